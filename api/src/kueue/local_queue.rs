@@ -1,0 +1,90 @@
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::cluster_queue::FlavorUsage;
+use super::quota::{FairSharing, StopPolicy};
+use crate::meta::Conditions;
+use crate::quantity::ResourceList;
+use crate::schema;
+use crate::time::Time;
+use crate::validation::{FieldErrors, Validate};
+
+/// Where the queue's jobs go.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(group = "kueue.x-k8s.io", version = "v1beta2", kind = "LocalQueue", namespaced)]
+#[kube(shortname = "queue", shortname = "queues", shortname = "lq", status = "LocalQueueStatus")]
+#[kube(doc = "A namespace's way into a ClusterQueue. Jobs name it in the label kueue.x-k8s.io/queue-name.")]
+#[kube(printcolumn(name = "ClusterQueue", type_ = "string", json_path = ".spec.clusterQueue"))]
+#[kube(printcolumn(name = "Pending Workloads", type_ = "integer", json_path = ".status.pendingWorkloads"))]
+#[kube(printcolumn(name = "Admitted Workloads", type_ = "integer", json_path = ".status.admittedWorkloads"))]
+#[serde(rename_all = "camelCase", default)]
+pub struct LocalQueueSpec {
+    /// The ClusterQueue whose quota this queue's jobs use. It cannot be changed.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    #[schemars(transform = schema::object_name, transform = schema::immutable)]
+    pub cluster_queue: String,
+    /// `Hold` admits nothing more and lets admitted workloads finish. `HoldAndDrain` evicts them too.
+    pub stop_policy: StopPolicy,
+    /// This queue's standing among the LocalQueues of its ClusterQueue.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fair_sharing: Option<FairSharing>,
+}
+
+/// What waits in the queue, and what quota its workloads hold.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct LocalQueueStatus {
+    /// `Active` says whether the queue's workloads can be admitted, and if not, why.
+    #[serde(skip_serializing_if = "Conditions::is_empty")]
+    pub conditions: Conditions,
+    /// How many workloads wait for quota.
+    pub pending_workloads: i32,
+    /// How many workloads hold quota, admitted or still being checked.
+    pub reserving_workloads: i32,
+    /// How many workloads are admitted and not finished.
+    pub admitted_workloads: i32,
+    /// The quota held by reserving workloads.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(transform = schema::keyed_by_name)]
+    pub flavors_reservation: Vec<FlavorUsage>,
+    /// The quota held by admitted workloads.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(transform = schema::keyed_by_name)]
+    pub flavors_usage: Vec<FlavorUsage>,
+    /// The queue's standing, when LocalQueues take turns by usage.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fair_sharing: Option<LocalFairSharingStatus>,
+}
+
+/// A LocalQueue's standing in fair sharing.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct LocalFairSharingStatus {
+    /// Its share, divided by its weight.
+    pub weighted_share: i64,
+    /// Its recent usage.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub admission_fair_sharing_status: Option<RecentUsage>,
+}
+
+/// Usage that fades with time.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct RecentUsage {
+    /// A moving average of what the queue's workloads have held.
+    pub consumed_resources: ResourceList,
+    /// When that average was last taken.
+    pub last_update: Time,
+}
+
+impl Validate for LocalQueueSpec {
+    fn check(&self, errors: &mut FieldErrors) {
+        if self.cluster_queue.is_empty() {
+            errors.add("spec.clusterQueue", "name the ClusterQueue that this queue feeds");
+        }
+        if let Some(fair_sharing) = &self.fair_sharing {
+            fair_sharing.check(errors);
+        }
+    }
+}

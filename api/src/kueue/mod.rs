@@ -1,0 +1,26 @@
+//! The kinds of `kueue.x-k8s.io/v1beta2`.
+
+mod admission_check;
+mod cluster_queue;
+mod cohort;
+mod flavor;
+mod local_queue;
+mod multikueue;
+mod priority_class;
+mod quota;
+mod workload;
+mod workload_status;
+
+pub use admission_check::*;
+pub use cluster_queue::*;
+pub use cohort::*;
+pub use flavor::*;
+pub use local_queue::*;
+pub use multikueue::*;
+pub use priority_class::*;
+pub use quota::*;
+pub use workload::*;
+pub use workload_status::*;
+
+/// The API group of these kinds.
+pub const GROUP: &str = "kueue.x-k8s.io";

@@ -1,0 +1,103 @@
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::admission_check::ActiveStatus;
+use crate::validation::{FieldErrors, Validate};
+
+/// The members of the fleet.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(group = "kueue.x-k8s.io", version = "v1beta2", kind = "MultiKueueConfig", shortname = "mkconf")]
+#[kube(doc = "A fleet: the worker clusters to which an AdmissionCheck sends workloads.")]
+#[serde(rename_all = "camelCase")]
+pub struct MultiKueueConfigSpec {
+    /// The MultiKueueClusters. Of two that are equally busy, the earlier is tried first.
+    #[schemars(length(min = 1, max = 20), inner(length(min = 1, max = 256)))]
+    pub clusters: Vec<String>,
+    /// `Automated` derives the manager's quota from its workers'. `Manual`, or unset, leaves it as written.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub quota_management: Option<QuotaManagement>,
+}
+
+/// Who sets the quota of a manager's queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum QuotaManagement {
+    Manual,
+    Automated,
+}
+
+/// How to reach the worker.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(group = "kueue.x-k8s.io", version = "v1beta2", kind = "MultiKueueCluster", shortname = "mkc")]
+#[kube(status = "ActiveStatus", doc = "A worker cluster, to which this cluster can send jobs.")]
+#[kube(printcolumn(
+    name = "Connected",
+    type_ = "string",
+    json_path = ".status.conditions[?(@.type=='Active')].status"
+))]
+#[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
+#[serde(rename_all = "camelCase")]
+pub struct MultiKueueClusterSpec {
+    /// Where its address and credentials come from. Set exactly one of the fields.
+    pub cluster_source: ClusterSource,
+}
+
+/// Where a worker's address and credentials come from.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ClusterSource {
+    /// A kubeconfig. It must be self-contained: it may neither run a program nor refer to a file.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kube_config: Option<KubeConfigSource>,
+    /// A ClusterProfile of the cluster inventory API.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cluster_profile_ref: Option<ClusterProfileReference>,
+}
+
+/// Where a kubeconfig is kept.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct KubeConfigSource {
+    /// The name of the Secret, or the path of the file.
+    #[schemars(length(min = 1, max = 256))]
+    pub location: String,
+    /// `Secret` is a Secret in the controller's namespace, with the key `kubeconfig`. `Path` is a file under
+    /// /etc/multikueue/kubeconfigs, where the controller runs.
+    #[serde(default)]
+    pub location_type: LocationType,
+}
+
+/// What kind of place holds a kubeconfig.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum LocationType {
+    #[default]
+    Secret,
+    Path,
+}
+
+/// Names a ClusterProfile.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct ClusterProfileReference {
+    /// Its name, in the controller's namespace.
+    #[schemars(length(min = 1, max = 256))]
+    pub name: String,
+}
+
+impl Validate for MultiKueueConfigSpec {
+    fn check(&self, errors: &mut FieldErrors) {
+        for (index, cluster) in self.clusters.iter().enumerate() {
+            if self.clusters[..index].contains(cluster) {
+                errors.add(format!("spec.clusters[{index}]"), format!("{cluster:?} is already listed: remove one"));
+            }
+        }
+    }
+}
+
+impl Validate for MultiKueueClusterSpec {
+    fn check(&self, errors: &mut FieldErrors) {
+        let ClusterSource { kube_config, cluster_profile_ref } = &self.cluster_source;
+        if kube_config.is_some() == cluster_profile_ref.is_some() {
+            errors.add("spec.clusterSource", "set exactly one of kubeConfig and clusterProfileRef");
+        }
+    }
+}

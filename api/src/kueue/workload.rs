@@ -1,0 +1,228 @@
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::workload_status::WorkloadStatus;
+use crate::pod::{PodSpec, PodTemplate};
+use crate::schema;
+use crate::validation::{FieldErrors, Validate};
+
+/// What the workload asks for, and from which queue.
+#[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(group = "kueue.x-k8s.io", version = "v1beta2", kind = "Workload", namespaced)]
+#[kube(shortname = "kwl", shortname = "kueueworkload", shortname = "kueueworkloads")]
+#[kube(status = "WorkloadStatus", selectable = ".status.admission.clusterQueue")]
+#[kube(doc = "A job's request for quota, and the record of its admission. Each queued job is given one.")]
+#[kube(printcolumn(name = "Queue", type_ = "string", json_path = ".spec.queueName"))]
+#[kube(printcolumn(name = "Reserved in", type_ = "string", json_path = ".status.admission.clusterQueue"))]
+#[kube(printcolumn(
+    name = "Admitted",
+    type_ = "string",
+    json_path = ".status.conditions[?(@.type=='Admitted')].status"
+))]
+#[kube(printcolumn(
+    name = "Finished",
+    type_ = "string",
+    json_path = ".status.conditions[?(@.type=='Finished')].status"
+))]
+#[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
+#[serde(rename_all = "camelCase")]
+pub struct WorkloadSpec {
+    /// The groups of identical pods that start together. They cannot change while quota is reserved.
+    #[schemars(length(min = 1, max = 18))]
+    pub pod_sets: Vec<PodSet>,
+    /// The LocalQueue, in the same namespace. It cannot change while quota is reserved.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    #[schemars(transform = schema::object_name)]
+    pub queue_name: String,
+    /// The class from which the priority was taken.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub priority_class_ref: Option<PriorityClassRef>,
+    /// The priority in the queue. Higher goes first; unset is 0.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub priority: Option<i32>,
+    /// Set this to false to stop the job and take it out of the queue, and to true to put it back.
+    #[serde(default = "active_by_default")]
+    pub active: bool,
+    /// How many seconds the workload may spend admitted before it is deactivated.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1))]
+    pub maximum_execution_time_seconds: Option<i32>,
+    /// Gates that must all be open before the workload may preempt others.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 8), transform = schema::keyed_by_name)]
+    pub preemption_gates: Vec<PreemptionGate>,
+}
+
+/// A group of identical pods.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PodSet {
+    /// A name that is unique in the workload.
+    #[serde(default = "main_pod_set")]
+    #[schemars(transform = schema::pod_set_name)]
+    pub name: String,
+    /// The pod template, as the job's owner wrote it.
+    pub template: PodTemplate,
+    /// How many pods run at once.
+    #[serde(default = "one")]
+    #[schemars(range(min = 0))]
+    pub count: i32,
+    /// The fewest pods with which the workload may start, when not all fit. One pod set may have it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1))]
+    pub min_count: Option<i32>,
+    /// How close together the pods have to be.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub topology_request: Option<TopologyRequest>,
+}
+
+/// How close together pods have to be. A level is named by its node label.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct TopologyRequest {
+    /// The level of which one domain must hold all the pods.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub required: Option<String>,
+    /// The level of which one domain should hold all the pods, if any can.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub preferred: Option<String>,
+    /// The pods need room on nodes, but may be anywhere.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unconstrained: Option<bool>,
+    /// The pod label that gives each pod's rank.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pod_index_label: Option<String>,
+    /// The pod label that gives the rank of each pod's subgroup.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sub_group_index_label: Option<String>,
+    /// How many subgroups there are.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sub_group_count: Option<i32>,
+    /// Pod sets with the same group name are placed together.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pod_set_group_name: Option<String>,
+    /// The level of which one domain must hold each slice.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pod_set_slice_required_topology: Option<String>,
+    /// How many pods make a slice.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pod_set_slice_size: Option<i32>,
+    /// Slices within slices, from the widest level to the narrowest.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 3))]
+    pub podset_slice_required_topology_constraints: Vec<SliceConstraint>,
+}
+
+/// One layer of slices.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct SliceConstraint {
+    /// The level of which one domain must hold each slice.
+    pub topology: String,
+    /// How many pods make a slice.
+    pub size: i32,
+}
+
+/// Names a class of priority.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct PriorityClassRef {
+    /// `kueue.x-k8s.io` for a WorkloadPriorityClass, or `scheduling.k8s.io` for a PriorityClass.
+    pub group: String,
+    /// `WorkloadPriorityClass` or `PriorityClass`.
+    pub kind: String,
+    /// The name of the class.
+    #[schemars(transform = schema::object_name)]
+    pub name: String,
+}
+
+/// A gate on preemption.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct PreemptionGate {
+    /// The name by which the status reports its position.
+    #[schemars(length(min = 1, max = 63))]
+    pub name: String,
+}
+
+fn active_by_default() -> bool {
+    true
+}
+
+pub(super) fn main_pod_set() -> String {
+    "main".to_owned()
+}
+
+fn one() -> i32 {
+    1
+}
+
+impl PriorityClassRef {
+    /// Names a WorkloadPriorityClass.
+    pub fn workload_class(name: &str) -> Self {
+        Self { group: super::GROUP.into(), kind: "WorkloadPriorityClass".into(), name: name.into() }
+    }
+
+    /// Names a PriorityClass of pods.
+    pub fn pod_class(name: &str) -> Self {
+        Self { group: "scheduling.k8s.io".into(), kind: "PriorityClass".into(), name: name.into() }
+    }
+}
+
+impl WorkloadSpec {
+    /// Records what may not change from `old`, given that the workload holds quota.
+    pub fn check_unchanged(&self, old: &Self, errors: &mut FieldErrors) {
+        let time_limit_changed = self.maximum_execution_time_seconds != old.maximum_execution_time_seconds;
+        for (field, changed) in [
+            ("spec.podSets", self.pod_sets != old.pod_sets),
+            ("spec.queueName", self.queue_name != old.queue_name),
+            ("spec.maximumExecutionTimeSeconds", time_limit_changed),
+        ] {
+            if changed {
+                errors.add(field, "cannot change while quota is reserved: set spec.active to false first");
+            }
+        }
+    }
+}
+
+impl Validate for WorkloadSpec {
+    fn check(&self, errors: &mut FieldErrors) {
+        for (index, pod_set) in self.pod_sets.iter().enumerate() {
+            let field = format!("spec.podSets[{index}]");
+            let earlier = &self.pod_sets[..index];
+            if earlier.iter().any(|other| other.name == pod_set.name) {
+                errors.add(format!("{field}.name"), "is already taken: give each pod set its own name");
+            }
+            if pod_set.min_count.is_some_and(|least| least > pod_set.count) {
+                errors.add(format!("{field}.minCount"), "must be at most count");
+            } else if pod_set.min_count.is_some() && earlier.iter().any(|other| other.min_count.is_some()) {
+                errors.add(format!("{field}.minCount"), "only one pod set may have it");
+            }
+            if let Err(problem) = pod_set.template.spec().and_then(|spec| check_amounts(&spec)) {
+                errors.add(format!("{field}.template"), problem);
+            }
+        }
+        if let Some(class) = &self.priority_class_ref {
+            let known = [PriorityClassRef::workload_class(&class.name), PriorityClassRef::pod_class(&class.name)];
+            if !known.contains(class) {
+                let kinds = "a kueue.x-k8s.io WorkloadPriorityClass or a scheduling.k8s.io PriorityClass";
+                errors.add("spec.priorityClassRef", format!("must name {kinds}"));
+            }
+            if self.priority.is_none() {
+                errors.add("spec.priority", "set it to the value of the class in priorityClassRef");
+            }
+        }
+    }
+}
+
+fn check_amounts(pod: &PodSpec) -> Result<(), String> {
+    let containers = pod.containers.iter().chain(&pod.init_containers).map(|container| &container.resources);
+    let lists = containers.chain([&pod.resources]).flat_map(|each| [&each.requests, &each.limits]);
+    for (resource, amount) in lists.chain([&pod.overhead]).flatten() {
+        if amount.is_negative() {
+            return Err(format!("asks for {amount} of {resource}: amounts must be 0 or more"));
+        }
+        if resource == "pods" {
+            return Err("asks for the resource \"pods\": remove it, since pods are counted for you".into());
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,326 @@
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::workload::main_pod_set;
+use crate::meta::Conditions;
+use crate::pod::Toleration;
+use crate::quantity::ResourceList;
+use crate::schema;
+use crate::time::Time;
+use crate::validation::FieldErrors;
+
+/// The types of a Workload's conditions.
+pub mod condition {
+    /// The workload holds quota.
+    pub const QUOTA_RESERVED: &str = "QuotaReserved";
+    /// It holds quota and has passed its checks, so its job may run.
+    pub const ADMITTED: &str = "Admitted";
+    /// It has been told to stop. It holds its quota until it has.
+    pub const EVICTED: &str = "Evicted";
+    /// Another workload caused the eviction.
+    pub const PREEMPTED: &str = "Preempted";
+    /// Whether it is back in the queue after an eviction.
+    pub const REQUEUED: &str = "Requeued";
+    /// It is about to be deactivated.
+    pub const DEACTIVATION_TARGET: &str = "DeactivationTarget";
+    /// Its job has ended. Whatever else its status says, it holds nothing.
+    pub const FINISHED: &str = "Finished";
+}
+
+/// Where the workload stands.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct WorkloadStatus {
+    /// `QuotaReserved` says whether it holds quota, or why it waits. `Admitted` lets its job run. `Evicted`
+    /// and `Finished` say why it stopped.
+    #[serde(skip_serializing_if = "Conditions::is_empty")]
+    pub conditions: Conditions,
+    /// The quota that it was given. It counts only while `QuotaReserved` is true and `Finished` is not.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub admission: Option<Admission>,
+    /// The answers of its queue's admission checks.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 8), transform = schema::keyed_by_name)]
+    pub admission_checks: Vec<CheckStatus>,
+    /// What each pod set needs in all, shown while the workload waits.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 18), transform = schema::keyed_by_name)]
+    pub resource_requests: Vec<PodSetRequest>,
+    /// Pods that are no longer needed, whose quota can be freed early.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 18), transform = schema::keyed_by_name)]
+    pub reclaimable_pods: Vec<ReclaimablePods>,
+    /// The pause before an evicted workload queues again.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub requeue_state: Option<RequeueState>,
+    /// How many seconds it was admitted for, before its latest eviction.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub accumulated_past_execution_time_seconds: Option<i32>,
+    /// Counts of what has happened to it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scheduling_stats: Option<SchedulingStats>,
+    /// The worker clusters to which it is on offer.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 20))]
+    pub nominated_cluster_names: Vec<String>,
+    /// The worker cluster that admitted it. An eviction clears it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 256))]
+    pub cluster_name: Option<String>,
+    /// The one place where a copy of its job may exist. Roadstead adds this field to Kueue's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub placement: Option<Placement>,
+    /// Nodes of its topology assignment that have failed.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 8), transform = schema::keyed_by_name)]
+    pub unhealthy_nodes: Vec<UnhealthyNode>,
+    /// The positions of the gates in `spec.preemptionGates`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 8), transform = schema::keyed_by_name)]
+    pub preemption_gates: Vec<PreemptionGateStatus>,
+}
+
+/// The quota that a workload was given.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Admission {
+    /// The ClusterQueue that is charged.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub cluster_queue: String,
+    /// What each pod set was given.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 18), transform = schema::keyed_by_name)]
+    pub pod_set_assignments: Vec<PodSetAssignment>,
+}
+
+/// The quota that one pod set was given.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PodSetAssignment {
+    /// The pod set.
+    #[serde(default = "main_pod_set")]
+    pub name: String,
+    /// The flavor from which each resource comes.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub flavors: BTreeMap<String, String>,
+    /// What is charged for all its pods together.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub resource_usage: ResourceList,
+    /// How many pods were admitted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 0))]
+    pub count: Option<i32>,
+    /// How many of the pods go to each domain of the flavor's topology.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("type" = "object", "x-kubernetes-preserve-unknown-fields" = true))]
+    pub topology_assignment: Option<Value>,
+    /// `Pending` while the topology assignment waits for nodes to be made, then `Ready`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub delayed_topology_request: Option<String>,
+}
+
+/// The answer of one admission check.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct CheckStatus {
+    /// The AdmissionCheck.
+    #[schemars(length(min = 1, max = 316))]
+    pub name: String,
+    /// `Ready` lets the workload start. `Retry` sends it back to the queue. `Rejected` deactivates it.
+    pub state: CheckState,
+    /// When the state last changed.
+    pub last_transition_time: Time,
+    /// The reason for the state, for people.
+    #[serde(default)]
+    #[schemars(length(max = 32768))]
+    pub message: String,
+    /// With `Retry`, how many seconds the workload stays out of the queue.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 0))]
+    pub requeue_after_seconds: Option<i32>,
+    /// How often this check has answered `Retry`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 0))]
+    pub retry_count: Option<i32>,
+    /// With `Ready`, what to add to the pods when the job starts.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 18))]
+    pub pod_set_updates: Vec<PodSetUpdate>,
+}
+
+/// What an admission check can answer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum CheckState {
+    Pending,
+    Ready,
+    Retry,
+    Rejected,
+}
+
+/// Additions to the pods of one pod set.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PodSetUpdate {
+    /// The pod set.
+    pub name: String,
+    /// Labels to add.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: BTreeMap<String, String>,
+    /// Annotations to add.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub annotations: BTreeMap<String, String>,
+    /// Entries to add to the node selector.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub node_selector: BTreeMap<String, String>,
+    /// Tolerations to add.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 8))]
+    pub tolerations: Vec<Toleration>,
+}
+
+/// What one pod set needs.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct PodSetRequest {
+    /// The pod set.
+    pub name: String,
+    /// What all its pods need together.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub resources: ResourceList,
+}
+
+/// The pods of one pod set that are no longer needed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct ReclaimablePods {
+    /// The pod set.
+    pub name: String,
+    /// How many pods.
+    #[schemars(range(min = 0))]
+    pub count: i32,
+}
+
+/// The pause before a workload queues again.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct RequeueState {
+    /// How often it has had to pause.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 0))]
+    pub count: Option<i32>,
+    /// When the pause ends.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub requeue_at: Option<Time>,
+}
+
+/// Counts of what has happened to a workload.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct SchedulingStats {
+    /// Its evictions, by reason.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 256), transform = schema::keyed_by_cause)]
+    pub evictions: Vec<EvictionCount>,
+}
+
+/// The evictions for one reason.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct EvictionCount {
+    /// The reason of the `Evicted` condition.
+    pub reason: String,
+    /// What lay behind that reason, or empty.
+    pub underlying_cause: String,
+    /// How many there were.
+    #[schemars(range(min = 0))]
+    pub count: i32,
+}
+
+/// Where a copy of a job may exist.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Placement {
+    /// The worker cluster. It is set before the job is copied there, and stays after an eviction until that
+    /// copy is seen to be gone, or the cluster is given up as lost.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 256))]
+    pub cluster: Option<String>,
+    /// How many offers have been made. Copies carry this number, which tells the present one from older ones.
+    pub attempt: i64,
+}
+
+/// A failed node.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct UnhealthyNode {
+    /// The node.
+    pub name: String,
+}
+
+/// The position of a gate on preemption.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PreemptionGateStatus {
+    /// The gate.
+    pub name: String,
+    /// Whether it lets the workload preempt.
+    pub position: GatePosition,
+    /// When the position last changed.
+    pub last_transition_time: Time,
+}
+
+/// Whether a gate is open.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum GatePosition {
+    Closed,
+    Open,
+}
+
+impl WorkloadStatus {
+    /// Whether its job has ended.
+    pub fn is_finished(&self) -> bool {
+        self.conditions.holds(condition::FINISHED)
+    }
+
+    /// The quota that it holds now. A stale `admission` outlives both an end and some evictions.
+    pub fn reservation(&self) -> Option<&Admission> {
+        let holds = self.conditions.holds(condition::QUOTA_RESERVED) && !self.is_finished();
+        self.admission.as_ref().filter(|_| holds)
+    }
+
+    /// Whether it holds quota and has passed its checks. It may have been told to stop since.
+    pub fn is_admitted(&self) -> bool {
+        self.reservation().is_some() && self.conditions.holds(condition::ADMITTED)
+    }
+
+    /// Whether it has been told to stop since it last reserved quota.
+    pub fn is_evicted(&self) -> bool {
+        self.conditions.holds(condition::EVICTED)
+    }
+
+    /// The worker cluster where a copy of its job may exist.
+    pub fn placed_on(&self) -> Option<&str> {
+        self.placement.as_ref().and_then(|placement| placement.cluster.as_deref()).or(self.cluster_name.as_deref())
+    }
+
+    /// The number of its latest offer to a worker cluster.
+    pub fn attempt(&self) -> i64 {
+        self.placement.as_ref().map_or(0, |placement| placement.attempt)
+    }
+
+    /// Records what is wrong with this status as the successor of `old`.
+    pub fn check_update(&self, old: &Self, errors: &mut FieldErrors) {
+        if old.reservation().zip(self.reservation()).is_some_and(|(old, new)| old != new) {
+            errors.add("status.admission", "cannot change while quota is reserved");
+        }
+        let Some(cluster) = &self.cluster_name else { return };
+        if !self.nominated_cluster_names.is_empty() {
+            errors.add("status.nominatedClusterNames", "clear it when you set clusterName");
+        }
+        match &old.cluster_name {
+            Some(before) if before != cluster => errors.add("status.clusterName", "cannot change once it is set"),
+            None if !old.nominated_cluster_names.contains(cluster) => {
+                errors.add("status.clusterName", "must be one of the stored nominatedClusterNames");
+            }
+            _ => {}
+        }
+    }
+}

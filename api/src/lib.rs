@@ -1,0 +1,15 @@
+//! The resource types that Roadstead serves, with their defaults and validation.
+//!
+//! The doc comment of each field is its description in the CRD, so it is written for the people who
+//! run `kubectl explain`, and names fields as they appear in YAML.
+
+pub mod config;
+pub mod crd;
+pub mod keys;
+pub mod kueue;
+pub mod meta;
+pub mod pod;
+pub mod quantity;
+mod schema;
+pub mod time;
+pub mod validation;

@@ -1,0 +1,161 @@
+//! Conditions and label selectors, which many kinds share.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::schema;
+use crate::time::Time;
+use crate::validation::{FieldErrors, check_key, check_label_value};
+
+/// The condition that says whether a queue, check or worker cluster is usable.
+pub const ACTIVE: &str = "Active";
+/// The condition that lists the settings of an object that Roadstead accepts but does not act on.
+pub const SETTINGS_IGNORED: &str = "SettingsIgnored";
+
+/// One fact about the state of an object.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Condition {
+    /// Which fact this is about.
+    #[serde(rename = "type")]
+    #[schemars(length(max = 316))]
+    pub type_: String,
+    /// Whether it holds.
+    pub status: ConditionStatus,
+    /// Why, in one word for programs.
+    #[schemars(length(min = 1, max = 1024))]
+    pub reason: String,
+    /// Why, in a sentence for people.
+    #[serde(default)]
+    #[schemars(length(max = 32768))]
+    pub message: String,
+    /// When the status last changed.
+    pub last_transition_time: Time,
+    /// The generation of the spec on which this was judged.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
+}
+
+/// Whether a condition holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum ConditionStatus {
+    True,
+    False,
+    Unknown,
+}
+
+impl From<bool> for ConditionStatus {
+    fn from(holds: bool) -> Self {
+        if holds { Self::True } else { Self::False }
+    }
+}
+
+impl Condition {
+    /// Whether its status is `True`.
+    pub fn holds(&self) -> bool {
+        self.status == ConditionStatus::True
+    }
+}
+
+/// Facts about an object's state, one of each type.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[schemars(transform = schema::conditions)]
+pub struct Conditions(Vec<Condition>);
+
+impl Conditions {
+    /// The condition of this type, whatever its status.
+    pub fn get(&self, type_: &str) -> Option<&Condition> {
+        self.0.iter().find(|condition| condition.type_ == type_)
+    }
+
+    /// The condition of this type, if it is `True`.
+    pub fn holding(&self, type_: &str) -> Option<&Condition> {
+        self.get(type_).filter(|condition| condition.holds())
+    }
+
+    /// Whether the condition of this type is `True`.
+    pub fn holds(&self, type_: &str) -> bool {
+        self.holding(type_).is_some()
+    }
+
+    /// Adds or replaces a condition. Its transition time moves only if its status does.
+    pub fn set(&mut self, mut new: Condition) {
+        match self.0.iter_mut().find(|old| old.type_ == new.type_) {
+            Some(old) => {
+                if old.status == new.status {
+                    new.last_transition_time = old.last_transition_time;
+                }
+                *old = new;
+            }
+            None => self.0.push(new),
+        }
+    }
+
+    /// Keeps only the types of which `keep` approves.
+    pub fn retain(&mut self, keep: impl Fn(&str) -> bool) {
+        self.0.retain(|condition| keep(&condition.type_));
+    }
+
+    /// Whether there are none.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+/// Chooses objects by their labels. Everything listed must hold, so an empty selector chooses all.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+#[schemars(transform = schema::atomic)]
+pub struct LabelSelector {
+    /// Labels that must be present with exactly these values.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub match_labels: BTreeMap<String, String>,
+    /// Further tests on labels.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub match_expressions: Vec<LabelRequirement>,
+}
+
+/// A test on one label.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct LabelRequirement {
+    /// The label to test.
+    pub key: String,
+    /// The test.
+    pub operator: LabelOperator,
+    /// What `In` and `NotIn` compare the label with. The other operators take none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub values: Vec<String>,
+}
+
+/// How a label is tested.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum LabelOperator {
+    In,
+    NotIn,
+    Exists,
+    DoesNotExist,
+}
+
+impl LabelSelector {
+    pub(crate) fn check(&self, errors: &mut FieldErrors, field: &str) {
+        check_labels(errors, &format!("{field}.matchLabels"), &self.match_labels);
+        for (index, test) in self.match_expressions.iter().enumerate() {
+            let field = format!("{field}.matchExpressions[{index}]");
+            check_key(errors, &format!("{field}.key"), &test.key);
+            let compares = matches!(test.operator, LabelOperator::In | LabelOperator::NotIn);
+            if compares == test.values.is_empty() {
+                let fix = if compares { "list at least one value" } else { "remove the values" };
+                errors.add(format!("{field}.values"), format!("{fix} for operator {:?}", test.operator));
+            }
+        }
+    }
+}
+
+pub(crate) fn check_labels(errors: &mut FieldErrors, field: &str, labels: &BTreeMap<String, String>) {
+    for (key, value) in labels {
+        check_key(errors, field, key);
+        check_label_value(errors, &format!("{field}[{key}]"), value);
+    }
+}

@@ -1,0 +1,183 @@
+//! Pod templates, kept as the JSON that their owner wrote, and a view of the parts that decide admission.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Deserializer, Serialize, de};
+use serde_json::Value;
+use serde_json::value::{RawValue, to_raw_value};
+
+use crate::quantity::ResourceList;
+use crate::time::Time;
+use crate::validation::{FieldErrors, check_key, check_label_value};
+
+/// A pod template. It stays JSON, so that fields newer than this crate survive, and has its keys sorted,
+/// so that equal templates have equal text.
+#[derive(Clone, Debug, Serialize)]
+#[serde(transparent)]
+pub struct PodTemplate(Arc<RawValue>);
+
+impl PodTemplate {
+    /// Keeps this JSON as a template.
+    pub fn new(mut template: Value) -> Result<Self, serde_json::Error> {
+        template.sort_all_objects();
+        Ok(Self(to_raw_value(&template)?.into()))
+    }
+
+    /// The template as JSON text.
+    pub fn json(&self) -> &str {
+        self.0.get()
+    }
+
+    /// The parts of its spec that decide admission. An error names the field, from `spec` down.
+    pub fn spec(&self) -> Result<PodSpec, String> {
+        #[derive(Deserialize)]
+        struct Template {
+            #[serde(default)]
+            spec: PodSpec,
+        }
+        match serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(self.json())) {
+            Ok(Template { spec }) => Ok(spec),
+            Err(error) => {
+                let problem = error.inner().to_string();
+                let without_position = problem.rsplit_once(" at line ").map_or(&*problem, |(text, _)| text);
+                Err(format!("{}: {without_position}", error.path()))
+            }
+        }
+    }
+}
+
+impl PartialEq for PodTemplate {
+    fn eq(&self, other: &Self) -> bool {
+        self.json() == other.json()
+    }
+}
+
+impl<'de> Deserialize<'de> for PodTemplate {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::new(Value::deserialize(deserializer)?).map_err(de::Error::custom)
+    }
+}
+
+impl JsonSchema for PodTemplate {
+    fn schema_name() -> Cow<'static, str> {
+        "PodTemplate".into()
+    }
+
+    /// Opaque and atomic, so that the API server neither checks nor tracks its fields on each write.
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({
+            "type": "object",
+            "x-kubernetes-preserve-unknown-fields": true,
+            "x-kubernetes-map-type": "atomic",
+        })
+    }
+}
+
+/// What admission reads of a pod's spec. It is never written back.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct PodSpec {
+    pub containers: Vec<Container>,
+    pub init_containers: Vec<Container>,
+    pub resources: Resources,
+    pub overhead: ResourceList,
+    pub node_selector: BTreeMap<String, String>,
+    pub affinity: Affinity,
+    pub tolerations: Vec<Toleration>,
+    pub priority_class_name: Option<String>,
+}
+
+/// What admission reads of a container.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Container {
+    pub resources: Resources,
+    pub restart_policy: Option<String>,
+}
+
+/// The requests and limits of a container or a pod.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Resources {
+    pub requests: ResourceList,
+    pub limits: ResourceList,
+}
+
+/// What admission reads of a pod's affinity.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Affinity {
+    pub node_affinity: k8s_openapi::api::core::v1::NodeAffinity,
+}
+
+/// A mark on nodes that keeps away the pods that do not tolerate it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Taint {
+    /// The name of the taint.
+    pub key: String,
+    /// Its value, if it has one.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub value: String,
+    /// What it does to pods that do not tolerate it. `PreferNoSchedule` plays no part in admission.
+    pub effect: TaintEffect,
+    /// When it was put on the nodes. It plays no part in admission.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub time_added: Option<Time>,
+}
+
+/// What a taint does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum TaintEffect {
+    NoSchedule,
+    PreferNoSchedule,
+    NoExecute,
+}
+
+/// Lets a pod onto nodes with a matching taint.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Toleration {
+    /// The taint's key. Leave it out, with operator `Exists`, to match every taint.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub key: String,
+    /// `Equal`, the default, matches the given value. `Exists` matches any value.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub operator: String,
+    /// The taint's value, for operator `Equal`.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub value: String,
+    /// The taint's effect: `NoSchedule`, `PreferNoSchedule` or `NoExecute`. Leave it out to match all three.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub effect: String,
+    /// For `NoExecute`, how many seconds the pod may stay once the taint appears. Unset is for ever.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub toleration_seconds: Option<i64>,
+}
+
+impl Toleration {
+    pub(crate) fn check(&self, errors: &mut FieldErrors, field: &str) {
+        if !self.key.is_empty() {
+            check_key(errors, &format!("{field}.key"), &self.key);
+        }
+        check_label_value(errors, &format!("{field}.value"), &self.value);
+        match self.operator.as_str() {
+            "Exists" if !self.value.is_empty() => {
+                errors.add(format!("{field}.value"), "remove it, or use operator Equal");
+            }
+            "" | "Equal" if self.key.is_empty() => {
+                errors.add(format!("{field}.operator"), "must be Exists when there is no key");
+            }
+            "" | "Equal" | "Exists" => {}
+            _ => errors.add(format!("{field}.operator"), "must be Equal or Exists"),
+        }
+        if !["", "NoSchedule", "PreferNoSchedule", "NoExecute"].contains(&self.effect.as_str()) {
+            errors.add(format!("{field}.effect"), "must be NoSchedule, PreferNoSchedule or NoExecute");
+        } else if self.toleration_seconds.is_some() && self.effect != "NoExecute" {
+            errors.add(format!("{field}.effect"), "must be NoExecute when tolerationSeconds is set");
+        }
+    }
+}

@@ -1,0 +1,54 @@
+//! Kubernetes' extensions to JSON Schema, as transforms for `#[schemars(transform = ...)]`.
+
+use schemars::Schema;
+use serde_json::{Value, json};
+
+fn set(schema: &mut Schema, key: &str, value: Value) {
+    schema.insert(key.to_owned(), value);
+}
+
+fn keyed_by(schema: &mut Schema, keys: &[&str]) {
+    set(schema, "x-kubernetes-list-type", json!("map"));
+    set(schema, "x-kubernetes-list-map-keys", json!(keys));
+}
+
+/// A list with one entry for each `name`, which several writers can share.
+pub fn keyed_by_name(schema: &mut Schema) {
+    keyed_by(schema, &["name"]);
+}
+
+pub fn conditions(schema: &mut Schema) {
+    keyed_by(schema, &["type"]);
+    set(schema, "maxItems", json!(16));
+}
+
+pub fn keyed_by_cause(schema: &mut Schema) {
+    keyed_by(schema, &["reason", "underlyingCause"]);
+}
+
+/// A list with no entry twice.
+pub fn unique(schema: &mut Schema) {
+    set(schema, "x-kubernetes-list-type", json!("set"));
+}
+
+/// A map that is replaced as a whole.
+pub fn atomic(schema: &mut Schema) {
+    set(schema, "x-kubernetes-map-type", json!("atomic"));
+}
+
+pub fn immutable(schema: &mut Schema) {
+    let message = "cannot be changed: delete the object and create it again";
+    set(schema, "x-kubernetes-validations", json!([{"rule": "self == oldSelf", "message": message}]));
+}
+
+/// The name of another object: a DNS subdomain.
+pub fn object_name(schema: &mut Schema) {
+    set(schema, "maxLength", json!(253));
+    set(schema, "pattern", json!(r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$"));
+}
+
+/// The name of a pod set: a DNS label.
+pub fn pod_set_name(schema: &mut Schema) {
+    set(schema, "maxLength", json!(63));
+    set(schema, "pattern", json!("^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"));
+}
