@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr};
 
 use jiff::SignedDuration;
-use serde::{Deserialize, Deserializer, de};
+use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
 use crate::meta::LabelSelector;
@@ -15,13 +15,13 @@ use crate::quantity::ResourceList;
 use crate::time::Duration;
 use crate::validation::{is_dns_label, is_label_value};
 
-/// Declares blocks of settings: every field is optional, and no other field is allowed.
+/// Declares blocks of settings: every field may be left out or left empty, and no other field is allowed.
 macro_rules! settings {
-    ($($(#[$doc:meta])* $name:ident { $($(#[$attribute:meta])* $field:ident: $type:ty),* $(,)? })*) => {$(
+    ($($(#[$doc:meta])* $name:ident { $($field:ident: $type:ty),* $(,)? })*) => {$(
         $(#[$doc])*
         #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
         #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
-        pub struct $name { $($(#[$attribute])* pub $field: $type),* }
+        pub struct $name { $(#[serde(deserialize_with = "null_is_unset")] pub $field: $type),* }
     )*};
 }
 
@@ -30,8 +30,7 @@ settings! {
     Configuration {
         api_version: Option<ApiVersion>,
         kind: Option<ConfigurationKind>,
-        #[serde(deserialize_with = "dns_label")]
-        namespace: Option<String>,
+        namespace: Option<DnsLabel>,
         health: Health,
         metrics: Metrics,
         webhook: Webhook,
@@ -42,8 +41,7 @@ settings! {
         pprof_bind_address: Option<String>,
         client_connection: ClientConnection,
         controller: Controller,
-        #[serde(deserialize_with = "feature_gates")]
-        feature_gates: BTreeMap<String, bool>,
+        feature_gates: BTreeMap<FeatureGate, bool>,
         integrations: Integrations,
         manage_jobs_without_queue_name: bool,
         managed_jobs_namespace_selector: Option<LabelSelector>,
@@ -94,8 +92,7 @@ settings! {
     /// The certificate that the controller makes for its webhooks.
     InternalCertManagement {
         enable: Option<bool>,
-        #[serde(deserialize_with = "dns_label")]
-        webhook_service_name: Option<String>,
+        webhook_service_name: Option<DnsLabel>,
         webhook_secret_name: Option<String>,
     }
     /// Limits on the TLS that servers speak.
@@ -147,8 +144,7 @@ settings! {
     Transformation { input: String, strategy: Option<String>, multiply_by: Option<String>, outputs: ResourceList }
     /// Dispatch to worker clusters.
     MultiKueue {
-        #[serde(deserialize_with = "origin")]
-        origin: Option<String>,
+        origin: Option<LabelValue>,
         worker_lost_timeout: Option<Duration>,
         gc_interval: Option<Duration>,
         dispatcher_name: Option<String>,
@@ -160,10 +156,16 @@ settings! {
     IncrementalDispatcher { step_size: Option<i32> }
 }
 
+fn null_is_unset<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
+    deserializer: D,
+) -> Result<T, D::Error> {
+    Ok(Option::deserialize(deserializer)?.unwrap_or_default())
+}
+
 impl Configuration {
     /// The namespace that holds the workers' Secrets.
     pub fn namespace(&self) -> &str {
-        self.namespace.as_deref().unwrap_or("kueue-system")
+        self.namespace.as_ref().map_or("kueue-system", |name| &name.0)
     }
 
     /// Whether jobs of this framework are queued.
@@ -178,7 +180,7 @@ impl Configuration {
 impl MultiKueue {
     /// The value of the origin label on this manager's copies.
     pub fn origin(&self) -> &str {
-        self.origin.as_deref().unwrap_or("multikueue")
+        self.origin.as_ref().map_or("multikueue", |origin| &origin.0)
     }
 
     /// How long a worker may be unreachable before its jobs are run elsewhere.
@@ -226,10 +228,35 @@ impl TryFrom<String> for BindAddress {
     }
 }
 
-/// The name of a kind of job that Kueue can queue, such as `batch/job`.
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
-#[serde(try_from = "String")]
-pub struct Framework(pub String);
+/// Declares text that is checked as it is read, so that an error has its position in the file.
+macro_rules! checked_text {
+    ($($(#[$doc:meta])* $name:ident => $check:expr;)*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+        #[serde(try_from = "String")]
+        pub struct $name(pub String);
+
+        impl TryFrom<String> for $name {
+            type Error = String;
+
+            fn try_from(text: String) -> Result<Self, String> {
+                let check: fn(&str) -> Result<(), String> = $check;
+                check(&text).map_err(|problem| format!("{text:?} is not {problem}")).map(|()| Self(text))
+            }
+        }
+    )*};
+}
+
+checked_text! {
+    /// The name of a kind of job that Kueue can queue, such as `batch/job`.
+    Framework => |name| known(name, "framework", FRAMEWORKS);
+    /// The name of one of Kueue's feature gates.
+    FeatureGate => |name| known(name, "feature gate", include_str!("feature_gates.txt"));
+    /// The name of a namespace or a Service.
+    DnsLabel => |name| allowed(is_dns_label(name), "lower-case letters, digits or '-'");
+    /// The value of a label, not empty.
+    LabelValue => |value| allowed(!value.is_empty() && is_label_value(value), "letters, digits, '-', '_' or '.'");
+}
 
 const FRAMEWORKS: &str = "batch/job pod deployment statefulset jobset.x-k8s.io/jobset \
     ray.io/rayjob ray.io/raycluster ray.io/rayservice kubeflow.org/mpijob kubeflow.org/pytorchjob \
@@ -237,55 +264,15 @@ const FRAMEWORKS: &str = "batch/job pod deployment statefulset jobset.x-k8s.io/j
     trainer.kubeflow.org/trainjob workload.codeflare.dev/appwrapper \
     leaderworkerset.x-k8s.io/leaderworkerset sparkoperator.k8s.io/sparkapplication";
 
-impl TryFrom<String> for Framework {
-    type Error = String;
-
-    fn try_from(name: String) -> Result<Self, String> {
-        known(&name, "framework", FRAMEWORKS).map(|()| Self(name))
-    }
-}
-
 fn known(name: &str, what: &str, names: &str) -> Result<(), String> {
     if names.split_whitespace().any(|each| each == name) {
         return Ok(());
     }
-    let nearest = names.split_whitespace().min_by_key(|each| strsim::levenshtein(each, name)).unwrap_or_default();
-    Err(format!("{name:?} is not a known {what}: the nearest is {nearest:?}"))
+    let nearest =
+        names.split_whitespace().min_by_key(|each| strsim::levenshtein(each, name)).unwrap_or_default();
+    Err(format!("a known {what}: the nearest is {nearest:?}"))
 }
 
-fn feature_gates<'de, D: Deserializer<'de>>(deserializer: D) -> Result<BTreeMap<String, bool>, D::Error> {
-    #[derive(PartialEq, Eq, PartialOrd, Ord, Deserialize)]
-    #[serde(try_from = "String")]
-    struct Gate(String);
-
-    impl TryFrom<String> for Gate {
-        type Error = String;
-
-        fn try_from(name: String) -> Result<Self, String> {
-            known(&name, "feature gate", include_str!("feature_gates.txt")).map(|()| Self(name))
-        }
-    }
-
-    let gates = BTreeMap::<Gate, bool>::deserialize(deserializer)?;
-    Ok(gates.into_iter().map(|(gate, on)| (gate.0, on)).collect())
-}
-
-fn dns_label<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
-    text_that(deserializer, is_dns_label, "use 1 to 63 lower-case letters, digits or '-'")
-}
-
-fn origin<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
-    let valid = |text: &str| !text.is_empty() && is_label_value(text);
-    text_that(deserializer, valid, "use 1 to 63 letters, digits, '-', '_' or '.'")
-}
-
-fn text_that<'de, D: Deserializer<'de>>(
-    deserializer: D,
-    valid: fn(&str) -> bool,
-    fix: &str,
-) -> Result<Option<String>, D::Error> {
-    match Option::<String>::deserialize(deserializer)? {
-        Some(text) if !valid(&text) => Err(de::Error::custom(format!("{text:?} is not allowed here: {fix}"))),
-        text => Ok(text),
-    }
+fn allowed(valid: bool, characters: &str) -> Result<(), String> {
+    valid.then_some(()).ok_or_else(|| format!("allowed here: use 1 to 63 {characters}"))
 }

@@ -39,7 +39,7 @@ impl PodTemplate {
             spec: PodSpec,
         }
         match serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(self.json())) {
-            Ok(Template { spec }) => Ok(spec),
+            Ok(Template { spec }) => spec.check_amounts().map(|()| spec),
             Err(error) => {
                 let problem = error.inner().to_string();
                 let without_position = problem.rsplit_once(" at line ").map_or(&*problem, |(text, _)| text);
@@ -90,6 +90,23 @@ pub struct PodSpec {
     pub priority_class_name: Option<String>,
 }
 
+impl PodSpec {
+    fn check_amounts(&self) -> Result<(), String> {
+        for (list, containers) in
+            [("containers", &self.containers), ("initContainers", &self.init_containers)]
+        {
+            for (index, container) in containers.iter().enumerate() {
+                container
+                    .resources
+                    .check()
+                    .map_err(|problem| format!("spec.{list}[{index}].resources: {problem}"))?;
+            }
+        }
+        self.resources.check().map_err(|problem| format!("spec.resources: {problem}"))?;
+        check_list(&self.overhead).map_err(|problem| format!("spec.overhead: {problem}"))
+    }
+}
+
 /// What admission reads of a container.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -104,6 +121,29 @@ pub struct Container {
 pub struct Resources {
     pub requests: ResourceList,
     pub limits: ResourceList,
+}
+
+impl Resources {
+    fn check(&self) -> Result<(), String> {
+        check_list(&self.requests).and(check_list(&self.limits))?;
+        let exceeds = |(resource, request): &(&String, &_)| {
+            self.limits.get(*resource).is_some_and(|limit| *request > limit)
+        };
+        match self.requests.iter().find(exceeds) {
+            Some((resource, _)) => Err(format!("the request for {resource} must be at most its limit")),
+            None => Ok(()),
+        }
+    }
+}
+
+fn check_list(amounts: &ResourceList) -> Result<(), String> {
+    if let Some((resource, _)) = amounts.iter().find(|(_, amount)| amount.is_negative()) {
+        return Err(format!("the amount of {resource} must be 0 or more"));
+    }
+    if amounts.contains_key("pods") {
+        return Err("remove the resource \"pods\", since pods are counted for you".into());
+    }
+    Ok(())
 }
 
 /// What admission reads of a pod's affinity.

@@ -160,7 +160,8 @@ fn multiply(digits: &mut Vec<u8>, factor: u128) {
 fn shift_rounding_up(digits: &[u8], power: i64) -> i128 {
     let dropped = usize::try_from(-power).unwrap_or(0).min(digits.len());
     let (below, kept) = digits.split_at(dropped);
-    let value = kept.iter().rev().fold(0_i128, |sum, &digit| sum.saturating_mul(10).saturating_add(digit.into()));
+    let value =
+        kept.iter().rev().fold(0_i128, |sum, &digit| sum.saturating_mul(10).saturating_add(digit.into()));
     let scale = 10_i128.saturating_pow(power.clamp(0, 40) as u32);
     value.saturating_mul(scale).saturating_add(below.iter().any(|&digit| digit != 0).into())
 }
@@ -302,16 +303,23 @@ mod tests {
 
     #[test]
     fn other_text_is_refused() {
-        for text in ["", ".", "-", "Gi", "1K", "1ki", "1GB", "1.2.3", "1 Gi", "1e", "1e1.5", "--1", "1,5", "٣"] {
+        for text in
+            ["", ".", "-", "Gi", "1K", "1ki", "1GB", "1.2.3", "1 Gi", "1e", "1e1.5", "--1", "1,5", "٣"]
+        {
             assert!(text.parse::<Quantity>().is_err(), "{text}");
         }
     }
 
     #[test]
     fn it_is_shown_as_kubernetes_shows_it() {
-        for (text, shown) in
-            [("0Gi", "0"), ("1.5", "1500m"), ("2000", "2k"), ("1024", "1024"), ("1.5Gi", "1536Mi"), ("1e3", "1k")]
-        {
+        for (text, shown) in [
+            ("0Gi", "0"),
+            ("1.5", "1500m"),
+            ("2000", "2k"),
+            ("1024", "1024"),
+            ("1.5Gi", "1536Mi"),
+            ("1e3", "1k"),
+        ] {
             assert_eq!(quantity(text).to_string(), shown);
         }
         assert_eq!(quantity("11G").as_bytes().to_string(), "11G");

@@ -88,14 +88,18 @@ fn is_word(word: &str, letter: impl Fn(char) -> bool + Copy, inner: &str) -> boo
 
 pub(crate) fn check_key(errors: &mut FieldErrors, field: &str, key: &str) {
     if !is_qualified_name(key) {
-        let form = "use up to 63 letters, digits, '-', '_' or '.', after an optional prefix such as example.com/";
+        let form =
+            "use up to 63 letters, digits, '-', '_' or '.', after an optional prefix such as example.com/";
         errors.add(field, format!("{key:?} is not a valid name: {form}"));
     }
 }
 
 pub(crate) fn check_label_value(errors: &mut FieldErrors, field: &str, value: &str) {
     if !is_label_value(value) {
-        errors.add(field, format!("{value:?} is not a valid value: use up to 63 letters, digits, '-', '_' or '.'"));
+        errors.add(
+            field,
+            format!("{value:?} is not a valid value: use up to 63 letters, digits, '-', '_' or '.'"),
+        );
     }
 }
 

@@ -1,1 +1,59 @@
+//! Decides which workloads may run, and where.
+//!
+//! [`Event`]s go in through [`Engine::apply`]; [`Engine::decide`] takes the time and returns an [`Outcome`].
+//! There is no clock, no I/O and no chance in here, so the same input always gives the same output, and the
+//! controller, a simulation and a test all drive the same code.
+//!
+//! A decision counts from the moment it is made. To take one back, describe the workload as waiting again.
 
+mod catalog;
+mod cycle;
+mod engine;
+mod event;
+mod holders;
+mod labels;
+mod layout;
+mod ledger;
+mod lines;
+mod proposal;
+mod quota;
+mod room;
+mod slots;
+mod spec;
+mod why;
+mod workload;
+
+pub use engine::Engine;
+pub use event::{Event, Outcome, Report, Reservation, SlotReport};
+pub use labels::{Labels, Operator, Requirement, Taint, Toleration};
+pub use room::Place;
+pub use spec::{
+    CheckRule, CheckSpec, CohortSpec, FlavorQuota, FlavorSpec, Halt, LocalQueueSpec, QueueSpec, Quota,
+    ResourceGroup,
+};
+pub use why::{Inactive, Misfit, Unavailable, Why};
+pub use workload::{Assignment, Grant, Holding, LocalQueueId, PodSet, Runs, Shape, Waiting, Workload};
+
+/// The name of an object. A workload's is `namespace/name`.
+pub type Name = std::sync::Arc<str>;
+
+/// An exact amount of a resource, in its smallest unit.
+pub type Amount = i128;
+
+/// Amounts are held within this as they enter. It is far above any quantity that Kubernetes can spell, and
+/// so far below the limit of [`Amount`] that no number of workloads or queues can make a sum overflow.
+const MAX_AMOUNT: Amount = 1 << 88;
+
+fn bounded(amount: Amount) -> Amount {
+    amount.clamp(0, MAX_AMOUNT)
+}
+
+/// A moment, in milliseconds since the Unix epoch.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Instant(pub i64);
+
+impl Instant {
+    fn after(self, millis: i64) -> Self {
+        Self(self.0.saturating_add(millis))
+    }
+}

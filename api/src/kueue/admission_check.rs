@@ -8,7 +8,10 @@ use crate::{keys, schema};
 /// Who carries out the check.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "kueue.x-k8s.io", version = "v1beta2", kind = "AdmissionCheck", shortname = "ac")]
-#[kube(status = "ActiveStatus", doc = "A step that a workload must pass between reserving quota and starting.")]
+#[kube(
+    status = "ActiveStatus",
+    doc = "A step that a workload must pass between reserving quota and starting."
+)]
 #[serde(rename_all = "camelCase")]
 pub struct AdmissionCheckSpec {
     /// The controller that answers for this check. `kueue.x-k8s.io/multikueue` sends workloads to worker
@@ -52,6 +55,7 @@ impl AdmissionCheckSpec {
     /// The MultiKueueConfig that its parameters name, if they name one.
     pub fn multikueue_config(&self) -> Option<&str> {
         let parameters = self.parameters.as_ref()?;
-        (parameters.api_group == super::GROUP && parameters.kind == "MultiKueueConfig").then_some(&parameters.name)
+        (parameters.api_group == super::GROUP && parameters.kind == "MultiKueueConfig")
+            .then_some(&parameters.name)
     }
 }

@@ -13,7 +13,12 @@ use crate::validation::{FieldErrors, Validate};
 #[kube(group = "kueue.x-k8s.io", version = "v1beta2", kind = "ClusterQueue", shortname = "cq")]
 #[kube(status = "ClusterQueueStatus", doc = "A pool of quota, and the line of workloads that wait for it.")]
 #[kube(printcolumn(name = "Cohort", type_ = "string", json_path = ".spec.cohortName"))]
-#[kube(printcolumn(name = "Strategy", type_ = "string", json_path = ".spec.queueingStrategy", priority = "1"))]
+#[kube(printcolumn(
+    name = "Strategy",
+    type_ = "string",
+    json_path = ".spec.queueingStrategy",
+    priority = "1"
+))]
 #[kube(printcolumn(name = "Pending Workloads", type_ = "integer", json_path = ".status.pendingWorkloads"))]
 #[kube(printcolumn(
     name = "Admitted Workloads",
@@ -294,12 +299,15 @@ impl Validate for ClusterQueueSpec {
             fair_sharing.check(errors);
         }
         let Preemption { reclaim_within_cohort, borrow_within_cohort, .. } = self.preemption;
-        if borrow_within_cohort.policy != BorrowPolicy::Never && reclaim_within_cohort == ReclaimPolicy::Never {
+        if borrow_within_cohort.policy != BorrowPolicy::Never && reclaim_within_cohort == ReclaimPolicy::Never
+        {
             let problem = "needs reclaiming: set spec.preemption.reclaimWithinCohort to LowerPriority or Any";
             errors.add("spec.preemption.borrowWithinCohort.policy", problem);
         }
         let FlavorFungibility { when_can_borrow, when_can_preempt, preference } = self.flavor_fungibility;
-        if preference.is_some() && [when_can_borrow, when_can_preempt].contains(&FungibilityPolicy::MayStopSearch) {
+        if preference.is_some()
+            && [when_can_borrow, when_can_preempt].contains(&FungibilityPolicy::MayStopSearch)
+        {
             let problem = "remove it, or set both whenCanBorrow and whenCanPreempt to TryNextFlavor";
             errors.add("spec.flavorFungibility.preference", problem);
         }
@@ -327,8 +335,16 @@ mod tests {
         for (cohort, quota, field) in [
             (None, json!({"name": "cpu", "nominalQuota": -1}), "[0].nominalQuota"),
             (None, json!({"name": "cpu", "nominalQuota": 1, "borrowingLimit": 1}), "[0].borrowingLimit"),
-            (Some("c"), json!({"name": "cpu", "nominalQuota": 1, "borrowingLimit": "-1m"}), "[0].borrowingLimit"),
-            (Some("c"), json!({"name": "cpu", "nominalQuota": 1, "lendingLimit": "1001m"}), "[0].lendingLimit"),
+            (
+                Some("c"),
+                json!({"name": "cpu", "nominalQuota": 1, "borrowingLimit": "-1m"}),
+                "[0].borrowingLimit",
+            ),
+            (
+                Some("c"),
+                json!({"name": "cpu", "nominalQuota": 1, "lendingLimit": "1001m"}),
+                "[0].lendingLimit",
+            ),
             (None, json!({"name": "memory", "nominalQuota": 1}), ""),
         ] {
             let expected = format!("spec.resourceGroups[0].flavors[0].resources{field}");

@@ -9,7 +9,10 @@ use crate::validation::{FieldErrors, Validate};
 /// The cohort's place in the tree, and the quota that it adds.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "kueue.x-k8s.io", version = "v1beta2", kind = "Cohort", shortname = "co")]
-#[kube(status = "CohortStatus", doc = "A group of ClusterQueues and cohorts that lend each other idle quota.")]
+#[kube(
+    status = "CohortStatus",
+    doc = "A group of ClusterQueues and cohorts that lend each other idle quota."
+)]
 #[serde(rename_all = "camelCase", default)]
 pub struct CohortSpec {
     /// The cohort that this one belongs to. If cohorts form a cycle, the queues under it admit nothing.

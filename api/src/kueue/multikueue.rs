@@ -87,7 +87,10 @@ impl Validate for MultiKueueConfigSpec {
     fn check(&self, errors: &mut FieldErrors) {
         for (index, cluster) in self.clusters.iter().enumerate() {
             if self.clusters[..index].contains(cluster) {
-                errors.add(format!("spec.clusters[{index}]"), format!("{cluster:?} is already listed: remove one"));
+                errors.add(
+                    format!("spec.clusters[{index}]"),
+                    format!("{cluster:?} is already listed: remove one"),
+                );
             }
         }
     }

@@ -4,7 +4,13 @@ use serde::{Deserialize, Serialize};
 
 /// The fields of a WorkloadPriorityClass, which stand at its top level.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[kube(group = "kueue.x-k8s.io", version = "v1beta2", kind = "WorkloadPriorityClass", shortname = "wpc", no_spec)]
+#[kube(
+    group = "kueue.x-k8s.io",
+    version = "v1beta2",
+    kind = "WorkloadPriorityClass",
+    shortname = "wpc",
+    no_spec
+)]
 #[kube(doc = "A priority in the queue that leaves pod priority alone. Jobs name it in the label \
               kueue.x-k8s.io/priority-class; those that name none get the class called default, if it exists.")]
 #[kube(printcolumn(name = "Value", type_ = "integer", json_path = ".value"))]

@@ -104,12 +104,14 @@ pub(super) fn check_groups(errors: &mut FieldErrors, groups: &[ResourceGroup], o
         for (index, flavor) in group.flavors.iter().enumerate() {
             let field = format!("{field}.flavors[{index}]");
             if !flavors.insert(&flavor.name) {
-                let problem = format!("{:?} is already listed: use each flavor in one group, once", flavor.name);
+                let problem =
+                    format!("{:?} is already listed: use each flavor in one group, once", flavor.name);
                 errors.add(format!("{field}.name"), problem);
             }
             if !flavor.resources.iter().map(|quota| &quota.name).eq(&group.covered_resources) {
                 let expected = group.covered_resources.join(", ");
-                let problem = format!("must give a quota for each of coveredResources, in its order: {expected}");
+                let problem =
+                    format!("must give a quota for each of coveredResources, in its order: {expected}");
                 errors.add(format!("{field}.resources"), problem);
             }
             for (index, quota) in flavor.resources.iter().enumerate() {
@@ -124,11 +126,15 @@ impl ResourceQuota {
         if self.nominal_quota.is_negative() {
             errors.add(format!("{field}.nominalQuota"), "must be 0 or more");
         }
-        for (name, limit) in [("borrowingLimit", self.borrowing_limit), ("lendingLimit", self.lending_limit)] {
+        for (name, limit) in [("borrowingLimit", self.borrowing_limit), ("lendingLimit", self.lending_limit)]
+        {
             if limit.is_some_and(Quantity::is_negative) {
                 errors.add(format!("{field}.{name}"), "must be 0 or more");
             } else if let (Some(_), Some(parent)) = (limit, owner.unset_parent) {
-                errors.add(format!("{field}.{name}"), format!("needs a cohort: set {parent}, or remove the limit"));
+                errors.add(
+                    format!("{field}.{name}"),
+                    format!("needs a cohort: set {parent}, or remove the limit"),
+                );
             }
         }
         if !owner.has_children && self.lending_limit.is_some_and(|limit| limit > self.nominal_quota) {

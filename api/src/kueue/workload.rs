@@ -3,7 +3,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::workload_status::WorkloadStatus;
-use crate::pod::{PodSpec, PodTemplate};
+use crate::pod::PodTemplate;
 use crate::schema;
 use crate::validation::{FieldErrors, Validate};
 
@@ -196,12 +196,13 @@ impl Validate for WorkloadSpec {
             } else if pod_set.min_count.is_some() && earlier.iter().any(|other| other.min_count.is_some()) {
                 errors.add(format!("{field}.minCount"), "only one pod set may have it");
             }
-            if let Err(problem) = pod_set.template.spec().and_then(|spec| check_amounts(&spec)) {
+            if let Err(problem) = pod_set.template.spec() {
                 errors.add(format!("{field}.template"), problem);
             }
         }
         if let Some(class) = &self.priority_class_ref {
-            let known = [PriorityClassRef::workload_class(&class.name), PriorityClassRef::pod_class(&class.name)];
+            let known =
+                [PriorityClassRef::workload_class(&class.name), PriorityClassRef::pod_class(&class.name)];
             if !known.contains(class) {
                 let kinds = "a kueue.x-k8s.io WorkloadPriorityClass or a scheduling.k8s.io PriorityClass";
                 errors.add("spec.priorityClassRef", format!("must name {kinds}"));
@@ -211,18 +212,4 @@ impl Validate for WorkloadSpec {
             }
         }
     }
-}
-
-fn check_amounts(pod: &PodSpec) -> Result<(), String> {
-    let containers = pod.containers.iter().chain(&pod.init_containers).map(|container| &container.resources);
-    let lists = containers.chain([&pod.resources]).flat_map(|each| [&each.requests, &each.limits]);
-    for (resource, amount) in lists.chain([&pod.overhead]).flatten() {
-        if amount.is_negative() {
-            return Err(format!("asks for {amount} of {resource}: amounts must be 0 or more"));
-        }
-        if resource == "pods" {
-            return Err("asks for the resource \"pods\": remove it, since pods are counted for you".into());
-        }
-    }
-    Ok(())
 }

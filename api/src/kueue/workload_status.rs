@@ -43,7 +43,7 @@ pub struct WorkloadStatus {
     pub admission: Option<Admission>,
     /// The answers of its queue's admission checks.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    #[schemars(length(max = 8), transform = schema::keyed_by_name)]
+    #[schemars(length(max = 64), transform = schema::keyed_by_name)]
     pub admission_checks: Vec<CheckStatus>,
     /// What each pod set needs in all, shown while the workload waits.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -298,7 +298,15 @@ impl WorkloadStatus {
 
     /// The worker cluster where a copy of its job may exist.
     pub fn placed_on(&self) -> Option<&str> {
-        self.placement.as_ref().and_then(|placement| placement.cluster.as_deref()).or(self.cluster_name.as_deref())
+        self.placement
+            .as_ref()
+            .and_then(|placement| placement.cluster.as_deref())
+            .or(self.cluster_name.as_deref())
+    }
+
+    /// The worker cluster where it is placed, or else on offer.
+    pub fn destination(&self) -> Option<&str> {
+        self.placed_on().or(self.nominated_cluster_names.first().map(String::as_str))
     }
 
     /// The number of its latest offer to a worker cluster.
@@ -316,7 +324,9 @@ impl WorkloadStatus {
             errors.add("status.nominatedClusterNames", "clear it when you set clusterName");
         }
         match &old.cluster_name {
-            Some(before) if before != cluster => errors.add("status.clusterName", "cannot change once it is set"),
+            Some(before) if before != cluster => {
+                errors.add("status.clusterName", "cannot change once it is set")
+            }
             None if !old.nominated_cluster_names.contains(cluster) => {
                 errors.add("status.clusterName", "must be one of the stored nominatedClusterNames");
             }

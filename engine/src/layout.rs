@@ -1,0 +1,174 @@
+//! The catalog, compiled for deciding: trees of accounts, and queues whose references are resolved.
+//!
+//! It is built afresh when a queue, cohort, flavor or check changes. That is rare and takes milliseconds, and
+//! it means that no order of edits can leave the accounts different from a fresh start.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use indexmap::IndexSet;
+
+use crate::Name;
+use crate::catalog::Catalog;
+use crate::labels::Labels;
+use crate::quota::{Forest, NodeId};
+use crate::slots::{Slot, Slots};
+use crate::spec::{FlavorSpec, QueueSpec, Quota, ResourceGroup};
+use crate::why::Inactive;
+use crate::workload::Runs;
+
+#[derive(Default)]
+pub struct Layout {
+    pub quota: Forest,
+    pub queues: BTreeMap<Name, Queue>,
+    /// The queues of each tree, by its root.
+    pub trees: BTreeMap<NodeId, Vec<Name>>,
+    cohorts: BTreeMap<Name, Cohort>,
+}
+
+pub struct Queue {
+    pub name: Name,
+    pub node: NodeId,
+    pub spec: QueueSpec,
+    pub groups: Vec<Group>,
+    pub fleet: Option<Vec<Name>>,
+    pub inactive: Option<Inactive>,
+}
+
+pub struct Group {
+    pub resources: Vec<Name>,
+    pub flavors: Vec<Flavor>,
+}
+
+pub struct Flavor {
+    pub name: Name,
+    pub spec: FlavorSpec,
+    /// In the order of the group's resources.
+    pub slots: Vec<Slot>,
+}
+
+#[derive(Clone)]
+struct Cohort {
+    node: NodeId,
+    /// A cohort on a cycle at or above this one.
+    cycle: Option<Name>,
+}
+
+/// A queue or a cohort. The two may share a name.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Member {
+    Queue(Name),
+    Cohort(Name),
+}
+
+impl Layout {
+    /// A layout in which nothing is used yet.
+    pub fn build(catalog: &Catalog, slots: &mut Slots) -> Self {
+        let mut layout = Self::default();
+        for name in catalog.cohorts.keys() {
+            layout.add_cohort(name, catalog, slots);
+        }
+        for (name, spec) in &catalog.queues {
+            layout.add_queue(name, spec, catalog, slots);
+        }
+        let inactive: BTreeSet<_> =
+            layout.queues.values().filter(|queue| queue.inactive.is_some()).map(|queue| queue.node).collect();
+        layout.quota.pool(|node| !inactive.contains(&node));
+        layout
+    }
+
+    /// The queues that share a tree with any of these members, each once.
+    pub fn neighbours<'a>(&'a self, members: &BTreeSet<Member>) -> impl Iterator<Item = &'a Name> + use<'a> {
+        let node = |member: &Member| match member {
+            Member::Queue(name) => self.queues.get(name).map(|queue| queue.node),
+            Member::Cohort(name) => self.cohorts.get(name).map(|cohort| cohort.node),
+        };
+        let roots: BTreeSet<_> = members.iter().filter_map(node).map(|node| self.quota.root(node)).collect();
+        roots.into_iter().filter_map(|root| self.trees.get(&root)).flatten()
+    }
+
+    /// Adds a cohort and those of its ancestors that are missing. A cycle is cut where it closes.
+    fn add_cohort(&mut self, name: &Name, catalog: &Catalog, slots: &mut Slots) -> Option<Cohort> {
+        let mut missing = IndexSet::new();
+        let mut next = Some(name);
+        while let Some(name) = next.filter(|name| !self.cohorts.contains_key(*name) && missing.insert(*name))
+        {
+            next = catalog.parent(name);
+        }
+        let mut parent = next.and_then(|name| self.cohorts.get(name).cloned());
+        let cycle = parent.as_ref().map_or(next.cloned(), |parent| parent.cycle.clone());
+        for name in missing.into_iter().rev() {
+            let groups = catalog.cohorts.get(name).map_or(&[][..], |spec| &spec.groups);
+            let node = self.quota.add(parent.map(|parent| parent.node), quotas(groups, slots).into_iter());
+            let cohort = Cohort { node, cycle: cycle.clone() };
+            self.cohorts.insert(name.clone(), cohort.clone());
+            parent = Some(cohort);
+        }
+        parent
+    }
+
+    fn add_queue(&mut self, name: &Name, spec: &QueueSpec, catalog: &Catalog, slots: &mut Slots) {
+        let cohort = spec.cohort.as_ref().and_then(|cohort| self.add_cohort(cohort, catalog, slots));
+        let node =
+            self.quota.add(cohort.as_ref().map(|each| each.node), quotas(&spec.groups, slots).into_iter());
+        let inactive = (spec.halt.clone().map(Inactive::Halted))
+            .or_else(|| cohort?.cycle.map(Inactive::CohortCycle))
+            .or_else(|| catalog.broken_reference(spec));
+        let queue = Queue {
+            name: name.clone(),
+            node,
+            spec: spec.clone(),
+            groups: spec.groups.iter().map(|group| Group::resolve(group, catalog, slots)).collect(),
+            fleet: catalog.fleets(spec).next().map(|(_, clusters)| clusters.clone()),
+            inactive,
+        };
+        self.trees.entry(self.quota.root(node)).or_default().push(name.clone());
+        self.queues.insert(name.clone(), queue);
+    }
+}
+
+fn quotas(groups: &[ResourceGroup], slots: &mut Slots) -> Vec<(Slot, Quota)> {
+    let mut all = Vec::new();
+    for group in groups {
+        for flavor in &group.flavors {
+            let paired = group.resources.iter().zip(&flavor.quotas);
+            all.extend(paired.map(|(resource, quota)| (slots.intern(&flavor.flavor, resource), *quota)));
+        }
+    }
+    all
+}
+
+impl Group {
+    fn resolve(group: &ResourceGroup, catalog: &Catalog, slots: &mut Slots) -> Self {
+        let flavors = group.flavors.iter().map(|each| Flavor {
+            name: each.flavor.clone(),
+            spec: catalog.flavors.get(&each.flavor).cloned().unwrap_or_default(),
+            slots: group.resources.iter().map(|resource| slots.intern(&each.flavor, resource)).collect(),
+        });
+        Self { resources: group.resources.clone(), flavors: flavors.collect() }
+    }
+}
+
+impl Queue {
+    pub fn runs(&self) -> Runs {
+        if self.fleet.is_some() { Runs::OnWorkers } else { Runs::Here }
+    }
+
+    pub fn selects(&self, namespace: Option<&Labels>) -> bool {
+        static NONE: Labels = Labels::new();
+        let labels = namespace.unwrap_or(&NONE);
+        self.spec.namespaces.as_ref().is_some_and(|tests| tests.iter().all(|test| test.matches(labels)))
+    }
+
+    /// Each flavor and resource that the queue lists, in its order.
+    pub fn slots(&self) -> impl Iterator<Item = (&Name, &Name, Slot)> {
+        let flavors =
+            self.groups.iter().flat_map(|group| group.flavors.iter().map(move |flavor| (group, flavor)));
+        flavors.flat_map(|(group, flavor)| {
+            group.resources.iter().zip(&flavor.slots).map(|(resource, slot)| (&flavor.name, resource, *slot))
+        })
+    }
+
+    pub fn covers(&self, resource: &str) -> bool {
+        self.groups.iter().flat_map(|group| &group.resources).any(|covered| **covered == *resource)
+    }
+}

@@ -1,0 +1,245 @@
+//! The waiting workloads, in order.
+//!
+//! Workloads of one shape form a group, and only groups stand in a queue's line, each at the rank of its
+//! oldest member. A group that does not fit is parked until something changes that could let it in. So a
+//! million workloads that cannot run cost no more to pass over than their shapes do.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use slab::Slab;
+
+use crate::why::Why;
+use crate::workload::{LocalQueueId, Shape, Waiting};
+use crate::{Instant, Name};
+
+type GroupId = usize;
+
+/// Lower goes first. The name settles ties.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Rank {
+    priority: Reverse<i32>,
+    created: Instant,
+    pub workload: Name,
+}
+
+/// The first workload of a line.
+pub struct Head {
+    pub rank: Rank,
+    pub shape: Arc<Shape>,
+}
+
+#[derive(Default)]
+pub struct Lines {
+    members: HashMap<Name, (GroupId, Instant)>,
+    groups: Slab<Group>,
+    by_shape: HashMap<Arc<Shape>, GroupId>,
+    by_local_queue: BTreeMap<LocalQueueId, BTreeSet<GroupId>>,
+    lines: HashMap<Name, Line>,
+    reexplained: Vec<Name>,
+}
+
+struct Group {
+    shape: Arc<Shape>,
+    members: BTreeSet<(Instant, Name)>,
+    /// `None` while its LocalQueue leads nowhere.
+    queue: Option<Name>,
+    why: Option<Why>,
+}
+
+#[derive(Default)]
+struct Line {
+    standing: BTreeMap<Rank, GroupId>,
+    parked: BTreeSet<GroupId>,
+    waiting: usize,
+    /// The head that last blocked the line, and why it waits.
+    blocked: Option<(Name, Why)>,
+}
+
+impl Group {
+    fn rank(&self) -> Option<Rank> {
+        let (created, workload) = self.members.first()?.clone();
+        Some(Rank { priority: Reverse(self.shape.priority), created, workload })
+    }
+}
+
+impl Lines {
+    pub fn contains(&self, workload: &str, waiting: &Waiting) -> bool {
+        let same = |&(id, created): &(GroupId, Instant)| {
+            created == waiting.created && *self.groups[id].shape == waiting.shape
+        };
+        self.members.get(workload).is_some_and(same)
+    }
+
+    pub fn has_shape(&self, shape: &Shape) -> bool {
+        self.by_shape.contains_key(shape)
+    }
+
+    /// Adds a workload that is not here yet, to the line that `route` names.
+    pub fn insert(&mut self, workload: Name, waiting: Waiting, route: Result<Name, Why>) {
+        let id = self
+            .by_shape
+            .get(&waiting.shape)
+            .copied()
+            .unwrap_or_else(|| self.add_group(waiting.shape, route));
+        self.members.insert(workload.clone(), (id, waiting.created));
+        let parked = self.step_out(id);
+        self.groups[id].members.insert((waiting.created, workload));
+        self.step_in(id, parked);
+    }
+
+    fn add_group(&mut self, shape: Shape, route: Result<Name, Why>) -> GroupId {
+        let shape = Arc::new(shape);
+        let (queue, why) = (route.clone().ok(), route.err());
+        let id = self.groups.insert(Group { shape: shape.clone(), members: BTreeSet::new(), queue, why });
+        self.by_local_queue.entry(shape.local_queue.clone()).or_default().insert(id);
+        self.by_shape.insert(shape, id);
+        id
+    }
+
+    /// Removes a workload, and returns its shape if it was here.
+    pub fn remove(&mut self, workload: &str) -> Option<Arc<Shape>> {
+        let (workload, (id, created)) = self.members.remove_entry(workload)?;
+        let parked = self.step_out(id);
+        let group = &mut self.groups[id];
+        group.members.remove(&(created, workload));
+        let shape = group.shape.clone();
+        if group.members.is_empty() {
+            self.remove_group(id);
+        } else {
+            self.step_in(id, parked);
+        }
+        Some(shape)
+    }
+
+    fn remove_group(&mut self, id: GroupId) {
+        let Group { shape, .. } = self.groups.remove(id);
+        self.by_shape.remove(&shape);
+        if let Some(siblings) = self.by_local_queue.get_mut(&shape.local_queue) {
+            siblings.remove(&id);
+            if siblings.is_empty() {
+                self.by_local_queue.remove(&shape.local_queue);
+            }
+        }
+    }
+
+    /// Takes a group out of its line so that it can be changed, and says whether it was parked.
+    fn step_out(&mut self, id: GroupId) -> bool {
+        let group = &self.groups[id];
+        let Some(line) = group.queue.as_ref().and_then(|queue| self.lines.get_mut(queue)) else {
+            return false;
+        };
+        line.waiting -= group.members.len();
+        if let Some(rank) = group.rank() {
+            line.standing.remove(&rank);
+        }
+        line.parked.remove(&id)
+    }
+
+    fn step_in(&mut self, id: GroupId, parked: bool) {
+        let group = &self.groups[id];
+        let (Some(queue), Some(rank)) = (&group.queue, group.rank()) else { return };
+        let line = self.lines.entry(queue.clone()).or_default();
+        line.waiting += group.members.len();
+        if parked {
+            line.parked.insert(id);
+        } else {
+            line.standing.insert(rank, id);
+        }
+    }
+
+    /// Moves all of a LocalQueue's workloads to the line that `route` names, to be judged afresh.
+    pub fn reroute(&mut self, local_queue: &LocalQueueId, route: &Result<Name, Why>) {
+        for id in self.by_local_queue.get(local_queue).cloned().unwrap_or_default() {
+            self.step_out(id);
+            self.groups[id].queue = route.clone().ok();
+            self.step_in(id, false);
+            if let Err(why) = route {
+                self.explain_group(id, why.clone());
+            }
+        }
+    }
+
+    pub fn local_queues(&self) -> impl Iterator<Item = &LocalQueueId> {
+        self.by_local_queue.keys()
+    }
+
+    pub fn head(&self, queue: &str) -> Option<Head> {
+        let (rank, &id) = self.lines.get(queue)?.standing.first_key_value()?;
+        Some(Head { rank: rank.clone(), shape: self.groups[id].shape.clone() })
+    }
+
+    /// Takes a workload, and all of its shape, out of the line.
+    pub fn park(&mut self, workload: &str, why: Why) {
+        if let Some(&(id, _)) = self.members.get(workload) {
+            self.step_out(id);
+            self.step_in(id, true);
+            self.explain_group(id, why);
+        }
+    }
+
+    pub fn park_all(&mut self, queue: &str, why: &Why) {
+        while let Some(head) = self.head(queue) {
+            self.park(&head.rank.workload, why.clone());
+        }
+    }
+
+    /// Records why the head of a line waits, though it keeps its place and so blocks the others.
+    pub fn block(&mut self, queue: &str, why: Why) {
+        let Some(line) = self.lines.get_mut(queue) else { return };
+        let Some(head) = line.standing.keys().next().map(|rank| rank.workload.clone()) else { return };
+        let standing: Vec<_> = line.standing.values().copied().collect();
+        if let Some((former, _)) =
+            line.blocked.replace((head.clone(), why)).filter(|(former, _)| *former != head)
+        {
+            self.reexplained.push(former);
+        }
+        self.reexplained.push(head);
+        standing.into_iter().for_each(|id| self.explain_group(id, Why::Behind));
+    }
+
+    fn explain_group(&mut self, id: GroupId, why: Why) {
+        let group = &mut self.groups[id];
+        if !group.why.as_ref().is_some_and(|old| old.same_kind(&why)) {
+            self.reexplained.extend(group.members.iter().map(|(_, workload)| workload.clone()));
+        }
+        group.why = Some(why);
+    }
+
+    /// Puts a queue's parked workloads back in line.
+    pub fn unpark(&mut self, queue: &str) {
+        let Some(line) = self.lines.get_mut(queue) else { return };
+        let parked = std::mem::take(&mut line.parked);
+        line.standing.extend(parked.into_iter().filter_map(|id| Some((self.groups[id].rank()?, id))));
+    }
+
+    /// Puts the workloads of one shape back in line, and returns their queue.
+    pub fn unpark_shape(&mut self, shape: &Shape) -> Option<Name> {
+        let id = *self.by_shape.get(shape)?;
+        self.step_out(id);
+        self.step_in(id, false);
+        self.groups[id].queue.clone()
+    }
+
+    pub fn take_reexplained(&mut self) -> Vec<Name> {
+        std::mem::take(&mut self.reexplained)
+    }
+
+    pub fn why(&self, workload: &str) -> Option<&Why> {
+        let &(id, _) = self.members.get(workload)?;
+        let group = &self.groups[id];
+        let line = group.queue.as_ref().and_then(|queue| self.lines.get(queue));
+        let blocked = line.filter(|line| !line.parked.contains(&id)).and_then(|line| line.blocked.as_ref());
+        blocked.filter(|(head, _)| **head == *workload).map(|(_, why)| why).or(group.why.as_ref())
+    }
+
+    pub fn waiting_in(&self, queue: &str) -> usize {
+        self.lines.get(queue).map_or(0, |line| line.waiting)
+    }
+
+    pub fn waiting_through(&self, local_queue: &LocalQueueId) -> usize {
+        let groups = self.by_local_queue.get(local_queue).into_iter().flatten();
+        groups.map(|id| self.groups[*id].members.len()).sum()
+    }
+}

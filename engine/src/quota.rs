@@ -1,0 +1,168 @@
+//! The arithmetic of borrowing and lending, over trees of queues and cohorts.
+//!
+//! Each node keeps back what its lending limit protects, and pools the rest in its parent. So a parent sees
+//! only the part of a child's quota, and of its usage, that lies above what the child keeps.
+
+use crate::slots::{Slot, Usage};
+use crate::spec::Quota;
+use crate::{Amount, bounded};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct NodeId(usize);
+
+#[derive(Default)]
+pub struct Forest {
+    nodes: Vec<Node>,
+}
+
+struct Node {
+    parent: Option<NodeId>,
+    root: NodeId,
+    height: u32,
+    /// By slot. It is as long as the last slot that matters here.
+    accounts: Vec<Account>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Account {
+    pub quota: Quota,
+    /// The nominal quota, and what the children pool here.
+    total: Amount,
+    /// The part of the total that is not lent.
+    kept: Amount,
+    pub used: Amount,
+}
+
+impl Account {
+    fn kept_free(&self) -> Amount {
+        (self.kept - self.used).max(0)
+    }
+
+    fn used_from_pool(&self) -> Amount {
+        (self.used - self.kept).max(0)
+    }
+}
+
+/// How far up a tree one must go to find an amount.
+#[derive(Clone, Copy)]
+pub struct Source {
+    /// The height of the first node that holds it, or of the root.
+    pub level: u32,
+    pub below_root: bool,
+}
+
+impl Forest {
+    /// Adds a node. Parents come before their children, and `pool` follows the last.
+    pub fn add(&mut self, parent: Option<NodeId>, quotas: impl Iterator<Item = (Slot, Quota)>) -> NodeId {
+        let id = NodeId(self.nodes.len());
+        let root = parent.map_or(id, |parent| self.root(parent));
+        self.nodes.push(Node { parent, root, height: 0, accounts: Vec::new() });
+        for (slot, Quota { nominal, borrowing_limit, lending_limit }) in quotas {
+            let quota = Quota {
+                nominal: bounded(nominal),
+                borrowing_limit: borrowing_limit.map(bounded),
+                lending_limit: lending_limit.map(bounded),
+            };
+            *self.account_mut(id, slot) = Account { quota, total: quota.nominal, kept: 0, used: 0 };
+        }
+        id
+    }
+
+    /// Passes what each node lends up to its parent. Only nodes that `count` add to their parent's height.
+    pub fn pool(&mut self, counts: impl Fn(NodeId) -> bool) {
+        for id in (0..self.nodes.len()).rev().map(NodeId) {
+            let Some(parent) = self.nodes[id.0].parent else { continue };
+            for slot in (0..self.nodes[id.0].accounts.len()).map(Slot) {
+                let account = self.account_mut(id, slot);
+                account.kept = account.quota.lending_limit.map_or(0, |limit| (account.total - limit).max(0));
+                let lent = account.total - account.kept;
+                self.account_mut(parent, slot).total += lent;
+            }
+            if counts(id) {
+                self.nodes[parent.0].height = self.nodes[parent.0].height.max(self.nodes[id.0].height + 1);
+            }
+        }
+    }
+
+    pub fn root(&self, node: NodeId) -> NodeId {
+        self.nodes[node.0].root
+    }
+
+    pub fn account(&self, node: NodeId, slot: Slot) -> &Account {
+        const NOTHING: Quota = Quota { nominal: 0, borrowing_limit: None, lending_limit: None };
+        const EMPTY: Account = Account { quota: NOTHING, total: 0, kept: 0, used: 0 };
+        self.nodes[node.0].accounts.get(slot.0).unwrap_or(&EMPTY)
+    }
+
+    fn account_mut(&mut self, node: NodeId, slot: Slot) -> &mut Account {
+        let accounts = &mut self.nodes[node.0].accounts;
+        if accounts.len() <= slot.0 {
+            accounts.resize(slot.0 + 1, Account::default());
+        }
+        &mut accounts[slot.0]
+    }
+
+    pub fn charge(&mut self, queue: NodeId, usage: &Usage) {
+        usage.iter().for_each(|(slot, amount)| self.adjust(queue, slot, amount));
+    }
+
+    pub fn refund(&mut self, queue: NodeId, usage: &Usage) {
+        usage.iter().for_each(|(slot, amount)| self.adjust(queue, slot, -amount));
+    }
+
+    fn adjust(&mut self, queue: NodeId, slot: Slot, mut change: Amount) {
+        let mut next = Some(queue);
+        while let Some(node) = next.filter(|_| change != 0) {
+            let account = self.account_mut(node, slot);
+            let before = account.used_from_pool();
+            account.used += change;
+            change = account.used_from_pool() - before;
+            next = self.nodes[node.0].parent;
+        }
+    }
+
+    pub fn fits(&self, queue: NodeId, usage: &Usage) -> bool {
+        usage.iter().all(|(slot, amount)| amount <= self.free(queue, slot))
+    }
+
+    /// What the queue could take now.
+    pub fn free(&self, queue: NodeId, slot: Slot) -> Amount {
+        self.obtainable(queue, slot, |account| account.used).max(0)
+    }
+
+    /// What the queue could take if nothing were running.
+    pub fn reach(&self, queue: NodeId, slot: Slot) -> Amount {
+        self.obtainable(queue, slot, |_| 0)
+    }
+
+    /// The tightest bound on the way to the root. Each counts what was found kept and free below it.
+    fn obtainable(&self, queue: NodeId, slot: Slot, used: impl Fn(&Account) -> Amount) -> Amount {
+        let (mut kept_below, mut tightest) = (0, Amount::MAX);
+        for (node, is_root) in self.path(queue) {
+            let account = self.account(node, slot);
+            let may_borrow = if is_root { Some(0) } else { account.quota.borrowing_limit };
+            if let Some(limit) = may_borrow {
+                tightest = tightest.min(kept_below + account.total + limit - used(account));
+            }
+            kept_below += (account.kept - used(account)).max(0);
+        }
+        tightest
+    }
+
+    pub fn source(&self, queue: NodeId, slot: Slot, mut amount: Amount) -> Source {
+        for (node, is_root) in self.path(queue) {
+            let account = self.account(node, slot);
+            if !is_root && account.used + amount <= account.total {
+                return Source { level: self.nodes[node.0].height, below_root: true };
+            }
+            amount = (amount - account.kept_free()).max(0);
+        }
+        Source { level: self.nodes[self.root(queue).0].height, below_root: false }
+    }
+
+    /// The node and its ancestors, each with whether it is the root.
+    fn path(&self, node: NodeId) -> impl Iterator<Item = (NodeId, bool)> {
+        std::iter::successors(Some(node), |node| self.nodes[node.0].parent)
+            .map(|node| (node, self.nodes[node.0].parent.is_none()))
+    }
+}

@@ -1,0 +1,56 @@
+//! A slot is one resource in one flavor: the unit in which quota is counted.
+
+use indexmap::IndexSet;
+
+use crate::workload::Assignment;
+use crate::{Amount, Name, bounded};
+
+/// An index into dense vectors of amounts. It never changes its meaning.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Slot(pub usize);
+
+#[derive(Default)]
+pub struct Slots(IndexSet<(Name, Name)>);
+
+impl Slots {
+    pub fn intern(&mut self, flavor: &Name, resource: &Name) -> Slot {
+        Slot(self.0.insert_full((flavor.clone(), resource.clone())).0)
+    }
+
+    pub fn usage(&mut self, assignments: &[Assignment]) -> Usage {
+        let mut usage = Usage::default();
+        for grant in assignments.iter().flat_map(|each| &each.grants) {
+            usage.add(self.intern(&grant.flavor, &grant.resource), bounded(grant.amount));
+        }
+        usage
+    }
+}
+
+/// Amounts in a few slots, in the order of the slots.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Usage(Vec<(Slot, Amount)>);
+
+impl Usage {
+    pub fn get(&self, slot: Slot) -> Amount {
+        self.position(slot).map_or(0, |index| self.0[index].1)
+    }
+
+    pub fn add(&mut self, slot: Slot, amount: Amount) {
+        match self.position(slot) {
+            Ok(index) => self.0[index].1 += amount,
+            Err(index) => self.0.insert(index, (slot, amount)),
+        }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (Slot, Amount)> {
+        self.0.iter().copied()
+    }
+
+    pub fn map(&self, change: impl Fn(Slot, Amount) -> Amount) -> Self {
+        Self(self.iter().map(|(slot, amount)| (slot, change(slot, amount))).collect())
+    }
+
+    fn position(&self, slot: Slot) -> Result<usize, usize> {
+        self.0.binary_search_by_key(&slot, |entry| entry.0)
+    }
+}

@@ -1,0 +1,94 @@
+//! What administrators declare: queues, cohorts, flavors and checks.
+
+use crate::labels::{Labels, Requirement, Taint, Toleration};
+use crate::{Amount, Name};
+
+/// A ClusterQueue.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct QueueSpec {
+    pub cohort: Option<Name>,
+    pub groups: Vec<ResourceGroup>,
+    /// A workload that does not fit blocks those behind it.
+    pub strict: bool,
+    /// What a namespace's labels must satisfy. `None` admits no namespace.
+    pub namespaces: Option<Vec<Requirement>>,
+    /// A flavor that needs borrowing is taken only if no later one does better.
+    pub looks_past_borrowing: bool,
+    pub checks: Vec<CheckRule>,
+    pub halt: Option<Halt>,
+}
+
+/// A reason, in a queue's own object, to admit nothing.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Halt {
+    Stopped,
+    Terminating,
+    Invalid(String),
+}
+
+/// A cohort that has an object of its own.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct CohortSpec {
+    pub parent: Option<Name>,
+    pub groups: Vec<ResourceGroup>,
+}
+
+/// Resources that come from one flavor together.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ResourceGroup {
+    pub resources: Vec<Name>,
+    pub flavors: Vec<FlavorQuota>,
+}
+
+/// The quota in one flavor, in the order of its group's resources.
+#[derive(Clone, Debug, PartialEq)]
+pub struct FlavorQuota {
+    pub flavor: Name,
+    pub quotas: Vec<Quota>,
+}
+
+/// The quota for one resource in one flavor.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Quota {
+    pub nominal: Amount,
+    pub borrowing_limit: Option<Amount>,
+    pub lending_limit: Option<Amount>,
+}
+
+/// A ResourceFlavor.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct FlavorSpec {
+    pub labels: Labels,
+    pub taints: Vec<Taint>,
+    pub tolerations: Vec<Toleration>,
+    pub topology: Option<Name>,
+}
+
+/// A queue's use of an admission check.
+#[derive(Clone, Debug, PartialEq)]
+pub struct CheckRule {
+    pub check: Name,
+    /// Whether the check applies to some of the queue's flavors only.
+    pub partial: bool,
+}
+
+/// An AdmissionCheck.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct CheckSpec {
+    pub active: bool,
+    /// The worker clusters, in order of preference, if the check sends workloads to a fleet.
+    pub fleet: Option<Vec<Name>>,
+}
+
+/// A LocalQueue.
+#[derive(Clone, Debug, PartialEq)]
+pub struct LocalQueueSpec {
+    pub cluster_queue: Name,
+    pub stopped: bool,
+}
+
+impl QueueSpec {
+    pub(crate) fn flavors(&self) -> impl Iterator<Item = &Name> {
+        self.groups.iter().flat_map(|group| &group.flavors).map(|each| &each.flavor)
+    }
+}

@@ -1,0 +1,107 @@
+//! Why a workload waits, as values. Turning them into words is the caller's business.
+
+use crate::labels::Taint;
+use crate::spec::Halt;
+use crate::workload::Runs;
+use crate::{Amount, Name};
+
+/// Why a workload waits.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Why {
+    NoLocalQueue,
+    LocalQueueStopped,
+    NoClusterQueue,
+    Inactive(Inactive),
+    NamespaceNotSelected,
+    /// The queue runs its workloads where this one cannot run.
+    WrongQueue {
+        queue_runs: Runs,
+    },
+    /// The queue has no quota of any flavor for this resource.
+    Uncovered {
+        pod_set: Name,
+        resource: Name,
+    },
+    /// What is wrong with each flavor that the pod set could be given.
+    NoFlavor {
+        pod_set: Name,
+        flavors: Vec<(Name, Misfit)>,
+    },
+    /// The quota is there, but no worker cluster can take the workload now.
+    NoWorker(Vec<(Name, Unavailable)>),
+    /// An earlier workload waits, and blocks the line.
+    Behind,
+    /// It would fit, but a workload of another queue was ahead of it for the same quota.
+    Outranked,
+}
+
+/// Why a ClusterQueue admits nothing.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Inactive {
+    Halted(Halt),
+    /// This cohort is its own ancestor.
+    CohortCycle(Name),
+    FlavorsNotFound(Vec<Name>),
+    TopologiesNotFound(Vec<Name>),
+    ChecksNotFound(Vec<Name>),
+    ChecksInactive(Vec<Name>),
+    SeveralFleets(Vec<Name>),
+    FleetOnSomeFlavors(Name),
+}
+
+/// Why a pod set cannot have a flavor.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Misfit {
+    Taint(Taint),
+    /// Its node selector or affinity rules out the flavor's value of this label.
+    NodeLabel(Name),
+    /// More than the queue could get even if everything were idle.
+    TooLarge {
+        resource: Name,
+        needed: Amount,
+        most: Amount,
+    },
+    /// More than is free now.
+    Short {
+        resource: Name,
+        needed: Amount,
+        free: Amount,
+    },
+}
+
+/// Why a worker cluster is passed over.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Unavailable {
+    Disconnected,
+    /// It lately turned down a workload of this shape, in these words.
+    Refused(Name),
+}
+
+impl Why {
+    /// Whether the two differ only in amounts and wording that move as other workloads come and go.
+    pub(crate) fn same_kind(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::NoFlavor { pod_set, flavors }, Self::NoFlavor { pod_set: other_set, flavors: others }) => {
+                pod_set == other_set && pairwise(flavors, others, Misfit::same_kind)
+            }
+            (Self::NoWorker(clusters), Self::NoWorker(others)) => pairwise(clusters, others, |one, other| {
+                std::mem::discriminant(one) == std::mem::discriminant(other)
+            }),
+            _ => self == other,
+        }
+    }
+}
+
+impl Misfit {
+    fn same_kind(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Short { resource, .. }, Self::Short { resource: other, .. }) => resource == other,
+            _ => self == other,
+        }
+    }
+}
+
+fn pairwise<T>(ones: &[(Name, T)], others: &[(Name, T)], alike: impl Fn(&T, &T) -> bool) -> bool {
+    ones.len() == others.len()
+        && ones.iter().zip(others).all(|(one, other)| one.0 == other.0 && alike(&one.1, &other.1))
+}

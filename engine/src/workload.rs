@@ -1,0 +1,89 @@
+//! Workloads, reduced to what decisions depend on.
+
+use crate::labels::{Requirement, Toleration};
+use crate::room::Place;
+use crate::{Amount, Instant, Name};
+
+/// A workload that the engine has to know about.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Workload {
+    Waiting(Waiting),
+    Holding(Holding),
+}
+
+/// A workload that wants quota.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Waiting {
+    pub shape: Shape,
+    pub created: Instant,
+}
+
+/// Everything that decides whether a workload fits. Workloads of one shape are judged once.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Shape {
+    pub local_queue: LocalQueueId,
+    pub priority: i32,
+    pub pod_sets: Vec<PodSet>,
+    pub runs: Runs,
+    /// The workload's own name, if workers refuse it for reasons that its look-alikes do not share.
+    pub apart: Option<Name>,
+}
+
+/// Names a LocalQueue.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct LocalQueueId {
+    pub namespace: Name,
+    pub name: Name,
+}
+
+/// Where a workload's job is able to run. It is fixed when the job is created.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Runs {
+    Here,
+    OnWorkers,
+}
+
+/// Identical pods.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct PodSet {
+    pub name: Name,
+    pub count: u32,
+    /// What one pod needs, by resource.
+    pub request: Vec<(Name, Amount)>,
+    /// A node must satisfy all of these.
+    pub node_selector: Vec<Requirement>,
+    /// A node must satisfy all of one of these, if there are any.
+    pub node_affinity: Vec<Vec<Requirement>>,
+    pub tolerations: Vec<Toleration>,
+}
+
+/// A workload that holds quota.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Holding {
+    pub queue: Name,
+    pub local_queue: LocalQueueId,
+    pub pod_sets: Vec<Assignment>,
+    pub place: Place,
+    /// Whether it has also passed its checks.
+    pub admitted: bool,
+}
+
+/// What one pod set is given.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Assignment {
+    pub name: Name,
+    pub count: u32,
+    pub grants: Vec<Grant>,
+}
+
+/// An amount of one resource in one flavor, for a whole pod set.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Grant {
+    pub resource: Name,
+    pub flavor: Name,
+    pub amount: Amount,
+}
+
+pub(crate) fn pod_count(assignments: &[Assignment]) -> u64 {
+    assignments.iter().map(|each| u64::from(each.count)).sum()
+}

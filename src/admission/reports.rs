@@ -1,0 +1,68 @@
+//! What the layers above know about a Workload.
+
+use roadstead_engine::Runs;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Reports {
+    pub job: JobState,
+    pub fleet: Option<Verdict>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum JobState {
+    /// The Workload was made by hand, or is an offer whose job has not come yet.
+    None,
+    /// Its job is of a kind that some other controller looks after.
+    Foreign,
+    /// It had a job, which is gone.
+    Gone,
+    Present {
+        runs: Runs,
+        /// It is held, as its owner wrote it, and has no pods.
+        stopped: bool,
+        ended: Option<Ending>,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Ending {
+    pub reason: &'static str,
+    pub message: String,
+}
+
+/// The state of a Workload's present attempt on a worker cluster.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    /// The worker has admitted the offer.
+    Accepted,
+    /// The offer failed before any job was copied.
+    Refused(String),
+    /// The job was placed, and cannot go on there.
+    Lost(String),
+    /// After an eviction, the copy is gone or has been given up.
+    Vacated,
+}
+
+impl JobState {
+    pub fn runs(&self) -> Runs {
+        match self {
+            Self::Present { runs, .. } => *runs,
+            _ => Runs::Here,
+        }
+    }
+
+    /// Whether it is certain that no pod of it is left for us to wait for.
+    pub fn is_stopped(&self) -> bool {
+        matches!(self, Self::None | Self::Gone | Self::Present { stopped: true, .. })
+    }
+
+    pub fn ending(&self) -> Option<Ending> {
+        match self {
+            Self::Gone => {
+                Some(Ending { reason: "OwnerNotFound", message: "Its job no longer exists.".into() })
+            }
+            Self::Present { ended, .. } => ended.clone(),
+            Self::None | Self::Foreign => None,
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! Which LocalQueues lead to a fleet. The webhook has to know as a job is created, and cannot ask the loop.
+
+use std::collections::HashMap;
+use std::sync::{Arc, PoisonError, RwLock};
+
+use roadstead_api::kueue::{AdmissionCheckSpec, ClusterQueueSpec, LocalQueueSpec};
+use roadstead_engine::Runs;
+use serde::de::DeserializeOwned;
+
+use super::Declared;
+use crate::cluster::{ApiError, Client, Key, Kind, Stored};
+
+#[derive(Clone, Default)]
+pub struct Routes(Arc<RwLock<HashMap<Key, Runs>>>);
+
+impl Routes {
+    pub(super) fn publish(&self, declared: &Declared) {
+        let runs = |local_queue: &LocalQueueSpec| {
+            let checks = declared.queues.get(&*local_queue.cluster_queue)?.spec.checks();
+            let to_fleet =
+                checks.iter().map(|rule| Some(declared.checks.get(&*rule.name)?.spec.is_multikueue()));
+            Some(if to_fleet.collect::<Option<Vec<_>>>()?.contains(&true) {
+                Runs::OnWorkers
+            } else {
+                Runs::Here
+            })
+        };
+        let known =
+            declared.local_queues.iter().filter_map(|(key, queue)| Some((key.clone(), runs(&queue.spec)?)));
+        *self.0.write().unwrap_or_else(PoisonError::into_inner) = known.collect();
+    }
+
+    /// Where the queue's jobs run, or `None` if it does not exist. A queue that is not known yet is read live,
+    /// since one `kubectl apply` may create it and then a job sooner than a watch reports it.
+    pub async fn runs(&self, local_queue: &Key, client: &Client) -> Result<Option<Runs>, ApiError> {
+        if let Some(runs) = self.0.read().unwrap_or_else(PoisonError::into_inner).get(local_queue) {
+            return Ok(Some(*runs));
+        }
+        let Some(LocalQueueSpec { cluster_queue, .. }) = read(client, Kind::LOCAL_QUEUE, local_queue).await?
+        else {
+            return Ok(None);
+        };
+        let queue: Option<ClusterQueueSpec> =
+            read(client, Kind::CLUSTER_QUEUE, &Key::global(&cluster_queue)).await?;
+        for rule in queue.iter().flat_map(ClusterQueueSpec::checks) {
+            let check = read(client, Kind::ADMISSION_CHECK, &Key::global(&rule.name)).await?;
+            if check.as_ref().is_some_and(AdmissionCheckSpec::is_multikueue) {
+                return Ok(Some(Runs::OnWorkers));
+            }
+        }
+        Ok(Some(Runs::Here))
+    }
+}
+
+async fn read<S: DeserializeOwned>(client: &Client, kind: Kind, key: &Key) -> Result<Option<S>, ApiError> {
+    if key.name().is_empty() {
+        return Ok(None);
+    }
+    let stored: Option<Stored<S>> =
+        client.get(&key.of(kind)).await?.and_then(|object| object.into_stored().ok());
+    Ok(stored.map(|stored| stored.spec))
+}

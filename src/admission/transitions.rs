@@ -1,0 +1,235 @@
+//! The life of a Workload: given everything that is known, the next write to it.
+//!
+//! ```text
+//! waiting ─▶ reserved ─▶ admitted ─▶ finished
+//!    ▲          │ │          │
+//!    ├─ refused ┘ └▶ evicted ◀┘
+//!    └─ job stopped ────┘
+//! ```
+
+use jiff::Timestamp;
+use roadstead_api::keys;
+use roadstead_api::kueue::condition::{DEACTIVATION_TARGET, REQUEUED};
+use roadstead_api::kueue::{Admission, CheckState, CheckStatus, StopPolicy, WorkloadStatus};
+use roadstead_engine::Why;
+use serde_json::json;
+
+use super::draft::{Draft, Eviction};
+use super::record::Record;
+use super::{Declared, JobState, Reports, Verdict, Workload};
+use crate::cluster::{Lane, Write};
+use crate::model;
+use crate::model::words::{self, Waiter, Words, excerpt};
+
+pub struct Situation<'a> {
+    pub record: &'a Record,
+    pub reports: &'a Reports,
+    pub declared: &'a Declared,
+    pub why: Option<&'a Why>,
+    pub now: Timestamp,
+}
+
+impl Situation<'_> {
+    pub fn next_write(&self) -> Option<Write> {
+        let Workload { meta, spec, status } = &self.record.stored;
+        if status.is_finished() || meta.deleting {
+            let over = status.is_finished() || self.reports.job.ending().is_some() || self.is_vacant();
+            return Write::finalizer(meta, keys::IN_USE, false).filter(|_| over);
+        }
+        if spec.active && status.conditions.holds(DEACTIVATION_TARGET) {
+            return Some(Write::merge(Lane::Decision, meta, json!({"spec": {"active": false}})));
+        }
+        let mut draft = Draft::new(&self.record.stored, self.now);
+        let lane = self.advance(&mut draft);
+        draft.into_write(lane)
+    }
+
+    fn advance(&self, draft: &mut Draft) -> Lane {
+        let Workload { spec, status, .. } = &self.record.stored;
+        if let Some(ending) = self.reports.job.ending() {
+            draft.finish(&ending);
+        } else if !spec.active && status.conditions.holds(DEACTIVATION_TARGET) {
+            draft.evict(self.deactivation());
+            draft.status.conditions.retain(|type_| type_ != DEACTIVATION_TARGET);
+        } else if let Some(check) = check_in(status, CheckState::Rejected).filter(|_| spec.active) {
+            draft.target_for_deactivation(check);
+        } else if let Some(admission) = status.reservation() {
+            self.advance_holder(draft, admission);
+        } else {
+            return self.advance_waiter(draft);
+        }
+        Lane::Decision
+    }
+
+    fn advance_waiter(&self, draft: &mut Draft) -> Lane {
+        if let Some(reason) = self.requeue_reason() {
+            draft.requeue(reason);
+        }
+        if let Some(reservation) = &self.record.assumed {
+            let admission = model::workload::admission(reservation);
+            let checks = self.declared.checks_for(&admission);
+            draft.reserve(admission, &checks, reservation.place.cluster.as_deref());
+            self.show_offer(draft);
+            if !self.is_outdated(&draft.status, &checks) {
+                draft.admit_if_checked();
+            }
+            return Lane::Decision;
+        }
+        if let Some(words) = self.explanation() {
+            draft.explain(&words);
+        }
+        Lane::Explanation
+    }
+
+    fn advance_holder(&self, draft: &mut Draft, admission: &Admission) {
+        let status = &self.record.stored.status;
+        if status.is_evicted() {
+            if self.is_vacant() {
+                draft.release("It was evicted, and its job has stopped.");
+            }
+            return;
+        }
+        if let (Some(Verdict::Lost(message)), Some(check)) = (&self.reports.fleet, self.fleet_check(status)) {
+            draft.answer_check(check, CheckState::Retry, message);
+        }
+        if let Some(eviction) = self.eviction(&draft.status, admission) {
+            return draft.evict(eviction);
+        }
+        // Until it is placed or admitted nothing can have started, so the quota can go back without an eviction.
+        if !status.is_admitted() && status.placed_on().is_none() {
+            if self.is_outdated(status, &self.declared.checks_for(admission)) {
+                return draft.release("The admission checks of its queue have changed.");
+            }
+            match (&self.reports.fleet, self.fleet_check(status)) {
+                (Some(Verdict::Refused(message)), _) => return draft.release(message),
+                (Some(Verdict::Accepted), Some(check)) => draft.place(check),
+                _ => {}
+            }
+        }
+        draft.admit_if_checked();
+    }
+
+    /// Whether nothing is left, here or on a worker, that could use the quota.
+    fn is_vacant(&self) -> bool {
+        let nowhere =
+            self.record.stored.status.placed_on().is_none() || self.reports.fleet == Some(Verdict::Vacated);
+        nowhere && self.reports.job.is_stopped()
+    }
+
+    /// Whether a reservation was made for other checks, or another kind of place, than the queue has now.
+    fn is_outdated(&self, status: &WorkloadStatus, required: &[&str]) -> bool {
+        let listed = |name: &&str| status.admission_checks.iter().any(|check| check.name == **name);
+        let same_checks = status.admission_checks.len() == required.len() && required.iter().all(listed);
+        !same_checks || self.fleet_check(status).is_some() != status.destination().is_some()
+    }
+
+    fn fleet_check<'s>(&self, status: &'s WorkloadStatus) -> Option<&'s str> {
+        status
+            .admission_checks
+            .iter()
+            .map(|check| check.name.as_str())
+            .find(|name| self.declared.is_fleet_check(name))
+    }
+
+    fn show_offer(&self, draft: &mut Draft) {
+        if let Some((check, cluster)) = self.fleet_check(&draft.status).zip(draft.status.destination()) {
+            let (check, message) = (check.to_owned(), format!("On offer to worker cluster {cluster:?}."));
+            draft.answer_check(&check, CheckState::Pending, &message);
+        }
+    }
+
+    fn eviction(&self, status: &WorkloadStatus, admission: &Admission) -> Option<Eviction> {
+        let evict = |reason, message| Some(Eviction { reason, cause: String::new(), message });
+        let stops = |policy| {
+            policy == StopPolicy::HoldAndDrain || policy == StopPolicy::Hold && !status.is_admitted()
+        };
+        if !self.record.stored.spec.active {
+            Some(self.deactivation())
+        } else if let Some(check) = check_in(status, CheckState::Retry) {
+            evict(
+                "AdmissionCheck",
+                format!("AdmissionCheck {:?} asks for another try: {}.", check.name, excerpt(&check.message)),
+            )
+        } else if stops(self.local_queue_policy()) {
+            evict(
+                "LocalQueueStopped",
+                format!("LocalQueue {:?} is stopped.", self.record.stored.spec.queue_name),
+            )
+        } else if stops(self.cluster_queue_policy(&admission.cluster_queue)) {
+            evict("ClusterQueueStopped", format!("ClusterQueue {:?} is stopped.", admission.cluster_queue))
+        } else {
+            None
+        }
+    }
+
+    fn deactivation(&self) -> Eviction {
+        let (cause, message) = match self.record.stored.status.conditions.holding(DEACTIVATION_TARGET) {
+            Some(target) => (target.reason.clone(), target.message.clone()),
+            None => (String::new(), "Its spec.active is false.".into()),
+        };
+        Eviction { reason: "Deactivated", cause, message }
+    }
+
+    /// Why an evicted workload is back in the queue, if it has just become so.
+    fn requeue_reason(&self) -> Option<&'static str> {
+        let out = self.record.stored.status.conditions.get(REQUEUED).filter(|requeued| !requeued.holds())?;
+        let (reason, held) = match out.reason.as_str() {
+            "LocalQueueStopped" => ("LocalQueueRestarted", self.local_queue_policy() != StopPolicy::None),
+            "ClusterQueueStopped" => {
+                ("ClusterQueueRestarted", self.cluster_queue_policy(self.cluster_queue()) != StopPolicy::None)
+            }
+            other if other.starts_with("Deactivated") => ("Reactivated", false),
+            _ => ("BackoffFinished", self.pause().is_some()),
+        };
+        (!held && self.record.stored.spec.active).then_some(reason)
+    }
+
+    fn pause(&self) -> Option<Timestamp> {
+        self.record.paused_until().filter(|end| self.now < *end)
+    }
+
+    fn explanation(&self) -> Option<Words> {
+        let Workload { meta, spec, .. } = &self.record.stored;
+        if !spec.active {
+            return Some(Words::new(
+                "Deactivated",
+                "It is out of the queue until its spec.active is set to true.",
+            ));
+        }
+        if let Some(end) = self.pause() {
+            return Some(Words::new("PendingEvaluation", format!("It queues again at {end:.0}.")));
+        }
+        let Some(why) = self.why else {
+            let problem = self.record.shape(self.reports.job.runs()).err()?;
+            return Some(Words::new("Misconfigured", format!("It cannot be queued: {}.", excerpt(&problem))));
+        };
+        let waiter = Waiter {
+            namespace: meta.key.namespace().unwrap_or_default(),
+            local_queue: &spec.queue_name,
+            cluster_queue: self.cluster_queue(),
+            has_job: matches!(self.reports.job, JobState::Present { .. }),
+        };
+        Some(words::waiting(why, &waiter))
+    }
+
+    fn local_queue(&self) -> Option<&roadstead_api::kueue::LocalQueueSpec> {
+        let Workload { meta, spec, .. } = &self.record.stored;
+        self.declared.local_queues.get(&meta.key.sibling(&spec.queue_name)).map(|queue| &queue.spec)
+    }
+
+    fn cluster_queue(&self) -> &str {
+        self.local_queue().map_or("", |queue| &queue.cluster_queue)
+    }
+
+    fn local_queue_policy(&self) -> StopPolicy {
+        self.local_queue().map(|queue| queue.stop_policy).unwrap_or_default()
+    }
+
+    fn cluster_queue_policy(&self, name: &str) -> StopPolicy {
+        self.declared.queues.get(name).map(|queue| queue.spec.stop_policy).unwrap_or_default()
+    }
+}
+
+fn check_in(status: &WorkloadStatus, state: CheckState) -> Option<&CheckStatus> {
+    status.admission_checks.iter().find(|check| check.state == state)
+}

@@ -1,0 +1,97 @@
+//! `roadstead run`.
+
+use std::io::{IsTerminal, Read};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, anyhow};
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use tracing_subscriber::EnvFilter;
+use tracing_subscriber::filter::LevelFilter;
+
+use crate::controller::Controller;
+use crate::jobs;
+use crate::model::config::{self, Loaded};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A Kueue Configuration file, as YAML or JSON.
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// The cluster to run against [default: $KUBECONFIG, ~/.kube/config, or the pod's service account].
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// Run beside a cluster on this machine: install the CRDs, and register webhooks on loopback.
+    #[arg(long)]
+    local: bool,
+    /// How to write logs. RUST_LOG sets how much.
+    #[arg(long, value_enum, default_value_t = LogFormat::Text)]
+    log_format: LogFormat,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    start_logging(args.log_format);
+    let loaded = args.config.as_deref().map(read_config).transpose()?.unwrap_or_default();
+    report_ignored(&loaded);
+    let controller = Controller {
+        config: loaded.config,
+        kube: read_kubeconfig(args.kubeconfig.as_deref()).await?,
+        local: args.local,
+    };
+    tracing::info!(version = env!("CARGO_PKG_VERSION"), server = %controller.kube.cluster_url, "starting");
+    super::unless_stopped(async { Ok(controller.run().await?) }).await?;
+    tracing::info!("stopped");
+    Ok(())
+}
+
+fn start_logging(format: LogFormat) {
+    let filter = EnvFilter::builder().with_default_directive(LevelFilter::INFO.into()).from_env_lossy();
+    let coloured = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
+    let logs = tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_writer(std::io::stderr)
+        .with_ansi(coloured)
+        .log_internal_errors(false);
+    match format {
+        LogFormat::Text => logs.with_target(false).init(),
+        LogFormat::Json => logs.json().flatten_event(true).init(),
+    }
+}
+
+fn read_config(path: &Path) -> anyhow::Result<Loaded> {
+    let mut bytes = Vec::new();
+    let read = std::fs::File::open(path)
+        .and_then(|file| file.take(config::SIZE_LIMIT as u64 + 1).read_to_end(&mut bytes));
+    read.with_context(|| format!("cannot read {}", path.display()))?;
+    config::parse(&bytes).map_err(|problem| anyhow!("{}: {problem}", path.display()))
+}
+
+fn report_ignored(Loaded { config, ignored }: &Loaded) {
+    for setting in ignored {
+        tracing::warn!(setting, "this setting is ignored");
+    }
+    let supported = jobs::enabled_kinds(config);
+    for framework in config.integrations.frameworks.iter().flatten() {
+        if !supported.iter().any(|kind| kind.framework() == framework.0) {
+            tracing::warn!(framework = framework.0, "this framework is ignored: its jobs are not queued");
+        }
+    }
+}
+
+async fn read_kubeconfig(path: Option<&Path>) -> anyhow::Result<kube::Config> {
+    let Some(path) = path else {
+        let advice =
+            "found no cluster: pass --kubeconfig, set KUBECONFIG, or start one with `roadstead sandbox`";
+        return kube::Config::infer().await.map_err(|_| anyhow!(advice));
+    };
+    let config = async {
+        kube::Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &KubeConfigOptions::default())
+            .await
+    };
+    config.await.map_err(|error| anyhow!("cannot use the kubeconfig {}: {error}", path.display()))
+}

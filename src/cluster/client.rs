@@ -1,0 +1,213 @@
+//! Single requests, each with a deadline and no hidden retry.
+
+use std::error::Error;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::CONTENT_TYPE;
+use http::{Method, Request};
+use http_body_util::{BodyExt, Limited};
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::rt::{TokioExecutor, TokioTimer};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResourceList;
+use kube::client::{Body, ConfigExt};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use tower::{BoxError, ServiceBuilder};
+
+use super::{Key, Kind, Object, ObjectRef};
+
+/// The field manager of everything but a Workload's status.
+pub(super) const MANAGER: &str = "roadstead";
+/// The largest reply that is read: a full page of the largest objects that etcd stores.
+pub(super) const REPLY_LIMIT: usize = 384 << 20;
+
+#[derive(Clone)]
+pub struct Client {
+    inner: kube::Client,
+    deadline: Duration,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the kubeconfig cannot be used: {0}")]
+pub struct ConnectError(String);
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ApiError {
+    /// The request certainly had no effect.
+    #[error("{message}")]
+    Refused { code: u16, message: String },
+    /// It may or may not have had one.
+    #[error("{0}")]
+    NoAnswer(String),
+}
+
+impl ApiError {
+    pub fn code(&self) -> Option<u16> {
+        match self {
+            Self::Refused { code, .. } => Some(*code),
+            Self::NoAnswer(_) => None,
+        }
+    }
+
+    pub(super) fn from_status(code: u16, body: &[u8]) -> Self {
+        #[derive(Deserialize)]
+        struct Status {
+            message: String,
+        }
+        let message = serde_json::from_slice(body)
+            .map_or_else(|_| format!("HTTP status {code}"), |s: Status| s.message);
+        match code {
+            400..500 if code != 408 && code != 429 => Self::Refused { code, message },
+            _ => Self::NoAnswer(message),
+        }
+    }
+
+    pub(super) fn unreadable(error: impl std::fmt::Display) -> Self {
+        Self::NoAnswer(format!("the reply cannot be read: {error}"))
+    }
+}
+
+/// The innermost cause of an error, which is the one that says what happened.
+pub fn describe(error: &(dyn Error + 'static)) -> String {
+    std::iter::successors(Some(error), |error| (*error).source()).last().unwrap_or(error).to_string()
+}
+
+/// A request, ready to send.
+pub(super) struct Call {
+    pub method: Method,
+    pub path: String,
+    pub content_type: &'static str,
+    pub body: Vec<u8>,
+}
+
+impl Call {
+    pub fn get(path: String) -> Self {
+        Self { method: Method::GET, path, content_type: "application/json", body: Vec::new() }
+    }
+
+    pub fn with_body(method: Method, path: String, content_type: &'static str, body: &Value) -> Self {
+        Self { method, path, content_type, body: body.to_string().into_bytes() }
+    }
+
+    pub fn post(kind: Kind, namespace: Option<&str>, query: &str, body: &Value) -> Self {
+        let path = format!("{}?fieldManager={MANAGER}{query}", kind.collection_path(namespace));
+        Self::with_body(Method::POST, path, "application/json", body)
+    }
+
+    pub fn apply(path: &str, manager: &str, body: &Value) -> Self {
+        let path = format!("{path}?fieldManager={manager}&force=true");
+        Self::with_body(Method::PATCH, path, "application/apply-patch+yaml", body)
+    }
+}
+
+impl Client {
+    /// kube's own stack leaves Nagle's algorithm on, and retries writes for minutes.
+    pub fn new(config: &kube::Config, deadline: Duration) -> Result<Self, ConnectError> {
+        let unusable = |error: kube::Error| ConnectError(describe(&error));
+        let mut tcp = HttpConnector::new();
+        tcp.enforce_http(false);
+        tcp.set_nodelay(true);
+        tcp.set_keepalive(Some(Duration::from_secs(15)));
+        let https = config.rustls_https_connector_with_connector(tcp).map_err(unusable)?;
+        let http = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
+            .pool_timer(TokioTimer::new())
+            .pool_idle_timeout(Duration::from_secs(30))
+            .build::<_, Body>(https);
+        let service = ServiceBuilder::new()
+            .layer(config.base_uri_layer())
+            .option_layer(config.auth_layer().map_err(unusable)?)
+            .layer(config.extra_headers_layer().map_err(unusable)?)
+            .map_err(BoxError::from)
+            .service(http);
+        Ok(Self { inner: kube::Client::new(service, &config.default_namespace), deadline })
+    }
+
+    /// Sends a request, and returns the body of a successful reply before it has all arrived.
+    pub(super) async fn open(&self, call: Call) -> Result<Body, ApiError> {
+        let request = Request::builder()
+            .method(call.method)
+            .uri(call.path)
+            .header(CONTENT_TYPE, call.content_type)
+            .header(http::header::USER_AGENT, concat!("roadstead/", env!("CARGO_PKG_VERSION")))
+            .body(Body::from(call.body))
+            .map_err(|error| ApiError::Refused { code: 400, message: error.to_string() })?;
+        let reply = self
+            .in_time(self.inner.send(request))
+            .await?
+            .map_err(|error| ApiError::NoAnswer(describe(&error)))?;
+        match reply.status() {
+            status if status.is_success() => Ok(reply.into_body()),
+            status => Err(ApiError::from_status(status.as_u16(), &self.read(reply.into_body()).await?)),
+        }
+    }
+
+    pub(super) async fn call(&self, call: Call) -> Result<Bytes, ApiError> {
+        self.read(self.open(call).await?).await
+    }
+
+    pub(super) async fn call_for<T: DeserializeOwned>(&self, call: Call) -> Result<T, ApiError> {
+        serde_json::from_slice(&self.call(call).await?).map_err(ApiError::unreadable)
+    }
+
+    async fn read(&self, body: Body) -> Result<Bytes, ApiError> {
+        let collected = self.in_time(Limited::new(body, REPLY_LIMIT).collect()).await?;
+        Ok(collected.map_err(|error| ApiError::NoAnswer(describe(&*error)))?.to_bytes())
+    }
+
+    async fn in_time<T>(&self, work: impl Future<Output = T>) -> Result<T, ApiError> {
+        let late = |_| ApiError::NoAnswer(format!("no answer in {} seconds", self.deadline.as_secs()));
+        tokio::time::timeout(self.deadline, work).await.map_err(late)
+    }
+
+    /// Whether the API server says that it is ready.
+    pub async fn is_ready(&self) -> bool {
+        self.call(Call::get("/readyz".into())).await.is_ok()
+    }
+
+    /// The plurals of the resources that are served in a group's version.
+    pub async fn served(&self, api_version: &str) -> Result<Vec<String>, ApiError> {
+        match self.call_for::<APIResourceList>(Call::get(format!("/apis/{api_version}"))).await {
+            Ok(list) => Ok(list.resources.into_iter().map(|resource| resource.name).collect()),
+            Err(error) if error.code() == Some(404) => Ok(Vec::new()),
+            Err(error) => Err(error),
+        }
+    }
+
+    pub async fn get(&self, object: &ObjectRef) -> Result<Option<Object>, ApiError> {
+        match self.call_for(Call::get(object.kind.path(&object.key))).await {
+            Ok(json) => Object::new(json).map(Some).map_err(ApiError::unreadable),
+            Err(error) if error.code() == Some(404) => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Creates or updates an object, server-side. The manifest needs no `apiVersion` or `kind`.
+    pub async fn apply(&self, kind: Kind, manifest: Value) -> Result<(), ApiError> {
+        let text = |field: &str| manifest["metadata"][field].as_str();
+        let name = text("name").unwrap_or_default();
+        let key = text("namespace").map_or_else(|| Key::global(name), |namespace| Key::new(namespace, name));
+        self.call(Call::apply(&kind.path(&key), MANAGER, &typed(kind, manifest))).await.map(drop)
+    }
+
+    /// Creates an object, and returns it as stored.
+    pub async fn create(&self, kind: Kind, manifest: Value) -> Result<Value, ApiError> {
+        self.post(kind, "", manifest).await
+    }
+
+    /// Returns an object as it would be stored, without storing it.
+    pub async fn dry_run(&self, kind: Kind, manifest: Value) -> Result<Value, ApiError> {
+        self.post(kind, "&dryRun=All", manifest).await
+    }
+
+    async fn post(&self, kind: Kind, query: &str, manifest: Value) -> Result<Value, ApiError> {
+        let manifest = typed(kind, manifest);
+        self.call_for(Call::post(kind, manifest["metadata"]["namespace"].as_str(), query, &manifest)).await
+    }
+}
+
+pub(super) fn typed(kind: Kind, mut manifest: Value) -> Value {
+    json_patch::merge(&mut manifest, &serde_json::json!({"apiVersion": kind.api_version, "kind": kind.name}));
+    manifest
+}

@@ -1,0 +1,100 @@
+//! Kinds of object, and where the API server keeps them.
+
+use std::fmt;
+
+use super::Key;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Kind {
+    pub name: &'static str,
+    pub api_version: &'static str,
+    pub plural: &'static str,
+}
+
+const KUEUE: &str = "kueue.x-k8s.io/v1beta2";
+const RBAC: &str = "rbac.authorization.k8s.io/v1";
+const WEBHOOKS: &str = "admissionregistration.k8s.io/v1";
+
+impl Kind {
+    pub const ADMISSION_CHECK: Self = Self::new(KUEUE, "AdmissionCheck", "admissionchecks");
+    pub const CLUSTER_QUEUE: Self = Self::new(KUEUE, "ClusterQueue", "clusterqueues");
+    pub const COHORT: Self = Self::new(KUEUE, "Cohort", "cohorts");
+    pub const FLAVOR: Self = Self::new(KUEUE, "ResourceFlavor", "resourceflavors");
+    pub const FLEET: Self = Self::new(KUEUE, "MultiKueueConfig", "multikueueconfigs");
+    pub const LOCAL_QUEUE: Self = Self::new(KUEUE, "LocalQueue", "localqueues");
+    pub const WORKER: Self = Self::new(KUEUE, "MultiKueueCluster", "multikueueclusters");
+    pub const WORKLOAD: Self = Self::new(KUEUE, "Workload", "workloads");
+    pub const WORKLOAD_PRIORITY: Self = Self::new(KUEUE, "WorkloadPriorityClass", "workloadpriorityclasses");
+
+    pub const CLUSTER_ROLE: Self = Self::new(RBAC, "ClusterRole", "clusterroles");
+    pub const CLUSTER_ROLE_BINDING: Self = Self::new(RBAC, "ClusterRoleBinding", "clusterrolebindings");
+    pub const CRD: Self =
+        Self::new("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions");
+    pub const EVENT: Self = Self::new("v1", "Event", "events");
+    pub const JOB: Self = Self::new("batch/v1", "Job", "jobs");
+    pub const MUTATING_WEBHOOKS: Self =
+        Self::new(WEBHOOKS, "MutatingWebhookConfiguration", "mutatingwebhookconfigurations");
+    pub const NAMESPACE: Self = Self::new("v1", "Namespace", "namespaces");
+    pub const NODE: Self = Self::new("v1", "Node", "nodes");
+    pub const POD: Self = Self::new("v1", "Pod", "pods");
+    pub const POD_PRIORITY: Self = Self::new("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses");
+    pub const ROLE: Self = Self::new(RBAC, "Role", "roles");
+    pub const ROLE_BINDING: Self = Self::new(RBAC, "RoleBinding", "rolebindings");
+    pub const SECRET: Self = Self::new("v1", "Secret", "secrets");
+    pub const SELF_REVIEW: Self =
+        Self::new("authentication.k8s.io/v1", "SelfSubjectReview", "selfsubjectreviews");
+    pub const SERVICE_ACCOUNT: Self = Self::new("v1", "ServiceAccount", "serviceaccounts");
+    pub const VALIDATING_WEBHOOKS: Self =
+        Self::new(WEBHOOKS, "ValidatingWebhookConfiguration", "validatingwebhookconfigurations");
+
+    const fn new(api_version: &'static str, name: &'static str, plural: &'static str) -> Self {
+        Self { name, api_version, plural }
+    }
+
+    /// Empty for the core group.
+    pub fn group(self) -> &'static str {
+        self.api_version.split_once('/').map_or("", |(group, _)| group)
+    }
+
+    pub fn version(self) -> &'static str {
+        self.api_version.split_once('/').map_or(self.api_version, |(_, version)| version)
+    }
+
+    pub(super) fn collection_path(self, namespace: Option<&str>) -> String {
+        let root = if self.group().is_empty() { "api" } else { "apis" };
+        let scope =
+            namespace.map(|namespace| format!("namespaces/{}/", escape(namespace))).unwrap_or_default();
+        format!("/{root}/{}/{scope}{}", self.api_version, self.plural)
+    }
+
+    pub(super) fn path(self, key: &Key) -> String {
+        format!("{}/{}", self.collection_path(key.namespace()), escape(key.name()))
+    }
+}
+
+/// Names come from users' annotations too, and must not be able to change a URL's meaning.
+pub(super) fn escape(text: &str) -> impl fmt::Display {
+    const RESERVED: &percent_encoding::AsciiSet =
+        &percent_encoding::NON_ALPHANUMERIC.remove(b'-').remove(b'.');
+    percent_encoding::utf8_percent_encode(text, RESERVED)
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_stays_one_segment_of_the_path() {
+        assert_eq!(Kind::NODE.path(&Key::global("node-1.a")), "/api/v1/nodes/node-1.a");
+        assert_eq!(
+            Kind::JOB.path(&Key::new("team", "../x?y")),
+            "/apis/batch/v1/namespaces/team/jobs/..%2Fx%3Fy"
+        );
+    }
+}

@@ -1,0 +1,23 @@
+//! Talking to one API server: requests, watches, and the writer.
+
+mod agenda;
+mod client;
+mod kind;
+mod lanes;
+mod link;
+mod note;
+mod object;
+mod watch;
+mod write;
+mod writer;
+
+pub use agenda::Agenda;
+pub use client::{ApiError, Client, ConnectError, describe};
+pub use kind::Kind;
+pub use lanes::Lane;
+pub use link::{Health, Link, News, Signal, Sink};
+pub use note::Note;
+pub use object::{Key, Meta, Object, ObjectRef, Store, Stored};
+pub use watch::{Change, Source};
+pub use write::Write;
+pub use writer::{Failure, WriteCounter, Writer};

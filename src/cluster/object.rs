@@ -1,0 +1,199 @@
+//! Objects as they arrive from the API server, and the compact records that are kept of them.
+
+use std::borrow::Borrow;
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use roadstead_api::time::Time;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
+
+use super::Kind;
+
+/// `namespace/name`, or the name alone of an object that has no namespace.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Key(pub Arc<str>);
+
+impl Key {
+    pub fn new(namespace: &str, name: &str) -> Self {
+        Self(format!("{namespace}/{name}").into())
+    }
+
+    pub fn global(name: &str) -> Self {
+        Self(name.into())
+    }
+
+    /// Another object in the same namespace.
+    pub fn sibling(&self, name: &str) -> Self {
+        self.namespace().map_or_else(|| Self::global(name), |namespace| Self::new(namespace, name))
+    }
+
+    pub fn namespace(&self) -> Option<&str> {
+        self.0.split_once('/').map(|(namespace, _)| namespace)
+    }
+
+    pub fn name(&self) -> &str {
+        self.0.split_once('/').map_or(&self.0, |(_, name)| name)
+    }
+
+    pub fn of(&self, kind: Kind) -> ObjectRef {
+        ObjectRef { kind, key: self.clone() }
+    }
+}
+
+impl Borrow<str> for Key {
+    fn borrow(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+/// Names an object, whether or not it exists.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ObjectRef {
+    pub kind: Kind,
+    pub key: Key,
+}
+
+impl fmt::Display for ObjectRef {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.kind, self.key)
+    }
+}
+
+/// The metadata worth keeping.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(from = "FullMeta")]
+pub struct Meta {
+    pub key: Key,
+    pub uid: String,
+    /// The `resourceVersion`. Within one kind, a later change has a higher one.
+    pub version: u64,
+    pub generation: i64,
+    pub created: Time,
+    pub deleting: bool,
+    pub labels: BTreeMap<String, String>,
+    pub annotations: BTreeMap<String, String>,
+    pub finalizers: Vec<String>,
+    pub controller: Option<Owner>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Owner {
+    pub api_version: String,
+    pub kind: String,
+    pub name: String,
+    pub uid: String,
+    controller: Option<bool>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct FullMeta {
+    name: String,
+    namespace: Option<String>,
+    uid: String,
+    resource_version: String,
+    generation: i64,
+    creation_timestamp: Option<Time>,
+    deletion_timestamp: Option<Time>,
+    labels: BTreeMap<String, String>,
+    annotations: BTreeMap<String, String>,
+    finalizers: Vec<String>,
+    owner_references: Vec<Owner>,
+}
+
+impl From<FullMeta> for Meta {
+    fn from(mut full: FullMeta) -> Self {
+        // It is a second copy of the whole object, a Secret's data included.
+        full.annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
+        Self {
+            key: full
+                .namespace
+                .map_or_else(|| Key::global(&full.name), |namespace| Key::new(&namespace, &full.name)),
+            uid: full.uid,
+            version: full.resource_version.parse().unwrap_or_default(),
+            generation: full.generation,
+            created: full.creation_timestamp.unwrap_or_default(),
+            deleting: full.deletion_timestamp.is_some(),
+            labels: full.labels,
+            annotations: full.annotations,
+            finalizers: full.finalizers,
+            controller: full.owner_references.into_iter().find(|owner| owner.controller == Some(true)),
+        }
+    }
+}
+
+impl Meta {
+    pub fn label(&self, key: &str) -> Option<&str> {
+        self.labels.get(key).map(String::as_str)
+    }
+
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        self.annotations.get(key).map(String::as_str)
+    }
+
+    pub fn has_finalizer(&self, finalizer: &str) -> bool {
+        self.finalizers.iter().any(|each| each == finalizer)
+    }
+}
+
+/// An object whose metadata has been read, and nothing else yet.
+#[derive(Debug)]
+pub struct Object {
+    pub meta: Meta,
+    json: Box<RawValue>,
+}
+
+impl Object {
+    pub fn new(json: Box<RawValue>) -> Result<Self, serde_json::Error> {
+        #[derive(Deserialize)]
+        struct Envelope {
+            metadata: Meta,
+        }
+        let Envelope { metadata } = serde_json::from_str(json.get())?;
+        Ok(Self { meta: metadata, json })
+    }
+
+    /// Reads the whole object as `T`. An error names the field.
+    pub fn read<T: DeserializeOwned>(&self) -> Result<T, String> {
+        // Tracking the path costs an allocation for each key, so only a failure pays for it.
+        serde_json::from_str(self.json.get()).or_else(|_| {
+            let tracked =
+                serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(self.json.get()));
+            tracked.map_err(|error| error.to_string())
+        })
+    }
+
+    pub fn into_stored<S: DeserializeOwned, T: DeserializeOwned + Default>(
+        self,
+    ) -> Result<Stored<S, T>, String> {
+        #[derive(Deserialize)]
+        struct Body<S, T> {
+            spec: Option<S>,
+            status: Option<T>,
+        }
+        let Body::<S, T> { spec, status } = self.read()?;
+        let spec =
+            spec.map_or_else(|| serde_json::from_str("{}").map_err(|error| format!("spec: {error}")), Ok)?;
+        Ok(Stored { meta: self.meta, spec, status: status.unwrap_or_default() })
+    }
+}
+
+/// An object as the API server last showed it.
+#[derive(Clone, Debug)]
+pub struct Stored<S, T = serde::de::IgnoredAny> {
+    pub meta: Meta,
+    pub spec: S,
+    pub status: T,
+}
+
+pub type Store<S, T = serde::de::IgnoredAny> = BTreeMap<Key, Stored<S, T>>;

@@ -1,0 +1,119 @@
+//! One change to one object. Each carries the version that it was based on, so a late one is refused.
+
+use http::Method;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::client::{Call, MANAGER, typed};
+use super::{Lane, Meta, Note, ObjectRef};
+
+#[derive(Debug)]
+pub struct Write {
+    pub lane: Lane,
+    /// The version of the object that was read, unless it is being created.
+    pub(super) based_on: Option<u64>,
+    pub(super) notes: Vec<Note>,
+    action: Action,
+}
+
+#[derive(Debug)]
+enum Action {
+    Create(Value),
+    Merge(Value),
+    Patch { subresource: &'static str, operations: Vec<Value> },
+    ApplyStatus { manager: &'static str, status: Value },
+    Delete(Value),
+}
+
+impl Write {
+    fn new(lane: Lane, meta: Option<&Meta>, action: Action) -> Self {
+        Self { lane, based_on: meta.map(|meta| meta.version), notes: Vec::new(), action }
+    }
+
+    /// The manifest needs no kind, name or namespace.
+    pub fn create(lane: Lane, manifest: Value) -> Self {
+        Self::new(lane, None, Action::Create(manifest))
+    }
+
+    /// A JSON merge patch.
+    pub fn merge(lane: Lane, meta: &Meta, patch: Value) -> Self {
+        Self::new(lane, Some(meta), Action::Merge(patch))
+    }
+
+    /// Sends only what differs, so that fields we know nothing of stay as they are.
+    pub fn edit(lane: Lane, meta: &Meta, before: &Value, after: &Value) -> Self {
+        let operations = json_patch::diff(before, after).0.iter().map(|operation| json!(operation)).collect();
+        Self::new(lane, Some(meta), Action::Patch { subresource: "", operations })
+    }
+
+    pub fn replace_status(lane: Lane, meta: &Meta, status: impl Serialize) -> Self {
+        let operations = vec![json!({"op": "add", "path": "/status", "value": status})];
+        Self::new(lane, Some(meta), Action::Patch { subresource: "/status", operations })
+    }
+
+    /// A server-side apply, which removes whatever `manager` set before and now leaves out.
+    pub fn apply_status(lane: Lane, meta: &Meta, manager: &'static str, status: impl Serialize) -> Self {
+        Self::new(lane, Some(meta), Action::ApplyStatus { manager, status: json!(status) })
+    }
+
+    /// Adds or removes a finalizer, unless it is already as wanted.
+    pub fn finalizer(meta: &Meta, finalizer: &str, wanted: bool) -> Option<Self> {
+        let others = meta.finalizers.iter().map(String::as_str).filter(|each| *each != finalizer);
+        (meta.has_finalizer(finalizer) != wanted).then(|| {
+            let finalizers: Vec<_> = others.chain(wanted.then_some(finalizer)).collect();
+            Self::merge(Lane::Cleanup, meta, json!({"metadata": {"finalizers": finalizers}}))
+        })
+    }
+
+    /// The object goes at once, and its dependents after it.
+    pub fn delete(lane: Lane, meta: &Meta) -> Self {
+        Self::delete_with(lane, meta, json!({"propagationPolicy": "Background"}))
+    }
+
+    /// The object stays until its dependents have gone.
+    pub fn delete_last(lane: Lane, meta: &Meta) -> Self {
+        Self::delete_with(lane, meta, json!({"propagationPolicy": "Foreground"}))
+    }
+
+    pub fn delete_with(lane: Lane, meta: &Meta, options: Value) -> Self {
+        Self::new(lane, Some(meta), Action::Delete(options))
+    }
+
+    /// Events to record once the write has succeeded.
+    pub fn noting(mut self, notes: impl IntoIterator<Item = Note>) -> Self {
+        self.notes.extend(notes);
+        self
+    }
+
+    pub(super) fn into_call(self, ObjectRef { kind, key }: &ObjectRef) -> Call {
+        let version = self.based_on.map(|version| version.to_string());
+        let with = |mut body: Value, addition: Value| {
+            json_patch::merge(&mut body, &addition);
+            body
+        };
+        let identity = json!({"metadata": {"name": key.name(), "namespace": key.namespace(), "resourceVersion": version}});
+        let patch = |subresource: &str, content_type, body: Value| {
+            let path = format!("{}{subresource}?fieldManager={MANAGER}", kind.path(key));
+            Call::with_body(Method::PATCH, path, content_type, &body)
+        };
+        match self.action {
+            Action::Create(manifest) => {
+                Call::post(*kind, key.namespace(), "", &typed(*kind, with(manifest, identity)))
+            }
+            Action::Merge(changes) => patch("", "application/merge-patch+json", with(changes, identity)),
+            Action::Patch { subresource, mut operations } => {
+                operations
+                    .push(json!({"op": "replace", "path": "/metadata/resourceVersion", "value": version}));
+                patch(subresource, "application/json-patch+json", operations.into())
+            }
+            Action::ApplyStatus { manager, status } => {
+                let body = typed(*kind, with(json!({"status": status}), identity));
+                Call::apply(&format!("{}/status", kind.path(key)), manager, &body)
+            }
+            Action::Delete(options) => {
+                let body = with(options, json!({"preconditions": {"resourceVersion": version}}));
+                Call::with_body(Method::DELETE, kind.path(key), "application/json", &body)
+            }
+        }
+    }
+}

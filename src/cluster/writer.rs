@@ -1,0 +1,311 @@
+//! The one way to write to an API server: bounded, pipelined, and in lanes.
+//!
+//! What waits in a lane is the name of an object, not a request. The request is worked out when its turn
+//! comes, from the state at that moment, so changes coalesce and a write that is no longer needed is not sent.
+//!
+//! An object is *busy* from the moment that a write is sent until the watch has shown its result, or until a
+//! pause after a failure is over. So there is one write in flight for each object, every write is based on
+//! the one before it, and the watch is the only source of what is stored.
+
+use std::collections::{BTreeSet, HashMap};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use prometheus::{IntCounterVec, Opts, Registry};
+use serde::Deserialize;
+use tokio::task::JoinSet;
+use tokio::time::Instant;
+
+use super::client::Call;
+use super::lanes::Lanes;
+use super::link::{Message, Signal, Sink};
+use super::{ApiError, Client, Key, Kind, Lane, Meta, Note, ObjectRef, Write};
+
+const IN_FLIGHT: usize = 16;
+/// Background writes share the API server's time with urgent ones, so they get few slots beside them.
+const BACKGROUND_IN_FLIGHT: usize = 4;
+const BACKGROUND_IN_FLIGHT_UNDER_LOAD: usize = 1;
+/// Events are a courtesy. In a burst, only the newest are kept.
+const EVENT_BACKLOG: usize = 1000;
+/// A queue's status changes with every workload. It is written at most this often.
+const STATUS_INTERVAL: Duration = Duration::from_secs(1);
+/// If the watch is this late, write anyway: the precondition makes that safe.
+const WATCH_PATIENCE: Duration = Duration::from_secs(10);
+/// The reply to a deletion has no version to wait for.
+const DELETION_PAUSE: Duration = Duration::from_millis(250);
+const CONFLICT_PAUSE: Duration = Duration::from_millis(25);
+const FAILURE_PAUSE: Duration = Duration::from_millis(250);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+
+pub struct Writer {
+    client: Client,
+    sink: Sink,
+    counter: WriteCounter,
+    lanes: Lanes<Ticket>,
+    states: HashMap<ObjectRef, State>,
+    /// Failures in a row.
+    strikes: HashMap<ObjectRef, u32>,
+    flights: Flights,
+    deadlines: BTreeSet<(Instant, ObjectRef)>,
+    progress: HashMap<Kind, Progress>,
+    released: Vec<ObjectRef>,
+    notes_made: u8,
+}
+
+enum Ticket {
+    Object(ObjectRef),
+    Event(Call),
+}
+
+enum State {
+    Queued(Lane),
+    Sending,
+    Resting { until: Instant, awaited: Option<u64> },
+}
+
+#[derive(Default)]
+struct Flights {
+    tasks: JoinSet<()>,
+    urgent: usize,
+    background: usize,
+}
+
+/// How far the watch of one kind has come, and who waits for it to come further.
+#[derive(Default)]
+struct Progress {
+    reached: u64,
+    awaited: BTreeSet<(u64, Key)>,
+}
+
+/// The end of a request.
+pub(super) struct Landing {
+    lane: Lane,
+    /// `None` for an event.
+    object: Option<ObjectRef>,
+    based_on: Option<u64>,
+    notes: Vec<Note>,
+    /// The version written, if the reply has one.
+    result: Result<Option<u64>, ApiError>,
+}
+
+/// A write that failed for some other reason than being out of date.
+#[derive(Clone, Debug)]
+pub struct Failure {
+    pub object: ObjectRef,
+    pub error: ApiError,
+    /// How many have failed in a row, counting this one.
+    pub strikes: u32,
+}
+
+#[derive(Clone)]
+pub struct WriteCounter(IntCounterVec);
+
+impl WriteCounter {
+    pub fn register(registry: &Registry) -> prometheus::Result<Self> {
+        let options =
+            Opts::new("roadstead_writes_total", "Writes sent to API servers, at home and on workers.");
+        let counter = IntCounterVec::new(options, &["lane", "result"])?;
+        registry.register(Box::new(counter.clone()))?;
+        Ok(Self(counter))
+    }
+
+    fn count(&self, landing: &Landing) {
+        let result = match &landing.result {
+            Ok(_) => "written",
+            Err(ApiError::Refused { code: 404 | 409, .. }) => "conflict",
+            Err(ApiError::Refused { .. }) => "refused",
+            Err(ApiError::NoAnswer(_)) => "unanswered",
+        };
+        self.0.with_label_values(&[landing.lane.name(), result]).inc();
+    }
+}
+
+impl Flights {
+    fn has_slot(&self, lane: Lane) -> bool {
+        let background_limit =
+            if self.urgent > 0 { BACKGROUND_IN_FLIGHT_UNDER_LOAD } else { BACKGROUND_IN_FLIGHT };
+        self.urgent + self.background < IN_FLIGHT
+            && (!lane.is_background() || self.background < background_limit)
+    }
+
+    fn count(&mut self, lane: Lane) -> &mut usize {
+        if lane.is_background() { &mut self.background } else { &mut self.urgent }
+    }
+}
+
+impl Writer {
+    pub(super) fn new(client: Client, sink: Sink, counter: WriteCounter) -> Self {
+        Self {
+            client,
+            sink,
+            counter,
+            lanes: Lanes::default(),
+            states: HashMap::new(),
+            strikes: HashMap::new(),
+            flights: Flights::default(),
+            deadlines: BTreeSet::new(),
+            progress: HashMap::new(),
+            released: Vec::new(),
+            notes_made: 0,
+        }
+    }
+
+    /// Whether a write of ours may have changed the object in a way that has not been seen yet.
+    pub fn is_busy(&self, object: &ObjectRef) -> bool {
+        matches!(self.states.get(object), Some(State::Sending | State::Resting { .. }))
+    }
+
+    /// Gives an object a turn. A busy one is ignored, since it is looked at again on its release.
+    pub fn schedule(&mut self, object: ObjectRef, lane: Lane) {
+        if self
+            .states
+            .get(&object)
+            .is_none_or(|state| matches!(state, State::Queued(current) if lane < *current))
+        {
+            self.states.insert(object.clone(), State::Queued(lane));
+            self.lanes.push(lane, Ticket::Object(object));
+        }
+    }
+
+    /// Gives an object a turn in the lane of what is `wanted` of it now, if anything is.
+    pub fn consider(&mut self, object: ObjectRef, wanted: impl Fn(&ObjectRef, &Self) -> Option<Write>) {
+        if !self.is_busy(&object) {
+            match wanted(&object, self) {
+                Some(write) => self.schedule(object, write.lane),
+                None => drop(self.strikes.remove(&object)),
+            }
+        }
+    }
+
+    pub fn note(&mut self, note: Note) {
+        self.notes_made = self.notes_made.wrapping_add(1);
+        self.lanes.push(Lane::Event, Ticket::Event(note.into_call(Timestamp::now(), self.notes_made)));
+        self.lanes.trim(Lane::Event, EVENT_BACKLOG);
+    }
+
+    /// Fills the free slots, asking `wanted` what to write to each object whose turn has come.
+    pub fn flush(&mut self, wanted: impl Fn(&ObjectRef, &Self) -> Option<Write>) {
+        while self.flights.tasks.try_join_next().is_some() {}
+        while let Some((lane, ticket)) = self.lanes.pop(|lane| self.flights.has_slot(lane)) {
+            match ticket {
+                Ticket::Event(call) => self.launch(call, Landing::of_event()),
+                // A ticket is left behind when its object moves to a faster lane.
+                Ticket::Object(object) if matches!(self.states.get(&object), Some(State::Queued(l)) if *l == lane) =>
+                {
+                    self.states.remove(&object);
+                    match wanted(&object, self) {
+                        Some(write) if write.lane > lane => self.schedule(object, write.lane),
+                        Some(write) => self.send(object, write),
+                        None => drop(self.strikes.remove(&object)),
+                    }
+                }
+                Ticket::Object(_) => {}
+            }
+        }
+    }
+
+    fn send(&mut self, object: ObjectRef, mut write: Write) {
+        tracing::debug!(%object, lane = write.lane.name(), "writing");
+        self.states.insert(object.clone(), State::Sending);
+        let (lane, based_on, notes) = (write.lane, write.based_on, std::mem::take(&mut write.notes));
+        self.launch(
+            write.into_call(&object),
+            Landing { lane, object: Some(object), based_on, notes, result: Ok(None) },
+        );
+    }
+
+    fn launch(&mut self, call: Call, mut landing: Landing) {
+        #[derive(Deserialize)]
+        struct Reply {
+            metadata: Meta,
+        }
+        *self.flights.count(landing.lane) += 1;
+        let (client, sink) = (self.client.clone(), self.sink.clone());
+        self.flights.tasks.spawn(async move {
+            let reply = client.call_for::<Reply>(call).await;
+            landing.result = reply.map(|reply| Some(reply.metadata.version).filter(|version| *version > 0));
+            sink.send(Signal(Message::Landed(Box::new(landing)))).await;
+        });
+    }
+
+    pub(super) fn land(&mut self, landing: Landing) -> Option<Failure> {
+        *self.flights.count(landing.lane) -= 1;
+        self.counter.count(&landing);
+        let object = landing.object?;
+        let error = match landing.result {
+            Ok(version) if version.is_none() || version != landing.based_on => {
+                self.strikes.remove(&object);
+                landing.notes.into_iter().for_each(|note| self.note(note));
+                self.rest_after_success(object, landing.lane, version);
+                return None;
+            }
+            // Without a pause, a write that the server undoes would be repeated as fast as it can answer.
+            Ok(_) => ApiError::Refused { code: 422, message: "the write changed nothing".into() },
+            Err(error) => error,
+        };
+        let stale = landing.based_on.is_some() && matches!(error.code(), Some(404 | 409));
+        let strikes = *self.strikes.entry(object.clone()).and_modify(|strikes| *strikes += 1).or_insert(1);
+        let first_pause = if stale { CONFLICT_PAUSE } else { FAILURE_PAUSE };
+        self.rest(object.clone(), (first_pause * (1 << (strikes - 1).min(12))).min(LONGEST_PAUSE), None);
+        (!stale).then_some(Failure { object, error, strikes })
+    }
+
+    fn rest_after_success(&mut self, object: ObjectRef, lane: Lane, version: Option<u64>) {
+        match version {
+            _ if lane == Lane::Status => self.rest(object, STATUS_INTERVAL, None),
+            None => self.rest(object, DELETION_PAUSE, None),
+            Some(version) if version <= self.progress.entry(object.kind).or_default().reached => {
+                self.release(object)
+            }
+            Some(version) => self.rest(object, WATCH_PATIENCE, Some(version)),
+        }
+    }
+
+    fn rest(&mut self, object: ObjectRef, pause: Duration, awaited: Option<u64>) {
+        let until = Instant::now() + pause;
+        let waiting = &mut self.progress.entry(object.kind).or_default().awaited;
+        waiting.extend(awaited.map(|version| (version, object.key.clone())));
+        self.deadlines.insert((until, object.clone()));
+        self.states.insert(object, State::Resting { until, awaited });
+    }
+
+    fn release(&mut self, object: ObjectRef) {
+        if let Some(State::Resting { until, awaited }) = self.states.remove(&object) {
+            self.deadlines.remove(&(until, object.clone()));
+            if let Some((version, progress)) = awaited.zip(self.progress.get_mut(&object.kind)) {
+                progress.awaited.remove(&(version, object.key.clone()));
+            }
+        }
+        self.released.push(object);
+    }
+
+    /// Hears that every change to a kind, up to this version, has been seen.
+    pub(super) fn reached(&mut self, kind: Kind, version: u64) {
+        let progress = self.progress.entry(kind).or_default();
+        progress.reached = version;
+        let seen = progress.awaited.iter().take_while(|(awaited, _)| *awaited <= version);
+        for object in seen.map(|(_, key)| key.of(kind)).collect::<Vec<_>>() {
+            self.release(object);
+        }
+    }
+
+    /// The objects that have ceased to be busy since the last call.
+    pub fn take_released(&mut self) -> Vec<ObjectRef> {
+        let now = Instant::now();
+        while let Some((_, object)) = self.deadlines.first().filter(|(until, _)| *until <= now).cloned() {
+            self.release(object);
+        }
+        std::mem::take(&mut self.released)
+    }
+
+    /// When the next pause ends.
+    pub fn wake_at(&self) -> Option<Instant> {
+        self.deadlines.first().map(|(until, _)| *until)
+    }
+}
+
+impl Landing {
+    fn of_event() -> Self {
+        Self { lane: Lane::Event, object: None, based_on: None, notes: Vec::new(), result: Ok(None) }
+    }
+}

@@ -1,0 +1,211 @@
+//! The running controller: start-up, and the one loop that joins admission, jobs and the fleet.
+
+mod event_loop;
+mod install;
+mod parts;
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::path::Path;
+use std::time::Duration;
+
+use prometheus::{IntGauge, Opts, Registry};
+use roadstead_api::config::{BindAddress, Configuration};
+use serde_json::json;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+
+use self::event_loop::EventLoop;
+use crate::admission::Routes;
+use crate::cluster::{ApiError, Client, ConnectError, Key, Kind};
+use crate::jobs;
+use crate::server::certificate::Certificate;
+use crate::server::probes::{Probes, Readiness};
+use crate::server::webhook::{Endpoint, Registration, Webhooks};
+use crate::server::{ListenError, listen};
+
+const REQUEST_DEADLINE: Duration = Duration::from_secs(30);
+
+pub struct Controller {
+    pub config: Configuration,
+    pub kube: kube::Config,
+    /// Whether it runs beside the cluster and installs itself, instead of in it.
+    pub local: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Connect(#[from] ConnectError),
+    #[error(transparent)]
+    Listen(#[from] ListenError),
+    #[error("cannot {step}: {error}")]
+    Api { step: &'static str, error: ApiError },
+    #[error("{0}")]
+    Setup(String),
+    #[error("cannot register metrics: {0}")]
+    Metrics(#[from] prometheus::Error),
+    #[error("a server stopped: {0}")]
+    Serve(#[from] std::io::Error),
+}
+
+fn during(step: &'static str) -> impl Fn(ApiError) -> Error {
+    move |error| Error::Api { step, error }
+}
+
+impl Controller {
+    /// Runs until it is dropped. That is safe at any moment, since the API server holds all the state.
+    pub async fn run(self) -> Result<std::convert::Infallible, Error> {
+        let registry = registry()?;
+        let (readiness, receiver) = watch::channel(Err("connecting to the API server"));
+        let mut servers = JoinSet::new();
+        if let Some(address) = self.probe_address() {
+            let (listener, address) = listen(address, "health.healthProbeBindAddress")?;
+            tracing::info!(%address, "serving /healthz, /readyz and /metrics");
+            servers.spawn(Probes { readiness: receiver, registry: registry.clone() }.serve(listener));
+        }
+
+        let client = self.connect().await?;
+        let routes = Routes::default();
+        let registration = self.serve_webhooks(&client, &routes, &mut servers).await?;
+        let home = client
+            .get(&Key::global("kube-system").of(Kind::NAMESPACE))
+            .await
+            .map_err(during("identify the cluster"))?;
+        let home = home.map(|namespace| namespace.meta.uid).unwrap_or_default();
+        let event_loop = EventLoop::new(&self.config, client.clone(), home, routes, &registry)?;
+
+        let (loaded, has_loaded) = watch::channel(false);
+        tokio::select! {
+            never = event_loop.run(loaded) => Ok(never),
+            error = become_ready(&registration, &client, has_loaded, &readiness) => Err(error),
+            Some(ended) = servers.join_next() => {
+                Err(ended.unwrap_or_else(|error| Err(error.into())).err().unwrap_or(std::io::ErrorKind::Other.into()).into())
+            }
+        }
+    }
+
+    /// A controller beside its cluster listens on loopback unless it is told otherwise.
+    fn any_host(&self) -> IpAddr {
+        if self.local { Ipv4Addr::LOCALHOST.into() } else { Ipv4Addr::UNSPECIFIED.into() }
+    }
+
+    fn probe_address(&self) -> Option<SocketAddr> {
+        match self
+            .config
+            .health
+            .health_probe_bind_address
+            .unwrap_or(BindAddress::On { host: None, port: 8081 })
+        {
+            BindAddress::On { host, port } => Some(SocketAddr::new(host.unwrap_or(self.any_host()), port)),
+            BindAddress::Off => None,
+        }
+    }
+
+    async fn connect(&self) -> Result<Client, Error> {
+        let client = Client::new(&self.kube, REQUEST_DEADLINE)?;
+        let reached = client.get(&Key::global("default").of(Kind::NAMESPACE)).await;
+        reached.map_err(|error| {
+            Error::Setup(format!("cannot use the API server at {}: {error}", self.kube.cluster_url))
+        })?;
+        if !self.local {
+            install::require_crds(&client).await?;
+            return Ok(client);
+        }
+        let mut as_controller = self.kube.clone();
+        as_controller.auth_info.impersonate = Some(install::USER.into());
+        let controller = Client::new(&as_controller, REQUEST_DEADLINE)?;
+        install::install(&client, &controller, &self.config).await?;
+        Ok(controller)
+    }
+
+    async fn serve_webhooks(
+        &self,
+        client: &Client,
+        routes: &Routes,
+        servers: &mut JoinSet<std::io::Result<()>>,
+    ) -> Result<Registration, Error> {
+        let settings = &self.config.webhook;
+        let wanted = match self.local {
+            true => SocketAddr::new(self.any_host(), 0),
+            false => SocketAddr::new(settings.host.unwrap_or(self.any_host()), settings.port.unwrap_or(9443)),
+        };
+        let (listener, address) = listen(wanted, "webhook.port")?;
+        let (endpoint, certificate) = self.endpoint(address)?;
+        let (kinds, authority) = (jobs::enabled_kinds(&self.config), certificate.authority.clone());
+        let webhooks = Webhooks { kinds: kinds.clone(), routes: routes.clone(), client: client.clone() };
+        let unusable = |error| Error::Setup(format!("the webhook's certificate cannot be used: {error}"));
+        servers.spawn(webhooks.server(listener, certificate).await.map_err(unusable)?);
+        tracing::info!(%address, "serving webhooks");
+
+        let review =
+            client.create(Kind::SELF_REVIEW, json!({})).await.map_err(during("learn our own user name"))?;
+        let user = review["status"]["userInfo"]["username"].as_str().unwrap_or_default().into();
+        let exempt_namespaces = jobs::exempt_namespaces(&self.config).map(String::from).into();
+        Ok(Registration { endpoint, authority, user, kinds, exempt_namespaces })
+    }
+
+    fn endpoint(&self, address: SocketAddr) -> Result<(Endpoint, Certificate), Error> {
+        let generate = |host: &str| {
+            Certificate::generate(&[host])
+                .map_err(|error| Error::Setup(format!("cannot make a certificate: {error}")))
+        };
+        if self.local {
+            return Ok((Endpoint::Address(address), generate(&address.ip().to_string())?));
+        }
+        let (namespace, management) = (self.config.namespace(), &self.config.internal_cert_management);
+        let name = management.webhook_service_name.as_ref().map_or("kueue-webhook-service", |name| &name.0);
+        let certificate = if management.enable == Some(false) {
+            let folder =
+                self.config.webhook.cert_dir.as_deref().unwrap_or("/tmp/k8s-webhook-server/serving-certs");
+            let unreadable = |error| {
+                Error::Setup(format!(
+                    "cannot read tls.crt and tls.key in {folder} (webhook.certDir): {error}"
+                ))
+            };
+            Certificate::read(Path::new(folder)).map_err(unreadable)?
+        } else {
+            generate(&format!("{name}.{namespace}.svc"))?
+        };
+        Ok((
+            Endpoint::Service { namespace: namespace.into(), name: name.into(), port: address.port() },
+            certificate,
+        ))
+    }
+}
+
+fn registry() -> prometheus::Result<Registry> {
+    let options = Opts::new("kueue_build_info", "Always 1. Its labels describe this program.")
+        .const_label("git_version", concat!("roadstead-v", env!("CARGO_PKG_VERSION")));
+    let (registry, build) = (Registry::new(), IntGauge::with_opts(options)?);
+    build.set(1);
+    registry.register(Box::new(build))?;
+    Ok(registry)
+}
+
+/// Reports ready once the webhooks answer and everything is loaded. It returns only if that cannot happen.
+async fn become_ready(
+    registration: &Registration,
+    client: &Client,
+    mut has_loaded: watch::Receiver<bool>,
+    readiness: &watch::Sender<Readiness>,
+) -> Error {
+    let report = |state| readiness.send_modify(|current| *current = state);
+    report(Err("waiting for the API server to call the webhooks"));
+    if let Err(error) = registration.apply(client).await {
+        return during("register the webhooks")(error);
+    }
+    let mut pause = Duration::from_millis(25);
+    while let Err(problem) = registration.confirm(client).await {
+        if pause > Duration::from_secs(2) {
+            tracing::warn!(problem, "the API server cannot call the webhooks yet");
+        }
+        tokio::time::sleep(pause).await;
+        pause = (2 * pause).min(Duration::from_secs(5));
+    }
+    report(Err("loading queues and workloads"));
+    if has_loaded.wait_for(|loaded| *loaded).await.is_ok() {
+        report(Ok(()));
+        tracing::info!("ready");
+    }
+    std::future::pending().await
+}

@@ -1,0 +1,120 @@
+//! One pass over everything that was touched: review it, decide, and write.
+
+use indexmap::IndexSet;
+use jiff::Timestamp;
+
+use crate::admission::{Admission, Reports, Workload};
+use crate::cluster::{Agenda, ApiError, Change, Failure, Key, Kind, ObjectRef, Write, Writer};
+use crate::fleet::{Fleet, Home};
+use crate::jobs::{Job, Jobs};
+
+pub struct Parts {
+    pub admission: Admission,
+    pub jobs: Jobs,
+    pub fleet: Fleet,
+}
+
+impl Parts {
+    pub fn observe(&mut self, kind: Kind, change: Change, agenda: &mut Agenda) {
+        let object = change.key().of(kind);
+        let result = match kind {
+            Kind::WORKER | Kind::SECRET => self.fleet.observe(kind, change, agenda),
+            _ if self.jobs.watches(kind) => self.jobs.observe(kind, change, agenda),
+            _ => self.admission.observe(kind, change, agenda),
+        };
+        if let Err(error) = result {
+            tracing::warn!(%object, error, "cannot read an object; going on with its last readable version, if any");
+        }
+    }
+
+    pub fn write_failed(&mut self, failure: &Failure, writer: &mut Writer, now: Timestamp) {
+        let Failure { object, error, strikes } = failure;
+        tracing::warn!(%object, %error, strikes, "a write failed");
+        if object.kind == Kind::WORKLOAD {
+            self.admission.write_failed(failure, now);
+        }
+        // The second in a row is no accident, and the job's owner is the one who can act on it.
+        if matches!(error, ApiError::Refused { .. }) && *strikes == 2 {
+            let claimants = self.jobs.claimants(&object.key).filter(|_| object.kind == Kind::WORKLOAD);
+            for job in claimants.chain(self.jobs.get(object)) {
+                writer.note(job.note("WriteRefused", &format!("Cannot write {object}: {error}")).warning());
+            }
+        }
+    }
+
+    pub fn pass(&mut self, agenda: &mut Agenda, writer: &mut Writer, now: Timestamp) {
+        agenda.extend(writer.take_released());
+        self.fleet.release(&self.jobs, agenda);
+        self.admission.refresh(agenda);
+
+        let mut touched = self.review(agenda, writer, now);
+        self.admission.decide(now, agenda, writer);
+        touched.extend(agenda.take_touched());
+
+        let wanted = |object: &ObjectRef, writer: &Writer| self.next_write(object, writer, now);
+        for object in touched {
+            writer.consider(object, wanted);
+        }
+        writer.flush(wanted);
+        self.fleet.flush(Home { admission: &self.admission, jobs: &self.jobs });
+    }
+
+    /// Workers come first, since a change in one touches Workloads. A job and its Workload go together.
+    fn review(&mut self, agenda: &mut Agenda, writer: &mut Writer, now: Timestamp) -> IndexSet<ObjectRef> {
+        let mut touched = agenda.take(now);
+        for worker in keys_of(&touched, Kind::WORKER) {
+            self.fleet.review_worker(&worker, &mut self.admission, now, agenda);
+        }
+        touched.extend(agenda.take_touched());
+
+        let of_jobs: Vec<_> = touched
+            .iter()
+            .filter_map(|object| self.jobs.get(object))
+            .map(|job| job.workload.of(Kind::WORKLOAD))
+            .collect();
+        touched.extend(of_jobs);
+        for workload in keys_of(&touched, Kind::WORKLOAD) {
+            for job in self.jobs.claimants(&workload).map(Job::object).collect::<Vec<_>>() {
+                self.jobs.review(&job, &self.admission, writer);
+                touched.insert(job);
+            }
+            self.fleet.review_workload(&workload, &mut self.admission, &self.jobs, now, agenda);
+            if let Some(reports) =
+                self.admission.workload(&workload).map(|stored| self.reports(stored, writer))
+            {
+                self.admission.review(&workload, &reports, now, agenda);
+            }
+        }
+        touched
+    }
+
+    fn reports(&self, workload: &Workload, writer: &Writer) -> Reports {
+        Reports {
+            job: self.jobs.state(workload, &self.admission, writer),
+            fleet: self.fleet.verdict(workload),
+        }
+    }
+
+    /// What to write to an object now, if anything.
+    fn next_write(&self, object: &ObjectRef, writer: &Writer, now: Timestamp) -> Option<Write> {
+        let Self { admission, jobs, fleet } = self;
+        if object.kind == Kind::WORKLOAD {
+            let status = || {
+                admission.workload_write(
+                    &object.key,
+                    &self.reports(admission.workload(&object.key)?, writer),
+                    now,
+                )
+            };
+            return jobs.workload_write(&object.key, admission, writer).or_else(status);
+        }
+        if let Some(job) = jobs.get(object) {
+            return jobs.job_write(job, admission, fleet.remote(job, Home { admission, jobs }));
+        }
+        fleet.status_write(object, admission, now).or_else(|| admission.declaration_write(object, now))
+    }
+}
+
+fn keys_of(objects: &IndexSet<ObjectRef>, kind: Kind) -> Vec<Key> {
+    objects.iter().filter(|object| object.kind == kind).map(|object| object.key.clone()).collect()
+}

@@ -1,0 +1,226 @@
+//! The link to one worker cluster, and our objects there.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use indexmap::IndexSet;
+use roadstead_api::keys;
+use tokio::sync::mpsc;
+use tokio::time::Instant;
+
+use super::copies::Identity;
+use super::kubeconfig;
+use crate::admission::Workload;
+use crate::cluster::{
+    Agenda, Change, Client, Health, Key, Kind, Link, News, ObjectRef, Signal, Sink, Source, Write,
+    WriteCounter, Writer,
+};
+use crate::jobs::{Job, JobKind, Jobs};
+use crate::model::words::Words;
+
+/// Both are shorter than at home: a worker that hangs has to be noticed while there are others to use.
+const REQUEST_DEADLINE: Duration = Duration::from_secs(15);
+const WATCH_RENEWAL: Duration = Duration::from_secs(20);
+
+pub struct WorkerSignal {
+    pub(super) cluster: Key,
+    /// Tells the present link from one that it replaced.
+    link: u64,
+    signal: Signal,
+}
+
+/// Opens links to workers.
+pub struct Dialer {
+    identity: Identity,
+    kinds: Vec<&'static dyn JobKind>,
+    signals: mpsc::Sender<WorkerSignal>,
+    counter: WriteCounter,
+    links_made: u64,
+}
+
+pub struct Worker {
+    /// What the link was made from, or why there is nothing to make one from.
+    pub kubeconfig: Result<String, Words>,
+    pub link: Result<Link, Words>,
+    link_id: u64,
+    identity: Identity,
+    kinds: Vec<&'static dyn JobKind>,
+    objects: Objects,
+    touched: IndexSet<ObjectRef>,
+}
+
+#[derive(Default)]
+struct Objects {
+    offers: HashMap<Key, Workload>,
+    copies: HashMap<ObjectRef, Job>,
+    /// The copy that names each offer.
+    by_offer: HashMap<Key, ObjectRef>,
+}
+
+/// A worker whose objects are known as they are now.
+#[derive(Clone, Copy)]
+pub struct View<'a> {
+    objects: &'a Objects,
+    writer: &'a Writer,
+}
+
+impl Dialer {
+    pub fn new(
+        identity: Identity,
+        kinds: Vec<&'static dyn JobKind>,
+        signals: mpsc::Sender<WorkerSignal>,
+        counter: WriteCounter,
+    ) -> Self {
+        Self { identity, kinds, signals, counter, links_made: 0 }
+    }
+
+    pub fn dial(&mut self, cluster: &Key, kubeconfig: Result<String, Words>) -> Worker {
+        self.links_made += 1;
+        Worker {
+            link: kubeconfig.clone().and_then(|text| self.open(cluster, &text)),
+            link_id: self.links_made,
+            kubeconfig,
+            identity: self.identity.clone(),
+            kinds: self.kinds.clone(),
+            objects: Objects::default(),
+            touched: IndexSet::new(),
+        }
+    }
+
+    fn open(&self, cluster: &Key, text: &str) -> Result<Link, Words> {
+        let client = Client::new(&kubeconfig::parse(text)?, REQUEST_DEADLINE)
+            .map_err(|error| Words::new("BadKubeConfig", format!("Its credentials are wrong: {error}.")))?;
+        let labels = format!("{}={}", keys::ORIGIN, self.identity.origin);
+        let ours = |kind| Source {
+            labels: labels.clone(),
+            renewal: WATCH_RENEWAL,
+            relist: true,
+            ..Source::all(kind)
+        };
+        let sources = self.kinds.iter().map(|kind| kind.kind()).chain([Kind::WORKLOAD]).map(ours);
+        let (cluster, link) = (cluster.clone(), self.links_made);
+        let sink = Sink::new(self.signals.clone(), move |signal| WorkerSignal {
+            cluster: cluster.clone(),
+            link,
+            signal,
+        });
+        Ok(Link::open(client, sources, sink, self.counter.clone()))
+    }
+}
+
+impl Worker {
+    pub fn health(&self) -> Option<&Health> {
+        self.link.as_ref().ok().map(Link::health)
+    }
+
+    pub fn view(&self) -> Option<View<'_>> {
+        let link = self.link.as_ref().ok().filter(|link| *link.health() == Health::Live)?;
+        Some(View { objects: &self.objects, writer: &link.writer })
+    }
+
+    pub fn receive(&mut self, signal: WorkerSignal) -> Option<News> {
+        self.link.as_mut().ok().filter(|_| signal.link == self.link_id)?.receive(signal.signal)
+    }
+
+    pub fn has(&self, object: &ObjectRef) -> bool {
+        self.objects.copies.contains_key(object)
+            || object.kind == Kind::WORKLOAD && self.objects.offers.contains_key(&object.key)
+    }
+
+    /// Takes in a change, and touches the home Workload that it concerns.
+    pub fn observe(&mut self, kind: Kind, change: Change, agenda: &mut Agenda) {
+        let object = change.key().of(kind);
+        let new = change.into_object().filter(|new| self.identity.made(&new.meta));
+        let concerned = match self.kinds.iter().find(|each| each.kind() == kind) {
+            Some(job_kind) => new
+                .map(|new| Job::read(*job_kind, new))
+                .transpose()
+                .map(|copy| self.objects.put_copy(&object, copy)),
+            None => new
+                .map(|new| new.into_stored())
+                .transpose()
+                .map(|offer| self.objects.put_offer(&object.key, offer)),
+        };
+        match concerned {
+            Ok(workloads) => agenda.extend(workloads.iter().map(|key| key.of(Kind::WORKLOAD))),
+            Err(error) => tracing::warn!(%object, error, "cannot read an object on a worker"),
+        }
+        self.touched.insert(object);
+    }
+
+    /// Has a home Workload's offer and copy looked at, if they are here or are `bound` to come here.
+    pub fn touch_copies_of(&mut self, workload: &Key, jobs: &Jobs, bound: bool) {
+        if bound || self.objects.offers.contains_key(workload) {
+            self.touched.insert(workload.of(Kind::WORKLOAD));
+        }
+        self.touched.extend(self.objects.by_offer.get(workload).cloned());
+        self.touched.extend(jobs.claimants(workload).filter(|_| bound).map(Job::object));
+    }
+
+    /// The objects whose writes have been seen, or may be tried again.
+    pub fn release(&mut self) -> Vec<ObjectRef> {
+        let released = self.link.as_mut().map(|link| link.writer.take_released()).unwrap_or_default();
+        self.touched.extend(released.iter().cloned());
+        released
+    }
+
+    /// Nothing is sent to a worker that is not live. What was touched meanwhile waits for its return.
+    pub fn flush(&mut self, wanted: impl Fn(View, &ObjectRef) -> Option<Write>) {
+        let Some(link) = self.link.as_mut().ok().filter(|link| *link.health() == Health::Live) else {
+            return;
+        };
+        let wanted =
+            |object: &ObjectRef, writer: &Writer| wanted(View { objects: &self.objects, writer }, object);
+        for object in self.touched.drain(..) {
+            link.writer.consider(object, wanted);
+        }
+        link.writer.flush(wanted);
+    }
+
+    pub fn wake_at(&self) -> Option<Instant> {
+        self.link.as_ref().ok()?.writer.wake_at()
+    }
+}
+
+impl Objects {
+    fn put_offer(&mut self, key: &Key, offer: Option<Workload>) -> Vec<Key> {
+        match offer {
+            Some(offer) => self.offers.insert(key.clone(), offer),
+            None => self.offers.remove(key),
+        };
+        vec![key.clone()]
+    }
+
+    fn put_copy(&mut self, object: &ObjectRef, copy: Option<Job>) -> Vec<Key> {
+        let mut offers = Vec::new();
+        if let Some(old) = self.copies.remove(object) {
+            self.by_offer.remove(&old.workload);
+            offers.push(old.workload);
+        }
+        if let Some(copy) = copy {
+            self.by_offer.insert(copy.workload.clone(), object.clone());
+            offers.push(copy.workload.clone());
+            self.copies.insert(object.clone(), copy);
+        }
+        offers
+    }
+}
+
+impl<'a> View<'a> {
+    pub fn offer(self, key: &Key) -> Option<&'a Workload> {
+        self.objects.offers.get(key)
+    }
+
+    pub fn copy(self, object: &ObjectRef) -> Option<&'a Job> {
+        self.objects.copies.get(object)
+    }
+
+    /// The copy that names this offer as its Workload.
+    pub fn copy_under(self, offer: &Key) -> Option<&'a Job> {
+        self.copy(self.objects.by_offer.get(offer)?)
+    }
+
+    pub fn is_busy(self, object: &ObjectRef) -> bool {
+        self.writer.is_busy(object)
+    }
+}

@@ -1,0 +1,36 @@
+//! Edits of raw JSON by pointer, which never panic on an unexpected shape.
+
+use serde_json::{Map, Value};
+
+/// Sets a field, making any objects on the way that are missing.
+pub fn set(root: &mut Value, pointer: &str, value: impl Into<Value>) {
+    let Some((parent, field)) = pointer.rsplit_once('/') else { return };
+    if !root.pointer(parent).is_some_and(Value::is_object) {
+        set(root, parent, Map::new());
+    }
+    if let Some(object) = root.pointer_mut(parent).and_then(Value::as_object_mut) {
+        object.insert(unescape(field), value.into());
+    }
+}
+
+pub fn remove(root: &mut Value, pointer: &str) -> Option<Value> {
+    let (parent, field) = pointer.rsplit_once('/')?;
+    root.pointer_mut(parent)?.as_object_mut()?.remove(&unescape(field))
+}
+
+/// Removes an entry of a map, and the map too if that empties it, as the API server would.
+pub fn remove_entry(root: &mut Value, map: &str, key: &str) {
+    remove(root, &entry(map, key));
+    if root.pointer(map).and_then(Value::as_object).is_some_and(Map::is_empty) {
+        remove(root, map);
+    }
+}
+
+/// The pointer to an entry of a map, whose key may have slashes.
+pub fn entry(map: &str, key: &str) -> String {
+    format!("{map}/{}", key.replace('~', "~0").replace('/', "~1"))
+}
+
+fn unescape(field: &str) -> String {
+    field.replace("~1", "/").replace("~0", "~")
+}

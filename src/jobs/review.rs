@@ -1,0 +1,68 @@
+//! What the webhooks do to a job as it is created or changed.
+
+use roadstead_api::keys;
+use roadstead_api::validation::{FieldErrors, is_dns_subdomain};
+use roadstead_engine::Runs;
+use serde_json::Value;
+
+use super::{Job, JobKind, json};
+use crate::model::ignored::Ignored;
+
+/// Holds a job. A new one in a queue that `runs` on workers is also kept from this cluster's own controller.
+pub fn default_job(kind: &dyn JobKind, job: &mut Value, runs: Option<Runs>) {
+    json::set(job, kind.suspend_path(), true);
+    let unclaimed = job.pointer(kind.managed_by_path()).is_none_or(|name| name == kind.own_controller());
+    if runs == Some(Runs::OnWorkers) && unclaimed {
+        json::set(job, kind.managed_by_path(), keys::MULTIKUEUE);
+    }
+}
+
+/// Refuses what could slip past the queue, and returns the settings that will have no effect.
+pub fn check_job(job: &Job, old: Option<&Job>) -> Result<Vec<&'static str>, FieldErrors> {
+    let mut errors = FieldErrors::default();
+    let queue = job.meta.label(keys::QUEUE_NAME);
+    let changed = |key| old.is_none_or(|old| old.meta.label(key) != job.meta.label(key));
+    if queue.is_some_and(|name| !is_dns_subdomain(name)) && changed(keys::QUEUE_NAME) {
+        errors.add(
+            label(keys::QUEUE_NAME),
+            "must be the name of a LocalQueue: use lower-case letters, digits, '-' or '.'",
+        );
+    }
+    let time_limit = job.meta.label(keys::MAX_EXEC_TIME).filter(|_| changed(keys::MAX_EXEC_TIME));
+    if time_limit.is_some_and(|text| !text.parse::<i32>().is_ok_and(|seconds| seconds > 0)) {
+        errors.add(label(keys::MAX_EXEC_TIME), "must be a whole number of seconds, above 0");
+    }
+    let topology = || job.pod_sets.iter().filter_map(|pod_set| pod_set.topology_request.as_ref());
+    if old.is_none() && topology().any(|request| request.required.is_some()) {
+        let field = format!("the pod template's annotation {}", keys::REQUIRED_TOPOLOGY);
+        errors.add(field, "topologies are not supported, so it could not be met: remove it");
+    }
+    if let Some(old) = old {
+        check_update(job, old, &mut errors);
+    }
+    if queue.is_some() && !job.suspended && job.ended.is_none() && old.is_none_or(|old| old.suspended) {
+        errors.add("spec.suspend", "a queued job is started by its admission: leave it true");
+    }
+    let mut ignored = job.meta.ignored();
+    ignored.extend(topology().any(|request| request.preferred.is_some()).then_some(keys::PREFERRED_TOPOLOGY));
+    errors.into_result().map(|()| ignored)
+}
+
+fn check_update(job: &Job, old: &Job, errors: &mut FieldErrors) {
+    // One that is stopping still has pods, and templates that only its Workload can restore.
+    let running = old.ended.is_none() && (!old.suspended || old.dressed || old.active);
+    let until_stopped = "cannot change while the job runs: set its Workload's spec.active to false first";
+    if running && job.meta.label(keys::QUEUE_NAME) != old.meta.label(keys::QUEUE_NAME) {
+        errors.add(label(keys::QUEUE_NAME), until_stopped);
+    }
+    if running && job.workload != old.workload {
+        errors.add(format!("metadata.annotations[{}]", keys::PREBUILT_WORKLOAD), until_stopped);
+    }
+    if old.meta.label(keys::PRIORITY_CLASS).is_some() && job.meta.label(keys::PRIORITY_CLASS).is_none() {
+        errors.add(label(keys::PRIORITY_CLASS), "cannot be removed: name another class instead");
+    }
+}
+
+fn label(key: &str) -> String {
+    format!("metadata.labels[{key}]")
+}

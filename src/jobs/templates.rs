@@ -1,0 +1,158 @@
+//! A job's pod templates: as its owner wrote them, and dressed for a start with what its admission adds.
+
+use roadstead_api::keys;
+use roadstead_api::kueue::{PodSet, PodSetUpdate, TopologyRequest};
+use roadstead_api::pod::{PodTemplate, Toleration};
+use serde_json::{Value, json};
+
+use super::JobKind;
+use super::json::{entry, remove, remove_entry, set};
+use crate::admission::{Declared, Workload};
+
+const LABELS: &str = "/metadata/labels";
+const ANNOTATIONS: &str = "/metadata/annotations";
+const NODE_SELECTOR: &str = "/spec/nodeSelector";
+const TOLERATIONS: &str = "/spec/tolerations";
+/// What a start may change, and so what a stop puts back.
+const CHANGED_BY_A_START: [&str; 5] =
+    [LABELS, ANNOTATIONS, NODE_SELECTOR, TOLERATIONS, "/spec/schedulingGates"];
+const OUR_LABELS: [&str; 4] =
+    [keys::POD_SET, keys::LOCAL_QUEUE_NAME, keys::CLUSTER_QUEUE_NAME, keys::WORKER_POD];
+
+pub fn are_dressed(kind: &dyn JobKind, job: &Value) -> bool {
+    let mark = entry(ANNOTATIONS, keys::WORKLOAD);
+    kind.pod_sets(job).iter().any(|at| job.pointer(&format!("{}{mark}", at.template_path)).is_some())
+}
+
+/// The job's pod sets, less the labels and annotations that were not its owner's doing.
+pub fn pod_sets(kind: &dyn JobKind, job: &Value) -> Result<Vec<PodSet>, String> {
+    let read = |at: super::kind::PodSetAt| {
+        let mut template = job.pointer(&at.template_path).cloned().unwrap_or_default();
+        for label in kind.generated_labels(job).iter().chain(&OUR_LABELS) {
+            remove_entry(&mut template, LABELS, label);
+        }
+        remove_entry(&mut template, ANNOTATIONS, keys::WORKLOAD);
+        remove(&mut template, "/metadata/creationTimestamp");
+        let level =
+            |key| template.pointer(&entry(ANNOTATIONS, key)).and_then(Value::as_str).map(String::from);
+        let (required, preferred) = (level(keys::REQUIRED_TOPOLOGY), level(keys::PREFERRED_TOPOLOGY));
+        Ok(PodSet {
+            name: at.name,
+            count: at.count,
+            min_count: None,
+            topology_request: Some(TopologyRequest { required, preferred, ..at.topology }),
+            template: PodTemplate::new(template).map_err(|error| error.to_string())?,
+        })
+    };
+    kind.pod_sets(job).into_iter().map(read).collect()
+}
+
+/// Calls `edit` with each pod set's name and template.
+fn each_template(kind: &dyn JobKind, job: &mut Value, mut edit: impl FnMut(&str, &mut Value)) {
+    for at in kind.pod_sets(job) {
+        if let Some(template) = job.pointer_mut(&at.template_path) {
+            edit(&at.name, template);
+        }
+    }
+}
+
+fn original(pod_sets: &[PodSet], name: &str) -> Option<Value> {
+    serde_json::from_str(pod_sets.iter().find(|pod_set| pod_set.name == name)?.template.json()).ok()
+}
+
+/// Puts the templates of `pod_sets` in place of the job's own.
+pub fn replace(kind: &dyn JobKind, job: &mut Value, pod_sets: &[PodSet]) {
+    each_template(kind, job, |name, template| {
+        if let Some(original) = original(pod_sets, name) {
+            *template = original;
+        }
+    });
+}
+
+/// Undoes a start, and touches nothing else.
+pub fn undress(kind: &dyn JobKind, job: &mut Value, pod_sets: &[PodSet]) {
+    let generated = kind.generated_labels(job).iter().map(|label| entry(LABELS, label)).collect::<Vec<_>>();
+    each_template(kind, job, |name, template| {
+        let Some(mut original) = original(pod_sets, name) else { return };
+        for label in &generated {
+            if let Some(value) = template.pointer(label) {
+                set(&mut original, label, value.clone());
+            }
+        }
+        for path in CHANGED_BY_A_START {
+            match remove(&mut original, path) {
+                Some(value) => set(template, path, value),
+                None => drop(remove(template, path)),
+            }
+        }
+        // A prebuilt Workload may carry the mark itself, and the job has to be seen to be undressed.
+        remove_entry(template, ANNOTATIONS, keys::WORKLOAD);
+    });
+}
+
+/// Adds what the Workload's flavors and checks ask for. An error says which of them clash.
+pub fn dress(
+    kind: &dyn JobKind,
+    job: &mut Value,
+    workload: &Workload,
+    declared: &Declared,
+) -> Result<(), String> {
+    let mut result = Ok(());
+    each_template(kind, job, |name, template| {
+        let added = additions(name, workload, declared).iter().try_for_each(|update| add(template, update));
+        result = std::mem::replace(&mut result, Ok(())).and(added);
+        mark(template, name, workload);
+    });
+    result
+}
+
+fn additions(pod_set: &str, workload: &Workload, declared: &Declared) -> Vec<PodSetUpdate> {
+    let assignments =
+        workload.status.reservation().into_iter().flat_map(|admission| &admission.pod_set_assignments);
+    let flavors = assignments.filter(|given| given.name == pod_set).flat_map(|given| given.flavors.values());
+    let from_flavors =
+        flavors.filter_map(|name| declared.flavors.get(name.as_str())).map(|flavor| PodSetUpdate {
+            node_selector: flavor.spec.node_labels.clone(),
+            tolerations: flavor.spec.tolerations.clone(),
+            ..PodSetUpdate::default()
+        });
+    let from_checks = workload.status.admission_checks.iter().flat_map(|check| &check.pod_set_updates);
+    from_flavors.chain(from_checks.filter(|update| update.name == pod_set).cloned()).collect()
+}
+
+fn add(template: &mut Value, update: &PodSetUpdate) -> Result<(), String> {
+    for (map, entries) in
+        [(LABELS, &update.labels), (ANNOTATIONS, &update.annotations), (NODE_SELECTOR, &update.node_selector)]
+    {
+        for (key, value) in entries {
+            if let Some(present) = template.pointer(&entry(map, key)).filter(|present| *present != value) {
+                return Err(format!("its pods need both {present} and {value:?} for {key:?}"));
+            }
+            set(template, &entry(map, key), value.as_str());
+        }
+    }
+    for toleration in &update.tolerations {
+        let mut present =
+            template.pointer(TOLERATIONS).and_then(Value::as_array).cloned().unwrap_or_default();
+        if !present.iter().any(|each| {
+            serde_json::from_value::<Toleration>(each.clone()).is_ok_and(|each| each == *toleration)
+        }) {
+            present.push(json!(toleration));
+            set(template, TOLERATIONS, present);
+        }
+    }
+    Ok(())
+}
+
+fn mark(template: &mut Value, pod_set: &str, workload: &Workload) {
+    let cluster_queue = workload.status.reservation().map(|admission| admission.cluster_queue.as_str());
+    let from_manager = workload.meta.label(keys::ORIGIN).map(|_| "true");
+    let values = [Some(pod_set), Some(workload.spec.queue_name.as_str()), cluster_queue, from_manager];
+    for (label, value) in OUR_LABELS.into_iter().zip(values) {
+        // The name of a queue may be too long for a label.
+        if let Some(value) = value.filter(|value| roadstead_api::validation::is_label_value(value)) {
+            set(template, &entry(LABELS, label), value);
+        }
+    }
+    set(template, &entry(ANNOTATIONS, keys::WORKLOAD), workload.meta.key.name());
+}

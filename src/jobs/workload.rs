@@ -1,0 +1,135 @@
+//! Making a job's Workload, and keeping it in step with the job.
+
+use std::collections::BTreeMap;
+
+use roadstead_api::keys;
+use roadstead_api::kueue::WorkloadSpec;
+use roadstead_api::kueue::condition::FINISHED;
+use serde_json::{Value, json};
+
+use super::lifecycle::Pair;
+use crate::admission::Workload;
+use crate::cluster::{Lane, Note, Write};
+use crate::model::words::Words;
+
+impl Pair<'_> {
+    pub fn workload_write(&self) -> Option<Write> {
+        if self.job.meta.deleting {
+            return None;
+        }
+        match self.named {
+            None if self.job.prebuilt || self.job.ended.is_some() => None,
+            None => self.create(),
+            Some(workload) if workload.meta.deleting => None,
+            Some(workload) if self.job.prebuilt => {
+                workload.meta.controller.is_none().then(|| self.adopt(workload))
+            }
+            Some(workload) if self.job.owns(workload) && self.job.ended.is_none() => {
+                self.keep_in_step(workload)
+            }
+            Some(_) => None,
+        }
+    }
+
+    /// Why the job cannot have its Workload, if it cannot.
+    pub fn complaint(&self) -> Option<Note> {
+        let name = self.job.workload.name();
+        let taken = |workload: &Workload| !self.job.prebuilt || workload.meta.controller.is_some();
+        let words = match self.named {
+            _ if self.job.meta.deleting || self.job.ended.is_some() => None,
+            None if self.job.prebuilt => self.job.meta.label(keys::ORIGIN).is_none().then(|| {
+                Words::new(
+                    "PrebuiltWorkloadNotFound",
+                    format!("Workload {name:?} does not exist. Waiting for it to be created."),
+                )
+            }),
+            Some(workload) if !self.job.owns(workload) => taken(workload).then(|| {
+                Words::new(
+                    "WorkloadTaken",
+                    format!("Workload {name:?} is not this job's: delete one of the two."),
+                )
+            }),
+            Some(workload) if self.job.prebuilt || !self.is_relabelled(workload) => None,
+            _ => self.jobs.priorities.of(self.job).err(),
+        };
+        words.map(|words| self.job.note(words.reason, &words.message).warning())
+    }
+
+    fn queue_name(&self) -> &str {
+        self.job.meta.label(keys::QUEUE_NAME).unwrap_or_default()
+    }
+
+    fn ownership(&self) -> Value {
+        let (meta, kind) = (&self.job.meta, self.job.kind.kind());
+        let owner = json!({
+            "apiVersion": kind.api_version, "kind": kind.name, "name": meta.key.name(), "uid": meta.uid,
+            "controller": true, "blockOwnerDeletion": true,
+        });
+        json!({"labels": {keys::JOB_UID: meta.uid}, "ownerReferences": [owner]})
+    }
+
+    /// Only a held job shows its templates as its owner wrote them.
+    fn create(&self) -> Option<Write> {
+        let (priority_class_ref, priority) =
+            self.jobs.priorities.of(self.job).ok().filter(|_| self.is_held() && !self.job.active)?;
+        let spec = WorkloadSpec {
+            pod_sets: self.job.pod_sets.clone(),
+            queue_name: self.queue_name().into(),
+            priority_class_ref,
+            priority: Some(priority),
+            active: true,
+            maximum_execution_time_seconds: None,
+            preemption_gates: Vec::new(),
+        };
+        let copied: BTreeMap<_, _> =
+            self.job.meta.labels.iter().filter(|(key, _)| self.jobs.labels_to_copy.contains(key)).collect();
+        let mut metadata = json!({"labels": copied, "finalizers": [keys::IN_USE]});
+        json_patch::merge(&mut metadata, &self.ownership());
+        let note =
+            self.job.note("CreatedWorkload", &format!("Created Workload {}.", self.job.workload.name()));
+        Some(Write::create(Lane::Intake, json!({"metadata": metadata, "spec": spec})).noting([note]))
+    }
+
+    fn adopt(&self, workload: &Workload) -> Write {
+        Write::merge(Lane::Lifecycle, &workload.meta, json!({"metadata": self.ownership()}))
+    }
+
+    fn keep_in_step(&self, workload: &Workload) -> Option<Write> {
+        let Workload { meta, spec, status } = workload;
+        let moved = spec.queue_name != self.queue_name();
+        // Until the job has been started, its owner may still edit where its pods go.
+        let edited =
+            if self.is_held() { self.job.pod_sets != spec.pod_sets } else { !self.job.matches(workload) };
+        // Its queue label was taken away and put back.
+        let orphaned =
+            status.conditions.holding(FINISHED).is_some_and(|finished| finished.reason == "OwnerNotFound");
+        if orphaned || (moved || edited) && (status.reservation().is_some() || status.is_finished()) {
+            let note = self.job.note(
+                "DeletedWorkload",
+                &format!("Deleted Workload {}, which no longer matches.", meta.key.name()),
+            );
+            return Some(Write::delete(Lane::Lifecycle, meta).noting([note]));
+        }
+        let changes = if (moved || edited) && self.is_held() {
+            json!({"queueName": self.queue_name(), "podSets": self.job.pod_sets})
+        } else if self.is_relabelled(workload) && !status.is_finished() {
+            let (class, priority) = self.jobs.priorities.of(self.job).ok()?;
+            json!({"priorityClassRef": class, "priority": priority})
+        } else {
+            return None;
+        };
+        let note =
+            self.job.note("UpdatedWorkload", &format!("Updated Workload {} to match.", meta.key.name()));
+        Some(Write::merge(Lane::Intake, meta, json!({"spec": changes})).noting([note]))
+    }
+
+    /// Whether the job now names another priority class. A priority edited on the Workload alone is left be.
+    fn is_relabelled(&self, workload: &Workload) -> bool {
+        let named = self
+            .job
+            .meta
+            .label(keys::PRIORITY_CLASS)
+            .map(roadstead_api::kueue::PriorityClassRef::workload_class);
+        named.is_some() && named != workload.spec.priority_class_ref
+    }
+}

@@ -1,0 +1,145 @@
+//! Queues, cohorts and flavors, as the engine wants them.
+
+use std::collections::BTreeMap;
+
+use roadstead_api::kueue::{
+    self as api, FlavorUsage, FungibilityPolicy, QueueingStrategy, ResourceUsage, StopPolicy,
+};
+use roadstead_api::meta::{LabelOperator, LabelSelector};
+use roadstead_api::pod::{self, TaintEffect};
+use roadstead_api::validation::Validate;
+use roadstead_engine::{
+    Amount, CheckRule, CohortSpec, FlavorQuota, FlavorSpec, Halt, Labels, LocalQueueId, LocalQueueSpec, Name,
+    Operator, QueueSpec, Quota, Requirement, ResourceGroup, SlotReport, Taint, Toleration,
+};
+
+use super::resources::{amount, quantity};
+use crate::cluster::Key;
+
+/// An invalid queue can be stored while the webhook is not yet registered. It admits nothing.
+pub fn cluster_queue(spec: &api::ClusterQueueSpec, terminating: bool) -> QueueSpec {
+    let halt = (terminating.then_some(Halt::Terminating))
+        .or_else(|| (spec.stop_policy != StopPolicy::None).then_some(Halt::Stopped))
+        .or_else(|| spec.validate().err().map(|errors| Halt::Invalid(errors.to_string())));
+    let rule = |rule: &api::AdmissionCheckRule| CheckRule {
+        check: rule.name.as_str().into(),
+        partial: !rule.on_flavors.is_empty()
+            && spec.flavors().any(|flavor| !rule.on_flavors.iter().any(|on| on == flavor)),
+    };
+    QueueSpec {
+        cohort: spec.cohort_name.as_deref().map(Name::from),
+        groups: spec.resource_groups.iter().map(group).collect(),
+        strict: spec.queueing_strategy == QueueingStrategy::StrictFIFO,
+        namespaces: spec.namespace_selector.as_ref().map(selector),
+        looks_past_borrowing: spec.flavor_fungibility.when_can_borrow == FungibilityPolicy::TryNextFlavor,
+        checks: spec.checks().iter().map(rule).collect(),
+        halt,
+    }
+}
+
+pub fn cohort(spec: &api::CohortSpec) -> CohortSpec {
+    let groups = spec.resource_groups.iter().map(group).collect();
+    CohortSpec { parent: spec.parent_name.as_deref().map(Name::from), groups }
+}
+
+pub fn local_queue(spec: &api::LocalQueueSpec) -> LocalQueueSpec {
+    LocalQueueSpec {
+        cluster_queue: spec.cluster_queue.as_str().into(),
+        stopped: spec.stop_policy != StopPolicy::None,
+    }
+}
+
+pub fn local_queue_id(key: &Key) -> LocalQueueId {
+    LocalQueueId { namespace: key.namespace().unwrap_or_default().into(), name: key.name().into() }
+}
+
+pub fn flavor(spec: &api::ResourceFlavorSpec) -> FlavorSpec {
+    let binding = spec.node_taints.iter().filter(|taint| taint.effect != TaintEffect::PreferNoSchedule);
+    let taint = |taint: &pod::Taint| Taint {
+        key: taint.key.as_str().into(),
+        value: taint.value.as_str().into(),
+        effect: format!("{:?}", taint.effect).into(),
+    };
+    FlavorSpec {
+        labels: labels(&spec.node_labels),
+        taints: binding.map(taint).collect(),
+        tolerations: spec.tolerations.iter().map(toleration).collect(),
+        topology: spec.topology_name.as_deref().map(Name::from),
+    }
+}
+
+fn group(group: &api::ResourceGroup) -> ResourceGroup {
+    let quota = |flavor: &api::FlavorQuotas, resource: &str| {
+        flavor.resources.iter().find(|quota| quota.name == resource).map_or_else(Quota::default, |quota| {
+            Quota {
+                nominal: amount(resource, quota.nominal_quota),
+                borrowing_limit: quota.borrowing_limit.map(|limit| amount(resource, limit)),
+                lending_limit: quota.lending_limit.map(|limit| amount(resource, limit)),
+            }
+        })
+    };
+    let flavors = group.flavors.iter().map(|flavor| FlavorQuota {
+        flavor: flavor.name.as_str().into(),
+        quotas: group.covered_resources.iter().map(|resource| quota(flavor, resource)).collect(),
+    });
+    ResourceGroup { resources: names(&group.covered_resources), flavors: flavors.collect() }
+}
+
+fn selector(selector: &LabelSelector) -> Vec<Requirement> {
+    let expressions = selector.match_expressions.iter().map(|test| Requirement {
+        key: test.key.as_str().into(),
+        operator: match test.operator {
+            LabelOperator::In => Operator::In(names(&test.values)),
+            LabelOperator::NotIn => Operator::NotIn(names(&test.values)),
+            LabelOperator::Exists => Operator::Exists,
+            LabelOperator::DoesNotExist => Operator::DoesNotExist,
+        },
+    });
+    exactly(&selector.match_labels).chain(expressions).collect()
+}
+
+pub(super) fn exactly(labels: &BTreeMap<String, String>) -> impl Iterator<Item = Requirement> {
+    let equals = |value: &String| Operator::In(vec![value.as_str().into()]);
+    labels.iter().map(move |(key, value)| Requirement { key: key.as_str().into(), operator: equals(value) })
+}
+
+pub(super) fn toleration(toleration: &pod::Toleration) -> Toleration {
+    let unless_empty = |text: &str| (!text.is_empty()).then(|| text.into());
+    Toleration {
+        key: unless_empty(&toleration.key),
+        value: (toleration.operator != "Exists").then(|| toleration.value.as_str().into()),
+        effect: unless_empty(&toleration.effect),
+    }
+}
+
+pub fn labels(labels: &BTreeMap<String, String>) -> Labels {
+    labels.iter().map(|(key, value)| (key.as_str().into(), value.as_str().into())).collect()
+}
+
+pub fn names(texts: &[String]) -> Vec<Name> {
+    texts.iter().map(|text| text.as_str().into()).collect()
+}
+
+/// One figure of each slot, as a queue's status lists it. Only a ClusterQueue shows what it `borrows`.
+pub fn usage(slots: &[SlotReport], figure: fn(&SlotReport) -> Amount, borrows: bool) -> Vec<FlavorUsage> {
+    let mut flavors: Vec<FlavorUsage> = Vec::new();
+    for slot in slots {
+        if !flavors.iter().any(|flavor| *flavor.name == *slot.flavor) {
+            flavors.push(FlavorUsage { name: slot.flavor.to_string(), resources: Vec::new() });
+        }
+        let borrowed = slot.borrows_above.map_or(0, |nominal| (figure(slot) - nominal).max(0));
+        let entry = ResourceUsage {
+            name: slot.resource.to_string(),
+            total: quantity(&slot.resource, figure(slot)),
+            borrowed: borrows.then(|| quantity(&slot.resource, borrowed)),
+        };
+        // An invalid queue may list a slot twice, which its status may not.
+        let flavor = flavors.iter_mut().find(|flavor| *flavor.name == *slot.flavor);
+        if let Some(flavor) =
+            flavor.filter(|flavor| flavor.resources.iter().all(|other| other.name != entry.name))
+        {
+            flavor.resources.push(entry);
+        }
+    }
+    flavors
+}

@@ -1,0 +1,18 @@
+//! Text files as editors and shells really save them.
+
+/// Reads UTF-8, or UTF-16 with a byte order mark, which is what PowerShell writes.
+pub fn decode(bytes: &[u8]) -> Result<String, &'static str> {
+    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
+        let (pairs, rest) = bytes.as_chunks::<2>();
+        char::decode_utf16(pairs.iter().copied().map(unit))
+            .collect::<Result<_, _>>()
+            .ok()
+            .filter(|_| rest.is_empty())
+    };
+    let text = match bytes {
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8(rest.to_vec()).ok(),
+    };
+    text.filter(|text| !text.contains('\0')).ok_or("it is not text: save it as UTF-8")
+}

@@ -1,0 +1,229 @@
+//! The engine's reasons, put into words. The reason is for programs and is Kueue's; the message is for people.
+
+use std::fmt::Display;
+
+use roadstead_api::keys;
+use roadstead_engine::{Halt, Inactive, Misfit, Name, Runs, Unavailable, Why};
+
+use super::resources::quantity;
+
+/// How many flavors or clusters a message lists, before it says how many more there are.
+const LISTED: usize = 8;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Words {
+    pub reason: &'static str,
+    pub message: String,
+}
+
+impl Words {
+    pub fn new(reason: &'static str, message: impl Into<String>) -> Self {
+        Self { reason, message: message.into() }
+    }
+}
+
+/// What a message about a waiting workload refers to.
+pub struct Waiter<'a> {
+    pub namespace: &'a str,
+    pub local_queue: &'a str,
+    pub cluster_queue: &'a str,
+    pub has_job: bool,
+}
+
+pub fn waiting(why: &Why, waiter: &Waiter) -> Words {
+    let Waiter { namespace, local_queue, cluster_queue: queue, .. } = waiter;
+    match why {
+        Why::NoLocalQueue if local_queue.is_empty() => {
+            Words::new("Misconfigured", "No queue is named: set spec.queueName to a LocalQueue.")
+        }
+        Why::NoLocalQueue => Words::new(
+            "Misconfigured",
+            format!(
+                "LocalQueue {local_queue:?} does not exist in namespace {namespace:?}. Waiting for it to be created."
+            ),
+        ),
+        Why::LocalQueueStopped => {
+            Words::new("Suspended", format!("LocalQueue {local_queue:?} is stopped by its spec.stopPolicy."))
+        }
+        Why::NoClusterQueue => Words::new(
+            "Misconfigured",
+            format!("ClusterQueue {queue:?}, which LocalQueue {local_queue:?} feeds, does not exist."),
+        ),
+        Why::Inactive(cause) => Words::new(
+            "Suspended",
+            format!("ClusterQueue {queue:?} is inactive. {}", inactive(cause).message),
+        ),
+        Why::NamespaceNotSelected => Words::new(
+            "Misconfigured",
+            format!(
+                "The spec.namespaceSelector of ClusterQueue {queue:?} does not select namespace {namespace:?}. \
+                 To select every namespace, set it to {{}}."
+            ),
+        ),
+        Why::WrongQueue { queue_runs } => Words::new("Misconfigured", wrong_queue(*queue_runs, waiter)),
+        Why::Uncovered { pod_set, resource } => Words::new(
+            "NoMatchingFlavor",
+            format!(
+                "Pod set {pod_set:?} asks for {resource}, for which ClusterQueue {queue:?} has no quota."
+            ),
+        ),
+        Why::NoFlavor { pod_set, flavors } => no_flavor(pod_set, flavors, queue),
+        Why::NoWorker(clusters) => Words::new(
+            "WaitingForQuota",
+            format!("No worker cluster can take it now: {}.", list(clusters.iter().map(unavailable), "; ")),
+        ),
+        Why::Behind => Words::new(
+            "WaitingForQuota",
+            format!("Waiting behind earlier workloads in ClusterQueue {queue:?}."),
+        ),
+        Why::Outranked => Words::new(
+            "WaitingForQuota",
+            format!("Another queue in the cohort of ClusterQueue {queue:?} is ahead for the same quota."),
+        ),
+    }
+}
+
+fn wrong_queue(queue_runs: Runs, Waiter { cluster_queue: queue, has_job, .. }: &Waiter) -> String {
+    let managed_by = format!("spec.managedBy: {}", keys::MULTIKUEUE);
+    match queue_runs {
+        Runs::OnWorkers if *has_job => format!(
+            "ClusterQueue {queue:?} sends jobs to worker clusters, but this job was created without {managed_by}, \
+             which cannot be added later. Delete the job and create it again."
+        ),
+        Runs::OnWorkers => format!(
+            "ClusterQueue {queue:?} sends jobs to worker clusters, but this Workload has no job to send."
+        ),
+        Runs::Here => format!(
+            "ClusterQueue {queue:?} runs jobs in this cluster, but this job was created with {managed_by}, which \
+             cannot be removed. Delete the job and create it again."
+        ),
+    }
+}
+
+fn no_flavor(pod_set: &str, flavors: &[(Name, Misfit)], queue: &str) -> Words {
+    let any = |test: fn(&Misfit) -> bool| flavors.iter().any(|(_, misfit)| test(misfit));
+    let (reason, verdict) = if any(|misfit| matches!(misfit, Misfit::Short { .. })) {
+        ("WaitingForQuota", "is waiting for quota in")
+    } else if any(|misfit| matches!(misfit, Misfit::TooLarge { .. })) {
+        ("ExceedsMaxQuota", "is too large for")
+    } else {
+        ("NoMatchingFlavor", "matches no flavor of")
+    };
+    let details = list(flavors.iter().map(misfit), "; ");
+    Words::new(reason, format!("Pod set {pod_set:?} {verdict} ClusterQueue {queue:?}: {details}."))
+}
+
+fn misfit((flavor, misfit): &(Name, Misfit)) -> String {
+    match misfit {
+        Misfit::Taint(taint) => format!("it does not tolerate taint {:?} of flavor {flavor:?}", taint.key),
+        Misfit::NodeLabel(key) => {
+            format!("its node selector or affinity on {key:?} rules out flavor {flavor:?}")
+        }
+        Misfit::TooLarge { resource, needed, most } => {
+            let (needed, most) = (quantity(resource, *needed), quantity(resource, *most));
+            format!("it needs {needed} {resource}, and flavor {flavor:?} allows {most} at most")
+        }
+        Misfit::Short { resource, needed, free } => {
+            let (needed, free) = (quantity(resource, *needed), quantity(resource, *free));
+            format!("it needs {needed} {resource}, and flavor {flavor:?} has {free} free")
+        }
+    }
+}
+
+fn unavailable((cluster, unavailable): &(Name, Unavailable)) -> String {
+    match unavailable {
+        Unavailable::Disconnected => format!("{cluster:?} is not connected"),
+        Unavailable::Refused(reason) => format!("{cluster:?} {reason}"),
+    }
+}
+
+pub fn inactive(cause: &Inactive) -> Words {
+    let quoted = |names: &[Name]| list(names.iter().map(|name| format!("{name:?}")), ", ");
+    match cause {
+        Inactive::Halted(Halt::Stopped) => Words::new("Stopped", "It is stopped by its spec.stopPolicy."),
+        Inactive::Halted(Halt::Terminating) => {
+            Words::new("Terminating", "It is being deleted, and goes once no workload holds its quota.")
+        }
+        Inactive::Halted(Halt::Invalid(problems)) => {
+            Words::new("InvalidSpec", format!("Its spec is invalid: {problems}."))
+        }
+        Inactive::CohortCycle(cohort) => Words::new(
+            "CohortCycle",
+            format!("Cohort {cohort:?} is its own ancestor: correct a spec.parentName."),
+        ),
+        Inactive::FlavorsNotFound(names) => {
+            Words::new("FlavorNotFound", format!("Missing ResourceFlavor: {}.", quoted(names)))
+        }
+        Inactive::TopologiesNotFound(names) => Words::new(
+            "TopologyNotFound",
+            format!(
+                "A flavor names Topology {}, and topologies are not supported: remove its topologyName.",
+                quoted(names)
+            ),
+        ),
+        Inactive::ChecksNotFound(names) => {
+            Words::new("AdmissionCheckNotFound", format!("Missing AdmissionCheck: {}.", quoted(names)))
+        }
+        Inactive::ChecksInactive(names) => {
+            Words::new("AdmissionCheckInactive", format!("Inactive AdmissionCheck: {}.", quoted(names)))
+        }
+        Inactive::SeveralFleets(names) => Words::new(
+            "MultipleMultiKueueAdmissionChecks",
+            format!("Only one check may send jobs to workers: keep one of {}.", quoted(names)),
+        ),
+        Inactive::FleetOnSomeFlavors(check) => Words::new(
+            "MultiKueueAdmissionCheckAppliedPerFlavor",
+            format!(
+                "Check {check:?} sends jobs to workers, so it must apply to every flavor: remove its onFlavors."
+            ),
+        ),
+    }
+}
+
+pub fn list(items: impl ExactSizeIterator<Item = impl Display>, separator: &str) -> String {
+    let more =
+        items.len().checked_sub(LISTED).filter(|more| *more > 0).map(|more| format!("and {more} more"));
+    items.take(LISTED).map(|item| item.to_string()).chain(more).collect::<Vec<_>>().join(separator)
+}
+
+/// Text that a user or another cluster supplied, cut to fit inside one of our messages.
+pub fn excerpt(text: &str) -> String {
+    const LIMIT: usize = 400;
+    let cut = text.floor_char_boundary(LIMIT);
+    format!("{}{}", text[..cut].trim_end_matches('.'), if cut < text.len() { "…" } else { "" })
+}
+
+/// Whether two messages differ in their figures at most. A moving figure is not worth a write.
+pub fn same_but_for_figures(one: &str, other: &str) -> bool {
+    let wording =
+        |text| str::split(text, ' ').filter(|word: &&str| !word.starts_with(|c: char| c.is_ascii_digit()));
+    wording(one).eq(wording(other))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn short_of(flavor: &str, resource: &str, free: i128) -> String {
+        let misfit = Misfit::Short { resource: resource.into(), needed: 4000, free };
+        let why = Why::NoFlavor { pod_set: "main".into(), flavors: vec![(flavor.into(), misfit)] };
+        waiting(&why, &Waiter { namespace: "team", local_queue: "lq", cluster_queue: "cq", has_job: true })
+            .message
+    }
+
+    #[test]
+    fn only_a_change_of_cause_counts_as_a_new_message() {
+        let first = short_of("4xl", "cpu", 1500);
+        let expected = r#"Pod set "main" is waiting for quota in ClusterQueue "cq": it needs 4 cpu, and flavor "4xl" has 1500m free."#;
+        assert_eq!(first, expected);
+        assert!(same_but_for_figures(&first, &short_of("4xl", "cpu", 0)));
+        assert!(!same_but_for_figures(&first, &short_of("8xl", "cpu", 1500)));
+        assert!(!same_but_for_figures(&first, &short_of("4xl", "memory", 1500)));
+    }
+
+    #[test]
+    fn long_lists_and_texts_are_cut() {
+        assert_eq!(list(0..10, ","), "0,1,2,3,4,5,6,7,and 2 more");
+        assert_eq!(excerpt(&"é".repeat(300)).chars().count(), 201);
+    }
+}

@@ -1,0 +1,141 @@
+//! The admission webhooks: they hold jobs as they are created, and refuse what is invalid.
+
+mod jobs;
+mod objects;
+mod registration;
+
+use std::net::TcpListener;
+use std::sync::Arc;
+
+use axum::extract::{DefaultBodyLimit, State};
+use axum::routing::post;
+use axum::{Json, Router};
+use axum_server::accept::NoDelayAcceptor;
+use axum_server::tls_rustls::{RustlsAcceptor, RustlsConfig};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+pub use self::registration::{Endpoint, Registration};
+use super::certificate::Certificate;
+use crate::admission::Routes;
+use crate::cluster::{Client, Object};
+use crate::jobs::JobKind;
+
+const MUTATE: &str = "/mutate";
+const VALIDATE: &str = "/validate";
+/// Two versions of the largest object that an API server accepts.
+const BODY_LIMIT: usize = 7 << 20;
+
+pub struct Webhooks {
+    pub kinds: Vec<&'static dyn JobKind>,
+    pub routes: Routes,
+    pub client: Client,
+}
+
+/// The objects stay raw, because typed ones would drop the fields that are newer than this program.
+#[derive(Deserialize)]
+struct Review {
+    request: Request,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Request {
+    uid: String,
+    kind: RequestKind,
+    #[serde(default)]
+    namespace: String,
+    object: Box<RawValue>,
+    old_object: Option<Box<RawValue>>,
+}
+
+#[derive(Deserialize)]
+struct RequestKind {
+    group: String,
+    kind: String,
+}
+
+/// A request that is let through.
+#[derive(Default)]
+struct Allowed {
+    patch: json_patch::Patch,
+    warning: Option<String>,
+}
+
+/// `Err` is the reason for refusing.
+type Answer = Result<Allowed, String>;
+
+impl Request {
+    fn objects(&self) -> Result<(Object, Option<Object>), String> {
+        let open =
+            |json: &RawValue| Object::new(json.to_owned()).map_err(|error| format!("metadata: {error}"));
+        Ok((open(&self.object)?, self.old_object.as_deref().map(open).transpose()?))
+    }
+
+    fn reply(&self, answer: Answer) -> Json<Value> {
+        let mut response = match answer {
+            Ok(Allowed { patch, warning }) if patch.is_empty() => {
+                json!({"allowed": true, "warnings": warning.as_slice()})
+            }
+            Ok(Allowed { patch, warning }) => json!({
+                "allowed": true,
+                "warnings": warning.as_slice(),
+                "patchType": "JSONPatch",
+                "patch": BASE64_STANDARD.encode(patch.to_string()),
+            }),
+            Err(message) => {
+                json!({"allowed": false, "status": {"code": 403, "reason": "Forbidden", "message": message}})
+            }
+        };
+        json_patch::merge(&mut response, &json!({"uid": self.uid}));
+        Json(json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}))
+    }
+}
+
+impl Webhooks {
+    /// Fails at once if the certificate cannot be used. The future that it returns serves for ever.
+    pub async fn server(
+        self,
+        listener: TcpListener,
+        certificate: Certificate,
+    ) -> std::io::Result<impl Future<Output = std::io::Result<()>> + use<>> {
+        let tls = RustlsConfig::from_pem(certificate.chain.into(), certificate.key.into()).await?;
+        let routes = Router::new()
+            .route(MUTATE, post(mutate))
+            .route(VALIDATE, post(validate))
+            .layer(DefaultBodyLimit::max(BODY_LIMIT))
+            .with_state(Arc::new(self));
+        let acceptor = RustlsAcceptor::new(tls).acceptor(NoDelayAcceptor::new());
+        Ok(axum_server::from_tcp(listener)?.acceptor(acceptor).serve(routes.into_make_service()))
+    }
+
+    fn job_kind(&self, asked: &RequestKind) -> Option<&'static dyn JobKind> {
+        self.kinds
+            .iter()
+            .copied()
+            .find(|each| each.kind().name == asked.kind && each.kind().group() == asked.group)
+    }
+}
+
+async fn mutate(
+    State(webhooks): State<Arc<Webhooks>>,
+    Json(Review { request }): Json<Review>,
+) -> Json<Value> {
+    request.reply(match webhooks.job_kind(&request.kind) {
+        Some(kind) => jobs::mutate(&webhooks, kind, &request).await,
+        None => Ok(Allowed::default()),
+    })
+}
+
+async fn validate(
+    State(webhooks): State<Arc<Webhooks>>,
+    Json(Review { request }): Json<Review>,
+) -> Json<Value> {
+    request.reply(match webhooks.job_kind(&request.kind) {
+        Some(kind) => jobs::validate(kind, &request),
+        None => objects::validate(&request),
+    })
+}

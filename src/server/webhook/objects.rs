@@ -1,0 +1,63 @@
+//! The validating webhook for our own kinds.
+
+use roadstead_api::kueue::{
+    ClusterQueueSpec, CohortSpec, LocalQueueSpec, MultiKueueClusterSpec, MultiKueueConfigSpec,
+    ResourceFlavorSpec,
+};
+use roadstead_api::validation::{FieldErrors, Validate};
+use serde::de::DeserializeOwned;
+
+use super::{Allowed, Answer, Request};
+use crate::admission::Workload;
+use crate::cluster::{Kind, Stored};
+use crate::model::ignored::{self, Ignored};
+
+type Check = fn(&Request) -> Answer;
+
+/// The kinds that have rules beyond their schema.
+pub const CHECKS: [(Kind, Check); 7] = [
+    (Kind::CLUSTER_QUEUE, spec::<ClusterQueueSpec>),
+    (Kind::COHORT, spec::<CohortSpec>),
+    (Kind::FLAVOR, spec::<ResourceFlavorSpec>),
+    (Kind::FLEET, spec::<MultiKueueConfigSpec>),
+    (Kind::LOCAL_QUEUE, spec::<LocalQueueSpec>),
+    (Kind::WORKER, spec::<MultiKueueClusterSpec>),
+    (Kind::WORKLOAD, workload),
+];
+
+pub fn validate(request: &Request) -> Answer {
+    let check = CHECKS.iter().find(|(kind, _)| kind.name == request.kind.kind);
+    check.map_or_else(|| Ok(Allowed::default()), |(_, check)| check(request))
+}
+
+fn spec<S: DeserializeOwned + Validate + Ignored>(request: &Request) -> Answer {
+    let Stored::<S> { spec, .. } = request.objects()?.0.into_stored()?;
+    answer(spec.validate(), &spec.ignored())
+}
+
+fn workload(request: &Request) -> Answer {
+    let (new, old) = request.objects()?;
+    let new: Workload = new.into_stored()?;
+    let old: Option<Workload> = old.and_then(|old| old.into_stored().ok());
+    let mut errors = FieldErrors::default();
+    let mut ignored = Vec::new();
+    // One that was stored with a fault must still be able to be deactivated, or finished.
+    if old.as_ref().is_none_or(|old| {
+        old.spec.pod_sets != new.spec.pod_sets || old.spec.priority_class_ref != new.spec.priority_class_ref
+    }) {
+        new.spec.check(&mut errors);
+        ignored = new.spec.ignored();
+    }
+    if let Some(old) = &old {
+        new.status.check_update(&old.status, &mut errors);
+        if old.status.reservation().is_some() {
+            new.spec.check_unchanged(&old.spec, &mut errors);
+        }
+    }
+    answer(errors.into_result(), &ignored)
+}
+
+fn answer(verdict: Result<(), FieldErrors>, ignored: &[&str]) -> Answer {
+    verdict.map_err(|errors| errors.to_string())?;
+    Ok(Allowed { warning: ignored::sentence(ignored), ..Allowed::default() })
+}
