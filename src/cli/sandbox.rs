@@ -1,5 +1,108 @@
+//! `roadstead sandbox`.
+
+use std::path::Path;
+
+use serde_json::json;
+
+use super::say;
+use crate::sandbox::{NodePool, Options, Sandbox};
+
 #[derive(clap::Args)]
-pub struct Args {}
-pub async fn run(_: Args) -> anyhow::Result<()> {
-    Ok(())
+pub struct Args {
+    /// How many worker clusters to start beside the manager. Each cluster takes about 500 MiB.
+    #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u8).range(..=8))]
+    workers: u8,
+    /// A pool of simulated nodes, such as 10,gpus=8 or worker-2:4,arch=arm64. May be repeated.
+    ///
+    /// The keys are cpu, memory, gpus, arch, label and taint, as in label=pool=spot. A pool that names no
+    /// cluster goes in every one. A cluster may have 1000 nodes, and by default has 2,cpu=32,memory=256Gi,gpus=4.
+    #[arg(long, value_name = "[CLUSTER:]COUNT[,KEY=VALUE]...")]
+    nodes: Vec<NodePool>,
+    /// Start only Kubernetes and its nodes, to run a controller of your own against.
+    #[arg(long)]
+    bare: bool,
+    /// Once it is up, print one line of JSON with its paths, instead of advice.
+    #[arg(short, long, value_enum, value_name = "FORMAT")]
+    output: Option<Format>,
+    /// Stop when standard input is closed, so that the sandbox ends with the program that started it.
+    #[arg(long)]
+    stop_with_stdin: bool,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Json,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    let options = Options { workers: args.workers, nodes: args.nodes, bare: args.bare };
+    let serve = async {
+        let sandbox = Sandbox::start(&options).await?;
+        match args.output {
+            Some(Format::Json) => say(description(&sandbox))?,
+            None => say(advice(&sandbox, options.bare))?,
+        }
+        Err(sandbox.broken().await.into())
+    };
+    let (mut input, mut nowhere) = (tokio::io::stdin(), tokio::io::sink());
+    let serve_while_wanted = async {
+        tokio::select! {
+            result = serve => result,
+            _ = tokio::io::copy(&mut input, &mut nowhere), if args.stop_with_stdin => Ok(()),
+        }
+    };
+    super::unless_stopped(serve_while_wanted).await.map(drop)
+}
+
+fn description(sandbox: &Sandbox) -> serde_json::Value {
+    let text = |path: &Path| path.display().to_string();
+    let clusters =
+        sandbox.planes.iter().map(|plane| json!({"name": plane.name, "kubeconfig": text(&plane.kubeconfig)}));
+    json!({"kubeconfig": text(&sandbox.kubeconfig), "kubectl": text(&sandbox.kubectl), "clusters": clusters.collect::<Vec<_>>()})
+}
+
+/// A path as one word for a shell.
+fn quoted(path: &Path) -> String {
+    let text = path.display().to_string();
+    let plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c));
+    if plain { text } else { format!("'{}'", text.replace('\'', r"'\''")) }
+}
+
+fn advice(sandbox: &Sandbox, bare: bool) -> String {
+    let names: Vec<_> = sandbox.planes.iter().map(|plane| plane.name.as_str()).collect();
+    let example = |name: &str| quoted(&sandbox.examples.join(name));
+    let mut commands = vec![format!("export KUBECONFIG={}", quoted(&sandbox.kubeconfig))];
+    if which::which("kubectl").is_err() {
+        commands.push(format!("alias kubectl={}", quoted(&sandbox.kubectl)));
+    }
+    match &names[1..] {
+        _ if bare => commands.push("roadstead run --local".into()),
+        [] => commands.extend([
+            format!("kubectl apply -f {}", example("single-cluster.yaml")),
+            "kubectl describe job hello".into(),
+        ]),
+        workers => {
+            let for_worker =
+                |worker| format!("kubectl --context {worker} apply -f {}", example("worker-queues.yaml"));
+            commands.extend(workers.iter().map(for_worker));
+            commands.extend(
+                ["manager-queues.yaml", "jobs.yaml"]
+                    .map(|file| format!("kubectl apply -f {}", example(file))),
+            );
+            commands.extend(
+                ["get workloads", "describe job vision-5", "--context worker-1 get pods"]
+                    .map(|each| format!("kubectl {each}")),
+            );
+        }
+    }
+    format!(
+        "The sandbox is up, with a kubectl context for each of: {}.\n\
+         The control planes are real. The nodes are simulated: no container runs, and a pod succeeds after the\n\
+         seconds in its annotation roadstead.dev/run-seconds, or 30.\n\n\
+         In another terminal, try:\n\n    {}\n\n\
+         Logs are in {}. Press Ctrl-C to stop everything and remove that folder.",
+        names.join(", "),
+        commands.join("\n    "),
+        sandbox.folder().display(),
+    )
 }

@@ -1,1 +1,132 @@
+//! A fleet on this machine: real control planes, real controllers, and simulated nodes.
 
+mod download;
+mod examples;
+mod fleet;
+mod kubelet;
+mod nodes;
+mod plane;
+mod processes;
+mod tools;
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use futures::future::try_join_all;
+use indicatif::ProgressBar;
+use tokio::task::JoinSet;
+
+pub use self::nodes::NodePool;
+pub use self::plane::Plane;
+use self::processes::Processes;
+use self::tools::Tools;
+use crate::cluster::ApiError;
+
+pub const MANAGER: &str = "manager";
+
+pub struct Options {
+    pub workers: u8,
+    /// A cluster for which none is given gets `NodePool::default`.
+    pub nodes: Vec<NodePool>,
+    /// Leaves out Roadstead: no controllers, no CRDs, and no fleet.
+    pub bare: bool,
+}
+
+/// Dropping it ends every process and removes every file. So does the death of this process.
+pub struct Sandbox {
+    /// The manager comes first.
+    pub planes: Vec<Plane>,
+    /// It has a context for each cluster, and the manager's is current.
+    pub kubeconfig: PathBuf,
+    pub examples: PathBuf,
+    pub kubectl: PathBuf,
+    _kubelets: JoinSet<()>,
+    processes: Processes,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{0}")]
+    Failed(String),
+    #[error("cannot set up the sandbox: {0}")]
+    Io(#[from] std::io::Error),
+    #[error("an API server of the sandbox failed: {0}")]
+    Api(#[from] ApiError),
+}
+
+fn failed(error: impl std::fmt::Display) -> Error {
+    Error::Failed(error.to_string())
+}
+
+impl Options {
+    fn names(&self) -> Vec<String> {
+        [MANAGER.into()]
+            .into_iter()
+            .chain((1..=self.workers).map(|number| format!("worker-{number}")))
+            .collect()
+    }
+}
+
+impl Sandbox {
+    pub async fn start(options: &Options) -> Result<Self, Error> {
+        let names = options.names();
+        let pools = nodes::by_cluster(&options.nodes, &names).map_err(Error::Failed)?;
+        let tools = tokio::task::spawn_blocking(Tools::find_or_install).await.map_err(failed)??;
+        let processes = Processes::new()?;
+        let spinner = spinner(format!("Starting {} Kubernetes control planes", names.len()));
+
+        let planes =
+            names.iter().map(|name| Plane::new(name, processes.folder())).collect::<Result<Vec<_>, _>>()?;
+        let mut kubelets = JoinSet::new();
+        for plane in &planes {
+            kubelets.spawn(kubelet::run(plane.client.clone()));
+        }
+        let start = async {
+            let each = planes
+                .iter()
+                .zip(&pools)
+                .map(|(plane, pools)| plane.start(&tools, &processes, pools, options.bare));
+            try_join_all(each).await?;
+            if options.bare { Ok(()) } else { fleet::join(&planes).await }
+        };
+        tokio::select! {
+            started = start => started?,
+            error = processes.any_ended() => return Err(error),
+        }
+        spinner.finish_and_clear();
+
+        let (kubeconfig, examples) =
+            (processes.folder().join("kubeconfig"), processes.folder().join("examples"));
+        std::fs::write(&kubeconfig, plane::kubeconfig(&planes, Plane::admin_token))?;
+        examples::write(&examples)?;
+        Ok(Self { planes, kubeconfig, examples, kubectl: tools.kubectl, _kubelets: kubelets, processes })
+    }
+
+    pub fn folder(&self) -> &Path {
+        self.processes.folder()
+    }
+
+    /// Waits until one of its processes ends, which none should.
+    pub async fn broken(&self) -> Error {
+        self.processes.any_ended().await
+    }
+}
+
+/// It shows only on a terminal.
+fn spinner(message: String) -> ProgressBar {
+    let spinner =
+        ProgressBar::new_spinner().with_message(message).with_finish(indicatif::ProgressFinish::AndClear);
+    spinner.enable_steady_tick(Duration::from_millis(120));
+    spinner
+}
+
+/// Polls, since most of what is waited for here is a server that cannot be watched until it is up.
+async fn wait_until(what: &str, holds: impl AsyncFn() -> bool) -> Result<(), Error> {
+    const PATIENCE: Duration = Duration::from_secs(300);
+    let poll = async {
+        while !holds().await {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+    };
+    tokio::time::timeout(PATIENCE, poll).await.map_err(|_| failed(format!("gave up waiting until {what}")))
+}

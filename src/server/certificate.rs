@@ -3,6 +3,8 @@
 use std::path::Path;
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, KeyUsagePurpose};
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::{self, PemObject};
 
 /// A server's certificate and key, and the authority that vouches for it, all as PEM.
 #[derive(Clone)]
@@ -30,6 +32,10 @@ impl Certificate {
             key: key.serialize_pem(),
             authority: authority.pem(),
         })
+    }
+
+    pub fn authority_der(&self) -> Result<Vec<u8>, pem::Error> {
+        CertificateDer::from_pem_slice(self.authority.as_bytes()).map(|der| der.to_vec())
     }
 
     /// Reads the files of a mounted TLS Secret. Without `ca.crt`, the certificate vouches for itself.

@@ -1,3 +1,0 @@
-pub async fn run() -> anyhow::Result<()> {
-    Ok(())
-}

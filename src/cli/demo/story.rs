@@ -1,0 +1,139 @@
+//! What the clusters have reported of each job, in words, and whether that is what should have happened.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use roadstead_api::kueue::condition::QUOTA_RESERVED;
+use serde_json::Value;
+
+use crate::admission::Workload;
+use crate::cluster::{Key, Kind, Object};
+
+/// A job's name, and news of it.
+type Line = (String, String);
+
+#[derive(Default)]
+pub struct Story {
+    submitted: usize,
+    told: HashSet<(String, &'static str)>,
+    /// The clusters in which each job has had pods.
+    ran_in: BTreeMap<String, BTreeSet<String>>,
+    pods_at_home: bool,
+    /// The Jobs and Workloads that exist on workers.
+    copies: HashSet<(String, Kind, Key)>,
+}
+
+impl Story {
+    pub fn new(submitted: usize) -> Self {
+        Self { submitted, ..Self::default() }
+    }
+
+    pub fn observe(&mut self, cluster: &str, home: bool, kind: Kind, object: Object) -> Option<Line> {
+        let job =
+            object.meta.controller.as_ref().map_or(object.meta.key.name(), |owner| &owner.name).to_owned();
+        if !home && kind != Kind::POD {
+            self.copies.insert((cluster.into(), kind, object.meta.key.clone()));
+        }
+        let status = || object.read::<Value>().map(|whole| whole["status"].clone()).unwrap_or_default();
+        let (chapter, news) = match kind {
+            Kind::POD => {
+                self.pods_at_home |= home;
+                self.ran_in.entry(job.clone()).or_default().insert(cluster.into());
+                (status()["phase"] == "Running").then(|| ("ran", "is running".into()))?
+            }
+            Kind::JOB if home => {
+                let status = status();
+                let ended = |type_| {
+                    status["conditions"]
+                        .as_array()
+                        .into_iter()
+                        .flatten()
+                        .any(|each| each["type"] == type_ && each["status"] == "True")
+                };
+                let success = ended("Complete")
+                    .then(|| ("completed", format!("is complete: {} pods succeeded", status["succeeded"])));
+                success.or(ended("Failed").then(|| ("failed", "has failed".into())))?
+            }
+            Kind::WORKLOAD if home => admission_news(&object.into_stored().ok()?)?,
+            _ => return None,
+        };
+        self.told.insert((job.clone(), chapter)).then_some((job, news))
+    }
+
+    pub fn forget(&mut self, cluster: &str, kind: Kind, key: &Key) -> Option<Line> {
+        let was_a_copy = self.copies.remove(&(cluster.into(), kind, key.clone()));
+        (was_a_copy && kind == Kind::JOB).then(|| (key.name().into(), "is cleaned up".into()))
+    }
+
+    fn count(&self, chapter: &str) -> usize {
+        self.told.iter().filter(|(_, told)| *told == chapter).count()
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.count("completed") + self.count("failed") == self.submitted && self.copies.is_empty()
+    }
+
+    pub fn verdict(&self) -> Result<String, &'static str> {
+        let workers: BTreeSet<_> = self.ran_in.values().flatten().collect();
+        let faults = [
+            (self.count("completed") < self.submitted, "a job failed"),
+            (self.pods_at_home, "a pod was made on the manager"),
+            (self.ran_in.len() < self.submitted, "a job finished without running"),
+            (self.ran_in.values().any(|clusters| clusters.len() > 1), "a job ran on two workers"),
+            (workers.len() < 2, "only one worker was used"),
+            (self.count("waited") == 0, "no job had to wait for quota"),
+        ];
+        match faults.into_iter().find(|(happened, _)| *happened) {
+            Some((_, fault)) => Err(fault),
+            None => Ok(format!(
+                "All {} jobs finished, and {} of them had to wait for quota. Each ran once, on one of {} workers.",
+                self.submitted,
+                self.count("waited"),
+                workers.len()
+            )),
+        }
+    }
+}
+
+fn admission_news(Workload { status, .. }: &Workload) -> Option<(&'static str, String)> {
+    if let Some((admission, cluster)) = status.reservation().zip(status.placed_on()) {
+        return Some((
+            "placed",
+            format!("is admitted by {}, and placed on {cluster}", admission.cluster_queue),
+        ));
+    }
+    let waiting =
+        status.conditions.get(QUOTA_RESERVED).filter(|condition| condition.reason == "WaitingForQuota")?;
+    Some((
+        "waited",
+        format!(
+            "waits: {}",
+            waiting.message.split_once(": ").map_or(&*waiting.message, |(_, detail)| detail)
+        ),
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn story(ran_in: [&[&str]; 2], chapters: &[(&str, &'static str)]) -> Story {
+        let clusters = |names: &[&str]| names.iter().map(ToString::to_string).collect();
+        Story {
+            ran_in: [("a".into(), clusters(ran_in[0])), ("b".into(), clusters(ran_in[1]))].into(),
+            told: chapters.iter().map(|(job, chapter)| (job.to_string(), *chapter)).collect(),
+            ..Story::new(2)
+        }
+    }
+
+    #[test]
+    fn the_verdict_is_good_only_if_the_jobs_did_as_promised() {
+        let good = [("a", "completed"), ("b", "waited"), ("b", "completed")];
+        assert!(story([&["east"], &["west"]], &good).verdict().is_ok());
+        assert_eq!(story([&["east"], &["east"]], &good).verdict(), Err("only one worker was used"));
+        assert_eq!(story([&["east", "west"], &["west"]], &good).verdict(), Err("a job ran on two workers"));
+        assert_eq!(
+            story([&["east"], &["west"]], &[("a", "completed"), ("b", "failed")]).verdict(),
+            Err("a job failed")
+        );
+    }
+}

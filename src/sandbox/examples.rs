@@ -1,0 +1,16 @@
+//! The files of `examples/`, carried in the binary so that it works from any folder.
+
+use std::io;
+use std::path::Path;
+
+const FILES: [(&str, &str); 4] = [
+    ("worker-queues.yaml", include_str!("../../examples/worker-queues.yaml")),
+    ("manager-queues.yaml", include_str!("../../examples/manager-queues.yaml")),
+    ("jobs.yaml", include_str!("../../examples/jobs.yaml")),
+    ("single-cluster.yaml", include_str!("../../examples/single-cluster.yaml")),
+];
+
+pub fn write(folder: &Path) -> io::Result<()> {
+    std::fs::create_dir(folder)?;
+    FILES.iter().try_for_each(|(name, text)| std::fs::write(folder.join(name), text))
+}

@@ -1,0 +1,129 @@
+//! Plays the kubelet of every node in a cluster. No container runs: a pod's status simply moves on in time.
+
+use std::collections::HashMap;
+
+use jiff::{SignedDuration, Timestamp};
+use roadstead_api::time::Time;
+use serde_json::{Value, json};
+use tokio::sync::mpsc;
+
+use crate::cluster::{
+    Agenda, Change, Client, Key, Kind, Lane, Link, Meta, News, Sink, Source, Write, WriteCounter,
+};
+
+/// Annotation on a pod: how long it runs. It may be changed while the pod runs.
+const RUN_SECONDS: &str = "roadstead.dev/run-seconds";
+/// Annotation on a pod: how it ends. Anything but 0 is a failure.
+const EXIT_CODE: &str = "roadstead.dev/exit-code";
+const DEFAULT_RUN_TIME: SignedDuration = SignedDuration::from_secs(30);
+
+struct Pod {
+    meta: Meta,
+    containers: Vec<Value>,
+    status: Value,
+    /// It has been deleted for good, and only a finalizer keeps it.
+    released: bool,
+    bound_at: Timestamp,
+}
+
+pub async fn run(client: Client) {
+    let Ok(counter) = WriteCounter::register(&prometheus::Registry::new()) else { return };
+    let (sender, mut signals) = mpsc::channel(256);
+    let bound = Source { fields: "spec.nodeName!=".into(), ..Source::all(Kind::POD) };
+    let mut link = Link::open(client, [bound], Sink::new(sender, |signal| signal), counter);
+    let (mut pods, mut agenda) = (HashMap::<Key, Pod>::new(), Agenda::default());
+    loop {
+        let wake_at = [agenda.wake_at(), link.writer.wake_at()].into_iter().flatten().min();
+        let signal = match wake_at {
+            Some(deadline) => tokio::time::timeout_at(deadline, signals.recv()).await.ok().flatten(),
+            None => signals.recv().await,
+        };
+        let now = Timestamp::now();
+        if let Some(News::Changed(kind, change)) = signal.and_then(|signal| link.receive(signal)) {
+            agenda.touch(change.key().of(kind));
+            observe(&mut pods, change, now);
+        }
+        agenda.extend(link.writer.take_released());
+        for object in agenda.take(now) {
+            if let Some((end, _)) = pods.get(&object.key).map(Pod::fate).filter(|(end, _)| now < *end) {
+                agenda.touch_at(object.clone(), end);
+            }
+            link.writer.schedule(object, Lane::Lifecycle);
+        }
+        link.writer.flush(|object, _| pods.get(&object.key)?.next_write(now));
+    }
+}
+
+fn observe(pods: &mut HashMap<Key, Pod>, change: Change, now: Timestamp) {
+    let old = pods.remove(change.key());
+    let Some(object) = change.into_object() else { return };
+    let whole: Value = object.read().unwrap_or_default();
+    let identity = |container: &Value| json!({"name": container["name"], "image": container["image"]});
+    let pod = Pod {
+        containers: whole["spec"]["containers"].as_array().into_iter().flatten().map(identity).collect(),
+        status: whole["status"].clone(),
+        released: whole["metadata"]["deletionGracePeriodSeconds"] == 0,
+        bound_at: old.filter(|old| old.meta.uid == object.meta.uid).map_or(now, |old| old.bound_at),
+        meta: object.meta,
+    };
+    pods.insert(pod.meta.key.clone(), pod);
+}
+
+impl Pod {
+    /// When it ends, and with which exit code, or else what is wrong with its annotations.
+    fn fate(&self) -> (Timestamp, Result<u8, String>) {
+        let seconds = |text: &str| {
+            text.parse().ok().and_then(|seconds| SignedDuration::try_from_secs_f64(seconds).ok())
+        };
+        let run_time = self
+            .meta
+            .annotation(RUN_SECONDS)
+            .map_or(Some(DEFAULT_RUN_TIME), seconds)
+            .filter(|time| !time.is_negative());
+        match (run_time, self.meta.annotation(EXIT_CODE).map_or(Ok(0), str::parse)) {
+            (Some(run_time), Ok(code)) => {
+                (self.bound_at.checked_add(run_time).unwrap_or(Timestamp::MAX), Ok(code))
+            }
+            (None, _) => {
+                (self.bound_at, Err(format!("The annotation {RUN_SECONDS} must be a number of seconds.")))
+            }
+            (_, Err(_)) => (self.bound_at, Err(format!("The annotation {EXIT_CODE} must be from 0 to 255."))),
+        }
+    }
+
+    fn next_write(&self, now: Timestamp) -> Option<Write> {
+        const TERMINATED: u8 = 143;
+        let (end, outcome) = self.fate();
+        match self.status["phase"].as_str() {
+            Some("Succeeded" | "Failed") => (self.meta.deleting && !self.released)
+                .then(|| Write::delete_with(Lane::Lifecycle, &self.meta, json!({"gracePeriodSeconds": 0}))),
+            _ if self.meta.deleting => Some(self.report(Some(Ok(TERMINATED)), now)),
+            Some("Running") => (end <= now).then(|| self.report(Some(outcome), now)),
+            _ => Some(self.report(None, now)),
+        }
+    }
+
+    fn report(&self, outcome: Option<Result<u8, String>>, now: Timestamp) -> Write {
+        let (started, now, running) = (Time::from(self.bound_at), Time::from(now), outcome.is_none());
+        let exited = |code: u8, reason| json!({"terminated": {"exitCode": code, "reason": reason, "startedAt": started, "finishedAt": now}});
+        let (phase, state) = match &outcome {
+            None => ("Running", json!({"running": {"startedAt": started}})),
+            Some(Ok(0)) => ("Succeeded", exited(0, "Completed")),
+            Some(failure) => ("Failed", exited(failure.clone().unwrap_or(1), "Error")),
+        };
+        let container = |container: &Value| json!({"name": container["name"], "image": container["image"], "ready": running, "started": running, "state": state});
+        let condition = |(type_, holds)| json!({"type": type_, "status": if holds { "True" } else { "False" }, "lastTransitionTime": now});
+        let conditions =
+            [("PodScheduled", true), ("Initialized", true), ("ContainersReady", running), ("Ready", running)];
+        let changes = json!({
+            "phase": phase,
+            "message": outcome.and_then(Result::err),
+            "startTime": started,
+            "conditions": conditions.map(condition),
+            "containerStatuses": self.containers.iter().map(container).collect::<Vec<_>>(),
+        });
+        let mut status = self.status.clone();
+        json_patch::merge(&mut status, &changes);
+        Write::replace_status(Lane::Lifecycle, &self.meta, status)
+    }
+}
