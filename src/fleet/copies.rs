@@ -67,16 +67,16 @@ impl<'a> Copies<'a, '_> {
         workload.status.reservation().is_some() && workload.status.destination() == Some(self.cluster.name())
     }
 
-    /// Whether a copy was made for the attempt that the home Workload now describes.
-    fn is_current(&self, copy: &Meta, workload: &Workload) -> bool {
-        let same_attempt = match copy.annotation(keys::HOME_WORKLOAD) {
+    /// Whether a copy was made for the attempt that the home Workload now describes. The cluster's name plays
+    /// no part, so two MultiKueueClusters that lead to one cluster do not remove each other's copies.
+    fn is_current(&self, copy: &Meta, Workload { meta, status, .. }: &Workload) -> bool {
+        match copy.annotation(keys::HOME_WORKLOAD) {
+            _ if status.reservation().is_none() || status.destination().is_none() => false,
             Some(uid) => {
-                uid == workload.meta.uid
-                    && copy.annotation(keys::ATTEMPT) == Some(&workload.status.attempt().to_string())
+                uid == meta.uid && copy.annotation(keys::ATTEMPT) == Some(&status.attempt().to_string())
             }
-            None => workload.status.placed_on().is_some() && workload.status.attempt() == 0,
-        };
-        same_attempt && self.is_destination(workload)
+            None => status.placed_on() == Some(self.cluster.name()) && status.attempt() == 0,
+        }
     }
 
     pub fn current_offer(&self, workload: &Workload) -> Option<&'a Workload> {

@@ -1,0 +1,107 @@
+//! Choosing a worker cluster, and what is learnt from its answers.
+
+use roadstead_engine::*;
+
+use crate::world::*;
+
+fn job() -> Shape {
+    Shape { runs: Runs::OnWorkers, ..shape("q", 1) }
+}
+
+fn fleet(clusters: &[&str]) -> World {
+    let mut world = World::default();
+    let check = CheckSpec { active: true, fleet: Some(clusters.iter().copied().map(Name::from).collect()) };
+    world.declare(
+        "q",
+        QueueSpec { checks: vec![CheckRule { check: "fleet".into(), partial: false }], ..queue(100) },
+    );
+    world.apply(Event::Check("fleet".into(), Some(check)));
+    for name in clusters {
+        world.apply(Event::Cluster { name: (*name).into(), connected: true });
+    }
+    world
+}
+
+/// The worker says no, and the workload goes back in line.
+fn refuse<'a>(world: &'a mut World, workload: &str, cluster: &str, shape: Shape) -> &'a mut World {
+    let at = Instant(world.now);
+    world.apply(Event::Refused {
+        cluster: cluster.into(),
+        shape: shape.clone(),
+        reason: "is full".into(),
+        at,
+    });
+    world.submit(workload, shape)
+}
+
+#[test]
+fn the_least_loaded_connected_worker_is_chosen() {
+    let mut world = fleet(&["east", "west"]);
+    assert_eq!(
+        world.submit("a", job()).submit("b", job()).submit("c", job()).admitted(),
+        "a@east b@west c@east"
+    );
+    assert_eq!(
+        world.apply(Event::Cluster { name: "west".into(), connected: false }).submit("d", job()).admitted(),
+        "d@east"
+    );
+}
+
+#[test]
+fn with_no_worker_a_workload_holds_no_quota_until_one_connects() {
+    let mut world = fleet(&["east"]);
+    assert_eq!(
+        world.apply(Event::Cluster { name: "east".into(), connected: false }).submit("a", job()).admitted(),
+        ""
+    );
+    assert_eq!(world.engine.why("a"), Some(&Why::NoWorker(vec![("east".into(), Unavailable::Disconnected)])));
+    assert_eq!(world.engine.queue_report("q").reserving, 0);
+    assert_eq!(world.apply(Event::Cluster { name: "east".into(), connected: true }).admitted(), "a@east");
+}
+
+#[test]
+fn a_workload_that_cannot_run_where_its_queue_runs_is_not_admitted() {
+    let mut world = fleet(&["east"]);
+    world.declare("here", queue(1)).submit("local", shape("q", 1));
+    assert_eq!(world.submit("remote", Shape { local_queue: local_queue("here"), ..job() }).admitted(), "");
+    assert_eq!(world.engine.why("local"), Some(&Why::WrongQueue { queue_runs: Runs::OnWorkers }));
+    assert_eq!(world.engine.why("remote"), Some(&Why::WrongQueue { queue_runs: Runs::Here }));
+}
+
+#[test]
+fn a_refused_shape_gets_one_trial_after_a_growing_pause_and_more_on_success() {
+    let mut world = fleet(&["east", "west"]);
+    assert_eq!(world.submit("a", job()).admitted(), "a@east");
+    assert_eq!(refuse(&mut world, "a", "east", job()).admitted(), "a@west");
+    refuse(&mut world, "a", "west", job()).apply(Event::Cluster { name: "west".into(), connected: false });
+    ["b", "c", "d"].into_iter().for_each(|name| _ = world.submit(name, job()));
+    assert_eq!(world.decide().wake_at, Some(Instant(5_000)));
+
+    world.now = 5_000;
+    assert_eq!(world.admitted(), "a@east");
+    assert_eq!(world.decide().wake_at, Some(Instant(15_000)));
+    assert_eq!(
+        world.apply(Event::Accepted { cluster: "east".into(), shape: job() }).admitted(),
+        "b@east c@east"
+    );
+}
+
+#[test]
+fn a_refusal_of_one_workload_alone_does_not_hold_back_its_look_alikes() {
+    let mut world = fleet(&["east"]);
+    world.submit("clash", job()).admitted();
+    refuse(&mut world, "clash", "east", Shape { apart: Some("clash".into()), ..job() });
+    assert_eq!(world.submit("other", job()).admitted(), "other@east");
+}
+
+#[test]
+fn a_refusal_is_forgotten_once_nothing_waits_for_it() {
+    let mut world = fleet(&["east"]);
+    world.submit("a", job()).admitted();
+    refuse(&mut world, "a", "east", job()).finish("a");
+    while let Some(Instant(next)) = world.decide().wake_at {
+        assert!(next < 600_000, "the engine never comes to rest");
+        world.now = next;
+    }
+    assert_eq!(world.submit("b", job()).submit("c", job()).admitted(), "b@east c@east");
+}

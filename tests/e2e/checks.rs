@@ -1,0 +1,63 @@
+//! Admission checks that another controller answers. The tests play that controller.
+
+use crate::support::*;
+
+/// A job that holds quota and waits for its check.
+fn reserved(name: &'static str) -> Team<'static> {
+    let team = Team::new(&fleet().manager, name).with_queue(1, checked_by(name));
+    team.cluster.create(&object("AdmissionCheck", name, json!({"controllerName": "example.org/test"})));
+    team.cluster.activate_check(name);
+    team.submit("job", 1);
+    team.until_workload("job", "Admitted", "False/UnsatisfiedAdmissionChecks");
+    assert_eq!(team.job("job")["spec"]["suspend"], true);
+    team
+}
+
+fn answer(team: &Team, answer: Value) {
+    let check = with(
+        json!({"name": team.name, "message": "Because.", "lastTransitionTime": jiff::Timestamp::now()}),
+        answer,
+    );
+    team.cluster.patch(
+        "Workload",
+        &format!("{}/status", team.workload_key("job")),
+        json!({"status": {"admissionChecks": [check]}}),
+    );
+}
+
+#[test]
+fn ready_starts_the_job_with_the_checks_updates() {
+    let team = reserved("ready");
+    answer(
+        &team,
+        json!({"state": "Ready", "podSetUpdates": [{"name": "main", "labels": {"checked": "yes"}}]}),
+    );
+    assert_eq!(team.until_running("job", 1)[0]["metadata"]["labels"]["checked"], "yes");
+}
+
+#[test]
+fn retry_gives_the_quota_back_and_queues_again_after_the_pause() {
+    let team = reserved("retry");
+    answer(&team, json!({"state": "Retry", "requeueAfterSeconds": 2}));
+    team.until_workload("job", "Requeued", "True/BackoffFinished");
+    team.until_workload("job", "QuotaReserved", "True/QuotaReserved");
+    let status = &team.workload("job")["status"];
+    assert_eq!(
+        (&status["admissionChecks"][0]["state"], &status["admissionChecks"][0]["retryCount"]),
+        (&json!("Pending"), &json!(1))
+    );
+    assert_eq!(
+        status["schedulingStats"]["evictions"],
+        json!([{"reason": "AdmissionCheck", "underlyingCause": "", "count": 1}])
+    );
+}
+
+#[test]
+fn rejected_deactivates_the_workload_until_someone_reactivates_it() {
+    let team = reserved("rejected");
+    answer(&team, json!({"state": "Rejected"}));
+    team.until_waiting("job", "Deactivated");
+    assert_eq!(state(&team.workload("job"), "Evicted"), "True/DeactivatedDueToAdmissionCheck");
+    team.set_active("job", true);
+    team.until_workload("job", "Admitted", "False/UnsatisfiedAdmissionChecks");
+}

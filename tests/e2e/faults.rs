@@ -1,0 +1,111 @@
+//! Controllers that stop and start, and links that break. Each test has control planes of its own.
+
+use crate::support::*;
+
+#[test]
+fn with_the_controller_down_only_queued_jobs_wait_and_a_restart_counts_what_runs() {
+    let sandbox = Sandbox::start("--bare --workers=0");
+    let mut controller = Controller::start(&sandbox.manager, json!({"pprofBindAddress": ":0"}));
+    assert_eq!(controller.logged("this setting is ignored")["setting"], "pprofBindAddress");
+    let team = Team::new(&sandbox.manager, "team").with_queue(4, json!({}));
+    team.submit("before", 3);
+    let pods = team.until_running("before", 3);
+    assert_eq!(controller.fetch("/healthz").unwrap(), "ok\n");
+    let admitted = r#"kueue_admitted_workloads_total{cluster_queue="team",priority_class="",replica_role="standalone"} 1"#;
+    assert_contains(&controller.fetch("/metrics").unwrap(), admitted);
+    team.edit_queue(quota(&[("team", 1)]));
+    assert!(controller.terminate().success());
+
+    team.submit_with("plain", 1, json!({"metadata": {"labels": {QUEUE_NAME: null}}}));
+    team.until_running("plain", 1);
+    assert_contains(
+        &team.cluster.try_create(&job("team/during", "team", 1)).unwrap_err(),
+        "failed calling webhook",
+    );
+
+    let _controller = Controller::start(&sandbox.manager, json!({}));
+    team.submit("after", 1);
+    team.until_waiting("after", "WaitingForQuota");
+    assert_eq!(
+        team.queue()["status"]["flavorsUsage"][0]["resources"][0],
+        json!({"name": "cpu", "total": "3", "borrowed": "0"})
+    );
+    assert_eq!(team.running_pods("before"), pods);
+    team.end_pods("before", 0);
+    team.until_running("after", 1);
+}
+
+#[test]
+fn without_local_it_needs_the_crds_and_is_reached_through_its_service() {
+    let sandbox = Sandbox::start("--bare --workers=0");
+    let (cluster, settings) = (&sandbox.manager, json!({"webhook": {"host": "127.0.0.1", "port": 0}}));
+    let mut early = Controller::spawn(cluster, &[], settings.clone());
+    assert!(!early.wait().success());
+    assert_contains(&early.log(), "apply the files in crds/, or run with --local");
+
+    cluster.kubectl(&format!("apply -f {}/crds", env!("CARGO_MANIFEST_DIR")), "").unwrap();
+    cluster.kubectl("wait --for=condition=Established crds --all", "").unwrap();
+    cluster.create(&object("Namespace", "kueue-system", Value::Null));
+    let team = Team::new(cluster, "unchecked")
+        .with_queue(1, json!({"namespaceSelector": {"matchLabels": {"not valid": "x"}}}));
+    let controller = Controller::spawn(cluster, &[], settings);
+    controller.logged("in touch with the API server");
+    assert!(controller.fetch("/readyz").is_err(), "no Service leads to its webhooks yet");
+    cluster.create(&object(
+        "Service",
+        "kueue-system/kueue-webhook-service",
+        json!({"type": "ExternalName", "externalName": "localhost"}),
+    ));
+    controller.wait_until_ready();
+
+    until_eq(|| state(&team.queue(), "Active"), "False/InvalidSpec");
+    team.edit_queue(json!({"namespaceSelector": {"matchLabels": null}}));
+    assert_eq!(team.submit("job", 1)["spec"]["suspend"], true);
+    team.until_running("job", 1);
+}
+
+#[test]
+fn a_job_outlives_a_managers_crash_and_moves_only_when_its_worker_is_lost() {
+    let sandbox = Sandbox::start("--bare");
+    let settings = |timeout| json!({"multiKueue": {"workerLostTimeout": timeout}});
+    let manager = Controller::start(&sandbox.manager, settings("1h"));
+    let _workers: Vec<_> =
+        sandbox.workers.iter().map(|worker| Controller::start(worker, json!({}))).collect();
+    let [(east, east_link), (west, west_link)] = [0, 1]
+        .map(|index| &sandbox.workers[index])
+        .map(|cluster| (Team::new(cluster, "team").with_queue(1, json!({})), Relay::to(cluster)));
+    let connected = |name| state(&sandbox.manager.get("MultiKueueCluster", name), "Active");
+    for each in [
+        worker("east", &east_link.kubeconfig),
+        worker("west", &west_link.kubeconfig),
+        fleet_of("fleet", &["east", "west"]),
+    ]
+    .concat()
+    {
+        sandbox.manager.create(&each);
+    }
+    until_eq(|| [connected("east"), connected("west")], ["True/Active"; 2]);
+    let home = Team::new(&sandbox.manager, "team").with_queue(1, checked_by("fleet"));
+    home.submit("job", 1);
+    let pods = east.until_running("job", 1);
+
+    east_link.cut();
+    until_eq(|| connected("east"), "False/ClientConnectionFailed");
+    drop(manager);
+    east_link.heal();
+    let manager = Controller::start(&sandbox.manager, settings("1h"));
+    until_eq(|| connected("east"), "True/Active");
+    assert_eq!(
+        (east.running_pods("job"), home.workload("job")["status"]["placement"]["attempt"].clone()),
+        (pods, json!(1))
+    );
+
+    drop(manager);
+    east_link.cut();
+    let _manager = Controller::start(&sandbox.manager, settings("2s"));
+    west.until_running("job", 1);
+    east_link.heal();
+    until_eq(|| east.all("Job").len() + east.all("Workload").len(), 0);
+    west.end_pods("job", 0);
+    home.until_workload("job", "Finished", "True/Succeeded");
+}

@@ -1,0 +1,183 @@
+//! The life of a Job in one cluster.
+
+use crate::support::*;
+
+#[test]
+fn a_job_is_held_then_run_and_its_end_lets_the_next_one_in() {
+    let team = Team::local("life", 2);
+    let created = team.submit("first", 2);
+    assert_eq!(created["spec"]["suspend"], true);
+    assert_eq!(created["spec"]["managedBy"], Value::Null);
+    team.until_running("first", 2);
+
+    let workload = team.workload("first");
+    assert_eq!(workload["metadata"]["labels"]["kueue.x-k8s.io/job-uid"], created["metadata"]["uid"]);
+    assert_eq!(workload["metadata"]["finalizers"], json!(["kueue.x-k8s.io/resource-in-use"]));
+    let given = json!({"name": "main", "count": 2, "flavors": {"cpu": "life", "memory": "life"}, "resourceUsage": {"cpu": "2", "memory": "2362232014"}});
+    assert_eq!(
+        workload["status"]["admission"],
+        json!({"clusterQueue": "life", "podSetAssignments": [given]})
+    );
+    let applied = |entry: &Value| entry["manager"] == "kueue-admission" && entry["operation"] == "Apply";
+    assert!(workload["metadata"]["managedFields"].as_array().unwrap().iter().any(applied));
+
+    team.submit("second", 1);
+    assert_contains(
+        &team.until_waiting("second", "WaitingForQuota"),
+        r#"it needs 1 cpu, and flavor "life" has 0 free"#,
+    );
+    team.end_pods("first", 0);
+    team.until_workload("first", "Finished", "True/Succeeded");
+    team.until_running("second", 1);
+    until_eq(|| team.workload("first")["metadata"]["finalizers"].clone(), Value::Null);
+    for reason in ["CreatedWorkload", "Started", "FinishedWorkload"] {
+        team.until_event("first", reason);
+    }
+}
+
+#[test]
+fn an_evicted_job_is_restored_and_restarts_with_no_trace_of_its_old_flavor() {
+    let team = Team::new(&fleet().manager, "restore");
+    let toleration = json!({"key": "spot", "operator": "Exists"});
+    team.cluster.create(&object(
+        "ResourceFlavor",
+        "restore-spot",
+        json!({"nodeLabels": {"pool": "spot"}, "tolerations": [toleration]}),
+    ));
+    let team = team.with_queue(0, quota(&[("restore-spot", 1), ("restore", 1)]));
+    let written = team.submit_with(
+        "job",
+        1,
+        json!({"spec": {"template": {"spec": {"nodeSelector": {"kubernetes.io/os": "linux"}}}}}),
+    );
+    let pod = team.until_running("job", 1).remove(0);
+    assert_eq!(pod["spec"]["nodeSelector"], json!({"kubernetes.io/os": "linux", "pool": "spot"}));
+    assert_eq!(team.cluster.get("Node", text(&pod["spec"]["nodeName"]))["spec"]["taints"][0]["key"], "spot");
+    assert_eq!(pod["metadata"]["labels"]["kueue.x-k8s.io/cluster-queue-name"], "restore");
+    let uid = team.workload("job")["metadata"]["uid"].clone();
+
+    team.set_active("job", false);
+    team.until_waiting("job", "Deactivated");
+    assert_eq!(team.job("job")["spec"], written["spec"]);
+    assert_eq!(team.job("job")["metadata"]["annotations"], written["metadata"]["annotations"]);
+    assert_eq!(team.workload("job")["status"]["admission"], Value::Null);
+
+    team.edit_queue(quota(&[("restore", 1)]));
+    until_eq(|| team.queue()["status"]["flavorsUsage"].as_array().map(Vec::len), Some(1));
+    team.set_active("job", true);
+    assert_eq!(team.until_running("job", 1)[0]["spec"]["nodeSelector"], json!({"kubernetes.io/os": "linux"}));
+    assert_eq!(team.job("job")["spec"]["template"]["spec"]["tolerations"], Value::Null);
+    assert_eq!(team.workload("job")["metadata"]["uid"], uid);
+    assert_eq!(state(&team.workload("job"), "Requeued"), "True/Reactivated");
+}
+
+#[test]
+fn deleting_a_job_in_any_way_frees_its_quota() {
+    let team = Team::local("delete", 1);
+    for cascade in ["background", "foreground", "orphan"] {
+        team.submit("job", 1);
+        team.until_running("job", 1);
+        team.cluster.kubectl(&format!("delete job job --namespace=delete --cascade={cascade}"), "").unwrap();
+        until_eq(|| team.running_pods("job").len(), 0);
+    }
+    team.submit("job", 1);
+    team.until_workload("job", "Admitted", "True/Admitted");
+    let workloads = until(|| team.all("Workload"), |all| all.len() == 2);
+    assert!(workloads.iter().any(|orphan| state(orphan, "Finished") == "True/OwnerNotFound"));
+}
+
+#[test]
+fn a_job_waits_for_its_queue_and_says_so() {
+    let team = Team::new(&fleet().manager, "early");
+    let manifest = with(job("early/job", "early", 1), json!({"apiVersion": "batch/v1"})).to_string();
+    assert_contains(
+        &team.cluster.kubectl("apply -f -", &manifest).unwrap(),
+        r#"Warning: LocalQueue "early" does not exist"#,
+    );
+    assert_contains(
+        &team.until_waiting("job", "Misconfigured"),
+        r#"LocalQueue "early" does not exist in namespace "early""#,
+    );
+    team.until_event("job", "Misconfigured");
+    assert_contains(
+        &team.cluster.kubectl("describe job job --namespace=early", "").unwrap(),
+        "Waiting for it to be created",
+    );
+    team.with_queue(1, json!({})).until_running("job", 1);
+}
+
+#[test]
+fn a_job_waits_for_its_priority_class() {
+    let team = Team::local("class", 1);
+    team.submit_with("job", 1, json!({"metadata": {"labels": {"kueue.x-k8s.io/priority-class": "class"}}}));
+    assert_contains(&team.until_event("job", "WorkloadPriorityClassNotFound"), r#""class" does not exist"#);
+    assert_eq!(team.workload("job"), Value::Null);
+    team.cluster.create(&with(object("WorkloadPriorityClass", "class", Value::Null), json!({"value": 7})));
+    team.until_running("job", 1);
+    assert_eq!(team.workload("job")["spec"]["priority"], 7);
+}
+
+#[test]
+fn a_waiting_job_cannot_be_started_by_hand_but_can_be_edited() {
+    let team = Team::local("edit", 1);
+    team.submit("job", 2);
+    assert_contains(
+        &team.until_waiting("job", "ExceedsMaxQuota"),
+        "it needs 2 cpu, and flavor \"edit\" allows 1 at most",
+    );
+    let patched = team.cluster.try_patch("Job", "edit/job", json!({"spec": {"suspend": false}})).unwrap();
+    assert_eq!(patched["spec"]["suspend"], true);
+    team.cluster.patch("Job", "edit/job", json!({"spec": {"parallelism": 1}}));
+    team.until_running("job", 1);
+}
+
+#[test]
+fn a_running_job_that_grows_has_to_queue_again() {
+    let team = Team::local("grow", 1);
+    team.submit_with("job", 1, json!({"spec": {"completions": 5}}));
+    team.until_running("job", 1);
+    let refusal = team
+        .cluster
+        .try_patch("Job", "grow/job", json!({"metadata": {"labels": {QUEUE_NAME: null}}}))
+        .unwrap_err();
+    assert_contains(&refusal, "metadata.labels[kueue.x-k8s.io/queue-name]: cannot change while the job runs");
+    team.cluster.patch("Job", "grow/job", json!({"spec": {"parallelism": 2}}));
+    team.until_waiting("job", "ExceedsMaxQuota");
+    assert_eq!(team.running_pods("job").len(), 0);
+}
+
+#[test]
+fn a_job_that_is_suspended_by_hand_or_loses_its_workload_carries_on() {
+    let team = Team::local("meddle", 1);
+    team.submit("job", 1);
+    team.until_running("job", 1);
+    team.cluster.patch("Job", "meddle/job", json!({"spec": {"suspend": true}}));
+    until_eq(|| team.job("job")["spec"]["suspend"].clone(), false);
+
+    let old = team.workload("job")["metadata"]["uid"].clone();
+    team.cluster.delete("Workload", &team.workload_key("job"));
+    until(
+        || team.workload("job"),
+        |new| new["metadata"]["uid"] != old && state(new, "Admitted") == "True/Admitted",
+    );
+    team.until_event("job", "Stopped");
+    team.until_running("job", 1);
+}
+
+#[test]
+fn a_prebuilt_workload_gives_no_quota_to_a_larger_job() {
+    let team = Team::local("prebuilt", 4);
+    let template = job("", "", 1)["spec"]["template"].clone();
+    team.cluster.create(&object(
+        "Workload",
+        "prebuilt/small",
+        json!({"queueName": "prebuilt", "podSets": [{"template": template}]}),
+    ));
+    team.submit_with(
+        "job",
+        4,
+        json!({"metadata": {"annotations": {"kueue.x-k8s.io/prebuilt-workload-name": "small"}}}),
+    );
+    team.until_workload("job", "Finished", "True/OutOfSync");
+    assert_eq!(team.job("job")["spec"]["suspend"], true);
+}

@@ -1,0 +1,159 @@
+//! An administrator's access to one API server.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use ureq::Agent;
+use ureq::tls::{Certificate, RootCerts, TlsConfig};
+
+use super::*;
+
+pub struct Cluster {
+    pub name: String,
+    pub kubeconfig: PathBuf,
+    pub server: String,
+    kubectl: PathBuf,
+    token: String,
+    agent: Agent,
+}
+
+/// The path of a collection. Without a namespace it is the cluster's.
+fn collection(kind: &str, namespace: &str) -> String {
+    let root = match kind {
+        "Namespace" | "Pod" | "Event" | "Secret" | "Node" | "Service" => "api/v1",
+        "Job" => "apis/batch/v1",
+        "PriorityClass" => "apis/scheduling.k8s.io/v1",
+        _ if kind.starts_with("ValidatingAdmission") => "apis/admissionregistration.k8s.io/v1",
+        _ => "apis/kueue.x-k8s.io/v1beta2",
+    };
+    let scope = if namespace.is_empty() { String::new() } else { format!("namespaces/{namespace}/") };
+    let plural = format!("{}s", kind.to_lowercase()).replace("sss", "sses").replace("cys", "cies");
+    format!("/{root}/{scope}{plural}")
+}
+
+/// `key` is `namespace/name`, or a name alone.
+fn path(kind: &str, key: &str) -> String {
+    let (namespace, name) = key.split_once('/').unwrap_or(("", key));
+    format!("{}/{name}", collection(kind, namespace))
+}
+
+impl Cluster {
+    pub fn new(name: &str, kubeconfig: &Path, kubectl: &Path) -> Self {
+        let config: Value = serde_json::from_slice(&std::fs::read(kubeconfig).unwrap()).unwrap();
+        let cluster = &config["clusters"][0]["cluster"];
+        let authority = BASE64_STANDARD.decode(text(&cluster["certificate-authority-data"])).unwrap();
+        #[expect(deprecated, reason = "ring is the provider that the program uses")]
+        let tls = TlsConfig::builder()
+            .root_certs(RootCerts::new_with_certs(&[Certificate::from_pem(&authority).unwrap()]))
+            .unversioned_rustls_crypto_provider(rustls::crypto::ring::default_provider().into());
+        Self {
+            name: name.into(),
+            kubeconfig: kubeconfig.into(),
+            server: text(&cluster["server"]).into(),
+            kubectl: kubectl.into(),
+            token: text(&config["users"][0]["user"]["token"]).into(),
+            agent: Agent::config_builder()
+                .proxy(None)
+                .http_status_as_error(false)
+                .tls_config(tls.build())
+                .build()
+                .into(),
+        }
+    }
+
+    /// The reply, or the message of a refusal.
+    fn call(&self, method: &str, path: &str, content_type: &str, body: &Value) -> Result<Value, String> {
+        let request = http::Request::builder()
+            .method(method)
+            .uri(format!("{}{path}", self.server))
+            .header("Authorization", format!("Bearer {}", self.token))
+            .header("Content-Type", content_type)
+            .body(if body.is_null() { String::new() } else { body.to_string() });
+        let mut reply = self.agent.run(request.unwrap()).unwrap();
+        let json: Value = serde_json::from_reader(reply.body_mut().as_reader()).unwrap_or_default();
+        if reply.status().is_success() { Ok(json) } else { Err(text(&json["message"]).into()) }
+    }
+
+    /// Null if it does not exist.
+    pub fn get(&self, kind: &str, key: &str) -> Value {
+        match self.call("GET", &path(kind, key), "application/json", &Value::Null) {
+            Err(message) if message.ends_with("not found") => Value::Null,
+            reply => reply.unwrap(),
+        }
+    }
+
+    pub fn list(&self, kind: &str, namespace: &str) -> Vec<Value> {
+        let list = self.call("GET", &collection(kind, namespace), "application/json", &Value::Null).unwrap();
+        list["items"].as_array().cloned().unwrap_or_default()
+    }
+
+    pub fn try_create(&self, object: &Value) -> Result<Value, String> {
+        let kind = text(&object["kind"]);
+        let path = collection(kind, text(&object["metadata"]["namespace"]));
+        let version: Vec<_> =
+            path.split('/').skip(2).take(if path.starts_with("/apis/") { 2 } else { 1 }).collect();
+        self.call(
+            "POST",
+            &path,
+            "application/json",
+            &with(object.clone(), json!({"apiVersion": version.join("/")})),
+        )
+    }
+
+    #[track_caller]
+    pub fn create(&self, object: &Value) -> Value {
+        self.try_create(object).unwrap()
+    }
+
+    /// A merge patch. `key` may end in `/status` if it has a namespace.
+    pub fn try_patch(&self, kind: &str, key: &str, patch: Value) -> Result<Value, String> {
+        self.call("PATCH", &path(kind, key), "application/merge-patch+json", &patch)
+    }
+
+    #[track_caller]
+    pub fn patch(&self, kind: &str, key: &str, patch: Value) {
+        self.try_patch(kind, key, patch).unwrap();
+    }
+
+    /// Plays the controller of an AdmissionCheck that is working.
+    pub fn activate_check(&self, name: &str) {
+        let active = json!({"type": "Active", "status": "True", "reason": "Test", "lastTransitionTime": "2026-01-01T00:00:00Z"});
+        let path = format!("{}/status", path("AdmissionCheck", name));
+        self.call(
+            "PATCH",
+            &path,
+            "application/merge-patch+json",
+            &json!({"status": {"conditions": [active]}}),
+        )
+        .unwrap();
+    }
+
+    #[track_caller]
+    pub fn delete(&self, kind: &str, key: &str) {
+        self.call(
+            "DELETE",
+            &path(kind, key),
+            "application/json",
+            &json!({"propagationPolicy": "Background"}),
+        )
+        .unwrap();
+    }
+
+    /// Runs kubectl, and returns all that it printed: `Ok` if it succeeded.
+    pub fn kubectl(&self, arguments: &str, input: &str) -> Result<String, String> {
+        let mut command = Command::new(&self.kubectl);
+        command
+            .args(arguments.split(' '))
+            .env("KUBECONFIG", &self.kubeconfig)
+            .env("KUBECACHEDIR", self.kubeconfig.with_file_name("cache"));
+        let mut child =
+            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
+        let output = child.wait_with_output().unwrap();
+        let printed = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+        if output.status.success() { Ok(printed) } else { Err(printed) }
+    }
+}

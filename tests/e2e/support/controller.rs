@@ -1,0 +1,92 @@
+//! `roadstead run`, for tests that stop and start it.
+
+use std::fs::File;
+use std::path::PathBuf;
+use std::process::{Child, Command, ExitStatus};
+
+use super::*;
+
+pub struct Controller {
+    process: Child,
+    log: PathBuf,
+}
+
+impl Controller {
+    /// Starts it, and does not wait.
+    pub fn spawn(cluster: &Cluster, arguments: &[&str], settings: Value) -> Self {
+        let (config, log) =
+            (cluster.kubeconfig.with_file_name("test.json"), cluster.kubeconfig.with_file_name("test.log"));
+        std::fs::write(
+            &config,
+            with(json!({"health": {"healthProbeBindAddress": "127.0.0.1:0"}}), settings).to_string(),
+        )
+        .unwrap();
+        let mut command = Command::new(ROADSTEAD);
+        command
+            .args(["run", "--log-format=json"])
+            .args(arguments)
+            .arg("--config")
+            .arg(config)
+            .arg("--kubeconfig")
+            .arg(&cluster.kubeconfig);
+        Self {
+            process: command.env_remove("RUST_LOG").stderr(File::create(&log).unwrap()).spawn().unwrap(),
+            log,
+        }
+    }
+
+    /// Starts it with `--local`, and waits until it is ready.
+    pub fn start(cluster: &Cluster, settings: Value) -> Self {
+        let controller = Self::spawn(cluster, &["--local"], settings);
+        controller.wait_until_ready();
+        controller
+    }
+
+    pub fn wait_until_ready(&self) {
+        until_eq(|| self.fetch("/readyz").unwrap_or_else(|_| self.log()), "ok\n");
+    }
+
+    pub fn log(&self) -> String {
+        std::fs::read_to_string(&self.log).unwrap()
+    }
+
+    /// The first entry of its log whose message starts like this.
+    pub fn logged(&self, message: &str) -> Value {
+        let find = |log: &String| {
+            let mut entries = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+            entries.find(|entry| text(&entry["message"]).starts_with(message))
+        };
+        find(&until(|| self.log(), |log| find(log).is_some())).unwrap()
+    }
+
+    pub fn fetch(&self, path: &str) -> Result<String, ureq::Error> {
+        let agent: ureq::Agent = ureq::Agent::config_builder().proxy(None).build().into();
+        let url = format!("http://{}{path}", text(&self.logged("serving /healthz")["address"]));
+        agent.get(url).call()?.body_mut().read_to_string()
+    }
+
+    pub fn wait(&mut self) -> ExitStatus {
+        until(|| self.process.try_wait().unwrap(), Option::is_some).unwrap()
+    }
+
+    pub fn terminate(&mut self) -> ExitStatus {
+        signal(&self.process, "TERM");
+        self.wait()
+    }
+}
+
+impl Drop for Controller {
+    fn drop(&mut self) {
+        let _ = self.process.kill().and_then(|()| self.process.wait());
+    }
+}
+
+pub fn signal(process: &Child, name: &str) {
+    assert!(
+        Command::new("sh")
+            .args(["-c", &format!("kill -s {name} {}", process.id())])
+            .status()
+            .unwrap()
+            .success()
+    );
+}

@@ -1,0 +1,53 @@
+//! A link on loopback to an API server, which can be cut.
+
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::sync::{Arc, Mutex};
+
+use super::Cluster;
+
+pub struct Relay {
+    /// A kubeconfig that leads through the relay.
+    pub kubeconfig: String,
+    /// `None` while it is cut.
+    open: Arc<Mutex<Option<Vec<TcpStream>>>>,
+}
+
+impl Relay {
+    pub fn to(cluster: &Cluster) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let target = cluster.server.trim_start_matches("https://").to_owned();
+        let kubeconfig = std::fs::read_to_string(&cluster.kubeconfig)
+            .unwrap()
+            .replace(&target, &listener.local_addr().unwrap().to_string());
+        let relay = Self { kubeconfig, open: Arc::new(Mutex::new(Some(Vec::new()))) };
+        let open = relay.open.clone();
+        std::thread::spawn(move || {
+            for near in listener.incoming().flatten() {
+                if let (Some(open), Ok(far)) = (open.lock().unwrap().as_mut(), TcpStream::connect(&target)) {
+                    pump(&near, &far);
+                    pump(&far, &near);
+                    open.extend([near, far]);
+                }
+            }
+        });
+        relay
+    }
+
+    pub fn cut(&self) {
+        for stream in self.open.lock().unwrap().take().unwrap_or_default() {
+            let _ = stream.shutdown(Shutdown::Both);
+        }
+    }
+
+    pub fn heal(&self) {
+        self.open.lock().unwrap().get_or_insert_default();
+    }
+}
+
+fn pump(from: &TcpStream, to: &TcpStream) {
+    let (mut from, mut to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
+    std::thread::spawn(move || {
+        let _ = std::io::copy(&mut from, &mut to);
+        let _ = to.shutdown(Shutdown::Both);
+    });
+}

@@ -1,0 +1,51 @@
+//! `roadstead sandbox`, as a child that ends when the tests do.
+
+use std::io::{BufRead, BufReader};
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::sync::LazyLock;
+
+use super::*;
+
+pub struct Sandbox {
+    pub process: Child,
+    pub folder: PathBuf,
+    pub manager: Cluster,
+    pub workers: Vec<Cluster>,
+}
+
+/// The sandbox that tests share: a manager and two workers, each with a pool of spot nodes beside its own.
+pub fn fleet() -> &'static Sandbox {
+    static FLEET: LazyLock<Sandbox> =
+        LazyLock::new(|| Sandbox::start("--nodes 4,cpu=64 --nodes 1,label=pool=spot,taint=spot=true"));
+    &FLEET
+}
+
+impl Sandbox {
+    pub fn start(arguments: &str) -> Self {
+        let mut command = Command::new(ROADSTEAD);
+        command.args(["sandbox", "--output=json", "--stop-with-stdin"]).args(arguments.split_whitespace());
+        let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let mut line = String::new();
+        BufReader::new(process.stdout.take().unwrap()).read_line(&mut line).unwrap();
+        let description: Value =
+            serde_json::from_str(&line).unwrap_or_else(|_| panic!("the sandbox did not start"));
+        let path = |value: &Value| PathBuf::from(text(value));
+        let mut clusters = description["clusters"].as_array().unwrap().iter().map(|cluster| {
+            Cluster::new(
+                text(&cluster["name"]),
+                &path(&cluster["kubeconfig"]),
+                &path(&description["kubectl"]),
+            )
+        });
+        let folder = path(&description["kubeconfig"]).parent().unwrap().into();
+        Self { process, folder, manager: clusters.next().unwrap(), workers: clusters.collect() }
+    }
+}
+
+impl Drop for Sandbox {
+    fn drop(&mut self) {
+        // Waiting closes its standard input.
+        let _ = self.process.wait();
+    }
+}

@@ -1,0 +1,144 @@
+//! One test's corner of a cluster: a namespace, and a flavor, ClusterQueue and LocalQueue of the same name.
+
+use super::*;
+
+pub struct Team<'a> {
+    pub cluster: &'a Cluster,
+    pub name: &'static str,
+}
+
+impl Team<'static> {
+    /// On the shared manager, with a queue of `cpu` that runs its jobs there.
+    pub fn local(name: &'static str, cpu: u32) -> Self {
+        Self::new(&fleet().manager, name).with_queue(cpu, json!({}))
+    }
+}
+
+impl<'a> Team<'a> {
+    /// It has no queue yet.
+    pub fn new(cluster: &'a Cluster, name: &'static str) -> Self {
+        cluster.create(&object("Namespace", name, Value::Null));
+        cluster.create(&object("ResourceFlavor", name, Value::Null));
+        Self { cluster, name }
+    }
+
+    pub fn with_queue(self, cpu: u32, settings: Value) -> Self {
+        self.cluster.create(&object("ClusterQueue", self.name, with(quota(&[(self.name, cpu)]), settings)));
+        self.cluster.create(&object("LocalQueue", &self.key(self.name), json!({"clusterQueue": self.name})));
+        self
+    }
+
+    pub fn key(&self, name: &str) -> String {
+        format!("{}/{name}", self.name)
+    }
+
+    pub fn queue(&self) -> Value {
+        self.cluster.get("ClusterQueue", self.name)
+    }
+
+    pub fn edit_queue(&self, spec: Value) {
+        self.cluster.patch("ClusterQueue", self.name, json!({"spec": spec}));
+    }
+
+    pub fn submit(&self, name: &str, pods: u32) -> Value {
+        self.submit_with(name, pods, json!({}))
+    }
+
+    pub fn submit_with(&self, name: &str, pods: u32, changes: Value) -> Value {
+        self.cluster.create(&with(job(&self.key(name), self.name, pods), changes))
+    }
+
+    pub fn job(&self, name: &str) -> Value {
+        self.cluster.get("Job", &self.key(name))
+    }
+
+    pub fn all(&self, kind: &str) -> Vec<Value> {
+        self.cluster.list(kind, self.name)
+    }
+
+    fn owned_by(&self, kind: &str, job: &str) -> impl Iterator<Item = Value> {
+        self.all(kind).into_iter().filter(move |each| each["metadata"]["ownerReferences"][0]["name"] == job)
+    }
+
+    /// Null if the job has none.
+    pub fn workload(&self, job: &str) -> Value {
+        self.owned_by("Workload", job).next().unwrap_or_default()
+    }
+
+    pub fn workload_key(&self, job: &str) -> String {
+        self.key(text(&until(|| self.workload(job), Value::is_object)["metadata"]["name"]))
+    }
+
+    pub fn set_active(&self, job: &str, active: bool) {
+        self.cluster.patch("Workload", &self.workload_key(job), json!({"spec": {"active": active}}));
+    }
+
+    /// Waits until a condition of the job's Workload is `Status/Reason`, and returns its message.
+    #[track_caller]
+    pub fn until_workload(&self, job: &str, type_: &str, wanted: &str) -> String {
+        text(&condition(&until(|| self.workload(job), |workload| state(workload, type_) == wanted), type_)["message"]).into()
+    }
+
+    /// Waits until the job is told why it waits, checks that it is held, and returns the message.
+    #[track_caller]
+    pub fn until_waiting(&self, job: &str, reason: &str) -> String {
+        let message = self.until_workload(job, "QuotaReserved", &format!("False/{reason}"));
+        assert_eq!(self.job(job)["spec"]["suspend"], true);
+        message
+    }
+
+    pub fn running_pods(&self, job: &str) -> Vec<Value> {
+        let running = |pod: &Value| {
+            pod["status"]["phase"] == "Running" && pod["metadata"]["deletionTimestamp"].is_null()
+        };
+        self.owned_by("Pod", job).filter(running).collect()
+    }
+
+    #[track_caller]
+    pub fn until_running(&self, job: &str, pods: usize) -> Vec<Value> {
+        until(|| self.running_pods(job), |running| running.len() == pods)
+    }
+
+    pub fn end_pods(&self, job: &str, exit_code: u8) {
+        let annotations = json!({RUN_SECONDS: "0", "roadstead.dev/exit-code": exit_code.to_string()});
+        for pod in self.running_pods(job) {
+            // When one pod of a Job fails, the Job controller may delete the next before we come to it.
+            let _ = self.cluster.try_patch(
+                "Pod",
+                &self.key(text(&pod["metadata"]["name"])),
+                json!({"metadata": {"annotations": annotations}}),
+            );
+        }
+    }
+
+    /// Waits for an event on a Job, and returns its message.
+    #[track_caller]
+    pub fn until_event(&self, job: &str, reason: &str) -> String {
+        let about = |event: &Value| {
+            event["involvedObject"]["kind"] == "Job" && event["involvedObject"]["name"] == job
+        };
+        let find = || self.all("Event").into_iter().find(|event| about(event) && event["reason"] == reason);
+        text(&until(find, Option::is_some).unwrap()["message"]).into()
+    }
+
+    /// Has the API server refuse changes to the statuses of this team's Workloads unless `allowed` holds.
+    pub fn guard_statuses(&self, allowed: &str) {
+        let rule = json!({"apiGroups": ["*"], "apiVersions": ["*"], "operations": ["UPDATE"], "resources": ["workloads/status"]});
+        let selector = json!({"matchLabels": {"kubernetes.io/metadata.name": self.name}});
+        let validation = json!({"expression": format!("object.metadata.name != 'canary' && ({allowed})"), "message": "not today"});
+        let policy = json!({"matchConstraints": {"resourceRules": [rule], "namespaceSelector": selector}, "validations": [validation]});
+        self.cluster.create(&object("ValidatingAdmissionPolicy", self.name, policy));
+        self.cluster.create(&object(
+            "ValidatingAdmissionPolicyBinding",
+            self.name,
+            json!({"policyName": self.name, "validationActions": ["Deny"]}),
+        ));
+        self.cluster.create(&object("Workload", &self.key("canary"), json!({"podSets": [{"template": {}}]})));
+        let canary = self.key("canary/status");
+        until_eq(|| self.cluster.try_patch("Workload", &canary, json!({"status": {}})).is_err(), true);
+    }
+
+    pub fn lift_guard(&self) {
+        self.cluster.delete("ValidatingAdmissionPolicyBinding", self.name);
+    }
+}
