@@ -76,7 +76,7 @@ impl Engine {
             Event::LocalQueue(id, spec) => self.set_local_queue(&id, spec),
             Event::Workload(name, Some(Workload::Waiting(waiting))) => self.set_waiting(name, waiting),
             Event::Workload(name, Some(Workload::Holding(holding))) => self.set_holding(name, holding),
-            Event::Workload(name, None) => self.forget(&name),
+            Event::Workload(name, None) => self.end(&name),
             Event::Cluster { name, connected } => self.set_connected(&name, connected),
             Event::Refused { cluster, shape, reason, at } => {
                 self.clusters.refused(&cluster, shape, reason, at)
@@ -244,21 +244,24 @@ impl Engine {
         self.holders.insert(name, holder);
     }
 
+    /// Unlike one that goes back in line, a workload that ends has left room behind it.
+    fn end(&mut self, name: &str) {
+        if let Some(holder) = self.holders.get(name).filter(|holder| holder.admitted) {
+            let shapes = self.clusters.freed(&holder.footprint.place);
+            self.reconsider(shapes);
+        }
+        self.forget(name);
+    }
+
     fn forget(&mut self, name: &str) {
         if let Some(shape) = self.lines.remove(name) {
             self.touch_line(&shape.local_queue);
         }
-        let Some(Holder { queue, local_queue, footprint, admitted }) = self.holders.remove(name) else {
-            return;
-        };
+        let Some(Holder { queue, local_queue, footprint, .. }) = self.holders.remove(name) else { return };
         if let Some(queue) = self.layout.queues.get(&queue) {
             self.layout.quota.refund(queue.node, &footprint.usage);
         }
         self.clusters.vacate(&footprint);
-        if admitted {
-            let shapes = self.clusters.freed(&footprint.place);
-            self.reconsider(shapes);
-        }
         self.touched.freed.insert(queue);
         self.touched.local_queues.insert(local_queue);
     }

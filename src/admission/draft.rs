@@ -14,7 +14,7 @@ use crate::model::workload::requests;
 
 /// Kueue removes an admission by leaving it out of an apply under this name. Using the same name is what
 /// lets a cluster go back to Kueue.
-const FIELD_MANAGER: &str = "kueue-admission";
+pub const STATUS_MANAGER: &str = "kueue-admission";
 const OUR_CONDITIONS: [&str; 7] =
     [QUOTA_RESERVED, ADMITTED, EVICTED, PREEMPTED, REQUEUED, DEACTIVATION_TARGET, FINISHED];
 
@@ -44,7 +44,7 @@ impl<'a> Draft<'a> {
             return None;
         }
         self.status.conditions.retain(|type_| OUR_CONDITIONS.contains(&type_));
-        Some(Write::apply_status(lane, &self.workload.meta, FIELD_MANAGER, self.status).noting(self.notes))
+        Some(Write::apply_status(lane, &self.workload.meta, STATUS_MANAGER, self.status).noting(self.notes))
     }
 
     fn set(&mut self, type_: &str, holds: bool, reason: &str, message: &str) {
@@ -52,7 +52,7 @@ impl<'a> Draft<'a> {
     }
 
     fn note(&self, reason: &str, message: &str) -> Note {
-        Note::new(Kind::WORKLOAD, &self.workload.meta, FIELD_MANAGER, reason, message)
+        Note::new(Kind::WORKLOAD, &self.workload.meta, STATUS_MANAGER, reason, message)
     }
 
     /// People describe their job, not its Workload, so what concerns them goes to both.

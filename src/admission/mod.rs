@@ -19,6 +19,7 @@ use prometheus::Registry;
 use roadstead_engine::{Engine, Event, Shape};
 
 pub use self::declared::Declared;
+pub use self::draft::STATUS_MANAGER;
 use self::metrics::Metrics;
 pub use self::queue_status::{active_condition, ignored_condition};
 use self::record::Record;

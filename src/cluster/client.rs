@@ -19,7 +19,7 @@ use tower::{BoxError, ServiceBuilder};
 use super::{Key, Kind, Object, ObjectRef};
 
 /// The field manager of everything but a Workload's status.
-pub(super) const MANAGER: &str = "roadstead";
+pub const MANAGER: &str = "roadstead";
 /// The largest reply that is read: a full page of the largest objects that etcd stores.
 pub(super) const REPLY_LIMIT: usize = 384 << 20;
 

@@ -12,7 +12,7 @@ mod write;
 mod writer;
 
 pub use agenda::Agenda;
-pub use client::{ApiError, Client, ConnectError, describe};
+pub use client::{ApiError, Client, ConnectError, MANAGER, describe};
 pub use kind::Kind;
 pub use lanes::Lane;
 pub use link::{Health, Link, News, Signal, Sink};

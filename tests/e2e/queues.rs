@@ -40,9 +40,9 @@ fn a_strict_queue_lets_nothing_pass_until_it_is_relaxed() {
 
 #[test]
 fn borrowing_shows_in_the_statuses_and_in_kubectl_get() {
-    let in_cohort =
-        |name, cpu| Team::new(&fleet().manager, name).with_queue(cpu, json!({"cohortName": "borrowing"}));
-    let (team, _lender) = (in_cohort("borrower", 1), in_cohort("lender", 2));
+    let in_cohort = |cpu| with(quota(&[("borrower", cpu)]), json!({"cohortName": "borrowing"}));
+    let team = Team::new(&fleet().manager, "borrower").with_queue(1, in_cohort(1));
+    team.cluster.create(&object("ClusterQueue", "lender", in_cohort(2)));
     team.submit("fits", 3);
     team.until_running("fits", 3);
     team.submit("waits", 1);

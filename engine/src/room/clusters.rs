@@ -67,13 +67,14 @@ impl Clusters {
         let ration = self.0.entry(name.clone()).or_default().rations.entry(shape).or_insert_with(fresh);
         ration.reason = reason;
         ration.refused_at = Some(now);
+        // It may have accepted this same workload first, and what that earned must not start it over.
+        ration.offers = 0;
     }
 
     pub fn accepted(&mut self, name: &Name, shape: &Shape) {
         if let Some(ration) = self.0.get_mut(name).and_then(|cluster| cluster.rations.get_mut(shape)) {
             ration.refused_at = None;
             ration.offers = ration.offers.saturating_add(2);
-            ration.pause = FIRST_PAUSE_MILLIS;
         }
     }
 
@@ -84,7 +85,8 @@ impl Clusters {
             ration.offers = ration.offers.saturating_add(1);
             shape.clone()
         };
-        rations.map(renew).collect()
+        // Lack of room is not why a workload is refused apart from its look-alikes.
+        rations.filter(|(shape, _)| shape.apart.is_none()).map(renew).collect()
     }
 
     /// Renews the rations whose pause is over, and returns their shapes. Forgets those long unwanted.

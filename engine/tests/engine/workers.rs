@@ -105,3 +105,36 @@ fn a_refusal_is_forgotten_once_nothing_waits_for_it() {
     }
     assert_eq!(world.submit("b", job()).submit("c", job()).admitted(), "b@east c@east");
 }
+
+/// The worker admits the workload, and the manager stores that.
+fn run<'a>(world: &'a mut World, workload: &str, cluster: &str) -> &'a mut World {
+    let place = Place { cluster: Some(cluster.into()) };
+    let holding = Holding {
+        queue: "q".into(),
+        local_queue: local_queue("q"),
+        pod_sets: Vec::new(),
+        place,
+        admitted: true,
+    };
+    world.apply(Event::Accepted { cluster: cluster.into(), shape: job() });
+    world.apply(Event::Workload(workload.into(), Some(Workload::Holding(holding))))
+}
+
+#[test]
+fn a_worker_that_accepts_and_then_fails_is_not_tried_again_at_once() {
+    let mut world = fleet(&["east"]);
+    for retry_at in [0, 5_000, 15_000, 35_000] {
+        world.now = retry_at;
+        assert_eq!(world.submit("a", job()).admitted(), "a@east");
+        assert_eq!(refuse(run(&mut world, "a", "east"), "a", "east", job()).admitted(), "");
+    }
+}
+
+#[test]
+fn a_job_that_ends_earns_its_worker_a_trial() {
+    let mut world = fleet(&["east"]);
+    world.submit("running", job()).submit("a", job()).admitted();
+    refuse(run(&mut world, "running", "east"), "a", "east", job()).submit("b", job());
+    assert_eq!(world.admitted(), "");
+    assert_eq!(world.finish("running").admitted(), "a@east");
+}

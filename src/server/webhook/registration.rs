@@ -11,7 +11,8 @@ use roadstead_api::keys;
 use serde_json::{Value, json};
 
 use super::{MUTATE, VALIDATE, objects};
-use crate::cluster::{ApiError, Client, Kind};
+use crate::admission::STATUS_MANAGER;
+use crate::cluster::{ApiError, Client, Kind, MANAGER};
 use crate::jobs::JobKind;
 
 const NAME: &str = "roadstead";
@@ -98,6 +99,17 @@ impl Registration {
         self.hook("statuses", VALIDATE, rule(Kind::WORKLOAD, &["workloads/status"]), &guarded)
     }
 
+    /// A CEL test for the controller's own writes. The field manager tells them from those of a person who
+    /// shares its account. Its dry runs do not count, since they are how it tries the webhooks.
+    fn is_ours(&self) -> String {
+        // JSON strings and lists are CEL too.
+        let (user, managers) = (json!(self.user), json!([MANAGER, STATUS_MANAGER]));
+        format!(
+            "request.userInfo.username == {user} && !request.dryRun && \
+             has(request.options.fieldManager) && request.options.fieldManager in {managers}"
+        )
+    }
+
     fn hook(&self, name: &str, path: &str, rule: Value, matters: &str) -> Value {
         let authority = BASE64_STANDARD.encode(&self.authority);
         let target = match &self.endpoint {
@@ -108,13 +120,11 @@ impl Registration {
                 json!({"caBundle": authority, "service": {"namespace": namespace, "name": name, "port": port, "path": path}})
             }
         };
-        // A JSON string is a CEL string too. Our own dry runs are let in, since they are how we test the hooks.
-        let not_ours = format!("(request.userInfo.username != {} || request.dryRun)", json!(self.user));
         json!({
             "name": format!("{name}.roadstead.dev"),
             "clientConfig": target,
             "rules": [rule],
-            "matchConditions": [{"name": "matters", "expression": format!("{not_ours} && ({matters})")}],
+            "matchConditions": [{"name": "matters", "expression": format!("!({}) && ({matters})", self.is_ours())}],
             "failurePolicy": "Fail",
             "sideEffects": "None",
             "admissionReviewVersions": ["v1"],
