@@ -13,10 +13,9 @@ use crate::layout::Queue;
 use crate::ledger::Ledger;
 use crate::lines::{Head, Lines};
 use crate::proposal::{Cursor, Obstacle, Proposal, propose};
-use crate::room::Place;
+use crate::room::{Demand, Place};
 use crate::slots::Usage;
 use crate::why::Why;
-use crate::workload::pod_count;
 
 /// Cursors can chase each other for very long before a state repeats. No queue has this many flavors.
 const MOST_IDLE_CYCLES: usize = 256;
@@ -114,7 +113,9 @@ impl<'a> Cycles<'a> {
         if let Some(obstacle) = entry.proposal.obstacle.take() {
             return self.turn_down(entry, obstacle);
         }
-        match self.ledger.fit(entry.queue, &entry.head.shape, &entry.proposal.usage) {
+        let demand =
+            Demand { queue: entry.queue, shape: &entry.head.shape, pod_sets: &entry.proposal.pod_sets };
+        match self.ledger.fit(demand, &entry.proposal.usage) {
             Some(place) => self.admit(entry, place),
             None => Fate::Stays(entry.proposal.cursor),
         }
@@ -123,7 +124,7 @@ impl<'a> Cycles<'a> {
     fn admit(&mut self, Entry { queue, head, proposal, .. }: Entry<'a>, place: Place) -> Fate {
         let workload = head.rank.workload;
         let footprint =
-            Footprint { usage: proposal.usage, place: place.clone(), pods: pod_count(&proposal.pod_sets) };
+            Footprint { usage: proposal.usage, place: place.clone(), pod_sets: proposal.pod_sets.clone() };
         self.ledger.grant(queue, &head.shape, &footprint);
         self.lines.remove(&workload);
         let local_queue = head.shape.local_queue.clone();
@@ -141,7 +142,7 @@ impl<'a> Cycles<'a> {
     fn turn_down(&mut self, Entry { queue, head, proposal, resumed }: Entry<'a>, obstacle: Obstacle) -> Fate {
         if obstacle.entitled {
             let usage = self.claim_of(queue, &proposal);
-            self.ledger.claim(queue, Footprint { usage, place: Place::default(), pods: 0 });
+            self.ledger.claim(queue, Footprint { usage, place: Place::default(), pod_sets: Vec::new() });
         }
         if queue.spec.strict || !proposal.cursor.is_empty() {
             return Fate::Stays(proposal.cursor);

@@ -15,7 +15,7 @@ use crate::room::{Clusters, Room};
 use crate::slots::Slots;
 use crate::spec::{LocalQueueSpec, QueueSpec};
 use crate::why::{Inactive, Why};
-use crate::workload::{Holding, LocalQueueId, Shape, Waiting, Workload, pod_count};
+use crate::workload::{Holding, LocalQueueId, Shape, Waiting, Workload};
 use crate::{Instant, Name};
 
 /// The admission engine. Reports and explanations are those of the latest call to [`Engine::decide`].
@@ -223,7 +223,7 @@ impl Engine {
         name: Name,
         Holding { queue, local_queue, pod_sets, place, admitted }: Holding,
     ) {
-        let footprint = Footprint { usage: self.slots.usage(&pod_sets), place, pods: pod_count(&pod_sets) };
+        let footprint = Footprint { usage: self.slots.usage(&pod_sets), place, pod_sets };
         let holder = Holder { queue, local_queue, footprint, admitted };
         match self.holders.get(&name) {
             Some(old) if *old == holder => return,

@@ -5,7 +5,7 @@ use std::hash::Hash;
 
 use crate::room::Place;
 use crate::slots::Usage;
-use crate::workload::LocalQueueId;
+use crate::workload::{Assignment, LocalQueueId};
 use crate::{Amount, Name};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -21,7 +21,7 @@ pub struct Holder {
 pub struct Footprint {
     pub usage: Usage,
     pub place: Place,
-    pub pods: u64,
+    pub pod_sets: Vec<Assignment>,
 }
 
 #[derive(Default)]

@@ -3,7 +3,7 @@
 use crate::holders::Footprint;
 use crate::layout::Queue;
 use crate::quota::{Forest, NodeId};
-use crate::room::{Place, Room};
+use crate::room::{Demand, Place, Room};
 use crate::slots::Usage;
 use crate::workload::Shape;
 
@@ -27,8 +27,8 @@ impl<'a> Ledger<'a> {
     }
 
     /// Where a workload can run now with this usage, if it can.
-    pub fn fit(&self, queue: &Queue, shape: &Shape, usage: &Usage) -> Option<Place> {
-        self.quota.fits(queue.node, usage).then(|| self.room.find(queue, shape).ok())?
+    pub fn fit(&self, demand: Demand, usage: &Usage) -> Option<Place> {
+        self.quota.fits(demand.queue.node, usage).then(|| self.room.find(demand).ok())?
     }
 
     /// Takes a footprint for good.

@@ -2,9 +2,11 @@
 
 use std::cmp::Reverse;
 
+use crate::labels::Requirement;
 use crate::layout::{Flavor, Group, Queue};
 use crate::ledger::Ledger;
 use crate::quota::Forest;
+use crate::room::Demand;
 use crate::slots::{Slot, Usage};
 use crate::why::{Misfit, Why};
 use crate::workload::{Assignment, Grant, PodSet, Shape};
@@ -86,12 +88,16 @@ struct Verdict {
     misfit: Option<Misfit>,
 }
 
-/// The result of going through a group's flavors.
-#[derive(Default)]
-struct Scan<'a> {
-    best: Option<(&'a Flavor, Verdict)>,
-    resume_at: Option<usize>,
-    misfits: Vec<(Name, Misfit)>,
+/// The flavor for one pod set in one group.
+struct Choice<'a> {
+    group: &'a Group,
+    needs: Vec<Need>,
+    flavor: &'a Flavor,
+    level: u32,
+    /// Where the next scan would start, if this one stopped early.
+    resume: Option<(ScanId, usize)>,
+    /// Why it cannot be had yet, if it cannot.
+    in_use: Option<Why>,
 }
 
 pub fn propose(queue: &Queue, shape: &Shape, cursor: &Cursor, ledger: &Ledger) -> Proposal {
@@ -99,7 +105,8 @@ pub fn propose(queue: &Queue, shape: &Shape, cursor: &Cursor, ledger: &Ledger) -
     let assigned =
         shape.pod_sets.iter().enumerate().try_for_each(|(index, pod_set)| proposer.assign(index, pod_set));
     let mut proposal = proposer.so_far;
-    if let Err(why) = assigned.and_then(|()| ledger.room().find(queue, shape).map(drop)) {
+    let demand = Demand { queue, shape, pod_sets: &proposal.pod_sets };
+    if let Err(why) = assigned.and_then(|()| ledger.room().find(demand)) {
         proposal.obstacle = Some(Obstacle { why, entitled: false });
     }
     proposal
@@ -118,28 +125,15 @@ impl<'a> Proposer<'a> {
         if let Some((resource, _)) = self.uncovered(pod_set) {
             return Err(Why::Uncovered { pod_set: pod_set.name.clone(), resource: resource.clone() });
         }
-        let no_flavor = |flavors| Why::NoFlavor { pod_set: pod_set.name.clone(), flavors };
-        let mut choices = Vec::new();
-        for (position, group) in self.queue.groups.iter().enumerate() {
-            let needs = needs(pod_set, group);
-            if !needs.is_empty() {
-                let scan = self.scan(pod_set, group, &needs, self.cursor.start((index, position)));
-                let Some(best) = scan.best else { return Err(no_flavor(scan.misfits)) };
-                choices.push((position, group, needs, best, scan.resume_at, scan.misfits));
-            }
-        }
+        let groups = self.queue.groups.iter().enumerate();
+        let asked = groups.map(|(position, group)| ((index, position), group, needs(pod_set, group)));
+        let choices = asked
+            .filter(|(.., needs)| !needs.is_empty())
+            .map(|(id, group, needs)| self.choose(id, pod_set, group, needs));
+        let choices = choices.collect::<Result<Vec<_>, _>>()?;
 
-        let mut grants = Vec::new();
-        for (position, group, needs, (flavor, verdict), resume_at, misfits) in choices {
-            grants.extend(needs.iter().map(|need| self.take(group, flavor, need)));
-            self.so_far.level = self.so_far.level.max(verdict.highest_level);
-            self.so_far.cursor.0.extend(resume_at.map(|next| ((index, position), next)));
-            if verdict.mark.grade != Grade::Fit {
-                self.so_far
-                    .obstacle
-                    .get_or_insert_with(|| Obstacle { why: no_flavor(misfits), entitled: true });
-            }
-        }
+        let mut grants: Vec<_> = choices.into_iter().flat_map(|choice| self.take(choice)).collect();
+        grants.sort_by(|a, b| a.resource.cmp(&b.resource));
         self.so_far.pod_sets.push(Assignment { name: pod_set.name.clone(), count: pod_set.count, grants });
         Ok(())
     }
@@ -149,32 +143,50 @@ impl<'a> Proposer<'a> {
         pod_set.request.iter().find(|(resource, amount)| asked(*amount) && !self.queue.covers(resource))
     }
 
-    fn take(&mut self, group: &Group, flavor: &Flavor, need: &Need) -> Grant {
-        self.so_far.usage.add(flavor.slots[need.column], need.amount);
-        Grant {
-            resource: group.resources[need.column].clone(),
-            flavor: flavor.name.clone(),
-            amount: need.amount,
-        }
+    fn take(&mut self, Choice { group, needs, flavor, level, resume, in_use }: Choice) -> Vec<Grant> {
+        let so_far = &mut self.so_far;
+        so_far.level = so_far.level.max(level);
+        so_far.cursor.0.extend(resume);
+        so_far.obstacle = so_far.obstacle.take().or(in_use.map(|why| Obstacle { why, entitled: true }));
+        let grant = |Need { column, amount }| {
+            so_far.usage.add(flavor.slots[column], amount);
+            Grant { resource: group.resources[column].clone(), flavor: flavor.name.clone(), amount }
+        };
+        needs.into_iter().map(grant).collect()
     }
 
     /// Stops at the first flavor that the queue would settle for; failing that, takes the earliest best.
-    fn scan(&self, pod_set: &PodSet, group: &'a Group, needs: &[Need], start: usize) -> Scan<'a> {
-        let mut scan = Scan::default();
-        for (position, flavor) in group.flavors.iter().enumerate().skip(start) {
-            let mut verdict = self.judge(pod_set, group, flavor, needs);
+    fn choose(
+        &self,
+        id: ScanId,
+        pod_set: &PodSet,
+        group: &'a Group,
+        needs: Vec<Need>,
+    ) -> Result<Choice<'a>, Why> {
+        let (mut best, mut misfits) = (None::<(&Flavor, Verdict)>, Vec::new());
+        for (position, flavor) in group.flavors.iter().enumerate().skip(self.cursor.start(id)) {
+            let mut verdict = self.judge(pod_set, group, flavor, &needs);
             let mark = verdict.mark;
             if mark.grade == Grade::Fit && (mark.level == 0 || !self.queue.spec.looks_past_borrowing) {
-                scan.best = Some((flavor, verdict));
-                scan.resume_at = Some(position + 1).filter(|next| *next < group.flavors.len());
-                break;
+                let resume = (position + 1 < group.flavors.len()).then_some((id, position + 1));
+                return Ok(Choice {
+                    group,
+                    needs,
+                    flavor,
+                    level: verdict.highest_level,
+                    resume,
+                    in_use: None,
+                });
             }
-            scan.misfits.extend(verdict.misfit.take().map(|misfit| (flavor.name.clone(), misfit)));
-            if mark.merit() > scan.best.as_ref().map_or(Mark::NO_FIT, |(_, best)| best.mark).merit() {
-                scan.best = Some((flavor, verdict));
+            misfits.extend(verdict.misfit.take().map(|misfit| (flavor.name.clone(), misfit)));
+            if mark.merit() > best.as_ref().map_or(Mark::NO_FIT, |(_, best)| best.mark).merit() {
+                best = Some((flavor, verdict));
             }
         }
-        scan
+        let why = Why::NoFlavor { pod_set: pod_set.name.clone(), flavors: misfits };
+        let Some((flavor, verdict)) = best else { return Err(why) };
+        let in_use = (verdict.mark.grade == Grade::InUse).then_some(why);
+        Ok(Choice { group, needs, flavor, level: verdict.highest_level, resume: None, in_use })
     }
 
     fn judge(&self, pod_set: &PodSet, group: &Group, flavor: &Flavor, needs: &[Need]) -> Verdict {
@@ -231,7 +243,7 @@ fn ineligible(pod_set: &PodSet, flavor: &Flavor) -> Option<Misfit> {
     if let Some(taint) = nodes.taints.iter().find(|taint| !tolerated(taint)) {
         return Some(Misfit::Taint(taint.clone()));
     }
-    let clash = |tests: &Vec<crate::Requirement>| {
+    let clash = |tests: &Vec<Requirement>| {
         tests.iter().find(|test| test.contradicts(&nodes.labels)).map(|test| test.key.clone())
     };
     let in_every_term = || pod_set.node_affinity.iter().map(clash).collect::<Option<Vec<_>>>()?.pop();

@@ -73,6 +73,7 @@ pub struct Holding {
 pub struct Assignment {
     pub name: Name,
     pub count: u32,
+    /// In the order of their resources' names.
     pub grants: Vec<Grant>,
 }
 

@@ -18,6 +18,9 @@ pub const STATUS_MANAGER: &str = "kueue-admission";
 const OUR_CONDITIONS: [&str; 7] =
     [QUOTA_RESERVED, ADMITTED, EVICTED, PREEMPTED, REQUEUED, DEACTIVATION_TARGET, FINISHED];
 
+/// The message of an entry whose check the queue no longer has.
+const CHECK_DROPPED: &str = "The queue no longer has this check.";
+
 pub struct Eviction {
     pub reason: &'static str,
     /// What lay behind a deactivation, or empty.
@@ -87,7 +90,7 @@ impl<'a> Draft<'a> {
         self.set(ADMITTED, false, "NoReservation", "It holds no quota.");
     }
 
-    pub fn reserve(&mut self, admission: Admission, checks: &[&str], cluster: Option<&str>) {
+    pub fn reserve(&mut self, admission: Admission, cluster: Option<&str>) {
         let message = format!("Quota is reserved in ClusterQueue {:?}", admission.cluster_queue);
         self.set(QUOTA_RESERVED, true, "QuotaReserved", &format!("{message}."));
         self.notes.push(self.note("QuotaReserved", &format!("{message}, after {}s.", self.seconds_waited())));
@@ -98,7 +101,7 @@ impl<'a> Draft<'a> {
         }
         self.status.admission = Some(admission);
         self.status.resource_requests.clear();
-        self.status.admission_checks = checks.iter().map(|name| self.pending(name)).collect();
+        self.reset_checks();
         self.status.cluster_name = None;
         self.status.nominated_cluster_names = cluster.into_iter().map(String::from).collect();
         if cluster.is_some() {
@@ -122,7 +125,24 @@ impl<'a> Draft<'a> {
         }
     }
 
-    pub fn reset_checks(&mut self) {
+    /// Lists the `required` checks. An entry is never removed, since its controller may own fields of it.
+    pub fn follow_checks(&mut self, required: &[&str]) {
+        for name in required {
+            match self.status.admission_checks.iter().find(|check| check.name == *name) {
+                None => self.status.admission_checks.push(self.pending(name)),
+                Some(check) if check.message == CHECK_DROPPED => {
+                    self.answer_check(name, CheckState::Pending, "")
+                }
+                Some(_) => {}
+            }
+        }
+        let listed = self.status.admission_checks.iter().map(|check| check.name.clone());
+        for name in listed.filter(|name| !required.contains(&name.as_str())).collect::<Vec<_>>() {
+            self.answer_check(&name, CheckState::Ready, CHECK_DROPPED);
+        }
+    }
+
+    fn reset_checks(&mut self) {
         let reset = |check: &CheckStatus| {
             if check.state == CheckState::Pending { check.clone() } else { self.pending(&check.name) }
         };
@@ -226,6 +246,19 @@ impl<'a> Draft<'a> {
         );
         self.set(DEACTIVATION_TARGET, true, "AdmissionCheck", &message);
         self.tell_both(self.note("AdmissionCheckRejected", &message).warning());
+    }
+
+    /// Carries out a `DeactivationTarget`, and takes it away.
+    pub fn deactivate(&mut self, eviction: Eviction) {
+        let evicted = self.status.conditions.holding(EVICTED);
+        if evicted.is_some_and(|evicted| evicted.reason.starts_with(eviction.reason)) {
+            // It has outlived its removal, as it does when another field manager set it.
+            self.set(DEACTIVATION_TARGET, false, eviction.reason, "It has been deactivated.");
+            self.reset_checks();
+        } else {
+            self.evict(eviction);
+            self.status.conditions.retain(|type_| type_ != DEACTIVATION_TARGET);
+        }
     }
 
     pub fn finish(&mut self, Ending { reason, message }: &Ending) {

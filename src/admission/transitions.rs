@@ -33,7 +33,9 @@ impl Situation<'_> {
     pub fn next_write(&self) -> Option<Write> {
         let Workload { meta, spec, status } = &self.record.stored;
         if status.is_finished() || meta.deleting {
-            let over = status.is_finished() || self.reports.job.ending().is_some() || self.is_vacant();
+            // Nobody would ever tell us that a job of a kind that we do not watch has stopped.
+            let job_is_over = self.reports.job.ending().is_some() || self.reports.job == JobState::Foreign;
+            let over = status.is_finished() || job_is_over || self.is_vacant();
             return Write::finalizer(meta, keys::IN_USE, false).filter(|_| over);
         }
         if spec.active && status.conditions.holds(DEACTIVATION_TARGET) {
@@ -49,8 +51,7 @@ impl Situation<'_> {
         if let Some(ending) = self.reports.job.ending() {
             draft.finish(&ending);
         } else if !spec.active && status.conditions.holds(DEACTIVATION_TARGET) {
-            draft.evict(self.deactivation());
-            draft.status.conditions.retain(|type_| type_ != DEACTIVATION_TARGET);
+            draft.deactivate(self.deactivation());
         } else if let Some(check) = check_in(status, CheckState::Rejected).filter(|_| spec.active) {
             draft.target_for_deactivation(check);
         } else if let Some(admission) = status.reservation() {
@@ -68,10 +69,21 @@ impl Situation<'_> {
         if let Some(reservation) = &self.record.assumed {
             let admission = model::workload::admission(reservation);
             let checks = self.declared.checks_for(&admission);
-            draft.reserve(admission, &checks, reservation.place.cluster.as_deref());
-            self.show_offer(draft);
-            if !self.is_outdated(&draft.status, &checks) {
-                draft.admit_if_checked();
+            let cluster = reservation.place.cluster.as_deref();
+            draft.reserve(admission, cluster);
+            draft.follow_checks(&checks);
+            match (self.fleet_check(&checks), cluster) {
+                (Some(check), Some(cluster)) => {
+                    draft.answer_check(
+                        check,
+                        CheckState::Pending,
+                        &format!("On offer to worker cluster {cluster:?}."),
+                    );
+                    draft.admit_if_checked();
+                }
+                (None, None) => draft.admit_if_checked(),
+                // The queue has changed since the decision. The next step gives the quota back.
+                _ => {}
             }
             return Lane::Decision;
         }
@@ -89,22 +101,30 @@ impl Situation<'_> {
             }
             return;
         }
-        if let (Some(Verdict::Lost(message)), Some(check)) = (&self.reports.fleet, self.fleet_check(status)) {
+        let checks = self.declared.checks_for(admission);
+        if let (Some(Verdict::Lost(message)), Some(check)) = (&self.reports.fleet, self.fleet_check(&checks))
+        {
             draft.answer_check(check, CheckState::Retry, message);
         }
-        if let Some(eviction) = self.eviction(&draft.status, admission) {
-            return draft.evict(eviction);
+        if let Some(eviction) = self.eviction(status, admission) {
+            draft.evict(eviction);
+        } else if !status.is_admitted() {
+            self.advance_checks(draft, &checks);
         }
-        // Until it is placed or admitted nothing can have started, so the quota can go back without an eviction.
-        if !status.is_admitted() && status.placed_on().is_none() {
-            if self.is_outdated(status, &self.declared.checks_for(admission)) {
-                return draft.release("The admission checks of its queue have changed.");
+    }
+
+    /// Until it is placed nothing can have started, so the quota can go back without an eviction.
+    fn advance_checks(&self, draft: &mut Draft, checks: &[&str]) {
+        let status = &self.record.stored.status;
+        draft.follow_checks(checks);
+        match (self.fleet_check(checks), &self.reports.fleet) {
+            _ if status.placed_on().is_some() => {}
+            (check, _) if check.is_some() != status.destination().is_some() => {
+                return draft.release("Its queue has changed where it runs its jobs.");
             }
-            match (&self.reports.fleet, self.fleet_check(status)) {
-                (Some(Verdict::Refused(message)), _) => return draft.release(message),
-                (Some(Verdict::Accepted), Some(check)) => draft.place(check),
-                _ => {}
-            }
+            (_, Some(Verdict::Refused(message))) => return draft.release(message),
+            (Some(check), Some(Verdict::Accepted)) => draft.place(check),
+            _ => {}
         }
         draft.admit_if_checked();
     }
@@ -116,26 +136,8 @@ impl Situation<'_> {
         nowhere && self.reports.job.is_stopped()
     }
 
-    /// Whether a reservation was made for other checks, or another kind of place, than the queue has now.
-    fn is_outdated(&self, status: &WorkloadStatus, required: &[&str]) -> bool {
-        let listed = |name: &&str| status.admission_checks.iter().any(|check| check.name == **name);
-        let same_checks = status.admission_checks.len() == required.len() && required.iter().all(listed);
-        !same_checks || self.fleet_check(status).is_some() != status.destination().is_some()
-    }
-
-    fn fleet_check<'s>(&self, status: &'s WorkloadStatus) -> Option<&'s str> {
-        status
-            .admission_checks
-            .iter()
-            .map(|check| check.name.as_str())
-            .find(|name| self.declared.is_fleet_check(name))
-    }
-
-    fn show_offer(&self, draft: &mut Draft) {
-        if let Some((check, cluster)) = self.fleet_check(&draft.status).zip(draft.status.destination()) {
-            let (check, message) = (check.to_owned(), format!("On offer to worker cluster {cluster:?}."));
-            draft.answer_check(&check, CheckState::Pending, &message);
-        }
+    fn fleet_check<'c>(&self, checks: &[&'c str]) -> Option<&'c str> {
+        checks.iter().copied().find(|name| self.declared.is_fleet_check(name))
     }
 
     fn eviction(&self, status: &WorkloadStatus, admission: &Admission) -> Option<Eviction> {
@@ -145,6 +147,8 @@ impl Situation<'_> {
         };
         if !self.record.stored.spec.active {
             Some(self.deactivation())
+        } else if let Some(Verdict::Lost(message)) = &self.reports.fleet {
+            evict("AdmissionCheck", message.clone())
         } else if let Some(check) = check_in(status, CheckState::Retry) {
             evict(
                 "AdmissionCheck",

@@ -29,8 +29,8 @@ const BACKGROUND_IN_FLIGHT_UNDER_LOAD: usize = 1;
 const EVENT_BACKLOG: usize = 1000;
 /// A queue's status changes with every workload. It is written at most this often.
 const STATUS_INTERVAL: Duration = Duration::from_secs(1);
-/// If the watch is this late, write anyway: the precondition makes that safe.
-const WATCH_PATIENCE: Duration = Duration::from_secs(10);
+/// A last resort, for a version that no watch will show. A stalled watch is noticed well within it.
+const WATCH_PATIENCE: Duration = Duration::from_secs(300);
 /// The reply to a deletion has no version to wait for.
 const DELETION_PAUSE: Duration = Duration::from_millis(250);
 const CONFLICT_PAUSE: Duration = Duration::from_millis(25);

@@ -32,6 +32,8 @@ impl Parts {
         tracing::warn!(%object, %error, strikes, "a write failed");
         if object.kind == Kind::WORKLOAD {
             self.admission.write_failed(failure, now);
+        } else {
+            self.jobs.write_failed(failure);
         }
         // The second in a row is no accident, and the job's owner is the one who can act on it.
         if matches!(error, ApiError::Refused { .. }) && *strikes == 2 {

@@ -154,7 +154,7 @@ impl<'a> Copies<'a, '_> {
         })
     }
 
-    /// The offer goes after its job, so that the worker counts the job's pods for as long as they exist.
+    /// The offer goes after its job. Without it, the worker would stop the job only to see it deleted.
     fn withdraw(&self, offer: &Workload) -> Option<Write> {
         let home = self.home.admission.workload(&offer.meta.key);
         let wanted =

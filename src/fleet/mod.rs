@@ -152,11 +152,11 @@ impl Fleet {
     fn judge(&mut self, key: &Key, home: Home, now: Timestamp, agenda: &mut Agenda) -> Option<Feedback> {
         let old = self.attempts.remove(key);
         let workload = home.admission.workload(key)?;
-        let fresh = Attempt::of(workload, now)?;
+        let fresh = Attempt::of(workload)?;
         let mut attempt = old.filter(|old| old.is_same_as(&fresh)).unwrap_or(fresh);
         let sighting = self.sight(&attempt.cluster, workload, home);
         let feedback = attempt.judge(workload, &sighting, self.lost_timeout, now);
-        if let Some(at) = attempt.wake_at {
+        if let Some(at) = attempt.wake_at(now) {
             agenda.touch_at(key.of(Kind::WORKLOAD), at);
         }
         self.attempts.insert(key.clone(), attempt);

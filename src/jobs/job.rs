@@ -23,6 +23,8 @@ pub struct Job {
     /// Whether its templates may still carry what a start added to them.
     pub dressed: bool,
     pub active: bool,
+    /// A write based on this version got no answer, and so may yet start it.
+    pub in_doubt: bool,
     pub runs: Runs,
     pub ended: Option<Ending>,
     pub(super) pod_sets: Vec<PodSet>,
@@ -54,6 +56,7 @@ impl Job {
             suspended: body.pointer(kind.suspend_path()) == Some(&Value::Bool(true)),
             dressed: meta.annotation(keys::STOPPING).is_some() || templates::are_dressed(kind, &body),
             active: kind.is_active(&body),
+            in_doubt: false,
             runs: if managed_by == Some(keys::MULTIKUEUE) { Runs::OnWorkers } else { Runs::Here },
             ended: kind.ending(&body),
             pod_sets: templates::pod_sets(kind, &body)?,
@@ -81,13 +84,17 @@ impl Job {
     pub fn matches(&self, workload: &Workload) -> bool {
         let charge =
             |pod_set| model::workload::pod_set(pod_set).map(|each| (each.name, each.count, each.request));
-        self.pod_sets.iter().map(charge).eq(workload.spec.pod_sets.iter().map(charge))
+        let theirs = &workload.spec.pod_sets;
+        self.pod_sets == *theirs || self.pod_sets.iter().map(charge).eq(theirs.iter().map(charge))
     }
 
     /// The spec of its copy for a worker: as its owner wrote it, held, and for the worker's own controller.
     pub fn spec_for_worker(&self, workload: &Workload) -> Value {
         let mut document = self.document();
-        templates::replace(self.kind, &mut document, &workload.spec.pod_sets);
+        if self.dressed {
+            templates::undress(self.kind, &mut document, &workload.spec.pod_sets);
+        }
+        templates::drop_generated_labels(self.kind, &mut document);
         self.kind.prepare_copy(&mut document);
         json::remove(&mut document, self.kind.managed_by_path());
         json::set(&mut document, self.kind.suspend_path(), true);

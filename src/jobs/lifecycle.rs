@@ -33,7 +33,7 @@ impl Pair<'_> {
 
     /// Whether the job is suspended and as its owner wrote it.
     pub fn is_held(&self) -> bool {
-        self.job.suspended && !self.job.dressed
+        self.job.suspended && !self.job.dressed && !self.job.in_doubt
     }
 
     /// The gate rule: a job that runs on workers waits for its placement, and any other must have none.
@@ -64,8 +64,9 @@ impl Pair<'_> {
                 message: "Its job asks for other pods than it does.".into(),
             });
         }
+        let workload = self.permit().filter(|workload| templates::may_clash(workload, self.declared))?;
         let clash =
-            templates::dress(self.job.kind, &mut self.job.document(), self.permit()?, self.declared).err()?;
+            templates::dress(self.job.kind, &mut self.job.document(), workload, self.declared).err()?;
         Some(Ending { reason: "FailedToStart", message: format!("Its job cannot be started: {clash}.") })
     }
 
@@ -82,6 +83,8 @@ impl Pair<'_> {
             (Some(_), false) => self.mirror(remote, Lane::Cleanup),
             (None, false) => Some(self.suspend()),
             (None, true) if job.dressed => Some(self.restore()),
+            // A new version of the job is what keeps the unanswered write from ever landing.
+            (None, true) if job.in_doubt => Some(self.suspend()),
             (None, true) if matches!(remote, Remote::Nothing) => self.mirror(remote, Lane::Lifecycle),
             (None, true) => None,
         }

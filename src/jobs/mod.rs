@@ -22,7 +22,7 @@ pub use self::lifecycle::Remote;
 use self::priority::Priorities;
 pub use self::review::{check_job, default_job};
 use crate::admission::{Admission, JobState, Workload};
-use crate::cluster::{Agenda, Change, Key, Kind, Note, ObjectRef, Source, Write, Writer};
+use crate::cluster::{Agenda, ApiError, Change, Failure, Key, Kind, Note, ObjectRef, Source, Write, Writer};
 
 /// The kinds of job that the configuration turns on.
 pub fn enabled_kinds(config: &Configuration) -> Vec<&'static dyn JobKind> {
@@ -82,8 +82,11 @@ impl Jobs {
             return self.priorities.observe(kind, change);
         };
         let object = change.key().of(kind);
-        let new = change.into_object().map(|object| Job::read(job_kind, object)).transpose()?;
+        let mut new = change.into_object().map(|object| Job::read(job_kind, object)).transpose()?;
         if let Some(old) = self.jobs.remove(&object) {
+            if let Some(same) = new.as_mut().filter(|new| new.meta.version == old.meta.version) {
+                same.in_doubt = old.in_doubt;
+            }
             self.drop_claim(&old.workload, &object);
             agenda.touch(old.workload.of(Kind::WORKLOAD));
         }
@@ -104,6 +107,13 @@ impl Jobs {
             if claims.is_empty() {
                 self.claims.remove(workload);
             }
+        }
+    }
+
+    /// A job whose write went unanswered is not taken to be held until a newer version of it is seen.
+    pub fn write_failed(&mut self, failure: &Failure) {
+        if let (Some(job), ApiError::NoAnswer(_)) = (self.jobs.get_mut(&failure.object), &failure.error) {
+            job.in_doubt = true;
         }
     }
 

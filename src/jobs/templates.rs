@@ -60,12 +60,10 @@ fn original(pod_sets: &[PodSet], name: &str) -> Option<Value> {
     serde_json::from_str(pod_sets.iter().find(|pod_set| pod_set.name == name)?.template.json()).ok()
 }
 
-/// Puts the templates of `pod_sets` in place of the job's own.
-pub fn replace(kind: &dyn JobKind, job: &mut Value, pod_sets: &[PodSet]) {
-    each_template(kind, job, |name, template| {
-        if let Some(original) = original(pod_sets, name) {
-            *template = original;
-        }
+pub fn drop_generated_labels(kind: &dyn JobKind, job: &mut Value) {
+    let generated = kind.generated_labels(job);
+    each_template(kind, job, |_, template| {
+        generated.iter().for_each(|label| remove_entry(template, LABELS, label))
     });
 }
 
@@ -97,13 +95,20 @@ pub fn dress(
     workload: &Workload,
     declared: &Declared,
 ) -> Result<(), String> {
-    let mut result = Ok(());
-    each_template(kind, job, |name, template| {
-        let added = additions(name, workload, declared).iter().try_for_each(|update| add(template, update));
-        result = std::mem::replace(&mut result, Ok(())).and(added);
-        mark(template, name, workload);
-    });
-    result
+    for at in kind.pod_sets(job) {
+        if let Some(template) = job.pointer_mut(&at.template_path) {
+            additions(&at.name, workload, declared).iter().try_for_each(|update| add(template, update))?;
+            mark(template, &at.name, workload);
+        }
+    }
+    Ok(())
+}
+
+/// Whether a start has anything to add that could clash. It is much cheaper to ask this than to try.
+pub fn may_clash(workload: &Workload, declared: &Declared) -> bool {
+    let mut updates =
+        workload.spec.pod_sets.iter().flat_map(|pod_set| additions(&pod_set.name, workload, declared));
+    updates.any(|update| update != PodSetUpdate::default())
 }
 
 fn additions(pod_set: &str, workload: &Workload, declared: &Declared) -> Vec<PodSetUpdate> {

@@ -40,7 +40,9 @@ pub fn parse(bytes: &[u8]) -> Result<Loaded, String> {
     let text = text::decode(bytes)?;
     let documents: Vec<Value> = serde_saphyr::from_multiple(&text).map_err(|error| explain(&error, None))?;
     let mut documents = documents.into_iter().filter(|document| !document.is_null());
-    let Some(written) = documents.next() else { return Ok(Loaded::default()) };
+    // An empty file is more often a failed export than a wish for the defaults.
+    let written =
+        documents.next().ok_or("it is empty: write a Configuration in it, or leave out --config")?;
     if documents.next().is_some() {
         return Err("it has more than one document: keep only the Configuration".into());
     }
@@ -118,7 +120,6 @@ multiKueue:
         ] {
             assert_eq!(parse(&variant), parse(CLEAN.as_bytes()), "{}", String::from_utf8_lossy(&variant));
         }
-        assert_eq!(parse(b"# Nothing yet.\n"), Ok(Loaded::default()));
     }
 
     #[test]
@@ -140,6 +141,7 @@ multiKueue:
     #[test]
     fn what_cannot_be_one_configuration_is_refused() {
         assert!(error_of(&format!("{CLEAN}---\n{CLEAN}")).contains("more than one document"));
+        assert!(error_of("# Nothing yet.\n").contains("it is empty"));
         assert!(error_of(&"#".repeat(SIZE_LIMIT + 1)).contains("larger than 1 MiB"));
         assert!(parse(b"\x7fELF\x00\xff").unwrap_err().contains("not text"));
     }

@@ -61,3 +61,35 @@ fn rejected_deactivates_the_workload_until_someone_reactivates_it() {
     team.set_active("job", true);
     team.until_workload("job", "Admitted", "False/UnsatisfiedAdmissionChecks");
 }
+
+#[test]
+fn a_check_that_is_taken_off_the_queue_stops_counting_though_its_controller_owns_its_entry() {
+    let team = reserved("dropped");
+    answer(&team, json!({"state": "Pending", "requeueAfterSeconds": 1}));
+    team.edit_queue(json!({"admissionChecksStrategy": null}));
+    team.until_running("job", 1);
+    team.set_active("job", false);
+    team.until_waiting("job", "Deactivated");
+    team.set_active("job", true);
+    team.until_running("job", 1);
+}
+
+#[test]
+fn a_deactivation_that_someone_else_asks_for_is_carried_out_once() {
+    let team = reserved("targeted");
+    let target = json!({"type": "DeactivationTarget", "status": "True", "reason": "Test", "lastTransitionTime": "2026-01-01T00:00:00Z"});
+    let key = team.workload_key("job");
+    let patch = json!([{"op": "add", "path": "/status/conditions/-", "value": target}]);
+    let name = key.trim_start_matches("targeted/");
+    team.cluster
+        .kubectl(
+            &format!(
+                "patch workload {name} --namespace=targeted --subresource=status --type=json --patch={patch}"
+            ),
+            "",
+        )
+        .unwrap();
+    team.until_waiting("job", "Deactivated");
+    let evictions = &team.workload("job")["status"]["schedulingStats"]["evictions"];
+    assert_eq!(*evictions, json!([{"reason": "Deactivated", "underlyingCause": "Test", "count": 1}]));
+}

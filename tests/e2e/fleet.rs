@@ -202,3 +202,39 @@ fn a_worker_that_cannot_be_used_says_why_and_recovers() {
     until_eq(|| active("MultiKueueCluster"), "True/Active");
     manager.delete("MultiKueueCluster", "relayed");
 }
+
+#[test]
+fn a_job_with_a_prebuilt_workload_runs_its_own_containers() {
+    let fleet = Fleet::new("own-image", 1, [Some(1); 2]);
+    let mut template = job("", "", 1)["spec"]["template"].clone();
+    template["spec"]["containers"][0]["image"] = json!("placeholder");
+    fleet.home.cluster.create(&object(
+        "Workload",
+        "own-image/w",
+        json!({"queueName": "own-image", "podSets": [{"template": template}]}),
+    ));
+    fleet.home.submit_with(
+        "job",
+        1,
+        json!({"metadata": {"labels": {"kueue.x-k8s.io/prebuilt-workload-name": "w"}}}),
+    );
+    assert_eq!(
+        fleet.until_running("job", 1).running_pods("job")[0]["spec"]["containers"][0]["image"],
+        "example.org/train:1"
+    );
+}
+
+#[test]
+fn a_job_whose_copy_is_deleted_is_queued_again_even_if_its_queue_has_lost_its_check() {
+    let fleet = Fleet::new("bereft", 1, [Some(1); 2]);
+    fleet.home.submit("job", 1);
+    let first = fleet.until_running("job", 1);
+    first.cluster.delete("Job", "bereft/job");
+    fleet.home.until_event("job", "Stopped");
+    let second = fleet.until_running("job", 1);
+    assert_ne!(first.cluster.name, second.cluster.name);
+
+    fleet.home.edit_queue(json!({"admissionChecksStrategy": null}));
+    second.cluster.delete("Job", "bereft/job");
+    assert_contains(&fleet.home.until_waiting("job", "Misconfigured"), "runs jobs in this cluster");
+}

@@ -181,3 +181,34 @@ fn a_prebuilt_workload_gives_no_quota_to_a_larger_job() {
     team.until_workload("job", "Finished", "True/OutOfSync");
     assert_eq!(team.job("job")["spec"]["suspend"], true);
 }
+
+#[test]
+fn the_workload_of_a_kind_that_is_not_watched_can_still_be_deleted() {
+    let team = Team::local("foreign", 1);
+    let secret = team.cluster.create(&object("Secret", "foreign/owner", Value::Null));
+    let owner = json!({"apiVersion": "v1", "kind": "Secret", "name": "owner", "uid": secret["metadata"]["uid"], "controller": true});
+    let workload =
+        object("Workload", "foreign/w", json!({"queueName": "foreign", "podSets": [{"template": {}}]}));
+    let metadata = json!({"ownerReferences": [owner], "finalizers": ["kueue.x-k8s.io/resource-in-use"]});
+    team.cluster.create(&with(workload, json!({"metadata": metadata})));
+    team.until_workload("owner", "Admitted", "True/Admitted");
+    team.cluster.delete("Secret", "foreign/owner");
+    until_eq(|| team.all("Workload").len(), 0);
+}
+
+#[test]
+fn a_job_whose_flavors_disagree_about_its_nodes_gives_its_quota_back() {
+    let team = Team::new(&fleet().manager, "torn");
+    let group = |resource: &str| {
+        let flavor = format!("torn-{resource}");
+        team.cluster.create(&object("ResourceFlavor", &flavor, json!({"nodeLabels": {"pool": resource}})));
+        json!({"coveredResources": [resource], "flavors": [{"name": flavor, "resources": [{"name": resource, "nominalQuota": "1T"}]}]})
+    };
+    let groups = json!({"resourceGroups": [group("cpu"), group("memory")]});
+    let team = team.with_queue(0, groups);
+    team.submit("job", 1);
+    assert_contains(
+        &team.until_workload("job", "Finished", "True/FailedToStart"),
+        r#"both "cpu" and "memory" for "pool""#,
+    );
+}

@@ -11,6 +11,7 @@ mod crds;
 mod faults;
 mod fleet;
 mod jobs;
+mod layout;
 mod queues;
 mod sandbox;
 mod support;

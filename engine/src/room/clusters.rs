@@ -8,11 +8,10 @@ use std::collections::BTreeMap;
 
 use indexmap::IndexMap;
 
-use super::{Place, Room};
+use super::{Demand, Place, Room};
 use crate::holders::Footprint;
-use crate::layout::Queue;
 use crate::why::{Unavailable, Why};
-use crate::workload::Shape;
+use crate::workload::{Shape, pod_count};
 use crate::{Instant, Name};
 
 const FIRST_PAUSE_MILLIS: i64 = 5_000;
@@ -116,21 +115,23 @@ impl Clusters {
         Some(self.0.entry(place.cluster.clone()?).or_default())
     }
 
-    /// Lower is better: one that has not refused, or else refused longest ago; then the least loaded.
-    fn score(&self, name: &Name, shape: &Shape) -> Result<(Option<Instant>, u64), Unavailable> {
+    /// Lower is better: one that has not refused, or else refused longest ago; then the least loaded with
+    /// these `pods` on it.
+    fn score(&self, name: &Name, shape: &Shape, pods: u64) -> Result<(Option<Instant>, u64), Unavailable> {
         let cluster =
             self.0.get(name).filter(|cluster| cluster.connected).ok_or(Unavailable::Disconnected)?;
         match cluster.rations.get(shape) {
             Some(ration) if ration.offers == 0 => Err(Unavailable::Refused(ration.reason.clone())),
-            ration => Ok((ration.and_then(|ration| ration.refused_at), cluster.pods)),
+            ration => Ok((ration.and_then(|ration| ration.refused_at), cluster.pods + pods)),
         }
     }
 }
 
 impl Room for Clusters {
-    fn find(&self, queue: &Queue, shape: &Shape) -> Result<Place, Why> {
+    fn find(&self, Demand { queue, shape, pod_sets }: Demand) -> Result<Place, Why> {
         let Some(fleet) = &queue.fleet else { return Ok(Place::default()) };
-        let scored = || fleet.iter().map(|name| (name, self.score(name, shape)));
+        let pods = pod_count(pod_sets);
+        let scored = || fleet.iter().map(|name| (name, self.score(name, shape, pods)));
         match scored().filter_map(|(name, score)| Some((name, score.ok()?))).min_by_key(|(_, score)| *score) {
             Some((best, _)) => Ok(Place { cluster: Some(best.clone()) }),
             None => Err(Why::NoWorker(
@@ -147,13 +148,13 @@ impl Room for Clusters {
 
     fn occupy(&mut self, footprint: &Footprint) {
         if let Some(cluster) = self.at(&footprint.place) {
-            cluster.pods += footprint.pods;
+            cluster.pods += pod_count(&footprint.pod_sets);
         }
     }
 
     fn vacate(&mut self, footprint: &Footprint) {
         if let Some(cluster) = self.at(&footprint.place) {
-            cluster.pods -= footprint.pods;
+            cluster.pods -= pod_count(&footprint.pod_sets);
         }
     }
 }

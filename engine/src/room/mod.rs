@@ -8,7 +8,7 @@ use crate::Name;
 use crate::holders::Footprint;
 use crate::layout::Queue;
 use crate::why::Why;
-use crate::workload::Shape;
+use crate::workload::{Assignment, Shape};
 
 /// Where a workload's pods go.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -17,10 +17,18 @@ pub struct Place {
     pub cluster: Option<Name>,
 }
 
+/// A workload that has been given flavors, and now needs a place.
+#[derive(Clone, Copy)]
+pub struct Demand<'a> {
+    pub queue: &'a Queue,
+    pub shape: &'a Shape,
+    pub pod_sets: &'a [Assignment],
+}
+
 /// Space that workloads take up. The cycle knows it only through this, whatever it is made of.
 pub trait Room {
-    /// The best place for a workload of this shape, as things stand.
-    fn find(&self, queue: &Queue, shape: &Shape) -> Result<Place, Why>;
+    /// The best place for it, as things stand.
+    fn find(&self, demand: Demand) -> Result<Place, Why>;
 
     /// Hears that a place it found has been given to a workload. A mere claim is not announced.
     fn granted(&mut self, shape: &Shape, place: &Place);

@@ -1,0 +1,139 @@
+use serde_json::value::to_raw_value;
+use serde_json::{Value, json};
+
+use super::*;
+use crate::cluster::{Kind, Object};
+
+const TIMEOUT: SignedDuration = SignedDuration::from_secs(900);
+
+fn at(seconds: i64) -> Timestamp {
+    Timestamp::from_second(seconds).unwrap()
+}
+
+fn workload(conditions: &[(&str, &str, &str)], mut status: Value) -> Workload {
+    let condition = |(type_, status, reason): &(&str, &str, &str)| json!({"type": type_, "status": status, "reason": reason, "message": "Why.", "lastTransitionTime": at(0)});
+    status["conditions"] = conditions.iter().map(condition).collect();
+    status["admission"] = json!({"clusterQueue": "q"});
+    let manifest =
+        json!({"metadata": {"namespace": "n", "name": "w"}, "spec": {"podSets": []}, "status": status});
+    Object::new(to_raw_value(&manifest).unwrap()).unwrap().into_stored().unwrap()
+}
+
+const RESERVED: (&str, &str, &str) = ("QuotaReserved", "True", "QuotaReserved");
+const ADMITTED: (&str, &str, &str) = ("Admitted", "True", "Admitted");
+
+fn on_offer() -> Workload {
+    workload(&[RESERVED], json!({"nominatedClusterNames": ["east"]}))
+}
+
+fn placed(more: &[(&str, &str, &str)]) -> Workload {
+    workload(&[&[RESERVED, ADMITTED], more].concat(), json!({"placement": {"cluster": "east", "attempt": 1}}))
+}
+
+fn showing(offer: Option<&Workload>) -> Sighting<'_> {
+    Sighting::Live { checked: true, offer, copy: None, copying: false }
+}
+
+/// The verdict after each of these sightings, at its time.
+fn verdicts<const N: usize>(home: &Workload, history: [(i64, &Sighting); N]) -> [Option<Verdict>; N] {
+    let mut attempt = Attempt::of(home).unwrap();
+    history.map(|(seconds, sighting)| {
+        attempt.judge(home, sighting, TIMEOUT, at(seconds));
+        attempt.verdict.clone()
+    })
+}
+
+#[test]
+fn a_no_counts_after_a_moment_and_then_stands() {
+    let no = workload(&[("QuotaReserved", "False", "WaitingForQuota")], json!({}));
+    let yes = workload(&[RESERVED, ADMITTED], json!({}));
+    let (no, yes) = (showing(Some(&no)), showing(Some(&yes)));
+    let refused = Some(Verdict::Refused("Worker cluster \"east\" answered: Why.".into()));
+    assert_eq!(
+        verdicts(&on_offer(), [(10, &no), (11, &no), (12, &no), (13, &yes)]),
+        [None, None, refused.clone(), refused]
+    );
+    assert_eq!(verdicts(&on_offer(), [(10, &no), (11, &yes)]), [None, Some(Verdict::Accepted)]);
+}
+
+#[test]
+fn a_worker_that_is_making_room_keeps_the_offer() {
+    for answer in [RESERVED, ("QuotaReserved", "False", "WaitingForPreemptedWorkloads")] {
+        let offer = workload(&[answer], json!({}));
+        assert_eq!(
+            verdicts(&on_offer(), [(0, &showing(Some(&offer))), (9999, &showing(Some(&offer)))]),
+            [None, None]
+        );
+    }
+}
+
+#[test]
+fn a_worker_is_lost_only_after_one_unbroken_timeout() {
+    let offer = workload(&[RESERVED, ADMITTED], json!({}));
+    let (up, down) = (showing(Some(&offer)), Sighting::Unreachable { connecting: false });
+    let [.., before, after] =
+        verdicts(&placed(&[]), [(5000, &down), (5899, &up), (5900, &down), (6799, &down), (6800, &down)]);
+    assert_eq!(before, None);
+    assert!(matches!(after, Some(Verdict::Lost(_))));
+}
+
+#[test]
+fn an_evicted_job_vacates_only_when_nothing_can_be_left() {
+    let offer = workload(&[RESERVED, ADMITTED], json!({}));
+    let copying = Sighting::Live { checked: true, offer: None, copy: None, copying: true };
+    let down = Sighting::Unreachable { connecting: false };
+    let history = [(0, &showing(Some(&offer))), (1, &copying), (2, &down), (3, &showing(None))];
+    assert_eq!(
+        verdicts(&placed(&[("Evicted", "True", "Deactivated")]), history),
+        [None, None, None, Some(Verdict::Vacated)]
+    );
+}
+
+#[test]
+fn a_refusal_that_the_placement_overtakes_is_dropped() {
+    let offer = workload(&[RESERVED, ADMITTED], json!({}));
+    let mut attempt = Attempt::of(&on_offer()).unwrap();
+    attempt.judge(&on_offer(), &Sighting::Unreachable { connecting: false }, TIMEOUT, at(0));
+    assert!(matches!(attempt.verdict, Some(Verdict::Refused(_))));
+    attempt.judge(&placed(&[]), &showing(Some(&offer)), TIMEOUT, at(1));
+    assert_eq!(attempt.verdict, None);
+}
+
+#[test]
+fn time_spent_on_other_checks_does_not_count_against_the_worker() {
+    let unchecked = Sighting::Live { checked: false, offer: None, copy: None, copying: false };
+    let [.., soon, late] = verdicts(
+        &on_offer(),
+        [(0, &unchecked), (600, &showing(None)), (719, &showing(None)), (720, &showing(None))],
+    );
+    assert_eq!(soon, None);
+    assert!(matches!(late, Some(Verdict::Refused(_))));
+}
+
+#[test]
+fn a_copy_or_a_result_that_is_not_seen_is_waited_for_but_not_for_ever() {
+    for more in [&[][..], &[("Finished", "True", "Succeeded")]] {
+        let offer = workload(&[&[RESERVED, ADMITTED], more].concat(), json!({}));
+        let no_copy = showing(Some(&offer));
+        let [.., soon, late] = verdicts(&placed(&[]), [(0, &no_copy), (119, &no_copy), (120, &no_copy)]);
+        assert_eq!(soon, None);
+        assert!(matches!(late, Some(Verdict::Lost(_))));
+    }
+}
+
+#[test]
+fn our_own_unanswered_create_is_not_taken_for_a_name_clash() {
+    let exists = ApiError::Refused { code: 409, message: "already exists".into() };
+    for (first, clash) in [(exists.clone(), true), (ApiError::NoAnswer("timed out".into()), false)] {
+        let mut attempt = Attempt::of(&on_offer()).unwrap();
+        for error in [first, exists.clone(), exists.clone()] {
+            attempt.creation_failed(&Failure {
+                object: Key::new("n", "w").of(Kind::WORKLOAD),
+                error,
+                strikes: 1,
+            });
+        }
+        attempt.judge(&on_offer(), &showing(None), TIMEOUT, at(1));
+        assert_eq!(attempt.verdict.is_some(), clash);
+    }
+}
