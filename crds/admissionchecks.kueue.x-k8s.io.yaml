@@ -13,7 +13,15 @@ spec:
     singular: admissioncheck
   scope: Cluster
   versions:
-  - name: v1beta2
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=='Active')].status
+      name: Active
+      priority: 1
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1beta2
     schema:
       openAPIV3Schema:
         description: A step that a workload must pass between reserving quota and starting.

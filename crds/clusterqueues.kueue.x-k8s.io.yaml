@@ -28,6 +28,10 @@ spec:
       name: Admitted Workloads
       priority: 1
       type: integer
+    - jsonPath: .status.conditions[?(@.type=='Active')].status
+      name: Active
+      priority: 1
+      type: string
     name: v1beta2
     schema:
       openAPIV3Schema:
@@ -70,7 +74,9 @@ spec:
                 - admissionChecks
                 type: object
               admissionScope:
-                description: How the LocalQueues that feed this queue take turns.
+                description: |-
+                  How the LocalQueues that feed this queue take turns.
+                  This version accepts it, and does not act on it.
                 properties:
                   admissionMode:
                     description: "`UsageBasedAdmissionFairSharing` serves first the LocalQueue that has lately used least."
@@ -87,7 +93,9 @@ spec:
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
               concurrentAdmissionPolicy:
-                description: Lets a workload try several flavors at the same time.
+                description: |-
+                  Lets a workload try several flavors at the same time.
+                  This version accepts it, and does not act on it.
                 properties:
                   migration:
                     description: Whether a running workload moves when a better flavor becomes free.
@@ -114,7 +122,9 @@ spec:
                 - migration
                 type: object
               fairSharing:
-                description: This queue's standing when its cohort's spare quota is shared out.
+                description: |-
+                  This queue's standing when its cohort's spare quota is shared out.
+                  This version accepts it, and does not act on it.
                 properties:
                   weight:
                     description: The size of this claim on spare quota, relative to its siblings'. Unset is 1.
@@ -130,9 +140,9 @@ spec:
                   at the next one first.
                 properties:
                   preference:
-                    description: >-
-                      Which of the two is the lesser evil. It applies only if both are
-                      `TryNextFlavor`.
+                    description: |-
+                      Which of the two is the lesser evil. It applies only if both are `TryNextFlavor`.
+                      This version accepts it, and does not act on it.
                     enum:
                     - BorrowingOverPreemption
                     - PreemptionOverBorrowing
@@ -196,9 +206,9 @@ spec:
                     policy: Never
                   reclaimWithinCohort: Never
                   withinClusterQueue: Never
-                description: >-
-                  Which running workloads may be stopped to make way for this queue's waiting
-                  ones.
+                description: |-
+                  Which running workloads may be stopped to make way for this queue's waiting ones.
+                  This version accepts it, and does not act on it.
                 properties:
                   borrowWithinCohort:
                     default:

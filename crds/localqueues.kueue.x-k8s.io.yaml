@@ -25,6 +25,10 @@ spec:
     - jsonPath: .status.admittedWorkloads
       name: Admitted Workloads
       type: integer
+    - jsonPath: .status.conditions[?(@.type=='Active')].status
+      name: Active
+      priority: 1
+      type: string
     name: v1beta2
     schema:
       openAPIV3Schema:
@@ -45,7 +49,9 @@ spec:
                 - message: "cannot be changed: delete the object and create it again"
                   rule: self == oldSelf
               fairSharing:
-                description: This queue's standing among the LocalQueues of its ClusterQueue.
+                description: |-
+                  This queue's standing among the LocalQueues of its ClusterQueue.
+                  This version accepts it, and does not act on it.
                 properties:
                   weight:
                     description: The size of this claim on spare quota, relative to its siblings'. Unset is 1.

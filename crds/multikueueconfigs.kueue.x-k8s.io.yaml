@@ -33,7 +33,9 @@ spec:
                 minItems: 1
                 type: array
               quotaManagement:
-                description: "`Automated` derives the manager's quota from its workers'. `Manual`, or unset, leaves it as written."
+                description: |-
+                  `Automated` derives the manager's quota from its workers'. `Manual`, or unset, leaves it as written.
+                  This version accepts it, and does not act on it.
                 enum:
                 - Manual
                 - Automated

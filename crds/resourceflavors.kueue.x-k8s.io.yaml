@@ -94,7 +94,9 @@ spec:
                 maxItems: 8
                 type: array
               topologyName:
-                description: The Topology that arranges this flavor's nodes into blocks and racks.
+                description: |-
+                  The Topology that arranges this flavor's nodes into blocks and racks.
+                  This version has no topologies, so a queue that uses such a flavor is inactive.
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string

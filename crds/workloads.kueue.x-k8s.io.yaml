@@ -31,6 +31,14 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .status.clusterName
+      name: Cluster
+      priority: 1
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='QuotaReserved')].reason
+      name: Reason
+      priority: 1
+      type: string
     name: v1beta2
     schema:
       openAPIV3Schema:
@@ -48,7 +56,9 @@ spec:
                   put it back.
                 type: boolean
               maximumExecutionTimeSeconds:
-                description: How many seconds the workload may spend admitted before it is deactivated.
+                description: |-
+                  How many seconds the workload may spend admitted before it is deactivated.
+                  This version accepts it, and does not act on it.
                 format: int32
                 minimum: 1.0
                 type: integer
@@ -66,9 +76,9 @@ spec:
                       minimum: 0.0
                       type: integer
                     minCount:
-                      description: >-
-                        The fewest pods with which the workload may start, when not all fit. One pod
-                        set may have it.
+                      description: |-
+                        The fewest pods with which the workload may start, when not all fit. One pod set may have it.
+                        This version accepts it, and does not act on it.
                       format: int32
                       minimum: 1.0
                       type: integer
@@ -84,7 +94,9 @@ spec:
                       x-kubernetes-map-type: atomic
                       x-kubernetes-preserve-unknown-fields: true
                     topologyRequest:
-                      description: How close together the pods have to be.
+                      description: |-
+                        How close together the pods have to be.
+                        This version accepts it, and does not act on it.
                       properties:
                         podIndexLabel:
                           description: The pod label that gives each pod's rank.
@@ -141,7 +153,9 @@ spec:
                 minItems: 1
                 type: array
               preemptionGates:
-                description: Gates that must all be open before the workload may preempt others.
+                description: |-
+                  Gates that must all be open before the workload may preempt others.
+                  This version accepts it, and does not act on it.
                 items:
                   description: A gate on preemption.
                   properties:

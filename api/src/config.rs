@@ -268,9 +268,13 @@ fn known(name: &str, what: &str, names: &str) -> Result<(), String> {
     if names.split_whitespace().any(|each| each == name) {
         return Ok(());
     }
-    let nearest =
-        names.split_whitespace().min_by_key(|each| strsim::levenshtein(each, name)).unwrap_or_default();
-    Err(format!("a known {what}: the nearest is {nearest:?}"))
+    let near = names
+        .split_whitespace()
+        .find(|each| strsim::levenshtein(&each.to_lowercase(), &name.to_lowercase()) <= 2);
+    Err(format!(
+        "a known {what}: {}",
+        near.map_or_else(|| "remove it".into(), |near| format!("did you mean {near:?}?"))
+    ))
 }
 
 fn allowed(valid: bool, characters: &str) -> Result<(), String> {

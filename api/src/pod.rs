@@ -11,7 +11,7 @@ use serde_json::value::{RawValue, to_raw_value};
 
 use crate::quantity::ResourceList;
 use crate::time::Time;
-use crate::validation::{FieldErrors, check_key, check_label_value};
+use crate::validation::{FieldErrors, check_key, check_label_value, without_position};
 
 /// A pod template. It stays JSON, so that fields newer than this crate survive, and has its keys sorted,
 /// so that equal templates have equal text.
@@ -40,11 +40,7 @@ impl PodTemplate {
         }
         match serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(self.json())) {
             Ok(Template { spec }) => spec.check_amounts().map(|()| spec),
-            Err(error) => {
-                let problem = error.inner().to_string();
-                let without_position = problem.rsplit_once(" at line ").map_or(&*problem, |(text, _)| text);
-                Err(format!("{}: {without_position}", error.path()))
-            }
+            Err(error) => Err(without_position(&error.to_string()).into()),
         }
     }
 }

@@ -60,6 +60,11 @@ pub trait Validate {
     }
 }
 
+/// A reader's error, less its place in text that the user never saw.
+pub fn without_position(error: &str) -> &str {
+    error.rsplit_once(" at line ").map_or(error, |(problem, _)| problem)
+}
+
 /// Whether this can be the name of an object.
 pub fn is_dns_subdomain(name: &str) -> bool {
     let lower_case = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();

@@ -78,8 +78,8 @@ impl Engine {
             Event::Workload(name, Some(Workload::Holding(holding))) => self.set_holding(name, holding),
             Event::Workload(name, None) => self.end(&name),
             Event::Cluster { name, connected } => self.set_connected(&name, connected),
-            Event::Refused { cluster, shape, reason, at } => {
-                self.clusters.refused(&cluster, shape, reason, at)
+            Event::Refused { cluster, shape, refusal, at } => {
+                self.clusters.refused(&cluster, shape, refusal, at)
             }
             Event::Accepted { cluster, shape } => {
                 self.clusters.accepted(&cluster, &shape);

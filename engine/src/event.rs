@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use crate::labels::Labels;
 use crate::room::Place;
 use crate::spec::{CheckSpec, CohortSpec, FlavorSpec, LocalQueueSpec, QueueSpec};
+use crate::why::Refusal;
 use crate::workload::{Assignment, LocalQueueId, Shape, Workload};
 use crate::{Amount, Instant, Name};
 
@@ -28,7 +29,7 @@ pub enum Event {
     Refused {
         cluster: Name,
         shape: Shape,
-        reason: Name,
+        refusal: Refusal,
         at: Instant,
     },
     /// A worker cluster admitted a workload of this shape.

@@ -31,7 +31,7 @@ pub use spec::{
     CheckRule, CheckSpec, CohortSpec, FlavorQuota, FlavorSpec, Halt, LocalQueueSpec, QueueSpec, Quota,
     ResourceGroup,
 };
-pub use why::{Inactive, Misfit, Unavailable, Why};
+pub use why::{Inactive, Misfit, Refusal, Unavailable, Why};
 pub use workload::{Assignment, Grant, Holding, LocalQueueId, PodSet, Runs, Shape, Waiting, Workload};
 
 /// The name of an object. A workload's is `namespace/name`.

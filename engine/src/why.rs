@@ -73,8 +73,17 @@ pub enum Misfit {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Unavailable {
     Disconnected,
-    /// It lately turned down a workload of this shape, in these words.
-    Refused(Name),
+    /// It lately turned down a workload of this shape.
+    Refused(Refusal),
+}
+
+/// A worker cluster's no.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Refusal {
+    /// What it said or did, for people.
+    pub reason: Name,
+    /// Whether it was only full, so that a job's end there may change its answer.
+    pub full: bool,
 }
 
 impl Why {
@@ -84,11 +93,18 @@ impl Why {
             (Self::NoFlavor { pod_set, flavors }, Self::NoFlavor { pod_set: other_set, flavors: others }) => {
                 pod_set == other_set && pairwise(flavors, others, Misfit::same_kind)
             }
-            (Self::NoWorker(clusters), Self::NoWorker(others)) => pairwise(clusters, others, |one, other| {
-                std::mem::discriminant(one) == std::mem::discriminant(other)
-            }),
+            (Self::NoWorker(clusters), Self::NoWorker(others)) => {
+                pairwise(clusters, others, Unavailable::same_kind)
+            }
             _ => self == other,
         }
+    }
+}
+
+impl Unavailable {
+    fn same_kind(&self, other: &Self) -> bool {
+        matches!((self, other), (Self::Refused(one), Self::Refused(other)) if one.full && other.full)
+            || self == other
     }
 }
 

@@ -16,7 +16,7 @@ use std::collections::HashMap;
 
 use jiff::{SignedDuration, Timestamp};
 use prometheus::Registry;
-use roadstead_engine::{Engine, Event, Shape};
+use roadstead_engine::{Engine, Event, Refusal, Runs, Shape};
 
 pub use self::declared::Declared;
 pub use self::draft::STATUS_MANAGER;
@@ -208,7 +208,7 @@ impl Admission {
         &mut self,
         cluster: &Key,
         workload: &Key,
-        reason: &str,
+        refusal: Refusal,
         alone: bool,
         now: Timestamp,
     ) {
@@ -217,16 +217,11 @@ impl Admission {
         }
         if let Some(shape) = self.shape(workload) {
             let at = model::workload::instant(now);
-            self.engine.apply(Event::Refused {
-                cluster: cluster.0.clone(),
-                shape,
-                reason: reason.into(),
-                at,
-            });
+            self.engine.apply(Event::Refused { cluster: cluster.0.clone(), shape, refusal, at });
         }
     }
 
     fn shape(&self, workload: &Key) -> Option<Shape> {
-        self.workloads.get(workload)?.shape(roadstead_engine::Runs::OnWorkers).ok()
+        self.workloads.get(workload)?.shape(Runs::OnWorkers).ok()
     }
 }

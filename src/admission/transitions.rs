@@ -122,7 +122,10 @@ impl Situation<'_> {
             (check, _) if check.is_some() != status.destination().is_some() => {
                 return draft.release("Its queue has changed where it runs its jobs.");
             }
-            (_, Some(Verdict::Refused(message))) => return draft.release(message),
+            (Some(check), Some(Verdict::Refused(message))) => {
+                draft.answer_check(check, CheckState::Pending, message);
+                return draft.release(message);
+            }
             (Some(check), Some(Verdict::Accepted)) => draft.place(check),
             _ => {}
         }
@@ -169,7 +172,7 @@ impl Situation<'_> {
     fn deactivation(&self) -> Eviction {
         let (cause, message) = match self.record.stored.status.conditions.holding(DEACTIVATION_TARGET) {
             Some(target) => (target.reason.clone(), target.message.clone()),
-            None => (String::new(), "Its spec.active is false.".into()),
+            None => (String::new(), "The Workload's spec.active is false.".into()),
         };
         Eviction { reason: "Deactivated", cause, message }
     }
@@ -197,7 +200,7 @@ impl Situation<'_> {
         if !spec.active {
             return Some(Words::new(
                 "Deactivated",
-                "It is out of the queue until its spec.active is set to true.",
+                "It is out of the queue until the Workload's spec.active is true.",
             ));
         }
         if let Some(end) = self.pause() {

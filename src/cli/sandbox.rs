@@ -90,7 +90,7 @@ fn advice(sandbox: &Sandbox, bare: bool) -> String {
                     .map(|file| format!("kubectl apply -f {}", example(file))),
             );
             commands.extend(
-                ["get workloads", "describe job vision-5", "--context worker-1 get pods"]
+                ["get workloads -o wide", "describe job vision-5", "--context worker-1 get pods"]
                     .map(|each| format!("kubectl {each}")),
             );
         }

@@ -1,6 +1,9 @@
 //! Kubernetes events: what `kubectl describe` lists under an object.
 
-use jiff::Timestamp;
+use std::collections::HashSet;
+use std::hash::BuildHasher;
+
+use jiff::{SignedDuration, Timestamp};
 use roadstead_api::time::Time;
 use serde_json::{Value, json};
 
@@ -8,6 +11,9 @@ use super::client::Call;
 use super::{Key, Kind, Meta};
 
 const MESSAGE_LIMIT: usize = 1024;
+/// The same warning about the same object is recorded about this often.
+const WARNING_INTERVAL: SignedDuration = SignedDuration::from_mins(10);
+const WARNINGS_REMEMBERED: usize = 10_000;
 
 #[derive(Clone, Debug)]
 pub struct Note {
@@ -42,8 +48,7 @@ impl Note {
         Some(Self { key: meta.key.sibling(&owner.name), subject, ..self.clone() })
     }
 
-    /// `serial` tells apart notes made in the same nanosecond.
-    pub(super) fn into_call(mut self, now: Timestamp, serial: u8) -> Call {
+    fn into_call(mut self, now: Timestamp, serial: u8) -> Call {
         let name = self.key.name();
         let stem = name[..name.floor_char_boundary(200)].trim_end_matches(['-', '.']);
         json_patch::merge(&mut self.subject, &json!({"name": name, "namespace": self.key.namespace()}));
@@ -60,5 +65,49 @@ impl Note {
             "count": 1,
         });
         Call::post(Kind::EVENT, Some(self.key.namespace().unwrap_or("default")), "", &event)
+    }
+}
+
+/// Turns notes into requests, leaving out warnings that were given lately.
+#[derive(Default)]
+pub(super) struct Recorder {
+    /// Tells apart notes made in the same nanosecond.
+    serial: u8,
+    warned: HashSet<u64>,
+    warned_since: Timestamp,
+}
+
+impl Recorder {
+    pub fn record(&mut self, note: Note, now: Timestamp) -> Option<Call> {
+        if now.duration_since(self.warned_since) > WARNING_INTERVAL || self.warned.len() > WARNINGS_REMEMBERED
+        {
+            self.warned.clear();
+            self.warned_since = now;
+        }
+        let fingerprint = self.warned.hasher().hash_one((&note.subject, &note.reason, &note.message));
+        self.serial = self.serial.wrapping_add(1);
+        (!note.warning || self.warned.insert(fingerprint)).then(|| note.into_call(now, self.serial))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_warning_that_was_given_lately_is_left_out() {
+        let about = |uid| serde_json::from_value(json!({"name": "job", "uid": uid})).unwrap();
+        let note = |uid| Note::new(Kind::JOB, &about(uid), "test", "Reason", "Message.");
+        let mut recorder = Recorder::default();
+        let history = [
+            (0, note("a").warning()),
+            (1, note("a").warning()),
+            (2, note("b").warning()),
+            (3, note("a")),
+            (601, note("a").warning()),
+        ];
+        let recorded = history
+            .map(|(second, note)| recorder.record(note, Timestamp::from_second(second).unwrap()).is_some());
+        assert_eq!(recorded, [true, false, true, true, true]);
     }
 }

@@ -6,6 +6,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use roadstead_api::time::Time;
+use roadstead_api::validation::without_position;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
@@ -169,7 +170,7 @@ impl Object {
         serde_json::from_str(self.json.get()).or_else(|_| {
             let tracked =
                 serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(self.json.get()));
-            tracked.map_err(|error| error.to_string())
+            tracked.map_err(|error| without_position(&error.to_string()).into())
         })
     }
 

@@ -19,6 +19,7 @@ use tokio::time::Instant;
 use super::client::Call;
 use super::lanes::Lanes;
 use super::link::{Message, Signal, Sink};
+use super::note::Recorder;
 use super::{ApiError, Client, Key, Kind, Lane, Meta, Note, ObjectRef, Write};
 
 const IN_FLIGHT: usize = 16;
@@ -49,7 +50,7 @@ pub struct Writer {
     deadlines: BTreeSet<(Instant, ObjectRef)>,
     progress: HashMap<Kind, Progress>,
     released: Vec<ObjectRef>,
-    notes_made: u8,
+    recorder: Recorder,
 }
 
 enum Ticket {
@@ -146,7 +147,7 @@ impl Writer {
             deadlines: BTreeSet::new(),
             progress: HashMap::new(),
             released: Vec::new(),
-            notes_made: 0,
+            recorder: Recorder::default(),
         }
     }
 
@@ -178,9 +179,10 @@ impl Writer {
     }
 
     pub fn note(&mut self, note: Note) {
-        self.notes_made = self.notes_made.wrapping_add(1);
-        self.lanes.push(Lane::Event, Ticket::Event(note.into_call(Timestamp::now(), self.notes_made)));
-        self.lanes.trim(Lane::Event, EVENT_BACKLOG);
+        if let Some(call) = self.recorder.record(note, Timestamp::now()) {
+            self.lanes.push(Lane::Event, Ticket::Event(call));
+            self.lanes.trim(Lane::Event, EVENT_BACKLOG);
+        }
     }
 
     /// Fills the free slots, asking `wanted` what to write to each object whose turn has come.

@@ -80,9 +80,9 @@ fn rights(config: &Configuration) -> [(Kind, Value); 4] {
     json_patch::merge(&mut webhooks, &json!({"resourceNames": ["roadstead"]}));
     rules.push(webhooks);
     // Creating is for the dry runs that test the webhooks.
-    rules.push(rule(kueue::GROUP, &["cohorts"], "create"));
+    rules.push(rule(kueue::GROUP, &[Kind::COHORT.plural, Kind::WORKER.plural], "create"));
     for kind in jobs::enabled_kinds(config).iter().map(|kind| kind.kind()) {
-        rules.push(rule(kind.group(), &[kind.plural], "list watch patch create"));
+        rules.push(rule(kind.group(), &[kind.plural], "list watch patch"));
         rules.push(rule(kind.group(), &[&format!("{}/status", kind.plural)], "patch"));
         rules.push(rule(kind.group(), &[&format!("{}/finalizers", kind.plural)], "update"));
     }

@@ -80,7 +80,11 @@ impl Parts {
                 self.jobs.review(&job, &self.admission, writer);
                 touched.insert(job);
             }
-            self.fleet.review_workload(&workload, &mut self.admission, &self.jobs, now, agenda);
+            if let Some(note) =
+                self.fleet.review_workload(&workload, &mut self.admission, &self.jobs, now, agenda)
+            {
+                writer.note(note);
+            }
             if let Some(reports) =
                 self.admission.workload(&workload).map(|stored| self.reports(stored, writer))
             {

@@ -25,7 +25,7 @@ use self::worker::Dialer;
 pub use self::worker::WorkerSignal;
 use crate::admission::{Admission, Verdict, Workload};
 use crate::cluster::{
-    Agenda, Change, Failure, Health, Key, Kind, News, ObjectRef, Source, Write, WriteCounter,
+    Agenda, Change, Failure, Health, Key, Kind, News, Note, ObjectRef, Source, Write, WriteCounter,
 };
 use crate::jobs::{self, Job, Jobs, Remote};
 
@@ -125,7 +125,7 @@ impl Fleet {
         }
     }
 
-    /// Judges a touched Workload's attempt, and has its copies looked at.
+    /// Judges a touched Workload's attempt, and has its copies looked at. Returns any news for its job.
     pub fn review_workload(
         &mut self,
         key: &Key,
@@ -133,20 +133,31 @@ impl Fleet {
         jobs: &Jobs,
         now: Timestamp,
         agenda: &mut Agenda,
-    ) {
+    ) -> Option<Note> {
         let feedback = self.judge(key, Home { admission, jobs }, now, agenda);
-        match (feedback, self.attempts.get(key)) {
-            (Some(Feedback::Accepted), Some(attempt)) => admission.cluster_accepted(&attempt.cluster, key),
-            (Some(Feedback::Refused { reason, alone }), Some(attempt)) => {
-                tracing::info!(workload = %key, cluster = %attempt.cluster, reason, "moving on from a worker");
-                admission.cluster_refused(&attempt.cluster, key, &reason, alone, now);
-            }
-            _ => {}
-        }
         let destination = self.attempts.get(key).map(|attempt| &attempt.cluster);
         for (cluster, worker) in &mut self.roster.workers {
             worker.touch_copies_of(key, jobs, destination == Some(cluster));
         }
+        let cluster = destination?;
+        match feedback? {
+            Feedback::Accepted => admission.cluster_accepted(cluster, key),
+            Feedback::Refused { refusal, alone } => {
+                tracing::info!(workload = %key, %cluster, reason = &*refusal.reason, "moving on from a worker");
+                admission.cluster_refused(cluster, key, refusal, alone, now);
+            }
+            Feedback::OutOfReach => {
+                let (name, timeout) = (cluster.name(), self.lost_timeout);
+                let message = format!(
+                    "Worker cluster {name:?} is out of reach, so the status here is stale. If that lasts for \
+                     {timeout:#}, the job is run elsewhere."
+                );
+                return Some(
+                    jobs.owner(admission.workload(key)?)?.note("WorkerUnreachable", &message).warning(),
+                );
+            }
+        }
+        None
     }
 
     fn judge(&mut self, key: &Key, home: Home, now: Timestamp, agenda: &mut Agenda) -> Option<Feedback> {

@@ -85,11 +85,7 @@ impl JobKind for BatchJob {
     /// The API server lets a Job's status move forward only, though a second copy starts from nothing.
     fn mirrored_status(&self, home: &Value, copy: Option<&Value>) -> Value {
         let before = &home["status"];
-        let Some(copy) = copy else {
-            let mut status = before.clone();
-            json_patch::merge(&mut status, &json!({"active": null, "ready": null, "terminating": null}));
-            return status;
-        };
+        let Some(copy) = copy else { return idle_status(home) };
         // These announce an end and can never be taken back, so they come home only with the end itself.
         let ended = self.ending(copy).is_some();
         let premature = |condition: &Value| {
@@ -98,15 +94,30 @@ impl JobKind for BatchJob {
         let kept: Vec<_> = conditions(copy).filter(|condition| !premature(condition)).collect();
         let mut status = copy["status"].clone();
         let highest = |counter: &str| before[counter].as_i64().max(status[counter].as_i64());
+        // A copy with nothing to do completes without starting, which only its own controller may report.
         let forward = json!({
             "conditions": Some(kept).filter(|kept| !kept.is_empty()),
-            "startTime": before.get("startTime").or(status.get("startTime")),
+            "startTime": before.get("startTime").or(status.get("startTime")).or(status.get("completionTime")),
             "succeeded": highest("succeeded"),
             "failed": highest("failed"),
         });
         json_patch::merge(&mut status, &forward);
         status
     }
+}
+
+/// What the Job controller would report of a suspended Job, if it were looking after this one.
+fn idle_status(job: &Value) -> Value {
+    let suspended =
+        json!({"type": "Suspended", "status": "True", "reason": "JobSuspended", "message": "Job suspended"});
+    let others = conditions(job).filter(|condition| condition["type"] != "Suspended");
+    let conditions: Vec<_> = others.chain([&suspended]).collect();
+    let mut status = job["status"].clone();
+    json_patch::merge(
+        &mut status,
+        &json!({"active": null, "ready": null, "terminating": null, "conditions": conditions}),
+    );
+    status
 }
 
 fn has_manual_selector(job: &Value) -> bool {

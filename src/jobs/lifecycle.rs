@@ -1,7 +1,7 @@
 //! Starting and stopping: given a job and its Workload, the next write to the job.
 
 use roadstead_api::keys;
-use roadstead_api::kueue::condition::EVICTED;
+use roadstead_api::kueue::condition::{EVICTED, QUOTA_RESERVED};
 use roadstead_engine::Runs;
 use serde_json::Value;
 
@@ -79,15 +79,25 @@ impl Pair<'_> {
             return self.mirror(remote, Lane::Lifecycle);
         }
         match (self.permit(), job.suspended) {
+            // It would say that it had started when a worker might yet refuse its copy.
+            (Some(_), true) if job.runs == Runs::OnWorkers && !matches!(remote, Remote::Copy(_)) => None,
             (Some(workload), true) => self.start(workload),
             (Some(_), false) => self.mirror(remote, Lane::Cleanup),
             (None, false) => Some(self.suspend()),
             (None, true) if job.dressed => Some(self.restore()),
             // A new version of the job is what keeps the unanswered write from ever landing.
             (None, true) if job.in_doubt => Some(self.suspend()),
-            (None, true) if matches!(remote, Remote::Nothing) => self.mirror(remote, Lane::Lifecycle),
-            (None, true) => None,
+            (None, true) if !matches!(remote, Remote::Nothing) => None,
+            (None, true) if job.active => self.mirror(remote, Lane::Lifecycle),
+            (None, true) => self.mirror(remote, Lane::Explanation).filter(|_| self.is_told_to_wait()),
         }
+    }
+
+    /// A job that is admitted straight away is spared the write that shows it as waiting.
+    fn is_told_to_wait(&self) -> bool {
+        self.owned().is_some_and(|workload| {
+            workload.status.conditions.get(QUOTA_RESERVED).is_some_and(|each| !each.holds())
+        })
     }
 
     fn start(&self, workload: &Workload) -> Option<Write> {
@@ -148,7 +158,7 @@ impl Pair<'_> {
     fn mirror(&self, remote: Remote, lane: Lane) -> Option<Write> {
         let copy = match remote {
             Remote::Copy(copy) if self.job.runs == Runs::OnWorkers => Some(copy.document()),
-            Remote::Nothing if self.job.runs == Runs::OnWorkers && self.job.active => None,
+            Remote::Nothing if self.job.runs == Runs::OnWorkers => None,
             _ => return None,
         };
         let home = self.job.document();

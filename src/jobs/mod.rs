@@ -20,7 +20,7 @@ pub use self::kind::JobKind;
 use self::lifecycle::Pair;
 pub use self::lifecycle::Remote;
 use self::priority::Priorities;
-pub use self::review::{check_job, default_job};
+pub use self::review::{check_job, default_job, default_update};
 use crate::admission::{Admission, JobState, Workload};
 use crate::cluster::{Agenda, ApiError, Change, Failure, Key, Kind, Note, ObjectRef, Source, Write, Writer};
 

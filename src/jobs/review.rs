@@ -5,7 +5,7 @@ use roadstead_api::validation::{FieldErrors, is_dns_subdomain};
 use roadstead_engine::Runs;
 use serde_json::Value;
 
-use super::{Job, JobKind, json};
+use super::{Job, JobKind, json, templates};
 use crate::model::ignored::Ignored;
 
 /// Holds a job. A new one in a queue that `runs` on workers is also kept from this cluster's own controller.
@@ -14,6 +14,28 @@ pub fn default_job(kind: &dyn JobKind, job: &mut Value, runs: Option<Runs>) {
     let unclaimed = job.pointer(kind.managed_by_path()).is_none_or(|name| name == kind.own_controller());
     if runs == Some(Runs::OnWorkers) && unclaimed {
         json::set(job, kind.managed_by_path(), keys::MULTIKUEUE);
+    }
+}
+
+/// Keeps what belongs to the queue through a user's update, so that applying a manifest again does no harm.
+/// Returns a warning if the update will not do what it says.
+pub fn default_update(old: &Job, job: &mut Value) -> Option<&'static str> {
+    let kind = old.kind;
+    if old.ended.is_some() || !old.suspended && !old.dressed {
+        return None;
+    }
+    let (before, asked) = (old.document(), job.pointer(kind.suspend_path()) == Some(&Value::Bool(true)));
+    json::set(job, kind.suspend_path(), old.suspended);
+    if old.dressed {
+        templates::keep_added_tolerations(kind, job, &before);
+    }
+    match (old.suspended, asked) {
+        (true, false) => Some("The job stays suspended until it is admitted."),
+        (false, true) => Some("The job keeps running. To stop it, set its Workload's spec.active to false."),
+        (false, _) if old.runs == Runs::OnWorkers && job["spec"] != before["spec"] => Some(
+            "The job's copy on its worker is not changed. The change takes effect if it is started again.",
+        ),
+        _ => None,
     }
 }
 

@@ -67,6 +67,18 @@ pub fn drop_generated_labels(kind: &dyn JobKind, job: &mut Value) {
     });
 }
 
+/// `kubectl apply` merges maps but replaces this list, which would drop what a start has added to it.
+pub fn keep_added_tolerations(kind: &dyn JobKind, job: &mut Value, before: &Value) {
+    for path in kind.pod_sets(job).iter().map(|at| format!("{}{TOLERATIONS}", at.template_path)) {
+        let written = job.pointer(&path).and_then(Value::as_array).map_or(&[][..], Vec::as_slice);
+        if let Some(dressed) =
+            before.pointer(&path).and_then(Value::as_array).filter(|all| all.starts_with(written))
+        {
+            set(job, &path, dressed.clone());
+        }
+    }
+}
+
 /// Undoes a start, and touches nothing else.
 pub fn undress(kind: &dyn JobKind, job: &mut Value, pod_sets: &[PodSet]) {
     let generated = kind.generated_labels(job).iter().map(|label| entry(LABELS, label)).collect::<Vec<_>>();

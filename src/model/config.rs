@@ -1,6 +1,7 @@
 //! Reading the `Configuration` file.
 
 use roadstead_api::config::Configuration;
+use roadstead_api::validation::without_position;
 use serde_json::Value;
 
 use super::text;
@@ -23,6 +24,15 @@ const HONOURED: [&str; 13] = [
     "integrations.labelKeysToCopy",
     "multiKueue.origin",
     "multiKueue.workerLostTimeout",
+];
+
+/// The readers' wording, and ours.
+const PLAINER: [(&str, &str); 5] = [
+    ("unknown variant", "unknown value"),
+    ("expected u16", "expected a port from 0 to 65535"),
+    ("expected i32", "expected a whole number"),
+    ("expected f64", "expected a number"),
+    ("set DuplicateKeyPolicy in Options if acceptable", "keep one of them"),
 ];
 
 #[derive(Debug, Default, PartialEq)]
@@ -56,13 +66,11 @@ pub fn parse(bytes: &[u8]) -> Result<Loaded, String> {
 /// The YAML reader knows the line, and a second reading of the same values finds the field.
 fn explain(error: &serde_saphyr::Error, written: Option<&Value>) -> String {
     let line = error.location().map(|at| format!("line {}: ", at.line())).unwrap_or_default();
-    match written.map(serde_path_to_error::deserialize::<_, Configuration>) {
-        Some(Err(error)) => format!("{line}{error}"),
-        _ => {
-            let problem = error.without_snippet().to_string();
-            format!("{line}{}", problem.rsplit_once(" at line ").map_or(&*problem, |(text, _)| text))
-        }
-    }
+    let problem = match written.map(serde_path_to_error::deserialize::<_, Configuration>) {
+        Some(Err(error)) => error.to_string(),
+        _ => without_position(&error.without_snippet().to_string()).into(),
+    };
+    PLAINER.iter().fold(format!("{line}{problem}"), |text, (jargon, plain)| text.replace(jargon, plain))
 }
 
 fn find_ignored(prefix: &str, block: &Value, ignored: &mut Vec<String>) {
@@ -130,7 +138,12 @@ multiKueue:
             (":8090", "eighty", "line 5: health.healthProbeBindAddress: \"eighty\" is not an address"),
             ("MultiKueue:", "MultiQueue:", "line 9: featureGates.MultiQueue: \"MultiQueue\" is not a known"),
             ("batch", "Batch", "line 3: namespace: \"Batch\" is not allowed"),
-            ("v1beta2", "v1beta1", "line 1: apiVersion: unknown variant"),
+            ("v1beta2", "v1beta1", "line 1: apiVersion: unknown value"),
+            (
+                "kind: Configuration",
+                "namespace: other",
+                "line 3: duplicate mapping key: namespace, keep one of them",
+            ),
         ] {
             let error = error_of(&CLEAN.replace(from, to));
             assert!(error.starts_with(start), "{error}");

@@ -68,10 +68,7 @@ pub fn waiting(why: &Why, waiter: &Waiter) -> Words {
             ),
         ),
         Why::NoFlavor { pod_set, flavors } => no_flavor(pod_set, flavors, queue),
-        Why::NoWorker(clusters) => Words::new(
-            "WaitingForQuota",
-            format!("No worker cluster can take it now: {}.", list(clusters.iter().map(unavailable), "; ")),
-        ),
+        Why::NoWorker(clusters) => no_worker(clusters),
         Why::Behind => Words::new(
             "WaitingForQuota",
             format!("Waiting behind earlier workloads in ClusterQueue {queue:?}."),
@@ -88,7 +85,7 @@ fn wrong_queue(queue_runs: Runs, Waiter { cluster_queue: queue, has_job, .. }: &
     match queue_runs {
         Runs::OnWorkers if *has_job => format!(
             "ClusterQueue {queue:?} sends jobs to worker clusters, but this job was created without {managed_by}, \
-             which cannot be added later. Delete the job and create it again."
+             which cannot be set later. Delete the job and create it again, with no spec.managedBy of its own."
         ),
         Runs::OnWorkers => format!(
             "ClusterQueue {queue:?} sends jobs to worker clusters, but this Workload has no job to send."
@@ -130,10 +127,20 @@ fn misfit((flavor, misfit): &(Name, Misfit)) -> String {
     }
 }
 
+fn no_worker(clusters: &[(Name, Unavailable)]) -> Words {
+    let lasting =
+        |(_, each): &(Name, Unavailable)| matches!(each, Unavailable::Refused(refusal) if !refusal.full);
+    let reason = if clusters.iter().all(lasting) { "Misconfigured" } else { "WaitingForQuota" };
+    Words::new(
+        reason,
+        format!("No worker cluster can take it now: {}.", list(clusters.iter().map(unavailable), "; ")),
+    )
+}
+
 fn unavailable((cluster, unavailable): &(Name, Unavailable)) -> String {
     match unavailable {
         Unavailable::Disconnected => format!("{cluster:?} is not connected"),
-        Unavailable::Refused(reason) => format!("{cluster:?} {reason}"),
+        Unavailable::Refused(refusal) => format!("{cluster:?} {}", refusal.reason),
     }
 }
 

@@ -91,6 +91,7 @@ fn a_job_outlives_a_managers_crash_and_moves_only_when_its_worker_is_lost() {
 
     east_link.cut();
     until_eq(|| connected("east"), "False/ClientConnectionFailed");
+    assert_contains(&home.until_event("job", "WorkerUnreachable"), r#""east" is out of reach"#);
     drop(manager);
     east_link.heal();
     let manager = Controller::start(&sandbox.manager, settings("1h"));

@@ -147,9 +147,10 @@ fn a_job_that_a_worker_evicts_moves_to_the_other() {
 fn a_job_that_no_worker_takes_holds_no_quota_and_says_why_for_each() {
     let fleet = Fleet::new("nowhere", 2, [None, Some(1)]);
     fleet.home.submit("large", 2);
-    let message = fleet.home.until_waiting("large", "WaitingForQuota");
+    let message = fleet.home.until_waiting("large", "Misconfigured");
     assert_contains(&message, r#""worker-1" answered: LocalQueue "nowhere" does not exist"#);
     assert_contains(&message, r#""worker-2" answered: Pod set "main" is too large"#);
+    until_eq(|| state(&fleet.home.job("large"), "Suspended"), "True/JobSuspended");
     fleet.home.submit("small", 1);
     assert_eq!(fleet.until_running("small", 1).cluster.name, "worker-2");
 }
@@ -165,6 +166,7 @@ fn a_workers_own_job_of_the_same_name_is_left_alone() {
     fleet.home.submit("train", 1);
     let message = || text(&condition(&fleet.home.workload("train"), "QuotaReserved")["message"]).to_owned();
     until(message, |message| message.contains(r#""worker-1" already has another Job clash/train"#));
+    assert_eq!(fleet.home.job("train")["metadata"]["generation"], 1, "it was never said to have started");
     fleet.home.cluster.delete("Job", "clash/train");
     until_eq(|| fleet.home.all("Workload").len() + fleet.workers[0].all("Workload").len(), 0);
     let now = fleet.workers[0].job("train");
@@ -237,4 +239,31 @@ fn a_job_whose_copy_is_deleted_is_queued_again_even_if_its_queue_has_lost_its_ch
     fleet.home.edit_queue(json!({"admissionChecksStrategy": null}));
     second.cluster.delete("Job", "bereft/job");
     assert_contains(&fleet.home.until_waiting("job", "Misconfigured"), "runs jobs in this cluster");
+}
+
+#[test]
+fn a_job_with_nothing_to_do_completes() {
+    let fleet = Fleet::new("nothing", 1, [Some(1); 2]);
+    fleet.home.submit_with("job", 1, json!({"spec": {"completions": 0}}));
+    fleet.home.until_workload("job", "Finished", "True/Succeeded");
+    fleet.until_clean();
+}
+
+#[test]
+fn a_full_worker_gets_the_next_job_when_one_ends_there() {
+    let fleet = Fleet::new("full", 9, [Some(1), None]);
+    fleet.home.submit("first", 1);
+    let host = fleet.until_running("first", 1);
+    let edit = fleet
+        .home
+        .cluster
+        .kubectl(r#"patch job first --namespace=full --patch={"spec":{"backoffLimit":1}}"#, "");
+    assert_contains(&edit.unwrap(), "Warning: The job's copy on its worker is not changed.");
+    fleet.home.submit("second", 1);
+    assert_contains(
+        &fleet.home.until_waiting("second", "WaitingForQuota"),
+        r#""worker-1" answered: Pod set "main" is waiting"#,
+    );
+    host.end_pods("first", 0);
+    fleet.until_running("second", 1);
 }

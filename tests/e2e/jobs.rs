@@ -147,13 +147,31 @@ fn a_running_job_that_grows_has_to_queue_again() {
 }
 
 #[test]
-fn a_job_that_is_suspended_by_hand_or_loses_its_workload_carries_on() {
+fn applying_a_running_jobs_manifest_again_changes_nothing() {
+    let team = Team::local("again", 1);
+    team.cluster.patch(
+        "ResourceFlavor",
+        "again",
+        json!({"spec": {"tolerations": [{"key": "added", "operator": "Exists"}]}}),
+    );
+    let spec = json!({"suspend": true, "template": {"spec": {"tolerations": [{"key": "own", "operator": "Exists"}]}}});
+    let manifest =
+        with(job("again/job", "again", 1), json!({"apiVersion": "batch/v1", "spec": spec})).to_string();
+    team.cluster.kubectl("apply -f -", &manifest).unwrap();
+    team.until_running("job", 1);
+    let running = team.job("job");
+    assert_contains(
+        &team.cluster.kubectl("apply -f -", &manifest).unwrap(),
+        "Warning: The job keeps running.",
+    );
+    assert_eq!(team.job("job")["metadata"]["generation"], running["metadata"]["generation"]);
+}
+
+#[test]
+fn a_job_that_loses_its_workload_is_stopped_and_queued_again() {
     let team = Team::local("meddle", 1);
     team.submit("job", 1);
     team.until_running("job", 1);
-    team.cluster.patch("Job", "meddle/job", json!({"spec": {"suspend": true}}));
-    until_eq(|| team.job("job")["spec"]["suspend"].clone(), false);
-
     let old = team.workload("job")["metadata"]["uid"].clone();
     team.cluster.delete("Workload", &team.workload_key("job"));
     until(

@@ -17,13 +17,13 @@ fn an_invalid_object_is_refused_with_its_field() {
             "ClusterQueue",
             "bad",
             limited(json!({"name": "cpu", "nominalQuota": "8GB"})),
-            "resources[0].nominalQuota",
+            "nominalQuota: \"8GB\" is not a quantity: write a number",
         ),
         (
             "ClusterQueue",
             "bad",
             json!({"queueingStrategy": "LIFO"}),
-            "spec.queueingStrategy: Unsupported value",
+            "spec.queueingStrategy: unknown variant `LIFO`",
         ),
         (
             "Cohort",
@@ -110,4 +110,12 @@ fn what_a_workload_was_charged_for_cannot_be_changed() {
             expected,
         );
     }
+}
+
+#[test]
+fn a_quota_may_be_an_unquoted_fraction() {
+    let mut spec = quota(&[("any", 0)]);
+    spec["resourceGroups"][0]["flavors"][0]["resources"][0]["nominalQuota"] = json!(1.5);
+    let stored = fleet().manager.create(&object("ClusterQueue", "fraction", spec));
+    assert_eq!(stored["spec"]["resourceGroups"][0]["flavors"][0]["resources"][0]["nominalQuota"], "1.5");
 }

@@ -12,6 +12,13 @@ use crate::{keys, schema};
     status = "ActiveStatus",
     doc = "A step that a workload must pass between reserving quota and starting."
 )]
+#[kube(printcolumn(
+    name = "Active",
+    type_ = "string",
+    json_path = ".status.conditions[?(@.type=='Active')].status",
+    priority = "1"
+))]
+#[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
 #[serde(rename_all = "camelCase")]
 pub struct AdmissionCheckSpec {
     /// The controller that answers for this check. `kueue.x-k8s.io/multikueue` sends workloads to worker

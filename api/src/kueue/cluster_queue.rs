@@ -26,6 +26,12 @@ use crate::validation::{FieldErrors, Validate};
     json_path = ".status.admittedWorkloads",
     priority = "1"
 ))]
+#[kube(printcolumn(
+    name = "Active",
+    type_ = "string",
+    json_path = ".status.conditions[?(@.type=='Active')].status",
+    priority = "1"
+))]
 #[serde(rename_all = "camelCase", default)]
 pub struct ClusterQueueSpec {
     /// The quota, by resource and flavor. A workload that asks for a resource not listed here waits.
@@ -45,6 +51,7 @@ pub struct ClusterQueueSpec {
     /// Whether to settle for a flavor that needs borrowing or preemption, or to look at the next one first.
     pub flavor_fungibility: FlavorFungibility,
     /// Which running workloads may be stopped to make way for this queue's waiting ones.
+    /// This version accepts it, and does not act on it.
     pub preemption: Preemption,
     /// Checks that a workload must pass between reserving quota and starting.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -52,12 +59,15 @@ pub struct ClusterQueueSpec {
     /// `Hold` admits nothing more and lets admitted workloads finish. `HoldAndDrain` evicts them too.
     pub stop_policy: StopPolicy,
     /// This queue's standing when its cohort's spare quota is shared out.
+    /// This version accepts it, and does not act on it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fair_sharing: Option<FairSharing>,
     /// How the LocalQueues that feed this queue take turns.
+    /// This version accepts it, and does not act on it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub admission_scope: Option<AdmissionScope>,
     /// Lets a workload try several flavors at the same time.
+    /// This version accepts it, and does not act on it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub concurrent_admission_policy: Option<ConcurrentAdmissionPolicy>,
 }
@@ -79,6 +89,7 @@ pub struct FlavorFungibility {
     /// What to do at a flavor in which the workload fits only by preempting.
     pub when_can_preempt: FungibilityPolicy,
     /// Which of the two is the lesser evil. It applies only if both are `TryNextFlavor`.
+    /// This version accepts it, and does not act on it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub preference: Option<FungibilityPreference>,
 }

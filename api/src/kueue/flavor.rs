@@ -30,6 +30,7 @@ pub struct ResourceFlavorSpec {
     #[schemars(length(max = 8))]
     pub tolerations: Vec<Toleration>,
     /// The Topology that arranges this flavor's nodes into blocks and racks.
+    /// This version has no topologies, so a queue that uses such a flavor is inactive.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(transform = schema::object_name)]
     pub topology_name: Option<String>,

@@ -18,6 +18,12 @@ use crate::validation::{FieldErrors, Validate};
 #[kube(printcolumn(name = "ClusterQueue", type_ = "string", json_path = ".spec.clusterQueue"))]
 #[kube(printcolumn(name = "Pending Workloads", type_ = "integer", json_path = ".status.pendingWorkloads"))]
 #[kube(printcolumn(name = "Admitted Workloads", type_ = "integer", json_path = ".status.admittedWorkloads"))]
+#[kube(printcolumn(
+    name = "Active",
+    type_ = "string",
+    json_path = ".status.conditions[?(@.type=='Active')].status",
+    priority = "1"
+))]
 #[serde(rename_all = "camelCase", default)]
 pub struct LocalQueueSpec {
     /// The ClusterQueue whose quota this queue's jobs use. It cannot be changed.
@@ -27,6 +33,7 @@ pub struct LocalQueueSpec {
     /// `Hold` admits nothing more and lets admitted workloads finish. `HoldAndDrain` evicts them too.
     pub stop_policy: StopPolicy,
     /// This queue's standing among the LocalQueues of its ClusterQueue.
+    /// This version accepts it, and does not act on it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fair_sharing: Option<FairSharing>,
 }

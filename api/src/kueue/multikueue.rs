@@ -15,6 +15,7 @@ pub struct MultiKueueConfigSpec {
     #[schemars(length(min = 1, max = 20), inner(length(min = 1, max = 256)))]
     pub clusters: Vec<String>,
     /// `Automated` derives the manager's quota from its workers'. `Manual`, or unset, leaves it as written.
+    /// This version accepts it, and does not act on it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub quota_management: Option<QuotaManagement>,
 }

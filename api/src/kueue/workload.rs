@@ -26,6 +26,13 @@ use crate::validation::{FieldErrors, Validate};
     json_path = ".status.conditions[?(@.type=='Finished')].status"
 ))]
 #[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
+#[kube(printcolumn(name = "Cluster", type_ = "string", json_path = ".status.clusterName", priority = "1"))]
+#[kube(printcolumn(
+    name = "Reason",
+    type_ = "string",
+    json_path = ".status.conditions[?(@.type=='QuotaReserved')].reason",
+    priority = "1"
+))]
 #[serde(rename_all = "camelCase")]
 pub struct WorkloadSpec {
     /// The groups of identical pods that start together. They cannot change while quota is reserved.
@@ -45,10 +52,12 @@ pub struct WorkloadSpec {
     #[serde(default = "active_by_default")]
     pub active: bool,
     /// How many seconds the workload may spend admitted before it is deactivated.
+    /// This version accepts it, and does not act on it.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1))]
     pub maximum_execution_time_seconds: Option<i32>,
     /// Gates that must all be open before the workload may preempt others.
+    /// This version accepts it, and does not act on it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 8), transform = schema::keyed_by_name)]
     pub preemption_gates: Vec<PreemptionGate>,
@@ -69,10 +78,12 @@ pub struct PodSet {
     #[schemars(range(min = 0))]
     pub count: i32,
     /// The fewest pods with which the workload may start, when not all fit. One pod set may have it.
+    /// This version accepts it, and does not act on it.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1))]
     pub min_count: Option<i32>,
     /// How close together the pods have to be.
+    /// This version accepts it, and does not act on it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub topology_request: Option<TopologyRequest>,
 }

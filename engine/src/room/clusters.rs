@@ -1,7 +1,8 @@
 //! Worker clusters as room: each takes whole workloads, and says only afterwards whether it could.
 //!
 //! A worker that turns down a shape is then rationed for that shape. It gets one trial offer after a pause
-//! that doubles, and one whenever a job of ours leaves it. Each offer that it accepts earns it two more, so a
+//! that doubles, and if it was full, one whenever a job of ours leaves it.
+//! Each offer that it accepts earns it two more, so a
 //! worker with much room fills quickly, and a full one is not flooded.
 
 use std::collections::BTreeMap;
@@ -10,7 +11,7 @@ use indexmap::IndexMap;
 
 use super::{Demand, Place, Room};
 use crate::holders::Footprint;
-use crate::why::{Unavailable, Why};
+use crate::why::{Refusal, Unavailable, Why};
 use crate::workload::{Shape, pod_count};
 use crate::{Instant, Name};
 
@@ -29,7 +30,7 @@ struct Cluster {
 }
 
 struct Ration {
-    reason: Name,
+    refusal: Refusal,
     /// When its latest answer was a refusal.
     refused_at: Option<Instant>,
     offers: u32,
@@ -55,16 +56,16 @@ impl Clusters {
         changed
     }
 
-    pub fn refused(&mut self, name: &Name, shape: Shape, reason: Name, now: Instant) {
+    pub fn refused(&mut self, name: &Name, shape: Shape, refusal: Refusal, now: Instant) {
         let fresh = || Ration {
-            reason: reason.clone(),
+            refusal: refusal.clone(),
             refused_at: None,
             offers: 0,
             pause: FIRST_PAUSE_MILLIS,
             renewed_at: now,
         };
         let ration = self.0.entry(name.clone()).or_default().rations.entry(shape).or_insert_with(fresh);
-        ration.reason = reason;
+        ration.refusal = refusal;
         ration.refused_at = Some(now);
         // It may have accepted this same workload first, and what that earned must not start it over.
         ration.offers = 0;
@@ -84,8 +85,7 @@ impl Clusters {
             ration.offers = ration.offers.saturating_add(1);
             shape.clone()
         };
-        // Lack of room is not why a workload is refused apart from its look-alikes.
-        rations.filter(|(shape, _)| shape.apart.is_none()).map(renew).collect()
+        rations.filter(|(_, ration)| ration.refusal.full).map(renew).collect()
     }
 
     /// Renews the rations whose pause is over, and returns their shapes. Forgets those long unwanted.
@@ -121,7 +121,7 @@ impl Clusters {
         let cluster =
             self.0.get(name).filter(|cluster| cluster.connected).ok_or(Unavailable::Disconnected)?;
         match cluster.rations.get(shape) {
-            Some(ration) if ration.offers == 0 => Err(Unavailable::Refused(ration.reason.clone())),
+            Some(ration) if ration.offers == 0 => Err(Unavailable::Refused(ration.refusal.clone())),
             ration => Ok((ration.and_then(|ration| ration.refused_at), cluster.pods + pods)),
         }
     }

@@ -28,7 +28,7 @@ fn refuse<'a>(world: &'a mut World, workload: &str, cluster: &str, shape: Shape)
     world.apply(Event::Refused {
         cluster: cluster.into(),
         shape: shape.clone(),
-        reason: "is full".into(),
+        refusal: Refusal { reason: "says no".into(), full: shape.apart.is_none() },
         at,
     });
     world.submit(workload, shape)
@@ -92,6 +92,11 @@ fn a_refusal_of_one_workload_alone_does_not_hold_back_its_look_alikes() {
     world.submit("clash", job()).admitted();
     refuse(&mut world, "clash", "east", Shape { apart: Some("clash".into()), ..job() });
     assert_eq!(world.submit("other", job()).admitted(), "other@east");
+    assert_eq!(
+        run(&mut world, "other", "east").finish("other").admitted(),
+        "",
+        "room was not what it lacked"
+    );
 }
 
 #[test]

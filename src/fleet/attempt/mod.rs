@@ -2,25 +2,31 @@
 
 use jiff::{SignedDuration, Timestamp};
 use roadstead_api::kueue::condition::{EVICTED, FINISHED, QUOTA_RESERVED};
+use roadstead_api::meta::Condition;
+use roadstead_engine::Refusal;
 
 use crate::admission::{Verdict, Workload};
 use crate::cluster::{ApiError, Failure, Key};
 use crate::jobs::Job;
 use crate::model::words::excerpt;
 
-/// A worker that says no is given this long, since a job of ours may have only just freed its quota.
-const AFTER_A_NO: SignedDuration = SignedDuration::from_secs(2);
+/// A worker that is full is given this long, since a job of ours may have only just ended there. Any other no
+/// counts at once, because an offer holds quota at home that other jobs could use.
+const WHEN_FULL: SignedDuration = SignedDuration::from_secs(1);
 /// How long a worker may leave an offer unanswered.
 const FOR_AN_ANSWER: SignedDuration = SignedDuration::from_secs(30);
 /// How long it may take to get an object there, behind the others of a burst, or to see it again. A watch
 /// that has stalled is noticed well within this.
 const FOR_A_DELIVERY: SignedDuration = SignedDuration::from_secs(120);
 
+const DELETED: &str = "had its copy deleted by someone else";
+
 pub struct Attempt {
     pub cluster: Key,
     workload_uid: String,
     number: i64,
     pub verdict: Option<Verdict>,
+    out_of_reach: bool,
     wait: Option<Wait>,
     creation: Creation,
 }
@@ -67,11 +73,17 @@ pub enum Sighting<'a> {
     },
 }
 
-/// What the engine should learn about the worker.
+/// What others should learn from a judgement.
 #[derive(Debug, PartialEq)]
 pub enum Feedback {
     Accepted,
-    Refused { reason: String, alone: bool },
+    /// With `alone`, it says nothing about other workloads that look the same.
+    Refused {
+        refusal: Refusal,
+        alone: bool,
+    },
+    /// The job's owner should hear that nothing more is known of it.
+    OutOfReach,
 }
 
 #[derive(Clone)]
@@ -85,7 +97,9 @@ struct Setback {
 enum Blame {
     /// The link failed, which the engine knows already.
     Link,
-    /// The worker would do the same to any workload of this shape.
+    /// The worker has no room now for any workload of this shape.
+    Full,
+    /// It would do the same to any workload of this shape, whatever room it had.
     Shape,
     Workload,
 }
@@ -116,6 +130,7 @@ impl Attempt {
             workload_uid: workload.meta.uid.clone(),
             number: workload.status.attempt(),
             verdict: None,
+            out_of_reach: false,
             wait: None,
             creation: Creation::default(),
         })
@@ -187,7 +202,9 @@ impl Attempt {
             Finding::Failed(setback) => self.blame(setback, placed),
         };
         let before = std::mem::replace(&mut self.verdict, verdict);
-        feedback.filter(|_| before != self.verdict)
+        let out_of_reach = placed && matches!(sighting, Sighting::Unreachable { connecting: false });
+        let just_lost_touch = !std::mem::replace(&mut self.out_of_reach, out_of_reach) && out_of_reach;
+        feedback.filter(|_| before != self.verdict).or(just_lost_touch.then_some(Feedback::OutOfReach))
     }
 
     /// Turns a wait that has lasted too long into a failure.
@@ -202,8 +219,9 @@ impl Attempt {
 
     fn blame(&self, Setback { reason, blame }: Setback, placed: bool) -> (Option<Verdict>, Option<Feedback>) {
         let message = format!("Worker cluster {:?} {reason}.", self.cluster.name());
+        let refusal = Refusal { reason: reason.into(), full: blame == Blame::Full };
         let feedback =
-            (blame != Blame::Link).then(|| Feedback::Refused { reason, alone: blame == Blame::Workload });
+            (blame != Blame::Link).then(|| Feedback::Refused { refusal, alone: blame == Blame::Workload });
         (Some(if placed { Verdict::Lost(message) } else { Verdict::Refused(message) }), feedback)
     }
 
@@ -216,6 +234,7 @@ impl Attempt {
     fn on_offer(&mut self, offer: Option<&Workload>) -> Finding {
         let Some(Workload { status, .. }) = offer else { return self.undelivered(Awaited::Offer, "offer") };
         self.creation = Creation::default();
+        let answered = |no: &Condition| format!("answered: {}", excerpt(&no.message));
         match status.conditions.get(QUOTA_RESERVED).filter(|answer| answer.reason != "PendingEvaluation") {
             _ if status.is_finished() => failed(Blame::Workload, "ended the offer without running it"),
             _ if status.is_admitted() && !status.is_evicted() => Finding::Accepted,
@@ -223,12 +242,10 @@ impl Attempt {
             Some(answer) if answer.holds() || answer.reason == "WaitingForPreemptedWorkloads" => {
                 Finding::Nothing
             }
-            Some(no) => failed_after(
-                AFTER_A_NO,
-                Awaited::Answer,
-                Blame::Shape,
-                format!("answered: {}", excerpt(&no.message)),
-            ),
+            Some(no) if no.reason == "WaitingForQuota" => {
+                failed_after(WHEN_FULL, Awaited::Answer, Blame::Full, answered(no))
+            }
+            Some(no) => failed(Blame::Shape, answered(no)),
             None => failed_after(
                 FOR_AN_ANSWER,
                 Awaited::Answer,
@@ -243,7 +260,7 @@ impl Attempt {
             return Finding::Nothing;
         }
         let Some(Workload { status, .. }) = offer.filter(|offer| !offer.meta.deleting) else {
-            return failed(Blame::Workload, "no longer has its Workload");
+            return failed(Blame::Workload, DELETED);
         };
         let said = |type_| {
             status.conditions.holding(type_).map(|each| (each.reason.as_str(), excerpt(&each.message)))
@@ -256,11 +273,12 @@ impl Attempt {
                 Blame::Workload,
                 "lost the job before its result was seen",
             ),
+            (Some(("OwnerNotFound", _)), _) => failed(Blame::Workload, DELETED),
             (Some((reason, message)), _) => {
                 failed(Blame::Workload, format!("gave it up as {}: {message}", excerpt(reason)))
             }
-            (None, Some((_, message))) => failed(Blame::Shape, format!("evicted it: {message}")),
-            (None, None) if !status.is_admitted() => failed(Blame::Shape, "took its admission back"),
+            (None, Some((_, message))) => failed(Blame::Full, format!("evicted it: {message}")),
+            (None, None) if !status.is_admitted() => failed(Blame::Full, "took its admission back"),
             (None, None) if copy.is_none() => self.undelivered(Awaited::Copy, "job"),
             (None, None) => Finding::Nothing,
         }

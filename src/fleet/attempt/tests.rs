@@ -44,16 +44,16 @@ fn verdicts<const N: usize>(home: &Workload, history: [(i64, &Sighting); N]) -> 
 }
 
 #[test]
-fn a_no_counts_after_a_moment_and_then_stands() {
+fn being_full_counts_after_a_moment_and_then_stands() {
     let no = workload(&[("QuotaReserved", "False", "WaitingForQuota")], json!({}));
     let yes = workload(&[RESERVED, ADMITTED], json!({}));
     let (no, yes) = (showing(Some(&no)), showing(Some(&yes)));
     let refused = Some(Verdict::Refused("Worker cluster \"east\" answered: Why.".into()));
     assert_eq!(
-        verdicts(&on_offer(), [(10, &no), (11, &no), (12, &no), (13, &yes)]),
+        verdicts(&on_offer(), [(10, &no), (10, &no), (11, &no), (12, &yes)]),
         [None, None, refused.clone(), refused]
     );
-    assert_eq!(verdicts(&on_offer(), [(10, &no), (11, &yes)]), [None, Some(Verdict::Accepted)]);
+    assert_eq!(verdicts(&on_offer(), [(10, &no), (10, &yes)]), [None, Some(Verdict::Accepted)]);
 }
 
 #[test]
@@ -136,4 +136,14 @@ fn our_own_unanswered_create_is_not_taken_for_a_name_clash() {
         attempt.judge(&on_offer(), &showing(None), TIMEOUT, at(1));
         assert_eq!(attempt.verdict.is_some(), clash);
     }
+}
+
+#[test]
+fn a_no_that_room_will_not_cure_counts_at_once() {
+    let no = workload(&[("QuotaReserved", "False", "ExceedsMaxQuota")], json!({}));
+    let feedback = Attempt::of(&on_offer()).unwrap().judge(&on_offer(), &showing(Some(&no)), TIMEOUT, at(0));
+    assert!(matches!(
+        feedback,
+        Some(Feedback::Refused { refusal: Refusal { full: false, .. }, alone: false })
+    ));
 }

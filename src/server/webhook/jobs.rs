@@ -1,11 +1,11 @@
 //! The webhooks for jobs.
 
 use roadstead_api::keys;
-use serde_json::Value;
+use roadstead_api::validation::is_dns_subdomain;
 
 use super::{Allowed, Answer, Request, Webhooks};
 use crate::cluster::Key;
-use crate::jobs::{Job, JobKind, check_job, default_job};
+use crate::jobs::{Job, JobKind, check_job, default_job, default_update};
 use crate::model::ignored;
 
 fn read(kind: &'static dyn JobKind, request: &Request) -> Result<(Job, Option<Job>), String> {
@@ -16,30 +16,29 @@ fn read(kind: &'static dyn JobKind, request: &Request) -> Result<(Job, Option<Jo
 pub async fn mutate(webhooks: &Webhooks, kind: &'static dyn JobKind, request: &Request) -> Answer {
     let (job, old) = read(kind, request)?;
     let Some(queue) = job.meta.label(keys::QUEUE_NAME) else { return Ok(Allowed::default()) };
-    let (runs, warning) = match old {
-        // A copy from a manager is never forwarded again.
-        None if job.meta.label(keys::ORIGIN).is_some() || queue.is_empty() => (None, None),
-        None => {
-            let runs = webhooks.routes.runs(&Key::new(&request.namespace, queue), &webhooks.client).await;
-            let runs = runs.map_err(|error| {
-                format!("cannot tell where LocalQueue {queue:?} runs its jobs ({error}): try again")
-            })?;
-            let missing = format!(
-                "LocalQueue {queue:?} does not exist in namespace {:?}. The job will wait for it.",
-                request.namespace
-            );
-            (runs, runs.is_none().then_some(missing))
-        }
-        // Applying a manifest again must not fail just because it says that the job is not suspended.
-        Some(old) if old.suspended && !job.suspended => {
-            (None, Some("The job stays suspended until it is admitted.".into()))
-        }
-        Some(_) => return Ok(Allowed::default()),
-    };
-    let before: Value = serde_json::from_str(request.object.get()).map_err(|error| error.to_string())?;
-    let mut after = before.clone();
-    default_job(kind, &mut after, runs);
-    Ok(Allowed { patch: json_patch::diff(&before, &after), warning })
+    if let Some(old) = old {
+        return request.edit(|job| default_update(&old, job).map(String::from));
+    }
+    // A copy from a manager is never forwarded again, and a name that no queue can have is about to be refused.
+    if job.meta.label(keys::ORIGIN).is_some() || !is_dns_subdomain(queue) {
+        return request.edit(|job| {
+            default_job(kind, job, None);
+            None
+        });
+    }
+    let runs = webhooks.routes.runs(&Key::new(&request.namespace, queue), &webhooks.client).await;
+    let runs = runs.map_err(|error| {
+        format!("cannot tell where LocalQueue {queue:?} runs its jobs ({error}): try again")
+    })?;
+    request.edit(|job| {
+        default_job(kind, job, runs);
+        let namespace = &request.namespace;
+        runs.is_none().then(|| {
+            format!(
+                "LocalQueue {queue:?} does not exist in namespace {namespace:?}. The job will wait for it."
+            )
+        })
+    })
 }
 
 pub fn validate(kind: &'static dyn JobKind, request: &Request) -> Answer {

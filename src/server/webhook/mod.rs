@@ -75,6 +75,14 @@ impl Request {
         Ok((open(&self.object)?, self.old_object.as_deref().map(open).transpose()?))
     }
 
+    /// Lets the object through with whatever `change` does to it, and with the warning that it returns.
+    fn edit(&self, change: impl FnOnce(&mut Value) -> Option<String>) -> Answer {
+        let before: Value = serde_json::from_str(self.object.get()).map_err(|error| error.to_string())?;
+        let mut after = before.clone();
+        let warning = change(&mut after);
+        Ok(Allowed { patch: json_patch::diff(&before, &after), warning })
+    }
+
     fn reply(&self, answer: Answer) -> Json<Value> {
         let mut response = match answer {
             Ok(Allowed { patch, warning }) if patch.is_empty() => {
@@ -126,7 +134,7 @@ async fn mutate(
 ) -> Json<Value> {
     request.reply(match webhooks.job_kind(&request.kind) {
         Some(kind) => jobs::mutate(&webhooks, kind, &request).await,
-        None => Ok(Allowed::default()),
+        None => objects::mutate(&request),
     })
 }
 

@@ -1,4 +1,4 @@
-//! The validating webhook for our own kinds.
+//! The webhooks for our own kinds.
 
 use roadstead_api::kueue::{
     ClusterQueueSpec, CohortSpec, LocalQueueSpec, MultiKueueClusterSpec, MultiKueueConfigSpec,
@@ -6,6 +6,7 @@ use roadstead_api::kueue::{
 };
 use roadstead_api::validation::{FieldErrors, Validate};
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 use super::{Allowed, Answer, Request};
 use crate::admission::Workload;
@@ -24,6 +25,28 @@ pub const CHECKS: [(Kind, Check); 7] = [
     (Kind::WORKER, spec::<MultiKueueClusterSpec>),
     (Kind::WORKLOAD, workload),
 ];
+
+/// The kinds in which people write quantities.
+pub const WITH_QUANTITIES: [Kind; 3] = [Kind::CLUSTER_QUEUE, Kind::COHORT, Kind::LOCAL_QUEUE];
+
+/// This runs before the schema is checked. A schema cannot allow an unquoted `1.5`, as built-in kinds do, and
+/// would answer `10GB` with a regular expression.
+pub fn mutate(request: &Request) -> Answer {
+    validate(request)?;
+    request.edit(|object| {
+        object.get_mut("spec").into_iter().for_each(quote_fractions);
+        None
+    })
+}
+
+fn quote_fractions(value: &mut Value) {
+    match value {
+        Value::Number(number) if number.is_f64() => *value = number.to_string().into(),
+        Value::Array(items) => items.iter_mut().for_each(quote_fractions),
+        Value::Object(fields) => fields.values_mut().for_each(quote_fractions),
+        _ => {}
+    }
+}
 
 pub fn validate(request: &Request) -> Answer {
     let check = CHECKS.iter().find(|(kind, _)| kind.name == request.kind.kind);

@@ -36,7 +36,7 @@ pub struct Registration {
 impl Registration {
     pub async fn apply(&self, client: &Client) -> Result<(), ApiError> {
         let for_jobs = |path| self.kinds.iter().map(move |kind| self.for_jobs(path, *kind));
-        let mutating: Vec<_> = for_jobs(MUTATE).collect();
+        let mutating: Vec<_> = for_jobs(MUTATE).chain([self.for_quantities()]).collect();
         let validating: Vec<_> =
             for_jobs(VALIDATE).chain([self.for_specs(), self.for_workload_status()]).collect();
         client
@@ -47,31 +47,20 @@ impl Registration {
             .await
     }
 
-    /// The API server takes up a registration in its own time. This tries both webhooks with dry runs.
+    /// The API server takes up each registration in its own time. Dry runs show when it has taken up both.
     pub async fn confirm(&self, client: &Client) -> Result<(), String> {
-        let invalid =
-            json!({"metadata": {"generateName": "probe-"}, "spec": {"fairSharing": {"weight": -1}}});
-        match client.dry_run(Kind::COHORT, invalid).await {
-            Err(error) if error.to_string().contains("spec.fairSharing.weight") => {}
-            Err(error) => return Err(error.to_string()),
-            Ok(_) => return Err("the validating webhook is not called yet".into()),
+        let fraction =
+            json!({"metadata": {"generateName": "probe-"}, "spec": {"fairSharing": {"weight": 0.5}}});
+        match client.dry_run(Kind::COHORT, fraction).await {
+            // The schema refuses it unless it has been mutated. Any other refusal is the cluster's own policy.
+            Err(error) if error.code().is_none_or(|code| code == 422) => return Err(error.to_string()),
+            _ => {}
         }
-        if !self.kinds.iter().any(|kind| kind.kind() == Kind::JOB) {
-            return Ok(());
-        }
-        let pod = json!({"restartPolicy": "Never", "containers": [{"name": "probe", "image": "probe"}]});
-        let metadata =
-            json!({"namespace": "default", "generateName": "probe-", "labels": {keys::QUEUE_NAME: "probe"}});
-        match client
-            .dry_run(Kind::JOB, json!({"metadata": metadata, "spec": {"template": {"spec": pod}}}))
-            .await
-        {
-            Err(ApiError::NoAnswer(problem)) => Err(problem),
-            Err(error) if error.to_string().contains("spec.suspend") => {
-                Err("the mutating webhook is not called yet".into())
-            }
-            // Any other refusal is the cluster's own policy, which is applied after the job has been held.
-            _ => Ok(()),
+        let sourceless = json!({"metadata": {"generateName": "probe-"}, "spec": {"clusterSource": {}}});
+        match client.dry_run(Kind::WORKER, sourceless).await {
+            Err(error) if error.to_string().contains("spec.clusterSource") => Ok(()),
+            Err(error) => Err(error.to_string()),
+            Ok(_) => Err("the validating webhook is not called yet".into()),
         }
     }
 
@@ -86,6 +75,11 @@ impl Registration {
         });
         json_patch::merge(&mut hook, &selectors);
         hook
+    }
+
+    fn for_quantities(&self) -> Value {
+        let plurals = objects::WITH_QUANTITIES.map(|kind| kind.plural);
+        self.hook("quantities", MUTATE, rule(Kind::COHORT, &plurals), &differs(&["spec"]))
     }
 
     fn for_specs(&self) -> Value {
