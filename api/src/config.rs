@@ -141,7 +141,12 @@ settings! {
         device_class_mappings: Vec<Value>,
     }
     /// Charges one resource as others.
-    Transformation { input: String, strategy: Option<String>, multiply_by: Option<String>, outputs: ResourceList }
+    Transformation {
+        input: String,
+        strategy: Option<String>,
+        multiply_by: Option<String>,
+        outputs: ResourceList,
+    }
     /// Dispatch to worker clusters.
     MultiKueue {
         origin: Option<LabelValue>,
@@ -255,7 +260,9 @@ checked_text! {
     /// The name of a namespace or a Service.
     DnsLabel => |name| allowed(is_dns_label(name), "lower-case letters, digits or '-'");
     /// The value of a label, not empty.
-    LabelValue => |value| allowed(!value.is_empty() && is_label_value(value), "letters, digits, '-', '_' or '.'");
+    LabelValue => |value| {
+        allowed(!value.is_empty() && is_label_value(value), "letters, digits, '-', '_' or '.'")
+    };
 }
 
 const FRAMEWORKS: &str = "batch/job pod deployment statefulset jobset.x-k8s.io/jobset \

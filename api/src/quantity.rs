@@ -337,7 +337,12 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
         #[test]
-        fn showing_and_reading_changes_nothing(value: i64, scale in 0_u32..10, doublings in 0_u32..40, binary: bool) {
+        fn showing_and_reading_changes_nothing(
+            value: i64,
+            scale in 0_u32..10,
+            doublings in 0_u32..40,
+            binary: bool,
+        ) {
             let nanos = (i128::from(value >> doublings) << doublings) * 10_i128.pow(scale);
             let original = Quantity { binary, ..Quantity::from_nanos(nanos) };
             prop_assert_eq!(quantity(&original.to_string()), original);

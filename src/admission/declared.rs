@@ -9,7 +9,7 @@ use roadstead_api::meta::ACTIVE;
 use roadstead_engine::{CheckSpec, Event};
 use serde::de::DeserializeOwned;
 
-use crate::cluster::{Change, Key, Kind, ObjectRef, Store, Stored, Write};
+use crate::cluster::{Change, Key, Kind, Meta, ObjectRef, Store, Stored, Write};
 use crate::model::queues;
 
 #[derive(Default)]
@@ -154,6 +154,6 @@ impl Declared {
 }
 
 /// Keeps the finalizer on an object until it is both being deleted and no longer `in_use`.
-pub(super) fn in_use_finalizer(meta: &crate::cluster::Meta, in_use: impl Fn() -> bool) -> Option<Write> {
+pub(super) fn in_use_finalizer(meta: &Meta, in_use: impl Fn() -> bool) -> Option<Write> {
     if meta.deleting && in_use() { None } else { Write::finalizer(meta, keys::IN_USE, !meta.deleting) }
 }

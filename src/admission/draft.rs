@@ -9,7 +9,7 @@ use roadstead_api::kueue::{Admission, CheckState, CheckStatus, EvictionCount, Pl
 use super::queue_status::condition;
 use super::{Ending, Workload};
 use crate::cluster::{Kind, Lane, Note, Write};
-use crate::model::words::{Words, same_but_for_figures};
+use crate::model::words::{Words, excerpt, same_but_for_figures};
 use crate::model::workload::requests;
 
 /// Kueue removes an admission by leaving it out of an apply under this name. Using the same name is what
@@ -239,11 +239,7 @@ impl<'a> Draft<'a> {
     }
 
     pub fn target_for_deactivation(&mut self, check: &CheckStatus) {
-        let message = format!(
-            "AdmissionCheck {:?} rejected it: {}",
-            check.name,
-            crate::model::words::excerpt(&check.message)
-        );
+        let message = format!("AdmissionCheck {:?} rejected it: {}", check.name, excerpt(&check.message));
         self.set(DEACTIVATION_TARGET, true, "AdmissionCheck", &message);
         self.tell_both(self.note("AdmissionCheckRejected", &message).warning());
     }

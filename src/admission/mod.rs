@@ -129,7 +129,12 @@ impl Admission {
         let outcome = self.engine.decide(model::workload::instant(now));
         for reservation in outcome.reservations {
             let key = Key(reservation.workload.clone());
-            tracing::debug!(workload = %key, queue = %reservation.queue, cluster = reservation.place.cluster.as_deref(), "decided");
+            tracing::debug!(
+                workload = %key,
+                queue = %reservation.queue,
+                cluster = reservation.place.cluster.as_deref(),
+                "decided"
+            );
             if let Some(record) = self.workloads.get_mut(&key) {
                 record.assumed = Some(Box::new(reservation));
                 agenda.touch(key.of(Kind::WORKLOAD));

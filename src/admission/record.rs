@@ -26,7 +26,8 @@ impl Record {
         Self { stored, assumed: None, in_doubt: false, apart: false, refused_until: None }
     }
 
-    /// Once a newer version is seen, no write based on an older one can land, so an assumption may be dropped.
+    /// Once a newer version is seen, no write based on an older one can land, so an assumption may be
+    /// dropped.
     pub fn update(&mut self, new: Workload) {
         if new.meta.version == self.stored.meta.version {
             return;
@@ -61,7 +62,8 @@ impl Record {
         requeue_at.map(Timestamp::from).max(self.refused_until)
     }
 
-    /// Whether its status may have to change when a queue is edited, for a reason that the engine does not see.
+    /// Whether its status may have to change when a queue is edited, for a reason that the engine does not
+    /// see.
     pub fn follows_queue_edits(&self) -> bool {
         let status = &self.stored.status;
         !status.is_finished() && (status.reservation().is_some() || status.is_evicted())

@@ -30,7 +30,8 @@ impl Routes {
         *self.0.write().unwrap_or_else(PoisonError::into_inner) = known.collect();
     }
 
-    /// Where the queue's jobs run, or `None` if it does not exist. A queue that is not known yet is read live,
+    /// Where the queue's jobs run, or `None` if it does not exist. A queue that is not known yet is read
+    /// live,
     /// since one `kubectl apply` may create it and then a job sooner than a watch reports it.
     pub async fn runs(&self, local_queue: &Key, client: &Client) -> Result<Option<Runs>, ApiError> {
         if let Some(runs) = self.0.read().unwrap_or_else(PoisonError::into_inner).get(local_queue) {

@@ -10,8 +10,8 @@
 use jiff::Timestamp;
 use roadstead_api::keys;
 use roadstead_api::kueue::condition::{DEACTIVATION_TARGET, REQUEUED};
-use roadstead_api::kueue::{Admission, CheckState, CheckStatus, StopPolicy, WorkloadStatus};
-use roadstead_engine::Why;
+use roadstead_api::kueue::{Admission, CheckState, CheckStatus, LocalQueueSpec, StopPolicy, WorkloadStatus};
+use roadstead_engine::{Reservation, Why};
 use serde_json::json;
 
 use super::draft::{Draft, Eviction};
@@ -67,30 +67,30 @@ impl Situation<'_> {
             draft.requeue(reason);
         }
         if let Some(reservation) = &self.record.assumed {
-            let admission = model::workload::admission(reservation);
-            let checks = self.declared.checks_for(&admission);
-            let cluster = reservation.place.cluster.as_deref();
-            draft.reserve(admission, cluster);
-            draft.follow_checks(&checks);
-            match (self.fleet_check(&checks), cluster) {
-                (Some(check), Some(cluster)) => {
-                    draft.answer_check(
-                        check,
-                        CheckState::Pending,
-                        &format!("On offer to worker cluster {cluster:?}."),
-                    );
-                    draft.admit_if_checked();
-                }
-                (None, None) => draft.admit_if_checked(),
-                // The queue has changed since the decision. The next step gives the quota back.
-                _ => {}
-            }
+            self.reserve(draft, reservation);
             return Lane::Decision;
         }
         if let Some(words) = self.explanation() {
             draft.explain(&words);
         }
         Lane::Explanation
+    }
+
+    fn reserve(&self, draft: &mut Draft, reservation: &Reservation) {
+        let admission = model::workload::admission(reservation);
+        let (checks, cluster) = (self.declared.checks_for(&admission), reservation.place.cluster.as_deref());
+        draft.reserve(admission, cluster);
+        draft.follow_checks(&checks);
+        match (self.fleet_check(&checks), cluster) {
+            (Some(check), Some(cluster)) => {
+                let message = format!("On offer to worker cluster {cluster:?}.");
+                draft.answer_check(check, CheckState::Pending, &message);
+            }
+            (None, None) => {}
+            // The queue has changed since the decision. The next step gives the quota back.
+            _ => return,
+        }
+        draft.admit_if_checked();
     }
 
     fn advance_holder(&self, draft: &mut Draft, admission: &Admission) {
@@ -219,7 +219,7 @@ impl Situation<'_> {
         Some(words::waiting(why, &waiter))
     }
 
-    fn local_queue(&self) -> Option<&roadstead_api::kueue::LocalQueueSpec> {
+    fn local_queue(&self) -> Option<&LocalQueueSpec> {
         let Workload { meta, spec, .. } = &self.record.stored;
         self.declared.local_queues.get(&meta.key.sibling(&spec.queue_name)).map(|queue| &queue.spec)
     }

@@ -15,7 +15,8 @@ pub struct Args {
     /// A pool of simulated nodes, such as 10,gpus=8 or worker-2:4,arch=arm64. May be repeated.
     ///
     /// The keys are cpu, memory, gpus, arch, label and taint, as in label=pool=spot. A pool that names no
-    /// cluster goes in every one. A cluster may have 1000 nodes, and by default has 2,cpu=32,memory=256Gi,gpus=4.
+    /// cluster goes in every one. A cluster may have 1000 nodes, and by default has
+    /// 2,cpu=32,memory=256Gi,gpus=4.
     #[arg(long, value_name = "[CLUSTER:]COUNT[,KEY=VALUE]...")]
     nodes: Vec<NodePool>,
     /// Start only Kubernetes and its nodes, to run a controller of your own against.
@@ -58,7 +59,11 @@ fn description(sandbox: &Sandbox) -> serde_json::Value {
     let text = |path: &Path| path.display().to_string();
     let clusters =
         sandbox.planes.iter().map(|plane| json!({"name": plane.name, "kubeconfig": text(&plane.kubeconfig)}));
-    json!({"kubeconfig": text(&sandbox.kubeconfig), "kubectl": text(&sandbox.kubectl), "clusters": clusters.collect::<Vec<_>>()})
+    json!({
+        "kubeconfig": text(&sandbox.kubeconfig),
+        "kubectl": text(&sandbox.kubectl),
+        "clusters": clusters.collect::<Vec<_>>(),
+    })
 }
 
 /// A path as one word for a shell.
@@ -97,8 +102,8 @@ fn advice(sandbox: &Sandbox, bare: bool) -> String {
     }
     format!(
         "The sandbox is up, with a kubectl context for each of: {}.\n\
-         The control planes are real. The nodes are simulated: no container runs, and a pod succeeds after the\n\
-         seconds in its annotation roadstead.dev/run-seconds, or 30.\n\n\
+         The control planes are real. The nodes are simulated: no container runs, and a pod succeeds\n\
+         after the seconds in its annotation roadstead.dev/run-seconds, or 30.\n\n\
          In another terminal, try:\n\n    {}\n\n\
          Logs are in {}. Press Ctrl-C to stop everything and remove that folder.",
         names.join(", "),

@@ -204,7 +204,13 @@ impl Watch {
 
     /// One object that cannot be read must not hold up the rest.
     fn open_envelope(&self, json: Box<RawValue>) -> Option<Object> {
-        let skip = |error: &_| tracing::warn!(kind = %self.source.kind, %error, "skipped an object with unreadable metadata");
+        let skip = |error: &_| {
+            tracing::warn!(
+                kind = %self.source.kind,
+                %error,
+                "skipped an object with unreadable metadata"
+            )
+        };
         Object::new(json).inspect_err(skip).ok()
     }
 

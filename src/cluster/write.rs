@@ -91,7 +91,9 @@ impl Write {
             json_patch::merge(&mut body, &addition);
             body
         };
-        let identity = json!({"metadata": {"name": key.name(), "namespace": key.namespace(), "resourceVersion": version}});
+        let identity = json!({
+            "metadata": {"name": key.name(), "namespace": key.namespace(), "resourceVersion": version},
+        });
         let patch = |subresource: &str, content_type, body: Value| {
             let path = format!("{}{subresource}?fieldManager={MANAGER}", kind.path(key));
             Call::with_body(Method::PATCH, path, content_type, &body)

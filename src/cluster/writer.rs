@@ -1,7 +1,8 @@
 //! The one way to write to an API server: bounded, pipelined, and in lanes.
 //!
 //! What waits in a lane is the name of an object, not a request. The request is worked out when its turn
-//! comes, from the state at that moment, so changes coalesce and a write that is no longer needed is not sent.
+//! comes, from the state at that moment, so changes coalesce and a write that is no longer needed is not
+//! sent.
 //!
 //! An object is *busy* from the moment that a write is sent until the watch has shown its result, or until a
 //! pause after a failure is over. So there is one write in flight for each object, every write is based on
@@ -192,7 +193,11 @@ impl Writer {
             match ticket {
                 Ticket::Event(call) => self.launch(call, Landing::of_event()),
                 // A ticket is left behind when its object moves to a faster lane.
-                Ticket::Object(object) if matches!(self.states.get(&object), Some(State::Queued(l)) if *l == lane) =>
+                Ticket::Object(object)
+                    if matches!(
+                        self.states.get(&object),
+                        Some(State::Queued(l)) if *l == lane
+                    ) =>
                 {
                     self.states.remove(&object);
                     match wanted(&object, self) {

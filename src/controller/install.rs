@@ -64,7 +64,13 @@ async fn first_missing_crd(client: &Client) -> Result<Option<String>, ApiError> 
 
 /// The least that the controller needs. Secrets are read in its own namespace only.
 fn rights(config: &Configuration) -> [(Kind, Value); 4] {
-    let rule = |group: &str, resources: &[&str], verbs: &str| json!({"apiGroups": [group], "resources": resources, "verbs": verbs.split(' ').collect::<Vec<_>>()});
+    let rule = |group: &str, resources: &[&str], verbs: &str| {
+        json!({
+            "apiGroups": [group],
+            "resources": resources,
+            "verbs": verbs.split(' ').collect::<Vec<_>>(),
+        })
+    };
     let mut rules = vec![
         rule(kueue::GROUP, &["*"], "get list watch patch"),
         rule(kueue::GROUP, &["workloads"], "create delete"),

@@ -45,7 +45,7 @@ pub enum Error {
     #[error("cannot register metrics: {0}")]
     Metrics(#[from] prometheus::Error),
     #[error("a server stopped: {0}")]
-    Serve(#[from] std::io::Error),
+    Serve(String),
 }
 
 fn during(step: &'static str) -> impl Fn(ApiError) -> Error {
@@ -67,20 +67,14 @@ impl Controller {
         let client = self.connect().await?;
         let routes = Routes::default();
         let registration = self.serve_webhooks(&client, &routes, &mut servers).await?;
-        let home = client
-            .get(&Key::global("kube-system").of(Kind::NAMESPACE))
-            .await
-            .map_err(during("identify the cluster"))?;
-        let home = home.map(|namespace| namespace.meta.uid).unwrap_or_default();
+        let home = cluster_id(&client).await?;
         let event_loop = EventLoop::new(&self.config, client.clone(), home, routes, &registry)?;
 
         let (loaded, has_loaded) = watch::channel(false);
         tokio::select! {
             never = event_loop.run(loaded) => Ok(never),
             error = become_ready(&registration, &client, has_loaded, &readiness) => Err(error),
-            Some(ended) = servers.join_next() => {
-                Err(ended.unwrap_or_else(|error| Err(error.into())).err().unwrap_or(std::io::ErrorKind::Other.into()).into())
-            }
+            Some(ended) = servers.join_next() => Err(Error::Serve(format!("{ended:?}"))),
         }
     }
 
@@ -90,12 +84,8 @@ impl Controller {
     }
 
     fn probe_address(&self) -> Option<SocketAddr> {
-        match self
-            .config
-            .health
-            .health_probe_bind_address
-            .unwrap_or(BindAddress::On { host: None, port: 8081 })
-        {
+        let default = BindAddress::On { host: None, port: 8081 };
+        match self.config.health.health_probe_bind_address.unwrap_or(default) {
             BindAddress::On { host, port } => Some(SocketAddr::new(host.unwrap_or(self.any_host()), port)),
             BindAddress::Off => None,
         }
@@ -171,6 +161,12 @@ impl Controller {
             certificate,
         ))
     }
+}
+
+/// No cluster can be without this namespace, so its UID is the usual stand-in for the cluster's own.
+async fn cluster_id(client: &Client) -> Result<String, Error> {
+    let namespace = client.get(&Key::global("kube-system").of(Kind::NAMESPACE)).await;
+    Ok(namespace.map_err(during("identify the cluster"))?.map(|found| found.meta.uid).unwrap_or_default())
 }
 
 fn registry() -> prometheus::Result<Registry> {

@@ -23,7 +23,11 @@ impl Parts {
             _ => self.admission.observe(kind, change, agenda),
         };
         if let Err(error) = result {
-            tracing::warn!(%object, error, "cannot read an object; going on with its last readable version, if any");
+            tracing::warn!(
+                %object,
+                error,
+                "cannot read an object; going on with its last readable version, if any"
+            );
         }
     }
 

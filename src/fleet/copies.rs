@@ -118,7 +118,8 @@ impl<'a> Copies<'a, '_> {
             workload.status.is_admitted() && workload.status.placed_on() == Some(self.cluster.name());
         let wanted =
             !is_leaving(workload) && job.ended.is_none() && !job.meta.deleting && job.matches(workload);
-        // An offer with an owner has had its job. If that is gone, someone deleted it, and it is not made again.
+        // An offer with an owner has had its job. If that is gone, someone deleted it, and it is not made
+        // again.
         let awaited = self
             .current_offer(workload)
             .is_some_and(|offer| offer.status.is_admitted() && offer.meta.controller.is_none());

@@ -92,7 +92,12 @@ impl Fleet {
     }
 
     fn creation_failed(&mut self, cluster: &Key, failure: Failure, jobs: &Jobs, agenda: &mut Agenda) {
-        tracing::warn!(%cluster, object = %failure.object, error = %failure.error, "a worker did not take a copy");
+        tracing::warn!(
+            %cluster,
+            object = %failure.object,
+            error = %failure.error,
+            "a worker did not take a copy"
+        );
         let workload = home_workload_of(&failure.object, jobs);
         if let Some(attempt) = self.attempts.get_mut(workload).filter(|attempt| attempt.cluster == *cluster) {
             attempt.creation_failed(&failure);
@@ -143,7 +148,12 @@ impl Fleet {
         match feedback? {
             Feedback::Accepted => admission.cluster_accepted(cluster, key),
             Feedback::Refused { refusal, alone } => {
-                tracing::info!(workload = %key, %cluster, reason = &*refusal.reason, "moving on from a worker");
+                tracing::info!(
+                    workload = %key,
+                    %cluster,
+                    reason = &*refusal.reason,
+                    "moving on from a worker"
+                );
                 admission.cluster_refused(cluster, key, refusal, alone, now);
             }
             Feedback::OutOfReach => {
@@ -224,7 +234,8 @@ impl Fleet {
         }
     }
 
-    /// Sends each live worker the writes that are due. Each has its own writer, so a slow one delays no other.
+    /// Sends each live worker the writes that are due. Each has its own writer, so a slow one delays no
+    /// other.
     pub fn flush(&mut self, home: Home) {
         for (cluster, worker) in &mut self.roster.workers {
             worker.flush(|worker, object| {

@@ -11,7 +11,8 @@ use serde::Deserialize;
 use super::kubeconfig;
 use super::worker::{Dialer, View, Worker};
 use crate::cluster::{Agenda, Change, Health, Key, Kind, Store};
-use crate::model::words::Words;
+use crate::model::text;
+use crate::model::words::{Words, excerpt};
 
 /// Nothing announces a change to a file.
 const FILE_POLL: SignedDuration = SignedDuration::from_secs(10);
@@ -86,7 +87,12 @@ impl Roster {
         match state.filter(|_| changed) {
             Some(Ok(_)) => tracing::info!(%cluster, "connected to a worker"),
             Some(Err(words)) => {
-                tracing::warn!(%cluster, reason = words.reason, problem = words.message, "cannot use a worker")
+                tracing::warn!(
+                    %cluster,
+                    reason = words.reason,
+                    problem = words.message,
+                    "cannot use a worker"
+                )
             }
             None => {}
         }
@@ -114,7 +120,7 @@ impl Roster {
             self.secrets.get(&Key::new(&self.namespace, location)).ok_or_else(|| bad("does not exist"))?;
         let encoded = secret.as_ref().ok_or_else(|| bad("has no key named \"kubeconfig\""))?;
         let bytes = BASE64_STANDARD.decode(encoded).unwrap_or_default();
-        crate::model::text::decode(&bytes).map_err(|_| bad("has a kubeconfig that is not text"))
+        text::decode(&bytes).map_err(|_| bad("has a kubeconfig that is not text"))
     }
 
     pub fn live(&self, cluster: &Key) -> Option<View<'_>> {
@@ -131,7 +137,7 @@ impl Roster {
             Ok(Health::Connecting) => None,
             Ok(Health::Live) => Some(Ok(Words::new("Active", "It is connected."))),
             Ok(Health::Down(problem)) => {
-                let problem = crate::model::words::excerpt(problem);
+                let problem = excerpt(problem);
                 Some(Err(Words::new(
                     "ClientConnectionFailed",
                     format!("The manager {problem}. It keeps trying."),

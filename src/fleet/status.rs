@@ -40,7 +40,8 @@ pub fn check(roster: &Roster, declared: &Declared, check: &Key, now: Timestamp) 
     (status != stored.status).then(|| Write::replace_status(Lane::Status, &stored.meta, status))
 }
 
-/// `None` while it hangs on connections that are still being made, so that a restart does not stop the queues.
+/// `None` while it hangs on connections that are still being made, so that a restart does not stop the
+/// queues.
 fn fleet_state(roster: &Roster, fleet: &MultiKueueConfigSpec) -> Option<Result<Words, Words>> {
     let states: Vec<_> = fleet.clusters.iter().map(|name| (name, roster.state(&Key::global(name)))).collect();
     let faults = states

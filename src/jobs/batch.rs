@@ -136,7 +136,9 @@ mod tests {
     fn a_second_copy_never_moves_the_home_status_backwards() {
         let home = json!({"status": {"startTime": "2026-06-01T10:00:00Z", "succeeded": 2, "failed": 1}});
         let doomed = json!([{"type": "FailureTarget", "status": "True"}]);
-        let copy = json!({"status": {"startTime": "2026-06-01T11:00:00Z", "active": 3, "failed": 4, "conditions": doomed}});
+        let copy = json!({
+            "status": {"startTime": "2026-06-01T11:00:00Z", "active": 3, "failed": 4, "conditions": doomed},
+        });
         assert_eq!(
             BatchJob.mirrored_status(&home, Some(&copy)),
             json!({"startTime": "2026-06-01T10:00:00Z", "active": 3, "succeeded": 2, "failed": 4})

@@ -104,7 +104,8 @@ impl Pair<'_> {
         let admission = workload.status.reservation().filter(|_| workload.spec.active)?;
         let before = self.job.document();
         let mut after = before.clone();
-        // One that is still dressed was suspended by hand, and its templates are frozen as they should be.
+        // One that is still dressed was suspended behind the webhook, and its templates are frozen as they
+        // should be.
         if !templates::are_dressed(self.job.kind, &before) {
             if let Some(thaw) = self.thaw(&before) {
                 return Some(thaw);

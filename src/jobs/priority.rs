@@ -39,7 +39,8 @@ impl Priorities {
         Ok(())
     }
 
-    /// The first that applies: the job's label, the class called `default`, its pods' class, the global default.
+    /// The first that applies: the job's label, the class called `default`, its pods' class, the global
+    /// default.
     pub fn of(&self, job: &Job) -> Result<Priority, Words> {
         let by_default = self
             .of_workloads

@@ -3,10 +3,12 @@
 use roadstead_api::keys;
 use roadstead_api::kueue::{PodSet, PodSetUpdate, TopologyRequest};
 use roadstead_api::pod::{PodTemplate, Toleration};
+use roadstead_api::validation::is_label_value;
 use serde_json::{Value, json};
 
 use super::JobKind;
 use super::json::{entry, remove, remove_entry, set};
+use super::kind::PodSetAt;
 use crate::admission::{Declared, Workload};
 
 const LABELS: &str = "/metadata/labels";
@@ -26,7 +28,7 @@ pub fn are_dressed(kind: &dyn JobKind, job: &Value) -> bool {
 
 /// The job's pod sets, less the labels and annotations that were not its owner's doing.
 pub fn pod_sets(kind: &dyn JobKind, job: &Value) -> Result<Vec<PodSet>, String> {
-    let read = |at: super::kind::PodSetAt| {
+    let read = |at: PodSetAt| {
         let mut template = job.pointer(&at.template_path).cloned().unwrap_or_default();
         for label in kind.generated_labels(job).iter().chain(&OUR_LABELS) {
             remove_entry(&mut template, LABELS, label);
@@ -167,7 +169,7 @@ fn mark(template: &mut Value, pod_set: &str, workload: &Workload) {
     let values = [Some(pod_set), Some(workload.spec.queue_name.as_str()), cluster_queue, from_manager];
     for (label, value) in OUR_LABELS.into_iter().zip(values) {
         // The name of a queue may be too long for a label.
-        if let Some(value) = value.filter(|value| roadstead_api::validation::is_label_value(value)) {
+        if let Some(value) = value.filter(|value| is_label_value(value)) {
             set(template, &entry(LABELS, label), value);
         }
     }

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use roadstead_api::keys;
-use roadstead_api::kueue::WorkloadSpec;
 use roadstead_api::kueue::condition::FINISHED;
+use roadstead_api::kueue::{PriorityClassRef, WorkloadSpec};
 use serde_json::{Value, json};
 
 use super::lifecycle::Pair;
@@ -125,11 +125,7 @@ impl Pair<'_> {
 
     /// Whether the job now names another priority class. A priority edited on the Workload alone is left be.
     fn is_relabelled(&self, workload: &Workload) -> bool {
-        let named = self
-            .job
-            .meta
-            .label(keys::PRIORITY_CLASS)
-            .map(roadstead_api::kueue::PriorityClassRef::workload_class);
+        let named = self.job.meta.label(keys::PRIORITY_CLASS).map(PriorityClassRef::workload_class);
         named.is_some() && named != workload.spec.priority_class_ref
     }
 }

@@ -91,7 +91,11 @@ mod tests {
     fn limits_pod_level_requests_and_overhead_count() {
         let limited = json!({"resources": {"limits": {"cpu": 2}}});
         assert_eq!(cpu_of(json!({"containers": [limited, asking("500m")]})), "2500m");
-        let pod = json!({"containers": [limited], "resources": {"requests": {"cpu": 8}}, "overhead": {"cpu": "0.1"}});
+        let pod = json!({
+            "containers": [limited],
+            "resources": {"requests": {"cpu": 8}},
+            "overhead": {"cpu": "0.1"},
+        });
         assert_eq!(cpu_of(pod), "8100m");
     }
 }

@@ -51,7 +51,13 @@ pub async fn join(planes: &[Plane]) -> Result<(), Error> {
 
 /// The manager gets no more on a worker than it needs.
 async fn grant_dispatch(worker: &Client) -> Result<(), Error> {
-    let rule = |kind: Kind| json!({"apiGroups": [kind.group()], "resources": [kind.plural], "verbs": ["create", "delete", "list", "watch"]});
+    let rule = |kind: Kind| {
+        json!({
+            "apiGroups": [kind.group()],
+            "resources": [kind.plural],
+            "verbs": ["create", "delete", "list", "watch"],
+        })
+    };
     let metadata = json!({"name": DISPATCHER});
     worker
         .apply(
@@ -61,7 +67,11 @@ async fn grant_dispatch(worker: &Client) -> Result<(), Error> {
         .await?;
     let binding = json!({
         "metadata": metadata,
-        "roleRef": {"apiGroup": Kind::CLUSTER_ROLE.group(), "kind": Kind::CLUSTER_ROLE.name, "name": DISPATCHER},
+        "roleRef": {
+            "apiGroup": Kind::CLUSTER_ROLE.group(),
+            "kind": Kind::CLUSTER_ROLE.name,
+            "name": DISPATCHER,
+        },
         "subjects": [{"kind": "User", "name": DISPATCHER}],
     });
     Ok(worker.apply(Kind::CLUSTER_ROLE_BINDING, binding).await?)

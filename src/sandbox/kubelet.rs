@@ -105,14 +105,32 @@ impl Pod {
 
     fn report(&self, outcome: Option<Result<u8, String>>, now: Timestamp) -> Write {
         let (started, now, running) = (Time::from(self.bound_at), Time::from(now), outcome.is_none());
-        let exited = |code: u8, reason| json!({"terminated": {"exitCode": code, "reason": reason, "startedAt": started, "finishedAt": now}});
+        let exited = |code: u8, reason| {
+            json!({
+                "terminated": {"exitCode": code, "reason": reason, "startedAt": started, "finishedAt": now},
+            })
+        };
         let (phase, state) = match &outcome {
             None => ("Running", json!({"running": {"startedAt": started}})),
             Some(Ok(0)) => ("Succeeded", exited(0, "Completed")),
             Some(failure) => ("Failed", exited(failure.clone().unwrap_or(1), "Error")),
         };
-        let container = |container: &Value| json!({"name": container["name"], "image": container["image"], "ready": running, "started": running, "state": state});
-        let condition = |(type_, holds)| json!({"type": type_, "status": if holds { "True" } else { "False" }, "lastTransitionTime": now});
+        let container = |container: &Value| {
+            json!({
+                "name": container["name"],
+                "image": container["image"],
+                "ready": running,
+                "started": running,
+                "state": state,
+            })
+        };
+        let condition = |(type_, holds)| {
+            json!({
+                "type": type_,
+                "status": if holds { "True" } else { "False" },
+                "lastTransitionTime": now,
+            })
+        };
         let conditions =
             [("PodScheduled", true), ("Initialized", true), ("ContainersReady", running), ("Ready", running)];
         let changes = json!({

@@ -6,6 +6,7 @@ mod fleet;
 mod kubelet;
 mod nodes;
 mod plane;
+mod ports;
 mod processes;
 mod tools;
 
@@ -18,6 +19,7 @@ use tokio::task::JoinSet;
 
 pub use self::nodes::NodePool;
 pub use self::plane::Plane;
+use self::ports::Ports;
 use self::processes::Processes;
 use self::tools::Tools;
 use crate::cluster::ApiError;
@@ -75,8 +77,11 @@ impl Sandbox {
         let processes = Processes::new()?;
         let spinner = spinner(format!("Starting {} Kubernetes control planes", names.len()));
 
-        let planes =
-            names.iter().map(|name| Plane::new(name, processes.folder())).collect::<Result<Vec<_>, _>>()?;
+        let mut ports = Ports::reserve()?;
+        let planes = names
+            .iter()
+            .map(|name| Plane::new(name, processes.folder(), &mut ports))
+            .collect::<Result<Vec<_>, _>>()?;
         let mut kubelets = JoinSet::new();
         for plane in &planes {
             kubelets.spawn(kubelet::run(plane.client.clone()));

@@ -95,8 +95,18 @@ impl NodePool {
     fn manifest(&self, name: &str) -> Value {
         let mut labels = self.labels.clone();
         labels.insert("kubernetes.io/hostname".into(), name.into());
-        let room = json!({"cpu": self.cpu, "memory": self.memory, "nvidia.com/gpu": self.gpus, "ephemeral-storage": "1Ti", "pods": 110});
-        let info = json!({"architecture": labels.get("kubernetes.io/arch"), "operatingSystem": "linux", "kubeletVersion": "simulated"});
+        let room = json!({
+            "cpu": self.cpu,
+            "memory": self.memory,
+            "nvidia.com/gpu": self.gpus,
+            "ephemeral-storage": "1Ti",
+            "pods": 110,
+        });
+        let info = json!({
+            "architecture": labels.get("kubernetes.io/arch"),
+            "operatingSystem": "linux",
+            "kubeletVersion": "simulated",
+        });
         let ready = json!({"type": "Ready", "status": "True", "reason": "Simulated"});
         json!({
             "metadata": {"name": name, "labels": labels},

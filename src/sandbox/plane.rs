@@ -1,9 +1,7 @@
 //! One cluster: etcd, the API server, the controller manager, the scheduler, and Roadstead.
 
-use std::net::{Ipv4Addr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use base64::Engine;
@@ -11,6 +9,7 @@ use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD};
 use serde_json::{Value, json};
 
 use super::nodes::{self, NodePool};
+use super::ports::Ports;
 use super::processes::Processes;
 use super::tools::Tools;
 use super::{Error, failed, wait_until};
@@ -31,6 +30,8 @@ pub struct Plane {
     health_port: u16,
     folder: PathBuf,
     port: u16,
+    /// For clients, and for peers.
+    etcd_ports: [u16; 2],
     authority: String,
     admin_token: String,
     dispatcher_token: String,
@@ -45,7 +46,12 @@ pub(super) fn kubeconfig<'a>(
     let each = |field: &str, value: &dyn Fn(&Plane) -> Value| -> Value {
         planes.iter().map(|plane| json!({"name": plane.name, field: value(plane)})).collect()
     };
-    let cluster = |plane: &Plane| json!({"server": url("https", plane.port), "certificate-authority-data": plane.authority});
+    let cluster = |plane: &Plane| {
+        json!({
+            "server": url("https", plane.port),
+            "certificate-authority-data": plane.authority,
+        })
+    };
     let config = json!({
         "apiVersion": "v1",
         "kind": "Config",
@@ -66,25 +72,10 @@ fn token() -> Result<String, Error> {
     Ok(BASE64_URL_SAFE_NO_PAD.encode(bytes.expose()))
 }
 
-/// Below the range that outgoing connections use, where one could take the port before its server starts.
-fn free_port() -> Result<u16, Error> {
-    const RANGE: std::ops::Range<u32> = 10_000..20_000;
-    static TAKEN: AtomicU32 = AtomicU32::new(0);
-    let start = std::process::id().wrapping_mul(97);
-    let next = || {
-        RANGE.start + start.wrapping_add(TAKEN.fetch_add(1, Ordering::Relaxed)) % (RANGE.end - RANGE.start)
-    };
-    let mut candidates =
-        std::iter::repeat_with(next).take(RANGE.len()).filter_map(|port| u16::try_from(port).ok());
-    candidates
-        .find(|port| TcpListener::bind((Ipv4Addr::LOCALHOST, *port)).is_ok())
-        .ok_or_else(|| failed("no port is free on loopback"))
-}
-
 impl Plane {
     /// Makes its folder and credentials. Nothing runs yet.
-    pub(super) fn new(name: &str, root: &Path) -> Result<Self, Error> {
-        let (folder, port) = (root.join(name), free_port()?);
+    pub(super) fn new(name: &str, root: &Path, ports: &mut Ports) -> Result<Self, Error> {
+        let (folder, port) = (root.join(name), ports.take()?);
         let certificate = Certificate::generate(&["127.0.0.1", "localhost"]).map_err(failed)?;
         let (admin_token, dispatcher_token) = (token()?, token()?);
 
@@ -95,7 +86,8 @@ impl Plane {
             name: name.into(),
             kubeconfig: folder.join("kubeconfig"),
             client: Client::new(&config, Duration::from_secs(60)).map_err(failed)?,
-            health_port: free_port()?,
+            health_port: ports.take()?,
+            etcd_ports: [ports.take()?, ports.take()?],
             authority: BASE64_STANDARD.encode(&certificate.authority),
             folder,
             port,
@@ -148,7 +140,7 @@ impl Plane {
             command.args(arguments.split_whitespace()).current_dir(&self.folder);
             processes.spawn(command, self.folder.join(format!("{name}.log")))
         };
-        let (etcd, peer) = (url("http", free_port()?), url("http", free_port()?));
+        let [etcd, peer] = self.etcd_ports.map(|port| url("http", port));
         run("etcd", &tools.etcd, &etcd_arguments(&etcd, &peer))?;
         run("kube-apiserver", &tools.api_server, &api_server_arguments(&etcd, self.port))?;
         wait_until(&format!("the API server of {} is ready", self.name), async || {
@@ -168,7 +160,8 @@ impl Plane {
             })
             .await?;
         }
-        let common = "--kubeconfig=kubeconfig --leader-elect=false --secure-port=0 --kube-api-qps=1000 --kube-api-burst=2000";
+        let common = "--kubeconfig=kubeconfig --leader-elect=false --secure-port=0
+                      --kube-api-qps=1000 --kube-api-burst=2000";
         run(
             "kube-controller-manager",
             &tools.controller_manager,
@@ -204,7 +197,8 @@ fn etcd_arguments(client: &str, peer: &str) -> String {
 fn api_server_arguments(etcd: &str, port: u16) -> String {
     format!(
         "--etcd-servers={etcd} --bind-address=127.0.0.1 --advertise-address=127.0.0.1 --secure-port={port}
-         --tls-cert-file=tls.crt --tls-private-key-file=tls.key --token-auth-file=users.csv --authorization-mode=RBAC
+         --tls-cert-file=tls.crt --tls-private-key-file=tls.key --token-auth-file=users.csv
+         --authorization-mode=RBAC
          --service-account-issuer=https://localhost --service-account-key-file=signer.pub
          --service-account-signing-key-file=signer.key --service-cluster-ip-range=127.0.1.0/24
          --endpoint-reconciler-type=none --feature-gates=WatchList=false

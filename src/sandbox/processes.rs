@@ -14,7 +14,12 @@ use std::time::Duration;
 
 use super::{Error, failed};
 
-const REAPER: &str = r#"trap '' HUP INT TERM; read -r _; kill -s KILL -- "-$GROUP"; rm -rf "$FOLDER" || { sleep 1; rm -rf "$FOLDER"; }"#;
+const REAPER: &str = r#"
+    trap '' HUP INT TERM
+    read -r _
+    kill -s KILL -- "-$GROUP"
+    rm -rf "$FOLDER" || { sleep 1; rm -rf "$FOLDER"; }
+"#;
 
 pub struct Processes {
     folder: PathBuf,

@@ -40,8 +40,9 @@ impl Tools {
         });
         installed.map_err(|problem| {
             failed(format!(
-                "cannot install Kubernetes:\n{problem}\nInstall micromamba and try again. Or put etcd and Kubernetes \
-                 {KUBERNETES_VERSION} ({}) on PATH, or in the folder that KUBEBUILDER_ASSETS names.",
+                "cannot install Kubernetes:\n{problem}\nInstall micromamba and try again. Or put etcd and \
+                 Kubernetes {KUBERNETES_VERSION} ({}) on PATH, or in the folder that \
+                 KUBEBUILDER_ASSETS names.",
                 KUBERNETES_PROGRAMS.join(", ")
             ))
         })

@@ -77,7 +77,12 @@ fn a_check_that_is_taken_off_the_queue_stops_counting_though_its_controller_owns
 #[test]
 fn a_deactivation_that_someone_else_asks_for_is_carried_out_once() {
     let team = reserved("targeted");
-    let target = json!({"type": "DeactivationTarget", "status": "True", "reason": "Test", "lastTransitionTime": "2026-01-01T00:00:00Z"});
+    let target = json!({
+        "type": "DeactivationTarget",
+        "status": "True",
+        "reason": "Test",
+        "lastTransitionTime": "2026-01-01T00:00:00Z",
+    });
     let key = team.workload_key("job");
     let patch = json!([{"op": "add", "path": "/status/conditions/-", "value": target}]);
     let name = key.trim_start_matches("targeted/");

@@ -22,7 +22,7 @@ fn the_files_match_the_types() {
     let paths = folder.read_dir().unwrap().map(|entry| entry.unwrap().path());
     let found: BTreeMap<_, _> =
         paths.map(|path| (path.clone(), std::fs::read_to_string(path).unwrap())).collect();
-    assert!(found == wanted, "crds/ is out of date: run `UPDATE_CRDS=1 cargo test crds`");
+    assert!(found == wanted, "crds/ is out of date: run `UPDATE_CRDS=1 cargo test crds::`");
 }
 
 #[test]

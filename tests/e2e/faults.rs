@@ -11,7 +11,10 @@ fn with_the_controller_down_only_queued_jobs_wait_and_a_restart_counts_what_runs
     team.submit("before", 3);
     let pods = team.until_running("before", 3);
     assert_eq!(controller.fetch("/healthz").unwrap(), "ok\n");
-    let admitted = r#"kueue_admitted_workloads_total{cluster_queue="team",priority_class="",replica_role="standalone"} 1"#;
+    let admitted = concat!(
+        "kueue_admitted_workloads_total",
+        r#"{cluster_queue="team",priority_class="",replica_role="standalone"} 1"#
+    );
     assert_contains(&controller.fetch("/metrics").unwrap(), admitted);
     team.edit_queue(quota(&[("team", 1)]));
     assert!(controller.terminate().success());
@@ -26,10 +29,8 @@ fn with_the_controller_down_only_queued_jobs_wait_and_a_restart_counts_what_runs
     let _controller = Controller::start(&sandbox.manager, json!({}));
     team.submit("after", 1);
     team.until_waiting("after", "WaitingForQuota");
-    assert_eq!(
-        team.queue()["status"]["flavorsUsage"][0]["resources"][0],
-        json!({"name": "cpu", "total": "3", "borrowed": "0"})
-    );
+    let cpu = || team.queue()["status"]["flavorsUsage"][0]["resources"][0].clone();
+    until_eq(cpu, json!({"name": "cpu", "total": "3", "borrowed": "0"}));
     assert_eq!(team.running_pods("before"), pods);
     team.end_pods("before", 0);
     team.until_running("after", 1);
@@ -109,4 +110,22 @@ fn a_job_outlives_a_managers_crash_and_moves_only_when_its_worker_is_lost() {
     until_eq(|| east.all("Job").len() + east.all("Workload").len(), 0);
     west.end_pods("job", 0);
     home.until_workload("job", "Finished", "True/Succeeded");
+}
+
+#[test]
+fn what_happens_while_the_api_server_is_out_of_reach_is_caught_up_with() {
+    let sandbox = Sandbox::start("--bare --workers=0");
+    let relay = Relay::to(&sandbox.manager);
+    let controller = Controller::start(&sandbox.manager.through(&relay), json!({}));
+    let team = Team::new(&sandbox.manager, "team").with_queue(1, json!({}));
+    team.submit("first", 1);
+    team.until_running("first", 1);
+    team.submit("second", 1);
+    team.until_waiting("second", "WaitingForQuota");
+
+    relay.cut();
+    controller.logged("lost touch with the API server");
+    team.cluster.delete("Job", "team/first");
+    relay.heal();
+    team.until_running("second", 1);
 }

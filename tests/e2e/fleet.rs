@@ -267,3 +267,44 @@ fn a_full_worker_gets_the_next_job_when_one_ends_there() {
     host.end_pods("first", 0);
     fleet.until_running("second", 1);
 }
+
+#[test]
+fn a_worker_that_never_answers_holds_up_no_other_and_turns_inactive() {
+    let (manager, silent) = (&fleet().manager, std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    let real = &fleet().workers[0];
+    let kubeconfig = std::fs::read_to_string(&real.kubeconfig).unwrap();
+    let kubeconfig = kubeconfig.replace(&real.server, &format!("https://{}", silent.local_addr().unwrap()));
+    for each in [worker("silent", &kubeconfig), fleet_of("silent", &["silent", "worker-1"])].concat() {
+        manager.create(&each);
+    }
+    let host = Team::new(real, "silent").with_queue(1, json!({}));
+    let home = Team::new(manager, "silent").with_queue(1, checked_by("silent"));
+    home.submit("job", 1);
+    host.until_running("job", 1);
+    assert_eq!(home.workload("job")["status"]["placement"]["attempt"], 1);
+
+    let cluster =
+        until(|| manager.get("MultiKueueCluster", "silent"), |cluster| !state(cluster, "Active").is_empty());
+    assert_contains(text(&condition(&cluster, "Active")["message"]), "no answer in 15 seconds");
+    until_eq(|| state(&manager.get("AdmissionCheck", "silent"), "Active"), "True/SomeActiveClusters");
+    manager.delete("MultiKueueCluster", "silent");
+}
+
+#[test]
+fn a_copy_that_was_deleted_while_its_worker_was_out_of_reach_is_missed_on_its_return() {
+    let (manager, relay) = (&fleet().manager, Relay::to(&fleet().workers[1]));
+    for each in [worker("gap", &relay.kubeconfig), fleet_of("gap", &["gap"])].concat() {
+        manager.create(&each);
+    }
+    let host = Team::new(&fleet().workers[1], "gap").with_queue(1, json!({}));
+    let home = Team::new(manager, "gap").with_queue(1, checked_by("gap"));
+    home.submit("job", 1);
+    until_eq(|| home.job("job")["status"]["active"].clone(), 1);
+    relay.cut();
+    home.until_event("job", "WorkerUnreachable");
+    host.cluster.delete("Job", "gap/job");
+    until_eq(|| host.all("Workload").len(), 0);
+    relay.heal();
+    assert_contains(&home.until_event("job", "Stopped"), "had its copy deleted");
+    host.until_running("job", 1);
+}

@@ -13,7 +13,12 @@ fn a_job_is_held_then_run_and_its_end_lets_the_next_one_in() {
     let workload = team.workload("first");
     assert_eq!(workload["metadata"]["labels"]["kueue.x-k8s.io/job-uid"], created["metadata"]["uid"]);
     assert_eq!(workload["metadata"]["finalizers"], json!(["kueue.x-k8s.io/resource-in-use"]));
-    let given = json!({"name": "main", "count": 2, "flavors": {"cpu": "life", "memory": "life"}, "resourceUsage": {"cpu": "2", "memory": "2362232014"}});
+    let given = json!({
+        "name": "main",
+        "count": 2,
+        "flavors": {"cpu": "life", "memory": "life"},
+        "resourceUsage": {"cpu": "2", "memory": "2362232014"},
+    });
     assert_eq!(
         workload["status"]["admission"],
         json!({"clusterQueue": "life", "podSetAssignments": [given]})
@@ -154,7 +159,10 @@ fn applying_a_running_jobs_manifest_again_changes_nothing() {
         "again",
         json!({"spec": {"tolerations": [{"key": "added", "operator": "Exists"}]}}),
     );
-    let spec = json!({"suspend": true, "template": {"spec": {"tolerations": [{"key": "own", "operator": "Exists"}]}}});
+    let spec = json!({
+        "suspend": true,
+        "template": {"spec": {"tolerations": [{"key": "own", "operator": "Exists"}]}},
+    });
     let manifest =
         with(job("again/job", "again", 1), json!({"apiVersion": "batch/v1", "spec": spec})).to_string();
     team.cluster.kubectl("apply -f -", &manifest).unwrap();
@@ -204,7 +212,13 @@ fn a_prebuilt_workload_gives_no_quota_to_a_larger_job() {
 fn the_workload_of_a_kind_that_is_not_watched_can_still_be_deleted() {
     let team = Team::local("foreign", 1);
     let secret = team.cluster.create(&object("Secret", "foreign/owner", Value::Null));
-    let owner = json!({"apiVersion": "v1", "kind": "Secret", "name": "owner", "uid": secret["metadata"]["uid"], "controller": true});
+    let owner = json!({
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "name": "owner",
+        "uid": secret["metadata"]["uid"],
+        "controller": true,
+    });
     let workload =
         object("Workload", "foreign/w", json!({"queueName": "foreign", "podSets": [{"template": {}}]}));
     let metadata = json!({"ownerReferences": [owner], "finalizers": ["kueue.x-k8s.io/resource-in-use"]});
@@ -220,7 +234,10 @@ fn a_job_whose_flavors_disagree_about_its_nodes_gives_its_quota_back() {
     let group = |resource: &str| {
         let flavor = format!("torn-{resource}");
         team.cluster.create(&object("ResourceFlavor", &flavor, json!({"nodeLabels": {"pool": resource}})));
-        json!({"coveredResources": [resource], "flavors": [{"name": flavor, "resources": [{"name": resource, "nominalQuota": "1T"}]}]})
+        json!({
+            "coveredResources": [resource],
+            "flavors": [{"name": flavor, "resources": [{"name": resource, "nominalQuota": "1T"}]}],
+        })
     };
     let groups = json!({"resourceGroups": [group("cpu"), group("memory")]});
     let team = team.with_queue(0, groups);

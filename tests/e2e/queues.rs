@@ -78,7 +78,11 @@ fn borrowing_shows_in_the_statuses_and_in_kubectl_get() {
 fn a_resource_with_no_quota_holds_a_job_back_only_if_it_is_really_asked_for() {
     let team = Team::local("uncovered", 2);
     for (name, gpus) in [("none", 0), ("one", 1)] {
-        let container = json!({"name": "main", "image": "x", "resources": {"limits": {"memory": "200Mi", "nvidia.com/gpu": gpus}}});
+        let container = json!({
+            "name": "main",
+            "image": "x",
+            "resources": {"limits": {"memory": "200Mi", "nvidia.com/gpu": gpus}},
+        });
         team.submit_with(name, 1, json!({"spec": {"template": {"spec": {"containers": [container]}}}}));
     }
     team.until_running("none", 1);

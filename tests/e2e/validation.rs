@@ -4,8 +4,19 @@ use crate::support::*;
 
 #[test]
 fn an_invalid_object_is_refused_with_its_field() {
-    let limited = |quota: Value| json!({"resourceGroups": [{"coveredResources": ["cpu"], "flavors": [{"name": "f", "resources": [quota]}]}]});
-    let asking = |cpu| json!({"podSets": [{"template": {"spec": {"containers": [{"resources": {"requests": {"cpu": cpu}}}]}}}]});
+    let limited = |quota: Value| {
+        json!({
+            "resourceGroups": [{
+                "coveredResources": ["cpu"],
+                "flavors": [{"name": "f", "resources": [quota]}],
+            }],
+        })
+    };
+    let asking = |cpu| {
+        json!({
+            "podSets": [{"template": {"spec": {"containers": [{"resources": {"requests": {"cpu": cpu}}}]}}}],
+        })
+    };
     for (kind, key, spec, expected) in [
         (
             "ClusterQueue",
@@ -57,7 +68,11 @@ fn a_cluster_queue_gets_kueues_defaults() {
         "queueingStrategy": "BestEffortFIFO",
         "stopPolicy": "None",
         "flavorFungibility": {"whenCanBorrow": "MayStopSearch", "whenCanPreempt": "TryNextFlavor"},
-        "preemption": {"withinClusterQueue": "Never", "reclaimWithinCohort": "Never", "borrowWithinCohort": {"policy": "Never"}},
+        "preemption": {
+            "withinClusterQueue": "Never",
+            "reclaimWithinCohort": "Never",
+            "borrowWithinCohort": {"policy": "Never"},
+        },
     });
     assert_eq!(fleet().manager.create(&object("ClusterQueue", "defaults", Value::Null))["spec"], spec);
 }

@@ -12,7 +12,8 @@ use serde::{Deserialize, Serialize};
     no_spec
 )]
 #[kube(doc = "A priority in the queue that leaves pod priority alone. Jobs name it in the label \
-              kueue.x-k8s.io/priority-class; those that name none get the class called default, if it exists.")]
+              kueue.x-k8s.io/priority-class; those that name none get the class called \
+              default, if it exists.")]
 #[kube(printcolumn(name = "Value", type_ = "integer", json_path = ".value"))]
 pub struct WorkloadPriorityClassFields {
     /// The priority. Higher goes first.

@@ -137,13 +137,18 @@ fn node(id: usize) -> impl Strategy<Value = Node> {
 fn step() -> impl Strategy<Value = Step> {
     prop_oneof![
         1 => (0..NODES).prop_flat_map(|id| node(id).prop_map(move |node| Step::Edit(id, node))),
-        6 => (COHORTS..NODES, 1..7_i128, 0..2).prop_map(|(queue, cpu, priority)| Step::Submit { queue, cpu, priority }),
+        6 => (COHORTS..NODES, 1..7_i128, 0..2)
+            .prop_map(|(queue, cpu, priority)| Step::Submit { queue, cpu, priority }),
         3 => any::<prop::sample::Index>().prop_map(Step::Finish),
     ]
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig {
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
 
     #[test]
     fn no_limit_is_passed_and_nothing_that_fits_is_forgotten(
@@ -154,7 +159,9 @@ proptest! {
         nodes.into_iter().enumerate().for_each(|(id, node)| model.edit(&mut world, id, node));
         let mut serials = 0..;
         for batch in batches {
-            batch.into_iter().zip(&mut serials).for_each(|(step, serial)| model.take(&mut world, serial, step));
+            for (step, serial) in batch.into_iter().zip(&mut serials) {
+                model.take(&mut world, serial, step);
+            }
             model.check(&mut world);
         }
     }

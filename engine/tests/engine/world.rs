@@ -1,4 +1,5 @@
-//! A small vocabulary for scenarios, with one resource (`cpu`) and one namespace unless a test says otherwise.
+//! A small vocabulary for scenarios, with one resource (`cpu`) and one namespace unless a test says
+//! otherwise.
 
 use roadstead_engine::*;
 

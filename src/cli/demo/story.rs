@@ -85,7 +85,8 @@ impl Story {
         match faults.into_iter().find(|(happened, _)| *happened) {
             Some((_, fault)) => Err(fault),
             None => Ok(format!(
-                "All {} jobs finished, and {} of them had to wait for quota. Each ran once, on one of {} workers.",
+                "All {} jobs finished, and {} of them had to wait for quota. Each ran once, on one of {} \
+                 workers.",
                 self.submitted,
                 self.count("waited"),
                 workers.len()

@@ -11,7 +11,15 @@ fn at(seconds: i64) -> Timestamp {
 }
 
 fn workload(conditions: &[(&str, &str, &str)], mut status: Value) -> Workload {
-    let condition = |(type_, status, reason): &(&str, &str, &str)| json!({"type": type_, "status": status, "reason": reason, "message": "Why.", "lastTransitionTime": at(0)});
+    let condition = |(type_, status, reason): &(&str, &str, &str)| {
+        json!({
+            "type": type_,
+            "status": status,
+            "reason": reason,
+            "message": "Why.",
+            "lastTransitionTime": at(0),
+        })
+    };
     status["conditions"] = conditions.iter().map(condition).collect();
     status["admission"] = json!({"clusterQueue": "q"});
     let manifest =

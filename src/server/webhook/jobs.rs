@@ -19,7 +19,8 @@ pub async fn mutate(webhooks: &Webhooks, kind: &'static dyn JobKind, request: &R
     if let Some(old) = old {
         return request.edit(|job| default_update(&old, job).map(String::from));
     }
-    // A copy from a manager is never forwarded again, and a name that no queue can have is about to be refused.
+    // A copy from a manager is never forwarded again, and a name that no queue can have is about to be
+    // refused.
     if job.meta.label(keys::ORIGIN).is_some() || !is_dns_subdomain(queue) {
         return request.edit(|job| {
             default_job(kind, job, None);

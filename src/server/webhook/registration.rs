@@ -52,7 +52,8 @@ impl Registration {
         let fraction =
             json!({"metadata": {"generateName": "probe-"}, "spec": {"fairSharing": {"weight": 0.5}}});
         match client.dry_run(Kind::COHORT, fraction).await {
-            // The schema refuses it unless it has been mutated. Any other refusal is the cluster's own policy.
+            // The schema refuses it unless it has been mutated. Any other refusal is the cluster's own
+            // policy.
             Err(error) if error.code().is_none_or(|code| code == 422) => return Err(error.to_string()),
             _ => {}
         }
@@ -68,7 +69,11 @@ impl Registration {
         let kind = kind.kind();
         let changed = differs(&["spec", "metadata.?labels", "metadata.?annotations"]);
         let mut hook = self.hook(kind.plural, path, rule(kind, &[kind.plural]), &changed);
-        let outside = json!({"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": self.exempt_namespaces});
+        let outside = json!({
+            "key": "kubernetes.io/metadata.name",
+            "operator": "NotIn",
+            "values": self.exempt_namespaces,
+        });
         let selectors = json!({
             "objectSelector": {"matchExpressions": [{"key": keys::QUEUE_NAME, "operator": "Exists"}]},
             "namespaceSelector": {"matchExpressions": [outside]},
@@ -111,14 +116,20 @@ impl Registration {
                 json!({"caBundle": authority, "url": format!("https://{address}{path}")})
             }
             Endpoint::Service { namespace, name, port } => {
-                json!({"caBundle": authority, "service": {"namespace": namespace, "name": name, "port": port, "path": path}})
+                json!({
+                    "caBundle": authority,
+                    "service": {"namespace": namespace, "name": name, "port": port, "path": path},
+                })
             }
         };
         json!({
             "name": format!("{name}.roadstead.dev"),
             "clientConfig": target,
             "rules": [rule],
-            "matchConditions": [{"name": "matters", "expression": format!("!({}) && ({matters})", self.is_ours())}],
+            "matchConditions": [{
+                "name": "matters",
+                "expression": format!("!({}) && ({matters})", self.is_ours()),
+            }],
             "failurePolicy": "Fail",
             "sideEffects": "None",
             "admissionReviewVersions": ["v1"],
@@ -127,7 +138,12 @@ impl Registration {
 }
 
 fn rule(kind: Kind, resources: &[&str]) -> Value {
-    json!({"operations": ["CREATE", "UPDATE"], "apiGroups": [kind.group()], "apiVersions": [kind.version()], "resources": resources})
+    json!({
+        "operations": ["CREATE", "UPDATE"],
+        "apiGroups": [kind.group()],
+        "apiVersions": [kind.version()],
+        "resources": resources,
+    })
 }
 
 /// A CEL test for a new object, or a change to one of these fields.

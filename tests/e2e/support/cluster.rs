@@ -64,6 +64,12 @@ impl Cluster {
         }
     }
 
+    pub fn through(&self, relay: &Relay) -> Self {
+        let kubeconfig = self.kubeconfig.with_file_name("relayed-kubeconfig");
+        std::fs::write(&kubeconfig, &relay.kubeconfig).unwrap();
+        Self::new(&self.name, &kubeconfig, &self.kubectl)
+    }
+
     /// The reply, or the message of a refusal.
     fn call(&self, method: &str, path: &str, content_type: &str, body: &Value) -> Result<Value, String> {
         let request = http::Request::builder()
@@ -120,7 +126,12 @@ impl Cluster {
 
     /// Plays the controller of an AdmissionCheck that is working.
     pub fn activate_check(&self, name: &str) {
-        let active = json!({"type": "Active", "status": "True", "reason": "Test", "lastTransitionTime": "2026-01-01T00:00:00Z"});
+        let active = json!({
+            "type": "Active",
+            "status": "True",
+            "reason": "Test",
+            "lastTransitionTime": "2026-01-01T00:00:00Z",
+        });
         let path = format!("{}/status", path("AdmissionCheck", name));
         self.call(
             "PATCH",

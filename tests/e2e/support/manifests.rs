@@ -13,8 +13,16 @@ pub fn object(kind: &str, key: &str, spec: Value) -> Value {
 
 /// A ClusterQueue's spec with this many CPUs in each flavor, and memory to spare.
 pub fn quota(flavors: &[(&str, u32)]) -> Value {
-    let flavor = |(name, cpu): &(&str, u32)| json!({"name": name, "resources": [{"name": "cpu", "nominalQuota": cpu}, {"name": "memory", "nominalQuota": "1Ti"}]});
-    let group = json!({"coveredResources": ["cpu", "memory"], "flavors": flavors.iter().map(flavor).collect::<Vec<_>>()});
+    let flavor = |(name, cpu): &(&str, u32)| {
+        json!({
+            "name": name,
+            "resources": [{"name": "cpu", "nominalQuota": cpu}, {"name": "memory", "nominalQuota": "1Ti"}],
+        })
+    };
+    let group = json!({
+        "coveredResources": ["cpu", "memory"],
+        "flavors": flavors.iter().map(flavor).collect::<Vec<_>>(),
+    });
     json!({"namespaceSelector": {}, "resourceGroups": [group]})
 }
 
@@ -24,8 +32,15 @@ pub fn checked_by(check: &str) -> Value {
 
 /// Its pods each ask for one CPU, and run until they are told to end.
 pub fn job(key: &str, queue: &str, pods: u32) -> Value {
-    let container = json!({"name": "main", "image": "example.org/train:1", "resources": {"requests": {"cpu": "1", "memory": "1.1Gi"}}});
-    let template = json!({"metadata": {"annotations": {RUN_SECONDS: "9999"}}, "spec": {"restartPolicy": "Never", "containers": [container]}});
+    let container = json!({
+        "name": "main",
+        "image": "example.org/train:1",
+        "resources": {"requests": {"cpu": "1", "memory": "1.1Gi"}},
+    });
+    let template = json!({
+        "metadata": {"annotations": {RUN_SECONDS: "9999"}},
+        "spec": {"restartPolicy": "Never", "containers": [container]},
+    });
     let spec = json!({"parallelism": pods, "completions": pods, "template": template});
     with(object("Job", key, spec), json!({"metadata": {"labels": {QUEUE_NAME: queue}}}))
 }

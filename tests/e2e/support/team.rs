@@ -76,7 +76,8 @@ impl<'a> Team<'a> {
     /// Waits until a condition of the job's Workload is `Status/Reason`, and returns its message.
     #[track_caller]
     pub fn until_workload(&self, job: &str, type_: &str, wanted: &str) -> String {
-        text(&condition(&until(|| self.workload(job), |workload| state(workload, type_) == wanted), type_)["message"]).into()
+        let workload = until(|| self.workload(job), |workload| state(workload, type_) == wanted);
+        text(&condition(&workload, type_)["message"]).into()
     }
 
     /// Waits until the job is told why it waits, checks that it is held, and returns the message.
@@ -123,10 +124,21 @@ impl<'a> Team<'a> {
 
     /// Has the API server refuse changes to the statuses of this team's Workloads unless `allowed` holds.
     pub fn guard_statuses(&self, allowed: &str) {
-        let rule = json!({"apiGroups": ["*"], "apiVersions": ["*"], "operations": ["UPDATE"], "resources": ["workloads/status"]});
+        let rule = json!({
+            "apiGroups": ["*"],
+            "apiVersions": ["*"],
+            "operations": ["UPDATE"],
+            "resources": ["workloads/status"],
+        });
         let selector = json!({"matchLabels": {"kubernetes.io/metadata.name": self.name}});
-        let validation = json!({"expression": format!("object.metadata.name != 'canary' && ({allowed})"), "message": "not today"});
-        let policy = json!({"matchConstraints": {"resourceRules": [rule], "namespaceSelector": selector}, "validations": [validation]});
+        let validation = json!({
+            "expression": format!("object.metadata.name != 'canary' && ({allowed})"),
+            "message": "not today",
+        });
+        let policy = json!({
+            "matchConstraints": {"resourceRules": [rule], "namespaceSelector": selector},
+            "validations": [validation],
+        });
         self.cluster.create(&object("ValidatingAdmissionPolicy", self.name, policy));
         self.cluster.create(&object(
             "ValidatingAdmissionPolicyBinding",
