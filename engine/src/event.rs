@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::labels::Labels;
+use crate::recent::Sample;
 use crate::room::Place;
 use crate::spec::{CheckSpec, CohortSpec, FlavorSpec, LocalQueueSpec, QueueSpec};
 use crate::why::Refusal;
@@ -20,6 +21,13 @@ pub enum Event {
     Check(Name, Option<CheckSpec>),
     /// `None` also stands for a workload that has finished, or is out of the queue.
     Workload(Name, Option<Workload>),
+    /// An earlier engine preempted one workload for another, which gets its hold back if it still waits.
+    Preempted {
+        victim: Name,
+        preemptor: Name,
+    },
+    /// The average that an earlier engine had reached.
+    RecentUsage(LocalQueueId, Sample),
     /// A worker cluster can, or can no longer, be reached.
     Cluster {
         name: Name,
@@ -44,10 +52,14 @@ pub enum Event {
 pub struct Outcome {
     /// In the order in which they were made.
     pub reservations: Vec<Reservation>,
+    /// Workloads that have to be told to stop.
+    pub preemptions: Vec<Preemption>,
     /// Workloads that now wait for another kind of reason.
     pub reexplained: Vec<Name>,
     /// ClusterQueues whose report or activity may have changed.
     pub queues: BTreeSet<Name>,
+    /// Cohorts whose share may have changed.
+    pub cohorts: BTreeSet<Name>,
     /// LocalQueues whose report may have changed.
     pub local_queues: BTreeSet<LocalQueueId>,
     /// When to decide again, even if nothing happens.
@@ -61,6 +73,29 @@ pub struct Reservation {
     pub queue: Name,
     pub pod_sets: Vec<Assignment>,
     pub place: Place,
+}
+
+/// One workload has to make way for another.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Preemption {
+    pub victim: Name,
+    pub preemptor: Name,
+    /// The preemptor's ClusterQueue.
+    pub queue: Name,
+    pub grounds: Grounds,
+}
+
+/// What entitles a preemptor to its victim's quota.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Grounds {
+    /// It outranks the victim in their common queue.
+    SameQueue,
+    /// The victim borrows what belongs to the preemptor's side of the tree.
+    Reclaim,
+    /// Both borrow, and the victim has the lower priority.
+    WhileBorrowing,
+    /// Both borrow, and the victim's side has the larger share.
+    FairShare,
 }
 
 /// The totals of a ClusterQueue or LocalQueue.

@@ -1,27 +1,45 @@
 //! The workloads that hold quota, and their totals. These outlive any layout, and any queue.
 
-use std::collections::HashMap;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap};
 use std::hash::Hash;
+use std::sync::Arc;
 
 use crate::room::Place;
 use crate::slots::Usage;
-use crate::workload::{Assignment, LocalQueueId};
-use crate::{Amount, Name};
+use crate::workload::{Assignment, LocalQueueId, Tenure};
+use crate::{Amount, Instant, Name};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Holder {
+    pub workload: Name,
     pub queue: Name,
     pub local_queue: LocalQueueId,
-    pub footprint: Footprint,
-    pub admitted: bool,
+    pub footprint: Arc<Footprint>,
+    pub tenure: Tenure,
+    /// It exists only in the future that a run is working out, so preempting it stops nothing.
+    pub promised: bool,
 }
 
 /// What a workload takes up: quota, and room somewhere.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Footprint {
     pub usage: Usage,
     pub place: Place,
     pub pod_sets: Vec<Assignment>,
+}
+
+/// Lower is preempted first: by priority, then whoever has held its quota for less time.
+pub type Seniority = (i32, Reverse<Instant>, Name);
+
+impl Holder {
+    pub fn seniority(&self) -> Seniority {
+        (self.tenure.priority, Reverse(self.tenure.reserved_at), self.workload.clone())
+    }
+
+    pub fn is_admitted(&self) -> bool {
+        self.tenure.admitted_at.is_some()
+    }
 }
 
 #[derive(Default)]
@@ -34,31 +52,61 @@ pub struct Tally {
 
 #[derive(Default)]
 pub struct Holders {
-    by_name: HashMap<Name, Holder>,
+    by_name: HashMap<Name, Arc<Holder>>,
+    by_seniority: HashMap<Name, BTreeMap<Seniority, Arc<Holder>>>,
+    leaving: BTreeMap<Name, Arc<Holder>>,
+    starting: usize,
     pub by_queue: HashMap<Name, Tally>,
     pub by_local_queue: HashMap<LocalQueueId, Tally>,
 }
 
 impl Holders {
-    pub fn get(&self, workload: &str) -> Option<&Holder> {
+    pub fn get(&self, workload: &str) -> Option<&Arc<Holder>> {
         self.by_name.get(workload)
     }
 
-    /// Adds a workload that is not here yet.
-    pub fn insert(&mut self, workload: Name, holder: Holder) {
-        self.count(&holder, 1);
-        self.by_name.insert(workload, holder);
+    /// From the least senior up.
+    pub fn of(&self, queue: &str) -> impl Iterator<Item = &Arc<Holder>> + use<'_> {
+        self.by_seniority.get(queue).into_iter().flat_map(BTreeMap::values)
     }
 
-    pub fn remove(&mut self, workload: &str) -> Option<Holder> {
+    pub fn leaving(&self) -> impl Iterator<Item = &Arc<Holder>> {
+        self.leaving.values()
+    }
+
+    pub fn any_starting(&self) -> bool {
+        self.starting > 0
+    }
+
+    /// Adds a workload that is not here yet.
+    pub fn insert(&mut self, holder: Arc<Holder>) {
+        self.count(&holder, 1);
+        self.by_seniority.entry(holder.queue.clone()).or_default().insert(holder.seniority(), holder.clone());
+        if holder.tenure.leaving {
+            self.leaving.insert(holder.workload.clone(), holder.clone());
+        }
+        self.by_name.insert(holder.workload.clone(), holder);
+    }
+
+    pub fn remove(&mut self, workload: &str) -> Option<Arc<Holder>> {
         let holder = self.by_name.remove(workload)?;
         self.count(&holder, -1);
+        self.leaving.remove(workload);
+        if let Some(others) = self.by_seniority.get_mut(&holder.queue) {
+            others.remove(&holder.seniority());
+            if others.is_empty() {
+                self.by_seniority.remove(&holder.queue);
+            }
+        }
         Some(holder)
     }
 
     fn count(&mut self, holder: &Holder, sign: i8) {
         count_under(&mut self.by_queue, &holder.queue, holder, sign);
         count_under(&mut self.by_local_queue, &holder.local_queue, holder, sign);
+        if holder.tenure.starting {
+            self.starting = self.starting.saturating_add_signed(sign.into());
+        }
     }
 }
 
@@ -69,7 +117,7 @@ fn count_under<K: Clone + Eq + Hash>(tallies: &mut HashMap<K, Tally>, key: &K, h
         holder.footprint.usage.iter().for_each(|(slot, amount)| usage.add(slot, Amount::from(sign) * amount));
     };
     add(&mut tally.reserving, &mut tally.reserved_usage);
-    if holder.admitted {
+    if holder.is_admitted() {
         add(&mut tally.admitted, &mut tally.admitted_usage);
     }
     if tally.reserving == 0 {

@@ -12,7 +12,7 @@ use crate::catalog::Catalog;
 use crate::labels::Labels;
 use crate::quota::{Forest, NodeId};
 use crate::slots::{Slot, Slots};
-use crate::spec::{FlavorSpec, QueueSpec, Quota, ResourceGroup};
+use crate::spec::{CohortSpec, FlavorSpec, QueueSpec, Quota, ResourceGroup};
 use crate::why::Inactive;
 use crate::workload::Runs;
 
@@ -20,9 +20,10 @@ use crate::workload::Runs;
 pub struct Layout {
     pub quota: Forest,
     pub queues: BTreeMap<Name, Queue>,
-    /// The queues of each tree, by its root.
+    /// The queues of each tree, by its root, in the order of their names.
     pub trees: BTreeMap<NodeId, Vec<Name>>,
     cohorts: BTreeMap<Name, Cohort>,
+    cohort_names: BTreeMap<NodeId, Name>,
 }
 
 pub struct Queue {
@@ -32,6 +33,26 @@ pub struct Queue {
     pub groups: Vec<Group>,
     pub fleet: Option<Vec<Name>>,
     pub inactive: Option<Inactive>,
+}
+
+/// The queues under one root.
+pub struct Tree<'a> {
+    /// All of them, in the order of their names.
+    pub members: Vec<&'a Queue>,
+    /// Those that admit workloads, and whose workloads can be preempted.
+    pub active: Vec<&'a Queue>,
+}
+
+impl<'a> Tree<'a> {
+    pub fn new(names: &[Name], queues: &'a BTreeMap<Name, Queue>) -> Self {
+        let members: Vec<_> = names.iter().filter_map(|name| queues.get(name)).collect();
+        Self { active: members.iter().copied().filter(|queue| queue.inactive.is_none()).collect(), members }
+    }
+
+    pub fn member(&self, name: &str) -> Option<&'a Queue> {
+        let found = self.members.binary_search_by_key(&name, |queue| &queue.name);
+        found.ok().map(|index| self.members[index])
+    }
 }
 
 pub struct Group {
@@ -80,10 +101,23 @@ impl Layout {
     pub fn neighbours<'a>(&'a self, members: &BTreeSet<Member>) -> impl Iterator<Item = &'a Name> + use<'a> {
         let node = |member: &Member| match member {
             Member::Queue(name) => self.queues.get(name).map(|queue| queue.node),
-            Member::Cohort(name) => self.cohorts.get(name).map(|cohort| cohort.node),
+            Member::Cohort(name) => self.cohort_node(name),
         };
         let roots: BTreeSet<_> = members.iter().filter_map(node).map(|node| self.quota.root(node)).collect();
         roots.into_iter().filter_map(|root| self.trees.get(&root)).flatten()
+    }
+
+    pub fn root_of(&self, queue: &str) -> Option<NodeId> {
+        self.queues.get(queue).map(|queue| self.quota.root(queue.node))
+    }
+
+    pub fn cohort_node(&self, cohort: &str) -> Option<NodeId> {
+        self.cohorts.get(cohort).map(|cohort| cohort.node)
+    }
+
+    pub fn cohorts_above(&self, queue: &str) -> impl Iterator<Item = &Name> {
+        let path = self.queues.get(queue).into_iter().flat_map(|queue| self.quota.path(queue.node));
+        path.filter_map(|node| self.cohort_names.get(&node))
     }
 
     /// Adds a cohort and those of its ancestors that are missing. A cycle is cut where it closes.
@@ -97,8 +131,9 @@ impl Layout {
         let mut parent = next.and_then(|name| self.cohorts.get(name).cloned());
         let cycle = parent.as_ref().map_or(next.cloned(), |parent| parent.cycle.clone());
         for name in missing.into_iter().rev() {
-            let groups = catalog.cohorts.get(name).map_or(&[][..], |spec| &spec.groups);
-            let node = self.quota.add(parent.map(|parent| parent.node), quotas(groups, slots).into_iter());
+            let CohortSpec { groups, weight, .. } = catalog.cohorts.get(name).cloned().unwrap_or_default();
+            let node = self.quota.add(parent.map(|parent| parent.node), weight, quotas(&groups, slots));
+            self.cohort_names.insert(node, name.clone());
             let cohort = Cohort { node, cycle: cycle.clone() };
             self.cohorts.insert(name.clone(), cohort.clone());
             parent = Some(cohort);
@@ -109,7 +144,7 @@ impl Layout {
     fn add_queue(&mut self, name: &Name, spec: &QueueSpec, catalog: &Catalog, slots: &mut Slots) {
         let cohort = spec.cohort.as_ref().and_then(|cohort| self.add_cohort(cohort, catalog, slots));
         let node =
-            self.quota.add(cohort.as_ref().map(|each| each.node), quotas(&spec.groups, slots).into_iter());
+            self.quota.add(cohort.as_ref().map(|each| each.node), spec.weight, quotas(&spec.groups, slots));
         let inactive = (spec.halt.clone().map(Inactive::Halted))
             .or_else(|| cohort?.cycle.map(Inactive::CohortCycle))
             .or_else(|| catalog.broken_reference(spec));

@@ -1,7 +1,8 @@
-//! Quota and room together, with a log by which claims are undone.
+//! Quota and room together, with a log by which any trial is undone.
+
+use std::sync::Arc;
 
 use crate::holders::Footprint;
-use crate::layout::Queue;
 use crate::quota::{Forest, NodeId};
 use crate::room::{Demand, Place, Room};
 use crate::slots::Usage;
@@ -10,12 +11,22 @@ use crate::workload::Shape;
 pub struct Ledger<'a> {
     quota: &'a mut Forest,
     room: &'a mut dyn Room,
-    claims: Vec<(NodeId, Footprint)>,
+    log: Vec<(Step, NodeId, Arc<Footprint>)>,
 }
+
+#[derive(Clone, Copy)]
+enum Step {
+    Take,
+    Lift,
+}
+
+/// A point in the log to go back to.
+#[derive(Clone, Copy)]
+pub struct Mark(usize);
 
 impl<'a> Ledger<'a> {
     pub fn new(quota: &'a mut Forest, room: &'a mut dyn Room) -> Self {
-        Self { quota, room, claims: Vec::new() }
+        Self { quota, room, log: Vec::new() }
     }
 
     pub fn quota(&self) -> &Forest {
@@ -31,27 +42,61 @@ impl<'a> Ledger<'a> {
         self.quota.fits(demand.queue.node, usage).then(|| self.room.find(demand).ok())?
     }
 
-    /// Takes a footprint for good.
-    pub fn grant(&mut self, queue: &Queue, shape: &Shape, footprint: &Footprint) {
-        self.take(queue.node, footprint);
-        self.room.granted(shape, &footprint.place);
+    /// Counts a footprint as used by a queue.
+    pub fn take(&mut self, queue: NodeId, footprint: &Arc<Footprint>) {
+        self.make(Step::Take, queue, footprint);
+        self.log.push((Step::Take, queue, footprint.clone()));
     }
 
-    /// Takes a footprint until `end_claims`.
-    pub fn claim(&mut self, queue: &Queue, footprint: Footprint) {
-        self.take(queue.node, &footprint);
-        self.claims.push((queue.node, footprint));
+    /// Stops counting it.
+    pub fn lift(&mut self, queue: NodeId, footprint: &Arc<Footprint>) {
+        self.make(Step::Lift, queue, footprint);
+        self.log.push((Step::Lift, queue, footprint.clone()));
     }
 
-    pub fn end_claims(&mut self) {
-        while let Some((node, footprint)) = self.claims.pop() {
-            self.quota.refund(node, &footprint.usage);
-            self.room.vacate(&footprint);
+    pub fn mark(&self) -> Mark {
+        Mark(self.log.len())
+    }
+
+    pub fn rewind(&mut self, Mark(length): Mark) {
+        while self.log.len() > length
+            && let Some((step, queue, footprint)) = self.log.pop()
+        {
+            let inverse = match step {
+                Step::Take => Step::Lift,
+                Step::Lift => Step::Take,
+            };
+            self.make(inverse, queue, &footprint);
         }
     }
 
-    fn take(&mut self, node: NodeId, footprint: &Footprint) {
-        self.quota.charge(node, &footprint.usage);
-        self.room.occupy(footprint);
+    /// Undoes whatever the trial takes or lifts.
+    pub fn trying<T>(&mut self, trial: impl FnOnce(&mut Self) -> T) -> T {
+        let start = self.mark();
+        let result = trial(self);
+        self.rewind(start);
+        result
+    }
+
+    /// Tells the room that a place has been given out. Only `withdraw` undoes it.
+    pub fn grant(&mut self, shape: &Shape, place: &Place) {
+        self.room.granted(shape, place);
+    }
+
+    pub fn withdraw(&mut self, shape: &Shape, place: &Place) {
+        self.room.withdrawn(shape, place);
+    }
+
+    fn make(&mut self, step: Step, queue: NodeId, footprint: &Footprint) {
+        match step {
+            Step::Take => {
+                self.quota.charge(queue, &footprint.usage);
+                self.room.occupy(footprint);
+            }
+            Step::Lift => {
+                self.quota.refund(queue, &footprint.usage);
+                self.room.vacate(footprint);
+            }
+        }
     }
 }

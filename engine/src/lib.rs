@@ -4,35 +4,44 @@
 //! There is no clock, no I/O and no chance in here, so the same input always gives the same output, and the
 //! controller, a simulation and a test all drive the same code.
 //!
-//! A decision counts from the moment it is made. To take one back, describe the workload as waiting again.
+//! A decision counts from the moment it is made. To take one back, describe the workload as it was before.
+//! A preempted workload keeps its quota until it is described as waiting, or as gone.
 
 mod catalog;
-mod cycle;
 mod engine;
 mod event;
 mod holders;
+mod holds;
 mod labels;
 mod layout;
 mod ledger;
 mod lines;
+mod policy;
 mod proposal;
 mod quota;
+mod recent;
 mod room;
+mod run;
 mod slots;
 mod spec;
+mod victims;
 mod why;
 mod workload;
 
 pub use engine::Engine;
-pub use event::{Event, Outcome, Report, Reservation, SlotReport};
+pub use event::{Event, Grounds, Outcome, Preemption, Report, Reservation, SlotReport};
 pub use labels::{Labels, Operator, Requirement, Taint, Toleration};
+pub use policy::{Decay, Fungibility, PreemptionPolicy, Preempts, Settings, Strategy, Weight};
+pub use recent::Sample;
 pub use room::Place;
 pub use spec::{
     CheckRule, CheckSpec, CohortSpec, FlavorQuota, FlavorSpec, Halt, LocalQueueSpec, QueueSpec, Quota,
     ResourceGroup,
 };
 pub use why::{Inactive, Misfit, Refusal, Unavailable, Why};
-pub use workload::{Assignment, Grant, Holding, LocalQueueId, PodSet, Runs, Shape, Waiting, Workload};
+pub use workload::{
+    Assignment, Grant, Holding, LocalQueueId, PodSet, Runs, Shape, Tenure, Waiting, Workload,
+};
 
 /// The name of an object. A workload's is `namespace/name`.
 pub type Name = std::sync::Arc<str>;

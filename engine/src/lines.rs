@@ -4,10 +4,12 @@
 //! oldest member. A group that does not fit is parked until something changes that could let it in. So a
 //! million workloads that cannot run cost no more to pass over than their shapes do.
 
+use std::borrow::Borrow;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
+use ordered_float::OrderedFloat;
 use slab::Slab;
 
 use crate::why::Why;
@@ -16,15 +18,19 @@ use crate::{Instant, Name};
 
 type GroupId = usize;
 
+/// Where LocalQueues take turns, one with a lower turn goes first, whatever the ranks.
+pub type Turn = OrderedFloat<f64>;
+
 /// Lower goes first. The name settles ties.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Rank {
     priority: Reverse<i32>,
-    created: Instant,
+    pub since: Instant,
     pub workload: Name,
 }
 
-/// The first workload of a line.
+/// A workload that is up for a decision.
+#[derive(Clone)]
 pub struct Head {
     pub rank: Rank,
     pub shape: Arc<Shape>,
@@ -37,6 +43,8 @@ pub struct Lines {
     by_shape: HashMap<Arc<Shape>, GroupId>,
     by_local_queue: BTreeMap<LocalQueueId, BTreeSet<GroupId>>,
     lines: HashMap<Name, Line>,
+    /// Only those above 0.
+    turns: HashMap<LocalQueueId, Turn>,
     reexplained: Vec<Name>,
 }
 
@@ -45,12 +53,13 @@ struct Group {
     members: BTreeSet<(Instant, Name)>,
     /// `None` while its LocalQueue leads nowhere.
     queue: Option<Name>,
+    turn: Turn,
     why: Option<Why>,
 }
 
 #[derive(Default)]
 struct Line {
-    standing: BTreeMap<Rank, GroupId>,
+    standing: BTreeMap<(Turn, Rank), GroupId>,
     parked: BTreeSet<GroupId>,
     waiting: usize,
     /// The head that last blocked the line, and why it waits.
@@ -58,16 +67,16 @@ struct Line {
 }
 
 impl Group {
-    fn rank(&self) -> Option<Rank> {
-        let (created, workload) = self.members.first()?.clone();
-        Some(Rank { priority: Reverse(self.shape.priority), created, workload })
+    fn position(&self) -> Option<(Turn, Rank)> {
+        let (since, workload) = self.members.first()?.clone();
+        Some((self.turn, Rank { priority: Reverse(self.shape.priority), since, workload }))
     }
 }
 
 impl Lines {
     pub fn contains(&self, workload: &str, waiting: &Waiting) -> bool {
-        let same = |&(id, created): &(GroupId, Instant)| {
-            created == waiting.created && *self.groups[id].shape == waiting.shape
+        let same = |&(id, since): &(GroupId, Instant)| {
+            since == waiting.since && *self.groups[id].shape == waiting.shape
         };
         self.members.get(workload).is_some_and(same)
     }
@@ -77,22 +86,34 @@ impl Lines {
     }
 
     /// Adds a workload that is not here yet, to the line that `route` names.
-    pub fn insert(&mut self, workload: Name, waiting: Waiting, route: Result<Name, Why>) {
-        let id = self
-            .by_shape
-            .get(&waiting.shape)
-            .copied()
-            .unwrap_or_else(|| self.add_group(waiting.shape, route));
-        self.members.insert(workload.clone(), (id, waiting.created));
-        let parked = self.step_out(id);
-        self.groups[id].members.insert((waiting.created, workload));
-        self.step_in(id, parked);
+    pub fn insert<S>(&mut self, workload: Name, shape: S, since: Instant, route: Result<Name, Why>)
+    where
+        S: Borrow<Shape> + Into<Arc<Shape>>,
+    {
+        let known = self.by_shape.get(shape.borrow()).copied();
+        let id = known.unwrap_or_else(|| self.add_group(shape.into(), route));
+        self.members.insert(workload.clone(), (id, since));
+        let members = &mut self.groups[id].members;
+        if members.first().is_some_and(|(first, name)| (*first, name) < (since, &workload)) {
+            members.insert((since, workload));
+            return self.count_one_more(id);
+        }
+        // The verdict on the group was on its oldest member, and an older one may preempt more.
+        self.step_out(id);
+        self.groups[id].members.insert((since, workload));
+        self.step_in(id, false);
     }
 
-    fn add_group(&mut self, shape: Shape, route: Result<Name, Why>) -> GroupId {
-        let shape = Arc::new(shape);
-        let (queue, why) = (route.clone().ok(), route.err());
-        let id = self.groups.insert(Group { shape: shape.clone(), members: BTreeSet::new(), queue, why });
+    fn count_one_more(&mut self, id: GroupId) {
+        if let Some(line) = self.groups[id].queue.as_ref().and_then(|queue| self.lines.get_mut(queue)) {
+            line.waiting += 1;
+        }
+    }
+
+    fn add_group(&mut self, shape: Arc<Shape>, route: Result<Name, Why>) -> GroupId {
+        let (queue, why, turn) = (route.clone().ok(), route.err(), self.turn(&shape.local_queue));
+        let id =
+            self.groups.insert(Group { shape: shape.clone(), members: BTreeSet::new(), queue, turn, why });
         self.by_local_queue.entry(shape.local_queue.clone()).or_default().insert(id);
         self.by_shape.insert(shape, id);
         id
@@ -100,10 +121,10 @@ impl Lines {
 
     /// Removes a workload, and returns its shape if it was here.
     pub fn remove(&mut self, workload: &str) -> Option<Arc<Shape>> {
-        let (workload, (id, created)) = self.members.remove_entry(workload)?;
+        let (workload, (id, since)) = self.members.remove_entry(workload)?;
         let parked = self.step_out(id);
         let group = &mut self.groups[id];
-        group.members.remove(&(created, workload));
+        group.members.remove(&(since, workload));
         let shape = group.shape.clone();
         if group.members.is_empty() {
             self.remove_group(id);
@@ -131,21 +152,21 @@ impl Lines {
             return false;
         };
         line.waiting -= group.members.len();
-        if let Some(rank) = group.rank() {
-            line.standing.remove(&rank);
+        if let Some(position) = group.position() {
+            line.standing.remove(&position);
         }
         line.parked.remove(&id)
     }
 
     fn step_in(&mut self, id: GroupId, parked: bool) {
         let group = &self.groups[id];
-        let (Some(queue), Some(rank)) = (&group.queue, group.rank()) else { return };
+        let (Some(queue), Some(position)) = (&group.queue, group.position()) else { return };
         let line = self.lines.entry(queue.clone()).or_default();
         line.waiting += group.members.len();
         if parked {
             line.parked.insert(id);
         } else {
-            line.standing.insert(rank, id);
+            line.standing.insert(position, id);
         }
     }
 
@@ -165,9 +186,48 @@ impl Lines {
         self.by_local_queue.keys()
     }
 
+    pub fn turn(&self, local_queue: &LocalQueueId) -> Turn {
+        self.turns.get(local_queue).copied().unwrap_or_default()
+    }
+
+    pub fn set_turn(&mut self, local_queue: &LocalQueueId, turn: Turn) {
+        let old = if turn == 0.0 {
+            self.turns.remove(local_queue)
+        } else {
+            self.turns.insert(local_queue.clone(), turn)
+        };
+        if old.unwrap_or_default() == turn {
+            return;
+        }
+        for id in self.by_local_queue.get(local_queue).cloned().unwrap_or_default() {
+            let parked = self.step_out(id);
+            self.groups[id].turn = turn;
+            self.step_in(id, parked);
+        }
+    }
+
     pub fn head(&self, queue: &str) -> Option<Head> {
-        let (rank, &id) = self.lines.get(queue)?.standing.first_key_value()?;
+        let ((_, rank), &id) = self.lines.get(queue)?.standing.first_key_value()?;
         Some(Head { rank: rank.clone(), shape: self.groups[id].shape.clone() })
+    }
+
+    /// A workload, wherever it stands.
+    pub fn get(&self, workload: &str) -> Option<Head> {
+        let (workload, &(id, since)) = self.members.get_key_value(workload)?;
+        let shape = self.groups[id].shape.clone();
+        Some(Head {
+            rank: Rank { priority: Reverse(shape.priority), since, workload: workload.clone() },
+            shape,
+        })
+    }
+
+    pub fn queue_of(&self, workload: &str) -> Option<&Name> {
+        self.groups[self.members.get(workload)?.0].queue.as_ref()
+    }
+
+    pub fn is_parked(&self, workload: &str) -> bool {
+        let line = self.queue_of(workload).and_then(|queue| self.lines.get(queue));
+        line.zip(self.members.get(workload)).is_some_and(|(line, (id, _))| line.parked.contains(id))
     }
 
     /// Takes a workload, and all of its shape, out of the line.
@@ -188,7 +248,7 @@ impl Lines {
     /// Records why the head of a line waits, though it keeps its place and so blocks the others.
     pub fn block(&mut self, queue: &str, why: Why) {
         let Some(line) = self.lines.get_mut(queue) else { return };
-        let Some(head) = line.standing.keys().next().map(|rank| rank.workload.clone()) else { return };
+        let Some(head) = line.standing.keys().next().map(|(_, rank)| rank.workload.clone()) else { return };
         let standing: Vec<_> = line.standing.values().copied().collect();
         if let Some((former, _)) =
             line.blocked.replace((head.clone(), why)).filter(|(former, _)| *former != head)
@@ -211,7 +271,7 @@ impl Lines {
     pub fn unpark(&mut self, queue: &str) {
         let Some(line) = self.lines.get_mut(queue) else { return };
         let parked = std::mem::take(&mut line.parked);
-        line.standing.extend(parked.into_iter().filter_map(|id| Some((self.groups[id].rank()?, id))));
+        line.standing.extend(parked.into_iter().filter_map(|id| Some((self.groups[id].position()?, id))));
     }
 
     /// Puts the workloads of one shape back in line, and returns their queue.
@@ -220,6 +280,11 @@ impl Lines {
         self.step_out(id);
         self.step_in(id, false);
         self.groups[id].queue.clone()
+    }
+
+    /// Notes that a workload's reason for waiting has changed, for a cause that lies outside its line.
+    pub fn reexplain(&mut self, workload: &Name) {
+        self.reexplained.push(workload.clone());
     }
 
     pub fn take_reexplained(&mut self) -> Vec<Name> {

@@ -5,16 +5,29 @@ use indexmap::IndexSet;
 use crate::workload::Assignment;
 use crate::{Amount, Name, bounded};
 
-/// An index into dense vectors of amounts. It never changes its meaning.
+/// It never changes its meaning.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Slot(pub usize);
+pub struct Slot {
+    /// Its place in dense vectors of amounts.
+    pub index: usize,
+    /// The same for its resource, whatever the flavor.
+    pub resource: usize,
+}
 
 #[derive(Default)]
-pub struct Slots(IndexSet<(Name, Name)>);
+pub struct Slots {
+    resources: IndexSet<Name>,
+    slots: IndexSet<(Name, usize)>,
+}
 
 impl Slots {
     pub fn intern(&mut self, flavor: &Name, resource: &Name) -> Slot {
-        Slot(self.0.insert_full((flavor.clone(), resource.clone())).0)
+        let (resource, _) = self.resources.insert_full(resource.clone());
+        Slot { index: self.slots.insert_full((flavor.clone(), resource)).0, resource }
+    }
+
+    pub fn resource(&self, slot: Slot) -> &Name {
+        &self.resources[slot.resource]
     }
 
     pub fn usage(&mut self, assignments: &[Assignment]) -> Usage {
@@ -31,6 +44,14 @@ impl Slots {
 pub struct Usage(Vec<(Slot, Amount)>);
 
 impl Usage {
+    pub fn only(slot: Slot, amount: Amount) -> Self {
+        Self(vec![(slot, amount)])
+    }
+
+    pub fn has(&self, slot: Slot) -> bool {
+        self.position(slot).is_ok()
+    }
+
     pub fn get(&self, slot: Slot) -> Amount {
         self.position(slot).map_or(0, |index| self.0[index].1)
     }

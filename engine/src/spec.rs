@@ -1,6 +1,7 @@
 //! What administrators declare: queues, cohorts, flavors and checks.
 
 use crate::labels::{Labels, Requirement, Taint, Toleration};
+use crate::policy::{Fungibility, PreemptionPolicy, Weight};
 use crate::{Amount, Name};
 
 /// A ClusterQueue.
@@ -12,8 +13,11 @@ pub struct QueueSpec {
     pub strict: bool,
     /// What a namespace's labels must satisfy. `None` admits no namespace.
     pub namespaces: Option<Vec<Requirement>>,
-    /// A flavor that needs borrowing is taken only if no later one does better.
-    pub looks_past_borrowing: bool,
+    pub fungibility: Fungibility,
+    pub preemption: PreemptionPolicy,
+    pub weight: Weight,
+    /// Its LocalQueues are served in order of their recent usage, before priority is looked at.
+    pub takes_turns: bool,
     pub checks: Vec<CheckRule>,
     pub halt: Option<Halt>,
 }
@@ -31,6 +35,7 @@ pub enum Halt {
 pub struct CohortSpec {
     pub parent: Option<Name>,
     pub groups: Vec<ResourceGroup>,
+    pub weight: Weight,
 }
 
 /// Resources that come from one flavor together.
@@ -85,6 +90,7 @@ pub struct CheckSpec {
 pub struct LocalQueueSpec {
     pub cluster_queue: Name,
     pub stopped: bool,
+    pub weight: Weight,
 }
 
 impl QueueSpec {

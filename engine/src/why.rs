@@ -3,7 +3,7 @@
 use crate::labels::Taint;
 use crate::spec::Halt;
 use crate::workload::Runs;
-use crate::{Amount, Name};
+use crate::{Amount, Instant, Name};
 
 /// Why a workload waits.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -17,6 +17,8 @@ pub enum Why {
     WrongQueue {
         queue_runs: Runs,
     },
+    /// Its shape has this flaw.
+    Flawed(Name),
     /// The queue has no quota of any flavor for this resource.
     Uncovered {
         pod_set: Name,
@@ -26,6 +28,8 @@ pub enum Why {
     NoFlavor {
         pod_set: Name,
         flavors: Vec<(Name, Misfit)>,
+        /// When the first workload that it might otherwise preempt has had its minimum runtime.
+        shielded_until: Option<Instant>,
     },
     /// The quota is there, but no worker cluster can take the workload now.
     NoWorker(Vec<(Name, Unavailable)>),
@@ -33,6 +37,10 @@ pub enum Why {
     Behind,
     /// It would fit, but a workload of another queue was ahead of it for the same quota.
     Outranked,
+    /// Quota is held for it, and is free once the workloads that are leaving have left.
+    Held,
+    /// It would fit, but workloads start one at a time.
+    OthersStarting,
 }
 
 /// Why a ClusterQueue admits nothing.
@@ -90,8 +98,13 @@ impl Why {
     /// Whether the two differ only in amounts and wording that move as other workloads come and go.
     pub(crate) fn same_kind(&self, other: &Self) -> bool {
         match (self, other) {
-            (Self::NoFlavor { pod_set, flavors }, Self::NoFlavor { pod_set: other_set, flavors: others }) => {
-                pod_set == other_set && pairwise(flavors, others, Misfit::same_kind)
+            (
+                Self::NoFlavor { pod_set, flavors, shielded_until },
+                Self::NoFlavor { pod_set: other_set, flavors: others, shielded_until: other_shield },
+            ) => {
+                pod_set == other_set
+                    && shielded_until.is_some() == other_shield.is_some()
+                    && pairwise(flavors, others, Misfit::same_kind)
             }
             (Self::NoWorker(clusters), Self::NoWorker(others)) => {
                 pairwise(clusters, others, Unavailable::same_kind)

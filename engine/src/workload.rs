@@ -15,7 +15,8 @@ pub enum Workload {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Waiting {
     pub shape: Shape,
-    pub created: Instant,
+    /// Its age in the queue counts from here.
+    pub since: Instant,
 }
 
 /// Everything that decides whether a workload fits. Workloads of one shape are judged once.
@@ -27,6 +28,9 @@ pub struct Shape {
     pub runs: Runs,
     /// The workload's own name, if workers refuse it for reasons that its look-alikes do not share.
     pub apart: Option<Name>,
+    /// What keeps its pods from being created, whatever the quota. For people.
+    pub flaw: Option<Name>,
+    pub may_preempt: bool,
 }
 
 /// Names a LocalQueue.
@@ -48,6 +52,8 @@ pub enum Runs {
 pub struct PodSet {
     pub name: Name,
     pub count: u32,
+    /// The fewest pods with which it may start, if that is not all of them.
+    pub min_count: Option<u32>,
     /// What one pod needs, by resource.
     pub request: Vec<(Name, Amount)>,
     /// A node must satisfy all of these.
@@ -64,8 +70,22 @@ pub struct Holding {
     pub local_queue: LocalQueueId,
     pub pod_sets: Vec<Assignment>,
     pub place: Place,
-    /// Whether it has also passed its checks.
-    pub admitted: bool,
+    pub tenure: Tenure,
+}
+
+/// How a workload that holds quota stands, as against what it holds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Tenure {
+    pub priority: i32,
+    /// As in [`Waiting`].
+    pub since: Instant,
+    pub reserved_at: Instant,
+    /// When it passed its checks, if it has.
+    pub admitted_at: Option<Instant>,
+    /// Its pods are not all ready.
+    pub starting: bool,
+    /// It has been told to stop, and will give its quota up with no further prompting.
+    pub leaving: bool,
 }
 
 /// What one pod set is given.
@@ -83,6 +103,25 @@ pub struct Grant {
     pub resource: Name,
     pub flavor: Name,
     pub amount: Amount,
+}
+
+impl Shape {
+    /// The most pods that it can do without.
+    pub(crate) fn spare_pods(&self) -> u32 {
+        self.pod_sets.iter().map(|each| each.count - each.count_after(u32::MAX)).max().unwrap_or(0)
+    }
+
+    pub(crate) fn pod_count(&self) -> u64 {
+        self.pod_sets.iter().map(|each| u64::from(each.count)).sum()
+    }
+}
+
+impl PodSet {
+    /// How many pods it has once up to `cut` of those that it can do without are left out.
+    pub(crate) fn count_after(&self, cut: u32) -> u32 {
+        let least = self.min_count.map_or(self.count, |least| least.min(self.count));
+        self.count.saturating_sub(cut).max(least)
+    }
 }
 
 pub(crate) fn pod_count(assignments: &[Assignment]) -> u64 {

@@ -146,6 +146,12 @@ impl Room for Clusters {
         }
     }
 
+    fn withdrawn(&mut self, shape: &Shape, place: &Place) {
+        if let Some(ration) = self.at(place).and_then(|cluster| cluster.rations.get_mut(shape)) {
+            ration.offers = ration.offers.saturating_add(1);
+        }
+    }
+
     fn occupy(&mut self, footprint: &Footprint) {
         if let Some(cluster) = self.at(&footprint.place) {
             cluster.pods += pod_count(&footprint.pod_sets);

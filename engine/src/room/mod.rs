@@ -33,6 +33,9 @@ pub trait Room {
     /// Hears that a place it found has been given to a workload. A mere claim is not announced.
     fn granted(&mut self, shape: &Shape, place: &Place);
 
+    /// Hears that such a place was not taken up after all.
+    fn withdrawn(&mut self, shape: &Shape, place: &Place);
+
     fn occupy(&mut self, footprint: &Footprint);
 
     fn vacate(&mut self, footprint: &Footprint);

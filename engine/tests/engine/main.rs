@@ -1,8 +1,13 @@
 //! The engine through its public interface, in virtual time.
 
-#![expect(clippy::unwrap_used, reason = "in a test, a panic is the report")]
+#![expect(clippy::unwrap_used, clippy::panic, reason = "in a test, a panic is the report")]
 
+mod fair_share;
+mod holds;
+mod preemption;
 mod properties;
 mod queues;
+mod reference;
+mod turns;
 mod workers;
 mod world;

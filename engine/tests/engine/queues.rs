@@ -22,7 +22,11 @@ fn only_a_strict_queue_is_blocked_by_its_head() {
         let short = Misfit::Short { resource: "cpu".into(), needed: 3, free: 1 };
         assert_eq!(
             world.engine.why("large"),
-            Some(&Why::NoFlavor { pod_set: "main".into(), flavors: vec![("any".into(), short)] })
+            Some(&Why::NoFlavor {
+                pod_set: "main".into(),
+                flavors: vec![("any".into(), short)],
+                shielded_until: None
+            })
         );
         assert_eq!(world.finish("large").admitted(), if strict { "small" } else { "" });
     }
@@ -82,10 +86,7 @@ fn a_verdict_on_one_namespace_does_not_hold_back_another() {
     world
         .declare("q", QueueSpec { namespaces: Some(selected), strict: true, ..queue(2) })
         .apply(allowed("team"));
-    world.apply(Event::LocalQueue(
-        outside.clone(),
-        Some(LocalQueueSpec { cluster_queue: "q".into(), stopped: false }),
-    ));
+    world.apply(Event::LocalQueue(outside.clone(), Some(feeding("q"))));
     world.submit("older", Shape { local_queue: outside, ..shape("q", 1) }).submit("younger", shape("q", 1));
     assert_eq!(world.admitted(), "younger");
     assert_eq!(world.engine.why("older"), Some(&Why::NamespaceNotSelected));
@@ -111,4 +112,51 @@ fn absurd_amounts_neither_fit_nor_overflow() {
     world.declare("q", member("all", i64::MAX.into())).declare("other", member("all", i64::MAX.into()));
     assert_eq!(world.submit("huge", huge).submit("negative", shape("q", Amount::MIN)).admitted(), "negative");
     assert_eq!(world.engine.queue_report("q").slots[0].reserved, 0);
+}
+
+#[test]
+fn workloads_that_cannot_fit_are_left_alone_while_others_come_and_go() {
+    let mut spec = queue(4);
+    let gpus = FlavorQuota { flavor: "gpu".into(), quotas: vec![owning(1)] };
+    spec.groups.push(ResourceGroup { resources: vec!["gpu".into()], flavors: vec![gpus] });
+    let mut with_gpu = shape("q", 1);
+    with_gpu.pod_sets.push(PodSet {
+        name: "gpu".into(),
+        request: vec![("gpu".into(), 1)],
+        ..with_gpu.pod_sets[0].clone()
+    });
+
+    let mut world = World::default();
+    assert_eq!(world.declare("q", spec).submit_many("gpu", 1001, with_gpu).admitted(), "gpu0");
+    for _ in 0..3 {
+        let arrival = world.submit("plain", shape("q", 3)).decide();
+        assert_eq!((arrival.reservations.len(), arrival.reexplained.len()), (1, 0));
+        let end = world.finish("plain").decide();
+        assert_eq!((end.reservations.len(), end.reexplained.len(), end.wake_at), (0, 0, None));
+    }
+}
+
+#[test]
+fn a_flawed_workload_waits_and_blocks_only_a_strict_queue() {
+    for (strict, passed) in [(false, "sound"), (true, "")] {
+        let mut world = World::default();
+        world.declare("q", QueueSpec { strict, ..queue(2) });
+        world.submit("flawed", Shape { flaw: Some("too big".into()), ..shape("q", 1) });
+        assert_eq!(world.submit("sound", shape("q", 1)).admitted(), passed);
+        assert_eq!(world.engine.why("flawed"), Some(&Why::Flawed("too big".into())));
+    }
+}
+
+#[test]
+fn one_at_a_time_lets_each_tree_start_a_workload_in_turn() {
+    let mut world = World::with(Settings { one_at_a_time: true, ..Settings::default() });
+    world.declare("a", queue(9)).declare("b", queue(9)).submit("huge", shape("b", 10));
+    world.submit_many("a", 2, shape("a", 1)).submit_many("b", 2, shape("b", 1));
+    assert_eq!(world.admitted(), "a0");
+    assert_eq!(world.engine.why("b0"), Some(&Why::OthersStarting));
+    assert!(matches!(world.engine.why("huge"), Some(Why::NoFlavor { .. })), "it is told its real reason");
+    assert_eq!(world.report("a0", |tenure| tenure.starting = true).admitted(), "");
+    assert_eq!(world.report("a0", |tenure| tenure.starting = false).admitted(), "b0");
+    assert_eq!(world.finish("b0").admitted(), "a1");
+    assert_eq!(world.finish("a1").admitted(), "b1");
 }

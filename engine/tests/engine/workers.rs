@@ -119,7 +119,7 @@ fn run<'a>(world: &'a mut World, workload: &str, cluster: &str) -> &'a mut World
         local_queue: local_queue("q"),
         pod_sets: Vec::new(),
         place,
-        admitted: true,
+        tenure: Tenure { admitted_at: Some(Instant(0)), ..Tenure::default() },
     };
     world.apply(Event::Accepted { cluster: cluster.into(), shape: job() });
     world.apply(Event::Workload(workload.into(), Some(Workload::Holding(holding))))
@@ -142,4 +142,16 @@ fn a_job_that_ends_earns_its_worker_a_trial() {
     refuse(run(&mut world, "running", "east"), "a", "east", job()).submit("b", job());
     assert_eq!(world.admitted(), "");
     assert_eq!(world.finish("running").admitted(), "a@east");
+}
+
+#[test]
+fn nobody_is_preempted_for_a_workload_that_no_worker_would_take() {
+    let mut world = fleet(&["east"]);
+    let checks = vec![CheckRule { check: "fleet".into(), partial: false }];
+    world.declare("q", QueueSpec { checks, ..preempting(1, Preempts::LowerPriority, Preempts::Never) });
+    assert_eq!(world.submit("low", job()).admitted(), "low@east");
+    assert_eq!(refuse(&mut world, "high", "east", Shape { priority: 1, ..job() }).admitted(), "");
+    world.now = 5_000;
+    assert_eq!(world.admitted(), "high>low");
+    assert_eq!(world.stop("low").admitted(), "high@east");
 }

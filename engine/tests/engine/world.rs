@@ -1,6 +1,8 @@
 //! A small vocabulary for scenarios, with one resource (`cpu`) and one namespace unless a test says
 //! otherwise.
 
+use std::collections::BTreeMap;
+
 use roadstead_engine::*;
 
 #[derive(Default)]
@@ -8,6 +10,9 @@ pub struct World {
     pub engine: Engine,
     pub now: i64,
     arrivals: i64,
+    submitted: BTreeMap<Name, Waiting>,
+    /// What each workload was last given.
+    pub given: BTreeMap<Name, Holding>,
 }
 
 pub fn owning(nominal: Amount) -> Quota {
@@ -32,6 +37,18 @@ pub fn member(cohort: &str, cpu: Amount) -> QueueSpec {
     QueueSpec { cohort: Some(cohort.into()), ..queue(cpu) }
 }
 
+/// A member of the cohort `all`.
+pub fn preempting(cpu: Amount, within_queue: Preempts, reclaim: Preempts) -> QueueSpec {
+    QueueSpec {
+        preemption: PreemptionPolicy { within_queue, reclaim, ..Default::default() },
+        ..member("all", cpu)
+    }
+}
+
+pub fn feeding(queue: &str) -> LocalQueueSpec {
+    LocalQueueSpec { cluster_queue: queue.into(), stopped: false, weight: Weight::default() }
+}
+
 pub fn local_queue(name: &str) -> LocalQueueId {
     LocalQueueId { namespace: "team".into(), name: name.into() }
 }
@@ -40,6 +57,7 @@ pub fn shape(queue: &str, cpu: Amount) -> Shape {
     let pod_set = PodSet {
         name: "main".into(),
         count: 1,
+        min_count: None,
         request: vec![("cpu".into(), cpu)],
         node_selector: Vec::new(),
         node_affinity: Vec::new(),
@@ -51,22 +69,59 @@ pub fn shape(queue: &str, cpu: Amount) -> Shape {
         pod_sets: vec![pod_set],
         runs: Runs::Here,
         apart: None,
+        flaw: None,
+        may_preempt: true,
     }
 }
 
+pub fn ranked(queue: &str, cpu: Amount, priority: i32) -> Shape {
+    Shape { priority, ..shape(queue, cpu) }
+}
+
+pub fn fair_sharing() -> Settings {
+    Settings {
+        fair_sharing: Some(vec![Strategy::AtMostFinalShare, Strategy::BelowInitialShare]),
+        ..Settings::default()
+    }
+}
+
+/// What a controller reports once it has stored a reservation.
+pub fn holding(
+    Reservation { queue, pod_sets, place, .. }: Reservation,
+    waiting: &Waiting,
+    now: Instant,
+) -> Holding {
+    let Waiting { shape, since } = waiting.clone();
+    let tenure = Tenure {
+        priority: shape.priority,
+        since,
+        reserved_at: now,
+        admitted_at: Some(now),
+        ..Tenure::default()
+    };
+    Holding { queue, local_queue: shape.local_queue, pod_sets, place, tenure }
+}
+
 impl World {
+    pub fn with(settings: Settings) -> Self {
+        Self { engine: Engine::new(settings), ..Self::default() }
+    }
+
     /// Declares a ClusterQueue, its flavors, and a LocalQueue of the same name.
     pub fn declare(&mut self, name: &str, spec: QueueSpec) -> &mut Self {
         for each in spec.groups.iter().flat_map(|group| &group.flavors) {
             self.engine.apply(Event::Flavor(each.flavor.clone(), Some(FlavorSpec::default())));
         }
-        let feed = LocalQueueSpec { cluster_queue: name.into(), stopped: false };
         self.apply(Event::Queue(name.into(), Some(spec)))
-            .apply(Event::LocalQueue(local_queue(name), Some(feed)))
+            .apply(Event::LocalQueue(local_queue(name), Some(feeding(name))))
     }
 
     pub fn cohort(&mut self, name: &str, parent: Option<&str>, cpu: Amount) -> &mut Self {
-        let spec = CohortSpec { parent: parent.map(Name::from), groups: groups(&[("any", owning(cpu))]) };
+        let spec = CohortSpec {
+            parent: parent.map(Name::from),
+            groups: groups(&[("any", owning(cpu))]),
+            weight: Weight::default(),
+        };
         self.apply(Event::Cohort(name.into(), Some(spec)))
     }
 
@@ -78,8 +133,27 @@ impl World {
     /// Each is younger than the last.
     pub fn submit(&mut self, name: &str, shape: Shape) -> &mut Self {
         self.arrivals += 1;
-        let waiting = Waiting { shape, created: Instant(self.arrivals) };
-        self.apply(Event::Workload(name.into(), Some(Workload::Waiting(waiting))))
+        self.submitted.insert(name.into(), Waiting { shape, since: Instant(self.arrivals) });
+        self.stop(name)
+    }
+
+    /// Submits `name0`, `name1` and so on.
+    pub fn submit_many(&mut self, name: &str, count: usize, shape: Shape) -> &mut Self {
+        (0..count).fold(self, |world, index| world.submit(&format!("{name}{index}"), shape.clone()))
+    }
+
+    /// Each of these has given up any quota that it had, and waits.
+    pub fn stop(&mut self, names: &str) -> &mut Self {
+        for name in names.split_whitespace() {
+            self.apply(Event::Workload(name.into(), Some(Workload::Waiting(self.submitted[name].clone()))));
+        }
+        self
+    }
+
+    /// Reports a workload as admitted, with any change to its standing.
+    pub fn report(&mut self, name: &str, change: impl FnOnce(&mut Tenure)) -> &mut Self {
+        change(&mut self.given.get_mut(name).unwrap().tenure);
+        self.apply(Event::Workload(name.into(), Some(Workload::Holding(self.given[name].clone()))))
     }
 
     pub fn finish(&mut self, name: &str) -> &mut Self {
@@ -87,15 +161,23 @@ impl World {
     }
 
     pub fn decide(&mut self) -> Outcome {
-        self.engine.decide(Instant(self.now))
+        let outcome = self.engine.decide(Instant(self.now));
+        for each in &outcome.reservations {
+            let holding = holding(each.clone(), &self.submitted[&each.workload], Instant(self.now));
+            self.given.insert(each.workload.clone(), holding);
+        }
+        outcome
     }
 
-    /// The names of those admitted, in order, with `@cluster` after each that is placed on one.
+    /// The names of those admitted, in order, with `@cluster` after each that is placed on one. Then the
+    /// preemptions, each as `preemptor>victim`.
     pub fn admitted(&mut self) -> String {
         let describe = |each: &Reservation| match &each.place.cluster {
             Some(cluster) => format!("{}@{cluster}", each.workload),
             None => each.workload.to_string(),
         };
-        self.decide().reservations.iter().map(describe).collect::<Vec<_>>().join(" ")
+        let Outcome { reservations, preemptions, .. } = self.decide();
+        let evictions = preemptions.iter().map(|each| format!("{}>{}", each.preemptor, each.victim));
+        reservations.iter().map(describe).chain(evictions).collect::<Vec<_>>().join(" ")
     }
 }

@@ -3,11 +3,17 @@
 //! Each node keeps back what its lending limit protects, and pools the rest in its parent. So a parent sees
 //! only the part of a child's quota, and of its usage, that lies above what the child keeps.
 
+mod share;
+mod walks;
+
+pub use self::share::Share;
+use crate::policy::Weight;
 use crate::slots::{Slot, Usage};
 use crate::spec::Quota;
 use crate::{Amount, bounded};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+/// A parent's is lower than its children's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct NodeId(usize);
 
 #[derive(Default)]
@@ -21,10 +27,15 @@ struct Node {
     height: u32,
     /// By slot. It is as long as the last slot that matters here.
     accounts: Vec<Account>,
+    weight: Weight,
+    /// By resource: the most that a cohort's children could get from it, in all flavors together.
+    lendable: Vec<Amount>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Account {
+    /// `None` for one that only fills a gap.
+    slot: Option<Slot>,
     pub quota: Quota,
     /// The nominal quota, and what the children pool here.
     total: Amount,
@@ -36,6 +47,15 @@ pub struct Account {
 impl Account {
     fn kept_free(&self) -> Amount {
         (self.kept - self.used).max(0)
+    }
+
+    pub fn is_over(&self) -> bool {
+        !self.holds(0)
+    }
+
+    /// Whether so much more could be used with no borrowing.
+    pub fn holds(&self, amount: Amount) -> bool {
+        self.used + amount <= self.total
     }
 
     fn used_from_pool(&self) -> Amount {
@@ -53,17 +73,18 @@ pub struct Source {
 
 impl Forest {
     /// Adds a node. Parents come before their children, and `pool` follows the last.
-    pub fn add(&mut self, parent: Option<NodeId>, quotas: impl Iterator<Item = (Slot, Quota)>) -> NodeId {
+    pub fn add(&mut self, parent: Option<NodeId>, weight: Weight, quotas: Vec<(Slot, Quota)>) -> NodeId {
         let id = NodeId(self.nodes.len());
         let root = parent.map_or(id, |parent| self.root(parent));
-        self.nodes.push(Node { parent, root, height: 0, accounts: Vec::new() });
+        self.nodes.push(Node { parent, root, height: 0, accounts: Vec::new(), weight, lendable: Vec::new() });
         for (slot, Quota { nominal, borrowing_limit, lending_limit }) in quotas {
             let quota = Quota {
                 nominal: bounded(nominal),
                 borrowing_limit: borrowing_limit.map(bounded),
                 lending_limit: lending_limit.map(bounded),
             };
-            *self.account_mut(id, slot) = Account { quota, total: quota.nominal, kept: 0, used: 0 };
+            *self.account_mut(id, slot) =
+                Account { slot: Some(slot), quota, total: quota.nominal, kept: 0, used: 0 };
         }
         id
     }
@@ -72,7 +93,7 @@ impl Forest {
     pub fn pool(&mut self, counts: impl Fn(NodeId) -> bool) {
         for id in (0..self.nodes.len()).rev().map(NodeId) {
             let Some(parent) = self.nodes[id.0].parent else { continue };
-            for slot in (0..self.nodes[id.0].accounts.len()).map(Slot) {
+            for slot in self.slots(id).collect::<Vec<_>>() {
                 let account = self.account_mut(id, slot);
                 account.kept = account.quota.lending_limit.map_or(0, |limit| (account.total - limit).max(0));
                 let lent = account.total - account.kept;
@@ -82,6 +103,11 @@ impl Forest {
                 self.nodes[parent.0].height = self.nodes[parent.0].height.max(self.nodes[id.0].height + 1);
             }
         }
+        self.measure_lendable();
+    }
+
+    fn slots(&self, node: NodeId) -> impl Iterator<Item = Slot> {
+        self.nodes[node.0].accounts.iter().filter_map(|account| account.slot)
     }
 
     pub fn root(&self, node: NodeId) -> NodeId {
@@ -90,16 +116,18 @@ impl Forest {
 
     pub fn account(&self, node: NodeId, slot: Slot) -> &Account {
         const NOTHING: Quota = Quota { nominal: 0, borrowing_limit: None, lending_limit: None };
-        const EMPTY: Account = Account { quota: NOTHING, total: 0, kept: 0, used: 0 };
-        self.nodes[node.0].accounts.get(slot.0).unwrap_or(&EMPTY)
+        const EMPTY: Account = Account { slot: None, quota: NOTHING, total: 0, kept: 0, used: 0 };
+        self.nodes[node.0].accounts.get(slot.index).unwrap_or(&EMPTY)
     }
 
     fn account_mut(&mut self, node: NodeId, slot: Slot) -> &mut Account {
         let accounts = &mut self.nodes[node.0].accounts;
-        if accounts.len() <= slot.0 {
-            accounts.resize(slot.0 + 1, Account::default());
+        if accounts.len() <= slot.index {
+            accounts.resize(slot.index + 1, Account::default());
         }
-        &mut accounts[slot.0]
+        let account = &mut accounts[slot.index];
+        account.slot = Some(slot);
+        account
     }
 
     pub fn charge(&mut self, queue: NodeId, usage: &Usage) {
@@ -138,9 +166,9 @@ impl Forest {
     /// The tightest bound on the way to the root. Each counts what was found kept and free below it.
     fn obtainable(&self, queue: NodeId, slot: Slot, used: impl Fn(&Account) -> Amount) -> Amount {
         let (mut kept_below, mut tightest) = (0, Amount::MAX);
-        for (node, is_root) in self.path(queue) {
+        for node in self.path(queue) {
             let account = self.account(node, slot);
-            let may_borrow = if is_root { Some(0) } else { account.quota.borrowing_limit };
+            let may_borrow = if self.is_root(node) { Some(0) } else { account.quota.borrowing_limit };
             if let Some(limit) = may_borrow {
                 tightest = tightest.min(kept_below + account.total + limit - used(account));
             }
@@ -149,20 +177,28 @@ impl Forest {
         tightest
     }
 
-    pub fn source(&self, queue: NodeId, slot: Slot, mut amount: Amount) -> Source {
-        for (node, is_root) in self.path(queue) {
-            let account = self.account(node, slot);
-            if !is_root && account.used + amount <= account.total {
-                return Source { level: self.nodes[node.0].height, below_root: true };
-            }
-            amount = (amount - account.kept_free()).max(0);
-        }
-        Source { level: self.nodes[self.root(queue).0].height, below_root: false }
+    pub fn source(&self, queue: NodeId, slot: Slot, amount: Amount) -> Source {
+        let found = self.climb(queue, slot, amount).find(|(_, holds)| *holds);
+        let node = found.map_or(self.root(queue), |(node, _)| node);
+        Source { level: self.nodes[node.0].height, below_root: !self.is_root(node) }
     }
 
-    /// The node and its ancestors, each with whether it is the root.
-    fn path(&self, node: NodeId) -> impl Iterator<Item = (NodeId, bool)> {
-        std::iter::successors(Some(node), |node| self.nodes[node.0].parent)
-            .map(|node| (node, self.nodes[node.0].parent.is_none()))
+    /// The first node, from the queue up, that holds the whole usage in every slot.
+    pub fn holder_of(&self, queue: NodeId, usage: &Usage) -> Option<NodeId> {
+        let mut climbs: Vec<_> = usage.iter().map(|(slot, amount)| self.climb(queue, slot, amount)).collect();
+        self.path(queue).find(|_| {
+            let lacking = climbs.iter_mut().filter_map(Iterator::next).filter(|(_, holds)| !holds);
+            lacking.count() == 0
+        })
+    }
+
+    /// Each node from the queue up, with whether it holds what those below it do not keep free of the amount.
+    fn climb(&self, queue: NodeId, slot: Slot, mut amount: Amount) -> impl Iterator<Item = (NodeId, bool)> {
+        self.path(queue).map(move |node| {
+            let account = self.account(node, slot);
+            let holds = account.holds(amount);
+            amount = (amount - account.kept_free()).max(0);
+            (node, holds)
+        })
     }
 }

@@ -1,0 +1,203 @@
+//! Taking in events.
+
+use std::sync::Arc;
+
+use super::Engine;
+use crate::Name;
+use crate::catalog::put;
+use crate::event::Event;
+use crate::holders::{Footprint, Holder};
+use crate::layout::Member;
+use crate::room::Room;
+use crate::spec::{LocalQueueSpec, QueueSpec};
+use crate::workload::{Holding, LocalQueueId, Shape, Waiting, Workload};
+
+impl Engine {
+    /// Takes in a change. Nothing is decided until [`Engine::decide`].
+    pub fn apply(&mut self, event: Event) {
+        match event {
+            Event::Queue(name, spec) => {
+                if put(&mut self.catalog.queues, &name, spec) {
+                    self.touched.edited.insert(Member::Queue(name));
+                }
+            }
+            Event::Cohort(name, spec) => {
+                if put(&mut self.catalog.cohorts, &name, spec) {
+                    self.touched.edited.insert(Member::Cohort(name));
+                }
+            }
+            Event::Flavor(name, spec) => {
+                if put(&mut self.catalog.flavors, &name, spec) {
+                    self.edit_queues(|queue| queue.flavors().any(|flavor| *flavor == name));
+                }
+            }
+            Event::Check(name, spec) => {
+                if put(&mut self.catalog.checks, &name, spec) {
+                    self.edit_queues(|queue| queue.checks.iter().any(|rule| rule.check == name));
+                }
+            }
+            Event::Namespace(name, labels) => {
+                if put(&mut self.catalog.namespaces, &name, labels) {
+                    let inside: Vec<_> =
+                        self.lines.local_queues().filter(|id| id.namespace == name).cloned().collect();
+                    inside.iter().for_each(|local_queue| self.reroute(local_queue));
+                }
+            }
+            Event::LocalQueue(id, spec) => self.set_local_queue(&id, spec),
+            Event::Workload(name, Some(Workload::Waiting(waiting))) => self.set_waiting(name, waiting),
+            Event::Workload(name, Some(Workload::Holding(holding))) => self.set_holding(name, holding),
+            Event::Workload(name, None) => self.end(&name),
+            Event::Preempted { victim, preemptor } => self.restore_hold(victim, preemptor),
+            Event::RecentUsage(id, sample) => {
+                self.touch_line(&id);
+                self.recent.restore(id, sample);
+            }
+            Event::Cluster { name, connected } => self.set_connected(&name, connected),
+            Event::Refused { cluster, shape, refusal, at } => {
+                self.clusters.refused(&cluster, shape, refusal, at)
+            }
+            Event::Accepted { cluster, shape } => {
+                self.clusters.accepted(&cluster, &shape);
+                self.reconsider([shape]);
+            }
+        }
+    }
+}
+
+/// Changes to declarations.
+impl Engine {
+    fn edit_queues(&mut self, affected: impl Fn(&QueueSpec) -> bool) {
+        self.touched.edited.extend(self.catalog.queues_where(affected).map(Member::Queue));
+    }
+
+    fn set_local_queue(&mut self, id: &LocalQueueId, spec: Option<LocalQueueSpec>) {
+        let before = self.catalog.route(id);
+        if put(&mut self.catalog.local_queues, id, spec) {
+            self.touched.queues.extend(before);
+            self.reroute(id);
+        }
+    }
+
+    fn reroute(&mut self, local_queue: &LocalQueueId) {
+        self.lines.reroute(local_queue, &self.catalog.route(local_queue));
+        self.touch_line(local_queue);
+    }
+
+    fn set_connected(&mut self, cluster: &Name, connected: bool) {
+        if self.clusters.set_connected(cluster, connected) {
+            let fleets = self
+                .layout
+                .queues
+                .values()
+                .filter(|queue| queue.fleet.iter().flatten().any(|each| each == cluster));
+            self.touched.freed.extend(fleets.map(|queue| queue.name.clone()));
+        }
+    }
+}
+
+/// Changes to workloads.
+impl Engine {
+    fn set_waiting(&mut self, name: Name, waiting: Waiting) {
+        if self.lines.contains(&name, &waiting) {
+            return;
+        }
+        let Waiting { shape, since } = waiting;
+        let route = self.catalog.route(&shape.local_queue);
+        // One that is back from an eviction is no arrival, or each eviction would license the next.
+        if self.holders.get(&name).is_none() {
+            self.stir(route.as_ref().ok());
+        }
+        self.forget(&name);
+        self.touch_line(&shape.local_queue);
+        self.lines.insert(name, shape, since, route);
+    }
+
+    fn set_holding(
+        &mut self,
+        workload: Name,
+        Holding { queue, local_queue, pod_sets, place, tenure }: Holding,
+    ) {
+        let footprint = Arc::new(Footprint { usage: self.slots.usage(&pod_sets), place, pod_sets });
+        let new = Holder { workload, queue, local_queue, footprint, tenure, promised: false };
+        let old = self.holders.get(&new.workload).cloned();
+        match old.as_deref() {
+            Some(old) if *old == new => return,
+            Some(old) if (&old.queue, &old.footprint) == (&new.queue, &new.footprint) => {
+                self.change_tenure(old, &new)
+            }
+            _ => {
+                self.forget(&new.workload);
+                self.clusters.occupy(&new.footprint);
+                if let Some(queue) = self.layout.queues.get(&new.queue) {
+                    self.layout.quota.charge(queue.node, &new.footprint.usage);
+                }
+            }
+        }
+        if new.is_admitted() && old.is_some_and(|old| !old.is_admitted()) {
+            self.recent.admitted(&new.local_queue, &new.footprint.usage, &self.slots);
+        }
+        self.touched.queues.insert(new.queue.clone());
+        self.touched.local_queues.insert(new.local_queue.clone());
+        self.holders.insert(Arc::new(new));
+    }
+
+    /// Nothing is freed, so the parked are judged again only if it may have become a victim.
+    fn change_tenure(&mut self, old: &Holder, new: &Holder) {
+        self.holders.remove(&old.workload);
+        self.touched.local_queues.insert(old.local_queue.clone());
+        if old.tenure.priority != new.tenure.priority {
+            self.stir(Some(&new.queue));
+        }
+        if (old.tenure.priority, old.tenure.leaving) != (new.tenure.priority, new.tenure.leaving) {
+            self.touched.freed.insert(new.queue.clone());
+        }
+    }
+
+    /// Unlike one that goes back in line, a workload that ends has left room behind it.
+    fn end(&mut self, name: &str) {
+        let holder = self.holders.get(name).cloned();
+        let queue = holder.as_ref().map(|holder| &holder.queue).or(self.lines.queue_of(name)).cloned();
+        self.stir(queue.as_ref());
+        if let Some(holder) = holder.filter(|holder| holder.is_admitted()) {
+            let shapes = self.clusters.freed(&holder.footprint.place);
+            self.reconsider(shapes);
+        }
+        self.forget(name);
+    }
+
+    fn forget(&mut self, name: &str) {
+        if let Some(shape) = self.lines.remove(name) {
+            self.touch_line(&shape.local_queue);
+        }
+        let Some(holder) = self.holders.remove(name) else { return };
+        if let Some(queue) = self.layout.queues.get(&holder.queue) {
+            self.layout.quota.refund(queue.node, &holder.footprint.usage);
+        }
+        self.clusters.vacate(&holder.footprint);
+        self.touched.freed.insert(holder.queue.clone());
+        self.touched.local_queues.insert(holder.local_queue.clone());
+    }
+
+    fn restore_hold(&mut self, victim: Name, preemptor: Name) {
+        let hold = self.holds.entry(preemptor).or_default();
+        hold.has_preempted = true;
+        if !hold.victims.contains(&victim) {
+            hold.victims.push(victim);
+        }
+    }
+
+    fn stir(&mut self, queue: Option<&Name>) {
+        if !self.rounds.is_empty() {
+            self.touched.stirred.extend(queue.cloned());
+        }
+    }
+
+    fn touch_line(&mut self, local_queue: &LocalQueueId) {
+        self.touched.queues.extend(self.catalog.route(local_queue));
+        self.touched.local_queues.insert(local_queue.clone());
+    }
+
+    pub(super) fn reconsider(&mut self, shapes: impl IntoIterator<Item = Shape>) {
+        self.touched.queues.extend(shapes.into_iter().filter_map(|shape| self.lines.unpark_shape(&shape)));
+    }
+}

@@ -1,0 +1,174 @@
+//! Working out which trees have to be looked at, and running them.
+
+use std::collections::BTreeSet;
+use std::mem::take;
+
+use indexmap::IndexSet;
+
+use super::Engine;
+use super::turns::Turns;
+use crate::event::{Outcome, Reservation};
+use crate::holds::Holds;
+use crate::layout::{Layout, Member, Tree};
+use crate::ledger::Ledger;
+use crate::quota::NodeId;
+use crate::run::Run;
+use crate::why::Why;
+use crate::{Instant, Name};
+
+impl Engine {
+    /// Gives quota and a place to every workload that can have them now, and preempts where that helps.
+    pub fn decide(&mut self, now: Instant) -> Outcome {
+        let mut outcome = Outcome::default();
+        self.rebuild_layout(&mut outcome);
+        self.ring_alarms(now);
+        self.end_orphaned_holds();
+        self.unpark_touched_trees();
+        self.sample_usage(now);
+
+        outcome.queues = take(&mut self.touched.queues);
+        outcome.local_queues = take(&mut self.touched.local_queues);
+        for root in self.trees_to_run(&outcome.queues) {
+            self.run(root, now, &mut outcome);
+            self.stall_if_blocked(root);
+        }
+        self.send_to_the_back(&outcome.reservations);
+
+        if self.settings.fair_sharing.is_some() {
+            outcome
+                .cohorts
+                .extend(outcome.queues.iter().flat_map(|queue| self.layout.cohorts_above(queue)).cloned());
+        }
+        outcome.reexplained = self.lines.take_reexplained();
+        let alarm = self.later.alarms.values().min().copied();
+        outcome.wake_at =
+            [self.clusters.next_renewal(), self.recent.next_tick, alarm].into_iter().flatten().min();
+        outcome
+    }
+
+    /// An edit concerns the tree that its object left, and the one that it joined.
+    fn rebuild_layout(&mut self, outcome: &mut Outcome) {
+        if self.touched.edited.is_empty() {
+            return;
+        }
+        let old = std::mem::replace(&mut self.layout, Layout::build(&self.catalog, &mut self.slots));
+        for queue in self.layout.queues.values() {
+            if let Some(tally) = self.holders.by_queue.get(&queue.name) {
+                self.layout.quota.charge(queue.node, &tally.reserved_usage);
+            }
+        }
+        let edited = take(&mut self.touched.edited);
+        for name in old.neighbours(&edited).chain(self.layout.neighbours(&edited)) {
+            self.lines.unpark(name);
+            self.rounds.reset(name);
+            self.touched.queues.insert(name.clone());
+        }
+        outcome.cohorts.extend(self.catalog.cohorts.keys().cloned());
+        self.review_turns();
+    }
+
+    fn ring_alarms(&mut self, now: Instant) {
+        let renewed = self.clusters.renew(now, |shape| self.lines.has_shape(shape));
+        self.reconsider(renewed);
+        for (queue, _) in self.later.alarms.extract_if(.., |_, at| *at <= now) {
+            self.lines.unpark(&queue);
+            self.touched.queues.insert(queue);
+        }
+    }
+
+    /// A hold ends when its workload no longer waits in the active queue where it was made.
+    fn end_orphaned_holds(&mut self) {
+        let Self { holds, lines, layout, touched, .. } = self;
+        holds.retain(|workload, hold| {
+            let is_active =
+                |name: &&Name| layout.queues.get(*name).is_some_and(|queue| queue.inactive.is_none());
+            let waits_in = lines.queue_of(workload).filter(is_active).cloned();
+            let Some(made_in) = hold.reservation.as_ref().map(|each| &each.queue) else {
+                touched.freed.extend(waits_in.clone());
+                return waits_in.is_some();
+            };
+            let stands = waits_in.as_ref() == Some(made_in);
+            if !stands {
+                touched.freed.insert(made_in.clone());
+                lines.reexplain(workload);
+            }
+            stands
+        });
+    }
+
+    fn unpark_touched_trees(&mut self) {
+        let members = |queues: &BTreeSet<Name>| queues.iter().cloned().map(Member::Queue).collect();
+        for queue in self.layout.neighbours(&members(&take(&mut self.touched.stirred))) {
+            if self.rounds.reset(queue) {
+                self.lines.unpark(queue);
+                self.touched.queues.insert(queue.clone());
+            }
+        }
+        let freed = take(&mut self.touched.freed);
+        self.layout.neighbours(&members(&freed)).for_each(|queue| self.lines.unpark(queue));
+        self.touched.queues.extend(freed);
+    }
+
+    /// Trees that have been waiting for a start to end go first, once it has.
+    fn trees_to_run(&mut self, touched: &BTreeSet<Name>) -> IndexSet<NodeId> {
+        let stalled =
+            if self.holders.any_starting() { IndexSet::new() } else { take(&mut self.later.stalled) };
+        let mut roots = IndexSet::new();
+        for queue in stalled.iter().chain(touched) {
+            match self.layout.root_of(queue) {
+                Some(root) => drop(roots.insert(root)),
+                None => self.lines.park_all(queue, &Why::NoClusterQueue),
+            }
+        }
+        roots
+    }
+
+    fn stall_if_blocked(&mut self, root: NodeId) {
+        let Some(queues) = self.layout.trees.get(&root).filter(|_| self.settings.one_at_a_time) else {
+            return;
+        };
+        if self.holders.any_starting() && queues.iter().any(|queue| self.lines.head(queue).is_some()) {
+            self.later.stalled.extend(queues.first().cloned());
+        }
+    }
+
+    /// The tree that has had a start lets the other stalled ones have theirs before its next.
+    fn send_to_the_back(&mut self, started: &[Reservation]) {
+        let root = started.first().and_then(|each| self.layout.root_of(&each.queue));
+        self.later.stalled.sort_by_key(|queue| self.layout.root_of(queue) == root);
+    }
+
+    fn run(&mut self, root: NodeId, now: Instant, outcome: &mut Outcome) {
+        let Layout { quota, queues, trees, .. } = &mut self.layout;
+        let tree = Tree::new(trees.get(&root).map_or(&[], Vec::as_slice), queues);
+        for queue in &tree.members {
+            if let Some(inactive) = &queue.inactive {
+                self.lines.park_all(&queue.name, &Why::Inactive(inactive.clone()));
+            }
+        }
+        let in_tree =
+            |workload: &Name| self.lines.queue_of(workload).is_some_and(|queue| tree.member(queue).is_some());
+        let holds: Holds = self.holds.extract_if(.., |workload, _| in_tree(workload)).collect();
+        let turns = Turns {
+            settings: &self.settings,
+            catalog: &self.catalog,
+            recent: &self.recent,
+            slots: &self.slots,
+        };
+        let run = Run {
+            tree: &tree,
+            settings: &self.settings,
+            namespaces: &self.catalog.namespaces,
+            turn_of: &|local_queue, holders| turns.of(local_queue, holders),
+            now,
+            ledger: Ledger::new(quota, &mut self.clusters),
+            lines: &mut self.lines,
+            holders: &mut self.holders,
+            rounds: &mut self.rounds,
+            alarms: &mut self.later.alarms,
+            outcome,
+            promises: Default::default(),
+        };
+        self.holds.extend(run.decide(holds));
+    }
+}

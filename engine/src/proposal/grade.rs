@@ -1,0 +1,143 @@
+//! How well one flavor suits one pod set.
+
+use crate::labels::Requirement;
+use crate::layout::Flavor;
+use crate::ledger::Ledger;
+use crate::policy::Fungibility;
+use crate::slots::{Slot, Usage};
+use crate::victims::{Contender, Search, lift_all};
+use crate::why::Misfit;
+use crate::workload::PodSet;
+use crate::{Amount, Name};
+
+/// From worst to best.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Grade {
+    NoFit,
+    /// The queue is entitled to it, but nobody can be made to give it up.
+    NoVictims,
+    /// It takes a victim in the same queue.
+    Preempt,
+    /// It takes victims in other queues only.
+    Reclaim,
+    Fit,
+}
+
+#[derive(Clone, Copy)]
+pub struct Mark {
+    pub grade: Grade,
+    level: u32,
+}
+
+impl Mark {
+    pub const NO_FIT: Self = Self { grade: Grade::NoFit, level: 0 };
+
+    /// Greater is better. Whatever the level, what can be had beats what cannot.
+    pub fn merit(self, fungibility: Fungibility) -> impl Ord + use<> {
+        let (grade, depth) = (self.grade as i64, -i64::from(self.level));
+        let tier = self.grade.min(Grade::Preempt);
+        if fungibility.prefers_preempting { (tier, depth, grade) } else { (tier, grade, depth) }
+    }
+
+    /// Whether the queue takes such a flavor without looking at the later ones.
+    pub fn settles(self, fungibility: Fungibility) -> bool {
+        let will_do = match self.grade {
+            Grade::NoFit | Grade::NoVictims => false,
+            Grade::Preempt | Grade::Reclaim => !fungibility.looks_past_preempting,
+            Grade::Fit => true,
+        };
+        will_do && (self.level == 0 || !fungibility.looks_past_borrowing)
+    }
+}
+
+/// What a workload would need of one slot, with what its earlier pod sets have taken there.
+pub struct Ask<'a> {
+    pub resource: &'a Name,
+    pub slot: Slot,
+    pub needed: Amount,
+}
+
+pub struct Verdict {
+    /// That of its worst resource.
+    pub mark: Mark,
+    pub highest_level: u32,
+    pub contested: Vec<Slot>,
+    pub misfit: Option<Misfit>,
+}
+
+impl Verdict {
+    fn of(mark: Mark, misfit: Option<Misfit>) -> Self {
+        Self { mark, highest_level: 0, contested: Vec::new(), misfit }
+    }
+}
+
+pub fn judge(
+    contender: &Contender,
+    pod_set: &PodSet,
+    flavor: &Flavor,
+    asks: &[Ask],
+    ledger: &mut Ledger,
+) -> Verdict {
+    let (node, fungibility) = (contender.queue.node, contender.queue.spec.fungibility);
+    let too_large = |&Ask { resource, slot, needed }: &Ask| {
+        let most = ledger.quota().reach(node, slot);
+        (needed > most).then(|| Misfit::TooLarge { resource: resource.clone(), needed, most })
+    };
+    if let Some(misfit) = ineligible(pod_set, flavor).or_else(|| asks.iter().find_map(too_large)) {
+        return Verdict::of(Mark::NO_FIT, Some(misfit));
+    }
+    let mut verdict = Verdict::of(Mark { grade: Grade::Fit, level: 0 }, None);
+    for &Ask { resource, slot, needed } in asks {
+        let free = ledger.quota().free(node, slot);
+        let mark = if needed <= free {
+            Mark { grade: Grade::Fit, level: ledger.quota().source(node, slot, needed).level }
+        } else {
+            verdict.contested.push(slot);
+            verdict.misfit.get_or_insert_with(|| Misfit::Short { resource: resource.clone(), needed, free });
+            contest(contender, slot, needed, ledger)
+        };
+        verdict.highest_level = verdict.highest_level.max(mark.level);
+        if mark.merit(fungibility) < verdict.mark.merit(fungibility) {
+            verdict.mark = mark;
+        }
+        if mark.grade == Grade::NoFit {
+            break;
+        }
+    }
+    verdict
+}
+
+/// Grades an amount that is in use, by whom it would take to free that amount alone.
+fn contest(contender: &Contender, slot: Slot, needed: Amount, ledger: &mut Ledger) -> Mark {
+    let node = contender.queue.node;
+    let source = ledger.quota().source(node, slot, needed);
+    let owned = needed <= ledger.quota().account(node, slot).quota.nominal;
+    if !(owned || source.below_root || contender.preempts_while_borrowing()) {
+        return Mark::NO_FIT;
+    }
+    let victims = Search::new(contender, &Usage::only(slot, needed), &[slot], None).victims(ledger);
+    if victims.is_empty() {
+        return Mark { grade: Grade::NoVictims, level: source.level };
+    }
+    let grade =
+        if victims.iter().any(|victim| victim.node == node) { Grade::Preempt } else { Grade::Reclaim };
+    ledger.trying(|ledger| {
+        lift_all(&victims, ledger);
+        Mark { grade, level: ledger.quota().source(node, slot, needed).level }
+    })
+}
+
+/// Why the pods could not run on the flavor's nodes, whatever the quota.
+fn ineligible(pod_set: &PodSet, flavor: &Flavor) -> Option<Misfit> {
+    let nodes = &flavor.spec;
+    let tolerated =
+        |taint| pod_set.tolerations.iter().chain(&nodes.tolerations).any(|each| each.tolerates(taint));
+    if let Some(taint) = nodes.taints.iter().find(|taint| !tolerated(taint)) {
+        return Some(Misfit::Taint(taint.clone()));
+    }
+    let clash = |tests: &Vec<Requirement>| {
+        tests.iter().find(|test| test.contradicts(&nodes.labels)).map(|test| test.key.clone())
+    };
+    let in_every_term = || pod_set.node_affinity.iter().map(clash).collect::<Option<Vec<_>>>()?.pop();
+    clash(&pod_set.node_selector).or_else(in_every_term).map(Misfit::NodeLabel)
+}

@@ -1,0 +1,99 @@
+//! What one workload would be given: flavors, a number of pods, and the victims that this would take.
+
+mod cursor;
+mod grade;
+mod scan;
+
+pub use self::cursor::Cursor;
+use self::scan::Scan;
+use crate::ledger::Ledger;
+use crate::room::Demand;
+use crate::slots::{Slot, Usage};
+use crate::victims::{Contender, Search, Victim};
+use crate::why::Why;
+use crate::workload::{Assignment, pod_count};
+
+#[derive(Default)]
+pub struct Proposal {
+    pub mode: Mode,
+    pub pod_sets: Vec<Assignment>,
+    pub usage: Usage,
+    /// How far up the tree its quota has to come from. 0 is the queue's own.
+    pub level: u32,
+    pub cursor: Cursor,
+    /// The slots in which it does not fit as things stand.
+    contested: Vec<Slot>,
+    pub victims: Vec<Victim>,
+}
+
+#[derive(Default)]
+pub enum Mode {
+    #[default]
+    Fit,
+    /// Its queue is entitled to the quota, but others are using it. There may or may not be victims.
+    Preempt(Why),
+    NoFit(Why),
+}
+
+impl Proposal {
+    /// What keeps it from being accepted, if anything does.
+    pub fn obstacle(&self) -> Option<&Why> {
+        match &self.mode {
+            Mode::Preempt(why) | Mode::NoFit(why) if self.victims.is_empty() => Some(why),
+            _ => None,
+        }
+    }
+}
+
+/// Which flavors a proposal may look at.
+#[derive(Clone, Copy, Default)]
+pub enum Scope<'a> {
+    #[default]
+    All,
+    After(&'a Cursor),
+    /// Those of an earlier proposal.
+    Only(&'a [Assignment]),
+}
+
+/// A workload preempts at full size before it shrinks.
+pub fn propose(contender: &Contender, scope: Scope, ledger: &mut Ledger) -> Proposal {
+    let whole = propose_cut(contender, scope, 0, ledger);
+    if whole.obstacle().is_none() {
+        return whole;
+    }
+    // A cut of 0 has just failed, but where the bisection starts decides which cuts it tries.
+    let (mut low, mut high, mut best) = (0, contender.shape.spare_pods().saturating_add(1), whole);
+    while low < high {
+        let cut = low.midpoint(high);
+        let smaller = (cut > 0).then(|| propose_cut(contender, scope, cut, ledger));
+        match smaller.filter(|smaller| smaller.obstacle().is_none()) {
+            Some(smaller) => (high, best) = (cut, smaller),
+            None => low = cut + 1,
+        }
+    }
+    best
+}
+
+/// The same flavors and number of pods as before.
+pub fn propose_again(contender: &Contender, earlier: &[Assignment], ledger: &mut Ledger) -> Proposal {
+    let cut = contender.shape.pod_count().saturating_sub(pod_count(earlier));
+    propose_cut(contender, Scope::Only(earlier), cut.try_into().unwrap_or(u32::MAX), ledger)
+}
+
+fn propose_cut(contender: &Contender, scope: Scope, cut: u32, ledger: &mut Ledger) -> Proposal {
+    let mut proposal = Scan { contender, scope, ledger, so_far: Proposal::default() }.run(cut);
+    if matches!(proposal.mode, Mode::NoFit(_)) {
+        return proposal;
+    }
+    let demand = Demand { queue: contender.queue, shape: contender.shape, pod_sets: &proposal.pod_sets };
+    if let Err(why) = ledger.room().find(demand) {
+        proposal.mode = Mode::NoFit(why);
+    } else if let Mode::Preempt(why) = &mut proposal.mode {
+        let search = Search::new(contender, &proposal.usage, &proposal.contested, Some(demand));
+        proposal.victims = search.victims_leavers_first(ledger);
+        if let Why::NoFlavor { shielded_until, .. } = why {
+            *shielded_until = contender.first_shield();
+        }
+    }
+    proposal
+}

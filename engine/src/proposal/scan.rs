@@ -1,0 +1,152 @@
+//! Choosing a flavor for each group of resources of each pod set.
+
+use super::cursor::ScanId;
+use super::grade::{Ask, Mark, Verdict, judge};
+use super::{Mode, Proposal, Scope};
+use crate::layout::{Flavor, Group};
+use crate::ledger::Ledger;
+use crate::victims::Contender;
+use crate::why::Why;
+use crate::workload::{Assignment, Grant, PodSet};
+use crate::{Amount, Name, bounded};
+
+/// The resource that counts pods, in queues that have quota for it.
+const PODS: &str = "pods";
+
+pub struct Scan<'a, 'l> {
+    pub contender: &'a Contender<'a>,
+    pub scope: Scope<'a>,
+    pub ledger: &'a mut Ledger<'l>,
+    pub so_far: Proposal,
+}
+
+/// What one pod set needs from one group.
+struct Order<'a> {
+    id: ScanId,
+    pod_set: &'a PodSet,
+    group: &'a Group,
+    /// Each with its resource's position in the group.
+    amounts: Vec<(usize, Amount)>,
+}
+
+struct Choice<'a> {
+    order: Order<'a>,
+    flavor: &'a Flavor,
+    verdict: Verdict,
+    /// Where the next scan would start, if this one stopped early.
+    resume: Option<usize>,
+    /// Why it cannot be had as things stand, if it cannot.
+    in_use: Option<Why>,
+}
+
+impl<'a> Scan<'a, '_> {
+    /// Leaves out up to `cut` pods. If a pod set cannot be served, the proposal has the earlier ones only.
+    pub fn run(mut self, cut: u32) -> Proposal {
+        let mut pod_sets = self.contender.shape.pod_sets.iter().enumerate();
+        if let Err(why) =
+            pod_sets.try_for_each(|(index, each)| self.assign(index, each, each.count_after(cut)))
+        {
+            self.so_far.mode = Mode::NoFit(why);
+        }
+        self.so_far
+    }
+
+    fn assign(&mut self, index: usize, pod_set: &'a PodSet, count: u32) -> Result<(), Why> {
+        let queue = self.contender.queue;
+        let uncovered =
+            |(resource, amount): &&(Name, Amount)| *amount > 0 && count > 0 && !queue.covers(resource);
+        if let Some((resource, _)) = pod_set.request.iter().find(uncovered) {
+            return Err(Why::Uncovered { pod_set: pod_set.name.clone(), resource: resource.clone() });
+        }
+        let order = |(position, group)| Order {
+            id: (index, position),
+            pod_set,
+            group,
+            amounts: amounts(pod_set, count, group),
+        };
+        let orders = queue.groups.iter().enumerate().map(order).filter(|order| !order.amounts.is_empty());
+        let choices = orders.map(|order| self.choose(order)).collect::<Result<Vec<_>, _>>()?;
+
+        let mut grants: Vec<_> = choices.into_iter().flat_map(|choice| self.take(choice)).collect();
+        grants.sort_by(|a, b| a.resource.cmp(&b.resource));
+        self.so_far.pod_sets.push(Assignment { name: pod_set.name.clone(), count, grants });
+        Ok(())
+    }
+
+    /// Stops at the first flavor that the queue would settle for; failing that, takes the earliest best.
+    fn choose(&mut self, order: Order<'a>) -> Result<Choice<'a>, Why> {
+        let (fungibility, flavors) = (self.contender.queue.spec.fungibility, &order.group.flavors);
+        let (mut best, mut misfits, mut resume) = (None::<(&Flavor, Verdict)>, Vec::new(), None);
+        let scope = self.scope;
+        for (position, flavor) in flavors.iter().enumerate().filter(|(at, _)| order.allows(*at, scope)) {
+            let mut verdict = self.judge(&order, flavor);
+            misfits.extend(verdict.misfit.take().map(|misfit| (flavor.name.clone(), misfit)));
+            if verdict.mark.settles(fungibility) {
+                (best, resume) =
+                    (Some((flavor, verdict)), Some(position + 1).filter(|next| *next < flavors.len()));
+                break;
+            }
+            let to_beat = best.as_ref().map_or(Mark::NO_FIT, |(_, best)| best.mark);
+            if verdict.mark.merit(fungibility) > to_beat.merit(fungibility) {
+                best = Some((flavor, verdict));
+            }
+        }
+        let why =
+            Why::NoFlavor { pod_set: order.pod_set.name.clone(), flavors: misfits, shielded_until: None };
+        let Some((flavor, verdict)) = best else {
+            return Err(why);
+        };
+        let in_use = (!verdict.contested.is_empty()).then_some(why);
+        Ok(Choice { order, flavor, verdict, resume, in_use })
+    }
+
+    fn judge(&mut self, order: &Order, flavor: &Flavor) -> Verdict {
+        let ask = |&(column, amount): &(usize, Amount)| Ask {
+            resource: &order.group.resources[column],
+            slot: flavor.slots[column],
+            needed: amount + self.so_far.usage.get(flavor.slots[column]),
+        };
+        let asks: Vec<_> = order.amounts.iter().map(ask).collect();
+        judge(self.contender, order.pod_set, flavor, &asks, self.ledger)
+    }
+
+    fn take(&mut self, Choice { order, flavor, verdict, resume, in_use }: Choice) -> Vec<Grant> {
+        let so_far = &mut self.so_far;
+        so_far.level = so_far.level.max(verdict.highest_level);
+        so_far.contested.extend(verdict.contested);
+        if let Some(next) = resume {
+            so_far.cursor.resume_at(order.id, next);
+        }
+        if let (Mode::Fit, Some(why)) = (&so_far.mode, in_use) {
+            so_far.mode = Mode::Preempt(why);
+        }
+        let grant = |(column, amount): (usize, Amount)| {
+            so_far.usage.add(flavor.slots[column], amount);
+            Grant { resource: order.group.resources[column].clone(), flavor: flavor.name.clone(), amount }
+        };
+        order.amounts.into_iter().map(grant).collect()
+    }
+}
+
+impl Order<'_> {
+    fn allows(&self, position: usize, scope: Scope) -> bool {
+        match scope {
+            Scope::All => true,
+            Scope::After(cursor) => position >= cursor.start(self.id),
+            Scope::Only(earlier) => {
+                let mut grants = earlier.get(self.id.0).into_iter().flat_map(|each| &each.grants);
+                let given = grants.find(|grant| self.group.resources.contains(&grant.resource));
+                given.is_none_or(|grant| grant.flavor == self.group.flavors[position].name)
+            }
+        }
+    }
+}
+
+fn amounts(pod_set: &PodSet, count: u32, group: &Group) -> Vec<(usize, Amount)> {
+    let amount = |(column, resource): (usize, &Name)| {
+        let asked = || pod_set.request.iter().find(|(name, _)| name == resource).map(|(_, amount)| *amount);
+        let each = if **resource == *PODS { 1 } else { asked()? };
+        Some((column, bounded(each.saturating_mul(count.into()))))
+    };
+    group.resources.iter().enumerate().filter_map(amount).collect()
+}

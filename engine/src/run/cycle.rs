@@ -1,0 +1,209 @@
+//! Cycles, which run in memory until nothing more fits.
+//!
+//! A cycle takes one head from each line, has each make a proposal against the same state, and then handles
+//! the proposals in order. Each may claim quota, which counts as used until the cycle ends.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use super::Run;
+use super::memory::Memory;
+use super::order::Order;
+use super::promise::Promise;
+use crate::Name;
+use crate::holders::Footprint;
+use crate::layout::Queue;
+use crate::lines::Head;
+use crate::policy::Preempts;
+use crate::proposal::{Mode, Proposal, Scope, propose};
+use crate::room::{Demand, Place};
+use crate::victims::{Victim, lift_all};
+use crate::why::Why;
+
+pub struct Entry<'a> {
+    pub queue: &'a Queue,
+    pub head: Head,
+    pub proposal: Proposal,
+    /// Whether the proposal may have passed over flavors.
+    narrowed: bool,
+}
+
+struct Cycle<'r, 'a> {
+    run: &'r mut Run<'a>,
+    memory: &'r mut Memory,
+    winners: Vec<Promise<'a>>,
+    /// The victims of those winners. They count as using their quota until the cycle ends.
+    victims: Vec<Victim>,
+    gone: HashSet<Name>,
+    /// Whether any line has moved.
+    moved: bool,
+}
+
+impl<'a> Run<'a> {
+    pub(super) fn run_cycles(&mut self) {
+        let (mut memory, mut queues) = (Memory::default(), self.tree.active.clone());
+        loop {
+            let heads = self.heads(&queues, &memory);
+            queues = heads.iter().map(|(queue, _)| *queue).collect();
+            let (winners, victims, gone) = Default::default();
+            let mut cycle = Cycle { run: self, memory: &mut memory, winners, victims, gone, moved: false };
+            cycle.run(heads);
+            let (moved, freed) = (cycle.moved, !cycle.victims.is_empty());
+            if freed {
+                self.unpark_tree();
+                queues.clone_from(&self.tree.active);
+            }
+            if queues.is_empty() || !memory.next_cycle(moved) {
+                return self.explain_blocked_heads(&queues);
+            }
+        }
+    }
+
+    fn heads(&self, queues: &[&'a Queue], memory: &Memory) -> Vec<(&'a Queue, Head)> {
+        let head = |queue: &Queue| {
+            let first = memory.first.get(&queue.node).filter(|first| !self.lines.is_parked(first));
+            first.and_then(|first| self.lines.get(first)).or_else(|| self.lines.head(&queue.name))
+        };
+        queues.iter().filter_map(|queue| Some((*queue, head(queue)?))).collect()
+    }
+
+    fn propose(&mut self, queue: &Queue, head: &Head, scope: Scope, gone: &HashSet<Name>) -> Proposal {
+        self.contending((queue, head), true, gone, |contender, ledger| propose(contender, scope, ledger))
+    }
+
+    fn explain_blocked_heads(&mut self, queues: &[&'a Queue]) {
+        for (queue, head) in self.heads(queues, &Memory::default()) {
+            let why = self.why(queue, &head);
+            self.lines.block(&queue.name, why);
+        }
+    }
+
+    fn why(&mut self, queue: &Queue, head: &Head) -> Why {
+        if let Some(flaw) = &head.shape.flaw {
+            return Why::Flawed(flaw.clone());
+        }
+        let otherwise = if self.must_wait_for_a_start() { Why::OthersStarting } else { Why::Outranked };
+        self.propose(queue, head, Scope::All, &HashSet::new()).obstacle().cloned().unwrap_or(otherwise)
+    }
+}
+
+impl<'a> Cycle<'_, 'a> {
+    fn run(&mut self, heads: Vec<(&'a Queue, Head)>) {
+        let entries = heads.into_iter().filter_map(|(queue, head)| self.enter(queue, head)).collect();
+        let mut order = Order::new(entries, self.run.settings.fair_sharing.is_some());
+        let unclaimed = self.run.ledger.mark();
+        while let Some(entry) = order.next(self.run.ledger.quota()) {
+            self.handle(entry);
+        }
+        self.run.ledger.rewind(unclaimed);
+        self.victims.iter().for_each(|victim| self.memory.changed(victim.node));
+        self.run.make_all(std::mem::take(&mut self.winners));
+    }
+
+    /// A head that has no business in its queue is parked, even in a strict one.
+    fn enter(&mut self, queue: &'a Queue, head: Head) -> Option<Entry<'a>> {
+        let cursor = self.memory.take_cursor(queue.node, &head.rank.workload);
+        match (self.run.screen(queue, &head), &head.shape.flaw) {
+            (Some(why), _) => self.park(&head, why),
+            (None, Some(_)) if queue.spec.strict => {}
+            (None, Some(flaw)) => self.park(&head, Why::Flawed(flaw.clone())),
+            (None, None) => {
+                let proposal = self.run.propose(queue, &head, Scope::After(&cursor), &self.gone);
+                return Some(Entry { queue, head, proposal, narrowed: !cursor.is_empty() });
+            }
+        }
+        None
+    }
+
+    fn handle(&mut self, mut entry: Entry<'a>) {
+        if entry.proposal.victims.iter().any(|victim| self.gone.contains(&victim.holder.workload)) {
+            self.redo(&mut entry);
+            if matches!(entry.proposal.mode, Mode::Fit) {
+                return self.defer(entry);
+            }
+        }
+        if entry.proposal.obstacle().is_some() {
+            return self.turn_down(entry);
+        }
+        match self.place(&entry) {
+            Some(place) => self.accept(entry, place),
+            None => self.memory.keep_cursor(&entry.head.rank.workload, entry.proposal.cursor),
+        }
+    }
+
+    /// Proposes again, in the same flavors, as if the victims so far had gone.
+    fn redo(&mut self, entry: &mut Entry) {
+        let with_them = self.run.ledger.mark();
+        lift_all(&self.victims, &mut self.run.ledger);
+        let scope = Scope::Only(&entry.proposal.pod_sets);
+        (entry.proposal, entry.narrowed) =
+            (self.run.propose(entry.queue, &entry.head, scope, &self.gone), true);
+        self.run.ledger.rewind(with_them);
+    }
+
+    /// What another's victims leave over is enough for it, so it is to have the first try at that.
+    fn defer(&mut self, Entry { queue, head, proposal, .. }: Entry) {
+        let claim = Footprint { usage: proposal.usage, ..Footprint::default() };
+        self.run.ledger.take(queue.node, &Arc::new(claim));
+        if !queue.spec.strict {
+            self.memory.first.insert(queue.node, head.rank.workload);
+        }
+    }
+
+    /// Where it fits, given the claims so far, once the victims so far and its own have gone.
+    fn place(&mut self, Entry { queue, head, proposal, .. }: &Entry) -> Option<Place> {
+        let waits =
+            self.run.must_wait_for_a_start() || self.run.settings.one_at_a_time && !self.winners.is_empty();
+        let place = self.run.ledger.trying(|ledger| {
+            lift_all(self.victims.iter().chain(&proposal.victims), ledger);
+            ledger.fit(Demand { queue, shape: &head.shape, pod_sets: &proposal.pod_sets }, &proposal.usage)
+        });
+        place.filter(|_| !waits)
+    }
+
+    fn accept(&mut self, Entry { queue, head, proposal, .. }: Entry<'a>, place: Place) {
+        let promise = self.run.draw_up(queue, head, proposal, place);
+        self.run.ledger.take(queue.node, &promise.holder.footprint);
+        if promise.victims.iter().any(|victim| !victim.holder.tenure.leaving) {
+            self.run.rounds.spend(&queue.name, &promise.holder.workload);
+        }
+        if promise.has_preempted {
+            self.memory.first.remove(&queue.node);
+        }
+        self.gone.extend(promise.victims.iter().map(|victim| victim.holder.workload.clone()));
+        self.victims.extend(promise.victims.iter().cloned());
+        self.memory.changed(queue.node);
+        self.winners.push(promise);
+        self.moved = true;
+    }
+
+    fn turn_down(&mut self, Entry { queue, head, proposal, narrowed }: Entry) {
+        // A queue that can take its quota back from anyone has no need to keep others off it.
+        if matches!(proposal.mode, Mode::Preempt(_)) && queue.spec.preemption.reclaim != Preempts::Any {
+            self.claim_entitlement(queue, &proposal);
+        }
+        if queue.spec.strict || !proposal.cursor.is_empty() {
+            return self.memory.keep_cursor(&head.rank.workload, proposal.cursor);
+        }
+        let why = match proposal.obstacle() {
+            Some(why) if !narrowed => why.clone(),
+            _ => self.run.why(queue, &head),
+        };
+        self.park(&head, why);
+    }
+
+    /// A head that is entitled to quota in use keeps others from borrowing it in the same cycle.
+    fn claim_entitlement(&mut self, queue: &Queue, proposal: &Proposal) {
+        let usage = proposal.usage.map(|slot, amount| {
+            let account = self.run.ledger.quota().account(queue.node, slot);
+            let may_borrow = if proposal.level == 0 { Some(0) } else { account.quota.borrowing_limit };
+            may_borrow.map_or(amount, |limit| amount.min(account.quota.nominal + limit - account.used).max(0))
+        });
+        self.run.ledger.take(queue.node, &Arc::new(Footprint { usage, ..Footprint::default() }));
+    }
+
+    fn park(&mut self, head: &Head, why: Why) {
+        self.run.lines.park(&head.rank.workload, why);
+        self.moved = true;
+    }
+}

@@ -1,0 +1,52 @@
+//! What one cycle remembers for the next: cursors, and who goes first.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use crate::Name;
+use crate::proposal::Cursor;
+use crate::quota::NodeId;
+
+/// Cursors can chase each other for very long before a state repeats. No queue has this many flavors.
+const MOST_IDLE_CYCLES: usize = 256;
+
+#[derive(Default)]
+pub struct Memory {
+    cycle: usize,
+    /// Each with the cycle that left it.
+    cursors: BTreeMap<Name, (usize, Cursor)>,
+    /// The last cycle in which each queue admitted or lost a workload.
+    changed_in: HashMap<NodeId, usize>,
+    /// The workload that goes before all others in its queue.
+    pub first: HashMap<NodeId, Name>,
+    /// The cursors after each cycle since a line last moved.
+    idle_states: HashSet<Vec<(Name, Cursor)>>,
+}
+
+impl Memory {
+    /// A cursor goes stale if its workload has had to sit out a cycle, and its queue has changed meanwhile.
+    pub fn take_cursor(&mut self, queue: NodeId, workload: &str) -> Cursor {
+        let fresh = |(left_in, _): &(usize, Cursor)| {
+            left_in + 1 == self.cycle || self.changed_in.get(&queue).is_none_or(|changed| changed < left_in)
+        };
+        self.cursors.remove(workload).filter(fresh).map(|(_, cursor)| cursor).unwrap_or_default()
+    }
+
+    pub fn keep_cursor(&mut self, workload: &Name, cursor: Cursor) {
+        self.cursors.insert(workload.clone(), (self.cycle, cursor));
+    }
+
+    pub fn changed(&mut self, queue: NodeId) {
+        self.changed_in.insert(queue, self.cycle);
+    }
+
+    /// Ends a cycle, and says whether another could go differently from those already run.
+    pub fn next_cycle(&mut self, moved: bool) -> bool {
+        self.cycle += 1;
+        if moved {
+            self.idle_states.clear();
+            return true;
+        }
+        let state = self.cursors.iter().map(|(workload, (_, cursor))| (workload.clone(), cursor.clone()));
+        self.idle_states.insert(state.collect()) && self.idle_states.len() <= MOST_IDLE_CYCLES
+    }
+}

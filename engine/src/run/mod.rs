@@ -1,0 +1,126 @@
+//! Deciding in one cohort tree: decide on the future, and release on the present.
+//!
+//! Victims take seconds or minutes to stop. Deciding on the present would offer what the first of them frees
+//! to whoever is next in line, and the preemptor would have to evict again. So a run works on the future in
+//! which they have all gone, and each workload that wins quota there gets a *promise*:
+//!
+//! 1. The holds that earlier runs left are made promises again (`promise`).
+//! 2. Cycles run until nothing more fits, and make new ones (`cycle`).
+//! 3. The future is undone. Each promise that fits the present becomes a reservation, and each other one a
+//!    hold (`release`).
+//!
+//! Whatever the future holds, only step 3 gives out quota, so no limit is passed at any moment.
+
+mod cycle;
+mod memory;
+mod order;
+mod promise;
+mod release;
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+
+use self::promise::Promise;
+use crate::event::Outcome;
+use crate::holders::{Holder, Holders};
+use crate::holds::{Holds, Rounds};
+use crate::labels::Labels;
+use crate::layout::{Queue, Tree};
+use crate::ledger::Ledger;
+use crate::lines::{Head, Lines, Turn};
+use crate::policy::Settings;
+use crate::victims::{Contender, Field};
+use crate::why::Why;
+use crate::workload::LocalQueueId;
+use crate::{Instant, Name};
+
+pub struct Run<'a> {
+    pub tree: &'a Tree<'a>,
+    pub settings: &'a Settings,
+    pub namespaces: &'a BTreeMap<Name, Labels>,
+    /// Works out a LocalQueue's turn, if its ClusterQueue goes by turns.
+    pub turn_of: &'a dyn Fn(&LocalQueueId, &Holders) -> Option<Turn>,
+    pub now: Instant,
+    pub ledger: Ledger<'a>,
+    pub lines: &'a mut Lines,
+    pub holders: &'a mut Holders,
+    pub rounds: &'a mut Rounds,
+    /// When to judge each queue's parked workloads again.
+    pub alarms: &'a mut BTreeMap<Name, Instant>,
+    pub outcome: &'a mut Outcome,
+    /// In the order in which they were made. It starts empty.
+    pub promises: IndexMap<Name, Promise<'a>>,
+}
+
+impl<'a> Run<'a> {
+    /// Takes the tree's holds, and returns those that stand now.
+    pub fn decide(mut self, holds: Holds) -> Holds {
+        let present = self.ledger.mark();
+        let held_before: HashSet<Name> = holds.keys().cloned().collect();
+        self.renew(holds);
+        self.run_cycles();
+        let promises = self.unmake_promises();
+        self.ledger.rewind(present);
+        let holds = self.release(promises);
+
+        let mut changed: Vec<_> = held_before.iter().filter(|name| !holds.contains_key(*name)).collect();
+        changed.sort();
+        changed.extend(holds.keys().filter(|name| !held_before.contains(*name)));
+        changed.into_iter().for_each(|workload| self.lines.reexplain(workload));
+        holds
+    }
+
+    /// Why a workload has no business in its queue, if it has none.
+    fn screen(&self, queue: &Queue, Head { shape, .. }: &Head) -> Option<Why> {
+        if !queue.selects(self.namespaces.get(&shape.local_queue.namespace)) {
+            return Some(Why::NamespaceNotSelected);
+        }
+        (shape.runs != queue.runs()).then(|| Why::WrongQueue { queue_runs: queue.runs() })
+    }
+
+    /// Calls `judge` with a workload as a contender, which takes no account of the holders that are `gone`.
+    fn contending<T>(
+        &mut self,
+        (queue, head): (&Queue, &Head),
+        armed: bool,
+        gone: &HashSet<Name>,
+        judge: impl FnOnce(&Contender, &mut Ledger) -> T,
+    ) -> T {
+        let Self { tree, settings, holders, lines, now, .. } = self;
+        let field = Field { tree, settings, holders, lines, gone, now: *now };
+        let armed = armed && self.rounds.any_left(&queue.name, &head.rank.workload);
+        let contender = Contender::new(&field, queue, head, armed);
+        let result = judge(&contender, &mut self.ledger);
+        if let Some(end) = contender.first_shield() {
+            self.alarms.entry(queue.name.clone()).and_modify(|at| *at = end.min(*at)).or_insert(end);
+        }
+        result
+    }
+
+    fn must_wait_for_a_start(&self) -> bool {
+        self.settings.one_at_a_time && self.holders.any_starting()
+    }
+
+    fn add_holder(&mut self, holder: Arc<Holder>) {
+        let local_queue = holder.local_queue.clone();
+        self.holders.insert(holder);
+        self.update_turn(&local_queue);
+    }
+
+    fn remove_holder(&mut self, holder: &Holder) {
+        self.holders.remove(&holder.workload);
+        self.update_turn(&holder.local_queue);
+    }
+
+    fn update_turn(&mut self, local_queue: &LocalQueueId) {
+        if let Some(turn) = (self.turn_of)(local_queue, self.holders) {
+            self.lines.set_turn(local_queue, turn);
+        }
+    }
+
+    fn back_in_line(&mut self, queue: &Queue, Head { rank, shape }: Head) {
+        self.lines.insert(rank.workload, shape, rank.since, Ok(queue.name.clone()));
+    }
+}

@@ -1,0 +1,150 @@
+//! Promises: workloads that hold quota in the future that a run is working out.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use super::Run;
+use crate::holders::{Footprint, Holder};
+use crate::holds::{Hold, Holds};
+use crate::layout::Queue;
+use crate::lines::Head;
+use crate::proposal::{Mode, Proposal, Scope, propose, propose_again};
+use crate::room::{Demand, Place};
+use crate::victims::{Victim, lift_all};
+use crate::workload::Tenure;
+
+pub struct Promise<'a> {
+    pub queue: &'a Queue,
+    pub head: Head,
+    pub holder: Arc<Holder>,
+    pub victims: Vec<Victim>,
+    pub has_preempted: bool,
+}
+
+impl Promise<'_> {
+    pub fn demand(&self) -> Demand<'_> {
+        Demand { queue: self.queue, shape: &self.head.shape, pod_sets: &self.holder.footprint.pod_sets }
+    }
+}
+
+impl<'a> Run<'a> {
+    /// A hold lasts while its workload still fits, as it was to, with its victims gone.
+    pub(super) fn renew(&mut self, holds: Holds) {
+        let waiting = holds.into_iter().filter_map(|(name, hold)| Some((self.lines.get(&name)?, hold)));
+        let mut holds: Vec<_> = waiting.collect();
+        // The order in which holds were made is not stored, so rebuilt ones go by rank.
+        holds.sort_by_key(|(head, hold)| hold.reservation.is_none().then(|| head.rank.clone()));
+        for (head, hold) in holds {
+            match self.renewed(head, hold) {
+                Some(promise) => self.make_all(vec![promise]),
+                None => self.unpark_tree(),
+            }
+        }
+    }
+
+    fn renewed(&mut self, head: Head, hold: Hold) -> Option<Promise<'a>> {
+        let queue = self.tree.member(self.lines.queue_of(&head.rank.workload)?)?;
+        if self.screen(queue, &head).is_some() || head.shape.flaw.is_some() {
+            return None;
+        }
+        let leaving =
+            hold.victims.iter().filter_map(|name| self.holders.get(name)).filter(|each| each.tenure.leaving);
+        let in_tree =
+            leaving.filter_map(|holder| Some(Victim::leaver(holder, self.tree.member(&holder.queue)?.node)));
+        let victims: Vec<_> = in_tree.collect();
+        let (mut proposal, place) =
+            self.contending((queue, &head), false, &HashSet::new(), |contender, ledger| {
+                ledger.trying(|ledger| {
+                    lift_all(&victims, ledger);
+                    let proposal = match &hold.reservation {
+                        Some(earlier) => propose_again(contender, &earlier.pod_sets, ledger),
+                        None => propose(contender, Scope::All, ledger),
+                    };
+                    let demand = Demand { queue, shape: &head.shape, pod_sets: &proposal.pod_sets };
+                    let place =
+                        ledger.fit(demand, &proposal.usage).filter(|_| matches!(proposal.mode, Mode::Fit))?;
+                    Some((proposal, place))
+                })
+            })?;
+        proposal.victims = victims;
+        let promise = self.draw_up(queue, head, proposal, place);
+        Some(Promise { has_preempted: hold.has_preempted, ..promise })
+    }
+
+    pub(super) fn draw_up(
+        &self,
+        queue: &'a Queue,
+        head: Head,
+        proposal: Proposal,
+        place: Place,
+    ) -> Promise<'a> {
+        let Proposal { usage, pod_sets, victims, .. } = proposal;
+        let (priority, since) = (head.shape.priority, head.rank.since);
+        let holder = Holder {
+            workload: head.rank.workload.clone(),
+            queue: queue.name.clone(),
+            local_queue: head.shape.local_queue.clone(),
+            footprint: Arc::new(Footprint { usage, place, pod_sets }),
+            tenure: Tenure { priority, since, reserved_at: self.now, starting: true, ..Tenure::default() },
+            promised: true,
+        };
+        Promise { queue, head, holder: Arc::new(holder), has_preempted: !victims.is_empty(), victims }
+    }
+
+    /// Its victims leave the future, and it enters. A victim that is itself a promise just goes back in line,
+    /// and its own victims are returned.
+    fn make(&mut self, mut promise: Promise<'a>) -> Vec<Victim> {
+        let mut inherited = Vec::new();
+        for victim in std::mem::take(&mut promise.victims) {
+            self.ledger.lift(victim.node, &victim.holder.footprint);
+            self.remove_holder(&victim.holder);
+            match self.promises.shift_remove(&victim.holder.workload) {
+                Some(broken) => {
+                    self.ledger.withdraw(&broken.head.shape, &broken.holder.footprint.place);
+                    self.back_in_line(broken.queue, broken.head);
+                    inherited.extend(broken.victims);
+                }
+                None => promise.victims.push(victim),
+            }
+        }
+        self.ledger.take(promise.queue.node, &promise.holder.footprint);
+        self.ledger.grant(&promise.head.shape, &promise.holder.footprint.place);
+        self.lines.remove(&promise.holder.workload);
+        self.add_holder(promise.holder.clone());
+        self.promises.insert(promise.holder.workload.clone(), promise);
+        inherited
+    }
+
+    /// Makes the promises of one cycle. An inherited victim is spared if it fits once all of them are made.
+    pub(super) fn make_all(&mut self, promises: Vec<Promise<'a>>) {
+        let made = promises.into_iter().map(|promise| (promise.holder.workload.clone(), self.make(promise)));
+        for (heir, mut inherited) in made.collect::<Vec<_>>() {
+            inherited.retain(|victim| !self.spare(victim));
+            self.promises.entry(heir).and_modify(|heir| heir.victims.extend(inherited));
+        }
+    }
+
+    fn spare(&mut self, victim: &Victim) -> bool {
+        let fits = self.ledger.quota().fits(victim.node, &victim.holder.footprint.usage);
+        if fits {
+            self.ledger.take(victim.node, &victim.holder.footprint);
+            self.add_holder(victim.holder.clone());
+        }
+        fits
+    }
+
+    /// Puts everything but the ledger back as it is at present, except that the victims are now leaving.
+    pub(super) fn unmake_promises(&mut self) -> Vec<Promise<'a>> {
+        let promises: Vec<_> = std::mem::take(&mut self.promises).into_values().collect();
+        for promise in &promises {
+            self.ledger.withdraw(&promise.head.shape, &promise.holder.footprint.place);
+            self.remove_holder(&promise.holder);
+            promise.victims.iter().for_each(|victim| self.evict(victim, promise));
+        }
+        promises
+    }
+
+    pub(super) fn unpark_tree(&mut self) {
+        self.tree.active.iter().for_each(|queue| self.lines.unpark(&queue.name));
+    }
+}

@@ -1,0 +1,95 @@
+//! A waiting workload, and whom its queue's policy lets it preempt.
+
+use std::cell::Cell;
+use std::collections::HashSet;
+
+use crate::holders::{Holder, Holders};
+use crate::layout::{Queue, Tree};
+use crate::lines::{Head, Lines};
+use crate::policy::{Preempts, Settings};
+use crate::workload::Shape;
+use crate::{Instant, Name};
+
+/// Everything that a search for victims reads, other than the ledger.
+pub struct Field<'a> {
+    pub tree: &'a Tree<'a>,
+    pub settings: &'a Settings,
+    pub holders: &'a Holders,
+    pub lines: &'a Lines,
+    /// Holders that are to be taken as gone.
+    pub gone: &'a HashSet<Name>,
+    pub now: Instant,
+}
+
+pub struct Contender<'a> {
+    pub field: &'a Field<'a>,
+    pub queue: &'a Queue,
+    pub shape: &'a Shape,
+    since: Instant,
+    armed: bool,
+    first_shield: Cell<Option<Instant>>,
+}
+
+impl<'a> Contender<'a> {
+    /// Unless it is `armed`, it finds no victims.
+    pub fn new(field: &'a Field, queue: &'a Queue, head: &'a Head, armed: bool) -> Self {
+        Self {
+            field,
+            queue,
+            shape: &head.shape,
+            since: head.rank.since,
+            armed,
+            first_shield: Cell::new(None),
+        }
+    }
+
+    pub(super) fn may_preempt(&self) -> bool {
+        let policy = self.queue.spec.preemption;
+        let has_policy = policy.within_queue != Preempts::Never || policy.reclaim != Preempts::Never;
+        has_policy && self.armed && self.shape.may_preempt
+    }
+
+    pub fn preempts_while_borrowing(&self) -> bool {
+        let policy = self.queue.spec.preemption;
+        policy.while_borrowing.is_some()
+            || self.field.settings.fair_sharing.is_some() && policy.reclaim != Preempts::Never
+    }
+
+    pub(super) fn policy_towards(&self, queue: &Queue) -> Preempts {
+        let policy = self.queue.spec.preemption;
+        if queue.node == self.queue.node { policy.within_queue } else { policy.reclaim }
+    }
+
+    /// Whether the policy reaches any workload of so high a priority.
+    pub(super) fn reaches(&self, policy: Preempts, priority: i32) -> bool {
+        match policy {
+            Preempts::Never => false,
+            Preempts::LowerPriority => priority < self.shape.priority,
+            Preempts::LowerOrNewer => priority <= self.shape.priority,
+            Preempts::Any => true,
+        }
+    }
+
+    /// For a holder whose priority the policy reaches.
+    pub(super) fn outranks(&self, policy: Preempts, holder: &Holder) -> bool {
+        policy != Preempts::LowerOrNewer
+            || holder.tenure.priority < self.shape.priority
+            || holder.tenure.since > self.since
+    }
+
+    /// Whether the holder has yet to have its queue's minimum runtime.
+    pub(super) fn must_spare(&self, holder: &Holder, queue: &Queue) -> bool {
+        let (tenure, least) = (holder.tenure, queue.spec.preemption.min_runtime_millis);
+        let end = tenure.admitted_at.unwrap_or(tenure.reserved_at).after(least);
+        let shielded = least > 0 && self.field.now < end && !tenure.leaving && !holder.promised;
+        if shielded {
+            self.first_shield.set(Some(self.first_shield.get().map_or(end, |first| first.min(end))));
+        }
+        shielded
+    }
+
+    /// When the first of the shields that its searches have met runs out.
+    pub fn first_shield(&self) -> Option<Instant> {
+        self.first_shield.get()
+    }
+}

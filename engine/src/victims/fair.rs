@@ -1,0 +1,128 @@
+//! Victims under fair sharing: always from the queue that has the largest share, judged from the root down.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::pool::Pool;
+use super::{Search, Victim};
+use crate::event::Grounds;
+use crate::holders::Holder;
+use crate::ledger::Ledger;
+use crate::policy::Strategy;
+use crate::quota::{Forest, NodeId, Share};
+use crate::slots::Usage;
+
+struct Removal<'a, 'l> {
+    search: &'a Search<'a>,
+    ledger: &'a mut Ledger<'l>,
+    victims: Vec<Victim>,
+    /// The candidates that failed the first strategy, by queue.
+    set_aside: BTreeMap<NodeId, Vec<&'a Arc<Holder>>>,
+}
+
+pub fn victims(search: &Search, strategies: &[Strategy], ledger: &mut Ledger) -> Option<Vec<Victim>> {
+    let (first, second) = (*strategies.first()?, strategies.get(1));
+    let mut removal = Removal { search, ledger, victims: Vec::new(), set_aside: BTreeMap::new() };
+    let enough = removal.first_pass(first) || second.is_some_and(|second| removal.second_pass(*second));
+    enough.then(|| search.give_back(removal.victims, removal.ledger))
+}
+
+impl<'a> Removal<'a, '_> {
+    fn ours(&self) -> NodeId {
+        self.search.contender.queue.node
+    }
+
+    fn quota(&self) -> &Forest {
+        self.ledger.quota()
+    }
+
+    fn first_pass(&mut self, strategy: Strategy) -> bool {
+        let search = *self.search;
+        let owned = |slot: &_| self.quota().account(self.ours(), *slot).holds(search.usage.get(*slot));
+        let reclaiming = search.contested.iter().all(owned);
+        let others = search.other_queues().filter(|queue| search.is_over(queue.node, self.ledger));
+        let queues = others.chain([search.contender.queue]);
+        let mut pools: Vec<_> = queues.map(|queue| Pool::new(queue.node, search.candidates(queue))).collect();
+        while let Some(index) = self.pick(&pools) {
+            let pool = &mut pools[index];
+            let (next, grounds) = match pool.node == self.ours() {
+                true => (pool.next(), Grounds::SameQueue),
+                false if reclaiming => (pool.next(), Grounds::Reclaim),
+                false => (self.next_to_pass(strategy, pool), Grounds::FairShare),
+            };
+            if next.is_some_and(|holder| self.remove(pool.victim(holder, grounds))) {
+                return true;
+            }
+        }
+        false
+    }
+
+    fn next_to_pass(&mut self, strategy: Strategy, pool: &mut Pool<'a>) -> Option<&'a Arc<Holder>> {
+        let node = pool.node;
+        for holder in pool {
+            if self.passes(strategy, node, holder) {
+                return Some(holder);
+            }
+            self.set_aside.entry(node).or_default().push(holder);
+        }
+        None
+    }
+
+    /// Each queue gets one try.
+    fn second_pass(&mut self, strategy: Strategy) -> bool {
+        let set_aside = std::mem::take(&mut self.set_aside).into_iter();
+        let mut pools: Vec<_> =
+            set_aside.map(|(node, holders)| Pool::new(node, holders.into_iter())).collect();
+        while let Some(index) = self.pick(&pools) {
+            let mut pool = pools.swap_remove(index);
+            let next = pool.next().filter(|holder| self.passes(strategy, pool.node, holder));
+            if next.is_some_and(|holder| self.remove(pool.victim(holder, Grounds::FairShare))) {
+                return true;
+            }
+        }
+        false
+    }
+
+    fn remove(&mut self, victim: Victim) -> bool {
+        self.search.remove(victim, &mut self.victims, self.ledger)
+    }
+
+    /// On a tie a cohort beats a queue, and another queue beats our own.
+    fn pick(&self, pools: &[Pool]) -> Option<usize> {
+        let entrants = pools
+            .iter()
+            .enumerate()
+            .filter_map(|(index, pool)| Some((pool.node, (pool.seniority()?, index))));
+        let winner = self.quota().tournament(entrants, |(seniority, index), child| {
+            let (queue, is_ours) =
+                (pools[*index].node, self.quota().path(self.ours()).any(|node| node == child));
+            let share = match is_ours {
+                true => self.our_share(child),
+                false => self.quota().borrows(child).then(|| self.quota().share(child, &Usage::default()))?,
+            };
+            Some((Reverse(share), child == queue, queue == self.ours(), seniority.clone()))
+        });
+        winner.map(|(_, index)| index)
+    }
+
+    /// That of our queue or one of its ancestors, with the contender admitted.
+    fn our_share(&self, node: NodeId) -> Share {
+        self.quota().share(node, &self.quota().reaching(node, self.ours(), self.search.usage))
+    }
+
+    fn passes(&self, strategy: Strategy, queue: NodeId, candidate: &Holder) -> bool {
+        let quota = self.quota();
+        let (our_side, their_side) = quota.sides(self.ours(), queue);
+        match strategy {
+            Strategy::BelowInitialShare => {
+                self.our_share(our_side) < quota.share(their_side, &Usage::default())
+            }
+            Strategy::AtMostFinalShare => {
+                let loss =
+                    quota.reaching(their_side, queue, &candidate.footprint.usage.map(|_, amount| -amount));
+                self.our_share(our_side) <= quota.share(their_side, &loss)
+            }
+        }
+    }
+}

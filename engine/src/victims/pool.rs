@@ -1,0 +1,68 @@
+//! The candidates in one queue, found as they are needed: most searches end after the first few.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use super::{Search, Victim};
+use crate::event::Grounds;
+use crate::holders::{Holder, Seniority};
+use crate::layout::Queue;
+use crate::quota::NodeId;
+
+type Candidates<'a> = Box<dyn Iterator<Item = &'a Arc<Holder>> + 'a>;
+
+pub struct Pool<'a> {
+    pub node: NodeId,
+    next: Option<&'a Arc<Holder>>,
+    rest: Candidates<'a>,
+}
+
+impl<'a> Pool<'a> {
+    pub fn new(node: NodeId, mut candidates: impl Iterator<Item = &'a Arc<Holder>> + 'a) -> Self {
+        Self { node, next: candidates.next(), rest: Box::new(candidates) }
+    }
+
+    /// That of its next candidate, if it has one.
+    pub fn seniority(&self) -> Option<Seniority> {
+        self.next.map(|holder| holder.seniority())
+    }
+
+    pub fn victim(&self, holder: &Arc<Holder>, grounds: Grounds) -> Victim {
+        Victim { holder: holder.clone(), node: self.node, grounds }
+    }
+}
+
+impl<'a> Iterator for Pool<'a> {
+    type Item = &'a Arc<Holder>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        std::mem::replace(&mut self.next, self.rest.next())
+    }
+}
+
+impl<'a> Search<'a> {
+    /// In the order in which they are preempted.
+    pub(super) fn candidates(self, queue: &'a Queue) -> Candidates<'a> {
+        let (contender, policy) = (self.contender, self.contender.policy_towards(queue));
+        let holders = contender.field.holders.of(&queue.name);
+        let in_reach = holders.take_while(move |holder| contender.reaches(policy, holder.tenure.priority));
+        let candidates = in_reach.filter(move |holder| {
+            contender.outranks(policy, holder)
+                && self.is_in_the_way(holder)
+                && !contender.must_spare(holder, queue)
+        });
+        if !queue.spec.takes_turns {
+            return Box::new(candidates);
+        }
+        let mut heaviest_first: Vec<_> = candidates.collect();
+        heaviest_first.sort_by_key(|holder| Reverse(contender.field.lines.turn(&holder.local_queue)));
+        Box::new(heaviest_first.into_iter())
+    }
+
+    /// The other queues of the tree whose workloads the contender's policy could ever reach.
+    pub(super) fn other_queues(self) -> impl Iterator<Item = &'a Queue> {
+        let (contender, policy) = (self.contender, self.contender.queue.spec.preemption.reclaim);
+        let queues = if contender.reaches(policy, i32::MIN) { &contender.field.tree.active[..] } else { &[] };
+        queues.iter().copied().filter(move |queue| queue.node != contender.queue.node)
+    }
+}

@@ -1,0 +1,105 @@
+//! What becomes of the quota that victims free, while they are stopping.
+
+use roadstead_engine::Preempts::{Any, LowerPriority, Never};
+use roadstead_engine::*;
+
+use crate::world::*;
+
+fn declare(world: &mut World) -> &mut World {
+    world.declare("owner", preempting(8, LowerPriority, Any));
+    world.declare("borrower", member("all", 0)).declare("third", member("all", 0))
+}
+
+/// `big` has preempted `v0` and `v1`, and `v0` has stopped. `idle` would like to borrow what that freed.
+fn half_freed(settings: Settings) -> World {
+    let mut world = World::with(settings);
+    assert_eq!(declare(&mut world).submit_many("v", 2, shape("borrower", 4)).admitted(), "v0 v1");
+    assert_eq!(
+        world.submit("idle", shape("third", 4)).submit("big", shape("owner", 8)).admitted(),
+        "big>v0 big>v1"
+    );
+    assert_eq!(world.stop("v0").admitted(), "");
+    assert_eq!(world.engine.why("big"), Some(&Why::Held));
+    world
+}
+
+#[test]
+fn freed_quota_waits_for_the_preemptor_however_slowly_its_victims_stop() {
+    for settings in [Settings::default(), fair_sharing()] {
+        let mut world = half_freed(settings);
+        world.now = 60_000;
+        assert_eq!(world.submit("late", shape("third", 1)).admitted(), "");
+        assert_eq!(world.stop("v1").admitted(), "big");
+    }
+}
+
+#[test]
+fn a_hold_ends_when_its_workload_goes_or_can_no_longer_fit() {
+    let stopped = LocalQueueSpec { stopped: true, ..feeding("owner") };
+    for (event, admitted) in [
+        (Event::Workload("big".into(), None), "v0"),
+        (Event::LocalQueue(local_queue("owner"), Some(stopped)), "v0"),
+        (Event::Queue("owner".into(), Some(QueueSpec { namespaces: None, ..member("all", 8) })), "v0"),
+        (
+            Event::Queue("owner".into(), Some(QueueSpec { halt: Some(Halt::Stopped), ..member("all", 8) })),
+            "v0",
+        ),
+        (Event::Queue("owner".into(), Some(member("all", 7))), ""),
+        (Event::Queue("owner".into(), None), ""),
+    ] {
+        let mut world = half_freed(Settings::default());
+        assert_eq!(world.apply(event.clone()).admitted(), admitted, "{event:?}");
+        assert_eq!(world.engine.holds().count(), 0, "{event:?}");
+        assert_ne!(world.engine.why("big"), Some(&Why::Held));
+    }
+}
+
+#[test]
+fn a_hold_passes_to_a_workload_that_could_preempt_its_holder() {
+    let mut world = half_freed(Settings::default());
+    assert_eq!(world.submit("equal", shape("owner", 8)).admitted(), "");
+    assert_eq!(world.submit("urgent", ranked("owner", 8, 1)).admitted(), "", "nobody more is evicted");
+    assert_eq!(world.stop("v1").admitted(), "urgent");
+}
+
+#[test]
+fn a_restarted_engine_rebuilds_a_hold_from_its_victims() {
+    let before = half_freed(Settings::default());
+    let mut world = World::default();
+    declare(&mut world).submit_many("v", 2, shape("borrower", 4)).submit("big", shape("owner", 8));
+    world.given = before.given;
+    world.report("v1", |tenure| tenure.leaving = true);
+    // Without the hold, the owner would have to preempt again to get its quota, and it may not.
+    world.declare("owner", preempting(8, Never, Never));
+    assert_eq!(world.apply(Event::Preempted { victim: "v1".into(), preemptor: "big".into() }).admitted(), "");
+    assert_eq!(world.stop("v1").admitted(), "big");
+}
+
+#[test]
+fn each_preemptor_starts_when_its_own_victims_have_stopped() {
+    let mut world = World::default();
+    declare(&mut world).submit_many("v", 2, shape("borrower", 4)).admitted();
+    assert_eq!(world.submit_many("p", 2, shape("owner", 4)).admitted(), "p0>v0 p1>v1");
+    assert_eq!(world.stop("v1").admitted(), "p1");
+    assert_eq!(world.stop("v0").admitted(), "p0");
+}
+
+#[test]
+fn what_a_large_victim_leaves_over_is_given_out_with_no_further_eviction() {
+    let mut world = World::default();
+    declare(&mut world).submit("large", shape("borrower", 8)).admitted();
+    assert_eq!(world.submit_many("p", 2, shape("owner", 4)).admitted(), "p0>large");
+    assert_eq!(world.stop("large").admitted(), "p0 p1");
+}
+
+#[test]
+fn nothing_passes_a_held_head_in_a_strict_queue() {
+    for (strict, passed) in [(false, "small"), (true, "")] {
+        let mut world = World::default();
+        world.declare("q", QueueSpec { strict, ..preempting(5, LowerPriority, Never) });
+        world.submit("low", shape("q", 4)).admitted();
+        assert_eq!(world.submit("high", ranked("q", 4, 1)).admitted(), "high>low");
+        assert_eq!(world.submit("small", shape("q", 1)).admitted(), passed);
+        assert_eq!(world.stop("low").admitted(), if strict { "high small" } else { "high" });
+    }
+}

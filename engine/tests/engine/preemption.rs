@@ -1,0 +1,95 @@
+//! Who is preempted. The recorded cases cover the rules; these cover what only shows over time.
+
+use roadstead_engine::Preempts::{Any, LowerOrNewer, LowerPriority, Never};
+use roadstead_engine::*;
+
+use crate::world::*;
+
+#[test]
+fn a_borrower_preempts_only_as_many_of_its_own_as_it_needs() {
+    let mut world = World::default();
+    world.declare("a", preempting(4, LowerPriority, Never)).declare("b", member("all", 6));
+    assert_eq!(world.submit_many("low", 10, shape("a", 1)).decide().reservations.len(), 10);
+    let preemptions = world.submit("high", ranked("a", 4, 1)).decide().preemptions;
+    assert_eq!(preemptions.iter().map(|each| each.grounds).collect::<Vec<_>>(), [Grounds::SameQueue; 4]);
+}
+
+#[test]
+fn a_change_of_priority_on_either_side_is_acted_on() {
+    let running = |world: &mut World| {
+        world.declare("q", preempting(1, LowerPriority, Never)).submit("first", shape("q", 1)).admitted();
+        assert_eq!(world.submit("second", shape("q", 1)).admitted(), "");
+    };
+    let (mut lowered, mut raised) = (World::default(), World::default());
+    [&mut lowered, &mut raised].into_iter().for_each(running);
+    assert_eq!(lowered.report("first", |tenure| tenure.priority = -1).admitted(), "second>first");
+    assert_eq!(raised.submit("second", ranked("q", 1, 1)).admitted(), "second>first");
+}
+
+#[test]
+fn an_older_workload_is_judged_for_itself_though_its_shape_is_parked() {
+    let mut world = World::default();
+    world.declare("q", preempting(1, LowerOrNewer, Never)).submit("oldest", shape("q", 1)).finish("oldest");
+    assert_eq!(
+        world.submit("running", shape("q", 1)).submit("youngest", shape("q", 1)).admitted(),
+        "running"
+    );
+    assert_eq!(world.stop("oldest").admitted(), "oldest>running");
+}
+
+#[test]
+fn a_minimum_runtime_shields_a_young_workload_until_it_is_over() {
+    let mut world = World::default();
+    let shielded = PreemptionPolicy { min_runtime_millis: 600, ..PreemptionPolicy::default() };
+    world.declare("owner", preempting(2, Never, Any));
+    world.declare("borrower", QueueSpec { preemption: shielded, ..member("all", 0) });
+    world.submit("old", ranked("borrower", 1, 9)).admitted();
+    world.now = 500;
+    world.submit("young", shape("borrower", 1)).admitted();
+
+    world.now = 700;
+    assert_eq!(world.submit_many("back", 2, shape("owner", 1)).admitted(), "back0>old");
+    assert!(matches!(
+        world.engine.why("back1"),
+        Some(Why::NoFlavor { shielded_until: Some(Instant(1100)), .. })
+    ));
+    assert_eq!(world.decide().wake_at, Some(Instant(1100)));
+    world.now = 1100;
+    assert_eq!(world.admitted(), "back1>young");
+    assert_eq!(world.decide().wake_at, None);
+}
+
+#[test]
+fn one_that_is_leaving_anyway_is_the_first_victim_whatever_its_priority() {
+    let mut world = World::default();
+    world.declare("q", preempting(2, LowerPriority, Never));
+    world.submit("low", shape("q", 1)).submit("top", ranked("q", 1, 9)).admitted();
+    assert_eq!(
+        world.report("top", |tenure| tenure.leaving = true).submit("mid", ranked("q", 1, 5)).admitted(),
+        ""
+    );
+    assert_eq!(world.engine.why("mid"), Some(&Why::Held));
+    assert_eq!(world.finish("top").admitted(), "mid");
+}
+
+#[test]
+fn a_workload_that_may_not_preempt_waits() {
+    let mut world = World::default();
+    world.declare("q", preempting(1, LowerPriority, Never)).submit("low", shape("q", 1)).admitted();
+    assert_eq!(world.submit("high", Shape { may_preempt: false, ..ranked("q", 1, 1) }).admitted(), "");
+}
+
+#[test]
+fn a_preemptor_that_keeps_losing_its_quota_stops_evicting_until_something_arrives() {
+    let mut world = World::default();
+    world.declare("q", preempting(1, LowerPriority, Never)).submit("low", shape("q", 1)).admitted();
+    world.submit("high", ranked("q", 1, 1));
+    for _ in 0..2 {
+        assert_eq!(world.admitted(), "high>low");
+        assert_eq!(world.stop("low").admitted(), "high");
+        // As if the two had swapped places again behind the engine's back.
+        world.stop("high").report("low", |_| ());
+    }
+    assert_eq!(world.admitted(), "");
+    assert_eq!(world.submit("other", shape("q", 1)).admitted(), "high>low");
+}
