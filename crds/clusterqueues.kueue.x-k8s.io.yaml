@@ -75,8 +75,8 @@ spec:
                 type: object
               admissionScope:
                 description: |-
-                  How the LocalQueues that feed this queue take turns.
-                  This version accepts it, and does not act on it.
+                  How the LocalQueues that feed this queue take turns. It needs `admissionFairSharing` in the
+                  controller's Configuration.
                 properties:
                   admissionMode:
                     description: "`UsageBasedAdmissionFairSharing` serves first the LocalQueue that has lately used least."
@@ -123,8 +123,8 @@ spec:
                 type: object
               fairSharing:
                 description: |-
-                  This queue's standing when its cohort's spare quota is shared out.
-                  This version accepts it, and does not act on it.
+                  This queue's standing when its cohort's spare quota is shared out. It needs `fairSharing` in the
+                  controller's Configuration.
                 properties:
                   weight:
                     description: The size of this claim on spare quota, relative to its siblings'. Unset is 1.
@@ -140,9 +140,9 @@ spec:
                   at the next one first.
                 properties:
                   preference:
-                    description: |-
-                      Which of the two is the lesser evil. It applies only if both are `TryNextFlavor`.
-                      This version accepts it, and does not act on it.
+                    description: >-
+                      Which of the two is the lesser evil. It applies only if both are
+                      `TryNextFlavor`.
                     enum:
                     - BorrowingOverPreemption
                     - PreemptionOverBorrowing
@@ -206,9 +206,9 @@ spec:
                     policy: Never
                   reclaimWithinCohort: Never
                   withinClusterQueue: Never
-                description: |-
-                  Which running workloads may be stopped to make way for this queue's waiting ones.
-                  This version accepts it, and does not act on it.
+                description: >-
+                  Which running workloads may be stopped to make way for this queue's waiting
+                  ones.
                 properties:
                   borrowWithinCohort:
                     default:

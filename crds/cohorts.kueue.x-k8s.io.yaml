@@ -23,9 +23,7 @@ spec:
             description: The cohort's place in the tree, and the quota that it adds.
             properties:
               fairSharing:
-                description: |-
-                  This cohort's standing when its parent's spare quota is shared out.
-                  This version accepts it, and does not act on it.
+                description: This cohort's standing when its parent's spare quota is shared out.
                 properties:
                   weight:
                     description: The size of this claim on spare quota, relative to its siblings'. Unset is 1.

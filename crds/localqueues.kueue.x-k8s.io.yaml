@@ -49,9 +49,7 @@ spec:
                 - message: "cannot be changed: delete the object and create it again"
                   rule: self == oldSelf
               fairSharing:
-                description: |-
-                  This queue's standing among the LocalQueues of its ClusterQueue.
-                  This version accepts it, and does not act on it.
+                description: This queue's standing among the LocalQueues of its ClusterQueue.
                 properties:
                   weight:
                     description: The size of this claim on spare quota, relative to its siblings'. Unset is 1.
@@ -141,7 +139,7 @@ spec:
                     - lastUpdate
                     type: object
                   weightedShare:
-                    description: Its share, divided by its weight.
+                    description: Always 0. The order of LocalQueues follows from `admissionFairSharingStatus`.
                     format: int64
                     type: integer
                 required:

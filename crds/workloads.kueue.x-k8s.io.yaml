@@ -56,9 +56,7 @@ spec:
                   put it back.
                 type: boolean
               maximumExecutionTimeSeconds:
-                description: |-
-                  How many seconds the workload may spend admitted before it is deactivated.
-                  This version accepts it, and does not act on it.
+                description: How many seconds the workload may spend admitted before it is deactivated.
                 format: int32
                 minimum: 1.0
                 type: integer
@@ -76,9 +74,9 @@ spec:
                       minimum: 0.0
                       type: integer
                     minCount:
-                      description: |-
-                        The fewest pods with which the workload may start, when not all fit. One pod set may have it.
-                        This version accepts it, and does not act on it.
+                      description: >-
+                        The fewest pods with which the workload may start, when not all fit. One pod
+                        set may have it.
                       format: int32
                       minimum: 1.0
                       type: integer
@@ -435,6 +433,12 @@ spec:
                 required:
                 - attempt
                 type: object
+              preemptedBy:
+                description: |-
+                  The Workload that last preempted this one, as `namespace/name`, until this one has quota again.
+                  Roadstead adds this field to Kueue's.
+                maxLength: 317
+                type: string
               preemptionGates:
                 description: The positions of the gates in `spec.preemptionGates`.
                 items:

@@ -1,7 +1,7 @@
 //! Roadstead: one queue for batch jobs across many Kubernetes clusters.
 //!
-//! Imports point one way, down this list: `cli`; `sandbox` and `controller`; `server`; `fleet`; `jobs`;
-//! `admission`; `model`; `cluster`.
+//! Imports point one way, down this list: `cli`; `sandbox`, `plan` and `controller`; `server`; `fleet`;
+//! `jobs`; `admission`; `model`; `cluster`.
 
 mod admission;
 mod cli;
@@ -10,6 +10,7 @@ mod controller;
 mod fleet;
 mod jobs;
 mod model;
+mod plan;
 mod sandbox;
 mod server;
 

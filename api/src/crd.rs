@@ -10,6 +10,7 @@ use crate::kueue::{
     AdmissionCheck, ClusterQueue, Cohort, LocalQueue, MultiKueueCluster, MultiKueueConfig, ResourceFlavor,
     Workload, WorkloadPriorityClass,
 };
+use crate::policy::QueuePolicy;
 
 /// The definition of every kind.
 pub fn all() -> Vec<CustomResourceDefinition> {
@@ -20,6 +21,7 @@ pub fn all() -> Vec<CustomResourceDefinition> {
         LocalQueue::crd(),
         MultiKueueCluster::crd(),
         MultiKueueConfig::crd(),
+        QueuePolicy::crd(),
         ResourceFlavor::crd(),
         Workload::crd(),
         WorkloadPriorityClass::crd(),

@@ -8,6 +8,8 @@ pub const PRIORITY_CLASS: &str = "kueue.x-k8s.io/priority-class";
 pub const MAX_EXEC_TIME: &str = "kueue.x-k8s.io/max-exec-time-seconds";
 /// Annotation on a Job: the fewest pods that it can start with.
 pub const MIN_PARALLELISM: &str = "kueue.x-k8s.io/job-min-parallelism";
+/// Annotation on an Indexed Job: its `completions` shrink with its `parallelism`.
+pub const COMPLETIONS_FOLLOW: &str = "kueue.x-k8s.io/job-completions-equal-parallelism";
 /// Annotation on a job: controllers that must agree before it is queued.
 pub const ADMISSION_GATED_BY: &str = "kueue.x-k8s.io/admission-gated-by";
 /// Annotation or label on a job: the Workload that it adopts instead of getting its own.

@@ -9,6 +9,8 @@ pub mod keys;
 pub mod kueue;
 pub mod meta;
 pub mod pod;
+pub mod pod_defaults;
+pub mod policy;
 pub mod quantity;
 mod schema;
 pub mod time;

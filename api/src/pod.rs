@@ -84,6 +84,7 @@ pub struct PodSpec {
     pub affinity: Affinity,
     pub tolerations: Vec<Toleration>,
     pub priority_class_name: Option<String>,
+    pub runtime_class_name: Option<String>,
 }
 
 impl PodSpec {
@@ -121,14 +122,7 @@ pub struct Resources {
 
 impl Resources {
     fn check(&self) -> Result<(), String> {
-        check_list(&self.requests).and(check_list(&self.limits))?;
-        let exceeds = |(resource, request): &(&String, &_)| {
-            self.limits.get(*resource).is_some_and(|limit| *request > limit)
-        };
-        match self.requests.iter().find(exceeds) {
-            Some((resource, _)) => Err(format!("the request for {resource} must be at most its limit")),
-            None => Ok(()),
-        }
+        check_list(&self.requests).and(check_list(&self.limits))
     }
 }
 

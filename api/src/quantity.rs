@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::fmt;
-use std::ops::Add;
+use std::ops::{Add, Mul};
 use std::str::FromStr;
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
@@ -45,6 +45,16 @@ impl Quantity {
     /// A number of thousandths.
     pub fn from_millis(millis: i128) -> Self {
         Self::from_nanos(millis.saturating_mul(NANOS_PER_MILLI))
+    }
+
+    /// The nearest to a figure that was never exact, such as an average.
+    pub fn from_f64(units: f64) -> Self {
+        Self::from_nanos((units * NANOS_PER_UNIT as f64).round() as i128)
+    }
+
+    /// For ranking, never for counting.
+    pub fn to_f64(self) -> f64 {
+        self.nanos as f64 / NANOS_PER_UNIT as f64
     }
 
     fn from_nanos(nanos: i128) -> Self {
@@ -174,6 +184,18 @@ impl Add for Quantity {
     }
 }
 
+impl Mul for Quantity {
+    type Output = Self;
+
+    /// What is finer than a billionth is rounded away from zero.
+    fn mul(self, other: Self) -> Self {
+        let (one, another) = (self.nanos.abs(), other.nanos.abs());
+        let of_units = (one / NANOS_PER_UNIT).saturating_mul(another);
+        let of_fraction = (one % NANOS_PER_UNIT * another + NANOS_PER_UNIT - 1) / NANOS_PER_UNIT;
+        Self::from_nanos(of_units.saturating_add(of_fraction) * self.nanos.signum() * other.nanos.signum())
+    }
+}
+
 impl PartialEq for Quantity {
     fn eq(&self, other: &Self) -> bool {
         self.nanos == other.nanos
@@ -299,6 +321,19 @@ mod tests {
             assert_eq!(quantity(text).ceil_units(), i64::MAX.into(), "{text}");
         }
         assert_eq!(quantity("0e2000000000").nanos, 0);
+    }
+
+    #[test]
+    fn products_are_exact() {
+        for (one, other, product) in [
+            ("0.1", "30", "3"),
+            ("1.5Gi", "-2", "-3Gi"),
+            ("1n", "0.5", "1n"),
+            ("7Ei", "7Ei", "8Ei"),
+            ("0", "7Ei", "0"),
+        ] {
+            assert_eq!(quantity(one) * quantity(other), quantity(product), "{one} × {other}");
+        }
     }
 
     #[test]

@@ -62,6 +62,19 @@ impl<'de> Deserialize<'de> for Duration {
     }
 }
 
+impl JsonSchema for Duration {
+    fn schema_name() -> Cow<'static, str> {
+        "Duration".into()
+    }
+
+    /// Only what is sure to be readable: each unit once, the largest first, and a fraction on the last alone.
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        let (whole, any) = ("[0-9]{1,6}", r"[0-9]{1,6}(\.[0-9]{1,6})?");
+        let pattern = format!("^(0|{any}h|({whole}h)?{any}m|({whole}h)?({whole}m)?{any}s)$");
+        json_schema!({"type": "string", "pattern": pattern})
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::{from_value, json};

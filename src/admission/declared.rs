@@ -1,24 +1,42 @@
 //! The objects that administrators declare, as stored.
 
+use std::collections::BTreeMap;
+
+use roadstead_api::config::Configuration;
 use roadstead_api::keys;
 use roadstead_api::kueue::{
-    ActiveStatus, Admission, AdmissionCheckSpec, ClusterQueueSpec, ClusterQueueStatus, LocalQueueSpec,
-    LocalQueueStatus, MultiKueueConfigSpec, ResourceFlavorSpec,
+    ActiveStatus, Admission, AdmissionCheckSpec, ClusterQueueSpec, ClusterQueueStatus, CohortSpec,
+    CohortStatus, LocalQueueSpec, LocalQueueStatus, MultiKueueConfigSpec, ResourceFlavorSpec,
 };
 use roadstead_api::meta::ACTIVE;
-use roadstead_engine::{CheckSpec, Event};
+use roadstead_api::policy::QueuePolicySpec;
+use roadstead_engine::{CheckSpec, Event, Runs};
 use serde::de::DeserializeOwned;
 
-use crate::cluster::{Change, Key, Kind, Meta, ObjectRef, Store, Stored, Write};
-use crate::model::queues;
+use super::deadlines::Deadlines;
+use crate::cluster::{Change, Key, Kind, Meta, Object, ObjectRef, Store, Stored, Write};
+use crate::model::pricing::Pricing;
+use crate::model::{queues, usage};
 
-#[derive(Default)]
 pub struct Declared {
     pub flavors: Store<ResourceFlavorSpec>,
+    pub cohorts: Store<CohortSpec, CohortStatus>,
     pub queues: Store<ClusterQueueSpec, ClusterQueueStatus>,
+    pub policies: Store<QueuePolicySpec, ActiveStatus>,
     pub local_queues: Store<LocalQueueSpec, LocalQueueStatus>,
     pub checks: Store<AdmissionCheckSpec, ActiveStatus>,
     pub fleets: Store<MultiKueueConfigSpec>,
+    pub pricing: Pricing,
+    pub deadlines: Deadlines,
+    edits: Edits,
+}
+
+/// What has changed that other objects depend on.
+#[derive(Default)]
+pub(super) struct Edits {
+    pub queues: bool,
+    /// A LimitRange or RuntimeClass, and so perhaps what waiting workloads ask for.
+    pub prices: bool,
 }
 
 /// Stores a change, and says whether it was more than a change of status or labels.
@@ -36,64 +54,129 @@ fn put<S: DeserializeOwned, T: DeserializeOwned + Default>(
     Ok(old.as_ref().map(edition) != store.get(&key).map(edition))
 }
 
+/// Stores what `read` takes from a change, and says whether that is news.
+fn put_part<V: PartialEq>(
+    parts: &mut BTreeMap<Key, V>,
+    change: Change,
+    read: impl FnOnce(Object) -> Result<V, String>,
+) -> Result<bool, String> {
+    let key = change.key().clone();
+    let old = match change.into_object() {
+        Some(object) => parts.insert(key.clone(), read(object)?),
+        None => parts.remove(&key),
+    };
+    Ok(old.as_ref() != parts.get(&key))
+}
+
 impl Declared {
-    pub(super) const KINDS: [Kind; 7] = [
+    pub const KINDS: [Kind; 10] = [
         Kind::NAMESPACE,
+        Kind::LIMIT_RANGE,
+        Kind::RUNTIME_CLASS,
         Kind::FLAVOR,
         Kind::COHORT,
         Kind::CLUSTER_QUEUE,
+        Kind::QUEUE_POLICY,
         Kind::LOCAL_QUEUE,
         Kind::ADMISSION_CHECK,
         Kind::FLEET,
     ];
 
-    /// Returns whether anything that other objects depend on was edited, and what to tell the engine.
-    pub(super) fn observe(&mut self, kind: Kind, change: Change) -> Result<(bool, Vec<Event>), String> {
+    pub fn new(config: &Configuration) -> Self {
+        Self {
+            flavors: Store::new(),
+            cohorts: Store::new(),
+            queues: Store::new(),
+            policies: Store::new(),
+            local_queues: Store::new(),
+            checks: Store::new(),
+            fleets: Store::new(),
+            pricing: Pricing::new(config.resources.clone()),
+            deadlines: Deadlines::new(config),
+            edits: Edits::default(),
+        }
+    }
+
+    /// Returns what to tell the engine.
+    pub fn observe(&mut self, kind: Kind, change: Change) -> Result<Vec<Event>, String> {
         let key = change.key().clone();
-        let name = key.0.clone();
-        let (edited, event) = match kind {
-            Kind::NAMESPACE => (
-                false,
-                Event::Namespace(
+        let (name, Pricing { limit_ranges, runtime_classes, .. }) = (key.0.clone(), &mut self.pricing);
+        Ok(match kind {
+            Kind::NAMESPACE => {
+                vec![Event::Namespace(
                     name,
                     change.into_object().map(|object| queues::labels(&object.meta.labels)),
-                ),
-            ),
+                )]
+            }
+            Kind::LIMIT_RANGE => {
+                let read = |object: Object| object.into_stored().map(|range: Stored<_>| range.spec);
+                self.edits.prices |= put_part(limit_ranges, change, read)?;
+                Vec::new()
+            }
+            Kind::RUNTIME_CLASS => {
+                self.edits.prices |= put_part(runtime_classes, change, |object| object.read())?;
+                Vec::new()
+            }
             Kind::COHORT => {
-                let cohort: Option<Stored<_>> =
-                    change.into_object().map(|object| object.into_stored()).transpose()?;
-                (true, Event::Cohort(name, cohort.map(|cohort| queues::cohort(&cohort.spec))))
+                put(&mut self.cohorts, change)?;
+                vec![Event::Cohort(name, self.cohorts.get(&key).map(|cohort| queues::cohort(&cohort.spec)))]
             }
             Kind::FLAVOR => {
-                let edited = put(&mut self.flavors, change)?;
-                (
-                    edited,
-                    Event::Flavor(name, self.flavors.get(&key).map(|flavor| queues::flavor(&flavor.spec))),
-                )
+                self.edits.queues |= put(&mut self.flavors, change)?;
+                vec![Event::Flavor(name, self.flavors.get(&key).map(|flavor| queues::flavor(&flavor.spec)))]
             }
             Kind::CLUSTER_QUEUE => {
-                let edited = put(&mut self.queues, change)?;
-                let spec = self
-                    .queues
-                    .get(&key)
-                    .map(|queue| queues::cluster_queue(&queue.spec, queue.meta.deleting));
-                (edited, Event::Queue(name, spec))
+                self.edits.queues |= put(&mut self.queues, change)?;
+                vec![self.queue_event(&key)]
             }
-            Kind::LOCAL_QUEUE => {
-                let edited = put(&mut self.local_queues, change)?;
-                let spec = self.local_queues.get(&key).map(|queue| queues::local_queue(&queue.spec));
-                (edited, Event::LocalQueue(queues::local_queue_id(&key), spec))
+            Kind::QUEUE_POLICY => {
+                put(&mut self.policies, change)?;
+                vec![self.queue_event(&key)]
             }
+            Kind::LOCAL_QUEUE => self.observe_local_queue(&key, change)?,
             Kind::ADMISSION_CHECK => {
                 put(&mut self.checks, change)?;
-                (true, self.check_event(&key))
+                self.edits.queues = true;
+                vec![self.check_event(&key)]
             }
             _ => {
                 put(&mut self.fleets, change)?;
-                return Ok((true, self.checks.keys().map(|check| self.check_event(check)).collect()));
+                self.edits.queues = true;
+                self.checks.keys().map(|check| self.check_event(check)).collect()
             }
-        };
-        Ok((edited, vec![event]))
+        })
+    }
+
+    pub(super) fn take_edits(&mut self) -> Edits {
+        std::mem::take(&mut self.edits)
+    }
+
+    fn queue_event(&self, key: &Key) -> Event {
+        let policy = self.policies.get(key).map(|policy| &policy.spec);
+        let spec =
+            self.queues.get(key).map(|queue| queues::cluster_queue(&queue.spec, policy, queue.meta.deleting));
+        Event::Queue(key.0.clone(), spec)
+    }
+
+    /// Its recent usage is read once. From then on the status only follows the engine.
+    fn observe_local_queue(&mut self, key: &Key, change: Change) -> Result<Vec<Event>, String> {
+        let known = self.local_queues.get(key).map(|queue| queue.meta.uid.clone());
+        self.edits.queues |= put(&mut self.local_queues, change)?;
+        let (id, queue) = (queues::local_queue_id(key), self.local_queues.get(key));
+        let mut events =
+            vec![Event::LocalQueue(id.clone(), queue.map(|queue| queues::local_queue(&queue.spec)))];
+        let new = queue.filter(|queue| known.as_ref() != Some(&queue.meta.uid));
+        let past =
+            new.and_then(|queue| queue.status.fair_sharing.as_ref()?.admission_fair_sharing_status.as_ref());
+        events.extend(past.map(|past| Event::RecentUsage(id, usage::sample(past))));
+        Ok(events)
+    }
+
+    /// Where a LocalQueue's jobs run, if all that decides it exists.
+    pub fn runs(&self, local_queue: &Key) -> Option<Runs> {
+        let checks = self.queues.get(&*self.local_queues.get(local_queue)?.spec.cluster_queue)?.spec.checks();
+        let to_fleet = checks.iter().map(|rule| Some(self.checks.get(&*rule.name)?.spec.is_multikueue()));
+        Some(if to_fleet.collect::<Option<Vec<_>>>()?.contains(&true) { Runs::OnWorkers } else { Runs::Here })
     }
 
     fn check_event(&self, key: &Key) -> Event {
@@ -116,7 +199,7 @@ impl Declared {
     }
 
     /// The checks that a workload with this admission has to pass.
-    pub(super) fn checks_for(&self, admission: &Admission) -> Vec<&str> {
+    pub fn checks_for(&self, admission: &Admission) -> Vec<&str> {
         let given = |flavor: &String| {
             admission
                 .pod_set_assignments
@@ -135,7 +218,11 @@ impl Declared {
     pub(super) fn objects_with_status(&self) -> impl Iterator<Item = ObjectRef> {
         let flavors = self.flavors.keys().map(|key| key.of(Kind::FLAVOR));
         let checks = self.checks.keys().map(|key| key.of(Kind::ADMISSION_CHECK));
-        flavors.chain(checks).chain(self.local_queues.keys().map(|key| key.of(Kind::LOCAL_QUEUE)))
+        let policies = self.policies.keys().map(|key| key.of(Kind::QUEUE_POLICY));
+        flavors
+            .chain(checks)
+            .chain(policies)
+            .chain(self.local_queues.keys().map(|key| key.of(Kind::LOCAL_QUEUE)))
     }
 
     /// A flavor or check cannot be deleted from under a queue that names it.

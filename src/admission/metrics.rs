@@ -1,14 +1,18 @@
 //! Metrics of queues and workloads, under Kueue's names.
 
+use std::collections::HashMap;
+
 use jiff::Timestamp;
 use prometheus::core::{Collector, MetricVec, MetricVecBuilder};
 use prometheus::{HistogramOpts, HistogramVec, IntCounterVec, IntGaugeVec, Opts, Registry};
-use roadstead_api::kueue::condition::{ADMITTED, EVICTED, FINISHED, QUOTA_RESERVED};
+use roadstead_api::kueue::condition::{ADMITTED, EVICTED, FINISHED, PODS_READY, QUOTA_RESERVED};
 use roadstead_engine::{Engine, Halt, Inactive};
 
+use super::deadlines::PODS_READY_TIMEOUT;
 use super::{Declared, Workload};
 
 const QUEUE: &str = "cluster_queue";
+const PREEMPTING_QUEUE: &str = "preempting_cluster_queue";
 
 pub struct Metrics {
     pending: IntGaugeVec,
@@ -19,7 +23,11 @@ pub struct Metrics {
     admitted_total: IntCounterVec,
     finished_total: IntCounterVec,
     evicted_total: IntCounterVec,
+    preempted_total: IntCounterVec,
     admission_wait: HistogramVec,
+    share: IntGaugeVec,
+    /// The cohort under which each queue's share is listed.
+    listed_under: HashMap<String, String>,
 }
 
 fn registered<C: Collector + Clone + 'static>(registry: &Registry, collector: C) -> prometheus::Result<C> {
@@ -63,7 +71,18 @@ impl Metrics {
                 "Evictions.",
                 &[QUEUE, "priority_class", "reason", "underlying_cause"],
             )?,
+            preempted_total: counter(
+                "preempted_workloads_total",
+                "Preemptions.",
+                &[PREEMPTING_QUEUE, "reason"],
+            )?,
             admission_wait: registered(registry, HistogramVec::new(wait, by_class)?)?,
+            share: gauge(
+                "cluster_queue_weighted_share",
+                "The queue's fair share, in thousandths.",
+                &[QUEUE, "cohort"],
+            )?,
+            listed_under: HashMap::new(),
         })
     }
 
@@ -89,15 +108,23 @@ impl Metrics {
             self.admission_wait.with_label_values(&labels).observe(waited.as_secs_f64().max(0.0));
         }
         if let Some(evicted) = became(EVICTED) {
-            let (reason, cause) = evicted.reason.split_once("DueTo").unwrap_or((&evicted.reason, ""));
+            let waited_for =
+                new.status.conditions.get(PODS_READY).filter(|_| evicted.reason == PODS_READY_TIMEOUT);
+            let plain = (evicted.reason.as_str(), waited_for.map_or("", |pods| &pods.reason));
+            let (reason, cause) = evicted.reason.split_once("DueTo").unwrap_or(plain);
             self.evicted_total.with_label_values(&[labels[0], class, reason, cause]).inc();
         }
     }
 
+    pub fn count_preemption(&self, preempting_queue: &str, reason: &str) {
+        self.preempted_total.with_label_values(&[preempting_queue, reason]).inc();
+    }
+
     /// Brings a ClusterQueue's gauges up to date, or drops its series if it is gone.
-    pub fn report(&self, queue: &str, declared: &Declared, engine: &Engine) {
-        if !declared.queues.contains_key(queue) {
-            return self.forget(queue);
+    pub fn report(&mut self, queue: &str, declared: &Declared, engine: &Engine) {
+        let Some(stored) = declared.queues.get(queue) else { return self.forget(queue) };
+        if let Some(share) = engine.queue_share(queue) {
+            self.report_share(queue, stored.spec.cohort_name.as_deref().unwrap_or_default(), share);
         }
         let report = engine.queue_report(queue);
         let set = |gauge: &IntGaugeVec, labels: &[&str], count: usize| {
@@ -118,8 +145,17 @@ impl Metrics {
         }
     }
 
-    fn forget(&self, queue: &str) {
-        for gauge in [&self.pending, &self.reserving, &self.admitted, &self.status] {
+    fn report_share(&mut self, queue: &str, cohort: &str, share: i64) {
+        if self.listed_under.insert(queue.into(), cohort.into()).is_some_and(|former| former != cohort) {
+            drop_series(&self.share, queue);
+        }
+        self.share.with_label_values(&[queue, cohort]).set(share);
+    }
+
+    fn forget(&mut self, queue: &str) {
+        self.listed_under.remove(queue);
+        drop_series(&self.preempted_total, queue);
+        for gauge in [&self.pending, &self.reserving, &self.admitted, &self.status, &self.share] {
             drop_series(gauge, queue);
         }
         for counter in [&self.reserved_total, &self.admitted_total, &self.finished_total, &self.evicted_total]
@@ -134,9 +170,8 @@ fn drop_series<T: MetricVecBuilder>(metric: &MetricVec<T>, queue: &str) {
     for family in metric.collect() {
         for series in family.get_metric() {
             let labels = series.get_label().iter().filter(|label| label.name() != "replica_role");
-            let labels: std::collections::HashMap<_, _> =
-                labels.map(|label| (label.name(), label.value())).collect();
-            if labels.get(QUEUE) == Some(&queue) {
+            let labels: HashMap<_, _> = labels.map(|label| (label.name(), label.value())).collect();
+            if labels.get(QUEUE).or(labels.get(PREEMPTING_QUEUE)) == Some(&queue) {
                 // It was there a moment ago, and nothing else removes series.
                 let _ = metric.remove(&labels);
             }

@@ -3,6 +3,7 @@
 //! This is the only writer of a Workload's status. The layers above say what they know of its job and of its
 //! copies in `Reports`, and all of it is merged into one desired status.
 
+mod deadlines;
 mod declared;
 mod draft;
 mod metrics;
@@ -16,19 +17,26 @@ use std::collections::HashMap;
 
 use jiff::{SignedDuration, Timestamp};
 use prometheus::Registry;
-use roadstead_engine::{Engine, Event, Refusal, Runs, Shape};
+use roadstead_api::config::Configuration;
+use roadstead_engine::{Engine, Event, Preemption, Refusal, Runs, Shape};
 
+pub use self::deadlines::OUT_OF_TIME;
 pub use self::declared::Declared;
 pub use self::draft::STATUS_MANAGER;
 use self::metrics::Metrics;
-pub use self::queue_status::{active_condition, ignored_condition};
-use self::record::Record;
-pub use self::record::Workload;
-pub use self::reports::{Ending, JobState, Reports, Verdict};
+use self::queue_status::Statuses;
+pub use self::queue_status::{active_condition, condition, ignored_condition};
+use self::record::Notice;
+pub use self::record::{Record, Workload};
+pub use self::reports::{Ending, JobState, Progress, Reports, Verdict};
 pub use self::routes::Routes;
-use self::transitions::Situation;
-use crate::cluster::{Agenda, ApiError, Change, Failure, Key, Kind, Lane, ObjectRef, Source, Write, Writer};
-use crate::model::{self, queues::local_queue_id};
+pub use self::transitions::Situation;
+use crate::cluster::{
+    Agenda, ApiError, Change, Failure, Key, Kind, Lane, Note, ObjectRef, Source, Write, Writer,
+};
+use crate::model::settings::settings;
+use crate::model::words;
+use crate::model::workload::{instant, timestamp};
 
 /// How long a workload leaves its quota to others after the API server has refused its reservation.
 const PAUSE_AFTER_REFUSAL: SignedDuration = SignedDuration::from_secs(10);
@@ -39,20 +47,17 @@ pub struct Admission {
     workloads: HashMap<Key, Record>,
     routes: Routes,
     metrics: Metrics,
-    /// Whether a declaration has changed since `refresh`.
-    edited: bool,
     wake_at: Option<Timestamp>,
 }
 
 impl Admission {
-    pub fn new(routes: Routes, registry: &Registry) -> prometheus::Result<Self> {
+    pub fn new(config: &Configuration, routes: Routes, registry: &Registry) -> prometheus::Result<Self> {
         Ok(Self {
-            engine: Engine::default(),
-            declared: Declared::default(),
+            engine: Engine::new(settings(config)),
+            declared: Declared::new(config),
             workloads: HashMap::new(),
             routes,
             metrics: Metrics::register(registry)?,
-            edited: false,
             wake_at: None,
         })
     }
@@ -69,6 +74,10 @@ impl Admission {
         self.workloads.get(key).map(|record| &record.stored)
     }
 
+    pub fn workloads(&self) -> impl Iterator<Item = &Workload> {
+        self.workloads.values().map(|record| &record.stored)
+    }
+
     /// Takes in a change to one of its `sources`. After an error, the last readable version stands.
     pub fn observe(&mut self, kind: Kind, change: Change, agenda: &mut Agenda) -> Result<(), String> {
         let key = change.key().clone();
@@ -76,9 +85,7 @@ impl Admission {
         if kind == Kind::WORKLOAD {
             return self.observe_workload(key, change);
         }
-        let (edited, events) = self.declared.observe(kind, change)?;
-        self.edited |= edited;
-        events.into_iter().for_each(|event| self.engine.apply(event));
+        self.declared.observe(kind, change)?.into_iter().for_each(|event| self.engine.apply(event));
         Ok(())
     }
 
@@ -96,7 +103,10 @@ impl Admission {
             }
             (_, new) => {
                 self.engine.apply(Event::Workload(key.0.clone(), None));
-                self.workloads.extend(new.map(|new| (key, Record::new(new))));
+                if let Some(record) = new.map(Record::new) {
+                    record.past_preemption().into_iter().for_each(|event| self.engine.apply(event));
+                    self.workloads.insert(key, record);
+                }
             }
         }
         Ok(())
@@ -104,29 +114,34 @@ impl Admission {
 
     /// Touches whatever an edit of the declarations may concern.
     pub fn refresh(&mut self, agenda: &mut Agenda) {
-        if !std::mem::take(&mut self.edited) {
+        let edits = self.declared.take_edits();
+        if edits.queues {
+            self.routes.publish(&self.declared);
+            agenda.extend(self.declared.objects_with_status());
+        } else if !edits.prices {
             return;
         }
-        self.routes.publish(&self.declared);
-        agenda.extend(self.declared.objects_with_status());
-        let concerned = self.workloads.iter().filter(|(_, record)| record.follows_queue_edits());
+        let concerned = (self.workloads.iter()).filter(|(_, record)| {
+            edits.queues && record.follows_queue_edits() || edits.prices && record.wants_quota()
+        });
         agenda.extend(concerned.map(|(key, _)| key.of(Kind::WORKLOAD)));
     }
 
     /// Tells the engine where a touched workload now stands.
     pub fn review(&mut self, key: &Key, reports: &Reports, now: Timestamp, agenda: &mut Agenda) {
         let Some(record) = self.workloads.get(key) else { return };
-        if let Some(end) = record.paused_until().filter(|end| now < *end) {
-            agenda.touch_at(key.of(Kind::WORKLOAD), end);
+        if let Some(due) = record.wake_at(&reports.job, &self.declared, now) {
+            agenda.touch_at(key.of(Kind::WORKLOAD), due);
         }
         if record.assumed.is_none() {
-            self.engine.apply(Event::Workload(key.0.clone(), record.for_engine(&reports.job, now)));
+            self.engine
+                .apply(Event::Workload(key.0.clone(), record.for_engine(&reports.job, &self.declared, now)));
         }
     }
 
     /// Runs the engine, and assumes its decisions until they are stored or refused.
     pub fn decide(&mut self, now: Timestamp, agenda: &mut Agenda, writer: &mut Writer) {
-        let outcome = self.engine.decide(model::workload::instant(now));
+        let outcome = self.engine.decide(instant(now));
         for reservation in outcome.reservations {
             let key = Key(reservation.workload.clone());
             tracing::debug!(
@@ -140,6 +155,9 @@ impl Admission {
                 agenda.touch(key.of(Kind::WORKLOAD));
             }
         }
+        for preemption in outcome.preemptions {
+            self.give_notice(&preemption, agenda);
+        }
         // These may be very many, so nothing is worked out for them until their turn.
         for workload in outcome.reexplained {
             writer.schedule(Key(workload).of(Kind::WORKLOAD), Lane::Explanation);
@@ -148,10 +166,29 @@ impl Admission {
             self.metrics.report(&queue, &self.declared, &self.engine);
             agenda.touch(Key(queue).of(Kind::CLUSTER_QUEUE));
         }
+        for cohort in outcome.cohorts {
+            writer.schedule(Key(cohort).of(Kind::COHORT), Lane::Status);
+        }
         for id in outcome.local_queues {
             writer.schedule(Key::new(&id.namespace, &id.name).of(Kind::LOCAL_QUEUE), Lane::Status);
         }
-        self.wake_at = outcome.wake_at.and_then(|at| Timestamp::from_millisecond(at.0).ok());
+        self.wake_at = outcome.wake_at.map(timestamp);
+    }
+
+    fn give_notice(&mut self, preemption: &Preemption, agenda: &mut Agenda) {
+        let (victim, preemptor) = (Key(preemption.victim.clone()), Key(preemption.preemptor.clone()));
+        let stored = self.workload(&preemptor);
+        let words = words::preempted(preemption, &stored.map_or_else(|| preemptor.to_string(), introduce));
+        tracing::info!(%victim, %preemptor, reason = words.reason, "preempting");
+        self.metrics.count_preemption(&preemption.queue, words.reason);
+        let receipt = stored.map(|stored| {
+            let message = format!("Preempted Workload {victim} ({}).", words.reason);
+            Note::new(Kind::WORKLOAD, &stored.meta, STATUS_MANAGER, "PreemptedWorkload", &message)
+        });
+        if let Some(record) = self.workloads.get_mut(&victim) {
+            record.notice = Some(Box::new(Notice { preemptor, words, receipt }));
+            agenda.touch(victim.of(Kind::WORKLOAD));
+        }
     }
 
     /// When the engine wants to decide again.
@@ -174,25 +211,30 @@ impl Admission {
             .next_write()
     }
 
-    /// The next write to a queue, flavor or check.
+    /// The next write to a queue, cohort, policy, flavor or check.
     pub fn declaration_write(&self, object: &ObjectRef, now: Timestamp) -> Option<Write> {
-        let key = &object.key;
+        let (statuses, key) = (Statuses { declared: &self.declared, engine: &self.engine, now }, &object.key);
         match object.kind {
-            Kind::CLUSTER_QUEUE => {
-                queue_status::cluster_queue(self.declared.queues.get(key)?, &self.engine, now)
-            }
-            Kind::LOCAL_QUEUE => {
-                let report = self.engine.local_queue_report(&local_queue_id(key));
-                queue_status::local_queue(
-                    self.declared.local_queues.get(key)?,
-                    &report,
-                    &self.declared,
-                    &self.engine,
-                    now,
-                )
-            }
+            Kind::CLUSTER_QUEUE => statuses.cluster_queue(key),
+            Kind::LOCAL_QUEUE => statuses.local_queue(key),
+            Kind::COHORT => statuses.cohort(key),
+            Kind::QUEUE_POLICY => statuses.policy(key),
             _ => self.declared.finalizer_write(object),
         }
+    }
+}
+
+/// Names a preemptor, by its job too if it has one, since that is what people know.
+pub fn introduce(Workload { meta, spec, .. }: &Workload) -> String {
+    let priority = spec.priority.unwrap_or_default();
+    match &meta.controller {
+        Some(job) => format!(
+            "{} {} (Workload {}, priority {priority})",
+            job.kind,
+            meta.key.sibling(&job.name),
+            meta.key
+        ),
+        None => format!("Workload {} (priority {priority})", meta.key),
     }
 }
 
@@ -221,12 +263,14 @@ impl Admission {
             record.apart |= alone;
         }
         if let Some(shape) = self.shape(workload) {
-            let at = model::workload::instant(now);
+            let at = instant(now);
             self.engine.apply(Event::Refused { cluster: cluster.0.clone(), shape, refusal, at });
         }
     }
 
     fn shape(&self, workload: &Key) -> Option<Shape> {
-        self.workloads.get(workload)?.shape(Runs::OnWorkers).ok()
+        let (runs, progress) = (Runs::OnWorkers, Progress::default());
+        let job = JobState::Present { runs, stopped: false, ended: None, progress };
+        self.workloads.get(workload)?.shape(&job, &self.declared).ok()
     }
 }

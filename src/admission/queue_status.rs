@@ -1,19 +1,21 @@
-//! The statuses of ClusterQueues and LocalQueues.
+//! The statuses of ClusterQueues, LocalQueues, Cohorts and QueuePolicies.
 
 use jiff::Timestamp;
 use roadstead_api::kueue::{
-    ClusterQueueSpec, ClusterQueueStatus, LocalQueueSpec, LocalQueueStatus, StopPolicy,
+    ClusterQueueSpec, ClusterQueueStatus, CohortStatus, FairSharingStatus, LocalFairSharingStatus,
+    LocalQueueSpec, LocalQueueStatus, StopPolicy,
 };
 use roadstead_api::meta::{ACTIVE, Condition, Conditions, SETTINGS_IGNORED};
-use roadstead_engine::{Engine, Report};
+use roadstead_engine::Engine;
 
 use super::declared::{Declared, in_use_finalizer};
-use crate::cluster::{Lane, Meta, Stored, Write};
+use crate::cluster::{Key, Lane, Meta, Stored, Write};
 use crate::model::ignored::{self, Ignored};
-use crate::model::queues::usage;
+use crate::model::queues::local_queue_id;
+use crate::model::usage::{self, by_flavor};
 use crate::model::words::{self, Words};
 
-pub(super) fn condition(
+pub fn condition(
     type_: &str,
     holds: bool,
     reason: &str,
@@ -56,64 +58,106 @@ fn count(count: usize) -> i32 {
     count.try_into().unwrap_or(i32::MAX)
 }
 
-pub(super) fn cluster_queue(
-    queue: &Stored<ClusterQueueSpec, ClusterQueueStatus>,
-    engine: &Engine,
-    now: Timestamp,
-) -> Option<Write> {
-    let Stored { meta, spec, status: stored } = queue;
-    let report = engine.queue_report(meta.key.name());
-    if let Some(write) = in_use_finalizer(meta, || report.reserving > 0) {
-        return Some(write);
+pub(super) struct Statuses<'a> {
+    pub declared: &'a Declared,
+    pub engine: &'a Engine,
+    pub now: Timestamp,
+}
+
+fn share(thousandths: Option<i64>) -> Option<FairSharingStatus> {
+    thousandths.map(|weighted_share| FairSharingStatus { weighted_share })
+}
+
+fn no_such_queue(name: &str) -> Words {
+    Words::new("ClusterQueueDoesNotExist", format!("ClusterQueue {name:?} does not exist."))
+}
+
+impl Statuses<'_> {
+    pub fn cluster_queue(&self, key: &Key) -> Option<Write> {
+        let Stored { meta, spec, status: stored } = self.declared.queues.get(key)?;
+        let report = self.engine.queue_report(key.name());
+        if let Some(write) = in_use_finalizer(meta, || report.reserving > 0) {
+            return Some(write);
+        }
+        let mut status = ClusterQueueStatus {
+            conditions: stored.conditions.clone(),
+            pending_workloads: count(report.pending),
+            reserving_workloads: count(report.reserving),
+            admitted_workloads: count(report.admitted),
+            flavors_reservation: by_flavor(&report.slots, |slot| slot.reserved, true),
+            flavors_usage: by_flavor(&report.slots, |slot| slot.admitted, true),
+            fair_sharing: share(self.engine.queue_share(key.name())),
+        };
+        let ready = Words::new("Ready", "It admits workloads.");
+        let state = self.engine.inactive(key.name()).map(words::inactive).map_or(Ok(ready), Err);
+        active_condition(&mut status.conditions, state, meta, self.now);
+        ignored_condition(&mut status.conditions, &self.without_effect(spec), meta, self.now);
+        (status != *stored).then(|| Write::replace_status(Lane::Status, meta, status))
     }
-    let mut status = ClusterQueueStatus {
-        conditions: stored.conditions.clone(),
-        pending_workloads: count(report.pending),
-        reserving_workloads: count(report.reserving),
-        admitted_workloads: count(report.admitted),
-        flavors_reservation: usage(&report.slots, |slot| slot.reserved, true),
-        flavors_usage: usage(&report.slots, |slot| slot.admitted, true),
-        fair_sharing: None,
-    };
-    let ready = Words::new("Ready", "It admits workloads.");
-    let state = engine.inactive(meta.key.name()).map(words::inactive).map_or(Ok(ready), Err);
-    active_condition(&mut status.conditions, state, meta, now);
-    ignored_condition(&mut status.conditions, &spec.ignored(), meta, now);
-    (status != *stored).then(|| Write::replace_status(Lane::Status, meta, status))
-}
 
-pub(super) fn local_queue(
-    queue: &Stored<LocalQueueSpec, LocalQueueStatus>,
-    report: &Report,
-    declared: &Declared,
-    engine: &Engine,
-    now: Timestamp,
-) -> Option<Write> {
-    let Stored { meta, spec, status: stored } = queue;
-    let mut status = LocalQueueStatus {
-        conditions: stored.conditions.clone(),
-        pending_workloads: count(report.pending),
-        reserving_workloads: count(report.reserving),
-        admitted_workloads: count(report.admitted),
-        flavors_reservation: usage(&report.slots, |slot| slot.reserved, false),
-        flavors_usage: usage(&report.slots, |slot| slot.admitted, false),
-        fair_sharing: None,
-    };
-    active_condition(&mut status.conditions, local_queue_state(spec, declared, engine), meta, now);
-    ignored_condition(&mut status.conditions, &spec.ignored(), meta, now);
-    (status != *stored).then(|| Write::replace_status(Lane::Status, meta, status))
-}
+    fn without_effect(&self, spec: &ClusterQueueSpec) -> Vec<&'static str> {
+        let (settings, mut ignored) = (self.engine.settings(), spec.ignored());
+        if spec.fair_sharing.is_some() && settings.fair_sharing.is_none() {
+            ignored.push("spec.fairSharing unless its Configuration has fairSharing");
+        }
+        if spec.takes_turns() && settings.recent_usage.is_none() {
+            ignored.push("spec.admissionScope unless its Configuration has admissionFairSharing");
+        }
+        ignored
+    }
 
-fn local_queue_state(spec: &LocalQueueSpec, declared: &Declared, engine: &Engine) -> Result<Words, Words> {
-    let queue = spec.cluster_queue.as_str();
-    if spec.stop_policy != StopPolicy::None {
-        Err(Words::new("Stopped", "It is stopped by its spec.stopPolicy."))
-    } else if !declared.queues.contains_key(queue) {
-        Err(Words::new("ClusterQueueDoesNotExist", format!("ClusterQueue {queue:?} does not exist.")))
-    } else if let Some(cause) = engine.inactive(queue) {
-        let message = format!("ClusterQueue {queue:?} is inactive. {}", words::inactive(cause).message);
-        Err(Words::new("ClusterQueueIsInactive", message))
-    } else {
-        Ok(Words::new("Ready", format!("It feeds ClusterQueue {queue:?}.")))
+    pub fn local_queue(&self, key: &Key) -> Option<Write> {
+        let Stored { meta, spec, status: stored } = self.declared.local_queues.get(key)?;
+        let id = local_queue_id(key);
+        let (report, recent) =
+            (self.engine.local_queue_report(&id), self.engine.recent_usage(&id).map(usage::recent));
+        let mut status = LocalQueueStatus {
+            conditions: stored.conditions.clone(),
+            pending_workloads: count(report.pending),
+            reserving_workloads: count(report.reserving),
+            admitted_workloads: count(report.admitted),
+            flavors_reservation: by_flavor(&report.slots, |slot| slot.reserved, false),
+            flavors_usage: by_flavor(&report.slots, |slot| slot.admitted, false),
+            fair_sharing: recent.map(|recent| LocalFairSharingStatus {
+                weighted_share: 0,
+                admission_fair_sharing_status: Some(recent),
+            }),
+        };
+        active_condition(&mut status.conditions, self.local_queue_state(spec), meta, self.now);
+        let idle_weight = spec.fair_sharing.is_some() && status.fair_sharing.is_none();
+        let ignored = idle_weight
+            .then_some("spec.fairSharing unless its ClusterQueue's LocalQueues take turns by usage");
+        ignored_condition(&mut status.conditions, ignored.as_slice(), meta, self.now);
+        (status != *stored).then(|| Write::replace_status(Lane::Status, meta, status))
+    }
+
+    fn local_queue_state(&self, spec: &LocalQueueSpec) -> Result<Words, Words> {
+        let queue = spec.cluster_queue.as_str();
+        if spec.stop_policy != StopPolicy::None {
+            Err(Words::new("Stopped", "It is stopped by its spec.stopPolicy."))
+        } else if !self.declared.queues.contains_key(queue) {
+            Err(no_such_queue(queue))
+        } else if let Some(cause) = self.engine.inactive(queue) {
+            let message = format!("ClusterQueue {queue:?} is inactive. {}", words::inactive(cause).message);
+            Err(Words::new("ClusterQueueIsInactive", message))
+        } else {
+            Ok(Words::new("Ready", format!("It feeds ClusterQueue {queue:?}.")))
+        }
+    }
+
+    pub fn cohort(&self, key: &Key) -> Option<Write> {
+        let Stored { meta, status: stored, .. } = self.declared.cohorts.get(key)?;
+        let status = CohortStatus { fair_sharing: share(self.engine.cohort_share(key.name())) };
+        (status != *stored).then(|| Write::replace_status(Lane::Status, meta, status))
+    }
+
+    pub fn policy(&self, key: &Key) -> Option<Write> {
+        let Stored { meta, status: stored, .. } = self.declared.policies.get(key)?;
+        let applies = || Words::new("Ready", format!("It applies to ClusterQueue {:?}.", key.name()));
+        let state =
+            self.declared.queues.contains_key(key).then(applies).ok_or_else(|| no_such_queue(key.name()));
+        let mut status = stored.clone();
+        active_condition(&mut status.conditions, state, meta, self.now);
+        (status != *stored).then(|| Write::replace_status(Lane::Status, meta, status))
     }
 }

@@ -2,28 +2,48 @@
 
 use jiff::Timestamp;
 use roadstead_api::kueue::{CheckState, WorkloadSpec, WorkloadStatus, condition};
-use roadstead_engine::{self as engine, Reservation, Runs, Shape, Waiting};
+use roadstead_engine::{self as engine, Event, Reservation, Shape, Tenure, Waiting};
 
-use super::JobState;
-use crate::cluster::Stored;
-use crate::model;
+use super::{Declared, JobState};
+use crate::cluster::{Key, Note, Stored};
+use crate::model::words::Words;
+use crate::model::workload::{Request, instant};
 
 pub type Workload = Stored<WorkloadSpec, WorkloadStatus>;
 
 pub struct Record {
     pub stored: Workload,
     /// A reservation that the engine already counts.
-    pub assumed: Option<Box<Reservation>>,
+    pub(super) assumed: Option<Box<Reservation>>,
+    /// A preemption that the engine already counts on. It is retried until it is stored.
+    pub(super) notice: Option<Box<Notice>>,
     /// A write based on the stored version got no answer, and so may still land.
-    pub in_doubt: bool,
+    pub(super) in_doubt: bool,
     /// Workers have refused it for reasons of its own.
-    pub apart: bool,
+    pub(super) apart: bool,
+    /// The API server has refused to store a reservation for this version of its spec.
     refused_until: Option<Timestamp>,
+}
+
+/// What a victim is to be told.
+pub struct Notice {
+    pub preemptor: Key,
+    pub words: Words,
+    /// For the preemptor, once the victim has been told.
+    pub receipt: Option<Note>,
 }
 
 impl Record {
     pub fn new(stored: Workload) -> Self {
-        Self { stored, assumed: None, in_doubt: false, apart: false, refused_until: None }
+        Self { stored, assumed: None, notice: None, in_doubt: false, apart: false, refused_until: None }
+    }
+
+    /// The hold that an earlier run of the controller made with its quota, if any.
+    pub fn past_preemption(&self) -> Option<Event> {
+        let Workload { meta, status, .. } = &self.stored;
+        let preemptor =
+            status.preempted_by.as_deref().filter(|_| status.conditions.holds(condition::PREEMPTED))?;
+        Some(Event::Preempted { victim: meta.key.0.clone(), preemptor: preemptor.into() })
     }
 
     /// Once a newer version is seen, no write based on an older one can land, so an assumption may be
@@ -37,24 +57,37 @@ impl Record {
         self.in_doubt = false;
         if !(same_request && self.wants_quota()) {
             self.assumed = None;
+            self.refused_until = None;
+        }
+        self.drop_served_notice();
+    }
+
+    fn drop_served_notice(&mut self) {
+        let status = &self.stored.status;
+        if self.assumed.is_none() && (status.reservation().is_none() || status.is_evicted()) {
+            self.notice = None;
         }
     }
 
     pub fn undo(&mut self, pause_until: Timestamp) {
         if !self.in_doubt && self.assumed.take().is_some() {
             self.refused_until = Some(pause_until);
+            self.drop_served_notice();
         }
     }
 
-    fn wants_quota(&self) -> bool {
+    /// Whether it is to give up any quota that it has, and get none.
+    fn is_withdrawn(&self) -> bool {
         let Workload { meta, spec, status } = &self.stored;
-        let being_deactivated = status.conditions.holds(condition::DEACTIVATION_TARGET)
-            || status.admission_checks.iter().any(|check| check.state == CheckState::Rejected);
-        spec.active
-            && !meta.deleting
-            && !being_deactivated
-            && !status.is_finished()
-            && status.reservation().is_none()
+        !spec.active
+            || meta.deleting
+            || status.conditions.holds(condition::DEACTIVATION_TARGET)
+            || status.admission_checks.iter().any(|check| check.state == CheckState::Rejected)
+    }
+
+    pub(super) fn wants_quota(&self) -> bool {
+        let status = &self.stored.status;
+        !self.is_withdrawn() && !status.is_finished() && status.reservation().is_none()
     }
 
     pub fn paused_until(&self) -> Option<Timestamp> {
@@ -69,22 +102,59 @@ impl Record {
         !status.is_finished() && (status.reservation().is_some() || status.is_evicted())
     }
 
-    pub fn shape(&self, runs: Runs) -> Result<Shape, String> {
-        let key = &self.stored.meta.key;
-        let apart = self.apart.then(|| key.0.clone());
-        Ok(Shape { apart, ..model::workload::shape(key, &self.stored.spec, runs)? })
+    /// Its job, if it has one, knows best how many pods it still needs.
+    pub fn request<'a>(&'a self, job: &'a JobState) -> Request<'a> {
+        let Workload { meta, spec, status } = &self.stored;
+        let told = job.progress().filter(|_| status.reservation().is_none());
+        let reclaimable = told.map_or(&status.reclaimable_pods, |progress| &progress.reclaimable);
+        Request { key: &meta.key, spec, reclaimable }
+    }
+
+    /// One whose reservation could not be stored preempts nobody, since that would likely be in vain again.
+    pub fn shape(&self, job: &JobState, declared: &Declared) -> Result<Shape, String> {
+        let apart = self.apart.then(|| self.stored.meta.key.0.clone());
+        let shape = self.request(job).shape(job.runs(), &declared.pricing)?;
+        Ok(Shape { apart, may_preempt: self.refused_until.is_none(), ..shape })
     }
 
     /// Quota is counted from what is stored, so it is free for others only once that says so.
-    pub fn for_engine(&self, job: &JobState, now: Timestamp) -> Option<engine::Workload> {
-        let Workload { meta, spec, status } = &self.stored;
-        if let Some(holding) = model::workload::holding(&meta.key, spec, status) {
+    pub fn for_engine(
+        &self,
+        job: &JobState,
+        declared: &Declared,
+        now: Timestamp,
+    ) -> Option<engine::Workload> {
+        let tenure = self.tenure(job, declared);
+        if let Some(holding) = self.request(job).holding(&self.stored.status, tenure) {
             return Some(engine::Workload::Holding(holding));
         }
         if !self.wants_quota() || job.ending().is_some() || self.paused_until().is_some_and(|end| now < end) {
             return None;
         }
-        let shape = self.shape(job.runs()).ok()?;
-        Some(engine::Workload::Waiting(Waiting { shape, created: model::workload::instant(meta.created) }))
+        Some(engine::Workload::Waiting(Waiting {
+            shape: self.shape(job, declared).ok()?,
+            since: tenure.since,
+        }))
+    }
+
+    fn tenure(&self, job: &JobState, declared: &Declared) -> Tenure {
+        let Workload { spec, status, .. } = &self.stored;
+        let since = |type_| status.conditions.holding(type_).map(|each| instant(each.last_transition_time));
+        Tenure {
+            priority: spec.priority.unwrap_or_default(),
+            since: instant(declared.deadlines.queued_since(&self.stored)),
+            reserved_at: since(condition::QUOTA_RESERVED).unwrap_or_default(),
+            admitted_at: since(condition::ADMITTED),
+            starting: declared.deadlines.awaits_pods(status, job),
+            leaving: status.is_evicted() || self.notice.is_some() || self.is_withdrawn(),
+        }
+    }
+
+    /// The next moment at which something is due, though nothing else may happen to it.
+    pub(super) fn wake_at(&self, job: &JobState, declared: &Declared, now: Timestamp) -> Option<Timestamp> {
+        let Workload { spec, status, .. } = &self.stored;
+        let limit = declared.deadlines.limit(spec, status, job).map(|(at, _)| at);
+        let times = [self.paused_until(), limit, declared.deadlines.expiry(&self.stored)];
+        times.into_iter().flatten().filter(|at| now < *at).min()
     }
 }

@@ -1,5 +1,6 @@
 //! What the layers above know about a Workload.
 
+use roadstead_api::kueue::ReclaimablePods;
 use roadstead_engine::Runs;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -21,7 +22,17 @@ pub enum JobState {
         /// It is held, as its owner wrote it, and has no pods.
         stopped: bool,
         ended: Option<Ending>,
+        progress: Progress,
     },
+}
+
+/// How a job's pods are doing.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Progress {
+    /// All that should be running are ready.
+    pub ready: bool,
+    /// Those of its Workload's pods that it will never need again.
+    pub reclaimable: Vec<ReclaimablePods>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -48,6 +59,13 @@ impl JobState {
         match self {
             Self::Present { runs, .. } => *runs,
             _ => Runs::Here,
+        }
+    }
+
+    pub fn progress(&self) -> Option<&Progress> {
+        match self {
+            Self::Present { progress, .. } => Some(progress),
+            _ => None,
         }
     }
 

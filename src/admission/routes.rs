@@ -15,18 +15,7 @@ pub struct Routes(Arc<RwLock<HashMap<Key, Runs>>>);
 
 impl Routes {
     pub(super) fn publish(&self, declared: &Declared) {
-        let runs = |local_queue: &LocalQueueSpec| {
-            let checks = declared.queues.get(&*local_queue.cluster_queue)?.spec.checks();
-            let to_fleet =
-                checks.iter().map(|rule| Some(declared.checks.get(&*rule.name)?.spec.is_multikueue()));
-            Some(if to_fleet.collect::<Option<Vec<_>>>()?.contains(&true) {
-                Runs::OnWorkers
-            } else {
-                Runs::Here
-            })
-        };
-        let known =
-            declared.local_queues.iter().filter_map(|(key, queue)| Some((key.clone(), runs(&queue.spec)?)));
+        let known = declared.local_queues.keys().filter_map(|key| Some((key.clone(), declared.runs(key)?)));
         *self.0.write().unwrap_or_else(PoisonError::into_inner) = known.collect();
     }
 

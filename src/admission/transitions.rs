@@ -14,6 +14,7 @@ use roadstead_api::kueue::{Admission, CheckState, CheckStatus, LocalQueueSpec, S
 use roadstead_engine::{Reservation, Why};
 use serde_json::json;
 
+use super::deadlines::{Limit, OUT_OF_TIME, PODS_READY_TIMEOUT, WAIT_FOR_START};
 use super::draft::{Draft, Eviction};
 use super::record::Record;
 use super::{Declared, JobState, Reports, Verdict, Workload};
@@ -36,7 +37,13 @@ impl Situation<'_> {
             // Nobody would ever tell us that a job of a kind that we do not watch has stopped.
             let job_is_over = self.reports.job.ending().is_some() || self.reports.job == JobState::Foreign;
             let over = status.is_finished() || job_is_over || self.is_vacant();
-            return Write::finalizer(meta, keys::IN_USE, false).filter(|_| over);
+            return Write::finalizer(meta, keys::IN_USE, false)
+                .filter(|_| over)
+                .or_else(|| self.clear_away());
+        }
+        // One that has a job goes with that job, or it would only be made again.
+        if let Some(deletion) = self.clear_away().filter(|_| self.reports.job == JobState::None) {
+            return Some(deletion);
         }
         if spec.active && status.conditions.holds(DEACTIVATION_TARGET) {
             return Some(Write::merge(Lane::Decision, meta, json!({"spec": {"active": false}})));
@@ -46,6 +53,11 @@ impl Situation<'_> {
         draft.into_write(lane)
     }
 
+    fn clear_away(&self) -> Option<Write> {
+        let expiry = self.declared.deadlines.expiry(&self.record.stored)?;
+        (expiry <= self.now).then(|| Write::delete(Lane::Cleanup, &self.record.stored.meta))
+    }
+
     fn advance(&self, draft: &mut Draft) -> Lane {
         let Workload { spec, status, .. } = &self.record.stored;
         if let Some(ending) = self.reports.job.ending() {
@@ -53,9 +65,10 @@ impl Situation<'_> {
         } else if !spec.active && status.conditions.holds(DEACTIVATION_TARGET) {
             draft.deactivate(self.deactivation());
         } else if let Some(check) = check_in(status, CheckState::Rejected).filter(|_| spec.active) {
-            draft.target_for_deactivation(check);
+            let message = format!("AdmissionCheck {:?} rejected it: {}", check.name, excerpt(&check.message));
+            draft.target_for_deactivation("AdmissionCheck", &message);
         } else if let Some(admission) = status.reservation() {
-            self.advance_holder(draft, admission);
+            return self.advance_holder(draft, admission);
         } else {
             return self.advance_waiter(draft);
         }
@@ -66,12 +79,15 @@ impl Situation<'_> {
         if let Some(reason) = self.requeue_reason() {
             draft.requeue(reason);
         }
+        if let Some(progress) = self.reports.job.progress() {
+            draft.follow_reclaimable(&progress.reclaimable);
+        }
         if let Some(reservation) = &self.record.assumed {
             self.reserve(draft, reservation);
             return Lane::Decision;
         }
         if let Some(words) = self.explanation() {
-            draft.explain(&words);
+            draft.explain(&words, self.record.request(&self.reports.job).totals(&self.declared.pricing));
         }
         Lane::Explanation
     }
@@ -80,6 +96,7 @@ impl Situation<'_> {
         let admission = model::workload::admission(reservation);
         let (checks, cluster) = (self.declared.checks_for(&admission), reservation.place.cluster.as_deref());
         draft.reserve(admission, cluster);
+        draft.await_start(self.declared.deadlines.tracks_pods() && self.reports.job.progress().is_some());
         draft.follow_checks(&checks);
         match (self.fleet_check(&checks), cluster) {
             (Some(check), Some(cluster)) => {
@@ -93,13 +110,13 @@ impl Situation<'_> {
         draft.admit_if_checked();
     }
 
-    fn advance_holder(&self, draft: &mut Draft, admission: &Admission) {
+    fn advance_holder(&self, draft: &mut Draft, admission: &Admission) -> Lane {
         let status = &self.record.stored.status;
         if status.is_evicted() {
             if self.is_vacant() {
                 draft.release("It was evicted, and its job has stopped.");
             }
-            return;
+            return Lane::Decision;
         }
         let checks = self.declared.checks_for(admission);
         if let (Some(Verdict::Lost(message)), Some(check)) = (&self.reports.fleet, self.fleet_check(&checks))
@@ -108,9 +125,55 @@ impl Situation<'_> {
         }
         if let Some(eviction) = self.eviction(status, admission) {
             draft.evict(eviction);
-        } else if !status.is_admitted() {
+        } else if let Some(notice) = &self.record.notice {
+            draft.preempt(notice);
+        } else if status.is_admitted() {
+            return self.advance_runner(draft);
+        } else {
             self.advance_checks(draft, &checks);
         }
+        Lane::Decision
+    }
+
+    /// News of its pods comes first, so that a job that is ready is never timed out.
+    fn advance_runner(&self, draft: &mut Draft) -> Lane {
+        let (deadlines, job) = (&self.declared.deadlines, &self.reports.job);
+        if let Some(progress) = job.progress() {
+            draft.follow_reclaimable(&progress.reclaimable);
+            if deadlines.tracks_pods() {
+                draft.follow_readiness(progress.ready);
+            }
+        }
+        match deadlines.limit(&self.record.stored.spec, &draft.status, job) {
+            Some((at, limit)) if at <= self.now => self.enforce(limit, draft),
+            _ => return Lane::Cleanup,
+        }
+        Lane::Decision
+    }
+
+    fn enforce(&self, limit: Limit, draft: &mut Draft) {
+        let (cause, allowed, requeuing) = match limit {
+            Limit::Pods { cause, allowed, requeuing } => (cause, allowed, requeuing),
+            Limit::Execution(allowed) => {
+                return draft.target_for_deactivation(
+                    OUT_OF_TIME,
+                    &format!("It has run for its limit of {allowed:#}."),
+                );
+            }
+        };
+        let again = if cause == WAIT_FOR_START { "" } else { " again" };
+        let (message, count) =
+            (format!("Its pods were not all ready{again} within {allowed:#}"), draft.pauses() + 1);
+        if let Some(most) = requeuing.backoff_limit_count.filter(|most| count > *most) {
+            let message = format!("{message}, and it may queue again only {most} times (backoffLimitCount).");
+            return draft.target_for_deactivation("RequeuingLimitExceeded", &message);
+        }
+        draft.evict(Eviction {
+            reason: PODS_READY_TIMEOUT,
+            cause: cause.into(),
+            message: format!("{message}."),
+        });
+        draft.pause_until(self.now.checked_add(requeuing.backoff(count)).unwrap_or(Timestamp::MAX));
     }
 
     /// Until it is placed nothing can have started, so the quota can go back without an eviction.
@@ -144,7 +207,7 @@ impl Situation<'_> {
     }
 
     fn eviction(&self, status: &WorkloadStatus, admission: &Admission) -> Option<Eviction> {
-        let evict = |reason, message| Some(Eviction { reason, cause: String::new(), message });
+        let evict = |reason, message| Some(Eviction::new(reason, message));
         let stops = |policy| {
             policy == StopPolicy::HoldAndDrain || policy == StopPolicy::Hold && !status.is_admitted()
         };
@@ -174,7 +237,7 @@ impl Situation<'_> {
             Some(target) => (target.reason.clone(), target.message.clone()),
             None => (String::new(), "The Workload's spec.active is false.".into()),
         };
-        Eviction { reason: "Deactivated", cause, message }
+        Eviction::deactivation(cause, message)
     }
 
     /// Why an evicted workload is back in the queue, if it has just become so.
@@ -195,7 +258,8 @@ impl Situation<'_> {
         self.record.paused_until().filter(|end| self.now < *end)
     }
 
-    fn explanation(&self) -> Option<Words> {
+    /// Why it waits, if it does.
+    pub fn explanation(&self) -> Option<Words> {
         let Workload { meta, spec, .. } = &self.record.stored;
         if !spec.active {
             return Some(Words::new(
@@ -207,7 +271,7 @@ impl Situation<'_> {
             return Some(Words::new("PendingEvaluation", format!("It queues again at {end:.0}.")));
         }
         let Some(why) = self.why else {
-            let problem = self.record.shape(self.reports.job.runs()).err()?;
+            let problem = self.record.shape(&self.reports.job, self.declared).err()?;
             return Some(Words::new("Misconfigured", format!("It cannot be queued: {}.", excerpt(&problem))));
         };
         let waiter = Waiter {

@@ -1,6 +1,7 @@
 //! Arguments, wiring and output of each command.
 
 mod demo;
+mod plan;
 mod run;
 mod sandbox;
 
@@ -22,9 +23,11 @@ struct Cli {
 enum Command {
     /// Run the controller.
     Run(run::Args),
+    /// Show what would be admitted and preempted, from manifests and with no cluster.
+    Plan(plan::Args),
     /// Start a manager and its workers on this machine, and leave them up for kubectl.
     Sandbox(sandbox::Args),
-    /// Watch jobs being queued, placed and run in a sandbox.
+    /// Watch jobs being queued, placed, run and preempted in a sandbox.
     Demo,
 }
 
@@ -44,6 +47,7 @@ fn execute(command: Command) -> anyhow::Result<()> {
     let result = runtime.block_on(async {
         match command {
             Command::Run(args) => run::run(args).await,
+            Command::Plan(args) => plan::run(&args),
             Command::Sandbox(args) => sandbox::run(args).await,
             Command::Demo => demo::run().await,
         }

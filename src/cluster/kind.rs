@@ -26,12 +26,15 @@ impl Kind {
     pub const WORKLOAD: Self = Self::new(KUEUE, "Workload", "workloads");
     pub const WORKLOAD_PRIORITY: Self = Self::new(KUEUE, "WorkloadPriorityClass", "workloadpriorityclasses");
 
+    pub const QUEUE_POLICY: Self = Self::new("roadstead.dev/v1alpha1", "QueuePolicy", "queuepolicies");
+
     pub const CLUSTER_ROLE: Self = Self::new(RBAC, "ClusterRole", "clusterroles");
     pub const CLUSTER_ROLE_BINDING: Self = Self::new(RBAC, "ClusterRoleBinding", "clusterrolebindings");
     pub const CRD: Self =
         Self::new("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions");
     pub const EVENT: Self = Self::new("v1", "Event", "events");
     pub const JOB: Self = Self::new("batch/v1", "Job", "jobs");
+    pub const LIMIT_RANGE: Self = Self::new("v1", "LimitRange", "limitranges");
     pub const MUTATING_WEBHOOKS: Self =
         Self::new(WEBHOOKS, "MutatingWebhookConfiguration", "mutatingwebhookconfigurations");
     pub const NAMESPACE: Self = Self::new("v1", "Namespace", "namespaces");
@@ -40,6 +43,7 @@ impl Kind {
     pub const POD_PRIORITY: Self = Self::new("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses");
     pub const ROLE: Self = Self::new(RBAC, "Role", "roles");
     pub const ROLE_BINDING: Self = Self::new(RBAC, "RoleBinding", "rolebindings");
+    pub const RUNTIME_CLASS: Self = Self::new("node.k8s.io/v1", "RuntimeClass", "runtimeclasses");
     pub const SECRET: Self = Self::new("v1", "Secret", "secrets");
     pub const SELF_REVIEW: Self =
         Self::new("authentication.k8s.io/v1", "SelfSubjectReview", "selfsubjectreviews");

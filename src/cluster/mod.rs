@@ -17,7 +17,7 @@ pub use kind::Kind;
 pub use lanes::Lane;
 pub use link::{Health, Link, News, Signal, Sink};
 pub use note::Note;
-pub use object::{Key, Meta, Object, ObjectRef, Store, Stored};
+pub use object::{Key, Meta, Object, ObjectRef, Owner, Store, Stored};
 pub use watch::{Change, Source};
 pub use write::Write;
 pub use writer::{Failure, WriteCounter, Writer};

@@ -92,8 +92,22 @@ pub struct Owner {
     pub api_version: String,
     pub kind: String,
     pub name: String,
+    #[serde(default)]
     pub uid: String,
     controller: Option<bool>,
+}
+
+impl Owner {
+    pub fn new(kind: Kind, meta: &Meta) -> Self {
+        let (name, uid) = (meta.key.name().into(), meta.uid.clone());
+        Self {
+            api_version: kind.api_version.into(),
+            kind: kind.name.into(),
+            name,
+            uid,
+            controller: Some(true),
+        }
+    }
 }
 
 #[derive(Default, Deserialize)]

@@ -40,7 +40,7 @@ impl EventLoop {
         let ((to_home, from_home), (to_workers, from_workers)) = (mpsc::channel(BATCH), mpsc::channel(BATCH));
         let sources = Admission::sources().chain(Jobs::sources(config)).chain(Fleet::sources(config));
         let parts = Parts {
-            admission: Admission::new(routes, registry)?,
+            admission: Admission::new(config, routes, registry)?,
             jobs: Jobs::new(config),
             fleet: Fleet::new(config, home, to_workers, counter.clone()),
         };

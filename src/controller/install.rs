@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures::future::try_join_all;
 use roadstead_api::config::Configuration;
-use roadstead_api::{crd, kueue};
+use roadstead_api::{crd, kueue, policy};
 use serde_json::{Value, json};
 
 use super::{Error, during};
@@ -57,9 +57,15 @@ pub async fn require_crds(client: &Client) -> Result<(), Error> {
 }
 
 async fn first_missing_crd(client: &Client) -> Result<Option<String>, ApiError> {
-    let served = client.served(Kind::WORKLOAD.api_version).await?;
-    let missing = crd::all().into_iter().find(|definition| !served.contains(&definition.spec.names.plural));
-    Ok(missing.and_then(|definition| definition.metadata.name))
+    let mut served = Vec::new();
+    for kind in [Kind::WORKLOAD, Kind::QUEUE_POLICY] {
+        let plurals = client.served(kind.api_version).await?;
+        served.extend(plurals.iter().map(|plural| format!("{plural}.{}", kind.group())));
+    }
+    Ok(crd::all()
+        .into_iter()
+        .filter_map(|definition| definition.metadata.name)
+        .find(|name| !served.contains(name)))
 }
 
 /// The least that the controller needs. Secrets are read in its own namespace only.
@@ -74,7 +80,10 @@ fn rights(config: &Configuration) -> [(Kind, Value); 4] {
     let mut rules = vec![
         rule(kueue::GROUP, &["*"], "get list watch patch"),
         rule(kueue::GROUP, &["workloads"], "create delete"),
+        rule(policy::GROUP, &["*"], "get list watch patch"),
         rule("", &["namespaces"], "get list watch"),
+        rule("", &[Kind::LIMIT_RANGE.plural], "list watch"),
+        rule(Kind::RUNTIME_CLASS.group(), &[Kind::RUNTIME_CLASS.plural], "list watch"),
         rule("", &["events"], "create"),
         rule(Kind::POD_PRIORITY.group(), &[Kind::POD_PRIORITY.plural], "list watch"),
     ];
@@ -89,6 +98,9 @@ fn rights(config: &Configuration) -> [(Kind, Value); 4] {
     rules.push(rule(kueue::GROUP, &[Kind::COHORT.plural, Kind::WORKER.plural], "create"));
     for kind in jobs::enabled_kinds(config).iter().map(|kind| kind.kind()) {
         rules.push(rule(kind.group(), &[kind.plural], "list watch patch"));
+        if config.object_retention_policies.workloads.after_deactivated_by_kueue.is_some() {
+            rules.push(rule(kind.group(), &[kind.plural], "delete"));
+        }
         rules.push(rule(kind.group(), &[&format!("{}/status", kind.plural)], "patch"));
         rules.push(rule(kind.group(), &[&format!("{}/finalizers", kind.plural)], "update"));
     }

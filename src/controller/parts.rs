@@ -52,6 +52,7 @@ impl Parts {
         agenda.extend(writer.take_released());
         self.fleet.release(&self.jobs, agenda);
         self.admission.refresh(agenda);
+        self.jobs.priorities.refresh(&self.admission, agenda);
 
         let mut touched = self.review(agenda, writer, now);
         self.admission.decide(now, agenda, writer);
@@ -80,6 +81,7 @@ impl Parts {
             .collect();
         touched.extend(of_jobs);
         for workload in keys_of(&touched, Kind::WORKLOAD) {
+            self.jobs.priorities.review(&workload, &self.admission);
             for job in self.jobs.claimants(&workload).map(Job::object).collect::<Vec<_>>() {
                 self.jobs.review(&job, &self.admission, writer);
                 touched.insert(job);
@@ -119,7 +121,7 @@ impl Parts {
             return jobs.workload_write(&object.key, admission, writer).or_else(status);
         }
         if let Some(job) = jobs.get(object) {
-            return jobs.job_write(job, admission, fleet.remote(job, Home { admission, jobs }));
+            return jobs.job_write(job, admission, fleet.remote(job, Home { admission, jobs }), now);
         }
         fleet.status_write(object, admission, now).or_else(|| admission.declaration_write(object, now))
     }

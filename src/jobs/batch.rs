@@ -1,9 +1,13 @@
 //! `batch/v1` Job.
 
+use std::num::ParseIntError;
+
+use roadstead_api::keys;
 use roadstead_api::kueue::TopologyRequest;
+use roadstead_api::validation::FieldErrors;
 use serde_json::{Value, json};
 
-use super::json::remove;
+use super::json::{remove, set};
 use super::kind::{JobKind, PodSetAt};
 use crate::admission::Ending;
 use crate::cluster::Kind;
@@ -33,17 +37,51 @@ impl JobKind for BatchJob {
     }
 
     fn pod_sets(&self, job: &Value) -> Vec<PodSetAt> {
-        let parallelism = job["spec"]["parallelism"].as_i64().unwrap_or(1);
-        let count = job["spec"]["completions"]
-            .as_i64()
-            .map_or(parallelism, |completions| completions.min(parallelism));
+        let (count, done) = (pod_count(job), pods_done(job));
+        let to_do = job["spec"]["completions"].as_i64().unwrap_or(count);
         let pod_index_label = Some("batch.kubernetes.io/job-completion-index".into());
+        let narrow = |count: i64| count.try_into().unwrap_or(i32::MAX);
         vec![PodSetAt {
             name: "main".into(),
             template_path: "/spec/template".into(),
-            count: count.try_into().unwrap_or(i32::MAX),
+            count: narrow(count),
+            min_count: min_parallelism(job)
+                .and_then(Result::ok)
+                .filter(|least| (1..=count).contains(least))
+                .map(narrow),
+            still_needed: (done > 0).then(|| narrow(to_do.saturating_sub(done).max(0))),
             topology: TopologyRequest { pod_index_label, ..TopologyRequest::default() },
         }]
+    }
+
+    fn resize(&self, job: &mut Value, _: &str, count: i32) {
+        set(job, "/spec/parallelism", count);
+        if annotation(job, keys::COMPLETIONS_FOLLOW).and_then(parse_bool) == Some(true) {
+            set(job, "/spec/completions", count);
+        }
+    }
+
+    fn check(&self, job: &Value, errors: &mut FieldErrors) {
+        let (spec, field) = (&job["spec"], |key| format!("metadata.annotations[{key}]"));
+        if min_parallelism(job)
+            .is_some_and(|least| !least.is_ok_and(|least| (1..parallelism(job)).contains(&least)))
+        {
+            let problem = format!(
+                "must be a whole number, above 0 and below spec.parallelism, which is {}",
+                parallelism(job)
+            );
+            errors.add(field(keys::MIN_PARALLELISM), problem);
+        }
+        let can_follow =
+            spec["completionMode"] == "Indexed" && spec["completions"].as_i64() == Some(parallelism(job));
+        match annotation(job, keys::COMPLETIONS_FOLLOW).map(parse_bool) {
+            Some(None) => errors.add(field(keys::COMPLETIONS_FOLLOW), "must be \"true\" or \"false\""),
+            Some(Some(true)) if !can_follow => errors.add(
+                field(keys::COMPLETIONS_FOLLOW),
+                "needs spec.completionMode Indexed, and spec.completions equal to spec.parallelism",
+            ),
+            _ => {}
+        }
     }
 
     fn generated_labels(&self, job: &Value) -> &'static [&'static str] {
@@ -67,6 +105,13 @@ impl JobKind for BatchJob {
 
     fn is_active(&self, job: &Value) -> bool {
         job["status"]["active"].as_i64().is_some_and(|pods| pods > 0)
+    }
+
+    fn is_ready(&self, job: &Value) -> bool {
+        let status = &job["status"];
+        let uncounted = status["uncountedTerminatedPods"]["succeeded"].as_array().map_or(0, Vec::len);
+        let others = status["ready"].as_i64().unwrap_or(0).saturating_add(uncounted.try_into().unwrap_or(0));
+        pods_done(job).saturating_add(others) >= pod_count(job)
     }
 
     fn thawed_status(&self, job: &Value) -> Option<Value> {
@@ -103,6 +148,42 @@ impl JobKind for BatchJob {
         });
         json_patch::merge(&mut status, &forward);
         status
+    }
+}
+
+fn parallelism(job: &Value) -> i64 {
+    job["spec"]["parallelism"].as_i64().unwrap_or(1)
+}
+
+fn pod_count(job: &Value) -> i64 {
+    job["spec"]["completions"].as_i64().unwrap_or(i64::MAX).min(parallelism(job))
+}
+
+/// A failed pod is replaced, unless its index has failed for good.
+fn pods_done(job: &Value) -> i64 {
+    let length = |range: &str| {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        Some(i64::from(last.parse::<u32>().ok()?) - i64::from(first.parse::<u32>().ok()?) + 1)
+    };
+    let failed: i64 =
+        job["status"]["failedIndexes"].as_str().unwrap_or_default().split(',').filter_map(length).sum();
+    job["status"]["succeeded"].as_i64().unwrap_or(0).saturating_add(failed)
+}
+
+fn annotation<'a>(job: &'a Value, key: &str) -> Option<&'a str> {
+    job["metadata"]["annotations"][key].as_str()
+}
+
+fn min_parallelism(job: &Value) -> Option<Result<i64, ParseIntError>> {
+    annotation(job, keys::MIN_PARALLELISM).map(str::parse)
+}
+
+/// The spellings that Go accepts.
+fn parse_bool(text: &str) -> Option<bool> {
+    match text {
+        "true" | "True" | "TRUE" | "t" | "T" | "1" => Some(true),
+        "false" | "False" | "FALSE" | "f" | "F" | "0" => Some(false),
+        _ => None,
     }
 }
 

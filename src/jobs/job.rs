@@ -2,15 +2,15 @@
 
 use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 use roadstead_api::keys;
-use roadstead_api::kueue::PodSet;
+use roadstead_api::kueue::{PodSet, ReclaimablePods};
 use roadstead_engine::Runs;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{JobKind, json, templates};
-use crate::admission::{Ending, Workload};
+use crate::admission::{Ending, Progress, Workload};
 use crate::cluster::{Key, Kind, Meta, Note, Object, ObjectRef};
-use crate::model;
+use crate::model::resources::pod_request;
 
 pub struct Job {
     pub meta: Meta,
@@ -23,11 +23,14 @@ pub struct Job {
     /// Whether its templates may still carry what a start added to them.
     pub dressed: bool,
     pub active: bool,
+    ready: bool,
     /// A write based on this version got no answer, and so may yet start it.
     pub in_doubt: bool,
     pub runs: Runs,
     pub ended: Option<Ending>,
     pub(super) pod_sets: Vec<PodSet>,
+    /// By pod set, for those of which some pods have done their part.
+    still_needed: Vec<(String, i32)>,
     /// Its spec and status, as text, which is a fraction of the size of a tree.
     body: Box<str>,
 }
@@ -43,8 +46,9 @@ struct Body {
 impl Job {
     pub fn read(kind: &'static dyn JobKind, object: Object) -> Result<Self, String> {
         let Body { spec, status } = object.read()?;
-        let body = Value::from_iter([("spec", spec), ("status", status)]);
-        let meta = object.meta;
+        let mut body = Value::from_iter([("spec", spec), ("status", status)]);
+        let (meta, text) = (object.meta, body.to_string());
+        json::set(&mut body, "/metadata/annotations", json!(meta.annotations));
         let prebuilt = meta.annotation(keys::PREBUILT_WORKLOAD).or(meta.label(keys::PREBUILT_WORKLOAD));
         let managed_by = body.pointer(kind.managed_by_path()).and_then(Value::as_str);
         Ok(Self {
@@ -56,11 +60,17 @@ impl Job {
             suspended: body.pointer(kind.suspend_path()) == Some(&Value::Bool(true)),
             dressed: meta.annotation(keys::STOPPING).is_some() || templates::are_dressed(kind, &body),
             active: kind.is_active(&body),
+            ready: kind.is_ready(&body),
             in_doubt: false,
             runs: if managed_by == Some(keys::MULTIKUEUE) { Runs::OnWorkers } else { Runs::Here },
             ended: kind.ending(&body),
             pod_sets: templates::pod_sets(kind, &body)?,
-            body: body.to_string().into(),
+            still_needed: kind
+                .pod_sets(&body)
+                .into_iter()
+                .filter_map(|at| Some((at.name, at.still_needed?)))
+                .collect(),
+            body: text.into(),
             meta,
         })
     }
@@ -82,10 +92,40 @@ impl Job {
 
     /// Whether the Workload's quota is for just the pods that this job would make.
     pub fn matches(&self, workload: &Workload) -> bool {
-        let charge =
-            |pod_set| model::workload::pod_set(pod_set).map(|each| (each.name, each.count, each.request));
+        let request =
+            |pod_set: &PodSet| pod_set.template.spec().map(|pod| (pod_request(&pod), pod.runtime_class_name));
+        let same = |(ours, theirs): (&PodSet, &PodSet)| {
+            let shrunk = || self.dressed && templates::shrunk_to(theirs, workload) == Some(ours.count);
+            ours.name == theirs.name
+                && (ours.count == theirs.count || shrunk())
+                && (ours.template == theirs.template || request(ours) == request(theirs))
+        };
         let theirs = &workload.spec.pod_sets;
-        self.pod_sets == *theirs || self.pod_sets.iter().map(charge).eq(theirs.iter().map(charge))
+        self.pod_sets.len() == theirs.len() && self.pod_sets.iter().zip(theirs).all(same)
+    }
+
+    pub fn queue_name(&self) -> &str {
+        self.meta.label(keys::QUEUE_NAME).unwrap_or_default()
+    }
+
+    /// The seconds in its label, if that is valid.
+    pub fn time_limit(&self) -> Option<i32> {
+        self.meta.label(keys::MAX_EXEC_TIME)?.parse().ok().filter(|seconds| *seconds > 0)
+    }
+
+    pub fn progress(&self, Workload { spec, status, .. }: &Workload) -> Progress {
+        let reclaimable = |(name, needed): &(String, i32)| {
+            let asked = spec.pod_sets.iter().find(|pod_set| pod_set.name == *name)?.count;
+            // The last pod's quota goes with the job's end, which saves a write.
+            Some(ReclaimablePods { name: name.clone(), count: asked.saturating_sub(*needed.max(&1)) })
+        };
+        // A second copy on a worker starts from nothing, whatever the first had done.
+        let starts_over = self.runs == Runs::OnWorkers && status.scheduling_stats.is_some();
+        let done = self.still_needed.iter().filter(|_| !starts_over).filter_map(reclaimable);
+        Progress {
+            ready: self.ready && !self.suspended,
+            reclaimable: done.filter(|pods| pods.count > 0).collect(),
+        }
     }
 
     /// The spec of its copy for a worker: as its owner wrote it, held, and for the worker's own controller.

@@ -1,6 +1,7 @@
 //! What the life cycle has to know about a kind of job. Jobs are raw JSON, and paths are JSON pointers.
 
 use roadstead_api::kueue::TopologyRequest;
+use roadstead_api::validation::FieldErrors;
 use serde_json::Value;
 
 use crate::admission::Ending;
@@ -23,6 +24,12 @@ pub trait JobKind: Sync {
 
     fn pod_sets(&self, job: &Value) -> Vec<PodSetAt>;
 
+    /// Sets how many pods of a pod set run at once. It is only asked of one that has a `min_count`.
+    fn resize(&self, job: &mut Value, pod_set: &str, count: i32);
+
+    /// Records what is wrong with the kind's own settings for the queue.
+    fn check(&self, job: &Value, errors: &mut FieldErrors);
+
     /// Labels that the API server put on the pod templates, which belong to this very object.
     fn generated_labels(&self, job: &Value) -> &'static [&'static str];
 
@@ -30,6 +37,9 @@ pub trait JobKind: Sync {
 
     /// Whether its status shows pods.
     fn is_active(&self, job: &Value) -> bool;
+
+    /// Whether all the pods that should be running are ready.
+    fn is_ready(&self, job: &Value) -> bool;
 
     /// The status that lets a suspended job's templates be edited, if its present one does not.
     fn thawed_status(&self, job: &Value) -> Option<Value>;
@@ -46,5 +56,9 @@ pub struct PodSetAt {
     pub name: String,
     pub template_path: String,
     pub count: i32,
+    /// The fewest pods with which its owner lets it start.
+    pub min_count: Option<i32>,
+    /// The most that it can still need, once some have done their part for good.
+    pub still_needed: Option<i32>,
     pub topology: TopologyRequest,
 }

@@ -1,5 +1,6 @@
 //! Starting and stopping: given a job and its Workload, the next write to the job.
 
+use jiff::Timestamp;
 use roadstead_api::keys;
 use roadstead_api::kueue::condition::{EVICTED, QUOTA_RESERVED};
 use roadstead_engine::Runs;
@@ -52,7 +53,9 @@ impl Pair<'_> {
     /// While the job is `busy` with a write of ours, it may already be running.
     pub fn state(&self, busy: bool) -> JobState {
         let ended = self.job.ended.clone().or_else(|| self.dead_end());
-        JobState::Present { runs: self.job.runs, stopped: self.is_held() && !self.job.active && !busy, ended }
+        let stopped = self.is_held() && !self.job.active && !busy;
+        let progress = self.owned().map(|workload| self.job.progress(workload)).unwrap_or_default();
+        JobState::Present { runs: self.job.runs, stopped, ended, progress }
     }
 
     /// Why a job that is not running can never start under this Workload.
@@ -70,10 +73,19 @@ impl Pair<'_> {
         Some(Ending { reason: "FailedToStart", message: format!("Its job cannot be started: {clash}.") })
     }
 
-    pub fn job_write(&self, remote: Remote) -> Option<Write> {
+    pub fn job_write(&self, remote: Remote, now: Timestamp) -> Option<Write> {
         let job = self.job;
         if job.meta.deleting || job.ended.is_some() {
             return None;
+        }
+        let deactivated = self.owned().filter(|workload| !workload.status.is_finished());
+        if deactivated
+            .and_then(|workload| self.declared.deadlines.expiry(workload))
+            .is_some_and(|at| at <= now)
+        {
+            let note =
+                job.note("Deleted", "It was deactivated, and objectRetentionPolicies keeps it no longer.");
+            return Some(Write::delete(Lane::Cleanup, &job.meta).noting([note]));
         }
         if matches!(remote, Remote::Copy(copy) if copy.ended.is_some()) {
             return self.mirror(remote, Lane::Lifecycle);
@@ -119,7 +131,14 @@ impl Pair<'_> {
             .placed_on()
             .map(|cluster| format!(", on worker cluster {cluster:?}"))
             .unwrap_or_default();
-        let message = format!("Admitted by ClusterQueue {:?}{place}.", admission.cluster_queue);
+        let part = workload
+            .spec
+            .pod_sets
+            .iter()
+            .find_map(|each| Some((templates::shrunk_to(each, workload)?, each.count)));
+        let part =
+            part.map(|(given, asked)| format!(", with {given} of its {asked} pods")).unwrap_or_default();
+        let message = format!("Admitted by ClusterQueue {:?}{place}{part}.", admission.cluster_queue);
         Some(self.edit(&before, &after).noting([self.job.note("Started", &message)]))
     }
 

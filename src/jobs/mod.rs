@@ -12,6 +12,7 @@ mod workload;
 
 use std::collections::HashMap;
 
+use jiff::Timestamp;
 use roadstead_api::config::Configuration;
 use roadstead_api::keys;
 
@@ -39,7 +40,7 @@ pub struct Jobs {
     jobs: HashMap<ObjectRef, Job>,
     /// The jobs that name each Workload. There is more than one only by a user's mistake.
     claims: HashMap<Key, Vec<ObjectRef>>,
-    priorities: Priorities,
+    pub priorities: Priorities,
     labels_to_copy: Vec<String>,
     /// What each job that cannot be queued was last told, so that it is told once.
     complaints: HashMap<ObjectRef, String>,
@@ -68,7 +69,7 @@ impl Jobs {
         enabled_kinds(config).into_iter().map(queued).chain(Priorities::KINDS.map(Source::all))
     }
 
-    fn job_kind(&self, kind: Kind) -> Option<&'static dyn JobKind> {
+    pub fn job_kind(&self, kind: Kind) -> Option<&'static dyn JobKind> {
         self.kinds.iter().copied().find(|each| each.kind() == kind)
     }
 
@@ -164,13 +165,20 @@ impl Jobs {
     }
 
     /// The next write to a job.
-    pub fn job_write(&self, job: &Job, admission: &Admission, remote: Remote) -> Option<Write> {
-        self.pair(job, admission).job_write(remote)
+    pub fn job_write(
+        &self,
+        job: &Job,
+        admission: &Admission,
+        remote: Remote,
+        now: Timestamp,
+    ) -> Option<Write> {
+        self.pair(job, admission).job_write(remote, now)
     }
 
     /// The next write that makes a Workload, or keeps it in step with its job.
     pub fn workload_write(&self, key: &Key, admission: &Admission, writer: &Writer) -> Option<Write> {
         let mut settled = self.claimants(key).filter(|job| !writer.is_busy(&job.object()));
-        settled.find_map(|job| self.pair(job, admission).workload_write())
+        let for_job = settled.find_map(|job| self.pair(job, admission).workload_write());
+        for_job.or_else(|| self.priorities.catch_up(admission.workload(key)?))
     }
 }

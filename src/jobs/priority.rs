@@ -1,19 +1,26 @@
 //! The two kinds of priority class, and which of them applies to a job.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use roadstead_api::keys;
 use roadstead_api::kueue::PriorityClassRef;
 use serde::Deserialize;
+use serde_json::json;
 
 use super::Job;
-use crate::cluster::{Change, Key, Kind};
+use crate::admission::{Admission, Workload};
+use crate::cluster::{Agenda, Change, Key, Kind, Lane, Write};
 use crate::model::words::Words;
 
 #[derive(Default)]
 pub struct Priorities {
     of_workloads: BTreeMap<Key, Class>,
     of_pods: BTreeMap<Key, Class>,
+    /// The workload classes whose value is news since `refresh`.
+    revalued: BTreeSet<Key>,
+    /// The Workloads that have yet to take up such a value. A priority that is edited on a Workload alone
+    /// differs from its class too, and is left be until then.
+    behind: HashSet<Key>,
 }
 
 #[derive(Deserialize)]
@@ -32,11 +39,57 @@ impl Priorities {
     pub fn observe(&mut self, kind: Kind, change: Change) -> Result<(), String> {
         let classes =
             if kind == Kind::WORKLOAD_PRIORITY { &mut self.of_workloads } else { &mut self.of_pods };
-        match change {
-            Change::Put(object) => classes.insert(object.meta.key.clone(), object.read()?),
-            Change::Gone(key) => classes.remove(&key),
+        let key = change.key().clone();
+        let old = match change {
+            Change::Put(object) => classes.insert(key.clone(), object.read()?),
+            Change::Gone(_) => classes.remove(&key),
         };
+        if kind == Kind::WORKLOAD_PRIORITY
+            && classes.get(&key).map(|new| new.value) != old.map(|old| old.value)
+        {
+            self.revalued.insert(key);
+        }
         Ok(())
+    }
+
+    /// Touches the Workloads whose class has a new value.
+    pub fn refresh(&mut self, admission: &Admission, agenda: &mut Agenda) {
+        let revalued = std::mem::take(&mut self.revalued);
+        if revalued.is_empty() {
+            return;
+        }
+        for workload in admission.workloads() {
+            let class = workload.spec.priority_class_ref.as_ref();
+            if class.is_some_and(|class| revalued.contains(class.name.as_str()))
+                && self.other_value(workload).is_some()
+            {
+                self.behind.insert(workload.meta.key.clone());
+                agenda.touch(workload.meta.key.of(Kind::WORKLOAD));
+            }
+        }
+    }
+
+    /// Notes when a touched Workload has caught up with its class, or has gone.
+    pub fn review(&mut self, key: &Key, admission: &Admission) {
+        if self.behind.contains(key)
+            && admission.workload(key).and_then(|each| self.other_value(each)).is_none()
+        {
+            self.behind.remove(key);
+        }
+    }
+
+    pub fn catch_up(&self, workload: &Workload) -> Option<Write> {
+        let value = self.behind.contains(&workload.meta.key).then(|| self.other_value(workload))??;
+        Some(Write::merge(Lane::Intake, &workload.meta, json!({"spec": {"priority": value}})))
+    }
+
+    /// The value of its class, if that is not its priority. A manager's offer keeps the number it came with.
+    fn other_value(&self, Workload { meta, spec, status }: &Workload) -> Option<i32> {
+        let class =
+            spec.priority_class_ref.as_ref().filter(|class| class.kind == Kind::WORKLOAD_PRIORITY.name)?;
+        let value = self.of_workloads.get(class.name.as_str())?.value;
+        let follows = !status.is_finished() && !meta.deleting && meta.label(keys::ORIGIN).is_none();
+        (follows && spec.priority != Some(value)).then_some(value)
     }
 
     /// The first that applies: the job's label, the class called `default`, its pods' class, the global

@@ -29,7 +29,9 @@ pub fn default_update(old: &Job, job: &mut Value) -> Option<&'static str> {
     if old.dressed {
         templates::keep_added_tolerations(kind, job, &before);
     }
+    let resized = old.dressed && templates::restore_counts(kind, job, &old.pod_sets);
     match (old.suspended, asked) {
+        _ if resized => Some("A job with a minimum parallelism keeps the size that it was admitted with."),
         (true, false) => Some("The job stays suspended until it is admitted."),
         (false, true) => Some("The job keeps running. To stop it, set its Workload's spec.active to false."),
         (false, _) if old.runs == Runs::OnWorkers && job["spec"] != before["spec"] => Some(
@@ -50,9 +52,17 @@ pub fn check_job(job: &Job, old: Option<&Job>) -> Result<Vec<&'static str>, Fiel
             "must be the name of a LocalQueue: use lower-case letters, digits, '-' or '.'",
         );
     }
-    let time_limit = job.meta.label(keys::MAX_EXEC_TIME).filter(|_| changed(keys::MAX_EXEC_TIME));
-    if time_limit.is_some_and(|text| !text.parse::<i32>().is_ok_and(|seconds| seconds > 0)) {
+    if job.meta.label(keys::MAX_EXEC_TIME).is_some()
+        && job.time_limit().is_none()
+        && changed(keys::MAX_EXEC_TIME)
+    {
         errors.add(label(keys::MAX_EXEC_TIME), "must be a whole number of seconds, above 0");
+    }
+    // A start may have changed what the kind's own settings are checked against.
+    if !job.dressed
+        && old.is_none_or(|old| old.pod_sets != job.pod_sets || old.meta.annotations != job.meta.annotations)
+    {
+        job.kind.check(&job.document(), &mut errors);
     }
     let topology = || job.pod_sets.iter().filter_map(|pod_set| pod_set.topology_request.as_ref());
     if old.is_none() && topology().any(|request| request.required.is_some()) {
@@ -74,8 +84,15 @@ fn check_update(job: &Job, old: &Job, errors: &mut FieldErrors) {
     // One that is stopping still has pods, and templates that only its Workload can restore.
     let running = old.ended.is_none() && (!old.suspended || old.dressed || old.active);
     let until_stopped = "cannot change while the job runs: set its Workload's spec.active to false first";
-    if running && job.meta.label(keys::QUEUE_NAME) != old.meta.label(keys::QUEUE_NAME) {
-        errors.add(label(keys::QUEUE_NAME), until_stopped);
+    for key in [keys::QUEUE_NAME, keys::MAX_EXEC_TIME] {
+        if running && job.meta.label(key) != old.meta.label(key) {
+            errors.add(label(key), until_stopped);
+        }
+    }
+    for key in [keys::MIN_PARALLELISM, keys::COMPLETIONS_FOLLOW] {
+        if running && job.meta.annotation(key) != old.meta.annotation(key) {
+            errors.add(format!("metadata.annotations[{key}]"), until_stopped);
+        }
     }
     if running && job.workload != old.workload {
         errors.add(format!("metadata.annotations[{}]", keys::PREBUILT_WORKLOAD), until_stopped);

@@ -41,7 +41,7 @@ pub fn pod_sets(kind: &dyn JobKind, job: &Value) -> Result<Vec<PodSet>, String> 
         Ok(PodSet {
             name: at.name,
             count: at.count,
-            min_count: None,
+            min_count: at.min_count,
             topology_request: Some(TopologyRequest { required, preferred, ..at.topology }),
             template: PodTemplate::new(template).map_err(|error| error.to_string())?,
         })
@@ -81,8 +81,26 @@ pub fn keep_added_tolerations(kind: &dyn JobKind, job: &mut Value, before: &Valu
     }
 }
 
+/// How many pods a pod set was admitted with, if it had to do without some.
+pub fn shrunk_to(pod_set: &PodSet, Workload { status, .. }: &Workload) -> Option<i32> {
+    let given = status.reservation()?.pod_set_assignments.iter().find(|given| given.name == pod_set.name)?;
+    given.count.filter(|count| pod_set.min_count.is_some() && *count < pod_set.count)
+}
+
+/// Gives each pod set that may shrink the count that it has in `pod_sets`, and says whether any had another.
+pub fn restore_counts(kind: &dyn JobKind, job: &mut Value, pod_sets: &[PodSet]) -> bool {
+    let present = kind.pod_sets(job);
+    let differs =
+        |pod_set: &&PodSet| present.iter().any(|at| at.name == pod_set.name && at.count != pod_set.count);
+    let changed: Vec<_> =
+        pod_sets.iter().filter(|pod_set| pod_set.min_count.is_some()).filter(differs).collect();
+    changed.iter().for_each(|pod_set| kind.resize(job, &pod_set.name, pod_set.count));
+    !changed.is_empty()
+}
+
 /// Undoes a start, and touches nothing else.
 pub fn undress(kind: &dyn JobKind, job: &mut Value, pod_sets: &[PodSet]) {
+    restore_counts(kind, job, pod_sets);
     let generated = kind.generated_labels(job).iter().map(|label| entry(LABELS, label)).collect::<Vec<_>>();
     each_template(kind, job, |name, template| {
         let Some(mut original) = original(pod_sets, name) else { return };
@@ -113,6 +131,12 @@ pub fn dress(
         if let Some(template) = job.pointer_mut(&at.template_path) {
             additions(&at.name, workload, declared).iter().try_for_each(|update| add(template, update))?;
             mark(template, &at.name, workload);
+        }
+        // A job that needs no more pods than it was given is left as it is.
+        let asked = workload.spec.pod_sets.iter().find(|pod_set| pod_set.name == at.name);
+        let shrunk = asked.and_then(|asked| shrunk_to(asked, workload));
+        if let Some(count) = shrunk.filter(|count| at.still_needed.is_none_or(|needed| *count < needed)) {
+            kind.resize(job, &at.name, count);
         }
     }
     Ok(())

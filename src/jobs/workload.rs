@@ -8,9 +8,26 @@ use roadstead_api::kueue::{PriorityClassRef, WorkloadSpec};
 use serde_json::{Value, json};
 
 use super::lifecycle::Pair;
+use super::{Job, Jobs};
 use crate::admission::Workload;
 use crate::cluster::{Lane, Note, Write};
 use crate::model::words::Words;
+
+impl Jobs {
+    /// What a job asks for, or why it cannot be queued yet.
+    pub fn workload_spec(&self, job: &Job) -> Result<WorkloadSpec, Words> {
+        let (priority_class_ref, priority) = self.priorities.of(job)?;
+        Ok(WorkloadSpec {
+            pod_sets: job.pod_sets.clone(),
+            queue_name: job.queue_name().into(),
+            priority_class_ref,
+            priority: Some(priority),
+            active: true,
+            maximum_execution_time_seconds: job.time_limit(),
+            preemption_gates: Vec::new(),
+        })
+    }
+}
 
 impl Pair<'_> {
     pub fn workload_write(&self) -> Option<Write> {
@@ -55,10 +72,6 @@ impl Pair<'_> {
         words.map(|words| self.job.note(words.reason, &words.message).warning())
     }
 
-    fn queue_name(&self) -> &str {
-        self.job.meta.label(keys::QUEUE_NAME).unwrap_or_default()
-    }
-
     fn ownership(&self) -> Value {
         let (meta, kind) = (&self.job.meta, self.job.kind.kind());
         let owner = json!({
@@ -70,17 +83,7 @@ impl Pair<'_> {
 
     /// Only a held job shows its templates as its owner wrote them.
     fn create(&self) -> Option<Write> {
-        let (priority_class_ref, priority) =
-            self.jobs.priorities.of(self.job).ok().filter(|_| self.is_held() && !self.job.active)?;
-        let spec = WorkloadSpec {
-            pod_sets: self.job.pod_sets.clone(),
-            queue_name: self.queue_name().into(),
-            priority_class_ref,
-            priority: Some(priority),
-            active: true,
-            maximum_execution_time_seconds: None,
-            preemption_gates: Vec::new(),
-        };
+        let spec = self.jobs.workload_spec(self.job).ok().filter(|_| self.is_held() && !self.job.active)?;
         let copied: BTreeMap<_, _> =
             self.job.meta.labels.iter().filter(|(key, _)| self.jobs.labels_to_copy.contains(key)).collect();
         let mut metadata = json!({"labels": copied, "finalizers": [keys::IN_USE]});
@@ -96,10 +99,13 @@ impl Pair<'_> {
 
     fn keep_in_step(&self, workload: &Workload) -> Option<Write> {
         let Workload { meta, spec, status } = workload;
-        let moved = spec.queue_name != self.queue_name();
+        let moved = spec.queue_name != self.job.queue_name();
         // Until the job has been started, its owner may still edit where its pods go.
-        let edited =
-            if self.is_held() { self.job.pod_sets != spec.pod_sets } else { !self.job.matches(workload) };
+        let asked = (&spec.pod_sets, spec.maximum_execution_time_seconds);
+        let edited = match self.is_held() {
+            true => (&self.job.pod_sets, self.job.time_limit()) != asked,
+            false => !self.job.matches(workload),
+        };
         // Its queue label was taken away and put back.
         let orphaned =
             status.conditions.holding(FINISHED).is_some_and(|finished| finished.reason == "OwnerNotFound");
@@ -111,7 +117,11 @@ impl Pair<'_> {
             return Some(Write::delete(Lane::Lifecycle, meta).noting([note]));
         }
         let changes = if (moved || edited) && self.is_held() {
-            json!({"queueName": self.queue_name(), "podSets": self.job.pod_sets})
+            json!({
+                "queueName": self.job.queue_name(),
+                "podSets": self.job.pod_sets,
+                "maximumExecutionTimeSeconds": self.job.time_limit(),
+            })
         } else if self.is_relabelled(workload) && !status.is_finished() {
             let (class, priority) = self.jobs.priorities.of(self.job).ok()?;
             json!({"priorityClassRef": class, "priority": priority})

@@ -10,7 +10,7 @@ use super::text;
 pub const SIZE_LIMIT: usize = 1 << 20;
 
 /// The settings that take effect. Any other that Kueue knows is accepted, and reported as ignored.
-const HONOURED: [&str; 13] = [
+const HONOURED: [&str; 20] = [
     "apiVersion",
     "kind",
     "namespace",
@@ -22,17 +22,15 @@ const HONOURED: [&str; 13] = [
     "internalCertManagement.webhookServiceName",
     "integrations.frameworks",
     "integrations.labelKeysToCopy",
+    "waitForPodsReady",
+    "featureGates.DisableWaitForPodsReady",
+    "objectRetentionPolicies",
+    "fairSharing",
+    "admissionFairSharing",
+    "resources.excludeResourcePrefixes",
+    "resources.transformations",
     "multiKueue.origin",
     "multiKueue.workerLostTimeout",
-];
-
-/// The readers' wording, and ours.
-const PLAINER: [(&str, &str); 5] = [
-    ("unknown variant", "unknown value"),
-    ("expected u16", "expected a port from 0 to 65535"),
-    ("expected i32", "expected a whole number"),
-    ("expected f64", "expected a number"),
-    ("set DuplicateKeyPolicy in Options if acceptable", "keep one of them"),
 ];
 
 #[derive(Debug, Default, PartialEq)]
@@ -70,7 +68,7 @@ fn explain(error: &serde_saphyr::Error, written: Option<&Value>) -> String {
         Some(Err(error)) => error.to_string(),
         _ => without_position(&error.without_snippet().to_string()).into(),
     };
-    PLAINER.iter().fold(format!("{line}{problem}"), |text, (jargon, plain)| text.replace(jargon, plain))
+    text::plainly(&format!("{line}{problem}"))
 }
 
 fn find_ignored(prefix: &str, block: &Value, ignored: &mut Vec<String>) {
@@ -113,7 +111,7 @@ multiKueue:
         let Loaded { config, ignored } = parse(CLEAN.as_bytes()).unwrap();
         assert_eq!(config.namespace(), "batch");
         assert_eq!(config.multi_kueue.worker_lost_timeout().as_secs(), 20);
-        assert_eq!(ignored, ["clientConnection", "featureGates", "multiKueue.gcInterval"]);
+        assert_eq!(ignored, ["clientConnection", "featureGates.MultiKueue", "multiKueue.gcInterval"]);
     }
 
     #[test]
@@ -138,6 +136,16 @@ multiKueue:
             (":8090", "eighty", "line 5: health.healthProbeBindAddress: \"eighty\" is not an address"),
             ("MultiKueue:", "MultiQueue:", "line 9: featureGates.MultiQueue: \"MultiQueue\" is not a known"),
             ("batch", "Batch", "line 3: namespace: \"Batch\" is not allowed"),
+            (
+                "kind: Configuration",
+                "fairSharing: {preemptionStrategies: [LessThanInitialShare, LessThanInitialShare]}",
+                "line 2: fairSharing.preemptionStrategies: list one strategy",
+            ),
+            (
+                "kind: Configuration",
+                "resources: {transformations: [{input: a}, {input: a}]}",
+                "line 2: resources.transformations: \"a\" is the input of two",
+            ),
             ("v1beta2", "v1beta1", "line 1: apiVersion: unknown value"),
             (
                 "kind: Configuration",

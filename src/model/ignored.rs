@@ -4,8 +4,8 @@
 
 use roadstead_api::keys;
 use roadstead_api::kueue::{
-    AdmissionMode, ClusterQueueSpec, CohortSpec, LocalQueueSpec, MultiKueueClusterSpec, MultiKueueConfigSpec,
-    PodSet, Preemption, QuotaManagement, ResourceFlavorSpec, WorkloadSpec,
+    ClusterQueueSpec, CohortSpec, LocalQueueSpec, MultiKueueClusterSpec, MultiKueueConfigSpec, PodSet,
+    QuotaManagement, ResourceFlavorSpec, WorkloadSpec,
 };
 
 use crate::cluster::Meta;
@@ -16,6 +16,10 @@ pub trait Ignored {
         Vec::new()
     }
 }
+
+impl Ignored for CohortSpec {}
+
+impl Ignored for LocalQueueSpec {}
 
 impl Ignored for ResourceFlavorSpec {}
 
@@ -33,28 +37,7 @@ fn those_set<const N: usize>(fields: [(&'static str, bool); N]) -> Vec<&'static 
 
 impl Ignored for ClusterQueueSpec {
     fn ignored(&self) -> Vec<&'static str> {
-        let by_usage = self
-            .admission_scope
-            .is_some_and(|scope| scope.admission_mode != AdmissionMode::NoAdmissionFairSharing);
-        those_set([
-            ("spec.preemption", self.preemption != Preemption::default()),
-            ("spec.flavorFungibility.preference", self.flavor_fungibility.preference.is_some()),
-            ("spec.fairSharing", self.fair_sharing.is_some()),
-            ("spec.admissionScope", by_usage),
-            ("spec.concurrentAdmissionPolicy", self.concurrent_admission_policy.is_some()),
-        ])
-    }
-}
-
-impl Ignored for CohortSpec {
-    fn ignored(&self) -> Vec<&'static str> {
-        those_set([("spec.fairSharing", self.fair_sharing.is_some())])
-    }
-}
-
-impl Ignored for LocalQueueSpec {
-    fn ignored(&self) -> Vec<&'static str> {
-        those_set([("spec.fairSharing", self.fair_sharing.is_some())])
+        those_set([("spec.concurrentAdmissionPolicy", self.concurrent_admission_policy.is_some())])
     }
 }
 
@@ -74,18 +57,15 @@ impl Ignored for WorkloadSpec {
             })
         };
         those_set([
-            ("spec.podSets[].minCount", self.pod_sets.iter().any(|pod_set| pod_set.min_count.is_some())),
             ("spec.podSets[].topologyRequest", self.pod_sets.iter().any(asks_for_topology)),
-            ("spec.maximumExecutionTimeSeconds", self.maximum_execution_time_seconds.is_some()),
             ("spec.preemptionGates", !self.preemption_gates.is_empty()),
         ])
     }
 }
 
-/// The labels and annotations of a job.
+/// The annotations of a job.
 impl Ignored for Meta {
     fn ignored(&self) -> Vec<&'static str> {
-        let set = |key| (key, self.label(key).or(self.annotation(key)).is_some());
-        those_set([keys::MAX_EXEC_TIME, keys::MIN_PARALLELISM, keys::ADMISSION_GATED_BY].map(set))
+        those_set([(keys::ADMISSION_GATED_BY, self.annotation(keys::ADMISSION_GATED_BY).is_some())])
     }
 }

@@ -1,11 +1,13 @@
 //! Manifests to engine values and back. Nothing here does any I/O.
 
 pub mod config;
-#[cfg(test)]
-mod conformance;
 pub mod ignored;
+pub mod manifests;
+pub mod pricing;
 pub mod queues;
 pub mod resources;
+pub mod settings;
 pub mod text;
+pub mod usage;
 pub mod words;
 pub mod workload;

@@ -2,22 +2,27 @@
 
 use std::collections::BTreeMap;
 
-use roadstead_api::kueue::{
-    self as api, FlavorUsage, FungibilityPolicy, QueueingStrategy, ResourceUsage, StopPolicy,
-};
+use roadstead_api::kueue::{self as api, FungibilityPolicy, QueueingStrategy, StopPolicy};
 use roadstead_api::meta::{LabelOperator, LabelSelector};
 use roadstead_api::pod::{self, TaintEffect};
+use roadstead_api::policy::QueuePolicySpec;
 use roadstead_api::validation::Validate;
 use roadstead_engine::{
-    Amount, CheckRule, CohortSpec, FlavorQuota, FlavorSpec, Halt, Labels, LocalQueueId, LocalQueueSpec, Name,
-    Operator, QueueSpec, Quota, Requirement, ResourceGroup, SlotReport, Taint, Toleration,
+    CheckRule, CohortSpec, FlavorQuota, FlavorSpec, Fungibility, Halt, Labels, LocalQueueId, LocalQueueSpec,
+    Name, Operator, PreemptionPolicy, Preempts, QueueSpec, Quota, Requirement, ResourceGroup, Taint,
+    Toleration, Weight,
 };
 
-use super::resources::{amount, quantity};
+use super::resources::amount;
+use super::settings::millis;
 use crate::cluster::Key;
 
 /// An invalid queue can be stored while the webhook is not yet registered. It admits nothing.
-pub fn cluster_queue(spec: &api::ClusterQueueSpec, terminating: bool) -> QueueSpec {
+pub fn cluster_queue(
+    spec: &api::ClusterQueueSpec,
+    policy: Option<&QueuePolicySpec>,
+    terminating: bool,
+) -> QueueSpec {
     let halt = (terminating.then_some(Halt::Terminating))
         .or_else(|| (spec.stop_policy != StopPolicy::None).then_some(Halt::Stopped))
         .or_else(|| spec.validate().err().map(|errors| Halt::Invalid(errors.to_string())));
@@ -31,21 +36,66 @@ pub fn cluster_queue(spec: &api::ClusterQueueSpec, terminating: bool) -> QueueSp
         groups: spec.resource_groups.iter().map(group).collect(),
         strict: spec.queueing_strategy == QueueingStrategy::StrictFIFO,
         namespaces: spec.namespace_selector.as_ref().map(selector),
-        looks_past_borrowing: spec.flavor_fungibility.when_can_borrow == FungibilityPolicy::TryNextFlavor,
+        fungibility: fungibility(spec.flavor_fungibility),
+        preemption: preemption(spec.preemption, policy),
+        weight: weight(spec.fair_sharing.as_ref()),
+        takes_turns: spec.takes_turns(),
         checks: spec.checks().iter().map(rule).collect(),
         halt,
     }
 }
 
+fn fungibility(spec: api::FlavorFungibility) -> Fungibility {
+    Fungibility {
+        looks_past_borrowing: spec.when_can_borrow == FungibilityPolicy::TryNextFlavor,
+        looks_past_preempting: spec.when_can_preempt == FungibilityPolicy::TryNextFlavor,
+        prefers_preempting: spec.preference == Some(api::FungibilityPreference::PreemptionOverBorrowing),
+    }
+}
+
+fn preemption(spec: api::Preemption, policy: Option<&QueuePolicySpec>) -> PreemptionPolicy {
+    // An admission's time is stored without its fraction of a second, which must not come off the runtime.
+    const LOST_FRACTION_MILLIS: i64 = 999;
+    let min_runtime =
+        policy.and_then(|policy| policy.preemption.as_ref()?.min_runtime).map(|each| millis(each.0));
+    let borrowing = spec.borrow_within_cohort;
+    PreemptionPolicy {
+        within_queue: match spec.within_cluster_queue {
+            api::WithinQueuePolicy::Never => Preempts::Never,
+            api::WithinQueuePolicy::LowerPriority => Preempts::LowerPriority,
+            api::WithinQueuePolicy::LowerOrNewerEqualPriority => Preempts::LowerOrNewer,
+        },
+        reclaim: match spec.reclaim_within_cohort {
+            api::ReclaimPolicy::Never => Preempts::Never,
+            api::ReclaimPolicy::LowerPriority => Preempts::LowerPriority,
+            api::ReclaimPolicy::Any => Preempts::Any,
+        },
+        while_borrowing: (borrowing.policy != api::BorrowPolicy::Never)
+            .then(|| borrowing.max_priority_threshold.unwrap_or(i32::MAX)),
+        min_runtime_millis: min_runtime
+            .filter(|least| *least > 0)
+            .map_or(0, |least| least.saturating_add(LOST_FRACTION_MILLIS)),
+    }
+}
+
+fn weight(settings: Option<&api::FairSharing>) -> Weight {
+    settings.and_then(|settings| settings.weight).map(|weight| Weight(weight.to_f64())).unwrap_or_default()
+}
+
 pub fn cohort(spec: &api::CohortSpec) -> CohortSpec {
     let groups = spec.resource_groups.iter().map(group).collect();
-    CohortSpec { parent: spec.parent_name.as_deref().map(Name::from), groups }
+    CohortSpec {
+        parent: spec.parent_name.as_deref().map(Name::from),
+        groups,
+        weight: weight(spec.fair_sharing.as_ref()),
+    }
 }
 
 pub fn local_queue(spec: &api::LocalQueueSpec) -> LocalQueueSpec {
     LocalQueueSpec {
         cluster_queue: spec.cluster_queue.as_str().into(),
         stopped: spec.stop_policy != StopPolicy::None,
+        weight: weight(spec.fair_sharing.as_ref()),
     }
 }
 
@@ -118,28 +168,4 @@ pub fn labels(labels: &BTreeMap<String, String>) -> Labels {
 
 pub fn names(texts: &[String]) -> Vec<Name> {
     texts.iter().map(|text| text.as_str().into()).collect()
-}
-
-/// One figure of each slot, as a queue's status lists it. Only a ClusterQueue shows what it `borrows`.
-pub fn usage(slots: &[SlotReport], figure: fn(&SlotReport) -> Amount, borrows: bool) -> Vec<FlavorUsage> {
-    let mut flavors: Vec<FlavorUsage> = Vec::new();
-    for slot in slots {
-        if !flavors.iter().any(|flavor| *flavor.name == *slot.flavor) {
-            flavors.push(FlavorUsage { name: slot.flavor.to_string(), resources: Vec::new() });
-        }
-        let borrowed = slot.borrows_above.map_or(0, |nominal| (figure(slot) - nominal).max(0));
-        let entry = ResourceUsage {
-            name: slot.resource.to_string(),
-            total: quantity(&slot.resource, figure(slot)),
-            borrowed: borrows.then(|| quantity(&slot.resource, borrowed)),
-        };
-        // An invalid queue may list a slot twice, which its status may not.
-        let flavor = flavors.iter_mut().find(|flavor| *flavor.name == *slot.flavor);
-        if let Some(flavor) =
-            flavor.filter(|flavor| flavor.resources.iter().all(|other| other.name != entry.name))
-        {
-            flavor.resources.push(entry);
-        }
-    }
-    flavors
 }

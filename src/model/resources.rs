@@ -4,14 +4,21 @@ use roadstead_api::pod::{PodSpec, Resources};
 use roadstead_api::quantity::{Quantity, ResourceList};
 use roadstead_engine::Amount;
 
+pub const CPU: &str = "cpu";
+
+/// How many of the engine's units make 1 of a resource.
+pub fn units_per_whole(resource: &str) -> f64 {
+    amount(resource, Quantity::from_units(1)) as f64
+}
+
 /// Thousandths of a CPU, and whole units of everything else, rounded up.
 pub fn amount(resource: &str, quantity: Quantity) -> Amount {
-    if resource == "cpu" { quantity.ceil_millis() } else { quantity.ceil_units() }
+    if resource == CPU { quantity.ceil_millis() } else { quantity.ceil_units() }
 }
 
 pub fn quantity(resource: &str, amount: Amount) -> Quantity {
     match resource {
-        "cpu" => Quantity::from_millis(amount),
+        CPU => Quantity::from_millis(amount),
         "memory" | "ephemeral-storage" => Quantity::from_units(amount).as_bytes(),
         _ if resource.starts_with("hugepages-") => Quantity::from_units(amount).as_bytes(),
         _ => Quantity::from_units(amount),
@@ -33,9 +40,7 @@ pub fn pod_request(pod: &PodSpec) -> ResourceList {
         pod.containers.iter().fold(sidecars, |total, container| sum(total, &requests(&container.resources)));
     raise(&mut peak, &running);
     peak.extend(
-        requests(&pod.resources)
-            .into_iter()
-            .filter(|(resource, _)| resource == "cpu" || resource == "memory"),
+        requests(&pod.resources).into_iter().filter(|(resource, _)| resource == CPU || resource == "memory"),
     );
     sum(peak, &pod.overhead)
 }
@@ -45,7 +50,7 @@ fn requests(resources: &Resources) -> ResourceList {
     resources.limits.iter().chain(&resources.requests).map(|(name, amount)| (name.clone(), *amount)).collect()
 }
 
-fn sum(mut total: ResourceList, more: &ResourceList) -> ResourceList {
+pub(super) fn sum(mut total: ResourceList, more: &ResourceList) -> ResourceList {
     for (resource, amount) in more {
         let entry = total.entry(resource.clone()).or_default();
         *entry = *entry + *amount;

@@ -1,4 +1,22 @@
-//! Text files as editors and shells really save them.
+//! Text files as editors and shells really save them, and what to say when one cannot be read.
+
+/// The readers' wording, and ours.
+const PLAINER: [(&str, &str); 10] = [
+    ("unknown variant", "unknown value"),
+    ("expected u16", "expected a port from 0 to 65535"),
+    ("expected u32", "expected a whole number, 0 or more"),
+    ("expected i32", "expected a whole number"),
+    ("expected i64", "expected a whole number"),
+    ("expected f64", "expected a number"),
+    ("expected a sequence", "expected a list"),
+    ("invalid type: sequence", "invalid type: list"),
+    ("expected struct ", "expected the fields of a "),
+    ("set DuplicateKeyPolicy in Options if acceptable", "keep one of them"),
+];
+
+pub fn plainly(problem: &str) -> String {
+    PLAINER.iter().fold(problem.to_owned(), |text, (jargon, plain)| text.replace(jargon, plain))
+}
 
 /// Reads UTF-8, or UTF-16 with a byte order mark, which is what PowerShell writes.
 pub fn decode(bytes: &[u8]) -> Result<String, &'static str> {

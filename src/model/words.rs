@@ -4,9 +4,10 @@
 use std::fmt::Display;
 
 use roadstead_api::keys;
-use roadstead_engine::{Halt, Inactive, Misfit, Name, Runs, Unavailable, Why};
+use roadstead_engine::{Grounds, Halt, Inactive, Instant, Misfit, Name, Preemption, Runs, Unavailable, Why};
 
 use super::resources::quantity;
+use super::workload::timestamp;
 
 /// How many flavors or clusters a message lists, before it says how many more there are.
 const LISTED: usize = 8;
@@ -69,7 +70,10 @@ pub fn waiting(why: &Why, waiter: &Waiter) -> Words {
                 "Pod set {pod_set:?} asks for {resource}, for which ClusterQueue {queue:?} has no quota."
             ),
         ),
-        Why::NoFlavor { pod_set, flavors } => no_flavor(pod_set, flavors, queue),
+        Why::Flawed(flaw) => Words::new("Misconfigured", format!("Its pods would be refused: {flaw}.")),
+        Why::NoFlavor { pod_set, flavors, shielded_until } => {
+            no_flavor(pod_set, flavors, *shielded_until, queue)
+        }
         Why::NoWorker(clusters) => no_worker(clusters),
         Why::Behind => Words::new(
             "WaitingForQuota",
@@ -78,6 +82,16 @@ pub fn waiting(why: &Why, waiter: &Waiter) -> Words {
         Why::Outranked => Words::new(
             "WaitingForQuota",
             format!("Another queue in the cohort of ClusterQueue {queue:?} is ahead for the same quota."),
+        ),
+        Why::Held => Words::new(
+            "WaitingForPreemptedWorkloads",
+            format!(
+                "Quota is held for it in ClusterQueue {queue:?}. Waiting for preempted workloads to stop."
+            ),
+        ),
+        Why::OthersStarting => Words::new(
+            "WaitingForPodsReady",
+            "Jobs start one at a time (waitForPodsReady.blockAdmission), and another's pods are not ready yet.",
         ),
     }
 }
@@ -100,7 +114,12 @@ fn wrong_queue(queue_runs: Runs, Waiter { cluster_queue: queue, has_job, .. }: &
     }
 }
 
-fn no_flavor(pod_set: &str, flavors: &[(Name, Misfit)], queue: &str) -> Words {
+fn no_flavor(
+    pod_set: &str,
+    flavors: &[(Name, Misfit)],
+    shielded_until: Option<Instant>,
+    queue: &str,
+) -> Words {
     let any = |test: fn(&Misfit) -> bool| flavors.iter().any(|(_, misfit)| test(misfit));
     let (reason, verdict) = if any(|misfit| matches!(misfit, Misfit::Short { .. })) {
         ("WaitingForQuota", "is waiting for quota in")
@@ -110,7 +129,11 @@ fn no_flavor(pod_set: &str, flavors: &[(Name, Misfit)], queue: &str) -> Words {
         ("NoMatchingFlavor", "matches no flavor of")
     };
     let details = list(flavors.iter().map(misfit), "; ");
-    Words::new(reason, format!("Pod set {pod_set:?} {verdict} ClusterQueue {queue:?}: {details}."))
+    let shield = shielded_until.map(|end| {
+        format!(" A workload that it could preempt has a minimum runtime, until {:.0}.", timestamp(end))
+    });
+    let shield = shield.unwrap_or_default();
+    Words::new(reason, format!("Pod set {pod_set:?} {verdict} ClusterQueue {queue:?}: {details}.{shield}"))
 }
 
 fn misfit((flavor, misfit): &(Name, Misfit)) -> String {
@@ -145,6 +168,25 @@ fn unavailable((cluster, unavailable): &(Name, Unavailable)) -> String {
         Unavailable::Disconnected => format!("{cluster:?} is not connected"),
         Unavailable::Refused(refusal) => format!("{cluster:?} {}", refusal.reason),
     }
+}
+
+/// What a victim is told. The `preemptor` is described for people.
+pub fn preempted(Preemption { queue, grounds, .. }: &Preemption, preemptor: &str) -> Words {
+    let (reason, why) = match grounds {
+        Grounds::SameQueue => ("InClusterQueue", format!("which comes before it in ClusterQueue {queue:?}")),
+        Grounds::Reclaim => {
+            ("InCohortReclamation", format!("for which ClusterQueue {queue:?} takes back borrowed quota"))
+        }
+        Grounds::WhileBorrowing => (
+            "InCohortReclaimWhileBorrowing",
+            format!("which has the higher priority for the quota that ClusterQueue {queue:?} also borrows"),
+        ),
+        Grounds::FairShare => (
+            "InCohortFairSharing",
+            format!("since ClusterQueue {queue:?} has the smaller share of the cohort"),
+        ),
+    };
+    Words::new(reason, format!("Preempted by {preemptor}, {why}."))
 }
 
 pub fn inactive(cause: &Inactive) -> Words {
@@ -217,7 +259,11 @@ mod tests {
 
     fn short_of(flavor: &str, resource: &str, free: i128) -> String {
         let misfit = Misfit::Short { resource: resource.into(), needed: 4000, free };
-        let why = Why::NoFlavor { pod_set: "main".into(), flavors: vec![(flavor.into(), misfit)] };
+        let why = Why::NoFlavor {
+            pod_set: "main".into(),
+            flavors: vec![(flavor.into(), misfit)],
+            shielded_until: None,
+        };
         waiting(&why, &Waiter { namespace: "team", local_queue: "lq", cluster_queue: "cq", has_job: true })
             .message
     }

@@ -3,46 +3,118 @@
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{NodeSelectorRequirement, NodeSelectorTerm};
 use roadstead_api::kueue::{
-    self as api, Admission, PodSetAssignment, PodSetRequest, WorkloadSpec, WorkloadStatus,
+    self as api, Admission, PodSetAssignment, PodSetRequest, ReclaimablePods, WorkloadSpec, WorkloadStatus,
 };
 use roadstead_engine::{
-    Assignment, Grant, Holding, Instant, Name, Operator, Place, PodSet, Requirement, Reservation, Runs, Shape,
+    Amount, Assignment, Grant, Holding, Instant, Name, Operator, Place, PodSet, Requirement, Reservation,
+    Runs, Shape, Tenure,
 };
 
+use super::pricing::{Charge, Pricing};
 use super::queues::{exactly, local_queue_id, names, toleration};
-use super::resources::{amount, pod_request, quantity};
+use super::resources::{amount, quantity};
 use crate::cluster::Key;
 
 pub fn instant(time: impl Into<Timestamp>) -> Instant {
     Instant(time.into().as_millisecond())
 }
 
-/// An error names the field that cannot be read.
-pub fn shape(key: &Key, spec: &WorkloadSpec, runs: Runs) -> Result<Shape, String> {
-    let read =
-        |(index, each)| pod_set(each).map_err(|problem| format!("spec.podSets[{index}].template.{problem}"));
-    Ok(Shape {
-        local_queue: local_queue_id(&key.sibling(&spec.queue_name)),
-        priority: spec.priority.unwrap_or_default(),
-        pod_sets: spec.pod_sets.iter().enumerate().map(read).collect::<Result<_, _>>()?,
-        runs,
-        apart: None,
-    })
+pub fn timestamp(Instant(millis): Instant) -> Timestamp {
+    Timestamp::from_millisecond(millis).unwrap_or(Timestamp::MAX)
 }
 
-pub fn pod_set(pod_set: &api::PodSet) -> Result<PodSet, String> {
-    let pod = pod_set.template.spec()?;
-    let request =
-        pod_request(&pod).into_iter().map(|(name, each)| (Name::from(name.as_str()), amount(&name, each)));
-    let required = pod.affinity.node_affinity.required_during_scheduling_ignored_during_execution;
-    Ok(PodSet {
-        name: pod_set.name.as_str().into(),
-        count: count(pod_set.count),
-        request: request.collect(),
-        node_selector: exactly(&pod.node_selector).collect(),
-        node_affinity: required.iter().flat_map(|required| &required.node_selector_terms).map(term).collect(),
-        tolerations: pod.tolerations.iter().map(toleration).collect(),
-    })
+/// What a Workload asks for now.
+pub struct Request<'a> {
+    pub key: &'a Key,
+    pub spec: &'a WorkloadSpec,
+    pub reclaimable: &'a [ReclaimablePods],
+}
+
+impl Request<'_> {
+    /// An error names the field that cannot be read.
+    pub fn shape(&self, runs: Runs, pricing: &Pricing) -> Result<Shape, String> {
+        let (mut pod_sets, mut first_flaw) = (Vec::new(), None);
+        for (index, each) in self.spec.pod_sets.iter().enumerate() {
+            let read = self.pod_set(each, pricing);
+            let (pod_set, flaw) =
+                read.map_err(|problem| format!("spec.podSets[{index}].template.{problem}"))?;
+            first_flaw = first_flaw.or(flaw.map(|flaw| format!("pod set {:?}, {flaw}", each.name).into()));
+            // A worker may start fewer pods than it is offered, but the fleet's quota cannot count on that.
+            pod_sets.push(PodSet { min_count: pod_set.min_count.filter(|_| runs == Runs::Here), ..pod_set });
+        }
+        Ok(Shape {
+            local_queue: local_queue_id(&self.key.sibling(&self.spec.queue_name)),
+            priority: self.spec.priority.unwrap_or_default(),
+            pod_sets,
+            runs,
+            apart: None,
+            flaw: first_flaw,
+            may_preempt: true,
+        })
+    }
+
+    /// With its flaw, if it has one.
+    fn pod_set(&self, pod_set: &api::PodSet, pricing: &Pricing) -> Result<(PodSet, Option<String>), String> {
+        let pod = pod_set.template.spec()?;
+        let required = &pod.affinity.node_affinity.required_during_scheduling_ignored_during_execution;
+        let node_affinity =
+            required.iter().flat_map(|required| &required.node_selector_terms).map(term).collect();
+        let node_selector = exactly(&pod.node_selector).collect();
+        let tolerations = pod.tolerations.iter().map(toleration).collect();
+        let Charge { request, flaw } = pricing.charge(self.key.namespace().unwrap_or_default(), pod);
+        let (name, min_count) = (pod_set.name.as_str().into(), pod_set.min_count.map(count));
+        let count = self.pods_needed(pod_set);
+        Ok((PodSet { name, count, min_count, request, node_selector, node_affinity, tolerations }, flaw))
+    }
+
+    fn pods_needed(&self, pod_set: &api::PodSet) -> u32 {
+        let reclaimed = self.reclaimable.iter().find(|each| each.name == pod_set.name);
+        count(pod_set.count).saturating_sub(reclaimed.map_or(0, |each| count(each.count)))
+    }
+
+    /// What each readable pod set needs in all.
+    pub fn totals(&self, pricing: &Pricing) -> Vec<PodSetRequest> {
+        let request = |(pod_set, _): (PodSet, _)| {
+            let total = |(name, each): &(Name, Amount)| {
+                (name.to_string(), quantity(name, each * Amount::from(pod_set.count)))
+            };
+            PodSetRequest {
+                name: pod_set.name.to_string(),
+                resources: pod_set.request.iter().map(total).collect(),
+            }
+        };
+        self.spec.pod_sets.iter().filter_map(|each| self.pod_set(each, pricing).ok()).map(request).collect()
+    }
+
+    /// What it holds, if its status says that it holds anything.
+    pub fn holding(&self, status: &WorkloadStatus, tenure: Tenure) -> Option<Holding> {
+        let admission = status.reservation()?;
+        Some(Holding {
+            queue: admission.cluster_queue.as_str().into(),
+            local_queue: local_queue_id(&self.key.sibling(&self.spec.queue_name)),
+            pod_sets: admission.pod_set_assignments.iter().map(|given| self.assignment(given)).collect(),
+            place: Place { cluster: status.destination().map(Name::from) },
+            tenure,
+        })
+    }
+
+    /// What was given, shrunk in proportion if fewer pods are needed now.
+    fn assignment(&self, given: &PodSetAssignment) -> Assignment {
+        let asked = self.spec.pod_sets.iter().find(|pod_set| pod_set.name == given.name);
+        let admitted = count(given.count.or(asked.map(|asked| asked.count)).unwrap_or_default());
+        let left = asked.map_or(admitted, |asked| self.pods_needed(asked).min(admitted));
+        let grant = |(resource, used): (&String, &_)| {
+            let (flavor, whole) = (given.flavors.get(resource)?.as_str().into(), amount(resource, *used));
+            let amount =
+                if left < admitted { whole / Amount::from(admitted) * Amount::from(left) } else { whole };
+            Some(Grant { resource: resource.as_str().into(), flavor, amount })
+        };
+        Assignment {
+            name: given.name.as_str().into(),
+            count: left,
+            grants: given.resource_usage.iter().filter_map(grant).collect(),
+        }
+    }
 }
 
 fn count(count: i32) -> u32 {
@@ -70,36 +142,6 @@ fn requirement(test: &NodeSelectorRequirement) -> Requirement {
     Requirement { key: test.key.as_str().into(), operator }
 }
 
-/// What a Workload holds, if its status says that it holds anything.
-pub fn holding(key: &Key, spec: &WorkloadSpec, status: &WorkloadStatus) -> Option<Holding> {
-    let admission = status.reservation()?;
-    let assignment = |given: &PodSetAssignment| {
-        let grant = |(resource, used): (&String, _)| {
-            let flavor = given.flavors.get(resource)?.as_str().into();
-            Some(Grant { resource: resource.as_str().into(), flavor, amount: amount(resource, used) })
-        };
-        let asked =
-            || spec.pod_sets.iter().find(|pod_set| pod_set.name == given.name).map(|pod_set| pod_set.count);
-        Assignment {
-            name: given.name.as_str().into(),
-            count: count(given.count.or_else(asked).unwrap_or_default()),
-            grants: given
-                .resource_usage
-                .iter()
-                .map(|(resource, used)| (resource, *used))
-                .filter_map(grant)
-                .collect(),
-        }
-    };
-    Some(Holding {
-        queue: admission.cluster_queue.as_str().into(),
-        local_queue: local_queue_id(&key.sibling(&spec.queue_name)),
-        pod_sets: admission.pod_set_assignments.iter().map(assignment).collect(),
-        place: Place { cluster: status.destination().map(Name::from) },
-        admitted: status.is_admitted(),
-    })
-}
-
 pub fn admission(reservation: &Reservation) -> Admission {
     let assignment = |given: &Assignment| PodSetAssignment {
         name: given.name.to_string(),
@@ -118,18 +160,4 @@ pub fn admission(reservation: &Reservation) -> Admission {
         cluster_queue: reservation.queue.to_string(),
         pod_set_assignments: reservation.pod_sets.iter().map(assignment).collect(),
     }
-}
-
-/// What each readable pod set needs in all.
-pub fn requests(spec: &WorkloadSpec) -> Vec<PodSetRequest> {
-    let request = |pod_set: PodSet| {
-        let total = |(name, each): &(Name, i128)| {
-            (name.to_string(), quantity(name, each * i128::from(pod_set.count)))
-        };
-        PodSetRequest {
-            name: pod_set.name.to_string(),
-            resources: pod_set.request.iter().map(total).collect(),
-        }
-    };
-    spec.pod_sets.iter().filter_map(|each| pod_set(each).ok()).map(request).collect()
 }

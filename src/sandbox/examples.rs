@@ -3,10 +3,11 @@
 use std::io;
 use std::path::Path;
 
-const FILES: [(&str, &str); 4] = [
+const FILES: [(&str, &str); 5] = [
     ("worker-queues.yaml", include_str!("../../examples/worker-queues.yaml")),
     ("manager-queues.yaml", include_str!("../../examples/manager-queues.yaml")),
     ("jobs.yaml", include_str!("../../examples/jobs.yaml")),
+    ("preemption.yaml", include_str!("../../examples/preemption.yaml")),
     ("single-cluster.yaml", include_str!("../../examples/single-cluster.yaml")),
 ];
 

@@ -3,17 +3,19 @@
 //! Every setting that Kueue knows has a field here, so that a misspelling is an error wherever it is.
 //! Which of them take effect is for the controller to say.
 
+mod values;
+
 use std::collections::BTreeMap;
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::IpAddr;
 
 use jiff::SignedDuration;
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
+pub use self::values::*;
 use crate::meta::LabelSelector;
 use crate::quantity::ResourceList;
 use crate::time::Duration;
-use crate::validation::{is_dns_label, is_label_value};
 
 /// Declares blocks of settings: every field may be left out or left empty, and no other field is allowed.
 macro_rules! settings {
@@ -45,7 +47,7 @@ settings! {
         integrations: Integrations,
         manage_jobs_without_queue_name: bool,
         managed_jobs_namespace_selector: Option<LabelSelector>,
-        wait_for_pods_ready: Option<WaitForPodsReady>,
+        wait_for_pods_ready: WaitForPodsReady,
         object_retention_policies: RetentionPolicies,
         fair_sharing: Option<FairSharing>,
         admission_fair_sharing: Option<AdmissionFairSharing>,
@@ -116,34 +118,34 @@ settings! {
     }
     /// How such jobs queue again.
     RequeuingStrategy {
-        timestamp: Option<String>,
-        backoff_limit_count: Option<i32>,
-        backoff_base_seconds: Option<i32>,
-        backoff_max_seconds: Option<i32>,
+        timestamp: RequeuingTimestamp,
+        backoff_limit_count: Option<u32>,
+        backoff_base_seconds: Option<u32>,
+        backoff_max_seconds: Option<u32>,
     }
     /// When old objects are deleted.
     RetentionPolicies { workloads: WorkloadRetention }
     /// When old Workloads are deleted.
     WorkloadRetention { after_finished: Option<Duration>, after_deactivated_by_kueue: Option<Duration> }
     /// Fair sharing between ClusterQueues.
-    FairSharing { preemption_strategies: Vec<String> }
+    FairSharing { preemption_strategies: PreemptionStrategies }
     /// Fair sharing between LocalQueues.
     AdmissionFairSharing {
         usage_half_life_time: Option<Duration>,
         usage_sampling_interval: Option<Duration>,
-        resource_weights: BTreeMap<String, f64>,
+        resource_weights: BTreeMap<String, ResourceWeight>,
     }
     /// How pods' requests become charges.
     Resources {
         quota_check_strategy: Option<String>,
         exclude_resource_prefixes: Vec<String>,
-        transformations: Vec<Transformation>,
+        transformations: Transformations,
         device_class_mappings: Vec<Value>,
     }
     /// Charges one resource as others.
     Transformation {
         input: String,
-        strategy: Option<String>,
+        strategy: TransformationStrategy,
         multiply_by: Option<String>,
         outputs: ResourceList,
     }
@@ -173,12 +175,54 @@ impl Configuration {
         self.namespace.as_ref().map_or("kueue-system", |name| &name.0)
     }
 
+    /// How to treat jobs whose pods are not ready, unless Kueue's gate turns that off.
+    pub fn pods_ready(&self) -> Option<&WaitForPodsReady> {
+        let off = self.feature_gates.iter().any(|(gate, on)| *on && gate.0 == "DisableWaitForPodsReady");
+        (!off).then_some(&self.wait_for_pods_ready)
+    }
+
     /// Whether jobs of this framework are queued.
     pub fn enables(&self, framework: &str) -> bool {
         match &self.integrations.frameworks {
             Some(listed) => listed.iter().any(|each| each.0 == framework),
             None => framework == "batch/job",
         }
+    }
+}
+
+impl WaitForPodsReady {
+    /// How long after its admission a job's pods may take to become ready.
+    pub fn timeout(&self) -> SignedDuration {
+        self.timeout
+            .map(|timeout| timeout.0)
+            .filter(|timeout| !timeout.is_zero())
+            .unwrap_or(SignedDuration::from_mins(30))
+    }
+
+    /// How long they may take to become ready again, if there is a limit.
+    pub fn recovery_timeout(&self) -> Option<SignedDuration> {
+        Some(self.recovery_timeout.map_or(self.timeout(), |timeout| timeout.0))
+            .filter(|timeout| !timeout.is_zero())
+    }
+}
+
+impl RequeuingStrategy {
+    /// The pause after a job's `count`th timeout.
+    pub fn backoff(&self, count: u32) -> SignedDuration {
+        let doubled = self
+            .backoff_base_seconds
+            .unwrap_or(60)
+            .saturating_mul(2_u32.saturating_pow(count.saturating_sub(1)));
+        SignedDuration::from_secs(doubled.min(self.backoff_max_seconds.unwrap_or(3600)).into())
+    }
+}
+
+impl AdmissionFairSharing {
+    /// How often the usage of idle LocalQueues is sampled. It is at least a second, since each is a write.
+    pub fn sampling_interval(&self) -> SignedDuration {
+        let set =
+            self.usage_sampling_interval.map(|interval| interval.0).filter(|interval| !interval.is_zero());
+        set.unwrap_or(SignedDuration::from_mins(5)).max(SignedDuration::from_secs(1))
     }
 }
 
@@ -192,98 +236,4 @@ impl MultiKueue {
     pub fn worker_lost_timeout(&self) -> SignedDuration {
         self.worker_lost_timeout.map_or(SignedDuration::from_mins(15), |timeout| timeout.0)
     }
-}
-
-/// The one version of the file.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-pub enum ApiVersion {
-    #[serde(rename = "config.kueue.x-k8s.io/v1beta2")]
-    V1Beta2,
-}
-
-/// The one kind of the file.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-pub enum ConfigurationKind {
-    Configuration,
-}
-
-/// An address to listen on, such as `:8081` or `127.0.0.1:8081`. `0` turns the listener off.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-#[serde(try_from = "String")]
-pub enum BindAddress {
-    Off,
-    On { host: Option<IpAddr>, port: u16 },
-}
-
-impl TryFrom<String> for BindAddress {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        let parse = || {
-            let (host, port) = text.rsplit_once(':')?;
-            let host = match host.trim_matches(['[', ']']) {
-                "" => None,
-                "localhost" => Some(Ipv4Addr::LOCALHOST.into()),
-                address => Some(address.parse().ok()?),
-            };
-            Some(Self::On { host, port: port.parse().ok()? })
-        };
-        let address = if text == "0" { Some(Self::Off) } else { parse() };
-        address.ok_or_else(|| format!("{text:?} is not an address: write it as :8081 or 127.0.0.1:8081"))
-    }
-}
-
-/// Declares text that is checked as it is read, so that an error has its position in the file.
-macro_rules! checked_text {
-    ($($(#[$doc:meta])* $name:ident => $check:expr;)*) => {$(
-        $(#[$doc])*
-        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
-        #[serde(try_from = "String")]
-        pub struct $name(pub String);
-
-        impl TryFrom<String> for $name {
-            type Error = String;
-
-            fn try_from(text: String) -> Result<Self, String> {
-                let check: fn(&str) -> Result<(), String> = $check;
-                check(&text).map_err(|problem| format!("{text:?} is not {problem}")).map(|()| Self(text))
-            }
-        }
-    )*};
-}
-
-checked_text! {
-    /// The name of a kind of job that Kueue can queue, such as `batch/job`.
-    Framework => |name| known(name, "framework", FRAMEWORKS);
-    /// The name of one of Kueue's feature gates.
-    FeatureGate => |name| known(name, "feature gate", include_str!("feature_gates.txt"));
-    /// The name of a namespace or a Service.
-    DnsLabel => |name| allowed(is_dns_label(name), "lower-case letters, digits or '-'");
-    /// The value of a label, not empty.
-    LabelValue => |value| {
-        allowed(!value.is_empty() && is_label_value(value), "letters, digits, '-', '_' or '.'")
-    };
-}
-
-const FRAMEWORKS: &str = "batch/job pod deployment statefulset jobset.x-k8s.io/jobset \
-    ray.io/rayjob ray.io/raycluster ray.io/rayservice kubeflow.org/mpijob kubeflow.org/pytorchjob \
-    kubeflow.org/tfjob kubeflow.org/xgboostjob kubeflow.org/paddlejob kubeflow.org/jaxjob \
-    trainer.kubeflow.org/trainjob workload.codeflare.dev/appwrapper \
-    leaderworkerset.x-k8s.io/leaderworkerset sparkoperator.k8s.io/sparkapplication";
-
-fn known(name: &str, what: &str, names: &str) -> Result<(), String> {
-    if names.split_whitespace().any(|each| each == name) {
-        return Ok(());
-    }
-    let near = names
-        .split_whitespace()
-        .find(|each| strsim::levenshtein(&each.to_lowercase(), &name.to_lowercase()) <= 2);
-    Err(format!(
-        "a known {what}: {}",
-        near.map_or_else(|| "remove it".into(), |near| format!("did you mean {near:?}?"))
-    ))
-}
-
-fn allowed(valid: bool, characters: &str) -> Result<(), String> {
-    valid.then_some(()).ok_or_else(|| format!("allowed here: use 1 to 63 {characters}"))
 }

@@ -51,19 +51,18 @@ pub struct ClusterQueueSpec {
     /// Whether to settle for a flavor that needs borrowing or preemption, or to look at the next one first.
     pub flavor_fungibility: FlavorFungibility,
     /// Which running workloads may be stopped to make way for this queue's waiting ones.
-    /// This version accepts it, and does not act on it.
     pub preemption: Preemption,
     /// Checks that a workload must pass between reserving quota and starting.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub admission_checks_strategy: Option<AdmissionChecksStrategy>,
     /// `Hold` admits nothing more and lets admitted workloads finish. `HoldAndDrain` evicts them too.
     pub stop_policy: StopPolicy,
-    /// This queue's standing when its cohort's spare quota is shared out.
-    /// This version accepts it, and does not act on it.
+    /// This queue's standing when its cohort's spare quota is shared out. It needs `fairSharing` in the
+    /// controller's Configuration.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fair_sharing: Option<FairSharing>,
-    /// How the LocalQueues that feed this queue take turns.
-    /// This version accepts it, and does not act on it.
+    /// How the LocalQueues that feed this queue take turns. It needs `admissionFairSharing` in the
+    /// controller's Configuration.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub admission_scope: Option<AdmissionScope>,
     /// Lets a workload try several flavors at the same time.
@@ -89,7 +88,6 @@ pub struct FlavorFungibility {
     /// What to do at a flavor in which the workload fits only by preempting.
     pub when_can_preempt: FungibilityPolicy,
     /// Which of the two is the lesser evil. It applies only if both are `TryNextFlavor`.
-    /// This version accepts it, and does not act on it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub preference: Option<FungibilityPreference>,
 }
@@ -291,6 +289,12 @@ impl ClusterQueueSpec {
     /// The queue's admission checks.
     pub fn checks(&self) -> &[AdmissionCheckRule] {
         self.admission_checks_strategy.as_ref().map_or(&[], |strategy| &strategy.admission_checks)
+    }
+
+    /// Whether its LocalQueues are to be served in order of their recent usage.
+    pub fn takes_turns(&self) -> bool {
+        self.admission_scope
+            .is_some_and(|scope| scope.admission_mode == AdmissionMode::UsageBasedAdmissionFairSharing)
     }
 
     /// The names of the queue's flavors.

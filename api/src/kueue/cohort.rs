@@ -24,7 +24,6 @@ pub struct CohortSpec {
     #[schemars(length(max = 16))]
     pub resource_groups: Vec<ResourceGroup>,
     /// This cohort's standing when its parent's spare quota is shared out.
-    /// This version accepts it, and does not act on it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fair_sharing: Option<FairSharing>,
 }

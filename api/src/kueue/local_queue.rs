@@ -33,7 +33,6 @@ pub struct LocalQueueSpec {
     /// `Hold` admits nothing more and lets admitted workloads finish. `HoldAndDrain` evicts them too.
     pub stop_policy: StopPolicy,
     /// This queue's standing among the LocalQueues of its ClusterQueue.
-    /// This version accepts it, and does not act on it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fair_sharing: Option<FairSharing>,
 }
@@ -68,7 +67,7 @@ pub struct LocalQueueStatus {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct LocalFairSharingStatus {
-    /// Its share, divided by its weight.
+    /// Always 0. The order of LocalQueues follows from `admissionFairSharingStatus`.
     pub weighted_share: i64,
     /// Its recent usage.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -52,7 +52,6 @@ pub struct WorkloadSpec {
     #[serde(default = "active_by_default")]
     pub active: bool,
     /// How many seconds the workload may spend admitted before it is deactivated.
-    /// This version accepts it, and does not act on it.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1))]
     pub maximum_execution_time_seconds: Option<i32>,
@@ -78,7 +77,6 @@ pub struct PodSet {
     #[schemars(range(min = 0))]
     pub count: i32,
     /// The fewest pods with which the workload may start, when not all fit. One pod set may have it.
-    /// This version accepts it, and does not act on it.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1))]
     pub min_count: Option<i32>,

@@ -18,6 +18,8 @@ pub mod condition {
     pub const QUOTA_RESERVED: &str = "QuotaReserved";
     /// It holds quota and has passed its checks, so its job may run.
     pub const ADMITTED: &str = "Admitted";
+    /// All its pods are ready, or have ended well.
+    pub const PODS_READY: &str = "PodsReady";
     /// It has been told to stop. It holds its quota until it has.
     pub const EVICTED: &str = "Evicted";
     /// Another workload caused the eviction.
@@ -59,6 +61,11 @@ pub struct WorkloadStatus {
     /// How many seconds it was admitted for, before its latest eviction.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub accumulated_past_execution_time_seconds: Option<i32>,
+    /// The Workload that last preempted this one, as `namespace/name`, until this one has quota again.
+    /// Roadstead adds this field to Kueue's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 317))]
+    pub preempted_by: Option<String>,
     /// Counts of what has happened to it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub scheduling_stats: Option<SchedulingStats>,

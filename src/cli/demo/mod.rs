@@ -1,21 +1,14 @@
 //! `roadstead demo`: applies the examples to a sandbox, and reports what its clusters then do.
 
+mod stage;
 mod story;
 
-use std::time::Duration;
-
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, ensure};
 use tokio::process::Command;
-use tokio::sync::mpsc;
-use tokio::time::Instant;
 
-use self::story::Story;
+use self::stage::Stage;
 use super::say;
-use crate::cluster::{Change, Kind, Link, News, Sink, Source, WriteCounter};
-use crate::sandbox::{MANAGER, Options, Sandbox};
-
-/// Many times what the examples take.
-const PATIENCE: Duration = Duration::from_secs(180);
+use crate::sandbox::{Options, Sandbox};
 
 pub async fn run() -> anyhow::Result<()> {
     let demo = async {
@@ -38,58 +31,45 @@ async fn show(sandbox: &Sandbox) -> anyhow::Result<()> {
     kubectl(sandbox, "apply -f examples/manager-queues.yaml").await?;
     kubectl(sandbox, "wait --for=condition=Active clusterqueues --all").await?;
 
-    say("\nOrdinary Jobs, each with a queue label, ask for 28 GPUs in all.\n")?;
-    let story = follow(sandbox, kubectl(sandbox, "apply -f examples/jobs.yaml")).await?;
-    say("")?;
-    kubectl(sandbox, "get jobs").await?;
-    say(format!("\n{}", story.verdict().map_err(anyhow::Error::msg)?))?;
+    let mut stage = Stage::open(sandbox)?;
+    queueing(sandbox, &mut stage).await?;
+    preempting(sandbox, &mut stage).await?;
     Ok(say("To try it yourself with kubectl, run `roadstead sandbox`.")?)
 }
 
-/// Runs `submit`, and tells what the clusters report until every job has ended and been cleaned up.
-async fn follow(
-    sandbox: &Sandbox,
-    submit: impl Future<Output = anyhow::Result<usize>>,
-) -> anyhow::Result<Story> {
-    let (sender, mut signals) = mpsc::channel(4096);
-    let counter = WriteCounter::register(&prometheus::Registry::new())?;
-    let open = |(index, plane): (usize, &crate::sandbox::Plane)| {
-        let sink = Sink::new(sender.clone(), move |signal| (index, Instant::now(), signal));
-        Link::open(
-            plane.client.clone(),
-            [Kind::JOB, Kind::WORKLOAD, Kind::POD].map(Source::all),
-            sink,
-            counter.clone(),
-        )
-    };
-    let mut links: Vec<_> = sandbox.planes.iter().enumerate().map(open).collect();
-    let start = Instant::now();
-    let mut story = Story::new(submit.await?);
+async fn queueing(sandbox: &Sandbox, stage: &mut Stage) -> anyhow::Result<()> {
+    say("\nOrdinary Jobs, each with a queue label, ask for 28 GPUs in all.\n")?;
+    let submitted = kubectl(sandbox, "apply -f examples/jobs.yaml").await?;
+    stage.follow_until("the jobs finished and left their workers", |story| story.is_over(submitted)).await?;
     say("")?;
-    while !story.is_over() {
-        let Ok(Some((index, at, signal))) = tokio::time::timeout_at(start + PATIENCE, signals.recv()).await
-        else {
-            bail!(
-                "the jobs did not all finish, and leave their workers, within {} seconds",
-                PATIENCE.as_secs()
-            );
-        };
-        let Some(News::Changed(kind, change)) = links[index].receive(signal) else { continue };
-        let cluster = sandbox.planes[index].name.as_str();
-        let line = match change {
-            Change::Put(object) => story.observe(cluster, cluster == MANAGER, kind, *object),
-            Change::Gone(key) => story.forget(cluster, kind, &key),
-        };
-        if let Some((job, news)) = line {
-            say(format!("{:5.1}s  {cluster:9} {job:11} {news}", (at - start).as_secs_f64()))?;
-        }
+    kubectl(sandbox, "get jobs").await?;
+    Ok(say(format!("\n{}", stage.story.verdict(submitted).map_err(anyhow::Error::msg)?))?)
+}
+
+async fn preempting(sandbox: &Sandbox, stage: &mut Stage) -> anyhow::Result<()> {
+    say("\nNow each team may take back its own GPUs, and stop its own jobs for more urgent ones.\n")?;
+    let policy =
+        r#"{"spec":{"preemption":{"reclaimWithinCohort":"Any","withinClusterQueue":"LowerPriority"}}}"#;
+    kubectl(sandbox, &format!("patch clusterqueues vision speech --type=merge --patch={policy}")).await?;
+    let before = stage.story.count("ran");
+    for (step, starts, scene) in [
+        ("borrow", 2, "Vision fills its own 8 GPUs, and borrows the 8 that speech leaves idle."),
+        ("reclaim", 3, "Speech wants its GPUs back."),
+        ("rush", 4, "Vision has an urgent job, and no GPU to spare."),
+    ] {
+        say(format!("\n{scene}\n"))?;
+        kubectl(sandbox, &format!("apply -f examples/preemption.yaml -l step={step}")).await?;
+        stage.follow_until("the new jobs ran", |story| story.count("ran") >= before + starts).await?;
     }
-    Ok(story)
+    say("\nThe preempted jobs kept their place in the queue, and run again as GPUs come free.")?;
+    stage.follow_until("the preempted jobs ran again", |story| story.count("ran") >= before + 6).await?;
+    Ok(say(format!("\n{}", stage.story.preemption_verdict().map_err(anyhow::Error::msg)?))?)
 }
 
 /// Shows a command and its output, and returns the number of lines in that.
 async fn kubectl(sandbox: &Sandbox, arguments: &str) -> anyhow::Result<usize> {
-    say(format!("$ kubectl {arguments}"))?;
+    let quoted = |word: &str| if word.contains('"') { format!("'{word}'") } else { word.to_owned() };
+    say(format!("$ kubectl {}", arguments.split(' ').map(quoted).collect::<Vec<_>>().join(" ")))?;
     let mut command = Command::new(&sandbox.kubectl);
     command.args(arguments.split(' ')).current_dir(sandbox.folder()).kill_on_drop(true);
     command.env("KUBECONFIG", &sandbox.kubeconfig).env("KUBECACHEDIR", sandbox.folder().join("cache"));

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use roadstead_api::kueue::condition::QUOTA_RESERVED;
+use roadstead_api::kueue::condition::{PREEMPTED, QUOTA_RESERVED};
 use serde_json::Value;
 
 use crate::admission::Workload;
@@ -13,8 +13,10 @@ type Line = (String, String);
 
 #[derive(Default)]
 pub struct Story {
-    submitted: usize,
-    told: HashSet<(String, &'static str)>,
+    /// Each with its job, and with what tells it from an earlier time that the same happened.
+    told: HashSet<(String, &'static str, String)>,
+    /// The reason for each preemption, in order.
+    preemptions: Vec<String>,
     /// The clusters in which each job has had pods.
     ran_in: BTreeMap<String, BTreeSet<String>>,
     pods_at_home: bool,
@@ -23,10 +25,6 @@ pub struct Story {
 }
 
 impl Story {
-    pub fn new(submitted: usize) -> Self {
-        Self { submitted, ..Self::default() }
-    }
-
     pub fn observe(&mut self, cluster: &str, home: bool, kind: Kind, object: Object) -> Option<Line> {
         let job =
             object.meta.controller.as_ref().map_or(object.meta.key.name(), |owner| &owner.name).to_owned();
@@ -34,9 +32,11 @@ impl Story {
             self.copies.insert((cluster.into(), kind, object.meta.key.clone()));
         }
         let status = || object.read::<Value>().map(|whole| whole["status"].clone()).unwrap_or_default();
+        let mut occasion = String::new();
         let (chapter, news) = match kind {
             Kind::POD => {
                 self.pods_at_home |= home;
+                occasion = object.meta.controller.as_ref()?.uid.clone();
                 self.ran_in.entry(job.clone()).or_default().insert(cluster.into());
                 (status()["phase"] == "Running").then(|| ("ran", "is running".into()))?
             }
@@ -53,10 +53,29 @@ impl Story {
                     .then(|| ("completed", format!("is complete: {} pods succeeded", status["succeeded"])));
                 success.or(ended("Failed").then(|| ("failed", "has failed".into())))?
             }
-            Kind::WORKLOAD if home => admission_news(&object.into_stored().ok()?)?,
+            Kind::WORKLOAD if home => {
+                let workload: Workload = object.into_stored().ok()?;
+                occasion = workload.status.attempt().to_string();
+                self.preemption_news(&job, &workload).or_else(|| admission_news(&workload))?
+            }
             _ => return None,
         };
-        self.told.insert((job.clone(), chapter)).then_some((job, news))
+        if chapter == "waited" {
+            occasion.clear();
+        }
+        self.told.insert((job.clone(), chapter, occasion)).then_some((job, news))
+    }
+
+    fn preemption_news(
+        &mut self,
+        job: &str,
+        Workload { status, .. }: &Workload,
+    ) -> Option<(&'static str, String)> {
+        let preempted = status.conditions.holding(PREEMPTED)?;
+        if !self.told.contains(&(job.into(), "preempted", status.attempt().to_string())) {
+            self.preemptions.push(preempted.reason.clone());
+        }
+        Some(("preempted", format!("is told: {}", preempted.message)))
     }
 
     pub fn forget(&mut self, cluster: &str, kind: Kind, key: &Key) -> Option<Line> {
@@ -64,20 +83,20 @@ impl Story {
         (was_a_copy && kind == Kind::JOB).then(|| (key.name().into(), "is cleaned up".into()))
     }
 
-    fn count(&self, chapter: &str) -> usize {
-        self.told.iter().filter(|(_, told)| *told == chapter).count()
+    pub fn count(&self, chapter: &str) -> usize {
+        self.told.iter().filter(|(_, told, _)| *told == chapter).count()
     }
 
-    pub fn is_over(&self) -> bool {
-        self.count("completed") + self.count("failed") == self.submitted && self.copies.is_empty()
+    pub fn is_over(&self, submitted: usize) -> bool {
+        self.count("completed") + self.count("failed") == submitted && self.copies.is_empty()
     }
 
-    pub fn verdict(&self) -> Result<String, &'static str> {
+    pub fn verdict(&self, submitted: usize) -> Result<String, &'static str> {
         let workers: BTreeSet<_> = self.ran_in.values().flatten().collect();
         let faults = [
-            (self.count("completed") < self.submitted, "a job failed"),
+            (self.count("completed") < submitted, "a job failed"),
             (self.pods_at_home, "a pod was made on the manager"),
-            (self.ran_in.len() < self.submitted, "a job finished without running"),
+            (self.ran_in.len() < submitted, "a job finished without running"),
             (self.ran_in.values().any(|clusters| clusters.len() > 1), "a job ran on two workers"),
             (workers.len() < 2, "only one worker was used"),
             (self.count("waited") == 0, "no job had to wait for quota"),
@@ -87,11 +106,24 @@ impl Story {
             None => Ok(format!(
                 "All {} jobs finished, and {} of them had to wait for quota. Each ran once, on one of {} \
                  workers.",
-                self.submitted,
+                submitted,
                 self.count("waited"),
                 workers.len()
             )),
         }
+    }
+
+    pub fn preemption_verdict(&self) -> Result<&'static str, String> {
+        if self.preemptions != ["InCohortReclamation", "InClusterQueue"] {
+            return Err(format!(
+                "expected one reclaim and one preemption by priority, but saw {:?}",
+                self.preemptions
+            ));
+        }
+        if self.pods_at_home {
+            return Err("a pod was made on the manager".into());
+        }
+        Ok("One job gave back what it had borrowed, and one made way for a higher priority. Both run again.")
     }
 }
 
@@ -121,20 +153,31 @@ mod tests {
         let clusters = |names: &[&str]| names.iter().map(ToString::to_string).collect();
         Story {
             ran_in: [("a".into(), clusters(ran_in[0])), ("b".into(), clusters(ran_in[1]))].into(),
-            told: chapters.iter().map(|(job, chapter)| (job.to_string(), *chapter)).collect(),
-            ..Story::new(2)
+            told: chapters.iter().map(|(job, chapter)| (job.to_string(), *chapter, String::new())).collect(),
+            ..Story::default()
         }
     }
 
     #[test]
     fn the_verdict_is_good_only_if_the_jobs_did_as_promised() {
         let good = [("a", "completed"), ("b", "waited"), ("b", "completed")];
-        assert!(story([&["east"], &["west"]], &good).verdict().is_ok());
-        assert_eq!(story([&["east"], &["east"]], &good).verdict(), Err("only one worker was used"));
-        assert_eq!(story([&["east", "west"], &["west"]], &good).verdict(), Err("a job ran on two workers"));
+        assert!(story([&["east"], &["west"]], &good).verdict(2).is_ok());
+        assert_eq!(story([&["east"], &["east"]], &good).verdict(2), Err("only one worker was used"));
+        assert_eq!(story([&["east", "west"], &["west"]], &good).verdict(2), Err("a job ran on two workers"));
         assert_eq!(
-            story([&["east"], &["west"]], &[("a", "completed"), ("b", "failed")]).verdict(),
+            story([&["east"], &["west"]], &[("a", "completed"), ("b", "failed")]).verdict(2),
             Err("a job failed")
         );
+    }
+
+    #[test]
+    fn a_preemption_too_many_spoils_the_verdict() {
+        let mut story = Story {
+            preemptions: vec!["InCohortReclamation".into(), "InClusterQueue".into()],
+            ..Story::default()
+        };
+        assert!(story.preemption_verdict().is_ok());
+        story.preemptions.push("InClusterQueue".into());
+        assert!(story.preemption_verdict().is_err());
     }
 }

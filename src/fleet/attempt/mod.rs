@@ -5,7 +5,7 @@ use roadstead_api::kueue::condition::{EVICTED, FINISHED, QUOTA_RESERVED};
 use roadstead_api::meta::Condition;
 use roadstead_engine::Refusal;
 
-use crate::admission::{Verdict, Workload};
+use crate::admission::{OUT_OF_TIME, Verdict, Workload};
 use crate::cluster::{ApiError, Failure, Key};
 use crate::jobs::Job;
 use crate::model::words::excerpt;
@@ -277,6 +277,8 @@ impl Attempt {
             (Some((reason, message)), _) => {
                 failed(Blame::Workload, format!("gave it up as {}: {message}", excerpt(reason)))
             }
+            // The same limit holds at home, where the clock started a moment later.
+            (None, Some((reason, _))) if reason.ends_with(OUT_OF_TIME) => Finding::Nothing,
             (None, Some((_, message))) => failed(Blame::Full, format!("evicted it: {message}")),
             (None, None) if !status.is_admitted() => failed(Blame::Full, "took its admission back"),
             (None, None) if copy.is_none() => self.undelivered(Awaited::Copy, "job"),

@@ -1,0 +1,40 @@
+//! What admission reads of the objects by which Kubernetes changes or refuses a pod's requests.
+
+use serde::Deserialize;
+
+use crate::quantity::ResourceList;
+
+/// The spec of a LimitRange.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct LimitRangeSpec {
+    pub limits: Vec<Limit>,
+}
+
+/// One entry of a LimitRange.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Limit {
+    /// What it applies to, such as `Container` or `Pod`.
+    #[serde(rename = "type")]
+    pub type_: String,
+    pub min: ResourceList,
+    pub max: ResourceList,
+    /// The limits of a container that gives none.
+    pub default: ResourceList,
+    pub default_request: ResourceList,
+}
+
+/// A RuntimeClass, whose fields stand at its top level.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct RuntimeClass {
+    pub overhead: Overhead,
+}
+
+/// What running a pod costs beyond its containers.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Overhead {
+    pub pod_fixed: ResourceList,
+}

@@ -1,0 +1,40 @@
+//! The kinds of `roadstead.dev/v1alpha1`. A policy has the name of the object that it extends.
+
+#![expect(clippy::duplicated_attributes, reason = "two printer columns of one type are no duplicates")]
+
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::kueue::ActiveStatus;
+use crate::time::Duration;
+
+/// The API group of these kinds.
+pub const GROUP: &str = "roadstead.dev";
+
+/// What it adds to the queue.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(group = "roadstead.dev", version = "v1alpha1", kind = "QueuePolicy", shortname = "qp")]
+#[kube(status = "ActiveStatus", doc = "Further settings for the ClusterQueue of the same name.")]
+#[kube(printcolumn(name = "Min Runtime", type_ = "string", json_path = ".spec.preemption.minRuntime"))]
+#[kube(printcolumn(
+    name = "Active",
+    type_ = "string",
+    json_path = ".status.conditions[?(@.type=='Active')].status"
+))]
+#[serde(rename_all = "camelCase", default)]
+pub struct QueuePolicySpec {
+    /// Limits on preempting this queue's workloads.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub preemption: Option<PreemptionLimits>,
+}
+
+/// Limits on preempting a queue's workloads.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct PreemptionLimits {
+    /// How long after its admission a workload of this queue cannot be preempted, such as `10m`. That holds
+    /// against every preemptor, even the owner of quota that the workload has borrowed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub min_runtime: Option<Duration>,
+}

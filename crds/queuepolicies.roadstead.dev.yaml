@@ -1,0 +1,98 @@
+# Generated from api/. Do not edit.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: queuepolicies.roadstead.dev
+spec:
+  group: roadstead.dev
+  names:
+    kind: QueuePolicy
+    plural: queuepolicies
+    shortNames:
+    - qp
+    singular: queuepolicy
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.preemption.minRuntime
+      name: Min Runtime
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Active')].status
+      name: Active
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Further settings for the ClusterQueue of the same name.
+        properties:
+          spec:
+            default: {}
+            description: What it adds to the queue.
+            properties:
+              preemption:
+                description: Limits on preempting this queue's workloads.
+                properties:
+                  minRuntime:
+                    description: |-
+                      How long after its admission a workload of this queue cannot be preempted, such as `10m`. That holds
+                      against every preemptor, even the owner of quota that the workload has borrowed.
+                    pattern: >-
+                      ^(0|[0-9]{1,6}(\.[0-9]{1,6})?h|([0-9]{1,6}h)?[0-9]{1,6}(\.[0-9]{1,6})?m|([0-9]{1,6}h)?([0-9]{1,6}m)?[0-9]{1,6}(\.[0-9]{1,6})?s)$
+                    type: string
+                type: object
+            type: object
+          status:
+            description: Whether it can be used.
+            properties:
+              conditions:
+                description: "`Active` says whether it can be used, and if not, why."
+                items:
+                  description: One fact about the state of an object.
+                  properties:
+                    lastTransitionTime:
+                      description: When the status last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      default: ""
+                      description: Why, in a sentence for people.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: The generation of the spec on which this was judged.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: Why, in one word for programs.
+                      maxLength: 1024
+                      minLength: 1
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: Which fact this is about.
+                      maxLength: 316
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - reason
+                  - status
+                  - type
+                  type: object
+                maxItems: 16
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+            type: object
+        title: QueuePolicy
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

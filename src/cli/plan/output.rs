@@ -1,0 +1,97 @@
+//! A plan, for people and for programs.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use comfy_table::{Table, presets};
+use serde_json::{Value, json};
+
+use crate::cluster::Key;
+use crate::plan::{Admitted, Explained, Plan};
+
+pub fn json(plan: &Plan) -> Value {
+    let admitted = |Admitted { admission, cluster, checks, .. }: &Admitted| {
+        let given = admission.pod_set_assignments.iter();
+        let pod_sets: Value =
+            given.map(|each| (&each.name, json!({"count": each.count, "flavors": each.flavors}))).collect();
+        let mut entry = json!({"clusterQueue": admission.cluster_queue, "podSets": pod_sets});
+        let checks = Some(checks).filter(|checks| !checks.is_empty());
+        json_patch::merge(&mut entry, &json!({"cluster": cluster, "checks": checks}));
+        entry
+    };
+    let explanation =
+        |Explained { words, .. }: &Explained| json!({"reason": words.reason, "message": words.message});
+    json!({
+        "admitted": by_name(&plan.admitted, admitted),
+        "preempted": by_name(&plan.preempted, |each| each.words.reason.into()),
+        "pending": plan.pending.keys().map(Key::to_string).collect::<Vec<_>>(),
+        "explanations": by_name(plan.preempted.iter().chain(&plan.pending), explanation),
+    })
+}
+
+fn by_name<'a, T: 'a>(
+    entries: impl IntoIterator<Item = (&'a Key, &'a T)>,
+    value: impl Fn(&T) -> Value,
+) -> Value {
+    entries.into_iter().map(|(key, entry)| (key.to_string(), value(entry))).collect()
+}
+
+pub fn tables(Plan { admitted, preempted, pending, running }: &Plan) -> String {
+    let explained = |entries: &BTreeMap<Key, Explained>| {
+        let row = |(key, Explained { queue, words }): (&Key, &Explained)| {
+            vec![
+                key.to_string(),
+                queue.as_deref().unwrap_or("-").into(),
+                words.reason.into(),
+                words.message.clone(),
+            ]
+        };
+        entries.iter().map(row).collect()
+    };
+    let summary = format!(
+        "{} would be admitted, {} would wait, and {} of the {running} with quota would be preempted.",
+        admitted.len(),
+        pending.len(),
+        preempted.len(),
+    );
+    let sections = [
+        table(
+            ["ADMITTED", "CLUSTERQUEUE", "PODS", "FLAVORS", "STARTS"],
+            admitted.iter().map(admitted_row).collect(),
+        ),
+        table(["PREEMPTED", "CLUSTERQUEUE", "REASON", "MESSAGE"], explained(preempted)),
+        table(["WAITING", "CLUSTERQUEUE", "REASON", "MESSAGE"], explained(pending)),
+        Some(summary),
+    ];
+    sections.into_iter().flatten().collect::<Vec<_>>().join("\n\n")
+}
+
+fn admitted_row(
+    (key, Admitted { admission, cluster, checks, after_victims }): (&Key, &Admitted),
+) -> Vec<String> {
+    let given = &admission.pod_set_assignments;
+    let pods: i64 = given.iter().filter_map(|each| each.count).map(i64::from).sum();
+    let flavors: BTreeSet<_> =
+        given.iter().flat_map(|each| each.flavors.values()).map(String::as_str).collect();
+    let conditions = [
+        after_victims.then(|| "once others have stopped".to_owned()),
+        cluster.as_ref().map(|cluster| format!("on {cluster}")),
+        (!checks.is_empty()).then(|| format!("after check {}", checks.join(", "))),
+    ];
+    let starts = conditions.into_iter().flatten().collect::<Vec<_>>().join(", ");
+    let or = |text: String, otherwise: &str| if text.is_empty() { otherwise.into() } else { text };
+    let flavors = or(Vec::from_iter(flavors).join(","), "-");
+    vec![key.to_string(), admission.cluster_queue.clone(), pods.to_string(), flavors, or(starts, "at once")]
+}
+
+fn table<const COLUMNS: usize>(header: [&str; COLUMNS], rows: Vec<Vec<String>>) -> Option<String> {
+    let mut table = Table::new();
+    table.load_preset(presets::NOTHING).set_header(header);
+    table.add_rows(rows.iter().map(|row| row.iter().map(|cell| printable(cell))));
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 3)));
+    (!rows.is_empty()).then(|| table.trim_fmt())
+}
+
+/// Text from a file must not be able to drive the terminal.
+pub fn printable(text: &str) -> String {
+    text.chars().map(|c| if c.is_control() { char::REPLACEMENT_CHARACTER } else { c }).collect()
+}

@@ -1,0 +1,190 @@
+//! The kinds that bear on admission, and the checks that an API server would make of each.
+
+use k8s_openapi::api::{batch, core, node, scheduling};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use roadstead_api::config::Configuration;
+use roadstead_api::keys;
+use roadstead_api::kueue::{self as api, ActiveStatus};
+use roadstead_api::pod_defaults::{LimitRangeSpec, Overhead};
+use roadstead_api::policy::{self, QueuePolicySpec};
+use roadstead_api::validation::{FieldErrors, Validate};
+use serde::Deserialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::Value;
+
+use super::lenient::nearest;
+use super::verdict::Verdict;
+use super::{Fault, v1beta1};
+use crate::cluster::Kind;
+use crate::model::ignored::{self, Ignored};
+
+pub enum Known {
+    Configuration(Box<Configuration>),
+    Object { kind: Kind, namespaced: bool },
+}
+
+type Check = fn(&mut Value, &mut Verdict);
+
+const CONFIGURATION: Kind =
+    Kind { name: "Configuration", api_version: "config.kueue.x-k8s.io/v1beta2", plural: "" };
+const NAMESPACED: [Kind; 4] = [Kind::JOB, Kind::LIMIT_RANGE, Kind::LOCAL_QUEUE, Kind::WORKLOAD];
+/// Kueue's kinds that play no part.
+const PASSED_OVER: [&str; 2] = ["ProvisioningRequestConfig", "Topology"];
+
+const CHECKS: [(Kind, Check); 16] = [
+    (Kind::ADMISSION_CHECK, ours::<api::AdmissionCheckSpec, ActiveStatus>),
+    (Kind::CLUSTER_QUEUE, validated::<api::ClusterQueueSpec, api::ClusterQueueStatus>),
+    (Kind::COHORT, validated::<api::CohortSpec, api::CohortStatus>),
+    (Kind::FLAVOR, validated::<api::ResourceFlavorSpec, IgnoredAny>),
+    (Kind::FLEET, validated::<api::MultiKueueConfigSpec, IgnoredAny>),
+    (Kind::LOCAL_QUEUE, validated::<api::LocalQueueSpec, api::LocalQueueStatus>),
+    (Kind::QUEUE_POLICY, ours::<QueuePolicySpec, ActiveStatus>),
+    (Kind::WORKER, ours::<api::MultiKueueClusterSpec, ActiveStatus>),
+    (Kind::WORKLOAD, workload),
+    (Kind::WORKLOAD_PRIORITY, built_in::<WorkloadPriorityClass>),
+    (Kind::JOB, job),
+    (Kind::LIMIT_RANGE, limit_range),
+    (Kind::NAMESPACE, built_in::<core::v1::Namespace>),
+    (Kind::POD_PRIORITY, built_in::<scheduling::v1::PriorityClass>),
+    (Kind::RUNTIME_CLASS, runtime_class),
+    (CONFIGURATION, |_, _| ()),
+];
+
+/// Brings a manifest to the version that we read, and says what it is, if it is of any concern.
+pub(super) fn check(manifest: &mut Value, verdict: &mut Verdict) -> Option<Known> {
+    let (kind, check) = match identify(manifest, verdict) {
+        Ok(found) => found?,
+        Err(fault) => {
+            verdict.errors.push(fault);
+            return None;
+        }
+    };
+    if manifest["apiVersion"] != kind.api_version {
+        v1beta1::convert(kind.name, manifest);
+    }
+    if kind == CONFIGURATION {
+        return verdict.require(manifest, "").map(Known::Configuration);
+    }
+    check(manifest, verdict);
+    Some(Known::Object { kind, namespaced: NAMESPACED.contains(&kind) })
+}
+
+fn identify(manifest: &Value, verdict: &mut Verdict) -> Result<Option<(Kind, Check)>, Fault> {
+    let (Some(version), Some(name)) = (manifest["apiVersion"].as_str(), manifest["kind"].as_str()) else {
+        return Err(Fault::new("", "this is not a Kubernetes object: it needs an apiVersion and a kind"));
+    };
+    let group = version.split_once('/').map_or("", |(group, _)| group);
+    let (of_kueue, of_group) =
+        (group.ends_with(api::GROUP), CHECKS.iter().filter(|(kind, _)| kind.group() == group));
+    let queued = manifest["metadata"]["labels"].get(keys::QUEUE_NAME).is_some();
+    match of_group.clone().find(|(kind, _)| kind.name == name) {
+        Some(&(kind, _)) if kind == Kind::JOB && !queued => Ok(None),
+        Some(&found) if version == found.0.api_version || of_kueue && version.ends_with("/v1beta1") => {
+            Ok(Some(found))
+        }
+        Some((kind, _)) => {
+            Err(Fault::new("apiVersion", format!("unknown version: use {}", kind.api_version)))
+        }
+        None if [api::GROUP, policy::GROUP].contains(&group) && !PASSED_OVER.contains(&name) => {
+            let meant = nearest(name, of_group.map(|(kind, _)| kind.name));
+            let advice = meant.map(|meant| format!(": did you mean {meant:?}?")).unwrap_or_default();
+            Err(Fault::new("kind", format!("{group} has no such kind{advice}")))
+        }
+        None => {
+            let lookalike =
+                CHECKS.iter().find(|(kind, _)| kind.name == name && kind.group().ends_with(api::GROUP));
+            if let Some((kind, _)) = lookalike {
+                verdict
+                    .warnings
+                    .push(Fault::new("apiVersion", format!("skipped, since it is not {}", kind.api_version)));
+            } else if queued && manifest["metadata"].get("ownerReferences").is_none() && !verdict.stored {
+                verdict
+                    .warnings
+                    .push(Fault::new("kind", "skipped: of the kinds of job, only batch/v1 Job is queued"));
+            }
+            Ok(None)
+        }
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[expect(dead_code, reason = "it is read only to be checked")]
+struct Envelope {
+    api_version: IgnoredAny,
+    kind: IgnoredAny,
+    metadata: Option<ObjectMeta>,
+    spec: Option<IgnoredAny>,
+    status: Option<IgnoredAny>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[expect(dead_code, reason = "it is read only to be checked")]
+struct WorkloadPriorityClass {
+    api_version: IgnoredAny,
+    kind: IgnoredAny,
+    metadata: Option<ObjectMeta>,
+    value: i32,
+    description: Option<String>,
+}
+
+fn built_in<T: DeserializeOwned>(manifest: &mut Value, verdict: &mut Verdict) {
+    verdict.accept::<T>(manifest, "");
+}
+
+/// People edit the specs of what they have exported, so an unknown field there is always a mistake.
+fn spec<S: DeserializeOwned, T: DeserializeOwned>(manifest: &mut Value, verdict: &mut Verdict) -> Option<S> {
+    verdict.accept::<Envelope>(manifest, "")?;
+    verdict.accept::<T>(manifest, "status");
+    verdict.require(manifest, "spec")
+}
+
+fn ours<S: DeserializeOwned, T: DeserializeOwned>(manifest: &mut Value, verdict: &mut Verdict) {
+    spec::<S, T>(manifest, verdict);
+}
+
+fn validated<S: DeserializeOwned + Validate + Ignored, T: DeserializeOwned>(
+    manifest: &mut Value,
+    verdict: &mut Verdict,
+) {
+    let Some(spec) = spec::<S, T>(manifest, verdict) else { return };
+    for error in spec.validate().err().iter().flat_map(FieldErrors::iter) {
+        verdict.refuse(Fault::new(&error.field, &error.problem));
+    }
+    verdict.warnings.extend(ignored::sentence(&spec.ignored()).map(|sentence| Fault::new("", sentence)));
+}
+
+fn workload(manifest: &mut Value, verdict: &mut Verdict) {
+    for index in 0..manifest["spec"]["podSets"].as_array().map_or(0, Vec::len) {
+        verdict.template(manifest, &format!("spec.podSets[{index}].template"));
+    }
+    if verdict.errors.is_empty() {
+        validated::<api::WorkloadSpec, api::WorkloadStatus>(manifest, verdict);
+    }
+}
+
+fn job(manifest: &mut Value, verdict: &mut Verdict) {
+    if verdict.accept::<batch::v1::Job>(manifest, "").is_some() {
+        verdict.amounts(manifest, "spec.template");
+    }
+}
+
+fn limit_range(manifest: &mut Value, verdict: &mut Verdict) {
+    with_quantities::<core::v1::LimitRange, LimitRangeSpec>(manifest, "spec", verdict);
+}
+
+fn runtime_class(manifest: &mut Value, verdict: &mut Verdict) {
+    with_quantities::<node::v1::RuntimeClass, Overhead>(manifest, "overhead", verdict);
+}
+
+/// Kubernetes' own types take any text for a quantity, so the part that has some is read again as ours.
+fn with_quantities<T: DeserializeOwned, Part: DeserializeOwned>(
+    manifest: &mut Value,
+    path: &str,
+    verdict: &mut Verdict,
+) {
+    if verdict.accept::<T>(manifest, "").is_some() {
+        verdict.errors.extend(Verdict::read::<Part>(manifest, path, false).err());
+    }
+}

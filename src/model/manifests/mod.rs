@@ -1,0 +1,199 @@
+//! Files of manifests, read as an API server would store them. Each problem names its file and line.
+
+mod documents;
+mod kinds;
+mod lenient;
+mod outline;
+mod v1beta1;
+mod verdict;
+
+use std::fmt::Display;
+use std::rc::Rc;
+
+use indexmap::IndexMap;
+use roadstead_api::config::Configuration;
+use roadstead_api::validation::{is_dns_label, is_dns_subdomain};
+use serde_json::Value;
+use serde_json::value::to_raw_value;
+
+use self::kinds::Known;
+use self::outline::File;
+use self::verdict::Verdict;
+use super::words::excerpt;
+use crate::cluster::{Kind, Object, ObjectRef};
+
+/// For all files together. It is about 50,000 Workloads as `kubectl get -o yaml` prints them.
+pub const SIZE_LIMIT: usize = 256 << 20;
+
+#[derive(Default)]
+pub struct Manifests {
+    pub config: Configuration,
+    /// In the order in which they were first listed. A later manifest of the same object replaces it.
+    pub objects: IndexMap<ObjectRef, Manifest>,
+    pub problems: Problems,
+}
+
+pub struct Manifest {
+    pub object: Object,
+    pub origin: Origin,
+}
+
+#[derive(Default)]
+pub struct Problems {
+    pub errors: Vec<String>,
+    pub warnings: Vec<String>,
+}
+
+/// Where an object was read.
+#[derive(Clone)]
+pub struct Origin {
+    file: Rc<File>,
+    document: usize,
+    /// Its path in the document, such as `items[3].`, if it is part of a list.
+    prefix: String,
+    /// Its kind and name, as far as they are known.
+    subject: String,
+    /// Whether it has been through an API server, which may be newer than we are.
+    pub stored: bool,
+}
+
+impl Origin {
+    /// A message about one of its fields, or about all of it if `field` is empty.
+    pub fn about(&self, field: &str, problem: impl Display) -> String {
+        let line = self.file.line_of(self.document, &format!("{}{field}", self.prefix));
+        let place = line.map_or_else(|| self.file.name.clone(), |line| format!("{}:{line}", self.file.name));
+        let parts = [place, self.subject.clone(), excerpt(field), problem.to_string()];
+        parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(": ")
+    }
+}
+
+/// What is wrong with one field.
+struct Fault {
+    field: String,
+    problem: String,
+}
+
+impl Fault {
+    fn new(field: impl Into<String>, problem: impl Into<String>) -> Self {
+        Self { field: field.into(), problem: problem.into() }
+    }
+}
+
+impl Manifests {
+    /// Objects that name no namespace go in this `namespace`.
+    pub fn read(&mut self, name: &str, bytes: &[u8], namespace: &str) {
+        let (file, documents) = match documents::read(name, bytes) {
+            Ok(read) => read,
+            Err(error) => return self.problems.errors.push(error),
+        };
+        let file = Rc::new(file);
+        for (document, value) in documents.into_iter().enumerate() {
+            let (prefix, subject) = Default::default();
+            self.take(
+                value,
+                &Origin { file: file.clone(), document, prefix, subject, stored: false },
+                namespace,
+            );
+        }
+    }
+
+    fn take(&mut self, mut value: Value, origin: &Origin, namespace: &str) {
+        let Some(items) = take_items(&mut value) else { return self.take_object(value, origin, namespace) };
+        let list = if value.is_array() { "" } else { "items" };
+        for (index, item) in items.into_iter().enumerate().filter(|(_, item)| !item.is_null()) {
+            let prefix = format!("{}{list}[{index}].", origin.prefix);
+            self.take(item, &Origin { prefix, ..origin.clone() }, namespace);
+        }
+    }
+
+    fn take_object(&mut self, mut value: Value, origin: &Origin, namespace: &str) {
+        drop_nulls(&mut value);
+        let metadata = &value["metadata"];
+        let stored = metadata.get("uid").is_some() || metadata.get("resourceVersion").is_some();
+        let origin = Origin { subject: subject(&value), stored, ..origin.clone() };
+        let mut verdict = Verdict { stored, errors: Vec::new(), warnings: Vec::new() };
+        let read = match kinds::check(&mut value, &mut verdict) {
+            Some(Known::Configuration(config)) => {
+                self.config = *config;
+                Ok(())
+            }
+            Some(Known::Object { kind, namespaced }) if verdict.errors.is_empty() => {
+                self.store(kind, value, namespaced.then_some(namespace), &origin)
+            }
+            _ => Ok(()),
+        };
+        let word = |Fault { field, problem }| origin.about(&field, problem);
+        self.problems.errors.extend(verdict.errors.into_iter().chain(read.err()).map(word));
+        self.problems.warnings.extend(verdict.warnings.into_iter().map(word));
+    }
+
+    fn store(
+        &mut self,
+        kind: Kind,
+        mut value: Value,
+        namespace: Option<&str>,
+        origin: &Origin,
+    ) -> Result<(), Fault> {
+        let Some(metadata) = value.get_mut("metadata").and_then(Value::as_object_mut) else {
+            return Err(Fault::new("", "it has no metadata.name: give it one"));
+        };
+        let text = |field: &str| metadata.get(field).and_then(Value::as_str).filter(|text| !text.is_empty());
+        let generated = || Some(format!("{}{}", text("generateName")?, self.objects.len()));
+        let name = text("name").map(String::from).or_else(generated).unwrap_or_default();
+        let namespace = namespace.map(|default| text("namespace").unwrap_or(default).to_owned());
+        if !is_dns_subdomain(&name) {
+            return Err(Fault::new(
+                "metadata.name",
+                "must be 1 to 253 lower-case letters, digits, '-' or '.'",
+            ));
+        }
+        if namespace.as_deref().is_some_and(|namespace| !is_dns_label(namespace)) {
+            return Err(Fault::new(
+                "metadata.namespace",
+                "must be 1 to 63 lower-case letters, digits or '-'",
+            ));
+        }
+        metadata.extend([("name".into(), name.into()), ("namespace".into(), namespace.into())]);
+        let object = to_raw_value(&value)
+            .and_then(Object::new)
+            .map_err(|error| Fault::new("metadata", error.to_string()))?;
+        self.objects.insert(object.meta.key.of(kind), Manifest { object, origin: origin.clone() });
+        Ok(())
+    }
+}
+
+/// The members of a `List`, of a typed list such as `JobList`, or of a bare array.
+fn take_items(list: &mut Value) -> Option<Vec<Value>> {
+    if let Value::Array(items) = list {
+        return Some(std::mem::take(items));
+    }
+    let (version, kind) =
+        (list["apiVersion"].clone(), list["kind"].as_str()?.strip_suffix("List")?.to_owned());
+    let mut items = match list.get_mut("items")?.take() {
+        Value::Array(items) => items,
+        Value::Null => Vec::new(),
+        other => vec![other],
+    };
+    for item in items.iter_mut().filter_map(Value::as_object_mut).filter(|_| !kind.is_empty()) {
+        item.entry("kind").or_insert_with(|| kind.as_str().into());
+        item.entry("apiVersion").or_insert_with(|| version.clone());
+    }
+    Some(items)
+}
+
+/// To Kubernetes, a field that is null is one that is not there.
+fn drop_nulls(value: &mut Value) {
+    match value {
+        Value::Object(fields) => {
+            fields.retain(|_, value| !value.is_null());
+            fields.values_mut().for_each(drop_nulls);
+        }
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        _ => {}
+    }
+}
+
+fn subject(manifest: &Value) -> String {
+    let name = manifest["metadata"]["name"].as_str().map(|name| format!(" {:?}", excerpt(name)));
+    manifest["kind"].as_str().map(|kind| excerpt(kind) + &name.unwrap_or_default()).unwrap_or_default()
+}

@@ -1,0 +1,36 @@
+//! The parts of the Configuration that the engine acts on.
+
+use jiff::SignedDuration;
+use roadstead_api::config::{AdmissionFairSharing, Configuration, PreemptionStrategy};
+use roadstead_engine::{Decay, Settings, Strategy};
+
+use super::resources::{CPU, units_per_whole};
+
+pub fn settings(config: &Configuration) -> Settings {
+    let strategy = |strategy: &PreemptionStrategy| match strategy {
+        PreemptionStrategy::LessThanOrEqualToFinalShare => Strategy::AtMostFinalShare,
+        PreemptionStrategy::LessThanInitialShare => Strategy::BelowInitialShare,
+    };
+    let strategies = config.fair_sharing.as_ref().map(|fair| &fair.preemption_strategies.0);
+    Settings {
+        fair_sharing: strategies.map(|listed| listed.iter().map(strategy).collect()),
+        recent_usage: config.admission_fair_sharing.as_ref().map(decay),
+        one_at_a_time: config.pods_ready().is_some_and(|wait| wait.block_admission),
+    }
+}
+
+fn decay(config: &AdmissionFairSharing) -> Decay {
+    let listed = config.resource_weights.iter().map(|(resource, weight)| (resource.as_str(), weight.0));
+    let weights = [(CPU, 1.0)].into_iter().chain(listed);
+    Decay {
+        half_life_millis: config.usage_half_life_time.map_or(0, |half_life| millis(half_life.0)),
+        interval_millis: millis(config.sampling_interval()),
+        weights: weights
+            .map(|(resource, weight)| (resource.into(), weight / units_per_whole(resource)))
+            .collect(),
+    }
+}
+
+pub(super) fn millis(duration: SignedDuration) -> i64 {
+    duration.as_millis().try_into().unwrap_or(i64::MAX)
+}

@@ -1,0 +1,109 @@
+//! What the controller would do with some manifests, worked out by the same parts, with no cluster.
+
+mod inventory;
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use roadstead_api::kueue::Admission;
+use roadstead_engine::{Engine, Event, Preemption, Reservation, Settings, Workload};
+
+use self::inventory::{Entry, Inventory};
+use crate::admission::{Situation, introduce};
+use crate::cluster::Key;
+use crate::model::manifests::{Manifests, Problems};
+use crate::model::settings::settings;
+use crate::model::words::{self, Words};
+use crate::model::workload::{admission, instant};
+
+/// By workload.
+#[derive(Default)]
+pub struct Plan {
+    pub admitted: BTreeMap<Key, Admitted>,
+    pub preempted: BTreeMap<Key, Explained>,
+    pub pending: BTreeMap<Key, Explained>,
+    /// How many hold quota already.
+    pub running: usize,
+}
+
+pub struct Admitted {
+    pub admission: Admission,
+    /// The worker cluster to which it would be offered first.
+    pub cluster: Option<String>,
+    /// The admission checks that it would still have to pass.
+    pub checks: Vec<String>,
+    /// Whether it has to wait for others to stop.
+    pub after_victims: bool,
+}
+
+pub struct Explained {
+    /// Its ClusterQueue, if it has one.
+    pub queue: Option<String>,
+    pub words: Words,
+}
+
+/// There is no plan if there are errors.
+pub fn plan(manifests: Manifests, now: Timestamp) -> (Option<Plan>, Problems) {
+    // A plan shows where things settle, and starting one at a time only changes how long that takes.
+    let mut engine = Engine::new(Settings { one_at_a_time: false, ..settings(&manifests.config) });
+    let (inventory, problems) = Inventory::take(manifests, now, |event| engine.apply(event));
+    if !problems.errors.is_empty() {
+        return (None, problems);
+    }
+    for (key, Entry { record, reports, place_in_files }) in &inventory.workloads {
+        let mut workload = record.for_engine(&reports.job, &inventory.declared, now);
+        if let Some(Workload::Waiting(waiting)) = &mut workload {
+            waiting.since.0 += place_in_files;
+        }
+        engine.apply(Event::Workload(key.0.clone(), workload));
+        record.past_preemption().into_iter().for_each(|event| engine.apply(event));
+    }
+    let outcome = engine.decide(instant(now));
+
+    let now_and_later =
+        outcome.reservations.iter().map(|each| (each, false)).chain(engine.holds().map(|each| (each, true)));
+    let mut plan = Plan {
+        admitted: now_and_later.map(|(reservation, later)| inventory.admitted(reservation, later)).collect(),
+        preempted: outcome.preemptions.iter().map(|preemption| inventory.preempted(preemption)).collect(),
+        ..Plan::default()
+    };
+    for (key, entry) in &inventory.workloads {
+        if entry.record.stored.status.reservation().is_some() {
+            plan.running += 1;
+        } else if !plan.admitted.contains_key(key) {
+            plan.pending.insert(key.clone(), inventory.pending(entry, &engine, now));
+        }
+    }
+    plan.pending.extend(inventory.unqueued);
+    (Some(plan), problems)
+}
+
+impl Inventory {
+    fn admitted(&self, reservation: &Reservation, after_victims: bool) -> (Key, Admitted) {
+        let admission = admission(reservation);
+        let checks = self.declared.checks_for(&admission).into_iter().map(String::from).collect();
+        let cluster = reservation.place.cluster.as_deref().map(String::from);
+        (Key(reservation.workload.clone()), Admitted { admission, cluster, checks, after_victims })
+    }
+
+    fn preempted(&self, preemption: &Preemption) -> (Key, Explained) {
+        let stored = |name: &str| self.workloads.get(name).map(|entry| &entry.record.stored);
+        let queue = stored(&preemption.victim).and_then(|victim| victim.status.reservation());
+        let preemptor = stored(&preemption.preemptor).map(introduce).unwrap_or_default();
+        let words = words::preempted(preemption, &preemptor);
+        (
+            Key(preemption.victim.clone()),
+            Explained { queue: queue.map(|each| each.cluster_queue.clone()), words },
+        )
+    }
+
+    fn pending(&self, Entry { record, reports, .. }: &Entry, engine: &Engine, now: Timestamp) -> Explained {
+        let (key, declared) = (&record.stored.meta.key, &self.declared);
+        let local_queue = declared.local_queues.get(&key.sibling(&record.stored.spec.queue_name));
+        let words = Situation { record, reports, declared, why: engine.why(&key.0), now }.explanation();
+        Explained {
+            queue: local_queue.map(|queue| queue.spec.cluster_queue.clone()),
+            words: words.unwrap_or_else(|| Words::new("Deactivated", "It is being deleted or deactivated.")),
+        }
+    }
+}
