@@ -4,10 +4,14 @@ use crate::support::*;
 
 /// A job that holds quota and waits for its check.
 fn reserved(name: &'static str) -> Team<'static> {
+    reserved_as(name, json!({}))
+}
+
+fn reserved_as(name: &'static str, changes: Value) -> Team<'static> {
     let team = Team::new(&fleet().manager, name).with_queue(1, checked_by(name));
     team.cluster.create(&object("AdmissionCheck", name, json!({"controllerName": "example.org/test"})));
     team.cluster.activate_check(name);
-    team.submit("job", 1);
+    team.submit_with("job", 1, changes);
     team.until_workload("job", "Admitted", "False/UnsatisfiedAdmissionChecks");
     assert_eq!(team.job("job")["spec"]["suspend"], true);
     team
@@ -97,4 +101,31 @@ fn a_deactivation_that_someone_else_asks_for_is_carried_out_once() {
     team.until_waiting("job", "Deactivated");
     let evictions = &team.workload("job")["status"]["schedulingStats"]["evictions"];
     assert_eq!(*evictions, json!([{"reason": "Deactivated", "underlyingCause": "Test", "count": 1}]));
+}
+
+#[test]
+fn an_answer_that_comes_during_an_eviction_is_acted_on() {
+    for (name, late, ends_up) in
+        [("late-retry", "Retry", "True/QuotaReserved"), ("late-no", "Rejected", "False/Deactivated")]
+    {
+        let team = reserved_as(name, json!({"spec": {"managedBy": "example.org/test"}}));
+        answer(&team, json!({"state": "Ready"}));
+        until_eq(|| team.job("job")["spec"]["suspend"].clone(), false);
+        team.report("job", json!({"active": 1}));
+        team.edit_queue(json!({"stopPolicy": "HoldAndDrain"}));
+        team.until_workload("job", "Evicted", "True/ClusterQueueStopped");
+        team.edit_queue(json!({"stopPolicy": "None"}));
+
+        answer(&team, json!({"state": late}));
+        team.report("job", json!({"active": 0}));
+        let settled = |workload: &Value| workload["status"]["admissionChecks"][0]["state"] == "Pending";
+        until(
+            || team.workload("job"),
+            |workload| settled(workload) && state(workload, "QuotaReserved") == ends_up,
+        );
+        if late == "Retry" {
+            answer(&team, json!({"state": "Ready"}));
+            until_eq(|| team.job("job")["spec"]["suspend"].clone(), false);
+        }
+    }
 }

@@ -308,3 +308,29 @@ fn a_copy_that_was_deleted_while_its_worker_was_out_of_reach_is_missed_on_its_re
     assert_contains(&home.until_event("job", "Stopped"), "had its copy deleted");
     host.until_running("job", 1);
 }
+
+#[test]
+fn a_preempted_job_leaves_its_worker_to_its_preemptor_and_comes_back() {
+    let fleet = Fleet::new("displaced", 1, [Some(1), None]);
+    fleet.home.edit_queue(preempting_lower_priority());
+    fleet.home.submit("low", 1);
+    fleet.until_running("low", 1);
+    fleet.home.submit_with("high", 1, fleet.home.class(1));
+    let host = fleet.until_running("high", 1);
+    assert_eq!(host.job("low"), Value::Null);
+    host.end_pods("high", 0);
+    fleet.until_running("low", 1);
+    assert_eq!(
+        fleet.home.evictions("low"),
+        json!([{"reason": "Preempted", "underlyingCause": "", "count": 1}])
+    );
+}
+
+#[test]
+fn a_job_that_runs_out_of_time_on_a_worker_is_not_tried_on_another() {
+    let fleet = Fleet::new("timed", 1, [Some(1), Some(1)]);
+    fleet.home.submit_with("job", 1, labelled("max-exec-time-seconds", "3"));
+    fleet.home.until_waiting("job", "Deactivated");
+    assert_eq!(fleet.home.workload("job")["status"]["placement"]["attempt"], 1);
+    fleet.until_clean();
+}

@@ -247,3 +247,30 @@ fn a_job_whose_flavors_disagree_about_its_nodes_gives_its_quota_back() {
         r#"both "cpu" and "memory" for "pool""#,
     );
 }
+
+#[test]
+fn a_job_past_its_time_limit_is_deactivated_and_gets_it_afresh_when_reactivated() {
+    let team = Team::local("limited", 1);
+    team.submit_with("job", 1, labelled("max-exec-time-seconds", "2"));
+    let cause = json!({"reason": "Deactivated", "underlyingCause": "MaximumExecutionTimeExceeded"});
+    for count in [1, 2] {
+        until_eq(|| team.evictions("job"), json!([with(cause.clone(), json!({"count": count}))]));
+        team.until_waiting("job", "Deactivated");
+        assert_eq!(team.workload("job")["status"]["accumulatedPastExecutionTimeSeconds"], Value::Null);
+        team.set_active("job", true);
+    }
+    assert_contains(&team.until_event("job", "MaximumExecutionTimeExceeded"), "its limit of 2s");
+}
+
+#[test]
+fn time_before_an_eviction_counts_towards_the_limit() {
+    let team = Team::local("accumulated", 1);
+    team.submit_with("job", 1, labelled("max-exec-time-seconds", "3600"));
+    team.until_running("job", 1);
+    let relabelled =
+        team.cluster.try_patch("Job", &team.key("job"), labelled("max-exec-time-seconds", "9999"));
+    assert_contains(&relabelled.unwrap_err(), "cannot change while the job runs");
+    let past = json!({"status": {"accumulatedPastExecutionTimeSeconds": 3599}});
+    team.cluster.patch("Workload", &format!("{}/status", team.workload_key("job")), past);
+    team.until_workload("job", "Evicted", "True/DeactivatedDueToMaximumExecutionTimeExceeded");
+}

@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-const FROM_THE_TOP: [&str; 9] =
-    ["cli", "sandbox", "controller", "server", "fleet", "jobs", "admission", "model", "cluster"];
+const FROM_THE_TOP: [&str; 10] =
+    ["cli", "sandbox", "plan", "controller", "server", "fleet", "jobs", "admission", "model", "cluster"];
 
 fn files(path: &Path) -> Vec<PathBuf> {
     path.read_dir().map_or_else(

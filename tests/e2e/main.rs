@@ -1,18 +1,23 @@
 //! The built program, against real control planes, seen only as its users see it.
 //!
-//! Most tests share one sandbox, each with a namespace and queues of its own. Those in `faults` and `sandbox`
-//! start their own.
+//! Most tests share one sandbox, each with a namespace and queues of its own. Those in `configured`, `faults`
+//! and `sandbox` start their own.
 
 #![expect(clippy::unwrap_used, clippy::panic, reason = "in a test, a panic is the report")]
 
 mod checks;
 mod cli;
+mod configured;
+mod conformance;
 mod crds;
 mod faults;
 mod fleet;
 mod jobs;
 mod layout;
+mod plan;
+mod preemption;
 mod queues;
+mod requests;
 mod sandbox;
 mod support;
 mod validation;

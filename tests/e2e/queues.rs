@@ -142,3 +142,15 @@ fn a_reservation_that_the_api_server_refuses_is_undone() {
     team.until_running("next", 1);
     assert_contains(&team.until_event("blocked", "WriteRefused"), "not today");
 }
+
+#[test]
+fn a_cycle_of_cohorts_is_named_and_its_jobs_start_once_it_is_undone() {
+    let team = Team::new(&fleet().manager, "cycle").with_queue(1, json!({"cohortName": "cycle-a"}));
+    team.cluster.create(&object("Cohort", "cycle-a", json!({"parentName": "cycle-b"})));
+    team.cluster.create(&object("Cohort", "cycle-b", json!({"parentName": "cycle-a"})));
+    until_eq(|| state(&team.queue(), "Active"), "False/CohortCycle");
+    team.submit("job", 1);
+    assert_contains(&team.until_waiting("job", "Suspended"), "is its own ancestor");
+    team.cluster.delete("Cohort", "cycle-b");
+    team.until_running("job", 1);
+}

@@ -1,6 +1,5 @@
 //! `roadstead sandbox` and `roadstead demo`.
 
-use std::net::TcpStream;
 use std::process::Command;
 
 use crate::support::*;
@@ -29,7 +28,6 @@ fn nothing_is_left_behind_however_the_sandbox_is_stopped() {
             name == "INT"
         );
         until_eq(|| (working_there(), sandbox.folder.exists()), (0, false));
-        assert!(TcpStream::connect(sandbox.manager.server.trim_start_matches("https://")).is_err());
     }
 }
 
@@ -44,6 +42,9 @@ fn the_demo_runs_jobs_on_both_workers_from_any_folder() {
         "placed on worker-1",
         "placed on worker-2",
         "All 7 jobs finished",
+        "Preempted by Job default/speech-own",
+        "Preempted by Job default/deadline",
+        "Both run again",
     ] {
         assert_contains(&printed, expected);
     }

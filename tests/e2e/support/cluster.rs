@@ -23,9 +23,11 @@ pub struct Cluster {
 /// The path of a collection. Without a namespace it is the cluster's.
 fn collection(kind: &str, namespace: &str) -> String {
     let root = match kind {
-        "Namespace" | "Pod" | "Event" | "Secret" | "Node" | "Service" => "api/v1",
+        "Namespace" | "Pod" | "Event" | "Secret" | "Node" | "Service" | "LimitRange" => "api/v1",
         "Job" => "apis/batch/v1",
         "PriorityClass" => "apis/scheduling.k8s.io/v1",
+        "RuntimeClass" => "apis/node.k8s.io/v1",
+        "QueuePolicy" => "apis/roadstead.dev/v1alpha1",
         _ if kind.starts_with("ValidatingAdmission") => "apis/admissionregistration.k8s.io/v1",
         _ => "apis/kueue.x-k8s.io/v1beta2",
     };

@@ -26,6 +26,19 @@ pub fn quota(flavors: &[(&str, u32)]) -> Value {
     json!({"namespaceSelector": {}, "resourceGroups": [group]})
 }
 
+pub fn preempting_lower_priority() -> Value {
+    json!({"preemption": {"withinClusterQueue": "LowerPriority"}})
+}
+
+pub fn labelled(key: &str, value: &str) -> Value {
+    json!({"metadata": {"labels": {format!("kueue.x-k8s.io/{key}"): value}}})
+}
+
+/// Changes to a job that keep its pods from being scheduled.
+pub fn unschedulable() -> Value {
+    json!({"spec": {"template": {"spec": {"nodeSelector": {"pool": "none"}}}}})
+}
+
 pub fn checked_by(check: &str) -> Value {
     json!({"admissionChecksStrategy": {"admissionChecks": [{"name": check}]}})
 }

@@ -1,6 +1,7 @@
 mod cluster;
 mod controller;
 mod manifests;
+mod plan;
 mod relay;
 mod sandbox;
 mod team;
@@ -13,6 +14,7 @@ pub use serde_json::{Value, json};
 pub use self::cluster::Cluster;
 pub use self::controller::{Controller, signal};
 pub use self::manifests::*;
+pub use self::plan::{plan, planned};
 pub use self::relay::Relay;
 pub use self::sandbox::{Sandbox, fleet};
 pub use self::team::Team;

@@ -48,6 +48,34 @@ impl<'a> Team<'a> {
         self.cluster.create(&with(job(&self.key(name), self.name, pods), changes))
     }
 
+    /// Makes a WorkloadPriorityClass of the team's name, and returns the change that puts a job in it.
+    pub fn class(&self, value: i32) -> Value {
+        self.cluster
+            .create(&with(object("WorkloadPriorityClass", self.name, Value::Null), json!({"value": value})));
+        labelled("priority-class", self.name)
+    }
+
+    /// The CPU that the ClusterQueue's workloads hold.
+    pub fn reserved_cpu(&self) -> Value {
+        self.queue()["status"]["flavorsReservation"][0]["resources"][0]["total"].clone()
+    }
+
+    pub fn evictions(&self, job: &str) -> Value {
+        self.workload(job)["status"]["schedulingStats"]["evictions"].clone()
+    }
+
+    /// Submits a Job that no controller looks after, and has it report a pod, so that it stops when the test
+    /// says so.
+    pub fn run_by_hand(&self, name: &str, pods: u32) {
+        self.submit_with(name, pods, json!({"spec": {"managedBy": "example.org/test"}}));
+        until_eq(|| self.job(name)["spec"]["suspend"].clone(), false);
+        self.report(name, json!({"active": pods}));
+    }
+
+    pub fn report(&self, job: &str, status: Value) {
+        self.cluster.patch("Job", &self.key(&format!("{job}/status")), json!({"status": status}));
+    }
+
     pub fn job(&self, name: &str) -> Value {
         self.cluster.get("Job", &self.key(name))
     }

@@ -1,0 +1,145 @@
+//! Settings of the Configuration. They share one control plane, whose controller is restarted for each.
+
+use crate::support::*;
+
+#[test]
+fn each_setting_takes_effect() {
+    let sandbox = Sandbox::start("--bare --workers=0");
+    let cluster = &sandbox.manager;
+    pods_that_never_start_back_off_and_are_deactivated_and_cleared_away(cluster);
+    pods_that_do_not_recover_free_their_quota_and_queue_again_unprompted(cluster);
+    jobs_start_one_at_a_time(cluster);
+    a_fair_share_is_shown_and_taken_back_and_its_hold_outlives_a_crash(cluster);
+    recent_usage_orders_local_queues_and_outlives_a_crash(cluster);
+}
+
+fn pods_that_never_start_back_off_and_are_deactivated_and_cleared_away(cluster: &Cluster) {
+    let wait =
+        json!({"timeout": "1s", "requeuingStrategy": {"backoffLimitCount": 2, "backoffBaseSeconds": 1}});
+    let controller = Controller::start(cluster, json!({"waitForPodsReady": wait}));
+    let team = Team::new(cluster, "stuck").with_queue(1, json!({}));
+    team.submit_with("job", 1, unschedulable());
+    team.until_waiting("job", "Deactivated");
+    let evictions = json!([
+        {"reason": "PodsReadyTimeout", "underlyingCause": "WaitForStart", "count": 2},
+        {"reason": "Deactivated", "underlyingCause": "RequeuingLimitExceeded", "count": 1},
+    ]);
+    assert_eq!(team.evictions("job"), evictions);
+    assert_eq!(team.workload("job")["status"]["requeueState"], Value::Null);
+
+    drop(controller);
+    let retention = json!({"workloads": {"afterFinished": "1s", "afterDeactivatedByKueue": "1s"}});
+    let _controller = Controller::start(cluster, json!({"objectRetentionPolicies": retention}));
+    team.submit("paused", 2);
+    team.set_active("paused", false);
+    team.submit("done", 1);
+    team.until_running("done", 1);
+    team.end_pods("done", 0);
+    until_eq(|| [team.job("job"), team.workload("job"), team.workload("done")], [const { Value::Null }; 3]);
+    assert!(team.job("done").is_object() && team.workload("paused").is_object());
+}
+
+fn pods_that_do_not_recover_free_their_quota_and_queue_again_unprompted(cluster: &Cluster) {
+    let wait = json!({"recoveryTimeout": "1s", "requeuingStrategy": {"backoffBaseSeconds": 2}});
+    let _controller = Controller::start(cluster, json!({"waitForPodsReady": wait}));
+    let team = Team::new(cluster, "ailing").with_queue(1, json!({}));
+    team.run_by_hand("job", 1);
+    team.report("job", json!({"ready": 1}));
+    team.until_workload("job", "PodsReady", "True/Started");
+    team.report("job", json!({"ready": 0, "active": 0}));
+    team.until_workload("job", "Requeued", "True/BackoffFinished");
+    team.until_workload("job", "Admitted", "True/Admitted");
+    assert_eq!(
+        team.evictions("job"),
+        json!([{"reason": "PodsReadyTimeout", "underlyingCause": "WaitForRecovery", "count": 1}])
+    );
+    assert_eq!(state(&team.workload("job"), "PodsReady"), "False/WaitForStart");
+    team.report("job", json!({"ready": 1, "active": 1}));
+    team.until_workload("job", "PodsReady", "True/Started");
+}
+
+fn jobs_start_one_at_a_time(cluster: &Cluster) {
+    let _controller = Controller::start(cluster, json!({"waitForPodsReady": {"blockAdmission": true}}));
+    let team = Team::new(cluster, "serial").with_queue(2, json!({}));
+    team.run_by_hand("first", 1);
+    team.submit("second", 1);
+    team.until_waiting("second", "WaitingForPodsReady");
+    team.report("first", json!({"ready": 1}));
+    team.until_running("second", 1);
+}
+
+fn a_fair_share_is_shown_and_taken_back_and_its_hold_outlives_a_crash(cluster: &Cluster) {
+    let settings = json!({"fairSharing": {}});
+    let controller = Controller::start(cluster, settings.clone());
+    cluster.create(&object(
+        "Cohort",
+        "root",
+        json!({"resourceGroups": quota(&[("greedy", 4)])["resourceGroups"]}),
+    ));
+    cluster.create(&object("Cohort", "fair", json!({"parentName": "root", "fairSharing": {"weight": 4}})));
+    let member = with(
+        quota(&[("greedy", 0)]),
+        json!({"cohortName": "fair", "preemption": {"reclaimWithinCohort": "Any"}}),
+    );
+    let [greedy, late] =
+        ["greedy", "late"].map(|name| Team::new(cluster, name).with_queue(0, member.clone()));
+    ["a", "b", "c", "d"].into_iter().for_each(|name| greedy.run_by_hand(name, 1));
+    let share = |kind, name| cluster.get(kind, name)["status"]["fairSharing"]["weightedShare"].clone();
+    until_eq(|| [share("ClusterQueue", "greedy"), share("Cohort", "fair")], [1000, 250]);
+
+    late.submit("job", 2);
+    late.until_waiting("job", "WaitingForPreemptedWorkloads");
+    let told = |name: &&str| state(&greedy.workload(name), "Preempted") == "True/InCohortFairSharing";
+    let victims =
+        until(|| ["a", "b", "c", "d"].into_iter().filter(told).collect::<Vec<_>>(), |all| all.len() == 2);
+    assert_contains(
+        &controller.fetch("/metrics").unwrap(),
+        r#"{preempting_cluster_queue="late",reason="InCohortFairSharing",replica_role="standalone"} 2"#,
+    );
+    greedy.report(victims[0], json!({"active": 0}));
+    greedy.until_waiting(victims[0], "WaitingForQuota");
+
+    // With no right to preempt any more, it has nothing but its hold to keep the first victim off the quota.
+    late.edit_queue(json!({"preemption": null}));
+    drop(controller);
+    let _controller = Controller::start(cluster, settings);
+    greedy.report(victims[1], json!({"active": 0}));
+    late.until_running("job", 2);
+    until_eq(|| [share("ClusterQueue", "greedy"), share("ClusterQueue", "late")], [500, 500]);
+    assert_eq!(
+        ["a", "b", "c", "d"]
+            .map(|name| greedy.evictions(name)[0]["count"].as_i64().unwrap_or(0))
+            .iter()
+            .sum::<i64>(),
+        2
+    );
+}
+
+fn recent_usage_orders_local_queues_and_outlives_a_crash(cluster: &Cluster) {
+    let settings =
+        json!({"admissionFairSharing": {"usageHalfLifeTime": "168h", "usageSamplingInterval": "1s"}});
+    let controller = Controller::start(cluster, settings.clone());
+    let by_usage = json!({"admissionScope": {"admissionMode": "UsageBasedAdmissionFairSharing"}});
+    let team = Team::new(cluster, "turns").with_queue(1, by_usage);
+    cluster.create(&object("LocalQueue", "turns/idle", json!({"clusterQueue": "turns"})));
+    team.submit("past", 1);
+    team.until_running("past", 1);
+    team.end_pods("past", 0);
+    team.until_workload("past", "Finished", "True/Succeeded");
+    let recent = || {
+        cluster.get("LocalQueue", "turns/turns")["status"]["fairSharing"]["admissionFairSharingStatus"]
+            .clone()
+    };
+    until(|| recent()["consumedResources"]["cpu"].clone(), |cpu| text(cpu).ends_with(['n', 'u']));
+
+    team.edit_queue(json!({"stopPolicy": "Hold"}));
+    until_eq(|| state(&team.queue(), "Active"), "False/Stopped");
+    team.submit("a-again", 1);
+    team.submit_with("b-idle", 1, labelled("queue-name", "idle"));
+    until_eq(|| team.queue()["status"]["pendingWorkloads"].clone(), 2);
+    drop(controller);
+    let _controller = Controller::start(cluster, settings);
+    team.edit_queue(json!({"stopPolicy": "None"}));
+    team.until_running("b-idle", 1);
+    team.until_waiting("a-again", "WaitingForQuota");
+}

@@ -1,0 +1,247 @@
+//! `roadstead plan` on files as people write them.
+
+use crate::support::*;
+
+const CLEAN: &str = r#"apiVersion: kueue.x-k8s.io/v1beta2
+kind: ResourceFlavor
+metadata:
+  name: "2024"
+spec:
+  nodeLabels: {generation: "5"}
+---
+apiVersion: kueue.x-k8s.io/v1beta2
+kind: ClusterQueue
+metadata:
+  name: lab
+spec:
+  cohortName: all
+  namespaceSelector: {}
+  flavorFungibility: {whenCanBorrow: MayStopSearch}
+  resourceGroups:
+  - coveredResources: [cpu]
+    flavors:
+    - name: "2024"
+      resources:
+      - {name: cpu, nominalQuota: "2.5"}
+---
+apiVersion: kueue.x-k8s.io/v1beta2
+kind: LocalQueue
+metadata: {name: "no"}
+spec: {clusterQueue: lab}
+---
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: zebra
+  labels: {kueue.x-k8s.io/queue-name: "no"}
+  annotations: {kueue.x-k8s.io/job-min-parallelism: "2"}
+spec:
+  parallelism: 8
+  template: {spec: {containers: [{name: main, resources: {requests: {cpu: "0.5"}}}]}}
+---
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: antelope
+  labels: {kueue.x-k8s.io/queue-name: "no"}
+spec:
+  template: {spec: {containers: [{name: main, resources: {requests: {cpu: "0.5"}}}]}}
+"#;
+
+fn errors(input: &str) -> String {
+    plan("-f in.yaml", &[("in.yaml", input.as_bytes())]).unwrap_err()
+}
+
+#[test]
+fn jobs_are_planned_in_the_order_of_the_file() {
+    let given = json!({"clusterQueue": "lab", "podSets": {"main": {"count": 5, "flavors": {"cpu": "2024"}}}});
+    let decided = planned(CLEAN);
+    assert_eq!(decided["admitted"], json!({"default/job-zebra": given}));
+    assert_eq!(decided["pending"], json!(["default/job-antelope"]));
+    assert_eq!(decided["explanations"]["default/job-antelope"]["reason"], "WaitingForQuota");
+
+    let (table, warnings) = plan("-f - -n team", &[("-", CLEAN.as_bytes())]).unwrap();
+    assert_contains(&table, "team/job-zebra   lab            5      2024      at once");
+    assert_contains(&table, r#"it needs 500m cpu, and flavor "2024" has 0 free."#);
+    assert_eq!(warnings, "");
+}
+
+#[test]
+fn a_file_as_people_save_it_gives_the_same_plan_as_a_clean_one() {
+    let (windows, documents) =
+        (CLEAN.replace('\n', "\r\n"), serde_saphyr::from_multiple::<Value>(CLEAN).unwrap());
+    let template = r#"{spec: {containers: [{name: main, resources: {requests: {cpu: "0.5"}}}]}}"#;
+    let list = json!({"apiVersion": "v1", "kind": "List", "items": documents});
+    let anchored = list.to_string().replacen(r#""template":"#, r#""template": &pod "#, 1);
+    let last_template = anchored.rfind(r#""template":"#).unwrap();
+    for variant in [
+        format!("\u{feff}{windows}").into_bytes(),
+        format!("\u{feff}{windows}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        format!("\u{feff}{list:#}").encode_utf16().flat_map(u16::to_be_bytes).collect(),
+        format!("# Ours.\n---\n---\n{}\n---\n# The end.\n", CLEAN.replace("\nspec:\n", "\nspec:  # Mind.\n"))
+            .into(),
+        CLEAN.replace('"', "").into(),
+        CLEAN.replace("  parallelism: 8\n", "  <<: {parallelism: 8}\n  completions:\n  suspend: no\n").into(),
+        CLEAN.replace(template, &format!("&pod {template}")).into(),
+        format!(r#"{}"template": *pod}}}}], "kind": "List"}}"#, &anchored[..last_template]).into(),
+        CLEAN
+            .replace("v1beta2", "v1beta1")
+            .replace("cohortName", "cohort")
+            .replace("MayStopSearch", "Borrow")
+            .into(),
+        format!("{CLEAN}---\napiVersion: v1\nkind: ConfigMap\nmetadata: {{name: other}}\nanything: 1\n")
+            .into(),
+        serde_saphyr::to_string(&list).unwrap().into(),
+        documents.iter().map(|document| format!("{document:#}\n")).collect::<String>().into(),
+    ] {
+        assert_eq!(planned(&variant), planned(CLEAN), "{}", String::from_utf8_lossy(&variant));
+    }
+}
+
+#[test]
+fn a_later_file_replaces_an_object_and_a_folder_is_read_in_order() {
+    let raised = CLEAN.split("---\n").nth(1).unwrap().replace("2.5", "9");
+    let files: [(&str, &[u8]); 4] = [
+        ("all/1.yaml", CLEAN.as_bytes()),
+        ("all/new/quota.YML", raised.as_bytes()),
+        ("all/notes.txt", b"Not: [yaml"),
+        ("all/.1.yaml", b"Not: [yaml"),
+    ];
+    for (arguments, admitted) in
+        [("-f all", 1), ("-R -f all", 2), ("-f all all/new", 2), ("-f all/new -f all", 1)]
+    {
+        assert_contains(&plan(arguments, &files).unwrap().0, &format!("{admitted} would be admitted"));
+    }
+}
+
+#[test]
+fn a_mistake_is_named_with_its_file_line_and_field() {
+    for (from, to, expected) in [
+        (
+            "cohortName",
+            "cohort",
+            r#"in.yaml:13: ClusterQueue "lab": spec.cohort: unknown field: did you mean "cohortName"?"#,
+        ),
+        (
+            "\"2.5\"",
+            "8GB",
+            "in.yaml:21: ClusterQueue \"lab\": spec.resourceGroups[0].flavors[0].resources[0].nominalQuota: \"8GB\"",
+        ),
+        (
+            "\"2.5\"",
+            "-1",
+            "in.yaml:21: ClusterQueue \"lab\": spec.resourceGroups[0].flavors[0].resources[0].nominalQuota: must be",
+        ),
+        (
+            "kind: LocalQueue",
+            "kind: LocalQeue",
+            r#"in.yaml:24: LocalQeue "no": kind: kueue.x-k8s.io has no such kind: did you mean"#,
+        ),
+        ("kind: LocalQueue\n", "", "in.yaml:23: this is not a Kubernetes object"),
+        ("batch/v1", "batch/v2", r#"in.yaml:28: Job "zebra": apiVersion: unknown version: use batch/v1"#),
+        ("name: zebra", "name: Zebra", r#"in.yaml:31: Job "Zebra": metadata.name: must be"#),
+        ("parallelism: 8", "parallelism: many", r#"in.yaml:35: Job "zebra": spec.parallelism: invalid type"#),
+        (
+            "parallelism: 8",
+            "parallelism: 2",
+            r#"in.yaml:33: Job "zebra": metadata.annotations[kueue.x-k8s.io/job-min-parallelism]: must"#,
+        ),
+        (
+            "requests",
+            "request",
+            r#"in.yaml:44: Job "antelope": spec.template.spec.containers[0].resources.request: unknown field"#,
+        ),
+        (
+            "\"0.5\"",
+            "half",
+            r#"in.yaml:36: Job "zebra": spec.template.spec.containers[0].resources.requests.cpu: "half" is not"#,
+        ),
+        (
+            "  name: lab\n",
+            "  name: lab\n  name: other\n",
+            "in.yaml:12: it is not valid YAML: duplicate mapping key: name",
+        ),
+        ("[cpu]", "[cpu", "it is not valid YAML"),
+    ] {
+        assert_contains(&errors(&CLEAN.replace(from, to)), expected);
+    }
+    let items = serde_saphyr::from_multiple::<Value>(&CLEAN.replace("nodeLabels", "nodeLabel")).unwrap();
+    assert_contains(
+        &errors(&format!("{:#}", json!({"kind": "List", "items": items}))),
+        "in.yaml:10: ResourceFlavor",
+    );
+    assert_contains(&errors("{\"kind\": \"List\",\n \"items\": [}"), "in.yaml:2: it is not valid JSON");
+    assert_contains(&errors("# Nothing yet.\n"), "is it the right input?");
+    assert_contains(&plan("-f absent.yaml", &[]).unwrap_err(), "cannot read absent.yaml");
+}
+
+#[test]
+fn input_past_a_limit_is_refused() {
+    let doubling = |level: usize| format!("a{}: &a{0} [*a{level}, *a{level}]\n", level + 1);
+    let laughs = format!("a0: &a0 [ha]\n{}", (0..40).map(doubling).collect::<String>());
+    let echoes = format!("a: &a {}\nb: [{}]", "x".repeat(1 << 20), "*a,".repeat(10_000));
+    for bomb in [laughs, echoes] {
+        assert_contains(&errors(&bomb), "its aliases expand to more than");
+    }
+    for deep in [
+        "[".repeat(100_000),
+        "[".repeat(70) + &"]".repeat(70),
+        "- ".repeat(100_000),
+        "a: ".to_owned() + &"{a: ".repeat(999),
+    ] {
+        assert_contains(&errors(&deep), "nested more than 64 levels");
+    }
+    let huge = tempfile::NamedTempFile::new().unwrap();
+    huge.as_file().set_len(1 << 40).unwrap();
+    assert_contains(&plan(&format!("-f {}", huge.path().display()), &[]).unwrap_err(), "larger than 256 MiB");
+}
+
+#[test]
+fn the_examples_are_planned_as_the_fleet_runs_them() {
+    let fleet = fleet_of("fleet", &["east", "west"]).into_iter();
+    let fleet: Value =
+        fleet.map(|each| with(each, json!({"apiVersion": "kueue.x-k8s.io/v1beta2"}))).collect();
+    let examples = format!("{}/examples", env!("CARGO_MANIFEST_DIR"));
+    let arguments = format!("-f - {examples}/manager-queues.yaml {examples}/jobs.yaml");
+    let (table, _) = plan(&arguments, &[("-", fleet.to_string().as_bytes())]).unwrap();
+    assert_contains(
+        &table,
+        "default/job-vision-rush   vision         2      gpu       on east, after check fleet",
+    );
+    assert_contains(&table, "4 would be admitted, 3 would wait");
+}
+
+#[test]
+fn what_a_cluster_stores_is_planned_with_each_job_counted_once() {
+    let team = Team::local("export", 2);
+    team.submit("running", 2);
+    team.until_running("running", 2);
+    team.submit("waiting", 3);
+    team.until_waiting("waiting", "ExceedsMaxQuota");
+    let export = |arguments| team.cluster.kubectl(&format!("get -n export -o yaml {arguments}"), "").unwrap();
+    let stored = export("ns/export rf/export cq/export lq/export")
+        + "---\n"
+        + &export("jobs,workloads,pods --show-managed-fields");
+    let (waiting, as_it_is) = (team.workload_key("waiting"), planned(&stored));
+    assert_eq!((&as_it_is["admitted"], &as_it_is["pending"]), (&json!({}), &json!([waiting])));
+
+    let raised = |cpu| {
+        with(
+            object("ClusterQueue", "export", quota(&[("export", cpu)])),
+            json!({"apiVersion": "kueue.x-k8s.io/v1beta2"}),
+        )
+    };
+    assert_eq!(planned(format!("{stored}---\n{}", raised(4)))["pending"], json!([waiting]));
+    assert_eq!(
+        planned(format!("{stored}---\n{}", raised(5)))["admitted"][&waiting]["podSets"]["main"]["count"],
+        3
+    );
+
+    let newer = stored.replace("dnsPolicy:", "fieldOfTheFuture:");
+    let (_, warnings) = plan("-f -", &[("-", newer.as_bytes())]).unwrap();
+    assert_contains(&warnings, "spec.template.spec.fieldOfTheFuture: unknown field");
+    assert_contains(
+        &errors(&stored.replace("queueingStrategy", "queueStrategy")),
+        "spec.queueStrategy: unknown field",
+    );
+}

@@ -1,0 +1,95 @@
+//! Preemption, as the victim and the preemptor see it.
+
+use crate::support::*;
+
+#[test]
+fn a_victim_is_told_by_whom_and_why_and_runs_again_with_the_same_workload() {
+    let team = Team::new(&fleet().manager, "victim").with_queue(1, preempting_lower_priority());
+    let written = team.submit("low", 1);
+    team.until_running("low", 1);
+    let workload = team.workload("low")["metadata"]["uid"].clone();
+
+    team.submit_with("high", 1, team.class(7));
+    team.until_running("high", 1);
+    let told = team.until_workload("low", "Preempted", "True/InClusterQueue");
+    let preemptor = team.workload_key("high");
+    assert_contains(
+        &told,
+        &format!("Preempted by Job victim/high (Workload {preemptor}, priority 7), which comes before"),
+    );
+    assert_eq!(team.until_event("low", "Preempted"), told);
+    team.until_waiting("low", "WaitingForQuota");
+    let stopped = team.workload("low");
+    assert_eq!([state(&stopped, "Evicted"), state(&stopped, "Requeued")], ["True/Preempted"; 2]);
+    assert_eq!(stopped["status"]["preemptedBy"], preemptor);
+    assert_eq!(team.job("low")["spec"], written["spec"]);
+    until_eq(|| team.all("Event").iter().any(|event| event["reason"] == "PreemptedWorkload"), true);
+
+    team.end_pods("high", 0);
+    let pod = team.until_running("low", 1).remove(0);
+    assert_eq!(
+        pod["spec"]["containers"][0]["resources"],
+        written["spec"]["template"]["spec"]["containers"][0]["resources"]
+    );
+    let resumed = team.workload("low");
+    assert_eq!((&resumed["metadata"]["uid"], &resumed["status"]["preemptedBy"]), (&workload, &Value::Null));
+    assert_eq!(state(&resumed, "Preempted"), "False/QuotaReserved");
+}
+
+#[test]
+fn a_new_value_of_a_class_reaches_waiting_and_running_jobs() {
+    let team = Team::new(&fleet().manager, "revalued").with_queue(1, preempting_lower_priority());
+    let revalue = |value| team.cluster.patch("WorkloadPriorityClass", team.name, json!({"value": value}));
+    team.submit("plain", 1);
+    team.until_running("plain", 1);
+    team.submit_with("classed", 1, team.class(0));
+    team.until_waiting("classed", "WaitingForQuota");
+    revalue(1);
+    team.until_running("classed", 1);
+    revalue(-1);
+    team.until_running("plain", 1);
+    assert_eq!(team.workload("classed")["spec"]["priority"], -1);
+
+    team.cluster.patch("Workload", &team.workload_key("classed"), json!({"spec": {"priority": 5}}));
+    team.until_running("classed", 1);
+    assert_eq!(team.workload("classed")["spec"]["priority"], 5, "an edit of the Workload alone stands");
+}
+
+#[test]
+fn a_policy_shields_a_young_job_for_its_minimum_runtime() {
+    let team = Team::new(&fleet().manager, "shield");
+    let shield = |time| json!({"preemption": {"minRuntime": time}});
+    assert_contains(
+        &team.cluster.try_create(&object("QueuePolicy", "shield", shield("1 day"))).unwrap_err(),
+        "minRuntime",
+    );
+    team.cluster.create(&object("QueuePolicy", "shield", shield("1h30m")));
+    let policy = || state(&fleet().manager.get("QueuePolicy", "shield"), "Active");
+    until_eq(policy, "False/ClusterQueueDoesNotExist");
+    let team = team.with_queue(1, preempting_lower_priority());
+    until_eq(policy, "True/Ready");
+
+    team.submit("young", 1);
+    team.until_running("young", 1);
+    team.submit_with("high", 1, team.class(1));
+    assert_contains(&team.until_waiting("high", "WaitingForQuota"), "has a minimum runtime, until");
+    team.cluster.patch("QueuePolicy", "shield", json!({"spec": shield("5s")}));
+    team.until_running("high", 1);
+    let ran = team.workload("young")["status"]["accumulatedPastExecutionTimeSeconds"].as_i64().unwrap();
+    assert!(ran >= 5, "it ran for {ran}s");
+}
+
+#[test]
+fn a_preemptor_that_is_deleted_leaves_nothing_held() {
+    let team = Team::new(&fleet().manager, "abandoned").with_queue(2, preempting_lower_priority());
+    team.run_by_hand("slow", 1);
+    team.submit("quick", 1);
+    team.until_running("quick", 1);
+    team.submit_with("high", 2, team.class(1));
+    team.until_waiting("high", "WaitingForPreemptedWorkloads");
+    team.until_waiting("quick", "WaitingForQuota");
+
+    team.cluster.delete("Job", &team.key("high"));
+    team.until_running("quick", 1);
+    until_eq(|| team.all("Workload").len(), 2);
+}

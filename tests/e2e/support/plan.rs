@@ -1,0 +1,34 @@
+//! `roadstead plan`, with no cluster within reach.
+
+use std::io::Write;
+use std::process::{Command, Stdio};
+
+use super::*;
+
+/// Runs it in a folder with these files, of which `-` is its standard input. Gives its output and its
+/// warnings, or else its errors.
+pub fn plan(arguments: &str, files: &[(&str, &[u8])]) -> Result<(String, String), String> {
+    let folder = tempfile::tempdir().unwrap();
+    let mut command = Command::new(ROADSTEAD);
+    command.arg("plan").args(arguments.split(' ')).current_dir(&folder).env_clear();
+    for (path, bytes) in files.iter().map(|(name, bytes)| (folder.path().join(name), bytes)) {
+        std::fs::create_dir_all(path.parent().unwrap()).and_then(|()| std::fs::write(path, bytes)).unwrap();
+    }
+    let mut child =
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let input = files.iter().find(|(name, _)| *name == "-").map_or(&[][..], |(_, bytes)| bytes);
+    child.stdin.take().unwrap().write_all(input).unwrap();
+    let output = child.wait_with_output().unwrap();
+    let [printed, problems] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+    match output.status.code() {
+        Some(0) => Ok((printed, problems)),
+        Some(1) if printed.is_empty() => Err(problems),
+        _ => panic!("{}: {printed}{problems}", output.status),
+    }
+}
+
+/// The plan for one input, as JSON.
+#[track_caller]
+pub fn planned(input: impl AsRef<[u8]>) -> Value {
+    serde_json::from_str(&plan("-f - -o json", &[("-", input.as_ref())]).unwrap().0).unwrap()
+}
