@@ -18,6 +18,9 @@ use crate::{Instant, Name};
 
 type GroupId = usize;
 
+/// How many workloads of one shape are passed over singly, before the rest are parked with them.
+const MOST_PASSED: usize = 64;
+
 /// Where LocalQueues take turns, one with a lower turn goes first, whatever the ranks.
 pub type Turn = OrderedFloat<f64>;
 
@@ -45,6 +48,8 @@ pub struct Lines {
     lines: HashMap<Name, Line>,
     /// Only those above 0.
     turns: HashMap<LocalQueueId, Turn>,
+    /// A member of each group that is being passed over.
+    passing: Vec<Name>,
     reexplained: Vec<Name>,
 }
 
@@ -54,6 +59,8 @@ struct Group {
     /// `None` while its LocalQueue leads nowhere.
     queue: Option<Name>,
     turn: Turn,
+    /// How many of its members have been passed over one by one. It is 0 between runs.
+    passed: usize,
     why: Option<Why>,
 }
 
@@ -68,7 +75,7 @@ struct Line {
 
 impl Group {
     fn position(&self) -> Option<(Turn, Rank)> {
-        let (since, workload) = self.members.first()?.clone();
+        let (since, workload) = self.members.iter().nth(self.passed)?.clone();
         Some((self.turn, Rank { priority: Reverse(self.shape.priority), since, workload }))
     }
 }
@@ -112,8 +119,14 @@ impl Lines {
 
     fn add_group(&mut self, shape: Arc<Shape>, route: Result<Name, Why>) -> GroupId {
         let (queue, why, turn) = (route.clone().ok(), route.err(), self.turn(&shape.local_queue));
-        let id =
-            self.groups.insert(Group { shape: shape.clone(), members: BTreeSet::new(), queue, turn, why });
+        let id = self.groups.insert(Group {
+            shape: shape.clone(),
+            members: BTreeSet::new(),
+            queue,
+            turn,
+            passed: 0,
+            why,
+        });
         self.by_local_queue.entry(shape.local_queue.clone()).or_default().insert(id);
         self.by_shape.insert(shape, id);
         id
@@ -234,8 +247,33 @@ impl Lines {
     pub fn park(&mut self, workload: &str, why: Why) {
         if let Some(&(id, _)) = self.members.get(workload) {
             self.step_out(id);
+            self.groups[id].passed = 0;
             self.step_in(id, true);
             self.explain_group(id, why);
+        }
+    }
+
+    /// Takes only this head out of the line. Kueue spends a cycle of the queue's on each workload that it will
+    /// not even try, and that decides races with other queues.
+    pub fn pass_over(&mut self, workload: &Name, why: Why) {
+        let Some(&(id, _)) = self.members.get(workload) else { return };
+        if self.groups[id].passed + 1 >= self.groups[id].members.len().min(MOST_PASSED) {
+            return self.park(workload, why);
+        }
+        self.step_out(id);
+        self.groups[id].passed += 1;
+        self.step_in(id, false);
+        self.explain_group(id, why);
+        self.passing.push(workload.clone());
+    }
+
+    /// Parks the rest of each group that was being passed over when the cycles ended.
+    pub fn end_passing(&mut self) {
+        for workload in std::mem::take(&mut self.passing) {
+            let group = self.members.get(&workload).map(|(id, _)| &self.groups[*id]);
+            if let Some(why) = group.filter(|group| group.passed > 0).and_then(|group| group.why.clone()) {
+                self.park(&workload, why);
+            }
         }
     }
 
@@ -267,11 +305,21 @@ impl Lines {
         group.why = Some(why);
     }
 
-    /// Puts a queue's parked workloads back in line.
+    /// Puts back in line those of a queue's parked workloads that more quota could let in.
     pub fn unpark(&mut self, queue: &str) {
+        self.unpark_where(queue, |why| {
+            !matches!(why, Some(Why::NamespaceNotSelected | Why::WrongQueue { .. }))
+        });
+    }
+
+    pub fn unpark_all(&mut self, queue: &str) {
+        self.unpark_where(queue, |_| true);
+    }
+
+    fn unpark_where(&mut self, queue: &str, test: impl Fn(Option<&Why>) -> bool) {
         let Some(line) = self.lines.get_mut(queue) else { return };
-        let parked = std::mem::take(&mut line.parked);
-        line.standing.extend(parked.into_iter().filter_map(|id| Some((self.groups[id].position()?, id))));
+        let back = line.parked.extract_if(.., |id| test(self.groups[*id].why.as_ref()));
+        line.standing.extend(back.filter_map(|id| Some((self.groups[id].position()?, id))));
     }
 
     /// Puts the workloads of one shape back in line, and returns their queue.

@@ -67,6 +67,10 @@ impl Usage {
         self.0.iter().copied()
     }
 
+    pub fn without_zeros(&self) -> Self {
+        Self(self.iter().filter(|(_, amount)| *amount != 0).collect())
+    }
+
     pub fn map(&self, change: impl Fn(Slot, Amount) -> Amount) -> Self {
         Self(self.iter().map(|(slot, amount)| (slot, change(slot, amount))).collect())
     }

@@ -59,7 +59,7 @@ impl Engine {
         }
         let edited = take(&mut self.touched.edited);
         for name in old.neighbours(&edited).chain(self.layout.neighbours(&edited)) {
-            self.lines.unpark(name);
+            self.lines.unpark_all(name);
             self.rounds.reset(name);
             self.touched.queues.insert(name.clone());
         }

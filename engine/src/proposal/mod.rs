@@ -89,7 +89,8 @@ fn propose_cut(contender: &Contender, scope: Scope, cut: u32, ledger: &mut Ledge
     if let Err(why) = ledger.room().find(demand) {
         proposal.mode = Mode::NoFit(why);
     } else if let Mode::Preempt(why) = &mut proposal.mode {
-        let search = Search::new(contender, &proposal.usage, &proposal.contested, Some(demand));
+        let asked = proposal.usage.without_zeros();
+        let search = Search::new(contender, &asked, &proposal.contested, Some(demand));
         proposal.victims = search.victims_leavers_first(ledger);
         if let Why::NoFlavor { shielded_until, .. } = why {
             *shielded_until = contender.first_shield();

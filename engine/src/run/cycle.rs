@@ -54,6 +54,7 @@ impl<'a> Run<'a> {
                 queues.clone_from(&self.tree.active);
             }
             if queues.is_empty() || !memory.next_cycle(moved) {
+                self.lines.end_passing();
                 return self.explain_blocked_heads(&queues);
             }
         }
@@ -104,9 +105,9 @@ impl<'a> Cycle<'_, 'a> {
     fn enter(&mut self, queue: &'a Queue, head: Head) -> Option<Entry<'a>> {
         let cursor = self.memory.take_cursor(queue.node, &head.rank.workload);
         match (self.run.screen(queue, &head), &head.shape.flaw) {
-            (Some(why), _) => self.park(&head, why),
+            (Some(why), _) => self.pass_over(&head, why),
             (None, Some(_)) if queue.spec.strict => {}
-            (None, Some(flaw)) => self.park(&head, Why::Flawed(flaw.clone())),
+            (None, Some(flaw)) => self.pass_over(&head, Why::Flawed(flaw.clone())),
             (None, None) => {
                 let proposal = self.run.propose(queue, &head, Scope::After(&cursor), &self.gone);
                 return Some(Entry { queue, head, proposal, narrowed: !cursor.is_empty() });
@@ -189,7 +190,8 @@ impl<'a> Cycle<'_, 'a> {
             Some(why) if !narrowed => why.clone(),
             _ => self.run.why(queue, &head),
         };
-        self.park(&head, why);
+        self.run.lines.park(&head.rank.workload, why);
+        self.moved = true;
     }
 
     /// A head that is entitled to quota in use keeps others from borrowing it in the same cycle.
@@ -202,8 +204,8 @@ impl<'a> Cycle<'_, 'a> {
         self.run.ledger.take(queue.node, &Arc::new(Footprint { usage, ..Footprint::default() }));
     }
 
-    fn park(&mut self, head: &Head, why: Why) {
-        self.run.lines.park(&head.rank.workload, why);
+    fn pass_over(&mut self, head: &Head, why: Why) {
+        self.run.lines.pass_over(&head.rank.workload, why);
         self.moved = true;
     }
 }

@@ -93,3 +93,24 @@ fn a_preemptor_that_keeps_losing_its_quota_stops_evicting_until_something_arrive
     assert_eq!(world.admitted(), "");
     assert_eq!(world.submit("other", shape("q", 1)).admitted(), "high>low");
 }
+
+#[test]
+fn asking_for_none_of_a_borrowed_resource_does_not_stand_in_the_way_of_reclaiming() {
+    let with_gpus = |mut spec: QueueSpec, gpus| {
+        spec.groups[0].resources.push("gpu".into());
+        spec.groups[0].flavors[0].quotas.push(owning(gpus));
+        spec
+    };
+    let asking = |queue, cpu, gpus| {
+        let mut shape = shape(queue, cpu);
+        shape.pod_sets[0].request.push(("gpu".into(), gpus));
+        shape
+    };
+    let mut world = World::default();
+    world.declare("a", with_gpus(preempting(1, Never, Any), 0)).declare("b", with_gpus(member("all", 0), 1));
+    assert_eq!(
+        world.submit("on-gpu", asking("a", 0, 1)).submit("on-cpu", shape("b", 1)).admitted(),
+        "on-gpu on-cpu"
+    );
+    assert_eq!(world.submit("back", asking("a", 1, 0)).admitted(), "back>on-cpu");
+}

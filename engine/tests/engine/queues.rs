@@ -160,3 +160,28 @@ fn one_at_a_time_lets_each_tree_start_a_workload_in_turn() {
     assert_eq!(world.finish("b0").admitted(), "a1");
     assert_eq!(world.finish("a1").admitted(), "b1");
 }
+
+#[test]
+fn each_workload_that_is_not_even_tried_costs_its_queue_a_cycle() {
+    for (flawed, winner) in [(1, "older"), (2, "younger")] {
+        let mut world = World::default();
+        world.cohort("all", None, 1).declare("a", member("all", 0)).declare("b", member("all", 0));
+        world.submit_many("flawed", flawed, Shape { flaw: Some("bad".into()), ..shape("a", 1) });
+        world.submit("huge", shape("b", 9)).submit("older", shape("a", 1)).submit("younger", shape("b", 1));
+        assert_eq!(world.admitted(), winner);
+    }
+}
+
+#[test]
+fn freed_quota_does_not_bring_back_a_workload_whose_namespace_is_not_selected() {
+    let selected = Some(vec![Requirement { key: "allowed".into(), operator: Operator::DoesNotExist }]);
+    let outside = LocalQueueId { namespace: "outside".into(), name: "a".into() };
+    let mut world = World::default();
+    world.cohort("all", None, 1).declare("a", QueueSpec { namespaces: selected, ..member("all", 0) });
+    world.apply(Event::Namespace("outside".into(), Some([("allowed".into(), "no".into())].into())));
+    world.apply(Event::LocalQueue(outside.clone(), Some(feeding("a")))).declare("b", member("all", 0));
+    assert_eq!(world.submit("first", shape("b", 1)).admitted(), "first");
+    world.submit("stranger", Shape { local_queue: outside, ..shape("a", 1) });
+    assert_eq!(world.submit("older", shape("a", 1)).submit("younger", shape("b", 1)).admitted(), "");
+    assert_eq!(world.finish("first").admitted(), "older");
+}
