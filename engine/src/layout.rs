@@ -49,6 +49,11 @@ impl<'a> Tree<'a> {
         Self { active: members.iter().copied().filter(|queue| queue.inactive.is_none()).collect(), members }
     }
 
+    /// Queues are added to the forest in the order of their names.
+    pub fn active_at(&self, node: NodeId) -> Option<&'a Queue> {
+        self.active.binary_search_by_key(&node, |queue| queue.node).ok().map(|index| self.active[index])
+    }
+
     pub fn member(&self, name: &str) -> Option<&'a Queue> {
         let found = self.members.binary_search_by_key(&name, |queue| &queue.name);
         found.ok().map(|index| self.members[index])

@@ -6,6 +6,8 @@
 mod share;
 mod walks;
 
+use std::collections::BTreeSet;
+
 pub use self::share::Share;
 use crate::policy::Weight;
 use crate::slots::{Slot, Usage};
@@ -30,6 +32,8 @@ struct Node {
     weight: Weight,
     /// By resource: the most that a cohort's children could get from it, in all flavors together.
     lendable: Vec<Amount>,
+    /// For a root: the queues of its tree that are over in any slot.
+    borrowers: BTreeSet<NodeId>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -76,7 +80,15 @@ impl Forest {
     pub fn add(&mut self, parent: Option<NodeId>, weight: Weight, quotas: Vec<(Slot, Quota)>) -> NodeId {
         let id = NodeId(self.nodes.len());
         let root = parent.map_or(id, |parent| self.root(parent));
-        self.nodes.push(Node { parent, root, height: 0, accounts: Vec::new(), weight, lendable: Vec::new() });
+        self.nodes.push(Node {
+            parent,
+            root,
+            height: 0,
+            accounts: Vec::new(),
+            weight,
+            lendable: Vec::new(),
+            borrowers: BTreeSet::new(),
+        });
         for (slot, Quota { nominal, borrowing_limit, lending_limit }) in quotas {
             let quota = Quota {
                 nominal: bounded(nominal),
@@ -132,10 +144,31 @@ impl Forest {
 
     pub fn charge(&mut self, queue: NodeId, usage: &Usage) {
         usage.iter().for_each(|(slot, amount)| self.adjust(queue, slot, amount));
+        self.note_borrowing(queue);
     }
 
     pub fn refund(&mut self, queue: NodeId, usage: &Usage) {
         usage.iter().for_each(|(slot, amount)| self.adjust(queue, slot, -amount));
+        self.note_borrowing(queue);
+    }
+
+    fn note_borrowing(&mut self, queue: NodeId) {
+        let (borrows, root) = (self.borrows(queue), self.root(queue));
+        let borrowers = &mut self.nodes[root.0].borrowers;
+        if borrows {
+            borrowers.insert(queue)
+        } else {
+            borrowers.remove(&queue)
+        };
+    }
+
+    pub fn borrows(&self, node: NodeId) -> bool {
+        self.nodes[node.0].accounts.iter().any(|account| account.is_over())
+    }
+
+    /// The queues that borrow anything, in the tree of this one.
+    pub fn borrowers(&self, queue: NodeId) -> impl Iterator<Item = NodeId> {
+        self.nodes[self.root(queue).0].borrowers.iter().copied()
     }
 
     fn adjust(&mut self, queue: NodeId, slot: Slot, mut change: Amount) {

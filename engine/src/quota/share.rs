@@ -66,8 +66,4 @@ impl Forest {
             })
         })
     }
-
-    pub fn borrows(&self, node: NodeId) -> bool {
-        self.nodes[node.0].accounts.iter().any(|account| account.is_over())
-    }
 }

@@ -28,6 +28,14 @@ pub struct Entry<'a> {
     narrowed: bool,
 }
 
+impl Entry<'_> {
+    /// Whether it claims what it is entitled to even if it is turned down. A queue that can take its quota back
+    /// from anyone has no need to keep others off it.
+    pub fn guards_quota(&self) -> bool {
+        matches!(self.proposal.mode, Mode::Preempt(_)) && self.queue.spec.preemption.reclaim != Preempts::Any
+    }
+}
+
 struct Cycle<'r, 'a> {
     run: &'r mut Run<'a>,
     memory: &'r mut Memory,
@@ -178,11 +186,11 @@ impl<'a> Cycle<'_, 'a> {
         self.moved = true;
     }
 
-    fn turn_down(&mut self, Entry { queue, head, proposal, narrowed }: Entry) {
-        // A queue that can take its quota back from anyone has no need to keep others off it.
-        if matches!(proposal.mode, Mode::Preempt(_)) && queue.spec.preemption.reclaim != Preempts::Any {
-            self.claim_entitlement(queue, &proposal);
+    fn turn_down(&mut self, entry: Entry) {
+        if entry.guards_quota() {
+            self.claim_entitlement(entry.queue, &entry.proposal);
         }
+        let Entry { queue, head, proposal, narrowed } = entry;
         if queue.spec.strict || !proposal.cursor.is_empty() {
             return self.memory.keep_cursor(&head.rank.workload, proposal.cursor);
         }

@@ -1,7 +1,6 @@
 //! The order in which a cycle handles its proposals.
 
 use super::cycle::Entry;
-use crate::proposal::Mode;
 use crate::quota::Forest;
 
 /// The proposals that are left.
@@ -20,9 +19,9 @@ impl<'a> Order<'a> {
 
     /// Shares move with each claim, so they are compared afresh each time.
     pub fn next(&mut self, quota: &Forest) -> Option<Entry<'a>> {
-        // What does not fit claims nothing, so with no two others the order cannot matter.
+        // With fewer than two that claim anything, the order cannot matter.
         let mut claimants =
-            self.entries.iter().filter(|entry| !matches!(entry.proposal.mode, Mode::NoFit(_)));
+            self.entries.iter().filter(|entry| entry.proposal.obstacle().is_none() || entry.guards_quota());
         if !self.by_share || claimants.nth(1).is_none() {
             return self.entries.pop();
         }

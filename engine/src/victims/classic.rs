@@ -28,7 +28,7 @@ struct Target<'a> {
 
 pub fn victims(search: &Search, ledger: &mut Ledger) -> Option<Vec<Victim>> {
     let (own, quota) = (search.contender.queue, ledger.quota());
-    let mut targets = borrowers(search, ledger);
+    let mut targets = rivals(search, ledger);
     let may_borrow = own.spec.preemption.while_borrowing.is_some();
     let exhausted = search.contested.iter().any(|slot| !quota.account(own.node, *slot).holds(1));
     let attempts: &[bool] = match may_borrow {
@@ -44,7 +44,7 @@ pub fn victims(search: &Search, ledger: &mut Ledger) -> Option<Vec<Victim>> {
 }
 
 /// The other queues that have candidates.
-fn borrowers<'a>(search: &Search<'a>, ledger: &Ledger) -> Vec<Target<'a>> {
+fn rivals<'a>(search: &Search<'a>, ledger: &Ledger) -> Vec<Target<'a>> {
     let (ours, quota) = (search.contender.queue.node, ledger.quota());
     let holder = quota.holder_of(ours, search.usage);
     let target = |queue: &'a Queue| {
@@ -52,7 +52,7 @@ fn borrowers<'a>(search: &Search<'a>, ledger: &Ledger) -> Vec<Target<'a>> {
         let owed = holder.is_some_and(|holder| holder >= our_side);
         Target { queue, class: if owed { Class::Owed } else { Class::Rival }, side }
     };
-    let over = search.other_queues().filter(|queue| search.is_over(queue.node, ledger)).map(target);
+    let over = search.borrowers(ledger).into_iter().map(target);
     over.filter(|target| target.borrows(search, ledger) && search.candidates(target.queue).next().is_some())
         .collect()
 }

@@ -41,8 +41,7 @@ impl<'a> Removal<'a, '_> {
         let search = *self.search;
         let owned = |slot: &_| self.quota().account(self.ours(), *slot).holds(search.usage.get(*slot));
         let reclaiming = search.contested.iter().all(owned);
-        let others = search.other_queues().filter(|queue| search.is_over(queue.node, self.ledger));
-        let queues = others.chain([search.contender.queue]);
+        let queues = search.borrowers(self.ledger).into_iter().chain([search.contender.queue]);
         let mut pools: Vec<_> = queues.map(|queue| Pool::new(queue.node, search.candidates(queue))).collect();
         while let Some(index) = self.pick(&pools) {
             let pool = &mut pools[index];

@@ -7,6 +7,8 @@ use super::{Search, Victim};
 use crate::event::Grounds;
 use crate::holders::{Holder, Seniority};
 use crate::layout::Queue;
+use crate::ledger::Ledger;
+use crate::policy::Preempts;
 use crate::quota::NodeId;
 
 type Candidates<'a> = Box<dyn Iterator<Item = &'a Arc<Holder>> + 'a>;
@@ -59,10 +61,13 @@ impl<'a> Search<'a> {
         Box::new(heaviest_first.into_iter())
     }
 
-    /// The other queues of the tree whose workloads the contender's policy could ever reach.
-    pub(super) fn other_queues(self) -> impl Iterator<Item = &'a Queue> {
-        let (contender, policy) = (self.contender, self.contender.queue.spec.preemption.reclaim);
-        let queues = if contender.reaches(policy, i32::MIN) { &contender.field.tree.active[..] } else { &[] };
-        queues.iter().copied().filter(move |queue| queue.node != contender.queue.node)
+    /// The other queues that are over in a contested slot, if the contender's policy reaches beyond its own.
+    pub(super) fn borrowers(self, ledger: &Ledger) -> Vec<&'a Queue> {
+        let (own, tree) = (self.contender.queue, self.contender.field.tree);
+        if own.spec.preemption.reclaim == Preempts::Never {
+            return Vec::new();
+        }
+        let others = ledger.quota().borrowers(own.node).filter(|node| *node != own.node);
+        others.filter(|node| self.is_over(*node, ledger)).filter_map(|node| tree.active_at(node)).collect()
     }
 }
