@@ -14,6 +14,8 @@ pub const COMPLETIONS_FOLLOW: &str = "kueue.x-k8s.io/job-completions-equal-paral
 pub const ADMISSION_GATED_BY: &str = "kueue.x-k8s.io/admission-gated-by";
 /// Annotation or label on a job: the Workload that it adopts instead of getting its own.
 pub const PREBUILT_WORKLOAD: &str = "kueue.x-k8s.io/prebuilt-workload-name";
+/// Annotation on a Job that was admitted in part: its own `parallelism`, if that was above its `completions`.
+pub const FULL_PARALLELISM: &str = "roadstead.dev/full-parallelism";
 /// Annotation on a job: it is suspended, but its pod templates are not yet restored.
 pub const STOPPING: &str = "kueue.x-k8s.io/stopping";
 

@@ -104,7 +104,7 @@ fn running(index: usize) -> Event {
     Event::Workload(name("running", index), Some(Workload::Holding(holding)))
 }
 
-fn waiting(index: usize) -> Event {
+fn waiting(index: usize, priority: i32) -> Event {
     let pod_set = PodSet {
         name: "main".into(),
         count: (1 + index / QUEUES % SHAPES) as u32,
@@ -116,7 +116,7 @@ fn waiting(index: usize) -> Event {
     };
     let shape = Shape {
         local_queue: local_queue(index % QUEUES),
-        priority: 0,
+        priority,
         pod_sets: vec![pod_set],
         runs: Runs::Here,
         apart: None,
@@ -134,7 +134,7 @@ fn settled(policy: Policy, backlog: usize) -> Engine {
     let strategies = vec![Strategy::AtMostFinalShare, Strategy::BelowInitialShare];
     let fair_sharing = (policy == Policy::FairSharing).then_some(strategies);
     let mut engine = Engine::new(Settings { fair_sharing, ..Settings::default() });
-    let workloads = (0..RUNNING).map(running).chain((0..backlog).map(waiting));
+    let workloads = (0..RUNNING).map(running).chain((0..backlog).map(|index| waiting(index, 0)));
     declarations(policy).chain(workloads).for_each(|event| engine.apply(event));
     let outcome = engine.decide(NOW);
     assert_eq!(
@@ -164,8 +164,18 @@ fn one_finish<const BACKLOG: usize>(bencher: Bencher, policy: Policy) {
 #[divan::bench(args = POLICIES, consts = [WAITING / 50, WAITING], sample_count = 100, sample_size = 1)]
 fn one_arrival<const BACKLOG: usize>(bencher: Bencher, policy: Policy) {
     let (mut engine, mut arrivals) = (settled(policy, BACKLOG), (0..).map(|turn| WAITING + turn * 101));
-    bencher.with_inputs(|| waiting(arrivals.next().unwrap_or_default())).bench_local_values(|event| {
+    bencher.with_inputs(|| waiting(arrivals.next().unwrap_or_default(), 0)).bench_local_values(|event| {
         engine.apply(event);
         engine.decide(NOW)
+    });
+}
+
+/// Each arrival outranks what runs in its queue.
+#[divan::bench(args = [Policy::Preempting, Policy::FairSharing], sample_count = 100, sample_size = 1)]
+fn one_preempting_arrival(bencher: Bencher, policy: Policy) {
+    let (mut engine, mut arrivals) = (settled(policy, WAITING), (0..).map(|turn| WAITING + turn * 101));
+    bencher.with_inputs(|| waiting(arrivals.next().unwrap_or_default(), 1)).bench_local_values(|event| {
+        engine.apply(event);
+        assert!(!engine.decide(NOW).preemptions.is_empty());
     });
 }

@@ -21,12 +21,13 @@ pub enum Event {
     Check(Name, Option<CheckSpec>),
     /// `None` also stands for a workload that has finished, or is out of the queue.
     Workload(Name, Option<Workload>),
-    /// An earlier engine preempted one workload for another, which gets its hold back if it still waits.
+    /// An earlier engine preempted a workload that is still leaving. Its preemptor gets its hold back.
     Preempted {
         victim: Name,
         preemptor: Name,
     },
-    /// The average that an earlier engine had reached.
+    /// The average that an earlier engine had reached. The next decision forgets it, unless the LocalQueue
+    /// takes turns by then.
     RecentUsage(LocalQueueId, Sample),
     /// A worker cluster can, or can no longer, be reached.
     Cluster {

@@ -19,6 +19,8 @@ pub struct Hold {
     pub reservation: Option<Reservation>,
     /// Those that were still there at the latest run.
     pub victims: Vec<Name>,
+    /// Workloads that are leaving anyway, and that it waits for instead of further victims.
+    pub stand_ins: Vec<Name>,
     /// Whether it has ever had victims, rather than relying on what another's leave over.
     pub has_preempted: bool,
 }

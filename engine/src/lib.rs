@@ -38,7 +38,7 @@ pub use spec::{
     CheckRule, CheckSpec, CohortSpec, FlavorQuota, FlavorSpec, Halt, LocalQueueSpec, QueueSpec, Quota,
     ResourceGroup,
 };
-pub use why::{Inactive, Misfit, Refusal, Unavailable, Why};
+pub use why::{Inactive, Misfit, Refusal, Restraint, Unavailable, Why};
 pub use workload::{
     Assignment, Grant, Holding, LocalQueueId, PodSet, Runs, Shape, Tenure, Waiting, Workload,
 };

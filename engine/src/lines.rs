@@ -305,21 +305,24 @@ impl Lines {
         group.why = Some(why);
     }
 
-    /// Puts back in line those of a queue's parked workloads that more quota could let in.
-    pub fn unpark(&mut self, queue: &str) {
+    /// Puts back in line those of a queue's parked workloads that more quota could let in, and returns how
+    /// many shapes they have.
+    pub fn unpark(&mut self, queue: &str) -> usize {
         self.unpark_where(queue, |why| {
             !matches!(why, Some(Why::NamespaceNotSelected | Why::WrongQueue { .. }))
-        });
+        })
     }
 
     pub fn unpark_all(&mut self, queue: &str) {
         self.unpark_where(queue, |_| true);
     }
 
-    fn unpark_where(&mut self, queue: &str, test: impl Fn(Option<&Why>) -> bool) {
-        let Some(line) = self.lines.get_mut(queue) else { return };
+    fn unpark_where(&mut self, queue: &str, test: impl Fn(Option<&Why>) -> bool) -> usize {
+        let Some(line) = self.lines.get_mut(queue) else { return 0 };
+        let before = line.parked.len();
         let back = line.parked.extract_if(.., |id| test(self.groups[*id].why.as_ref()));
         line.standing.extend(back.filter_map(|id| Some((self.groups[id].position()?, id))));
+        before - line.parked.len()
     }
 
     /// Puts the workloads of one shape back in line, and returns their queue.

@@ -1,5 +1,7 @@
 //! Why a workload waits, as values. Turning them into words is the caller's business.
 
+use std::mem::discriminant;
+
 use crate::labels::Taint;
 use crate::spec::Halt;
 use crate::workload::Runs;
@@ -28,8 +30,7 @@ pub enum Why {
     NoFlavor {
         pod_set: Name,
         flavors: Vec<(Name, Misfit)>,
-        /// When the first workload that it might otherwise preempt has had its minimum runtime.
-        shielded_until: Option<Instant>,
+        restraint: Option<Restraint>,
     },
     /// The quota is there, but no worker cluster can take the workload now.
     NoWorker(Vec<(Name, Unavailable)>),
@@ -41,6 +42,17 @@ pub enum Why {
     Held,
     /// It would fit, but workloads start one at a time.
     OthersStarting,
+}
+
+/// What keeps a workload from preempting all that its queue's policy allows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Restraint {
+    /// Some have a minimum runtime, of which the first ends then.
+    ShieldedUntil(Instant),
+    /// It has chosen victims as often as it may, until something changes in its tree.
+    OutOfRounds,
+    /// Its shape says that it may not.
+    Forbidden,
 }
 
 /// Why a ClusterQueue admits nothing.
@@ -99,11 +111,11 @@ impl Why {
     pub(crate) fn same_kind(&self, other: &Self) -> bool {
         match (self, other) {
             (
-                Self::NoFlavor { pod_set, flavors, shielded_until },
-                Self::NoFlavor { pod_set: other_set, flavors: others, shielded_until: other_shield },
+                Self::NoFlavor { pod_set, flavors, restraint },
+                Self::NoFlavor { pod_set: other_set, flavors: others, restraint: other_restraint },
             ) => {
                 pod_set == other_set
-                    && shielded_until.is_some() == other_shield.is_some()
+                    && restraint.as_ref().map(discriminant) == other_restraint.as_ref().map(discriminant)
                     && pairwise(flavors, others, Misfit::same_kind)
             }
             (Self::NoWorker(clusters), Self::NoWorker(others)) => {

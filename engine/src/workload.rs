@@ -86,6 +86,8 @@ pub struct Tenure {
     pub starting: bool,
     /// It has been told to stop, and will give its quota up with no further prompting.
     pub leaving: bool,
+    /// It has been leaving for so long that only those who preempted it should go on counting on that.
+    pub overdue: bool,
 }
 
 /// What one pod set is given.

@@ -6,8 +6,8 @@ use roadstead_api::config::{
     Configuration, RequeuingStrategy, RequeuingTimestamp, WaitForPodsReady, WorkloadRetention,
 };
 use roadstead_api::keys;
-use roadstead_api::kueue::condition::{ADMITTED, EVICTED, FINISHED, PODS_READY};
-use roadstead_api::kueue::{WorkloadSpec, WorkloadStatus};
+use roadstead_api::kueue::condition::{ADMITTED, EVICTED, FINISHED, PODS_READY, REQUEUED};
+use roadstead_api::kueue::{CheckState, CheckStatus, WorkloadSpec, WorkloadStatus};
 use roadstead_api::time::{Duration, Time};
 
 use super::{JobState, Workload};
@@ -28,8 +28,20 @@ pub enum Limit<'a> {
     Pods { cause: &'static str, allowed: SignedDuration, requeuing: &'a RequeuingStrategy },
 }
 
-fn after(start: Time, wait: SignedDuration) -> Timestamp {
-    Timestamp::from(start).checked_add(wait).unwrap_or(Timestamp::MAX)
+pub fn after(start: impl Into<Timestamp>, wait: SignedDuration) -> Timestamp {
+    start.into().checked_add(wait).unwrap_or(Timestamp::MAX)
+}
+
+/// The end of the longest pause that a check asks for.
+pub fn retry_at(status: &WorkloadStatus) -> Option<Timestamp> {
+    let retries = status.admission_checks.iter().filter(|check| check.state == CheckState::Retry);
+    let end = |check: &CheckStatus| {
+        Some(after(
+            check.last_transition_time,
+            SignedDuration::from_secs(check.requeue_after_seconds?.into()),
+        ))
+    };
+    retries.filter_map(end).max()
 }
 
 /// Stored times have lost their fraction of a second, which must not come off what a job is allowed.
@@ -96,7 +108,10 @@ impl Deadlines {
                 .conditions
                 .holding(EVICTED)
                 .filter(|evicted| evicted.reason.starts_with("DeactivatedDueTo"));
-            by_us.filter(|_| !spec.active && status.reservation().is_none()).zip(after_deactivated_by_kueue)
+            // If it has been back in the queue since, it is its user who has deactivated it now.
+            let still_out =
+                !spec.active && status.reservation().is_none() && !status.conditions.holds(REQUEUED);
+            by_us.filter(|_| still_out).zip(after_deactivated_by_kueue)
         };
         let (since, Duration(kept)) = match status.conditions.holding(FINISHED) {
             Some(finished) => (finished, after_finished?),

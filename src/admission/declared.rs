@@ -1,6 +1,6 @@
 //! The objects that administrators declare, as stored.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use roadstead_api::config::Configuration;
 use roadstead_api::keys;
@@ -35,8 +35,9 @@ pub struct Declared {
 #[derive(Default)]
 pub(super) struct Edits {
     pub queues: bool,
-    /// A LimitRange or RuntimeClass, and so perhaps what waiting workloads ask for.
-    pub prices: bool,
+    pub overheads: bool,
+    /// By namespace.
+    pub limit_ranges: BTreeSet<String>,
 }
 
 /// Stores a change, and says whether it was more than a change of status or labels.
@@ -110,11 +111,13 @@ impl Declared {
             }
             Kind::LIMIT_RANGE => {
                 let read = |object: Object| object.into_stored().map(|range: Stored<_>| range.spec);
-                self.edits.prices |= put_part(limit_ranges, change, read)?;
+                if put_part(limit_ranges, change, read)? {
+                    self.edits.limit_ranges.extend(key.namespace().map(String::from));
+                }
                 Vec::new()
             }
             Kind::RUNTIME_CLASS => {
-                self.edits.prices |= put_part(runtime_classes, change, |object| object.read())?;
+                self.edits.overheads |= put_part(runtime_classes, change, |object| object.read())?;
                 Vec::new()
             }
             Kind::COHORT => {

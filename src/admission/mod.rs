@@ -15,7 +15,7 @@ mod transitions;
 
 use std::collections::HashMap;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use prometheus::Registry;
 use roadstead_api::config::Configuration;
 use roadstead_engine::{Engine, Event, Preemption, Refusal, Runs, Shape};
@@ -37,9 +37,6 @@ use crate::cluster::{
 use crate::model::settings::settings;
 use crate::model::words;
 use crate::model::workload::{instant, timestamp};
-
-/// How long a workload leaves its quota to others after the API server has refused its reservation.
-const PAUSE_AFTER_REFUSAL: SignedDuration = SignedDuration::from_secs(10);
 
 pub struct Admission {
     engine: Engine,
@@ -118,11 +115,14 @@ impl Admission {
         if edits.queues {
             self.routes.publish(&self.declared);
             agenda.extend(self.declared.objects_with_status());
-        } else if !edits.prices {
+        } else if !edits.overheads && edits.limit_ranges.is_empty() {
             return;
         }
-        let concerned = (self.workloads.iter()).filter(|(_, record)| {
-            edits.queues && record.follows_queue_edits() || edits.prices && record.wants_quota()
+        let repriced = |key: &Key| {
+            edits.overheads || key.namespace().is_some_and(|each| edits.limit_ranges.contains(each))
+        };
+        let concerned = self.workloads.iter().filter(|(key, record)| {
+            edits.queues && record.follows_queue_edits() || repriced(key) && record.wants_quota()
         });
         agenda.extend(concerned.map(|(key, _)| key.of(Kind::WORKLOAD)));
     }
@@ -201,7 +201,7 @@ impl Admission {
         let Some(record) = self.workloads.get_mut(&failure.object.key) else { return };
         match failure.error {
             ApiError::NoAnswer(_) => record.in_doubt = true,
-            ApiError::Refused { .. } => record.undo(now + PAUSE_AFTER_REFUSAL),
+            ApiError::Refused { .. } => record.undo(now),
         }
     }
 
@@ -244,8 +244,8 @@ impl Admission {
         self.engine.apply(Event::Cluster { name: cluster.0.clone(), connected });
     }
 
-    pub fn cluster_accepted(&mut self, cluster: &Key, workload: &Key) {
-        if let Some(shape) = self.shape(workload) {
+    pub fn cluster_accepted(&mut self, cluster: &Key, workload: &Key, now: Timestamp) {
+        if let Some(shape) = self.shape(workload, now) {
             self.engine.apply(Event::Accepted { cluster: cluster.0.clone(), shape });
         }
     }
@@ -262,15 +262,15 @@ impl Admission {
         if let Some(record) = self.workloads.get_mut(workload) {
             record.apart |= alone;
         }
-        if let Some(shape) = self.shape(workload) {
+        if let Some(shape) = self.shape(workload, now) {
             let at = instant(now);
             self.engine.apply(Event::Refused { cluster: cluster.0.clone(), shape, refusal, at });
         }
     }
 
-    fn shape(&self, workload: &Key) -> Option<Shape> {
+    fn shape(&self, workload: &Key, now: Timestamp) -> Option<Shape> {
         let (runs, progress) = (Runs::OnWorkers, Progress::default());
         let job = JobState::Present { runs, stopped: false, ended: None, progress };
-        self.workloads.get(workload)?.shape(&job, &self.declared).ok()
+        self.workloads.get(workload)?.shape(&job, &self.declared, now).ok()
     }
 }

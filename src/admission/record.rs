@@ -1,9 +1,10 @@
 //! One Workload: what is stored, and what has been decided but is not stored yet.
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use roadstead_api::kueue::{CheckState, WorkloadSpec, WorkloadStatus, condition};
 use roadstead_engine::{self as engine, Event, Reservation, Shape, Tenure, Waiting};
 
+use super::deadlines::{after, retry_at};
 use super::{Declared, JobState};
 use crate::cluster::{Key, Note, Stored};
 use crate::model::words::Words;
@@ -21,9 +22,14 @@ pub struct Record {
     pub(super) in_doubt: bool,
     /// Workers have refused it for reasons of its own.
     pub(super) apart: bool,
-    /// The API server has refused to store a reservation for this version of its spec.
-    refused_until: Option<Timestamp>,
+    /// How often the API server has refused to store a reservation for this version of its spec, and when last.
+    refusals: Option<(u32, Timestamp)>,
 }
+
+/// How long a workload leaves its quota to others after such a refusal.
+const PAUSE_AFTER_REFUSAL: SignedDuration = SignedDuration::from_secs(10);
+/// How long a job may take to stop before preemptors no longer count on it unasked.
+const TIME_TO_STOP: SignedDuration = SignedDuration::from_mins(2);
 
 /// What a victim is to be told.
 pub struct Notice {
@@ -35,14 +41,14 @@ pub struct Notice {
 
 impl Record {
     pub fn new(stored: Workload) -> Self {
-        Self { stored, assumed: None, notice: None, in_doubt: false, apart: false, refused_until: None }
+        Self { stored, assumed: None, notice: None, in_doubt: false, apart: false, refusals: None }
     }
 
     /// The hold that an earlier run of the controller made with its quota, if any.
     pub fn past_preemption(&self) -> Option<Event> {
         let Workload { meta, status, .. } = &self.stored;
-        let preemptor =
-            status.preempted_by.as_deref().filter(|_| status.conditions.holds(condition::PREEMPTED))?;
+        let stopping = status.reservation().is_some() && status.conditions.holds(condition::PREEMPTED);
+        let preemptor = status.preempted_by.as_deref().filter(|_| stopping)?;
         Some(Event::Preempted { victim: meta.key.0.clone(), preemptor: preemptor.into() })
     }
 
@@ -57,7 +63,7 @@ impl Record {
         self.in_doubt = false;
         if !(same_request && self.wants_quota()) {
             self.assumed = None;
-            self.refused_until = None;
+            self.refusals = None;
         }
         self.drop_served_notice();
     }
@@ -69,9 +75,9 @@ impl Record {
         }
     }
 
-    pub fn undo(&mut self, pause_until: Timestamp) {
+    pub fn undo(&mut self, now: Timestamp) {
         if !self.in_doubt && self.assumed.take().is_some() {
-            self.refused_until = Some(pause_until);
+            self.refusals = Some((self.refusals.map_or(1, |(count, _)| count.saturating_add(1)), now));
             self.drop_served_notice();
         }
     }
@@ -91,8 +97,22 @@ impl Record {
     }
 
     pub fn paused_until(&self) -> Option<Timestamp> {
-        let requeue_at = self.stored.status.requeue_state.as_ref().and_then(|state| state.requeue_at);
-        requeue_at.map(Timestamp::from).max(self.refused_until)
+        let status = &self.stored.status;
+        let requeue_at =
+            status.requeue_state.as_ref().and_then(|state| state.requeue_at).map(Timestamp::from);
+        let refused = self.refusals.map(|(_, at)| after(at, PAUSE_AFTER_REFUSAL));
+        requeue_at.max(refused).max(retry_at(status))
+    }
+
+    /// Preempting for a reservation that cannot be stored is in vain, so each refusal bars it for longer.
+    fn disarmed_until(&self) -> Option<Timestamp> {
+        self.refusals.map(|(count, at)| after(at, PAUSE_AFTER_REFUSAL * 4_i32.pow(count.min(6))))
+    }
+
+    fn overdue_at(&self) -> Option<Timestamp> {
+        let evicted =
+            self.stored.status.reservation().and(self.stored.status.conditions.holding(condition::EVICTED));
+        evicted.map(|evicted| after(evicted.last_transition_time, TIME_TO_STOP))
     }
 
     /// Whether its status may have to change when a queue is edited, for a reason that the engine does not
@@ -110,11 +130,10 @@ impl Record {
         Request { key: &meta.key, spec, reclaimable }
     }
 
-    /// One whose reservation could not be stored preempts nobody, since that would likely be in vain again.
-    pub fn shape(&self, job: &JobState, declared: &Declared) -> Result<Shape, String> {
+    pub fn shape(&self, job: &JobState, declared: &Declared, now: Timestamp) -> Result<Shape, String> {
         let apart = self.apart.then(|| self.stored.meta.key.0.clone());
         let shape = self.request(job).shape(job.runs(), &declared.pricing)?;
-        Ok(Shape { apart, may_preempt: self.refused_until.is_none(), ..shape })
+        Ok(Shape { apart, may_preempt: self.disarmed_until().is_none_or(|end| end <= now), ..shape })
     }
 
     /// Quota is counted from what is stored, so it is free for others only once that says so.
@@ -124,7 +143,7 @@ impl Record {
         declared: &Declared,
         now: Timestamp,
     ) -> Option<engine::Workload> {
-        let tenure = self.tenure(job, declared);
+        let tenure = self.tenure(job, declared, now);
         if let Some(holding) = self.request(job).holding(&self.stored.status, tenure) {
             return Some(engine::Workload::Holding(holding));
         }
@@ -132,12 +151,12 @@ impl Record {
             return None;
         }
         Some(engine::Workload::Waiting(Waiting {
-            shape: self.shape(job, declared).ok()?,
+            shape: self.shape(job, declared, now).ok()?,
             since: tenure.since,
         }))
     }
 
-    fn tenure(&self, job: &JobState, declared: &Declared) -> Tenure {
+    fn tenure(&self, job: &JobState, declared: &Declared, now: Timestamp) -> Tenure {
         let Workload { spec, status, .. } = &self.stored;
         let since = |type_| status.conditions.holding(type_).map(|each| instant(each.last_transition_time));
         Tenure {
@@ -147,6 +166,7 @@ impl Record {
             admitted_at: since(condition::ADMITTED),
             starting: declared.deadlines.awaits_pods(status, job),
             leaving: status.is_evicted() || self.notice.is_some() || self.is_withdrawn(),
+            overdue: self.overdue_at().is_some_and(|at| at <= now),
         }
     }
 
@@ -154,7 +174,8 @@ impl Record {
     pub(super) fn wake_at(&self, job: &JobState, declared: &Declared, now: Timestamp) -> Option<Timestamp> {
         let Workload { spec, status, .. } = &self.stored;
         let limit = declared.deadlines.limit(spec, status, job).map(|(at, _)| at);
-        let times = [self.paused_until(), limit, declared.deadlines.expiry(&self.stored)];
+        let expiry = declared.deadlines.expiry(&self.stored);
+        let times = [self.paused_until(), self.disarmed_until(), self.overdue_at(), limit, expiry];
         times.into_iter().flatten().filter(|at| now < *at).min()
     }
 }

@@ -9,12 +9,12 @@
 
 use jiff::Timestamp;
 use roadstead_api::keys;
-use roadstead_api::kueue::condition::{DEACTIVATION_TARGET, REQUEUED};
+use roadstead_api::kueue::condition::{DEACTIVATION_TARGET, FINISHED, REQUEUED};
 use roadstead_api::kueue::{Admission, CheckState, CheckStatus, LocalQueueSpec, StopPolicy, WorkloadStatus};
 use roadstead_engine::{Reservation, Why};
 use serde_json::json;
 
-use super::deadlines::{Limit, OUT_OF_TIME, PODS_READY_TIMEOUT, WAIT_FOR_START};
+use super::deadlines::{Limit, OUT_OF_TIME, PODS_READY_TIMEOUT, WAIT_FOR_START, after};
 use super::draft::{Draft, Eviction};
 use super::record::Record;
 use super::{Declared, JobState, Reports, Verdict, Workload};
@@ -55,7 +55,12 @@ impl Situation<'_> {
 
     fn clear_away(&self) -> Option<Write> {
         let expiry = self.declared.deadlines.expiry(&self.record.stored)?;
-        (expiry <= self.now).then(|| Write::delete(Lane::Cleanup, &self.record.stored.meta))
+        // A job that has not ended would be given a new Workload, to the same end.
+        let finished = self.record.stored.status.conditions.holding(FINISHED);
+        let ran_its_course =
+            finished.is_some_and(|end| ["Succeeded", "Failed"].contains(&end.reason.as_str()));
+        let comes_back = self.reports.job.progress().is_some() && !ran_its_course;
+        (expiry <= self.now && !comes_back).then(|| Write::delete(Lane::Cleanup, &self.record.stored.meta))
     }
 
     fn advance(&self, draft: &mut Draft) -> Lane {
@@ -173,7 +178,7 @@ impl Situation<'_> {
             cause: cause.into(),
             message: format!("{message}."),
         });
-        draft.pause_until(self.now.checked_add(requeuing.backoff(count)).unwrap_or(Timestamp::MAX));
+        draft.pause_until(after(self.now, requeuing.backoff(count)));
     }
 
     /// Until it is placed nothing can have started, so the quota can go back without an eviction.
@@ -271,7 +276,7 @@ impl Situation<'_> {
             return Some(Words::new("PendingEvaluation", format!("It queues again at {end:.0}.")));
         }
         let Some(why) = self.why else {
-            let problem = self.record.shape(&self.reports.job, self.declared).err()?;
+            let problem = self.record.shape(&self.reports.job, self.declared, self.now).err()?;
             return Some(Words::new("Misconfigured", format!("It cannot be queued: {}.", excerpt(&problem))));
         };
         let waiter = Waiter {

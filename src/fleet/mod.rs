@@ -146,7 +146,7 @@ impl Fleet {
         }
         let cluster = destination?;
         match feedback? {
-            Feedback::Accepted => admission.cluster_accepted(cluster, key),
+            Feedback::Accepted => admission.cluster_accepted(cluster, key, now),
             Feedback::Refused { refusal, alone } => {
                 tracing::info!(
                     workload = %key,

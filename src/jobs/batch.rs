@@ -7,7 +7,7 @@ use roadstead_api::kueue::TopologyRequest;
 use roadstead_api::validation::FieldErrors;
 use serde_json::{Value, json};
 
-use super::json::{remove, set};
+use super::json::{entry, remove, set};
 use super::kind::{JobKind, PodSetAt};
 use crate::admission::Ending;
 use crate::cluster::Kind;
@@ -55,7 +55,18 @@ impl JobKind for BatchJob {
     }
 
     fn resize(&self, job: &mut Value, _: &str, count: i32) {
-        set(job, "/spec/parallelism", count);
+        // A Workload knows only the lesser of the two, so the other has to be kept on the Job.
+        let (written, completions) =
+            (parallelism(job), job["spec"]["completions"].as_i64().unwrap_or(i64::MAX));
+        let kept = annotation(job, keys::FULL_PARALLELISM).and_then(|text| text.parse::<i32>().ok());
+        let (stash, whole) =
+            (entry("/metadata/annotations", keys::FULL_PARALLELISM), i64::from(count) >= completions);
+        set(job, "/spec/parallelism", kept.filter(|kept| whole && *kept > count).unwrap_or(count));
+        if whole {
+            remove(job, &stash);
+        } else if written > completions {
+            set(job, &stash, written.to_string());
+        }
         if annotation(job, keys::COMPLETIONS_FOLLOW).and_then(parse_bool) == Some(true) {
             set(job, "/spec/completions", count);
         }
@@ -212,6 +223,16 @@ fn conditions(job: &Value) -> impl Iterator<Item = &Value> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_job_that_was_shrunk_gets_back_the_parallelism_that_its_owner_wrote() {
+        let written = json!({"metadata": {"annotations": {}}, "spec": {"parallelism": 10, "completions": 6}});
+        let mut job = written.clone();
+        BatchJob.resize(&mut job, "main", 4);
+        assert_eq!(job["spec"], json!({"parallelism": 4, "completions": 6}));
+        BatchJob.resize(&mut job, "main", 6);
+        assert_eq!(job, written);
+    }
 
     #[test]
     fn a_second_copy_never_moves_the_home_status_backwards() {

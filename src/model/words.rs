@@ -4,7 +4,9 @@
 use std::fmt::Display;
 
 use roadstead_api::keys;
-use roadstead_engine::{Grounds, Halt, Inactive, Instant, Misfit, Name, Preemption, Runs, Unavailable, Why};
+use roadstead_engine::{
+    Grounds, Halt, Inactive, Misfit, Name, Preemption, Restraint, Runs, Unavailable, Why,
+};
 
 use super::resources::quantity;
 use super::workload::timestamp;
@@ -71,9 +73,7 @@ pub fn waiting(why: &Why, waiter: &Waiter) -> Words {
             ),
         ),
         Why::Flawed(flaw) => Words::new("Misconfigured", format!("Its pods would be refused: {flaw}.")),
-        Why::NoFlavor { pod_set, flavors, shielded_until } => {
-            no_flavor(pod_set, flavors, *shielded_until, queue)
-        }
+        Why::NoFlavor { pod_set, flavors, restraint } => no_flavor(pod_set, flavors, *restraint, queue),
         Why::NoWorker(clusters) => no_worker(clusters),
         Why::Behind => Words::new(
             "WaitingForQuota",
@@ -114,12 +114,7 @@ fn wrong_queue(queue_runs: Runs, Waiter { cluster_queue: queue, has_job, .. }: &
     }
 }
 
-fn no_flavor(
-    pod_set: &str,
-    flavors: &[(Name, Misfit)],
-    shielded_until: Option<Instant>,
-    queue: &str,
-) -> Words {
+fn no_flavor(pod_set: &str, flavors: &[(Name, Misfit)], restraint: Option<Restraint>, queue: &str) -> Words {
     let any = |test: fn(&Misfit) -> bool| flavors.iter().any(|(_, misfit)| test(misfit));
     let (reason, verdict) = if any(|misfit| matches!(misfit, Misfit::Short { .. })) {
         ("WaitingForQuota", "is waiting for quota in")
@@ -129,11 +124,22 @@ fn no_flavor(
         ("NoMatchingFlavor", "matches no flavor of")
     };
     let details = list(flavors.iter().map(misfit), "; ");
-    let shield = shielded_until.map(|end| {
-        format!(" A workload that it could preempt has a minimum runtime, until {:.0}.", timestamp(end))
-    });
-    let shield = shield.unwrap_or_default();
-    Words::new(reason, format!("Pod set {pod_set:?} {verdict} ClusterQueue {queue:?}: {details}.{shield}"))
+    let more = match restraint {
+        None => String::new(),
+        Some(Restraint::ShieldedUntil(end)) => {
+            format!(" A workload that it could preempt has a minimum runtime, until {:.0}.", timestamp(end))
+        }
+        Some(Restraint::OutOfRounds) => {
+            " It has lost the quota that it preempted for, and preempts again once a \
+                                         workload arrives or ends in its cohort."
+                .into()
+        }
+        Some(Restraint::Forbidden) => {
+            " It preempts nobody for a while, since the API server refused to store its last admission."
+                .into()
+        }
+    };
+    Words::new(reason, format!("Pod set {pod_set:?} {verdict} ClusterQueue {queue:?}: {details}.{more}"))
 }
 
 fn misfit((flavor, misfit): &(Name, Misfit)) -> String {
@@ -259,11 +265,8 @@ mod tests {
 
     fn short_of(flavor: &str, resource: &str, free: i128) -> String {
         let misfit = Misfit::Short { resource: resource.into(), needed: 4000, free };
-        let why = Why::NoFlavor {
-            pod_set: "main".into(),
-            flavors: vec![(flavor.into(), misfit)],
-            shielded_until: None,
-        };
+        let why =
+            Why::NoFlavor { pod_set: "main".into(), flavors: vec![(flavor.into(), misfit)], restraint: None };
         waiting(&why, &Waiter { namespace: "team", local_queue: "lq", cluster_queue: "cq", has_job: true })
             .message
     }

@@ -116,7 +116,8 @@ fn an_answer_that_comes_during_an_eviction_is_acted_on() {
         team.until_workload("job", "Evicted", "True/ClusterQueueStopped");
         team.edit_queue(json!({"stopPolicy": "None"}));
 
-        answer(&team, json!({"state": late}));
+        let asked_at = jiff::Timestamp::now();
+        answer(&team, json!({"state": late, "requeueAfterSeconds": 3}));
         team.report("job", json!({"active": 0}));
         let settled = |workload: &Value| workload["status"]["admissionChecks"][0]["state"] == "Pending";
         until(
@@ -124,6 +125,10 @@ fn an_answer_that_comes_during_an_eviction_is_acted_on() {
             |workload| settled(workload) && state(workload, "QuotaReserved") == ends_up,
         );
         if late == "Retry" {
+            let reserved = condition(&team.workload("job"), "QuotaReserved")["lastTransitionTime"].clone();
+            assert!(
+                text(&reserved).parse::<jiff::Timestamp>().unwrap().as_second() >= asked_at.as_second() + 3
+            );
             answer(&team, json!({"state": "Ready"}));
             until_eq(|| team.job("job")["spec"]["suspend"].clone(), false);
         }

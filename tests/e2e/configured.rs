@@ -27,16 +27,25 @@ fn pods_that_never_start_back_off_and_are_deactivated_and_cleared_away(cluster: 
     assert_eq!(team.evictions("job"), evictions);
     assert_eq!(team.workload("job")["status"]["requeueState"], Value::Null);
 
+    // Its user takes this one up again, and then pauses it.
+    team.submit_with("paused", 1, unschedulable());
+    team.until_waiting("paused", "Deactivated");
+    team.edit_queue(quota(&[("stuck", 0)]));
+    until_eq(|| condition(&team.queue(), "Active")["observedGeneration"].clone(), 2);
+    team.set_active("paused", true);
+    team.until_waiting("paused", "ExceedsMaxQuota");
+    team.set_active("paused", false);
+    team.until_waiting("paused", "Deactivated");
+    team.edit_queue(quota(&[("stuck", 1)]));
+
     drop(controller);
     let retention = json!({"workloads": {"afterFinished": "1s", "afterDeactivatedByKueue": "1s"}});
     let _controller = Controller::start(cluster, json!({"objectRetentionPolicies": retention}));
-    team.submit("paused", 2);
-    team.set_active("paused", false);
     team.submit("done", 1);
     team.until_running("done", 1);
     team.end_pods("done", 0);
     until_eq(|| [team.job("job"), team.workload("job"), team.workload("done")], [const { Value::Null }; 3]);
-    assert!(team.job("done").is_object() && team.workload("paused").is_object());
+    assert!(team.job("done").is_object() && team.job("paused").is_object());
 }
 
 fn pods_that_do_not_recover_free_their_quota_and_queue_again_unprompted(cluster: &Cluster) {

@@ -10,7 +10,7 @@ use crate::holders::{Footprint, Holder};
 use crate::layout::Member;
 use crate::room::Room;
 use crate::spec::{LocalQueueSpec, QueueSpec};
-use crate::workload::{Holding, LocalQueueId, Shape, Waiting, Workload};
+use crate::workload::{Holding, LocalQueueId, Shape, Tenure, Waiting, Workload};
 
 impl Engine {
     /// Takes in a change. Nothing is decided until [`Engine::decide`].
@@ -148,7 +148,8 @@ impl Engine {
         if old.tenure.priority != new.tenure.priority {
             self.stir(Some(&new.queue));
         }
-        if (old.tenure.priority, old.tenure.leaving) != (new.tenure.priority, new.tenure.leaving) {
+        let exposure = |Tenure { priority, leaving, overdue, .. }| (priority, leaving, overdue);
+        if exposure(old.tenure) != exposure(new.tenure) {
             self.touched.freed.insert(new.queue.clone());
         }
     }

@@ -12,7 +12,7 @@ use crate::holds::Holds;
 use crate::layout::{Layout, Member, Tree};
 use crate::ledger::Ledger;
 use crate::quota::NodeId;
-use crate::run::Run;
+use crate::run::{Future, Run};
 use crate::why::Why;
 use crate::{Instant, Name};
 
@@ -105,7 +105,7 @@ impl Engine {
             }
         }
         let freed = take(&mut self.touched.freed);
-        self.layout.neighbours(&members(&freed)).for_each(|queue| self.lines.unpark(queue));
+        self.layout.neighbours(&members(&freed)).for_each(|queue| _ = self.lines.unpark(queue));
         self.touched.queues.extend(freed);
     }
 
@@ -127,7 +127,9 @@ impl Engine {
         let Some(queues) = self.layout.trees.get(&root).filter(|_| self.settings.one_at_a_time) else {
             return;
         };
-        if self.holders.any_starting() && queues.iter().any(|queue| self.lines.head(queue).is_some()) {
+        let may_have_work =
+            !self.holds.is_empty() || queues.iter().any(|queue| self.lines.head(queue).is_some());
+        if self.holders.any_starting() && may_have_work {
             self.later.stalled.extend(queues.first().cloned());
         }
     }
@@ -167,7 +169,7 @@ impl Engine {
             rounds: &mut self.rounds,
             alarms: &mut self.later.alarms,
             outcome,
-            promises: Default::default(),
+            future: Future::default(),
         };
         self.holds.extend(run.decide(holds));
     }

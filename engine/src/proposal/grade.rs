@@ -24,12 +24,12 @@ pub enum Grade {
 }
 
 #[derive(Clone, Copy)]
-pub struct Mark {
+pub struct Rating {
     pub grade: Grade,
     level: u32,
 }
 
-impl Mark {
+impl Rating {
     pub const NO_FIT: Self = Self { grade: Grade::NoFit, level: 0 };
 
     /// Greater is better. Whatever the level, what can be had beats what cannot.
@@ -57,17 +57,17 @@ pub struct Ask<'a> {
     pub needed: Amount,
 }
 
-pub struct Verdict {
+pub struct Fitness {
     /// That of its worst resource.
-    pub mark: Mark,
+    pub rating: Rating,
     pub highest_level: u32,
     pub contested: Vec<Slot>,
     pub misfit: Option<Misfit>,
 }
 
-impl Verdict {
-    fn of(mark: Mark, misfit: Option<Misfit>) -> Self {
-        Self { mark, highest_level: 0, contested: Vec::new(), misfit }
+impl Fitness {
+    fn of(rating: Rating, misfit: Option<Misfit>) -> Self {
+        Self { rating, highest_level: 0, contested: Vec::new(), misfit }
     }
 }
 
@@ -77,53 +77,53 @@ pub fn judge(
     flavor: &Flavor,
     asks: &[Ask],
     ledger: &mut Ledger,
-) -> Verdict {
+) -> Fitness {
     let (node, fungibility) = (contender.queue.node, contender.queue.spec.fungibility);
     let too_large = |&Ask { resource, slot, needed }: &Ask| {
         let most = ledger.quota().reach(node, slot);
         (needed > most).then(|| Misfit::TooLarge { resource: resource.clone(), needed, most })
     };
     if let Some(misfit) = ineligible(pod_set, flavor).or_else(|| asks.iter().find_map(too_large)) {
-        return Verdict::of(Mark::NO_FIT, Some(misfit));
+        return Fitness::of(Rating::NO_FIT, Some(misfit));
     }
-    let mut verdict = Verdict::of(Mark { grade: Grade::Fit, level: 0 }, None);
+    let mut fitness = Fitness::of(Rating { grade: Grade::Fit, level: 0 }, None);
     for &Ask { resource, slot, needed } in asks {
         let free = ledger.quota().free(node, slot);
-        let mark = if needed <= free {
-            Mark { grade: Grade::Fit, level: ledger.quota().source(node, slot, needed).level }
+        let rating = if needed <= free {
+            Rating { grade: Grade::Fit, level: ledger.quota().source(node, slot, needed).level }
         } else {
-            verdict.contested.push(slot);
-            verdict.misfit.get_or_insert_with(|| Misfit::Short { resource: resource.clone(), needed, free });
+            fitness.contested.push(slot);
+            fitness.misfit.get_or_insert_with(|| Misfit::Short { resource: resource.clone(), needed, free });
             contest(contender, slot, needed, ledger)
         };
-        verdict.highest_level = verdict.highest_level.max(mark.level);
-        if mark.merit(fungibility) < verdict.mark.merit(fungibility) {
-            verdict.mark = mark;
+        fitness.highest_level = fitness.highest_level.max(rating.level);
+        if rating.merit(fungibility) < fitness.rating.merit(fungibility) {
+            fitness.rating = rating;
         }
-        if mark.grade == Grade::NoFit {
+        if rating.grade == Grade::NoFit {
             break;
         }
     }
-    verdict
+    fitness
 }
 
 /// Grades an amount that is in use, by whom it would take to free that amount alone.
-fn contest(contender: &Contender, slot: Slot, needed: Amount, ledger: &mut Ledger) -> Mark {
+fn contest(contender: &Contender, slot: Slot, needed: Amount, ledger: &mut Ledger) -> Rating {
     let node = contender.queue.node;
     let source = ledger.quota().source(node, slot, needed);
     let owned = needed <= ledger.quota().account(node, slot).quota.nominal;
     if !(owned || source.below_root || contender.preempts_while_borrowing()) {
-        return Mark::NO_FIT;
+        return Rating::NO_FIT;
     }
     let victims = Search::new(contender, &Usage::only(slot, needed), &[slot], None).victims(ledger);
     if victims.is_empty() {
-        return Mark { grade: Grade::NoVictims, level: source.level };
+        return Rating { grade: Grade::NoVictims, level: source.level };
     }
     let grade =
         if victims.iter().any(|victim| victim.node == node) { Grade::Preempt } else { Grade::Reclaim };
     ledger.trying(|ledger| {
         lift_all(&victims, ledger);
-        Mark { grade, level: ledger.quota().source(node, slot, needed).level }
+        Rating { grade, level: ledger.quota().source(node, slot, needed).level }
     })
 }
 

@@ -74,8 +74,9 @@ pub fn propose(contender: &Contender, scope: Scope, ledger: &mut Ledger) -> Prop
     best
 }
 
-/// The same flavors and number of pods as before.
-pub fn propose_again(contender: &Contender, earlier: &[Assignment], ledger: &mut Ledger) -> Proposal {
+/// The same flavors and number of pods as before. If those are not known, any flavors for all its pods.
+pub fn propose_again(contender: &Contender, earlier: Option<&[Assignment]>, ledger: &mut Ledger) -> Proposal {
+    let Some(earlier) = earlier else { return propose_cut(contender, Scope::All, 0, ledger) };
     let cut = contender.shape.pod_count().saturating_sub(pod_count(earlier));
     propose_cut(contender, Scope::Only(earlier), cut.try_into().unwrap_or(u32::MAX), ledger)
 }
@@ -92,8 +93,8 @@ fn propose_cut(contender: &Contender, scope: Scope, cut: u32, ledger: &mut Ledge
         let asked = proposal.usage.without_zeros();
         let search = Search::new(contender, &asked, &proposal.contested, Some(demand));
         proposal.victims = search.victims_leavers_first(ledger);
-        if let Why::NoFlavor { shielded_until, .. } = why {
-            *shielded_until = contender.first_shield();
+        if let Why::NoFlavor { restraint, .. } = why {
+            *restraint = contender.restraint();
         }
     }
     proposal

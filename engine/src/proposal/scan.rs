@@ -1,7 +1,7 @@
 //! Choosing a flavor for each group of resources of each pod set.
 
 use super::cursor::ScanId;
-use super::grade::{Ask, Mark, Verdict, judge};
+use super::grade::{Ask, Fitness, Rating, judge};
 use super::{Mode, Proposal, Scope};
 use crate::layout::{Flavor, Group};
 use crate::ledger::Ledger;
@@ -21,7 +21,7 @@ pub struct Scan<'a, 'l> {
 }
 
 /// What one pod set needs from one group.
-struct Order<'a> {
+struct Need<'a> {
     id: ScanId,
     pod_set: &'a PodSet,
     group: &'a Group,
@@ -30,9 +30,9 @@ struct Order<'a> {
 }
 
 struct Choice<'a> {
-    order: Order<'a>,
+    need: Need<'a>,
     flavor: &'a Flavor,
-    verdict: Verdict,
+    fitness: Fitness,
     /// Where the next scan would start, if this one stopped early.
     resume: Option<usize>,
     /// Why it cannot be had as things stand, if it cannot.
@@ -58,14 +58,14 @@ impl<'a> Scan<'a, '_> {
         if let Some((resource, _)) = pod_set.request.iter().find(uncovered) {
             return Err(Why::Uncovered { pod_set: pod_set.name.clone(), resource: resource.clone() });
         }
-        let order = |(position, group)| Order {
+        let need = |(position, group)| Need {
             id: (index, position),
             pod_set,
             group,
             amounts: amounts(pod_set, count, group),
         };
-        let orders = queue.groups.iter().enumerate().map(order).filter(|order| !order.amounts.is_empty());
-        let choices = orders.map(|order| self.choose(order)).collect::<Result<Vec<_>, _>>()?;
+        let needs = queue.groups.iter().enumerate().map(need).filter(|need| !need.amounts.is_empty());
+        let choices = needs.map(|need| self.choose(need)).collect::<Result<Vec<_>, _>>()?;
 
         let mut grants: Vec<_> = choices.into_iter().flat_map(|choice| self.take(choice)).collect();
         grants.sort_by(|a, b| a.resource.cmp(&b.resource));
@@ -74,61 +74,60 @@ impl<'a> Scan<'a, '_> {
     }
 
     /// Stops at the first flavor that the queue would settle for; failing that, takes the earliest best.
-    fn choose(&mut self, order: Order<'a>) -> Result<Choice<'a>, Why> {
-        let (fungibility, flavors) = (self.contender.queue.spec.fungibility, &order.group.flavors);
-        let (mut best, mut misfits, mut resume) = (None::<(&Flavor, Verdict)>, Vec::new(), None);
+    fn choose(&mut self, need: Need<'a>) -> Result<Choice<'a>, Why> {
+        let (fungibility, flavors) = (self.contender.queue.spec.fungibility, &need.group.flavors);
+        let (mut best, mut misfits, mut resume) = (None::<(&Flavor, Fitness)>, Vec::new(), None);
         let scope = self.scope;
-        for (position, flavor) in flavors.iter().enumerate().filter(|(at, _)| order.allows(*at, scope)) {
-            let mut verdict = self.judge(&order, flavor);
-            misfits.extend(verdict.misfit.take().map(|misfit| (flavor.name.clone(), misfit)));
-            if verdict.mark.settles(fungibility) {
+        for (position, flavor) in flavors.iter().enumerate().filter(|(at, _)| need.allows(*at, scope)) {
+            let mut fitness = self.judge(&need, flavor);
+            misfits.extend(fitness.misfit.take().map(|misfit| (flavor.name.clone(), misfit)));
+            if fitness.rating.settles(fungibility) {
                 (best, resume) =
-                    (Some((flavor, verdict)), Some(position + 1).filter(|next| *next < flavors.len()));
+                    (Some((flavor, fitness)), Some(position + 1).filter(|next| *next < flavors.len()));
                 break;
             }
-            let to_beat = best.as_ref().map_or(Mark::NO_FIT, |(_, best)| best.mark);
-            if verdict.mark.merit(fungibility) > to_beat.merit(fungibility) {
-                best = Some((flavor, verdict));
+            let to_beat = best.as_ref().map_or(Rating::NO_FIT, |(_, best)| best.rating);
+            if fitness.rating.merit(fungibility) > to_beat.merit(fungibility) {
+                best = Some((flavor, fitness));
             }
         }
-        let why =
-            Why::NoFlavor { pod_set: order.pod_set.name.clone(), flavors: misfits, shielded_until: None };
-        let Some((flavor, verdict)) = best else {
+        let why = Why::NoFlavor { pod_set: need.pod_set.name.clone(), flavors: misfits, restraint: None };
+        let Some((flavor, fitness)) = best else {
             return Err(why);
         };
-        let in_use = (!verdict.contested.is_empty()).then_some(why);
-        Ok(Choice { order, flavor, verdict, resume, in_use })
+        let in_use = (!fitness.contested.is_empty()).then_some(why);
+        Ok(Choice { need, flavor, fitness, resume, in_use })
     }
 
-    fn judge(&mut self, order: &Order, flavor: &Flavor) -> Verdict {
+    fn judge(&mut self, need: &Need, flavor: &Flavor) -> Fitness {
         let ask = |&(column, amount): &(usize, Amount)| Ask {
-            resource: &order.group.resources[column],
+            resource: &need.group.resources[column],
             slot: flavor.slots[column],
             needed: amount + self.so_far.usage.get(flavor.slots[column]),
         };
-        let asks: Vec<_> = order.amounts.iter().map(ask).collect();
-        judge(self.contender, order.pod_set, flavor, &asks, self.ledger)
+        let asks: Vec<_> = need.amounts.iter().map(ask).collect();
+        judge(self.contender, need.pod_set, flavor, &asks, self.ledger)
     }
 
-    fn take(&mut self, Choice { order, flavor, verdict, resume, in_use }: Choice) -> Vec<Grant> {
+    fn take(&mut self, Choice { need, flavor, fitness, resume, in_use }: Choice) -> Vec<Grant> {
         let so_far = &mut self.so_far;
-        so_far.level = so_far.level.max(verdict.highest_level);
-        so_far.contested.extend(verdict.contested);
+        so_far.level = so_far.level.max(fitness.highest_level);
+        so_far.contested.extend(fitness.contested);
         if let Some(next) = resume {
-            so_far.cursor.resume_at(order.id, next);
+            so_far.cursor.resume_at(need.id, next);
         }
         if let (Mode::Fit, Some(why)) = (&so_far.mode, in_use) {
             so_far.mode = Mode::Preempt(why);
         }
         let grant = |(column, amount): (usize, Amount)| {
             so_far.usage.add(flavor.slots[column], amount);
-            Grant { resource: order.group.resources[column].clone(), flavor: flavor.name.clone(), amount }
+            Grant { resource: need.group.resources[column].clone(), flavor: flavor.name.clone(), amount }
         };
-        order.amounts.into_iter().map(grant).collect()
+        need.amounts.into_iter().map(grant).collect()
     }
 }
 
-impl Order<'_> {
+impl Need<'_> {
     fn allows(&self, position: usize, scope: Scope) -> bool {
         match scope {
             Scope::All => true,

@@ -20,6 +20,10 @@ use crate::room::{Demand, Place};
 use crate::victims::{Victim, lift_all};
 use crate::why::Why;
 
+/// Each cycle with a victim sends the parked shapes back in line, so a burst of preemptions would cost their
+/// product. Once a run has judged this many again, they go back only when the lines have nothing else.
+const EAGER_SHAPES: usize = 4096;
+
 pub struct Entry<'a> {
     pub queue: &'a Queue,
     pub head: Head,
@@ -50,18 +54,21 @@ struct Cycle<'r, 'a> {
 impl<'a> Run<'a> {
     pub(super) fn run_cycles(&mut self) {
         let (mut memory, mut queues) = (Memory::default(), self.tree.active.clone());
+        let (mut rejudged, mut freed) = (0, false);
         loop {
             let heads = self.heads(&queues, &memory);
             queues = heads.iter().map(|(queue, _)| *queue).collect();
             let (winners, victims, gone) = Default::default();
             let mut cycle = Cycle { run: self, memory: &mut memory, winners, victims, gone, moved: false };
             cycle.run(heads);
-            let (moved, freed) = (cycle.moved, !cycle.victims.is_empty());
-            if freed {
-                self.unpark_tree();
-                queues.clone_from(&self.tree.active);
-            }
-            if queues.is_empty() || !memory.next_cycle(moved) {
+            freed |= !cycle.victims.is_empty();
+            let moved = cycle.moved;
+            let settled = !memory.next_cycle(moved) || queues.is_empty();
+            if freed && (settled || rejudged < EAGER_SHAPES) {
+                rejudged += self.unpark_tree();
+                (queues, freed) = (self.tree.active.clone(), false);
+                memory.forget_idleness();
+            } else if settled {
                 self.lines.end_passing();
                 return self.explain_blocked_heads(&queues);
             }
@@ -76,8 +83,14 @@ impl<'a> Run<'a> {
         queues.iter().filter_map(|queue| Some((*queue, head(queue)?))).collect()
     }
 
-    fn propose(&mut self, queue: &Queue, head: &Head, scope: Scope, gone: &HashSet<Name>) -> Proposal {
-        self.contending((queue, head), true, gone, |contender, ledger| propose(contender, scope, ledger))
+    pub(super) fn propose(
+        &mut self,
+        queue: &Queue,
+        head: &Head,
+        scope: Scope,
+        gone: &HashSet<Name>,
+    ) -> Proposal {
+        self.contending((queue, head), gone, |contender, ledger| propose(contender, scope, ledger))
     }
 
     fn explain_blocked_heads(&mut self, queues: &[&'a Queue]) {
@@ -161,8 +174,11 @@ impl<'a> Cycle<'_, 'a> {
 
     /// Where it fits, given the claims so far, once the victims so far and its own have gone.
     fn place(&mut self, Entry { queue, head, proposal, .. }: &Entry) -> Option<Place> {
-        let waits =
-            self.run.must_wait_for_a_start() || self.run.settings.one_at_a_time && !self.winners.is_empty();
+        let starts_here = || self.winners.iter().any(|winner| winner.holder.tenure.starting);
+        let out_of_turn =
+            self.run.must_wait_for_a_start() || self.run.settings.one_at_a_time && starts_here();
+        // A preemptor does not wait for its turn to start, since the one that is starting may be its victim.
+        let waits = out_of_turn && proposal.victims.is_empty();
         let place = self.run.ledger.trying(|ledger| {
             lift_all(self.victims.iter().chain(&proposal.victims), ledger);
             ledger.fit(Demand { queue, shape: &head.shape, pod_sets: &proposal.pod_sets }, &proposal.usage)

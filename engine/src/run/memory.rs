@@ -39,11 +39,15 @@ impl Memory {
         self.changed_in.insert(queue, self.cycle);
     }
 
+    pub fn forget_idleness(&mut self) {
+        self.idle_states.clear();
+    }
+
     /// Ends a cycle, and says whether another could go differently from those already run.
     pub fn next_cycle(&mut self, moved: bool) -> bool {
         self.cycle += 1;
         if moved {
-            self.idle_states.clear();
+            self.forget_idleness();
             return true;
         }
         let state = self.cursors.iter().map(|(workload, (_, cursor))| (workload.clone(), cursor.clone()));

@@ -23,7 +23,7 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 
 use self::promise::Promise;
-use crate::event::Outcome;
+use crate::event::{Outcome, Preemption};
 use crate::holders::{Holder, Holders};
 use crate::holds::{Holds, Rounds};
 use crate::labels::Labels;
@@ -32,7 +32,7 @@ use crate::ledger::Ledger;
 use crate::lines::{Head, Lines, Turn};
 use crate::policy::Settings;
 use crate::victims::{Contender, Field};
-use crate::why::Why;
+use crate::why::{Restraint, Why};
 use crate::workload::LocalQueueId;
 use crate::{Instant, Name};
 
@@ -50,8 +50,16 @@ pub struct Run<'a> {
     /// When to judge each queue's parked workloads again.
     pub alarms: &'a mut BTreeMap<Name, Instant>,
     pub outcome: &'a mut Outcome,
-    /// In the order in which they were made. It starts empty.
-    pub promises: IndexMap<Name, Promise<'a>>,
+    pub future: Future<'a>,
+}
+
+/// How the future differs from the present. It starts empty.
+#[derive(Default)]
+pub struct Future<'a> {
+    /// In the order in which they were made.
+    promises: IndexMap<Name, Promise<'a>>,
+    /// By victim. One that another promise inherits is still told who was entitled to it.
+    preemptions: IndexMap<Name, Preemption>,
 }
 
 impl<'a> Run<'a> {
@@ -63,7 +71,8 @@ impl<'a> Run<'a> {
         self.run_cycles();
         let promises = self.unmake_promises();
         self.ledger.rewind(present);
-        let holds = self.release(promises);
+        let holds = self.release(promises, &held_before);
+        self.outcome.preemptions.extend(std::mem::take(&mut self.future.preemptions).into_values());
 
         let mut changed: Vec<_> = held_before.iter().filter(|name| !holds.contains_key(*name)).collect();
         changed.sort();
@@ -84,19 +93,21 @@ impl<'a> Run<'a> {
     fn contending<T>(
         &mut self,
         (queue, head): (&Queue, &Head),
-        armed: bool,
         gone: &HashSet<Name>,
         judge: impl FnOnce(&Contender, &mut Ledger) -> T,
     ) -> T {
-        let Self { tree, settings, holders, lines, now, .. } = self;
-        let field = Field { tree, settings, holders, lines, gone, now: *now };
-        let armed = armed && self.rounds.any_left(&queue.name, &head.rank.workload);
-        let contender = Contender::new(&field, queue, head, armed);
+        let Self { tree, settings, holders, lines, rounds, now, .. } = self;
+        let field = Field { tree, settings, holders, lines, rounds, gone, now: *now };
+        let contender = Contender::new(&field, queue, head);
         let result = judge(&contender, &mut self.ledger);
-        if let Some(end) = contender.first_shield() {
-            self.alarms.entry(queue.name.clone()).and_modify(|at| *at = end.min(*at)).or_insert(end);
+        if let Some(Restraint::ShieldedUntil(end)) = contender.restraint() {
+            self.set_alarm(queue, end);
         }
         result
+    }
+
+    fn set_alarm(&mut self, queue: &Queue, at: Instant) {
+        self.alarms.entry(queue.name.clone()).and_modify(|first| *first = at.min(*first)).or_insert(at);
     }
 
     fn must_wait_for_a_start(&self) -> bool {

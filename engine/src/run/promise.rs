@@ -4,13 +4,15 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::Run;
+use crate::Name;
+use crate::event::Preemption;
 use crate::holders::{Footprint, Holder};
 use crate::holds::{Hold, Holds};
 use crate::layout::Queue;
 use crate::lines::Head;
-use crate::proposal::{Mode, Proposal, Scope, propose, propose_again};
+use crate::proposal::{Mode, Proposal, propose_again};
 use crate::room::{Demand, Place};
-use crate::victims::{Victim, lift_all};
+use crate::victims::{Role, Victim, lift_all};
 use crate::workload::Tenure;
 
 pub struct Promise<'a> {
@@ -37,7 +39,7 @@ impl<'a> Run<'a> {
         for (head, hold) in holds {
             match self.renewed(head, hold) {
                 Some(promise) => self.make_all(vec![promise]),
-                None => self.unpark_tree(),
+                None => _ = self.unpark_tree(),
             }
         }
     }
@@ -47,19 +49,13 @@ impl<'a> Run<'a> {
         if self.screen(queue, &head).is_some() || head.shape.flaw.is_some() {
             return None;
         }
-        let leaving =
-            hold.victims.iter().filter_map(|name| self.holders.get(name)).filter(|each| each.tenure.leaving);
-        let in_tree =
-            leaving.filter_map(|holder| Some(Victim::leaver(holder, self.tree.member(&holder.queue)?.node)));
-        let victims: Vec<_> = in_tree.collect();
+        let victims = self.still_leaving(&hold);
         let (mut proposal, place) =
-            self.contending((queue, &head), false, &HashSet::new(), |contender, ledger| {
+            self.contending((queue, &head), &HashSet::new(), |contender, ledger| {
                 ledger.trying(|ledger| {
                     lift_all(&victims, ledger);
-                    let proposal = match &hold.reservation {
-                        Some(earlier) => propose_again(contender, &earlier.pod_sets, ledger),
-                        None => propose(contender, Scope::All, ledger),
-                    };
+                    let earlier = hold.reservation.as_ref().map(|earlier| &earlier.pod_sets[..]);
+                    let proposal = propose_again(&contender.unarmed(), earlier, ledger);
                     let demand = Demand { queue, shape: &head.shape, pod_sets: &proposal.pod_sets };
                     let place =
                         ledger.fit(demand, &proposal.usage).filter(|_| matches!(proposal.mode, Mode::Fit))?;
@@ -69,6 +65,17 @@ impl<'a> Run<'a> {
         proposal.victims = victims;
         let promise = self.draw_up(queue, head, proposal, place);
         Some(Promise { has_preempted: hold.has_preempted, ..promise })
+    }
+
+    fn still_leaving(&self, hold: &Hold) -> Vec<Victim> {
+        let victim = |(name, role): (&Name, Role)| {
+            let given_up = |holder: &Holder| role == Role::StandIn && holder.tenure.overdue;
+            let holder =
+                self.holders.get(name).filter(|holder| holder.tenure.leaving && !given_up(holder))?;
+            Some(Victim { holder: holder.clone(), node: self.tree.member(&holder.queue)?.node, role })
+        };
+        let told = hold.victims.iter().map(|name| (name, Role::Told));
+        told.chain(hold.stand_ins.iter().map(|name| (name, Role::StandIn))).filter_map(victim).collect()
     }
 
     pub(super) fn draw_up(
@@ -85,7 +92,13 @@ impl<'a> Run<'a> {
             queue: queue.name.clone(),
             local_queue: head.shape.local_queue.clone(),
             footprint: Arc::new(Footprint { usage, place, pod_sets }),
-            tenure: Tenure { priority, since, reserved_at: self.now, starting: true, ..Tenure::default() },
+            tenure: Tenure {
+                priority,
+                since,
+                reserved_at: self.now,
+                starting: victims.is_empty(),
+                ..Tenure::default()
+            },
             promised: true,
         };
         Promise { queue, head, holder: Arc::new(holder), has_preempted: !victims.is_empty(), victims }
@@ -98,21 +111,33 @@ impl<'a> Run<'a> {
         for victim in std::mem::take(&mut promise.victims) {
             self.ledger.lift(victim.node, &victim.holder.footprint);
             self.remove_holder(&victim.holder);
-            match self.promises.shift_remove(&victim.holder.workload) {
+            match self.future.promises.shift_remove(&victim.holder.workload) {
                 Some(broken) => {
                     self.ledger.withdraw(&broken.head.shape, &broken.holder.footprint.place);
                     self.back_in_line(broken.queue, broken.head);
                     inherited.extend(broken.victims);
                 }
-                None => promise.victims.push(victim),
+                None => {
+                    self.sentence(&victim, &promise);
+                    promise.victims.push(victim);
+                }
             }
         }
         self.ledger.take(promise.queue.node, &promise.holder.footprint);
         self.ledger.grant(&promise.head.shape, &promise.holder.footprint.place);
         self.lines.remove(&promise.holder.workload);
         self.add_holder(promise.holder.clone());
-        self.promises.insert(promise.holder.workload.clone(), promise);
+        self.future.promises.insert(promise.holder.workload.clone(), promise);
         inherited
+    }
+
+    fn sentence(&mut self, Victim { holder, role, .. }: &Victim, promise: &Promise) {
+        if let (Role::Chosen(grounds), false) = (*role, holder.tenure.leaving) {
+            let (victim, preemptor) = (holder.workload.clone(), promise.holder.workload.clone());
+            let preemption =
+                Preemption { victim: victim.clone(), preemptor, queue: promise.queue.name.clone(), grounds };
+            self.future.preemptions.insert(victim, preemption);
+        }
     }
 
     /// Makes the promises of one cycle. An inherited victim is spared if it fits once all of them are made.
@@ -120,7 +145,7 @@ impl<'a> Run<'a> {
         let made = promises.into_iter().map(|promise| (promise.holder.workload.clone(), self.make(promise)));
         for (heir, mut inherited) in made.collect::<Vec<_>>() {
             inherited.retain(|victim| !self.spare(victim));
-            self.promises.entry(heir).and_modify(|heir| heir.victims.extend(inherited));
+            self.future.promises.entry(heir).and_modify(|heir| heir.victims.extend(inherited));
         }
     }
 
@@ -129,22 +154,27 @@ impl<'a> Run<'a> {
         if fits {
             self.ledger.take(victim.node, &victim.holder.footprint);
             self.add_holder(victim.holder.clone());
+            self.future.preemptions.shift_remove(&victim.holder.workload);
         }
         fits
     }
 
     /// Puts everything but the ledger back as it is at present, except that the victims are now leaving.
     pub(super) fn unmake_promises(&mut self) -> Vec<Promise<'a>> {
-        let promises: Vec<_> = std::mem::take(&mut self.promises).into_values().collect();
+        let promises: Vec<_> = std::mem::take(&mut self.future.promises).into_values().collect();
         for promise in &promises {
             self.ledger.withdraw(&promise.head.shape, &promise.holder.footprint.place);
             self.remove_holder(&promise.holder);
-            promise.victims.iter().for_each(|victim| self.evict(victim, promise));
+            for Victim { holder, .. } in &promise.victims {
+                let tenure = Tenure { leaving: true, ..holder.tenure };
+                self.add_holder(Arc::new(Holder { tenure, ..Holder::clone(holder) }));
+            }
         }
         promises
     }
 
-    pub(super) fn unpark_tree(&mut self) {
-        self.tree.active.iter().for_each(|queue| self.lines.unpark(&queue.name));
+    /// Returns how many shapes go back in line.
+    pub(super) fn unpark_tree(&mut self) -> usize {
+        self.tree.active.iter().map(|queue| self.lines.unpark(&queue.name)).sum()
     }
 }

@@ -1,59 +1,95 @@
 //! From promises to decisions.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use super::Run;
 use super::promise::Promise;
-use crate::Amount;
-use crate::event::{Preemption, Reservation};
+use crate::event::Reservation;
 use crate::holders::{Footprint, Holder};
 use crate::holds::{Hold, Holds};
-use crate::room::Place;
-use crate::victims::Victim;
-use crate::workload::Tenure;
+use crate::lines::{Rank, Turn};
+use crate::proposal::{Mode, Scope};
+use crate::quota::NodeId;
+use crate::room::{Demand, Place};
+use crate::victims::Role;
+use crate::workload::pod_count;
+use crate::{Amount, Name};
+
+/// How long a workload waits for what new victims will free, before it settles for a flavor that is free now.
+const PATIENCE_MILLIS: i64 = 2_000;
+
+/// For each strict queue, the first place in its line that has been left waiting.
+type Blockers = HashMap<NodeId, (Turn, Rank)>;
 
 impl<'a> Run<'a> {
-    pub(super) fn evict(&mut self, Victim { holder, grounds, .. }: &Victim, preemptor: &Promise) {
-        if !holder.tenure.leaving {
-            self.outcome.preemptions.push(Preemption {
-                victim: holder.workload.clone(),
-                preemptor: preemptor.holder.workload.clone(),
-                queue: preemptor.queue.name.clone(),
-                grounds: *grounds,
-            });
-        }
-        let tenure = Tenure { leaving: true, ..holder.tenure };
-        self.add_holder(Arc::new(Holder { tenure, ..Holder::clone(holder) }));
+    /// Starts each promise that fits the present, and returns holds for the others.
+    pub(super) fn release(&mut self, promises: Vec<Promise<'a>>, held_before: &HashSet<Name>) -> Holds {
+        let as_promised = self.start_in_turn(promises, claim, |run, promise| {
+            run.ledger.fit(promise.demand(), &promise.holder.footprint.usage)
+        });
+        // With all the other promises counted in full, what fits is free both now and in the future.
+        let held = self.start_in_turn(
+            as_promised,
+            |promise| promise.holder.footprint.clone(),
+            |run, promise| {
+                if run.future.preemptions.is_empty() || held_before.contains(&promise.holder.workload) {
+                    return run.move_to_free_flavors(promise);
+                }
+                run.set_alarm(promise.queue, run.now.after(PATIENCE_MILLIS));
+                None
+            },
+        );
+        let holds = held.iter().map(|promise| (promise.holder.workload.clone(), hold(promise))).collect();
+        held.into_iter().for_each(|promise| self.back_in_line(promise.queue, promise.head));
+        holds
     }
 
-    /// Starts each promise that fits the present, and returns holds for the others.
-    pub(super) fn release(&mut self, promises: Vec<Promise<'a>>) -> Holds {
-        let claims: Vec<_> = promises.iter().map(claim).collect();
-        promises.iter().zip(&claims).for_each(|(promise, claim)| self.ledger.take(promise.queue.node, claim));
-
-        let (mut holds, mut kept, mut blocked) = (Holds::new(), Vec::new(), HashSet::new());
-        for (promise, claim) in promises.into_iter().zip(claims) {
-            let (queue, footprint) = (promise.queue, &promise.holder.footprint);
-            self.ledger.lift(queue.node, &claim);
-            let has_its_turn = !blocked.contains(&queue.node) && !self.must_wait_for_a_start();
-            match self.ledger.fit(promise.demand(), &footprint.usage).filter(|_| has_its_turn) {
-                Some(place) => self.start(promise, place),
-                None => {
-                    self.ledger.take(queue.node, &claim);
-                    kept.push((queue.node, claim));
-                    blocked.extend(queue.spec.strict.then_some(queue.node));
-                    holds.insert(promise.holder.workload.clone(), hold(&promise));
-                    self.back_in_line(queue, promise.head);
-                }
+    /// Starts those for which a `place` is found while all the others make their `claim`, and returns the rest.
+    fn start_in_turn(
+        &mut self,
+        promises: Vec<Promise<'a>>,
+        claim: impl Fn(&Promise) -> Arc<Footprint>,
+        place: impl Fn(&mut Self, &mut Promise<'a>) -> Option<Place>,
+    ) -> Vec<Promise<'a>> {
+        promises.iter().for_each(|promise| self.ledger.take(promise.queue.node, &claim(promise)));
+        let (mut left, mut blockers) = (Vec::new(), Blockers::new());
+        for mut promise in promises {
+            let queue = promise.queue;
+            let position = (self.lines.turn(&promise.holder.local_queue), promise.head.rank.clone());
+            let has_its_turn = blockers.get(&queue.node).is_none_or(|first| position < *first);
+            self.ledger.lift(queue.node, &claim(&promise));
+            if has_its_turn
+                && !self.must_wait_for_a_start()
+                && let Some(place) = place(self, &mut promise)
+            {
+                self.start(promise, place);
+                continue;
             }
+            self.ledger.take(queue.node, &claim(&promise));
+            blockers.extend((queue.spec.strict && has_its_turn).then_some((queue.node, position)));
+            left.push(promise);
         }
-        kept.iter().for_each(|(node, claim)| self.ledger.lift(*node, claim));
-        holds
+        left.iter().for_each(|promise| self.ledger.lift(promise.queue.node, &claim(promise)));
+        left
+    }
+
+    /// Draws a promise up afresh, if its queue would now give it as many pods with no victims.
+    fn move_to_free_flavors(&mut self, promise: &mut Promise<'a>) -> Option<Place> {
+        let proposal = self.propose(promise.queue, &promise.head, Scope::All, &HashSet::new());
+        let as_large = pod_count(&proposal.pod_sets) >= pod_count(&promise.holder.footprint.pod_sets);
+        let demand = Demand { pod_sets: &proposal.pod_sets, ..promise.demand() };
+        let place = self
+            .ledger
+            .fit(demand, &proposal.usage)
+            .filter(|_| as_large && matches!(proposal.mode, Mode::Fit))?;
+        *promise = self.draw_up(promise.queue, promise.head.clone(), proposal, place.clone());
+        Some(place)
     }
 
     fn start(&mut self, Promise { queue, head, holder, .. }: Promise, place: Place) {
         let mut holder = Holder { promised: false, ..Arc::unwrap_or_clone(holder) };
+        holder.tenure.starting = true;
         Arc::make_mut(&mut holder.footprint).place = place;
         self.ledger.take(queue.node, &holder.footprint);
         self.ledger.grant(&head.shape, &holder.footprint.place);
@@ -75,11 +111,12 @@ fn claim(promise: &Promise) -> Arc<Footprint> {
 }
 
 fn hold(Promise { holder, victims, has_preempted, .. }: &Promise) -> Hold {
-    Hold {
-        reservation: Some(reservation(holder)),
-        victims: victims.iter().map(|victim| victim.holder.workload.clone()).collect(),
-        has_preempted: *has_preempted,
-    }
+    let names = |stand_in: bool| {
+        let chosen = victims.iter().filter(|victim| (victim.role == Role::StandIn) == stand_in);
+        chosen.map(|victim| victim.holder.workload.clone()).collect()
+    };
+    let reservation = Some(reservation(holder));
+    Hold { reservation, victims: names(false), stand_ins: names(true), has_preempted: *has_preempted }
 }
 
 fn reservation(Holder { workload, queue, footprint, .. }: &Holder) -> Reservation {

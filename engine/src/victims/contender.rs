@@ -4,9 +4,11 @@ use std::cell::Cell;
 use std::collections::HashSet;
 
 use crate::holders::{Holder, Holders};
+use crate::holds::Rounds;
 use crate::layout::{Queue, Tree};
 use crate::lines::{Head, Lines};
 use crate::policy::{Preempts, Settings};
+use crate::why::Restraint;
 use crate::workload::Shape;
 use crate::{Instant, Name};
 
@@ -16,6 +18,7 @@ pub struct Field<'a> {
     pub settings: &'a Settings,
     pub holders: &'a Holders,
     pub lines: &'a Lines,
+    pub rounds: &'a Rounds,
     /// Holders that are to be taken as gone.
     pub gone: &'a HashSet<Name>,
     pub now: Instant,
@@ -26,27 +29,35 @@ pub struct Contender<'a> {
     pub queue: &'a Queue,
     pub shape: &'a Shape,
     since: Instant,
-    armed: bool,
+    /// With this, it finds no victims at all.
+    barred: Option<Restraint>,
     first_shield: Cell<Option<Instant>>,
 }
 
 impl<'a> Contender<'a> {
-    /// Unless it is `armed`, it finds no victims.
-    pub fn new(field: &'a Field, queue: &'a Queue, head: &'a Head, armed: bool) -> Self {
-        Self {
-            field,
-            queue,
-            shape: &head.shape,
-            since: head.rank.since,
-            armed,
-            first_shield: Cell::new(None),
-        }
+    pub fn new(field: &'a Field, queue: &'a Queue, Head { shape, rank }: &'a Head) -> Self {
+        let spent = (!field.rounds.any_left(&queue.name, &rank.workload)).then_some(Restraint::OutOfRounds);
+        let barred = if shape.may_preempt { spent } else { Some(Restraint::Forbidden) };
+        Self { field, queue, shape, since: rank.since, barred, first_shield: Cell::new(None) }
+    }
+
+    /// The same workload, to be judged on free quota alone.
+    pub fn unarmed(&self) -> Self {
+        Self { barred: Some(Restraint::Forbidden), first_shield: Cell::new(None), ..*self }
+    }
+
+    fn has_policy(&self) -> bool {
+        let policy = self.queue.spec.preemption;
+        policy.within_queue != Preempts::Never || policy.reclaim != Preempts::Never
     }
 
     pub(super) fn may_preempt(&self) -> bool {
-        let policy = self.queue.spec.preemption;
-        let has_policy = policy.within_queue != Preempts::Never || policy.reclaim != Preempts::Never;
-        has_policy && self.armed && self.shape.may_preempt
+        self.has_policy() && self.barred.is_none()
+    }
+
+    /// What has held its searches back so far.
+    pub fn restraint(&self) -> Option<Restraint> {
+        self.barred.filter(|_| self.has_policy()).or(self.first_shield.get().map(Restraint::ShieldedUntil))
     }
 
     pub fn preempts_while_borrowing(&self) -> bool {
@@ -86,10 +97,5 @@ impl<'a> Contender<'a> {
             self.first_shield.set(Some(self.first_shield.get().map_or(end, |first| first.min(end))));
         }
         shielded
-    }
-
-    /// When the first of the shields that its searches have met runs out.
-    pub fn first_shield(&self) -> Option<Instant> {
-        self.first_shield.get()
     }
 }

@@ -23,14 +23,17 @@ pub struct Victim {
     pub holder: Arc<Holder>,
     /// Its queue.
     pub node: NodeId,
-    pub grounds: Grounds,
+    pub role: Role,
 }
 
-impl Victim {
-    /// For one that is leaving anyway, so that no grounds will ever be given to it.
-    pub fn leaver(holder: &Arc<Holder>, node: NodeId) -> Self {
-        Self { holder: holder.clone(), node, grounds: Grounds::Reclaim }
-    }
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    /// The preemptor is entitled to it.
+    Chosen(Grounds),
+    /// It was chosen in an earlier run.
+    Told,
+    /// It is leaving anyway, and spares one that the preemptor is entitled to.
+    StandIn,
 }
 
 pub fn lift_all<'v>(victims: impl IntoIterator<Item = &'v Victim>, ledger: &mut Ledger) {
@@ -45,7 +48,7 @@ pub struct Search<'a> {
     contested: &'a [Slot],
     /// `None` if room does not matter.
     demand: Option<Demand<'a>>,
-    /// Those that are leaving have been lifted, and so are no candidates.
+    /// The stand-ins have been lifted, and so are no candidates.
     leavers_gone: bool,
     /// The usage has to fit without any borrowing.
     within_nominal: bool,
@@ -93,16 +96,22 @@ impl<'a> Search<'a> {
 
     fn leavers(&self) -> Vec<Victim> {
         let field = self.contender.field;
-        let leaving = field.holders.leaving().filter(|holder| self.is_in_the_way(holder));
-        leaving
-            .filter_map(|holder| Some(Victim::leaver(holder, field.tree.member(&holder.queue)?.node)))
-            .collect()
+        let leaving =
+            field.holders.leaving().filter(|holder| !holder.tenure.overdue && self.is_in_the_way(holder));
+        let stand_in = |holder: &Arc<Holder>| {
+            Some(Victim {
+                holder: holder.clone(),
+                node: field.tree.member(&holder.queue)?.node,
+                role: Role::StandIn,
+            })
+        };
+        leaving.filter_map(stand_in).collect()
     }
 
     fn is_in_the_way(&self, holder: &Holder) -> bool {
         self.contested.iter().any(|slot| holder.footprint.usage.has(*slot))
             && !self.contender.field.gone.contains(&holder.workload)
-            && !(self.leavers_gone && holder.tenure.leaving)
+            && !(self.leavers_gone && holder.tenure.leaving && !holder.tenure.overdue)
     }
 
     fn is_over(&self, node: NodeId, ledger: &Ledger) -> bool {

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use super::{Search, Victim};
+use super::{Role, Search, Victim};
 use crate::event::Grounds;
 use crate::holders::{Holder, Seniority};
 use crate::layout::Queue;
@@ -30,7 +30,7 @@ impl<'a> Pool<'a> {
     }
 
     pub fn victim(&self, holder: &Arc<Holder>, grounds: Grounds) -> Victim {
-        Victim { holder: holder.clone(), node: self.node, grounds }
+        Victim { holder: holder.clone(), node: self.node, role: Role::Chosen(grounds) }
     }
 }
 

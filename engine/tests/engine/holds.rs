@@ -103,3 +103,46 @@ fn nothing_passes_a_held_head_in_a_strict_queue() {
         assert_eq!(world.stop("low").admitted(), if strict { "high small" } else { "high" });
     }
 }
+
+#[test]
+fn a_held_workload_does_not_block_a_higher_priority_in_a_strict_queue() {
+    let mut world = World::default();
+    world.declare("q", QueueSpec { strict: true, ..preempting(6, LowerPriority, Never) });
+    world.submit("low", shape("q", 4)).admitted();
+    assert_eq!(world.submit("mid", ranked("q", 4, 1)).admitted(), "mid>low");
+    assert_eq!(world.submit("top", ranked("q", 2, 2)).admitted(), "top");
+}
+
+#[test]
+fn nobody_waits_for_a_slow_victim_beside_a_flavor_that_is_free() {
+    let with = |first, second, spec| QueueSpec {
+        groups: groups(&[("any", owning(first)), ("other", owning(second))]),
+        ..spec
+    };
+    let mut world = World::default();
+    world.declare("owner", with(8, 0, preempting(0, Never, Any))).declare("borrower", member("all", 0));
+    world.declare("bystander", with(0, 4, member("all", 0))).submit("slow", shape("borrower", 8)).admitted();
+    world.submit("blocker", shape("bystander", 4)).admitted();
+    assert_eq!(
+        world.submit("back", shape("owner", 4)).submit("next", shape("bystander", 4)).admitted(),
+        "back>slow"
+    );
+    assert_eq!(world.engine.why("next"), Some(&Why::Held));
+
+    assert_eq!(world.finish("blocker").admitted(), "back");
+    assert_eq!(world.given["back"].pod_sets[0].grants[0].flavor, "other".into());
+    assert_eq!(world.finish("back").admitted(), "next");
+}
+
+#[test]
+fn a_rebuilt_hold_does_not_shrink_a_workload_that_had_more_victims_to_tell() {
+    let mut world = World::default();
+    declare(&mut world).submit_many("v", 2, shape("borrower", 4)).admitted();
+    let mut elastic = shape("owner", 1);
+    (elastic.pod_sets[0].count, elastic.pod_sets[0].min_count) = (8, Some(2));
+    world.report("v0", |tenure| tenure.leaving = true).submit("big", elastic);
+    assert_eq!(
+        world.apply(Event::Preempted { victim: "v0".into(), preemptor: "big".into() }).admitted(),
+        "big>v1"
+    );
+}

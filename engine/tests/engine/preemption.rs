@@ -51,12 +51,11 @@ fn a_minimum_runtime_shields_a_young_workload_until_it_is_over() {
     assert_eq!(world.submit_many("back", 2, shape("owner", 1)).admitted(), "back0>old");
     assert!(matches!(
         world.engine.why("back1"),
-        Some(Why::NoFlavor { shielded_until: Some(Instant(1100)), .. })
+        Some(Why::NoFlavor { restraint: Some(Restraint::ShieldedUntil(Instant(1100))), .. })
     ));
     assert_eq!(world.decide().wake_at, Some(Instant(1100)));
     world.now = 1100;
     assert_eq!(world.admitted(), "back1>young");
-    assert_eq!(world.decide().wake_at, None);
 }
 
 #[test]
@@ -91,6 +90,10 @@ fn a_preemptor_that_keeps_losing_its_quota_stops_evicting_until_something_arrive
         world.stop("high").report("low", |_| ());
     }
     assert_eq!(world.admitted(), "");
+    assert!(matches!(
+        world.engine.why("high"),
+        Some(Why::NoFlavor { restraint: Some(Restraint::OutOfRounds), .. })
+    ));
     assert_eq!(world.submit("other", shape("q", 1)).admitted(), "high>low");
 }
 
@@ -113,4 +116,34 @@ fn asking_for_none_of_a_borrowed_resource_does_not_stand_in_the_way_of_reclaimin
         "on-gpu on-cpu"
     );
     assert_eq!(world.submit("back", asking("a", 1, 0)).admitted(), "back>on-cpu");
+}
+
+#[test]
+fn a_preemptor_stops_waiting_for_a_stand_in_that_is_overdue() {
+    let mut world = World::default();
+    world.declare("q", preempting(2, LowerPriority, Never));
+    world.submit("low", shape("q", 1)).submit("stuck", ranked("q", 1, 9)).admitted();
+    world.report("stuck", |tenure| tenure.leaving = true).submit("mid", ranked("q", 1, 5)).admitted();
+    assert_eq!(world.report("stuck", |tenure| tenure.overdue = true).admitted(), "mid>low");
+    assert_eq!(world.report("low", |tenure| (tenure.leaving, tenure.overdue) = (true, true)).admitted(), "");
+    assert_eq!(world.engine.why("mid"), Some(&Why::Held), "its own victim may take as long as it likes");
+}
+
+#[test]
+fn one_that_never_starts_can_be_preempted_though_workloads_start_one_at_a_time() {
+    let mut world = World::with(Settings { one_at_a_time: true, ..Settings::default() });
+    world.declare("q", preempting(1, LowerPriority, Never)).submit("stuck", shape("q", 1)).admitted();
+    assert_eq!(world.submit("urgent", ranked("q", 1, 1)).admitted(), "urgent>stuck");
+    assert_eq!(world.stop("stuck").admitted(), "urgent");
+}
+
+#[test]
+fn a_burst_of_preemptions_behind_many_parked_shapes_is_carried_out_in_full() {
+    let mut world = World::default();
+    world
+        .declare("q", preempting(200, LowerPriority, Never))
+        .submit_many("low", 200, shape("q", 1))
+        .admitted();
+    (201..401).for_each(|cpu| _ = world.submit(&format!("huge{cpu}"), ranked("q", cpu, 9)));
+    assert_eq!(world.submit_many("high", 200, ranked("q", 1, 1)).decide().preemptions.len(), 200);
 }

@@ -9,8 +9,8 @@ use proptest::test_runner::{Config, RngSeed, TestRunner};
 use proptest::{bool::weighted, option};
 use roadstead_engine::Preempts::{Any, LowerOrNewer, LowerPriority, Never};
 use roadstead_engine::{
-    Amount, Engine, Event, Fungibility, Grounds, Instant, Name, Outcome, Preemption, PreemptionPolicy, Quota,
-    Settings, Waiting, Weight, Why,
+    Amount, Decay, Engine, Event, Fungibility, Grounds, Instant, Name, Outcome, Preemption, PreemptionPolicy,
+    Quota, Settings, Waiting, Weight, Why,
 };
 
 use crate::reference::*;
@@ -26,6 +26,7 @@ enum Step {
     Evict(Index),
     /// One that was told to stop has done so.
     Stop(Index),
+    Restart,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -38,7 +39,7 @@ struct Job {
 
 #[derive(Clone, Debug)]
 struct History {
-    fair: bool,
+    settings: Settings,
     nodes: Vec<Node>,
     /// The engine decides after each batch.
     batches: Vec<Vec<Step>>,
@@ -59,9 +60,9 @@ fn loaded(settings: &Settings, events: impl IntoIterator<Item = Event>) -> Engin
 
 impl Cluster {
     /// Plays a history, and calls `check` after each decision.
-    fn play(History { fair, nodes, batches }: History, check: impl Fn(&Self)) -> Self {
+    fn play(History { settings, nodes, batches }: History, check: impl Fn(&Self)) -> Self {
         let model = Model { nodes: nodes.into_iter().enumerate().collect(), ..Model::default() };
-        let engine = loaded(&if fair { fair_sharing() } else { Settings::default() }, model.events());
+        let engine = loaded(&settings, model.events());
         let mut cluster = Self { engine, model, clock: 0 };
         for batch in batches {
             batch.into_iter().for_each(|step| cluster.take(step));
@@ -73,7 +74,7 @@ impl Cluster {
 
     fn take(&mut self, step: Step) {
         self.clock += 1;
-        let Model { nodes, workloads, running } = &mut self.model;
+        let Model { nodes, workloads, running, .. } = &mut self.model;
         let pick = |index: Index, names: Vec<&Name>| {
             (!names.is_empty()).then(|| names[index.index(names.len())].clone())
         };
@@ -83,6 +84,7 @@ impl Cluster {
                 nodes.extend(node.or((id < COHORTS).then(Node::default)).map(|node| (id, node)));
                 return self.engine.apply(self.model.declaration(id));
             }
+            Step::Restart => return self.engine = loaded(self.engine.settings(), self.model.events()),
             Step::Submit(Job { queue, pods, least, priority }) => {
                 let (name, mut shape) =
                     (Name::from(format!("w{}", self.clock)), ranked(&queue.to_string(), 1, priority));
@@ -110,11 +112,26 @@ impl Cluster {
         changed.into_iter().for_each(|name| self.engine.apply(self.model.description(&name)));
     }
 
-    /// Stores each decision, having checked that it is safe.
-    fn decide(&mut self) -> Outcome {
+    /// Returns the preemptions. Each start ends at once, which may allow the next.
+    fn decide(&mut self) -> Vec<Preemption> {
+        let mut all = Vec::new();
+        loop {
+            let Outcome { reservations, preemptions, .. } = self.decide_once();
+            all.extend(preemptions);
+            if reservations.is_empty() || !self.engine.settings().one_at_a_time {
+                return all;
+            }
+            assert_eq!(reservations.len(), 1);
+        }
+    }
+
+    /// Stores each decision, having checked that it is allowed.
+    fn decide_once(&mut self) -> Outcome {
         let (model, now) = (&mut self.model, Instant(self.clock));
         let outcome = self.engine.decide(now);
-        for Preemption { victim, .. } in &outcome.preemptions {
+        for each @ Preemption { victim, preemptor, .. } in &outcome.preemptions {
+            assert_allowed(model, each, now);
+            model.preempted_by.insert(victim.clone(), preemptor.clone());
             let leaving = &mut model.running.get_mut(victim).unwrap().tenure.leaving;
             assert!(!std::mem::replace(leaving, true), "{victim} was evicted twice");
         }
@@ -128,6 +145,7 @@ impl Cluster {
             let before =
                 model.running.insert(name.clone(), holding(each.clone(), &model.workloads[name], now));
             assert_eq!(before, None, "{name} was admitted twice");
+            model.preempted_by.remove(name);
             self.engine.apply(model.description(name));
         }
         outcome
@@ -143,7 +161,7 @@ impl Cluster {
                 return evictions;
             }
             stopped.iter().for_each(|name| self.engine.apply(self.model.description(name)));
-            evictions += self.decide().preemptions.len();
+            evictions += self.decide().len();
             assert!(evictions < 1000, "evictions do not stop");
         }
     }
@@ -157,11 +175,12 @@ fn node(id: usize) -> impl Strategy<Value = Node> {
         lending_limit,
     });
     let policies = (select(&[Never, LowerPriority, LowerOrNewer]), select(&[Never, LowerPriority, Any, Any]));
-    let preemption =
-        (policies, option::weighted(0.3, 0..3)).prop_map(|((within_queue, reclaim), while_borrowing)| {
+    let preemption = (policies, option::weighted(0.3, 0..3), select(&[0, 0, 0, 5])).prop_map(
+        |((within_queue, reclaim), while_borrowing, min_runtime_millis)| {
             let while_borrowing = while_borrowing.filter(|_| reclaim != Never);
-            PreemptionPolicy { within_queue, reclaim, while_borrowing, min_runtime_millis: 0 }
-        });
+            PreemptionPolicy { within_queue, reclaim, while_borrowing, min_runtime_millis }
+        },
+    );
     let fungibility =
         any::<[bool; 3]>().prop_map(|[looks_past_borrowing, looks_past_preempting, prefers]| {
             let prefers_preempting = prefers && looks_past_borrowing && looks_past_preempting;
@@ -201,9 +220,20 @@ fn history() -> impl Strategy<Value = History> {
         1 => (any::<Index>(), 0..4).prop_map(|(index, priority)| Step::Reprioritise(index, priority)),
         1 => any::<Index>().prop_map(Step::Evict),
         5 => any::<Index>().prop_map(Step::Stop),
+        1 => Just(Step::Restart),
     ];
-    (any::<bool>(), (0..NODES).map(node).collect::<Vec<_>>(), vec(vec(step, 1..4), 5..30))
-        .prop_map(|(fair, nodes, batches)| History { fair, nodes, batches })
+    let settings =
+        (any::<bool>(), weighted(0.2), weighted(0.3)).prop_map(|(fair, one_at_a_time, by_usage)| Settings {
+            fair_sharing: fair_sharing().fair_sharing.filter(|_| fair),
+            recent_usage: by_usage.then(|| Decay {
+                half_life_millis: 20,
+                interval_millis: 5,
+                weights: Default::default(),
+            }),
+            one_at_a_time,
+        });
+    (settings, (0..NODES).map(node).collect::<Vec<_>>(), vec(vec(step, 1..4), 5..30))
+        .prop_map(|(settings, nodes, batches)| History { settings, nodes, batches })
 }
 
 /// `test` returns how many times the case put the property to the proof, so that none holds vacuously.
@@ -220,7 +250,7 @@ fn for_all<S: Strategy>(cases: S, test: impl Fn(S::Value) -> usize) {
 }
 
 #[test]
-fn no_admission_passes_a_limit_and_usage_is_the_sum_of_admissions() {
+fn no_decision_passes_a_limit_or_a_policy_and_usage_is_the_sum_of_admissions() {
     let check = |Cluster { engine, model, .. }: &Cluster| {
         for queue in COHORTS..NODES {
             let (report, charges) = (engine.queue_report(&queue.to_string()), model.charges());
@@ -236,6 +266,7 @@ fn no_admission_passes_a_limit_and_usage_is_the_sum_of_admissions() {
 
 #[test]
 fn a_workload_that_fits_waits_only_for_a_claim_a_hold_a_cursor_or_a_strict_head() {
+    let proofs = std::cell::Cell::new(0);
     let check = |Cluster { engine, model, .. }: &Cluster| {
         let held = engine.holds().map(|each| Charge::of(&each.queue, &each.pod_sets));
         let charges: Vec<_> = model.charges().into_iter().chain(held).collect();
@@ -249,18 +280,22 @@ fn a_workload_that_fits_waits_only_for_a_claim_a_hold_a_cursor_or_a_strict_head(
                 );
                 continue;
             }
-            // Only a strict head makes its claim again and again.
+            // Only a strict head blocks others, or makes its claim again and again.
             let is_strict = |other| model.nodes.get(&other).is_some_and(|node| node.strict);
-            let blocked = model.waiting().any(|(_, other, _)| near(other) && is_strict(other));
-            let has_cursor = model.nodes.get(&queue).is_some_and(|node| node.quotas.len() > 1);
-            let least = Charge { queue, flavor: 0, cpu: pods.min_count.unwrap_or(pods.count).into() };
-            assert!(
-                !model.fits(least, &charges) || blocked || has_cursor,
-                "{name} fits, and nothing keeps it back"
-            );
+            if model.waiting().any(|(rival, other, _)| rival != name && near(other) && is_strict(other)) {
+                continue;
+            }
+            // No cursor passes over the last flavor.
+            let flavor = model.nodes.get(&queue).map_or(0, |node| node.quotas.len() - 1);
+            let least = Charge { queue, flavor, cpu: pods.min_count.unwrap_or(pods.count).into() };
+            assert!(!model.fits(least, &charges), "{name} fits, and nothing keeps it back");
+            proofs.update(|count| count + 1);
         }
     };
-    for_all(history(), |history| Cluster::play(history, check).model.waiting().count());
+    for_all(history(), |history| {
+        Cluster::play(history, check);
+        proofs.take()
+    });
 }
 
 #[test]
@@ -275,7 +310,7 @@ fn evictions_stop_when_arrivals_do_and_no_hold_outlives_them() {
 }
 
 #[test]
-fn every_victim_is_within_the_policy_and_none_could_be_given_back() {
+fn no_victim_could_be_given_back() {
     for_all((history(), vec(job(), 12)), |(history, arrivals)| {
         let Cluster { engine, mut model, .. } = Cluster::play(history, |_| ());
         model.running.retain(|_, holding| !holding.tenure.leaving);
@@ -287,10 +322,9 @@ fn every_victim_is_within_the_policy_and_none_could_be_given_back() {
                 clock: 999,
             };
             cluster.take(Step::Submit(*arrival));
-            let preemptions = cluster.decide().preemptions;
+            let preemptions = cluster.decide();
             cluster.engine.holds().for_each(|hold| {
                 let charge = Charge::of(&hold.queue, &hold.pod_sets);
-                preemptions.iter().for_each(|each| assert_allowed(&model, *arrival, each));
                 assert_needed(&model, charge, &preemptions, engine.settings().fair_sharing.is_some());
             });
             assert_eq!(cluster.engine.holds().count(), usize::from(!preemptions.is_empty()));
@@ -300,14 +334,23 @@ fn every_victim_is_within_the_policy_and_none_could_be_given_back() {
     });
 }
 
-/// The arrival is the youngest, so no equal priority is newer.
-fn assert_allowed(model: &Model, arrival: Job, Preemption { victim, grounds, .. }: &Preemption) {
-    let (victim, policy) = (&model.running[victim], model.nodes[&arrival.queue].preemption);
-    let queue: usize = victim.queue.parse().unwrap();
-    assert_eq!(model.root(queue), model.root(arrival.queue));
-    assert_eq!(*grounds == Grounds::SameQueue, queue == arrival.queue);
-    let reach = if queue == arrival.queue { policy.within_queue } else { policy.reclaim };
-    assert!(reach == Any || reach != Never && victim.tenure.priority < arrival.priority);
+fn assert_allowed(
+    model: &Model,
+    Preemption { victim, preemptor, queue, grounds }: &Preemption,
+    now: Instant,
+) {
+    let (victim, Waiting { shape, since }) = (&model.running[victim], &model.workloads[preemptor]);
+    let [ours, theirs]: [usize; 2] = [queue, &victim.queue].map(|name| name.parse().unwrap());
+    assert_eq!((model.root(ours), queue), (model.root(theirs), &shape.local_queue.name));
+    assert_eq!(*grounds == Grounds::SameQueue, ours == theirs);
+    assert!(now.0 - victim.tenure.reserved_at.0 >= model.nodes[&theirs].preemption.min_runtime_millis);
+    let policy = model.nodes[&ours].preemption;
+    assert!(match if ours == theirs { policy.within_queue } else { policy.reclaim } {
+        Never => false,
+        LowerPriority => victim.tenure.priority < shape.priority,
+        LowerOrNewer => (victim.tenure.priority, since) < (shape.priority, &victim.tenure.since),
+        Any => true,
+    });
 }
 
 /// Without fair sharing, the attempt may have been one that has to do without borrowing.

@@ -25,7 +25,7 @@ fn only_a_strict_queue_is_blocked_by_its_head() {
             Some(&Why::NoFlavor {
                 pod_set: "main".into(),
                 flavors: vec![("any".into(), short)],
-                shielded_until: None
+                restraint: None
             })
         );
         assert_eq!(world.finish("large").admitted(), if strict { "small" } else { "" });

@@ -45,6 +45,7 @@ pub struct Model {
     /// All that have not ended, running or not.
     pub workloads: BTreeMap<Name, Waiting>,
     pub running: BTreeMap<Name, Holding>,
+    pub preempted_by: BTreeMap<Name, Name>,
 }
 
 impl Model {
@@ -114,7 +115,16 @@ impl Model {
             ..COHORTS => Event::Cohort(name, Some(CohortSpec { parent: cohort, groups, weight })),
             _ => Event::Queue(
                 name,
-                Some(QueueSpec { cohort, groups, strict, preemption, fungibility, weight, ..queue(0) }),
+                Some(QueueSpec {
+                    cohort,
+                    groups,
+                    strict,
+                    preemption,
+                    fungibility,
+                    weight,
+                    takes_turns: true,
+                    ..queue(0)
+                }),
             ),
         }
     }
@@ -131,11 +141,10 @@ impl Model {
             .map(|id| id.to_string())
             .map(|id| Event::LocalQueue(local_queue(&id), Some(feeding(&id))));
         let nodes = (0..NODES).map(|id| self.declaration(id));
-        flavors
-            .into_iter()
-            .chain(feeds)
-            .chain(nodes)
-            .chain(self.workloads.keys().map(|name| self.description(name)))
-            .collect()
+        let workloads = self.workloads.keys().map(|name| self.description(name));
+        let stopping =
+            self.preempted_by.clone().into_iter().filter(|(victim, _)| self.running.contains_key(victim));
+        let holds = stopping.map(|(victim, preemptor)| Event::Preempted { victim, preemptor });
+        flavors.into_iter().chain(feeds).chain(nodes).chain(workloads).chain(holds).collect()
     }
 }

@@ -1,11 +1,11 @@
 //! The way back to the queue, or out of it.
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
+use roadstead_api::kueue::EvictionCount;
 use roadstead_api::kueue::condition::{ADMITTED, DEACTIVATION_TARGET, EVICTED, PREEMPTED, REQUEUED};
-use roadstead_api::kueue::{CheckState, EvictionCount};
 
 use super::Draft;
-use crate::admission::deadlines::OUT_OF_TIME;
+use crate::admission::deadlines::{OUT_OF_TIME, retry_at};
 use crate::admission::record::Notice;
 
 pub struct Eviction {
@@ -44,7 +44,9 @@ impl Draft<'_> {
                 evictions.push(EvictionCount { reason: reason.into(), underlying_cause: cause, count: 1 })
             }
         }
-        self.pause_if_a_check_asks();
+        if let Some(end) = retry_at(&self.status) {
+            self.pause_until(end);
+        }
         if deactivated {
             self.status.requeue_state = None;
         }
@@ -61,17 +63,6 @@ impl Draft<'_> {
         self.status.preempted_by = Some(preemptor.to_string());
         self.tell_both(self.note(PREEMPTED, &words.message));
         self.notes.extend(receipt.clone());
-    }
-
-    fn pause_if_a_check_asks(&mut self) {
-        let retries = self.status.admission_checks.iter().filter(|check| check.state == CheckState::Retry);
-        let ends = retries.filter_map(|check| {
-            let pause = SignedDuration::from_secs(check.requeue_after_seconds?.into());
-            Timestamp::from(check.last_transition_time).checked_add(pause).ok()
-        });
-        if let Some(end) = ends.max() {
-            self.pause_until(end);
-        }
     }
 
     /// How many times it has had to pause.
@@ -96,6 +87,11 @@ impl Draft<'_> {
         if let Some(placement) = &mut self.status.placement {
             placement.cluster = None;
         }
+        self.say_if_requeued();
+    }
+
+    /// Only a victim is back in the queue as soon as it has stopped.
+    fn say_if_requeued(&mut self) {
         if let Some(evicted) = self.status.conditions.holding(EVICTED).cloned() {
             self.set(REQUEUED, evicted.reason == PREEMPTED, &evicted.reason, &evicted.message);
         }
@@ -139,6 +135,9 @@ impl Draft<'_> {
         } else {
             self.evict(eviction);
             self.status.conditions.retain(|type_| type_ != DEACTIVATION_TARGET);
+            if self.status.reservation().is_none() {
+                self.say_if_requeued();
+            }
         }
     }
 }

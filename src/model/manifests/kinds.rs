@@ -12,8 +12,8 @@ use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
 
+use super::findings::Findings;
 use super::lenient::nearest;
-use super::verdict::Verdict;
 use super::{Fault, v1beta1};
 use crate::cluster::Kind;
 use crate::model::ignored::{self, Ignored};
@@ -23,7 +23,7 @@ pub enum Known {
     Object { kind: Kind, namespaced: bool },
 }
 
-type Check = fn(&mut Value, &mut Verdict);
+type Check = fn(&mut Value, &mut Findings);
 
 const CONFIGURATION: Kind =
     Kind { name: "Configuration", api_version: "config.kueue.x-k8s.io/v1beta2", plural: "" };
@@ -51,11 +51,11 @@ const CHECKS: [(Kind, Check); 16] = [
 ];
 
 /// Brings a manifest to the version that we read, and says what it is, if it is of any concern.
-pub(super) fn check(manifest: &mut Value, verdict: &mut Verdict) -> Option<Known> {
-    let (kind, check) = match identify(manifest, verdict) {
+pub(super) fn check(manifest: &mut Value, findings: &mut Findings) -> Option<Known> {
+    let (kind, check) = match identify(manifest, findings) {
         Ok(found) => found?,
         Err(fault) => {
-            verdict.errors.push(fault);
+            findings.errors.push(fault);
             return None;
         }
     };
@@ -63,13 +63,13 @@ pub(super) fn check(manifest: &mut Value, verdict: &mut Verdict) -> Option<Known
         v1beta1::convert(kind.name, manifest);
     }
     if kind == CONFIGURATION {
-        return verdict.require(manifest, "").map(Known::Configuration);
+        return findings.require(manifest, "").map(Known::Configuration);
     }
-    check(manifest, verdict);
+    check(manifest, findings);
     Some(Known::Object { kind, namespaced: NAMESPACED.contains(&kind) })
 }
 
-fn identify(manifest: &Value, verdict: &mut Verdict) -> Result<Option<(Kind, Check)>, Fault> {
+fn identify(manifest: &Value, findings: &mut Findings) -> Result<Option<(Kind, Check)>, Fault> {
     let (Some(version), Some(name)) = (manifest["apiVersion"].as_str(), manifest["kind"].as_str()) else {
         return Err(Fault::new("", "this is not a Kubernetes object: it needs an apiVersion and a kind"));
     };
@@ -94,11 +94,11 @@ fn identify(manifest: &Value, verdict: &mut Verdict) -> Result<Option<(Kind, Che
             let lookalike =
                 CHECKS.iter().find(|(kind, _)| kind.name == name && kind.group().ends_with(api::GROUP));
             if let Some((kind, _)) = lookalike {
-                verdict
+                findings
                     .warnings
                     .push(Fault::new("apiVersion", format!("skipped, since it is not {}", kind.api_version)));
-            } else if queued && manifest["metadata"].get("ownerReferences").is_none() && !verdict.stored {
-                verdict
+            } else if queued && manifest["metadata"].get("ownerReferences").is_none() && !findings.stored {
+                findings
                     .warnings
                     .push(Fault::new("kind", "skipped: of the kinds of job, only batch/v1 Job is queued"));
             }
@@ -129,62 +129,65 @@ struct WorkloadPriorityClass {
     description: Option<String>,
 }
 
-fn built_in<T: DeserializeOwned>(manifest: &mut Value, verdict: &mut Verdict) {
-    verdict.accept::<T>(manifest, "");
+fn built_in<T: DeserializeOwned>(manifest: &mut Value, findings: &mut Findings) {
+    findings.accept::<T>(manifest, "");
 }
 
 /// People edit the specs of what they have exported, so an unknown field there is always a mistake.
-fn spec<S: DeserializeOwned, T: DeserializeOwned>(manifest: &mut Value, verdict: &mut Verdict) -> Option<S> {
-    verdict.accept::<Envelope>(manifest, "")?;
-    verdict.accept::<T>(manifest, "status");
-    verdict.require(manifest, "spec")
+fn spec<S: DeserializeOwned, T: DeserializeOwned>(
+    manifest: &mut Value,
+    findings: &mut Findings,
+) -> Option<S> {
+    findings.accept::<Envelope>(manifest, "")?;
+    findings.accept::<T>(manifest, "status");
+    findings.require(manifest, "spec")
 }
 
-fn ours<S: DeserializeOwned, T: DeserializeOwned>(manifest: &mut Value, verdict: &mut Verdict) {
-    spec::<S, T>(manifest, verdict);
+fn ours<S: DeserializeOwned, T: DeserializeOwned>(manifest: &mut Value, findings: &mut Findings) {
+    spec::<S, T>(manifest, findings);
 }
 
 fn validated<S: DeserializeOwned + Validate + Ignored, T: DeserializeOwned>(
     manifest: &mut Value,
-    verdict: &mut Verdict,
+    findings: &mut Findings,
 ) {
-    let Some(spec) = spec::<S, T>(manifest, verdict) else { return };
+    let Some(spec) = spec::<S, T>(manifest, findings) else { return };
     for error in spec.validate().err().iter().flat_map(FieldErrors::iter) {
-        verdict.refuse(Fault::new(&error.field, &error.problem));
+        findings.refuse(Fault::new(&error.field, &error.problem));
     }
-    verdict.warnings.extend(ignored::sentence(&spec.ignored()).map(|sentence| Fault::new("", sentence)));
+    findings.warnings.extend(ignored::sentence(&spec.ignored()).map(|sentence| Fault::new("", sentence)));
 }
 
-fn workload(manifest: &mut Value, verdict: &mut Verdict) {
+fn workload(manifest: &mut Value, findings: &mut Findings) {
     for index in 0..manifest["spec"]["podSets"].as_array().map_or(0, Vec::len) {
-        verdict.template(manifest, &format!("spec.podSets[{index}].template"));
+        findings.template(manifest, &format!("spec.podSets[{index}].template"));
     }
-    if verdict.errors.is_empty() {
-        validated::<api::WorkloadSpec, api::WorkloadStatus>(manifest, verdict);
-    }
-}
-
-fn job(manifest: &mut Value, verdict: &mut Verdict) {
-    if verdict.accept::<batch::v1::Job>(manifest, "").is_some() {
-        verdict.amounts(manifest, "spec.template");
+    if findings.errors.is_empty() {
+        validated::<api::WorkloadSpec, api::WorkloadStatus>(manifest, findings);
     }
 }
 
-fn limit_range(manifest: &mut Value, verdict: &mut Verdict) {
-    with_quantities::<core::v1::LimitRange, LimitRangeSpec>(manifest, "spec", verdict);
+fn job(manifest: &mut Value, findings: &mut Findings) {
+    if findings.accept::<batch::v1::Job>(manifest, "").is_some() {
+        findings.amounts(manifest, "spec.template");
+    }
 }
 
-fn runtime_class(manifest: &mut Value, verdict: &mut Verdict) {
-    with_quantities::<node::v1::RuntimeClass, Overhead>(manifest, "overhead", verdict);
+fn limit_range(manifest: &mut Value, findings: &mut Findings) {
+    with_quantities::<core::v1::LimitRange, LimitRangeSpec>(manifest, "spec", findings);
+}
+
+fn runtime_class(manifest: &mut Value, findings: &mut Findings) {
+    with_quantities::<node::v1::RuntimeClass, Overhead>(manifest, "overhead", findings);
 }
 
 /// Kubernetes' own types take any text for a quantity, so the part that has some is read again as ours.
 fn with_quantities<T: DeserializeOwned, Part: DeserializeOwned>(
     manifest: &mut Value,
     path: &str,
-    verdict: &mut Verdict,
+    findings: &mut Findings,
 ) {
-    if verdict.accept::<T>(manifest, "").is_some() {
-        verdict.errors.extend(Verdict::read::<Part>(manifest, path, false).err());
+    if findings.accept::<T>(manifest, "").is_some() {
+        findings.errors.extend(Findings::read::<Part>(manifest, path, false).err());
     }
 }

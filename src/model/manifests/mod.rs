@@ -1,11 +1,11 @@
 //! Files of manifests, read as an API server would store them. Each problem names its file and line.
 
 mod documents;
+mod findings;
 mod kinds;
 mod lenient;
 mod outline;
 mod v1beta1;
-mod verdict;
 
 use std::fmt::Display;
 use std::rc::Rc;
@@ -16,11 +16,11 @@ use roadstead_api::validation::{is_dns_label, is_dns_subdomain};
 use serde_json::Value;
 use serde_json::value::to_raw_value;
 
+use self::findings::Findings;
 use self::kinds::Known;
 use self::outline::File;
-use self::verdict::Verdict;
 use super::words::excerpt;
-use crate::cluster::{Kind, Object, ObjectRef};
+use crate::cluster::{Key, Kind, Object, ObjectRef};
 
 /// For all files together. It is about 50,000 Workloads as `kubectl get -o yaml` prints them.
 pub const SIZE_LIMIT: usize = 256 << 20;
@@ -111,20 +111,20 @@ impl Manifests {
         let metadata = &value["metadata"];
         let stored = metadata.get("uid").is_some() || metadata.get("resourceVersion").is_some();
         let origin = Origin { subject: subject(&value), stored, ..origin.clone() };
-        let mut verdict = Verdict { stored, errors: Vec::new(), warnings: Vec::new() };
-        let read = match kinds::check(&mut value, &mut verdict) {
+        let mut findings = Findings { stored, errors: Vec::new(), warnings: Vec::new() };
+        let read = match kinds::check(&mut value, &mut findings) {
             Some(Known::Configuration(config)) => {
                 self.config = *config;
                 Ok(())
             }
-            Some(Known::Object { kind, namespaced }) if verdict.errors.is_empty() => {
+            Some(Known::Object { kind, namespaced }) if findings.errors.is_empty() => {
                 self.store(kind, value, namespaced.then_some(namespace), &origin)
             }
             _ => Ok(()),
         };
         let word = |Fault { field, problem }| origin.about(&field, problem);
-        self.problems.errors.extend(verdict.errors.into_iter().chain(read.err()).map(word));
-        self.problems.warnings.extend(verdict.warnings.into_iter().map(word));
+        self.problems.errors.extend(findings.errors.into_iter().chain(read.err()).map(word));
+        self.problems.warnings.extend(findings.warnings.into_iter().map(word));
     }
 
     fn store(
@@ -153,12 +153,29 @@ impl Manifests {
                 "must be 1 to 63 lower-case letters, digits or '-'",
             ));
         }
+        let key =
+            namespace.as_deref().map_or_else(|| Key::global(&name), |namespace| Key::new(namespace, &name));
         metadata.extend([("name".into(), name.into()), ("namespace".into(), namespace.into())]);
+        if let Some(earlier) = self.objects.get(&key.of(kind)).and_then(|earlier| earlier.object.read().ok())
+        {
+            keep_what_is_stored(&mut value, &earlier);
+        }
         let object = to_raw_value(&value)
             .and_then(Object::new)
             .map_err(|error| Fault::new("metadata", error.to_string()))?;
         self.objects.insert(object.meta.key.of(kind), Manifest { object, origin: origin.clone() });
         Ok(())
+    }
+}
+
+/// Applying a manifest leaves an object its identity, its age and its status.
+fn keep_what_is_stored(manifest: &mut Value, earlier: &Value) {
+    let of_metadata = ["uid", "creationTimestamp", "ownerReferences"].map(|field| ("/metadata", field));
+    for (parent, field) in of_metadata.into_iter().chain([("", "status")]) {
+        let kept = earlier.pointer(parent).and_then(|fields| fields.get(field));
+        if let Some((fields, kept)) = manifest.pointer_mut(parent).and_then(Value::as_object_mut).zip(kept) {
+            fields.entry(field).or_insert_with(|| kept.clone());
+        }
     }
 }
 

@@ -7,13 +7,13 @@ use serde_json::{Value, json};
 
 use super::{Fault, lenient};
 
-pub(super) struct Verdict {
+pub(super) struct Findings {
     pub stored: bool,
     pub errors: Vec<Fault>,
     pub warnings: Vec<Fault>,
 }
 
-impl Verdict {
+impl Findings {
     /// Reads the part of a manifest at `path`, such as `spec.podSets[0].template`.
     pub fn read<T: DeserializeOwned>(manifest: &mut Value, path: &str, strict: bool) -> Result<T, Fault> {
         let steps = path.split(['.', '[', ']']).filter(|step| !step.is_empty());
