@@ -36,9 +36,12 @@ spec:
                     description: |-
                       How long after its admission a workload of this queue cannot be preempted, such as `10m`. That holds
                       against every preemptor, even the owner of quota that the workload has borrowed.
-                    pattern: >-
-                      ^(0|[0-9]{1,6}(\.[0-9]{1,6})?h|([0-9]{1,6}h)?[0-9]{1,6}(\.[0-9]{1,6})?m|([0-9]{1,6}h)?([0-9]{1,6}m)?[0-9]{1,6}(\.[0-9]{1,6})?s)$
+                    maxLength: 64
                     type: string
+                    x-kubernetes-validations:
+                    - message: write it in hours, minutes and seconds, such as 90s, 15m or 1h30m
+                      rule: >-
+                        self.matches(r'^(0|[0-9]{1,6}(\.[0-9]{1,6})?h|([0-9]{1,6}h)?[0-9]{1,6}(\.[0-9]{1,6})?m|([0-9]{1,6}h)?([0-9]{1,6}m)?[0-9]{1,6}(\.[0-9]{1,6})?s)$')
                 type: object
             type: object
           status:

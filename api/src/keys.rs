@@ -36,6 +36,8 @@ pub const WORKLOAD: &str = "kueue.x-k8s.io/workload";
 
 /// Label on a Workload: the UID of its job.
 pub const JOB_UID: &str = "kueue.x-k8s.io/job-uid";
+/// Annotation on a Workload: the value of its WorkloadPriorityClass that it last took up.
+pub const CLASS_VALUE: &str = "roadstead.dev/class-value";
 /// Finalizer on objects that hold quota, or that others depend on.
 pub const IN_USE: &str = "kueue.x-k8s.io/resource-in-use";
 

@@ -71,7 +71,9 @@ impl JsonSchema for Duration {
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
         let (whole, any) = ("[0-9]{1,6}", r"[0-9]{1,6}(\.[0-9]{1,6})?");
         let pattern = format!("^(0|{any}h|({whole}h)?{any}m|({whole}h)?({whole}m)?{any}s)$");
-        json_schema!({"type": "string", "pattern": pattern})
+        let rule = format!("self.matches(r'{pattern}')");
+        let message = "write it in hours, minutes and seconds, such as 90s, 15m or 1h30m";
+        json_schema!({"type": "string", "maxLength": 64, "x-kubernetes-validations": [{"rule": rule, "message": message}]})
     }
 }
 

@@ -53,7 +53,7 @@ pub enum Event {
 pub struct Outcome {
     /// In the order in which they were made.
     pub reservations: Vec<Reservation>,
-    /// Workloads that have to be told to stop.
+    /// Workloads that have to be told to stop. Rarely, one of them is also among the reservations.
     pub preemptions: Vec<Preemption>,
     /// Workloads that now wait for another kind of reason.
     pub reexplained: Vec<Name>,

@@ -25,6 +25,12 @@ pub struct Hold {
     pub has_preempted: bool,
 }
 
+impl Hold {
+    pub fn awaited(&self) -> impl Iterator<Item = &Name> {
+        self.victims.iter().chain(&self.stand_ins)
+    }
+}
+
 /// By workload, and within a tree in the order in which they were made.
 pub type Holds = IndexMap<Name, Hold>;
 

@@ -8,6 +8,7 @@ use roadstead_api::config::{
 use roadstead_api::keys;
 use roadstead_api::kueue::condition::{ADMITTED, EVICTED, FINISHED, PODS_READY, REQUEUED};
 use roadstead_api::kueue::{CheckState, CheckStatus, WorkloadSpec, WorkloadStatus};
+use roadstead_api::meta::Condition;
 use roadstead_api::time::{Duration, Time};
 
 use super::{JobState, Workload};
@@ -30,6 +31,13 @@ pub enum Limit<'a> {
 
 pub fn after(start: impl Into<Timestamp>, wait: SignedDuration) -> Timestamp {
     start.into().checked_add(wait).unwrap_or(Timestamp::MAX)
+}
+
+/// The eviction by which the controller took a workload out of the queue, unless it has been back since.
+pub fn deactivated_by_us(status: &WorkloadStatus) -> Option<&Condition> {
+    let evicted =
+        status.conditions.holding(EVICTED).filter(|evicted| evicted.reason.starts_with("DeactivatedDueTo"));
+    evicted.filter(|_| !status.conditions.holds(REQUEUED))
 }
 
 /// The end of the longest pause that a check asks for.
@@ -103,16 +111,8 @@ impl Deadlines {
     /// When it is to be deleted, if ever. A manager collects its own offers, once it has seen their end.
     pub fn expiry(&self, Workload { meta, spec, status }: &Workload) -> Option<Timestamp> {
         let WorkloadRetention { after_finished, after_deactivated_by_kueue } = self.retention;
-        let deactivated = || {
-            let by_us = status
-                .conditions
-                .holding(EVICTED)
-                .filter(|evicted| evicted.reason.starts_with("DeactivatedDueTo"));
-            // If it has been back in the queue since, it is its user who has deactivated it now.
-            let still_out =
-                !spec.active && status.reservation().is_none() && !status.conditions.holds(REQUEUED);
-            by_us.filter(|_| still_out).zip(after_deactivated_by_kueue)
-        };
+        let stopped = !spec.active && status.reservation().is_none();
+        let deactivated = || deactivated_by_us(status).filter(|_| stopped).zip(after_deactivated_by_kueue);
         let (since, Duration(kept)) = match status.conditions.holding(FINISHED) {
             Some(finished) => (finished, after_finished?),
             None => deactivated()?,

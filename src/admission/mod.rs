@@ -207,8 +207,7 @@ impl Admission {
 
     pub fn workload_write(&self, key: &Key, reports: &Reports, now: Timestamp) -> Option<Write> {
         let record = self.workloads.get(key)?;
-        Situation { record, reports, declared: &self.declared, why: self.engine.why(&key.0), now }
-            .next_write()
+        Situation { record, reports, declared: &self.declared, engine: &self.engine, now }.next_write()
     }
 
     /// The next write to a queue, cohort, policy, flavor or check.

@@ -11,10 +11,10 @@ use jiff::Timestamp;
 use roadstead_api::keys;
 use roadstead_api::kueue::condition::{DEACTIVATION_TARGET, FINISHED, REQUEUED};
 use roadstead_api::kueue::{Admission, CheckState, CheckStatus, LocalQueueSpec, StopPolicy, WorkloadStatus};
-use roadstead_engine::{Reservation, Why};
+use roadstead_engine::{Engine, Reservation};
 use serde_json::json;
 
-use super::deadlines::{Limit, OUT_OF_TIME, PODS_READY_TIMEOUT, WAIT_FOR_START, after};
+use super::deadlines::{Limit, OUT_OF_TIME, PODS_READY_TIMEOUT, WAIT_FOR_START, after, deactivated_by_us};
 use super::draft::{Draft, Eviction};
 use super::record::Record;
 use super::{Declared, JobState, Reports, Verdict, Workload};
@@ -26,7 +26,7 @@ pub struct Situation<'a> {
     pub record: &'a Record,
     pub reports: &'a Reports,
     pub declared: &'a Declared,
-    pub why: Option<&'a Why>,
+    pub engine: &'a Engine,
     pub now: Timestamp,
 }
 
@@ -265,17 +265,17 @@ impl Situation<'_> {
 
     /// Why it waits, if it does.
     pub fn explanation(&self) -> Option<Words> {
-        let Workload { meta, spec, .. } = &self.record.stored;
+        let Workload { meta, spec, status } = &self.record.stored;
         if !spec.active {
-            return Some(Words::new(
-                "Deactivated",
-                "It is out of the queue until the Workload's spec.active is true.",
-            ));
+            let cause =
+                deactivated_by_us(status).map(|evicted| format!("{} ", evicted.message)).unwrap_or_default();
+            let message = format!("{cause}It is out of the queue until the Workload's spec.active is true.");
+            return Some(Words::new("Deactivated", message));
         }
         if let Some(end) = self.pause() {
             return Some(Words::new("PendingEvaluation", format!("It queues again at {end:.0}.")));
         }
-        let Some(why) = self.why else {
+        let Some(why) = self.engine.why(&meta.key.0) else {
             let problem = self.record.shape(&self.reports.job, self.declared, self.now).err()?;
             return Some(Words::new("Misconfigured", format!("It cannot be queued: {}.", excerpt(&problem))));
         };
@@ -283,6 +283,7 @@ impl Situation<'_> {
             namespace: meta.key.namespace().unwrap_or_default(),
             local_queue: &spec.queue_name,
             cluster_queue: self.cluster_queue(),
+            awaited: &self.engine.awaited(&meta.key.0).collect::<Vec<_>>(),
             has_job: matches!(self.reports.job, JobState::Present { .. }),
         };
         Some(words::waiting(why, &waiter))

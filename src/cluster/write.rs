@@ -13,6 +13,8 @@ pub struct Write {
     /// The version of the object that was read, unless it is being created.
     pub(super) based_on: Option<u64>,
     pub(super) notes: Vec<Note>,
+    /// It may take the object away. The reply then shows the version that it was based on.
+    pub(super) removes: bool,
     action: Action,
 }
 
@@ -27,7 +29,7 @@ enum Action {
 
 impl Write {
     fn new(lane: Lane, meta: Option<&Meta>, action: Action) -> Self {
-        Self { lane, based_on: meta.map(|meta| meta.version), notes: Vec::new(), action }
+        Self { lane, based_on: meta.map(|meta| meta.version), notes: Vec::new(), removes: false, action }
     }
 
     /// The manifest needs no kind, name or namespace.
@@ -61,7 +63,8 @@ impl Write {
         let others = meta.finalizers.iter().map(String::as_str).filter(|each| *each != finalizer);
         (meta.has_finalizer(finalizer) != wanted).then(|| {
             let finalizers: Vec<_> = others.chain(wanted.then_some(finalizer)).collect();
-            Self::merge(Lane::Cleanup, meta, json!({"metadata": {"finalizers": finalizers}}))
+            let write = Self::merge(Lane::Cleanup, meta, json!({"metadata": {"finalizers": finalizers}}));
+            Self { removes: meta.deleting && finalizers.is_empty(), ..write }
         })
     }
 
@@ -76,7 +79,7 @@ impl Write {
     }
 
     pub fn delete_with(lane: Lane, meta: &Meta, options: Value) -> Self {
-        Self::new(lane, Some(meta), Action::Delete(options))
+        Self { removes: true, ..Self::new(lane, Some(meta), Action::Delete(options)) }
     }
 
     /// Events to record once the write has succeeded.

@@ -85,6 +85,7 @@ pub(super) struct Landing {
     /// `None` for an event.
     object: Option<ObjectRef>,
     based_on: Option<u64>,
+    removes: bool,
     notes: Vec<Note>,
     /// The version written, if the reply has one.
     result: Result<Option<u64>, ApiError>,
@@ -215,9 +216,10 @@ impl Writer {
         tracing::debug!(%object, lane = write.lane.name(), "writing");
         self.states.insert(object.clone(), State::Sending);
         let (lane, based_on, notes) = (write.lane, write.based_on, std::mem::take(&mut write.notes));
+        let removes = write.removes;
         self.launch(
             write.into_call(&object),
-            Landing { lane, object: Some(object), based_on, notes, result: Ok(None) },
+            Landing { lane, object: Some(object), based_on, removes, notes, result: Ok(None) },
         );
     }
 
@@ -230,7 +232,9 @@ impl Writer {
         let (client, sink) = (self.client.clone(), self.sink.clone());
         self.flights.tasks.spawn(async move {
             let reply = client.call_for::<Reply>(call).await;
-            landing.result = reply.map(|reply| Some(reply.metadata.version).filter(|version| *version > 0));
+            let is_gone = |version| version == 0 || landing.removes && landing.based_on == Some(version);
+            landing.result =
+                reply.map(|reply| Some(reply.metadata.version).filter(|version| !is_gone(*version)));
             sink.send(Signal(Message::Landed(Box::new(landing)))).await;
         });
     }
@@ -313,6 +317,13 @@ impl Writer {
 
 impl Landing {
     fn of_event() -> Self {
-        Self { lane: Lane::Event, object: None, based_on: None, notes: Vec::new(), result: Ok(None) }
+        Self {
+            lane: Lane::Event,
+            object: None,
+            based_on: None,
+            removes: false,
+            notes: Vec::new(),
+            result: Ok(None),
+        }
     }
 }

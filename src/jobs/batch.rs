@@ -202,8 +202,11 @@ fn parse_bool(text: &str) -> Option<bool> {
 fn idle_status(job: &Value) -> Value {
     let suspended =
         json!({"type": "Suspended", "status": "True", "reason": "JobSuspended", "message": "Job suspended"});
+    // As it is stored, it has fields that the API server has added.
+    let said =
+        conditions(job).find(|condition| condition["type"] == "Suspended" && condition["status"] == "True");
     let others = conditions(job).filter(|condition| condition["type"] != "Suspended");
-    let conditions: Vec<_> = others.chain([&suspended]).collect();
+    let conditions: Vec<_> = others.chain([said.unwrap_or(&suspended)]).collect();
     let mut status = job["status"].clone();
     json_patch::merge(
         &mut status,
@@ -232,6 +235,13 @@ mod tests {
         assert_eq!(job["spec"], json!({"parallelism": 4, "completions": 6}));
         BatchJob.resize(&mut job, "main", 6);
         assert_eq!(job, written);
+    }
+
+    #[test]
+    fn an_idle_status_as_it_is_stored_needs_no_further_write() {
+        let mut home = json!({"status": BatchJob.mirrored_status(&json!({"status": {"active": 1}}), None)});
+        home["status"]["conditions"][0]["lastProbeTime"] = Value::Null;
+        assert_eq!(BatchJob.mirrored_status(&home, None), home["status"]);
     }
 
     #[test]

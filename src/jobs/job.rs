@@ -2,7 +2,7 @@
 
 use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 use roadstead_api::keys;
-use roadstead_api::kueue::{PodSet, ReclaimablePods};
+use roadstead_api::kueue::{PodSet, PriorityClassRef, ReclaimablePods};
 use roadstead_engine::Runs;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -106,6 +106,12 @@ impl Job {
 
     pub fn queue_name(&self) -> &str {
         self.meta.label(keys::QUEUE_NAME).unwrap_or_default()
+    }
+
+    /// Whether it names another priority class than its Workload has.
+    pub fn is_relabelled(&self, workload: &Workload) -> bool {
+        let named = self.meta.label(keys::PRIORITY_CLASS).map(PriorityClassRef::workload_class);
+        named.is_some() && named != workload.spec.priority_class_ref
     }
 
     /// The seconds in its label, if that is valid.

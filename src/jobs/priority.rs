@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use roadstead_api::keys;
 use roadstead_api::kueue::PriorityClassRef;
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::Job;
 use crate::admission::{Admission, Workload};
@@ -19,7 +19,8 @@ pub struct Priorities {
     /// The workload classes whose value is news since `refresh`.
     revalued: BTreeSet<Key>,
     /// The Workloads that have yet to take up such a value. A priority that is edited on a Workload alone
-    /// differs from its class too, and is left be until then.
+    /// differs from its class too, and is left be until then. After a restart every value is news, and only
+    /// the annotation on the Workloads that we make tells the two apart.
     behind: HashSet<Key>,
 }
 
@@ -80,16 +81,21 @@ impl Priorities {
 
     pub fn catch_up(&self, workload: &Workload) -> Option<Write> {
         let value = self.behind.contains(&workload.meta.key).then(|| self.other_value(workload))??;
-        Some(Write::merge(Lane::Intake, &workload.meta, json!({"spec": {"priority": value}})))
+        Some(Write::merge(
+            Lane::Intake,
+            &workload.meta,
+            json!({"metadata": taken_up(value), "spec": {"priority": value}}),
+        ))
     }
 
-    /// The value of its class, if that is not its priority. A manager's offer keeps the number it came with.
-    fn other_value(&self, Workload { meta, spec, status }: &Workload) -> Option<i32> {
+    /// The value of its class, if it has yet to take that up. A manager's offer keeps the number it came with.
+    pub fn other_value(&self, Workload { meta, spec, status }: &Workload) -> Option<i32> {
         let class =
             spec.priority_class_ref.as_ref().filter(|class| class.kind == Kind::WORKLOAD_PRIORITY.name)?;
         let value = self.of_workloads.get(class.name.as_str())?.value;
         let follows = !status.is_finished() && !meta.deleting && meta.label(keys::ORIGIN).is_none();
-        (follows && spec.priority != Some(value)).then_some(value)
+        let is_news = meta.annotation(keys::CLASS_VALUE) != Some(&value.to_string());
+        (follows && is_news && spec.priority != Some(value)).then_some(value)
     }
 
     /// The first that applies: the job's label, the class called `default`, its pods' class, the global
@@ -115,6 +121,11 @@ impl Priorities {
             None => Ok((None, 0)),
         }
     }
+}
+
+/// The metadata that records which value of its class a Workload has taken up.
+pub fn taken_up(value: i32) -> Value {
+    json!({"annotations": {keys::CLASS_VALUE: value.to_string()}})
 }
 
 fn look_up(

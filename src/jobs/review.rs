@@ -66,7 +66,10 @@ pub fn check_job(job: &Job, old: Option<&Job>) -> Result<Vec<&'static str>, Fiel
     }
     let topology = || job.pod_sets.iter().filter_map(|pod_set| pod_set.topology_request.as_ref());
     if old.is_none() && topology().any(|request| request.required.is_some()) {
-        let field = format!("the pod template's annotation {}", keys::REQUIRED_TOPOLOGY);
+        let templates = job.kind.pod_sets(&job.document());
+        let template = templates.first().map(|at| at.template_path.trim_start_matches('/').replace('/', "."));
+        let field =
+            format!("{}.metadata.annotations[{}]", template.unwrap_or_default(), keys::REQUIRED_TOPOLOGY);
         errors.add(field, "topologies are not supported, so it could not be met: remove it");
     }
     if let Some(old) = old {

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 
 use roadstead_api::keys;
+use roadstead_api::kueue::WorkloadSpec;
 use roadstead_api::kueue::condition::FINISHED;
-use roadstead_api::kueue::{PriorityClassRef, WorkloadSpec};
 use serde_json::{Value, json};
 
 use super::lifecycle::Pair;
+use super::priority::taken_up;
 use super::{Job, Jobs};
 use crate::admission::Workload;
 use crate::cluster::{Lane, Note, Write};
@@ -66,7 +67,7 @@ impl Pair<'_> {
                     format!("Workload {name:?} is not this job's: delete one of the two."),
                 )
             }),
-            Some(workload) if self.job.prebuilt || !self.is_relabelled(workload) => None,
+            Some(workload) if self.job.prebuilt || !self.job.is_relabelled(workload) => None,
             _ => self.jobs.priorities.of(self.job).err(),
         };
         words.map(|words| self.job.note(words.reason, &words.message).warning())
@@ -88,6 +89,9 @@ impl Pair<'_> {
             self.job.meta.labels.iter().filter(|(key, _)| self.jobs.labels_to_copy.contains(key)).collect();
         let mut metadata = json!({"labels": copied, "finalizers": [keys::IN_USE]});
         json_patch::merge(&mut metadata, &self.ownership());
+        if let Some(value) = spec.priority.filter(|_| spec.priority_class_ref.is_some()) {
+            json_patch::merge(&mut metadata, &taken_up(value));
+        }
         let note =
             self.job.note("CreatedWorkload", &format!("Created Workload {}.", self.job.workload.name()));
         Some(Write::create(Lane::Intake, json!({"metadata": metadata, "spec": spec})).noting([note]))
@@ -117,25 +121,19 @@ impl Pair<'_> {
             return Some(Write::delete(Lane::Lifecycle, meta).noting([note]));
         }
         let changes = if (moved || edited) && self.is_held() {
-            json!({
+            json!({"spec": {
                 "queueName": self.job.queue_name(),
                 "podSets": self.job.pod_sets,
                 "maximumExecutionTimeSeconds": self.job.time_limit(),
-            })
-        } else if self.is_relabelled(workload) && !status.is_finished() {
+            }})
+        } else if self.job.is_relabelled(workload) && !status.is_finished() {
             let (class, priority) = self.jobs.priorities.of(self.job).ok()?;
-            json!({"priorityClassRef": class, "priority": priority})
+            json!({"metadata": taken_up(priority), "spec": {"priorityClassRef": class, "priority": priority}})
         } else {
             return None;
         };
         let note =
             self.job.note("UpdatedWorkload", &format!("Updated Workload {} to match.", meta.key.name()));
-        Some(Write::merge(Lane::Intake, meta, json!({"spec": changes})).noting([note]))
-    }
-
-    /// Whether the job now names another priority class. A priority edited on the Workload alone is left be.
-    fn is_relabelled(&self, workload: &Workload) -> bool {
-        let named = self.job.meta.label(keys::PRIORITY_CLASS).map(PriorityClassRef::workload_class);
-        named.is_some() && named != workload.spec.priority_class_ref
+        Some(Write::merge(Lane::Intake, meta, changes).noting([note]))
     }
 }

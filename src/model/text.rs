@@ -1,7 +1,7 @@
 //! Text files as editors and shells really save them, and what to say when one cannot be read.
 
 /// The readers' wording, and ours.
-const PLAINER: [(&str, &str); 10] = [
+const PLAINER: [(&str, &str); 11] = [
     ("unknown variant", "unknown value"),
     ("expected u16", "expected a port from 0 to 65535"),
     ("expected u32", "expected a whole number, 0 or more"),
@@ -12,13 +12,15 @@ const PLAINER: [(&str, &str); 10] = [
     ("invalid type: sequence", "invalid type: list"),
     ("expected struct ", "expected the fields of a "),
     ("set DuplicateKeyPolicy in Options if acceptable", "keep one of them"),
+    ("key: apiVersion, keep one of them", "key: apiVersion: put a line of --- between two objects"),
 ];
 
 pub fn plainly(problem: &str) -> String {
     PLAINER.iter().fold(problem.to_owned(), |text, (jargon, plain)| text.replace(jargon, plain))
 }
 
-/// Reads UTF-8, or UTF-16 with a byte order mark, which is what PowerShell writes.
+/// Reads UTF-8, or UTF-16 with a byte order mark, which is what PowerShell writes. Bytes that are not UTF-8
+/// do no harm in a comment, and make no valid name anywhere else.
 pub fn decode(bytes: &[u8]) -> Result<String, &'static str> {
     let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
         let (pairs, rest) = bytes.as_chunks::<2>();
@@ -30,7 +32,9 @@ pub fn decode(bytes: &[u8]) -> Result<String, &'static str> {
     let text = match bytes {
         [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
         [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8(rest.to_vec()).ok(),
+        [0xef, 0xbb, 0xbf, rest @ ..] | rest => Some(String::from_utf8_lossy(rest).into_owned()),
     };
-    text.filter(|text| !text.contains('\0')).ok_or("it is not text: save it as UTF-8")
+    let text = text.filter(|text| !text.contains('\0')).ok_or("it is not text: save it as UTF-8")?;
+    // Files that were joined bring their byte order marks along.
+    Ok(if text.contains('\u{feff}') { text.replace("\n\u{feff}", "\n") } else { text })
 }

@@ -32,6 +32,8 @@ pub struct Waiter<'a> {
     pub local_queue: &'a str,
     pub cluster_queue: &'a str,
     pub has_job: bool,
+    /// The workloads whose quota is held for it.
+    pub awaited: &'a [&'a Name],
 }
 
 pub fn waiting(why: &Why, waiter: &Waiter) -> Words {
@@ -83,17 +85,17 @@ pub fn waiting(why: &Why, waiter: &Waiter) -> Words {
             "WaitingForQuota",
             format!("Another queue in the cohort of ClusterQueue {queue:?} is ahead for the same quota."),
         ),
-        Why::Held => Words::new(
-            "WaitingForPreemptedWorkloads",
-            format!(
-                "Quota is held for it in ClusterQueue {queue:?}. Waiting for preempted workloads to stop."
-            ),
-        ),
+        Why::Held => Words::new("WaitingForPreemptedWorkloads", held(waiter)),
         Why::OthersStarting => Words::new(
             "WaitingForPodsReady",
             "Jobs start one at a time (waitForPodsReady.blockAdmission), and another's pods are not ready yet.",
         ),
     }
+}
+
+fn held(Waiter { cluster_queue: queue, awaited, .. }: &Waiter) -> String {
+    let whom = if awaited.is_empty() { "others' victims".into() } else { list(awaited.iter(), ", ") };
+    format!("Quota is held for it in ClusterQueue {queue:?}. Waiting for {whom} to stop.")
 }
 
 fn wrong_queue(queue_runs: Runs, Waiter { cluster_queue: queue, has_job, .. }: &Waiter) -> String {
@@ -267,8 +269,17 @@ mod tests {
         let misfit = Misfit::Short { resource: resource.into(), needed: 4000, free };
         let why =
             Why::NoFlavor { pod_set: "main".into(), flavors: vec![(flavor.into(), misfit)], restraint: None };
-        waiting(&why, &Waiter { namespace: "team", local_queue: "lq", cluster_queue: "cq", has_job: true })
-            .message
+        waiting(
+            &why,
+            &Waiter {
+                namespace: "team",
+                local_queue: "lq",
+                cluster_queue: "cq",
+                has_job: true,
+                awaited: &[],
+            },
+        )
+        .message
     }
 
     #[test]

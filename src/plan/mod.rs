@@ -100,7 +100,7 @@ impl Inventory {
     fn pending(&self, Entry { record, reports, .. }: &Entry, engine: &Engine, now: Timestamp) -> Explained {
         let (key, declared) = (&record.stored.meta.key, &self.declared);
         let local_queue = declared.local_queues.get(&key.sibling(&record.stored.spec.queue_name));
-        let words = Situation { record, reports, declared, why: engine.why(&key.0), now }.explanation();
+        let words = Situation { record, reports, declared, engine, now }.explanation();
         Explained {
             queue: local_queue.map(|queue| queue.spec.cluster_queue.clone()),
             words: words.unwrap_or_else(|| Words::new("Deactivated", "It is being deleted or deactivated.")),

@@ -8,12 +8,13 @@ fn with_the_controller_down_only_queued_jobs_wait_and_a_restart_counts_what_runs
     let mut controller = Controller::start(&sandbox.manager, json!({"pprofBindAddress": ":0"}));
     assert_eq!(controller.logged("this setting is ignored")["setting"], "pprofBindAddress");
     let team = Team::new(&sandbox.manager, "team").with_queue(4, json!({}));
-    team.submit("before", 3);
+    team.submit_with("before", 3, team.class(1));
     let pods = team.until_running("before", 3);
+    team.cluster.patch("Workload", &team.workload_key("before"), json!({"spec": {"priority": 5}}));
     assert_eq!(controller.fetch("/healthz").unwrap(), "ok\n");
     let admitted = concat!(
         "kueue_admitted_workloads_total",
-        r#"{cluster_queue="team",priority_class="",replica_role="standalone"} 1"#
+        r#"{cluster_queue="team",priority_class="team",replica_role="standalone"} 1"#
     );
     assert_contains(&controller.fetch("/metrics").unwrap(), admitted);
     team.edit_queue(quota(&[("team", 1)]));
@@ -26,14 +27,20 @@ fn with_the_controller_down_only_queued_jobs_wait_and_a_restart_counts_what_runs
         "failed calling webhook",
     );
 
-    let _controller = Controller::start(&sandbox.manager, json!({}));
+    let controller = Controller::start(&sandbox.manager, json!({}));
     team.submit("after", 1);
     team.until_waiting("after", "WaitingForQuota");
     let cpu = || team.queue()["status"]["flavorsUsage"][0]["resources"][0].clone();
     until_eq(cpu, json!({"name": "cpu", "total": "3", "borrowed": "0"}));
     assert_eq!(team.running_pods("before"), pods);
+    assert_eq!(team.workload("before")["spec"]["priority"], 5, "a restart is no change of its class");
     team.end_pods("before", 0);
     team.until_running("after", 1);
+
+    team.cluster.delete("ClusterQueue", "team");
+    team.cluster.delete("Job", "team/after");
+    until_eq(|| team.queue(), Value::Null);
+    assert!(!controller.log().contains("a write failed"), "{}", controller.log());
 }
 
 #[test]

@@ -80,7 +80,9 @@ fn a_file_as_people_save_it_gives_the_same_plan_as_a_clean_one() {
         format!("\u{feff}{list:#}").encode_utf16().flat_map(u16::to_be_bytes).collect(),
         format!("# Ours.\n---\n---\n{}\n---\n# The end.\n", CLEAN.replace("\nspec:\n", "\nspec:  # Mind.\n"))
             .into(),
-        CLEAN.replace('"', "").into(),
+        CLEAN.replace('"', "").replace("parallelism: 8", "parallelism: 8.0").into(),
+        CLEAN.replace("---\n", "---\n\u{feff}").into(),
+        [b"# caf\xe9\n", CLEAN.as_bytes()].concat(),
         CLEAN.replace("  parallelism: 8\n", "  <<: {parallelism: 8}\n  completions:\n  suspend: no\n").into(),
         CLEAN.replace(template, &format!("&pod {template}")).into(),
         format!(r#"{}"template": *pod}}}}], "kind": "List"}}"#, &anchored[..last_template]).into(),
@@ -161,6 +163,12 @@ fn a_mistake_is_named_with_its_file_line_and_field() {
             "  name: lab\n  name: other\n",
             "in.yaml:12: it is not valid YAML: duplicate mapping key: name",
         ),
+        (
+            "parallelism: 8",
+            "parallelism: -1",
+            r#"in.yaml:35: Job "zebra": spec.parallelism: must be 0 or more"#,
+        ),
+        ("---\n", "", "put a line of --- between two objects"),
         ("[cpu]", "[cpu", "it is not valid YAML"),
     ] {
         assert_contains(&errors(&CLEAN.replace(from, to)), expected);
@@ -237,6 +245,9 @@ fn what_a_cluster_stores_is_planned_with_each_job_counted_once() {
         3
     );
 
+    let smaller = with(job("export/waiting", "export", 1), json!({"apiVersion": "batch/v1"}));
+    assert!(planned(format!("{stored}---\n{}\n---\n{smaller}", raised(3)))["admitted"][&waiting].is_object());
+
     let newer = stored.replace("dnsPolicy:", "fieldOfTheFuture:");
     let (_, warnings) = plan("-f -", &[("-", newer.as_bytes())]).unwrap();
     assert_contains(&warnings, "spec.template.spec.fieldOfTheFuture: unknown field");
@@ -244,4 +255,26 @@ fn what_a_cluster_stores_is_planned_with_each_job_counted_once() {
         &errors(&stored.replace("queueingStrategy", "queueStrategy")),
         "spec.queueStrategy: unknown field",
     );
+}
+
+#[test]
+fn a_new_value_of_a_class_is_planned_for_the_workloads_that_have_it() {
+    let class = json!({"group": "kueue.x-k8s.io", "kind": "WorkloadPriorityClass", "name": "class"});
+    let template = job("default/any", "q", 1)["spec"]["template"].clone();
+    let workload = |name, priority, class| {
+        let spec = json!({"queueName": "q", "priority": priority, "priorityClassRef": class, "podSets": [{"template": template}]});
+        object("Workload", name, spec)
+    };
+    for (value, winner) in [(0, "default/plain"), (9, "default/classed")] {
+        let objects = [
+            object("ResourceFlavor", "f", Value::Null),
+            object("ClusterQueue", "q", quota(&[("f", 1)])),
+            object("LocalQueue", "q", json!({"clusterQueue": "q"})),
+            with(object("WorkloadPriorityClass", "class", Value::Null), json!({"value": value})),
+            workload("plain", 5, Value::Null),
+            workload("classed", 0, class.clone()),
+        ];
+        let objects = objects.map(|each| with(each, json!({"apiVersion": "kueue.x-k8s.io/v1beta2"})));
+        assert!(planned(json!(objects).to_string())["admitted"][winner].is_object(), "{value}");
+    }
 }

@@ -61,7 +61,7 @@ fn a_policy_shields_a_young_job_for_its_minimum_runtime() {
     let shield = |time| json!({"preemption": {"minRuntime": time}});
     assert_contains(
         &team.cluster.try_create(&object("QueuePolicy", "shield", shield("1 day"))).unwrap_err(),
-        "minRuntime",
+        "such as 90s, 15m or 1h30m",
     );
     team.cluster.create(&object("QueuePolicy", "shield", shield("1h30m")));
     let policy = || state(&fleet().manager.get("QueuePolicy", "shield"), "Active");
@@ -86,8 +86,12 @@ fn a_preemptor_that_is_deleted_leaves_nothing_held() {
     team.submit("quick", 1);
     team.until_running("quick", 1);
     team.submit_with("high", 2, team.class(1));
-    team.until_waiting("high", "WaitingForPreemptedWorkloads");
     team.until_waiting("quick", "WaitingForQuota");
+    let awaited = format!("Waiting for {} to stop.", team.workload_key("slow"));
+    until(
+        || team.until_waiting("high", "WaitingForPreemptedWorkloads"),
+        |message| message.ends_with(&awaited),
+    );
 
     team.cluster.delete("Job", &team.key("high"));
     team.until_running("quick", 1);

@@ -170,6 +170,9 @@ impl Engine {
         if let Some(shape) = self.lines.remove(name) {
             self.touch_line(&shape.local_queue);
         }
+        // Others were judged against what was held for it as it was.
+        let held = self.holds.get(name).and_then(|hold| hold.reservation.as_ref());
+        self.touched.freed.extend(held.map(|reservation| reservation.queue.clone()));
         let Some(holder) = self.holders.remove(name) else { return };
         if let Some(queue) = self.layout.queues.get(&holder.queue) {
             self.layout.quota.refund(queue.node, &holder.footprint.usage);

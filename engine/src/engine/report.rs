@@ -1,8 +1,10 @@
 //! Questions about the latest decision.
 
 use super::Engine;
+use crate::Name;
 use crate::event::{Report, Reservation, SlotReport};
 use crate::holders::Tally;
+use crate::holds::Hold;
 use crate::layout::Queue;
 use crate::quota::NodeId;
 use crate::recent::Sample;
@@ -19,6 +21,11 @@ impl Engine {
     /// What is held for workloads until those that are leaving have left.
     pub fn holds(&self) -> impl Iterator<Item = &Reservation> {
         self.holds.values().filter_map(|hold| hold.reservation.as_ref())
+    }
+
+    /// The workloads whose quota is held for this one. It has none if it waits for what others' leave over.
+    pub fn awaited(&self, workload: &str) -> impl Iterator<Item = &Name> {
+        self.holds.get(workload).into_iter().flat_map(Hold::awaited)
     }
 
     /// A ClusterQueue's weighted share in thousandths, if fair sharing is on.

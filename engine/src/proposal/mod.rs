@@ -63,13 +63,20 @@ pub fn propose(contender: &Contender, scope: Scope, ledger: &mut Ledger) -> Prop
     }
     // A cut of 0 has just failed, but where the bisection starts decides which cuts it tries.
     let (mut low, mut high, mut best) = (0, contender.shape.spare_pods().saturating_add(1), whole);
+    let mut smallest_refused = None;
     while low < high {
         let cut = low.midpoint(high);
-        let smaller = (cut > 0).then(|| propose_cut(contender, scope, cut, ledger));
-        match smaller.filter(|smaller| smaller.obstacle().is_none()) {
-            Some(smaller) => (high, best) = (cut, smaller),
-            None => low = cut + 1,
+        match (cut > 0).then(|| propose_cut(contender, scope, cut, ledger)) {
+            Some(smaller) if smaller.obstacle().is_none() => (high, best) = (cut, smaller),
+            smaller => (low, smallest_refused) = (cut + 1, smaller),
         }
+    }
+    // What keeps it back is what keeps back its smallest size.
+    if let Some(smallest) = smallest_refused.as_ref().and_then(Proposal::obstacle)
+        && best.obstacle().is_some()
+        && let Mode::Preempt(why) | Mode::NoFit(why) = &mut best.mode
+    {
+        why.clone_from(smallest);
     }
     best
 }

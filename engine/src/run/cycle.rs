@@ -147,6 +147,10 @@ impl<'a> Cycle<'_, 'a> {
         if entry.proposal.obstacle().is_some() {
             return self.turn_down(entry);
         }
+        // It keeps no cursor, since there is nothing wrong with its flavors.
+        if self.is_out_of_turn(&entry) {
+            return;
+        }
         match self.place(&entry) {
             Some(place) => self.accept(entry, place),
             None => self.memory.keep_cursor(&entry.head.rank.workload, entry.proposal.cursor),
@@ -172,18 +176,19 @@ impl<'a> Cycle<'_, 'a> {
         }
     }
 
+    /// A preemptor does not wait for its turn to start, since the one that is starting may be its victim.
+    fn is_out_of_turn(&self, entry: &Entry) -> bool {
+        let starts_here =
+            self.run.settings.one_at_a_time && self.winners.iter().any(|each| each.holder.tenure.starting);
+        entry.proposal.victims.is_empty() && (starts_here || self.run.must_wait_for_a_start())
+    }
+
     /// Where it fits, given the claims so far, once the victims so far and its own have gone.
     fn place(&mut self, Entry { queue, head, proposal, .. }: &Entry) -> Option<Place> {
-        let starts_here = || self.winners.iter().any(|winner| winner.holder.tenure.starting);
-        let out_of_turn =
-            self.run.must_wait_for_a_start() || self.run.settings.one_at_a_time && starts_here();
-        // A preemptor does not wait for its turn to start, since the one that is starting may be its victim.
-        let waits = out_of_turn && proposal.victims.is_empty();
-        let place = self.run.ledger.trying(|ledger| {
+        self.run.ledger.trying(|ledger| {
             lift_all(self.victims.iter().chain(&proposal.victims), ledger);
             ledger.fit(Demand { queue, shape: &head.shape, pod_sets: &proposal.pod_sets }, &proposal.usage)
-        });
-        place.filter(|_| !waits)
+        })
     }
 
     fn accept(&mut self, Entry { queue, head, proposal, .. }: Entry<'a>, place: Place) {

@@ -23,6 +23,7 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 
 use self::promise::Promise;
+use self::release::Released;
 use crate::event::{Outcome, Preemption};
 use crate::holders::{Holder, Holders};
 use crate::holds::{Holds, Rounds};
@@ -64,20 +65,37 @@ pub struct Future<'a> {
 
 impl<'a> Run<'a> {
     /// Takes the tree's holds, and returns those that stand now.
-    pub fn decide(mut self, holds: Holds) -> Holds {
-        let present = self.ledger.mark();
-        let held_before: HashSet<Name> = holds.keys().cloned().collect();
-        self.renew(holds);
-        self.run_cycles();
-        let promises = self.unmake_promises();
-        self.ledger.rewind(present);
-        let holds = self.release(promises, &held_before);
+    pub fn decide(mut self, mut holds: Holds) -> Holds {
+        let awaited = |holds: &Holds| -> BTreeMap<Name, Vec<Name>> {
+            holds
+                .iter()
+                .map(|(workload, hold)| (workload.clone(), hold.awaited().cloned().collect()))
+                .collect()
+        };
+        let before = awaited(&holds);
+        loop {
+            let present = self.ledger.mark();
+            self.renew(holds);
+            self.run_cycles();
+            let turn_was_taken = self.must_wait_for_a_start();
+            let promises = self.unmake_promises();
+            self.ledger.rewind(present);
+            let Released { held, any_moved } =
+                self.release(promises, |workload| before.contains_key(workload));
+            holds = held;
+            // The one whose turn it was to start may have got a hold instead.
+            let turn_is_free = turn_was_taken && !self.must_wait_for_a_start();
+            if any_moved {
+                self.unpark_tree();
+            } else if !turn_is_free {
+                break;
+            }
+        }
         self.outcome.preemptions.extend(std::mem::take(&mut self.future.preemptions).into_values());
 
-        let mut changed: Vec<_> = held_before.iter().filter(|name| !holds.contains_key(*name)).collect();
-        changed.sort();
-        changed.extend(holds.keys().filter(|name| !held_before.contains(*name)));
-        changed.into_iter().for_each(|workload| self.lines.reexplain(workload));
+        let after = awaited(&holds);
+        let changed = before.keys().chain(after.keys()).filter(|name| before.get(*name) != after.get(*name));
+        changed.for_each(|workload| self.lines.reexplain(workload));
         holds
     }
 

@@ -63,7 +63,9 @@ impl<'a> Run<'a> {
                 })
             })?;
         proposal.victims = victims;
-        let promise = self.draw_up(queue, head, proposal, place);
+        let mut promise = self.draw_up(queue, head, proposal, place);
+        // It may have a long wait, and must not keep others from starting meanwhile.
+        Arc::make_mut(&mut promise.holder).tenure.starting = false;
         Some(Promise { has_preempted: hold.has_preempted, ..promise })
     }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::Run;
 use super::promise::Promise;
+use crate::Amount;
 use crate::event::Reservation;
 use crate::holders::{Footprint, Holder};
 use crate::holds::{Hold, Holds};
@@ -14,7 +15,6 @@ use crate::quota::NodeId;
 use crate::room::{Demand, Place};
 use crate::victims::Role;
 use crate::workload::pod_count;
-use crate::{Amount, Name};
 
 /// How long a workload waits for what new victims will free, before it settles for a flavor that is free now.
 const PATIENCE_MILLIS: i64 = 2_000;
@@ -22,18 +22,29 @@ const PATIENCE_MILLIS: i64 = 2_000;
 /// For each strict queue, the first place in its line that has been left waiting.
 type Blockers = HashMap<NodeId, (Turn, Rank)>;
 
+pub struct Released {
+    pub held: Holds,
+    /// Whether one has started in other flavors than it was promised, which leaves those to others.
+    pub any_moved: bool,
+}
+
 impl<'a> Run<'a> {
     /// Starts each promise that fits the present, and returns holds for the others.
-    pub(super) fn release(&mut self, promises: Vec<Promise<'a>>, held_before: &HashSet<Name>) -> Holds {
+    pub(super) fn release(
+        &mut self,
+        promises: Vec<Promise<'a>>,
+        was_held: impl Fn(&str) -> bool,
+    ) -> Released {
         let as_promised = self.start_in_turn(promises, claim, |run, promise| {
             run.ledger.fit(promise.demand(), &promise.holder.footprint.usage)
         });
+        let unstarted = as_promised.len();
         // With all the other promises counted in full, what fits is free both now and in the future.
         let held = self.start_in_turn(
             as_promised,
             |promise| promise.holder.footprint.clone(),
             |run, promise| {
-                if run.future.preemptions.is_empty() || held_before.contains(&promise.holder.workload) {
+                if run.future.preemptions.is_empty() || was_held(&promise.holder.workload) {
                     return run.move_to_free_flavors(promise);
                 }
                 run.set_alarm(promise.queue, run.now.after(PATIENCE_MILLIS));
@@ -41,8 +52,9 @@ impl<'a> Run<'a> {
             },
         );
         let holds = held.iter().map(|promise| (promise.holder.workload.clone(), hold(promise))).collect();
+        let any_moved = held.len() < unstarted;
         held.into_iter().for_each(|promise| self.back_in_line(promise.queue, promise.head));
-        holds
+        Released { held: holds, any_moved }
     }
 
     /// Starts those for which a `place` is found while all the others make their `claim`, and returns the rest.

@@ -146,3 +146,12 @@ fn a_rebuilt_hold_does_not_shrink_a_workload_that_had_more_victims_to_tell() {
         "big>v1"
     );
 }
+
+#[test]
+fn what_a_held_workload_no_longer_asks_for_goes_to_others() {
+    let mut world = half_freed(Settings::default());
+    assert_eq!(world.engine.awaited("big").map(|name| &**name).collect::<Vec<_>>(), ["v1"]);
+    assert_eq!(world.submit("tiny", shape("third", 1)).admitted(), "");
+    assert_eq!(world.finish("v0").finish("idle").admitted(), "");
+    assert_eq!(world.submit("big", shape("owner", 2)).admitted(), "big tiny");
+}

@@ -22,6 +22,8 @@ enum Step {
     Submit(Job),
     End(Index),
     Reprioritise(Index, i32),
+    /// Of one that waits.
+    Resize(Index, u32),
     /// A running workload is told to stop, for a cause outside the engine.
     Evict(Index),
     /// One that was told to stop has done so.
@@ -101,6 +103,14 @@ impl Cluster {
                 workloads.get_mut(name).unwrap().shape.priority = priority;
                 running.entry(name.clone()).and_modify(|holding| holding.tenure.priority = priority);
             }),
+            Step::Resize(index, pods) => {
+                pick(index, workloads.keys().filter(|name| !running.contains_key(*name)).collect()).inspect(
+                    |name| {
+                        let pod_set = &mut workloads.get_mut(name).unwrap().shape.pod_sets[0];
+                        (pod_set.count, pod_set.min_count) = (pods, None);
+                    },
+                )
+            }
             Step::Evict(index) => pick(index, running.keys().collect())
                 .inspect(|name| running.get_mut(name).unwrap().tenure.leaving = true),
             Step::Stop(index) => {
@@ -129,12 +139,6 @@ impl Cluster {
     fn decide_once(&mut self) -> Outcome {
         let (model, now) = (&mut self.model, Instant(self.clock));
         let outcome = self.engine.decide(now);
-        for each @ Preemption { victim, preemptor, .. } in &outcome.preemptions {
-            assert_allowed(model, each, now);
-            model.preempted_by.insert(victim.clone(), preemptor.clone());
-            let leaving = &mut model.running.get_mut(victim).unwrap().tenure.leaving;
-            assert!(!std::mem::replace(leaving, true), "{victim} was evicted twice");
-        }
         for each in &outcome.reservations {
             let (name, charge) = (&each.workload, Charge::of(&each.queue, &each.pod_sets));
             assert!(model.fits(charge, &model.charges()), "{name} was admitted past a limit");
@@ -147,6 +151,13 @@ impl Cluster {
             assert_eq!(before, None, "{name} was admitted twice");
             model.preempted_by.remove(name);
             self.engine.apply(model.description(name));
+        }
+        for each @ Preemption { victim, preemptor, .. } in &outcome.preemptions {
+            assert_allowed(model, each, now);
+            model.preempted_by.insert(victim.clone(), preemptor.clone());
+            let leaving = &mut model.running.get_mut(victim).unwrap().tenure.leaving;
+            assert!(!std::mem::replace(leaving, true), "{victim} was evicted twice");
+            self.engine.apply(model.description(victim));
         }
         outcome
     }
@@ -218,6 +229,7 @@ fn history() -> impl Strategy<Value = History> {
         16 => job().prop_map(Step::Submit),
         3 => any::<Index>().prop_map(Step::End),
         1 => (any::<Index>(), 0..4).prop_map(|(index, priority)| Step::Reprioritise(index, priority)),
+        2 => (any::<Index>(), 1..7_u32).prop_map(|(index, pods)| Step::Resize(index, pods)),
         1 => any::<Index>().prop_map(Step::Evict),
         5 => any::<Index>().prop_map(Step::Stop),
         1 => Just(Step::Restart),

@@ -185,3 +185,26 @@ fn freed_quota_does_not_bring_back_a_workload_whose_namespace_is_not_selected() 
     assert_eq!(world.submit("older", shape("a", 1)).submit("younger", shape("b", 1)).admitted(), "");
     assert_eq!(world.finish("first").admitted(), "older");
 }
+
+#[test]
+fn a_workload_that_could_shrink_is_told_what_its_smallest_size_lacks() {
+    let mut elastic = shape("q", 1);
+    (elastic.pod_sets[0].count, elastic.pod_sets[0].min_count) = (20, Some(5));
+    let mut world = World::default();
+    assert_eq!(
+        world.declare("q", queue(9)).submit("other", shape("q", 6)).submit("elastic", elastic).admitted(),
+        "other"
+    );
+    let Some(Why::NoFlavor { flavors, .. }) = world.engine.why("elastic") else {
+        panic!("it does not wait for quota")
+    };
+    assert_eq!(flavors[0].1, Misfit::Short { resource: "cpu".into(), needed: 5, free: 3 });
+}
+
+#[test]
+fn waiting_for_its_turn_to_start_does_not_cost_a_workload_its_flavor() {
+    let mut world = World::with(Settings { one_at_a_time: true, ..Settings::default() });
+    world.declare("q", QueueSpec { groups: groups(&[("any", owning(2)), ("none", owning(0))]), ..queue(0) });
+    assert_eq!(world.submit_many("w", 2, shape("q", 1)).admitted(), "w0");
+    assert_eq!(world.report("w0", |_| ()).admitted(), "w1");
+}

@@ -76,14 +76,23 @@ fn identify(manifest: &Value, findings: &mut Findings) -> Result<Option<(Kind, C
     let group = version.split_once('/').map_or("", |(group, _)| group);
     let (of_kueue, of_group) =
         (group.ends_with(api::GROUP), CHECKS.iter().filter(|(kind, _)| kind.group() == group));
-    let queued = manifest["metadata"]["labels"].get(keys::QUEUE_NAME).is_some();
+    let labelled = |part: &Value| part["metadata"]["labels"].get(keys::QUEUE_NAME).is_some();
+    let queued = labelled(manifest) || labelled(&manifest["spec"]["jobTemplate"]);
     match of_group.clone().find(|(kind, _)| kind.name == name) {
-        Some(&(kind, _)) if kind == Kind::JOB && !queued => Ok(None),
+        Some(&(kind, _)) if kind == Kind::JOB && !queued => {
+            let unlabelled =
+                Fault::new("metadata.labels", format!("skipped, since it has no {}", keys::QUEUE_NAME));
+            findings.warnings.extend((!findings.stored).then_some(unlabelled));
+            Ok(None)
+        }
         Some(&found) if version == found.0.api_version || of_kueue && version.ends_with("/v1beta1") => {
             Ok(Some(found))
         }
         Some((kind, _)) => {
             Err(Fault::new("apiVersion", format!("unknown version: use {}", kind.api_version)))
+        }
+        None if name == Kind::JOB.name && group.is_empty() => {
+            Err(Fault::new("apiVersion", format!("unknown version: use {}", Kind::JOB.api_version)))
         }
         None if [api::GROUP, policy::GROUP].contains(&group) && !PASSED_OVER.contains(&name) => {
             let meant = nearest(name, of_group.map(|(kind, _)| kind.name));
@@ -168,9 +177,17 @@ fn workload(manifest: &mut Value, findings: &mut Findings) {
 }
 
 fn job(manifest: &mut Value, findings: &mut Findings) {
-    if findings.accept::<batch::v1::Job>(manifest, "").is_some() {
-        findings.amounts(manifest, "spec.template");
+    let Some(job) = findings.accept::<batch::v1::Job>(manifest, "") else { return };
+    let spec = job.spec.unwrap_or_default();
+    for (field, count) in [("spec.parallelism", spec.parallelism), ("spec.completions", spec.completions)] {
+        if count.is_some_and(|count| count < 0) {
+            findings.refuse(Fault::new(field, "must be 0 or more"));
+        }
     }
+    if spec.template.spec.is_none_or(|pod| pod.containers.is_empty()) {
+        findings.refuse(Fault::new("spec.template.spec.containers", "give it at least one container"));
+    }
+    findings.amounts(manifest, "spec.template");
 }
 
 fn limit_range(manifest: &mut Value, findings: &mut Findings) {
