@@ -184,9 +184,13 @@ impl Engine {
 
     fn restore_hold(&mut self, victim: Name, preemptor: Name) {
         let hold = self.holds.entry(preemptor).or_default();
+        if hold.reservation.is_some() {
+            return;
+        }
         hold.has_preempted = true;
-        if !hold.victims.contains(&victim) {
-            hold.victims.push(victim);
+        // The order of victims decides who is spared, and must not be that of the events.
+        if let Err(place) = hold.victims.binary_search(&victim) {
+            hold.victims.insert(place, victim);
         }
     }
 

@@ -155,3 +155,17 @@ fn what_a_held_workload_no_longer_asks_for_goes_to_others() {
     assert_eq!(world.finish("v0").finish("idle").admitted(), "");
     assert_eq!(world.submit("big", shape("owner", 2)).admitted(), "big tiny");
 }
+
+#[test]
+fn the_order_in_which_victims_are_loaded_plays_no_part_in_a_rebuilt_hold() {
+    for order in [["v0", "v1"], ["v1", "v0"]] {
+        let mut world = World::default();
+        declare(&mut world).submit_many("v", 2, shape("borrower", 4)).admitted();
+        for victim in order {
+            world.report(victim, |tenure| tenure.leaving = true);
+            world.apply(Event::Preempted { victim: victim.into(), preemptor: "big".into() });
+        }
+        world.submit("big", shape("owner", 8)).decide();
+        assert_eq!(world.engine.awaited("big").map(|name| &**name).collect::<Vec<_>>(), ["v0", "v1"]);
+    }
+}

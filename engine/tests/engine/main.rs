@@ -2,7 +2,9 @@
 
 #![expect(clippy::unwrap_used, clippy::panic, reason = "in a test, a panic is the report")]
 
+mod cluster;
 mod fair_share;
+mod history;
 mod holds;
 mod preemption;
 mod properties;

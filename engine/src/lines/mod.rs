@@ -4,6 +4,9 @@
 //! oldest member. A group that does not fit is parked until something changes that could let it in. So a
 //! million workloads that cannot run cost no more to pass over than their shapes do.
 
+mod parking;
+mod reasons;
+
 use std::borrow::Borrow;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -17,9 +20,6 @@ use crate::workload::{LocalQueueId, Shape, Waiting};
 use crate::{Instant, Name};
 
 type GroupId = usize;
-
-/// How many workloads of one shape are passed over singly, before the rest are parked with them.
-const MOST_PASSED: usize = 64;
 
 /// Where LocalQueues take turns, one with a lower turn goes first, whatever the ranks.
 pub type Turn = OrderedFloat<f64>;
@@ -236,118 +236,6 @@ impl Lines {
 
     pub fn queue_of(&self, workload: &str) -> Option<&Name> {
         self.groups[self.members.get(workload)?.0].queue.as_ref()
-    }
-
-    pub fn is_parked(&self, workload: &str) -> bool {
-        let line = self.queue_of(workload).and_then(|queue| self.lines.get(queue));
-        line.zip(self.members.get(workload)).is_some_and(|(line, (id, _))| line.parked.contains(id))
-    }
-
-    /// Takes a workload, and all of its shape, out of the line.
-    pub fn park(&mut self, workload: &str, why: Why) {
-        if let Some(&(id, _)) = self.members.get(workload) {
-            self.step_out(id);
-            self.groups[id].passed = 0;
-            self.step_in(id, true);
-            self.explain_group(id, why);
-        }
-    }
-
-    /// Takes only this head out of the line. Kueue spends a cycle of the queue's on each workload that it will
-    /// not even try, and that decides races with other queues.
-    pub fn pass_over(&mut self, workload: &Name, why: Why) {
-        let Some(&(id, _)) = self.members.get(workload) else { return };
-        if self.groups[id].passed + 1 >= self.groups[id].members.len().min(MOST_PASSED) {
-            return self.park(workload, why);
-        }
-        self.step_out(id);
-        self.groups[id].passed += 1;
-        self.step_in(id, false);
-        self.explain_group(id, why);
-        self.passing.push(workload.clone());
-    }
-
-    /// Parks the rest of each group that was being passed over when the cycles ended.
-    pub fn end_passing(&mut self) {
-        for workload in std::mem::take(&mut self.passing) {
-            let group = self.members.get(&workload).map(|(id, _)| &self.groups[*id]);
-            if let Some(why) = group.filter(|group| group.passed > 0).and_then(|group| group.why.clone()) {
-                self.park(&workload, why);
-            }
-        }
-    }
-
-    pub fn park_all(&mut self, queue: &str, why: &Why) {
-        while let Some(head) = self.head(queue) {
-            self.park(&head.rank.workload, why.clone());
-        }
-    }
-
-    /// Records why the head of a line waits, though it keeps its place and so blocks the others.
-    pub fn block(&mut self, queue: &str, why: Why) {
-        let Some(line) = self.lines.get_mut(queue) else { return };
-        let Some(head) = line.standing.keys().next().map(|(_, rank)| rank.workload.clone()) else { return };
-        let standing: Vec<_> = line.standing.values().copied().collect();
-        if let Some((former, _)) =
-            line.blocked.replace((head.clone(), why)).filter(|(former, _)| *former != head)
-        {
-            self.reexplained.push(former);
-        }
-        self.reexplained.push(head);
-        standing.into_iter().for_each(|id| self.explain_group(id, Why::Behind));
-    }
-
-    fn explain_group(&mut self, id: GroupId, why: Why) {
-        let group = &mut self.groups[id];
-        if !group.why.as_ref().is_some_and(|old| old.same_kind(&why)) {
-            self.reexplained.extend(group.members.iter().map(|(_, workload)| workload.clone()));
-        }
-        group.why = Some(why);
-    }
-
-    /// Puts back in line those of a queue's parked workloads that more quota could let in, and returns how
-    /// many shapes they have.
-    pub fn unpark(&mut self, queue: &str) -> usize {
-        self.unpark_where(queue, |why| {
-            !matches!(why, Some(Why::NamespaceNotSelected | Why::WrongQueue { .. }))
-        })
-    }
-
-    pub fn unpark_all(&mut self, queue: &str) {
-        self.unpark_where(queue, |_| true);
-    }
-
-    fn unpark_where(&mut self, queue: &str, test: impl Fn(Option<&Why>) -> bool) -> usize {
-        let Some(line) = self.lines.get_mut(queue) else { return 0 };
-        let before = line.parked.len();
-        let back = line.parked.extract_if(.., |id| test(self.groups[*id].why.as_ref()));
-        line.standing.extend(back.filter_map(|id| Some((self.groups[id].position()?, id))));
-        before - line.parked.len()
-    }
-
-    /// Puts the workloads of one shape back in line, and returns their queue.
-    pub fn unpark_shape(&mut self, shape: &Shape) -> Option<Name> {
-        let id = *self.by_shape.get(shape)?;
-        self.step_out(id);
-        self.step_in(id, false);
-        self.groups[id].queue.clone()
-    }
-
-    /// Notes that a workload's reason for waiting has changed, for a cause that lies outside its line.
-    pub fn reexplain(&mut self, workload: &Name) {
-        self.reexplained.push(workload.clone());
-    }
-
-    pub fn take_reexplained(&mut self) -> Vec<Name> {
-        std::mem::take(&mut self.reexplained)
-    }
-
-    pub fn why(&self, workload: &str) -> Option<&Why> {
-        let &(id, _) = self.members.get(workload)?;
-        let group = &self.groups[id];
-        let line = group.queue.as_ref().and_then(|queue| self.lines.get(queue));
-        let blocked = line.filter(|line| !line.parked.contains(&id)).and_then(|line| line.blocked.as_ref());
-        blocked.filter(|(head, _)| **head == *workload).map(|(_, why)| why).or(group.why.as_ref())
     }
 
     pub fn waiting_in(&self, queue: &str) -> usize {

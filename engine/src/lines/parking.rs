@@ -1,0 +1,84 @@
+//! Taking shapes out of their lines, and putting them back.
+
+use super::Lines;
+use crate::Name;
+use crate::why::Why;
+use crate::workload::Shape;
+
+/// How many workloads of one shape are passed over singly, before the rest are parked with them.
+const MOST_PASSED: usize = 64;
+
+impl Lines {
+    pub fn is_parked(&self, workload: &str) -> bool {
+        let line = self.queue_of(workload).and_then(|queue| self.lines.get(queue));
+        line.zip(self.members.get(workload)).is_some_and(|(line, (id, _))| line.parked.contains(id))
+    }
+
+    /// Takes a workload, and all of its shape, out of the line.
+    pub fn park(&mut self, workload: &str, why: Why) {
+        if let Some(&(id, _)) = self.members.get(workload) {
+            self.step_out(id);
+            self.groups[id].passed = 0;
+            self.step_in(id, true);
+            self.explain_group(id, why);
+        }
+    }
+
+    /// Takes only this head out of the line. Kueue spends a cycle of the queue's on each workload that it will
+    /// not even try, and that decides races with other queues.
+    pub fn pass_over(&mut self, workload: &Name, why: Why) {
+        let Some(&(id, _)) = self.members.get(workload) else { return };
+        if self.groups[id].passed + 1 >= self.groups[id].members.len().min(MOST_PASSED) {
+            return self.park(workload, why);
+        }
+        self.step_out(id);
+        self.groups[id].passed += 1;
+        self.step_in(id, false);
+        self.explain_group(id, why);
+        self.passing.push(workload.clone());
+    }
+
+    /// Parks the rest of each group that was being passed over when the cycles ended.
+    pub fn end_passing(&mut self) {
+        for workload in std::mem::take(&mut self.passing) {
+            let group = self.members.get(&workload).map(|(id, _)| &self.groups[*id]);
+            if let Some(why) = group.filter(|group| group.passed > 0).and_then(|group| group.why.clone()) {
+                self.park(&workload, why);
+            }
+        }
+    }
+
+    pub fn park_all(&mut self, queue: &str, why: &Why) {
+        while let Some(head) = self.head(queue) {
+            self.park(&head.rank.workload, why.clone());
+        }
+    }
+
+    /// Puts back in line those of a queue's parked workloads that more quota could let in, and returns how
+    /// many shapes they have.
+    pub fn unpark(&mut self, queue: &str) -> usize {
+        self.unpark_where(queue, |why| {
+            !matches!(why, Some(Why::NamespaceNotSelected | Why::WrongQueue { .. }))
+        })
+    }
+
+    pub fn unpark_all(&mut self, queue: &str) {
+        self.unpark_where(queue, |_| true);
+    }
+
+    fn unpark_where(&mut self, queue: &str, test: impl Fn(Option<&Why>) -> bool) -> usize {
+        let Some(line) = self.lines.get_mut(queue) else { return 0 };
+        let before = line.parked.len();
+        let back = line.parked.extract_if(.., |id| test(self.groups[*id].why.as_ref()));
+        line.standing.extend(back.filter_map(|id| Some((self.groups[id].position()?, id))));
+        before - line.parked.len()
+    }
+
+    /// Puts the workloads of one shape back in line, and returns their queue.
+    pub fn unpark_shape(&mut self, shape: &Shape) -> Option<Name> {
+        let id = *self.by_shape.get(shape)?;
+        self.step_out(id);
+        self.step_in(id, false);
+        self.groups[id].queue.clone()
+    }
+}

@@ -1,0 +1,112 @@
+//! Random trees, and random things that happen in them.
+
+use proptest::collection::vec;
+use proptest::prelude::{Just, Strategy, any, prop_oneof};
+use proptest::sample::{Index, select};
+use proptest::{bool::weighted, option};
+use roadstead_engine::Preempts::{Any, LowerOrNewer, LowerPriority, Never};
+use roadstead_engine::{Decay, Fungibility, PreemptionPolicy, Quota, Settings, Weight};
+
+use crate::reference::{COHORTS, NODES, Node};
+use crate::world::fair_sharing;
+
+#[derive(Clone, Debug)]
+pub enum Step {
+    Edit(usize, Option<Node>),
+    Submit(Job),
+    End(Index),
+    Reprioritise(Index, i32),
+    /// Of one that waits.
+    Resize(Index, u32),
+    /// A running workload is told to stop, for a cause outside the engine.
+    Evict(Index),
+    /// One that was told to stop has done so.
+    Stop(Index),
+    Restart,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Job {
+    pub queue: usize,
+    pub pods: u32,
+    pub least: Option<u32>,
+    pub priority: i32,
+}
+
+#[derive(Clone, Debug)]
+pub struct History {
+    pub settings: Settings,
+    pub nodes: Vec<Node>,
+    /// The engine decides after each batch.
+    pub batches: Vec<Vec<Step>>,
+}
+
+fn node(id: usize) -> impl Strategy<Value = Node> {
+    let limit = || option::weighted(0.25, 0..6_i128);
+    let quota = (0..7_i128, limit(), limit()).prop_map(|(nominal, borrowing_limit, lending_limit)| Quota {
+        nominal,
+        borrowing_limit,
+        lending_limit,
+    });
+    let policies = (select(&[Never, LowerPriority, LowerOrNewer]), select(&[Never, LowerPriority, Any, Any]));
+    let preemption = (policies, option::weighted(0.3, 0..3), select(&[0, 0, 0, 5])).prop_map(
+        |((within_queue, reclaim), while_borrowing, min_runtime_millis)| {
+            let while_borrowing = while_borrowing.filter(|_| reclaim != Never);
+            PreemptionPolicy { within_queue, reclaim, while_borrowing, min_runtime_millis }
+        },
+    );
+    let fungibility =
+        any::<[bool; 3]>().prop_map(|[looks_past_borrowing, looks_past_preempting, prefers]| {
+            let prefers_preempting = prefers && looks_past_borrowing && looks_past_preempting;
+            Fungibility { looks_past_borrowing, looks_past_preempting, prefers_preempting }
+        });
+    let parent =
+        option::weighted(0.9, 0..COHORTS).prop_map(move |parent| parent.filter(|parent| *parent < id));
+    let quotas = prop_oneof![3 => vec(quota.clone(), 1), 1 => vec(quota, 2)];
+    (
+        parent,
+        quotas,
+        weighted(0.1),
+        preemption,
+        fungibility,
+        select(&[0.0, 0.5, 1.0, 1.0, 3.0]).prop_map(Weight),
+    )
+        .prop_map(|(parent, quotas, strict, preemption, fungibility, weight)| Node {
+            parent,
+            quotas,
+            strict,
+            preemption,
+            fungibility,
+            weight,
+        })
+}
+
+pub fn job() -> impl Strategy<Value = Job> {
+    (COHORTS..NODES, 1..7_u32, option::weighted(0.15, 1..4_u32), 0..4)
+        .prop_map(|(queue, pods, least, priority)| Job { queue, pods, least, priority })
+}
+
+pub fn history() -> impl Strategy<Value = History> {
+    let step = prop_oneof![
+        2 => (0..NODES).prop_flat_map(|id| (Just(id), option::weighted(0.8, node(id)))).prop_map(|(id, node)| Step::Edit(id, node)),
+        16 => job().prop_map(Step::Submit),
+        3 => any::<Index>().prop_map(Step::End),
+        1 => (any::<Index>(), 0..4).prop_map(|(index, priority)| Step::Reprioritise(index, priority)),
+        2 => (any::<Index>(), 1..7_u32).prop_map(|(index, pods)| Step::Resize(index, pods)),
+        1 => any::<Index>().prop_map(Step::Evict),
+        5 => any::<Index>().prop_map(Step::Stop),
+        1 => Just(Step::Restart),
+    ];
+    let settings =
+        (any::<bool>(), weighted(0.2), weighted(0.3)).prop_map(|(fair, one_at_a_time, by_usage)| Settings {
+            fair_sharing: fair_sharing().fair_sharing.filter(|_| fair),
+            recent_usage: by_usage.then(|| Decay {
+                half_life_millis: 20,
+                interval_millis: 5,
+                weights: Default::default(),
+            }),
+            one_at_a_time,
+        });
+    (settings, (0..NODES).map(node).collect::<Vec<_>>(), vec(vec(step, 1..4), 5..30))
+        .prop_map(|(settings, nodes, batches)| History { settings, nodes, batches })
+}

@@ -1,0 +1,123 @@
+//! The next step for a Workload that holds quota.
+
+use roadstead_api::kueue::{Admission, CheckState, StopPolicy, WorkloadStatus};
+
+use super::{Situation, check_in};
+use crate::admission::Verdict;
+use crate::admission::deadlines::{Limit, OUT_OF_TIME, PODS_READY_TIMEOUT, WAIT_FOR_START, after};
+use crate::admission::draft::{Draft, Eviction};
+use crate::cluster::Lane;
+use crate::model::words::excerpt;
+
+impl Situation<'_> {
+    pub(super) fn advance_holder(&self, draft: &mut Draft, admission: &Admission) -> Lane {
+        let status = &self.record.stored.status;
+        if status.is_evicted() {
+            if self.is_vacant() {
+                draft.release("It was evicted, and its job has stopped.");
+            }
+            return Lane::Decision;
+        }
+        let checks = self.declared.checks_for(admission);
+        if let (Some(Verdict::Lost(message)), Some(check)) = (&self.reports.fleet, self.fleet_check(&checks))
+        {
+            draft.answer_check(check, CheckState::Retry, message);
+        }
+        if let Some(eviction) = self.eviction(status, admission) {
+            draft.evict(eviction);
+        } else if let Some(notice) = &self.record.notice {
+            draft.preempt(notice);
+        } else if status.is_admitted() {
+            return self.advance_runner(draft);
+        } else {
+            self.advance_checks(draft, &checks);
+        }
+        Lane::Decision
+    }
+
+    /// News of its pods comes first, so that a job that is ready is never timed out.
+    fn advance_runner(&self, draft: &mut Draft) -> Lane {
+        let (deadlines, job) = (&self.declared.deadlines, &self.reports.job);
+        if let Some(progress) = job.progress() {
+            draft.follow_reclaimable(&progress.reclaimable);
+            if deadlines.tracks_pods() {
+                draft.follow_readiness(progress.ready);
+            }
+        }
+        match deadlines.limit(&self.record.stored.spec, &draft.status, job) {
+            Some((at, limit)) if at <= self.now => self.enforce(limit, draft),
+            _ => return Lane::Cleanup,
+        }
+        Lane::Decision
+    }
+
+    fn enforce(&self, limit: Limit, draft: &mut Draft) {
+        let (cause, allowed, requeuing) = match limit {
+            Limit::Pods { cause, allowed, requeuing } => (cause, allowed, requeuing),
+            Limit::Execution(allowed) => {
+                return draft.target_for_deactivation(
+                    OUT_OF_TIME,
+                    &format!("It has run for its limit of {allowed:#}."),
+                );
+            }
+        };
+        let again = if cause == WAIT_FOR_START { "" } else { " again" };
+        let (message, count) =
+            (format!("Its pods were not all ready{again} within {allowed:#}"), draft.pauses() + 1);
+        if let Some(most) = requeuing.backoff_limit_count.filter(|most| count > *most) {
+            let message = format!("{message}, and it may queue again only {most} times (backoffLimitCount).");
+            return draft.target_for_deactivation("RequeuingLimitExceeded", &message);
+        }
+        draft.evict(Eviction {
+            reason: PODS_READY_TIMEOUT,
+            cause: cause.into(),
+            message: format!("{message}."),
+        });
+        draft.pause_until(after(self.now, requeuing.backoff(count)));
+    }
+
+    /// Until it is placed nothing can have started, so the quota can go back without an eviction.
+    fn advance_checks(&self, draft: &mut Draft, checks: &[&str]) {
+        let status = &self.record.stored.status;
+        draft.follow_checks(checks);
+        match (self.fleet_check(checks), &self.reports.fleet) {
+            _ if status.placed_on().is_some() => {}
+            (check, _) if check.is_some() != status.destination().is_some() => {
+                return draft.release("Its queue has changed where it runs its jobs.");
+            }
+            (Some(check), Some(Verdict::Refused(message))) => {
+                draft.answer_check(check, CheckState::Pending, message);
+                return draft.release(message);
+            }
+            (Some(check), Some(Verdict::Accepted)) => draft.place(check),
+            _ => {}
+        }
+        draft.admit_if_checked();
+    }
+
+    fn eviction(&self, status: &WorkloadStatus, admission: &Admission) -> Option<Eviction> {
+        let evict = |reason, message| Some(Eviction::new(reason, message));
+        let stops = |policy| {
+            policy == StopPolicy::HoldAndDrain || policy == StopPolicy::Hold && !status.is_admitted()
+        };
+        if !self.record.stored.spec.active {
+            Some(self.deactivation())
+        } else if let Some(Verdict::Lost(message)) = &self.reports.fleet {
+            evict("AdmissionCheck", message.clone())
+        } else if let Some(check) = check_in(status, CheckState::Retry) {
+            evict(
+                "AdmissionCheck",
+                format!("AdmissionCheck {:?} asks for another try: {}.", check.name, excerpt(&check.message)),
+            )
+        } else if stops(self.local_queue_policy()) {
+            evict(
+                "LocalQueueStopped",
+                format!("LocalQueue {:?} is stopped.", self.record.stored.spec.queue_name),
+            )
+        } else if stops(self.cluster_queue_policy(&admission.cluster_queue)) {
+            evict("ClusterQueueStopped", format!("ClusterQueue {:?} is stopped.", admission.cluster_queue))
+        } else {
+            None
+        }
+    }
+}

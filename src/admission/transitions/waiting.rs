@@ -1,0 +1,95 @@
+//! The next step for a Workload that holds no quota.
+
+use jiff::Timestamp;
+use roadstead_api::kueue::condition::REQUEUED;
+use roadstead_api::kueue::{CheckState, StopPolicy};
+use roadstead_engine::Reservation;
+
+use super::Situation;
+use crate::admission::deadlines::deactivated_by_us;
+use crate::admission::draft::Draft;
+use crate::admission::{JobState, Workload};
+use crate::cluster::Lane;
+use crate::model;
+use crate::model::words::{self, Waiter, Words, excerpt};
+
+impl Situation<'_> {
+    pub(super) fn advance_waiter(&self, draft: &mut Draft) -> Lane {
+        if let Some(reason) = self.requeue_reason() {
+            draft.requeue(reason);
+        }
+        if let Some(progress) = self.reports.job.progress() {
+            draft.follow_reclaimable(&progress.reclaimable);
+        }
+        if let Some(reservation) = &self.record.assumed {
+            self.reserve(draft, reservation);
+            return Lane::Decision;
+        }
+        if let Some(words) = self.explanation() {
+            draft.explain(&words, self.record.request(&self.reports.job).totals(&self.declared.pricing));
+        }
+        Lane::Explanation
+    }
+
+    fn reserve(&self, draft: &mut Draft, reservation: &Reservation) {
+        let admission = model::workload::admission(reservation);
+        let (checks, cluster) = (self.declared.checks_for(&admission), reservation.place.cluster.as_deref());
+        draft.reserve(admission, cluster);
+        draft.await_start(self.declared.deadlines.tracks_pods() && self.reports.job.progress().is_some());
+        draft.follow_checks(&checks);
+        match (self.fleet_check(&checks), cluster) {
+            (Some(check), Some(cluster)) => {
+                let message = format!("On offer to worker cluster {cluster:?}.");
+                draft.answer_check(check, CheckState::Pending, &message);
+            }
+            (None, None) => {}
+            // The queue has changed since the decision. The next step gives the quota back.
+            _ => return,
+        }
+        draft.admit_if_checked();
+    }
+
+    /// Why an evicted workload is back in the queue, if it has just become so.
+    fn requeue_reason(&self) -> Option<&'static str> {
+        let out = self.record.stored.status.conditions.get(REQUEUED).filter(|requeued| !requeued.holds())?;
+        let (reason, held) = match out.reason.as_str() {
+            "LocalQueueStopped" => ("LocalQueueRestarted", self.local_queue_policy() != StopPolicy::None),
+            "ClusterQueueStopped" => {
+                ("ClusterQueueRestarted", self.cluster_queue_policy(self.cluster_queue()) != StopPolicy::None)
+            }
+            other if other.starts_with("Deactivated") => ("Reactivated", false),
+            _ => ("BackoffFinished", self.pause().is_some()),
+        };
+        (!held && self.record.stored.spec.active).then_some(reason)
+    }
+
+    fn pause(&self) -> Option<Timestamp> {
+        self.record.paused_until().filter(|end| self.now < *end)
+    }
+
+    /// Why it waits, if it does.
+    pub fn explanation(&self) -> Option<Words> {
+        let Workload { meta, spec, status } = &self.record.stored;
+        if !spec.active {
+            let cause =
+                deactivated_by_us(status).map(|evicted| format!("{} ", evicted.message)).unwrap_or_default();
+            let message = format!("{cause}It is out of the queue until the Workload's spec.active is true.");
+            return Some(Words::new("Deactivated", message));
+        }
+        if let Some(end) = self.pause() {
+            return Some(Words::new("PendingEvaluation", format!("It queues again at {end:.0}.")));
+        }
+        let Some(why) = self.engine.why(&meta.key.0) else {
+            let problem = self.record.shape(&self.reports.job, self.declared, self.now).err()?;
+            return Some(Words::new("Misconfigured", format!("It cannot be queued: {}.", excerpt(&problem))));
+        };
+        let waiter = Waiter {
+            namespace: meta.key.namespace().unwrap_or_default(),
+            local_queue: &spec.queue_name,
+            cluster_queue: self.cluster_queue(),
+            awaited: &self.engine.awaited(&meta.key.0).collect::<Vec<_>>(),
+            has_job: matches!(self.reports.job, JobState::Present { .. }),
+        };
+        Some(words::waiting(why, &waiter))
+    }
+}
