@@ -22,11 +22,12 @@ spec:
     admissionChecks:
     - name: fleet
   resourceGroups:
-  - coveredResources: [cpu, nvidia.com/gpu]
+  - coveredResources: [cpu, memory, nvidia.com/gpu]
     flavors:
     - name: gpu
       resources:
       - {name: cpu, nominalQuota: 64}
+      - {name: memory, nominalQuota: 512Gi}
       - {name: nvidia.com/gpu, nominalQuota: 8}
 ---
 apiVersion: kueue.x-k8s.io/v1beta2
@@ -48,11 +49,12 @@ spec:
     admissionChecks:
     - name: fleet
   resourceGroups:
-  - coveredResources: [cpu, nvidia.com/gpu]
+  - coveredResources: [cpu, memory, nvidia.com/gpu]
     flavors:
     - name: gpu
       resources:
       - {name: cpu, nominalQuota: 64}
+      - {name: memory, nominalQuota: 512Gi}
       - {name: nvidia.com/gpu, nominalQuota: 8}
 ---
 apiVersion: kueue.x-k8s.io/v1beta2

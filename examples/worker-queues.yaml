@@ -15,11 +15,12 @@ metadata:
 spec:
   namespaceSelector: {}
   resourceGroups:
-  - coveredResources: [cpu, nvidia.com/gpu]
+  - coveredResources: [cpu, memory, nvidia.com/gpu]
     flavors:
     - name: gpu
       resources:
       - {name: cpu, nominalQuota: 64}
+      - {name: memory, nominalQuota: 512Gi}
       - {name: nvidia.com/gpu, nominalQuota: 8}
 ---
 apiVersion: kueue.x-k8s.io/v1beta2

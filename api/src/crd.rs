@@ -6,6 +6,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
 use kube::CustomResourceExt;
 use serde_json::json;
 
+use crate::job_kind::JobKind;
 use crate::kueue::{
     AdmissionCheck, ClusterQueue, Cohort, LocalQueue, MultiKueueCluster, MultiKueueConfig, ResourceFlavor,
     Workload, WorkloadPriorityClass,
@@ -18,6 +19,7 @@ pub fn all() -> Vec<CustomResourceDefinition> {
         AdmissionCheck::crd(),
         ClusterQueue::crd(),
         Cohort::crd(),
+        JobKind::crd(),
         LocalQueue::crd(),
         MultiKueueCluster::crd(),
         MultiKueueConfig::crd(),

@@ -19,6 +19,32 @@ pub const FULL_PARALLELISM: &str = "roadstead.dev/full-parallelism";
 /// Annotation on a job: it is suspended, but its pod templates are not yet restored.
 pub const STOPPING: &str = "kueue.x-k8s.io/stopping";
 
+/// Annotation on a TrainJob: what its runtime said of its pods when it was created.
+pub const RUNTIME: &str = "roadstead.dev/runtime";
+
+/// Label on a job that is held whether or not it names a queue, and label and finalizer on a queued pod.
+pub const MANAGED: &str = "kueue.x-k8s.io/managed";
+/// The scheduling gate that holds a pod until it is admitted.
+pub const ADMISSION_GATE: &str = "kueue.x-k8s.io/admission";
+/// The scheduling gate that holds a pod until it is given its topology domain.
+pub const TOPOLOGY_GATE: &str = "kueue.x-k8s.io/topology";
+/// Annotation on a queued pod: the name of its pod set, if it is in a group.
+pub const ROLE: &str = "kueue.x-k8s.io/role-hash";
+/// Annotation on the pods of a Deployment or StatefulSet: the framework through which they are queued.
+pub const SUSPENDING_PARENT: &str = "kueue.x-k8s.io/pod-suspending-parent";
+/// Label or annotation on a pod: its group, which is also the name of the group's Workload.
+pub const GROUP_NAME: &str = "kueue.x-k8s.io/pod-group-name";
+/// Annotation on a pod: how many pods its group has.
+pub const GROUP_SIZE: &str = "kueue.x-k8s.io/pod-group-total-count";
+/// Annotation on a pod, and on its group's Workload: the group never ends by itself.
+pub const GROUP_SERVING: &str = "kueue.x-k8s.io/pod-group-serving";
+/// Annotation on a pod: the rest of its group will be like it, and need not be waited for.
+pub const GROUP_FAST: &str = "kueue.x-k8s.io/pod-group-fast-admission";
+/// Annotation on a pod: with `false`, no more replacements will come for its group.
+pub const RETRIABLE: &str = "kueue.x-k8s.io/retriable-in-group";
+/// Label on a pod: its rank in its group.
+pub const GROUP_INDEX: &str = "kueue.x-k8s.io/pod-group-pod-index";
+
 /// Annotation on a pod template: the topology level that must hold all its pods.
 pub const REQUIRED_TOPOLOGY: &str = "kueue.x-k8s.io/podset-required-topology";
 /// Annotation on a pod template: the topology level that should hold all its pods.
@@ -36,6 +62,12 @@ pub const WORKLOAD: &str = "kueue.x-k8s.io/workload";
 
 /// Label on a Workload: the UID of its job.
 pub const JOB_UID: &str = "kueue.x-k8s.io/job-uid";
+/// Annotation on a Workload: it is a pod group's.
+pub const IS_GROUP: &str = "kueue.x-k8s.io/is-group-workload";
+/// Annotation on a group's Workload that Kueue made for a StatefulSet: the name of that.
+pub const OWNER_NAME: &str = "kueue.x-k8s.io/job-owner-name";
+/// Annotation on a group's Workload: its pods that were deleted after they had succeeded, as `role=uid`.
+pub const DEPARTED: &str = "roadstead.dev/succeeded-pods";
 /// Annotation on a Workload: the value of its WorkloadPriorityClass that it last took up.
 pub const CLASS_VALUE: &str = "roadstead.dev/class-value";
 /// Finalizer on objects that hold quota, or that others depend on.
@@ -47,6 +79,8 @@ pub const ORIGIN: &str = "kueue.x-k8s.io/multikueue-origin";
 pub const HOME_CLUSTER: &str = "roadstead.dev/home-cluster";
 /// Annotation on copies: the UID of the home Workload.
 pub const HOME_WORKLOAD: &str = "roadstead.dev/home-workload";
+/// Annotation on the copy of a job: the UID of the home job.
+pub const HOME_JOB: &str = "roadstead.dev/home-job";
 /// Annotation on copies: the `status.placement.attempt` that made them.
 pub const ATTEMPT: &str = "roadstead.dev/attempt";
 
@@ -54,3 +88,5 @@ pub const ATTEMPT: &str = "roadstead.dev/attempt";
 pub const MULTIKUEUE: &str = "kueue.x-k8s.io/multikueue";
 /// The WorkloadPriorityClass of jobs that name none.
 pub const DEFAULT_PRIORITY_CLASS: &str = "default";
+/// The LocalQueue that takes the jobs of its namespace that name none.
+pub const DEFAULT_QUEUE: &str = "default";

@@ -5,6 +5,7 @@
 
 pub mod config;
 pub mod crd;
+pub mod job_kind;
 pub mod keys;
 pub mod kueue;
 pub mod meta;

@@ -36,6 +36,12 @@ pub fn atomic(schema: &mut Schema) {
     set(schema, "x-kubernetes-map-type", json!("atomic"));
 }
 
+/// An object whose fields the API server neither checks nor drops.
+pub fn opaque(schema: &mut Schema) {
+    schema.remove("additionalProperties");
+    set(schema, "x-kubernetes-preserve-unknown-fields", json!(true));
+}
+
 pub fn immutable(schema: &mut Schema) {
     let message = "cannot be changed: delete the object and create it again";
     set(schema, "x-kubernetes-validations", json!([{"rule": "self == oldSelf", "message": message}]));

@@ -15,15 +15,33 @@ pub struct FieldError {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct FieldErrors(Vec<FieldError>);
 
+impl FieldError {
+    /// A problem with a field.
+    pub fn new(field: impl Into<String>, problem: impl Into<String>) -> Self {
+        Self { field: field.into(), problem: problem.into() }
+    }
+}
+
+impl fmt::Display for FieldError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.field, self.problem)
+    }
+}
+
 impl FieldErrors {
     /// Records a problem with a field.
     pub fn add(&mut self, field: impl Into<String>, problem: impl Into<String>) {
-        self.0.push(FieldError { field: field.into(), problem: problem.into() });
+        self.0.push(FieldError::new(field, problem));
     }
 
     /// The problems, in the order in which they were found.
     pub fn iter(&self) -> impl Iterator<Item = &FieldError> {
         self.0.iter()
+    }
+
+    /// Forgets the problems with those fields that `earlier` has one with too.
+    pub fn forgive(&mut self, earlier: &Self) {
+        self.0.retain(|error| earlier.iter().all(|old| old.field != error.field));
     }
 
     /// An error if anything was recorded.
@@ -36,7 +54,7 @@ impl fmt::Display for FieldErrors {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const SHOWN: usize = 8;
         for (index, error) in self.0.iter().take(SHOWN).enumerate() {
-            write!(f, "{}{}: {}", if index == 0 { "" } else { "; " }, error.field, error.problem)?;
+            write!(f, "{}{error}", if index == 0 { "" } else { "; " })?;
         }
         if self.0.len() > SHOWN {
             write!(f, "; and {} more", self.0.len() - SHOWN)?;

@@ -119,6 +119,7 @@ fn waiting(index: usize, priority: i32) -> Event {
         priority,
         pod_sets: vec![pod_set],
         runs: Runs::Here,
+        kind: None,
         apart: None,
         flaw: None,
         may_preempt: true,

@@ -34,6 +34,11 @@ pub enum Event {
         name: Name,
         connected: bool,
     },
+    /// The kinds of job that a worker cluster cannot be sent.
+    Unserved {
+        cluster: Name,
+        kinds: Vec<Name>,
+    },
     /// A worker cluster turned down a workload of this shape.
     Refused {
         cluster: Name,

@@ -93,6 +93,8 @@ pub enum Misfit {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Unavailable {
     Disconnected,
+    /// It cannot be sent jobs of this kind.
+    Unserved(Name),
     /// It lately turned down a workload of this shape.
     Refused(Refusal),
 }

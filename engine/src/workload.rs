@@ -26,6 +26,8 @@ pub struct Shape {
     pub priority: i32,
     pub pod_sets: Vec<PodSet>,
     pub runs: Runs,
+    /// The kind of its job, if a worker may have to serve that.
+    pub kind: Option<Name>,
     /// The workload's own name, if workers refuse it for reasons that its look-alikes do not share.
     pub apart: Option<Name>,
     /// What keeps its pods from being created, whatever the quota. For people.
@@ -45,6 +47,8 @@ pub struct LocalQueueId {
 pub enum Runs {
     Here,
     OnWorkers,
+    /// Wherever its queue sends it.
+    Anywhere,
 }
 
 /// Identical pods.

@@ -244,6 +244,6 @@ impl Declared {
 }
 
 /// Keeps the finalizer on an object until it is both being deleted and no longer `in_use`.
-pub(super) fn in_use_finalizer(meta: &Meta, in_use: impl Fn() -> bool) -> Option<Write> {
+pub fn in_use_finalizer(meta: &Meta, in_use: impl Fn() -> bool) -> Option<Write> {
     if meta.deleting && in_use() { None } else { Write::finalizer(meta, keys::IN_USE, !meta.deleting) }
 }

@@ -18,17 +18,17 @@ use std::collections::HashMap;
 use jiff::Timestamp;
 use prometheus::Registry;
 use roadstead_api::config::Configuration;
-use roadstead_engine::{Engine, Event, Preemption, Refusal, Runs, Shape};
+use roadstead_engine::{Engine, Event, Name, Preemption, Refusal, Runs, Shape};
 
 pub use self::deadlines::OUT_OF_TIME;
-pub use self::declared::Declared;
+pub use self::declared::{Declared, in_use_finalizer};
 pub use self::draft::STATUS_MANAGER;
 use self::metrics::Metrics;
 use self::queue_status::Statuses;
 pub use self::queue_status::{active_condition, condition, ignored_condition};
 use self::record::Notice;
-pub use self::record::{Record, Workload};
-pub use self::reports::{Ending, JobState, Progress, Reports, Verdict};
+pub use self::record::{Record, Workload, job_kind};
+pub use self::reports::{Ending, JobState, OUT_OF_SYNC, OWNER_GONE, Progress, Reports, Verdict};
 pub use self::routes::Routes;
 pub use self::transitions::Situation;
 use crate::cluster::{
@@ -243,6 +243,10 @@ impl Admission {
         self.engine.apply(Event::Cluster { name: cluster.0.clone(), connected });
     }
 
+    pub fn cluster_lacks(&mut self, cluster: &Key, kinds: Vec<Name>) {
+        self.engine.apply(Event::Unserved { cluster: cluster.0.clone(), kinds });
+    }
+
     pub fn cluster_accepted(&mut self, cluster: &Key, workload: &Key, now: Timestamp) {
         if let Some(shape) = self.shape(workload, now) {
             self.engine.apply(Event::Accepted { cluster: cluster.0.clone(), shape });
@@ -268,8 +272,10 @@ impl Admission {
     }
 
     fn shape(&self, workload: &Key, now: Timestamp) -> Option<Shape> {
-        let (runs, progress) = (Runs::OnWorkers, Progress::default());
-        let job = JobState::Present { runs, stopped: false, ended: None, progress };
-        self.workloads.get(workload)?.shape(&job, &self.declared, now).ok()
+        let record = self.workloads.get(workload)?;
+        let of_pods = job_kind(&record.stored).as_deref() == Some(Kind::POD.name);
+        let runs = if of_pods { Runs::Anywhere } else { Runs::OnWorkers };
+        let job = JobState::Present { runs, stopped: false, ended: None, progress: Progress::default() };
+        record.shape(&job, &self.declared, now).ok()
     }
 }

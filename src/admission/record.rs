@@ -1,16 +1,25 @@
 //! One Workload: what is stored, and what has been decided but is not stored yet.
 
 use jiff::{SignedDuration, Timestamp};
+use roadstead_api::keys;
 use roadstead_api::kueue::{CheckState, WorkloadSpec, WorkloadStatus, condition};
-use roadstead_engine::{self as engine, Event, Reservation, Shape, Tenure, Waiting};
+use roadstead_engine::{self as engine, Event, Name, Reservation, Runs, Shape, Tenure, Waiting};
 
 use super::deadlines::{after, retry_at};
 use super::{Declared, JobState};
-use crate::cluster::{Key, Note, Stored};
+use crate::cluster::{Key, Kind, Note, Stored, qualified};
 use crate::model::words::Words;
 use crate::model::workload::{Request, instant};
 
 pub type Workload = Stored<WorkloadSpec, WorkloadStatus>;
+
+/// The kind of what a worker would be sent for it.
+pub fn job_kind(Workload { meta, .. }: &Workload) -> Option<Name> {
+    match &meta.controller {
+        Some(job) => Some(qualified(&job.api_version, &job.kind).into()),
+        None => meta.says(keys::IS_GROUP).then(|| Kind::POD.name.into()),
+    }
+}
 
 pub struct Record {
     pub stored: Workload,
@@ -133,7 +142,8 @@ impl Record {
     pub fn shape(&self, job: &JobState, declared: &Declared, now: Timestamp) -> Result<Shape, String> {
         let apart = self.apart.then(|| self.stored.meta.key.0.clone());
         let shape = self.request(job).shape(job.runs(), &declared.pricing)?;
-        Ok(Shape { apart, may_preempt: self.disarmed_until().is_none_or(|end| end <= now), ..shape })
+        let kind = (job.runs() != Runs::Here).then(|| job_kind(&self.stored)).flatten();
+        Ok(Shape { kind, apart, may_preempt: self.disarmed_until().is_none_or(|end| end <= now), ..shape })
     }
 
     /// Quota is counted from what is stored, so it is free for others only once that says so.

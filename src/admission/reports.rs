@@ -3,6 +3,11 @@
 use roadstead_api::kueue::ReclaimablePods;
 use roadstead_engine::Runs;
 
+/// The reason of a Workload that finished because its job was deleted.
+pub const OWNER_GONE: &str = "OwnerNotFound";
+/// The reason of one that finished because its job asks for something else.
+pub const OUT_OF_SYNC: &str = "OutOfSync";
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Reports {
     pub job: JobState,
@@ -33,6 +38,8 @@ pub struct Progress {
     pub ready: bool,
     /// Those of its Workload's pods that it will never need again.
     pub reclaimable: Vec<ReclaimablePods>,
+    /// It is a group of pods that has lost some.
+    pub awaits_replacements: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -76,9 +83,7 @@ impl JobState {
 
     pub fn ending(&self) -> Option<Ending> {
         match self {
-            Self::Gone => {
-                Some(Ending { reason: "OwnerNotFound", message: "Its job no longer exists.".into() })
-            }
+            Self::Gone => Some(Ending { reason: OWNER_GONE, message: "Its job no longer exists.".into() }),
             Self::Present { ended, .. } => ended.clone(),
             Self::None | Self::Foreign => None,
         }

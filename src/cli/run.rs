@@ -75,9 +75,9 @@ fn report_ignored(Loaded { config, ignored }: &Loaded) {
     for setting in ignored {
         tracing::warn!(setting, "this setting is ignored");
     }
-    let supported = jobs::enabled_kinds(config);
+    let built_in = || jobs::kinds::built_in().iter().map(|kind| kind.description().framework.as_str());
     for framework in config.integrations.frameworks.iter().flatten() {
-        if !supported.iter().any(|kind| kind.framework() == framework.0) {
+        if !built_in().chain(jobs::PARENTS.map(|(_, name)| name)).any(|name| name == framework.0) {
             tracing::warn!(framework = framework.0, "this framework is ignored: its jobs are not queued");
         }
     }

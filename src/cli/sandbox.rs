@@ -91,7 +91,7 @@ fn advice(sandbox: &Sandbox, bare: bool) -> String {
                 |worker| format!("kubectl --context {worker} apply -f {}", example("worker-queues.yaml"));
             commands.extend(workers.iter().map(for_worker));
             commands.extend(
-                ["manager-queues.yaml", "jobs.yaml"]
+                ["manager-queues.yaml", "jobs.yaml", "ray-and-pods.yaml"]
                     .map(|file| format!("kubectl apply -f {}", example(file))),
             );
             commands.extend(

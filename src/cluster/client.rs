@@ -4,7 +4,7 @@ use std::error::Error;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::CONTENT_TYPE;
+use http::header::{ACCEPT, CONTENT_TYPE};
 use http::{Method, Request};
 use http_body_util::{BodyExt, Limited};
 use hyper_util::client::legacy::connect::HttpConnector;
@@ -20,6 +20,7 @@ use super::{Key, Kind, Object, ObjectRef};
 
 /// The field manager of everything but a Workload's status.
 pub const MANAGER: &str = "roadstead";
+const JSON: &str = "application/json";
 /// The largest reply that is read: a full page of the largest objects that etcd stores.
 pub(super) const REPLY_LIMIT: usize = 384 << 20;
 
@@ -79,21 +80,22 @@ pub(super) struct Call {
     pub method: Method,
     pub path: String,
     pub content_type: &'static str,
+    pub accept: &'static str,
     pub body: Vec<u8>,
 }
 
 impl Call {
     pub fn get(path: String) -> Self {
-        Self { method: Method::GET, path, content_type: "application/json", body: Vec::new() }
+        Self { method: Method::GET, path, content_type: JSON, accept: JSON, body: Vec::new() }
     }
 
     pub fn with_body(method: Method, path: String, content_type: &'static str, body: &Value) -> Self {
-        Self { method, path, content_type, body: body.to_string().into_bytes() }
+        Self { method, path, content_type, accept: JSON, body: body.to_string().into_bytes() }
     }
 
     pub fn post(kind: Kind, namespace: Option<&str>, query: &str, body: &Value) -> Self {
         let path = format!("{}?fieldManager={MANAGER}{query}", kind.collection_path(namespace));
-        Self::with_body(Method::POST, path, "application/json", body)
+        Self::with_body(Method::POST, path, JSON, body)
     }
 
     pub fn apply(path: &str, manager: &str, body: &Value) -> Self {
@@ -130,6 +132,7 @@ impl Client {
             .method(call.method)
             .uri(call.path)
             .header(CONTENT_TYPE, call.content_type)
+            .header(ACCEPT, call.accept)
             .header(http::header::USER_AGENT, concat!("roadstead/", env!("CARGO_PKG_VERSION")))
             .body(Body::from(call.body))
             .map_err(|error| ApiError::Refused { code: 400, message: error.to_string() })?;

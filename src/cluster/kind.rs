@@ -1,6 +1,8 @@
 //! Kinds of object, and where the API server keeps them.
 
+use std::collections::BTreeSet;
 use std::fmt;
+use std::sync::{Mutex, PoisonError};
 
 use super::Key;
 
@@ -12,6 +14,7 @@ pub struct Kind {
 }
 
 const KUEUE: &str = "kueue.x-k8s.io/v1beta2";
+const OURS: &str = "roadstead.dev/v1alpha1";
 const RBAC: &str = "rbac.authorization.k8s.io/v1";
 const WEBHOOKS: &str = "admissionregistration.k8s.io/v1";
 
@@ -26,12 +29,14 @@ impl Kind {
     pub const WORKLOAD: Self = Self::new(KUEUE, "Workload", "workloads");
     pub const WORKLOAD_PRIORITY: Self = Self::new(KUEUE, "WorkloadPriorityClass", "workloadpriorityclasses");
 
-    pub const QUEUE_POLICY: Self = Self::new("roadstead.dev/v1alpha1", "QueuePolicy", "queuepolicies");
+    pub const JOB_KIND: Self = Self::new(OURS, "JobKind", "jobkinds");
+    pub const QUEUE_POLICY: Self = Self::new(OURS, "QueuePolicy", "queuepolicies");
 
     pub const CLUSTER_ROLE: Self = Self::new(RBAC, "ClusterRole", "clusterroles");
     pub const CLUSTER_ROLE_BINDING: Self = Self::new(RBAC, "ClusterRoleBinding", "clusterrolebindings");
     pub const CRD: Self =
         Self::new("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions");
+    pub const DEPLOYMENT: Self = Self::new("apps/v1", "Deployment", "deployments");
     pub const EVENT: Self = Self::new("v1", "Event", "events");
     pub const JOB: Self = Self::new("batch/v1", "Job", "jobs");
     pub const LIMIT_RANGE: Self = Self::new("v1", "LimitRange", "limitranges");
@@ -41,6 +46,7 @@ impl Kind {
     pub const NODE: Self = Self::new("v1", "Node", "nodes");
     pub const POD: Self = Self::new("v1", "Pod", "pods");
     pub const POD_PRIORITY: Self = Self::new("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses");
+    pub const REPLICA_SET: Self = Self::new("apps/v1", "ReplicaSet", "replicasets");
     pub const ROLE: Self = Self::new(RBAC, "Role", "roles");
     pub const ROLE_BINDING: Self = Self::new(RBAC, "RoleBinding", "rolebindings");
     pub const RUNTIME_CLASS: Self = Self::new("node.k8s.io/v1", "RuntimeClass", "runtimeclasses");
@@ -48,16 +54,40 @@ impl Kind {
     pub const SELF_REVIEW: Self =
         Self::new("authentication.k8s.io/v1", "SelfSubjectReview", "selfsubjectreviews");
     pub const SERVICE_ACCOUNT: Self = Self::new("v1", "ServiceAccount", "serviceaccounts");
+    pub const STATEFUL_SET: Self = Self::new("apps/v1", "StatefulSet", "statefulsets");
     pub const VALIDATING_WEBHOOKS: Self =
         Self::new(WEBHOOKS, "ValidatingWebhookConfiguration", "validatingwebhookconfigurations");
 
-    const fn new(api_version: &'static str, name: &'static str, plural: &'static str) -> Self {
+    pub const fn new(api_version: &'static str, name: &'static str, plural: &'static str) -> Self {
         Self { name, api_version, plural }
+    }
+
+    /// A kind that is known only at run time. Its names are kept for ever, so that a kind stays `Copy`: only
+    /// administrators declare kinds, and few.
+    pub fn declared(api_version: &str, name: &str, plural: &str) -> Self {
+        static NAMES: Mutex<BTreeSet<&'static str>> = Mutex::new(BTreeSet::new());
+        let mut names = NAMES.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut keep = |text: &str| {
+            let kept = names.get(text).copied().unwrap_or_else(|| String::from(text).leak());
+            names.insert(kept);
+            kept
+        };
+        Self::new(keep(api_version), keep(name), keep(plural))
     }
 
     /// Empty for the core group.
     pub fn group(self) -> &'static str {
-        self.api_version.split_once('/').map_or("", |(group, _)| group)
+        group_of(self.api_version)
+    }
+
+    /// Whether an `apiVersion` and a `kind` mean this one, in any of its versions.
+    pub fn is(self, api_version: &str, name: &str) -> bool {
+        self.name == name && self.group() == group_of(api_version)
+    }
+
+    /// The name of its CustomResourceDefinition, unless it is part of Kubernetes.
+    pub fn definition(self) -> Option<Key> {
+        self.group().contains('.').then(|| Key::global(&format!("{}.{}", self.plural, self.group())))
     }
 
     pub fn version(self) -> &'static str {
@@ -74,6 +104,15 @@ impl Kind {
     pub(super) fn path(self, key: &Key) -> String {
         format!("{}/{}", self.collection_path(key.namespace()), escape(key.name()))
     }
+}
+
+fn group_of(api_version: &str) -> &str {
+    api_version.split_once('/').map_or("", |(group, _)| group)
+}
+
+/// A name for a kind that is the same in all its versions, such as `Job.batch`.
+pub fn qualified(api_version: &str, name: &str) -> String {
+    format!("{name}.{}", group_of(api_version)).trim_end_matches('.').into()
 }
 
 /// Names come from users' annotations too, and must not be able to change a URL's meaning.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use tokio::sync::mpsc;
-use tokio::task::JoinSet;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::watch::Watch;
 use super::writer::Landing;
@@ -15,9 +15,21 @@ use super::{ApiError, Change, Client, Failure, Kind, Source, WriteCounter, Write
 /// Dropping it ends its watches and abandons its writes.
 pub struct Link {
     pub writer: Writer,
-    watches: BTreeMap<Kind, Health>,
-    _tasks: JoinSet<()>,
+    client: Client,
+    sink: Sink,
+    watches: BTreeMap<Kind, Followed>,
+    watches_made: u64,
 }
+
+struct Followed {
+    id: u64,
+    health: Health,
+    access: Option<Access>,
+    _task: AbortOnDropHandle<()>,
+}
+
+/// Whether a kind has been listed, or why the server would not list it.
+pub type Access = Result<(), ApiError>;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Health {
@@ -32,16 +44,23 @@ pub enum Health {
 pub struct Signal(pub(super) Message);
 
 pub(super) enum Message {
-    Changed { kind: Kind, change: Change, reached: Option<u64> },
-    Live(Kind, u64),
-    Lost(Kind, ApiError),
+    Watched { kind: Kind, id: u64, report: Report },
     Landed(Box<Landing>),
+}
+
+pub(super) enum Report {
+    Changed { change: Change, reached: Option<u64> },
+    Live(u64),
+    Lost(ApiError),
+    Unserved(ApiError),
 }
 
 /// What a signal means for the link's owner.
 pub enum News {
     Changed(Kind, Change),
+    /// It may mean a change of `Link::access` too.
     Health(Health),
+    Access,
     Failed(Failure),
 }
 
@@ -73,43 +92,71 @@ impl Link {
         sink: Sink,
         counter: WriteCounter,
     ) -> Self {
-        let (mut watches, mut tasks) = (BTreeMap::new(), JoinSet::new());
-        for source in sources {
-            watches.insert(source.kind, Health::Connecting);
-            tasks.spawn(Watch::new(client.clone(), source, sink.clone()).run());
-        }
-        Self { writer: Writer::new(client, sink, counter), watches, _tasks: tasks }
+        let writer = Writer::new(client.clone(), sink.clone(), counter);
+        let mut link = Self { writer, client, sink, watches: BTreeMap::new(), watches_made: 0 };
+        sources.into_iter().for_each(|source| link.follow(source));
+        link
+    }
+
+    /// Starts a watch, in place of any of the same kind. It reports every object anew.
+    pub fn follow(&mut self, source: Source) {
+        self.watches_made += 1;
+        let (id, kind) = (self.watches_made, source.kind);
+        let task = tokio::spawn(Watch::new(id, self.client.clone(), source, self.sink.clone()).run());
+        let followed =
+            Followed { id, health: Health::Connecting, access: None, _task: AbortOnDropHandle::new(task) };
+        self.watches.insert(kind, followed);
+    }
+
+    pub fn unfollow(&mut self, kind: Kind) {
+        self.watches.remove(&kind);
     }
 
     pub fn receive(&mut self, Signal(message): Signal) -> Option<News> {
-        match message {
-            Message::Changed { kind, change, reached } => {
+        let (kind, report) = match message {
+            Message::Landed(landing) => return self.writer.land(*landing).map(News::Failed),
+            Message::Watched { kind, id, report } if self.watches.get(&kind)?.id == id => (kind, report),
+            Message::Watched { .. } => return None,
+        };
+        match report {
+            Report::Changed { change, reached } => {
                 if let Some(version) = reached {
                     self.writer.reached(kind, version);
                 }
                 Some(News::Changed(kind, change))
             }
-            Message::Live(kind, version) => {
+            Report::Live(version) => {
                 self.writer.reached(kind, version);
-                self.set_health(kind, Health::Live)
+                self.update(kind, Health::Live, Some(Ok(())))
             }
-            Message::Lost(kind, error) => {
-                self.set_health(kind, Health::Down(format!("cannot watch {}: {error}", kind.plural)))
+            Report::Unserved(error) => self.update(kind, Health::Live, Some(Err(error))),
+            Report::Lost(error) => {
+                self.update(kind, Health::Down(format!("cannot watch {}: {error}", kind.plural)), None)
             }
-            Message::Landed(landing) => self.writer.land(*landing).map(News::Failed),
         }
     }
 
     /// That of its worst watch.
     pub fn health(&self) -> &Health {
-        let down = self.watches.values().find(|health| matches!(health, Health::Down(_)));
-        down.or_else(|| self.watches.values().find(|health| **health != Health::Live))
-            .unwrap_or(&Health::Live)
+        let each = || self.watches.values().map(|followed| &followed.health);
+        let down = each().find(|health| matches!(health, Health::Down(_)));
+        down.or_else(|| each().find(|health| **health != Health::Live)).unwrap_or(&Health::Live)
     }
 
-    fn set_health(&mut self, kind: Kind, health: Health) -> Option<News> {
+    /// The server's last word on each kind, for those on which it has said any.
+    pub fn access(&self) -> impl Iterator<Item = (Kind, &Access)> {
+        self.watches.iter().filter_map(|(kind, followed)| Some((*kind, followed.access.as_ref()?)))
+    }
+
+    fn update(&mut self, kind: Kind, health: Health, access: Option<Access>) -> Option<News> {
         let before = self.health().clone();
-        self.watches.insert(kind, health);
-        (*self.health() != before).then(|| News::Health(self.health().clone()))
+        let followed = self.watches.get_mut(&kind)?;
+        let is_news = access.is_some() && access != followed.access;
+        followed.health = health;
+        followed.access = access.or(followed.access.take());
+        match self.health() {
+            now if *now != before => Some(News::Health(now.clone())),
+            _ => is_news.then_some(News::Access),
+        }
     }
 }

@@ -13,9 +13,9 @@ mod writer;
 
 pub use agenda::Agenda;
 pub use client::{ApiError, Client, ConnectError, MANAGER, describe};
-pub use kind::Kind;
+pub use kind::{Kind, qualified};
 pub use lanes::Lane;
-pub use link::{Health, Link, News, Signal, Sink};
+pub use link::{Access, Health, Link, News, Signal, Sink};
 pub use note::Note;
 pub use object::{Key, Meta, Object, ObjectRef, Owner, Store, Stored};
 pub use watch::{Change, Source};

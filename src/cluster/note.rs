@@ -8,9 +8,11 @@ use roadstead_api::time::Time;
 use serde_json::{Value, json};
 
 use super::client::Call;
-use super::{Key, Kind, Meta};
+use super::{Key, Kind, Meta, Owner};
 
 const MESSAGE_LIMIT: usize = 1024;
+/// A group may have thousands of pods, and each event is a write.
+const OWNERS_TOLD: usize = 16;
 /// The same warning about the same object is recorded about this often.
 const WARNING_INTERVAL: SignedDuration = SignedDuration::from_mins(10);
 const WARNINGS_REMEMBERED: usize = 10_000;
@@ -41,11 +43,18 @@ impl Note {
         Self { warning: true, ..self }
     }
 
-    /// The same note about the object that controls this one, if any does.
-    pub fn for_controller_of(&self, meta: &Meta) -> Option<Self> {
-        let owner = meta.controller.as_ref()?;
-        let subject = json!({"apiVersion": owner.api_version, "kind": owner.kind, "uid": owner.uid});
-        Some(Self { key: meta.key.sibling(&owner.name), subject, ..self.clone() })
+    /// The same note about the object that controls this one, or else about some of the pods that own it.
+    pub fn for_owners_of(&self, meta: &Meta) -> Vec<Self> {
+        let about = |owner: &Owner| {
+            let subject = json!({"apiVersion": owner.api_version, "kind": owner.kind, "uid": owner.uid});
+            Self { key: meta.key.sibling(&owner.name), subject, ..self.clone() }
+        };
+        if let Some(controller) = &meta.controller {
+            return vec![about(controller)];
+        }
+        let mut owners: Vec<_> = meta.co_owners.values().collect();
+        owners.sort_by_key(|owner| &owner.name);
+        owners.into_iter().take(OWNERS_TOLD).map(about).collect()
     }
 
     fn into_call(mut self, now: Timestamp, serial: u8) -> Call {

@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use roadstead_api::time::Time;
 use roadstead_api::validation::without_position;
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::Kind;
@@ -84,9 +84,11 @@ pub struct Meta {
     pub annotations: BTreeMap<String, String>,
     pub finalizers: Vec<String>,
     pub controller: Option<Owner>,
+    /// Its other owners, by UID.
+    pub co_owners: BTreeMap<String, Owner>,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Owner {
     pub api_version: String,
@@ -94,6 +96,7 @@ pub struct Owner {
     pub name: String,
     #[serde(default)]
     pub uid: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
     controller: Option<bool>,
 }
 
@@ -107,6 +110,15 @@ impl Owner {
             uid,
             controller: Some(true),
         }
+    }
+
+    /// The same reference, as one among several.
+    pub fn shared(self) -> Self {
+        Self { controller: None, ..self }
+    }
+
+    pub fn is_a(&self, kind: Kind) -> bool {
+        kind.is(&self.api_version, &self.kind)
     }
 }
 
@@ -130,6 +142,8 @@ impl From<FullMeta> for Meta {
     fn from(mut full: FullMeta) -> Self {
         // It is a second copy of the whole object, a Secret's data included.
         full.annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
+        let (controllers, others): (Vec<_>, Vec<_>) =
+            full.owner_references.into_iter().partition(|owner| owner.controller == Some(true));
         Self {
             key: full
                 .namespace
@@ -142,7 +156,8 @@ impl From<FullMeta> for Meta {
             labels: full.labels,
             annotations: full.annotations,
             finalizers: full.finalizers,
-            controller: full.owner_references.into_iter().find(|owner| owner.controller == Some(true)),
+            controller: controllers.into_iter().next(),
+            co_owners: others.into_iter().map(|owner| (owner.uid.clone(), owner)).collect(),
         }
     }
 }
@@ -154,6 +169,16 @@ impl Meta {
 
     pub fn annotation(&self, key: &str) -> Option<&str> {
         self.annotations.get(key).map(String::as_str)
+    }
+
+    /// For what may be written as either. The annotation wins.
+    pub fn annotation_or_label(&self, key: &str) -> Option<&str> {
+        self.annotation(key).or(self.label(key)).filter(|value| !value.is_empty())
+    }
+
+    /// Whether it has an annotation with the value `true`.
+    pub fn says(&self, key: &str) -> bool {
+        self.annotation(key) == Some("true")
     }
 
     pub fn has_finalizer(&self, finalizer: &str) -> bool {

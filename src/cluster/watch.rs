@@ -13,10 +13,12 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::client::{Call, REPLY_LIMIT};
 use super::kind::escape;
-use super::link::{Message, Signal, Sink};
+use super::link::{Message, Report, Signal, Sink};
 use super::{ApiError, Client, Key, Kind, Object, describe};
 
 const PAGE_SIZE: usize = 250;
+const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1";
+const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LONGEST_RETRY: Duration = Duration::from_secs(8);
 
@@ -31,13 +33,31 @@ pub struct Source {
     pub renewal: Duration,
     /// Whether to list again after any failure, so that what is known is current the moment it is live.
     pub relist: bool,
+    /// Whether the link is of use even if the server does not have this kind, or forbids it.
+    pub optional: bool,
+    /// Whether objects are sent without their spec and status.
+    pub metadata_only: bool,
 }
 
 impl Source {
     /// Every object of a kind.
     pub fn all(kind: Kind) -> Self {
-        let renewal = Duration::from_secs(120);
-        Self { kind, namespace: None, labels: String::new(), fields: String::new(), renewal, relist: false }
+        Self {
+            kind,
+            namespace: None,
+            labels: String::new(),
+            fields: String::new(),
+            renewal: Duration::from_secs(120),
+            relist: false,
+            optional: false,
+            metadata_only: false,
+        }
+    }
+
+    /// `partial` is the type of the reply if only metadata is wanted.
+    fn call(&self, query: &str, partial: &'static str) -> Call {
+        let call = Call::get(self.path(query));
+        if self.metadata_only { Call { accept: partial, ..call } } else { call }
     }
 
     fn path(&self, query: &str) -> String {
@@ -73,6 +93,8 @@ impl Change {
 }
 
 pub(super) struct Watch {
+    /// Tells it from an earlier watch of the same kind.
+    id: u64,
     client: Client,
     source: Source,
     sink: Sink,
@@ -104,8 +126,8 @@ struct Line {
 }
 
 impl Watch {
-    pub fn new(client: Client, source: Source, sink: Sink) -> Self {
-        Self { client, source, sink, known: HashSet::new(), version: None, live: false }
+    pub fn new(id: u64, client: Client, source: Source, sink: Sink) -> Self {
+        Self { id, client, source, sink, known: HashSet::new(), version: None, live: false }
     }
 
     /// Runs until its task is dropped.
@@ -120,11 +142,25 @@ impl Watch {
                     pause = if self.live { FIRST_RETRY } else { (2 * pause).min(LONGEST_RETRY) };
                     self.live = false;
                     self.version = self.version.filter(|_| !self.source.relist);
-                    self.send(Message::Lost(self.source.kind, error)).await;
+                    self.report_failure(error).await;
                     sleep(pause).await;
                 }
             }
             sleep_until(started + FIRST_RETRY).await;
+        }
+    }
+
+    async fn report_failure(&mut self, error: ApiError) {
+        let Some(code @ (400 | 403..=405)) = error.code().filter(|_| self.source.optional) else {
+            return self.send(Report::Lost(error)).await;
+        };
+        self.version = None;
+        self.send(Report::Unserved(error)).await;
+        // What is merely forbidden is still there.
+        if code == 404 {
+            for key in self.known.clone() {
+                self.report(Change::Gone(key), None).await;
+            }
         }
     }
 
@@ -136,9 +172,9 @@ impl Watch {
         let seconds = self.source.renewal.as_secs();
         let query =
             format!("watch=true&allowWatchBookmarks=true&timeoutSeconds={seconds}&resourceVersion={version}");
-        let mut body = self.client.open(Call::get(self.source.path(&query))).await?;
+        let mut body = self.client.open(self.source.call(&query, METADATA)).await?;
         self.live = true;
-        self.send(Message::Live(self.source.kind, version)).await;
+        self.send(Report::Live(version)).await;
 
         let patience = self.source.renewal + Duration::from_secs(5);
         let silent =
@@ -183,7 +219,7 @@ impl Watch {
         let mut next = String::new();
         let version = loop {
             let query = format!("limit={PAGE_SIZE}&continue={}", escape(&next));
-            let page: Page = self.client.call_for(Call::get(self.source.path(&query))).await?;
+            let page: Page = self.client.call_for(self.source.call(&query, METADATA_LIST)).await?;
             for json in page.items.unwrap_or_default() {
                 if let Some(object) = self.open_envelope(json) {
                     unseen.remove(&object.meta.key);
@@ -219,10 +255,10 @@ impl Watch {
             Change::Put(object) => self.known.insert(object.meta.key.clone()),
             Change::Gone(key) => self.known.remove(key),
         };
-        self.send(Message::Changed { kind: self.source.kind, change, reached }).await;
+        self.send(Report::Changed { change, reached }).await;
     }
 
-    async fn send(&self, message: Message) {
-        self.sink.send(Signal(message)).await;
+    async fn send(&self, report: Report) {
+        self.sink.send(Signal(Message::Watched { kind: self.source.kind, id: self.id, report })).await;
     }
 }

@@ -4,33 +4,39 @@
 //! passes simply cover more events each.
 
 use std::convert::Infallible;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use prometheus::Registry;
 use roadstead_api::config::Configuration;
+use roadstead_api::keys;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep_until};
 
 use super::parts::Parts;
 use crate::admission::{Admission, Routes};
-use crate::cluster::{Agenda, Client, Health, Link, News, Signal, Sink, WriteCounter};
+use crate::cluster::{Agenda, Client, Health, Kind, Link, News, Signal, Sink, WriteCounter};
 use crate::fleet::{Fleet, WorkerSignal};
-use crate::jobs::Jobs;
+use crate::jobs::{Jobs, Scope, Turnover};
 
 /// How many signals may wait in each channel, and so how many one pass takes in.
 const BATCH: usize = 256;
 
-pub struct EventLoop {
+pub struct EventLoop<'a> {
+    config: &'a Configuration,
     link: Link,
     parts: Parts,
     agenda: Agenda,
+    /// Whether a LocalQueue named `default` has changed since the scope was worked out.
+    defaults_changed: bool,
+    in_touch: bool,
     from_home: mpsc::Receiver<Signal>,
     from_workers: mpsc::Receiver<WorkerSignal>,
 }
 
-impl EventLoop {
+impl<'a> EventLoop<'a> {
     pub fn new(
-        config: &Configuration,
+        config: &'a Configuration,
         client: Client,
         home: String,
         routes: Routes,
@@ -38,26 +44,44 @@ impl EventLoop {
     ) -> prometheus::Result<Self> {
         let counter = WriteCounter::register(registry)?;
         let ((to_home, from_home), (to_workers, from_workers)) = (mpsc::channel(BATCH), mpsc::channel(BATCH));
-        let sources = Admission::sources().chain(Jobs::sources(config)).chain(Fleet::sources(config));
+        let sources = Admission::sources().chain(Jobs::sources()).chain(Fleet::sources(config));
         let parts = Parts {
             admission: Admission::new(config, routes, registry)?,
             jobs: Jobs::new(config),
             fleet: Fleet::new(config, home, to_workers, counter.clone()),
         };
         let link = Link::open(client, sources, Sink::new(to_home, |signal| signal), counter);
-        Ok(Self { link, parts, agenda: Agenda::default(), from_home, from_workers })
+        let (agenda, defaults_changed, in_touch) = Default::default();
+        Ok(Self { config, link, parts, agenda, defaults_changed, in_touch, from_home, from_workers })
     }
 
-    pub async fn run(mut self, loaded: watch::Sender<bool>) -> Infallible {
+    /// Announces the first scope once everything is loaded, and any later one as it comes about.
+    pub async fn run(mut self, scopes: watch::Sender<Option<Arc<Scope>>>) -> Infallible {
+        let mut scope = None;
         // Nothing is decided before every existing admission is counted.
         while *self.link.health() != Health::Live {
             self.take_in(None).await;
+            scope = self.follow_scope().or(scope);
         }
         loop {
             self.parts.pass(&mut self.agenda, &mut self.link.writer, Timestamp::now());
-            loaded.send_if_modified(|loaded| !std::mem::replace(loaded, true));
+            if let Some(scope) = scope {
+                scopes.send_replace(Some(Arc::new(scope)));
+            }
             self.take_in(self.wake_at()).await;
+            scope = self.follow_scope();
         }
+    }
+
+    /// Watches the kinds of job that there are now. Returns the scope if it may have changed.
+    fn follow_scope(&mut self) -> Option<Scope> {
+        let turnover = self.parts.jobs.refresh_kinds(&mut self.agenda);
+        (std::mem::take(&mut self.defaults_changed) || turnover.is_some()).then_some(())?;
+        let scope = Scope::new(self.config, &self.parts.jobs.catalog, self.parts.admission.declared());
+        let Turnover { dropped, added } = turnover.unwrap_or_default();
+        dropped.into_iter().for_each(|kind| self.link.unfollow(kind));
+        added.into_iter().for_each(|kind| self.link.follow(scope.source(kind.kind())));
+        Some(scope)
     }
 
     fn wake_at(&self) -> Option<Instant> {
@@ -80,17 +104,32 @@ impl EventLoop {
             self.parts.fleet.receive(signal, &self.parts.jobs, &mut self.agenda);
         }
         for signal in from_home {
-            match self.link.receive(signal) {
-                Some(News::Changed(kind, change)) => self.parts.observe(kind, change, &mut self.agenda),
-                Some(News::Failed(failure)) => {
-                    self.parts.write_failed(&failure, &mut self.link.writer, Timestamp::now())
-                }
-                Some(News::Health(Health::Down(problem))) => {
-                    tracing::warn!(problem, "lost touch with the API server")
-                }
-                Some(News::Health(Health::Live)) => tracing::info!("in touch with the API server"),
-                Some(News::Health(Health::Connecting)) | None => {}
+            if let Some(news) = self.link.receive(signal) {
+                self.hear(news);
             }
         }
+    }
+
+    fn hear(&mut self, news: News) {
+        match news {
+            News::Changed(kind, change) => {
+                self.defaults_changed |=
+                    kind == Kind::LOCAL_QUEUE && change.key().name() == keys::DEFAULT_QUEUE;
+                return self.parts.observe(kind, change, &mut self.agenda);
+            }
+            News::Failed(failure) => {
+                return self.parts.write_failed(&failure, &mut self.link.writer, Timestamp::now());
+            }
+            News::Health(Health::Down(problem)) => {
+                self.in_touch = false;
+                tracing::warn!(problem, "lost touch with the API server");
+            }
+            News::Health(Health::Live) if !self.in_touch => {
+                self.in_touch = true;
+                tracing::info!("in touch with the API server");
+            }
+            News::Health(_) | News::Access => {}
+        }
+        self.parts.set_access(self.link.access(), &mut self.agenda);
     }
 }

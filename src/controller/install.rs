@@ -9,10 +9,13 @@ use serde_json::{Value, json};
 
 use super::{Error, during};
 use crate::cluster::{ApiError, Client, Key, Kind};
-use crate::jobs;
+use crate::jobs::kinds;
+use crate::server::webhook::{CONFIGURATIONS, GO_BETWEENS};
 
 /// The webhooks tell the controller's writes from everyone else's by this name.
 pub const USER: &str = "roadstead:controller";
+/// The role for the kinds that JobKinds declare.
+const DECLARED_KINDS: &str = "roadstead:declared-kinds";
 const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Installs as the `admin`, and returns once the `controller` can use what was installed.
@@ -68,15 +71,38 @@ async fn first_missing_crd(client: &Client) -> Result<Option<String>, ApiError> 
         .find(|name| !served.contains(name)))
 }
 
-/// The least that the controller needs. Secrets are read in its own namespace only.
-fn rights(config: &Configuration) -> [(Kind, Value); 4] {
-    let rule = |group: &str, resources: &[&str], verbs: &str| {
-        json!({
-            "apiGroups": [group],
-            "resources": resources,
-            "verbs": verbs.split(' ').collect::<Vec<_>>(),
-        })
-    };
+fn rule(group: &str, resources: &[&str], verbs: &str) -> Value {
+    json!({"apiGroups": [group], "resources": resources, "verbs": verbs.split(' ').collect::<Vec<_>>()})
+}
+
+fn rules_for_jobs(kind: Kind, may_delete: bool) -> [Value; 3] {
+    let verbs = if may_delete { "get list watch patch delete" } else { "get list watch patch" };
+    [("", verbs), ("/status", "patch"), ("/finalizers", "update")]
+        .map(|(part, verbs)| rule(kind.group(), &[&format!("{}{part}", kind.plural)], verbs))
+}
+
+/// A role, and its binding to the controller.
+fn granted(role: Kind, binding: Kind, metadata: &Value, rules: &[Value]) -> [(Kind, Value); 2] {
+    let reference = json!({"apiGroup": role.group(), "kind": role.name, "name": metadata["name"]});
+    let user = json!({"apiGroup": role.group(), "kind": "User", "name": USER});
+    [
+        (role, json!({"metadata": metadata, "rules": rules})),
+        (binding, json!({"metadata": metadata, "roleRef": reference, "subjects": [user]})),
+    ]
+}
+
+/// What the controller needs for the kinds that JobKinds declare.
+pub fn rights_over(kinds: &[Kind], config: &Configuration) -> [(Kind, Value); 2] {
+    let rules: Vec<_> = kinds.iter().flat_map(|kind| rules_for_jobs(*kind, deletes_jobs(config))).collect();
+    granted(Kind::CLUSTER_ROLE, Kind::CLUSTER_ROLE_BINDING, &json!({"name": DECLARED_KINDS}), &rules)
+}
+
+fn deletes_jobs(config: &Configuration) -> bool {
+    config.object_retention_policies.workloads.after_deactivated_by_kueue.is_some()
+}
+
+/// The least that the controller needs otherwise. Secrets are read in its own namespace only.
+fn rights(config: &Configuration) -> Vec<(Kind, Value)> {
     let mut rules = vec![
         rule(kueue::GROUP, &["*"], "get list watch patch"),
         rule(kueue::GROUP, &["workloads"], "create delete"),
@@ -84,6 +110,7 @@ fn rights(config: &Configuration) -> [(Kind, Value); 4] {
         rule("", &["namespaces"], "get list watch"),
         rule("", &[Kind::LIMIT_RANGE.plural], "list watch"),
         rule(Kind::RUNTIME_CLASS.group(), &[Kind::RUNTIME_CLASS.plural], "list watch"),
+        rule(Kind::CRD.group(), &[Kind::CRD.plural], "list watch"),
         rule("", &["events"], "create"),
         rule(Kind::POD_PRIORITY.group(), &[Kind::POD_PRIORITY.plural], "list watch"),
     ];
@@ -92,32 +119,29 @@ fn rights(config: &Configuration) -> [(Kind, Value); 4] {
         &[Kind::MUTATING_WEBHOOKS.plural, Kind::VALIDATING_WEBHOOKS.plural],
         "create patch",
     );
-    json_patch::merge(&mut webhooks, &json!({"resourceNames": ["roadstead"]}));
+    json_patch::merge(&mut webhooks, &json!({"resourceNames": CONFIGURATIONS}));
     rules.push(webhooks);
     // Creating is for the dry runs that test the webhooks.
     rules.push(rule(kueue::GROUP, &[Kind::COHORT.plural, Kind::WORKER.plural], "create"));
-    for kind in jobs::enabled_kinds(config).iter().map(|kind| kind.kind()) {
-        rules.push(rule(kind.group(), &[kind.plural], "list watch patch"));
-        if config.object_retention_policies.workloads.after_deactivated_by_kueue.is_some() {
-            rules.push(rule(kind.group(), &[kind.plural], "delete"));
+    for job in kinds::built_in() {
+        match job.kind() {
+            Kind::POD => rules.extend(rules_for_jobs(Kind::POD, true)),
+            kind if config.enables(&job.description().framework) => {
+                rules.extend(rules_for_jobs(kind, deletes_jobs(config)))
+            }
+            // It may stand between a queued job and its pods.
+            kind => rules.push(rule(kind.group(), &[kind.plural], "get")),
         }
-        rules.push(rule(kind.group(), &[&format!("{}/status", kind.plural)], "patch"));
-        rules.push(rule(kind.group(), &[&format!("{}/finalizers", kind.plural)], "update"));
     }
+    rules.extend(
+        GO_BETWEENS.iter().chain(&kinds::RUNTIMES).map(|kind| rule(kind.group(), &[kind.plural], "get")),
+    );
 
     let (everywhere, at_home) =
         (json!({"name": USER}), json!({"name": USER, "namespace": config.namespace()}));
-    let binding = |role: Kind, metadata: &Value| {
-        json!({
-            "metadata": metadata,
-            "roleRef": {"apiGroup": role.group(), "kind": role.name, "name": USER},
-            "subjects": [{"apiGroup": role.group(), "kind": "User", "name": USER}],
-        })
-    };
     [
-        (Kind::CLUSTER_ROLE, json!({"metadata": everywhere, "rules": rules})),
-        (Kind::CLUSTER_ROLE_BINDING, binding(Kind::CLUSTER_ROLE, &everywhere)),
-        (Kind::ROLE, json!({"metadata": at_home, "rules": [rule("", &["secrets"], "get list watch")]})),
-        (Kind::ROLE_BINDING, binding(Kind::ROLE, &at_home)),
+        granted(Kind::CLUSTER_ROLE, Kind::CLUSTER_ROLE_BINDING, &everywhere, &rules),
+        granted(Kind::ROLE, Kind::ROLE_BINDING, &at_home, &[rule("", &["secrets"], "get list watch")]),
     ]
+    .concat()
 }

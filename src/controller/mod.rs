@@ -3,6 +3,7 @@
 mod event_loop;
 mod install;
 mod parts;
+mod publisher;
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::Path;
@@ -15,9 +16,9 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use self::event_loop::EventLoop;
+use self::publisher::Publisher;
 use crate::admission::Routes;
 use crate::cluster::{ApiError, Client, ConnectError, Key, Kind};
-use crate::jobs;
 use crate::server::certificate::Certificate;
 use crate::server::probes::{Probes, Readiness};
 use crate::server::webhook::{Endpoint, Registration, Webhooks};
@@ -64,16 +65,18 @@ impl Controller {
             servers.spawn(Probes { readiness: receiver, registry: registry.clone() }.serve(listener));
         }
 
-        let client = self.connect().await?;
-        let routes = Routes::default();
-        let registration = self.serve_webhooks(&client, &routes, &mut servers).await?;
+        let (client, admin) = self.connect().await?;
+        let (routes, (scope, scopes)) = (Routes::default(), watch::channel(None));
+        let webhooks = Webhooks { scopes: scopes.clone(), routes: routes.clone(), client: client.clone() };
+        let registration = self.serve_webhooks(webhooks, &mut servers).await?;
         let home = cluster_id(&client).await?;
         let event_loop = EventLoop::new(&self.config, client.clone(), home, routes, &registry)?;
 
-        let (loaded, has_loaded) = watch::channel(false);
+        let publisher =
+            Publisher { config: &self.config, registration, client, admin, scopes, applied: Vec::new() };
         tokio::select! {
-            never = event_loop.run(loaded) => Ok(never),
-            error = become_ready(&registration, &client, has_loaded, &readiness) => Err(error),
+            never = event_loop.run(scope) => Ok(never),
+            result = become_ready(publisher, &readiness) => result,
             Some(ended) = servers.join_next() => Err(Error::Serve(format!("{ended:?}"))),
         }
     }
@@ -91,7 +94,8 @@ impl Controller {
         }
     }
 
-    async fn connect(&self) -> Result<Client, Error> {
+    /// The controller's own client, and under `--local` the administrator's.
+    async fn connect(&self) -> Result<(Client, Option<Client>), Error> {
         let client = Client::new(&self.kube, REQUEST_DEADLINE)?;
         let reached = client.get(&Key::global("default").of(Kind::NAMESPACE)).await;
         reached.map_err(|error| {
@@ -99,19 +103,18 @@ impl Controller {
         })?;
         if !self.local {
             install::require_crds(&client).await?;
-            return Ok(client);
+            return Ok((client, None));
         }
         let mut as_controller = self.kube.clone();
         as_controller.auth_info.impersonate = Some(install::USER.into());
         let controller = Client::new(&as_controller, REQUEST_DEADLINE)?;
         install::install(&client, &controller, &self.config).await?;
-        Ok(controller)
+        Ok((controller, Some(client)))
     }
 
     async fn serve_webhooks(
         &self,
-        client: &Client,
-        routes: &Routes,
+        webhooks: Webhooks,
         servers: &mut JoinSet<std::io::Result<()>>,
     ) -> Result<Registration, Error> {
         let settings = &self.config.webhook;
@@ -121,8 +124,7 @@ impl Controller {
         };
         let (listener, address) = listen(wanted, "webhook.port")?;
         let (endpoint, certificate) = self.endpoint(address)?;
-        let (kinds, authority) = (jobs::enabled_kinds(&self.config), certificate.authority.clone());
-        let webhooks = Webhooks { kinds: kinds.clone(), routes: routes.clone(), client: client.clone() };
+        let (client, authority) = (webhooks.client.clone(), certificate.authority.clone());
         let unusable = |error| Error::Setup(format!("the webhook's certificate cannot be used: {error}"));
         servers.spawn(webhooks.server(listener, certificate).await.map_err(unusable)?);
         tracing::info!(%address, "serving webhooks");
@@ -130,8 +132,7 @@ impl Controller {
         let review =
             client.create(Kind::SELF_REVIEW, json!({})).await.map_err(during("learn our own user name"))?;
         let user = review["status"]["userInfo"]["username"].as_str().unwrap_or_default().into();
-        let exempt_namespaces = jobs::exempt_namespaces(&self.config).map(String::from).into();
-        Ok(Registration { endpoint, authority, user, kinds, exempt_namespaces })
+        Ok(Registration { endpoint, authority, user })
     }
 
     fn endpoint(&self, address: SocketAddr) -> Result<(Endpoint, Certificate), Error> {
@@ -178,18 +179,19 @@ fn registry() -> prometheus::Result<Registry> {
     Ok(registry)
 }
 
-/// Reports ready once the webhooks answer and everything is loaded. It returns only if that cannot happen.
+/// Reports ready once everything is loaded and the webhooks answer, and then keeps them registered.
 async fn become_ready(
-    registration: &Registration,
-    client: &Client,
-    mut has_loaded: watch::Receiver<bool>,
+    mut publisher: Publisher<'_>,
     readiness: &watch::Sender<Readiness>,
-) -> Error {
+) -> Result<std::convert::Infallible, Error> {
     let report = |state| readiness.send_modify(|current| *current = state);
+    // Webhooks that were registered for less than all that is queued would let jobs slip past.
+    report(Err("loading queues and workloads"));
+    drop(publisher.scopes.wait_for(Option::is_some).await);
     report(Err("waiting for the API server to call the webhooks"));
-    if let Err(error) = registration.apply(client).await {
-        return during("register the webhooks")(error);
-    }
+    publisher.publish().await.map_err(during("register the webhooks for jobs"))?;
+    let Publisher { registration, client, .. } = &publisher;
+    registration.apply(client).await.map_err(during("register the webhooks"))?;
     let mut pause = Duration::from_millis(25);
     while let Err(problem) = registration.confirm(client).await {
         if pause > Duration::from_secs(2) {
@@ -198,10 +200,7 @@ async fn become_ready(
         tokio::time::sleep(pause).await;
         pause = (2 * pause).min(Duration::from_secs(5));
     }
-    report(Err("loading queues and workloads"));
-    if has_loaded.wait_for(|loaded| *loaded).await.is_ok() {
-        report(Ok(()));
-        tracing::info!("ready");
-    }
-    std::future::pending().await
+    report(Ok(()));
+    tracing::info!("ready");
+    Ok(publisher.follow().await)
 }

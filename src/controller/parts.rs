@@ -4,7 +4,7 @@ use indexmap::IndexSet;
 use jiff::Timestamp;
 
 use crate::admission::{Admission, Reports, Workload};
-use crate::cluster::{Agenda, ApiError, Change, Failure, Key, Kind, ObjectRef, Write, Writer};
+use crate::cluster::{Access, Agenda, ApiError, Change, Failure, Key, Kind, ObjectRef, Write, Writer};
 use crate::fleet::{Fleet, Home};
 use crate::jobs::{Job, Jobs};
 
@@ -31,6 +31,16 @@ impl Parts {
         }
     }
 
+    /// Workers are asked for the kinds of job that the home cluster has.
+    pub fn set_access<'a>(&mut self, kinds: impl Iterator<Item = (Kind, &'a Access)>, agenda: &mut Agenda) {
+        for (kind, access) in kinds {
+            self.jobs.set_access(kind, access, &self.admission, agenda);
+            if let Some(kind) = self.jobs.catalog.followed(kind).filter(|_| access.is_ok()) {
+                self.fleet.follow(kind, agenda);
+            }
+        }
+    }
+
     pub fn write_failed(&mut self, failure: &Failure, writer: &mut Writer, now: Timestamp) {
         let Failure { object, error, strikes } = failure;
         tracing::warn!(%object, %error, strikes, "a write failed");
@@ -42,7 +52,7 @@ impl Parts {
         // The second in a row is no accident, and the job's owner is the one who can act on it.
         if matches!(error, ApiError::Refused { .. }) && *strikes == 2 {
             let claimants = self.jobs.claimants(&object.key).filter(|_| object.kind == Kind::WORKLOAD);
-            for job in claimants.chain(self.jobs.get(object)) {
+            for job in claimants.take(1).chain(self.jobs.get(object)) {
                 writer.note(job.note("WriteRefused", &format!("Cannot write {object}: {error}")).warning());
             }
         }
@@ -81,18 +91,12 @@ impl Parts {
             .collect();
         touched.extend(of_jobs);
         for workload in keys_of(&touched, Kind::WORKLOAD) {
-            self.jobs.priorities.review(&workload, &self.admission);
-            for job in self.jobs.claimants(&workload).map(Job::object).collect::<Vec<_>>() {
-                self.jobs.review(&job, &self.admission, writer);
-                touched.insert(job);
-            }
-            if let Some(note) =
-                self.fleet.review_workload(&workload, &mut self.admission, &self.jobs, now, agenda)
-            {
-                writer.note(note);
-            }
+            self.jobs.review(&workload, &self.admission, writer, now, agenda);
+            touched.extend(self.jobs.claimants(&workload).map(Job::object));
+            let notes = self.fleet.review_workload(&workload, &mut self.admission, &self.jobs, now, agenda);
+            notes.into_iter().for_each(|note| writer.note(note));
             if let Some(reports) =
-                self.admission.workload(&workload).map(|stored| self.reports(stored, writer))
+                self.admission.workload(&workload).map(|stored| self.reports(stored, writer, now))
             {
                 self.admission.review(&workload, &reports, now, agenda);
             }
@@ -100,9 +104,9 @@ impl Parts {
         touched
     }
 
-    fn reports(&self, workload: &Workload, writer: &Writer) -> Reports {
+    fn reports(&self, workload: &Workload, writer: &Writer, now: Timestamp) -> Reports {
         Reports {
-            job: self.jobs.state(workload, &self.admission, writer),
+            job: self.jobs.state(workload, &self.admission, writer, now),
             fleet: self.fleet.verdict(workload),
         }
     }
@@ -114,11 +118,14 @@ impl Parts {
             let status = || {
                 admission.workload_write(
                     &object.key,
-                    &self.reports(admission.workload(&object.key)?, writer),
+                    &self.reports(admission.workload(&object.key)?, writer, now),
                     now,
                 )
             };
             return jobs.workload_write(&object.key, admission, writer).or_else(status);
+        }
+        if object.kind == Kind::JOB_KIND {
+            return jobs.declaration_write(&object.key, now);
         }
         if let Some(job) = jobs.get(object) {
             return jobs.job_write(job, admission, fleet.remote(job, Home { admission, jobs }), now);

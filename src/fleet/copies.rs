@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 
 use roadstead_api::keys;
-use roadstead_api::kueue::CheckState;
+use roadstead_api::kueue::{CheckState, WorkloadSpec};
 use roadstead_api::validation::is_label_value;
 use serde_json::{Value, json};
 
 use super::Home;
+use super::attempt::Delivery;
 use super::worker::View;
 use crate::admission::{Declared, Verdict, Workload};
 use crate::cluster::{Key, Kind, Lane, Meta, ObjectRef, Write};
@@ -36,6 +37,7 @@ impl Identity {
         labels.remove(keys::JOB_UID);
         labels.insert(keys::ORIGIN.into(), self.origin.clone());
         annotations.remove(keys::STOPPING);
+        annotations.remove(keys::DEPARTED);
         annotations.insert(keys::HOME_CLUSTER.into(), self.home.clone());
         annotations.insert(keys::HOME_WORKLOAD.into(), workload.meta.uid.clone());
         annotations.insert(keys::ATTEMPT.into(), workload.status.attempt().to_string());
@@ -53,6 +55,23 @@ pub fn passed_other_checks(workload: &Workload, declared: &Declared) -> bool {
 
 fn is_leaving(workload: &Workload) -> bool {
     workload.status.is_evicted() || workload.meta.deleting
+}
+
+/// A pod may be replaced by another of the same name, within one attempt.
+fn is_copy_of(copy: &Job, job: &Job) -> bool {
+    copy.meta.annotation(keys::HOME_JOB).is_none_or(|uid| uid == job.meta.uid)
+}
+
+/// The pods of a group that have succeeded are not sent again, and the worker must not wait for them.
+fn spec_to_offer(Workload { meta, spec, status }: &Workload) -> WorkloadSpec {
+    let mut spec = spec.clone();
+    for done in status.reclaimable_pods.iter().filter(|_| meta.says(keys::IS_GROUP)) {
+        let pod_set = spec.pod_sets.iter_mut().find(|pod_set| pod_set.name == done.name);
+        pod_set
+            .into_iter()
+            .for_each(|pod_set| pod_set.count = pod_set.count.saturating_sub(done.count).max(0));
+    }
+    spec
 }
 
 pub struct Copies<'a, 'c> {
@@ -84,7 +103,38 @@ impl<'a> Copies<'a, '_> {
     }
 
     pub fn current_copy(&self, job: &Job, workload: &Workload) -> Option<&'a Job> {
-        self.worker.copy(&job.object()).filter(|copy| self.is_current(&copy.meta, workload))
+        self.worker
+            .copy(&job.object())
+            .filter(|copy| self.is_current(&copy.meta, workload) && is_copy_of(copy, job))
+    }
+
+    /// Whether any copy of the present attempt is there, or may be about to be.
+    pub fn remain(&self, workload: &Workload) -> bool {
+        let key = &workload.meta.key;
+        self.worker.copies_under(key).any(|copy| self.is_current(&copy.meta, workload))
+            || self.home.jobs.claimants(key).any(|job| self.worker.is_busy(&job.object()))
+    }
+
+    /// That of the job, or of the pod of a group that is worst off.
+    pub fn delivery(&self, workload: &'a Workload) -> Delivery {
+        let of_job = |job: &'a Job| match self.current_copy(job, workload) {
+            Some(copy) if copy.ended.is_some() && !copy.meta.deleting && job.member.is_none() => {
+                Delivery::Ended
+            }
+            copy if job.member.is_some() && job.active && copy.is_none_or(|it| it.meta.deleting) => {
+                Delivery::Deleted
+            }
+            None if self.sendable(job).is_some() => Delivery::Due,
+            _ => Delivery::Done,
+        };
+        self.home.jobs.owners(workload).map(of_job).max().unwrap_or(Delivery::Done)
+    }
+
+    /// The gate rule: a job goes to a worker only once that worker is stored as its place.
+    fn sendable(&self, job: &'a Job) -> Option<&'a Workload> {
+        let workload = self.home.jobs.permit(job, self.home.admission)?;
+        (workload.status.placed_on() == Some(self.cluster.name()) && !job.has_other_gates())
+            .then_some(workload)
     }
 
     pub fn next_write(&self, object: &ObjectRef, verdict: Option<&Verdict>) -> Option<Write> {
@@ -107,24 +157,18 @@ impl<'a> Copies<'a, '_> {
             self.is_destination(workload) && workload.status.placed_on().is_none() && !is_leaving(workload);
         (nominated && passed_other_checks(workload, self.home.admission.declared())).then(|| {
             let (labels, annotations) = self.identity.mark(&workload.meta, workload);
-            Write::create(Lane::Intake, manifest(labels, annotations, json!(workload.spec)))
+            Write::create(Lane::Intake, manifest(labels, annotations, json!(spec_to_offer(workload))))
         })
     }
 
-    /// The gate rule: the job goes to a worker only once that worker is stored as its place.
-    fn copy(&self, job: &Job) -> Option<Write> {
-        let workload = self.home.admission.workload(&job.workload).filter(|workload| job.owns(workload))?;
-        let placed =
-            workload.status.is_admitted() && workload.status.placed_on() == Some(self.cluster.name());
-        let wanted =
-            !is_leaving(workload) && job.ended.is_none() && !job.meta.deleting && job.matches(workload);
-        // An offer with an owner has had its job. If that is gone, someone deleted it, and it is not made
-        // again.
-        let awaited = self
-            .current_offer(workload)
-            .is_some_and(|offer| offer.status.is_admitted() && offer.meta.controller.is_none());
-        (placed && wanted && awaited).then(|| {
+    fn copy(&self, job: &'a Job) -> Option<Write> {
+        let workload = self.sendable(job)?;
+        let offer = self.current_offer(workload).filter(|offer| offer.status.is_admitted())?;
+        // If it has had a copy, someone deleted that, and it is not made again.
+        let is_first = if job.member.is_some() { !job.active } else { offer.meta.controller.is_none() };
+        is_first.then(|| {
             let (mut labels, mut annotations) = self.identity.mark(&job.meta, workload);
+            annotations.insert(keys::HOME_JOB.into(), job.meta.uid.clone());
             let name = workload.meta.key.name();
             annotations.insert(keys::PREBUILT_WORKLOAD.into(), name.into());
             // Older Kueue workers read only the label.
@@ -139,19 +183,20 @@ impl<'a> Copies<'a, '_> {
             .admission
             .workload(&copy.workload)
             .filter(|workload| self.is_current(&copy.meta, workload));
-        let result_awaited = |workload| {
-            copy.ended.is_some() && self.home.jobs.owner(workload).is_some_and(|job| job.ended.is_none())
+        let original =
+            self.home.jobs.get(&copy.object()).filter(|job| is_copy_of(copy, job) && !job.meta.deleting);
+        let result_awaited = copy.ended.is_some() && original.is_some_and(|job| job.ended.is_none());
+        let is_wanted = |workload| {
+            (!is_leaving(workload) || result_awaited) && (original.is_some() || copy.member.is_none())
         };
-        if copy.meta.deleting
-            || workload.is_some_and(|workload| !is_leaving(workload) || result_awaited(workload))
-        {
+        if copy.meta.deleting || workload.is_some_and(is_wanted) {
             return None;
         }
         // One that may have pods stays in sight until they are gone, since its quota is held until then.
-        Some(if copy.ended.is_some() {
-            Write::delete(Lane::Cleanup, &copy.meta)
-        } else {
-            Write::delete_last(Lane::Lifecycle, &copy.meta)
+        Some(match copy.ended {
+            Some(_) => Write::delete(Lane::Cleanup, &copy.meta),
+            None if copy.is_pod() => Write::delete(Lane::Lifecycle, &copy.meta),
+            None => Write::delete_last(Lane::Lifecycle, &copy.meta),
         })
     }
 
@@ -160,7 +205,10 @@ impl<'a> Copies<'a, '_> {
         let home = self.home.admission.workload(&offer.meta.key);
         let wanted =
             home.is_some_and(|workload| self.is_current(&offer.meta, workload) && !is_leaving(workload));
-        let keep = wanted || offer.meta.deleting || self.worker.copy_under(&offer.meta.key).is_some();
+        // Kueue lets the pods of a group go only with their Workload.
+        let is_in_the_way = |copy: &Job| copy.member.is_none() || !copy.meta.deleting;
+        let keep =
+            wanted || offer.meta.deleting || self.worker.copies_under(&offer.meta.key).any(is_in_the_way);
         (!keep).then(|| Write::delete(Lane::Cleanup, &offer.meta))
     }
 }

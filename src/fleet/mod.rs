@@ -23,11 +23,11 @@ use self::copies::{Copies, Identity};
 use self::roster::Roster;
 use self::worker::Dialer;
 pub use self::worker::WorkerSignal;
-use crate::admission::{Admission, Verdict, Workload};
+use crate::admission::{Admission, Verdict, Workload, job_kind};
 use crate::cluster::{
     Agenda, Change, Failure, Health, Key, Kind, News, Note, ObjectRef, Source, Write, WriteCounter,
 };
-use crate::jobs::{self, Job, Jobs, Remote};
+use crate::jobs::{Job, Jobs, KindRef, Remote};
 
 pub struct Fleet {
     identity: Identity,
@@ -53,7 +53,7 @@ impl Fleet {
         counter: WriteCounter,
     ) -> Self {
         let identity = Identity { origin: config.multi_kueue.origin().into(), home };
-        let dialer = Dialer::new(identity.clone(), jobs::enabled_kinds(config), signals, counter);
+        let dialer = Dialer::new(identity.clone(), signals, counter);
         Self {
             identity,
             lost_timeout: config.multi_kueue.worker_lost_timeout(),
@@ -74,13 +74,20 @@ impl Fleet {
         self.roster.observe(kind, change, agenda)
     }
 
+    /// Watches the workers for copies of a kind of job, if it can have any.
+    pub fn follow(&mut self, kind: &KindRef, agenda: &mut Agenda) {
+        if kind.description().managed_by.is_some() || kind.kind() == Kind::POD {
+            self.roster.follow(kind, agenda);
+        }
+    }
+
     /// Takes in a signal from a worker's link.
     pub fn receive(&mut self, signal: WorkerSignal, jobs: &Jobs, agenda: &mut Agenda) {
         let cluster = signal.cluster.clone();
         let Some(worker) = self.roster.workers.get_mut(&cluster) else { return };
         match worker.receive(signal) {
             Some(News::Changed(kind, change)) => worker.observe(kind, change, agenda),
-            Some(News::Health(_)) => agenda.touch(cluster.of(Kind::WORKER)),
+            Some(News::Health(_) | News::Access) => agenda.touch(cluster.of(Kind::WORKER)),
             Some(News::Failed(failure)) if !worker.has(&failure.object) => {
                 self.creation_failed(&cluster, failure, jobs, agenda)
             }
@@ -124,6 +131,7 @@ impl Fleet {
     ) {
         if self.roster.review(cluster, now, agenda) {
             admission.cluster_connected(cluster, self.roster.live(cluster).is_some());
+            admission.cluster_lacks(cluster, self.roster.unserved(cluster));
             agenda.extend(admission.declared().checks.keys().map(|check| check.of(Kind::ADMISSION_CHECK)));
             let there = self.attempts.iter().filter(|(_, attempt)| attempt.cluster == *cluster);
             agenda.extend(there.map(|(workload, _)| workload.of(Kind::WORKLOAD)));
@@ -163,7 +171,10 @@ impl Fleet {
                      {timeout:#}, the job is run elsewhere."
                 );
                 return Some(
-                    jobs.owner(admission.workload(key)?)?.note("WorkerUnreachable", &message).warning(),
+                    jobs.owners(admission.workload(key)?)
+                        .next()?
+                        .note("WorkerUnreachable", &message)
+                        .warning(),
                 );
             }
         }
@@ -194,12 +205,18 @@ impl Fleet {
             return Sighting::Unreachable { connecting };
         };
         let copies = Copies { identity: &self.identity, cluster, worker, home };
-        let job = home.jobs.claimants(&workload.meta.key).find(|job| job.owns(workload));
+        let remains = copies.remain(workload);
+        let unserved =
+            || job_kind(workload).is_some_and(|kind| self.roster.unserved(cluster).contains(&kind));
+        // Copies that can no longer be listed may be running still.
+        if (remains || workload.status.placed_on().is_none()) && unserved() {
+            return Sighting::Unreachable { connecting: false };
+        }
         Sighting::Live {
             checked: copies::passed_other_checks(workload, home.admission.declared()),
             offer: copies.current_offer(workload),
-            copy: job.and_then(|job| copies.current_copy(job, workload)),
-            copying: job.is_some_and(|job| worker.is_busy(&job.object())),
+            delivery: copies.delivery(workload),
+            remains,
         }
     }
 

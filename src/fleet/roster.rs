@@ -6,11 +6,13 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use jiff::{SignedDuration, Timestamp};
 use roadstead_api::kueue::{ActiveStatus, KubeConfigSource, LocationType, MultiKueueClusterSpec};
+use roadstead_engine::Name;
 use serde::Deserialize;
 
 use super::kubeconfig;
 use super::worker::{Dialer, View, Worker};
 use crate::cluster::{Agenda, Change, Health, Key, Kind, Store};
+use crate::jobs::KindRef;
 use crate::model::text;
 use crate::model::words::{Words, excerpt};
 
@@ -24,9 +26,12 @@ pub struct Roster {
     /// Each Secret's `kubeconfig`, in base64, if it has one. Its other keys are none of our business.
     secrets: HashMap<Key, Option<String>>,
     dialer: Dialer,
-    /// Each worker's state at its latest review.
-    reviewed: HashMap<Key, Option<Result<Words, Words>>>,
+    /// Each worker's state at its latest review, and the kinds that it did not serve.
+    reviewed: HashMap<Key, (State, Vec<Name>)>,
 }
+
+/// Whether a worker can be used, and why not. It is `None` while the first connection is being made.
+type State = Option<Result<Words, Words>>;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -68,6 +73,13 @@ impl Roster {
         Ok(())
     }
 
+    pub fn follow(&mut self, kind: &KindRef, agenda: &mut Agenda) {
+        if self.dialer.add_kind(kind) {
+            self.workers.values_mut().for_each(|worker| worker.follow(kind));
+            agenda.extend(self.workers.keys().map(|cluster| cluster.of(Kind::WORKER)));
+        }
+    }
+
     /// Makes a worker's link match its kubeconfig, and says whether its state has changed since last time.
     pub fn review(&mut self, cluster: &Key, now: Timestamp, agenda: &mut Agenda) -> bool {
         let Some(stored) = self.clusters.get(cluster) else {
@@ -83,8 +95,9 @@ impl Roster {
             self.workers.insert(cluster.clone(), self.dialer.dial(cluster, kubeconfig));
         }
         let state = self.state(cluster);
-        let changed = self.reviewed.insert(cluster.clone(), state.clone()).as_ref() != Some(&state);
-        match state.filter(|_| changed) {
+        let before = self.reviewed.insert(cluster.clone(), (state.clone(), self.unserved(cluster)));
+        let changed = before.as_ref() != self.reviewed.get(cluster);
+        match state.clone().filter(|_| before.is_none_or(|(earlier, _)| earlier != state)) {
             Some(Ok(_)) => tracing::info!(%cluster, "connected to a worker"),
             Some(Err(words)) => {
                 tracing::warn!(
@@ -127,8 +140,11 @@ impl Roster {
         self.workers.get(cluster)?.view()
     }
 
-    /// Whether a worker can be used, and why not. It is `None` while the first connection is being made.
-    pub fn state(&self, cluster: &Key) -> Option<Result<Words, Words>> {
+    pub fn unserved(&self, cluster: &Key) -> Vec<Name> {
+        self.workers.get(cluster).into_iter().flat_map(Worker::unserved).collect()
+    }
+
+    pub fn state(&self, cluster: &Key) -> State {
         let Some(worker) = self.workers.get(cluster) else {
             return (!self.clusters.contains_key(cluster))
                 .then(|| Err(Words::new("NotFound", "It has no MultiKueueCluster.")));

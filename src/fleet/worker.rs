@@ -1,10 +1,12 @@
 //! The link to one worker cluster, and our objects there.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 use std::time::Duration;
 
 use indexmap::IndexSet;
 use roadstead_api::keys;
+use roadstead_engine::Name;
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
@@ -13,9 +15,9 @@ use super::kubeconfig;
 use crate::admission::Workload;
 use crate::cluster::{
     Agenda, Change, Client, Health, Key, Kind, Link, News, ObjectRef, Signal, Sink, Source, Write,
-    WriteCounter, Writer,
+    WriteCounter, Writer, qualified,
 };
-use crate::jobs::{Job, JobKind, Jobs};
+use crate::jobs::{Job, Jobs, KindRef, Store};
 use crate::model::words::Words;
 
 /// Both are shorter than at home: a worker that hangs has to be noticed while there are others to use.
@@ -32,7 +34,8 @@ pub struct WorkerSignal {
 /// Opens links to workers.
 pub struct Dialer {
     identity: Identity,
-    kinds: Vec<&'static dyn JobKind>,
+    /// A kind is never taken out, since its copies have to be collected after its jobs have gone.
+    kinds: BTreeMap<Kind, KindRef>,
     signals: mpsc::Sender<WorkerSignal>,
     counter: WriteCounter,
     links_made: u64,
@@ -44,7 +47,7 @@ pub struct Worker {
     pub link: Result<Link, Words>,
     link_id: u64,
     identity: Identity,
-    kinds: Vec<&'static dyn JobKind>,
+    kinds: BTreeMap<Kind, KindRef>,
     objects: Objects,
     touched: IndexSet<ObjectRef>,
 }
@@ -52,9 +55,7 @@ pub struct Worker {
 #[derive(Default)]
 struct Objects {
     offers: HashMap<Key, Workload>,
-    copies: HashMap<ObjectRef, Job>,
-    /// The copy that names each offer.
-    by_offer: HashMap<Key, ObjectRef>,
+    copies: Store,
 }
 
 /// A worker whose objects are known as they are now.
@@ -65,13 +66,13 @@ pub struct View<'a> {
 }
 
 impl Dialer {
-    pub fn new(
-        identity: Identity,
-        kinds: Vec<&'static dyn JobKind>,
-        signals: mpsc::Sender<WorkerSignal>,
-        counter: WriteCounter,
-    ) -> Self {
-        Self { identity, kinds, signals, counter, links_made: 0 }
+    pub fn new(identity: Identity, signals: mpsc::Sender<WorkerSignal>, counter: WriteCounter) -> Self {
+        Self { identity, kinds: BTreeMap::new(), signals, counter, links_made: 0 }
+    }
+
+    /// Says whether that is news.
+    pub fn add_kind(&mut self, kind: &KindRef) -> bool {
+        self.kinds.insert(kind.kind(), kind.clone()).is_none_or(|known| !Arc::ptr_eq(&known, kind))
     }
 
     pub fn dial(&mut self, cluster: &Key, kubeconfig: Result<String, Words>) -> Worker {
@@ -90,14 +91,7 @@ impl Dialer {
     fn open(&self, cluster: &Key, text: &str) -> Result<Link, Words> {
         let client = Client::new(&kubeconfig::parse(text)?, REQUEST_DEADLINE)
             .map_err(|error| Words::new("BadKubeConfig", format!("Its credentials are wrong: {error}.")))?;
-        let labels = format!("{}={}", keys::ORIGIN, self.identity.origin);
-        let ours = |kind| Source {
-            labels: labels.clone(),
-            renewal: WATCH_RENEWAL,
-            relist: true,
-            ..Source::all(kind)
-        };
-        let sources = self.kinds.iter().map(|kind| kind.kind()).chain([Kind::WORKLOAD]).map(ours);
+        let sources = self.kinds.keys().chain([&Kind::WORKLOAD]).map(|kind| source(*kind, &self.identity));
         let (cluster, link) = (cluster.clone(), self.links_made);
         let sink = Sink::new(self.signals.clone(), move |signal| WorkerSignal {
             cluster: cluster.clone(),
@@ -108,7 +102,32 @@ impl Dialer {
     }
 }
 
+/// A worker need not have every kind of job.
+fn source(kind: Kind, identity: &Identity) -> Source {
+    Source {
+        labels: format!("{}={}", keys::ORIGIN, identity.origin),
+        renewal: WATCH_RENEWAL,
+        relist: true,
+        optional: kind != Kind::WORKLOAD,
+        ..Source::all(kind)
+    }
+}
+
 impl Worker {
+    /// Lists the copies of a kind, afresh if it was followed before.
+    pub fn follow(&mut self, kind: &KindRef) {
+        let known: Vec<_> = self.objects.copies.of_kind(kind.kind()).map(Job::object).collect();
+        known.into_iter().for_each(|copy| drop(self.objects.copies.put(copy, None)));
+        self.kinds.insert(kind.kind(), kind.clone());
+        self.link.iter_mut().for_each(|link| link.follow(source(kind.kind(), &self.identity)));
+    }
+
+    /// The kinds of job that it does not have, or does not let us list.
+    pub fn unserved(&self) -> impl Iterator<Item = Name> {
+        let refused = self.link.iter().flat_map(Link::access).filter(|(_, access)| access.is_err());
+        refused.map(|(kind, _)| qualified(kind.api_version, kind.name).into())
+    }
+
     pub fn health(&self) -> Option<&Health> {
         self.link.as_ref().ok().map(Link::health)
     }
@@ -123,7 +142,7 @@ impl Worker {
     }
 
     pub fn has(&self, object: &ObjectRef) -> bool {
-        self.objects.copies.contains_key(object)
+        self.objects.copies.get(object).is_some()
             || object.kind == Kind::WORKLOAD && self.objects.offers.contains_key(&object.key)
     }
 
@@ -131,11 +150,13 @@ impl Worker {
     pub fn observe(&mut self, kind: Kind, change: Change, agenda: &mut Agenda) {
         let object = change.key().of(kind);
         let new = change.into_object().filter(|new| self.identity.made(&new.meta));
-        let concerned = match self.kinds.iter().find(|each| each.kind() == kind) {
+        let concerned = match self.kinds.get(&kind) {
+            // What an operator makes for a copy inherits its marks.
             Some(job_kind) => new
-                .map(|new| Job::read(*job_kind, new))
+                .filter(|new| new.meta.controller.is_none() || kind == Kind::POD)
+                .map(|new| Job::read(job_kind, new))
                 .transpose()
-                .map(|copy| self.objects.put_copy(&object, copy)),
+                .map(|copy| self.objects.put_copy(&object, copy.flatten())),
             None => new
                 .map(|new| new.into_stored())
                 .transpose()
@@ -153,7 +174,7 @@ impl Worker {
         if bound || self.objects.offers.contains_key(workload) {
             self.touched.insert(workload.of(Kind::WORKLOAD));
         }
-        self.touched.extend(self.objects.by_offer.get(workload).cloned());
+        self.touched.extend(self.objects.copies.claimants(workload).map(Job::object));
         self.touched.extend(jobs.claimants(workload).filter(|_| bound).map(Job::object));
     }
 
@@ -192,17 +213,8 @@ impl Objects {
     }
 
     fn put_copy(&mut self, object: &ObjectRef, copy: Option<Job>) -> Vec<Key> {
-        let mut offers = Vec::new();
-        if let Some(old) = self.copies.remove(object) {
-            self.by_offer.remove(&old.workload);
-            offers.push(old.workload);
-        }
-        if let Some(copy) = copy {
-            self.by_offer.insert(copy.workload.clone(), object.clone());
-            offers.push(copy.workload.clone());
-            self.copies.insert(object.clone(), copy);
-        }
-        offers
+        let named = copy.as_ref().map(|copy| copy.workload.clone());
+        self.copies.put(object.clone(), copy).map(|old| old.workload).into_iter().chain(named).collect()
     }
 }
 
@@ -215,9 +227,9 @@ impl<'a> View<'a> {
         self.objects.copies.get(object)
     }
 
-    /// The copy that names this offer as its Workload.
-    pub fn copy_under(self, offer: &Key) -> Option<&'a Job> {
-        self.copy(self.objects.by_offer.get(offer)?)
+    /// The copies that name this offer as their Workload.
+    pub fn copies_under(self, offer: &Key) -> impl Iterator<Item = &'a Job> {
+        self.objects.copies.claimants(offer)
     }
 
     pub fn is_busy(self, object: &ObjectRef) -> bool {

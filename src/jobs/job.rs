@@ -1,107 +1,172 @@
 //! One job: the facts that the life cycle asks about often, and its JSON for when it has to be edited.
 
+use jiff::Timestamp;
 use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 use roadstead_api::keys;
 use roadstead_api::kueue::{PodSet, PriorityClassRef, ReclaimablePods};
+use roadstead_api::validation::FieldError;
 use roadstead_engine::Runs;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{JobKind, json, templates};
+use super::group::Member;
+use super::kinds::pod;
+use super::{KindRef, fields, json, pod_sets, templates};
 use crate::admission::{Ending, Progress, Workload};
 use crate::cluster::{Key, Kind, Meta, Note, Object, ObjectRef};
-use crate::model::resources::pod_request;
+use crate::model::pricing::Pricing;
 
 pub struct Job {
     pub meta: Meta,
-    pub kind: &'static dyn JobKind,
+    pub kind: KindRef,
     /// The Workload that it has, or is to have.
     pub workload: Key,
     /// Whether that Workload is made by someone else.
     pub prebuilt: bool,
+    /// Set for a pod of a group.
+    pub member: Option<Box<Member>>,
+    /// For a pod, whether it has our gate.
     pub suspended: bool,
     /// Whether its templates may still carry what a start added to them.
     pub dressed: bool,
     pub active: bool,
-    ready: bool,
+    pub(super) ready: bool,
     /// A write based on this version got no answer, and so may yet start it.
     pub in_doubt: bool,
     pub runs: Runs,
     pub ended: Option<Ending>,
+    /// Until when it has pods although it has ended.
+    pub(super) lingers_until: Option<Timestamp>,
+    /// Empty if it has a flaw.
     pub(super) pod_sets: Vec<PodSet>,
+    /// Why there is no telling what pods it has.
+    pub(super) flaw: Option<Box<FieldError>>,
     /// By pod set, for those of which some pods have done their part.
     still_needed: Vec<(String, i32)>,
     /// Its spec and status, as text, which is a fraction of the size of a tree.
     body: Box<str>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Deserialize)]
+#[serde(default)]
 struct Body {
-    #[serde(default)]
+    kind: Option<String>,
     spec: Value,
-    #[serde(default)]
     status: Value,
 }
 
+/// Whether an object asks to be queued, or has been made to.
+pub fn is_marked(meta: &Meta) -> bool {
+    meta.label(keys::QUEUE_NAME).or(meta.label(keys::MANAGED)).is_some()
+}
+
 impl Job {
-    pub fn read(kind: &'static dyn JobKind, object: Object) -> Result<Self, String> {
-        let Body { spec, status } = object.read()?;
+    /// `None` for one that is not queued.
+    pub fn read(kind: &KindRef, object: Object) -> Result<Option<Self>, String> {
+        if !is_marked(&object.meta) {
+            return Ok(None);
+        }
+        let Body { kind: stated, spec, status } = object.read()?;
         let mut body = Value::from_iter([("spec", spec), ("status", status)]);
-        let (meta, text) = (object.meta, body.to_string());
-        json::set(&mut body, "/metadata/annotations", json!(meta.annotations));
-        let prebuilt = meta.annotation(keys::PREBUILT_WORKLOAD).or(meta.label(keys::PREBUILT_WORKLOAD));
-        let managed_by = body.pointer(kind.managed_by_path()).and_then(Value::as_str);
-        Ok(Self {
-            kind,
+        let text = body.to_string();
+        add_metadata(&mut body, &object.meta);
+        if kind.is_exempt(&body) {
+            return Ok(None);
+        }
+        let found = match stated.filter(|stated| stated != kind.kind().name) {
+            Some(stated) => {
+                Err(FieldError::new("kind", format!("set spec.kind of its JobKind to {stated:?}")))
+            }
+            None => kind.pod_sets(&body),
+        };
+        let places = found.as_deref().unwrap_or_default();
+        let read =
+            found.as_deref().map_err(Clone::clone).and_then(|found| pod_sets::read(&**kind, &body, found));
+        let (pod_sets, flaw) = read.map_or_else(|flaw| (Vec::new(), Some(flaw.into())), |read| (read, None));
+        let (is_pod, suspended) = (kind.kind() == Kind::POD, kind.is_suspended(&body));
+        let member = is_pod.then(|| Member::read(&object, &pod_sets)).flatten().map(Box::new);
+        let meta = object.meta;
+        let prebuilt = meta.annotation_or_label(keys::PREBUILT_WORKLOAD);
+        let named = meta.annotation_or_label(keys::GROUP_NAME).filter(|_| is_pod).or(prebuilt);
+        let stopping = meta.annotation(keys::STOPPING).is_some();
+        Ok(Some(Self {
+            kind: kind.clone(),
             workload: meta
                 .key
-                .sibling(&prebuilt.map_or_else(|| workload_name(kind.kind(), &meta), String::from)),
+                .sibling(&named.map_or_else(|| workload_name(kind.kind(), &meta), String::from)),
             prebuilt: prebuilt.is_some(),
-            suspended: body.pointer(kind.suspend_path()) == Some(&Value::Bool(true)),
-            dressed: meta.annotation(keys::STOPPING).is_some() || templates::are_dressed(kind, &body),
+            member,
+            suspended,
+            dressed: if is_pod { !suspended } else { stopping || templates::are_dressed(&body, places) },
             active: kind.is_active(&body),
             ready: kind.is_ready(&body),
             in_doubt: false,
-            runs: if managed_by == Some(keys::MULTIKUEUE) { Runs::OnWorkers } else { Runs::Here },
+            runs: runs(kind, &body, &meta),
             ended: kind.ending(&body),
-            pod_sets: templates::pod_sets(kind, &body)?,
-            still_needed: kind
-                .pod_sets(&body)
-                .into_iter()
-                .filter_map(|at| Some((at.name, at.still_needed?)))
-                .collect(),
+            lingers_until: kind.lingers_until(&body),
+            pod_sets,
+            flaw,
+            still_needed: places.iter().filter_map(|at| Some((at.name.clone(), at.still_needed?))).collect(),
             body: text.into(),
             meta,
-        })
+        }))
     }
 
     pub fn object(&self) -> ObjectRef {
         self.meta.key.of(self.kind.kind())
     }
 
-    /// Its spec, status and annotations.
+    /// A pod cannot be stopped but by deleting it, and at home it never starts if it is placed elsewhere.
+    pub fn is_pod(&self) -> bool {
+        self.kind.kind() == Kind::POD
+    }
+
+    /// Its spec, status, labels and annotations.
     pub(super) fn document(&self) -> Value {
         let mut document = serde_json::from_str(&self.body).unwrap_or_default();
-        json::set(&mut document, "/metadata/annotations", json!(self.meta.annotations));
+        add_metadata(&mut document, &self.meta);
         document
     }
 
-    pub fn owns(&self, workload: &Workload) -> bool {
-        workload.meta.controller.as_ref().is_some_and(|owner| owner.uid == self.meta.uid)
+    pub fn owns(&self, Workload { meta, .. }: &Workload) -> bool {
+        match self.member {
+            Some(_) => meta.co_owners.contains_key(&self.meta.uid),
+            None => meta.controller.as_ref().is_some_and(|owner| owner.uid == self.meta.uid),
+        }
     }
 
     /// Whether the Workload's quota is for just the pods that this job would make.
-    pub fn matches(&self, workload: &Workload) -> bool {
-        let request =
-            |pod_set: &PodSet| pod_set.template.spec().map(|pod| (pod_request(&pod), pod.runtime_class_name));
+    pub fn matches(&self, workload: &Workload, pricing: &Pricing) -> bool {
         let same = |(ours, theirs): (&PodSet, &PodSet)| {
             let shrunk = || self.dressed && templates::shrunk_to(theirs, workload) == Some(ours.count);
-            ours.name == theirs.name
-                && (ours.count == theirs.count || shrunk())
-                && (ours.template == theirs.template || request(ours) == request(theirs))
+            let alike =
+                || if self.is_pod() { self.fits(theirs, pricing) } else { pod_sets::ask_alike(ours, theirs) };
+            ours.name == theirs.name && (ours.count == theirs.count || shrunk()) && alike()
         };
         let theirs = &workload.spec.pod_sets;
         self.pod_sets.len() == theirs.len() && self.pod_sets.iter().zip(theirs).all(same)
+    }
+
+    /// Whether this pod costs no more than one of the pod set's. The API server has completed it already, and
+    /// may not have completed them.
+    pub(super) fn fits(&self, theirs: &PodSet, pricing: &Pricing) -> bool {
+        let namespace = self.meta.key.namespace().unwrap_or_default();
+        self.pod_sets.first().is_some_and(|ours| pod_sets::costs_no_more(ours, theirs, namespace, pricing))
+    }
+
+    /// Whether it is a pod with another controller's gate, which that would never lift on a copy.
+    pub fn has_other_gates(&self) -> bool {
+        self.is_pod() && !pod::gates(&self.document()).all(pod::is_ours)
+    }
+
+    /// The PriorityClass that it names for its pods.
+    pub(super) fn pod_priority_class(&self) -> Option<String> {
+        let path = self.kind.description().spec.priority_class.as_ref();
+        let own =
+            path.and_then(|path| self.document().pointer(&fields::pointer(path))?.as_str().map(String::from));
+        let of_pods =
+            || self.pod_sets.iter().find_map(|pod_set| pod_set.template.spec().ok()?.priority_class_name);
+        own.filter(|name| !name.is_empty()).or_else(of_pods)
     }
 
     pub fn queue_name(&self) -> &str {
@@ -123,7 +188,8 @@ impl Job {
         let reclaimable = |(name, needed): &(String, i32)| {
             let asked = spec.pod_sets.iter().find(|pod_set| pod_set.name == *name)?.count;
             // The last pod's quota goes with the job's end, which saves a write.
-            Some(ReclaimablePods { name: name.clone(), count: asked.saturating_sub(*needed.max(&1)) })
+            let kept = i32::from(spec.pod_sets.len() == 1).max(*needed);
+            Some(ReclaimablePods { name: name.clone(), count: asked.saturating_sub(kept) })
         };
         // A second copy on a worker starts from nothing, whatever the first had done.
         let starts_over = self.runs == Runs::OnWorkers && status.scheduling_stats.is_some();
@@ -131,30 +197,48 @@ impl Job {
         Progress {
             ready: self.ready && !self.suspended,
             reclaimable: done.filter(|pods| pods.count > 0).collect(),
+            awaits_replacements: false,
         }
     }
 
     /// The spec of its copy for a worker: as its owner wrote it, held, and for the worker's own controller.
     pub fn spec_for_worker(&self, workload: &Workload) -> Value {
-        let mut document = self.document();
+        let (kind, mut document) = (&*self.kind, self.document());
         if self.dressed {
-            templates::undress(self.kind, &mut document, &workload.spec.pod_sets);
+            templates::undress(kind, &mut document, &workload.spec.pod_sets);
         }
-        templates::drop_generated_labels(self.kind, &mut document);
-        self.kind.prepare_copy(&mut document);
-        json::remove(&mut document, self.kind.managed_by_path());
-        json::set(&mut document, self.kind.suspend_path(), true);
+        templates::drop_generated_labels(kind, &mut document);
+        kind.prepare_copy(&mut document);
+        let left_out = kind.description().spec.not_copied.iter().map(fields::pointer);
+        for path in left_out.chain(kind.description().managed_by.clone()) {
+            json::remove(&mut document, &path);
+        }
+        kind.set_suspended(&mut document, true);
         json::remove(&mut document, "/spec").unwrap_or_default()
     }
 
     pub fn note(&self, reason: &str, message: &str) -> Note {
-        let source = format!("{}-kueue-controller", self.kind.framework());
+        let source = format!("{}-kueue-controller", self.kind.description().framework);
         Note::new(self.kind.kind(), &self.meta, &source, reason, message)
     }
 }
 
+fn add_metadata(document: &mut Value, meta: &Meta) {
+    json::set(document, "/metadata", json!({"labels": meta.labels, "annotations": meta.annotations}));
+}
+
+fn runs(kind: &KindRef, document: &Value, meta: &Meta) -> Runs {
+    let managed_by = kind.description().managed_by.as_ref().and_then(|path| document.pointer(path));
+    match managed_by {
+        Some(name) if name == keys::MULTIKUEUE => Runs::OnWorkers,
+        // A copy from a manager is never forwarded again.
+        _ if kind.kind() == Kind::POD && meta.label(keys::ORIGIN).is_none() => Runs::Anywhere,
+        _ => Runs::Here,
+    }
+}
+
 /// The same name as Kueue gives, so that either finds the other's Workloads.
-fn workload_name(kind: Kind, job: &Meta) -> String {
+pub(super) fn workload_name(kind: Kind, job: &Meta) -> String {
     let identity = [kind.name, kind.group(), job.key.name(), &job.uid].join("\n");
     let hash = digest(&SHA1_FOR_LEGACY_USE_ONLY, identity.as_bytes());
     let hex: String = hash.as_ref().iter().take(3).map(|byte| format!("{byte:02x}")).collect();

@@ -34,3 +34,7 @@ pub fn entry(map: &str, key: &str) -> String {
 fn unescape(field: &str) -> String {
     field.replace("~1", "/").replace("~0", "~")
 }
+
+pub fn annotation<'a>(object: &'a Value, key: &str) -> Option<&'a str> {
+    object["metadata"]["annotations"][key].as_str()
+}

@@ -1,60 +1,124 @@
 //! What the life cycle has to know about a kind of job. Jobs are raw JSON, and paths are JSON pointers.
+//!
+//! Each answer comes from the kind's `Description`, unless the kind knows better.
 
-use roadstead_api::kueue::TopologyRequest;
-use roadstead_api::validation::FieldErrors;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use roadstead_api::job_kind::FieldTest;
+use roadstead_api::kueue::{PodSet, TopologyRequest};
+use roadstead_api::validation::{FieldError, FieldErrors};
 use serde_json::Value;
 
+use super::description::Description;
+use super::{fields, json};
 use crate::admission::Ending;
-use crate::cluster::Kind;
+use crate::cluster::{Key, Kind, ObjectRef};
 
-pub trait JobKind: Sync {
-    fn kind(&self) -> Kind;
+pub type KindRef = Arc<dyn JobKind>;
 
-    /// Its name in the Configuration's `integrations.frameworks`.
-    fn framework(&self) -> &'static str;
+pub trait JobKind: Send + Sync {
+    fn description(&self) -> &Description;
 
-    /// The boolean that holds the job.
-    fn suspend_path(&self) -> &'static str;
+    fn kind(&self) -> Kind {
+        self.description().kind
+    }
 
-    /// The field that keeps the kind's own controller away from a job that runs on a worker.
-    fn managed_by_path(&self) -> &'static str;
+    /// Whether it is outside the queue whatever its labels say.
+    fn is_exempt(&self, _job: &Value) -> bool {
+        false
+    }
 
-    /// The values of that field that mean the kind's own controller.
-    fn own_controller(&self) -> &'static str;
+    fn is_suspended(&self, job: &Value) -> bool {
+        job.pointer(&self.description().suspend) == Some(&Value::Bool(true))
+    }
 
-    fn pod_sets(&self, job: &Value) -> Vec<PodSetAt>;
+    fn set_suspended(&self, job: &mut Value, suspended: bool) {
+        json::set(job, &self.description().suspend, suspended);
+    }
+
+    /// Another object that says what pods this job has. The webhook reads it as the job is created.
+    fn blueprint(&self, _job: &Value, _key: &Key) -> Option<ObjectRef> {
+        None
+    }
+
+    /// Records on the job what its blueprint says.
+    fn take_blueprint(&self, _job: &mut Value, _blueprint: &Value) {}
+
+    fn pod_sets(&self, job: &Value) -> Result<Vec<PodSetAt>, FieldError> {
+        self.description().find_pod_sets(job)
+    }
+
+    /// Makes the templates that a start has to edit, where the job has none of its own.
+    fn add_templates(&self, _job: &mut Value, _pod_sets: &[PodSet]) {}
+
+    /// Takes them away again.
+    fn remove_templates(&self, _job: &mut Value) {}
 
     /// Sets how many pods of a pod set run at once. It is only asked of one that has a `min_count`.
-    fn resize(&self, job: &mut Value, pod_set: &str, count: i32);
+    fn resize(&self, _job: &mut Value, _pod_set: &str, _count: i32) {}
 
     /// Records what is wrong with the kind's own settings for the queue.
-    fn check(&self, job: &Value, errors: &mut FieldErrors);
+    fn check(&self, _job: &Value, _errors: &mut FieldErrors) {}
 
     /// Labels that the API server put on the pod templates, which belong to this very object.
-    fn generated_labels(&self, job: &Value) -> &'static [&'static str];
+    fn generated_labels(&self, _job: &Value) -> &'static [&'static str] {
+        &[]
+    }
 
-    fn ending(&self, job: &Value) -> Option<Ending>;
+    fn ending(&self, job: &Value) -> Option<Ending> {
+        self.description().find_ending(job)
+    }
+
+    /// Until when its operator keeps the pods of a job that has ended.
+    fn lingers_until(&self, _job: &Value) -> Option<Timestamp> {
+        None
+    }
 
     /// Whether its status shows pods.
-    fn is_active(&self, job: &Value) -> bool;
+    fn is_active(&self, job: &Value) -> bool {
+        any_holds(&self.description().spec.active, job)
+    }
 
     /// Whether all the pods that should be running are ready.
-    fn is_ready(&self, job: &Value) -> bool;
+    fn is_ready(&self, job: &Value) -> bool {
+        let tests = &self.description().spec.ready;
+        tests.is_empty() || any_holds(tests, job)
+    }
 
     /// The status that lets a suspended job's templates be edited, if its present one does not.
-    fn thawed_status(&self, job: &Value) -> Option<Value>;
+    fn thawed_status(&self, _job: &Value) -> Option<Value> {
+        None
+    }
 
-    /// Takes from a spec whatever must not travel to a worker, beyond `managedBy` and generated labels.
-    fn prepare_copy(&self, job: &mut Value);
+    /// Takes from a spec what must not travel to a worker, beyond what its description lists.
+    fn prepare_copy(&self, _job: &mut Value) {}
 
     /// The status for a home job, given its copy on a worker; or given that it no longer has one.
-    fn mirrored_status(&self, home: &Value, copy: Option<&Value>) -> Value;
+    fn mirrored_status(&self, home: &Value, copy: Option<&Value>) -> Value {
+        let spec = &self.description().spec;
+        match copy {
+            Some(copy) if copy["status"].is_object() => copy["status"].clone(),
+            None if self.is_active(home) || any_holds(&spec.ready, home) => spec.idle_status.clone().into(),
+            _ => home["status"].clone(),
+        }
+    }
+}
+
+fn any_holds(tests: &[FieldTest], job: &Value) -> bool {
+    tests.iter().any(|test| fields::holds(test, job))
 }
 
 /// Where in a job one pod set is described.
+#[derive(Default)]
 pub struct PodSetAt {
     pub name: String,
+    /// The item of a list or map that it comes from, or empty.
+    pub item_path: String,
+    /// The template that a start edits.
     pub template_path: String,
+    /// What its pods will be like, if that template does not say it all.
+    pub effective: Option<Value>,
     pub count: i32,
     /// The fewest pods with which its owner lets it start.
     pub min_count: Option<i32>,

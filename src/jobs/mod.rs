@@ -1,166 +1,253 @@
 //! One life cycle for every kind of job: make its Workload, start it, stop it, and report how it ends.
 
-mod batch;
+mod catalog;
+mod description;
+mod fields;
+mod group;
 mod job;
 mod json;
 mod kind;
+pub mod kinds;
 mod lifecycle;
+mod pod_sets;
 mod priority;
-mod review;
+pub mod review;
+mod scope;
+mod store;
 mod templates;
 mod workload;
 
 use std::collections::HashMap;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use roadstead_api::config::Configuration;
 use roadstead_api::keys;
 
-pub use self::job::Job;
-pub use self::kind::JobKind;
+pub use self::catalog::{Catalog, Turnover, check_name};
+use self::group::{Group, Roll};
+pub use self::job::{Job, is_marked};
+pub use self::kind::KindRef;
 use self::lifecycle::Pair;
 pub use self::lifecycle::Remote;
 use self::priority::Priorities;
-pub use self::review::{check_job, default_job, default_update};
+pub use self::scope::{PARENTS, Scope, exempt_namespaces};
+pub use self::store::Store;
 use crate::admission::{Admission, JobState, Workload};
-use crate::cluster::{Agenda, ApiError, Change, Failure, Key, Kind, Note, ObjectRef, Source, Write, Writer};
+use crate::cluster::{
+    Access, Agenda, ApiError, Change, Failure, Key, Kind, ObjectRef, Owner, Source, Write, Writer,
+};
+use crate::model::words::Words;
 
-/// The kinds of job that the configuration turns on.
-pub fn enabled_kinds(config: &Configuration) -> Vec<&'static dyn JobKind> {
-    [&batch::BatchJob as &dyn JobKind].into_iter().filter(|kind| config.enables(kind.framework())).collect()
-}
-
-/// Jobs there are never queued, so that a cluster can always repair itself.
-pub fn exempt_namespaces(config: &Configuration) -> [&str; 2] {
-    ["kube-system", config.namespace()]
-}
+/// The pods of a group come one by one, and are not told at once that others are missing.
+const TIME_TO_GATHER: SignedDuration = SignedDuration::from_secs(2);
 
 pub struct Jobs {
-    kinds: Vec<&'static dyn JobKind>,
-    jobs: HashMap<ObjectRef, Job>,
-    /// The jobs that name each Workload. There is more than one only by a user's mistake.
-    claims: HashMap<Key, Vec<ObjectRef>>,
+    pub catalog: Catalog,
     pub priorities: Priorities,
+    store: Store,
+    /// For each pod group, by the key of its Workload.
+    rolls: HashMap<Key, Roll>,
     labels_to_copy: Vec<String>,
-    /// What each job that cannot be queued was last told, so that it is told once.
-    complaints: HashMap<ObjectRef, String>,
+    /// The reason that each job that cannot be queued was last given, so that it is told once.
+    complaints: HashMap<ObjectRef, &'static str>,
 }
 
+/// What is watched, and what changes in it.
 impl Jobs {
     pub fn new(config: &Configuration) -> Self {
         Self {
-            kinds: enabled_kinds(config),
-            jobs: HashMap::new(),
-            claims: HashMap::new(),
+            catalog: Catalog::new(config),
             priorities: Priorities::default(),
+            store: Store::default(),
+            rolls: HashMap::new(),
             labels_to_copy: config.integrations.label_keys_to_copy.clone(),
             complaints: HashMap::new(),
         }
     }
 
-    pub fn sources(config: &Configuration) -> impl Iterator<Item = Source> {
-        let fields =
-            exempt_namespaces(config).map(|namespace| format!("metadata.namespace!={namespace}")).join(",");
-        let queued = move |kind: &dyn JobKind| Source {
-            labels: keys::QUEUE_NAME.into(),
-            fields: fields.clone(),
-            ..Source::all(kind.kind())
-        };
-        enabled_kinds(config).into_iter().map(queued).chain(Priorities::KINDS.map(Source::all))
-    }
-
-    pub fn job_kind(&self, kind: Kind) -> Option<&'static dyn JobKind> {
-        self.kinds.iter().copied().find(|each| each.kind() == kind)
+    /// Those of the jobs themselves come and go with `refresh_kinds`.
+    pub fn sources() -> impl Iterator<Item = Source> {
+        Priorities::KINDS.map(Source::all).into_iter().chain(Catalog::sources())
     }
 
     pub fn watches(&self, kind: Kind) -> bool {
-        self.job_kind(kind).is_some() || Priorities::KINDS.contains(&kind)
+        self.catalog.followed(kind).is_some()
+            || Priorities::KINDS.contains(&kind)
+            || Catalog::KINDS.contains(&kind)
     }
 
     pub fn observe(&mut self, kind: Kind, change: Change, agenda: &mut Agenda) -> Result<(), String> {
-        let Some(job_kind) = self.job_kind(kind) else {
+        if Catalog::KINDS.contains(&kind) {
+            return self.catalog.observe(kind, change, agenda);
+        }
+        let Some(job_kind) = self.catalog.followed(kind) else {
             agenda.extend(self.complaints.keys().cloned());
             return self.priorities.observe(kind, change);
         };
         let object = change.key().of(kind);
-        let mut new = change.into_object().map(|object| Job::read(job_kind, object)).transpose()?;
-        if let Some(old) = self.jobs.remove(&object) {
-            if let Some(same) = new.as_mut().filter(|new| new.meta.version == old.meta.version) {
-                same.in_doubt = old.in_doubt;
-            }
-            self.drop_claim(&old.workload, &object);
-            agenda.touch(old.workload.of(Kind::WORKLOAD));
-        }
-        match new {
-            Some(job) => {
-                self.claims.entry(job.workload.clone()).or_default().push(object.clone());
-                self.jobs.insert(object.clone(), job);
-                agenda.touch(object);
-            }
-            None => drop(self.complaints.remove(&object)),
-        }
+        let new = change.into_object().map(|object| Job::read(job_kind, object)).transpose()?.flatten();
+        agenda.extend(self.catalog.leaving(kind).map(|declaration| declaration.of(Kind::JOB_KIND)));
+        self.put(object, new, agenda);
         Ok(())
     }
 
-    fn drop_claim(&mut self, workload: &Key, job: &ObjectRef) {
-        if let Some(claims) = self.claims.get_mut(workload) {
-            claims.retain(|each| each != job);
-            if claims.is_empty() {
-                self.claims.remove(workload);
-            }
+    fn put(&mut self, object: ObjectRef, new: Option<Job>, agenda: &mut Agenda) {
+        if new.is_none() {
+            self.complaints.remove(&object);
+        }
+        agenda.extend(new.as_ref().map(Job::object));
+        agenda.extend(self.store.put(object, new).map(|old| old.workload.of(Kind::WORKLOAD)));
+    }
+
+    /// Forgets the jobs of kinds that are no longer watched, or that have to be read again.
+    pub fn refresh_kinds(&mut self, agenda: &mut Agenda) -> Option<Turnover> {
+        let turnover = self.catalog.refresh()?;
+        for kind in &turnover.dropped {
+            let jobs: Vec<_> = self.store.of_kind(*kind).map(Job::object).collect();
+            jobs.into_iter().for_each(|job| self.put(job, None, agenda));
+        }
+        Some(turnover)
+    }
+
+    /// Hears whether a kind can be listed. Only then can a Workload be known to have lost its job.
+    pub fn set_access(&mut self, kind: Kind, access: &Access, admission: &Admission, agenda: &mut Agenda) {
+        if self.catalog.set_access(kind, access, agenda) && access.is_ok() {
+            let is_of_kind = |Workload { meta, .. }: &&Workload| {
+                meta.controller.iter().chain(meta.co_owners.values()).any(|owner| owner.is_a(kind))
+            };
+            agenda.extend(admission.workloads().filter(is_of_kind).map(|it| it.meta.key.of(Kind::WORKLOAD)));
         }
     }
 
     /// A job whose write went unanswered is not taken to be held until a newer version of it is seen.
     pub fn write_failed(&mut self, failure: &Failure) {
-        if let (Some(job), ApiError::NoAnswer(_)) = (self.jobs.get_mut(&failure.object), &failure.error) {
-            job.in_doubt = true;
+        if matches!(failure.error, ApiError::NoAnswer(_)) {
+            self.store.doubt(&failure.object);
         }
     }
+}
 
+/// Who is who.
+impl Jobs {
     pub fn get(&self, job: &ObjectRef) -> Option<&Job> {
-        self.jobs.get(job)
+        self.store.get(job).filter(|job| !self.is_child(job))
     }
 
     /// The jobs that name a Workload, whether or not they own it.
     pub fn claimants(&self, workload: &Key) -> impl Iterator<Item = &Job> {
-        self.claims.get(workload).into_iter().flatten().filter_map(|job| self.jobs.get(job))
+        self.store.claimants(workload).filter(|job| !self.is_child(job))
     }
 
-    /// The job that owns a Workload.
-    pub fn owner(&self, workload: &Workload) -> Option<&Job> {
-        self.claimants(&workload.meta.key).find(|job| job.owns(workload) && !job.meta.deleting)
+    /// The job that owns a Workload, or the pods that do.
+    pub fn owners<'a>(&'a self, workload: &'a Workload) -> impl Iterator<Item = &'a Job> {
+        self.claimants(&workload.meta.key).filter(|job| job.owns(workload) && !job.meta.deleting)
+    }
+
+    fn is_listed(&self, owner: &Owner) -> bool {
+        self.catalog.listed().any(|kind| owner.is_a(kind))
+    }
+
+    /// Its parent's Workload counts its pods. The webhook takes the queue label from a child, but Kueue's did not.
+    fn is_child(&self, job: &Job) -> bool {
+        let Some(parent) = job.meta.controller.as_ref().filter(|_| !job.is_pod()) else { return false };
+        let kind = self.catalog.kinds().map(|kind| kind.kind()).find(|kind| parent.is_a(*kind));
+        kind.filter(|kind| *kind != Kind::POD).is_some_and(|kind| {
+            let known = self.store.get(&job.meta.key.sibling(&parent.name).of(kind));
+            known.map_or_else(|| !self.is_listed(parent), |known| known.meta.uid == parent.uid)
+        })
     }
 
     fn pair<'a>(&'a self, job: &'a Job, admission: &'a Admission) -> Pair<'a> {
-        Pair { job, named: admission.workload(&job.workload), jobs: self, declared: admission.declared() }
+        let standing = job.member.as_ref().and_then(|_| self.rolls.get(&job.workload)?.standing(job));
+        Pair {
+            job,
+            named: admission.workload(&job.workload),
+            standing,
+            jobs: self,
+            declared: admission.declared(),
+        }
+    }
+
+    fn group<'a>(&'a self, key: &Key, admission: &'a Admission) -> Option<Group<'a>> {
+        let known = self.catalog.listed().any(|kind| kind == Kind::POD);
+        Group::of(self.store.claimants(key), admission.workload(key), self, admission.declared())
+            .filter(|_| known)
+    }
+
+    /// The admitted Workload under which a job may run now.
+    pub fn permit<'a>(&'a self, job: &'a Job, admission: &'a Admission) -> Option<&'a Workload> {
+        self.pair(job, admission).permit().filter(|_| job.ended.is_none() && !job.meta.deleting)
     }
 
     /// How a Workload's job is doing.
-    pub fn state(&self, workload: &Workload, admission: &Admission, writer: &Writer) -> JobState {
-        let ours = |owner: &str, group: &str| {
-            self.kinds.iter().any(|kind| kind.kind().name == owner && kind.kind().api_version == group)
-        };
-        match (self.owner(workload), &workload.meta.controller) {
-            (Some(job), _) => self.pair(job, admission).state(writer.is_busy(&job.object())),
-            (None, Some(owner)) if !ours(&owner.kind, &owner.api_version) => JobState::Foreign,
+    pub fn state(
+        &self,
+        workload: &Workload,
+        admission: &Admission,
+        writer: &Writer,
+        now: Timestamp,
+    ) -> JobState {
+        let meta = &workload.meta;
+        if let Some(controller) = &meta.controller {
+            return match self.owners(workload).find(|job| job.member.is_none()) {
+                Some(job) => self.pair(job, admission).state(writer.is_busy(&job.object()), now),
+                None if self.is_listed(controller) => JobState::Gone,
+                None => JobState::Foreign,
+            };
+        }
+        match self.rolls.get(&meta.key).and_then(|roll| Some((roll, self.group(&meta.key, admission)?))) {
+            Some((roll, group)) if group.has_had_pods() => group.state(roll, writer, now),
+            None if meta.says(keys::IS_GROUP) => JobState::Foreign,
             // Deleting a job with --cascade=orphan takes the owner reference away, and leaves the label.
-            (None, None) if workload.meta.label(keys::JOB_UID).is_none() => JobState::None,
-            (None, _) => JobState::Gone,
+            _ if meta.label(keys::JOB_UID).is_some() => JobState::Gone,
+            _ => JobState::None,
+        }
+    }
+}
+
+/// What is done about them.
+impl Jobs {
+    /// Takes the roll of a touched Workload's group, and tells its jobs if they cannot be queued.
+    pub fn review(
+        &mut self,
+        key: &Key,
+        admission: &Admission,
+        writer: &mut Writer,
+        now: Timestamp,
+        agenda: &mut Agenda,
+    ) {
+        self.priorities.review(key, admission);
+        let earlier = self.rolls.remove(key);
+        let group = self.group(key, admission).map(|group| (group.take_roll(earlier, now), group));
+        let alone = || self.claimants(key).filter(|job| job.member.is_none());
+        let mut alarms: Vec<_> = alone().filter_map(|job| job.lingers_until).collect();
+        let mut verdicts: Vec<_> =
+            alone().map(|job| (job.object(), self.pair(job, admission).complaint())).collect();
+        let roll = group.map(|(roll, group)| {
+            alarms.extend(group.wake_at(&roll, now));
+            for (pod, complaint) in group.complaints(&roll) {
+                match Timestamp::from(pod.meta.created).checked_add(TIME_TO_GATHER) {
+                    Ok(due) if now < due && complaint.is_some() => alarms.push(due),
+                    _ => verdicts.push((pod.object(), complaint)),
+                }
+            }
+            roll
+        });
+        self.rolls.extend(roll.map(|roll| (key.clone(), roll)));
+        verdicts.into_iter().for_each(|(job, complaint)| self.tell(job, complaint, writer));
+        if let Some(at) = alarms.into_iter().filter(|at| now < *at).min() {
+            agenda.touch_at(key.of(Kind::WORKLOAD), at);
         }
     }
 
-    /// Tells a touched job if it cannot be queued.
-    pub fn review(&mut self, object: &ObjectRef, admission: &Admission, writer: &mut Writer) {
-        match self.jobs.get(object).and_then(|job| self.pair(job, admission).complaint()) {
-            Some(note) => self.complain(object, note, writer),
-            None => drop(self.complaints.remove(object)),
-        }
-    }
-
-    fn complain(&mut self, job: &ObjectRef, note: Note, writer: &mut Writer) {
-        if self.complaints.insert(job.clone(), note.reason.clone()).as_ref() != Some(&note.reason) {
-            writer.note(note);
+    fn tell(&mut self, job: ObjectRef, complaint: Option<Words>, writer: &mut Writer) {
+        match (complaint, self.store.get(&job)) {
+            (Some(Words { reason, message }), Some(stored)) => {
+                if self.complaints.insert(job, reason) != Some(reason) {
+                    writer.note(stored.note(reason, &message).warning());
+                }
+            }
+            _ => drop(self.complaints.remove(&job)),
         }
     }
 
@@ -172,13 +259,27 @@ impl Jobs {
         remote: Remote,
         now: Timestamp,
     ) -> Option<Write> {
-        self.pair(job, admission).job_write(remote, now)
+        let is_reviewed = job.member.is_none() || self.rolls.contains_key(&job.workload);
+        is_reviewed.then(|| self.pair(job, admission).job_write(remote, now))?
     }
 
     /// The next write that makes a Workload, or keeps it in step with its job.
     pub fn workload_write(&self, key: &Key, admission: &Admission, writer: &Writer) -> Option<Write> {
-        let mut settled = self.claimants(key).filter(|job| !writer.is_busy(&job.object()));
+        let for_group = || {
+            self.group(key, admission).zip(self.rolls.get(key)).and_then(|(it, roll)| it.workload_write(roll))
+        };
+        let mut settled =
+            self.claimants(key).filter(|job| job.member.is_none() && !writer.is_busy(&job.object()));
         let for_job = settled.find_map(|job| self.pair(job, admission).workload_write());
-        for_job.or_else(|| self.priorities.catch_up(admission.workload(key)?))
+        for_job.or_else(for_group).or_else(|| self.priorities.catch_up(admission.workload(key)?))
+    }
+
+    /// The next write to a JobKind.
+    pub fn declaration_write(&self, key: &Key, now: Timestamp) -> Option<Write> {
+        self.catalog.declaration_write(
+            key,
+            |kind| self.store.of_kind(kind).any(|job| job.ended.is_none()),
+            now,
+        )
     }
 }

@@ -112,8 +112,7 @@ impl Priorities {
                 "WorkloadPriorityClassNotFound",
             );
         }
-        let of_pods =
-            job.pod_sets.iter().find_map(|pod_set| pod_set.template.spec().ok()?.priority_class_name);
+        let of_pods = job.pod_priority_class();
         let defaults = self.of_pods.iter().filter(|(_, class)| class.global_default);
         match of_pods.as_deref().or(defaults.min_by_key(|(_, class)| class.value).map(|(key, _)| key.name()))
         {

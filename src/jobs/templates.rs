@@ -1,57 +1,38 @@
 //! A job's pod templates: as its owner wrote them, and dressed for a start with what its admission adds.
 
 use roadstead_api::keys;
-use roadstead_api::kueue::{PodSet, PodSetUpdate, TopologyRequest};
-use roadstead_api::pod::{PodTemplate, Toleration};
+use roadstead_api::kueue::{PodSet, PodSetUpdate};
+use roadstead_api::pod::Toleration;
 use roadstead_api::validation::is_label_value;
 use serde_json::{Value, json};
 
-use super::JobKind;
 use super::json::{entry, remove, remove_entry, set};
-use super::kind::PodSetAt;
+use super::kind::{JobKind, PodSetAt};
 use crate::admission::{Declared, Workload};
 
-const LABELS: &str = "/metadata/labels";
-const ANNOTATIONS: &str = "/metadata/annotations";
-const NODE_SELECTOR: &str = "/spec/nodeSelector";
+pub const LABELS: &str = "/metadata/labels";
+pub const ANNOTATIONS: &str = "/metadata/annotations";
+pub const NODE_SELECTOR: &str = "/spec/nodeSelector";
 const TOLERATIONS: &str = "/spec/tolerations";
 /// What a start may change, and so what a stop puts back.
-const CHANGED_BY_A_START: [&str; 5] =
+pub const CHANGED_BY_A_START: [&str; 5] =
     [LABELS, ANNOTATIONS, NODE_SELECTOR, TOLERATIONS, "/spec/schedulingGates"];
-const OUR_LABELS: [&str; 4] =
+pub const OUR_LABELS: [&str; 4] =
     [keys::POD_SET, keys::LOCAL_QUEUE_NAME, keys::CLUSTER_QUEUE_NAME, keys::WORKER_POD];
 
-pub fn are_dressed(kind: &dyn JobKind, job: &Value) -> bool {
-    let mark = entry(ANNOTATIONS, keys::WORKLOAD);
-    kind.pod_sets(job).iter().any(|at| job.pointer(&format!("{}{mark}", at.template_path)).is_some())
+/// None, for a job that cannot be understood.
+fn places(kind: &dyn JobKind, job: &Value) -> Vec<PodSetAt> {
+    kind.pod_sets(job).unwrap_or_default()
 }
 
-/// The job's pod sets, less the labels and annotations that were not its owner's doing.
-pub fn pod_sets(kind: &dyn JobKind, job: &Value) -> Result<Vec<PodSet>, String> {
-    let read = |at: PodSetAt| {
-        let mut template = job.pointer(&at.template_path).cloned().unwrap_or_default();
-        for label in kind.generated_labels(job).iter().chain(&OUR_LABELS) {
-            remove_entry(&mut template, LABELS, label);
-        }
-        remove_entry(&mut template, ANNOTATIONS, keys::WORKLOAD);
-        remove(&mut template, "/metadata/creationTimestamp");
-        let level =
-            |key| template.pointer(&entry(ANNOTATIONS, key)).and_then(Value::as_str).map(String::from);
-        let (required, preferred) = (level(keys::REQUIRED_TOPOLOGY), level(keys::PREFERRED_TOPOLOGY));
-        Ok(PodSet {
-            name: at.name,
-            count: at.count,
-            min_count: at.min_count,
-            topology_request: Some(TopologyRequest { required, preferred, ..at.topology }),
-            template: PodTemplate::new(template).map_err(|error| error.to_string())?,
-        })
-    };
-    kind.pod_sets(job).into_iter().map(read).collect()
+pub fn are_dressed(job: &Value, places: &[PodSetAt]) -> bool {
+    let mark = entry(ANNOTATIONS, keys::WORKLOAD);
+    places.iter().any(|at| job.pointer(&format!("{}{mark}", at.template_path)).is_some())
 }
 
 /// Calls `edit` with each pod set's name and template.
 fn each_template(kind: &dyn JobKind, job: &mut Value, mut edit: impl FnMut(&str, &mut Value)) {
-    for at in kind.pod_sets(job) {
+    for at in places(kind, job) {
         if let Some(template) = job.pointer_mut(&at.template_path) {
             edit(&at.name, template);
         }
@@ -69,15 +50,47 @@ pub fn drop_generated_labels(kind: &dyn JobKind, job: &mut Value) {
     });
 }
 
-/// `kubectl apply` merges maps but replaces this list, which would drop what a start has added to it.
-pub fn keep_added_tolerations(kind: &dyn JobKind, job: &mut Value, before: &Value) {
-    for path in kind.pod_sets(job).iter().map(|at| format!("{}{TOLERATIONS}", at.template_path)) {
-        let written = job.pointer(&path).and_then(Value::as_array).map_or(&[][..], Vec::as_slice);
-        if let Some(dressed) =
-            before.pointer(&path).and_then(Value::as_array).filter(|all| all.starts_with(written))
-        {
-            set(job, &path, dressed.clone());
+/// Puts back what a start added. `kubectl apply` replaces lists, and with them any templates that are in one.
+pub fn keep_additions(kind: &dyn JobKind, job: &mut Value, before: &Value) {
+    let earlier = places(kind, before);
+    each_template(kind, job, |name, template| {
+        let at = earlier.iter().find(|at| at.name == name);
+        let Some(dressed) = at.and_then(|at| before.pointer(&at.template_path)) else { return };
+        keep_tolerations(template, dressed);
+        for map in [LABELS, ANNOTATIONS, NODE_SELECTOR] {
+            for (key, value) in dressed.pointer(map).and_then(Value::as_object).into_iter().flatten() {
+                if template.pointer(&entry(map, key)).is_none() {
+                    set(template, &entry(map, key), value.clone());
+                }
+            }
         }
+    });
+}
+
+/// The paths of the node selectors that no longer have all that they had `before`.
+pub fn changed_node_labels(kind: &dyn JobKind, job: &Value, before: &Value) -> Vec<String> {
+    let selector = |job: &Value, at: &PodSetAt| {
+        let labels = job.pointer(&format!("{}{NODE_SELECTOR}", at.template_path)).and_then(Value::as_object);
+        labels.cloned().unwrap_or_default()
+    };
+    let earlier = places(kind, before);
+    let is_changed = |at: &PodSetAt| {
+        let (now, twin) = (selector(job, at), earlier.iter().find(|twin| twin.name == at.name));
+        twin.is_some_and(|twin| selector(before, twin).iter().any(|(key, value)| now.get(key) != Some(value)))
+    };
+    places(kind, job)
+        .into_iter()
+        .filter(is_changed)
+        .map(|at| format!("{}{NODE_SELECTOR}", at.template_path))
+        .collect()
+}
+
+pub fn keep_tolerations(template: &mut Value, dressed: &Value) {
+    let written = template.pointer(TOLERATIONS).and_then(Value::as_array).map_or(&[][..], Vec::as_slice);
+    if let Some(all) =
+        dressed.pointer(TOLERATIONS).and_then(Value::as_array).filter(|all| all.starts_with(written))
+    {
+        set(template, TOLERATIONS, all.clone());
     }
 }
 
@@ -89,7 +102,7 @@ pub fn shrunk_to(pod_set: &PodSet, Workload { status, .. }: &Workload) -> Option
 
 /// Gives each pod set that may shrink the count that it has in `pod_sets`, and says whether any had another.
 pub fn restore_counts(kind: &dyn JobKind, job: &mut Value, pod_sets: &[PodSet]) -> bool {
-    let present = kind.pod_sets(job);
+    let present = places(kind, job);
     let differs =
         |pod_set: &&PodSet| present.iter().any(|at| at.name == pod_set.name && at.count != pod_set.count);
     let changed: Vec<_> =
@@ -117,7 +130,11 @@ pub fn undress(kind: &dyn JobKind, job: &mut Value, pod_sets: &[PodSet]) {
         }
         // A prebuilt Workload may carry the mark itself, and the job has to be seen to be undressed.
         remove_entry(template, ANNOTATIONS, keys::WORKLOAD);
+        if template["metadata"] == json!({}) && original.get("metadata").is_none() {
+            remove(template, "/metadata");
+        }
     });
+    kind.remove_templates(job);
 }
 
 /// Adds what the Workload's flavors and checks ask for. An error says which of them clash.
@@ -127,7 +144,8 @@ pub fn dress(
     workload: &Workload,
     declared: &Declared,
 ) -> Result<(), String> {
-    for at in kind.pod_sets(job) {
+    kind.add_templates(job, &workload.spec.pod_sets);
+    for at in places(kind, job) {
         if let Some(template) = job.pointer_mut(&at.template_path) {
             additions(&at.name, workload, declared).iter().try_for_each(|update| add(template, update))?;
             mark(template, &at.name, workload);

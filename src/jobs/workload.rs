@@ -9,14 +9,17 @@ use serde_json::{Value, json};
 
 use super::lifecycle::Pair;
 use super::priority::taken_up;
-use super::{Job, Jobs};
-use crate::admission::Workload;
-use crate::cluster::{Lane, Note, Write};
-use crate::model::words::Words;
+use super::{Job, Jobs, pod_sets};
+use crate::admission::{OWNER_GONE, Workload};
+use crate::cluster::{Lane, Write};
+use crate::model::words::{Words, excerpt};
 
 impl Jobs {
     /// What a job asks for, or why it cannot be queued yet.
     pub fn workload_spec(&self, job: &Job) -> Result<WorkloadSpec, Words> {
+        if let Some(obstacle) = pod_sets::obstacle(job) {
+            return Err(cannot_be_queued(obstacle));
+        }
         let (priority_class_ref, priority) = self.priorities.of(job)?;
         Ok(WorkloadSpec {
             pod_sets: job.pod_sets.clone(),
@@ -28,6 +31,53 @@ impl Jobs {
             preemption_gates: Vec::new(),
         })
     }
+
+    /// `ownership` is the part of its metadata that says whose it is.
+    pub(super) fn creation(&self, job: &Job, spec: &WorkloadSpec, ownership: &Value) -> Write {
+        let copied: BTreeMap<_, _> =
+            job.meta.labels.iter().filter(|(key, _)| self.labels_to_copy.contains(key)).collect();
+        let mut metadata = json!({"labels": copied, "finalizers": [keys::IN_USE]});
+        json_patch::merge(&mut metadata, ownership);
+        if let Some(value) = spec.priority.filter(|_| spec.priority_class_ref.is_some()) {
+            json_patch::merge(&mut metadata, &taken_up(value));
+        }
+        let note = job.note("CreatedWorkload", &format!("Created Workload {}.", job.workload.name()));
+        Write::create(Lane::Intake, json!({"metadata": metadata, "spec": spec})).noting([note])
+    }
+
+    /// Gives a Workload the priority class that its job now names.
+    pub(super) fn relabelling(&self, job: &Job, workload: &Workload) -> Option<Write> {
+        let due = job.is_relabelled(workload) && !workload.status.is_finished();
+        let (class, priority) = due.then(|| self.priorities.of(job))?.ok()?;
+        let spec = json!({"priorityClassRef": class, "priority": priority});
+        Some(update(job, workload, json!({"metadata": taken_up(priority), "spec": spec})))
+    }
+}
+
+pub(super) fn cannot_be_queued(problem: impl ToString) -> Words {
+    Words::new(
+        "InvalidJob",
+        format!("It stays held until this is put right: {}.", excerpt(&problem.to_string())),
+    )
+}
+
+pub(super) fn no_such_workload(job: &Job) -> Option<Words> {
+    let message = format!("Workload {:?} does not exist. Waiting for it to be created.", job.workload.name());
+    job.meta.label(keys::ORIGIN).is_none().then(|| Words::new("PrebuiltWorkloadNotFound", message))
+}
+
+pub(super) fn workload_taken(job: &Job) -> Words {
+    let name = job.workload.name();
+    Words::new("WorkloadTaken", format!("Workload {name:?} is not this job's: delete one of the two."))
+}
+
+fn update(job: &Job, Workload { meta, .. }: &Workload, changes: Value) -> Write {
+    let note = job.note("UpdatedWorkload", &format!("Updated Workload {} to match.", meta.key.name()));
+    Write::merge(Lane::Intake, meta, changes).noting([note])
+}
+
+fn is_unowned(Workload { meta, .. }: &Workload) -> bool {
+    meta.controller.is_none() && !meta.says(keys::IS_GROUP)
 }
 
 impl Pair<'_> {
@@ -39,9 +89,7 @@ impl Pair<'_> {
             None if self.job.prebuilt || self.job.ended.is_some() => None,
             None => self.create(),
             Some(workload) if workload.meta.deleting => None,
-            Some(workload) if self.job.prebuilt => {
-                workload.meta.controller.is_none().then(|| self.adopt(workload))
-            }
+            Some(workload) if self.job.prebuilt => is_unowned(workload).then(|| self.adopt(workload)),
             Some(workload) if self.job.owns(workload) && self.job.ended.is_none() => {
                 self.keep_in_step(workload)
             }
@@ -50,27 +98,19 @@ impl Pair<'_> {
     }
 
     /// Why the job cannot have its Workload, if it cannot.
-    pub fn complaint(&self) -> Option<Note> {
-        let name = self.job.workload.name();
-        let taken = |workload: &Workload| !self.job.prebuilt || workload.meta.controller.is_some();
-        let words = match self.named {
-            _ if self.job.meta.deleting || self.job.ended.is_some() => None,
-            None if self.job.prebuilt => self.job.meta.label(keys::ORIGIN).is_none().then(|| {
-                Words::new(
-                    "PrebuiltWorkloadNotFound",
-                    format!("Workload {name:?} does not exist. Waiting for it to be created."),
-                )
-            }),
-            Some(workload) if !self.job.owns(workload) => taken(workload).then(|| {
-                Words::new(
-                    "WorkloadTaken",
-                    format!("Workload {name:?} is not this job's: delete one of the two."),
-                )
-            }),
-            Some(workload) if self.job.prebuilt || !self.job.is_relabelled(workload) => None,
-            _ => self.jobs.priorities.of(self.job).err(),
-        };
-        words.map(|words| self.job.note(words.reason, &words.message).warning())
+    pub fn complaint(&self) -> Option<Words> {
+        let job = self.job;
+        match self.named {
+            _ if job.meta.deleting || job.ended.is_some() => None,
+            _ if job.flaw.is_some() => job.flaw.as_ref().map(cannot_be_queued),
+            None if job.prebuilt => no_such_workload(job),
+            None => self.jobs.workload_spec(job).err(),
+            Some(workload) if !job.owns(workload) => {
+                (!job.prebuilt || !is_unowned(workload)).then(|| workload_taken(job))
+            }
+            Some(workload) if job.prebuilt || !job.is_relabelled(workload) => None,
+            Some(_) => self.jobs.priorities.of(job).err(),
+        }
     }
 
     fn ownership(&self) -> Value {
@@ -84,17 +124,8 @@ impl Pair<'_> {
 
     /// Only a held job shows its templates as its owner wrote them.
     fn create(&self) -> Option<Write> {
-        let spec = self.jobs.workload_spec(self.job).ok().filter(|_| self.is_held() && !self.job.active)?;
-        let copied: BTreeMap<_, _> =
-            self.job.meta.labels.iter().filter(|(key, _)| self.jobs.labels_to_copy.contains(key)).collect();
-        let mut metadata = json!({"labels": copied, "finalizers": [keys::IN_USE]});
-        json_patch::merge(&mut metadata, &self.ownership());
-        if let Some(value) = spec.priority.filter(|_| spec.priority_class_ref.is_some()) {
-            json_patch::merge(&mut metadata, &taken_up(value));
-        }
-        let note =
-            self.job.note("CreatedWorkload", &format!("Created Workload {}.", self.job.workload.name()));
-        Some(Write::create(Lane::Intake, json!({"metadata": metadata, "spec": spec})).noting([note]))
+        let spec = self.is_at_rest().then(|| self.jobs.workload_spec(self.job))?.ok()?;
+        Some(self.jobs.creation(self.job, &spec, &self.ownership()))
     }
 
     fn adopt(&self, workload: &Workload) -> Write {
@@ -102,38 +133,38 @@ impl Pair<'_> {
     }
 
     fn keep_in_step(&self, workload: &Workload) -> Option<Write> {
-        let Workload { meta, spec, status } = workload;
-        let moved = spec.queue_name != self.job.queue_name();
-        // Until the job has been started, its owner may still edit where its pods go.
-        let asked = (&spec.pod_sets, spec.maximum_execution_time_seconds);
-        let edited = match self.is_held() {
-            true => (&self.job.pod_sets, self.job.time_limit()) != asked,
-            false => !self.job.matches(workload),
-        };
-        // Its queue label was taken away and put back.
+        let (job, Workload { meta, spec, status }) = (self.job, workload);
+        let fixed = status.reservation().is_some() || status.is_finished();
+        let outdated = spec.queue_name != job.queue_name() || self.is_edited(workload, fixed);
+        // It was taken for gone, and is back.
         let orphaned =
-            status.conditions.holding(FINISHED).is_some_and(|finished| finished.reason == "OwnerNotFound");
-        if orphaned || (moved || edited) && (status.reservation().is_some() || status.is_finished()) {
-            let note = self.job.note(
-                "DeletedWorkload",
-                &format!("Deleted Workload {}, which no longer matches.", meta.key.name()),
+            status.conditions.holding(FINISHED).is_some_and(|finished| finished.reason == OWNER_GONE);
+        if orphaned || outdated && (fixed || job.flaw.is_some()) {
+            let message = format!("Deleted Workload {}, which no longer matches.", meta.key.name());
+            return Some(
+                Write::delete(Lane::Lifecycle, meta).noting([job.note("DeletedWorkload", &message)]),
             );
-            return Some(Write::delete(Lane::Lifecycle, meta).noting([note]));
         }
-        let changes = if (moved || edited) && self.is_held() {
-            json!({"spec": {
-                "queueName": self.job.queue_name(),
-                "podSets": self.job.pod_sets,
-                "maximumExecutionTimeSeconds": self.job.time_limit(),
-            }})
-        } else if self.job.is_relabelled(workload) && !status.is_finished() {
-            let (class, priority) = self.jobs.priorities.of(self.job).ok()?;
-            json!({"metadata": taken_up(priority), "spec": {"priorityClassRef": class, "priority": priority}})
-        } else {
-            return None;
-        };
-        let note =
-            self.job.note("UpdatedWorkload", &format!("Updated Workload {} to match.", meta.key.name()));
-        Some(Write::merge(Lane::Intake, meta, changes).noting([note]))
+        if !(outdated && self.is_at_rest()) {
+            return self.jobs.relabelling(job, workload);
+        }
+        let spec = json!({
+            "queueName": job.queue_name(),
+            "podSets": job.pod_sets,
+            "maximumExecutionTimeSeconds": job.time_limit(),
+        });
+        Some(update(job, workload, json!({"spec": spec})))
+    }
+
+    /// Until the job has been started, its owner may still edit where its pods go. Once its Workload is
+    /// `fixed`, only an edit that bears on admission counts, since operators rewrite their jobs in passing.
+    fn is_edited(&self, workload: &Workload, fixed: bool) -> bool {
+        let (job, spec) = (self.job, &workload.spec);
+        if !self.is_at_rest() {
+            return !job.matches(workload, &self.declared.pricing);
+        }
+        let same_pods = job.pod_sets == spec.pod_sets
+            || fixed && pod_sets::are_placed_alike(&job.pod_sets, &spec.pod_sets);
+        !same_pods || job.time_limit() != spec.maximum_execution_time_seconds
     }
 }

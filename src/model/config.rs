@@ -10,7 +10,7 @@ use super::text;
 pub const SIZE_LIMIT: usize = 1 << 20;
 
 /// The settings that take effect. Any other that Kueue knows is accepted, and reported as ignored.
-const HONOURED: [&str; 20] = [
+const HONOURED: [&str; 22] = [
     "apiVersion",
     "kind",
     "namespace",
@@ -22,6 +22,8 @@ const HONOURED: [&str; 20] = [
     "internalCertManagement.webhookServiceName",
     "integrations.frameworks",
     "integrations.labelKeysToCopy",
+    "manageJobsWithoutQueueName",
+    "managedJobsNamespaceSelector",
     "waitForPodsReady",
     "featureGates.DisableWaitForPodsReady",
     "objectRetentionPolicies",

@@ -2,6 +2,7 @@
 //!
 //! Accepting one in silence would be a lie. The webhook warns of each, and objects with conditions list them.
 
+use roadstead_api::job_kind::JobKindSpec;
 use roadstead_api::keys;
 use roadstead_api::kueue::{
     ClusterQueueSpec, CohortSpec, LocalQueueSpec, MultiKueueClusterSpec, MultiKueueConfigSpec, PodSet,
@@ -18,6 +19,8 @@ pub trait Ignored {
 }
 
 impl Ignored for CohortSpec {}
+
+impl Ignored for JobKindSpec {}
 
 impl Ignored for LocalQueueSpec {}
 

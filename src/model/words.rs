@@ -39,6 +39,10 @@ pub struct Waiter<'a> {
 pub fn waiting(why: &Why, waiter: &Waiter) -> Words {
     let Waiter { namespace, local_queue, cluster_queue: queue, .. } = waiter;
     match why {
+        Why::NoLocalQueue if local_queue.is_empty() && waiter.has_job => Words::new(
+            "Misconfigured",
+            format!("Its job names no queue: give it the label {}.", keys::QUEUE_NAME),
+        ),
         Why::NoLocalQueue if local_queue.is_empty() => {
             Words::new("Misconfigured", "No queue is named: set spec.queueName to a LocalQueue.")
         }
@@ -109,7 +113,7 @@ fn wrong_queue(queue_runs: Runs, Waiter { cluster_queue: queue, has_job, .. }: &
         Runs::OnWorkers => format!(
             "ClusterQueue {queue:?} sends jobs to worker clusters, but this Workload has no job to send."
         ),
-        Runs::Here => format!(
+        Runs::Here | Runs::Anywhere => format!(
             "ClusterQueue {queue:?} runs jobs in this cluster, but this job was created with \
              {managed_by}, which cannot be removed. Delete the job and create it again."
         ),
@@ -162,8 +166,11 @@ fn misfit((flavor, misfit): &(Name, Misfit)) -> String {
 }
 
 fn no_worker(clusters: &[(Name, Unavailable)]) -> Words {
-    let lasting =
-        |(_, each): &(Name, Unavailable)| matches!(each, Unavailable::Refused(refusal) if !refusal.full);
+    let lasting = |(_, each): &(Name, Unavailable)| match each {
+        Unavailable::Disconnected => false,
+        Unavailable::Unserved(_) => true,
+        Unavailable::Refused(refusal) => !refusal.full,
+    };
     let reason = if clusters.iter().all(lasting) { "Misconfigured" } else { "WaitingForQuota" };
     Words::new(
         reason,
@@ -174,6 +181,9 @@ fn no_worker(clusters: &[(Name, Unavailable)]) -> Words {
 fn unavailable((cluster, unavailable): &(Name, Unavailable)) -> String {
     match unavailable {
         Unavailable::Disconnected => format!("{cluster:?} is not connected"),
+        Unavailable::Unserved(kind) => {
+            format!("{cluster:?} does not serve {kind}, or does not let the manager list that kind")
+        }
         Unavailable::Refused(refusal) => format!("{cluster:?} {}", refusal.reason),
     }
 }

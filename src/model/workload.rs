@@ -47,6 +47,7 @@ impl Request<'_> {
             priority: self.spec.priority.unwrap_or_default(),
             pod_sets,
             runs,
+            kind: None,
             apart: None,
             flaw: first_flaw,
             may_preempt: true,

@@ -3,10 +3,11 @@
 use std::io;
 use std::path::Path;
 
-const FILES: [(&str, &str); 5] = [
+const FILES: [(&str, &str); 6] = [
     ("worker-queues.yaml", include_str!("../../examples/worker-queues.yaml")),
     ("manager-queues.yaml", include_str!("../../examples/manager-queues.yaml")),
     ("jobs.yaml", include_str!("../../examples/jobs.yaml")),
+    ("ray-and-pods.yaml", include_str!("../../examples/ray-and-pods.yaml")),
     ("preemption.yaml", include_str!("../../examples/preemption.yaml")),
     ("single-cluster.yaml", include_str!("../../examples/single-cluster.yaml")),
 ];

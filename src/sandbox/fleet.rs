@@ -10,6 +10,7 @@ use serde_json::json;
 use super::plane::{DISPATCHER, Plane, kubeconfig};
 use super::{Error, wait_until};
 use crate::cluster::{Client, Key, Kind};
+use crate::jobs::kinds;
 
 /// The name of the AdmissionCheck, and of its MultiKueueConfig.
 const FLEET: &str = "fleet";
@@ -58,13 +59,10 @@ async fn grant_dispatch(worker: &Client) -> Result<(), Error> {
             "verbs": ["create", "delete", "list", "watch"],
         })
     };
+    let rules: Vec<_> =
+        kinds::built_in().iter().map(|job| job.kind()).chain([Kind::WORKLOAD]).map(rule).collect();
     let metadata = json!({"name": DISPATCHER});
-    worker
-        .apply(
-            Kind::CLUSTER_ROLE,
-            json!({"metadata": metadata, "rules": [rule(Kind::JOB), rule(Kind::WORKLOAD)]}),
-        )
-        .await?;
+    worker.apply(Kind::CLUSTER_ROLE, json!({"metadata": metadata, "rules": rules})).await?;
     let binding = json!({
         "metadata": metadata,
         "roleRef": {

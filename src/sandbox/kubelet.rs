@@ -5,14 +5,12 @@ use std::collections::HashMap;
 use jiff::{SignedDuration, Timestamp};
 use roadstead_api::time::Time;
 use serde_json::{Value, json};
-use tokio::sync::mpsc;
 
-use crate::cluster::{
-    Agenda, Change, Client, Key, Kind, Lane, Link, Meta, News, Sink, Source, Write, WriteCounter,
-};
+use super::actor::Actor;
+use crate::cluster::{Agenda, Change, Key, Kind, Lane, Meta, ObjectRef, Source, Write};
 
 /// Annotation on a pod: how long it runs. It may be changed while the pod runs.
-const RUN_SECONDS: &str = "roadstead.dev/run-seconds";
+pub const RUN_SECONDS: &str = "roadstead.dev/run-seconds";
 /// Annotation on a pod: how it ends. Anything but 0 is a failure.
 const EXIT_CODE: &str = "roadstead.dev/exit-code";
 const DEFAULT_RUN_TIME: SignedDuration = SignedDuration::from_secs(30);
@@ -26,47 +24,37 @@ struct Pod {
     bound_at: Timestamp,
 }
 
-pub async fn run(client: Client) {
-    let Ok(counter) = WriteCounter::register(&prometheus::Registry::new()) else { return };
-    let (sender, mut signals) = mpsc::channel(256);
-    let bound = Source { fields: "spec.nodeName!=".into(), ..Source::all(Kind::POD) };
-    let mut link = Link::open(client, [bound], Sink::new(sender, |signal| signal), counter);
-    let (mut pods, mut agenda) = (HashMap::<Key, Pod>::new(), Agenda::default());
-    loop {
-        let wake_at = [agenda.wake_at(), link.writer.wake_at()].into_iter().flatten().min();
-        let signal = match wake_at {
-            Some(deadline) => tokio::time::timeout_at(deadline, signals.recv()).await.ok().flatten(),
-            None => signals.recv().await,
-        };
-        let now = Timestamp::now();
-        if let Some(News::Changed(kind, change)) = signal.and_then(|signal| link.receive(signal)) {
-            agenda.touch(change.key().of(kind));
-            observe(&mut pods, change, now);
-        }
-        agenda.extend(link.writer.take_released());
-        for object in agenda.take(now) {
-            if let Some((end, _)) = pods.get(&object.key).map(Pod::fate).filter(|(end, _)| now < *end) {
-                agenda.touch_at(object.clone(), end);
-            }
-            link.writer.schedule(object, Lane::Lifecycle);
-        }
-        link.writer.flush(|object, _| pods.get(&object.key)?.next_write(now));
-    }
-}
+#[derive(Default)]
+pub struct Kubelet(HashMap<Key, Pod>);
 
-fn observe(pods: &mut HashMap<Key, Pod>, change: Change, now: Timestamp) {
-    let old = pods.remove(change.key());
-    let Some(object) = change.into_object() else { return };
-    let whole: Value = object.read().unwrap_or_default();
-    let identity = |container: &Value| json!({"name": container["name"], "image": container["image"]});
-    let pod = Pod {
-        containers: whole["spec"]["containers"].as_array().into_iter().flatten().map(identity).collect(),
-        status: whole["status"].clone(),
-        released: whole["metadata"]["deletionGracePeriodSeconds"] == 0,
-        bound_at: old.filter(|old| old.meta.uid == object.meta.uid).map_or(now, |old| old.bound_at),
-        meta: object.meta,
-    };
-    pods.insert(pod.meta.key.clone(), pod);
+impl Actor for Kubelet {
+    fn sources(&self) -> Vec<Source> {
+        vec![Source { fields: "spec.nodeName!=".into(), ..Source::all(Kind::POD) }]
+    }
+
+    fn observe(&mut self, kind: Kind, change: Change, now: Timestamp, agenda: &mut Agenda) {
+        let old = self.0.remove(change.key());
+        let Some(object) = change.into_object() else { return };
+        let whole: Value = object.read().unwrap_or_default();
+        let identity = |container: &Value| json!({"name": container["name"], "image": container["image"]});
+        let pod = Pod {
+            containers: whole["spec"]["containers"].as_array().into_iter().flatten().map(identity).collect(),
+            status: whole["status"].clone(),
+            released: whole["metadata"]["deletionGracePeriodSeconds"] == 0,
+            bound_at: old.filter(|old| old.meta.uid == object.meta.uid).map_or(now, |old| old.bound_at),
+            meta: object.meta,
+        };
+        agenda.touch(pod.meta.key.of(kind));
+        self.0.insert(pod.meta.key.clone(), pod);
+    }
+
+    fn wake_at(&self, pod: &ObjectRef) -> Option<Timestamp> {
+        Some(self.0.get(&pod.key)?.fate().0)
+    }
+
+    fn next_write(&self, pod: &ObjectRef, now: Timestamp) -> Option<Write> {
+        self.0.get(&pod.key)?.next_write(now)
+    }
 }
 
 impl Pod {
@@ -133,11 +121,13 @@ impl Pod {
         };
         let conditions =
             [("PodScheduled", true), ("Initialized", true), ("ContainersReady", running), ("Ready", running)];
+        let is_own = |each: &&Value| conditions.iter().any(|(type_, _)| each["type"] == *type_);
+        let others = self.status["conditions"].as_array().into_iter().flatten().filter(|each| !is_own(each));
         let changes = json!({
             "phase": phase,
             "message": outcome.and_then(Result::err),
             "startTime": started,
-            "conditions": conditions.map(condition),
+            "conditions": others.cloned().chain(conditions.map(condition)).collect::<Vec<_>>(),
             "containerStatuses": self.containers.iter().map(container).collect::<Vec<_>>(),
         });
         let mut status = self.status.clone();

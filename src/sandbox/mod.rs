@@ -1,5 +1,6 @@
 //! A fleet on this machine: real control planes, real controllers, and simulated nodes.
 
+mod actor;
 mod download;
 mod examples;
 mod fleet;
@@ -8,6 +9,7 @@ mod nodes;
 mod plane;
 mod ports;
 mod processes;
+mod ray;
 mod tools;
 
 use std::path::{Path, PathBuf};
@@ -21,6 +23,7 @@ pub use self::nodes::NodePool;
 pub use self::plane::Plane;
 use self::ports::Ports;
 use self::processes::Processes;
+pub use self::ray::MADE_FOR;
 use self::tools::Tools;
 use crate::cluster::ApiError;
 
@@ -42,7 +45,7 @@ pub struct Sandbox {
     pub kubeconfig: PathBuf,
     pub examples: PathBuf,
     pub kubectl: PathBuf,
-    _kubelets: JoinSet<()>,
+    _actors: JoinSet<()>,
     processes: Processes,
 }
 
@@ -82,10 +85,6 @@ impl Sandbox {
             .iter()
             .map(|name| Plane::new(name, processes.folder(), &mut ports))
             .collect::<Result<Vec<_>, _>>()?;
-        let mut kubelets = JoinSet::new();
-        for plane in &planes {
-            kubelets.spawn(kubelet::run(plane.client.clone()));
-        }
         let start = async {
             let each = planes
                 .iter()
@@ -100,11 +99,19 @@ impl Sandbox {
         }
         spinner.finish_and_clear();
 
+        let mut actors = JoinSet::new();
+        for Plane { client, .. } in &planes {
+            actors.spawn(actor::play(kubelet::Kubelet::default(), client.clone()));
+            if !options.bare {
+                actors.spawn(actor::play(ray::Operator::default(), client.clone()));
+            }
+        }
+
         let (kubeconfig, examples) =
             (processes.folder().join("kubeconfig"), processes.folder().join("examples"));
         std::fs::write(&kubeconfig, plane::kubeconfig(&planes, Plane::admin_token))?;
         examples::write(&examples)?;
-        Ok(Self { planes, kubeconfig, examples, kubectl: tools.kubectl, _kubelets: kubelets, processes })
+        Ok(Self { planes, kubeconfig, examples, kubectl: tools.kubectl, _actors: actors, processes })
     }
 
     pub fn folder(&self) -> &Path {

@@ -150,6 +150,7 @@ impl Plane {
 
         // The garbage collector looks for new kinds only twice a minute, so the CRDs go in before it starts.
         if !bare {
+            super::ray::install(&self.client).await?;
             run(
                 "roadstead",
                 &std::env::current_exe()?,

@@ -9,6 +9,7 @@ fn each_setting_takes_effect() {
     pods_that_never_start_back_off_and_are_deactivated_and_cleared_away(cluster);
     pods_that_do_not_recover_free_their_quota_and_queue_again_unprompted(cluster);
     jobs_start_one_at_a_time(cluster);
+    every_job_of_a_selected_namespace_is_held_but_not_its_pods(cluster);
     a_fair_share_is_shown_and_taken_back_and_its_hold_outlives_a_crash(cluster);
     recent_usage_orders_local_queues_and_outlives_a_crash(cluster);
 }
@@ -51,20 +52,64 @@ fn pods_that_never_start_back_off_and_are_deactivated_and_cleared_away(cluster: 
 fn pods_that_do_not_recover_free_their_quota_and_queue_again_unprompted(cluster: &Cluster) {
     let wait = json!({"recoveryTimeout": "1s", "requeuingStrategy": {"backoffBaseSeconds": 2}});
     let _controller = Controller::start(cluster, json!({"waitForPodsReady": wait}));
-    let team = Team::new(cluster, "ailing").with_queue(1, json!({}));
-    team.run_by_hand("job", 1);
-    team.report("job", json!({"ready": 1}));
-    team.until_workload("job", "PodsReady", "True/Started");
-    team.report("job", json!({"ready": 0, "active": 0}));
-    team.until_workload("job", "Requeued", "True/BackoffFinished");
-    team.until_workload("job", "Admitted", "True/Admitted");
+    let team = Team::new(cluster, "ailing").with_queue(4, json!({}));
+    cluster.define(&definition("JobSet"));
+    cluster.create(&team.example("JobSet").remove(0));
+    let report = |jobs: u32| {
+        let status = json!({"replicatedJobsStatus": [{"name": "workers", "active": jobs, "ready": jobs}]});
+        cluster.patch("JobSet", "ailing/shards/status", json!({"status": status}));
+    };
+    until_eq(|| team.get("JobSet", "shards")["spec"]["suspend"].clone(), false);
+    report(2);
+    team.until_workload("shards", "PodsReady", "True/Started");
+    report(0);
+    team.until_workload("shards", "Requeued", "True/BackoffFinished");
+    team.until_workload("shards", "Admitted", "True/Admitted");
     assert_eq!(
-        team.evictions("job"),
+        team.evictions("shards"),
         json!([{"reason": "PodsReadyTimeout", "underlyingCause": "WaitForRecovery", "count": 1}])
     );
-    assert_eq!(state(&team.workload("job"), "PodsReady"), "False/WaitForStart");
-    team.report("job", json!({"ready": 1, "active": 1}));
+    assert_eq!(state(&team.workload("shards"), "PodsReady"), "False/WaitForStart");
+    report(2);
+    team.until_workload("shards", "PodsReady", "True/Started");
+}
+
+fn every_job_of_a_selected_namespace_is_held_but_not_its_pods(cluster: &Cluster) {
+    let others = json!({"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": ["default"]});
+    let settings = json!({
+        "manageJobsWithoutQueueName": true,
+        "managedJobsNamespaceSelector": {"matchExpressions": [others]},
+        "integrations": {"frameworks": ["batch/job", "pod", "jobset.x-k8s.io/jobset"]},
+    });
+    let controller = Controller::start(cluster, settings);
+    let team = Team::new(cluster, "strict").with_queue(2, json!({}));
+    let plain = |namespace| with(job(&format!("{namespace}/job"), "", 1), unlabelled());
+    for namespace in ["default", "kube-system", "kueue-system"] {
+        assert_eq!(
+            cluster.try_create_with(&plain(namespace), "?dryRun=All").unwrap()["spec"]["suspend"],
+            false
+        );
+    }
+    cluster.create(&plain("strict"));
+    assert_contains(
+        &team.until_waiting("job", "Misconfigured"),
+        "give it the label kueue.x-k8s.io/queue-name",
+    );
+    let freed = json!({"metadata": {"labels": null}, "spec": {"suspend": false}});
+    assert_eq!(cluster.try_patch("Job", "strict/job", freed).unwrap()["spec"]["suspend"], true);
+    cluster.patch("Job", "strict/job", labelled("queue-name", "strict"));
+    team.until_running("job", 1);
+    assert_eq!(team.all("Workload").len(), 1);
     team.until_workload("job", "PodsReady", "True/Started");
+
+    // A pod that was gated is seen through even once pods are no longer queued.
+    let pod = cluster.create(&with(team.pod("pod", 1), unlabelled()));
+    assert!(pod["spec"]["schedulingGates"].is_array());
+    drop(controller);
+    let _controller = Controller::start(cluster, json!({"integrations": {"frameworks": ["batch/job"]}}));
+    assert_eq!(cluster.create(&team.pod("later", 1))["spec"]["schedulingGates"], Value::Null);
+    cluster.delete("Pod", "strict/pod");
+    until_eq(|| team.get("Pod", "pod"), Value::Null);
 }
 
 fn jobs_start_one_at_a_time(cluster: &Cluster) {

@@ -132,6 +132,8 @@ fn a_waiting_job_cannot_be_started_by_hand_but_can_be_edited() {
     );
     let patched = team.cluster.try_patch("Job", "edit/job", json!({"spec": {"suspend": false}})).unwrap();
     assert_eq!(patched["spec"]["suspend"], true);
+    let unlabelled = team.cluster.try_patch("Job", "edit/job", unlabelled());
+    assert_contains(&unlabelled.unwrap_err(), "a job cannot leave the queue");
     team.cluster.patch("Job", "edit/job", json!({"spec": {"parallelism": 1}}));
     team.until_running("job", 1);
 }

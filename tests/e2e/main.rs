@@ -13,6 +13,7 @@ mod crds;
 mod faults;
 mod fleet;
 mod jobs;
+mod kinds;
 mod layout;
 mod plan;
 mod preemption;

@@ -42,6 +42,8 @@ fn the_demo_runs_jobs_on_both_workers_from_any_folder() {
         "placed on worker-1",
         "placed on worker-2",
         "All 7 jobs finished",
+        "has ended: The RayJob is complete",
+        "has ended: 2 of its 2 pods succeeded",
         "Preempted by Job default/speech-own",
         "Preempted by Job default/deadline",
         "Both run again",

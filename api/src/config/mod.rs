@@ -181,12 +181,12 @@ impl Configuration {
         (!off).then_some(&self.wait_for_pods_ready)
     }
 
-    /// Whether jobs of this framework are queued.
+    /// Whether jobs of this framework are queued. All are, unless some are listed.
     pub fn enables(&self, framework: &str) -> bool {
-        match &self.integrations.frameworks {
-            Some(listed) => listed.iter().any(|each| each.0 == framework),
-            None => framework == "batch/job",
-        }
+        self.integrations
+            .frameworks
+            .as_ref()
+            .is_none_or(|listed| listed.iter().any(|each| each.0 == framework))
     }
 }
 

@@ -26,6 +26,8 @@ pub mod condition {
     pub const PREEMPTED: &str = "Preempted";
     /// Whether it is back in the queue after an eviction.
     pub const REQUEUED: &str = "Requeued";
+    /// Its pod group has lost a pod, whose quota is kept for a replacement.
+    pub const WAITING_FOR_REPLACEMENTS: &str = "WaitingForReplacementPods";
     /// It is about to be deactivated.
     pub const DEACTIVATION_TARGET: &str = "DeactivationTarget";
     /// Its job has ended. Whatever else its status says, it holds nothing.

@@ -52,7 +52,16 @@ impl Engine {
                 self.touch_line(&id);
                 self.recent.restore(id, sample);
             }
-            Event::Cluster { name, connected } => self.set_connected(&name, connected),
+            Event::Cluster { name, connected } => {
+                if self.clusters.set_connected(&name, connected) {
+                    self.touch_fleets_of(&name);
+                }
+            }
+            Event::Unserved { cluster, kinds } => {
+                if self.clusters.set_unserved(&cluster, kinds) {
+                    self.touch_fleets_of(&cluster);
+                }
+            }
             Event::Refused { cluster, shape, refusal, at } => {
                 self.clusters.refused(&cluster, shape, refusal, at)
             }
@@ -83,15 +92,13 @@ impl Engine {
         self.touch_line(local_queue);
     }
 
-    fn set_connected(&mut self, cluster: &Name, connected: bool) {
-        if self.clusters.set_connected(cluster, connected) {
-            let fleets = self
-                .layout
-                .queues
-                .values()
-                .filter(|queue| queue.fleet.iter().flatten().any(|each| each == cluster));
-            self.touched.freed.extend(fleets.map(|queue| queue.name.clone()));
-        }
+    fn touch_fleets_of(&mut self, cluster: &Name) {
+        let fleets = self
+            .layout
+            .queues
+            .values()
+            .filter(|queue| queue.fleet.iter().flatten().any(|each| each == cluster));
+        self.touched.freed.extend(fleets.map(|queue| queue.name.clone()));
     }
 }
 

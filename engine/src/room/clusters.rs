@@ -24,6 +24,8 @@ pub struct Clusters(BTreeMap<Name, Cluster>);
 #[derive(Default)]
 struct Cluster {
     connected: bool,
+    /// Kinds of job.
+    unserved: Vec<Name>,
     /// How many pods we have placed there.
     pods: u64,
     rations: IndexMap<Shape, Ration>,
@@ -54,6 +56,12 @@ impl Clusters {
             cluster.rations.clear();
         }
         changed
+    }
+
+    /// Says whether that is news.
+    pub fn set_unserved(&mut self, name: &Name, kinds: Vec<Name>) -> bool {
+        let cluster = self.0.entry(name.clone()).or_default();
+        std::mem::replace(&mut cluster.unserved, kinds) != cluster.unserved
     }
 
     pub fn refused(&mut self, name: &Name, shape: Shape, refusal: Refusal, now: Instant) {
@@ -120,6 +128,9 @@ impl Clusters {
     fn score(&self, name: &Name, shape: &Shape, pods: u64) -> Result<(Option<Instant>, u64), Unavailable> {
         let cluster =
             self.0.get(name).filter(|cluster| cluster.connected).ok_or(Unavailable::Disconnected)?;
+        if let Some(kind) = shape.kind.as_ref().filter(|kind| cluster.unserved.contains(kind)) {
+            return Err(Unavailable::Unserved(kind.clone()));
+        }
         match cluster.rations.get(shape) {
             Some(ration) if ration.offers == 0 => Err(Unavailable::Refused(ration.refusal.clone())),
             ration => Ok((ration.and_then(|ration| ration.refused_at), cluster.pods + pods)),

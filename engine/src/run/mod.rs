@@ -34,7 +34,7 @@ use crate::lines::{Head, Lines, Turn};
 use crate::policy::Settings;
 use crate::victims::{Contender, Field};
 use crate::why::{Restraint, Why};
-use crate::workload::LocalQueueId;
+use crate::workload::{LocalQueueId, Runs};
 use crate::{Instant, Name};
 
 pub struct Run<'a> {
@@ -104,7 +104,8 @@ impl<'a> Run<'a> {
         if !queue.selects(self.namespaces.get(&shape.local_queue.namespace)) {
             return Some(Why::NamespaceNotSelected);
         }
-        (shape.runs != queue.runs()).then(|| Why::WrongQueue { queue_runs: queue.runs() })
+        (shape.runs != Runs::Anywhere && shape.runs != queue.runs())
+            .then(|| Why::WrongQueue { queue_runs: queue.runs() })
     }
 
     /// Calls `judge` with a workload as a contender, which takes no account of the holders that are `gone`.

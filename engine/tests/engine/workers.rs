@@ -155,3 +155,27 @@ fn nobody_is_preempted_for_a_workload_that_no_worker_would_take() {
     assert_eq!(world.admitted(), "high>low");
     assert_eq!(world.stop("low").admitted(), "high@east");
 }
+
+#[test]
+fn a_worker_is_offered_only_the_kinds_that_it_serves() {
+    let mut world = fleet(&["east"]);
+    let lacking = |kinds: &[&str]| Event::Unserved {
+        cluster: "east".into(),
+        kinds: kinds.iter().copied().map(Name::from).collect(),
+    };
+    let of_kind = |kind: &str| Shape { kind: Some(kind.into()), ..job() };
+    world.apply(lacking(&["JobSet"])).submit("set", of_kind("JobSet")).submit("job", of_kind("Job"));
+    assert_eq!(world.admitted(), "job@east");
+    let why = Why::NoWorker(vec![("east".into(), Unavailable::Unserved("JobSet".into()))]);
+    assert_eq!(world.engine.why("set"), Some(&why));
+    assert_eq!(world.apply(lacking(&[])).admitted(), "set@east");
+}
+
+#[test]
+fn what_can_run_anywhere_goes_where_its_queue_sends_it() {
+    let mut world = fleet(&["east"]);
+    world.declare("local", queue(1));
+    let anywhere = |queue| Shape { runs: Runs::Anywhere, ..shape(queue, 1) };
+    assert_eq!(world.submit("a", anywhere("local")).admitted(), "a");
+    assert_eq!(world.submit("b", anywhere("q")).admitted(), "b@east");
+}

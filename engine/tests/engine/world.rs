@@ -68,6 +68,7 @@ pub fn shape(queue: &str, cpu: Amount) -> Shape {
         priority: 0,
         pod_sets: vec![pod_set],
         runs: Runs::Here,
+        kind: None,
         apart: None,
         flaw: None,
         may_preempt: true,

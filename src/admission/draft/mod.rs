@@ -7,20 +7,30 @@ mod pods;
 use jiff::Timestamp;
 use roadstead_api::kueue::condition::{
     ADMITTED, DEACTIVATION_TARGET, EVICTED, FINISHED, PODS_READY, PREEMPTED, QUOTA_RESERVED, REQUEUED,
+    WAITING_FOR_REPLACEMENTS,
 };
 use roadstead_api::kueue::{Admission, Placement, PodSetRequest, WorkloadStatus};
 
 pub use self::eviction::Eviction;
 use super::queue_status::condition;
-use super::{Ending, Workload};
+use super::{Ending, OWNER_GONE, Workload};
 use crate::cluster::{Kind, Lane, Note, Write};
 use crate::model::words::{Words, same_but_for_figures};
 
 /// Kueue removes an admission by leaving it out of an apply under this name. Using the same name is what
 /// lets a cluster go back to Kueue.
 pub const STATUS_MANAGER: &str = "kueue-admission";
-const OUR_CONDITIONS: [&str; 8] =
-    [QUOTA_RESERVED, ADMITTED, PODS_READY, EVICTED, PREEMPTED, REQUEUED, DEACTIVATION_TARGET, FINISHED];
+const OUR_CONDITIONS: [&str; 9] = [
+    QUOTA_RESERVED,
+    ADMITTED,
+    PODS_READY,
+    EVICTED,
+    PREEMPTED,
+    REQUEUED,
+    DEACTIVATION_TARGET,
+    FINISHED,
+    WAITING_FOR_REPLACEMENTS,
+];
 
 /// The stored status, with changes that are not written yet.
 pub struct Draft<'a> {
@@ -54,7 +64,7 @@ impl<'a> Draft<'a> {
 
     /// People describe their job, not its Workload, so what concerns them goes to both.
     fn tell_both(&mut self, note: Note) {
-        self.notes.extend(note.for_controller_of(&self.workload.meta));
+        self.notes.extend(note.for_owners_of(&self.workload.meta));
         self.notes.push(note);
     }
 
@@ -112,6 +122,8 @@ impl<'a> Draft<'a> {
             "FinishedWorkload",
             &format!("Workload {} finished: {message}", self.workload.meta.key.name()),
         );
-        self.notes.extend(note.for_controller_of(&self.workload.meta).filter(|_| *reason != "OwnerNotFound"));
+        if *reason != OWNER_GONE {
+            self.notes.extend(note.for_owners_of(&self.workload.meta));
+        }
     }
 }

@@ -1,7 +1,7 @@
 //! What a job's pods are doing, as its Workload shows it.
 
 use roadstead_api::kueue::ReclaimablePods;
-use roadstead_api::kueue::condition::PODS_READY;
+use roadstead_api::kueue::condition::{PODS_READY, WAITING_FOR_REPLACEMENTS};
 
 use super::Draft;
 use crate::admission::deadlines::{WAIT_FOR_RECOVERY, WAIT_FOR_START};
@@ -23,6 +23,19 @@ impl Draft<'_> {
             }
             (false, true) => self.set(PODS_READY, true, "Started", "All its pods are ready."),
             (true, false) => self.set(PODS_READY, false, WAIT_FOR_RECOVERY, "A pod is no longer ready."),
+            _ => {}
+        }
+    }
+
+    pub fn follow_replacements(&mut self, awaited: bool) {
+        match (self.status.conditions.holds(WAITING_FOR_REPLACEMENTS), awaited) {
+            (false, true) => {
+                let message = "A pod of its group has failed or gone. Its quota is kept for a replacement.";
+                self.set(WAITING_FOR_REPLACEMENTS, true, "PodsFailed", message)
+            }
+            (true, false) => {
+                self.set(WAITING_FOR_REPLACEMENTS, false, PODS_READY, "Its group is whole again.")
+            }
             _ => {}
         }
     }

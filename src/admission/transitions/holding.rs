@@ -40,6 +40,7 @@ impl Situation<'_> {
         let (deadlines, job) = (&self.declared.deadlines, &self.reports.job);
         if let Some(progress) = job.progress() {
             draft.follow_reclaimable(&progress.reclaimable);
+            draft.follow_replacements(progress.awaits_replacements);
             if deadlines.tracks_pods() {
                 draft.follow_readiness(progress.ready);
             }

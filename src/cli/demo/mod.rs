@@ -33,6 +33,7 @@ async fn show(sandbox: &Sandbox) -> anyhow::Result<()> {
 
     let mut stage = Stage::open(sandbox)?;
     queueing(sandbox, &mut stage).await?;
+    other_kinds(sandbox, &mut stage).await?;
     preempting(sandbox, &mut stage).await?;
     Ok(say("To try it yourself with kubectl, run `roadstead sandbox`.")?)
 }
@@ -44,6 +45,19 @@ async fn queueing(sandbox: &Sandbox, stage: &mut Stage) -> anyhow::Result<()> {
     say("")?;
     kubectl(sandbox, "get jobs").await?;
     Ok(say(format!("\n{}", stage.story.verdict(submitted).map_err(anyhow::Error::msg)?))?)
+}
+
+async fn other_kinds(sandbox: &Sandbox, stage: &mut Stage) -> anyhow::Result<()> {
+    say("\nThe same label queues a RayJob, and plain pods as a group. The sandbox plays Ray's operator.\n")?;
+    let submitted = stage.story.count("completed") + 2;
+    kubectl(sandbox, "apply -f examples/ray-and-pods.yaml").await?;
+    stage.follow_until("the RayJob and the group finished", |story| story.is_over(submitted)).await?;
+    say("")?;
+    kubectl(sandbox, "get rayjobs,pods").await?;
+    stage.story.verdict(submitted).map_err(anyhow::Error::msg)?;
+    Ok(say(
+        "\nEach ran on one worker. The pods here never lost their gates: they show the status of their copies.",
+    )?)
 }
 
 async fn preempting(sandbox: &Sandbox, stage: &mut Stage) -> anyhow::Result<()> {

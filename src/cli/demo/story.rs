@@ -2,11 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use roadstead_api::kueue::condition::{PREEMPTED, QUOTA_RESERVED};
+use roadstead_api::keys;
+use roadstead_api::kueue::condition::{FINISHED, PREEMPTED, QUOTA_RESERVED};
 use serde_json::Value;
 
 use crate::admission::Workload;
-use crate::cluster::{Key, Kind, Object};
+use crate::cluster::{Key, Kind, Meta, Object};
+use crate::sandbox::MADE_FOR;
 
 /// A job's name, and news of it.
 type Line = (String, String);
@@ -20,23 +22,29 @@ pub struct Story {
     /// The clusters in which each job has had pods.
     ran_in: BTreeMap<String, BTreeSet<String>>,
     pods_at_home: bool,
-    /// The Jobs and Workloads that exist on workers.
+    /// What the manager has put on workers.
     copies: HashSet<(String, Kind, Key)>,
 }
 
 impl Story {
     pub fn observe(&mut self, cluster: &str, home: bool, kind: Kind, object: Object) -> Option<Line> {
-        let job =
-            object.meta.controller.as_ref().map_or(object.meta.key.name(), |owner| &owner.name).to_owned();
-        if !home && kind != Kind::POD {
+        let job = larger_job(&object.meta).or(object.meta.controller.as_ref().map(|owner| &*owner.name));
+        let job = job.unwrap_or(object.meta.key.name()).to_owned();
+        if !home && object.meta.label(keys::ORIGIN).is_some() {
             self.copies.insert((cluster.into(), kind, object.meta.key.clone()));
         }
         let status = || object.read::<Value>().map(|whole| whole["status"].clone()).unwrap_or_default();
         let mut occasion = String::new();
         let (chapter, news) = match kind {
+            Kind::POD if home => {
+                let whole: Value = object.read().ok()?;
+                self.pods_at_home |= whole["spec"]["schedulingGates"].is_null();
+                ("gated", "is held by a scheduling gate on each pod".into())
+            }
             Kind::POD => {
-                self.pods_at_home |= home;
-                occasion = object.meta.controller.as_ref()?.uid.clone();
+                if larger_job(&object.meta).is_none() {
+                    occasion = object.meta.controller.as_ref()?.uid.clone();
+                }
                 self.ran_in.entry(job.clone()).or_default().insert(cluster.into());
                 (status()["phase"] == "Running").then(|| ("ran", "is running".into()))?
             }
@@ -56,11 +64,12 @@ impl Story {
             Kind::WORKLOAD if home => {
                 let workload: Workload = object.into_stored().ok()?;
                 occasion = workload.status.attempt().to_string();
-                self.preemption_news(&job, &workload).or_else(|| admission_news(&workload))?
+                let news = end_news(&workload).or_else(|| self.preemption_news(&job, &workload));
+                news.or_else(|| admission_news(&workload))?
             }
             _ => return None,
         };
-        if chapter == "waited" {
+        if ["waited", "completed", "failed"].contains(&chapter) {
             occasion.clear();
         }
         self.told.insert((job.clone(), chapter, occasion)).then_some((job, news))
@@ -95,7 +104,7 @@ impl Story {
         let workers: BTreeSet<_> = self.ran_in.values().flatten().collect();
         let faults = [
             (self.count("completed") < submitted, "a job failed"),
-            (self.pods_at_home, "a pod was made on the manager"),
+            (self.pods_at_home, "a pod was let run on the manager"),
             (self.ran_in.len() < submitted, "a job finished without running"),
             (self.ran_in.values().any(|clusters| clusters.len() > 1), "a job ran on two workers"),
             (workers.len() < 2, "only one worker was used"),
@@ -121,10 +130,25 @@ impl Story {
             ));
         }
         if self.pods_at_home {
-            return Err("a pod was made on the manager".into());
+            return Err("a pod was let run on the manager".into());
         }
         Ok("One job gave back what it had borrowed, and one made way for a higher priority. Both run again.")
     }
+}
+
+/// The RayJob or group that a pod is part of.
+fn larger_job(meta: &Meta) -> Option<&str> {
+    meta.label(MADE_FOR).or(meta.label(keys::GROUP_NAME))
+}
+
+/// A Job tells of its own end.
+fn end_news(Workload { meta, status, .. }: &Workload) -> Option<(&'static str, String)> {
+    let is_of_a_job = meta.controller.as_ref().is_some_and(|owner| owner.is_a(Kind::JOB));
+    let finished = status.conditions.holding(FINISHED).filter(|_| !is_of_a_job)?;
+    Some((
+        if finished.reason == "Succeeded" { "completed" } else { "failed" },
+        format!("has ended: {}", finished.message),
+    ))
 }
 
 fn admission_news(Workload { status, .. }: &Workload) -> Option<(&'static str, String)> {

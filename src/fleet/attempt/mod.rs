@@ -5,9 +5,8 @@ use roadstead_api::kueue::condition::{EVICTED, FINISHED, QUOTA_RESERVED};
 use roadstead_api::meta::Condition;
 use roadstead_engine::Refusal;
 
-use crate::admission::{OUT_OF_TIME, Verdict, Workload};
+use crate::admission::{OUT_OF_TIME, OWNER_GONE, Verdict, Workload};
 use crate::cluster::{ApiError, Failure, Key};
-use crate::jobs::Job;
 use crate::model::words::excerpt;
 
 /// A worker that is full is given this long, since a job of ours may have only just ended there. Any other no
@@ -45,6 +44,7 @@ enum Awaited {
     Offer,
     Answer,
     Copy,
+    Adoption,
     Result,
 }
 
@@ -67,10 +67,21 @@ pub enum Sighting<'a> {
         /// The Workload has passed its other checks, so it may be offered.
         checked: bool,
         offer: Option<&'a Workload>,
-        copy: Option<&'a Job>,
-        /// A write to the copy may not have been seen yet.
-        copying: bool,
+        delivery: Delivery,
+        /// A copy is there, or a write that makes one may not have been seen yet.
+        remains: bool,
     },
+}
+
+/// How far the job has come on the worker. Of a group's pods, the greatest counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Delivery {
+    /// Nothing more is to be sent now.
+    Done,
+    Ended,
+    Due,
+    /// A pod that ran there has been taken away.
+    Deleted,
 }
 
 /// What others should learn from a judgement.
@@ -188,9 +199,11 @@ impl Attempt {
             }
             Sighting::Unreachable { connecting: true } => Finding::Nothing,
             Sighting::Unreachable { connecting: false } => failed(Blame::Link, "is not connected"),
-            Sighting::Live { offer: None, copy: None, copying: false, .. } if leaving => Finding::Vacated,
+            Sighting::Live { offer: None, remains: false, .. } if leaving => Finding::Vacated,
             Sighting::Live { .. } if leaving => Finding::Nothing,
-            Sighting::Live { offer, copy, .. } if placed => self.running(offer, copy),
+            Sighting::Live { offer, delivery, remains, .. } if placed => {
+                self.running(offer, delivery, remains)
+            }
             Sighting::Live { checked: false, offer: None, .. } => Finding::Nothing,
             Sighting::Live { offer, .. } => self.on_offer(offer),
         };
@@ -255,11 +268,11 @@ impl Attempt {
         }
     }
 
-    fn running(&self, offer: Option<&Workload>, copy: Option<&Job>) -> Finding {
-        if copy.is_some_and(|copy| copy.ended.is_some() && !copy.meta.deleting) {
+    fn running(&self, offer: Option<&Workload>, delivery: Delivery, remains: bool) -> Finding {
+        if delivery == Delivery::Ended {
             return Finding::Nothing;
         }
-        let Some(Workload { status, .. }) = offer.filter(|offer| !offer.meta.deleting) else {
+        let Some(Workload { meta, status, .. }) = offer.filter(|offer| !offer.meta.deleting) else {
             return failed(Blame::Workload, DELETED);
         };
         let said = |type_| {
@@ -273,16 +286,23 @@ impl Attempt {
                 Blame::Workload,
                 "lost the job before its result was seen",
             ),
-            (Some(("OwnerNotFound", _)), _) => failed(Blame::Workload, DELETED),
-            (Some((reason, message)), _) => {
+            (Some((OWNER_GONE, _)), None) => failed(Blame::Workload, DELETED),
+            (Some((reason, message)), _) if reason != OWNER_GONE => {
                 failed(Blame::Workload, format!("gave it up as {}: {message}", excerpt(reason)))
             }
             // The same limit holds at home, where the clock started a moment later.
-            (None, Some((reason, _))) if reason.ends_with(OUT_OF_TIME) => Finding::Nothing,
-            (None, Some((_, message))) => failed(Blame::Full, format!("evicted it: {message}")),
-            (None, None) if !status.is_admitted() => failed(Blame::Full, "took its admission back"),
-            (None, None) if copy.is_none() => self.undelivered(Awaited::Copy, "job"),
-            (None, None) => Finding::Nothing,
+            (_, Some((reason, _))) if reason.ends_with(OUT_OF_TIME) => Finding::Nothing,
+            (_, Some((_, message))) => failed(Blame::Full, format!("evicted it: {message}")),
+            _ if !status.is_admitted() => failed(Blame::Full, "took its admission back"),
+            _ if delivery == Delivery::Deleted => failed(Blame::Workload, DELETED),
+            _ if delivery == Delivery::Due => self.undelivered(Awaited::Copy, "job"),
+            _ if remains && meta.controller.is_none() && meta.co_owners.is_empty() => failed_after(
+                FOR_AN_ANSWER,
+                Awaited::Adoption,
+                Blame::Shape,
+                "did not take the job up, so it may not queue this kind",
+            ),
+            _ => Finding::Nothing,
         }
     }
 }

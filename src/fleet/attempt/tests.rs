@@ -39,7 +39,7 @@ fn placed(more: &[(&str, &str, &str)]) -> Workload {
 }
 
 fn showing(offer: Option<&Workload>) -> Sighting<'_> {
-    Sighting::Live { checked: true, offer, copy: None, copying: false }
+    Sighting::Live { checked: true, offer, delivery: Delivery::Due, remains: false }
 }
 
 /// The verdict after each of these sightings, at its time.
@@ -88,7 +88,7 @@ fn a_worker_is_lost_only_after_one_unbroken_timeout() {
 #[test]
 fn an_evicted_job_vacates_only_when_nothing_can_be_left() {
     let offer = workload(&[RESERVED, ADMITTED], json!({}));
-    let copying = Sighting::Live { checked: true, offer: None, copy: None, copying: true };
+    let copying = Sighting::Live { checked: true, offer: None, delivery: Delivery::Due, remains: true };
     let down = Sighting::Unreachable { connecting: false };
     let history = [(0, &showing(Some(&offer))), (1, &copying), (2, &down), (3, &showing(None))];
     assert_eq!(
@@ -109,7 +109,7 @@ fn a_refusal_that_the_placement_overtakes_is_dropped() {
 
 #[test]
 fn time_spent_on_other_checks_does_not_count_against_the_worker() {
-    let unchecked = Sighting::Live { checked: false, offer: None, copy: None, copying: false };
+    let unchecked = Sighting::Live { checked: false, offer: None, delivery: Delivery::Due, remains: false };
     let [.., soon, late] = verdicts(
         &on_offer(),
         [(0, &unchecked), (600, &showing(None)), (719, &showing(None)), (720, &showing(None))],

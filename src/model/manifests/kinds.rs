@@ -3,6 +3,7 @@
 use k8s_openapi::api::{batch, core, node, scheduling};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use roadstead_api::config::Configuration;
+use roadstead_api::job_kind::JobKindSpec;
 use roadstead_api::keys;
 use roadstead_api::kueue::{self as api, ActiveStatus};
 use roadstead_api::pod_defaults::{LimitRangeSpec, Overhead};
@@ -31,12 +32,13 @@ const NAMESPACED: [Kind; 4] = [Kind::JOB, Kind::LIMIT_RANGE, Kind::LOCAL_QUEUE, 
 /// Kueue's kinds that play no part.
 const PASSED_OVER: [&str; 2] = ["ProvisioningRequestConfig", "Topology"];
 
-const CHECKS: [(Kind, Check); 16] = [
+const CHECKS: [(Kind, Check); 17] = [
     (Kind::ADMISSION_CHECK, ours::<api::AdmissionCheckSpec, ActiveStatus>),
     (Kind::CLUSTER_QUEUE, validated::<api::ClusterQueueSpec, api::ClusterQueueStatus>),
     (Kind::COHORT, validated::<api::CohortSpec, api::CohortStatus>),
     (Kind::FLAVOR, validated::<api::ResourceFlavorSpec, IgnoredAny>),
     (Kind::FLEET, validated::<api::MultiKueueConfigSpec, IgnoredAny>),
+    (Kind::JOB_KIND, validated::<JobKindSpec, ActiveStatus>),
     (Kind::LOCAL_QUEUE, validated::<api::LocalQueueSpec, api::LocalQueueStatus>),
     (Kind::QUEUE_POLICY, ours::<QueuePolicySpec, ActiveStatus>),
     (Kind::WORKER, ours::<api::MultiKueueClusterSpec, ActiveStatus>),
@@ -66,7 +68,12 @@ pub(super) fn check(manifest: &mut Value, findings: &mut Findings) -> Option<Kno
         return findings.require(manifest, "").map(Known::Configuration);
     }
     check(manifest, findings);
-    Some(Known::Object { kind, namespaced: NAMESPACED.contains(&kind) })
+    Some(Known::Object { kind, namespaced: NAMESPACED.contains(&kind) || is_other(kind) })
+}
+
+/// Whether it is a kind that is known here only by the queue label on its objects.
+pub fn is_other(kind: Kind) -> bool {
+    kind.plural.is_empty()
 }
 
 fn identify(manifest: &Value, findings: &mut Findings) -> Result<Option<(Kind, Check)>, Fault> {
@@ -106,10 +113,8 @@ fn identify(manifest: &Value, findings: &mut Findings) -> Result<Option<(Kind, C
                 findings
                     .warnings
                     .push(Fault::new("apiVersion", format!("skipped, since it is not {}", kind.api_version)));
-            } else if queued && manifest["metadata"].get("ownerReferences").is_none() && !findings.stored {
-                findings
-                    .warnings
-                    .push(Fault::new("kind", "skipped: of the kinds of job, only batch/v1 Job is queued"));
+            } else if queued {
+                return Ok(Some((Kind::declared(version, name, ""), |_, _| ())));
             }
             Ok(None)
         }

@@ -16,8 +16,8 @@ use serde_json::value::to_raw_value;
 use super::Explained;
 use crate::admission::{Declared, Record, Reports, Workload};
 use crate::cluster::{Agenda, Change, Key, Kind, Object, Stored};
-use crate::jobs::{Job, Jobs, exempt_namespaces};
-use crate::model::manifests::{Manifest, Manifests, Origin, Problems};
+use crate::jobs::{Job, Jobs, KindRef, exempt_namespaces};
+use crate::model::manifests::{Manifest, Manifests, Origin, Problems, is_other};
 
 /// The label that the API server gives every namespace.
 const NAMESPACE_NAME: &str = "kubernetes.io/metadata.name";
@@ -73,18 +73,19 @@ impl Inventory {
         for (name, value) in BUILT_IN_CLASSES {
             let class =
                 to_raw_value(&json!({"metadata": {"name": name}, "value": value})).and_then(Object::new);
-            let problem = class.ok().and_then(|class| intake.add_class(Kind::POD_PRIORITY, class).err());
+            let problem = class.ok().and_then(|class| intake.tell_jobs(Kind::POD_PRIORITY, class).err());
             intake.problems.errors.extend(problem);
         }
         let exempt =
             |key: &Key| key.namespace().is_some_and(|each| exempt_namespaces(&config).contains(&each));
-        for ((object, manifest), place) in objects.into_iter().zip(1..) {
+        let is_job = |kind: Kind| kind == Kind::JOB || is_other(kind);
+        // A job may be listed before its JobKind.
+        let mut numbered: Vec<_> = objects.into_iter().zip(1..).collect();
+        numbered.sort_by_key(|((object, _), _)| object.kind != Kind::JOB_KIND);
+        for ((object, manifest), place) in numbered {
             let origin = manifest.origin.clone();
-            if object.kind == Kind::JOB && exempt(&object.key) {
-                intake
-                    .problems
-                    .warnings
-                    .push(origin.about("", "skipped: jobs in this namespace are never queued"));
+            if is_job(object.kind) && exempt(&object.key) {
+                intake.skip(&origin, "jobs in this namespace are never queued");
                 continue;
             }
             match intake.add(object.kind, manifest, place) {
@@ -114,24 +115,41 @@ impl Intake {
             object.meta.labels.insert(NAMESPACE_NAME.into(), object.meta.key.to_string());
             self.namespaces.insert(object.meta.key.clone());
         }
-        match (kind, self.jobs.job_kind(kind)) {
-            (Kind::WORKLOAD, _) => self.listed_workloads.push((place, object.into_stored()?)),
-            (Kind::WORKER, _) => self.workers_down.extend(down(object)?),
-            (_, Some(job_kind)) => {
-                self.listed_jobs.push((place, held(Job::read(job_kind, object)?, &origin), origin))
-            }
-            (Kind::JOB, None) => self
-                .problems
-                .warnings
-                .push(origin.about("", "skipped: the Configuration does not queue Jobs")),
-            _ if self.jobs.watches(kind) => self.add_class(kind, object)?,
+        match kind {
+            Kind::WORKLOAD => self.listed_workloads.push((place, object.into_stored()?)),
+            Kind::WORKER => self.workers_down.extend(down(object)?),
+            _ if kind == Kind::JOB || is_other(kind) => self.add_job(kind, object, origin, place)?,
+            _ if self.jobs.watches(kind) => self.tell_jobs(kind, object)?,
             _ => return self.inventory.declared.observe(kind, Change::Put(object.into())),
         }
         Ok(Vec::new())
     }
 
-    fn add_class(&mut self, kind: Kind, class: Object) -> Result<(), String> {
-        self.jobs.observe(kind, Change::Put(class.into()), &mut Agenda::default())
+    fn add_job(&mut self, kind: Kind, object: Object, origin: Origin, place: i64) -> Result<(), String> {
+        let is_it =
+            |known: &&KindRef| (known.kind().api_version, known.kind().name) == (kind.api_version, kind.name);
+        let found = self.jobs.catalog.kinds().find(is_it).filter(|found| found.kind() != Kind::POD);
+        let has_blueprint = |found: &&KindRef| {
+            object.read().is_ok_and(|whole| found.blueprint(&whole, &object.meta.key).is_some())
+        };
+        match found.filter(|found| origin.stored || !has_blueprint(found)) {
+            Some(found) => {
+                let job = Job::read(found, object)?;
+                self.listed_jobs.extend(job.map(|job| (place, held(job, &origin), origin)));
+            }
+            None if kind == Kind::JOB => self.skip(&origin, "the Configuration does not queue Jobs"),
+            None if origin.stored || object.meta.controller.is_some() => {}
+            None => self.skip(&origin, "this kind is not queued, or can be planned only by its Workloads"),
+        }
+        Ok(())
+    }
+
+    fn skip(&mut self, origin: &Origin, reason: &str) {
+        self.problems.warnings.push(origin.about("", format!("skipped: {reason}")));
+    }
+
+    fn tell_jobs(&mut self, kind: Kind, object: Object) -> Result<(), String> {
+        self.jobs.observe(kind, Change::Put(object.into()), &mut Agenda::default())
     }
 
     /// A check that has no status yet is taken to get one.

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use roadstead_api::keys;
 use roadstead_api::kueue::WorkloadStatus;
 use roadstead_api::kueue::condition::QUOTA_RESERVED;
 use roadstead_api::validation::FieldErrors;
@@ -10,8 +11,7 @@ use roadstead_engine::Runs;
 use super::{Entry, Intake};
 use crate::admission::{JobState, Progress, Record, Reports, Workload, condition};
 use crate::cluster::{Key, Meta, Owner, Stored};
-use crate::jobs::{Job, check_job};
-use crate::model::ignored;
+use crate::jobs::{Job, review};
 use crate::model::manifests::Origin;
 use crate::model::words::Words;
 use crate::plan::Explained;
@@ -63,7 +63,7 @@ impl Intake {
         }
         if workload.status.reservation().is_none() && !job.dressed {
             (workload.spec.queue_name, workload.spec.pod_sets) = (asked.queue_name, asked.pod_sets);
-        } else if !job.dressed && !job.matches(workload) {
+        } else if !job.dressed && !job.matches(workload, &self.inventory.declared.pricing) {
             let problem = "it differs from its Workload, which has quota and is planned as it is";
             self.problems.warnings.push(origin.about("", problem));
         }
@@ -83,7 +83,11 @@ impl Intake {
             self.problems.warnings.push(origin.about("", problem));
         }
         let key = match job.meta.uid.is_empty() && !job.prebuilt {
-            true => job.meta.key.sibling(&format!("job-{}", job.meta.key.name())),
+            true => job.meta.key.sibling(&format!(
+                "{}-{}",
+                job.kind.kind().name.to_lowercase(),
+                job.meta.key.name()
+            )),
             false => job.workload.clone(),
         };
         let missing =
@@ -107,11 +111,10 @@ impl Intake {
 
     /// Says what the webhook would say.
     fn vet(&mut self, job: &Job, origin: &Origin) {
-        let verdict = check_job(job, None);
+        let verdict = review::check(job, None);
         let errors = verdict.as_ref().err().into_iter().flat_map(FieldErrors::iter);
         self.problems.errors.extend(errors.map(|error| origin.about(&error.field, &error.problem)));
-        let ignored = verdict.ok().and_then(|ignored| ignored::sentence(&ignored));
-        self.problems.warnings.extend(ignored.map(|sentence| origin.about("", sentence)));
+        self.problems.warnings.extend(verdict.ok().flatten().map(|sentence| origin.about("", sentence)));
     }
 
     fn enter(&mut self, mut workload: Workload, runs: Option<Runs>, place_in_files: i64) {
@@ -132,8 +135,9 @@ impl Intake {
         }
         let by_queue =
             || self.inventory.declared.runs(&meta.key.sibling(&spec.queue_name)).unwrap_or(Runs::Here);
-        let job = runs.or(meta.controller.as_ref().map(|_| by_queue())).map_or(JobState::None, |runs| {
-            let progress = Progress { ready: false, reclaimable: status.reclaimable_pods.clone() };
+        let has_job = meta.controller.is_some() || meta.says(keys::IS_GROUP);
+        let job = runs.or(has_job.then(by_queue)).map_or(JobState::None, |runs| {
+            let progress = Progress { reclaimable: status.reclaimable_pods.clone(), ..Progress::default() };
             JobState::Present { runs, stopped: false, ended: None, progress }
         });
         let (key, reports) = (meta.key.clone(), Reports { job, fleet: None });

@@ -1,5 +1,6 @@
 //! The admission webhooks: they hold jobs as they are created, and refuse what is invalid.
 
+mod ancestry;
 mod jobs;
 mod objects;
 mod registration;
@@ -17,12 +18,15 @@ use base64::prelude::BASE64_STANDARD;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
+use tokio::sync::watch;
 
-pub use self::registration::{Endpoint, Registration};
+pub use self::ancestry::GO_BETWEENS;
+use self::jobs::Intake;
+pub use self::registration::{CONFIGURATIONS, Endpoint, Registration};
 use super::certificate::Certificate;
 use crate::admission::Routes;
-use crate::cluster::{Client, Object};
-use crate::jobs::JobKind;
+use crate::cluster::{Client, Kind, Object};
+use crate::jobs::Scope;
 
 const MUTATE: &str = "/mutate";
 const VALIDATE: &str = "/validate";
@@ -30,7 +34,8 @@ const VALIDATE: &str = "/validate";
 const BODY_LIMIT: usize = 7 << 20;
 
 pub struct Webhooks {
-    pub kinds: Vec<&'static dyn JobKind>,
+    /// It has none until everything is loaded.
+    pub scopes: watch::Receiver<Option<Arc<Scope>>>,
     pub routes: Routes,
     pub client: Client,
 }
@@ -45,7 +50,9 @@ struct Review {
 #[serde(rename_all = "camelCase")]
 struct Request {
     uid: String,
-    kind: RequestKind,
+    resource: Resource,
+    #[serde(default)]
+    sub_resource: String,
     #[serde(default)]
     namespace: String,
     object: Box<RawValue>,
@@ -53,9 +60,9 @@ struct Request {
 }
 
 #[derive(Deserialize)]
-struct RequestKind {
+struct Resource {
     group: String,
-    kind: String,
+    resource: String,
 }
 
 /// A request that is let through.
@@ -69,18 +76,18 @@ struct Allowed {
 type Answer = Result<Allowed, String>;
 
 impl Request {
+    fn is_for(&self, kind: Kind) -> bool {
+        self.resource.resource == kind.plural && self.resource.group == kind.group()
+    }
+
+    fn json(&self) -> Result<Value, String> {
+        serde_json::from_str(self.object.get()).map_err(|error| error.to_string())
+    }
+
     fn objects(&self) -> Result<(Object, Option<Object>), String> {
         let open =
             |json: &RawValue| Object::new(json.to_owned()).map_err(|error| format!("metadata: {error}"));
         Ok((open(&self.object)?, self.old_object.as_deref().map(open).transpose()?))
-    }
-
-    /// Lets the object through with whatever `change` does to it, and with the warning that it returns.
-    fn edit(&self, change: impl FnOnce(&mut Value) -> Option<String>) -> Answer {
-        let before: Value = serde_json::from_str(self.object.get()).map_err(|error| error.to_string())?;
-        let mut after = before.clone();
-        let warning = change(&mut after);
-        Ok(Allowed { patch: json_patch::diff(&before, &after), warning })
     }
 
     fn reply(&self, answer: Answer) -> Json<Value> {
@@ -120,11 +127,26 @@ impl Webhooks {
         Ok(axum_server::from_tcp(listener)?.acceptor(acceptor).serve(routes.into_make_service()))
     }
 
-    fn job_kind(&self, asked: &RequestKind) -> Option<&'static dyn JobKind> {
-        self.kinds
-            .iter()
-            .copied()
-            .find(|each| each.kind().name == asked.kind && each.kind().group() == asked.group)
+    fn scope(&self) -> Result<Arc<Scope>, String> {
+        self.scopes.borrow().clone().ok_or_else(|| "the queue's controller is starting: try again".into())
+    }
+
+    fn intake<'a>(&'a self, scope: &'a Scope, request: &'a Request) -> Intake<'a> {
+        Intake { scope, routes: &self.routes, client: &self.client, request }
+    }
+
+    async fn mutate(&self, request: &Request) -> Answer {
+        match objects::check_of(request) {
+            Some(check) => objects::mutate(check, request),
+            None => self.intake(&*self.scope()?, request).mutate().await,
+        }
+    }
+
+    fn validate(&self, request: &Request) -> Answer {
+        match objects::check_of(request) {
+            Some(check) => check(request),
+            None => self.intake(&*self.scope()?, request).validate(),
+        }
     }
 }
 
@@ -132,18 +154,12 @@ async fn mutate(
     State(webhooks): State<Arc<Webhooks>>,
     Json(Review { request }): Json<Review>,
 ) -> Json<Value> {
-    request.reply(match webhooks.job_kind(&request.kind) {
-        Some(kind) => jobs::mutate(&webhooks, kind, &request).await,
-        None => objects::mutate(&request),
-    })
+    request.reply(webhooks.mutate(&request).await)
 }
 
 async fn validate(
     State(webhooks): State<Arc<Webhooks>>,
     Json(Review { request }): Json<Review>,
 ) -> Json<Value> {
-    request.reply(match webhooks.job_kind(&request.kind) {
-        Some(kind) => jobs::validate(kind, &request),
-        None => objects::validate(&request),
-    })
+    request.reply(webhooks.validate(&request))
 }

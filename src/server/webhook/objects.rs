@@ -1,5 +1,6 @@
 //! The webhooks for our own kinds.
 
+use roadstead_api::job_kind::JobKindSpec;
 use roadstead_api::kueue::{
     ClusterQueueSpec, CohortSpec, LocalQueueSpec, MultiKueueClusterSpec, MultiKueueConfigSpec,
     ResourceFlavorSpec,
@@ -11,16 +12,18 @@ use serde_json::Value;
 use super::{Allowed, Answer, Request};
 use crate::admission::Workload;
 use crate::cluster::{Kind, Stored};
+use crate::jobs;
 use crate::model::ignored::{self, Ignored};
 
 type Check = fn(&Request) -> Answer;
 
 /// The kinds that have rules beyond their schema.
-pub const CHECKS: [(Kind, Check); 7] = [
+pub const CHECKS: [(Kind, Check); 8] = [
     (Kind::CLUSTER_QUEUE, spec::<ClusterQueueSpec>),
     (Kind::COHORT, spec::<CohortSpec>),
     (Kind::FLAVOR, spec::<ResourceFlavorSpec>),
     (Kind::FLEET, spec::<MultiKueueConfigSpec>),
+    (Kind::JOB_KIND, job_kind),
     (Kind::LOCAL_QUEUE, spec::<LocalQueueSpec>),
     (Kind::WORKER, spec::<MultiKueueClusterSpec>),
     (Kind::WORKLOAD, workload),
@@ -31,12 +34,12 @@ pub const WITH_QUANTITIES: [Kind; 3] = [Kind::CLUSTER_QUEUE, Kind::COHORT, Kind:
 
 /// This runs before the schema is checked. A schema cannot allow an unquoted `1.5`, as built-in kinds do, and
 /// would answer `10GB` with a regular expression.
-pub fn mutate(request: &Request) -> Answer {
-    validate(request)?;
-    request.edit(|object| {
-        object.get_mut("spec").into_iter().for_each(quote_fractions);
-        None
-    })
+pub fn mutate(check: Check, request: &Request) -> Answer {
+    check(request)?;
+    let before = request.json()?;
+    let mut after = before.clone();
+    after.get_mut("spec").into_iter().for_each(quote_fractions);
+    Ok(Allowed { patch: json_patch::diff(&before, &after), warning: None })
 }
 
 fn quote_fractions(value: &mut Value) {
@@ -48,9 +51,15 @@ fn quote_fractions(value: &mut Value) {
     }
 }
 
-pub fn validate(request: &Request) -> Answer {
-    let check = CHECKS.iter().find(|(kind, _)| kind.name == request.kind.kind);
-    check.map_or_else(|| Ok(Allowed::default()), |(_, check)| check(request))
+/// `None` if the request is not about one of our own kinds.
+pub fn check_of(request: &Request) -> Option<Check> {
+    CHECKS.iter().find(|(kind, _)| request.is_for(*kind)).map(|(_, check)| *check)
+}
+
+fn job_kind(request: &Request) -> Answer {
+    jobs::check_name(request.objects()?.0.meta.key.name())
+        .map_err(|problem| format!("metadata.name: {problem}"))?;
+    spec::<JobKindSpec>(request)
 }
 
 fn spec<S: DeserializeOwned + Validate + Ignored>(request: &Request) -> Answer {

@@ -13,9 +13,12 @@ use serde_json::{Value, json};
 use super::{MUTATE, VALIDATE, objects};
 use crate::admission::STATUS_MANAGER;
 use crate::cluster::{ApiError, Client, Kind, MANAGER};
-use crate::jobs::JobKind;
+use crate::jobs::Scope;
 
-const NAME: &str = "roadstead";
+/// The first is for our own kinds. The second is for jobs, and changes as kinds and default queues come and go.
+pub const CONFIGURATIONS: [&str; 2] = ["roadstead", "roadstead-jobs"];
+const NAMESPACE_NAME: &str = "kubernetes.io/metadata.name";
+const CHANGES: &[&str] = &["CREATE", "UPDATE"];
 
 /// How the API server reaches the webhooks.
 pub enum Endpoint {
@@ -29,25 +32,19 @@ pub struct Registration {
     pub authority: String,
     /// The controller's own user name.
     pub user: String,
-    pub kinds: Vec<&'static dyn JobKind>,
-    pub exempt_namespaces: Vec<String>,
 }
 
 impl Registration {
     pub async fn apply(&self, client: &Client) -> Result<(), ApiError> {
-        let for_jobs = |path| self.kinds.iter().map(move |kind| self.for_jobs(path, *kind));
-        let mutating: Vec<_> = for_jobs(MUTATE).chain([self.for_quantities()]).collect();
-        let validating: Vec<_> =
-            for_jobs(VALIDATE).chain([self.for_specs(), self.for_workload_status()]).collect();
-        client
-            .apply(Kind::MUTATING_WEBHOOKS, json!({"metadata": {"name": NAME}, "webhooks": mutating}))
-            .await?;
-        client
-            .apply(Kind::VALIDATING_WEBHOOKS, json!({"metadata": {"name": NAME}, "webhooks": validating}))
-            .await
+        let validating = vec![self.for_specs(), self.for_workload_status()];
+        for (kind, manifest) in configurations(CONFIGURATIONS[0], vec![self.for_quantities()], validating) {
+            client.apply(kind, manifest).await?;
+        }
+        Ok(())
     }
 
-    /// The API server takes up each registration in its own time. Dry runs show when it has taken up both.
+    /// The API server takes up each registration in its own time. Dry runs show when it has taken up both
+    /// of `apply`, and so any that were made before them.
     pub async fn confirm(&self, client: &Client) -> Result<(), String> {
         let fraction =
             json!({"metadata": {"generateName": "probe-"}, "spec": {"fairSharing": {"weight": 0.5}}});
@@ -65,37 +62,56 @@ impl Registration {
         }
     }
 
-    fn for_jobs(&self, path: &str, kind: &dyn JobKind) -> Value {
-        let kind = kind.kind();
+    pub fn for_jobs(&self, scope: &Scope) -> [(Kind, Value); 2] {
+        let has = |key| json!({"key": key, "operator": "Exists"});
+        let lacks = |key| json!({"key": key, "operator": "DoesNotExist"});
+        let outside = json!({"key": NAMESPACE_NAME, "operator": "NotIn", "values": scope.exempt});
         let changed = differs(&["spec", "metadata.?labels", "metadata.?annotations"]);
-        let mut hook = self.hook(kind.plural, path, rule(kind, &[kind.plural]), &changed);
-        let outside = json!({
-            "key": "kubernetes.io/metadata.name",
-            "operator": "NotIn",
-            "values": self.exempt_namespaces,
+        let hook = |name, path, rules: Vec<Value>, labels: &[Value], namespaces: &Value| {
+            let mut hook = self.hook(name, path, rules, &changed);
+            let selectors =
+                json!({"objectSelector": {"matchExpressions": labels}, "namespaceSelector": namespaces});
+            json_patch::merge(&mut hook, &selectors);
+            hook
+        };
+        let anywhere = json!({"matchExpressions": [outside]});
+        let rules = || scope.labelled().map(|kind| rule(kind, &[kind.plural], CHANGES)).collect();
+        let for_queued = |path| {
+            let held = [has(keys::MANAGED), lacks(keys::QUEUE_NAME)];
+            let held = scope.holds_all.then(|| hook("held-jobs", path, rules(), &held, &anywhere));
+            [hook("jobs", path, rules(), &[has(keys::QUEUE_NAME)], &anywhere)].into_iter().chain(held)
+        };
+        let unlabelled = widened_namespaces(scope, &outside).map(|namespaces| {
+            let rules = scope.unlabelled().map(|kind| rule(kind, &[kind.plural], &["CREATE"])).collect();
+            hook(
+                "unlabelled-jobs",
+                MUTATE,
+                rules,
+                &[lacks(keys::QUEUE_NAME), lacks(keys::MANAGED)],
+                &namespaces,
+            )
         });
-        let selectors = json!({
-            "objectSelector": {"matchExpressions": [{"key": keys::QUEUE_NAME, "operator": "Exists"}]},
-            "namespaceSelector": {"matchExpressions": [outside]},
-        });
-        json_patch::merge(&mut hook, &selectors);
-        hook
+        let resizing = vec![rule(Kind::POD, &["pods/resize"], &["UPDATE"])];
+        let resizing = hook("resizing", VALIDATE, resizing, &[has(keys::POD_SET)], &anywhere);
+        let (mutating, validating) =
+            (for_queued(MUTATE).chain(unlabelled), for_queued(VALIDATE).chain([resizing]));
+        configurations(CONFIGURATIONS[1], mutating.collect(), validating.collect())
     }
 
     fn for_quantities(&self) -> Value {
         let plurals = objects::WITH_QUANTITIES.map(|kind| kind.plural);
-        self.hook("quantities", MUTATE, rule(Kind::COHORT, &plurals), &differs(&["spec"]))
+        self.hook("quantities", MUTATE, vec![rule(Kind::COHORT, &plurals, CHANGES)], &differs(&["spec"]))
     }
 
     fn for_specs(&self) -> Value {
-        let plurals = objects::CHECKS.map(|(kind, _)| kind.plural);
-        self.hook("specs", VALIDATE, rule(Kind::WORKLOAD, &plurals), &differs(&["spec"]))
+        let rules = objects::CHECKS.map(|(kind, _)| rule(kind, &[kind.plural], CHANGES));
+        self.hook("specs", VALIDATE, rules.into(), &differs(&["spec"]))
     }
 
     fn for_workload_status(&self) -> Value {
         let guarded =
             differs(&["?status.?admission", "?status.?clusterName", "?status.?nominatedClusterNames"]);
-        self.hook("statuses", VALIDATE, rule(Kind::WORKLOAD, &["workloads/status"]), &guarded)
+        self.hook("statuses", VALIDATE, vec![rule(Kind::WORKLOAD, &["workloads/status"], CHANGES)], &guarded)
     }
 
     /// A CEL test for the controller's own writes. The field manager tells them from those of a person who
@@ -109,7 +125,7 @@ impl Registration {
         )
     }
 
-    fn hook(&self, name: &str, path: &str, rule: Value, matters: &str) -> Value {
+    fn hook(&self, name: &str, path: &str, rules: Vec<Value>, matters: &str) -> Value {
         let authority = BASE64_STANDARD.encode(&self.authority);
         let target = match &self.endpoint {
             Endpoint::Address(address) => {
@@ -125,7 +141,7 @@ impl Registration {
         json!({
             "name": format!("{name}.roadstead.dev"),
             "clientConfig": target,
-            "rules": [rule],
+            "rules": rules,
             "matchConditions": [{
                 "name": "matters",
                 "expression": format!("!({}) && ({matters})", self.is_ours()),
@@ -137,9 +153,24 @@ impl Registration {
     }
 }
 
-fn rule(kind: Kind, resources: &[&str]) -> Value {
+fn configurations(name: &str, mutating: Vec<Value>, validating: Vec<Value>) -> [(Kind, Value); 2] {
+    [(Kind::MUTATING_WEBHOOKS, mutating), (Kind::VALIDATING_WEBHOOKS, validating)]
+        .map(|(kind, webhooks)| (kind, json!({"metadata": {"name": name}, "webhooks": webhooks})))
+}
+
+/// The selector of the namespaces whose jobs are queued without a label, if there may be any.
+fn widened_namespaces(scope: &Scope, outside_the_exempt: &Value) -> Option<Value> {
+    let named = json!({"key": NAMESPACE_NAME, "operator": "In", "values": scope.with_default_queue});
+    let own = scope.selector.match_expressions.iter().map(|test| json!(test));
+    let tests: Vec<_> =
+        own.chain([outside_the_exempt.clone()]).chain((!scope.holds_all).then_some(named)).collect();
+    (scope.holds_all || !scope.with_default_queue.is_empty())
+        .then(|| json!({"matchLabels": scope.selector.match_labels, "matchExpressions": tests}))
+}
+
+fn rule(kind: Kind, resources: &[&str], operations: &[&str]) -> Value {
     json!({
-        "operations": ["CREATE", "UPDATE"],
+        "operations": operations,
         "apiGroups": [kind.group()],
         "apiVersions": [kind.version()],
         "resources": resources,

@@ -20,20 +20,37 @@ pub struct Cluster {
     agent: Agent,
 }
 
+pub fn api_version(kind: &str) -> &'static str {
+    match kind {
+        "Namespace" | "Pod" | "Event" | "Secret" | "Node" | "Service" | "ServiceAccount" | "LimitRange" => {
+            "v1"
+        }
+        "Job" | "CronJob" => "batch/v1",
+        "Deployment" | "StatefulSet" => "apps/v1",
+        "ClusterRole" => "rbac.authorization.k8s.io/v1",
+        "CustomResourceDefinition" => "apiextensions.k8s.io/v1",
+        "PriorityClass" => "scheduling.k8s.io/v1",
+        "RuntimeClass" => "node.k8s.io/v1",
+        "QueuePolicy" | "JobKind" => "roadstead.dev/v1alpha1",
+        _ if kind.starts_with("Validating") || kind.starts_with("Mutating") => {
+            "admissionregistration.k8s.io/v1"
+        }
+        _ => OTHER_KINDS
+            .iter()
+            .find(|(other, _)| *other == kind)
+            .map_or("kueue.x-k8s.io/v1beta2", |(_, it)| it),
+    }
+}
+
+pub fn plural(kind: &str) -> String {
+    format!("{}s", kind.to_lowercase()).replace("sss", "sses").replace("cys", "cies")
+}
+
 /// The path of a collection. Without a namespace it is the cluster's.
 fn collection(kind: &str, namespace: &str) -> String {
-    let root = match kind {
-        "Namespace" | "Pod" | "Event" | "Secret" | "Node" | "Service" | "LimitRange" => "api/v1",
-        "Job" => "apis/batch/v1",
-        "PriorityClass" => "apis/scheduling.k8s.io/v1",
-        "RuntimeClass" => "apis/node.k8s.io/v1",
-        "QueuePolicy" => "apis/roadstead.dev/v1alpha1",
-        _ if kind.starts_with("ValidatingAdmission") => "apis/admissionregistration.k8s.io/v1",
-        _ => "apis/kueue.x-k8s.io/v1beta2",
-    };
+    let root = if api_version(kind) == "v1" { "api" } else { "apis" };
     let scope = if namespace.is_empty() { String::new() } else { format!("namespaces/{namespace}/") };
-    let plural = format!("{}s", kind.to_lowercase()).replace("sss", "sses").replace("cys", "cies");
-    format!("/{root}/{scope}{plural}")
+    format!("/{root}/{}/{scope}{}", api_version(kind), plural(kind))
 }
 
 /// `key` is `namespace/name`, or a name alone.
@@ -99,15 +116,17 @@ impl Cluster {
     }
 
     pub fn try_create(&self, object: &Value) -> Result<Value, String> {
+        self.try_create_with(object, "")
+    }
+
+    pub fn try_create_with(&self, object: &Value, query: &str) -> Result<Value, String> {
         let kind = text(&object["kind"]);
-        let path = collection(kind, text(&object["metadata"]["namespace"]));
-        let version: Vec<_> =
-            path.split('/').skip(2).take(if path.starts_with("/apis/") { 2 } else { 1 }).collect();
+        let path = collection(kind, text(&object["metadata"]["namespace"])) + query;
         self.call(
             "POST",
             &path,
             "application/json",
-            &with(object.clone(), json!({"apiVersion": version.join("/")})),
+            &with(object.clone(), json!({"apiVersion": api_version(kind)})),
         )
     }
 

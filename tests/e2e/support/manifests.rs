@@ -34,6 +34,10 @@ pub fn labelled(key: &str, value: &str) -> Value {
     json!({"metadata": {"labels": {format!("kueue.x-k8s.io/{key}"): value}}})
 }
 
+pub fn unlabelled() -> Value {
+    json!({"metadata": {"labels": {QUEUE_NAME: null}}})
+}
+
 /// Changes to a job that keep its pods from being scheduled.
 pub fn unschedulable() -> Value {
     json!({"spec": {"template": {"spec": {"nodeSelector": {"pool": "none"}}}}})

@@ -1,5 +1,6 @@
 mod cluster;
 mod controller;
+mod definitions;
 mod manifests;
 mod plan;
 mod relay;
@@ -11,8 +12,9 @@ use std::time::{Duration, Instant};
 
 pub use serde_json::{Value, json};
 
-pub use self::cluster::Cluster;
+pub use self::cluster::{Cluster, api_version, plural};
 pub use self::controller::{Controller, signal};
+pub use self::definitions::*;
 pub use self::manifests::*;
 pub use self::plan::{plan, planned};
 pub use self::relay::Relay;

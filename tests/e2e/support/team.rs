@@ -19,6 +19,7 @@ impl<'a> Team<'a> {
     pub fn new(cluster: &'a Cluster, name: &'static str) -> Self {
         cluster.create(&object("Namespace", name, Value::Null));
         cluster.create(&object("ResourceFlavor", name, Value::Null));
+        until(|| cluster.get("ServiceAccount", &format!("{name}/default")), Value::is_object);
         Self { cluster, name }
     }
 
@@ -76,8 +77,26 @@ impl<'a> Team<'a> {
         self.cluster.patch("Job", &self.key(&format!("{job}/status")), json!({"status": status}));
     }
 
+    pub fn get(&self, kind: &str, name: &str) -> Value {
+        self.cluster.get(kind, &self.key(name))
+    }
+
     pub fn job(&self, name: &str) -> Value {
-        self.cluster.get("Job", &self.key(name))
+        self.get("Job", name)
+    }
+
+    /// The manifest of a queued pod that runs until it is told to end.
+    pub fn pod(&self, name: &str, cpu: u32) -> Value {
+        let container =
+            json!({"name": "main", "image": "example.org/train:1", "resources": {"requests": {"cpu": cpu}}});
+        let metadata = json!({"labels": {QUEUE_NAME: self.name}, "annotations": {RUN_SECONDS: "9999"}});
+        let spec = json!({"restartPolicy": "Never", "containers": [container]});
+        with(object("Pod", &self.key(name), spec), json!({"metadata": metadata}))
+    }
+
+    #[track_caller]
+    pub fn until_pod(&self, name: &str, phase: &str) -> Value {
+        until(|| self.get("Pod", name), |pod| pod["status"]["phase"] == phase)
     }
 
     pub fn all(&self, kind: &str) -> Vec<Value> {
@@ -129,22 +148,21 @@ impl<'a> Team<'a> {
     }
 
     pub fn end_pods(&self, job: &str, exit_code: u8) {
-        let annotations = json!({RUN_SECONDS: "0", "roadstead.dev/exit-code": exit_code.to_string()});
-        for pod in self.running_pods(job) {
-            // When one pod of a Job fails, the Job controller may delete the next before we come to it.
-            let _ = self.cluster.try_patch(
-                "Pod",
-                &self.key(text(&pod["metadata"]["name"])),
-                json!({"metadata": {"annotations": annotations}}),
-            );
-        }
+        self.running_pods(job).iter().for_each(|pod| self.end_pod(pod, exit_code));
     }
 
-    /// Waits for an event on a Job, and returns its message.
+    pub fn end_pod(&self, pod: &Value, exit_code: u8) {
+        let annotations = json!({RUN_SECONDS: "0", "roadstead.dev/exit-code": exit_code.to_string()});
+        let key = self.key(text(&pod["metadata"]["name"]));
+        // When one pod of a Job fails, the Job controller may delete the next before we come to it.
+        let _ = self.cluster.try_patch("Pod", &key, json!({"metadata": {"annotations": annotations}}));
+    }
+
+    /// Waits for an event on a job, and returns its message.
     #[track_caller]
     pub fn until_event(&self, job: &str, reason: &str) -> String {
         let about = |event: &Value| {
-            event["involvedObject"]["kind"] == "Job" && event["involvedObject"]["name"] == job
+            event["involvedObject"]["kind"] != "Workload" && event["involvedObject"]["name"] == job
         };
         let find = || self.all("Event").into_iter().find(|event| about(event) && event["reason"] == reason);
         text(&until(find, Option::is_some).unwrap()["message"]).into()

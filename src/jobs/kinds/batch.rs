@@ -3,55 +3,35 @@
 use std::num::ParseIntError;
 
 use roadstead_api::keys;
-use roadstead_api::kueue::TopologyRequest;
-use roadstead_api::validation::FieldErrors;
+use roadstead_api::validation::{FieldError, FieldErrors};
 use serde_json::{Value, json};
 
-use super::json::{entry, remove, set};
-use super::kind::{JobKind, PodSetAt};
-use crate::admission::Ending;
-use crate::cluster::Kind;
-use crate::model::words::excerpt;
+use crate::jobs::description::Description;
+use crate::jobs::fields::conditions;
+use crate::jobs::json::{annotation, entry, remove, set};
+use crate::jobs::kind::{JobKind, PodSetAt};
 
-pub struct BatchJob;
+pub struct BatchJob(pub Description);
 
 impl JobKind for BatchJob {
-    fn kind(&self) -> Kind {
-        Kind::JOB
+    fn description(&self) -> &Description {
+        &self.0
     }
 
-    fn framework(&self) -> &'static str {
-        "batch/job"
-    }
-
-    fn suspend_path(&self) -> &'static str {
-        "/spec/suspend"
-    }
-
-    fn managed_by_path(&self) -> &'static str {
-        "/spec/managedBy"
-    }
-
-    fn own_controller(&self) -> &'static str {
-        "kubernetes.io/job-controller"
-    }
-
-    fn pod_sets(&self, job: &Value) -> Vec<PodSetAt> {
+    fn pod_sets(&self, job: &Value) -> Result<Vec<PodSetAt>, FieldError> {
         let (count, done) = (pod_count(job), pods_done(job));
         let to_do = job["spec"]["completions"].as_i64().unwrap_or(count);
-        let pod_index_label = Some("batch.kubernetes.io/job-completion-index".into());
         let narrow = |count: i64| count.try_into().unwrap_or(i32::MAX);
-        vec![PodSetAt {
-            name: "main".into(),
-            template_path: "/spec/template".into(),
+        let complete = |at| PodSetAt {
             count: narrow(count),
             min_count: min_parallelism(job)
                 .and_then(Result::ok)
                 .filter(|least| (1..=count).contains(least))
                 .map(narrow),
             still_needed: (done > 0).then(|| narrow(to_do.saturating_sub(done).max(0))),
-            topology: TopologyRequest { pod_index_label, ..TopologyRequest::default() },
-        }]
+            ..at
+        };
+        Ok(self.0.find_pod_sets(job)?.into_iter().map(complete).collect())
     }
 
     fn resize(&self, job: &mut Value, _: &str, count: i32) {
@@ -103,21 +83,6 @@ impl JobKind for BatchJob {
         }
     }
 
-    fn ending(&self, job: &Value) -> Option<Ending> {
-        let end = |type_, reason, fallback| {
-            let found = conditions(job)
-                .find(|condition| condition["type"] == type_ && condition["status"] == "True")?;
-            let message = found["message"].as_str().filter(|text| !text.is_empty()).unwrap_or(fallback);
-            Some(Ending { reason, message: format!("{}.", excerpt(message)) })
-        };
-        end("Complete", "Succeeded", "The Job is complete")
-            .or_else(|| end("Failed", "Failed", "The Job has failed"))
-    }
-
-    fn is_active(&self, job: &Value) -> bool {
-        job["status"]["active"].as_i64().is_some_and(|pods| pods > 0)
-    }
-
     fn is_ready(&self, job: &Value) -> bool {
         let status = &job["status"];
         let uncounted = status["uncountedTerminatedPods"]["succeeded"].as_array().map_or(0, Vec::len);
@@ -134,8 +99,6 @@ impl JobKind for BatchJob {
         if !has_manual_selector(job) {
             remove(job, "/spec/selector");
         }
-        // A copy that deleted itself could take its result with it before the manager had seen it.
-        remove(job, "/spec/ttlSecondsAfterFinished");
     }
 
     /// The API server lets a Job's status move forward only, though a second copy starts from nothing.
@@ -181,10 +144,6 @@ fn pods_done(job: &Value) -> i64 {
     job["status"]["succeeded"].as_i64().unwrap_or(0).saturating_add(failed)
 }
 
-fn annotation<'a>(job: &'a Value, key: &str) -> Option<&'a str> {
-    job["metadata"]["annotations"][key].as_str()
-}
-
 fn min_parallelism(job: &Value) -> Option<Result<i64, ParseIntError>> {
     annotation(job, keys::MIN_PARALLELISM).map(str::parse)
 }
@@ -219,29 +178,30 @@ fn has_manual_selector(job: &Value) -> bool {
     job["spec"]["manualSelector"] == true
 }
 
-fn conditions(job: &Value) -> impl Iterator<Item = &Value> {
-    job["status"]["conditions"].as_array().into_iter().flatten()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::jobs::{KindRef, kinds};
+
+    fn batch() -> &'static KindRef {
+        kinds::named("Job").unwrap()
+    }
 
     #[test]
     fn a_job_that_was_shrunk_gets_back_the_parallelism_that_its_owner_wrote() {
         let written = json!({"metadata": {"annotations": {}}, "spec": {"parallelism": 10, "completions": 6}});
         let mut job = written.clone();
-        BatchJob.resize(&mut job, "main", 4);
+        batch().resize(&mut job, "main", 4);
         assert_eq!(job["spec"], json!({"parallelism": 4, "completions": 6}));
-        BatchJob.resize(&mut job, "main", 6);
+        batch().resize(&mut job, "main", 6);
         assert_eq!(job, written);
     }
 
     #[test]
     fn an_idle_status_as_it_is_stored_needs_no_further_write() {
-        let mut home = json!({"status": BatchJob.mirrored_status(&json!({"status": {"active": 1}}), None)});
+        let mut home = json!({"status": batch().mirrored_status(&json!({"status": {"active": 1}}), None)});
         home["status"]["conditions"][0]["lastProbeTime"] = Value::Null;
-        assert_eq!(BatchJob.mirrored_status(&home, None), home["status"]);
+        assert_eq!(batch().mirrored_status(&home, None), home["status"]);
     }
 
     #[test]
@@ -252,7 +212,7 @@ mod tests {
             "status": {"startTime": "2026-06-01T11:00:00Z", "active": 3, "failed": 4, "conditions": doomed},
         });
         assert_eq!(
-            BatchJob.mirrored_status(&home, Some(&copy)),
+            batch().mirrored_status(&home, Some(&copy)),
             json!({"startTime": "2026-06-01T10:00:00Z", "active": 3, "succeeded": 2, "failed": 4})
         );
     }

@@ -1,0 +1,300 @@
+//! JobKind, in `roadstead.dev/v1alpha1`: how to queue the objects of a CustomResourceDefinition.
+
+#![expect(clippy::duplicated_attributes, reason = "two printer columns of one type are no duplicates")]
+
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::kueue::ActiveStatus;
+use crate::schema;
+use crate::validation::{FieldErrors, Validate, check_key, is_dns_label};
+
+/// Where such a job keeps what the queue has to read and write.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(group = "roadstead.dev", version = "v1alpha1", kind = "JobKind", status = "ActiveStatus")]
+#[kube(doc = "Has Roadstead queue the objects of the CustomResourceDefinition of the same name.")]
+#[kube(printcolumn(name = "Kind", type_ = "string", json_path = ".spec.kind"))]
+#[kube(printcolumn(
+    name = "Active",
+    type_ = "string",
+    json_path = ".status.conditions[?(@.type=='Active')].status"
+))]
+#[kube(printcolumn(
+    name = "Reason",
+    type_ = "string",
+    json_path = ".status.conditions[?(@.type=='Active')].reason"
+))]
+#[serde(rename_all = "camelCase")]
+pub struct JobKindSpec {
+    /// The kind, as the CRD spells it in `spec.names.kind`.
+    #[schemars(length(min = 1, max = 63))]
+    pub kind: String,
+    /// The version of the CRD that the paths refer to, such as `v1`.
+    #[schemars(length(min = 1, max = 63))]
+    pub version: String,
+    /// The path of the boolean that keeps the job from having pods, such as `spec.suspend`.
+    pub suspend: FieldPath,
+    /// The field that keeps the kind's operator away from a job. Without it, jobs cannot be sent to workers.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub managed_by: Option<ManagedBy>,
+    /// The groups of identical pods that a job has.
+    #[schemars(length(min = 1, max = 18))]
+    pub pod_sets: Vec<PodSetRule>,
+    /// The path of a field that may name a PriorityClass, which then counts instead of the pods' own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub priority_class: Option<FieldPath>,
+    /// The job has ended well if any of these holds.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16))]
+    pub succeeded: Vec<FieldTest>,
+    /// The job has failed for good if any of these holds.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16))]
+    pub failed: Vec<FieldTest>,
+    /// All its pods are ready if any of these holds. With none, a job is ready as soon as it is started.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16))]
+    pub ready: Vec<FieldTest>,
+    /// It has pods if any of these holds. With none, an evicted job's quota is freed as soon as it is
+    /// suspended.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16))]
+    pub active: Vec<FieldTest>,
+    /// The path of a message about how the job ended, if its conditions have none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub message: Option<FieldPath>,
+    /// Settings with which a job cannot be queued safely.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16))]
+    pub refuse: Vec<RefusalRule>,
+    /// The paths of fields that are left out of a job's copy on a worker, such as one that would make it
+    /// delete itself before its result is seen.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16))]
+    pub not_copied: Vec<FieldPath>,
+    /// The status that a job is given on the manager once it has left its worker. It is empty by default.
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    #[schemars(transform = schema::opaque)]
+    pub idle_status: Map<String, Value>,
+}
+
+/// Field names joined by dots. In a test, `*` stands for every item of a list or map.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(transparent)]
+pub struct FieldPath(#[schemars(length(min = 1, max = 256))] pub String);
+
+/// The field that names a job's controller.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ManagedBy {
+    /// Its path, such as `spec.managedBy`.
+    pub path: FieldPath,
+    /// The value that means the kind's own operator, if there is one besides leaving it out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub operator: Option<String>,
+}
+
+/// Where one pod set is described, or one for each item of a list or map.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PodSetRule {
+    /// The name of the pod set, without `forEach`. It is `main` by default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    /// The path of a list or map with an item for each pod set. The other paths here then start at the item.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub for_each: Option<FieldPath>,
+    /// The path of each item's name. By default it is the key in a map, and the field `name` in a list.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name_from: Option<FieldPath>,
+    /// The names, in lower case, of the items that come first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 18))]
+    pub order: Vec<String>,
+    /// The path of the pod template.
+    pub template: FieldPath,
+    /// The paths of the numbers whose product is the count of pods. One that a job leaves out is 1.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 4))]
+    pub count: Vec<FieldPath>,
+    /// The label in which the operator gives each pod its rank.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub index_label: Option<String>,
+}
+
+/// A test of a job: either of a `condition`, or of a `field`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct FieldTest {
+    /// A type in `status.conditions`, whose status has to be `True`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub condition: Option<String>,
+    /// The path of a field. Without `in` or `notIn`, it has to be there, and not false, 0 or empty.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub field: Option<FieldPath>,
+    /// The field, as text, has to be one of these. A field that is missing is `""`.
+    #[serde(rename = "in", skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32))]
+    pub in_: Vec<String>,
+    /// The field, as text, has to be none of these. A field that is missing is `""`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32))]
+    pub not_in: Vec<String>,
+}
+
+/// A setting that the webhook refuses.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct RefusalRule {
+    /// The test that finds it. It has to be of a `field`.
+    pub when: FieldTest,
+    /// What the job's owner is told, after the path of that field.
+    #[schemars(length(min = 1, max = 512))]
+    pub message: String,
+}
+
+/// The wildcard of a path.
+pub const EVERY: &str = "*";
+
+impl FieldPath {
+    /// Its field names. A dot at the start, as kubectl's paths have, is allowed.
+    pub fn steps(&self) -> impl Iterator<Item = &str> + Clone {
+        self.0.strip_prefix('.').unwrap_or(&self.0).split('.')
+    }
+
+    /// `roots` are the fields at which it may start. With none, it starts at an item.
+    fn check(&self, errors: &mut FieldErrors, field: &str, roots: &[&str], wildcards: bool) {
+        let plain = |step: &str| {
+            !step.is_empty() && step.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
+        };
+        let rooted = self.steps().count() > 1 && self.steps().next().is_some_and(|at| roots.contains(&at));
+        if !self.steps().all(|step| plain(step) || wildcards && step == EVERY) {
+            let more = if wildcards { ", with * for every item of a list" } else { ", with no * or index" };
+            errors.add(field, format!("write field names joined by dots{more}"));
+        } else if !roots.is_empty() && !rooted {
+            errors.add(field, format!("must start with {}.", roots.join(". or ")));
+        }
+    }
+}
+
+impl FieldTest {
+    fn check(&self, errors: &mut FieldErrors, field: &str) {
+        match (&self.condition, &self.field) {
+            (Some(_), None) if self.in_.is_empty() && self.not_in.is_empty() => {}
+            (Some(_), None) => errors.add(field, "in and notIn go with a field, not with a condition"),
+            (None, Some(_)) if !self.in_.is_empty() && !self.not_in.is_empty() => {
+                errors.add(field, "set in or notIn, not both")
+            }
+            (None, Some(path)) => path.check(errors, &format!("{field}.field"), &["spec", "status"], true),
+            _ => errors.add(field, "set either condition or field"),
+        }
+    }
+}
+
+impl PodSetRule {
+    fn check(&self, errors: &mut FieldErrors, field: &str) {
+        let roots: &[_] = if self.for_each.is_some() { &[] } else { &["spec"] };
+        self.template.check(errors, &format!("{field}.template"), roots, false);
+        for (index, factor) in self.count.iter().enumerate() {
+            factor.check(errors, &format!("{field}.count[{index}]"), roots, false);
+        }
+        if let Some(path) = &self.name_from {
+            path.check(errors, &format!("{field}.nameFrom"), &[], false);
+        }
+        if let Some(label) = &self.index_label {
+            check_key(errors, &format!("{field}.indexLabel"), label);
+        }
+        match (&self.for_each, &self.name) {
+            (Some(_), Some(_)) => errors.add(format!("{field}.name"), "use nameFrom instead, with forEach"),
+            (Some(path), None) => path.check(errors, &format!("{field}.forEach"), &["spec"], false),
+            (None, _) if self.name_from.is_some() || !self.order.is_empty() => {
+                errors.add(format!("{field}.forEach"), "set it, or remove nameFrom and order")
+            }
+            (None, Some(name)) if !is_dns_label(name) => {
+                errors.add(format!("{field}.name"), "use up to 63 lower-case letters, digits or '-'")
+            }
+            (None, _) => {}
+        }
+    }
+
+    /// The name of its pod set, if it is not one for each item.
+    pub fn fixed_name(&self) -> Option<&str> {
+        self.for_each.is_none().then(|| self.name.as_deref().unwrap_or("main"))
+    }
+}
+
+impl Validate for JobKindSpec {
+    fn check(&self, errors: &mut FieldErrors) {
+        if !is_dns_label(&self.kind.to_lowercase()) {
+            errors.add("spec.kind", "must be the CRD's spec.names.kind, such as Simulation");
+        }
+        if !is_dns_label(&self.version) {
+            errors.add("spec.version", "must be a version alone, such as v1: the group is in the name");
+        }
+        let managed_by = self.managed_by.as_ref().map(|managed_by| &managed_by.path);
+        let written = [("suspend", Some(&self.suspend)), ("managedBy.path", managed_by)];
+        let dropped = self.not_copied.iter().map(|path| ("notCopied", Some(path)));
+        for (field, path) in dropped.chain(written).chain([("priorityClass", self.priority_class.as_ref())]) {
+            path.iter().for_each(|path| path.check(errors, &format!("spec.{field}"), &["spec"], false));
+        }
+        self.message.iter().for_each(|path| path.check(errors, "spec.message", &["status"], false));
+        for (index, rule) in self.pod_sets.iter().enumerate() {
+            let field = format!("spec.podSets[{index}]");
+            rule.check(errors, &field);
+            let same = |other: &PodSetRule| other.fixed_name() == rule.fixed_name();
+            if rule.for_each.is_none() && self.pod_sets[..index].iter().any(same) {
+                errors.add(format!("{field}.name"), "is already taken: give each pod set its own name");
+            }
+        }
+        let Self { succeeded, failed, ready, active, .. } = self;
+        for (list, tests) in
+            [("succeeded", succeeded), ("failed", failed), ("ready", ready), ("active", active)]
+        {
+            for (index, test) in tests.iter().enumerate() {
+                test.check(errors, &format!("spec.{list}[{index}]"));
+            }
+        }
+        for (index, RefusalRule { when, .. }) in self.refuse.iter().enumerate() {
+            match when.field {
+                Some(_) => when.check(errors, &format!("spec.refuse[{index}].when")),
+                None => errors.add(format!("spec.refuse[{index}].when.field"), "name the field to refuse"),
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn problem(field: &str, value: Value) -> String {
+        let mut spec = json!({
+            "kind": "Sweep", "version": "v1", "suspend": ".spec.paused", "podSets": [{"template": "spec.pod"}],
+        });
+        spec[field] = value;
+        let spec: JobKindSpec = serde_json::from_value(spec).unwrap();
+        spec.validate().err().map(|errors| errors.to_string()).unwrap_or_default()
+    }
+
+    #[test]
+    fn a_mistake_is_named_with_its_fix() {
+        assert_eq!(problem("active", json!([{"field": "status.roles.*.active"}])), "");
+        for (field, value, start) in [
+            ("version", json!("example.org/v1"), "spec.version: must be a version alone"),
+            ("suspend", json!("status.paused"), "spec.suspend: must start with spec."),
+            ("suspend", json!("spec"), "spec.suspend: must start with spec."),
+            ("suspend", json!("spec.roles[0].paused"), "spec.suspend: write field names"),
+            ("podSets", json!([{"template": "spec.roles.*.pod"}]), "spec.podSets[0].template: write"),
+            ("podSets", json!([{"template": "spec.a"}, {"template": "spec.b"}]), "spec.podSets[1].name: is"),
+            ("podSets", json!([{"template": "spec.a", "nameFrom": "id"}]), "spec.podSets[0].forEach: set"),
+            ("failed", json!([{}]), "spec.failed[0]: set either condition or field"),
+            ("ready", json!([{"condition": "Up", "in": ["True"]}]), "spec.ready[0]: in and notIn go with"),
+        ] {
+            let problem = problem(field, value);
+            assert!(problem.starts_with(start), "{problem}");
+        }
+    }
+}

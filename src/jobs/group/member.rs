@@ -1,0 +1,57 @@
+//! What a pod says of its group.
+
+use jiff::{SignedDuration, Timestamp};
+use roadstead_api::keys;
+use roadstead_api::kueue::PodSet;
+use roadstead_api::quantity::ResourceList;
+use roadstead_api::time::Time;
+use serde::Deserialize;
+
+use crate::cluster::{Meta, Object};
+use crate::model::resources::pod_request;
+
+/// A group's Workload names each of its pods, and has to stay within the size of an object.
+pub const MOST_PODS: usize = 5000;
+/// How long after the end of its grace period a pod that is still there is put down to a lost node.
+const LINGERING: SignedDuration = SignedDuration::from_secs(30);
+
+pub struct Member {
+    /// How many pods the group has, if its annotation is valid.
+    pub size: Option<usize>,
+    pub request: Option<ResourceList>,
+    /// When it ceases to hold quota although it may still be terminating.
+    pub overdue_at: Option<Timestamp>,
+}
+
+impl Member {
+    /// `None` for a pod that is in no group.
+    pub fn read(pod: &Object, pod_sets: &[PodSet]) -> Option<Self> {
+        pod.meta.annotation_or_label(keys::GROUP_NAME)?;
+        Some(Self {
+            size: size(&pod.meta),
+            request: pod_sets.first().and_then(request),
+            overdue_at: pod.meta.deleting.then(|| end_of_grace(pod)?.checked_add(LINGERING).ok()).flatten(),
+        })
+    }
+}
+
+pub fn size(pod: &Meta) -> Option<usize> {
+    pod.annotation(keys::GROUP_SIZE)?.parse().ok().filter(|size| (1..=MOST_PODS).contains(size))
+}
+
+pub fn request(pod_set: &PodSet) -> Option<ResourceList> {
+    Some(pod_request(&pod_set.template.spec().ok()?))
+}
+
+fn end_of_grace(pod: &Object) -> Option<Timestamp> {
+    #[derive(Deserialize)]
+    struct Pod {
+        metadata: Deletion,
+    }
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Deletion {
+        deletion_timestamp: Time,
+    }
+    Some(pod.read::<Pod>().ok()?.metadata.deletion_timestamp.into())
+}

@@ -1,0 +1,105 @@
+//! Making a group's Workload, and keeping its list of pods.
+
+use std::collections::BTreeSet;
+
+use roadstead_api::keys;
+use roadstead_api::kueue::WorkloadSpec;
+use roadstead_api::kueue::condition::FINISHED;
+use serde_json::{Value, json};
+
+use super::{Group, Roll, Standing, departed, has_succeeded, is_live, token};
+use crate::admission::{OUT_OF_SYNC, OWNER_GONE, Workload};
+use crate::cluster::{Kind, Lane, Owner, Write};
+use crate::jobs::Job;
+use crate::jobs::workload::{no_such_workload, workload_taken};
+use crate::model::words::Words;
+
+impl<'a> Group<'a> {
+    pub fn workload_write(&self, roll: &Roll) -> Option<Write> {
+        if self.named.is_none() {
+            return self.create();
+        }
+        match self.workload().filter(|workload| !workload.meta.deleting)? {
+            workload if workload.status.is_finished() => self.make_way(workload),
+            _ if roll.ending.is_some() => None,
+            workload => {
+                self.enrol(workload, roll).or_else(|| self.record_departures(workload, roll)).or_else(|| {
+                    self.jobs
+                        .relabelling(self.live().find(|pod| pod.owns(workload) && !pod.prebuilt)?, workload)
+                })
+            }
+        }
+    }
+
+    fn spec(&self) -> Result<(&'a Job, WorkloadSpec), Words> {
+        let (first, pod_sets) = self.compose()?;
+        Ok((first, WorkloadSpec { pod_sets, ..self.jobs.workload_spec(first)? }))
+    }
+
+    fn create(&self) -> Option<Write> {
+        let (first, spec) = self.spec().ok().filter(|_| !self.is_prebuilt())?;
+        let size = spec.pod_sets.iter().map(|pod_set| usize::try_from(pod_set.count).unwrap_or(0)).sum();
+        // With only its pods for owners, it would be collected the moment that the last is restarted.
+        let parent = first.meta.controller.clone().filter(|parent| parent.is_a(Kind::STATEFUL_SET));
+        let pods = self.waiting().take(if first.meta.says(keys::GROUP_FAST) { 1 } else { size });
+        Some(self.jobs.creation(first, &spec, &self.ownership(parent.map(Owner::shared), pods)))
+    }
+
+    fn ownership(
+        &self,
+        others: impl IntoIterator<Item = Owner>,
+        pods: impl Iterator<Item = &'a Job>,
+    ) -> Value {
+        let owners = others.into_iter().chain(pods.map(|pod| Owner::new(Kind::POD, &pod.meta).shared()));
+        let serving = self.is_serving().then_some(keys::GROUP_SERVING);
+        let marks = serving.into_iter().chain([keys::IS_GROUP]).map(|key| (key, "true"));
+        json!({"annotations": Value::from_iter(marks), "ownerReferences": owners.collect::<Vec<_>>()})
+    }
+
+    /// Deletes a finished Workload whose name is needed for pods that it has no more to say about.
+    fn make_way(&self, workload: &Workload) -> Option<Write> {
+        let reason = &workload.status.conditions.holding(FINISHED)?.reason;
+        let superseded = [OUT_OF_SYNC, OWNER_GONE].contains(&reason.as_str());
+        let next = self.waiting().find(|pod| !pod.prebuilt && (superseded || !pod.owns(workload)))?;
+        let message = format!("Deleted Workload {}, which is finished.", workload.meta.key.name());
+        Some(Write::delete(Lane::Intake, &workload.meta).noting([next.note("DeletedWorkload", &message)]))
+    }
+
+    /// Pods that have gone are struck off in passing.
+    fn enrol(&self, workload: &Workload, roll: &Roll) -> Option<Write> {
+        let is_seated = |pod: &Job| matches!(roll.standing(pod), Some(Standing::Seated | Standing::Cleared));
+        self.members.iter().find(|pod| is_seated(pod) && !pod.owns(workload))?;
+        let others = workload.meta.co_owners.values().filter(|owner| !owner.is_a(Kind::POD)).cloned();
+        let pods = self.members.iter().copied().filter(|pod| is_seated(pod) || pod.owns(workload));
+        Some(Write::merge(Lane::Lifecycle, &workload.meta, json!({"metadata": self.ownership(others, pods)})))
+    }
+
+    /// Lets a pod that has succeeded be deleted, and still count towards the end of its group.
+    fn record_departures(&self, workload: &Workload, roll: &Roll) -> Option<Write> {
+        let is_leaving =
+            |pod: &&&Job| pod.meta.deleting && has_succeeded(pod) && roll.standing(pod).is_some();
+        let leaving: BTreeSet<_> = self.members.iter().filter(is_leaving).map(|pod| token(pod)).collect();
+        let all = departed(workload).into_iter().chain(leaving.iter().map(String::as_str));
+        let patch = json!({"metadata": {"annotations": {keys::DEPARTED: all.collect::<Vec<_>>().join(",")}}});
+        (!leaving.is_empty()).then(|| Write::merge(Lane::Cleanup, &workload.meta, patch))
+    }
+
+    /// Each pod that cannot be queued as things stand, and why.
+    pub fn complaints(&self, roll: &Roll) -> Vec<(&'a Job, Option<Words>)> {
+        let of_all = match (self.live().next(), self.named, self.workload()) {
+            (Some(first), None, _) if first.prebuilt => no_such_workload(first),
+            (Some(_), None, _) => self.spec().err(),
+            (Some(first), Some(_), None) => Some(workload_taken(first)),
+            _ => None,
+        };
+        let message = "Its group's Workload was made for other pods, or fewer, and cannot change while they run. \
+                       Delete the group's pods, or scale it to 0, to queue it afresh.";
+        let own = |pod| {
+            (roll.standing(pod) == Some(&Standing::Stranger)).then(|| Words::new("NotInWorkload", message))
+        };
+        self.members
+            .iter()
+            .map(|pod| (*pod, own(pod).or_else(|| of_all.clone()).filter(|_| is_live(pod))))
+            .collect()
+    }
+}

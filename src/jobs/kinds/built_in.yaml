@@ -1,0 +1,136 @@
+# The built-in kinds, each as the spec of a JobKind. What that cannot say is in the module of the kind's name.
+
+- framework: batch/job
+  name: jobs.batch
+  spec:
+    kind: Job
+    version: v1
+    suspend: spec.suspend
+    managedBy: {path: spec.managedBy, operator: kubernetes.io/job-controller}
+    podSets: [{template: spec.template, indexLabel: batch.kubernetes.io/job-completion-index}]
+    succeeded: [{condition: Complete}]
+    failed: [{condition: Failed}]
+    active: [{field: status.active}]
+    notCopied: [spec.ttlSecondsAfterFinished]
+
+- framework: ray.io/rayjob
+  name: rayjobs.ray.io
+  spec:
+    kind: RayJob
+    version: v1
+    suspend: spec.suspend
+    managedBy: {path: spec.managedBy, operator: ray.io/kuberay-operator}
+    podSets:
+    - {name: head, template: spec.rayClusterSpec.headGroupSpec.template}
+    - {forEach: spec.rayClusterSpec.workerGroupSpecs, nameFrom: groupName, template: template}
+    succeeded: [{field: status.jobDeploymentStatus, in: [Complete]}]
+    failed: [{field: status.jobDeploymentStatus, in: [Failed, ValidationFailed]}]
+    ready: [{field: status.rayClusterStatus.state, in: [ready]}]
+    active: [{field: status.jobDeploymentStatus, notIn: ["", Suspended]}]
+    message: status.message
+    notCopied: [spec.deletionStrategy]
+    idleStatus: {jobDeploymentStatus: Suspended}
+    refuse:
+    - when: {field: spec.shutdownAfterJobFinishes, notIn: ["true"]}
+      message: "must be true, or its cluster would run on after its quota is freed"
+    - when: {field: spec.clusterSelector}
+      message: "a queued RayJob brings its own cluster: remove either this or spec.rayClusterSpec"
+    - when: {field: spec.deletionStrategy.*.policy, in: [DeleteWorkers, DeleteNone]}
+      message: "would keep its cluster after its quota is freed: use spec.ttlSecondsAfterFinished instead"
+    - when: {field: spec.rayClusterSpec.enableInTreeAutoscaling}
+      message: &autoscaling "would let it grow past its quota: turn it off, and set each group's replicas"
+    - when: {field: spec.rayClusterSpec.workerGroupSpecs.*.groupName, in: [head]}
+      message: &head "\"head\" is the name of the head's pod set: choose another"
+
+- framework: ray.io/raycluster
+  name: rayclusters.ray.io
+  spec:
+    kind: RayCluster
+    version: v1
+    suspend: spec.suspend
+    managedBy: {path: spec.managedBy, operator: ray.io/kuberay-operator}
+    podSets:
+    - {name: head, template: spec.headGroupSpec.template}
+    - {forEach: spec.workerGroupSpecs, nameFrom: groupName, template: template}
+    ready: [{field: status.state, in: [ready]}]
+    active: [{field: status.state, in: [ready]}, {condition: RayClusterSuspending}]
+    idleStatus: {state: suspended}
+    refuse:
+    - {when: {field: spec.enableInTreeAutoscaling}, message: *autoscaling}
+    - {when: {field: spec.workerGroupSpecs.*.groupName, in: [head]}, message: *head}
+
+- framework: jobset.x-k8s.io/jobset
+  name: jobsets.jobset.x-k8s.io
+  spec:
+    kind: JobSet
+    version: v1alpha2
+    suspend: spec.suspend
+    managedBy: {path: spec.managedBy, operator: jobset.sigs.k8s.io/jobset-controller}
+    podSets: [{forEach: spec.replicatedJobs, template: template.spec.template}]
+    succeeded: [{condition: Completed}]
+    failed: [{condition: Failed}]
+    active: [{field: status.replicatedJobsStatus.*.active}]
+    notCopied: [spec.ttlSecondsAfterFinished]
+
+- framework: trainer.kubeflow.org/trainjob
+  name: trainjobs.trainer.kubeflow.org
+  spec:
+    kind: TrainJob
+    version: v1alpha1
+    suspend: spec.suspend
+    managedBy: {path: spec.managedBy, operator: trainer.kubeflow.org/trainjob-controller}
+    # In the JobSet that its runtime makes of it.
+    podSets: [{forEach: spec.replicatedJobs, template: template.spec.template}]
+    succeeded: [{condition: Complete}]
+    failed: [{condition: Failed}]
+    active: [{field: status.jobsStatus.*.active}]
+
+- framework: kubeflow.org/pytorchjob
+  name: pytorchjobs.kubeflow.org
+  spec:
+    <<: &kubeflow
+      version: v1
+      suspend: spec.runPolicy.suspend
+      managedBy: {path: spec.runPolicy.managedBy, operator: kubeflow.org/training-operator}
+      priorityClass: spec.runPolicy.schedulingPolicy.priorityClass
+      succeeded: [{condition: Succeeded}]
+      failed: [{condition: Failed}]
+      ready: [{condition: Running}]
+      active: [{field: status.replicaStatuses.*.active}]
+      notCopied: [spec.runPolicy.ttlSecondsAfterFinished]
+      idleStatus: {conditions: [], replicaStatuses: {}}
+    kind: PyTorchJob
+    podSets:
+    - <<: &replicas {template: template, count: [replicas], indexLabel: training.kubeflow.org/replica-index}
+      forEach: spec.pytorchReplicaSpecs
+    refuse:
+    - when: {field: spec.elasticPolicy.metrics}
+      message: "would let an autoscaler grow it past its quota: remove them"
+
+- framework: kubeflow.org/tfjob
+  name: tfjobs.kubeflow.org
+  spec:
+    <<: *kubeflow
+    kind: TFJob
+    podSets: [{<<: *replicas, forEach: spec.tfReplicaSpecs, order: [chief, master, ps, worker]}]
+
+- framework: kubeflow.org/xgboostjob
+  name: xgboostjobs.kubeflow.org
+  spec: {<<: *kubeflow, kind: XGBoostJob, podSets: [{<<: *replicas, forEach: spec.xgbReplicaSpecs}]}
+
+- framework: kubeflow.org/paddlejob
+  name: paddlejobs.kubeflow.org
+  spec: {<<: *kubeflow, kind: PaddleJob, podSets: [{<<: *replicas, forEach: spec.paddleReplicaSpecs}]}
+
+- framework: kubeflow.org/jaxjob
+  name: jaxjobs.kubeflow.org
+  spec: {<<: *kubeflow, kind: JAXJob, podSets: [{<<: *replicas, forEach: spec.jaxReplicaSpecs}]}
+
+- framework: kubeflow.org/mpijob
+  name: mpijobs.kubeflow.org
+  spec:
+    <<: *kubeflow
+    kind: MPIJob
+    version: v2beta1
+    managedBy: {path: spec.runPolicy.managedBy, operator: kubeflow.org/mpi-operator}
+    podSets: [{<<: *replicas, forEach: spec.mpiReplicaSpecs}]

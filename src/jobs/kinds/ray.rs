@@ -1,0 +1,135 @@
+//! RayJob and RayCluster, as KubeRay runs them.
+
+use jiff::{SignedDuration, Timestamp};
+use roadstead_api::kueue::PodSet;
+use roadstead_api::validation::FieldError;
+use serde_json::{Value, json};
+
+use crate::admission::Ending;
+use crate::jobs::description::Description;
+use crate::jobs::fields::{count, is_set, product};
+use crate::jobs::json::{remove, set};
+use crate::jobs::kind::{JobKind, PodSetAt};
+
+const SUBMITTER_TEMPLATE: &str = "/spec/submitterPodTemplate";
+
+pub struct RayCluster(pub Description);
+
+impl JobKind for RayCluster {
+    fn description(&self) -> &Description {
+        &self.0
+    }
+
+    fn pod_sets(&self, job: &Value) -> Result<Vec<PodSetAt>, FieldError> {
+        cluster_pod_sets(&self.0, job, &job["spec"])
+    }
+}
+
+pub struct RayJob(pub Description);
+
+impl JobKind for RayJob {
+    fn description(&self) -> &Description {
+        &self.0
+    }
+
+    /// It runs on a cluster that exists already, and cannot be suspended.
+    fn is_exempt(&self, job: &Value) -> bool {
+        is_set(&job["spec"]["clusterSelector"]) && job["spec"]["rayClusterSpec"].is_null()
+    }
+
+    fn pod_sets(&self, job: &Value) -> Result<Vec<PodSetAt>, FieldError> {
+        let mut pod_sets = cluster_pod_sets(&self.0, job, &job["spec"]["rayClusterSpec"])?;
+        if let Some(head) = pod_sets.first_mut().filter(|_| mode(job) == "SidecarMode") {
+            add_container(head, job, submitter());
+        }
+        pod_sets.extend((mode(job) == "K8sJobMode").then(|| PodSetAt {
+            name: "submitter".into(),
+            template_path: SUBMITTER_TEMPLATE.into(),
+            effective: job.pointer(SUBMITTER_TEMPLATE).is_none().then(|| default_submitter(job)),
+            count: 1,
+            ..PodSetAt::default()
+        }));
+        Ok(pod_sets)
+    }
+
+    fn add_templates(&self, job: &mut Value, _: &[PodSet]) {
+        if mode(job) == "K8sJobMode" && job.pointer(SUBMITTER_TEMPLATE).is_none() {
+            set(job, SUBMITTER_TEMPLATE, default_submitter(job));
+        }
+    }
+
+    fn remove_templates(&self, job: &mut Value) {
+        if job.pointer(SUBMITTER_TEMPLATE) == Some(&default_submitter(job)) {
+            remove(job, SUBMITTER_TEMPLATE);
+        }
+    }
+
+    /// A job that was stopped through Ray is complete too.
+    fn ending(&self, job: &Value) -> Option<Ending> {
+        let ending = self.0.find_ending(job)?;
+        Some(match job["status"]["jobStatus"].as_str() {
+            Some("STOPPED") => Ending { reason: "Failed", message: "The RayJob was stopped.".into() },
+            Some("SUCCEEDED") => ending,
+            _ => Ending { reason: "Failed", ..ending },
+        })
+    }
+
+    fn lingers_until(&self, job: &Value) -> Option<Timestamp> {
+        let kept = SignedDuration::from_secs(job["spec"]["ttlSecondsAfterFinished"].as_i64()?);
+        job["status"]["endTime"]
+            .as_str()?
+            .parse::<Timestamp>()
+            .ok()?
+            .checked_add(kept)
+            .ok()
+            .filter(|_| kept.is_positive())
+    }
+}
+
+fn cluster_pod_sets(
+    description: &Description,
+    job: &Value,
+    cluster: &Value,
+) -> Result<Vec<PodSetAt>, FieldError> {
+    let mut pod_sets = description.find_pod_sets(job)?;
+    for group in pod_sets.iter_mut().skip(1) {
+        let number = |field, default| count(job, &format!("{}/{field}", group.item_path), default);
+        let replicas =
+            number("replicas", 0)?.min(number("maxReplicas", i32::MAX)?).max(number("minReplicas", 0)?);
+        group.count = product(replicas, number("numOfHosts", 1)?.max(1), &group.item_path)?;
+    }
+    if let Some(options) = cluster.pointer("/historyServerOptions/collectorOptions") {
+        let default = json!({"requests": {"cpu": "50m", "memory": "64Mi"}, "limits": {"cpu": "200m", "memory": "256Mi"}});
+        let collector = json!({"name": "ray-history-collector", "resources": options.get("resources").unwrap_or(&default)});
+        pod_sets.iter_mut().for_each(|at| add_container(at, job, collector.clone()));
+    }
+    Ok(pod_sets)
+}
+
+/// Counts a container that the operator will add to these pods.
+fn add_container(at: &mut PodSetAt, job: &Value, container: Value) {
+    at.effective = at.effective.take().or_else(|| job.pointer(&at.template_path).cloned());
+    let containers = at.effective.as_mut().and_then(|template| template.pointer_mut("/spec/containers"));
+    if let Some(Value::Array(containers)) = containers {
+        containers.push(container);
+    }
+}
+
+fn mode(job: &Value) -> &str {
+    job["spec"]["submissionMode"].as_str().unwrap_or("K8sJobMode")
+}
+
+fn submitter() -> Value {
+    json!({
+        "name": "ray-job-submitter",
+        "resources": {"requests": {"cpu": "500m", "memory": "200Mi"}, "limits": {"cpu": "1", "memory": "1Gi"}},
+    })
+}
+
+/// What the operator makes for a job that has no template for its submitter.
+fn default_submitter(job: &Value) -> Value {
+    let head = &job["spec"]["rayClusterSpec"]["headGroupSpec"]["template"]["spec"]["containers"][0];
+    let mut container = submitter();
+    json_patch::merge(&mut container, &json!({"image": head["image"]}));
+    json!({"spec": {"containers": [container], "restartPolicy": "Never"}})
+}

@@ -1,0 +1,153 @@
+//! Starting and stopping: given a job and its Workload, the next write to the job.
+
+mod steps;
+
+use jiff::Timestamp;
+use roadstead_api::keys;
+use roadstead_api::kueue::condition::QUOTA_RESERVED;
+use roadstead_engine::Runs;
+
+use super::group::Standing;
+use super::{Job, Jobs, templates};
+use crate::admission::{Declared, Ending, JobState, OUT_OF_SYNC, Workload};
+use crate::cluster::{Lane, Write};
+
+/// What is known of a job's copy on a worker.
+#[derive(Clone, Copy)]
+pub enum Remote<'a> {
+    Unknown,
+    Copy(&'a Job),
+    /// There is none, so the job has no pods anywhere.
+    Nothing,
+}
+
+pub struct Pair<'a> {
+    pub job: &'a Job,
+    /// The Workload that has the name which the job expects. It may be someone else's.
+    pub named: Option<&'a Workload>,
+    /// Set for a pod of a group.
+    pub standing: Option<&'a Standing>,
+    pub jobs: &'a Jobs,
+    pub declared: &'a Declared,
+}
+
+impl<'a> Pair<'a> {
+    pub fn owned(&self) -> Option<&'a Workload> {
+        self.named.filter(|workload| self.job.owns(workload))
+    }
+
+    /// Whether the job is suspended, as its owner wrote it, and without pods.
+    pub fn is_at_rest(&self) -> bool {
+        self.job.suspended && !self.job.dressed && !self.job.in_doubt && !self.job.active
+    }
+
+    /// The gate rule: a job that runs on workers waits for its placement, and one that runs here has none.
+    pub fn permit(&self) -> Option<&'a Workload> {
+        self.owned().filter(|workload| {
+            let Workload { meta, status, .. } = workload;
+            let place = if status.placed_on().is_some() { Runs::OnWorkers } else { Runs::Here };
+            let is_covered = || match self.job.member {
+                Some(_) => self.standing == Some(&Standing::Cleared),
+                None => self.job.matches(workload, &self.declared.pricing),
+            };
+            status.is_admitted()
+                && !status.is_evicted()
+                && !meta.deleting
+                && [place, Runs::Anywhere].contains(&self.job.runs)
+                && is_covered()
+        })
+    }
+
+    /// While the job is `busy` with a write of ours, it may already be running.
+    pub fn state(&self, busy: bool, now: Timestamp) -> JobState {
+        let lingers = self.job.lingers_until.is_some_and(|end| now < end);
+        let ended = self.job.ended.clone().filter(|_| !lingers).or_else(|| self.dead_end());
+        let mut progress = self.owned().map(|workload| self.job.progress(workload)).unwrap_or_default();
+        progress.ready |= self.job.ended.is_some() || self.job.is_pod() && self.job.ready;
+        JobState::Present { runs: self.job.runs, stopped: self.is_at_rest() && !busy, ended, progress }
+    }
+
+    /// Why a job that is not running can never start under this Workload.
+    fn dead_end(&self) -> Option<Ending> {
+        let workload = self.owned().filter(|_| self.is_at_rest())?;
+        if self.job.prebuilt && !self.job.matches(workload, &self.declared.pricing) {
+            return Some(Ending {
+                reason: OUT_OF_SYNC,
+                message: "Its job asks for other pods than it does.".into(),
+            });
+        }
+        clash(self.job, self.permit()?, self.declared)
+    }
+
+    pub fn job_write(&self, remote: Remote, now: Timestamp) -> Option<Write> {
+        let job = self.job;
+        if job.meta.deleting || job.ended.is_some() {
+            return Write::finalizer(&job.meta, keys::MANAGED, false).filter(|_| !self.has_news());
+        }
+        if let Some(deletion) = self.removal(now) {
+            return Some(deletion);
+        }
+        if matches!(remote, Remote::Copy(copy) if copy.ended.is_some()) {
+            return self.mirror(remote, Lane::Lifecycle);
+        }
+        let elsewhere = |workload: &Workload| workload.status.placed_on().is_some();
+        match (self.permit(), job.suspended) {
+            (Some(workload), true) if elsewhere(workload) && job.is_pod() => {
+                self.mirror(remote, Lane::Cleanup)
+            }
+            // It would say that it had started when a worker might yet refuse its copy.
+            (Some(workload), true) if elsewhere(workload) && !matches!(remote, Remote::Copy(_)) => None,
+            (Some(workload), true) => self.start(workload),
+            (Some(_), false) => self.mirror(remote, Lane::Cleanup),
+            (None, false) if job.is_pod() => Some(self.terminate(now)),
+            (None, false) => Some(self.suspend()),
+            (None, true) if job.in_doubt => Some(self.outdate()),
+            // Some operators let no template be edited while it has pods.
+            (None, true) if job.dressed && !job.active => Some(self.restore()),
+            (None, true) if !matches!(remote, Remote::Nothing) => None,
+            (None, true) if job.active => self.mirror(remote, Lane::Lifecycle),
+            (None, true) => self.mirror(remote, Lane::Explanation).filter(|_| self.is_told_to_wait()),
+        }
+    }
+
+    /// Whether it has ended, and its Workload has yet to record that. A pod's finalizer keeps it so long.
+    fn has_news(&self) -> bool {
+        match self.job.member {
+            Some(_) => self.standing == Some(&Standing::Counted),
+            None => {
+                !self.job.meta.deleting && self.owned().is_some_and(|workload| !workload.status.is_finished())
+            }
+        }
+    }
+
+    fn removal(&self, now: Timestamp) -> Option<Write> {
+        let unfinished = self.owned().filter(|workload| !workload.status.is_finished());
+        let expiry = unfinished.and_then(|workload| self.declared.deadlines.expiry(workload));
+        let (reason, message) = match self.standing {
+            Some(Standing::Dismissed) => return Some(self.terminate(now)),
+            Some(Standing::Excess) => {
+                ("ExcessPodDeleted", "Its group has all its pods of this role already.")
+            }
+            _ if expiry? <= now => {
+                ("Deleted", "It was deactivated, and objectRetentionPolicies keeps it no longer.")
+            }
+            _ => return None,
+        };
+        Some(Write::delete(Lane::Cleanup, &self.job.meta).noting([self.job.note(reason, message)]))
+    }
+
+    /// A job that is admitted straight away is spared the write that shows it as waiting.
+    fn is_told_to_wait(&self) -> bool {
+        self.owned().is_some_and(|workload| {
+            workload.status.conditions.get(QUOTA_RESERVED).is_some_and(|each| !each.holds())
+        })
+    }
+}
+
+/// Why a held job cannot be given what the flavors and checks of its admitted Workload ask for.
+pub fn clash(job: &Job, workload: &Workload, declared: &Declared) -> Option<Ending> {
+    let is_started = !(job.is_pod() && workload.status.placed_on().is_some());
+    let dress = || templates::dress(&*job.kind, &mut job.document(), workload, declared).err();
+    let clash = (is_started && templates::may_clash(workload, declared)).then(dress)??;
+    Some(Ending { reason: "FailedToStart", message: format!("Its job cannot be started: {clash}.") })
+}

@@ -1,0 +1,119 @@
+//! The writes of which starting and stopping are made.
+
+use jiff::Timestamp;
+use roadstead_api::keys;
+use roadstead_api::kueue::condition::EVICTED;
+use roadstead_api::time::Time;
+use roadstead_engine::Runs;
+use serde_json::{Value, json};
+
+use super::{Pair, Remote};
+use crate::admission::Workload;
+use crate::cluster::{Lane, Write};
+use crate::jobs::kinds::pod;
+use crate::jobs::{json, templates};
+
+impl Pair<'_> {
+    pub(super) fn start(&self, workload: &Workload) -> Option<Write> {
+        let admission = workload.status.reservation().filter(|_| workload.spec.active)?;
+        let (kind, before) = (&*self.job.kind, self.job.document());
+        let mut after = before.clone();
+        // One that is still dressed was suspended behind the webhook, and its templates are frozen as they
+        // should be.
+        if !(self.job.dressed && templates::are_dressed(&before, &kind.pod_sets(&before).ok()?)) {
+            if let Some(thaw) = self.thaw(&before) {
+                return Some(thaw);
+            }
+            templates::dress(kind, &mut after, workload, self.declared).ok()?;
+        }
+        kind.set_suspended(&mut after, false);
+        json::remove(&mut after, &stopping_mark());
+        let place = workload.status.placed_on().map(|cluster| format!(", on worker cluster {cluster:?}"));
+        let part = workload.spec.pod_sets.iter().find_map(|each| {
+            Some(format!(", with {} of its {} pods", templates::shrunk_to(each, workload)?, each.count))
+        });
+        let details = place.into_iter().chain(part).collect::<String>();
+        let message = format!("Admitted by ClusterQueue {:?}{details}.", admission.cluster_queue);
+        Some(self.edit(&before, &after).noting([self.job.note("Started", &message)]))
+    }
+
+    /// The first step of a stop. The templates cannot be edited in the same write.
+    pub(super) fn suspend(&self) -> Write {
+        let mut patch = json!({});
+        self.job.kind.set_suspended(&mut patch, true);
+        json::set(&mut patch, &stopping_mark(), "true");
+        let note = self.job.note("Stopped", self.cause_of_stop().1);
+        Write::merge(Lane::Lifecycle, &self.job.meta, patch).noting([note])
+    }
+
+    /// A new version of the job is what keeps an unanswered write from ever landing.
+    pub(super) fn outdate(&self) -> Write {
+        let patch = json!({"metadata": {"annotations": {keys::STOPPING: self.job.meta.version.to_string()}}});
+        Write::merge(Lane::Lifecycle, &self.job.meta, patch)
+    }
+
+    /// A pod cannot be gated again. It is told why, and then deleted.
+    pub(super) fn terminate(&self, now: Timestamp) -> Write {
+        let (reason, message) = self.cause_of_stop();
+        let condition = json!({
+            "type": pod::TERMINATION_TARGET, "status": "True", "reason": reason, "message": message,
+            "lastTransitionTime": Time::from(now),
+        });
+        match pod::doomed_status(&self.job.document(), condition) {
+            Some(status) => Write::replace_status(Lane::Lifecycle, &self.job.meta, status),
+            None => {
+                Write::delete(Lane::Lifecycle, &self.job.meta).noting([self.job.note("Stopped", message)])
+            }
+        }
+    }
+
+    fn cause_of_stop(&self) -> (String, &str) {
+        match self
+            .owned()
+            .map(|workload| (workload.meta.deleting, workload.status.conditions.holding(EVICTED)))
+        {
+            Some((_, Some(evicted))) => (format!("WorkloadEvictedDueTo{}", evicted.reason), &evicted.message),
+            Some((true, _)) => ("WorkloadDeleted".into(), "Its Workload was deleted."),
+            _ => ("NoMatchingWorkload".into(), "It has no admitted Workload that matches it."),
+        }
+    }
+
+    pub(super) fn restore(&self) -> Write {
+        let before = self.job.document();
+        self.thaw(&before).unwrap_or_else(|| {
+            let mut after = before.clone();
+            let originals = self.owned().map_or(&self.job.pod_sets, |workload| &workload.spec.pod_sets);
+            templates::undress(&*self.job.kind, &mut after, originals);
+            json::remove(&mut after, &stopping_mark());
+            self.edit(&before, &after)
+        })
+    }
+
+    fn thaw(&self, document: &Value) -> Option<Write> {
+        let status = self.job.kind.thawed_status(document)?;
+        Some(Write::replace_status(Lane::Lifecycle, &self.job.meta, status))
+    }
+
+    fn edit(&self, before: &Value, after: &Value) -> Write {
+        Write::edit(Lane::Lifecycle, &self.job.meta, before, after)
+    }
+
+    /// Only the status of a job that nothing here runs is ours to write.
+    pub(super) fn mirror(&self, remote: Remote, lane: Lane) -> Option<Write> {
+        let job = self.job;
+        let copy = match (remote, job.runs) {
+            (Remote::Copy(copy), Runs::OnWorkers) => Some(copy.document()),
+            (Remote::Copy(copy), Runs::Anywhere) if job.suspended => Some(copy.document()),
+            (Remote::Nothing, Runs::OnWorkers) => None,
+            (Remote::Nothing, Runs::Anywhere) if job.suspended && job.active => None,
+            _ => return None,
+        };
+        let home = job.document();
+        let status = job.kind.mirrored_status(&home, copy.as_ref());
+        (status != home["status"]).then(|| Write::replace_status(lane, &job.meta, status))
+    }
+}
+
+fn stopping_mark() -> String {
+    json::entry("/metadata/annotations", keys::STOPPING)
+}

@@ -1,0 +1,200 @@
+//! What the webhooks do to a job as it is created or changed.
+
+pub mod parents;
+pub mod pods;
+
+use roadstead_api::keys;
+use roadstead_api::validation::{FieldErrors, is_dns_subdomain};
+use roadstead_engine::Runs;
+use serde_json::Value;
+
+use super::kinds::pod;
+use super::templates::{ANNOTATIONS, LABELS};
+use super::{Job, KindRef, fields, json, pod_sets, templates};
+use crate::cluster::Meta;
+use crate::model::ignored::{self, Ignored};
+
+const STAYS_QUEUED: &str =
+    "a job cannot leave the queue: name another queue, or delete it and create it again";
+const UNTIL_STOPPED: &str = "cannot change while the job runs: set its Workload's spec.active to false first";
+
+/// Gives an object without a queue label the `queue` that it falls to, or else the mark of one held without.
+pub fn enlist(object: &mut Value, queue: Option<&str>) {
+    let (key, value) = queue.map_or((keys::MANAGED, "true"), |queue| (keys::QUEUE_NAME, queue));
+    json::set(object, &json::entry(LABELS, key), value);
+}
+
+/// Operators copy their job's labels to what they make for it. With these, that would be queued too.
+pub fn disown(child: &mut Value) {
+    [keys::QUEUE_NAME, keys::MANAGED].iter().for_each(|key| json::remove_entry(child, LABELS, key));
+}
+
+/// Holds a new job. One in a queue that `runs` on workers is also kept from this cluster's own operator.
+pub fn hold(kind: &KindRef, job: &mut Value, runs: Option<Runs>) -> Result<(), String> {
+    kind.set_suspended(job, true);
+    let description = kind.description();
+    match description.managed_by.as_ref().zip(description.spec.managed_by.as_ref()) {
+        _ if runs != Some(Runs::OnWorkers) => {}
+        Some((path, field)) => {
+            if job.pointer(path).is_none_or(|name| name.as_str() == field.operator.as_deref()) {
+                json::set(job, path, keys::MULTIKUEUE);
+            }
+        }
+        None => {
+            let problem = "this queue sends its jobs to worker clusters, but the JobKind of this kind has no \
+                           spec.managedBy: name a queue that runs them here";
+            return Err(format!("{}: {problem}", label(keys::QUEUE_NAME)));
+        }
+    }
+    Ok(())
+}
+
+/// Keeps what belongs to the queue through a user's update, so that applying a manifest again does no harm.
+/// Returns a warning if the update will not do what it says.
+pub fn keep_hold(old: &Job, job: &mut Value) -> Option<&'static str> {
+    keep(job, LABELS, keys::MANAGED, old.meta.label(keys::MANAGED));
+    keep(job, ANNOTATIONS, keys::RUNTIME, old.meta.annotation(keys::RUNTIME));
+    let (kind, before) = (&*old.kind, old.document());
+    if old.is_pod() {
+        return pods::keep_hold(old, &before, job);
+    } else if old.ended.is_some() || !old.suspended && !old.dressed {
+        return None;
+    }
+    let asked = kind.is_suspended(job);
+    if asked != old.suspended {
+        kind.set_suspended(job, old.suspended);
+    }
+    if old.dressed {
+        templates::keep_additions(kind, job, &before);
+    }
+    let resized = old.dressed && templates::restore_counts(kind, job, &old.pod_sets);
+    match (old.suspended, asked) {
+        _ if resized => Some("A job with a minimum parallelism keeps the size that it was admitted with."),
+        (true, false) => Some("The job stays suspended until it is admitted."),
+        (false, true) => Some("The job keeps running. To stop it, set its Workload's spec.active to false."),
+        (false, _) if old.runs == Runs::OnWorkers && job["spec"] != before["spec"] => Some(
+            "The job's copy on its worker is not changed. The change takes effect if it is started again.",
+        ),
+        _ => None,
+    }
+}
+
+fn keep(object: &mut Value, map: &str, key: &str, value: Option<&str>) {
+    match value {
+        Some(value) => json::set(object, &json::entry(map, key), value),
+        None => drop(json::remove(object, &json::entry(map, key))),
+    }
+}
+
+/// Refuses what could slip past the queue, and returns a warning about what will not work as written.
+pub fn check(job: &Job, old: Option<&Job>) -> Result<Option<String>, FieldErrors> {
+    let mut errors = faults(job);
+    if let Some(old) = old {
+        // What was stored with a fault must still be able to be changed in other ways.
+        errors.forgive(&faults(old));
+        check_update(job, old, &mut errors);
+    }
+    if !job.suspended && job.ended.is_none() && old.is_none_or(|old| old.suspended) {
+        let field = if job.is_pod() { pod::GATES } else { &job.kind.description().suspend };
+        errors.add(fields::field_name(field), "a queued job is started by its admission: leave it held");
+    }
+    errors.into_result()?;
+    let mut ignored = job.meta.ignored();
+    let topology = job.pod_sets.iter().filter_map(|pod_set| pod_set.topology_request.as_ref());
+    ignored.extend(
+        topology.filter_map(|request| request.preferred.as_ref()).map(|_| keys::PREFERRED_TOPOLOGY).next(),
+    );
+    let obstacle = job.suspended.then(|| pod_sets::obstacle(job)).flatten();
+    Ok(obstacle.map(|it| super::workload::cannot_be_queued(it).message).or(ignored::sentence(&ignored)))
+}
+
+/// Refuses an update after which a job is no longer queued.
+pub fn check_departure(old: &Job) -> Result<(), String> {
+    match old.ended {
+        None => Err(format!("{}: {STAYS_QUEUED}", label(keys::QUEUE_NAME))),
+        Some(_) => Ok(()),
+    }
+}
+
+fn faults(job: &Job) -> FieldErrors {
+    let document = job.document();
+    let mut errors = job.kind.description().refusals(&document);
+    check_labels(&job.meta, &mut errors);
+    // A start may have changed what the kind's own settings are checked against.
+    if !job.dressed {
+        job.kind.check(&document, &mut errors);
+    }
+    if job.is_pod() {
+        pods::check_group(&job.meta, &mut errors);
+    }
+    let asks_for_topology = |pod_set: &_| required_topology(pod_set).is_some();
+    if let Some(index) = job.pod_sets.iter().position(asks_for_topology) {
+        let places = job.kind.pod_sets(&document).unwrap_or_default();
+        let annotations = format!("{}{ANNOTATIONS}", places.get(index).map_or("", |at| &at.template_path));
+        let field = format!("{}[{}]", fields::field_name(&annotations), keys::REQUIRED_TOPOLOGY);
+        errors.add(field, "topologies are not supported, so it could not be met: remove it");
+    }
+    errors
+}
+
+fn required_topology(pod_set: &roadstead_api::kueue::PodSet) -> Option<&String> {
+    pod_set.topology_request.as_ref()?.required.as_ref()
+}
+
+fn check_labels(meta: &Meta, errors: &mut FieldErrors) {
+    if meta.label(keys::QUEUE_NAME).is_some_and(|name| !is_dns_subdomain(name)) {
+        let problem = "must be the name of a LocalQueue: use lower-case letters, digits, '-' or '.'";
+        errors.add(label(keys::QUEUE_NAME), problem);
+    }
+    if meta.label(keys::MAX_EXEC_TIME).is_some_and(|text| !text.parse().is_ok_and(|seconds: i32| seconds > 0))
+    {
+        errors.add(label(keys::MAX_EXEC_TIME), "must be a whole number of seconds, above 0");
+    }
+}
+
+fn check_update(job: &Job, old: &Job, errors: &mut FieldErrors) {
+    let removed = |key| old.meta.label(key).is_some() && job.meta.label(key).is_none();
+    if removed(keys::PRIORITY_CLASS) {
+        errors.add(label(keys::PRIORITY_CLASS), "cannot be removed: name another class instead");
+    }
+    if old.is_pod() {
+        pods::check_update(job, old, errors);
+    }
+    // One that is stopping still has pods, and templates that only its Workload can restore.
+    if old.ended.is_none() && (!old.suspended || old.dressed || old.active) {
+        check_running(job, old, errors);
+    } else if old.ended.is_none() && removed(keys::QUEUE_NAME) {
+        errors.add(label(keys::QUEUE_NAME), STAYS_QUEUED);
+    }
+}
+
+fn check_running(job: &Job, old: &Job, errors: &mut FieldErrors) {
+    for key in [keys::QUEUE_NAME, keys::MAX_EXEC_TIME] {
+        if job.meta.label(key) != old.meta.label(key) {
+            errors.add(label(key), UNTIL_STOPPED);
+        }
+    }
+    for key in [keys::MIN_PARALLELISM, keys::COMPLETIONS_FOLLOW] {
+        if job.meta.annotation(key) != old.meta.annotation(key) {
+            errors.add(annotation(key), UNTIL_STOPPED);
+        }
+    }
+    if job.workload != old.workload {
+        errors.add(annotation(keys::PREBUILT_WORKLOAD), UNTIL_STOPPED);
+    }
+    if let Some(flaw) = job.flaw.as_ref().filter(|_| old.flaw.is_none()) {
+        errors.add(&flaw.field, &flaw.problem);
+    }
+    // Its new pods could otherwise be led to the nodes of a flavor that it has no quota in.
+    for field in templates::changed_node_labels(&*job.kind, &job.document(), &old.document()) {
+        errors.add(fields::field_name(&field), UNTIL_STOPPED);
+    }
+}
+
+fn label(key: &str) -> String {
+    format!("metadata.labels[{key}]")
+}
+
+fn annotation(key: &str) -> String {
+    format!("metadata.annotations[{key}]")
+}

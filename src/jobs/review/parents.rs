@@ -1,0 +1,80 @@
+//! What the webhooks do to a Deployment or StatefulSet. Each is queued through its pods.
+
+use roadstead_api::keys;
+use roadstead_api::pod::PodTemplate;
+use roadstead_api::validation::FieldErrors;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{check_labels, keep, label};
+use crate::cluster::{Kind, Object, Stored};
+use crate::jobs::group::MOST_PODS;
+use crate::jobs::json;
+use crate::jobs::templates::{ANNOTATIONS, LABELS};
+use crate::model::resources::pod_request;
+
+#[derive(Deserialize)]
+struct Spec {
+    replicas: Option<usize>,
+    template: PodTemplate,
+}
+
+/// Has its pods ask for its queue.
+pub fn mark_template(parent: &mut Value, framework: &str) {
+    let labels = parent["metadata"]["labels"].clone();
+    let Some(template) = parent.pointer_mut("/spec/template") else { return };
+    for key in [keys::QUEUE_NAME, keys::PRIORITY_CLASS] {
+        if let Some(value) = labels[key].as_str() {
+            keep(template, LABELS, key, Some(value));
+        }
+    }
+    json::set(template, &json::entry(LABELS, keys::MANAGED), "true");
+    json::set(template, &json::entry(ANNOTATIONS, keys::SUSPENDING_PARENT), framework);
+}
+
+/// Whether its pods were asking for a queue before this update.
+pub fn is_marked(parent: &Object) -> bool {
+    let whole: Value = parent.read().unwrap_or_default();
+    json::annotation(&whole["spec"]["template"], keys::SUSPENDING_PARENT).is_some()
+}
+
+pub fn check(kind: Kind, new: Object, old: Option<Object>) -> Result<(), String> {
+    let mut errors = FieldErrors::default();
+    let old = old.filter(is_marked).map(Object::into_stored::<Spec, Value>).transpose()?;
+    let Stored::<Spec> { meta, spec, .. } = new.into_stored()?;
+    check_labels(&meta, &mut errors);
+    let had_queue = old.as_ref().is_some_and(|old| old.meta.label(keys::QUEUE_NAME).is_some());
+    if had_queue && meta.label(keys::QUEUE_NAME).is_none() {
+        errors.add(label(keys::QUEUE_NAME), super::STAYS_QUEUED);
+    }
+    if kind == Kind::STATEFUL_SET {
+        if spec.replicas() > MOST_PODS {
+            errors.add("spec.replicas", format!("must be at most {MOST_PODS}"));
+        }
+        if let Some(old) = old.filter(|old| old.spec.replicas() > 0 && spec.replicas() > 0) {
+            let moved = had_queue && meta.label(keys::QUEUE_NAME) != old.meta.label(keys::QUEUE_NAME);
+            check_same_quota(&spec, &old.spec, moved, &mut errors);
+        }
+    }
+    errors.into_result().map_err(|errors| errors.to_string())
+}
+
+/// A StatefulSet's pods share a Workload, which cannot change under them.
+fn check_same_quota(new: &Spec, old: &Spec, moved: bool, errors: &mut FieldErrors) {
+    let request = |spec: &Spec| spec.template.spec().map(|pod| pod_request(&pod));
+    for (field, changed) in [
+        (&*label(keys::QUEUE_NAME), moved),
+        ("spec.replicas", new.replicas() != old.replicas()),
+        ("spec.template.spec.containers[*].resources", request(new) != request(old)),
+    ] {
+        if changed {
+            errors.add(field, "cannot change while a queued StatefulSet has replicas: scale it to 0 first");
+        }
+    }
+}
+
+impl Spec {
+    fn replicas(&self) -> usize {
+        self.replicas.unwrap_or(1)
+    }
+}

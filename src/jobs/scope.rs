@@ -1,0 +1,83 @@
+//! Which objects are taken into the queue: of what kinds, and in which namespaces even without a label.
+
+use std::collections::BTreeSet;
+
+use roadstead_api::config::Configuration;
+use roadstead_api::keys;
+use roadstead_api::meta::LabelSelector;
+
+use super::kinds::pod;
+use super::{Catalog, KindRef};
+use crate::admission::Declared;
+use crate::cluster::{Kind, Source};
+
+/// The kinds that are queued through their pods, each with its framework.
+pub const PARENTS: [(Kind, &str); 2] =
+    [(Kind::DEPLOYMENT, "deployment"), (Kind::STATEFUL_SET, "statefulset")];
+
+/// Jobs there are never queued, so that a cluster can always repair itself.
+pub fn exempt_namespaces(config: &Configuration) -> [&str; 4] {
+    ["kube-system", "kube-public", "kube-node-lease", config.namespace()]
+}
+
+pub struct Scope {
+    /// Those that the cluster does not have yet are among them.
+    pub kinds: Vec<KindRef>,
+    /// Those of them that JobKinds declare.
+    pub declared: Vec<Kind>,
+    pub parents: Vec<(Kind, &'static str)>,
+    /// Whether a pod is queued that has no such parent.
+    pub plain_pods: bool,
+    /// The namespaces that have a LocalQueue named `default`.
+    pub with_default_queue: BTreeSet<String>,
+    /// Whether a job that has no queue is held all the same.
+    pub holds_all: bool,
+    /// The namespaces in which either may happen to a job without a label.
+    pub selector: LabelSelector,
+    pub exempt: Vec<String>,
+    frameworks_listed: bool,
+}
+
+impl Scope {
+    pub fn new(config: &Configuration, catalog: &Catalog, declared: &Declared) -> Self {
+        let parents: Vec<_> =
+            PARENTS.into_iter().filter(|(_, framework)| config.enables(framework)).collect();
+        let plain_pods = config.enables(pod::FRAMEWORK);
+        let is_queued = |kind: &&KindRef| kind.kind() != Kind::POD || plain_pods || !parents.is_empty();
+        let defaults = declared.local_queues.keys().filter(|key| key.name() == keys::DEFAULT_QUEUE);
+        Self {
+            kinds: catalog.kinds().filter(is_queued).cloned().collect(),
+            declared: catalog.declared().map(|kind| kind.kind()).collect(),
+            parents,
+            plain_pods,
+            with_default_queue: defaults.filter_map(|key| key.namespace()).map(String::from).collect(),
+            holds_all: config.manage_jobs_without_queue_name,
+            selector: config.managed_jobs_namespace_selector.clone().unwrap_or_default(),
+            exempt: exempt_namespaces(config).map(String::from).into(),
+            frameworks_listed: config.integrations.frameworks.is_some(),
+        }
+    }
+
+    /// The kinds that are queued if they have a label.
+    pub fn labelled(&self) -> impl Iterator<Item = Kind> {
+        self.kinds.iter().map(|kind| kind.kind()).chain(self.parents.iter().map(|(kind, _)| *kind))
+    }
+
+    /// Those that may be queued without one. Taking every pod of a namespace has to be asked for by name.
+    pub fn unlabelled(&self) -> impl Iterator<Item = Kind> {
+        let is_of_pods = |kind: &Kind| *kind == Kind::POD || PARENTS.iter().any(|(parent, _)| parent == kind);
+        self.labelled().filter(move |kind| self.frameworks_listed || !is_of_pods(kind))
+    }
+
+    /// A selector cannot ask for either of two labels, so with `holds_all` every job is watched.
+    pub fn source(&self, kind: Kind) -> Source {
+        let label = match kind {
+            Kind::POD => keys::MANAGED,
+            _ if self.holds_all => "",
+            _ => keys::QUEUE_NAME,
+        };
+        let outside: Vec<_> =
+            self.exempt.iter().map(|namespace| format!("metadata.namespace!={namespace}")).collect();
+        Source { labels: label.into(), fields: outside.join(","), optional: true, ..Source::all(kind) }
+    }
+}

@@ -1,0 +1,59 @@
+//! Jobs, by their own name and by that of their Workload.
+
+use std::collections::HashMap;
+
+use super::Job;
+use crate::cluster::{Key, Kind, ObjectRef};
+
+#[derive(Default)]
+pub struct Store {
+    jobs: HashMap<ObjectRef, Job>,
+    /// More than one names a Workload if they are the pods of a group, or by a user's mistake.
+    claims: HashMap<Key, Vec<ObjectRef>>,
+}
+
+impl Store {
+    /// Returns the version that it replaces.
+    pub fn put(&mut self, object: ObjectRef, mut new: Option<Job>) -> Option<Job> {
+        let old = self.jobs.remove(&object);
+        if let Some((old, same)) =
+            old.as_ref().zip(new.as_mut()).filter(|(old, new)| old.meta.version == new.meta.version)
+        {
+            same.in_doubt = old.in_doubt;
+        }
+        let (before, after) = (old.as_ref().map(|job| &job.workload), new.as_ref().map(|job| &job.workload));
+        if before != after {
+            before.into_iter().for_each(|workload| self.drop_claim(workload, &object));
+            after
+                .into_iter()
+                .for_each(|workload| self.claims.entry(workload.clone()).or_default().push(object.clone()));
+        }
+        self.jobs.extend(new.map(|job| (object, job)));
+        old
+    }
+
+    fn drop_claim(&mut self, workload: &Key, job: &ObjectRef) {
+        if let Some(claims) = self.claims.get_mut(workload) {
+            claims.retain(|each| each != job);
+            if claims.is_empty() {
+                self.claims.remove(workload);
+            }
+        }
+    }
+
+    pub fn doubt(&mut self, job: &ObjectRef) {
+        self.jobs.get_mut(job).into_iter().for_each(|job| job.in_doubt = true);
+    }
+
+    pub fn get(&self, job: &ObjectRef) -> Option<&Job> {
+        self.jobs.get(job)
+    }
+
+    pub fn claimants(&self, workload: &Key) -> impl Iterator<Item = &Job> + use<'_> {
+        self.claims.get(workload).into_iter().flatten().filter_map(|job| self.jobs.get(job))
+    }
+
+    pub fn of_kind(&self, kind: Kind) -> impl Iterator<Item = &Job> {
+        self.jobs.values().filter(move |job| job.kind.kind() == kind)
+    }
+}

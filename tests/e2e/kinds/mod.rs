@@ -1,0 +1,8 @@
+//! The kinds of job other than a plain Job.
+
+mod declared;
+mod groups;
+mod operators;
+mod pods;
+mod table;
+mod unlabelled;

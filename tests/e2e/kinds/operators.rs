@@ -1,0 +1,180 @@
+//! What the operators' kinds have that a Job has not.
+
+use crate::support::*;
+
+fn team(name: &'static str, cpu: u32) -> Team<'static> {
+    fleet_with_kinds();
+    Team::local(name, cpu)
+}
+
+fn owned_by(parent: &Value) -> Value {
+    let Value::Object(metadata) = &parent["metadata"] else { panic!("{parent}") };
+    let owner = json!({
+        "apiVersion": parent["apiVersion"], "kind": parent["kind"], "name": metadata["name"], "uid": metadata["uid"],
+        "controller": true,
+    });
+    json!({"metadata": {"ownerReferences": [owner]}})
+}
+
+#[test]
+fn what_is_made_for_a_ray_job_is_not_charged_again_though_it_inherits_the_label() {
+    let team = team("children", 6);
+    let parent = team.cluster.create(&team.example("RayJob").remove(0));
+    team.until_workload("tune", "PodsReady", "True/Started");
+    let cluster = team.cluster.create(&with(team.example("RayCluster").remove(0), owned_by(&parent)));
+    assert_eq!(cluster["spec"]["suspend"], Value::Null);
+    team.cluster.create(&with(team.pod("grandchild", 1), owned_by(&cluster)));
+    team.submit_with("child", 1, owned_by(&parent));
+    team.until_pod("grandchild", "Running");
+    team.until_running("child", 1);
+    assert_eq!((team.all("Workload").len(), team.reserved_cpu()), (1, json!("5500m")));
+
+    let stranger = with(parent, json!({"metadata": {"uid": "0a0a0a0a-0a0a-0a0a-0a0a-0a0a0a0a0a0a"}}));
+    assert_eq!(team.submit_with("forged", 1, owned_by(&stranger))["spec"]["suspend"], true);
+}
+
+#[test]
+fn a_ray_job_that_cannot_be_queued_safely_is_refused_with_the_reason() {
+    let team = team("unsafe", 6);
+    let example = team.example("RayJob").remove(0);
+    let head_twice =
+        with(example["spec"]["rayClusterSpec"]["workerGroupSpecs"][0].clone(), json!({"groupName": "head"}));
+    let kept = json!({"policy": "DeleteNone"});
+    let autoscaling = json!({"rayClusterSpec": {"enableInTreeAutoscaling": true}});
+    for (spec, reason) in [
+        (json!({"shutdownAfterJobFinishes": null}), "spec.shutdownAfterJobFinishes: must be true"),
+        (autoscaling.clone(), "spec.rayClusterSpec.enableInTreeAutoscaling: would let it grow"),
+        (
+            json!({"clusterSelector": {"ray.io/cluster": "old"}}),
+            "spec.clusterSelector: a queued RayJob brings",
+        ),
+        (json!({"deletionStrategy": {"onSuccess": kept, "onFailure": kept}}), "would keep its cluster"),
+        (
+            json!({"rayClusterSpec": {"workerGroupSpecs": [head_twice]}}),
+            "workerGroupSpecs[*].groupName: \"head\" is",
+        ),
+    ] {
+        assert_contains(
+            &team.cluster.try_create(&with(example.clone(), json!({"spec": spec}))).unwrap_err(),
+            reason,
+        );
+    }
+    let guest = json!({"metadata": {"name": "guest"}, "spec": {"clusterSelector": {"ray.io/cluster": "old"}, "rayClusterSpec": null}});
+    assert_eq!(team.cluster.create(&with(example.clone(), guest))["spec"]["suspend"], Value::Null);
+
+    team.cluster.create(&example);
+    team.until_workload("tune", "PodsReady", "True/Started");
+    assert!(team.cluster.try_patch("RayJob", "unsafe/tune", json!({"spec": autoscaling})).is_err());
+    assert_eq!(team.all("Workload").len(), 1);
+}
+
+#[test]
+fn a_ray_job_holds_its_quota_for_as_long_as_its_cluster_outlives_it() {
+    let team = team("lingering", 6);
+    team.cluster
+        .create(&with(team.example("RayJob").remove(0), json!({"spec": {"ttlSecondsAfterFinished": 3600}})));
+    team.until_workload("tune", "PodsReady", "True/Started");
+    team.end_pods("tune-head", 1);
+    until_eq(|| team.get("RayJob", "tune")["status"]["jobDeploymentStatus"].clone(), "Failed");
+    team.submit("next", 1);
+    team.until_waiting("next", "WaitingForQuota");
+
+    let nearly_an_hour_ago = jiff::Timestamp::now() - jiff::SignedDuration::from_secs(3598);
+    team.cluster.patch("RayJob", "lingering/tune/status", json!({"status": {"endTime": nearly_an_hour_ago}}));
+    team.until_workload("tune", "Finished", "True/Failed");
+    team.until_running("next", 1);
+}
+
+#[test]
+fn a_running_ray_cluster_keeps_its_flavor_through_an_apply_and_queues_again_if_it_grows() {
+    let team = team("regrow", 3);
+    team.cluster.patch("ResourceFlavor", "regrow", json!({"spec": {"nodeLabels": {"pool": "spot"}}}));
+    let manifest = team.example("RayCluster").remove(0);
+    team.cluster.create(&manifest);
+    let started = until(|| team.get("RayCluster", "notebook"), |cluster| cluster["spec"]["suspend"] == false);
+    let edit = |group: Value| {
+        let group = with(manifest["spec"]["workerGroupSpecs"][0].clone(), group);
+        team.cluster.try_patch(
+            "RayCluster",
+            "regrow/notebook",
+            json!({"spec": {"workerGroupSpecs": [group]}}),
+        )
+    };
+    assert_eq!(edit(json!({})).unwrap()["spec"], started["spec"]);
+    let elsewhere = edit(json!({"template": {"spec": {"nodeSelector": {"pool": "gold"}}}}));
+    assert_contains(
+        &elsewhere.unwrap_err(),
+        "spec.workerGroupSpecs[0].template.spec.nodeSelector: cannot change",
+    );
+
+    edit(json!({"minReplicas": 3})).unwrap();
+    team.until_workload("notebook", "QuotaReserved", "False/ExceedsMaxQuota");
+    let stopped = team.get("RayCluster", "notebook")["spec"].clone();
+    assert_eq!(stopped["suspend"], true);
+    assert!(!stopped.to_string().contains("spot"), "{stopped}");
+}
+
+#[test]
+fn a_job_that_cannot_be_understood_is_told_which_field_and_stays_held_until_it_is_mended() {
+    let team = team("garbled", 4);
+    let mut simulation = team.example("Simulation").remove(0);
+    let regions = simulation["spec"]["regions"].clone();
+    simulation["spec"]["regions"][0]["cells"] = json!("three");
+    let printed = team.cluster.kubectl("apply -f -", &simulation.to_string()).unwrap();
+    assert_contains(&printed, "Warning: It stays held until this is put right: spec.regions[0].cells");
+    assert_contains(
+        &team.until_event("tides", "InvalidJob"),
+        "spec.regions[0].cells: must be a whole number",
+    );
+    assert_eq!(
+        (&team.get("Simulation", "tides")["spec"]["paused"], team.all("Workload").len()),
+        (&json!(true), 0)
+    );
+    team.cluster.patch("Simulation", "garbled/tides", json!({"spec": {"regions": regions}}));
+    until_eq(|| team.get("Simulation", "tides")["spec"]["paused"].clone(), false);
+}
+
+#[test]
+fn a_train_job_is_charged_by_its_runtime_as_it_was_and_needs_one() {
+    let team = team("runtime", 0);
+    let [runtime, job] = team.example("TrainJob").try_into().unwrap();
+    assert_contains(
+        &team.cluster.try_create(&job).unwrap_err(),
+        "TrainingRuntime runtime/torch does not exist",
+    );
+    team.cluster.create(&runtime);
+    team.cluster.create(&with(job, json!({"spec": {"trainer": {"numNodes": null}}})));
+    team.cluster.patch("TrainingRuntime", "runtime/torch", json!({"spec": {"mlPolicy": {"numNodes": 9}}}));
+    team.cluster.patch("TrainJob", "runtime/finetune", json!({"metadata": {"annotations": null}}));
+    team.edit_queue(quota(&[("runtime", 2)]));
+    let started = until(|| team.get("TrainJob", "finetune"), |job| job["spec"]["suspend"] == false);
+    let patch = &started["spec"]["runtimePatches"][0];
+    assert_eq!(patch["manager"], "kueue.x-k8s.io/manager");
+    assert_eq!(patch["trainingRuntimeSpec"]["template"]["spec"]["replicatedJobs"][0]["name"], "node");
+}
+
+#[test]
+fn a_kind_whose_crd_comes_late_goes_only_to_the_worker_that_has_it_and_may_go_again() {
+    let (manager, name) = (&fleet().manager, "late");
+    let workers = [0, 1].map(|index| Team::new(&fleet().workers[index], name).with_queue(8, json!({})));
+    let home = Team::new(manager, name).with_queue(8, checked_by("fleet"));
+    let example = home.example("PyTorchJob").remove(0).to_string();
+    let jax: Value =
+        example.replace("PyTorchJob", "JAXJob").replace("pytorchReplica", "jaxReplica").parse().unwrap();
+    manager.define(&definition("JAXJob"));
+    manager.create(&jax);
+    let message = home.until_workload("resnet", "QuotaReserved", "False/Misconfigured");
+    assert_contains(&message, r#""worker-1" does not serve JAXJob.kubeflow.org"#);
+
+    workers[1].cluster.define(&definition("JAXJob"));
+    until_eq(|| workers[1].get("JAXJob", "resnet")["spec"]["runPolicy"]["suspend"].clone(), false);
+    assert_eq!(home.workload("resnet")["status"]["placement"]["attempt"], 1, "no other was offered it");
+    workers[1].edit_queue(json!({"stopPolicy": "Hold"}));
+    home.submit("plain", 1);
+    workers[0].until_running("plain", 1);
+
+    manager.delete("CustomResourceDefinition", "jaxjobs.kubeflow.org");
+    until_eq(|| (home.reserved_cpu(), workers[1].all("JAXJob").len()), (json!("1"), 0));
+    home.submit("after", 1);
+    workers[0].until_running("after", 1);
+}

@@ -1,0 +1,171 @@
+//! Plain pods, and the kinds that are queued through them.
+
+use crate::support::*;
+
+fn gates(pod: &Value) -> Vec<&str> {
+    pod["spec"]["schedulingGates"].as_array().into_iter().flatten().map(|gate| text(&gate["name"])).collect()
+}
+
+#[test]
+fn a_start_lifts_only_our_gates_and_leaves_the_rest_of_a_pod_as_it_is() {
+    let team = Team::local("gates", 0);
+    let flavor =
+        json!({"nodeLabels": {"pool": "spot"}, "tolerations": [{"key": "spot", "operator": "Exists"}]});
+    team.cluster.patch("ResourceFlavor", "gates", json!({"spec": flavor}));
+    let spread = json!({
+        "maxSkew": 1, "minDomains": 1, "topologyKey": "kubernetes.io/hostname", "whenUnsatisfiable": "DoNotSchedule",
+        "labelSelector": {"matchLabels": {"app": "a"}}, "matchLabelKeys": ["revision"],
+    });
+    let apart =
+        json!({"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"app": "b"}}});
+    let spec = json!({
+        "schedulingGates": [{"name": "example.org/data"}],
+        "topologySpreadConstraints": [spread],
+        "affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [apart]}},
+    });
+    let created = team.cluster.create(&with(team.pod("pod", 1), json!({"spec": spec})));
+    assert_eq!(gates(&created), ["example.org/data", "kueue.x-k8s.io/admission", "kueue.x-k8s.io/topology"]);
+    assert_eq!(created["metadata"]["finalizers"], json!(["kueue.x-k8s.io/managed"]));
+    assert_contains(&team.until_event("pod", "ExceedsMaxQuota"), "it needs 1 cpu");
+
+    team.edit_queue(quota(&[("gates", 1)]));
+    let started = until(|| team.get("Pod", "pod"), |pod| gates(pod).len() < 3);
+    assert_eq!(gates(&started), ["example.org/data"]);
+    assert_eq!(started["metadata"]["generation"], 2, "one write did it all");
+    let unchanged = json!({"schedulingGates": null, "nodeSelector": null, "tolerations": null});
+    assert_eq!(with(started["spec"].clone(), unchanged.clone()), with(created["spec"].clone(), unchanged));
+
+    team.cluster.patch("Pod", "gates/pod", json!({"spec": {"schedulingGates": null}}));
+    let node = team.until_pod("pod", "Running")["spec"]["nodeName"].clone();
+    assert_eq!(team.cluster.get("Node", text(&node))["metadata"]["labels"]["pool"], "spot");
+}
+
+#[test]
+fn a_pod_cannot_slip_past_the_queue() {
+    let team = Team::local("slip", 1);
+    team.cluster.create(&team.pod("large", 2));
+    let patch = |pod: &str, patch| team.cluster.try_patch("Pod", &team.key(pod), patch);
+    let lifted = patch("large", json!({"spec": {"schedulingGates": null}})).unwrap();
+    assert_eq!(gates(&lifted), ["kueue.x-k8s.io/admission", "kueue.x-k8s.io/topology"]);
+    let unlabelled = patch("large", json!({"metadata": {"labels": {QUEUE_NAME: null}}}));
+    assert_contains(&unlabelled.unwrap_err(), "a job cannot leave the queue");
+    let unmarked = json!({"labels": {"kueue.x-k8s.io/managed": null}, "annotations": {"kueue.x-k8s.io/role-hash": null}});
+    assert_eq!(
+        patch("large", json!({"metadata": unmarked})).unwrap()["metadata"]["labels"],
+        lifted["metadata"]["labels"]
+    );
+
+    team.cluster.create(&team.pod("small", 1));
+    team.until_pod("small", "Running");
+    let resize = |cpu| {
+        let container = json!({"name": "main", "resources": {"requests": {"cpu": cpu}}});
+        let patch = json!({"spec": {"containers": [container]}});
+        team.cluster
+            .kubectl(&format!("patch pod small --namespace=slip --subresource=resize --patch={patch}"), "")
+    };
+    assert_contains(&resize("2").unwrap_err(), "cannot be given more cpu while it runs");
+}
+
+#[test]
+fn a_deleted_pod_goes_with_its_workload_and_quota_whether_it_runs_or_waits() {
+    let team = Team::local("gone", 1);
+    team.cluster.create(&team.pod("runs", 1));
+    team.cluster.create(&with(team.pod("waits", 1), labelled("queue-name", "missing")));
+    team.until_pod("runs", "Running");
+    team.until_workload("waits", "QuotaReserved", "False/Misconfigured");
+    until_eq(|| team.reserved_cpu(), "1");
+    team.cluster.kubectl("delete pods --all --namespace=gone", "").unwrap();
+    until_eq(|| (team.all("Workload").len(), team.reserved_cpu()), (0, json!("0")));
+}
+
+#[test]
+fn an_evicted_pod_is_told_why_before_it_is_deleted() {
+    let team = Team::local("told", 1);
+    team.cluster.create(&with(team.pod("pod", 1), json!({"metadata": {"finalizers": ["example.org/test"]}})));
+    team.until_pod("pod", "Running");
+    team.set_active("pod", false);
+    let pod =
+        until(|| team.get("Pod", "pod"), |pod| pod["metadata"]["finalizers"] == json!(["example.org/test"]));
+    assert!(pod["metadata"]["deletionTimestamp"].is_string());
+    assert_eq!(state(&pod, "TerminationTarget"), "True/WorkloadEvictedDueToDeactivated");
+}
+
+#[test]
+fn a_pod_goes_to_its_worker_only_once_other_gates_are_lifted_and_its_addresses_stay_there() {
+    let worker = Team::new(&fleet().workers[1], "far").with_queue(2, json!({}));
+    let defaults = json!({"limits": [{"type": "Container", "defaultRequest": {"memory": "1Gi"}}]});
+    worker.cluster.create(&object("LimitRange", "far/defaults", defaults));
+    let home = Team::new(&fleet().manager, "far").with_queue(1, checked_by("fleet"));
+    home.cluster.create(&with(
+        home.pod("pod", 1),
+        json!({"spec": {"schedulingGates": [{"name": "example.org/data"}]}}),
+    ));
+    home.until_workload("pod", "Admitted", "True/Admitted");
+    assert_eq!(worker.get("Pod", "pod"), Value::Null);
+
+    home.cluster.patch("Pod", "far/pod", json!({"spec": {"schedulingGates": null}}));
+    worker.until_pod("pod", "Running");
+    worker.cluster.patch(
+        "Pod",
+        "far/pod/status",
+        json!({"status": {"podIP": "192.0.2.1", "message": "Up."}}),
+    );
+    let shown = until(|| home.get("Pod", "pod"), |pod| pod["status"]["message"] == "Up.");
+    assert_eq!((&shown["status"]["phase"], &shown["status"]["podIP"]), (&json!("Running"), &Value::Null));
+    assert_eq!(gates(&shown).len(), 2);
+    assert_eq!(home.workload("pod")["status"]["placement"]["attempt"].as_i64().map(|it| it <= 2), Some(true));
+
+    worker.end_pod(&worker.get("Pod", "pod"), 3);
+    home.until_workload("pod", "Finished", "True/Failed");
+    assert_eq!(
+        home.get("Pod", "pod")["status"]["containerStatuses"][0]["state"]["terminated"]["exitCode"],
+        3
+    );
+}
+
+#[test]
+fn a_stateful_set_keeps_its_quota_through_a_restart_and_changes_size_only_through_zero() {
+    let team = Team::local("stateful", 3);
+    let set = with(team.example("StatefulSet").remove(0), json!({"spec": {"replicas": 1}}));
+    team.cluster.create(&set);
+    let first = team.until_pod("cache-0", "Running");
+    let workload = || team.all("Workload").first().map(|workload| workload["metadata"]["uid"].clone());
+    let admitted = workload();
+    team.cluster.delete("Pod", "stateful/cache-0");
+    until(|| team.until_pod("cache-0", "Running"), |pod| pod["metadata"]["uid"] != first["metadata"]["uid"]);
+    assert_eq!(workload(), admitted);
+
+    let grown = team.cluster.try_patch("StatefulSet", "stateful/cache", json!({"spec": {"replicas": 2}}));
+    assert_contains(
+        &grown.unwrap_err(),
+        "spec.replicas: cannot change while a queued StatefulSet has replicas",
+    );
+    let scale = |replicas| {
+        team.cluster
+            .kubectl(&format!("scale statefulset cache --namespace=stateful --replicas={replicas}"), "")
+    };
+    scale(2).unwrap();
+    assert_contains(&team.until_event("cache-1", "NotInWorkload"), "scale it to 0");
+    assert_eq!((gates(&team.get("Pod", "cache-1")).len(), team.reserved_cpu()), (2, json!("1")));
+
+    scale(0).unwrap();
+    until_eq(|| team.reserved_cpu(), "0");
+    scale(3).unwrap();
+    team.until_pod("cache-2", "Running");
+    until_eq(|| team.reserved_cpu(), "3");
+}
+
+#[test]
+fn a_deployment_runs_as_many_pods_as_there_is_quota_for() {
+    let team = Team::local("serving", 1);
+    team.cluster.create(&team.example("Deployment").remove(0));
+    let phases =
+        || team.all("Pod").iter().map(|pod| text(&pod["status"]["phase"]).to_owned()).collect::<Vec<_>>();
+    until(phases, |phases| {
+        phases.len() == 2 && phases.contains(&"Running".into()) && phases.contains(&"Pending".into())
+    });
+    assert!(team.all("Pod").iter().all(|pod| pod["metadata"]["finalizers"].is_null()));
+    let unlabelled =
+        team.cluster.try_patch("Deployment", "serving/serve", json!({"metadata": {"labels": null}}));
+    assert_contains(&unlabelled.unwrap_err(), "a job cannot leave the queue");
+}

@@ -1,0 +1,362 @@
+//! Every kind, through every step that it has, in one cluster and through a worker.
+//!
+//! The manifests are the manual's. With `OPERATOR_CRDS` set to a folder, they meet the operators' own CRDs.
+
+use std::sync::Mutex;
+
+use crate::support::*;
+
+struct Case {
+    /// The heading of its example.
+    example: &'static str,
+    /// What to replace in the example, for a kind that has none of its own.
+    renamed: &'static [(&'static str, &'static str)],
+    /// The kind whose objects stand in the queue.
+    queued: &'static str,
+    /// Of each of its Workloads. A role's name is a hash, and is given as `*`.
+    pod_sets: &'static str,
+    cpu: &'static str,
+    operator: Operator,
+    ends: bool,
+}
+
+enum Operator {
+    /// The sandbox or Kubernetes runs this many pods for it.
+    Real(usize),
+    /// The test writes these statuses.
+    Played { suspend: &'static str, running: Value, stopped: Value, succeeded: Value },
+}
+
+fn conditions(type_: &str, status: &str) -> Value {
+    json!([{"type": type_, "status": status, "reason": "Test", "message": "", "lastTransitionTime": "2026-01-01T00:00:00Z"}])
+}
+
+fn kubeflow() -> Operator {
+    let status = |type_, active| json!({"conditions": conditions(type_, "True"), "replicaStatuses": {"Worker": {"active": active}}});
+    let (running, stopped, succeeded) =
+        (status("Running", 2), status("Suspended", 0), status("Succeeded", 0));
+    Operator::Played { suspend: "/spec/runPolicy/suspend", running, stopped, succeeded }
+}
+
+fn of_jobs(list: &str, name: &str, jobs: u32, end: &str) -> Operator {
+    let status = |up, done| json!({list: [{"name": name, "active": up, "ready": up, "succeeded": done, "failed": 0, "suspended": 0}]});
+    let succeeded = with(status(0, jobs), json!({"conditions": conditions(end, "True")}));
+    Operator::Played { suspend: "/spec/suspend", running: status(jobs, 0), stopped: status(0, 0), succeeded }
+}
+
+fn cases() -> Vec<Case> {
+    let case = |example, pod_sets, cpu, operator| Case {
+        example,
+        renamed: &[],
+        queued: example,
+        pod_sets,
+        cpu,
+        operator,
+        ends: true,
+    };
+    let like_pytorch = |queued, renamed| Case {
+        queued,
+        renamed,
+        ..case("PyTorchJob", "master:1 worker:2", "3", kubeflow())
+    };
+    let played = |suspend, [running, stopped, succeeded]: [Value; 3]| Operator::Played {
+        suspend,
+        running,
+        stopped,
+        succeeded,
+    };
+    let cluster = played("/spec/suspend", ["ready", "suspended", ""].map(|state| json!({"state": state})));
+    let simulation = [("Running", 4), ("Paused", 0), ("Converged", 0)]
+        .map(|(phase, pods)| json!({"phase": phase, "pods": pods}));
+    vec![
+        Case { queued: "Job", ..case("CronJob", "main:1", "1", Operator::Real(1)) },
+        case("Job", "main:2", "2", Operator::Real(2)),
+        case("RayJob", "head:1 workers:2 submitter:1", "5500m", Operator::Real(4)),
+        case("Pod", "main:1", "1", Operator::Real(1)),
+        Case { queued: "Pod", ..case("Pod group", "*:1 *:1", "3", Operator::Real(2)) },
+        Case { queued: "Pod", ends: false, ..case("Deployment", "main:1, main:1", "2", Operator::Real(2)) },
+        Case { queued: "Pod", ends: false, ..case("StatefulSet", "main:2", "2", Operator::Real(2)) },
+        Case { ends: false, ..case("RayCluster", "head:1 workers:2", "3", cluster) },
+        case("JobSet", "workers:4", "4", of_jobs("replicatedJobsStatus", "workers", 2, "Completed")),
+        case("TrainJob", "node:3", "6", of_jobs("jobsStatus", "node", 1, "Complete")),
+        case("PyTorchJob", "master:1 worker:2", "3", kubeflow()),
+        case("TFJob", "worker:2 evaluator:1", "3", kubeflow()),
+        case("MPIJob", "launcher:1 worker:2", "5", kubeflow()),
+        like_pytorch("XGBoostJob", &[("PyTorchJob", "XGBoostJob"), ("pytorchReplica", "xgbReplica")]),
+        like_pytorch("PaddleJob", &[("PyTorchJob", "PaddleJob"), ("pytorchReplica", "paddleReplica")]),
+        case("Simulation", "solver:1 north:3", "4", played("/spec/paused", simulation)),
+    ]
+}
+
+#[test]
+fn every_kind_waits_starts_is_preempted_restarts_finishes_and_is_deleted() {
+    fleet_with_kinds();
+    let cases = cases();
+    let runs = Mutex::new(
+        cases.iter().enumerate().flat_map(|(number, case)| [(number, case, false), (number, case, true)]),
+    );
+    let play = || {
+        while let Some((number, case, in_fleet)) = { runs.lock().unwrap().next() } {
+            let name = format!(
+                "kind-{number}-{}-{}",
+                case.queued.to_lowercase(),
+                if in_fleet { "fleet" } else { "here" }
+            );
+            let name: &'static str = name.leak();
+            let steps = || Run::new(case, name, in_fleet).take_every_step();
+            std::thread::scope(|scope| {
+                std::thread::Builder::new().name(name.into()).spawn_scoped(scope, steps).map(drop)
+            })
+            .unwrap();
+        }
+    };
+    std::thread::scope(|scope| (0..8).for_each(|_| drop(scope.spawn(play))));
+}
+
+struct Run<'a> {
+    case: &'a Case,
+    home: Team<'static>,
+    worker: Option<Team<'static>>,
+    manifests: Vec<Value>,
+}
+
+const RIVAL: &str = "rival";
+const FLAVOR_LABEL: &str = "roadstead.dev/simulated";
+
+impl<'a> Run<'a> {
+    fn new(case: &'a Case, name: &'static str, in_fleet: bool) -> Self {
+        let checks = if in_fleet { checked_by("fleet") } else { json!({}) };
+        let home = Team::new(&fleet().manager, name).with_queue(0, with(checks, preempting_lower_priority()));
+        let worker = in_fleet.then(|| Team::new(&fleet().workers[0], name).with_queue(64, json!({})));
+        let rename = |manifest: Value| {
+            case.renamed
+                .iter()
+                .fold(manifest.to_string(), |text, (from, to)| text.replace(from, to))
+                .parse()
+                .unwrap()
+        };
+        let manifests: Vec<Value> = home.example(case.example).into_iter().map(rename).collect();
+        let run = Self { case, home, worker, manifests };
+        let flavor = json!({"nodeLabels": {FLAVOR_LABEL: "true"}, "tolerations": [{"key": "flavor", "operator": "Exists"}]});
+        run.host().cluster.patch("ResourceFlavor", name, json!({"spec": flavor}));
+        for runtime in run.manifests.iter().filter(|manifest| manifest["kind"] == "TrainingRuntime") {
+            run.worker.iter().chain([&run.home]).for_each(|team| drop(team.cluster.create(runtime)));
+        }
+        run
+    }
+
+    fn take_every_step(&self) {
+        self.submit();
+        let written = self.wait();
+        self.home.edit_queue(self.quota());
+        self.start();
+        self.preempt(&written);
+        self.home.cluster.delete("Job", &self.home.key(RIVAL));
+        if self.case.queued == "Pod" && self.case.ends && self.worker.is_none() {
+            until_eq(|| self.queued(&self.home).len(), 0);
+            self.submit();
+        }
+        self.start();
+        if self.case.ends {
+            self.finish();
+            self.delete();
+            self.submit();
+            self.start();
+        }
+        self.delete();
+    }
+
+    fn host(&self) -> &Team<'static> {
+        self.worker.as_ref().unwrap_or(&self.home)
+    }
+
+    fn jobs(&self) -> impl Iterator<Item = &Value> {
+        self.manifests.iter().filter(|manifest| manifest["kind"] != "TrainingRuntime")
+    }
+
+    fn quota(&self) -> Value {
+        quota(&[(self.home.name, 0)])
+            .to_string()
+            .replacen(":0", &format!(":{:?}", self.case.cpu), 1)
+            .parse()
+            .unwrap()
+    }
+
+    /// What is in the team's namespace of a kind, less the rival's.
+    fn own(&self, team: &Team, kind: &str) -> Vec<Value> {
+        team.all(kind).into_iter().filter(|each| !text(&each["metadata"]["name"]).contains(RIVAL)).collect()
+    }
+
+    fn queued(&self, team: &Team) -> Vec<Value> {
+        self.own(team, self.case.queued)
+    }
+
+    fn workloads(&self) -> Vec<Value> {
+        let all = self.own(&self.home, "Workload").into_iter();
+        all.filter(|workload| !state(workload, "Finished").starts_with("True")).collect()
+    }
+
+    #[track_caller]
+    fn until_workloads(&self, type_: &str, wanted: &str) -> Vec<Value> {
+        let count = self.case.pod_sets.split(", ").count();
+        until(
+            || self.workloads(),
+            |all| all.len() == count && all.iter().all(|each| state(each, type_) == wanted),
+        )
+    }
+
+    fn running_pods(&self, team: &Team) -> Vec<Value> {
+        let runs = |pod: &Value| pod["spec"]["nodeName"].is_string() && pod["status"]["phase"] == "Running";
+        self.own(team, "Pod").into_iter().filter(runs).collect()
+    }
+
+    fn report(&self, status: &Value) {
+        let name = self.queued(self.host())[0]["metadata"]["name"].clone();
+        self.host().cluster.patch(
+            self.case.queued,
+            &self.host().key(&format!("{}/status", text(&name))),
+            json!({"status": status}),
+        );
+    }
+
+    fn submit(&self) {
+        for manifest in self.jobs() {
+            self.home.cluster.create(manifest);
+            if manifest["kind"] == "CronJob" {
+                // As if it had just missed a turn, so that the test need not wait for the next.
+                let overdue = json!({"status": {"lastScheduleTime": jiff::Timestamp::now() - jiff::SignedDuration::from_mins(2)}});
+                self.home.cluster.patch("CronJob", &self.home.key("report/status"), overdue);
+                self.home.cluster.patch(
+                    "CronJob",
+                    &self.home.key("report"),
+                    json!({"spec": {"startingDeadlineSeconds": 999}}),
+                );
+                until_eq(|| self.queued(&self.home).len(), 1);
+                self.home.cluster.patch(
+                    "CronJob",
+                    &self.home.key("report"),
+                    json!({"spec": {"suspend": true}}),
+                );
+            }
+        }
+    }
+
+    /// Returns the spec of what waits.
+    fn wait(&self) -> Value {
+        let describe = |pod_set: &Value| {
+            let name = text(&pod_set["name"]);
+            format!("{}:{}", if self.case.example == "Pod group" { "*" } else { name }, pod_set["count"])
+        };
+        let pod_sets = |workload: &Value| {
+            Vec::from_iter(workload["spec"]["podSets"].as_array().unwrap().iter().map(describe)).join(" ")
+        };
+        let workloads = self.until_workloads("QuotaReserved", "False/ExceedsMaxQuota");
+        assert_eq!(Vec::from_iter(workloads.iter().map(pod_sets)).join(", "), self.case.pod_sets);
+        assert!(
+            self.running_pods(&self.home).is_empty()
+                && self.worker.iter().all(|it| self.queued(it).is_empty())
+        );
+        let held = self.queued(&self.home).remove(0);
+        match self.case.operator {
+            _ if self.case.queued == "Pod" => {
+                assert_eq!(held["spec"]["schedulingGates"][0]["name"], "kueue.x-k8s.io/admission")
+            }
+            Operator::Played { suspend, .. } => assert_eq!(held.pointer(suspend), Some(&json!(true))),
+            Operator::Real(_) => assert_eq!(held["spec"]["suspend"], true),
+        }
+        held["spec"].clone()
+    }
+
+    fn start(&self) {
+        let has_flavor = |spec: &Value| {
+            let tolerated = spec["tolerations"]
+                .as_array()
+                .is_some_and(|all| all.iter().any(|each| each["key"] == "flavor"));
+            spec["nodeSelector"][FLAVOR_LABEL] == "true" && tolerated
+        };
+        match &self.case.operator {
+            Operator::Real(pods) => {
+                let running = until(|| self.running_pods(self.host()), |running| running.len() == *pods);
+                assert!(running.iter().all(|pod| has_flavor(&pod["spec"])), "{running:?}");
+            }
+            Operator::Played { suspend, running, .. } => {
+                let is_started = |all: &Vec<Value>| {
+                    all.first().is_some_and(|job| job.pointer(suspend) == Some(&json!(false)))
+                };
+                let spec = until(|| self.queued(self.host()), is_started)[0]["spec"].to_string();
+                assert_eq!(
+                    spec.matches(FLAVOR_LABEL).count(),
+                    self.case.pod_sets.split(' ').count(),
+                    "{spec}"
+                );
+                self.report(running);
+            }
+        }
+        let workloads = self.until_workloads("PodsReady", "True/Started");
+        until_eq(|| self.home.reserved_cpu(), self.case.cpu);
+        if let Some(worker) = &self.worker {
+            assert!(
+                workloads.iter().all(|workload| workload["status"]["clusterName"] == worker.cluster.name)
+            );
+            assert_eq!(self.running_pods(&self.home), [] as [Value; 0]);
+            assert_eq!(self.own(worker, "Workload").len(), workloads.len());
+        }
+    }
+
+    fn preempt(&self, written: &Value) {
+        let container = json!({"name": "main", "image": "example.org/rival:1", "resources": {"requests": {"cpu": self.case.cpu}}});
+        let all_the_quota = json!({"spec": {"template": {"spec": {"containers": [container]}}}});
+        self.home.submit_with(RIVAL, 1, with(all_the_quota, self.home.class(1)));
+        if let (Operator::Played { suspend, stopped, .. }, None) = (&self.case.operator, &self.worker) {
+            until_eq(|| self.queued(&self.home)[0].pointer(suspend).cloned(), Some(json!(true)));
+            self.home.until_waiting(RIVAL, "WaitingForPreemptedWorkloads");
+            self.report(stopped);
+        }
+        self.host().until_running(RIVAL, 1);
+        until_eq(|| self.running_pods(self.host()).len(), 0);
+        if self.case.queued != "Pod" || self.worker.is_some() {
+            self.until_workloads("Preempted", "True/InClusterQueue");
+            assert_eq!(&self.queued(&self.home)[0]["spec"], written);
+            assert!(self.worker.iter().all(|worker| self.queued(worker).is_empty()));
+        }
+    }
+
+    fn finish(&self) {
+        match &self.case.operator {
+            Operator::Played { succeeded, .. } => self.report(succeeded),
+            Operator::Real(_) => {
+                let is_awaited = |pod: &Value| {
+                    self.case.queued != "RayJob" || text(&pod["metadata"]["name"]).contains("head")
+                };
+                self.running_pods(self.host())
+                    .iter()
+                    .filter(|pod| is_awaited(pod))
+                    .for_each(|pod| self.host().end_pod(pod, 0));
+            }
+        }
+        until_eq(
+            || self.own(&self.home, "Workload").iter().map(|it| state(it, "Finished")).collect::<Vec<_>>(),
+            ["True/Succeeded"],
+        );
+        self.until_nothing_runs();
+        let kept = |job: &Value| job["metadata"]["finalizers"].is_array();
+        until_eq(|| self.queued(&self.home).iter().any(kept), false);
+    }
+
+    fn delete(&self) {
+        for manifest in self.jobs() {
+            self.home
+                .cluster
+                .delete(text(&manifest["kind"]), &self.home.key(text(&manifest["metadata"]["name"])));
+        }
+        until_eq(|| [self.case.queued, "Workload", "Pod"].map(|kind| self.home.all(kind).len()), [0; 3]);
+        self.until_nothing_runs();
+    }
+
+    fn until_nothing_runs(&self) {
+        until_eq(|| self.home.reserved_cpu(), "0");
+        if let Some(worker) = &self.worker {
+            until_eq(|| [self.case.queued, "Workload", "Pod"].map(|kind| worker.all(kind).len()), [0; 3]);
+        }
+    }
+}

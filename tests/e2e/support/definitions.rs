@@ -1,0 +1,141 @@
+//! The CRDs of other projects' kinds, and the manual's examples of them.
+
+use std::sync::LazyLock;
+
+use super::*;
+
+/// Each with its `apiVersion`.
+pub const OTHER_KINDS: [(&str, &str); 15] = [
+    ("RayJob", "ray.io/v1"),
+    ("RayCluster", "ray.io/v1"),
+    ("JobSet", "jobset.x-k8s.io/v1alpha2"),
+    ("PyTorchJob", "kubeflow.org/v1"),
+    ("TFJob", "kubeflow.org/v1"),
+    ("XGBoostJob", "kubeflow.org/v1"),
+    ("PaddleJob", "kubeflow.org/v1"),
+    ("JAXJob", "kubeflow.org/v1"),
+    ("MPIJob", "kubeflow.org/v2beta1"),
+    ("TrainJob", "trainer.kubeflow.org/v1alpha1"),
+    ("TrainingRuntime", "trainer.kubeflow.org/v1alpha1"),
+    ("ClusterTrainingRuntime", "trainer.kubeflow.org/v1alpha1"),
+    ("Simulation", "example.org/v1"),
+    ("Sweep", "example.org/v1"),
+    ("Render", "example.org/v1"),
+];
+
+/// A CRD that takes any fields.
+pub fn definition(kind: &str) -> Value {
+    let (group, version) = api_version(kind).split_once('/').unwrap();
+    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    let spec = json!({
+        "group": group,
+        "names": {"kind": kind, "plural": plural(kind)},
+        "scope": if kind.starts_with("Cluster") { "Cluster" } else { "Namespaced" },
+        "versions": [{"name": version, "served": true, "storage": true, "subresources": {"status": {}}, "schema": schema}],
+    });
+    object("CustomResourceDefinition", &format!("{}.{group}", plural(kind)), spec)
+}
+
+impl Cluster {
+    pub fn define(&self, definition: &Value) {
+        let name = self.create(definition)["metadata"]["name"].clone();
+        self.until_established(text(&name));
+    }
+
+    fn until_established(&self, name: &str) {
+        until(
+            || state(&self.get("CustomResourceDefinition", name), "Established"),
+            |it| it.starts_with("True"),
+        );
+    }
+
+    /// The operator's own CRD if the folder in `OPERATOR_CRDS` has it, as `GROUP_PLURAL.yaml`.
+    fn install(&self, kind: &str) {
+        let (group, _) = api_version(kind).split_once('/').unwrap();
+        let (name, folder) = (format!("{}.{group}", plural(kind)), std::env::var("OPERATOR_CRDS"));
+        let real = folder.map(|folder| format!("{folder}/{group}_{}.yaml", plural(kind)));
+        match real.ok().filter(|file| std::path::Path::new(file).exists()) {
+            Some(file) => {
+                self.kubectl(&format!("apply --server-side --force-conflicts -f {file}"), "").unwrap();
+                eprintln!("{} has {file}", self.name);
+                self.until_established(&name);
+            }
+            // The sandbox brings one.
+            None if kind == "RayJob" => {}
+            None => self.define(&definition(kind)),
+        }
+    }
+
+    /// Waits until the webhook does something to a job that would be created now, and returns it so.
+    pub fn until_taken_in(&self, job: &Value) -> Value {
+        let dry_run = || self.try_create_with(job, "?dryRun=All").unwrap_or_default();
+        let is_changed = |stored: &Value| {
+            let label = &stored["metadata"]["labels"];
+            let suspended = ["suspend", "paused"].iter().any(|field| stored["spec"][field] == true);
+            suspended || label["kueue.x-k8s.io/managed"] == "true"
+        };
+        until(dry_run, is_changed)
+    }
+}
+
+/// The shared fleet, with every kind that the manual has an example of.
+pub fn fleet_with_kinds() -> &'static Sandbox {
+    static INSTALLED: LazyLock<()> = LazyLock::new(|| {
+        let clusters = || fleet().workers.iter().chain([&fleet().manager]);
+        let kept_for_later = ["JAXJob", "Simulation", "Sweep", "Render"];
+        for cluster in clusters() {
+            let kinds = OTHER_KINDS.iter().filter(|(kind, _)| !kept_for_later.contains(kind));
+            kinds.for_each(|(kind, _)| cluster.install(kind));
+            example("Example").iter().for_each(|declaration| drop(cluster.create(declaration)));
+        }
+        let rule = json!({"apiGroups": ["example.org"], "resources": ["*"], "verbs": ["create", "delete", "list", "watch"]});
+        let role = with(object("ClusterRole", "examples", Value::Null), json!({"rules": [rule]}));
+        for worker in &fleet().workers {
+            worker.create(&role);
+            worker
+                .kubectl(
+                    "create clusterrolebinding examples --clusterrole=examples --user=roadstead:manager",
+                    "",
+                )
+                .unwrap();
+        }
+        let probe = with(example("Simulation").remove(0), json!({"metadata": {"namespace": "default"}}));
+        clusters().for_each(|cluster| drop(cluster.until_taken_in(&probe)));
+    });
+    LazyLock::force(&INSTALLED);
+    fleet()
+}
+
+/// The manifests in the first block of YAML under a heading of the manual.
+pub fn example(heading: &str) -> Vec<Value> {
+    let pages = concat!(
+        include_str!("../../../site/src/submitting.md"),
+        include_str!("../../../site/src/custom-kinds.md")
+    );
+    let section = pages.split_once(&format!("\n## {heading}\n")).unwrap().1;
+    serde_saphyr::from_multiple(section.split_once("```yaml").unwrap().1.split_once("```").unwrap().0)
+        .unwrap()
+}
+
+/// Calls `visit` with each pod or pod template in a manifest.
+pub fn each_template(manifest: &mut Value, visit: &mut impl FnMut(&mut Value)) {
+    match manifest {
+        _ if manifest["spec"]["containers"].is_array() => visit(manifest),
+        Value::Array(items) => items.iter_mut().for_each(|item| each_template(item, visit)),
+        Value::Object(fields) => fields.values_mut().for_each(|field| each_template(field, visit)),
+        _ => {}
+    }
+}
+
+impl Team<'_> {
+    /// The manual's example, in this team's namespace and queue, with pods that run until they are told to end.
+    pub fn example(&self, heading: &str) -> Vec<Value> {
+        let adapt = |manifest: Value| {
+            let mut manifest: Value = manifest.to_string().replace("research", self.name).parse().unwrap();
+            let endless = json!({"metadata": {"annotations": {RUN_SECONDS: "9999"}}});
+            each_template(&mut manifest, &mut |template| json_patch::merge(template, &endless));
+            with(manifest, json!({"metadata": {"namespace": self.name}}))
+        };
+        example(heading).into_iter().map(adapt).collect()
+    }
+}
