@@ -20,7 +20,7 @@ use prometheus::Registry;
 use roadstead_api::config::Configuration;
 use roadstead_engine::{Engine, Event, Name, Preemption, Refusal, Runs, Shape};
 
-pub use self::deadlines::OUT_OF_TIME;
+pub use self::deadlines::{OUT_OF_TIME, WAIT_FOR_START};
 pub use self::declared::{Declared, in_use_finalizer};
 pub use self::draft::STATUS_MANAGER;
 use self::metrics::Metrics;

@@ -181,9 +181,14 @@ impl Writer {
     }
 
     pub fn note(&mut self, note: Note) {
+        self.note_in(Lane::Event, note);
+        self.lanes.trim(Lane::Event, EVENT_BACKLOG);
+    }
+
+    /// For news that no condition also gives. In any other lane than that of events, it is never dropped.
+    pub fn note_in(&mut self, lane: Lane, note: Note) {
         if let Some(call) = self.recorder.record(note, Timestamp::now()) {
-            self.lanes.push(Lane::Event, Ticket::Event(call));
-            self.lanes.trim(Lane::Event, EVENT_BACKLOG);
+            self.lanes.push(lane, Ticket::Event(call));
         }
     }
 

@@ -34,7 +34,7 @@ pub use self::scope::{PARENTS, Scope, exempt_namespaces};
 pub use self::store::Store;
 use crate::admission::{Admission, JobState, Workload};
 use crate::cluster::{
-    Access, Agenda, ApiError, Change, Failure, Key, Kind, ObjectRef, Owner, Source, Write, Writer,
+    Access, Agenda, ApiError, Change, Failure, Key, Kind, Lane, ObjectRef, Owner, Source, Write, Writer,
 };
 use crate::model::words::Words;
 
@@ -244,7 +244,7 @@ impl Jobs {
         match (complaint, self.store.get(&job)) {
             (Some(Words { reason, message }), Some(stored)) => {
                 if self.complaints.insert(job, reason) != Some(reason) {
-                    writer.note(stored.note(reason, &message).warning());
+                    writer.note_in(Lane::Status, stored.note(reason, &message).warning());
                 }
             }
             _ => drop(self.complaints.remove(&job)),

@@ -143,10 +143,7 @@ fn a_running_job_that_grows_has_to_queue_again() {
     let team = Team::local("grow", 1);
     team.submit_with("job", 1, json!({"spec": {"completions": 5}}));
     team.until_running("job", 1);
-    let refusal = team
-        .cluster
-        .try_patch("Job", "grow/job", json!({"metadata": {"labels": {QUEUE_NAME: null}}}))
-        .unwrap_err();
+    let refusal = team.cluster.try_patch("Job", "grow/job", labelled("queue-name", "other")).unwrap_err();
     assert_contains(&refusal, "metadata.labels[kueue.x-k8s.io/queue-name]: cannot change while the job runs");
     team.cluster.patch("Job", "grow/job", json!({"spec": {"parallelism": 2}}));
     team.until_waiting("job", "ExceedsMaxQuota");

@@ -5,10 +5,11 @@ use std::collections::HashMap;
 
 use jiff::{SignedDuration, Timestamp};
 use roadstead_api::keys;
-use roadstead_api::kueue::ReclaimablePods;
+use roadstead_api::kueue::condition::PODS_READY;
+use roadstead_api::kueue::{PodSet, ReclaimablePods};
 
 use super::{Group, Role, departed, has_succeeded, is_live, is_under_way, occupies_quota, role, token};
-use crate::admission::{Ending, JobState, OUT_OF_SYNC, Progress, Workload};
+use crate::admission::{Ending, JobState, OUT_OF_SYNC, Progress, WAIT_FOR_START, Workload};
 use crate::cluster::{Key, Writer};
 use crate::jobs::Job;
 use crate::jobs::lifecycle::clash;
@@ -100,7 +101,9 @@ impl<'a> Group<'a> {
             if started || fast || whole && all_enrolled { Standing::Cleared } else { Standing::Seated },
         );
         roll.progress = Progress {
-            ready: (whole || fast) && seated().next().is_some() && seated().all(|pod| pod.ready),
+            ready: (whole || self.may_have_shrunk(workload))
+                && seated().next().is_some()
+                && seated().all(|pod| pod.ready),
             reclaimable: benches.iter().filter_map(reclaimable).collect(),
             awaits_replacements: started && !whole && !fast,
         };
@@ -136,6 +139,12 @@ impl<'a> Group<'a> {
         let unreplaced = enrolled().filter(|pod| pod.ended.is_some() && !pod.meta.deleting && is_short(pod));
         roll.mark(unreplaced.chain(succeeded), Standing::Counted);
         benches
+    }
+
+    /// A serving group that has been whole may since have been scaled down, which its pods do not tell.
+    fn may_have_shrunk(&self, Workload { status, .. }: &Workload) -> bool {
+        self.is_serving()
+            && status.conditions.get(PODS_READY).is_some_and(|said| said.reason != WAIT_FOR_START)
     }
 
     /// Until it has, it is all or nothing. A group that is evicted before any pod has succeeded starts over.
@@ -233,7 +242,7 @@ impl Roll {
 }
 
 impl Bench<'_> {
-    fn describes(&self, pod_set: &roadstead_api::kueue::PodSet) -> bool {
+    fn describes(&self, pod_set: &PodSet) -> bool {
         let own = self.role.pod_set;
         (&own.name, own.count) == (&pod_set.name, pod_set.count) && !self.seated.is_empty()
     }
