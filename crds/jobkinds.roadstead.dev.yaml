@@ -41,6 +41,11 @@ spec:
                     condition:
                       description: A type in `status.conditions`, whose status has to be `True`.
                       type: string
+                    every:
+                      description: >-
+                        Whether every item that `*` stands for has to pass, and at least one be there.
+                        By default any will do.
+                      type: boolean
                     field:
                       description: >-
                         The path of a field. Without `in` or `notIn`, it has to be there, and not
@@ -71,6 +76,11 @@ spec:
                     condition:
                       description: A type in `status.conditions`, whose status has to be `True`.
                       type: string
+                    every:
+                      description: >-
+                        Whether every item that `*` stands for has to pass, and at least one be there.
+                        By default any will do.
+                      type: boolean
                     field:
                       description: >-
                         The path of a field. Without `in` or `notIn`, it has to be there, and not
@@ -146,16 +156,25 @@ spec:
                   description: Where one pod set is described, or one for each item of a list or map.
                   properties:
                     count:
-                      description: >-
-                        The paths of the numbers whose product is the count of pods. One that a job
-                        leaves out is 1.
+                      description: The numbers whose product is the count of pods. With none, there is one pod.
                       items:
-                        description: >-
-                          Field names joined by dots. In a test, `*` stands for every item of a list or
-                          map.
-                        maxLength: 256
-                        minLength: 1
-                        type: string
+                        description: A number in a job.
+                        properties:
+                          default:
+                            description: >-
+                              What the operator takes it for if it is left out. Without this, a job that
+                              leaves it out stays held.
+                            format: int32
+                            minimum: 0.0
+                            type: integer
+                          path:
+                            description: Its path.
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                        required:
+                        - path
+                        type: object
                       maxItems: 4
                       type: array
                     forEach:
@@ -212,6 +231,11 @@ spec:
                     condition:
                       description: A type in `status.conditions`, whose status has to be `True`.
                       type: string
+                    every:
+                      description: >-
+                        Whether every item that `*` stands for has to pass, and at least one be there.
+                        By default any will do.
+                      type: boolean
                     field:
                       description: >-
                         The path of a field. Without `in` or `notIn`, it has to be there, and not
@@ -239,40 +263,33 @@ spec:
                 items:
                   description: A setting that the webhook refuses.
                   properties:
+                    field:
+                      description: >-
+                        The path of the field. Without `in` or `notIn`, it is refused unless it is
+                        missing, false, 0 or empty.
+                      maxLength: 256
+                      minLength: 1
+                      type: string
+                    in:
+                      description: It is refused if, as text, it is one of these. A field that is missing is `""`.
+                      items:
+                        type: string
+                      maxItems: 32
+                      type: array
                     message:
                       description: What the job's owner is told, after the path of that field.
                       maxLength: 512
                       minLength: 1
                       type: string
-                    when:
-                      description: The test that finds it. It has to be of a `field`.
-                      properties:
-                        condition:
-                          description: A type in `status.conditions`, whose status has to be `True`.
-                          type: string
-                        field:
-                          description: >-
-                            The path of a field. Without `in` or `notIn`, it has to be there, and not
-                            false, 0 or empty.
-                          maxLength: 256
-                          minLength: 1
-                          type: string
-                        in:
-                          description: The field, as text, has to be one of these. A field that is missing is `""`.
-                          items:
-                            type: string
-                          maxItems: 32
-                          type: array
-                        notIn:
-                          description: The field, as text, has to be none of these. A field that is missing is `""`.
-                          items:
-                            type: string
-                          maxItems: 32
-                          type: array
-                      type: object
+                    notIn:
+                      description: It is refused if, as text, it is none of these.
+                      items:
+                        type: string
+                      maxItems: 32
+                      type: array
                   required:
+                  - field
                   - message
-                  - when
                   type: object
                 maxItems: 16
                 type: array
@@ -284,6 +301,11 @@ spec:
                     condition:
                       description: A type in `status.conditions`, whose status has to be `True`.
                       type: string
+                    every:
+                      description: >-
+                        Whether every item that `*` stands for has to pass, and at least one be there.
+                        By default any will do.
+                      type: boolean
                     field:
                       description: >-
                         The path of a field. Without `in` or `notIn`, it has to be there, and not
@@ -307,12 +329,18 @@ spec:
                 maxItems: 16
                 type: array
               suspend:
-                description: >-
-                  The path of the boolean that keeps the job from having pods, such as
-                  `spec.suspend`.
-                maxLength: 256
-                minLength: 1
-                type: string
+                description: The field that keeps the job from having pods.
+                properties:
+                  path:
+                    description: >-
+                      The path of a boolean, such as `spec.suspend`, which is true while the job is
+                      held.
+                    maxLength: 256
+                    minLength: 1
+                    type: string
+                required:
+                - path
+                type: object
               version:
                 description: The version of the CRD that the paths refer to, such as `v1`.
                 maxLength: 63

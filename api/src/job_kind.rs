@@ -34,8 +34,8 @@ pub struct JobKindSpec {
     /// The version of the CRD that the paths refer to, such as `v1`.
     #[schemars(length(min = 1, max = 63))]
     pub version: String,
-    /// The path of the boolean that keeps the job from having pods, such as `spec.suspend`.
-    pub suspend: FieldPath,
+    /// The field that keeps the job from having pods.
+    pub suspend: Suspend,
     /// The field that keeps the kind's operator away from a job. Without it, jobs cannot be sent to workers.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub managed_by: Option<ManagedBy>,
@@ -85,6 +85,24 @@ pub struct JobKindSpec {
 #[serde(transparent)]
 pub struct FieldPath(#[schemars(length(min = 1, max = 256))] pub String);
 
+/// The field that holds a job.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Suspend {
+    /// The path of a boolean, such as `spec.suspend`, which is true while the job is held.
+    pub path: FieldPath,
+}
+
+/// A number in a job.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Factor {
+    /// Its path.
+    pub path: FieldPath,
+    /// What the operator takes it for if it is left out. Without this, a job that leaves it out stays held.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 0))]
+    pub default: Option<i32>,
+}
+
 /// The field that names a job's controller.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -115,10 +133,10 @@ pub struct PodSetRule {
     pub order: Vec<String>,
     /// The path of the pod template.
     pub template: FieldPath,
-    /// The paths of the numbers whose product is the count of pods. One that a job leaves out is 1.
+    /// The numbers whose product is the count of pods. With none, there is one pod.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 4))]
-    pub count: Vec<FieldPath>,
+    pub count: Vec<Factor>,
     /// The label in which the operator gives each pod its rank.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub index_label: Option<String>,
@@ -142,13 +160,25 @@ pub struct FieldTest {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32))]
     pub not_in: Vec<String>,
+    /// Whether every item that `*` stands for has to pass, and at least one be there. By default any will do.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub every: bool,
 }
 
 /// A setting that the webhook refuses.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct RefusalRule {
-    /// The test that finds it. It has to be of a `field`.
-    pub when: FieldTest,
+    /// The path of the field. Without `in` or `notIn`, it is refused unless it is missing, false, 0 or empty.
+    pub field: FieldPath,
+    /// It is refused if, as text, it is one of these. A field that is missing is `""`.
+    #[serde(rename = "in", default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32))]
+    pub in_: Vec<String>,
+    /// It is refused if, as text, it is none of these.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32))]
+    pub not_in: Vec<String>,
     /// What the job's owner is told, after the path of that field.
     #[schemars(length(min = 1, max = 512))]
     pub message: String,
@@ -166,7 +196,8 @@ impl FieldPath {
     /// `roots` are the fields at which it may start. With none, it starts at an item.
     fn check(&self, errors: &mut FieldErrors, field: &str, roots: &[&str], wildcards: bool) {
         let plain = |step: &str| {
-            !step.is_empty() && step.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
+            let is_index = step.chars().all(|c| c.is_ascii_digit());
+            !is_index && step.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
         };
         let rooted = self.steps().count() > 1 && self.steps().next().is_some_and(|at| roots.contains(&at));
         if !self.steps().all(|step| plain(step) || wildcards && step == EVERY) {
@@ -175,6 +206,14 @@ impl FieldPath {
         } else if !roots.is_empty() && !rooted {
             errors.add(field, format!("must start with {}.", roots.join(". or ")));
         }
+    }
+}
+
+impl RefusalRule {
+    /// The test that holds of a job that is to be refused.
+    pub fn test(&self) -> FieldTest {
+        let Self { field, in_, not_in, .. } = self.clone();
+        FieldTest { field: Some(field), in_, not_in, ..FieldTest::default() }
     }
 }
 
@@ -197,7 +236,7 @@ impl PodSetRule {
         let roots: &[_] = if self.for_each.is_some() { &[] } else { &["spec"] };
         self.template.check(errors, &format!("{field}.template"), roots, false);
         for (index, factor) in self.count.iter().enumerate() {
-            factor.check(errors, &format!("{field}.count[{index}]"), roots, false);
+            factor.path.check(errors, &format!("{field}.count[{index}].path"), roots, false);
         }
         if let Some(path) = &self.name_from {
             path.check(errors, &format!("{field}.nameFrom"), &[], false);
@@ -233,7 +272,7 @@ impl Validate for JobKindSpec {
             errors.add("spec.version", "must be a version alone, such as v1: the group is in the name");
         }
         let managed_by = self.managed_by.as_ref().map(|managed_by| &managed_by.path);
-        let written = [("suspend", Some(&self.suspend)), ("managedBy.path", managed_by)];
+        let written = [("suspend.path", Some(&self.suspend.path)), ("managedBy.path", managed_by)];
         let dropped = self.not_copied.iter().map(|path| ("notCopied", Some(path)));
         for (field, path) in dropped.chain(written).chain([("priorityClass", self.priority_class.as_ref())]) {
             path.iter().for_each(|path| path.check(errors, &format!("spec.{field}"), &["spec"], false));
@@ -255,11 +294,8 @@ impl Validate for JobKindSpec {
                 test.check(errors, &format!("spec.{list}[{index}]"));
             }
         }
-        for (index, RefusalRule { when, .. }) in self.refuse.iter().enumerate() {
-            match when.field {
-                Some(_) => when.check(errors, &format!("spec.refuse[{index}].when")),
-                None => errors.add(format!("spec.refuse[{index}].when.field"), "name the field to refuse"),
-            }
+        for (index, rule) in self.refuse.iter().enumerate() {
+            rule.test().check(errors, &format!("spec.refuse[{index}]"));
         }
     }
 }
@@ -272,7 +308,7 @@ mod tests {
 
     fn problem(field: &str, value: Value) -> String {
         let mut spec = json!({
-            "kind": "Sweep", "version": "v1", "suspend": ".spec.paused", "podSets": [{"template": "spec.pod"}],
+            "kind": "Sweep", "version": "v1", "suspend": {"path": ".spec.paused"}, "podSets": [{"template": "spec.pod"}],
         });
         spec[field] = value;
         let spec: JobKindSpec = serde_json::from_value(spec).unwrap();
@@ -284,9 +320,10 @@ mod tests {
         assert_eq!(problem("active", json!([{"field": "status.roles.*.active"}])), "");
         for (field, value, start) in [
             ("version", json!("example.org/v1"), "spec.version: must be a version alone"),
-            ("suspend", json!("status.paused"), "spec.suspend: must start with spec."),
-            ("suspend", json!("spec"), "spec.suspend: must start with spec."),
-            ("suspend", json!("spec.roles[0].paused"), "spec.suspend: write field names"),
+            ("suspend", json!({"path": "status.paused"}), "spec.suspend.path: must start with spec."),
+            ("suspend", json!({"path": "spec"}), "spec.suspend.path: must start with spec."),
+            ("suspend", json!({"path": "spec.roles[0].paused"}), "spec.suspend.path: write field names"),
+            ("suspend", json!({"path": "spec.roles.0.paused"}), "spec.suspend.path: write field names"),
             ("podSets", json!([{"template": "spec.roles.*.pod"}]), "spec.podSets[0].template: write"),
             ("podSets", json!([{"template": "spec.a"}, {"template": "spec.b"}]), "spec.podSets[1].name: is"),
             ("podSets", json!([{"template": "spec.a", "nameFrom": "id"}]), "spec.podSets[0].forEach: set"),

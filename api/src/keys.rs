@@ -64,9 +64,10 @@ pub const WORKLOAD: &str = "kueue.x-k8s.io/workload";
 pub const JOB_UID: &str = "kueue.x-k8s.io/job-uid";
 /// Annotation on a Workload: it is a pod group's.
 pub const IS_GROUP: &str = "kueue.x-k8s.io/is-group-workload";
-/// Annotation on a group's Workload that Kueue made for a StatefulSet: the name of that.
-pub const OWNER_NAME: &str = "kueue.x-k8s.io/job-owner-name";
-/// Annotation on a group's Workload: its pods that were deleted after they had succeeded, as `role=uid`.
+/// Annotation on a group's Workload: pods have been its owners.
+pub const ADOPTED: &str = "roadstead.dev/adopted";
+/// Annotation on a group's Workload: its pods that were deleted after they had succeeded, each as the index of
+/// its pod set, `=`, and the start of its UID.
 pub const DEPARTED: &str = "roadstead.dev/succeeded-pods";
 /// Annotation on a Workload: the value of its WorkloadPriorityClass that it last took up.
 pub const CLASS_VALUE: &str = "roadstead.dev/class-value";

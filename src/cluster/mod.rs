@@ -16,7 +16,7 @@ pub use client::{ApiError, Client, ConnectError, MANAGER, describe};
 pub use kind::{Kind, qualified};
 pub use lanes::Lane;
 pub use link::{Access, Health, Link, News, Signal, Sink};
-pub use note::Note;
+pub use note::{Note, OWNERS_TOLD};
 pub use object::{Key, Meta, Object, ObjectRef, Owner, Store, Stored};
 pub use watch::{Change, Source};
 pub use write::Write;

@@ -12,7 +12,7 @@ use super::{Key, Kind, Meta, Owner};
 
 const MESSAGE_LIMIT: usize = 1024;
 /// A group may have thousands of pods, and each event is a write.
-const OWNERS_TOLD: usize = 16;
+pub const OWNERS_TOLD: usize = 16;
 /// The same warning about the same object is recorded about this often.
 const WARNING_INTERVAL: SignedDuration = SignedDuration::from_mins(10);
 const WARNINGS_REMEMBERED: usize = 10_000;

@@ -33,7 +33,7 @@ pub struct Source {
     pub renewal: Duration,
     /// Whether to list again after any failure, so that what is known is current the moment it is live.
     pub relist: bool,
-    /// Whether the link is of use even if the server does not have this kind, or forbids it.
+    /// Whether the link is of use even if the server does not have this kind, or will not list it.
     pub optional: bool,
     /// Whether objects are sent without their spec and status.
     pub metadata_only: bool,
@@ -151,13 +151,15 @@ impl Watch {
     }
 
     async fn report_failure(&mut self, error: ApiError) {
-        let Some(code @ (400 | 403..=405)) = error.code().filter(|_| self.source.optional) else {
+        let is_refused = matches!(error.code(), Some(400 | 403..=405));
+        // A CRD can fail alone, as it does when its conversion webhook is down.
+        if !(self.source.optional && (is_refused || self.source.kind.definition().is_some())) {
             return self.send(Report::Lost(error)).await;
-        };
-        self.version = None;
+        }
+        let is_undefined = error.code() == Some(404);
+        self.version = self.version.filter(|_| !is_refused);
         self.send(Report::Unserved(error)).await;
-        // What is merely forbidden is still there.
-        if code == 404 {
+        if is_undefined {
             for key in self.known.clone() {
                 self.report(Change::Gone(key), None).await;
             }

@@ -36,8 +36,9 @@ impl Identity {
         let (mut labels, mut annotations) = (original.labels.clone(), original.annotations.clone());
         labels.remove(keys::JOB_UID);
         labels.insert(keys::ORIGIN.into(), self.origin.clone());
-        annotations.remove(keys::STOPPING);
-        annotations.remove(keys::DEPARTED);
+        [keys::STOPPING, keys::ADOPTED, keys::DEPARTED]
+            .into_iter()
+            .for_each(|key| drop(annotations.remove(key)));
         annotations.insert(keys::HOME_CLUSTER.into(), self.home.clone());
         annotations.insert(keys::HOME_WORKLOAD.into(), workload.meta.uid.clone());
         annotations.insert(keys::ATTEMPT.into(), workload.status.attempt().to_string());
@@ -60,6 +61,11 @@ fn is_leaving(workload: &Workload) -> bool {
 /// A pod may be replaced by another of the same name, within one attempt.
 fn is_copy_of(copy: &Job, job: &Job) -> bool {
     copy.meta.annotation(keys::HOME_JOB).is_none_or(|uid| uid == job.meta.uid)
+}
+
+/// Whether a pod of a group is known to have run in this attempt, and may not be started in it again.
+fn has_run_once(pod: &Job) -> bool {
+    pod.member.is_some() && pod.active && !pod.meta.says(keys::GROUP_SERVING)
 }
 
 /// The pods of a group that have succeeded are not sent again, and the worker must not wait for them.
@@ -121,9 +127,7 @@ impl<'a> Copies<'a, '_> {
             Some(copy) if copy.ended.is_some() && !copy.meta.deleting && job.member.is_none() => {
                 Delivery::Ended
             }
-            copy if job.member.is_some() && job.active && copy.is_none_or(|it| it.meta.deleting) => {
-                Delivery::Deleted
-            }
+            copy if has_run_once(job) && copy.is_none_or(|it| it.meta.deleting) => Delivery::Deleted,
             None if self.sendable(job).is_some() => Delivery::Due,
             _ => Delivery::Done,
         };
@@ -133,8 +137,7 @@ impl<'a> Copies<'a, '_> {
     /// The gate rule: a job goes to a worker only once that worker is stored as its place.
     fn sendable(&self, job: &'a Job) -> Option<&'a Workload> {
         let workload = self.home.jobs.permit(job, self.home.admission)?;
-        (workload.status.placed_on() == Some(self.cluster.name()) && !job.has_other_gates())
-            .then_some(workload)
+        (workload.status.placed_on() == Some(self.cluster.name()) && !job.has_other_gates).then_some(workload)
     }
 
     pub fn next_write(&self, object: &ObjectRef, verdict: Option<&Verdict>) -> Option<Write> {
@@ -165,7 +168,8 @@ impl<'a> Copies<'a, '_> {
         let workload = self.sendable(job)?;
         let offer = self.current_offer(workload).filter(|offer| offer.status.is_admitted())?;
         // If it has had a copy, someone deleted that, and it is not made again.
-        let is_first = if job.member.is_some() { !job.active } else { offer.meta.controller.is_none() };
+        let is_first =
+            if job.member.is_some() { !has_run_once(job) } else { offer.meta.controller.is_none() };
         is_first.then(|| {
             let (mut labels, mut annotations) = self.identity.mark(&job.meta, workload);
             annotations.insert(keys::HOME_JOB.into(), job.meta.uid.clone());

@@ -131,7 +131,10 @@ impl Fleet {
     ) {
         if self.roster.review(cluster, now, agenda) {
             admission.cluster_connected(cluster, self.roster.live(cluster).is_some());
-            admission.cluster_lacks(cluster, self.roster.unserved(cluster));
+            admission.cluster_lacks(
+                cluster,
+                self.roster.unserved(cluster).into_iter().map(|(kind, _)| kind).collect(),
+            );
             agenda.extend(admission.declared().checks.keys().map(|check| check.of(Kind::ADMISSION_CHECK)));
             let there = self.attempts.iter().filter(|(_, attempt)| attempt.cluster == *cluster);
             agenda.extend(there.map(|(workload, _)| workload.of(Kind::WORKLOAD)));
@@ -205,18 +208,18 @@ impl Fleet {
             return Sighting::Unreachable { connecting };
         };
         let copies = Copies { identity: &self.identity, cluster, worker, home };
-        let remains = copies.remain(workload);
+        let kind = job_kind(workload);
         let unserved =
-            || job_kind(workload).is_some_and(|kind| self.roster.unserved(cluster).contains(&kind));
-        // Copies that can no longer be listed may be running still.
-        if (remains || workload.status.placed_on().is_none()) && unserved() {
+            self.roster.unserved(cluster).into_iter().find(|(each, _)| Some(each) == kind.as_ref());
+        // Copies that cannot be listed may be running still, unless their CRD has gone.
+        if unserved.is_some_and(|(_, undefined)| !undefined || workload.status.placed_on().is_none()) {
             return Sighting::Unreachable { connecting: false };
         }
         Sighting::Live {
             checked: copies::passed_other_checks(workload, home.admission.declared()),
             offer: copies.current_offer(workload),
             delivery: copies.delivery(workload),
-            remains,
+            remains: copies.remain(workload),
         }
     }
 

@@ -27,7 +27,7 @@ pub struct Roster {
     secrets: HashMap<Key, Option<String>>,
     dialer: Dialer,
     /// Each worker's state at its latest review, and the kinds that it did not serve.
-    reviewed: HashMap<Key, (State, Vec<Name>)>,
+    reviewed: HashMap<Key, (State, Vec<(Name, bool)>)>,
 }
 
 /// Whether a worker can be used, and why not. It is `None` while the first connection is being made.
@@ -140,7 +140,7 @@ impl Roster {
         self.workers.get(cluster)?.view()
     }
 
-    pub fn unserved(&self, cluster: &Key) -> Vec<Name> {
+    pub fn unserved(&self, cluster: &Key) -> Vec<(Name, bool)> {
         self.workers.get(cluster).into_iter().flat_map(Worker::unserved).collect()
     }
 

@@ -17,7 +17,7 @@ use crate::cluster::{
     Agenda, Change, Client, Health, Key, Kind, Link, News, ObjectRef, Signal, Sink, Source, Write,
     WriteCounter, Writer, qualified,
 };
-use crate::jobs::{Job, Jobs, KindRef, Store};
+use crate::jobs::{Job, JobStore, Jobs, KindRef};
 use crate::model::words::Words;
 
 /// Both are shorter than at home: a worker that hangs has to be noticed while there are others to use.
@@ -55,7 +55,7 @@ pub struct Worker {
 #[derive(Default)]
 struct Objects {
     offers: HashMap<Key, Workload>,
-    copies: Store,
+    copies: JobStore,
 }
 
 /// A worker whose objects are known as they are now.
@@ -72,7 +72,7 @@ impl Dialer {
 
     /// Says whether that is news.
     pub fn add_kind(&mut self, kind: &KindRef) -> bool {
-        self.kinds.insert(kind.kind(), kind.clone()).is_none_or(|known| !Arc::ptr_eq(&known, kind))
+        replace(&mut self.kinds, kind).is_none_or(|known| !Arc::ptr_eq(&known, kind))
     }
 
     pub fn dial(&mut self, cluster: &Key, kubeconfig: Result<String, Words>) -> Worker {
@@ -102,6 +102,14 @@ impl Dialer {
     }
 }
 
+/// Returns what was there for the same resource, in any version.
+fn replace(kinds: &mut BTreeMap<Kind, KindRef>, new: &KindRef) -> Option<KindRef> {
+    let same = |known: &Kind| (known.group(), known.plural) == (new.kind().group(), new.kind().plural);
+    let earlier = kinds.keys().copied().find(same).and_then(|known| kinds.remove(&known));
+    kinds.insert(new.kind(), new.clone());
+    earlier
+}
+
 /// A worker need not have every kind of job.
 fn source(kind: Kind, identity: &Identity) -> Source {
     Source {
@@ -116,16 +124,23 @@ fn source(kind: Kind, identity: &Identity) -> Source {
 impl Worker {
     /// Lists the copies of a kind, afresh if it was followed before.
     pub fn follow(&mut self, kind: &KindRef) {
-        let known: Vec<_> = self.objects.copies.of_kind(kind.kind()).map(Job::object).collect();
+        let earlier = replace(&mut self.kinds, kind).map(|earlier| earlier.kind());
+        let known = Vec::from_iter(
+            earlier.into_iter().flat_map(|it| self.objects.copies.of_kind(it)).map(Job::object),
+        );
         known.into_iter().for_each(|copy| drop(self.objects.copies.put(copy, None)));
-        self.kinds.insert(kind.kind(), kind.clone());
-        self.link.iter_mut().for_each(|link| link.follow(source(kind.kind(), &self.identity)));
+        if let Ok(link) = &mut self.link {
+            earlier.into_iter().for_each(|earlier| link.unfollow(earlier));
+            link.follow(source(kind.kind(), &self.identity));
+        }
     }
 
-    /// The kinds of job that it does not have, or does not let us list.
-    pub fn unserved(&self) -> impl Iterator<Item = Name> {
-        let refused = self.link.iter().flat_map(Link::access).filter(|(_, access)| access.is_err());
-        refused.map(|(kind, _)| qualified(kind.api_version, kind.name).into())
+    /// The kinds of job that cannot be listed there, each with whether that is because it has no such CRD.
+    pub fn unserved(&self) -> impl Iterator<Item = (Name, bool)> {
+        let failures =
+            self.link.iter().flat_map(Link::access).filter_map(|(kind, it)| Some((kind, it.as_ref().err()?)));
+        failures
+            .map(|(kind, error)| (qualified(kind.api_version, kind.name).into(), error.code() == Some(404)))
     }
 
     pub fn health(&self) -> Option<&Health> {

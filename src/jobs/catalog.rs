@@ -13,7 +13,7 @@ use roadstead_api::validation::Validate;
 use super::description::Description;
 use super::{KindRef, kinds};
 use crate::admission::{active_condition, in_use_finalizer};
-use crate::cluster::{Access, Agenda, Change, Key, Kind, Lane, Source, Stored, Write};
+use crate::cluster::{Access, Agenda, ApiError, Change, Key, Kind, Lane, Owner, Source, Stored, Write};
 use crate::model::words::{Words, excerpt};
 
 pub struct Catalog {
@@ -101,13 +101,23 @@ impl Catalog {
         self.built_in.iter().chain(self.declared())
     }
 
+    fn is_defined(&self, kind: Kind) -> bool {
+        kind.definition().is_none_or(|name| self.definitions.contains(&name))
+    }
+
+    /// Whether it is of a kind that is queued and has no CRD, and so cannot exist.
+    pub fn is_undefined(&self, job: &Owner) -> bool {
+        self.kinds().any(|kind| job.is_a(kind.kind()) && !self.is_defined(kind.kind()))
+    }
+
     /// What has to be watched anew, if anything may have changed since the last call.
     pub fn refresh(&mut self) -> Option<Turnover> {
         std::mem::take(&mut self.stale).then_some(())?;
-        let is_defined =
-            |kind: &&KindRef| kind.kind().definition().is_none_or(|name| self.definitions.contains(&name));
-        let wanted: BTreeMap<_, _> =
-            self.kinds().filter(is_defined).map(|kind| (kind.kind(), kind.clone())).collect();
+        let wanted: BTreeMap<_, _> = self
+            .kinds()
+            .filter(|kind| self.is_defined(kind.kind()))
+            .map(|kind| (kind.kind(), kind.clone()))
+            .collect();
         let lacking = |these: &BTreeMap<Kind, KindRef>, those: &BTreeMap<Kind, KindRef>| -> Vec<KindRef> {
             let is_there =
                 |kind: &KindRef| those.get(&kind.kind()).is_some_and(|twin| Arc::ptr_eq(kind, twin));
@@ -189,6 +199,9 @@ impl Catalog {
                     "Give the controller get, list, watch and patch on {name}, patch on its status, and update on its finalizers."
                 ),
             )),
+            Err(ApiError::NoAnswer(problem)) => {
+                Err(Words::new("NotServed", format!("Its jobs cannot be listed: {}.", excerpt(problem))))
+            }
             Err(error) => Err(Words::new(
                 "NotServed",
                 format!(

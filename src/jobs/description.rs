@@ -1,6 +1,6 @@
 //! A kind of job, as far as the spec of a JobKind can describe it.
 
-use roadstead_api::job_kind::{FieldTest, JobKindSpec, PodSetRule, RefusalRule};
+use roadstead_api::job_kind::{FieldTest, JobKindSpec, PodSetRule};
 use roadstead_api::kueue::TopologyRequest;
 use roadstead_api::validation::{FieldError, FieldErrors};
 use serde_json::Value;
@@ -36,7 +36,7 @@ impl Description {
         Self {
             kind: Kind::declared(api_version.trim_start_matches('/'), &spec.kind, plural),
             framework: framework.unwrap_or_else(|| format!("{group}/{}", spec.kind.to_lowercase())),
-            suspend: pointer(&spec.suspend),
+            suspend: pointer(&spec.suspend.path),
             managed_by: spec.managed_by.as_ref().map(|managed_by| pointer(&managed_by.path)),
             spec,
         }
@@ -68,10 +68,8 @@ impl Description {
 
     pub fn refusals(&self, job: &Value) -> FieldErrors {
         let mut errors = FieldErrors::default();
-        for RefusalRule { when, message } in &self.spec.refuse {
-            if let Some(path) = when.field.as_ref().filter(|_| fields::holds(when, job)) {
-                errors.add(path.0.trim_start_matches('.').replace(".*", "[*]"), message);
-            }
+        for rule in self.spec.refuse.iter().filter(|rule| fields::holds(&rule.test(), job)) {
+            errors.add(rule.field.0.trim_start_matches('.').replace(".*", "[*]"), &rule.message);
         }
         errors
     }
@@ -107,8 +105,9 @@ fn named_items(rule: &PodSetRule, job: &Value) -> Result<Vec<(String, String)>, 
 
 fn pod_set(rule: &PodSetRule, job: &Value, name: String, item: String) -> Result<PodSetAt, FieldError> {
     let mut count = 1;
-    for factor in rule.count.iter().map(|factor| format!("{item}{}", pointer(factor))) {
-        count = fields::product(count, fields::count(job, &factor, 1)?, &factor)?;
+    for factor in &rule.count {
+        let path = format!("{item}{}", pointer(&factor.path));
+        count = fields::product(count, fields::count(job, &path, factor.default)?, &path)?;
     }
     Ok(PodSetAt {
         template_path: format!("{item}{}", pointer(&rule.template)),

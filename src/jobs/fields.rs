@@ -26,9 +26,11 @@ pub fn items(collection: &Value) -> impl Iterator<Item = &Value> {
 }
 
 /// A number of pods, or `default` if the job leaves it out.
-pub fn count(job: &Value, pointer: &str, default: i32) -> Result<i32, FieldError> {
-    let Some(value) = job.pointer(pointer).filter(|value| !value.is_null()) else { return Ok(default) };
-    let count = value.as_u64().and_then(|count| count.try_into().ok());
+pub fn count(job: &Value, pointer: &str, default: impl Into<Option<i32>>) -> Result<i32, FieldError> {
+    let count = match job.pointer(pointer).filter(|value| !value.is_null()) {
+        Some(value) => value.as_u64().and_then(|count| count.try_into().ok()),
+        None => default.into(),
+    };
     count.ok_or_else(|| problem(pointer, format!("must be a whole number, from 0 to {}", i32::MAX)))
 }
 
@@ -48,20 +50,18 @@ pub fn holding<'a>(job: &'a Value, type_: &str) -> Option<&'a Value> {
 pub fn holds(test: &FieldTest, job: &Value) -> bool {
     match (&test.condition, &test.field) {
         (Some(type_), _) => holding(job, type_).is_some(),
-        (None, Some(path)) => any_at(job, path.steps(), &|value| passes(test, value)),
+        (None, Some(path)) => holds_at(job, path.steps(), test),
         (None, None) => false,
     }
 }
 
-fn any_at<'a>(
-    value: &Value,
-    mut steps: impl Iterator<Item = &'a str> + Clone,
-    test: &impl Fn(&Value) -> bool,
-) -> bool {
-    match steps.next() {
-        None => test(value),
-        Some(EVERY) => items(value).any(|item| any_at(item, steps.clone(), test)),
-        Some(step) => any_at(&value[step], steps, test),
+fn holds_at<'a>(value: &Value, mut steps: impl Iterator<Item = &'a str> + Clone, test: &FieldTest) -> bool {
+    let Some(step) = steps.next() else { return passes(test, value) };
+    let of_item = |item| holds_at(item, steps.clone(), test);
+    match step {
+        EVERY if test.every => items(value).next().is_some() && items(value).all(of_item),
+        EVERY => items(value).any(of_item),
+        _ => of_item(&value[step]),
     }
 }
 
@@ -101,6 +101,8 @@ mod tests {
             json!({"status": {"phase": "Up", "roles": {"a": {"pods": 0}, "b": {"pods": 2, "ok": true}}}});
         for (test, expected) in [
             (json!({"field": "status.roles.*.pods"}), true),
+            (json!({"field": "status.roles.*.pods", "every": true}), false),
+            (json!({"field": "status.none.*", "every": true}), false),
             (json!({"field": "status.roles.a.pods"}), false),
             (json!({"field": "status.roles.*.ok", "in": ["true"]}), true),
             (json!({"field": "status.phase", "notIn": ["", "Down"]}), true),

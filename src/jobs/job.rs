@@ -29,6 +29,8 @@ pub struct Job {
     pub suspended: bool,
     /// Whether its templates may still carry what a start added to them.
     pub dressed: bool,
+    /// Whether it is a pod with another controller's gate, which that would never lift on a copy.
+    pub has_other_gates: bool,
     pub active: bool,
     pub(super) ready: bool,
     /// A write based on this version got no answer, and so may yet start it.
@@ -84,7 +86,7 @@ impl Job {
             found.as_deref().map_err(Clone::clone).and_then(|found| pod_sets::read(&**kind, &body, found));
         let (pod_sets, flaw) = read.map_or_else(|flaw| (Vec::new(), Some(flaw.into())), |read| (read, None));
         let (is_pod, suspended) = (kind.kind() == Kind::POD, kind.is_suspended(&body));
-        let member = is_pod.then(|| Member::read(&object, &pod_sets)).flatten().map(Box::new);
+        let member = is_pod.then(|| Member::read(&object, &body, &pod_sets)).flatten().map(Box::new);
         let meta = object.meta;
         let prebuilt = meta.annotation_or_label(keys::PREBUILT_WORKLOAD);
         let named = meta.annotation_or_label(keys::GROUP_NAME).filter(|_| is_pod).or(prebuilt);
@@ -98,6 +100,7 @@ impl Job {
             member,
             suspended,
             dressed: if is_pod { !suspended } else { stopping || templates::are_dressed(&body, places) },
+            has_other_gates: is_pod && !pod::gates(&body).all(pod::is_ours),
             active: kind.is_active(&body),
             ready: kind.is_ready(&body),
             in_doubt: false,
@@ -135,12 +138,18 @@ impl Job {
         }
     }
 
-    /// Whether the Workload's quota is for just the pods that this job would make.
+    /// Whether the Workload's quota is for just the pods that this job would make. A pod that runs cannot grow,
+    /// and must not be deleted for a change of prices.
     pub fn matches(&self, workload: &Workload, pricing: &Pricing) -> bool {
         let same = |(ours, theirs): (&PodSet, &PodSet)| {
             let shrunk = || self.dressed && templates::shrunk_to(theirs, workload) == Some(ours.count);
-            let alike =
-                || if self.is_pod() { self.fits(theirs, pricing) } else { pod_sets::ask_alike(ours, theirs) };
+            let alike = || {
+                if self.is_pod() {
+                    !self.suspended || self.fits(theirs, pricing)
+                } else {
+                    pod_sets::ask_alike(ours, theirs)
+                }
+            };
             ours.name == theirs.name && (ours.count == theirs.count || shrunk()) && alike()
         };
         let theirs = &workload.spec.pod_sets;
@@ -152,11 +161,6 @@ impl Job {
     pub(super) fn fits(&self, theirs: &PodSet, pricing: &Pricing) -> bool {
         let namespace = self.meta.key.namespace().unwrap_or_default();
         self.pod_sets.first().is_some_and(|ours| pod_sets::costs_no_more(ours, theirs, namespace, pricing))
-    }
-
-    /// Whether it is a pod with another controller's gate, which that would never lift on a copy.
-    pub fn has_other_gates(&self) -> bool {
-        self.is_pod() && !pod::gates(&self.document()).all(pod::is_ours)
     }
 
     /// The PriorityClass that it names for its pods.

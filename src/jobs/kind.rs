@@ -75,6 +75,9 @@ pub trait JobKind: Send + Sync {
         None
     }
 
+    /// Has it keep them no longer.
+    fn end_lingering(&self, _job: &mut Value) {}
+
     /// Whether its status shows pods.
     fn is_active(&self, job: &Value) -> bool {
         any_holds(&self.description().spec.active, job)

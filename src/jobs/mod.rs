@@ -1,6 +1,7 @@
 //! One life cycle for every kind of job: make its Workload, start it, stop it, and report how it ends.
 
 mod catalog;
+mod complaints;
 mod description;
 mod fields;
 mod group;
@@ -24,6 +25,7 @@ use roadstead_api::config::Configuration;
 use roadstead_api::keys;
 
 pub use self::catalog::{Catalog, Turnover, check_name};
+use self::complaints::Complaints;
 use self::group::{Group, Roll};
 pub use self::job::{Job, is_marked};
 pub use self::kind::KindRef;
@@ -31,12 +33,11 @@ use self::lifecycle::Pair;
 pub use self::lifecycle::Remote;
 use self::priority::Priorities;
 pub use self::scope::{PARENTS, Scope, exempt_namespaces};
-pub use self::store::Store;
+pub use self::store::JobStore;
 use crate::admission::{Admission, JobState, Workload};
 use crate::cluster::{
-    Access, Agenda, ApiError, Change, Failure, Key, Kind, Lane, ObjectRef, Owner, Source, Write, Writer,
+    Access, Agenda, ApiError, Change, Failure, Key, Kind, ObjectRef, Owner, Source, Write, Writer,
 };
-use crate::model::words::Words;
 
 /// The pods of a group come one by one, and are not told at once that others are missing.
 const TIME_TO_GATHER: SignedDuration = SignedDuration::from_secs(2);
@@ -44,12 +45,11 @@ const TIME_TO_GATHER: SignedDuration = SignedDuration::from_secs(2);
 pub struct Jobs {
     pub catalog: Catalog,
     pub priorities: Priorities,
-    store: Store,
+    store: JobStore,
     /// For each pod group, by the key of its Workload.
     rolls: HashMap<Key, Roll>,
     labels_to_copy: Vec<String>,
-    /// The reason that each job that cannot be queued was last given, so that it is told once.
-    complaints: HashMap<ObjectRef, &'static str>,
+    complaints: Complaints,
 }
 
 /// What is watched, and what changes in it.
@@ -58,10 +58,10 @@ impl Jobs {
         Self {
             catalog: Catalog::new(config),
             priorities: Priorities::default(),
-            store: Store::default(),
+            store: JobStore::default(),
             rolls: HashMap::new(),
             labels_to_copy: config.integrations.label_keys_to_copy.clone(),
-            complaints: HashMap::new(),
+            complaints: Complaints::default(),
         }
     }
 
@@ -81,7 +81,7 @@ impl Jobs {
             return self.catalog.observe(kind, change, agenda);
         }
         let Some(job_kind) = self.catalog.followed(kind) else {
-            agenda.extend(self.complaints.keys().cloned());
+            agenda.extend(self.complaints.jobs());
             return self.priorities.observe(kind, change);
         };
         let object = change.key().of(kind);
@@ -93,7 +93,7 @@ impl Jobs {
 
     fn put(&mut self, object: ObjectRef, new: Option<Job>, agenda: &mut Agenda) {
         if new.is_none() {
-            self.complaints.remove(&object);
+            self.complaints.forget(&object);
         }
         agenda.extend(new.as_ref().map(Job::object));
         agenda.extend(self.store.put(object, new).map(|old| old.workload.of(Kind::WORKLOAD)));
@@ -151,7 +151,7 @@ impl Jobs {
     fn is_child(&self, job: &Job) -> bool {
         let Some(parent) = job.meta.controller.as_ref().filter(|_| !job.is_pod()) else { return false };
         let kind = self.catalog.kinds().map(|kind| kind.kind()).find(|kind| parent.is_a(*kind));
-        kind.filter(|kind| *kind != Kind::POD).is_some_and(|kind| {
+        kind.filter(|kind| ![Kind::POD, Kind::JOB].contains(kind)).is_some_and(|kind| {
             let known = self.store.get(&job.meta.key.sibling(&parent.name).of(kind));
             known.map_or_else(|| !self.is_listed(parent), |known| known.meta.uid == parent.uid)
         })
@@ -191,12 +191,12 @@ impl Jobs {
         if let Some(controller) = &meta.controller {
             return match self.owners(workload).find(|job| job.member.is_none()) {
                 Some(job) => self.pair(job, admission).state(writer.is_busy(&job.object()), now),
-                None if self.is_listed(controller) => JobState::Gone,
+                None if self.is_listed(controller) || self.catalog.is_undefined(controller) => JobState::Gone,
                 None => JobState::Foreign,
             };
         }
         match self.rolls.get(&meta.key).and_then(|roll| Some((roll, self.group(&meta.key, admission)?))) {
-            Some((roll, group)) if group.has_had_pods() => group.state(roll, writer, now),
+            Some((roll, group)) if group.is_peopled() => group.state(roll, writer, now),
             None if meta.says(keys::IS_GROUP) => JobState::Foreign,
             // Deleting a job with --cascade=orphan takes the owner reference away, and leaves the label.
             _ if meta.label(keys::JOB_UID).is_some() => JobState::Gone,
@@ -217,37 +217,26 @@ impl Jobs {
         agenda: &mut Agenda,
     ) {
         self.priorities.review(key, admission);
-        let earlier = self.rolls.remove(key);
-        let group = self.group(key, admission).map(|group| (group.take_roll(earlier, now), group));
-        let alone = || self.claimants(key).filter(|job| job.member.is_none());
-        let mut alarms: Vec<_> = alone().filter_map(|job| job.lingers_until).collect();
-        let mut verdicts: Vec<_> =
-            alone().map(|job| (job.object(), self.pair(job, admission).complaint())).collect();
-        let roll = group.map(|(roll, group)| {
+        let (earlier, mut complaints) = (self.rolls.remove(key), std::mem::take(&mut self.complaints));
+        let mut alarms = Vec::new();
+        for job in self.claimants(key).filter(|job| job.member.is_none()) {
+            alarms.extend(job.lingers_until);
+            complaints.tell(job, self.pair(job, admission).complaint(), writer);
+        }
+        if let Some(group) = self.group(key, admission) {
+            let roll = group.take_roll(earlier, now);
             alarms.extend(group.wake_at(&roll, now));
             for (pod, complaint) in group.complaints(&roll) {
                 match Timestamp::from(pod.meta.created).checked_add(TIME_TO_GATHER) {
                     Ok(due) if now < due && complaint.is_some() => alarms.push(due),
-                    _ => verdicts.push((pod.object(), complaint)),
+                    _ => complaints.tell(pod, complaint, writer),
                 }
             }
-            roll
-        });
-        self.rolls.extend(roll.map(|roll| (key.clone(), roll)));
-        verdicts.into_iter().for_each(|(job, complaint)| self.tell(job, complaint, writer));
+            self.rolls.insert(key.clone(), roll);
+        }
+        self.complaints = complaints;
         if let Some(at) = alarms.into_iter().filter(|at| now < *at).min() {
             agenda.touch_at(key.of(Kind::WORKLOAD), at);
-        }
-    }
-
-    fn tell(&mut self, job: ObjectRef, complaint: Option<Words>, writer: &mut Writer) {
-        match (complaint, self.store.get(&job)) {
-            (Some(Words { reason, message }), Some(stored)) => {
-                if self.complaints.insert(job, reason) != Some(reason) {
-                    writer.note_in(Lane::Status, stored.note(reason, &message).warning());
-                }
-            }
-            _ => drop(self.complaints.remove(&job)),
         }
     }
 

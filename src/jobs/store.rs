@@ -6,13 +6,13 @@ use super::Job;
 use crate::cluster::{Key, Kind, ObjectRef};
 
 #[derive(Default)]
-pub struct Store {
+pub struct JobStore {
     jobs: HashMap<ObjectRef, Job>,
     /// More than one names a Workload if they are the pods of a group, or by a user's mistake.
     claims: HashMap<Key, Vec<ObjectRef>>,
 }
 
-impl Store {
+impl JobStore {
     /// Returns the version that it replaces.
     pub fn put(&mut self, object: ObjectRef, mut new: Option<Job>) -> Option<Job> {
         let old = self.jobs.remove(&object);

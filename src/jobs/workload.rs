@@ -7,12 +7,13 @@ use roadstead_api::kueue::WorkloadSpec;
 use roadstead_api::kueue::condition::FINISHED;
 use serde_json::{Value, json};
 
+use super::complaints::{cannot_be_queued, no_such_workload, workload_taken};
 use super::lifecycle::Pair;
 use super::priority::taken_up;
 use super::{Job, Jobs, pod_sets};
 use crate::admission::{OWNER_GONE, Workload};
 use crate::cluster::{Lane, Write};
-use crate::model::words::{Words, excerpt};
+use crate::model::words::Words;
 
 impl Jobs {
     /// What a job asks for, or why it cannot be queued yet.
@@ -52,23 +53,6 @@ impl Jobs {
         let spec = json!({"priorityClassRef": class, "priority": priority});
         Some(update(job, workload, json!({"metadata": taken_up(priority), "spec": spec})))
     }
-}
-
-pub(super) fn cannot_be_queued(problem: impl ToString) -> Words {
-    Words::new(
-        "InvalidJob",
-        format!("It stays held until this is put right: {}.", excerpt(&problem.to_string())),
-    )
-}
-
-pub(super) fn no_such_workload(job: &Job) -> Option<Words> {
-    let message = format!("Workload {:?} does not exist. Waiting for it to be created.", job.workload.name());
-    job.meta.label(keys::ORIGIN).is_none().then(|| Words::new("PrebuiltWorkloadNotFound", message))
-}
-
-pub(super) fn workload_taken(job: &Job) -> Words {
-    let name = job.workload.name();
-    Words::new("WorkloadTaken", format!("Workload {name:?} is not this job's: delete one of the two."))
 }
 
 fn update(job: &Job, Workload { meta, .. }: &Workload, changes: Value) -> Write {

@@ -182,7 +182,7 @@ fn unavailable((cluster, unavailable): &(Name, Unavailable)) -> String {
     match unavailable {
         Unavailable::Disconnected => format!("{cluster:?} is not connected"),
         Unavailable::Unserved(kind) => {
-            format!("{cluster:?} does not serve {kind}, or does not let the manager list that kind")
+            format!("{cluster:?} does not serve {kind}, or the manager cannot list that kind there")
         }
         Unavailable::Refused(refusal) => format!("{cluster:?} {}", refusal.reason),
     }

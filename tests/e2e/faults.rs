@@ -18,7 +18,13 @@ fn with_the_controller_down_only_queued_jobs_wait_and_a_restart_counts_what_runs
     );
     assert_contains(&controller.fetch("/metrics").unwrap(), admitted);
     team.edit_queue(quota(&[("team", 1)]));
+    let others = Team::new(&sandbox.manager, "others").with_queue(3, json!({}));
+    others.example("Pod group").iter().for_each(|pod| drop(others.cluster.create(pod)));
+    let [driver, worker] = ["driver", "worker"].map(|pod| others.until_pod(pod, "Running"));
     assert!(controller.terminate().success());
+    others.end_pod(&driver, 0);
+    others.until_pod("driver", "Succeeded");
+    others.cluster.delete("Pod", "others/driver");
 
     team.submit_with("plain", 1, json!({"metadata": {"labels": {QUEUE_NAME: null}}}));
     team.until_running("plain", 1);
@@ -34,6 +40,8 @@ fn with_the_controller_down_only_queued_jobs_wait_and_a_restart_counts_what_runs
     until_eq(cpu, json!({"name": "cpu", "total": "3", "borrowed": "0"}));
     assert_eq!(team.running_pods("before"), pods);
     assert_eq!(team.workload("before")["spec"]["priority"], 5, "a restart is no change of its class");
+    until_eq(|| (others.get("Pod", "driver"), others.reserved_cpu()), (Value::Null, json!("2")));
+    assert_eq!(others.get("Pod", "worker"), worker);
     team.end_pods("before", 0);
     team.until_running("after", 1);
 

@@ -6,8 +6,10 @@ use roadstead_api::kueue::PodSet;
 use roadstead_api::quantity::ResourceList;
 use roadstead_api::time::Time;
 use serde::Deserialize;
+use serde_json::Value;
 
 use crate::cluster::{Meta, Object};
+use crate::jobs::kinds::pod::digest_of_mirrored;
 use crate::model::resources::pod_request;
 
 /// A group's Workload names each of its pods, and has to stay within the size of an object.
@@ -19,17 +21,20 @@ pub struct Member {
     /// How many pods the group has, if its annotation is valid.
     pub size: Option<usize>,
     pub request: Option<ResourceList>,
+    /// A hash of what its status would show at home, so that thousands need not be compared in full.
+    pub shown: u64,
     /// When it ceases to hold quota although it may still be terminating.
     pub overdue_at: Option<Timestamp>,
 }
 
 impl Member {
     /// `None` for a pod that is in no group.
-    pub fn read(pod: &Object, pod_sets: &[PodSet]) -> Option<Self> {
+    pub fn read(pod: &Object, document: &Value, pod_sets: &[PodSet]) -> Option<Self> {
         pod.meta.annotation_or_label(keys::GROUP_NAME)?;
         Some(Self {
             size: size(&pod.meta),
             request: pod_sets.first().and_then(request),
+            shown: digest_of_mirrored(document),
             overdue_at: pod.meta.deleting.then(|| end_of_grace(pod)?.checked_add(LINGERING).ok()).flatten(),
         })
     }

@@ -7,11 +7,12 @@ use roadstead_api::kueue::WorkloadSpec;
 use roadstead_api::kueue::condition::FINISHED;
 use serde_json::{Value, json};
 
-use super::{Group, Roll, Standing, departed, has_succeeded, is_live, token};
+use super::{Group, Roll, Standing, departed, has_succeeded, token};
 use crate::admission::{OUT_OF_SYNC, OWNER_GONE, Workload};
-use crate::cluster::{Kind, Lane, Owner, Write};
+use crate::cluster::{Kind, Lane, OWNERS_TOLD, Owner, Write};
 use crate::jobs::Job;
-use crate::jobs::workload::{no_such_workload, workload_taken};
+use crate::jobs::complaints::{no_such_workload, not_in_workload, workload_taken};
+use crate::jobs::lifecycle::clash;
 use crate::model::words::Words;
 
 impl<'a> Group<'a> {
@@ -38,10 +39,9 @@ impl<'a> Group<'a> {
 
     fn create(&self) -> Option<Write> {
         let (first, spec) = self.spec().ok().filter(|_| !self.is_prebuilt())?;
-        let size = spec.pod_sets.iter().map(|pod_set| usize::try_from(pod_set.count).unwrap_or(0)).sum();
         // With only its pods for owners, it would be collected the moment that the last is restarted.
         let parent = first.meta.controller.clone().filter(|parent| parent.is_a(Kind::STATEFUL_SET));
-        let pods = self.waiting().take(if first.meta.says(keys::GROUP_FAST) { 1 } else { size });
+        let pods = self.founders().ok()?.1.into_iter();
         Some(self.jobs.creation(first, &spec, &self.ownership(parent.map(Owner::shared), pods)))
     }
 
@@ -51,8 +51,8 @@ impl<'a> Group<'a> {
         pods: impl Iterator<Item = &'a Job>,
     ) -> Value {
         let owners = others.into_iter().chain(pods.map(|pod| Owner::new(Kind::POD, &pod.meta).shared()));
-        let serving = self.is_serving().then_some(keys::GROUP_SERVING);
-        let marks = serving.into_iter().chain([keys::IS_GROUP]).map(|key| (key, "true"));
+        let serving = self.serving.then_some(keys::GROUP_SERVING);
+        let marks = serving.into_iter().chain([keys::IS_GROUP, keys::ADOPTED]).map(|key| (key, "true"));
         json!({"annotations": Value::from_iter(marks), "ownerReferences": owners.collect::<Vec<_>>()})
     }
 
@@ -78,28 +78,31 @@ impl<'a> Group<'a> {
     fn record_departures(&self, workload: &Workload, roll: &Roll) -> Option<Write> {
         let is_leaving =
             |pod: &&&Job| pod.meta.deleting && has_succeeded(pod) && roll.standing(pod).is_some();
-        let leaving: BTreeSet<_> = self.members.iter().filter(is_leaving).map(|pod| token(pod)).collect();
+        let leaving: BTreeSet<_> =
+            self.members.iter().filter(is_leaving).filter_map(|pod| token(pod, workload)).collect();
         let all = departed(workload).into_iter().chain(leaving.iter().map(String::as_str));
         let patch = json!({"metadata": {"annotations": {keys::DEPARTED: all.collect::<Vec<_>>().join(",")}}});
-        (!leaving.is_empty()).then(|| Write::merge(Lane::Cleanup, &workload.meta, patch))
+        (!leaving.is_empty()).then(|| Write::merge(Lane::Lifecycle, &workload.meta, patch))
     }
 
-    /// Each pod that cannot be queued as things stand, and why.
+    /// The first few pods that wait, each with what keeps it from starting, if that is more than quota.
     pub fn complaints(&self, roll: &Roll) -> Vec<(&'a Job, Option<Words>)> {
-        let of_all = match (self.live().next(), self.named, self.workload()) {
+        let of_all = match (self.waiting().next(), self.named, self.workload()) {
             (Some(first), None, _) if first.prebuilt => no_such_workload(first),
             (Some(_), None, _) => self.spec().err(),
             (Some(first), Some(_), None) => Some(workload_taken(first)),
             _ => None,
         };
-        let message = "Its group's Workload was made for other pods, or fewer, and cannot change while they run. \
-                       Delete the group's pods, or scale it to 0, to queue it afresh.";
-        let own = |pod| {
-            (roll.standing(pod) == Some(&Standing::Stranger)).then(|| Words::new("NotInWorkload", message))
+        let admitted = self.workload().filter(|workload| workload.status.is_admitted());
+        let complaint = |pod: &Job| match roll.standing(pod) {
+            Some(Standing::Stranger) => Some(not_in_workload()),
+            Some(Standing::Cleared) => {
+                clash(pod, admitted?, self.declared).map(|it| Words::new(it.reason, it.message))
+            }
+            _ => of_all.clone(),
         };
-        self.members
-            .iter()
-            .map(|pod| (*pod, own(pod).or_else(|| of_all.clone()).filter(|_| is_live(pod))))
-            .collect()
+        let strangers = self.waiting().filter(|pod| roll.standing(pod) == Some(&Standing::Stranger));
+        let told = self.waiting().take(OWNERS_TOLD).chain(strangers.take(OWNERS_TOLD));
+        told.map(|pod| (pod, complaint(pod))).collect()
     }
 }

@@ -5,7 +5,7 @@
   spec:
     kind: Job
     version: v1
-    suspend: spec.suspend
+    suspend: {path: spec.suspend}
     managedBy: {path: spec.managedBy, operator: kubernetes.io/job-controller}
     podSets: [{template: spec.template, indexLabel: batch.kubernetes.io/job-completion-index}]
     succeeded: [{condition: Complete}]
@@ -18,7 +18,7 @@
   spec:
     kind: RayJob
     version: v1
-    suspend: spec.suspend
+    suspend: {path: spec.suspend}
     managedBy: {path: spec.managedBy, operator: ray.io/kuberay-operator}
     podSets:
     - {name: head, template: spec.rayClusterSpec.headGroupSpec.template}
@@ -31,15 +31,18 @@
     notCopied: [spec.deletionStrategy]
     idleStatus: {jobDeploymentStatus: Suspended}
     refuse:
-    - when: {field: spec.shutdownAfterJobFinishes, notIn: ["true"]}
+    - field: spec.shutdownAfterJobFinishes
+      notIn: ["true"]
       message: "must be true, or its cluster would run on after its quota is freed"
-    - when: {field: spec.clusterSelector}
+    - field: spec.clusterSelector
       message: "a queued RayJob brings its own cluster: remove either this or spec.rayClusterSpec"
-    - when: {field: spec.deletionStrategy.*.policy, in: [DeleteWorkers, DeleteNone]}
+    - field: spec.deletionStrategy.*.policy
+      in: [DeleteWorkers, DeleteNone]
       message: "would keep its cluster after its quota is freed: use spec.ttlSecondsAfterFinished instead"
-    - when: {field: spec.rayClusterSpec.enableInTreeAutoscaling}
+    - field: spec.rayClusterSpec.enableInTreeAutoscaling
       message: &autoscaling "would let it grow past its quota: turn it off, and set each group's replicas"
-    - when: {field: spec.rayClusterSpec.workerGroupSpecs.*.groupName, in: [head]}
+    - field: spec.rayClusterSpec.workerGroupSpecs.*.groupName
+      in: [head]
       message: &head "\"head\" is the name of the head's pod set: choose another"
 
 - framework: ray.io/raycluster
@@ -47,7 +50,7 @@
   spec:
     kind: RayCluster
     version: v1
-    suspend: spec.suspend
+    suspend: {path: spec.suspend}
     managedBy: {path: spec.managedBy, operator: ray.io/kuberay-operator}
     podSets:
     - {name: head, template: spec.headGroupSpec.template}
@@ -56,15 +59,15 @@
     active: [{field: status.state, in: [ready]}, {condition: RayClusterSuspending}]
     idleStatus: {state: suspended}
     refuse:
-    - {when: {field: spec.enableInTreeAutoscaling}, message: *autoscaling}
-    - {when: {field: spec.workerGroupSpecs.*.groupName, in: [head]}, message: *head}
+    - {field: spec.enableInTreeAutoscaling, message: *autoscaling}
+    - {field: spec.workerGroupSpecs.*.groupName, in: [head], message: *head}
 
 - framework: jobset.x-k8s.io/jobset
   name: jobsets.jobset.x-k8s.io
   spec:
     kind: JobSet
     version: v1alpha2
-    suspend: spec.suspend
+    suspend: {path: spec.suspend}
     managedBy: {path: spec.managedBy, operator: jobset.sigs.k8s.io/jobset-controller}
     podSets: [{forEach: spec.replicatedJobs, template: template.spec.template}]
     succeeded: [{condition: Completed}]
@@ -77,20 +80,21 @@
   spec:
     kind: TrainJob
     version: v1alpha1
-    suspend: spec.suspend
+    suspend: {path: spec.suspend}
     managedBy: {path: spec.managedBy, operator: trainer.kubeflow.org/trainjob-controller}
     # In the JobSet that its runtime makes of it.
     podSets: [{forEach: spec.replicatedJobs, template: template.spec.template}]
     succeeded: [{condition: Complete}]
     failed: [{condition: Failed}]
     active: [{field: status.jobsStatus.*.active}]
+    idleStatus: {jobsStatus: []}
 
 - framework: kubeflow.org/pytorchjob
   name: pytorchjobs.kubeflow.org
   spec:
     <<: &kubeflow
       version: v1
-      suspend: spec.runPolicy.suspend
+      suspend: {path: spec.runPolicy.suspend}
       managedBy: {path: spec.runPolicy.managedBy, operator: kubeflow.org/training-operator}
       priorityClass: spec.runPolicy.schedulingPolicy.priorityClass
       succeeded: [{condition: Succeeded}]
@@ -101,10 +105,13 @@
       idleStatus: {conditions: [], replicaStatuses: {}}
     kind: PyTorchJob
     podSets:
-    - <<: &replicas {template: template, count: [replicas], indexLabel: training.kubeflow.org/replica-index}
+    - <<: &replicas
+        template: template
+        count: [{path: replicas, default: 1}]
+        indexLabel: training.kubeflow.org/replica-index
       forEach: spec.pytorchReplicaSpecs
     refuse:
-    - when: {field: spec.elasticPolicy.metrics}
+    - field: spec.elasticPolicy.metrics
       message: "would let an autoscaler grow it past its quota: remove them"
 
 - framework: kubeflow.org/tfjob

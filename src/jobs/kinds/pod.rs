@@ -1,5 +1,7 @@
 //! A plain pod: its own template, held by a scheduling gate instead of a field.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
 use roadstead_api::job_kind::JobKindSpec;
 use roadstead_api::keys;
 use roadstead_api::kueue::TopologyRequest;
@@ -71,10 +73,10 @@ impl JobKind for Pod {
 
     /// One that exits well when it is told to stop has not done its work.
     fn ending(&self, pod: &Value) -> Option<Ending> {
+        let cut_short =
+            [TERMINATION_TARGET, "DisruptionTarget"].iter().any(|type_| holding(pod, type_).is_some());
         let (reason, outcome) = match pod["status"]["phase"].as_str()? {
-            "Succeeded" if holding(pod, TERMINATION_TARGET).is_none() => {
-                ("Succeeded", "The pod has succeeded")
-            }
+            "Succeeded" if !cut_short => ("Succeeded", "The pod has succeeded"),
             "Succeeded" | "Failed" => ("Failed", "The pod has failed"),
             _ => return None,
         };
@@ -119,6 +121,10 @@ impl JobKind for Pod {
         }
         status
     }
+}
+
+pub fn digest_of_mirrored(pod: &Value) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(MIRRORED.map(|field| &pod["status"][field]))
 }
 
 pub fn gates(pod: &Value) -> impl Iterator<Item = &Value> {

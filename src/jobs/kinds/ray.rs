@@ -74,6 +74,10 @@ impl JobKind for RayJob {
         })
     }
 
+    fn end_lingering(&self, job: &mut Value) {
+        set(job, "/spec/ttlSecondsAfterFinished", 0);
+    }
+
     fn lingers_until(&self, job: &Value) -> Option<Timestamp> {
         let kept = SignedDuration::from_secs(job["spec"]["ttlSecondsAfterFinished"].as_i64()?);
         job["status"]["endTime"]

@@ -82,7 +82,8 @@ impl<'a> Pair<'a> {
     pub fn job_write(&self, remote: Remote, now: Timestamp) -> Option<Write> {
         let job = self.job;
         if job.meta.deleting || job.ended.is_some() {
-            return Write::finalizer(&job.meta, keys::MANAGED, false).filter(|_| !self.has_news());
+            let release = Write::finalizer(&job.meta, keys::MANAGED, false).filter(|_| !self.has_news());
+            return release.or_else(|| self.cut_short(now));
         }
         if let Some(deletion) = self.removal(now) {
             return Some(deletion);

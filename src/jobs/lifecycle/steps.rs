@@ -11,7 +11,7 @@ use super::{Pair, Remote};
 use crate::admission::Workload;
 use crate::cluster::{Lane, Write};
 use crate::jobs::kinds::pod;
-use crate::jobs::{json, templates};
+use crate::jobs::{Job, json, templates};
 
 impl Pair<'_> {
     pub(super) fn start(&self, workload: &Workload) -> Option<Write> {
@@ -67,6 +67,16 @@ impl Pair<'_> {
         }
     }
 
+    /// Has the operator remove the pods of a job that has ended, once their quota is wanted back.
+    pub(super) fn cut_short(&self, now: Timestamp) -> Option<Write> {
+        self.job.lingers_until.filter(|end| now < *end && !self.job.meta.deleting)?;
+        self.owned().filter(|workload| workload.status.is_evicted() || workload.meta.deleting)?;
+        let before = self.job.document();
+        let mut after = before.clone();
+        self.job.kind.end_lingering(&mut after);
+        Some(self.edit(&before, &after).noting([self.job.note("Stopped", self.cause_of_stop().1)]))
+    }
+
     fn cause_of_stop(&self) -> (String, &str) {
         match self
             .owned()
@@ -103,7 +113,9 @@ impl Pair<'_> {
         let job = self.job;
         let copy = match (remote, job.runs) {
             (Remote::Copy(copy), Runs::OnWorkers) => Some(copy.document()),
-            (Remote::Copy(copy), Runs::Anywhere) if job.suspended => Some(copy.document()),
+            (Remote::Copy(copy), Runs::Anywhere) if job.suspended && has_news_for(copy, job) => {
+                Some(copy.document())
+            }
             (Remote::Nothing, Runs::OnWorkers) => None,
             (Remote::Nothing, Runs::Anywhere) if job.suspended && job.active => None,
             _ => return None,
@@ -112,6 +124,12 @@ impl Pair<'_> {
         let status = job.kind.mirrored_status(&home, copy.as_ref());
         (status != home["status"]).then(|| Write::replace_status(lane, &job.meta, status))
     }
+}
+
+fn has_news_for(copy: &Job, pod: &Job) -> bool {
+    let is_shown =
+        copy.member.as_ref().zip(pod.member.as_ref()).is_some_and(|(copy, pod)| copy.shown == pod.shown);
+    (copy.active || copy.ended.is_some()) && !is_shown
 }
 
 fn stopping_mark() -> String {

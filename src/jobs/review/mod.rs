@@ -105,15 +105,17 @@ pub fn check(job: &Job, old: Option<&Job>) -> Result<Option<String>, FieldErrors
         topology.filter_map(|request| request.preferred.as_ref()).map(|_| keys::PREFERRED_TOPOLOGY).next(),
     );
     let obstacle = job.suspended.then(|| pod_sets::obstacle(job)).flatten();
-    Ok(obstacle.map(|it| super::workload::cannot_be_queued(it).message).or(ignored::sentence(&ignored)))
+    Ok(obstacle.map(|it| super::complaints::cannot_be_queued(it).message).or(ignored::sentence(&ignored)))
 }
 
 /// Refuses an update after which a job is no longer queued.
 pub fn check_departure(old: &Job) -> Result<(), String> {
-    match old.ended {
-        None => Err(format!("{}: {STAYS_QUEUED}", label(keys::QUEUE_NAME))),
-        Some(_) => Ok(()),
-    }
+    if is_needed(old) { Err(format!("{}: {STAYS_QUEUED}", label(keys::QUEUE_NAME))) } else { Ok(()) }
+}
+
+/// A pod that left the controller's sight with its finalizer could never be deleted.
+fn is_needed(job: &Job) -> bool {
+    job.ended.is_none() || job.meta.has_finalizer(keys::MANAGED)
 }
 
 fn faults(job: &Job) -> FieldErrors {
@@ -163,7 +165,7 @@ fn check_update(job: &Job, old: &Job, errors: &mut FieldErrors) {
     // One that is stopping still has pods, and templates that only its Workload can restore.
     if old.ended.is_none() && (!old.suspended || old.dressed || old.active) {
         check_running(job, old, errors);
-    } else if old.ended.is_none() && removed(keys::QUEUE_NAME) {
+    } else if is_needed(old) && removed(keys::QUEUE_NAME) {
         errors.add(label(keys::QUEUE_NAME), STAYS_QUEUED);
     }
 }

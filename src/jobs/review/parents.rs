@@ -62,10 +62,12 @@ pub fn check(kind: Kind, new: Object, old: Option<Object>) -> Result<(), String>
 /// A StatefulSet's pods share a Workload, which cannot change under them.
 fn check_same_quota(new: &Spec, old: &Spec, moved: bool, errors: &mut FieldErrors) {
     let request = |spec: &Spec| spec.template.spec().map(|pod| pod_request(&pod));
+    let selector = |spec: &Spec| spec.template.spec().map(|pod| pod.node_selector);
     for (field, changed) in [
         (&*label(keys::QUEUE_NAME), moved),
         ("spec.replicas", new.replicas() != old.replicas()),
         ("spec.template.spec.containers[*].resources", request(new) != request(old)),
+        ("spec.template.spec.nodeSelector", selector(new) != selector(old)),
     ] {
         if changed {
             errors.add(field, "cannot change while a queued StatefulSet has replicas: scale it to 0 first");

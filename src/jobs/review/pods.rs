@@ -80,11 +80,15 @@ pub fn mark(pod: &mut Value, role: &str) {
 
 /// The pods of a StatefulSet are one group, which starts with the first of them and never ends.
 pub fn join_stateful_set(pod: &mut Value, set: &Object) -> Result<(), String> {
-    #[derive(Deserialize)]
-    struct Scale {
-        replicas: Option<u32>,
+    let spec = set.read::<Spec<Value>>()?.spec;
+    let replicas = spec["replicas"].as_u64().unwrap_or(1).max(1).to_string();
+    let ordinal =
+        pod["metadata"]["labels"]["apps.kubernetes.io/pod-index"].as_str().and_then(|it| it.parse().ok());
+    if let Some(rank) =
+        ordinal.and_then(|it: u64| it.checked_sub(spec["ordinals"]["start"].as_u64().unwrap_or(0)))
+    {
+        json::set(pod, &json::entry(LABELS, keys::GROUP_INDEX), rank.to_string());
     }
-    let replicas = set.read::<Spec<Scale>>()?.spec.replicas.unwrap_or(1).max(1).to_string();
     let prebuilt = set.meta.annotation_or_label(keys::PREBUILT_WORKLOAD);
     let group = prebuilt.map_or_else(|| workload_name(Kind::STATEFUL_SET, &set.meta), String::from);
     let marks = [
@@ -104,6 +108,7 @@ pub fn join_stateful_set(pod: &mut Value, set: &Object) -> Result<(), String> {
 pub(super) fn keep_hold(old: &Job, before: &Value, pod: &mut Value) -> Option<&'static str> {
     keep(pod, ANNOTATIONS, keys::ROLE, old.meta.annotation(keys::ROLE));
     if !old.suspended {
+        keep(pod, LABELS, keys::POD_SET, old.meta.label(keys::POD_SET));
         templates::keep_tolerations(pod, before);
         return None;
     }

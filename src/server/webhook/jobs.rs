@@ -5,9 +5,10 @@ use roadstead_api::validation::is_dns_subdomain;
 use roadstead_engine::Runs;
 use serde_json::Value;
 
-use super::{Allowed, Answer, Request, ancestry};
+use super::ancestry::{self, Child};
+use super::{Allowed, Answer, Request};
 use crate::admission::Routes;
-use crate::cluster::{Client, Key, Kind, Meta, Object};
+use crate::cluster::{Client, Key, Kind, Meta, Object, Owner};
 use crate::jobs::review::{self, parents, pods};
 use crate::jobs::{Job, KindRef, Scope, is_marked};
 
@@ -19,7 +20,7 @@ pub struct Intake<'a> {
 }
 
 /// A warning, or else the reason for refusing.
-type Verdict = Result<Option<String>, String>;
+type Outcome = Result<Option<String>, String>;
 
 enum Subject<'a> {
     Job(&'a KindRef),
@@ -40,14 +41,15 @@ impl<'a> Intake<'a> {
         let mut after = before.clone();
         let warning = match self.subject() {
             None => None,
-            Some(Subject::Parent(_, framework)) => {
-                if old.as_ref().is_some_and(parents::is_marked) || self.take_in(&new.meta, &mut after).await?
-                {
+            Some(Subject::Parent(kind, framework)) => {
+                let child = self.child(kind, &new.meta, before["spec"]["replicas"] == 0);
+                if old.as_ref().is_some_and(parents::is_marked) || self.take_in(child, &mut after).await? {
                     parents::mark_template(&mut after, framework);
                 }
                 None
             }
             Some(Subject::Job(kind)) => match old.map(|old| Job::read(kind, old)).transpose()? {
+                Some(Some(old)) if self.is_labelled_child(&old).await? => None,
                 Some(Some(old)) => review::keep_hold(&old, &mut after).map(String::from),
                 Some(None) if kind.kind() == Kind::POD => self.too_late(),
                 None if kind.kind() == Kind::POD => self.gate(kind, &new, &mut after).await?,
@@ -57,14 +59,24 @@ impl<'a> Intake<'a> {
         Ok(Allowed { patch: json_patch::diff(&before, &after), warning })
     }
 
+    fn child<'c>(&'c self, kind: Kind, meta: &'c Meta, dormant: bool) -> Child<'c> {
+        Child { kind, meta, namespace: &self.request.namespace, dormant }
+    }
+
+    /// Kueue leaves a child the label that it inherits. Its operator starts and stops it.
+    async fn is_labelled_child(&self, job: &Job) -> Result<bool, String> {
+        Ok(!job.is_pod()
+            && self.child(job.kind.kind(), &job.meta, true).is_covered(self.scope, self.client).await?)
+    }
+
     /// Says whether an object is to be queued, and labels it accordingly.
-    async fn take_in(&self, meta: &Meta, object: &mut Value) -> Result<bool, String> {
-        if ancestry::has_queued_ancestor(meta, &self.request.namespace, self.scope, self.client).await? {
+    async fn take_in(&self, child: Child<'_>, object: &mut Value) -> Result<bool, String> {
+        if child.is_covered(self.scope, self.client).await? {
             review::disown(object);
             return Ok(false);
         }
         let has_default = self.scope.with_default_queue.contains(&self.request.namespace);
-        match meta.label(keys::QUEUE_NAME) {
+        match child.meta.label(keys::QUEUE_NAME) {
             Some(_) => {}
             None if has_default => review::enlist(object, Some(keys::DEFAULT_QUEUE)),
             None if self.scope.holds_all => review::enlist(object, None),
@@ -74,12 +86,13 @@ impl<'a> Intake<'a> {
     }
 
     /// Where a job is to run can be settled only if it `is_new`.
-    async fn suspend(&self, kind: &KindRef, meta: &Meta, job: &mut Value, is_new: bool) -> Verdict {
+    async fn suspend(&self, kind: &KindRef, meta: &Meta, job: &mut Value, is_new: bool) -> Outcome {
+        let child = self.child(kind.kind(), meta, kind.is_suspended(job));
         if kind.is_exempt(job) {
             return Ok(
                 is_marked(meta).then(|| "It is not queued, since it has no cluster of its own.".into())
             );
-        } else if !is_new && kind.ending(job).is_some() || !self.take_in(meta, job).await? {
+        } else if !is_new && kind.ending(job).is_some() || !self.take_in(child, job).await? {
             return Ok(None);
         }
         if let Some(blueprint) = kind.blueprint(job, &Key::new(&self.request.namespace, "")) {
@@ -93,13 +106,15 @@ impl<'a> Intake<'a> {
         Ok(warning)
     }
 
-    async fn gate(&self, kind: &KindRef, new: &Object, pod: &mut Value) -> Verdict {
+    async fn gate(&self, kind: &KindRef, new: &Object, pod: &mut Value) -> Outcome {
         let parent = self
             .scope
             .parents
             .iter()
             .find(|(_, it)| new.meta.annotation(keys::SUSPENDING_PARENT) == Some(it));
-        if !(self.scope.plain_pods || parent.is_some()) || !self.take_in(&new.meta, pod).await? {
+        if !(self.scope.plain_pods || parent.is_some())
+            || !self.take_in(self.child(Kind::POD, &new.meta, false), pod).await?
+        {
             return Ok(None);
         }
         if parent.is_some_and(|(kind, _)| *kind == Kind::STATEFUL_SET)
@@ -143,25 +158,37 @@ impl<'a> Intake<'a> {
         Ok((runs, runs.is_none().then(missing)))
     }
 
-    pub fn validate(&self) -> Answer {
+    pub async fn validate(&self) -> Answer {
         let (new, old) = self.request.objects()?;
         let warning = match (self.subject(), old) {
             (_, Some(old)) if self.request.sub_resource == "resize" => {
                 pods::check_resize(&new, &old).map(|()| None)
             }
             (Some(Subject::Parent(kind, _)), old) => parents::check(kind, new, old).map(|()| None),
-            (Some(Subject::Job(kind)), old) => check(kind, new, old),
+            (Some(Subject::Job(kind)), old) => self.check(kind, new, old).await,
             (None, _) => Ok(None),
         };
         Ok(Allowed { warning: warning?, ..Allowed::default() })
     }
-}
 
-fn check(kind: &KindRef, new: Object, old: Option<Object>) -> Verdict {
-    let old = old.map(|old| Job::read(kind, old)).transpose()?.flatten();
-    match (Job::read(kind, new)?, old) {
-        (Some(job), old) => review::check(&job, old.as_ref()).map_err(|errors| errors.to_string()),
-        (None, Some(old)) => review::check_departure(&old).map(|()| None),
-        (None, None) => Ok(None),
+    async fn check(&self, kind: &KindRef, new: Object, old: Option<Object>) -> Outcome {
+        let old = old.map(|old| Job::read(kind, old)).transpose()?.flatten();
+        match (Job::read(kind, new)?, old) {
+            (_, Some(old)) if self.is_labelled_child(&old).await? => Ok(None),
+            (Some(job), Some(old)) if self.is_given_away(&job, &old) => {
+                Err("metadata.ownerReferences: a queued job cannot become part of another: remove the owner"
+                    .into())
+            }
+            (Some(job), old) => review::check(&job, old.as_ref()).map_err(|errors| errors.to_string()),
+            (None, Some(old)) => review::check_departure(&old).map(|()| None),
+            (None, None) => Ok(None),
+        }
+    }
+
+    /// As another job's child it would lose its Workload, and run on.
+    fn is_given_away(&self, job: &Job, old: &Job) -> bool {
+        let is_new = |owner: &&Owner| old.meta.controller.as_ref().is_none_or(|old| old.uid != owner.uid);
+        let owner = job.meta.controller.as_ref().filter(is_new).filter(|_| !job.is_pod());
+        owner.is_some_and(|owner| self.scope.kinds.iter().any(|kind| owner.is_a(kind.kind())))
     }
 }

@@ -142,10 +142,10 @@ impl Webhooks {
         }
     }
 
-    fn validate(&self, request: &Request) -> Answer {
+    async fn validate(&self, request: &Request) -> Answer {
         match objects::check_of(request) {
             Some(check) => check(request),
-            None => self.intake(&*self.scope()?, request).validate(),
+            None => self.intake(&*self.scope()?, request).validate().await,
         }
     }
 }
@@ -161,5 +161,5 @@ async fn validate(
     State(webhooks): State<Arc<Webhooks>>,
     Json(Review { request }): Json<Review>,
 ) -> Json<Value> {
-    request.reply(webhooks.validate(&request))
+    request.reply(webhooks.validate(&request).await)
 }

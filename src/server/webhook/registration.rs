@@ -66,7 +66,8 @@ impl Registration {
         let has = |key| json!({"key": key, "operator": "Exists"});
         let lacks = |key| json!({"key": key, "operator": "DoesNotExist"});
         let outside = json!({"key": NAMESPACE_NAME, "operator": "NotIn", "values": scope.exempt});
-        let changed = differs(&["spec", "metadata.?labels", "metadata.?annotations"]);
+        let changed = differs(&["spec", "metadata.?labels", "metadata.?annotations"])
+            + " || has(object.metadata.ownerReferences) && object.metadata.?ownerReferences != oldObject.metadata.?ownerReferences";
         let hook = |name, path, rules: Vec<Value>, labels: &[Value], namespaces: &Value| {
             let mut hook = self.hook(name, path, rules, &changed);
             let selectors =
@@ -83,13 +84,7 @@ impl Registration {
         };
         let unlabelled = widened_namespaces(scope, &outside).map(|namespaces| {
             let rules = scope.unlabelled().map(|kind| rule(kind, &[kind.plural], &["CREATE"])).collect();
-            hook(
-                "unlabelled-jobs",
-                MUTATE,
-                rules,
-                &[lacks(keys::QUEUE_NAME), lacks(keys::MANAGED)],
-                &namespaces,
-            )
+            hook("unlabelled-jobs", MUTATE, rules, &[lacks(keys::QUEUE_NAME)], &namespaces)
         });
         let resizing = vec![rule(Kind::POD, &["pods/resize"], &["UPDATE"])];
         let resizing = hook("resizing", VALIDATE, resizing, &[has(keys::POD_SET)], &anywhere);

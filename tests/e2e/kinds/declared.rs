@@ -4,7 +4,7 @@ use crate::support::*;
 
 fn job_kind(kind: &str) -> Value {
     let spec = json!({
-        "kind": kind, "version": "v1", "suspend": "spec.paused",
+        "kind": kind, "version": "v1", "suspend": {"path": "spec.paused"},
         "podSets": [{"template": "spec.template"}], "succeeded": [{"field": "status.done"}],
     });
     object("JobKind", &format!("{}.example.org", plural(kind)), spec)
@@ -71,7 +71,10 @@ fn a_job_kind_says_what_it_lacks_follows_edits_and_outlives_its_jobs() {
     until_eq(active, "False/DefinitionNotFound");
     cluster.define(&definition("Render"));
     until_eq(active, "False/NotServed");
-    assert_contains(&edit(json!({"suspend": "paused"})).unwrap_err(), "spec.suspend: must start with spec.");
+    assert_contains(
+        &edit(json!({"suspend": {"path": "paused"}})).unwrap_err(),
+        "spec.suspend.path: must start with spec.",
+    );
     edit(json!({"version": "v1"})).unwrap();
     until_eq(active, "True/Ready");
 
@@ -81,7 +84,7 @@ fn a_job_kind_says_what_it_lacks_follows_edits_and_outlives_its_jobs() {
     assert_contains(&cluster.try_create(&job_of("Render", &far)).unwrap_err(), "has no spec.managedBy");
     cluster.create(&manifest);
     until_eq(|| team.reserved_cpu(), "1");
-    edit(json!({"podSets": [{"template": "spec.template", "count": ["spec.frames"]}]})).unwrap();
+    edit(json!({"podSets": [{"template": "spec.template", "count": [{"path": "spec.frames"}]}]})).unwrap();
     until_eq(|| team.reserved_cpu(), "2");
 
     cluster.delete("JobKind", name);

@@ -140,6 +140,32 @@ fn deleting_a_groups_workload_deletes_its_pods() {
 }
 
 #[test]
+fn a_group_whose_pods_are_deleted_as_orphaning_owners_frees_its_quota() {
+    let team = Team::local("orphans", 2);
+    team.run_group(&team, ["a", "b"]);
+    until_eq(|| team.reserved_cpu(), "2");
+    team.cluster.kubectl("delete pods --all --namespace=orphans --cascade=orphan", "").unwrap();
+    until_eq(|| team.reserved_cpu(), "0");
+}
+
+#[test]
+fn an_evicted_group_keeps_its_successes_and_runs_replacements_for_the_rest() {
+    let team = Team::local("resumed", 2);
+    let [a, _] = team.run_group(&team, ["a", "b"]);
+    team.end_pod(&a, 0);
+    team.until_pod("a", "Succeeded");
+    let set_active =
+        |active| team.cluster.patch("Workload", "resumed/group", json!({"spec": {"active": active}}));
+    set_active(false);
+    team.until_group("QuotaReserved", "False/Deactivated");
+    until_eq(|| team.get("Pod", "b"), Value::Null);
+    team.cluster.create(&team.member("b", 1, 2));
+    set_active(true);
+    team.end_pod(&team.until_pod("b", "Running"), 0);
+    team.until_group("Finished", "True/Succeeded");
+}
+
+#[test]
 fn a_pod_cannot_take_a_smaller_pods_seat_by_copying_its_role() {
     let team = Team::local("impostor", 2);
     let [a, _] = team.run_group(&team, ["a", "b"]);

@@ -34,6 +34,20 @@ fn what_is_made_for_a_ray_job_is_not_charged_again_though_it_inherits_the_label(
 }
 
 #[test]
+fn only_a_job_that_runs_and_makes_such_children_covers_them() {
+    let team = team("uncovered", 1);
+    let waiting = team.cluster.create(&team.example("RayCluster").remove(0));
+    team.submit("driver", 1);
+    team.until_running("driver", 1);
+    for (name, owner) in [("early", &waiting), ("submitted", &team.job("driver"))] {
+        assert_eq!(team.submit_with(name, 1, owned_by(owner))["spec"]["suspend"], true);
+    }
+    team.until_waiting("submitted", "WaitingForQuota");
+    let given_away = team.cluster.try_patch("Job", "uncovered/driver", owned_by(&waiting));
+    assert_contains(&given_away.unwrap_err(), "a queued job cannot become part of another");
+}
+
+#[test]
 fn a_ray_job_that_cannot_be_queued_safely_is_refused_with_the_reason() {
     let team = team("unsafe", 6);
     let example = team.example("RayJob").remove(0);
@@ -64,7 +78,8 @@ fn a_ray_job_that_cannot_be_queued_safely_is_refused_with_the_reason() {
 
     team.cluster.create(&example);
     team.until_workload("tune", "PodsReady", "True/Started");
-    assert!(team.cluster.try_patch("RayJob", "unsafe/tune", json!({"spec": autoscaling})).is_err());
+    let grown = team.cluster.try_patch("RayJob", "unsafe/tune", json!({"spec": autoscaling}));
+    assert_contains(&grown.unwrap_err(), "would let it grow");
     assert_eq!(team.all("Workload").len(), 1);
 }
 
@@ -83,6 +98,19 @@ fn a_ray_job_holds_its_quota_for_as_long_as_its_cluster_outlives_it() {
     team.cluster.patch("RayJob", "lingering/tune/status", json!({"status": {"endTime": nearly_an_hour_ago}}));
     team.until_workload("tune", "Finished", "True/Failed");
     team.until_running("next", 1);
+}
+
+#[test]
+fn an_eviction_cuts_short_the_time_that_a_ray_jobs_cluster_outlives_it() {
+    let team = team("cut-short", 6);
+    team.cluster
+        .create(&with(team.example("RayJob").remove(0), json!({"spec": {"ttlSecondsAfterFinished": 3600}})));
+    team.until_workload("tune", "PodsReady", "True/Started");
+    team.end_pods("tune-head", 0);
+    until_eq(|| team.get("RayJob", "tune")["status"]["jobDeploymentStatus"].clone(), "Complete");
+    team.set_active("tune", false);
+    team.until_workload("tune", "Finished", "True/Succeeded");
+    assert_eq!(team.get("RayJob", "tune")["spec"]["ttlSecondsAfterFinished"], 0);
 }
 
 #[test]

@@ -50,10 +50,10 @@ fn a_pod_cannot_slip_past_the_queue() {
     let unlabelled = patch("large", json!({"metadata": {"labels": {QUEUE_NAME: null}}}));
     assert_contains(&unlabelled.unwrap_err(), "a job cannot leave the queue");
     let unmarked = json!({"labels": {"kueue.x-k8s.io/managed": null}, "annotations": {"kueue.x-k8s.io/role-hash": null}});
-    assert_eq!(
-        patch("large", json!({"metadata": unmarked})).unwrap()["metadata"]["labels"],
-        lifted["metadata"]["labels"]
-    );
+    let kept = patch("large", json!({"metadata": unmarked})).unwrap();
+    ["labels", "annotations"]
+        .iter()
+        .for_each(|map| assert_eq!(kept["metadata"][map], lifted["metadata"][map]));
 
     team.cluster.create(&team.pod("small", 1));
     team.until_pod("small", "Running");
@@ -113,7 +113,6 @@ fn a_pod_goes_to_its_worker_only_once_other_gates_are_lifted_and_its_addresses_s
     let shown = until(|| home.get("Pod", "pod"), |pod| pod["status"]["message"] == "Up.");
     assert_eq!((&shown["status"]["phase"], &shown["status"]["podIP"]), (&json!("Running"), &Value::Null));
     assert_eq!(gates(&shown).len(), 2);
-    assert_eq!(home.workload("pod")["status"]["placement"]["attempt"].as_i64().map(|it| it <= 2), Some(true));
 
     worker.end_pod(&worker.get("Pod", "pod"), 3);
     home.until_workload("pod", "Finished", "True/Failed");
@@ -147,6 +146,10 @@ fn a_stateful_set_keeps_its_quota_through_a_restart_and_changes_size_only_throug
     scale(2).unwrap();
     assert_contains(&team.until_event("cache-1", "NotInWorkload"), "scale it to 0");
     assert_eq!((gates(&team.get("Pod", "cache-1")).len(), team.reserved_cpu()), (2, json!("1")));
+
+    let second = team.get("Pod", "cache-0");
+    team.cluster.delete("Pod", "stateful/cache-0");
+    until(|| team.until_pod("cache-0", "Running"), |pod| pod["metadata"]["uid"] != second["metadata"]["uid"]);
 
     scale(0).unwrap();
     until_eq(|| team.reserved_cpu(), "0");

@@ -23,6 +23,9 @@ fn a_local_queue_named_default_takes_the_jobs_of_its_own_namespace_while_it_exis
         cluster.try_create_with(&plain(namespace), "?dryRun=All").unwrap()["spec"]["suspend"] == true
     };
     assert_eq!(["kube-system", "kueue-system", neighbour.name].map(is_held), [false; 3]);
+    let disguised =
+        with(with(plain(team.name), labelled("managed", "x")), json!({"metadata": {"name": "disguised"}}));
+    assert_eq!(cluster.try_create_with(&disguised, "?dryRun=All").unwrap()["spec"]["suspend"], true);
     let pod = cluster.create(&with(team.pod("pod", 1), unlabelled()));
     assert_eq!(pod["spec"]["schedulingGates"], Value::Null, "pods are taken only if they are listed");
 

@@ -200,3 +200,14 @@ impl<'a> Team<'a> {
         self.cluster.delete("ValidatingAdmissionPolicyBinding", self.name);
     }
 }
+
+/// A test that fails shows what its jobs were told.
+impl Drop for Team<'_> {
+    fn drop(&mut self) {
+        for event in std::thread::panicking().then(|| self.all("Event")).into_iter().flatten() {
+            let said = ["/lastTimestamp", "/involvedObject/name", "/reason", "/message"];
+            let said = said.map(|field| event.pointer(field).map(text).unwrap_or_default());
+            eprintln!("{}/{}: {}", self.cluster.name, self.name, said.join(" "));
+        }
+    }
+}

@@ -1,0 +1,54 @@
+//! What a job is told when it cannot have a Workload, or start under one. An event is all that can say so.
+
+use std::collections::HashMap;
+
+use roadstead_api::keys;
+
+use super::Job;
+use crate::cluster::{Lane, ObjectRef, Writer};
+use crate::model::words::{Words, excerpt};
+
+/// The reason that each job was last given, so that it is told once.
+#[derive(Default)]
+pub struct Complaints(HashMap<ObjectRef, &'static str>);
+
+impl Complaints {
+    pub fn tell(&mut self, job: &Job, complaint: Option<Words>, writer: &mut Writer) {
+        let Some(Words { reason, message }) = complaint else { return self.forget(&job.object()) };
+        if self.0.insert(job.object(), reason) != Some(reason) {
+            writer.note_in(Lane::Status, job.note(reason, &message).warning());
+        }
+    }
+
+    pub fn forget(&mut self, job: &ObjectRef) {
+        self.0.remove(job);
+    }
+
+    pub fn jobs(&self) -> impl Iterator<Item = ObjectRef> {
+        self.0.keys().cloned()
+    }
+}
+
+pub fn cannot_be_queued(problem: impl ToString) -> Words {
+    Words::new(
+        "InvalidJob",
+        format!("It stays held until this is put right: {}.", excerpt(&problem.to_string())),
+    )
+}
+
+/// A manager's copy outlives its offer for a moment, and that is no news.
+pub fn no_such_workload(job: &Job) -> Option<Words> {
+    let message = format!("Workload {:?} does not exist. Waiting for it to be created.", job.workload.name());
+    job.meta.label(keys::ORIGIN).is_none().then(|| Words::new("PrebuiltWorkloadNotFound", message))
+}
+
+pub fn workload_taken(job: &Job) -> Words {
+    let name = job.workload.name();
+    Words::new("WorkloadTaken", format!("Workload {name:?} is not this job's: delete one of the two."))
+}
+
+pub fn not_in_workload() -> Words {
+    let message = "Its group's Workload was made for other pods, or fewer, and cannot change while they run. \
+                   Delete the group's pods, or scale it to 0, to queue it afresh.";
+    Words::new("NotInWorkload", message)
+}
