@@ -204,7 +204,10 @@ impl FieldPath {
             let more = if wildcards { ", with * for every item of a list" } else { ", with no * or index" };
             errors.add(field, format!("write field names joined by dots{more}"));
         } else if !roots.is_empty() && !rooted {
-            errors.add(field, format!("must start with {}.", roots.join(". or ")));
+            errors.add(
+                field,
+                format!("must be a path inside {}, such as {}.name", roots.join(" or "), roots[0]),
+            );
         }
     }
 }
@@ -320,8 +323,8 @@ mod tests {
         assert_eq!(problem("active", json!([{"field": "status.roles.*.active"}])), "");
         for (field, value, start) in [
             ("version", json!("example.org/v1"), "spec.version: must be a version alone"),
-            ("suspend", json!({"path": "status.paused"}), "spec.suspend.path: must start with spec."),
-            ("suspend", json!({"path": "spec"}), "spec.suspend.path: must start with spec."),
+            ("suspend", json!({"path": "status.paused"}), "spec.suspend.path: must be a path inside spec"),
+            ("suspend", json!({"path": "spec"}), "spec.suspend.path: must be a path inside spec"),
             ("suspend", json!({"path": "spec.roles[0].paused"}), "spec.suspend.path: write field names"),
             ("suspend", json!({"path": "spec.roles.0.paused"}), "spec.suspend.path: write field names"),
             ("podSets", json!([{"template": "spec.roles.*.pod"}]), "spec.podSets[0].template: write"),

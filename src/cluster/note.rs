@@ -52,7 +52,8 @@ impl Note {
         if let Some(controller) = &meta.controller {
             return vec![about(controller)];
         }
-        let mut owners: Vec<_> = meta.co_owners.values().collect();
+        let mut owners: Vec<_> =
+            meta.co_owners.values().filter(|owner| !owner.is_a(Kind::LOCAL_QUEUE)).collect();
         owners.sort_by_key(|owner| &owner.name);
         owners.into_iter().take(OWNERS_TOLD).map(about).collect()
     }

@@ -110,7 +110,7 @@ fn rights(config: &Configuration) -> Vec<(Kind, Value)> {
         rule("", &["namespaces"], "get list watch"),
         rule("", &[Kind::LIMIT_RANGE.plural], "list watch"),
         rule(Kind::RUNTIME_CLASS.group(), &[Kind::RUNTIME_CLASS.plural], "list watch"),
-        rule(Kind::CRD.group(), &[Kind::CRD.plural], "list watch"),
+        rule(Kind::CRD.group(), &[Kind::CRD.plural], "get list watch"),
         rule("", &["events"], "create"),
         rule(Kind::POD_PRIORITY.group(), &[Kind::POD_PRIORITY.plural], "list watch"),
     ];

@@ -12,7 +12,7 @@ use std::time::Duration;
 use prometheus::{IntGauge, Opts, Registry};
 use roadstead_api::config::{BindAddress, Configuration};
 use serde_json::json;
-use tokio::sync::watch;
+use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
 use self::event_loop::EventLoop;
@@ -67,13 +67,26 @@ impl Controller {
 
         let (client, admin) = self.connect().await?;
         let (routes, (scope, scopes)) = (Routes::default(), watch::channel(None));
-        let webhooks = Webhooks { scopes: scopes.clone(), routes: routes.clone(), client: client.clone() };
+        let (forewarn, forewarnings) = mpsc::channel(256);
+        let webhooks = Webhooks {
+            forewarnings: forewarn,
+            scopes: scopes.clone(),
+            routes: routes.clone(),
+            client: client.clone(),
+        };
         let registration = self.serve_webhooks(webhooks, &mut servers).await?;
         let home = cluster_id(&client).await?;
         let event_loop = EventLoop::new(&self.config, client.clone(), home, routes, &registry)?;
 
-        let publisher =
-            Publisher { config: &self.config, registration, client, admin, scopes, applied: Vec::new() };
+        let publisher = Publisher {
+            config: &self.config,
+            registration,
+            client,
+            admin,
+            scopes,
+            forewarnings,
+            memory: Default::default(),
+        };
         tokio::select! {
             never = event_loop.run(scope) => Ok(never),
             result = become_ready(publisher, &readiness) => result,

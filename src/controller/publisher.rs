@@ -1,19 +1,25 @@
 //! Keeps the webhooks for jobs, and under `--local` the controller's rights, in step with what is queued.
 
+use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
 use roadstead_api::config::Configuration;
 use serde_json::Value;
-use tokio::sync::watch;
+use tokio::sync::{mpsc, watch};
+use tokio::time::{Instant, sleep};
 
 use super::install;
 use crate::cluster::{ApiError, Client, Kind};
 use crate::jobs::Scope;
-use crate::server::webhook::Registration;
+use crate::server::webhook::{Forewarning, Registration};
 
 const RETRY: Duration = Duration::from_secs(2);
+/// How long a default queue that was about to be created is expected to turn up.
+const EXPECTATION: Duration = Duration::from_secs(60);
+/// An API server takes a registration up from a watch of its own, and does not say when it has.
+const UPTAKE: Duration = Duration::from_millis(100);
 
 pub struct Publisher<'a> {
     pub config: &'a Configuration,
@@ -23,35 +29,60 @@ pub struct Publisher<'a> {
     pub admin: Option<Client>,
     /// It has none until everything is loaded.
     pub scopes: watch::Receiver<Option<Arc<Scope>>>,
-    pub applied: Vec<(Kind, Value)>,
+    pub forewarnings: mpsc::Receiver<Forewarning>,
+    pub memory: Memory,
+}
+
+#[derive(Default)]
+pub struct Memory {
+    /// The namespaces that are about to have a default queue, and since when.
+    expected: BTreeMap<String, Instant>,
+    applied: Vec<(Kind, Value)>,
 }
 
 impl Publisher<'_> {
     /// Applies what the latest scope calls for, unless that is applied already.
     pub async fn publish(&mut self) -> Result<(), ApiError> {
         let Some(scope) = self.scopes.borrow_and_update().clone() else { return Ok(()) };
-        let hooks = self.registration.for_jobs(&scope).map(|hook| (&self.client, hook));
+        let Memory { expected, applied } = &mut self.memory;
+        expected.retain(|namespace, since| {
+            !scope.with_default_queue.contains(namespace) && since.elapsed() < EXPECTATION
+        });
+        let defaults = scope.with_default_queue.iter().chain(expected.keys()).collect();
+        let hooks = self.registration.for_jobs(&scope, &defaults).map(|hook| (&self.client, hook));
         let rights = self
             .admin
             .iter()
             .flat_map(|admin| install::rights_over(&scope.declared, self.config).map(|it| (admin, it)));
         let wanted: Vec<_> = hooks.into_iter().chain(rights).collect();
         // An apply that fails may have landed, so nothing is taken for applied until all are.
-        let applied = std::mem::take(&mut self.applied);
-        for (client, (kind, manifest)) in wanted.iter().filter(|(_, object)| !applied.contains(object)) {
+        let earlier = std::mem::take(applied);
+        for (client, (kind, manifest)) in wanted.iter().filter(|(_, object)| !earlier.contains(object)) {
             client.apply(*kind, manifest.clone()).await?;
         }
-        self.applied = wanted.into_iter().map(|(_, object)| object).collect();
+        *applied = wanted.into_iter().map(|(_, object)| object).collect();
         Ok(())
     }
 
     pub async fn follow(mut self) -> Infallible {
-        while self.scopes.changed().await.is_ok() {
+        loop {
+            let mut forewarnings = Vec::new();
+            tokio::select! {
+                Ok(()) = self.scopes.changed() => {}
+                1.. = self.forewarnings.recv_many(&mut forewarnings, usize::MAX) => {}
+                else => std::future::pending().await,
+            }
+            self.memory
+                .expected
+                .extend(forewarnings.iter().map(|(namespace, _)| (namespace.clone(), Instant::now())));
             while let Err(error) = self.publish().await {
                 tracing::warn!(%error, "cannot update the webhooks for jobs");
-                tokio::time::sleep(RETRY).await;
+                sleep(RETRY).await;
+            }
+            if !forewarnings.is_empty() {
+                sleep(UPTAKE).await;
+                forewarnings.into_iter().for_each(|(_, done)| done.send(()).unwrap_or_default());
             }
         }
-        std::future::pending().await
     }
 }

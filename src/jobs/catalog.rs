@@ -139,7 +139,8 @@ impl Catalog {
         if !self.followed.contains_key(&kind) || self.access.get(&kind) == Some(access) {
             return false;
         }
-        if let Err(error) = access {
+        // A CRD is not served until a moment after its creation.
+        if let Some(error) = access.as_ref().err().filter(|error| error.code() != Some(404)) {
             tracing::warn!(%kind, %error, "jobs of this kind stay held until they can be listed");
         }
         self.access.insert(kind, access.clone());

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use roadstead_api::keys;
 
 use super::Job;
+use crate::admission::Workload;
 use crate::cluster::{Lane, ObjectRef, Writer};
 use crate::model::words::{Words, excerpt};
 
@@ -48,7 +49,20 @@ pub fn workload_taken(job: &Job) -> Words {
 }
 
 pub fn not_in_workload() -> Words {
-    let message = "Its group's Workload was made for other pods, or fewer, and cannot change while they run. \
-                   Delete the group's pods, or scale it to 0, to queue it afresh.";
+    let message = "Its group runs with no quota for this pod, and cannot be given more. To queue the group afresh, \
+                   delete its pods, or scale it to 0.";
     Words::new("NotInWorkload", message)
+}
+
+pub fn gated_by_others(pod: &Job, workload: &Workload) -> Option<Words> {
+    let cluster = workload.status.placed_on().filter(|_| pod.has_other_gates)?;
+    let message =
+        format!("It is sent to worker cluster {cluster:?} once its other scheduling gates are lifted.");
+    Some(Words::new("SchedulingGated", message))
+}
+
+pub fn lingering(job: &Job) -> Option<Words> {
+    let message =
+        format!("It has ended, and holds its quota until its pods go, at {:.0}.", job.lingers_until?);
+    Some(Words::new("QuotaHeld", message))
 }

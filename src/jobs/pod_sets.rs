@@ -85,6 +85,15 @@ pub fn obstacle(job: &Job) -> Option<FieldError> {
         .or_else(|| job.pod_sets.iter().enumerate().find_map(unreadable))
 }
 
+/// Whether a job that has been edited asks for as many of the same pods as `before`, as far as can be told.
+pub fn are_still(kind: &dyn JobKind, job: &Value, before: &[PodSet]) -> bool {
+    let same = |(now, before): (&PodSet, &PodSet)| {
+        (&now.name, now.count) == (&before.name, before.count) && ask_alike(now, before)
+    };
+    let now = kind.pod_sets(job).and_then(|places| read(kind, job, &places));
+    now.ok().is_none_or(|now| now.len() == before.len() && now.iter().zip(before).all(same))
+}
+
 /// Whether one pod of each asks for the same.
 pub fn ask_alike(ours: &PodSet, theirs: &PodSet) -> bool {
     let request =

@@ -51,7 +51,10 @@ pub fn drop_generated_labels(kind: &dyn JobKind, job: &mut Value) {
 }
 
 /// Puts back what a start added. `kubectl apply` replaces lists, and with them any templates that are in one.
-pub fn keep_additions(kind: &dyn JobKind, job: &mut Value, before: &Value) {
+pub fn keep_additions(kind: &dyn JobKind, job: &mut Value, before: &Value, pod_sets: &[PodSet]) {
+    if places(kind, job).iter().any(|at| job.pointer(&at.template_path).is_none()) {
+        kind.add_templates(job, pod_sets);
+    }
     let earlier = places(kind, before);
     each_template(kind, job, |name, template| {
         let at = earlier.iter().find(|at| at.name == name);

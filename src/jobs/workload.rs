@@ -7,7 +7,7 @@ use roadstead_api::kueue::WorkloadSpec;
 use roadstead_api::kueue::condition::FINISHED;
 use serde_json::{Value, json};
 
-use super::complaints::{cannot_be_queued, no_such_workload, workload_taken};
+use super::complaints::{cannot_be_queued, gated_by_others, lingering, no_such_workload, workload_taken};
 use super::lifecycle::Pair;
 use super::priority::taken_up;
 use super::{Job, Jobs, pod_sets};
@@ -85,14 +85,15 @@ impl Pair<'_> {
     pub fn complaint(&self) -> Option<Words> {
         let job = self.job;
         match self.named {
-            _ if job.meta.deleting || job.ended.is_some() => None,
+            _ if job.meta.deleting => None,
+            named if job.ended.is_some() => named.filter(|it| !it.status.is_finished()).and(lingering(job)),
             _ if job.flaw.is_some() => job.flaw.as_ref().map(cannot_be_queued),
             None if job.prebuilt => no_such_workload(job),
             None => self.jobs.workload_spec(job).err(),
             Some(workload) if !job.owns(workload) => {
                 (!job.prebuilt || !is_unowned(workload)).then(|| workload_taken(job))
             }
-            Some(workload) if job.prebuilt || !job.is_relabelled(workload) => None,
+            Some(workload) if job.prebuilt || !job.is_relabelled(workload) => gated_by_others(job, workload),
             Some(_) => self.jobs.priorities.of(job).err(),
         }
     }

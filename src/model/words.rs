@@ -32,6 +32,8 @@ pub struct Waiter<'a> {
     pub local_queue: &'a str,
     pub cluster_queue: &'a str,
     pub has_job: bool,
+    /// The name of its first pod set.
+    pub first_pod_set: &'a str,
     /// The workloads whose quota is held for it.
     pub awaited: &'a [&'a Name],
 }
@@ -79,7 +81,7 @@ pub fn waiting(why: &Why, waiter: &Waiter) -> Words {
             ),
         ),
         Why::Flawed(flaw) => Words::new("Misconfigured", format!("Its pods would be refused: {flaw}.")),
-        Why::NoFlavor { pod_set, flavors, restraint } => no_flavor(pod_set, flavors, *restraint, queue),
+        Why::NoFlavor { pod_set, flavors, restraint } => no_flavor(pod_set, flavors, *restraint, waiter),
         Why::NoWorker(clusters) => no_worker(clusters),
         Why::Behind => Words::new(
             "WaitingForQuota",
@@ -120,7 +122,14 @@ fn wrong_queue(queue_runs: Runs, Waiter { cluster_queue: queue, has_job, .. }: &
     }
 }
 
-fn no_flavor(pod_set: &str, flavors: &[(Name, Misfit)], restraint: Option<Restraint>, queue: &str) -> Words {
+fn no_flavor(
+    pod_set: &str,
+    flavors: &[(Name, Misfit)],
+    restraint: Option<Restraint>,
+    waiter: &Waiter,
+) -> Words {
+    let queue = waiter.cluster_queue;
+    let needs = if pod_set == waiter.first_pod_set { "it needs" } else { "with those before it, it needs" };
     let any = |test: fn(&Misfit) -> bool| flavors.iter().any(|(_, misfit)| test(misfit));
     let (reason, verdict) = if any(|misfit| matches!(misfit, Misfit::Short { .. })) {
         ("WaitingForQuota", "is waiting for quota in")
@@ -129,7 +138,7 @@ fn no_flavor(pod_set: &str, flavors: &[(Name, Misfit)], restraint: Option<Restra
     } else {
         ("NoMatchingFlavor", "matches no flavor of")
     };
-    let details = list(flavors.iter().map(misfit), "; ");
+    let details = list(flavors.iter().map(|each| misfit(each, needs)), "; ");
     let more = match restraint {
         None => String::new(),
         Some(Restraint::ShieldedUntil(end)) => {
@@ -148,7 +157,7 @@ fn no_flavor(pod_set: &str, flavors: &[(Name, Misfit)], restraint: Option<Restra
     Words::new(reason, format!("Pod set {pod_set:?} {verdict} ClusterQueue {queue:?}: {details}.{more}"))
 }
 
-fn misfit((flavor, misfit): &(Name, Misfit)) -> String {
+fn misfit((flavor, misfit): &(Name, Misfit), needs: &str) -> String {
     match misfit {
         Misfit::Taint(taint) => format!("it does not tolerate taint {:?} of flavor {flavor:?}", taint.key),
         Misfit::NodeLabel(key) => {
@@ -156,11 +165,11 @@ fn misfit((flavor, misfit): &(Name, Misfit)) -> String {
         }
         Misfit::TooLarge { resource, needed, most } => {
             let (needed, most) = (quantity(resource, *needed), quantity(resource, *most));
-            format!("it needs {needed} {resource}, and flavor {flavor:?} allows {most} at most")
+            format!("{needs} {needed} {resource}, and flavor {flavor:?} allows {most} at most")
         }
         Misfit::Short { resource, needed, free } => {
             let (needed, free) = (quantity(resource, *needed), quantity(resource, *free));
-            format!("it needs {needed} {resource}, and flavor {flavor:?} has {free} free")
+            format!("{needs} {needed} {resource}, and flavor {flavor:?} has {free} free")
         }
     }
 }
@@ -282,6 +291,7 @@ mod tests {
         waiting(
             &why,
             &Waiter {
+                first_pod_set: "main",
                 namespace: "team",
                 local_queue: "lq",
                 cluster_queue: "cq",

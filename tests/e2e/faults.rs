@@ -20,10 +20,9 @@ fn with_the_controller_down_only_queued_jobs_wait_and_a_restart_counts_what_runs
     team.edit_queue(quota(&[("team", 1)]));
     let others = Team::new(&sandbox.manager, "others").with_queue(3, json!({}));
     others.example("Pod group").iter().for_each(|pod| drop(others.cluster.create(pod)));
-    let [driver, worker] = ["driver", "worker"].map(|pod| others.until_pod(pod, "Running"));
+    let [_, worker] = ["driver", "worker"].map(|pod| others.until_pod(pod, "Running"));
     assert!(controller.terminate().success());
-    others.end_pod(&driver, 0);
-    others.until_pod("driver", "Succeeded");
+    others.cluster.patch("Pod", "others/driver/status", json!({"status": {"phase": "Succeeded"}}));
     others.cluster.delete("Pod", "others/driver");
 
     team.submit_with("plain", 1, json!({"metadata": {"labels": {QUEUE_NAME: null}}}));

@@ -140,6 +140,7 @@ fn a_job_that_a_worker_evicts_moves_to_the_other() {
         &fleet.home.until_event("job", "Stopped"),
         &format!("{:?} evicted it", first.cluster.name),
     );
+    until_eq(|| first.all("Pod").len(), 0);
     assert_ne!(fleet.until_running("job", 1).cluster.name, first.cluster.name);
 }
 

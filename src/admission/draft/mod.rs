@@ -120,7 +120,7 @@ impl<'a> Draft<'a> {
         self.set(FINISHED, true, reason, message);
         let note = self.note(
             "FinishedWorkload",
-            &format!("Workload {} finished: {message}", self.workload.meta.key.name()),
+            &format!("Workload {} finished as {reason}: {message}", self.workload.meta.key.name()),
         );
         if *reason != OWNER_GONE {
             self.notes.extend(note.for_owners_of(&self.workload.meta));

@@ -31,7 +31,8 @@ impl Draft<'_> {
         match (self.status.conditions.holds(WAITING_FOR_REPLACEMENTS), awaited) {
             (false, true) => {
                 let message = "A pod of its group has failed or gone. Its quota is kept for a replacement.";
-                self.set(WAITING_FOR_REPLACEMENTS, true, "PodsFailed", message)
+                self.set(WAITING_FOR_REPLACEMENTS, true, "PodsFailed", message);
+                self.tell_both(self.note(WAITING_FOR_REPLACEMENTS, message).warning());
             }
             (true, false) => {
                 self.set(WAITING_FOR_REPLACEMENTS, false, PODS_READY, "Its group is whole again.")

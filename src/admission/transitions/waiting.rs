@@ -88,6 +88,7 @@ impl Situation<'_> {
             local_queue: &spec.queue_name,
             cluster_queue: self.cluster_queue(),
             awaited: &self.engine.awaited(&meta.key.0).collect::<Vec<_>>(),
+            first_pod_set: spec.pod_sets.first().map_or("", |pod_set| &pod_set.name),
             has_job: matches!(self.reports.job, JobState::Present { .. }),
         };
         Some(words::waiting(why, &waiter))

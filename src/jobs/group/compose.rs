@@ -55,14 +55,13 @@ impl<'a> Group<'a> {
         let total = size(first).ok_or_else(invalid)?;
         let needed = if first.meta.says(keys::GROUP_FAST) { 1 } else { total };
         let pods: Vec<_> = self.waiting().take(needed).collect();
+        let terms = |pod: &Job| format!("{} pods in queue {:?}", size(pod).unwrap_or(0), pod.queue_name());
         if let Some(other) =
             pods.iter().find(|pod| (size(pod), pod.queue_name()) != (Some(total), first.queue_name()))
         {
-            let (one, other) = (first.meta.key.name(), other.meta.key.name());
-            let keys = format!("{} or {}", keys::QUEUE_NAME, keys::GROUP_SIZE);
-            return Err(problem(format!(
-                "Pods {one:?} and {other:?} of its group differ in {keys}: make them agree."
-            )));
+            let [one, other] =
+                [first, other].map(|pod| format!("Pod {:?} has it as {}", pod.meta.key.name(), terms(pod)));
+            return Err(problem(format!("The pods of its group have to agree. {one}. {other}.")));
         } else if pods.len() < needed {
             let (name, present) = (first.workload.name(), pods.len());
             return Err(problem(format!(

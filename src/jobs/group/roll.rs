@@ -142,11 +142,11 @@ impl<'a> Group<'a> {
     /// Until it has, it is all or nothing. A group that is evicted before any pod has succeeded starts over.
     fn has_started(&self, workload: &Workload, benches: &[Bench]) -> bool {
         let running = workload.status.is_admitted() && !workload.status.is_evicted();
-        let has_run =
-            |pod: &&Job| pod.owns(workload) && (is_under_way(pod) || running && pod.ended.is_some());
-        workload.status.placed_on().is_some()
-            || benches.iter().any(|bench| bench.succeeded > 0)
-            || self.members.iter().any(has_run)
+        let placed = workload.status.placed_on().is_some();
+        let has_run = |pod: &&Job| {
+            pod.owns(workload) && (placed || is_under_way(pod) || running && pod.ended.is_some())
+        };
+        benches.iter().any(|bench| bench.succeeded > 0) || self.members.iter().any(has_run)
     }
 
     pub fn state(&self, roll: &Roll, writer: &Writer, now: Timestamp) -> JobState {

@@ -11,7 +11,7 @@ use super::{Group, Roll, Standing, departed, has_succeeded, token};
 use crate::admission::{OUT_OF_SYNC, OWNER_GONE, Workload};
 use crate::cluster::{Kind, Lane, OWNERS_TOLD, Owner, Write};
 use crate::jobs::Job;
-use crate::jobs::complaints::{no_such_workload, not_in_workload, workload_taken};
+use crate::jobs::complaints::{gated_by_others, no_such_workload, not_in_workload, workload_taken};
 use crate::jobs::lifecycle::clash;
 use crate::model::words::Words;
 
@@ -70,8 +70,17 @@ impl<'a> Group<'a> {
         let is_seated = |pod: &Job| matches!(roll.standing(pod), Some(Standing::Seated | Standing::Cleared));
         self.members.iter().find(|pod| is_seated(pod) && !pod.owns(workload))?;
         let others = workload.meta.co_owners.values().filter(|owner| !owner.is_a(Kind::POD)).cloned();
+        let others = others.chain(self.anchor(workload));
         let pods = self.members.iter().copied().filter(|pod| is_seated(pod) || pod.owns(workload));
         Some(Write::merge(Lane::Lifecycle, &workload.meta, json!({"metadata": self.ownership(others, pods)})))
+    }
+
+    /// An owner that keeps the offer of a serving group between two pods, since its parent is at home.
+    fn anchor(&self, Workload { meta, spec, .. }: &Workload) -> Option<Owner> {
+        let is_needed = self.serving && meta.label(keys::ORIGIN).is_some() && meta.co_owners.is_empty();
+        let queue =
+            self.declared.local_queues.get(&meta.key.sibling(&spec.queue_name)).filter(|_| is_needed)?;
+        Some(Owner::new(Kind::LOCAL_QUEUE, &queue.meta).shared())
     }
 
     /// Lets a pod that has succeeded be deleted, and still count towards the end of its group.
@@ -97,7 +106,8 @@ impl<'a> Group<'a> {
         let complaint = |pod: &Job| match roll.standing(pod) {
             Some(Standing::Stranger) => Some(not_in_workload()),
             Some(Standing::Cleared) => {
-                clash(pod, admitted?, self.declared).map(|it| Words::new(it.reason, it.message))
+                let clash = clash(pod, admitted?, self.declared).map(|it| Words::new(it.reason, it.message));
+                clash.or_else(|| gated_by_others(pod, admitted?))
             }
             _ => of_all.clone(),
         };

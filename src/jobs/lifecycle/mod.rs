@@ -106,7 +106,10 @@ impl<'a> Pair<'a> {
             // Some operators let no template be edited while it has pods.
             (None, true) if job.dressed && !job.active => Some(self.restore()),
             (None, true) if !matches!(remote, Remote::Nothing) => None,
-            (None, true) if job.active => self.mirror(remote, Lane::Lifecycle),
+            (None, true) if job.active => {
+                let note = job.is_pod().then(|| job.note("Stopped", self.cause_of_stop().1));
+                Some(self.mirror(remote, Lane::Lifecycle)?.noting(note))
+            }
             (None, true) => self.mirror(remote, Lane::Explanation).filter(|_| self.is_told_to_wait()),
         }
     }

@@ -77,7 +77,7 @@ impl Pair<'_> {
         Some(self.edit(&before, &after).noting([self.job.note("Stopped", self.cause_of_stop().1)]))
     }
 
-    fn cause_of_stop(&self) -> (String, &str) {
+    pub(super) fn cause_of_stop(&self) -> (String, &str) {
         match self
             .owned()
             .map(|workload| (workload.meta.deleting, workload.status.conditions.holding(EVICTED)))

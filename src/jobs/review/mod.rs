@@ -52,8 +52,7 @@ pub fn hold(kind: &KindRef, job: &mut Value, runs: Option<Runs>) -> Result<(), S
 /// Keeps what belongs to the queue through a user's update, so that applying a manifest again does no harm.
 /// Returns a warning if the update will not do what it says.
 pub fn keep_hold(old: &Job, job: &mut Value) -> Option<&'static str> {
-    keep(job, LABELS, keys::MANAGED, old.meta.label(keys::MANAGED));
-    keep(job, ANNOTATIONS, keys::RUNTIME, old.meta.annotation(keys::RUNTIME));
+    keep_marks(old, job);
     let (kind, before) = (&*old.kind, old.document());
     if old.is_pod() {
         return pods::keep_hold(old, &before, job);
@@ -61,14 +60,15 @@ pub fn keep_hold(old: &Job, job: &mut Value) -> Option<&'static str> {
         return None;
     }
     let asked = kind.is_suspended(job);
-    if asked != old.suspended {
-        kind.set_suspended(job, old.suspended);
-    }
     if old.dressed {
-        templates::keep_additions(kind, job, &before);
+        templates::keep_additions(kind, job, &before, &old.pod_sets);
     }
     let resized = old.dressed && templates::restore_counts(kind, job, &old.pod_sets);
+    // Left to the controller, its operator would have a moment in which to make the new pods.
+    let outgrown = !old.suspended && !pod_sets::are_still(kind, job, &old.pod_sets);
+    kind.set_suspended(job, old.suspended || outgrown);
     match (old.suspended, asked) {
+        _ if outgrown => Some("The job now asks for other pods, so it is stopped and queued again."),
         _ if resized => Some("A job with a minimum parallelism keeps the size that it was admitted with."),
         (true, false) => Some("The job stays suspended until it is admitted."),
         (false, true) => Some("The job keeps running. To stop it, set its Workload's spec.active to false."),
@@ -76,6 +76,23 @@ pub fn keep_hold(old: &Job, job: &mut Value) -> Option<&'static str> {
             "The job's copy on its worker is not changed. The change takes effect if it is started again.",
         ),
         _ => None,
+    }
+}
+
+/// What the webhook gave a job as it was created is not in its owner's manifest, which may replace it.
+fn keep_marks(old: &Job, job: &mut Value) {
+    keep_enlistment(&old.meta, job);
+    keep(job, ANNOTATIONS, keys::RUNTIME, old.meta.annotation(keys::RUNTIME));
+    if let Some(path) = old.kind.description().managed_by.as_ref().filter(|_| old.runs == Runs::OnWorkers) {
+        json::set(job, path, keys::MULTIKUEUE);
+    }
+}
+
+pub fn keep_enlistment(old: &Meta, object: &mut Value) {
+    keep(object, LABELS, keys::MANAGED, old.label(keys::MANAGED));
+    let is_unlabelled = object["metadata"]["labels"].get(keys::QUEUE_NAME).is_none();
+    if is_unlabelled && old.label(keys::QUEUE_NAME) == Some(keys::DEFAULT_QUEUE) {
+        enlist(object, Some(keys::DEFAULT_QUEUE));
     }
 }
 
@@ -181,7 +198,7 @@ fn check_running(job: &Job, old: &Job, errors: &mut FieldErrors) {
             errors.add(annotation(key), UNTIL_STOPPED);
         }
     }
-    if job.workload != old.workload {
+    if job.workload != old.workload && old.member.is_none() {
         errors.add(annotation(keys::PREBUILT_WORKLOAD), UNTIL_STOPPED);
     }
     if let Some(flaw) = job.flaw.as_ref().filter(|_| old.flaw.is_none()) {

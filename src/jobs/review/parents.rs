@@ -8,10 +8,13 @@ use serde_json::Value;
 
 use super::{check_labels, keep, label};
 use crate::cluster::{Kind, Object, Stored};
+use crate::jobs::fields::is_set;
 use crate::jobs::group::MOST_PODS;
 use crate::jobs::json;
 use crate::jobs::templates::{ANNOTATIONS, LABELS};
 use crate::model::resources::pod_request;
+
+const WHILE_READY: &str = "cannot change while a queued StatefulSet runs: scale it to 0 first";
 
 #[derive(Deserialize)]
 struct Spec {
@@ -38,7 +41,7 @@ pub fn is_marked(parent: &Object) -> bool {
     json::annotation(&whole["spec"]["template"], keys::SUSPENDING_PARENT).is_some()
 }
 
-pub fn check(kind: Kind, new: Object, old: Option<Object>) -> Result<(), String> {
+pub fn check(kind: Kind, new: Object, old: Option<Object>) -> Result<Option<String>, String> {
     let mut errors = FieldErrors::default();
     let old = old.filter(is_marked).map(Object::into_stored::<Spec, Value>).transpose()?;
     let Stored::<Spec> { meta, spec, .. } = new.into_stored()?;
@@ -47,32 +50,37 @@ pub fn check(kind: Kind, new: Object, old: Option<Object>) -> Result<(), String>
     if had_queue && meta.label(keys::QUEUE_NAME).is_none() {
         errors.add(label(keys::QUEUE_NAME), super::STAYS_QUEUED);
     }
+    let mut warning = None;
     if kind == Kind::STATEFUL_SET {
         if spec.replicas() > MOST_PODS {
             errors.add("spec.replicas", format!("must be at most {MOST_PODS}"));
         }
         if let Some(old) = old.filter(|old| old.spec.replicas() > 0 && spec.replicas() > 0) {
-            let moved = had_queue && meta.label(keys::QUEUE_NAME) != old.meta.label(keys::QUEUE_NAME);
-            check_same_quota(&spec, &old.spec, moved, &mut errors);
+            let moved = meta.label(keys::QUEUE_NAME) != old.meta.label(keys::QUEUE_NAME);
+            let changed = changes_to_quota(&spec, &old.spec, moved);
+            if is_set(&old.status["readyReplicas"]) {
+                changed.into_iter().for_each(|field| errors.add(field, WHILE_READY));
+            } else if !changed.is_empty() {
+                warning =
+                    Some("The change takes effect once you delete the StatefulSet's pods that wait.".into());
+            }
         }
     }
-    errors.into_result().map_err(|errors| errors.to_string())
+    errors.into_result().map(|()| warning).map_err(|errors| errors.to_string())
 }
 
 /// A StatefulSet's pods share a Workload, which cannot change under them.
-fn check_same_quota(new: &Spec, old: &Spec, moved: bool, errors: &mut FieldErrors) {
+fn changes_to_quota(new: &Spec, old: &Spec, moved: bool) -> Vec<String> {
+    let queue = label(keys::QUEUE_NAME);
     let request = |spec: &Spec| spec.template.spec().map(|pod| pod_request(&pod));
     let selector = |spec: &Spec| spec.template.spec().map(|pod| pod.node_selector);
-    for (field, changed) in [
-        (&*label(keys::QUEUE_NAME), moved),
+    let fields = [
+        (&*queue, moved),
         ("spec.replicas", new.replicas() != old.replicas()),
         ("spec.template.spec.containers[*].resources", request(new) != request(old)),
         ("spec.template.spec.nodeSelector", selector(new) != selector(old)),
-    ] {
-        if changed {
-            errors.add(field, "cannot change while a queued StatefulSet has replicas: scale it to 0 first");
-        }
-    }
+    ];
+    fields.into_iter().filter(|(_, changed)| *changed).map(|(field, _)| field.into()).collect()
 }
 
 impl Spec {

@@ -173,3 +173,23 @@ pub fn check_resize(pod: &Object, old: &Object) -> Result<(), String> {
         None => Ok(()),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+    use serde_json::value::to_raw_value;
+
+    use super::*;
+
+    fn role_of(container: Value) -> String {
+        let pod = json!({"metadata": {}, "spec": {"containers": [container]}});
+        role(&Object::new(to_raw_value(&pod).unwrap()).unwrap()).unwrap()
+    }
+
+    #[test]
+    fn a_role_is_hashed_as_kueue_hashes_it_and_from_nothing_but_what_bears_on_scheduling() {
+        assert_eq!(role_of(json!({"name": "a", "image": "one", "resources": {}})), "a9f06f3a");
+        assert_eq!(role_of(json!({"name": "b", "image": "two"})), "a9f06f3a");
+        assert_ne!(role_of(json!({"resources": {"requests": {"cpu": "1"}}})), "a9f06f3a");
+    }
+}

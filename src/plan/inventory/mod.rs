@@ -26,6 +26,9 @@ const NAMESPACE_NAME: &str = "kubernetes.io/metadata.name";
 const BUILT_IN_CLASSES: [(&str, i32); 2] =
     [("system-cluster-critical", 2_000_000_000), ("system-node-critical", 2_000_001_000)];
 
+/// The kinds whose Workloads come about only in a cluster.
+const BY_WORKLOADS: [&str; 5] = ["CronJob", "Deployment", "Pod", "StatefulSet", "TrainJob"];
+
 pub struct Inventory {
     pub declared: Declared,
     /// Those that are not finished.
@@ -139,7 +142,11 @@ impl Intake {
             }
             None if kind == Kind::JOB => self.skip(&origin, "the Configuration does not queue Jobs"),
             None if origin.stored || object.meta.controller.is_some() => {}
-            None => self.skip(&origin, "this kind is not queued, or can be planned only by its Workloads"),
+            None if BY_WORKLOADS.contains(&kind.name) => {
+                self.skip(&origin, "list its Workloads to plan for it")
+            }
+            None => self
+                .skip(&origin, "neither the Configuration nor a JobKind queues this kind, in this version"),
         }
         Ok(())
     }

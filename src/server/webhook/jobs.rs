@@ -43,7 +43,9 @@ impl<'a> Intake<'a> {
             None => None,
             Some(Subject::Parent(kind, framework)) => {
                 let child = self.child(kind, &new.meta, before["spec"]["replicas"] == 0);
-                if old.as_ref().is_some_and(parents::is_marked) || self.take_in(child, &mut after).await? {
+                let marked = old.filter(parents::is_marked);
+                marked.iter().for_each(|old| review::keep_enlistment(&old.meta, &mut after));
+                if marked.is_some() || self.take_in(child, &mut after).await? {
                     parents::mark_template(&mut after, framework);
                 }
                 None
@@ -75,10 +77,11 @@ impl<'a> Intake<'a> {
             review::disown(object);
             return Ok(false);
         }
-        let has_default = self.scope.with_default_queue.contains(&self.request.namespace);
         match child.meta.label(keys::QUEUE_NAME) {
             Some(_) => {}
-            None if has_default => review::enlist(object, Some(keys::DEFAULT_QUEUE)),
+            None if self.runs(keys::DEFAULT_QUEUE).await?.is_some() => {
+                review::enlist(object, Some(keys::DEFAULT_QUEUE))
+            }
             None if self.scope.holds_all => review::enlist(object, None),
             None => return Ok(false),
         }
@@ -101,7 +104,7 @@ impl<'a> Intake<'a> {
             let found = found.ok_or_else(|| format!("{blueprint} does not exist: create it first"))?;
             kind.take_blueprint(job, &found.read()?);
         }
-        let (runs, warning) = self.route(meta).await?;
+        let (runs, warning) = self.route(job).await?;
         review::hold(kind, job, runs.filter(|_| is_new))?;
         Ok(warning)
     }
@@ -125,7 +128,7 @@ impl<'a> Intake<'a> {
         }
         pods::mark(pod, &pods::role(new)?);
         kind.set_suspended(pod, true);
-        Ok(self.route(&new.meta).await?.1)
+        Ok(self.route(pod).await?.1)
     }
 
     fn too_late(&self) -> Option<String> {
@@ -135,21 +138,17 @@ impl<'a> Intake<'a> {
     }
 
     /// Where the queue of a new job runs its jobs, or else a warning about that queue.
-    async fn route(&self, meta: &Meta) -> Result<(Option<Runs>, Option<String>), String> {
-        let namespace = &self.request.namespace;
-        let by_default = self.scope.with_default_queue.contains(namespace).then_some(keys::DEFAULT_QUEUE);
-        let Some(queue) = meta.label(keys::QUEUE_NAME).or(by_default) else {
+    async fn route(&self, job: &Value) -> Result<(Option<Runs>, Option<String>), String> {
+        let (namespace, labels) = (&self.request.namespace, &job["metadata"]["labels"]);
+        let Some(queue) = labels[keys::QUEUE_NAME].as_str() else {
             return Ok((None, Some(format!("It is held until it is given the label {}.", keys::QUEUE_NAME))));
         };
         // A copy from a manager is never forwarded again, and a name that no queue can have is about to be
         // refused.
-        if meta.label(keys::ORIGIN).is_some() || !is_dns_subdomain(queue) {
+        if labels.get(keys::ORIGIN).is_some() || !is_dns_subdomain(queue) {
             return Ok((None, None));
         }
-        let runs = self.routes.runs(&Key::new(namespace, queue), self.client).await;
-        let runs = runs.map_err(|error| {
-            format!("cannot tell where LocalQueue {queue:?} runs its jobs ({error}): try again")
-        })?;
+        let runs = self.runs(queue).await?;
         let missing = || {
             format!(
                 "LocalQueue {queue:?} does not exist in namespace {namespace:?}. The job will wait for it."
@@ -158,13 +157,21 @@ impl<'a> Intake<'a> {
         Ok((runs, runs.is_none().then(missing)))
     }
 
+    /// `None` if the queue does not exist.
+    async fn runs(&self, queue: &str) -> Result<Option<Runs>, String> {
+        let runs = self.routes.runs(&Key::new(&self.request.namespace, queue), self.client).await;
+        runs.map_err(|error| {
+            format!("cannot tell where LocalQueue {queue:?} runs its jobs ({error}): try again")
+        })
+    }
+
     pub async fn validate(&self) -> Answer {
         let (new, old) = self.request.objects()?;
         let warning = match (self.subject(), old) {
             (_, Some(old)) if self.request.sub_resource == "resize" => {
                 pods::check_resize(&new, &old).map(|()| None)
             }
-            (Some(Subject::Parent(kind, _)), old) => parents::check(kind, new, old).map(|()| None),
+            (Some(Subject::Parent(kind, _)), old) => parents::check(kind, new, old),
             (Some(Subject::Job(kind)), old) => self.check(kind, new, old).await,
             (None, _) => Ok(None),
         };

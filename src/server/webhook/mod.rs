@@ -1,12 +1,14 @@
 //! The admission webhooks: they hold jobs as they are created, and refuse what is invalid.
 
 mod ancestry;
+mod definitions;
 mod jobs;
 mod objects;
 mod registration;
 
 use std::net::TcpListener;
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::extract::{DefaultBodyLimit, State};
 use axum::routing::post;
@@ -15,17 +17,18 @@ use axum_server::accept::NoDelayAcceptor;
 use axum_server::tls_rustls::{RustlsAcceptor, RustlsConfig};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use roadstead_api::keys;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
-use tokio::sync::watch;
+use tokio::sync::{mpsc, oneshot, watch};
 
 pub use self::ancestry::GO_BETWEENS;
 use self::jobs::Intake;
 pub use self::registration::{CONFIGURATIONS, Endpoint, Registration};
 use super::certificate::Certificate;
 use crate::admission::Routes;
-use crate::cluster::{Client, Kind, Object};
+use crate::cluster::{Client, Kind, Object, Stored};
 use crate::jobs::Scope;
 
 const MUTATE: &str = "/mutate";
@@ -33,7 +36,14 @@ const VALIDATE: &str = "/validate";
 /// Two versions of the largest object that an API server accepts.
 const BODY_LIMIT: usize = 7 << 20;
 
+/// How long the creation of a default queue waits for its namespace to be taken in.
+const TIME_TO_WIDEN: Duration = Duration::from_secs(3);
+
+/// A namespace that is about to have a default queue, and whom to tell once the webhooks see its jobs.
+pub type Forewarning = (String, oneshot::Sender<()>);
+
 pub struct Webhooks {
+    pub forewarnings: mpsc::Sender<Forewarning>,
     /// It has none until everything is loaded.
     pub scopes: watch::Receiver<Option<Arc<Scope>>>,
     pub routes: Routes,
@@ -53,6 +63,8 @@ struct Request {
     resource: Resource,
     #[serde(default)]
     sub_resource: String,
+    #[serde(default)]
+    dry_run: bool,
     #[serde(default)]
     namespace: String,
     object: Box<RawValue>,
@@ -143,9 +155,30 @@ impl Webhooks {
     }
 
     async fn validate(&self, request: &Request) -> Answer {
-        match objects::check_of(request) {
-            Some(check) => check(request),
-            None => self.intake(&*self.scope()?, request).validate().await,
+        let Some(check) = objects::check_of(request) else {
+            return self.intake(&*self.scope()?, request).validate().await;
+        };
+        let allowed = check(request)?;
+        if request.is_for(Kind::JOB_KIND) {
+            self.check_against_definition(request.objects()?.0).await?;
+        } else if request.is_for(Kind::LOCAL_QUEUE) && request.old_object.is_none() && !request.dry_run {
+            self.await_widening(request.objects()?.0.meta.key.name(), &request.namespace).await;
+        }
+        Ok(allowed)
+    }
+
+    /// A CRD that is not there yet is waited for, and the JobKind's status says so.
+    async fn check_against_definition(&self, job_kind: Object) -> Result<(), String> {
+        let Stored::<_> { meta, spec, .. } = job_kind.into_stored()?;
+        let Ok(Some(definition)) = self.client.get(&meta.key.of(Kind::CRD)).await else { return Ok(()) };
+        definitions::check(&spec, &definition.read()?).map_err(|errors| errors.to_string())
+    }
+
+    /// The next object of the same `kubectl apply` may be a job for this queue, and would not be shown to us.
+    async fn await_widening(&self, queue: &str, namespace: &str) {
+        let (done, is_done) = oneshot::channel();
+        if queue == keys::DEFAULT_QUEUE && self.forewarnings.try_send((namespace.into(), done)).is_ok() {
+            drop(tokio::time::timeout(TIME_TO_WIDEN, is_done).await);
         }
     }
 }

@@ -3,6 +3,7 @@
 //! They fail closed, so they are shown only what asks to be queued, and only changes that matter to them.
 //! With the controller down, everything else in the cluster works, and queued jobs can still be deleted.
 
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
 
 use base64::Engine;
@@ -62,7 +63,8 @@ impl Registration {
         }
     }
 
-    pub fn for_jobs(&self, scope: &Scope) -> [(Kind, Value); 2] {
+    /// `defaults` are the namespaces that have a default queue, or are about to.
+    pub fn for_jobs(&self, scope: &Scope, defaults: &BTreeSet<&String>) -> [(Kind, Value); 2] {
         let has = |key| json!({"key": key, "operator": "Exists"});
         let lacks = |key| json!({"key": key, "operator": "DoesNotExist"});
         let outside = json!({"key": NAMESPACE_NAME, "operator": "NotIn", "values": scope.exempt});
@@ -82,7 +84,7 @@ impl Registration {
             let held = scope.holds_all.then(|| hook("held-jobs", path, rules(), &held, &anywhere));
             [hook("jobs", path, rules(), &[has(keys::QUEUE_NAME)], &anywhere)].into_iter().chain(held)
         };
-        let unlabelled = widened_namespaces(scope, &outside).map(|namespaces| {
+        let unlabelled = widened_namespaces(scope, defaults, &outside).map(|namespaces| {
             let rules = scope.unlabelled().map(|kind| rule(kind, &[kind.plural], &["CREATE"])).collect();
             hook("unlabelled-jobs", MUTATE, rules, &[lacks(keys::QUEUE_NAME)], &namespaces)
         });
@@ -142,7 +144,7 @@ impl Registration {
                 "expression": format!("!({}) && ({matters})", self.is_ours()),
             }],
             "failurePolicy": "Fail",
-            "sideEffects": "None",
+            "sideEffects": "NoneOnDryRun",
             "admissionReviewVersions": ["v1"],
         })
     }
@@ -154,12 +156,16 @@ fn configurations(name: &str, mutating: Vec<Value>, validating: Vec<Value>) -> [
 }
 
 /// The selector of the namespaces whose jobs are queued without a label, if there may be any.
-fn widened_namespaces(scope: &Scope, outside_the_exempt: &Value) -> Option<Value> {
-    let named = json!({"key": NAMESPACE_NAME, "operator": "In", "values": scope.with_default_queue});
+fn widened_namespaces(
+    scope: &Scope,
+    defaults: &BTreeSet<&String>,
+    outside_the_exempt: &Value,
+) -> Option<Value> {
+    let named = json!({"key": NAMESPACE_NAME, "operator": "In", "values": defaults});
     let own = scope.selector.match_expressions.iter().map(|test| json!(test));
     let tests: Vec<_> =
         own.chain([outside_the_exempt.clone()]).chain((!scope.holds_all).then_some(named)).collect();
-    (scope.holds_all || !scope.with_default_queue.is_empty())
+    (scope.holds_all || !defaults.is_empty())
         .then(|| json!({"matchLabels": scope.selector.match_labels, "matchExpressions": tests}))
 }
 

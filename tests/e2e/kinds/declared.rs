@@ -69,11 +69,28 @@ fn a_job_kind_says_what_it_lacks_follows_edits_and_outlives_its_jobs() {
     let edit = |spec| cluster.try_patch("JobKind", name, json!({"spec": spec}));
     cluster.create(&with(job_kind("Render"), json!({"spec": {"version": "v2"}})));
     until_eq(active, "False/DefinitionNotFound");
-    cluster.define(&definition("Render"));
+    let mut crd = definition("Render");
+    let open = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
+    let fields = json!({"paused": {"type": "boolean"}, "frames": {"type": "integer"}, "template": open});
+    crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"] =
+        json!({"spec": {"type": "object", "properties": fields}});
+    cluster.define(&crd);
     until_eq(active, "False/NotServed");
+    for (mistake, complaint) in [
+        (
+            json!({"kind": "Rendre"}),
+            r#"spec.kind: must be "Render", as in the CRD; spec.version: must be one that"#,
+        ),
+        (
+            json!({"version": "v1", "suspend": {"path": "spec.held"}}),
+            "spec.suspend.path: the CRD has no field spec.held",
+        ),
+    ] {
+        assert_contains(&edit(mistake).unwrap_err(), complaint);
+    }
     assert_contains(
         &edit(json!({"suspend": {"path": "paused"}})).unwrap_err(),
-        "spec.suspend.path: must start with spec.",
+        "spec.suspend.path: must be a path inside spec",
     );
     edit(json!({"version": "v1"})).unwrap();
     until_eq(active, "True/Ready");
@@ -96,10 +113,12 @@ fn a_job_kind_says_what_it_lacks_follows_edits_and_outlives_its_jobs() {
 #[test]
 fn a_job_kind_cannot_take_over_a_kind_that_is_spoken_for() {
     let cluster = &fleet().manager;
-    let named = |name| with(job_kind("Render"), json!({"metadata": {"name": name}}));
+    let named = |name| with(job_kind("RayJob"), json!({"metadata": {"name": name}}));
     for name in ["jobs.batch", "workloads.kueue.x-k8s.io"] {
         assert_contains(&cluster.try_create(&named(name)).unwrap_err(), "metadata.name: must");
     }
-    cluster.create(&named("rayjobs.ray.io"));
+    let fields =
+        json!({"suspend": {"path": "spec.suspend"}, "podSets": [{"template": "spec.submitterPodTemplate"}]});
+    cluster.create(&with(named("rayjobs.ray.io"), json!({"spec": fields})));
     until_eq(|| state(&cluster.get("JobKind", "rayjobs.ray.io"), "Active"), "False/BuiltIn");
 }

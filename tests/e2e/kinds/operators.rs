@@ -35,7 +35,7 @@ fn what_is_made_for_a_ray_job_is_not_charged_again_though_it_inherits_the_label(
 
 #[test]
 fn only_a_job_that_runs_and_makes_such_children_covers_them() {
-    let team = team("uncovered", 1);
+    let team = team("no-cover", 1);
     let waiting = team.cluster.create(&team.example("RayCluster").remove(0));
     team.submit("driver", 1);
     team.until_running("driver", 1);
@@ -43,7 +43,7 @@ fn only_a_job_that_runs_and_makes_such_children_covers_them() {
         assert_eq!(team.submit_with(name, 1, owned_by(owner))["spec"]["suspend"], true);
     }
     team.until_waiting("submitted", "WaitingForQuota");
-    let given_away = team.cluster.try_patch("Job", "uncovered/driver", owned_by(&waiting));
+    let given_away = team.cluster.try_patch("Job", "no-cover/driver", owned_by(&waiting));
     assert_contains(&given_away.unwrap_err(), "a queued job cannot become part of another");
 }
 
@@ -91,6 +91,7 @@ fn a_ray_job_holds_its_quota_for_as_long_as_its_cluster_outlives_it() {
     team.until_workload("tune", "PodsReady", "True/Started");
     team.end_pods("tune-head", 1);
     until_eq(|| team.get("RayJob", "tune")["status"]["jobDeploymentStatus"].clone(), "Failed");
+    team.until_event("tune", "QuotaHeld");
     team.submit("next", 1);
     team.until_waiting("next", "WaitingForQuota");
 
@@ -135,7 +136,7 @@ fn a_running_ray_cluster_keeps_its_flavor_through_an_apply_and_queues_again_if_i
         "spec.workerGroupSpecs[0].template.spec.nodeSelector: cannot change",
     );
 
-    edit(json!({"minReplicas": 3})).unwrap();
+    assert_eq!(edit(json!({"minReplicas": 3})).unwrap()["spec"]["suspend"], true);
     team.until_workload("notebook", "QuotaReserved", "False/ExceedsMaxQuota");
     let stopped = team.get("RayCluster", "notebook")["spec"].clone();
     assert_eq!(stopped["suspend"], true);

@@ -101,6 +101,10 @@ fn a_pod_goes_to_its_worker_only_once_other_gates_are_lifted_and_its_addresses_s
         json!({"spec": {"schedulingGates": [{"name": "example.org/data"}]}}),
     ));
     home.until_workload("pod", "Admitted", "True/Admitted");
+    assert_contains(
+        &home.until_event("pod", "SchedulingGated"),
+        "once its other scheduling gates are lifted",
+    );
     assert_eq!(worker.get("Pod", "pod"), Value::Null);
 
     home.cluster.patch("Pod", "far/pod", json!({"spec": {"schedulingGates": null}}));
@@ -124,38 +128,46 @@ fn a_pod_goes_to_its_worker_only_once_other_gates_are_lifted_and_its_addresses_s
 
 #[test]
 fn a_stateful_set_keeps_its_quota_through_a_restart_and_changes_size_only_through_zero() {
-    let team = Team::local("stateful", 3);
-    let set = with(team.example("StatefulSet").remove(0), json!({"spec": {"replicas": 1}}));
-    team.cluster.create(&set);
+    restart_and_resize(&Team::local("stateful", 3));
+}
+
+#[test]
+fn so_does_a_stateful_set_on_a_worker() {
+    let _worker = Team::new(&fleet().workers[0], "stateful-far").with_queue(3, json!({}));
+    restart_and_resize(&Team::new(&fleet().manager, "stateful-far").with_queue(3, checked_by("fleet")));
+}
+
+fn restart_and_resize(team: &Team) {
+    team.cluster.create(&with(team.example("StatefulSet").remove(0), json!({"spec": {"replicas": 1}})));
     let first = team.until_pod("cache-0", "Running");
     let workload = || team.all("Workload").first().map(|workload| workload["metadata"]["uid"].clone());
     let admitted = workload();
-    team.cluster.delete("Pod", "stateful/cache-0");
+    team.cluster.delete("Pod", &team.key("cache-0"));
     until(|| team.until_pod("cache-0", "Running"), |pod| pod["metadata"]["uid"] != first["metadata"]["uid"]);
-    assert_eq!(workload(), admitted);
+    assert_eq!((workload(), &team.all("Workload")[0]["status"]["schedulingStats"]), (admitted, &Value::Null));
+    until_eq(|| team.get("StatefulSet", "cache")["status"]["readyReplicas"].clone(), 1);
 
-    let grown = team.cluster.try_patch("StatefulSet", "stateful/cache", json!({"spec": {"replicas": 2}}));
-    assert_contains(
-        &grown.unwrap_err(),
-        "spec.replicas: cannot change while a queued StatefulSet has replicas",
-    );
+    let grown = team.cluster.try_patch("StatefulSet", &team.key("cache"), json!({"spec": {"replicas": 2}}));
+    assert_contains(&grown.unwrap_err(), "spec.replicas: cannot change while a queued StatefulSet runs");
     let scale = |replicas| {
         team.cluster
-            .kubectl(&format!("scale statefulset cache --namespace=stateful --replicas={replicas}"), "")
+            .kubectl(&format!("scale statefulset cache --namespace={} --replicas={replicas}", team.name), "")
     };
     scale(2).unwrap();
     assert_contains(&team.until_event("cache-1", "NotInWorkload"), "scale it to 0");
     assert_eq!((gates(&team.get("Pod", "cache-1")).len(), team.reserved_cpu()), (2, json!("1")));
 
     let second = team.get("Pod", "cache-0");
-    team.cluster.delete("Pod", "stateful/cache-0");
+    team.cluster.delete("Pod", &team.key("cache-0"));
     until(|| team.until_pod("cache-0", "Running"), |pod| pod["metadata"]["uid"] != second["metadata"]["uid"]);
 
     scale(0).unwrap();
-    until_eq(|| team.reserved_cpu(), "0");
+    until_eq(|| team.all("Pod").len(), 0);
     scale(3).unwrap();
     team.until_pod("cache-2", "Running");
     until_eq(|| team.reserved_cpu(), "3");
+    scale(0).unwrap();
+    until_eq(|| team.reserved_cpu(), "0");
 }
 
 #[test]

@@ -150,6 +150,7 @@ impl<'a> Run<'a> {
         let written = self.wait();
         self.home.edit_queue(self.quota());
         self.start();
+        self.replace();
         self.preempt(&written);
         self.home.cluster.delete("Job", &self.home.key(RIVAL));
         if self.case.queued == "Pod" && self.case.ends && self.worker.is_none() {
@@ -300,6 +301,17 @@ impl<'a> Run<'a> {
             );
             assert_eq!(self.running_pods(&self.home), [] as [Value; 0]);
             assert_eq!(self.own(worker, "Workload").len(), workloads.len());
+        }
+    }
+
+    /// Replacing a running job with its own manifest changes nothing. Kubernetes refuses that of its own kinds.
+    fn replace(&self) {
+        for manifest in self.jobs().filter(|_| OTHER_KINDS.iter().any(|(kind, _)| *kind == self.case.queued))
+        {
+            let is_started = |all: &Vec<Value>| all[0]["spec"].to_string().contains("kueue.x-k8s.io/podset");
+            let started = until(|| self.queued(&self.home), is_started).remove(0);
+            self.home.cluster.kubectl("replace -f -", &manifest.to_string()).unwrap();
+            assert_eq!(self.queued(&self.home)[0]["spec"], started["spec"]);
         }
     }
 

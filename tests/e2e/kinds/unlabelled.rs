@@ -14,8 +14,7 @@ fn a_local_queue_named_default_takes_the_jobs_of_its_own_namespace_while_it_exis
             json!({"clusterQueue": team.name}),
         ));
     }
-    assert_eq!(cluster.until_taken_in(&plain(team.name))["metadata"]["labels"][QUEUE_NAME], "default");
-    cluster.create(&plain(team.name));
+    assert_eq!(cluster.create(&plain(team.name))["metadata"]["labels"][QUEUE_NAME], "default");
     team.until_running("plain", 1);
     assert_eq!(team.workload("plain")["spec"]["queueName"], "default");
 
