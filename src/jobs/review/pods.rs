@@ -188,8 +188,8 @@ mod tests {
 
     #[test]
     fn a_role_is_hashed_as_kueue_hashes_it_and_from_nothing_but_what_bears_on_scheduling() {
-        assert_eq!(role_of(json!({"name": "a", "image": "one", "resources": {}})), "a9f06f3a");
-        assert_eq!(role_of(json!({"name": "b", "image": "two"})), "a9f06f3a");
+        assert_eq!(role_of(json!({"name": "a", "image": "one", "resources": {"requests": {}}})), "a9f06f3a");
+        assert_eq!(role_of(json!({"name": "b", "image": "two", "resources": {"requests": {}}})), "a9f06f3a");
         assert_ne!(role_of(json!({"resources": {"requests": {"cpu": "1"}}})), "a9f06f3a");
     }
 }
