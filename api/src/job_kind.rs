@@ -311,7 +311,10 @@ mod tests {
 
     fn problem(field: &str, value: Value) -> String {
         let mut spec = json!({
-            "kind": "Sweep", "version": "v1", "suspend": {"path": ".spec.paused"}, "podSets": [{"template": "spec.pod"}],
+            "kind": "Sweep",
+            "version": "v1",
+            "suspend": {"path": ".spec.paused"},
+            "podSets": [{"template": "spec.pod"}],
         });
         spec[field] = value;
         let spec: JobKindSpec = serde_json::from_value(spec).unwrap();

@@ -73,7 +73,11 @@ impl JsonSchema for Duration {
         let pattern = format!("^(0|{any}h|({whole}h)?{any}m|({whole}h)?({whole}m)?{any}s)$");
         let rule = format!("self.matches(r'{pattern}')");
         let message = "write it in hours, minutes and seconds, such as 90s, 15m or 1h30m";
-        json_schema!({"type": "string", "maxLength": 64, "x-kubernetes-validations": [{"rule": rule, "message": message}]})
+        json_schema!({
+            "type": "string",
+            "maxLength": 64,
+            "x-kubernetes-validations": [{"rule": rule, "message": message}],
+        })
     }
 }
 

@@ -197,7 +197,8 @@ impl Catalog {
             Err(error) if error.code() == Some(403) => Err(Words::new(
                 "Forbidden",
                 format!(
-                    "Give the controller get, list, watch and patch on {name}, patch on its status, and update on its finalizers."
+                    "Give the controller get, list, watch and patch on {name}, patch on its status, and \
+                     update on its finalizers."
                 ),
             )),
             Err(ApiError::NoAnswer(problem)) => {

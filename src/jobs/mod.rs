@@ -147,7 +147,7 @@ impl Jobs {
         self.catalog.listed().any(|kind| owner.is_a(kind))
     }
 
-    /// Its parent's Workload counts its pods. The webhook takes the queue label from a child, but Kueue's did not.
+    /// Its parent's Workload counts its pods. Our webhook takes the label from a child; Kueue's did not.
     fn is_child(&self, job: &Job) -> bool {
         let Some(parent) = job.meta.controller.as_ref().filter(|_| !job.is_pod()) else { return false };
         let kind = self.catalog.kinds().map(|kind| kind.kind()).find(|kind| parent.is_a(*kind));

@@ -36,7 +36,13 @@ impl Actor for Kubelet {
         let old = self.0.remove(change.key());
         let Some(object) = change.into_object() else { return };
         let whole: Value = object.read().unwrap_or_default();
-        let identity = |container: &Value| json!({"name": container["name"], "image": container["image"], "resources": container["resources"]});
+        let identity = |container: &Value| {
+            json!({
+                "name": container["name"],
+                "image": container["image"],
+                "resources": container["resources"],
+            })
+        };
         let pod = Pod {
             containers: whole["spec"]["containers"].as_array().into_iter().flatten().map(identity).collect(),
             status: whole["status"].clone(),

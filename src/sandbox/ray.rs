@@ -1,5 +1,5 @@
-//! Plays KubeRay's part for RayJobs. No Ray runs: each group of pods is a Job, and the RayJob ends as its head's
-//! pod does.
+//! Plays KubeRay's part for RayJobs. No Ray runs: each group of pods is a Job, and the RayJob ends as
+//! its head's pod does.
 
 use std::collections::HashMap;
 
@@ -119,10 +119,14 @@ impl RayJob {
     fn new(meta: Meta, whole: Value) -> Option<Self> {
         let pod_sets = kinds::named(RAY_JOB.name)?.pod_sets(&whole).ok()?;
         let children = pod_sets.into_iter().map(|at| {
-            let mut template = at.effective.or_else(|| whole.pointer(&at.template_path).cloned()).unwrap_or_default();
+            let mut template =
+                at.effective.or_else(|| whole.pointer(&at.template_path).cloned()).unwrap_or_default();
             let labels = json!({MADE_FOR: meta.key.name()});
             let for_ever = if at.name == "head" { json!({}) } else { json!({RUN_SECONDS: "1e9"}) };
-            let changes = json!({"metadata": {"labels": labels, "annotations": for_ever}, "spec": {"restartPolicy": "Never"}});
+            let changes = json!({
+                "metadata": {"labels": labels, "annotations": for_ever},
+                "spec": {"restartPolicy": "Never"},
+            });
             json_patch::merge(&mut template, &changes);
             let manifest = json!({
                 "metadata": {"labels": labels, "ownerReferences": [Owner::new(RAY_JOB, &meta)]},

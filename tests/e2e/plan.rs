@@ -262,7 +262,12 @@ fn a_new_value_of_a_class_is_planned_for_the_workloads_that_have_it() {
     let class = json!({"group": "kueue.x-k8s.io", "kind": "WorkloadPriorityClass", "name": "class"});
     let template = job("default/any", "q", 1)["spec"]["template"].clone();
     let workload = |name, priority, class| {
-        let spec = json!({"queueName": "q", "priority": priority, "priorityClassRef": class, "podSets": [{"template": template}]});
+        let spec = json!({
+            "queueName": "q",
+            "priority": priority,
+            "priorityClassRef": class,
+            "podSets": [{"template": template}],
+        });
         object("Workload", name, spec)
     };
     for (value, winner) in [(0, "default/plain"), (9, "default/classed")] {

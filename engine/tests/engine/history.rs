@@ -88,7 +88,8 @@ pub fn job() -> impl Strategy<Value = Job> {
 
 pub fn history() -> impl Strategy<Value = History> {
     let step = prop_oneof![
-        2 => (0..NODES).prop_flat_map(|id| (Just(id), option::weighted(0.8, node(id)))).prop_map(|(id, node)| Step::Edit(id, node)),
+        2 => (0..NODES).prop_flat_map(|id| (Just(id), option::weighted(0.8, node(id))))
+            .prop_map(|(id, node)| Step::Edit(id, node)),
         16 => job().prop_map(Step::Submit),
         3 => any::<Index>().prop_map(Step::End),
         1 => (any::<Index>(), 0..4).prop_map(|(index, priority)| Step::Reprioritise(index, priority)),

@@ -103,8 +103,14 @@ fn cluster_pod_sets(
         group.count = product(replicas, number("numOfHosts", 1)?.max(1), &group.item_path)?;
     }
     if let Some(options) = cluster.pointer("/historyServerOptions/collectorOptions") {
-        let default = json!({"requests": {"cpu": "50m", "memory": "64Mi"}, "limits": {"cpu": "200m", "memory": "256Mi"}});
-        let collector = json!({"name": "ray-history-collector", "resources": options.get("resources").unwrap_or(&default)});
+        let default = json!({
+            "requests": {"cpu": "50m", "memory": "64Mi"},
+            "limits": {"cpu": "200m", "memory": "256Mi"},
+        });
+        let collector = json!({
+            "name": "ray-history-collector",
+            "resources": options.get("resources").unwrap_or(&default),
+        });
         pod_sets.iter_mut().for_each(|at| add_container(at, job, collector.clone()));
     }
     Ok(pod_sets)
@@ -126,7 +132,10 @@ fn mode(job: &Value) -> &str {
 fn submitter() -> Value {
     json!({
         "name": "ray-job-submitter",
-        "resources": {"requests": {"cpu": "500m", "memory": "200Mi"}, "limits": {"cpu": "1", "memory": "1Gi"}},
+        "resources": {
+            "requests": {"cpu": "500m", "memory": "200Mi"},
+            "limits": {"cpu": "1", "memory": "1Gi"},
+        },
     })
 }
 

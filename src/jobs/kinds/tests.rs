@@ -54,7 +54,12 @@ fn each_built_in_description_would_be_a_valid_job_kind() {
 #[test]
 fn a_ray_job_is_charged_for_the_pods_that_its_operator_makes() {
     let mode = |mode| json!({"spec": {"submissionMode": mode}});
-    let collected = json!({"spec": {"submissionMode": "HTTPMode", "rayClusterSpec": {"historyServerOptions": {"collectorOptions": {}}}}});
+    let collected = json!({
+        "spec": {
+            "submissionMode": "HTTPMode",
+            "rayClusterSpec": {"historyServerOptions": {"collectorOptions": {}}},
+        },
+    });
     for (changes, group, expected) in [
         (json!({}), json!({"numOfHosts": 4}), "head:1×1 gpus:8×2 submitter:1×500m"),
         (
@@ -114,8 +119,15 @@ fn every_state_of_a_ray_job_is_known() {
 
 #[test]
 fn a_job_set_keeps_the_quota_of_jobs_that_a_restart_would_run_again() {
-    let job = json!({"name": "a", "replicas": 3, "template": {"spec": {"parallelism": 4, "completions": 2, "template": template(1)}}});
-    let mut set = json!({"spec": {"replicatedJobs": [job]}, "status": {"replicatedJobsStatus": [{"name": "a", "succeeded": 1}]}});
+    let job = json!({
+        "name": "a",
+        "replicas": 3,
+        "template": {"spec": {"parallelism": 4, "completions": 2, "template": template(1)}},
+    });
+    let mut set = json!({
+        "spec": {"replicatedJobs": [job]},
+        "status": {"replicatedJobsStatus": [{"name": "a", "succeeded": 1}]},
+    });
     let needed =
         |set: &Value| named("JobSet").unwrap().pod_sets(set).map(|all| (all[0].count, all[0].still_needed));
     assert_eq!(needed(&set), Ok((6, Some(4))));

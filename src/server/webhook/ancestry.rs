@@ -1,4 +1,4 @@
-//! Whose an object is. Owners are read live, since an operator makes a child sooner than a watch shows its parent.
+//! Whose an object is. Owners are read live, since a child may come before a watch shows its parent.
 
 use roadstead_engine::Runs;
 

@@ -69,7 +69,8 @@ impl Registration {
         let lacks = |key| json!({"key": key, "operator": "DoesNotExist"});
         let outside = json!({"key": NAMESPACE_NAME, "operator": "NotIn", "values": scope.exempt});
         let changed = differs(&["spec", "metadata.?labels", "metadata.?annotations"])
-            + " || has(object.metadata.ownerReferences) && object.metadata.?ownerReferences != oldObject.metadata.?ownerReferences";
+            + " || has(object.metadata.ownerReferences) \
+               && object.metadata.?ownerReferences != oldObject.metadata.?ownerReferences";
         let hook = |name, path, rules: Vec<Value>, labels: &[Value], namespaces: &Value| {
             let mut hook = self.hook(name, path, rules, &changed);
             let selectors =

@@ -20,10 +20,23 @@ fn fields_that_are_unknown_or_explicitly_false_survive_every_write() {
     let team = Team::local("sweep", 1);
     let frozen = json!({
         "type": "array", "maxItems": 4,
-        "items": {"type": "object", "properties": {"name": {"type": "string", "maxLength": 9}, "readOnly": {"type": "boolean"}, "novel": {"type": "integer"}}},
+        "items": {
+            "type": "object",
+            "properties": {
+                "name": {"type": "string", "maxLength": 9},
+                "readOnly": {"type": "boolean"},
+                "novel": {"type": "integer"},
+            },
+        },
         "x-kubernetes-validations": [{"rule": "self == oldSelf"}],
     });
-    let open = |field: &str, schema| json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true, "properties": {field: schema}});
+    let open = |field: &str, schema| {
+        json!({
+            "type": "object",
+            "x-kubernetes-preserve-unknown-fields": true,
+            "properties": {field: schema},
+        })
+    };
     let mut crd = definition("Sweep");
     crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"] =
         open("spec", open("template", open("spec", open("mounts", frozen))));

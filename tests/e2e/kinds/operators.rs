@@ -10,7 +10,10 @@ fn team(name: &'static str, cpu: u32) -> Team<'static> {
 fn owned_by(parent: &Value) -> Value {
     let Value::Object(metadata) = &parent["metadata"] else { panic!("{parent}") };
     let owner = json!({
-        "apiVersion": parent["apiVersion"], "kind": parent["kind"], "name": metadata["name"], "uid": metadata["uid"],
+        "apiVersion": parent["apiVersion"],
+        "kind": parent["kind"],
+        "name": metadata["name"],
+        "uid": metadata["uid"],
         "controller": true,
     });
     json!({"metadata": {"ownerReferences": [owner]}})
@@ -73,7 +76,10 @@ fn a_ray_job_that_cannot_be_queued_safely_is_refused_with_the_reason() {
             reason,
         );
     }
-    let guest = json!({"metadata": {"name": "guest"}, "spec": {"clusterSelector": {"ray.io/cluster": "old"}, "rayClusterSpec": null}});
+    let guest = json!({
+        "metadata": {"name": "guest"},
+        "spec": {"clusterSelector": {"ray.io/cluster": "old"}, "rayClusterSpec": null},
+    });
     assert_eq!(team.cluster.create(&with(example.clone(), guest))["spec"]["suspend"], Value::Null);
 
     team.cluster.create(&example);

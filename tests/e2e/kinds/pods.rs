@@ -13,7 +13,10 @@ fn a_start_lifts_only_our_gates_and_leaves_the_rest_of_a_pod_as_it_is() {
         json!({"nodeLabels": {"pool": "spot"}, "tolerations": [{"key": "spot", "operator": "Exists"}]});
     team.cluster.patch("ResourceFlavor", "gates", json!({"spec": flavor}));
     let spread = json!({
-        "maxSkew": 1, "minDomains": 1, "topologyKey": "kubernetes.io/hostname", "whenUnsatisfiable": "DoNotSchedule",
+        "maxSkew": 1,
+        "minDomains": 1,
+        "topologyKey": "kubernetes.io/hostname",
+        "whenUnsatisfiable": "DoNotSchedule",
         "labelSelector": {"matchLabels": {"app": "a"}}, "matchLabelKeys": ["revision"],
     });
     let apart =
@@ -49,7 +52,10 @@ fn a_pod_cannot_slip_past_the_queue() {
     assert_eq!(gates(&lifted), ["kueue.x-k8s.io/admission", "kueue.x-k8s.io/topology"]);
     let unlabelled = patch("large", json!({"metadata": {"labels": {QUEUE_NAME: null}}}));
     assert_contains(&unlabelled.unwrap_err(), "a job cannot leave the queue");
-    let unmarked = json!({"labels": {"kueue.x-k8s.io/managed": null}, "annotations": {"kueue.x-k8s.io/role-hash": null}});
+    let unmarked = json!({
+        "labels": {"kueue.x-k8s.io/managed": null},
+        "annotations": {"kueue.x-k8s.io/role-hash": null},
+    });
     let kept = patch("large", json!({"metadata": unmarked})).unwrap();
     ["labels", "annotations"]
         .iter()

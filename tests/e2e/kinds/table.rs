@@ -28,18 +28,33 @@ enum Operator {
 }
 
 fn conditions(type_: &str, status: &str) -> Value {
-    json!([{"type": type_, "status": status, "reason": "Test", "message": "", "lastTransitionTime": "2026-01-01T00:00:00Z"}])
+    json!([{
+        "type": type_,
+        "status": status,
+        "reason": "Test",
+        "message": "",
+        "lastTransitionTime": "2026-01-01T00:00:00Z",
+    }])
 }
 
 fn kubeflow() -> Operator {
-    let status = |type_, active| json!({"conditions": conditions(type_, "True"), "replicaStatuses": {"Worker": {"active": active}}});
+    let status = |type_, active| {
+        json!({
+            "conditions": conditions(type_, "True"),
+            "replicaStatuses": {"Worker": {"active": active}},
+        })
+    };
     let (running, stopped, succeeded) =
         (status("Running", 2), status("Suspended", 0), status("Succeeded", 0));
     Operator::Played { suspend: "/spec/runPolicy/suspend", running, stopped, succeeded }
 }
 
 fn of_jobs(list: &str, name: &str, jobs: u32, end: &str) -> Operator {
-    let status = |up, done| json!({list: [{"name": name, "active": up, "ready": up, "succeeded": done, "failed": 0, "suspended": 0}]});
+    let status = |up, done| {
+        json!({
+            list: [{"name": name, "active": up, "ready": up, "succeeded": done, "failed": 0, "suspended": 0}],
+        })
+    };
     let succeeded = with(status(0, jobs), json!({"conditions": conditions(end, "True")}));
     Operator::Played { suspend: "/spec/suspend", running: status(jobs, 0), stopped: status(0, 0), succeeded }
 }
@@ -137,7 +152,10 @@ impl<'a> Run<'a> {
         };
         let manifests: Vec<Value> = home.example(case.example).into_iter().map(rename).collect();
         let run = Self { case, home, worker, manifests };
-        let flavor = json!({"nodeLabels": {FLAVOR_LABEL: "true"}, "tolerations": [{"key": "flavor", "operator": "Exists"}]});
+        let flavor = json!({
+            "nodeLabels": {FLAVOR_LABEL: "true"},
+            "tolerations": [{"key": "flavor", "operator": "Exists"}],
+        });
         run.host().cluster.patch("ResourceFlavor", name, json!({"spec": flavor}));
         for runtime in run.manifests.iter().filter(|manifest| manifest["kind"] == "TrainingRuntime") {
             run.worker.iter().chain([&run.home]).for_each(|team| drop(team.cluster.create(runtime)));
@@ -225,7 +243,11 @@ impl<'a> Run<'a> {
             self.home.cluster.create(manifest);
             if manifest["kind"] == "CronJob" {
                 // As if it had just missed a turn, so that the test need not wait for the next.
-                let overdue = json!({"status": {"lastScheduleTime": jiff::Timestamp::now() - jiff::SignedDuration::from_mins(2)}});
+                let overdue = json!({
+                    "status": {
+                        "lastScheduleTime": jiff::Timestamp::now() - jiff::SignedDuration::from_mins(2),
+                    },
+                });
                 self.home.cluster.patch("CronJob", &self.home.key("report/status"), overdue);
                 self.home.cluster.patch(
                     "CronJob",
@@ -316,7 +338,11 @@ impl<'a> Run<'a> {
     }
 
     fn preempt(&self, written: &Value) {
-        let container = json!({"name": "main", "image": "example.org/rival:1", "resources": {"requests": {"cpu": self.case.cpu}}});
+        let container = json!({
+            "name": "main",
+            "image": "example.org/rival:1",
+            "resources": {"requests": {"cpu": self.case.cpu}},
+        });
         let all_the_quota = json!({"spec": {"template": {"spec": {"containers": [container]}}}});
         self.home.submit_with(RIVAL, 1, with(all_the_quota, self.home.class(1)));
         if let (Operator::Played { suspend, stopped, .. }, None) = (&self.case.operator, &self.worker) {

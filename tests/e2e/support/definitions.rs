@@ -31,7 +31,13 @@ pub fn definition(kind: &str) -> Value {
         "group": group,
         "names": {"kind": kind, "plural": plural(kind)},
         "scope": if kind.starts_with("Cluster") { "Cluster" } else { "Namespaced" },
-        "versions": [{"name": version, "served": true, "storage": true, "subresources": {"status": {}}, "schema": schema}],
+        "versions": [{
+            "name": version,
+            "served": true,
+            "storage": true,
+            "subresources": {"status": {}},
+            "schema": schema,
+        }],
     });
     object("CustomResourceDefinition", &format!("{}.{group}", plural(kind)), spec)
 }
@@ -88,7 +94,11 @@ pub fn fleet_with_kinds() -> &'static Sandbox {
             kinds.for_each(|(kind, _)| cluster.install(kind));
             example("Example").iter().for_each(|declaration| drop(cluster.create(declaration)));
         }
-        let rule = json!({"apiGroups": ["example.org"], "resources": ["*"], "verbs": ["create", "delete", "list", "watch"]});
+        let rule = json!({
+            "apiGroups": ["example.org"],
+            "resources": ["*"],
+            "verbs": ["create", "delete", "list", "watch"],
+        });
         let role = with(object("ClusterRole", "examples", Value::Null), json!({"rules": [rule]}));
         for worker in &fleet().workers {
             worker.create(&role);
