@@ -89,12 +89,17 @@ fn a_ray_job_that_cannot_be_queued_safely_is_refused_with_the_reason() {
     assert_eq!(team.all("Workload").len(), 1);
 }
 
+fn running_a_ray_job_that_lingers_an_hour(name: &'static str) -> Team<'static> {
+    let team = team(name, 6);
+    let lingering = json!({"spec": {"ttlSecondsAfterFinished": 3600}});
+    team.cluster.create(&with(team.example("RayJob").remove(0), lingering));
+    team.until_workload("tune", "PodsReady", "True/Started");
+    team
+}
+
 #[test]
 fn a_ray_job_holds_its_quota_for_as_long_as_its_cluster_outlives_it() {
-    let team = team("lingering", 6);
-    team.cluster
-        .create(&with(team.example("RayJob").remove(0), json!({"spec": {"ttlSecondsAfterFinished": 3600}})));
-    team.until_workload("tune", "PodsReady", "True/Started");
+    let team = running_a_ray_job_that_lingers_an_hour("lingering");
     team.end_pods("tune-head", 1);
     until_eq(|| team.get("RayJob", "tune")["status"]["jobDeploymentStatus"].clone(), "Failed");
     team.until_event("tune", "QuotaHeld");
@@ -109,10 +114,7 @@ fn a_ray_job_holds_its_quota_for_as_long_as_its_cluster_outlives_it() {
 
 #[test]
 fn an_eviction_cuts_short_the_time_that_a_ray_jobs_cluster_outlives_it() {
-    let team = team("cut-short", 6);
-    team.cluster
-        .create(&with(team.example("RayJob").remove(0), json!({"spec": {"ttlSecondsAfterFinished": 3600}})));
-    team.until_workload("tune", "PodsReady", "True/Started");
+    let team = running_a_ray_job_that_lingers_an_hour("cut-short");
     team.end_pods("tune-head", 0);
     until_eq(|| team.get("RayJob", "tune")["status"]["jobDeploymentStatus"].clone(), "Complete");
     team.set_active("tune", false);
