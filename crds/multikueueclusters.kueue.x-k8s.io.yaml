@@ -17,6 +17,10 @@ spec:
     - jsonPath: .status.conditions[?(@.type=='Active')].status
       name: Connected
       type: string
+    - jsonPath: .status.conditions[?(@.type=='Cordoned')].reason
+      name: Cordon
+      priority: 1
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -43,7 +47,9 @@ spec:
                     - name
                     type: object
                   kubeConfig:
-                    description: "A kubeconfig. It must be self-contained: it may neither run a program nor refer to a file."
+                    description: >-
+                      A kubeconfig. It may run a program or refer to a file only if the controller's
+                      flags allow that.
                     properties:
                       location:
                         description: The name of the Secret, or the path of the file.

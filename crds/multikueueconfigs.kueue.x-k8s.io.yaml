@@ -22,9 +22,7 @@ spec:
             description: The members of the fleet.
             properties:
               clusters:
-                description: >-
-                  The MultiKueueClusters. Of two that are equally busy, the earlier is tried
-                  first.
+                description: The MultiKueueClusters. Of two that score the same, the earlier is tried first.
                 items:
                   maxLength: 256
                   minLength: 1
@@ -34,8 +32,8 @@ spec:
                 type: array
               quotaManagement:
                 description: |-
-                  `Automated` derives the manager's quota from its workers'. `Manual`, or unset, leaves it as written.
-                  This version accepts it, and does not act on it.
+                  `Automated` keeps the nominal quotas of the fleet's ClusterQueues at the sum of their workers'. `Manual`,
+                  or unset, leaves them as written.
                 enum:
                 - Manual
                 - Automated

@@ -424,11 +424,43 @@ spec:
                       present one from older ones.
                     format: int64
                     type: integer
+                  avoid:
+                    description: The workers on which its pods could not be scheduled.
+                    items:
+                      description: A worker to which a job does not go back for a while.
+                      properties:
+                        name:
+                          description: The MultiKueueCluster.
+                          maxLength: 256
+                          type: string
+                        until:
+                          description: When it may be tried again.
+                          format: date-time
+                          type: string
+                      required:
+                      - name
+                      - until
+                      type: object
+                    maxItems: 20
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - name
+                    x-kubernetes-list-type: map
                   cluster:
                     description: |-
                       The worker cluster. It is set before the job is copied there, and stays after an eviction until that
                       copy is seen to be gone, or the cluster is given up as lost.
                     maxLength: 256
+                    type: string
+                  leaseSeconds:
+                    description: "Set if this attempt is fenced: how long its worker lets the job run without hearing from the manager."
+                    format: int64
+                    type: integer
+                  setback:
+                    description: |-
+                      Why the job had to leave its worker, if it did: `WorkerLost`, `WorkerDrained`, `Unschedulable`,
+                      `EvictedOnWorker` or `FailedOnWorker`. Such a job keeps its place in the queue.
+                    maxLength: 64
                     type: string
                 required:
                 - attempt

@@ -11,7 +11,7 @@ use crate::kueue::{
     AdmissionCheck, ClusterQueue, Cohort, LocalQueue, MultiKueueCluster, MultiKueueConfig, ResourceFlavor,
     Workload, WorkloadPriorityClass,
 };
-use crate::policy::QueuePolicy;
+use crate::policy::{FleetPolicy, ManagerLease, QueuePolicy};
 
 /// The definition of every kind.
 pub fn all() -> Vec<CustomResourceDefinition> {
@@ -19,8 +19,10 @@ pub fn all() -> Vec<CustomResourceDefinition> {
         AdmissionCheck::crd(),
         ClusterQueue::crd(),
         Cohort::crd(),
+        FleetPolicy::crd(),
         JobKind::crd(),
         LocalQueue::crd(),
+        ManagerLease::crd(),
         MultiKueueCluster::crd(),
         MultiKueueConfig::crd(),
         QueuePolicy::crd(),

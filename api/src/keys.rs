@@ -84,6 +84,27 @@ pub const HOME_WORKLOAD: &str = "roadstead.dev/home-workload";
 pub const HOME_JOB: &str = "roadstead.dev/home-job";
 /// Annotation on copies: the `status.placement.attempt` that made them.
 pub const ATTEMPT: &str = "roadstead.dev/attempt";
+/// Annotation on copies: the manager's name for the worker.
+pub const WORKER: &str = "roadstead.dev/worker";
+/// Annotation on an offer: the ManagerLease under which its job runs.
+pub const LEASE: &str = "roadstead.dev/lease";
+/// Annotation on such an offer: how many seconds after that lease's latest renewal its job is stopped.
+pub const LEASE_SECONDS: &str = "roadstead.dev/lease-seconds";
+/// Annotation on an offer: its manager is making room for it, so it is to preempt nobody.
+pub const AWAITS_VICTIMS: &str = "roadstead.dev/awaits-victims";
+
+/// Annotation on a job: a label selector that its worker cluster must match.
+pub const CLUSTER_SELECTOR: &str = "roadstead.dev/cluster-selector";
+/// Annotation on a job: a label selector for the worker clusters that it prefers.
+pub const CLUSTER_PREFERENCE: &str = "roadstead.dev/cluster-preference";
+/// Annotation on a job: the taints of worker clusters that it tolerates, each as `key` or `key=value`.
+pub const CLUSTER_TOLERATIONS: &str = "roadstead.dev/cluster-tolerations";
+/// The label that every worker cluster is taken to have, with the name of its MultiKueueCluster.
+pub const CLUSTER_NAME: &str = "roadstead.dev/cluster";
+/// Annotation on a MultiKueueCluster: it gets no new jobs. With the value `DRAIN`, it loses those that it has.
+pub const CORDON: &str = "roadstead.dev/cordon";
+/// See `CORDON`.
+pub const DRAIN: &str = "drain";
 
 /// The `controllerName` of an AdmissionCheck that dispatches to workers, and the `managedBy` of its jobs.
 pub const MULTIKUEUE: &str = "kueue.x-k8s.io/multikueue";

@@ -85,6 +85,7 @@ pub struct PodSpec {
     pub tolerations: Vec<Toleration>,
     pub priority_class_name: Option<String>,
     pub runtime_class_name: Option<String>,
+    pub termination_grace_period_seconds: Option<i64>,
 }
 
 impl PodSpec {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::Name;
+use crate::fleet::FleetSpec;
 use crate::labels::Labels;
 use crate::spec::{CheckSpec, CohortSpec, FlavorSpec, LocalQueueSpec, QueueSpec};
 use crate::why::{Inactive, Why};
@@ -49,7 +50,7 @@ impl Catalog {
     }
 
     /// The queue's checks that send workloads to worker clusters, with those clusters.
-    pub fn fleets<'a>(&'a self, queue: &'a QueueSpec) -> impl Iterator<Item = (&'a Name, &'a Vec<Name>)> {
+    pub fn fleets<'a>(&'a self, queue: &'a QueueSpec) -> impl Iterator<Item = (&'a Name, &'a FleetSpec)> {
         queue
             .checks
             .iter()

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use crate::fleet::{Berths, ClusterSpec};
 use crate::labels::Labels;
 use crate::recent::Sample;
 use crate::room::Place;
@@ -29,28 +30,25 @@ pub enum Event {
     /// The average that an earlier engine had reached. The next decision forgets it, unless the LocalQueue
     /// takes turns by then.
     RecentUsage(LocalQueueId, Sample),
-    /// A worker cluster can, or can no longer, be reached.
-    Cluster {
-        name: Name,
-        connected: bool,
-    },
-    /// The kinds of job that a worker cluster cannot be sent.
-    Unserved {
-        cluster: Name,
-        kinds: Vec<Name>,
-    },
-    /// A worker cluster turned down a workload of this shape.
+    Cluster(Name, Option<ClusterSpec>),
+    /// What all but our own workloads use on a worker cluster.
+    Others(Name, Berths),
     Refused {
-        cluster: Name,
-        shape: Shape,
+        offer: Offer,
         refusal: Refusal,
         at: Instant,
     },
-    /// A worker cluster admitted a workload of this shape.
-    Accepted {
-        cluster: Name,
-        shape: Shape,
-    },
+    Accepted(Offer),
+}
+
+/// A workload that a worker cluster has answered for.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Offer {
+    pub workload: Name,
+    pub cluster: Name,
+    pub shape: Shape,
+    /// As in its [`Place`].
+    pub trial: bool,
 }
 
 /// What was decided, and what has changed since the last outcome.

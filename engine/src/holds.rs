@@ -26,6 +26,11 @@ pub struct Hold {
 }
 
 impl Hold {
+    /// The worker on which room is held.
+    pub fn cluster(&self) -> Option<&Name> {
+        self.reservation.as_ref()?.place.cluster.as_ref()
+    }
+
     pub fn awaited(&self) -> impl Iterator<Item = &Name> {
         self.victims.iter().chain(&self.stand_ins)
     }

@@ -9,6 +9,7 @@ use indexmap::IndexSet;
 
 use crate::Name;
 use crate::catalog::Catalog;
+use crate::fleet::FleetSpec;
 use crate::labels::Labels;
 use crate::quota::{Forest, NodeId};
 use crate::slots::{Slot, Slots};
@@ -31,7 +32,7 @@ pub struct Queue {
     pub node: NodeId,
     pub spec: QueueSpec,
     pub groups: Vec<Group>,
-    pub fleet: Option<Vec<Name>>,
+    pub fleet: Option<FleetSpec>,
     pub inactive: Option<Inactive>,
 }
 
@@ -158,7 +159,7 @@ impl Layout {
             node,
             spec: spec.clone(),
             groups: spec.groups.iter().map(|group| Group::resolve(group, catalog, slots)).collect(),
-            fleet: catalog.fleets(spec).next().map(|(_, clusters)| clusters.clone()),
+            fleet: catalog.fleets(spec).next().map(|(_, fleet)| fleet.clone()),
             inactive,
         };
         self.trees.entry(self.quota.root(node)).or_default().push(name.clone());

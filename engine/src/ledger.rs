@@ -42,6 +42,11 @@ impl<'a> Ledger<'a> {
         self.quota.fits(demand.queue.node, usage).then(|| self.room.find(demand).ok())?
     }
 
+    /// Whether a footprint could be taken up now, just as it is.
+    pub fn is_free(&self, queue: NodeId, footprint: &Footprint) -> bool {
+        self.quota.fits(queue, &footprint.usage) && self.room.is_free(&footprint.place)
+    }
+
     /// Counts a footprint as used by a queue.
     pub fn take(&mut self, queue: NodeId, footprint: &Arc<Footprint>) {
         self.make(Step::Take, queue, footprint);

@@ -10,6 +10,7 @@
 mod catalog;
 mod engine;
 mod event;
+mod fleet;
 mod holders;
 mod holds;
 mod labels;
@@ -29,7 +30,11 @@ mod why;
 mod workload;
 
 pub use engine::Engine;
-pub use event::{Event, Grounds, Outcome, Preemption, Report, Reservation, SlotReport};
+pub use event::{Event, Grounds, Offer, Outcome, Preemption, Report, Reservation, SlotReport};
+pub use fleet::{
+    Berth, Berths, ClusterSpec, FleetMember, FleetSpec, Insight, Preference, Weights, Wishes, WorkerNode,
+    WorkerQueues,
+};
 pub use labels::{Labels, Operator, Requirement, Taint, Toleration};
 pub use policy::{Decay, Fungibility, PreemptionPolicy, Preempts, Settings, Strategy, Weight};
 pub use recent::Sample;

@@ -1,8 +1,14 @@
 //! What administrators declare: queues, cohorts, flavors and checks.
 
+use crate::fleet::FleetSpec;
 use crate::labels::{Labels, Requirement, Taint, Toleration};
 use crate::policy::{Fungibility, PreemptionPolicy, Weight};
+use crate::why::Misfit;
+use crate::workload::PodSet;
 use crate::{Amount, Name};
+
+/// The resource that counts pods, in queues that have quota for it.
+pub const PODS: &str = "pods";
 
 /// A ClusterQueue.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -81,8 +87,8 @@ pub struct CheckRule {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct CheckSpec {
     pub active: bool,
-    /// The worker clusters, in order of preference, if the check sends workloads to a fleet.
-    pub fleet: Option<Vec<Name>>,
+    /// Set if it sends workloads to worker clusters.
+    pub fleet: Option<FleetSpec>,
 }
 
 /// A LocalQueue.
@@ -96,5 +102,22 @@ pub struct LocalQueueSpec {
 impl QueueSpec {
     pub(crate) fn flavors(&self) -> impl Iterator<Item = &Name> {
         self.groups.iter().flat_map(|group| &group.flavors).map(|each| &each.flavor)
+    }
+
+    pub(crate) fn quota(&self, flavor: &Name, resource: &Name) -> Option<&Quota> {
+        self.groups.iter().find_map(|group| {
+            let column = group.resources.iter().position(|each| each == resource)?;
+            group.flavors.iter().find(|each| each.flavor == *flavor)?.quotas.get(column)
+        })
+    }
+}
+
+impl FlavorSpec {
+    /// Why the pods could not run on the flavor's nodes, whatever the quota.
+    pub(crate) fn misfit(&self, pod_set: &PodSet) -> Option<Misfit> {
+        let tolerated =
+            |taint| pod_set.tolerations.iter().chain(&self.tolerations).any(|it| it.tolerates(taint));
+        let taint = self.taints.iter().find(|taint| !tolerated(taint)).cloned().map(Misfit::Taint);
+        taint.or_else(|| pod_set.failed_test(|test| test.contradicts(&self.labels)).map(Misfit::NodeLabel))
     }
 }

@@ -53,6 +53,8 @@ pub enum Restraint {
     OutOfRounds,
     /// Its shape says that it may not.
     Forbidden,
+    /// It would fit only with victims on other workers than the one where it would run.
+    OneCluster,
 }
 
 /// Why a ClusterQueue admits nothing.
@@ -92,9 +94,27 @@ pub enum Misfit {
 /// Why a worker cluster is passed over.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Unavailable {
+    /// Its fleet's selector fails on this label.
+    NotInFleet(Name),
+    /// The workload's own selector does.
+    NotSelected(Name),
+    Tainted(Taint),
+    Cordoned,
     Disconnected,
+    CannotFence,
+    /// The workload's pods could not be scheduled there.
+    Avoided,
     /// It cannot be sent jobs of this kind.
     Unserved(Name),
+    /// It has no LocalQueue of that namespace and name.
+    NoQueue,
+    QueueInactive,
+    /// What is wrong with its node that comes closest.
+    NoNode(Misfit),
+    /// Its flavor that comes closest, and what is wrong with that.
+    NoFlavor(Name, Misfit),
+    /// It has yet to answer a trial offer of this shape.
+    OnTrial,
     /// It lately turned down a workload of this shape.
     Refused(Refusal),
 }
@@ -129,13 +149,32 @@ impl Why {
 }
 
 impl Unavailable {
+    /// Whether it ends as jobs come and go, with nothing for anyone to put right.
+    pub fn is_crowding(&self) -> bool {
+        matches!(
+            self,
+            Self::NoFlavor(_, Misfit::Short { .. })
+                | Self::OnTrial
+                | Self::Refused(Refusal { full: true, .. })
+        )
+    }
+
     fn same_kind(&self, other: &Self) -> bool {
-        matches!((self, other), (Self::Refused(one), Self::Refused(other)) if one.full && other.full)
-            || self == other
+        self.is_crowding() && other.is_crowding() || self == other
     }
 }
 
 impl Misfit {
+    /// Greater is nearer to fitting.
+    pub(crate) fn closeness(&self) -> (u8, Amount) {
+        match self {
+            Self::NodeLabel(_) => (0, 0),
+            Self::Taint(_) => (1, 0),
+            Self::TooLarge { most, .. } => (2, *most),
+            Self::Short { free, .. } => (3, *free),
+        }
+    }
+
     fn same_kind(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Short { resource, .. }, Self::Short { resource: other, .. }) => resource == other,

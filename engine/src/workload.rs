@@ -1,5 +1,8 @@
 //! Workloads, reduced to what decisions depend on.
 
+use std::sync::{Arc, LazyLock};
+
+use crate::fleet::Wishes;
 use crate::labels::{Requirement, Toleration};
 use crate::room::Place;
 use crate::{Amount, Instant, Name};
@@ -28,6 +31,8 @@ pub struct Shape {
     pub runs: Runs,
     /// The kind of its job, if a worker may have to serve that.
     pub kind: Option<Name>,
+    /// What it asks of a worker, if anything.
+    pub wishes: Option<Arc<Wishes>>,
     /// The workload's own name, if workers refuse it for reasons that its look-alikes do not share.
     pub apart: Option<Name>,
     /// What keeps its pods from being created, whatever the quota. For people.
@@ -52,7 +57,7 @@ pub enum Runs {
 }
 
 /// Identical pods.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct PodSet {
     pub name: Name,
     pub count: u32,
@@ -60,6 +65,8 @@ pub struct PodSet {
     pub min_count: Option<u32>,
     /// What one pod needs, by resource.
     pub request: Vec<(Name, Amount)>,
+    /// What one pod asks of its node, if it is charged something else.
+    pub uncharged: Option<Vec<(Name, Amount)>>,
     /// A node must satisfy all of these.
     pub node_selector: Vec<Requirement>,
     /// A node must satisfy all of one of these, if there are any.
@@ -112,6 +119,11 @@ pub struct Grant {
 }
 
 impl Shape {
+    pub(crate) fn wishes(&self) -> &Wishes {
+        static NONE: LazyLock<Wishes> = LazyLock::new(Wishes::default);
+        self.wishes.as_deref().unwrap_or(&NONE)
+    }
+
     /// The most pods that it can do without.
     pub(crate) fn spare_pods(&self) -> u32 {
         self.pod_sets.iter().map(|each| each.count - each.count_after(u32::MAX)).max().unwrap_or(0)
@@ -123,6 +135,18 @@ impl Shape {
 }
 
 impl PodSet {
+    pub(crate) fn on_node(&self) -> &[(Name, Amount)] {
+        self.uncharged.as_ref().unwrap_or(&self.request)
+    }
+
+    /// The label on which its node selector, or every term of its affinity, has a test that `fails`.
+    pub(crate) fn failed_test(&self, fails: impl Fn(&Requirement) -> bool) -> Option<Name> {
+        let failed =
+            |tests: &Vec<Requirement>| tests.iter().find(|test| fails(test)).map(|it| it.key.clone());
+        failed(&self.node_selector)
+            .or_else(|| self.node_affinity.iter().map(failed).collect::<Option<Vec<_>>>()?.pop())
+    }
+
     /// How many pods it has once up to `cut` of those that it can do without are left out.
     pub(crate) fn count_after(&self, cut: u32) -> u32 {
         let least = self.min_count.map_or(self.count, |least| least.min(self.count));

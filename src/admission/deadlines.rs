@@ -127,7 +127,9 @@ impl Deadlines {
             |config: &WaitForPodsReady| config.requeuing_strategy.timestamp == RequeuingTimestamp::Eviction;
         let sent_back = status.conditions.holding(EVICTED).filter(|evicted| match evicted.reason.as_str() {
             PODS_READY_TIMEOUT => self.pods_ready.as_ref().is_some_and(by_eviction),
-            reason => reason == "AdmissionCheck",
+            reason => {
+                reason == "AdmissionCheck" && status.placement.as_ref().is_none_or(|it| it.setback.is_none())
+            }
         });
         sent_back.map_or(meta.created, |evicted| evicted.last_transition_time)
     }

@@ -2,14 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use roadstead_api::config::Configuration;
+use roadstead_api::config::{Configuration, MultiKueue};
 use roadstead_api::keys;
 use roadstead_api::kueue::{
     ActiveStatus, Admission, AdmissionCheckSpec, ClusterQueueSpec, ClusterQueueStatus, CohortSpec,
     CohortStatus, LocalQueueSpec, LocalQueueStatus, MultiKueueConfigSpec, ResourceFlavorSpec,
 };
 use roadstead_api::meta::ACTIVE;
-use roadstead_api::policy::QueuePolicySpec;
+use roadstead_api::policy::{FleetPolicySpec, ManagerLeaseSpec, ManagerLeaseStatus, QueuePolicySpec};
 use roadstead_engine::{CheckSpec, Event, Runs};
 use serde::de::DeserializeOwned;
 
@@ -26,6 +26,9 @@ pub struct Declared {
     pub local_queues: Store<LocalQueueSpec, LocalQueueStatus>,
     pub checks: Store<AdmissionCheckSpec, ActiveStatus>,
     pub fleets: Store<MultiKueueConfigSpec>,
+    pub fleet_policies: Store<FleetPolicySpec, ActiveStatus>,
+    pub leases: Store<ManagerLeaseSpec, ManagerLeaseStatus>,
+    pub multi_kueue: MultiKueue,
     pub pricing: Pricing,
     pub deadlines: Deadlines,
     edits: Edits,
@@ -70,7 +73,7 @@ fn put_part<V: PartialEq>(
 }
 
 impl Declared {
-    pub const KINDS: [Kind; 10] = [
+    pub const KINDS: [Kind; 12] = [
         Kind::NAMESPACE,
         Kind::LIMIT_RANGE,
         Kind::RUNTIME_CLASS,
@@ -81,6 +84,8 @@ impl Declared {
         Kind::LOCAL_QUEUE,
         Kind::ADMISSION_CHECK,
         Kind::FLEET,
+        Kind::FLEET_POLICY,
+        Kind::MANAGER_LEASE,
     ];
 
     pub fn new(config: &Configuration) -> Self {
@@ -92,6 +97,9 @@ impl Declared {
             local_queues: Store::new(),
             checks: Store::new(),
             fleets: Store::new(),
+            fleet_policies: Store::new(),
+            leases: Store::new(),
+            multi_kueue: config.multi_kueue.clone(),
             pricing: Pricing::new(config.resources.clone()),
             deadlines: Deadlines::new(config),
             edits: Edits::default(),
@@ -142,9 +150,17 @@ impl Declared {
                 self.edits.queues = true;
                 vec![self.check_event(&key)]
             }
+            // A renewal only puts deadlines off, and each is looked at again when it comes.
+            Kind::MANAGER_LEASE => {
+                put(&mut self.leases, change)?;
+                self.edits.queues |= !self.leases.contains_key(&key);
+                Vec::new()
+            }
             _ => {
-                put(&mut self.fleets, change)?;
-                self.edits.queues = true;
+                self.edits.queues |= match kind {
+                    Kind::FLEET => put(&mut self.fleets, change)?,
+                    _ => put(&mut self.fleet_policies, change)?,
+                };
                 self.checks.keys().map(|check| self.check_event(check)).collect()
             }
         })
@@ -185,20 +201,9 @@ impl Declared {
     fn check_event(&self, key: &Key) -> Event {
         let spec = self.checks.get(key).map(|check| CheckSpec {
             active: check.status.conditions.holds(ACTIVE),
-            fleet: check.spec.is_multikueue().then(|| {
-                self.fleet_of(&check.spec).map(|fleet| queues::names(&fleet.clusters)).unwrap_or_default()
-            }),
+            fleet: check.spec.is_multikueue().then(|| self.fleet_spec(&check.spec).unwrap_or_default()),
         });
         Event::Check(key.0.clone(), spec)
-    }
-
-    pub fn fleet_of(&self, check: &AdmissionCheckSpec) -> Option<&MultiKueueConfigSpec> {
-        self.fleets.get(check.multikueue_config()?).map(|fleet| &fleet.spec)
-    }
-
-    /// Whether the check of this name sends workloads to worker clusters.
-    pub fn is_fleet_check(&self, name: &str) -> bool {
-        self.checks.get(name).is_some_and(|check| check.spec.is_multikueue())
     }
 
     /// The checks that a workload with this admission has to pass.
@@ -225,6 +230,7 @@ impl Declared {
         flavors
             .chain(checks)
             .chain(policies)
+            .chain(self.fleet_objects())
             .chain(self.local_queues.keys().map(|key| key.of(Kind::LOCAL_QUEUE)))
     }
 

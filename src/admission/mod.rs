@@ -6,42 +6,45 @@
 mod deadlines;
 mod declared;
 mod draft;
+mod fence;
+mod fleets;
 mod metrics;
+mod notices;
 mod queue_status;
 mod record;
 mod reports;
 mod routes;
 mod transitions;
+mod workers;
 
-use std::collections::HashMap;
-
+use indexmap::IndexMap;
 use jiff::Timestamp;
 use prometheus::Registry;
 use roadstead_api::config::Configuration;
-use roadstead_engine::{Engine, Event, Name, Preemption, Refusal, Runs, Shape};
+use roadstead_engine::{Engine, Event};
 
 pub use self::deadlines::{OUT_OF_TIME, WAIT_FOR_START};
 pub use self::declared::{Declared, in_use_finalizer};
 pub use self::draft::STATUS_MANAGER;
 use self::metrics::Metrics;
+use self::notices::Notices;
+pub use self::notices::introduce;
 use self::queue_status::Statuses;
-pub use self::queue_status::{active_condition, condition, ignored_condition};
-use self::record::Notice;
+pub use self::queue_status::{active_condition, condition};
 pub use self::record::{Record, Workload, job_kind};
-pub use self::reports::{Ending, JobState, OUT_OF_SYNC, OWNER_GONE, Progress, Reports, Verdict};
+pub use self::reports::{Ending, JobState, OUT_OF_SYNC, OWNER_GONE, Progress, Reports, Setback, Verdict};
 pub use self::routes::Routes;
 pub use self::transitions::Situation;
-use crate::cluster::{
-    Agenda, ApiError, Change, Failure, Key, Kind, Lane, Note, ObjectRef, Source, Write, Writer,
-};
+pub use self::workers::Subject;
+use crate::cluster::{Agenda, ApiError, Change, Failure, Key, Kind, Lane, ObjectRef, Source, Write, Writer};
 use crate::model::settings::settings;
-use crate::model::words;
 use crate::model::workload::{instant, timestamp};
 
 pub struct Admission {
     engine: Engine,
     declared: Declared,
-    workloads: HashMap<Key, Record>,
+    workloads: IndexMap<Key, Record>,
+    notices: Notices,
     routes: Routes,
     metrics: Metrics,
     wake_at: Option<Timestamp>,
@@ -52,7 +55,8 @@ impl Admission {
         Ok(Self {
             engine: Engine::new(settings(config)),
             declared: Declared::new(config),
-            workloads: HashMap::new(),
+            workloads: IndexMap::new(),
+            notices: Notices::default(),
             routes,
             metrics: Metrics::register(registry)?,
             wake_at: None,
@@ -90,7 +94,7 @@ impl Admission {
         let new: Option<Workload> = change.into_object().map(|object| object.into_stored()).transpose()?;
         let old = self
             .workloads
-            .remove(&key)
+            .swap_remove(&key)
             .filter(|old| new.as_ref().is_some_and(|new| new.meta.uid == old.stored.meta.uid));
         match (old, new) {
             (Some(mut record), Some(new)) => {
@@ -129,13 +133,14 @@ impl Admission {
 
     /// Tells the engine where a touched workload now stands.
     pub fn review(&mut self, key: &Key, reports: &Reports, now: Timestamp, agenda: &mut Agenda) {
-        let Some(record) = self.workloads.get(key) else { return };
+        let Some(record) = self.workloads.get_mut(key) else { return };
+        record.in_line = matches!(reports.fleet, Some(Verdict::InLine | Verdict::Accepted(_)));
         if let Some(due) = record.wake_at(&reports.job, &self.declared, now) {
             agenda.touch_at(key.of(Kind::WORKLOAD), due);
         }
         if record.assumed.is_none() {
             self.engine
-                .apply(Event::Workload(key.0.clone(), record.for_engine(&reports.job, &self.declared, now)));
+                .apply(Event::Workload(key.0.clone(), record.for_engine(reports, &self.declared, now)));
         }
     }
 
@@ -151,13 +156,14 @@ impl Admission {
                 "decided"
             );
             if let Some(record) = self.workloads.get_mut(&key) {
+                record.expected =
+                    reservation.place.cluster.is_some().then(|| reservation.place.clone().into());
                 record.assumed = Some(Box::new(reservation));
                 agenda.touch(key.of(Kind::WORKLOAD));
             }
         }
-        for preemption in outcome.preemptions {
-            self.give_notice(&preemption, agenda);
-        }
+        self.follow_holds(agenda);
+        self.give_notices(outcome.preemptions, now, agenda);
         // These may be very many, so nothing is worked out for them until their turn.
         for workload in outcome.reexplained {
             writer.schedule(Key(workload).of(Kind::WORKLOAD), Lane::Explanation);
@@ -173,22 +179,6 @@ impl Admission {
             writer.schedule(Key::new(&id.namespace, &id.name).of(Kind::LOCAL_QUEUE), Lane::Status);
         }
         self.wake_at = outcome.wake_at.map(timestamp);
-    }
-
-    fn give_notice(&mut self, preemption: &Preemption, agenda: &mut Agenda) {
-        let (victim, preemptor) = (Key(preemption.victim.clone()), Key(preemption.preemptor.clone()));
-        let stored = self.workload(&preemptor);
-        let words = words::preempted(preemption, &stored.map_or_else(|| preemptor.to_string(), introduce));
-        tracing::info!(%victim, %preemptor, reason = words.reason, "preempting");
-        self.metrics.count_preemption(&preemption.queue, words.reason);
-        let receipt = stored.map(|stored| {
-            let message = format!("Preempted Workload {victim} ({}).", words.reason);
-            Note::new(Kind::WORKLOAD, &stored.meta, STATUS_MANAGER, "PreemptedWorkload", &message)
-        });
-        if let Some(record) = self.workloads.get_mut(&victim) {
-            record.notice = Some(Box::new(Notice { preemptor, words, receipt }));
-            agenda.touch(victim.of(Kind::WORKLOAD));
-        }
     }
 
     /// When the engine wants to decide again.
@@ -218,64 +208,8 @@ impl Admission {
             Kind::LOCAL_QUEUE => statuses.local_queue(key),
             Kind::COHORT => statuses.cohort(key),
             Kind::QUEUE_POLICY => statuses.policy(key),
+            Kind::MANAGER_LEASE => self.declared.lease_answer(key, now),
             _ => self.declared.finalizer_write(object),
         }
-    }
-}
-
-/// Names a preemptor, by its job too if it has one, since that is what people know.
-pub fn introduce(Workload { meta, spec, .. }: &Workload) -> String {
-    let priority = spec.priority.unwrap_or_default();
-    match &meta.controller {
-        Some(job) => format!(
-            "{} {} (Workload {}, priority {priority})",
-            job.kind,
-            meta.key.sibling(&job.name),
-            meta.key
-        ),
-        None => format!("Workload {} (priority {priority})", meta.key),
-    }
-}
-
-/// What the fleet learns from its workers.
-impl Admission {
-    pub fn cluster_connected(&mut self, cluster: &Key, connected: bool) {
-        self.engine.apply(Event::Cluster { name: cluster.0.clone(), connected });
-    }
-
-    pub fn cluster_lacks(&mut self, cluster: &Key, kinds: Vec<Name>) {
-        self.engine.apply(Event::Unserved { cluster: cluster.0.clone(), kinds });
-    }
-
-    pub fn cluster_accepted(&mut self, cluster: &Key, workload: &Key, now: Timestamp) {
-        if let Some(shape) = self.shape(workload, now) {
-            self.engine.apply(Event::Accepted { cluster: cluster.0.clone(), shape });
-        }
-    }
-
-    /// With `alone`, the refusal says nothing about other workloads that look the same.
-    pub fn cluster_refused(
-        &mut self,
-        cluster: &Key,
-        workload: &Key,
-        refusal: Refusal,
-        alone: bool,
-        now: Timestamp,
-    ) {
-        if let Some(record) = self.workloads.get_mut(workload) {
-            record.apart |= alone;
-        }
-        if let Some(shape) = self.shape(workload, now) {
-            let at = instant(now);
-            self.engine.apply(Event::Refused { cluster: cluster.0.clone(), shape, refusal, at });
-        }
-    }
-
-    fn shape(&self, workload: &Key, now: Timestamp) -> Option<Shape> {
-        let record = self.workloads.get(workload)?;
-        let of_pods = job_kind(&record.stored).as_deref() == Some(Kind::POD.name);
-        let runs = if of_pods { Runs::Anywhere } else { Runs::OnWorkers };
-        let job = JobState::Present { runs, stopped: false, ended: None, progress: Progress::default() };
-        record.shape(&job, &self.declared, now).ok()
     }
 }

@@ -45,7 +45,7 @@ pub fn active_condition(
 }
 
 /// Sets `SettingsIgnored` if any are, and removes it if none are.
-pub fn ignored_condition(conditions: &mut Conditions, ignored: &[&str], meta: &Meta, now: Timestamp) {
+fn ignored_condition(conditions: &mut Conditions, ignored: &[&str], meta: &Meta, now: Timestamp) {
     match ignored::sentence(ignored) {
         Some(message) => {
             conditions.set(condition(SETTINGS_IGNORED, true, "NotSupported", &message, meta, now))

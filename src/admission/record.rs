@@ -1,12 +1,17 @@
 //! One Workload: what is stored, and what has been decided but is not stored yet.
 
+use std::sync::Arc;
+
 use jiff::{SignedDuration, Timestamp};
 use roadstead_api::keys;
-use roadstead_api::kueue::{CheckState, WorkloadSpec, WorkloadStatus, condition};
-use roadstead_engine::{self as engine, Event, Name, Reservation, Runs, Shape, Tenure, Waiting};
+use roadstead_api::kueue::{AvoidedCluster, CheckState, WorkloadSpec, WorkloadStatus, condition};
+use roadstead_engine::{
+    self as engine, Event, Name, Place, Reservation, Runs, Shape, Tenure, Waiting, Wishes,
+};
 
 use super::deadlines::{after, retry_at};
-use super::{Declared, JobState};
+use super::transitions::next_round;
+use super::{Declared, JobState, Reports};
 use crate::cluster::{Key, Kind, Note, Stored, qualified};
 use crate::model::words::Words;
 use crate::model::workload::{Request, instant};
@@ -27,6 +32,12 @@ pub struct Record {
     pub(super) assumed: Option<Box<Reservation>>,
     /// A preemption that the engine already counts on. It is retried until it is stored.
     pub(super) notice: Option<Box<Notice>>,
+    /// The engine counts on its preemption, of which it is not to be told yet.
+    pub(super) chosen: bool,
+    /// The worker on which the engine last gave it room, and how much.
+    pub(super) expected: Option<Box<Place>>,
+    /// That worker has it in line, or has admitted it.
+    pub(super) in_line: bool,
     /// A write based on the stored version got no answer, and so may still land.
     pub(super) in_doubt: bool,
     /// Workers have refused it for reasons of its own.
@@ -50,7 +61,8 @@ pub struct Notice {
 
 impl Record {
     pub fn new(stored: Workload) -> Self {
-        Self { stored, assumed: None, notice: None, in_doubt: false, apart: false, refusals: None }
+        let (assumed, notice, chosen, expected, in_line, in_doubt, apart, refusals) = Default::default();
+        Self { stored, assumed, notice, chosen, expected, in_line, in_doubt, apart, refusals }
     }
 
     /// The hold that an earlier run of the controller made with its quota, if any.
@@ -143,18 +155,49 @@ impl Record {
         let apart = self.apart.then(|| self.stored.meta.key.0.clone());
         let shape = self.request(job).shape(job.runs(), &declared.pricing)?;
         let kind = (job.runs() != Runs::Here).then(|| job_kind(&self.stored)).flatten();
-        Ok(Shape { kind, apart, may_preempt: self.disarmed_until().is_none_or(|end| end <= now), ..shape })
+        let is_disarmed = self.disarmed_until().is_some_and(|end| now < end);
+        let may_preempt = !is_disarmed && !self.stored.meta.says(keys::AWAITS_VICTIMS);
+        Ok(Shape { kind, wishes: self.wishes(job, now), apart, may_preempt, ..shape })
+    }
+
+    fn wishes(&self, job: &JobState, now: Timestamp) -> Option<Arc<Wishes>> {
+        let mut wishes = job.wishes().filter(|_| job.runs() != Runs::Here).cloned();
+        for avoided in self.avoided().filter(|avoided| now < avoided.until.into()) {
+            Arc::make_mut(wishes.get_or_insert_default()).avoided.push(avoided.name.as_str().into());
+        }
+        wishes
+    }
+
+    fn avoided(&self) -> impl Iterator<Item = &AvoidedCluster> {
+        self.stored.status.placement.iter().flat_map(|placement| &placement.avoid)
+    }
+
+    pub(super) fn is_on_trial(&self) -> bool {
+        self.stored.status.placed_on().is_none() && self.expected.as_ref().is_some_and(|place| place.trial)
+    }
+
+    /// What the engine expected it to take there stands until its worker says otherwise.
+    fn place(&self, reports: &Reports) -> Place {
+        let [cluster] = self.stored.status.destinations().collect::<Vec<_>>()[..] else {
+            return Place::default();
+        };
+        let expected = self.expected.as_deref().filter(|place| place.cluster.as_deref() == Some(cluster));
+        let mut place =
+            expected.cloned().unwrap_or(Place { cluster: Some(cluster.into()), ..Place::default() });
+        reports.berths.iter().for_each(|berths| place.berths.clone_from(berths));
+        place
     }
 
     /// Quota is counted from what is stored, so it is free for others only once that says so.
     pub fn for_engine(
         &self,
-        job: &JobState,
+        reports: &Reports,
         declared: &Declared,
         now: Timestamp,
     ) -> Option<engine::Workload> {
+        let job = &reports.job;
         let tenure = self.tenure(job, declared, now);
-        if let Some(holding) = self.request(job).holding(&self.stored.status, tenure) {
+        if let Some(holding) = self.request(job).holding(&self.stored.status, self.place(reports), tenure) {
             return Some(engine::Workload::Holding(holding));
         }
         if !self.wants_quota() || job.ending().is_some() || self.paused_until().is_some_and(|end| now < end) {
@@ -175,7 +218,7 @@ impl Record {
             reserved_at: since(condition::QUOTA_RESERVED).unwrap_or_default(),
             admitted_at: since(condition::ADMITTED),
             starting: declared.deadlines.awaits_pods(status, job),
-            leaving: status.is_evicted() || self.notice.is_some() || self.is_withdrawn(),
+            leaving: status.is_evicted() || self.notice.is_some() || self.chosen || self.is_withdrawn(),
             overdue: self.overdue_at().is_some_and(|at| at <= now),
         }
     }
@@ -185,7 +228,17 @@ impl Record {
         let Workload { spec, status, .. } = &self.stored;
         let limit = declared.deadlines.limit(spec, status, job).map(|(at, _)| at);
         let expiry = declared.deadlines.expiry(&self.stored);
-        let times = [self.paused_until(), self.disarmed_until(), self.overdue_at(), limit, expiry];
-        times.into_iter().flatten().filter(|at| now < *at).min()
+        let fenced = declared.fenced_at(&self.stored).filter(|_| spec.active && !status.is_finished());
+        let times = [
+            self.paused_until(),
+            self.disarmed_until(),
+            self.overdue_at(),
+            limit,
+            expiry,
+            fenced,
+            next_round(&self.stored, now),
+        ];
+        let welcome_again = self.avoided().map(|avoided| avoided.until.into());
+        times.into_iter().flatten().chain(welcome_again).filter(|at| now < *at).min()
     }
 }

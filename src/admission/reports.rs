@@ -1,7 +1,9 @@
 //! What the layers above know about a Workload.
 
+use std::sync::Arc;
+
 use roadstead_api::kueue::ReclaimablePods;
-use roadstead_engine::Runs;
+use roadstead_engine::{Berths, Name, Runs, Wishes};
 
 /// The reason of a Workload that finished because its job was deleted.
 pub const OWNER_GONE: &str = "OwnerNotFound";
@@ -12,6 +14,8 @@ pub const OUT_OF_SYNC: &str = "OutOfSync";
 pub struct Reports {
     pub job: JobState,
     pub fleet: Option<Verdict>,
+    /// What its worker has reserved for it, if anything.
+    pub berths: Option<Berths>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -24,6 +28,7 @@ pub enum JobState {
     Gone,
     Present {
         runs: Runs,
+        wishes: Option<Arc<Wishes>>,
         /// It is held, as its owner wrote it, and has no pods.
         stopped: bool,
         ended: Option<Ending>,
@@ -51,14 +56,26 @@ pub struct Ending {
 /// The state of a Workload's present attempt on a worker cluster.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Verdict {
-    /// The worker has admitted the offer.
-    Accepted,
+    /// The worker would admit the offer once the victims had left.
+    InLine,
+    /// This worker has admitted the offer.
+    Accepted(Name),
     /// The offer failed before any job was copied.
     Refused(String),
     /// The job was placed, and cannot go on there.
-    Lost(String),
+    Lost(Setback, String),
     /// After an eviction, the copy is gone or has been given up.
     Vacated,
+}
+
+/// Why a job has to leave its worker. The names are those of `status.placement.setback`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Setback {
+    WorkerLost,
+    WorkerDrained,
+    Unschedulable,
+    EvictedOnWorker,
+    FailedOnWorker,
 }
 
 impl JobState {
@@ -66,6 +83,13 @@ impl JobState {
         match self {
             Self::Present { runs, .. } => *runs,
             _ => Runs::Here,
+        }
+    }
+
+    pub fn wishes(&self) -> Option<&Arc<Wishes>> {
+        match self {
+            Self::Present { wishes, .. } => wishes.as_ref(),
+            _ => None,
         }
     }
 

@@ -1,9 +1,11 @@
 //! Arguments, wiring and output of each command.
 
+mod cordon;
 mod demo;
 mod plan;
 mod run;
 mod sandbox;
+mod target;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -25,6 +27,10 @@ enum Command {
     Run(run::Args),
     /// Show what would be admitted and preempted, from manifests and with no cluster.
     Plan(plan::Args),
+    /// Send no new jobs to a worker cluster, and with --drain, move those that it has.
+    Cordon(cordon::Args),
+    /// Send jobs to a worker cluster again.
+    Uncordon(cordon::Worker),
     /// Start a manager and its workers on this machine, and leave them up for kubectl.
     Sandbox(sandbox::Args),
     /// Watch jobs being queued, placed, run and preempted in a sandbox.
@@ -48,6 +54,8 @@ fn execute(command: Command) -> anyhow::Result<()> {
         match command {
             Command::Run(args) => run::run(args).await,
             Command::Plan(args) => plan::run(&args),
+            Command::Cordon(args) => cordon::cordon(args).await,
+            Command::Uncordon(worker) => cordon::uncordon(worker).await,
             Command::Sandbox(args) => sandbox::run(args).await,
             Command::Demo => demo::run().await,
         }

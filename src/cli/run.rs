@@ -4,11 +4,11 @@ use std::io::{IsTerminal, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow};
-use kube::config::{KubeConfigOptions, Kubeconfig};
 use tracing_subscriber::EnvFilter;
 use tracing_subscriber::filter::LevelFilter;
 
 use crate::controller::Controller;
+use crate::fleet::Allowed;
 use crate::jobs;
 use crate::model::config::{self, Loaded};
 
@@ -23,6 +23,12 @@ pub struct Args {
     /// Run beside a cluster on this machine: install the CRDs, and register webhooks on loopback.
     #[arg(long)]
     local: bool,
+    /// Let workers' kubeconfigs run this program for their credentials, with any arguments and environment.
+    #[arg(long, value_name = "PATH", value_parser = absolute)]
+    allow_kubeconfig_program: Vec<PathBuf>,
+    /// Let workers' kubeconfigs read tokens, keys and certificates from this folder.
+    #[arg(long, value_name = "PATH", value_parser = absolute)]
+    allow_kubeconfig_folder: Vec<PathBuf>,
     /// How to write logs. RUST_LOG sets how much.
     #[arg(long, value_enum, default_value_t = LogFormat::Text)]
     log_format: LogFormat,
@@ -34,14 +40,19 @@ enum LogFormat {
     Json,
 }
 
+fn absolute(text: &str) -> Result<PathBuf, &'static str> {
+    Some(PathBuf::from(text)).filter(|path| path.is_absolute()).ok_or("write the whole path, from /")
+}
+
 pub async fn run(args: Args) -> anyhow::Result<()> {
     start_logging(args.log_format);
     let loaded = args.config.as_deref().map(read_config).transpose()?.unwrap_or_default();
     report_ignored(&loaded);
     let controller = Controller {
         config: loaded.config,
-        kube: read_kubeconfig(args.kubeconfig.as_deref()).await?,
+        kube: super::target::read(args.kubeconfig.as_deref(), None).await?,
         local: args.local,
+        allowed: Allowed { programs: args.allow_kubeconfig_program, folders: args.allow_kubeconfig_folder },
     };
     tracing::info!(version = env!("CARGO_PKG_VERSION"), server = %controller.kube.cluster_url, "starting");
     super::unless_stopped(async { Ok(controller.run().await?) }).await?;
@@ -81,17 +92,4 @@ fn report_ignored(Loaded { config, ignored }: &Loaded) {
             tracing::warn!(framework = framework.0, "this framework is ignored: its jobs are not queued");
         }
     }
-}
-
-async fn read_kubeconfig(path: Option<&Path>) -> anyhow::Result<kube::Config> {
-    let Some(path) = path else {
-        let advice =
-            "found no cluster: pass --kubeconfig, set KUBECONFIG, or start one with `roadstead sandbox`";
-        return kube::Config::infer().await.map_err(|_| anyhow!(advice));
-    };
-    let config = async {
-        kube::Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &KubeConfigOptions::default())
-            .await
-    };
-    config.await.map_err(|error| anyhow!("cannot use the kubeconfig {}: {error}", path.display()))
 }

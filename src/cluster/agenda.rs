@@ -4,7 +4,6 @@ use std::collections::{BTreeSet, HashMap};
 
 use indexmap::IndexSet;
 use jiff::Timestamp;
-use tokio::time::Instant;
 
 use super::ObjectRef;
 
@@ -45,16 +44,12 @@ impl Agenda {
         std::mem::take(&mut self.touched)
     }
 
-    pub fn wake_at(&self) -> Option<Instant> {
-        let next = if self.touched.is_empty() { self.alarms.first()?.0 } else { Timestamp::MIN };
-        Some(Self::on_timer(next))
-    }
-
-    /// The moment on the runtime's clock at which the wall clock will show `time`.
-    pub fn on_timer(time: Timestamp) -> Instant {
-        let wait = std::time::Duration::try_from(time.duration_since(Timestamp::now())).unwrap_or_default();
-        // The wall clock can be reset, so a long wait is cut short and measured again.
-        Instant::now() + wait.min(std::time::Duration::from_secs(60))
+    pub fn wake_at(&self) -> Option<Timestamp> {
+        if self.touched.is_empty() {
+            self.alarms.first().map(|(at, _)| *at)
+        } else {
+            Some(Timestamp::UNIX_EPOCH)
+        }
     }
 }
 

@@ -16,7 +16,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tower::{BoxError, ServiceBuilder};
 
-use super::{Key, Kind, Object, ObjectRef};
+use super::{Action, Key, Kind, Object, ObjectRef};
 
 /// The field manager of everything but a Workload's status.
 pub const MANAGER: &str = "roadstead";
@@ -184,6 +184,19 @@ impl Client {
             Err(error) if error.code() == Some(404) => Ok(None),
             Err(error) => Err(error),
         }
+    }
+
+    /// The names of the first few hundred objects of a kind that has no namespace.
+    pub async fn names(&self, kind: Kind) -> Result<Vec<String>, ApiError> {
+        let list: Value =
+            self.call_for(Call::get(format!("{}?limit=500", kind.collection_path(None)))).await?;
+        let items = list["items"].as_array().into_iter().flatten();
+        Ok(items.filter_map(|item| item["metadata"]["name"].as_str()).map(String::from).collect())
+    }
+
+    /// A JSON merge patch, whatever version the object has.
+    pub async fn merge(&self, object: &ObjectRef, patch: Value) -> Result<(), ApiError> {
+        self.call(Action::Merge(patch).into_call(object, None)).await.map(drop)
     }
 
     /// Creates or updates an object, server-side. The manifest needs no `apiVersion` or `kind`.

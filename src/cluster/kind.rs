@@ -29,6 +29,8 @@ impl Kind {
     pub const WORKLOAD: Self = Self::new(KUEUE, "Workload", "workloads");
     pub const WORKLOAD_PRIORITY: Self = Self::new(KUEUE, "WorkloadPriorityClass", "workloadpriorityclasses");
 
+    pub const FLEET_POLICY: Self = Self::new(OURS, "FleetPolicy", "fleetpolicies");
+    pub const MANAGER_LEASE: Self = Self::new(OURS, "ManagerLease", "managerleases");
     pub const JOB_KIND: Self = Self::new(OURS, "JobKind", "jobkinds");
     pub const QUEUE_POLICY: Self = Self::new(OURS, "QueuePolicy", "queuepolicies");
 

@@ -1,31 +1,32 @@
-//! One API server as an event loop sees it: some watches and a writer, which report through one channel.
+//! One API server as an event loop sees it: some watches and a writer. It has no I/O of its own: orders come out
+//! of it, and signals go in.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
-use futures::FutureExt;
-use futures::future::BoxFuture;
-use tokio::sync::mpsc;
-use tokio_util::task::AbortOnDropHandle;
+use super::{ApiError, Change, Failure, Flight, Kind, Now, Receipt, Source, Writer};
 
-use super::watch::Watch;
-use super::writer::Landing;
-use super::{ApiError, Change, Client, Failure, Kind, Source, WriteCounter, Writer};
-
-/// Dropping it ends its watches and abandons its writes.
 pub struct Link {
     pub writer: Writer,
-    client: Client,
-    sink: Sink,
     watches: BTreeMap<Kind, Followed>,
     watches_made: u64,
+    orders: Vec<Order>,
 }
 
 struct Followed {
     id: u64,
     health: Health,
     access: Option<Access>,
-    _task: AbortOnDropHandle<()>,
+}
+
+/// Something for a `Wire` to do.
+pub enum Order {
+    /// It replaces any watch of the same kind. The `id` tells their reports apart.
+    Follow {
+        id: u64,
+        source: Source,
+    },
+    Unfollow(Kind),
+    Send(Box<Flight>),
 }
 
 /// Whether a kind has been listed, or why the server would not list it.
@@ -40,15 +41,18 @@ pub enum Health {
     Down(String),
 }
 
-/// Something from a link's tasks, to be handed to `Link::receive`.
-pub struct Signal(pub(super) Message);
-
-pub(super) enum Message {
-    Watched { kind: Kind, id: u64, report: Report },
-    Landed(Box<Landing>),
+/// What has come of an order.
+pub enum Signal {
+    Watched {
+        kind: Kind,
+        id: u64,
+        report: Report,
+    },
+    /// With the version in the reply, which is 0 if it has none.
+    Landed(Box<Receipt>, Result<u64, ApiError>),
 }
 
-pub(super) enum Report {
+pub enum Report {
     Changed { change: Change, reached: Option<u64> },
     Live(u64),
     Lost(ApiError),
@@ -64,36 +68,10 @@ pub enum News {
     Failed(Failure),
 }
 
-/// Where a link's tasks send their signals. A full channel holds them back.
-#[derive(Clone)]
-pub struct Sink(Arc<dyn Fn(Signal) -> BoxFuture<'static, ()> + Send + Sync>);
-
-impl Sink {
-    pub fn new<T: Send + 'static>(
-        channel: mpsc::Sender<T>,
-        wrap: impl Fn(Signal) -> T + Send + Sync + 'static,
-    ) -> Self {
-        Self(Arc::new(move |signal| {
-            let (channel, item) = (channel.clone(), wrap(signal));
-            // A closed channel means that the loop has ended, and this task is about to.
-            async move { drop(channel.send(item).await) }.boxed()
-        }))
-    }
-
-    pub(super) async fn send(&self, signal: Signal) {
-        self.0(signal).await;
-    }
-}
-
 impl Link {
-    pub fn open(
-        client: Client,
-        sources: impl IntoIterator<Item = Source>,
-        sink: Sink,
-        counter: WriteCounter,
-    ) -> Self {
-        let writer = Writer::new(client.clone(), sink.clone(), counter);
-        let mut link = Self { writer, client, sink, watches: BTreeMap::new(), watches_made: 0 };
+    pub fn open(sources: impl IntoIterator<Item = Source>, now: Now) -> Self {
+        let (watches, watches_made, orders) = Default::default();
+        let mut link = Self { writer: Writer::new(now), watches, watches_made, orders };
         sources.into_iter().for_each(|source| link.follow(source));
         link
     }
@@ -101,22 +79,27 @@ impl Link {
     /// Starts a watch, in place of any of the same kind. It reports every object anew.
     pub fn follow(&mut self, source: Source) {
         self.watches_made += 1;
-        let (id, kind) = (self.watches_made, source.kind);
-        let task = tokio::spawn(Watch::new(id, self.client.clone(), source, self.sink.clone()).run());
-        let followed =
-            Followed { id, health: Health::Connecting, access: None, _task: AbortOnDropHandle::new(task) };
-        self.watches.insert(kind, followed);
+        let id = self.watches_made;
+        self.watches.insert(source.kind, Followed { id, health: Health::Connecting, access: None });
+        self.orders.push(Order::Follow { id, source });
     }
 
     pub fn unfollow(&mut self, kind: Kind) {
         self.watches.remove(&kind);
+        self.orders.push(Order::Unfollow(kind));
     }
 
-    pub fn receive(&mut self, Signal(message): Signal) -> Option<News> {
-        let (kind, report) = match message {
-            Message::Landed(landing) => return self.writer.land(*landing).map(News::Failed),
-            Message::Watched { kind, id, report } if self.watches.get(&kind)?.id == id => (kind, report),
-            Message::Watched { .. } => return None,
+    pub fn take_orders(&mut self) -> Vec<Order> {
+        let sends = self.writer.take_flights().into_iter().map(|flight| Order::Send(flight.into()));
+        self.orders.drain(..).chain(sends).collect()
+    }
+
+    pub fn receive(&mut self, signal: Signal, now: Now) -> Option<News> {
+        self.writer.set_clock(now);
+        let (kind, report) = match signal {
+            Signal::Landed(receipt, result) => return self.writer.land(*receipt, result).map(News::Failed),
+            Signal::Watched { kind, id, report } if self.watches.get(&kind)?.id == id => (kind, report),
+            Signal::Watched { .. } => return None,
         };
         match report {
             Report::Changed { change, reached } => {
@@ -146,6 +129,14 @@ impl Link {
     /// The server's last word on each kind, for those on which it has said any.
     pub fn access(&self) -> impl Iterator<Item = (Kind, &Access)> {
         self.watches.iter().filter_map(|(kind, followed)| Some((*kind, followed.access.as_ref()?)))
+    }
+
+    pub fn access_to(&self, kind: Kind) -> Option<&Access> {
+        self.watches.get(&kind)?.access.as_ref()
+    }
+
+    pub fn lists(&self, kind: Kind) -> bool {
+        self.access_to(kind).is_some_and(Result::is_ok)
     }
 
     fn update(&mut self, kind: Kind, health: Health, access: Option<Access>) -> Option<News> {

@@ -7,8 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use roadstead_api::time::Time;
 use serde_json::{Value, json};
 
-use super::client::Call;
-use super::{Key, Kind, Meta, Owner};
+use super::{Key, Kind, Lane, Meta, ObjectRef, Owner, Write};
 
 const MESSAGE_LIMIT: usize = 1024;
 /// A group may have thousands of pods, and each event is a write.
@@ -58,12 +57,12 @@ impl Note {
         owners.into_iter().take(OWNERS_TOLD).map(about).collect()
     }
 
-    fn into_call(mut self, now: Timestamp, serial: u8) -> Call {
+    fn into_write(mut self, now: Timestamp, serial: u8) -> (ObjectRef, Write) {
         let name = self.key.name();
         let stem = name[..name.floor_char_boundary(200)].trim_end_matches(['-', '.']);
         json_patch::merge(&mut self.subject, &json!({"name": name, "namespace": self.key.namespace()}));
         let event = json!({
-            "metadata": {"name": format!("{stem}.{:x}{serial:02x}", now.as_nanosecond())},
+
             "involvedObject": self.subject,
             "type": if self.warning { "Warning" } else { "Normal" },
             "reason": self.reason,
@@ -74,7 +73,9 @@ impl Note {
             "lastTimestamp": Time::from(now),
             "count": 1,
         });
-        Call::post(Kind::EVENT, Some(self.key.namespace().unwrap_or("default")), "", &event)
+        let name = format!("{stem}.{:x}{serial:02x}", now.as_nanosecond());
+        let key = Key::new(self.key.namespace().unwrap_or("default"), &name);
+        (key.of(Kind::EVENT), Write::create(Lane::Event, event))
     }
 }
 
@@ -88,7 +89,7 @@ pub(super) struct Recorder {
 }
 
 impl Recorder {
-    pub fn record(&mut self, note: Note, now: Timestamp) -> Option<Call> {
+    pub fn record(&mut self, note: Note, now: Timestamp) -> Option<(ObjectRef, Write)> {
         if now.duration_since(self.warned_since) > WARNING_INTERVAL || self.warned.len() > WARNINGS_REMEMBERED
         {
             self.warned.clear();
@@ -96,7 +97,7 @@ impl Recorder {
         }
         let fingerprint = self.warned.hasher().hash_one((&note.subject, &note.reason, &note.message));
         self.serial = self.serial.wrapping_add(1);
-        (!note.warning || self.warned.insert(fingerprint)).then(|| note.into_call(now, self.serial))
+        (!note.warning || self.warned.insert(fingerprint)).then(|| note.into_write(now, self.serial))
     }
 }
 

@@ -163,6 +163,11 @@ impl From<FullMeta> for Meta {
 }
 
 impl Meta {
+    /// That of an object of which only the name is known.
+    pub fn named(name: &str) -> Self {
+        FullMeta { name: name.into(), ..FullMeta::default() }.into()
+    }
+
     pub fn label(&self, key: &str) -> Option<&str> {
         self.labels.get(key).map(String::as_str)
     }

@@ -13,8 +13,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::client::{Call, REPLY_LIMIT};
 use super::kind::escape;
-use super::link::{Message, Report, Signal, Sink};
-use super::{ApiError, Client, Key, Kind, Object, describe};
+use super::{ApiError, Client, Key, Kind, Object, Report, Signal, Sink, describe};
 
 const PAGE_SIZE: usize = 250;
 const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1";
@@ -261,6 +260,6 @@ impl Watch {
     }
 
     async fn send(&self, report: Report) {
-        self.sink.send(Signal(Message::Watched { kind: self.source.kind, id: self.id, report })).await;
+        self.sink.send(Signal::Watched { kind: self.source.kind, id: self.id, report }).await;
     }
 }

@@ -15,11 +15,11 @@ pub struct Write {
     pub(super) notes: Vec<Note>,
     /// It may take the object away. The reply then shows the version that it was based on.
     pub(super) removes: bool,
-    action: Action,
+    pub(super) action: Action,
 }
 
 #[derive(Debug)]
-enum Action {
+pub enum Action {
     Create(Value),
     Merge(Value),
     Patch { subresource: &'static str, operations: Vec<Value> },
@@ -87,9 +87,11 @@ impl Write {
         self.notes.extend(notes);
         self
     }
+}
 
-    pub(super) fn into_call(self, ObjectRef { kind, key }: &ObjectRef) -> Call {
-        let version = self.based_on.map(|version| version.to_string());
+impl Action {
+    pub(super) fn into_call(self, ObjectRef { kind, key }: &ObjectRef, based_on: Option<u64>) -> Call {
+        let version = based_on.map(|version| version.to_string());
         let with = |mut body: Value, addition: Value| {
             json_patch::merge(&mut body, &addition);
             body
@@ -101,21 +103,21 @@ impl Write {
             let path = format!("{}{subresource}?fieldManager={MANAGER}", kind.path(key));
             Call::with_body(Method::PATCH, path, content_type, &body)
         };
-        match self.action {
-            Action::Create(manifest) => {
+        match self {
+            Self::Create(manifest) => {
                 Call::post(*kind, key.namespace(), "", &typed(*kind, with(manifest, identity)))
             }
-            Action::Merge(changes) => patch("", "application/merge-patch+json", with(changes, identity)),
-            Action::Patch { subresource, mut operations } => {
+            Self::Merge(changes) => patch("", "application/merge-patch+json", with(changes, identity)),
+            Self::Patch { subresource, mut operations } => {
                 operations
                     .push(json!({"op": "replace", "path": "/metadata/resourceVersion", "value": version}));
                 patch(subresource, "application/json-patch+json", operations.into())
             }
-            Action::ApplyStatus { manager, status } => {
+            Self::ApplyStatus { manager, status } => {
                 let body = typed(*kind, with(json!({"status": status}), identity));
                 Call::apply(&format!("{}/status", kind.path(key)), manager, &body)
             }
-            Action::Delete(options) => {
+            Self::Delete(options) => {
                 let body = with(options, json!({"preconditions": {"resourceVersion": version}}));
                 Call::with_body(Method::DELETE, kind.path(key), "application/json", &body)
             }

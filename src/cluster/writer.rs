@@ -9,19 +9,11 @@
 //! the one before it, and the watch is the only source of what is stored.
 
 use std::collections::{BTreeSet, HashMap};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use jiff::Timestamp;
-use prometheus::{IntCounterVec, Opts, Registry};
-use serde::Deserialize;
-use tokio::task::JoinSet;
-use tokio::time::Instant;
-
-use super::client::Call;
 use super::lanes::Lanes;
-use super::link::{Message, Signal, Sink};
 use super::note::Recorder;
-use super::{ApiError, Client, Key, Kind, Lane, Meta, Note, ObjectRef, Write};
+use super::{Action, ApiError, Key, Kind, Lane, Note, Now, ObjectRef, Write};
 
 const IN_FLIGHT: usize = 16;
 /// Background writes share the API server's time with urgent ones, so they get few slots beside them.
@@ -40,9 +32,7 @@ const FAILURE_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
 pub struct Writer {
-    client: Client,
-    sink: Sink,
-    counter: WriteCounter,
+    now: Now,
     lanes: Lanes<Ticket>,
     states: HashMap<ObjectRef, State>,
     /// Failures in a row.
@@ -56,7 +46,7 @@ pub struct Writer {
 
 enum Ticket {
     Object(ObjectRef),
-    Event(Call),
+    Event(ObjectRef, Box<Write>),
 }
 
 enum State {
@@ -67,7 +57,7 @@ enum State {
 
 #[derive(Default)]
 struct Flights {
-    tasks: JoinSet<()>,
+    departing: Vec<Flight>,
     urgent: usize,
     background: usize,
 }
@@ -79,16 +69,20 @@ struct Progress {
     awaited: BTreeSet<(u64, Key)>,
 }
 
-/// The end of a request.
-pub(super) struct Landing {
-    lane: Lane,
-    /// `None` for an event.
-    object: Option<ObjectRef>,
-    based_on: Option<u64>,
+/// A request, ready to go.
+pub struct Flight {
+    pub action: Action,
+    pub receipt: Receipt,
+}
+
+/// It comes back with the request's result.
+pub struct Receipt {
+    pub object: ObjectRef,
+    pub lane: Lane,
+    /// The version that the object must still have.
+    pub based_on: Option<u64>,
     removes: bool,
     notes: Vec<Note>,
-    /// The version written, if the reply has one.
-    result: Result<Option<u64>, ApiError>,
 }
 
 /// A write that failed for some other reason than being out of date.
@@ -98,29 +92,6 @@ pub struct Failure {
     pub error: ApiError,
     /// How many have failed in a row, counting this one.
     pub strikes: u32,
-}
-
-#[derive(Clone)]
-pub struct WriteCounter(IntCounterVec);
-
-impl WriteCounter {
-    pub fn register(registry: &Registry) -> prometheus::Result<Self> {
-        let options =
-            Opts::new("roadstead_writes_total", "Writes sent to API servers, at home and on workers.");
-        let counter = IntCounterVec::new(options, &["lane", "result"])?;
-        registry.register(Box::new(counter.clone()))?;
-        Ok(Self(counter))
-    }
-
-    fn count(&self, landing: &Landing) {
-        let result = match &landing.result {
-            Ok(_) => "written",
-            Err(ApiError::Refused { code: 404 | 409, .. }) => "conflict",
-            Err(ApiError::Refused { .. }) => "refused",
-            Err(ApiError::NoAnswer(_)) => "unanswered",
-        };
-        self.0.with_label_values(&[landing.lane.name(), result]).inc();
-    }
 }
 
 impl Flights {
@@ -137,11 +108,9 @@ impl Flights {
 }
 
 impl Writer {
-    pub(super) fn new(client: Client, sink: Sink, counter: WriteCounter) -> Self {
+    pub(super) fn new(now: Now) -> Self {
         Self {
-            client,
-            sink,
-            counter,
+            now,
             lanes: Lanes::default(),
             states: HashMap::new(),
             strikes: HashMap::new(),
@@ -151,6 +120,14 @@ impl Writer {
             released: Vec::new(),
             recorder: Recorder::default(),
         }
+    }
+
+    pub(super) fn set_clock(&mut self, now: Now) {
+        self.now = now;
+    }
+
+    pub(super) fn take_flights(&mut self) -> Vec<Flight> {
+        std::mem::take(&mut self.flights.departing)
     }
 
     /// Whether a write of ours may have changed the object in a way that has not been seen yet.
@@ -190,17 +167,16 @@ impl Writer {
 
     /// For news that no condition also gives. In any other lane than that of events, it is never dropped.
     pub fn note_in(&mut self, lane: Lane, note: Note) {
-        if let Some(call) = self.recorder.record(note, Timestamp::now()) {
-            self.lanes.push(lane, Ticket::Event(call));
+        if let Some((event, write)) = self.recorder.record(note, self.now.time) {
+            self.lanes.push(lane, Ticket::Event(event, write.into()));
         }
     }
 
     /// Fills the free slots, asking `wanted` what to write to each object whose turn has come.
     pub fn flush(&mut self, wanted: impl Fn(&ObjectRef, &Self) -> Option<Write>) {
-        while self.flights.tasks.try_join_next().is_some() {}
         while let Some((lane, ticket)) = self.lanes.pop(|lane| self.flights.has_slot(lane)) {
             match ticket {
-                Ticket::Event(call) => self.launch(call, Landing::of_event()),
+                Ticket::Event(event, write) => self.launch(event, *write),
                 // A ticket is left behind when its object moves to a faster lane.
                 Ticket::Object(object)
                     if matches!(
@@ -220,49 +196,38 @@ impl Writer {
         }
     }
 
-    fn send(&mut self, object: ObjectRef, mut write: Write) {
+    fn send(&mut self, object: ObjectRef, write: Write) {
         tracing::debug!(%object, lane = write.lane.name(), "writing");
         self.states.insert(object.clone(), State::Sending);
-        let (lane, based_on, notes) = (write.lane, write.based_on, std::mem::take(&mut write.notes));
-        let removes = write.removes;
-        self.launch(
-            write.into_call(&object),
-            Landing { lane, object: Some(object), based_on, removes, notes, result: Ok(None) },
-        );
+        self.launch(object, write);
     }
 
-    fn launch(&mut self, call: Call, mut landing: Landing) {
-        #[derive(Deserialize)]
-        struct Reply {
-            metadata: Meta,
+    fn launch(&mut self, object: ObjectRef, Write { lane, based_on, notes, removes, action }: Write) {
+        *self.flights.count(lane) += 1;
+        self.flights
+            .departing
+            .push(Flight { action, receipt: Receipt { object, lane, based_on, removes, notes } });
+    }
+
+    pub(super) fn land(&mut self, receipt: Receipt, result: Result<u64, ApiError>) -> Option<Failure> {
+        let Receipt { object, lane, based_on, removes, notes } = receipt;
+        *self.flights.count(lane) -= 1;
+        if object.kind == Kind::EVENT {
+            return None;
         }
-        *self.flights.count(landing.lane) += 1;
-        let (client, sink) = (self.client.clone(), self.sink.clone());
-        self.flights.tasks.spawn(async move {
-            let reply = client.call_for::<Reply>(call).await;
-            let is_gone = |version| version == 0 || landing.removes && landing.based_on == Some(version);
-            landing.result =
-                reply.map(|reply| Some(reply.metadata.version).filter(|version| !is_gone(*version)));
-            sink.send(Signal(Message::Landed(Box::new(landing)))).await;
-        });
-    }
-
-    pub(super) fn land(&mut self, landing: Landing) -> Option<Failure> {
-        *self.flights.count(landing.lane) -= 1;
-        self.counter.count(&landing);
-        let object = landing.object?;
-        let error = match landing.result {
-            Ok(version) if version.is_none() || version != landing.based_on => {
+        let is_gone = |version| version == 0 || removes && based_on == Some(version);
+        let error = match result.map(|version| Some(version).filter(|version| !is_gone(*version))) {
+            Ok(version) if version.is_none() || version != based_on => {
                 self.strikes.remove(&object);
-                landing.notes.into_iter().for_each(|note| self.note(note));
-                self.rest_after_success(object, landing.lane, version);
+                notes.into_iter().for_each(|note| self.note(note));
+                self.rest_after_success(object, lane, version);
                 return None;
             }
             // Without a pause, a write that the server undoes would be repeated as fast as it can answer.
             Ok(_) => ApiError::Refused { code: 422, message: "the write changed nothing".into() },
             Err(error) => error,
         };
-        let stale = landing.based_on.is_some() && matches!(error.code(), Some(404 | 409));
+        let stale = based_on.is_some() && matches!(error.code(), Some(404 | 409));
         let strikes = *self.strikes.entry(object.clone()).and_modify(|strikes| *strikes += 1).or_insert(1);
         let first_pause = if stale { CONFLICT_PAUSE } else { FAILURE_PAUSE };
         self.rest(object.clone(), (first_pause * (1 << (strikes - 1).min(12))).min(LONGEST_PAUSE), None);
@@ -281,7 +246,7 @@ impl Writer {
     }
 
     fn rest(&mut self, object: ObjectRef, pause: Duration, awaited: Option<u64>) {
-        let until = Instant::now() + pause;
+        let until = self.now.steady + pause;
         let waiting = &mut self.progress.entry(object.kind).or_default().awaited;
         waiting.extend(awaited.map(|version| (version, object.key.clone())));
         self.deadlines.insert((until, object.clone()));
@@ -309,9 +274,11 @@ impl Writer {
     }
 
     /// The objects that have ceased to be busy since the last call.
-    pub fn take_released(&mut self) -> Vec<ObjectRef> {
-        let now = Instant::now();
-        while let Some((_, object)) = self.deadlines.first().filter(|(until, _)| *until <= now).cloned() {
+    pub fn take_released(&mut self, now: Now) -> Vec<ObjectRef> {
+        self.now = now;
+        while let Some((_, object)) =
+            self.deadlines.first().filter(|(until, _)| *until <= now.steady).cloned()
+        {
             self.release(object);
         }
         std::mem::take(&mut self.released)
@@ -320,18 +287,5 @@ impl Writer {
     /// When the next pause ends.
     pub fn wake_at(&self) -> Option<Instant> {
         self.deadlines.first().map(|(until, _)| *until)
-    }
-}
-
-impl Landing {
-    fn of_event() -> Self {
-        Self {
-            lane: Lane::Event,
-            object: None,
-            based_on: None,
-            removes: false,
-            notes: Vec::new(),
-            result: Ok(None),
-        }
     }
 }

@@ -1,7 +1,10 @@
 //! The running controller: start-up, and the one loop that joins admission, jobs and the fleet.
 
 mod event_loop;
+#[cfg(test)]
+mod faults;
 mod install;
+mod machine;
 mod parts;
 mod publisher;
 
@@ -15,10 +18,11 @@ use serde_json::json;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
-use self::event_loop::EventLoop;
+use self::machine::Machine;
 use self::publisher::Publisher;
 use crate::admission::Routes;
-use crate::cluster::{ApiError, Client, ConnectError, Key, Kind};
+use crate::cluster::{ApiError, Client, ConnectError, Key, Kind, Now, WriteCounter};
+use crate::fleet::Allowed;
 use crate::server::certificate::Certificate;
 use crate::server::probes::{Probes, Readiness};
 use crate::server::webhook::{Endpoint, Registration, Webhooks};
@@ -31,6 +35,8 @@ pub struct Controller {
     pub kube: kube::Config,
     /// Whether it runs beside the cluster and installs itself, instead of in it.
     pub local: bool,
+    /// What its workers' kubeconfigs may use.
+    pub allowed: Allowed,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -76,7 +82,9 @@ impl Controller {
         };
         let registration = self.serve_webhooks(webhooks, &mut servers).await?;
         let home = cluster_id(&client).await?;
-        let event_loop = EventLoop::new(&self.config, client.clone(), home, routes, &registry)?;
+        let machine = Machine::new(&self.config, home, routes, &registry, Now::read())?;
+        let counter = WriteCounter::register(&registry)?;
+        let event_loop = event_loop::run(machine, client.clone(), self.allowed.clone(), counter, scope);
 
         let publisher = Publisher {
             config: &self.config,
@@ -88,7 +96,7 @@ impl Controller {
             memory: Default::default(),
         };
         tokio::select! {
-            never = event_loop.run(scope) => Ok(never),
+            never = event_loop => Ok(never),
             result = become_ready(publisher, &readiness) => result,
             Some(ended) = servers.join_next() => Err(Error::Serve(format!("{ended:?}"))),
         }

@@ -3,8 +3,8 @@
 use indexmap::IndexSet;
 use jiff::Timestamp;
 
-use crate::admission::{Admission, Reports, Workload};
-use crate::cluster::{Access, Agenda, ApiError, Change, Failure, Key, Kind, ObjectRef, Write, Writer};
+use crate::admission::{Admission, JobState, Reports, Workload};
+use crate::cluster::{Access, Agenda, ApiError, Change, Failure, Key, Kind, Now, ObjectRef, Write, Writer};
 use crate::fleet::{Fleet, Home};
 use crate::jobs::{Job, Jobs};
 
@@ -58,14 +58,14 @@ impl Parts {
         }
     }
 
-    pub fn pass(&mut self, agenda: &mut Agenda, writer: &mut Writer, now: Timestamp) {
-        agenda.extend(writer.take_released());
-        self.fleet.release(&self.jobs, agenda);
+    pub fn pass(&mut self, agenda: &mut Agenda, writer: &mut Writer, now: Now) {
+        agenda.extend(writer.take_released(now));
+        self.fleet.release(&self.jobs, now, agenda);
         self.admission.refresh(agenda);
         self.jobs.priorities.refresh(&self.admission, agenda);
 
         let mut touched = self.review(agenda, writer, now);
-        self.admission.decide(now, agenda, writer);
+        self.admission.decide(now.time, agenda, writer);
         touched.extend(agenda.take_touched());
 
         let wanted = |object: &ObjectRef, writer: &Writer| self.next_write(object, writer, now);
@@ -73,12 +73,12 @@ impl Parts {
             writer.consider(object, wanted);
         }
         writer.flush(wanted);
-        self.fleet.flush(Home { admission: &self.admission, jobs: &self.jobs });
+        self.fleet.flush(Home { admission: &self.admission, jobs: &self.jobs }, now);
     }
 
     /// Workers come first, since a change in one touches Workloads. A job and its Workload go together.
-    fn review(&mut self, agenda: &mut Agenda, writer: &mut Writer, now: Timestamp) -> IndexSet<ObjectRef> {
-        let mut touched = agenda.take(now);
+    fn review(&mut self, agenda: &mut Agenda, writer: &mut Writer, now: Now) -> IndexSet<ObjectRef> {
+        let mut touched = agenda.take(now.time);
         for worker in keys_of(&touched, Kind::WORKER) {
             self.fleet.review_worker(&worker, &mut self.admission, now, agenda);
         }
@@ -91,46 +91,51 @@ impl Parts {
             .collect();
         touched.extend(of_jobs);
         for workload in keys_of(&touched, Kind::WORKLOAD) {
-            self.jobs.review(&workload, &self.admission, writer, now, agenda);
+            self.jobs.review(&workload, &self.admission, writer, now.time, agenda);
             touched.extend(self.jobs.claimants(&workload).map(Job::object));
-            let notes = self.fleet.review_workload(&workload, &mut self.admission, &self.jobs, now, agenda);
-            notes.into_iter().for_each(|note| writer.note(note));
-            if let Some(reports) =
-                self.admission.workload(&workload).map(|stored| self.reports(stored, writer, now))
-            {
-                self.admission.review(&workload, &reports, now, agenda);
-            }
+            self.review_workload(&workload, agenda, writer, now);
         }
         touched
     }
 
-    fn reports(&self, workload: &Workload, writer: &Writer, now: Timestamp) -> Reports {
-        Reports {
-            job: self.jobs.state(workload, &self.admission, writer, now),
-            fleet: self.fleet.verdict(workload),
+    fn review_workload(&mut self, key: &Key, agenda: &mut Agenda, writer: &mut Writer, now: Now) {
+        let stored = self.admission.workload(key);
+        let job = stored.map_or(JobState::None, |it| self.jobs.state(it, &self.admission, writer, now.time));
+        let note = self.fleet.review_workload((key, &job), &mut self.admission, &self.jobs, now, agenda);
+        note.into_iter().for_each(|note| writer.note(note));
+        if let Some(reports) = self.admission.workload(key).map(|stored| self.reports(stored, job)) {
+            self.admission.review(key, &reports, now.time, agenda);
         }
     }
 
+    fn home(&self) -> Home<'_> {
+        Home { admission: &self.admission, jobs: &self.jobs }
+    }
+
+    fn reports(&self, workload: &Workload, job: JobState) -> Reports {
+        Reports { job, fleet: self.fleet.verdict(workload), berths: self.fleet.berths(workload, self.home()) }
+    }
+
     /// What to write to an object now, if anything.
-    fn next_write(&self, object: &ObjectRef, writer: &Writer, now: Timestamp) -> Option<Write> {
+    fn next_write(&self, object: &ObjectRef, writer: &Writer, now: Now) -> Option<Write> {
         let Self { admission, jobs, fleet } = self;
         if object.kind == Kind::WORKLOAD {
             let status = || {
-                admission.workload_write(
-                    &object.key,
-                    &self.reports(admission.workload(&object.key)?, writer, now),
-                    now,
-                )
+                let stored = admission.workload(&object.key)?;
+                let reports = self.reports(stored, jobs.state(stored, admission, writer, now.time));
+                admission.workload_write(&object.key, &reports, now.time)
             };
             return jobs.workload_write(&object.key, admission, writer).or_else(status);
         }
         if object.kind == Kind::JOB_KIND {
-            return jobs.declaration_write(&object.key, now);
+            return jobs.declaration_write(&object.key, now.time);
         }
         if let Some(job) = jobs.get(object) {
-            return jobs.job_write(job, admission, fleet.remote(job, Home { admission, jobs }), now);
+            return jobs.job_write(job, admission, fleet.remote(job, self.home()), now.time);
         }
-        fleet.status_write(object, admission, now).or_else(|| admission.declaration_write(object, now))
+        fleet
+            .declaration_write(object, admission, now)
+            .or_else(|| admission.declaration_write(object, now.time))
     }
 }
 

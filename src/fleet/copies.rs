@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use roadstead_api::keys;
-use roadstead_api::kueue::{CheckState, WorkloadSpec};
+use roadstead_api::kueue::{CheckState, CheckStatus, WorkloadSpec};
 use roadstead_api::validation::is_label_value;
 use serde_json::{Value, json};
 
@@ -27,35 +27,49 @@ impl Identity {
         copy.annotation(keys::HOME_CLUSTER).is_none_or(|home| home == self.home)
     }
 
+    /// Two names for one cluster each get a lease, since either link may fail alone.
+    pub fn lease_name(&self, cluster: &Key) -> Key {
+        let name = format!("{}.{cluster}", self.home);
+        Key::global(name[..name.floor_char_boundary(253)].trim_end_matches(['-', '.']))
+    }
+
     /// The labels and annotations for a copy of `original`.
     fn mark(
         &self,
         original: &Meta,
         workload: &Workload,
+        cluster: &Key,
     ) -> (BTreeMap<String, String>, BTreeMap<String, String>) {
         let (mut labels, mut annotations) = (original.labels.clone(), original.annotations.clone());
         labels.remove(keys::JOB_UID);
         labels.insert(keys::ORIGIN.into(), self.origin.clone());
-        [keys::STOPPING, keys::ADOPTED, keys::DEPARTED]
-            .into_iter()
-            .for_each(|key| drop(annotations.remove(key)));
+        [
+            keys::STOPPING,
+            keys::ADOPTED,
+            keys::DEPARTED,
+            keys::LEASE,
+            keys::LEASE_SECONDS,
+            keys::AWAITS_VICTIMS,
+        ]
+        .into_iter()
+        .for_each(|key| drop(annotations.remove(key)));
         annotations.insert(keys::HOME_CLUSTER.into(), self.home.clone());
         annotations.insert(keys::HOME_WORKLOAD.into(), workload.meta.uid.clone());
         annotations.insert(keys::ATTEMPT.into(), workload.status.attempt().to_string());
+        annotations.insert(keys::WORKER.into(), cluster.to_string());
         (labels, annotations)
     }
 }
 
-pub fn passed_other_checks(workload: &Workload, declared: &Declared) -> bool {
-    workload
-        .status
-        .admission_checks
-        .iter()
-        .all(|check| check.state == CheckState::Ready || declared.is_fleet_check(&check.name))
+/// One that is offered before it has quota has no other checks.
+pub fn passed_other_checks(Workload { status, .. }: &Workload, declared: &Declared) -> bool {
+    let is_passed =
+        |check: &CheckStatus| check.state == CheckState::Ready || declared.is_fleet_check(&check.name);
+    status.reservation().is_none() || status.admission_checks.iter().all(is_passed)
 }
 
-fn is_leaving(workload: &Workload) -> bool {
-    workload.status.is_evicted() || workload.meta.deleting
+pub fn is_leaving(Workload { meta, status, .. }: &Workload) -> bool {
+    status.is_evicted() && status.reservation().is_some() || meta.deleting
 }
 
 /// A pod may be replaced by another of the same name, within one attempt.
@@ -89,23 +103,32 @@ pub struct Copies<'a, 'c> {
 
 impl<'a> Copies<'a, '_> {
     fn is_destination(&self, workload: &Workload) -> bool {
-        workload.status.reservation().is_some() && workload.status.destination() == Some(self.cluster.name())
+        workload.status.destinations().any(|cluster| cluster == self.cluster.name())
     }
 
-    /// Whether a copy was made for the attempt that the home Workload now describes. The cluster's name plays
-    /// no part, so two MultiKueueClusters that lead to one cluster do not remove each other's copies.
+    /// Whether a copy was made for the attempt that the home Workload now describes. It goes by the cluster that
+    /// the copy names, so two MultiKueueClusters that lead to one cluster do not remove each other's copies.
     fn is_current(&self, copy: &Meta, Workload { meta, status, .. }: &Workload) -> bool {
+        let is_bound_for = |cluster| status.destinations().any(|each| Some(each) == cluster);
         match copy.annotation(keys::HOME_WORKLOAD) {
-            _ if status.reservation().is_none() || status.destination().is_none() => false,
             Some(uid) => {
-                uid == meta.uid && copy.annotation(keys::ATTEMPT) == Some(&status.attempt().to_string())
+                uid == meta.uid
+                    && copy.annotation(keys::ATTEMPT) == Some(&status.attempt().to_string())
+                    && is_bound_for(copy.annotation(keys::WORKER))
             }
-            None => status.placed_on() == Some(self.cluster.name()) && status.attempt() == 0,
+            None => {
+                status.attempt() == 0
+                    && status.placed_on().is_some()
+                    && is_bound_for(Some(self.cluster.name()))
+            }
         }
     }
 
     pub fn current_offer(&self, workload: &Workload) -> Option<&'a Workload> {
-        self.worker.offer(&workload.meta.key).filter(|offer| self.is_current(&offer.meta, workload))
+        let is_for_here =
+            |offer: &Meta| offer.annotation(keys::WORKER).is_none_or(|it| it == self.cluster.name());
+        let offer = self.worker.offer(&workload.meta.key);
+        offer.filter(|offer| self.is_current(&offer.meta, workload) && is_for_here(&offer.meta))
     }
 
     pub fn current_copy(&self, job: &Job, workload: &Workload) -> Option<&'a Job> {
@@ -141,7 +164,7 @@ impl<'a> Copies<'a, '_> {
     }
 
     pub fn next_write(&self, object: &ObjectRef, verdict: Option<&Verdict>) -> Option<Write> {
-        let failed = matches!(verdict, Some(Verdict::Refused(_) | Verdict::Lost(_)));
+        let failed = matches!(verdict, Some(Verdict::Refused(_) | Verdict::Lost(..)));
         if object.kind == Kind::WORKLOAD {
             match self.worker.offer(&object.key) {
                 Some(offer) => self.withdraw(offer),
@@ -159,7 +182,14 @@ impl<'a> Copies<'a, '_> {
         let nominated =
             self.is_destination(workload) && workload.status.placed_on().is_none() && !is_leaving(workload);
         (nominated && passed_other_checks(workload, self.home.admission.declared())).then(|| {
-            let (labels, annotations) = self.identity.mark(&workload.meta, workload);
+            let (labels, mut annotations) = self.identity.mark(&workload.meta, workload, self.cluster);
+            if let Some(seconds) = workload.status.placement.as_ref().and_then(|it| it.lease_seconds) {
+                annotations.insert(keys::LEASE.into(), self.identity.lease_name(self.cluster).to_string());
+                annotations.insert(keys::LEASE_SECONDS.into(), seconds.to_string());
+            }
+            if workload.status.reservation().is_none() {
+                annotations.insert(keys::AWAITS_VICTIMS.into(), "true".into());
+            }
             Write::create(Lane::Intake, manifest(labels, annotations, json!(spec_to_offer(workload))))
         })
     }
@@ -171,7 +201,7 @@ impl<'a> Copies<'a, '_> {
         let is_first =
             if job.member.is_some() { !has_run_once(job) } else { offer.meta.controller.is_none() };
         is_first.then(|| {
-            let (mut labels, mut annotations) = self.identity.mark(&job.meta, workload);
+            let (mut labels, mut annotations) = self.identity.mark(&job.meta, workload, self.cluster);
             annotations.insert(keys::HOME_JOB.into(), job.meta.uid.clone());
             let name = workload.meta.key.name();
             annotations.insert(keys::PREBUILT_WORKLOAD.into(), name.into());

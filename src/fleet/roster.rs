@@ -1,37 +1,37 @@
 //! The MultiKueueClusters, their credentials, and a link to each.
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use jiff::{SignedDuration, Timestamp};
 use roadstead_api::kueue::{ActiveStatus, KubeConfigSource, LocationType, MultiKueueClusterSpec};
-use roadstead_engine::Name;
 use serde::Deserialize;
 
-use super::kubeconfig;
-use super::worker::{Dialer, View, Worker};
-use crate::cluster::{Agenda, Change, Health, Key, Kind, Store};
+use super::copies::Identity;
+use super::orders::{Credentials, WorkerOrder};
+use super::worker::{View, Worker, replace_kind};
+use crate::cluster::{Agenda, Change, Health, Key, Kind, Now, Store};
 use crate::jobs::KindRef;
+use crate::model::fleet::{self, Cordon};
 use crate::model::text;
 use crate::model::words::{Words, excerpt};
 
-/// Nothing announces a change to a file.
-const FILE_POLL: SignedDuration = SignedDuration::from_secs(10);
-
 pub struct Roster {
+    pub identity: Identity,
     pub clusters: Store<MultiKueueClusterSpec, ActiveStatus>,
     pub workers: BTreeMap<Key, Worker>,
     namespace: String,
     /// Each Secret's `kubeconfig`, in base64, if it has one. Its other keys are none of our business.
     secrets: HashMap<Key, Option<String>>,
-    dialer: Dialer,
-    /// Each worker's state at its latest review, and the kinds that it did not serve.
-    reviewed: HashMap<Key, (State, Vec<(Name, bool)>)>,
+    /// A kind is never taken out, since its copies have to be collected after its jobs have gone.
+    kinds: BTreeMap<Kind, KindRef>,
+    links_made: u64,
+    orders: Vec<WorkerOrder>,
 }
 
-/// Whether a worker can be used, and why not. It is `None` while the first connection is being made.
-type State = Option<Result<Words, Words>>;
+/// Whether something holds of a worker, and why or why not. It is `None` while that is being found out.
+pub type State = Option<Result<Words, Words>>;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -45,15 +45,9 @@ struct SecretData {
 }
 
 impl Roster {
-    pub fn new(namespace: &str, dialer: Dialer) -> Self {
-        Self {
-            clusters: Store::new(),
-            workers: BTreeMap::new(),
-            namespace: namespace.into(),
-            secrets: HashMap::new(),
-            dialer,
-            reviewed: HashMap::new(),
-        }
+    pub fn new(namespace: &str, identity: Identity) -> Self {
+        let (clusters, workers, secrets, kinds, links_made, orders) = Default::default();
+        Self { identity, clusters, workers, namespace: namespace.into(), secrets, kinds, links_made, orders }
     }
 
     pub fn observe(&mut self, kind: Kind, change: Change, agenda: &mut Agenda) -> Result<(), String> {
@@ -74,45 +68,43 @@ impl Roster {
     }
 
     pub fn follow(&mut self, kind: &KindRef, agenda: &mut Agenda) {
-        if self.dialer.add_kind(kind) {
+        if replace_kind(&mut self.kinds, kind).is_none_or(|known| !Arc::ptr_eq(&known, kind)) {
             self.workers.values_mut().for_each(|worker| worker.follow(kind));
             agenda.extend(self.workers.keys().map(|cluster| cluster.of(Kind::WORKER)));
         }
     }
 
-    /// Makes a worker's link match its kubeconfig, and says whether its state has changed since last time.
-    pub fn review(&mut self, cluster: &Key, now: Timestamp, agenda: &mut Agenda) -> bool {
-        let Some(stored) = self.clusters.get(cluster) else {
-            self.reviewed.remove(cluster);
-            return self.workers.remove(cluster).is_some();
-        };
-        let source = stored.spec.cluster_source.kube_config.as_ref();
-        if source.is_some_and(|source| source.location_type == LocationType::Path) {
-            agenda.touch_at(cluster.of(Kind::WORKER), now + FILE_POLL);
+    /// Makes a worker's link match its credentials.
+    pub fn connect(&mut self, cluster: &Key, now: Now) {
+        let Some(stored) = self.clusters.get(cluster) else { return self.hang_up(cluster) };
+        let credentials = self.credentials(stored.spec.cluster_source.kube_config.as_ref());
+        if self.workers.get(cluster).is_some_and(|worker| worker.credentials == credentials) {
+            return;
         }
-        let kubeconfig = self.kubeconfig(source);
-        if self.workers.get(cluster).is_none_or(|worker| worker.kubeconfig != kubeconfig) {
-            self.workers.insert(cluster.clone(), self.dialer.dial(cluster, kubeconfig));
-        }
-        let state = self.state(cluster);
-        let before = self.reviewed.insert(cluster.clone(), (state.clone(), self.unserved(cluster)));
-        let changed = before.as_ref() != self.reviewed.get(cluster);
-        match state.clone().filter(|_| before.is_none_or(|(earlier, _)| earlier != state)) {
-            Some(Ok(_)) => tracing::info!(%cluster, "connected to a worker"),
-            Some(Err(words)) => {
-                tracing::warn!(
-                    %cluster,
-                    reason = words.reason,
-                    problem = words.message,
-                    "cannot use a worker"
-                )
-            }
-            None => {}
-        }
-        changed
+        self.hang_up(cluster);
+        self.links_made += 1;
+        let dial =
+            |credentials| WorkerOrder::Dial { cluster: cluster.clone(), link: self.links_made, credentials };
+        self.orders.extend(credentials.clone().map(dial));
+        let mut worker = Worker::new(cluster, credentials, self.links_made, self.identity.clone(), now);
+        self.kinds.values().for_each(|kind| worker.follow(kind));
+        self.workers.insert(cluster.clone(), worker);
     }
 
-    fn kubeconfig(&self, source: Option<&KubeConfigSource>) -> Result<String, Words> {
+    pub fn hang_up(&mut self, cluster: &Key) {
+        self.orders.extend(self.workers.remove(cluster).map(|_| WorkerOrder::HangUp(cluster.clone())));
+    }
+
+    pub fn take_orders(&mut self) -> Vec<WorkerOrder> {
+        let of_links = self.workers.iter_mut().map(|(cluster, worker)| (cluster, worker.link.take_orders()));
+        let of_links = of_links.filter(|(_, orders)| !orders.is_empty());
+        self.orders
+            .drain(..)
+            .chain(of_links.map(|(cluster, it)| WorkerOrder::Relay(cluster.clone(), it)))
+            .collect()
+    }
+
+    fn credentials(&self, source: Option<&KubeConfigSource>) -> Result<Credentials, Words> {
         let unsupported = || {
             Words::new(
                 "BadClusterProfile",
@@ -121,7 +113,7 @@ impl Roster {
         };
         let KubeConfigSource { location, location_type } = source.ok_or_else(unsupported)?;
         if *location_type == LocationType::Path {
-            return kubeconfig::read_file(location);
+            return Ok(Credentials::File(location.clone()));
         }
         let bad = |problem| {
             Words::new(
@@ -133,33 +125,42 @@ impl Roster {
             self.secrets.get(&Key::new(&self.namespace, location)).ok_or_else(|| bad("does not exist"))?;
         let encoded = secret.as_ref().ok_or_else(|| bad("has no key named \"kubeconfig\""))?;
         let bytes = BASE64_STANDARD.decode(encoded).unwrap_or_default();
-        text::decode(&bytes).map_err(|_| bad("has a kubeconfig that is not text"))
+        text::decode(&bytes).map(Credentials::Text).map_err(|_| bad("has a kubeconfig that is not text"))
     }
 
     pub fn live(&self, cluster: &Key) -> Option<View<'_>> {
         self.workers.get(cluster)?.view()
     }
 
-    pub fn unserved(&self, cluster: &Key) -> Vec<(Name, bool)> {
-        self.workers.get(cluster).into_iter().flat_map(Worker::unserved).collect()
+    pub fn cordon(&self, cluster: &Key) -> Option<Cordon> {
+        fleet::cordon(&self.clusters.get(cluster)?.meta)
     }
 
+    /// Whether it can be reached.
     pub fn state(&self, cluster: &Key) -> State {
         let Some(worker) = self.workers.get(cluster) else {
             return (!self.clusters.contains_key(cluster))
                 .then(|| Err(Words::new("NotFound", "It has no MultiKueueCluster.")));
         };
-        match worker.link.as_ref().map(|link| link.health()) {
-            Ok(Health::Connecting) => None,
-            Ok(Health::Live) => Some(Ok(Words::new("Active", "It is connected."))),
-            Ok(Health::Down(problem)) => {
-                let problem = excerpt(problem);
-                Some(Err(Words::new(
-                    "ClientConnectionFailed",
-                    format!("The manager {problem}. It keeps trying."),
-                )))
+        match worker.link.health() {
+            Health::Connecting if !worker.is_live() => worker.unusable.clone().map(Err),
+            Health::Connecting | Health::Live => Some(Ok(Words::new("Active", "It is connected."))),
+            Health::Down(problem) => {
+                let message = format!("The manager {}. It keeps trying.", excerpt(problem));
+                Some(Err(Words::new("ClientConnectionFailed", message)))
             }
-            Err(words) => Some(Err(words.clone())),
         }
+    }
+
+    /// Whether it fences. It is `None` too if it is not asked to.
+    pub fn fencing(&self, cluster: &Key, now: Now) -> State {
+        let worker =
+            self.workers.get(cluster).filter(|worker| worker.lease.is_wanted() && worker.is_live())?;
+        if worker.link.lists(Kind::MANAGER_LEASE) {
+            return worker.lease.state(now);
+        }
+        let message = "The manager cannot list ManagerLeases there: the worker does not run Roadstead, or does \
+                       not grant that.";
+        Some(Err(Words::new("NoLeases", message)))
     }
 }

@@ -1,22 +1,110 @@
-//! The `Active` conditions of MultiKueueClusters, and of the checks that send workloads to them.
+//! The conditions of MultiKueueClusters, of FleetPolicies, and of the checks that send workloads to workers.
 
-use jiff::Timestamp;
 use roadstead_api::kueue::MultiKueueConfigSpec;
+use roadstead_api::meta::Conditions;
+use roadstead_api::policy::{FleetPolicySpec, OnWorkerLost};
+use roadstead_api::validation::Validate;
 
-use super::roster::Roster;
-use crate::admission::{Declared, active_condition, ignored_condition};
-use crate::cluster::{Key, Lane, Write};
-use crate::model::ignored::Ignored;
-use crate::model::words::{Words, list};
+use super::roster::{Roster, State};
+use super::worker::Worker;
+use crate::admission::{Declared, active_condition, condition};
+use crate::cluster::{Key, Kind, Lane, Meta, Now, Write};
+use crate::model::fleet::Cordon;
+use crate::model::words::{Words, excerpt, list};
 
-pub fn worker(roster: &Roster, cluster: &Key, now: Timestamp) -> Option<Write> {
-    let stored = roster.clusters.get(cluster)?;
+/// The condition of a MultiKueueCluster that gets no new jobs.
+pub const CORDONED: &str = "Cordoned";
+/// Its reason once the worker has been emptied.
+pub const DRAINED: &str = "Drained";
+
+/// Sets it to true for `Ok` and false for `Err`, or removes it.
+pub fn set_condition(conditions: &mut Conditions, type_: &str, state: State, meta: &Meta, now: Now) {
+    match &state {
+        Some(state @ (Ok(words) | Err(words))) => {
+            conditions.set(condition(type_, state.is_ok(), words.reason, &words.message, meta, now.time))
+        }
+        None => conditions.retain(|each| each != type_),
+    }
+}
+
+/// What is being found out stays as it was last said. `jobs` counts those that are placed or on offer there.
+pub fn worker(roster: &Roster, cluster: &Key, jobs: impl Fn() -> usize, now: Now) -> Option<Write> {
+    let (stored, worker) = roster.clusters.get(cluster).zip(roster.workers.get(cluster))?;
+    let (mut status, meta) = (stored.status.clone(), &stored.meta);
+    roster
+        .state(cluster)
+        .into_iter()
+        .for_each(|it| active_condition(&mut status.conditions, it, meta, now.time));
+    let mut set = |type_, state| set_condition(&mut status.conditions, type_, state, meta, now);
+    set(CORDONED, roster.cordon(cluster).map(|cordon| Ok(cordoned(cordon, jobs))));
+    if worker.is_live() {
+        set("RoomVisible", Some(visibility(worker)));
+    }
+    let fencing = roster.fencing(cluster, now);
+    if fencing.is_some() || !worker.lease.is_wanted() {
+        set("Fencing", fencing);
+    }
+    (status != stored.status).then(|| Write::replace_status(Lane::Status, meta, status))
+}
+
+fn cordoned(cordon: Cordon, jobs: impl Fn() -> usize) -> Words {
+    match (cordon == Cordon::Draining).then(jobs) {
+        None => Words::new(CORDONED, "It gets no new jobs."),
+        Some(0) => Words::new(DRAINED, "It gets no new jobs, and has none."),
+        Some(1) => Words::new("Draining", "It gets no new jobs, and 1 has yet to leave."),
+        Some(left) => Words::new("Draining", format!("It gets no new jobs, and {left} have yet to leave.")),
+    }
+}
+
+fn visibility(worker: &Worker) -> Result<Words, Words> {
+    let hidden: Vec<_> = worker.hidden().map(|kind| kind.plural).collect();
+    if hidden.is_empty() {
+        return Ok(Words::new("Visible", "The manager watches its queues, its nodes and its pending pods."));
+    }
+    let message = format!("The manager cannot list its {}", list(hidden.iter(), ", "));
+    match [Kind::LOCAL_QUEUE, Kind::CLUSTER_QUEUE].iter().any(|kind| hidden.contains(&kind.plural)) {
+        true => Err(Words::new("QuotaHidden", format!("{message}, so it learns of room by trial offers."))),
+        false => Ok(Words::new("PartlyVisible", format!("{message}."))),
+    }
+}
+
+pub fn policy(roster: &Roster, declared: &Declared, policy: &Key, now: Now) -> Option<Write> {
+    let stored = declared.fleet_policies.get(policy)?;
+    let state = match (stored.spec.validate(), declared.fleets.get(policy)) {
+        (Err(errors), _) => Err(Words::new("InvalidSpec", format!("{}.", excerpt(&errors.to_string())))),
+        (_, None) => {
+            let message = format!("MultiKueueConfig {:?} does not exist.", policy.name());
+            Err(Words::new("MultiKueueConfigDoesNotExist", message))
+        }
+        (_, Some(fleet)) => Ok(policy_state(roster, &stored.spec, &fleet.spec, now)),
+    };
     let mut status = stored.status.clone();
-    active_condition(&mut status.conditions, roster.state(cluster)?, &stored.meta, now);
+    active_condition(&mut status.conditions, state, &stored.meta, now.time);
     (status != stored.status).then(|| Write::replace_status(Lane::Status, &stored.meta, status))
 }
 
-pub fn check(roster: &Roster, declared: &Declared, check: &Key, now: Timestamp) -> Option<Write> {
+fn policy_state(roster: &Roster, policy: &FleetPolicySpec, fleet: &MultiKueueConfigSpec, now: Now) -> Words {
+    let cannot_fence = |name: &&String| matches!(roster.fencing(&Key::global(name), now), Some(Err(_)));
+    let unfenced =
+        fleet.clusters.iter().filter(|_| policy.on_worker_lost == OnWorkerLost::Fence).filter(cannot_fence);
+    let strangers =
+        policy.clusters.iter().map(|each| &each.name).filter(|name| !fleet.clusters.contains(name));
+    let quoted = |names: Vec<&String>| {
+        (!names.is_empty()).then(|| list(names.iter().map(|it| format!("{it:?}")), ", "))
+    };
+    match (quoted(unfenced.collect()), quoted(strangers.collect())) {
+        (Some(names), _) => {
+            Words::new("SomeCannotFence", format!("These cannot fence, and get no jobs: {names}."))
+        }
+        (_, Some(names)) => Words::new(
+            "UnknownClusters",
+            format!("These are in spec.clusters, but not in the fleet: {names}."),
+        ),
+        _ => Words::new("Ready", "It applies to the MultiKueueConfig of its name."),
+    }
+}
+
+pub fn check(roster: &Roster, declared: &Declared, check: &Key, now: Now) -> Option<Write> {
     let stored = declared.checks.get(check).filter(|check| check.spec.is_multikueue())?;
     let fleet = declared.fleet_of(&stored.spec);
     let state = match (fleet, stored.spec.multikueue_config()) {
@@ -30,13 +118,7 @@ pub fn check(roster: &Roster, declared: &Declared, check: &Key, now: Timestamp) 
         )),
     };
     let mut status = stored.status.clone();
-    active_condition(&mut status.conditions, state, &stored.meta, now);
-    ignored_condition(
-        &mut status.conditions,
-        &fleet.map(Ignored::ignored).unwrap_or_default(),
-        &stored.meta,
-        now,
-    );
+    active_condition(&mut status.conditions, state, &stored.meta, now.time);
     (status != stored.status).then(|| Write::replace_status(Lane::Status, &stored.meta, status))
 }
 

@@ -1,11 +1,13 @@
 //! One job: the facts that the life cycle asks about often, and its JSON for when it has to be edited.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 use roadstead_api::keys;
 use roadstead_api::kueue::{PodSet, PriorityClassRef, ReclaimablePods};
 use roadstead_api::validation::FieldError;
-use roadstead_engine::Runs;
+use roadstead_engine::{Runs, Wishes};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -15,6 +17,7 @@ use super::{KindRef, fields, json, pod_sets, templates};
 use crate::admission::{Ending, Progress, Workload};
 use crate::cluster::{Key, Kind, Meta, Note, Object, ObjectRef};
 use crate::model::pricing::Pricing;
+use crate::model::wishes;
 
 pub struct Job {
     pub meta: Meta,
@@ -36,6 +39,8 @@ pub struct Job {
     /// A write based on this version got no answer, and so may yet start it.
     pub in_doubt: bool,
     pub runs: Runs,
+    /// What it asks of a worker cluster.
+    pub wishes: Option<Arc<Wishes>>,
     pub ended: Option<Ending>,
     /// Until when it has pods although it has ended.
     pub(super) lingers_until: Option<Timestamp>,
@@ -105,6 +110,7 @@ impl Job {
             ready: kind.is_ready(&body),
             in_doubt: false,
             runs: runs(kind, &body, &meta),
+            wishes: wishes::read(&meta).unwrap_or_else(|_| Some(wishes::unmeetable())).map(Arc::new),
             ended: kind.ending(&body),
             lingers_until: kind.lingers_until(&body),
             pod_sets,
@@ -136,6 +142,18 @@ impl Job {
             Some(_) => meta.co_owners.contains_key(&self.meta.uid),
             None => meta.controller.as_ref().is_some_and(|owner| owner.uid == self.meta.uid),
         }
+    }
+
+    /// A copy that was long on its way must not take up the offer of a later attempt.
+    pub(super) fn is_meant_for(&self, Workload { meta, .. }: &Workload) -> bool {
+        [keys::HOME_WORKLOAD, keys::ATTEMPT]
+            .iter()
+            .all(|key| self.meta.annotation(key) == meta.annotation(key))
+    }
+
+    /// Whether some of its pods have done their part, which would be lost if it started over.
+    pub fn has_made_progress(&self) -> bool {
+        !self.still_needed.is_empty()
     }
 
     /// Whether the Workload's quota is for just the pods that this job would make. A pod that runs cannot grow,

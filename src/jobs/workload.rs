@@ -73,7 +73,9 @@ impl Pair<'_> {
             None if self.job.prebuilt || self.job.ended.is_some() => None,
             None => self.create(),
             Some(workload) if workload.meta.deleting => None,
-            Some(workload) if self.job.prebuilt => is_unowned(workload).then(|| self.adopt(workload)),
+            Some(workload) if self.job.prebuilt => {
+                (is_unowned(workload) && self.job.is_meant_for(workload)).then(|| self.adopt(workload))
+            }
             Some(workload) if self.job.owns(workload) && self.job.ended.is_none() => {
                 self.keep_in_step(workload)
             }

@@ -10,7 +10,7 @@ use super::text;
 pub const SIZE_LIMIT: usize = 1 << 20;
 
 /// The settings that take effect. Any other that Kueue knows is accepted, and reported as ignored.
-const HONOURED: [&str; 22] = [
+const HONOURED: [&str; 24] = [
     "apiVersion",
     "kind",
     "namespace",
@@ -32,6 +32,8 @@ const HONOURED: [&str; 22] = [
     "resources.excludeResourcePrefixes",
     "resources.transformations",
     "multiKueue.origin",
+    "multiKueue.dispatcherName",
+    "multiKueue.incrementalDispatcherConfig",
     "multiKueue.workerLostTimeout",
 ];
 

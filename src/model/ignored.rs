@@ -6,8 +6,9 @@ use roadstead_api::job_kind::JobKindSpec;
 use roadstead_api::keys;
 use roadstead_api::kueue::{
     ClusterQueueSpec, CohortSpec, LocalQueueSpec, MultiKueueClusterSpec, MultiKueueConfigSpec, PodSet,
-    QuotaManagement, ResourceFlavorSpec, WorkloadSpec,
+    ResourceFlavorSpec, WorkloadSpec,
 };
+use roadstead_api::policy::FleetPolicySpec;
 
 use crate::cluster::Meta;
 
@@ -28,6 +29,10 @@ impl Ignored for ResourceFlavorSpec {}
 
 impl Ignored for MultiKueueClusterSpec {}
 
+impl Ignored for MultiKueueConfigSpec {}
+
+impl Ignored for FleetPolicySpec {}
+
 /// A sentence about ignored settings, if there are any.
 pub fn sentence(ignored: &[&str]) -> Option<String> {
     (!ignored.is_empty())
@@ -41,12 +46,6 @@ fn those_set<const N: usize>(fields: [(&'static str, bool); N]) -> Vec<&'static 
 impl Ignored for ClusterQueueSpec {
     fn ignored(&self) -> Vec<&'static str> {
         those_set([("spec.concurrentAdmissionPolicy", self.concurrent_admission_policy.is_some())])
-    }
-}
-
-impl Ignored for MultiKueueConfigSpec {
-    fn ignored(&self) -> Vec<&'static str> {
-        those_set([("spec.quotaManagement", self.quota_management == Some(QuotaManagement::Automated))])
     }
 }
 

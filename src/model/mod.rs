@@ -1,6 +1,7 @@
 //! Manifests to engine values and back. Nothing here does any I/O.
 
 pub mod config;
+pub mod fleet;
 pub mod ignored;
 pub mod manifests;
 pub mod pricing;
@@ -9,5 +10,6 @@ pub mod resources;
 pub mod settings;
 pub mod text;
 pub mod usage;
+pub mod wishes;
 pub mod words;
 pub mod workload;

@@ -20,6 +20,8 @@ pub struct Pricing {
 
 pub struct Charge {
     pub request: Vec<(Name, Amount)>,
+    /// What it asks of its node, if that is something else.
+    pub uncharged: Option<Vec<(Name, Amount)>>,
     /// Why the API server would refuse the pod, if it would.
     pub flaw: Option<String>,
 }
@@ -42,9 +44,13 @@ impl Pricing {
                 self.limits(namespace, "Pod")
                     .find_map(|limit| out_of_range("the pod's request", &request, limit))
             });
-        let counted = self.transform(self.without_excluded(request));
+        let amounts = |list: &ResourceList| {
+            list.iter().map(|(name, each)| (name.as_str().into(), amount(name, *each))).collect()
+        };
+        let counted = self.transform(self.without_excluded(request.clone()));
         Charge {
-            request: counted.iter().map(|(name, each)| (name.as_str().into(), amount(name, *each))).collect(),
+            request: amounts(&counted),
+            uncharged: (counted != request).then(|| amounts(&request)),
             flaw,
         }
     }
@@ -148,7 +154,7 @@ mod tests {
     use super::*;
 
     fn charge(pricing: &Pricing, namespace: &str, pod: Value) -> (String, Option<String>) {
-        let Charge { request, flaw } = pricing.charge(namespace, from_value(pod).unwrap());
+        let Charge { request, flaw, .. } = pricing.charge(namespace, from_value(pod).unwrap());
         (
             request
                 .iter()

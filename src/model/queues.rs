@@ -104,18 +104,20 @@ pub fn local_queue_id(key: &Key) -> LocalQueueId {
 }
 
 pub fn flavor(spec: &api::ResourceFlavorSpec) -> FlavorSpec {
-    let binding = spec.node_taints.iter().filter(|taint| taint.effect != TaintEffect::PreferNoSchedule);
-    let taint = |taint: &pod::Taint| Taint {
-        key: taint.key.as_str().into(),
-        value: taint.value.as_str().into(),
-        effect: format!("{:?}", taint.effect).into(),
-    };
     FlavorSpec {
         labels: labels(&spec.node_labels),
-        taints: binding.map(taint).collect(),
+        taints: binding_taints(&spec.node_taints),
         tolerations: spec.tolerations.iter().map(toleration).collect(),
         topology: spec.topology_name.as_deref().map(Name::from),
     }
+}
+
+pub(super) fn binding_taints(taints: &[pod::Taint]) -> Vec<Taint> {
+    taints.iter().filter(|taint| taint.effect != TaintEffect::PreferNoSchedule).map(taint).collect()
+}
+
+pub(super) fn taint(pod::Taint { key, value, effect, .. }: &pod::Taint) -> Taint {
+    Taint { key: key.as_str().into(), value: value.as_str().into(), effect: format!("{effect:?}").into() }
 }
 
 fn group(group: &api::ResourceGroup) -> ResourceGroup {
@@ -135,7 +137,7 @@ fn group(group: &api::ResourceGroup) -> ResourceGroup {
     ResourceGroup { resources: names(&group.covered_resources), flavors: flavors.collect() }
 }
 
-fn selector(selector: &LabelSelector) -> Vec<Requirement> {
+pub(super) fn selector(selector: &LabelSelector) -> Vec<Requirement> {
     let expressions = selector.match_expressions.iter().map(|test| Requirement {
         key: test.key.as_str().into(),
         operator: match test.operator {

@@ -39,8 +39,7 @@ impl Request<'_> {
             let (pod_set, flaw) =
                 read.map_err(|problem| format!("spec.podSets[{index}].template.{problem}"))?;
             first_flaw = first_flaw.or(flaw.map(|flaw| format!("pod set {:?}, {flaw}", each.name).into()));
-            // A worker may start fewer pods than it is offered, but the fleet's quota cannot count on that.
-            pod_sets.push(PodSet { min_count: pod_set.min_count.filter(|_| runs == Runs::Here), ..pod_set });
+            pod_sets.push(pod_set);
         }
         Ok(Shape {
             local_queue: local_queue_id(&self.key.sibling(&self.spec.queue_name)),
@@ -48,6 +47,7 @@ impl Request<'_> {
             pod_sets,
             runs,
             kind: None,
+            wishes: None,
             apart: None,
             flaw: first_flaw,
             may_preempt: true,
@@ -62,10 +62,14 @@ impl Request<'_> {
             required.iter().flat_map(|required| &required.node_selector_terms).map(term).collect();
         let node_selector = exactly(&pod.node_selector).collect();
         let tolerations = pod.tolerations.iter().map(toleration).collect();
-        let Charge { request, flaw } = pricing.charge(self.key.namespace().unwrap_or_default(), pod);
+        let Charge { request, uncharged, flaw } =
+            pricing.charge(self.key.namespace().unwrap_or_default(), pod);
         let (name, min_count) = (pod_set.name.as_str().into(), pod_set.min_count.map(count));
         let count = self.pods_needed(pod_set);
-        Ok((PodSet { name, count, min_count, request, node_selector, node_affinity, tolerations }, flaw))
+        Ok((
+            PodSet { name, count, min_count, request, uncharged, node_selector, node_affinity, tolerations },
+            flaw,
+        ))
     }
 
     fn pods_needed(&self, pod_set: &api::PodSet) -> u32 {
@@ -88,13 +92,13 @@ impl Request<'_> {
     }
 
     /// What it holds, if its status says that it holds anything.
-    pub fn holding(&self, status: &WorkloadStatus, tenure: Tenure) -> Option<Holding> {
+    pub fn holding(&self, status: &WorkloadStatus, place: Place, tenure: Tenure) -> Option<Holding> {
         let admission = status.reservation()?;
         Some(Holding {
             queue: admission.cluster_queue.as_str().into(),
             local_queue: local_queue_id(&self.key.sibling(&self.spec.queue_name)),
             pod_sets: admission.pod_set_assignments.iter().map(|given| self.assignment(given)).collect(),
-            place: Place { cluster: status.destination().map(Name::from) },
+            place,
             tenure,
         })
     }

@@ -51,7 +51,7 @@ pub fn plan(manifests: Manifests, now: Timestamp) -> (Option<Plan>, Problems) {
         return (None, problems);
     }
     for (key, Entry { record, reports, place_in_files }) in &inventory.workloads {
-        let mut workload = record.for_engine(&reports.job, &inventory.declared, now);
+        let mut workload = record.for_engine(reports, &inventory.declared, now);
         if let Some(Workload::Waiting(waiting)) = &mut workload {
             waiting.since.0 += place_in_files;
         }

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use tokio::sync::mpsc;
 
 use crate::cluster::{
-    Agenda, Change, Client, Health, Kind, Link, News, ObjectRef, Sink, Source, Write, WriteCounter,
+    Agenda, Change, Client, Health, Kind, Link, News, Now, ObjectRef, Sink, Source, Wire, Write, WriteCounter,
 };
 
 pub trait Actor {
@@ -24,21 +24,22 @@ pub trait Actor {
 pub async fn play(mut actor: impl Actor, client: Client) {
     let Ok(counter) = WriteCounter::register(&prometheus::Registry::new()) else { return };
     let (sender, mut signals) = mpsc::channel(256);
-    let mut link = Link::open(client, actor.sources(), Sink::new(sender, |signal| signal), counter);
-    let mut agenda = Agenda::default();
+    let mut wire = Wire::new(client, Sink::new(sender, |signal| signal), counter);
+    let (mut link, mut agenda) = (Link::open(actor.sources(), Now::read()), Agenda::default());
     loop {
+        wire.carry_out(link.take_orders());
         let is_live = *link.health() == Health::Live;
-        let wake_at = [agenda.wake_at(), link.writer.wake_at()].into_iter().flatten().min();
-        let signal = match wake_at.filter(|_| is_live) {
-            Some(deadline) => tokio::time::timeout_at(deadline, signals.recv()).await.ok().flatten(),
+        let due = agenda.wake_at().map(|at| Now::read().steady_at(at));
+        let signal = match due.into_iter().chain(link.writer.wake_at()).min().filter(|_| is_live) {
+            Some(deadline) => tokio::time::timeout_at(deadline.into(), signals.recv()).await.ok().flatten(),
             None => signals.recv().await,
         };
-        let now = Timestamp::now();
-        if let Some(News::Changed(kind, change)) = signal.and_then(|signal| link.receive(signal)) {
+        let clocks @ Now { time: now, .. } = Now::read();
+        if let Some(News::Changed(kind, change)) = signal.and_then(|signal| link.receive(signal, clocks)) {
             actor.observe(kind, change, now, &mut agenda);
         }
         if is_live {
-            agenda.extend(link.writer.take_released());
+            agenda.extend(link.writer.take_released(clocks));
             for object in agenda.take(now) {
                 if let Some(due) = actor.wake_at(&object).filter(|due| now < *due) {
                     agenda.touch_at(object.clone(), due);

@@ -52,15 +52,16 @@ pub async fn join(planes: &[Plane]) -> Result<(), Error> {
 
 /// The manager gets no more on a worker than it needs.
 async fn grant_dispatch(worker: &Client) -> Result<(), Error> {
-    let rule = |kind: Kind| {
-        json!({
-            "apiGroups": [kind.group()],
-            "resources": [kind.plural],
-            "verbs": ["create", "delete", "list", "watch"],
-        })
+    let rule = |kind: Kind, verbs: &str| {
+        let verbs: Vec<_> = verbs.split(' ').collect();
+        json!({"apiGroups": [kind.group()], "resources": [kind.plural], "verbs": verbs})
     };
-    let rules: Vec<_> =
-        kinds::built_in().iter().map(|job| job.kind()).chain([Kind::WORKLOAD]).map(rule).collect();
+    let copied = kinds::built_in().iter().map(|job| job.kind()).chain([Kind::WORKLOAD]);
+    let read = [Kind::LOCAL_QUEUE, Kind::CLUSTER_QUEUE, Kind::FLAVOR, Kind::NODE];
+    let rules: Vec<_> = (copied.map(|kind| rule(kind, "create delete list watch")))
+        .chain(read.map(|kind| rule(kind, "list watch")))
+        .chain([rule(Kind::MANAGER_LEASE, "create delete list watch patch")])
+        .collect();
     let metadata = json!({"name": DISPATCHER});
     worker.apply(Kind::CLUSTER_ROLE, json!({"metadata": metadata, "rules": rules})).await?;
     let binding = json!({

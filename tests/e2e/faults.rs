@@ -80,53 +80,6 @@ fn without_local_it_needs_the_crds_and_is_reached_through_its_service() {
 }
 
 #[test]
-fn a_job_outlives_a_managers_crash_and_moves_only_when_its_worker_is_lost() {
-    let sandbox = Sandbox::start("--bare");
-    let settings = |timeout| json!({"multiKueue": {"workerLostTimeout": timeout}});
-    let manager = Controller::start(&sandbox.manager, settings("1h"));
-    let _workers: Vec<_> =
-        sandbox.workers.iter().map(|worker| Controller::start(worker, json!({}))).collect();
-    let [(east, east_link), (west, west_link)] = [0, 1]
-        .map(|index| &sandbox.workers[index])
-        .map(|cluster| (Team::new(cluster, "team").with_queue(1, json!({})), Relay::to(cluster)));
-    let connected = |name| state(&sandbox.manager.get("MultiKueueCluster", name), "Active");
-    for each in [
-        worker("east", &east_link.kubeconfig),
-        worker("west", &west_link.kubeconfig),
-        fleet_of("fleet", &["east", "west"]),
-    ]
-    .concat()
-    {
-        sandbox.manager.create(&each);
-    }
-    until_eq(|| [connected("east"), connected("west")], ["True/Active"; 2]);
-    let home = Team::new(&sandbox.manager, "team").with_queue(1, checked_by("fleet"));
-    home.submit("job", 1);
-    let pods = east.until_running("job", 1);
-
-    east_link.cut();
-    until_eq(|| connected("east"), "False/ClientConnectionFailed");
-    assert_contains(&home.until_event("job", "WorkerUnreachable"), r#""east" is out of reach"#);
-    drop(manager);
-    east_link.heal();
-    let manager = Controller::start(&sandbox.manager, settings("1h"));
-    until_eq(|| connected("east"), "True/Active");
-    assert_eq!(
-        (east.running_pods("job"), home.workload("job")["status"]["placement"]["attempt"].clone()),
-        (pods, json!(1))
-    );
-
-    drop(manager);
-    east_link.cut();
-    let _manager = Controller::start(&sandbox.manager, settings("2s"));
-    west.until_running("job", 1);
-    east_link.heal();
-    until_eq(|| east.all("Job").len() + east.all("Workload").len(), 0);
-    west.end_pods("job", 0);
-    home.until_workload("job", "Finished", "True/Succeeded");
-}
-
-#[test]
 fn what_happens_while_the_api_server_is_out_of_reach_is_caught_up_with() {
     let sandbox = Sandbox::start("--bare --workers=0");
     let relay = Relay::to(&sandbox.manager);

@@ -7,6 +7,7 @@ mod values;
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::num::NonZeroUsize;
 
 use jiff::SignedDuration;
 use serde::{Deserialize, Deserializer};
@@ -14,6 +15,7 @@ use serde_json::Value;
 
 pub use self::values::*;
 use crate::meta::LabelSelector;
+use crate::policy::Dispatcher;
 use crate::quantity::ResourceList;
 use crate::time::Duration;
 
@@ -160,7 +162,7 @@ settings! {
         cluster_profile: Option<Value>,
     }
     /// Tuning of the incremental dispatcher.
-    IncrementalDispatcher { step_size: Option<i32> }
+    IncrementalDispatcher { step_size: Option<NonZeroUsize> }
 }
 
 fn null_is_unset<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
@@ -230,6 +232,21 @@ impl MultiKueue {
     /// The value of the origin label on this manager's copies.
     pub fn origin(&self) -> &str {
         self.origin.as_ref().map_or("multikueue", |origin| &origin.0)
+    }
+
+    /// Who says which workers a job is offered to, in a fleet whose policy does not.
+    pub fn dispatcher(&self) -> Dispatcher {
+        match self.dispatcher_name.as_deref() {
+            None | Some("") => Dispatcher::Best,
+            Some("kueue.x-k8s.io/multikueue-dispatcher-all-at-once") => Dispatcher::AllAtOnce,
+            Some("kueue.x-k8s.io/multikueue-dispatcher-incremental") => Dispatcher::Incremental,
+            Some(_) => Dispatcher::External,
+        }
+    }
+
+    /// How many more workers the incremental dispatcher nominates in each round.
+    pub fn step_size(&self) -> usize {
+        self.incremental_dispatcher_config.step_size.map_or(3, NonZeroUsize::get)
     }
 
     /// How long a worker may be unreachable before its jobs are run elsewhere.

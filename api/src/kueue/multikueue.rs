@@ -11,11 +11,11 @@ use crate::validation::{FieldErrors, Validate};
 #[kube(doc = "A fleet: the worker clusters to which an AdmissionCheck sends workloads.")]
 #[serde(rename_all = "camelCase")]
 pub struct MultiKueueConfigSpec {
-    /// The MultiKueueClusters. Of two that are equally busy, the earlier is tried first.
+    /// The MultiKueueClusters. Of two that score the same, the earlier is tried first.
     #[schemars(length(min = 1, max = 20), inner(length(min = 1, max = 256)))]
     pub clusters: Vec<String>,
-    /// `Automated` derives the manager's quota from its workers'. `Manual`, or unset, leaves it as written.
-    /// This version accepts it, and does not act on it.
+    /// `Automated` keeps the nominal quotas of the fleet's ClusterQueues at the sum of their workers'. `Manual`,
+    /// or unset, leaves them as written.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub quota_management: Option<QuotaManagement>,
 }
@@ -36,6 +36,12 @@ pub enum QuotaManagement {
     type_ = "string",
     json_path = ".status.conditions[?(@.type=='Active')].status"
 ))]
+#[kube(printcolumn(
+    name = "Cordon",
+    type_ = "string",
+    priority = 1,
+    json_path = ".status.conditions[?(@.type=='Cordoned')].reason"
+))]
 #[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
 #[serde(rename_all = "camelCase")]
 pub struct MultiKueueClusterSpec {
@@ -47,7 +53,7 @@ pub struct MultiKueueClusterSpec {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ClusterSource {
-    /// A kubeconfig. It must be self-contained: it may neither run a program nor refer to a file.
+    /// A kubeconfig. It may run a program or refer to a file only if the controller's flags allow that.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kube_config: Option<KubeConfigSource>,
     /// A ClusterProfile of the cluster inventory API.

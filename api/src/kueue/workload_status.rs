@@ -247,6 +247,7 @@ pub struct EvictionCount {
 
 /// Where a copy of a job may exist.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct Placement {
     /// The worker cluster. It is set before the job is copied there, and stays after an eviction until that
     /// copy is seen to be gone, or the cluster is given up as lost.
@@ -255,6 +256,28 @@ pub struct Placement {
     pub cluster: Option<String>,
     /// How many offers have been made. Copies carry this number, which tells the present one from older ones.
     pub attempt: i64,
+    /// Set if this attempt is fenced: how long its worker lets the job run without hearing from the manager.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lease_seconds: Option<i64>,
+    /// Why the job had to leave its worker, if it did: `WorkerLost`, `WorkerDrained`, `Unschedulable`,
+    /// `EvictedOnWorker` or `FailedOnWorker`. Such a job keeps its place in the queue.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 64))]
+    pub setback: Option<String>,
+    /// The workers on which its pods could not be scheduled.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 20), transform = schema::keyed_by_name)]
+    pub avoid: Vec<AvoidedCluster>,
+}
+
+/// A worker to which a job does not go back for a while.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct AvoidedCluster {
+    /// The MultiKueueCluster.
+    #[schemars(length(max = 256))]
+    pub name: String,
+    /// When it may be tried again.
+    pub until: Time,
 }
 
 /// A failed node.
@@ -313,9 +336,11 @@ impl WorkloadStatus {
             .or(self.cluster_name.as_deref())
     }
 
-    /// The worker cluster where it is placed, or else on offer.
-    pub fn destination(&self) -> Option<&str> {
-        self.placed_on().or(self.nominated_cluster_names.first().map(String::as_str))
+    /// The worker cluster where it is placed, or else those to which it is on offer.
+    pub fn destinations(&self) -> impl Iterator<Item = &str> {
+        let nominated = self.nominated_cluster_names.iter().filter(|_| self.placed_on().is_none());
+        let nominated = nominated.map(String::as_str).filter(|_| !self.is_finished());
+        self.reservation().and(self.placed_on()).into_iter().chain(nominated)
     }
 
     /// The number of its latest offer to a worker cluster.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::Engine;
 use crate::Name;
 use crate::catalog::put;
-use crate::event::Event;
+use crate::event::{Event, Offer};
 use crate::holders::{Footprint, Holder};
 use crate::layout::Member;
 use crate::room::Room;
@@ -52,21 +52,17 @@ impl Engine {
                 self.touch_line(&id);
                 self.recent.restore(id, sample);
             }
-            Event::Cluster { name, connected } => {
-                if self.clusters.set_connected(&name, connected) {
-                    self.touch_fleets_of(&name);
-                }
+            Event::Cluster(name, spec) => {
+                let is_news = self.clusters.describe(&name, spec.unwrap_or_default());
+                self.touched.clusters.extend(is_news.then_some(name));
             }
-            Event::Unserved { cluster, kinds } => {
-                if self.clusters.set_unserved(&cluster, kinds) {
-                    self.touch_fleets_of(&cluster);
-                }
+            Event::Others(name, others) => {
+                let is_news = self.clusters.set_others(&name, others);
+                self.touched.clusters.extend(is_news.then_some(name));
             }
-            Event::Refused { cluster, shape, refusal, at } => {
-                self.clusters.refused(&cluster, shape, refusal, at)
-            }
-            Event::Accepted { cluster, shape } => {
-                self.clusters.accepted(&cluster, &shape);
+            Event::Refused { offer, refusal, at } => self.hear_refusal(offer, refusal, at),
+            Event::Accepted(Offer { cluster, shape, trial, .. }) => {
+                self.clusters.rations(&cluster).accepted(&shape, trial);
                 self.reconsider([shape]);
             }
         }
@@ -90,15 +86,6 @@ impl Engine {
     fn reroute(&mut self, local_queue: &LocalQueueId) {
         self.lines.reroute(local_queue, &self.catalog.route(local_queue));
         self.touch_line(local_queue);
-    }
-
-    fn touch_fleets_of(&mut self, cluster: &Name) {
-        let fleets = self
-            .layout
-            .queues
-            .values()
-            .filter(|queue| queue.fleet.iter().flatten().any(|each| each == cluster));
-        self.touched.freed.extend(fleets.map(|queue| queue.name.clone()));
     }
 }
 
@@ -152,7 +139,8 @@ impl Engine {
     fn change_tenure(&mut self, old: &Holder, new: &Holder) {
         self.holders.remove(&old.workload);
         self.touched.local_queues.insert(old.local_queue.clone());
-        if old.tenure.priority != new.tenure.priority {
+        // A victim that is spared after all must not have cost its preemptor a round.
+        if old.tenure.priority != new.tenure.priority || old.tenure.leaving && !new.tenure.leaving {
             self.stir(Some(&new.queue));
         }
         let exposure = |Tenure { priority, leaving, overdue, .. }| (priority, leaving, overdue);
@@ -166,9 +154,10 @@ impl Engine {
         let holder = self.holders.get(name).cloned();
         let queue = holder.as_ref().map(|holder| &holder.queue).or(self.lines.queue_of(name)).cloned();
         self.stir(queue.as_ref());
-        if let Some(holder) = holder.filter(|holder| holder.is_admitted()) {
-            let shapes = self.clusters.freed(&holder.footprint.place);
-            self.reconsider(shapes);
+        if let Some(cluster) =
+            holder.filter(|it| it.is_admitted()).and_then(|it| it.footprint.place.cluster.clone())
+        {
+            self.clusters.rations(&cluster).freed();
         }
         self.forget(name);
     }
@@ -185,6 +174,7 @@ impl Engine {
             self.layout.quota.refund(queue.node, &holder.footprint.usage);
         }
         self.clusters.vacate(&holder.footprint);
+        self.touched.clusters.extend(holder.footprint.place.cluster.clone());
         self.touched.freed.insert(holder.queue.clone());
         self.touched.local_queues.insert(holder.local_queue.clone());
     }

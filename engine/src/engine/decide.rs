@@ -8,10 +8,11 @@ use indexmap::IndexSet;
 use super::Engine;
 use super::turns::Turns;
 use crate::event::{Outcome, Reservation};
-use crate::holds::Holds;
+use crate::holds::{Hold, Holds};
 use crate::layout::{Layout, Member, Tree};
 use crate::ledger::Ledger;
 use crate::quota::NodeId;
+use crate::room::Room;
 use crate::run::{Future, Run};
 use crate::why::Why;
 use crate::{Instant, Name};
@@ -23,6 +24,7 @@ impl Engine {
         self.rebuild_layout(&mut outcome);
         self.ring_alarms(now);
         self.end_orphaned_holds();
+        self.touch_fleets();
         self.unpark_touched_trees();
         self.sample_usage(now);
 
@@ -41,8 +43,11 @@ impl Engine {
         }
         outcome.reexplained = self.lines.take_reexplained();
         let alarm = self.later.alarms.values().min().copied();
-        outcome.wake_at =
-            [self.clusters.next_renewal(), self.recent.next_tick, alarm].into_iter().flatten().min();
+        let room_let_go = (!self.touched.clusters.is_empty()).then_some(now);
+        outcome.wake_at = [self.clusters.next_renewal(), self.recent.next_tick, alarm, room_let_go]
+            .into_iter()
+            .flatten()
+            .min();
         outcome
     }
 
@@ -90,6 +95,7 @@ impl Engine {
             let stands = waits_in.as_ref() == Some(made_in);
             if !stands {
                 touched.freed.insert(made_in.clone());
+                touched.clusters.extend(hold.cluster().cloned());
                 lines.reexplain(workload);
             }
             stands
@@ -120,6 +126,7 @@ impl Engine {
                 None => self.lines.park_all(queue, &Why::NoClusterQueue),
             }
         }
+        self.order_for_room(&mut roots);
         roots
     }
 
@@ -140,7 +147,27 @@ impl Engine {
         self.later.stalled.sort_by_key(|queue| self.layout.root_of(queue) == root);
     }
 
+    /// The holds of other trees keep their room from this one.
     fn run(&mut self, root: NodeId, now: Instant, outcome: &mut Outcome) {
+        let in_tree = |workload: &Name| {
+            self.lines.queue_of(workload).and_then(|it| self.layout.root_of(it)) == Some(root)
+        };
+        let holds: Holds = self.holds.extract_if(.., |workload, _| in_tree(workload)).collect();
+        let placed =
+            Vec::from_iter(holds.iter().filter_map(|(name, it)| Some((name.clone(), it.cluster()?.clone()))));
+        let claims: Vec<_> = self.holds.values().filter_map(|hold| self.claim_on_room(hold)).collect();
+
+        claims.iter().for_each(|claim| self.clusters.occupy(claim));
+        let holds = self.run_tree(root, holds, now, outcome);
+        claims.iter().for_each(|claim| self.clusters.vacate(claim));
+
+        let let_go =
+            placed.into_iter().filter(|(name, was)| holds.get(name).and_then(Hold::cluster) != Some(was));
+        self.touched.clusters.extend(let_go.map(|(_, cluster)| cluster));
+        self.holds.extend(holds);
+    }
+
+    fn run_tree(&mut self, root: NodeId, holds: Holds, now: Instant, outcome: &mut Outcome) -> Holds {
         let Layout { quota, queues, trees, .. } = &mut self.layout;
         let tree = Tree::new(trees.get(&root).map_or(&[], Vec::as_slice), queues);
         for queue in &tree.members {
@@ -148,9 +175,7 @@ impl Engine {
                 self.lines.park_all(&queue.name, &Why::Inactive(inactive.clone()));
             }
         }
-        let in_tree =
-            |workload: &Name| self.lines.queue_of(workload).is_some_and(|queue| tree.member(queue).is_some());
-        let holds: Holds = self.holds.extract_if(.., |workload, _| in_tree(workload)).collect();
+        let connected = self.clusters.connected();
         let turns = Turns {
             settings: &self.settings,
             catalog: &self.catalog,
@@ -162,6 +187,7 @@ impl Engine {
             settings: &self.settings,
             namespaces: &self.catalog.namespaces,
             turn_of: &|local_queue, holders| turns.of(local_queue, holders),
+            connected: &connected,
             now,
             ledger: Ledger::new(quota, &mut self.clusters),
             lines: &mut self.lines,
@@ -171,6 +197,6 @@ impl Engine {
             outcome,
             future: Future::default(),
         };
-        self.holds.extend(run.decide(holds));
+        run.decide(holds)
     }
 }

@@ -4,6 +4,7 @@ mod apply;
 mod decide;
 mod report;
 mod turns;
+mod workers;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -47,6 +48,8 @@ struct Touched {
     freed: BTreeSet<Name>,
     /// A workload arrived, ended or was edited in them, for a cause other than our own decisions.
     stirred: BTreeSet<Name>,
+    /// Workers whose room may have changed.
+    clusters: BTreeSet<Name>,
     /// Their lines or totals changed.
     queues: BTreeSet<Name>,
     local_queues: BTreeSet<LocalQueueId>,

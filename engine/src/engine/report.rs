@@ -23,6 +23,11 @@ impl Engine {
         self.holds.values().filter_map(|hold| hold.reservation.as_ref())
     }
 
+    /// What is held for this one.
+    pub fn hold(&self, workload: &str) -> Option<&Reservation> {
+        self.holds.get(workload)?.reservation.as_ref()
+    }
+
     /// The workloads whose quota is held for this one. It has none if it waits for what others' leave over.
     pub fn awaited(&self, workload: &str) -> impl Iterator<Item = &Name> {
         self.holds.get(workload).into_iter().flat_map(Hold::awaited)

@@ -224,6 +224,18 @@ impl Lines {
         Some(Head { rank: rank.clone(), shape: self.groups[id].shape.clone() })
     }
 
+    /// The rank of the first in line that was not last held up by something other than room.
+    pub fn first_for_room(&self, queue: &str) -> Option<Rank> {
+        let wants_room =
+            |id: GroupId| matches!(self.groups[id].why, None | Some(Why::NoWorker(_) | Why::Behind));
+        self.lines
+            .get(queue)?
+            .standing
+            .iter()
+            .find(|(_, id)| wants_room(**id))
+            .map(|((_, rank), _)| rank.clone())
+    }
+
     /// A workload, wherever it stands.
     pub fn get(&self, workload: &str) -> Option<Head> {
         let (workload, &(id, since)) = self.members.get_key_value(workload)?;

@@ -1,6 +1,5 @@
 //! How well one flavor suits one pod set.
 
-use crate::labels::Requirement;
 use crate::layout::Flavor;
 use crate::ledger::Ledger;
 use crate::policy::Fungibility;
@@ -83,7 +82,7 @@ pub fn judge(
         let most = ledger.quota().reach(node, slot);
         (needed > most).then(|| Misfit::TooLarge { resource: resource.clone(), needed, most })
     };
-    if let Some(misfit) = ineligible(pod_set, flavor).or_else(|| asks.iter().find_map(too_large)) {
+    if let Some(misfit) = flavor.spec.misfit(pod_set).or_else(|| asks.iter().find_map(too_large)) {
         return Fitness::of(Rating::NO_FIT, Some(misfit));
     }
     let mut fitness = Fitness::of(Rating { grade: Grade::Fit, level: 0 }, None);
@@ -125,19 +124,4 @@ fn contest(contender: &Contender, slot: Slot, needed: Amount, ledger: &mut Ledge
         lift_all(&victims, ledger);
         Rating { grade, level: ledger.quota().source(node, slot, needed).level }
     })
-}
-
-/// Why the pods could not run on the flavor's nodes, whatever the quota.
-fn ineligible(pod_set: &PodSet, flavor: &Flavor) -> Option<Misfit> {
-    let nodes = &flavor.spec;
-    let tolerated =
-        |taint| pod_set.tolerations.iter().chain(&nodes.tolerations).any(|each| each.tolerates(taint));
-    if let Some(taint) = nodes.taints.iter().find(|taint| !tolerated(taint)) {
-        return Some(Misfit::Taint(taint.clone()));
-    }
-    let clash = |tests: &Vec<Requirement>| {
-        tests.iter().find(|test| test.contradicts(&nodes.labels)).map(|test| test.key.clone())
-    };
-    let in_every_term = || pod_set.node_affinity.iter().map(clash).collect::<Option<Vec<_>>>()?.pop();
-    clash(&pod_set.node_selector).or_else(in_every_term).map(Misfit::NodeLabel)
 }

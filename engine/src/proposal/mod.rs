@@ -1,5 +1,6 @@
 //! What one workload would be given: flavors, a number of pods, and the victims that this would take.
 
+mod clearing;
 mod cursor;
 mod grade;
 mod scan;
@@ -7,9 +8,9 @@ mod scan;
 pub use self::cursor::Cursor;
 use self::scan::Scan;
 use crate::ledger::Ledger;
-use crate::room::Demand;
+use crate::room::Site;
 use crate::slots::{Slot, Usage};
-use crate::victims::{Contender, Search, Victim};
+use crate::victims::{Contender, Victim};
 use crate::why::Why;
 use crate::workload::{Assignment, pod_count};
 
@@ -24,6 +25,8 @@ pub struct Proposal {
     /// The slots in which it does not fit as things stand.
     contested: Vec<Slot>,
     pub victims: Vec<Victim>,
+    /// The worker on which they make room for it.
+    pub site: Option<Site>,
 }
 
 #[derive(Default)]
@@ -58,7 +61,8 @@ pub enum Scope<'a> {
 /// A workload preempts at full size before it shrinks.
 pub fn propose(contender: &Contender, scope: Scope, ledger: &mut Ledger) -> Proposal {
     let whole = propose_cut(contender, scope, 0, ledger);
-    if whole.obstacle().is_none() {
+    // A worker may start fewer pods than it is offered, but the fleet's quota cannot count on that.
+    if whole.obstacle().is_none() || contender.queue.fleet.is_some() {
         return whole;
     }
     // A cut of 0 has just failed, but where the bisection starts decides which cuts it tries.
@@ -82,27 +86,17 @@ pub fn propose(contender: &Contender, scope: Scope, ledger: &mut Ledger) -> Prop
 }
 
 /// The same flavors and number of pods as before. If those are not known, any flavors for all its pods.
+/// It does not look at room.
 pub fn propose_again(contender: &Contender, earlier: Option<&[Assignment]>, ledger: &mut Ledger) -> Proposal {
-    let Some(earlier) = earlier else { return propose_cut(contender, Scope::All, 0, ledger) };
-    let cut = contender.shape.pod_count().saturating_sub(pod_count(earlier));
-    propose_cut(contender, Scope::Only(earlier), cut.try_into().unwrap_or(u32::MAX), ledger)
+    let cut = earlier.map_or(0, |earlier| contender.shape.pod_count().saturating_sub(pod_count(earlier)));
+    let scope = earlier.map_or(Scope::All, Scope::Only);
+    Scan { contender, scope, ledger, so_far: Proposal::default() }.run(cut.try_into().unwrap_or(u32::MAX))
 }
 
 fn propose_cut(contender: &Contender, scope: Scope, cut: u32, ledger: &mut Ledger) -> Proposal {
     let mut proposal = Scan { contender, scope, ledger, so_far: Proposal::default() }.run(cut);
-    if matches!(proposal.mode, Mode::NoFit(_)) {
-        return proposal;
-    }
-    let demand = Demand { queue: contender.queue, shape: contender.shape, pod_sets: &proposal.pod_sets };
-    if let Err(why) = ledger.room().find(demand) {
-        proposal.mode = Mode::NoFit(why);
-    } else if let Mode::Preempt(why) = &mut proposal.mode {
-        let asked = proposal.usage.without_zeros();
-        let search = Search::new(contender, &asked, &proposal.contested, Some(demand));
-        proposal.victims = search.victims_leavers_first(ledger);
-        if let Why::NoFlavor { restraint, .. } = why {
-            *restraint = contender.restraint();
-        }
+    if !matches!(proposal.mode, Mode::NoFit(_)) {
+        clearing::clear_the_way(contender, &mut proposal, ledger);
     }
     proposal
 }

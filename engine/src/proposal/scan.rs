@@ -5,13 +5,11 @@ use super::grade::{Ask, Fitness, Rating, judge};
 use super::{Mode, Proposal, Scope};
 use crate::layout::{Flavor, Group};
 use crate::ledger::Ledger;
+use crate::spec::PODS;
 use crate::victims::Contender;
 use crate::why::Why;
 use crate::workload::{Assignment, Grant, PodSet};
 use crate::{Amount, Name, bounded};
-
-/// The resource that counts pods, in queues that have quota for it.
-const PODS: &str = "pods";
 
 pub struct Scan<'a, 'l> {
     pub contender: &'a Contender<'a>,

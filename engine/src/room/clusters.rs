@@ -1,177 +1,225 @@
-//! Worker clusters as room: each takes whole workloads, and says only afterwards whether it could.
-//!
-//! A worker that turns down a shape is then rationed for that shape. It gets one trial offer after a pause
-//! that doubles, and if it was full, one whenever a job of ours leaves it.
-//! Each offer that it accepts earns it two more, so a
-//! worker with much room fills quickly, and a full one is not flooded.
+//! Worker clusters as room. Each takes whole workloads, and is chosen by filter, score and select.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use indexmap::IndexMap;
-
-use super::{Demand, Place, Room};
+use super::cluster::Cluster;
+use super::prospect::Prospect;
+use super::rations::Rations;
+use super::score::{Candidate, Standing};
+use super::{Demand, Place, Room, Site};
+use crate::fleet::{Berths, ClusterSpec, FleetSpec};
 use crate::holders::Footprint;
-use crate::why::{Refusal, Unavailable, Why};
+use crate::why::{Misfit, Unavailable, Why};
 use crate::workload::{Shape, pod_count};
-use crate::{Instant, Name};
-
-const FIRST_PAUSE_MILLIS: i64 = 5_000;
-const LONGEST_PAUSE_MILLIS: i64 = 60_000;
+use crate::{Instant, Name, bounded};
 
 #[derive(Default)]
-pub struct Clusters(BTreeMap<Name, Cluster>);
-
-#[derive(Default)]
-struct Cluster {
-    connected: bool,
-    /// Kinds of job.
-    unserved: Vec<Name>,
-    /// How many pods we have placed there.
-    pods: u64,
-    rations: IndexMap<Shape, Ration>,
+pub struct Clusters {
+    by_name: BTreeMap<Name, Cluster>,
+    /// Stands for any of which nothing is known.
+    unknown: Cluster,
+    now: Instant,
 }
 
-struct Ration {
-    refusal: Refusal,
-    /// When its latest answer was a refusal.
-    refused_at: Option<Instant>,
-    offers: u32,
-    pause: i64,
-    renewed_at: Instant,
-}
-
-impl Ration {
-    fn due(&self) -> Instant {
-        self.renewed_at.after(self.pause)
-    }
-}
-
+/// What is learnt about them.
 impl Clusters {
     /// Says whether that is news.
-    pub fn set_connected(&mut self, name: &Name, connected: bool) -> bool {
-        let cluster = self.0.entry(name.clone()).or_default();
-        let changed = cluster.connected != connected;
-        if changed {
-            cluster.connected = connected;
-            cluster.rations.clear();
-        }
-        changed
+    pub fn describe(&mut self, name: &Name, spec: ClusterSpec) -> bool {
+        let cluster = self.named(name);
+        let is_unchanged = |shape: &Shape| {
+            let [before, now] =
+                [&cluster.spec, &spec].map(|it| (it.connected, it.insight.queue_of(&shape.local_queue)));
+            before == now
+        };
+        cluster.rations.retain(is_unchanged);
+        std::mem::replace(&mut cluster.spec, spec) != cluster.spec
     }
 
     /// Says whether that is news.
-    pub fn set_unserved(&mut self, name: &Name, kinds: Vec<Name>) -> bool {
-        let cluster = self.0.entry(name.clone()).or_default();
-        std::mem::replace(&mut cluster.unserved, kinds) != cluster.unserved
-    }
-
-    pub fn refused(&mut self, name: &Name, shape: Shape, refusal: Refusal, now: Instant) {
-        let fresh = || Ration {
-            refusal: refusal.clone(),
-            refused_at: None,
-            offers: 0,
-            pause: FIRST_PAUSE_MILLIS,
-            renewed_at: now,
-        };
-        let ration = self.0.entry(name.clone()).or_default().rations.entry(shape).or_insert_with(fresh);
-        ration.refusal = refusal;
-        ration.refused_at = Some(now);
-        // It may have accepted this same workload first, and what that earned must not start it over.
-        ration.offers = 0;
-    }
-
-    pub fn accepted(&mut self, name: &Name, shape: &Shape) {
-        if let Some(ration) = self.0.get_mut(name).and_then(|cluster| cluster.rations.get_mut(shape)) {
-            ration.refused_at = None;
-            ration.offers = ration.offers.saturating_add(2);
+    pub fn set_others(&mut self, name: &Name, mut others: Berths) -> bool {
+        others.values_mut().for_each(|amount| *amount = bounded(*amount));
+        let cluster = self.named(name);
+        if cluster.others.iter().any(|(berth, before)| others.get(berth).unwrap_or(&0) < before) {
+            cluster.rations.freed();
         }
+        std::mem::replace(&mut cluster.others, others) != cluster.others
     }
 
-    /// A job that ran in this place has ended. Returns the shapes that may be offered there again.
-    pub fn freed(&mut self, place: &Place) -> Vec<Shape> {
-        let rations = self.at(place).into_iter().flat_map(|cluster| &mut cluster.rations);
-        let renew = |(shape, ration): (&Shape, &mut Ration)| {
-            ration.offers = ration.offers.saturating_add(1);
-            shape.clone()
-        };
-        rations.filter(|(_, ration)| ration.refusal.full).map(renew).collect()
+    pub fn rations(&mut self, name: &Name) -> &mut Rations {
+        &mut self.named(name).rations
     }
 
-    /// Renews the rations whose pause is over, and returns their shapes. Forgets those long unwanted.
+    /// Renews the rations whose pause is over, and returns their shapes.
     pub fn renew(&mut self, now: Instant, wanted: impl Fn(&Shape) -> bool) -> Vec<Shape> {
-        let mut renewed = Vec::new();
-        for cluster in self.0.values_mut() {
-            cluster.rations.retain(|shape, ration| {
-                if now < ration.due() {
-                    return true;
-                }
-                let keep = ration.pause < LONGEST_PAUSE_MILLIS || wanted(shape);
-                ration.offers = ration.offers.max(1);
-                ration.pause = (2 * ration.pause).min(LONGEST_PAUSE_MILLIS);
-                ration.renewed_at = now;
-                renewed.push(shape.clone());
-                keep
-            });
-        }
-        renewed
+        self.now = now;
+        self.by_name.values_mut().flat_map(|cluster| cluster.rations.renew(now, &wanted)).collect()
     }
 
     pub fn next_renewal(&self) -> Option<Instant> {
-        self.0.values().flat_map(|cluster| cluster.rations.values()).map(Ration::due).min()
+        self.by_name.values().filter_map(|cluster| cluster.rations.next_renewal()).min()
     }
 
-    fn at(&mut self, place: &Place) -> Option<&mut Cluster> {
-        Some(self.0.entry(place.cluster.clone()?).or_default())
+    pub fn connected(&self) -> BTreeSet<Name> {
+        self.by_name
+            .iter()
+            .filter(|(_, cluster)| cluster.spec.connected)
+            .map(|(name, _)| name.clone())
+            .collect()
     }
 
-    /// Lower is better: one that has not refused, or else refused longest ago; then the least loaded with
-    /// these `pods` on it.
-    fn score(&self, name: &Name, shape: &Shape, pods: u64) -> Result<(Option<Instant>, u64), Unavailable> {
-        let cluster =
-            self.0.get(name).filter(|cluster| cluster.connected).ok_or(Unavailable::Disconnected)?;
-        if let Some(kind) = shape.kind.as_ref().filter(|kind| cluster.unserved.contains(kind)) {
-            return Err(Unavailable::Unserved(kind.clone()));
+    fn named(&mut self, name: &Name) -> &mut Cluster {
+        self.by_name.entry(name.clone()).or_default()
+    }
+
+    fn spend(&mut self, shape: &Shape, place: &Place, offers: i64) {
+        let now = self.now;
+        if let Some(cluster) = &place.cluster {
+            self.rations(cluster).spend(shape, place.trial, offers, now);
         }
-        match cluster.rations.get(shape) {
-            Some(ration) if ration.offers == 0 => Err(Unavailable::Refused(ration.refusal.clone())),
-            ration => Ok((ration.and_then(|ration| ration.refused_at), cluster.pods + pods)),
+    }
+}
+
+/// Choosing among them.
+impl Clusters {
+    fn candidates<'a>(&'a self, fleet: &'a FleetSpec) -> impl Iterator<Item = Candidate<'a>> {
+        fleet.members.iter().enumerate().map(move |(position, member)| {
+            let cluster = self.by_name.get(&member.name).unwrap_or(&self.unknown);
+            Candidate { fleet, position, member, cluster }
+        })
+    }
+
+    /// Those that could hold it once they had room, in the fleet's order.
+    pub fn bidders(&self, fleet: &FleetSpec, shape: &Shape) -> Vec<Name> {
+        let able = self.candidates(fleet).filter(|each| each.may_bid(shape).is_ok());
+        able.map(|each| each.member.name.clone()).collect()
+    }
+
+    /// The best of the workers of which `judge` approves.
+    fn select<T>(
+        &self,
+        fleet: &FleetSpec,
+        judge: impl Fn(&Candidate) -> Result<(Standing, T), Unavailable>,
+    ) -> Result<T, Why> {
+        let (mut passed, mut failed) = (Vec::new(), Vec::new());
+        for candidate in self.candidates(fleet) {
+            match judge(&candidate) {
+                Ok(judged) => passed.push(judged),
+                Err(why) => failed.push((candidate.member.name.clone(), why)),
+            }
         }
+        passed
+            .into_iter()
+            .min_by_key(|(standing, _)| *standing)
+            .map(|(_, best)| best)
+            .ok_or(Why::NoWorker(failed))
+    }
+}
+
+impl Candidate<'_> {
+    fn filter(&self, shape: &Shape) -> Result<(), Unavailable> {
+        self.cluster.screen(self.fleet, self.member, shape)?;
+        self.cluster.check_nodes(self.member, shape)
+    }
+
+    /// What it would be like if it were not full.
+    fn outlook(&self, shape: &Shape) -> Result<Prospect, Unavailable> {
+        self.filter(shape)?;
+        match self.cluster.prospect(shape) {
+            Err(Unavailable::NoFlavor(_, Misfit::Short { .. })) => Ok(Prospect::unknown(false)),
+            other => other,
+        }
+    }
+
+    fn may_bid(&self, shape: &Shape) -> Result<Standing, Unavailable> {
+        let prospect = self.outlook(shape)?;
+        Ok(self.standing(shape, &prospect, self.cluster.rations.allows(shape, false)?))
+    }
+
+    fn offer(&self, shape: &Shape) -> Result<(Standing, Place), Unavailable> {
+        self.filter(shape)?;
+        // A lasting refusal says more than its being full.
+        self.cluster
+            .rations
+            .allows(shape, false)
+            .or_else(|why| if why.is_crowding() { Ok(None) } else { Err(why) })?;
+        let prospect = self.cluster.prospect(shape)?;
+        let refusal = self.cluster.rations.allows(shape, prospect.trial)?;
+        Ok((self.standing(shape, &prospect, refusal), self.place(prospect)))
+    }
+
+    /// Its nodes and its rations were looked at when the site was chosen.
+    fn at_site(&self, shape: &Shape, site: &Site) -> Option<Place> {
+        self.cluster.screen(self.fleet, self.member, shape).ok()?;
+        let prospect = self.cluster.prospect(shape).ok()?;
+        (site.trial || !prospect.trial).then(|| self.place(prospect))
+    }
+
+    fn place(&self, Prospect { berths, trial, .. }: Prospect) -> Place {
+        Place { cluster: Some(self.member.name.clone()), berths, trial }
+    }
+
+    fn site(&self, shape: &Shape, trial: bool) -> Option<(Standing, Site)> {
+        let (prospect, queue) = (self.outlook(shape).ok()?, self.cluster.queue(shape).ok()?);
+        let refusal = self.cluster.rations.allows(shape, trial).ok()?;
+        let is_of_use = queue.is_some() || trial == prospect.trial;
+        let scarce = queue.map(|queue| queue.scarce(shape)).unwrap_or_default();
+        let site = Site { cluster: self.member.name.clone(), trial, scarce };
+        is_of_use.then(|| (self.standing(shape, &prospect, refusal), site))
     }
 }
 
 impl Room for Clusters {
-    fn find(&self, Demand { queue, shape, pod_sets }: Demand) -> Result<Place, Why> {
-        let Some(fleet) = &queue.fleet else { return Ok(Place::default()) };
-        let pods = pod_count(pod_sets);
-        let scored = || fleet.iter().map(|name| (name, self.score(name, shape, pods)));
-        match scored().filter_map(|(name, score)| Some((name, score.ok()?))).min_by_key(|(_, score)| *score) {
-            Some((best, _)) => Ok(Place { cluster: Some(best.clone()) }),
-            None => Err(Why::NoWorker(
-                scored().filter_map(|(name, score)| Some((name.clone(), score.err()?))).collect(),
-            )),
+    fn find(&self, Demand { queue, shape, site }: Demand) -> Result<Place, Why> {
+        match (&queue.fleet, site) {
+            (None, _) => Ok(Place::default()),
+            (Some(fleet), _) if fleet.by_bidding => {
+                self.select(fleet, |each| Ok((each.may_bid(shape)?, Place::default())))
+            }
+            (Some(fleet), None) => self.select(fleet, |each| each.offer(shape)),
+            (Some(fleet), Some(site)) => {
+                let there = self.candidates(fleet).find(|each| each.member.name == site.cluster);
+                there.and_then(|there| there.at_site(shape, site)).ok_or(Why::NoWorker(Vec::new()))
+            }
         }
+    }
+
+    fn is_free(&self, place: &Place) -> bool {
+        let cluster = place.cluster.as_ref().and_then(|name| self.by_name.get(name));
+        place.trial || cluster.is_none_or(|cluster| cluster.has_free(&place.berths))
+    }
+
+    fn is_long_shot(&self, shape: &Shape, place: &Place) -> bool {
+        let cluster = place.cluster.as_ref().and_then(|name| self.by_name.get(name)).filter(|_| place.trial);
+        cluster.is_some_and(|cluster| matches!(cluster.rations.allows(shape, true), Ok(Some(_))))
+    }
+
+    fn sites(&self, Demand { queue, shape, .. }: Demand) -> Option<Vec<Site>> {
+        let fleet = queue.fleet.as_ref().filter(|fleet| !fleet.by_bidding)?;
+        let of_kind = |trial| self.candidates(fleet).filter_map(move |each| each.site(shape, trial));
+        let mut sites: Vec<_> = of_kind(false).chain(of_kind(true)).collect();
+        sites.sort_by_key(|(standing, site)| (site.trial, *standing));
+        Some(sites.into_iter().map(|(_, site)| site).collect())
     }
 
     fn granted(&mut self, shape: &Shape, place: &Place) {
-        if let Some(ration) = self.at(place).and_then(|cluster| cluster.rations.get_mut(shape)) {
-            ration.offers = ration.offers.saturating_sub(1);
-        }
+        self.spend(shape, place, 1);
     }
 
     fn withdrawn(&mut self, shape: &Shape, place: &Place) {
-        if let Some(ration) = self.at(place).and_then(|cluster| cluster.rations.get_mut(shape)) {
-            ration.offers = ration.offers.saturating_add(1);
+        self.spend(shape, place, -1);
+    }
+
+    fn occupy(&mut self, Footprint { place, pod_sets, .. }: &Footprint) {
+        if let Some(cluster) = place.cluster.as_ref().map(|name| self.named(name)) {
+            cluster.pods += pod_count(pod_sets);
+            cluster.count(&place.berths, 1);
         }
     }
 
-    fn occupy(&mut self, footprint: &Footprint) {
-        if let Some(cluster) = self.at(&footprint.place) {
-            cluster.pods += pod_count(&footprint.pod_sets);
-        }
-    }
-
-    fn vacate(&mut self, footprint: &Footprint) {
-        if let Some(cluster) = self.at(&footprint.place) {
-            cluster.pods -= pod_count(&footprint.pod_sets);
+    fn vacate(&mut self, Footprint { place, pod_sets, .. }: &Footprint) {
+        if let Some(cluster) = place.cluster.as_ref().map(|name| self.named(name)) {
+            cluster.pods -= pod_count(pod_sets);
+            cluster.count(&place.berths, -1);
         }
     }
 }

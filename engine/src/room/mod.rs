@@ -1,34 +1,70 @@
 //! Quota says who may run; room says where. A workload fits when both hold.
 
+mod cluster;
 mod clusters;
+mod nodes;
+mod prospect;
+mod rations;
+mod score;
 
 pub use clusters::Clusters;
 
 use crate::Name;
+use crate::fleet::Berths;
 use crate::holders::Footprint;
 use crate::layout::Queue;
 use crate::why::Why;
-use crate::workload::{Assignment, Shape};
+use crate::workload::Shape;
 
 /// Where a workload's pods go.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Place {
-    /// The worker cluster, or `None` for this one.
+    /// The worker cluster. It is `None` for this one, and while workers bid.
     pub cluster: Option<Name>,
+    /// What it takes there, or is expected to. None of the amounts is 0.
+    pub berths: Berths,
+    /// The worker only may have room, which an offer has to find out.
+    pub trial: bool,
 }
 
-/// A workload that has been given flavors, and now needs a place.
+/// One worker, on which a preemptor tries to make room.
+#[derive(Clone, Debug)]
+pub struct Site {
+    pub cluster: Name,
+    /// Whether room that it only may have will do.
+    pub trial: bool,
+    /// The resources of which it has too little as things stand.
+    pub scarce: Vec<Name>,
+}
+
+impl Place {
+    pub(crate) fn site(&self) -> Option<Site> {
+        Some(Site { cluster: self.cluster.clone()?, trial: self.trial, scarce: Vec::new() })
+    }
+}
+
+/// A workload that needs a place.
 #[derive(Clone, Copy)]
 pub struct Demand<'a> {
     pub queue: &'a Queue,
     pub shape: &'a Shape,
-    pub pod_sets: &'a [Assignment],
+    /// With this, no other place will do.
+    pub site: Option<&'a Site>,
 }
 
 /// Space that workloads take up. The cycle knows it only through this, whatever it is made of.
 pub trait Room {
     /// The best place for it, as things stand.
     fn find(&self, demand: Demand) -> Result<Place, Why>;
+
+    /// Whether a place that it found earlier is free now.
+    fn is_free(&self, place: &Place) -> bool;
+
+    /// Whether such a place was tried before, in vain, and nothing says that it will go better.
+    fn is_long_shot(&self, shape: &Shape, place: &Place) -> bool;
+
+    /// Where it could go once others have left, from the best down. `None` if it is all one who leaves.
+    fn sites(&self, demand: Demand) -> Option<Vec<Site>>;
 
     /// Hears that a place it found has been given to a workload. A mere claim is not announced.
     fn granted(&mut self, shape: &Shape, place: &Place);

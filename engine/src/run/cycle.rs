@@ -187,7 +187,7 @@ impl<'a> Cycle<'_, 'a> {
     fn place(&mut self, Entry { queue, head, proposal, .. }: &Entry) -> Option<Place> {
         self.run.ledger.trying(|ledger| {
             lift_all(self.victims.iter().chain(&proposal.victims), ledger);
-            ledger.fit(Demand { queue, shape: &head.shape, pod_sets: &proposal.pod_sets }, &proposal.usage)
+            ledger.fit(Demand { queue, shape: &head.shape, site: proposal.site.as_ref() }, &proposal.usage)
         })
     }
 

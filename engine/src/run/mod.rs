@@ -17,7 +17,7 @@ mod order;
 mod promise;
 mod release;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
 use indexmap::IndexMap;
@@ -43,6 +43,8 @@ pub struct Run<'a> {
     pub namespaces: &'a BTreeMap<Name, Labels>,
     /// Works out a LocalQueue's turn, if its ClusterQueue goes by turns.
     pub turn_of: &'a dyn Fn(&LocalQueueId, &Holders) -> Option<Turn>,
+    /// The workers that can be reached.
+    pub connected: &'a BTreeSet<Name>,
     pub now: Instant,
     pub ledger: Ledger<'a>,
     pub lines: &'a mut Lines,
@@ -115,8 +117,8 @@ impl<'a> Run<'a> {
         gone: &HashSet<Name>,
         judge: impl FnOnce(&Contender, &mut Ledger) -> T,
     ) -> T {
-        let Self { tree, settings, holders, lines, rounds, now, .. } = self;
-        let field = Field { tree, settings, holders, lines, rounds, gone, now: *now };
+        let Self { tree, settings, holders, lines, rounds, connected, now, .. } = self;
+        let field = Field { tree, settings, holders, lines, rounds, gone, connected, now: *now };
         let contender = Contender::new(&field, queue, head);
         let result = judge(&contender, &mut self.ledger);
         if let Some(Restraint::ShieldedUntil(end)) = contender.restraint() {

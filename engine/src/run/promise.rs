@@ -11,7 +11,7 @@ use crate::holds::{Hold, Holds};
 use crate::layout::Queue;
 use crate::lines::Head;
 use crate::proposal::{Mode, Proposal, propose_again};
-use crate::room::{Demand, Place};
+use crate::room::{Demand, Place, Site};
 use crate::victims::{Role, Victim, lift_all};
 use crate::workload::Tenure;
 
@@ -21,12 +21,6 @@ pub struct Promise<'a> {
     pub holder: Arc<Holder>,
     pub victims: Vec<Victim>,
     pub has_preempted: bool,
-}
-
-impl Promise<'_> {
-    pub fn demand(&self) -> Demand<'_> {
-        Demand { queue: self.queue, shape: &self.head.shape, pod_sets: &self.holder.footprint.pod_sets }
-    }
 }
 
 impl<'a> Run<'a> {
@@ -50,13 +44,14 @@ impl<'a> Run<'a> {
             return None;
         }
         let victims = self.still_leaving(&hold);
+        let site = site_of(&hold, &victims);
         let (mut proposal, place) =
             self.contending((queue, &head), &HashSet::new(), |contender, ledger| {
                 ledger.trying(|ledger| {
                     lift_all(&victims, ledger);
                     let earlier = hold.reservation.as_ref().map(|earlier| &earlier.pod_sets[..]);
                     let proposal = propose_again(&contender.unarmed(), earlier, ledger);
-                    let demand = Demand { queue, shape: &head.shape, pod_sets: &proposal.pod_sets };
+                    let demand = Demand { queue, shape: &head.shape, site: site.as_ref() };
                     let place =
                         ledger.fit(demand, &proposal.usage).filter(|_| matches!(proposal.mode, Mode::Fit))?;
                     Some((proposal, place))
@@ -152,7 +147,7 @@ impl<'a> Run<'a> {
     }
 
     fn spare(&mut self, victim: &Victim) -> bool {
-        let fits = self.ledger.quota().fits(victim.node, &victim.holder.footprint.usage);
+        let fits = self.ledger.is_free(victim.node, &victim.holder.footprint);
         if fits {
             self.ledger.take(victim.node, &victim.holder.footprint);
             self.add_holder(victim.holder.clone());
@@ -178,5 +173,16 @@ impl<'a> Run<'a> {
     /// Returns how many shapes go back in line.
     pub(super) fn unpark_tree(&mut self) -> usize {
         self.tree.active.iter().map(|queue| self.lines.unpark(&queue.name)).sum()
+    }
+}
+
+/// A hold stays on its worker. One that was rebuilt from its victims is on theirs.
+fn site_of(hold: &Hold, victims: &[Victim]) -> Option<Site> {
+    match &hold.reservation {
+        Some(held) => held.place.site(),
+        None => victims
+            .iter()
+            .find_map(|it| it.holder.footprint.place.site())
+            .map(|it| Site { trial: true, ..it }),
     }
 }

@@ -36,7 +36,8 @@ impl<'a> Run<'a> {
         was_held: impl Fn(&str) -> bool,
     ) -> Released {
         let as_promised = self.start_in_turn(promises, claim, |run, promise| {
-            run.ledger.fit(promise.demand(), &promise.holder.footprint.usage)
+            let footprint = &promise.holder.footprint;
+            run.ledger.is_free(promise.queue.node, footprint).then(|| footprint.place.clone())
         });
         let unstarted = as_promised.len();
         // With all the other promises counted in full, what fits is free both now and in the future.
@@ -90,11 +91,12 @@ impl<'a> Run<'a> {
     fn move_to_free_flavors(&mut self, promise: &mut Promise<'a>) -> Option<Place> {
         let proposal = self.propose(promise.queue, &promise.head, Scope::All, &HashSet::new());
         let as_large = pod_count(&proposal.pod_sets) >= pod_count(&promise.holder.footprint.pod_sets);
-        let demand = Demand { pod_sets: &proposal.pod_sets, ..promise.demand() };
+        let demand = Demand { queue: promise.queue, shape: &promise.head.shape, site: None };
+        let as_sure = |place: &Place| !place.trial || promise.holder.footprint.place.trial;
         let place = self
             .ledger
             .fit(demand, &proposal.usage)
-            .filter(|_| as_large && matches!(proposal.mode, Mode::Fit))?;
+            .filter(|place| as_large && as_sure(place) && matches!(proposal.mode, Mode::Fit))?;
         *promise = self.draw_up(promise.queue, promise.head.clone(), proposal, place.clone());
         Some(place)
     }

@@ -1,7 +1,7 @@
 //! A waiting workload, and whom its queue's policy lets it preempt.
 
 use std::cell::Cell;
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use crate::holders::{Holder, Holders};
 use crate::holds::Rounds;
@@ -21,6 +21,8 @@ pub struct Field<'a> {
     pub rounds: &'a Rounds,
     /// Holders that are to be taken as gone.
     pub gone: &'a HashSet<Name>,
+    /// The workers that can be reached.
+    pub connected: &'a BTreeSet<Name>,
     pub now: Instant,
 }
 

@@ -11,6 +11,7 @@ mod pool;
 use std::sync::Arc;
 
 pub use self::contender::{Contender, Field};
+use crate::Name;
 use crate::event::Grounds;
 use crate::holders::Holder;
 use crate::ledger::Ledger;
@@ -48,6 +49,8 @@ pub struct Search<'a> {
     contested: &'a [Slot],
     /// `None` if room does not matter.
     demand: Option<Demand<'a>>,
+    /// Only those at the site of the demand may be stopped.
+    confined: bool,
     /// The stand-ins have been lifted, and so are no candidates.
     leavers_gone: bool,
     /// The usage has to fit without any borrowing.
@@ -61,7 +64,19 @@ impl<'a> Search<'a> {
         contested: &'a [Slot],
         demand: Option<Demand<'a>>,
     ) -> Self {
-        Self { contender, usage, contested, demand, leavers_gone: false, within_nominal: false }
+        Self {
+            contender,
+            usage,
+            contested,
+            demand,
+            confined: false,
+            leavers_gone: false,
+            within_nominal: false,
+        }
+    }
+
+    pub fn confined(self, confined: bool) -> Self {
+        Self { confined, ..self }
     }
 
     pub fn victims(&self, ledger: &mut Ledger) -> Vec<Victim> {
@@ -112,6 +127,14 @@ impl<'a> Search<'a> {
         self.contested.iter().any(|slot| holder.footprint.usage.has(*slot))
             && !self.contender.field.gone.contains(&holder.workload)
             && !(self.leavers_gone && holder.tenure.leaving && !holder.tenure.overdue)
+            && holder.footprint.place.cluster.as_ref().is_none_or(|cluster| self.reaches(cluster, holder))
+    }
+
+    /// One on a worker that is out of reach could not be told to stop.
+    fn reaches(&self, cluster: &Name, holder: &Holder) -> bool {
+        let site =
+            self.demand.and_then(|demand| demand.site).filter(|_| self.confined && !holder.tenure.leaving);
+        self.contender.field.connected.contains(cluster) && site.is_none_or(|site| site.cluster == *cluster)
     }
 
     fn is_over(&self, node: NodeId, ledger: &Ledger) -> bool {

@@ -2,8 +2,10 @@
 
 #![expect(clippy::unwrap_used, clippy::panic, reason = "in a test, a panic is the report")]
 
+mod across;
 mod cluster;
 mod fair_share;
+mod fleets;
 mod history;
 mod holds;
 mod preemption;

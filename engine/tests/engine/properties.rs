@@ -14,9 +14,8 @@ use crate::reference::*;
 /// `test` returns how many times the case put the property to the proof, so that none holds vacuously.
 /// `PROPTEST_CASES` runs more.
 fn for_all<S: Strategy>(cases: S, test: impl Fn(S::Value) -> usize) {
-    let config = Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() };
     let proofs = std::cell::Cell::new(0);
-    let result = TestRunner::new(config).run(&cases, |case| {
+    let result = TestRunner::new(config()).run(&cases, |case| {
         proofs.update(|count| count + test(case));
         Ok(())
     });
@@ -164,4 +163,8 @@ fn the_order_of_loading_changes_nothing() {
         assert_eq!(decisions(shuffled.into_iter().map(|(_, event)| event).collect()), in_order);
         in_order.1.len()
     });
+}
+
+pub fn config() -> Config {
+    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
 }

@@ -1,179 +1,279 @@
-//! Choosing a worker cluster, and what is learnt from its answers.
+//! Choosing a worker cluster: filter, score and select, and what is learnt from its answers.
+
+use std::sync::Arc;
 
 use roadstead_engine::*;
 
+use crate::fleets::*;
 use crate::world::*;
 
-fn job() -> Shape {
-    Shape { runs: Runs::OnWorkers, ..shape("q", 1) }
+fn is(key: &str, value: &str) -> Vec<Requirement> {
+    vec![Requirement { key: key.into(), operator: Operator::In(vec![value.into()]) }]
 }
 
-fn fleet(clusters: &[&str]) -> World {
-    let mut world = World::default();
-    let check = CheckSpec { active: true, fleet: Some(clusters.iter().copied().map(Name::from).collect()) };
-    world.declare(
-        "q",
-        QueueSpec { checks: vec![CheckRule { check: "fleet".into(), partial: false }], ..queue(100) },
-    );
-    world.apply(Event::Check("fleet".into(), Some(check)));
-    for name in clusters {
-        world.apply(Event::Cluster { name: (*name).into(), connected: true });
+fn labels(key: &str, value: &str) -> Labels {
+    [(key.into(), value.into())].into()
+}
+
+fn taint(key: &str) -> Taint {
+    Taint { key: key.into(), value: "".into(), effect: "NoSchedule".into() }
+}
+
+fn tolerating(key: &str) -> Vec<Toleration> {
+    vec![Toleration { key: Some(key.into()), value: None, effect: None }]
+}
+
+fn wishing(wishes: Wishes) -> Shape {
+    Shape { wishes: Some(wishes.into()), ..job(1) }
+}
+
+fn short(needed: Amount, free: Amount) -> Unavailable {
+    Unavailable::NoFlavor("any".into(), Misfit::Short { resource: "cpu".into(), needed, free })
+}
+
+#[test]
+fn a_job_goes_where_most_is_free_and_waits_with_no_quota_when_none_has_room() {
+    let mut world = fleet(&[("east", seen(4)), ("west", seen(8))]);
+    world.apply(Event::Others("west".into(), cpu_there(2)));
+    assert_eq!(world.submit_many("j", 4, job(3)).admitted(), "j0@west j1@east j2@west");
+    assert_eq!(world.passed_over("j3"), [short(3, 1), short(3, 0)]);
+    assert_eq!(world.engine.queue_report("q").reserving, 3);
+    assert_eq!(world.finish("j1").admitted(), "j3@east");
+    assert_eq!(world.submit("small", job(2)).admitted(), "");
+    assert_eq!(world.apply(Event::Others("west".into(), Berths::new())).admitted(), "small@west");
+}
+
+#[test]
+fn a_job_that_only_the_sum_of_the_workers_could_hold_blocks_nobody() {
+    let mut world = fleet(&[("east", seen(4)), ("west", seen(4))]);
+    assert_eq!(world.submit("big", job(6)).submit_many("s", 2, job(3)).admitted(), "s0@east s1@west");
+    let too_large = Misfit::TooLarge { resource: "cpu".into(), needed: 6, most: 4 };
+    assert_eq!(world.passed_over("big")[0], Unavailable::NoFlavor("any".into(), too_large));
+    assert_eq!(world.decide().wake_at, None, "no offer is worth making");
+}
+
+#[test]
+fn each_score_picks_its_worker() {
+    let none = Weights { most_free: 0, pack_tightly: 0, preferred_order: 0, affinity: 0 };
+    for (weights, placed) in [
+        (Weights { most_free: 1, ..none }, "a@roomy b@roomy"),
+        (Weights { pack_tightly: 1, ..none }, "a@snug b@first"),
+        (Weights { preferred_order: 1, ..none }, "a@first b@first"),
+        (Weights::default(), "a@liked b@liked"),
+    ] {
+        let liked = ClusterSpec { labels: labels("tier", "own"), ..seen(5) };
+        let mut world =
+            fleet(&[("first", seen(4)), ("snug", seen(2)), ("liked", liked), ("roomy", seen(16))]);
+        let preferences = vec![Preference { weight: 1, selector: is("tier", "own") }];
+        world.edit_fleet(|fleet| (fleet.weights, fleet.preferences) = (weights, preferences));
+        assert_eq!(world.submit("a", job(2)).submit("b", job(2)).admitted(), placed);
     }
-    world
 }
 
-/// The worker says no, and the workload goes back in line.
-fn refuse<'a>(world: &'a mut World, workload: &str, cluster: &str, shape: Shape) -> &'a mut World {
-    let at = Instant(world.now);
-    world.apply(Event::Refused {
-        cluster: cluster.into(),
-        shape: shape.clone(),
-        refusal: Refusal { reason: "says no".into(), full: shape.apart.is_none() },
-        at,
+#[test]
+fn every_filter_gives_its_reason() {
+    let in_eu = |spec| ClusterSpec { labels: labels("region", "eu"), fences: true, ..spec };
+    let rerouted = |route: Option<Option<Name>>| {
+        in_eu(edited(seen(4), |seen| {
+            seen.routes = route.map(|it| (local_queue("q"), it)).into_iter().collect()
+        }))
+    };
+    for (worker, why) in [
+        (seen(4), Unavailable::NotInFleet("region".into())),
+        (ClusterSpec { cordoned: true, ..in_eu(seen(4)) }, Unavailable::Cordoned),
+        (ClusterSpec { connected: false, ..in_eu(seen(4)) }, Unavailable::Disconnected),
+        (ClusterSpec { fences: false, ..in_eu(seen(4)) }, Unavailable::CannotFence),
+        (ClusterSpec { unserved: vec!["Job".into()], ..in_eu(seen(4)) }, Unavailable::Unserved("Job".into())),
+        (rerouted(None), Unavailable::NoQueue),
+        (rerouted(Some(None)), Unavailable::QueueInactive),
+    ] {
+        let mut world = fleet(&[("east", worker)]);
+        world.edit_fleet(|fleet| (fleet.selector, fleet.fenced) = (is("region", "eu"), true));
+        assert_eq!(world.submit("a", Shape { kind: Some("Job".into()), ..job(1) }).admitted(), "");
+        assert_eq!(world.passed_over("a"), [why]);
+        assert_eq!(world.worker("east", in_eu(seen(4))).admitted(), "a@east");
+    }
+}
+
+#[test]
+fn a_job_names_the_labels_that_it_needs_or_prefers_and_the_taints_that_it_tolerates() {
+    let with_label = |name, cpu| (name, ClusterSpec { labels: labels("site", name), ..seen(cpu) });
+    let mut world = fleet(&[with_label("own", 9), with_label("spare", 99), with_label("cloud", 999)]);
+    world.edit_fleet(|fleet| {
+        fleet.members[1].soft_taints = vec![taint("slow")];
+        fleet.members[2].taints = vec![taint("costly")];
     });
-    world.submit(workload, shape)
+    let (to_cloud, anywhere) = (is("site", "cloud"), Wishes::default);
+    for (wishes, placed) in [
+        (anywhere(), "a@own"),
+        (Wishes { tolerations: tolerating("slow"), ..anywhere() }, "a@spare"),
+        (Wishes { tolerations: tolerating("costly"), ..anywhere() }, "a@cloud"),
+        (Wishes { tolerations: tolerating("costly"), preference: is("site", "own"), ..anywhere() }, "a@own"),
+        (Wishes { avoided: vec!["own".into()], ..anywhere() }, "a@spare"),
+        (Wishes { selector: to_cloud, ..anywhere() }, ""),
+    ] {
+        assert_eq!(world.finish("a").submit("a", wishing(wishes)).admitted(), placed);
+    }
+    assert_eq!(
+        world.passed_over("a")[1..],
+        [Unavailable::NotSelected("site".into()), Unavailable::Tainted(taint("costly"))]
+    );
 }
 
 #[test]
-fn the_least_loaded_connected_worker_is_chosen() {
-    let mut world = fleet(&["east", "west"]);
+fn a_pod_needs_a_node_that_it_selects_tolerates_and_fits() {
+    let node = |arch, taints, cpu| WorkerNode {
+        labels: labels("arch", arch),
+        taints,
+        allocatable: [("cpu".into(), cpu)].into(),
+    };
+    let with_node = |node| ClusterSpec { nodes: vec![Arc::new(node)], ..seen(99) };
+    let mut world = fleet(&[
+        ("x86", with_node(node("amd64", vec![], 8))),
+        ("tainted", with_node(node("arm64", vec![taint("mine")], 8))),
+        ("small", with_node(node("arm64", vec![], 2))),
+    ]);
+    let mut arm = job(4);
+    arm.pod_sets[0].node_affinity = vec![is("arch", "riscv"), is("arch", "arm64")];
+    assert_eq!(world.submit("a", arm.clone()).admitted(), "");
+    let too_small = Misfit::TooLarge { resource: "cpu".into(), needed: 4, most: 2 };
+    let misfits = [Misfit::NodeLabel("arch".into()), Misfit::Taint(taint("mine")), too_small];
+    assert_eq!(world.passed_over("a"), misfits.map(Unavailable::NoNode));
+
+    arm.pod_sets[0].tolerations = tolerating("mine");
+    assert_eq!(world.submit("b", arm).admitted(), "b@tainted");
+    assert_eq!(world.edit_fleet(|fleet| fleet.members[2].ignores_nodes = true).admitted(), "a@small");
+}
+
+#[test]
+fn room_is_counted_by_flavor() {
+    let worker = edited(seen(0), |seen| {
+        seen.queues.insert(
+            "shared".into(),
+            QueueSpec { groups: groups(&[("old", owning(4)), ("new", owning(4))]), ..queue(0) },
+        );
+        seen.flavors = ["old", "new"]
+            .map(|it| (it.into(), FlavorSpec { labels: labels("gpu", it), ..FlavorSpec::default() }))
+            .into();
+    });
+    let mut world = fleet(&[("east", worker)]);
+    let mut picky = job(3);
+    picky.pod_sets[0].node_selector = is("gpu", "new");
     assert_eq!(
-        world.submit("a", job()).submit("b", job()).submit("c", job()).admitted(),
-        "a@east b@west c@east"
-    );
-    assert_eq!(
-        world.apply(Event::Cluster { name: "west".into(), connected: false }).submit("d", job()).admitted(),
-        "d@east"
+        world.submit("wide", job(5)).submit_many("p", 2, picky).submit("any", job(3)).admitted(),
+        "p0@east any@east"
     );
 }
 
 #[test]
-fn with_no_worker_a_workload_holds_no_quota_until_one_connects() {
-    let mut world = fleet(&["east"]);
-    assert_eq!(
-        world.apply(Event::Cluster { name: "east".into(), connected: false }).submit("a", job()).admitted(),
-        ""
-    );
-    assert_eq!(world.engine.why("a"), Some(&Why::NoWorker(vec![("east".into(), Unavailable::Disconnected)])));
-    assert_eq!(world.engine.queue_report("q").reserving, 0);
-    assert_eq!(world.apply(Event::Cluster { name: "east".into(), connected: true }).admitted(), "a@east");
+fn a_charge_that_only_the_manager_makes_rules_out_no_worker() {
+    let node = WorkerNode { allocatable: [("cpu".into(), 1)].into(), ..WorkerNode::default() };
+    let mut world = fleet(&[("east", ClusterSpec { nodes: vec![node.into()], ..seen(2) })]);
+    let mut priced = job(50);
+    priced.pod_sets[0].uncharged = Some(vec![("cpu".into(), 1)]);
+    assert_eq!(world.submit_many("j", 2, priced).admitted(), "j0@east j1@east");
 }
 
 #[test]
-fn a_workload_that_cannot_run_where_its_queue_runs_is_not_admitted() {
-    let mut world = fleet(&["east"]);
-    world.declare("here", queue(1)).submit("local", shape("q", 1));
-    assert_eq!(world.submit("remote", Shape { local_queue: local_queue("here"), ..job() }).admitted(), "");
-    assert_eq!(world.engine.why("local"), Some(&Why::WrongQueue { queue_runs: Runs::OnWorkers }));
-    assert_eq!(world.engine.why("remote"), Some(&Why::WrongQueue { queue_runs: Runs::Here }));
+fn a_worker_that_only_may_have_room_comes_last_and_gets_one_trial() {
+    let may_borrow = edited(seen(0), |seen| drop(seen.queues.insert("shared".into(), member("all", 0))));
+    let mut elastic = job(1);
+    (elastic.pod_sets[0].count, elastic.pod_sets[0].min_count) = (2, Some(1));
+    for maybe in [hidden(), may_borrow, seen(1), ClusterSpec { silent: true, ..seen(99) }] {
+        let mut world = fleet(&[("maybe", maybe), ("sure", seen(2))]);
+        assert_eq!(world.submit_many("j", 3, elastic.clone()).admitted(), "j0@sure j1@maybe");
+        assert_eq!(world.passed_over("j2").len(), 2);
+    }
 }
 
 #[test]
 fn a_refused_shape_gets_one_trial_after_a_growing_pause_and_more_on_success() {
-    let mut world = fleet(&["east", "west"]);
-    assert_eq!(world.submit("a", job()).admitted(), "a@east");
-    assert_eq!(refuse(&mut world, "a", "east", job()).admitted(), "a@west");
-    refuse(&mut world, "a", "west", job()).apply(Event::Cluster { name: "west".into(), connected: false });
-    ["b", "c", "d"].into_iter().for_each(|name| _ = world.submit(name, job()));
-    assert_eq!(world.decide().wake_at, Some(Instant(5_000)));
+    let mut world = fleet(&[("east", hidden())]);
+    assert_eq!(world.submit_many("j", 4, job(1)).admitted(), "j0@east");
+    assert_eq!(world.passed_over("j1"), [Unavailable::OnTrial]);
+    assert_eq!(world.refuse("j0", true).decide().wake_at, Some(Instant(5_000)));
 
     world.now = 5_000;
-    assert_eq!(world.admitted(), "a@east");
+    assert_eq!(world.admitted(), "j0@east");
     assert_eq!(world.decide().wake_at, Some(Instant(15_000)));
-    assert_eq!(
-        world.apply(Event::Accepted { cluster: "east".into(), shape: job() }).admitted(),
-        "b@east c@east"
-    );
+    assert_eq!(world.accept("j0").admitted(), "j1@east j2@east");
+}
+
+#[test]
+fn a_worker_that_refuses_what_its_numbers_allow_is_rationed_all_the_same() {
+    let mut world = fleet(&[("east", seen(9)), ("west", seen(1))]);
+    assert_eq!(world.submit("a", job(1)).admitted(), "a@east");
+    assert_eq!(world.refuse("a", true).submit("b", job(1)).admitted(), "a@west");
 }
 
 #[test]
 fn a_refusal_of_one_workload_alone_does_not_hold_back_its_look_alikes() {
-    let mut world = fleet(&["east"]);
-    world.submit("clash", job()).admitted();
-    refuse(&mut world, "clash", "east", Shape { apart: Some("clash".into()), ..job() });
-    assert_eq!(world.submit("other", job()).admitted(), "other@east");
-    assert_eq!(
-        run(&mut world, "other", "east").finish("other").admitted(),
-        "",
-        "room was not what it lacked"
-    );
+    let mut world = fleet(&[("east", seen(9))]);
+    world.submit("clash", Shape { apart: Some("clash".into()), ..job(1) }).admitted();
+    assert_eq!(world.refuse("clash", false).submit("other", job(1)).admitted(), "other@east");
+    assert_eq!(world.accept("other").finish("other").admitted(), "", "room was not what it lacked");
 }
 
 #[test]
 fn a_refusal_is_forgotten_once_nothing_waits_for_it() {
-    let mut world = fleet(&["east"]);
-    world.submit("a", job()).admitted();
-    refuse(&mut world, "a", "east", job()).finish("a");
+    let mut world = fleet(&[("east", seen(9))]);
+    world.submit("a", job(1)).admitted();
+    world.refuse("a", true).finish("a");
     while let Some(Instant(next)) = world.decide().wake_at {
         assert!(next < 600_000, "the engine never comes to rest");
         world.now = next;
     }
-    assert_eq!(world.submit("b", job()).submit("c", job()).admitted(), "b@east c@east");
-}
-
-/// The worker admits the workload, and the manager stores that.
-fn run<'a>(world: &'a mut World, workload: &str, cluster: &str) -> &'a mut World {
-    let place = Place { cluster: Some(cluster.into()) };
-    let holding = Holding {
-        queue: "q".into(),
-        local_queue: local_queue("q"),
-        pod_sets: Vec::new(),
-        place,
-        tenure: Tenure { admitted_at: Some(Instant(0)), ..Tenure::default() },
-    };
-    world.apply(Event::Accepted { cluster: cluster.into(), shape: job() });
-    world.apply(Event::Workload(workload.into(), Some(Workload::Holding(holding))))
+    assert_eq!(world.submit_many("j", 2, job(1)).admitted(), "j0@east j1@east");
 }
 
 #[test]
 fn a_worker_that_accepts_and_then_fails_is_not_tried_again_at_once() {
-    let mut world = fleet(&["east"]);
+    let mut world = fleet(&[("east", hidden())]);
+    world.submit("a", job(1));
     for retry_at in [0, 5_000, 15_000, 35_000] {
         world.now = retry_at;
-        assert_eq!(world.submit("a", job()).admitted(), "a@east");
-        assert_eq!(refuse(run(&mut world, "a", "east"), "a", "east", job()).admitted(), "");
+        assert_eq!(world.admitted(), "a@east");
+        assert_eq!(world.accept("a").refuse("a", true).admitted(), "");
     }
 }
 
 #[test]
 fn a_job_that_ends_earns_its_worker_a_trial() {
-    let mut world = fleet(&["east"]);
-    world.submit("running", job()).submit("a", job()).admitted();
-    refuse(run(&mut world, "running", "east"), "a", "east", job()).submit("b", job());
-    assert_eq!(world.admitted(), "");
+    let mut world = fleet(&[("east", hidden())]);
+    world.submit("running", job(1)).admitted();
+    assert_eq!(world.accept("running").submit("a", job(1)).admitted(), "a@east");
+    assert_eq!(world.refuse("a", true).submit("b", job(1)).admitted(), "");
     assert_eq!(world.finish("running").admitted(), "a@east");
 }
 
 #[test]
-fn nobody_is_preempted_for_a_workload_that_no_worker_would_take() {
-    let mut world = fleet(&["east"]);
-    let checks = vec![CheckRule { check: "fleet".into(), partial: false }];
-    world.declare("q", QueueSpec { checks, ..preempting(1, Preempts::LowerPriority, Preempts::Never) });
-    assert_eq!(world.submit("low", job()).admitted(), "low@east");
-    assert_eq!(refuse(&mut world, "high", "east", Shape { priority: 1, ..job() }).admitted(), "");
-    world.now = 5_000;
-    assert_eq!(world.admitted(), "high>low");
-    assert_eq!(world.stop("low").admitted(), "high@east");
+fn bidders_are_those_that_could_hold_it_however_full_they_are() {
+    let mut world = fleet(&[("full", seen(2)), ("tiny", seen(1)), ("hidden", hidden())]);
+    world.edit_fleet(|fleet| fleet.by_bidding = true).apply(Event::Others("full".into(), cpu_there(2)));
+    assert_eq!(world.submit_many("j", 2, job(2)).admitted(), "j0 j1");
+    assert_eq!(world.engine.bidders("q", &job(2)), ["full".into(), "hidden".into()]);
 }
 
 #[test]
-fn a_worker_is_offered_only_the_kinds_that_it_serves() {
-    let mut world = fleet(&["east"]);
-    let lacking = |kinds: &[&str]| Event::Unserved {
-        cluster: "east".into(),
-        kinds: kinds.iter().copied().map(Name::from).collect(),
-    };
-    let of_kind = |kind: &str| Shape { kind: Some(kind.into()), ..job() };
-    world.apply(lacking(&["JobSet"])).submit("set", of_kind("JobSet")).submit("job", of_kind("Job"));
-    assert_eq!(world.admitted(), "job@east");
-    let why = Why::NoWorker(vec![("east".into(), Unavailable::Unserved("JobSet".into()))]);
-    assert_eq!(world.engine.why("set"), Some(&why));
-    assert_eq!(world.apply(lacking(&[])).admitted(), "set@east");
+fn room_goes_to_the_best_rank_whatever_its_tree() {
+    let mut world = fleet(&[("east", seen(1))]);
+    world.declare("z", to_fleet(queue(9))).submit("first", job(1)).admitted();
+    assert_eq!(world.submit("older", shape_in("z", 1, 0)).submit("younger", job(1)).admitted(), "");
+    assert_eq!(world.finish("first").admitted(), "older@east");
+}
+
+#[test]
+fn a_workload_that_cannot_run_where_its_queue_runs_is_not_admitted() {
+    let mut world = fleet(&[("east", seen(9))]);
+    world.declare("here", queue(1)).submit("local", shape("q", 1));
+    assert_eq!(world.submit("remote", shape_in("here", 1, 0)).admitted(), "");
+    assert_eq!(world.engine.why("local"), Some(&Why::WrongQueue { queue_runs: Runs::OnWorkers }));
+    assert_eq!(world.engine.why("remote"), Some(&Why::WrongQueue { queue_runs: Runs::Here }));
 }
 
 #[test]
 fn what_can_run_anywhere_goes_where_its_queue_sends_it() {
-    let mut world = fleet(&["east"]);
+    let mut world = fleet(&[("east", seen(9))]);
     world.declare("local", queue(1));
     let anywhere = |queue| Shape { runs: Runs::Anywhere, ..shape(queue, 1) };
     assert_eq!(world.submit("a", anywhere("local")).admitted(), "a");

@@ -10,7 +10,8 @@ pub struct World {
     pub engine: Engine,
     pub now: i64,
     arrivals: i64,
-    submitted: BTreeMap<Name, Waiting>,
+    pub fleet: FleetSpec,
+    pub submitted: BTreeMap<Name, Waiting>,
     /// What each workload was last given.
     pub given: BTreeMap<Name, Holding>,
 }
@@ -54,21 +55,15 @@ pub fn local_queue(name: &str) -> LocalQueueId {
 }
 
 pub fn shape(queue: &str, cpu: Amount) -> Shape {
-    let pod_set = PodSet {
-        name: "main".into(),
-        count: 1,
-        min_count: None,
-        request: vec![("cpu".into(), cpu)],
-        node_selector: Vec::new(),
-        node_affinity: Vec::new(),
-        tolerations: Vec::new(),
-    };
+    let pod_set =
+        PodSet { name: "main".into(), count: 1, request: vec![("cpu".into(), cpu)], ..PodSet::default() };
     Shape {
         local_queue: local_queue(queue),
         priority: 0,
         pod_sets: vec![pod_set],
         runs: Runs::Here,
         kind: None,
+        wishes: None,
         apart: None,
         flaw: None,
         may_preempt: true,

@@ -1,7 +1,7 @@
 //! From a reservation to an admission: the entries of admission checks.
 
 use roadstead_api::kueue::condition::ADMITTED;
-use roadstead_api::kueue::{CheckState, CheckStatus, Placement};
+use roadstead_api::kueue::{CheckState, CheckStatus};
 
 use super::Draft;
 
@@ -55,18 +55,6 @@ impl Draft<'_> {
             }
             (check.state, check.message) = (state, message.into());
         }
-    }
-
-    /// Records the cluster that admitted the offer. Only after this is stored may the job be copied there.
-    pub fn place(&mut self, fleet_check: &str) {
-        let Some(cluster) = self.status.destination().map(String::from) else { return };
-        let message = format!("Placed on worker cluster {cluster:?}.");
-        self.answer_check(fleet_check, CheckState::Ready, &message);
-        self.tell_both(self.note("MultiKueue", &message));
-        self.status.nominated_cluster_names.clear();
-        self.status.placement =
-            Some(Placement { cluster: Some(cluster.clone()), attempt: self.status.attempt() });
-        self.status.cluster_name = Some(cluster);
     }
 
     pub fn admit_if_checked(&mut self) {

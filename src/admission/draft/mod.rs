@@ -2,6 +2,7 @@
 
 mod checks;
 mod eviction;
+mod placement;
 mod pods;
 
 use jiff::Timestamp;
@@ -9,7 +10,8 @@ use roadstead_api::kueue::condition::{
     ADMITTED, DEACTIVATION_TARGET, EVICTED, FINISHED, PODS_READY, PREEMPTED, QUOTA_RESERVED, REQUEUED,
     WAITING_FOR_REPLACEMENTS,
 };
-use roadstead_api::kueue::{Admission, Placement, PodSetRequest, WorkloadStatus};
+use roadstead_api::kueue::{Admission, PodSetRequest, WorkloadStatus};
+use serde_json::json;
 
 pub use self::eviction::Eviction;
 use super::queue_status::condition;
@@ -36,13 +38,20 @@ const OUR_CONDITIONS: [&str; 9] = [
 pub struct Draft<'a> {
     workload: &'a Workload,
     pub status: WorkloadStatus,
+    pub has_outside_dispatcher: bool,
     now: Timestamp,
     notes: Vec<Note>,
 }
 
 impl<'a> Draft<'a> {
     pub fn new(workload: &'a Workload, now: Timestamp) -> Self {
-        Self { workload, status: workload.status.clone(), now, notes: Vec::new() }
+        Self {
+            workload,
+            status: workload.status.clone(),
+            has_outside_dispatcher: false,
+            now,
+            notes: Vec::new(),
+        }
     }
 
     /// The write that stores the changes, if there are any.
@@ -51,7 +60,15 @@ impl<'a> Draft<'a> {
             return None;
         }
         self.status.conditions.retain(|type_| OUR_CONDITIONS.contains(&type_));
-        Some(Write::apply_status(lane, &self.workload.meta, STATUS_MANAGER, self.status).noting(self.notes))
+        let mut status = json!(self.status);
+        // Leaving the field out would not take away what an outside dispatcher has written in it.
+        if self.has_outside_dispatcher && !self.workload.status.nominated_cluster_names.is_empty() {
+            json_patch::merge(
+                &mut status,
+                &json!({"nominatedClusterNames": self.status.nominated_cluster_names}),
+            );
+        }
+        Some(Write::apply_status(lane, &self.workload.meta, STATUS_MANAGER, status).noting(self.notes))
     }
 
     fn set(&mut self, type_: &str, holds: bool, reason: &str, message: &str) {
@@ -95,7 +112,7 @@ impl<'a> Draft<'a> {
         self.set(ADMITTED, false, "NoReservation", "It holds no quota.");
     }
 
-    pub fn reserve(&mut self, admission: Admission, cluster: Option<&str>) {
+    pub fn reserve(&mut self, admission: Admission) {
         let message = format!("Quota is reserved in ClusterQueue {:?}", admission.cluster_queue);
         self.set(QUOTA_RESERVED, true, "QuotaReserved", &format!("{message}."));
         self.notes.push(self.note("QuotaReserved", &format!("{message}, after {}s.", self.seconds_waited())));
@@ -109,11 +126,7 @@ impl<'a> Draft<'a> {
         self.status.preempted_by = None;
         self.reset_checks();
         self.status.cluster_name = None;
-        self.status.nominated_cluster_names = cluster.into_iter().map(String::from).collect();
-        if cluster.is_some() {
-            self.status.placement =
-                Some(Placement { cluster: None, attempt: self.status.attempt().saturating_add(1) });
-        }
+        self.status.placement.iter_mut().for_each(|placement| placement.setback = None);
     }
 
     pub fn finish(&mut self, Ending { reason, message }: &Ending) {

@@ -19,18 +19,20 @@ impl Situation<'_> {
             return Lane::Decision;
         }
         let checks = self.declared.checks_for(admission);
-        if let (Some(Verdict::Lost(message)), Some(check)) = (&self.reports.fleet, self.fleet_check(&checks))
-        {
-            draft.answer_check(check, CheckState::Retry, message);
-        }
-        if let Some(eviction) = self.eviction(status, admission) {
+        let is_active = self.record.stored.spec.active;
+        if let Some(Verdict::Lost(setback, message)) = self.reports.fleet.as_ref().filter(|_| is_active) {
+            self.fleet_check(&checks)
+                .into_iter()
+                .for_each(|it| draft.answer_check(it, CheckState::Retry, message));
+            draft.recall(*setback, message);
+        } else if let Some(eviction) = self.eviction(status, admission) {
             draft.evict(eviction);
         } else if let Some(notice) = &self.record.notice {
             draft.preempt(notice);
         } else if status.is_admitted() {
             return self.advance_runner(draft);
         } else {
-            self.advance_checks(draft, &checks);
+            self.advance_checks(draft, &checks, &admission.cluster_queue);
         }
         Lane::Decision
     }
@@ -78,20 +80,12 @@ impl Situation<'_> {
     }
 
     /// Until it is placed nothing can have started, so the quota can go back without an eviction.
-    fn advance_checks(&self, draft: &mut Draft, checks: &[&str]) {
-        let status = &self.record.stored.status;
+    fn advance_checks(&self, draft: &mut Draft, checks: &[&str], queue: &str) {
         draft.follow_checks(checks);
-        match (self.fleet_check(checks), &self.reports.fleet) {
-            _ if status.placed_on().is_some() => {}
-            (check, _) if check.is_some() != status.destination().is_some() => {
-                return draft.release("Its queue has changed where it runs its jobs.");
-            }
-            (Some(check), Some(Verdict::Refused(message))) => {
-                draft.answer_check(check, CheckState::Pending, message);
-                return draft.release(message);
-            }
-            (Some(check), Some(Verdict::Accepted)) => draft.place(check),
-            _ => {}
+        if self.record.stored.status.placed_on().is_none()
+            && let Err(message) = self.advance_offers(draft, self.fleet_check(checks), queue)
+        {
+            return draft.release(&message);
         }
         draft.admit_if_checked();
     }
@@ -103,8 +97,6 @@ impl Situation<'_> {
         };
         if !self.record.stored.spec.active {
             Some(self.deactivation())
-        } else if let Some(Verdict::Lost(message)) = &self.reports.fleet {
-            evict("AdmissionCheck", message.clone())
         } else if let Some(check) = check_in(status, CheckState::Retry) {
             evict(
                 "AdmissionCheck",

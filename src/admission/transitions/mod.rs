@@ -8,16 +8,20 @@
 //! ```
 
 mod holding;
+mod offers;
 mod waiting;
 
 use jiff::Timestamp;
 use roadstead_api::keys;
 use roadstead_api::kueue::condition::{DEACTIVATION_TARGET, FINISHED};
 use roadstead_api::kueue::{CheckState, CheckStatus, LocalQueueSpec, StopPolicy, WorkloadStatus};
+use roadstead_api::policy::Dispatcher;
 use roadstead_engine::Engine;
 use serde_json::json;
 
+pub use self::offers::next_round;
 use super::draft::{Draft, Eviction};
+use super::fence::LEASE_LAPSED;
 use super::record::Record;
 use super::{Declared, JobState, Reports, Verdict, Workload};
 use crate::cluster::{Lane, Write};
@@ -50,6 +54,8 @@ impl Situation<'_> {
             return Some(Write::merge(Lane::Decision, meta, json!({"spec": {"active": false}})));
         }
         let mut draft = Draft::new(&self.record.stored, self.now);
+        draft.has_outside_dispatcher =
+            !status.nominated_cluster_names.is_empty() && self.terms().dispatcher == Dispatcher::External;
         let lane = self.advance(&mut draft);
         draft.into_write(lane)
     }
@@ -70,6 +76,9 @@ impl Situation<'_> {
             draft.finish(&ending);
         } else if !spec.active && status.conditions.holds(DEACTIVATION_TARGET) {
             draft.deactivate(self.deactivation());
+        } else if spec.active && self.declared.fenced_at(&self.record.stored).is_some_and(|at| at <= self.now)
+        {
+            draft.target_for_deactivation(LEASE_LAPSED, "Its manager has not renewed its lease in time.");
         } else if let Some(check) = check_in(status, CheckState::Rejected).filter(|_| spec.active) {
             let message = format!("AdmissionCheck {:?} rejected it: {}", check.name, excerpt(&check.message));
             draft.target_for_deactivation("AdmissionCheck", &message);

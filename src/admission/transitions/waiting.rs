@@ -1,8 +1,9 @@
 //! The next step for a Workload that holds no quota.
 
 use jiff::Timestamp;
+use roadstead_api::keys;
+use roadstead_api::kueue::StopPolicy;
 use roadstead_api::kueue::condition::REQUEUED;
-use roadstead_api::kueue::{CheckState, StopPolicy};
 use roadstead_engine::Reservation;
 
 use super::Situation;
@@ -28,23 +29,20 @@ impl Situation<'_> {
         if let Some(words) = self.explanation() {
             draft.explain(&words, self.record.request(&self.reports.job).totals(&self.declared.pricing));
         }
-        Lane::Explanation
+        if self.offer_early(draft) { Lane::Decision } else { Lane::Explanation }
     }
 
     fn reserve(&self, draft: &mut Draft, reservation: &Reservation) {
         let admission = model::workload::admission(reservation);
         let (checks, cluster) = (self.declared.checks_for(&admission), reservation.place.cluster.as_deref());
-        draft.reserve(admission, cluster);
+        draft.reserve(admission);
         draft.await_start(self.declared.deadlines.tracks_pods() && self.reports.job.progress().is_some());
         draft.follow_checks(&checks);
         match (self.fleet_check(&checks), cluster) {
-            (Some(check), Some(cluster)) => {
-                let message = format!("On offer to worker cluster {cluster:?}.");
-                draft.answer_check(check, CheckState::Pending, &message);
-            }
-            (None, None) => {}
+            (Some(check), _) => self.offer_with_quota(draft, check, &reservation.queue, cluster),
+            (None, None) => draft.status.nominated_cluster_names.clear(),
             // The queue has changed since the decision. The next step gives the quota back.
-            _ => return,
+            (None, Some(_)) => return draft.begin_attempt(cluster, &self.terms()),
         }
         draft.admit_if_checked();
     }
@@ -89,6 +87,7 @@ impl Situation<'_> {
             cluster_queue: self.cluster_queue(),
             awaited: &self.engine.awaited(&meta.key.0).collect::<Vec<_>>(),
             first_pod_set: spec.pod_sets.first().map_or("", |pod_set| &pod_set.name),
+            awaits_victims: meta.says(keys::AWAITS_VICTIMS),
             has_job: matches!(self.reports.job, JobState::Present { .. }),
         };
         Some(words::waiting(why, &waiter))

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::story::Story;
 use crate::cli::say;
-use crate::cluster::{Change, Kind, Link, News, Signal, Sink, Source, WriteCounter};
+use crate::cluster::{Change, Kind, Link, News, Now, Signal, Sink, Source, Wire, WriteCounter};
 use crate::sandbox::{MANAGER, Plane, Sandbox};
 
 /// Many times what any scene takes.
@@ -17,7 +17,7 @@ const PATIENCE: Duration = Duration::from_secs(180);
 pub struct Stage {
     pub story: Story,
     /// Each with the name of its cluster.
-    links: Vec<(String, Link)>,
+    links: Vec<(String, Link, Wire)>,
     signals: mpsc::Receiver<(usize, Instant, Signal)>,
     start: Instant,
 }
@@ -28,8 +28,10 @@ impl Stage {
         let counter = WriteCounter::register(&prometheus::Registry::new())?;
         let open = |(index, plane): (usize, &Plane)| {
             let sink = Sink::new(sender.clone(), move |signal| (index, Instant::now(), signal));
-            let sources = [Kind::JOB, Kind::WORKLOAD, Kind::POD].map(Source::all);
-            (plane.name.clone(), Link::open(plane.client.clone(), sources, sink, counter.clone()))
+            let mut link = Link::open([Kind::JOB, Kind::WORKLOAD, Kind::POD].map(Source::all), Now::read());
+            let mut wire = Wire::new(plane.client.clone(), sink, counter.clone());
+            wire.carry_out(link.take_orders());
+            (plane.name.clone(), link, wire)
         };
         let links = sandbox.planes.iter().enumerate().map(open).collect();
         Ok(Self { story: Story::default(), links, signals, start: Instant::now() })
@@ -44,8 +46,8 @@ impl Stage {
             else {
                 bail!("{} seconds passed before {goal}", PATIENCE.as_secs());
             };
-            let (cluster, link) = &mut self.links[index];
-            let Some(News::Changed(kind, change)) = link.receive(signal) else { continue };
+            let (cluster, link, _) = &mut self.links[index];
+            let Some(News::Changed(kind, change)) = link.receive(signal, Now::read()) else { continue };
             let line = match change {
                 Change::Put(object) => self.story.observe(cluster, cluster == MANAGER, kind, *object),
                 Change::Gone(key) => self.story.forget(cluster, kind, &key),

@@ -1,13 +1,28 @@
+use std::sync::LazyLock;
+
+use jiff::Timestamp;
 use serde_json::value::to_raw_value;
 use serde_json::{Value, json};
 
 use super::*;
 use crate::cluster::{Kind, Object};
 
-const TIMEOUT: SignedDuration = SignedDuration::from_secs(900);
+const LIMITS: Limits = Limits {
+    by_bidding: false,
+    on_trial: true,
+    cordoned: false,
+    draining: false,
+    fenced: false,
+    lost_after: Some(SignedDuration::from_secs(900)),
+};
 
-fn at(seconds: i64) -> Timestamp {
-    Timestamp::from_second(seconds).unwrap()
+fn at(seconds: u64) -> Instant {
+    static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+    *START + Duration::from_secs(seconds)
+}
+
+fn attempt_of(home: &Workload) -> Attempt {
+    Attempt::all_of(home).next().unwrap()
 }
 
 fn workload(conditions: &[(&str, &str, &str)], mut status: Value) -> Workload {
@@ -17,7 +32,7 @@ fn workload(conditions: &[(&str, &str, &str)], mut status: Value) -> Workload {
             "status": status,
             "reason": reason,
             "message": "Why.",
-            "lastTransitionTime": at(0),
+            "lastTransitionTime": Timestamp::UNIX_EPOCH,
         })
     };
     status["conditions"] = conditions.iter().map(condition).collect();
@@ -39,14 +54,14 @@ fn placed(more: &[(&str, &str, &str)]) -> Workload {
 }
 
 fn showing(offer: Option<&Workload>) -> Sighting<'_> {
-    Sighting::Live { checked: true, offer, delivery: Delivery::Due, remains: false }
+    Sighting::Live(Presence { offer, delivery: Delivery::Due, ..Presence::default() })
 }
 
 /// The verdict after each of these sightings, at its time.
-fn verdicts<const N: usize>(home: &Workload, history: [(i64, &Sighting); N]) -> [Option<Verdict>; N] {
-    let mut attempt = Attempt::of(home).unwrap();
+fn verdicts<const N: usize>(home: &Workload, history: [(u64, &Sighting); N]) -> [Option<Verdict>; N] {
+    let mut attempt = attempt_of(home);
     history.map(|(seconds, sighting)| {
-        attempt.judge(home, sighting, TIMEOUT, at(seconds));
+        attempt.judge(home, sighting, &LIMITS, at(seconds));
         attempt.verdict.clone()
     })
 }
@@ -61,7 +76,10 @@ fn being_full_counts_after_a_moment_and_then_stands() {
         verdicts(&on_offer(), [(10, &no), (10, &no), (11, &no), (12, &yes)]),
         [None, None, refused.clone(), refused]
     );
-    assert_eq!(verdicts(&on_offer(), [(10, &no), (10, &yes)]), [None, Some(Verdict::Accepted)]);
+    assert_eq!(
+        verdicts(&on_offer(), [(10, &no), (10, &yes)]),
+        [None, Some(Verdict::Accepted("east".into()))]
+    );
 }
 
 #[test]
@@ -70,7 +88,7 @@ fn a_worker_that_is_making_room_keeps_the_offer() {
         let offer = workload(&[answer], json!({}));
         assert_eq!(
             verdicts(&on_offer(), [(0, &showing(Some(&offer))), (9999, &showing(Some(&offer)))]),
-            [None, None]
+            [Some(Verdict::InLine), Some(Verdict::InLine)]
         );
     }
 }
@@ -78,18 +96,18 @@ fn a_worker_that_is_making_room_keeps_the_offer() {
 #[test]
 fn a_worker_is_lost_only_after_one_unbroken_timeout() {
     let offer = workload(&[RESERVED, ADMITTED], json!({}));
-    let (up, down) = (showing(Some(&offer)), Sighting::Unreachable { connecting: false });
+    let (up, down) = (showing(Some(&offer)), Sighting::Unreachable);
     let [.., before, after] =
         verdicts(&placed(&[]), [(5000, &down), (5899, &up), (5900, &down), (6799, &down), (6800, &down)]);
     assert_eq!(before, None);
-    assert!(matches!(after, Some(Verdict::Lost(_))));
+    assert!(matches!(after, Some(Verdict::Lost(..))));
 }
 
 #[test]
 fn an_evicted_job_vacates_only_when_nothing_can_be_left() {
     let offer = workload(&[RESERVED, ADMITTED], json!({}));
-    let copying = Sighting::Live { checked: true, offer: None, delivery: Delivery::Due, remains: true };
-    let down = Sighting::Unreachable { connecting: false };
+    let copying = Sighting::Live(Presence { remains: true, ..Presence::default() });
+    let down = Sighting::Unreachable;
     let history = [(0, &showing(Some(&offer))), (1, &copying), (2, &down), (3, &showing(None))];
     assert_eq!(
         verdicts(&placed(&[("Evicted", "True", "Deactivated")]), history),
@@ -100,16 +118,16 @@ fn an_evicted_job_vacates_only_when_nothing_can_be_left() {
 #[test]
 fn a_refusal_that_the_placement_overtakes_is_dropped() {
     let offer = workload(&[RESERVED, ADMITTED], json!({}));
-    let mut attempt = Attempt::of(&on_offer()).unwrap();
-    attempt.judge(&on_offer(), &Sighting::Unreachable { connecting: false }, TIMEOUT, at(0));
+    let mut attempt = attempt_of(&on_offer());
+    attempt.judge(&on_offer(), &Sighting::Unreachable, &LIMITS, at(0));
     assert!(matches!(attempt.verdict, Some(Verdict::Refused(_))));
-    attempt.judge(&placed(&[]), &showing(Some(&offer)), TIMEOUT, at(1));
+    attempt.judge(&placed(&[]), &showing(Some(&offer)), &LIMITS, at(1));
     assert_eq!(attempt.verdict, None);
 }
 
 #[test]
 fn time_spent_on_other_checks_does_not_count_against_the_worker() {
-    let unchecked = Sighting::Live { checked: false, offer: None, delivery: Delivery::Due, remains: false };
+    let unchecked = Sighting::Live(Presence { unchecked: true, ..Presence::default() });
     let [.., soon, late] = verdicts(
         &on_offer(),
         [(0, &unchecked), (600, &showing(None)), (719, &showing(None)), (720, &showing(None))],
@@ -125,7 +143,7 @@ fn a_copy_or_a_result_that_is_not_seen_is_waited_for_but_not_for_ever() {
         let no_copy = showing(Some(&offer));
         let [.., soon, late] = verdicts(&placed(&[]), [(0, &no_copy), (119, &no_copy), (120, &no_copy)]);
         assert_eq!(soon, None);
-        assert!(matches!(late, Some(Verdict::Lost(_))));
+        assert!(matches!(late, Some(Verdict::Lost(..))));
     }
 }
 
@@ -133,7 +151,7 @@ fn a_copy_or_a_result_that_is_not_seen_is_waited_for_but_not_for_ever() {
 fn our_own_unanswered_create_is_not_taken_for_a_name_clash() {
     let exists = ApiError::Refused { code: 409, message: "already exists".into() };
     for (first, clash) in [(exists.clone(), true), (ApiError::NoAnswer("timed out".into()), false)] {
-        let mut attempt = Attempt::of(&on_offer()).unwrap();
+        let mut attempt = attempt_of(&on_offer());
         for error in [first, exists.clone(), exists.clone()] {
             attempt.creation_failed(&Failure {
                 object: Key::new("n", "w").of(Kind::WORKLOAD),
@@ -141,7 +159,7 @@ fn our_own_unanswered_create_is_not_taken_for_a_name_clash() {
                 strikes: 1,
             });
         }
-        attempt.judge(&on_offer(), &showing(None), TIMEOUT, at(1));
+        attempt.judge(&on_offer(), &showing(None), &LIMITS, at(1));
         assert_eq!(attempt.verdict.is_some(), clash);
     }
 }
@@ -149,9 +167,32 @@ fn our_own_unanswered_create_is_not_taken_for_a_name_clash() {
 #[test]
 fn a_no_that_room_will_not_cure_counts_at_once() {
     let no = workload(&[("QuotaReserved", "False", "ExceedsMaxQuota")], json!({}));
-    let feedback = Attempt::of(&on_offer()).unwrap().judge(&on_offer(), &showing(Some(&no)), TIMEOUT, at(0));
+    let feedback = attempt_of(&on_offer()).judge(&on_offer(), &showing(Some(&no)), &LIMITS, at(0));
     assert!(matches!(
         feedback,
-        Some(Feedback::Refused { refusal: Refusal { full: false, .. }, alone: false })
+        Some(Feedback::Refused { refusal: Refusal { full: false, .. }, alone: false, silent: false })
     ));
+}
+
+#[test]
+fn a_worker_that_is_busy_with_other_offers_has_longer_to_answer_than_a_silent_one() {
+    let offer = workload(&[], json!({}));
+    for (quiet_for, limit) in [(None, 10), (Some(SignedDuration::from_secs(1)), 60)] {
+        let mute = Sighting::Live(Presence { offer: Some(&offer), quiet_for, ..Presence::default() });
+        let [_, soon, late] = verdicts(&on_offer(), [(0, &mute), (limit - 1, &mute), (limit, &mute)]);
+        assert_eq!((soon, matches!(late, Some(Verdict::Refused(_)))), (None, true));
+    }
+}
+
+#[test]
+fn a_fenced_job_is_not_given_up_on_a_worker_whose_lease_is_still_renewed() {
+    let (home, limits) = (placed(&[]), Limits { fenced: true, ..LIMITS });
+    let mut attempt = attempt_of(&home);
+    let history = [(0, Sighting::Blind), (5000, Sighting::Blind), (5001, Sighting::Unreachable)];
+    for (seconds, sighting) in history.into_iter().chain([(5900, Sighting::Unreachable)]) {
+        attempt.judge(&home, &sighting, &limits, at(seconds));
+        assert_eq!(attempt.verdict, None);
+    }
+    attempt.judge(&home, &Sighting::Unreachable, &limits, at(5901));
+    assert!(matches!(attempt.verdict, Some(Verdict::Lost(Setback::WorkerLost, _))));
 }

@@ -79,7 +79,9 @@ impl<'a> Group<'a> {
         jobs: &'a Jobs,
         declared: &'a Declared,
     ) -> Option<Self> {
-        let mut members: Vec<_> = claimants.filter(|job| job.member.is_some()).collect();
+        let mut members: Vec<_> = claimants
+            .filter(|job| job.member.is_some() && named.is_none_or(|it| job.is_meant_for(it)))
+            .collect();
         let enrolled = |pod: &Job| named.is_some_and(|workload| pod.owns(workload));
         members
             .sort_by_cached_key(|pod| (!enrolled(pod), !is_under_way(pod), pod.meta.created, &pod.meta.key));

@@ -162,6 +162,7 @@ impl<'a> Group<'a> {
         let stopped = !enrolled.any(|pod| in_the_way(&pod));
         JobState::Present {
             runs: self.runs(),
+            wishes: self.live().find_map(|pod| pod.wishes.clone()),
             stopped,
             ended: roll.ending.clone(),
             progress: roll.progress.clone(),

@@ -64,7 +64,13 @@ impl<'a> Pair<'a> {
         let ended = self.job.ended.clone().filter(|_| !lingers).or_else(|| self.dead_end());
         let mut progress = self.owned().map(|workload| self.job.progress(workload)).unwrap_or_default();
         progress.ready |= self.job.ended.is_some() || self.job.is_pod() && self.job.ready;
-        JobState::Present { runs: self.job.runs, stopped: self.is_at_rest() && !busy, ended, progress }
+        JobState::Present {
+            runs: self.job.runs,
+            wishes: self.job.wishes.clone(),
+            stopped: self.is_at_rest() && !busy,
+            ended,
+            progress,
+        }
     }
 
     /// Why a job that is not running can never start under this Workload.

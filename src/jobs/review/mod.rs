@@ -13,6 +13,7 @@ use super::templates::{ANNOTATIONS, LABELS};
 use super::{Job, KindRef, fields, json, pod_sets, templates};
 use crate::cluster::Meta;
 use crate::model::ignored::{self, Ignored};
+use crate::model::wishes;
 
 const STAYS_QUEUED: &str =
     "a job cannot leave the queue: name another queue, or delete it and create it again";
@@ -139,6 +140,7 @@ fn faults(job: &Job) -> FieldErrors {
     let document = job.document();
     let mut errors = job.kind.description().refusals(&document);
     check_labels(&job.meta, &mut errors);
+    wishes::read(&job.meta).err().into_iter().for_each(|error| errors.add(error.field, error.problem));
     // A start may have changed what the kind's own settings are checked against.
     if !job.dressed {
         job.kind.check(&document, &mut errors);

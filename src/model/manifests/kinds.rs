@@ -7,7 +7,7 @@ use roadstead_api::job_kind::JobKindSpec;
 use roadstead_api::keys;
 use roadstead_api::kueue::{self as api, ActiveStatus};
 use roadstead_api::pod_defaults::{LimitRangeSpec, Overhead};
-use roadstead_api::policy::{self, QueuePolicySpec};
+use roadstead_api::policy::{self, FleetPolicySpec, QueuePolicySpec};
 use roadstead_api::validation::{FieldErrors, Validate};
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
@@ -29,15 +29,16 @@ type Check = fn(&mut Value, &mut Findings);
 const CONFIGURATION: Kind =
     Kind { name: "Configuration", api_version: "config.kueue.x-k8s.io/v1beta2", plural: "" };
 const NAMESPACED: [Kind; 4] = [Kind::JOB, Kind::LIMIT_RANGE, Kind::LOCAL_QUEUE, Kind::WORKLOAD];
-/// Kueue's kinds that play no part.
-const PASSED_OVER: [&str; 2] = ["ProvisioningRequestConfig", "Topology"];
+/// The kinds of our groups that play no part.
+const PASSED_OVER: [&str; 3] = ["ManagerLease", "ProvisioningRequestConfig", "Topology"];
 
-const CHECKS: [(Kind, Check); 17] = [
+const CHECKS: [(Kind, Check); 18] = [
     (Kind::ADMISSION_CHECK, ours::<api::AdmissionCheckSpec, ActiveStatus>),
     (Kind::CLUSTER_QUEUE, validated::<api::ClusterQueueSpec, api::ClusterQueueStatus>),
     (Kind::COHORT, validated::<api::CohortSpec, api::CohortStatus>),
     (Kind::FLAVOR, validated::<api::ResourceFlavorSpec, IgnoredAny>),
     (Kind::FLEET, validated::<api::MultiKueueConfigSpec, IgnoredAny>),
+    (Kind::FLEET_POLICY, validated::<FleetPolicySpec, ActiveStatus>),
     (Kind::JOB_KIND, validated::<JobKindSpec, ActiveStatus>),
     (Kind::LOCAL_QUEUE, validated::<api::LocalQueueSpec, api::LocalQueueStatus>),
     (Kind::QUEUE_POLICY, ours::<QueuePolicySpec, ActiveStatus>),

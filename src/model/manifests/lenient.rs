@@ -33,7 +33,7 @@ struct Lenient<'a> {
 }
 
 /// The known name that was probably meant.
-pub(super) fn nearest<'k>(name: &str, known: impl IntoIterator<Item = &'k str>) -> Option<&'k str> {
+pub fn nearest<'k>(name: &str, known: impl IntoIterator<Item = &'k str>) -> Option<&'k str> {
     let plausible = known.into_iter().filter(|each| each.len().abs_diff(name.len()) <= 4);
     let distances =
         plausible.map(|each| (strsim::osa_distance(&each.to_lowercase(), &name.to_lowercase()), each));

@@ -8,15 +8,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use roadstead_api::kueue::ActiveStatus;
 use roadstead_api::meta::{ACTIVE, Condition};
-use roadstead_engine::{CheckSpec, Event};
+use roadstead_engine::{CheckSpec, ClusterSpec, Event, Insight};
 use serde::de::IgnoredAny;
 use serde_json::json;
 use serde_json::value::to_raw_value;
 
 use super::Explained;
 use crate::admission::{Declared, Record, Reports, Workload};
-use crate::cluster::{Agenda, Change, Key, Kind, Object, Stored};
+use crate::cluster::{Agenda, Change, Key, Kind, Meta, Object, Stored};
 use crate::jobs::{Job, Jobs, KindRef, exempt_namespaces};
+use crate::model::fleet;
 use crate::model::manifests::{Manifest, Manifests, Origin, Problems, is_other};
 
 /// The label that the API server gives every namespace.
@@ -52,7 +53,7 @@ struct Intake {
     listed_workloads: Vec<(i64, Workload)>,
     listed_jobs: Vec<(i64, Job, Origin)>,
     namespaces: BTreeSet<Key>,
-    workers_down: BTreeSet<Key>,
+    workers: BTreeMap<Key, ClusterSpec>,
     now: Timestamp,
 }
 
@@ -60,19 +61,11 @@ impl Inventory {
     /// Gives `tell` all that the engine has to know, other than the workloads.
     pub fn take(manifests: Manifests, now: Timestamp, mut tell: impl FnMut(Event)) -> (Self, Problems) {
         let Manifests { config, objects, problems } = manifests;
-        let (workloads, unqueued, namespaces, workers_down) = Default::default();
+        let (workloads, unqueued, namespaces, workers) = Default::default();
         let inventory = Self { declared: Declared::new(&config), workloads, unqueued };
         let (jobs, (listed_workloads, listed_jobs)) = (Jobs::new(&config), Default::default());
-        let mut intake = Intake {
-            inventory,
-            jobs,
-            problems,
-            listed_workloads,
-            listed_jobs,
-            namespaces,
-            workers_down,
-            now,
-        };
+        let mut intake =
+            Intake { inventory, jobs, problems, listed_workloads, listed_jobs, namespaces, workers, now };
         for (name, value) in BUILT_IN_CLASSES {
             let class =
                 to_raw_value(&json!({"metadata": {"name": name}, "value": value})).and_then(Object::new);
@@ -120,7 +113,7 @@ impl Intake {
         }
         match kind {
             Kind::WORKLOAD => self.listed_workloads.push((place, object.into_stored()?)),
-            Kind::WORKER => self.workers_down.extend(down(object)?),
+            Kind::WORKER => self.workers.extend([worker(object)?]),
             _ if kind == Kind::JOB || is_other(kind) => self.add_job(kind, object, origin, place)?,
             _ if self.jobs.watches(kind) => self.tell_jobs(kind, object)?,
             _ => return self.inventory.declared.observe(kind, Change::Put(object.into())),
@@ -174,13 +167,14 @@ impl Intake {
             local_queues.keys().filter_map(Key::namespace).filter(|name| !self.namespaces.contains(*name));
         let namespaces = unlisted
             .map(|name| Event::Namespace(name.into(), Some([(NAMESPACE_NAME.into(), name.into())].into())));
-        let workers = fleets.values().flat_map(|fleet| &fleet.spec.clusters).map(String::as_str);
-        namespaces.chain(
-            workers.map(|name| Event::Cluster {
-                name: name.into(),
-                connected: !self.workers_down.contains(name),
-            }),
-        )
+        let members = fleets.values().flat_map(|fleet| &fleet.spec.clusters).map(|name| {
+            let unlisted = || as_if_roomy(fleet::cluster(&Meta::named(name)), true);
+            Event::Cluster(
+                name.as_str().into(),
+                Some(self.workers.get(&**name).cloned().unwrap_or_else(unlisted)),
+            )
+        });
+        namespaces.chain(members)
     }
 }
 
@@ -190,8 +184,13 @@ fn held(mut job: Job, origin: &Origin) -> Job {
     job
 }
 
-/// The name of a worker whose status says that it is not connected.
-fn down(worker: Object) -> Result<Option<Key>, String> {
-    let Stored::<IgnoredAny, ActiveStatus> { meta, status, .. } = worker.into_stored()?;
-    Ok(status.conditions.get(ACTIVE).is_some_and(|active| !active.holds()).then_some(meta.key))
+fn worker(object: Object) -> Result<(Key, ClusterSpec), String> {
+    let Stored::<IgnoredAny, ActiveStatus> { meta, status, .. } = object.into_stored()?;
+    let spec = as_if_roomy(fleet::cluster(&meta), status.conditions.get(ACTIVE).is_none_or(Condition::holds));
+    Ok((meta.key, spec))
+}
+
+/// A worker's own queues and nodes are not among the manager's manifests.
+fn as_if_roomy(worker: ClusterSpec, connected: bool) -> ClusterSpec {
+    ClusterSpec { connected, fences: true, insight: Insight::Assumed, ..worker }
 }

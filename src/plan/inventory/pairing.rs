@@ -46,7 +46,7 @@ impl Intake {
                 self.follow_edits(job, origin, &mut workload);
             }
             if job.is_none_or(|(job, _)| job.ended.is_none()) {
-                self.enter(workload, job.map(|(job, origin)| self.runs(job, origin)), place);
+                self.enter(workload, job.map(|(job, origin)| (job, origin)), place);
             }
         }
     }
@@ -101,7 +101,7 @@ impl Intake {
                 };
                 self.enter(
                     Stored { meta, spec, status: WorkloadStatus::default() },
-                    Some(self.runs(job, origin)),
+                    Some((job, origin)),
                     place,
                 );
             }
@@ -117,7 +117,7 @@ impl Intake {
         self.problems.warnings.extend(verdict.ok().flatten().map(|sentence| origin.about("", sentence)));
     }
 
-    fn enter(&mut self, mut workload: Workload, runs: Option<Runs>, place_in_files: i64) {
+    fn enter(&mut self, mut workload: Workload, job: Option<(&Job, &Origin)>, place_in_files: i64) {
         let Workload { meta, spec, status } = &mut workload;
         if status.is_finished() {
             return;
@@ -136,11 +136,12 @@ impl Intake {
         let by_queue =
             || self.inventory.declared.runs(&meta.key.sibling(&spec.queue_name)).unwrap_or(Runs::Here);
         let has_job = meta.controller.is_some() || meta.says(keys::IS_GROUP);
+        let (runs, wishes) = job.map(|(job, origin)| (self.runs(job, origin), job.wishes.clone())).unzip();
         let job = runs.or(has_job.then(by_queue)).map_or(JobState::None, |runs| {
             let progress = Progress { reclaimable: status.reclaimable_pods.clone(), ..Progress::default() };
-            JobState::Present { runs, stopped: false, ended: None, progress }
+            JobState::Present { runs, wishes: wishes.flatten(), stopped: false, ended: None, progress }
         });
-        let (key, reports) = (meta.key.clone(), Reports { job, fleet: None });
+        let (key, reports) = (meta.key.clone(), Reports { job, fleet: None, berths: None });
         if self
             .inventory
             .workloads

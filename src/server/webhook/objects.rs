@@ -5,6 +5,7 @@ use roadstead_api::kueue::{
     ClusterQueueSpec, CohortSpec, LocalQueueSpec, MultiKueueClusterSpec, MultiKueueConfigSpec,
     ResourceFlavorSpec,
 };
+use roadstead_api::policy::FleetPolicySpec;
 use roadstead_api::validation::{FieldErrors, Validate};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -18,11 +19,12 @@ use crate::model::ignored::{self, Ignored};
 type Check = fn(&Request) -> Answer;
 
 /// The kinds that have rules beyond their schema.
-pub const CHECKS: [(Kind, Check); 8] = [
+pub const CHECKS: [(Kind, Check); 9] = [
     (Kind::CLUSTER_QUEUE, spec::<ClusterQueueSpec>),
     (Kind::COHORT, spec::<CohortSpec>),
     (Kind::FLAVOR, spec::<ResourceFlavorSpec>),
     (Kind::FLEET, spec::<MultiKueueConfigSpec>),
+    (Kind::FLEET_POLICY, spec::<FleetPolicySpec>),
     (Kind::JOB_KIND, job_kind),
     (Kind::LOCAL_QUEUE, spec::<LocalQueueSpec>),
     (Kind::WORKER, spec::<MultiKueueClusterSpec>),

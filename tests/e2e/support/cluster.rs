@@ -16,7 +16,7 @@ pub struct Cluster {
     pub kubeconfig: PathBuf,
     pub server: String,
     kubectl: PathBuf,
-    token: String,
+    pub token: String,
     agent: Agent,
 }
 
@@ -31,7 +31,7 @@ pub fn api_version(kind: &str) -> &'static str {
         "CustomResourceDefinition" => "apiextensions.k8s.io/v1",
         "PriorityClass" => "scheduling.k8s.io/v1",
         "RuntimeClass" => "node.k8s.io/v1",
-        "QueuePolicy" | "JobKind" => "roadstead.dev/v1alpha1",
+        "QueuePolicy" | "FleetPolicy" | "ManagerLease" | "JobKind" => "roadstead.dev/v1alpha1",
         _ if kind.starts_with("Validating") || kind.starts_with("Mutating") => {
             "admissionregistration.k8s.io/v1"
         }
@@ -89,6 +89,13 @@ impl Cluster {
         Self::new(&self.name, &kubeconfig, &self.kubectl)
     }
 
+    /// Its kubeconfig, with other credentials.
+    pub fn kubeconfig_for(&self, user: Value) -> String {
+        let mut config: Value = serde_json::from_slice(&std::fs::read(&self.kubeconfig).unwrap()).unwrap();
+        config["users"][0]["user"] = user;
+        config.to_string()
+    }
+
     /// The reply, or the message of a refusal.
     fn call(&self, method: &str, path: &str, content_type: &str, body: &Value) -> Result<Value, String> {
         let request = http::Request::builder()
@@ -133,6 +140,11 @@ impl Cluster {
     #[track_caller]
     pub fn create(&self, object: &Value) -> Value {
         self.try_create(object).unwrap()
+    }
+
+    #[track_caller]
+    pub fn create_all(&self, objects: impl IntoIterator<Item = Value>) {
+        objects.into_iter().for_each(|object| drop(self.create(&object)));
     }
 
     /// A merge patch. `key` may end in `/status` if it has a namespace.

@@ -15,9 +15,12 @@ pub struct Sandbox {
 }
 
 /// The sandbox that tests share: a manager and two workers, each with a pool of spot nodes beside its own.
+/// The second worker has an ARM node too.
 pub fn fleet() -> &'static Sandbox {
-    static FLEET: LazyLock<Sandbox> =
-        LazyLock::new(|| Sandbox::start("--nodes 4,cpu=64 --nodes 1,label=pool=spot,taint=spot=true"));
+    static FLEET: LazyLock<Sandbox> = LazyLock::new(|| {
+        let arm = "--nodes worker-2:1,arch=arm64,taint=arm=true";
+        Sandbox::start(&format!("--nodes 4,cpu=64 --nodes 1,label=pool=spot,taint=spot=true {arm}"))
+    });
     &FLEET
 }
 

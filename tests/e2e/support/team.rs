@@ -135,6 +135,21 @@ impl<'a> Team<'a> {
         message
     }
 
+    /// Waits until the reason for which a job waits includes this.
+    #[track_caller]
+    pub fn until_told(&self, job: &str, part: &str) {
+        let message = || text(&condition(&self.workload(job), "QuotaReserved")["message"]).to_owned();
+        until(message, |message| message.contains(part));
+    }
+
+    /// Makes it seem that all the conditions of a job's Workload came about long ago.
+    pub fn backdate(&self, job: &str) {
+        let mut conditions = self.workload(job)["status"]["conditions"].as_array().unwrap().clone();
+        conditions.iter_mut().for_each(|each| each["lastTransitionTime"] = json!("2020-01-01T00:00:00Z"));
+        let status = format!("{}/status", self.workload_key(job));
+        self.cluster.patch("Workload", &status, json!({"status": {"conditions": conditions}}));
+    }
+
     pub fn running_pods(&self, job: &str) -> Vec<Value> {
         let running = |pod: &Value| {
             pod["status"]["phase"] == "Running" && pod["metadata"]["deletionTimestamp"].is_null()
@@ -170,19 +185,26 @@ impl<'a> Team<'a> {
 
     /// Has the API server refuse changes to the statuses of this team's Workloads unless `allowed` holds.
     pub fn guard_statuses(&self, allowed: &str) {
+        self.guard("workloads/status", allowed);
+    }
+
+    /// The same for any resource. A Workload named `canary` shows when that is in force.
+    pub fn guard(&self, resource: &str, allowed: &str) {
         let rule = json!({
             "apiGroups": ["*"],
             "apiVersions": ["*"],
             "operations": ["UPDATE"],
-            "resources": ["workloads/status"],
+            "resources": [resource],
         });
+        let canary =
+            with(rule.clone(), json!({"resources": ["workloads/status"], "resourceNames": ["canary"]}));
         let selector = json!({"matchLabels": {"kubernetes.io/metadata.name": self.name}});
         let validation = json!({
             "expression": format!("object.metadata.name != 'canary' && ({allowed})"),
             "message": "not today",
         });
         let policy = json!({
-            "matchConstraints": {"resourceRules": [rule], "namespaceSelector": selector},
+            "matchConstraints": {"resourceRules": [rule, canary], "namespaceSelector": selector},
             "validations": [validation],
         });
         self.cluster.create(&object("ValidatingAdmissionPolicy", self.name, policy));

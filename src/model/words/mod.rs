@@ -1,12 +1,12 @@
 //! The engine's reasons, put into words. The reason is for programs and is Kueue's; the message is for
 //! people.
 
+mod workers;
+
 use std::fmt::Display;
 
 use roadstead_api::keys;
-use roadstead_engine::{
-    Grounds, Halt, Inactive, Misfit, Name, Preemption, Restraint, Runs, Unavailable, Why,
-};
+use roadstead_engine::{Grounds, Halt, Inactive, Misfit, Name, Preemption, Restraint, Runs, Why};
 
 use super::resources::quantity;
 use super::workload::timestamp;
@@ -32,6 +32,8 @@ pub struct Waiter<'a> {
     pub local_queue: &'a str,
     pub cluster_queue: &'a str,
     pub has_job: bool,
+    /// It is an offer, for which its manager is making room.
+    pub awaits_victims: bool,
     /// The name of its first pod set.
     pub first_pod_set: &'a str,
     /// The workloads whose quota is held for it.
@@ -82,7 +84,7 @@ pub fn waiting(why: &Why, waiter: &Waiter) -> Words {
         ),
         Why::Flawed(flaw) => Words::new("Misconfigured", format!("Its pods would be refused: {flaw}.")),
         Why::NoFlavor { pod_set, flavors, restraint } => no_flavor(pod_set, flavors, *restraint, waiter),
-        Why::NoWorker(clusters) => no_worker(clusters),
+        Why::NoWorker(clusters) => workers::none_can_take_it(clusters, waiter),
         Why::Behind => Words::new(
             "WaitingForQuota",
             format!("Waiting behind earlier workloads in ClusterQueue {queue:?}."),
@@ -149,6 +151,12 @@ fn no_flavor(
                                          workload arrives or ends in its cohort."
                 .into()
         }
+        Some(Restraint::OneCluster) => {
+            " It preempts only on the worker where it will run, and the jobs on no single one would free enough. \
+             A FleetPolicy with spec.victims: AnyCluster lifts that rule."
+                .into()
+        }
+        Some(Restraint::Forbidden) if waiter.awaits_victims => " Its manager is making room for it.".into(),
         Some(Restraint::Forbidden) => {
             " It preempts nobody for a while, since the API server refused to store its last admission."
                 .into()
@@ -171,29 +179,6 @@ fn misfit((flavor, misfit): &(Name, Misfit), needs: &str) -> String {
             let (needed, free) = (quantity(resource, *needed), quantity(resource, *free));
             format!("{needs} {needed} {resource}, and flavor {flavor:?} has {free} free")
         }
-    }
-}
-
-fn no_worker(clusters: &[(Name, Unavailable)]) -> Words {
-    let lasting = |(_, each): &(Name, Unavailable)| match each {
-        Unavailable::Disconnected => false,
-        Unavailable::Unserved(_) => true,
-        Unavailable::Refused(refusal) => !refusal.full,
-    };
-    let reason = if clusters.iter().all(lasting) { "Misconfigured" } else { "WaitingForQuota" };
-    Words::new(
-        reason,
-        format!("No worker cluster can take it now: {}.", list(clusters.iter().map(unavailable), "; ")),
-    )
-}
-
-fn unavailable((cluster, unavailable): &(Name, Unavailable)) -> String {
-    match unavailable {
-        Unavailable::Disconnected => format!("{cluster:?} is not connected"),
-        Unavailable::Unserved(kind) => {
-            format!("{cluster:?} does not serve {kind}, or the manager cannot list that kind there")
-        }
-        Unavailable::Refused(refusal) => format!("{cluster:?} {}", refusal.reason),
     }
 }
 
@@ -296,6 +281,7 @@ mod tests {
                 local_queue: "lq",
                 cluster_queue: "cq",
                 has_job: true,
+                awaits_victims: false,
                 awaited: &[],
             },
         )

@@ -1,48 +1,6 @@
-//! Dispatch from the shared manager to its two workers.
+//! The way of a job to a worker, and of its result back.
 
-use crate::support::*;
-
-struct Fleet {
-    home: Team<'static>,
-    workers: [Team<'static>; 2],
-}
-
-impl Fleet {
-    /// A worker with `None` gets the namespace and no queue.
-    fn new(name: &'static str, cpu: u32, on_workers: [Option<u32>; 2]) -> Self {
-        let workers = [0, 1].map(|index| {
-            let team = Team::new(&fleet().workers[index], name);
-            match on_workers[index] {
-                Some(cpu) => team.with_queue(cpu, json!({})),
-                None => team,
-            }
-        });
-        Self { home: Team::new(&fleet().manager, name).with_queue(cpu, checked_by("fleet")), workers }
-    }
-
-    /// Waits until the job runs, and the manager shows it. Returns the one worker that has it.
-    #[track_caller]
-    fn until_running(&self, job: &str, pods: usize) -> &Team<'static> {
-        let running = || self.workers.each_ref().map(|worker| worker.running_pods(job).len());
-        let host = &self.workers
-            [usize::from(until(running, |counts| [[pods, 0], [0, pods]].contains(counts))[0] == 0)];
-        until_eq(|| self.home.job(job)["status"]["active"].clone(), pods);
-        assert_eq!(self.home.workload(job)["status"]["clusterName"], host.cluster.name);
-        host
-    }
-
-    #[track_caller]
-    fn until_clean(&self) {
-        let left = || {
-            self.workers
-                .iter()
-                .flat_map(|worker| ["Job", "Workload", "Pod"].map(|kind| worker.all(kind).len()))
-                .sum::<usize>()
-        };
-        until_eq(left, 0);
-        assert_eq!(self.home.all("Pod").len(), 0);
-    }
-}
+use super::*;
 
 #[test]
 fn a_job_runs_on_one_worker_and_its_result_comes_home() {
@@ -145,18 +103,6 @@ fn a_job_that_a_worker_evicts_moves_to_the_other() {
 }
 
 #[test]
-fn a_job_that_no_worker_takes_holds_no_quota_and_says_why_for_each() {
-    let fleet = Fleet::new("nowhere", 2, [None, Some(1)]);
-    fleet.home.submit("large", 2);
-    let message = fleet.home.until_waiting("large", "Misconfigured");
-    assert_contains(&message, r#""worker-1" answered: LocalQueue "nowhere" does not exist"#);
-    assert_contains(&message, r#""worker-2" answered: Pod set "main" is too large"#);
-    until_eq(|| state(&fleet.home.job("large"), "Suspended"), "True/JobSuspended");
-    fleet.home.submit("small", 1);
-    assert_eq!(fleet.until_running("small", 1).cluster.name, "worker-2");
-}
-
-#[test]
 fn a_workers_own_job_of_the_same_name_is_left_alone() {
     let fleet = Fleet::new("clash", 1, [Some(1), None]);
     let theirs = fleet.workers[0].submit_with(
@@ -165,8 +111,7 @@ fn a_workers_own_job_of_the_same_name_is_left_alone() {
         json!({"metadata": {"labels": {QUEUE_NAME: null}}, "spec": {"suspend": true}}),
     );
     fleet.home.submit("train", 1);
-    let message = || text(&condition(&fleet.home.workload("train"), "QuotaReserved")["message"]).to_owned();
-    until(message, |message| message.contains(r#""worker-1" already has another Job clash/train"#));
+    fleet.home.until_told("train", r#""worker-1" already has another Job clash/train"#);
     assert_eq!(fleet.home.job("train")["metadata"]["generation"], 1, "it was never said to have started");
     fleet.home.cluster.delete("Job", "clash/train");
     until_eq(|| fleet.home.all("Workload").len() + fleet.workers[0].all("Workload").len(), 0);
@@ -179,31 +124,8 @@ fn a_job_made_before_its_fleet_queue_is_held_and_told_what_to_do() {
     let team = Team::new(&fleet().manager, "too-soon");
     team.submit("job", 1);
     let team = team.with_queue(1, checked_by("fleet"));
-    let message = || text(&condition(&team.workload("job"), "QuotaReserved")["message"]).to_owned();
-    until(message, |message| message.contains("Delete the job and create it again"));
+    team.until_told("job", "Delete the job and create it again");
     assert_eq!(team.job("job")["spec"]["suspend"], true);
-}
-
-#[test]
-fn a_worker_that_cannot_be_used_says_why_and_recovers() {
-    let (manager, relay) = (&fleet().manager, Relay::to(&fleet().workers[0]));
-    let active = |kind| state(&manager.get(kind, "relayed"), "Active");
-    let [secret, cluster] = worker("relayed", &relay.kubeconfig.replace("\"token\"", "\"tokenFile\""));
-    [cluster]
-        .into_iter()
-        .chain(fleet_of("relayed", &["relayed"]))
-        .for_each(|each| drop(manager.create(&each)));
-    until_eq(|| active("MultiKueueCluster"), "False/BadKubeConfig");
-    until_eq(|| active("AdmissionCheck"), "False/NoUsableClusters");
-    manager.create(&secret);
-    until_eq(|| active("MultiKueueCluster"), "False/InsecureKubeConfig");
-    manager.patch("Secret", "kueue-system/relayed", json!({"stringData": {"kubeconfig": relay.kubeconfig}}));
-    until_eq(|| active("AdmissionCheck"), "True/Active");
-    relay.cut();
-    until_eq(|| active("MultiKueueCluster"), "False/ClientConnectionFailed");
-    relay.heal();
-    until_eq(|| active("MultiKueueCluster"), "True/Active");
-    manager.delete("MultiKueueCluster", "relayed");
 }
 
 #[test]
@@ -263,68 +185,10 @@ fn a_full_worker_gets_the_next_job_when_one_ends_there() {
     fleet.home.submit("second", 1);
     assert_contains(
         &fleet.home.until_waiting("second", "WaitingForQuota"),
-        r#""worker-1" answered: Pod set "main" is waiting"#,
+        r#""worker-1" has 0 cpu free in flavor "full", and it needs 1"#,
     );
     host.end_pods("first", 0);
     fleet.until_running("second", 1);
-}
-
-#[test]
-fn a_worker_that_never_answers_holds_up_no_other_and_turns_inactive() {
-    let (manager, silent) = (&fleet().manager, std::net::TcpListener::bind("127.0.0.1:0").unwrap());
-    let real = &fleet().workers[0];
-    let kubeconfig = std::fs::read_to_string(&real.kubeconfig).unwrap();
-    let kubeconfig = kubeconfig.replace(&real.server, &format!("https://{}", silent.local_addr().unwrap()));
-    for each in [worker("silent", &kubeconfig), fleet_of("silent", &["silent", "worker-1"])].concat() {
-        manager.create(&each);
-    }
-    let host = Team::new(real, "silent").with_queue(1, json!({}));
-    let home = Team::new(manager, "silent").with_queue(1, checked_by("silent"));
-    home.submit("job", 1);
-    host.until_running("job", 1);
-    assert_eq!(home.workload("job")["status"]["placement"]["attempt"], 1);
-
-    let cluster =
-        until(|| manager.get("MultiKueueCluster", "silent"), |cluster| !state(cluster, "Active").is_empty());
-    assert_contains(text(&condition(&cluster, "Active")["message"]), "no answer in 15 seconds");
-    until_eq(|| state(&manager.get("AdmissionCheck", "silent"), "Active"), "True/SomeActiveClusters");
-    manager.delete("MultiKueueCluster", "silent");
-}
-
-#[test]
-fn a_copy_that_was_deleted_while_its_worker_was_out_of_reach_is_missed_on_its_return() {
-    let (manager, relay) = (&fleet().manager, Relay::to(&fleet().workers[1]));
-    for each in [worker("gap", &relay.kubeconfig), fleet_of("gap", &["gap"])].concat() {
-        manager.create(&each);
-    }
-    let host = Team::new(&fleet().workers[1], "gap").with_queue(1, json!({}));
-    let home = Team::new(manager, "gap").with_queue(1, checked_by("gap"));
-    home.submit("job", 1);
-    until_eq(|| home.job("job")["status"]["active"].clone(), 1);
-    relay.cut();
-    home.until_event("job", "WorkerUnreachable");
-    host.cluster.delete("Job", "gap/job");
-    until_eq(|| host.all("Workload").len(), 0);
-    relay.heal();
-    assert_contains(&home.until_event("job", "Stopped"), "had its copy deleted");
-    host.until_running("job", 1);
-}
-
-#[test]
-fn a_preempted_job_leaves_its_worker_to_its_preemptor_and_comes_back() {
-    let fleet = Fleet::new("displaced", 1, [Some(1), None]);
-    fleet.home.edit_queue(preempting_lower_priority());
-    fleet.home.submit("low", 1);
-    fleet.until_running("low", 1);
-    fleet.home.submit_with("high", 1, fleet.home.class(1));
-    let host = fleet.until_running("high", 1);
-    assert_eq!(host.job("low"), Value::Null);
-    host.end_pods("high", 0);
-    fleet.until_running("low", 1);
-    assert_eq!(
-        fleet.home.evictions("low"),
-        json!([{"reason": "Preempted", "underlyingCause": "", "count": 1}])
-    );
 }
 
 #[test]
@@ -334,4 +198,71 @@ fn a_job_that_runs_out_of_time_on_a_worker_is_not_tried_on_another() {
     fleet.home.until_waiting("job", "Deactivated");
     assert_eq!(fleet.home.workload("job")["status"]["placement"]["attempt"], 1);
     fleet.until_clean();
+}
+
+#[test]
+fn a_job_that_completes_before_it_is_unsuspended_at_home_completes_there() {
+    let fleet = Fleet::new("hasty", 1, [Some(1); 2]);
+    fleet.home.guard("jobs", "object.spec.suspend");
+    fleet.home.submit_with(
+        "job",
+        1,
+        json!({"spec": {"template": {"metadata": {"annotations": {RUN_SECONDS: "0"}}}}}),
+    );
+    fleet.home.until_workload("job", "Finished", "True/Succeeded");
+    let job = fleet.home.job("job");
+    assert_eq!((&job["spec"]["suspend"], &job["status"]["succeeded"]), (&json!(true), &json!(1)));
+    fleet.until_clean();
+}
+
+#[test]
+fn kueues_dispatchers_offer_a_job_to_several_workers_and_the_first_to_admit_it_wins() {
+    let fleet = Fleet::with_policy("bids", 9, [1, 1], json!({"dispatcher": "AllAtOnce"}));
+    for worker in &fleet.workers {
+        worker.submit("theirs", 1);
+        worker.until_running("theirs", 1);
+    }
+    let offers = || fleet.workers.each_ref().map(|worker| worker.all("Workload").len() - 1);
+    fleet.home.submit("all", 1);
+    until_eq(offers, [1, 1]);
+    assert_eq!(fleet.home.workload("all")["status"]["nominatedClusterNames"], json!(fleet.names));
+    fleet.workers[1].end_pods("theirs", 0);
+    assert_eq!(fleet.until_running("all", 1).cluster.name, "worker-2");
+    until_eq(offers, [0, 1]);
+
+    fleet.edit_policy(json!({"dispatcher": "External"}));
+    until(
+        || fleet.home.cluster.get("FleetPolicy", "bids"),
+        |it| condition(it, "Active")["observedGeneration"] == 2,
+    );
+    fleet.workers[1].end_pods("all", 0);
+    fleet.home.submit("told", 1);
+    fleet.home.until_workload("told", "QuotaReserved", "True/QuotaReserved");
+    until_eq(offers, [0, 0]);
+    let nomination = json!({"status": {"nominatedClusterNames": ["worker-2"]}});
+    fleet.home.cluster.patch("Workload", &format!("{}/status", fleet.home.workload_key("told")), nomination);
+    fleet.until_running("told", 1);
+    until_eq(|| fleet.home.workload("told")["status"]["nominatedClusterNames"][0].clone(), Value::Null);
+}
+
+#[test]
+fn the_incremental_dispatcher_widens_its_offer_with_each_round() {
+    let (manager, names) = (&fleet().manager, ["round-1", "round-2"]);
+    let kubeconfig = std::fs::read_to_string(&fleet().workers[0].kubeconfig).unwrap();
+    manager.create_all(names.iter().flat_map(|name| worker(name, &kubeconfig)));
+    names.iter().for_each(|name| {
+        until_eq(|| state(&manager.get("MultiKueueCluster", name), "Active"), "True/Active")
+    });
+    manager.create(&object("FleetPolicy", "rounds", json!({"dispatcher": "Incremental"})));
+    manager.create_all(fleet_of("rounds", &["worker-2", "worker-1", names[0], names[1]]));
+    let fleet = Fleet::of(fleet(), "rounds", "rounds", 1, [Some(1); 2]);
+    fleet.workers.iter().for_each(|worker| worker.edit_queue(json!({"namespaceSelector": null})));
+    fleet.home.submit("job", 1);
+    let nominated = || fleet.home.workload("job")["status"]["nominatedClusterNames"].clone();
+    until_eq(nominated, json!(["worker-2", "worker-1", "round-1"]));
+
+    fleet.home.backdate("job");
+    until_eq(nominated, json!(["worker-2", "worker-1", "round-1", "round-2"]));
+    manager.delete("Job", "rounds/job");
+    names.iter().for_each(|name| manager.delete("MultiKueueCluster", name));
 }

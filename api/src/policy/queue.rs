@@ -1,16 +1,9 @@
-//! The kinds of `roadstead.dev/v1alpha1`. A policy has the name of the object that it extends.
-
-#![expect(clippy::duplicated_attributes, reason = "two printer columns of one type are no duplicates")]
-
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::kueue::ActiveStatus;
 use crate::time::Duration;
-
-/// The API group of these kinds.
-pub const GROUP: &str = "roadstead.dev";
 
 /// What it adds to the queue.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -1,0 +1,14 @@
+//! The kinds of `roadstead.dev/v1alpha1`. A policy has the name of the object that it extends.
+
+#![expect(clippy::duplicated_attributes, reason = "two printer columns of one type are no duplicates")]
+
+mod fleet;
+mod lease;
+mod queue;
+
+pub use fleet::*;
+pub use lease::*;
+pub use queue::*;
+
+/// The API group of these kinds.
+pub const GROUP: &str = "roadstead.dev";

@@ -1,0 +1,79 @@
+//! Worker clusters are shared between cohort trees, which otherwise have nothing to do with each other.
+
+use std::mem::take;
+
+use indexmap::IndexSet;
+
+use super::Engine;
+use crate::event::Offer;
+use crate::holders::Footprint;
+use crate::holds::Hold;
+use crate::quota::NodeId;
+use crate::room::{Demand, Room};
+use crate::why::Refusal;
+use crate::workload::Shape;
+use crate::{Instant, Name};
+
+impl Engine {
+    /// The workers that could hold a workload of this shape once they had room, in their fleet's order.
+    pub fn bidders(&self, queue: &str, shape: &Shape) -> Vec<Name> {
+        let fleet = self.layout.queues.get(queue).and_then(|queue| queue.fleet.as_ref());
+        fleet.map(|fleet| self.clusters.bidders(fleet, shape)).unwrap_or_default()
+    }
+
+    /// Whether a workload of this shape would be given a place now, if it had quota.
+    pub fn has_room(&self, queue: &str, shape: &Shape) -> bool {
+        let queue = self.layout.queues.get(queue);
+        queue.is_some_and(|queue| self.clusters.find(Demand { queue, shape, site: None }).is_ok())
+    }
+
+    /// A preemptor that is refused gives up what was held for it.
+    pub(super) fn hear_refusal(&mut self, offer: Offer, refusal: Refusal, at: Instant) {
+        let Offer { workload, cluster, shape, trial } = offer;
+        self.clusters.rations(&cluster).refused(shape, trial, refusal, at);
+        if self.holds.shift_remove(&workload).is_some() {
+            self.touched.freed.extend(self.lines.queue_of(&workload).cloned());
+            self.touched.clusters.insert(cluster);
+            self.lines.reexplain(&workload);
+        }
+    }
+
+    /// Has whatever waits for one of the touched workers judged again.
+    pub(super) fn touch_fleets(&mut self) {
+        let clusters = take(&mut self.touched.clusters);
+        let queues = self.layout.queues.values().filter(|_| !clusters.is_empty());
+        for queue in queues {
+            let mut members = queue.fleet.iter().flat_map(|fleet| &fleet.members);
+            let shares_a_tree = queue.spec.cohort.is_some();
+            if members.any(|member| clusters.contains(&member.name))
+                && (shares_a_tree || self.lines.waiting_in(&queue.name) > 0)
+            {
+                self.touched.freed.insert(queue.name.clone());
+            }
+        }
+    }
+
+    /// Room goes first to the tree whose first workload in line for any has the best rank.
+    pub(super) fn order_for_room(&self, roots: &mut IndexSet<NodeId>) {
+        let rank = |root: &NodeId| {
+            let queues = self.layout.trees.get(root).into_iter().flatten();
+            let to_fleets =
+                queues.filter(|name| self.layout.queues.get(*name).is_some_and(|it| it.fleet.is_some()));
+            to_fleets.filter_map(|queue| self.lines.first_for_room(queue)).min()
+        };
+        if roots.len() > 1 && !self.settings.one_at_a_time {
+            roots.sort_by_cached_key(rank);
+        }
+    }
+
+    /// What a hold keeps from other trees: the part of its room that those whom it awaits will not free.
+    pub(super) fn claim_on_room(&self, hold: &Hold) -> Option<Footprint> {
+        let mut place = hold.reservation.as_ref().filter(|held| held.place.cluster.is_some())?.place.clone();
+        for leaving in hold.awaited().filter_map(|name| Some(&self.holders.get(name)?.footprint.place)) {
+            for (berth, amount) in leaving.berths.iter().filter(|_| leaving.cluster == place.cluster) {
+                place.berths.entry(berth.clone()).and_modify(|left| *left = (*left - amount).max(0));
+            }
+        }
+        Some(Footprint { place, ..Footprint::default() })
+    }
+}

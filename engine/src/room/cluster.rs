@@ -1,0 +1,98 @@
+//! One worker cluster, and the filter that says whether a workload may go there.
+
+use super::nodes;
+use super::prospect::{Prospect, WorkerQueue};
+use super::rations::Rations;
+use crate::fleet::{Berth, Berths, ClusterSpec, FleetMember, FleetSpec, Insight};
+use crate::labels::{Requirement, Taint};
+use crate::why::Unavailable;
+use crate::workload::Shape;
+use crate::{Amount, bounded};
+
+#[derive(Default)]
+pub struct Cluster {
+    pub spec: ClusterSpec,
+    /// Counted from our own records, so it is never behind our decisions.
+    pub ours: Berths,
+    pub others: Berths,
+    /// How many pods we have placed there.
+    pub pods: u64,
+    pub rations: Rations,
+}
+
+impl Cluster {
+    /// The tests that no job's leaving can change, other than that of its nodes.
+    pub fn screen(&self, fleet: &FleetSpec, member: &FleetMember, shape: &Shape) -> Result<(), Unavailable> {
+        let (spec, wishes) = (&self.spec, shape.wishes());
+        let failed =
+            |tests: &[Requirement]| Some(tests.iter().find(|it| !it.matches(&spec.labels))?.key.clone());
+        let untolerated = |taint: &&Taint| !wishes.tolerations.iter().any(|each| each.tolerates(taint));
+        let fault = failed(&fleet.selector)
+            .map(Unavailable::NotInFleet)
+            .or_else(|| failed(&wishes.selector).map(Unavailable::NotSelected))
+            .or_else(|| member.taints.iter().find(untolerated).cloned().map(Unavailable::Tainted))
+            .or_else(|| spec.cordoned.then_some(Unavailable::Cordoned))
+            .or_else(|| (!spec.connected).then_some(Unavailable::Disconnected))
+            .or_else(|| (fleet.fenced && !spec.fences).then_some(Unavailable::CannotFence))
+            .or_else(|| wishes.avoided.contains(&member.name).then_some(Unavailable::Avoided))
+            .or_else(|| {
+                shape.kind.clone().filter(|it| spec.unserved.contains(it)).map(Unavailable::Unserved)
+            });
+        fault.map_or(Ok(()), Err)
+    }
+
+    pub fn check_nodes(&self, member: &FleetMember, shape: &Shape) -> Result<(), Unavailable> {
+        let queue = self.queue(shape)?;
+        let excused = |taint: &Taint| match &queue {
+            Some(WorkerQueue { spec, flavors, .. }) if !flavors.is_empty() => {
+                let mut added =
+                    spec.flavors().filter_map(|it| flavors.get(it)).flat_map(|it| &it.tolerations);
+                added.any(|each| each.tolerates(taint))
+            }
+            // There is no telling what its flavors tolerate.
+            _ => true,
+        };
+        let pod_sets = shape.pod_sets.iter().filter(|each| each.count > 0 && !member.ignores_nodes);
+        let mut misfits = pod_sets.filter_map(|each| nodes::misfit(&self.spec.nodes, each, excused));
+        misfits.next().map(Unavailable::NoNode).map_or(Ok(()), Err)
+    }
+
+    /// The ClusterQueue that would take it there, if that can be seen.
+    pub fn queue(&self, shape: &Shape) -> Result<Option<WorkerQueue<'_>>, Unavailable> {
+        let Insight::Seen(seen) = &self.spec.insight else { return Ok(None) };
+        let route = seen.routes.get(&shape.local_queue).ok_or(Unavailable::NoQueue)?;
+        route.as_ref().and_then(|name| self.queue_named(name)).map(Some).ok_or(Unavailable::QueueInactive)
+    }
+
+    fn queue_named(&self, name: &str) -> Option<WorkerQueue<'_>> {
+        let Insight::Seen(seen) = &self.spec.insight else { return None };
+        let (name, spec) = seen.queues.get_key_value(name)?;
+        Some(WorkerQueue { name, spec, flavors: &seen.flavors, used: [&self.ours, &self.others] })
+    }
+
+    pub fn prospect(&self, shape: &Shape) -> Result<Prospect, Unavailable> {
+        let Some(queue) = self.queue(shape)? else {
+            return Ok(Prospect::unknown(self.spec.insight == Insight::Hidden));
+        };
+        let prospect = queue.prospect(shape)?;
+        Ok(if self.spec.silent { Prospect { trial: true, headroom: None, ..prospect } } else { prospect })
+    }
+
+    pub fn has_free(&self, berths: &Berths) -> bool {
+        let is_free = |(berth, needed): (&Berth, &Amount)| {
+            self.queue_named(&berth.queue).is_none_or(|queue| queue.has_free(berth, bounded(*needed)))
+        };
+        berths.iter().all(is_free)
+    }
+
+    /// Adds to what we use there, or with a `sign` of -1, takes from it.
+    pub fn count(&mut self, berths: &Berths, sign: Amount) {
+        for (berth, amount) in berths {
+            let total = self.ours.entry(berth.clone()).or_default();
+            *total += sign * bounded(*amount);
+            if *total == 0 {
+                self.ours.remove(berth);
+            }
+        }
+    }
+}

@@ -1,0 +1,171 @@
+//! What a worker's ClusterQueue would make of a workload, as far as its numbers tell.
+
+use std::collections::BTreeMap;
+
+use crate::fleet::{Berth, Berths};
+use crate::policy::Preempts;
+use crate::spec::{FlavorQuota, FlavorSpec, PODS, QueueSpec, Quota, ResourceGroup};
+use crate::why::{Misfit, Unavailable};
+use crate::workload::{PodSet, Shape};
+use crate::{Amount, Name, bounded};
+
+#[derive(Default)]
+pub struct Prospect {
+    pub berths: Berths,
+    /// The worker would have to borrow, preempt, leave pods out, or count otherwise than we do.
+    pub trial: bool,
+    /// The least fraction of any of those berths that would be left free. `None` for a trial.
+    pub headroom: Option<f64>,
+}
+
+impl Prospect {
+    pub fn unknown(trial: bool) -> Self {
+        Self { trial, ..Self::default() }
+    }
+}
+
+/// One ClusterQueue of a worker.
+pub struct WorkerQueue<'a> {
+    pub name: &'a Name,
+    pub spec: &'a QueueSpec,
+    pub flavors: &'a BTreeMap<Name, FlavorSpec>,
+    /// By us, and by everyone else.
+    pub used: [&'a Berths; 2],
+}
+
+/// What a pod set would take in one flavor, with what the earlier ones have taken there.
+struct Take {
+    berth: Berth,
+    needed: Amount,
+    quota: Quota,
+}
+
+impl WorkerQueue<'_> {
+    pub fn prospect(&self, shape: &Shape) -> Result<Prospect, Unavailable> {
+        self.assign(shape, 0).or_else(|whole| match shape.spare_pods() {
+            0 => Err(whole),
+            cut => Ok(Prospect { trial: true, headroom: None, ..self.assign(shape, cut)? }),
+        })
+    }
+
+    /// The resources of which some flavor has too little free for the whole workload.
+    pub fn scarce(&self, shape: &Shape) -> Vec<Name> {
+        let in_group = |group| {
+            let asked: Vec<_> =
+                shape.pod_sets.iter().flat_map(|each| asks(each, each.count, group)).collect();
+            let total = |column| asked.iter().filter(|ask| ask.0 == column).map(|ask| ask.1).sum::<Amount>();
+            let totals: Vec<_> = asked.iter().map(|(column, _)| (*column, total(*column))).collect();
+            let takes =
+                group.flavors.iter().flat_map(|each| self.takes(group, each, &totals, &Berths::new()));
+            takes.filter(|take| !self.is_free(take)).map(|take| take.berth.resource).collect::<Vec<_>>()
+        };
+        self.spec.groups.iter().flat_map(in_group).collect()
+    }
+
+    pub fn has_free(&self, berth: &Berth, needed: Amount) -> bool {
+        self.spec
+            .quota(&berth.flavor, &berth.resource)
+            .is_some_and(|it| needed + self.used(berth) <= it.nominal)
+    }
+
+    fn assign(&self, shape: &Shape, cut: u32) -> Result<Prospect, Unavailable> {
+        let (mut prospect, mut headroom) = (Prospect::default(), 1_f64);
+        for pod_set in &shape.pod_sets {
+            let count = pod_set.count_after(cut);
+            prospect.trial |= count > 0 && self.lacks_a_resource(pod_set);
+            for group in &self.spec.groups {
+                for take in self.choose(pod_set, group, &asks(pod_set, count, group), &prospect.berths)? {
+                    prospect.trial |= !self.is_free(&take);
+                    let taken =
+                        (take.needed + self.used(&take.berth)) as f64 / take.quota.nominal.max(1) as f64;
+                    headroom = headroom.min(1.0 - taken);
+                    prospect.berths.insert(take.berth, take.needed);
+                }
+            }
+        }
+        Ok(Prospect { headroom: (!prospect.trial).then_some(headroom), ..prospect })
+    }
+
+    /// That does not rule the worker out, since its own configuration may exclude or replace the resource.
+    fn lacks_a_resource(&self, pod_set: &PodSet) -> bool {
+        let is_covered = |name| self.spec.groups.iter().any(|group| group.resources.contains(name));
+        let is_charged = |name| pod_set.request.iter().any(|(charged, _)| charged == name);
+        pod_set.on_node().iter().any(|(name, amount)| *amount > 0 && is_charged(name) && !is_covered(name))
+    }
+
+    /// The first flavor that is free, or else the first that the worker might make room in.
+    fn choose(
+        &self,
+        pod_set: &PodSet,
+        group: &ResourceGroup,
+        asks: &[(usize, Amount)],
+        so_far: &Berths,
+    ) -> Result<Vec<Take>, Unavailable> {
+        let (mut possible, mut closest) = (None, None::<(Name, Misfit)>);
+        for flavor in group.flavors.iter().filter(|_| !asks.is_empty()) {
+            let takes = self.takes(group, flavor, asks, so_far);
+            let ineligible = self.flavors.get(&flavor.flavor).and_then(|nodes| nodes.misfit(pod_set));
+            let worst = || takes.iter().filter_map(|take| self.misfit(take)).min_by_key(Misfit::closeness);
+            match ineligible.or_else(worst) {
+                None if takes.iter().all(|take| self.is_free(take)) => return Ok(takes),
+                None => possible = possible.or(Some(takes)),
+                Some(misfit) if closest.as_ref().is_none_or(|it| misfit.closeness() > it.1.closeness()) => {
+                    closest = Some((flavor.flavor.clone(), misfit));
+                }
+                Some(_) => {}
+            }
+        }
+        match (possible, closest) {
+            (None, Some((flavor, misfit))) => Err(Unavailable::NoFlavor(flavor, misfit)),
+            (possible, _) => Ok(possible.unwrap_or_default()),
+        }
+    }
+
+    fn takes(
+        &self,
+        group: &ResourceGroup,
+        FlavorQuota { flavor, quotas }: &FlavorQuota,
+        asks: &[(usize, Amount)],
+        so_far: &Berths,
+    ) -> Vec<Take> {
+        let take = |&(column, amount): &(usize, Amount)| {
+            let resource = group.resources.get(column)?.clone();
+            let berth = Berth { queue: self.name.clone(), flavor: flavor.clone(), resource };
+            let needed = amount + so_far.get(&berth).unwrap_or(&0);
+            Some(Take { berth, needed, quota: *quotas.get(column)? })
+        };
+        asks.iter().filter_map(take).collect()
+    }
+
+    fn used(&self, berth: &Berth) -> Amount {
+        self.used.iter().filter_map(|amounts| amounts.get(berth)).sum()
+    }
+
+    fn is_free(&self, Take { berth, needed, quota }: &Take) -> bool {
+        needed + self.used(berth) <= quota.nominal
+    }
+
+    /// Why neither borrowing nor preempting could make room for it, if neither could.
+    fn misfit(&self, Take { berth, needed, quota }: &Take) -> Option<Misfit> {
+        let borrowable = if self.spec.cohort.is_some() { quota.borrowing_limit? } else { 0 };
+        let (resource, needed, most) =
+            (berth.resource.clone(), *needed, bounded(quota.nominal) + bounded(borrowable));
+        let free = (most - self.used(berth)).max(0);
+        if needed > most {
+            return Some(Misfit::TooLarge { resource, needed, most });
+        }
+        let preempts = self.spec.preemption.within_queue != Preempts::Never;
+        (needed > free && !preempts).then_some(Misfit::Short { resource, needed, free })
+    }
+}
+
+/// What so many of its pods need from a group, by the position of each resource. The worker may charge what the
+/// pods ask for, or what we make of that.
+fn asks(pod_set: &PodSet, count: u32, group: &ResourceGroup) -> Vec<(usize, Amount)> {
+    let ask = |(column, resource): (usize, &Name)| {
+        let mut listed = pod_set.on_node().iter().chain(&pod_set.request);
+        let each = if **resource == *PODS { 1 } else { listed.find(|(name, _)| name == resource)?.1 };
+        Some((column, bounded(each.saturating_mul(count.into())))).filter(|(_, amount)| *amount > 0)
+    };
+    group.resources.iter().enumerate().filter_map(ask).collect()
+}

@@ -1,0 +1,100 @@
+//! A vocabulary for scenarios with workers. Each worker's LocalQueues all feed one ClusterQueue.
+
+use roadstead_engine::*;
+
+use crate::world::*;
+
+pub fn shape_in(queue: &str, cpu: Amount, priority: i32) -> Shape {
+    Shape { runs: Runs::OnWorkers, ..ranked(queue, cpu, priority) }
+}
+
+pub fn job(cpu: Amount) -> Shape {
+    shape_in("q", cpu, 0)
+}
+
+pub fn to_fleet(spec: QueueSpec) -> QueueSpec {
+    QueueSpec { checks: vec![CheckRule { check: "fleet".into(), partial: false }], ..spec }
+}
+
+pub fn hidden() -> ClusterSpec {
+    ClusterSpec { connected: true, ..ClusterSpec::default() }
+}
+
+pub fn seen(cpu: Amount) -> ClusterSpec {
+    let seen = WorkerQueues {
+        routes: ["q", "a", "b", "z"].map(|name| (local_queue(name), Some("shared".into()))).into(),
+        queues: [("shared".into(), queue(cpu))].into(),
+        flavors: [("any".into(), FlavorSpec::default())].into(),
+    };
+    ClusterSpec { insight: Insight::Seen(seen), ..hidden() }
+}
+
+pub fn edited(mut worker: ClusterSpec, edit: impl FnOnce(&mut WorkerQueues)) -> ClusterSpec {
+    if let Insight::Seen(seen) = &mut worker.insight {
+        edit(seen);
+    }
+    worker
+}
+
+pub fn cpu_there(amount: Amount) -> Berths {
+    [(Berth { queue: "shared".into(), flavor: "any".into(), resource: "cpu".into() }, amount)].into()
+}
+
+/// With a queue `q` that has quota to spare.
+pub fn fleet(workers: &[(&str, ClusterSpec)]) -> World {
+    let mut world = World::default();
+    world.declare("q", to_fleet(queue(100))).join(workers);
+    world
+}
+
+impl World {
+    pub fn join(&mut self, workers: &[(&str, ClusterSpec)]) -> &mut Self {
+        workers.iter().for_each(|(name, spec)| _ = self.worker(name, spec.clone()));
+        let members =
+            workers.iter().map(|(name, _)| FleetMember { name: (*name).into(), ..FleetMember::default() });
+        self.edit_fleet(|fleet| fleet.members = members.collect())
+    }
+
+    pub fn worker(&mut self, name: &str, spec: ClusterSpec) -> &mut Self {
+        self.apply(Event::Cluster(name.into(), Some(spec)))
+    }
+
+    pub fn edit_fleet(&mut self, edit: impl FnOnce(&mut FleetSpec)) -> &mut Self {
+        edit(&mut self.fleet);
+        self.apply(Event::Check(
+            "fleet".into(),
+            Some(CheckSpec { active: true, fleet: Some(self.fleet.clone()) }),
+        ))
+    }
+
+    /// Why each worker was.
+    pub fn passed_over(&self, workload: &str) -> Vec<Unavailable> {
+        let why = self.engine.why(workload);
+        let Some(Why::NoWorker(workers)) = why else { return vec![] };
+        workers.iter().map(|(_, why)| why.clone()).collect()
+    }
+
+    fn offer(&self, workload: &str) -> Offer {
+        let place =
+            self.engine.hold(workload).map_or_else(|| &self.given[workload].place, |held| &held.place);
+        let shape = self.submitted[workload].shape.clone();
+        Offer {
+            workload: workload.into(),
+            cluster: place.cluster.clone().unwrap(),
+            shape,
+            trial: place.trial,
+        }
+    }
+
+    /// Its worker admits it, and the manager stores that.
+    pub fn accept(&mut self, workload: &str) -> &mut Self {
+        self.apply(Event::Accepted(self.offer(workload))).report(workload, |_| ())
+    }
+
+    /// Its worker says no, and it goes back in line.
+    pub fn refuse(&mut self, workload: &str, full: bool) -> &mut Self {
+        let refusal = Refusal { reason: "says no".into(), full };
+        self.apply(Event::Refused { offer: self.offer(workload), refusal, at: Instant(self.now) })
+            .stop(workload)
+    }
+}

@@ -1,0 +1,67 @@
+//! Which fleet a queue or a Workload belongs to, and on what terms.
+
+use roadstead_api::kueue::{AdmissionCheckSpec, ClusterQueueSpec, MultiKueueConfigSpec};
+use roadstead_api::policy::FleetPolicySpec;
+use roadstead_engine::{FleetSpec, Reservation};
+
+use super::{Declared, Workload};
+use crate::cluster::{Key, Kind, ObjectRef};
+use crate::model::fleet::{self, Terms};
+
+impl Declared {
+    pub fn fleet_of(&self, check: &AdmissionCheckSpec) -> Option<&MultiKueueConfigSpec> {
+        self.fleets.get(check.multikueue_config()?).map(|fleet| &fleet.spec)
+    }
+
+    /// Whether the check of this name sends workloads to worker clusters.
+    pub fn is_fleet_check(&self, name: &str) -> bool {
+        self.checks.get(name).is_some_and(|check| check.spec.is_multikueue())
+    }
+
+    /// The name of the MultiKueueConfig to which a queue sends its workloads.
+    pub fn fleet_name(&self, queue: &ClusterQueueSpec) -> Option<&str> {
+        let checks = queue.checks().iter().filter_map(|rule| self.checks.get(&*rule.name));
+        checks.filter(|check| check.spec.is_multikueue()).find_map(|check| check.spec.multikueue_config())
+    }
+
+    fn policy(&self, fleet: &str) -> Option<&FleetPolicySpec> {
+        self.fleet_policies.get(fleet).map(|policy| &policy.spec)
+    }
+
+    pub fn terms(&self, fleet: &str) -> Terms {
+        Terms::new(self.policy(fleet), &self.multi_kueue)
+    }
+
+    /// Those of the queue in which it holds quota, or else waits.
+    pub fn terms_for(&self, Workload { meta, spec, status }: &Workload) -> Terms {
+        let waits_in =
+            || Some(&self.local_queues.get(&meta.key.sibling(&spec.queue_name))?.spec.cluster_queue);
+        let queue = status.reservation().map(|admission| &admission.cluster_queue).or_else(waits_in);
+        let fleet = queue.and_then(|name| self.fleet_name(&self.queues.get(name.as_str())?.spec));
+        self.terms(fleet.unwrap_or_default())
+    }
+
+    pub(super) fn fleet_spec(&self, check: &AdmissionCheckSpec) -> Option<FleetSpec> {
+        let name = check.multikueue_config()?;
+        Some(fleet::fleet(self.fleet_of(check)?, self.policy(name), &self.terms(name)))
+    }
+
+    /// The worker that is offered a preemptor before it has quota. One with other checks has to pass those first.
+    pub(super) fn early_offer<'h>(&self, held: &'h Reservation) -> Option<&'h str> {
+        let has_no_other_check =
+            self.queues.get(&*held.queue).is_some_and(|queue| queue.spec.checks().len() == 1);
+        held.place.cluster.as_deref().filter(|_| has_no_other_check)
+    }
+
+    /// The objects that have to be looked at when a fleet, or what leads to one, is edited.
+    pub(super) fn fleet_objects(&self) -> impl Iterator<Item = ObjectRef> {
+        let workers = self.fleets.values().flat_map(|fleet| &fleet.spec.clusters);
+        let policies = self.fleet_policies.keys().map(|key| key.of(Kind::FLEET_POLICY));
+        workers.map(|name| Key::global(name).of(Kind::WORKER)).chain(policies).chain(self.fleet_queues())
+    }
+
+    pub fn fleet_queues(&self) -> impl Iterator<Item = ObjectRef> {
+        let to_fleets = self.queues.iter().filter(|(_, queue)| self.fleet_name(&queue.spec).is_some());
+        to_fleets.map(|(key, _)| key.of(Kind::CLUSTER_QUEUE))
+    }
+}

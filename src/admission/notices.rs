@@ -1,0 +1,104 @@
+//! Telling victims to stop. Those on a worker are told only once that worker has their preemptor in line, so
+//! nobody is evicted for a job that it would turn down, and its own users do not get ahead for the room.
+
+use std::collections::{BTreeMap, HashMap};
+
+use jiff::Timestamp;
+use roadstead_engine::{Name, Preemption, Reservation};
+
+use super::record::Notice;
+use super::{Admission, Record, STATUS_MANAGER, Workload};
+use crate::cluster::{Agenda, Key, Kind, Note};
+use crate::model::words;
+
+#[derive(Default)]
+pub struct Notices {
+    /// By victim.
+    deferred: BTreeMap<Key, Preemption>,
+    /// The worker on which room was held for each preemptor, at the latest decision.
+    held: BTreeMap<Key, Name>,
+}
+
+impl Admission {
+    /// Touches the preemptors whose worker has changed, since that is stored as their nomination.
+    pub(super) fn follow_holds(&mut self, agenda: &mut Agenda) {
+        let mut held = BTreeMap::new();
+        for Reservation { workload, place, .. } in self.engine.holds() {
+            if let Some((cluster, record)) = place.cluster.clone().zip(self.workloads.get_mut(&**workload)) {
+                record.expected = Some(Box::new(place.clone()));
+                held.insert(Key(workload.clone()), cluster);
+            }
+        }
+        let (before, now) = (std::mem::replace(&mut self.notices.held, held), &self.notices.held);
+        let moved = before.keys().chain(now.keys()).filter(|key| before.get(*key) != now.get(*key));
+        agenda.extend(moved.map(|key| key.of(Kind::WORKLOAD)));
+    }
+
+    /// Gives the notices that are due. A victim that was never told is spared if nobody waits for it any more.
+    pub(super) fn give_notices(&mut self, new: Vec<Preemption>, now: Timestamp, agenda: &mut Agenda) {
+        if new.is_empty() && self.notices.deferred.is_empty() {
+            return;
+        }
+        let awaited = self.awaited();
+        let earlier = std::mem::take(&mut self.notices.deferred).into_values().map(|each| (each, false));
+        for (preemption, is_new) in earlier.chain(new.into_iter().map(|each| (each, true))) {
+            let victim = Key(preemption.victim.clone());
+            let is_due = awaited.get(&preemption.victim).copied().or(is_new.then_some(true));
+            self.workloads
+                .get_mut(&victim)
+                .into_iter()
+                .for_each(|record| record.chosen = is_due == Some(false));
+            match is_due {
+                Some(true) => self.give_notice(&preemption, agenda),
+                Some(false) => drop(self.notices.deferred.insert(victim, preemption)),
+                None => agenda.touch_at(victim.of(Kind::WORKLOAD), now),
+            }
+        }
+    }
+
+    /// Each workload that some hold waits for, and whether the time has come to tell it.
+    fn awaited(&self) -> HashMap<Name, bool> {
+        let mut awaited = HashMap::new();
+        for held in self.engine.holds() {
+            let is_in_line = |record: &Record| {
+                record.in_line && record.stored.status.destinations().eq(held.place.cluster.as_deref())
+            };
+            let is_due = self.declared.early_offer(held).is_none()
+                || self.workloads.get(&*held.workload).is_some_and(is_in_line);
+            for victim in self.engine.awaited(&held.workload) {
+                *awaited.entry(victim.clone()).or_default() |= is_due;
+            }
+        }
+        awaited
+    }
+
+    fn give_notice(&mut self, preemption: &Preemption, agenda: &mut Agenda) {
+        let (victim, preemptor) = (Key(preemption.victim.clone()), Key(preemption.preemptor.clone()));
+        let stored = self.workload(&preemptor);
+        let words = words::preempted(preemption, &stored.map_or_else(|| preemptor.to_string(), introduce));
+        tracing::info!(%victim, %preemptor, reason = words.reason, "preempting");
+        self.metrics.count_preemption(&preemption.queue, words.reason);
+        let receipt = stored.map(|stored| {
+            let message = format!("Preempted Workload {victim} ({}).", words.reason);
+            Note::new(Kind::WORKLOAD, &stored.meta, STATUS_MANAGER, "PreemptedWorkload", &message)
+        });
+        if let Some(record) = self.workloads.get_mut(&victim) {
+            record.notice = Some(Box::new(Notice { preemptor, words, receipt }));
+            agenda.touch(victim.of(Kind::WORKLOAD));
+        }
+    }
+}
+
+/// Names a preemptor, by its job too if it has one, since that is what people know.
+pub fn introduce(Workload { meta, spec, .. }: &Workload) -> String {
+    let priority = spec.priority.unwrap_or_default();
+    match &meta.controller {
+        Some(job) => format!(
+            "{} {} (Workload {}, priority {priority})",
+            job.kind,
+            meta.key.sibling(&job.name),
+            meta.key
+        ),
+        None => format!("Workload {} (priority {priority})", meta.key),
+    }
+}

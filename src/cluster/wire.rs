@@ -1,0 +1,103 @@
+//! Carries out a link's orders against an API server, and reports back through one channel.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use prometheus::{IntCounterVec, Opts, Registry};
+use serde::Deserialize;
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::watch::Watch;
+use super::{ApiError, Client, Flight, Kind, Lane, Meta, Order, Signal};
+
+/// Dropping it ends its watches and abandons its writes.
+pub struct Wire {
+    client: Client,
+    sink: Sink,
+    counter: WriteCounter,
+    watches: BTreeMap<Kind, AbortOnDropHandle<()>>,
+    flights: JoinSet<()>,
+}
+
+/// Where a wire's tasks send their signals. A full channel holds them back.
+#[derive(Clone)]
+pub struct Sink(Arc<dyn Fn(Signal) -> BoxFuture<'static, ()> + Send + Sync>);
+
+impl Sink {
+    pub fn new<T: Send + 'static>(
+        channel: mpsc::Sender<T>,
+        wrap: impl Fn(Signal) -> T + Send + Sync + 'static,
+    ) -> Self {
+        Self(Arc::new(move |signal| {
+            let (channel, item) = (channel.clone(), wrap(signal));
+            // A closed channel means that the loop has ended, and this task is about to.
+            async move { drop(channel.send(item).await) }.boxed()
+        }))
+    }
+
+    pub(super) async fn send(&self, signal: Signal) {
+        self.0(signal).await;
+    }
+}
+
+#[derive(Clone)]
+pub struct WriteCounter(IntCounterVec);
+
+impl WriteCounter {
+    pub fn register(registry: &Registry) -> prometheus::Result<Self> {
+        let options =
+            Opts::new("roadstead_writes_total", "Writes sent to API servers, at home and on workers.");
+        let counter = IntCounterVec::new(options, &["lane", "result"])?;
+        registry.register(Box::new(counter.clone()))?;
+        Ok(Self(counter))
+    }
+
+    fn count(&self, lane: Lane, result: &Result<u64, ApiError>) {
+        let result = match result {
+            Ok(_) => "written",
+            Err(ApiError::Refused { code: 404 | 409, .. }) => "conflict",
+            Err(ApiError::Refused { .. }) => "refused",
+            Err(ApiError::NoAnswer(_)) => "unanswered",
+        };
+        self.0.with_label_values(&[lane.name(), result]).inc();
+    }
+}
+
+impl Wire {
+    pub fn new(client: Client, sink: Sink, counter: WriteCounter) -> Self {
+        Self { client, sink, counter, watches: BTreeMap::new(), flights: JoinSet::new() }
+    }
+
+    pub fn carry_out(&mut self, orders: Vec<Order>) {
+        while self.flights.try_join_next().is_some() {}
+        for order in orders {
+            match order {
+                Order::Follow { id, source } => {
+                    let (kind, watch) =
+                        (source.kind, Watch::new(id, self.client.clone(), source, self.sink.clone()));
+                    self.watches.insert(kind, AbortOnDropHandle::new(tokio::spawn(watch.run())));
+                }
+                Order::Unfollow(kind) => drop(self.watches.remove(&kind)),
+                Order::Send(flight) => self.launch(*flight),
+            }
+        }
+    }
+
+    fn launch(&mut self, Flight { action, receipt }: Flight) {
+        #[derive(Deserialize)]
+        struct Reply {
+            metadata: Meta,
+        }
+        let (client, sink, counter) = (self.client.clone(), self.sink.clone(), self.counter.clone());
+        self.flights.spawn(async move {
+            let reply = client.call_for::<Reply>(action.into_call(&receipt.object, receipt.based_on)).await;
+            let result = reply.map(|reply| reply.metadata.version);
+            counter.count(receipt.lane, &result);
+            sink.send(Signal::Landed(Box::new(receipt), result)).await;
+        });
+    }
+}

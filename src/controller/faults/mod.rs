@@ -1,0 +1,61 @@
+//! Whole fleets in virtual time, under seeded crashes, delays, lost replies and partitions.
+//!
+//! The controllers are the real ones, on the manager and on each worker. All around them is played: the API
+//! servers, the network, the Job controller with its kubelets, and each cluster's clocks.
+//!
+//! `FAULT_SEEDS=0..10000` chooses the schedules. With a single seed, every change to an object is printed.
+
+mod audit;
+mod network;
+mod operator;
+mod scenario;
+mod server;
+mod world;
+
+use std::ops::Range;
+use std::panic::catch_unwind;
+
+use self::world::World;
+
+const QUICK_SHARE: Range<u64> = 0..60;
+
+fn seeds() -> Range<u64> {
+    let Ok(text) = std::env::var("FAULT_SEEDS") else { return QUICK_SHARE };
+    let number =
+        |text: &str| text.parse::<u64>().expect("FAULT_SEEDS is a seed, or a range such as 0..10000");
+    text.split_once("..")
+        .map_or_else(|| number(&text)..number(&text) + 1, |(from, to)| number(from)..number(to))
+}
+
+#[test]
+fn every_job_finishes_and_leaves_nothing_behind_whatever_fails() {
+    let (seeds, threads) = (seeds(), std::thread::available_parallelism().map_or(1, usize::from));
+    let verbose = seeds.clone().count() == 1;
+    let share = |first| {
+        let own = seeds.clone().skip(first).step_by(threads);
+        own.map(|seed| (seed, catch_unwind(|| World::play(seed, verbose)))).collect::<Vec<_>>()
+    };
+    let results: Vec<_> = std::thread::scope(|scope| {
+        let running: Vec<_> = (0..threads).map(|first| scope.spawn(move || share(first))).collect();
+        running.into_iter().flat_map(|thread| thread.join().unwrap()).collect()
+    });
+    let failed: Vec<_> = results.iter().filter(|(_, result)| result.is_err()).map(|(seed, _)| seed).collect();
+    assert!(failed.is_empty(), "these seeds failed: {failed:?}");
+
+    let mut seen = audit::Tally::new();
+    for (what, count) in results.into_iter().flat_map(|(_, result)| result.unwrap()) {
+        *seen.entry(what).or_default() += count;
+    }
+    println!("{seen:#?}");
+    if seeds.start == QUICK_SHARE.start && seeds.end >= QUICK_SHARE.end {
+        let missed: Vec<_> = audit::HARD_CASES.iter().filter(|what| !seen.contains_key(**what)).collect();
+        assert!(missed.is_empty(), "no schedule led to {missed:?}");
+    }
+}
+
+#[test]
+fn a_seed_gives_the_same_run_each_time() {
+    for seed in 0..3 {
+        assert_eq!(World::play(seed, false), World::play(seed, false));
+    }
+}

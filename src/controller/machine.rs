@@ -1,0 +1,140 @@
+//! The whole controller as a state machine. Signals and the time go in; orders and the next wake-up come out.
+
+use std::time::{Duration, Instant};
+
+use prometheus::Registry;
+use roadstead_api::config::Configuration;
+use roadstead_api::keys;
+
+use super::parts::Parts;
+use crate::admission::{Admission, Routes};
+use crate::cluster::{Agenda, Health, Kind, Link, News, Now, Order, Signal};
+use crate::fleet::{Fleet, WorkerOrder, WorkerSignal};
+use crate::jobs::{Jobs, Scope, Turnover};
+
+/// How long the first decisions wait for workers that are still being connected to. Without that, the quickest
+/// would get every job, and quota that was held for a preemptor on another would be given away.
+const FOR_WORKERS: Duration = Duration::from_secs(3);
+
+pub struct Machine<'a> {
+    config: &'a Configuration,
+    link: Link,
+    parts: Parts,
+    agenda: Agenda,
+    stage: Stage,
+    /// The scope, if it has changed since it was last taken.
+    scope: Option<Scope>,
+    /// Whether a LocalQueue named `default` has changed since the scope was worked out.
+    defaults_changed: bool,
+    in_touch: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    /// Nothing is decided before every existing admission is counted.
+    Loading,
+    Connecting {
+        until: Instant,
+    },
+    Running,
+}
+
+/// What a step leaves to be done.
+pub struct Outcome {
+    pub at_home: Vec<Order>,
+    pub on_workers: Vec<WorkerOrder>,
+    /// The first once everything is loaded, and any later one as it comes about.
+    pub scope: Option<Scope>,
+    pub wake_at: Option<Instant>,
+}
+
+impl<'a> Machine<'a> {
+    /// `home` identifies this cluster to its workers.
+    pub fn new(
+        config: &'a Configuration,
+        home: String,
+        routes: Routes,
+        registry: &Registry,
+        now: Now,
+    ) -> prometheus::Result<Self> {
+        let sources = Admission::sources().chain(Jobs::sources()).chain(Fleet::sources(config));
+        let admission = Admission::new(config, routes, registry)?;
+        let parts = Parts { admission, jobs: Jobs::new(config), fleet: Fleet::new(config, home) };
+        let (link, stage) = (Link::open(sources, now), Stage::Loading);
+        let (agenda, scope, defaults_changed, in_touch) = Default::default();
+        Ok(Self { config, link, parts, agenda, stage, scope, defaults_changed, in_touch })
+    }
+
+    /// Acts on all that it has heard since the last step.
+    pub fn step(&mut self, now: Now) -> Outcome {
+        self.follow_scope();
+        if self.stage == Stage::Loading && *self.link.health() == Health::Live {
+            self.stage = Stage::Connecting { until: now.steady + FOR_WORKERS };
+        }
+        if matches!(self.stage, Stage::Connecting { until } if self.parts.fleet.connect(now) || until <= now.steady)
+        {
+            self.stage = Stage::Running;
+        }
+        if self.stage == Stage::Running {
+            self.parts.pass(&mut self.agenda, &mut self.link.writer, now);
+        }
+        Outcome {
+            at_home: self.link.take_orders(),
+            on_workers: self.parts.fleet.take_orders(),
+            scope: self.scope.take_if(|_| self.stage == Stage::Running),
+            wake_at: self.wake_at(now),
+        }
+    }
+
+    /// Watches the kinds of job that there are now.
+    fn follow_scope(&mut self) {
+        let turnover = self.parts.jobs.refresh_kinds(&mut self.agenda);
+        if std::mem::take(&mut self.defaults_changed) || turnover.is_some() {
+            let scope = Scope::new(self.config, &self.parts.jobs.catalog, self.parts.admission.declared());
+            let Turnover { dropped, added } = turnover.unwrap_or_default();
+            dropped.into_iter().for_each(|kind| self.link.unfollow(kind));
+            added.into_iter().for_each(|kind| self.link.follow(scope.source(kind.kind())));
+            self.scope = Some(scope);
+        }
+    }
+
+    fn wake_at(&self, now: Now) -> Option<Instant> {
+        match self.stage {
+            Stage::Loading => None,
+            Stage::Connecting { until } => Some(until),
+            Stage::Running => {
+                let alarm = self.agenda.wake_at().into_iter().chain(self.parts.admission.wake_at()).min();
+                let pauses = [self.link.writer.wake_at(), self.parts.fleet.wake_at()];
+                pauses.into_iter().flatten().chain(alarm.map(|at| now.steady_at(at))).min()
+            }
+        }
+    }
+
+    pub fn hear_worker(&mut self, signal: WorkerSignal, now: Now) {
+        self.parts.fleet.receive(signal, &self.parts.jobs, now, &mut self.agenda);
+    }
+
+    pub fn hear(&mut self, signal: Signal, now: Now) {
+        let Some(news) = self.link.receive(signal, now) else { return };
+        match news {
+            News::Changed(kind, change) => {
+                self.defaults_changed |=
+                    kind == Kind::LOCAL_QUEUE && change.key().name() == keys::DEFAULT_QUEUE;
+                return self.parts.observe(kind, change, &mut self.agenda);
+            }
+            News::Failed(failure) => {
+                return self.parts.write_failed(&failure, &mut self.link.writer, now.time);
+            }
+            News::Health(Health::Down(problem)) => {
+                self.in_touch = false;
+                tracing::warn!(problem, "lost touch with the API server");
+            }
+            News::Health(Health::Live) if !self.in_touch => {
+                self.in_touch = true;
+                tracing::info!("in touch with the API server");
+            }
+            News::Health(_) | News::Access => {}
+        }
+        self.parts.set_access(self.link.access(), &mut self.agenda);
+    }
+}

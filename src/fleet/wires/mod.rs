@@ -1,0 +1,130 @@
+//! Reaches the workers. Each has a task of its own, so that one that hangs delays no other.
+
+mod kubeconfig;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::mpsc;
+use tokio::task::spawn_blocking;
+use tokio::time::{sleep, timeout};
+use tokio_util::task::AbortOnDropHandle;
+
+pub use self::kubeconfig::Allowed;
+use self::kubeconfig::Resolved;
+use super::orders::{Credentials, WorkerNews, WorkerOrder, WorkerSignal};
+use crate::cluster::{Client, Key, Order, Sink, Wire, WriteCounter};
+use crate::model::words::Words;
+
+/// Shorter than at home, for the same reason as that of watches.
+const REQUEST_DEADLINE: Duration = Duration::from_secs(15);
+/// Nothing announces a change to a file, or that a program which failed would now work.
+const POLL: Duration = Duration::from_secs(5);
+
+pub struct Wires {
+    allowed: Arc<Allowed>,
+    signals: mpsc::Sender<WorkerSignal>,
+    counter: WriteCounter,
+    open: HashMap<Key, (mpsc::UnboundedSender<Vec<Order>>, AbortOnDropHandle<()>)>,
+}
+
+#[derive(Clone)]
+struct Call {
+    cluster: Key,
+    link: u64,
+    credentials: Credentials,
+    allowed: Arc<Allowed>,
+    signals: mpsc::Sender<WorkerSignal>,
+}
+
+impl Wires {
+    pub fn new(allowed: Allowed, signals: mpsc::Sender<WorkerSignal>, counter: WriteCounter) -> Self {
+        Self { allowed: allowed.into(), signals, counter, open: HashMap::new() }
+    }
+
+    pub fn carry_out(&mut self, order: WorkerOrder) {
+        match order {
+            WorkerOrder::Dial { cluster, link, credentials } => {
+                let (allowed, signals) = (self.allowed.clone(), self.signals.clone());
+                let call = Call { cluster: cluster.clone(), link, credentials, allowed, signals };
+                // A writer has few requests out at a time, which bounds what can wait here.
+                let (sender, orders) = mpsc::unbounded_channel();
+                let task = tokio::spawn(call.serve(orders, self.counter.clone()));
+                self.open.insert(cluster, (sender, AbortOnDropHandle::new(task)));
+            }
+            WorkerOrder::HangUp(cluster) => drop(self.open.remove(&cluster)),
+            WorkerOrder::Relay(cluster, orders) => {
+                drop(self.open.get(&cluster).map(|(it, _)| it.send(orders)))
+            }
+        }
+    }
+}
+
+impl Call {
+    async fn serve(self, mut orders: mpsc::UnboundedReceiver<Vec<Order>>, counter: WriteCounter) {
+        let (client, resolved) = loop {
+            match self.connect().await {
+                Ok(connected) => break connected,
+                Err(words) => self.report(WorkerNews::Unusable(words)).await,
+            }
+            sleep(POLL).await;
+        };
+        let call = self.clone();
+        let sink = Sink::new(self.signals.clone(), move |signal| call.signal(WorkerNews::Signal(signal)));
+        let mut wire = Wire::new(client, sink, counter);
+        let relay = async {
+            while let Some(orders) = orders.recv().await {
+                wire.carry_out(orders);
+            }
+        };
+        tokio::select! {
+            () = relay => {}
+            () = self.until_outdated(resolved) => self.report(WorkerNews::Outdated).await,
+        }
+    }
+
+    /// It may read files and run a program, so it keeps off the runtime's own threads.
+    async fn connect(&self) -> Result<(Client, Resolved), Words> {
+        let Self { credentials, allowed, .. } = self.clone();
+        let connecting = spawn_blocking(move || {
+            let resolved = kubeconfig::resolve(&credentials, &allowed)?;
+            Ok((kubeconfig::client(&resolved, REQUEST_DEADLINE)?, resolved))
+        });
+        let stuck = Words::new("BadKubeConfig", "The program that its kubeconfig names has not finished.");
+        let mut connecting = std::pin::pin!(connecting);
+        let finished = match timeout(REQUEST_DEADLINE, &mut connecting).await {
+            Ok(finished) => finished,
+            // It cannot be stopped, and to start another would only pile them up.
+            Err(_) => {
+                self.report(WorkerNews::Unusable(stuck.clone())).await;
+                connecting.await
+            }
+        };
+        finished.unwrap_or(Err(stuck))
+    }
+
+    async fn until_outdated(&self, resolved: Resolved) {
+        if resolved.files.is_empty() {
+            return std::future::pending().await;
+        }
+        loop {
+            sleep(POLL).await;
+            let Self { credentials, allowed, .. } = self.clone();
+            let again = spawn_blocking(move || kubeconfig::resolve(&credentials, &allowed)).await;
+            // A file that is missing for a moment is being replaced.
+            if again.is_ok_and(|again| again.is_ok_and(|again| again.files != resolved.files)) {
+                return;
+            }
+        }
+    }
+
+    fn signal(&self, news: WorkerNews) -> WorkerSignal {
+        WorkerSignal { cluster: self.cluster.clone(), link: self.link, news }
+    }
+
+    async fn report(&self, news: WorkerNews) {
+        // A closed channel means that the loop has ended, and this task is about to.
+        drop(self.signals.send(self.signal(news)).await);
+    }
+}

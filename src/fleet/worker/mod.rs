@@ -1,0 +1,232 @@
+//! The link to one worker cluster, and all that is known through it.
+
+mod lease;
+mod objects;
+mod stuck;
+mod survey;
+mod usage;
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use indexmap::IndexSet;
+use roadstead_api::keys;
+use roadstead_engine::Name;
+
+pub use self::lease::Lease;
+pub use self::objects::View;
+use self::objects::{Objects, Offer};
+pub use self::stuck::Stuck;
+use self::stuck::{StuckPods, UNBOUND_POD};
+pub use self::survey::Survey;
+use super::copies::Identity;
+use super::orders::Credentials;
+use crate::cluster::{
+    Agenda, Change, Health, Key, Kind, Link, News, Now, ObjectRef, Signal, Source, Write, Writer, qualified,
+};
+use crate::jobs::{Job, Jobs, KindRef};
+use crate::model::words::Words;
+
+/// Shorter than at home: a worker that hangs has to be noticed while there are others to use.
+const WATCH_RENEWAL: Duration = Duration::from_secs(20);
+
+pub struct Worker {
+    name: Key,
+    pub credentials: Result<Credentials, Words>,
+    /// Why no connection can be made with them, if none can.
+    pub unusable: Option<Words>,
+    pub link: Link,
+    /// Tells the present link from one that it replaced.
+    pub link_id: u64,
+    pub survey: Survey,
+    pub lease: Lease,
+    pub stuck: StuckPods,
+    /// When its controller last did something to an offer of ours.
+    pub last_answer: Option<Instant>,
+    /// When it last left one unanswered, unless it has answered since.
+    pub silent_since: Option<Instant>,
+    /// By the steady clock, so that setting the other does not hold up its lease.
+    pub review_at: Option<Instant>,
+    has_been_live: bool,
+    identity: Identity,
+    kinds: BTreeMap<Kind, KindRef>,
+    objects: Objects,
+    touched: IndexSet<ObjectRef>,
+}
+
+/// Only its Workloads are a must. A worker need not have every kind of job, nor show its queues or nodes.
+fn source(kind: Kind) -> Source {
+    Source { renewal: WATCH_RENEWAL, relist: true, optional: kind != Kind::WORKLOAD, ..Source::all(kind) }
+}
+
+fn copies(kind: Kind, identity: &Identity) -> Source {
+    Source { labels: format!("{}={}", keys::ORIGIN, identity.origin), ..source(kind) }
+}
+
+/// Returns what was there for the same resource, in any version.
+pub fn replace_kind(kinds: &mut BTreeMap<Kind, KindRef>, new: &KindRef) -> Option<KindRef> {
+    let same = |known: &Kind| (known.group(), known.plural) == (new.kind().group(), new.kind().plural);
+    let earlier = kinds.keys().copied().find(same).and_then(|known| kinds.remove(&known));
+    kinds.insert(new.kind(), new.clone());
+    earlier
+}
+
+impl Worker {
+    pub fn new(
+        cluster: &Key,
+        credentials: Result<Credentials, Words>,
+        link_id: u64,
+        identity: Identity,
+        now: Now,
+    ) -> Self {
+        let lease = Lease::new(identity.lease_name(cluster));
+        let sources = Survey::KINDS.map(source).into_iter().chain([
+            copies(Kind::WORKLOAD, &identity),
+            StuckPods::narrow(source(UNBOUND_POD)),
+            Source { fields: format!("metadata.name={}", lease.name), ..source(Kind::MANAGER_LEASE) },
+        ]);
+        let (survey, stuck, last_answer, silent_since, review_at, kinds, objects, touched) =
+            Default::default();
+        Self {
+            name: cluster.clone(),
+            has_been_live: false,
+            unusable: credentials.as_ref().err().cloned(),
+            link: Link::open(sources, now),
+            credentials,
+            link_id,
+            survey,
+            lease,
+            stuck,
+            last_answer,
+            silent_since,
+            review_at,
+            identity,
+            kinds,
+            objects,
+            touched,
+        }
+    }
+
+    /// Lists the copies of a kind, afresh if it was followed before.
+    pub fn follow(&mut self, kind: &KindRef) {
+        if let Some(earlier) = replace_kind(&mut self.kinds, kind) {
+            self.objects.forget(earlier.kind());
+            self.link.unfollow(earlier.kind());
+        }
+        self.link.follow(copies(kind.kind(), &self.identity));
+    }
+
+    /// The kinds of job that cannot be listed there, each with whether that is because it has no such CRD.
+    pub fn unserved(&self) -> impl Iterator<Item = (Name, bool)> {
+        self.kinds.keys().filter(|kind| !self.link.lists(**kind)).map(|kind| {
+            let code = self.link.access_to(*kind).and_then(|access| access.as_ref().err()?.code());
+            (qualified(kind.api_version, kind.name).into(), code == Some(404))
+        })
+    }
+
+    /// The kinds that would tell of its room, and cannot be listed.
+    pub fn hidden(&self) -> impl Iterator<Item = Kind> {
+        Survey::KINDS.into_iter().chain([UNBOUND_POD]).filter(|kind| !self.link.lists(*kind))
+    }
+
+    /// A kind of job that is being listed for the first time holds up no other.
+    pub fn is_live(&self) -> bool {
+        self.has_been_live && !matches!(self.link.health(), Health::Down(_))
+    }
+
+    pub fn is_connecting(&self) -> bool {
+        self.unusable.is_none() && !self.has_been_live && *self.link.health() == Health::Connecting
+    }
+
+    pub fn receive(&mut self, signal: Signal, now: Now) -> Option<News> {
+        let news = self.link.receive(signal, now);
+        self.has_been_live |= matches!(news, Some(News::Health(Health::Live)));
+        self.unusable = None;
+        news
+    }
+
+    pub fn view(&self) -> Option<View<'_>> {
+        self.is_live().then(|| self.last_view())
+    }
+
+    /// What was there when it was last heard from.
+    pub fn last_view(&self) -> View<'_> {
+        self.objects.view(&self.link.writer)
+    }
+
+    /// Takes in a change, touches the home Workloads that it concerns, and says whether it concerns the worker
+    /// as a whole.
+    pub fn observe(
+        &mut self,
+        kind: Kind,
+        change: Change,
+        now: Now,
+        agenda: &mut Agenda,
+    ) -> Result<bool, String> {
+        let concerned = match kind {
+            Kind::MANAGER_LEASE => return self.lease.observe(change, self.is_live(), now).map(|()| true),
+            _ if Survey::KINDS.contains(&kind) => return self.survey.observe(kind, change),
+            UNBOUND_POD => self.stuck.observe(change, now)?,
+            _ => self.observe_ours(kind, change, now)?,
+        };
+        agenda.extend(concerned.iter().map(|workload| workload.of(Kind::WORKLOAD)));
+        Ok(kind == Kind::WORKLOAD)
+    }
+
+    fn observe_ours(&mut self, kind: Kind, change: Change, now: Now) -> Result<Vec<Key>, String> {
+        let object = change.key().of(kind);
+        self.touched.insert(object.clone());
+        let new = change.into_object().filter(|new| self.identity.made(&new.meta));
+        if let Some(job_kind) = self.kinds.get(&kind) {
+            // What an operator makes for a copy inherits its marks.
+            let new = new.filter(|new| new.meta.controller.is_none() || kind == Kind::POD);
+            let copy = new.map(|new| Job::read(job_kind, new)).transpose()?.flatten();
+            return Ok(self.objects.put_copy(object, copy));
+        }
+        let offer =
+            new.map(|new| new.into_stored()).transpose()?.map(|stored| Offer::new(stored, &self.name));
+        let (before, after) = self.objects.put_offer(&object.key, offer);
+        if after.is_some_and(|offer| !offer.stored.status.conditions.is_empty()) {
+            (self.last_answer, self.silent_since) = (Some(now.steady), None);
+        }
+        self.survey.usage.move_ours(before.as_ref().map(|it| &it.berths), after.map(|it| &it.berths), now);
+        Ok(vec![object.key])
+    }
+
+    /// Has a home Workload's offer and copy looked at, if they are here or are `bound` to come here.
+    pub fn touch_copies_of(&mut self, workload: &Key, jobs: &Jobs, bound: bool) {
+        let view = self.objects.view(&self.link.writer);
+        self.touched.extend((bound || view.offer(workload).is_some()).then(|| workload.of(Kind::WORKLOAD)));
+        self.touched.extend(view.copies_under(workload).map(Job::object));
+        self.touched.extend(jobs.claimants(workload).filter(|_| bound).map(Job::object));
+    }
+
+    /// The objects whose writes have been seen, or may be tried again.
+    pub fn release(&mut self, now: Now) -> Vec<ObjectRef> {
+        let released = self.link.writer.take_released(now);
+        self.touched.extend(released.iter().cloned());
+        released
+    }
+
+    /// `wanted` is the shortest lease of the fleets that would fence a job placed here now.
+    pub fn review_lease(&mut self, wanted: Option<i64>, now: Now) {
+        let seconds = self.objects.shortest_lease().into_iter().chain(wanted).min();
+        self.lease.review(seconds, self.is_live() && self.link.lists(Kind::MANAGER_LEASE), now);
+        self.touched.insert(self.lease.name.of(Kind::MANAGER_LEASE));
+    }
+
+    /// Nothing is sent to a worker that is not live. What was touched meanwhile waits for its return.
+    pub fn flush(&mut self, now: Now, for_copies: impl Fn(View, &ObjectRef) -> Option<Write>) {
+        if !self.is_live() {
+            return;
+        }
+        let wanted = |object: &ObjectRef, writer: &Writer| match object.kind {
+            Kind::MANAGER_LEASE => self.lease.next_write(now),
+            _ => for_copies(self.objects.view(writer), object),
+        };
+        for object in self.touched.drain(..) {
+            self.link.writer.consider(object, wanted);
+        }
+        self.link.writer.flush(wanted);
+    }
+}

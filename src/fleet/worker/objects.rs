@@ -1,0 +1,116 @@
+//! Our offers and copies on one worker.
+
+use std::collections::{BTreeMap, HashMap};
+
+use roadstead_api::keys;
+use roadstead_engine::Berths;
+
+use crate::admission::Workload;
+use crate::cluster::{Key, Kind, ObjectRef, Writer};
+use crate::jobs::{Job, JobStore};
+use crate::model::fleet;
+use crate::model::workload::Request;
+
+#[derive(Default)]
+pub struct Objects {
+    offers: HashMap<Key, Offer>,
+    copies: JobStore,
+    /// How many offers are fenced, by the seconds of their lease.
+    leases: BTreeMap<i64, usize>,
+}
+
+pub struct Offer {
+    pub stored: Workload,
+    /// What the worker has reserved for it.
+    pub berths: Berths,
+    lease_seconds: Option<i64>,
+}
+
+/// Those objects, and which of them are being written.
+#[derive(Clone, Copy)]
+pub struct View<'a> {
+    objects: &'a Objects,
+    writer: &'a Writer,
+}
+
+impl Offer {
+    /// One that was sent to the same cluster under another name is that link's business.
+    pub fn new(stored: Workload, cluster: &Key) -> Self {
+        let Workload { meta, spec, status } = &stored;
+        let is_for_here = meta.annotation(keys::WORKER).is_none_or(|name| name == cluster.name());
+        let request = Request { key: &meta.key, spec, reclaimable: &status.reclaimable_pods };
+        let holding = request.holding(status, Default::default(), Default::default()).filter(|_| is_for_here);
+        Self {
+            berths: holding.map(|it| fleet::berths(&it.queue, &it.pod_sets)).unwrap_or_default(),
+            lease_seconds: meta
+                .annotation(keys::LEASE_SECONDS)
+                .filter(|_| is_for_here)
+                .and_then(|it| it.parse().ok()),
+            stored,
+        }
+    }
+}
+
+impl Objects {
+    pub fn view<'a>(&'a self, writer: &'a Writer) -> View<'a> {
+        View { objects: self, writer }
+    }
+
+    /// Returns the offer as it was, and as it is.
+    pub fn put_offer(&mut self, key: &Key, new: Option<Offer>) -> (Option<Offer>, Option<&Offer>) {
+        let old = self.offers.remove(key);
+        self.offers.extend(new.map(|new| (key.clone(), new)));
+        let new = self.offers.get(key);
+        for (offer, step) in [(old.as_ref(), -1), (new, 1)] {
+            if let Some(count) =
+                offer.and_then(|it| it.lease_seconds).map(|it| self.leases.entry(it).or_default())
+            {
+                *count = count.saturating_add_signed(step);
+            }
+        }
+        self.leases.retain(|_, count| *count > 0);
+        (old, new)
+    }
+
+    /// Returns the Workloads that it names, and that it named before.
+    pub fn put_copy(&mut self, object: ObjectRef, copy: Option<Job>) -> Vec<Key> {
+        let named = copy.as_ref().map(|copy| copy.workload.clone());
+        self.copies.put(object, copy).map(|old| old.workload).into_iter().chain(named).collect()
+    }
+
+    pub fn forget(&mut self, kind: Kind) {
+        let known: Vec<_> = self.copies.of_kind(kind).map(Job::object).collect();
+        known.into_iter().for_each(|copy| drop(self.copies.put(copy, None)));
+    }
+
+    pub fn shortest_lease(&self) -> Option<i64> {
+        self.leases.keys().next().copied()
+    }
+}
+
+impl<'a> View<'a> {
+    pub fn offer(self, key: &Key) -> Option<&'a Workload> {
+        self.objects.offers.get(key).map(|offer| &offer.stored)
+    }
+
+    pub fn berths(self, offer: &Key) -> Option<&'a Berths> {
+        self.objects.offers.get(offer).map(|offer| &offer.berths).filter(|berths| !berths.is_empty())
+    }
+
+    pub fn copy(self, object: &ObjectRef) -> Option<&'a Job> {
+        self.objects.copies.get(object)
+    }
+
+    pub fn has(self, object: &ObjectRef) -> bool {
+        self.copy(object).is_some() || object.kind == Kind::WORKLOAD && self.offer(&object.key).is_some()
+    }
+
+    /// The copies that name this offer as their Workload.
+    pub fn copies_under(self, offer: &Key) -> impl Iterator<Item = &'a Job> + use<'a> {
+        self.objects.copies.claimants(offer)
+    }
+
+    pub fn is_busy(self, object: &ObjectRef) -> bool {
+        self.writer.is_busy(object)
+    }
+}

@@ -1,0 +1,101 @@
+//! What a worker lets us see of its queues and nodes.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use roadstead_api::kueue::{ClusterQueueSpec, ClusterQueueStatus, LocalQueueSpec, ResourceFlavorSpec};
+use roadstead_api::meta::ACTIVE;
+use roadstead_engine::{
+    self as engine, FlavorSpec, Insight, LocalQueueId, Name, QueueSpec, WorkerNode, WorkerQueues,
+};
+
+use super::usage::Usage;
+use crate::cluster::{Change, Kind, Link, Stored};
+use crate::model::{fleet, queues};
+
+#[derive(Default)]
+pub struct Survey {
+    local_queues: BTreeMap<LocalQueueId, engine::LocalQueueSpec>,
+    /// Each with whether it is active.
+    queues: BTreeMap<Name, (QueueSpec, bool)>,
+    flavors: BTreeMap<Name, FlavorSpec>,
+    nodes: BTreeMap<Name, Arc<WorkerNode>>,
+    pub usage: Usage,
+    /// Whether anything but usage has changed since this was last cleared.
+    pub edited: bool,
+}
+
+/// Stores or removes a value, and says whether that is news.
+fn put<K: Ord, V: PartialEq>(values: &mut BTreeMap<K, V>, key: K, new: Option<V>) -> bool {
+    let is_news = values.get(&key) != new.as_ref();
+    match new {
+        Some(value) if is_news => drop(values.insert(key, value)),
+        None => drop(values.remove(&key)),
+        Some(_) => {}
+    }
+    is_news
+}
+
+impl Survey {
+    pub const KINDS: [Kind; 4] = [Kind::LOCAL_QUEUE, Kind::CLUSTER_QUEUE, Kind::FLAVOR, Kind::NODE];
+
+    /// Says whether that is news.
+    pub fn observe(&mut self, kind: Kind, change: Change) -> Result<bool, String> {
+        let (key, mut used_otherwise) = (change.key().clone(), false);
+        let (name, object) = (key.0.clone(), change.into_object());
+        let edited = match kind {
+            Kind::LOCAL_QUEUE => {
+                let new: Option<Stored<LocalQueueSpec>> = object.map(|it| it.into_stored()).transpose()?;
+                put(
+                    &mut self.local_queues,
+                    queues::local_queue_id(&key),
+                    new.map(|it| queues::local_queue(&it.spec)),
+                )
+            }
+            Kind::CLUSTER_QUEUE => {
+                let new: Option<Stored<ClusterQueueSpec, ClusterQueueStatus>> =
+                    object.map(|it| it.into_stored()).transpose()?;
+                let reserved = new.as_ref().map(|queue| fleet::reserved(&name, &queue.status));
+                used_otherwise = self.usage.report(&name, reserved.unwrap_or_default());
+                let spec = |it: &Stored<_, _>| queues::cluster_queue(&it.spec, None, it.meta.deleting);
+                put(&mut self.queues, name, new.map(|it| (spec(&it), it.status.conditions.holds(ACTIVE))))
+            }
+            Kind::FLAVOR => {
+                let new: Option<Stored<ResourceFlavorSpec>> =
+                    object.map(|it| it.into_stored()).transpose()?;
+                put(&mut self.flavors, name, new.map(|flavor| queues::flavor(&flavor.spec)))
+            }
+            _ => put(&mut self.nodes, name, object.map(fleet::node).transpose()?.map(Arc::new)),
+        };
+        self.edited |= edited;
+        Ok(edited || used_otherwise)
+    }
+
+    pub fn shows_quota(link: &Link) -> bool {
+        link.lists(Kind::LOCAL_QUEUE) && link.lists(Kind::CLUSTER_QUEUE)
+    }
+
+    pub fn insight(&self, link: &Link) -> Insight {
+        if !Self::shows_quota(link) {
+            return Insight::Hidden;
+        }
+        let route = |it: &engine::LocalQueueSpec| (!it.stopped).then(|| it.cluster_queue.clone());
+        let active = self.queues.iter().filter(|(_, (spec, active))| *active && spec.halt.is_none());
+        Insight::Seen(WorkerQueues {
+            routes: self.local_queues.iter().map(|(id, spec)| (id.clone(), route(spec))).collect(),
+            queues: active.map(|(name, (spec, _))| (name.clone(), spec.clone())).collect(),
+            flavors: if link.lists(Kind::FLAVOR) { self.flavors.clone() } else { BTreeMap::new() },
+        })
+    }
+
+    pub fn nodes(&self, link: &Link) -> Vec<Arc<WorkerNode>> {
+        self.nodes.values().filter(|_| link.lists(Kind::NODE)).cloned().collect()
+    }
+
+    /// The ClusterQueues that these LocalQueues feed there, each once.
+    pub fn fed_by(&self, local_queues: &[LocalQueueId]) -> impl Iterator<Item = &QueueSpec> + use<'_> {
+        let names = local_queues.iter().filter_map(|id| Some(&self.local_queues.get(id)?.cluster_queue));
+        let fed: BTreeMap<_, _> = names.filter_map(|name| self.queues.get_key_value(name)).collect();
+        fed.into_values().map(|(spec, _)| spec)
+    }
+}

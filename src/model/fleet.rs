@@ -1,0 +1,161 @@
+//! Fleets and their workers, as the engine and dispatch want them.
+
+use jiff::SignedDuration;
+use roadstead_api::config::MultiKueue;
+use roadstead_api::keys;
+use roadstead_api::kueue::{ClusterQueueStatus, MultiKueueConfigSpec, ResourceUsage};
+use roadstead_api::pod::{self, TaintEffect};
+use roadstead_api::policy::{
+    ClusterAffinity, Dispatcher, FleetPolicySpec, OnWorkerLost, SHORTEST_LEASE, Scoring, Victims,
+};
+use roadstead_api::quantity::ResourceList;
+use roadstead_api::time::Duration;
+use roadstead_engine::{
+    Assignment, Berth, Berths, ClusterSpec, FleetMember, FleetSpec, Name, Preference, Weights, WorkerNode,
+};
+use serde::Deserialize;
+
+use super::queues::{binding_taints, labels, selector, taint};
+use super::resources::amount;
+use crate::cluster::{Meta, Object, Stored};
+
+/// The settings of one fleet that bear on dispatch, with their defaults.
+#[derive(Clone, Copy)]
+pub struct Terms {
+    pub dispatcher: Dispatcher,
+    pub on_lost: OnWorkerLost,
+    pub lost_timeout: SignedDuration,
+    pub fence_margin: SignedDuration,
+    pub migrate_after: Option<SignedDuration>,
+}
+
+impl Terms {
+    pub fn new(policy: Option<&FleetPolicySpec>, config: &MultiKueue) -> Self {
+        let set = |field: fn(&FleetPolicySpec) -> Option<Duration>| Some(field(policy?)?.0);
+        let migrate_after = set(|it| it.migrate_after).unwrap_or(SignedDuration::from_mins(10));
+        Self {
+            dispatcher: policy.and_then(|it| it.dispatcher).unwrap_or(config.dispatcher()),
+            on_lost: policy.map(|it| it.on_worker_lost).unwrap_or_default(),
+            lost_timeout: set(|it| it.worker_lost_timeout).unwrap_or(config.worker_lost_timeout()),
+            fence_margin: set(|it| it.fence_margin).unwrap_or(SignedDuration::from_secs(30)),
+            migrate_after: (!migrate_after.is_zero()).then_some(migrate_after),
+        }
+    }
+
+    /// How long a job that is placed now may run with no word from the manager, if it is to be fenced.
+    pub fn lease_seconds(&self) -> Option<i64> {
+        (self.on_lost == OnWorkerLost::Fence).then(|| self.lost_timeout.max(SHORTEST_LEASE).as_secs())
+    }
+}
+
+pub fn fleet(config: &MultiKueueConfigSpec, policy: Option<&FleetPolicySpec>, terms: &Terms) -> FleetSpec {
+    let none = FleetPolicySpec::default();
+    let policy = policy.unwrap_or(&none);
+    let preference = |each: &ClusterAffinity| Preference {
+        weight: each.weight,
+        selector: selector(&each.cluster_selector),
+    };
+    FleetSpec {
+        members: config.clusters.iter().map(|name| member(name, policy)).collect(),
+        selector: policy.cluster_selector.as_ref().map(selector).unwrap_or_default(),
+        preferences: policy.affinity.iter().map(preference).collect(),
+        weights: weights(policy.scoring.unwrap_or_default()),
+        fenced: terms.on_lost == OnWorkerLost::Fence,
+        by_bidding: terms.dispatcher != Dispatcher::Best,
+        victims_anywhere: policy.victims == Victims::AnyCluster,
+    }
+}
+
+fn member(name: &str, policy: &FleetPolicySpec) -> FleetMember {
+    let settings = policy.clusters.iter().find(|each| each.name == name);
+    let taints = settings.map_or(&[][..], |settings| &settings.taints);
+    FleetMember {
+        name: name.into(),
+        taints: binding_taints(taints),
+        soft_taints: taints
+            .iter()
+            .filter(|it| it.effect == TaintEffect::PreferNoSchedule)
+            .map(taint)
+            .collect(),
+        ignores_nodes: settings.is_some_and(|settings| settings.ignore_nodes),
+    }
+}
+
+fn weights(Scoring { most_free, pack_tightly, preferred_order, affinity }: Scoring) -> Weights {
+    let usual = Weights::default();
+    let has_own_aim = pack_tightly.or(preferred_order).is_some();
+    Weights {
+        most_free: most_free.unwrap_or(if has_own_aim { 0 } else { usual.most_free }),
+        pack_tightly: pack_tightly.unwrap_or(usual.pack_tightly),
+        preferred_order: preferred_order.unwrap_or(usual.preferred_order),
+        affinity: affinity.unwrap_or(usual.affinity),
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cordon {
+    /// It gets no new jobs.
+    Closed,
+    /// It loses those that it has, too.
+    Draining,
+}
+
+/// That of a MultiKueueCluster.
+pub fn cordon(worker: &Meta) -> Option<Cordon> {
+    match worker.annotation(keys::CORDON)? {
+        "false" => None,
+        keys::DRAIN => Some(Cordon::Draining),
+        _ => Some(Cordon::Closed),
+    }
+}
+
+/// What a MultiKueueCluster itself says of its worker.
+pub fn cluster(worker: &Meta) -> ClusterSpec {
+    let mut labels = labels(&worker.labels);
+    labels.insert(keys::CLUSTER_NAME.into(), worker.key.0.clone());
+    ClusterSpec { labels, cordoned: cordon(worker).is_some(), ..ClusterSpec::default() }
+}
+
+pub fn node(object: Object) -> Result<WorkerNode, String> {
+    #[derive(Default, Deserialize)]
+    #[serde(default)]
+    struct Spec {
+        taints: Vec<pod::Taint>,
+    }
+    #[derive(Default, Deserialize)]
+    #[serde(default)]
+    struct Status {
+        allocatable: ResourceList,
+    }
+    let Stored::<Spec, Status> { meta, spec, status } = object.into_stored()?;
+    let allocatable =
+        status.allocatable.iter().map(|(name, most)| (name.as_str().into(), amount(name, *most)));
+    Ok(WorkerNode {
+        labels: labels(&meta.labels),
+        taints: binding_taints(&spec.taints),
+        allocatable: allocatable.collect(),
+    })
+}
+
+/// What a workload that holds these in a worker's `queue` takes up there.
+pub fn berths(queue: &Name, pod_sets: &[Assignment]) -> Berths {
+    let mut berths = Berths::new();
+    for grant in pod_sets.iter().flat_map(|each| &each.grants).filter(|grant| grant.amount > 0) {
+        let berth =
+            Berth { queue: queue.clone(), flavor: grant.flavor.clone(), resource: grant.resource.clone() };
+        let total = berths.entry(berth).or_default();
+        *total = total.saturating_add(grant.amount);
+    }
+    berths
+}
+
+/// What a worker's ClusterQueue says is reserved in it.
+pub fn reserved(queue: &Name, status: &ClusterQueueStatus) -> Berths {
+    let entries =
+        status.flavors_reservation.iter().flat_map(|it| it.resources.iter().map(|each| (&it.name, each)));
+    let entry = |(flavor, used): (&String, &ResourceUsage)| {
+        let (flavor, resource) = (flavor.as_str().into(), used.name.as_str().into());
+        (Berth { queue: queue.clone(), flavor, resource }, amount(&used.name, used.total))
+    };
+    entries.map(entry).filter(|(_, amount)| *amount > 0).collect()
+}

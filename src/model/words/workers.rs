@@ -1,0 +1,77 @@
+//! Why each worker cluster is passed over.
+
+use roadstead_api::keys;
+use roadstead_engine::{Misfit, Name, Unavailable};
+
+use super::{Waiter, Words};
+use crate::model::resources::quantity;
+
+/// A fleet is small enough for every worker to be listed.
+pub fn none_can_take_it(clusters: &[(Name, Unavailable)], waiter: &Waiter) -> Words {
+    let is_passing = |why: &Unavailable| {
+        why.is_crowding()
+            || matches!(why, Unavailable::Disconnected | Unavailable::Cordoned | Unavailable::Avoided)
+    };
+    let is_too_large = |why: &Unavailable| matches!(why, Unavailable::NoFlavor(_, Misfit::TooLarge { .. }));
+    let is_unmatched = |why: &Unavailable| matches!(why, Unavailable::NoFlavor(..) | Unavailable::NoNode(_));
+    let any = |test: fn(&Unavailable) -> bool| clusters.iter().any(|(_, why)| test(why));
+    let (reason, when) = match (any(is_passing), any(is_too_large), any(is_unmatched)) {
+        (true, ..) => ("WaitingForQuota", " now"),
+        (_, true, _) => ("ExceedsMaxQuota", ""),
+        (.., true) => ("NoMatchingFlavor", ""),
+        _ => ("Misconfigured", ""),
+    };
+    let each: Vec<_> =
+        clusters.iter().map(|(name, why)| format!("{name:?} {}", passed_over(why, waiter))).collect();
+    Words::new(reason, format!("No worker cluster can take it{when}: {}.", each.join("; ")))
+}
+
+fn passed_over(why: &Unavailable, Waiter { namespace, local_queue, .. }: &Waiter) -> String {
+    match why {
+        Unavailable::NotInFleet(key) => format!("fails the FleetPolicy's clusterSelector on {key:?}"),
+        Unavailable::NotSelected(key) => format!("fails the job's {} on {key:?}", keys::CLUSTER_SELECTOR),
+        Unavailable::Tainted(taint) => {
+            format!("has taint {:?}, which is not in the job's {}", taint.key, keys::CLUSTER_TOLERATIONS)
+        }
+        Unavailable::Cordoned => "is cordoned".into(),
+        Unavailable::Disconnected => "is not connected".into(),
+        Unavailable::CannotFence => "cannot fence its jobs, as the FleetPolicy requires".into(),
+        Unavailable::Avoided => "could not schedule its pods".into(),
+        Unavailable::Unserved(kind) => {
+            format!("does not serve {kind}, or the manager cannot list that kind there")
+        }
+        Unavailable::NoQueue => format!("has no LocalQueue {local_queue:?} in namespace {namespace:?}"),
+        Unavailable::QueueInactive => format!("admits nothing through LocalQueue {local_queue:?}"),
+        Unavailable::NoNode(misfit) => no_node(misfit),
+        Unavailable::NoFlavor(flavor, misfit) => no_flavor(flavor, misfit),
+        Unavailable::OnTrial => "has yet to answer for a job like it".into(),
+        Unavailable::Refused(refusal) => refusal.reason.to_string(),
+    }
+}
+
+fn no_node(misfit: &Misfit) -> String {
+    match misfit {
+        Misfit::NodeLabel(key) => format!("has no node that its selector or affinity on {key:?} allows"),
+        Misfit::Taint(taint) => format!("has taint {:?} on the nodes that would suit it", taint.key),
+        Misfit::TooLarge { resource, needed, most: at_best }
+        | Misfit::Short { resource, needed, free: at_best } => {
+            let (needed, most) = (quantity(resource, *needed), quantity(resource, *at_best));
+            format!("has nodes with {most} {resource} at most, and a pod needs {needed}")
+        }
+    }
+}
+
+fn no_flavor(flavor: &str, misfit: &Misfit) -> String {
+    match misfit {
+        Misfit::NodeLabel(key) => format!("has no flavor that its selector or affinity on {key:?} allows"),
+        Misfit::Taint(taint) => format!("has taint {:?} on flavor {flavor:?}", taint.key),
+        Misfit::TooLarge { resource, needed, most } => {
+            let (needed, most) = (quantity(resource, *needed), quantity(resource, *most));
+            format!("allows {most} {resource} at most in flavor {flavor:?}, and it needs {needed}")
+        }
+        Misfit::Short { resource, needed, free } => {
+            let (needed, free) = (quantity(resource, *needed), quantity(resource, *free));
+            format!("has {free} {resource} free in flavor {flavor:?}, and it needs {needed}")
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! A manager and its two workers. All but `partitions` use the shared ones.
+
+mod dispatch;
+mod links;
+mod partitions;
+mod placement;
+mod preemption;
+
+use crate::support::*;
+
+struct Fleet<'a> {
+    home: Team<'a>,
+    workers: [Team<'a>; 2],
+    /// The manager's name for each worker.
+    names: [String; 2],
+}
+
+impl Fleet<'static> {
+    /// A worker with `None` gets the namespace and no queue.
+    fn new(name: &'static str, cpu: u32, on_workers: [Option<u32>; 2]) -> Self {
+        Self::of(fleet(), "fleet", name, cpu, on_workers)
+    }
+
+    /// With a MultiKueueConfig of its own, and so a policy.
+    fn with_policy(name: &'static str, cpu: u32, on_workers: [u32; 2], policy: Value) -> Self {
+        fleet().manager.create(&object("FleetPolicy", name, policy));
+        fleet().manager.create_all(fleet_of(name, &["worker-1", "worker-2"]));
+        Self::of(fleet(), name, name, cpu, on_workers.map(Some))
+    }
+}
+
+impl<'a> Fleet<'a> {
+    /// Waits until the workers' queues are active, so that no job is placed before the manager can see both.
+    fn of(
+        sandbox: &'a Sandbox,
+        check: &str,
+        name: &'static str,
+        cpu: u32,
+        on_workers: [Option<u32>; 2],
+    ) -> Self {
+        let workers = [0, 1].map(|index| {
+            let team = Team::new(&sandbox.workers[index], name);
+            let Some(cpu) = on_workers[index] else { return team };
+            let team = team.with_queue(cpu, json!({}));
+            until_eq(|| state(&team.get("LocalQueue", name), "Active"), "True/Ready");
+            team
+        });
+        let home = Team::new(&sandbox.manager, name).with_queue(cpu, checked_by(check));
+        Self { home, names: workers.each_ref().map(|worker| worker.cluster.name.clone()), workers }
+    }
+
+    /// Waits until the job runs, and the manager shows it. Returns the one worker that has it.
+    #[track_caller]
+    fn until_running(&self, job: &str, pods: usize) -> &Team<'a> {
+        let running = || self.workers.each_ref().map(|worker| worker.running_pods(job).len());
+        let index = usize::from(until(running, |counts| [[pods, 0], [0, pods]].contains(counts))[0] == 0);
+        until_eq(|| self.home.job(job)["status"]["active"].clone(), pods);
+        assert_eq!(self.home.workload(job)["status"]["clusterName"], self.names[index]);
+        &self.workers[index]
+    }
+
+    /// Submits a job, and returns the name of the cluster where it comes to run.
+    #[track_caller]
+    fn run(&self, job: &str, pods: u32, changes: Value) -> &str {
+        self.home.submit_with(job, pods, changes);
+        &self.until_running(job, pods as usize).cluster.name
+    }
+
+    fn placement(&self, job: &str) -> Value {
+        self.home.workload(job)["status"]["placement"].clone()
+    }
+
+    fn edit_policy(&self, spec: Value) {
+        self.home.cluster.patch("FleetPolicy", self.home.name, json!({"spec": spec}));
+    }
+
+    #[track_caller]
+    fn until_clean(&self) {
+        let left = || {
+            self.workers
+                .iter()
+                .flat_map(|worker| ["Job", "Workload", "Pod"].map(|kind| worker.all(kind).len()))
+                .sum::<usize>()
+        };
+        until_eq(left, 0);
+        assert_eq!(self.home.all("Pod").len(), 0);
+    }
+}
+
+fn annotated(key: &str, value: &str) -> Value {
+    json!({"metadata": {"annotations": {format!("roadstead.dev/{key}"): value}}})
+}
+
+fn on(worker: &str) -> Value {
+    annotated("cluster-selector", &format!("roadstead.dev/cluster={worker}"))
+}
+
+fn with_pods(spec: Value) -> Value {
+    json!({"spec": {"template": {"spec": spec}}})
+}

@@ -1,0 +1,101 @@
+//! Preemption across workers, and by them.
+
+use super::*;
+
+#[test]
+fn a_preempted_job_leaves_its_worker_to_its_preemptor_and_comes_back() {
+    let fleet = Fleet::new("displaced", 1, [Some(1), None]);
+    fleet.home.edit_queue(preempting_lower_priority());
+    fleet.home.submit("low", 1);
+    fleet.until_running("low", 1);
+    fleet.home.submit_with("high", 1, fleet.home.class(1));
+    let host = fleet.until_running("high", 1);
+    assert_eq!(host.job("low"), Value::Null);
+    host.end_pods("high", 0);
+    fleet.until_running("low", 1);
+    assert_eq!(
+        fleet.home.evictions("low"),
+        json!([{"reason": "Preempted", "underlyingCause": "", "count": 1}])
+    );
+}
+
+#[test]
+fn a_team_takes_its_quota_back_on_one_worker_only() {
+    let fleet = Fleet::new("reclaimed", 4, [Some(4); 2]);
+    let Fleet { home, workers, .. } = &fleet;
+    home.edit_queue(json!({"cohortName": "reclaimed"}));
+    let reclaiming = json!({"cohortName": "reclaimed", "preemption": {"reclaimWithinCohort": "Any"}});
+    let spec = with(with(quota(&[("reclaimed", 4)]), checked_by("fleet")), reclaiming);
+    home.cluster.create(&object("ClusterQueue", "reclaiming", spec));
+    home.cluster.create(&object("LocalQueue", "reclaimed/owner", json!({"clusterQueue": "reclaiming"})));
+    for worker in workers {
+        worker.cluster.create(&object("LocalQueue", "reclaimed/owner", json!({"clusterQueue": "reclaimed"})));
+    }
+    let borrowers = ["a", "b", "c", "d"].map(|job| (job, fleet.run(job, 2, json!({}))));
+
+    let host = fleet.run("large", 4, labelled("queue-name", "owner"));
+    for (job, cluster) in borrowers {
+        let evictions = json!([{"reason": "Preempted", "underlyingCause": "", "count": 1}]);
+        assert_eq!(
+            home.evictions(job),
+            if cluster == host { evictions } else { Value::Null },
+            "{job} on {cluster}"
+        );
+    }
+    assert_eq!(borrowers.iter().filter(|(_, cluster)| *cluster == host).count(), 2);
+    assert_eq!(fleet.placement("large")["attempt"], 1, "it kept the offer that was made before they left");
+}
+
+#[test]
+fn nobody_is_evicted_for_a_job_that_the_worker_turns_down() {
+    let fleet = Fleet::new("spared", 2, [Some(2), None]);
+    fleet.home.edit_queue(preempting_lower_priority());
+    let limit = json!({"limits": [{"type": "Container", "max": {"cpu": "1"}}]});
+    fleet.workers[0].cluster.create(&object("LimitRange", "spared/small-pods", limit));
+    fleet.run("low", 2, json!({}));
+    let container =
+        json!({"name": "main", "image": "example.org/train:1", "resources": {"requests": {"cpu": 2}}});
+    fleet.home.submit_with(
+        "high",
+        1,
+        with(fleet.home.class(1), with_pods(json!({"containers": [container]}))),
+    );
+    fleet.home.until_told("high", r#""worker-1" answered: Its pods would be refused"#);
+    assert_eq!(fleet.home.evictions("low"), Value::Null);
+}
+
+#[test]
+fn only_one_worker_preempts_its_own_users_for_a_job() {
+    let fleet = Fleet::new("intruder", 1, [Some(1); 2]);
+    for worker in &fleet.workers {
+        worker.edit_queue(preempting_lower_priority());
+        worker.submit("theirs", 1);
+        worker.until_running("theirs", 1);
+    }
+    let host = fleet.run("ours", 1, fleet.home.class(1));
+    for worker in &fleet.workers {
+        assert_eq!(worker.evictions("theirs").is_null(), worker.cluster.name != host);
+    }
+}
+
+#[test]
+fn a_job_that_a_workers_own_user_preempts_keeps_its_place_and_moves() {
+    let fleet = Fleet::new("ousted", 9, [Some(1), Some(0)]);
+    let [first, second] = &fleet.workers;
+    fleet.run("old", 1, json!({}));
+    fleet.home.submit("young", 1);
+    fleet.home.until_waiting("young", "WaitingForQuota");
+    let born = fleet.home.workload("young")["metadata"]["creationTimestamp"].clone();
+    until(|| jiff::Timestamp::now().to_string(), |now| now[..19] > text(&born)[..19]);
+    first.edit_queue(preempting_lower_priority());
+    first.submit_with("theirs", 1, first.class(1));
+    assert_contains(
+        &fleet.home.until_event("old", "EvictedOnWorker"),
+        r#""worker-1" evicted it: Preempted by"#,
+    );
+    fleet.home.until_told("old", "No worker cluster can take it now");
+    assert_eq!(fleet.home.job("old")["status"]["active"], Value::Null);
+
+    second.edit_queue(quota(&[("ousted", 1)]));
+    assert_eq!(fleet.until_running("old", 1).cluster.name, "worker-2");
+}
