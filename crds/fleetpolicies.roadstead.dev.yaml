@@ -138,8 +138,8 @@ spec:
                       type: string
                     taints:
                       description: |-
-                        `NoSchedule` keeps away the jobs whose annotation `roadstead.dev/cluster-tolerations` does not name the
-                        taint. `PreferNoSchedule` lowers the worker's `affinity` score for them.
+                        `NoSchedule` keeps away the jobs whose annotation `roadstead.dev/cluster-tolerations` does not name
+                        the taint. `PreferNoSchedule` lowers the worker's `affinity` score for them.
                       items:
                         description: A mark on nodes that keeps away the pods that do not tolerate it.
                         properties:
@@ -179,7 +179,8 @@ spec:
               dispatcher:
                 description: |-
                   `Best` offers a job to one worker at a time. `AllAtOnce`, `Incremental` and `External` are Kueue's
-                  dispatchers. Unset follows the Configuration's `multiKueue.dispatcherName`, and without that is `Best`.
+                  dispatchers. Unset follows the Configuration's `multiKueue.dispatcherName`, and without that is
+                  `Best`.
                 enum:
                 - Best
                 - AllAtOnce
@@ -209,13 +210,26 @@ spec:
               onWorkerLost:
                 default: Rerun
                 description: |-
-                  What becomes of the jobs on a worker that is out of reach. `Rerun` runs them elsewhere, though they may
-                  be running still. `Fence` has the worker stop them first. `Wait` never runs them elsewhere.
+                  What becomes of the jobs on a worker that is out of reach. `Rerun` runs them elsewhere, though they
+                  may be running still. `Fence` has the worker stop them first. `Wait` never runs them elsewhere.
                 enum:
                 - Rerun
                 - Fence
                 - Wait
                 type: string
+              preemption:
+                description: Limits on preempting across workers.
+                properties:
+                  victims:
+                    default: OneCluster
+                    description: |-
+                      With `OneCluster`, a job preempts only on the worker where it will run. With `AnyCluster`, it may also
+                      take quota from jobs on other workers, if those on no single one would free enough.
+                    enum:
+                    - OneCluster
+                    - AnyCluster
+                    type: string
+                type: object
               scoring:
                 description: How the best is chosen among the workers that can take a job.
                 properties:
@@ -250,15 +264,6 @@ spec:
                     minimum: 0.0
                     type: integer
                 type: object
-              victims:
-                default: OneCluster
-                description: |-
-                  With `OneCluster`, a job preempts only on the worker where it will run. With `AnyCluster`, it may also
-                  take quota from jobs on other workers, if those on no single one would free enough.
-                enum:
-                - OneCluster
-                - AnyCluster
-                type: string
               workerLostTimeout:
                 description: >-
                   How long a worker may be out of reach. Unset is the Configuration's

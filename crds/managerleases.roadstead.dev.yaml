@@ -30,9 +30,9 @@ spec:
             description: What the manager last wrote. Every time in it is by the worker's clock.
             properties:
               renewTime:
-                description: >-
-                  The latest `status.time` that the manager has seen. Each fenced job may run for
-                  its own time from then.
+                description: |-
+                  The latest `status.time` that the manager has seen. Each fenced job may run for its own time from
+                  then.
                 format: date-time
                 type: string
               renewals:

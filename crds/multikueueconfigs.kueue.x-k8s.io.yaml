@@ -32,8 +32,8 @@ spec:
                 type: array
               quotaManagement:
                 description: |-
-                  `Automated` keeps the nominal quotas of the fleet's ClusterQueues at the sum of their workers'. `Manual`,
-                  or unset, leaves them as written.
+                  `Automated` keeps the nominal quotas of the fleet's ClusterQueues at the sum of their workers'.
+                  `Manual`, or unset, leaves them as written.
                 enum:
                 - Manual
                 - Automated

@@ -457,10 +457,16 @@ spec:
                     format: int64
                     type: integer
                   setback:
-                    description: |-
-                      Why the job had to leave its worker, if it did: `WorkerLost`, `WorkerDrained`, `Unschedulable`,
-                      `EvictedOnWorker` or `FailedOnWorker`. Such a job keeps its place in the queue.
-                    maxLength: 64
+                    description: >-
+                      Why the job had to leave its worker, if it did. Such a job keeps its place in
+                      the queue.
+                    enum:
+                    - WorkerLost
+                    - WorkerDrained
+                    - Fenced
+                    - Unschedulable
+                    - EvictedOnWorker
+                    - FailedOnWorker
                     type: string
                 required:
                 - attempt

@@ -66,8 +66,8 @@ pub const JOB_UID: &str = "kueue.x-k8s.io/job-uid";
 pub const IS_GROUP: &str = "kueue.x-k8s.io/is-group-workload";
 /// Annotation on a group's Workload: pods have been its owners.
 pub const ADOPTED: &str = "roadstead.dev/adopted";
-/// Annotation on a group's Workload: its pods that were deleted after they had succeeded, each as the index of
-/// its pod set, `=`, and the start of its UID.
+/// Annotation on a group's Workload: its pods that were deleted after they had succeeded, each as the index
+/// of its pod set, `=`, and the start of its UID.
 pub const DEPARTED: &str = "roadstead.dev/succeeded-pods";
 /// Annotation on a Workload: the value of its WorkloadPriorityClass that it last took up.
 pub const CLASS_VALUE: &str = "roadstead.dev/class-value";
@@ -101,7 +101,8 @@ pub const CLUSTER_PREFERENCE: &str = "roadstead.dev/cluster-preference";
 pub const CLUSTER_TOLERATIONS: &str = "roadstead.dev/cluster-tolerations";
 /// The label that every worker cluster is taken to have, with the name of its MultiKueueCluster.
 pub const CLUSTER_NAME: &str = "roadstead.dev/cluster";
-/// Annotation on a MultiKueueCluster: it gets no new jobs. With the value `DRAIN`, it loses those that it has.
+/// Annotation on a MultiKueueCluster: it gets no new jobs. With the value `DRAIN`, it loses those that it
+/// has.
 pub const CORDON: &str = "roadstead.dev/cordon";
 /// See `CORDON`.
 pub const DRAIN: &str = "drain";

@@ -1,7 +1,7 @@
 //! A million waiting workloads: loading and settling them, and then the cost of one more event.
 //!
-//! There are 20 cohort trees of 100 queues, four levels deep, with 3 resources in 2 flavors. Each queue has 500
-//! waiting workloads of 8 shapes, and 25 running ones that fill its quota.
+//! There are 20 cohort trees of 100 queues, four levels deep, with 3 resources in 2 flavors. Each queue has
+//! 500 waiting workloads of 8 shapes, and 25 running ones that fill its quota.
 
 use divan::Bencher;
 use roadstead_engine::*;

@@ -1,7 +1,7 @@
 //! Which fleet a queue or a Workload belongs to, and on what terms.
 
-use roadstead_api::kueue::{AdmissionCheckSpec, ClusterQueueSpec, MultiKueueConfigSpec};
-use roadstead_api::policy::FleetPolicySpec;
+use roadstead_api::kueue::{AdmissionCheckSpec, ClusterQueueSpec, MultiKueueConfigSpec, WorkloadStatus};
+use roadstead_api::policy::{FleetPolicySpec, OnWorkerLost};
 use roadstead_engine::{FleetSpec, Reservation};
 
 use super::{Declared, Workload};
@@ -32,8 +32,13 @@ impl Declared {
         Terms::new(self.policy(fleet), &self.multi_kueue)
     }
 
-    /// Those of the queue in which it holds quota, or else waits.
+    /// Those of the fleet that placed it, or else of the queue in which it holds quota or waits.
     pub fn terms_for(&self, Workload { meta, spec, status }: &Workload) -> Terms {
+        if let Some(cluster) = status.reservation().and(status.placed_on()) {
+            // With its fleet gone, there is no telling whether it may be run twice.
+            let unknown = || Terms { on_lost: OnWorkerLost::Wait, ..self.terms("") };
+            return self.placed_by(status, cluster).map_or_else(unknown, |fleet| self.terms(fleet));
+        }
         let waits_in =
             || Some(&self.local_queues.get(&meta.key.sibling(&spec.queue_name))?.spec.cluster_queue);
         let queue = status.reservation().map(|admission| &admission.cluster_queue).or_else(waits_in);
@@ -41,12 +46,23 @@ impl Declared {
         self.terms(fleet.unwrap_or_default())
     }
 
+    /// Its queue may have other checks by now, but those that it has had stay in its status.
+    fn placed_by(&self, status: &WorkloadStatus, cluster: &str) -> Option<&str> {
+        let checks = status.admission_checks.iter().filter_map(|check| self.checks.get(&*check.name));
+        let fleets = checks.filter(|it| it.spec.is_multikueue()).filter_map(|it| it.spec.multikueue_config());
+        let has_it = |fleet: &str| {
+            self.fleets.get(fleet).is_some_and(|it| it.spec.clusters.iter().any(|name| name == cluster))
+        };
+        fleets.min_by_key(|fleet| !has_it(fleet))
+    }
+
     pub(super) fn fleet_spec(&self, check: &AdmissionCheckSpec) -> Option<FleetSpec> {
         let name = check.multikueue_config()?;
         Some(fleet::fleet(self.fleet_of(check)?, self.policy(name), &self.terms(name)))
     }
 
-    /// The worker that is offered a preemptor before it has quota. One with other checks has to pass those first.
+    /// The worker that is offered a preemptor before it has quota. One with other checks has to pass those
+    /// first.
     pub(super) fn early_offer<'h>(&self, held: &'h Reservation) -> Option<&'h str> {
         let has_no_other_check =
             self.queues.get(&*held.queue).is_some_and(|queue| queue.spec.checks().len() == 1);

@@ -26,13 +26,14 @@ use roadstead_engine::{Engine, Event};
 pub use self::deadlines::{OUT_OF_TIME, WAIT_FOR_START};
 pub use self::declared::{Declared, in_use_finalizer};
 pub use self::draft::STATUS_MANAGER;
+pub use self::fence::LEASE_LAPSED;
 use self::metrics::Metrics;
 use self::notices::Notices;
 pub use self::notices::introduce;
 use self::queue_status::Statuses;
 pub use self::queue_status::{active_condition, condition};
 pub use self::record::{Record, Workload, job_kind};
-pub use self::reports::{Ending, JobState, OUT_OF_SYNC, OWNER_GONE, Progress, Reports, Setback, Verdict};
+pub use self::reports::{Ending, JobState, OUT_OF_SYNC, OWNER_GONE, Progress, Reports, Verdict};
 pub use self::routes::Routes;
 pub use self::transitions::Situation;
 pub use self::workers::Subject;
@@ -134,7 +135,9 @@ impl Admission {
     /// Tells the engine where a touched workload now stands.
     pub fn review(&mut self, key: &Key, reports: &Reports, now: Timestamp, agenda: &mut Agenda) {
         let Some(record) = self.workloads.get_mut(key) else { return };
-        record.in_line = matches!(reports.fleet, Some(Verdict::InLine | Verdict::Accepted(_)));
+        if let Some(abroad) = &mut record.abroad {
+            abroad.in_line = matches!(reports.fleet, Some(Verdict::InLine | Verdict::Accepted(_)));
+        }
         if let Some(due) = record.wake_at(&reports.job, &self.declared, now) {
             agenda.touch_at(key.of(Kind::WORKLOAD), due);
         }
@@ -156,8 +159,7 @@ impl Admission {
                 "decided"
             );
             if let Some(record) = self.workloads.get_mut(&key) {
-                record.expected =
-                    reservation.place.cluster.is_some().then(|| reservation.place.clone().into());
+                record.expect_at(&reservation.place);
                 record.assumed = Some(Box::new(reservation));
                 agenda.touch(key.of(Kind::WORKLOAD));
             }

@@ -25,7 +25,7 @@ impl Admission {
         let mut held = BTreeMap::new();
         for Reservation { workload, place, .. } in self.engine.holds() {
             if let Some((cluster, record)) = place.cluster.clone().zip(self.workloads.get_mut(&**workload)) {
-                record.expected = Some(Box::new(place.clone()));
+                record.expect_at(place);
                 held.insert(Key(workload.clone()), cluster);
             }
         }
@@ -34,7 +34,8 @@ impl Admission {
         agenda.extend(moved.map(|key| key.of(Kind::WORKLOAD)));
     }
 
-    /// Gives the notices that are due. A victim that was never told is spared if nobody waits for it any more.
+    /// Gives the notices that are due. A victim that was never told is spared if nobody waits for it any
+    /// more.
     pub(super) fn give_notices(&mut self, new: Vec<Preemption>, now: Timestamp, agenda: &mut Agenda) {
         if new.is_empty() && self.notices.deferred.is_empty() {
             return;
@@ -61,7 +62,8 @@ impl Admission {
         let mut awaited = HashMap::new();
         for held in self.engine.holds() {
             let is_in_line = |record: &Record| {
-                record.in_line && record.stored.status.destinations().eq(held.place.cluster.as_deref())
+                record.abroad.as_ref().is_some_and(|it| it.in_line)
+                    && record.stored.status.destinations().eq(held.place.cluster.as_deref())
             };
             let is_due = self.declared.early_offer(held).is_none()
                 || self.workloads.get(&*held.workload).is_some_and(is_in_line);

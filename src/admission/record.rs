@@ -34,15 +34,14 @@ pub struct Record {
     pub(super) notice: Option<Box<Notice>>,
     /// The engine counts on its preemption, of which it is not to be told yet.
     pub(super) chosen: bool,
-    /// The worker on which the engine last gave it room, and how much.
-    pub(super) expected: Option<Box<Place>>,
-    /// That worker has it in line, or has admitted it.
-    pub(super) in_line: bool,
+    /// Set once the engine has given it room on a worker.
+    pub(super) abroad: Option<Box<Abroad>>,
     /// A write based on the stored version got no answer, and so may still land.
     pub(super) in_doubt: bool,
     /// Workers have refused it for reasons of its own.
     pub(super) apart: bool,
-    /// How often the API server has refused to store a reservation for this version of its spec, and when last.
+    /// How often the API server has refused to store a reservation for this version of its spec, and when
+    /// last.
     refusals: Option<(u32, Timestamp)>,
 }
 
@@ -50,6 +49,14 @@ pub struct Record {
 const PAUSE_AFTER_REFUSAL: SignedDuration = SignedDuration::from_secs(10);
 /// How long a job may take to stop before preemptors no longer count on it unasked.
 const TIME_TO_STOP: SignedDuration = SignedDuration::from_mins(2);
+
+/// What is known of a Workload's room on a worker, beyond what is stored.
+pub struct Abroad {
+    /// The worker on which the engine last gave it room, and how much.
+    pub place: Place,
+    /// That worker has it in line, or has admitted it.
+    pub in_line: bool,
+}
 
 /// What a victim is to be told.
 pub struct Notice {
@@ -61,8 +68,21 @@ pub struct Notice {
 
 impl Record {
     pub fn new(stored: Workload) -> Self {
-        let (assumed, notice, chosen, expected, in_line, in_doubt, apart, refusals) = Default::default();
-        Self { stored, assumed, notice, chosen, expected, in_line, in_doubt, apart, refusals }
+        Self {
+            stored,
+            assumed: None,
+            notice: None,
+            chosen: false,
+            abroad: None,
+            in_doubt: false,
+            apart: false,
+            refusals: None,
+        }
+    }
+
+    pub(super) fn expect_at(&mut self, place: &Place) {
+        let in_line = self.abroad.as_ref().is_some_and(|it| it.in_line && it.place.cluster == place.cluster);
+        self.abroad = place.cluster.is_some().then(|| Abroad { place: place.clone(), in_line }.into());
     }
 
     /// The hold that an earlier run of the controller made with its quota, if any.
@@ -173,7 +193,7 @@ impl Record {
     }
 
     pub(super) fn is_on_trial(&self) -> bool {
-        self.stored.status.placed_on().is_none() && self.expected.as_ref().is_some_and(|place| place.trial)
+        self.stored.status.placed_on().is_none() && self.abroad.as_ref().is_some_and(|it| it.place.trial)
     }
 
     /// What the engine expected it to take there stands until its worker says otherwise.
@@ -181,10 +201,16 @@ impl Record {
         let [cluster] = self.stored.status.destinations().collect::<Vec<_>>()[..] else {
             return Place::default();
         };
-        let expected = self.expected.as_deref().filter(|place| place.cluster.as_deref() == Some(cluster));
+        let expected = self
+            .abroad
+            .as_ref()
+            .map(|it| &it.place)
+            .filter(|place| place.cluster.as_deref() == Some(cluster));
         let mut place =
             expected.cloned().unwrap_or(Place { cluster: Some(cluster.into()), ..Place::default() });
-        reports.berths.iter().for_each(|berths| place.berths.clone_from(berths));
+        if let Some(berths) = &reports.berths {
+            place.berths.clone_from(berths);
+        }
         place
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use roadstead_api::kueue::ReclaimablePods;
+use roadstead_api::kueue::{ReclaimablePods, Setback};
 use roadstead_engine::{Berths, Name, Runs, Wishes};
 
 /// The reason of a Workload that finished because its job was deleted.
@@ -66,16 +66,6 @@ pub enum Verdict {
     Lost(Setback, String),
     /// After an eviction, the copy is gone or has been given up.
     Vacated,
-}
-
-/// Why a job has to leave its worker. The names are those of `status.placement.setback`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Setback {
-    WorkerLost,
-    WorkerDrained,
-    Unschedulable,
-    EvictedOnWorker,
-    FailedOnWorker,
 }
 
 impl JobState {

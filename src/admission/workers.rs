@@ -46,6 +46,14 @@ impl Admission {
         self.workloads.get(workload).is_some_and(Record::is_on_trial)
     }
 
+    /// Whether its worker is one that could hold it, by its fleet's rules and its own.
+    pub fn may_bid(&self, subject: Subject) -> bool {
+        let queue = self.workload(subject.workload).and_then(|workload| workload.status.reservation());
+        queue.zip(self.offer(subject)).is_some_and(|(admission, Offer { cluster, shape, .. })| {
+            self.engine.bidders(&admission.cluster_queue, &shape).contains(&cluster)
+        })
+    }
+
     pub fn has_room_elsewhere(&self, subject: Subject) -> bool {
         let queue = self.workload(subject.workload).and_then(|workload| workload.status.reservation());
         queue.zip(self.offer(subject)).is_some_and(|(admission, Offer { cluster, mut shape, .. })| {

@@ -52,6 +52,11 @@ impl ApiError {
         }
     }
 
+    /// Whether the server does not have what was asked for, or will not show it.
+    pub fn is_denial(&self) -> bool {
+        matches!(self.code(), Some(400 | 403..=405))
+    }
+
     pub(super) fn from_status(code: u16, body: &[u8]) -> Self {
         #[derive(Deserialize)]
         struct Status {

@@ -1,5 +1,5 @@
-//! One API server as an event loop sees it: some watches and a writer. It has no I/O of its own: orders come out
-//! of it, and signals go in.
+//! One API server as an event loop sees it: some watches and a writer. It has no I/O of its own: orders come
+//! out of it, and signals go in.
 
 use std::collections::BTreeMap;
 
@@ -16,6 +16,8 @@ struct Followed {
     id: u64,
     health: Health,
     access: Option<Access>,
+    /// It has been listed, and not denied since.
+    known: bool,
 }
 
 /// Something for a `Wire` to do.
@@ -70,8 +72,8 @@ pub enum News {
 
 impl Link {
     pub fn open(sources: impl IntoIterator<Item = Source>, now: Now) -> Self {
-        let (watches, watches_made, orders) = Default::default();
-        let mut link = Self { writer: Writer::new(now), watches, watches_made, orders };
+        let mut link =
+            Self { writer: Writer::new(now), watches: BTreeMap::new(), watches_made: 0, orders: Vec::new() };
         sources.into_iter().for_each(|source| link.follow(source));
         link
     }
@@ -79,8 +81,9 @@ impl Link {
     /// Starts a watch, in place of any of the same kind. It reports every object anew.
     pub fn follow(&mut self, source: Source) {
         self.watches_made += 1;
-        let id = self.watches_made;
-        self.watches.insert(source.kind, Followed { id, health: Health::Connecting, access: None });
+        let (id, health) =
+            (self.watches_made, if source.advisory { Health::Live } else { Health::Connecting });
+        self.watches.insert(source.kind, Followed { id, health, access: None, known: false });
         self.orders.push(Order::Follow { id, source });
     }
 
@@ -139,11 +142,20 @@ impl Link {
         self.access_to(kind).is_some_and(Result::is_ok)
     }
 
+    /// Whether what was last seen of a kind still stands, though its watch may be broken for now.
+    pub fn knows(&self, kind: Kind) -> bool {
+        self.watches.get(&kind).is_some_and(|followed| followed.known)
+    }
+
     fn update(&mut self, kind: Kind, health: Health, access: Option<Access>) -> Option<News> {
         let before = self.health().clone();
         let followed = self.watches.get_mut(&kind)?;
         let is_news = access.is_some() && access != followed.access;
         followed.health = health;
+        followed.known = match &access {
+            Some(Err(error)) if error.is_denial() => false,
+            access => followed.known || *access == Some(Ok(())),
+        };
         followed.access = access.or(followed.access.take());
         match self.health() {
             now if *now != before => Some(News::Health(now.clone())),

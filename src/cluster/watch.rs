@@ -34,6 +34,8 @@ pub struct Source {
     pub relist: bool,
     /// Whether the link is of use even if the server does not have this kind, or will not list it.
     pub optional: bool,
+    /// Whether the link is of use whatever becomes of this watch, even before it has first been answered.
+    pub advisory: bool,
     /// Whether objects are sent without their spec and status.
     pub metadata_only: bool,
 }
@@ -49,8 +51,16 @@ impl Source {
             renewal: Duration::from_secs(120),
             relist: false,
             optional: false,
+            advisory: false,
             metadata_only: false,
         }
+    }
+
+    /// What a failure of its watch means for the link.
+    pub fn report_of(&self, error: ApiError) -> Report {
+        // A CRD can fail alone, as it does when its conversion webhook is down.
+        let is_dispensable = self.optional && (error.is_denial() || self.kind.definition().is_some());
+        if self.advisory || is_dispensable { Report::Unserved(error) } else { Report::Lost(error) }
     }
 
     /// `partial` is the type of the reply if only metadata is wanted.
@@ -150,15 +160,12 @@ impl Watch {
     }
 
     async fn report_failure(&mut self, error: ApiError) {
-        let is_refused = matches!(error.code(), Some(400 | 403..=405));
-        // A CRD can fail alone, as it does when its conversion webhook is down.
-        if !(self.source.optional && (is_refused || self.source.kind.definition().is_some())) {
-            return self.send(Report::Lost(error)).await;
-        }
-        let is_undefined = error.code() == Some(404);
-        self.version = self.version.filter(|_| !is_refused);
-        self.send(Report::Unserved(error)).await;
-        if is_undefined {
+        let (is_denied, is_undefined) = (error.is_denial(), error.code() == Some(404));
+        let report = self.source.report_of(error);
+        let is_unserved = matches!(report, Report::Unserved(_));
+        self.version = self.version.filter(|_| !(is_unserved && is_denied));
+        self.send(report).await;
+        if is_unserved && is_undefined {
             for key in self.known.clone() {
                 self.report(Change::Gone(key), None).await;
             }

@@ -149,7 +149,8 @@ impl Writer {
 
     /// Gives an object a turn in the lane of what is `wanted` of it now, if anything is.
     pub fn consider(&mut self, object: ObjectRef, wanted: impl Fn(&ObjectRef, &Self) -> Option<Write>) {
-        // Only a Workload's write can be more urgent. A group's pods would each be worked out on every change.
+        // Only a Workload's write can be more urgent. A group's pods would each be worked out on every
+        // change.
         let most_urgent = if object.kind == Kind::WORKLOAD { Lane::Decision } else { Lane::Lifecycle };
         let has_turn = matches!(self.states.get(&object), Some(State::Queued(lane)) if *lane <= most_urgent);
         if !has_turn && !self.is_busy(&object) {

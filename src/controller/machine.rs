@@ -12,8 +12,8 @@ use crate::cluster::{Agenda, Health, Kind, Link, News, Now, Order, Signal};
 use crate::fleet::{Fleet, WorkerOrder, WorkerSignal};
 use crate::jobs::{Jobs, Scope, Turnover};
 
-/// How long the first decisions wait for workers that are still being connected to. Without that, the quickest
-/// would get every job, and quota that was held for a preemptor on another would be given away.
+/// How long the first decisions wait for workers that are still being connected to. Without that, the
+/// quickest would get every job, and quota that was held for a preemptor on another would be given away.
 const FOR_WORKERS: Duration = Duration::from_secs(3);
 
 pub struct Machine<'a> {
@@ -61,8 +61,16 @@ impl<'a> Machine<'a> {
         let admission = Admission::new(config, routes, registry)?;
         let parts = Parts { admission, jobs: Jobs::new(config), fleet: Fleet::new(config, home) };
         let (link, stage) = (Link::open(sources, now), Stage::Loading);
-        let (agenda, scope, defaults_changed, in_touch) = Default::default();
-        Ok(Self { config, link, parts, agenda, stage, scope, defaults_changed, in_touch })
+        Ok(Self {
+            config,
+            link,
+            parts,
+            agenda: Agenda::default(),
+            stage,
+            scope: None,
+            defaults_changed: false,
+            in_touch: false,
+        })
     }
 
     /// Acts on all that it has heard since the last step.
@@ -71,7 +79,8 @@ impl<'a> Machine<'a> {
         if self.stage == Stage::Loading && *self.link.health() == Health::Live {
             self.stage = Stage::Connecting { until: now.steady + FOR_WORKERS };
         }
-        if matches!(self.stage, Stage::Connecting { until } if self.parts.fleet.connect(now) || until <= now.steady)
+        if let Stage::Connecting { until } = self.stage
+            && (self.parts.fleet.connect(now) || until <= now.steady)
         {
             self.stage = Stage::Running;
         }

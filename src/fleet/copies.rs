@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::Home;
 use super::attempt::Delivery;
 use super::worker::View;
-use crate::admission::{Declared, Verdict, Workload};
+use crate::admission::{Declared, Workload};
 use crate::cluster::{Key, Kind, Lane, Meta, ObjectRef, Write};
 use crate::jobs::Job;
 
@@ -106,8 +106,9 @@ impl<'a> Copies<'a, '_> {
         workload.status.destinations().any(|cluster| cluster == self.cluster.name())
     }
 
-    /// Whether a copy was made for the attempt that the home Workload now describes. It goes by the cluster that
-    /// the copy names, so two MultiKueueClusters that lead to one cluster do not remove each other's copies.
+    /// Whether a copy was made for the attempt that the home Workload now describes. It goes by the cluster
+    /// that the copy names, so two MultiKueueClusters that lead to one cluster do not remove each other's
+    /// copies.
     fn is_current(&self, copy: &Meta, Workload { meta, status, .. }: &Workload) -> bool {
         let is_bound_for = |cluster| status.destinations().any(|each| Some(each) == cluster);
         match copy.annotation(keys::HOME_WORKLOAD) {
@@ -163,17 +164,17 @@ impl<'a> Copies<'a, '_> {
         (workload.status.placed_on() == Some(self.cluster.name()) && !job.has_other_gates).then_some(workload)
     }
 
-    pub fn next_write(&self, object: &ObjectRef, verdict: Option<&Verdict>) -> Option<Write> {
-        let failed = matches!(verdict, Some(Verdict::Refused(_) | Verdict::Lost(..)));
+    /// For an attempt that is `halted`, nothing more is created.
+    pub fn next_write(&self, object: &ObjectRef, halted: bool) -> Option<Write> {
         if object.kind == Kind::WORKLOAD {
             match self.worker.offer(&object.key) {
                 Some(offer) => self.withdraw(offer),
-                None => self.offer(self.home.admission.workload(&object.key).filter(|_| !failed)?),
+                None => self.offer(self.home.admission.workload(&object.key).filter(|_| !halted)?),
             }
         } else {
             match self.worker.copy(object) {
                 Some(copy) => self.collect(copy),
-                None => self.copy(self.home.jobs.get(object).filter(|_| !failed)?),
+                None => self.copy(self.home.jobs.get(object).filter(|_| !halted)?),
             }
         }
     }

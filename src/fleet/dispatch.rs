@@ -1,22 +1,20 @@
 //! Judges the attempts of each Workload, and passes on what comes of them.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use jiff::SignedDuration;
-use roadstead_api::policy::OnWorkerLost;
+use roadstead_api::policy::{Dispatcher, OnWorkerLost};
 use roadstead_engine::Berths;
 
 use super::attempt::{Attempt, Feedback, Limits, Presence, Sighting};
 use super::copies::{self, Copies};
-use super::worker::{Stuck, View};
+use super::migration::Urge;
+use super::worker::{View, Worker};
 use super::{Fleet, Home};
 use crate::admission::{Admission, JobState, Subject, Verdict, Workload, job_kind};
 use crate::cluster::{Agenda, Key, Kind, Note, Now};
 use crate::jobs::{Job, Jobs, Remote};
-use crate::model::fleet::Terms;
-
-/// How often a job that is due to move looks for another worker with room.
-const LOOK_AROUND: Duration = Duration::from_secs(5);
+use crate::model::fleet::{Cordon, Terms};
 
 impl Fleet {
     /// Judges a touched Workload's attempts, and has its copies looked at. Returns any news for its job.
@@ -35,11 +33,7 @@ impl Fleet {
             let subject = Subject { workload: key, job, cluster: &cluster, now: now.time };
             let (feedback, due) = self.judge(attempt, subject, Home { admission, jobs }, now)?;
             due.into_iter().for_each(|at| agenda.touch_at(key.of(Kind::WORKLOAD), now.time_at(at)));
-            match feedback {
-                Some(Feedback::OutOfReach) => note = out_of_reach(subject, Home { admission, jobs }),
-                Some(feedback) => self.learn(feedback, subject, admission, now),
-                None => {}
-            }
+            note = feedback.and_then(|it| self.learn(it, subject, admission, jobs, now)).or(note);
         }
         for (cluster, worker) in &mut self.roster.workers {
             worker.touch_copies_of(key, jobs, attempts.iter().any(|attempt| attempt.cluster == *cluster));
@@ -74,17 +68,39 @@ impl Fleet {
     ) -> Option<(Option<Feedback>, Option<Instant>)> {
         let workload = home.admission.workload(subject.workload)?;
         let terms = home.admission.declared().terms_for(workload);
-        let on_trial = home.admission.is_on_trial(subject.workload);
-        let limits = Limits::new(workload, &terms, self.roster.cordon(subject.cluster), on_trial);
+        let limits = self.limits(subject, workload, &terms, home.admission, now);
+        let worker = self.roster.workers.get(subject.cluster);
+        let urge =
+            worker.and_then(|it| self.migrations.urge(subject, it, home.admission, &terms, now.steady));
+        let Urge { complaint, look_again_at } = urge.unwrap_or_default();
         let mut sighting = self.sight(subject.cluster, workload, home, now);
-        let stuck = self.stuck(subject.cluster, workload, &terms);
-        if let (Sighting::Live(presence), Some((stuck, due))) = (&mut sighting, stuck) {
-            presence.stuck =
-                (due <= now.steady && home.admission.has_room_elsewhere(subject)).then_some(&stuck.message);
+        if let Sighting::Live(presence) = &mut sighting {
+            presence.stuck = complaint;
         }
         let feedback = attempt.judge(workload, &sighting, &limits, now.steady);
-        let look_again = stuck.map(|(_, due)| if now.steady < due { due } else { now.steady + LOOK_AROUND });
-        Some((feedback, attempt.wake_at(now.steady).into_iter().chain(look_again).min()))
+        Some((feedback, attempt.wake_at(now.steady).into_iter().chain(look_again_at).min()))
+    }
+
+    fn limits(
+        &self,
+        subject: Subject,
+        workload: &Workload,
+        terms: &Terms,
+        admission: &Admission,
+        now: Now,
+    ) -> Limits {
+        let (limits, cordon) = (Limits::new(workload, terms), self.roster.cordon(subject.cluster));
+        let fencing = limits.fenced.then(|| self.roster.fencing(subject.cluster, now));
+        // An outside dispatcher may nominate any worker at all.
+        let is_unvetted = terms.dispatcher == Dispatcher::External && workload.status.placed_on().is_none();
+        let obstacle = match &fencing {
+            _ if cordon.is_some() => Some("is cordoned"),
+            Some(Some(Err(_))) => Some("cannot fence its jobs"),
+            _ => (is_unvetted && !admission.may_bid(subject)).then_some("could not take it"),
+        };
+        let (on_trial, draining) =
+            (admission.is_on_trial(subject.workload), cordon == Some(Cordon::Draining));
+        Limits { obstacle, fence_in_doubt: fencing == Some(None), on_trial, draining, ..limits }
     }
 
     fn sight<'a>(&'a self, cluster: &Key, workload: &'a Workload, home: Home<'a>, now: Now) -> Sighting<'a> {
@@ -105,34 +121,33 @@ impl Fleet {
             delivery: copies.delivery(workload),
             remains: copies.remain(workload),
             stuck: None,
-            quiet_for: worker.last_answer.and_then(|at| SignedDuration::try_from(now.steady - at).ok()),
+            quiet_for: worker.pulse.last_answer.and_then(|at| SignedDuration::try_from(now.steady - at).ok()),
         })
     }
 
-    /// Its pod that has been unschedulable for longest, and when that is too long. A job stays whatever its pods
-    /// if to move would lose the work of those that have succeeded.
-    fn stuck(
-        &self,
-        cluster: &Key,
-        Workload { meta, .. }: &Workload,
-        terms: &Terms,
-    ) -> Option<(&Stuck, Instant)> {
-        let worker = self.roster.workers.get(cluster)?;
-        let stuck = worker.stuck.longest(&meta.key)?;
-        let due = stuck.since.checked_add(terms.migrate_after?.unsigned_abs())?;
-        (!worker.view()?.copies_under(&meta.key).any(Job::has_made_progress)).then_some((stuck, due))
-    }
-
-    fn learn(&mut self, feedback: Feedback, subject: Subject, admission: &mut Admission, now: Now) {
-        let Feedback::Refused { refusal, alone, silent } = feedback else {
-            return admission.cluster_accepted(subject);
-        };
+    /// Returns any news for the job.
+    fn learn(
+        &mut self,
+        feedback: Feedback,
+        subject: Subject,
+        admission: &mut Admission,
+        jobs: &Jobs,
+        now: Now,
+    ) -> Option<Note> {
         let Subject { workload, cluster, .. } = subject;
-        tracing::info!(%workload, %cluster, reason = &*refusal.reason, "moving on from a worker");
-        if let Some(worker) = self.roster.workers.get_mut(cluster).filter(|_| silent) {
-            (worker.silent_since, worker.review_at) = (Some(now.steady), Some(now.steady));
+        match feedback {
+            Feedback::OutOfReach => return out_of_reach(subject, Home { admission, jobs }),
+            Feedback::Accepted => admission.cluster_accepted(subject),
+            Feedback::Migrating => self.migrations.begin(admission.workload(workload)?, now.steady),
+            Feedback::Refused { refusal, alone, silent } => {
+                tracing::info!(%workload, %cluster, reason = &*refusal.reason, "moving on from a worker");
+                if let Some(Worker { pulse, .. }) = self.roster.workers.get_mut(cluster).filter(|_| silent) {
+                    (pulse.silent_since, pulse.review_at) = (Some(now.steady), Some(now.steady));
+                }
+                admission.cluster_refused(subject, refusal, alone);
+            }
         }
-        admission.cluster_refused(subject, refusal, alone);
+        None
     }
 
     pub(super) fn copies<'a, 'c>(
@@ -144,9 +159,10 @@ impl Fleet {
         Copies { identity: &self.roster.identity, cluster, worker, home }
     }
 
-    /// Where several workers bid, that of the first to have admitted it.
+    /// Where several workers bid, that of one that has admitted it comes first.
     pub fn verdict(&self, workload: &Workload) -> Option<Verdict> {
-        self.attempts.get(&workload.meta.key)?.iter().find_map(|attempt| attempt.verdict.clone())
+        let verdicts = self.attempts.get(&workload.meta.key)?.iter().filter_map(|it| it.verdict.as_ref());
+        verdicts.min_by_key(|verdict| !matches!(verdict, Verdict::Accepted(_))).cloned()
     }
 
     fn only_attempt(&self, workload: &Key) -> Option<&Attempt> {
@@ -185,13 +201,15 @@ impl Fleet {
 fn out_of_reach(Subject { workload, cluster, .. }: Subject, home: Home) -> Option<Note> {
     let workload = home.admission.workload(workload)?;
     let terms = home.admission.declared().terms_for(workload);
-    let Limits { lost_after, fenced, .. } = Limits::new(workload, &terms, None, false);
+    let Limits { lost_after, fenced, .. } = Limits::new(workload, &terms);
     let outlook = match (lost_after, terms.on_lost) {
         (Some(after), _) if fenced => {
             format!("If that lasts, the worker stops the job, which is run elsewhere after {after:#}")
         }
         (Some(after), _) => format!("If that lasts for {after:#}, the job is run elsewhere"),
-        (None, OnWorkerLost::Wait) => "The job is not run elsewhere, since its FleetPolicy says Wait".into(),
+        (None, OnWorkerLost::Wait) => {
+            "The job is not run elsewhere, since its fleet says Wait, or is gone".into()
+        }
         (None, _) => "The job is not run elsewhere, since it was placed before its fleet was fenced".into(),
     };
     let message = format!(

@@ -9,6 +9,7 @@
 mod attempt;
 mod copies;
 mod dispatch;
+mod migration;
 mod muster;
 mod orders;
 mod quota;
@@ -25,11 +26,14 @@ use roadstead_api::config::Configuration;
 
 use self::attempt::Attempt;
 use self::copies::{Copies, Identity};
+use self::migration::Migrations;
 use self::muster::Muster;
 pub use self::orders::{Credentials, WorkerNews, WorkerOrder, WorkerSignal};
 use self::roster::Roster;
 pub use self::status::{CORDONED, DRAINED};
 pub use self::wires::{Allowed, Wires};
+#[cfg(test)]
+pub use self::worker::UNBOUND_POD;
 use self::worker::Worker;
 use crate::admission::Admission;
 use crate::cluster::{Agenda, Change, Failure, Key, Kind, News, Now, ObjectRef, Source, Write};
@@ -42,6 +46,7 @@ pub struct Fleet {
     musters: HashMap<Key, Muster>,
     /// For each home Workload that is on offer or placed.
     attempts: IndexMap<Key, Vec<Attempt>>,
+    migrations: Migrations,
 }
 
 /// The home cluster, as dispatch reads it.
@@ -59,6 +64,7 @@ impl Fleet {
             roster: Roster::new(config.namespace(), identity),
             musters: HashMap::new(),
             attempts: IndexMap::new(),
+            migrations: Migrations::default(),
         }
     }
 
@@ -95,12 +101,12 @@ impl Fleet {
         now: Now,
         agenda: &mut Agenda,
     ) {
-        let Some(worker) = self.roster.workers.get_mut(&cluster).filter(|it| it.link_id == link) else {
+        let Some(worker) = self.roster.workers.get_mut(&cluster).filter(|it| it.dial.number == link) else {
             return;
         };
         match news {
-            WorkerNews::Outdated => self.roster.hang_up(&cluster),
-            WorkerNews::Unusable(words) => worker.unusable = Some(words),
+            WorkerNews::Outdated => worker.dial.credentials = None,
+            WorkerNews::Unusable(words) => worker.dial.unusable = Some(words),
             WorkerNews::Signal(signal) => match worker.receive(signal, now) {
                 Some(News::Health(_) | News::Access) => {}
                 Some(News::Failed(failure)) => self.write_failed(&cluster, &failure, jobs, agenda),
@@ -143,7 +149,9 @@ impl Fleet {
     /// Touches what the workers' writers have finished with, and the workers that are due for a review.
     pub fn release(&mut self, jobs: &Jobs, now: Now, agenda: &mut Agenda) {
         for (cluster, worker) in &mut self.roster.workers {
-            agenda.extend(worker.review_at.take_if(|at| *at <= now.steady).map(|_| cluster.of(Kind::WORKER)));
+            agenda.extend(
+                worker.pulse.review_at.take_if(|at| *at <= now.steady).map(|_| cluster.of(Kind::WORKER)),
+            );
             let released =
                 worker.release(now).into_iter().filter(|object| object.kind != Kind::MANAGER_LEASE);
             agenda.extend(released.map(|object| home_workload_of(&object, jobs).of(Kind::WORKLOAD)));
@@ -175,8 +183,8 @@ impl Fleet {
             worker.flush(now, |worker, object| {
                 let mut attempts =
                     self.attempts.get(home_workload_of(object, home.jobs)).into_iter().flatten();
-                let verdict = attempts.find(|it| it.cluster == *cluster).and_then(|it| it.verdict.as_ref());
-                Copies { identity, cluster, worker, home }.next_write(object, verdict)
+                let is_halted = attempts.any(|attempt| attempt.cluster == *cluster && attempt.is_halted());
+                Copies { identity, cluster, worker, home }.next_write(object, is_halted)
             });
         }
     }
@@ -186,7 +194,12 @@ impl Fleet {
     }
 
     pub fn wake_at(&self) -> Option<Instant> {
-        self.roster.workers.values().flat_map(|it| [it.link.writer.wake_at(), it.review_at]).flatten().min()
+        self.roster
+            .workers
+            .values()
+            .flat_map(|it| [it.link.writer.wake_at(), it.pulse.review_at])
+            .flatten()
+            .min()
     }
 }
 

@@ -1,14 +1,16 @@
 //! Keeps the engine's picture of each worker in step with what is known of it.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use roadstead_engine::ClusterSpec;
 
 use super::Fleet;
 use super::roster::State;
+use super::worker::Worker;
 use crate::admission::{Admission, Declared};
 use crate::cluster::{Agenda, Key, Kind, Now};
 use crate::model::fleet::{self, Cordon};
+use crate::model::words::Words;
 
 /// How long a worker that left an offer unanswered is a last resort, unless it answers one sooner.
 const DISTRUST: Duration = Duration::from_secs(60);
@@ -29,23 +31,22 @@ impl Fleet {
     pub fn review_worker(&mut self, cluster: &Key, admission: &mut Admission, now: Now, agenda: &mut Agenda) {
         self.roster.connect(cluster, now);
         let lease = lease_seconds(cluster, admission.declared());
-        self.roster.workers.get_mut(cluster).into_iter().for_each(|worker| worker.review_lease(lease, now));
-
-        let muster = self.muster(cluster, now);
-        let before = self.musters.remove(cluster);
-        let has_changed = muster != before;
-        let state = |muster: &Option<Muster>| muster.as_ref().and_then(|it| it.state.clone());
-        let is_back = state(&before) != state(&muster) && log(cluster, state(&muster));
-        let is_edited = self.tell_engine(cluster, muster.as_ref(), (has_changed, is_back), admission, now);
-        self.musters.extend(muster.map(|muster| (cluster.clone(), muster)));
+        if let Some(worker) = self.roster.workers.get_mut(cluster) {
+            worker.review_lease(lease, now);
+        }
+        let (before, muster) = (self.musters.remove(cluster), self.muster(cluster, now));
+        let (has_changed, mut is_edited) = (muster != before, false);
+        match muster.zip(self.roster.workers.get_mut(cluster)) {
+            Some((muster, worker)) => {
+                muster.log(cluster, before.as_ref());
+                is_edited = muster.tell_engine(cluster, before.as_ref(), worker, admission, now);
+                worker.pulse.review_at = next_review(worker, now);
+                self.musters.insert(cluster.clone(), muster);
+            }
+            None => admission.describe_cluster(cluster, None),
+        }
         if has_changed || is_edited {
             self.touch_dependents(cluster, has_changed, admission.declared(), agenda);
-        }
-        if let Some(worker) = self.roster.workers.get_mut(cluster) {
-            let settles_at = worker.survey.usage.settles_at().filter(|_| worker.is_live());
-            let trusted_at = worker.silent_since.map(|since| since + DISTRUST).filter(|at| now.steady < *at);
-            worker.review_at =
-                [worker.lease.wake_at(now), settles_at, trusted_at].into_iter().flatten().min();
         }
     }
 
@@ -53,47 +54,15 @@ impl Fleet {
         let (stored, worker) = self.roster.clusters.get(cluster).zip(self.roster.workers.get(cluster))?;
         let fencing = self.roster.fencing(cluster, now);
         let spec = ClusterSpec {
-            connected: worker.is_live(),
+            connected: worker.is_surveyed(),
             fences: matches!(fencing, Some(Ok(_))),
-            silent: worker.silent_since.is_some_and(|since| now.steady < since + DISTRUST),
+            silent: worker.pulse.silent_since.is_some_and(|since| now.steady < since + DISTRUST),
             unserved: worker.unserved().map(|(kind, _)| kind).collect(),
             ..fleet::cluster(&stored.meta)
         };
         let access = worker.link.access().map(|(kind, it)| (kind, it.clone().map_err(|error| error.code())));
         let (state, cordon) = (self.roster.state(cluster), self.roster.cordon(cluster));
         Some(Muster { spec, state, fencing, cordon, access: access.collect() })
-    }
-
-    /// Says whether its queues or nodes have changed.
-    fn tell_engine(
-        &mut self,
-        cluster: &Key,
-        muster: Option<&Muster>,
-        (has_changed, is_back): (bool, bool),
-        admission: &mut Admission,
-        now: Now,
-    ) -> bool {
-        let Some((muster, worker)) = muster.zip(self.roster.workers.get_mut(cluster)) else {
-            admission.describe_cluster(cluster, None);
-            return false;
-        };
-        let (survey, link, is_live) = (&mut worker.survey, &worker.link, muster.spec.connected);
-        let is_edited = is_live && std::mem::take(&mut survey.edited);
-        if has_changed || is_edited {
-            let spec = ClusterSpec {
-                insight: survey.insight(link),
-                nodes: survey.nodes(link),
-                ..muster.spec.clone()
-            };
-            admission.describe_cluster(cluster, Some(spec));
-        }
-        if is_back {
-            survey.usage.start_afresh();
-        }
-        if let Some(others) = is_live.then(|| survey.usage.take_others(now)).flatten() {
-            admission.others_use(cluster, others);
-        }
-        is_edited
     }
 
     /// A change to its queues or nodes alone does not concern the jobs that are placed there.
@@ -115,14 +84,45 @@ fn lease_seconds(cluster: &Key, declared: &Declared) -> Option<i64> {
     with_it.filter_map(|(fleet, _)| declared.terms(fleet.name()).lease_seconds()).min()
 }
 
-/// Says whether the worker is connected.
-fn log(cluster: &Key, state: State) -> bool {
-    match &state {
-        Some(Ok(_)) => tracing::info!(%cluster, "connected to a worker"),
-        Some(Err(words)) => {
-            tracing::warn!(%cluster, reason = words.reason, problem = words.message, "cannot use a worker")
+fn next_review(worker: &Worker, now: Now) -> Option<Instant> {
+    let settles_at = worker.survey.usage.settles_at().filter(|_| worker.is_surveyed());
+    let trusted_at = worker.pulse.silent_since.map(|since| since + DISTRUST).filter(|at| now.steady < *at);
+    [worker.lease.wake_at(now), settles_at, trusted_at].into_iter().flatten().min()
+}
+
+impl Muster {
+    fn log(&self, cluster: &Key, before: Option<&Self>) {
+        match self.state.as_ref().filter(|_| before.is_none_or(|before| before.state != self.state)) {
+            Some(Ok(_)) => tracing::info!(%cluster, "connected to a worker"),
+            Some(Err(Words { reason, message })) => {
+                tracing::warn!(%cluster, reason, problem = message, "cannot use a worker")
+            }
+            None => {}
         }
-        None => {}
     }
-    matches!(state, Some(Ok(_)))
+
+    /// Says whether the worker's queues or nodes have changed.
+    fn tell_engine(
+        &self,
+        cluster: &Key,
+        before: Option<&Self>,
+        worker: &mut Worker,
+        admission: &mut Admission,
+        now: Now,
+    ) -> bool {
+        let (survey, link, connected) = (&mut worker.survey, &worker.link, self.spec.connected);
+        let is_edited = connected && std::mem::take(&mut survey.edited);
+        if is_edited || before != Some(self) {
+            let spec =
+                ClusterSpec { insight: survey.insight(link), nodes: survey.nodes(link), ..self.spec.clone() };
+            admission.describe_cluster(cluster, Some(spec));
+        }
+        if connected && before.is_none_or(|before| !before.spec.connected) {
+            survey.usage.start_afresh();
+        }
+        if connected && let Some(others) = survey.usage.take_others(now) {
+            admission.others_use(cluster, others);
+        }
+        is_edited
+    }
 }

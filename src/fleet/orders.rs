@@ -32,6 +32,6 @@ pub enum WorkerNews {
     Signal(Signal),
     /// No connection can be made with its credentials. Further tries follow.
     Unusable(Words),
-    /// A file that its credentials come from has changed.
+    /// Its credentials have to be read again.
     Outdated,
 }

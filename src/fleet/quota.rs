@@ -52,9 +52,8 @@ impl<'a> Tally<'a> {
         for name in clusters {
             let worker = roster.workers.get(name.as_str());
             tally.queues.extend(worker.into_iter().flat_map(|worker| worker.survey.fed_by(&feeding)));
-            tally
-                .unknown
-                .extend(worker.is_none_or(|worker| !Survey::shows_quota(&worker.link)).then_some(name));
+            let is_current = worker.is_some_and(|it| Survey::QUOTA.iter().all(|kind| it.link.lists(*kind)));
+            tally.unknown.extend((!is_current).then_some(name));
         }
         tally
     }
@@ -102,7 +101,7 @@ impl<'a> Tally<'a> {
         let message = match self.unknown.is_empty() {
             true => "Its nominal quota is the sum of its workers'.".into(),
             false => format!(
-                "Its nominal quota follows its workers', but only upwards while that of {unknown} cannot be read."
+                "Its nominal quota follows its workers', but only upwards while that of {unknown} is unknown."
             ),
         };
         Words::new("QuotaAutomated", message)

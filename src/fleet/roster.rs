@@ -10,7 +10,7 @@ use serde::Deserialize;
 
 use super::copies::Identity;
 use super::orders::{Credentials, WorkerOrder};
-use super::worker::{View, Worker, replace_kind};
+use super::worker::{Dial, View, Worker, replace_kind};
 use crate::cluster::{Agenda, Change, Health, Key, Kind, Now, Store};
 use crate::jobs::KindRef;
 use crate::model::fleet::{self, Cordon};
@@ -46,8 +46,16 @@ struct SecretData {
 
 impl Roster {
     pub fn new(namespace: &str, identity: Identity) -> Self {
-        let (clusters, workers, secrets, kinds, links_made, orders) = Default::default();
-        Self { identity, clusters, workers, namespace: namespace.into(), secrets, kinds, links_made, orders }
+        Self {
+            identity,
+            clusters: Store::new(),
+            workers: BTreeMap::new(),
+            namespace: namespace.into(),
+            secrets: HashMap::new(),
+            kinds: BTreeMap::new(),
+            links_made: 0,
+            orders: Vec::new(),
+        }
     }
 
     pub fn observe(&mut self, kind: Kind, change: Change, agenda: &mut Agenda) -> Result<(), String> {
@@ -76,23 +84,32 @@ impl Roster {
 
     /// Makes a worker's link match its credentials.
     pub fn connect(&mut self, cluster: &Key, now: Now) {
-        let Some(stored) = self.clusters.get(cluster) else { return self.hang_up(cluster) };
-        let credentials = self.credentials(stored.spec.cluster_source.kube_config.as_ref());
-        if self.workers.get(cluster).is_some_and(|worker| worker.credentials == credentials) {
+        let source = self.clusters.get(cluster).map(|stored| stored.spec.cluster_source.kube_config.as_ref());
+        let credentials = source.map(|source| self.credentials(source));
+        if credentials.is_some()
+            && self.workers.get(cluster).is_some_and(|it| it.dial.credentials == credentials)
+        {
             return;
         }
-        self.hang_up(cluster);
-        self.links_made += 1;
-        let dial =
-            |credentials| WorkerOrder::Dial { cluster: cluster.clone(), link: self.links_made, credentials };
-        self.orders.extend(credentials.clone().map(dial));
-        let mut worker = Worker::new(cluster, credentials, self.links_made, self.identity.clone(), now);
-        self.kinds.values().for_each(|kind| worker.follow(kind));
-        self.workers.insert(cluster.clone(), worker);
+        let earlier = self.workers.remove(cluster);
+        self.orders.extend(earlier.is_some().then(|| WorkerOrder::HangUp(cluster.clone())));
+        if let Some(credentials) = credentials {
+            let mut worker = self.dial(cluster, credentials, now);
+            worker.stuck = earlier.map(|earlier| earlier.stuck.bequest()).unwrap_or_default();
+            self.workers.insert(cluster.clone(), worker);
+        }
     }
 
-    pub fn hang_up(&mut self, cluster: &Key) {
-        self.orders.extend(self.workers.remove(cluster).map(|_| WorkerOrder::HangUp(cluster.clone())));
+    fn dial(&mut self, cluster: &Key, credentials: Result<Credentials, Words>, now: Now) -> Worker {
+        self.links_made += 1;
+        let (number, unusable) = (self.links_made, credentials.as_ref().err().cloned());
+        if let Ok(credentials) = credentials.clone() {
+            self.orders.push(WorkerOrder::Dial { cluster: cluster.clone(), link: number, credentials });
+        }
+        let dial = Dial { number, credentials: Some(credentials), unusable };
+        let mut worker = Worker::new(cluster.clone(), dial, self.identity.clone(), now);
+        self.kinds.values().for_each(|kind| worker.follow(kind));
+        worker
     }
 
     pub fn take_orders(&mut self) -> Vec<WorkerOrder> {
@@ -143,12 +160,12 @@ impl Roster {
                 .then(|| Err(Words::new("NotFound", "It has no MultiKueueCluster.")));
         };
         match worker.link.health() {
-            Health::Connecting if !worker.is_live() => worker.unusable.clone().map(Err),
-            Health::Connecting | Health::Live => Some(Ok(Words::new("Active", "It is connected."))),
             Health::Down(problem) => {
                 let message = format!("The manager {}. It keeps trying.", excerpt(problem));
                 Some(Err(Words::new("ClientConnectionFailed", message)))
             }
+            _ if worker.is_surveyed() => Some(Ok(Words::new("Active", "It is connected."))),
+            _ => worker.dial.unusable.clone().map(Err),
         }
     }
 
@@ -159,8 +176,8 @@ impl Roster {
         if worker.link.lists(Kind::MANAGER_LEASE) {
             return worker.lease.state(now);
         }
-        let message = "The manager cannot list ManagerLeases there: the worker does not run Roadstead, or does \
-                       not grant that.";
+        let message = "The manager cannot list ManagerLeases there: the worker does not run Roadstead, or \
+                       does not grant that.";
         Some(Err(Words::new("NoLeases", message)))
     }
 }

@@ -6,9 +6,9 @@ use roadstead_api::policy::{FleetPolicySpec, OnWorkerLost};
 use roadstead_api::validation::Validate;
 
 use super::roster::{Roster, State};
-use super::worker::Worker;
+use super::worker::{Survey, Worker};
 use crate::admission::{Declared, active_condition, condition};
-use crate::cluster::{Key, Kind, Lane, Meta, Now, Write};
+use crate::cluster::{Key, Lane, Meta, Now, Write};
 use crate::model::fleet::Cordon;
 use crate::model::words::{Words, excerpt, list};
 
@@ -37,7 +37,7 @@ pub fn worker(roster: &Roster, cluster: &Key, jobs: impl Fn() -> usize, now: Now
         .for_each(|it| active_condition(&mut status.conditions, it, meta, now.time));
     let mut set = |type_, state| set_condition(&mut status.conditions, type_, state, meta, now);
     set(CORDONED, roster.cordon(cluster).map(|cordon| Ok(cordoned(cordon, jobs))));
-    if worker.is_live() {
+    if worker.is_surveyed() {
         set("RoomVisible", Some(visibility(worker)));
     }
     let fencing = roster.fencing(cluster, now);
@@ -62,7 +62,7 @@ fn visibility(worker: &Worker) -> Result<Words, Words> {
         return Ok(Words::new("Visible", "The manager watches its queues, its nodes and its pending pods."));
     }
     let message = format!("The manager cannot list its {}", list(hidden.iter(), ", "));
-    match [Kind::LOCAL_QUEUE, Kind::CLUSTER_QUEUE].iter().any(|kind| hidden.contains(&kind.plural)) {
+    match Survey::QUOTA.iter().any(|kind| hidden.contains(&kind.plural)) {
         true => Err(Words::new("QuotaHidden", format!("{message}, so it learns of room by trial offers."))),
         false => Ok(Words::new("PartlyVisible", format!("{message}."))),
     }

@@ -42,8 +42,8 @@ pub struct Turnover {
 impl Catalog {
     pub const KINDS: [Kind; 2] = [Kind::JOB_KIND, Kind::CRD];
 
-    /// Pods are always among them. Those that were gated before their framework was turned off would otherwise
-    /// stay so, and could not be deleted.
+    /// Pods are always among them. Those that were gated before their framework was turned off would
+    /// otherwise stay so, and could not be deleted.
     pub fn new(config: &Configuration) -> Self {
         let enabled =
             |kind: &&KindRef| kind.kind() == Kind::POD || config.enables(&kind.description().framework);

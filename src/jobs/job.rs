@@ -156,8 +156,8 @@ impl Job {
         !self.still_needed.is_empty()
     }
 
-    /// Whether the Workload's quota is for just the pods that this job would make. A pod that runs cannot grow,
-    /// and must not be deleted for a change of prices.
+    /// Whether the Workload's quota is for just the pods that this job would make. A pod that runs cannot
+    /// grow, and must not be deleted for a change of prices.
     pub fn matches(&self, workload: &Workload, pricing: &Pricing) -> bool {
         let same = |(ours, theirs): (&PodSet, &PodSet)| {
             let shrunk = || self.dressed && templates::shrunk_to(theirs, workload) == Some(ours.count);

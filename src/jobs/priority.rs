@@ -88,7 +88,8 @@ impl Priorities {
         ))
     }
 
-    /// The value of its class, if it has yet to take that up. A manager's offer keeps the number it came with.
+    /// The value of its class, if it has yet to take that up. A manager's offer keeps the number it came
+    /// with.
     pub fn other_value(&self, Workload { meta, spec, status }: &Workload) -> Option<i32> {
         let class =
             spec.priority_class_ref.as_ref().filter(|class| class.kind == Kind::WORKLOAD_PRIORITY.name)?;

@@ -62,7 +62,7 @@ pub fn fleet(config: &MultiKueueConfigSpec, policy: Option<&FleetPolicySpec>, te
         weights: weights(policy.scoring.unwrap_or_default()),
         fenced: terms.on_lost == OnWorkerLost::Fence,
         by_bidding: terms.dispatcher != Dispatcher::Best,
-        victims_anywhere: policy.victims == Victims::AnyCluster,
+        victims_anywhere: policy.preemption.unwrap_or_default().victims == Victims::AnyCluster,
     }
 }
 

@@ -217,6 +217,11 @@ fn the_examples_are_planned_as_the_fleet_runs_them() {
         "default/job-vision-rush   vision         2      gpu       on east, after check fleet",
     );
     assert_contains(&table, "4 would be admitted, 3 would wait");
+    assert_contains(&table, "on west");
+
+    let in_order = format!("{arguments} {examples}/fleet-policy.yaml");
+    let (table, _) = plan(&in_order, &[("-", fleet.to_string().as_bytes())]).unwrap();
+    assert_eq!(table.matches("on east").count(), 4);
 }
 
 #[test]

@@ -45,6 +45,7 @@ fn an_invalid_object_is_refused_with_its_field() {
         ("LocalQueue", "default/bad", json!({}), "spec.clusterQueue: name the ClusterQueue"),
         ("ResourceFlavor", "bad", json!({"tolerations": [{"value": "x"}]}), "spec.tolerations[0].operator"),
         ("MultiKueueConfig", "bad", json!({"clusters": ["a", "a"]}), "spec.clusters[1]"),
+        ("FleetPolicy", "bad", json!({"onWorkerLost": "Fence", "workerLostTimeout": "1s"}), "10s or more"),
         ("MultiKueueCluster", "bad", json!({"clusterSource": {}}), "spec.clusterSource: set exactly one"),
         (
             "Workload",

@@ -14,8 +14,8 @@ pub struct MultiKueueConfigSpec {
     /// The MultiKueueClusters. Of two that score the same, the earlier is tried first.
     #[schemars(length(min = 1, max = 20), inner(length(min = 1, max = 256)))]
     pub clusters: Vec<String>,
-    /// `Automated` keeps the nominal quotas of the fleet's ClusterQueues at the sum of their workers'. `Manual`,
-    /// or unset, leaves them as written.
+    /// `Automated` keeps the nominal quotas of the fleet's ClusterQueues at the sum of their workers'.
+    /// `Manual`, or unset, leaves them as written.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub quota_management: Option<QuotaManagement>,
 }

@@ -259,15 +259,24 @@ pub struct Placement {
     /// Set if this attempt is fenced: how long its worker lets the job run without hearing from the manager.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lease_seconds: Option<i64>,
-    /// Why the job had to leave its worker, if it did: `WorkerLost`, `WorkerDrained`, `Unschedulable`,
-    /// `EvictedOnWorker` or `FailedOnWorker`. Such a job keeps its place in the queue.
+    /// Why the job had to leave its worker, if it did. Such a job keeps its place in the queue.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = 64))]
-    pub setback: Option<String>,
+    pub setback: Option<Setback>,
     /// The workers on which its pods could not be scheduled.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 20), transform = schema::keyed_by_name)]
     pub avoid: Vec<AvoidedCluster>,
+}
+
+/// Why a job had to leave its worker.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Setback {
+    WorkerLost,
+    WorkerDrained,
+    Fenced,
+    Unschedulable,
+    EvictedOnWorker,
+    FailedOnWorker,
 }
 
 /// A worker to which a job does not go back for a while.

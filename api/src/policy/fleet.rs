@@ -40,18 +40,19 @@ pub struct FleetPolicySpec {
     #[schemars(length(max = 32))]
     pub affinity: Vec<ClusterAffinity>,
     /// `Best` offers a job to one worker at a time. `AllAtOnce`, `Incremental` and `External` are Kueue's
-    /// dispatchers. Unset follows the Configuration's `multiKueue.dispatcherName`, and without that is `Best`.
+    /// dispatchers. Unset follows the Configuration's `multiKueue.dispatcherName`, and without that is
+    /// `Best`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub dispatcher: Option<Dispatcher>,
-    /// With `OneCluster`, a job preempts only on the worker where it will run. With `AnyCluster`, it may also
-    /// take quota from jobs on other workers, if those on no single one would free enough.
-    pub victims: Victims,
+    /// Limits on preempting across workers.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub preemption: Option<FleetPreemption>,
     /// How long a job's pods may be unschedulable before it moves to another worker. Unset is `10m`, and `0s`
     /// is for ever.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub migrate_after: Option<Duration>,
-    /// What becomes of the jobs on a worker that is out of reach. `Rerun` runs them elsewhere, though they may
-    /// be running still. `Fence` has the worker stop them first. `Wait` never runs them elsewhere.
+    /// What becomes of the jobs on a worker that is out of reach. `Rerun` runs them elsewhere, though they
+    /// may be running still. `Fence` has the worker stop them first. `Wait` never runs them elsewhere.
     pub on_worker_lost: OnWorkerLost,
     /// How long a worker may be out of reach. Unset is the Configuration's `multiKueue.workerLostTimeout`.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -68,8 +69,8 @@ pub struct ClusterSettings {
     /// The MultiKueueCluster.
     #[schemars(transform = schema::object_name)]
     pub name: String,
-    /// `NoSchedule` keeps away the jobs whose annotation `roadstead.dev/cluster-tolerations` does not name the
-    /// taint. `PreferNoSchedule` lowers the worker's `affinity` score for them.
+    /// `NoSchedule` keeps away the jobs whose annotation `roadstead.dev/cluster-tolerations` does not name
+    /// the taint. `PreferNoSchedule` lowers the worker's `affinity` score for them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16))]
     pub taints: Vec<Taint>,
@@ -120,6 +121,15 @@ pub enum Dispatcher {
     AllAtOnce,
     Incremental,
     External,
+}
+
+/// Limits on preempting across workers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct FleetPreemption {
+    /// With `OneCluster`, a job preempts only on the worker where it will run. With `AnyCluster`, it may also
+    /// take quota from jobs on other workers, if those on no single one would free enough.
+    pub victims: Victims,
 }
 
 /// Where a preemptor's victims may be.

@@ -14,7 +14,8 @@ use crate::time::Time;
 #[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
 #[serde(rename_all = "camelCase", default)]
 pub struct ManagerLeaseSpec {
-    /// The latest `status.time` that the manager has seen. Each fenced job may run for its own time from then.
+    /// The latest `status.time` that the manager has seen. Each fenced job may run for its own time from
+    /// then.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub renew_time: Option<Time>,
     /// How often it has been renewed.

@@ -21,10 +21,11 @@ impl Engine {
         fleet.map(|fleet| self.clusters.bidders(fleet, shape)).unwrap_or_default()
     }
 
-    /// Whether a workload of this shape would be given a place now, if it had quota.
+    /// Whether a workload of this shape would be given a place now that is worth moving to.
     pub fn has_room(&self, queue: &str, shape: &Shape) -> bool {
         let queue = self.layout.queues.get(queue);
-        queue.is_some_and(|queue| self.clusters.find(Demand { queue, shape, site: None }).is_ok())
+        let place = queue.and_then(|queue| self.clusters.find(Demand { queue, shape, site: None }).ok());
+        place.is_some_and(|place| !self.clusters.is_long_shot(shape, &place))
     }
 
     /// A preemptor that is refused gives up what was held for it.

@@ -24,8 +24,8 @@ impl Lines {
         }
     }
 
-    /// Takes only this head out of the line. Kueue spends a cycle of the queue's on each workload that it will
-    /// not even try, and that decides races with other queues.
+    /// Takes only this head out of the line. Kueue spends a cycle of the queue's on each workload that it
+    /// will not even try, and that decides races with other queues.
     pub fn pass_over(&mut self, workload: &Name, why: Why) {
         let Some(&(id, _)) = self.members.get(workload) else { return };
         if self.groups[id].passed + 1 >= self.groups[id].members.len().min(MOST_PASSED) {

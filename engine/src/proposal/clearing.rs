@@ -14,29 +14,43 @@ pub fn clear_the_way(contender: &Contender, proposal: &mut Proposal, ledger: &mu
     if has_quota && found.as_ref().is_ok_and(|place| !ledger.room().is_long_shot(demand.shape, place)) {
         return;
     }
-    let no_room = found.err();
     let asked = proposal.usage.without_zeros();
     let clearing = Clearing { contender, asked: &asked, short: &proposal.contested };
-    let (sites, mut restraint) = (ledger.room().sites(demand), None);
-    match &sites {
-        None if no_room.is_some() => {}
-        None => proposal.victims = clearing.victims(None, false, ledger),
-        Some(sites) => match clearing.at_best_site(sites, ledger) {
-            Ok((site, victims)) => (proposal.site, proposal.victims) = (Some(site.clone()), victims),
-            Err(held_back) => restraint = held_back,
-        },
+    let outcome = match ledger.room().sites(demand) {
+        None if found.is_ok() => Outcome::of(None, clearing.victims(None, false, ledger)),
+        Some(sites) if found.is_ok() || !sites.is_empty() => clearing.at_best_site(&sites, ledger),
+        _ => Outcome::NoPlace,
+    };
+    let is_about_room = has_quota || matches!(outcome, Outcome::NoPlace);
+    if let Mode::Preempt(Why::NoFlavor { restraint, .. }) = &mut proposal.mode {
+        *restraint =
+            contender.restraint().or(matches!(outcome, Outcome::Scattered).then_some(Restraint::OneCluster));
     }
-    match (&mut proposal.mode, no_room) {
-        (Mode::Fit, why) if !proposal.victims.is_empty() => {
-            proposal.mode = Mode::Preempt(why.unwrap_or(Why::NoWorker(Vec::new())))
+    match (outcome, found) {
+        (Outcome::Cleared(site, victims), found) => {
+            (proposal.site, proposal.victims) = (site, victims);
+            if has_quota {
+                proposal.mode = Mode::Preempt(found.err().unwrap_or(Why::NoWorker(Vec::new())));
+            }
         }
-        (_, Some(why)) if has_quota || sites.is_none_or(|sites| sites.is_empty()) => {
-            proposal.mode = Mode::NoFit(why)
-        }
-        (Mode::Preempt(Why::NoFlavor { restraint: said, .. }), _) => {
-            *said = contender.restraint().or(restraint)
-        }
+        (_, Err(no_room)) if is_about_room => proposal.mode = Mode::NoFit(no_room),
+        // It waits for quota, or else takes its long shot.
         _ => {}
+    }
+}
+
+enum Outcome {
+    Cleared(Option<Site>, Vec<Victim>),
+    NoVictims,
+    /// There are enough, but not on one worker.
+    Scattered,
+    /// No place would do, whoever left.
+    NoPlace,
+}
+
+impl Outcome {
+    fn of(site: Option<Site>, victims: Vec<Victim>) -> Self {
+        if victims.is_empty() { Self::NoVictims } else { Self::Cleared(site, victims) }
     }
 }
 
@@ -48,19 +62,16 @@ struct Clearing<'a> {
 }
 
 impl Clearing<'_> {
-    fn at_best_site<'s>(
-        &self,
-        sites: &'s [Site],
-        ledger: &mut Ledger,
-    ) -> Result<(&'s Site, Vec<Victim>), Option<Restraint>> {
-        if let Some(found) = self.cheapest(sites, true, ledger) {
-            return Ok(found);
+    fn at_best_site(&self, sites: &[Site], ledger: &mut Ledger) -> Outcome {
+        if let Some((site, victims)) = self.cheapest(sites, true, ledger) {
+            return Outcome::Cleared(Some(site.clone()), victims);
         }
-        let further_afield = if self.short.is_empty() { None } else { self.cheapest(sites, false, ledger) };
         let is_allowed = self.contender.queue.fleet.as_ref().is_some_and(|fleet| fleet.victims_anywhere);
-        further_afield
-            .ok_or(None)
-            .and_then(|it| if is_allowed { Ok(it) } else { Err(Some(Restraint::OneCluster)) })
+        match (!self.short.is_empty()).then(|| self.cheapest(sites, false, ledger)).flatten() {
+            Some((site, victims)) if is_allowed => Outcome::Cleared(Some(site.clone()), victims),
+            Some(_) => Outcome::Scattered,
+            None => Outcome::NoVictims,
+        }
     }
 
     /// Nobody is evicted for the sake of room that may not come of it, so a trial serves only to get quota.

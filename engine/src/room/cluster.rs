@@ -1,5 +1,8 @@
 //! One worker cluster, and the filter that says whether a workload may go there.
 
+use std::cell::RefCell;
+use std::collections::HashMap;
+
 use super::nodes;
 use super::prospect::{Prospect, WorkerQueue};
 use super::rations::Rations;
@@ -8,6 +11,8 @@ use crate::labels::{Requirement, Taint};
 use crate::why::Unavailable;
 use crate::workload::Shape;
 use crate::{Amount, bounded};
+
+const MOST_VERDICTS: usize = 10_000;
 
 #[derive(Default)]
 pub struct Cluster {
@@ -18,6 +23,9 @@ pub struct Cluster {
     /// How many pods we have placed there.
     pub pods: u64,
     pub rations: Rations,
+    /// What `check_nodes` found since the worker last changed. Each job that ends has every shape judged
+    /// again.
+    pub node_verdicts: RefCell<HashMap<Shape, Result<(), Unavailable>>>,
 }
 
 impl Cluster {
@@ -41,7 +49,16 @@ impl Cluster {
         fault.map_or(Ok(()), Err)
     }
 
-    pub fn check_nodes(&self, member: &FleetMember, shape: &Shape) -> Result<(), Unavailable> {
+    pub fn check_nodes(&self, shape: &Shape) -> Result<(), Unavailable> {
+        let mut verdicts = self.node_verdicts.borrow_mut();
+        if verdicts.len() >= MOST_VERDICTS {
+            verdicts.clear();
+        }
+        let known = verdicts.get(shape).cloned();
+        known.unwrap_or_else(|| verdicts.entry(shape.clone()).or_insert(self.match_nodes(shape)).clone())
+    }
+
+    fn match_nodes(&self, shape: &Shape) -> Result<(), Unavailable> {
         let queue = self.queue(shape)?;
         let excused = |taint: &Taint| match &queue {
             Some(WorkerQueue { spec, flavors, .. }) if !flavors.is_empty() => {
@@ -52,7 +69,7 @@ impl Cluster {
             // There is no telling what its flavors tolerate.
             _ => true,
         };
-        let pod_sets = shape.pod_sets.iter().filter(|each| each.count > 0 && !member.ignores_nodes);
+        let pod_sets = shape.pod_sets.iter().filter(|each| each.count > 0);
         let mut misfits = pod_sets.filter_map(|each| nodes::misfit(&self.spec.nodes, each, excused));
         misfits.next().map(Unavailable::NoNode).map_or(Ok(()), Err)
     }

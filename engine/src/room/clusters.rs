@@ -32,6 +32,7 @@ impl Clusters {
             before == now
         };
         cluster.rations.retain(is_unchanged);
+        cluster.node_verdicts.get_mut().clear();
         std::mem::replace(&mut cluster.spec, spec) != cluster.spec
     }
 
@@ -118,7 +119,7 @@ impl Clusters {
 impl Candidate<'_> {
     fn filter(&self, shape: &Shape) -> Result<(), Unavailable> {
         self.cluster.screen(self.fleet, self.member, shape)?;
-        self.cluster.check_nodes(self.member, shape)
+        if self.member.ignores_nodes { Ok(()) } else { self.cluster.check_nodes(shape) }
     }
 
     /// What it would be like if it were not full.

@@ -159,8 +159,8 @@ impl WorkerQueue<'_> {
     }
 }
 
-/// What so many of its pods need from a group, by the position of each resource. The worker may charge what the
-/// pods ask for, or what we make of that.
+/// What so many of its pods need from a group, by the position of each resource. The worker may charge what
+/// the pods ask for, or what we make of that.
 fn asks(pod_set: &PodSet, count: u32, group: &ResourceGroup) -> Vec<(usize, Amount)> {
     let ask = |(column, resource): (usize, &Name)| {
         let mut listed = pod_set.on_node().iter().chain(&pod_set.request);

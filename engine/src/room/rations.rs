@@ -1,8 +1,8 @@
 //! How many offers of each shape a worker may be made, where its numbers do not settle that.
 //!
-//! A worker that only may have room gets one trial offer for each shape. Each offer that it accepts earns it two
-//! more, so one with much room fills quickly, and a full one is not flooded. After a refusal it gets one when a
-//! pause is over, which doubles each time; and if it was full, one whenever something leaves it.
+//! A worker that only may have room gets one trial offer for each shape. Each offer that it accepts earns it
+//! two more, so one with much room fills quickly, and a full one is not flooded. After a refusal it gets one
+//! when a pause is over, which doubles each time; and if it was full, one whenever something leaves it.
 
 use indexmap::IndexMap;
 

@@ -12,7 +12,8 @@ use crate::labels::Requirement;
 use crate::why::Refusal;
 use crate::workload::Shape;
 
-/// What a job's own preference, and each taint that it would rather avoid, weighs beside a fleet's preferences.
+/// What a job's own preference, and each taint that it would rather avoid, weighs beside a fleet's
+/// preferences.
 const JOBS_OWN: u32 = 100;
 
 /// Lower is better. The fields are compared in this order.

@@ -33,8 +33,8 @@ pub struct Entry<'a> {
 }
 
 impl Entry<'_> {
-    /// Whether it claims what it is entitled to even if it is turned down. A queue that can take its quota back
-    /// from anyone has no need to keep others off it.
+    /// Whether it claims what it is entitled to even if it is turned down. A queue that can take its quota
+    /// back from anyone has no need to keep others off it.
     pub fn guards_quota(&self) -> bool {
         matches!(self.proposal.mode, Mode::Preempt(_)) && self.queue.spec.preemption.reclaim != Preempts::Any
     }

@@ -66,7 +66,11 @@ impl<'a> Run<'a> {
 
     fn still_leaving(&self, hold: &Hold) -> Vec<Victim> {
         let victim = |(name, role): (&Name, Role)| {
-            let given_up = |holder: &Holder| role == Role::StandIn && holder.tenure.overdue;
+            let is_cut_off =
+                |place: &Place| place.cluster.as_ref().is_some_and(|it| !self.connected.contains(it));
+            let given_up = |holder: &Holder| {
+                holder.tenure.overdue && (role == Role::StandIn || is_cut_off(&holder.footprint.place))
+            };
             let holder =
                 self.holders.get(name).filter(|holder| holder.tenure.leaving && !given_up(holder))?;
             Some(Victim { holder: holder.clone(), node: self.tree.member(&holder.queue)?.node, role })

@@ -58,7 +58,8 @@ impl<'a> Run<'a> {
         Released { held: holds, any_moved }
     }
 
-    /// Starts those for which a `place` is found while all the others make their `claim`, and returns the rest.
+    /// Starts those for which a `place` is found while all the others make their `claim`, and returns the
+    /// rest.
     fn start_in_turn(
         &mut self,
         promises: Vec<Promise<'a>>,

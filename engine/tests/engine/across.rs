@@ -7,7 +7,8 @@ use roadstead_engine::*;
 use crate::fleets::*;
 use crate::world::*;
 
-/// Teams `a` and `b` each own `quota`. Team `b` has four jobs of 2 CPU, `b0` and `b2` on east and the others on west.
+/// Teams `a` and `b` each own `quota`. Team `b` has four jobs of 2 CPU, `b0` and `b2` on east and the others
+/// on west.
 fn borrowed(settings: Settings, quota: Amount, workers: [ClusterSpec; 2]) -> World {
     let [east, west] = workers;
     let mut world = World::with(settings);
@@ -74,6 +75,15 @@ fn quota_is_taken_back_from_several_workers_only_if_the_fleet_allows_it() {
         world.edit_fleet(|fleet| fleet.victims_anywhere = true).admitted(),
         "large>b0 large>b1 large>b2"
     );
+}
+
+#[test]
+fn a_victim_that_is_cut_off_is_not_waited_for_for_ever() {
+    let mut world = full(4);
+    world.declare("a", preempting(4, Never, Any));
+    assert_eq!(world.submit("at-home", shape("a", 2)).admitted(), "at-home>b0");
+    world.worker("east", ClusterSpec::default()).report("b0", |it| (it.leaving, it.overdue) = (true, true));
+    assert_eq!(world.admitted(), "at-home>b1");
 }
 
 #[test]

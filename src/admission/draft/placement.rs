@@ -1,10 +1,9 @@
 //! Where in a fleet a Workload is offered and placed.
 
 use jiff::SignedDuration;
-use roadstead_api::kueue::{AvoidedCluster, CheckState, CheckStatus};
+use roadstead_api::kueue::{AvoidedCluster, CheckState, CheckStatus, Setback};
 
 use super::{Draft, Eviction};
-use crate::admission::Setback;
 use crate::admission::deadlines::after;
 use crate::model::fleet::Terms;
 use crate::model::words::list;
@@ -26,9 +25,9 @@ impl Draft<'_> {
     }
 
     /// Says on the fleet's check where it is on offer.
-    pub fn announce_offers(&mut self, fleet_check: &str) {
-        let message = match &self.status.nominated_cluster_names[..] {
-            [] => "Waiting for its dispatcher to nominate worker clusters.".into(),
+    pub fn announce_offers(&mut self, fleet_check: &str, clusters: &[String]) {
+        let message = match clusters {
+            [] => "Waiting for its dispatcher to nominate worker clusters that could take it.".into(),
             [cluster] => format!("On offer to worker cluster {cluster:?}."),
             all => {
                 format!("On offer to worker clusters {}.", list(all.iter().map(|it| format!("{it:?}")), ", "))
@@ -56,7 +55,7 @@ impl Draft<'_> {
         self.evict(Eviction { reason: "AdmissionCheck", cause: cause.clone(), message: message.into() });
         self.notes.extend(self.note(&cause, message).warning().for_owners_of(&self.workload.meta));
         let placement = self.status.placement.get_or_insert_default();
-        placement.setback = Some(cause);
+        placement.setback = Some(setback);
         if let Some(name) = cluster.filter(|_| setback == Setback::Unschedulable) {
             placement.avoid.retain(|avoided| avoided.name != name);
             placement.avoid.insert(0, AvoidedCluster { name, until: after(self.now, AVOIDANCE).into() });

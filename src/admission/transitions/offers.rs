@@ -55,8 +55,7 @@ impl Situation<'_> {
         if cluster.is_none() || !self.is_nominated_to(cluster) || self.is_refused() {
             draft.begin_attempt(cluster, &self.terms());
         }
-        self.invite_bids(draft, queue, 0);
-        draft.announce_offers(check);
+        self.invite_bids(draft, check, queue);
     }
 
     /// Places it, or gives the reason for which its quota goes back.
@@ -80,28 +79,41 @@ impl Situation<'_> {
                 draft.answer_check(check, CheckState::Pending, message);
                 return Err(message.clone());
             }
-            (Some(check), _) => {
-                let rounds = rounds_over(stored, self.now).map_or(0, |(_, over)| over);
-                if !self.invite_bids(draft, queue, rounds.try_into().unwrap_or(0)) {
-                    return Err("No worker cluster could take it any more.".into());
-                }
-                draft.announce_offers(check);
+            (Some(check), _) if !self.invite_bids(draft, check, queue) => {
+                return Err("No worker cluster could take it any more.".into());
             }
+            (Some(_), _) => {}
         }
         Ok(())
     }
 
-    /// Does the work of Kueue's own dispatchers, if one is chosen. It is false if they find no worker.
-    fn invite_bids(&self, draft: &mut Draft, queue: &str, rounds_over: usize) -> bool {
-        let most = match self.terms().dispatcher {
-            Dispatcher::Best | Dispatcher::External => return true,
-            Dispatcher::AllAtOnce => usize::MAX,
-            Dispatcher::Incremental => self.declared.multi_kueue.step_size().saturating_mul(rounds_over + 1),
-        };
+    /// Does the work of Kueue's own dispatchers, if one is chosen, and says on the check where the offers
+    /// are. It is false if no worker is left to bid.
+    fn invite_bids(&self, draft: &mut Draft, check: &str, queue: &str) -> bool {
+        let (dispatcher, nominated) = (self.terms().dispatcher, draft.status.nominated_cluster_names.clone());
+        if dispatcher == Dispatcher::Best {
+            draft.announce_offers(check, &nominated);
+            return true;
+        }
         let shape = self.record.shape(&self.reports.job, self.declared, self.now);
         let bidders = shape.map(|shape| self.engine.bidders(queue, &shape)).unwrap_or_default();
-        draft.status.nominated_cluster_names = bidders.iter().take(most).map(ToString::to_string).collect();
+        let mut invited: Vec<_> = bidders.iter().map(ToString::to_string).collect();
+        match dispatcher {
+            Dispatcher::External => invited.retain(|name| nominated.contains(name)),
+            Dispatcher::Incremental => invited.truncate(self.invited_so_far()),
+            Dispatcher::AllAtOnce | Dispatcher::Best => {}
+        }
+        draft.announce_offers(check, &invited);
+        if dispatcher != Dispatcher::External {
+            draft.status.nominated_cluster_names = invited;
+        }
         !bidders.is_empty()
+    }
+
+    fn invited_so_far(&self) -> usize {
+        let over =
+            rounds_over(&self.record.stored, self.now).and_then(|(_, over)| usize::try_from(over).ok());
+        self.declared.multi_kueue.step_size().saturating_mul(over.unwrap_or(0).saturating_add(1))
     }
 
     fn is_nominated_to(&self, cluster: Option<&str>) -> bool {

@@ -7,6 +7,7 @@ use roadstead_api::policy::OnWorkerLost;
 use serde_json::Value;
 
 use super::operator::Pods;
+use super::scenario::ENDING;
 use super::server::{Entry, Server};
 use super::world::{CLUSTERS, MANAGER};
 use crate::cluster::Kind;
@@ -14,22 +15,26 @@ use crate::cluster::Kind;
 pub type Tally = BTreeMap<String, usize>;
 
 /// If the schedules led to none of one of these, they would prove little.
-pub const HARD_CASES: [&str; 7] = [
+pub const HARD_CASES: [&str; 8] = [
     "Fence: WorkerLost",
     "Fence: fenced",
     "Fence: EvictedOnWorker",
     "Fence: Preempted",
+    "Fence: Unschedulable",
     "Rerun: WorkerLost",
     "Rerun: two copies",
     "Wait: WorkerDrained",
 ];
 
+#[derive(Default)]
 pub struct Audit {
     on_lost: OnWorkerLost,
     /// Each job, attempt and cluster that has been stored at home as a placement.
     placements: BTreeSet<(String, String, String)>,
     /// The home jobs that have ended, each with the placements that there were by then.
     finished: BTreeMap<String, BTreeSet<(String, String, String)>>,
+    /// The jobs of which some copy has done the work.
+    done: BTreeSet<String>,
     /// Each thing that was counted, with what it happened to.
     happenings: BTreeSet<(String, String)>,
 }
@@ -43,8 +48,8 @@ fn condition<'a>(object: &'a Value, type_: &str) -> Option<&'a Value> {
     conditions.iter().find(|each| each["type"] == type_ && each["status"] == "True")
 }
 
-pub fn is_complete(job: &Value) -> bool {
-    condition(job, "Complete").is_some()
+pub fn has_ended(job: &Value) -> bool {
+    condition(job, "Complete").or(condition(job, "Failed")).is_some()
 }
 
 fn is_copy(object: &Value) -> bool {
@@ -53,8 +58,7 @@ fn is_copy(object: &Value) -> bool {
 
 impl Audit {
     pub fn new(on_lost: OnWorkerLost) -> Self {
-        let (placements, finished, happenings) = Default::default();
-        Self { on_lost, placements, finished, happenings }
+        Self { on_lost, ..Self::default() }
     }
 
     fn count(&mut self, what: &str, subject: String) {
@@ -68,7 +72,12 @@ impl Audit {
             if evicted == Some("DeactivatedDueToManagerLeaseLapsed") {
                 self.count("fenced", value["metadata"]["uid"].to_string());
             }
-        } else if object.kind == Kind::JOB && is_complete(value) {
+        } else if object.kind == Kind::JOB && has_ended(value) {
+            let ending = text(&value["metadata"]["annotations"][ENDING]);
+            assert!(
+                self.done.contains(&name) && condition(value, ending).is_some(),
+                "{name} has a false result"
+            );
             self.count("finished", name.clone());
             self.finished.entry(name).or_insert_with(|| self.placements.clone());
         } else if let Some(worker) = placement["cluster"].as_str() {
@@ -100,10 +109,14 @@ impl Audit {
         }
     }
 
+    pub fn work_is_done(&mut self, pods: &Pods) {
+        self.done.insert(text(&pods.job["metadata"]["name"]).into());
+    }
+
     /// Whatever keeps the run from being over.
     pub fn loose_ends(servers: &[Server]) -> Vec<String> {
         let is_loose = |cluster, kind, object: &Value| match (cluster, kind) {
-            (MANAGER, Kind::JOB) => !is_complete(object),
+            (MANAGER, Kind::JOB) => !has_ended(object),
             (MANAGER, _) => condition(object, "Finished").is_none(),
             _ => is_copy(object),
         };

@@ -58,11 +58,6 @@ impl Watch {
         };
         by_label && self.source.fields.strip_prefix("metadata.name=").is_none_or(|name| name == key.name())
     }
-
-    fn failure(&self) -> Report {
-        let is_dispensable = self.source.optional && self.source.kind.definition().is_some();
-        if is_dispensable { Report::Unserved(no_answer()) } else { Report::Lost(no_answer()) }
-    }
 }
 
 fn no_answer() -> ApiError {
@@ -165,7 +160,7 @@ impl World<'_> {
 
     fn list(&mut self, connection: usize, kind: Kind) {
         let Connection { server, worker, watches, .. } = &self.connections[connection];
-        if self.is_cut(connection) {
+        if self.is_cut(connection) || kind == Kind::NODE && self.scenario.has_failing_nodes[*server] {
             return self.break_watch(connection, kind, 0);
         } else if worker.is_some() && self.scenario.hidden[*server].contains(&kind) {
             let forbidden = ApiError::Refused { code: 403, message: "forbidden".into() };
@@ -227,7 +222,7 @@ impl World<'_> {
         let (noticed, pause) = (self.up_to(unnoticed_millis), self.up_to(8000));
         let watch = self.connections[connection].watches.get_mut(&kind).unwrap();
         (watch.session, watch.streaming, watch.busy_until) = (watch.session + 1, false, self.now + noticed);
-        let (id, session, report) = (watch.id, watch.session, watch.failure());
+        let (id, session, report) = (watch.id, watch.session, watch.source.report_of(no_answer()));
         self.schedule(
             noticed,
             Event::Traffic(connection, Traffic::Report { kind, id, session, report }.into()),

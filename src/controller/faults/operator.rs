@@ -5,11 +5,12 @@ use std::time::Duration;
 use roadstead_api::time::Time;
 use serde_json::{Value, json};
 
-use super::audit::{is_complete, text};
-use super::scenario::{GRACE_SECONDS, WORK_SECONDS};
+use super::audit::{has_ended, text};
+use super::scenario::{ENDING, STUCK_ON, WORK_SECONDS};
 use super::server::{FOREGROUND, finalizers, is_deleting};
-use super::world::{Event, World};
+use super::world::{CLUSTERS, Event, World};
 use crate::cluster::{Action, Key, Kind};
+use crate::fleet::UNBOUND_POD;
 
 /// Those of one Job, from their start until the last has gone.
 pub struct Pods {
@@ -25,20 +26,24 @@ impl World<'_> {
     pub fn operate(&mut self, cluster: usize, key: &Key) {
         let job = self.servers[cluster].get(&key.of(Kind::JOB)).cloned();
         let wanted =
-            job.as_ref().filter(|it| it["spec"]["suspend"] != true && !is_deleting(it) && !is_complete(it));
-        let slot = (cluster, key.clone());
+            job.as_ref().filter(|it| it["spec"]["suspend"] != true && !is_deleting(it) && !has_ended(it));
+        let is_stuck = |job: &&Value| job["metadata"]["annotations"][STUCK_ON] == CLUSTERS[cluster];
+        self.show_stuck_pod(cluster, key, wanted.filter(is_stuck));
+        let (slot, wanted) = ((cluster, key.clone()), wanted.filter(|job| !is_stuck(job)));
         match (self.pods.get(&slot).map(|pods| (pods.stopping, pods.until <= self.now)), wanted) {
             (None, Some(job)) => self.start_pods(slot, job),
-            (Some((false, true)), Some(_)) => {
-                self.pods.remove(&slot);
-                let complete = json!([{"type": "Complete", "status": "True"}]);
-                self.report_pods(
-                    &slot,
-                    json!({"active": null, "ready": null, "succeeded": 1, "conditions": complete}),
-                );
+            (Some(_), Some(job)) if job["metadata"]["uid"] != self.pods[&slot].job["metadata"]["uid"] => {
+                self.start_pods(slot, job)
+            }
+            (Some((false, true)), Some(job)) => {
+                self.audit.work_is_done(&self.pods.remove(&slot).unwrap());
+                let end = json!([{"type": job["metadata"]["annotations"][ENDING], "status": "True"}]);
+                self.report_pods(&slot, json!({"active": null, "ready": null, "conditions": end}));
             }
             (Some((false, _)), None) => {
-                let grace = self.up_to(GRACE_SECONDS * 1000);
+                let allowed =
+                    &self.pods[&slot].job["spec"]["template"]["spec"]["terminationGracePeriodSeconds"];
+                let grace = Duration::from_secs(allowed.as_u64().unwrap()).mul_f64(self.dice.f64().sqrt());
                 self.pods
                     .entry(slot.clone())
                     .and_modify(|it| (it.stopping, it.until) = (true, self.now + grace));
@@ -52,6 +57,14 @@ impl World<'_> {
             _ => {}
         }
         self.collect_garbage(cluster, key, job.as_ref());
+    }
+
+    fn show_stuck_pod(&mut self, cluster: usize, key: &Key, job: Option<&Value>) {
+        let pod = |job: &Value| {
+            let status = json!({"conditions": [{"reason": "Unschedulable"}]});
+            Action::Create(json!({"metadata": job["spec"]["template"]["metadata"], "status": status}))
+        };
+        drop(self.write(cluster, &key.of(UNBOUND_POD), job.map_or(Action::Delete(json!({})), pod), None));
     }
 
     fn start_pods(&mut self, slot: (usize, Key), job: &Value) {

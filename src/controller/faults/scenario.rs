@@ -15,11 +15,13 @@ use crate::cluster::{Action, Key, Kind, ObjectRef};
 
 /// After this, nothing new goes wrong.
 pub const STORM: Duration = Duration::from_secs(180);
-/// Annotation on a job: how long its pods take.
+/// Annotations on a job: how long its pods take, how it ends, and the worker that has no node for it.
 pub const WORK_SECONDS: &str = "work-seconds";
-pub const GRACE_SECONDS: u64 = 10;
+pub const ENDING: &str = "ending";
+pub const STUCK_ON: &str = "stuck-on";
 const LEASE_SECONDS: u64 = 20;
-const MARGIN_SECONDS: u64 = 15;
+/// Well below the longest grace period, so that it cannot stand in for that.
+const MARGIN_SECONDS: u64 = 6;
 const TEAMS: [&str; 2] = ["red", "blue"];
 const NAMESPACE: &str = "default";
 
@@ -29,6 +31,8 @@ pub struct Scenario {
     pub bad_luck: f64,
     /// What each cluster does not show to the manager.
     pub hidden: Vec<Vec<Kind>>,
+    /// Whether listing its nodes times out, every time.
+    pub has_failing_nodes: Vec<bool>,
     /// How far each cluster's clock is off, and how fast it runs.
     pub clocks: Vec<(SignedDuration, f64)>,
     pub happenings: Vec<(Duration, Happening)>,
@@ -72,6 +76,7 @@ impl Scenario {
             on_lost,
             bad_luck: [0.0, 0.02, 0.1][dice.usize(..3)],
             hidden: CLUSTERS.iter().map(|_| hidden(dice)).collect(),
+            has_failing_nodes: CLUSTERS.iter().map(|_| dice.u8(..8) == 0).collect(),
             clocks: CLUSTERS.iter().map(|_| clock(dice)).collect(),
             happenings: Vec::new(),
         };
@@ -87,6 +92,9 @@ impl Scenario {
         let (key, at) = (format!("{NAMESPACE}/job-{number}"), seconds(dice, 100));
         let mut manifest = job(dice);
         manifest["spec"]["managedBy"] = json!(keys::MULTIKUEUE);
+        if dice.u8(..8) == 0 {
+            manifest["metadata"]["annotations"][STUCK_ON] = json!(CLUSTERS[1]);
+        }
         self.happenings.push((at, create(MANAGER, Kind::JOB, &key, manifest)));
         if dice.u8(..8) == 0 {
             let deletion =
@@ -135,10 +143,11 @@ impl Scenario {
 /// As the webhook would leave it.
 fn job(dice: &mut Rng) -> Value {
     let container = json!({"name": "main", "resources": {"requests": {"cpu": dice.u8(1..4)}}});
-    let pod = json!({"containers": [container], "terminationGracePeriodSeconds": GRACE_SECONDS});
+    let pod =
+        json!({"containers": [container], "terminationGracePeriodSeconds": ([0, 10, 45][dice.usize(..3)])});
+    let ending = if dice.u8(..5) == 0 { "Failed" } else { "Complete" };
     let work = [1, 20, 60, 150][dice.usize(..4)].to_string();
-    let metadata =
-        json!({"labels": {keys::QUEUE_NAME: TEAMS[dice.usize(..2)]}, "annotations": {WORK_SECONDS: work}});
+    let metadata = json!({"labels": {keys::QUEUE_NAME: TEAMS[dice.usize(..2)]}, "annotations": {WORK_SECONDS: work, ENDING: ending}});
     let job = json!({"metadata": metadata, "spec": {"suspend": true, "template": {"spec": pod}}});
     if dice.u8(..4) == 0 { in_class(job, "urgent") } else { job }
 }
@@ -182,6 +191,7 @@ fn manager(dice: &mut Rng, on_lost: OnWorkerLost) -> Vec<Happening> {
         "onWorkerLost": on_lost,
         "dispatcher": if dice.u8(..5) == 0 { "AllAtOnce" } else { "Best" },
         "workerLostTimeout": format!("{LEASE_SECONDS}s"),
+        "migrateAfter": "15s",
         "fenceMargin": format!("{MARGIN_SECONDS}s"),
     });
     let settings = json!({

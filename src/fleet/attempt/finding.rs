@@ -5,7 +5,7 @@ use roadstead_api::kueue::condition::{EVICTED, FINISHED, QUOTA_RESERVED};
 use roadstead_api::meta::Condition;
 
 use super::{Delivery, Limits, Presence};
-use crate::admission::{OUT_OF_TIME, OWNER_GONE, Workload};
+use crate::admission::{LEASE_LAPSED, OUT_OF_TIME, OWNER_GONE, Workload};
 use crate::model::words::excerpt;
 
 /// A worker that is full is given a moment, since a job of ours may have only just ended there. Any other no
@@ -57,7 +57,9 @@ pub struct Fault {
 pub enum Blame {
     /// The link failed, which the engine knows already.
     Link,
-    /// The same goes for a cordon.
+    /// The same goes for a lease that has lapsed,
+    Lease,
+    /// and for a cordon or the like.
     Cordon,
     /// Its pods find no node there, which its own status will tell the engine.
     Nodes,
@@ -144,6 +146,9 @@ impl Inquiry<'_> {
             }
             // The same limit holds at home, where the clock started a moment later.
             (_, Some((reason, _))) if reason.ends_with(OUT_OF_TIME) => Finding::Nothing,
+            (_, Some((reason, _))) if reason.ends_with(LEASE_LAPSED) => {
+                failed(Blame::Lease, "stopped it, since the manager's lease there had lapsed")
+            }
             (_, Some(("PodsReadyTimeout", message))) => {
                 failed(Blame::Workload, format!("evicted it: {message}"))
             }

@@ -4,26 +4,31 @@ use jiff::SignedDuration;
 use roadstead_api::policy::{Dispatcher, OnWorkerLost};
 
 use crate::admission::Workload;
-use crate::model::fleet::{Cordon, Terms};
+use crate::model::fleet::Terms;
 
 /// That of a pod that does not say.
 const USUAL_GRACE_SECONDS: i64 = 30;
 /// The worker's clock is taken to run no slower than ours by more than one part in so many.
 const DRIFT: i32 = 100;
 
+#[derive(Default)]
 pub struct Limits {
     pub by_bidding: bool,
     /// The worker is not known to have room.
     pub on_trial: bool,
-    pub cordoned: bool,
+    /// Why it may not be placed there, to follow the worker's name.
+    pub obstacle: Option<&'static str>,
     pub draining: bool,
     pub fenced: bool,
+    /// The worker has yet to show that it fences.
+    pub fence_in_doubt: bool,
     /// How long a placed job's worker may be out of reach before the job is given up there, if it ever is.
     pub lost_after: Option<SignedDuration>,
 }
 
 impl Limits {
-    pub fn new(home: &Workload, terms: &Terms, cordon: Option<Cordon>, on_trial: bool) -> Self {
+    /// Those that do not depend on how the worker stands.
+    pub fn new(home: &Workload, terms: &Terms) -> Self {
         let lease = home.status.placement.as_ref().and_then(|placement| placement.lease_seconds);
         // It is the lease that the job was sent with that counts, whatever the policy has become since.
         let lost_after = match (terms.on_lost, lease) {
@@ -31,14 +36,8 @@ impl Limits {
             (OnWorkerLost::Rerun, None) => Some(terms.lost_timeout),
             (_, Some(seconds)) => until_stopped(home, seconds, terms.fence_margin),
         };
-        Self {
-            by_bidding: terms.dispatcher != Dispatcher::Best,
-            on_trial,
-            cordoned: cordon.is_some(),
-            draining: cordon == Some(Cordon::Draining),
-            fenced: lease.is_some(),
-            lost_after,
-        }
+        let by_bidding = terms.dispatcher != Dispatcher::Best;
+        Self { by_bidding, fenced: lease.is_some(), lost_after, ..Self::default() }
     }
 }
 

@@ -6,12 +6,13 @@ mod limits;
 use std::time::{Duration, Instant};
 
 use jiff::SignedDuration;
+use roadstead_api::kueue::Setback;
 use roadstead_engine::Refusal;
 
 use self::finding::{Awaited, Blame, Fault, Finding, Inquiry, failed, failed_after};
 pub use self::limits::Limits;
 use super::copies::is_leaving;
-use crate::admission::{Setback, Verdict, Workload};
+use crate::admission::{Verdict, Workload};
 use crate::cluster::{ApiError, Failure, Key};
 use crate::model::words::excerpt;
 
@@ -23,10 +24,17 @@ pub struct Attempt {
     workload_uid: String,
     number: i64,
     pub verdict: Option<Verdict>,
-    is_bid: bool,
-    out_of_reach: bool,
+    standing: Standing,
     wait: Option<Wait>,
     creation: Creation,
+}
+
+/// As of the latest judgement.
+#[derive(Default)]
+struct Standing {
+    is_bid: bool,
+    is_barred: bool,
+    out_of_reach: bool,
 }
 
 /// A wait that has lasted without a break.
@@ -94,17 +102,31 @@ pub enum Feedback {
         /// It says something about every workload.
         silent: bool,
     },
+    /// It leaves because its pods find no node.
+    Migrating,
     /// The job's owner should hear that nothing more is known of it.
     OutOfReach,
+}
+
+impl Sighting<'_> {
+    /// Whether the offer can never be admitted, whatever room comes free.
+    fn is_dead_end(&self) -> bool {
+        let is_dead = |offer: &Workload| !offer.spec.active || offer.status.is_finished();
+        matches!(self, Self::Live(Presence { offer: Some(offer), .. }) if is_dead(offer))
+    }
 }
 
 impl Attempt {
     /// Those that a Workload's status describes. There are several while workers bid for it.
     pub fn all_of(Workload { meta, status, .. }: &Workload) -> impl Iterator<Item = Self> {
-        status.destinations().map(|cluster| {
-            let (verdict, is_bid, out_of_reach, wait, creation) = Default::default();
-            let (cluster, workload_uid, number) = (Key::global(cluster), meta.uid.clone(), status.attempt());
-            Self { cluster, workload_uid, number, verdict, is_bid, out_of_reach, wait, creation }
+        status.destinations().map(|cluster| Self {
+            cluster: Key::global(cluster),
+            workload_uid: meta.uid.clone(),
+            number: status.attempt(),
+            verdict: None,
+            standing: Standing::default(),
+            wait: None,
+            creation: Creation::default(),
         })
     }
 
@@ -115,7 +137,12 @@ impl Attempt {
 
     /// Whether it is one of the offers of Kueue's dispatchers, which stand until any of them is admitted.
     pub fn is_bid(&self) -> bool {
-        self.is_bid
+        self.standing.is_bid
+    }
+
+    /// Whether nothing more is to be sent for it.
+    pub fn is_halted(&self) -> bool {
+        self.standing.is_barred || matches!(self.verdict, Some(Verdict::Refused(_) | Verdict::Lost(..)))
     }
 
     /// When the verdict may change through time alone.
@@ -152,7 +179,8 @@ impl Attempt {
         now: Instant,
     ) -> Option<Feedback> {
         let (leaving, placed) = (is_leaving(home), home.status.placed_on().is_some());
-        self.is_bid = limits.by_bidding && !placed;
+        self.standing.is_bid = limits.by_bidding && !placed;
+        self.standing.is_barred = limits.obstacle.is_some() && !placed;
         // A failure stands until it has been acted on. A refusal that the placement overtook never will be.
         let stands = matches!(
             (&self.verdict, placed),
@@ -164,7 +192,7 @@ impl Attempt {
         let finding = self.find(home, sighting, limits);
         let (verdict, feedback) = match self.in_time(finding, now) {
             Finding::Accepted => (Some(Verdict::Accepted(self.cluster.0.clone())), Some(Feedback::Accepted)),
-            _ if self.is_bid => (None, None),
+            _ if self.standing.is_bid && !sighting.is_dead_end() => (None, None),
             Finding::Nothing | Finding::Waiting(..) => (None, None),
             Finding::InLine => (Some(Verdict::InLine), None),
             Finding::Vacated => (Some(Verdict::Vacated), None),
@@ -173,7 +201,8 @@ impl Attempt {
         };
         let before = std::mem::replace(&mut self.verdict, verdict);
         let out_of_reach = placed && matches!(sighting, Sighting::Unreachable | Sighting::Blind);
-        let just_lost_touch = !std::mem::replace(&mut self.out_of_reach, out_of_reach) && out_of_reach;
+        let just_lost_touch =
+            !std::mem::replace(&mut self.standing.out_of_reach, out_of_reach) && out_of_reach;
         feedback.filter(|_| before != self.verdict).or(just_lost_touch.then_some(Feedback::OutOfReach))
     }
 
@@ -205,9 +234,12 @@ impl Attempt {
             (true, _) if presence.offer.is_none() && !presence.remains => Finding::Vacated,
             (true, _) => Finding::Nothing,
             (_, true) => inquiry.running(),
-            _ if limits.cordoned => failed(Blame::Cordon, "is cordoned"),
+            _ if let Some(obstacle) = limits.obstacle => failed(Blame::Cordon, obstacle),
             _ if presence.unchecked && presence.offer.is_none() => Finding::Nothing,
-            _ => inquiry.on_offer(home.status.reservation().is_none()),
+            _ => match inquiry.on_offer(home.status.reservation().is_none()) {
+                Finding::Accepted if limits.fence_in_doubt => Finding::InLine,
+                finding => finding,
+            },
         }
     }
 
@@ -223,18 +255,18 @@ impl Attempt {
 
     fn blame(&self, Fault { reason, blame }: Fault, placed: bool) -> (Option<Verdict>, Option<Feedback>) {
         let message = format!("Worker cluster {:?} {reason}.", self.cluster.name());
-        let (setback, is_news_to_engine) = match blame {
-            Blame::Link => (Setback::WorkerLost, false),
-            Blame::Cordon => (Setback::WorkerDrained, false),
-            Blame::Nodes => (Setback::Unschedulable, false),
-            Blame::Full => (Setback::EvictedOnWorker, true),
-            Blame::Silence | Blame::Shape | Blame::Workload => (Setback::FailedOnWorker, true),
-        };
         let refusal = Refusal { reason: reason.into(), full: blame == Blame::Full };
-        let feedback =
+        let refused =
             Feedback::Refused { refusal, alone: blame == Blame::Workload, silent: blame == Blame::Silence };
-        let verdict = if placed { Verdict::Lost(setback, message) } else { Verdict::Refused(message) };
-        (Some(verdict), is_news_to_engine.then_some(feedback))
+        let (setback, feedback) = match blame {
+            Blame::Link => (Setback::WorkerLost, None),
+            Blame::Lease => (Setback::Fenced, None),
+            Blame::Cordon => (Setback::WorkerDrained, None),
+            Blame::Nodes => (Setback::Unschedulable, Some(Feedback::Migrating)),
+            Blame::Full => (Setback::EvictedOnWorker, Some(refused)),
+            Blame::Silence | Blame::Shape | Blame::Workload => (Setback::FailedOnWorker, Some(refused)),
+        };
+        (Some(if placed { Verdict::Lost(setback, message) } else { Verdict::Refused(message) }), feedback)
     }
 }
 

@@ -10,9 +10,10 @@ use crate::cluster::{Kind, Object};
 const LIMITS: Limits = Limits {
     by_bidding: false,
     on_trial: true,
-    cordoned: false,
+    obstacle: None,
     draining: false,
     fenced: false,
+    fence_in_doubt: false,
     lost_after: Some(SignedDuration::from_secs(900)),
 };
 
@@ -195,4 +196,28 @@ fn a_fenced_job_is_not_given_up_on_a_worker_whose_lease_is_still_renewed() {
     }
     attempt.judge(&home, &Sighting::Unreachable, &limits, at(5901));
     assert!(matches!(attempt.verdict, Some(Verdict::Lost(Setback::WorkerLost, _))));
+}
+
+#[test]
+fn a_bid_stands_through_any_no_unless_its_offer_is_dead() {
+    let mut offer = workload(&[("QuotaReserved", "False", "Deactivated")], json!({}));
+    for active in [true, false] {
+        offer.spec.active = active;
+        let mut attempt = attempt_of(&on_offer());
+        attempt.judge(&on_offer(), &showing(Some(&offer)), &Limits { by_bidding: true, ..LIMITS }, at(0));
+        assert_eq!(attempt.verdict.is_none(), active);
+    }
+}
+
+#[test]
+fn an_admission_counts_only_from_a_worker_that_is_known_to_fence_and_may_be_used() {
+    let offer = workload(&[RESERVED, ADMITTED], json!({}));
+    let barred = Limits { obstacle: Some("cannot fence its jobs"), by_bidding: true, ..LIMITS };
+    for (limits, verdict) in
+        [(Limits { fence_in_doubt: true, ..LIMITS }, Some(Verdict::InLine)), (barred, None)]
+    {
+        let mut attempt = attempt_of(&on_offer());
+        attempt.judge(&on_offer(), &showing(Some(&offer)), &limits, at(0));
+        assert_eq!((attempt.is_halted(), attempt.verdict), (limits.obstacle.is_some(), verdict));
+    }
 }

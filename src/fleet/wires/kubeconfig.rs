@@ -1,5 +1,5 @@
-//! Workers' kubeconfigs. Whoever may write one must not gain the manager's files, or run programs as it, beyond
-//! those that its administrator has allowed.
+//! Workers' kubeconfigs. Whoever may write one must not gain the manager's files, or run programs as it,
+//! beyond those that its administrator has allowed.
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -31,6 +31,15 @@ pub struct Resolved {
     kubeconfig: Kubeconfig,
     /// The contents of the files that went into it.
     pub files: Vec<Vec<u8>>,
+}
+
+impl Resolved {
+    pub fn runs_a_program(&self) -> bool {
+        self.kubeconfig
+            .auth_infos
+            .iter()
+            .any(|user| user.auth_info.as_ref().is_some_and(|it| it.exec.is_some()))
+    }
 }
 
 struct Resolver<'a> {
@@ -138,8 +147,8 @@ impl Resolver<'_> {
 
     /// The contents of the file that a field names, if it is set.
     fn named(&mut self, field: &str, path: Option<String>) -> Result<Option<Vec<u8>>, Words> {
-        let instead = "put its contents in the kubeconfig, or the file in a folder that the manager is given with \
-                       --allow-kubeconfig-folder";
+        let instead = "put its contents in the kubeconfig, or the file in a folder that the manager is \
+                       given with --allow-kubeconfig-folder";
         path.map(|path| self.read(&path, &self.allowed.folders).ok_or_else(|| insecure(field, instead)))
             .transpose()
     }

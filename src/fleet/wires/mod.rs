@@ -4,6 +4,7 @@ mod kubeconfig;
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use tokio::sync::mpsc;
@@ -14,13 +15,14 @@ use tokio_util::task::AbortOnDropHandle;
 pub use self::kubeconfig::Allowed;
 use self::kubeconfig::Resolved;
 use super::orders::{Credentials, WorkerNews, WorkerOrder, WorkerSignal};
-use crate::cluster::{Client, Key, Order, Sink, Wire, WriteCounter};
+use crate::cluster::{Client, Key, Kind, Order, Report, Signal, Sink, Wire, WriteCounter};
 use crate::model::words::Words;
 
-/// Shorter than at home, for the same reason as that of watches.
+/// Shorter than at home: a worker that hangs has to be noticed while there are others to use.
 const REQUEST_DEADLINE: Duration = Duration::from_secs(15);
 /// Nothing announces a change to a file, or that a program which failed would now work.
 const POLL: Duration = Duration::from_secs(5);
+const POLLS_BEFORE_A_NEW_LOGIN: u32 = 3;
 
 pub struct Wires {
     allowed: Arc<Allowed>,
@@ -70,8 +72,14 @@ impl Call {
             }
             sleep(POLL).await;
         };
-        let call = self.clone();
-        let sink = Sink::new(self.signals.clone(), move |signal| call.signal(WorkerNews::Signal(signal)));
+        let (call, is_down) = (self.clone(), Arc::new(AtomicBool::new(false)));
+        let seen_down = is_down.clone();
+        let sink = Sink::new(self.signals.clone(), move |signal| {
+            if let Signal::Watched { kind: Kind::WORKLOAD, report, .. } = &signal {
+                seen_down.store(matches!(report, Report::Lost(_)), Ordering::Relaxed);
+            }
+            call.signal(WorkerNews::Signal(signal))
+        });
         let mut wire = Wire::new(client, sink, counter);
         let relay = async {
             while let Some(orders) = orders.recv().await {
@@ -80,8 +88,10 @@ impl Call {
         };
         tokio::select! {
             () = relay => {}
-            () = self.until_outdated(resolved) => self.report(WorkerNews::Outdated).await,
+            () = self.until_files_change(&resolved), if !resolved.files.is_empty() => {}
+            () = until_long_down(&is_down), if resolved.runs_a_program() => {}
         }
+        self.report(WorkerNews::Outdated).await;
     }
 
     /// It may read files and run a program, so it keeps off the runtime's own threads.
@@ -104,10 +114,7 @@ impl Call {
         finished.unwrap_or(Err(stuck))
     }
 
-    async fn until_outdated(&self, resolved: Resolved) {
-        if resolved.files.is_empty() {
-            return std::future::pending().await;
-        }
+    async fn until_files_change(&self, resolved: &Resolved) {
         loop {
             sleep(POLL).await;
             let Self { credentials, allowed, .. } = self.clone();
@@ -126,5 +133,14 @@ impl Call {
     async fn report(&self, news: WorkerNews) {
         // A closed channel means that the loop has ended, and this task is about to.
         drop(self.signals.send(self.signal(news)).await);
+    }
+}
+
+/// A certificate that a program gave is not renewed within one client, and may have expired.
+async fn until_long_down(is_down: &AtomicBool) {
+    let mut polls = 0;
+    while polls < POLLS_BEFORE_A_NEW_LOGIN {
+        sleep(POLL).await;
+        polls = if is_down.load(Ordering::Relaxed) { polls + 1 } else { 0 };
     }
 }

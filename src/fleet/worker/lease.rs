@@ -1,9 +1,9 @@
 //! The manager's side of fencing: renewing its lease on one worker.
 //!
-//! The worker answers each renewal with the time by its own clock, and the next renewal quotes that answer. A job
-//! is stopped a set time after the quoted one. That time had passed when we saw it, and we renew only while we are
-//! in touch. So however late a renewal lands, every deadline is within that set time of our losing touch, and no
-//! two clocks are ever compared.
+//! The worker answers each renewal with the time by its own clock, and the next renewal quotes that answer. A
+//! job is stopped a set time after the quoted one. That time had passed when we saw it, and we renew only
+//! while we are in touch. So however late a renewal lands, every deadline is within that set time of our
+//! losing touch, and no two clocks are ever compared.
 
 use std::time::{Duration, Instant};
 
@@ -36,8 +36,15 @@ pub struct Lease {
 
 impl Lease {
     pub fn new(name: Key) -> Self {
-        let (refusal, stored, term, watched_since, answered_at) = Default::default();
-        Self { name, refusal, stored, term, watched_since, answered_at, lag: Duration::MAX }
+        Self {
+            name,
+            refusal: None,
+            stored: None,
+            term: None,
+            watched_since: None,
+            answered_at: None,
+            lag: Duration::MAX,
+        }
     }
 
     /// What is found while the link is not `live` may be of any age.

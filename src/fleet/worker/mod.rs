@@ -16,8 +16,8 @@ use roadstead_engine::Name;
 pub use self::lease::Lease;
 pub use self::objects::View;
 use self::objects::{Objects, Offer};
-pub use self::stuck::Stuck;
-use self::stuck::{StuckPods, UNBOUND_POD};
+use self::stuck::StuckPods;
+pub use self::stuck::UNBOUND_POD;
 pub use self::survey::Survey;
 use super::copies::Identity;
 use super::orders::Credentials;
@@ -32,26 +32,38 @@ const WATCH_RENEWAL: Duration = Duration::from_secs(20);
 
 pub struct Worker {
     name: Key,
-    pub credentials: Result<Credentials, Words>,
-    /// Why no connection can be made with them, if none can.
-    pub unusable: Option<Words>,
+    identity: Identity,
+    pub dial: Dial,
     pub link: Link,
-    /// Tells the present link from one that it replaced.
-    pub link_id: u64,
     pub survey: Survey,
     pub lease: Lease,
     pub stuck: StuckPods,
+    pub pulse: Pulse,
+    kinds: BTreeMap<Kind, KindRef>,
+    objects: Objects,
+    touched: IndexSet<ObjectRef>,
+}
+
+/// What a link was made from.
+pub struct Dial {
+    /// Tells the link from one that it replaced.
+    pub number: u64,
+    /// `None` once they are out of date.
+    pub credentials: Option<Result<Credentials, Words>>,
+    /// Why no connection can be made with them, if none can.
+    pub unusable: Option<Words>,
+}
+
+/// Signs of life, all by the steady clock.
+#[derive(Default)]
+pub struct Pulse {
+    has_been_live: bool,
     /// When its controller last did something to an offer of ours.
     pub last_answer: Option<Instant>,
     /// When it last left one unanswered, unless it has answered since.
     pub silent_since: Option<Instant>,
-    /// By the steady clock, so that setting the other does not hold up its lease.
+    /// When it is next due to be looked at.
     pub review_at: Option<Instant>,
-    has_been_live: bool,
-    identity: Identity,
-    kinds: BTreeMap<Kind, KindRef>,
-    objects: Objects,
-    touched: IndexSet<ObjectRef>,
 }
 
 /// Only its Workloads are a must. A worker need not have every kind of job, nor show its queues or nodes.
@@ -72,38 +84,25 @@ pub fn replace_kind(kinds: &mut BTreeMap<Kind, KindRef>, new: &KindRef) -> Optio
 }
 
 impl Worker {
-    pub fn new(
-        cluster: &Key,
-        credentials: Result<Credentials, Words>,
-        link_id: u64,
-        identity: Identity,
-        now: Now,
-    ) -> Self {
-        let lease = Lease::new(identity.lease_name(cluster));
-        let sources = Survey::KINDS.map(source).into_iter().chain([
+    pub fn new(name: Key, dial: Dial, identity: Identity, now: Now) -> Self {
+        let lease = Lease::new(identity.lease_name(&name));
+        let advice = Survey::KINDS.map(source).into_iter().chain([StuckPods::narrow(source(UNBOUND_POD))]);
+        let sources = advice.map(|source| Source { advisory: true, ..source }).chain([
             copies(Kind::WORKLOAD, &identity),
-            StuckPods::narrow(source(UNBOUND_POD)),
             Source { fields: format!("metadata.name={}", lease.name), ..source(Kind::MANAGER_LEASE) },
         ]);
-        let (survey, stuck, last_answer, silent_since, review_at, kinds, objects, touched) =
-            Default::default();
         Self {
-            name: cluster.clone(),
-            has_been_live: false,
-            unusable: credentials.as_ref().err().cloned(),
-            link: Link::open(sources, now),
-            credentials,
-            link_id,
-            survey,
-            lease,
-            stuck,
-            last_answer,
-            silent_since,
-            review_at,
+            name,
             identity,
-            kinds,
-            objects,
-            touched,
+            dial,
+            link: Link::open(sources, now),
+            survey: Survey::default(),
+            lease,
+            stuck: StuckPods::default(),
+            pulse: Pulse::default(),
+            kinds: BTreeMap::new(),
+            objects: Objects::default(),
+            touched: IndexSet::new(),
         }
     }
 
@@ -126,22 +125,27 @@ impl Worker {
 
     /// The kinds that would tell of its room, and cannot be listed.
     pub fn hidden(&self) -> impl Iterator<Item = Kind> {
-        Survey::KINDS.into_iter().chain([UNBOUND_POD]).filter(|kind| !self.link.lists(*kind))
+        Survey::KINDS.into_iter().chain([UNBOUND_POD]).filter(|kind| !self.link.knows(*kind))
     }
 
     /// A kind of job that is being listed for the first time holds up no other.
     pub fn is_live(&self) -> bool {
-        self.has_been_live && !matches!(self.link.health(), Health::Down(_))
+        self.pulse.has_been_live && !matches!(self.link.health(), Health::Down(_))
+    }
+
+    /// Whether it is live, and has said what it will show of its room. Only then is it given new jobs.
+    pub fn is_surveyed(&self) -> bool {
+        self.is_live() && Survey::KINDS.iter().all(|kind| self.link.access_to(*kind).is_some())
     }
 
     pub fn is_connecting(&self) -> bool {
-        self.unusable.is_none() && !self.has_been_live && *self.link.health() == Health::Connecting
+        self.dial.unusable.is_none() && !self.is_surveyed() && !matches!(self.link.health(), Health::Down(_))
     }
 
     pub fn receive(&mut self, signal: Signal, now: Now) -> Option<News> {
         let news = self.link.receive(signal, now);
-        self.has_been_live |= matches!(news, Some(News::Health(Health::Live)));
-        self.unusable = None;
+        self.pulse.has_been_live |= matches!(news, Some(News::Health(Health::Live)));
+        self.dial.unusable = None;
         news
     }
 
@@ -154,8 +158,8 @@ impl Worker {
         self.objects.view(&self.link.writer)
     }
 
-    /// Takes in a change, touches the home Workloads that it concerns, and says whether it concerns the worker
-    /// as a whole.
+    /// Takes in a change, touches the home Workloads that it concerns, and says whether it concerns the
+    /// worker as a whole.
     pub fn observe(
         &mut self,
         kind: Kind,
@@ -187,7 +191,7 @@ impl Worker {
             new.map(|new| new.into_stored()).transpose()?.map(|stored| Offer::new(stored, &self.name));
         let (before, after) = self.objects.put_offer(&object.key, offer);
         if after.is_some_and(|offer| !offer.stored.status.conditions.is_empty()) {
-            (self.last_answer, self.silent_since) = (Some(now.steady), None);
+            (self.pulse.last_answer, self.pulse.silent_since) = (Some(now.steady), None);
         }
         self.survey.usage.move_ours(before.as_ref().map(|it| &it.berths), after.map(|it| &it.berths), now);
         Ok(vec![object.key])

@@ -18,6 +18,8 @@ pub struct StuckPods {
     pods: HashMap<Key, (Key, Stuck)>,
     /// Those of each Workload, from the longest stuck.
     by_workload: BTreeMap<Key, BTreeSet<(Instant, Key)>>,
+    /// Since when those were stuck that an earlier link had seen, by UID.
+    inherited: HashMap<String, Instant>,
 }
 
 pub struct Stuck {
@@ -56,6 +58,12 @@ impl StuckPods {
         }
     }
 
+    /// For the link that replaces this one's.
+    pub fn bequest(self) -> Self {
+        let inherited = self.pods.into_values().map(|(_, stuck)| (stuck.uid, stuck.since)).collect();
+        Self { inherited, ..Self::default() }
+    }
+
     /// Returns the Workloads that it concerns.
     pub fn observe(&mut self, change: Change, now: Now) -> Result<Vec<Key>, String> {
         let pod = change.key().clone();
@@ -64,7 +72,8 @@ impl StuckPods {
         let Some((workload, mut stuck)) = new else {
             return Ok(Vec::from_iter(old.map(|(workload, _)| workload)));
         };
-        stuck.since = old.filter(|(_, old)| old.uid == stuck.uid).map_or(stuck.since, |(_, old)| old.since);
+        let earlier = old.filter(|(_, old)| old.uid == stuck.uid).map(|(_, old)| old.since);
+        stuck.since = earlier.or_else(|| self.inherited.remove(&stuck.uid)).unwrap_or(stuck.since);
         self.by_workload.entry(workload.clone()).or_default().insert((stuck.since, pod.clone()));
         self.pods.insert(pod, (workload.clone(), stuck));
         Ok(vec![workload])

@@ -37,6 +37,8 @@ fn put<K: Ord, V: PartialEq>(values: &mut BTreeMap<K, V>, key: K, new: Option<V>
 }
 
 impl Survey {
+    /// Without either of these, nothing is known of its quota.
+    pub const QUOTA: [Kind; 2] = [Kind::LOCAL_QUEUE, Kind::CLUSTER_QUEUE];
     pub const KINDS: [Kind; 4] = [Kind::LOCAL_QUEUE, Kind::CLUSTER_QUEUE, Kind::FLAVOR, Kind::NODE];
 
     /// Says whether that is news.
@@ -71,12 +73,8 @@ impl Survey {
         Ok(edited || used_otherwise)
     }
 
-    pub fn shows_quota(link: &Link) -> bool {
-        link.lists(Kind::LOCAL_QUEUE) && link.lists(Kind::CLUSTER_QUEUE)
-    }
-
     pub fn insight(&self, link: &Link) -> Insight {
-        if !Self::shows_quota(link) {
+        if !Self::QUOTA.iter().all(|kind| link.knows(*kind)) {
             return Insight::Hidden;
         }
         let route = |it: &engine::LocalQueueSpec| (!it.stopped).then(|| it.cluster_queue.clone());
@@ -84,12 +82,12 @@ impl Survey {
         Insight::Seen(WorkerQueues {
             routes: self.local_queues.iter().map(|(id, spec)| (id.clone(), route(spec))).collect(),
             queues: active.map(|(name, (spec, _))| (name.clone(), spec.clone())).collect(),
-            flavors: if link.lists(Kind::FLAVOR) { self.flavors.clone() } else { BTreeMap::new() },
+            flavors: if link.knows(Kind::FLAVOR) { self.flavors.clone() } else { BTreeMap::new() },
         })
     }
 
     pub fn nodes(&self, link: &Link) -> Vec<Arc<WorkerNode>> {
-        self.nodes.values().filter(|_| link.lists(Kind::NODE)).cloned().collect()
+        self.nodes.values().filter(|_| link.knows(Kind::NODE)).cloned().collect()
     }
 
     /// The ClusterQueues that these LocalQueues feed there, each once.

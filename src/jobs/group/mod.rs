@@ -1,8 +1,8 @@
 //! Pod groups: many pods that share one Workload.
 //!
 //! Each pod goes through the same life cycle as any job. What a group adds is the `Roll`, which says which of
-//! its pods its Workload covers. A pod is *enrolled* once it is among the Workload's owners, and only then may
-//! start. A Workload that no longer describes its group is finished, and replaced.
+//! its pods its Workload covers. A pod is *enrolled* once it is among the Workload's owners, and only then
+//! may start. A Workload that no longer describes its group is finished, and replaced.
 
 mod bench;
 mod compose;

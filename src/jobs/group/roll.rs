@@ -1,5 +1,5 @@
-//! Where each pod of a group stands, and how the group is doing. It is taken once for each change, since every
-//! pod's next write depends on all the others.
+//! Where each pod of a group stands, and how the group is doing. It is taken once for each change, since
+//! every pod's next write depends on all the others.
 
 use std::collections::HashMap;
 

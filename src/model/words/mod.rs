@@ -152,8 +152,8 @@ fn no_flavor(
                 .into()
         }
         Some(Restraint::OneCluster) => {
-            " It preempts only on the worker where it will run, and the jobs on no single one would free enough. \
-             A FleetPolicy with spec.victims: AnyCluster lifts that rule."
+            " It preempts only on the worker where it will run, and the jobs on no single one would free \
+             enough. A FleetPolicy with spec.preemption.victims: AnyCluster lifts that rule."
                 .into()
         }
         Some(Restraint::Forbidden) if waiter.awaits_victims => " Its manager is making room for it.".into(),

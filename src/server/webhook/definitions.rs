@@ -1,4 +1,5 @@
-//! A JobKind against its CRD. A path that the CRD drops would leave its jobs unheld, and nothing would say so.
+//! A JobKind against its CRD. A path that the CRD drops would leave its jobs unheld, and nothing would say
+//! so.
 
 use roadstead_api::job_kind::{FieldPath, JobKindSpec};
 use roadstead_api::validation::FieldErrors;

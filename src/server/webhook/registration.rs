@@ -16,7 +16,8 @@ use crate::admission::STATUS_MANAGER;
 use crate::cluster::{ApiError, Client, Kind, MANAGER};
 use crate::jobs::Scope;
 
-/// The first is for our own kinds. The second is for jobs, and changes as kinds and default queues come and go.
+/// The first is for our own kinds. The second is for jobs, and changes as kinds and default queues come and
+/// go.
 pub const CONFIGURATIONS: [&str; 2] = ["roadstead", "roadstead-jobs"];
 const NAMESPACE_NAME: &str = "kubernetes.io/metadata.name";
 const CHANGES: &[&str] = &["CREATE", "UPDATE"];

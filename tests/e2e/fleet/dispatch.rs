@@ -236,12 +236,15 @@ fn kueues_dispatchers_offer_a_job_to_several_workers_and_the_first_to_admit_it_w
         |it| condition(it, "Active")["observedGeneration"] == 2,
     );
     fleet.workers[1].end_pods("all", 0);
-    fleet.home.submit("told", 1);
+    fleet.home.submit_with("told", 1, on("worker-2"));
     fleet.home.until_workload("told", "QuotaReserved", "True/QuotaReserved");
     until_eq(offers, [0, 0]);
-    let nomination = json!({"status": {"nominatedClusterNames": ["worker-2"]}});
+    let nomination = json!({"status": {"nominatedClusterNames": fleet.names}});
     fleet.home.cluster.patch("Workload", &format!("{}/status", fleet.home.workload_key("told")), nomination);
-    fleet.until_running("told", 1);
+    assert_eq!(fleet.until_running("told", 1).cluster.name, "worker-2");
+    assert!(
+        fleet.workers[0].all("Event").iter().all(|it| !text(&it["involvedObject"]["name"]).contains("told"))
+    );
     until_eq(|| fleet.home.workload("told")["status"]["nominatedClusterNames"][0].clone(), Value::Null);
 }
 

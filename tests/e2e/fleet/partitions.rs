@@ -118,7 +118,10 @@ fn a_worker_that_is_not_ours_cannot_fence_and_may_fall_silent_or_spoil_a_copy() 
     home.cluster.patch("FleetPolicy", "team", json!({"spec": {"onWorkerLost": "Rerun"}}));
     home.until_told("job", r#""east" did not answer"#);
     let answer = |conditions: &[(&str, &str)]| {
-        let holding = |(type_, reason): &(&str, &str)| json!({"type": type_, "status": "True", "reason": reason, "lastTransitionTime": "2026-01-01T00:00:00Z"});
+        let holding = |(type_, reason): &(&str, &str)| {
+            let time = "2026-01-01T00:00:00Z";
+            json!({"type": type_, "status": "True", "reason": reason, "lastTransitionTime": time})
+        };
         let conditions: Vec<_> = conditions.iter().map(holding).collect();
         let status = json!({"status": {"admission": {"clusterQueue": "q"}, "conditions": conditions}});
         until(

@@ -326,7 +326,8 @@ impl<'a> Run<'a> {
         }
     }
 
-    /// Replacing a running job with its own manifest changes nothing. Kubernetes refuses that of its own kinds.
+    /// Replacing a running job with its own manifest changes nothing. Kubernetes refuses that of its own
+    /// kinds.
     fn replace(&self) {
         for manifest in self.jobs().filter(|_| OTHER_KINDS.iter().any(|(kind, _)| *kind == self.case.queued))
         {

@@ -138,7 +138,8 @@ pub fn each_template(manifest: &mut Value, visit: &mut impl FnMut(&mut Value)) {
 }
 
 impl Team<'_> {
-    /// The manual's example, in this team's namespace and queue, with pods that run until they are told to end.
+    /// The manual's example, in this team's namespace and queue, with pods that run until they are told to
+    /// end.
     pub fn example(&self, heading: &str) -> Vec<Value> {
         let adapt = |manifest: Value| {
             let mut manifest: Value = manifest.to_string().replace("research", self.name).parse().unwrap();
