@@ -26,7 +26,8 @@ pub enum Operator {
 }
 
 impl Requirement {
-    pub(crate) fn matches(&self, labels: &Labels) -> bool {
+    /// Whether the labels pass this test.
+    pub fn matches(&self, labels: &Labels) -> bool {
         let value = labels.get(&self.key);
         let number = || value.and_then(|text| text.parse::<i64>().ok());
         match &self.operator {

@@ -87,7 +87,9 @@ impl Admission {
         if kind == Kind::WORKLOAD {
             return self.observe_workload(key, change);
         }
-        self.declared.observe(kind, change)?.into_iter().for_each(|event| self.engine.apply(event));
+        for event in self.declared.observe(kind, change)? {
+            self.engine.apply(event);
+        }
         Ok(())
     }
 
@@ -106,7 +108,9 @@ impl Admission {
             (_, new) => {
                 self.engine.apply(Event::Workload(key.0.clone(), None));
                 if let Some(record) = new.map(Record::new) {
-                    record.past_preemption().into_iter().for_each(|event| self.engine.apply(event));
+                    if let Some(event) = record.past_preemption() {
+                        self.engine.apply(event);
+                    }
                     self.workloads.insert(key, record);
                 }
             }

@@ -45,10 +45,9 @@ impl Admission {
         for (preemption, is_new) in earlier.chain(new.into_iter().map(|each| (each, true))) {
             let victim = Key(preemption.victim.clone());
             let is_due = awaited.get(&preemption.victim).copied().or(is_new.then_some(true));
-            self.workloads
-                .get_mut(&victim)
-                .into_iter()
-                .for_each(|record| record.chosen = is_due == Some(false));
+            if let Some(record) = self.workloads.get_mut(&victim) {
+                record.chosen = is_due == Some(false);
+            }
             match is_due {
                 Some(true) => self.give_notice(&preemption, agenda),
                 Some(false) => drop(self.notices.deferred.insert(victim, preemption)),

@@ -13,7 +13,7 @@ use crate::cluster::{Key, Lane, Meta, Stored, Write};
 use crate::model::ignored::{self, Ignored};
 use crate::model::queues::local_queue_id;
 use crate::model::usage::{self, by_flavor};
-use crate::model::words::{self, Words};
+use crate::model::words::{self, Words, no_such_queue};
 
 pub fn condition(
     type_: &str,
@@ -66,10 +66,6 @@ pub(super) struct Statuses<'a> {
 
 fn share(thousandths: Option<i64>) -> Option<FairSharingStatus> {
     thousandths.map(|weighted_share| FairSharingStatus { weighted_share })
-}
-
-fn no_such_queue(name: &str) -> Words {
-    Words::new("ClusterQueueDoesNotExist", format!("ClusterQueue {name:?} does not exist."))
 }
 
 impl Statuses<'_> {

@@ -28,7 +28,9 @@ impl Admission {
     }
 
     pub fn cluster_accepted(&mut self, subject: Subject) {
-        self.offer(subject).into_iter().for_each(|offer| self.engine.apply(Event::Accepted(offer)));
+        if let Some(offer) = self.offer(subject) {
+            self.engine.apply(Event::Accepted(offer));
+        }
     }
 
     /// With `alone`, the refusal says nothing about other workloads that look the same.

@@ -15,7 +15,7 @@ use super::say;
 use super::target::Target;
 use crate::cluster::{ApiError, Client, Key, Kind, Stored};
 use crate::fleet::{CORDONED, DRAINED};
-use crate::model::manifests::nearest;
+use crate::model::spelling::nearest;
 use crate::model::words::list;
 
 const POLL: Duration = Duration::from_millis(500);

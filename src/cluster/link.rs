@@ -74,7 +74,9 @@ impl Link {
     pub fn open(sources: impl IntoIterator<Item = Source>, now: Now) -> Self {
         let mut link =
             Self { writer: Writer::new(now), watches: BTreeMap::new(), watches_made: 0, orders: Vec::new() };
-        sources.into_iter().for_each(|source| link.follow(source));
+        for source in sources {
+            link.follow(source);
+        }
         link
     }
 

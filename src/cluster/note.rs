@@ -1,6 +1,6 @@
 //! Kubernetes events: what `kubectl describe` lists under an object.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::hash::BuildHasher;
 
 use jiff::{SignedDuration, Timestamp};
@@ -79,12 +79,13 @@ impl Note {
     }
 }
 
-/// Turns notes into requests, leaving out warnings that were given lately.
+/// Turns notes into requests, leaving out warnings that were given lately, with no better news since.
 #[derive(Default)]
 pub(super) struct Recorder {
     /// Tells apart notes made in the same nanosecond.
     serial: u8,
-    warned: HashSet<u64>,
+    /// Fingerprints of the warnings, by that of their subject.
+    warned: HashMap<u64, HashSet<u64>>,
     warned_since: Timestamp,
 }
 
@@ -95,9 +96,16 @@ impl Recorder {
             self.warned.clear();
             self.warned_since = now;
         }
-        let fingerprint = self.warned.hasher().hash_one((&note.subject, &note.reason, &note.message));
+        let hasher = self.warned.hasher();
+        let (subject, warning) =
+            (hasher.hash_one(&note.subject), hasher.hash_one((&note.reason, &note.message)));
+        if !note.warning {
+            self.warned.remove(&subject);
+        } else if !self.warned.entry(subject).or_default().insert(warning) {
+            return None;
+        }
         self.serial = self.serial.wrapping_add(1);
-        (!note.warning || self.warned.insert(fingerprint)).then(|| note.into_write(now, self.serial))
+        Some(note.into_write(now, self.serial))
     }
 }
 
@@ -115,10 +123,12 @@ mod tests {
             (1, note("a").warning()),
             (2, note("b").warning()),
             (3, note("a")),
+            (4, note("a").warning()),
+            (5, note("b").warning()),
             (601, note("a").warning()),
         ];
         let recorded = history
             .map(|(second, note)| recorder.record(note, Timestamp::from_second(second).unwrap()).is_some());
-        assert_eq!(recorded, [true, false, true, true, true]);
+        assert_eq!(recorded, [true, false, true, true, true, false, true]);
     }
 }

@@ -220,7 +220,9 @@ impl Writer {
         let error = match result.map(|version| Some(version).filter(|version| !is_gone(*version))) {
             Ok(version) if version.is_none() || version != based_on => {
                 self.strikes.remove(&object);
-                notes.into_iter().for_each(|note| self.note(note));
+                for note in notes {
+                    self.note(note);
+                }
                 self.rest_after_success(object, lane, version);
                 return None;
             }

@@ -31,8 +31,12 @@ pub async fn run(
     loop {
         let Outcome { at_home, on_workers, scope, wake_at } = machine.step(Now::read());
         wire.carry_out(at_home);
-        on_workers.into_iter().for_each(|order| wires.carry_out(order));
-        scope.into_iter().for_each(|scope| drop(scopes.send_replace(Some(Arc::new(scope)))));
+        for order in on_workers {
+            wires.carry_out(order);
+        }
+        if let Some(scope) = scope {
+            scopes.send_replace(Some(Arc::new(scope)));
+        }
 
         let (mut signals, mut worker_signals) = (Vec::new(), Vec::new());
         tokio::select! {
@@ -42,7 +46,11 @@ pub async fn run(
             else => std::future::pending().await,
         }
         let now = Now::read();
-        worker_signals.into_iter().for_each(|signal| machine.hear_worker(signal, now));
-        signals.into_iter().for_each(|signal| machine.hear(signal, now));
+        for signal in worker_signals {
+            machine.hear_worker(signal, now);
+        }
+        for signal in signals {
+            machine.hear(signal, now);
+        }
     }
 }

@@ -101,8 +101,12 @@ impl<'a> Machine<'a> {
         if std::mem::take(&mut self.defaults_changed) || turnover.is_some() {
             let scope = Scope::new(self.config, &self.parts.jobs.catalog, self.parts.admission.declared());
             let Turnover { dropped, added } = turnover.unwrap_or_default();
-            dropped.into_iter().for_each(|kind| self.link.unfollow(kind));
-            added.into_iter().for_each(|kind| self.link.follow(scope.source(kind.kind())));
+            for kind in dropped {
+                self.link.unfollow(kind);
+            }
+            for kind in added {
+                self.link.follow(scope.source(kind.kind()));
+            }
             self.scope = Some(scope);
         }
     }

@@ -102,7 +102,9 @@ impl Parts {
         let stored = self.admission.workload(key);
         let job = stored.map_or(JobState::None, |it| self.jobs.state(it, &self.admission, writer, now.time));
         let note = self.fleet.review_workload((key, &job), &mut self.admission, &self.jobs, now, agenda);
-        note.into_iter().for_each(|note| writer.note(note));
+        if let Some(note) = note {
+            writer.note(note);
+        }
         if let Some(reports) = self.admission.workload(key).map(|stored| self.reports(stored, job)) {
             self.admission.review(key, &reports, now.time, agenda);
         }

@@ -81,7 +81,9 @@ impl Publisher<'_> {
             }
             if !forewarnings.is_empty() {
                 sleep(UPTAKE).await;
-                forewarnings.into_iter().for_each(|(_, done)| done.send(()).unwrap_or_default());
+                for (_, done) in forewarnings {
+                    done.send(()).unwrap_or_default();
+                }
             }
         }
     }

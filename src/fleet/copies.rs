@@ -87,9 +87,9 @@ fn spec_to_offer(Workload { meta, spec, status }: &Workload) -> WorkloadSpec {
     let mut spec = spec.clone();
     for done in status.reclaimable_pods.iter().filter(|_| meta.says(keys::IS_GROUP)) {
         let pod_set = spec.pod_sets.iter_mut().find(|pod_set| pod_set.name == done.name);
-        pod_set
-            .into_iter()
-            .for_each(|pod_set| pod_set.count = pod_set.count.saturating_sub(done.count).max(0));
+        if let Some(pod_set) = pod_set {
+            pod_set.count = pod_set.count.saturating_sub(done.count).max(0);
+        }
     }
     spec
 }

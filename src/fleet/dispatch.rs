@@ -32,7 +32,9 @@ impl Fleet {
             let cluster = attempt.cluster.clone();
             let subject = Subject { workload: key, job, cluster: &cluster, now: now.time };
             let (feedback, due) = self.judge(attempt, subject, Home { admission, jobs }, now)?;
-            due.into_iter().for_each(|at| agenda.touch_at(key.of(Kind::WORKLOAD), now.time_at(at)));
+            if let Some(at) = due {
+                agenda.touch_at(key.of(Kind::WORKLOAD), now.time_at(at));
+            }
             note = feedback.and_then(|it| self.learn(it, subject, admission, jobs, now)).or(note);
         }
         for (cluster, worker) in &mut self.roster.workers {

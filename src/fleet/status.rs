@@ -9,7 +9,7 @@ use super::roster::{Roster, State};
 use super::worker::{Survey, Worker};
 use crate::admission::{Declared, active_condition, condition};
 use crate::cluster::{Key, Lane, Meta, Now, Write};
-use crate::model::fleet::Cordon;
+use crate::model::fleet::{self, Cordon};
 use crate::model::words::{Words, excerpt, list};
 
 /// The condition of a MultiKueueCluster that gets no new jobs.
@@ -31,17 +31,17 @@ pub fn set_condition(conditions: &mut Conditions, type_: &str, state: State, met
 pub fn worker(roster: &Roster, cluster: &Key, jobs: impl Fn() -> usize, now: Now) -> Option<Write> {
     let (stored, worker) = roster.clusters.get(cluster).zip(roster.workers.get(cluster))?;
     let (mut status, meta) = (stored.status.clone(), &stored.meta);
-    roster
-        .state(cluster)
-        .into_iter()
-        .for_each(|it| active_condition(&mut status.conditions, it, meta, now.time));
+    if let Some(it) = roster.state(cluster) {
+        active_condition(&mut status.conditions, it, meta, now.time);
+    }
     let mut set = |type_, state| set_condition(&mut status.conditions, type_, state, meta, now);
     set(CORDONED, roster.cordon(cluster).map(|cordon| Ok(cordoned(cordon, jobs))));
-    if worker.is_surveyed() {
-        set("RoomVisible", Some(visibility(worker)));
+    let is_cut_off = matches!(roster.state(cluster), Some(Err(_)));
+    if worker.is_surveyed() || is_cut_off {
+        set("RoomVisible", (!is_cut_off).then(|| visibility(worker)));
     }
     let fencing = roster.fencing(cluster, now);
-    if fencing.is_some() || !worker.lease.is_wanted() {
+    if fencing.is_some() || is_cut_off || !worker.lease.is_wanted() {
         set("Fencing", fencing);
     }
     (status != stored.status).then(|| Write::replace_status(Lane::Status, meta, status))
@@ -72,10 +72,7 @@ pub fn policy(roster: &Roster, declared: &Declared, policy: &Key, now: Now) -> O
     let stored = declared.fleet_policies.get(policy)?;
     let state = match (stored.spec.validate(), declared.fleets.get(policy)) {
         (Err(errors), _) => Err(Words::new("InvalidSpec", format!("{}.", excerpt(&errors.to_string())))),
-        (_, None) => {
-            let message = format!("MultiKueueConfig {:?} does not exist.", policy.name());
-            Err(Words::new("MultiKueueConfigDoesNotExist", message))
-        }
+        (_, None) => Err(fleet::no_such_fleet(policy.name())),
         (_, Some(fleet)) => Ok(policy_state(roster, &stored.spec, &fleet.spec, now)),
     };
     let mut status = stored.status.clone();
@@ -87,21 +84,14 @@ fn policy_state(roster: &Roster, policy: &FleetPolicySpec, fleet: &MultiKueueCon
     let cannot_fence = |name: &&String| matches!(roster.fencing(&Key::global(name), now), Some(Err(_)));
     let unfenced =
         fleet.clusters.iter().filter(|_| policy.on_worker_lost == OnWorkerLost::Fence).filter(cannot_fence);
-    let strangers =
-        policy.clusters.iter().map(|each| &each.name).filter(|name| !fleet.clusters.contains(name));
-    let quoted = |names: Vec<&String>| {
-        (!names.is_empty()).then(|| list(names.iter().map(|it| format!("{it:?}")), ", "))
-    };
-    match (quoted(unfenced.collect()), quoted(strangers.collect())) {
-        (Some(names), _) => {
-            Words::new("SomeCannotFence", format!("These cannot fence, and get no jobs: {names}."))
-        }
-        (_, Some(names)) => Words::new(
-            "UnknownClusters",
-            format!("These are in spec.clusters, but not in the fleet: {names}."),
-        ),
-        _ => Words::new("Ready", "It applies to the MultiKueueConfig of its name."),
+    let unfenced: Vec<_> = unfenced.map(|name| format!("{name:?}")).collect();
+    if !unfenced.is_empty() {
+        let names = list(unfenced.iter(), ", ");
+        return Words::new("SomeCannotFence", format!("These cannot fence, and get no jobs: {names}."));
     }
+    let labels = |name: &str| Some(fleet::cluster(&roster.clusters.get(name)?.meta).labels);
+    fleet::doubt(policy, fleet, labels)
+        .unwrap_or_else(|| Words::new("Ready", "It applies to the MultiKueueConfig of its name."))
 }
 
 pub fn check(roster: &Roster, declared: &Declared, check: &Key, now: Now) -> Option<Write> {
@@ -109,9 +99,7 @@ pub fn check(roster: &Roster, declared: &Declared, check: &Key, now: Now) -> Opt
     let fleet = declared.fleet_of(&stored.spec);
     let state = match (fleet, stored.spec.multikueue_config()) {
         (Some(fleet), _) => fleet_state(roster, fleet)?,
-        (None, Some(name)) => {
-            Err(Words::new("BadConfig", format!("MultiKueueConfig {name:?} does not exist.")))
-        }
+        (None, Some(name)) => Err(Words { reason: "BadConfig", ..fleet::no_such_fleet(name) }),
         (None, None) => Err(Words::new(
             "BadConfig",
             "Set spec.parameters to a MultiKueueConfig of apiGroup kueue.x-k8s.io.",

@@ -104,7 +104,9 @@ impl Jobs {
         let turnover = self.catalog.refresh()?;
         for kind in &turnover.dropped {
             let jobs: Vec<_> = self.store.of_kind(*kind).map(Job::object).collect();
-            jobs.into_iter().for_each(|job| self.put(job, None, agenda));
+            for job in jobs {
+                self.put(job, None, agenda);
+            }
         }
         Some(turnover)
     }

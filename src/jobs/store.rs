@@ -23,10 +23,12 @@ impl JobStore {
         }
         let (before, after) = (old.as_ref().map(|job| &job.workload), new.as_ref().map(|job| &job.workload));
         if before != after {
-            before.into_iter().for_each(|workload| self.drop_claim(workload, &object));
-            after
-                .into_iter()
-                .for_each(|workload| self.claims.entry(workload.clone()).or_default().push(object.clone()));
+            if let Some(workload) = before {
+                self.drop_claim(workload, &object);
+            }
+            if let Some(workload) = after {
+                self.claims.entry(workload.clone()).or_default().push(object.clone());
+            }
         }
         self.jobs.extend(new.map(|job| (object, job)));
         old
@@ -42,7 +44,9 @@ impl JobStore {
     }
 
     pub fn doubt(&mut self, job: &ObjectRef) {
-        self.jobs.get_mut(job).into_iter().for_each(|job| job.in_doubt = true);
+        if let Some(job) = self.jobs.get_mut(job) {
+            job.in_doubt = true;
+        }
     }
 
     pub fn get(&self, job: &ObjectRef) -> Option<&Job> {

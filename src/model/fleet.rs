@@ -11,12 +11,14 @@ use roadstead_api::policy::{
 use roadstead_api::quantity::ResourceList;
 use roadstead_api::time::Duration;
 use roadstead_engine::{
-    Assignment, Berth, Berths, ClusterSpec, FleetMember, FleetSpec, Name, Preference, Weights, WorkerNode,
+    Assignment, Berth, Berths, ClusterSpec, FleetMember, FleetSpec, Labels, Name, Preference, Weights,
+    WorkerNode,
 };
 use serde::Deserialize;
 
 use super::queues::{binding_taints, labels, selector, taint};
 use super::resources::amount;
+use super::words::{Words, list};
 use crate::cluster::{Meta, Object, Stored};
 
 /// The settings of one fleet that bear on dispatch, with their defaults.
@@ -64,6 +66,33 @@ pub fn fleet(config: &MultiKueueConfigSpec, policy: Option<&FleetPolicySpec>, te
         by_bidding: terms.dispatcher != Dispatcher::Best,
         victims_anywhere: policy.preemption.unwrap_or_default().victims == Victims::AnyCluster,
     }
+}
+
+pub fn no_such_fleet(name: &str) -> Words {
+    Words::new("MultiKueueConfigDoesNotExist", format!("MultiKueueConfig {name:?} does not exist."))
+}
+
+/// What a valid policy says that is probably a mistake. `labels` gives those of each known worker.
+pub fn doubt(
+    policy: &FleetPolicySpec,
+    fleet: &MultiKueueConfigSpec,
+    labels: impl Fn(&str) -> Option<Labels>,
+) -> Option<Words> {
+    let strangers = policy.clusters.iter().filter(|each| !fleet.clusters.contains(&each.name));
+    let strangers: Vec<_> = strangers.map(|each| format!("{:?}", each.name)).collect();
+    if !strangers.is_empty() {
+        let message =
+            format!("These are in spec.clusters, but not in the fleet: {}.", list(strangers.iter(), ", "));
+        return Some(Words::new("UnknownClusters", message));
+    }
+    let tests = selector(policy.cluster_selector.as_ref()?);
+    let may_match = |name: &String| labels(name).is_none_or(|it| tests.iter().all(|test| test.matches(&it)));
+    (!fleet.clusters.iter().any(may_match)).then(|| {
+        Words::new(
+            "NoClusterSelected",
+            "Its spec.clusterSelector matches none of the fleet's MultiKueueClusters.",
+        )
+    })
 }
 
 fn member(name: &str, policy: &FleetPolicySpec) -> FleetMember {

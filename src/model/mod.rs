@@ -8,6 +8,7 @@ pub mod pricing;
 pub mod queues;
 pub mod resources;
 pub mod settings;
+pub mod spelling;
 pub mod text;
 pub mod usage;
 pub mod wishes;

@@ -56,7 +56,9 @@ pub fn plan(manifests: Manifests, now: Timestamp) -> (Option<Plan>, Problems) {
             waiting.since.0 += place_in_files;
         }
         engine.apply(Event::Workload(key.0.clone(), workload));
-        record.past_preemption().into_iter().for_each(|event| engine.apply(event));
+        if let Some(event) = record.past_preemption() {
+            engine.apply(event);
+        }
     }
     let outcome = engine.decide(instant(now));
 

@@ -225,6 +225,26 @@ fn the_examples_are_planned_as_the_fleet_runs_them() {
 }
 
 #[test]
+fn a_policy_that_would_do_nothing_is_warned_of() {
+    let kueues = |object| with(object, json!({"apiVersion": "kueue.x-k8s.io/v1beta2"}));
+    let ours = |kind, name, spec| with(object(kind, name, spec), json!({"apiVersion": api_version(kind)}));
+    let objects = json!([
+        kueues(object("MultiKueueConfig", "one", json!({"clusters": ["east"]}))),
+        kueues(object("MultiKueueConfig", "two", json!({"clusters": ["east"]}))),
+        kueues(worker("east", "")[1].clone()),
+        ours("FleetPolicy", "one", json!({"clusters": [{"name": "eats"}]})),
+        ours("FleetPolicy", "two", json!({"clusterSelector": {"matchLabels": {"region": "eu"}}})),
+        ours("FleetPolicy", "three", json!({})),
+        ours("QueuePolicy", "four", json!({})),
+    ]);
+    let (_, warnings) = plan("-f -", &[("-", objects.to_string().as_bytes())]).unwrap();
+    assert_contains(&warnings, r#"in spec.clusters, but not in the fleet: "eats""#);
+    assert_contains(&warnings, "spec.clusterSelector matches none");
+    assert_contains(&warnings, r#"MultiKueueConfig "three" does not exist"#);
+    assert_contains(&warnings, r#"ClusterQueue "four" does not exist"#);
+}
+
+#[test]
 fn what_a_cluster_stores_is_planned_with_each_job_counted_once() {
     let team = Team::local("export", 2);
     team.submit("running", 2);

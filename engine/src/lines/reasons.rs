@@ -16,7 +16,9 @@ impl Lines {
             self.reexplained.push(former);
         }
         self.reexplained.push(head);
-        standing.into_iter().for_each(|id| self.explain_group(id, Why::Behind));
+        for id in standing {
+            self.explain_group(id, Why::Behind);
+        }
     }
 
     pub(super) fn explain_group(&mut self, id: GroupId, why: Why) {

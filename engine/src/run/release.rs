@@ -54,7 +54,9 @@ impl<'a> Run<'a> {
         );
         let holds = held.iter().map(|promise| (promise.holder.workload.clone(), hold(promise))).collect();
         let any_moved = held.len() < unstarted;
-        held.into_iter().for_each(|promise| self.back_in_line(promise.queue, promise.head));
+        for promise in held {
+            self.back_in_line(promise.queue, promise.head);
+        }
         Released { held: holds, any_moved }
     }
 

@@ -38,7 +38,9 @@ pub enum Role {
 }
 
 pub fn lift_all<'v>(victims: impl IntoIterator<Item = &'v Victim>, ledger: &mut Ledger) {
-    victims.into_iter().for_each(|victim| ledger.lift(victim.node, &victim.holder.footprint));
+    for victim in victims {
+        ledger.lift(victim.node, &victim.holder.footprint);
+    }
 }
 
 /// Every search leaves the ledger as it found it, and finds no victims if it cannot find enough.

@@ -21,9 +21,9 @@ impl Situation<'_> {
         let checks = self.declared.checks_for(admission);
         let is_active = self.record.stored.spec.active;
         if let Some(Verdict::Lost(setback, message)) = self.reports.fleet.as_ref().filter(|_| is_active) {
-            self.fleet_check(&checks)
-                .into_iter()
-                .for_each(|it| draft.answer_check(it, CheckState::Retry, message));
+            if let Some(it) = self.fleet_check(&checks) {
+                draft.answer_check(it, CheckState::Retry, message);
+            }
             draft.recall(*setback, message);
         } else if let Some(eviction) = self.eviction(status, admission) {
             draft.evict(eviction);

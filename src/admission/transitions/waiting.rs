@@ -86,6 +86,7 @@ impl Situation<'_> {
             local_queue: &spec.queue_name,
             cluster_queue: self.cluster_queue(),
             awaited: &self.engine.awaited(&meta.key.0).collect::<Vec<_>>(),
+            avoided: status.placement.as_ref().map_or(&[], |placement| &placement.avoid),
             first_pod_set: spec.pod_sets.first().map_or("", |pod_set| &pod_set.name),
             awaits_victims: meta.says(keys::AWAITS_VICTIMS),
             has_job: matches!(self.reports.job, JobState::Present { .. }),

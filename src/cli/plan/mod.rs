@@ -18,7 +18,7 @@ const SHOWN: usize = 20;
 #[derive(clap::Args)]
 #[command(after_help = "\
 To try a change of quota against what a cluster has now:
-  kubectl get -A -o yaml ns,limits,runtimeclasses,pc,rf,co,cq,qp,lq,ac,mkconf,mkc,wpc,workloads > now.yaml
+  kubectl get -A -o yaml ns,limits,runtimeclasses,pc,rf,co,cq,qp,lq,ac,mkconf,mkc,fp,wpc,workloads > now.yaml
   roadstead plan -f now.yaml -f new-quota.yaml")]
 pub struct Args {
     /// Files or folders of YAML or JSON, or - for standard input. A later manifest of an object replaces an

@@ -174,7 +174,9 @@ impl World<'_> {
         let reports = changes
             .map(|change| Report::Changed { change, reached: None })
             .chain([Report::Live(server.version)]);
-        reports.collect::<Vec<_>>().into_iter().for_each(|report| self.report(connection, kind, report));
+        for report in reports.collect::<Vec<_>>() {
+            self.report(connection, kind, report);
+        }
         self.connections[connection].watches.get_mut(&kind).unwrap().streaming = true;
     }
 

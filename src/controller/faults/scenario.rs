@@ -147,7 +147,10 @@ fn job(dice: &mut Rng) -> Value {
         json!({"containers": [container], "terminationGracePeriodSeconds": ([0, 10, 45][dice.usize(..3)])});
     let ending = if dice.u8(..5) == 0 { "Failed" } else { "Complete" };
     let work = [1, 20, 60, 150][dice.usize(..4)].to_string();
-    let metadata = json!({"labels": {keys::QUEUE_NAME: TEAMS[dice.usize(..2)]}, "annotations": {WORK_SECONDS: work, ENDING: ending}});
+    let metadata = json!({
+        "labels": {keys::QUEUE_NAME: TEAMS[dice.usize(..2)]},
+        "annotations": {WORK_SECONDS: work, ENDING: ending},
+    });
     let job = json!({"metadata": metadata, "spec": {"suspend": true, "template": {"spec": pod}}});
     if dice.u8(..4) == 0 { in_class(job, "urgent") } else { job }
 }

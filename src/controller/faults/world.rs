@@ -147,10 +147,9 @@ impl World<'_> {
             Happening::Crash { cluster, downtime } => {
                 self.say(cluster, || format!("crashes for {downtime:?}"));
                 self.connections.iter_mut().filter(|it| it.host == cluster).for_each(|it| it.open = false);
-                self.controllers[cluster]
-                    .take()
-                    .into_iter()
-                    .for_each(|_| self.schedule(downtime, Event::Start(cluster)));
+                if self.controllers[cluster].take().is_some() {
+                    self.schedule(downtime, Event::Start(cluster));
+                }
             }
             Happening::SetManagersClock(by) => self.scenario.clocks[MANAGER].0 += by,
         }
@@ -216,7 +215,9 @@ impl World<'_> {
         let (home, Outcome { at_home, on_workers, wake_at, .. }) =
             (controller.home, controller.machine.step(now));
         self.carry_out(home, at_home);
-        on_workers.into_iter().for_each(|order| self.reach_worker(order));
+        for order in on_workers {
+            self.reach_worker(order);
+        }
         if let Some(at) = wake_at {
             self.step_in(cluster, at.saturating_duration_since(now.steady) + Duration::from_millis(1));
         }

@@ -119,7 +119,8 @@ impl Lease {
             return Some(Err(Words::new("LeaseRefused", format!("It refuses our ManagerLease: {refusal}."))));
         }
         if self.overdue_at()? <= now.steady {
-            let message = "It does not answer our ManagerLease: its controller is down, or is not Roadstead.";
+            let message = "Our ManagerLease gets no answer: the link hangs, or the controller there is \
+                           down or is not Roadstead.";
             return Some(Err(Words::new("LeaseUnanswered", message)));
         }
         let is_fresh = self.answered_at.is_some() && self.lag <= self.term? / 2;

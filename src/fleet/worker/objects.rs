@@ -80,7 +80,9 @@ impl Objects {
 
     pub fn forget(&mut self, kind: Kind) {
         let known: Vec<_> = self.copies.of_kind(kind).map(Job::object).collect();
-        known.into_iter().for_each(|copy| drop(self.copies.put(copy, None)));
+        for copy in known {
+            self.copies.put(copy, None);
+        }
     }
 
     pub fn shortest_lease(&self) -> Option<i64> {

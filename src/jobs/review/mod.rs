@@ -13,7 +13,7 @@ use super::templates::{ANNOTATIONS, LABELS};
 use super::{Job, KindRef, fields, json, pod_sets, templates};
 use crate::cluster::Meta;
 use crate::model::ignored::{self, Ignored};
-use crate::model::wishes;
+use crate::model::{spelling, wishes};
 
 const STAYS_QUEUED: &str =
     "a job cannot leave the queue: name another queue, or delete it and create it again";
@@ -123,7 +123,8 @@ pub fn check(job: &Job, old: Option<&Job>) -> Result<Option<String>, FieldErrors
         topology.filter_map(|request| request.preferred.as_ref()).map(|_| keys::PREFERRED_TOPOLOGY).next(),
     );
     let obstacle = job.suspended.then(|| pod_sets::obstacle(job)).flatten();
-    Ok(obstacle.map(|it| super::complaints::cannot_be_queued(it).message).or(ignored::sentence(&ignored)))
+    let obstacle = obstacle.map(|it| super::complaints::cannot_be_queued(it).message);
+    Ok(obstacle.or(ignored::sentence(&ignored)).or_else(|| spelling::near_miss(&job.meta)))
 }
 
 /// Refuses an update after which a job is no longer queued.
@@ -140,7 +141,9 @@ fn faults(job: &Job) -> FieldErrors {
     let document = job.document();
     let mut errors = job.kind.description().refusals(&document);
     check_labels(&job.meta, &mut errors);
-    wishes::read(&job.meta).err().into_iter().for_each(|error| errors.add(error.field, error.problem));
+    if let Err(error) = wishes::read(&job.meta) {
+        errors.add(error.field, error.problem);
+    }
     // A start may have changed what the kind's own settings are checked against.
     if !job.dressed {
         job.kind.check(&document, &mut errors);

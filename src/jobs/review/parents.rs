@@ -59,7 +59,9 @@ pub fn check(kind: Kind, new: Object, old: Option<Object>) -> Result<Option<Stri
             let moved = meta.label(keys::QUEUE_NAME) != old.meta.label(keys::QUEUE_NAME);
             let changed = changes_to_quota(&spec, &old.spec, moved);
             if is_set(&old.status["readyReplicas"]) {
-                changed.into_iter().for_each(|field| errors.add(field, WHILE_READY));
+                for field in changed {
+                    errors.add(field, WHILE_READY);
+                }
             } else if !changed.is_empty() {
                 warning =
                     Some("The change takes effect once you delete the StatefulSet's pods that wait.".into());

@@ -14,10 +14,10 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
 
 use super::findings::Findings;
-use super::lenient::nearest;
 use super::{Fault, v1beta1};
 use crate::cluster::Kind;
 use crate::model::ignored::{self, Ignored};
+use crate::model::spelling::nearest;
 
 pub enum Known {
     Configuration(Box<Configuration>),

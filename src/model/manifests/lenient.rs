@@ -10,6 +10,7 @@ use serde::de::{DeserializeOwned, Deserializer, Error as _, IntoDeserializer, Vi
 use serde_json::{Error, Value};
 
 use super::Fault;
+use crate::model::spelling::nearest;
 use crate::model::text::plainly;
 use crate::model::words::excerpt;
 
@@ -30,14 +31,6 @@ struct Lenient<'a> {
     value: &'a mut Value,
     /// Where to leave the name of an unknown field, which is no part of the error's path.
     unknown: Option<&'a Cell<Option<String>>>,
-}
-
-/// The known name that was probably meant.
-pub fn nearest<'k>(name: &str, known: impl IntoIterator<Item = &'k str>) -> Option<&'k str> {
-    let plausible = known.into_iter().filter(|each| each.len().abs_diff(name.len()) <= 4);
-    let distances =
-        plausible.map(|each| (strsim::osa_distance(&each.to_lowercase(), &name.to_lowercase()), each));
-    distances.min().filter(|(distance, each)| *distance <= 2 || each.starts_with(name)).map(|(_, each)| each)
 }
 
 impl<'de> IntoDeserializer<'de, Error> for Lenient<'de> {

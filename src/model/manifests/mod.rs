@@ -19,7 +19,6 @@ use serde_json::value::to_raw_value;
 use self::findings::Findings;
 use self::kinds::Known;
 pub use self::kinds::is_other;
-pub use self::lenient::nearest;
 use self::outline::File;
 use super::words::excerpt;
 use crate::cluster::{Key, Kind, Object, ObjectRef};

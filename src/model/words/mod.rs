@@ -6,6 +6,7 @@ mod workers;
 use std::fmt::Display;
 
 use roadstead_api::keys;
+use roadstead_api::kueue::AvoidedCluster;
 use roadstead_engine::{Grounds, Halt, Inactive, Misfit, Name, Preemption, Restraint, Runs, Why};
 
 use super::resources::quantity;
@@ -38,6 +39,7 @@ pub struct Waiter<'a> {
     pub first_pod_set: &'a str,
     /// The workloads whose quota is held for it.
     pub awaited: &'a [&'a Name],
+    pub avoided: &'a [AvoidedCluster],
 }
 
 pub fn waiting(why: &Why, waiter: &Waiter) -> Words {
@@ -201,6 +203,10 @@ pub fn preempted(Preemption { queue, grounds, .. }: &Preemption, preemptor: &str
     Words::new(reason, format!("Preempted by {preemptor}, {why}."))
 }
 
+pub fn no_such_queue(name: &str) -> Words {
+    Words::new("ClusterQueueDoesNotExist", format!("ClusterQueue {name:?} does not exist."))
+}
+
 pub fn inactive(cause: &Inactive) -> Words {
     let quoted = |names: &[Name]| list(names.iter().map(|name| format!("{name:?}")), ", ");
     match cause {
@@ -283,6 +289,7 @@ mod tests {
                 has_job: true,
                 awaits_victims: false,
                 awaited: &[],
+                avoided: &[],
             },
         )
         .message

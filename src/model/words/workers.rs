@@ -1,5 +1,6 @@
 //! Why each worker cluster is passed over.
 
+use jiff::Timestamp;
 use roadstead_api::keys;
 use roadstead_engine::{Misfit, Name, Unavailable};
 
@@ -22,11 +23,12 @@ pub fn none_can_take_it(clusters: &[(Name, Unavailable)], waiter: &Waiter) -> Wo
         _ => ("Misconfigured", ""),
     };
     let each: Vec<_> =
-        clusters.iter().map(|(name, why)| format!("{name:?} {}", passed_over(why, waiter))).collect();
+        clusters.iter().map(|(name, why)| format!("{name:?} {}", passed_over(name, why, waiter))).collect();
     Words::new(reason, format!("No worker cluster can take it{when}: {}.", each.join("; ")))
 }
 
-fn passed_over(why: &Unavailable, Waiter { namespace, local_queue, .. }: &Waiter) -> String {
+fn passed_over(cluster: &str, why: &Unavailable, waiter: &Waiter) -> String {
+    let Waiter { namespace, local_queue, avoided, .. } = waiter;
     match why {
         Unavailable::NotInFleet(key) => format!("fails the FleetPolicy's clusterSelector on {key:?}"),
         Unavailable::NotSelected(key) => format!("fails the job's {} on {key:?}", keys::CLUSTER_SELECTOR),
@@ -36,7 +38,12 @@ fn passed_over(why: &Unavailable, Waiter { namespace, local_queue, .. }: &Waiter
         Unavailable::Cordoned => "is cordoned".into(),
         Unavailable::Disconnected => "is not connected".into(),
         Unavailable::CannotFence => "cannot fence its jobs, as the FleetPolicy requires".into(),
-        Unavailable::Avoided => "could not schedule its pods".into(),
+        Unavailable::Avoided => {
+            let end =
+                avoided.iter().find(|each| each.name == cluster).map(|each| Timestamp::from(each.until));
+            let until = end.map(|end| format!(", so this job stays away until {end:.0}"));
+            format!("could not schedule its pods{}", until.unwrap_or_default())
+        }
         Unavailable::Unserved(kind) => {
             format!("does not serve {kind}, or the manager cannot list that kind there")
         }
@@ -45,7 +52,7 @@ fn passed_over(why: &Unavailable, Waiter { namespace, local_queue, .. }: &Waiter
         Unavailable::NoNode(misfit) => no_node(misfit),
         Unavailable::NoFlavor(flavor, misfit) => no_flavor(flavor, misfit),
         Unavailable::OnTrial => "has yet to answer for a job like it".into(),
-        Unavailable::Refused(refusal) => refusal.reason.to_string(),
+        Unavailable::Refused(refusal) => format!("was lately sent such a job, and {}", refusal.reason),
     }
 }
 

@@ -15,10 +15,11 @@ use serde_json::value::to_raw_value;
 
 use super::Explained;
 use crate::admission::{Declared, Record, Reports, Workload};
-use crate::cluster::{Agenda, Change, Key, Kind, Meta, Object, Stored};
+use crate::cluster::{Agenda, Change, Key, Kind, Meta, Object, ObjectRef, Stored};
 use crate::jobs::{Job, Jobs, KindRef, exempt_namespaces};
 use crate::model::fleet;
 use crate::model::manifests::{Manifest, Manifests, Origin, Problems, is_other};
+use crate::model::words::no_such_queue;
 
 /// The label that the API server gives every namespace.
 const NAMESPACE_NAME: &str = "kubernetes.io/metadata.name";
@@ -54,6 +55,7 @@ struct Intake {
     listed_jobs: Vec<(i64, Job, Origin)>,
     namespaces: BTreeSet<Key>,
     workers: BTreeMap<Key, ClusterSpec>,
+    policies: BTreeMap<ObjectRef, Origin>,
     now: Timestamp,
 }
 
@@ -61,11 +63,20 @@ impl Inventory {
     /// Gives `tell` all that the engine has to know, other than the workloads.
     pub fn take(manifests: Manifests, now: Timestamp, mut tell: impl FnMut(Event)) -> (Self, Problems) {
         let Manifests { config, objects, problems } = manifests;
-        let (workloads, unqueued, namespaces, workers) = Default::default();
+        let (workloads, unqueued, namespaces, workers, policies) = Default::default();
         let inventory = Self { declared: Declared::new(&config), workloads, unqueued };
         let (jobs, (listed_workloads, listed_jobs)) = (Jobs::new(&config), Default::default());
-        let mut intake =
-            Intake { inventory, jobs, problems, listed_workloads, listed_jobs, namespaces, workers, now };
+        let mut intake = Intake {
+            inventory,
+            jobs,
+            problems,
+            listed_workloads,
+            listed_jobs,
+            namespaces,
+            workers,
+            policies,
+            now,
+        };
         for (name, value) in BUILT_IN_CLASSES {
             let class =
                 to_raw_value(&json!({"metadata": {"name": name}, "value": value})).and_then(Object::new);
@@ -90,6 +101,7 @@ impl Inventory {
             }
         }
         intake.implied_events().for_each(tell);
+        intake.doubt_policies();
         intake.pair_up();
         (intake.inventory, intake.problems)
     }
@@ -110,6 +122,9 @@ impl Intake {
         if kind == Kind::NAMESPACE {
             object.meta.labels.insert(NAMESPACE_NAME.into(), object.meta.key.to_string());
             self.namespaces.insert(object.meta.key.clone());
+        }
+        if [Kind::FLEET_POLICY, Kind::QUEUE_POLICY].contains(&kind) {
+            self.policies.insert(object.meta.key.of(kind), origin.clone());
         }
         match kind {
             Kind::WORKLOAD => self.listed_workloads.push((place, object.into_stored()?)),
@@ -142,6 +157,22 @@ impl Intake {
                 .skip(&origin, "neither the Configuration nor a JobKind queues this kind, in this version"),
         }
         Ok(())
+    }
+
+    /// Warns of what the controller would say in their conditions.
+    fn doubt_policies(&mut self) {
+        let Declared { queues, fleets, fleet_policies, .. } = &self.inventory.declared;
+        let labels = |name: &str| Some(self.workers.get(name)?.labels.clone());
+        for (ObjectRef { kind, key }, origin) in &self.policies {
+            let doubt = match (fleet_policies.get(key), fleets.get(key)) {
+                _ if *kind == Kind::QUEUE_POLICY => {
+                    (!queues.contains_key(key)).then(|| no_such_queue(key.name()))
+                }
+                (Some(policy), Some(fleet)) => fleet::doubt(&policy.spec, &fleet.spec, labels),
+                _ => Some(fleet::no_such_fleet(key.name())),
+            };
+            self.problems.warnings.extend(doubt.map(|words| origin.about("", words.message)));
+        }
     }
 
     fn skip(&mut self, origin: &Origin, reason: &str) {

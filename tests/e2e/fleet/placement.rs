@@ -101,7 +101,7 @@ fn a_job_whose_pods_stay_unschedulable_moves_and_does_not_come_back() {
     fleet.home.submit("nowhere-else", 2);
     until_eq(|| fleet.workers[0].all("Pod").len(), 2);
     fleet.workers[1].edit_queue(json!({"stopPolicy": "HoldAndDrain"}));
-    fleet.home.until_told("job", r#""worker-1" could not schedule its pods"#);
+    fleet.home.until_told("job", r#""worker-1" could not schedule its pods, so this job stays away until 2"#);
     assert_eq!(fleet.placement("nowhere-else"), json!({"attempt": 1, "cluster": "worker-1"}));
 }
 
