@@ -497,6 +497,25 @@ spec:
                 description: How many workloads hold quota, admitted or still being checked.
                 format: int32
                 type: integer
+              summary:
+                description: How it stands, for people.
+                properties:
+                  fairShare:
+                    description: What its share of its cohort means, when fair sharing is on.
+                    type: string
+                  quota:
+                    description: >-
+                      For each resource and flavor, what is in use of the quota, and what is borrowed
+                      or lent.
+                    items:
+                      type: string
+                    type: array
+                  waiting:
+                    description: The first jobs that wait, in order, each with its reason.
+                    items:
+                      type: string
+                    type: array
+                type: object
             type: object
         title: ClusterQueue
         type: object

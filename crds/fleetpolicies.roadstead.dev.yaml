@@ -197,6 +197,26 @@ spec:
                 - message: write it in hours, minutes and seconds, such as 90s, 15m or 1h30m
                   rule: >-
                     self.matches(r'^(0|[0-9]{1,6}(\.[0-9]{1,6})?h|([0-9]{1,6}h)?[0-9]{1,6}(\.[0-9]{1,6})?m|([0-9]{1,6}h)?([0-9]{1,6}m)?[0-9]{1,6}(\.[0-9]{1,6})?s)$')
+              keepCopies:
+                description: How long a job that has ended stays on its worker, so that its logs can be read.
+                properties:
+                  failed:
+                    description: For one that failed. Unset is `1h`.
+                    maxLength: 64
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write it in hours, minutes and seconds, such as 90s, 15m or 1h30m
+                      rule: >-
+                        self.matches(r'^(0|[0-9]{1,6}(\.[0-9]{1,6})?h|([0-9]{1,6}h)?[0-9]{1,6}(\.[0-9]{1,6})?m|([0-9]{1,6}h)?([0-9]{1,6}m)?[0-9]{1,6}(\.[0-9]{1,6})?s)$')
+                  succeeded:
+                    description: For one that succeeded. Unset is `0s`.
+                    maxLength: 64
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write it in hours, minutes and seconds, such as 90s, 15m or 1h30m
+                      rule: >-
+                        self.matches(r'^(0|[0-9]{1,6}(\.[0-9]{1,6})?h|([0-9]{1,6}h)?[0-9]{1,6}(\.[0-9]{1,6})?m|([0-9]{1,6}h)?([0-9]{1,6}m)?[0-9]{1,6}(\.[0-9]{1,6})?s)$')
+                type: object
               migrateAfter:
                 description: |-
                   How long a job's pods may be unschedulable before it moves to another worker. Unset is `10m`, and `0s`

@@ -473,9 +473,9 @@ spec:
                 type: object
               preemptedBy:
                 description: |-
-                  The Workload that last preempted this one, as `namespace/name`, until this one has quota again.
-                  Roadstead adds this field to Kueue's.
-                maxLength: 317
+                  The UID of the Workload that last preempted this one, until this one has quota again. Roadstead adds
+                  this field to Kueue's.
+                maxLength: 64
                 type: string
               preemptionGates:
                 description: The positions of the gates in `spec.preemptionGates`.

@@ -1,18 +1,21 @@
 //! Roadstead: one queue for batch jobs across many Kubernetes clusters.
 //!
-//! Imports point one way, down this list: `cli`; `sandbox`, `plan` and `controller`; `server`; `fleet`;
-//! `jobs`; `admission`; `model`; `cluster`.
+//! Imports point one way, down this list: `cli`; `dashboard`; `inquiry`; `sandbox`, `plan` and `controller`;
+//! `server`; `views`; `fleet`; `jobs`; `admission`; `model`; `cluster`.
 
 mod admission;
 mod cli;
 mod cluster;
 mod controller;
+mod dashboard;
 mod fleet;
+mod inquiry;
 mod jobs;
 mod model;
 mod plan;
 mod sandbox;
 mod server;
+mod views;
 
 fn main() -> std::process::ExitCode {
     cli::main()

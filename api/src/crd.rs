@@ -11,7 +11,7 @@ use crate::kueue::{
     AdmissionCheck, ClusterQueue, Cohort, LocalQueue, MultiKueueCluster, MultiKueueConfig, ResourceFlavor,
     Workload, WorkloadPriorityClass,
 };
-use crate::policy::{FleetPolicy, ManagerLease, QueuePolicy};
+use crate::policy::{FleetPolicy, ManagerLease, QueuePolicy, UsageRecord};
 
 /// The definition of every kind.
 pub fn all() -> Vec<CustomResourceDefinition> {
@@ -27,6 +27,7 @@ pub fn all() -> Vec<CustomResourceDefinition> {
         MultiKueueConfig::crd(),
         QueuePolicy::crd(),
         ResourceFlavor::crd(),
+        UsageRecord::crd(),
         Workload::crd(),
         WorkloadPriorityClass::crd(),
     ];

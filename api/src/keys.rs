@@ -19,6 +19,9 @@ pub const FULL_PARALLELISM: &str = "roadstead.dev/full-parallelism";
 /// Annotation on a job: it is suspended, but its pod templates are not yet restored.
 pub const STOPPING: &str = "kueue.x-k8s.io/stopping";
 
+/// Annotation on a job: why it waits, or on which worker it runs. It is for people.
+pub const EXPLANATION: &str = "roadstead.dev/explanation";
+
 /// Annotation on a TrainJob: what its runtime said of its pods when it was created.
 pub const RUNTIME: &str = "roadstead.dev/runtime";
 

@@ -16,3 +16,4 @@ pub mod quantity;
 mod schema;
 pub mod time;
 pub mod validation;
+pub mod visibility;

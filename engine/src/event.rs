@@ -9,7 +9,7 @@ use crate::room::Place;
 use crate::spec::{CheckSpec, CohortSpec, FlavorSpec, LocalQueueSpec, QueueSpec};
 use crate::why::Refusal;
 use crate::workload::{Assignment, LocalQueueId, Shape, Workload};
-use crate::{Amount, Instant, Name};
+use crate::{Instant, Name};
 
 /// Something that is now so. `None` means that the object is gone. Repeating an object changes nothing.
 #[derive(Clone, Debug, PartialEq)]
@@ -100,25 +100,4 @@ pub enum Grounds {
     WhileBorrowing,
     /// Both borrow, and the victim's side has the larger share.
     FairShare,
-}
-
-/// The totals of a ClusterQueue or LocalQueue.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Report {
-    pub pending: usize,
-    pub reserving: usize,
-    pub admitted: usize,
-    /// Every flavor and resource of the ClusterQueue, in its order.
-    pub slots: Vec<SlotReport>,
-}
-
-/// The totals for one resource in one flavor.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct SlotReport {
-    pub flavor: Name,
-    pub resource: Name,
-    /// Usage above this is borrowed. It is `None` for a queue with nobody to borrow from.
-    pub borrows_above: Option<Amount>,
-    pub reserved: Amount,
-    pub admitted: Amount,
 }

@@ -50,6 +50,15 @@ pub struct Tally {
     pub admitted_usage: Usage,
 }
 
+impl Tally {
+    pub fn add(&mut self, other: &Self) {
+        self.reserving += other.reserving;
+        self.admitted += other.admitted;
+        other.reserved_usage.iter().for_each(|(slot, amount)| self.reserved_usage.add(slot, amount));
+        other.admitted_usage.iter().for_each(|(slot, amount)| self.admitted_usage.add(slot, amount));
+    }
+}
+
 #[derive(Default)]
 pub struct Holders {
     by_name: HashMap<Name, Arc<Holder>>,

@@ -126,6 +126,12 @@ impl Layout {
         path.filter_map(|node| self.cohort_names.get(&node))
     }
 
+    /// Each cohort, and then its ancestors.
+    pub fn lineages(&self) -> impl Iterator<Item = (NodeId, Vec<&Name>)> {
+        let names = |node| self.quota.path(node).filter_map(|node| self.cohort_names.get(&node)).collect();
+        self.cohorts.values().map(move |cohort| (cohort.node, names(cohort.node)))
+    }
+
     /// Adds a cohort and those of its ancestors that are missing. A cycle is cut where it closes.
     fn add_cohort(&mut self, name: &Name, catalog: &Catalog, slots: &mut Slots) -> Option<Cohort> {
         let mut missing = IndexSet::new();

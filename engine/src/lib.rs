@@ -8,6 +8,7 @@
 //! A preempted workload keeps its quota until it is described as waiting, or as gone.
 
 mod catalog;
+mod diagnosis;
 mod engine;
 mod event;
 mod fleet;
@@ -25,12 +26,14 @@ mod room;
 mod run;
 mod slots;
 mod spec;
+mod totals;
 mod victims;
 mod why;
 mod workload;
 
+pub use diagnosis::{Diagnosis, FlavorTrial, Occupant, Stance};
 pub use engine::Engine;
-pub use event::{Event, Grounds, Offer, Outcome, Preemption, Report, Reservation, SlotReport};
+pub use event::{Event, Grounds, Offer, Outcome, Preemption, Reservation};
 pub use fleet::{
     Berth, Berths, ClusterSpec, FleetMember, FleetSpec, Insight, Preference, Weights, Wishes, WorkerNode,
     WorkerQueues,
@@ -40,9 +43,10 @@ pub use policy::{Decay, Fungibility, PreemptionPolicy, Preempts, Settings, Strat
 pub use recent::Sample;
 pub use room::Place;
 pub use spec::{
-    CheckRule, CheckSpec, CohortSpec, FlavorQuota, FlavorSpec, Halt, LocalQueueSpec, QueueSpec, Quota,
+    CheckRule, CheckSpec, CohortSpec, FlavorQuota, FlavorSpec, Halt, LocalQueueSpec, PODS, QueueSpec, Quota,
     ResourceGroup,
 };
+pub use totals::{CohortReport, Report, SlotReport};
 pub use why::{Inactive, Misfit, Refusal, Restraint, Unavailable, Why};
 pub use workload::{
     Assignment, Grant, Holding, LocalQueueId, PodSet, Runs, Shape, Tenure, Waiting, Workload,

@@ -2,7 +2,7 @@
 
 use indexmap::IndexSet;
 
-use crate::workload::Assignment;
+use crate::workload::{Assignment, Grant};
 use crate::{Amount, Name, bounded};
 
 /// It never changes its meaning.
@@ -30,10 +30,27 @@ impl Slots {
         &self.resources[slot.resource]
     }
 
+    pub fn flavor(&self, slot: Slot) -> &Name {
+        &self.slots[slot.index].0
+    }
+
     pub fn usage(&mut self, assignments: &[Assignment]) -> Usage {
         let mut usage = Usage::default();
         for grant in assignments.iter().flat_map(|each| &each.grants) {
             usage.add(self.intern(&grant.flavor, &grant.resource), bounded(grant.amount));
+        }
+        usage
+    }
+
+    /// The same, for assignments that the engine has made itself.
+    pub fn known_usage(&self, assignments: &[Assignment]) -> Usage {
+        let slot = |grant: &Grant| {
+            let resource = self.resources.get_index_of(&grant.resource)?;
+            Some(Slot { index: self.slots.get_index_of(&(grant.flavor.clone(), resource))?, resource })
+        };
+        let (mut usage, grants) = (Usage::default(), assignments.iter().flat_map(|each| &each.grants));
+        for (slot, amount) in grants.filter_map(|grant| Some((slot(grant)?, grant.amount))) {
+            usage.add(slot, amount);
         }
         usage
     }

@@ -104,6 +104,15 @@ impl QueueSpec {
         self.groups.iter().flat_map(|group| &group.flavors).map(|each| &each.flavor)
     }
 
+    /// Each flavor and resource, with its quota.
+    pub fn quotas(&self) -> impl Iterator<Item = (&Name, &Name, &Quota)> {
+        let flavors =
+            self.groups.iter().flat_map(|group| group.flavors.iter().map(move |each| (group, each)));
+        flavors.flat_map(|(group, each)| {
+            group.resources.iter().zip(&each.quotas).map(|(resource, quota)| (&each.flavor, resource, quota))
+        })
+    }
+
     pub(crate) fn quota(&self, flavor: &Name, resource: &Name) -> Option<&Quota> {
         self.groups.iter().find_map(|group| {
             let column = group.resources.iter().position(|each| each == resource)?;

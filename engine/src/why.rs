@@ -159,6 +159,11 @@ impl Unavailable {
         )
     }
 
+    /// Whether it may end with no change to the workload, the fleet's policy, or the worker's queues and nodes.
+    pub fn is_passing(&self) -> bool {
+        self.is_crowding() || matches!(self, Self::Disconnected | Self::Cordoned | Self::Avoided)
+    }
+
     fn same_kind(&self, other: &Self) -> bool {
         self.is_crowding() && other.is_crowding() || self == other
     }
@@ -175,7 +180,7 @@ impl Misfit {
         }
     }
 
-    fn same_kind(&self, other: &Self) -> bool {
+    pub(crate) fn same_kind(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Short { resource, .. }, Self::Short { resource: other, .. }) => resource == other,
             _ => self == other,

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use indexmap::IndexSet;
 use roadstead_api::config::{Configuration, MultiKueue};
 use roadstead_api::keys;
 use roadstead_api::kueue::{
@@ -13,6 +14,7 @@ use roadstead_api::policy::{FleetPolicySpec, ManagerLeaseSpec, ManagerLeaseStatu
 use roadstead_engine::{CheckSpec, Event, Runs};
 use serde::de::DeserializeOwned;
 
+use super::Workload;
 use super::deadlines::Deadlines;
 use crate::cluster::{Change, Key, Kind, Meta, Object, ObjectRef, Store, Stored, Write};
 use crate::model::pricing::Pricing;
@@ -31,6 +33,8 @@ pub struct Declared {
     pub multi_kueue: MultiKueue,
     pub pricing: Pricing,
     pub deadlines: Deadlines,
+    /// Each LocalQueue, after the name of its ClusterQueue.
+    feeds: BTreeSet<(String, Key)>,
     edits: Edits,
 }
 
@@ -102,6 +106,7 @@ impl Declared {
             multi_kueue: config.multi_kueue.clone(),
             pricing: Pricing::new(config.resources.clone()),
             deadlines: Deadlines::new(config),
+            feeds: BTreeSet::new(),
             edits: Edits::default(),
         }
     }
@@ -180,7 +185,12 @@ impl Declared {
     /// Its recent usage is read once. From then on the status only follows the engine.
     fn observe_local_queue(&mut self, key: &Key, change: Change) -> Result<Vec<Event>, String> {
         let known = self.local_queues.get(key).map(|queue| queue.meta.uid.clone());
+        let before = self.feed(key);
         self.edits.queues |= put(&mut self.local_queues, change)?;
+        if let Some(feed) = before {
+            self.feeds.remove(&feed);
+        }
+        self.feeds.extend(self.feed(key));
         let (id, queue) = (queues::local_queue_id(key), self.local_queues.get(key));
         let mut events =
             vec![Event::LocalQueue(id.clone(), queue.map(|queue| queues::local_queue(&queue.spec)))];
@@ -189,6 +199,33 @@ impl Declared {
             new.and_then(|queue| queue.status.fair_sharing.as_ref()?.admission_fair_sharing_status.as_ref());
         events.extend(past.map(|past| Event::RecentUsage(id, usage::sample(past))));
         Ok(events)
+    }
+
+    fn feed(&self, local_queue: &Key) -> Option<(String, Key)> {
+        Some((self.local_queues.get(local_queue)?.spec.cluster_queue.clone(), local_queue.clone()))
+    }
+
+    /// The LocalQueues that name a ClusterQueue.
+    pub fn feeders<'a>(&'a self, queue: &'a str) -> impl Iterator<Item = &'a Key> {
+        let from_it = self.feeds.range((queue.to_owned(), Key::global(""))..);
+        from_it.take_while(move |(fed, _)| fed == queue).map(|(_, key)| key)
+    }
+
+    /// The ClusterQueue in which a Workload has or last had quota, or else the one that its LocalQueue names.
+    pub fn queue_of<'a>(&'a self, Workload { meta, spec, status }: &'a Workload) -> Option<&'a str> {
+        let given = status.reservation().or(status.admission.as_ref().filter(|_| status.is_finished()));
+        let named = || Some(&self.local_queues.get(&meta.key.sibling(&spec.queue_name))?.spec.cluster_queue);
+        given.map(|admission| &admission.cluster_queue).or_else(named).map(String::as_str)
+    }
+
+    /// The cohorts above a ClusterQueue, from its own up. A cycle is cut.
+    pub fn cohorts_above(&self, queue: &str) -> IndexSet<&str> {
+        let (mut above, mut next) =
+            (IndexSet::new(), self.queues.get(queue).and_then(|it| it.spec.cohort_name.as_deref()));
+        while let Some(cohort) = next.filter(|cohort| above.insert(*cohort)) {
+            next = self.cohorts.get(cohort).and_then(|it| it.spec.parent_name.as_deref());
+        }
+        above
     }
 
     /// Where a LocalQueue's jobs run, if all that decides it exists.

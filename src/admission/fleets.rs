@@ -1,9 +1,12 @@
 //! Which fleet a queue or a Workload belongs to, and on what terms.
 
+use jiff::Timestamp;
+use roadstead_api::kueue::condition::FINISHED;
 use roadstead_api::kueue::{AdmissionCheckSpec, ClusterQueueSpec, MultiKueueConfigSpec, WorkloadStatus};
 use roadstead_api::policy::{FleetPolicySpec, OnWorkerLost};
 use roadstead_engine::{FleetSpec, Reservation};
 
+use super::deadlines::after;
 use super::{Declared, Workload};
 use crate::cluster::{Key, Kind, ObjectRef};
 use crate::model::fleet::{self, Terms};
@@ -33,17 +36,28 @@ impl Declared {
     }
 
     /// Those of the fleet that placed it, or else of the queue in which it holds quota or waits.
-    pub fn terms_for(&self, Workload { meta, spec, status }: &Workload) -> Terms {
+    pub fn terms_for(&self, workload @ Workload { status, .. }: &Workload) -> Terms {
         if let Some(cluster) = status.reservation().and(status.placed_on()) {
             // With its fleet gone, there is no telling whether it may be run twice.
             let unknown = || Terms { on_lost: OnWorkerLost::Wait, ..self.terms("") };
             return self.placed_by(status, cluster).map_or_else(unknown, |fleet| self.terms(fleet));
         }
-        let waits_in =
-            || Some(&self.local_queues.get(&meta.key.sibling(&spec.queue_name))?.spec.cluster_queue);
-        let queue = status.reservation().map(|admission| &admission.cluster_queue).or_else(waits_in);
-        let fleet = queue.and_then(|name| self.fleet_name(&self.queues.get(name.as_str())?.spec));
+        let fleet = self.queue_of(workload).and_then(|name| self.fleet_name(&self.queues.get(name)?.spec));
         self.terms(fleet.unwrap_or_default())
+    }
+
+    /// Until when the copy of a job that has run its course stays on its worker, for the sake of its logs.
+    pub fn copy_kept_until(&self, workload @ Workload { status, .. }: &Workload) -> Option<Timestamp> {
+        let end = status
+            .conditions
+            .holding(FINISHED)
+            .filter(|_| status.placed_on().is_some() && !status.is_evicted())?;
+        let kept = match end.reason.as_str() {
+            "Failed" => self.terms_for(workload).keep_failed,
+            "Succeeded" => self.terms_for(workload).keep_succeeded,
+            _ => return None,
+        };
+        (!kept.is_zero()).then(|| after(end.last_transition_time, kept))
     }
 
     /// Its queue may have other checks by now, but those that it has had stay in its status.

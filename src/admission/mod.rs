@@ -8,12 +8,15 @@ mod declared;
 mod draft;
 mod fence;
 mod fleets;
+mod meter;
 mod metrics;
 mod notices;
 mod queue_status;
 mod record;
 mod reports;
 mod routes;
+pub mod standing;
+mod summary;
 mod transitions;
 mod workers;
 
@@ -27,18 +30,22 @@ pub use self::deadlines::{OUT_OF_TIME, WAIT_FOR_START};
 pub use self::declared::{Declared, in_use_finalizer};
 pub use self::draft::STATUS_MANAGER;
 pub use self::fence::LEASE_LAPSED;
+use self::meter::Meter;
 use self::metrics::Metrics;
+pub use self::metrics::metric_options;
 use self::notices::Notices;
-pub use self::notices::introduce;
+pub use self::notices::{introduce, past_preemptions};
 use self::queue_status::Statuses;
-pub use self::queue_status::{active_condition, condition};
-pub use self::record::{Record, Workload, job_kind};
+pub use self::queue_status::{active_condition, condition, local_queue_state};
+pub use self::record::{Record, Workload, job_kind, job_name};
 pub use self::reports::{Ending, JobState, OUT_OF_SYNC, OWNER_GONE, Progress, Reports, Verdict};
 pub use self::routes::Routes;
+use self::summary::{Summaries, Sweeps};
 pub use self::transitions::Situation;
 pub use self::workers::Subject;
 use crate::cluster::{Agenda, ApiError, Change, Failure, Key, Kind, Lane, ObjectRef, Source, Write, Writer};
 use crate::model::settings::settings;
+use crate::model::words::Words;
 use crate::model::workload::{instant, timestamp};
 
 pub struct Admission {
@@ -48,6 +55,8 @@ pub struct Admission {
     notices: Notices,
     routes: Routes,
     metrics: Metrics,
+    meter: Meter,
+    sweeps: Sweeps,
     wake_at: Option<Timestamp>,
 }
 
@@ -59,17 +68,27 @@ impl Admission {
             workloads: IndexMap::new(),
             notices: Notices::default(),
             routes,
-            metrics: Metrics::register(registry)?,
+            metrics: Metrics::register(registry, config)?,
+            meter: Meter::default(),
+            sweeps: Sweeps::default(),
             wake_at: None,
         })
     }
 
     pub fn sources() -> impl Iterator<Item = Source> {
-        Declared::KINDS.into_iter().chain([Kind::WORKLOAD]).map(Source::all)
+        Declared::KINDS.into_iter().chain([Kind::WORKLOAD, Kind::USAGE_RECORD]).map(Source::all)
     }
 
     pub fn declared(&self) -> &Declared {
         &self.declared
+    }
+
+    pub fn engine(&self) -> &Engine {
+        &self.engine
+    }
+
+    pub fn meter(&self) -> &Meter {
+        &self.meter
     }
 
     pub fn workload(&self, key: &Key) -> Option<&Workload> {
@@ -81,11 +100,20 @@ impl Admission {
     }
 
     /// Takes in a change to one of its `sources`. After an error, the last readable version stands.
-    pub fn observe(&mut self, kind: Kind, change: Change, agenda: &mut Agenda) -> Result<(), String> {
+    pub fn observe(
+        &mut self,
+        kind: Kind,
+        change: Change,
+        now: Timestamp,
+        agenda: &mut Agenda,
+    ) -> Result<(), String> {
         let key = change.key().clone();
         agenda.touch(key.of(kind));
-        if kind == Kind::WORKLOAD {
-            return self.observe_workload(key, change);
+        match (kind, &change) {
+            (Kind::WORKLOAD, _) => return self.observe_workload(key, change, now),
+            (Kind::USAGE_RECORD, _) => return self.meter.observe(change),
+            (_, Change::Gone(_)) => self.metrics.forget(&key.of(kind), &self.declared),
+            (_, Change::Put(_)) => {}
         }
         for event in self.declared.observe(kind, change)? {
             self.engine.apply(event);
@@ -93,29 +121,30 @@ impl Admission {
         Ok(())
     }
 
-    fn observe_workload(&mut self, key: Key, change: Change) -> Result<(), String> {
+    fn observe_workload(&mut self, key: Key, change: Change, now: Timestamp) -> Result<(), String> {
         let new: Option<Workload> = change.into_object().map(|object| object.into_stored()).transpose()?;
-        let old = self
-            .workloads
-            .swap_remove(&key)
-            .filter(|old| new.as_ref().is_some_and(|new| new.meta.uid == old.stored.meta.uid));
+        let old = self.workloads.swap_remove(&key);
+        self.meter.follow(old.as_ref().map(|old| &old.stored), new.as_ref(), now);
         match (old, new) {
-            (Some(mut record), Some(new)) => {
-                self.metrics.count(&record.stored, &new);
+            (Some(mut record), Some(new)) if new.meta.uid == record.stored.meta.uid => {
+                self.metrics.count(&record.stored, &new, &self.declared, now);
                 record.update(new);
                 self.workloads.insert(key, record);
             }
             (_, new) => {
                 self.engine.apply(Event::Workload(key.0.clone(), None));
-                if let Some(record) = new.map(Record::new) {
-                    if let Some(event) = record.past_preemption() {
-                        self.engine.apply(event);
-                    }
-                    self.workloads.insert(key, record);
-                }
+                self.workloads.extend(new.map(|new| (key, Record::new(new))));
             }
         }
         Ok(())
+    }
+
+    /// Takes up where an earlier run of the controller left off, once everything is loaded.
+    pub fn start(&mut self, now: Timestamp) {
+        for event in past_preemptions(self.workloads.values()) {
+            self.engine.apply(event);
+        }
+        self.meter.start(self.workloads.values().map(|record| &record.stored), now);
     }
 
     /// Touches whatever an edit of the declarations may concern.
@@ -153,7 +182,7 @@ impl Admission {
 
     /// Runs the engine, and assumes its decisions until they are stored or refused.
     pub fn decide(&mut self, now: Timestamp, agenda: &mut Agenda, writer: &mut Writer) {
-        let outcome = self.engine.decide(instant(now));
+        let outcome = self.metrics.attempt(|| self.engine.decide(instant(now)));
         for reservation in outcome.reservations {
             let key = Key(reservation.workload.clone());
             tracing::debug!(
@@ -175,9 +204,17 @@ impl Admission {
             writer.schedule(Key(workload).of(Kind::WORKLOAD), Lane::Explanation);
         }
         for queue in outcome.queues {
-            self.metrics.report(&queue, &self.declared, &self.engine);
-            agenda.touch(Key(queue).of(Kind::CLUSTER_QUEUE));
+            self.sweeps.plan(&queue, &self.engine, &self.declared, now);
+            // Only one that is being deleted can have more to write than its status.
+            match self.declared.queues.get(&*queue) {
+                Some(stored) if stored.meta.deleting => agenda.touch(Key(queue).of(Kind::CLUSTER_QUEUE)),
+                _ => writer.schedule(Key(queue).of(Kind::CLUSTER_QUEUE), Lane::Status),
+            }
         }
+        for object in self.sweeps.take_due(&self.engine, &self.declared, now) {
+            writer.schedule(object, Lane::Status);
+        }
+        agenda.extend(self.meter.save_due(now));
         for cohort in outcome.cohorts {
             writer.schedule(Key(cohort).of(Kind::COHORT), Lane::Status);
         }
@@ -187,9 +224,9 @@ impl Admission {
         self.wake_at = outcome.wake_at.map(timestamp);
     }
 
-    /// When the engine wants to decide again.
+    /// When to decide again, though nothing may happen.
     pub fn wake_at(&self) -> Option<Timestamp> {
-        self.wake_at
+        [self.wake_at, self.sweeps.wake_at(), self.meter.wake_at()].into_iter().flatten().min()
     }
 
     /// A reservation that is refused is undone. One that may have landed keeps its quota.
@@ -201,20 +238,27 @@ impl Admission {
         }
     }
 
-    pub fn workload_write(&self, key: &Key, reports: &Reports, now: Timestamp) -> Option<Write> {
+    pub fn situation<'a>(&'a self, key: &Key, reports: &'a Reports, now: Timestamp) -> Option<Situation<'a>> {
         let record = self.workloads.get(key)?;
-        Situation { record, reports, declared: &self.declared, engine: &self.engine, now }.next_write()
+        Some(Situation { record, reports, declared: &self.declared, engine: &self.engine, now })
     }
 
-    /// The next write to a queue, cohort, policy, flavor or check.
-    pub fn declaration_write(&self, object: &ObjectRef, now: Timestamp) -> Option<Write> {
-        let (statuses, key) = (Statuses { declared: &self.declared, engine: &self.engine, now }, &object.key);
+    /// The next write to a queue, cohort, policy, flavor, check or record. `why` tells of a Workload's wait.
+    pub fn declaration_write(
+        &self,
+        object: &ObjectRef,
+        why: &dyn Fn(&Workload) -> Option<Words>,
+        now: Timestamp,
+    ) -> Option<Write> {
+        let (declared, engine, key) = (&self.declared, &self.engine, &object.key);
+        let statuses = Statuses { declared, engine, summaries: Summaries { admission: self, why }, now };
         match object.kind {
             Kind::CLUSTER_QUEUE => statuses.cluster_queue(key),
             Kind::LOCAL_QUEUE => statuses.local_queue(key),
             Kind::COHORT => statuses.cohort(key),
             Kind::QUEUE_POLICY => statuses.policy(key),
             Kind::MANAGER_LEASE => self.declared.lease_answer(key, now),
+            Kind::USAGE_RECORD => self.meter.next_write(key, now),
             _ => self.declared.finalizer_write(object),
         }
     }

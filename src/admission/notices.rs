@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use jiff::Timestamp;
-use roadstead_engine::{Name, Preemption, Reservation};
+use roadstead_engine::{Event, Name, Preemption, Reservation};
 
 use super::record::Notice;
 use super::{Admission, Record, STATUS_MANAGER, Workload};
@@ -75,19 +75,40 @@ impl Admission {
 
     fn give_notice(&mut self, preemption: &Preemption, agenda: &mut Agenda) {
         let (victim, preemptor) = (Key(preemption.victim.clone()), Key(preemption.preemptor.clone()));
-        let stored = self.workload(&preemptor);
-        let words = words::preempted(preemption, &stored.map_or_else(|| preemptor.to_string(), introduce));
+        let (stored, is_neighbour) = (self.workload(&preemptor), victim.namespace() == preemptor.namespace());
+        let whom = match stored {
+            Some(stored) if is_neighbour => introduce(stored),
+            _ => format!(
+                "a job of another namespace (priority {})",
+                stored.and_then(|it| it.spec.priority).unwrap_or(0)
+            ),
+        };
+        let words = words::preempted(preemption, &whom);
         tracing::info!(%victim, %preemptor, reason = words.reason, "preempting");
         self.metrics.count_preemption(&preemption.queue, words.reason);
         let receipt = stored.map(|stored| {
-            let message = format!("Preempted Workload {victim} ({}).", words.reason);
+            let whom =
+                if is_neighbour { format!("Workload {victim}") } else { "a job of another namespace".into() };
+            let message = format!("Preempted {whom} ({}).", words.reason);
             Note::new(Kind::WORKLOAD, &stored.meta, STATUS_MANAGER, "PreemptedWorkload", &message)
         });
+        let preemptor = stored.map(|stored| stored.meta.uid.clone()).unwrap_or_default();
         if let Some(record) = self.workloads.get_mut(&victim) {
             record.notice = Some(Box::new(Notice { preemptor, words, receipt }));
             agenda.touch(victim.of(Kind::WORKLOAD));
         }
     }
+}
+
+/// Gives each preemptor back the hold that an earlier run of the controller made for it.
+pub fn past_preemptions<'a>(records: impl Iterator<Item = &'a Record> + Clone) -> Vec<Event> {
+    let names: HashMap<_, _> =
+        records.clone().map(|it| (&*it.stored.meta.uid, &it.stored.meta.key.0)).collect();
+    let event = |victim: &Record| {
+        let preemptor = (*names.get(victim.past_preemptor()?)?).clone();
+        Some(Event::Preempted { victim: victim.stored.meta.key.0.clone(), preemptor })
+    };
+    records.filter_map(event).collect()
 }
 
 /// Names a preemptor, by its job too if it has one, since that is what people know.

@@ -9,6 +9,7 @@ use roadstead_api::meta::{ACTIVE, Condition, Conditions, SETTINGS_IGNORED};
 use roadstead_engine::Engine;
 
 use super::declared::{Declared, in_use_finalizer};
+use super::summary::Summaries;
 use crate::cluster::{Key, Lane, Meta, Stored, Write};
 use crate::model::ignored::{self, Ignored};
 use crate::model::queues::local_queue_id;
@@ -61,6 +62,7 @@ fn count(count: usize) -> i32 {
 pub(super) struct Statuses<'a> {
     pub declared: &'a Declared,
     pub engine: &'a Engine,
+    pub summaries: Summaries<'a>,
     pub now: Timestamp,
 }
 
@@ -83,6 +85,7 @@ impl Statuses<'_> {
             flavors_reservation: by_flavor(&report.slots, |slot| slot.reserved, true),
             flavors_usage: by_flavor(&report.slots, |slot| slot.admitted, true),
             fair_sharing: share(self.engine.queue_share(key.name())),
+            summary: self.summaries.cluster_queue(key.name(), &report),
         };
         let ready = Words::new("Ready", "It admits workloads.");
         let state = self.engine.inactive(key.name()).map(words::inactive).map_or(Ok(ready), Err);
@@ -114,31 +117,23 @@ impl Statuses<'_> {
             admitted_workloads: count(report.admitted),
             flavors_reservation: by_flavor(&report.slots, |slot| slot.reserved, false),
             flavors_usage: by_flavor(&report.slots, |slot| slot.admitted, false),
+            summary: self.summaries.local_queue(&id, &spec.cluster_queue, &report),
             fair_sharing: recent.map(|recent| LocalFairSharingStatus {
                 weighted_share: 0,
                 admission_fair_sharing_status: Some(recent),
             }),
         };
-        active_condition(&mut status.conditions, self.local_queue_state(spec), meta, self.now);
+        active_condition(
+            &mut status.conditions,
+            local_queue_state(spec, self.declared, self.engine),
+            meta,
+            self.now,
+        );
         let idle_weight = spec.fair_sharing.is_some() && status.fair_sharing.is_none();
         let ignored = idle_weight
             .then_some("spec.fairSharing unless its ClusterQueue's LocalQueues take turns by usage");
         ignored_condition(&mut status.conditions, ignored.as_slice(), meta, self.now);
         (status != *stored).then(|| Write::replace_status(Lane::Status, meta, status))
-    }
-
-    fn local_queue_state(&self, spec: &LocalQueueSpec) -> Result<Words, Words> {
-        let queue = spec.cluster_queue.as_str();
-        if spec.stop_policy != StopPolicy::None {
-            Err(Words::new("Stopped", "It is stopped by its spec.stopPolicy."))
-        } else if !self.declared.queues.contains_key(queue) {
-            Err(no_such_queue(queue))
-        } else if let Some(cause) = self.engine.inactive(queue) {
-            let message = format!("ClusterQueue {queue:?} is inactive. {}", words::inactive(cause).message);
-            Err(Words::new("ClusterQueueIsInactive", message))
-        } else {
-            Ok(Words::new("Ready", format!("It feeds ClusterQueue {queue:?}.")))
-        }
     }
 
     pub fn cohort(&self, key: &Key) -> Option<Write> {
@@ -155,5 +150,24 @@ impl Statuses<'_> {
         let mut status = stored.clone();
         active_condition(&mut status.conditions, state, meta, self.now);
         (status != *stored).then(|| Write::replace_status(Lane::Status, meta, status))
+    }
+}
+
+/// Whether a LocalQueue's jobs can be admitted, and why or why not.
+pub fn local_queue_state(
+    spec: &LocalQueueSpec,
+    declared: &Declared,
+    engine: &Engine,
+) -> Result<Words, Words> {
+    let queue = spec.cluster_queue.as_str();
+    if spec.stop_policy != StopPolicy::None {
+        Err(Words::new("Stopped", "It is stopped by its spec.stopPolicy."))
+    } else if !declared.queues.contains_key(queue) {
+        Err(no_such_queue(queue))
+    } else if let Some(cause) = engine.inactive(queue) {
+        let message = format!("ClusterQueue {queue:?} is inactive. {}", words::inactive(cause).message);
+        Err(Words::new("ClusterQueueIsInactive", message))
+    } else {
+        Ok(Words::new("Ready", format!("It feeds ClusterQueue {queue:?}.")))
     }
 }

@@ -5,14 +5,13 @@ use std::sync::Arc;
 use jiff::{SignedDuration, Timestamp};
 use roadstead_api::keys;
 use roadstead_api::kueue::{AvoidedCluster, CheckState, WorkloadSpec, WorkloadStatus, condition};
-use roadstead_engine::{
-    self as engine, Event, Name, Place, Reservation, Runs, Shape, Tenure, Waiting, Wishes,
-};
+use roadstead_api::visibility::{JobName, POD_GROUP};
+use roadstead_engine::{self as engine, Name, Place, Reservation, Runs, Shape, Tenure, Waiting, Wishes};
 
 use super::deadlines::{after, retry_at};
 use super::transitions::next_round;
 use super::{Declared, JobState, Reports};
-use crate::cluster::{Key, Kind, Note, Stored, qualified};
+use crate::cluster::{Kind, Note, Stored, qualified};
 use crate::model::words::Words;
 use crate::model::workload::{Request, instant};
 
@@ -24,6 +23,17 @@ pub fn job_kind(Workload { meta, .. }: &Workload) -> Option<Name> {
         Some(job) => Some(qualified(&job.api_version, &job.kind).into()),
         None => meta.says(keys::IS_GROUP).then(|| Kind::POD.name.into()),
     }
+}
+
+/// What its owner calls it.
+pub fn job_name(Workload { meta, .. }: &Workload) -> JobName {
+    let parent = || meta.co_owners.values().find(|owner| owner.is_a(Kind::STATEFUL_SET));
+    let (kind, name) = match meta.controller.as_ref().or_else(parent) {
+        Some(job) => (job.kind.as_str(), job.name.as_str()),
+        None if meta.says(keys::IS_GROUP) => (POD_GROUP, meta.key.name()),
+        None => (Kind::WORKLOAD.name, meta.key.name()),
+    };
+    JobName { kind: kind.into(), name: name.into() }
 }
 
 pub struct Record {
@@ -60,7 +70,8 @@ pub struct Abroad {
 
 /// What a victim is to be told.
 pub struct Notice {
-    pub preemptor: Key,
+    /// Its UID, since its name may not be for the victim's owner to know.
+    pub preemptor: String,
     pub words: Words,
     /// For the preemptor, once the victim has been told.
     pub receipt: Option<Note>,
@@ -85,12 +96,11 @@ impl Record {
         self.abroad = place.cluster.is_some().then(|| Abroad { place: place.clone(), in_line }.into());
     }
 
-    /// The hold that an earlier run of the controller made with its quota, if any.
-    pub fn past_preemption(&self) -> Option<Event> {
-        let Workload { meta, status, .. } = &self.stored;
+    /// The UID of the Workload for which an earlier run of the controller held its quota, if any.
+    pub fn past_preemptor(&self) -> Option<&str> {
+        let status = &self.stored.status;
         let stopping = status.reservation().is_some() && status.conditions.holds(condition::PREEMPTED);
-        let preemptor = status.preempted_by.as_deref().filter(|_| stopping)?;
-        Some(Event::Preempted { victim: meta.key.0.clone(), preemptor: preemptor.into() })
+        status.preempted_by.as_deref().filter(|_| stopping)
     }
 
     /// Once a newer version is seen, no write based on an older one can land, so an assumption may be
@@ -156,11 +166,16 @@ impl Record {
         evicted.map(|evicted| after(evicted.last_transition_time, TIME_TO_STOP))
     }
 
-    /// Whether its status may have to change when a queue is edited, for a reason that the engine does not
+    /// Whether it or its copy may have to change when a queue is edited, for a reason that the engine does not
     /// see.
     pub fn follows_queue_edits(&self) -> bool {
         let status = &self.stored.status;
-        !status.is_finished() && (status.reservation().is_some() || status.is_evicted())
+        let may_have_a_copy = status.placed_on().is_some();
+        if status.is_finished() {
+            may_have_a_copy
+        } else {
+            status.reservation().is_some() || status.is_evicted()
+        }
     }
 
     /// Its job, if it has one, knows best how many pods it still needs.
@@ -262,6 +277,7 @@ impl Record {
             limit,
             expiry,
             fenced,
+            declared.copy_kept_until(&self.stored),
             next_round(&self.stored, now),
         ];
         let welcome_again = self.avoided().map(|avoided| avoided.until.into());

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use roadstead_engine::{Berths, ClusterSpec, Event, Offer, Refusal};
 
 use super::{Admission, JobState, Record};
-use crate::cluster::Key;
+use crate::cluster::{Key, Kind};
 use crate::model::workload::instant;
 
 /// A worker's answer concerns this Workload.
@@ -20,6 +20,9 @@ pub struct Subject<'a> {
 
 impl Admission {
     pub fn describe_cluster(&mut self, cluster: &Key, spec: Option<ClusterSpec>) {
+        if spec.is_none() {
+            self.metrics.forget(&cluster.of(Kind::WORKER), &self.declared);
+        }
         self.engine.apply(Event::Cluster(cluster.0.clone(), spec));
     }
 

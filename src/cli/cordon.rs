@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{anyhow, bail};
+use anyhow::{anyhow, bail, ensure};
 use roadstead_api::keys;
 use roadstead_api::kueue::ActiveStatus;
 use roadstead_api::meta::Condition;
@@ -13,10 +13,9 @@ use tokio::time::{Instant, sleep};
 
 use super::say;
 use super::target::Target;
-use crate::cluster::{ApiError, Client, Key, Kind, Stored};
+use crate::cluster::{Client, Key, Kind, Stored};
 use crate::fleet::{CORDONED, DRAINED};
-use crate::model::spelling::nearest;
-use crate::model::words::list;
+use crate::inquiry::Inquiry;
 
 const POLL: Duration = Duration::from_millis(500);
 
@@ -31,14 +30,14 @@ pub struct Worker {
 
 #[derive(clap::Args)]
 pub struct Args {
-    #[command(flatten)]
-    worker: Worker,
     /// Also stop its jobs, which queue again for other workers, and wait until they have left.
     #[arg(long)]
     drain: bool,
     /// How long to wait for that, such as 90s or 10m [default: for ever].
     #[arg(long, requires = "drain", value_name = "DURATION", value_parser = duration)]
     timeout: Option<Duration>,
+    #[command(flatten)]
+    worker: Worker,
 }
 
 fn duration(text: &str) -> Result<Duration, String> {
@@ -47,12 +46,12 @@ fn duration(text: &str) -> Result<Duration, String> {
 }
 
 pub async fn cordon(Args { worker, drain, timeout }: Args) -> anyhow::Result<()> {
-    let client = worker.target.connect().await?;
-    worker.annotate(&client, Some(if drain { keys::DRAIN } else { "true" })).await?;
+    let inquiry = worker.target.connect().await?;
+    worker.annotate(&inquiry, Some(if drain { keys::DRAIN } else { "true" })).await?;
     say(format!("{} is cordoned: it gets no new jobs.", worker.name))?;
     if drain {
         worker
-            .until_drained(&client, timeout.and_then(|timeout| Instant::now().checked_add(timeout)))
+            .until_drained(&inquiry.client, timeout.and_then(|timeout| Instant::now().checked_add(timeout)))
             .await?;
         say(format!("{} is drained.", worker.name))?;
     }
@@ -65,26 +64,14 @@ pub async fn uncordon(worker: Worker) -> anyhow::Result<()> {
 }
 
 impl Worker {
-    async fn annotate(&self, client: &Client, value: Option<&str>) -> anyhow::Result<()> {
-        if !is_dns_subdomain(&self.name) {
-            return Err(self.not_found(client).await);
-        }
+    async fn annotate(&self, inquiry: &Inquiry, value: Option<&str>) -> anyhow::Result<()> {
+        ensure!(
+            is_dns_subdomain(&self.name),
+            "{:?} is not a name: `roadstead clusters` lists them",
+            self.name
+        );
         let patch = json!({"metadata": {"annotations": {keys::CORDON: value}}});
-        match client.merge(&Key::global(&self.name).of(Kind::WORKER), patch).await {
-            Err(error) if error.code() == Some(404) => Err(self.not_found(client).await),
-            Err(ApiError::NoAnswer(problem)) => bail!("cannot reach the manager cluster: {problem}"),
-            result => Ok(result?),
-        }
-    }
-
-    async fn not_found(&self, client: &Client) -> anyhow::Error {
-        let known = client.names(Kind::WORKER).await.unwrap_or_default();
-        let advice = match nearest(&self.name, known.iter().map(String::as_str)) {
-            Some(meant) => format!("did you mean {meant:?}?"),
-            None if known.is_empty() => "this cluster has none, so choose the manager with --context".into(),
-            None => format!("there are {}", list(known.iter(), ", ")),
-        };
-        anyhow!("there is no MultiKueueCluster {:?}: {advice}", self.name)
+        Ok(inquiry.edit(&Key::global(&self.name).of(Kind::WORKER), patch).await?)
     }
 
     async fn until_drained(&self, client: &Client, deadline: Option<Instant>) -> anyhow::Result<()> {

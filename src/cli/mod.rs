@@ -1,16 +1,22 @@
 //! Arguments, wiring and output of each command.
 
 mod cordon;
+mod dashboard;
 mod demo;
+mod habits;
+mod hold;
+mod logs;
+mod look;
 mod plan;
 mod run;
 mod sandbox;
+mod table;
 mod target;
 
-use std::io::Write;
+use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use tokio::signal::unix::{SignalKind, signal};
 
 /// One queue for batch jobs across many Kubernetes clusters.
@@ -23,28 +29,65 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Run the controller.
-    Run(run::Args),
-    /// Show what would be admitted and preempted, from manifests and with no cluster.
+    /// Show the tree of cohorts and queues, with what each uses of its quota.
+    #[command(alias = "queue")]
+    Queues(look::queues::Args),
+    /// List jobs, with their state, position and cluster.
+    #[command(alias = "job")]
+    Jobs(look::jobs::Args),
+    /// Say where a job stands, why it waits, and what would let it start.
+    Explain(look::explain::Args),
+    /// Print the logs of a job's pods, from whichever cluster runs it.
+    Logs(logs::Args),
+    /// List the worker clusters, with their health, room and jobs.
+    #[command(alias = "cluster")]
+    Clusters(look::clusters::Args),
+    /// Add up GPU-hours and CPU-hours by queue and cluster.
+    Usage(look::usage::Args),
+    /// Serve a live page of queues, workers and jobs, on this machine.
+    Dashboard(dashboard::Args),
+    /// Keep a job, or all the jobs of a queue, from starting.
+    Hold(hold::Args),
+    /// Let a job or a queue that was held go on.
+    Release(hold::Subject),
+    /// Show what would be admitted and preempted, from manifests or on top of a cluster.
     Plan(plan::Args),
     /// Send no new jobs to a worker cluster, and with --drain, move those that it has.
     Cordon(cordon::Args),
     /// Send jobs to a worker cluster again.
     Uncordon(cordon::Worker),
+    /// Run the controller.
+    Run(run::Args),
     /// Start a manager and its workers on this machine, and leave them up for kubectl.
     Sandbox(sandbox::Args),
     /// Watch jobs being queued, placed, run and preempted in a sandbox.
     Demo,
+    /// Print a script that completes these commands in a shell.
+    Completion(habits::Completion),
 }
 
 pub fn main() -> ExitCode {
-    match execute(Cli::parse().command) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            let _ = writeln!(std::io::stderr(), "error: {error:#}");
+    let is_broken_pipe = |error: &anyhow::Error| {
+        error.downcast_ref::<std::io::Error>().is_some_and(|it| it.kind() == ErrorKind::BrokenPipe)
+    };
+    match parse().and_then(|command| command.map_or(Ok(()), execute)) {
+        Err(error) if !is_broken_pipe(&error) => {
+            remark(format!("error: {error:#}"));
             ExitCode::FAILURE
         }
+        _ => ExitCode::SUCCESS,
     }
+}
+
+/// `None` if kubectl has only asked for completions.
+fn parse() -> anyhow::Result<Option<Command>> {
+    let arguments: Vec<_> = std::env::args_os().collect();
+    let command = habits::named_as_called(Cli::command(), &arguments);
+    if habits::is_called(&arguments, habits::COMPLETER) {
+        return Ok(habits::complete(&command, arguments).map(|()| None)?);
+    }
+    let arguments = habits::command_first(&command, arguments);
+    Ok(Some(Cli::from_arg_matches(&command.get_matches_from(arguments))?.command))
 }
 
 fn execute(command: Command) -> anyhow::Result<()> {
@@ -53,7 +96,17 @@ fn execute(command: Command) -> anyhow::Result<()> {
     let result = runtime.block_on(async {
         match command {
             Command::Run(args) => run::run(args).await,
-            Command::Plan(args) => plan::run(&args),
+            Command::Queues(args) => look::queues::run(args).await,
+            Command::Jobs(args) => look::jobs::run(args).await,
+            Command::Explain(args) => look::explain::run(args).await,
+            Command::Logs(args) => logs::run(args).await,
+            Command::Clusters(args) => look::clusters::run(args).await,
+            Command::Usage(args) => look::usage::run(args).await,
+            Command::Dashboard(args) => dashboard::run(args).await,
+            Command::Hold(args) => hold::hold(args).await,
+            Command::Release(subject) => hold::release(subject).await,
+            Command::Plan(args) => plan::run(args).await,
+            Command::Completion(completion) => completion.print(Cli::command()),
             Command::Cordon(args) => cordon::cordon(args).await,
             Command::Uncordon(worker) => cordon::uncordon(worker).await,
             Command::Sandbox(args) => sandbox::run(args).await,
@@ -78,4 +131,10 @@ async fn unless_stopped<T>(work: impl Future<Output = anyhow::Result<T>>) -> any
 /// Prints a line. Unlike `println!`, it does not panic when the reader has gone.
 fn say(line: impl std::fmt::Display) -> std::io::Result<()> {
     writeln!(std::io::stdout(), "{line}")
+}
+
+/// The same on standard error, for what is not the command's output.
+fn remark(text: impl AsRef<str>) {
+    let lines: Vec<_> = text.as_ref().lines().map(table::printable).collect();
+    let _ = writeln!(std::io::stderr(), "{}", lines.join("\n"));
 }

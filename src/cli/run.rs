@@ -50,6 +50,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     report_ignored(&loaded);
     let controller = Controller {
         config: loaded.config,
+        written_config: loaded.written,
         kube: super::target::read(args.kubeconfig.as_deref(), None).await?,
         local: args.local,
         allowed: Allowed { programs: args.allow_kubeconfig_program, folders: args.allow_kubeconfig_folder },
@@ -82,7 +83,7 @@ fn read_config(path: &Path) -> anyhow::Result<Loaded> {
     config::parse(&bytes).map_err(|problem| anyhow!("{}: {problem}", path.display()))
 }
 
-fn report_ignored(Loaded { config, ignored }: &Loaded) {
+fn report_ignored(Loaded { config, ignored, .. }: &Loaded) {
     for setting in ignored {
         tracing::warn!(setting, "this setting is ignored");
     }

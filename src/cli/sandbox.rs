@@ -57,11 +57,14 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
 
 fn description(sandbox: &Sandbox) -> serde_json::Value {
     let text = |path: &Path| path.display().to_string();
-    let clusters =
-        sandbox.planes.iter().map(|plane| json!({"name": plane.name, "kubeconfig": text(&plane.kubeconfig)}));
+    let clusters = sandbox.planes.iter().map(|plane| {
+        let metrics = format!("http://127.0.0.1:{}/metrics", plane.health_port);
+        json!({"name": plane.name, "kubeconfig": text(&plane.kubeconfig), "metrics": metrics})
+    });
     json!({
         "kubeconfig": text(&sandbox.kubeconfig),
         "kubectl": text(&sandbox.kubectl),
+        "bin": text(&sandbox.programs),
         "clusters": clusters.collect::<Vec<_>>(),
     })
 }
@@ -76,15 +79,16 @@ fn quoted(path: &Path) -> String {
 fn advice(sandbox: &Sandbox, bare: bool) -> String {
     let names: Vec<_> = sandbox.planes.iter().map(|plane| plane.name.as_str()).collect();
     let example = |name: &str| quoted(&sandbox.examples.join(name));
-    let mut commands = vec![format!("export KUBECONFIG={}", quoted(&sandbox.kubeconfig))];
-    if which::which("kubectl").is_err() {
-        commands.push(format!("alias kubectl={}", quoted(&sandbox.kubectl)));
-    }
+    let mut commands = vec![
+        format!("export KUBECONFIG={}", quoted(&sandbox.kubeconfig)),
+        format!("export PATH={}:\"$PATH\"", quoted(&sandbox.programs)),
+    ];
     match &names[1..] {
         _ if bare => commands.push("roadstead run --local".into()),
         [] => commands.extend([
             format!("kubectl apply -f {}", example("single-cluster.yaml")),
             "kubectl describe job hello".into(),
+            "roadstead jobs".into(),
         ]),
         workers => {
             let for_worker =
@@ -94,10 +98,9 @@ fn advice(sandbox: &Sandbox, bare: bool) -> String {
                 ["manager-queues.yaml", "jobs.yaml", "ray-and-pods.yaml"]
                     .map(|file| format!("kubectl apply -f {}", example(file))),
             );
-            commands.extend(
-                ["get workloads -o wide", "describe job vision-5", "--context worker-1 get pods"]
-                    .map(|each| format!("kubectl {each}")),
-            );
+            commands.push("kubectl describe job vision-5".into());
+            let looks = ["queues", "jobs", "explain vision-5", "logs -f vision-5", "dashboard"];
+            commands.extend(looks.map(|each| format!("roadstead {each}")));
         }
     }
     format!(

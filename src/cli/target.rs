@@ -3,14 +3,17 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::anyhow;
+use anyhow::{anyhow, bail, ensure};
 use kube::config::{KubeConfigOptions, Kubeconfig};
+use roadstead_api::validation::{is_dns_label, is_dns_subdomain};
 
-use crate::cluster::Client;
+use crate::cluster::{Client, Key};
+use crate::inquiry::{Inquiry, JobRef, Within};
 
 const REQUEST_DEADLINE: Duration = Duration::from_secs(15);
 
 #[derive(clap::Args)]
+#[command(next_help_heading = "Cluster")]
 pub struct Target {
     /// The kubeconfig to use [default: $KUBECONFIG, or ~/.kube/config].
     #[arg(long, value_name = "FILE")]
@@ -18,12 +21,73 @@ pub struct Target {
     /// Its context to use [default: the current one].
     #[arg(long, value_name = "NAME")]
     context: Option<String>,
+    /// Act as this user.
+    #[arg(long = "as", value_name = "USER")]
+    user: Option<String>,
 }
 
 impl Target {
-    pub async fn connect(&self) -> anyhow::Result<Client> {
-        let config = read(self.kubeconfig.as_deref(), self.context.clone()).await?;
-        Ok(Client::new(&config, REQUEST_DEADLINE)?)
+    pub async fn connect(&self) -> anyhow::Result<Inquiry> {
+        let mut config = read(self.kubeconfig.as_deref(), self.context.clone()).await?;
+        config.auth_info.impersonate = self.user.clone().or(config.auth_info.impersonate);
+        let server = config.cluster_url.to_string().trim_end_matches('/').into();
+        Ok(Inquiry { client: Client::new(&config, REQUEST_DEADLINE)?, server })
+    }
+}
+
+pub fn namespace(text: &str) -> Result<String, &'static str> {
+    is_dns_label(text).then(|| text.into()).ok_or("a namespace is 1 to 63 lower-case letters, digits or '-'")
+}
+
+#[derive(clap::Args)]
+pub struct Namespaces {
+    /// Only what concerns this namespace.
+    #[arg(short, long, value_parser = namespace)]
+    namespace: Option<String>,
+    /// All namespaces.
+    #[arg(short = 'A', long)]
+    all_namespaces: bool,
+}
+
+impl Namespaces {
+    fn chosen(&self) -> Option<Within> {
+        self.all_namespaces.then_some(Within::All).or_else(|| self.namespace.clone().map(Within::Namespace))
+    }
+
+    pub fn or_own(&self, inquiry: &Inquiry) -> Within {
+        self.chosen().unwrap_or_else(|| Within::Namespace(inquiry.client.default_namespace().into()))
+    }
+
+    pub async fn or_widest(&self, inquiry: &Inquiry) -> Within {
+        match self.chosen() {
+            Some(chosen) => chosen,
+            None => inquiry.widest().await,
+        }
+    }
+}
+
+/// One object, in any of the ways in which kubectl takes one.
+#[derive(clap::Args)]
+pub struct Named {
+    /// NAME, KIND/NAME or KIND NAME, such as train or rayjob/tune.
+    #[arg(value_name = "NAME", required = true, num_args = 1..=2)]
+    words: Vec<String>,
+    /// Its namespace [default: that of the context].
+    #[arg(short, long, value_parser = namespace)]
+    namespace: Option<String>,
+}
+
+impl Named {
+    pub fn resolve(&self, inquiry: &Inquiry) -> anyhow::Result<JobRef> {
+        let written = self.words.join("/");
+        let (kind, name) = match written.split('/').collect::<Vec<_>>()[..] {
+            [name] => (None, name),
+            [kind, name] => (Some(kind.into()), name),
+            _ => bail!("{written:?} is more than a kind and a name: give the namespace with --namespace"),
+        };
+        ensure!(is_dns_subdomain(name), "{name:?} is not a name: use lower-case letters, digits, '-' or '.'");
+        let namespace = self.namespace.as_deref().unwrap_or(inquiry.client.default_namespace());
+        Ok(JobRef { key: Key::new(namespace, name), kind })
     }
 }
 

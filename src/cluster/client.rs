@@ -16,7 +16,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tower::{BoxError, ServiceBuilder};
 
-use super::{Action, Key, Kind, Object, ObjectRef};
+use super::{Action, Key, Kind, Object, ObjectRef, Source};
 
 /// The field manager of everything but a Workload's status.
 pub const MANAGER: &str = "roadstead";
@@ -191,17 +191,50 @@ impl Client {
         }
     }
 
-    /// The names of the first few hundred objects of a kind that has no namespace.
-    pub async fn names(&self, kind: Kind) -> Result<Vec<String>, ApiError> {
-        let list: Value =
-            self.call_for(Call::get(format!("{}?limit=500", kind.collection_path(None)))).await?;
-        let items = list["items"].as_array().into_iter().flatten();
-        Ok(items.filter_map(|item| item["metadata"]["name"].as_str()).map(String::from).collect())
+    /// Gets any path, whose parts the caller has escaped.
+    pub async fn fetch<T: DeserializeOwned>(&self, path: String) -> Result<T, ApiError> {
+        self.call_for(Call::get(path)).await
     }
 
-    /// A JSON merge patch, whatever version the object has.
-    pub async fn merge(&self, object: &ObjectRef, patch: Value) -> Result<(), ApiError> {
-        self.call(Action::Merge(patch).into_call(object, None)).await.map(drop)
+    /// The same for a reply that may go on for ever.
+    pub async fn stream(&self, path: String) -> Result<Body, ApiError> {
+        self.open(Call::get(path)).await
+    }
+
+    /// Lists once what a watch of this source would list.
+    pub async fn list(&self, source: &Source, mut take: impl FnMut(Object)) -> Result<(), ApiError> {
+        let mut next = String::new();
+        loop {
+            let page = source.page(self, &next).await?;
+            page.items.into_iter().flatten().filter_map(|json| Object::new(json).ok()).for_each(&mut take);
+            next = page.metadata.next;
+            if next.is_empty() {
+                return Ok(());
+            }
+        }
+    }
+
+    /// The namespace of its kubeconfig's context.
+    pub fn default_namespace(&self) -> &str {
+        self.inner.default_namespace()
+    }
+
+    /// The names of the first few hundred objects of a kind.
+    pub async fn names(&self, kind: Kind, namespace: Option<&str>) -> Result<Vec<String>, ApiError> {
+        let page =
+            Source { namespace: namespace.map(String::from), ..Source::all(kind) }.page(self, "").await?;
+        let objects = page.items.into_iter().flatten().filter_map(|json| Object::new(json).ok());
+        Ok(objects.map(|object| object.meta.key.name().into()).collect())
+    }
+
+    /// A JSON merge patch, to the `version` of the object that is given, or else to any.
+    pub async fn merge(
+        &self,
+        object: &ObjectRef,
+        version: Option<u64>,
+        patch: Value,
+    ) -> Result<(), ApiError> {
+        self.call(Action::Merge(patch).into_call(object, version)).await.map(drop)
     }
 
     /// Creates or updates an object, server-side. The manifest needs no `apiVersion` or `kind`.

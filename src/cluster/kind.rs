@@ -33,7 +33,12 @@ impl Kind {
     pub const MANAGER_LEASE: Self = Self::new(OURS, "ManagerLease", "managerleases");
     pub const JOB_KIND: Self = Self::new(OURS, "JobKind", "jobkinds");
     pub const QUEUE_POLICY: Self = Self::new(OURS, "QueuePolicy", "queuepolicies");
+    pub const USAGE_RECORD: Self = Self::new(OURS, "UsageRecord", "usagerecords");
 
+    pub const ACCESS_REVIEW: Self =
+        Self::new("authorization.k8s.io/v1", "SubjectAccessReview", "subjectaccessreviews");
+    pub const API_SERVICE: Self = Self::new("apiregistration.k8s.io/v1", "APIService", "apiservices");
+    pub const CONFIG_MAP: Self = Self::new("v1", "ConfigMap", "configmaps");
     pub const CLUSTER_ROLE: Self = Self::new(RBAC, "ClusterRole", "clusterroles");
     pub const CLUSTER_ROLE_BINDING: Self = Self::new(RBAC, "ClusterRoleBinding", "clusterrolebindings");
     pub const CRD: Self =
@@ -55,8 +60,10 @@ impl Kind {
     pub const SECRET: Self = Self::new("v1", "Secret", "secrets");
     pub const SELF_REVIEW: Self =
         Self::new("authentication.k8s.io/v1", "SelfSubjectReview", "selfsubjectreviews");
+    pub const SERVICE: Self = Self::new("v1", "Service", "services");
     pub const SERVICE_ACCOUNT: Self = Self::new("v1", "ServiceAccount", "serviceaccounts");
     pub const STATEFUL_SET: Self = Self::new("apps/v1", "StatefulSet", "statefulsets");
+    pub const TOKEN_REVIEW: Self = Self::new("authentication.k8s.io/v1", "TokenReview", "tokenreviews");
     pub const VALIDATING_WEBHOOKS: Self =
         Self::new(WEBHOOKS, "ValidatingWebhookConfiguration", "validatingwebhookconfigurations");
 
@@ -103,7 +110,7 @@ impl Kind {
         format!("/{root}/{}/{scope}{}", self.api_version, self.plural)
     }
 
-    pub(super) fn path(self, key: &Key) -> String {
+    pub fn path(self, key: &Key) -> String {
         format!("{}/{}", self.collection_path(key.namespace()), escape(key.name()))
     }
 }
@@ -118,7 +125,7 @@ pub fn qualified(api_version: &str, name: &str) -> String {
 }
 
 /// Names come from users' annotations too, and must not be able to change a URL's meaning.
-pub(super) fn escape(text: &str) -> impl fmt::Display {
+pub fn escape(text: &str) -> impl fmt::Display {
     const RESERVED: &percent_encoding::AsciiSet =
         &percent_encoding::NON_ALPHANUMERIC.remove(b'-').remove(b'.');
     percent_encoding::utf8_percent_encode(text, RESERVED)

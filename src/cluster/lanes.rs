@@ -60,6 +60,10 @@ impl<T> Lanes<T> {
         self.waiting[lane as usize].push_back(item);
     }
 
+    pub fn lengths(&self) -> impl Iterator<Item = (Lane, usize)> {
+        Lane::ALL.into_iter().zip(self.waiting.iter().map(VecDeque::len))
+    }
+
     /// Drops the oldest items of a lane that are over the limit.
     pub fn trim(&mut self, lane: Lane, limit: usize) {
         let waiting = &mut self.waiting[lane as usize];

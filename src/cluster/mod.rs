@@ -15,13 +15,13 @@ mod writer;
 
 pub use agenda::Agenda;
 pub use client::{ApiError, Client, ConnectError, MANAGER, describe};
-pub use kind::{Kind, qualified};
+pub use kind::{Kind, escape, qualified};
 pub use lanes::Lane;
 pub use link::{Access, Health, Link, News, Order, Report, Signal};
 pub use note::{Note, OWNERS_TOLD};
 pub use now::Now;
 pub use object::{Key, Meta, Object, ObjectRef, Owner, Store, Stored};
 pub use watch::{Change, Source};
-pub use wire::{Sink, Wire, WriteCounter};
+pub use wire::{Sink, Wire, WriteMetrics};
 pub use write::{Action, Write};
 pub use writer::{Failure, Flight, Receipt, Writer};

@@ -221,6 +221,15 @@ impl Object {
     pub fn into_stored<S: DeserializeOwned, T: DeserializeOwned + Default>(
         self,
     ) -> Result<Stored<S, T>, String> {
+        let (spec, status) = self.body()?;
+        Ok(Stored { meta: self.meta, spec, status })
+    }
+
+    pub fn stored<S: DeserializeOwned, T: DeserializeOwned + Default>(&self) -> Result<Stored<S, T>, String> {
+        self.body().map(|(spec, status)| Stored { meta: self.meta.clone(), spec, status })
+    }
+
+    fn body<S: DeserializeOwned, T: DeserializeOwned + Default>(&self) -> Result<(S, T), String> {
         #[derive(Deserialize)]
         struct Body<S, T> {
             spec: Option<S>,
@@ -229,7 +238,7 @@ impl Object {
         let Body::<S, T> { spec, status } = self.read()?;
         let spec =
             spec.map_or_else(|| serde_json::from_str("{}").map_err(|error| format!("spec: {error}")), Ok)?;
-        Ok(Stored { meta: self.meta, spec, status: status.unwrap_or_default() })
+        Ok((spec, status.unwrap_or_default()))
     }
 }
 

@@ -63,6 +63,12 @@ impl Source {
         if self.advisory || is_dispensable { Report::Unserved(error) } else { Report::Lost(error) }
     }
 
+    pub(super) async fn page(&self, client: &Client, next: &str) -> Result<Page, ApiError> {
+        client
+            .call_for(self.call(&format!("limit={PAGE_SIZE}&continue={}", escape(next)), METADATA_LIST))
+            .await
+    }
+
     /// `partial` is the type of the reply if only metadata is wanted.
     fn call(&self, query: &str, partial: &'static str) -> Call {
         let call = Call::get(self.path(query));
@@ -114,17 +120,17 @@ pub(super) struct Watch {
 }
 
 #[derive(Deserialize)]
-struct Page {
-    metadata: PageMeta,
-    items: Option<Vec<Box<RawValue>>>,
+pub(super) struct Page {
+    pub metadata: PageMeta,
+    pub items: Option<Vec<Box<RawValue>>>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct PageMeta {
+pub(super) struct PageMeta {
     resource_version: String,
     #[serde(default, rename = "continue")]
-    next: String,
+    pub next: String,
 }
 
 #[derive(Deserialize)]
@@ -226,8 +232,7 @@ impl Watch {
         let mut unseen = self.known.clone();
         let mut next = String::new();
         let version = loop {
-            let query = format!("limit={PAGE_SIZE}&continue={}", escape(&next));
-            let page: Page = self.client.call_for(self.source.call(&query, METADATA_LIST)).await?;
+            let page = self.source.page(&self.client, &next).await?;
             for json in page.items.unwrap_or_default() {
                 if let Some(object) = self.open_envelope(json) {
                     unseen.remove(&object.meta.key);

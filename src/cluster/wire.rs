@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Instant;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use prometheus::{IntCounterVec, Opts, Registry};
+use prometheus::{HistogramOpts, HistogramVec, IntCounterVec, Opts, Registry};
 use serde::Deserialize;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
@@ -18,7 +19,7 @@ use super::{ApiError, Client, Flight, Kind, Lane, Meta, Order, Signal};
 pub struct Wire {
     client: Client,
     sink: Sink,
-    counter: WriteCounter,
+    metrics: WriteMetrics,
     watches: BTreeMap<Kind, AbortOnDropHandle<()>>,
     flights: JoinSet<()>,
 }
@@ -45,31 +46,39 @@ impl Sink {
 }
 
 #[derive(Clone)]
-pub struct WriteCounter(IntCounterVec);
+pub struct WriteMetrics {
+    total: IntCounterVec,
+    duration: HistogramVec,
+}
 
-impl WriteCounter {
+impl WriteMetrics {
     pub fn register(registry: &Registry) -> prometheus::Result<Self> {
-        let options =
+        let total =
             Opts::new("roadstead_writes_total", "Writes sent to API servers, at home and on workers.");
-        let counter = IntCounterVec::new(options, &["lane", "result"])?;
-        registry.register(Box::new(counter.clone()))?;
-        Ok(Self(counter))
+        let duration =
+            HistogramOpts::new("roadstead_write_duration_seconds", "How long they took to be answered.");
+        let total = IntCounterVec::new(total, &["lane", "result"])?;
+        let duration = HistogramVec::new(duration, &["lane"])?;
+        registry.register(Box::new(total.clone()))?;
+        registry.register(Box::new(duration.clone()))?;
+        Ok(Self { total, duration })
     }
 
-    fn count(&self, lane: Lane, result: &Result<u64, ApiError>) {
+    fn count(&self, lane: Lane, result: &Result<u64, ApiError>, sent_at: Instant) {
         let result = match result {
             Ok(_) => "written",
             Err(ApiError::Refused { code: 404 | 409, .. }) => "conflict",
             Err(ApiError::Refused { .. }) => "refused",
             Err(ApiError::NoAnswer(_)) => "unanswered",
         };
-        self.0.with_label_values(&[lane.name(), result]).inc();
+        self.total.with_label_values(&[lane.name(), result]).inc();
+        self.duration.with_label_values(&[lane.name()]).observe(sent_at.elapsed().as_secs_f64());
     }
 }
 
 impl Wire {
-    pub fn new(client: Client, sink: Sink, counter: WriteCounter) -> Self {
-        Self { client, sink, counter, watches: BTreeMap::new(), flights: JoinSet::new() }
+    pub fn new(client: Client, sink: Sink, metrics: WriteMetrics) -> Self {
+        Self { client, sink, metrics, watches: BTreeMap::new(), flights: JoinSet::new() }
     }
 
     pub fn carry_out(&mut self, orders: Vec<Order>) {
@@ -92,11 +101,12 @@ impl Wire {
         struct Reply {
             metadata: Meta,
         }
-        let (client, sink, counter) = (self.client.clone(), self.sink.clone(), self.counter.clone());
+        let (client, sink, metrics) = (self.client.clone(), self.sink.clone(), self.metrics.clone());
         self.flights.spawn(async move {
+            let sent_at = Instant::now();
             let reply = client.call_for::<Reply>(action.into_call(&receipt.object, receipt.based_on)).await;
             let result = reply.map(|reply| reply.metadata.version);
-            counter.count(receipt.lane, &result);
+            metrics.count(receipt.lane, &result, sent_at);
             sink.send(Signal::Landed(Box::new(receipt), result)).await;
         });
     }

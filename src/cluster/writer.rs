@@ -135,6 +135,15 @@ impl Writer {
         matches!(self.states.get(object), Some(State::Sending | State::Resting { .. }))
     }
 
+    /// How many turns wait in each lane.
+    pub fn backlog(&self) -> impl Iterator<Item = (Lane, usize)> {
+        self.lanes.lengths()
+    }
+
+    pub fn in_flight(&self) -> usize {
+        self.flights.urgent + self.flights.background
+    }
+
     /// Gives an object a turn. A busy one is ignored, since it is looked at again on its release.
     pub fn schedule(&mut self, object: ObjectRef, lane: Lane) {
         if self

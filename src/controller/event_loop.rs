@@ -10,24 +10,32 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep_until};
 
 use super::machine::{Machine, Outcome};
-use crate::cluster::{Client, Now, Sink, Wire, WriteCounter};
-use crate::fleet::{Allowed, Wires};
+use crate::cluster::{Client, Now, Sink, Wire, WriteMetrics};
+use crate::fleet::{Allowed, Switchboard, Wires};
 use crate::jobs::Scope;
+use crate::server::Question;
 
 /// How many signals may wait in each channel, and so how many one step takes in.
 const BATCH: usize = 256;
+/// After each answer it takes no question for so many times as long, so that deciding keeps most of the time.
+const REST: u32 = 2;
 
-pub async fn run(
-    mut machine: Machine<'_>,
-    client: Client,
-    allowed: Allowed,
-    counter: WriteCounter,
-    scopes: watch::Sender<Option<Arc<Scope>>>,
-) -> Infallible {
+pub struct Surroundings {
+    pub client: Client,
+    pub allowed: Allowed,
+    pub switchboard: Switchboard,
+    pub metrics: WriteMetrics,
+    pub scopes: watch::Sender<Option<Arc<Scope>>>,
+    pub questions: mpsc::Receiver<Question>,
+}
+
+pub async fn run(mut machine: Machine<'_>, surroundings: Surroundings) -> Infallible {
+    let Surroundings { client, allowed, switchboard, metrics, scopes, mut questions } = surroundings;
     let ((to_home, mut from_home), (to_workers, mut from_workers)) =
         (mpsc::channel(BATCH), mpsc::channel(BATCH));
-    let mut wire = Wire::new(client, Sink::new(to_home, |signal| signal), counter.clone());
-    let mut wires = Wires::new(allowed, to_workers, counter);
+    let mut wire = Wire::new(client, Sink::new(to_home, |signal| signal), metrics.clone());
+    let mut wires = Wires::new(allowed, switchboard, to_workers, metrics);
+    let mut rested_at = Instant::now();
     loop {
         let Outcome { at_home, on_workers, scope, wake_at } = machine.step(Now::read());
         wire.carry_out(at_home);
@@ -39,9 +47,14 @@ pub async fn run(
         }
 
         let (mut signals, mut worker_signals) = (Vec::new(), Vec::new());
+        let next_question = async {
+            sleep_until(rested_at).await;
+            questions.recv().await
+        };
         tokio::select! {
             1.. = from_home.recv_many(&mut signals, BATCH) => {}
             1.. = from_workers.recv_many(&mut worker_signals, BATCH) => {}
+            Some(question) = next_question => rested_at = answer(question, &machine),
             () = sleep_until(wake_at.map_or_else(Instant::now, Instant::from)), if wake_at.is_some() => {}
             else => std::future::pending().await,
         }
@@ -53,4 +66,13 @@ pub async fn run(
             machine.hear(signal, now);
         }
     }
+}
+
+/// Returns when the next may be taken.
+fn answer(question: Question, machine: &Machine) -> Instant {
+    let asked = Now::read();
+    if let Some(scene) = machine.scene(asked) {
+        question(scene);
+    }
+    Instant::now() + REST * asked.steady.elapsed()
 }

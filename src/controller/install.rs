@@ -10,12 +10,15 @@ use serde_json::{Value, json};
 use super::{Error, during};
 use crate::cluster::{ApiError, Client, Key, Kind};
 use crate::jobs::kinds;
+use crate::server::visibility;
 use crate::server::webhook::{CONFIGURATIONS, GO_BETWEENS};
 
 /// The webhooks tell the controller's writes from everyone else's by this name.
 pub const USER: &str = "roadstead:controller";
 /// The role for the kinds that JobKinds declare.
 const DECLARED_KINDS: &str = "roadstead:declared-kinds";
+/// It leads the API server to the visibility API, on loopback.
+pub const LOCAL_SERVICE: &str = "roadstead-local";
 const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Installs as the `admin`, and returns once the `controller` can use what was installed.
@@ -27,7 +30,10 @@ pub async fn install(admin: &Client, controller: &Client, config: &Configuration
         .apply(Kind::NAMESPACE, json!({"metadata": {"name": namespace}}))
         .await
         .map_err(during("create our namespace"))?;
-    for (kind, manifest) in rights(config) {
+    let spec = json!({"type": "ExternalName", "externalName": "127.0.0.1"});
+    let service = json!({"metadata": {"name": LOCAL_SERVICE, "namespace": namespace}, "spec": spec});
+    admin.apply(Kind::SERVICE, service).await.map_err(during("create our Service"))?;
+    for (kind, manifest) in visibility::roles().into_iter().chain(rights(config)) {
         admin.apply(kind, manifest).await.map_err(during("grant the controller its rights"))?;
     }
 
@@ -75,6 +81,13 @@ fn rule(group: &str, resources: &[&str], verbs: &str) -> Value {
     json!({"apiGroups": [group], "resources": resources, "verbs": verbs.split(' ').collect::<Vec<_>>()})
 }
 
+/// A rule for the objects with these names.
+fn only(kind: Kind, names: Value, verbs: &str) -> Value {
+    let mut rule = rule(kind.group(), &[kind.plural], verbs);
+    json_patch::merge(&mut rule, &json!({"resourceNames": names}));
+    rule
+}
+
 fn rules_for_jobs(kind: Kind, may_delete: bool) -> [Value; 3] {
     let verbs = if may_delete { "get list watch patch delete" } else { "get list watch patch" };
     [("", verbs), ("/status", "patch"), ("/finalizers", "update")]
@@ -107,6 +120,12 @@ fn rights(config: &Configuration) -> Vec<(Kind, Value)> {
         rule(kueue::GROUP, &["*"], "get list watch patch"),
         rule(kueue::GROUP, &["workloads"], "create delete"),
         rule(policy::GROUP, &["*"], "get list watch patch"),
+        rule(policy::GROUP, &[Kind::USAGE_RECORD.plural], "create delete"),
+        rule(Kind::ACCESS_REVIEW.group(), &[Kind::ACCESS_REVIEW.plural], "create"),
+        rule(Kind::TOKEN_REVIEW.group(), &[Kind::TOKEN_REVIEW.plural], "create"),
+        only(Kind::API_SERVICE, json!(visibility::api_services()), "create patch"),
+        only(Kind::MUTATING_WEBHOOKS, json!(CONFIGURATIONS), "create patch"),
+        only(Kind::VALIDATING_WEBHOOKS, json!(CONFIGURATIONS), "create patch"),
         rule("", &["namespaces"], "get list watch"),
         rule("", &[Kind::LIMIT_RANGE.plural], "list watch"),
         rule(Kind::RUNTIME_CLASS.group(), &[Kind::RUNTIME_CLASS.plural], "list watch"),
@@ -114,13 +133,6 @@ fn rights(config: &Configuration) -> Vec<(Kind, Value)> {
         rule("", &["events"], "create"),
         rule(Kind::POD_PRIORITY.group(), &[Kind::POD_PRIORITY.plural], "list watch"),
     ];
-    let mut webhooks = rule(
-        Kind::MUTATING_WEBHOOKS.group(),
-        &[Kind::MUTATING_WEBHOOKS.plural, Kind::VALIDATING_WEBHOOKS.plural],
-        "create patch",
-    );
-    json_patch::merge(&mut webhooks, &json!({"resourceNames": CONFIGURATIONS}));
-    rules.push(webhooks);
     // Creating is for the dry runs that test the webhooks.
     rules.push(rule(kueue::GROUP, &[Kind::COHORT.plural, Kind::WORKER.plural], "create"));
     for job in kinds::built_in() {
@@ -137,11 +149,13 @@ fn rights(config: &Configuration) -> Vec<(Kind, Value)> {
         GO_BETWEENS.iter().chain(&kinds::RUNTIMES).map(|kind| rule(kind.group(), &[kind.plural], "get")),
     );
 
-    let (everywhere, at_home) =
-        (json!({"name": USER}), json!({"name": USER, "namespace": config.namespace()}));
+    let (ours, (system, terms)) = (json!({"name": USER, "namespace": config.namespace()}), visibility::TERMS);
+    let at_home = [rule("", &["secrets"], "get list watch"), rule("", &[Kind::SERVICE.plural], "get")];
+    let for_terms = json!({"name": "roadstead:front-proxy", "namespace": system});
     [
-        granted(Kind::CLUSTER_ROLE, Kind::CLUSTER_ROLE_BINDING, &everywhere, &rules),
-        granted(Kind::ROLE, Kind::ROLE_BINDING, &at_home, &[rule("", &["secrets"], "get list watch")]),
+        granted(Kind::ROLE, Kind::ROLE_BINDING, &for_terms, &[only(Kind::CONFIG_MAP, json!([terms]), "get")]),
+        granted(Kind::CLUSTER_ROLE, Kind::CLUSTER_ROLE_BINDING, &json!({"name": USER}), &rules),
+        granted(Kind::ROLE, Kind::ROLE_BINDING, &ours, &at_home),
     ]
     .concat()
 }

@@ -11,15 +11,15 @@ use crate::admission::{Admission, Routes};
 use crate::cluster::{Agenda, Health, Kind, Link, News, Now, Order, Signal};
 use crate::fleet::{Fleet, WorkerOrder, WorkerSignal};
 use crate::jobs::{Jobs, Scope, Turnover};
+use crate::views::Scene;
 
 /// How long the first decisions wait for workers that are still being connected to. Without that, the
 /// quickest would get every job, and quota that was held for a preemptor on another would be given away.
 const FOR_WORKERS: Duration = Duration::from_secs(3);
 
 pub struct Machine<'a> {
-    config: &'a Configuration,
     link: Link,
-    parts: Parts,
+    parts: Parts<'a>,
     agenda: Agenda,
     stage: Stage,
     /// The scope, if it has changed since it was last taken.
@@ -59,10 +59,9 @@ impl<'a> Machine<'a> {
     ) -> prometheus::Result<Self> {
         let sources = Admission::sources().chain(Jobs::sources()).chain(Fleet::sources(config));
         let admission = Admission::new(config, routes, registry)?;
-        let parts = Parts { admission, jobs: Jobs::new(config), fleet: Fleet::new(config, home) };
+        let parts = Parts { config, admission, jobs: Jobs::new(config), fleet: Fleet::new(config, home) };
         let (link, stage) = (Link::open(sources, now), Stage::Loading);
         Ok(Self {
-            config,
             link,
             parts,
             agenda: Agenda::default(),
@@ -82,6 +81,7 @@ impl<'a> Machine<'a> {
         if let Stage::Connecting { until } = self.stage
             && (self.parts.fleet.connect(now) || until <= now.steady)
         {
+            self.parts.admission.start(now.time);
             self.stage = Stage::Running;
         }
         if self.stage == Stage::Running {
@@ -95,11 +95,17 @@ impl<'a> Machine<'a> {
         }
     }
 
+    /// All that it knows, once it has decided on everything that it loaded.
+    pub fn scene(&self, now: Now) -> Option<Scene<'_>> {
+        (self.stage == Stage::Running).then(|| self.parts.scene(&self.link.writer, now))
+    }
+
     /// Watches the kinds of job that there are now.
     fn follow_scope(&mut self) {
         let turnover = self.parts.jobs.refresh_kinds(&mut self.agenda);
         if std::mem::take(&mut self.defaults_changed) || turnover.is_some() {
-            let scope = Scope::new(self.config, &self.parts.jobs.catalog, self.parts.admission.declared());
+            let scope =
+                Scope::new(self.parts.config, &self.parts.jobs.catalog, self.parts.admission.declared());
             let Turnover { dropped, added } = turnover.unwrap_or_default();
             for kind in dropped {
                 self.link.unfollow(kind);
@@ -133,7 +139,7 @@ impl<'a> Machine<'a> {
             News::Changed(kind, change) => {
                 self.defaults_changed |=
                     kind == Kind::LOCAL_QUEUE && change.key().name() == keys::DEFAULT_QUEUE;
-                return self.parts.observe(kind, change, &mut self.agenda);
+                return self.parts.observe(kind, change, now.time, &mut self.agenda);
             }
             News::Failed(failure) => {
                 return self.parts.write_failed(&failure, &mut self.link.writer, now.time);

@@ -7,31 +7,37 @@ mod install;
 mod machine;
 mod parts;
 mod publisher;
+mod servers;
 
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::path::Path;
+use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Duration;
 
 use prometheus::{IntGauge, Opts, Registry};
-use roadstead_api::config::{BindAddress, Configuration};
-use serde_json::json;
+use roadstead_api::config::Configuration;
+use serde_json::Value;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
+use self::event_loop::Surroundings;
 use self::machine::Machine;
 use self::publisher::Publisher;
+use self::servers::Servers;
 use crate::admission::Routes;
-use crate::cluster::{ApiError, Client, ConnectError, Key, Kind, Now, WriteCounter};
-use crate::fleet::Allowed;
-use crate::server::certificate::Certificate;
-use crate::server::probes::{Probes, Readiness};
-use crate::server::webhook::{Endpoint, Registration, Webhooks};
-use crate::server::{ListenError, listen};
+use crate::cluster::{ApiError, Client, ConnectError, Key, Kind, Now, WriteMetrics};
+use crate::fleet::{Allowed, Switchboard};
+use crate::server::metrics::Metrics;
+use crate::server::probes::{self, Readiness};
+use crate::server::visibility::{Aggregation, FrontProxy, Visibility};
+use crate::server::webhook::Webhooks;
+use crate::server::{Desk, ListenError};
 
 const REQUEST_DEADLINE: Duration = Duration::from_secs(30);
 
 pub struct Controller {
     pub config: Configuration,
+    /// The same as it was written, for `plan --live`.
+    pub written_config: Value,
     pub kube: kube::Config,
     /// Whether it runs beside the cluster and installs itself, instead of in it.
     pub local: bool,
@@ -61,17 +67,16 @@ fn during(step: &'static str) -> impl Fn(ApiError) -> Error {
 
 impl Controller {
     /// Runs until it is dropped. That is safe at any moment, since the API server holds all the state.
-    pub async fn run(self) -> Result<std::convert::Infallible, Error> {
-        let registry = registry()?;
+    pub async fn run(self) -> Result<Infallible, Error> {
+        let (registry, (desk, questions)) = (registry()?, Desk::open());
         let (readiness, receiver) = watch::channel(Err("connecting to the API server"));
-        let mut servers = JoinSet::new();
-        if let Some(address) = self.probe_address() {
-            let (listener, address) = listen(address, "health.healthProbeBindAddress")?;
-            tracing::info!(%address, "serving /healthz, /readyz and /metrics");
-            servers.spawn(Probes { readiness: receiver, registry: registry.clone() }.serve(listener));
-        }
+        let mut servers = Servers { config: &self.config, local: self.local, running: JoinSet::new() };
+        let metrics = Metrics { registry: registry.clone(), desk: desk.clone(), guard: None };
+        let unguarded = self.config.metrics.bind_address.is_none().then(|| metrics.clone().routes());
+        servers.serve_probes(probes::routes(receiver).merge(unguarded.unwrap_or_default()))?;
 
         let (client, admin) = self.connect().await?;
+        servers.serve_metrics(Metrics { guard: Some(client.clone()), ..metrics }.routes())?;
         let (routes, (scope, scopes)) = (Routes::default(), watch::channel(None));
         let (forewarn, forewarnings) = mpsc::channel(256);
         let webhooks = Webhooks {
@@ -80,38 +85,27 @@ impl Controller {
             routes: routes.clone(),
             client: client.clone(),
         };
-        let registration = self.serve_webhooks(webhooks, &mut servers).await?;
-        let home = cluster_id(&client).await?;
-        let machine = Machine::new(&self.config, home, routes, &registry, Now::read())?;
-        let counter = WriteCounter::register(&registry)?;
-        let event_loop = event_loop::run(machine, client.clone(), self.allowed.clone(), counter, scope);
+        let registration = servers.serve_webhooks(webhooks).await?;
+        let (switchboard, front_proxy) = (Switchboard::default(), Arc::new(FrontProxy::default()));
+        let visibility = Visibility::new(
+            desk,
+            client.clone(),
+            switchboard.clone(),
+            front_proxy.clone(),
+            self.written_config.clone(),
+        );
+        let aggregation = servers.serve_visibility(visibility.routes(), front_proxy, client.clone())?;
 
-        let publisher = Publisher {
-            config: &self.config,
-            registration,
-            client,
-            admin,
-            scopes,
-            forewarnings,
-            memory: Default::default(),
-        };
+        let machine = Machine::new(&self.config, cluster_id(&client).await?, routes, &registry, Now::read())?;
+        let (allowed, metrics) = (self.allowed.clone(), WriteMetrics::register(&registry)?);
+        let surroundings =
+            Surroundings { client: client.clone(), allowed, switchboard, metrics, scopes: scope, questions };
+        let (config, memory) = (&self.config, Default::default());
+        let publisher = Publisher { config, registration, client, admin, scopes, forewarnings, memory };
         tokio::select! {
-            never = event_loop => Ok(never),
-            result = become_ready(publisher, &readiness) => result,
-            Some(ended) = servers.join_next() => Err(Error::Serve(format!("{ended:?}"))),
-        }
-    }
-
-    /// A controller beside its cluster listens on loopback unless it is told otherwise.
-    fn any_host(&self) -> IpAddr {
-        if self.local { Ipv4Addr::LOCALHOST.into() } else { Ipv4Addr::UNSPECIFIED.into() }
-    }
-
-    fn probe_address(&self) -> Option<SocketAddr> {
-        let default = BindAddress::On { host: None, port: 8081 };
-        match self.config.health.health_probe_bind_address.unwrap_or(default) {
-            BindAddress::On { host, port } => Some(SocketAddr::new(host.unwrap_or(self.any_host()), port)),
-            BindAddress::Off => None,
+            never = event_loop::run(machine, surroundings) => Ok(never),
+            result = become_ready(publisher, aggregation, &readiness) => result,
+            Some(ended) = servers.running.join_next() => Err(Error::Serve(format!("{ended:?}"))),
         }
     }
 
@@ -132,57 +126,6 @@ impl Controller {
         install::install(&client, &controller, &self.config).await?;
         Ok((controller, Some(client)))
     }
-
-    async fn serve_webhooks(
-        &self,
-        webhooks: Webhooks,
-        servers: &mut JoinSet<std::io::Result<()>>,
-    ) -> Result<Registration, Error> {
-        let settings = &self.config.webhook;
-        let wanted = match self.local {
-            true => SocketAddr::new(self.any_host(), 0),
-            false => SocketAddr::new(settings.host.unwrap_or(self.any_host()), settings.port.unwrap_or(9443)),
-        };
-        let (listener, address) = listen(wanted, "webhook.port")?;
-        let (endpoint, certificate) = self.endpoint(address)?;
-        let (client, authority) = (webhooks.client.clone(), certificate.authority.clone());
-        let unusable = |error| Error::Setup(format!("the webhook's certificate cannot be used: {error}"));
-        servers.spawn(webhooks.server(listener, certificate).await.map_err(unusable)?);
-        tracing::info!(%address, "serving webhooks");
-
-        let review =
-            client.create(Kind::SELF_REVIEW, json!({})).await.map_err(during("learn our own user name"))?;
-        let user = review["status"]["userInfo"]["username"].as_str().unwrap_or_default().into();
-        Ok(Registration { endpoint, authority, user })
-    }
-
-    fn endpoint(&self, address: SocketAddr) -> Result<(Endpoint, Certificate), Error> {
-        let generate = |host: &str| {
-            Certificate::generate(&[host])
-                .map_err(|error| Error::Setup(format!("cannot make a certificate: {error}")))
-        };
-        if self.local {
-            return Ok((Endpoint::Address(address), generate(&address.ip().to_string())?));
-        }
-        let (namespace, management) = (self.config.namespace(), &self.config.internal_cert_management);
-        let name = management.webhook_service_name.as_ref().map_or("kueue-webhook-service", |name| &name.0);
-        let certificate = if management.enable == Some(false) {
-            let folder =
-                self.config.webhook.cert_dir.as_deref().unwrap_or("/tmp/k8s-webhook-server/serving-certs");
-            let unreadable = |error| {
-                Error::Setup(format!(
-                    "cannot read tls.crt and tls.key in {folder} (webhook.certDir): {error}"
-                ))
-            };
-            Certificate::read(Path::new(folder)).map_err(unreadable)?
-        } else {
-            generate(&format!("{name}.{namespace}.svc"))?
-        };
-        Ok((
-            Endpoint::Service { namespace: namespace.into(), name: name.into(), port: address.port() },
-            certificate,
-        ))
-    }
 }
 
 /// No cluster can be without this namespace, so its UID is the usual stand-in for the cluster's own.
@@ -200,11 +143,12 @@ fn registry() -> prometheus::Result<Registry> {
     Ok(registry)
 }
 
-/// Reports ready once everything is loaded and the webhooks answer, and then keeps them registered.
+/// Reports ready once everything is loaded and the API server calls us, and then keeps all that registered.
 async fn become_ready(
     mut publisher: Publisher<'_>,
+    aggregation: Aggregation,
     readiness: &watch::Sender<Readiness>,
-) -> Result<std::convert::Infallible, Error> {
+) -> Result<Infallible, Error> {
     let report = |state| readiness.send_modify(|current| *current = state);
     // Webhooks that were registered for less than all that is queued would let jobs slip past.
     report(Err("loading queues and workloads"));
@@ -221,7 +165,16 @@ async fn become_ready(
         tokio::time::sleep(pause).await;
         pause = (2 * pause).min(Duration::from_secs(5));
     }
-    report(Ok(()));
-    tracing::info!("ready");
-    Ok(publisher.follow().await)
+    let local = publisher.admin.is_some();
+    let go_on = async {
+        report(Err("registering the visibility API"));
+        let registered = aggregation.start(local).await;
+        report(Ok(()));
+        tracing::info!("ready");
+        aggregation.follow(registered).await
+    };
+    Ok(tokio::select! {
+        never = publisher.follow() => never,
+        never = go_on => never,
+    })
 }

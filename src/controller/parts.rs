@@ -2,25 +2,28 @@
 
 use indexmap::IndexSet;
 use jiff::Timestamp;
+use roadstead_api::config::Configuration;
 
-use crate::admission::{Admission, JobState, Reports, Workload};
+use crate::admission::{Admission, JobState};
 use crate::cluster::{Access, Agenda, ApiError, Change, Failure, Key, Kind, Now, ObjectRef, Write, Writer};
 use crate::fleet::{Fleet, Home};
 use crate::jobs::{Job, Jobs};
+use crate::views::Scene;
 
-pub struct Parts {
+pub struct Parts<'a> {
+    pub config: &'a Configuration,
     pub admission: Admission,
     pub jobs: Jobs,
     pub fleet: Fleet,
 }
 
-impl Parts {
-    pub fn observe(&mut self, kind: Kind, change: Change, agenda: &mut Agenda) {
+impl Parts<'_> {
+    pub fn observe(&mut self, kind: Kind, change: Change, now: Timestamp, agenda: &mut Agenda) {
         let object = change.key().of(kind);
         let result = match kind {
             Kind::WORKER | Kind::SECRET => self.fleet.observe(kind, change, agenda),
             _ if self.jobs.watches(kind) => self.jobs.observe(kind, change, agenda),
-            _ => self.admission.observe(kind, change, agenda),
+            _ => self.admission.observe(kind, change, now, agenda),
         };
         if let Err(error) = result {
             tracing::warn!(
@@ -105,27 +108,25 @@ impl Parts {
         if let Some(note) = note {
             writer.note(note);
         }
-        if let Some(reports) = self.admission.workload(key).map(|stored| self.reports(stored, job)) {
+        if let Some(reports) = self.admission.workload(key).map(|it| self.scene(writer, now).reports(it, job))
+        {
             self.admission.review(key, &reports, now.time, agenda);
         }
     }
 
-    fn home(&self) -> Home<'_> {
-        Home { admission: &self.admission, jobs: &self.jobs }
-    }
-
-    fn reports(&self, workload: &Workload, job: JobState) -> Reports {
-        Reports { job, fleet: self.fleet.verdict(workload), berths: self.fleet.berths(workload, self.home()) }
+    pub fn scene<'s>(&'s self, writer: &'s Writer, now: Now) -> Scene<'s> {
+        let Self { config, admission, jobs, fleet } = self;
+        Scene { config, admission, jobs, fleet, writer, now }
     }
 
     /// What to write to an object now, if anything.
     fn next_write(&self, object: &ObjectRef, writer: &Writer, now: Now) -> Option<Write> {
-        let Self { admission, jobs, fleet } = self;
+        let scene @ Scene { admission, jobs, fleet, .. } = self.scene(writer, now);
         if object.kind == Kind::WORKLOAD {
             let status = || {
                 let stored = admission.workload(&object.key)?;
-                let reports = self.reports(stored, jobs.state(stored, admission, writer, now.time));
-                admission.workload_write(&object.key, &reports, now.time)
+                let reports = scene.reports(stored, scene.job_state(stored));
+                admission.situation(&object.key, &reports, now.time)?.next_write()
             };
             return jobs.workload_write(&object.key, admission, writer).or_else(status);
         }
@@ -133,11 +134,11 @@ impl Parts {
             return jobs.declaration_write(&object.key, now.time);
         }
         if let Some(job) = jobs.get(object) {
-            return jobs.job_write(job, admission, fleet.remote(job, self.home()), now.time);
+            return jobs.job_write(job, admission, fleet.remote(job, scene.home()), now.time);
         }
         fleet
             .declaration_write(object, admission, now)
-            .or_else(|| admission.declaration_write(object, now.time))
+            .or_else(|| admission.declaration_write(object, &|workload| scene.why(workload), now.time))
     }
 }
 

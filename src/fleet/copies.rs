@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use roadstead_api::keys;
 use roadstead_api::kueue::{CheckState, CheckStatus, WorkloadSpec};
 use roadstead_api::validation::is_label_value;
@@ -45,6 +46,7 @@ impl Identity {
         labels.insert(keys::ORIGIN.into(), self.origin.clone());
         [
             keys::STOPPING,
+            keys::EXPLANATION,
             keys::ADOPTED,
             keys::DEPARTED,
             keys::LEASE,
@@ -165,7 +167,7 @@ impl<'a> Copies<'a, '_> {
     }
 
     /// For an attempt that is `halted`, nothing more is created.
-    pub fn next_write(&self, object: &ObjectRef, halted: bool) -> Option<Write> {
+    pub fn next_write(&self, object: &ObjectRef, halted: bool, now: Timestamp) -> Option<Write> {
         if object.kind == Kind::WORKLOAD {
             match self.worker.offer(&object.key) {
                 Some(offer) => self.withdraw(offer),
@@ -173,6 +175,7 @@ impl<'a> Copies<'a, '_> {
             }
         } else {
             match self.worker.copy(object) {
+                Some(copy) if self.is_kept(copy, now) => None,
                 Some(copy) => self.collect(copy),
                 None => self.copy(self.home.jobs.get(object).filter(|_| !halted)?),
             }
@@ -210,6 +213,26 @@ impl<'a> Copies<'a, '_> {
             labels.extend(is_label_value(name).then(|| (keys::PREBUILT_WORKLOAD.into(), name.into())));
             Write::create(Lane::Lifecycle, manifest(labels, annotations, job.spec_for_worker(workload)))
         })
+    }
+
+    /// Whether it is the copy that ended the home job, and stays for its logs. It goes with that job.
+    fn is_kept(&self, copy: &Job, now: Timestamp) -> bool {
+        let Home { admission, jobs } = self.home;
+        let Some(workload) = admission.workload(&copy.workload).filter(|it| !it.meta.deleting) else {
+            return false;
+        };
+        admission.declared().copy_kept_until(workload).is_some_and(|end| now < end)
+            && self.ran(&copy.meta, workload)
+            && jobs.get(&copy.object()).is_some_and(|job| is_copy_of(copy, job) && !job.meta.deleting)
+            && copy.is_spent()
+    }
+
+    /// Whether it was made for the attempt in which the Workload was placed here, even if that is over.
+    pub fn ran(&self, copy: &Meta, Workload { meta, status, .. }: &Workload) -> bool {
+        let is_marked = |key, value: &str| copy.annotation(key).is_none_or(|mark| mark == value);
+        status.placed_on() == Some(copy.annotation(keys::WORKER).unwrap_or(self.cluster.name()))
+            && is_marked(keys::HOME_WORKLOAD, &meta.uid)
+            && is_marked(keys::ATTEMPT, &status.attempt().to_string())
     }
 
     fn collect(&self, copy: &Job) -> Option<Write> {

@@ -13,6 +13,7 @@ mod migration;
 mod muster;
 mod orders;
 mod quota;
+mod report;
 mod roster;
 mod status;
 mod wires;
@@ -29,12 +30,14 @@ use self::copies::{Copies, Identity};
 use self::migration::Migrations;
 use self::muster::Muster;
 pub use self::orders::{Credentials, WorkerNews, WorkerOrder, WorkerSignal};
+pub use self::report::WorkerReport;
 use self::roster::Roster;
 pub use self::status::{CORDONED, DRAINED};
-pub use self::wires::{Allowed, Wires};
+pub use self::wires::{Allowed, Switchboard, Wires};
 #[cfg(test)]
 pub use self::worker::UNBOUND_POD;
 use self::worker::Worker;
+pub use self::worker::{Described, described};
 use crate::admission::Admission;
 use crate::cluster::{Agenda, Change, Failure, Key, Kind, News, Now, ObjectRef, Source, Write};
 use crate::jobs::{Jobs, KindRef};
@@ -184,7 +187,7 @@ impl Fleet {
                 let mut attempts =
                     self.attempts.get(home_workload_of(object, home.jobs)).into_iter().flatten();
                 let is_halted = attempts.any(|attempt| attempt.cluster == *cluster && attempt.is_halted());
-                Copies { identity, cluster, worker, home }.next_write(object, is_halted)
+                Copies { identity, cluster, worker, home }.next_write(object, is_halted, now.time)
             });
         }
     }

@@ -113,8 +113,12 @@ impl Muster {
         let (survey, link, connected) = (&mut worker.survey, &worker.link, self.spec.connected);
         let is_edited = connected && std::mem::take(&mut survey.edited);
         if is_edited || before != Some(self) {
-            let spec =
-                ClusterSpec { insight: survey.insight(link), nodes: survey.nodes(link), ..self.spec.clone() };
+            let knows = |kind| link.knows(kind);
+            let spec = ClusterSpec {
+                insight: survey.insight(knows),
+                nodes: survey.nodes(knows),
+                ..self.spec.clone()
+            };
             admission.describe_cluster(cluster, Some(spec));
         }
         if connected && before.is_none_or(|before| !before.spec.connected) {

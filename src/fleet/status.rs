@@ -47,7 +47,7 @@ pub fn worker(roster: &Roster, cluster: &Key, jobs: impl Fn() -> usize, now: Now
     (status != stored.status).then(|| Write::replace_status(Lane::Status, meta, status))
 }
 
-fn cordoned(cordon: Cordon, jobs: impl Fn() -> usize) -> Words {
+pub fn cordoned(cordon: Cordon, jobs: impl Fn() -> usize) -> Words {
     match (cordon == Cordon::Draining).then(jobs) {
         None => Words::new(CORDONED, "It gets no new jobs."),
         Some(0) => Words::new(DRAINED, "It gets no new jobs, and has none."),

@@ -1,4 +1,4 @@
-//! What a job is told when it cannot have a Workload, or start under one. An event is all that can say so.
+//! What a job is told when it cannot have a Workload, or start under one.
 
 use std::collections::HashMap;
 
@@ -9,16 +9,21 @@ use crate::admission::Workload;
 use crate::cluster::{Lane, ObjectRef, Writer};
 use crate::model::words::{Words, excerpt};
 
-/// The reason that each job was last given, so that it is told once.
+/// What each job is complaining of. It is told once for each reason.
 #[derive(Default)]
-pub struct Complaints(HashMap<ObjectRef, &'static str>);
+pub struct Complaints(HashMap<ObjectRef, Words>);
 
 impl Complaints {
     pub fn tell(&mut self, job: &Job, complaint: Option<Words>, writer: &mut Writer) {
-        let Some(Words { reason, message }) = complaint else { return self.forget(&job.object()) };
-        if self.0.insert(job.object(), reason) != Some(reason) {
-            writer.note_in(Lane::Status, job.note(reason, &message).warning());
+        let Some(words) = complaint else { return self.forget(&job.object()) };
+        if self.of(job).is_none_or(|earlier| earlier.reason != words.reason) {
+            writer.note_in(Lane::Status, job.note(words.reason, &words.message).warning());
         }
+        self.0.insert(job.object(), words);
+    }
+
+    pub fn of(&self, job: &Job) -> Option<&Words> {
+        self.0.get(&job.object())
     }
 
     pub fn forget(&mut self, job: &ObjectRef) {

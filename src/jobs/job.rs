@@ -151,6 +151,16 @@ impl Job {
             .all(|key| self.meta.annotation(key) == meta.annotation(key))
     }
 
+    /// Those that the API server gives its pods.
+    pub fn generated_labels(&self) -> &'static [&'static str] {
+        self.kind.generated_labels(&self.document())
+    }
+
+    /// Whether it has ended, and uses no node any more.
+    pub fn is_spent(&self) -> bool {
+        self.ended.is_some() && !(self.active && self.kind.leaves_pods(&self.document()))
+    }
+
     /// Whether some of its pods have done their part, which would be lost if it started over.
     pub fn has_made_progress(&self) -> bool {
         !self.still_needed.is_empty()

@@ -83,6 +83,11 @@ pub trait JobKind: Send + Sync {
         any_holds(&self.description().spec.active, job)
     }
 
+    /// Whether a job that has ended may go on using nodes until it is deleted.
+    fn leaves_pods(&self, job: &Value) -> bool {
+        self.is_active(job)
+    }
+
     /// Whether all the pods that should be running are ready.
     fn is_ready(&self, job: &Value) -> bool {
         let tests = &self.description().spec.ready;

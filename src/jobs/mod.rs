@@ -38,6 +38,7 @@ use crate::admission::{Admission, JobState, Workload};
 use crate::cluster::{
     Access, Agenda, ApiError, Change, Failure, Key, Kind, ObjectRef, Owner, Source, Write, Writer,
 };
+use crate::model::words::Words;
 
 /// The pods of a group come one by one, and are not told at once that others are missing.
 const TIME_TO_GATHER: SignedDuration = SignedDuration::from_secs(2);
@@ -145,6 +146,21 @@ impl Jobs {
         self.claimants(&workload.meta.key).filter(|job| job.owns(workload) && !job.meta.deleting)
     }
 
+    /// Why a job cannot have a Workload or start under it, if that has another cause than quota.
+    pub fn complaint(&self, job: &Job) -> Option<&Words> {
+        self.complaints.of(job)
+    }
+
+    /// The jobs that have such a cause.
+    pub fn complainants(&self) -> impl Iterator<Item = &Job> {
+        self.complaints.jobs().filter_map(|job| self.get(&job))
+    }
+
+    /// The jobs of this name, of whatever kind.
+    pub fn named(&self, key: &Key) -> impl Iterator<Item = &Job> {
+        self.catalog.listed().filter_map(move |kind| self.get(&key.of(kind)))
+    }
+
     fn is_listed(&self, owner: &Owner) -> bool {
         self.catalog.listed().any(|kind| owner.is_a(kind))
     }
@@ -225,6 +241,7 @@ impl Jobs {
             alarms.extend(job.lingers_until);
             complaints.tell(job, self.pair(job, admission).complaint(), writer);
         }
+        alarms.extend(self.claimants(key).next().and_then(|job| self.pair(job, admission).remark_due_at()));
         if let Some(group) = self.group(key, admission) {
             let roll = group.take_roll(earlier, now);
             alarms.extend(group.wake_at(&roll, now));

@@ -47,7 +47,9 @@ fn pod_set(kind: &dyn JobKind, job: &Value, at: &PodSetAt) -> Result<PodSet, Fie
     for label in kind.generated_labels(job).iter().chain(&OUR_LABELS) {
         remove_entry(&mut template, LABELS, label);
     }
-    remove_entry(&mut template, ANNOTATIONS, keys::WORKLOAD);
+    for annotation in [keys::WORKLOAD, keys::EXPLANATION] {
+        remove_entry(&mut template, ANNOTATIONS, annotation);
+    }
     remove(&mut template, "/metadata/creationTimestamp");
     let level = |key, known: &Option<String>| annotation(&template, key).map(String::from).or(known.clone());
     let topology = TopologyRequest {

@@ -10,11 +10,15 @@ use super::text;
 pub const SIZE_LIMIT: usize = 1 << 20;
 
 /// The settings that take effect. Any other that Kueue knows is accepted, and reported as ignored.
-const HONOURED: [&str; 24] = [
+const HONOURED: [&str; 28] = [
     "apiVersion",
     "kind",
     "namespace",
     "health.healthProbeBindAddress",
+    "metrics.bindAddress",
+    "metrics.enableClusterQueueResources",
+    "metrics.localQueueMetrics",
+    "visibilityServer",
     "webhook.host",
     "webhook.port",
     "webhook.certDir",
@@ -40,6 +44,7 @@ const HONOURED: [&str; 24] = [
 #[derive(Debug, Default, PartialEq)]
 pub struct Loaded {
     pub config: Configuration,
+    pub written: Value,
     /// The paths of the settings in the file that have no effect.
     pub ignored: Vec<String>,
 }
@@ -62,7 +67,7 @@ pub fn parse(bytes: &[u8]) -> Result<Loaded, String> {
         serde_saphyr::from_multiple(&text).map_err(|error| explain(&error, Some(&written)))?;
     let mut ignored = Vec::new();
     find_ignored("", &written, &mut ignored);
-    Ok(Loaded { config: typed.into_iter().next().unwrap_or_default(), ignored })
+    Ok(Loaded { config: typed.into_iter().next().unwrap_or_default(), written, ignored })
 }
 
 /// The YAML reader knows the line, and a second reading of the same values finds the field.
@@ -112,7 +117,7 @@ multiKueue:
 
     #[test]
     fn settings_without_effect_are_listed() {
-        let Loaded { config, ignored } = parse(CLEAN.as_bytes()).unwrap();
+        let Loaded { config, ignored, .. } = parse(CLEAN.as_bytes()).unwrap();
         assert_eq!(config.namespace(), "batch");
         assert_eq!(config.multi_kueue.worker_lost_timeout().as_secs(), 20);
         assert_eq!(ignored, ["clientConnection", "featureGates.MultiKueue", "multiKueue.gcInterval"]);

@@ -15,9 +15,10 @@ use roadstead_engine::{
     WorkerNode,
 };
 use serde::Deserialize;
+use serde_json::{Value, json};
 
 use super::queues::{binding_taints, labels, selector, taint};
-use super::resources::amount;
+use super::resources::{amount, quantity};
 use super::words::{Words, list};
 use crate::cluster::{Meta, Object, Stored};
 
@@ -29,6 +30,8 @@ pub struct Terms {
     pub lost_timeout: SignedDuration,
     pub fence_margin: SignedDuration,
     pub migrate_after: Option<SignedDuration>,
+    pub keep_failed: SignedDuration,
+    pub keep_succeeded: SignedDuration,
 }
 
 impl Terms {
@@ -41,6 +44,8 @@ impl Terms {
             lost_timeout: set(|it| it.worker_lost_timeout).unwrap_or(config.worker_lost_timeout()),
             fence_margin: set(|it| it.fence_margin).unwrap_or(SignedDuration::from_secs(30)),
             migrate_after: (!migrate_after.is_zero()).then_some(migrate_after),
+            keep_failed: set(|it| it.keep_copies?.failed).unwrap_or(SignedDuration::from_hours(1)),
+            keep_succeeded: set(|it| it.keep_copies?.succeeded).unwrap_or_default(),
         }
     }
 
@@ -145,7 +150,7 @@ pub fn cluster(worker: &Meta) -> ClusterSpec {
     ClusterSpec { labels, cordoned: cordon(worker).is_some(), ..ClusterSpec::default() }
 }
 
-pub fn node(object: Object) -> Result<WorkerNode, String> {
+pub fn node(object: &Object) -> Result<WorkerNode, String> {
     #[derive(Default, Deserialize)]
     #[serde(default)]
     struct Spec {
@@ -156,13 +161,25 @@ pub fn node(object: Object) -> Result<WorkerNode, String> {
     struct Status {
         allocatable: ResourceList,
     }
-    let Stored::<Spec, Status> { meta, spec, status } = object.into_stored()?;
+    let Stored::<Spec, Status> { meta, spec, status } = object.stored()?;
     let allocatable =
         status.allocatable.iter().map(|(name, most)| (name.as_str().into(), amount(name, *most)));
     Ok(WorkerNode {
         labels: labels(&meta.labels),
         taints: binding_taints(&spec.taints),
         allocatable: allocatable.collect(),
+    })
+}
+
+/// The inverse of `node`.
+pub fn node_manifest(name: &str, WorkerNode { labels, taints, allocatable }: &WorkerNode) -> Value {
+    let taints = taints.iter().map(|it| json!({"key": it.key, "value": it.value, "effect": it.effect}));
+    let allocatable =
+        allocatable.iter().map(|(resource, most)| (&**resource, json!(quantity(resource, *most))));
+    json!({
+        "metadata": {"name": name, "labels": labels},
+        "spec": {"taints": Value::from_iter(taints)},
+        "status": {"allocatable": Value::from_iter(allocatable)},
     })
 }
 

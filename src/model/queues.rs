@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use roadstead_api::config::LocalQueueMetrics;
 use roadstead_api::kueue::{self as api, FungibilityPolicy, QueueingStrategy, StopPolicy};
 use roadstead_api::meta::{LabelOperator, LabelSelector};
 use roadstead_api::pod::{self, TaintEffect};
@@ -15,7 +16,7 @@ use roadstead_engine::{
 
 use super::resources::amount;
 use super::settings::millis;
-use crate::cluster::Key;
+use crate::cluster::{Key, Meta};
 
 /// An invalid queue can be stored while the webhook is not yet registered. It admits nothing.
 pub fn cluster_queue(
@@ -96,6 +97,20 @@ pub fn local_queue(spec: &api::LocalQueueSpec) -> LocalQueueSpec {
         cluster_queue: spec.cluster_queue.as_str().into(),
         stopped: spec.stop_policy != StopPolicy::None,
         weight: weight(spec.fair_sharing.as_ref()),
+    }
+}
+
+/// Whether a LocalQueue has metrics of its own.
+pub fn has_metrics(queue: &Meta, settings: &LocalQueueMetrics) -> bool {
+    let tests = settings.local_queue_selector.as_ref().map(selector).unwrap_or_default();
+    settings.enable != Some(false) && passes(queue, &tests)
+}
+
+/// Whether an object's labels pass all these tests.
+pub fn passes(object: &Meta, tests: &[Requirement]) -> bool {
+    tests.is_empty() || {
+        let labels = labels(&object.labels);
+        tests.iter().all(|test| test.matches(&labels))
     }
 }
 

@@ -16,11 +16,14 @@ pub fn amount(resource: &str, quantity: Quantity) -> Amount {
     if resource == CPU { quantity.ceil_millis() } else { quantity.ceil_units() }
 }
 
+pub fn is_bytes(resource: &str) -> bool {
+    ["memory", "ephemeral-storage"].contains(&resource) || resource.starts_with("hugepages-")
+}
+
 pub fn quantity(resource: &str, amount: Amount) -> Quantity {
     match resource {
         CPU => Quantity::from_millis(amount),
-        "memory" | "ephemeral-storage" => Quantity::from_units(amount).as_bytes(),
-        _ if resource.starts_with("hugepages-") => Quantity::from_units(amount).as_bytes(),
+        _ if is_bytes(resource) => Quantity::from_units(amount).as_bytes(),
         _ => Quantity::from_units(amount),
     }
 }
@@ -50,7 +53,7 @@ fn requests(resources: &Resources) -> ResourceList {
     resources.limits.iter().chain(&resources.requests).map(|(name, amount)| (name.clone(), *amount)).collect()
 }
 
-pub(super) fn sum(mut total: ResourceList, more: &ResourceList) -> ResourceList {
+pub fn sum(mut total: ResourceList, more: &ResourceList) -> ResourceList {
     for (resource, amount) in more {
         let entry = total.entry(resource.clone()).or_default();
         *entry = *entry + *amount;

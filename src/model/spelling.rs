@@ -1,7 +1,10 @@
 //! Telling what a mistyped name was meant to be.
 
+use std::collections::BTreeSet;
+
 use roadstead_api::keys;
 
+use super::words::list;
 use crate::cluster::Meta;
 
 const JOB_LABELS: [&str; 2] = [keys::PRIORITY_CLASS, keys::MAX_EXEC_TIME];
@@ -14,6 +17,15 @@ pub fn nearest<'k>(name: &str, known: impl IntoIterator<Item = &'k str>) -> Opti
     let distances =
         plausible.map(|each| (strsim::osa_distance(&each.to_lowercase(), &name.to_lowercase()), each));
     distances.min().filter(|(distance, each)| *distance <= 2 || each.starts_with(name)).map(|(_, each)| each)
+}
+
+/// What to add to the news that nothing has this name: the nearest, or else those that there are.
+pub fn advice<'k>(name: &str, known: impl IntoIterator<Item = &'k str>) -> Option<String> {
+    let known: BTreeSet<_> = known.into_iter().collect();
+    let all =
+        || format!("there {} {}", if known.len() == 1 { "is only" } else { "are" }, list(known.iter(), ", "));
+    let meant = nearest(name, known.iter().copied()).map(|meant| format!("did you mean {meant:?}?"));
+    meant.or_else(|| (!known.is_empty()).then(all))
 }
 
 /// A warning about a label or annotation of a job that is nearly one of ours, or is in the wrong place.

@@ -14,7 +14,7 @@ pub fn by_flavor(slots: &[SlotReport], figure: fn(&SlotReport) -> Amount, borrow
         if !flavors.iter().any(|flavor| *flavor.name == *slot.flavor) {
             flavors.push(FlavorUsage { name: slot.flavor.to_string(), resources: Vec::new() });
         }
-        let borrowed = slot.borrows_above.map_or(0, |nominal| (figure(slot) - nominal).max(0));
+        let borrowed = (figure(slot) - slot.quota.nominal).clamp(0, slot.borrowed);
         let entry = ResourceUsage {
             name: slot.resource.to_string(),
             total: quantity(&slot.resource, figure(slot)),

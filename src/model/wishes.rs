@@ -29,18 +29,26 @@ pub fn unmeetable() -> Wishes {
     Wishes { selector: vec![never], ..Wishes::default() }
 }
 
+/// A label selector, as kubectl takes it.
+pub fn selector(text: &str) -> Result<Vec<Requirement>, String> {
+    items(text, requirement, SELECTOR)
+}
+
 fn listed<T>(job: &Meta, key: &str, item: fn(&str) -> Option<T>, advice: &str) -> Result<Vec<T>, FieldError> {
-    let text = job.annotation(key).unwrap_or_default();
-    let fault = |problem| FieldError::new(format!("metadata.annotations[{key}]"), problem);
+    items(job.annotation(key).unwrap_or_default(), item, advice)
+        .map_err(|problem| FieldError::new(format!("metadata.annotations[{key}]"), problem))
+}
+
+fn items<T>(text: &str, item: fn(&str) -> Option<T>, advice: &str) -> Result<Vec<T>, String> {
     if text.len() > LENGTH_LIMIT {
-        return Err(fault(format!("must be at most {LENGTH_LIMIT} bytes long")));
+        return Err(format!("must be at most {LENGTH_LIMIT} bytes long"));
     }
     let mut in_brackets = false;
     let parts = text.split(|c| {
         in_brackets = c == '(' || in_brackets && c != ')';
         [',', '\n'].contains(&c) && !in_brackets
     });
-    let read = |part| item(part).ok_or_else(|| fault(format!("cannot read {:?}: {advice}", excerpt(part))));
+    let read = |part| item(part).ok_or_else(|| format!("cannot read {:?}: {advice}", excerpt(part)));
     parts.map(str::trim).filter(|part| !part.is_empty()).map(read).collect()
 }
 

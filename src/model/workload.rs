@@ -104,7 +104,7 @@ impl Request<'_> {
     }
 
     /// What was given, shrunk in proportion if fewer pods are needed now.
-    fn assignment(&self, given: &PodSetAssignment) -> Assignment {
+    pub fn assignment(&self, given: &PodSetAssignment) -> Assignment {
         let asked = self.spec.pod_sets.iter().find(|pod_set| pod_set.name == given.name);
         let admitted = count(given.count.or(asked.map(|asked| asked.count)).unwrap_or_default());
         let left = asked.map_or(admitted, |asked| self.pods_needed(asked).min(admitted));

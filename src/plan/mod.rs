@@ -9,12 +9,16 @@ use roadstead_api::kueue::Admission;
 use roadstead_engine::{Engine, Event, Preemption, Reservation, Settings, Workload};
 
 use self::inventory::{Entry, Inventory};
-use crate::admission::{Situation, introduce};
+use crate::admission::{Situation, introduce, past_preemptions};
 use crate::cluster::Key;
+use crate::fleet::Described;
 use crate::model::manifests::{Manifests, Problems};
 use crate::model::settings::settings;
 use crate::model::words::{self, Words};
 use crate::model::workload::{admission, instant};
+
+/// What a manager knows of its workers, by their names. Any other is taken to have room for everything.
+pub type Workers = BTreeMap<String, Described>;
 
 /// By workload.
 #[derive(Default)]
@@ -43,10 +47,10 @@ pub struct Explained {
 }
 
 /// There is no plan if there are errors.
-pub fn plan(manifests: Manifests, now: Timestamp) -> (Option<Plan>, Problems) {
+pub fn plan(manifests: Manifests, workers: Workers, now: Timestamp) -> (Option<Plan>, Problems) {
     // A plan shows where things settle, and starting one at a time only changes how long that takes.
     let mut engine = Engine::new(Settings { one_at_a_time: false, ..settings(&manifests.config) });
-    let (inventory, problems) = Inventory::take(manifests, now, |event| engine.apply(event));
+    let (inventory, problems) = Inventory::take(manifests, workers, now, |event| engine.apply(event));
     if !problems.errors.is_empty() {
         return (None, problems);
     }
@@ -56,9 +60,9 @@ pub fn plan(manifests: Manifests, now: Timestamp) -> (Option<Plan>, Problems) {
             waiting.since.0 += place_in_files;
         }
         engine.apply(Event::Workload(key.0.clone(), workload));
-        if let Some(event) = record.past_preemption() {
-            engine.apply(event);
-        }
+    }
+    for event in past_preemptions(inventory.workloads.values().map(|entry| &entry.record)) {
+        engine.apply(event);
     }
     let outcome = engine.decide(instant(now));
 

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use tokio::sync::mpsc;
 
 use crate::cluster::{
-    Agenda, Change, Client, Health, Kind, Link, News, Now, ObjectRef, Sink, Source, Wire, Write, WriteCounter,
+    Agenda, Change, Client, Health, Kind, Link, News, Now, ObjectRef, Sink, Source, Wire, Write, WriteMetrics,
 };
 
 pub trait Actor {
@@ -22,9 +22,9 @@ pub trait Actor {
 }
 
 pub async fn play(mut actor: impl Actor, client: Client) {
-    let Ok(counter) = WriteCounter::register(&prometheus::Registry::new()) else { return };
+    let Ok(metrics) = WriteMetrics::register(&prometheus::Registry::new()) else { return };
     let (sender, mut signals) = mpsc::channel(256);
-    let mut wire = Wire::new(client, Sink::new(sender, |signal| signal), counter);
+    let mut wire = Wire::new(client, Sink::new(sender, |signal| signal), metrics);
     let (mut link, mut agenda) = (Link::open(actor.sources(), Now::read()), Agenda::default());
     loop {
         wire.carry_out(link.take_orders());

@@ -13,6 +13,7 @@ use ureq::Agent;
 use ureq::tls::{RootCerts, TlsConfig};
 
 use super::tools::{KUBERNETES_PROGRAMS, KUBERNETES_VERSION};
+use crate::server::certificate::provider;
 
 const ETCD_VERSION: &str = "3.6.5";
 /// Several times the largest of the files.
@@ -37,8 +38,7 @@ impl Releases {
             (os, arch) => return Err(format!("Kubernetes publishes no servers for {os} on {arch}")),
         };
         let tls = TlsConfig::builder().root_certs(RootCerts::PlatformVerifier);
-        #[expect(deprecated, reason = "ring is what kube uses, and a second provider would double the build")]
-        let tls = tls.unversioned_rustls_crypto_provider(rustls::crypto::ring::default_provider().into());
+        let tls = tls.unversioned_rustls_crypto_provider(provider());
         let patience = Some(Duration::from_secs(30));
         let config = Agent::config_builder()
             .https_only(true)

@@ -61,6 +61,7 @@ async fn grant_dispatch(worker: &Client) -> Result<(), Error> {
     let rules: Vec<_> = (copied.map(|kind| rule(kind, "create delete list watch")))
         .chain(read.map(|kind| rule(kind, "list watch")))
         .chain([rule(Kind::MANAGER_LEASE, "create delete list watch patch")])
+        .chain([rule(Kind { plural: "pods/log", ..Kind::POD }, "get")])
         .collect();
     let metadata = json!({"name": DISPATCHER});
     worker.apply(Kind::CLUSTER_ROLE, json!({"metadata": metadata, "rules": rules})).await?;

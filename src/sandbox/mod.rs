@@ -5,6 +5,7 @@ mod download;
 mod examples;
 mod fleet;
 mod kubelet;
+mod logs;
 mod nodes;
 mod plane;
 mod ports;
@@ -12,6 +13,7 @@ mod processes;
 mod ray;
 mod tools;
 
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -45,6 +47,8 @@ pub struct Sandbox {
     pub kubeconfig: PathBuf,
     pub examples: PathBuf,
     pub kubectl: PathBuf,
+    /// A folder for `PATH`, with kubectl, and this program under each of its names.
+    pub programs: PathBuf,
     _actors: JoinSet<()>,
     processes: Processes,
 }
@@ -100,7 +104,8 @@ impl Sandbox {
         spinner.finish_and_clear();
 
         let mut actors = JoinSet::new();
-        for Plane { client, .. } in &planes {
+        for plane @ Plane { client, .. } in &planes {
+            actors.spawn(logs::server(plane)?);
             actors.spawn(actor::play(kubelet::Kubelet::default(), client.clone()));
             if !options.bare {
                 actors.spawn(actor::play(ray::Operator::default(), client.clone()));
@@ -111,7 +116,17 @@ impl Sandbox {
             (processes.folder().join("kubeconfig"), processes.folder().join("examples"));
         std::fs::write(&kubeconfig, plane::kubeconfig(&planes, Plane::admin_token))?;
         examples::write(&examples)?;
-        Ok(Self { planes, kubeconfig, examples, kubectl: tools.kubectl, _actors: actors, processes })
+        let programs = processes.folder().join("bin");
+        link_programs(&programs, &tools.kubectl)?;
+        Ok(Self {
+            planes,
+            kubeconfig,
+            examples,
+            kubectl: tools.kubectl,
+            programs,
+            _actors: actors,
+            processes,
+        })
     }
 
     pub fn folder(&self) -> &Path {
@@ -122,6 +137,14 @@ impl Sandbox {
     pub async fn broken(&self) -> Error {
         self.processes.any_ended().await
     }
+}
+
+fn link_programs(folder: &Path, kubectl: &Path) -> std::io::Result<()> {
+    std::fs::create_dir(folder)?;
+    for name in ["roadstead", "kubectl-roadstead", "kubectl_complete-roadstead"] {
+        symlink(std::env::current_exe()?, folder.join(name))?;
+    }
+    symlink(kubectl, folder.join("kubectl"))
 }
 
 /// It shows only on a terminal.

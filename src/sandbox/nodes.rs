@@ -1,4 +1,4 @@
-//! Simulated nodes: Node objects with nothing behind them.
+//! Simulated nodes: Node objects with no machine behind them.
 
 use std::collections::BTreeMap;
 use std::str::FromStr;
@@ -92,7 +92,7 @@ impl NodePool {
         Ok(())
     }
 
-    fn manifest(&self, name: &str) -> Value {
+    fn manifest(&self, name: &str, kubelet_port: u16) -> Value {
         let mut labels = self.labels.clone();
         labels.insert("kubernetes.io/hostname".into(), name.into());
         let room = json!({
@@ -111,7 +111,11 @@ impl NodePool {
         json!({
             "metadata": {"name": name, "labels": labels},
             "spec": {"taints": self.taints},
-            "status": {"capacity": room, "allocatable": room, "nodeInfo": info, "conditions": [ready]},
+            "status": {
+                "capacity": room, "allocatable": room, "nodeInfo": info, "conditions": [ready],
+                "addresses": [{"type": "InternalIP", "address": "127.0.0.1"}],
+                "daemonEndpoints": {"kubeletEndpoint": {"Port": kubelet_port}},
+            },
         })
     }
 }
@@ -143,10 +147,16 @@ pub fn by_cluster(pools: &[NodePool], clusters: &[String]) -> Result<Vec<Vec<Nod
     clusters.iter().map(pools_of).collect()
 }
 
-pub async fn create(client: &Client, cluster: &str, pools: &[NodePool]) -> Result<(), ApiError> {
+pub async fn create(
+    client: &Client,
+    cluster: &str,
+    pools: &[NodePool],
+    kubelet_port: u16,
+) -> Result<(), ApiError> {
     let nodes = pools.iter().flat_map(|pool| std::iter::repeat_n(pool, pool.count as usize)).zip(1..);
-    let creations = nodes
-        .map(|(pool, number)| client.create(Kind::NODE, pool.manifest(&format!("{cluster}-node-{number}"))));
+    let creations = nodes.map(|(pool, number)| {
+        client.create(Kind::NODE, pool.manifest(&format!("{cluster}-node-{number}"), kubelet_port))
+    });
     stream::iter(creations).buffer_unordered(8).try_for_each(async |_| Ok(())).await
 }
 

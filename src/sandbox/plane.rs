@@ -26,8 +26,10 @@ pub struct Plane {
     /// An administrator's, for this cluster alone.
     pub kubeconfig: PathBuf,
     pub client: Client,
-    /// Where its Roadstead controller answers probes.
-    health_port: u16,
+    /// Where its Roadstead controller answers probes and serves metrics.
+    pub health_port: u16,
+    /// Where its nodes serve logs.
+    pub(super) kubelet_port: u16,
     folder: PathBuf,
     port: u16,
     /// For clients, and for peers.
@@ -87,6 +89,7 @@ impl Plane {
             kubeconfig: folder.join("kubeconfig"),
             client: Client::new(&config, Duration::from_secs(60)).map_err(failed)?,
             health_port: ports.take()?,
+            kubelet_port: ports.take()?,
             etcd_ports: [ports.take()?, ports.take()?],
             authority: BASE64_STANDARD.encode(&certificate.authority),
             folder,
@@ -100,6 +103,7 @@ impl Plane {
 
     fn write_files(&self, certificate: Certificate) -> Result<(), Error> {
         let signer = rcgen::KeyPair::generate().map_err(failed)?;
+        let proxy = Certificate::generate(&[]).map_err(failed)?;
         let users = format!(
             "{},admin,admin,system:masters\n{},{DISPATCHER},{DISPATCHER}\n",
             self.admin_token, self.dispatcher_token
@@ -110,6 +114,9 @@ impl Plane {
             ("kubeconfig", kubeconfig([self], Self::admin_token)),
             ("tls.crt", certificate.chain),
             ("tls.key", certificate.key),
+            ("proxy-ca.crt", proxy.authority),
+            ("proxy.crt", proxy.chain),
+            ("proxy.key", proxy.key),
             ("signer.key", signer.serialize_pem()),
             ("signer.pub", signer.public_key_pem()),
             ("users.csv", users),
@@ -169,7 +176,7 @@ impl Plane {
             &format!("{common} --controllers={CONTROLLERS}"),
         )?;
         run("kube-scheduler", &tools.scheduler, common)?;
-        nodes::create(&self.client, &self.name, pools).await?;
+        nodes::create(&self.client, &self.name, pools, self.kubelet_port).await?;
         let account = Key::new("default", "default").of(Kind::SERVICE_ACCOUNT);
         let can_make_pods = async || matches!(self.client.get(&account).await, Ok(Some(_)));
         wait_until(&format!("{} can make pods", self.name), can_make_pods).await
@@ -199,7 +206,11 @@ fn api_server_arguments(etcd: &str, port: u16) -> String {
     format!(
         "--etcd-servers={etcd} --bind-address=127.0.0.1 --advertise-address=127.0.0.1 --secure-port={port}
          --tls-cert-file=tls.crt --tls-private-key-file=tls.key --token-auth-file=users.csv
-         --authorization-mode=RBAC
+         --authorization-mode=RBAC --kubelet-preferred-address-types=InternalIP
+         --proxy-client-cert-file=proxy.crt --proxy-client-key-file=proxy.key
+         --requestheader-client-ca-file=proxy-ca.crt --requestheader-allowed-names=roadstead
+         --requestheader-username-headers=X-Remote-User --requestheader-group-headers=X-Remote-Group
+         --requestheader-extra-headers-prefix=X-Remote-Extra-
          --service-account-issuer=https://localhost --service-account-key-file=signer.pub
          --service-account-signing-key-file=signer.key --service-cluster-ip-range=127.0.1.0/24
          --endpoint-reconciler-type=none --feature-gates=WatchList=false

@@ -1,10 +1,16 @@
 //! Certificates for servers that only we and an API server have to trust.
 
 use std::path::Path;
+use std::sync::Arc;
 
+use axum_server::tls_rustls::RustlsConfig;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, KeyUsagePurpose};
-use rustls::pki_types::CertificateDer;
+use rustls::ServerConfig;
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::{self, PemObject};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::server::danger::ClientCertVerifier;
+use rustls::server::{NoClientAuth, NoServerSessionStorage};
 
 /// A server's certificate and key, and the authority that vouches for it, all as PEM.
 #[derive(Clone)]
@@ -12,6 +18,11 @@ pub struct Certificate {
     pub authority: String,
     pub chain: String,
     pub key: String,
+}
+
+#[expect(deprecated, reason = "ring is what kube uses, and a second provider would double the build")]
+pub fn provider() -> Arc<CryptoProvider> {
+    rustls::crypto::ring::default_provider().into()
 }
 
 impl Certificate {
@@ -36,6 +47,23 @@ impl Certificate {
 
     pub fn authority_der(&self) -> Result<Vec<u8>, pem::Error> {
         CertificateDer::from_pem_slice(self.authority.as_bytes()).map(|der| der.to_vec())
+    }
+
+    /// For a server that takes only the clients of which `verifier` approves.
+    pub fn tls(&self, verifier: Arc<dyn ClientCertVerifier>) -> Result<RustlsConfig, String> {
+        let chain = CertificateDer::pem_slice_iter(self.chain.as_bytes()).collect::<Result<_, _>>();
+        let key = PrivateKeyDer::from_pem_slice(self.key.as_bytes());
+        let (chain, key) = chain.and_then(|chain| Ok((chain, key?))).map_err(|error| error.to_string())?;
+        let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
+        let builder = builder.map_err(|error| error.to_string())?.with_client_cert_verifier(verifier);
+        let mut config = builder.with_single_cert(chain, key).map_err(|error| error.to_string())?;
+        // A client that resumed a session would not be verified again.
+        config.session_storage = Arc::new(NoServerSessionStorage {});
+        Ok(RustlsConfig::from_config(config.into()))
+    }
+
+    pub fn tls_for_anyone(&self) -> Result<RustlsConfig, String> {
+        self.tls(Arc::new(NoClientAuth))
     }
 
     /// Reads the files of a mounted TLS Secret. Without `ca.crt`, the certificate vouches for itself.

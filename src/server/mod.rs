@@ -1,10 +1,20 @@
-//! What the controller serves: probes and metrics over HTTP, and webhooks over HTTPS.
+//! What the controller serves: probes, metrics, webhooks and the visibility API.
 
+mod access;
 pub mod certificate;
+mod desk;
+pub mod metrics;
 pub mod probes;
+pub mod visibility;
 pub mod webhook;
 
 use std::net::{SocketAddr, TcpListener};
+
+use axum::Router;
+use axum_server::accept::NoDelayAcceptor;
+use axum_server::tls_rustls::{RustlsAcceptor, RustlsConfig};
+
+pub use self::desk::{Desk, Question};
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot listen on {address} ({source}): set {setting} in the Configuration to a free address")]
@@ -22,4 +32,10 @@ pub fn listen(address: SocketAddr, setting: &'static str) -> Result<(TcpListener
         listener.local_addr().map(|bound| (listener, bound))
     };
     bind().map_err(|source| ListenError { address, setting, source })
+}
+
+/// Serves for ever.
+pub async fn serve_tls(listener: TcpListener, tls: RustlsConfig, routes: Router) -> std::io::Result<()> {
+    let acceptor = RustlsAcceptor::new(tls).acceptor(NoDelayAcceptor::new());
+    axum_server::from_tcp(listener)?.acceptor(acceptor).serve(routes.into_make_service()).await
 }

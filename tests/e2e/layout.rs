@@ -2,8 +2,21 @@
 
 use std::path::{Path, PathBuf};
 
-const FROM_THE_TOP: [&str; 10] =
-    ["cli", "sandbox", "plan", "controller", "server", "fleet", "jobs", "admission", "model", "cluster"];
+const FROM_THE_TOP: [&str; 13] = [
+    "cli",
+    "dashboard",
+    "inquiry",
+    "sandbox",
+    "plan",
+    "controller",
+    "server",
+    "views",
+    "fleet",
+    "jobs",
+    "admission",
+    "model",
+    "cluster",
+];
 
 fn files(path: &Path) -> Vec<PathBuf> {
     path.read_dir().map_or_else(

@@ -21,7 +21,7 @@ fn a_victim_is_told_by_whom_and_why_and_runs_again_with_the_same_workload() {
     team.until_waiting("low", "WaitingForQuota");
     let stopped = team.workload("low");
     assert_eq!([state(&stopped, "Evicted"), state(&stopped, "Requeued")], ["True/Preempted"; 2]);
-    assert_eq!(stopped["status"]["preemptedBy"], preemptor);
+    assert_eq!(stopped["status"]["preemptedBy"], team.workload("high")["metadata"]["uid"]);
     assert_eq!(team.job("low")["spec"], written["spec"]);
     until_eq(|| team.all("Event").iter().any(|event| event["reason"] == "PreemptedWorkload"), true);
 

@@ -64,8 +64,8 @@ settings! {
     }
     /// Which metrics are served, and where.
     Metrics {
-        bind_address: Option<String>,
-        enable_cluster_queue_resources: bool,
+        bind_address: Option<BindAddress>,
+        enable_cluster_queue_resources: Option<bool>,
         custom_labels: Vec<CustomLabel>,
         local_queue_metrics: LocalQueueMetrics,
     }
@@ -82,7 +82,7 @@ settings! {
     /// Where the webhooks listen.
     Webhook { host: Option<IpAddr>, port: Option<u16>, cert_dir: Option<String> }
     /// Where the visibility API listens.
-    VisibilityServer { bind_address: Option<String>, bind_port: Option<u16> }
+    VisibilityServer { bind_address: Option<IpAddr>, bind_port: Option<u16> }
     /// How replicas choose their leader.
     LeaderElection {
         leader_elect: Option<bool>,

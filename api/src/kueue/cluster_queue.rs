@@ -2,7 +2,9 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::quota::{FairSharing, FairSharingStatus, QuotaOwner, ResourceGroup, StopPolicy, check_groups};
+use super::quota::{
+    FairSharing, FairSharingStatus, QuotaOwner, ResourceGroup, StopPolicy, Summary, check_groups,
+};
 use crate::meta::{Conditions, LabelSelector};
 use crate::quantity::Quantity;
 use crate::schema;
@@ -260,6 +262,9 @@ pub struct ClusterQueueStatus {
     /// The queue's present share of its cohort, when fair sharing is on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fair_sharing: Option<FairSharingStatus>,
+    /// How it stands, for people.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub summary: Option<Summary>,
 }
 
 /// The quota held in one flavor.

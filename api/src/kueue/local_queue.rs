@@ -3,7 +3,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::cluster_queue::FlavorUsage;
-use super::quota::{FairSharing, StopPolicy};
+use super::quota::{FairSharing, StopPolicy, Summary};
 use crate::meta::Conditions;
 use crate::quantity::ResourceList;
 use crate::schema;
@@ -61,6 +61,9 @@ pub struct LocalQueueStatus {
     /// The queue's standing, when LocalQueues take turns by usage.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fair_sharing: Option<LocalFairSharingStatus>,
+    /// How it stands, for people.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub summary: Option<Summary>,
 }
 
 /// A LocalQueue's standing in fair sharing.

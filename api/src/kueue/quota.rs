@@ -73,6 +73,21 @@ pub struct FairSharingStatus {
     pub weighted_share: i64,
 }
 
+/// How a queue stands, in words for `kubectl describe`. Programs should ask the visibility API.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Summary {
+    /// What its share of its cohort means, when fair sharing is on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fair_share: Option<String>,
+    /// For each resource and flavor, what is in use of the quota, and what is borrowed or lent.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub quota: Vec<String>,
+    /// The first jobs that wait, in order, each with its reason.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub waiting: Vec<String>,
+}
+
 impl FairSharing {
     pub(super) fn check(&self, errors: &mut FieldErrors) {
         if self.weight.is_some_and(Quantity::is_negative) {

@@ -63,10 +63,10 @@ pub struct WorkloadStatus {
     /// How many seconds it was admitted for, before its latest eviction.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub accumulated_past_execution_time_seconds: Option<i32>,
-    /// The Workload that last preempted this one, as `namespace/name`, until this one has quota again.
-    /// Roadstead adds this field to Kueue's.
+    /// The UID of the Workload that last preempted this one, until this one has quota again. Roadstead adds
+    /// this field to Kueue's.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = 317))]
+    #[schemars(length(max = 64))]
     pub preempted_by: Option<String>,
     /// Counts of what has happened to it.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -60,6 +60,21 @@ pub struct FleetPolicySpec {
     /// With `Fence`, how long a worker may take to tell all its jobs to stop. Unset is `30s`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fence_margin: Option<Duration>,
+    /// How long a job that has ended stays on its worker, so that its logs can be read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub keep_copies: Option<KeepCopies>,
+}
+
+/// How long a job that has ended stays on its worker.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct KeepCopies {
+    /// For one that failed. Unset is `1h`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failed: Option<Duration>,
+    /// For one that succeeded. Unset is `0s`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub succeeded: Option<Duration>,
 }
 
 /// Settings for one worker.

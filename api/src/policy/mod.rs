@@ -5,10 +5,12 @@
 mod fleet;
 mod lease;
 mod queue;
+mod usage;
 
 pub use fleet::*;
 pub use lease::*;
 pub use queue::*;
+pub use usage::*;
 
 /// The API group of these kinds.
 pub const GROUP: &str = "roadstead.dev";

@@ -2,7 +2,9 @@
 
 mod apply;
 mod decide;
+mod diagnose;
 mod report;
+mod totals;
 mod turns;
 mod workers;
 

@@ -2,15 +2,13 @@
 
 use super::Engine;
 use crate::Name;
-use crate::event::{Report, Reservation, SlotReport};
-use crate::holders::Tally;
+use crate::event::Reservation;
 use crate::holds::Hold;
-use crate::layout::Queue;
 use crate::quota::NodeId;
 use crate::recent::Sample;
 use crate::slots::Usage;
 use crate::why::{Inactive, Why};
-use crate::workload::LocalQueueId;
+use crate::workload::{LocalQueueId, Shape};
 
 impl Engine {
     /// Why a workload waits, if it does.
@@ -55,43 +53,38 @@ impl Engine {
         self.recent.sample(id)
     }
 
+    /// The figure by which a LocalQueue takes turns, if it does. Lower goes first.
+    pub fn turn(&self, id: &LocalQueueId) -> Option<f64> {
+        self.recent.sample(id).map(|_| self.lines.turn(id).into())
+    }
+
     /// Why a ClusterQueue that exists admits nothing, if it does not.
     pub fn inactive(&self, queue: &str) -> Option<&Inactive> {
         self.layout.queues.get(queue)?.inactive.as_ref()
     }
 
-    /// The totals of a ClusterQueue.
-    pub fn queue_report(&self, queue: &str) -> Report {
-        self.report(
-            self.lines.waiting_in(queue),
-            self.holders.by_queue.get(queue),
-            self.layout.queues.get(queue),
-        )
+    /// The ClusterQueue in whose line a workload is, if any.
+    pub fn waits_in(&self, workload: &str) -> Option<&Name> {
+        self.lines.queue_of(workload)
     }
 
-    /// The totals of a LocalQueue.
-    pub fn local_queue_report(&self, id: &LocalQueueId) -> Report {
-        let queue =
-            self.catalog.local_queues.get(id).and_then(|spec| self.layout.queues.get(&spec.cluster_queue));
-        self.report(self.lines.waiting_through(id), self.holders.by_local_queue.get(id), queue)
+    /// The workloads that wait in a ClusterQueue, from the first.
+    pub fn line(&self, queue: &str) -> impl Iterator<Item = &Name> + use<'_> {
+        self.lines.in_order(queue)
     }
 
-    fn report(&self, pending: usize, tally: Option<&Tally>, queue: Option<&Queue>) -> Report {
-        let nothing = Tally::default();
-        let tally = tally.unwrap_or(&nothing);
-        let slots = queue.into_iter().flat_map(|queue| {
-            queue.slots().map(move |(flavor, resource, slot)| SlotReport {
-                flavor: flavor.clone(),
-                resource: resource.clone(),
-                borrows_above: queue
-                    .spec
-                    .cohort
-                    .as_ref()
-                    .map(|_| self.layout.quota.account(queue.node, slot).quota.nominal),
-                reserved: tally.reserved_usage.get(slot),
-                admitted: tally.admitted_usage.get(slot),
-            })
-        });
-        Report { pending, reserving: tally.reserving, admitted: tally.admitted, slots: slots.collect() }
+    /// Those that wait through a LocalQueue, whether or not it leads anywhere.
+    pub fn local_line(&self, id: &LocalQueueId) -> impl Iterator<Item = &Name> + use<'_> {
+        self.lines.in_order_through(id)
+    }
+
+    /// What waits in a ClusterQueue: each shape, and how many workloads have it.
+    pub fn shapes(&self, queue: &str) -> impl Iterator<Item = (&Shape, usize)> + use<'_> {
+        self.lines.shapes(queue)
+    }
+
+    /// The ClusterQueues of this one's tree, in the order of their names.
+    pub fn neighbours(&self, queue: &str) -> &[Name] {
+        self.layout.root_of(queue).and_then(|root| self.layout.trees.get(&root)).map_or(&[], Vec::as_slice)
     }
 }

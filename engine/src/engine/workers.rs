@@ -6,6 +6,7 @@ use indexmap::IndexSet;
 
 use super::Engine;
 use crate::event::Offer;
+use crate::fleet::{Berths, ClusterSpec};
 use crate::holders::Footprint;
 use crate::holds::Hold;
 use crate::quota::NodeId;
@@ -26,6 +27,11 @@ impl Engine {
         let queue = self.layout.queues.get(queue);
         let place = queue.and_then(|queue| self.clusters.find(Demand { queue, shape, site: None }).ok());
         place.is_some_and(|place| !self.clusters.is_long_shot(shape, &place))
+    }
+
+    /// A worker as it was last described, what our workloads take up there, and what all others do.
+    pub fn worker(&self, name: &str) -> Option<(&ClusterSpec, &Berths, &Berths)> {
+        self.clusters.get(name).map(|cluster| (&cluster.spec, &cluster.ours, &cluster.others))
     }
 
     /// A preemptor that is refused gives up what was held for it.

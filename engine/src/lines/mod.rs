@@ -4,6 +4,7 @@
 //! oldest member. A group that does not fit is parked until something changes that could let it in. So a
 //! million workloads that cannot run cost no more to pass over than their shapes do.
 
+mod order;
 mod parking;
 mod reasons;
 

@@ -109,14 +109,12 @@ pub fn judge(
 /// Grades an amount that is in use, by whom it would take to free that amount alone.
 fn contest(contender: &Contender, slot: Slot, needed: Amount, ledger: &mut Ledger) -> Rating {
     let node = contender.queue.node;
-    let source = ledger.quota().source(node, slot, needed);
-    let owned = needed <= ledger.quota().account(node, slot).quota.nominal;
-    if !(owned || source.below_root || contender.preempts_while_borrowing()) {
+    if !contender.may_contest(slot, needed, ledger.quota()) {
         return Rating::NO_FIT;
     }
     let victims = Search::new(contender, &Usage::only(slot, needed), &[slot], None).victims(ledger);
     if victims.is_empty() {
-        return Rating { grade: Grade::NoVictims, level: source.level };
+        return Rating { grade: Grade::NoVictims, level: ledger.quota().source(node, slot, needed).level };
     }
     let grade =
         if victims.iter().any(|victim| victim.node == node) { Grade::Preempt } else { Grade::Reclaim };

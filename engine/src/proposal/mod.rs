@@ -7,6 +7,7 @@ mod scan;
 
 pub use self::cursor::Cursor;
 use self::scan::Scan;
+pub use self::scan::amounts;
 use crate::ledger::Ledger;
 use crate::room::Site;
 use crate::slots::{Slot, Usage};

@@ -139,7 +139,8 @@ impl Need<'_> {
     }
 }
 
-fn amounts(pod_set: &PodSet, count: u32, group: &Group) -> Vec<(usize, Amount)> {
+/// What so many of its pods need from a group, by the position of each resource.
+pub fn amounts(pod_set: &PodSet, count: u32, group: &Group) -> Vec<(usize, Amount)> {
     let amount = |(column, resource): (usize, &Name)| {
         let asked = || pod_set.request.iter().find(|(name, _)| name == resource).map(|(_, amount)| *amount);
         let each = if **resource == *PODS { 1 } else { asked()? };

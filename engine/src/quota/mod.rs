@@ -3,6 +3,7 @@
 //! Each node keeps back what its lending limit protects, and pools the rest in its parent. So a parent sees
 //! only the part of a child's quota, and of its usage, that lies above what the child keeps.
 
+mod lending;
 mod share;
 mod walks;
 
@@ -46,6 +47,8 @@ pub struct Account {
     /// The part of the total that is not lent.
     kept: Amount,
     pub used: Amount,
+    /// What its children borrow, in all.
+    owed: Amount,
 }
 
 impl Account {
@@ -96,7 +99,7 @@ impl Forest {
                 lending_limit: lending_limit.map(bounded),
             };
             *self.account_mut(id, slot) =
-                Account { slot: Some(slot), quota, total: quota.nominal, kept: 0, used: 0 };
+                Account { slot: Some(slot), quota, total: quota.nominal, kept: 0, used: 0, owed: 0 };
         }
         id
     }
@@ -118,7 +121,7 @@ impl Forest {
         self.measure_lendable();
     }
 
-    fn slots(&self, node: NodeId) -> impl Iterator<Item = Slot> {
+    pub fn slots(&self, node: NodeId) -> impl Iterator<Item = Slot> {
         self.nodes[node.0].accounts.iter().filter_map(|account| account.slot)
     }
 
@@ -128,7 +131,7 @@ impl Forest {
 
     pub fn account(&self, node: NodeId, slot: Slot) -> &Account {
         const NOTHING: Quota = Quota { nominal: 0, borrowing_limit: None, lending_limit: None };
-        const EMPTY: Account = Account { slot: None, quota: NOTHING, total: 0, kept: 0, used: 0 };
+        const EMPTY: Account = Account { slot: None, quota: NOTHING, total: 0, kept: 0, used: 0, owed: 0 };
         self.nodes[node.0].accounts.get(slot.index).unwrap_or(&EMPTY)
     }
 
@@ -172,12 +175,13 @@ impl Forest {
     }
 
     fn adjust(&mut self, queue: NodeId, slot: Slot, mut change: Amount) {
-        let mut next = Some(queue);
+        let (mut next, mut owed) = (Some(queue), 0);
         while let Some(node) = next.filter(|_| change != 0) {
             let account = self.account_mut(node, slot);
-            let before = account.used_from_pool();
+            let (pooled, borrowed) = (account.used_from_pool(), account.borrowed());
             account.used += change;
-            change = account.used_from_pool() - before;
+            account.owed += owed;
+            (change, owed) = (account.used_from_pool() - pooled, account.borrowed() - borrowed);
             next = self.nodes[node.0].parent;
         }
     }
@@ -189,6 +193,11 @@ impl Forest {
     /// What the queue could take now.
     pub fn free(&self, queue: NodeId, slot: Slot) -> Amount {
         self.obtainable(queue, slot, |account| account.used).max(0)
+    }
+
+    /// What is free for the queue and for nobody outside its branch, since it is not lent.
+    pub fn kept_free(&self, queue: NodeId, slot: Slot) -> Amount {
+        self.path(queue).map(|node| self.account(node, slot).kept_free()).sum()
     }
 
     /// What the queue could take if nothing were running.

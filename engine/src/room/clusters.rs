@@ -68,6 +68,10 @@ impl Clusters {
             .collect()
     }
 
+    pub fn get(&self, name: &str) -> Option<&Cluster> {
+        self.by_name.get(name)
+    }
+
     fn named(&mut self, name: &Name) -> &mut Cluster {
         self.by_name.entry(name.clone()).or_default()
     }
@@ -93,6 +97,13 @@ impl Clusters {
     pub fn bidders(&self, fleet: &FleetSpec, shape: &Shape) -> Vec<Name> {
         let able = self.candidates(fleet).filter(|each| each.may_bid(shape).is_ok());
         able.map(|each| each.member.name.clone()).collect()
+    }
+
+    /// Each of the fleet's workers, with why it would be passed over now.
+    pub fn verdicts(&self, fleet: &FleetSpec, shape: &Shape) -> Vec<(Name, Option<Unavailable>)> {
+        let fault =
+            |it: &Candidate| if fleet.by_bidding { it.may_bid(shape).err() } else { it.offer(shape).err() };
+        self.candidates(fleet).map(|each| (each.member.name.clone(), fault(&each))).collect()
     }
 
     /// The best of the workers of which `judge` approves.

@@ -8,9 +8,11 @@ use crate::holds::Rounds;
 use crate::layout::{Queue, Tree};
 use crate::lines::{Head, Lines};
 use crate::policy::{Preempts, Settings};
+use crate::quota::Forest;
+use crate::slots::Slot;
 use crate::why::Restraint;
 use crate::workload::Shape;
-use crate::{Instant, Name};
+use crate::{Amount, Instant, Name};
 
 /// Everything that a search for victims reads, other than the ledger.
 pub struct Field<'a> {
@@ -68,13 +70,21 @@ impl<'a> Contender<'a> {
             || self.field.settings.fair_sharing.is_some() && policy.reclaim != Preempts::Never
     }
 
-    pub(super) fn policy_towards(&self, queue: &Queue) -> Preempts {
+    /// Whether it may look for victims at all, to get so much of a slot.
+    pub fn may_contest(&self, slot: Slot, needed: Amount, quota: &Forest) -> bool {
+        let node = self.queue.node;
+        needed <= quota.account(node, slot).quota.nominal
+            || self.preempts_while_borrowing()
+            || quota.source(node, slot, needed).below_root
+    }
+
+    pub fn policy_towards(&self, queue: &Queue) -> Preempts {
         let policy = self.queue.spec.preemption;
         if queue.node == self.queue.node { policy.within_queue } else { policy.reclaim }
     }
 
     /// Whether the policy reaches any workload of so high a priority.
-    pub(super) fn reaches(&self, policy: Preempts, priority: i32) -> bool {
+    pub fn reaches(&self, policy: Preempts, priority: i32) -> bool {
         match policy {
             Preempts::Never => false,
             Preempts::LowerPriority => priority < self.shape.priority,
@@ -84,20 +94,22 @@ impl<'a> Contender<'a> {
     }
 
     /// For a holder whose priority the policy reaches.
-    pub(super) fn outranks(&self, policy: Preempts, holder: &Holder) -> bool {
+    pub fn outranks(&self, policy: Preempts, holder: &Holder) -> bool {
         policy != Preempts::LowerOrNewer
             || holder.tenure.priority < self.shape.priority
             || holder.tenure.since > self.since
     }
 
-    /// Whether the holder has yet to have its queue's minimum runtime.
-    pub(super) fn must_spare(&self, holder: &Holder, queue: &Queue) -> bool {
+    /// When the holder will have had its queue's minimum runtime, unless it has.
+    pub fn shield(&self, holder: &Holder, queue: &Queue) -> Option<Instant> {
         let (tenure, least) = (holder.tenure, queue.spec.preemption.min_runtime_millis);
         let end = tenure.admitted_at.unwrap_or(tenure.reserved_at).after(least);
-        let shielded = least > 0 && self.field.now < end && !tenure.leaving && !holder.promised;
-        if shielded {
-            self.first_shield.set(Some(self.first_shield.get().map_or(end, |first| first.min(end))));
-        }
-        shielded
+        (least > 0 && self.field.now < end && !tenure.leaving && !holder.promised).then_some(end)
+    }
+
+    pub(super) fn must_spare(&self, holder: &Holder, queue: &Queue) -> bool {
+        let Some(end) = self.shield(holder, queue) else { return false };
+        self.first_shield.set(Some(self.first_shield.get().map_or(end, |first| first.min(end))));
+        true
     }
 }

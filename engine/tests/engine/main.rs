@@ -12,6 +12,7 @@ mod preemption;
 mod properties;
 mod queues;
 mod reference;
+mod reports;
 mod turns;
 mod workers;
 mod world;

@@ -13,7 +13,7 @@ use crate::reference::*;
 
 /// `test` returns how many times the case put the property to the proof, so that none holds vacuously.
 /// `PROPTEST_CASES` runs more.
-fn for_all<S: Strategy>(cases: S, test: impl Fn(S::Value) -> usize) {
+pub fn for_all<S: Strategy>(cases: S, test: impl Fn(S::Value) -> usize) {
     let proofs = std::cell::Cell::new(0);
     let result = TestRunner::new(config()).run(&cases, |case| {
         proofs.update(|count| count + test(case));

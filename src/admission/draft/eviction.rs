@@ -60,7 +60,7 @@ impl Draft<'_> {
     pub fn preempt(&mut self, Notice { preemptor, words, receipt }: &Notice) {
         self.evict(Eviction::new(PREEMPTED, words.message.clone()));
         self.set(PREEMPTED, true, words.reason, &words.message);
-        self.status.preempted_by = Some(preemptor.to_string());
+        self.status.preempted_by = Some(preemptor.clone());
         self.tell_both(self.note(PREEMPTED, &words.message));
         self.notes.extend(receipt.clone());
     }

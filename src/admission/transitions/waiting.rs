@@ -81,7 +81,12 @@ impl Situation<'_> {
             let problem = self.record.shape(&self.reports.job, self.declared, self.now).err()?;
             return Some(Words::new("Misconfigured", format!("It cannot be queued: {}.", excerpt(&problem))));
         };
-        let waiter = Waiter {
+        Some(self.with_waiter(|waiter| words::waiting(why, waiter)))
+    }
+
+    pub fn with_waiter<T>(&self, speak: impl FnOnce(&Waiter) -> T) -> T {
+        let Workload { meta, spec, status } = &self.record.stored;
+        speak(&Waiter {
             namespace: meta.key.namespace().unwrap_or_default(),
             local_queue: &spec.queue_name,
             cluster_queue: self.cluster_queue(),
@@ -90,7 +95,6 @@ impl Situation<'_> {
             first_pod_set: spec.pod_sets.first().map_or("", |pod_set| &pod_set.name),
             awaits_victims: meta.says(keys::AWAITS_VICTIMS),
             has_job: matches!(self.reports.job, JobState::Present { .. }),
-        };
-        Some(words::waiting(why, &waiter))
+        })
     }
 }

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::story::Story;
 use crate::cli::say;
-use crate::cluster::{Change, Kind, Link, News, Now, Signal, Sink, Source, Wire, WriteCounter};
+use crate::cluster::{Change, Kind, Link, News, Now, Signal, Sink, Source, Wire, WriteMetrics};
 use crate::sandbox::{MANAGER, Plane, Sandbox};
 
 /// Many times what any scene takes.
@@ -25,7 +25,7 @@ pub struct Stage {
 impl Stage {
     pub fn open(sandbox: &Sandbox) -> anyhow::Result<Self> {
         let (sender, signals) = mpsc::channel(4096);
-        let counter = WriteCounter::register(&prometheus::Registry::new())?;
+        let counter = WriteMetrics::register(&prometheus::Registry::new())?;
         let open = |(index, plane): (usize, &Plane)| {
             let sink = Sink::new(sender.clone(), move |signal| (index, Instant::now(), signal));
             let mut link = Link::open([Kind::JOB, Kind::WORKLOAD, Kind::POD].map(Source::all), Now::read());

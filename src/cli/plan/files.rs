@@ -10,7 +10,12 @@ use crate::model::manifests::{Manifests, SIZE_LIMIT};
 
 const EXTENSIONS: [&str; 3] = ["json", "yaml", "yml"];
 
-pub fn read(arguments: &[PathBuf], recursive: bool, namespace: &str) -> anyhow::Result<Manifests> {
+pub fn read(
+    arguments: &[PathBuf],
+    recursive: bool,
+    namespace: &str,
+    manifests: &mut Manifests,
+) -> anyhow::Result<()> {
     let mut paths = Vec::new();
     for argument in arguments {
         if argument.is_dir() {
@@ -22,7 +27,7 @@ pub fn read(arguments: &[PathBuf], recursive: bool, namespace: &str) -> anyhow::
             paths.push(argument.clone());
         }
     }
-    let (mut manifests, mut allowance) = (Manifests::default(), SIZE_LIMIT);
+    let mut allowance = SIZE_LIMIT;
     for path in &paths {
         let name = if is_standard_input(path) { "standard input".into() } else { path.display().to_string() };
         let bytes = read_at_most(path, allowance).with_context(|| format!("cannot read {name}"))?;
@@ -32,7 +37,7 @@ pub fn read(arguments: &[PathBuf], recursive: bool, namespace: &str) -> anyhow::
         allowance -= bytes.len();
         manifests.read(&name, &bytes, namespace);
     }
-    Ok(manifests)
+    Ok(())
 }
 
 fn is_standard_input(path: &Path) -> bool {

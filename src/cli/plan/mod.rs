@@ -1,59 +1,71 @@
 //! `roadstead plan`.
 
 mod files;
+mod live;
 mod output;
 
-use std::io::{ErrorKind, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
 use jiff::Timestamp;
-use roadstead_api::validation::is_dns_label;
 
+use super::table::printable;
+use super::target::{Target, namespace};
 use crate::plan::plan;
 
 /// How many errors, and how many warnings, are shown.
 const SHOWN: usize = 20;
 
 #[derive(clap::Args)]
-#[command(after_help = "\
-To try a change of quota against what a cluster has now:
-  kubectl get -A -o yaml ns,limits,runtimeclasses,pc,rf,co,cq,qp,lq,ac,mkconf,mkc,fp,wpc,workloads > now.yaml
-  roadstead plan -f now.yaml -f new-quota.yaml")]
+#[command(
+    after_help = "To try a change against what a cluster has now:\n  roadstead plan --live -f new-quota.yaml"
+)]
 pub struct Args {
     /// Files or folders of YAML or JSON, or - for standard input. A later manifest of an object replaces an
     /// earlier one.
-    #[arg(short = 'f', long = "filename", value_name = "FILE", required = true, num_args = 1..)]
+    #[arg(short = 'f', long = "filename", value_name = "FILE", required_unless_present = "live", num_args = 1..)]
     files: Vec<PathBuf>,
+    /// Start from the cluster's present state, and put the files on top of it.
+    #[arg(long)]
+    live: bool,
     /// Read the folders inside folders too.
     #[arg(short = 'R', long)]
     recursive: bool,
-    /// The namespace of objects that name none.
-    #[arg(short, long, default_value = "default")]
-    namespace: String,
+    /// The namespace of objects that name none [default: default, or with --live that of the context].
+    #[arg(short, long, value_parser = namespace)]
+    namespace: Option<String>,
     /// The time to plan for, such as 2026-06-01T12:00:00Z [default: the present].
     #[arg(long, value_name = "TIME", value_parser = time)]
     now: Option<Timestamp>,
     /// How to show the plan.
     #[arg(short, long, value_enum, default_value_t = Format::Table)]
     output: Format,
+    #[command(flatten)]
+    target: Target,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Format {
     Table,
     Json,
+    Yaml,
 }
 
 fn time(text: &str) -> Result<Timestamp, &'static str> {
     text.parse().map_err(|_| "write it with its zone, such as 2026-06-01T12:00:00Z")
 }
 
-pub fn run(args: &Args) -> anyhow::Result<()> {
-    ensure!(is_dns_label(&args.namespace), "--namespace must be 1 to 63 lower-case letters, digits or '-'");
-    let manifests = files::read(&args.files, args.recursive, &args.namespace)?;
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    let (mut manifests, mut workers, mut namespace) =
+        (Default::default(), Default::default(), "default".to_owned());
+    if args.live {
+        let inquiry = args.target.connect().await?;
+        (manifests, workers) = live::read(&inquiry).await?;
+        namespace = inquiry.client.default_namespace().into();
+    }
+    files::read(&args.files, args.recursive, &args.namespace.unwrap_or(namespace), &mut manifests)?;
     let nothing_read = manifests.objects.is_empty();
-    let (plan, problems) = plan(manifests, args.now.unwrap_or_else(Timestamp::now));
+    let (plan, problems) = plan(manifests, workers, args.now.unwrap_or_else(Timestamp::now));
     report("warning", &problems.warnings);
     report("error", &problems.errors);
     let plan = plan.context("no plan was made")?;
@@ -62,17 +74,15 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     let text = match args.output {
         Format::Table => output::tables(&plan),
         Format::Json => format!("{:#}", output::json(&plan)),
+        Format::Yaml => serde_saphyr::to_string(&output::json(&plan))?.trim_end().into(),
     };
-    match super::say(text) {
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error).context("cannot write the plan"),
-        _ => Ok(()),
-    }
+    super::say(text).context("cannot write the plan")
 }
 
 fn report(level: &str, problems: &[String]) {
     let more =
         problems.len().checked_sub(SHOWN).filter(|more| *more > 0).map(|more| format!("and {more} more"));
     for problem in problems.iter().take(SHOWN).chain(&more) {
-        let _ = writeln!(std::io::stderr(), "{level}: {}", output::printable(problem));
+        super::remark(format!("{level}: {}", printable(problem)));
     }
 }

@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use comfy_table::{Table, presets};
 use serde_json::{Value, json};
 
+use crate::cli::table::Table;
 use crate::cluster::Key;
 use crate::plan::{Admitted, Explained, Plan};
 
@@ -83,15 +83,8 @@ fn admitted_row(
     vec![key.to_string(), admission.cluster_queue.clone(), pods.to_string(), flavors, or(starts, "at once")]
 }
 
-fn table<const COLUMNS: usize>(header: [&str; COLUMNS], rows: Vec<Vec<String>>) -> Option<String> {
-    let mut table = Table::new();
-    table.load_preset(presets::NOTHING).set_header(header);
-    table.add_rows(rows.iter().map(|row| row.iter().map(|cell| printable(cell))));
-    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 3)));
-    (!rows.is_empty()).then(|| table.trim_fmt())
-}
-
-/// Text from a file must not be able to drive the terminal.
-pub fn printable(text: &str) -> String {
-    text.chars().map(|c| if c.is_control() { char::REPLACEMENT_CHARACTER } else { c }).collect()
+fn table<const COLUMNS: usize>(header: [&'static str; COLUMNS], rows: Vec<Vec<String>>) -> Option<String> {
+    let mut table = Table::new(header);
+    rows.into_iter().for_each(|row| _ = table.row(row));
+    (!table.is_empty()).then(|| table.text())
 }

@@ -195,6 +195,7 @@ fn manager(dice: &mut Rng, on_lost: OnWorkerLost) -> Vec<Happening> {
         "dispatcher": if dice.u8(..5) == 0 { "AllAtOnce" } else { "Best" },
         "workerLostTimeout": format!("{LEASE_SECONDS}s"),
         "migrateAfter": "15s",
+        "keepCopies": {"failed": "20s"},
         "fenceMargin": format!("{MARGIN_SECONDS}s"),
     });
     let settings = json!({

@@ -3,11 +3,11 @@
 mod kubeconfig;
 
 use std::collections::HashMap;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
@@ -15,7 +15,7 @@ use tokio_util::task::AbortOnDropHandle;
 pub use self::kubeconfig::Allowed;
 use self::kubeconfig::Resolved;
 use super::orders::{Credentials, WorkerNews, WorkerOrder, WorkerSignal};
-use crate::cluster::{Client, Key, Kind, Order, Report, Signal, Sink, Wire, WriteCounter};
+use crate::cluster::{Client, Key, Kind, Order, Report, Signal, Sink, Wire, WriteMetrics};
 use crate::model::words::Words;
 
 /// Shorter than at home: a worker that hangs has to be noticed while there are others to use.
@@ -24,10 +24,25 @@ const REQUEST_DEADLINE: Duration = Duration::from_secs(15);
 const POLL: Duration = Duration::from_secs(5);
 const POLLS_BEFORE_A_NEW_LOGIN: u32 = 3;
 
+/// The client of each worker that has one, for what is not dispatch's business.
+#[derive(Clone, Default)]
+pub struct Switchboard(Arc<Mutex<HashMap<Key, watch::Receiver<Option<Client>>>>>);
+
+impl Switchboard {
+    pub fn client(&self, cluster: &Key) -> Option<Client> {
+        self.lines().get(cluster)?.borrow().clone()
+    }
+
+    fn lines(&self) -> MutexGuard<'_, HashMap<Key, watch::Receiver<Option<Client>>>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
 pub struct Wires {
+    switchboard: Switchboard,
     allowed: Arc<Allowed>,
     signals: mpsc::Sender<WorkerSignal>,
-    counter: WriteCounter,
+    metrics: WriteMetrics,
     open: HashMap<Key, (mpsc::UnboundedSender<Vec<Order>>, AbortOnDropHandle<()>)>,
 }
 
@@ -41,8 +56,13 @@ struct Call {
 }
 
 impl Wires {
-    pub fn new(allowed: Allowed, signals: mpsc::Sender<WorkerSignal>, counter: WriteCounter) -> Self {
-        Self { allowed: allowed.into(), signals, counter, open: HashMap::new() }
+    pub fn new(
+        allowed: Allowed,
+        switchboard: Switchboard,
+        signals: mpsc::Sender<WorkerSignal>,
+        metrics: WriteMetrics,
+    ) -> Self {
+        Self { switchboard, allowed: allowed.into(), signals, metrics, open: HashMap::new() }
     }
 
     pub fn carry_out(&mut self, order: WorkerOrder) {
@@ -52,10 +72,15 @@ impl Wires {
                 let call = Call { cluster: cluster.clone(), link, credentials, allowed, signals };
                 // A writer has few requests out at a time, which bounds what can wait here.
                 let (sender, orders) = mpsc::unbounded_channel();
-                let task = tokio::spawn(call.serve(orders, self.counter.clone()));
+                let (connected, line) = watch::channel(None);
+                self.switchboard.lines().insert(cluster.clone(), line);
+                let task = tokio::spawn(call.serve(orders, connected, self.metrics.clone()));
                 self.open.insert(cluster, (sender, AbortOnDropHandle::new(task)));
             }
-            WorkerOrder::HangUp(cluster) => drop(self.open.remove(&cluster)),
+            WorkerOrder::HangUp(cluster) => {
+                self.switchboard.lines().remove(&cluster);
+                self.open.remove(&cluster);
+            }
             WorkerOrder::Relay(cluster, orders) => {
                 drop(self.open.get(&cluster).map(|(it, _)| it.send(orders)))
             }
@@ -64,7 +89,12 @@ impl Wires {
 }
 
 impl Call {
-    async fn serve(self, mut orders: mpsc::UnboundedReceiver<Vec<Order>>, counter: WriteCounter) {
+    async fn serve(
+        self,
+        mut orders: mpsc::UnboundedReceiver<Vec<Order>>,
+        connected: watch::Sender<Option<Client>>,
+        metrics: WriteMetrics,
+    ) {
         let (client, resolved) = loop {
             match self.connect().await {
                 Ok(connected) => break connected,
@@ -72,6 +102,7 @@ impl Call {
             }
             sleep(POLL).await;
         };
+        connected.send_replace(Some(client.clone()));
         let (call, is_down) = (self.clone(), Arc::new(AtomicBool::new(false)));
         let seen_down = is_down.clone();
         let sink = Sink::new(self.signals.clone(), move |signal| {
@@ -80,7 +111,7 @@ impl Call {
             }
             call.signal(WorkerNews::Signal(signal))
         });
-        let mut wire = Wire::new(client, sink, counter);
+        let mut wire = Wire::new(client, sink, metrics);
         let relay = async {
             while let Some(orders) = orders.recv().await {
                 wire.carry_out(orders);

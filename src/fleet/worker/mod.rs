@@ -2,6 +2,7 @@
 
 mod lease;
 mod objects;
+mod snapshot;
 mod stuck;
 mod survey;
 mod usage;
@@ -16,6 +17,7 @@ use roadstead_engine::Name;
 pub use self::lease::Lease;
 pub use self::objects::View;
 use self::objects::{Objects, Offer};
+pub use self::snapshot::{Described, described, uses};
 use self::stuck::StuckPods;
 pub use self::stuck::UNBOUND_POD;
 pub use self::survey::Survey;

@@ -3,14 +3,17 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use roadstead_api::kueue::{ClusterQueueSpec, ClusterQueueStatus, LocalQueueSpec, ResourceFlavorSpec};
+use roadstead_api::kueue::{
+    ActiveStatus, ClusterQueueSpec, ClusterQueueStatus, LocalQueueSpec, ResourceFlavorSpec,
+};
 use roadstead_api::meta::ACTIVE;
 use roadstead_engine::{
     self as engine, FlavorSpec, Insight, LocalQueueId, Name, QueueSpec, WorkerNode, WorkerQueues,
 };
+use serde_json::{Value, json};
 
 use super::usage::Usage;
-use crate::cluster::{Change, Kind, Link, Stored};
+use crate::cluster::{Change, Kind, Object, ObjectRef, Stored};
 use crate::model::{fleet, queues};
 
 #[derive(Default)]
@@ -20,6 +23,8 @@ pub struct Survey {
     queues: BTreeMap<Name, (QueueSpec, bool)>,
     flavors: BTreeMap<Name, FlavorSpec>,
     nodes: BTreeMap<Name, Arc<WorkerNode>>,
+    /// Its queues and flavors as JSON, for snapshots.
+    manifests: BTreeMap<ObjectRef, Box<str>>,
     pub usage: Usage,
     /// Whether anything but usage has changed since this was last cleared.
     pub edited: bool,
@@ -36,6 +41,13 @@ fn put<K: Ord, V: PartialEq>(values: &mut BTreeMap<K, V>, key: K, new: Option<V>
     is_news
 }
 
+/// Less its labels and the rest of its status, which may name the worker's own jobs.
+fn essentials(object: &Object) -> Result<Box<str>, String> {
+    let Stored::<Value, ActiveStatus> { meta, spec, status } = object.stored()?;
+    let metadata = json!({"name": meta.key.name(), "namespace": meta.key.namespace()});
+    Ok(json!({"metadata": metadata, "spec": spec, "status": status}).to_string().into())
+}
+
 impl Survey {
     /// Without either of these, nothing is known of its quota.
     pub const QUOTA: [Kind; 2] = [Kind::LOCAL_QUEUE, Kind::CLUSTER_QUEUE];
@@ -45,9 +57,10 @@ impl Survey {
     pub fn observe(&mut self, kind: Kind, change: Change) -> Result<bool, String> {
         let (key, mut used_otherwise) = (change.key().clone(), false);
         let (name, object) = (key.0.clone(), change.into_object());
+        let object = object.as_ref();
         let edited = match kind {
             Kind::LOCAL_QUEUE => {
-                let new: Option<Stored<LocalQueueSpec>> = object.map(|it| it.into_stored()).transpose()?;
+                let new: Option<Stored<LocalQueueSpec>> = object.map(Object::stored).transpose()?;
                 put(
                     &mut self.local_queues,
                     queues::local_queue_id(&key),
@@ -56,25 +69,27 @@ impl Survey {
             }
             Kind::CLUSTER_QUEUE => {
                 let new: Option<Stored<ClusterQueueSpec, ClusterQueueStatus>> =
-                    object.map(|it| it.into_stored()).transpose()?;
+                    object.map(Object::stored).transpose()?;
                 let reserved = new.as_ref().map(|queue| fleet::reserved(&name, &queue.status));
                 used_otherwise = self.usage.report(&name, reserved.unwrap_or_default());
                 let spec = |it: &Stored<_, _>| queues::cluster_queue(&it.spec, None, it.meta.deleting);
                 put(&mut self.queues, name, new.map(|it| (spec(&it), it.status.conditions.holds(ACTIVE))))
             }
             Kind::FLAVOR => {
-                let new: Option<Stored<ResourceFlavorSpec>> =
-                    object.map(|it| it.into_stored()).transpose()?;
+                let new: Option<Stored<ResourceFlavorSpec>> = object.map(Object::stored).transpose()?;
                 put(&mut self.flavors, name, new.map(|flavor| queues::flavor(&flavor.spec)))
             }
             _ => put(&mut self.nodes, name, object.map(fleet::node).transpose()?.map(Arc::new)),
         };
+        if edited && kind != Kind::NODE {
+            put(&mut self.manifests, key.of(kind), object.map(essentials).transpose()?);
+        }
         self.edited |= edited;
         Ok(edited || used_otherwise)
     }
 
-    pub fn insight(&self, link: &Link) -> Insight {
-        if !Self::QUOTA.iter().all(|kind| link.knows(*kind)) {
+    pub fn insight(&self, knows: impl Fn(Kind) -> bool) -> Insight {
+        if !Self::QUOTA.iter().all(|kind| knows(*kind)) {
             return Insight::Hidden;
         }
         let route = |it: &engine::LocalQueueSpec| (!it.stopped).then(|| it.cluster_queue.clone());
@@ -82,12 +97,28 @@ impl Survey {
         Insight::Seen(WorkerQueues {
             routes: self.local_queues.iter().map(|(id, spec)| (id.clone(), route(spec))).collect(),
             queues: active.map(|(name, (spec, _))| (name.clone(), spec.clone())).collect(),
-            flavors: if link.knows(Kind::FLAVOR) { self.flavors.clone() } else { BTreeMap::new() },
+            flavors: if knows(Kind::FLAVOR) { self.flavors.clone() } else { BTreeMap::new() },
         })
     }
 
-    pub fn nodes(&self, link: &Link) -> Vec<Arc<WorkerNode>> {
-        self.nodes.values().filter(|_| link.knows(Kind::NODE)).cloned().collect()
+    pub fn nodes(&self, knows: impl Fn(Kind) -> bool) -> Vec<Arc<WorkerNode>> {
+        self.nodes.values().filter(|_| knows(Kind::NODE)).cloned().collect()
+    }
+
+    /// What `observe` would have to be shown to make another like it, by the name of each kind that is known.
+    pub fn manifests(&self, knows: impl Fn(Kind) -> bool) -> BTreeMap<String, Vec<Value>> {
+        let of_kind = |kind| match kind {
+            Kind::NODE => self.nodes.iter().map(|(name, node)| fleet::node_manifest(name, node)).collect(),
+            _ => {
+                let texts = self.manifests.iter().filter(|(object, _)| object.kind == kind);
+                texts.filter_map(|(_, text)| serde_json::from_str(text).ok()).collect()
+            }
+        };
+        Self::KINDS
+            .into_iter()
+            .filter(|kind| knows(*kind))
+            .map(|kind| (kind.name.into(), of_kind(kind)))
+            .collect()
     }
 
     /// The ClusterQueues that these LocalQueues feed there, each once.

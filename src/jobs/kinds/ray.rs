@@ -78,6 +78,11 @@ impl JobKind for RayJob {
         set(job, "/spec/ttlSecondsAfterFinished", 0);
     }
 
+    /// One that would not shut its cluster down is refused.
+    fn leaves_pods(&self, _job: &Value) -> bool {
+        false
+    }
+
     fn lingers_until(&self, job: &Value) -> Option<Timestamp> {
         let kept = SignedDuration::from_secs(job["spec"]["ttlSecondsAfterFinished"].as_i64()?);
         job["status"]["endTime"]

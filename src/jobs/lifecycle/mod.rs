@@ -1,5 +1,6 @@
 //! Starting and stopping: given a job and its Workload, the next write to the job.
 
+mod remark;
 mod steps;
 
 use jiff::Timestamp;
@@ -86,6 +87,10 @@ impl<'a> Pair<'a> {
     }
 
     pub fn job_write(&self, remote: Remote, now: Timestamp) -> Option<Write> {
+        self.next_step(remote, now).or_else(|| self.remark(now))
+    }
+
+    fn next_step(&self, remote: Remote, now: Timestamp) -> Option<Write> {
         let job = self.job;
         if job.meta.deleting || job.ended.is_some() {
             let release = Write::finalizer(&job.meta, keys::MANAGED, false).filter(|_| !self.has_news());

@@ -7,15 +7,15 @@ use roadstead_api::time::Time;
 use roadstead_engine::Runs;
 use serde_json::{Value, json};
 
-use super::{Pair, Remote};
-use crate::admission::Workload;
+use super::{Pair, Remote, remark};
+use crate::admission::{Workload, standing};
 use crate::cluster::{Lane, Write};
 use crate::jobs::kinds::pod;
 use crate::jobs::{Job, json, templates};
 
 impl Pair<'_> {
     pub(super) fn start(&self, workload: &Workload) -> Option<Write> {
-        let admission = workload.status.reservation().filter(|_| workload.spec.active)?;
+        workload.status.reservation().filter(|_| workload.spec.active)?;
         let (kind, before) = (&*self.job.kind, self.job.document());
         let mut after = before.clone();
         // One that is still dressed was suspended behind the webhook, and its templates are frozen as they
@@ -28,12 +28,12 @@ impl Pair<'_> {
         }
         kind.set_suspended(&mut after, false);
         json::remove(&mut after, &stopping_mark());
-        let place = workload.status.placed_on().map(|cluster| format!(", on worker cluster {cluster:?}"));
+        remark::set(&mut after, remark::of_admitted(workload));
         let part = workload.spec.pod_sets.iter().find_map(|each| {
             Some(format!(", with {} of its {} pods", templates::shrunk_to(each, workload)?, each.count))
         });
-        let details = place.into_iter().chain(part).collect::<String>();
-        let message = format!("Admitted by ClusterQueue {:?}{details}.", admission.cluster_queue);
+        let admitted = standing::admission(&workload.status).message;
+        let message = format!("{}{}.", admitted.trim_end_matches('.'), part.unwrap_or_default());
         Some(self.edit(&before, &after).noting([self.job.note("Started", &message)]))
     }
 
@@ -42,7 +42,9 @@ impl Pair<'_> {
         let mut patch = json!({});
         self.job.kind.set_suspended(&mut patch, true);
         json::set(&mut patch, &stopping_mark(), "true");
-        let note = self.job.note("Stopped", self.cause_of_stop().1);
+        let (_, cause) = self.cause_of_stop();
+        remark::set(&mut patch, self.takes_remarks().then(|| remark::of_stopped(cause)));
+        let note = self.job.note("Stopped", cause);
         Write::merge(Lane::Lifecycle, &self.job.meta, patch).noting([note])
     }
 

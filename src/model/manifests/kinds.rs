@@ -30,7 +30,7 @@ const CONFIGURATION: Kind =
     Kind { name: "Configuration", api_version: "config.kueue.x-k8s.io/v1beta2", plural: "" };
 const NAMESPACED: [Kind; 4] = [Kind::JOB, Kind::LIMIT_RANGE, Kind::LOCAL_QUEUE, Kind::WORKLOAD];
 /// The kinds of our groups that play no part.
-const PASSED_OVER: [&str; 3] = ["ManagerLease", "ProvisioningRequestConfig", "Topology"];
+const PASSED_OVER: [&str; 4] = ["ManagerLease", "ProvisioningRequestConfig", "Topology", "UsageRecord"];
 
 const CHECKS: [(Kind, Check); 18] = [
     (Kind::ADMISSION_CHECK, ours::<api::AdmissionCheckSpec, ActiveStatus>),

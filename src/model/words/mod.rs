@@ -1,6 +1,8 @@
 //! The engine's reasons, put into words. The reason is for programs and is Kueue's; the message is for
 //! people.
 
+pub mod diagnosis;
+pub mod totals;
 mod workers;
 
 use std::fmt::Display;
@@ -103,9 +105,20 @@ pub fn waiting(why: &Why, waiter: &Waiter) -> Words {
     }
 }
 
-fn held(Waiter { cluster_queue: queue, awaited, .. }: &Waiter) -> String {
-    let whom = if awaited.is_empty() { "others' victims".into() } else { list(awaited.iter(), ", ") };
-    format!("Quota is held for it in ClusterQueue {queue:?}. Waiting for {whom} to stop.")
+/// Jobs of other namespaces are not named.
+fn held(Waiter { cluster_queue: queue, awaited, namespace, .. }: &Waiter) -> String {
+    let own =
+        awaited.iter().filter(|name| name.split_once('/').is_some_and(|(theirs, _)| theirs == *namespace));
+    let mut whom: Vec<_> = own.map(ToString::to_string).collect();
+    match awaited.len() - whom.len() {
+        _ if awaited.is_empty() => whom.push("others' victims".into()),
+        0 => {}
+        others => whom.push(format!("{} elsewhere", counted(others, "job"))),
+    }
+    format!(
+        "Quota is held for it in ClusterQueue {queue:?}. Waiting for {} to stop.",
+        list(whom.iter(), ", ")
+    )
 }
 
 fn wrong_queue(queue_runs: Runs, Waiter { cluster_queue: queue, has_job, .. }: &Waiter) -> String {
@@ -142,32 +155,34 @@ fn no_flavor(
     } else {
         ("NoMatchingFlavor", "matches no flavor of")
     };
-    let details = list(flavors.iter().map(|each| misfit(each, needs)), "; ");
-    let more = match restraint {
-        None => String::new(),
-        Some(Restraint::ShieldedUntil(end)) => {
-            format!(" A workload that it could preempt has a minimum runtime, until {:.0}.", timestamp(end))
-        }
-        Some(Restraint::OutOfRounds) => {
-            " It has lost the quota that it preempted for, and preempts again once a \
-                                         workload arrives or ends in its cohort."
-                .into()
-        }
-        Some(Restraint::OneCluster) => {
-            " It preempts only on the worker where it will run, and the jobs on no single one would free \
-             enough. A FleetPolicy with spec.preemption.victims: AnyCluster lifts that rule."
-                .into()
-        }
-        Some(Restraint::Forbidden) if waiter.awaits_victims => " Its manager is making room for it.".into(),
-        Some(Restraint::Forbidden) => {
-            " It preempts nobody for a while, since the API server refused to store its last admission."
-                .into()
-        }
-    };
+    let details = list(flavors.iter().map(|(flavor, it)| misfit(flavor, it, needs)), "; ");
+    let more = restraint.map(|it| format!(" {}", restrained(it, waiter))).unwrap_or_default();
     Words::new(reason, format!("Pod set {pod_set:?} {verdict} ClusterQueue {queue:?}: {details}.{more}"))
 }
 
-fn misfit((flavor, misfit): &(Name, Misfit), needs: &str) -> String {
+fn restrained(restraint: Restraint, waiter: &Waiter) -> String {
+    match restraint {
+        Restraint::ShieldedUntil(end) => {
+            format!("A workload that it could preempt has a minimum runtime, until {:.0}.", timestamp(end))
+        }
+        Restraint::OutOfRounds => {
+            "It has lost the quota that it preempted for, and preempts again once a workload arrives or ends \
+             in its cohort."
+                .into()
+        }
+        Restraint::OneCluster => {
+            "It preempts only on the worker where it will run, and the jobs on no single one would free \
+             enough. A FleetPolicy with spec.preemption.victims: AnyCluster lifts that rule."
+                .into()
+        }
+        Restraint::Forbidden if waiter.awaits_victims => "Its manager is making room for it.".into(),
+        Restraint::Forbidden => {
+            "It preempts nobody for a while, since the API server refused to store its last admission.".into()
+        }
+    }
+}
+
+fn misfit(flavor: &str, misfit: &Misfit, needs: &str) -> String {
     match misfit {
         Misfit::Taint(taint) => format!("it does not tolerate taint {:?} of flavor {flavor:?}", taint.key),
         Misfit::NodeLabel(key) => {
@@ -257,11 +272,20 @@ pub fn list(items: impl ExactSizeIterator<Item = impl Display>, separator: &str)
     items.take(LISTED).map(|item| item.to_string()).chain(more).collect::<Vec<_>>().join(separator)
 }
 
+/// Such as `1 job` or `2 jobs`.
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
 /// Text that a user or another cluster supplied, cut to fit inside one of our messages.
 pub fn excerpt(text: &str) -> String {
-    const LIMIT: usize = 400;
-    let cut = text.floor_char_boundary(LIMIT);
-    format!("{}{}", text[..cut].trim_end_matches('.'), if cut < text.len() { "…" } else { "" })
+    cut(text.trim_end_matches('.'), 400)
+}
+
+/// No more than so many bytes of a text, with a mark if there was more.
+pub fn cut(text: &str, limit: usize) -> String {
+    let end = text.floor_char_boundary(limit);
+    format!("{}{}", &text[..end], if end < text.len() { "…" } else { "" })
 }
 
 /// Whether two messages differ in their figures at most. A moving figure is not worth a write.

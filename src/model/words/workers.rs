@@ -9,14 +9,10 @@ use crate::model::resources::quantity;
 
 /// A fleet is small enough for every worker to be listed.
 pub fn none_can_take_it(clusters: &[(Name, Unavailable)], waiter: &Waiter) -> Words {
-    let is_passing = |why: &Unavailable| {
-        why.is_crowding()
-            || matches!(why, Unavailable::Disconnected | Unavailable::Cordoned | Unavailable::Avoided)
-    };
     let is_too_large = |why: &Unavailable| matches!(why, Unavailable::NoFlavor(_, Misfit::TooLarge { .. }));
     let is_unmatched = |why: &Unavailable| matches!(why, Unavailable::NoFlavor(..) | Unavailable::NoNode(_));
     let any = |test: fn(&Unavailable) -> bool| clusters.iter().any(|(_, why)| test(why));
-    let (reason, when) = match (any(is_passing), any(is_too_large), any(is_unmatched)) {
+    let (reason, when) = match (any(Unavailable::is_passing), any(is_too_large), any(is_unmatched)) {
         (true, ..) => ("WaitingForQuota", " now"),
         (_, true, _) => ("ExceedsMaxQuota", ""),
         (.., true) => ("NoMatchingFlavor", ""),
@@ -27,7 +23,7 @@ pub fn none_can_take_it(clusters: &[(Name, Unavailable)], waiter: &Waiter) -> Wo
     Words::new(reason, format!("No worker cluster can take it{when}: {}.", each.join("; ")))
 }
 
-fn passed_over(cluster: &str, why: &Unavailable, waiter: &Waiter) -> String {
+pub(super) fn passed_over(cluster: &str, why: &Unavailable, waiter: &Waiter) -> String {
     let Waiter { namespace, local_queue, avoided, .. } = waiter;
     match why {
         Unavailable::NotInFleet(key) => format!("fails the FleetPolicy's clusterSelector on {key:?}"),

@@ -13,9 +13,10 @@ use serde::de::IgnoredAny;
 use serde_json::json;
 use serde_json::value::to_raw_value;
 
-use super::Explained;
+use super::{Explained, Workers};
 use crate::admission::{Declared, Record, Reports, Workload};
 use crate::cluster::{Agenda, Change, Key, Kind, Meta, Object, ObjectRef, Stored};
+use crate::fleet::Described;
 use crate::jobs::{Job, Jobs, KindRef, exempt_namespaces};
 use crate::model::fleet;
 use crate::model::manifests::{Manifest, Manifests, Origin, Problems, is_other};
@@ -55,13 +56,19 @@ struct Intake {
     listed_jobs: Vec<(i64, Job, Origin)>,
     namespaces: BTreeSet<Key>,
     workers: BTreeMap<Key, ClusterSpec>,
+    known: Workers,
     policies: BTreeMap<ObjectRef, Origin>,
     now: Timestamp,
 }
 
 impl Inventory {
     /// Gives `tell` all that the engine has to know, other than the workloads.
-    pub fn take(manifests: Manifests, now: Timestamp, mut tell: impl FnMut(Event)) -> (Self, Problems) {
+    pub fn take(
+        manifests: Manifests,
+        known: Workers,
+        now: Timestamp,
+        mut tell: impl FnMut(Event),
+    ) -> (Self, Problems) {
         let Manifests { config, objects, problems } = manifests;
         let (workloads, unqueued, namespaces, workers, policies) = Default::default();
         let inventory = Self { declared: Declared::new(&config), workloads, unqueued };
@@ -74,6 +81,7 @@ impl Inventory {
             listed_jobs,
             namespaces,
             workers,
+            known,
             policies,
             now,
         };
@@ -198,14 +206,21 @@ impl Intake {
             local_queues.keys().filter_map(Key::namespace).filter(|name| !self.namespaces.contains(*name));
         let namespaces = unlisted
             .map(|name| Event::Namespace(name.into(), Some([(NAMESPACE_NAME.into(), name.into())].into())));
-        let members = fleets.values().flat_map(|fleet| &fleet.spec.clusters).map(|name| {
-            let unlisted = || as_if_roomy(fleet::cluster(&Meta::named(name)), true);
-            Event::Cluster(
-                name.as_str().into(),
-                Some(self.workers.get(&**name).cloned().unwrap_or_else(unlisted)),
-            )
-        });
-        namespaces.chain(members)
+        let members = fleets.values().flat_map(|fleet| &fleet.spec.clusters);
+        namespaces.chain(members.flat_map(|name| self.worker_events(name)))
+    }
+
+    fn worker_events(&self, name: &str) -> [Event; 2] {
+        let unlisted = || as_if_roomy(fleet::cluster(&Meta::named(name)), true);
+        let listed = self.workers.get(name).cloned().unwrap_or_else(unlisted);
+        let (spec, others) = match self.known.get(name) {
+            Some(Described { spec, others, .. }) => (
+                ClusterSpec { labels: listed.labels, cordoned: listed.cordoned, ..spec.clone() },
+                others.clone(),
+            ),
+            None => (listed, Default::default()),
+        };
+        [Event::Cluster(name.into(), Some(spec)), Event::Others(name.into(), others)]
     }
 }
 

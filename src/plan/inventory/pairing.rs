@@ -141,7 +141,8 @@ impl Intake {
             let progress = Progress { reclaimable: status.reclaimable_pods.clone(), ..Progress::default() };
             JobState::Present { runs, wishes: wishes.flatten(), stopped: false, ended: None, progress }
         });
-        let (key, reports) = (meta.key.clone(), Reports { job, fleet: None, berths: None });
+        let berths = self.known.values().find_map(|worker| worker.ours.get(&meta.key)).cloned();
+        let (key, reports) = (meta.key.clone(), Reports { job, fleet: None, berths });
         if self
             .inventory
             .workloads

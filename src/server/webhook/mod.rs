@@ -6,15 +6,12 @@ mod jobs;
 mod objects;
 mod registration;
 
-use std::net::TcpListener;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::extract::{DefaultBodyLimit, State};
 use axum::routing::post;
 use axum::{Json, Router};
-use axum_server::accept::NoDelayAcceptor;
-use axum_server::tls_rustls::{RustlsAcceptor, RustlsConfig};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use roadstead_api::keys;
@@ -26,7 +23,6 @@ use tokio::sync::{mpsc, oneshot, watch};
 pub use self::ancestry::GO_BETWEENS;
 use self::jobs::Intake;
 pub use self::registration::{CONFIGURATIONS, Endpoint, Registration};
-use super::certificate::Certificate;
 use crate::admission::Routes;
 use crate::cluster::{Client, Kind, Object, Stored};
 use crate::jobs::Scope;
@@ -123,20 +119,12 @@ impl Request {
 }
 
 impl Webhooks {
-    /// Fails at once if the certificate cannot be used. The future that it returns serves for ever.
-    pub async fn server(
-        self,
-        listener: TcpListener,
-        certificate: Certificate,
-    ) -> std::io::Result<impl Future<Output = std::io::Result<()>> + use<>> {
-        let tls = RustlsConfig::from_pem(certificate.chain.into(), certificate.key.into()).await?;
-        let routes = Router::new()
+    pub fn routes(self) -> Router {
+        Router::new()
             .route(MUTATE, post(mutate))
             .route(VALIDATE, post(validate))
             .layer(DefaultBodyLimit::max(BODY_LIMIT))
-            .with_state(Arc::new(self));
-        let acceptor = RustlsAcceptor::new(tls).acceptor(NoDelayAcceptor::new());
-        Ok(axum_server::from_tcp(listener)?.acceptor(acceptor).serve(routes.into_make_service()))
+            .with_state(Arc::new(self))
     }
 
     fn scope(&self) -> Result<Arc<Scope>, String> {

@@ -1,0 +1,38 @@
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::quantity::ResourceList;
+use crate::time::Time;
+
+/// The totals of one ClusterQueue for one month.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(group = "roadstead.dev", version = "v1alpha1", kind = "UsageRecord")]
+#[kube(
+    doc = "What a ClusterQueue's jobs used in one month. The controller writes it, and deletes it in time."
+)]
+#[kube(printcolumn(name = "ClusterQueue", type_ = "string", json_path = ".spec.clusterQueue"))]
+#[kube(printcolumn(name = "Counted", type_ = "date", json_path = ".spec.countedUntil"))]
+#[serde(rename_all = "camelCase", default)]
+pub struct UsageRecordSpec {
+    /// The ClusterQueue, which may have been deleted since.
+    pub cluster_queue: String,
+    /// Everything up to this time is in the totals.
+    pub counted_until: Time,
+    /// One entry for each day and cluster on which anything was used.
+    pub days: Vec<DailyUsage>,
+}
+
+/// What was used on one cluster in one day.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct DailyUsage {
+    /// The day in UTC.
+    #[schemars(with = "String", extend("format" = "date"))]
+    pub date: jiff::civil::Date,
+    /// The worker cluster. Unset is this cluster.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cluster: Option<String>,
+    /// For `cpu` and each extended resource, what admitted jobs were charged times the seconds that they had it.
+    pub resource_seconds: ResourceList,
+}

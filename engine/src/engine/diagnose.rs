@@ -1,0 +1,229 @@
+//! Working out a [`Diagnosis`]. It changes nothing, and no decision depends on it.
+
+use std::collections::HashSet;
+
+use super::Engine;
+use crate::Instant;
+use crate::diagnosis::{Diagnosis, FlavorTrial, Occupant, Stance};
+use crate::holders::Holder;
+use crate::layout::{Flavor, Group, Queue, Tree};
+use crate::policy::Preempts;
+use crate::proposal::amounts;
+use crate::slots::{Slot, Usage};
+use crate::victims::{Contender, Field};
+use crate::why::{Misfit, Unavailable};
+use crate::workload::{Grant, PodSet};
+use crate::{Amount, Name};
+
+struct Examination<'a> {
+    engine: &'a Engine,
+    contender: &'a Contender<'a>,
+    /// What is held for others, and not in use yet or any more.
+    held: Usage,
+    /// What its earlier pod sets would take.
+    taken: Usage,
+    /// The slots in which it waits for others.
+    contested: Vec<Slot>,
+    found: Diagnosis,
+}
+
+impl Engine {
+    /// How a workload stands that waits in a ClusterQueue which exists.
+    pub fn diagnose(&self, workload: &str, now: Instant) -> Option<Diagnosis> {
+        let (head, queue) =
+            (self.lines.get(workload)?, self.layout.queues.get(self.lines.queue_of(workload)?)?);
+        let tree = Tree::new(self.neighbours(&queue.name), &self.layout.queues);
+        let Self { settings, holders, lines, rounds, .. } = self;
+        let (gone, connected) = (&HashSet::new(), &self.clusters.connected());
+        let field = Field { tree: &tree, settings, holders, lines, rounds, gone, connected, now };
+        let contender = Contender::new(&field, queue, &head);
+        let mut examination = Examination {
+            engine: self,
+            contender: &contender,
+            held: self.held_for_others(workload, &tree),
+            taken: Usage::default(),
+            contested: Vec::new(),
+            found: Diagnosis::default(),
+        };
+        head.shape.pod_sets.iter().for_each(|pod_set| examination.try_pod_set(pod_set));
+        examination.try_workers();
+        Some(examination.conclude(workload))
+    }
+
+    fn holds_in<'a>(&'a self, tree: &'a Tree, except: &'a str) -> impl Iterator<Item = (&'a Name, Usage)> {
+        let others =
+            self.holds().filter(move |it| *it.workload != *except && tree.member(&it.queue).is_some());
+        others.map(|held| (&held.workload, self.slots.known_usage(&held.pod_sets)))
+    }
+
+    /// What the victims still have is counted as theirs.
+    fn held_for_others(&self, workload: &str, tree: &Tree) -> Usage {
+        let mut held = Usage::default();
+        for (other, usage) in self.holds_in(tree, workload) {
+            let leaving = || self.awaited(other).filter_map(|name| self.holders.get(name));
+            for (slot, amount) in usage.iter() {
+                let in_use: Amount = leaving().map(|holder| holder.footprint.usage.get(slot)).sum();
+                held.add(slot, (amount - in_use).max(0));
+            }
+        }
+        held
+    }
+}
+
+impl Examination<'_> {
+    fn try_pod_set(&mut self, pod_set: &PodSet) {
+        let queue = self.contender.queue;
+        let count = pod_set.count_after(if queue.fleet.is_some() { 0 } else { u32::MAX });
+        let is_uncovered = |(resource, amount): &(Name, Amount)| *amount > 0 && !queue.covers(resource);
+        self.found.hopeless |= count > 0 && pod_set.request.iter().any(is_uncovered);
+        for group in &queue.groups {
+            let asked = amounts(pod_set, count, group);
+            if !asked.is_empty() {
+                self.try_group(pod_set, group, &asked);
+            }
+        }
+    }
+
+    /// The pod set is taken to get the first flavor that fits, or else the first that could.
+    fn try_group(&mut self, pod_set: &PodSet, group: &Group, asked: &[(usize, Amount)]) {
+        let tried: Vec<_> = group.flavors.iter().map(|it| (it, self.misfits(pod_set, it, asked))).collect();
+        let only_short = |misfits: &[Misfit]| misfits.iter().all(|it| matches!(it, Misfit::Short { .. }));
+        let possible = || tried.iter().filter(|(_, misfits)| only_short(misfits));
+        let fitting = possible().find(|(_, misfits)| misfits.is_empty());
+        if fitting.is_none() {
+            self.note_shortage(possible().map(|(flavor, _)| *flavor), asked);
+        }
+        match fitting.or(possible().next()) {
+            Some((flavor, _)) => {
+                asked.iter().for_each(|(at, amount)| self.taken.add(flavor.slots[*at], *amount))
+            }
+            None => self.found.hopeless = true,
+        }
+        let in_the_way = fitting.is_none();
+        self.found.flavors.extend(tried.into_iter().map(|(flavor, misfits)| FlavorTrial {
+            pod_set: pod_set.name.clone(),
+            flavor: flavor.name.clone(),
+            misfits,
+            in_the_way,
+        }));
+    }
+
+    /// Each slot, with what the workload would need of it in all.
+    fn needs(&self, flavor: &Flavor, asked: &[(usize, Amount)]) -> Vec<(Slot, Amount)> {
+        let slots = asked.iter().map(|(column, amount)| (flavor.slots[*column], amount));
+        slots.map(|(slot, amount)| (slot, amount + self.taken.get(slot))).collect()
+    }
+
+    fn free(&self, slot: Slot) -> Amount {
+        let (quota, node) = (&self.engine.layout.quota, self.contender.queue.node);
+        let in_tree = quota.free(quota.root(node), slot) + quota.kept_free(node, slot);
+        quota.free(node, slot).min(in_tree - self.held.get(slot)).max(0)
+    }
+
+    fn misfits(&self, pod_set: &PodSet, flavor: &Flavor, asked: &[(usize, Amount)]) -> Vec<Misfit> {
+        let misfit = |(slot, needed): (Slot, Amount)| {
+            let (resource, free) = (self.engine.slots.resource(slot).clone(), self.free(slot));
+            match self.engine.layout.quota.reach(self.contender.queue.node, slot) {
+                most if needed > most => Some(Misfit::TooLarge { resource, needed, most }),
+                _ => (needed > free).then_some(Misfit::Short { resource, needed, free }),
+            }
+        };
+        let of_quota = || self.needs(flavor, asked).into_iter().filter_map(misfit).collect();
+        flavor.spec.misfit(pod_set).map_or_else(of_quota, |misfit| vec![misfit])
+    }
+
+    fn note_shortage<'f>(&mut self, flavors: impl Iterator<Item = &'f Flavor>, asked: &[(usize, Amount)]) {
+        let short_in = |flavor| {
+            Vec::from_iter(
+                self.needs(flavor, asked).into_iter().filter(|(slot, needed)| *needed > self.free(*slot)),
+            )
+        };
+        let shortages: Vec<_> = flavors.map(short_in).collect();
+        let is_barred = |&(slot, needed): &(Slot, Amount)| {
+            !self.contender.may_contest(slot, needed, &self.engine.layout.quota)
+        };
+        self.found.must_borrow |=
+            !shortages.is_empty() && shortages.iter().all(|it| it.iter().any(is_barred));
+        self.contested.extend(shortages.into_iter().flatten().map(|(slot, _)| slot));
+    }
+
+    /// Room is contested in the slots of the resources that a worker is short of.
+    fn try_workers(&mut self) {
+        let Some(fleet) = &self.contender.queue.fleet else { return };
+        self.found.clusters = self.engine.clusters.verdicts(fleet, self.contender.shape);
+        let verdicts = || self.found.clusters.iter().map(|(_, verdict)| verdict.as_ref());
+        let Some(faults) = verdicts().collect::<Option<Vec<_>>>() else { return };
+        let may_mend = |fault: &&Unavailable| {
+            use Unavailable::{CannotFence, QueueInactive, Refused};
+            fault.is_passing() || matches!(fault, CannotFence | QueueInactive | Refused(_))
+        };
+        self.found.hopeless |= !faults.is_empty() && !faults.iter().any(may_mend);
+        let is_scarce = |slot: &Slot| {
+            faults.iter().any(|fault| match fault {
+                Unavailable::NoFlavor(_, Misfit::Short { resource, .. }) => {
+                    resource == self.engine.slots.resource(*slot)
+                }
+                other => other.is_crowding(),
+            })
+        };
+        self.contested.extend(self.taken.without_zeros().iter().map(|(slot, _)| slot).filter(is_scarce));
+    }
+
+    fn conclude(mut self, workload: &str) -> Diagnosis {
+        self.contested.sort();
+        self.contested.dedup();
+        self.contested.retain(|_| !self.found.hopeless);
+        let Field { tree, holders, .. } = self.contender.field;
+        let in_queue = |queue: &'_ &Queue| {
+            Vec::from_iter(holders.of(&queue.name).filter_map(|holder| self.occupant(holder, queue)))
+        };
+        let is_wanted = |usage: &Usage| self.contested.iter().any(|slot| usage.get(*slot) > 0);
+        let held = self.engine.holds_in(tree, workload).filter(|(_, usage)| is_wanted(usage));
+        Diagnosis {
+            occupants: tree.members.iter().flat_map(in_queue).collect(),
+            held_for: held.map(|(other, _)| other.clone()).collect(),
+            preempts_while_borrowing: self.contender.preempts_while_borrowing(),
+            ..self.found
+        }
+    }
+
+    fn occupant(&self, holder: &Holder, queue: &Queue) -> Option<Occupant> {
+        let slots = &self.engine.slots;
+        let held =
+            holder.footprint.usage.iter().filter(|(slot, it)| *it > 0 && self.contested.contains(slot));
+        let grant = |(slot, amount)| Grant {
+            resource: slots.resource(slot).clone(),
+            flavor: slots.flavor(slot).clone(),
+            amount,
+        };
+        let grants: Vec<_> = held.map(grant).collect();
+        (!grants.is_empty()).then(|| Occupant {
+            workload: holder.workload.clone(),
+            queue: queue.name.clone(),
+            priority: holder.tenure.priority,
+            grants,
+            stance: self.stance(holder, queue),
+        })
+    }
+
+    fn stance(&self, holder: &Holder, queue: &Queue) -> Stance {
+        let (contender, policy) = (self.contender, self.contender.policy_towards(queue));
+        let is_own = queue.node == contender.queue.node;
+        let borrows = |slot: &Slot| self.engine.layout.quota.account(queue.node, *slot).is_over();
+        let is_cut_off = |cluster| !contender.field.connected.contains(cluster);
+        if holder.tenure.leaving {
+            Stance::Leaving
+        } else if !is_own && !self.contested.iter().any(borrows) {
+            Stance::WithinQuota
+        } else if policy == Preempts::Never {
+            if is_own { Stance::SameQueue } else { Stance::NotReclaimed }
+        } else if !(contender.reaches(policy, holder.tenure.priority) && contender.outranks(policy, holder)) {
+            Stance::Senior
+        } else if queue.inactive.is_some() || holder.footprint.place.cluster.as_ref().is_some_and(is_cut_off)
+        {
+            Stance::OutOfReach
+        } else {
+            contender.shield(holder, queue).map_or(Stance::Exposed, Stance::ShieldedUntil)
+        }
+    }
+}

@@ -1,0 +1,44 @@
+//! The waiting workloads one by one, as people count them. Deciding never needs this.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use super::{GroupId, Lines};
+use crate::Name;
+use crate::workload::{LocalQueueId, Shape};
+
+impl Lines {
+    /// Those of a ClusterQueue, parked or not.
+    pub fn in_order(&self, queue: &str) -> impl Iterator<Item = &Name> + use<'_> {
+        self.merge(self.groups_in(queue))
+    }
+
+    pub fn shapes(&self, queue: &str) -> impl Iterator<Item = (&Shape, usize)> + use<'_> {
+        self.groups_in(queue).map(|id| (&*self.groups[*id].shape, self.groups[*id].members.len()))
+    }
+
+    fn groups_in(&self, queue: &str) -> impl Iterator<Item = &GroupId> + use<'_> {
+        self.lines.get(queue).into_iter().flat_map(|line| line.standing.values().chain(&line.parked))
+    }
+
+    pub fn in_order_through(&self, local_queue: &LocalQueueId) -> impl Iterator<Item = &Name> + use<'_> {
+        self.merge(self.by_local_queue.get(local_queue).into_iter().flatten())
+    }
+
+    /// It is lazy, so the first few cost only what the shapes do.
+    fn merge<'a>(&'a self, ids: impl Iterator<Item = &'a GroupId>) -> impl Iterator<Item = &'a Name> {
+        let (groups, mut rests): (Vec<_>, Vec<_>) =
+            ids.map(|id| (&self.groups[*id], self.groups[*id].members.iter())).unzip();
+        let count = groups.len();
+        let mut next_of = move |index: usize| {
+            let group = groups[index];
+            Some(Reverse((group.turn, Reverse(group.shape.priority), rests[index].next()?, index)))
+        };
+        let mut heads: BinaryHeap<_> = (0..count).filter_map(&mut next_of).collect();
+        std::iter::from_fn(move || {
+            let Reverse((.., (_, workload), index)) = heads.pop()?;
+            heads.extend(next_of(index));
+            Some(workload)
+        })
+    }
+}

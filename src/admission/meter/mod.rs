@@ -1,0 +1,239 @@
+//! Daily totals of what each ClusterQueue's admitted jobs have had, kept in a UsageRecord for each month.
+//!
+//! A record says up to when it has counted. After a restart, the time since then is made up from the Workloads
+//! that are still there, so all that a crash can lose is the last moments of those that are not.
+
+mod account;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::civil::Date;
+use jiff::{SignedDuration, Timestamp};
+use ring::digest::{SHA256, digest};
+use roadstead_api::kueue::condition::{ADMITTED, FINISHED};
+use roadstead_api::policy::{DailyUsage, UsageRecordSpec};
+use roadstead_engine::Name;
+use serde_json::json;
+
+use self::account::{Account, Rates, Totals, add, date_of};
+use super::Workload;
+use super::deadlines::after;
+use crate::cluster::{Change, Key, Kind, Lane, ObjectRef, Store, Write};
+use crate::model::resources::{CPU, amount, quantity};
+use crate::model::workload::Request;
+
+/// How soon a job's end is saved, since its Workload may be deleted next.
+const AFTER_AN_END: SignedDuration = SignedDuration::from_secs(5);
+/// How often a queue's totals are saved while its jobs only run on.
+const OTHERWISE: SignedDuration = SignedDuration::from_mins(5);
+/// How long a record is kept after its last day.
+const KEPT_FOR: SignedDuration = SignedDuration::from_hours(400 * 24);
+
+#[derive(Default)]
+pub struct Meter {
+    has_started: bool,
+    stored: Store<UsageRecordSpec>,
+    /// The records that we have changed, until they are stored so.
+    edited: BTreeMap<Key, UsageRecordSpec>,
+    accounts: BTreeMap<Name, (Account, Timestamp)>,
+    /// The earliest of the times at which those are to be saved.
+    next_save: Option<Timestamp>,
+}
+
+/// Its ClusterQueue, and what it has or last had there.
+fn rates_of(Workload { meta, spec, status }: &Workload) -> Option<(Name, Rates)> {
+    let admission = status.admission.as_ref().filter(|_| status.conditions.holds(ADMITTED))?;
+    let request = Request { key: &meta.key, spec, reclaimable: &status.reclaimable_pods };
+    let (cluster, mut rates) = (status.placed_on().map(Name::from), Rates::new());
+    let grants = admission.pod_set_assignments.iter().flat_map(|given| request.assignment(given).grants);
+    for grant in grants.filter(|it| it.amount > 0 && (&*it.resource == CPU || it.resource.contains('/'))) {
+        add(&mut rates, &[((cluster.clone(), grant.resource), grant.amount)].into(), 1);
+    }
+    Some((admission.cluster_queue.as_str().into(), rates))
+}
+
+fn record_name(queue: &str, date: Date) -> Key {
+    const LONGEST: usize = 230;
+    let month = date.strftime("%Y-%m");
+    if queue.len() <= LONGEST {
+        return Key::global(&format!("{queue}.{month}"));
+    }
+    let hash: String =
+        digest(&SHA256, queue.as_bytes()).as_ref().iter().take(6).map(|it| format!("{it:02x}")).collect();
+    Key::global(&format!("{}{hash}.{month}", &queue[..queue.floor_char_boundary(LONGEST)]))
+}
+
+fn totals(days: &[DailyUsage]) -> Totals {
+    let mut totals = Totals::new();
+    for DailyUsage { date, cluster, resource_seconds } in days {
+        let cluster = cluster.as_deref().map(Name::from);
+        let used = resource_seconds
+            .iter()
+            .map(|(name, it)| ((cluster.clone(), name.as_str().into()), amount(name, *it)));
+        add(totals.entry(*date).or_default(), &used.collect(), 1);
+    }
+    totals
+}
+
+/// The sum of the two, with one entry for each day and cluster.
+fn with_more<'a>(
+    days: &[DailyUsage],
+    more: impl IntoIterator<Item = (&'a Date, &'a Rates)>,
+) -> Vec<DailyUsage> {
+    let (mut totals, mut entries) = (totals(days), BTreeMap::<_, DailyUsage>::new());
+    more.into_iter().for_each(|(date, used)| add(totals.entry(*date).or_default(), used, 1));
+    for (date, used) in totals {
+        for ((cluster, resource), seconds) in used {
+            let new =
+                DailyUsage { date, cluster: cluster.as_deref().map(String::from), ..DailyUsage::default() };
+            let entry = entries.entry((date, cluster)).or_insert(new);
+            entry.resource_seconds.insert(resource.to_string(), quantity(&resource, seconds));
+        }
+    }
+    entries.into_values().collect()
+}
+
+impl Meter {
+    pub fn observe(&mut self, change: Change) -> Result<(), String> {
+        let key = change.key().clone();
+        let Some(object) = change.into_object() else {
+            self.stored.remove(&key);
+            return Ok(());
+        };
+        let record = object.into_stored()?;
+        if self.edited.get(&key) == Some(&record.spec) {
+            self.edited.remove(&key);
+        }
+        self.stored.insert(key, record);
+        Ok(())
+    }
+
+    pub fn start<'a>(&mut self, workloads: impl Iterator<Item = &'a Workload>, now: Timestamp) {
+        self.has_started = true;
+        for workload in workloads {
+            self.catch_up(workload, now);
+        }
+    }
+
+    /// Counts what a Workload has had before it was first seen, as far as no record does.
+    fn catch_up(&mut self, workload: &Workload, now: Timestamp) {
+        let since = |type_| {
+            workload.status.conditions.holding(type_).map(|it| Timestamp::from(it.last_transition_time))
+        };
+        let Some(((queue, rates), admitted)) = rates_of(workload).zip(since(ADMITTED)) else { return };
+        let (from, until) = (admitted.max(after(now, -KEPT_FOR)), since(FINISHED).unwrap_or(now).min(now));
+        let mut past = Account::default();
+        past.charge(&rates, from.as_second(), until.as_second(), |date| {
+            let record = self.record(&record_name(&queue, date));
+            record.map_or(i64::MIN, |record| Timestamp::from(record.counted_until).as_second())
+        });
+        let account = self.account(queue, after(now, AFTER_AN_END));
+        past.unsaved.iter().for_each(|(date, used)| add(account.unsaved.entry(*date).or_default(), used, 1));
+        if workload.status.is_admitted() {
+            account.change(&rates, 1, now.as_second());
+        }
+    }
+
+    /// Hears of a change to a stored Workload.
+    pub fn follow(&mut self, old: Option<&Workload>, new: Option<&Workload>, now: Timestamp) {
+        let current =
+            |it: Option<&Workload>| rates_of(it.filter(|it| self.has_started && it.status.is_admitted())?);
+        let (before, after_it) = (current(old), current(new));
+        if before == after_it {
+            return;
+        }
+        for (had, sign, pause) in [(before, -1, AFTER_AN_END), (after_it, 1, OTHERWISE)] {
+            if let Some((queue, rates)) = had {
+                self.account(queue, after(now, pause)).change(&rates, sign, now.as_second());
+            }
+        }
+    }
+
+    /// A queue's account, which will be saved by this time.
+    fn account(&mut self, queue: Name, save_by: Timestamp) -> &mut Account {
+        let (account, save_at) = self.accounts.entry(queue).or_insert((Account::default(), save_by));
+        *save_at = save_by.min(*save_at);
+        self.next_save = Some(self.next_save.map_or(save_by, |next| next.min(save_by)));
+        account
+    }
+
+    fn record(&self, key: &Key) -> Option<&UsageRecordSpec> {
+        self.edited.get(key).or_else(|| Some(&self.stored.get(key)?.spec))
+    }
+
+    pub fn wake_at(&self) -> Option<Timestamp> {
+        self.next_save
+    }
+
+    /// Enters the accounts that are due in their records, and returns the records that may have to be written.
+    pub fn save_due(&mut self, now: Timestamp) -> Vec<ObjectRef> {
+        if self.next_save.is_none_or(|next| now < next) {
+            return Vec::new();
+        }
+        let due: Vec<_> = self.accounts.extract_if(.., |_, (_, save_at)| *save_at <= now).collect();
+        for (queue, (mut account, _)) in due {
+            account.advance(now.as_second());
+            self.enter(&queue, &std::mem::take(&mut account.unsaved), now);
+            self.accounts.extend((!account.is_idle()).then(|| (queue, (account, after(now, OTHERWISE)))));
+        }
+        self.next_save = self.accounts.values().map(|(_, save_at)| *save_at).min();
+        let expired = self.stored.iter().filter(|(_, record)| has_expired(&record.spec, now));
+        self.edited.keys().chain(expired.map(|(key, _)| key)).map(|key| key.of(Kind::USAGE_RECORD)).collect()
+    }
+
+    fn enter(&mut self, queue: &str, used: &Totals, now: Timestamp) {
+        for month in used.keys().map(|date| date.first_of_month()).collect::<BTreeSet<_>>() {
+            let key = record_name(queue, month);
+            let before = self.record(&key).map_or(&[][..], |record| &record.days);
+            let days = with_more(before, used.range(month..=month.last_of_month()));
+            self.edited.insert(
+                key,
+                UsageRecordSpec { cluster_queue: queue.into(), counted_until: now.into(), days },
+            );
+        }
+    }
+
+    pub fn next_write(&self, key: &Key, now: Timestamp) -> Option<Write> {
+        match (self.edited.get(key), self.stored.get(key)) {
+            (Some(spec), Some(stored)) => {
+                Some(Write::merge(Lane::Status, &stored.meta, json!({"spec": spec})))
+            }
+            (Some(spec), None) => Some(Write::create(Lane::Status, json!({"spec": spec}))),
+            (None, stored) => {
+                stored.filter(|it| has_expired(&it.spec, now)).map(|it| Write::delete(Lane::Status, &it.meta))
+            }
+        }
+    }
+
+    /// What each of the `wanted` queues has used from this day on, up to this very moment.
+    pub fn usage(
+        &self,
+        wanted: impl Fn(&str) -> bool,
+        since: Date,
+        now: Timestamp,
+    ) -> BTreeMap<&str, Vec<DailyUsage>> {
+        let mut usage = BTreeMap::<&str, Vec<DailyUsage>>::new();
+        let keys: BTreeSet<_> = self.stored.keys().chain(self.edited.keys()).collect();
+        for record in
+            keys.into_iter().filter_map(|key| self.record(key)).filter(|it| wanted(&it.cluster_queue))
+        {
+            let days = record.days.iter().filter(|day| since <= day.date);
+            usage.entry(&record.cluster_queue).or_default().extend(days.cloned());
+        }
+        for (queue, (account, _)) in self.accounts.iter().filter(|(queue, _)| wanted(queue)) {
+            let (mut account, days) = (account.clone(), usage.entry(queue).or_default());
+            account.advance(now.as_second());
+            *days = with_more(days, account.unsaved.range(since..));
+        }
+        usage.retain(|_, days| !days.is_empty());
+        usage
+    }
+}
+
+fn has_expired(record: &UsageRecordSpec, now: Timestamp) -> bool {
+    let last = record.days.iter().map(|day| day.date).max();
+    last.is_none_or(|last| last < date_of(after(now, -KEPT_FOR).as_second()))
+}
+
+#[cfg(test)]
+mod tests;

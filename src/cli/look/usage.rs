@@ -1,0 +1,212 @@
+//! `roadstead usage`.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::civil::Date;
+use jiff::tz::TimeZone;
+use jiff::{Span, Timestamp};
+use roadstead_api::visibility::UsageSummary;
+use serde_json::{Value, json};
+
+use super::{items, yaml};
+use crate::cli::table::{STRONG, Table};
+use crate::cli::target::{Namespaces, Target};
+use crate::cli::{remark, say};
+use crate::model::resources::CPU;
+
+const HERE: &str = "(this cluster)";
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    namespaces: Namespaces,
+    /// The first day to count, in UTC: a date such as 2026-06-01, or how long ago, such as 7d or 12w.
+    #[arg(long, value_name = "WHEN", default_value = "30d", value_parser = day)]
+    since: Date,
+    /// The last day to count [default: today].
+    #[arg(long, value_name = "WHEN", value_parser = day)]
+    until: Option<Date>,
+    /// What to give a row to.
+    #[arg(long, value_enum, value_name = "WHAT,...", value_delimiter = ',', default_value = "queue,cluster")]
+    by: Vec<Key>,
+    /// How to show it. All but the plain table have each extended resource too.
+    #[arg(short, long, value_enum, default_value_t = Format::Table)]
+    output: Format,
+    #[command(flatten)]
+    target: Target,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
+enum Key {
+    Day,
+    Queue,
+    Cluster,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Format {
+    Table,
+    Wide,
+    Csv,
+    Json,
+    Yaml,
+}
+
+/// By resource.
+type Hours<'a> = BTreeMap<&'a str, f64>;
+
+struct Totals<'a> {
+    keys: BTreeSet<Key>,
+    rows: BTreeMap<Vec<String>, Hours<'a>>,
+}
+
+fn day(text: &str) -> Result<Date, &'static str> {
+    let ago = || {
+        Some(
+            Timestamp::now()
+                .to_zoned(TimeZone::UTC)
+                .checked_sub(text.parse::<Span>().ok()?.abs())
+                .ok()?
+                .date(),
+        )
+    };
+    text.parse()
+        .ok()
+        .or_else(ago)
+        .ok_or("write a date such as 2026-06-01, or how long ago, such as 7d or 12w")
+}
+
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    let until = args.until.unwrap_or(Date::MAX);
+    anyhow::ensure!(args.since <= until, "--until is before --since, which is {}", args.since);
+    let inquiry = args.target.connect().await?;
+    let queues = inquiry.usage(&args.namespaces.or_widest(&inquiry).await, args.since).await?;
+    let totals = Totals::of(&queues, args.by.into_iter().collect(), until);
+    match args.output {
+        Format::Json => say(format!("{:#}", totals.data()))?,
+        Format::Yaml => say(yaml(&totals.data())?)?,
+        Format::Csv => say(totals.csv()?.trim_end())?,
+        _ if totals.rows.is_empty() => remark(format!("No usage found since {}.", args.since)),
+        format => say(totals.table(format == Format::Wide).text())?,
+    }
+    Ok(())
+}
+
+fn is_gpu(resource: &str) -> bool {
+    resource.ends_with("/gpu") || resource == "gpu.intel.com/i915" || resource == "gpu.intel.com/xe"
+}
+
+/// Those of GPUs, of CPUs, and of each of these resources.
+fn figures(hours: &Hours, resources: &BTreeSet<&str>) -> Vec<f64> {
+    let of = |resource: &&str| hours.get(resource).copied().unwrap_or(0.0);
+    let gpus = hours.keys().filter(|resource| is_gpu(resource)).map(of).fold(0.0, |sum, more| sum + more);
+    [gpus, of(&CPU)].into_iter().chain(resources.iter().map(of)).collect()
+}
+
+/// A spreadsheet would take such text for a formula.
+fn inert(text: &str) -> String {
+    if text.starts_with(['=', '+', '-', '@', '\t', '\r']) { format!("'{text}") } else { text.into() }
+}
+
+impl Key {
+    fn name(self) -> &'static str {
+        ["day", "queue", "cluster"][self as usize]
+    }
+}
+
+impl<'a> Totals<'a> {
+    fn of(queues: &'a [UsageSummary], keys: BTreeSet<Key>, until: Date) -> Self {
+        let mut rows = BTreeMap::<_, Hours>::new();
+        for (queue, day) in
+            queues.iter().flat_map(|it| it.days.iter().map(move |day| (&it.metadata.name, day)))
+        {
+            let value = |key: &Key| match key {
+                Key::Day => day.date.to_string(),
+                Key::Queue => queue.clone(),
+                Key::Cluster => day.cluster.as_deref().unwrap_or(HERE).into(),
+            };
+            for (resource, seconds) in day.resource_seconds.iter().filter(|_| day.date <= until) {
+                *rows.entry(keys.iter().map(value).collect()).or_default().entry(resource).or_default() +=
+                    seconds.to_f64() / 3600.0;
+            }
+        }
+        Self { keys, rows }
+    }
+
+    fn extended(&self) -> BTreeSet<&'a str> {
+        self.rows.values().flat_map(Hours::keys).copied().filter(|resource| *resource != CPU).collect()
+    }
+
+    fn data(&self) -> Value {
+        let row = |(values, hours): (&Vec<String>, &Hours)| {
+            let (named, totals) = (
+                self.keys.iter().zip(values).filter(|(_, it)| *it != HERE),
+                figures(hours, &BTreeSet::new()),
+            );
+            let named = named.map(|(key, value)| (key.name(), json!(value)));
+            Value::from_iter(named.chain([
+                ("gpuHours", json!(totals[0])),
+                ("cpuHours", json!(totals[1])),
+                ("hours", json!(hours)),
+            ]))
+        };
+        items(&self.rows.iter().map(row).collect::<Vec<_>>())
+    }
+
+    fn csv(&self) -> anyhow::Result<String> {
+        let (mut writer, extended) = (csv::Writer::from_writer(Vec::new()), self.extended());
+        let titles = self
+            .keys
+            .iter()
+            .map(|key| key.name())
+            .chain(["gpu_hours", "cpu_hours"])
+            .chain(extended.iter().copied());
+        writer.write_record(titles.map(inert))?;
+        for (values, hours) in &self.rows {
+            let figures = figures(hours, &extended).into_iter().map(|hours| format!("{hours:.4}"));
+            writer.write_record(values.iter().map(|value| inert(value)).chain(figures))?;
+        }
+        Ok(String::from_utf8(writer.into_inner()?)?)
+    }
+
+    fn table(&self, wide: bool) -> Table {
+        let (mut table, extended) = (Table::new([]), if wide { self.extended() } else { BTreeSet::new() });
+        let titles =
+            self.keys.iter().map(|key| key.name()).chain(["GPU-hours", "CPU-hours"]).map(str::to_uppercase);
+        table.row(titles.chain(extended.iter().map(ToString::to_string)));
+        let (cells, mut all) = (
+            |hours: &Hours| figures(hours, &extended).into_iter().map(|it| format!("{it:.2}")),
+            Hours::new(),
+        );
+        for (values, hours) in &self.rows {
+            table.row(values.iter().cloned().chain(cells(hours)));
+            hours.iter().for_each(|(resource, hours)| *all.entry(resource).or_default() += hours);
+        }
+        let label =
+            (0..self.keys.len()).map(|column| if column == 0 { "TOTAL".into() } else { String::new() });
+        table.row(label.chain(cells(&all))).accent("TOTAL", STRONG);
+        table
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn days_add_up_and_names_stay_text_in_a_spreadsheet() {
+        let day = |date, cluster: Option<&str>| json!({"date": date, "cluster": cluster, "resourceSeconds": {"cpu": "1800", "amd.com/gpu": "3600", "nvidia.com/gpu": "900"}});
+        let days = [
+            day("2026-06-01", None),
+            day("2026-06-02", None),
+            day("2026-06-02", Some("a,b")),
+            day("2026-06-03", None),
+        ];
+        let queues = [serde_json::from_value(json!({"metadata": {"name": "=1+1"}, "days": days})).unwrap()];
+        let totals = Totals::of(&queues, [Key::Queue, Key::Cluster].into(), "2026-06-02".parse().unwrap());
+        let expected = "queue,cluster,gpu_hours,cpu_hours,amd.com/gpu,nvidia.com/gpu\n\
+                        '=1+1,(this cluster),2.5000,1.0000,2.0000,0.5000\n\
+                        '=1+1,\"a,b\",1.2500,0.5000,1.0000,0.2500\n";
+        assert_eq!(totals.csv().unwrap(), expected);
+    }
+}

@@ -1,0 +1,132 @@
+//! One job's page: why it waits, and its timeline.
+
+use jiff::Timestamp;
+use maud::{Markup, html};
+use roadstead_api::time::Time;
+use roadstead_api::visibility::{Explanation, Milestone, QuotaHolder};
+use serde::Deserialize;
+
+use super::Site;
+use super::parts::{badge, state_badge};
+use crate::cluster::{Key, Kind, Object, Source};
+use crate::inquiry::{Failure, JobRef, shown};
+use crate::model::words::counted;
+
+/// The latest so many are shown.
+const MOST_EVENTS: usize = 100;
+
+pub async fn render(site: &Site, workload: Key) -> Result<Markup, Failure> {
+    let named = JobRef { key: workload, kind: Some(Kind::WORKLOAD.name.into()) };
+    let (explanation, events) = tokio::join!(site.inquiry.explain(&named), events(site, &named.key));
+    let explanation = explanation?;
+    Ok(html! {
+        section #standing data-live { (standing(&explanation)) }
+        div.panels {
+            section #obstacles data-live { (obstacles(&explanation)) }
+            section #timeline data-live { (timeline(merged(explanation.timeline, events))) }
+        }
+    })
+}
+
+fn standing(explanation @ Explanation { job, never_fits, .. }: &Explanation) -> Markup {
+    html! {
+        h1 {
+            span.faint { (job.metadata.namespace.as_deref().unwrap_or_default()) "/" } (job.job.name) " "
+            (state_badge(job.state))
+        }
+        p { "This " (job.job.kind) " " (shown::headline(explanation)) " " (job.message) }
+        @if *never_fits { p.never { (shown::NEVER_FITS) } }
+        dl {
+            dt { "LocalQueue" } dd { (job.local_queue) }
+            @if let Some(queue) = &job.cluster_queue { dt { "ClusterQueue" } dd { (queue) } }
+            dt { "Priority" } dd { (job.priority) }
+            @if !job.requests.is_empty() { dt { "Requests" } dd { (shown::requests(&job.requests)) } }
+        }
+    }
+}
+
+fn obstacles(Explanation { flavors, clusters, holders, preemption, remedies, .. }: &Explanation) -> Markup {
+    let verdict = |fits: bool, name: &str, message: &str| {
+        html! { li { (if fits { badge("yes", "good") } else { badge("no", "bad") }) " " strong { (name) } " " (message) } }
+    };
+    let list = |title: &str, items: Vec<Markup>| html! { @if !items.is_empty() { h2 { (title) } ul { @for it in items { (it) } } } };
+    let plain = |lines: &[String]| lines.iter().map(|line| html! { li { (line) } }).collect();
+    let flavors = flavors
+        .iter()
+        .map(|it| verdict(it.fits, &it.flavor, &format!("for pod set {}: {}", it.pod_set, it.message)));
+    html! {
+        (list("What would let it start", plain(remedies)))
+        (list("Flavors", flavors.collect()))
+        (list("Worker clusters", clusters.iter().map(|it| verdict(it.fits, &it.name, &it.message)).collect()))
+        (list("Who holds the quota", holders.iter().map(holder).collect()))
+        (list("Why it does not preempt", plain(preemption)))
+    }
+}
+
+fn holder(
+    QuotaHolder { cluster_queue, flavor, resource, amount, borrowed, job_count, jobs }: &QuotaHolder,
+) -> Markup {
+    html! {
+        li {
+            strong { (cluster_queue) } " has " (shown::amount(resource, *amount)) " in " (flavor) ", for " (counted(*job_count, "job"))
+            @if borrowed.to_f64() > 0.0 { ", of which " (shown::figure(resource, borrowed.to_f64())) " borrowed" }
+            @for it in jobs {
+                div.faint { (it.namespace) "/" (it.job.name) ": " (shown::amount(resource, it.amount)) ", priority " (it.priority) }
+            }
+        }
+    }
+}
+
+/// Those of its Workload, if the caller may list them. They tell of earlier attempts, until they expire.
+async fn events(site: &Site, workload: &Key) -> Vec<Milestone> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Event {
+        last_timestamp: Time,
+        reason: String,
+        message: String,
+    }
+    let source = Source {
+        namespace: workload.namespace().map(String::from),
+        fields: format!("involvedObject.kind={},involvedObject.name={}", Kind::WORKLOAD, workload.name()),
+        ..Source::all(Kind::EVENT)
+    };
+    let mut events = Vec::new();
+    drop(site.inquiry.client.list(&source, |event: Object| events.extend(event.read())).await);
+    events
+        .into_iter()
+        .map(|it: Event| Milestone { time: it.last_timestamp, reason: it.reason, message: it.message })
+        .collect()
+}
+
+/// An event that says what a milestone does is left out. One from before the Workload is another's.
+fn merged(milestones: Vec<Milestone>, mut events: Vec<Milestone>) -> Vec<Milestone> {
+    let repeats = |event: &Milestone, known: &Milestone| {
+        let delay = Timestamp::from(event.time).duration_since(known.time.into()).as_secs();
+        (event.reason.starts_with(&known.reason) || event.message == known.message)
+            && (0..=5).contains(&delay)
+    };
+    let start = milestones.first().map(|first| first.time);
+    events.retain(|event| Some(event.time) >= start && !milestones.iter().any(|known| repeats(event, known)));
+    let (queued, later) = milestones.split_at(milestones.len().min(1));
+    let mut all = [queued, &events[events.len().saturating_sub(MOST_EVENTS)..], later].concat();
+    all.sort_by_key(|milestone| milestone.time);
+    all
+}
+
+fn timeline(milestones: Vec<Milestone>) -> Markup {
+    html! {
+        @if !milestones.is_empty() {
+            h2 { "Timeline" }
+            ol.timeline {
+                @for Milestone { time, reason, message } in milestones {
+                    li {
+                        strong { (reason) } " "
+                        time.faint datetime=(time) { (Timestamp::from(time).strftime("%Y-%m-%d %H:%M:%S UTC")) }
+                        div { (message) }
+                    }
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! A web page on loopback that shows what its caller may see.
+//!
+//! Other users of the machine and other sites in the browser can reach loopback too. So every path starts with a
+//! secret, which no cookie or referrer gives away, and a request that names another host is refused.
+
+mod job;
+mod overview;
+mod parts;
+
+use std::net::{Ipv4Addr, TcpListener};
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::{Path, Query, Request, State};
+use axum::http::header::{CONTENT_TYPE, HOST};
+use axum::http::{HeaderMap, HeaderValue, StatusCode};
+use axum::middleware::{Next, from_fn};
+use axum::response::{Html, IntoResponse, Response};
+use axum::routing::get;
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use maud::{DOCTYPE, Markup, html};
+use roadstead_api::validation::{is_dns_label, is_dns_subdomain};
+
+use crate::cluster::Key;
+use crate::inquiry::{Failure, Inquiry, Within};
+
+const HEADERS: [(&str, &str); 6] = [
+    (
+        "content-security-policy",
+        "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; \
+         form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
+    ),
+    ("cross-origin-resource-policy", "same-origin"),
+    ("cross-origin-opener-policy", "same-origin"),
+    ("referrer-policy", "no-referrer"),
+    ("x-content-type-options", "nosniff"),
+    ("cache-control", "no-store"),
+];
+
+pub struct Dashboard {
+    listener: TcpListener,
+    port: u16,
+    site: Site,
+}
+
+struct Site {
+    inquiry: Inquiry,
+    within: Within,
+    /// The secret, between slashes.
+    root: String,
+}
+
+impl Dashboard {
+    pub fn bind(inquiry: Inquiry, within: Within, port: u16) -> std::io::Result<Self> {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port))?;
+        listener.set_nonblocking(true)?;
+        let secret = ring::rand::generate::<[u8; 18]>(&ring::rand::SystemRandom::new());
+        let secret = secret.map_err(|_| std::io::Error::other("there is no source of randomness"))?.expose();
+        let root = format!("/{}/", BASE64_URL_SAFE_NO_PAD.encode(secret));
+        Ok(Self { port: listener.local_addr()?.port(), listener, site: Site { inquiry, within, root } })
+    }
+
+    pub fn address(&self) -> String {
+        format!("http://127.0.0.1:{}{}", self.port, self.site.root)
+    }
+
+    pub async fn serve(self) -> std::io::Result<()> {
+        let at = |path: &str| format!("{}{path}", self.site.root);
+        let file = |kind: &'static str, text: &'static str| get(async move || ([(CONTENT_TYPE, kind)], text));
+        let routes = Router::new()
+            .route(&at(""), get(show_overview))
+            .route(&at("jobs/{namespace}/{name}"), get(show_job))
+            .route(&at("style.css"), file("text/css", include_str!("style.css")))
+            .route(&at("live.js"), file("text/javascript", include_str!("live.js")))
+            .fallback(async || {
+                (StatusCode::NOT_FOUND, "Open the whole address that `roadstead dashboard` printed.\n")
+            })
+            .layer(from_fn(guard))
+            .with_state(Arc::new(self.site));
+        axum_server::from_tcp(self.listener)?.serve(routes.into_make_service()).await
+    }
+}
+
+/// Any port will do, so that the page can be forwarded over SSH. Another site may link to it, and no more.
+fn is_welcome(headers: &HeaderMap) -> bool {
+    let header = |name: &str| headers.get(name).and_then(|value| value.to_str().ok());
+    let host = header(HOST.as_str()).map(|host| host.rsplit_once(':').map_or(host, |(name, _)| name));
+    let is_foreign = matches!(header("sec-fetch-site"), Some("cross-site" | "same-site"));
+    matches!(host, Some("127.0.0.1" | "localhost"))
+        && (!is_foreign || header("sec-fetch-dest") == Some("document"))
+}
+
+async fn guard(request: Request, next: Next) -> Response {
+    let mut response = match is_welcome(request.headers()) {
+        true => next.run(request).await,
+        false => StatusCode::FORBIDDEN.into_response(),
+    };
+    for (name, value) in HEADERS {
+        response.headers_mut().insert(name, HeaderValue::from_static(value));
+    }
+    response
+}
+
+async fn show_overview(State(site): State<Arc<Site>>, Query(filter): Query<overview::Filter>) -> Response {
+    site.page("Roadstead", overview::render(&site, &filter).await)
+}
+
+async fn show_job(
+    State(site): State<Arc<Site>>,
+    Path((namespace, name)): Path<(String, String)>,
+) -> Response {
+    if !is_dns_label(&namespace) || !is_dns_subdomain(&name) {
+        return StatusCode::NOT_FOUND.into_response();
+    }
+    site.page(&format!("{name} · Roadstead"), job::render(&site, Key::new(&namespace, &name)).await)
+}
+
+impl Site {
+    /// The script keeps each element that is marked `data-live` as a fresh copy of the page has it.
+    fn page(&self, title: &str, content: Result<Markup, Failure>) -> Response {
+        let (code, root) =
+            (if content.is_ok() { StatusCode::OK } else { StatusCode::BAD_GATEWAY }, &self.root);
+        let page = html! {
+            (DOCTYPE)
+            html lang="en" {
+                head {
+                    meta charset="utf-8";
+                    meta name="viewport" content="width=device-width, initial-scale=1";
+                    title { (title) }
+                    link rel="icon" href="data:,";
+                    link rel="stylesheet" href={ (root) "style.css" };
+                    script type="module" src={ (root) "live.js" } {}
+                }
+                body {
+                    header {
+                        a.brand href=(root) { "Roadstead" }
+                        span.faint {
+                            @match &self.within {
+                                Within::Namespace(namespace) => { "namespace " (namespace) }
+                                Within::All => "all namespaces",
+                            }
+                            " · " (self.inquiry.server)
+                        }
+                    }
+                    p #problem role="alert" { @if let Err(failure) = &content { (failure) } }
+                    main { @if let Ok(content) = &content { (content) } }
+                }
+            }
+        };
+        (code, Html(page.into_string())).into_response()
+    }
+}

@@ -1,0 +1,90 @@
+//! One line that says what went wrong, and what to do about it.
+
+use roadstead_api::visibility::{GROUP, VERSION};
+use serde::de::IgnoredAny;
+
+use super::{Inquiry, Within};
+use crate::cluster::{ApiError, Kind, ObjectRef};
+use crate::model::spelling::advice;
+
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Failure {
+    message: String,
+    /// Whether asking again may help.
+    pub is_passing: bool,
+}
+
+impl Inquiry {
+    /// It asks a little more, to tell the causes apart.
+    pub async fn diagnose(&self, error: ApiError, within: &Within) -> Failure {
+        let (server, is_passing) = (&self.server, error.code().is_none_or(|code| code == 424));
+        let message = match &error {
+            ApiError::Refused { code: 401, .. } => {
+                format!("the cluster at {server} does not accept your credentials: log in again")
+            }
+            ApiError::Refused { code: 403, message } if !message.starts_with("admission webhook") => {
+                self.absence().await.unwrap_or_else(|| forbidden(&error, within))
+            }
+            ApiError::Refused { code: 404, .. } => self.absence().await.unwrap_or_else(|| error.to_string()),
+            ApiError::Refused { .. } => error.to_string(),
+            ApiError::NoAnswer(_) if self.is_up().await => {
+                format!(
+                    "Roadstead's controller does not answer ({error}): try again, or have an administrator look at it"
+                )
+            }
+            ApiError::NoAnswer(_) => {
+                format!(
+                    "cannot reach the cluster at {server} ({error}): check that it is up, or choose another with --context"
+                )
+            }
+        };
+        Failure { message: message.replace('\n', " "), is_passing }
+    }
+
+    pub async fn diagnose_edit(&self, error: ApiError, ObjectRef { kind, key }: &ObjectRef) -> Failure {
+        let known = match error.code() {
+            Some(404) => self.client.names(*kind, key.namespace()).await,
+            _ => Err(error.clone()),
+        };
+        let Ok(known) = known else { return self.diagnose(error, &Within::All).await };
+        let advice = advice(key.name(), known.iter().map(String::as_str));
+        let advice =
+            advice.unwrap_or_else(|| "there are none at all, so check --context and --namespace".into());
+        let place =
+            key.namespace().map(|namespace| format!(" in namespace {namespace:?}")).unwrap_or_default();
+        Failure {
+            message: format!("there is no {kind} {:?}{place}: {advice}", key.name()),
+            is_passing: false,
+        }
+    }
+
+    async fn is_up(&self) -> bool {
+        !matches!(self.client.fetch::<IgnoredAny>("/version".into()).await, Err(ApiError::NoAnswer(_)))
+    }
+
+    /// Why the cluster has no visibility API, if it has none.
+    async fn absence(&self) -> Option<String> {
+        let lacks =
+            async |version: &str| self.client.served(version).await.is_ok_and(|served| served.is_empty());
+        lacks(&format!("{GROUP}/{VERSION}")).await.then_some(())?;
+        let advice = match lacks(Kind::QUEUE_POLICY.api_version).await {
+            true => "does not have Roadstead: choose another with --context, or try `roadstead sandbox`",
+            false => "does not serve Roadstead's visibility API: the controller's log says why",
+        };
+        Some(format!("the cluster at {} {advice}", self.server))
+    }
+}
+
+fn forbidden(error: &ApiError, within: &Within) -> String {
+    let said = error.to_string();
+    let is_ours = said.contains(&format!("API group {GROUP:?}")) && !said.contains("snapshots");
+    match within {
+        Within::Namespace(namespace) if is_ours => format!(
+            "you may not see the jobs and queues of namespace {namespace:?}: choose another with --namespace, or ask \
+             for the role \"view\" there"
+        ),
+        Within::All if is_ours => "you may not see all namespaces: choose one with --namespace".into(),
+        _ => format!("{said}: ask an administrator for that right"),
+    }
+}

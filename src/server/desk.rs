@@ -1,0 +1,42 @@
+//! How a server puts a question to the loop, which owns all state.
+
+use tokio::sync::{mpsc, oneshot};
+
+use crate::views::Scene;
+
+/// It is dropped unasked while the controller is still loading.
+pub type Question = Box<dyn FnOnce(Scene) + Send>;
+
+const LONGEST_LINE: usize = 64;
+
+#[derive(Clone)]
+pub struct Desk(mpsc::Sender<Question>);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Closed {
+    #[error("the controller has too many questions to answer: try again")]
+    Busy,
+    #[error("the controller is starting: try again")]
+    Starting,
+}
+
+impl Desk {
+    pub fn open() -> (Self, mpsc::Receiver<Question>) {
+        let (sender, questions) = mpsc::channel(LONGEST_LINE);
+        (Self(sender), questions)
+    }
+
+    pub async fn ask<T: Send + 'static>(
+        &self,
+        question: impl FnOnce(Scene) -> T + Send + 'static,
+    ) -> Result<T, Closed> {
+        let (reply, answer) = oneshot::channel();
+        let unless_abandoned = move |scene: Scene| {
+            if !reply.is_closed() {
+                drop(reply.send(question(scene)));
+            }
+        };
+        self.0.try_send(Box::new(unless_abandoned)).map_err(|_| Closed::Busy)?;
+        answer.await.map_err(|_| Closed::Starting)
+    }
+}

@@ -1,0 +1,122 @@
+//! Having the API server pass the visibility API's requests on to us, and who may make them.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use roadstead_api::visibility::{GROUP, KUEUE_GROUP};
+use serde_json::{Value, json};
+use tokio::time::{sleep, timeout};
+
+use super::FrontProxy;
+use super::resources::VERSIONS;
+use crate::cluster::{Client, Key, Kind};
+
+/// How soon a new certificate authority of the front proxy is taken up, or a Service that was missing.
+const PERIOD: Duration = Duration::from_secs(30);
+const POLL: Duration = Duration::from_millis(50);
+/// An API server that has just started takes a moment to say how its proxy is known.
+const FOR_TERMS: Duration = Duration::from_secs(3);
+const FOR_UPTAKE: Duration = Duration::from_secs(15);
+
+pub struct Aggregation {
+    pub client: Client,
+    pub front_proxy: Arc<FrontProxy>,
+    pub service: Key,
+    pub port: u16,
+    /// That of our certificate, as PEM.
+    pub authority: String,
+}
+
+pub fn api_services() -> [String; 3] {
+    VERSIONS.map(|(group, version)| format!("{version}.{group}"))
+}
+
+/// What users need. The last is for everyone, since the server itself then asks for the right to pods' logs.
+pub fn roles() -> [(Kind, Value); 3] {
+    let rule = |group, resources: &[&str]| json!({"apiGroups": [group], "resources": resources, "verbs": ["get", "list"]});
+    let answers = ["queuedjobs", "queuesummaries", "clustersummaries", "usagesummaries"];
+    let pending = ["clusterqueues/pendingworkloads", "localqueues/pendingworkloads"];
+    let viewer = json!({
+        "metadata": {"name": "roadstead:viewer", "labels": {"rbac.authorization.k8s.io/aggregate-to-view": "true"}},
+        "rules": [rule(GROUP, &answers), rule(KUEUE_GROUP, &pending)],
+    });
+    let (metadata, rbac) = (json!({"name": "roadstead:logs"}), Kind::CLUSTER_ROLE.group());
+    let logs = json!({"metadata": metadata, "rules": [rule(GROUP, &["queuedjobs/pods", "queuedjobs/log"])]});
+    let binding = json!({
+        "metadata": metadata,
+        "roleRef": {"apiGroup": rbac, "kind": Kind::CLUSTER_ROLE.name, "name": metadata["name"]},
+        "subjects": [{"apiGroup": rbac, "kind": "Group", "name": "system:authenticated"}],
+    });
+    [(Kind::CLUSTER_ROLE, viewer), (Kind::CLUSTER_ROLE, logs), (Kind::CLUSTER_ROLE_BINDING, binding)]
+}
+
+impl Aggregation {
+    /// An APIService that nothing answers would keep namespaces from being deleted, so none is made in vain.
+    async fn register(&self) -> Result<(), String> {
+        self.front_proxy.refresh(&self.client).await?;
+        let service = self.service.of(Kind::SERVICE);
+        let found = self.client.get(&service).await.map_err(|error| error.to_string())?;
+        found.ok_or_else(|| format!("{service} does not exist"))?;
+        for (name, (group, version)) in api_services().into_iter().zip(VERSIONS) {
+            let spec = json!({
+                "group": group,
+                "version": version,
+                "groupPriorityMinimum": 100,
+                "versionPriority": 100,
+                "insecureSkipTLSVerify": false,
+                "caBundle": BASE64_STANDARD.encode(&self.authority),
+                "service": {"namespace": self.service.namespace(), "name": self.service.name(), "port": self.port},
+            });
+            let applied =
+                self.client.apply(Kind::API_SERVICE, json!({"metadata": {"name": name}, "spec": spec}));
+            applied.await.map_err(|error| error.to_string())?;
+        }
+        Ok(())
+    }
+
+    async fn answers(&self) -> bool {
+        let mut answers = true;
+        for (group, version) in VERSIONS {
+            answers &= self.client.served(&format!("{group}/{version}")).await.is_ok_and(|it| !it.is_empty());
+        }
+        answers
+    }
+
+    /// Says whether it has registered. Jobs are queued without it, so a failure is only logged. A Service
+    /// leads to a pod once that is ready, so only a `local` controller can wait to be called.
+    pub async fn start(&self, local: bool) -> bool {
+        let until_known = async {
+            while self.front_proxy.refresh(&self.client).await.is_err() {
+                sleep(POLL).await;
+            }
+        };
+        drop(timeout(FOR_TERMS, until_known).await);
+        if let Err(problem) = self.register().await {
+            tracing::warn!(problem, "cannot register the visibility API yet");
+            return false;
+        }
+        let until_called = async {
+            while local && !self.answers().await {
+                sleep(POLL).await;
+            }
+        };
+        if timeout(FOR_UPTAKE, until_called).await.is_err() {
+            tracing::warn!("the API server cannot call the visibility API yet");
+        }
+        true
+    }
+
+    pub async fn follow(self, mut registered: bool) -> Infallible {
+        loop {
+            sleep(PERIOD).await;
+            if !registered {
+                registered = self.register().await.is_ok();
+            } else if let Err(problem) = self.front_proxy.refresh(&self.client).await {
+                tracing::warn!(problem, "cannot read how the API server's front proxy is known");
+            }
+        }
+    }
+}

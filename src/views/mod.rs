@@ -1,0 +1,87 @@
+//! Live answers for people: pure functions of what the controller knows at one moment.
+
+mod clusters;
+mod explain;
+mod gauges;
+mod jobs;
+mod pending;
+mod queues;
+mod whereabouts;
+
+use std::collections::BTreeSet;
+
+use roadstead_api::config::Configuration;
+use roadstead_api::visibility::{Cause, Name};
+
+pub use self::gauges::Sample;
+pub use self::jobs::{JobFilter, JobOrder, Unfound, Wanted};
+pub use self::whereabouts::{Trail, Whereabouts};
+use crate::admission::{Admission, JobState, Reports, Workload};
+use crate::cluster::{Key, Meta, Now, Writer};
+use crate::fleet::{Fleet, Home};
+use crate::jobs::Jobs;
+use crate::model::words::Words;
+
+#[derive(Clone, Copy)]
+pub struct Scene<'a> {
+    pub config: &'a Configuration,
+    pub admission: &'a Admission,
+    pub jobs: &'a Jobs,
+    pub fleet: &'a Fleet,
+    pub writer: &'a Writer,
+    pub now: Now,
+}
+
+/// What an answer may tell of. To one namespace, the others show only in the totals of queues and workers.
+#[derive(Clone)]
+pub enum Reach {
+    Namespace(String),
+    Cluster,
+}
+
+impl Reach {
+    fn covers(&self, key: &Key) -> bool {
+        match self {
+            Self::Namespace(namespace) => key.namespace() == Some(namespace),
+            Self::Cluster => true,
+        }
+    }
+}
+
+impl<'a> Scene<'a> {
+    pub fn home(&self) -> Home<'a> {
+        Home { admission: self.admission, jobs: self.jobs }
+    }
+
+    pub fn job_state(&self, workload: &Workload) -> JobState {
+        self.jobs.state(workload, self.admission, self.writer, self.now.time)
+    }
+
+    pub fn reports(&self, workload: &Workload, job: JobState) -> Reports {
+        Reports { job, fleet: self.fleet.verdict(workload), berths: self.fleet.berths(workload, self.home()) }
+    }
+
+    /// Why a Workload waits for quota, if it does.
+    pub fn why(&self, workload: &Workload) -> Option<Words> {
+        let reports = self.reports(workload, self.job_state(workload));
+        self.admission.situation(&workload.meta.key, &reports, self.now.time)?.explanation()
+    }
+
+    /// The ClusterQueues that the LocalQueues within reach feed.
+    fn fed_queues(&self, reach: &Reach) -> BTreeSet<&'a str> {
+        let within = self.admission.declared().local_queues.iter().filter(|(key, _)| reach.covers(key));
+        within.map(|(_, queue)| queue.spec.cluster_queue.as_str()).collect()
+    }
+}
+
+fn name_of(meta: &Meta) -> Name {
+    Name {
+        name: meta.key.name().into(),
+        namespace: meta.key.namespace().map(String::from),
+        creation_timestamp: Some(meta.created),
+    }
+}
+
+fn cause(Words { reason, message }: Words) -> Cause {
+    Cause { reason: reason.into(), message }
+}
