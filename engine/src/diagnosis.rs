@@ -31,8 +31,8 @@ pub struct FlavorTrial {
     pub flavor: Name,
     /// Empty if it fits.
     pub misfits: Vec<Misfit>,
-    /// Whether no other flavor would do in its place.
-    pub in_the_way: bool,
+    /// It is the same for flavors of which the pod set needs only one.
+    pub choice: usize,
 }
 
 /// A workload that holds quota which another wants.
@@ -68,6 +68,12 @@ pub enum Stance {
 }
 
 impl Diagnosis {
+    /// The choices in which no flavor fits now.
+    pub fn impasses(&self) -> impl Iterator<Item = &[FlavorTrial]> {
+        let choices = self.flavors.chunk_by(|one, other| one.choice == other.choice);
+        choices.filter(|trials| trials.iter().all(|trial| !trial.misfits.is_empty()))
+    }
+
     /// The same obstacle, with its figures as they are now.
     pub fn refresh(&self, why: &Why) -> Why {
         let mut why = why.clone();

@@ -121,6 +121,10 @@ impl Layout {
         self.cohorts.get(cohort).map(|cohort| cohort.node)
     }
 
+    pub fn cohort_at(&self, node: NodeId) -> Option<&Name> {
+        self.cohort_names.get(&node)
+    }
+
     pub fn cohorts_above(&self, queue: &str) -> impl Iterator<Item = &Name> {
         let path = self.queues.get(queue).into_iter().flat_map(|queue| self.quota.path(queue.node));
         path.filter_map(|node| self.cohort_names.get(&node))

@@ -47,7 +47,7 @@ pub use spec::{
     ResourceGroup,
 };
 pub use totals::{CohortReport, Report, SlotReport};
-pub use why::{Inactive, Misfit, Refusal, Restraint, Unavailable, Why};
+pub use why::{Inactive, Limit, Misfit, Refusal, Restraint, Unavailable, Why};
 pub use workload::{
     Assignment, Grant, Holding, LocalQueueId, PodSet, Runs, Shape, Tenure, Waiting, Workload,
 };

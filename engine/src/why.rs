@@ -91,6 +91,17 @@ pub enum Misfit {
     },
 }
 
+/// The limit that a [`Misfit`] of quota runs into.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Limit {
+    /// The queue has no cohort to borrow from.
+    Nominal,
+    /// The borrowing limit of the queue, or of this cohort above it.
+    Borrowing(Option<Name>),
+    /// All that the tree under this cohort will lend.
+    Tree(Name),
+}
+
 /// Why a worker cluster is passed over.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Unavailable {

@@ -62,5 +62,5 @@ pub fn admission(status: &WorkloadStatus) -> Cause {
     let queue = status.admission.as_ref().map_or("", |admission| &admission.cluster_queue);
     let place =
         status.placed_on().map(|cluster| format!(", on worker cluster {cluster:?}")).unwrap_or_default();
-    Cause { reason: ADMITTED.into(), message: format!("Admitted by ClusterQueue {queue:?}{place}.") }
+    Cause { reason: ADMITTED.into(), message: format!("ClusterQueue {queue:?} let it start{place}.") }
 }

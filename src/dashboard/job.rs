@@ -10,6 +10,7 @@ use super::Site;
 use super::parts::{badge, state_badge};
 use crate::cluster::{Key, Kind, Object, Source};
 use crate::inquiry::{Failure, JobRef, shown};
+use crate::model::resources::figure;
 use crate::model::words::counted;
 
 /// The latest so many are shown.
@@ -68,8 +69,8 @@ fn holder(
 ) -> Markup {
     html! {
         li {
-            strong { (cluster_queue) } " has " (shown::amount(resource, *amount)) " in " (flavor) ", for " (counted(*job_count, "job"))
-            @if borrowed.to_f64() > 0.0 { ", of which " (shown::figure(resource, borrowed.to_f64())) " borrowed" }
+            strong { (cluster_queue) } " has " (shown::amount(resource, *amount)) " in flavor " (flavor) ", for " (counted(*job_count, "job"))
+            @if borrowed.to_f64() > 0.0 { ", of which " (figure(resource, borrowed.to_f64())) " borrowed" }
             @for it in jobs {
                 div.faint { (it.namespace) "/" (it.job.name) ": " (shown::amount(resource, it.amount)) ", priority " (it.priority) }
             }

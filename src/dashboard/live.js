@@ -1,6 +1,7 @@
 // Keeps the page current: it fetches it again, and takes over the parts that have changed.
 
 const PAUSE_MS = 2000;
+const PATIENCE_MS = 60000;
 const GONE = "The dashboard does not answer. Is `roadstead dashboard` still running?";
 
 /** Counts the fetches, so that a slow one cannot undo a later one. */
@@ -54,7 +55,7 @@ function takeOver(page) {
 /** @returns {Promise<void>} */
 async function refresh() {
   const number = ++latest;
-  const text = await fetch(location.href)
+  const text = await fetch(location.href, { signal: AbortSignal.timeout(PATIENCE_MS) })
     .then((reply) => reply.text())
     .catch(() => "");
   if (number !== latest) return;

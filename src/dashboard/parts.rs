@@ -32,7 +32,7 @@ pub fn bar(bar: &Bar, foreign: &str) -> Markup {
             }
             span {
                 (bar.figures()) " " (bar.resource)
-                span.faint { " in " (bar.flavor) @for remark in bar.remarks(foreign) { " · " (remark) } }
+                span.faint { " (" (bar.flavor) ")" @for remark in bar.remarks(foreign) { " · " (remark) } }
             }
         }
     }

@@ -5,7 +5,7 @@ use roadstead_api::quantity::{Quantity, ResourceList};
 use roadstead_api::time::Time;
 use roadstead_api::visibility::{Explanation, JobState, QueuedJob, QuotaUse, Room};
 
-use crate::model::resources::{CPU, is_bytes};
+use crate::model::resources::{CPU, figure};
 
 /// One resource in one flavor, as a bar.
 pub struct Bar<'a> {
@@ -58,23 +58,11 @@ impl Bar<'_> {
 /// Those that matter most: the accelerators, or else the CPUs; and any that is fuller than all of those.
 pub fn principal<'a>(bars: impl IntoIterator<Item = impl Into<Bar<'a>>>) -> Vec<Bar<'a>> {
     let mut bars: Vec<Bar> = bars.into_iter().map(Into::into).collect();
-    let rank = |bar: &Bar| (bar.quota + bar.used > 0.0, bar.resource.contains('/'), bar.resource == CPU);
+    let rank = |bar: &Bar| (bar.resource.contains('/') && bar.quota + bar.used > 0.0, bar.resource == CPU);
     let best = bars.iter().map(rank).max();
     let fullest = bars.iter().filter(|bar| Some(rank(bar)) == best).map(Bar::fullness).fold(0.0, f64::max);
     bars.retain(|bar| Some(rank(bar)) == best || bar.fullness() > fullest);
     bars
-}
-
-/// With no more digits than are worth reading.
-pub fn figure(resource: &str, amount: f64) -> String {
-    let units = ["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"]
-        .into_iter()
-        .zip(0..)
-        .map(|(unit, power)| (unit, 1024_f64.powi(power)));
-    let in_bytes = units.take_while(|(_, size)| *size <= amount).last().filter(|_| is_bytes(resource));
-    let (unit, number) =
-        in_bytes.map_or(("", format!("{amount:.3}")), |(unit, size)| (unit, format!("{:.1}", amount / size)));
-    format!("{}{unit}", number.trim_end_matches('0').trim_end_matches('.'))
 }
 
 pub fn amount(resource: &str, amount: Quantity) -> String {
@@ -130,16 +118,6 @@ pub const NEVER_FITS: &str = "It can never start as things are set up, even if n
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn figures_are_short() {
-        let figures =
-            [("cpu", 0.0), ("cpu", 0.25), ("cpu", 100.0), ("memory", 0.0), ("memory", 1.1 * 2_f64.powi(30))];
-        assert_eq!(
-            figures.map(|(resource, amount)| figure(resource, amount)),
-            ["0", "0.25", "100", "0", "1.1Gi"]
-        );
-    }
 
     #[test]
     fn accelerators_are_shown_and_so_is_whatever_runs_out_first() {

@@ -125,6 +125,7 @@ multiKueue:
 
     #[test]
     fn a_file_as_people_save_it_reads_like_a_clean_one() {
+        let read = |file: &[u8]| parse(file).map(|loaded| (loaded.config, loaded.ignored));
         let windows = CLEAN.replace('\n', "\r\n");
         for variant in [
             format!("\u{feff}{windows}").into_bytes(),
@@ -133,7 +134,7 @@ multiKueue:
             format!("---\n# Ours.\n---\n{CLEAN}\n---\n").into_bytes(),
             format!("{CLEAN}webhook:\n#  port: 9443\n").into_bytes(),
         ] {
-            assert_eq!(parse(&variant), parse(CLEAN.as_bytes()), "{}", String::from_utf8_lossy(&variant));
+            assert_eq!(read(&variant), read(CLEAN.as_bytes()), "{}", String::from_utf8_lossy(&variant));
         }
     }
 

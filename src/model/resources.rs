@@ -16,7 +16,7 @@ pub fn amount(resource: &str, quantity: Quantity) -> Amount {
     if resource == CPU { quantity.ceil_millis() } else { quantity.ceil_units() }
 }
 
-pub fn is_bytes(resource: &str) -> bool {
+fn is_bytes(resource: &str) -> bool {
     ["memory", "ephemeral-storage"].contains(&resource) || resource.starts_with("hugepages-")
 }
 
@@ -26,6 +26,18 @@ pub fn quantity(resource: &str, amount: Amount) -> Quantity {
         _ if is_bytes(resource) => Quantity::from_units(amount).as_bytes(),
         _ => Quantity::from_units(amount),
     }
+}
+
+/// With no more digits than are worth reading.
+pub fn figure(resource: &str, amount: f64) -> String {
+    let units = ["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"]
+        .into_iter()
+        .zip(0..)
+        .map(|(unit, power)| (unit, 1024_f64.powi(power)));
+    let in_bytes = units.take_while(|(_, size)| *size <= amount).last().filter(|_| is_bytes(resource));
+    let (unit, number) =
+        in_bytes.map_or(("", format!("{amount:.3}")), |(unit, size)| (unit, format!("{:.1}", amount / size)));
+    format!("{}{unit}", number.trim_end_matches('0').trim_end_matches('.'))
 }
 
 /// The most that the pod needs at any moment of its life, as the scheduler reckons it.
@@ -73,6 +85,16 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
+
+    #[test]
+    fn figures_are_short() {
+        let figures =
+            [("cpu", 0.0), ("cpu", 0.25), ("cpu", 100.0), ("memory", 0.0), ("memory", 1.1 * 2_f64.powi(30))];
+        assert_eq!(
+            figures.map(|(resource, amount)| figure(resource, amount)),
+            ["0", "0.25", "100", "0", "1.1Gi"]
+        );
+    }
 
     fn cpu_of(pod: Value) -> String {
         pod_request(&serde_json::from_value(pod).unwrap())["cpu"].to_string()

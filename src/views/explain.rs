@@ -55,7 +55,8 @@ impl Scene<'_> {
     ) {
         let engine = self.admission.engine();
         into.remedies.extend(remedy(why, waiter));
-        let is_in_line = !matches!(why, Why::NamespaceNotSelected | Why::WrongQueue { .. } | Why::Held);
+        let is_in_line =
+            !matches!(why, Why::NamespaceNotSelected | Why::WrongQueue { .. } | Why::Held | Why::Inactive(_));
         let Some(diagnosis) =
             engine.diagnose(&workload.meta.key.0, instant(self.now.time)).filter(|_| is_in_line)
         else {
@@ -71,7 +72,10 @@ impl Scene<'_> {
                 standing::after_eviction(cause(words), &workload.status);
         }
         into.never_fits = diagnosis.hopeless;
-        into.flavors = Vec::from_iter(diagnosis.flavors.iter().map(|trial| FlavorVerdict {
+        // No flavor fits a job that asks for what none of them has.
+        let is_uncovered = matches!(why, Why::Uncovered { .. });
+        let trials = diagnosis.flavors.iter().filter(|trial| !(is_uncovered && trial.misfits.is_empty()));
+        into.flavors = Vec::from_iter(trials.map(|trial| FlavorVerdict {
             pod_set: trial.pod_set.to_string(),
             flavor: trial.flavor.to_string(),
             fits: trial.misfits.is_empty(),

@@ -81,7 +81,7 @@ gauges! {
     CORDONED = "roadstead_worker_cordoned" [cluster] "1 if it is cordoned.";
     ON_WORKER = "roadstead_worker_workloads" [cluster, state] "Workloads that are offered to it, or placed there.";
     ROOM = "roadstead_worker_quota" [cluster, flavor, resource] "The quota of the queues that jobs enter there.";
-    ROOM_USED = "roadstead_worker_usage" [cluster, flavor, resource, by] "What is held of that, by us and by others.";
+    ROOM_USED = "roadstead_worker_usage" [cluster, flavor, resource, user] "What is held of that, by us and by others.";
 
     BACKLOG = "roadstead_writer_backlog" [cluster, lane] "Writes that wait. The cluster is empty for this one.";
     IN_FLIGHT = "roadstead_writer_in_flight" [cluster] "Writes that have been sent and not answered.";

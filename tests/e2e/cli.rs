@@ -27,10 +27,10 @@ fn a_bad_configuration_stops_start_up_with_its_line_and_field() {
 
 #[test]
 fn with_no_cluster_it_says_how_to_get_one() {
-    assert_contains(
-        &failure("run", &[]),
-        "pass --kubeconfig, set KUBECONFIG, or start one with `roadstead sandbox`",
-    );
+    for command in ["run", "jobs", "explain job", "dashboard", "plan --live"] {
+        let advice = "pass --kubeconfig, set KUBECONFIG, or start one with `roadstead sandbox`";
+        assert_eq!(failure(command, &[]), format!("error: found no cluster: {advice}\n"));
+    }
 }
 
 #[test]

@@ -1,5 +1,8 @@
 //! Settings of the Configuration. They share one control plane, whose controller is restarted for each.
 
+use roadstead_api::quantity::Quantity;
+
+use crate::sight::snapshot_jobs;
 use crate::support::*;
 
 #[test]
@@ -12,6 +15,8 @@ fn each_setting_takes_effect() {
     every_job_of_a_selected_namespace_is_held_but_not_its_pods(cluster);
     a_fair_share_is_shown_and_taken_back_and_its_hold_outlives_a_crash(cluster);
     recent_usage_orders_local_queues_and_outlives_a_crash(cluster);
+    metrics_with_an_address_of_their_own_need_a_token(cluster);
+    usage_outlives_its_jobs_and_counts_the_time_that_the_controller_was_down(cluster);
 }
 
 fn pods_that_never_start_back_off_and_are_deactivated_and_cleared_away(cluster: &Cluster) {
@@ -95,6 +100,7 @@ fn every_job_of_a_selected_namespace_is_held_but_not_its_pods(cluster: &Cluster)
         &team.until_waiting("job", "Misconfigured"),
         "give it the label kueue.x-k8s.io/queue-name",
     );
+    snapshot_jobs(&team, "unlabelled");
     let freed = json!({"metadata": {"labels": null}, "spec": {"suspend": false}});
     assert_eq!(cluster.try_patch("Job", "strict/job", freed).unwrap()["spec"]["suspend"], true);
     cluster.patch("Job", "strict/job", labelled("queue-name", "strict"));
@@ -118,6 +124,7 @@ fn jobs_start_one_at_a_time(cluster: &Cluster) {
     team.run_by_hand("first", 1);
     team.submit("second", 1);
     team.until_waiting("second", "WaitingForPodsReady");
+    snapshot_jobs(&team, "serial");
     team.report("first", json!({"ready": 1}));
     team.until_running("second", 1);
 }
@@ -140,6 +147,10 @@ fn a_fair_share_is_shown_and_taken_back_and_its_hold_outlives_a_crash(cluster: &
     ["a", "b", "c", "d"].into_iter().for_each(|name| greedy.run_by_hand(name, 1));
     let share = |kind, name| cluster.get(kind, name)["status"]["fairSharing"]["weightedShare"].clone();
     until_eq(|| [share("ClusterQueue", "greedy"), share("Cohort", "fair")], [1000, 250]);
+    until_snapshot("shares", || {
+        let described = cluster.kubectl("describe -n greedy cq/greedy cq/late lq/greedy", "").unwrap();
+        blocks(&described, &["Name", "  Summary"]) + &cluster.transcript(&["queues -n greedy"])
+    });
 
     late.submit("job", 2);
     late.until_waiting("job", "WaitingForPreemptedWorkloads");
@@ -196,4 +207,56 @@ fn recent_usage_orders_local_queues_and_outlives_a_crash(cluster: &Cluster) {
     team.edit_queue(json!({"stopPolicy": "None"}));
     team.until_running("b-idle", 1);
     team.until_waiting("a-again", "WaitingForQuota");
+}
+
+fn metrics_with_an_address_of_their_own_need_a_token(cluster: &Cluster) {
+    let settings = json!({"bindAddress": "127.0.0.1:0", "enableClusterQueueResources": false, "localQueueMetrics": {"enable": false}});
+    let controller = Controller::start(cluster, json!({"metrics": settings}));
+    let address = format!("https://{}/metrics", text(&controller.logged("serving /metrics")["address"]));
+    let scrape = |token: &str| fetch(&address, &[("Authorization", &format!("Bearer {token}"))]).unwrap();
+    let (status, metrics) = scrape(&cluster.token);
+    assert_eq!(
+        [status, scrape(&cluster.tenant("default", "nosy", &[]).token).0, scrape("guess").0],
+        [200, 403, 401]
+    );
+    assert_contains(&metrics, "kueue_pending_workloads{");
+    assert!(!metrics.contains("kueue_local_queue_") && !metrics.contains("nominal_quota"));
+    assert!(controller.fetch("/metrics").is_err());
+}
+
+fn usage_outlives_its_jobs_and_counts_the_time_that_the_controller_was_down(cluster: &Cluster) {
+    let controller = Controller::start(cluster, json!({}));
+    let team = Team::new(cluster, "metered").with_queue(3, json!({}));
+    team.submit("job", 3);
+    team.until_workload("job", "PodsReady", "True/Started");
+    drop(controller);
+    // As if it had been admitted an hour ago, and the controller had been down since.
+    cluster.kubectl("delete usagerecords --all", "").unwrap();
+    team.backdate_to("job", jiff::Timestamp::now() - jiff::SignedDuration::from_hours(1));
+    let usage = |format| cluster.roadstead(&format!("usage -n metered --since 2d -o {format}")).unwrap();
+    let hours =
+        || serde_json::from_str::<Value>(&usage("json")).unwrap()["items"][0]["cpuHours"].as_f64().unwrap();
+
+    let controller = Controller::start(cluster, json!({}));
+    cluster.delete("Job", "metered/job");
+    until_eq(|| team.reserved_cpu(), "0");
+    let in_all = hours();
+    assert!((3.0..3.1).contains(&in_all), "{in_all}");
+    let saved = |record: &Value| {
+        let days = record["spec"]["days"].as_array().unwrap().iter();
+        days.map(|day| text(&day["resourceSeconds"]["cpu"]).parse::<Quantity>().unwrap().to_f64())
+            .sum::<f64>()
+    };
+    let ours =
+        || cluster.list("UsageRecord", "").into_iter().filter(|it| it["spec"]["clusterQueue"] == "metered");
+    until_eq(|| ours().map(|record| saved(&record)).sum::<f64>(), (in_all * 3600.0).round());
+    drop(controller);
+
+    let _controller = Controller::start(cluster, json!({}));
+    assert_eq!(hours(), in_all);
+    assert_eq!(
+        usage("csv"),
+        format!("queue,cluster,gpu_hours,cpu_hours\nmetered,(this cluster),0.0000,{in_all:.4}\n")
+    );
+    until_snapshot("usage", || usage("table").replace(&format!("{in_all:.2}"), "3.00"));
 }

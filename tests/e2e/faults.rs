@@ -5,6 +5,8 @@ use crate::support::*;
 #[test]
 fn with_the_controller_down_only_queued_jobs_wait_and_a_restart_counts_what_runs() {
     let sandbox = Sandbox::start("--bare --workers=0");
+    let complaint = |cluster: &Cluster| cluster.roadstead("jobs").unwrap_err();
+    assert_contains(&complaint(&sandbox.manager), "does not have Roadstead: choose another with --context");
     let mut controller = Controller::start(&sandbox.manager, json!({"pprofBindAddress": ":0"}));
     assert_eq!(controller.logged("this setting is ignored")["setting"], "pprofBindAddress");
     let team = Team::new(&sandbox.manager, "team").with_queue(4, json!({}));
@@ -22,6 +24,7 @@ fn with_the_controller_down_only_queued_jobs_wait_and_a_restart_counts_what_runs
     others.example("Pod group").iter().for_each(|pod| drop(others.cluster.create(pod)));
     let [_, worker] = ["driver", "worker"].map(|pod| others.until_pod(pod, "Running"));
     assert!(controller.terminate().success());
+    assert_contains(&complaint(&sandbox.manager), "error: Roadstead's controller does not answer");
     others.cluster.patch("Pod", "others/driver/status", json!({"status": {"phase": "Succeeded"}}));
     others.cluster.delete("Pod", "others/driver");
 
@@ -53,7 +56,13 @@ fn with_the_controller_down_only_queued_jobs_wait_and_a_restart_counts_what_runs
 #[test]
 fn without_local_it_needs_the_crds_and_is_reached_through_its_service() {
     let sandbox = Sandbox::start("--bare --workers=0");
-    let (cluster, settings) = (&sandbox.manager, json!({"webhook": {"host": "127.0.0.1", "port": 0}}));
+    let (cluster, settings) = (
+        &sandbox.manager,
+        json!({
+        "webhook": {"host": "127.0.0.1", "port": 0},
+        "visibilityServer": {"bindAddress": "127.0.0.1", "bindPort": 0},
+        }),
+    );
     let mut early = Controller::spawn(cluster, &[], settings.clone());
     assert!(!early.wait().success());
     assert_contains(&early.log(), "apply the files in crds/, or run with --local");
@@ -73,6 +82,11 @@ fn without_local_it_needs_the_crds_and_is_reached_through_its_service() {
     ));
     controller.wait_until_ready();
 
+    assert_contains(&cluster.roadstead("jobs").unwrap_err(), "does not serve Roadstead's visibility API");
+    assert_contains(
+        text(&controller.logged("cannot register the visibility")["problem"]),
+        "kueue-visibility-server",
+    );
     until_eq(|| state(&team.queue(), "Active"), "False/InvalidSpec");
     team.edit_queue(json!({"namespaceSelector": {"matchLabels": null}}));
     assert_eq!(team.submit("job", 1)["spec"]["suspend"], true);
@@ -92,6 +106,10 @@ fn what_happens_while_the_api_server_is_out_of_reach_is_caught_up_with() {
 
     relay.cut();
     controller.logged("lost touch with the API server");
+    assert_contains(
+        &sandbox.manager.through(&relay).roadstead("jobs").unwrap_err(),
+        "cannot reach the cluster at",
+    );
     team.cluster.delete("Job", "team/first");
     relay.heal();
     team.until_running("second", 1);

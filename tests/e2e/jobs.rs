@@ -64,7 +64,9 @@ fn an_evicted_job_is_restored_and_restarts_with_no_trace_of_its_old_flavor() {
     team.set_active("job", false);
     team.until_waiting("job", "Deactivated");
     assert_eq!(team.job("job")["spec"], written["spec"]);
-    assert_eq!(team.job("job")["metadata"]["annotations"], written["metadata"]["annotations"]);
+    let unexplained = json!({"metadata": {"annotations": {"roadstead.dev/explanation": null}}});
+    let [now, at_first] = [team.job("job"), written].map(|job| with(job, unexplained.clone()));
+    assert_eq!(now["metadata"]["annotations"], at_first["metadata"]["annotations"]);
     assert_eq!(team.workload("job")["status"]["admission"], Value::Null);
 
     team.edit_queue(quota(&[("restore", 1)]));

@@ -20,5 +20,6 @@ mod preemption;
 mod queues;
 mod requests;
 mod sandbox;
+mod sight;
 mod support;
 mod validation;

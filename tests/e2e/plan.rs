@@ -62,7 +62,7 @@ fn jobs_are_planned_in_the_order_of_the_file() {
 
     let (table, warnings) = plan("-f - -n team", &[("-", CLEAN.as_bytes())]).unwrap();
     assert_contains(&table, "team/job-zebra   lab            5      2024      at once");
-    assert_contains(&table, r#"it needs 500m cpu, and flavor "2024" has 0 free."#);
+    assert_contains(&table, r#"it needs 500m cpu, and flavor "2024" has 0 free for it in cohort "all"."#);
     assert_eq!(warnings, "");
 }
 

@@ -99,12 +99,12 @@ impl Examination<'_> {
             }
             None => self.found.hopeless = true,
         }
-        let in_the_way = fitting.is_none();
+        let choice = self.found.flavors.len();
         self.found.flavors.extend(tried.into_iter().map(|(flavor, misfits)| FlavorTrial {
             pod_set: pod_set.name.clone(),
             flavor: flavor.name.clone(),
             misfits,
-            in_the_way,
+            choice,
         }));
     }
 

@@ -7,13 +7,27 @@ use crate::holds::Hold;
 use crate::quota::NodeId;
 use crate::recent::Sample;
 use crate::slots::Usage;
-use crate::why::{Inactive, Why};
+use crate::why::{Inactive, Limit, Misfit, Why};
 use crate::workload::{LocalQueueId, Shape};
 
 impl Engine {
     /// Why a workload waits, if it does.
     pub fn why(&self, workload: &str) -> Option<&Why> {
         if self.holds.contains_key(workload) { Some(&Why::Held) } else { self.lines.why(workload) }
+    }
+
+    /// Which limit of a ClusterQueue or its tree lies behind a misfit of one of its flavors.
+    pub fn limit(&self, queue: &str, flavor: &str, misfit: &Misfit) -> Option<Limit> {
+        let (Misfit::Short { resource, .. } | Misfit::TooLarge { resource, .. }) = misfit else {
+            return None;
+        };
+        let (queue, quota) = (self.layout.queues.get(queue)?, &self.layout.quota);
+        let (.., slot) = queue.slots().find(|(each, of, _)| ***each == *flavor && *of == resource)?;
+        let node = quota.limiting(queue.node, slot, matches!(misfit, Misfit::TooLarge { .. }));
+        Some(match self.layout.cohort_at(node).cloned() {
+            cohort if quota.root(node) == node => cohort.map_or(Limit::Nominal, Limit::Tree),
+            cohort => Limit::Borrowing(cohort),
+        })
     }
 
     /// What is held for workloads until those that are leaving have left.

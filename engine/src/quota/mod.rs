@@ -205,18 +205,31 @@ impl Forest {
         self.obtainable(queue, slot, |_| 0)
     }
 
-    /// The tightest bound on the way to the root. Each counts what was found kept and free below it.
+    /// The node whose limit decides what the queue could take: now, or if all were `idle`.
+    pub fn limiting(&self, queue: NodeId, slot: Slot, idle: bool) -> NodeId {
+        let bounds = self.bounds(queue, slot, move |account| if idle { 0 } else { account.used });
+        bounds.min().map_or(queue, |(_, node)| node)
+    }
+
     fn obtainable(&self, queue: NodeId, slot: Slot, used: impl Fn(&Account) -> Amount) -> Amount {
-        let (mut kept_below, mut tightest) = (0, Amount::MAX);
-        for node in self.path(queue) {
+        self.bounds(queue, slot, used).map(|(bound, _)| bound).min().unwrap_or(Amount::MAX)
+    }
+
+    /// The bounds on the way to the root. Each counts what was found kept and free below it.
+    fn bounds(
+        &self,
+        queue: NodeId,
+        slot: Slot,
+        used: impl Fn(&Account) -> Amount,
+    ) -> impl Iterator<Item = (Amount, NodeId)> {
+        let mut kept_below = 0;
+        self.path(queue).filter_map(move |node| {
             let account = self.account(node, slot);
             let may_borrow = if self.is_root(node) { Some(0) } else { account.quota.borrowing_limit };
-            if let Some(limit) = may_borrow {
-                tightest = tightest.min(kept_below + account.total + limit - used(account));
-            }
+            let bound = may_borrow.map(|limit| (kept_below + account.total + limit - used(account), node));
             kept_below += (account.kept - used(account)).max(0);
-        }
-        tightest
+            bound
+        })
     }
 
     pub fn source(&self, queue: NodeId, slot: Slot, amount: Amount) -> Source {

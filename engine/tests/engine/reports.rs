@@ -134,3 +134,29 @@ fn quota_that_is_held_for_a_preemptor_is_not_called_free() {
     assert_eq!(flavors[0].misfits, [Misfit::Short { resource: "cpu".into(), needed: 4, free: 0 }]);
     assert_eq!(held_for, ["big".into()]);
 }
+
+#[test]
+fn the_limit_that_is_named_is_the_tightest_on_the_way_to_the_root() {
+    let limited = |borrowing_limit| groups(&[("any", Quota { borrowing_limit, ..owning(1) })]);
+    let mut world = World::default();
+    let lab = CohortSpec { parent: Some("all".into()), groups: limited(Some(2)), ..CohortSpec::default() };
+    world.cohort("all", None, 9).apply(Event::Cohort("lab".into(), Some(lab)));
+    world.declare("alone", queue(1)).declare("free", member("all", 1)).declare("inner", member("lab", 1));
+    world.declare("capped", QueueSpec { groups: limited(Some(1)), ..member("all", 0) }).decide();
+    let limit = |world: &World, queue, misfit| world.engine.limit(queue, "any", misfit).unwrap();
+    let short = Misfit::Short { resource: "cpu".into(), needed: 1, free: 0 };
+    let expected = [
+        Limit::Nominal,
+        Limit::Tree("all".into()),
+        Limit::Borrowing(Some("lab".into())),
+        Limit::Borrowing(None),
+    ];
+    assert_eq!(["alone", "free", "inner", "capped"].map(|queue| limit(&world, queue, &short)), expected);
+
+    assert_eq!(world.submit("most", shape("free", 12)).admitted(), "most");
+    let too_large = Misfit::TooLarge { resource: "cpu".into(), needed: 3, most: 2 };
+    assert_eq!(
+        [&short, &too_large].map(|it| limit(&world, "capped", it)),
+        [expected[1].clone(), expected[3].clone()]
+    );
+}

@@ -92,6 +92,7 @@ impl Situation<'_> {
             cluster_queue: self.cluster_queue(),
             awaited: &self.engine.awaited(&meta.key.0).collect::<Vec<_>>(),
             avoided: status.placement.as_ref().map_or(&[], |placement| &placement.avoid),
+            limit: &|flavor, misfit| self.engine.limit(self.cluster_queue(), flavor, misfit),
             first_pod_set: spec.pod_sets.first().map_or("", |pod_set| &pod_set.name),
             awaits_victims: meta.says(keys::AWAITS_VICTIMS),
             has_job: matches!(self.reports.job, JobState::Present { .. }),

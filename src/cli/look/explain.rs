@@ -7,6 +7,7 @@ use super::{Page, Printing, style_of};
 use crate::cli::table::{BAD, GOOD, STRONG, Table, paint, printable};
 use crate::cli::target::{Named, Target};
 use crate::inquiry::shown;
+use crate::model::resources::figure;
 use crate::model::words::counted;
 
 #[derive(clap::Args)]
@@ -68,7 +69,7 @@ fn holder(holder: &QuotaHolder) -> Vec<Vec<String>> {
     let QuotaHolder { cluster_queue, flavor, resource, amount, borrowed, job_count, jobs } = holder;
     let mut totals = vec![format!("in flavor {flavor}"), counted(*job_count, "job")];
     totals.extend(
-        (borrowed.to_f64() > 0.0).then(|| format!("{} borrowed", shown::figure(resource, borrowed.to_f64()))),
+        (borrowed.to_f64() > 0.0).then(|| format!("{} borrowed", figure(resource, borrowed.to_f64()))),
     );
     let mut rows = vec![vec![
         format!("ClusterQueue {cluster_queue}"),

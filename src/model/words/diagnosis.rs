@@ -24,7 +24,7 @@ impl Findings<'_> {
     pub fn flavor(&self, FlavorTrial { pod_set, flavor, misfits, .. }: &FlavorTrial) -> String {
         let is_first = **pod_set == *self.waiter.first_pod_set;
         let needs = if is_first { "it needs" } else { "with the pod sets before it, it needs" };
-        let each: Vec<_> = misfits.iter().map(|each| misfit(flavor, each, needs)).collect();
+        let each: Vec<_> = misfits.iter().map(|each| misfit(flavor, each, needs, self.waiter)).collect();
         if each.is_empty() { "there is enough quota".into() } else { each.join("; ") }
     }
 
@@ -96,26 +96,37 @@ impl Findings<'_> {
         .into()
     }
 
-    /// What would let it start, as far as quota and room go.
+    /// What would let it start, as far as quota and room go. Each after the first starts with "And" or "Or".
     pub fn remedies(&self) -> Vec<String> {
-        let Diagnosis { flavors, hopeless, held_for, .. } = self.diagnosis;
-        let is_lasting = |misfit: &&Misfit| !matches!(misfit, Misfit::Short { .. });
+        let needs =
+            self.diagnosis.impasses().map(|trials| self.for_flavors(trials)).chain([self.for_workers()]);
         let mut remedies = Vec::new();
-        for trial in flavors.iter().filter(|trial| trial.in_the_way && *self.why != Why::Held) {
-            let lasting: Vec<_> = trial.misfits.iter().filter(is_lasting).collect();
-            if *hopeless {
-                remedies.extend(lasting.iter().filter_map(|it| change_for(it, &trial.flavor)));
-            } else if lasting.is_empty() {
-                remedies.push(shortfall(trial));
-            }
+        for (index, remedy) in needs.flat_map(|ways| ways.into_iter().enumerate()) {
+            let joint = if index > 0 { "Or " } else { "And " };
+            remedies.push(if remedies.is_empty() {
+                capitalised(&remedy)
+            } else {
+                format!("{joint}{remedy}")
+            });
         }
-        remedies.extend(self.for_workers());
         remedies.extend(self.by_priority());
-        if !held_for.is_empty() {
+        if let held_for @ [_, ..] = &self.diagnosis.held_for[..] {
             let others = counted(held_for.len(), "other job");
             remedies.push(format!("Some of that quota is held for {others}, which will have it first."));
         }
         remedies
+    }
+
+    /// To wait is of no use to a job that can never fit.
+    fn for_flavors(&self, trials: &[FlavorTrial]) -> Vec<String> {
+        let changes = |it: &FlavorTrial| {
+            Vec::from_iter(it.misfits.iter().filter_map(|each| change_for(each, &it.flavor)))
+        };
+        let within_reach: Vec<_> = trials.iter().filter(|trial| changes(trial).is_empty()).collect();
+        match within_reach.is_empty() {
+            true => trials.iter().map(|trial| format!("{}.", changes(trial).join("; and "))).collect(),
+            false => within_reach.into_iter().filter(|_| !self.diagnosis.hopeless).map(shortfall).collect(),
+        }
     }
 
     fn for_workers(&self) -> Vec<String> {
@@ -124,53 +135,53 @@ impl Findings<'_> {
             clusters.iter().map(|(name, fault)| Some((name, fault.as_ref()?))).collect::<Option<Vec<_>>>();
         let faults = faults.unwrap_or_default();
         let any_passing = faults.iter().any(|(_, fault)| fault.is_passing());
-        let nearest = faults.iter().filter(|(_, fault)| fault.is_passing() == any_passing);
+        let is_of_use = !(any_passing && self.diagnosis.hopeless);
+        let nearest = faults.iter().filter(|(_, fault)| is_of_use && fault.is_passing() == any_passing);
         nearest.map(|(name, fault)| self.for_worker(name, fault)).collect()
     }
 
     fn for_worker(&self, name: &str, fault: &Unavailable) -> String {
         let Waiter { namespace, local_queue, .. } = self.waiter;
         match fault {
-            Unavailable::NotInFleet(_) => format!("Have the FleetPolicy's clusterSelector take in {name:?}."),
+            Unavailable::NotInFleet(_) => format!("have the FleetPolicy's clusterSelector take in {name:?}."),
             Unavailable::NotSelected(_) => {
-                format!("Have the job's {} allow {name:?}.", keys::CLUSTER_SELECTOR)
+                format!("have the job's {} allow {name:?}.", keys::CLUSTER_SELECTOR)
             }
             Unavailable::Tainted(taint) => {
-                format!("Add {:?} to the job's {}, for {name:?}.", taint.key, keys::CLUSTER_TOLERATIONS)
+                format!("add {:?} to the job's {}, for {name:?}.", taint.key, keys::CLUSTER_TOLERATIONS)
             }
-            Unavailable::Cordoned => format!("Have an administrator run `roadstead uncordon {name}`."),
+            Unavailable::Cordoned => format!("have an administrator run `roadstead uncordon {name}`."),
             Unavailable::Disconnected | Unavailable::CannotFence => {
-                format!("Wait until {name:?} can be used. `roadstead clusters` says why it cannot.")
+                format!("wait until {name:?} can be used. `roadstead clusters` says why it cannot.")
             }
-            Unavailable::Avoided => format!("Create the job again, to have {name:?} tried afresh."),
+            Unavailable::Avoided => format!("create the job again, to have {name:?} tried afresh."),
             Unavailable::Unserved(kind) => {
-                format!("Have {kind} installed on {name:?}, with rights for the manager.")
+                format!("have {kind} installed on {name:?}, with rights for the manager.")
             }
             Unavailable::NoQueue | Unavailable::QueueInactive => {
                 format!(
-                    "Have {name:?} admit jobs through LocalQueue {local_queue:?} in namespace {namespace:?}."
+                    "have {name:?} admit jobs through LocalQueue {local_queue:?} in namespace {namespace:?}."
                 )
             }
-            Unavailable::NoNode(_) => format!("Change its pods to suit the nodes of {name:?}."),
+            Unavailable::NoNode(_) => format!("change its pods to suit the nodes of {name:?}."),
             Unavailable::NoFlavor(_, Misfit::Short { resource, needed, free }) => {
                 format!(
-                    "Wait until jobs on {name:?} free {} more {resource}.",
+                    "wait until jobs on {name:?} free {} more {resource}.",
                     quantity(resource, needed - free)
                 )
             }
             Unavailable::NoFlavor(flavor, misfit) => {
-                format!("For {name:?}: {}", change_for(misfit, flavor).unwrap_or_default())
+                format!("for {name:?}, {}.", change_for(misfit, flavor).unwrap_or_default())
             }
-            Unavailable::OnTrial | Unavailable::Refused(_) => format!("Wait until {name:?} is tried again."),
+            Unavailable::OnTrial | Unavailable::Refused(_) => format!("wait until {name:?} is tried again."),
         }
     }
 
     /// The least priority at which the jobs of its own queue would free enough in some flavor.
     fn by_priority(&self) -> Option<String> {
-        let in_the_way = || self.diagnosis.flavors.iter().filter(|trial| trial.in_the_way);
-        let is_simple = in_the_way().all(|trial| *trial.pod_set == *self.waiter.first_pod_set);
-        let least = in_the_way().filter_map(|trial| self.priority_to_beat(trial)).min()?;
-        let is_of_use = is_simple && least >= self.priority && !self.diagnosis.must_borrow;
+        let [trials] = self.diagnosis.impasses().collect::<Vec<_>>()[..] else { return None };
+        let least = trials.iter().filter_map(|trial| self.priority_to_beat(trial)).min()?;
+        let is_of_use = least >= self.priority && !self.diagnosis.must_borrow;
         is_of_use
             .then(|| format!("With a priority above {least}, it could preempt jobs of its own ClusterQueue."))
     }
@@ -198,6 +209,11 @@ impl Findings<'_> {
     }
 }
 
+fn capitalised(text: &str) -> String {
+    let mut letters = text.chars();
+    letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).collect()
+}
+
 fn shortfall(FlavorTrial { flavor, misfits, .. }: &FlavorTrial) -> String {
     let lacking = misfits.iter().filter_map(|misfit| match misfit {
         Misfit::Short { resource, needed, free } => {
@@ -206,21 +222,21 @@ fn shortfall(FlavorTrial { flavor, misfits, .. }: &FlavorTrial) -> String {
         _ => None,
     });
     let lacking = lacking.collect::<Vec<_>>().join(" and ");
-    format!("Wait until jobs free {lacking} in flavor {flavor:?}, or have the quota raised by so much.")
+    format!("wait until jobs free {lacking} in flavor {flavor:?}, or have the limit raised by so much.")
 }
 
 fn change_for(misfit: &Misfit, flavor: &str) -> Option<String> {
     Some(match misfit {
         Misfit::Taint(taint) => {
-            format!("Have its pods tolerate taint {:?}, for flavor {flavor:?}.", taint.key)
+            format!("have its pods tolerate taint {:?}, for flavor {flavor:?}", taint.key)
         }
         Misfit::NodeLabel(key) => {
-            format!("Have its selector or affinity on {key:?} allow flavor {flavor:?}.")
+            format!("have its selector or affinity on {key:?} allow flavor {flavor:?}")
         }
         Misfit::TooLarge { resource, needed, most } => {
             let (needed, most) = (quantity(resource, *needed), quantity(resource, *most));
             format!(
-                "Ask for {most} {resource} at most, or have the quota of flavor {flavor:?} raised to {needed}."
+                "ask for {most} {resource} at most, or have the quota of flavor {flavor:?} raised to {needed}"
             )
         }
         Misfit::Short { .. } => return None,

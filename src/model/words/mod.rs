@@ -9,7 +9,7 @@ use std::fmt::Display;
 
 use roadstead_api::keys;
 use roadstead_api::kueue::AvoidedCluster;
-use roadstead_engine::{Grounds, Halt, Inactive, Misfit, Name, Preemption, Restraint, Runs, Why};
+use roadstead_engine::{Grounds, Halt, Inactive, Limit, Misfit, Name, Preemption, Restraint, Runs, Why};
 
 use super::resources::quantity;
 use super::workload::timestamp;
@@ -42,6 +42,8 @@ pub struct Waiter<'a> {
     /// The workloads whose quota is held for it.
     pub awaited: &'a [&'a Name],
     pub avoided: &'a [AvoidedCluster],
+    /// The limit behind a flavor's misfit.
+    pub limit: &'a dyn Fn(&str, &Misfit) -> Option<Limit>,
 }
 
 pub fn waiting(why: &Why, waiter: &Waiter) -> Words {
@@ -155,7 +157,7 @@ fn no_flavor(
     } else {
         ("NoMatchingFlavor", "matches no flavor of")
     };
-    let details = list(flavors.iter().map(|(flavor, it)| misfit(flavor, it, needs)), "; ");
+    let details = list(flavors.iter().map(|(flavor, it)| misfit(flavor, it, needs, waiter)), "; ");
     let more = restraint.map(|it| format!(" {}", restrained(it, waiter))).unwrap_or_default();
     Words::new(reason, format!("Pod set {pod_set:?} {verdict} ClusterQueue {queue:?}: {details}.{more}"))
 }
@@ -182,7 +184,14 @@ fn restrained(restraint: Restraint, waiter: &Waiter) -> String {
     }
 }
 
-fn misfit(flavor: &str, misfit: &Misfit, needs: &str) -> String {
+fn misfit(flavor: &str, misfit: &Misfit, needs: &str, waiter: &Waiter) -> String {
+    let limit = match (waiter.limit)(flavor, misfit) {
+        None => String::new(),
+        Some(Limit::Nominal) => " under the queue's nominalQuota".into(),
+        Some(Limit::Borrowing(None)) => " under the queue's borrowingLimit".into(),
+        Some(Limit::Borrowing(Some(cohort))) => format!(" under the borrowingLimit of cohort {cohort:?}"),
+        Some(Limit::Tree(cohort)) => format!(" for it in cohort {cohort:?}"),
+    };
     match misfit {
         Misfit::Taint(taint) => format!("it does not tolerate taint {:?} of flavor {flavor:?}", taint.key),
         Misfit::NodeLabel(key) => {
@@ -190,11 +199,11 @@ fn misfit(flavor: &str, misfit: &Misfit, needs: &str) -> String {
         }
         Misfit::TooLarge { resource, needed, most } => {
             let (needed, most) = (quantity(resource, *needed), quantity(resource, *most));
-            format!("{needs} {needed} {resource}, and flavor {flavor:?} allows {most} at most")
+            format!("{needs} {needed} {resource}, and flavor {flavor:?} allows {most} at most{limit}")
         }
         Misfit::Short { resource, needed, free } => {
             let (needed, free) = (quantity(resource, *needed), quantity(resource, *free));
-            format!("{needs} {needed} {resource}, and flavor {flavor:?} has {free} free")
+            format!("{needs} {needed} {resource}, and flavor {flavor:?} has {free} free{limit}")
         }
     }
 }
@@ -314,6 +323,7 @@ mod tests {
                 awaits_victims: false,
                 awaited: &[],
                 avoided: &[],
+                limit: &|_, _| None,
             },
         )
         .message

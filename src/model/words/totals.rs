@@ -2,17 +2,21 @@
 
 use roadstead_engine::{Amount, SlotReport};
 
-use crate::model::resources::quantity;
+use crate::model::resources::{figure, quantity};
 
 /// A LocalQueue also gives what it has `here`.
 pub fn quota(slot: &SlotReport, here: Option<Amount>) -> String {
     let SlotReport { flavor, resource, quota, borrowed, lent, reserved, .. } = slot;
-    let shown = |amount: Amount| quantity(resource, amount);
-    let whose = here.map(|here| format!("{} in use here; its ClusterQueue has ", shown(here)));
+    let shown = |amount: Amount| figure(resource, quantity(resource, amount).to_f64());
     let traded = [(borrowed, "borrowed"), (lent, "lent")].into_iter().filter(|(amount, _)| **amount > 0);
     let traded: String = traded.map(|(amount, how)| format!(", {} {how}", shown(*amount))).collect();
-    let (whose, used, nominal) = (whose.unwrap_or_default(), shown(*reserved), shown(quota.nominal));
-    format!("{resource} ({flavor}): {whose}{used} of {nominal} in use{traded}")
+    let (used, nominal) = (shown(*reserved), shown(quota.nominal));
+    match here.map(shown) {
+        Some(here) => format!(
+            "{resource} ({flavor}): {here} in use here, {used} of {nominal} in its ClusterQueue{traded}"
+        ),
+        None => format!("{resource} ({flavor}): {used} of {nominal} in use{traded}"),
+    }
 }
 
 /// `subject` is the ClusterQueue.

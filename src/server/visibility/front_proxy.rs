@@ -152,3 +152,59 @@ impl ClientCertVerifier for FrontProxy {
         algorithms().supported_schemes()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+    use serde_json::json;
+
+    use super::*;
+
+    fn authority() -> CertifiedIssuer<'static, KeyPair> {
+        let mut params = CertificateParams::default();
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap()
+    }
+
+    fn trusting(authority: &CertifiedIssuer<KeyPair>, names: &str) -> FrontProxy {
+        let data = json!({
+            "requestheader-client-ca-file": authority.pem(),
+            "requestheader-allowed-names": names,
+            "requestheader-username-headers": r#"["X-Remote-User"]"#,
+            "requestheader-group-headers": r#"["X-Remote-Group"]"#,
+            "requestheader-extra-headers-prefix": r#"["X-Remote-Extra-"]"#,
+        });
+        FrontProxy(RwLock::new(Some(Terms::read(&data).unwrap().into())))
+    }
+
+    #[test]
+    fn only_an_allowed_name_from_the_proxys_own_authority_is_trusted() {
+        let (ours, other) = (authority(), authority());
+        let trusts = |proxy: &FrontProxy, issuer: &CertifiedIssuer<KeyPair>, name: &str| {
+            let mut params = CertificateParams::default();
+            params.distinguished_name.push(DnType::CommonName, name);
+            let certificate = params.signed_by(&KeyPair::generate().unwrap(), issuer).unwrap();
+            proxy.verify_client_cert(certificate.der(), &[], UnixTime::now()).is_ok()
+        };
+        let proxy = trusting(&ours, r#"["proxy"]"#);
+        assert!(trusts(&proxy, &ours, "proxy") && trusts(&trusting(&ours, "[]"), &ours, "anyone"));
+        assert!(!trusts(&proxy, &ours, "anyone") && !trusts(&proxy, &other, "proxy"));
+        assert!(!trusts(&FrontProxy::default(), &ours, "proxy"));
+    }
+
+    #[test]
+    fn the_caller_is_read_from_the_headers_that_the_api_server_names() {
+        let sent = [
+            ("x-remote-user", "ann"),
+            ("x-remote-group", "a"),
+            ("x-remote-group", "b"),
+            ("x-remote-extra-k%2fx", "v"),
+        ];
+        let headers =
+            sent.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect();
+        let proxy = trusting(&authority(), "[]");
+        let expected = json!({"user": "ann", "uid": "", "groups": ["a", "b"], "extra": {"k/x": ["v"]}});
+        assert_eq!(json!(proxy.caller(&headers)), expected);
+        assert!(proxy.caller(&HeaderMap::new()).is_none());
+    }
+}

@@ -56,7 +56,7 @@ fn a_job_is_not_copied_until_its_cluster_is_stored_at_home() {
 
 #[test]
 fn a_failure_comes_home_and_a_deletion_goes_out() {
-    let fleet = Fleet::new("endings", 2, [Some(2); 2]);
+    let fleet = Fleet::with_policy("endings", 2, [2; 2], json!({"keepCopies": {"failed": "0s"}}));
     fleet.home.submit_with("fails", 1, json!({"spec": {"backoffLimit": 0}}));
     fleet.home.submit("deleted", 1);
     fleet.until_running("fails", 1).end_pods("fails", 1);
@@ -111,7 +111,7 @@ fn a_workers_own_job_of_the_same_name_is_left_alone() {
         json!({"metadata": {"labels": {QUEUE_NAME: null}}, "spec": {"suspend": true}}),
     );
     fleet.home.submit("train", 1);
-    fleet.home.until_told("train", r#""worker-1" already has another Job clash/train"#);
+    fleet.home.until_told("train", "already has another Job clash/train");
     assert_eq!(fleet.home.job("train")["metadata"]["generation"], 1, "it was never said to have started");
     fleet.home.cluster.delete("Job", "clash/train");
     until_eq(|| fleet.home.all("Workload").len() + fleet.workers[0].all("Workload").len(), 0);

@@ -90,7 +90,7 @@ fn a_worker_that_hides_its_room_is_tried_and_its_token_can_be_replaced_under_run
     home.submit("first", 1);
     let pods = host.until_running("first", 1);
     home.submit("second", 1);
-    home.until_told("second", r#""rotated" answered: Pod set "main" is waiting"#);
+    home.until_told("second", r#"answered: Pod set "main" is waiting"#);
 
     manager.patch(
         "Secret",

@@ -8,21 +8,21 @@ mod preemption;
 
 use crate::support::*;
 
-struct Fleet<'a> {
-    home: Team<'a>,
-    workers: [Team<'a>; 2],
+pub struct Fleet<'a> {
+    pub home: Team<'a>,
+    pub workers: [Team<'a>; 2],
     /// The manager's name for each worker.
     names: [String; 2],
 }
 
 impl Fleet<'static> {
     /// A worker with `None` gets the namespace and no queue.
-    fn new(name: &'static str, cpu: u32, on_workers: [Option<u32>; 2]) -> Self {
+    pub fn new(name: &'static str, cpu: u32, on_workers: [Option<u32>; 2]) -> Self {
         Self::of(fleet(), "fleet", name, cpu, on_workers)
     }
 
     /// With a MultiKueueConfig of its own, and so a policy.
-    fn with_policy(name: &'static str, cpu: u32, on_workers: [u32; 2], policy: Value) -> Self {
+    pub fn with_policy(name: &'static str, cpu: u32, on_workers: [u32; 2], policy: Value) -> Self {
         fleet().manager.create(&object("FleetPolicy", name, policy));
         fleet().manager.create_all(fleet_of(name, &["worker-1", "worker-2"]));
         Self::of(fleet(), name, name, cpu, on_workers.map(Some))
@@ -51,7 +51,7 @@ impl<'a> Fleet<'a> {
 
     /// Waits until the job runs, and the manager shows it. Returns the one worker that has it.
     #[track_caller]
-    fn until_running(&self, job: &str, pods: usize) -> &Team<'a> {
+    pub fn until_running(&self, job: &str, pods: usize) -> &Team<'a> {
         let running = || self.workers.each_ref().map(|worker| worker.running_pods(job).len());
         let index = usize::from(until(running, |counts| [[pods, 0], [0, pods]].contains(counts))[0] == 0);
         until_eq(|| self.home.job(job)["status"]["active"].clone(), pods);
@@ -61,7 +61,7 @@ impl<'a> Fleet<'a> {
 
     /// Submits a job, and returns the name of the cluster where it comes to run.
     #[track_caller]
-    fn run(&self, job: &str, pods: u32, changes: Value) -> &str {
+    pub fn run(&self, job: &str, pods: u32, changes: Value) -> &str {
         self.home.submit_with(job, pods, changes);
         &self.until_running(job, pods as usize).cluster.name
     }
@@ -70,12 +70,12 @@ impl<'a> Fleet<'a> {
         self.home.workload(job)["status"]["placement"].clone()
     }
 
-    fn edit_policy(&self, spec: Value) {
+    pub fn edit_policy(&self, spec: Value) {
         self.home.cluster.patch("FleetPolicy", self.home.name, json!({"spec": spec}));
     }
 
     #[track_caller]
-    fn until_clean(&self) {
+    pub fn until_clean(&self) {
         let left = || {
             self.workers
                 .iter()
@@ -91,7 +91,7 @@ fn annotated(key: &str, value: &str) -> Value {
     json!({"metadata": {"annotations": {format!("roadstead.dev/{key}"): value}}})
 }
 
-fn on(worker: &str) -> Value {
+pub fn on(worker: &str) -> Value {
     annotated("cluster-selector", &format!("roadstead.dev/cluster={worker}"))
 }
 

@@ -1,7 +1,5 @@
 //! Which worker a job goes to, and when it moves.
 
-use std::process::Command;
-
 use super::*;
 
 #[test]
@@ -114,29 +112,21 @@ fn a_cordoned_worker_gets_no_jobs_and_a_drained_one_loses_them() {
     manager.create_all(fleet_of("drained", &["drained", "worker-2"]));
     let mut fleet = Fleet::of(fleet(), "drained", "drained", 9, [Some(9); 2]);
     fleet.names[0] = "drained".into();
-    let roadstead = |arguments: &str| {
-        let output = Command::new(ROADSTEAD)
-            .args(arguments.split(' '))
-            .env("KUBECONFIG", &manager.kubeconfig)
-            .output();
-        let output = output.unwrap();
-        (output.status.success(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
-    };
     let cordon = || state(&manager.get("MultiKueueCluster", "drained"), "Cordoned");
     assert_eq!(fleet.run("before", 1, json!({})), "worker-1");
 
-    assert_eq!(roadstead("cordon drained"), (true, "drained is cordoned: it gets no new jobs.\n".into()));
+    assert_eq!(manager.roadstead("cordon drained").unwrap(), "drained is cordoned: it gets no new jobs.\n");
     until_eq(cordon, "True/Cordoned");
     assert_eq!(fleet.run("during", 1, json!({})), "worker-2");
     assert_eq!(fleet.home.evictions("before"), Value::Null);
-    assert!(roadstead("cordon drained --drain").1.ends_with("drained is drained.\n"));
+    assert!(manager.roadstead("cordon drained --drain").unwrap().ends_with("drained is drained.\n"));
     assert_eq!(fleet.workers[0].all("Pod").len(), 0);
     assert_eq!(fleet.until_running("before", 1).cluster.name, "worker-2");
 
-    assert!(roadstead("uncordon drained").0);
+    manager.roadstead("uncordon drained").unwrap();
     until_eq(cordon, "");
     assert_eq!(fleet.run("after", 1, json!({})), "worker-1");
     assert_eq!(fleet.placement("before")["cluster"], "worker-2", "nothing moves merely to rebalance");
     let mistyped = "error: there is no MultiKueueCluster \"draned\": did you mean \"drained\"?\n";
-    assert_eq!(roadstead("cordon draned"), (false, mistyped.into()));
+    assert_eq!(manager.roadstead("cordon draned").unwrap_err(), mistyped);
 }

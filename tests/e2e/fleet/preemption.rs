@@ -60,7 +60,7 @@ fn nobody_is_evicted_for_a_job_that_the_worker_turns_down() {
         1,
         with(fleet.home.class(1), with_pods(json!({"containers": [container]}))),
     );
-    fleet.home.until_told("high", r#""worker-1" answered: Its pods would be refused"#);
+    fleet.home.until_told("high", "answered: Its pods would be refused");
     assert_eq!(fleet.home.evictions("low"), Value::Null);
 }
 

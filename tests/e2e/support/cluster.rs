@@ -1,5 +1,6 @@
 //! An administrator's access to one API server.
 
+use std::ffi::OsStr;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -7,7 +8,7 @@ use std::process::{Command, Stdio};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use ureq::Agent;
-use ureq::tls::{Certificate, RootCerts, TlsConfig};
+use ureq::tls::{Certificate, RootCerts, TlsConfig, TlsConfigBuilder};
 
 use super::*;
 
@@ -29,9 +30,12 @@ pub fn api_version(kind: &str) -> &'static str {
         "Deployment" | "StatefulSet" => "apps/v1",
         "ClusterRole" => "rbac.authorization.k8s.io/v1",
         "CustomResourceDefinition" => "apiextensions.k8s.io/v1",
+        "APIService" => "apiregistration.k8s.io/v1",
         "PriorityClass" => "scheduling.k8s.io/v1",
         "RuntimeClass" => "node.k8s.io/v1",
-        "QueuePolicy" | "FleetPolicy" | "ManagerLease" | "JobKind" => "roadstead.dev/v1alpha1",
+        "QueuePolicy" | "FleetPolicy" | "ManagerLease" | "JobKind" | "UsageRecord" => {
+            "roadstead.dev/v1alpha1"
+        }
         _ if kind.starts_with("Validating") || kind.starts_with("Mutating") => {
             "admissionregistration.k8s.io/v1"
         }
@@ -59,15 +63,27 @@ fn path(kind: &str, key: &str) -> String {
     format!("{}/{name}", collection(kind, namespace))
 }
 
+#[expect(deprecated, reason = "ring is the provider that the program uses")]
+pub fn tls() -> TlsConfigBuilder {
+    TlsConfig::builder().unversioned_rustls_crypto_provider(rustls::crypto::ring::default_provider().into())
+}
+
+/// Runs a command, and returns all that it printed: `Ok` if it succeeded.
+pub fn printed(command: &mut Command, input: &str) -> Result<String, String> {
+    let mut child =
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
+    let output = child.wait_with_output().unwrap();
+    let printed = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+    if output.status.success() { Ok(printed) } else { Err(printed) }
+}
+
 impl Cluster {
     pub fn new(name: &str, kubeconfig: &Path, kubectl: &Path) -> Self {
         let config: Value = serde_json::from_slice(&std::fs::read(kubeconfig).unwrap()).unwrap();
         let cluster = &config["clusters"][0]["cluster"];
         let authority = BASE64_STANDARD.decode(text(&cluster["certificate-authority-data"])).unwrap();
-        #[expect(deprecated, reason = "ring is the provider that the program uses")]
-        let tls = TlsConfig::builder()
-            .root_certs(RootCerts::new_with_certs(&[Certificate::from_pem(&authority).unwrap()]))
-            .unversioned_rustls_crypto_provider(rustls::crypto::ring::default_provider().into());
+        let tls = tls().root_certs(RootCerts::new_with_certs(&[Certificate::from_pem(&authority).unwrap()]));
         Self {
             name: name.into(),
             kubeconfig: kubeconfig.into(),
@@ -186,18 +202,49 @@ impl Cluster {
         .unwrap();
     }
 
-    /// Runs kubectl, and returns all that it printed: `Ok` if it succeeded.
-    pub fn kubectl(&self, arguments: &str, input: &str) -> Result<String, String> {
-        let mut command = Command::new(&self.kubectl);
+    pub fn command(&self, program: impl AsRef<OsStr>, arguments: &str) -> Command {
+        let mut command = Command::new(program);
+        command.args(arguments.split(' ')).env("KUBECONFIG", &self.kubeconfig);
+        command.env("KUBECACHEDIR", self.kubeconfig.with_file_name("cache"));
         command
-            .args(arguments.split(' '))
-            .env("KUBECONFIG", &self.kubeconfig)
-            .env("KUBECACHEDIR", self.kubeconfig.with_file_name("cache"));
-        let mut child =
-            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-        child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
-        let output = child.wait_with_output().unwrap();
-        let printed = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
-        if output.status.success() { Ok(printed) } else { Err(printed) }
+    }
+
+    pub fn kubectl(&self, arguments: &str, input: &str) -> Result<String, String> {
+        printed(&mut self.command(&self.kubectl, arguments), input)
+    }
+
+    pub fn roadstead(&self, arguments: &str) -> Result<String, String> {
+        printed(&mut self.command(ROADSTEAD, arguments), "")
+    }
+
+    /// Each command, and what it prints.
+    pub fn transcript(&self, commands: &[impl AsRef<str>]) -> String {
+        let each = commands.iter().map(AsRef::as_ref).map(|arguments| {
+            let (Ok(printed) | Err(printed)) = self.roadstead(arguments);
+            format!("$ roadstead {arguments}\n{printed}")
+        });
+        each.collect::<Vec<_>>().join("\n")
+    }
+
+    pub fn raw(&self, path: &str) -> Result<Value, String> {
+        self.call("GET", path, "application/json", &Value::Null)
+    }
+
+    /// The access of a new service account that has these ClusterRoles in its own namespace, and nothing else.
+    pub fn tenant(&self, namespace: &str, name: &str, roles: &[&str]) -> Self {
+        let run =
+            |arguments: String| self.kubectl(&format!("-n {namespace} create {arguments}"), "").unwrap();
+        run(format!("serviceaccount {name}"));
+        for role in roles {
+            run(format!(
+                "rolebinding {name}-{role} --clusterrole={role} --serviceaccount={namespace}:{name}"
+            ));
+        }
+        let config = self.kubeconfig_for(json!({"token": run(format!("token {name}")).trim()}));
+        let mut config: Value = serde_json::from_str(&config).unwrap();
+        config["contexts"][0]["context"]["namespace"] = json!(namespace);
+        let path = self.kubeconfig.with_file_name(format!("{namespace}-{name}"));
+        std::fs::write(&path, config.to_string()).unwrap();
+        Self::new(&self.name, &path, &self.kubectl)
     }
 }

@@ -1,3 +1,4 @@
+mod background;
 mod cluster;
 mod controller;
 mod definitions;
@@ -5,6 +6,7 @@ mod manifests;
 mod plan;
 mod relay;
 mod sandbox;
+mod snapshots;
 mod team;
 
 use std::fmt::Debug;
@@ -12,13 +14,15 @@ use std::time::{Duration, Instant};
 
 pub use serde_json::{Value, json};
 
-pub use self::cluster::{Cluster, api_version, plural};
+pub use self::background::{Background, agent, fetch};
+pub use self::cluster::{Cluster, api_version, plural, printed, tls};
 pub use self::controller::{Controller, signal};
 pub use self::definitions::*;
 pub use self::manifests::*;
 pub use self::plan::{plan, planned};
 pub use self::relay::Relay;
 pub use self::sandbox::{Sandbox, fleet};
+pub use self::snapshots::{blocks, until_snapshot};
 pub use self::team::Team;
 
 pub const ROADSTEAD: &str = env!("CARGO_BIN_EXE_roadstead");

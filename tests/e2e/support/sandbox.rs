@@ -10,6 +10,8 @@ use super::*;
 pub struct Sandbox {
     pub process: Child,
     pub folder: PathBuf,
+    /// The address of the manager's metrics.
+    pub metrics: String,
     pub manager: Cluster,
     pub workers: Vec<Cluster>,
 }
@@ -42,7 +44,8 @@ impl Sandbox {
             )
         });
         let folder = path(&description["kubeconfig"]).parent().unwrap().into();
-        Self { process, folder, manager: clusters.next().unwrap(), workers: clusters.collect() }
+        let metrics = text(&description["clusters"][0]["metrics"]).into();
+        Self { process, folder, metrics, manager: clusters.next().unwrap(), workers: clusters.collect() }
     }
 }
 

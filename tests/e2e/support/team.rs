@@ -144,8 +144,12 @@ impl<'a> Team<'a> {
 
     /// Makes it seem that all the conditions of a job's Workload came about long ago.
     pub fn backdate(&self, job: &str) {
+        self.backdate_to(job, "2020-01-01T00:00:00Z".parse().unwrap());
+    }
+
+    pub fn backdate_to(&self, job: &str, time: jiff::Timestamp) {
         let mut conditions = self.workload(job)["status"]["conditions"].as_array().unwrap().clone();
-        conditions.iter_mut().for_each(|each| each["lastTransitionTime"] = json!("2020-01-01T00:00:00Z"));
+        conditions.iter_mut().for_each(|each| each["lastTransitionTime"] = json!(time));
         let status = format!("{}/status", self.workload_key(job));
         self.cluster.patch("Workload", &status, json!({"status": {"conditions": conditions}}));
     }

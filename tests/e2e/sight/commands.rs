@@ -1,0 +1,122 @@
+//! The commands' habits, and those that act.
+
+use super::*;
+
+#[test]
+fn jobs_are_chosen_and_printed_as_kubectl_would() {
+    let team = Team::local("habits", 1);
+    team.submit_with("first", 1, json!({"metadata": {"labels": {"trial": "1"}}}));
+    team.until_workload("first", "PodsReady", "True/Started");
+    team.submit("second", 1);
+    team.until_waiting("second", "WaitingForQuota");
+    team.cluster.create(&team.pod("second", 1));
+    let commands = [
+        "-n habits jobs -l trial=1",
+        "jobs -A --queue habits --state waiting,held",
+        "jobs --context manager --namespace=habits --state failed",
+        "jobs -n habits --queue habbits",
+        "jobs -n habit",
+        "jobs -n habits -l a:b",
+        "explain -n habits frist",
+        "explain -n habits second",
+        "explain -n habits rayjob/first",
+        "explain habits/job/first",
+        "clusters -n habits",
+        "hold -n habits lq/habbits",
+        "hold clusterqueue habbits",
+        "hold -n habits first",
+        "release -n habits jobs.batch/second",
+        "logs -n habits job/second",
+        "logs -n habits first -c mian",
+    ];
+    until_snapshot("habits", || team.cluster.transcript(&commands));
+
+    let data = |arguments: &str| team.cluster.roadstead(&format!("-n habits {arguments}")).unwrap();
+    let json: Value = serde_json::from_str(&data("explain job second -o json")).unwrap();
+    assert_eq!(serde_saphyr::from_str::<Value>(&data("explain job second -o yaml")).unwrap(), json);
+    assert_eq!((&json["position"], &json["holders"][0]["jobs"][0]["name"]), (&json!(1), &json!("first")));
+    let listed: Value = serde_json::from_str(&data("jobs -o json")).unwrap();
+    assert_eq!(listed["items"][0]["requests"]["cpu"], "1");
+}
+
+#[test]
+fn it_is_a_plug_in_of_kubectl_with_completions() {
+    let (cluster, programs) = (&fleet().manager, fleet().folder.join("bin"));
+    let kubectl = |arguments| {
+        printed(cluster.command(programs.join("kubectl"), arguments).env("PATH", &programs), "").unwrap()
+    };
+    assert_contains(&kubectl("roadstead clusters"), "worker-1");
+    assert_contains(&kubectl("roadstead jobs --help"), "Usage: kubectl roadstead jobs");
+    assert!(kubectl("__complete roadstead ex").starts_with("explain\n:4"));
+    assert!(kubectl("__complete roadstead jobs -o y").starts_with("yaml\n:4"));
+    for shell in ["bash", "zsh", "fish"] {
+        assert_contains(&cluster.roadstead(&format!("completion {shell}")).unwrap(), "all-namespaces");
+    }
+}
+
+#[test]
+fn a_job_or_a_queue_is_held_and_released_while_a_watch_shows_it() {
+    let team = Team::local("leash", 1);
+    let roadstead = |arguments: &str| team.cluster.roadstead(&format!("-n leash {arguments}")).unwrap();
+    let watch = Background::start(&mut team.cluster.command(ROADSTEAD, "jobs -n leash --watch"), &[]);
+    watch.until_printed("No jobs found in namespace leash");
+    team.submit("job", 1);
+    watch.until_printed("job +Job +leash +Running");
+    assert_eq!(roadstead("hold job --drain"), "job/job is held, and is being stopped.\n");
+    watch.until_printed("job +Job +leash +Held");
+    team.until_running("job", 0);
+
+    assert_eq!(
+        roadstead("hold lq/leash"),
+        "LocalQueue leash/leash is held: it admits nothing, and its jobs run on.\n"
+    );
+    until_eq(|| state(&team.get("LocalQueue", "leash"), "Active"), "False/Stopped");
+    assert_eq!(roadstead("release job"), "job/job is released.\n");
+    team.until_waiting("job", "Suspended");
+    roadstead("release localqueue leash");
+    team.until_running("job", 1);
+    roadstead("hold cq/leash --drain");
+    team.until_running("job", 0);
+    roadstead("release cq/leash");
+    team.until_running("job", 1);
+    until_eq(|| team.job("job")["metadata"]["annotations"]["roadstead.dev/explanation"].clone(), Value::Null);
+    assert_eq!(watch.output().matches("NAME").count(), 1, "{}", watch.output());
+}
+
+#[test]
+fn a_live_plan_starts_from_the_fleet_as_it_is() {
+    let fleet = Fleet::new("foreseen", 4, [Some(3), Some(2)]);
+    fleet.workers[0].submit("theirs", 2);
+    assert_eq!(fleet.run("runs", 2, on("worker-2")), "worker-2");
+    until_eq(|| fleet.workers[0].reserved_cpu(), "2");
+    fleet.home.submit("waits", 2);
+    fleet.home.until_told("waits", r#""worker-1" has 1 cpu free"#);
+    let plan = |changes: Value| {
+        let mut command = fleet.home.cluster.command(ROADSTEAD, "plan --live -o json -f -");
+        let printed = printed(&mut command, &changes.to_string()).unwrap();
+        serde_json::Deserializer::from_str(&printed).into_iter::<Value>().next().unwrap().unwrap()
+    };
+    let new = |pods| with(job("foreseen/new", "foreseen", pods), json!({"apiVersion": "batch/v1"}));
+    let planned = plan(new(1));
+    assert_eq!(planned["admitted"]["foreseen/job-new"]["cluster"], "worker-1");
+    let told = text(&planned["explanations"][fleet.home.workload_key("waits")]["message"]);
+    assert_contains(told, r#""worker-2" has 0 cpu free"#);
+    assert_eq!(plan(new(3))["explanations"]["foreseen/job-new"]["reason"], "WaitingForQuota");
+    assert_eq!(fleet.home.job("new"), Value::Null);
+}
+
+#[test]
+fn workers_are_listed_with_their_health_and_room() {
+    let manager = &fleet().manager;
+    let kubeconfig = std::fs::read_to_string(&fleet().workers[0].kubeconfig).unwrap();
+    manager.create_all(["listed-a", "listed-b"].into_iter().flat_map(|name| worker(name, &kubeconfig)));
+    manager.create(&worker("listed-c", "")[1]);
+    manager.create_all(fleet_of("listed", &["listed-a", "listed-b", "listed-c"]));
+    let theirs = Team::new(&fleet().workers[0], "listed").with_queue(4, json!({}));
+    let team = Team::new(manager, "listed").with_queue(4, checked_by("listed"));
+    manager.roadstead("cordon listed-b").unwrap();
+    theirs.submit("theirs", 1);
+    team.submit_with("ours", 2, on("listed-a"));
+    let commands = ["clusters -n listed", "clusters -n listed -o wide -l !region", "clusters -l region=none"];
+    until_snapshot("listed", || manager.transcript(&commands));
+}

@@ -1,0 +1,64 @@
+//! `roadstead logs`.
+
+use super::*;
+
+fn failing() -> Value {
+    json!({"spec": {"backoffLimit": 0}})
+}
+
+#[test]
+fn a_jobs_logs_are_followed_from_before_its_start_to_its_end_on_a_worker() {
+    let fleet = Fleet::new("followed", 0, [Some(2); 2]);
+    fleet.home.submit("job", 2);
+    fleet.home.until_waiting("job", "ExceedsMaxQuota");
+    let mut logs =
+        Background::start(&mut fleet.home.cluster.command(ROADSTEAD, "logs -f job -n followed"), &[]);
+    logs.until_printed("Waiting for them");
+    fleet.home.edit_queue(quota(&[("followed", 2)]));
+    let worker = fleet.until_running("job", 2);
+    for pod in worker.running_pods("job") {
+        let name = text(&pod["metadata"]["name"]);
+        logs.until_printed(&format!(
+            r"\[{name}/main\] simulated container main of pod followed/{name} started on {}",
+            worker.cluster.name
+        ));
+    }
+    worker.end_pods("job", 0);
+    assert!(logs.succeeds());
+    fleet.until_clean();
+    assert_contains(&fleet.home.cluster.roadstead("logs job -n followed").unwrap_err(), "has been removed");
+}
+
+#[test]
+fn a_failed_jobs_copy_stays_for_its_logs_until_its_time_is_up_or_its_job_goes() {
+    let fleet = Fleet::with_policy("autopsy", 1, [1, 0], json!({}));
+    let logs = |job| fleet.home.cluster.roadstead(&format!("logs {job} -n autopsy --tail 1"));
+    for job in ["deleted", "expired"] {
+        fleet.run(job, 1, failing());
+        fleet.workers[0].end_pods(job, 7);
+        fleet.home.until_workload(job, "Finished", "True/Failed");
+    }
+    assert_eq!(["deleted", "expired"].map(logs), [(); 2].map(|()| Ok("exited with code 7\n".into())));
+
+    fleet.home.cluster.delete("Job", "autopsy/deleted");
+    until_eq(|| fleet.workers[0].all("Job").len(), 1);
+    assert!(logs("expired").is_ok());
+    fleet.edit_policy(json!({"keepCopies": {"failed": "5s"}}));
+    fleet.until_clean();
+    assert_contains(&logs("expired").unwrap_err(), "spec.keepCopies");
+}
+
+#[test]
+fn the_logs_of_a_job_that_runs_here_and_of_a_group_on_a_worker_are_found_too() {
+    let fleet = Fleet::new("anywhere", 3, [Some(3), None]);
+    fleet.home.submit_with("here", 1, add_queue(&fleet.home, "local", 1, json!({})));
+    fleet.home.cluster.create_all(fleet.home.example("Pod group"));
+    fleet.home.until_running("here", 1);
+    for pod in ["driver", "worker"] {
+        fleet.home.until_pod(pod, "Running");
+    }
+    let logs = |arguments| fleet.home.cluster.roadstead(&format!("logs -n anywhere {arguments}")).unwrap();
+    assert_contains(&logs("here"), "started on manager-node");
+    assert_eq!(logs("driver").matches("started on worker-1").count(), 2, "a pod stands for its group");
+    assert!(logs("driver --pod worker").starts_with("simulated container"));
+}

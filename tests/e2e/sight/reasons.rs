@@ -1,0 +1,206 @@
+//! What kubectl and the commands print for each reason that a job can wait. Those that take a Configuration
+//! are in `configured`.
+
+use super::*;
+
+/// Of each of the team's jobs, the parts of `kubectl describe` that say how it stands, and its explanation.
+#[track_caller]
+pub fn snapshot_jobs(team: &Team, snapshot: &str) {
+    let namespace = team.name;
+    let described = |kind: &str, titles: &[&str]| {
+        let all = team.cluster.kubectl(&format!("describe {kind} -n {namespace}"), "").unwrap();
+        format!("$ kubectl describe {kind}\n{}\n", blocks(&all, titles))
+    };
+    let names: Vec<_> = team.all("Job").iter().map(|job| text(&job["metadata"]["name"]).to_owned()).collect();
+    let explanations = names.iter().map(|job| format!("explain -n {namespace} {job}"));
+    let lists = ["jobs", "queues"].map(|command| format!("{command} -n {namespace}"));
+    let commands: Vec<_> = lists.into_iter().chain(explanations).collect();
+    until_snapshot(&format!("{snapshot}-kubectl"), || {
+        let workloads = with_conditions_sorted(&described("workloads", &["Name", "  Conditions"]));
+        described("jobs", &["Name", "Annotations"])
+            + &workloads
+            + &described("localqueues", &["Name", "  Summary"])
+    });
+    until_snapshot(&format!("{snapshot}-commands"), || team.cluster.transcript(&commands));
+}
+
+/// Their order depends on which writes were merged. Only what they say in words is kept.
+fn with_conditions_sorted(described: &str) -> String {
+    let is_telling =
+        |line: &&str| !["Last Transition", "Observed", "Status:"].iter().any(|it| line.contains(it));
+    let lines: Vec<_> = described.split_inclusive('\n').filter(is_telling).collect();
+    let runs = lines.chunk_by(|one, next| one.starts_with("    ") && next.starts_with("    "));
+    let sorted = |run: &[&str]| {
+        let mut conditions: Vec<_> = run.chunks(3).collect();
+        conditions.sort_by_key(|fields| fields.last());
+        conditions.concat().concat()
+    };
+    runs.map(sorted).collect()
+}
+
+/// Each waits before the next is submitted, so that their order and their figures are always the same.
+fn submit_waiting(team: &Team, jobs: impl IntoIterator<Item = (&'static str, u32, Value)>) {
+    for (name, pods, changes) in jobs {
+        team.submit_with(name, pods, changes);
+        until(|| state(&team.workload(name), "QuotaReserved"), |state| state.starts_with("False/"));
+    }
+}
+
+fn pods_with(spec: Value) -> Value {
+    json!({"spec": {"template": {"spec": spec}}})
+}
+
+fn asking(requests: Value) -> Value {
+    pods_with(
+        json!({"containers": [{"name": "main", "image": "example.org/train:1", "resources": {"requests": requests}}]}),
+    )
+}
+
+#[test]
+fn a_job_that_waits_for_someone_to_put_something_right() {
+    let team = Team::local("amiss", 2);
+    let cluster = team.cluster;
+    cluster.create(&object(
+        "LimitRange",
+        "amiss/most",
+        json!({"limits": [{"type": "Pod", "max": {"cpu": 50}}]}),
+    ));
+    cluster.create(&object("LocalQueue", "amiss/lost", json!({"clusterQueue": "amiss-absent"})));
+    cluster.create(&object(
+        "LocalQueue",
+        "amiss/paused",
+        json!({"clusterQueue": "amiss", "stopPolicy": "Hold"}),
+    ));
+    let spot =
+        json!({"nodeLabels": {"pool": "spot"}, "nodeTaints": [{"key": "spot", "effect": "NoSchedule"}]});
+    cluster.create(&object("ResourceFlavor", "amiss-spot", spot));
+    cluster.create(&object("ResourceFlavor", "amiss-own", json!({"nodeLabels": {"pool": "own"}})));
+    let pools = add_queue(&team, "pools", 0, quota(&[("amiss-own", 2), ("amiss-spot", 2)]));
+    let limited = |cpu| {
+        pods_with(json!({"containers": [{"name": "main", "image": "a", "resources": {"limits": cpu}}]}))
+    };
+    let small = || limited(json!({"cpu": 1}));
+    let jobs = [
+        ("a-no-local-queue", 1, labelled("queue-name", "absent")),
+        ("b-local-queue-held", 1, labelled("queue-name", "paused")),
+        ("c-no-cluster-queue", 1, labelled("queue-name", "lost")),
+        ("d-cluster-queue-held", 1, add_queue(&team, "held", 1, json!({"stopPolicy": "Hold"}))),
+        ("e-no-flavor", 1, add_queue(&team, "bland", 0, quota(&[("amiss-absent", 1)]))),
+        ("f-namespace", 1, add_queue(&team, "closed", 1, json!({"namespaceSelector": null}))),
+        ("g-wrong-queue", 1, json!({"spec": {"managedBy": "kueue.x-k8s.io/multikueue"}})),
+        ("h-refused-pods", 1, limited(json!({"cpu": 60}))),
+        ("i-uncovered", 1, limited(json!({"cpu": 1, "example.org/fpga": 1}))),
+        ("j-too-large", 3, json!({})),
+        ("k-unmatched", 1, with(pools, pods_with(json!({"nodeSelector": {"pool": "spot"}})))),
+        ("l-held", 4, json!({})),
+    ];
+    submit_waiting(&team, jobs.map(|(name, pods, changes)| (name, pods, with(small(), changes))));
+    cluster.roadstead("hold -n amiss l-held").unwrap();
+    team.submit_with("m-no-class", 1, labelled("priority-class", "amiss-absent"));
+    snapshot_jobs(&team, "amiss");
+}
+
+#[test]
+fn a_job_that_waits_for_others() {
+    let member = |settings| with(json!({"cohortName": "crowded"}), settings);
+    let team = Team::new(&fleet().manager, "crowded")
+        .with_queue(2, member(json!({"queueingStrategy": "StrictFIFO"})));
+    let guest = add_queue(&team, "guest", 0, member(json!({})));
+    let urgent = team.class(9);
+    let ranked = add_queue(&team, "ranked", 1, preempting_lower_priority());
+    let patient = add_queue(&team, "patient", 1, preempting_lower_priority());
+    team.cluster.create(&object(
+        "QueuePolicy",
+        "crowded-patient",
+        json!({"preemption": {"minRuntime": "1h"}}),
+    ));
+    until_eq(|| state(&team.cluster.get("QueuePolicy", "crowded-patient"), "Active"), "True/Ready");
+    let [slow, turned] =
+        ["slow", "turned"].map(|name| add_queue(&team, name, 1, preempting_lower_priority()));
+    let by_hand = json!({"spec": {"managedBy": "example.org/test"}});
+    for (name, changes) in [
+        ("a-runs", json!({})),
+        ("b-runs", ranked.clone()),
+        ("c-runs", patient.clone()),
+        ("d-stops", with(slow.clone(), by_hand)),
+        ("e-preempted", turned.clone()),
+    ] {
+        team.submit_with(name, 1, changes);
+        until_eq(|| team.job(name)["spec"]["suspend"].clone(), false);
+    }
+    team.report("d-stops", json!({"active": 1}));
+    team.until_workload("e-preempted", "PodsReady", "True/Started");
+    team.submit_with("f-preempts", 1, with(turned, urgent.clone()));
+    team.until_running("f-preempts", 1);
+    let waiting = [
+        ("g-short", 2, json!({})),
+        ("h-behind", 1, json!({})),
+        ("i-outranked", 1, guest),
+        ("j-junior", 1, ranked),
+        ("k-shielded", 1, with(patient, urgent.clone())),
+        ("l-awaits-victims", 1, with(slow, urgent)),
+    ];
+    submit_waiting(&team, waiting);
+    snapshot_jobs(&team, "crowded");
+}
+
+#[test]
+fn a_job_that_waits_for_a_check() {
+    fleet().manager.create(&object(
+        "AdmissionCheck",
+        "vetted",
+        json!({"controllerName": "example.org/test"}),
+    ));
+    fleet().manager.activate_check("vetted");
+    let team = Team::new(&fleet().manager, "vetted").with_queue(2, checked_by("vetted"));
+    for (job, state, pause) in [("a-pending", "Pending", Value::Null), ("b-paused", "Retry", json!(9999))] {
+        team.submit(job, 1);
+        team.until_workload(job, "Admitted", "False/UnsatisfiedAdmissionChecks");
+        let check = json!({
+            "name": "vetted", "state": state, "message": "The budget is not approved", "requeueAfterSeconds": pause,
+            "lastTransitionTime": jiff::Timestamp::now(),
+        });
+        let status = format!("{}/status", team.workload_key(job));
+        team.cluster.patch("Workload", &status, json!({"status": {"admissionChecks": [check]}}));
+    }
+    snapshot_jobs(&team, "vetted");
+}
+
+#[test]
+fn a_job_that_waits_for_a_worker() {
+    let fleet = Fleet::new("berthed", 9, [Some(3), Some(2)]);
+    fleet.workers[0].submit("theirs", 2);
+    until_eq(|| fleet.workers[0].reserved_cpu(), "2");
+    assert_eq!(fleet.run("a-runs", 2, on("worker-2")), "worker-2");
+    let on_windows = pods_with(json!({"nodeSelector": {"kubernetes.io/os": "windows"}}));
+    submit_waiting(
+        &fleet.home,
+        [("b-full", 2, json!({})), ("c-too-large", 4, json!({})), ("d-no-node", 1, on_windows)],
+    );
+    snapshot_jobs(&fleet.home, "berthed");
+}
+
+#[test]
+fn a_queue_is_described_with_what_it_borrows_and_lends_and_its_first_jobs() {
+    let capped = json!([{"name": "cpu", "nominalQuota": 1, "borrowingLimit": 2}, {"name": "memory", "nominalQuota": "1Ti"}]);
+    let groups = json!([{"coveredResources": ["cpu", "memory"], "flavors": [{"name": "trading", "resources": capped}]}]);
+    let team = Team::new(&fleet().manager, "trading")
+        .with_queue(1, json!({"cohortName": "trading", "resourceGroups": groups}));
+    add_queue(&team, "lender", 8, json!({"cohortName": "trading"}));
+    team.submit_with("runs", 3, asking(json!({"cpu": 1})));
+    team.until_running("runs", 3);
+    submit_waiting(
+        &team,
+        ["a", "b", "c", "d", "e", "f", "g"].map(|name| (name, 1, asking(json!({"cpu": 1})))),
+    );
+    until_snapshot("trading", || {
+        let described = team.cluster.kubectl("describe clusterqueues trading trading-lender", "").unwrap();
+        let commands =
+            ["queues -n trading", "queues -n trading -o wide", "jobs -n trading -o wide --state running"];
+        format!(
+            "$ kubectl describe clusterqueues\n{}\n{}",
+            blocks(&described, &["Name", "  Summary"]),
+            team.cluster.transcript(&commands)
+        )
+    });
+}
