@@ -170,7 +170,8 @@ impl Unavailable {
         )
     }
 
-    /// Whether it may end with no change to the workload, the fleet's policy, or the worker's queues and nodes.
+    /// Whether it may end with no change to the workload, the fleet's policy, or the worker's queues and
+    /// nodes.
     pub fn is_passing(&self) -> bool {
         self.is_crowding() || matches!(self, Self::Disconnected | Self::Cordoned | Self::Avoided)
     }

@@ -166,8 +166,8 @@ impl Record {
         evicted.map(|evicted| after(evicted.last_transition_time, TIME_TO_STOP))
     }
 
-    /// Whether it or its copy may have to change when a queue is edited, for a reason that the engine does not
-    /// see.
+    /// Whether it or its copy may have to change when a queue is edited, for a reason that the engine does
+    /// not see.
     pub fn follows_queue_edits(&self) -> bool {
         let status = &self.stored.status;
         let may_have_a_copy = status.placed_on().is_some();

@@ -1,4 +1,5 @@
-//! What kubectl's users expect of a command line: a plug-in's name, flags before the command, and completions.
+//! What kubectl's users expect of a command line: a plug-in's name, flags before the command, and
+//! completions.
 
 use std::ffi::OsString;
 use std::path::Path;

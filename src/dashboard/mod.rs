@@ -1,7 +1,7 @@
 //! A web page on loopback that shows what its caller may see.
 //!
-//! Other users of the machine and other sites in the browser can reach loopback too. So every path starts with a
-//! secret, which no cookie or referrer gives away, and a request that names another host is refused.
+//! Other users of the machine and other sites in the browser can reach loopback too. So every path starts
+//! with a secret, which no cookie or referrer gives away, and a request that names another host is refused.
 
 mod job;
 mod overview;

@@ -19,8 +19,8 @@ pub fn state_badge(state: JobState) -> Markup {
     badge(&state.to_string(), tone)
 }
 
-/// Its lengths are attributes of a drawing, since the page allows no styles of its own elements. `foreign` says
-/// what that part is.
+/// Its lengths are attributes of a drawing, since the page allows no styles of its own elements. `foreign`
+/// says what that part is.
 pub fn bar(bar: &Bar, foreign: &str) -> Markup {
     let ([own, beyond, lent], percent) = (bar.parts(), |part: f64| format!("{:.1}%", 100.0 * part));
     html! {

@@ -33,6 +33,7 @@ pub struct DailyUsage {
     /// The worker cluster. Unset is this cluster.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cluster: Option<String>,
-    /// For `cpu` and each extended resource, what admitted jobs were charged times the seconds that they had it.
+    /// For `cpu` and each extended resource, what admitted jobs were charged times the seconds that they had
+    /// it.
     pub resource_seconds: ResourceList,
 }

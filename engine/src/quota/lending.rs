@@ -1,5 +1,6 @@
-//! Whose idle quota the borrowers are using. No decision depends on it, so it is only a convention: a cohort's
-//! own quota is used first, and the rest comes from its children in proportion to what each has to spare.
+//! Whose idle quota the borrowers are using. No decision depends on it, so it is only a convention: a
+//! cohort's own quota is used first, and the rest comes from its children in proportion to what each has to
+//! spare.
 
 use super::{Account, Forest, NodeId};
 use crate::Amount;

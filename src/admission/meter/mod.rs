@@ -1,7 +1,7 @@
 //! Daily totals of what each ClusterQueue's admitted jobs have had, kept in a UsageRecord for each month.
 //!
-//! A record says up to when it has counted. After a restart, the time since then is made up from the Workloads
-//! that are still there, so all that a crash can lose is the last moments of those that are not.
+//! A record says up to when it has counted. After a restart, the time since then is made up from the
+//! Workloads that are still there, so all that a crash can lose is the last moments of those that are not.
 
 mod account;
 
@@ -165,7 +165,8 @@ impl Meter {
         self.next_save
     }
 
-    /// Enters the accounts that are due in their records, and returns the records that may have to be written.
+    /// Enters the accounts that are due in their records, and returns the records that may have to be
+    /// written.
     pub fn save_due(&mut self, now: Timestamp) -> Vec<ObjectRef> {
         if self.next_save.is_none_or(|next| now < next) {
             return Vec::new();

@@ -78,8 +78,8 @@ impl Screen {
 }
 
 impl Printing {
-    /// `data` is what programs get, and `page` what people do, with whether it is to be wide. A watch rides out
-    /// a controller that is away.
+    /// `data` is what programs get, and `page` what people do, with whether it is to be wide. A watch rides
+    /// out a controller that is away.
     async fn show<T>(
         &self,
         fetch: impl AsyncFn() -> Result<T, Failure>,

@@ -1,6 +1,7 @@
 //! The annotation that says why a job waits or where it runs, for when its events have expired.
 //!
-//! It follows the Workload's stored conditions, so it changes with the kind of reason and not with its figures.
+//! It follows the Workload's stored conditions, so it changes with the kind of reason and not with its
+//! figures.
 
 use jiff::{SignedDuration, Timestamp};
 use roadstead_api::keys;

@@ -12,7 +12,8 @@ pub use self::reasons::snapshot_jobs;
 use crate::fleet::{Fleet, on};
 use crate::support::*;
 
-/// A further ClusterQueue in the team's flavor, and a LocalQueue for it, both named after the team and `suffix`.
+/// A further ClusterQueue in the team's flavor, and a LocalQueue for it, both named after the team and
+/// `suffix`.
 fn add_queue(team: &Team, suffix: &str, cpu: u32, settings: Value) -> Value {
     let name = format!("{}-{suffix}", team.name);
     team.cluster.create(&object("ClusterQueue", &name, with(quota(&[(team.name, cpu)]), settings)));

@@ -6,8 +6,8 @@ use super::*;
 const SECRET: &str = "zebra";
 const API: &str = "/apis/visibility.roadstead.dev/v1alpha1";
 
-/// The two namespaces share a queue, and each has preempted the other. Of the tenant's jobs, `victim` has been
-/// preempted, `runs` has preempted, and `awaits` is preempting in a queue that runs its jobs here.
+/// The two namespaces share a queue, and each has preempted the other. Of the tenant's jobs, `victim` has
+/// been preempted, `runs` has preempted, and `awaits` is preempting in a queue that runs its jobs here.
 fn entangled() -> (Fleet<'static>, Fleet<'static>) {
     let (ours, theirs) =
         (Fleet::new("tenant", 2, [Some(4), None]), Fleet::new("neighbour", 0, [Some(4), None]));

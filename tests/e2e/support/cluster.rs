@@ -230,7 +230,8 @@ impl Cluster {
         self.call("GET", path, "application/json", &Value::Null)
     }
 
-    /// The access of a new service account that has these ClusterRoles in its own namespace, and nothing else.
+    /// The access of a new service account that has these ClusterRoles in its own namespace, and nothing
+    /// else.
     pub fn tenant(&self, namespace: &str, name: &str, roles: &[&str]) -> Self {
         let run =
             |arguments: String| self.kubectl(&format!("-n {namespace} create {arguments}"), "").unwrap();
