@@ -3,7 +3,7 @@
 
 use crate::why::{Misfit, Unavailable, Why};
 use crate::workload::Grant;
-use crate::{Instant, Name};
+use crate::{Amount, Instant, Name};
 
 /// How a waiting workload stands.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -31,6 +31,8 @@ pub struct FlavorTrial {
     pub flavor: Name,
     /// Empty if it fits.
     pub misfits: Vec<Misfit>,
+    /// By resource, what only the workloads of its own queue can free.
+    pub own_shortfall: Vec<(Name, Amount)>,
     /// It is the same for flavors of which the pod set needs only one.
     pub choice: usize,
 }
@@ -72,6 +74,25 @@ impl Diagnosis {
     pub fn impasses(&self) -> impl Iterator<Item = &[FlavorTrial]> {
         let choices = self.flavors.chunk_by(|one, other| one.choice == other.choice);
         choices.filter(|trials| trials.iter().all(|trial| !trial.misfits.is_empty()))
+    }
+
+    /// The last of those among each set of flavors, whose figures include the pod sets before it.
+    pub fn last_impasses(&self) -> impl Iterator<Item = &[FlavorTrial]> {
+        let covers = |later: &FlavorTrial, earlier: &FlavorTrial| {
+            let has = |misfit: &Misfit| {
+                let is_alike = |it: &Misfit| {
+                    it == misfit || it.resource().is_some() && it.resource() == misfit.resource()
+                };
+                later.misfits.iter().any(is_alike)
+            };
+            later.flavor == earlier.flavor && earlier.misfits.iter().all(has)
+        };
+        let is_covered = move |index: usize, trials: &[FlavorTrial]| {
+            self.impasses().skip(index + 1).any(|later| {
+                later.len() == trials.len() && later.iter().zip(trials).all(|(later, it)| covers(later, it))
+            })
+        };
+        self.impasses().enumerate().filter(move |(index, it)| !is_covered(*index, it)).map(|(_, it)| it)
     }
 
     /// The same obstacle, with its figures as they are now.

@@ -192,6 +192,13 @@ impl Misfit {
         }
     }
 
+    pub(crate) fn resource(&self) -> Option<&Name> {
+        match self {
+            Self::Short { resource, .. } | Self::TooLarge { resource, .. } => Some(resource),
+            Self::NodeLabel(_) | Self::Taint(_) => None,
+        }
+    }
+
     pub(crate) fn same_kind(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Short { resource, .. }, Self::Short { resource: other, .. }) => resource == other,

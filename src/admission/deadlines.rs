@@ -11,7 +11,7 @@ use roadstead_api::kueue::{CheckState, CheckStatus, WorkloadSpec, WorkloadStatus
 use roadstead_api::meta::Condition;
 use roadstead_api::time::{Duration, Time};
 
-use super::{JobState, Workload};
+use super::{JobReport, Workload};
 
 pub const PODS_READY_TIMEOUT: &str = "PodsReadyTimeout";
 pub const WAIT_FOR_START: &str = "WaitForStart";
@@ -70,9 +70,9 @@ impl Deadlines {
     }
 
     /// A job of another controller's kind counts only if that controller reports on its pods.
-    pub fn awaits_pods(&self, status: &WorkloadStatus, job: &JobState) -> bool {
+    pub fn awaits_pods(&self, status: &WorkloadStatus, job: &JobReport) -> bool {
         self.tracks_pods()
-            && status.conditions.get(PODS_READY).map_or(*job != JobState::Foreign, |ready| !ready.holds())
+            && status.conditions.get(PODS_READY).map_or(*job != JobReport::Foreign, |ready| !ready.holds())
     }
 
     /// The first limit that it will run into, and when.
@@ -80,7 +80,7 @@ impl Deadlines {
         &self,
         spec: &WorkloadSpec,
         status: &WorkloadStatus,
-        job: &JobState,
+        job: &JobReport,
     ) -> Option<(Timestamp, Limit<'_>)> {
         let running = status.is_admitted() && !status.is_evicted();
         let admitted_at = status.conditions.holding(ADMITTED).filter(|_| running)?.last_transition_time;

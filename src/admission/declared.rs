@@ -228,6 +228,17 @@ impl Declared {
         above
     }
 
+    /// What a queue or a cohort hangs under, or empty for a root. It is `None` if there is no such thing.
+    pub fn parent_of(&self, kind: Kind, key: &Key) -> Option<String> {
+        let parent = match kind {
+            Kind::LOCAL_QUEUE => Some(self.local_queues.get(key)?.spec.cluster_queue.as_str()),
+            Kind::CLUSTER_QUEUE => self.queues.get(key)?.spec.cohort_name.as_deref(),
+            Kind::COHORT => self.cohorts.get(key)?.spec.parent_name.as_deref(),
+            _ => return None,
+        };
+        Some(parent.unwrap_or_default().into())
+    }
+
     /// Where a LocalQueue's jobs run, if all that decides it exists.
     pub fn runs(&self, local_queue: &Key) -> Option<Runs> {
         let checks = self.queues.get(&*self.local_queues.get(local_queue)?.spec.cluster_queue)?.spec.checks();

@@ -31,6 +31,7 @@ pub use self::declared::{Declared, in_use_finalizer};
 pub use self::draft::STATUS_MANAGER;
 pub use self::fence::LEASE_LAPSED;
 use self::meter::Meter;
+pub use self::meter::Reading;
 use self::metrics::Metrics;
 pub use self::metrics::metric_options;
 use self::notices::Notices;
@@ -38,7 +39,7 @@ pub use self::notices::{introduce, past_preemptions};
 use self::queue_status::Statuses;
 pub use self::queue_status::{active_condition, condition, local_queue_state};
 pub use self::record::{Record, Workload, job_kind, job_name};
-pub use self::reports::{Ending, JobState, OUT_OF_SYNC, OWNER_GONE, Progress, Reports, Verdict};
+pub use self::reports::{Ending, JobReport, OUT_OF_SYNC, OWNER_GONE, Progress, Reports, Verdict};
 pub use self::routes::Routes;
 use self::summary::{Summaries, Sweeps};
 pub use self::transitions::Situation;
@@ -109,14 +110,17 @@ impl Admission {
     ) -> Result<(), String> {
         let key = change.key().clone();
         agenda.touch(key.of(kind));
-        match (kind, &change) {
-            (Kind::WORKLOAD, _) => return self.observe_workload(key, change, now),
-            (Kind::USAGE_RECORD, _) => return self.meter.observe(change),
-            (_, Change::Gone(_)) => self.metrics.forget(&key.of(kind), &self.declared),
-            (_, Change::Put(_)) => {}
+        match kind {
+            Kind::WORKLOAD => return self.observe_workload(key, change, now),
+            Kind::USAGE_RECORD => return self.meter.observe(change),
+            _ => {}
         }
+        let before = self.declared.parent_of(kind, &key);
         for event in self.declared.observe(kind, change)? {
             self.engine.apply(event);
+        }
+        if before.is_some() && before != self.declared.parent_of(kind, &key) {
+            self.metrics.doubt();
         }
         Ok(())
     }
@@ -127,7 +131,7 @@ impl Admission {
         self.meter.follow(old.as_ref().map(|old| &old.stored), new.as_ref(), now);
         match (old, new) {
             (Some(mut record), Some(new)) if new.meta.uid == record.stored.meta.uid => {
-                self.metrics.count(&record.stored, &new, &self.declared, now);
+                self.metrics.count(&record.stored, &new, &self.declared, &self.engine, now);
                 record.update(new);
                 self.workloads.insert(key, record);
             }
@@ -182,6 +186,7 @@ impl Admission {
 
     /// Runs the engine, and assumes its decisions until they are stored or refused.
     pub fn decide(&mut self, now: Timestamp, agenda: &mut Agenda, writer: &mut Writer) {
+        self.metrics.prune(&self.declared, &self.engine);
         let outcome = self.metrics.attempt(|| self.engine.decide(instant(now)));
         for reservation in outcome.reservations {
             let key = Key(reservation.workload.clone());

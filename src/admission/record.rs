@@ -10,7 +10,7 @@ use roadstead_engine::{self as engine, Name, Place, Reservation, Runs, Shape, Te
 
 use super::deadlines::{after, retry_at};
 use super::transitions::next_round;
-use super::{Declared, JobState, Reports};
+use super::{Declared, JobReport, Reports};
 use crate::cluster::{Kind, Note, Stored, qualified};
 use crate::model::words::Words;
 use crate::model::workload::{Request, instant};
@@ -179,14 +179,14 @@ impl Record {
     }
 
     /// Its job, if it has one, knows best how many pods it still needs.
-    pub fn request<'a>(&'a self, job: &'a JobState) -> Request<'a> {
+    pub fn request<'a>(&'a self, job: &'a JobReport) -> Request<'a> {
         let Workload { meta, spec, status } = &self.stored;
         let told = job.progress().filter(|_| status.reservation().is_none());
         let reclaimable = told.map_or(&status.reclaimable_pods, |progress| &progress.reclaimable);
         Request { key: &meta.key, spec, reclaimable }
     }
 
-    pub fn shape(&self, job: &JobState, declared: &Declared, now: Timestamp) -> Result<Shape, String> {
+    pub fn shape(&self, job: &JobReport, declared: &Declared, now: Timestamp) -> Result<Shape, String> {
         let apart = self.apart.then(|| self.stored.meta.key.0.clone());
         let shape = self.request(job).shape(job.runs(), &declared.pricing)?;
         let kind = (job.runs() != Runs::Here).then(|| job_kind(&self.stored)).flatten();
@@ -195,7 +195,7 @@ impl Record {
         Ok(Shape { kind, wishes: self.wishes(job, now), apart, may_preempt, ..shape })
     }
 
-    fn wishes(&self, job: &JobState, now: Timestamp) -> Option<Arc<Wishes>> {
+    fn wishes(&self, job: &JobReport, now: Timestamp) -> Option<Arc<Wishes>> {
         let mut wishes = job.wishes().filter(|_| job.runs() != Runs::Here).cloned();
         for avoided in self.avoided().filter(|avoided| now < avoided.until.into()) {
             Arc::make_mut(wishes.get_or_insert_default()).avoided.push(avoided.name.as_str().into());
@@ -250,7 +250,7 @@ impl Record {
         }))
     }
 
-    fn tenure(&self, job: &JobState, declared: &Declared, now: Timestamp) -> Tenure {
+    fn tenure(&self, job: &JobReport, declared: &Declared, now: Timestamp) -> Tenure {
         let Workload { spec, status, .. } = &self.stored;
         let since = |type_| status.conditions.holding(type_).map(|each| instant(each.last_transition_time));
         Tenure {
@@ -265,7 +265,7 @@ impl Record {
     }
 
     /// The next moment at which something is due, though nothing else may happen to it.
-    pub(super) fn wake_at(&self, job: &JobState, declared: &Declared, now: Timestamp) -> Option<Timestamp> {
+    pub(super) fn wake_at(&self, job: &JobReport, declared: &Declared, now: Timestamp) -> Option<Timestamp> {
         let Workload { spec, status, .. } = &self.stored;
         let limit = declared.deadlines.limit(spec, status, job).map(|(at, _)| at);
         let expiry = declared.deadlines.expiry(&self.stored);

@@ -12,14 +12,14 @@ pub const OUT_OF_SYNC: &str = "OutOfSync";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Reports {
-    pub job: JobState,
+    pub job: JobReport,
     pub fleet: Option<Verdict>,
     /// What its worker has reserved for it, if anything.
     pub berths: Option<Berths>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum JobState {
+pub enum JobReport {
     /// The Workload was made by hand, or is an offer whose job has not come yet.
     None,
     /// Its job is of a kind that some other controller looks after.
@@ -68,7 +68,7 @@ pub enum Verdict {
     Vacated,
 }
 
-impl JobState {
+impl JobReport {
     pub fn runs(&self) -> Runs {
         match self {
             Self::Present { runs, .. } => *runs,

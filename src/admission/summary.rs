@@ -16,7 +16,7 @@ const NAMED: usize = 5;
 /// How many lines of quota it has.
 const MOST_SLOTS: usize = 64;
 const SHORTEST_PAUSE: SignedDuration = SignedDuration::from_secs(2);
-/// So sweeps cost ten writes a second at most, however large the tree.
+/// For each status that is to be swept, in any tree. So sweeps cost about ten writes a second at most.
 const PAUSE_FOR_EACH: SignedDuration = SignedDuration::from_millis(100);
 
 pub struct Summaries<'a> {
@@ -75,6 +75,8 @@ fn unless_empty(summary: Summary) -> Option<Summary> {
 pub struct Sweeps {
     /// By the first queue of each tree.
     due: BTreeMap<Name, Timestamp>,
+    /// When those that are planned will have been paid for.
+    booked_until: Timestamp,
 }
 
 impl Sweeps {
@@ -82,7 +84,8 @@ impl Sweeps {
         let Some(first) = engine.neighbours(changed).first() else { return };
         self.due.entry(first.clone()).or_insert_with(|| {
             let count = statuses_in_tree(first, engine, declared).count().try_into().unwrap_or(i32::MAX);
-            after(now, PAUSE_FOR_EACH.saturating_mul(count).max(SHORTEST_PAUSE))
+            self.booked_until = after(self.booked_until.max(now), PAUSE_FOR_EACH.saturating_mul(count));
+            self.booked_until.max(after(now, SHORTEST_PAUSE))
         });
     }
 

@@ -5,15 +5,15 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use roadstead_engine::{Berths, ClusterSpec, Event, Offer, Refusal};
 
-use super::{Admission, JobState, Record};
-use crate::cluster::{Key, Kind};
+use super::{Admission, JobReport, Record};
+use crate::cluster::Key;
 use crate::model::workload::instant;
 
 /// A worker's answer concerns this Workload.
 #[derive(Clone, Copy)]
 pub struct Subject<'a> {
     pub workload: &'a Key,
-    pub job: &'a JobState,
+    pub job: &'a JobReport,
     pub cluster: &'a Key,
     pub now: Timestamp,
 }
@@ -21,7 +21,7 @@ pub struct Subject<'a> {
 impl Admission {
     pub fn describe_cluster(&mut self, cluster: &Key, spec: Option<ClusterSpec>) {
         if spec.is_none() {
-            self.metrics.forget(&cluster.of(Kind::WORKER), &self.declared);
+            self.metrics.doubt();
         }
         self.engine.apply(Event::Cluster(cluster.0.clone(), spec));
     }

@@ -1,7 +1,7 @@
 //! `roadstead hold` and `roadstead release`.
 
 use anyhow::{anyhow, bail};
-use roadstead_api::visibility::{JobState, QueuedJob};
+use roadstead_api::visibility::{JobState, POD_GROUP, QueuedJob};
 use serde_json::json;
 
 use super::say;
@@ -23,7 +23,7 @@ pub struct Subject {
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Also stop what is running. It starts over once it is released.
+    /// Also stop what is running. A job starts over once it is released, and a plain pod is deleted.
     #[arg(long)]
     drain: bool,
     #[command(flatten)]
@@ -74,15 +74,22 @@ async fn to_queue(inquiry: &Inquiry, queue: ObjectRef, order: Order) -> anyhow::
 
 async fn to_job(inquiry: &Inquiry, named: &JobRef, order: Order) -> anyhow::Result<String> {
     for _ in 0..TRIES {
-        let QueuedJob { metadata, job, state, message, workload_version, .. } =
+        let QueuedJob { metadata, job, state, cluster, message, workload_version, .. } =
             inquiry.explain(named).await?.job;
         let version = workload_version.ok_or_else(|| anyhow!("{job} is not in a queue yet. {message}"))?;
+        let has_started = matches!(state, JobState::Starting | JobState::Running);
+        let are_deleted =
+            has_started && cluster.is_none() && [Kind::POD.name, POD_GROUP].contains(&&*job.kind);
         let effect = match (order, state) {
             (_, JobState::Failed | JobState::Succeeded) => bail!("{job} has ended"),
-            (Order::Hold, JobState::Starting | JobState::Running) => {
+            (Order::Hold, _) if are_deleted => {
+                bail!("{job} has been admitted, and pods cannot be suspended: to delete them, add --drain")
+            }
+            (Order::Drain, _) if are_deleted => "is being deleted, since pods cannot be suspended",
+            (Order::Hold, _) if has_started => {
                 bail!("{job} has been admitted: to stop it, and lose its work so far, add --drain")
             }
-            (Order::Drain, JobState::Starting | JobState::Running) => "is held, and is being stopped",
+            (Order::Drain, _) if has_started => "is held, and is being stopped",
             (Order::Hold | Order::Drain, _) => "is held",
             (Order::Release, JobState::Held | JobState::Stopping) => "is released",
             (Order::Release, _) => return Ok(format!("{job} was not held.")),

@@ -8,7 +8,7 @@ use anyhow::{anyhow, bail, ensure};
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use http_body_util::BodyExt;
-use roadstead_api::visibility::{JobPod, JobPods, LogOptions};
+use roadstead_api::visibility::{JobContainer, JobPod, JobPods, LogOptions};
 use tokio::time::{Instant, sleep_until};
 
 use super::remark;
@@ -18,7 +18,7 @@ use crate::inquiry::{Inquiry, JobRef};
 use crate::model::spelling::advice;
 
 /// How often a job that is being followed is asked for new pods.
-const POLL: Duration = Duration::from_secs(1);
+const POLL: Duration = Duration::from_secs(2);
 const MOST_FOLLOWED: usize = 100;
 /// A longer line is printed in pieces.
 const LONGEST_LINE: usize = 1 << 16;
@@ -33,7 +33,8 @@ pub struct Args {
     /// Only this pod.
     #[arg(long, value_name = "NAME")]
     pod: Option<String>,
-    /// This container of each pod that has it [default: each pod's first].
+    /// This container of each pod that has it [default: each pod's first, or the init container that
+    /// holds it up].
     #[arg(short, long, value_name = "NAME")]
     container: Option<String>,
     /// Every container of each pod.
@@ -61,7 +62,7 @@ struct Reader {
 /// The log of one container.
 struct Source {
     pod: JobPod,
-    container: String,
+    container: JobContainer,
     on_worker: bool,
 }
 
@@ -85,6 +86,11 @@ fn tally(result: anyhow::Result<()>) -> anyhow::Result<usize> {
     }
 }
 
+fn usual_container(JobPod { containers, .. }: &JobPod) -> Option<&JobContainer> {
+    let first = containers.first()?;
+    [first].into_iter().chain(containers.iter().rev()).find(|it| it.starts > 0).or(Some(first))
+}
+
 impl Reader {
     /// Those that are asked for, in the order of their pods' names.
     fn sources(&self, JobPods { cluster, pods, .. }: &JobPods) -> anyhow::Result<Vec<Source>> {
@@ -93,19 +99,21 @@ impl Reader {
             pods.iter().filter(|pod| name.as_ref().is_none_or(|name| *name == pod.name)).collect();
         let mut sources = Vec::new();
         for pod in &chosen {
-            let named =
-                pod.containers.iter().filter(|each| container.as_ref().is_none_or(|name| name == *each));
-            let source = |it: &String| Source {
+            let source = |it: &JobContainer| Source {
                 pod: (*pod).clone(),
                 container: it.clone(),
                 on_worker: cluster.is_some(),
             };
-            sources.extend(named.take(if *all_containers { usize::MAX } else { 1 }).map(source));
+            match container {
+                Some(name) => sources.extend(pod.containers.iter().find(|it| it.name == *name).map(source)),
+                None if *all_containers => sources.extend(pod.containers.iter().map(source)),
+                None => sources.extend(usual_container(pod).map(source)),
+            }
         }
         let (what, name, known): (_, _, Vec<_>) = match (name, container) {
             _ if !sources.is_empty() || pods.is_empty() => return Ok(sources),
             (_, Some(name)) if !chosen.is_empty() => {
-                ("container", name, chosen.iter().flat_map(|it| &it.containers).collect())
+                ("container", name, chosen.iter().flat_map(|it| &it.containers).map(|it| &it.name).collect())
             }
             (Some(name), _) => ("pod", name, pods.iter().map(|pod| &pod.name).collect()),
             _ => return Ok(sources),
@@ -121,7 +129,7 @@ impl Reader {
         let sources = self.sources(&found)?;
         let started: Vec<_> = sources.iter().filter(|source| source.has_started()).collect();
         if started.is_empty() {
-            bail!("{}", nothing_yet(&found, "Add --follow to wait for them."));
+            bail!("{}", nothing_yet(&found, "Add --follow to wait for its logs."));
         }
         let mut failed = 0;
         for source in started {
@@ -132,19 +140,19 @@ impl Reader {
 
     async fn follow(&self, mut found: JobPods) -> anyhow::Result<usize> {
         let (mut seen, mut open, mut failed) = (HashSet::new(), FuturesUnordered::new(), 0);
-        if !found.pods.iter().any(|pod| pod.phase != "Pending") {
+        if !self.sources(&found)?.iter().any(Source::has_started) {
             ensure!(found.unfinished, "{}", nothing_yet(&found, ""));
-            remark(nothing_yet(&found, "Waiting for them."));
+            remark(nothing_yet(&found, "Waiting for its logs."));
         }
         loop {
             let sources = self
                 .sources(&found)
                 .or_else(|error| if seen.is_empty() { Err(error) } else { Ok(Vec::new()) })?;
             let several = sources.len() > 1 || !seen.is_empty();
-            for source in sources
-                .into_iter()
-                .filter(|it| it.has_started() && seen.insert((it.pod.uid.clone(), it.container.clone())))
-            {
+            for source in sources.into_iter().filter(|it| {
+                it.has_started()
+                    && seen.insert((it.pod.uid.clone(), it.container.name.clone(), it.container.starts))
+            }) {
                 open.push(async move { self.print(&source, several).await });
             }
             ensure!(
@@ -159,13 +167,16 @@ impl Reader {
             let mut looked = std::pin::pin!(looked);
             found = loop {
                 tokio::select! {
-                    Some(result) = open.next() => failed += tally(result)?,
-                    looked = &mut looked, if found.unfinished => match looked {
-                        Err(failure) if failure.is_passing => break found,
-                        looked => break looked?,
-                    },
-                    else => return Ok(failed),
+                                    Some(result) = open.next() => failed += tally(result)?,
+                                    looked = &mut looked, if found.unfinished => match looked {
+                                        Err(failure) if failure.is_passing => break found,
+                                        looked => break looked?,
+                                    },
+                                    else => {
+                ensure!(!seen.is_empty(), "{}", nothing_yet(&found, ""));
+                return Ok(failed);
                 }
+                                }
             };
         }
     }
@@ -173,7 +184,7 @@ impl Reader {
     /// With `labelled`, each line says where it is from.
     async fn print(
         &self,
-        Source { pod, container, on_worker }: &Source,
+        Source { pod, container: JobContainer { name: container, .. }, on_worker }: &Source,
         labelled: bool,
     ) -> anyhow::Result<()> {
         let Args { follow, timestamps, previous, tail: tail_lines, .. } = self.args;
@@ -192,13 +203,13 @@ impl Reader {
 
 impl Source {
     fn has_started(&self) -> bool {
-        self.pod.phase != "Pending"
+        self.container.starts > 0
     }
 }
 
 fn nothing_yet(JobPods { unfinished, message, .. }: &JobPods, advice: &str) -> String {
     match unfinished {
-        true => format!("the job has no pods that have started. {message} {advice}"),
+        true => format!("the job has no running pods. {message} {advice}"),
         false => format!("the job has no pods left. {message}"),
     }
 }

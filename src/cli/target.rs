@@ -9,6 +9,7 @@ use roadstead_api::validation::{is_dns_label, is_dns_subdomain};
 
 use crate::cluster::{Client, Key};
 use crate::inquiry::{Inquiry, JobRef, Within};
+use crate::model::spelling::advice;
 
 const REQUEST_DEADLINE: Duration = Duration::from_secs(15);
 
@@ -97,10 +98,14 @@ pub async fn read(path: Option<&Path>, context: Option<String>) -> anyhow::Resul
             "found no cluster: pass --kubeconfig, set KUBECONFIG, or start one with `roadstead sandbox`";
         return kube::Config::infer().await.map_err(|_| anyhow!(advice));
     }
-    let options = KubeConfigOptions { context, ..KubeConfigOptions::default() };
     let config = async {
         let kubeconfig = path.map_or_else(Kubeconfig::read, Kubeconfig::read_from)?;
-        kube::Config::from_custom_kubeconfig(kubeconfig, &options).await
+        let known = || kubeconfig.contexts.iter().map(|it| it.name.as_str());
+        if let Some(name) = context.as_deref().filter(|name| known().all(|it| it != *name)) {
+            bail!("it has no context {name:?}: {}", advice(name, known()).unwrap_or("it has none".into()));
+        }
+        let options = KubeConfigOptions { context, ..KubeConfigOptions::default() };
+        Ok(kube::Config::from_custom_kubeconfig(kubeconfig, &options).await?)
     };
     let name = path.map(|path| format!(" {}", path.display())).unwrap_or_default();
     config.await.map_err(|error| anyhow!("cannot use the kubeconfig{name}: {error}"))

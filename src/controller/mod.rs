@@ -71,7 +71,8 @@ impl Controller {
         let (registry, (desk, questions)) = (registry()?, Desk::open());
         let (readiness, receiver) = watch::channel(Err("connecting to the API server"));
         let mut servers = Servers { config: &self.config, local: self.local, running: JoinSet::new() };
-        let metrics = Metrics { registry: registry.clone(), desk: desk.clone(), guard: None };
+        let metrics =
+            Metrics { registry: registry.clone(), desk: desk.clone(), guard: None, turn: Arc::default() };
         let unguarded = self.config.metrics.bind_address.is_none().then(|| metrics.clone().routes());
         servers.serve_probes(probes::routes(receiver).merge(unguarded.unwrap_or_default()))?;
 

@@ -4,7 +4,7 @@ use indexmap::IndexSet;
 use jiff::Timestamp;
 use roadstead_api::config::Configuration;
 
-use crate::admission::{Admission, JobState};
+use crate::admission::{Admission, JobReport};
 use crate::cluster::{Access, Agenda, ApiError, Change, Failure, Key, Kind, Now, ObjectRef, Write, Writer};
 use crate::fleet::{Fleet, Home};
 use crate::jobs::{Job, Jobs};
@@ -103,7 +103,7 @@ impl Parts<'_> {
 
     fn review_workload(&mut self, key: &Key, agenda: &mut Agenda, writer: &mut Writer, now: Now) {
         let stored = self.admission.workload(key);
-        let job = stored.map_or(JobState::None, |it| self.jobs.state(it, &self.admission, writer, now.time));
+        let job = stored.map_or(JobReport::None, |it| self.jobs.state(it, &self.admission, writer, now.time));
         let note = self.fleet.review_workload((key, &job), &mut self.admission, &self.jobs, now, agenda);
         if let Some(note) = note {
             writer.note(note);

@@ -50,7 +50,9 @@ fn obstacles(Explanation { flavors, clusters, holders, preemption, remedies, .. 
     let verdict = |fits: bool, name: &str, message: &str| {
         html! { li { (if fits { badge("yes", "good") } else { badge("no", "bad") }) " " strong { (name) } " " (message) } }
     };
-    let list = |title: &str, items: Vec<Markup>| html! { @if !items.is_empty() { h2 { (title) } ul { @for it in items { (it) } } } };
+    let list = |title: &str, items: Vec<Markup>| {
+        html! { @if !items.is_empty() { h2 { (title) } ul { @for it in items { (it) } } } }
+    };
     let plain = |lines: &[String]| lines.iter().map(|line| html! { li { (line) } }).collect();
     let flavors = flavors
         .iter()
@@ -69,10 +71,14 @@ fn holder(
 ) -> Markup {
     html! {
         li {
-            strong { (cluster_queue) } " has " (shown::amount(resource, *amount)) " in flavor " (flavor) ", for " (counted(*job_count, "job"))
+            strong { (cluster_queue) } " has " (shown::amount(resource, *amount))
+            " in flavor " (flavor) ", for " (counted(*job_count, "job"))
             @if borrowed.to_f64() > 0.0 { ", of which " (figure(resource, borrowed.to_f64())) " borrowed" }
             @for it in jobs {
-                div.faint { (it.namespace) "/" (it.job.name) ": " (shown::amount(resource, it.amount)) ", priority " (it.priority) }
+                div.faint {
+                    (it.namespace) "/" (it.job.name) ": "
+                    (shown::amount(resource, it.amount)) ", " (shown::tenure(it))
+                }
             }
         }
     }

@@ -79,7 +79,7 @@ fn queue_tree(queues: &[QueueSummary], filter: &Filter) -> Markup {
 
 fn queue_row(queue: &QueueSummary, filter: &Filter) -> Markup {
     let QueueSummary {
-        metadata, type_, depth, inactive, waiting, running, weighted_share, resources, ..
+        metadata, type_, depth, inactive, waiting, reserving, weighted_share, resources, ..
     } = queue;
     let link = Filter { queue: metadata.name.clone(), ..filter.clone() }.link();
     html! {
@@ -94,7 +94,7 @@ fn queue_row(queue: &QueueSummary, filter: &Filter) -> Markup {
                 @if let Some(cause) = inactive { span title=(cause.message) { (badge(&cause.reason, "bad")) } }
             }
             td.number { (waiting) }
-            td.number { (running) }
+            td.number { (reserving) }
             td { @for each in shown::principal(resources) { (bar(&each, "borrowed")) } }
         }
     }

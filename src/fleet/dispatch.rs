@@ -11,7 +11,7 @@ use super::copies::{self, Copies};
 use super::migration::Urge;
 use super::worker::{View, Worker};
 use super::{Fleet, Home};
-use crate::admission::{Admission, JobState, Subject, Verdict, Workload, job_kind};
+use crate::admission::{Admission, JobReport, Subject, Verdict, Workload, job_kind};
 use crate::cluster::{Agenda, Key, Kind, Note, Now};
 use crate::jobs::{Job, Jobs, Remote};
 use crate::model::fleet::{Cordon, Terms};
@@ -20,7 +20,7 @@ impl Fleet {
     /// Judges a touched Workload's attempts, and has its copies looked at. Returns any news for its job.
     pub fn review_workload(
         &mut self,
-        (key, job): (&Key, &JobState),
+        (key, job): (&Key, &JobReport),
         admission: &mut Admission,
         jobs: &Jobs,
         now: Now,

@@ -1,9 +1,10 @@
 //! One line that says what went wrong, and what to do about it.
 
+use roadstead_api::keys;
 use roadstead_api::visibility::{GROUP, VERSION};
 use serde::de::IgnoredAny;
 
-use super::{Inquiry, Within};
+use super::{Inquiry, JobRef, Within};
 use crate::cluster::{ApiError, Kind, ObjectRef};
 use crate::model::spelling::advice;
 
@@ -57,6 +58,25 @@ impl Inquiry {
             message: format!("there is no {kind} {:?}{place}: {advice}", key.name()),
             is_passing: false,
         }
+    }
+
+    /// The controller knows only what is queued, so whatever else has that name is looked for here.
+    pub(super) async fn diagnose_job(&self, error: ApiError, job: &JobRef) -> Failure {
+        let find = async |kind| match error.code() {
+            Some(404) => self.client.get(&job.key.of(kind)).await.ok()?.map(|found| found.meta),
+            _ => None,
+        };
+        let (name, label) = (job.key.name(), keys::QUEUE_NAME);
+        let message = if find(Kind::JOB).await.is_some_and(|it| it.label(label).is_none()) {
+            format!("Job {name:?} is in no queue: create it with the label {label}")
+        } else if let Some(pod) = find(Kind::POD).await
+            && let Some(workload) = pod.annotation(keys::WORKLOAD).filter(|_| pod.label(label).is_none())
+        {
+            format!("{name:?} is a pod of a queued job: name the job, or its Workload {workload:?}")
+        } else {
+            return self.diagnose(error, &job.within()).await;
+        };
+        Failure { message, is_passing: false }
     }
 
     async fn is_up(&self) -> bool {

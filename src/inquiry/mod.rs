@@ -15,7 +15,7 @@ use serde_json::Value;
 pub use self::failure::Failure;
 use crate::cluster::{ApiError, Client, Key, Kind, ObjectRef, escape};
 
-const PAGE: usize = 2000;
+const PAGE: usize = 5000;
 
 #[derive(Clone)]
 pub struct Inquiry {
@@ -74,6 +74,13 @@ impl Inquiry {
         match self.client.fetch(path).await {
             Ok(answer) => Ok(answer),
             Err(error) => Err(self.diagnose(error, within).await),
+        }
+    }
+
+    async fn get_of<T: DeserializeOwned>(&self, job: &JobRef, subresource: &str) -> Result<T, Failure> {
+        match self.client.fetch(job.path(subresource, "")).await {
+            Ok(answer) => Ok(answer),
+            Err(error) => Err(self.diagnose_job(error, job).await),
         }
     }
 
@@ -152,11 +159,11 @@ impl Inquiry {
     }
 
     pub async fn explain(&self, job: &JobRef) -> Result<Explanation, Failure> {
-        self.get(job.path("", ""), &job.within()).await
+        self.get_of(job, "").await
     }
 
     pub async fn pods(&self, job: &JobRef) -> Result<JobPods, Failure> {
-        self.get(job.path("/pods", ""), &job.within()).await
+        self.get_of(job, "/pods").await
     }
 
     /// That of a pod `on_worker` comes through the controller.

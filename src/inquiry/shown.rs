@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use roadstead_api::quantity::{Quantity, ResourceList};
 use roadstead_api::time::Time;
-use roadstead_api::visibility::{Explanation, JobState, QueuedJob, QuotaUse, Room};
+use roadstead_api::visibility::{Explanation, HoldingJob, JobState, QueuedJob, QuotaUse, Room};
 
 use crate::model::resources::{CPU, figure};
 
@@ -71,6 +71,11 @@ pub fn amount(resource: &str, amount: Quantity) -> String {
 
 pub fn requests(requests: &ResourceList) -> String {
     requests.iter().map(|(resource, each)| amount(resource, *each)).collect::<Vec<_>>().join(", ")
+}
+
+pub fn tenure(HoldingJob { priority, cluster, .. }: &HoldingJob) -> String {
+    let place = cluster.as_ref().map(|cluster| format!(", on {cluster}")).unwrap_or_default();
+    format!("priority {priority}{place}")
 }
 
 /// A weighted share, which is in thousandths.

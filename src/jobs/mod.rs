@@ -34,7 +34,7 @@ pub use self::lifecycle::Remote;
 use self::priority::Priorities;
 pub use self::scope::{PARENTS, Scope, exempt_namespaces};
 pub use self::store::JobStore;
-use crate::admission::{Admission, JobState, Workload};
+use crate::admission::{Admission, JobReport, Workload};
 use crate::cluster::{
     Access, Agenda, ApiError, Change, Failure, Key, Kind, ObjectRef, Owner, Source, Write, Writer,
 };
@@ -204,21 +204,23 @@ impl Jobs {
         admission: &Admission,
         writer: &Writer,
         now: Timestamp,
-    ) -> JobState {
+    ) -> JobReport {
         let meta = &workload.meta;
         if let Some(controller) = &meta.controller {
             return match self.owners(workload).find(|job| job.member.is_none()) {
                 Some(job) => self.pair(job, admission).state(writer.is_busy(&job.object()), now),
-                None if self.is_listed(controller) || self.catalog.is_undefined(controller) => JobState::Gone,
-                None => JobState::Foreign,
+                None if self.is_listed(controller) || self.catalog.is_undefined(controller) => {
+                    JobReport::Gone
+                }
+                None => JobReport::Foreign,
             };
         }
         match self.rolls.get(&meta.key).and_then(|roll| Some((roll, self.group(&meta.key, admission)?))) {
             Some((roll, group)) if group.is_peopled() => group.state(roll, writer, now),
-            None if meta.says(keys::IS_GROUP) => JobState::Foreign,
+            None if meta.says(keys::IS_GROUP) => JobReport::Foreign,
             // Deleting a job with --cascade=orphan takes the owner reference away, and leaves the label.
-            _ if meta.label(keys::JOB_UID).is_some() => JobState::Gone,
-            _ => JobState::None,
+            _ if meta.label(keys::JOB_UID).is_some() => JobReport::Gone,
+            _ => JobReport::None,
         }
     }
 }

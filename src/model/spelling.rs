@@ -11,12 +11,27 @@ const JOB_LABELS: [&str; 2] = [keys::PRIORITY_CLASS, keys::MAX_EXEC_TIME];
 const JOB_ANNOTATIONS: [&str; 4] =
     [keys::CLUSTER_SELECTOR, keys::CLUSTER_PREFERENCE, keys::CLUSTER_TOLERATIONS, keys::MIN_PARALLELISM];
 
+/// An edit distance is costly, so it is worked out only for so many of the most promising names.
+const MOST_COMPARED: usize = 200;
+
+/// How many letters one has and the other lacks, and the other way round. One slip makes two at most.
+fn unshared_letters(one: &str, other: &str) -> i32 {
+    let mut counts = [0_i32; 256];
+    one.bytes().for_each(|letter| counts[usize::from(letter.to_ascii_lowercase())] += 1);
+    other.bytes().for_each(|letter| counts[usize::from(letter.to_ascii_lowercase())] -= 1);
+    counts.into_iter().map(i32::abs).sum()
+}
+
 /// The known name that was probably meant.
 pub fn nearest<'k>(name: &str, known: impl IntoIterator<Item = &'k str>) -> Option<&'k str> {
-    let plausible = known.into_iter().filter(|each| each.len().abs_diff(name.len()) <= 4);
-    let distances =
-        plausible.map(|each| (strsim::osa_distance(&each.to_lowercase(), &name.to_lowercase()), each));
-    distances.min().filter(|(distance, each)| *distance <= 2 || each.starts_with(name)).map(|(_, each)| each)
+    let misplaced = |each: &str| each.bytes().zip(name.bytes()).filter(|(one, other)| one != other).count();
+    let ranked = known.into_iter().map(|each| (unshared_letters(each, name), misplaced(each), each));
+    let plausible: BTreeSet<_> = ranked.filter(|(unshared, ..)| *unshared <= 4).collect();
+    let distance = |(.., each): (_, _, &'k str)| {
+        (strsim::osa_distance(&each.to_lowercase(), &name.to_lowercase()), each)
+    };
+    let best = plausible.into_iter().take(MOST_COMPARED).map(distance).min();
+    best.filter(|(distance, each)| *distance <= 2 || each.starts_with(name)).map(|(_, each)| each)
 }
 
 /// What to add to the news that nothing has this name: the nearest, or else those that there are.
@@ -45,6 +60,14 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn the_nearest_is_found_among_many_that_are_alike() {
+        let names: Vec<_> = (0..50_000).map(|number| format!("sweep-{number}")).collect();
+        let meant = |name| nearest(name, names.iter().map(String::as_str));
+        let meant = ["swep-41234", "Sweep-7", "sewep-30000", "other"].map(meant);
+        assert_eq!(meant, [Some("sweep-41234"), Some("sweep-7"), Some("sweep-30000"), None]);
+    }
 
     #[test]
     fn a_key_that_is_misspelt_or_misplaced_is_named() {

@@ -13,12 +13,8 @@ const LONGEST_LINE: usize = 64;
 pub struct Desk(mpsc::Sender<Question>);
 
 #[derive(Debug, thiserror::Error)]
-pub enum Closed {
-    #[error("the controller has too many questions to answer: try again")]
-    Busy,
-    #[error("the controller is starting: try again")]
-    Starting,
-}
+#[error("the controller is starting: try again")]
+pub struct Closed;
 
 impl Desk {
     pub fn open() -> (Self, mpsc::Receiver<Question>) {
@@ -26,6 +22,7 @@ impl Desk {
         (Self(sender), questions)
     }
 
+    /// Questions are answered in turn, so a server limits how many one caller has waiting.
     pub async fn ask<T: Send + 'static>(
         &self,
         question: impl FnOnce(Scene) -> T + Send + 'static,
@@ -36,7 +33,7 @@ impl Desk {
                 drop(reply.send(question(scene)));
             }
         };
-        self.0.try_send(Box::new(unless_abandoned)).map_err(|_| Closed::Busy)?;
-        answer.await.map_err(|_| Closed::Starting)
+        self.0.send(Box::new(unless_abandoned)).await.map_err(|_| Closed)?;
+        answer.await.map_err(|_| Closed)
     }
 }

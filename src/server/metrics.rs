@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
@@ -11,6 +12,7 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::response::IntoResponse;
 use axum::routing::get;
 use prometheus::{GaugeVec, Registry, TextEncoder};
+use tokio::sync::Mutex;
 
 use super::Desk;
 use super::access::Caller;
@@ -28,6 +30,8 @@ pub struct Metrics {
     pub desk: Desk,
     /// If it is set, a caller needs a token with which this API server lets it get the path.
     pub guard: Option<Client>,
+    /// All scrapes together count as one caller of the desk.
+    pub turn: Arc<Mutex<()>>,
 }
 
 impl Metrics {
@@ -40,7 +44,11 @@ async fn scrape(State(metrics): State<Metrics>, headers: HeaderMap) -> Result<im
     if let Some(client) = &metrics.guard {
         admit(&headers, client).await?;
     }
-    let samples = tokio::time::timeout(PATIENCE, metrics.desk.ask(|scene| scene.gauges())).await;
+    let in_turn = async {
+        let _turn = metrics.turn.lock().await;
+        metrics.desk.ask(|scene| scene.gauges()).await
+    };
+    let samples = tokio::time::timeout(PATIENCE, in_turn).await;
     // Gauges that went missing would look like queues that had gone.
     let samples = samples.ok().and_then(Result::ok).ok_or(StatusCode::SERVICE_UNAVAILABLE)?;
     let text = tokio::task::spawn_blocking(move || encode(&metrics.registry, samples)).await;

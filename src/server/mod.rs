@@ -5,6 +5,7 @@ pub mod certificate;
 mod desk;
 pub mod metrics;
 pub mod probes;
+mod rations;
 pub mod visibility;
 pub mod webhook;
 

@@ -14,6 +14,7 @@ use super::{Reach, Scene, Unfound, Wanted, cause};
 use crate::admission::{Workload, job_name, standing};
 use crate::cluster::Key;
 use crate::model::resources::quantity;
+use crate::model::spelling::nearest;
 use crate::model::words::diagnosis::{Findings, remedy};
 use crate::model::words::{self, Waiter};
 use crate::model::workload::instant;
@@ -29,7 +30,7 @@ impl Scene<'_> {
         let Subject::Queued(workload) = subject else { return Ok(explanation) };
         let (engine, key) = (self.admission.engine(), &workload.meta.key);
         explanation.timeline = timeline(workload);
-        if let Some(queue) = engine.waits_in(&key.0) {
+        if let Some(queue) = self.line_of(key) {
             explanation.job.position =
                 engine.line(queue).position(|each| *each == key.0).map(|index| index + 1);
             explanation.line_length = Some(engine.queue_report(queue).pending);
@@ -54,7 +55,8 @@ impl Scene<'_> {
         into: &mut Explanation,
     ) {
         let engine = self.admission.engine();
-        into.remedies.extend(remedy(why, waiter));
+        into.remedies.extend(self.misspelt_queue(workload, why).or_else(|| remedy(why, waiter)));
+        into.remedies.extend(self.blocker(workload, reach).filter(|_| *why == Why::Behind));
         let is_in_line =
             !matches!(why, Why::NamespaceNotSelected | Why::WrongQueue { .. } | Why::Held | Why::Inactive(_));
         let Some(diagnosis) =
@@ -91,6 +93,28 @@ impl Scene<'_> {
         into.remedies.extend(findings.remedies());
     }
 
+    fn misspelt_queue(&self, Workload { meta, spec, .. }: &Workload, why: &Why) -> Option<String> {
+        let all = self.admission.declared().local_queues.keys().filter(|_| *why == Why::NoLocalQueue);
+        let beside = all.filter(|queue| queue.namespace() == meta.key.namespace()).map(Key::name);
+        nearest(&spec.queue_name, beside)
+            .map(|meant| format!("Name LocalQueue {meant:?}, if you meant that."))
+    }
+
+    /// Of the first in its line.
+    fn blocker(&self, workload: &Workload, reach: &Reach) -> Option<String> {
+        let (engine, key) = (self.admission.engine(), &workload.meta.key);
+        let first = Key(engine.line(self.line_of(key)?).next().filter(|it| **it != key.0)?.clone());
+        let job = job_name(self.admission.workload(&first)?);
+        let who = match reach.covers(&first) {
+            true => format!("{} {}", job.kind, first.sibling(&job.name)),
+            false => "a job of another namespace".into(),
+        };
+        Some(match engine.diagnose(&first.0, instant(self.now.time))?.hopeless {
+            true => format!("The first in line is {who}, which can never start: have it held or deleted."),
+            false => format!("The first in line is {who}."),
+        })
+    }
+
     fn holders(&self, diagnosis: &Diagnosis, reach: &Reach) -> Vec<QuotaHolder> {
         let mut parts = BTreeMap::<[&Name; 3], Vec<(Amount, &Occupant)>>::new();
         for occupant in &diagnosis.occupants {
@@ -121,9 +145,11 @@ impl Scene<'_> {
         jobs.sort_by_key(|(amount, occupant)| (Reverse(*amount), &occupant.workload));
         let named = jobs.iter().filter_map(|(amount, occupant)| {
             let key = Some(Key(occupant.workload.clone())).filter(|key| reach.covers(key))?;
+            let workload = self.admission.workload(&key)?;
             Some(HoldingJob {
                 namespace: key.namespace()?.into(),
-                job: job_name(self.admission.workload(&key)?),
+                job: job_name(workload),
+                cluster: workload.status.placed_on().map(String::from),
                 priority: occupant.priority,
                 amount: quantity(resource, *amount),
             })

@@ -128,9 +128,12 @@ impl<'a> Scene<'a> {
         let mut found: Vec<_> =
             self.jobs.named(key).filter(|it| is_wanted(it.kind.kind().name)).map(subject).collect();
         if found.is_empty() {
+            found.extend(self.admission.workload(key).filter(|_| is_wanted("Workload")).map(Subject::Queued));
+        }
+        if found.is_empty() {
             found.extend(self.subjects(&reach).filter(|subject| {
                 let JobName { kind, name } = subject.job_name();
-                name == key.name() && is_wanted(&kind) || subject.key() == key && is_wanted("Workload")
+                name == key.name() && is_wanted(&kind)
             }));
         }
         found.sort_by_key(|subject| Reverse(subject.meta().created));
@@ -214,9 +217,15 @@ impl<'a> Scene<'a> {
         }
     }
 
+    /// The ClusterQueue in which a Workload waits, if that exists.
+    pub(super) fn line_of(&self, workload: &Key) -> Option<&'a str> {
+        let queue = &**self.admission.engine().waits_in(&workload.0)?;
+        self.admission.declared().queues.contains_key(queue).then_some(queue)
+    }
+
     fn position(&self, subject: Subject<'a>, positions: &mut Positions<'a>) -> Option<usize> {
         let engine = self.admission.engine();
-        let queue = engine.waits_in(&subject.key().0)?;
+        let queue = self.line_of(subject.key())?;
         let line =
             positions.entry(queue).or_insert_with(|| engine.line(queue).map(|it| &**it).zip(1..).collect());
         line.get(&*subject.key().0).copied()

@@ -15,8 +15,9 @@ use roadstead_api::visibility::{Cause, Name};
 
 pub use self::gauges::Sample;
 pub use self::jobs::{JobFilter, JobOrder, Unfound, Wanted};
+pub use self::queues::usage_summaries;
 pub use self::whereabouts::{Trail, Whereabouts};
-use crate::admission::{Admission, JobState, Reports, Workload};
+use crate::admission::{Admission, JobReport, Reports, Workload};
 use crate::cluster::{Key, Meta, Now, Writer};
 use crate::fleet::{Fleet, Home};
 use crate::jobs::Jobs;
@@ -53,11 +54,11 @@ impl<'a> Scene<'a> {
         Home { admission: self.admission, jobs: self.jobs }
     }
 
-    pub fn job_state(&self, workload: &Workload) -> JobState {
+    pub fn job_state(&self, workload: &Workload) -> JobReport {
         self.jobs.state(workload, self.admission, self.writer, self.now.time)
     }
 
-    pub fn reports(&self, workload: &Workload, job: JobState) -> Reports {
+    pub fn reports(&self, workload: &Workload, job: JobReport) -> Reports {
         Reports { job, fleet: self.fleet.verdict(workload), berths: self.fleet.berths(workload, self.home()) }
     }
 

@@ -7,7 +7,7 @@ use roadstead_api::visibility::{Name, QueueSummary, QueueType, QuotaUse, UsageSu
 use roadstead_engine::{CohortReport, Report, Requirement, SlotReport};
 
 use super::{Reach, Scene, cause, name_of};
-use crate::admission::local_queue_state;
+use crate::admission::{Reading, local_queue_state};
 use crate::cluster::Key;
 use crate::model::queues::{local_queue_id, passes};
 use crate::model::resources::quantity;
@@ -31,9 +31,9 @@ fn summary(metadata: Name, type_: QueueType, report: &Report) -> QueueSummary {
             lent: quantity(resource, if is_traded { *lent } else { 0 }),
         }
     };
-    let (waiting, running, resources) =
+    let (waiting, reserving, resources) =
         (report.pending, report.reserving, report.slots.iter().map(resource).collect());
-    QueueSummary { metadata, type_, waiting, running, resources, ..QueueSummary::default() }
+    QueueSummary { metadata, type_, waiting, reserving, resources, ..QueueSummary::default() }
 }
 
 fn lineage<'a>(cohort: &'a str, cohorts: &'a BTreeMap<roadstead_engine::Name, CohortReport>) -> Path<'a> {
@@ -116,14 +116,17 @@ impl<'a> Scene<'a> {
     }
 
     /// One namespace is told of the ClusterQueues that it feeds.
-    pub fn usage(&self, reach: &Reach, since: Date) -> Vec<UsageSummary> {
+    pub fn usage(&self, reach: &Reach, since: Date) -> Reading {
         let fed = self.fed_queues(reach);
         let wanted = |queue: &str| matches!(reach, Reach::Cluster) || fed.contains(queue);
-        let each = self.admission.meter().usage(wanted, since, self.now.time).into_iter();
-        each.map(|(queue, days)| UsageSummary {
-            metadata: Name { name: queue.into(), ..Name::default() },
-            days,
-        })
-        .collect()
+        self.admission.meter().read(wanted, since, self.now.time)
     }
+}
+
+pub fn usage_summaries(reading: Reading) -> Vec<UsageSummary> {
+    let summary = |(queue, days): (roadstead_engine::Name, _)| UsageSummary {
+        metadata: Name { name: queue.to_string(), ..Name::default() },
+        days,
+    };
+    reading.days().into_iter().map(summary).collect()
 }

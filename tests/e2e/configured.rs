@@ -210,7 +210,11 @@ fn recent_usage_orders_local_queues_and_outlives_a_crash(cluster: &Cluster) {
 }
 
 fn metrics_with_an_address_of_their_own_need_a_token(cluster: &Cluster) {
-    let settings = json!({"bindAddress": "127.0.0.1:0", "enableClusterQueueResources": false, "localQueueMetrics": {"enable": false}});
+    let settings = json!({
+        "bindAddress": "127.0.0.1:0",
+        "enableClusterQueueResources": false,
+        "localQueueMetrics": {"enable": false},
+    });
     let controller = Controller::start(cluster, json!({"metrics": settings}));
     let address = format!("https://{}/metrics", text(&controller.logged("serving /metrics")["address"]));
     let scrape = |token: &str| fetch(&address, &[("Authorization", &format!("Bearer {token}"))]).unwrap();

@@ -159,6 +159,9 @@ pub struct HoldingJob {
     pub namespace: String,
     #[serde(flatten)]
     pub job: JobName,
+    /// Its worker, if it has one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cluster: Option<String>,
     pub priority: i32,
     pub amount: Quantity,
 }
@@ -194,7 +197,16 @@ pub struct JobPod {
     pub uid: String,
     pub phase: String,
     /// With its default container first, and its init containers last.
-    pub containers: Vec<String>,
+    pub containers: Vec<JobContainer>,
+}
+
+/// One of a pod's containers.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct JobContainer {
+    pub name: String,
+    /// How often it has started. Each start has a log of its own.
+    pub starts: u32,
 }
 
 /// How a log is to be read, as for a pod's own.

@@ -21,7 +21,7 @@ pub struct QueueSummary {
     pub inactive: Option<Cause>,
     pub waiting: usize,
     /// How many jobs hold quota.
-    pub running: usize,
+    pub reserving: usize,
     /// In thousandths, if fair sharing is on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub weighted_share: Option<i64>,

@@ -5,7 +5,8 @@ use serde_json::Value;
 
 use crate::quantity::Quantity;
 
-/// What the controller decides by, other than the objects in its own cluster.
+/// What the controller decides by, other than the objects in its own cluster. It is only for
+/// `plan --live`, and may change in any release.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Snapshot {

@@ -84,7 +84,8 @@ impl Examination<'_> {
         }
     }
 
-    /// The pod set is taken to get the first flavor that fits, or else the first that could.
+    /// The pod set is taken to get the first flavor that fits, or else the first that could, or that it
+    /// matches.
     fn try_group(&mut self, pod_set: &PodSet, group: &Group, asked: &[(usize, Amount)]) {
         let tried: Vec<_> = group.flavors.iter().map(|it| (it, self.misfits(pod_set, it, asked))).collect();
         let only_short = |misfits: &[Misfit]| misfits.iter().all(|it| matches!(it, Misfit::Short { .. }));
@@ -93,19 +94,31 @@ impl Examination<'_> {
         if fitting.is_none() {
             self.note_shortage(possible().map(|(flavor, _)| *flavor), asked);
         }
-        match fitting.or(possible().next()) {
-            Some((flavor, _)) => {
-                asked.iter().for_each(|(at, amount)| self.taken.add(flavor.slots[*at], *amount))
-            }
-            None => self.found.hopeless = true,
-        }
+        let is_matched = |misfits: &[Misfit]| !matches!(misfits, [Misfit::Taint(_) | Misfit::NodeLabel(_)]);
+        let could = fitting.or(possible().next());
+        self.found.hopeless |= could.is_none();
+        let assumed = could.or(tried.iter().find(|(_, misfits)| is_matched(misfits))).map(|(it, _)| *it);
         let choice = self.found.flavors.len();
-        self.found.flavors.extend(tried.into_iter().map(|(flavor, misfits)| FlavorTrial {
+        let trial = |(flavor, misfits): (&Flavor, _)| FlavorTrial {
             pod_set: pod_set.name.clone(),
             flavor: flavor.name.clone(),
             misfits,
+            own_shortfall: self.own_shortfall(flavor, asked),
             choice,
-        }));
+        };
+        let trials: Vec<_> = tried.into_iter().map(trial).collect();
+        self.found.flavors.extend(trials);
+        if let Some(flavor) = assumed {
+            asked.iter().for_each(|(at, amount)| self.taken.add(flavor.slots[*at], *amount));
+        }
+    }
+
+    fn own_shortfall(&self, flavor: &Flavor, asked: &[(usize, Amount)]) -> Vec<(Name, Amount)> {
+        let lacking = |(slot, needed): (Slot, Amount)| {
+            let left = self.engine.layout.quota.left_by_own_limit(self.contender.queue.node, slot)?;
+            (needed > left).then(|| (self.engine.slots.resource(slot).clone(), needed - left.max(0)))
+        };
+        self.needs(flavor, asked).into_iter().filter_map(lacking).collect()
     }
 
     /// Each slot, with what the workload would need of it in all.

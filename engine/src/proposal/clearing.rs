@@ -5,7 +5,7 @@ use crate::ledger::Ledger;
 use crate::room::{Demand, Site};
 use crate::slots::{Slot, Usage};
 use crate::victims::{Contender, Search, Victim};
-use crate::why::{Restraint, Why};
+use crate::why::{Misfit, Restraint, Why};
 
 /// Completes a proposal whose flavors are chosen, with any victims that its quota or its room takes.
 pub fn clear_the_way(contender: &Contender, proposal: &mut Proposal, ledger: &mut Ledger) {
@@ -36,6 +36,20 @@ pub fn clear_the_way(contender: &Contender, proposal: &mut Proposal, ledger: &mu
         (_, Err(no_room)) if is_about_room => proposal.mode = Mode::NoFit(no_room),
         // It waits for quota, or else takes its long shot.
         _ => {}
+    }
+}
+
+/// Quota that is in use will be freed, so that is not the reason to give if no worker will ever do.
+pub fn prefer_lasting(contender: &Contender, why: &mut Why, ledger: &Ledger) {
+    let Why::NoFlavor { flavors, .. } = why else { return };
+    if !flavors.iter().any(|(_, misfit)| matches!(misfit, Misfit::Short { .. })) {
+        return;
+    }
+    let demand = Demand { queue: contender.queue, shape: contender.shape, site: None };
+    if let Err(Why::NoWorker(faults)) = ledger.room().find(demand)
+        && !faults.iter().any(|(_, fault)| fault.is_passing())
+    {
+        *why = Why::NoWorker(faults);
     }
 }
 

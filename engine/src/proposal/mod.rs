@@ -96,8 +96,9 @@ pub fn propose_again(contender: &Contender, earlier: Option<&[Assignment]>, ledg
 
 fn propose_cut(contender: &Contender, scope: Scope, cut: u32, ledger: &mut Ledger) -> Proposal {
     let mut proposal = Scan { contender, scope, ledger, so_far: Proposal::default() }.run(cut);
-    if !matches!(proposal.mode, Mode::NoFit(_)) {
-        clearing::clear_the_way(contender, &mut proposal, ledger);
+    match &mut proposal.mode {
+        Mode::NoFit(why) => clearing::prefer_lasting(contender, why, ledger),
+        _ => clearing::clear_the_way(contender, &mut proposal, ledger),
     }
     proposal
 }

@@ -205,6 +205,12 @@ impl Forest {
         self.obtainable(queue, slot, |_| 0)
     }
 
+    /// What the queue's own limit leaves it, if it has one.
+    pub fn left_by_own_limit(&self, queue: NodeId, slot: Slot) -> Option<Amount> {
+        let mut bounds = self.bounds(queue, slot, |account| account.used);
+        bounds.find(|(_, node)| *node == queue).map(|(left, _)| left)
+    }
+
     /// The node whose limit decides what the queue could take: now, or if all were `idle`.
     pub fn limiting(&self, queue: NodeId, slot: Slot, idle: bool) -> NodeId {
         let bounds = self.bounds(queue, slot, move |account| if idle { 0 } else { account.used });

@@ -160,3 +160,25 @@ fn the_limit_that_is_named_is_the_tightest_on_the_way_to_the_root() {
         [expected[1].clone(), expected[3].clone()]
     );
 }
+
+#[test]
+fn a_shortfall_says_how_much_of_it_only_its_own_queue_can_free() {
+    let capped = groups(&[("any", Quota { borrowing_limit: Some(1), ..owning(4) })]);
+    let mut world = World::default();
+    world.declare("own", QueueSpec { groups: capped, ..member("all", 0) }).declare("peer", member("all", 4));
+    world.submit("ours", shape("own", 3)).submit("theirs", shape("peer", 5)).decide();
+    world.submit("waits", shape("own", 3)).decide();
+    let trial = world.engine.diagnose("waits", Instant(world.now)).unwrap().flavors.remove(0);
+    assert_eq!(trial.misfits, [Misfit::Short { resource: "cpu".into(), needed: 3, free: 0 }]);
+    assert_eq!(trial.own_shortfall, [("cpu".into(), 1)]);
+}
+
+#[test]
+fn what_a_job_of_several_pod_sets_lacks_is_said_once_and_for_all_of_them() {
+    let mut world = World::default();
+    let pod_sets = [1, 9, 2].into_iter().flat_map(|cpu| shape("q", cpu).pod_sets).collect();
+    world.declare("q", queue(8)).submit("ray", Shape { pod_sets, ..shape("q", 0) }).decide();
+    let diagnosis = world.engine.diagnose("ray", Instant(world.now)).unwrap();
+    let lacks: Vec<_> = diagnosis.last_impasses().flatten().flat_map(|it| it.misfits.clone()).collect();
+    assert_eq!(lacks, [Misfit::TooLarge { resource: "cpu".into(), needed: 12, most: 8 }]);
+}

@@ -279,3 +279,18 @@ fn what_can_run_anywhere_goes_where_its_queue_sends_it() {
     assert_eq!(world.submit("a", anywhere("local")).admitted(), "a");
     assert_eq!(world.submit("b", anywhere("q")).admitted(), "b@east");
 }
+
+#[test]
+fn a_job_that_no_worker_can_ever_hold_is_told_so_even_while_its_quota_is_in_use() {
+    let mut world = World::default();
+    let borrower = to_fleet(member("all", 1));
+    world.cohort("all", None, 9).declare("q", borrower).join(&[("east", seen(6))]);
+    assert_eq!(world.submit("first", job(6)).admitted(), "first@east");
+    world.submit("huge", job(7)).submit("large", job(5)).decide();
+    let too_large = Misfit::TooLarge { resource: "cpu".into(), needed: 7, most: 6 };
+    assert_eq!(world.passed_over("huge"), [Unavailable::NoFlavor("any".into(), too_large)]);
+    assert!(matches!(world.engine.why("large"), Some(Why::NoFlavor { .. })));
+
+    world.worker("east", seen(20)).decide();
+    assert!(matches!(world.engine.why("huge"), Some(Why::NoFlavor { .. })));
+}

@@ -1,9 +1,11 @@
 //! Daily totals of what each ClusterQueue's admitted jobs have had, kept in a UsageRecord for each month.
 //!
 //! A record says up to when it has counted. After a restart, the time since then is made up from the
-//! Workloads that are still there, so all that a crash can lose is the last moments of those that are not.
+//! Workloads that are admitted or finished, so a crash loses the unsaved time of those deleted or evicted
+//! meanwhile.
 
 mod account;
+mod month;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,19 +13,23 @@ use jiff::civil::Date;
 use jiff::{SignedDuration, Timestamp};
 use ring::digest::{SHA256, digest};
 use roadstead_api::kueue::condition::{ADMITTED, FINISHED};
-use roadstead_api::policy::{DailyUsage, UsageRecordSpec};
+use roadstead_api::policy::UsageRecordSpec;
 use roadstead_engine::Name;
 use serde_json::json;
 
 use self::account::{Account, Rates, Totals, add, date_of};
+pub use self::month::Reading;
+use self::month::{Month, with_more};
 use super::Workload;
 use super::deadlines::after;
 use crate::cluster::{Change, Key, Kind, Lane, ObjectRef, Store, Write};
-use crate::model::resources::{CPU, amount, quantity};
+use crate::model::resources::CPU;
 use crate::model::workload::Request;
 
 /// How soon a job's end is saved, since its Workload may be deleted next.
 const AFTER_AN_END: SignedDuration = SignedDuration::from_secs(5);
+/// With many busy queues it is later, so that saves cost about ten writes a second at most.
+const FOR_EACH_QUEUE: SignedDuration = SignedDuration::from_millis(100);
 /// How often a queue's totals are saved while its jobs only run on.
 const OTHERWISE: SignedDuration = SignedDuration::from_mins(5);
 /// How long a record is kept after its last day.
@@ -32,12 +38,14 @@ const KEPT_FOR: SignedDuration = SignedDuration::from_hours(400 * 24);
 #[derive(Default)]
 pub struct Meter {
     has_started: bool,
-    stored: Store<UsageRecordSpec>,
+    stored: Store<Month>,
     /// The records that we have changed, until they are stored so.
-    edited: BTreeMap<Key, UsageRecordSpec>,
+    edited: BTreeMap<Key, Month>,
     accounts: BTreeMap<Name, (Account, Timestamp)>,
     /// The earliest of the times at which those are to be saved.
     next_save: Option<Timestamp>,
+    /// When to look for records that have expired.
+    next_purge: Timestamp,
 }
 
 /// Its ClusterQueue, and what it has or last had there.
@@ -61,36 +69,6 @@ fn record_name(queue: &str, date: Date) -> Key {
     let hash: String =
         digest(&SHA256, queue.as_bytes()).as_ref().iter().take(6).map(|it| format!("{it:02x}")).collect();
     Key::global(&format!("{}{hash}.{month}", &queue[..queue.floor_char_boundary(LONGEST)]))
-}
-
-fn totals(days: &[DailyUsage]) -> Totals {
-    let mut totals = Totals::new();
-    for DailyUsage { date, cluster, resource_seconds } in days {
-        let cluster = cluster.as_deref().map(Name::from);
-        let used = resource_seconds
-            .iter()
-            .map(|(name, it)| ((cluster.clone(), name.as_str().into()), amount(name, *it)));
-        add(totals.entry(*date).or_default(), &used.collect(), 1);
-    }
-    totals
-}
-
-/// The sum of the two, with one entry for each day and cluster.
-fn with_more<'a>(
-    days: &[DailyUsage],
-    more: impl IntoIterator<Item = (&'a Date, &'a Rates)>,
-) -> Vec<DailyUsage> {
-    let (mut totals, mut entries) = (totals(days), BTreeMap::<_, DailyUsage>::new());
-    more.into_iter().for_each(|(date, used)| add(totals.entry(*date).or_default(), used, 1));
-    for (date, used) in totals {
-        for ((cluster, resource), seconds) in used {
-            let new =
-                DailyUsage { date, cluster: cluster.as_deref().map(String::from), ..DailyUsage::default() };
-            let entry = entries.entry((date, cluster)).or_insert(new);
-            entry.resource_seconds.insert(resource.to_string(), quantity(&resource, seconds));
-        }
-    }
-    entries.into_values().collect()
 }
 
 impl Meter {
@@ -125,7 +103,7 @@ impl Meter {
         let mut past = Account::default();
         past.charge(&rates, from.as_second(), until.as_second(), |date| {
             let record = self.record(&record_name(&queue, date));
-            record.map_or(i64::MIN, |record| Timestamp::from(record.counted_until).as_second())
+            record.map_or(i64::MIN, |record| record.counted_until.as_second())
         });
         let account = self.account(queue, after(now, AFTER_AN_END));
         past.unsaved.iter().for_each(|(date, used)| add(account.unsaved.entry(*date).or_default(), used, 1));
@@ -142,7 +120,10 @@ impl Meter {
         if before == after_it {
             return;
         }
-        for (had, sign, pause) in [(before, -1, AFTER_AN_END), (after_it, 1, OTHERWISE)] {
+        let soon = FOR_EACH_QUEUE.saturating_mul(self.accounts.len().try_into().unwrap_or(i32::MAX));
+        for (had, sign, pause) in
+            [(before, -1, soon.clamp(AFTER_AN_END, OTHERWISE)), (after_it, 1, OTHERWISE)]
+        {
             if let Some((queue, rates)) = had {
                 self.account(queue, after(now, pause)).change(&rates, sign, now.as_second());
             }
@@ -157,45 +138,59 @@ impl Meter {
         account
     }
 
-    fn record(&self, key: &Key) -> Option<&UsageRecordSpec> {
+    fn record(&self, key: &Key) -> Option<&Month> {
         self.edited.get(key).or_else(|| Some(&self.stored.get(key)?.spec))
     }
 
     pub fn wake_at(&self) -> Option<Timestamp> {
-        self.next_save
+        self.next_save.into_iter().chain((!self.stored.is_empty()).then_some(self.next_purge)).min()
     }
 
     /// Enters the accounts that are due in their records, and returns the records that may have to be
     /// written.
     pub fn save_due(&mut self, now: Timestamp) -> Vec<ObjectRef> {
+        let mut touched = self.purge_due(now);
         if self.next_save.is_none_or(|next| now < next) {
-            return Vec::new();
+            return touched;
         }
         let due: Vec<_> = self.accounts.extract_if(.., |_, (_, save_at)| *save_at <= now).collect();
         for (queue, (mut account, _)) in due {
             account.advance(now.as_second());
-            self.enter(&queue, &std::mem::take(&mut account.unsaved), now);
+            touched.extend(self.enter(&queue, &std::mem::take(&mut account.unsaved), now));
             self.accounts.extend((!account.is_idle()).then(|| (queue, (account, after(now, OTHERWISE)))));
         }
         self.next_save = self.accounts.values().map(|(_, save_at)| *save_at).min();
-        let expired = self.stored.iter().filter(|(_, record)| has_expired(&record.spec, now));
-        self.edited.keys().chain(expired.map(|(key, _)| key)).map(|key| key.of(Kind::USAGE_RECORD)).collect()
+        touched
     }
 
-    fn enter(&mut self, queue: &str, used: &Totals, now: Timestamp) {
-        for month in used.keys().map(|date| date.first_of_month()).collect::<BTreeSet<_>>() {
-            let key = record_name(queue, month);
-            let before = self.record(&key).map_or(&[][..], |record| &record.days);
-            let days = with_more(before, used.range(month..=month.last_of_month()));
-            self.edited.insert(
-                key,
-                UsageRecordSpec { cluster_queue: queue.into(), counted_until: now.into(), days },
-            );
+    fn purge_due(&mut self, now: Timestamp) -> Vec<ObjectRef> {
+        if now < self.next_purge {
+            return Vec::new();
         }
+        self.next_purge = after(now, SignedDuration::from_hours(24));
+        let expired = self.stored.iter().filter(|(_, record)| has_expired(&record.spec, now));
+        expired.map(|(key, _)| key.of(Kind::USAGE_RECORD)).collect()
+    }
+
+    fn enter(&mut self, queue: &str, used: &Totals, now: Timestamp) -> Vec<ObjectRef> {
+        let enter = |month: Date| {
+            let key = record_name(queue, month);
+            let before = self.record(&key);
+            let days = with_more(
+                &before.map(Month::days).unwrap_or_default(),
+                used.range(month..=month.last_of_month()),
+            );
+            // After a clock has been set back, a restart must not count the same time again.
+            let counted_until = before.map_or(now, |it| it.counted_until.max(now)).into();
+            let spec = UsageRecordSpec { cluster_queue: queue.into(), counted_until, days };
+            self.edited.insert(key.clone(), spec.into());
+            key.of(Kind::USAGE_RECORD)
+        };
+        BTreeSet::from_iter(used.keys().map(|date| date.first_of_month())).into_iter().map(enter).collect()
     }
 
     pub fn next_write(&self, key: &Key, now: Timestamp) -> Option<Write> {
-        match (self.edited.get(key), self.stored.get(key)) {
+        match (self.edited.get(key).map(Month::spec), self.stored.get(key)) {
             (Some(spec), Some(stored)) => {
                 Some(Write::merge(Lane::Status, &stored.meta, json!({"spec": spec})))
             }
@@ -207,33 +202,21 @@ impl Meter {
     }
 
     /// What each of the `wanted` queues has used from this day on, up to this very moment.
-    pub fn usage(
-        &self,
-        wanted: impl Fn(&str) -> bool,
-        since: Date,
-        now: Timestamp,
-    ) -> BTreeMap<&str, Vec<DailyUsage>> {
-        let mut usage = BTreeMap::<&str, Vec<DailyUsage>>::new();
+    pub fn read(&self, wanted: impl Fn(&str) -> bool, since: Date, now: Timestamp) -> Reading {
         let keys: BTreeSet<_> = self.stored.keys().chain(self.edited.keys()).collect();
-        for record in
-            keys.into_iter().filter_map(|key| self.record(key)).filter(|it| wanted(&it.cluster_queue))
-        {
-            let days = record.days.iter().filter(|day| since <= day.date);
-            usage.entry(&record.cluster_queue).or_default().extend(days.cloned());
-        }
-        for (queue, (account, _)) in self.accounts.iter().filter(|(queue, _)| wanted(queue)) {
-            let (mut account, days) = (account.clone(), usage.entry(queue).or_default());
+        let months = keys.into_iter().filter_map(|key| self.record(key));
+        let months = months.filter(|it| Some(since) <= it.last_day && wanted(&it.queue)).cloned().collect();
+        let unsaved = self.accounts.iter().filter(|(queue, _)| wanted(queue)).map(|(queue, (account, _))| {
+            let mut account = account.clone();
             account.advance(now.as_second());
-            *days = with_more(days, account.unsaved.range(since..));
-        }
-        usage.retain(|_, days| !days.is_empty());
-        usage
+            (queue.clone(), account.unsaved)
+        });
+        Reading { since, months, unsaved: unsaved.collect() }
     }
 }
 
-fn has_expired(record: &UsageRecordSpec, now: Timestamp) -> bool {
-    let last = record.days.iter().map(|day| day.date).max();
-    last.is_none_or(|last| last < date_of(after(now, -KEPT_FOR).as_second()))
+fn has_expired(record: &Month, now: Timestamp) -> bool {
+    record.last_day.is_none_or(|last| last < date_of(after(now, -KEPT_FOR).as_second()))
 }
 
 #[cfg(test)]

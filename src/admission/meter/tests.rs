@@ -32,7 +32,7 @@ fn workload(admitted: &str, finished: Option<&str>) -> Workload {
 }
 
 fn gpu_minutes(meter: &Meter, now: &str) -> Vec<(String, i128)> {
-    let days = meter.usage(|_| true, Date::MIN, at(now)).remove("lab").unwrap_or_default();
+    let days = meter.read(|_| true, Date::MIN, at(now)).days().remove("lab").unwrap_or_default();
     assert!(days.iter().all(|day| day.cluster.as_deref() == Some("east") && day.resource_seconds.len() == 1));
     days.iter()
         .map(|day| (day.date.to_string(), day.resource_seconds["nvidia.com/gpu"].ceil_units() / 60))
@@ -43,8 +43,8 @@ fn gpu_minutes(meter: &Meter, now: &str) -> Vec<(String, i128)> {
 fn restarted(meter: &mut Meter, now: &str) -> Meter {
     meter.save_due(at(now));
     let mut fresh = Meter::default();
-    for (key, spec) in &meter.edited {
-        let record = object(json!({"metadata": {"name": key.name()}, "spec": spec}));
+    for (key, month) in &meter.edited {
+        let record = object(json!({"metadata": {"name": key.name()}, "spec": month.spec()}));
         fresh.observe(Change::Put(record.into())).unwrap();
     }
     fresh
@@ -81,10 +81,13 @@ fn a_restart_makes_up_the_time_since_the_last_save_and_counts_nothing_twice() {
 fn a_record_is_deleted_400_days_after_its_last_day() {
     let mut meter = Meter::default();
     meter.start([&workload("01-01T10:00", Some("01-01T11:00"))].into_iter(), at("01-02T00:00"));
-    let (meter, key) = (restarted(&mut meter, "01-02T00:01"), Key::global("lab.2026-01"));
+    let (mut meter, key) = (restarted(&mut meter, "01-02T00:01"), Key::global("lab.2026-01"));
     let is_deleted =
         |days: i64| meter.next_write(&key, after(at("01-01T12:00"), SignedDuration::from_hours(24 * days)));
     assert_eq!([400, 401].map(|days| is_deleted(days).is_some()), [false, true]);
+    let much_later = after(at("01-01T12:00"), SignedDuration::from_hours(24 * 401));
+    assert!(meter.wake_at().is_some_and(|it| it < much_later), "even if nothing runs");
+    assert_eq!(meter.save_due(much_later), [key.of(Kind::USAGE_RECORD)]);
 }
 
 #[test]

@@ -3,28 +3,34 @@
 
 mod series;
 
+use std::collections::HashSet;
+
 use jiff::Timestamp;
 use prometheus::{DEFAULT_BUCKETS, HistogramVec, IntCounterVec, Registry};
 use roadstead_api::config::{Configuration, LocalQueueMetrics};
 use roadstead_api::kueue::condition::{ADMITTED, EVICTED, FINISHED, PODS_READY, QUOTA_RESERVED, REQUEUED};
 use roadstead_api::meta::Condition;
-use roadstead_engine::Outcome;
+use roadstead_engine::{Engine, Outcome};
 
 use self::series::Families;
 pub use self::series::metric_options;
 use super::deadlines::PODS_READY_TIMEOUT;
 use super::{Declared, Workload};
-use crate::cluster::{Kind, ObjectRef};
+use crate::cluster::Key;
 use crate::model::queues::has_metrics;
 
 const QUEUE: &str = "cluster_queue";
 const CLASS: &str = "priority_class";
 const PREEMPTING_QUEUE: &str = "preempting_cluster_queue";
 const CLUSTER: &str = "cluster";
+const COHORT: &str = "cohort";
+const NAME: &str = "name";
+const NAMESPACE: &str = "namespace";
 const CAUSE: [&str; 2] = ["reason", "underlying_cause"];
 
 pub struct Metrics {
     families: Families,
+    in_doubt: bool,
     local_queues: LocalQueueMetrics,
     by_queue: Progress,
     by_local_queue: Progress,
@@ -121,7 +127,11 @@ impl Progress {
             finished,
             evicted,
             until_reserved: time("quota_reserved_wait", "From entering the queue to having quota.", 14)?,
-            until_admitted: time("admission_wait", "From entering the queue to admission.", 16)?,
+            until_admitted: time(
+                "admission_wait",
+                "From entering the queue to admission.",
+                if labels.contains(&QUEUE) { 16 } else { 14 },
+            )?,
             until_ready: time("ready_wait", "From entering the queue until all pods are ready.", 14)?,
             reserved_until_admitted: time("admission_checks_wait", "From having quota to admission.", 14)?,
             admitted_until_ready: time(
@@ -263,14 +273,14 @@ impl Metrics {
             by_local_queue: Progress::register(
                 &mut families,
                 "kueue_local_queue_",
-                &["name", "namespace", CLASS],
+                &[NAME, NAMESPACE, CLASS],
             )?,
             evictions: Evictions::register(&mut families)?,
             dispatch: Dispatch::register(&mut families)?,
             admitted_under: families.counter(
                 "kueue_cohort_subtree_admitted_workloads_total",
                 "Admissions in the queues under a cohort.",
-                &["cohort", CLASS],
+                &[COHORT, CLASS],
             )?,
             attempts: families.counter(
                 "kueue_admission_attempts_total",
@@ -284,11 +294,19 @@ impl Metrics {
                 DEFAULT_BUCKETS.to_vec(),
             )?,
             families,
+            in_doubt: false,
         })
     }
 
     /// Nothing is counted for a queue that does not exist, since nothing would ever drop its series.
-    pub fn count(&self, old: &Workload, new: &Workload, declared: &Declared, now: Timestamp) {
+    pub fn count(
+        &self,
+        old: &Workload,
+        new: &Workload,
+        declared: &Declared,
+        engine: &Engine,
+        now: Timestamp,
+    ) {
         let Some(queue) = declared.queue_of(old).filter(|queue| declared.queues.contains_key(*queue)) else {
             return;
         };
@@ -296,9 +314,7 @@ impl Metrics {
             (Step { old, new, now }, new.spec.priority_class_ref.as_ref().map_or("", |it| &it.name));
         self.by_queue.count(&step, &[queue, class]);
         self.evictions.count(&step, queue, class);
-        self.dispatch.count(&step, queue, |name| {
-            declared.fleets.values().any(|it| it.spec.clusters.iter().any(|each| each == name))
-        });
+        self.dispatch.count(&step, queue, |name| engine.worker(name).is_some());
         let local_queue = new.meta.key.sibling(&new.spec.queue_name);
         if declared.local_queues.get(&local_queue).is_some_and(|it| has_metrics(&it.meta, &self.local_queues))
         {
@@ -326,25 +342,28 @@ impl Metrics {
         outcome
     }
 
-    /// Drops the series of an object that is about to be forgotten.
-    pub fn forget(&self, ObjectRef { kind, key }: &ObjectRef, declared: &Declared) {
-        let forget = |label, name| self.families.forget(&[(label, name)]);
-        match *kind {
-            Kind::CLUSTER_QUEUE => {
-                forget(QUEUE, key.name());
-                forget(PREEMPTING_QUEUE, key.name());
-                let others = declared.queues.keys().filter(|other| *other != key);
-                let mut left = declared.cohorts_above(key.name());
-                others
-                    .flat_map(|other| declared.cohorts_above(other.name()))
-                    .for_each(|it| _ = left.swap_remove(it));
-                left.into_iter().for_each(|cohort| forget("cohort", cohort));
-            }
-            Kind::LOCAL_QUEUE => self
-                .families
-                .forget(&[("name", key.name()), ("namespace", key.namespace().unwrap_or_default())]),
-            Kind::WORKER => forget(CLUSTER, key.name()),
-            _ => {}
+    /// Notes that something which has series may have gone.
+    pub fn doubt(&mut self) {
+        self.in_doubt = true;
+    }
+
+    /// Drops the series of all that has gone. It looks at each, so one call serves a whole batch of changes.
+    pub fn prune(&mut self, declared: &Declared, engine: &Engine) {
+        if !std::mem::take(&mut self.in_doubt) {
+            return;
         }
+        let cohorts: HashSet<_> =
+            declared.queues.keys().flat_map(|it| declared.cohorts_above(it.name())).collect();
+        self.families.retain(|labels| {
+            labels.iter().all(|(label, value)| match *label {
+                QUEUE | PREEMPTING_QUEUE => declared.queues.contains_key(*value),
+                CLUSTER => engine.worker(value).is_some(),
+                COHORT => cohorts.contains(value),
+                NAME => labels
+                    .get(NAMESPACE)
+                    .is_some_and(|it| declared.local_queues.contains_key(&Key::new(it, value))),
+                _ => true,
+            })
+        });
     }
 }

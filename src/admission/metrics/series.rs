@@ -8,18 +8,20 @@ use prometheus::{HistogramOpts, HistogramVec, IntCounterVec, Opts, Registry};
 /// The label that Kueue gives nearly every series.
 const REPLICA_ROLE: (&str, &str) = ("replica_role", "standalone");
 
-/// Drops the series that have all of these labels.
-type Dropper = Box<dyn Fn(&[(&str, &str)])>;
+/// Those of one series.
+pub type Labels<'a> = HashMap<&'a str, &'a str>;
+/// Keeps only the series that pass a test.
+type Sieve = Box<dyn Fn(&dyn Fn(&Labels) -> bool)>;
 
 /// Makes metrics, and remembers them.
 pub struct Families {
     registry: Registry,
-    droppers: Vec<Dropper>,
+    sieves: Vec<Sieve>,
 }
 
 impl Families {
     pub fn new(registry: &Registry) -> Self {
-        Self { registry: registry.clone(), droppers: Vec::new() }
+        Self { registry: registry.clone(), sieves: Vec::new() }
     }
 
     pub fn counter(&mut self, name: &str, help: &str, labels: &[&str]) -> prometheus::Result<IntCounterVec> {
@@ -45,12 +47,12 @@ impl Families {
     ) -> prometheus::Result<MetricVec<T>> {
         self.registry.register(Box::new(metric.clone()))?;
         let kept = metric.clone();
-        self.droppers.push(Box::new(move |subject| drop_series(&kept, subject)));
+        self.sieves.push(Box::new(move |is_kept| retain(&kept, is_kept)));
         Ok(metric)
     }
 
-    pub fn forget(&self, subject: &[(&str, &str)]) {
-        self.droppers.iter().for_each(|drop| drop(subject));
+    pub fn retain(&self, is_kept: impl Fn(&Labels) -> bool) {
+        self.sieves.iter().for_each(|sieve| sieve(&is_kept));
     }
 }
 
@@ -59,17 +61,12 @@ pub fn metric_options(name: &str, help: &str) -> Opts {
     if name.starts_with("roadstead_") { options } else { options.const_label(label, value) }
 }
 
-fn drop_series<T: MetricVecBuilder>(metric: &MetricVec<T>, subject: &[(&str, &str)]) {
-    let has_label =
-        |label: &str| metric.desc().iter().any(|it| it.variable_labels.iter().any(|each| each == label));
-    if !subject.iter().all(|(label, _)| has_label(label)) {
-        return;
-    }
+fn retain<T: MetricVecBuilder>(metric: &MetricVec<T>, is_kept: &dyn Fn(&Labels) -> bool) {
     let families = metric.collect();
     for series in families.iter().flat_map(|family| family.get_metric()) {
         let labels = series.get_label().iter().filter(|label| label.name() != REPLICA_ROLE.0);
         let labels: HashMap<_, _> = labels.map(|label| (label.name(), label.value())).collect();
-        if subject.iter().all(|(label, value)| labels.get(label) == Some(value)) {
+        if !is_kept(&labels) {
             // It was there a moment ago, and nothing else removes series.
             let _ = metric.remove(&labels);
         }

@@ -23,7 +23,7 @@ pub use self::offers::next_round;
 use super::draft::{Draft, Eviction};
 use super::fence::LEASE_LAPSED;
 use super::record::Record;
-use super::{Declared, JobState, Reports, Verdict, Workload};
+use super::{Declared, JobReport, Reports, Verdict, Workload};
 use crate::cluster::{Lane, Write};
 use crate::model::words::excerpt;
 
@@ -40,14 +40,14 @@ impl Situation<'_> {
         let Workload { meta, spec, status } = &self.record.stored;
         if status.is_finished() || meta.deleting {
             // Nobody would ever tell us that a job of a kind that we do not watch has stopped.
-            let job_is_over = self.reports.job.ending().is_some() || self.reports.job == JobState::Foreign;
+            let job_is_over = self.reports.job.ending().is_some() || self.reports.job == JobReport::Foreign;
             let over = status.is_finished() || job_is_over || self.is_vacant();
             return Write::finalizer(meta, keys::IN_USE, false)
                 .filter(|_| over)
                 .or_else(|| self.clear_away());
         }
         // One that has a job goes with that job, or it would only be made again.
-        if let Some(deletion) = self.clear_away().filter(|_| self.reports.job == JobState::None) {
+        if let Some(deletion) = self.clear_away().filter(|_| self.reports.job == JobReport::None) {
             return Some(deletion);
         }
         if spec.active && status.conditions.holds(DEACTIVATION_TARGET) {

@@ -9,7 +9,7 @@ use roadstead_engine::Reservation;
 use super::Situation;
 use crate::admission::deadlines::deactivated_by_us;
 use crate::admission::draft::Draft;
-use crate::admission::{JobState, Workload};
+use crate::admission::{JobReport, Workload};
 use crate::cluster::Lane;
 use crate::model;
 use crate::model::words::{self, Waiter, Words, excerpt};
@@ -95,7 +95,7 @@ impl Situation<'_> {
             limit: &|flavor, misfit| self.engine.limit(self.cluster_queue(), flavor, misfit),
             first_pod_set: spec.pod_sets.first().map_or("", |pod_set| &pod_set.name),
             awaits_victims: meta.says(keys::AWAITS_VICTIMS),
-            has_job: matches!(self.reports.job, JobState::Present { .. }),
+            has_job: matches!(self.reports.job, JobReport::Present { .. }),
         })
     }
 }

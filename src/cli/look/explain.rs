@@ -78,7 +78,7 @@ fn holder(holder: &QuotaHolder) -> Vec<Vec<String>> {
     ]];
     rows.extend(jobs.iter().map(|it| {
         let name = format!("  {} {}/{}", it.job.kind, it.namespace, it.job.name);
-        vec![name, shown::amount(resource, it.amount), format!("priority {}", it.priority)]
+        vec![name, shown::amount(resource, it.amount), shown::tenure(it)]
     }));
     rows
 }

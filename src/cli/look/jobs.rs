@@ -1,5 +1,6 @@
 //! `roadstead jobs`.
 
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use jiff::Timestamp;
 use roadstead_api::visibility::{JobState, QueuedJob};
 
@@ -8,7 +9,7 @@ use crate::cli::table::Table;
 use crate::cli::target::{Namespaces, Target};
 use crate::cluster::Kind;
 use crate::inquiry::{Failure, Inquiry, JobQuery, Within, shown};
-use crate::model::spelling::{advice, nearest};
+use crate::model::spelling::nearest;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -17,8 +18,8 @@ pub struct Args {
     /// Only the jobs with these labels, such as experiment=7.
     #[arg(short = 'l', long, default_value = "", hide_default_value = true)]
     selector: String,
-    /// Only those in these states: waiting, held, starting, running, stopping, failed or succeeded.
-    #[arg(long, value_name = "STATE,...", value_delimiter = ',', value_parser = state)]
+    /// Only those in these states.
+    #[arg(long, value_name = "STATE,...", value_delimiter = ',', ignore_case = true, value_parser = states())]
     state: Vec<JobState>,
     /// Only those in this LocalQueue or ClusterQueue.
     #[arg(short, long, value_name = "NAME", default_value = "", hide_default_value = true)]
@@ -32,11 +33,11 @@ pub struct Args {
     target: Target,
 }
 
-fn state(text: &str) -> Result<JobState, String> {
-    let names = JobState::ALL.map(|state| state.to_string().to_lowercase());
-    let known =
-        names.iter().position(|name| name.eq_ignore_ascii_case(text)).map(|index| JobState::ALL[index]);
-    known.ok_or_else(|| advice(text, names.iter().map(String::as_str)).unwrap_or_default())
+fn states() -> impl TypedValueParser<Value = JobState> {
+    let names = ["waiting", "held", "starting", "running", "stopping", "failed", "succeeded"];
+    PossibleValuesParser::new(names).try_map(|name| {
+        JobState::ALL.into_iter().find(|it| it.to_string().eq_ignore_ascii_case(&name)).ok_or("no such state")
+    })
 }
 
 pub async fn run(

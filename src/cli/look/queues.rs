@@ -36,14 +36,14 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
 fn table(queues: &[QueueSummary], wide: bool) -> Table {
     let mut table = Table::new(["NAME", "KIND", "WAITING", "RUNNING", "RESOURCE", "FLAVOR", "USAGE", "NOTE"]);
     for (queue, [branch, trunk]) in queues.iter().zip(branches(queues)) {
-        let QueueSummary { metadata, type_, inactive, waiting, running, weighted_share, resources, .. } =
+        let QueueSummary { metadata, type_, inactive, waiting, reserving, weighted_share, resources, .. } =
             queue;
         let namespace = metadata.namespace.as_ref().map(|it| format!("{it}/")).unwrap_or_default();
         let first = vec![
             format!("{branch}{namespace}{}", metadata.name),
             format!("{type_:?}"),
             waiting.to_string(),
-            running.to_string(),
+            reserving.to_string(),
         ];
         let rest = vec![trunk, String::new(), String::new(), String::new()];
         let bars = if wide { resources.iter().map(Bar::from).collect() } else { shown::principal(resources) };

@@ -20,9 +20,10 @@ const HERE: &str = "(this cluster)";
 pub struct Args {
     #[command(flatten)]
     namespaces: Namespaces,
-    /// The first day to count, in UTC: a date such as 2026-06-01, or how long ago, such as 7d or 12w.
-    #[arg(long, value_name = "WHEN", default_value = "30d", value_parser = day)]
-    since: Date,
+    /// The first day to count, in UTC: a date such as 2026-06-01, or how long ago, such as 7d, 12w or 3mo
+    /// [default: 30 days before the last].
+    #[arg(long, value_name = "WHEN", value_parser = day)]
+    since: Option<Date>,
     /// The last day to count [default: today].
     #[arg(long, value_name = "WHEN", value_parser = day)]
     until: Option<Date>,
@@ -60,33 +61,33 @@ struct Totals<'a> {
     rows: BTreeMap<Vec<String>, Hours<'a>>,
 }
 
+fn today() -> Date {
+    Timestamp::now().to_zoned(TimeZone::UTC).date()
+}
+
+/// Totals are daily, so hours are taken only as whole days.
 fn day(text: &str) -> Result<Date, &'static str> {
-    let ago = || {
-        Some(
-            Timestamp::now()
-                .to_zoned(TimeZone::UTC)
-                .checked_sub(text.parse::<Span>().ok()?.abs())
-                .ok()?
-                .date(),
-        )
-    };
+    let is_in_days =
+        |span: &Span| span.get_hours() % 24 == 0 && span.get_minutes() == 0 && span.get_seconds() == 0;
+    let ago = || today().checked_sub(text.parse::<Span>().ok().filter(is_in_days)?.abs()).ok();
     text.parse()
         .ok()
         .or_else(ago)
-        .ok_or("write a date such as 2026-06-01, or how long ago, such as 7d or 12w")
+        .ok_or("write a date such as 2026-06-01, or whole days ago, such as 7d, 12w or 3mo")
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
+    let since = args.since.unwrap_or(args.until.unwrap_or_else(today).saturating_sub(Span::new().days(30)));
     let until = args.until.unwrap_or(Date::MAX);
-    anyhow::ensure!(args.since <= until, "--until is before --since, which is {}", args.since);
+    anyhow::ensure!(since <= until, "--until is before --since, which is {since}");
     let inquiry = args.target.connect().await?;
-    let queues = inquiry.usage(&args.namespaces.or_widest(&inquiry).await, args.since).await?;
+    let queues = inquiry.usage(&args.namespaces.or_widest(&inquiry).await, since).await?;
     let totals = Totals::of(&queues, args.by.into_iter().collect(), until);
     match args.output {
         Format::Json => say(format!("{:#}", totals.data()))?,
         Format::Yaml => say(yaml(&totals.data())?)?,
         Format::Csv => say(totals.csv()?.trim_end())?,
-        _ if totals.rows.is_empty() => remark(format!("No usage found since {}.", args.since)),
+        _ if totals.rows.is_empty() => remark(format!("No usage found since {since}.")),
         format => say(totals.table(format == Format::Wide).text())?,
     }
     Ok(())
@@ -155,13 +156,9 @@ impl<'a> Totals<'a> {
 
     fn csv(&self) -> anyhow::Result<String> {
         let (mut writer, extended) = (csv::Writer::from_writer(Vec::new()), self.extended());
-        let titles = self
-            .keys
-            .iter()
-            .map(|key| key.name())
-            .chain(["gpu_hours", "cpu_hours"])
-            .chain(extended.iter().copied());
-        writer.write_record(titles.map(inert))?;
+        let hours = ["gpu", CPU].iter().chain(&extended).map(|resource| format!("{resource}_hours"));
+        let titles = self.keys.iter().map(|key| key.name().into()).chain(hours);
+        writer.write_record(titles.map(|title| inert(&title)))?;
         for (values, hours) in &self.rows {
             let figures = figures(hours, &extended).into_iter().map(|hours| format!("{hours:.4}"));
             writer.write_record(values.iter().map(|value| inert(value)).chain(figures))?;
@@ -194,8 +191,18 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_span_is_in_whole_days() {
+        assert_eq!(
+            ["7d", "48h", "3mo", "1h", "3m"].map(|it| day(it).is_ok()),
+            [true, true, true, false, false]
+        );
+    }
+
+    #[test]
     fn days_add_up_and_names_stay_text_in_a_spreadsheet() {
-        let day = |date, cluster: Option<&str>| json!({"date": date, "cluster": cluster, "resourceSeconds": {"cpu": "1800", "amd.com/gpu": "3600", "nvidia.com/gpu": "900"}});
+        let used = json!({"cpu": "1800", "amd.com/gpu": "3600", "nvidia.com/gpu": "900"});
+        let day =
+            |date, cluster: Option<&str>| json!({"date": date, "cluster": cluster, "resourceSeconds": used});
         let days = [
             day("2026-06-01", None),
             day("2026-06-02", None),
@@ -204,7 +211,7 @@ mod tests {
         ];
         let queues = [serde_json::from_value(json!({"metadata": {"name": "=1+1"}, "days": days})).unwrap()];
         let totals = Totals::of(&queues, [Key::Queue, Key::Cluster].into(), "2026-06-02".parse().unwrap());
-        let expected = "queue,cluster,gpu_hours,cpu_hours,amd.com/gpu,nvidia.com/gpu\n\
+        let expected = "queue,cluster,gpu_hours,cpu_hours,amd.com/gpu_hours,nvidia.com/gpu_hours\n\
                         '=1+1,(this cluster),2.5000,1.0000,2.0000,0.5000\n\
                         '=1+1,\"a,b\",1.2500,0.5000,1.0000,0.2500\n";
         assert_eq!(totals.csv().unwrap(), expected);

@@ -6,7 +6,7 @@ use roadstead_api::kueue::PodSet;
 
 use super::bench::Bench;
 use super::{Group, Roll, Standing, has_had_pods, occupies_quota};
-use crate::admission::{Ending, JobState, OUT_OF_SYNC, Workload};
+use crate::admission::{Ending, JobReport, OUT_OF_SYNC, Workload};
 use crate::jobs::Job;
 use crate::jobs::lifecycle::clash;
 
@@ -34,7 +34,7 @@ impl Group<'_> {
             true => roll.deserted_at().is_some_and(|at| at <= now),
             false => !self.members.iter().any(remains),
         };
-        JobState::Gone.ending().filter(|_| deserted && has_had_pods(workload))
+        JobReport::Gone.ending().filter(|_| deserted && has_had_pods(workload))
     }
 
     /// It has not started, and never can under this Workload.

@@ -9,7 +9,7 @@ use roadstead_api::kueue::condition::PODS_READY;
 
 use super::bench::Bench;
 use super::{Group, departed, has_succeeded, is_live, is_under_way, occupies_quota, token};
-use crate::admission::{Ending, JobState, Progress, WAIT_FOR_START, Workload};
+use crate::admission::{Ending, JobReport, Progress, WAIT_FOR_START, Workload};
 use crate::cluster::{Key, Writer};
 use crate::jobs::Job;
 
@@ -149,9 +149,9 @@ impl<'a> Group<'a> {
         benches.iter().any(|bench| bench.succeeded > 0) || self.members.iter().any(has_run)
     }
 
-    pub fn state(&self, roll: &Roll, writer: &Writer, now: Timestamp) -> JobState {
+    pub fn state(&self, roll: &Roll, writer: &Writer, now: Timestamp) -> JobReport {
         if self.workload().is_some_and(|workload| workload.status.is_finished()) {
-            return JobState::Gone;
+            return JobReport::Gone;
         }
         let in_the_way = |pod: &&Job| {
             let doomed = is_live(pod) && roll.standing(pod) == Some(&Standing::Dismissed);
@@ -160,7 +160,7 @@ impl<'a> Group<'a> {
         let mut enrolled =
             self.members.iter().copied().filter(|pod| self.named.is_some_and(|it| pod.owns(it)));
         let stopped = !enrolled.any(|pod| in_the_way(&pod));
-        JobState::Present {
+        JobReport::Present {
             runs: self.runs(),
             wishes: self.live().find_map(|pod| pod.wishes.clone()),
             stopped,

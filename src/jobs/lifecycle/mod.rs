@@ -10,7 +10,7 @@ use roadstead_engine::Runs;
 
 use super::group::Standing;
 use super::{Job, Jobs, templates};
-use crate::admission::{Declared, Ending, JobState, OUT_OF_SYNC, Workload};
+use crate::admission::{Declared, Ending, JobReport, OUT_OF_SYNC, Workload};
 use crate::cluster::{Lane, Write};
 
 /// What is known of a job's copy on a worker.
@@ -60,12 +60,12 @@ impl<'a> Pair<'a> {
     }
 
     /// While the job is `busy` with a write of ours, it may already be running.
-    pub fn state(&self, busy: bool, now: Timestamp) -> JobState {
+    pub fn state(&self, busy: bool, now: Timestamp) -> JobReport {
         let lingers = self.job.lingers_until.is_some_and(|end| now < end);
         let ended = self.job.ended.clone().filter(|_| !lingers).or_else(|| self.dead_end());
         let mut progress = self.owned().map(|workload| self.job.progress(workload)).unwrap_or_default();
         progress.ready |= self.job.ended.is_some() || self.job.is_pod() && self.job.ready;
-        JobState::Present {
+        JobReport::Present {
             runs: self.job.runs,
             wishes: self.job.wishes.clone(),
             stopped: self.is_at_rest() && !busy,

@@ -14,7 +14,7 @@ use crate::admission::{Workload, standing};
 use crate::cluster::{Lane, Write};
 use crate::jobs::json;
 use crate::jobs::templates::ANNOTATIONS;
-use crate::model::words::cut;
+use crate::model::words::{cut, same_but_for_figures};
 
 /// Most jobs that start sooner than this are spared the write.
 const FOR_QUOTA: SignedDuration = SignedDuration::from_secs(3);
@@ -92,7 +92,8 @@ impl Pair<'_> {
     pub(super) fn remark(&self, now: Timestamp) -> Option<Write> {
         let wanted = self.takes_remarks().then(|| self.wanted_remark(now))??;
         let patch = || json!({"metadata": {"annotations": {keys::EXPLANATION: wanted}}});
-        (wanted.as_deref() != self.job.meta.annotation(keys::EXPLANATION))
+        let [new, old] = [wanted.as_deref(), self.job.meta.annotation(keys::EXPLANATION)];
+        (!same_but_for_figures(new.unwrap_or_default(), old.unwrap_or_default()))
             .then(|| Write::merge(Lane::Explanation, &self.job.meta, patch()))
     }
 }

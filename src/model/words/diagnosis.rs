@@ -99,7 +99,7 @@ impl Findings<'_> {
     /// What would let it start, as far as quota and room go. Each after the first starts with "And" or "Or".
     pub fn remedies(&self) -> Vec<String> {
         let needs =
-            self.diagnosis.impasses().map(|trials| self.for_flavors(trials)).chain([self.for_workers()]);
+            self.diagnosis.last_impasses().map(|trials| self.for_flavors(trials)).chain([self.for_workers()]);
         let mut remedies = Vec::new();
         for (index, remedy) in needs.flat_map(|ways| ways.into_iter().enumerate()) {
             let joint = if index > 0 { "Or " } else { "And " };
@@ -179,7 +179,7 @@ impl Findings<'_> {
 
     /// The least priority at which the jobs of its own queue would free enough in some flavor.
     fn by_priority(&self) -> Option<String> {
-        let [trials] = self.diagnosis.impasses().collect::<Vec<_>>()[..] else { return None };
+        let [trials] = self.diagnosis.last_impasses().collect::<Vec<_>>()[..] else { return None };
         let least = trials.iter().filter_map(|trial| self.priority_to_beat(trial)).min()?;
         let is_of_use = least >= self.priority && !self.diagnosis.must_borrow;
         is_of_use
@@ -214,15 +214,18 @@ fn capitalised(text: &str) -> String {
     letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).collect()
 }
 
-fn shortfall(FlavorTrial { flavor, misfits, .. }: &FlavorTrial) -> String {
-    let lacking = misfits.iter().filter_map(|misfit| match misfit {
-        Misfit::Short { resource, needed, free } => {
-            Some(format!("{} more {resource}", quantity(resource, needed - free)))
-        }
-        _ => None,
+fn shortfall(FlavorTrial { flavor, misfits, own_shortfall, .. }: &FlavorTrial) -> String {
+    let lacking = misfits.iter().filter_map(|misfit| {
+        let Misfit::Short { resource, needed, free } = misfit else { return None };
+        let whose = match own_shortfall.iter().find(|(name, _)| name == resource) {
+            None => String::new(),
+            Some((_, own)) if *own >= needed - free => " in its own ClusterQueue".into(),
+            Some((_, own)) => format!(" ({} of it in its own ClusterQueue)", quantity(resource, *own)),
+        };
+        Some(format!("{} more {resource}{whose}", quantity(resource, needed - free)))
     });
     let lacking = lacking.collect::<Vec<_>>().join(" and ");
-    format!("wait until jobs free {lacking} in flavor {flavor:?}, or have the limit raised by so much.")
+    format!("wait until jobs of flavor {flavor:?} free {lacking}, or have the limits raised by so much.")
 }
 
 fn change_for(misfit: &Misfit, flavor: &str) -> Option<String> {

@@ -299,8 +299,9 @@ pub fn cut(text: &str, limit: usize) -> String {
 
 /// Whether two messages differ in their figures at most. A moving figure is not worth a write.
 pub fn same_but_for_figures(one: &str, other: &str) -> bool {
-    let wording =
-        |text| str::split(text, ' ').filter(|word: &&str| !word.starts_with(|c: char| c.is_ascii_digit()));
+    let wording = |text| {
+        str::split_whitespace(text).filter(|word: &&str| !word.starts_with(|c: char| c.is_ascii_digit()))
+    };
     wording(one).eq(wording(other))
 }
 

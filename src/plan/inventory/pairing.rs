@@ -9,7 +9,7 @@ use roadstead_api::validation::FieldErrors;
 use roadstead_engine::Runs;
 
 use super::{Entry, Intake};
-use crate::admission::{JobState, Progress, Record, Reports, Workload, condition};
+use crate::admission::{JobReport, Progress, Record, Reports, Workload, condition};
 use crate::cluster::{Key, Meta, Owner, Stored};
 use crate::jobs::{Job, review};
 use crate::model::manifests::Origin;
@@ -137,9 +137,9 @@ impl Intake {
             || self.inventory.declared.runs(&meta.key.sibling(&spec.queue_name)).unwrap_or(Runs::Here);
         let has_job = meta.controller.is_some() || meta.says(keys::IS_GROUP);
         let (runs, wishes) = job.map(|(job, origin)| (self.runs(job, origin), job.wishes.clone())).unzip();
-        let job = runs.or(has_job.then(by_queue)).map_or(JobState::None, |runs| {
+        let job = runs.or(has_job.then(by_queue)).map_or(JobReport::None, |runs| {
             let progress = Progress { reclaimable: status.reclaimable_pods.clone(), ..Progress::default() };
-            JobState::Present { runs, wishes: wishes.flatten(), stopped: false, ended: None, progress }
+            JobReport::Present { runs, wishes: wishes.flatten(), stopped: false, ended: None, progress }
         });
         let berths = self.known.values().find_map(|worker| worker.ours.get(&meta.key)).cloned();
         let (key, reports) = (meta.key.clone(), Reports { job, fleet: None, berths });

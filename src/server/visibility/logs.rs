@@ -1,13 +1,17 @@
 //! A job's pods and their logs, for whoever may read pods' logs in its namespace here.
 
+use std::time::Duration;
+
 use axum::body::Body;
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use http_body_util::BodyExt;
 use roadstead_api::validation::{is_dns_label, is_dns_subdomain};
-use roadstead_api::visibility::{JobPod, JobPods, LogOptions};
+use roadstead_api::visibility::{JobContainer, JobPod, JobPods, LogOptions};
 use serde::Deserialize;
+use serde::de::IgnoredAny;
+use tokio::time::timeout;
 
 use super::Call;
 use super::parameters::Parameters;
@@ -17,6 +21,8 @@ use crate::model::words::excerpt;
 use crate::server::access::Act;
 use crate::views::{Trail, Whereabouts};
 
+const MOST_PODS: usize = 50_000;
+const FOR_A_LIST: Duration = Duration::from_secs(30);
 const DEFAULT_CONTAINER: &str = "kubectl.kubernetes.io/default-container";
 
 impl Call<'_> {
@@ -41,8 +47,14 @@ impl Call<'_> {
         name: Option<&str>,
     ) -> Result<Vec<JobPod>, Refusal> {
         let (client, mut pods) = (self.client_for(cluster)?, Vec::new());
-        let take = |pod: Object| pods.extend(trail.leads_to(&pod.meta).then(|| read(pod)).flatten());
-        client.list(&trail.source(name), take).await.map_err(|error| failure(cluster, error))?;
+        let take = |pod: Object| {
+            let is_wanted = trail.leads_to(&pod.meta) && pods.len() < MOST_PODS;
+            pods.extend(is_wanted.then(|| read(pod)).flatten());
+        };
+        let listed = timeout(FOR_A_LIST, client.list(&trail.source(name), take)).await;
+        let listed =
+            listed.unwrap_or_else(|_| Err(ApiError::NoAnswer("its list of pods does not end".into())));
+        listed.map_err(|error| failure(cluster, error))?;
         Ok(pods)
     }
 
@@ -67,7 +79,8 @@ impl Call<'_> {
         self.follow(&trail, Some(&cluster), Some(pod)).await?.first().ok_or_else(no_such_pod)?;
 
         let too_many = |_| Refusal(StatusCode::TOO_MANY_REQUESTS, "too many logs are open: try again".into());
-        let permit = self.server.open_logs.clone().try_acquire_owned().map_err(too_many)?;
+        let own = self.server.logs.of(&self.caller.user).try_acquire_owned().map_err(too_many)?;
+        let permits = (own, self.server.open_logs.clone().try_acquire_owned().map_err(too_many)?);
         let options = LogOptions {
             follow: *follow,
             timestamps: *timestamps,
@@ -78,7 +91,7 @@ impl Call<'_> {
         let log =
             self.client_for(Some(&cluster))?.stream(path).await.map_err(|it| failure(Some(&cluster), it))?;
         let while_open = log.map_frame(move |frame| {
-            let _held = &permit;
+            let _held = &permits;
             frame
         });
         Ok(([(CONTENT_TYPE, "text/plain")], Body::new(while_open)).into_response())
@@ -110,13 +123,66 @@ fn read(pod: Object) -> Option<JobPod> {
         name: String,
     }
     #[derive(Default, Deserialize)]
-    #[serde(default)]
+    #[serde(rename_all = "camelCase", default)]
     struct Status {
         phase: String,
+        container_statuses: Vec<ContainerStatus>,
+        init_container_statuses: Vec<ContainerStatus>,
     }
     let Stored::<Spec, Status> { meta, spec, status } = pod.into_stored().ok()?;
+    let described = |Container { name }| {
+        let mut all = status.container_statuses.iter().chain(&status.init_container_statuses);
+        JobContainer { starts: all.find(|it| it.name == name).map_or(0, ContainerStatus::starts), name }
+    };
     let mut containers: Vec<_> =
-        spec.containers.into_iter().chain(spec.init_containers).map(|it| it.name).collect();
-    containers.sort_by_key(|name| Some(name.as_str()) != meta.annotation(DEFAULT_CONTAINER));
+        spec.containers.into_iter().chain(spec.init_containers).map(described).collect();
+    containers.sort_by_key(|it| Some(it.name.as_str()) != meta.annotation(DEFAULT_CONTAINER));
     Some(JobPod { name: meta.key.name().into(), uid: meta.uid, phase: status.phase, containers })
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct ContainerStatus {
+    name: String,
+    restart_count: u32,
+    state: State,
+    last_state: State,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct State {
+    running: Option<IgnoredAny>,
+    terminated: Option<IgnoredAny>,
+}
+
+impl ContainerStatus {
+    fn starts(&self) -> u32 {
+        let has_run = [&self.state, &self.last_state].iter().any(|it| it.running.or(it.terminated).is_some());
+        self.restart_count.saturating_add(has_run.into())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+    use serde_json::value::to_raw_value;
+
+    use super::*;
+
+    #[test]
+    fn an_init_container_that_keeps_failing_has_started_and_the_main_one_has_not() {
+        let failing = json!({"name": "fetch", "restartCount": 2, "lastState": {"terminated": {}}});
+        let pod = json!({
+            "metadata": {"name": "pod"},
+            "spec": {"containers": [{"name": "main"}], "initContainers": [{"name": "fetch"}]},
+            "status": {
+                "containerStatuses": [{"name": "main", "state": {"waiting": {}}}],
+                "initContainerStatuses": [failing],
+            },
+        });
+        let pod = read(Object::new(to_raw_value(&pod).unwrap()).unwrap()).unwrap();
+        let starts: Vec<_> = pod.containers.iter().map(|it| (it.name.as_str(), it.starts)).collect();
+        assert_eq!(starts, [("main", 0), ("fetch", 3)]);
+    }
 }

@@ -30,12 +30,16 @@ pub use self::registration::{Aggregation, api_services, roles};
 use self::resources::{Resource, Served, VERSIONS};
 use super::Desk;
 use super::access::{Act, Caller};
+use super::rations::Rations;
 use crate::cluster::{Client, Key};
 use crate::fleet::Switchboard;
-use crate::views::{Reach, Wanted};
+use crate::views::{Reach, Wanted, usage_summaries};
 
-/// How many logs may be open at once.
+/// How many logs may be open at once, in all and for one user.
 const MOST_LOGS: usize = 1000;
+const LOGS_FOR_EACH: usize = 200;
+/// How many of one user's requests are worked on at once. The rest wait.
+const CALLS_FOR_EACH: usize = 4;
 
 pub struct Visibility {
     desk: Desk,
@@ -45,6 +49,8 @@ pub struct Visibility {
     /// The Configuration, as it was written.
     configuration: Value,
     open_logs: Arc<Semaphore>,
+    logs: Rations,
+    calls: Rations,
 }
 
 /// A request that has been authorised.
@@ -71,6 +77,8 @@ impl Visibility {
             front_proxy,
             configuration,
             open_logs: Semaphore::new(MOST_LOGS).into(),
+            logs: Rations::new(LOGS_FOR_EACH),
+            calls: Rations::new(CALLS_FOR_EACH),
         }
     }
 
@@ -116,6 +124,7 @@ async fn answer(
     let caller = server.front_proxy.caller(&headers);
     let caller =
         caller.ok_or_else(|| Refusal(StatusCode::UNAUTHORIZED, "the request names no user".into()))?;
+    let _turn = server.calls.of(&caller.user).acquire_owned().await;
     server.require(&caller, act).await?;
     Call { server: &server, caller, version, served, act }.answer(parameters).await
 }
@@ -139,10 +148,7 @@ impl Call<'_> {
                 let labels = parameters.labels()?;
                 self.reply(List::from(desk.ask(move |scene| scene.cluster_summaries(&reach, &labels)).await?))
             }
-            Resource::Usage => {
-                let since = parameters.since.unwrap_or(Date::MIN);
-                self.reply(List::from(desk.ask(move |scene| scene.usage(&reach, since)).await?))
-            }
+            Resource::Usage => self.usage(&parameters).await?,
             Resource::Snapshot => {
                 let configuration = self.server.configuration.clone();
                 self.reply(Snapshot { configuration, ..desk.ask(|scene| scene.snapshot()).await? })
@@ -176,6 +182,19 @@ impl Call<'_> {
             self.reach()
         };
         Ok(self.reply(self.server.desk.ask(move |scene| scene.explain(&wanted, &reach)).await??))
+    }
+
+    /// A year of totals is added up away from the loop.
+    async fn usage(&self, parameters: &Parameters) -> Result<Response, Refusal> {
+        if !parameters.labels()?.is_empty() {
+            return Err(Refusal::bad_parameter("labelSelector", "usage has no labels"));
+        }
+        let (reach, since) = (self.reach(), parameters.since.unwrap_or(Date::MIN));
+        let reading = self.server.desk.ask(move |scene| scene.usage(&reach, since)).await?;
+        let summaries = tokio::task::spawn_blocking(move || usage_summaries(reading)).await;
+        let summaries =
+            summaries.map_err(|error| Refusal(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()));
+        Ok(self.reply(List::from(summaries?)))
     }
 
     async fn pending(&self, parameters: &Parameters) -> Result<Response, Refusal> {

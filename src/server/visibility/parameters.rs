@@ -74,7 +74,10 @@ impl Parameters {
         let (labels, Self { queue, cluster, search, order, after, .. }) = (self.labels()?, self);
         let order = match order {
             Order::Name => JobOrder::Name { after },
-            Order::Standing => JobOrder::Standing,
+            Order::Standing if after.is_empty() => JobOrder::Standing,
+            Order::Standing => {
+                return Err(Refusal::bad_parameter("continue", "it works only with order=name"));
+            }
         };
         Ok((JobFilter { labels, states, queue, cluster, search }, order, limit.min(LARGEST_PAGE)))
     }

@@ -23,12 +23,7 @@ impl Refusal {
 
 impl From<Closed> for Refusal {
     fn from(closed: Closed) -> Self {
-        let code = if matches!(closed, Closed::Busy) {
-            StatusCode::TOO_MANY_REQUESTS
-        } else {
-            StatusCode::SERVICE_UNAVAILABLE
-        };
-        Self(code, closed.to_string())
+        Self(StatusCode::SERVICE_UNAVAILABLE, closed.to_string())
     }
 }
 

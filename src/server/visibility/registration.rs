@@ -39,9 +39,14 @@ pub fn roles() -> [(Kind, Value); 3] {
     let rule = |group, resources: &[&str]| json!({"apiGroups": [group], "resources": resources, "verbs": ["get", "list"]});
     let answers = ["queuedjobs", "queuesummaries", "clustersummaries", "usagesummaries"];
     let pending = ["clusterqueues/pendingworkloads", "localqueues/pendingworkloads"];
+    let own_objects = json!({
+        "apiGroups": [Kind::WORKLOAD.group()],
+        "resources": [Kind::LOCAL_QUEUE.plural, Kind::WORKLOAD.plural],
+        "verbs": ["get", "list", "watch"],
+    });
     let viewer = json!({
         "metadata": {"name": "roadstead:viewer", "labels": {"rbac.authorization.k8s.io/aggregate-to-view": "true"}},
-        "rules": [rule(GROUP, &answers), rule(KUEUE_GROUP, &pending)],
+        "rules": [rule(GROUP, &answers), rule(KUEUE_GROUP, &pending), own_objects],
     });
     let (metadata, rbac) = (json!({"name": "roadstead:logs"}), Kind::CLUSTER_ROLE.group());
     let logs = json!({"metadata": metadata, "rules": [rule(GROUP, &["queuedjobs/pods", "queuedjobs/log"])]});
@@ -109,10 +114,11 @@ impl Aggregation {
         true
     }
 
+    /// Registers again if someone has deleted or overwritten an APIService.
     pub async fn follow(self, mut registered: bool) -> Infallible {
         loop {
             sleep(PERIOD).await;
-            if !registered {
+            if !registered || !self.answers().await {
                 registered = self.register().await.is_ok();
             } else if let Err(problem) = self.front_proxy.refresh(&self.client).await {
                 tracing::warn!(problem, "cannot read how the API server's front proxy is known");

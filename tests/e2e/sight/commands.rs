@@ -10,7 +10,16 @@ fn jobs_are_chosen_and_printed_as_kubectl_would() {
     team.submit("second", 1);
     team.until_waiting("second", "WaitingForQuota");
     team.cluster.create(&team.pod("second", 1));
+    team.submit_with("plain", 0, json!({"metadata": {"labels": {QUEUE_NAME: null}}}));
+    let pod = team.until_running("first", 1).remove(0);
+    let refusal = team.cluster.roadstead(&format!("logs -n habits {}", text(&pod["metadata"]["name"])));
+    assert_contains(
+        &refusal.unwrap_err(),
+        "is a pod of a queued job: name the job, or its Workload \"job-first-",
+    );
     let commands = [
+        "explain -n habits plain",
+        "jobs --context managr",
         "-n habits jobs -l trial=1",
         "jobs -A --queue habits --state waiting,held",
         "jobs --context manager --namespace=habits --state failed",
@@ -49,6 +58,7 @@ fn it_is_a_plug_in_of_kubectl_with_completions() {
     assert_contains(&kubectl("roadstead jobs --help"), "Usage: kubectl roadstead jobs");
     assert!(kubectl("__complete roadstead ex").starts_with("explain\n:4"));
     assert!(kubectl("__complete roadstead jobs -o y").starts_with("yaml\n:4"));
+    assert!(kubectl("__complete roadstead jobs --state w").starts_with("waiting\n:4"));
     for shell in ["bash", "zsh", "fish"] {
         assert_contains(&cluster.roadstead(&format!("completion {shell}")).unwrap(), "all-namespaces");
     }
@@ -81,6 +91,16 @@ fn a_job_or_a_queue_is_held_and_released_while_a_watch_shows_it() {
     team.until_running("job", 1);
     until_eq(|| team.job("job")["metadata"]["annotations"]["roadstead.dev/explanation"].clone(), Value::Null);
     assert_eq!(watch.output().matches("NAME").count(), 1, "{}", watch.output());
+}
+
+#[test]
+fn holding_a_plain_pod_that_runs_says_that_it_deletes_it() {
+    let team = Team::local("solo", 1);
+    team.cluster.create(&team.pod("solo", 1));
+    team.until_pod("solo", "Running");
+    assert_contains(&team.cluster.roadstead("hold -n solo solo").unwrap_err(), "to delete them, add --drain");
+    assert_contains(&team.cluster.roadstead("hold -n solo solo --drain").unwrap(), "is being deleted");
+    until_eq(|| team.all("Pod").len(), 0);
 }
 
 #[test]

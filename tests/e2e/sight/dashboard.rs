@@ -94,7 +94,8 @@ fn the_page_shows_queues_workers_and_jobs_and_follows_them_live() {
     fleet.run("first", 3, json!({}));
     fleet.home.submit("second", 1);
     let markup = "<img src=x onerror=alert(1)>";
-    let spec = json!({"queueName": "shown-lender", "podSets": [{"template": {"spec": {"containers": [{"resources": {"requests": {markup: 1}}}]}}}]});
+    let pod = json!({"containers": [{"resources": {"requests": {markup: 1}}}]});
+    let spec = json!({"queueName": "shown-lender", "podSets": [{"template": {"spec": pod}}]});
     fleet.home.cluster.create(&object("Workload", "shown/odd", spec));
     let (dashboard, address) = open_dashboard(fleet.home.cluster, "-n shown");
     let browser = Browser::start();

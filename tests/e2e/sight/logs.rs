@@ -13,7 +13,7 @@ fn a_jobs_logs_are_followed_from_before_its_start_to_its_end_on_a_worker() {
     fleet.home.until_waiting("job", "ExceedsMaxQuota");
     let mut logs =
         Background::start(&mut fleet.home.cluster.command(ROADSTEAD, "logs -f job -n followed"), &[]);
-    logs.until_printed("Waiting for them");
+    logs.until_printed("Waiting for its logs");
     fleet.home.edit_queue(quota(&[("followed", 2)]));
     let worker = fleet.until_running("job", 2);
     for pod in worker.running_pods("job") {

@@ -97,6 +97,10 @@ fn every_query_of_the_grafana_dashboard_returns_data_and_series_go_with_their_qu
         assert_eq!(values(&format!("sum({metric}='graphed'}})")), [expected], "{metric}");
     }
 
+    let of_cohort = r#"kueue_cohort_subtree_admitted_workloads_total{cohort="graphed"}"#;
+    assert!(!values(of_cohort).is_empty());
+    fleet.home.edit_queue(json!({"cohortName": null}));
+    until(|| values(of_cohort), Vec::is_empty);
     fleet.home.cluster.delete("LocalQueue", "graphed/graphed");
     fleet.home.cluster.delete("ClusterQueue", "graphed");
     fleet.workers.iter().for_each(|worker| worker.cluster.delete("LocalQueue", "graphed/graphed"));

@@ -137,6 +137,7 @@ fn a_tenant_gets_no_other_namespaces_job_names_or_logs() {
     reader_of(cluster, "reader-of-logs", &[""], &["pods/log"]);
     let onlooker = cluster.tenant("tenant", "bob", &["roadstead:viewer"]);
     until_eq(|| onlooker.roadstead("jobs").is_ok(), true);
+    assert_contains(&onlooker.kubectl("describe localqueues,workloads -n tenant", "").unwrap(), "Summary:");
     assert_contains(&onlooker.roadstead("logs runs").unwrap_err(), "may not get pods/log");
     assert_contains(&onlooker.roadstead("hold victim").unwrap_err(), "cannot patch resource \"workloads\"");
     let reader = cluster.tenant("tenant", "cy", &["reader-of-logs"]);
