@@ -55,9 +55,9 @@ spec:
                       additionalProperties:
                         pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,9})?$
                         x-kubernetes-int-or-string: true
-                      description: >-
-                        For `cpu` and each extended resource, what admitted jobs were charged times the
-                        seconds that they had it.
+                      description: |-
+                        For `cpu` and each extended resource, what admitted jobs were charged times the seconds that they had
+                        it.
                       type: object
                   required:
                   - date

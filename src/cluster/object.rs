@@ -82,6 +82,8 @@ pub struct Meta {
     pub deleting: bool,
     pub labels: BTreeMap<String, String>,
     pub annotations: BTreeMap<String, String>,
+    /// Whether the stored object has any annotations, those that are not kept here included.
+    pub annotated: bool,
     pub finalizers: Vec<String>,
     pub controller: Option<Owner>,
     /// Its other owners, by UID.
@@ -140,6 +142,7 @@ struct FullMeta {
 
 impl From<FullMeta> for Meta {
     fn from(mut full: FullMeta) -> Self {
+        let annotated = !full.annotations.is_empty();
         // It is a second copy of the whole object, a Secret's data included.
         full.annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
         let (controllers, others): (Vec<_>, Vec<_>) =
@@ -155,6 +158,7 @@ impl From<FullMeta> for Meta {
             deleting: full.deletion_timestamp.is_some(),
             labels: full.labels,
             annotations: full.annotations,
+            annotated,
             finalizers: full.finalizers,
             controller: controllers.into_iter().next(),
             co_owners: others.into_iter().map(|owner| (owner.uid.clone(), owner)).collect(),

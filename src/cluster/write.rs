@@ -44,7 +44,13 @@ impl Write {
 
     /// Sends only what differs, so that fields we know nothing of stay as they are.
     pub fn edit(lane: Lane, meta: &Meta, before: &Value, after: &Value) -> Self {
-        let operations = json_patch::diff(before, after).0.iter().map(|operation| json!(operation)).collect();
+        let changes = json_patch::diff(before, after).0;
+        // An API server stores no empty maps, and a patch cannot add to one that is not there.
+        let maps = [("/metadata/labels", !meta.labels.is_empty()), ("/metadata/annotations", meta.annotated)];
+        let is_changed = |map: &str| changes.iter().any(|change| change.path().as_str().starts_with(map));
+        let missing = maps.into_iter().filter(|(map, is_stored)| !is_stored && is_changed(map));
+        let additions = missing.map(|(map, _)| json!({"op": "add", "path": map, "value": {}}));
+        let operations = additions.chain(changes.iter().map(|change| json!(change))).collect();
         Self::new(lane, Some(meta), Action::Patch { subresource: "", operations })
     }
 

@@ -4,7 +4,7 @@ use crate::support::*;
 
 #[test]
 fn a_local_queue_named_default_takes_the_jobs_of_its_own_namespace_while_it_exists() {
-    let (team, neighbour) = (Team::local("by-default", 1), Team::local("neighbour", 1));
+    let (team, neighbour) = (Team::local("by-default", 1), Team::local("next-door", 1));
     let cluster = team.cluster;
     let plain = |namespace: &str| with(job(&format!("{namespace}/plain"), "", 1), unlabelled());
     for namespace in ["kube-system", "kueue-system", team.name] {

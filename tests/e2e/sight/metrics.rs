@@ -27,6 +27,9 @@ fn make_history(fleet: &Fleet, round: u32, urgent: &Value) {
     let worker = fleet.until_running(&high, 1);
     worker.cluster.delete("Job", &worker.key(&high));
     fleet.home.until_event(&high, "FailedOnWorker");
+    // Deleted while it runs, it would count as finished unless its Workload were collected first.
+    fleet.home.cluster.roadstead(&format!("hold --drain -n graphed {high}")).unwrap();
+    fleet.home.until_workload(&high, "QuotaReserved", "False/Deactivated");
     fleet.home.cluster.delete("Job", &fleet.home.key(&high));
     fleet.until_running(&low, 1).end_pods(&low, 0);
     fleet.home.until_workload(&low, "Finished", "True/Succeeded");

@@ -170,7 +170,8 @@ fn a_job_that_waits_for_a_check() {
 fn a_job_that_waits_for_a_worker() {
     let fleet = Fleet::new("berthed", 9, [Some(3), Some(2)]);
     fleet.workers[0].submit("theirs", 2);
-    until_eq(|| fleet.workers[0].reserved_cpu(), "2");
+    let seen_at_home = || fleet.home.cluster.roadstead("clusters -n berthed -o json").unwrap();
+    until(seen_at_home, |clusters| clusters.contains(r#""others": "2""#));
     assert_eq!(fleet.run("a-runs", 2, on("worker-2")), "worker-2");
     let on_windows = pods_with(json!({"nodeSelector": {"kubernetes.io/os": "windows"}}));
     submit_waiting(
