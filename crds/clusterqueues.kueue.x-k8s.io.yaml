@@ -511,7 +511,9 @@ spec:
                       type: string
                     type: array
                   waiting:
-                    description: The first jobs that wait, in order, each with its reason.
+                    description: >-
+                      The first jobs that wait, in order, each with its reason and its estimated
+                      start.
                     items:
                       type: string
                     type: array

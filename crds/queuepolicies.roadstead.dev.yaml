@@ -17,6 +17,9 @@ spec:
     - jsonPath: .spec.preemption.minRuntime
       name: Min Runtime
       type: string
+    - jsonPath: .spec.backfill.reserveAfter
+      name: Reserve After
+      type: string
     - jsonPath: .status.conditions[?(@.type=='Active')].status
       name: Active
       type: string
@@ -29,6 +32,23 @@ spec:
             default: {}
             description: What it adds to the queue.
             properties:
+              backfill:
+                description: Keeps large workloads from starving, without leaving the quota idle meanwhile.
+                properties:
+                  reserveAfter:
+                    description: |-
+                      The first workload that has waited this long, such as `30m`, reserves its quota and its room. A later
+                      one starts only if it ends in time by its `kueue.x-k8s.io/max-exec-time-seconds`, or takes nothing
+                      that the first needs.
+                    maxLength: 64
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write it in hours, minutes and seconds, such as 90s, 15m or 1h30m
+                      rule: >-
+                        self.matches(r'^(0|[0-9]{1,6}(\.[0-9]{1,6})?h|([0-9]{1,6}h)?[0-9]{1,6}(\.[0-9]{1,6})?m|([0-9]{1,6}h)?([0-9]{1,6}m)?[0-9]{1,6}(\.[0-9]{1,6})?s)$')
+                required:
+                - reserveAfter
+                type: object
               preemption:
                 description: Limits on preempting this queue's workloads.
                 properties:

@@ -128,7 +128,7 @@ fn waiting(index: usize, priority: i32) -> Event {
     };
     Event::Workload(
         name("waiting", index),
-        Some(Workload::Waiting(Waiting { shape, since: Instant(index as i64) })),
+        Some(Workload::Waiting(Waiting { shape, since: Instant(index as i64), time_limit: None })),
     )
 }
 

@@ -9,7 +9,7 @@ use crate::spec::{CheckSpec, CohortSpec, FlavorSpec, LocalQueueSpec, QueueSpec};
 use crate::why::{Inactive, Why};
 use crate::workload::LocalQueueId;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Catalog {
     pub flavors: BTreeMap<Name, FlavorSpec>,
     pub cohorts: BTreeMap<Name, CohortSpec>,

@@ -37,6 +37,10 @@ impl Holder {
         (self.tenure.priority, Reverse(self.tenure.reserved_at), self.workload.clone())
     }
 
+    fn end(&self) -> Option<(Instant, Name)> {
+        Some((self.tenure.ends_by()?, self.workload.clone()))
+    }
+
     pub fn is_admitted(&self) -> bool {
         self.tenure.admitted_at.is_some()
     }
@@ -59,10 +63,15 @@ impl Tally {
     }
 }
 
+/// The holders of each queue, in some order.
+type Index<K> = HashMap<Name, BTreeMap<K, Arc<Holder>>>;
+
 #[derive(Default)]
 pub struct Holders {
     by_name: HashMap<Name, Arc<Holder>>,
-    by_seniority: HashMap<Name, BTreeMap<Seniority, Arc<Holder>>>,
+    by_seniority: Index<Seniority>,
+    /// Those that have a time limit, by when it is up.
+    by_end: Index<(Instant, Name)>,
     leaving: BTreeMap<Name, Arc<Holder>>,
     starting: usize,
     pub by_queue: HashMap<Name, Tally>,
@@ -74,9 +83,19 @@ impl Holders {
         self.by_name.get(workload)
     }
 
+    /// In no particular order.
+    pub fn all(&self) -> impl Iterator<Item = &Arc<Holder>> {
+        self.by_name.values()
+    }
+
     /// From the least senior up.
     pub fn of(&self, queue: &str) -> impl Iterator<Item = &Arc<Holder>> + use<'_> {
         self.by_seniority.get(queue).into_iter().flat_map(BTreeMap::values)
+    }
+
+    /// Those that have a time limit, from the first to reach it.
+    pub fn limited(&self, queue: &str) -> impl Iterator<Item = &Arc<Holder>> + use<'_> {
+        self.by_end.get(queue).into_iter().flat_map(BTreeMap::values)
     }
 
     pub fn leaving(&self) -> impl Iterator<Item = &Arc<Holder>> {
@@ -91,6 +110,9 @@ impl Holders {
     pub fn insert(&mut self, holder: Arc<Holder>) {
         self.count(&holder, 1);
         self.by_seniority.entry(holder.queue.clone()).or_default().insert(holder.seniority(), holder.clone());
+        if let Some(end) = holder.end() {
+            self.by_end.entry(holder.queue.clone()).or_default().insert(end, holder.clone());
+        }
         if holder.tenure.leaving {
             self.leaving.insert(holder.workload.clone(), holder.clone());
         }
@@ -101,11 +123,9 @@ impl Holders {
         let holder = self.by_name.remove(workload)?;
         self.count(&holder, -1);
         self.leaving.remove(workload);
-        if let Some(others) = self.by_seniority.get_mut(&holder.queue) {
-            others.remove(&holder.seniority());
-            if others.is_empty() {
-                self.by_seniority.remove(&holder.queue);
-            }
+        unlist(&mut self.by_seniority, &holder.queue, &holder.seniority());
+        if let Some(end) = holder.end() {
+            unlist(&mut self.by_end, &holder.queue, &end);
         }
         Some(holder)
     }
@@ -115,6 +135,15 @@ impl Holders {
         count_under(&mut self.by_local_queue, &holder.local_queue, holder, sign);
         if holder.tenure.starting {
             self.starting = self.starting.saturating_add_signed(sign.into());
+        }
+    }
+}
+
+fn unlist<K: Ord>(index: &mut Index<K>, queue: &str, key: &K) {
+    if let Some(others) = index.get_mut(queue) {
+        others.remove(key);
+        if others.is_empty() {
+            index.remove(queue);
         }
     }
 }

@@ -15,7 +15,7 @@ use crate::quota::{Forest, NodeId};
 use crate::slots::{Slot, Slots};
 use crate::spec::{CohortSpec, FlavorSpec, QueueSpec, Quota, ResourceGroup};
 use crate::why::Inactive;
-use crate::workload::Runs;
+use crate::workload::{Runs, Shape};
 
 #[derive(Default)]
 pub struct Layout {
@@ -23,6 +23,8 @@ pub struct Layout {
     pub queues: BTreeMap<Name, Queue>,
     /// The queues of each tree, by its root, in the order of their names.
     pub trees: BTreeMap<NodeId, Vec<Name>>,
+    /// The trees that send workloads to workers, and so may contend for room.
+    pub sharing_room: BTreeSet<NodeId>,
     cohorts: BTreeMap<Name, Cohort>,
     cohort_names: BTreeMap<NodeId, Name>,
 }
@@ -172,6 +174,7 @@ impl Layout {
             fleet: catalog.fleets(spec).next().map(|(_, fleet)| fleet.clone()),
             inactive,
         };
+        self.sharing_room.extend(queue.fleet.as_ref().map(|_| self.quota.root(node)));
         self.trees.entry(self.quota.root(node)).or_default().push(name.clone());
         self.queues.insert(name.clone(), queue);
     }
@@ -217,6 +220,11 @@ impl Queue {
         flavors.flat_map(|(group, flavor)| {
             group.resources.iter().zip(&flavor.slots).map(|(resource, slot)| (&flavor.name, resource, *slot))
         })
+    }
+
+    /// Whether a workload could be given anything else than it has been.
+    pub fn has_a_choice(&self, shape: &Shape) -> bool {
+        shape.spare_pods() > 0 || self.groups.iter().any(|group| group.flavors.len() > 1)
     }
 
     pub fn covers(&self, resource: &str) -> bool {

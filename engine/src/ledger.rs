@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
+use crate::Amount;
 use crate::holders::Footprint;
 use crate::quota::{Forest, NodeId};
 use crate::room::{Demand, Place, Room};
-use crate::slots::Usage;
+use crate::slots::{Slot, Usage};
 use crate::workload::Shape;
 
 pub struct Ledger<'a> {
@@ -18,6 +19,14 @@ pub struct Ledger<'a> {
 enum Step {
     Take,
     Lift,
+}
+
+/// What is kept from a workload, though nobody uses it.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Aside {
+    /// Each amount is for one account alone, since limits on the way up keep them from being sums.
+    pub quota: Vec<(NodeId, Slot, Amount)>,
+    pub room: Place,
 }
 
 /// A point in the log to go back to.
@@ -80,6 +89,24 @@ impl<'a> Ledger<'a> {
         let start = self.mark();
         let result = trial(self);
         self.rewind(start);
+        result
+    }
+
+    /// Judges with the most that any of these keeps set aside.
+    pub fn without<'s, T>(
+        &mut self,
+        asides: impl Iterator<Item = &'s Aside> + Clone,
+        judge: impl FnOnce(&mut Self) -> T,
+    ) -> T {
+        for Aside { quota, room } in asides.clone() {
+            quota.iter().for_each(|&(node, slot, amount)| self.quota.set_aside(node, slot, amount));
+            self.room.set_aside(room);
+        }
+        let result = judge(self);
+        for Aside { quota, room } in asides {
+            quota.iter().for_each(|&(node, slot, _)| self.quota.clear_aside(node, slot));
+            self.room.clear_aside(room);
+        }
         result
     }
 

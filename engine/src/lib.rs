@@ -7,17 +7,20 @@
 //! A decision counts from the moment it is made. To take one back, describe the workload as it was before.
 //! A preempted workload keeps its quota until it is described as waiting, or as gone.
 
+mod backfill;
 mod catalog;
 mod diagnosis;
 mod engine;
 mod event;
 mod fleet;
+mod forecast;
 mod holders;
 mod holds;
 mod labels;
 mod layout;
 mod ledger;
 mod lines;
+mod playback;
 mod policy;
 mod proposal;
 mod quota;
@@ -31,6 +34,7 @@ mod victims;
 mod why;
 mod workload;
 
+pub use backfill::Booking;
 pub use diagnosis::{Diagnosis, FlavorTrial, Occupant, Stance};
 pub use engine::Engine;
 pub use event::{Event, Grounds, Offer, Outcome, Preemption, Reservation};
@@ -38,7 +42,9 @@ pub use fleet::{
     Berth, Berths, ClusterSpec, FleetMember, FleetSpec, Insight, Preference, Weights, Wishes, WorkerNode,
     WorkerQueues,
 };
+pub use forecast::{Basis, Estimate, Forecast, PastRun, RunTimes, Snapshot};
 pub use labels::{Labels, Operator, Requirement, Taint, Toleration};
+pub use playback::{Playback, Script, Stop};
 pub use policy::{Decay, Fungibility, PreemptionPolicy, Preempts, Settings, Strategy, Weight};
 pub use recent::Sample;
 pub use room::Place;

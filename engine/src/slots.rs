@@ -14,7 +14,7 @@ pub struct Slot {
     pub resource: usize,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Slots {
     resources: IndexSet<Name>,
     slots: IndexSet<(Name, usize)>,

@@ -17,6 +17,8 @@ pub struct QueueSpec {
     pub groups: Vec<ResourceGroup>,
     /// A workload that does not fit blocks those behind it.
     pub strict: bool,
+    /// The first workload that has waited so many milliseconds gets a [`Booking`](crate::Booking).
+    pub books_after: Option<i64>,
     /// What a namespace's labels must satisfy. `None` admits no namespace.
     pub namespaces: Option<Vec<Requirement>>,
     pub fungibility: Fungibility,

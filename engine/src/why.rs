@@ -38,6 +38,8 @@ pub enum Why {
     Behind,
     /// It would fit, but a workload of another queue was ahead of it for the same quota.
     Outranked,
+    /// What it needs is kept for this workload, which has a [`Booking`](crate::Booking).
+    KeptFor(Name),
     /// Quota is held for it, and is free once the workloads that are leaving have left.
     Held,
     /// It would fit, but workloads start one at a time.
@@ -140,6 +142,17 @@ pub struct Refusal {
 }
 
 impl Why {
+    /// Whether it is short of quota or room that jobs will free as they end.
+    pub fn is_crowding(&self) -> bool {
+        match self {
+            Self::NoFlavor { flavors, .. } => {
+                flavors.iter().any(|(_, it)| matches!(it, Misfit::Short { .. }))
+            }
+            Self::NoWorker(clusters) => clusters.iter().any(|(_, fault)| fault.is_crowding()),
+            _ => false,
+        }
+    }
+
     /// Whether the two differ only in amounts and wording that move as other workloads come and go.
     pub(crate) fn same_kind(&self, other: &Self) -> bool {
         match (self, other) {
@@ -154,6 +167,7 @@ impl Why {
             (Self::NoWorker(clusters), Self::NoWorker(others)) => {
                 pairwise(clusters, others, Unavailable::same_kind)
             }
+            (Self::KeptFor(_), Self::KeptFor(_)) => true,
             _ => self == other,
         }
     }

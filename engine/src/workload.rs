@@ -20,6 +20,8 @@ pub struct Waiting {
     pub shape: Shape,
     /// Its age in the queue counts from here.
     pub since: Instant,
+    /// For how many milliseconds it may run, if it declares that.
+    pub time_limit: Option<i64>,
 }
 
 /// Everything that decides whether a workload fits. Workloads of one shape are judged once.
@@ -90,6 +92,8 @@ pub struct Tenure {
     pub priority: i32,
     /// As in [`Waiting`].
     pub since: Instant,
+    /// As in [`Waiting`].
+    pub time_limit: Option<i64>,
     pub reserved_at: Instant,
     /// When it passed its checks, if it has.
     pub admitted_at: Option<Instant>,
@@ -116,6 +120,18 @@ pub struct Grant {
     pub resource: Name,
     pub flavor: Name,
     pub amount: Amount,
+}
+
+impl Tenure {
+    /// When it began to run, or was given quota if it has yet to.
+    pub fn started_at(&self) -> Instant {
+        self.admitted_at.unwrap_or(self.reserved_at)
+    }
+
+    /// When its time is up, if it has a limit.
+    pub fn ends_by(&self) -> Option<Instant> {
+        Some(self.started_at().after(self.time_limit?))
+    }
 }
 
 impl Shape {

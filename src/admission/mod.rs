@@ -6,6 +6,7 @@
 mod deadlines;
 mod declared;
 mod draft;
+mod estimates;
 mod fence;
 mod fleets;
 mod meter;
@@ -20,15 +21,19 @@ mod summary;
 mod transitions;
 mod workers;
 
+use std::time::Duration;
+
 use indexmap::IndexMap;
 use jiff::Timestamp;
 use prometheus::Registry;
 use roadstead_api::config::Configuration;
-use roadstead_engine::{Engine, Event};
+use roadstead_api::visibility::StartEstimate;
+use roadstead_engine::{Engine, Event, Forecast, Snapshot};
 
 pub use self::deadlines::{OUT_OF_TIME, WAIT_FOR_START};
 pub use self::declared::{Declared, in_use_finalizer};
 pub use self::draft::STATUS_MANAGER;
+use self::estimates::Estimates;
 pub use self::fence::LEASE_LAPSED;
 use self::meter::Meter;
 pub use self::meter::Reading;
@@ -46,7 +51,7 @@ pub use self::transitions::Situation;
 pub use self::workers::Subject;
 use crate::cluster::{Agenda, ApiError, Change, Failure, Key, Kind, Lane, ObjectRef, Source, Write, Writer};
 use crate::model::settings::settings;
-use crate::model::words::Words;
+use crate::model::words::{self, Words};
 use crate::model::workload::{instant, timestamp};
 
 pub struct Admission {
@@ -58,6 +63,7 @@ pub struct Admission {
     metrics: Metrics,
     meter: Meter,
     sweeps: Sweeps,
+    estimates: Estimates,
     wake_at: Option<Timestamp>,
 }
 
@@ -72,6 +78,7 @@ impl Admission {
             metrics: Metrics::register(registry, config)?,
             meter: Meter::default(),
             sweeps: Sweeps::default(),
+            estimates: Estimates::default(),
             wake_at: None,
         })
     }
@@ -129,6 +136,9 @@ impl Admission {
         let new: Option<Workload> = change.into_object().map(|object| object.into_stored()).transpose()?;
         let old = self.workloads.swap_remove(&key);
         self.meter.follow(old.as_ref().map(|old| &old.stored), new.as_ref(), now);
+        if let Some(new) = &new {
+            self.estimates.follow(old.as_ref().map(|old| &old.stored), new);
+        }
         match (old, new) {
             (Some(mut record), Some(new)) if new.meta.uid == record.stored.meta.uid => {
                 self.metrics.count(&record.stored, &new, &self.declared, &self.engine, now);
@@ -156,6 +166,7 @@ impl Admission {
         let edits = self.declared.take_edits();
         if edits.queues {
             self.routes.publish(&self.declared);
+            self.estimates.forget_queues_but(|queue| self.declared.queues.contains_key(queue));
             agenda.extend(self.declared.objects_with_status());
         } else if !edits.overheads && edits.limit_ranges.is_empty() {
             return;
@@ -208,6 +219,9 @@ impl Admission {
         for workload in outcome.reexplained {
             writer.schedule(Key(workload).of(Kind::WORKLOAD), Lane::Explanation);
         }
+        if !outcome.queues.is_empty() {
+            self.estimates.outdate(now);
+        }
         for queue in outcome.queues {
             self.sweeps.plan(&queue, &self.engine, &self.declared, now);
             // Only one that is being deleted can have more to write than its status.
@@ -231,7 +245,28 @@ impl Admission {
 
     /// When to decide again, though nothing may happen.
     pub fn wake_at(&self) -> Option<Timestamp> {
-        [self.wake_at, self.sweeps.wake_at(), self.meter.wake_at()].into_iter().flatten().min()
+        [self.wake_at, self.sweeps.wake_at(), self.meter.wake_at(), self.estimates.wake_at()]
+            .into_iter()
+            .flatten()
+            .min()
+    }
+
+    /// What a forecast is to be made from, if one is due.
+    pub fn begin_forecast(&mut self, now: Timestamp) -> Option<Snapshot> {
+        self.estimates.begin(&self.engine, now)
+    }
+
+    pub fn finish_forecast(&mut self, forecast: Forecast, took: Duration, now: Timestamp) {
+        for workload in self.estimates.finish(forecast, took, now) {
+            if let Some(queue) = self.engine.waits_in(&workload) {
+                self.sweeps.plan(queue, &self.engine, &self.declared, now);
+            }
+        }
+    }
+
+    /// When a Workload is expected to start, if it waits for other jobs.
+    pub fn estimate(&self, workload: &Workload) -> Option<StartEstimate> {
+        self.estimates.of(workload, &self.engine).map(words::estimates::estimate)
     }
 
     /// A reservation that is refused is undone. One that may have landed keeps its quota.

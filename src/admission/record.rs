@@ -13,7 +13,7 @@ use super::transitions::next_round;
 use super::{Declared, JobReport, Reports};
 use crate::cluster::{Kind, Note, Stored, qualified};
 use crate::model::words::Words;
-use crate::model::workload::{Request, instant};
+use crate::model::workload::{Request, instant, time_limit};
 
 pub type Workload = Stored<WorkloadSpec, WorkloadStatus>;
 
@@ -247,6 +247,7 @@ impl Record {
         Some(engine::Workload::Waiting(Waiting {
             shape: self.shape(job, declared, now).ok()?,
             since: tenure.since,
+            time_limit: tenure.time_limit,
         }))
     }
 
@@ -256,6 +257,7 @@ impl Record {
         Tenure {
             priority: spec.priority.unwrap_or_default(),
             since: instant(declared.deadlines.queued_since(&self.stored)),
+            time_limit: time_limit(spec, status),
             reserved_at: since(condition::QUOTA_RESERVED).unwrap_or_default(),
             admitted_at: since(condition::ADMITTED),
             starting: declared.deadlines.awaits_pods(status, job),

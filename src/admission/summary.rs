@@ -58,7 +58,9 @@ impl Summaries<'_> {
             let (job, why) = (job_name(workload), (self.why)(workload));
             let why =
                 why.map(|it| format!(" ({}): {}", it.reason, cut(&it.message, 400))).unwrap_or_default();
-            format!("{place}. {} {}{why}", job.kind, named(&workload.meta.key, &job.name))
+            let start =
+                self.admission.estimate(workload).map(|it| format!(" {}", it.message)).unwrap_or_default();
+            format!("{place}. {} {}{why}{start}", job.kind, named(&workload.meta.key, &job.name))
         };
         let more = (length > NAMED).then(|| format!("and {} more", length - NAMED));
         first.zip(1..).map(entry).chain(more).collect()

@@ -34,7 +34,7 @@ pub struct Row {
     accent: Option<(String, Style)>,
 }
 
-/// A printed row, with what it says apart from how old its subject is.
+/// A printed row, with what it says apart from what changes with time alone.
 pub struct Line {
     pub text: String,
     pub substance: Vec<String>,
@@ -68,12 +68,12 @@ impl Table {
         let mut table = comfy_table::Table::new();
         table.load_preset(presets::NOTHING).add_rows(rows.iter().map(|row| &row.cells));
         table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 3)));
-        let age = self.header.iter().position(|title| *title == "AGE");
+        let passing = || (0..).zip(&self.header).filter(|(_, title)| ["AGE", "STARTS"].contains(title));
         let line = |(text, Row { cells: mut substance, accent }): (String, Row)| {
             let text = text.trim_end();
-            if let Some(cell) = age.and_then(|age| substance.get_mut(age)) {
-                cell.clear();
-            }
+            passing().for_each(|(column, _)| {
+                substance.get_mut::<usize>(column).into_iter().for_each(String::clear)
+            });
             let painted = accent.map(|(part, style)| text.replacen(&part, &paint(&part, style), 1));
             Line { text: painted.unwrap_or_else(|| text.into()), substance }
         };

@@ -5,8 +5,11 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::time::Duration;
 
+use roadstead_engine::{Forecast, Snapshot};
 use tokio::sync::{mpsc, watch};
+use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
 use super::machine::{Machine, Outcome};
@@ -19,6 +22,8 @@ use crate::server::Question;
 const BATCH: usize = 256;
 /// After each answer it takes no question for so many times as long, so that deciding keeps most of the time.
 const REST: u32 = 2;
+/// Jobs that a forecast has not got to by then have no estimate.
+const FOR_A_FORECAST: Duration = Duration::from_secs(1);
 
 pub struct Surroundings {
     pub client: Client,
@@ -35,15 +40,18 @@ pub async fn run(mut machine: Machine<'_>, surroundings: Surroundings) -> Infall
         (mpsc::channel(BATCH), mpsc::channel(BATCH));
     let mut wire = Wire::new(client, Sink::new(to_home, |signal| signal), metrics.clone());
     let mut wires = Wires::new(allowed, switchboard, to_workers, metrics);
-    let mut rested_at = Instant::now();
+    let (mut rested_at, mut forecasts) = (Instant::now(), JoinSet::new());
     loop {
-        let Outcome { at_home, on_workers, scope, wake_at } = machine.step(Now::read());
+        let Outcome { at_home, on_workers, scope, snapshot, wake_at } = machine.step(Now::read());
         wire.carry_out(at_home);
         for order in on_workers {
             wires.carry_out(order);
         }
         if let Some(scope) = scope {
             scopes.send_replace(Some(Arc::new(scope)));
+        }
+        if let Some(snapshot) = snapshot {
+            forecasts.spawn_blocking(|| forecast(snapshot));
         }
 
         let (mut signals, mut worker_signals) = (Vec::new(), Vec::new());
@@ -55,6 +63,10 @@ pub async fn run(mut machine: Machine<'_>, surroundings: Surroundings) -> Infall
             1.. = from_home.recv_many(&mut signals, BATCH) => {}
             1.. = from_workers.recv_many(&mut worker_signals, BATCH) => {}
             Some(question) = next_question => rested_at = answer(question, &machine),
+            Some(made) = forecasts.join_next() => {
+                let (forecast, took) = made.unwrap_or((Forecast::new(), FOR_A_FORECAST));
+                machine.hear_forecast(forecast, took, Now::read());
+            }
             () = sleep_until(wake_at.map_or_else(Instant::now, Instant::from)), if wake_at.is_some() => {}
             else => std::future::pending().await,
         }
@@ -66,6 +78,12 @@ pub async fn run(mut machine: Machine<'_>, surroundings: Surroundings) -> Infall
             machine.hear(signal, now);
         }
     }
+}
+
+/// With how long it took.
+fn forecast(snapshot: Snapshot) -> (Forecast, Duration) {
+    let start = Instant::now();
+    (snapshot.forecast(|| start.elapsed() < FOR_A_FORECAST), start.elapsed())
 }
 
 /// Returns when the next may be taken.

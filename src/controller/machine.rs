@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use prometheus::Registry;
 use roadstead_api::config::Configuration;
 use roadstead_api::keys;
+use roadstead_engine::{Forecast, Snapshot};
 
 use super::parts::Parts;
 use crate::admission::{Admission, Routes};
@@ -45,6 +46,8 @@ pub struct Outcome {
     pub on_workers: Vec<WorkerOrder>,
     /// The first once everything is loaded, and any later one as it comes about.
     pub scope: Option<Scope>,
+    /// What to make a forecast from. There is no other until `hear_forecast`.
+    pub snapshot: Option<Snapshot>,
     pub wake_at: Option<Instant>,
 }
 
@@ -91,6 +94,7 @@ impl<'a> Machine<'a> {
             at_home: self.link.take_orders(),
             on_workers: self.parts.fleet.take_orders(),
             scope: self.scope.take_if(|_| self.stage == Stage::Running),
+            snapshot: self.parts.admission.begin_forecast(now.time),
             wake_at: self.wake_at(now),
         }
     }
@@ -131,6 +135,10 @@ impl<'a> Machine<'a> {
 
     pub fn hear_worker(&mut self, signal: WorkerSignal, now: Now) {
         self.parts.fleet.receive(signal, &self.parts.jobs, now, &mut self.agenda);
+    }
+
+    pub fn hear_forecast(&mut self, forecast: Forecast, took: Duration, now: Now) {
+        self.parts.admission.finish_forecast(forecast, took, now.time);
     }
 
     pub fn hear(&mut self, signal: Signal, now: Now) {

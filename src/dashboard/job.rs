@@ -37,6 +37,7 @@ fn standing(explanation @ Explanation { job, never_fits, .. }: &Explanation) -> 
         }
         p { "This " (job.job.kind) " " (shown::headline(explanation)) " " (job.message) }
         @if *never_fits { p.never { (shown::NEVER_FITS) } }
+        @for sentence in shown::outlook(job) { p { (sentence) } }
         dl {
             dt { "LocalQueue" } dd { (job.local_queue) }
             @if let Some(queue) = &job.cluster_queue { dt { "ClusterQueue" } dd { (queue) } }

@@ -148,7 +148,7 @@ fn job_table(site: &Site, JobList { list, .. }: &JobList) -> Markup {
             table {
                 thead { tr {
                     th { "Job" } th { "Queue" } th { "State" } th.number { "Position" } th { "Cluster" }
-                    th.number { "Age" } th { "Why" }
+                    th.number { "Age" } th.number { "Starts" } th { "Why" }
                 } }
                 tbody { @for job in &list.items { (job_row(site, job)) } }
             }
@@ -174,6 +174,9 @@ fn job_row(site: &Site, job: &QueuedJob) -> Markup {
             td.number { @if let Some(position) = job.position { (position) } }
             td.name { (job.cluster.as_deref().unwrap_or_default()) }
             td.number { (shown::age(job.metadata.creation_timestamp, Timestamp::now())) }
+            td.number title=[job.estimate.as_ref().map(|it| &it.message)] {
+                (shown::starts(job, Timestamp::now()).unwrap_or_default())
+            }
             td.why { @if shown::has_telling_reason(job) { (job.message) } }
         }
     }

@@ -87,10 +87,30 @@ pub fn share(thousandths: i64) -> String {
     }
 }
 
-/// In its largest unit, once it has two of that.
 pub fn age(since: Option<Time>, now: Timestamp) -> String {
-    let Some(since) = since else { return "-".into() };
-    let seconds = now.duration_since(since.into()).as_secs().max(0);
+    since.map_or("-".into(), |since| span(now.duration_since(since.into()).as_secs().max(0)))
+}
+
+/// How long it is expected to wait, for a cell of a table.
+pub fn starts(job: &QueuedJob, now: Timestamp) -> Option<String> {
+    let wait = |time: Time| now.duration_until(time.into()).as_secs();
+    Some(match job.estimate.as_ref()?.time.map(wait) {
+        None => "unknown".into(),
+        Some(..=0) => "soon".into(),
+        Some(seconds) => format!("~{}", span(seconds)),
+    })
+}
+
+/// What can be said of when it starts, in sentences.
+pub fn outlook(QueuedJob { estimate, reservation, .. }: &QueuedJob) -> Vec<String> {
+    let limit = reservation.as_ref().and_then(|it| it.starts_by);
+    let limit =
+        limit.map(|time| format!("Its reservation is met by {time}, if every job runs to its limit."));
+    estimate.iter().map(|it| it.message.clone()).chain(limit).collect()
+}
+
+/// In its largest unit, once it has two of that.
+fn span(seconds: i64) -> String {
     let (size, unit) = [(86_400, 'd'), (3600, 'h'), (60, 'm')]
         .into_iter()
         .find(|(size, _)| seconds >= 2 * size)

@@ -36,6 +36,7 @@ pub fn cluster_queue(
         cohort: spec.cohort_name.as_deref().map(Name::from),
         groups: spec.resource_groups.iter().map(group).collect(),
         strict: spec.queueing_strategy == QueueingStrategy::StrictFIFO,
+        books_after: policy.and_then(|it| it.backfill.as_ref()).map(|it| millis(it.reserve_after.0)),
         namespaces: spec.namespace_selector.as_ref().map(selector),
         fungibility: fungibility(spec.flavor_fungibility),
         preemption: preemption(spec.preemption, policy),

@@ -31,6 +31,6 @@ fn decay(config: &AdmissionFairSharing) -> Decay {
     }
 }
 
-pub(super) fn millis(duration: SignedDuration) -> i64 {
+pub fn millis(duration: SignedDuration) -> i64 {
     duration.as_millis().try_into().unwrap_or(i64::MAX)
 }

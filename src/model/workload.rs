@@ -23,6 +23,12 @@ pub fn timestamp(Instant(millis): Instant) -> Timestamp {
     Timestamp::from_millisecond(millis).unwrap_or(Timestamp::MAX)
 }
 
+/// For how many milliseconds it may run from its latest admission, or from its next.
+pub fn time_limit(spec: &WorkloadSpec, status: &WorkloadStatus) -> Option<i64> {
+    let past = status.accumulated_past_execution_time_seconds.unwrap_or(0);
+    Some(1000 * (i64::from(spec.maximum_execution_time_seconds?) - i64::from(past)).max(0))
+}
+
 /// What a Workload asks for now.
 pub struct Request<'a> {
     pub key: &'a Key,

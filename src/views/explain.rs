@@ -15,7 +15,7 @@ use crate::admission::{Workload, job_name, standing};
 use crate::cluster::Key;
 use crate::model::resources::quantity;
 use crate::model::spelling::nearest;
-use crate::model::words::diagnosis::{Findings, remedy};
+use crate::model::words::diagnosis::{Findings, remedy, way_past};
 use crate::model::words::{self, Waiter};
 use crate::model::workload::instant;
 
@@ -57,6 +57,7 @@ impl Scene<'_> {
         let engine = self.admission.engine();
         into.remedies.extend(self.misspelt_queue(workload, why).or_else(|| remedy(why, waiter)));
         into.remedies.extend(self.blocker(workload, reach).filter(|_| *why == Why::Behind));
+        into.remedies.extend(self.way_past_booking(why, reach).unwrap_or_default());
         let is_in_line =
             !matches!(why, Why::NamespaceNotSelected | Why::WrongQueue { .. } | Why::Held | Why::Inactive(_));
         let Some(diagnosis) =
@@ -74,6 +75,7 @@ impl Scene<'_> {
                 standing::after_eviction(cause(words), &workload.status);
         }
         into.never_fits = diagnosis.hopeless;
+        into.job.estimate.take_if(|_| diagnosis.hopeless);
         // No flavor fits a job that asks for what none of them has.
         let is_uncovered = matches!(why, Why::Uncovered { .. });
         let trials = diagnosis.flavors.iter().filter(|trial| !(is_uncovered && trial.misfits.is_empty()));
@@ -104,14 +106,24 @@ impl Scene<'_> {
     fn blocker(&self, workload: &Workload, reach: &Reach) -> Option<String> {
         let (engine, key) = (self.admission.engine(), &workload.meta.key);
         let first = Key(engine.line(self.line_of(key)?).next().filter(|it| **it != key.0)?.clone());
-        let job = job_name(self.admission.workload(&first)?);
-        let who = match reach.covers(&first) {
-            true => format!("{} {}", job.kind, first.sibling(&job.name)),
-            false => "a job of another namespace".into(),
-        };
+        let who = self.who(&first, reach)?;
         Some(match engine.diagnose(&first.0, instant(self.now.time))?.hopeless {
             true => format!("The first in line is {who}, which can never start: have it held or deleted."),
             false => format!("The first in line is {who}."),
+        })
+    }
+
+    fn way_past_booking(&self, why: &Why, reach: &Reach) -> Option<Vec<String>> {
+        let (Why::KeptFor(booked), engine) = (why, self.admission.engine()) else { return None };
+        let who = self.who(&Key(booked.clone()), reach)?;
+        Some(way_past(engine.booking_of(booked)?, &who, self.now.time))
+    }
+
+    fn who(&self, workload: &Key, reach: &Reach) -> Option<String> {
+        let job = job_name(self.admission.workload(workload)?);
+        Some(match reach.covers(workload) {
+            true => format!("{} {}", job.kind, workload.sibling(&job.name)),
+            false => "a job of another namespace".into(),
         })
     }
 

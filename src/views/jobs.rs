@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use roadstead_api::quantity::ResourceList;
 use roadstead_api::visibility::{
-    Cause, JobList, JobName, JobState, List, ListMeta, Name, POD_GROUP, QueuedJob,
+    BackfillReservation, Cause, JobList, JobName, JobState, List, ListMeta, Name, POD_GROUP, QueuedJob,
 };
 use roadstead_engine::Requirement;
 
@@ -17,7 +17,7 @@ use crate::model::queues::passes;
 use crate::model::resources::sum;
 use crate::model::spelling::advice;
 use crate::model::words::excerpt;
-use crate::model::workload::Request;
+use crate::model::workload::{Request, timestamp};
 
 #[derive(Clone, Copy)]
 pub(super) enum Subject<'a> {
@@ -245,6 +245,11 @@ impl<'a> Scene<'a> {
             requests: workload.map(|it| self.requests(it)).unwrap_or_default(),
             reason,
             message,
+            estimate: workload.and_then(|it| self.admission.estimate(it)),
+            reservation: self.admission.engine().booking_of(&subject.key().0).map(|it| BackfillReservation {
+                cluster: it.cluster().map(ToString::to_string),
+                starts_by: it.starts_by.map(|at| timestamp(at).into()),
+            }),
             workload_version: workload.map(|it| it.meta.version.to_string()),
         }
     }

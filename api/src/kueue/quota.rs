@@ -83,7 +83,7 @@ pub struct Summary {
     /// For each resource and flavor, what is in use of the quota, and what is borrowed or lent.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub quota: Vec<String>,
-    /// The first jobs that wait, in order, each with its reason.
+    /// The first jobs that wait, in order, each with its reason and its estimated start.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub waiting: Vec<String>,
 }

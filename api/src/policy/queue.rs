@@ -10,6 +10,7 @@ use crate::time::Duration;
 #[kube(group = "roadstead.dev", version = "v1alpha1", kind = "QueuePolicy", shortname = "qp")]
 #[kube(status = "ActiveStatus", doc = "Further settings for the ClusterQueue of the same name.")]
 #[kube(printcolumn(name = "Min Runtime", type_ = "string", json_path = ".spec.preemption.minRuntime"))]
+#[kube(printcolumn(name = "Reserve After", type_ = "string", json_path = ".spec.backfill.reserveAfter"))]
 #[kube(printcolumn(
     name = "Active",
     type_ = "string",
@@ -20,6 +21,19 @@ pub struct QueuePolicySpec {
     /// Limits on preempting this queue's workloads.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub preemption: Option<PreemptionLimits>,
+    /// Keeps large workloads from starving, without leaving the quota idle meanwhile.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub backfill: Option<Backfill>,
+}
+
+/// When a waiting workload reserves what it needs.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Backfill {
+    /// The first workload that has waited this long, such as `30m`, reserves its quota and its room. A later
+    /// one starts only if it ends in time by its `kueue.x-k8s.io/max-exec-time-seconds`, or takes nothing
+    /// that the first needs.
+    pub reserve_after: Duration,
 }
 
 /// Limits on preempting a queue's workloads.

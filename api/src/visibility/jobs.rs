@@ -29,9 +29,40 @@ pub struct QueuedJob {
     /// Why it is in its state, in one word.
     pub reason: String,
     pub message: String,
+    /// When it is expected to start, if it waits for other jobs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub estimate: Option<StartEstimate>,
+    /// It is set if quota and room are being kept for it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reservation: Option<BackfillReservation>,
     /// The `resourceVersion` of its Workload, if it has one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub workload_version: Option<String>,
+}
+
+/// When a waiting job will start, if no other arrives that goes before it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct StartEstimate {
+    /// It is unset if there is no telling.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub time: Option<Time>,
+    /// What it rests on: `TimeLimits`, `RunTimes`, `TimeLimitsAndRunTimes` or `PresentState`. With no time:
+    /// `NoBasis`, `UnseenRoom`, `TooFarAhead` or `NotYetEstimated`.
+    pub reason: String,
+    pub message: String,
+}
+
+/// What is being kept for a job that has waited long.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct BackfillReservation {
+    /// The worker on which room is kept.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cluster: Option<String>,
+    /// When the time limits of the running jobs will have freed enough, if they ever do.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub starts_by: Option<Time>,
 }
 
 /// One page of jobs.

@@ -53,12 +53,14 @@ impl Engine {
                 self.recent.restore(id, sample);
             }
             Event::Cluster(name, spec) => {
-                let is_news = self.clusters.describe(&name, spec.unwrap_or_default());
-                self.touched.clusters.extend(is_news.then_some(name));
+                if self.clusters.describe(&name, spec.unwrap_or_default()) {
+                    self.hear_of_worker(name);
+                }
             }
             Event::Others(name, others) => {
-                let is_news = self.clusters.set_others(&name, others);
-                self.touched.clusters.extend(is_news.then_some(name));
+                if self.clusters.set_others(&name, others) {
+                    self.hear_of_worker(name);
+                }
             }
             Event::Refused { offer, refusal, at } => self.hear_refusal(offer, refusal, at),
             Event::Accepted(Offer { cluster, shape, trial, .. }) => {
@@ -95,7 +97,7 @@ impl Engine {
         if self.lines.contains(&name, &waiting) {
             return;
         }
-        let Waiting { shape, since } = waiting;
+        let Waiting { shape, since, time_limit } = waiting;
         let route = self.catalog.route(&shape.local_queue);
         // One that is back from an eviction is no arrival, or each eviction would license the next.
         if self.holders.get(&name).is_none() {
@@ -103,7 +105,7 @@ impl Engine {
         }
         self.forget(&name);
         self.touch_line(&shape.local_queue);
-        self.lines.insert(name, shape, since, route);
+        self.lines.insert(name, shape, (since, time_limit), route);
     }
 
     fn set_holding(
@@ -135,7 +137,8 @@ impl Engine {
         self.holders.insert(Arc::new(new));
     }
 
-    /// Nothing is freed, so the parked are judged again only if it may have become a victim.
+    /// Nothing is freed, so the parked are judged again only if it may have become a victim, or ends at
+    /// another time.
     fn change_tenure(&mut self, old: &Holder, new: &Holder) {
         self.holders.remove(&old.workload);
         self.touched.local_queues.insert(old.local_queue.clone());
@@ -143,7 +146,8 @@ impl Engine {
         if old.tenure.priority != new.tenure.priority || old.tenure.leaving && !new.tenure.leaving {
             self.stir(Some(&new.queue));
         }
-        let exposure = |Tenure { priority, leaving, overdue, .. }| (priority, leaving, overdue);
+        let exposure =
+            |Tenure { priority, leaving, overdue, time_limit, .. }| (priority, leaving, overdue, time_limit);
         if exposure(old.tenure) != exposure(new.tenure) {
             self.touched.freed.insert(new.queue.clone());
         }
@@ -203,6 +207,9 @@ impl Engine {
     }
 
     pub(super) fn reconsider(&mut self, shapes: impl IntoIterator<Item = Shape>) {
-        self.touched.queues.extend(shapes.into_iter().filter_map(|shape| self.lines.unpark_shape(&shape)));
+        for shape in shapes {
+            self.touched.queues.extend(self.lines.unpark_shape(&shape));
+            self.bookings.take_heart();
+        }
     }
 }

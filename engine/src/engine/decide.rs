@@ -70,6 +70,19 @@ impl Engine {
         }
         outcome.cohorts.extend(self.catalog.cohorts.keys().cloned());
         self.review_turns();
+        self.end_orphaned_bookings();
+    }
+
+    /// A run looks only at the bookings of queues that have the policy.
+    fn end_orphaned_bookings(&mut self) {
+        let books =
+            |name: &Name| self.layout.queues.get(name).is_some_and(|it| it.spec.books_after.is_some());
+        for (_, booking) in self.bookings.by_queue.extract_if(|queue, _| !books(queue)) {
+            self.lines.reexplain(booking.workload());
+        }
+        self.bookings.ended_at.retain(|queue, _| books(queue));
+        self.touched.freed.append(&mut self.bookings.held_back);
+        self.bookings.take_heart();
     }
 
     fn ring_alarms(&mut self, now: Instant) {
@@ -160,6 +173,9 @@ impl Engine {
         claims.iter().for_each(|claim| self.clusters.occupy(claim));
         let holds = self.run_tree(root, holds, now, outcome);
         claims.iter().for_each(|claim| self.clusters.vacate(claim));
+        if !claims.is_empty() {
+            self.bookings.take_heart();
+        }
 
         let let_go =
             placed.into_iter().filter(|(name, was)| holds.get(name).and_then(Hold::cluster) != Some(was));
@@ -168,8 +184,14 @@ impl Engine {
     }
 
     fn run_tree(&mut self, root: NodeId, holds: Holds, now: Instant, outcome: &mut Outcome) -> Holds {
-        let Layout { quota, queues, trees, .. } = &mut self.layout;
-        let tree = Tree::new(trees.get(&root).map_or(&[], Vec::as_slice), queues);
+        let Layout { quota, queues, trees, sharing_room, .. } = &mut self.layout;
+        let members = |root: &NodeId| trees.get(root).map_or(&[][..], Vec::as_slice);
+        let rivals = if sharing_room.contains(&root) {
+            sharing_room.iter().map(members).collect()
+        } else {
+            vec![members(&root)]
+        };
+        let tree = Tree::new(members(&root), queues);
         for queue in &tree.members {
             if let Some(inactive) = &queue.inactive {
                 self.lines.park_all(&queue.name, &Why::Inactive(inactive.clone()));
@@ -184,6 +206,10 @@ impl Engine {
         };
         let run = Run {
             tree: &tree,
+            queues,
+            rivals,
+            bookings: &mut self.bookings,
+            claims: Vec::new(),
             settings: &self.settings,
             namespaces: &self.catalog.namespaces,
             turn_of: &|local_queue, holders| turns.of(local_queue, holders),

@@ -3,6 +3,7 @@
 mod apply;
 mod decide;
 mod diagnose;
+mod likeness;
 mod report;
 mod totals;
 mod turns;
@@ -12,6 +13,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use indexmap::IndexSet;
 
+pub use self::likeness::Likeness;
+use crate::backfill::Bookings;
 use crate::catalog::Catalog;
 use crate::holders::Holders;
 use crate::holds::{Holds, Rounds};
@@ -35,6 +38,7 @@ pub struct Engine {
     holders: Holders,
     holds: Holds,
     rounds: Rounds,
+    bookings: Bookings,
     clusters: Clusters,
     recent: Recent,
     touched: Touched,
@@ -60,7 +64,8 @@ struct Touched {
 /// Queues to come back to, though nothing may happen in them.
 #[derive(Default)]
 struct Later {
-    /// When a workload that one of theirs could preempt has had its minimum runtime.
+    /// Such as when a workload of theirs is due for a booking, or one that it could preempt has had its
+    /// minimum runtime.
     alarms: BTreeMap<Name, Instant>,
     /// One queue of each tree that waits for a start to end, in the order of their turns.
     stalled: IndexSet<Name>,

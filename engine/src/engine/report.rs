@@ -2,6 +2,7 @@
 
 use super::Engine;
 use crate::Name;
+use crate::backfill::Booking;
 use crate::event::Reservation;
 use crate::holds::Hold;
 use crate::quota::NodeId;
@@ -38,6 +39,16 @@ impl Engine {
     /// What is held for this one.
     pub fn hold(&self, workload: &str) -> Option<&Reservation> {
         self.holds.get(workload)?.reservation.as_ref()
+    }
+
+    /// The booking of a ClusterQueue, if it has one.
+    pub fn booking(&self, queue: &str) -> Option<&Booking> {
+        self.bookings.by_queue.get(queue)
+    }
+
+    /// That of a waiting workload.
+    pub fn booking_of(&self, workload: &str) -> Option<&Booking> {
+        self.booking(self.lines.queue_of(workload)?).filter(|booking| **booking.workload() == *workload)
     }
 
     /// The workloads whose quota is held for this one. It has none if it waits for what others' leave over.

@@ -34,6 +34,11 @@ impl Engine {
         self.clusters.get(name).map(|cluster| (&cluster.spec, &cluster.ours, &cluster.others))
     }
 
+    pub(super) fn hear_of_worker(&mut self, name: Name) {
+        self.touched.clusters.insert(name);
+        self.bookings.take_heart();
+    }
+
     /// A preemptor that is refused gives up what was held for it.
     pub(super) fn hear_refusal(&mut self, offer: Offer, refusal: Refusal, at: Instant) {
         let Offer { workload, cluster, shape, trial } = offer;
@@ -75,12 +80,8 @@ impl Engine {
 
     /// What a hold keeps from other trees: the part of its room that those whom it awaits will not free.
     pub(super) fn claim_on_room(&self, hold: &Hold) -> Option<Footprint> {
-        let mut place = hold.reservation.as_ref().filter(|held| held.place.cluster.is_some())?.place.clone();
-        for leaving in hold.awaited().filter_map(|name| Some(&self.holders.get(name)?.footprint.place)) {
-            for (berth, amount) in leaving.berths.iter().filter(|_| leaving.cluster == place.cluster) {
-                place.berths.entry(berth.clone()).and_modify(|left| *left = (*left - amount).max(0));
-            }
-        }
-        Some(Footprint { place, ..Footprint::default() })
+        let place = &hold.reservation.as_ref().filter(|held| held.place.cluster.is_some())?.place;
+        let leaving = hold.awaited().filter_map(|name| Some((-1, &self.holders.get(name)?.footprint.place)));
+        Some(Footprint { place: place.net(leaving), ..Footprint::default() })
     }
 }

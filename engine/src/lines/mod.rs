@@ -4,6 +4,7 @@
 //! oldest member. A group that does not fit is parked until something changes that could let it in. So a
 //! million workloads that cannot run cost no more to pass over than their shapes do.
 
+mod group;
 mod order;
 mod parking;
 mod reasons;
@@ -16,6 +17,7 @@ use std::sync::Arc;
 use ordered_float::OrderedFloat;
 use slab::Slab;
 
+use self::group::Group;
 use crate::why::Why;
 use crate::workload::{LocalQueueId, Shape, Waiting};
 use crate::{Instant, Name};
@@ -38,6 +40,7 @@ pub struct Rank {
 pub struct Head {
     pub rank: Rank,
     pub shape: Arc<Shape>,
+    pub time_limit: Option<i64>,
 }
 
 #[derive(Default)]
@@ -54,17 +57,6 @@ pub struct Lines {
     reexplained: Vec<Name>,
 }
 
-struct Group {
-    shape: Arc<Shape>,
-    members: BTreeSet<(Instant, Name)>,
-    /// `None` while its LocalQueue leads nowhere.
-    queue: Option<Name>,
-    turn: Turn,
-    /// How many of its members have been passed over one by one. It is 0 between runs.
-    passed: usize,
-    why: Option<Why>,
-}
-
 #[derive(Default)]
 struct Line {
     standing: BTreeMap<(Turn, Rank), GroupId>,
@@ -74,19 +66,15 @@ struct Line {
     blocked: Option<(Name, Why)>,
 }
 
-impl Group {
-    fn position(&self) -> Option<(Turn, Rank)> {
-        let (since, workload) = self.members.iter().nth(self.passed)?.clone();
-        Some((self.turn, Rank { priority: Reverse(self.shape.priority), since, workload }))
-    }
-}
-
 impl Lines {
     pub fn contains(&self, workload: &str, waiting: &Waiting) -> bool {
-        let same = |&(id, since): &(GroupId, Instant)| {
-            since == waiting.since && *self.groups[id].shape == waiting.shape
+        let same = |(workload, &(id, since)): (&Name, &(GroupId, Instant))| {
+            let group = &self.groups[id];
+            since == waiting.since
+                && *group.shape == waiting.shape
+                && group.head_at(since, workload.clone()).time_limit == waiting.time_limit
         };
-        self.members.get(workload).is_some_and(same)
+        self.members.get_key_value(workload).is_some_and(same)
     }
 
     pub fn has_shape(&self, shape: &Shape) -> bool {
@@ -94,21 +82,25 @@ impl Lines {
     }
 
     /// Adds a workload that is not here yet, to the line that `route` names.
-    pub fn insert<S>(&mut self, workload: Name, shape: S, since: Instant, route: Result<Name, Why>)
-    where
+    pub fn insert<S>(
+        &mut self,
+        workload: Name,
+        shape: S,
+        (since, time_limit): (Instant, Option<i64>),
+        route: Result<Name, Why>,
+    ) where
         S: Borrow<Shape> + Into<Arc<Shape>>,
     {
         let known = self.by_shape.get(shape.borrow()).copied();
         let id = known.unwrap_or_else(|| self.add_group(shape.into(), route));
         self.members.insert(workload.clone(), (id, since));
-        let members = &mut self.groups[id].members;
-        if members.first().is_some_and(|(first, name)| (*first, name) < (since, &workload)) {
-            members.insert((since, workload));
+        if self.groups[id].verdict_covers(since, &workload, time_limit) {
+            self.groups[id].add(since, workload, time_limit);
             return self.count_one_more(id);
         }
-        // The verdict on the group was on its oldest member, and an older one may preempt more.
         self.step_out(id);
-        self.groups[id].members.insert((since, workload));
+        self.groups[id].add(since, workload, time_limit);
+        self.groups[id].start_over();
         self.step_in(id, false);
     }
 
@@ -119,15 +111,7 @@ impl Lines {
     }
 
     fn add_group(&mut self, shape: Arc<Shape>, route: Result<Name, Why>) -> GroupId {
-        let (queue, why, turn) = (route.clone().ok(), route.err(), self.turn(&shape.local_queue));
-        let id = self.groups.insert(Group {
-            shape: shape.clone(),
-            members: BTreeSet::new(),
-            queue,
-            turn,
-            passed: 0,
-            why,
-        });
+        let id = self.groups.insert(Group::new(shape.clone(), route, self.turn(&shape.local_queue)));
         self.by_local_queue.entry(shape.local_queue.clone()).or_default().insert(id);
         self.by_shape.insert(shape, id);
         id
@@ -173,14 +157,16 @@ impl Lines {
     }
 
     fn step_in(&mut self, id: GroupId, parked: bool) {
-        let group = &self.groups[id];
-        let (Some(queue), Some(position)) = (&group.queue, group.position()) else { return };
+        let group = &mut self.groups[id];
+        let Some(queue) = &group.queue else { return };
         let line = self.lines.entry(queue.clone()).or_default();
         line.waiting += group.members.len();
-        if parked {
-            line.parked.insert(id);
-        } else {
-            line.standing.insert(position, id);
+        match (!parked).then(|| group.position()).flatten() {
+            Some(position) => drop(line.standing.insert(position, id)),
+            None => {
+                group.start_over();
+                line.parked.insert(id);
+            }
         }
     }
 
@@ -222,7 +208,7 @@ impl Lines {
 
     pub fn head(&self, queue: &str) -> Option<Head> {
         let ((_, rank), &id) = self.lines.get(queue)?.standing.first_key_value()?;
-        Some(Head { rank: rank.clone(), shape: self.groups[id].shape.clone() })
+        Some(self.groups[id].head_at(rank.since, rank.workload.clone()))
     }
 
     /// The rank of the first in line that was not last held up by something other than room.
@@ -240,11 +226,7 @@ impl Lines {
     /// A workload, wherever it stands.
     pub fn get(&self, workload: &str) -> Option<Head> {
         let (workload, &(id, since)) = self.members.get_key_value(workload)?;
-        let shape = self.groups[id].shape.clone();
-        Some(Head {
-            rank: Rank { priority: Reverse(shape.priority), since, workload: workload.clone() },
-            shape,
-        })
+        Some(self.groups[id].head_at(since, workload.clone()))
     }
 
     pub fn queue_of(&self, workload: &str) -> Option<&Name> {

@@ -1,9 +1,9 @@
-//! The waiting workloads one by one, as people count them. Deciding never needs this.
+//! All that waits in a line, whether it stands or is parked.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use super::{GroupId, Lines};
+use super::{GroupId, Head, Lines};
 use crate::Name;
 use crate::workload::{LocalQueueId, Shape};
 
@@ -17,6 +17,14 @@ impl Lines {
         self.groups_in(queue).map(|id| (&*self.groups[*id].shape, self.groups[*id].members.len()))
     }
 
+    /// The oldest workload of each shape.
+    pub fn oldest(&self, queue: &str) -> impl Iterator<Item = Head> + use<'_> {
+        self.groups_in(queue).filter_map(|id| {
+            let ((since, workload), _) = self.groups[*id].members.first_key_value()?;
+            Some(self.groups[*id].head_at(*since, workload.clone()))
+        })
+    }
+
     fn groups_in(&self, queue: &str) -> impl Iterator<Item = &GroupId> + use<'_> {
         self.lines.get(queue).into_iter().flat_map(|line| line.standing.values().chain(&line.parked))
     }
@@ -28,7 +36,7 @@ impl Lines {
     /// It is lazy, so the first few cost only what the shapes do.
     fn merge<'a>(&'a self, ids: impl Iterator<Item = &'a GroupId>) -> impl Iterator<Item = &'a Name> {
         let (groups, mut rests): (Vec<_>, Vec<_>) =
-            ids.map(|id| (&self.groups[*id], self.groups[*id].members.iter())).unzip();
+            ids.map(|id| (&self.groups[*id], self.groups[*id].members.keys())).unzip();
         let count = groups.len();
         let mut next_of = move |index: usize| {
             let group = groups[index];

@@ -1,6 +1,6 @@
 //! Taking shapes out of their lines, and putting them back.
 
-use super::Lines;
+use super::{Lines, Rank};
 use crate::Name;
 use crate::why::Why;
 use crate::workload::Shape;
@@ -18,7 +18,6 @@ impl Lines {
     pub fn park(&mut self, workload: &str, why: Why) {
         if let Some(&(id, _)) = self.members.get(workload) {
             self.step_out(id);
-            self.groups[id].passed = 0;
             self.step_in(id, true);
             self.explain_group(id, why);
         }
@@ -38,11 +37,22 @@ impl Lines {
         self.passing.push(workload.clone());
     }
 
+    /// Has the next of its shape stand in for a head, of those whose time limit is at most `longest`. With
+    /// none, they are all parked.
+    pub fn skip_to_shorter(&mut self, head: &Rank, longest: i64, why: Why) {
+        let Some(&(id, _)) = self.members.get(&head.workload) else { return };
+        self.step_out(id);
+        let found = self.groups[id].skip_to_shorter(head, longest);
+        self.step_in(id, !found);
+        self.explain_group(id, why);
+        self.passing.extend(found.then(|| head.workload.clone()));
+    }
+
     /// Parks the rest of each group that was being passed over when the cycles ended.
     pub fn end_passing(&mut self) {
         for workload in std::mem::take(&mut self.passing) {
             let group = self.members.get(&workload).map(|(id, _)| &self.groups[*id]);
-            if let Some(why) = group.filter(|group| group.passed > 0).and_then(|group| group.why.clone()) {
+            if let Some(why) = group.filter(|group| group.is_passing()).and_then(|group| group.why.clone()) {
                 self.park(&workload, why);
             }
         }
@@ -60,6 +70,12 @@ impl Lines {
         self.unpark_where(queue, |why| {
             !matches!(why, Some(Why::NamespaceNotSelected | Why::WrongQueue { .. }))
         })
+    }
+
+    /// The same for those that a booking has held back.
+    pub fn unpark_held_back(&mut self, queue: &str) -> usize {
+        self.end_passing();
+        self.unpark_where(queue, |why| matches!(why, Some(Why::KeptFor(_))))
     }
 
     pub fn unpark_all(&mut self, queue: &str) {

@@ -24,7 +24,7 @@ impl Lines {
     pub(super) fn explain_group(&mut self, id: GroupId, why: Why) {
         let group = &mut self.groups[id];
         if !group.why.as_ref().is_some_and(|old| old.same_kind(&why)) {
-            self.reexplained.extend(group.members.iter().map(|(_, workload)| workload.clone()));
+            self.reexplained.extend(group.members.keys().map(|(_, workload)| workload.clone()));
         }
         group.why = Some(why);
     }

@@ -40,6 +40,11 @@ pub enum Mode {
 }
 
 impl Proposal {
+    /// The same, with nobody to evict and this obstacle.
+    pub fn turned_down(self, why: Why) -> Self {
+        Self { mode: Mode::NoFit(why), victims: Vec::new(), site: None, ..self }
+    }
+
     /// What keeps it from being accepted, if anything does.
     pub fn obstacle(&self) -> Option<&Why> {
         match &self.mode {
@@ -92,6 +97,12 @@ pub fn propose_again(contender: &Contender, earlier: Option<&[Assignment]>, ledg
     let cut = earlier.map_or(0, |earlier| contender.shape.pod_count().saturating_sub(pod_count(earlier)));
     let scope = earlier.map_or(Scope::All, Scope::Only);
     Scan { contender, scope, ledger, so_far: Proposal::default() }.run(cut.try_into().unwrap_or(u32::MAX))
+}
+
+/// As few pods as it could start with, in these flavors. It does not look at room.
+pub fn propose_least(contender: &Contender, scope: Scope, ledger: &mut Ledger) -> Proposal {
+    let cut = if contender.queue.fleet.is_some() { 0 } else { u32::MAX };
+    Scan { contender, scope, ledger, so_far: Proposal::default() }.run(cut)
 }
 
 fn propose_cut(contender: &Contender, scope: Scope, cut: u32, ledger: &mut Ledger) -> Proposal {

@@ -49,6 +49,8 @@ pub struct Account {
     pub used: Amount,
     /// What its children borrow, in all.
     owed: Amount,
+    /// What is not used, and is not free either, for as long as one workload is being judged.
+    aside: Amount,
 }
 
 impl Account {
@@ -99,7 +101,7 @@ impl Forest {
                 lending_limit: lending_limit.map(bounded),
             };
             *self.account_mut(id, slot) =
-                Account { slot: Some(slot), quota, total: quota.nominal, kept: 0, used: 0, owed: 0 };
+                Account { slot: Some(slot), quota, total: quota.nominal, ..Account::default() };
         }
         id
     }
@@ -131,7 +133,8 @@ impl Forest {
 
     pub fn account(&self, node: NodeId, slot: Slot) -> &Account {
         const NOTHING: Quota = Quota { nominal: 0, borrowing_limit: None, lending_limit: None };
-        const EMPTY: Account = Account { slot: None, quota: NOTHING, total: 0, kept: 0, used: 0, owed: 0 };
+        const EMPTY: Account =
+            Account { slot: None, quota: NOTHING, total: 0, kept: 0, used: 0, owed: 0, aside: 0 };
         self.nodes[node.0].accounts.get(slot.index).unwrap_or(&EMPTY)
     }
 
@@ -186,13 +189,26 @@ impl Forest {
         }
     }
 
+    /// Has at least so much count as used in this one account, when asked what is free.
+    pub fn set_aside(&mut self, node: NodeId, slot: Slot, amount: Amount) {
+        if let Some(account) = self.nodes[node.0].accounts.get_mut(slot.index) {
+            account.aside = account.aside.max(amount);
+        }
+    }
+
+    pub fn clear_aside(&mut self, node: NodeId, slot: Slot) {
+        if let Some(account) = self.nodes[node.0].accounts.get_mut(slot.index) {
+            account.aside = 0;
+        }
+    }
+
     pub fn fits(&self, queue: NodeId, usage: &Usage) -> bool {
         usage.iter().all(|(slot, amount)| amount <= self.free(queue, slot))
     }
 
     /// What the queue could take now.
     pub fn free(&self, queue: NodeId, slot: Slot) -> Amount {
-        self.obtainable(queue, slot, |account| account.used).max(0)
+        self.obtainable(queue, slot, |account| account.used + account.aside).max(0)
     }
 
     /// What is free for the queue and for nobody outside its branch, since it is not lent.

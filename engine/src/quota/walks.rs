@@ -14,6 +14,14 @@ impl Forest {
         self.nodes[node.0].parent.is_none()
     }
 
+    /// The lowest node that has both at or under it, if they are in one tree.
+    pub fn meet(&self, mut one: NodeId, mut other: NodeId) -> Option<NodeId> {
+        while one != other {
+            (one, other) = (self.nodes[one.max(other).0].parent?, one.min(other));
+        }
+        Some(one)
+    }
+
     /// The two children of the lowest common ancestor of two queues, in the order of the queues.
     pub fn sides(&self, mut ours: NodeId, mut theirs: NodeId) -> (NodeId, NodeId) {
         while let (Some(above_ours), Some(above_theirs)) =

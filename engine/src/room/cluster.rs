@@ -20,6 +20,8 @@ pub struct Cluster {
     /// Counted from our own records, so it is never behind our decisions.
     pub ours: Berths,
     pub others: Berths,
+    /// What is kept from the workload that is being judged.
+    pub aside: Berths,
     /// How many pods we have placed there.
     pub pods: u64,
     pub rations: Rations,
@@ -84,7 +86,13 @@ impl Cluster {
     fn queue_named(&self, name: &str) -> Option<WorkerQueue<'_>> {
         let Insight::Seen(seen) = &self.spec.insight else { return None };
         let (name, spec) = seen.queues.get_key_value(name)?;
-        Some(WorkerQueue { name, spec, flavors: &seen.flavors, used: [&self.ours, &self.others] })
+        Some(WorkerQueue {
+            name,
+            spec,
+            flavors: &seen.flavors,
+            used: [&self.ours, &self.others],
+            aside: &self.aside,
+        })
     }
 
     pub fn prospect(&self, shape: &Shape) -> Result<Prospect, Unavailable> {

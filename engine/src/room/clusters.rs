@@ -68,6 +68,10 @@ impl Clusters {
             .collect()
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = (&Name, &Cluster)> {
+        self.by_name.iter()
+    }
+
     pub fn get(&self, name: &str) -> Option<&Cluster> {
         self.by_name.get(name)
     }
@@ -219,6 +223,21 @@ impl Room for Clusters {
 
     fn withdrawn(&mut self, shape: &Shape, place: &Place) {
         self.spend(shape, place, -1);
+    }
+
+    fn set_aside(&mut self, place: &Place) {
+        if let Some(cluster) = place.cluster.as_ref().and_then(|name| self.by_name.get_mut(name)) {
+            for (berth, amount) in &place.berths {
+                let aside = cluster.aside.entry(berth.clone()).or_default();
+                *aside = bounded(*amount).max(*aside);
+            }
+        }
+    }
+
+    fn clear_aside(&mut self, place: &Place) {
+        if let Some(cluster) = place.cluster.as_ref().and_then(|name| self.by_name.get_mut(name)) {
+            cluster.aside.clear();
+        }
     }
 
     fn occupy(&mut self, Footprint { place, pod_sets, .. }: &Footprint) {

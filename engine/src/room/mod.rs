@@ -9,12 +9,12 @@ mod score;
 
 pub use clusters::Clusters;
 
-use crate::Name;
 use crate::fleet::Berths;
 use crate::holders::Footprint;
 use crate::layout::Queue;
 use crate::why::Why;
 use crate::workload::Shape;
+use crate::{Amount, Name, bounded};
 
 /// Where a workload's pods go.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -38,6 +38,18 @@ pub struct Site {
 }
 
 impl Place {
+    /// What is left of it after adding so many times each of some others. Those on other workers do not count.
+    pub(crate) fn net<'a>(&self, others: impl IntoIterator<Item = (Amount, &'a Self)>) -> Self {
+        let mut net = Self { trial: false, ..self.clone() };
+        for (sign, other) in others.into_iter().filter(|(_, other)| other.cluster == self.cluster) {
+            for (berth, amount) in &mut net.berths {
+                *amount += sign * other.berths.get(berth).map_or(0, |it| bounded(*it));
+            }
+        }
+        net.berths.retain(|_, amount| *amount > 0);
+        net
+    }
+
     pub(crate) fn site(&self) -> Option<Site> {
         Some(Site { cluster: self.cluster.clone()?, trial: self.trial, scarce: Vec::new() })
     }
@@ -71,6 +83,11 @@ pub trait Room {
 
     /// Hears that such a place was not taken up after all.
     fn withdrawn(&mut self, shape: &Shape, place: &Place);
+
+    /// Has at least so much count as taken, and as not to be had by borrowing or preempting either.
+    fn set_aside(&mut self, place: &Place);
+
+    fn clear_aside(&mut self, place: &Place);
 
     fn occupy(&mut self, footprint: &Footprint);
 

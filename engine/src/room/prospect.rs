@@ -31,6 +31,8 @@ pub struct WorkerQueue<'a> {
     pub flavors: &'a BTreeMap<Name, FlavorSpec>,
     /// By us, and by everyone else.
     pub used: [&'a Berths; 2],
+    /// The worker takes this for free, and would give it to an offer that it could otherwise only borrow for.
+    pub aside: &'a Berths,
 }
 
 /// What a pod set would take in one flavor, with what the earlier ones have taken there.
@@ -138,7 +140,7 @@ impl WorkerQueue<'_> {
     }
 
     fn used(&self, berth: &Berth) -> Amount {
-        self.used.iter().filter_map(|amounts| amounts.get(berth)).sum()
+        self.used.iter().chain([&self.aside]).filter_map(|amounts| amounts.get(berth)).sum()
     }
 
     fn is_free(&self, Take { berth, needed, quota }: &Take) -> bool {
@@ -147,14 +149,15 @@ impl WorkerQueue<'_> {
 
     /// Why neither borrowing nor preempting could make room for it, if neither could.
     fn misfit(&self, Take { berth, needed, quota }: &Take) -> Option<Misfit> {
-        let borrowable = if self.spec.cohort.is_some() { quota.borrowing_limit? } else { 0 };
+        let is_open = !self.aside.contains_key(berth);
+        let borrowable = if is_open && self.spec.cohort.is_some() { quota.borrowing_limit? } else { 0 };
         let (resource, needed, most) =
             (berth.resource.clone(), *needed, bounded(quota.nominal) + bounded(borrowable));
         let free = (most - self.used(berth)).max(0);
         if needed > most {
             return Some(Misfit::TooLarge { resource, needed, most });
         }
-        let preempts = self.spec.preemption.within_queue != Preempts::Never;
+        let preempts = is_open && self.spec.preemption.within_queue != Preempts::Never;
         (needed > free && !preempts).then_some(Misfit::Short { resource, needed, free })
     }
 }

@@ -15,8 +15,8 @@ use crate::holders::Footprint;
 use crate::layout::Queue;
 use crate::lines::Head;
 use crate::policy::Preempts;
-use crate::proposal::{Mode, Proposal, Scope, propose};
-use crate::room::{Demand, Place};
+use crate::proposal::{Mode, Proposal, Scope};
+use crate::room::Place;
 use crate::victims::{Victim, lift_all};
 use crate::why::Why;
 
@@ -54,19 +54,23 @@ struct Cycle<'r, 'a> {
 impl<'a> Run<'a> {
     pub(super) fn run_cycles(&mut self) {
         let (mut memory, mut queues) = (Memory::default(), self.tree.active.clone());
-        let (mut rejudged, mut freed) = (0, false);
+        let (mut rejudged, mut freed, mut rebooked) = (0, false, false);
+        if self.review_bookings() {
+            self.unpark_held_back();
+        }
         loop {
             let heads = self.heads(&queues, &memory);
             queues = heads.iter().map(|(queue, _)| *queue).collect();
             let (winners, victims, gone) = Default::default();
             let mut cycle = Cycle { run: self, memory: &mut memory, winners, victims, gone, moved: false };
-            cycle.run(heads);
+            let any_won = cycle.run(heads);
             freed |= !cycle.victims.is_empty();
             let moved = cycle.moved;
+            rebooked |= any_won && self.review_bookings();
             let settled = !memory.next_cycle(moved) || queues.is_empty();
-            if freed && (settled || rejudged < EAGER_SHAPES) {
-                rejudged += self.unpark_tree();
-                (queues, freed) = (self.tree.active.clone(), false);
+            if (freed || rebooked) && (settled || rejudged < EAGER_SHAPES) {
+                rejudged += self.unpark_held_back() + if freed { self.unpark_tree() } else { 0 };
+                (queues, freed, rebooked) = (self.tree.active.clone(), false, false);
                 memory.forget_idleness();
             } else if settled {
                 self.lines.end_passing();
@@ -81,16 +85,6 @@ impl<'a> Run<'a> {
             first.and_then(|first| self.lines.get(first)).or_else(|| self.lines.head(&queue.name))
         };
         queues.iter().filter_map(|queue| Some((*queue, head(queue)?))).collect()
-    }
-
-    pub(super) fn propose(
-        &mut self,
-        queue: &Queue,
-        head: &Head,
-        scope: Scope,
-        gone: &HashSet<Name>,
-    ) -> Proposal {
-        self.contending((queue, head), gone, |contender, ledger| propose(contender, scope, ledger))
     }
 
     fn explain_blocked_heads(&mut self, queues: &[&'a Queue]) {
@@ -110,7 +104,8 @@ impl<'a> Run<'a> {
 }
 
 impl<'a> Cycle<'_, 'a> {
-    fn run(&mut self, heads: Vec<(&'a Queue, Head)>) {
+    /// Says whether any has won.
+    fn run(&mut self, heads: Vec<(&'a Queue, Head)>) -> bool {
         let entries = heads.into_iter().filter_map(|(queue, head)| self.enter(queue, head)).collect();
         let mut order = Order::new(entries, self.run.settings.fair_sharing.is_some());
         let unclaimed = self.run.ledger.mark();
@@ -119,7 +114,9 @@ impl<'a> Cycle<'_, 'a> {
         }
         self.run.ledger.rewind(unclaimed);
         self.victims.iter().for_each(|victim| self.memory.changed(victim.node));
+        let any_won = !self.winners.is_empty();
         self.run.make_all(std::mem::take(&mut self.winners));
+        any_won
     }
 
     /// A head that has no business in its queue is parked, even in a strict one.
@@ -127,7 +124,7 @@ impl<'a> Cycle<'_, 'a> {
         let cursor = self.memory.take_cursor(queue.node, &head.rank.workload);
         match (self.run.screen(queue, &head), &head.shape.flaw) {
             (Some(why), _) => self.pass_over(&head, why),
-            (None, Some(_)) if queue.spec.strict => {}
+            (None, Some(_)) if self.run.blocks_its_line(queue, &head) => {}
             (None, Some(flaw)) => self.pass_over(&head, Why::Flawed(flaw.clone())),
             (None, None) => {
                 let proposal = self.run.propose(queue, &head, Scope::After(&cursor), &self.gone);
@@ -151,7 +148,7 @@ impl<'a> Cycle<'_, 'a> {
         if self.is_out_of_turn(&entry) {
             return;
         }
-        match self.place(&entry) {
+        match self.run.fit((entry.queue, &entry.head), &entry.proposal, &self.victims) {
             Some(place) => self.accept(entry, place),
             None => self.memory.keep_cursor(&entry.head.rank.workload, entry.proposal.cursor),
         }
@@ -183,14 +180,6 @@ impl<'a> Cycle<'_, 'a> {
         entry.proposal.victims.is_empty() && (starts_here || self.run.must_wait_for_a_start())
     }
 
-    /// Where it fits, given the claims so far, once the victims so far and its own have gone.
-    fn place(&mut self, Entry { queue, head, proposal, .. }: &Entry) -> Option<Place> {
-        self.run.ledger.trying(|ledger| {
-            lift_all(self.victims.iter().chain(&proposal.victims), ledger);
-            ledger.fit(Demand { queue, shape: &head.shape, site: proposal.site.as_ref() }, &proposal.usage)
-        })
-    }
-
     fn accept(&mut self, Entry { queue, head, proposal, .. }: Entry<'a>, place: Place) {
         let promise = self.run.draw_up(queue, head, proposal, place);
         self.run.ledger.take(queue.node, &promise.holder.footprint);
@@ -212,14 +201,18 @@ impl<'a> Cycle<'_, 'a> {
             self.claim_entitlement(entry.queue, &entry.proposal);
         }
         let Entry { queue, head, proposal, narrowed } = entry;
-        if queue.spec.strict || !proposal.cursor.is_empty() {
+        if self.run.blocks_its_line(queue, &head) || !proposal.cursor.is_empty() {
             return self.memory.keep_cursor(&head.rank.workload, proposal.cursor);
         }
         let why = match proposal.obstacle() {
             Some(why) if !narrowed => why.clone(),
             _ => self.run.why(queue, &head),
         };
-        self.run.lines.park(&head.rank.workload, why);
+        // It fits a flavor that its cursor passed over, and that may be the one which is kept for it.
+        if why == Why::Outranked && !self.run.claims.is_empty() {
+            return;
+        }
+        self.run.park(queue, &head, why);
         self.moved = true;
     }
 

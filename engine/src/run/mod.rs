@@ -5,12 +5,15 @@
 //! which they have all gone, and each workload that wins quota there gets a *promise*:
 //!
 //! 1. The holds that earlier runs left are made promises again (`promise`).
-//! 2. Cycles run until nothing more fits, and make new ones (`cycle`).
+//! 2. Cycles run until nothing more fits, and make new ones (`cycle`). They keep clear of what is booked for
+//!    workloads that have waited long (`booking`, `backfill`).
 //! 3. The future is undone. Each promise that fits the present becomes a reservation, and each other one a
 //!    hold (`release`).
 //!
 //! Whatever the future holds, only step 3 gives out quota, so no limit is passed at any moment.
 
+mod backfill;
+mod booking;
 mod cycle;
 mod memory;
 mod order;
@@ -24,6 +27,7 @@ use indexmap::IndexMap;
 
 use self::promise::Promise;
 use self::release::Released;
+use crate::backfill::{Bookings, Claim};
 use crate::event::{Outcome, Preemption};
 use crate::holders::{Holder, Holders};
 use crate::holds::{Holds, Rounds};
@@ -39,6 +43,10 @@ use crate::{Instant, Name};
 
 pub struct Run<'a> {
     pub tree: &'a Tree<'a>,
+    /// Those of every tree.
+    pub queues: &'a BTreeMap<Name, Queue>,
+    /// The queues of each tree that contends with this one for room, or else of this one alone.
+    pub rivals: Vec<&'a [Name]>,
     pub settings: &'a Settings,
     pub namespaces: &'a BTreeMap<Name, Labels>,
     /// Works out a LocalQueue's turn, if its ClusterQueue goes by turns.
@@ -50,6 +58,9 @@ pub struct Run<'a> {
     pub lines: &'a mut Lines,
     pub holders: &'a mut Holders,
     pub rounds: &'a mut Rounds,
+    pub bookings: &'a mut Bookings,
+    /// Those of the bookings that concern this tree, from the first to be served. It starts empty.
+    pub claims: Vec<Claim>,
     /// When to judge each queue's parked workloads again.
     pub alarms: &'a mut BTreeMap<Name, Instant>,
     pub outcome: &'a mut Outcome,
@@ -152,7 +163,7 @@ impl<'a> Run<'a> {
         }
     }
 
-    fn back_in_line(&mut self, queue: &Queue, Head { rank, shape }: Head) {
-        self.lines.insert(rank.workload, shape, rank.since, Ok(queue.name.clone()));
+    fn back_in_line(&mut self, queue: &Queue, Head { rank, shape, time_limit }: Head) {
+        self.lines.insert(rank.workload, shape, (rank.since, time_limit), Ok(queue.name.clone()));
     }
 }

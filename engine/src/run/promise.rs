@@ -96,6 +96,7 @@ impl<'a> Run<'a> {
             tenure: Tenure {
                 priority,
                 since,
+                time_limit: head.time_limit,
                 reserved_at: self.now,
                 starting: victims.is_empty(),
                 ..Tenure::default()

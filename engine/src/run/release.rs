@@ -12,7 +12,7 @@ use crate::holds::{Hold, Holds};
 use crate::lines::{Rank, Turn};
 use crate::proposal::{Mode, Scope};
 use crate::quota::NodeId;
-use crate::room::{Demand, Place};
+use crate::room::Place;
 use crate::victims::Role;
 use crate::workload::pod_count;
 
@@ -94,12 +94,9 @@ impl<'a> Run<'a> {
     fn move_to_free_flavors(&mut self, promise: &mut Promise<'a>) -> Option<Place> {
         let proposal = self.propose(promise.queue, &promise.head, Scope::All, &HashSet::new());
         let as_large = pod_count(&proposal.pod_sets) >= pod_count(&promise.holder.footprint.pod_sets);
-        let demand = Demand { queue: promise.queue, shape: &promise.head.shape, site: None };
         let as_sure = |place: &Place| !place.trial || promise.holder.footprint.place.trial;
-        let place = self
-            .ledger
-            .fit(demand, &proposal.usage)
-            .filter(|place| as_large && as_sure(place) && matches!(proposal.mode, Mode::Fit))?;
+        (as_large && matches!(proposal.mode, Mode::Fit)).then_some(())?;
+        let place = self.fit((promise.queue, &promise.head), &proposal, &[]).filter(as_sure)?;
         *promise = self.draw_up(promise.queue, promise.head.clone(), proposal, place.clone());
         Some(place)
     }

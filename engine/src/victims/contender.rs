@@ -39,7 +39,7 @@ pub struct Contender<'a> {
 }
 
 impl<'a> Contender<'a> {
-    pub fn new(field: &'a Field, queue: &'a Queue, Head { shape, rank }: &'a Head) -> Self {
+    pub fn new(field: &'a Field, queue: &'a Queue, Head { shape, rank, .. }: &'a Head) -> Self {
         let spent = (!field.rounds.any_left(&queue.name, &rank.workload)).then_some(Restraint::OutOfRounds);
         let barred = if shape.may_preempt { spent } else { Some(Restraint::Forbidden) };
         Self { field, queue, shape, since: rank.since, barred, first_shield: Cell::new(None) }
@@ -103,7 +103,7 @@ impl<'a> Contender<'a> {
     /// When the holder will have had its queue's minimum runtime, unless it has.
     pub fn shield(&self, holder: &Holder, queue: &Queue) -> Option<Instant> {
         let (tenure, least) = (holder.tenure, queue.spec.preemption.min_runtime_millis);
-        let end = tenure.admitted_at.unwrap_or(tenure.reserved_at).after(least);
+        let end = tenure.started_at().after(least);
         (least > 0 && self.field.now < end && !tenure.leaving && !holder.promised).then_some(end)
     }
 

@@ -53,7 +53,8 @@ impl Cluster {
                     (Name::from(format!("w{}", self.clock)), ranked(&queue.to_string(), 1, priority));
                 (shape.pod_sets[0].count, shape.pod_sets[0].min_count) =
                     (pods, least.map(|least| least.min(pods)));
-                workloads.insert(name.clone(), Waiting { shape, since: Instant(self.clock) });
+                workloads
+                    .insert(name.clone(), Waiting { shape, since: Instant(self.clock), time_limit: None });
                 Some(name)
             }
             Step::End(index) => pick(index, workloads.keys().collect()).inspect(|name| {
@@ -144,7 +145,7 @@ fn assert_allowed(
     Preemption { victim, preemptor, queue, grounds }: &Preemption,
     now: Instant,
 ) {
-    let (victim, Waiting { shape, since }) = (&model.running[victim], &model.workloads[preemptor]);
+    let (victim, Waiting { shape, since, .. }) = (&model.running[victim], &model.workloads[preemptor]);
     let [ours, theirs]: [usize; 2] = [queue, &victim.queue].map(|name| name.parse().unwrap());
     assert_eq!((model.root(ours), queue), (model.root(theirs), &shape.local_queue.name));
     assert_eq!(*grounds == Grounds::SameQueue, ours == theirs);

@@ -3,9 +3,12 @@
 #![expect(clippy::unwrap_used, clippy::panic, reason = "in a test, a panic is the report")]
 
 mod across;
+mod backfill;
+mod bookings;
 mod cluster;
 mod fair_share;
 mod fleets;
+mod forecasts;
 mod history;
 mod holds;
 mod preemption;

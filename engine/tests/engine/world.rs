@@ -87,10 +87,11 @@ pub fn holding(
     waiting: &Waiting,
     now: Instant,
 ) -> Holding {
-    let Waiting { shape, since } = waiting.clone();
+    let Waiting { shape, since, time_limit } = waiting.clone();
     let tenure = Tenure {
         priority: shape.priority,
         since,
+        time_limit,
         reserved_at: now,
         admitted_at: Some(now),
         ..Tenure::default()
@@ -129,8 +130,20 @@ impl World {
     /// Each is younger than the last.
     pub fn submit(&mut self, name: &str, shape: Shape) -> &mut Self {
         self.arrivals += 1;
-        self.submitted.insert(name.into(), Waiting { shape, since: Instant(self.arrivals) });
+        self.submitted
+            .insert(name.into(), Waiting { shape, since: Instant(self.arrivals), time_limit: None });
         self.stop(name)
+    }
+
+    /// The same, with a time limit.
+    pub fn submit_for(&mut self, name: &str, shape: Shape, millis: i64) -> &mut Self {
+        self.submit(name, shape).submitted.get_mut(name).unwrap().time_limit = Some(millis);
+        self.stop(name)
+    }
+
+    pub fn at(&mut self, now: i64) -> &mut Self {
+        self.now = now;
+        self
     }
 
     /// Submits `name0`, `name1` and so on.

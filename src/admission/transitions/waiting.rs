@@ -91,6 +91,7 @@ impl Situation<'_> {
             local_queue: &spec.queue_name,
             cluster_queue: self.cluster_queue(),
             awaited: &self.engine.awaited(&meta.key.0).collect::<Vec<_>>(),
+            booking: self.engine.booking_of(&meta.key.0),
             avoided: status.placement.as_ref().map_or(&[], |placement| &placement.avoid),
             limit: &|flavor, misfit| self.engine.limit(self.cluster_queue(), flavor, misfit),
             first_pod_set: spec.pod_sets.first().map_or("", |pod_set| &pod_set.name),

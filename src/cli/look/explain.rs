@@ -43,6 +43,7 @@ fn text(explanation: &Explanation, wide: bool) -> String {
         format!("{}: {}", paint(&printable(&job.reason), style_of(job.state)), printable(&job.message)),
     ];
     opening.extend(never_fits.then(|| paint(shown::NEVER_FITS, BAD)));
+    opening.extend(shown::outlook(job).iter().map(|it| printable(it)));
     let asks = || printable(&format!("Priority {}; {}.", job.priority, shown::requests(&job.requests)));
     opening.extend((!job.requests.is_empty()).then(asks));
 

@@ -88,8 +88,8 @@ async fn mistyped(inquiry: &Inquiry, within: &Within, query: &JobQuery) -> Resul
 }
 
 fn table(jobs: &[QueuedJob], with_namespace: bool, wide: bool) -> Table {
-    let usual = ["NAME", "KIND", "QUEUE", "STATE", "POSITION", "CLUSTER", "AGE", "REASON"];
-    let more = ["CLUSTERQUEUE", "PRIORITY", "REQUESTS", "MESSAGE"].into_iter().filter(|_| wide);
+    let usual = ["NAME", "KIND", "QUEUE", "STATE", "POSITION", "CLUSTER", "AGE", "STARTS", "REASON"];
+    let more = ["CLUSTERQUEUE", "PRIORITY", "REQUESTS", "BASIS", "MESSAGE"].into_iter().filter(|_| wide);
     let (mut table, now) = (
         Table::new(with_namespace.then_some("NAMESPACE").into_iter().chain(usual).chain(more)),
         Timestamp::now(),
@@ -104,6 +104,7 @@ fn table(jobs: &[QueuedJob], with_namespace: bool, wide: bool) -> Table {
             or_dash(job.position),
             or_dash(job.cluster.as_ref()),
             shown::age(job.metadata.creation_timestamp, now),
+            or_dash(shown::starts(job, now)),
             or_dash(shown::has_telling_reason(job).then_some(&job.reason)),
         ]);
         if wide {
@@ -112,6 +113,7 @@ fn table(jobs: &[QueuedJob], with_namespace: bool, wide: bool) -> Table {
                 or_dash(job.cluster_queue.as_ref()),
                 job.priority.to_string(),
                 requests,
+                or_dash(job.estimate.as_ref().map(|it| &it.reason)),
                 job.message.clone(),
             ]);
         }

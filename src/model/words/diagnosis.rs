@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use roadstead_api::keys;
 use roadstead_engine::{
-    Amount, Diagnosis, FlavorTrial, Halt, Inactive, Misfit, Occupant, Stance, Unavailable, Why,
+    Amount, Booking, Diagnosis, FlavorTrial, Halt, Inactive, Misfit, Occupant, Stance, Unavailable, Why,
 };
 
 use super::{Waiter, counted, misfit, restrained, workers};
@@ -273,6 +274,22 @@ pub fn remedy(
         Why::Outranked => "Wait until the job that is ahead of it in its cohort has started.".into(),
         Why::Held => "Nothing is needed: it starts once they have stopped.".into(),
         Why::OthersStarting => "Wait until the pods of the job that is starting are ready.".into(),
-        Why::NoFlavor { .. } | Why::NoWorker(_) => return None,
+        Why::NoFlavor { .. } | Why::NoWorker(_) | Why::KeptFor(_) => return None,
     })
+}
+
+/// For a job that is held back by the booking of the one that is called `who`.
+pub fn way_past(booking: &Booking, who: &str, now: Timestamp) -> Vec<String> {
+    let place = booking.cluster().map(|it| format!(" on {it:?}")).unwrap_or_default();
+    let wait = format!(
+        "Wait until {who}, which has the reservation of ClusterQueue {:?}{place}, has started.",
+        booking.queue
+    );
+    let slip_in = |start| {
+        let end = Some(timestamp(start)).filter(|end| now < *end)?;
+        Some(format!("Or give it a label {} by which it ends before {end:.0}.", keys::MAX_EXEC_TIME))
+    };
+    let no_gap =
+        "No time limit would let it start first, since jobs that the reservation waits for declare none.";
+    [Some(wait), booking.starts_by.map_or(Some(no_gap.into()), slip_in)].into_iter().flatten().collect()
 }

@@ -2,6 +2,7 @@
 //! people.
 
 pub mod diagnosis;
+pub mod estimates;
 pub mod totals;
 mod workers;
 
@@ -9,7 +10,9 @@ use std::fmt::Display;
 
 use roadstead_api::keys;
 use roadstead_api::kueue::AvoidedCluster;
-use roadstead_engine::{Grounds, Halt, Inactive, Limit, Misfit, Name, Preemption, Restraint, Runs, Why};
+use roadstead_engine::{
+    Booking, Grounds, Halt, Inactive, Limit, Misfit, Name, Preemption, Restraint, Runs, Why,
+};
 
 use super::resources::quantity;
 use super::workload::timestamp;
@@ -41,12 +44,22 @@ pub struct Waiter<'a> {
     pub first_pod_set: &'a str,
     /// The workloads whose quota is held for it.
     pub awaited: &'a [&'a Name],
+    pub booking: Option<&'a Booking>,
     pub avoided: &'a [AvoidedCluster],
     /// The limit behind a flavor's misfit.
     pub limit: &'a dyn Fn(&str, &Misfit) -> Option<Limit>,
 }
 
 pub fn waiting(why: &Why, waiter: &Waiter) -> Words {
+    let mut words = obstacle(why, waiter);
+    if let Some(booking) = waiter.booking {
+        let place = booking.cluster().map(|it| format!(" on worker cluster {it:?}")).unwrap_or_default();
+        words.message += &format!(" It has a reservation{place}, which later jobs may not delay.");
+    }
+    words
+}
+
+fn obstacle(why: &Why, waiter: &Waiter) -> Words {
     let Waiter { namespace, local_queue, cluster_queue: queue, .. } = waiter;
     match why {
         Why::NoLocalQueue if local_queue.is_empty() && waiter.has_job => Words::new(
@@ -98,6 +111,13 @@ pub fn waiting(why: &Why, waiter: &Waiter) -> Words {
         Why::Outranked => Words::new(
             "WaitingForQuota",
             format!("Another queue in the cohort of ClusterQueue {queue:?} is ahead for the same quota."),
+        ),
+        Why::KeptFor(_) => Words::new(
+            "WaitingForQuota",
+            format!(
+                "What it needs in ClusterQueue {queue:?} is reserved for a job that has waited long, and it \
+                 is not sure to end before that one starts."
+            ),
         ),
         Why::Held => Words::new("WaitingForPreemptedWorkloads", held(waiter)),
         Why::OthersStarting => Words::new(
@@ -323,6 +343,7 @@ mod tests {
                 has_job: true,
                 awaits_victims: false,
                 awaited: &[],
+                booking: None,
                 avoided: &[],
                 limit: &|_, _| None,
             },

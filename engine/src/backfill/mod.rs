@@ -1,0 +1,79 @@
+//! Keeping quota and room for a workload that has waited long, and letting others use them meanwhile.
+//!
+//! A queue's first workload that has waited long enough gets a *booking*: the flavors and the worker in which
+//! it will fit soonest, if every workload runs until its time limit. A booking uses nothing. It has a *claim*,
+//! which is what it needs beyond what those workloads will free by then. A later workload that would still be
+//! running then has to fit with the claim set aside.
+//!
+//! If the limits do not free enough, nobody can tell when the booking begins. Its claim is then all that it
+//! needs, so that whatever comes free stays free.
+
+mod claim;
+mod leavers;
+mod search;
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
+
+pub use self::claim::Claim;
+pub use self::leavers::Leavers;
+pub use self::search::Search;
+use crate::holders::Footprint;
+use crate::lines::Rank;
+use crate::workload::Shape;
+use crate::{Instant, Name};
+
+const MOST_HOPELESS: usize = 10_000;
+
+/// Quota and room that are being gathered for a waiting workload.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Booking {
+    /// Its ClusterQueue.
+    pub queue: Name,
+    /// When it will fit at the latest, if time limits say so and nothing with a better right comes first.
+    pub starts_by: Option<Instant>,
+    pub(crate) rank: Rank,
+    pub(crate) footprint: Arc<Footprint>,
+}
+
+impl Booking {
+    pub fn workload(&self) -> &Name {
+        &self.rank.workload
+    }
+
+    /// The worker on which room is kept.
+    pub fn cluster(&self) -> Option<&Name> {
+        self.footprint.place.cluster.as_ref()
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Bookings {
+    /// A queue has one at most.
+    pub by_queue: HashMap<Name, Booking>,
+    /// When each queue's last booking ended. Its next is no older than that, or a queue with a long line
+    /// would always have the oldest.
+    pub ended_at: HashMap<Name, Instant>,
+    /// The queues in which workloads are parked for the sake of a booking.
+    pub held_back: BTreeSet<Name>,
+    /// Shapes that would not fit if every workload of ours had left. Finding that out takes long.
+    hopeless: HashSet<Arc<Shape>>,
+}
+
+impl Bookings {
+    pub fn is_hopeless(&self, shape: &Shape) -> bool {
+        !self.hopeless.is_empty() && self.hopeless.contains(shape)
+    }
+
+    pub fn give_up_on(&mut self, shape: Arc<Shape>) {
+        if self.hopeless.len() >= MOST_HOPELESS {
+            self.hopeless.clear();
+        }
+        self.hopeless.insert(shape);
+    }
+
+    /// Something has changed other than what our workloads use.
+    pub fn take_heart(&mut self) {
+        self.hopeless.clear();
+    }
+}

@@ -1,0 +1,201 @@
+//! Finding where and when a workload will fit, by letting those before it leave in turn.
+
+use std::sync::Arc;
+
+use super::Claim;
+use super::leavers::{Horizon, Leaver, Leavers};
+use crate::Instant;
+use crate::holders::Footprint;
+use crate::ledger::{Aside, Ledger, Mark};
+use crate::lines::Head;
+use crate::proposal::{Mode, Scope, propose_least};
+use crate::room::{Demand, Site};
+use crate::victims::Contender;
+
+/// For one workload. It leaves the ledger as it found it.
+pub struct Search<'s, 'h, 'l> {
+    /// It is unarmed: a booking waits for others to end, and evicts nobody.
+    contender: &'s Contender<'s>,
+    head: &'s Head,
+    ledger: &'s mut Ledger<'l>,
+    holders: &'s mut Leavers<'h>,
+    /// The bookings that are served before this one, in the order in which they will have ended.
+    ahead: Vec<Leaver<'s>>,
+    /// The holders and those bookings together, as far as they have been needed.
+    order: Vec<Leaver<'s>>,
+    ahead_in_order: usize,
+    /// One for each of them that is taken to have left, from before it did.
+    marks: Vec<Mark>,
+}
+
+/// What a search may choose from.
+#[derive(Clone, Copy)]
+struct Choices<'c> {
+    flavors: Scope<'c>,
+    /// `None` if it is all one where it runs.
+    sites: Option<&'c [Site]>,
+    /// Only those that have a time limit are taken to leave.
+    by_limits: bool,
+}
+
+impl<'s, 'h: 's, 'l> Search<'s, 'h, 'l> {
+    pub fn new(
+        (contender, head): (&'s Contender<'s>, &'s Head),
+        ahead: &'s [Claim],
+        holders: &'s mut Leavers<'h>,
+        ledger: &'s mut Ledger<'l>,
+    ) -> Self {
+        let leaver = |claim: &'s Claim| Leaver {
+            horizon: claim.ends_by.map_or(Horizon::Last, Horizon::By),
+            queue: claim.queue,
+            footprint: &claim.footprint,
+        };
+        let mut ahead: Vec<_> = ahead.iter().map(leaver).collect();
+        ahead.sort_by_key(|leaver| leaver.horizon);
+        Self {
+            contender,
+            head,
+            ledger,
+            holders,
+            ahead,
+            order: Vec::new(),
+            ahead_in_order: 0,
+            marks: Vec::new(),
+        }
+    }
+
+    /// The soonest that time limits vouch for. Failing that, what it had `before`, since moving on would
+    /// throw away what has been gathered. Failing that, wherever it is likely to fit first.
+    pub fn best(mut self, before: Option<&Footprint>) -> Option<Claim> {
+        let Contender { queue, shape, .. } = *self.contender;
+        let sites = self.ledger.room().sites(Demand { queue, shape, site: None });
+        let (sure, unsure) =
+            sites.as_deref().map(|it| it.split_at(it.partition_point(|it| !it.trial))).unzip();
+        let anywhere = |sites, by_limits| Choices { flavors: Scope::All, sites, by_limits };
+        self.after_those_ahead(|search| {
+            (search.claim(anywhere(sure, true)))
+                .or_else(|| search.claim_again(before?))
+                .or_else(|| search.claim(anywhere(sure, false)))
+                .or_else(|| search.claim(anywhere(Some(unsure?), false)))
+        })
+    }
+
+    /// The same flavors on the same worker, if they will still do.
+    pub fn same_as(mut self, before: &Footprint) -> Option<Claim> {
+        self.after_those_ahead(|search| search.claim_again(before))
+    }
+
+    fn after_those_ahead(&mut self, find: impl FnOnce(&mut Self) -> Option<Claim>) -> Option<Claim> {
+        let present = self.ledger.mark();
+        self.ahead.iter().for_each(|booked| self.ledger.take(booked.queue, booked.footprint));
+        let claim = find(self);
+        self.ledger.rewind(present);
+        let mut claim = claim?;
+        for (node, slot, amount) in &mut claim.aside.quota {
+            *amount -= self.ledger.quota().account(*node, *slot).used;
+        }
+        claim.aside.quota.retain(|(.., amount)| *amount > 0);
+        Some(claim)
+    }
+
+    fn claim_again(&mut self, before: &Footprint) -> Option<Claim> {
+        let site = before.place.site().map(|site| [site]);
+        let sites = site.as_ref().map(|site| &site[..]);
+        self.claim(Choices { flavors: Scope::Only(&before.pod_sets), sites, by_limits: false })
+    }
+
+    /// What it sets aside of quota is, so far, all that will be used when it begins.
+    fn claim(&mut self, choices: Choices) -> Option<Claim> {
+        let (now, queue) = (self.contender.field.now, self.contender.queue.node);
+        let (count, footprint) = self.fewest_to_leave(choices)?;
+        let last = count.checked_sub(1).map(|index| self.order[index].horizon);
+        let starts_by = last.map_or(Some(now), |last| Some(last.instant()?.max(now)));
+        let gone = starts_by.filter(|_| count > 0).map_or(0, |start| self.count_until(start, count));
+        self.let_leave(gone);
+
+        let footprint = Arc::new(footprint);
+        let quota = self.ledger.trying(|ledger| {
+            ledger.take(queue, &footprint);
+            let (quota, slots) = (ledger.quota(), || footprint.usage.iter().map(|(slot, _)| slot));
+            let used = |node| slots().map(move |slot| (node, slot, quota.account(node, slot).used));
+            quota.path(queue).flat_map(used).collect()
+        });
+        let coming = self.ahead.iter().map(|booked| (1, &booked.footprint.place));
+        let room =
+            footprint.place.net(coming.chain(self.order[..gone].iter().map(|it| (-1, &it.footprint.place))));
+        let ends_by = starts_by.zip(self.head.time_limit).map(|(start, limit)| start.after(limit));
+        Some(Claim {
+            queue,
+            rank: self.head.rank.clone(),
+            starts_by,
+            ends_by,
+            footprint,
+            aside: Aside { quota, room },
+        })
+    }
+
+    /// How many will have left by then. The first `count` are known to.
+    fn count_until(&mut self, time: Instant, count: usize) -> usize {
+        let is_gone = |leaver: Leaver| leaver.horizon <= Horizon::By(time);
+        (count..).find(|index| !self.leaver(*index).is_some_and(is_gone)).unwrap_or(count)
+    }
+
+    /// Doubles the number until it fits and then bisects, since a try costs far more than a leaver.
+    fn fewest_to_leave(&mut self, choices: Choices) -> Option<(usize, Footprint)> {
+        if choices.sites.is_some_and(<[Site]>::is_empty) {
+            return None;
+        }
+        let (mut least, mut count) = (0, 0);
+        let mut best = loop {
+            if let Some(footprint) = self.try_after(count, choices) {
+                break footprint;
+            }
+            let may_leave = |leaver: Leaver| !choices.by_limits || leaver.horizon.instant().is_some();
+            let more = (count..=2 * count).take_while(|it| self.leaver(*it).is_some_and(may_leave)).last()?;
+            (least, count) = (count + 1, more + 1);
+        };
+        while least < count {
+            let middle = least.midpoint(count);
+            match self.try_after(middle, choices) {
+                Some(footprint) => (count, best) = (middle, footprint),
+                None => least = middle + 1,
+            }
+        }
+        Some((count, best))
+    }
+
+    fn try_after(&mut self, count: usize, Choices { flavors, sites, .. }: Choices) -> Option<Footprint> {
+        self.let_leave(count);
+        let Contender { queue, shape, .. } = *self.contender;
+        let proposal = propose_least(self.contender, flavors, self.ledger);
+        let room = matches!(proposal.mode, Mode::Fit).then(|| self.ledger.room())?;
+        // Nothing is kept for a worker that has refused it and cannot be seen to have room.
+        let at =
+            |site| room.find(Demand { queue, shape, site }).ok().filter(|it| !room.is_long_shot(shape, it));
+        let place = sites.map_or_else(|| at(None), |sites| sites.iter().find_map(|site| at(Some(site))))?;
+        Some(Footprint { usage: proposal.usage, place, pod_sets: proposal.pod_sets })
+    }
+
+    /// Has the ledger show just so many as gone. They have been looked at before.
+    fn let_leave(&mut self, count: usize) {
+        if let Some(mark) = self.marks.get(count) {
+            self.ledger.rewind(*mark);
+            self.marks.truncate(count);
+        }
+        for leaver in self.order.iter().take(count).skip(self.marks.len()) {
+            self.marks.push(self.ledger.mark());
+            self.ledger.lift(leaver.queue, leaver.footprint);
+        }
+    }
+
+    fn leaver(&mut self, index: usize) -> Option<Leaver<'s>> {
+        while self.order.len() <= index {
+            let holder = self.holders.get(self.order.len() - self.ahead_in_order);
+            let is_next = |booked: &&Leaver| holder.is_none_or(|holder| booked.horizon < holder.horizon);
+            let booked = self.ahead.get(self.ahead_in_order).filter(is_next).copied();
+            self.ahead_in_order += usize::from(booked.is_some());
+            self.order.push(booked.or(holder)?);
+        }
+        self.order.get(index).copied()
+    }
+}

@@ -1,0 +1,146 @@
+//! Which workloads have bookings, worked out again whenever what is used has changed.
+
+use std::collections::{BTreeMap, HashSet};
+use std::mem::replace;
+
+use super::Run;
+use crate::backfill::{Booking, Claim, Leavers, Search};
+use crate::layout::Queue;
+use crate::lines::{Head, Rank};
+use crate::victims::{Contender, Field};
+use crate::{Instant, Name};
+
+/// Those that are to have bookings, in the order in which they are served.
+type Applicants<'a> = BTreeMap<(Instant, Rank), (&'a Queue, Head)>;
+
+impl<'a> Run<'a> {
+    /// Says whether that may let in a workload that has been held back.
+    pub(super) fn review_bookings(&mut self) -> bool {
+        let claims = loop {
+            let applicants = self.applicants();
+            if applicants.is_empty() && self.claims.is_empty() && self.bookings.by_queue.is_empty() {
+                return false;
+            }
+            if let Some(claims) = self.stake(applicants) {
+                break claims;
+            }
+        };
+        let mut has_changed = false;
+        for queue in self.tree.members.iter().filter(|queue| queue.spec.books_after.is_some()) {
+            has_changed |= self.record(queue, claims.iter().find(|claim| claim.queue == queue.node));
+        }
+        let before = replace(&mut self.claims, claims);
+        has_changed || !before.is_empty() && before != self.claims
+    }
+
+    /// This tree's, and those that keep room for other trees.
+    fn applicants(&mut self) -> Applicants<'a> {
+        let own = self.tree.active.iter().filter_map(|queue| Some((*queue, self.applicant(queue)?)));
+        let mut all: Vec<_> = own.collect();
+        let on_workers =
+            self.bookings.by_queue.values().filter(|it| self.rivals.len() > 1 && it.cluster().is_some());
+        let foreign = on_workers.filter(|booking| self.tree.member(&booking.queue).is_none());
+        all.extend(
+            foreign.filter_map(|it| Some((self.queues.get(&it.queue)?, self.lines.get(it.workload())?))),
+        );
+        let place = |(queue, head): (&'a Queue, Head)| {
+            let due = head.rank.since.after(queue.spec.books_after.unwrap_or(0));
+            let age = self.bookings.ended_at.get(&queue.name).map_or(due, |ended| due.max(*ended));
+            ((age, head.rank.clone()), (queue, head))
+        };
+        all.into_iter().map(place).collect()
+    }
+
+    /// The first that has waited long enough. Nothing passes the head of a strict queue that can never fit.
+    fn applicant(&mut self, queue: &Queue) -> Option<Head> {
+        let patience = queue.spec.books_after?;
+        let booked = self.bookings.by_queue.get(&queue.name);
+        if booked.is_some_and(|booking| self.lines.queue_of(booking.workload()) != Some(&queue.name)) {
+            self.bookings.ended_at.insert(queue.name.clone(), self.now);
+        }
+        let due = |head: &Head| head.rank.since.after(patience);
+        let mut heads: Vec<_> = self.lines.oldest(&queue.name).collect();
+        heads.sort_unstable_by(|one, other| one.rank.cmp(&other.rank));
+        let could_fit = |head: &Head| head.shape.flaw.is_none() && !self.bookings.is_hopeless(&head.shape);
+        let is_first = |head: &Head| {
+            due(head) <= self.now
+                && self.screen(queue, head).is_none()
+                && (queue.spec.strict || could_fit(head))
+        };
+        let first = heads.iter().position(is_first).unwrap_or(heads.len());
+        let next_due = heads[..first].iter().map(due).filter(|at| self.now < *at).min();
+        let applicant = heads.into_iter().nth(first).filter(could_fit);
+        if let Some(at) = next_due {
+            self.set_alarm(queue, at);
+        }
+        applicant
+    }
+
+    /// `None` if one of this tree's has turned out never to fit, and its queue's next has to be asked.
+    fn stake(&mut self, applicants: Applicants<'a>) -> Option<Vec<Claim>> {
+        let Self { tree, settings, holders, lines, rounds, connected, now, ledger, bookings, .. } = self;
+        let gone = &HashSet::new();
+        let field = Field { tree, settings, holders, lines, rounds, gone, connected, now: *now };
+        let names = self.rivals.iter().filter(|_| !applicants.is_empty()).flat_map(|names| names.iter());
+        let mut leavers = Leavers::new(names.filter_map(|name| self.queues.get(name)), holders);
+        let (mut claims, mut is_whole) = (Vec::new(), true);
+        for (queue, head) in applicants.into_values() {
+            let contender = Contender::new(&field, queue, &head).unarmed();
+            let booked = bookings.by_queue.get(&queue.name).filter(|it| it.rank == head.rank);
+            let before = booked.map(|booking| &*booking.footprint);
+            let search = Search::new((&contender, &head), &claims, &mut leavers, ledger);
+            let is_own = tree.member(&queue.name).is_some();
+            match if is_own { search.best(before) } else { before.and_then(|it| search.same_as(it)) } {
+                Some(claim) => claims.push(claim),
+                None if is_own => {
+                    bookings.give_up_on(head.shape.clone());
+                    is_whole = false;
+                }
+                None => {}
+            }
+        }
+        is_whole.then_some(claims)
+    }
+
+    /// Says whether the queue's booking has changed.
+    fn record(&mut self, queue: &Queue, claim: Option<&Claim>) -> bool {
+        let new = claim.map(|Claim { rank, starts_by, footprint, .. }| Booking {
+            queue: queue.name.clone(),
+            starts_by: *starts_by,
+            rank: rank.clone(),
+            footprint: footprint.clone(),
+        });
+        let old = self.bookings.by_queue.remove(&queue.name);
+        let outline =
+            |booking: &Option<Booking>| booking.as_ref().map(|it| (it.rank.clone(), it.cluster().cloned()));
+        if outline(&old) != outline(&new) {
+            self.hand_over(queue, old.as_ref(), new.as_ref());
+        }
+        let has_changed = old != new;
+        self.bookings.by_queue.extend(new.map(|new| (queue.name.clone(), new)));
+        has_changed
+    }
+
+    /// The booking is another workload's now, or on another worker.
+    fn hand_over(&mut self, queue: &Queue, old: Option<&Booking>, new: Option<&Booking>) {
+        if old.is_some_and(|old| old.cluster().is_some()) {
+            self.wake_other_trees();
+        }
+        if queue.spec.strict {
+            self.lines.unpark(&queue.name);
+        }
+        old.into_iter().chain(new).for_each(|booking| self.lines.reexplain(booking.workload()));
+        self.outcome.queues.insert(queue.name.clone());
+    }
+
+    fn wake_other_trees(&mut self) {
+        let foreign = self.bookings.held_back.extract_if(.., |queue| self.tree.member(queue).is_none());
+        self.alarms.extend(foreign.map(|queue| (queue, self.now)));
+    }
+
+    /// Returns how many shapes go back in line.
+    pub(super) fn unpark_held_back(&mut self) -> usize {
+        let own = self.bookings.held_back.extract_if(.., |queue| self.tree.member(queue).is_some());
+        own.collect::<Vec<Name>>().iter().map(|queue| self.lines.unpark_held_back(queue)).sum()
+    }
+}

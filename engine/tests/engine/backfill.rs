@@ -1,0 +1,217 @@
+//! Bookings, and what may start beside them. Workloads arrive in the first milliseconds, and are due at 100.
+
+use roadstead_engine::Preempts::{Any, LowerPriority};
+use roadstead_engine::*;
+
+use crate::fleets::*;
+use crate::world::*;
+
+pub fn booking(spec: QueueSpec) -> QueueSpec {
+    QueueSpec { books_after: Some(100), ..spec }
+}
+
+/// Of 8 CPU, 2 are free. `large` needs 6, which it has at 1,000 with 1 to spare. It is due.
+fn gathering(spec: QueueSpec) -> World {
+    let mut world = World::default();
+    world.declare("q", booking(spec));
+    for (name, cpu, limit) in [("a", 2, 500), ("b", 3, 1000), ("c", 1, 9000)] {
+        world.submit_for(name, shape("q", cpu), limit);
+    }
+    assert_eq!(world.submit("large", shape("q", 6)).admitted(), "a b c");
+    assert_eq!(world.at(200).admitted(), "");
+    world
+}
+
+impl World {
+    /// As `workload@cluster by time`.
+    fn booked(&self, queue: &str) -> String {
+        let Some(booking) = self.engine.booking(queue) else { return String::new() };
+        let cluster = booking.cluster().map(|it| format!("@{it}")).unwrap_or_default();
+        let time = booking.starts_by.map(|it| format!(" by {}", it.0)).unwrap_or_default();
+        format!("{}{cluster}{time}", booking.workload())
+    }
+}
+
+#[test]
+fn with_no_limits_whatever_comes_free_is_kept_once_it_has_waited() {
+    let mut world = World::default();
+    world.declare("q", booking(queue(4))).submit_many("a", 4, shape("q", 1)).decide();
+    world.submit("large", shape("q", 4)).submit_many("b", 3, shape("q", 1));
+    assert_eq!(world.at(101).decide().wake_at, Some(Instant(105)));
+    assert_eq!(world.finish("a0").admitted(), "b0", "it is not due yet");
+    assert_eq!(world.at(105).finish("a1").finish("a2").admitted(), "");
+    assert_eq!(
+        (world.booked("q"), world.engine.why("b1")),
+        ("large".into(), Some(&Why::KeptFor("large".into())))
+    );
+    assert_eq!(world.submit_for("short", shape("q", 1), 1).admitted(), "", "nothing is known to be in time");
+    assert_eq!(world.finish("a3").finish("b0").admitted(), "large");
+    assert_eq!(world.finish("large").admitted(), "b1 b2 short");
+}
+
+#[test]
+fn a_later_workload_starts_if_it_ends_in_time_or_takes_what_is_to_spare() {
+    for strict in [false, true] {
+        let mut world = gathering(QueueSpec { strict, ..queue(8) });
+        assert_eq!(world.booked("q"), "large by 1000");
+        assert_eq!(world.submit("wide", shape("q", 2)).submit_for("late", shape("q", 2), 801).admitted(), "");
+        world.submit_many("endless", 2, shape("q", 1)).submit_for("long", shape("q", 1), 801);
+        assert_eq!(world.submit_for("short", shape("q", 1), 800).admitted(), "endless0 short");
+        assert_eq!(world.at(500).finish("a").submit_for("brief", shape("q", 2), 500).admitted(), "brief");
+        assert_eq!(world.at(1000).finish("b").finish("short").finish("brief").admitted(), "large");
+    }
+}
+
+#[test]
+fn what_ends_in_time_leaves_the_spare_quota_to_others() {
+    let mut world = gathering(queue(8));
+    assert_eq!(
+        world.submit_for("short", shape("q", 1), 9).submit("endless", shape("q", 1)).admitted(),
+        "short endless"
+    );
+}
+
+#[test]
+fn one_that_can_never_fit_books_nothing() {
+    let two_parts = |cpu| Shape {
+        pod_sets: [shape("q", 3).pod_sets, shape("q", cpu).pod_sets].concat(),
+        ..shape("q", 0)
+    };
+    let mut world = World::default();
+    world.declare("q", booking(queue(4))).submit("runs", shape("q", 2)).decide();
+    world.submit("huge", shape("q", 5)).submit("in-all", two_parts(2));
+    assert_eq!(world.at(200).submit("small", shape("q", 1)).admitted(), "small");
+    assert_eq!(world.booked("q"), "");
+    assert_eq!(world.declare("q", booking(queue(5))).submit("next", shape("q", 1)).admitted(), "");
+    assert_eq!(world.booked("q"), "huge");
+}
+
+#[test]
+fn a_higher_priority_passes_a_booking_and_takes_it_over_when_it_is_due() {
+    let mut world = gathering(queue(8));
+    assert_eq!(world.submit("urgent", ranked("q", 2, 1)).admitted(), "urgent");
+    assert_eq!(world.booked("q"), "large by 9000");
+    world.submit("grand", ranked("q", 4, 1)).decide();
+    assert_eq!(world.booked("q"), "grand by 1000");
+}
+
+#[test]
+fn what_was_held_back_starts_when_the_booking_or_the_policy_goes() {
+    let ways: [fn(&mut World) -> &mut World; 2] = [|it| it.finish("large"), |it| it.declare("q", queue(8))];
+    for end in ways {
+        let mut world = gathering(queue(8));
+        assert_eq!(world.submit("wide", shape("q", 2)).admitted(), "");
+        assert_eq!(end(&mut world).admitted(), "wide");
+        assert_eq!(world.booked("q"), "");
+    }
+}
+
+/// `a` and `b` own 2 each and the cohort 4. `a` runs 4, and its `large` is due and needs 6.
+fn in_cohort(settings: Settings, b: QueueSpec) -> World {
+    let mut world = World::with(settings);
+    world.cohort("all", None, 4).declare("a", booking(member("all", 2))).declare("b", b);
+    world.submit_many("a", 4, shape("a", 1)).submit("large", shape("a", 6)).decide();
+    world.at(200);
+    world
+}
+
+#[test]
+fn another_queue_keeps_its_nominal_quota_and_borrows_nothing_that_is_booked() {
+    let mut world = in_cohort(Settings::default(), member("all", 2));
+    assert_eq!(world.submit_many("b", 4, shape("b", 1)).admitted(), "b0 b1");
+    assert_eq!(world.finish("a0").finish("a1").finish("a2").admitted(), "");
+    assert_eq!(world.finish("a3").admitted(), "large");
+}
+
+#[test]
+fn bookings_of_one_tree_are_served_oldest_first_and_a_long_line_takes_turns() {
+    let mut world = in_cohort(fair_sharing(), booking(member("all", 2)));
+    world.submit("larger", shape("a", 6)).submit("rival", shape("b", 5)).decide();
+    assert_eq!(world.finish("a0").admitted(), "", "it would fit, and has the lower share");
+    assert_eq!(world.finish("a1").admitted(), "large");
+    assert_eq!(world.at(300).finish("a2").finish("a3").finish("large").admitted(), "rival");
+}
+
+#[test]
+fn a_preemptor_that_borrows_takes_only_what_its_victims_free() {
+    let mut world = in_cohort(Settings::default(), preempting(2, LowerPriority, Any));
+    assert_eq!(world.at(0).submit_many("b", 3, shape("b", 1)).admitted(), "b0 b1 b2");
+    assert_eq!(world.at(200).submit("wide", ranked("b", 3, 1)).admitted(), "");
+    assert_eq!(world.finish("wide").submit("fills", shape("a", 1)).at(0).admitted(), "fills");
+    assert_eq!(world.at(200).submit("even", ranked("b", 1, 1)).admitted(), "even>b0");
+}
+
+#[test]
+fn a_later_workload_takes_another_flavor_or_fewer_pods() {
+    let mut world = World::default();
+    world.declare(
+        "q",
+        booking(QueueSpec { groups: groups(&[("x", owning(4)), ("y", owning(1))]), ..queue(0) }),
+    );
+    world.submit("runs", shape("q", 1)).submit("large", shape("q", 4)).decide();
+    let mut elastic = shape("q", 1);
+    (elastic.pod_sets[0].count, elastic.pod_sets[0].min_count) = (3, Some(1));
+    assert_eq!(world.at(200).submit("elastic", elastic).admitted(), "elastic");
+    let given = &world.given["elastic"].pod_sets[0];
+    assert_eq!((given.count, &*given.grants[0].flavor), (1, "y"));
+}
+
+/// Each worker holds 4. East runs `a0` and `a2`, and west `a1` and `a3`. `large` needs a whole one.
+fn on_workers(limits: [Option<i64>; 4], east: ClusterSpec) -> World {
+    let mut world = fleet(&[("east", east), ("west", seen(4))]);
+    world.declare("q", booking(to_fleet(queue(100))));
+    for (name, limit) in ["a0", "a1", "a2", "a3"].into_iter().zip(limits) {
+        match limit {
+            Some(limit) => world.submit_for(name, job(1), limit),
+            None => world.submit(name, job(1)),
+        };
+    }
+    assert_eq!(world.submit("large", job(4)).admitted(), "a0@east a1@west a2@east a3@west");
+    world.at(200).decide();
+    world
+}
+
+#[test]
+fn room_is_kept_on_the_one_worker_that_has_it_soonest() {
+    let mut world = on_workers([Some(300), Some(400), Some(900), Some(800)], seen(4));
+    assert_eq!(world.booked("q"), "large@west by 800");
+    assert_eq!(
+        world.submit_many("b", 3, job(1)).submit_for("short", job(1), 600).admitted(),
+        "b0@east b1@east short@west"
+    );
+    assert_eq!(world.worker("west", ClusterSpec { cordoned: true, ..seen(4) }).admitted(), "");
+    assert_eq!(world.booked("q"), "large@east");
+}
+
+#[test]
+fn with_no_limits_a_booking_stays_on_its_worker() {
+    let mut world = on_workers([None; 4], seen(4));
+    let (booked, kept) = (world.booked("q"), world.engine.booking("q").unwrap().cluster().unwrap().clone());
+    for round in 0..4 {
+        let name = format!("b{round}");
+        assert!(!world.at(300 + round).submit(&name, job(1)).admitted().ends_with(&*kept));
+        assert_eq!(world.booked("q"), booked);
+        world.finish(&name);
+    }
+}
+
+#[test]
+fn room_is_kept_from_other_trees_that_borrow_and_spared_by_the_rest_if_they_can() {
+    let mut world = on_workers([Some(300), Some(400), Some(900), Some(800)], seen(4));
+    world.cohort("all", None, 9).declare("a", to_fleet(member("all", 0))).declare("b", to_fleet(queue(9)));
+    assert_eq!(world.submit("owner", shape_in("b", 1, 0)).admitted(), "owner@east");
+    assert_eq!(world.submit_many("guest", 2, shape_in("a", 1, 0)).admitted(), "guest0@east");
+    assert_eq!(world.submit_for("entitled", shape_in("b", 1, 0), 700).admitted(), "entitled@west");
+    let decided = world.finish("large").decide();
+    assert_eq!((decided.wake_at, world.admitted()), (Some(Instant(200)), "guest1@west".into()));
+}
+
+#[test]
+fn kept_room_is_not_offered_on_the_chance_that_its_worker_borrows() {
+    let borrowing = edited(seen(4), |seen| _ = seen.queues.insert("shared".into(), member("theirs", 4)));
+    let mut world = fleet(&[("east", borrowing)]);
+    world.declare("q", booking(to_fleet(queue(100)))).submit("runs", job(2)).decide();
+    assert_eq!(world.submit("large", job(4)).admitted(), "large@east");
+    assert_eq!(world.refuse("large", true).at(200).submit("small", job(1)).admitted(), "");
+    assert!(world.finish("runs").admitted().starts_with("large@east"));
+}

@@ -1,0 +1,181 @@
+//! What holds of bookings in every history in which workloads end within their time limits.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use proptest::collection::vec;
+use proptest::prelude::{Strategy, any};
+use proptest::{option, prop_oneof};
+use roadstead_engine::*;
+
+use crate::fleets::{seen, to_fleet};
+use crate::properties::for_all;
+use crate::world::*;
+
+const QUEUES: [&str; 3] = ["a", "b", "q"];
+
+#[derive(Clone, Debug)]
+struct Job {
+    after: i64,
+    queue: usize,
+    cpu: Amount,
+    runs_for: i64,
+    time_limit: Option<i64>,
+}
+
+/// The queues own nothing, and their workloads have one priority, so none has a better right than a booking.
+#[derive(Clone, Debug)]
+struct Case {
+    fair: bool,
+    /// Each queue's patience, strictness, borrowing limit, and whether it is in the inner cohort.
+    queues: Vec<(Option<i64>, bool, Option<Amount>, bool)>,
+    inner_limit: Option<Amount>,
+    flavors: Vec<Amount>,
+    workers: Vec<Amount>,
+    jobs: Vec<Job>,
+}
+
+fn case(limited: f64) -> impl Strategy<Value = Case> {
+    let limit = || option::weighted(0.3, 4..10 as Amount);
+    let size = prop_oneof![3 => 1..3 as Amount, 1 => 3..9 as Amount];
+    let slack = (0.0..1.0, 0..30_i64).prop_map(move |(draw, slack)| (draw < limited).then_some(slack));
+    let job =
+        (0..5_i64, 0..3_usize, size, 1..30_i64, slack).prop_map(|(after, queue, cpu, runs_for, slack)| Job {
+            after,
+            queue,
+            cpu,
+            runs_for,
+            time_limit: slack.map(|slack| runs_for + slack),
+        });
+    let queues = vec((option::weighted(0.7, 0..20_i64), any::<bool>(), limit(), any::<bool>()), 3);
+    (any::<bool>(), queues, limit(), vec(6..14 as Amount, 1..3), vec(4..10 as Amount, 0..3), vec(job, 1..50))
+        .prop_map(|(fair, queues, inner_limit, flavors, workers, jobs)| Case {
+            fair,
+            queues,
+            inner_limit,
+            flavors,
+            workers,
+            jobs,
+        })
+}
+
+impl Case {
+    fn engine(&self) -> Engine {
+        let quotas = |quota: &dyn Fn(Amount) -> Quota| {
+            groups(&Vec::from_iter(["x", "y"].into_iter().zip(self.flavors.iter().map(|it| quota(*it)))))
+        };
+        let owning_nothing = |borrowing_limit| quotas(&|_| Quota { borrowing_limit, ..Quota::default() });
+        let mut world = World::with(if self.fair { fair_sharing() } else { Settings::default() });
+        world
+            .join(&Vec::from_iter(["east", "west"].into_iter().zip(self.workers.iter().map(|it| seen(*it)))));
+        for (name, parent, groups) in
+            [("all", None, quotas(&owning)), ("inner", Some("all".into()), owning_nothing(self.inner_limit))]
+        {
+            world
+                .apply(Event::Cohort(name.into(), Some(CohortSpec { parent, groups, ..Default::default() })));
+        }
+        for (name, &(books_after, strict, limit, inner)) in QUEUES.into_iter().zip(&self.queues) {
+            let member = member(if inner { "inner" } else { "all" }, 0);
+            let spec = QueueSpec { books_after, strict, groups: owning_nothing(limit), ..member };
+            world.declare(name, if self.workers.is_empty() { spec } else { to_fleet(spec) });
+        }
+        world.engine
+    }
+
+    /// Calls `watch` after each moment, and returns when each job started.
+    fn play(&self, mut watch: impl FnMut(&Engine, &Starts, Instant)) -> Starts<'_> {
+        let (mut playback, mut starts) = (Playback::new(self.engine()), Starts(&self.jobs, BTreeMap::new()));
+        let arrivals =
+            self.jobs.iter().scan(0, |time, job| Some(Instant(*time + job.after)).inspect(|at| *time = at.0));
+        let mut arrivals = arrivals.enumerate().peekable();
+        while let Some(now) = arrivals.peek().map(|(_, at)| *at).into_iter().chain(playback.next_at()).min() {
+            while let Some((index, _)) = arrivals.next_if(|(_, at)| *at == now) {
+                let Job { queue, cpu, time_limit, .. } = self.jobs[index];
+                let shape = Arc::new(Shape { runs: Runs::Anywhere, ..shape(QUEUES[queue], cpu) });
+                playback.submit(format!("{index:02}").into(), index, shape, now, time_limit);
+            }
+            playback.advance(now, &mut starts);
+            watch(playback.engine(), &starts, now);
+        }
+        starts
+    }
+}
+
+struct Starts<'a>(&'a [Job], BTreeMap<usize, Instant>);
+
+impl Script<usize> for Starts<'_> {
+    fn started(&mut self, index: &usize, _: &Reservation, _: Option<i64>, now: Instant) -> Option<i64> {
+        assert_eq!(self.1.insert(*index, now), None);
+        Some(self.0[*index].runs_for)
+    }
+
+    fn stopped(&mut self, _: &usize, how: Stop, _: Instant) {
+        assert_eq!(how, Stop::Finished);
+    }
+}
+
+fn index(booking: &Booking) -> usize {
+    booking.workload().parse().unwrap()
+}
+
+/// An older booking may start sooner than it was booked, and somewhere else. That is no backfill, so a promise
+/// is held to only while no other is older.
+#[test]
+fn with_truthful_limits_no_backfilled_workload_delays_a_booking() {
+    for limited in [1.0, 0.8] {
+        for_all(case(limited), |case| {
+            let (mut promises, mut booked) = (BTreeMap::new(), BTreeMap::<usize, Instant>::new());
+            let starts = case.play(|engine, _, now| {
+                let bookings: Vec<_> = QUEUES.iter().filter_map(|queue| engine.booking(queue)).collect();
+                let made: Vec<_> =
+                    bookings.iter().map(|it| *booked.entry(index(it)).or_insert(now)).collect();
+                let is_oldest = |time: &Instant| made.iter().filter(|other| *other <= time).count() == 1;
+                for (booking, _) in bookings.iter().zip(&made).filter(|(_, time)| is_oldest(time)) {
+                    promises.extend(booking.starts_by.map(|by| ((index(booking), by), now)));
+                }
+            });
+            let backfills = promises.iter().map(|(&(job, by), promised_at)| {
+                assert!(starts.1[&job] <= by, "job {job} was promised {by:?} at {promised_at:?}");
+                starts.1.range(job + 1..).filter(|(_, at)| promised_at <= at && **at < starts.1[&job]).count()
+            });
+            backfills.sum()
+        });
+    }
+}
+
+/// This needs no word from the engine on when it expects the job to start.
+#[test]
+fn with_exact_limits_or_none_the_first_booked_job_starts_as_soon_as_if_nothing_came_after_it() {
+    for limited in [true, false] {
+        for_all(case(1.0), |mut case| {
+            for job in &mut case.jobs {
+                (job.after, job.time_limit) = (job.after.max(1), limited.then_some(job.runs_for));
+            }
+            case.queues.iter_mut().for_each(|queue| queue.0 = Some(0));
+            if !limited {
+                // With a choice, and no limits, it may book the place that comes free later.
+                case.flavors.truncate(1);
+                case.workers.truncate(1);
+            }
+            let mut first = None;
+            let with_all = case.play(|engine, _, _| {
+                first = first.or(QUEUES.iter().filter_map(|queue| engine.booking(queue)).map(index).min());
+            });
+            let Some(first) = first else { return 0 };
+            let alone = Case { jobs: case.jobs[..=first].to_vec(), ..case.clone() };
+            assert!(with_all.1[&first] <= alone.play(|_, _, _| ()).1[&first], "job {first}");
+            case.jobs.len() - first - 1
+        });
+    }
+}
+
+#[test]
+fn whatever_starts_in_the_end_without_bookings_does_with_them() {
+    for_all(case(0.5), |case| {
+        let mut plain = case.clone();
+        plain.queues.iter_mut().for_each(|queue| queue.0 = None);
+        let (with, without) = (case.play(|_, _, _| ()), plain.play(|_, _, _| ()));
+        assert_eq!(without.1.keys().find(|job| !with.1.contains_key(job)), None);
+        without.1.len()
+    });
+}
