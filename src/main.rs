@@ -1,6 +1,7 @@
 //! Roadstead: one queue for batch jobs across many Kubernetes clusters.
 //!
-//! Imports point one way, down this list: `cli`; `dashboard`; `inquiry`; `sandbox`, `plan` and `controller`;
+//! Imports point one way, down this list: `cli`; `dashboard`; `inquiry`; `simulator`; `sandbox`, `plan` and
+//! `controller`;
 //! `server`; `views`; `fleet`; `jobs`; `admission`; `model`; `cluster`.
 
 mod admission;
@@ -15,6 +16,7 @@ mod model;
 mod plan;
 mod sandbox;
 mod server;
+mod simulator;
 mod views;
 
 fn main() -> std::process::ExitCode {

@@ -3,6 +3,7 @@
 mod cordon;
 mod dashboard;
 mod demo;
+mod files;
 mod habits;
 mod hold;
 mod logs;
@@ -10,6 +11,7 @@ mod look;
 mod plan;
 mod run;
 mod sandbox;
+mod simulate;
 mod table;
 mod target;
 
@@ -52,6 +54,8 @@ enum Command {
     Release(hold::Subject),
     /// Show what would be admitted and preempted, from manifests or on top of a cluster.
     Plan(plan::Args),
+    /// Try quotas and policies on a trace, or on generated jobs, in virtual time.
+    Simulate(simulate::Args),
     /// Send no new jobs to a worker cluster, and with --drain, move those that it has.
     Cordon(cordon::Args),
     /// Send jobs to a worker cluster again.
@@ -106,6 +110,7 @@ fn execute(command: Command) -> anyhow::Result<()> {
             Command::Hold(args) => hold::hold(args).await,
             Command::Release(subject) => hold::release(subject).await,
             Command::Plan(args) => plan::run(args).await,
+            Command::Simulate(args) => simulate::run(&args),
             Command::Completion(completion) => completion.print(Cli::command()),
             Command::Cordon(args) => cordon::cordon(args).await,
             Command::Uncordon(worker) => cordon::uncordon(worker).await,

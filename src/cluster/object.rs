@@ -196,7 +196,7 @@ impl Meta {
 }
 
 /// An object whose metadata has been read, and nothing else yet.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Object {
     pub meta: Meta,
     json: Box<RawValue>,

@@ -8,7 +8,8 @@ use jiff::Timestamp;
 use roadstead_api::kueue::Admission;
 use roadstead_engine::{Engine, Event, Preemption, Reservation, Settings, Workload};
 
-use self::inventory::{Entry, Inventory};
+use self::inventory::Entry;
+pub use self::inventory::Inventory;
 use crate::admission::{Situation, introduce, past_preemptions};
 use crate::cluster::Key;
 use crate::fleet::Described;

@@ -2,10 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-const FROM_THE_TOP: [&str; 13] = [
+const FROM_THE_TOP: [&str; 14] = [
     "cli",
     "dashboard",
     "inquiry",
+    "simulator",
     "sandbox",
     "plan",
     "controller",

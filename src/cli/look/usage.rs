@@ -9,7 +9,7 @@ use roadstead_api::visibility::UsageSummary;
 use serde_json::{Value, json};
 
 use super::{items, yaml};
-use crate::cli::table::{STRONG, Table};
+use crate::cli::table::{STRONG, Table, inert};
 use crate::cli::target::{Namespaces, Target};
 use crate::cli::{remark, say};
 use crate::model::resources::CPU;
@@ -102,11 +102,6 @@ fn figures(hours: &Hours, resources: &BTreeSet<&str>) -> Vec<f64> {
     let of = |resource: &&str| hours.get(resource).copied().unwrap_or(0.0);
     let gpus = hours.keys().filter(|resource| is_gpu(resource)).map(of).fold(0.0, |sum, more| sum + more);
     [gpus, of(&CPU)].into_iter().chain(resources.iter().map(of)).collect()
-}
-
-/// A spreadsheet would take such text for a formula.
-fn inert(text: &str) -> String {
-    if text.starts_with(['=', '+', '-', '@', '\t', '\r']) { format!("'{text}") } else { text.into() }
 }
 
 impl Key {

@@ -1,6 +1,5 @@
 //! `roadstead plan`.
 
-mod files;
 mod live;
 mod output;
 
@@ -9,12 +8,9 @@ use std::path::PathBuf;
 use anyhow::{Context, ensure};
 use jiff::Timestamp;
 
-use super::table::printable;
+use super::files;
 use super::target::{Target, namespace};
 use crate::plan::plan;
-
-/// How many errors, and how many warnings, are shown.
-const SHOWN: usize = 20;
 
 #[derive(clap::Args)]
 #[command(
@@ -66,8 +62,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     files::read(&args.files, args.recursive, &args.namespace.unwrap_or(namespace), &mut manifests)?;
     let nothing_read = manifests.objects.is_empty();
     let (plan, problems) = plan(manifests, workers, args.now.unwrap_or_else(Timestamp::now));
-    report("warning", &problems.warnings);
-    report("error", &problems.errors);
+    files::report(&problems);
     let plan = plan.context("no plan was made")?;
     // That is more often a failed export than a question.
     ensure!(!nothing_read, "found no queues, Workloads or queued Jobs: is it the right input?");
@@ -77,12 +72,4 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         Format::Yaml => serde_saphyr::to_string(&output::json(&plan))?.trim_end().into(),
     };
     super::say(text).context("cannot write the plan")
-}
-
-fn report(level: &str, problems: &[String]) {
-    let more =
-        problems.len().checked_sub(SHOWN).filter(|more| *more > 0).map(|more| format!("and {more} more"));
-    for problem in problems.iter().take(SHOWN).chain(&more) {
-        super::remark(format!("{level}: {}", printable(problem)));
-    }
 }

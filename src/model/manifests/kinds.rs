@@ -17,10 +17,11 @@ use super::findings::Findings;
 use super::{Fault, v1beta1};
 use crate::cluster::Kind;
 use crate::model::ignored::{self, Ignored};
-use crate::model::spelling::nearest;
+use crate::model::spelling::{advice, nearest};
 
 pub enum Known {
     Configuration(Box<Configuration>),
+    Scenario,
     Object { kind: Kind, namespaced: bool },
 }
 
@@ -28,11 +29,12 @@ type Check = fn(&mut Value, &mut Findings);
 
 const CONFIGURATION: Kind =
     Kind { name: "Configuration", api_version: "config.kueue.x-k8s.io/v1beta2", plural: "" };
+const SCENARIO: Kind = Kind { name: "Scenario", ..Kind::QUEUE_POLICY };
 const NAMESPACED: [Kind; 4] = [Kind::JOB, Kind::LIMIT_RANGE, Kind::LOCAL_QUEUE, Kind::WORKLOAD];
 /// The kinds of our groups that play no part.
 const PASSED_OVER: [&str; 4] = ["ManagerLease", "ProvisioningRequestConfig", "Topology", "UsageRecord"];
 
-const CHECKS: [(Kind, Check); 18] = [
+const CHECKS: [(Kind, Check); 19] = [
     (Kind::ADMISSION_CHECK, ours::<api::AdmissionCheckSpec, ActiveStatus>),
     (Kind::CLUSTER_QUEUE, validated::<api::ClusterQueueSpec, api::ClusterQueueStatus>),
     (Kind::COHORT, validated::<api::CohortSpec, api::CohortStatus>),
@@ -51,6 +53,7 @@ const CHECKS: [(Kind, Check); 18] = [
     (Kind::POD_PRIORITY, built_in::<scheduling::v1::PriorityClass>),
     (Kind::RUNTIME_CLASS, runtime_class),
     (CONFIGURATION, |_, _| ()),
+    (SCENARIO, |manifest, findings| _ = findings.require::<Envelope>(manifest, "")),
 ];
 
 /// Brings a manifest to the version that we read, and says what it is, if it is of any concern.
@@ -69,7 +72,19 @@ pub(super) fn check(manifest: &mut Value, findings: &mut Findings) -> Option<Kno
         return findings.require(manifest, "").map(Known::Configuration);
     }
     check(manifest, findings);
+    if kind == SCENARIO {
+        return Some(Known::Scenario);
+    }
     Some(Known::Object { kind, namespaced: NAMESPACED.contains(&kind) || is_other(kind) })
+}
+
+/// The kind of this name, or the advice for a name that is none.
+pub(super) fn named(name: &str) -> Result<Kind, String> {
+    let known = || CHECKS.iter().map(|(kind, _)| *kind).filter(|kind| *kind != SCENARIO);
+    let meant = || advice(name, known().map(|kind| kind.name)).unwrap_or_default();
+    known()
+        .find(|kind| kind.name == name)
+        .ok_or_else(|| format!("it is no kind that bears on admission: {}", meant()))
 }
 
 /// Whether it is a kind that is known here only by the queue label on its objects.

@@ -1,5 +1,6 @@
 //! Files of manifests, read as an API server would store them. Each problem names its file and line.
 
+mod amendments;
 mod documents;
 mod findings;
 mod kinds;
@@ -13,6 +14,7 @@ use std::rc::Rc;
 use indexmap::IndexMap;
 use roadstead_api::config::Configuration;
 use roadstead_api::validation::{is_dns_label, is_dns_subdomain};
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_json::value::to_raw_value;
 
@@ -26,20 +28,23 @@ use crate::cluster::{Key, Kind, Object, ObjectRef};
 /// For all files together. It is about 50,000 Workloads as `kubectl get -o yaml` prints them.
 pub const SIZE_LIMIT: usize = 256 << 20;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Manifests {
     pub config: Configuration,
     /// In the order in which they were first listed. A later manifest of the same object replaces it.
     pub objects: IndexMap<ObjectRef, Manifest>,
+    /// They are the simulator's to read.
+    pub scenarios: Vec<(Value, Origin)>,
     pub problems: Problems,
 }
 
+#[derive(Clone)]
 pub struct Manifest {
     pub object: Object,
     pub origin: Origin,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Problems {
     pub errors: Vec<String>,
     pub warnings: Vec<String>,
@@ -59,6 +64,16 @@ pub struct Origin {
 }
 
 impl Origin {
+    /// Reads a value that stands at `path`, with no unknown fields.
+    pub fn read<T: DeserializeOwned>(&self, value: &mut Value, path: &str) -> Result<T, String> {
+        lenient::read(value, path, true).map_err(|Fault { field, problem }| self.about(&field, problem))
+    }
+
+    /// That of a manifest which stands at `path` inside this one.
+    pub fn inside(&self, path: &str) -> Self {
+        Self { prefix: format!("{}{path}.", self.prefix), ..self.clone() }
+    }
+
     /// A message about one of its fields, or about all of it if `field` is empty.
     pub fn about(&self, field: &str, problem: impl Display) -> String {
         let line = self.file.line_of(self.document, &format!("{}{field}", self.prefix));
@@ -116,6 +131,10 @@ impl Manifests {
         let read = match kinds::check(&mut value, &mut findings) {
             Some(Known::Configuration(config)) => {
                 self.config = *config;
+                Ok(())
+            }
+            Some(Known::Scenario) => {
+                self.scenarios.push((value, origin.clone()));
                 Ok(())
             }
             Some(Known::Object { kind, namespaced }) if findings.errors.is_empty() => {

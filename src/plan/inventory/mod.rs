@@ -69,7 +69,7 @@ impl Inventory {
         now: Timestamp,
         mut tell: impl FnMut(Event),
     ) -> (Self, Problems) {
-        let Manifests { config, objects, problems } = manifests;
+        let Manifests { config, objects, problems, .. } = manifests;
         let (workloads, unqueued, namespaces, workers, policies) = Default::default();
         let inventory = Self { declared: Declared::new(&config), workloads, unqueued };
         let (jobs, (listed_workloads, listed_jobs)) = (Jobs::new(&config), Default::default());

@@ -1,4 +1,4 @@
-//! Finding and reading the files that `-f` names.
+//! Finding and reading the files that people name, and telling them what is wrong with those.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -6,7 +6,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 
-use crate::model::manifests::{Manifests, SIZE_LIMIT};
+use super::table::printable;
+use crate::model::manifests::{Manifests, Problems, SIZE_LIMIT};
+
+/// How many errors, and how many warnings, are shown.
+const SHOWN: usize = 20;
 
 const EXTENSIONS: [&str; 3] = ["json", "yaml", "yml"];
 
@@ -29,7 +33,7 @@ pub fn read(
     }
     let mut allowance = SIZE_LIMIT;
     for path in &paths {
-        let name = if is_standard_input(path) { "standard input".into() } else { path.display().to_string() };
+        let name = name_of(path);
         let bytes = read_at_most(path, allowance).with_context(|| format!("cannot read {name}"))?;
         let bytes = bytes.with_context(|| {
             format!("{name}: the input is larger than {} MiB: export fewer objects", SIZE_LIMIT >> 20)
@@ -38,6 +42,27 @@ pub fn read(
         manifests.read(&name, &bytes, namespace);
     }
     Ok(())
+}
+
+/// One file, of any kind.
+pub fn bytes(path: &Path) -> anyhow::Result<Vec<u8>> {
+    let bytes = read_at_most(path, SIZE_LIMIT).with_context(|| format!("cannot read {}", name_of(path)))?;
+    bytes.with_context(|| {
+        format!("{} is larger than {} MiB: use a part of it", name_of(path), SIZE_LIMIT >> 20)
+    })
+}
+
+pub fn name_of(path: &Path) -> String {
+    if is_standard_input(path) { "standard input".into() } else { path.display().to_string() }
+}
+
+pub fn report(Problems { errors, warnings }: &Problems) {
+    for (level, problems) in [("warning", warnings), ("error", errors)] {
+        let more = (problems.len() > SHOWN).then(|| format!("and {} more", problems.len() - SHOWN));
+        for problem in problems.iter().take(SHOWN).chain(&more) {
+            super::remark(format!("{level}: {}", printable(problem)));
+        }
+    }
 }
 
 fn is_standard_input(path: &Path) -> bool {

@@ -1,0 +1,170 @@
+//! `roadstead simulate`.
+
+use std::io::{BufWriter, IsTerminal, Write};
+use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, anyhow, bail, ensure};
+use indicatif::{ProgressBar, ProgressStyle};
+
+use super::files;
+use super::table::{STRONG, Table, inert, paint, printable};
+use crate::model::manifests::{Manifests, Problems};
+use crate::model::words::counted;
+use crate::simulator::{self, NAMESPACE, Progress, Report, Results, Scenario, Sheet, Simulation};
+
+/// How long a run goes on before it shows its progress in a terminal, and how often it does elsewhere.
+const BEFORE_A_BAR: Duration = Duration::from_millis(500);
+const BETWEEN_LINES: Duration = Duration::from_secs(5);
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "To see the plots:\n  roadstead simulate simulations/backfill.yaml -o html > report.html"
+)]
+pub struct Args {
+    /// A file with a Scenario and the manifests that it is about, or - for standard input.
+    scenario: PathBuf,
+    /// Replay this file in place of the scenario's trace.
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
+    /// Run only these variants [default: all].
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    variant: Vec<String>,
+    /// Draw the jobs with this seed in place of the scenario's.
+    #[arg(long)]
+    seed: Option<u64>,
+    /// How to show the results.
+    #[arg(short, long, value_enum, default_value_t = Format::Table)]
+    output: Format,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Table,
+    Json,
+    /// One page with plots, which needs no other file.
+    Html,
+    /// Each start of each job, in order.
+    Csv,
+}
+
+pub fn run(args: &Args) -> anyhow::Result<()> {
+    let simulation = load(args)?;
+    let results = with_progress(&simulation);
+    let report = Report::new(&simulation, &results);
+    match args.output {
+        Format::Table => super::say(tables(&report))?,
+        Format::Json => super::say(serde_json::to_string_pretty(&report)?)?,
+        Format::Html => super::say(simulator::html(&simulation, &results, &report)?)?,
+        Format::Csv => write_starts(&simulation, &results)?,
+    }
+    let unmet: Vec<_> =
+        report.expectations.iter().filter(|it| !it.met).map(|it| it.finding.clone()).collect();
+    let count = unmet.len();
+    files::report(&Problems { errors: unmet, warnings: report.warnings() });
+    ensure!(count == 0, "{} not met", counted(count, "expectation"));
+    Ok(())
+}
+
+fn load(args: &Args) -> anyhow::Result<Simulation> {
+    let (name, bytes) = (files::name_of(&args.scenario), files::bytes(&args.scenario)?);
+    let mut own = Manifests::default();
+    own.read(&name, &bytes, NAMESPACE);
+    let mut scenario = Scenario::find(own, &name).map_err(refuse)?;
+    scenario.spec.seed = args.seed.unwrap_or(scenario.spec.seed);
+    scenario.select(&args.variant).map_err(|problem| anyhow!("--variant: {problem}"))?;
+    if args.trace.is_some() && scenario.trace_files().len() != 1 {
+        bail!("--trace: {name} has to name just one trace file, for this one to take its place");
+    }
+
+    let folder = args.scenario.parent().unwrap_or(Path::new(""));
+    let included: Vec<_> = scenario.spec.manifests.iter().map(|path| folder.join(path)).collect();
+    let mut manifests = Manifests::default();
+    files::read(&included, false, NAMESPACE, &mut manifests)
+        .map_err(|error| anyhow!(scenario.origin.about("spec.manifests", format!("{error:#}"))))?;
+    manifests.read(&name, &bytes, NAMESPACE);
+    let open = |file: &str| {
+        let path = args.trace.clone().unwrap_or_else(|| folder.join(file));
+        files::bytes(&path).map(|bytes| (files::name_of(&path), bytes)).map_err(|error| format!("{error:#}"))
+    };
+    let (simulation, warnings) = Simulation::prepare(scenario, manifests, &open).map_err(refuse)?;
+    files::report(&Problems { errors: Vec::new(), warnings });
+    Ok(simulation)
+}
+
+fn refuse(problems: Problems) -> anyhow::Error {
+    files::report(&problems);
+    anyhow!("nothing was simulated")
+}
+
+fn with_progress(simulation: &Simulation) -> Vec<Results> {
+    let (progress, total) = (Progress::default(), simulation.job_count() as u64);
+    let (running, ended) = mpsc::channel::<()>();
+    std::thread::scope(|scope| {
+        let progress = &progress;
+        scope.spawn(move || {
+            let is_running = |pause| ended.recv_timeout(pause) == Err(RecvTimeoutError::Timeout);
+            if std::io::stderr().is_terminal() {
+                draw(progress, total, is_running)
+            } else {
+                log(progress, total, is_running)
+            }
+        });
+        let results = simulation.run(progress);
+        drop(running);
+        results
+    })
+}
+
+fn draw(progress: &Progress, total: u64, is_running: impl Fn(Duration) -> bool) {
+    if is_running(BEFORE_A_BAR) {
+        let style = ProgressStyle::with_template("{bar:40} {human_pos} of {human_len} jobs, {eta} left");
+        let bar = ProgressBar::new(total).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
+        while is_running(Duration::from_millis(100)) {
+            bar.set_position(progress.ended());
+        }
+        bar.finish_and_clear();
+    }
+}
+
+fn log(progress: &Progress, total: u64, is_running: impl Fn(Duration) -> bool) {
+    let start = Instant::now();
+    while is_running(BETWEEN_LINES) {
+        super::remark(format!(
+            "{} of {total} jobs have ended, after {} s",
+            progress.ended(),
+            start.elapsed().as_secs()
+        ));
+    }
+}
+
+fn tables(report: &Report) -> String {
+    let table = |Sheet { title, header, rows, .. }: Sheet| {
+        let mut table = Table::new([]);
+        [header].into_iter().chain(rows).for_each(|row| _ = table.row(row));
+        format!("{}\n{}", paint(&printable(&title), STRONG), table.text())
+    };
+    let lines = |texts: Vec<String>| {
+        Some(Vec::from_iter(texts.iter().map(|it| printable(it))).join("\n")).filter(|it| !it.is_empty())
+    };
+    let verdicts = report
+        .expectations
+        .iter()
+        .map(|it| format!("{}  {}", if it.met { "met    " } else { "NOT MET" }, it.says));
+    let opening = lines(report.description.lines().map(String::from).chain(report.notes.clone()).collect());
+    let parts =
+        opening.into_iter().chain(report.sheets().into_iter().map(table)).chain(lines(verdicts.collect()));
+    parts.collect::<Vec<_>>().join("\n\n")
+}
+
+fn write_starts(simulation: &Simulation, results: &[Results]) -> anyhow::Result<()> {
+    let mut output = csv::Writer::from_writer(BufWriter::new(std::io::stdout().lock()));
+    for row in simulator::starts(simulation, results) {
+        output.write_record(row.iter().map(|cell| inert(cell))).map_err(|error| match error.into_kind() {
+            csv::ErrorKind::Io(error) => error.into(),
+            other => anyhow!("{other:?}"),
+        })?;
+    }
+    output.into_inner().map_err(csv::IntoInnerError::into_error)?.flush().context("cannot write the results")
+}

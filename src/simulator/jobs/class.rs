@@ -1,0 +1,68 @@
+//! What jobs that differ only in their times have in common.
+
+use std::sync::Arc;
+
+use roadstead_api::kueue::WorkloadSpec;
+use roadstead_engine::{Name, Runs, Shape};
+use serde_json::{Value, json};
+
+use crate::admission::Declared;
+use crate::cluster::{Key, Meta};
+use crate::model::spelling::near_miss;
+use crate::model::wishes;
+use crate::model::workload::Request;
+use crate::simulator::scenario::Source;
+
+pub struct Class {
+    pub shape: Arc<Shape>,
+    /// The one that its LocalQueue feeds at the start.
+    pub cluster_queue: Name,
+}
+
+pub struct Template {
+    /// Of its source in the scenario.
+    pub path: String,
+    pod: Value,
+    job: Meta,
+}
+
+impl Template {
+    pub fn new(
+        path: &str,
+        Source { requests, node_selector, tolerations, annotations, .. }: &Source,
+    ) -> Self {
+        let containers = json!([{"name": "main", "resources": {"requests": requests}}]);
+        let pod = json!({"spec": {"containers": containers, "nodeSelector": node_selector, "tolerations": tolerations}});
+        Self { path: path.into(), pod, job: Meta { annotations: annotations.clone(), ..Meta::named("job") } }
+    }
+
+    /// Its shape comes about as that of a real Workload does.
+    pub fn class(&self, queue: &Key, pods: u32, priority: i32, declared: &Declared) -> Result<Class, String> {
+        near_miss(&self.job).map_or(Ok(()), Err)?;
+        let spec = json!({"queueName": queue.name(), "priority": priority, "podSets": [{"count": pods, "template": self.pod}]});
+        let spec: WorkloadSpec =
+            serde_json::from_str(&spec.to_string()).map_err(|error| error.to_string())?;
+        let shape =
+            Request { key: queue, spec: &spec, reclaimable: &[] }.shape(Runs::Anywhere, &declared.pricing)?;
+        let wishes = wishes::read(&self.job)
+            .map_err(|error| error.to_string().replace("metadata.", ""))?
+            .map(Arc::new);
+        let fed =
+            declared.local_queues.get(queue).ok_or_else(|| format!("a variant has no LocalQueue {queue}"))?;
+        Ok(Class {
+            shape: Arc::new(Shape { wishes, ..shape }),
+            cluster_queue: fed.spec.cluster_queue.as_str().into(),
+        })
+    }
+}
+
+impl Class {
+    /// What one job is charged of a resource.
+    pub fn size(&self, resource: &str) -> f64 {
+        let of_pod_set = self.shape.pod_sets.iter().flat_map(|each| {
+            let asked = each.request.iter().filter(|(name, _)| **name == *resource);
+            asked.map(|(_, amount)| *amount as f64 * f64::from(each.count))
+        });
+        of_pod_set.sum()
+    }
+}

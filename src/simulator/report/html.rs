@@ -1,0 +1,97 @@
+//! A report as one page, with no script and nothing to fetch.
+
+use maud::{DOCTYPE, Markup, PreEscaped, html};
+use plotters::style::RGBColor;
+
+use super::measure::Measure;
+use super::plots::{Error, Levels, Plot, colour};
+use super::{Report, Sheet};
+use crate::simulator::{Results, Simulation};
+
+pub fn html(simulation: &Simulation, results: &[Results], report: &Report) -> Result<String, Error> {
+    let plots = plots(simulation, results)
+        .iter()
+        .map(|(title, plot)| figure(title, plot))
+        .collect::<Result<Vec<_>, _>>()?;
+    let sheets = report.sheets();
+    let page = html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'";
+                title { (report.scenario) " · Roadstead simulation" }
+                style { (PreEscaped(include_str!("style.css"))) }
+            }
+            body {
+                h1 { (report.scenario) }
+                p { (report.description) }
+                @for note in &report.notes { p.faint { (note) } }
+                @for warning in report.warnings() { p.bad { (warning) } }
+                (expectations(report))
+                @for sheet in sheets.iter().take(1) { (table(sheet)) }
+                @for plot in plots { (plot) }
+                @for sheet in sheets.iter().skip(1) { (table(sheet)) }
+                p.faint { "Simulated by Roadstead, with seed " (report.seed) "." }
+            }
+        }
+    };
+    Ok(page.into_string())
+}
+
+fn plots(simulation: &Simulation, results: &[Results]) -> Vec<(String, Plot)> {
+    let measures = Vec::from_iter(
+        simulation.variants.iter().zip(results).map(|(variant, it)| Measure::new(simulation, variant, it)),
+    );
+    let end = results.iter().flat_map(|it| &it.runs).map(|run| run.ended_at).max().unwrap_or(0);
+    let of_all = |levels: &dyn Fn(&Measure) -> Levels| Plot {
+        series: measures.iter().map(|it| (it.variant.name.clone(), levels(it))).collect(),
+        ceiling: None,
+    };
+    let compared = [
+        ("Utilisation, in percent".into(), of_all(&|it| it.utilisation_levels(end))),
+        ("Jobs waiting".into(), of_all(&|it| it.waiting_levels(end))),
+    ];
+    let title = |name: &str| {
+        format!("{name}: {} in use by each ClusterQueue, under the capacity", simulation.resource)
+    };
+    compared
+        .into_iter()
+        .chain(measures.iter().map(|it| (title(&it.variant.name), it.use_by_queue(end))))
+        .collect()
+}
+
+fn figure(title: &str, plot: &Plot) -> Result<Markup, Error> {
+    let swatch = |RGBColor(red, green, blue)| format!("background: rgb({red} {green} {blue})");
+    Ok(html! {
+        section {
+            h2 { (title) }
+            div.plot role="img" aria-label=(title) { (PreEscaped(plot.svg()?)) }
+            ul.legend { @for (index, (name, _)) in plot.series.iter().enumerate() { li { span style=(swatch(colour(index))) {} (name) } } }
+        }
+    })
+}
+
+fn table(Sheet { title, header, labels, rows }: &Sheet) -> Markup {
+    html! {
+        section {
+            h2 { (title) }
+            table {
+                thead { tr { @for (index, cell) in header.iter().enumerate() { th.number[index >= *labels] { (cell) } } } }
+                tbody { @for row in rows { tr { @for (index, cell) in row.iter().enumerate() { td.number[index >= *labels] { (cell) } } } } }
+            }
+        }
+    }
+}
+
+fn expectations(report: &Report) -> Markup {
+    html! {
+        @for verdict in &report.expectations {
+            p {
+                @if verdict.met { strong.good { "Met: " } } @else { strong.bad { "Not met: " } }
+                (verdict.says) " " span.faint { "(" (verdict.finding) ")" }
+            }
+        }
+    }
+}

@@ -1,0 +1,46 @@
+//! Every start of every job, for people who want figures of their own.
+
+use super::measure::{Measure, seconds};
+use crate::simulator::{Results, Simulation};
+
+const TITLES: [&str; 12] = [
+    "variant",
+    "job",
+    "localQueue",
+    "clusterQueue",
+    "pods",
+    "size",
+    "priority",
+    "submittedSeconds",
+    "startedSeconds",
+    "endedSeconds",
+    "cluster",
+    "ending",
+];
+
+/// The titles, and then the starts in order. Jobs are numbered from 1 as they arrive. Those that never started come last.
+pub fn starts<'a>(simulation: &'a Simulation, results: &'a [Results]) -> impl Iterator<Item = Vec<String>> {
+    let rows = simulation.variants.iter().zip(results).flat_map(|(variant, results)| {
+        let measure = Measure::new(simulation, variant, results);
+        let runs = results.runs.iter().map(|run| (run.job, Some(run)));
+        runs.chain(results.stuck.iter().map(|(job, _)| (*job, None))).map(move |(job, run)| {
+            let (class, time) = (measure.class(job), |millis| seconds(millis).to_string());
+            let cluster = run.and_then(|run| results.clusters.get(run.cluster? as usize));
+            vec![
+                variant.name.clone(),
+                (job + 1).to_string(),
+                format!("{}/{}", class.shape.local_queue.namespace, class.shape.local_queue.name),
+                class.cluster_queue.to_string(),
+                class.shape.pod_sets.iter().map(|it| it.count).sum::<u32>().to_string(),
+                measure.size(job).to_string(),
+                class.shape.priority.to_string(),
+                time(variant.jobs.list[job].at),
+                run.map(|run| time(run.started_at)).unwrap_or_default(),
+                run.map(|run| time(run.ended_at)).unwrap_or_default(),
+                cluster.map(ToString::to_string).unwrap_or_default(),
+                run.map_or("Unfinished".into(), |run| format!("{:?}", run.ending)),
+            ]
+        })
+    });
+    [TITLES.map(String::from).into()].into_iter().chain(rows)
+}

@@ -1,0 +1,176 @@
+//! Traces of jobs. Each format is read as a `table`, whose `columns` are found by their titles.
+
+mod cells;
+mod columns;
+mod table;
+
+use std::collections::BTreeMap;
+
+use self::cells::Cells;
+use self::columns::{Column, Layout};
+use self::table::Table;
+use super::scenario::{Source, Trace};
+use super::span::{LONGEST, MINUTE, SECOND};
+use crate::cluster::Key;
+use crate::model::text;
+use crate::model::words::{counted, cut};
+
+/// Times are in milliseconds.
+pub struct Row {
+    pub submitted: i64,
+    pub duration: i64,
+    pub time_limit: Option<i64>,
+    pub pods: u32,
+    pub queue: Key,
+    pub priority: Option<i32>,
+}
+
+pub struct Reading {
+    pub rows: Vec<Row>,
+    /// Each names its line, and its column.
+    pub unreadable: Vec<String>,
+    /// What was read from which column, and how many rows were left out.
+    pub note: String,
+}
+
+/// Why a row is not a job.
+enum Reject {
+    /// It is sound, and is one of those described so.
+    Aside(&'static str),
+    Unreadable(String),
+}
+
+/// Gives the LocalQueue for a value of the queue column.
+type Router<'a> = &'a dyn Fn(Option<&str>) -> Option<Key>;
+
+pub fn read(
+    name: &str,
+    bytes: Vec<u8>,
+    (source, trace): (&Source, &Trace),
+    route: Router,
+) -> Result<Reading, String> {
+    let text = text::decode(&bytes).map_err(|problem| format!("{name}: {problem}"))?;
+    drop(bytes);
+    let text = if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text };
+    let table = Table::find(&text, |titles| columns::is_header(titles, &trace.columns))
+        .ok_or_else(|| format!("{name}: {}", columns::no_header(&trace.columns)))?;
+    let layout = Layout::new(&table.titles, source, trace)
+        .map_err(|problem| format!("{name}:{}: {problem}", table.line))?;
+    if layout.queue.is_none() && route(None).is_none() {
+        return Err(format!(
+            "{name}:{}: no column names a queue: set columns.queue, or a queue for all its jobs",
+            table.line
+        ));
+    }
+    let cells = Cells {
+        unit: trace.unit.map_or(SECOND, |unit| unit.0),
+        has_decimal_commas: table.has_decimal_commas(),
+    };
+    let (mut rows, mut unreadable, mut aside) = (Vec::new(), Vec::new(), BTreeMap::<_, usize>::new());
+    table.for_each(|line, row| {
+        match row
+            .map_err(Reject::Unreadable)
+            .and_then(|row| Reader { row, layout: &layout, cells: &cells }.job(route))
+        {
+            Ok(job) => rows.push(job),
+            Err(Reject::Aside(which)) => *aside.entry(which).or_default() += 1,
+            Err(Reject::Unreadable(problem)) => unreadable.push(format!("{name}:{line}: {problem}")),
+        }
+    });
+    aside.extend((!unreadable.is_empty()).then_some(("that cannot be read", unreadable.len())));
+    let left_out: String = aside
+        .iter()
+        .map(|(which, count)| format!(" Left out: {} {which}.", counted(*count, "row")))
+        .collect();
+    let file = name.rsplit('/').next().unwrap_or(name);
+    Ok(Reading {
+        note: format!("{file} has {}: {}.{left_out}", counted(rows.len(), "job"), layout.summary()),
+        rows,
+        unreadable,
+    })
+}
+
+struct Reader<'a> {
+    row: &'a [&'a str],
+    layout: &'a Layout,
+    cells: &'a Cells,
+}
+
+impl Reader<'_> {
+    fn job(&self, route: Router) -> Result<Row, Reject> {
+        let Layout { submit, pods, queue, time_limit, priority, .. } = self.layout;
+        if self.text(&self.layout.step).is_some_and(|id| id.contains('.')) {
+            return Err(Reject::Aside("for steps of jobs"));
+        }
+        let duration = self.duration()?;
+        let pods = match pods
+            .as_ref()
+            .map(|it| self.read(it, |text| self.cells.count(text, self.layout.counted)))
+            .transpose()?
+        {
+            Some(0) => return Err(Reject::Aside("for jobs of size 0")),
+            count => count.unwrap_or(1),
+        };
+        let no_queue = "which is no LocalQueue: list it under trace.queues, or set a queue for all such jobs";
+        Ok(Row {
+            submitted: self.read(submit, |text| self.cells.time(text))?,
+            duration,
+            time_limit: time_limit.as_ref().map(|it| self.time_limit(it)).transpose()?.flatten(),
+            pods,
+            queue: match queue {
+                Some(column) => self.read(column, |text| route(Some(text)).ok_or(no_queue))?,
+                None => route(None).ok_or(Reject::Aside("with no queue"))?,
+            },
+            priority: priority.as_ref().map(|it| self.read(it, |text| self.cells.whole(text))).transpose()?,
+        })
+    }
+
+    fn duration(&self) -> Result<i64, Reject> {
+        let Layout { duration, start, end, .. } = self.layout;
+        let is_unset = |column| self.text(column).is_some_and(cells::says_never);
+        if is_unset(start) || is_unset(duration) || duration.is_none() && is_unset(end) {
+            return Err(Reject::Aside("for jobs that never ran, or had not ended"));
+        }
+        match (duration, start.as_ref().zip(end.as_ref())) {
+            (Some(column), _) => self.read(column, |text| self.cells.span(text)),
+            (None, Some((start, end))) => {
+                let started = self.read(start, |text| self.cells.time(text))?;
+                let length = |text: &str| {
+                    Some(self.cells.time(text)? - started)
+                        .filter(|it| (0..=LONGEST).contains(it))
+                        .ok_or("which is before its start")
+                };
+                self.read(end, length)
+            }
+            (None, None) => Err(Reject::Aside("with no duration")),
+        }
+    }
+
+    fn time_limit(&self, column: &Column) -> Result<Option<i64>, Reject> {
+        let cells =
+            Cells { unit: if column.is_in_minutes() { MINUTE } else { self.cells.unit }, ..*self.cells };
+        self.read(column, |text| {
+            if cells::says_unlimited(text) {
+                Ok(None)
+            } else {
+                Ok(Some(cells.span(text)?).filter(|it| *it > 0))
+            }
+        })
+    }
+
+    fn text(&self, column: &Option<Column>) -> Option<&str> {
+        self.row.get(column.as_ref()?.index).copied()
+    }
+
+    fn read<T>(&self, column: &Column, parse: impl Fn(&str) -> Result<T, &'static str>) -> Result<T, Reject> {
+        let text = self.row.get(column.index).copied().unwrap_or_default();
+        parse(text).map_err(|problem| {
+            let found = if text.is_empty() { "nothing".into() } else { format!("{:?}", cut(text, 60)) };
+            Reject::Unreadable(format!(
+                "column {} ({}) has {found}, {problem}",
+                column.index + 1,
+                column.title
+            ))
+        })
+    }
+}
