@@ -9,7 +9,7 @@ spec:
   jobs:
   - queue: main
     requests: {nvidia.com/gpu: 1}
-    generate: {count: 2000, every: 5m, duration: 10m-5h}
+    generate: {count: 2400, every: 4m, duration: 10m-5h}
   - queue: main
     from: 6h
     requests: {nvidia.com/gpu: 1}

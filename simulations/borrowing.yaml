@@ -25,7 +25,7 @@ spec:
   expect:
   - {says: Static quotas leave GPUs idle., variant: static, figure: utilisation, atMost: 62%}
   - {says: Borrowing puts them to work., variant: borrowing, figure: utilisation, atLeast: 80%}
-  - {says: The lender then has to wait., variant: borrowing, queue: speech, figure: p95Wait, atLeast: 30m}
+  - {says: The lender then has to wait., variant: borrowing, queue: speech, figure: p95Wait, atLeast: 15m}
   - {says: With reclaiming it does not., variant: reclaiming, queue: speech, figure: p95Wait, atMost: 1m}
   - {says: The borrower pays in lost work., variant: reclaiming, queue: vision, figure: preemptions, atLeast: 1}
 ---

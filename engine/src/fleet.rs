@@ -1,5 +1,6 @@
 //! What is known of worker clusters, and what fleets and jobs ask of them.
 
+use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -123,11 +124,28 @@ pub struct WorkerNode {
 }
 
 /// One resource of one flavor in one ClusterQueue of a worker: the unit in which its room is counted.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Berth {
     pub queue: Name,
     pub flavor: Name,
     pub resource: Name,
+}
+
+/// By its names in turn. Those are mostly shared, and then need not be read.
+impl Ord for Berth {
+    fn cmp(&self, other: &Self) -> Ordering {
+        let by =
+            |one: &Name, other: &Name| if Arc::ptr_eq(one, other) { Ordering::Equal } else { one.cmp(other) };
+        by(&self.queue, &other.queue)
+            .then_with(|| by(&self.flavor, &other.flavor))
+            .then_with(|| by(&self.resource, &other.resource))
+    }
+}
+
+impl PartialOrd for Berth {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
 }
 
 /// Amounts on one worker.

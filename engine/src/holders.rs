@@ -1,9 +1,11 @@
 //! The workloads that hold quota, and their totals. These outlive any layout, and any queue.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::hash::Hash;
 use std::sync::Arc;
+
+use foldhash::HashMap;
 
 use crate::room::Place;
 use crate::slots::Usage;

@@ -1,7 +1,6 @@
 //! What preemptions leave behind between decisions: quota held for workloads, and a count of their rounds.
 
-use std::collections::HashMap;
-
+use foldhash::HashMap;
 use indexmap::IndexMap;
 
 use crate::Name;

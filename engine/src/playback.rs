@@ -2,8 +2,10 @@
 //!
 //! How long a workload really runs is the [`Script`]'s to say, and never reaches the engine.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::sync::Arc;
+
+use foldhash::HashMap;
 
 use crate::engine::Engine;
 use crate::event::{Event, Offer, Outcome, Reservation};
@@ -49,7 +51,7 @@ struct Job<T> {
 impl<T> Playback<T> {
     /// The engine must not have workloads start one at a time.
     pub fn new(engine: Engine) -> Self {
-        Self { engine, jobs: HashMap::new(), ends: BTreeSet::new(), wake_at: None }
+        Self { engine, jobs: HashMap::default(), ends: BTreeSet::new(), wake_at: None }
     }
 
     pub fn engine(&self) -> &Engine {

@@ -4,7 +4,9 @@
 //! also costs one interval's worth at once, or a queue with many jobs would get them all in before its
 //! average had begun to move.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
+
+use foldhash::HashMap;
 
 use crate::holders::Tally;
 use crate::policy::{Decay, Weight};

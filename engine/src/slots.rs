@@ -80,7 +80,7 @@ impl Usage {
         }
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (Slot, Amount)> {
+    pub fn iter(&self) -> impl Iterator<Item = (Slot, Amount)> + Clone {
         self.0.iter().copied()
     }
 

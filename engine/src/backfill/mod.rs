@@ -12,8 +12,10 @@ mod claim;
 mod leavers;
 mod search;
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
 
 pub use self::claim::Claim;
 pub use self::leavers::Leavers;
@@ -34,6 +36,8 @@ pub struct Booking {
     pub starts_by: Option<Instant>,
     pub(crate) rank: Rank,
     pub(crate) footprint: Arc<Footprint>,
+    /// It, its queue or a worker has changed since that was chosen.
+    pub(crate) is_doubted: bool,
 }
 
 impl Booking {
@@ -73,7 +77,8 @@ impl Bookings {
     }
 
     /// Something has changed other than what our workloads use.
-    pub fn take_heart(&mut self) {
+    pub fn doubt(&mut self) {
         self.hopeless.clear();
+        self.by_queue.values_mut().for_each(|booking| booking.is_doubted = true);
     }
 }

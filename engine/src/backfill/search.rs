@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::Claim;
 use super::leavers::{Horizon, Leaver, Leavers};
+use super::{Booking, Claim};
 use crate::Instant;
 use crate::holders::Footprint;
 use crate::ledger::{Aside, Ledger, Mark};
@@ -64,25 +64,47 @@ impl<'s, 'h: 's, 'l> Search<'s, 'h, 'l> {
         }
     }
 
-    /// The soonest that time limits vouch for. Failing that, what it had `before`, since moving on would
-    /// throw away what has been gathered. Failing that, wherever it is likely to fit first.
-    pub fn best(mut self, before: Option<&Footprint>) -> Option<Claim> {
-        let Contender { queue, shape, .. } = *self.contender;
-        let sites = self.ledger.room().sites(Demand { queue, shape, site: None });
-        let (sure, unsure) =
-            sites.as_deref().map(|it| it.split_at(it.partition_point(|it| !it.trial))).unzip();
-        let anywhere = |sites, by_limits| Choices { flavors: Scope::All, sites, by_limits };
+    /// The soonest that time limits vouch for. Failing that, what it had `before`, since moving on would throw
+    /// away what has been gathered. Failing that, wherever it is likely to fit first.
+    pub fn best(mut self, before: Option<&Booking>) -> Option<Claim> {
         self.after_those_ahead(|search| {
-            (search.claim(anywhere(sure, true)))
-                .or_else(|| search.claim_again(before?))
-                .or_else(|| search.claim(anywhere(sure, false)))
-                .or_else(|| search.claim(anywhere(Some(unsure?), false)))
+            if let Some(claim) = before.and_then(|before| search.unbeaten(before)) {
+                return Some(claim);
+            }
+            let Contender { queue, shape, .. } = *search.contender;
+            let sites = search.ledger.room().sites(Demand { queue, shape, site: None });
+            let (sure, unsure) =
+                sites.as_deref().map(|it| it.split_at(it.partition_point(|it| !it.trial))).unzip();
+            let anywhere = |sites, by_limits| Choices { flavors: Scope::All, sites, by_limits };
+            (search.find(anywhere(sure, true)))
+                .or_else(|| search.find_again(before?))
+                .or_else(|| search.find(anywhere(sure, false)))
+                .or_else(|| search.find(anywhere(Some(unsure?), false)))
         })
     }
 
     /// The same flavors on the same worker, if they will still do.
-    pub fn same_as(mut self, before: &Footprint) -> Option<Claim> {
-        self.after_those_ahead(|search| search.claim_again(before))
+    pub fn same_as(mut self, before: &Booking) -> Option<Claim> {
+        self.after_those_ahead(|search| search.find_again(before))
+    }
+
+    /// A quick way to find that a booking stays as it is, which most do.
+    fn unbeaten(&mut self, Booking { footprint, is_doubted, .. }: &Booking) -> Option<Claim> {
+        (!is_doubted && !footprint.place.trial).then_some(())?;
+        let mut count = 0;
+        let fits = loop {
+            self.let_leave(count);
+            let fits = self.ledger.is_free(self.contender.queue.node, footprint);
+            if fits || self.leaver(count).is_none_or(|next| next.horizon.instant().is_none()) {
+                break fits;
+            }
+            count += 1;
+        };
+        let anywhere = Choices { flavors: Scope::All, sites: None, by_limits: true };
+        let sooner = if fits { count.checked_sub(1) } else { Some(count) };
+        sooner
+            .is_none_or(|count| self.try_after(count, anywhere).is_none())
+            .then(|| self.claim(fits.then_some(count), footprint.clone()))
     }
 
     fn after_those_ahead(&mut self, find: impl FnOnce(&mut Self) -> Option<Claim>) -> Option<Claim> {
@@ -98,22 +120,30 @@ impl<'s, 'h: 's, 'l> Search<'s, 'h, 'l> {
         Some(claim)
     }
 
-    fn claim_again(&mut self, before: &Footprint) -> Option<Claim> {
-        let site = before.place.site().map(|site| [site]);
+    fn find_again(&mut self, Booking { footprint, .. }: &Booking) -> Option<Claim> {
+        let site = footprint.place.site().map(|site| [site]);
         let sites = site.as_ref().map(|site| &site[..]);
-        self.claim(Choices { flavors: Scope::Only(&before.pod_sets), sites, by_limits: false })
+        self.find(Choices { flavors: Scope::Only(&footprint.pod_sets), sites, by_limits: false })
     }
 
-    /// What it sets aside of quota is, so far, all that will be used when it begins.
-    fn claim(&mut self, choices: Choices) -> Option<Claim> {
-        let (now, queue) = (self.contender.field.now, self.contender.queue.node);
+    fn find(&mut self, choices: Choices) -> Option<Claim> {
         let (count, footprint) = self.fewest_to_leave(choices)?;
-        let last = count.checked_sub(1).map(|index| self.order[index].horizon);
-        let starts_by = last.map_or(Some(now), |last| Some(last.instant()?.max(now)));
-        let gone = starts_by.filter(|_| count > 0).map_or(0, |start| self.count_until(start, count));
+        Some(self.claim(Some(count), Arc::new(footprint)))
+    }
+
+    /// For a footprint that is free once so many have left, if that is known. What it sets aside of quota is,
+    /// so far, all that will be used when it begins.
+    fn claim(&mut self, count: Option<usize>, footprint: Arc<Footprint>) -> Claim {
+        let (now, queue) = (self.contender.field.now, self.contender.queue.node);
+        let last = |count: usize| {
+            count.checked_sub(1).map_or(Some(now), |index| self.order[index].horizon.instant())
+        };
+        let starts_by = count.and_then(last).map(|start| start.max(now));
+        let gone = starts_by
+            .zip(count.filter(|count| *count > 0))
+            .map_or(0, |(start, count)| self.count_until(start, count));
         self.let_leave(gone);
 
-        let footprint = Arc::new(footprint);
         let quota = self.ledger.trying(|ledger| {
             ledger.take(queue, &footprint);
             let (quota, slots) = (ledger.quota(), || footprint.usage.iter().map(|(slot, _)| slot));
@@ -124,14 +154,14 @@ impl<'s, 'h: 's, 'l> Search<'s, 'h, 'l> {
         let room =
             footprint.place.net(coming.chain(self.order[..gone].iter().map(|it| (-1, &it.footprint.place))));
         let ends_by = starts_by.zip(self.head.time_limit).map(|(start, limit)| start.after(limit));
-        Some(Claim {
+        Claim {
             queue,
             rank: self.head.rank.clone(),
             starts_by,
             ends_by,
             footprint,
             aside: Aside { quota, room },
-        })
+        }
     }
 
     /// How many will have left by then. The first `count` are known to.

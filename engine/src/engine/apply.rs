@@ -103,6 +103,9 @@ impl Engine {
         if self.holders.get(&name).is_none() {
             self.stir(route.as_ref().ok());
         }
+        if self.booking_of(&name).is_some() {
+            self.bookings.doubt();
+        }
         self.forget(&name);
         self.touch_line(&shape.local_queue);
         self.lines.insert(name, shape, (since, time_limit), route);
@@ -209,7 +212,7 @@ impl Engine {
     pub(super) fn reconsider(&mut self, shapes: impl IntoIterator<Item = Shape>) {
         for shape in shapes {
             self.touched.queues.extend(self.lines.unpark_shape(&shape));
-            self.bookings.take_heart();
+            self.bookings.doubt();
         }
     }
 }

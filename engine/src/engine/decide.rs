@@ -82,7 +82,7 @@ impl Engine {
         }
         self.bookings.ended_at.retain(|queue, _| books(queue));
         self.touched.freed.append(&mut self.bookings.held_back);
-        self.bookings.take_heart();
+        self.bookings.doubt();
     }
 
     fn ring_alarms(&mut self, now: Instant) {
@@ -174,7 +174,7 @@ impl Engine {
         let holds = self.run_tree(root, holds, now, outcome);
         claims.iter().for_each(|claim| self.clusters.vacate(claim));
         if !claims.is_empty() {
-            self.bookings.take_heart();
+            self.bookings.doubt();
         }
 
         let let_go =

@@ -1,6 +1,6 @@
 //! Working out a [`Diagnosis`]. It changes nothing, and no decision depends on it.
 
-use std::collections::HashSet;
+use foldhash::HashSet;
 
 use super::Engine;
 use crate::Instant;
@@ -34,7 +34,7 @@ impl Engine {
             (self.lines.get(workload)?, self.layout.queues.get(self.lines.queue_of(workload)?)?);
         let tree = Tree::new(self.neighbours(&queue.name), &self.layout.queues);
         let Self { settings, holders, lines, rounds, .. } = self;
-        let (gone, connected) = (&HashSet::new(), &self.clusters.connected());
+        let (gone, connected) = (&HashSet::default(), &self.clusters.connected());
         let field = Field { tree: &tree, settings, holders, lines, rounds, gone, connected, now };
         let contender = Contender::new(&field, queue, &head);
         let mut examination = Examination {

@@ -1,7 +1,8 @@
 //! Copying as much of an engine as a forecast needs. The original waits for that, so it is kept small.
 
-use std::collections::HashMap;
 use std::sync::Arc;
+
+use foldhash::HashMap;
 
 use super::Engine;
 use crate::Name;

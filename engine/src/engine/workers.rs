@@ -36,13 +36,14 @@ impl Engine {
 
     pub(super) fn hear_of_worker(&mut self, name: Name) {
         self.touched.clusters.insert(name);
-        self.bookings.take_heart();
+        self.bookings.doubt();
     }
 
     /// A preemptor that is refused gives up what was held for it.
     pub(super) fn hear_refusal(&mut self, offer: Offer, refusal: Refusal, at: Instant) {
         let Offer { workload, cluster, shape, trial } = offer;
         self.clusters.rations(&cluster).refused(shape, trial, refusal, at);
+        self.bookings.doubt();
         if self.holds.shift_remove(&workload).is_some() {
             self.touched.freed.extend(self.lines.queue_of(&workload).cloned());
             self.touched.clusters.insert(cluster);

@@ -4,7 +4,7 @@
 //! as long as they have. Run times have long tails, so one typical figure for all would drain a line too fast.
 //! Instead, each guess is dealt another quantile of the past, beginning with the median.
 
-use std::collections::HashMap;
+use foldhash::HashMap;
 
 use super::Basis;
 use super::run_times::{PastRun, RunTimes, Size};
@@ -55,7 +55,7 @@ impl Pool {
 
 impl Guesser {
     pub fn new(run_times: RunTimes) -> Self {
-        Self { run_times, pools: HashMap::new() }
+        Self { run_times, pools: HashMap::default() }
     }
 
     /// In milliseconds from its start, given that it has run `so_far`.

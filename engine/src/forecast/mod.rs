@@ -3,7 +3,7 @@
 mod guess;
 mod run_times;
 
-use std::collections::HashMap;
+use foldhash::HashMap;
 
 use self::guess::Guesser;
 pub use self::run_times::{PastRun, RunTimes};
@@ -22,7 +22,7 @@ pub struct Snapshot {
 }
 
 /// By workload, for those near enough to the front of their lines.
-pub type Forecast = HashMap<Name, Estimate>;
+pub type Forecast = std::collections::HashMap<Name, Estimate>;
 
 /// When a workload will start, or why that cannot be said.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

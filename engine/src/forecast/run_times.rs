@@ -1,8 +1,9 @@
 //! How long each queue's latest workloads have run.
 
-use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
+
+use foldhash::HashMap;
 
 use crate::workload::Assignment;
 use crate::{Instant, Name};

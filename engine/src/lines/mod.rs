@@ -11,9 +11,10 @@ mod reasons;
 
 use std::borrow::Borrow;
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use ordered_float::OrderedFloat;
 use slab::Slab;
 

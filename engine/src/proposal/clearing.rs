@@ -1,6 +1,7 @@
 //! Choosing victims together with a place, so that those who leave make room where the preemptor will run.
 
 use super::{Mode, Proposal};
+use crate::Name;
 use crate::ledger::Ledger;
 use crate::room::{Demand, Site};
 use crate::slots::{Slot, Usage};
@@ -10,22 +11,30 @@ use crate::why::{Misfit, Restraint, Why};
 /// Completes a proposal whose flavors are chosen, with any victims that its quota or its room takes.
 pub fn clear_the_way(contender: &Contender, proposal: &mut Proposal, ledger: &mut Ledger) {
     let demand = Demand { queue: contender.queue, shape: contender.shape, site: None };
-    let (found, has_quota) = (ledger.room().find(demand), matches!(proposal.mode, Mode::Fit));
+    let (asked, has_quota) = (proposal.usage.without_zeros(), matches!(proposal.mode, Mode::Fit));
+    let clearing = Clearing { contender, asked: &asked, short: &proposal.contested };
+    // Most that are judged have no way to get quota, and it is then all one which worker is best.
+    let is_shut_out =
+        |ledger: &mut Ledger| proposal.lacks_victims || clearing.victims_for_quota(ledger).is_empty();
+    if !has_quota
+        && contender.queue.fleet.is_some()
+        && is_shut_out(ledger)
+        && ledger.room().could_hold(demand)
+    {
+        return note_restraint(proposal, contender.restraint());
+    }
+    let found = ledger.room().find(demand);
     if has_quota && found.as_ref().is_ok_and(|place| !ledger.room().is_long_shot(demand.shape, place)) {
         return;
     }
-    let asked = proposal.usage.without_zeros();
-    let clearing = Clearing { contender, asked: &asked, short: &proposal.contested };
-    let outcome = match ledger.room().sites(demand) {
-        None if found.is_ok() => Outcome::of(None, clearing.victims(None, false, ledger)),
-        Some(sites) if found.is_ok() || !sites.is_empty() => clearing.at_best_site(&sites, ledger),
+    let outcome = match (!has_quota || contender.may_preempt()).then(|| ledger.room().sites(demand)) {
+        Some(None) if found.is_ok() => Outcome::of(None, clearing.victims(None, false, ledger)),
+        Some(Some(sites)) if found.is_ok() || !sites.is_empty() => clearing.at_best_site(&sites, ledger),
         _ => Outcome::NoPlace,
     };
     let is_about_room = has_quota || matches!(outcome, Outcome::NoPlace);
-    if let Mode::Preempt(Why::NoFlavor { restraint, .. }) = &mut proposal.mode {
-        *restraint =
-            contender.restraint().or(matches!(outcome, Outcome::Scattered).then_some(Restraint::OneCluster));
-    }
+    let scattered = matches!(outcome, Outcome::Scattered).then_some(Restraint::OneCluster);
+    note_restraint(proposal, contender.restraint().or(scattered));
     match (outcome, found) {
         (Outcome::Cleared(site, victims), found) => {
             (proposal.site, proposal.victims) = (site, victims);
@@ -39,6 +48,12 @@ pub fn clear_the_way(contender: &Contender, proposal: &mut Proposal, ledger: &mu
     }
 }
 
+fn note_restraint(proposal: &mut Proposal, found: Option<Restraint>) {
+    if let Mode::Preempt(Why::NoFlavor { restraint, .. }) = &mut proposal.mode {
+        *restraint = found;
+    }
+}
+
 /// Quota that is in use will be freed, so that is not the reason to give if no worker will ever do.
 pub fn prefer_lasting(contender: &Contender, why: &mut Why, ledger: &Ledger) {
     let Why::NoFlavor { flavors, .. } = why else { return };
@@ -46,7 +61,8 @@ pub fn prefer_lasting(contender: &Contender, why: &mut Why, ledger: &Ledger) {
         return;
     }
     let demand = Demand { queue: contender.queue, shape: contender.shape, site: None };
-    if let Err(Why::NoWorker(faults)) = ledger.room().find(demand)
+    if !ledger.room().could_hold(demand)
+        && let Err(Why::NoWorker(faults)) = ledger.room().find(demand)
         && !faults.iter().any(|(_, fault)| fault.is_passing())
     {
         *why = Why::NoWorker(faults);
@@ -102,16 +118,22 @@ impl Clearing<'_> {
         })
     }
 
+    /// Wherever they run, and whatever room they make.
+    fn victims_for_quota(&self, ledger: &mut Ledger) -> Vec<Victim> {
+        Search::new(self.contender, self.asked, self.short, None).victims(ledger)
+    }
+
     fn victims(&self, site: Option<&Site>, confined: bool, ledger: &mut Ledger) -> Vec<Victim> {
         let Contender { queue, shape, .. } = *self.contender;
-        let contested = self.contested(site);
+        let contested =
+            self.contested(site.map(|site| ledger.room().scarce(site, shape)).unwrap_or_default());
         let search = Search::new(self.contender, self.asked, &contested, Some(Demand { queue, shape, site }));
         search.confined(confined).victims_leavers_first(ledger)
     }
 
     /// Room is contested as if it were quota: in the slots of the resources that the site is short of.
-    fn contested(&self, site: Option<&Site>) -> Vec<Slot> {
-        let is_scarce = |resource| site.is_some_and(|site| site.scarce.contains(resource));
+    fn contested(&self, scarce: Vec<Name>) -> Vec<Slot> {
+        let is_scarce = |resource| scarce.contains(resource);
         let scarce = self
             .contender
             .queue

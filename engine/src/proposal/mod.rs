@@ -25,6 +25,8 @@ pub struct Proposal {
     pub cursor: Cursor,
     /// The slots in which it does not fit as things stand.
     contested: Vec<Slot>,
+    /// It is short in one slot alone, and nobody can be made to give that up.
+    lacks_victims: bool,
     pub victims: Vec<Victim>,
     /// The worker on which they make room for it.
     pub site: Option<Site>,

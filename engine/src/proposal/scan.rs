@@ -1,7 +1,7 @@
 //! Choosing a flavor for each group of resources of each pod set.
 
 use super::cursor::ScanId;
-use super::grade::{Ask, Fitness, Rating, judge};
+use super::grade::{Ask, Fitness, Grade, Rating, judge};
 use super::{Mode, Proposal, Scope};
 use crate::layout::{Flavor, Group};
 use crate::ledger::Ledger;
@@ -110,7 +110,10 @@ impl<'a> Scan<'a, '_> {
     fn take(&mut self, Choice { need, flavor, fitness, resume, in_use }: Choice) -> Vec<Grant> {
         let so_far = &mut self.so_far;
         so_far.level = so_far.level.max(fitness.highest_level);
-        so_far.contested.extend(fitness.contested);
+        if !fitness.contested.is_empty() {
+            so_far.contested.extend(fitness.contested);
+            so_far.lacks_victims = so_far.contested.len() == 1 && fitness.rating.grade == Grade::NoVictims;
+        }
         if let Some(next) = resume {
             so_far.cursor.resume_at(need.id, next);
         }

@@ -123,7 +123,7 @@ impl Forest {
         self.measure_lendable();
     }
 
-    pub fn slots(&self, node: NodeId) -> impl Iterator<Item = Slot> {
+    pub fn slots(&self, node: NodeId) -> impl Iterator<Item = Slot> + Clone {
         self.nodes[node.0].accounts.iter().filter_map(|account| account.slot)
     }
 

@@ -6,7 +6,7 @@ use ordered_float::OrderedFloat;
 
 use super::{Forest, NodeId};
 use crate::Amount;
-use crate::slots::Usage;
+use crate::slots::{Slot, Usage};
 
 /// Greater has had more than its part.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -40,17 +40,19 @@ impl Forest {
     pub fn share(&self, node: NodeId, more: &Usage) -> Share {
         let Some(parent) = self.nodes[node.0].parent else { return Share::default() };
         let lendable = &self.nodes[parent.0].lendable;
-        let mut borrowed: Vec<Amount> = vec![0; lendable.len()];
         let unlisted =
             more.iter().map(|(slot, _)| slot).filter(|slot| self.account(node, *slot).slot.is_none());
-        for slot in self.slots(node).chain(unlisted) {
+        let borrowed = |slot: Slot| {
             let account = self.account(node, slot);
-            if let Some(sum) = borrowed.get_mut(slot.resource) {
-                *sum += (account.used + more.get(slot) - account.total).max(0);
-            }
-        }
-        let ratios = borrowed.iter().zip(lendable).filter(|(_, lendable)| **lendable > 0);
-        let ratio = ratios.map(|(part, whole)| *part as f64 * 1000.0 / *whole as f64).fold(0.0, f64::max);
+            (slot.resource, account.used + more.get(slot) - account.total)
+        };
+        let over = self.slots(node).chain(unlisted).map(borrowed).filter(|(_, amount)| *amount > 0);
+        let ratio_of = |(resource, _): (usize, Amount)| {
+            let whole = lendable.get(resource).filter(|whole| **whole > 0)?;
+            let part: Amount = over.clone().filter(|it| it.0 == resource).map(|(_, amount)| amount).sum();
+            Some(part as f64 * 1000.0 / *whole as f64)
+        };
+        let ratio = over.clone().filter_map(ratio_of).fold(0.0, f64::max);
         match self.nodes[node.0].weight.0 {
             weight if weight > 0.0 => Share { weightless: false, thousandths: (ratio / weight).into() },
             _ => Share { weightless: ratio > 0.0, thousandths: ratio.into() },

@@ -1,7 +1,8 @@
 //! One worker cluster, and the filter that says whether a workload may go there.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+
+use foldhash::HashMap;
 
 use super::nodes;
 use super::prospect::{Prospect, WorkerQueue};
@@ -52,6 +53,9 @@ impl Cluster {
     }
 
     pub fn check_nodes(&self, shape: &Shape) -> Result<(), Unavailable> {
+        if self.spec.nodes.is_empty() {
+            return Ok(());
+        }
         let mut verdicts = self.node_verdicts.borrow_mut();
         if verdicts.len() >= MOST_VERDICTS {
             verdicts.clear();
@@ -113,10 +117,11 @@ impl Cluster {
     /// Adds to what we use there, or with a `sign` of -1, takes from it.
     pub fn count(&mut self, berths: &Berths, sign: Amount) {
         for (berth, amount) in berths {
-            let total = self.ours.entry(berth.clone()).or_default();
-            *total += sign * bounded(*amount);
-            if *total == 0 {
-                self.ours.remove(berth);
+            let change = sign * bounded(*amount);
+            match self.ours.get_mut(berth) {
+                Some(total) if *total + change == 0 => drop(self.ours.remove(berth)),
+                Some(total) => *total += change,
+                None => self.ours.extend((change != 0).then(|| (berth.clone(), change))),
             }
         }
     }

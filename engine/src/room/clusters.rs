@@ -7,7 +7,7 @@ use super::prospect::Prospect;
 use super::rations::Rations;
 use super::score::{Candidate, Standing};
 use super::{Demand, Place, Room, Site};
-use crate::fleet::{Berths, ClusterSpec, FleetSpec};
+use crate::fleet::{Berths, ClusterSpec, FleetSpec, Insight};
 use crate::holders::Footprint;
 use crate::why::{Misfit, Unavailable, Why};
 use crate::workload::{Shape, pod_count};
@@ -174,13 +174,22 @@ impl Candidate<'_> {
         Place { cluster: Some(self.member.name.clone()), berths, trial }
     }
 
-    fn site(&self, shape: &Shape, trial: bool) -> Option<(Standing, Site)> {
-        let (prospect, queue) = (self.outlook(shape).ok()?, self.cluster.queue(shape).ok()?);
-        let refusal = self.cluster.rations.allows(shape, trial).ok()?;
-        let is_of_use = queue.is_some() || trial == prospect.trial;
-        let scarce = queue.map(|queue| queue.scarce(shape)).unwrap_or_default();
-        let site = Site { cluster: self.member.name.clone(), trial, scarce };
-        is_of_use.then(|| (self.standing(shape, &prospect, refusal), site))
+    /// As one that is sure to have room once others have left, and as one that only may.
+    fn sites(&self, shape: &Shape) -> [Option<(Standing, Site)>; 2] {
+        let Ok(prospect) = self.outlook(shape) else { return [None, None] };
+        let is_seen = matches!(self.cluster.spec.insight, Insight::Seen(_));
+        [false, true].map(|trial| {
+            let refusal = self
+                .cluster
+                .rations
+                .allows(shape, trial)
+                .ok()
+                .filter(|_| is_seen || trial == prospect.trial)?;
+            Some((
+                self.standing(shape, &prospect, refusal),
+                Site { cluster: self.member.name.clone(), trial },
+            ))
+        })
     }
 }
 
@@ -211,10 +220,22 @@ impl Room for Clusters {
 
     fn sites(&self, Demand { queue, shape, .. }: Demand) -> Option<Vec<Site>> {
         let fleet = queue.fleet.as_ref().filter(|fleet| !fleet.by_bidding)?;
-        let of_kind = |trial| self.candidates(fleet).filter_map(move |each| each.site(shape, trial));
-        let mut sites: Vec<_> = of_kind(false).chain(of_kind(true)).collect();
+        let mut sites: Vec<_> = self.candidates(fleet).flat_map(|each| each.sites(shape)).flatten().collect();
         sites.sort_by_key(|(standing, site)| (site.trial, *standing));
         Some(sites.into_iter().map(|(_, site)| site).collect())
+    }
+
+    fn could_hold(&self, Demand { queue, shape, .. }: Demand) -> bool {
+        let has_it = |fleet: &FleetSpec, each: Candidate| match fleet.by_bidding {
+            true => each.may_bid(shape).is_ok(),
+            false => each.sites(shape).iter().any(Option::is_some),
+        };
+        queue.fleet.as_ref().is_none_or(|fleet| self.candidates(fleet).any(|each| has_it(fleet, each)))
+    }
+
+    fn scarce(&self, site: &Site, shape: &Shape) -> Vec<Name> {
+        let queue = self.by_name.get(&site.cluster).and_then(|cluster| cluster.queue(shape).ok()?);
+        queue.map(|queue| queue.scarce(shape)).unwrap_or_default()
     }
 
     fn granted(&mut self, shape: &Shape, place: &Place) {

@@ -33,8 +33,6 @@ pub struct Site {
     pub cluster: Name,
     /// Whether room that it only may have will do.
     pub trial: bool,
-    /// The resources of which it has too little as things stand.
-    pub scarce: Vec<Name>,
 }
 
 impl Place {
@@ -51,7 +49,7 @@ impl Place {
     }
 
     pub(crate) fn site(&self) -> Option<Site> {
-        Some(Site { cluster: self.cluster.clone()?, trial: self.trial, scarce: Vec::new() })
+        Some(Site { cluster: self.cluster.clone()?, trial: self.trial })
     }
 }
 
@@ -77,6 +75,12 @@ pub trait Room {
 
     /// Where it could go once others have left, from the best down. `None` if it is all one who leaves.
     fn sites(&self, demand: Demand) -> Option<Vec<Site>>;
+
+    /// Whether it has any such site, or needs none. This is far cheaper than finding the best.
+    fn could_hold(&self, demand: Demand) -> bool;
+
+    /// The resources of which a site has too little as things stand.
+    fn scarce(&self, site: &Site, shape: &Shape) -> Vec<Name>;
 
     /// Hears that a place it found has been given to a workload. A mere claim is not announced.
     fn granted(&mut self, shape: &Shape, place: &Place);

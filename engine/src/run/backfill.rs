@@ -1,6 +1,6 @@
 //! Keeping a workload out of the way of bookings.
 
-use std::collections::HashSet;
+use foldhash::HashSet;
 
 use super::Run;
 use crate::backfill::Claim;
@@ -119,7 +119,7 @@ impl Run<'_> {
     ) -> Option<Proposal> {
         queue.has_a_choice(&head.shape).then_some(())?;
         let asides = in_the_way.binding().map(|claim| &claim.aside);
-        let proposal = self.contending((queue, head), &HashSet::new(), |contender, ledger| {
+        let proposal = self.contending((queue, head), &HashSet::default(), |contender, ledger| {
             ledger.without(asides, |ledger| propose(&contender.unarmed(), scope, ledger))
         });
         proposal.obstacle().is_none().then_some(proposal)

@@ -1,7 +1,9 @@
 //! Which workloads have bookings, worked out again whenever what is used has changed.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::mem::replace;
+
+use foldhash::HashSet;
 
 use super::Run;
 use crate::backfill::{Booking, Claim, Leavers, Search};
@@ -79,15 +81,14 @@ impl<'a> Run<'a> {
     /// `None` if one of this tree's has turned out never to fit, and its queue's next has to be asked.
     fn stake(&mut self, applicants: Applicants<'a>) -> Option<Vec<Claim>> {
         let Self { tree, settings, holders, lines, rounds, connected, now, ledger, bookings, .. } = self;
-        let gone = &HashSet::new();
+        let gone = &HashSet::default();
         let field = Field { tree, settings, holders, lines, rounds, gone, connected, now: *now };
         let names = self.rivals.iter().filter(|_| !applicants.is_empty()).flat_map(|names| names.iter());
         let mut leavers = Leavers::new(names.filter_map(|name| self.queues.get(name)), holders);
         let (mut claims, mut is_whole) = (Vec::new(), true);
         for (queue, head) in applicants.into_values() {
             let contender = Contender::new(&field, queue, &head).unarmed();
-            let booked = bookings.by_queue.get(&queue.name).filter(|it| it.rank == head.rank);
-            let before = booked.map(|booking| &*booking.footprint);
+            let before = bookings.by_queue.get(&queue.name).filter(|it| it.rank == head.rank);
             let search = Search::new((&contender, &head), &claims, &mut leavers, ledger);
             let is_own = tree.member(&queue.name).is_some();
             match if is_own { search.best(before) } else { before.and_then(|it| search.same_as(it)) } {
@@ -109,6 +110,7 @@ impl<'a> Run<'a> {
             starts_by: *starts_by,
             rank: rank.clone(),
             footprint: footprint.clone(),
+            is_doubted: false,
         });
         let old = self.bookings.by_queue.remove(&queue.name);
         let outline =

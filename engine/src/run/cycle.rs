@@ -3,8 +3,9 @@
 //! A cycle takes one head from each line, has each make a proposal against the same state, and then handles
 //! the proposals in order. Each may claim quota, which counts as used until the cycle ends.
 
-use std::collections::HashSet;
 use std::sync::Arc;
+
+use foldhash::HashSet;
 
 use super::Run;
 use super::memory::Memory;
@@ -99,7 +100,7 @@ impl<'a> Run<'a> {
             return Why::Flawed(flaw.clone());
         }
         let otherwise = if self.must_wait_for_a_start() { Why::OthersStarting } else { Why::Outranked };
-        self.propose(queue, head, Scope::All, &HashSet::new()).obstacle().cloned().unwrap_or(otherwise)
+        self.propose(queue, head, Scope::All, &HashSet::default()).obstacle().cloned().unwrap_or(otherwise)
     }
 }
 

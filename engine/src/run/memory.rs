@@ -1,6 +1,8 @@
 //! What one cycle remembers for the next: cursors, and who goes first.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::BTreeMap;
+
+use foldhash::{HashMap, HashSet};
 
 use crate::Name;
 use crate::proposal::Cursor;

@@ -20,9 +20,10 @@ mod order;
 mod promise;
 mod release;
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use foldhash::HashSet;
 use indexmap::IndexMap;
 
 use self::promise::Promise;

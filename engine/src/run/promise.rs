@@ -1,7 +1,8 @@
 //! Promises: workloads that hold quota in the future that a run is working out.
 
-use std::collections::HashSet;
 use std::sync::Arc;
+
+use foldhash::HashSet;
 
 use super::Run;
 use crate::Name;
@@ -46,7 +47,7 @@ impl<'a> Run<'a> {
         let victims = self.still_leaving(&hold);
         let site = site_of(&hold, &victims);
         let (mut proposal, place) =
-            self.contending((queue, &head), &HashSet::new(), |contender, ledger| {
+            self.contending((queue, &head), &HashSet::default(), |contender, ledger| {
                 ledger.trying(|ledger| {
                     lift_all(&victims, ledger);
                     let earlier = hold.reservation.as_ref().map(|earlier| &earlier.pod_sets[..]);

@@ -1,7 +1,8 @@
 //! From promises to decisions.
 
-use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
 
 use super::Run;
 use super::promise::Promise;
@@ -69,7 +70,7 @@ impl<'a> Run<'a> {
         place: impl Fn(&mut Self, &mut Promise<'a>) -> Option<Place>,
     ) -> Vec<Promise<'a>> {
         promises.iter().for_each(|promise| self.ledger.take(promise.queue.node, &claim(promise)));
-        let (mut left, mut blockers) = (Vec::new(), Blockers::new());
+        let (mut left, mut blockers) = (Vec::new(), Blockers::default());
         for mut promise in promises {
             let queue = promise.queue;
             let position = (self.lines.turn(&promise.holder.local_queue), promise.head.rank.clone());
@@ -92,7 +93,7 @@ impl<'a> Run<'a> {
 
     /// Draws a promise up afresh, if its queue would now give it as many pods with no victims.
     fn move_to_free_flavors(&mut self, promise: &mut Promise<'a>) -> Option<Place> {
-        let proposal = self.propose(promise.queue, &promise.head, Scope::All, &HashSet::new());
+        let proposal = self.propose(promise.queue, &promise.head, Scope::All, &HashSet::default());
         let as_large = pod_count(&proposal.pod_sets) >= pod_count(&promise.holder.footprint.pod_sets);
         let as_sure = |place: &Place| !place.trial || promise.holder.footprint.place.trial;
         (as_large && matches!(proposal.mode, Mode::Fit)).then_some(())?;

@@ -1,7 +1,9 @@
 //! A waiting workload, and whom its queue's policy lets it preempt.
 
 use std::cell::Cell;
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
+
+use foldhash::HashSet;
 
 use crate::holders::{Holder, Holders};
 use crate::holds::Rounds;
@@ -55,7 +57,7 @@ impl<'a> Contender<'a> {
         policy.within_queue != Preempts::Never || policy.reclaim != Preempts::Never
     }
 
-    pub(super) fn may_preempt(&self) -> bool {
+    pub fn may_preempt(&self) -> bool {
         self.has_policy() && self.barred.is_none()
     }
 

@@ -8,6 +8,7 @@ use super::pool::Pool;
 use super::{Search, Victim};
 use crate::event::Grounds;
 use crate::holders::Holder;
+use crate::layout::Queue;
 use crate::ledger::Ledger;
 use crate::policy::Strategy;
 use crate::quota::{Forest, NodeId, Share};
@@ -17,8 +18,8 @@ struct Removal<'a, 'l> {
     search: &'a Search<'a>,
     ledger: &'a mut Ledger<'l>,
     victims: Vec<Victim>,
-    /// The candidates that failed the first strategy, by queue.
-    set_aside: BTreeMap<NodeId, Vec<&'a Arc<Holder>>>,
+    /// The first candidate of each queue that failed the first strategy.
+    set_aside: BTreeMap<NodeId, &'a Arc<Holder>>,
 }
 
 pub fn victims(search: &Search, strategies: &[Strategy], ledger: &mut Ledger) -> Option<Vec<Victim>> {
@@ -41,7 +42,20 @@ impl<'a> Removal<'a, '_> {
         let search = *self.search;
         let owned = |slot: &_| self.quota().account(self.ours(), *slot).holds(search.usage.get(*slot));
         let reclaiming = search.contested.iter().all(owned);
-        let queues = search.borrowers(self.ledger).into_iter().chain([search.contender.queue]);
+        let (mut borrowers, own) = (search.borrowers(self.ledger), search.contender.queue);
+        // Most searches end here. With no victims on our side, our share can only gain on the others'.
+        if !reclaiming && search.candidates(own).next().is_none() {
+            let is_on_our_side = |queue: &&Queue| self.quota().sides(own.node, queue.node).0 != own.node;
+            let has_allies = borrowers.iter().any(is_on_our_side);
+            let is_exposed = |queue: &&Queue| self.has_larger_share(queue.node);
+            if !has_allies || !borrowers.iter().any(is_exposed) {
+                borrowers.retain(is_exposed);
+            }
+            if borrowers.is_empty() {
+                return false;
+            }
+        }
+        let queues = borrowers.into_iter().chain([own]);
         let mut pools: Vec<_> = queues.map(|queue| Pool::new(queue.node, search.candidates(queue))).collect();
         while let Some(index) = self.pick(&pools) {
             let pool = &mut pools[index];
@@ -58,21 +72,39 @@ impl<'a> Removal<'a, '_> {
     }
 
     fn next_to_pass(&mut self, strategy: Strategy, pool: &mut Pool<'a>) -> Option<&'a Arc<Holder>> {
-        let node = pool.node;
-        for holder in pool {
-            if self.passes(strategy, node, holder) {
-                return Some(holder);
+        let (node, mut failed) = (pool.node, None::<&Usage>);
+        let has_hope = self.has_larger_share(node);
+        for holder in pool.by_ref() {
+            // One that is no smaller than one that has failed would leave its side with no more.
+            let usage = &holder.footprint.usage;
+            let is_no_smaller =
+                |failed: &Usage| failed.iter().all(|(slot, amount)| amount <= usage.get(slot));
+            if has_hope && !failed.is_some_and(is_no_smaller) {
+                if self.passes(strategy, node, holder) {
+                    return Some(holder);
+                }
+                failed = Some(usage);
             }
-            self.set_aside.entry(node).or_default().push(holder);
+            self.set_aside.entry(node).or_insert(holder);
+            if !has_hope {
+                break;
+            }
         }
+        pool.close();
         None
+    }
+
+    /// Whether its side's is at least ours. If not, none of its workloads passes any strategy.
+    fn has_larger_share(&self, queue: NodeId) -> bool {
+        let (our_side, their_side) = self.quota().sides(self.ours(), queue);
+        self.our_share(our_side) <= self.quota().share(their_side, &Usage::default())
     }
 
     /// Each queue gets one try.
     fn second_pass(&mut self, strategy: Strategy) -> bool {
         let set_aside = std::mem::take(&mut self.set_aside).into_iter();
         let mut pools: Vec<_> =
-            set_aside.map(|(node, holders)| Pool::new(node, holders.into_iter())).collect();
+            set_aside.map(|(node, holder)| Pool::new(node, [holder].into_iter())).collect();
         while let Some(index) = self.pick(&pools) {
             let mut pool = pools.swap_remove(index);
             let next = pool.next().filter(|holder| self.passes(strategy, pool.node, holder));

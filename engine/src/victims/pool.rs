@@ -29,6 +29,11 @@ impl<'a> Pool<'a> {
         self.next.map(|holder| holder.seniority())
     }
 
+    /// It has no more candidates.
+    pub fn close(&mut self) {
+        self.next = None;
+    }
+
     pub fn victim(&self, holder: &Arc<Holder>, grounds: Grounds) -> Victim {
         Victim { holder: holder.clone(), node: self.node, role: Role::Chosen(grounds) }
     }
@@ -38,7 +43,9 @@ impl<'a> Iterator for Pool<'a> {
     type Item = &'a Arc<Holder>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        std::mem::replace(&mut self.next, self.rest.next())
+        let next = self.next?;
+        self.next = self.rest.next();
+        Some(next)
     }
 }
 

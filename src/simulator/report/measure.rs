@@ -27,7 +27,7 @@ pub struct Measure<'a> {
 struct Tally {
     totals: Totals,
     waits: Vec<i64>,
-    /// Size times milliseconds, within the window.
+    /// Size times milliseconds: until the window ends, and within it.
     submitted: f64,
     done: f64,
 }
@@ -127,7 +127,7 @@ impl<'a> Measure<'a> {
         let jobs = &self.variant.jobs.list;
         let (mut tallies, mut waited) = (vec![Tally::default(); self.sizes.len()], vec![0; jobs.len()]);
         for job in jobs {
-            let is_within = (self.window.start..=self.window.end).contains(&job.at);
+            let is_within = job.at <= self.window.end;
             tallies[job.class].totals.jobs += 1;
             tallies[job.class].submitted +=
                 if is_within { self.sizes[job.class] * job.duration as f64 } else { 0.0 };

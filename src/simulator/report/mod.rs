@@ -69,9 +69,9 @@ struct VariantReport {
 #[derive(Default, Serialize)]
 struct QueueReport {
     name: String,
-    /// Of the work that was submitted in the window.
+    /// Of the work that was submitted until the window ended.
     demand: Option<f64>,
-    /// Of the work that was done in it.
+    /// Of the work that was done within it.
     share: Option<f64>,
     /// Of the quota.
     entitlement: Option<f64>,
