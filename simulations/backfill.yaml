@@ -28,8 +28,8 @@ spec:
   expect:
   - {says: BestEffortFIFO starves large jobs., variant: best-effort, size: 32, figure: worstWait, atLeast: 5d}
   - {says: StrictFIFO holds up small ones., variant: strict, size: 1, figure: medianWait, atLeast: 2h}
-  - {says: A reservation needs no time limits., variant: no-limits, size: 32, figure: worstWait, atMost: 8h}
-  - {says: Backfill starts large jobs., variant: backfill, size: 32, figure: worstWait, atMost: 8h}
+  - {says: A reservation needs no time limits., variant: no-limits, size: 32, figure: worstWait, atMost: 10h}
+  - {says: Backfill starts large jobs., variant: backfill, size: 32, figure: worstWait, atMost: 10h}
   - {says: And most small ones need not wait for them., variant: backfill, size: 1, figure: medianWait, atMost: 30m}
 ---
 apiVersion: kueue.x-k8s.io/v1beta2

@@ -21,5 +21,6 @@ mod queues;
 mod requests;
 mod sandbox;
 mod sight;
+mod simulate;
 mod support;
 mod validation;

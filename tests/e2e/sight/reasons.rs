@@ -205,3 +205,43 @@ fn a_queue_is_described_with_what_it_borrows_and_lends_and_its_first_jobs() {
         )
     });
 }
+
+#[test]
+fn a_job_that_waits_for_a_reservation_and_the_estimates_of_all() {
+    let team = Team::local("booked", 4);
+    team.cluster.create(&object("QueuePolicy", "booked", json!({"backfill": {"reserveAfter": "1s"}})));
+    let limited = |seconds| labelled("max-exec-time-seconds", seconds);
+    team.submit_with("a-runs", 2, limited("36000"));
+    team.until_running("a-runs", 2);
+    submit_waiting(&team, [("b-large", 4, limited("36000"))]);
+    team.until_told("b-large", "It has a reservation");
+    submit_waiting(
+        &team,
+        [("c-too-long", 1, limited("72000")), ("d-endless", 4, json!({})), ("e-last", 4, json!({}))],
+    );
+    team.submit_with("f-short", 1, limited("600"));
+    team.until_running("f-short", 1);
+    snapshot_jobs(&team, "booked");
+
+    team.end_pods("a-runs", 0);
+    team.end_pods("f-short", 0);
+    team.until_running("b-large", 4);
+}
+
+#[test]
+fn recent_run_times_give_an_estimate_where_no_limit_does() {
+    let team = Team::local("timed", 3);
+    for job in ["a", "b", "c"] {
+        team.submit(job, 1);
+        team.until_running(job, 1);
+        team.until_workload(job, "PodsReady", "True/Started");
+        team.backdate_to(job, jiff::Timestamp::now() - jiff::SignedDuration::from_mins(330));
+    }
+    submit_waiting(&team, [("next", 3, json!({})), ("waits", 3, json!({}))]);
+    let listed = || team.cluster.roadstead("jobs -n timed -o wide --state waiting").unwrap();
+    until(listed, |jobs| jobs.matches("NoBasis").count() == 2);
+    ["a", "b", "c"].into_iter().for_each(|job| team.end_pods(job, 0));
+    until(listed, |jobs| !jobs.contains("next") && jobs.contains("~5h") && jobs.contains("RunTimes"));
+    let (_dashboard, address) = open_dashboard(team.cluster, "-n timed");
+    assert_contains(&fetch(&address, &[]).unwrap().1, "going by recent run times");
+}

@@ -19,7 +19,7 @@ pub use self::cluster::{Cluster, api_version, plural, printed, tls};
 pub use self::controller::{Controller, signal};
 pub use self::definitions::*;
 pub use self::manifests::*;
-pub use self::plan::{plan, planned};
+pub use self::plan::{offline, plan, planned};
 pub use self::relay::Relay;
 pub use self::sandbox::{Sandbox, fleet};
 pub use self::snapshots::{blocks, until_snapshot};

@@ -1,4 +1,4 @@
-//! `roadstead plan`, with no cluster within reach.
+//! `roadstead plan` and `simulate`, with no cluster within reach.
 
 use std::io::Write;
 use std::process::{Command, Stdio};
@@ -7,10 +7,10 @@ use super::*;
 
 /// Runs it in a folder with these files, of which `-` is its standard input. Gives its output and its
 /// warnings, or else its errors.
-pub fn plan(arguments: &str, files: &[(&str, &[u8])]) -> Result<(String, String), String> {
+pub fn offline(arguments: &str, files: &[(&str, &[u8])]) -> Result<(String, String), String> {
     let folder = tempfile::tempdir().unwrap();
     let mut command = Command::new(ROADSTEAD);
-    command.arg("plan").args(arguments.split(' ')).current_dir(&folder).env_clear();
+    command.args(arguments.split(' ')).current_dir(&folder).env_clear();
     for (path, bytes) in files.iter().map(|(name, bytes)| (folder.path().join(name), bytes)) {
         std::fs::create_dir_all(path.parent().unwrap()).and_then(|()| std::fs::write(path, bytes)).unwrap();
     }
@@ -22,9 +22,13 @@ pub fn plan(arguments: &str, files: &[(&str, &[u8])]) -> Result<(String, String)
     let [printed, problems] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
     match output.status.code() {
         Some(0) => Ok((printed, problems)),
-        Some(1) if printed.is_empty() => Err(problems),
+        Some(1) if printed.is_empty() || problems.contains("not met") => Err(problems),
         _ => panic!("{}: {printed}{problems}", output.status),
     }
+}
+
+pub fn plan(arguments: &str, files: &[(&str, &[u8])]) -> Result<(String, String), String> {
+    offline(&format!("plan {arguments}"), files)
 }
 
 /// The plan for one input, as JSON.
