@@ -93,7 +93,7 @@ impl<'a> Ledger<'a> {
     }
 
     /// Judges with the most that any of these keeps set aside.
-    pub fn without<'s, T>(
+    pub fn with_aside<'s, T>(
         &mut self,
         asides: impl Iterator<Item = &'s Aside> + Clone,
         judge: impl FnOnce(&mut Self) -> T,

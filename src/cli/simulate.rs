@@ -57,7 +57,10 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         Format::Table => super::say(tables(&report))?,
         Format::Json => super::say(serde_json::to_string_pretty(&report)?)?,
         Format::Html => super::say(simulator::html(&simulation, &results, &report)?)?,
-        Format::Csv => write_starts(&simulation, &results)?,
+        Format::Csv => {
+            report.notes.iter().for_each(|note| super::remark(printable(note)));
+            write_starts(&simulation, &results)?;
+        }
     }
     let unmet: Vec<_> =
         report.expectations.iter().filter(|it| !it.met).map(|it| it.finding.clone()).collect();

@@ -23,9 +23,10 @@ pub fn printable(text: &str) -> String {
     text.chars().map(|c| if c.is_control() { char::REPLACEMENT_CHARACTER } else { c }).collect()
 }
 
-/// A spreadsheet would take such text for a formula.
+/// A spreadsheet would take such text for a formula, unless it is a whole number.
 pub fn inert(text: &str) -> String {
-    if text.starts_with(['=', '+', '-', '@', '\t', '\r']) { format!("'{text}") } else { text.into() }
+    let is_formula = text.starts_with(['=', '+', '-', '@', '\t', '\r']) && text.parse::<i64>().is_err();
+    if is_formula { format!("'{text}") } else { text.into() }
 }
 
 pub struct Table {

@@ -64,7 +64,10 @@ pub async fn run(mut machine: Machine<'_>, surroundings: Surroundings) -> Infall
             1.. = from_workers.recv_many(&mut worker_signals, BATCH) => {}
             Some(question) = next_question => rested_at = answer(question, &machine),
             Some(made) = forecasts.join_next() => {
-                let (forecast, took) = made.unwrap_or((Forecast::new(), FOR_A_FORECAST));
+                let (forecast, took) = made.unwrap_or_else(|error| {
+                    tracing::error!(%error, "no start times could be estimated");
+                    (Forecast::new(), FOR_A_FORECAST)
+                });
                 machine.hear_forecast(forecast, took, Now::read());
             }
             () = sleep_until(wake_at.map_or_else(Instant::now, Instant::from)), if wake_at.is_some() => {}

@@ -102,8 +102,8 @@ pub fn starts(job: &QueuedJob, now: Timestamp) -> Option<String> {
 }
 
 /// What can be said of when it starts, in sentences.
-pub fn outlook(QueuedJob { estimate, reservation, .. }: &QueuedJob) -> Vec<String> {
-    let limit = reservation.as_ref().and_then(|it| it.starts_by);
+pub fn outlook(QueuedJob { estimate, backfill_reservation, .. }: &QueuedJob) -> Vec<String> {
+    let limit = backfill_reservation.as_ref().and_then(|it| it.starts_by);
     let limit =
         limit.map(|time| format!("Its reservation is met by {time}, if every job runs to its limit."));
     estimate.iter().map(|it| it.message.clone()).chain(limit).collect()

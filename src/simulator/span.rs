@@ -54,7 +54,7 @@ impl TryFrom<String> for SpanRange {
 
 /// In its two largest units, such as `3h05m`.
 pub fn shown(millis: i64) -> String {
-    match (millis + SECOND / 2) / SECOND {
+    match millis.saturating_add(SECOND / 2) / SECOND {
         seconds @ ..60 => format!("{seconds}s"),
         seconds @ ..3600 => format!("{}m{:02}s", seconds / 60, seconds % 60),
         seconds @ ..172_800 => format!("{}h{:02}m", seconds / 3600, seconds % 3600 / 60),

@@ -246,9 +246,11 @@ impl<'a> Scene<'a> {
             reason,
             message,
             estimate: workload.and_then(|it| self.admission.estimate(it)),
-            reservation: self.admission.engine().booking_of(&subject.key().0).map(|it| BackfillReservation {
-                cluster: it.cluster().map(ToString::to_string),
-                starts_by: it.starts_by.map(|at| timestamp(at).into()),
+            backfill_reservation: self.admission.engine().booking_of(&subject.key().0).map(|it| {
+                BackfillReservation {
+                    cluster: it.cluster().map(ToString::to_string),
+                    starts_by: it.starts_by.map(|at| timestamp(at).into()),
+                }
             }),
             workload_version: workload.map(|it| it.meta.version.to_string()),
         }

@@ -34,7 +34,7 @@ pub struct QueuedJob {
     pub estimate: Option<StartEstimate>,
     /// It is set if quota and room are being kept for it.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub reservation: Option<BackfillReservation>,
+    pub backfill_reservation: Option<BackfillReservation>,
     /// The `resourceVersion` of its Workload, if it has one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub workload_version: Option<String>,

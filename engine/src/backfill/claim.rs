@@ -19,6 +19,8 @@ pub struct Claim {
     pub ends_by: Option<Instant>,
     pub footprint: Arc<Footprint>,
     pub aside: Aside,
+    /// It would not fit even if every workload of ours had left.
+    pub is_shut_out: bool,
 }
 
 impl Claim {
@@ -33,11 +35,13 @@ impl Claim {
     }
 
     /// Whether a preemptor takes no more than is to spare, and what its victims free that the booking does
-    /// not count on. Setting the claim aside before victims are chosen would evict them for the booking.
+    /// not count on. One with no start counts on everyone. Setting the claim aside before victims are chosen
+    /// would evict them for the booking.
     pub fn bears(&self, queue: NodeId, taken: &Footprint, victims: &[Victim], ledger: &mut Ledger) -> bool {
         let meet = |other| ledger.quota().meet(self.queue, other);
         let is_relief = |victim: &&Victim| {
-            !self.begins_after(victim.holder.tenure.ends_by()) && meet(victim.node) >= meet(queue)
+            let stays = self.starts_by.is_some() && !self.begins_after(victim.holder.tenure.ends_by());
+            stays && meet(victim.node) >= meet(queue)
         };
         let freed: Vec<_> = victims.iter().filter(is_relief).map(|victim| &victim.holder.footprint).collect();
 
@@ -52,6 +56,6 @@ impl Claim {
             .berths
             .retain(|it, _| place.cluster == booked_place.cluster && booked_place.berths.contains_key(it));
         let net = Footprint { usage, place, pod_sets: Vec::new() };
-        ledger.without([&self.aside].into_iter(), |ledger| ledger.is_free(queue, &net))
+        ledger.with_aside([&self.aside].into_iter(), |ledger| ledger.is_free(queue, &net))
     }
 }

@@ -11,21 +11,21 @@
 mod claim;
 mod leavers;
 mod search;
+mod way;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
 pub use self::claim::Claim;
 pub use self::leavers::Leavers;
-pub use self::search::Search;
+pub use self::search::{Search, could_start};
+pub use self::way::InTheWay;
 use crate::holders::Footprint;
 use crate::lines::Rank;
 use crate::workload::Shape;
 use crate::{Instant, Name};
-
-const MOST_HOPELESS: usize = 10_000;
 
 /// Quota and room that are being gathered for a waiting workload.
 #[derive(Clone, Debug, PartialEq)]
@@ -38,6 +38,8 @@ pub struct Booking {
     pub(crate) footprint: Arc<Footprint>,
     /// It, its queue or a worker has changed since that was chosen.
     pub(crate) is_doubted: bool,
+    /// It is set while other users of its worker, or an outage, leave it no room anywhere.
+    pub(crate) lapses_at: Option<Instant>,
 }
 
 impl Booking {
@@ -54,7 +56,7 @@ impl Booking {
 #[derive(Clone, Default)]
 pub struct Bookings {
     /// A queue has one at most.
-    pub by_queue: HashMap<Name, Booking>,
+    pub by_queue: BTreeMap<Name, Booking>,
     /// When each queue's last booking ended. Its next is no older than that, or a queue with a long line
     /// would always have the oldest.
     pub ended_at: HashMap<Name, Instant>,
@@ -65,15 +67,18 @@ pub struct Bookings {
 }
 
 impl Bookings {
+    pub fn any_begins_before(&self, time: Instant) -> bool {
+        self.by_queue.values().filter_map(|booking| booking.starts_by).any(|start| start < time)
+    }
+
     pub fn is_hopeless(&self, shape: &Shape) -> bool {
         !self.hopeless.is_empty() && self.hopeless.contains(shape)
     }
 
-    pub fn give_up_on(&mut self, shape: Arc<Shape>) {
-        if self.hopeless.len() >= MOST_HOPELESS {
-            self.hopeless.clear();
-        }
-        self.hopeless.insert(shape);
+    /// Forgets those that no longer wait.
+    pub fn give_up_on(&mut self, shapes: impl Iterator<Item = Arc<Shape>>, waits: impl Fn(&Shape) -> bool) {
+        self.hopeless.retain(|shape| waits(shape));
+        self.hopeless.extend(shapes);
     }
 
     /// Something has changed other than what our workloads use.

@@ -11,6 +11,7 @@ use crate::lines::Head;
 use crate::proposal::{Mode, Scope, propose_least};
 use crate::room::{Demand, Site};
 use crate::victims::Contender;
+use crate::why::{Unavailable, Why};
 
 /// For one workload. It leaves the ledger as it found it.
 pub struct Search<'s, 'h, 'l> {
@@ -80,12 +81,29 @@ impl<'s, 'h: 's, 'l> Search<'s, 'h, 'l> {
                 .or_else(|| search.find_again(before?))
                 .or_else(|| search.find(anywhere(sure, false)))
                 .or_else(|| search.find(anywhere(Some(unsure?), false)))
+                .or_else(|| search.waiting_it_out(before?))
         })
     }
 
     /// The same flavors on the same worker, if they will still do.
     pub fn same_as(mut self, before: &Booking) -> Option<Claim> {
-        self.after_those_ahead(|search| search.find_again(before))
+        self.after_those_ahead(|search| search.find_again(before).or_else(|| search.waiting_it_out(before)))
+    }
+
+    /// What it had before, if all that is wrong is that its worker is full of others' jobs or out of reach.
+    fn waiting_it_out(&mut self, Booking { footprint, lapses_at, .. }: &Booking) -> Option<Claim> {
+        let (Contender { queue, shape, field, .. }, cluster) =
+            (self.contender, footprint.place.cluster.as_ref()?);
+        lapses_at.is_none_or(|end| field.now < end).then_some(())?;
+        let all = (0..).find(|index| self.leaver(*index).is_none())?;
+        self.let_leave(all);
+        let will_pass = |why: &Unavailable| why.is_crowding() || *why == Unavailable::Disconnected;
+        let Err(Why::NoWorker(faults)) = self.ledger.room().find(Demand { queue, shape, site: None }) else {
+            return None;
+        };
+        let has_hope = faults.iter().any(|(name, why)| name == cluster && will_pass(why));
+        (has_hope && self.ledger.quota().fits(queue.node, &footprint.usage))
+            .then(|| Claim { is_shut_out: true, ..self.claim(None, footprint.clone()) })
     }
 
     /// A quick way to find that a booking stays as it is, which most do.
@@ -161,6 +179,7 @@ impl<'s, 'h: 's, 'l> Search<'s, 'h, 'l> {
             ends_by,
             footprint,
             aside: Aside { quota, room },
+            is_shut_out: false,
         }
     }
 
@@ -194,16 +213,9 @@ impl<'s, 'h: 's, 'l> Search<'s, 'h, 'l> {
         Some((count, best))
     }
 
-    fn try_after(&mut self, count: usize, Choices { flavors, sites, .. }: Choices) -> Option<Footprint> {
+    fn try_after(&mut self, count: usize, choices: Choices) -> Option<Footprint> {
         self.let_leave(count);
-        let Contender { queue, shape, .. } = *self.contender;
-        let proposal = propose_least(self.contender, flavors, self.ledger);
-        let room = matches!(proposal.mode, Mode::Fit).then(|| self.ledger.room())?;
-        // Nothing is kept for a worker that has refused it and cannot be seen to have room.
-        let at =
-            |site| room.find(Demand { queue, shape, site }).ok().filter(|it| !room.is_long_shot(shape, it));
-        let place = sites.map_or_else(|| at(None), |sites| sites.iter().find_map(|site| at(Some(site))))?;
-        Some(Footprint { usage: proposal.usage, place, pod_sets: proposal.pod_sets })
+        fit(self.contender, choices, self.ledger)
     }
 
     /// Has the ledger show just so many as gone. They have been looked at before.
@@ -228,4 +240,26 @@ impl<'s, 'h: 's, 'l> Search<'s, 'h, 'l> {
         }
         self.order.get(index).copied()
     }
+}
+
+/// Whether a search would end with the ledger as it is.
+pub fn could_start(contender: &Contender, ledger: &mut Ledger) -> bool {
+    let Contender { queue, shape, .. } = *contender;
+    let sites = ledger.room().sites(Demand { queue, shape, site: None });
+    fit(contender, Choices { flavors: Scope::All, sites: sites.as_deref(), by_limits: false }, ledger)
+        .is_some()
+}
+
+fn fit(
+    contender: &Contender,
+    Choices { flavors, sites, .. }: Choices,
+    ledger: &mut Ledger,
+) -> Option<Footprint> {
+    let Contender { queue, shape, .. } = *contender;
+    let proposal = propose_least(contender, flavors, ledger);
+    let room = matches!(proposal.mode, Mode::Fit).then(|| ledger.room())?;
+    // Nothing is kept for a worker that has refused it and cannot be seen to have room.
+    let at = |site| room.find(Demand { queue, shape, site }).ok().filter(|it| !room.is_long_shot(shape, it));
+    let place = sites.map_or_else(|| at(None), |sites| sites.iter().find_map(|site| at(Some(site))))?;
+    Some(Footprint { usage: proposal.usage, place, pod_sets: proposal.pod_sets })
 }

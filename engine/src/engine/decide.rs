@@ -77,7 +77,7 @@ impl Engine {
     fn end_orphaned_bookings(&mut self) {
         let books =
             |name: &Name| self.layout.queues.get(name).is_some_and(|it| it.spec.books_after.is_some());
-        for (_, booking) in self.bookings.by_queue.extract_if(|queue, _| !books(queue)) {
+        for (_, booking) in self.bookings.by_queue.extract_if(.., |queue, _| !books(queue)) {
             self.lines.reexplain(booking.workload());
         }
         self.bookings.ended_at.retain(|queue, _| books(queue));
@@ -210,6 +210,7 @@ impl Engine {
             rivals,
             bookings: &mut self.bookings,
             claims: Vec::new(),
+            candidates: Default::default(),
             settings: &self.settings,
             namespaces: &self.catalog.namespaces,
             turn_of: &|local_queue, holders| turns.of(local_queue, holders),

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::Engine;
 use crate::Name;
@@ -72,6 +72,15 @@ impl Engine {
             heads.extend(front.filter_map(|workload| self.lines.get(workload)));
         }
         heads
+    }
+
+    /// Those of its waiting workloads that a worker refuses in spite of its numbers, each with that worker.
+    pub(crate) fn refusals(&self, Likeness { waiting, .. }: &Likeness) -> HashSet<(Name, Name)> {
+        let of_each = self.clusters.iter().flat_map(|(name, cluster)| {
+            let refused = waiting.iter().filter(|head| cluster.rations.belies_its_numbers(&head.shape));
+            refused.map(|head| (head.rank.workload.clone(), name.clone()))
+        });
+        of_each.collect()
     }
 
     /// The root of each queue's tree, or `None` if that shares workers with others.

@@ -3,7 +3,7 @@
 mod guess;
 mod run_times;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use self::guess::Guesser;
 pub use self::run_times::{PastRun, RunTimes};
@@ -17,6 +17,7 @@ use crate::{Instant, Name};
 /// All that a forecast needs. It is quick to take, and shares nothing that the engine goes on to change.
 pub struct Snapshot {
     likeness: Likeness,
+    refusals: HashSet<(Name, Name)>,
     run_times: RunTimes,
     now: Instant,
 }
@@ -46,7 +47,8 @@ pub struct Basis {
 impl Engine {
     /// For a forecast, which may then be made on another thread.
     pub fn snapshot(&self, run_times: &RunTimes, now: Instant) -> Snapshot {
-        Snapshot { likeness: self.likeness(), run_times: run_times.clone(), now }
+        let likeness = self.likeness();
+        Snapshot { refusals: self.refusals(&likeness), likeness, run_times: run_times.clone(), now }
     }
 }
 
@@ -55,6 +57,8 @@ type Rivalry = Option<NodeId>;
 
 struct Forecaster {
     guesser: Guesser,
+    /// By workload and worker.
+    refusals: HashSet<(Name, Name)>,
     rivalries: HashMap<Name, Rivalry>,
     /// What each end that is to come rests on.
     guessed: HashMap<Name, (Rivalry, Basis)>,
@@ -66,11 +70,12 @@ struct Forecaster {
 impl Snapshot {
     /// It asks before each step whether to `go_on`.
     pub fn forecast(self, mut go_on: impl FnMut() -> bool) -> Forecast {
-        let Self { likeness, run_times, now } = self;
+        let Self { likeness, refusals, run_times, now } = self;
         let (engine, holders, waiting) = likeness.restore();
         let (guessed, so_far, forecast) = Default::default();
         let guesser = Guesser::new(run_times);
-        let mut forecaster = Forecaster { guesser, rivalries: engine.rivalries(), guessed, so_far, forecast };
+        let mut forecaster =
+            Forecaster { guesser, refusals, rivalries: engine.rivalries(), guessed, so_far, forecast };
         let mut playback = Playback::new(engine);
         for holder in holders {
             playback.adopt(holder.workload.clone(), holder.workload.clone(), forecaster.end_of(&holder, now));
@@ -118,7 +123,10 @@ impl Script<Name> for Forecaster {
     ) -> Option<i64> {
         let rivalry = self.rivalry(&given.queue);
         let basis = self.so_far.get(&rivalry).copied().unwrap_or_default();
-        let estimate = if given.place.trial { Estimate::UnseenRoom } else { Estimate::At(now, basis) };
+        let is_refused =
+            given.place.cluster.clone().is_some_and(|it| self.refusals.contains(&(name.clone(), it)));
+        let estimate =
+            if given.place.trial || is_refused { Estimate::UnseenRoom } else { Estimate::At(now, basis) };
         self.forecast.entry(name.clone()).or_insert(estimate);
         let (millis, basis) = self.guesser.guess(&given.queue, &given.pod_sets, time_limit, 0)?;
         self.guessed.insert(name.clone(), (rivalry, basis));

@@ -50,6 +50,11 @@ impl Group {
         Head { rank: self.rank(since, key.1), shape: self.shape.clone(), time_limit }
     }
 
+    pub fn oldest(&self) -> Option<Head> {
+        let ((since, workload), &time_limit) = self.members.first_key_value()?;
+        Some(Head { rank: self.rank(*since, workload.clone()), shape: self.shape.clone(), time_limit })
+    }
+
     pub fn add(&mut self, since: Instant, workload: Name, time_limit: Option<i64>) {
         self.shortest = self.shortest.min(time_limit.unwrap_or(i64::MAX));
         self.members.insert((since, workload), time_limit);

@@ -19,10 +19,11 @@ impl Lines {
 
     /// The oldest workload of each shape.
     pub fn oldest(&self, queue: &str) -> impl Iterator<Item = Head> + use<'_> {
-        self.groups_in(queue).filter_map(|id| {
-            let ((since, workload), _) = self.groups[*id].members.first_key_value()?;
-            Some(self.groups[*id].head_at(*since, workload.clone()))
-        })
+        self.groups_in(queue).filter_map(|id| self.groups[*id].oldest())
+    }
+
+    pub fn oldest_of(&self, shape: &Shape) -> Option<Head> {
+        self.groups[*self.by_shape.get(shape)?].oldest()
     }
 
     fn groups_in(&self, queue: &str) -> impl Iterator<Item = &GroupId> + use<'_> {

@@ -87,7 +87,7 @@ pub fn judge(
     }
     let mut fitness = Fitness::of(Rating { grade: Grade::Fit, level: 0 }, None);
     for &Ask { resource, slot, needed } in asks {
-        let free = ledger.quota().free(node, slot);
+        let free = contender.free(slot, ledger.quota());
         let rating = if needed <= free {
             Rating { grade: Grade::Fit, level: ledger.quota().source(node, slot, needed).level }
         } else {

@@ -51,6 +51,11 @@ impl Rations {
         }
     }
 
+    /// Whether its latest answer was a no that its numbers do not explain.
+    pub fn belies_its_numbers(&self, shape: &Shape) -> bool {
+        self.binding(shape, false).is_some_and(|ration| ration.refusal.is_some())
+    }
+
     /// Counts offers that are made, or with a negative `count`, taken back.
     pub fn spend(&mut self, shape: &Shape, trial: bool, count: i64, now: Instant) {
         if trial && !self.0.contains_key(shape) {

@@ -6,11 +6,17 @@ use std::mem::replace;
 use foldhash::HashSet;
 
 use super::Run;
-use crate::backfill::{Booking, Claim, Leavers, Search};
+use crate::backfill::{Booking, Claim, Leavers, Search, could_start};
 use crate::layout::Queue;
 use crate::lines::{Head, Rank};
 use crate::victims::{Contender, Field};
 use crate::{Instant, Name};
+
+/// How long a booking outlasts having no room anywhere. Others' jobs and outages may never end.
+const GRACE_MILLIS: i64 = 10 * 60 * 1000;
+
+/// Of one queue, the oldest of each shape.
+pub type Candidates = BTreeMap<Rank, Head>;
 
 /// Those that are to have bookings, in the order in which they are served.
 type Applicants<'a> = BTreeMap<(Instant, Rank), (&'a Queue, Head)>;
@@ -60,22 +66,33 @@ impl<'a> Run<'a> {
         if booked.is_some_and(|booking| self.lines.queue_of(booking.workload()) != Some(&queue.name)) {
             self.bookings.ended_at.insert(queue.name.clone(), self.now);
         }
-        let due = |head: &Head| head.rank.since.after(patience);
-        let mut heads: Vec<_> = self.lines.oldest(&queue.name).collect();
-        heads.sort_unstable_by(|one, other| one.rank.cmp(&other.rank));
-        let could_fit = |head: &Head| head.shape.flaw.is_none() && !self.bookings.is_hopeless(&head.shape);
-        let is_first = |head: &Head| {
-            due(head) <= self.now
-                && self.screen(queue, head).is_none()
-                && (queue.spec.strict || could_fit(head))
-        };
-        let first = heads.iter().position(is_first).unwrap_or(heads.len());
-        let next_due = heads[..first].iter().map(due).filter(|at| self.now < *at).min();
-        let applicant = heads.into_iter().nth(first).filter(could_fit);
-        if let Some(at) = next_due {
-            self.set_alarm(queue, at);
+        let by_rank = || self.lines.oldest(&queue.name).map(|head| (head.rank.clone(), head)).collect();
+        let mut heads = self.candidates.remove(&queue.node).unwrap_or_else(by_rank);
+        let first = self.first_due(queue, patience, &mut heads);
+        self.candidates.insert(queue.node, heads);
+        first.filter(|head| self.could_fit(head))
+    }
+
+    /// Drops those before it, which this run need not look at again.
+    fn first_due(&mut self, queue: &Queue, patience: i64, heads: &mut Candidates) -> Option<Head> {
+        loop {
+            let (_, head) = heads.first_key_value()?;
+            let due = head.rank.since.after(patience);
+            let mut successor = None;
+            if self.lines.queue_of(&head.rank.workload).is_none() {
+                successor = self.lines.oldest_of(&head.shape);
+            } else if self.now < due {
+                self.set_alarm(queue, due);
+            } else if self.screen(queue, head).is_none() && (queue.spec.strict || self.could_fit(head)) {
+                return Some(head.clone());
+            }
+            heads.pop_first();
+            heads.extend(successor.map(|next| (next.rank.clone(), next)));
         }
-        applicant
+    }
+
+    fn could_fit(&self, Head { shape, .. }: &Head) -> bool {
+        shape.flaw.is_none() && !self.bookings.is_hopeless(shape)
     }
 
     /// `None` if one of this tree's has turned out never to fit, and its queue's next has to be asked.
@@ -85,7 +102,7 @@ impl<'a> Run<'a> {
         let field = Field { tree, settings, holders, lines, rounds, gone, connected, now: *now };
         let names = self.rivals.iter().filter(|_| !applicants.is_empty()).flat_map(|names| names.iter());
         let mut leavers = Leavers::new(names.filter_map(|name| self.queues.get(name)), holders);
-        let (mut claims, mut is_whole) = (Vec::new(), true);
+        let (mut claims, mut failed) = (Vec::new(), Vec::new());
         for (queue, head) in applicants.into_values() {
             let contender = Contender::new(&field, queue, &head).unarmed();
             let before = bookings.by_queue.get(&queue.name).filter(|it| it.rank == head.rank);
@@ -93,30 +110,51 @@ impl<'a> Run<'a> {
             let is_own = tree.member(&queue.name).is_some();
             match if is_own { search.best(before) } else { before.and_then(|it| search.same_as(it)) } {
                 Some(claim) => claims.push(claim),
-                None if is_own => {
-                    bookings.give_up_on(head.shape.clone());
-                    is_whole = false;
-                }
-                None => {}
+                None => failed.extend(is_own.then_some((queue, head))),
             }
         }
-        is_whole.then_some(claims)
+        if failed.is_empty() {
+            return Some(claims);
+        }
+        // Finding out one by one would have all holders leave once for each.
+        let hopeless = ledger.trying(|ledger| {
+            (0..).map_while(|index| leavers.get(index)).for_each(|it| ledger.lift(it.queue, it.footprint));
+            let heads =
+                failed.iter().flat_map(|(queue, _)| lines.oldest(&queue.name).map(|head| (*queue, head)));
+            let is_hopeless = |(queue, head): &(&Queue, Head)| {
+                let is_booked = bookings.by_queue.get(&queue.name).is_some_and(|it| it.rank == head.rank);
+                !is_booked && !could_start(&Contender::new(&field, queue, head).unarmed(), ledger)
+            };
+            Vec::from_iter(heads.filter(is_hopeless))
+        });
+        let shapes = failed.into_iter().chain(hopeless).map(|(_, head)| head.shape);
+        bookings.give_up_on(shapes, |shape| lines.has_shape(shape));
+        None
     }
 
     /// Says whether the queue's booking has changed.
     fn record(&mut self, queue: &Queue, claim: Option<&Claim>) -> bool {
-        let new = claim.map(|Claim { rank, starts_by, footprint, .. }| Booking {
+        let old = self.bookings.by_queue.remove(&queue.name);
+        let lapses_at = old.as_ref().and_then(|it| it.lapses_at).unwrap_or(self.now.after(GRACE_MILLIS));
+        let new = claim.map(|Claim { rank, starts_by, footprint, is_shut_out, .. }| Booking {
             queue: queue.name.clone(),
             starts_by: *starts_by,
             rank: rank.clone(),
             footprint: footprint.clone(),
-            is_doubted: false,
+            is_doubted: *is_shut_out,
+            lapses_at: is_shut_out.then_some(lapses_at),
         });
-        let old = self.bookings.by_queue.remove(&queue.name);
+        new.iter().filter_map(|it| it.lapses_at).for_each(|at| self.set_alarm(queue, at));
         let outline =
             |booking: &Option<Booking>| booking.as_ref().map(|it| (it.rank.clone(), it.cluster().cloned()));
         if outline(&old) != outline(&new) {
             self.hand_over(queue, old.as_ref(), new.as_ref());
+        } else if old
+            .iter()
+            .zip(&new)
+            .any(|(old, new)| old.cluster().is_some() && old.starts_by < new.starts_by)
+        {
+            self.wake_other_trees();
         }
         let has_changed = old != new;
         self.bookings.by_queue.extend(new.map(|new| (queue.name.clone(), new)));

@@ -6,15 +6,15 @@
 //!
 //! 1. The holds that earlier runs left are made promises again (`promise`).
 //! 2. Cycles run until nothing more fits, and make new ones (`cycle`). They keep clear of what is booked for
-//!    workloads that have waited long (`booking`, `backfill`).
+//!    workloads that have waited long (`booking`, `judge`).
 //! 3. The future is undone. Each promise that fits the present becomes a reservation, and each other one a
 //!    hold (`release`).
 //!
 //! Whatever the future holds, only step 3 gives out quota, so no limit is passed at any moment.
 
-mod backfill;
 mod booking;
 mod cycle;
+mod judge;
 mod memory;
 mod order;
 mod promise;
@@ -23,9 +23,10 @@ mod release;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 use indexmap::IndexMap;
 
+use self::booking::Candidates;
 use self::promise::Promise;
 use self::release::Released;
 use crate::backfill::{Bookings, Claim};
@@ -37,6 +38,7 @@ use crate::layout::{Queue, Tree};
 use crate::ledger::Ledger;
 use crate::lines::{Head, Lines, Turn};
 use crate::policy::Settings;
+use crate::quota::NodeId;
 use crate::victims::{Contender, Field};
 use crate::why::{Restraint, Why};
 use crate::workload::{LocalQueueId, Runs};
@@ -62,6 +64,8 @@ pub struct Run<'a> {
     pub bookings: &'a mut Bookings,
     /// Those of the bookings that concern this tree, from the first to be served. It starts empty.
     pub claims: Vec<Claim>,
+    /// For a booking, by queue. They are listed when they are first needed.
+    pub candidates: HashMap<NodeId, Candidates>,
     /// When to judge each queue's parked workloads again.
     pub alarms: &'a mut BTreeMap<Name, Instant>,
     pub outcome: &'a mut Outcome,
@@ -165,6 +169,7 @@ impl<'a> Run<'a> {
     }
 
     fn back_in_line(&mut self, queue: &Queue, Head { rank, shape, time_limit }: Head) {
+        self.candidates.remove(&queue.node);
         self.lines.insert(rank.workload, shape, (rank.since, time_limit), Ok(queue.name.clone()));
     }
 }

@@ -44,6 +44,11 @@ impl<'a> Run<'a> {
         if self.screen(queue, &head).is_some() || head.shape.flaw.is_some() {
             return None;
         }
+        // It may have been let in because it would end before a booking, which it no longer would.
+        let end = head.time_limit.filter(|_| !hold.has_preempted).map(|limit| self.now.after(limit));
+        if end.is_some_and(|end| self.bookings.any_begins_before(end)) {
+            return None;
+        }
         let victims = self.still_leaving(&hold);
         let site = site_of(&hold, &victims);
         let (mut proposal, place) =

@@ -34,6 +34,7 @@ pub struct Contender<'a> {
     pub field: &'a Field<'a>,
     pub queue: &'a Queue,
     pub shape: &'a Shape,
+    may_borrow: bool,
     since: Instant,
     /// With this, it finds no victims at all.
     barred: Option<Restraint>,
@@ -44,12 +45,34 @@ impl<'a> Contender<'a> {
     pub fn new(field: &'a Field, queue: &'a Queue, Head { shape, rank, .. }: &'a Head) -> Self {
         let spent = (!field.rounds.any_left(&queue.name, &rank.workload)).then_some(Restraint::OutOfRounds);
         let barred = if shape.may_preempt { spent } else { Some(Restraint::Forbidden) };
-        Self { field, queue, shape, since: rank.since, barred, first_shield: Cell::new(None) }
+        Self {
+            field,
+            queue,
+            shape,
+            may_borrow: true,
+            since: rank.since,
+            barred,
+            first_shield: Cell::new(None),
+        }
     }
 
     /// The same workload, to be judged on free quota alone.
     pub fn unarmed(&self) -> Self {
         Self { barred: Some(Restraint::Forbidden), first_shield: Cell::new(None), ..*self }
+    }
+
+    pub fn borrowing(self, may_borrow: bool) -> Self {
+        Self { may_borrow, ..self }
+    }
+
+    /// What it could take of a slot now.
+    pub fn free(&self, slot: Slot, quota: &Forest) -> Amount {
+        let free = quota.free(self.queue.node, slot);
+        if self.may_borrow {
+            return free;
+        }
+        let own = quota.account(self.queue.node, slot);
+        free.min(own.quota.nominal - own.used).max(0)
     }
 
     fn has_policy(&self) -> bool {

@@ -133,12 +133,60 @@ fn bookings_of_one_tree_are_served_oldest_first_and_a_long_line_takes_turns() {
 }
 
 #[test]
-fn a_preemptor_that_borrows_takes_only_what_its_victims_free() {
-    let mut world = in_cohort(Settings::default(), preempting(2, LowerPriority, Any));
-    assert_eq!(world.at(0).submit_many("b", 3, shape("b", 1)).admitted(), "b0 b1 b2");
-    assert_eq!(world.at(200).submit("wide", ranked("b", 3, 1)).admitted(), "");
-    assert_eq!(world.finish("wide").submit("fills", shape("a", 1)).at(0).admitted(), "fills");
-    assert_eq!(world.at(200).submit("even", ranked("b", 1, 1)).admitted(), "even>b0");
+fn a_preemptor_that_borrows_takes_only_what_the_booking_does_not_count_on() {
+    for (limited, expected) in [(true, "even>b0"), (false, "")] {
+        let mut world = World::default();
+        world.cohort("all", None, 5).declare("a", booking(member("all", 2)));
+        world.declare("b", preempting(1, LowerPriority, Any)).submit_many("b", 2, shape("b", 1)).decide();
+        match limited {
+            true => world.submit_for("runs", shape("a", 4), 1000),
+            false => world.submit("runs", shape("a", 4)),
+        };
+        world.submit("large", shape("a", 6)).decide();
+        assert_eq!(world.at(200).submit("wide", ranked("b", 3, 1)).admitted(), "");
+        assert_eq!(
+            world.submit_for("fills", shape("a", 2), 9).finish("wide").admitted(),
+            if limited { "fills" } else { "" }
+        );
+        assert_eq!(world.submit("even", ranked("b", 1, 1)).admitted(), expected);
+    }
+}
+
+#[test]
+fn one_that_waits_for_victims_is_not_taken_to_end_in_time() {
+    let with_victims = |count, cpu| {
+        let mut world = World::default();
+        world.cohort("all", None, 3).declare("a", booking(member("all", 4)));
+        world.declare("b", preempting(1, LowerPriority, Any));
+        (0..count).for_each(|index| _ = world.submit_for(&format!("b{index}"), shape("b", cpu), 900));
+        world.submit_for("runs", shape("a", 4), 1000).decide();
+        world.submit("large", shape("a", 8)).at(200).submit_for("urgent", ranked("b", 1, 1), 500);
+        world
+    };
+    assert_eq!(with_victims(2, 2).admitted(), "", "it would borrow");
+
+    let mut world = with_victims(1, 4);
+    assert_eq!(world.submit_for("heir", shape("a", 1), 700).admitted(), "urgent>b0");
+    assert_eq!(world.engine.why("heir"), Some(&Why::Held));
+    assert_eq!(world.at(400).finish("b0").admitted(), "urgent");
+}
+
+#[test]
+fn another_queues_workload_shrinks_to_its_nominal_quota_or_is_passed() {
+    let mut world = in_cohort(Settings::default(), member("all", 2));
+    let mut elastic = shape("b", 1);
+    (elastic.pod_sets[0].count, elastic.pod_sets[0].min_count) = (4, Some(1));
+    assert_eq!(world.submit("elastic", elastic).admitted(), "elastic");
+    assert_eq!(world.given["elastic"].pod_sets[0].count, 2);
+}
+
+#[test]
+fn any_number_that_can_never_fit_are_passed_over() {
+    let mut world = World::default();
+    world.declare("q", booking(queue(4))).submit("runs", shape("q", 1));
+    (5..12_000).for_each(|cpu| _ = world.submit(&format!("huge{cpu}"), shape("q", cpu)));
+    world.submit("large", shape("q", 4)).at(20_000).decide();
+    assert_eq!(world.booked("q"), "large");
 }
 
 #[test]
@@ -214,4 +262,28 @@ fn kept_room_is_not_offered_on_the_chance_that_its_worker_borrows() {
     assert_eq!(world.submit("large", job(4)).admitted(), "large@east");
     assert_eq!(world.refuse("large", true).at(200).submit("small", job(1)).admitted(), "");
     assert!(world.finish("runs").admitted().starts_with("large@east"));
+}
+
+#[test]
+fn a_booking_outlasts_a_short_use_of_its_worker_by_others_and_not_a_long_one() {
+    let mut world = fleet(&[("east", seen(4))]);
+    world.declare("q", booking(to_fleet(queue(100)))).submit("runs", job(1)).submit("large", job(4)).decide();
+    let others = |cpu| Event::Others("east".into(), cpu_there(cpu));
+    assert_eq!(world.at(200).submit("small", job(1)).admitted(), "");
+    assert_eq!(world.apply(others(1)).admitted(), "");
+    assert_eq!(world.at(300).apply(others(0)).decide().wake_at.filter(|at| at.0 < 600_000), None);
+    assert_eq!(world.at(400_000).apply(others(1)).admitted(), "");
+    assert_eq!(world.at(999_999).decide().wake_at, Some(Instant(1_000_000)));
+    assert_eq!(world.at(1_000_000).admitted(), "small@east");
+}
+
+#[test]
+fn a_strict_queue_of_another_tree_is_woken_when_the_booking_goes() {
+    let mut world = fleet(&[("east", seen(4))]);
+    world.declare("q", booking(to_fleet(queue(100)))).submit("runs", job(1)).submit("large", job(4)).decide();
+    world.cohort("all", None, 9).declare("a", to_fleet(QueueSpec { strict: true, ..member("all", 0) }));
+    world.at(200).decide();
+    assert_eq!(world.submit("guest", shape_in("a", 1, 0)).admitted(), "");
+    world.finish("large").decide();
+    assert_eq!(world.admitted(), "guest@east");
 }

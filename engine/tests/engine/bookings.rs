@@ -19,14 +19,18 @@ struct Job {
     after: i64,
     queue: usize,
     cpu: Amount,
+    priority: i32,
     runs_for: i64,
     time_limit: Option<i64>,
 }
 
-/// The queues own nothing, and their workloads have one priority, so none has a better right than a booking.
+/// As drawn, the queues own nothing and their workloads have one priority, so none has a better right than a
+/// booking.
 #[derive(Clone, Debug)]
 struct Case {
     fair: bool,
+    /// Of each queue, in each flavor.
+    nominal: Amount,
     /// Each queue's patience, strictness, borrowing limit, and whether it is in the inner cohort.
     queues: Vec<(Option<i64>, bool, Option<Amount>, bool)>,
     inner_limit: Option<Amount>,
@@ -44,6 +48,7 @@ fn case(limited: f64) -> impl Strategy<Value = Case> {
             after,
             queue,
             cpu,
+            priority: 0,
             runs_for,
             time_limit: slack.map(|slack| runs_for + slack),
         });
@@ -51,6 +56,7 @@ fn case(limited: f64) -> impl Strategy<Value = Case> {
     (any::<bool>(), queues, limit(), vec(6..14 as Amount, 1..3), vec(4..10 as Amount, 0..3), vec(job, 1..50))
         .prop_map(|(fair, queues, inner_limit, flavors, workers, jobs)| Case {
             fair,
+            nominal: 0,
             queues,
             inner_limit,
             flavors,
@@ -76,7 +82,8 @@ impl Case {
         }
         for (name, &(books_after, strict, limit, inner)) in QUEUES.into_iter().zip(&self.queues) {
             let member = member(if inner { "inner" } else { "all" }, 0);
-            let spec = QueueSpec { books_after, strict, groups: owning_nothing(limit), ..member };
+            let groups = quotas(&|_| Quota { borrowing_limit: limit, ..owning(self.nominal) });
+            let spec = QueueSpec { books_after, strict, groups, ..member };
             world.declare(name, if self.workers.is_empty() { spec } else { to_fleet(spec) });
         }
         world.engine
@@ -90,8 +97,8 @@ impl Case {
         let mut arrivals = arrivals.enumerate().peekable();
         while let Some(now) = arrivals.peek().map(|(_, at)| *at).into_iter().chain(playback.next_at()).min() {
             while let Some((index, _)) = arrivals.next_if(|(_, at)| *at == now) {
-                let Job { queue, cpu, time_limit, .. } = self.jobs[index];
-                let shape = Arc::new(Shape { runs: Runs::Anywhere, ..shape(QUEUES[queue], cpu) });
+                let Job { queue, cpu, priority, time_limit, .. } = self.jobs[index];
+                let shape = Arc::new(Shape { runs: Runs::Anywhere, ..ranked(QUEUES[queue], cpu, priority) });
                 playback.submit(format!("{index:02}").into(), index, shape, now, time_limit);
             }
             playback.advance(now, &mut starts);
@@ -177,5 +184,32 @@ fn whatever_starts_in_the_end_without_bookings_does_with_them() {
         let (with, without) = (case.play(|_, _, _| ()), plain.play(|_, _, _| ()));
         assert_eq!(without.1.keys().find(|job| !with.1.contains_key(job)), None);
         without.1.len()
+    });
+}
+
+#[test]
+fn no_booking_blocks_another_queue_within_its_nominal_quota_or_a_higher_priority_in_its_own() {
+    for_all(case(0.5), |mut case| {
+        (case.nominal, case.inner_limit, case.workers) = (3, None, Vec::new());
+        case.flavors.truncate(1);
+        case.queues.iter_mut().for_each(|queue| queue.1 = false);
+        case.jobs.iter_mut().for_each(|job| job.priority = i32::from(job.runs_for % 4 == 0));
+        let mut booked_moments = 0;
+        case.play(|engine, starts, now| {
+            let running = starts.1.iter().map(|(index, at)| (&case.jobs[*index], at));
+            let running: Vec<_> = running.filter(|(job, at)| now.0 < at.0 + job.runs_for).collect();
+            let used =
+                |queue| running.iter().filter(|it| it.0.queue == queue).map(|it| it.0.cpu).sum::<Amount>();
+            let free = case.flavors[0] + 3 * case.nominal - (0..3).map(used).sum::<Amount>();
+            for (number, job) in case.jobs.iter().enumerate() {
+                let own = engine.booking(QUEUES[job.queue]).map(|it| case.jobs[index(it)].priority);
+                let is_exempt =
+                    own.is_none_or(|it| it < job.priority) && used(job.queue) + job.cpu <= case.nominal;
+                let waits = engine.why(&format!("{number:02}")).is_some();
+                assert!(!(waits && is_exempt && job.cpu <= free), "job {number} at {now:?}");
+            }
+            booked_moments += usize::from(QUEUES.iter().any(|queue| engine.booking(queue).is_some()));
+        });
+        booked_moments
     });
 }

@@ -72,3 +72,10 @@ fn no_time_is_given_for_room_that_cannot_be_seen_or_beyond_where_it_was_stopped(
         assert_eq!(stopped["waits"], Estimate::TooFarAhead);
     }
 }
+
+#[test]
+fn a_worker_that_refuses_in_spite_of_its_numbers_gives_no_start() {
+    let mut world = fleet(&[("east", seen(4))]);
+    assert_eq!(world.submit("w", job(1)).admitted(), "w@east");
+    assert_eq!(world.refuse("w", false).forecast(&RunTimes::default(), ["w"]), [Estimate::UnseenRoom]);
+}

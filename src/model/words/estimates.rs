@@ -25,7 +25,9 @@ pub fn estimate(estimate: Option<Estimate>) -> StartEstimate {
             "UnseenRoom",
             "No basis for a start time: its worker's numbers do not show when it has room.",
         ),
-        Some(Estimate::TooFarAhead) => unknown("TooFarAhead", "It is too far back in line for a start time."),
+        Some(Estimate::TooFarAhead) => {
+            unknown("TooFarAhead", "No start time: the forecast did not get as far as this job.")
+        }
         None => unknown("NotYetEstimated", "Its start time has yet to be estimated."),
     }
 }
@@ -35,6 +37,6 @@ fn grounds(Basis { time_limits, run_times }: Basis) -> (&'static str, &'static s
         (true, true) => ("TimeLimitsAndRunTimes", "declared time limits and recent run times"),
         (true, false) => ("TimeLimits", "declared time limits"),
         (false, true) => ("RunTimes", "recent run times"),
-        (false, false) => ("PresentState", "what is free or stopping now"),
+        (false, false) => ("PresentState", "what is free, stopping or open to preemption"),
     }
 }

@@ -224,14 +224,14 @@ impl<'a> Measure<'a> {
             .iter()
             .filter_map(|&(job, made_at, start)| Some((start? - made_at, first_starts[job]? - made_at)));
         let waits: Vec<_> = waits.collect();
-        let [median_rest_seconds] = quantiles(waits.iter().map(|(_, real)| *real).collect(), [50]);
+        let [median_remaining_wait_seconds] = quantiles(waits.iter().map(|(_, real)| *real).collect(), [50]);
         let [median_error_seconds, p95_error_seconds] =
             quantiles(waits.iter().map(|(said, real)| (said - real).abs()).collect(), [50, 95]);
         let near = waits.iter().filter(|(said, real)| *said <= 2 * real && *real <= 2 * said).count();
         Some(EstimateReport {
             estimated: waits.len(),
             not_estimated: estimates.len() - waits.len(),
-            median_rest_seconds,
+            median_remaining_wait_seconds,
             median_error_seconds,
             p95_error_seconds,
             within_factor_of_two: fraction(near as f64, waits.len() as f64),

@@ -102,7 +102,7 @@ struct EstimateReport {
     estimated: usize,
     not_estimated: usize,
     /// What was really left to wait.
-    median_rest_seconds: Option<f64>,
+    median_remaining_wait_seconds: Option<f64>,
     median_error_seconds: Option<f64>,
     p95_error_seconds: Option<f64>,
     /// The fraction whose estimated wait was from half to twice the real one.

@@ -133,7 +133,8 @@ impl Report {
     fn estimates(&self) -> Sheet {
         let row = |(name, it): (&String, &EstimateReport)| {
             let counts = [name.clone(), it.estimated.to_string(), it.not_estimated.to_string()];
-            let times = [it.median_rest_seconds, it.median_error_seconds, it.p95_error_seconds].map(time);
+            let times =
+                [it.median_remaining_wait_seconds, it.median_error_seconds, it.p95_error_seconds].map(time);
             [&counts[..], &times, &[percent(it.within_factor_of_two)]].concat()
         };
         let header = [

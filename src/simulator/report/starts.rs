@@ -1,6 +1,7 @@
 //! Every start of every job, for people who want figures of their own.
 
 use super::measure::{Measure, seconds};
+use crate::simulator::play::Ending;
 use crate::simulator::{Results, Simulation};
 
 const TITLES: [&str; 12] = [
@@ -38,9 +39,19 @@ pub fn starts<'a>(simulation: &'a Simulation, results: &'a [Results]) -> impl It
                 run.map(|run| time(run.started_at)).unwrap_or_default(),
                 run.map(|run| time(run.ended_at)).unwrap_or_default(),
                 cluster.map(ToString::to_string).unwrap_or_default(),
-                run.map_or("Unfinished".into(), |run| format!("{:?}", run.ending)),
+                ending(run.map(|run| run.ending)).into(),
             ]
         })
     });
     [TITLES.map(String::from).into()].into_iter().chain(rows)
+}
+
+fn ending(ending: Option<Ending>) -> &'static str {
+    match ending {
+        Some(Ending::Finished) => "Finished",
+        Some(Ending::OutOfTime) => "OutOfTime",
+        Some(Ending::Preempted) => "Preempted",
+        Some(Ending::WorkerLost) => "WorkerLost",
+        None => "Unfinished",
+    }
 }

@@ -11,6 +11,8 @@ use crate::simulator::span::{LONGEST, MINUTE};
 const MOST_VARIANTS: usize = 32;
 /// Of workers, sources of jobs, and events.
 const MOST_LISTED: usize = 1000;
+/// Each event has every worker described again.
+const MOST_WORKERS_TIMES_EVENTS: usize = 20_000;
 
 impl Validate for ScenarioSpec {
     fn check(&self, errors: &mut FieldErrors) {
@@ -31,6 +33,16 @@ impl Validate for ScenarioSpec {
             variant.workers.iter().for_each(|it| check_workers(&format!("{path}.workers"), it, errors));
             variant.events.iter().for_each(|it| check_events(&format!("{path}.events"), it, errors));
             variant.jobs.iter().for_each(|it| check_sources(&format!("{path}.jobs"), it, errors));
+        }
+        let workers = self.variants.iter().filter_map(|it| it.workers.as_ref()).chain([&self.workers]);
+        let events = self.variants.iter().filter_map(|it| it.events.as_ref()).chain([&self.events]);
+        if workers
+            .map(Vec::len)
+            .max()
+            .zip(events.map(Vec::len).max())
+            .is_some_and(|(workers, events)| workers * events > MOST_WORKERS_TIMES_EVENTS)
+        {
+            errors.add("spec.events", "list fewer: workers times events may be 20,000 at most");
         }
         if self.window.to.is_some_and(|to| to.0 <= self.window.from.unwrap_or_default().0) {
             errors.add("spec.window.to", "must be after spec.window.from");

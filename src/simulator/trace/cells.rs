@@ -29,6 +29,15 @@ pub fn says_never(text: &str) -> bool {
     is_any(text, &["None", "Unknown", "-1"])
 }
 
+/// Of Slurm's ids. Other systems put a server's name after the dot.
+pub fn is_a_step(id: &str) -> bool {
+    let is_its_name = |step: &str| is_any(step, &["batch", "extern", "interactive"]);
+    let step = id.split_once('.').map(|(_, step)| step);
+    step.is_some_and(|step| {
+        is_its_name(step) || step.starts_with(|it: char| it.is_ascii_digit()) || id.ends_with('+')
+    })
+}
+
 pub fn says_unlimited(text: &str) -> bool {
     says_never(text)
         || is_any(

@@ -77,7 +77,8 @@ pub fn read(
             Err(Reject::Unreadable(problem)) => unreadable.push(format!("{name}:{line}: {problem}")),
         }
     });
-    aside.extend((!unreadable.is_empty()).then_some(("that cannot be read", unreadable.len())));
+    aside.extend([("that cannot be read", unreadable.len()), ("beginning with #", table.rows_in_comments())]);
+    aside.retain(|_, count| *count > 0);
     let left_out: String = aside
         .iter()
         .map(|(which, count)| format!(" Left out: {} {which}.", counted(*count, "row")))
@@ -99,7 +100,7 @@ struct Reader<'a> {
 impl Reader<'_> {
     fn job(&self, route: Router) -> Result<Row, Reject> {
         let Layout { submit, pods, queue, time_limit, priority, .. } = self.layout;
-        if self.text(&self.layout.step).is_some_and(|id| id.contains('.')) {
+        if self.text(&self.layout.step).is_some_and(cells::is_a_step) {
             return Err(Reject::Aside("for steps of jobs"));
         }
         let duration = self.duration()?;
@@ -128,7 +129,7 @@ impl Reader<'_> {
     fn duration(&self) -> Result<i64, Reject> {
         let Layout { duration, start, end, .. } = self.layout;
         let is_unset = |column| self.text(column).is_some_and(cells::says_never);
-        if is_unset(start) || is_unset(duration) || duration.is_none() && is_unset(end) {
+        if is_unset(start) || is_unset(duration) || is_unset(end) {
             return Err(Reject::Aside("for jobs that never ran, or had not ended"));
         }
         match (duration, start.as_ref().zip(end.as_ref())) {

@@ -140,6 +140,15 @@ impl<'t> Table<'t> {
         }
     }
 
+    /// Comments that are as wide as rows may be rows: a spreadsheet's `#N/A`, or a job named `#42`.
+    pub fn rows_in_comments(&self) -> usize {
+        let width = |line: &str| match self.style {
+            Style::Delimited(delimiter) => line.split(char::from(delimiter)).count(),
+            _ => line.split_whitespace().count(),
+        };
+        self.body.lines().filter(|line| is_comment(line) && width(line) >= self.titles.len()).count()
+    }
+
     fn for_each_record(&self, delimiter: u8, mut visit: impl FnMut(usize, Result<&[&str], String>)) {
         let (mut reader, mut record) = (reader(self.body, delimiter), csv::StringRecord::new());
         while reader.read_record(&mut record).unwrap_or(false) {

@@ -112,7 +112,7 @@ fn a_time_limit_ends_a_job_and_is_all_that_an_estimate_knows_of_it() {
     assert_figures(&report[0]["estimates"], json!({"estimated": 0, "notEstimated": 1}));
     assert_figures(
         &report[1]["estimates"],
-        json!({"medianRestSeconds": 3600.0, "medianErrorSeconds": 7200.0}),
+        json!({"medianRemainingWaitSeconds": 3600.0, "medianErrorSeconds": 7200.0}),
     );
     assert_figures(&report[2], json!({"outOfTime": 2, "lastEndSeconds": 3600.0}));
 }

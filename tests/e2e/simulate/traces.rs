@@ -12,9 +12,9 @@ fn replay(trace: impl AsRef<[u8]>, settings: Value) -> Result<(String, String), 
 
 #[test]
 fn every_format_and_habit_reads_like_a_clean_file() {
-    let clean = replay(CLEAN, json!({})).unwrap();
+    let (clean, _) = replay(CLEAN, json!({})).unwrap();
     let ends = Vec::from_iter(
-        starts(&clean.0).iter().map(|run| format!("{} {}", text(&run["endedSeconds"]), text(&run["ending"]))),
+        starts(&clean).iter().map(|run| format!("{} {}", text(&run["endedSeconds"]), text(&run["ending"]))),
     );
     assert_eq!(ends, ["5400 Finished", "150 Finished", "7200 OutOfTime"]);
     let utf16 = |text: String| {
@@ -43,7 +43,8 @@ fn every_format_and_habit_reads_like_a_clean_file() {
         (b"sep=;\n\"submit\";\"duration\";\"cpus\";\"queue\";\"limit\"\n\"0\";5400;2;\"a\";7200\n60;90;1;b;\n120;3600;4;a;1800\n\n\n", json!({})),
     ];
     for (trace, settings) in others {
-        assert_eq!(replay(trace, settings).as_ref(), Ok(&clean), "{}", String::from_utf8_lossy(trace));
+        let (printed, remarks) = replay(trace, settings).unwrap();
+        assert!(printed == clean && !remarks.contains("warning"), "{}", String::from_utf8_lossy(trace));
     }
 }
 
@@ -75,4 +76,20 @@ fn a_row_that_cannot_be_read_is_named_by_line_and_column_and_never_dropped_in_si
         &replay(CLEAN, json!({"columns": {"pods": "cpu"}})).unwrap_err(),
         "did you mean \"cpus\"?",
     );
+}
+
+#[test]
+fn what_is_left_out_or_looks_wrong_is_told() {
+    let trace = "JobID,Submit,End,Elapsed,Account\n1.head,0,9,9,a\n2.head,1780315200,9,9,a\n2.0,1780315200,9,9,a\n\
+                 3,1780315200,Unknown,9,a\n#N/A,1780315200,9,9,a\n# the end\n";
+    let (_, remarks) = replay(trace, json!({})).unwrap();
+    for told in [
+        "has 2 jobs",
+        "1 row beginning with #",
+        "1 row for steps",
+        "1 row for jobs that never ran",
+        "for 20605d12h after the earliest 1 job",
+    ] {
+        assert_contains(&remarks, told);
+    }
 }
