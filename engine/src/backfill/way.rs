@@ -8,6 +8,7 @@ use crate::ledger::Ledger;
 use crate::lines::Head;
 use crate::proposal::Proposal;
 use crate::room::{Demand, Place};
+use crate::slots::Usage;
 use crate::victims::{Victim, lift_all};
 
 /// The claims that would still find a workload running.
@@ -65,12 +66,29 @@ impl<'c> InTheWay<'c> {
         }
         ledger.trying(|ledger| {
             lift_all(others.iter().filter(|_| !is_bound), ledger);
-            let all = self.claims.iter().map(|(claim, _)| &claim.aside);
-            ledger.with_aside(all, |ledger| ledger.fit(demand, usage)).or_else(|| {
-                self.claims.iter().any(|(_, binds)| !binds).then_some(())?;
-                ledger
-                    .with_aside(self.binding().map(|claim| &claim.aside), |ledger| ledger.fit(demand, usage))
-            })
+            self.fit_sparing_the_oldest(demand, usage, ledger)
         })
+    }
+
+    /// If it has to take what others have gathered, the youngest bookings are the first to lose it.
+    fn fit_sparing_the_oldest(&self, demand: Demand, usage: &Usage, ledger: &mut Ledger) -> Option<Place> {
+        let mut sparing = |count: usize| {
+            let kept =
+                self.claims.iter().enumerate().filter(move |(index, (_, binds))| *binds || *index < count);
+            ledger.with_aside(kept.map(|(_, (claim, _))| &claim.aside), |ledger| ledger.fit(demand, usage))
+        };
+        let best = sparing(self.claims.len());
+        if best.is_some() || self.claims.iter().all(|(_, binds)| *binds) {
+            return best;
+        }
+        let (mut best, mut enough, mut too_many) = (sparing(0)?, 0, self.claims.len());
+        while enough + 1 < too_many {
+            let middle = enough.midpoint(too_many);
+            match sparing(middle) {
+                Some(place) => (best, enough) = (place, middle),
+                None => too_many = middle,
+            }
+        }
+        Some(best)
     }
 }

@@ -287,3 +287,15 @@ fn a_strict_queue_of_another_tree_is_woken_when_the_booking_goes() {
     world.finish("large").decide();
     assert_eq!(world.admitted(), "guest@east");
 }
+
+#[test]
+fn one_that_is_entitled_to_gathered_room_takes_the_youngest_bookings() {
+    let mut world = on_workers([Some(300), Some(400), Some(900), Some(800)], seen(4));
+    world.declare("a", booking(to_fleet(queue(9)))).declare("b", to_fleet(queue(9)));
+    world.submit_for("younger", shape_in("a", 4, 0), 5000).finish("large");
+    world.submit_for("youngest", job(4), 5000).at(250).decide();
+    assert_eq!([world.booked("a"), world.booked("q")], ["younger@west by 800", "youngest@east by 900"]);
+    assert_eq!(world.submit_many("b", 3, shape_in("b", 1, 0)).admitted(), "b0@east b1@east b2@west");
+    world.finish("b0").finish("b1").finish("b2").finish("a1").decide();
+    assert_eq!(world.submit("b3", shape_in("b", 1, 0)).admitted(), "b3@east", "though west has more free");
+}
