@@ -56,6 +56,12 @@ pub struct PreemptionPolicy {
     pub min_runtime_millis: i64,
 }
 
+impl PreemptionPolicy {
+    pub(crate) fn is_allowed(self) -> bool {
+        self.within_queue != Preempts::Never || self.reclaim != Preempts::Never
+    }
+}
+
 /// Which workloads may be preempted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Preempts {

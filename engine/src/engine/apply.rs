@@ -181,7 +181,7 @@ impl Engine {
             self.layout.quota.refund(queue.node, &holder.footprint.usage);
         }
         self.clusters.vacate(&holder.footprint);
-        self.touched.clusters.extend(holder.footprint.place.cluster.clone());
+        self.touched.vacated.extend(holder.footprint.place.cluster.clone());
         self.touched.freed.insert(holder.queue.clone());
         self.touched.local_queues.insert(holder.local_queue.clone());
     }

@@ -56,6 +56,8 @@ struct Touched {
     stirred: BTreeSet<Name>,
     /// Workers whose room may have changed.
     clusters: BTreeSet<Name>,
+    /// Workers that have changed only in that a workload of ours has left them.
+    vacated: BTreeSet<Name>,
     /// Their lines or totals changed.
     queues: BTreeSet<Name>,
     local_queues: BTreeSet<LocalQueueId>,

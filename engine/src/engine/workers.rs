@@ -1,5 +1,6 @@
 //! Worker clusters are shared between cohort trees, which otherwise have nothing to do with each other.
 
+use std::collections::BTreeSet;
 use std::mem::take;
 
 use indexmap::IndexSet;
@@ -9,6 +10,7 @@ use crate::event::Offer;
 use crate::fleet::{Berths, ClusterSpec};
 use crate::holders::Footprint;
 use crate::holds::Hold;
+use crate::layout::Queue;
 use crate::quota::NodeId;
 use crate::room::{Demand, Room};
 use crate::why::Refusal;
@@ -53,17 +55,30 @@ impl Engine {
 
     /// Has whatever waits for one of the touched workers judged again.
     pub(super) fn touch_fleets(&mut self) {
-        let clusters = take(&mut self.touched.clusters);
-        let queues = self.layout.queues.values().filter(|_| !clusters.is_empty());
+        let (changed, vacated) = (take(&mut self.touched.clusters), take(&mut self.touched.vacated));
+        let queues = self.layout.queues.values().filter(|_| !changed.is_empty() || !vacated.is_empty());
         for queue in queues {
-            let mut members = queue.fleet.iter().flat_map(|fleet| &fleet.members);
+            let uses_any = |workers: &BTreeSet<Name>| {
+                queue
+                    .fleet
+                    .iter()
+                    .flat_map(|fleet| &fleet.members)
+                    .any(|member| workers.contains(&member.name))
+            };
             let shares_a_tree = queue.spec.cohort.is_some();
-            if members.any(|member| clusters.contains(&member.name))
-                && (shares_a_tree || self.lines.waiting_in(&queue.name) > 0)
+            if uses_any(&changed) && (shares_a_tree || self.lines.waiting_in(&queue.name) > 0)
+                || uses_any(&vacated) && self.could_use_room(queue)
             {
                 self.touched.freed.insert(queue.name.clone());
             }
         }
+    }
+
+    /// Room does nothing for those that lack quota, unless they choose victims or have a booking.
+    fn could_use_room(&self, Queue { name, spec, .. }: &Queue) -> bool {
+        let waits_on_quota_alone =
+            !spec.preemption.is_allowed() && spec.books_after.is_none() && self.lines.all_lack_quota(name);
+        self.lines.waiting_in(name) > 0 && !waits_on_quota_alone
     }
 
     /// Room goes first to the tree whose first workload in line for any has the best rank.

@@ -5,6 +5,7 @@ use std::collections::BinaryHeap;
 
 use super::{GroupId, Head, Lines};
 use crate::Name;
+use crate::why::Why;
 use crate::workload::{LocalQueueId, Shape};
 
 impl Lines {
@@ -24,6 +25,12 @@ impl Lines {
 
     pub fn oldest_of(&self, shape: &Shape) -> Option<Head> {
         self.groups[*self.by_shape.get(shape)?].oldest()
+    }
+
+    /// Whether all are parked for lack of it.
+    pub fn all_lack_quota(&self, queue: &str) -> bool {
+        let lacks_it = |id: &GroupId| matches!(self.groups[*id].why, Some(Why::NoFlavor { .. }));
+        self.lines.get(queue).is_none_or(|line| line.standing.is_empty() && line.parked.iter().all(lacks_it))
     }
 
     fn groups_in(&self, queue: &str) -> impl Iterator<Item = &GroupId> + use<'_> {

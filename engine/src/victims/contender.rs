@@ -76,8 +76,7 @@ impl<'a> Contender<'a> {
     }
 
     fn has_policy(&self) -> bool {
-        let policy = self.queue.spec.preemption;
-        policy.within_queue != Preempts::Never || policy.reclaim != Preempts::Never
+        self.queue.spec.preemption.is_allowed()
     }
 
     pub fn may_preempt(&self) -> bool {
