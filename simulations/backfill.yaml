@@ -4,7 +4,8 @@ metadata: {name: backfill}
 spec:
   description: >-
     Small jobs keep 32 GPUs busy, and twice a day a job needs them all. BestEffortFIFO starves it. StrictFIFO
-    idles the GPUs while it waits. A reservation starts it, and time limits let short jobs fill the gap.
+    holds up all others while it waits. A reservation starts it, and time limits let short jobs fill the gap.
+    The price is that it waits about as long as the limits of those before it, not their true durations.
   timeLimits: 1x-2x
   jobs:
   - queue: main

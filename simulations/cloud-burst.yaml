@@ -27,7 +27,7 @@ spec:
   expect:
   - {says: The lab alone is swamped., variant: lab-only, figure: p95Wait, atLeast: 12h}
   - {says: Spreading jobs rents much., variant: most-free, cluster: cloud, figure: hours, atLeast: 1300}
-  - {says: Preferring the lab rents half of that., variant: lab-first, cluster: cloud, figure: hours, atMost: 650}
+  - {says: Preferring the lab rents less than half of that., variant: lab-first, cluster: cloud, figure: hours, atMost: 650}
   - {says: And few jobs wait., variant: lab-first, figure: p95Wait, atMost: 30m}
 ---
 apiVersion: kueue.x-k8s.io/v1beta2

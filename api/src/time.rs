@@ -56,7 +56,7 @@ impl<'de> Deserialize<'de> for Duration {
         let parsed = if text == "0" { Some(SignedDuration::ZERO) } else { text.parse().ok() };
         parsed.filter(|length| !length.is_negative()).map(Self).ok_or_else(|| {
             de::Error::custom(format!(
-                "{text:?} is not a duration: write it with a unit, such as 30s, 15m or 1h30m"
+                "{text:?} is not a duration: write it with a unit of h, m or s, such as 30s, 1h30m or 48h"
             ))
         })
     }

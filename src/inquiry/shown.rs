@@ -94,11 +94,12 @@ pub fn age(since: Option<Time>, now: Timestamp) -> String {
 /// How long it is expected to wait, for a cell of a table.
 pub fn starts(job: &QueuedJob, now: Timestamp) -> Option<String> {
     let wait = |time: Time| now.duration_until(time.into()).as_secs();
-    Some(match job.estimate.as_ref()?.time.map(wait) {
+    let when = match job.estimate.as_ref()?.time.map(wait) {
         None => "unknown".into(),
         Some(..=0) => "soon".into(),
         Some(seconds) => format!("~{}", span(seconds)),
-    })
+    };
+    Some(if job.backfill_reservation.is_some() { format!("{when},reserved") } else { when })
 }
 
 /// What can be said of when it starts, in sentences.

@@ -30,6 +30,9 @@ pub fn decode(bytes: &[u8]) -> Result<String, &'static str> {
             .filter(|_| rest.is_empty())
     };
     let text = match bytes {
+        [0x1f, 0x8b, ..] | [b'P', b'K', 3, 4, ..] => {
+            return Err("it is packed: unpack it, or save it as text");
+        }
         [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
         [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
         [0xef, 0xbb, 0xbf, rest @ ..] | rest => Some(String::from_utf8_lossy(rest).into_owned()),

@@ -57,7 +57,6 @@ impl Scene<'_> {
         let engine = self.admission.engine();
         into.remedies.extend(self.misspelt_queue(workload, why).or_else(|| remedy(why, waiter)));
         into.remedies.extend(self.blocker(workload, reach).filter(|_| *why == Why::Behind));
-        into.remedies.extend(self.way_past_booking(why, reach).unwrap_or_default());
         let is_in_line =
             !matches!(why, Why::NamespaceNotSelected | Why::WrongQueue { .. } | Why::Held | Why::Inactive(_));
         let Some(diagnosis) =
@@ -65,7 +64,7 @@ impl Scene<'_> {
         else {
             return;
         };
-        let why = &diagnosis.refresh(why);
+        let (kept_for, why) = (why, &diagnosis.refresh(why));
         let fair_sharing = engine.settings().fair_sharing.is_some();
         let findings =
             Findings { why, diagnosis: &diagnosis, waiter, priority: into.job.priority, fair_sharing };
@@ -92,7 +91,9 @@ impl Scene<'_> {
         }));
         into.holders = self.holders(&diagnosis, reach);
         into.preemption = findings.preemption();
-        into.remedies.extend(findings.remedies());
+        let remedies = findings.remedies();
+        into.remedies.extend(self.way_past_booking(kept_for, remedies.is_empty(), reach).unwrap_or_default());
+        into.remedies.extend(remedies);
     }
 
     fn misspelt_queue(&self, Workload { meta, spec, .. }: &Workload, why: &Why) -> Option<String> {
@@ -113,10 +114,10 @@ impl Scene<'_> {
         })
     }
 
-    fn way_past_booking(&self, why: &Why, reach: &Reach) -> Option<Vec<String>> {
+    fn way_past_booking(&self, why: &Why, fits: bool, reach: &Reach) -> Option<Vec<String>> {
         let (Why::KeptFor(booked), engine) = (why, self.admission.engine()) else { return None };
         let who = self.who(&Key(booked.clone()), reach)?;
-        Some(way_past(engine.booking_of(booked)?, &who, self.now.time))
+        Some(way_past(engine.booking_of(booked)?, &who, fits, self.now.time))
     }
 
     fn who(&self, workload: &Key, reach: &Reach) -> Option<String> {

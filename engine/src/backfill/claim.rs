@@ -19,7 +19,7 @@ pub struct Claim {
     pub ends_by: Option<Instant>,
     pub footprint: Arc<Footprint>,
     pub aside: Aside,
-    /// It would not fit even if every workload of ours had left.
+    /// It would not fit on its worker even if every workload of ours had left.
     pub is_shut_out: bool,
 }
 

@@ -27,6 +27,11 @@ use crate::lines::Rank;
 use crate::workload::Shape;
 use crate::{Instant, Name};
 
+/// How many milliseconds a booking that is shut out stays, if another worker would do and if none would.
+/// Leaving throws away what has been gathered, but others' jobs and outages may never end.
+const BEFORE_MOVING: i64 = 60_000;
+const BEFORE_LAPSING: i64 = 600_000;
+
 /// Quota and room that are being gathered for a waiting workload.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Booking {
@@ -38,13 +43,19 @@ pub struct Booking {
     pub(crate) footprint: Arc<Footprint>,
     /// It, its queue or a worker has changed since that was chosen.
     pub(crate) is_doubted: bool,
-    /// It is set while other users of its worker, or an outage, leave it no room anywhere.
-    pub(crate) lapses_at: Option<Instant>,
+    /// Since when other users of its worker, or an outage, have left it no room there.
+    pub(crate) shut_out_at: Option<Instant>,
 }
 
 impl Booking {
     pub fn workload(&self) -> &Name {
         &self.rank.workload
+    }
+
+    /// When it next has to ask whether it stays on a worker that has no room for it.
+    pub(crate) fn next_review(&self, now: Instant) -> Option<Instant> {
+        let since = self.shut_out_at?;
+        [BEFORE_MOVING, BEFORE_LAPSING].into_iter().map(|millis| since.after(millis)).find(|at| now < *at)
     }
 
     /// The worker on which room is kept.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::leavers::{Horizon, Leaver, Leavers};
-use super::{Booking, Claim};
+use super::{BEFORE_LAPSING, BEFORE_MOVING, Booking, Claim};
 use crate::Instant;
 use crate::holders::Footprint;
 use crate::ledger::{Aside, Ledger, Mark};
@@ -11,7 +11,6 @@ use crate::lines::Head;
 use crate::proposal::{Mode, Scope, propose_least};
 use crate::room::{Demand, Site};
 use crate::victims::Contender;
-use crate::why::{Unavailable, Why};
 
 /// For one workload. It leaves the ledger as it found it.
 pub struct Search<'s, 'h, 'l> {
@@ -72,6 +71,12 @@ impl<'s, 'h: 's, 'l> Search<'s, 'h, 'l> {
             if let Some(claim) = before.and_then(|before| search.unbeaten(before)) {
                 return Some(claim);
             }
+            if let Some(before) = before.filter(|it| it.is_doubted && it.cluster().is_some())
+                && search.find_again(before).is_none()
+                && let Some(claim) = search.waiting_it_out(before, BEFORE_MOVING)
+            {
+                return Some(claim);
+            }
             let Contender { queue, shape, .. } = *search.contender;
             let sites = search.ledger.room().sites(Demand { queue, shape, site: None });
             let (sure, unsure) =
@@ -81,29 +86,29 @@ impl<'s, 'h: 's, 'l> Search<'s, 'h, 'l> {
                 .or_else(|| search.find_again(before?))
                 .or_else(|| search.find(anywhere(sure, false)))
                 .or_else(|| search.find(anywhere(Some(unsure?), false)))
-                .or_else(|| search.waiting_it_out(before?))
+                .or_else(|| search.waiting_it_out(before?, BEFORE_LAPSING))
         })
     }
 
     /// The same flavors on the same worker, if they will still do.
     pub fn same_as(mut self, before: &Booking) -> Option<Claim> {
-        self.after_those_ahead(|search| search.find_again(before).or_else(|| search.waiting_it_out(before)))
+        self.after_those_ahead(|search| {
+            search.find_again(before).or_else(|| search.waiting_it_out(before, BEFORE_LAPSING))
+        })
     }
 
-    /// What it had before, if all that is wrong is that its worker is full of others' jobs or out of reach.
-    fn waiting_it_out(&mut self, Booking { footprint, lapses_at, .. }: &Booking) -> Option<Claim> {
-        let (Contender { queue, shape, field, .. }, cluster) =
-            (self.contender, footprint.place.cluster.as_ref()?);
-        lapses_at.is_none_or(|end| field.now < end).then_some(())?;
+    /// What it had before, which will not do. It keeps that for so long, if all that is wrong is that its
+    /// worker is full of others' jobs or out of reach.
+    fn waiting_it_out(&mut self, before: &Booking, patience: i64) -> Option<Claim> {
+        let (Contender { queue, shape, field, .. }, cluster) = (self.contender, before.cluster()?);
+        before.shut_out_at.is_none_or(|since| field.now < since.after(patience)).then_some(())?;
+        let sites = self.ledger.room().sites(Demand { queue, shape, site: None })?;
+        (sites.iter().any(|site| site.cluster == *cluster) || !field.connected.contains(cluster))
+            .then_some(())?;
         let all = (0..).find(|index| self.leaver(*index).is_none())?;
         self.let_leave(all);
-        let will_pass = |why: &Unavailable| why.is_crowding() || *why == Unavailable::Disconnected;
-        let Err(Why::NoWorker(faults)) = self.ledger.room().find(Demand { queue, shape, site: None }) else {
-            return None;
-        };
-        let has_hope = faults.iter().any(|(name, why)| name == cluster && will_pass(why));
-        (has_hope && self.ledger.quota().fits(queue.node, &footprint.usage))
-            .then(|| Claim { is_shut_out: true, ..self.claim(None, footprint.clone()) })
+        let has_quota = self.ledger.quota().fits(queue.node, &before.footprint.usage);
+        has_quota.then(|| Claim { is_shut_out: true, ..self.claim(None, before.footprint.clone()) })
     }
 
     /// A quick way to find that a booking stays as it is, which most do.

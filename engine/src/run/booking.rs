@@ -12,9 +12,6 @@ use crate::lines::{Head, Rank};
 use crate::victims::{Contender, Field};
 use crate::{Instant, Name};
 
-/// How long a booking outlasts having no room anywhere. Others' jobs and outages may never end.
-const GRACE_MILLIS: i64 = 10 * 60 * 1000;
-
 /// Of one queue, the oldest of each shape.
 pub type Candidates = BTreeMap<Rank, Head>;
 
@@ -135,16 +132,18 @@ impl<'a> Run<'a> {
     /// Says whether the queue's booking has changed.
     fn record(&mut self, queue: &Queue, claim: Option<&Claim>) -> bool {
         let old = self.bookings.by_queue.remove(&queue.name);
-        let lapses_at = old.as_ref().and_then(|it| it.lapses_at).unwrap_or(self.now.after(GRACE_MILLIS));
+        let since = old.as_ref().and_then(|it| it.shut_out_at).unwrap_or(self.now);
         let new = claim.map(|Claim { rank, starts_by, footprint, is_shut_out, .. }| Booking {
             queue: queue.name.clone(),
             starts_by: *starts_by,
             rank: rank.clone(),
             footprint: footprint.clone(),
             is_doubted: *is_shut_out,
-            lapses_at: is_shut_out.then_some(lapses_at),
+            shut_out_at: is_shut_out.then_some(since),
         });
-        new.iter().filter_map(|it| it.lapses_at).for_each(|at| self.set_alarm(queue, at));
+        if let Some(at) = new.as_ref().and_then(|it| it.next_review(self.now)) {
+            self.set_alarm(queue, at);
+        }
         let outline =
             |booking: &Option<Booking>| booking.as_ref().map(|it| (it.rank.clone(), it.cluster().cloned()));
         if outline(&old) != outline(&new) {

@@ -271,7 +271,7 @@ fn a_booking_outlasts_a_short_use_of_its_worker_by_others_and_not_a_long_one() {
     let others = |cpu| Event::Others("east".into(), cpu_there(cpu));
     assert_eq!(world.at(200).submit("small", job(1)).admitted(), "");
     assert_eq!(world.apply(others(1)).admitted(), "");
-    assert_eq!(world.at(300).apply(others(0)).decide().wake_at.filter(|at| at.0 < 600_000), None);
+    assert_eq!(world.at(300).apply(others(0)).admitted(), "");
     assert_eq!(world.at(400_000).apply(others(1)).admitted(), "");
     assert_eq!(world.at(999_999).decide().wake_at, Some(Instant(1_000_000)));
     assert_eq!(world.at(1_000_000).admitted(), "small@east");
@@ -298,4 +298,16 @@ fn one_that_is_entitled_to_gathered_room_takes_the_youngest_bookings() {
     assert_eq!(world.submit_many("b", 3, shape_in("b", 1, 0)).admitted(), "b0@east b1@east b2@west");
     world.finish("b0").finish("b1").finish("b2").finish("a1").decide();
     assert_eq!(world.submit("b3", shape_in("b", 1, 0)).admitted(), "b3@east", "though west has more free");
+}
+
+#[test]
+fn a_booking_moves_only_once_others_have_been_in_its_way_for_a_while() {
+    let mut world = on_workers([Some(300_000), Some(400_000), Some(900_000), Some(800_000)], seen(4));
+    let others = |cpu| Event::Others("west".into(), cpu_there(cpu));
+    for (now, cpu, booked) in
+        [(200, 1, "west"), (300, 0, "west by 800000"), (400, 1, "west"), (60_400, 1, "east by 900000")]
+    {
+        world.at(now).apply(others(cpu)).decide();
+        assert_eq!(world.booked("q"), format!("large@{booked}"));
+    }
 }

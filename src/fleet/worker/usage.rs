@@ -35,7 +35,7 @@ impl Usage {
 
     /// One of our offers held `before`, and now holds `after`.
     pub fn move_ours(&mut self, before: Option<&Berths>, after: Option<&Berths>, now: Now) {
-        let (before, after) = (before.filter(|it| !it.is_empty()), after.filter(|it| !it.is_empty()));
+        // A new one holds nothing yet, and the queue's status may be the first to show that it does.
         if before == after {
             return;
         }
@@ -102,5 +102,9 @@ mod tests {
         usage.report(&"q".into(), cpu(7));
         assert_eq!(usage.take_others(at(2)), Some(cpu(3)), "it still shows ours");
         assert_eq!(usage.take_others(at(4)), Some(cpu(7)), "so they were someone else's");
+
+        usage.move_ours(None, Some(&Berths::new()), at(9));
+        usage.report(&"q".into(), cpu(8));
+        assert_eq!(usage.take_others(at(9)), Some(cpu(7)), "it shows ours before our offer does");
     }
 }

@@ -278,18 +278,22 @@ pub fn remedy(
     })
 }
 
-/// For a job that is held back by the booking of the one that is called `who`.
-pub fn way_past(booking: &Booking, who: &str, now: Timestamp) -> Vec<String> {
+/// For a job that is held back by the booking of the one that is called `who`. No time limit helps unless
+/// it `fits` what is free.
+pub fn way_past(booking: &Booking, who: &str, fits: bool, now: Timestamp) -> Vec<String> {
     let place = booking.cluster().map(|it| format!(" on {it:?}")).unwrap_or_default();
     let wait = format!(
         "Wait until {who}, which has the reservation of ClusterQueue {:?}{place}, has started.",
         booking.queue
     );
     let slip_in = |start| {
-        let end = Some(timestamp(start)).filter(|end| now < *end)?;
-        Some(format!("Or give it a label {} by which it ends before {end:.0}.", keys::MAX_EXEC_TIME))
+        let left = Some(now.duration_until(timestamp(start)).as_secs()).filter(|left| *left > 0)?;
+        Some(format!("Or limit it to less than {left} seconds, with the label {}.", keys::MAX_EXEC_TIME))
     };
     let no_gap =
         "No time limit would let it start first, since jobs that the reservation waits for declare none.";
-    [Some(wait), booking.starts_by.map_or(Some(no_gap.into()), slip_in)].into_iter().flatten().collect()
+    [Some(wait), booking.starts_by.map_or(Some(no_gap.into()), slip_in).filter(|_| fits)]
+        .into_iter()
+        .flatten()
+        .collect()
 }

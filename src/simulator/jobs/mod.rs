@@ -11,14 +11,12 @@ pub use self::class::Class;
 use self::class::Template;
 use self::queues::Queues;
 use super::scenario::{Listed, Scenario, Source, Trace};
-use super::span::{DAY, shown};
 use super::trace;
 use crate::admission::Declared;
 use crate::cluster::Key;
 use crate::model::manifests::Problems;
 use crate::model::resources::CPU;
 use crate::model::spelling::advice;
-use crate::model::words::counted;
 
 /// For one variant.
 const MOST_JOBS: usize = 10_000_000;
@@ -122,7 +120,7 @@ impl Jobs {
                 .chain([format!("{name}: it has no jobs. {}", read.note)])
                 .collect());
         };
-        warnings.extend(lull(&read.rows).map(|problem| format!("{name}: {problem}")));
+        warnings.extend(trace::doubt(&read.rows).map(|problem| format!("{name}: {problem}")));
         self.make_room(read.rows.len()).map_err(|problem| vec![format!("{name}: {problem}")])?;
         for trace::Row { submitted, duration, time_limit, pods, queue, priority } in read.rows {
             let class = self.class(&queue, pods, priority.unwrap_or(source.priority));
@@ -142,18 +140,6 @@ impl Jobs {
         };
         self.kinds.iter().filter_map(class).collect()
     }
-}
-
-/// One time of 0 among dates would stretch a run over decades.
-fn lull(rows: &[trace::Row]) -> Option<String> {
-    let mut times: Vec<_> = rows.iter().map(|row| row.submitted).collect();
-    times.sort_unstable();
-    let (gap, before) = times.windows(2).map(|pair| pair[1] - pair[0]).zip(1..).max()?;
-    let rest = times.last()? - times.first()? - gap;
-    (gap > 30 * DAY && gap / 10 > rest).then(|| {
-        let (gap, before) = (shown(gap), counted(before, "job"));
-        format!("nothing is submitted for {gap} after the earliest {before}: check those times, or set spec.window")
-    })
 }
 
 /// Unless the scenario says, it is the first accelerator that jobs ask for, or else the CPU.

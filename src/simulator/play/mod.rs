@@ -7,7 +7,7 @@ use std::collections::BinaryHeap;
 use std::sync::atomic::Ordering;
 
 use fastrand::Rng;
-use roadstead_engine::{Engine, Estimate, Instant, Name, Playback};
+use roadstead_engine::{Engine, Estimate, Inactive, Instant, Name, Playback, Why};
 
 use self::log::Log;
 pub use self::log::{Ending, Run};
@@ -169,8 +169,13 @@ impl Player<'_> {
             avoided: &[],
             limit: &|flavor, misfit| engine.limit(&class.cluster_queue, flavor, misfit),
         };
-        engine
-            .why(&name_of(job))
-            .map_or_else(|| "Its worker never came back.".into(), |why| words::waiting(why, &waiter).message)
+        match engine.why(&name_of(job)) {
+            None => "Its worker never came back.".into(),
+            Some(why @ Why::Inactive(Inactive::ChecksNotFound(_))) => {
+                words::waiting(why, &waiter).message
+                    + " For a fleet, list spec.workers, whose check is \"fleet\"."
+            }
+            Some(why) => words::waiting(why, &waiter).message,
+        }
     }
 }

@@ -99,7 +99,9 @@ fn finding(
         .map(|least| format!(", and should be at least {}", show(least.0)));
     let too_high =
         at_most.filter(|most| value > most.0).map(|most| format!(", and should be at most {}", show(most.0)));
-    let complaint = too_low.or(too_high);
+    let unfinished = figures["unfinished"].as_u64().filter(|count| *count > 0 && name.ends_with("Wait"));
+    let endless = at_most.and(unfinished).map(|count| format!(", not counting {count} that waited for ever"));
+    let complaint = too_low.or(too_high).or(endless);
     (
         complaint.is_none(),
         format!("{}: {name}{whose} is {}{}", variant.name, show(value), complaint.unwrap_or_default()),

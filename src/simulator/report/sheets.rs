@@ -51,6 +51,7 @@ impl Report {
         let mut rows = vec![
             row("Jobs", &|it| it.totals.jobs.to_string()),
             row("Utilisation", &|it| percent(it.utilisation)),
+            row("Measured over", &|it| time(Some(it.window_to_seconds - it.window_from_seconds))),
             row("Median wait", &|it| time(it.totals.median_wait_seconds)),
             row("95% wait", &|it| time(it.totals.p95_wait_seconds)),
             row("Worst wait", &|it| time(it.totals.worst_wait_seconds)),

@@ -66,8 +66,20 @@ impl Cells {
         if text.ends_with('+') {
             return Err("which is cut short: export it with sacct --parsable2");
         }
-        let listed = || text.split(',').filter_map(|it| it.split_once('=')).find(|(name, _)| *name == entry);
-        let number = if text.contains('=') { listed().map_or("0", |(_, count)| count) } else { text };
+        if !text.contains('=') {
+            return self.plain_count(text);
+        }
+        let listed = || text.split(',').filter_map(|it| it.split_once('='));
+        // Without the total, there may still be entries by type, such as `gres/gpu:v100=2`.
+        let mut typed =
+            listed().filter(|(name, _)| name.split_once(':').is_some_and(|(name, _)| name == entry));
+        match listed().find(|(name, _)| *name == entry) {
+            Some((_, total)) => self.plain_count(total),
+            None => typed.try_fold(0_u32, |sum, (_, it)| Ok(sum.saturating_add(self.plain_count(it)?))),
+        }
+    }
+
+    fn plain_count(&self, number: &str) -> Result<u32, Problem> {
         // Slurm shortens large counts.
         let (digits, factor) = number.strip_suffix('K').map_or((number, 1.0), |digits| (digits, 1024.0));
         let count = if factor > 1.0 {

@@ -1,6 +1,7 @@
 //! Which column says what. Titles are compared by their letters and digits alone, in any case.
 
 use crate::model::spelling::advice;
+use crate::model::words::cut;
 use crate::simulator::scenario::{Columns, Source, Trace};
 
 /// Each list is in order of preference.
@@ -12,10 +13,9 @@ const END: &str = "end endtime ended endedat finishtime finished";
 const TIME_LIMIT: &str = "timelimit timelimitraw limit wallclockreq requestedtime reqtime walltimereq";
 const QUEUE: &str = "localqueue queue team tenant account project vc group user partition";
 const PODS: &str = "pods size";
-const GPUS: &str = "gpus gpu numgpu numgpus gpunum ngpus gpusreq alloctres reqtres";
-const CPUS: &str =
-    "cpus cpu numcpus ncpus alloccpus reqcpus processors processorsreq procs cores alloctres reqtres";
-const NODES: &str = "nodes numnodes nnodes allocnodes reqnodes nodesreq alloctres reqtres";
+const GPUS: &str = "gpus gpu numgpu numgpus gpunum gpucount ngpus gpusreq alloctres reqtres";
+const CPUS: &str = "cpus cpu numcpus cpucount ncpus alloccpus reqcpus processors processorsreq procs cores alloctres reqtres";
+const NODES: &str = "nodes numnodes nodecount nnodes allocnodes reqnodes nodesreq alloctres reqtres";
 
 pub struct Column {
     pub index: usize,
@@ -39,6 +39,11 @@ pub struct Layout {
 
 fn plain(title: &str) -> String {
     title.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
+}
+
+fn listed<'a>(titles: impl Iterator<Item = &'a String>) -> String {
+    let titles: Vec<_> = titles.filter(|title| !title.is_empty()).map(String::as_str).collect();
+    cut(&titles.join(", "), 300).to_string()
 }
 
 fn find(titles: &[String], named: Option<&String>, usual: &str) -> Option<Column> {
@@ -116,7 +121,10 @@ impl Layout {
 
     fn complete(self, titles: &[String]) -> Result<Self, String> {
         if self.duration.is_none() && (self.start.is_none() || self.end.is_none()) {
-            return Err("no column says how long jobs ran: name it in trace.columns.duration, or name a start and an end".into());
+            return Err(format!(
+                "no column says how long jobs ran: in trace.columns, name a duration, or a start and an end, among {}",
+                listed(titles.iter())
+            ));
         }
         match [GPUS, CPUS, NODES].into_iter().find_map(|usual| find(titles, None, usual)) {
             Some(Column { title, .. }) if self.pods.is_none() => Err(format!(
@@ -124,6 +132,14 @@ impl Layout {
             )),
             _ => Ok(self),
         }
+    }
+
+    /// The titles of the columns that nothing is read from.
+    pub fn unused(&self, titles: &[String]) -> String {
+        let Self { submit, duration, start, end, pods, queue, time_limit, priority, step, .. } = self;
+        let optional = [duration, start, end, pods, queue, time_limit, priority, step];
+        let used: Vec<_> = optional.into_iter().flatten().chain([submit]).map(|it| it.index).collect();
+        listed(titles.iter().enumerate().filter(|(index, _)| !used.contains(index)).map(|(_, title)| title))
     }
 
     pub fn summary(&self) -> String {

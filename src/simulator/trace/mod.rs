@@ -2,12 +2,14 @@
 
 mod cells;
 mod columns;
+mod doubts;
 mod table;
 
 use std::collections::BTreeMap;
 
 use self::cells::Cells;
 use self::columns::{Column, Layout};
+pub use self::doubts::doubt;
 use self::table::Table;
 use super::scenario::{Source, Trace};
 use super::span::{LONGEST, MINUTE, SECOND};
@@ -83,9 +85,11 @@ pub fn read(
         .iter()
         .map(|(which, count)| format!(" Left out: {} {which}.", counted(*count, "row")))
         .collect();
+    let unused = Some(layout.unused(&table.titles)).filter(|titles| !titles.is_empty());
+    let unused = unused.map(|titles| format!(" Not read: {titles}.")).unwrap_or_default();
     let file = name.rsplit('/').next().unwrap_or(name);
     Ok(Reading {
-        note: format!("{file} has {}: {}.{left_out}", counted(rows.len(), "job"), layout.summary()),
+        note: format!("{file} has {}: {}.{unused}{left_out}", counted(rows.len(), "job"), layout.summary()),
         rows,
         unreadable,
     })

@@ -219,10 +219,10 @@ fn a_job_that_waits_for_a_reservation_and_the_estimates_of_all() {
         &team,
         [("c-too-long", 1, limited("72000")), ("d-endless", 4, json!({})), ("e-last", 4, json!({}))],
     );
-    team.submit_with("f-short", 1, limited("600"));
-    team.until_running("f-short", 1);
     snapshot_jobs(&team, "booked");
 
+    team.submit_with("f-short", 1, limited("600"));
+    team.until_running("f-short", 1);
     team.end_pods("a-runs", 0);
     team.end_pods("f-short", 0);
     team.until_running("b-large", 4);

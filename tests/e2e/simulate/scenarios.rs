@@ -177,6 +177,7 @@ fn a_mistake_is_named_with_its_field_and_an_unmet_expectation_fails() {
             "quotas[0].resource: ClusterQueue \"a\" has no such quota",
         ),
         (expect(json!({"figure": "worstWit"})), "no such figure: did you mean \"worstWait\"?"),
+        (with(expect(json!({})), jobs(json!({"generate": {"count": 4, "pods": [1, 9]}}))), "waited for ever"),
         (expect(json!({})), "test: worstWait is 1h00m, and should be at most 1m00s"),
     ] {
         assert_contains(&simulate(with(jobs(json!({})), changes), "-o table").unwrap_err(), expected);

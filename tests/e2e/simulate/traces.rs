@@ -31,7 +31,7 @@ fn every_format_and_habit_reads_like_a_clean_file() {
         (b"; Computer: a, b\n1 0 5 5400 2 -1 -1 2 7200 -1 1 7 1 1 1 1 -1 -1\n2 60 0 90 -1 -1 -1 1 -1 -1 1 7 2 1 1 1 -1 -1\n\
            3 61 0 -1 -1 -1 -1 1 -1 -1 5 7 2 1 1 1 -1 -1\n4 120 0 3600 4 -1 -1 4 1800 -1 1 7 1 1 1 1 -1 -1\n", json!({"queues": {"1": "a", "2": "b"}})),
         (b"JobID|JobName|Account|Submit|Start|Elapsed|Timelimit|AllocTRES|\n\
-           7|\"x|a|2026-06-01T12:00:00|2026-06-01T12:00:09|01:30:00|02:00:00|billing=9,cpu=2,node=1|\n\
+           7|\"x|a|2026-06-01T12:00:00|2026-06-01T12:00:09|01:30:00|02:00:00|billing=9,cpu:a=1,cpu:b=1,node=1|\n\
            7.batch|batch|a|2026-06-01T12:00:09|2026-06-01T12:00:09|01:30:00||cpu=2|\n\
            8_1|y|b|2026-06-01T12:01:00|2026-06-01T12:01:00|01:30|UNLIMITED|cpu=1|\n\
            9|z|b|2026-06-01T12:01:30|None|00:00:00|1-00:00:00||\n\
@@ -92,4 +92,12 @@ fn what_is_left_out_or_looks_wrong_is_told() {
     ] {
         assert_contains(&remarks, told);
     }
+}
+
+#[test]
+fn unread_columns_and_a_spreadsheets_days_are_pointed_out() {
+    let (_, remarks) =
+        replay("submit,duration,team,width\n46174.5,9,a,4\n46175.25,9,a,8\n", json!({})).unwrap();
+    assert_contains(&remarks, "and one pod each. Not read: width.");
+    assert_contains(&remarks, "warning: t.txt: its times of submission are read as seconds");
 }

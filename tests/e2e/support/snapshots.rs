@@ -12,11 +12,12 @@ use super::*;
 const SETTLING: Duration = Duration::from_secs(6);
 
 /// What differs from run to run, and what stands for it.
-static PASSING: LazyLock<[(Regex, &str); 5]> = LazyLock::new(|| {
+static PASSING: LazyLock<[(Regex, &str); 6]> = LazyLock::new(|| {
     [
         (r"\d{4}-\d\d-\d\dT[\d:]{8}Z", "TIME"),
         (r"\b(job-[a-z-]+)-[0-9a-f]{5}\b", "$1-HASH"),
         (r"\b(\d+[sm]|AGE) +", "AGE   "),
+        (r"than \d+ seconds", "than SOME seconds"),
         (r"https://127\.0\.0\.1:\d+", "SERVER"),
         (r"(?m) +$", ""),
     ]
