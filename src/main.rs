@@ -12,6 +12,7 @@ mod dashboard;
 mod fleet;
 mod inquiry;
 mod jobs;
+mod joining;
 mod model;
 mod plan;
 mod sandbox;

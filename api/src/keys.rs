@@ -89,6 +89,14 @@ pub const HOME_JOB: &str = "roadstead.dev/home-job";
 pub const ATTEMPT: &str = "roadstead.dev/attempt";
 /// Annotation on copies: the manager's name for the worker.
 pub const WORKER: &str = "roadstead.dev/worker";
+/// Annotation on a copy or an offer that has another name than its original: the original's.
+pub const HOME_NAME: &str = "roadstead.dev/home-name";
+/// Annotation on such a copy: the name of the home Workload.
+pub const HOME_WORKLOAD_NAME: &str = "roadstead.dev/home-workload-name";
+/// Annotation on an offer: its home Workload is in the same cluster.
+pub const AT_HOME: &str = "roadstead.dev/at-home";
+/// Annotation on a ConfigMap or a Secret: whether it is copied to the workers of the jobs that refer to it.
+pub const FOLLOW: &str = "roadstead.dev/follow";
 /// Annotation on an offer: the ManagerLease under which its job runs.
 pub const LEASE: &str = "roadstead.dev/lease";
 /// Annotation on such an offer: how many seconds after that lease's latest renewal its job is stopped.
@@ -109,6 +117,18 @@ pub const CLUSTER_NAME: &str = "roadstead.dev/cluster";
 pub const CORDON: &str = "roadstead.dev/cordon";
 /// See `CORDON`.
 pub const DRAIN: &str = "drain";
+/// Annotation on a MultiKueueCluster: the only namespaces that are used there, with commas between them.
+pub const NAMESPACES: &str = "roadstead.dev/namespaces";
+/// Annotation on a MultiKueueCluster: its worker is shown tokens of the manager's `TOKEN_ACCOUNT`.
+pub const OWN_TOKENS: &str = "roadstead.dev/own-tokens";
+/// A service account in the controller's namespace.
+pub const TOKEN_ACCOUNT: &str = "roadstead-manager";
+/// Annotation on a MultiKueueCluster: the Secret of the tunnel through which its worker is reached.
+pub const TUNNEL: &str = "roadstead.dev/tunnel";
+/// Label on a Secret in the controller's namespace: it is the `manager`'s or the `worker`'s end of a tunnel.
+pub const TUNNEL_END: &str = "roadstead.dev/tunnel-end";
+/// Label on what `join` has made: which joining it belongs to.
+pub const JOINED: &str = "roadstead.dev/joined";
 
 /// The `controllerName` of an AdmissionCheck that dispatches to workers, and the `managedBy` of its jobs.
 pub const MULTIKUEUE: &str = "kueue.x-k8s.io/multikueue";

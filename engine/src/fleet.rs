@@ -68,6 +68,64 @@ pub struct Wishes {
     pub tolerations: Vec<Toleration>,
     /// Workers on which its pods could not be scheduled.
     pub avoided: Vec<Name>,
+    /// What has to be asked about it has yet to be answered, so no worker will do.
+    pub awaits_verdicts: bool,
+    /// By worker.
+    pub bars: Vec<(Name, Bar)>,
+    /// What is added to each worker's score, in thousandths.
+    pub biases: Vec<(Name, i64)>,
+    pub spread: Option<Spread>,
+}
+
+/// Why a worker is not to be used, as found outside the engine.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Bar {
+    /// For people, to follow the worker's name.
+    pub reason: Name,
+    /// Whether it may end with nothing for anyone to put right.
+    pub is_passing: bool,
+}
+
+/// How the workloads of one family are shared out.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Spread {
+    pub family: Name,
+    /// By worker. The others get none.
+    pub portions: Vec<(Name, Portion)>,
+}
+
+/// One worker's part of a family.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Portion {
+    /// Without it, scores decide.
+    pub weight: Option<u32>,
+    pub min: u32,
+    pub max: Option<u32>,
+}
+
+impl Spread {
+    pub fn portion(&self, worker: &str) -> Portion {
+        of_worker(&self.portions, worker).copied().unwrap_or(Portion { max: Some(0), ..Portion::default() })
+    }
+}
+
+impl Portion {
+    /// How late a worker that has so many is given one more. Minimums are filled first, and then each
+    /// worker's count is kept as near to its weight as can be.
+    pub fn lateness(self, count: u32) -> i64 {
+        const LAST: i64 = 1 << 28;
+        let odd = 2 * i64::from(count) + 1;
+        match self.weight {
+            _ if count < self.min => i64::from(count) - i64::from(self.min) - 1,
+            None => 0,
+            Some(0) => LAST + odd,
+            Some(weight) => (odd * 10_000 / i64::from(weight)).min(LAST),
+        }
+    }
+}
+
+pub(crate) fn of_worker<'a, T>(entries: &'a [(Name, T)], worker: &str) -> Option<&'a T> {
+    entries.iter().find(|(name, _)| **name == *worker).map(|(_, value)| value)
 }
 
 /// A worker cluster.
@@ -82,6 +140,8 @@ pub struct ClusterSpec {
     pub labels: Labels,
     /// The kinds of job that it cannot be sent.
     pub unserved: Vec<Name>,
+    /// The only namespaces that can be used there, if not all can.
+    pub namespaces: Option<Vec<Name>>,
     pub insight: Insight,
     /// Empty if they are not known.
     pub nodes: Vec<Arc<WorkerNode>>,
@@ -100,7 +160,13 @@ pub enum Insight {
 impl Insight {
     pub(crate) fn queue_of(&self, local_queue: &LocalQueueId) -> Option<&QueueSpec> {
         let Self::Seen(seen) = self else { return None };
-        seen.queues.get(seen.routes.get(local_queue)?.as_ref()?)
+        seen.queues.get(seen.routes.get(seen.entrance(local_queue))?.as_ref()?)
+    }
+}
+
+impl WorkerQueues {
+    pub(crate) fn entrance<'a>(&'a self, local_queue: &'a LocalQueueId) -> &'a LocalQueueId {
+        self.aliases.get(local_queue).unwrap_or(local_queue)
     }
 }
 
@@ -109,6 +175,8 @@ impl Insight {
 pub struct WorkerQueues {
     /// The ClusterQueue of each LocalQueue, or `None` for one that is stopped.
     pub routes: BTreeMap<LocalQueueId, Option<Name>>,
+    /// The LocalQueue that the workloads of one of ours enter there, where that has another name.
+    pub aliases: BTreeMap<LocalQueueId, LocalQueueId>,
     /// Those that admit workloads.
     pub queues: BTreeMap<Name, QueueSpec>,
     /// Empty if they are not known.

@@ -39,8 +39,8 @@ pub use diagnosis::{Diagnosis, FlavorTrial, Occupant, Stance};
 pub use engine::Engine;
 pub use event::{Event, Grounds, Offer, Outcome, Preemption, Reservation};
 pub use fleet::{
-    Berth, Berths, ClusterSpec, FleetMember, FleetSpec, Insight, Preference, Weights, Wishes, WorkerNode,
-    WorkerQueues,
+    Bar, Berth, Berths, ClusterSpec, FleetMember, FleetSpec, Insight, Portion, Preference, Spread, Weights,
+    Wishes, WorkerNode, WorkerQueues,
 };
 pub use forecast::{Basis, Estimate, Forecast, PastRun, RunTimes, Snapshot};
 pub use labels::{Labels, Operator, Requirement, Taint, Toleration};

@@ -2,6 +2,7 @@
 
 use std::mem::discriminant;
 
+use crate::fleet::Bar;
 use crate::labels::Taint;
 use crate::spec::Halt;
 use crate::workload::Runs;
@@ -119,9 +120,15 @@ pub enum Unavailable {
     Avoided,
     /// It cannot be sent jobs of this kind.
     Unserved(Name),
-    /// It has no LocalQueue of that namespace and name.
-    NoQueue,
-    QueueInactive,
+    /// The workload's namespace cannot be used there.
+    NoNamespace,
+    /// It has no LocalQueue of this name in that namespace.
+    NoQueue(Name),
+    QueueInactive(Name),
+    AwaitsVerdicts,
+    Barred(Bar),
+    /// It has as many of the workload's family as it may, which is this many.
+    HasItsPortion(u32),
     /// What is wrong with its node that comes closest.
     NoNode(Misfit),
     /// Its flavor that comes closest, and what is wrong with that.
@@ -187,7 +194,9 @@ impl Unavailable {
     /// Whether it may end with no change to the workload, the fleet's policy, or the worker's queues and
     /// nodes.
     pub fn is_passing(&self) -> bool {
-        self.is_crowding() || matches!(self, Self::Disconnected | Self::Cordoned | Self::Avoided)
+        self.is_crowding()
+            || matches!(self, Self::Disconnected | Self::Cordoned | Self::Avoided | Self::AwaitsVerdicts)
+            || matches!(self, Self::Barred(Bar { is_passing: true, .. }) | Self::HasItsPortion(1..))
     }
 
     fn same_kind(&self, other: &Self) -> bool {

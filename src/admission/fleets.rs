@@ -1,15 +1,18 @@
 //! Which fleet a queue or a Workload belongs to, and on what terms.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use roadstead_api::kueue::condition::FINISHED;
 use roadstead_api::kueue::{AdmissionCheckSpec, ClusterQueueSpec, MultiKueueConfigSpec, WorkloadStatus};
-use roadstead_api::policy::{FleetPolicySpec, OnWorkerLost};
-use roadstead_engine::{FleetSpec, Reservation};
+use roadstead_api::policy::{ClusterSettings, FleetPolicySpec, OnWorkerLost};
+use roadstead_engine::{FleetSpec, LocalQueueId, Reservation};
 
 use super::deadlines::after;
 use super::{Declared, Workload};
 use crate::cluster::{Key, Kind, ObjectRef};
 use crate::model::fleet::{self, Terms};
+use crate::model::queues::local_queue_id;
 
 impl Declared {
     pub fn fleet_of(&self, check: &AdmissionCheckSpec) -> Option<&MultiKueueConfigSpec> {
@@ -27,7 +30,39 @@ impl Declared {
         checks.filter(|check| check.spec.is_multikueue()).find_map(|check| check.spec.multikueue_config())
     }
 
-    fn policy(&self, fleet: &str) -> Option<&FleetPolicySpec> {
+    /// The fleet to which a LocalQueue leads.
+    pub fn fleet_behind(&self, local_queue: &Key) -> Option<&str> {
+        self.fleet_name(&self.queues.get(&*self.local_queues.get(local_queue)?.spec.cluster_queue)?.spec)
+    }
+
+    /// The fleet of the queue in which a Workload holds quota or waits.
+    pub fn fleet_for(&self, workload: &Workload) -> Option<&str> {
+        self.fleet_name(&self.queues.get(self.queue_of(workload)?)?.spec)
+    }
+
+    pub fn settings_of(&self, fleet: &str, cluster: &str) -> Option<&ClusterSettings> {
+        self.policy(fleet)?.clusters.iter().find(|each| each.name == cluster)
+    }
+
+    /// The LocalQueue that the jobs of one here enter on a worker.
+    pub fn entrance(&self, local_queue: &Key, cluster: &str) -> Key {
+        let settings = self.fleet_behind(local_queue).and_then(|fleet| self.settings_of(fleet, cluster));
+        let there = settings.and_then(|it| it.queue_for(local_queue.name()));
+        there.map_or_else(|| local_queue.clone(), |name| local_queue.sibling(name))
+    }
+
+    /// Each LocalQueue whose entrance there has another name, with that.
+    pub fn aliases_on(&self, cluster: &str) -> BTreeMap<LocalQueueId, LocalQueueId> {
+        let settings = self.fleet_policies.values().flat_map(|policy| &policy.spec.clusters);
+        let has_any = settings.filter(|it| it.name == cluster).any(|it| !it.local_queues.is_empty());
+        let each =
+            self.local_queues.keys().take_while(|_| has_any).map(|key| (key, self.entrance(key, cluster)));
+        each.filter(|(here, there)| *here != there)
+            .map(|(here, there)| (local_queue_id(here), local_queue_id(&there)))
+            .collect()
+    }
+
+    pub fn policy(&self, fleet: &str) -> Option<&FleetPolicySpec> {
         self.fleet_policies.get(fleet).map(|policy| &policy.spec)
     }
 
@@ -42,8 +77,7 @@ impl Declared {
             let unknown = || Terms { on_lost: OnWorkerLost::Wait, ..self.terms("") };
             return self.placed_by(status, cluster).map_or_else(unknown, |fleet| self.terms(fleet));
         }
-        let fleet = self.queue_of(workload).and_then(|name| self.fleet_name(&self.queues.get(name)?.spec));
-        self.terms(fleet.unwrap_or_default())
+        self.terms(self.fleet_for(workload).unwrap_or_default())
     }
 
     /// Until when the copy of a job that has run its course stays on its worker, for the sake of its logs.

@@ -161,15 +161,15 @@ impl Admission {
         self.meter.start(self.workloads.values().map(|record| &record.stored), now);
     }
 
-    /// Touches whatever an edit of the declarations may concern.
-    pub fn refresh(&mut self, agenda: &mut Agenda) {
+    /// Touches whatever an edit of the declarations may concern, and says whether any was of queues or fleets.
+    pub fn refresh(&mut self, agenda: &mut Agenda) -> bool {
         let edits = self.declared.take_edits();
         if edits.queues {
             self.routes.publish(&self.declared);
             self.estimates.forget_queues_but(|queue| self.declared.queues.contains_key(queue));
             agenda.extend(self.declared.objects_with_status());
         } else if !edits.overheads && edits.limit_ranges.is_empty() {
-            return;
+            return false;
         }
         let repriced = |key: &Key| {
             edits.overheads || key.namespace().is_some_and(|each| edits.limit_ranges.contains(each))
@@ -178,6 +178,7 @@ impl Admission {
             edits.queues && record.follows_queue_edits() || repriced(key) && record.wants_quota()
         });
         agenda.extend(concerned.map(|(key, _)| key.of(Kind::WORKLOAD)));
+        edits.queues
     }
 
     /// Tells the engine where a touched workload now stands.

@@ -226,6 +226,7 @@ impl Record {
         if let Some(berths) = &reports.berths {
             place.berths.clone_from(berths);
         }
+        place.family = reports.job.wishes().and_then(|it| Some(it.spread.as_ref()?.family.clone()));
         place
     }
 

@@ -40,67 +40,61 @@ pub struct Args {
     worker: Worker,
 }
 
-fn duration(text: &str) -> Result<Duration, String> {
+pub fn duration(text: &str) -> Result<Duration, String> {
     let read = serde_json::from_value::<roadstead_api::time::Duration>(text.into());
     read.map(|length| length.0.unsigned_abs()).map_err(|error| error.to_string())
 }
 
-pub async fn cordon(Args { worker, drain, timeout }: Args) -> anyhow::Result<()> {
-    let inquiry = worker.target.connect().await?;
-    worker.annotate(&inquiry, Some(if drain { keys::DRAIN } else { "true" })).await?;
-    say(format!("{} is cordoned: it gets no new jobs.", worker.name))?;
+pub async fn cordon(Args { worker: Worker { name, target }, drain, timeout }: Args) -> anyhow::Result<()> {
+    let inquiry = target.connect().await?;
+    take_out(&inquiry, &name, drain).await?;
+    say(format!("{name} is cordoned: it gets no new jobs."))?;
     if drain {
-        worker
-            .until_drained(&inquiry.client, timeout.and_then(|timeout| Instant::now().checked_add(timeout)))
-            .await?;
-        say(format!("{} is drained.", worker.name))?;
+        until_drained(&inquiry.client, &name, timeout).await?;
+        say(format!("{name} is drained."))?;
     }
     Ok(())
 }
 
-pub async fn uncordon(worker: Worker) -> anyhow::Result<()> {
-    worker.annotate(&worker.target.connect().await?, None).await?;
-    Ok(say(format!("{} is uncordoned: it gets jobs again.", worker.name))?)
+pub async fn uncordon(Worker { name, target }: Worker) -> anyhow::Result<()> {
+    annotate(&target.connect().await?, &name, None).await?;
+    Ok(say(format!("{name} is uncordoned: it gets jobs again."))?)
 }
 
-impl Worker {
-    async fn annotate(&self, inquiry: &Inquiry, value: Option<&str>) -> anyhow::Result<()> {
-        ensure!(
-            is_dns_subdomain(&self.name),
-            "{:?} is not a name: `roadstead clusters` lists them",
-            self.name
-        );
-        let patch = json!({"metadata": {"annotations": {keys::CORDON: value}}});
-        Ok(inquiry.edit(&Key::global(&self.name).of(Kind::WORKER), patch).await?)
-    }
+pub async fn take_out(inquiry: &Inquiry, name: &str, drain: bool) -> anyhow::Result<()> {
+    annotate(inquiry, name, Some(if drain { keys::DRAIN } else { "true" })).await
+}
 
-    async fn until_drained(&self, client: &Client, deadline: Option<Instant>) -> anyhow::Result<()> {
-        let mut said = None;
-        loop {
-            match self.progress(client).await?.filter(|condition| condition.reason != CORDONED) {
-                Some(condition) if condition.reason == DRAINED => return Ok(()),
-                Some(Condition { message, .. }) if said.as_ref() != Some(&message) => {
-                    say(said.insert(message))?
-                }
-                _ => {}
-            }
-            if deadline.is_some_and(|deadline| deadline <= Instant::now()) {
-                let cause =
-                    if said.is_some() { "the drain goes on" } else { "the manager's controller may be down" };
-                bail!("{} is not drained yet: {cause}", self.name);
-            }
-            sleep(POLL).await;
-        }
-    }
+async fn annotate(inquiry: &Inquiry, name: &str, value: Option<&str>) -> anyhow::Result<()> {
+    ensure!(is_dns_subdomain(name), "{name:?} is not a name: `roadstead clusters` lists them");
+    let patch = json!({"metadata": {"annotations": {keys::CORDON: value}}});
+    Ok(inquiry.edit(&Key::global(name).of(Kind::WORKER), patch).await?)
+}
 
-    async fn progress(&self, client: &Client) -> anyhow::Result<Option<Condition>> {
-        let object = client.get(&Key::global(&self.name).of(Kind::WORKER)).await?;
-        let object = object.ok_or_else(|| anyhow!("MultiKueueCluster {:?} has been deleted", self.name))?;
-        let Stored::<IgnoredAny, ActiveStatus> { meta, status, .. } =
-            object.into_stored().map_err(|it| anyhow!(it))?;
-        if meta.annotation(keys::CORDON) != Some(keys::DRAIN) {
-            bail!("someone has called the drain of {} off", self.name);
+pub async fn until_drained(client: &Client, name: &str, timeout: Option<Duration>) -> anyhow::Result<()> {
+    let (started, mut said) = (Instant::now(), None);
+    loop {
+        match progress(client, name).await?.filter(|condition| condition.reason != CORDONED) {
+            Some(condition) if condition.reason == DRAINED => return Ok(()),
+            Some(Condition { message, .. }) if said.as_ref() != Some(&message) => say(said.insert(message))?,
+            _ => {}
         }
-        Ok(status.conditions.get(CORDONED).cloned())
+        if timeout.is_some_and(|timeout| timeout <= started.elapsed()) {
+            let cause =
+                if said.is_some() { "the drain goes on" } else { "the manager's controller may be down" };
+            bail!("{name} is not drained yet: {cause}");
+        }
+        sleep(POLL).await;
     }
+}
+
+async fn progress(client: &Client, name: &str) -> anyhow::Result<Option<Condition>> {
+    let object = client.get(&Key::global(name).of(Kind::WORKER)).await?;
+    let object = object.ok_or_else(|| anyhow!("MultiKueueCluster {name:?} has been deleted"))?;
+    let Stored::<IgnoredAny, ActiveStatus> { meta, status, .. } =
+        object.into_stored().map_err(|it| anyhow!(it))?;
+    if meta.annotation(keys::CORDON) != Some(keys::DRAIN) {
+        bail!("someone has called the drain of {name} off");
+    }
+    Ok(status.conditions.get(CORDONED).cloned())
 }

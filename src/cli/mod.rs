@@ -6,6 +6,7 @@ mod demo;
 mod files;
 mod habits;
 mod hold;
+mod join;
 mod logs;
 mod look;
 mod plan;
@@ -56,6 +57,10 @@ enum Command {
     Plan(plan::Args),
     /// Try quotas and policies on a trace, or on generated jobs, in virtual time.
     Simulate(simulate::Args),
+    /// Make one cluster a worker of another.
+    Join(join::Join),
+    /// Undo a join.
+    Leave(join::Leave),
     /// Send no new jobs to a worker cluster, and with --drain, move those that it has.
     Cordon(cordon::Args),
     /// Send jobs to a worker cluster again.
@@ -112,6 +117,8 @@ fn execute(command: Command) -> anyhow::Result<()> {
             Command::Plan(args) => plan::run(args).await,
             Command::Simulate(args) => simulate::run(&args),
             Command::Completion(completion) => completion.print(Cli::command()),
+            Command::Join(args) => join::join(args).await,
+            Command::Leave(args) => join::leave(args).await,
             Command::Cordon(args) => cordon::cordon(args).await,
             Command::Uncordon(worker) => cordon::uncordon(worker).await,
             Command::Sandbox(args) => sandbox::run(args).await,

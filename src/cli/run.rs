@@ -1,6 +1,7 @@
 //! `roadstead run`.
 
 use std::io::{IsTerminal, Read};
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow};
@@ -29,6 +30,9 @@ pub struct Args {
     /// Let workers' kubeconfigs read tokens, keys and certificates from this folder.
     #[arg(long, value_name = "PATH", value_parser = absolute)]
     allow_kubeconfig_folder: Vec<PathBuf>,
+    /// Listen here for the tunnels of workers that cannot be called, such as 0.0.0.0:9444.
+    #[arg(long, value_name = "IP:PORT")]
+    tunnel_address: Option<SocketAddr>,
     /// How to write logs. RUST_LOG sets how much.
     #[arg(long, value_enum, default_value_t = LogFormat::Text)]
     log_format: LogFormat,
@@ -53,6 +57,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         written_config: loaded.written,
         kube: super::target::read(args.kubeconfig.as_deref(), None).await?,
         local: args.local,
+        tunnel_address: args.tunnel_address,
         allowed: Allowed { programs: args.allow_kubeconfig_program, folders: args.allow_kubeconfig_folder },
     };
     tracing::info!(version = env!("CARGO_PKG_VERSION"), server = %controller.kube.cluster_url, "starting");

@@ -59,7 +59,8 @@ fn description(sandbox: &Sandbox) -> serde_json::Value {
     let text = |path: &Path| path.display().to_string();
     let clusters = sandbox.planes.iter().map(|plane| {
         let metrics = format!("http://127.0.0.1:{}/metrics", plane.health_port);
-        json!({"name": plane.name, "kubeconfig": text(&plane.kubeconfig), "metrics": metrics})
+        let tunnels = format!("127.0.0.1:{}", plane.tunnel_port);
+        json!({"name": plane.name, "kubeconfig": text(&plane.kubeconfig), "metrics": metrics, "tunnels": tunnels})
     });
     json!({
         "kubeconfig": text(&sandbox.kubeconfig),

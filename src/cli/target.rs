@@ -11,7 +11,7 @@ use crate::cluster::{Client, Key};
 use crate::inquiry::{Inquiry, JobRef, Within};
 use crate::model::spelling::advice;
 
-const REQUEST_DEADLINE: Duration = Duration::from_secs(15);
+pub const REQUEST_DEADLINE: Duration = Duration::from_secs(15);
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Cluster")]

@@ -1,20 +1,26 @@
 //! Single requests, each with a deadline and no hidden retry.
 
 use std::error::Error;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{ACCEPT, CONTENT_TYPE};
-use http::{Method, Request};
+use futures::TryFutureExt;
+use futures::future::BoxFuture;
+use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE};
+use http::{Method, Request, Uri};
 use http_body_util::{BodyExt, Limited};
-use hyper_util::client::legacy::connect::HttpConnector;
-use hyper_util::rt::{TokioExecutor, TokioTimer};
+use hyper_util::client::legacy::connect::{Connection, HttpConnector};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResourceList;
 use kube::client::{Body, ConfigExt};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use tower::{BoxError, ServiceBuilder};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::UnixStream;
+use tokio::sync::watch;
+use tower::{BoxError, Service, ServiceBuilder, service_fn};
 
 use super::{Action, Key, Kind, Object, ObjectRef, Source};
 
@@ -28,7 +34,11 @@ pub(super) const REPLY_LIMIT: usize = 384 << 20;
 pub struct Client {
     inner: kube::Client,
     deadline: Duration,
+    tokens: Option<watch::Receiver<String>>,
 }
+
+/// Opens a stream to an API server.
+pub type Opener = Arc<dyn Fn() -> BoxFuture<'static, std::io::Result<UnixStream>> + Send + Sync>;
 
 #[derive(Debug, thiserror::Error)]
 #[error("the kubeconfig cannot be used: {0}")]
@@ -75,6 +85,11 @@ impl ApiError {
     }
 }
 
+#[expect(deprecated, reason = "ring is what kube uses, and a second provider would double the build")]
+pub fn provider() -> Arc<rustls::crypto::CryptoProvider> {
+    rustls::crypto::ring::default_provider().into()
+}
+
 /// The innermost cause of an error, which is the one that says what happened.
 pub fn describe(error: &(dyn Error + 'static)) -> String {
     std::iter::successors(Some(error), |error| (*error).source()).last().unwrap_or(error).to_string()
@@ -112,12 +127,38 @@ impl Call {
 impl Client {
     /// kube's own stack leaves Nagle's algorithm on, and retries writes for minutes.
     pub fn new(config: &kube::Config, deadline: Duration) -> Result<Self, ConnectError> {
-        let unusable = |error: kube::Error| ConnectError(describe(&error));
         let mut tcp = HttpConnector::new();
         tcp.enforce_http(false);
         tcp.set_nodelay(true);
         tcp.set_keepalive(Some(Duration::from_secs(15)));
-        let https = config.rustls_https_connector_with_connector(tcp).map_err(unusable)?;
+        Self::with_connector(config, deadline, tcp)
+    }
+
+    /// For an API server that is reached through streams of another's making. TLS still goes end to end.
+    pub fn through(config: &kube::Config, deadline: Duration, open: Opener) -> Result<Self, ConnectError> {
+        Self::with_connector(config, deadline, service_fn(move |_| open().map_ok(TokioIo::new)))
+    }
+
+    /// It sends the latest of these tokens, in place of any of its own.
+    pub fn bearing(self, tokens: watch::Receiver<String>) -> Self {
+        Self { tokens: Some(tokens), ..self }
+    }
+
+    fn with_connector<C, S>(
+        config: &kube::Config,
+        deadline: Duration,
+        connector: C,
+    ) -> Result<Self, ConnectError>
+    where
+        C: Service<Uri, Response = TokioIo<S>, Error: Into<BoxError>, Future: Send>
+            + Clone
+            + Send
+            + Sync
+            + 'static,
+        S: AsyncRead + AsyncWrite + Connection + Send + Unpin + 'static,
+    {
+        let unusable = |error: kube::Error| ConnectError(describe(&error));
+        let https = config.rustls_https_connector_with_connector(connector).map_err(unusable)?;
         let http = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
             .pool_timer(TokioTimer::new())
             .pool_idle_timeout(Duration::from_secs(30))
@@ -128,12 +169,14 @@ impl Client {
             .layer(config.extra_headers_layer().map_err(unusable)?)
             .map_err(BoxError::from)
             .service(http);
-        Ok(Self { inner: kube::Client::new(service, &config.default_namespace), deadline })
+        Ok(Self { inner: kube::Client::new(service, &config.default_namespace), deadline, tokens: None })
     }
 
     /// Sends a request, and returns the body of a successful reply before it has all arrived.
     pub(super) async fn open(&self, call: Call) -> Result<Body, ApiError> {
-        let request = Request::builder()
+        let bearer = self.tokens.iter().map(|tokens| format!("Bearer {}", *tokens.borrow()));
+        let request = bearer
+            .fold(Request::builder(), |request, value| request.header(AUTHORIZATION, value))
             .method(call.method)
             .uri(call.path)
             .header(CONTENT_TYPE, call.content_type)
@@ -235,6 +278,35 @@ impl Client {
         patch: Value,
     ) -> Result<(), ApiError> {
         self.call(Action::Merge(patch).into_call(object, version)).await.map(drop)
+    }
+
+    /// A JSON patch, to any version of the object.
+    pub async fn patch(&self, object: &ObjectRef, operations: Vec<Value>) -> Result<(), ApiError> {
+        let path = format!("{}?fieldManager={MANAGER}", object.kind.path(&object.key));
+        let call = Call::with_body(Method::PATCH, path, "application/json-patch+json", &operations.into());
+        self.call(call).await.map(drop)
+    }
+
+    /// Says whether it was there.
+    pub async fn delete(&self, object: &ObjectRef) -> Result<bool, ApiError> {
+        let options = serde_json::json!({"propagationPolicy": "Background"});
+        match self.call(Call::with_body(Method::DELETE, object.kind.path(&object.key), JSON, &options)).await
+        {
+            Err(error) if error.code() == Some(404) => Ok(false),
+            reply => reply.map(|_| true),
+        }
+    }
+
+    /// A new token of a service account, for a TokenRequest with this spec.
+    pub async fn token(&self, account: &Key, spec: Value) -> Result<String, ApiError> {
+        let path = format!("{}/token", Kind::SERVICE_ACCOUNT.path(account));
+        let reply: Value = self
+            .call_for(Call::with_body(Method::POST, path, JSON, &serde_json::json!({"spec": spec})))
+            .await?;
+        reply["status"]["token"]
+            .as_str()
+            .map(String::from)
+            .ok_or_else(|| ApiError::unreadable("it has no token"))
     }
 
     /// Creates or updates an object, server-side. The manifest needs no `apiVersion` or `kind`.

@@ -64,6 +64,11 @@ impl Kind {
     pub const SERVICE_ACCOUNT: Self = Self::new("v1", "ServiceAccount", "serviceaccounts");
     pub const STATEFUL_SET: Self = Self::new("apps/v1", "StatefulSet", "statefulsets");
     pub const TOKEN_REVIEW: Self = Self::new("authentication.k8s.io/v1", "TokenReview", "tokenreviews");
+    pub const VALIDATING_POLICY: Self =
+        Self::new(WEBHOOKS, "ValidatingAdmissionPolicy", "validatingadmissionpolicies");
+    pub const VALIDATING_POLICY_BINDING: Self =
+        Self::new(WEBHOOKS, "ValidatingAdmissionPolicyBinding", "validatingadmissionpolicybindings");
+    pub const VOLUME_CLAIM: Self = Self::new("v1", "PersistentVolumeClaim", "persistentvolumeclaims");
     pub const VALIDATING_WEBHOOKS: Self =
         Self::new(WEBHOOKS, "ValidatingWebhookConfiguration", "validatingwebhookconfigurations");
 

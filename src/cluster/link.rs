@@ -7,14 +7,18 @@ use super::{ApiError, Change, Failure, Flight, Kind, Now, Receipt, Source, Write
 
 pub struct Link {
     pub writer: Writer,
-    watches: BTreeMap<Kind, Followed>,
+    watches: BTreeMap<Kind, Vec<Followed>>,
     watches_made: u64,
     orders: Vec<Order>,
 }
 
 struct Followed {
     id: u64,
+    /// It is set if the kind has a watch in each of some namespaces.
+    namespace: Option<String>,
     health: Health,
+    /// Its health is down because the server refuses it.
+    is_refused: bool,
     access: Option<Access>,
     /// It has been listed, and not denied since.
     known: bool,
@@ -22,7 +26,7 @@ struct Followed {
 
 /// Something for a `Wire` to do.
 pub enum Order {
-    /// It replaces any watch of the same kind. The `id` tells their reports apart.
+    /// It replaces any watch of the same kind and namespace. The `id` tells their reports apart.
     Follow {
         id: u64,
         source: Source,
@@ -82,11 +86,25 @@ impl Link {
 
     /// Starts a watch, in place of any of the same kind. It reports every object anew.
     pub fn follow(&mut self, source: Source) {
+        self.follow_in(source, &[]);
+    }
+
+    /// The same with one watch in each of these namespaces, if there are any.
+    pub fn follow_in(&mut self, source: Source, namespaces: &[String]) {
+        let kind = source.kind;
+        self.writer.split.extend((!namespaces.is_empty()).then_some(kind));
+        let each = namespaces.iter().cloned().map(Some).chain(namespaces.is_empty().then_some(None));
+        let watches = each.map(|namespace| self.start(source.clone(), namespace)).collect();
+        self.watches.insert(kind, watches);
+    }
+
+    fn start(&mut self, source: Source, namespace: Option<String>) -> Followed {
         self.watches_made += 1;
         let (id, health) =
             (self.watches_made, if source.advisory { Health::Live } else { Health::Connecting });
-        self.watches.insert(source.kind, Followed { id, health, access: None, known: false });
+        let source = Source { namespace: namespace.clone().or(source.namespace), ..source };
         self.orders.push(Order::Follow { id, source });
+        Followed { id, namespace, health, is_refused: false, access: None, known: false }
     }
 
     pub fn unfollow(&mut self, kind: Kind) {
@@ -101,64 +119,88 @@ impl Link {
 
     pub fn receive(&mut self, signal: Signal, now: Now) -> Option<News> {
         self.writer.set_clock(now);
-        let (kind, report) = match signal {
+        let (kind, id, report) = match signal {
             Signal::Landed(receipt, result) => return self.writer.land(*receipt, result).map(News::Failed),
-            Signal::Watched { kind, id, report } if self.watches.get(&kind)?.id == id => (kind, report),
-            Signal::Watched { .. } => return None,
+            Signal::Watched { kind, id, report } => (kind, id, report),
         };
+        let namespace = self.watch(kind, id)?.namespace.clone();
         match report {
             Report::Changed { change, reached } => {
                 if let Some(version) = reached {
-                    self.writer.reached(kind, version);
+                    self.writer.reached(kind, namespace, version);
                 }
                 Some(News::Changed(kind, change))
             }
             Report::Live(version) => {
-                self.writer.reached(kind, version);
-                self.update(kind, Health::Live, Some(Ok(())))
+                self.writer.reached(kind, namespace, version);
+                self.update((kind, id), Ok(Ok(())))
             }
-            Report::Unserved(error) => self.update(kind, Health::Live, Some(Err(error))),
-            Report::Lost(error) => {
-                self.update(kind, Health::Down(format!("cannot watch {}: {error}", kind.plural)), None)
-            }
+            Report::Unserved(error) => self.update((kind, id), Ok(Err(error))),
+            Report::Lost(error) => self.update((kind, id), Err(error)),
         }
     }
 
-    /// That of its worst watch.
+    fn watch(&mut self, kind: Kind, id: u64) -> Option<&mut Followed> {
+        self.watches.get_mut(&kind)?.iter_mut().find(|followed| followed.id == id)
+    }
+
+    /// That of its worst watch. A namespace that is refused does not count while another is not.
     pub fn health(&self) -> &Health {
-        let each = || self.watches.values().map(|followed| &followed.health);
-        let down = each().find(|health| matches!(health, Health::Down(_)));
-        down.or_else(|| each().find(|health| **health != Health::Live)).unwrap_or(&Health::Live)
+        let counted = self.watches.values().flat_map(|watches| {
+            let is_all_refused = watches.iter().all(|it| it.is_refused);
+            watches.iter().filter(move |it| is_all_refused || !it.is_refused)
+        });
+        let mut each = counted.map(|followed| &followed.health);
+        let down = each.clone().find(|health| matches!(health, Health::Down(_)));
+        down.or_else(|| each.find(|health| **health != Health::Live)).unwrap_or(&Health::Live)
     }
 
     /// The server's last word on each kind, for those on which it has said any.
     pub fn access(&self) -> impl Iterator<Item = (Kind, &Access)> {
-        self.watches.iter().filter_map(|(kind, followed)| Some((*kind, followed.access.as_ref()?)))
+        self.watches.keys().filter_map(|kind| Some((*kind, self.access_to(*kind)?)))
     }
 
+    /// The best that it has said, once it has answered for every namespace.
     pub fn access_to(&self, kind: Kind) -> Option<&Access> {
-        self.watches.get(&kind)?.access.as_ref()
+        let watches = self.watches.get(&kind)?;
+        let is_answered = watches.iter().all(|it| it.access.is_some() || it.is_refused);
+        watches
+            .iter()
+            .filter_map(|it| it.access.as_ref())
+            .min_by_key(|it| it.is_err())
+            .filter(|_| is_answered)
     }
 
     pub fn lists(&self, kind: Kind) -> bool {
         self.access_to(kind).is_some_and(Result::is_ok)
     }
 
-    /// Whether what was last seen of a kind still stands, though its watch may be broken for now.
-    pub fn knows(&self, kind: Kind) -> bool {
-        self.watches.get(&kind).is_some_and(|followed| followed.known)
+    /// The namespaces in which a kind is not refused, if it is watched in some only.
+    pub fn namespaces(&self, kind: Kind) -> Option<impl Iterator<Item = &str>> {
+        let watches = self.watches.get(&kind).filter(|_| self.writer.split.contains(&kind))?;
+        Some(watches.iter().filter(|it| !it.is_refused).filter_map(|it| it.namespace.as_deref()))
     }
 
-    fn update(&mut self, kind: Kind, health: Health, access: Option<Access>) -> Option<News> {
+    /// Whether what was last seen of a kind still stands, though its watch may be broken for now.
+    pub fn knows(&self, kind: Kind) -> bool {
+        self.watches.get(&kind).into_iter().flatten().any(|followed| followed.known)
+    }
+
+    /// An error is one that the link cannot do with.
+    fn update(&mut self, (kind, id): (Kind, u64), answer: Result<Access, ApiError>) -> Option<News> {
         let before = self.health().clone();
-        let followed = self.watches.get_mut(&kind)?;
-        let is_news = access.is_some() && access != followed.access;
-        followed.health = health;
-        followed.known = match &access {
-            Some(Err(error)) if error.is_denial() => false,
-            access => followed.known || *access == Some(Ok(())),
-        };
-        followed.access = access.or(followed.access.take());
+        let followed = self.watch(kind, id)?;
+        let is_refused = answer.as_ref().is_err_and(ApiError::is_denial);
+        let mut is_news = std::mem::replace(&mut followed.is_refused, is_refused) != is_refused;
+        match answer {
+            Ok(access) => {
+                is_news |= Some(&access) != followed.access.as_ref();
+                followed.known =
+                    access.as_ref().map_or_else(|it| followed.known && !it.is_denial(), |()| true);
+                (followed.health, followed.access) = (Health::Live, Some(access));
+            }
+            Err(error) => followed.health = Health::Down(format!("cannot watch {}: {error}", kind.plural)),
+        }
         match self.health() {
             now if *now != before => Some(News::Health(now.clone())),
             _ => is_news.then_some(News::Access),

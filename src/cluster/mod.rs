@@ -14,7 +14,7 @@ mod write;
 mod writer;
 
 pub use agenda::Agenda;
-pub use client::{ApiError, Client, ConnectError, MANAGER, describe};
+pub use client::{ApiError, Client, ConnectError, MANAGER, Opener, describe, provider};
 pub use kind::{Kind, escape, qualified};
 pub use lanes::Lane;
 pub use link::{Access, Health, Link, News, Order, Report, Signal};

@@ -20,7 +20,7 @@ pub struct Wire {
     client: Client,
     sink: Sink,
     metrics: WriteMetrics,
-    watches: BTreeMap<Kind, AbortOnDropHandle<()>>,
+    watches: BTreeMap<(Kind, Option<String>), AbortOnDropHandle<()>>,
     flights: JoinSet<()>,
 }
 
@@ -86,17 +86,17 @@ impl Wire {
         for order in orders {
             match order {
                 Order::Follow { id, source } => {
-                    let (kind, watch) =
-                        (source.kind, Watch::new(id, self.client.clone(), source, self.sink.clone()));
-                    self.watches.insert(kind, AbortOnDropHandle::new(tokio::spawn(watch.run())));
+                    let scope = (source.kind, source.namespace.clone());
+                    let watch = Watch::new(id, self.client.clone(), source, self.sink.clone());
+                    self.watches.insert(scope, AbortOnDropHandle::new(tokio::spawn(watch.run())));
                 }
-                Order::Unfollow(kind) => drop(self.watches.remove(&kind)),
+                Order::Unfollow(kind) => self.watches.retain(|(each, _), _| *each != kind),
                 Order::Send(flight) => self.launch(*flight),
             }
         }
     }
 
-    fn launch(&mut self, Flight { action, receipt }: Flight) {
+    fn launch(&mut self, Flight { action, target, receipt }: Flight) {
         #[derive(Deserialize)]
         struct Reply {
             metadata: Meta,
@@ -104,7 +104,7 @@ impl Wire {
         let (client, sink, metrics) = (self.client.clone(), self.sink.clone(), self.metrics.clone());
         self.flights.spawn(async move {
             let sent_at = Instant::now();
-            let reply = client.call_for::<Reply>(action.into_call(&receipt.object, receipt.based_on)).await;
+            let reply = client.call_for::<Reply>(action.into_call(&target, receipt.based_on)).await;
             let result = reply.map(|reply| reply.metadata.version);
             metrics.count(receipt.lane, &result, sent_at);
             sink.send(Signal::Landed(Box::new(receipt), result)).await;

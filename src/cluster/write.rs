@@ -5,7 +5,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::client::{Call, MANAGER, typed};
-use super::{Lane, Meta, Note, ObjectRef};
+use super::{Key, Lane, Meta, Note, ObjectRef};
 
 #[derive(Debug)]
 pub struct Write {
@@ -16,6 +16,8 @@ pub struct Write {
     /// It may take the object away. The reply then shows the version that it was based on.
     pub(super) removes: bool,
     pub(super) action: Action,
+    /// The name that the object is stored under, if its writer knows it by another.
+    pub(super) address: Option<Key>,
 }
 
 #[derive(Debug)]
@@ -29,7 +31,14 @@ pub enum Action {
 
 impl Write {
     fn new(lane: Lane, meta: Option<&Meta>, action: Action) -> Self {
-        Self { lane, based_on: meta.map(|meta| meta.version), notes: Vec::new(), removes: false, action }
+        Self {
+            lane,
+            based_on: meta.map(|meta| meta.version),
+            notes: Vec::new(),
+            removes: false,
+            action,
+            address: None,
+        }
     }
 
     /// The manifest needs no kind, name or namespace.
@@ -86,6 +95,11 @@ impl Write {
 
     pub fn delete_with(lane: Lane, meta: &Meta, options: Value) -> Self {
         Self { removes: true, ..Self::new(lane, Some(meta), Action::Delete(options)) }
+    }
+
+    /// For an object that is stored under this name, whatever its writer calls it.
+    pub fn addressed_to(self, key: Key) -> Self {
+        Self { address: Some(key), ..self }
     }
 
     /// Events to record once the write has succeeded.

@@ -39,7 +39,10 @@ pub struct Writer {
     strikes: HashMap<ObjectRef, u32>,
     flights: Flights,
     deadlines: BTreeSet<(Instant, ObjectRef)>,
-    progress: HashMap<Kind, Progress>,
+    /// By watch.
+    progress: HashMap<(Kind, Option<String>), Progress>,
+    /// The kinds that have a watch in each namespace.
+    pub(super) split: BTreeSet<Kind>,
     released: Vec<ObjectRef>,
     recorder: Recorder,
 }
@@ -72,6 +75,8 @@ struct Progress {
 /// A request, ready to go.
 pub struct Flight {
     pub action: Action,
+    /// The object, by the name that it is stored under.
+    pub target: ObjectRef,
     pub receipt: Receipt,
 }
 
@@ -117,6 +122,7 @@ impl Writer {
             flights: Flights::default(),
             deadlines: BTreeSet::new(),
             progress: HashMap::new(),
+            split: BTreeSet::new(),
             released: Vec::new(),
             recorder: Recorder::default(),
         }
@@ -212,11 +218,18 @@ impl Writer {
         self.launch(object, write);
     }
 
-    fn launch(&mut self, object: ObjectRef, Write { lane, based_on, notes, removes, action }: Write) {
+    fn launch(
+        &mut self,
+        object: ObjectRef,
+        Write { lane, based_on, notes, removes, action, address }: Write,
+    ) {
+        let target = address.map_or_else(|| object.clone(), |key| key.of(object.kind));
         *self.flights.count(lane) += 1;
-        self.flights
-            .departing
-            .push(Flight { action, receipt: Receipt { object, lane, based_on, removes, notes } });
+        self.flights.departing.push(Flight {
+            action,
+            target,
+            receipt: Receipt { object, lane, based_on, removes, notes },
+        });
     }
 
     pub(super) fn land(&mut self, receipt: Receipt, result: Result<u64, ApiError>) -> Option<Failure> {
@@ -250,16 +263,14 @@ impl Writer {
         match version {
             _ if lane == Lane::Status => self.rest(object, STATUS_INTERVAL, None),
             None => self.rest(object, DELETION_PAUSE, None),
-            Some(version) if version <= self.progress.entry(object.kind).or_default().reached => {
-                self.release(object)
-            }
+            Some(version) if version <= self.progress_of(&object).reached => self.release(object),
             Some(version) => self.rest(object, WATCH_PATIENCE, Some(version)),
         }
     }
 
     fn rest(&mut self, object: ObjectRef, pause: Duration, awaited: Option<u64>) {
         let until = self.now.steady + pause;
-        let waiting = &mut self.progress.entry(object.kind).or_default().awaited;
+        let waiting = &mut self.progress_of(&object).awaited;
         waiting.extend(awaited.map(|version| (version, object.key.clone())));
         self.deadlines.insert((until, object.clone()));
         self.states.insert(object, State::Resting { until, awaited });
@@ -268,16 +279,21 @@ impl Writer {
     fn release(&mut self, object: ObjectRef) {
         if let Some(State::Resting { until, awaited }) = self.states.remove(&object) {
             self.deadlines.remove(&(until, object.clone()));
-            if let Some((version, progress)) = awaited.zip(self.progress.get_mut(&object.kind)) {
-                progress.awaited.remove(&(version, object.key.clone()));
+            if let Some(version) = awaited {
+                self.progress_of(&object).awaited.remove(&(version, object.key.clone()));
             }
         }
         self.released.push(object);
     }
 
-    /// Hears that every change to a kind, up to this version, has been seen.
-    pub(super) fn reached(&mut self, kind: Kind, version: u64) {
-        let progress = self.progress.entry(kind).or_default();
+    fn progress_of(&mut self, ObjectRef { kind, key }: &ObjectRef) -> &mut Progress {
+        let namespace = key.namespace().filter(|_| self.split.contains(kind));
+        self.progress.entry((*kind, namespace.map(String::from))).or_default()
+    }
+
+    /// Hears that one watch has shown every change up to this version.
+    pub(super) fn reached(&mut self, kind: Kind, namespace: Option<String>, version: u64) {
+        let progress = self.progress.entry((kind, namespace)).or_default();
         progress.reached = version;
         let seen = progress.awaited.iter().take_while(|(awaited, _)| *awaited <= version);
         for object in seen.map(|(_, key)| key.of(kind)).collect::<Vec<_>>() {

@@ -13,8 +13,8 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
 use super::machine::{Machine, Outcome};
-use crate::cluster::{Client, Now, Sink, Wire, WriteMetrics};
-use crate::fleet::{Allowed, Switchboard, Wires};
+use crate::cluster::{Now, Sink, Wire, WriteMetrics};
+use crate::fleet::{Means, Runners, Wires};
 use crate::jobs::Scope;
 use crate::server::Question;
 
@@ -26,26 +26,27 @@ const REST: u32 = 2;
 const FOR_A_FORECAST: Duration = Duration::from_secs(1);
 
 pub struct Surroundings {
-    pub client: Client,
-    pub allowed: Allowed,
-    pub switchboard: Switchboard,
+    pub means: Arc<Means>,
     pub metrics: WriteMetrics,
     pub scopes: watch::Sender<Option<Arc<Scope>>>,
     pub questions: mpsc::Receiver<Question>,
 }
 
 pub async fn run(mut machine: Machine<'_>, surroundings: Surroundings) -> Infallible {
-    let Surroundings { client, allowed, switchboard, metrics, scopes, mut questions } = surroundings;
+    let Surroundings { means, metrics, scopes, mut questions } = surroundings;
     let ((to_home, mut from_home), (to_workers, mut from_workers)) =
         (mpsc::channel(BATCH), mpsc::channel(BATCH));
-    let mut wire = Wire::new(client, Sink::new(to_home, |signal| signal), metrics.clone());
-    let mut wires = Wires::new(allowed, switchboard, to_workers, metrics);
+    let mut wire = Wire::new(means.home.clone(), Sink::new(to_home, |signal| signal), metrics.clone());
+    let (mut runners, mut wires) = (Runners::new(means.clone()), Wires::new(means, to_workers, metrics));
     let (mut rested_at, mut forecasts) = (Instant::now(), JoinSet::new());
     loop {
-        let Outcome { at_home, on_workers, scope, snapshot, wake_at } = machine.step(Now::read());
+        let Outcome { at_home, on_workers, errands, scope, snapshot, wake_at } = machine.step(Now::read());
         wire.carry_out(at_home);
         for order in on_workers {
             wires.carry_out(order);
+        }
+        for errand in errands {
+            runners.send(errand);
         }
         if let Some(scope) = scope {
             scopes.send_replace(Some(Arc::new(scope)));
@@ -62,6 +63,7 @@ pub async fn run(mut machine: Machine<'_>, surroundings: Surroundings) -> Infall
         tokio::select! {
             1.. = from_home.recv_many(&mut signals, BATCH) => {}
             1.. = from_workers.recv_many(&mut worker_signals, BATCH) => {}
+            all = runners.tidings() => all.into_iter().for_each(|it| machine.hear_tidings(it, Now::read())),
             Some(question) = next_question => rested_at = answer(question, &machine),
             Some(made) = forecasts.join_next() => {
                 let (forecast, took) = made.unwrap_or_else(|error| {
@@ -71,7 +73,6 @@ pub async fn run(mut machine: Machine<'_>, surroundings: Surroundings) -> Infall
                 machine.hear_forecast(forecast, took, Now::read());
             }
             () = sleep_until(wake_at.map_or_else(Instant::now, Instant::from)), if wake_at.is_some() => {}
-            else => std::future::pending().await,
         }
         let now = Now::read();
         for signal in worker_signals {

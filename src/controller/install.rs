@@ -4,17 +4,20 @@ use std::time::Duration;
 
 use futures::future::try_join_all;
 use roadstead_api::config::Configuration;
-use roadstead_api::{crd, kueue, policy};
+use roadstead_api::{crd, keys, kueue, policy};
 use serde_json::{Value, json};
 
 use super::{Error, during};
 use crate::cluster::{ApiError, Client, Key, Kind};
 use crate::jobs::kinds;
+use crate::model::rbac::{granted, only, over, rule, user};
 use crate::server::visibility;
 use crate::server::webhook::{CONFIGURATIONS, GO_BETWEENS};
 
 /// The webhooks tell the controller's writes from everyone else's by this name.
 pub const USER: &str = "roadstead:controller";
+/// A role that is bound only in the namespaces whose Secrets may follow their jobs.
+pub const SECRET_READER: &str = "roadstead:secret-reader";
 /// The role for the kinds that JobKinds declare.
 const DECLARED_KINDS: &str = "roadstead:declared-kinds";
 /// It leads the API server to the visibility API, on loopback.
@@ -77,37 +80,16 @@ async fn first_missing_crd(client: &Client) -> Result<Option<String>, ApiError> 
         .find(|name| !served.contains(name)))
 }
 
-fn rule(group: &str, resources: &[&str], verbs: &str) -> Value {
-    json!({"apiGroups": [group], "resources": resources, "verbs": verbs.split(' ').collect::<Vec<_>>()})
-}
-
-/// A rule for the objects with these names.
-fn only(kind: Kind, names: Value, verbs: &str) -> Value {
-    let mut rule = rule(kind.group(), &[kind.plural], verbs);
-    json_patch::merge(&mut rule, &json!({"resourceNames": names}));
-    rule
-}
-
 fn rules_for_jobs(kind: Kind, may_delete: bool) -> [Value; 3] {
     let verbs = if may_delete { "get list watch patch delete" } else { "get list watch patch" };
     [("", verbs), ("/status", "patch"), ("/finalizers", "update")]
         .map(|(part, verbs)| rule(kind.group(), &[&format!("{}{part}", kind.plural)], verbs))
 }
 
-/// A role, and its binding to the controller.
-fn granted(role: Kind, binding: Kind, metadata: &Value, rules: &[Value]) -> [(Kind, Value); 2] {
-    let reference = json!({"apiGroup": role.group(), "kind": role.name, "name": metadata["name"]});
-    let user = json!({"apiGroup": role.group(), "kind": "User", "name": USER});
-    [
-        (role, json!({"metadata": metadata, "rules": rules})),
-        (binding, json!({"metadata": metadata, "roleRef": reference, "subjects": [user]})),
-    ]
-}
-
 /// What the controller needs for the kinds that JobKinds declare.
 pub fn rights_over(kinds: &[Kind], config: &Configuration) -> [(Kind, Value); 2] {
     let rules: Vec<_> = kinds.iter().flat_map(|kind| rules_for_jobs(*kind, deletes_jobs(config))).collect();
-    granted(Kind::CLUSTER_ROLE, Kind::CLUSTER_ROLE_BINDING, &json!({"name": DECLARED_KINDS}), &rules)
+    granted(&json!({"name": DECLARED_KINDS}), &rules, &user(USER))
 }
 
 fn deletes_jobs(config: &Configuration) -> bool {
@@ -131,6 +113,7 @@ fn rights(config: &Configuration) -> Vec<(Kind, Value)> {
         rule(Kind::RUNTIME_CLASS.group(), &[Kind::RUNTIME_CLASS.plural], "list watch"),
         rule(Kind::CRD.group(), &[Kind::CRD.plural], "get list watch"),
         rule("", &["events"], "create"),
+        over(Kind::CONFIG_MAP, "get"),
         rule(Kind::POD_PRIORITY.group(), &[Kind::POD_PRIORITY.plural], "list watch"),
     ];
     // Creating is for the dry runs that test the webhooks.
@@ -149,13 +132,17 @@ fn rights(config: &Configuration) -> Vec<(Kind, Value)> {
         GO_BETWEENS.iter().chain(&kinds::RUNTIMES).map(|kind| rule(kind.group(), &[kind.plural], "get")),
     );
 
-    let (ours, (system, terms)) = (json!({"name": USER, "namespace": config.namespace()}), visibility::TERMS);
-    let at_home = [rule("", &["secrets"], "get list watch"), rule("", &[Kind::SERVICE.plural], "get")];
+    let (ours, us) = (json!({"name": USER, "namespace": config.namespace()}), user(USER));
+    let tokens = only(
+        Kind { plural: "serviceaccounts/token", ..Kind::SERVICE_ACCOUNT },
+        json!([keys::TOKEN_ACCOUNT]),
+        "create",
+    );
+    let at_home = [over(Kind::SECRET, "get list watch"), over(Kind::SERVICE, "get"), tokens];
+    let reader = json!({"metadata": {"name": SECRET_READER}, "rules": [over(Kind::SECRET, "get")]});
+    let both = granted(&json!({"name": USER}), &rules, &us).into_iter().chain(granted(&ours, &at_home, &us));
+    let (system, terms) = visibility::TERMS;
     let for_terms = json!({"name": "roadstead:front-proxy", "namespace": system});
-    [
-        granted(Kind::ROLE, Kind::ROLE_BINDING, &for_terms, &[only(Kind::CONFIG_MAP, json!([terms]), "get")]),
-        granted(Kind::CLUSTER_ROLE, Kind::CLUSTER_ROLE_BINDING, &json!({"name": USER}), &rules),
-        granted(Kind::ROLE, Kind::ROLE_BINDING, &ours, &at_home),
-    ]
-    .concat()
+    let front_proxy = granted(&for_terms, &[only(Kind::CONFIG_MAP, json!([terms]), "get")], &us);
+    front_proxy.into_iter().chain(both).chain([(Kind::CLUSTER_ROLE, reader)]).collect()
 }

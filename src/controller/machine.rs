@@ -10,7 +10,7 @@ use roadstead_engine::{Forecast, Snapshot};
 use super::parts::Parts;
 use crate::admission::{Admission, Routes};
 use crate::cluster::{Agenda, Health, Kind, Link, News, Now, Order, Signal};
-use crate::fleet::{Fleet, WorkerOrder, WorkerSignal};
+use crate::fleet::{Errand, Fleet, Tidings, WorkerOrder, WorkerSignal};
 use crate::jobs::{Jobs, Scope, Turnover};
 use crate::views::Scene;
 
@@ -44,6 +44,7 @@ enum Stage {
 pub struct Outcome {
     pub at_home: Vec<Order>,
     pub on_workers: Vec<WorkerOrder>,
+    pub errands: Vec<Errand>,
     /// The first once everything is loaded, and any later one as it comes about.
     pub scope: Option<Scope>,
     /// What to make a forecast from. There is no other until `hear_forecast`.
@@ -93,6 +94,7 @@ impl<'a> Machine<'a> {
         Outcome {
             at_home: self.link.take_orders(),
             on_workers: self.parts.fleet.take_orders(),
+            errands: self.parts.fleet.take_errands(&self.parts.admission, now),
             scope: self.scope.take_if(|_| self.stage == Stage::Running),
             snapshot: self.parts.admission.begin_forecast(now.time),
             wake_at: self.wake_at(now),
@@ -135,6 +137,10 @@ impl<'a> Machine<'a> {
 
     pub fn hear_worker(&mut self, signal: WorkerSignal, now: Now) {
         self.parts.fleet.receive(signal, &self.parts.jobs, now, &mut self.agenda);
+    }
+
+    pub fn hear_tidings(&mut self, tidings: Tidings, now: Now) {
+        self.parts.fleet.hear(tidings, now, &mut self.agenda);
     }
 
     pub fn hear_forecast(&mut self, forecast: Forecast, took: Duration, now: Now) {

@@ -10,6 +10,7 @@ mod publisher;
 mod servers;
 
 use std::convert::Infallible;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -20,14 +21,16 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
 use self::event_loop::Surroundings;
+pub use self::install::{SECRET_READER, USER};
 use self::machine::Machine;
 use self::publisher::Publisher;
 use self::servers::Servers;
 use crate::admission::Routes;
 use crate::cluster::{ApiError, Client, ConnectError, Key, Kind, Now, WriteMetrics};
-use crate::fleet::{Allowed, Switchboard};
+use crate::fleet::{Allowed, Means, Switchboard};
 use crate::server::metrics::Metrics;
 use crate::server::probes::{self, Readiness};
+use crate::server::tunnel::{Keeper, Tunnels};
 use crate::server::visibility::{Aggregation, FrontProxy, Visibility};
 use crate::server::webhook::Webhooks;
 use crate::server::{Desk, ListenError};
@@ -43,6 +46,8 @@ pub struct Controller {
     pub local: bool,
     /// What its workers' kubeconfigs may use.
     pub allowed: Allowed,
+    /// Where it listens for its workers' tunnels, if it does.
+    pub tunnel_address: Option<SocketAddr>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -97,17 +102,43 @@ impl Controller {
         );
         let aggregation = servers.serve_visibility(visibility.routes(), front_proxy, client.clone())?;
 
-        let machine = Machine::new(&self.config, cluster_id(&client).await?, routes, &registry, Now::read())?;
-        let (allowed, metrics) = (self.allowed.clone(), WriteMetrics::register(&registry)?);
-        let surroundings =
-            Surroundings { client: client.clone(), allowed, switchboard, metrics, scopes: scope, questions };
+        let home = cluster_id(&client).await.map_err(during("identify the cluster"))?;
+        let machine = Machine::new(&self.config, home, routes, &registry, Now::read())?;
+        let metrics = WriteMetrics::register(&registry)?;
+        let (means, keeper) = self.reach_out(&mut servers, &client, switchboard, &metrics)?;
+        let surroundings = Surroundings { means: means.into(), metrics, scopes: scope, questions };
         let (config, memory) = (&self.config, Default::default());
         let publisher = Publisher { config, registration, client, admin, scopes, forewarnings, memory };
         tokio::select! {
             never = event_loop::run(machine, surroundings) => Ok(never),
+            never = keeper.run() => Ok(never),
             result = become_ready(publisher, aggregation, &readiness) => result,
             Some(ended) = servers.running.join_next() => Err(Error::Serve(format!("{ended:?}"))),
         }
+    }
+
+    /// How it reaches its workers, and how its managers reach it.
+    fn reach_out(
+        &self,
+        servers: &mut Servers,
+        client: &Client,
+        switchboard: Switchboard,
+        metrics: &WriteMetrics,
+    ) -> Result<(Means, Keeper), Error> {
+        let (tunnels, namespace) = (Arc::<Tunnels>::default(), self.config.namespace().to_owned());
+        let (home, allowed) = (client.clone(), self.allowed.clone());
+        let mut means = Means { home, namespace: namespace.clone(), allowed, switchboard, tunnels: None };
+        if let Some(address) = self.tunnel_address {
+            servers.serve_tunnels(address, tunnels.clone())?;
+            let tunnels = tunnels.clone();
+            means.tunnels = Some(Box::new(move |name| tunnels.opener(name)));
+        }
+        let url = &self.kube.cluster_url;
+        let api_server = format!("{}:{}", url.host().unwrap_or_default(), url.port_u16().unwrap_or(443));
+        Ok((
+            means,
+            Keeper { client: client.clone(), namespace, api_server, tunnels, metrics: metrics.clone() },
+        ))
     }
 
     /// The controller's own client, and under `--local` the administrator's.
@@ -130,9 +161,9 @@ impl Controller {
 }
 
 /// No cluster can be without this namespace, so its UID is the usual stand-in for the cluster's own.
-async fn cluster_id(client: &Client) -> Result<String, Error> {
-    let namespace = client.get(&Key::global("kube-system").of(Kind::NAMESPACE)).await;
-    Ok(namespace.map_err(during("identify the cluster"))?.map(|found| found.meta.uid).unwrap_or_default())
+pub async fn cluster_id(client: &Client) -> Result<String, ApiError> {
+    let namespace = client.get(&Key::global("kube-system").of(Kind::NAMESPACE)).await?;
+    Ok(namespace.map(|found| found.meta.uid).unwrap_or_default())
 }
 
 fn registry() -> prometheus::Result<Registry> {

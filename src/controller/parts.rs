@@ -64,7 +64,9 @@ impl Parts<'_> {
     pub fn pass(&mut self, agenda: &mut Agenda, writer: &mut Writer, now: Now) {
         agenda.extend(writer.take_released(now));
         self.fleet.release(&self.jobs, now, agenda);
-        self.admission.refresh(agenda);
+        if self.admission.refresh(agenda) {
+            self.fleet.refresh(&self.admission, agenda);
+        }
         self.jobs.priorities.refresh(&self.admission, agenda);
 
         let mut touched = self.review(agenda, writer, now);
@@ -104,6 +106,7 @@ impl Parts<'_> {
     fn review_workload(&mut self, key: &Key, agenda: &mut Agenda, writer: &mut Writer, now: Now) {
         let stored = self.admission.workload(key);
         let job = stored.map_or(JobReport::None, |it| self.jobs.state(it, &self.admission, writer, now.time));
+        let job = self.fleet.vet(key, job, Home { admission: &self.admission, jobs: &self.jobs }, now);
         let note = self.fleet.review_workload((key, &job), &mut self.admission, &self.jobs, now, agenda);
         if let Some(note) = note {
             writer.note(note);
@@ -134,7 +137,8 @@ impl Parts<'_> {
             return jobs.declaration_write(&object.key, now.time);
         }
         if let Some(job) = jobs.get(object) {
-            return jobs.job_write(job, admission, fleet.remote(job, scene.home()), now.time);
+            let write = jobs.job_write(job, admission, fleet.remote(job, scene.home()), now.time);
+            return write.or_else(|| fleet.job_write(job, scene.home()));
         }
         fleet
             .declaration_write(object, admission, now)

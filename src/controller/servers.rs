@@ -13,6 +13,7 @@ use super::install::LOCAL_SERVICE;
 use super::{Error, during};
 use crate::cluster::{Client, Key, Kind};
 use crate::server::certificate::Certificate;
+use crate::server::tunnel::Tunnels;
 use crate::server::visibility::{Aggregation, FrontProxy};
 use crate::server::webhook::{Endpoint, Registration, Webhooks};
 use crate::server::{listen, serve_tls};
@@ -51,7 +52,8 @@ impl Servers<'_> {
         let usual = BindAddress::On { host: None, port: 8081 };
         if let BindAddress::On { host, port } = self.config.health.health_probe_bind_address.unwrap_or(usual)
         {
-            let (listener, address) = listen(self.address(host, port), "health.healthProbeBindAddress")?;
+            let (listener, address) =
+                listen(self.address(host, port), "health.healthProbeBindAddress in the Configuration")?;
             tracing::info!(%address, "serving /healthz and /readyz");
             self.running
                 .spawn(async { axum_server::from_tcp(listener)?.serve(routes.into_make_service()).await });
@@ -62,7 +64,8 @@ impl Servers<'_> {
     /// Only if they have an address of their own.
     pub fn serve_metrics(&mut self, routes: Router) -> Result<(), Error> {
         if let Some(BindAddress::On { host, port }) = self.config.metrics.bind_address {
-            let (listener, address) = listen(self.address(host, port), "metrics.bindAddress")?;
+            let (listener, address) =
+                listen(self.address(host, port), "metrics.bindAddress in the Configuration")?;
             let tls = generate("localhost")?.tls_for_anyone().map_err(unusable)?;
             tracing::info!(%address, "serving /metrics");
             self.running.spawn(serve_tls(listener, tls, routes));
@@ -70,10 +73,19 @@ impl Servers<'_> {
         Ok(())
     }
 
+    pub fn serve_tunnels(&mut self, address: SocketAddr, tunnels: Arc<Tunnels>) -> Result<(), Error> {
+        let (listener, address) = listen(address, "--tunnel-address")?;
+        tracing::info!(%address, "serving tunnels");
+        self.running.spawn(tunnels.serve(listener));
+        Ok(())
+    }
+
     pub async fn serve_webhooks(&mut self, webhooks: Webhooks) -> Result<Registration, Error> {
         let (settings, client) = (&self.config.webhook, webhooks.client.clone());
-        let (listener, address) =
-            listen(self.called_address(settings.host, settings.port.unwrap_or(9443)), "webhook.port")?;
+        let (listener, address) = listen(
+            self.called_address(settings.host, settings.port.unwrap_or(9443)),
+            "webhook.port in the Configuration",
+        )?;
         let (endpoint, certificate) = self.webhook_endpoint(address)?;
         self.running.spawn(serve_tls(
             listener,
@@ -120,7 +132,7 @@ impl Servers<'_> {
     ) -> Result<Aggregation, Error> {
         let (settings, namespace) = (&self.config.visibility_server, self.config.namespace());
         let wanted = self.called_address(settings.bind_address, settings.bind_port.unwrap_or(8082));
-        let (listener, address) = listen(wanted, "visibilityServer.bindPort")?;
+        let (listener, address) = listen(wanted, "visibilityServer.bindPort in the Configuration")?;
         let (name, port) =
             if self.local { (LOCAL_SERVICE, address.port()) } else { (VISIBILITY_SERVICE, 443) };
         let certificate = generate(&format!("{name}.{namespace}.svc"))?;

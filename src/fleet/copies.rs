@@ -1,67 +1,16 @@
 //! What should exist on one worker, and the next write that brings it about.
 
-use std::collections::BTreeMap;
-
 use jiff::Timestamp;
 use roadstead_api::keys;
-use roadstead_api::kueue::{CheckState, CheckStatus, WorkloadSpec};
-use roadstead_api::validation::is_label_value;
-use serde_json::{Value, json};
+use roadstead_api::kueue::{CheckState, CheckStatus};
 
 use super::Home;
 use super::attempt::Delivery;
+use super::identity::Identity;
 use super::worker::View;
 use crate::admission::{Declared, Workload};
 use crate::cluster::{Key, Kind, Lane, Meta, ObjectRef, Write};
 use crate::jobs::Job;
-
-/// How this manager marks its copies.
-#[derive(Clone)]
-pub struct Identity {
-    pub origin: String,
-    pub home: String,
-}
-
-impl Identity {
-    /// Of the objects with our origin label, those that name no home cluster were made by Kueue in our place.
-    pub fn made(&self, copy: &Meta) -> bool {
-        copy.annotation(keys::HOME_CLUSTER).is_none_or(|home| home == self.home)
-    }
-
-    /// Two names for one cluster each get a lease, since either link may fail alone.
-    pub fn lease_name(&self, cluster: &Key) -> Key {
-        let name = format!("{}.{cluster}", self.home);
-        Key::global(name[..name.floor_char_boundary(253)].trim_end_matches(['-', '.']))
-    }
-
-    /// The labels and annotations for a copy of `original`.
-    fn mark(
-        &self,
-        original: &Meta,
-        workload: &Workload,
-        cluster: &Key,
-    ) -> (BTreeMap<String, String>, BTreeMap<String, String>) {
-        let (mut labels, mut annotations) = (original.labels.clone(), original.annotations.clone());
-        labels.remove(keys::JOB_UID);
-        labels.insert(keys::ORIGIN.into(), self.origin.clone());
-        [
-            keys::STOPPING,
-            keys::EXPLANATION,
-            keys::ADOPTED,
-            keys::DEPARTED,
-            keys::LEASE,
-            keys::LEASE_SECONDS,
-            keys::AWAITS_VICTIMS,
-        ]
-        .into_iter()
-        .for_each(|key| drop(annotations.remove(key)));
-        annotations.insert(keys::HOME_CLUSTER.into(), self.home.clone());
-        annotations.insert(keys::HOME_WORKLOAD.into(), workload.meta.uid.clone());
-        annotations.insert(keys::ATTEMPT.into(), workload.status.attempt().to_string());
-        annotations.insert(keys::WORKER.into(), cluster.to_string());
-        (labels, annotations)
-    }
-}
 
 /// One that is offered before it has quota has no other checks.
 pub fn passed_other_checks(Workload { status, .. }: &Workload, declared: &Declared) -> bool {
@@ -82,18 +31,6 @@ fn is_copy_of(copy: &Job, job: &Job) -> bool {
 /// Whether a pod of a group is known to have run in this attempt, and may not be started in it again.
 fn has_run_once(pod: &Job) -> bool {
     pod.member.is_some() && pod.active && !pod.meta.says(keys::GROUP_SERVING)
-}
-
-/// The pods of a group that have succeeded are not sent again, and the worker must not wait for them.
-fn spec_to_offer(Workload { meta, spec, status }: &Workload) -> WorkloadSpec {
-    let mut spec = spec.clone();
-    for done in status.reclaimable_pods.iter().filter(|_| meta.says(keys::IS_GROUP)) {
-        let pod_set = spec.pod_sets.iter_mut().find(|pod_set| pod_set.name == done.name);
-        if let Some(pod_set) = pod_set {
-            pod_set.count = pod_set.count.saturating_sub(done.count).max(0);
-        }
-    }
-    spec
 }
 
 pub struct Copies<'a, 'c> {
@@ -168,34 +105,25 @@ impl<'a> Copies<'a, '_> {
 
     /// For an attempt that is `halted`, nothing more is created.
     pub fn next_write(&self, object: &ObjectRef, halted: bool, now: Timestamp) -> Option<Write> {
-        if object.kind == Kind::WORKLOAD {
-            match self.worker.offer(&object.key) {
+        let removal = match object.kind {
+            Kind::WORKLOAD => match self.worker.offer(&object.key) {
                 Some(offer) => self.withdraw(offer),
-                None => self.offer(self.home.admission.workload(&object.key).filter(|_| !halted)?),
-            }
-        } else {
-            match self.worker.copy(object) {
+                None => return self.offer(self.home.admission.workload(&object.key).filter(|_| !halted)?),
+            },
+            _ => match self.worker.copy(object) {
                 Some(copy) if self.is_kept(copy, now) => None,
                 Some(copy) => self.collect(copy),
-                None => self.copy(self.home.jobs.get(object).filter(|_| !halted)?),
-            }
-        }
+                None => return self.copy(self.home.jobs.get(object).filter(|_| !halted)?),
+            },
+        };
+        removal.map(|write| write.addressed_to(self.worker.stored_as(object.clone())))
     }
 
     fn offer(&self, workload: &Workload) -> Option<Write> {
         let nominated =
             self.is_destination(workload) && workload.status.placed_on().is_none() && !is_leaving(workload);
-        (nominated && passed_other_checks(workload, self.home.admission.declared())).then(|| {
-            let (labels, mut annotations) = self.identity.mark(&workload.meta, workload, self.cluster);
-            if let Some(seconds) = workload.status.placement.as_ref().and_then(|it| it.lease_seconds) {
-                annotations.insert(keys::LEASE.into(), self.identity.lease_name(self.cluster).to_string());
-                annotations.insert(keys::LEASE_SECONDS.into(), seconds.to_string());
-            }
-            if workload.status.reservation().is_none() {
-                annotations.insert(keys::AWAITS_VICTIMS.into(), "true".into());
-            }
-            Write::create(Lane::Intake, manifest(labels, annotations, json!(spec_to_offer(workload))))
-        })
+        let is_due = nominated && passed_other_checks(workload, self.home.admission.declared());
+        is_due.then(|| self.compose_offer(workload))
     }
 
     fn copy(&self, job: &'a Job) -> Option<Write> {
@@ -204,15 +132,7 @@ impl<'a> Copies<'a, '_> {
         // If it has had a copy, someone deleted that, and it is not made again.
         let is_first =
             if job.member.is_some() { !has_run_once(job) } else { offer.meta.controller.is_none() };
-        is_first.then(|| {
-            let (mut labels, mut annotations) = self.identity.mark(&job.meta, workload, self.cluster);
-            annotations.insert(keys::HOME_JOB.into(), job.meta.uid.clone());
-            let name = workload.meta.key.name();
-            annotations.insert(keys::PREBUILT_WORKLOAD.into(), name.into());
-            // Older Kueue workers read only the label.
-            labels.extend(is_label_value(name).then(|| (keys::PREBUILT_WORKLOAD.into(), name.into())));
-            Write::create(Lane::Lifecycle, manifest(labels, annotations, job.spec_for_worker(workload)))
-        })
+        is_first.then(|| self.compose_copy(job, workload, offer))
     }
 
     /// Whether it is the copy that ended the home job, and stays for its logs. It goes with that job.
@@ -269,8 +189,4 @@ impl<'a> Copies<'a, '_> {
             wanted || offer.meta.deleting || self.worker.copies_under(&offer.meta.key).any(is_in_the_way);
         (!keep).then(|| Write::delete(Lane::Cleanup, &offer.meta))
     }
-}
-
-fn manifest(labels: BTreeMap<String, String>, annotations: BTreeMap<String, String>, spec: Value) -> Value {
-    json!({"metadata": {"labels": labels, "annotations": annotations}, "spec": spec})
 }

@@ -28,7 +28,14 @@ impl Fleet {
     ) -> Option<Note> {
         let mut attempts = self.resume(key, admission, agenda);
         let mut note = None;
+        self.ranks.review(
+            key,
+            job.wishes().and_then(|it| it.spread.as_ref()),
+            Home { admission, jobs },
+            agenda,
+        );
         for attempt in &mut attempts {
+            self.consign(attempt, key, Home { admission, jobs });
             let cluster = attempt.cluster.clone();
             let subject = Subject { workload: key, job, cluster: &cluster, now: now.time };
             let (feedback, due) = self.judge(attempt, subject, Home { admission, jobs }, now)?;
@@ -78,6 +85,7 @@ impl Fleet {
         let mut sighting = self.sight(subject.cluster, workload, home, now);
         if let Sighting::Live(presence) = &mut sighting {
             presence.stuck = complaint;
+            presence.cargo = attempt.cargo.clone().map(|(_, cargo)| cargo).unwrap_or_default();
         }
         let feedback = attempt.judge(workload, &sighting, &limits, now.steady);
         Some((feedback, attempt.wake_at(now.steady).into_iter().chain(look_again_at).min()))
@@ -113,7 +121,9 @@ impl Fleet {
         let kind = job_kind(workload);
         let unserved = worker.unserved().find(|(each, _)| Some(each) == kind.as_ref());
         // Copies that cannot be listed may be running still, unless their CRD has gone.
-        if unserved.is_some_and(|(_, undefined)| !undefined || workload.status.placed_on().is_none()) {
+        if unserved.is_some_and(|(_, undefined)| !undefined || workload.status.placed_on().is_none())
+            || worker.is_closed_to(&workload.meta.key)
+        {
             return Sighting::Blind;
         }
         let copies = self.copies(cluster, view, home);
@@ -122,8 +132,8 @@ impl Fleet {
             offer: copies.current_offer(workload),
             delivery: copies.delivery(workload),
             remains: copies.remain(workload),
-            stuck: None,
             quiet_for: worker.pulse.last_answer.and_then(|at| SignedDuration::try_from(now.steady - at).ok()),
+            ..Presence::default()
         })
     }
 

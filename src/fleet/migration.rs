@@ -49,7 +49,7 @@ impl Migrations {
         now: Instant,
     ) -> Option<Urge<'a>> {
         let (workload, stuck) =
-            admission.workload(subject.workload).zip(worker.stuck.longest(subject.workload))?;
+            admission.workload(subject.workload).zip(worker.longest_stuck(subject.workload))?;
         let due = stuck.since.checked_add(terms.migrate_after?.unsigned_abs())?;
         if worker.view()?.copies_under(subject.workload).any(Job::has_made_progress) {
             return None;

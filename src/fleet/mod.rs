@@ -7,15 +7,22 @@
 //! Only `wires` has any I/O. The rest takes in signals and the time, and gives out orders.
 
 mod attempt;
+mod cargo;
+mod compose;
 mod copies;
 mod dispatch;
+mod errands;
+mod identity;
 mod migration;
 mod muster;
 mod orders;
 mod quota;
+mod replicas;
 mod report;
+pub mod rights;
 mod roster;
 mod status;
+mod vetting;
 mod wires;
 mod worker;
 
@@ -26,21 +33,26 @@ use indexmap::IndexMap;
 use roadstead_api::config::Configuration;
 
 use self::attempt::Attempt;
-use self::copies::{Copies, Identity};
+use self::copies::Copies;
+pub use self::errands::{Errand, Tidings};
+use self::identity::Identity;
+pub use self::identity::lease_name;
 use self::migration::Migrations;
 use self::muster::Muster;
-pub use self::orders::{Credentials, WorkerNews, WorkerOrder, WorkerSignal};
+pub use self::orders::{Credentials, Route, WorkerNews, WorkerOrder, WorkerSignal};
+use self::replicas::Ranks;
 pub use self::report::WorkerReport;
 use self::roster::Roster;
 pub use self::status::{CORDONED, DRAINED};
-pub use self::wires::{Allowed, Switchboard, Wires};
+use self::vetting::Vetting;
+pub use self::wires::{Allowed, Means, Runners, Switchboard, Wires, audience};
 #[cfg(test)]
 pub use self::worker::UNBOUND_POD;
 use self::worker::Worker;
 pub use self::worker::{Described, described};
 use crate::admission::Admission;
 use crate::cluster::{Agenda, Change, Failure, Key, Kind, News, Now, ObjectRef, Source, Write};
-use crate::jobs::{Jobs, KindRef};
+use crate::jobs::{Job, Jobs, KindRef};
 use crate::model::words::excerpt;
 
 pub struct Fleet {
@@ -50,6 +62,9 @@ pub struct Fleet {
     /// For each home Workload that is on offer or placed.
     attempts: IndexMap<Key, Vec<Attempt>>,
     migrations: Migrations,
+    vetting: Vetting,
+    ranks: Ranks,
+    errands: Vec<Errand>,
 }
 
 /// The home cluster, as dispatch reads it.
@@ -68,6 +83,9 @@ impl Fleet {
             musters: HashMap::new(),
             attempts: IndexMap::new(),
             migrations: Migrations::default(),
+            vetting: Vetting::default(),
+            ranks: Ranks::default(),
+            errands: Vec::new(),
         }
     }
 
@@ -108,7 +126,7 @@ impl Fleet {
             return;
         };
         match news {
-            WorkerNews::Outdated => worker.dial.credentials = None,
+            WorkerNews::Outdated => worker.dial.route = None,
             WorkerNews::Unusable(words) => worker.dial.unusable = Some(words),
             WorkerNews::Signal(signal) => match worker.receive(signal, now) {
                 Some(News::Health(_) | News::Access) => {}
@@ -127,6 +145,13 @@ impl Fleet {
             },
         }
         agenda.touch(cluster.of(Kind::WORKER));
+    }
+
+    pub fn hear(&mut self, tidings: Tidings, now: Now, agenda: &mut Agenda) {
+        match tidings {
+            Tidings::Vetted(query, answer) => self.vetting.hear(query, answer, now, agenda),
+            Tidings::Delivered(consignment, outcome) => self.delivered(consignment, outcome, now, agenda),
+        }
     }
 
     fn write_failed(
@@ -173,10 +198,15 @@ impl Fleet {
         match *kind {
             Kind::WORKER => status::worker(&self.roster, key, jobs_there, now),
             Kind::ADMISSION_CHECK => status::check(&self.roster, admission.declared(), key, now),
-            Kind::FLEET_POLICY => status::policy(&self.roster, admission.declared(), key, now),
+            Kind::FLEET_POLICY => status::policy(&self.roster, &self.vetting, admission.declared(), key, now),
             Kind::CLUSTER_QUEUE => quota::next_write(&self.roster, admission.declared(), key, now),
             _ => None,
         }
+    }
+
+    /// The next write to a job at home that has to do with where it runs.
+    pub fn job_write(&self, job: &Job, home: Home) -> Option<Write> {
+        self.ranks.next_write(job, home)
     }
 
     /// Gives each live worker's writer the writes that are due.
@@ -202,6 +232,7 @@ impl Fleet {
             .values()
             .flat_map(|it| [it.link.writer.wake_at(), it.pulse.review_at])
             .flatten()
+            .chain(self.vetting.cases.wake_at())
             .min()
     }
 }

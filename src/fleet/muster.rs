@@ -1,8 +1,9 @@
 //! Keeps the engine's picture of each worker in step with what is known of it.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use roadstead_engine::ClusterSpec;
+use roadstead_engine::{ClusterSpec, LocalQueueId};
 
 use super::Fleet;
 use super::roster::State;
@@ -19,6 +20,7 @@ const DISTRUST: Duration = Duration::from_secs(60);
 #[derive(PartialEq)]
 pub struct Muster {
     spec: ClusterSpec,
+    aliases: BTreeMap<LocalQueueId, LocalQueueId>,
     state: State,
     fencing: State,
     cordon: Option<Cordon>,
@@ -34,7 +36,8 @@ impl Fleet {
         if let Some(worker) = self.roster.workers.get_mut(cluster) {
             worker.review_lease(lease, now);
         }
-        let (before, muster) = (self.musters.remove(cluster), self.muster(cluster, now));
+        let (before, muster) =
+            (self.musters.remove(cluster), self.muster(cluster, admission.declared(), now));
         let (has_changed, mut is_edited) = (muster != before, false);
         match muster.zip(self.roster.workers.get_mut(cluster)) {
             Some((muster, worker)) => {
@@ -45,12 +48,15 @@ impl Fleet {
             }
             None => admission.describe_cluster(cluster, None),
         }
+        if has_changed {
+            self.vetting.cases.hasten(now.steady);
+        }
         if has_changed || is_edited {
             self.touch_dependents(cluster, has_changed, admission.declared(), agenda);
         }
     }
 
-    fn muster(&self, cluster: &Key, now: Now) -> Option<Muster> {
+    fn muster(&self, cluster: &Key, declared: &Declared, now: Now) -> Option<Muster> {
         let (stored, worker) = self.roster.clusters.get(cluster).zip(self.roster.workers.get(cluster))?;
         let fencing = self.roster.fencing(cluster, now);
         let spec = ClusterSpec {
@@ -58,11 +64,13 @@ impl Fleet {
             fences: matches!(fencing, Some(Ok(_))),
             silent: worker.pulse.silent_since.is_some_and(|since| now.steady < since + DISTRUST),
             unserved: worker.unserved().map(|(kind, _)| kind).collect(),
+            namespaces: worker.namespaces(),
             ..fleet::cluster(&stored.meta)
         };
         let access = worker.link.access().map(|(kind, it)| (kind, it.clone().map_err(|error| error.code())));
         let (state, cordon) = (self.roster.state(cluster), self.roster.cordon(cluster));
-        Some(Muster { spec, state, fencing, cordon, access: access.collect() })
+        let aliases = declared.aliases_on(cluster.name());
+        Some(Muster { spec, aliases, state, fencing, cordon, access: access.collect() })
     }
 
     /// A change to its queues or nodes alone does not concern the jobs that are placed there.
@@ -119,7 +127,7 @@ impl Muster {
                 nodes: survey.nodes(knows),
                 ..self.spec.clone()
             };
-            admission.describe_cluster(cluster, Some(spec));
+            admission.describe_cluster(cluster, Some(fleet::with_aliases(spec, self.aliases.clone())));
         }
         if connected && before.is_none_or(|before| !before.spec.connected) {
             survey.usage.start_afresh();

@@ -10,12 +10,24 @@ pub enum Credentials {
     File(String),
 }
 
+/// How a worker is reached.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Route {
+    pub credentials: Credentials,
+    /// The only ones that are watched, or none if all are.
+    pub namespaces: Vec<String>,
+    /// It is shown the manager's own tokens, and not the kubeconfig's.
+    pub own_tokens: bool,
+    /// The name of the tunnel that it opens, if it cannot be called.
+    pub tunnel: Option<String>,
+}
+
 pub enum WorkerOrder {
     /// It replaces any link that the worker has.
     Dial {
         cluster: Key,
         link: u64,
-        credentials: Credentials,
+        route: Route,
     },
     HangUp(Key),
     Relay(Key, Vec<Order>),

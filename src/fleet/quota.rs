@@ -47,11 +47,13 @@ impl<'a> Tally<'a> {
     fn take(roster: &'a Roster, declared: &Declared, queue: &Key, clusters: &'a [String]) -> Self {
         let feeding =
             declared.local_queues.iter().filter(|(_, each)| each.spec.cluster_queue == queue.name());
-        let feeding: Vec<_> = feeding.map(|(key, _)| local_queue_id(key)).collect();
+        let feeding: Vec<_> = feeding.map(|(key, _)| key).collect();
         let mut tally = Self { queues: Vec::new(), unknown: Vec::new() };
         for name in clusters {
             let worker = roster.workers.get(name.as_str());
-            tally.queues.extend(worker.into_iter().flat_map(|worker| worker.survey.fed_by(&feeding)));
+            let entered: Vec<_> =
+                feeding.iter().map(|it| local_queue_id(&declared.entrance(it, name))).collect();
+            tally.queues.extend(worker.into_iter().flat_map(|worker| worker.survey.fed_by(&entered)));
             let is_current = worker.is_some_and(|it| Survey::QUOTA.iter().all(|kind| it.link.lists(*kind)));
             tally.unknown.extend((!is_current).then_some(name));
         }

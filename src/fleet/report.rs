@@ -7,7 +7,7 @@ use roadstead_api::visibility::WorkerSnapshot;
 use super::worker::uses;
 use super::{Fleet, Home, status};
 use crate::admission::Workload;
-use crate::cluster::{Key, Meta, Now, Writer};
+use crate::cluster::{Key, Meta, Now, ObjectRef, Writer};
 use crate::model::words::Words;
 
 /// How one worker stands.
@@ -62,6 +62,14 @@ impl Fleet {
         let Some(worker) = self.roster.workers.get(&cluster).map(|it| it.last_view()) else { return false };
         let offer = worker.offer(&workload.meta.key);
         offer.is_some_and(|offer| self.copies(&cluster, worker, home).ran(&offer.meta, workload))
+    }
+
+    /// The name that a job or a Workload has on a worker.
+    pub fn name_on(&self, cluster: &Key, object: ObjectRef) -> Key {
+        match self.roster.workers.get(cluster) {
+            Some(worker) => worker.last_view().stored_as(object),
+            None => object.key,
+        }
     }
 
     pub fn snapshots(&self, home: Home, now: Now) -> BTreeMap<String, WorkerSnapshot> {

@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use roadstead_api::keys;
 use roadstead_api::kueue::{ActiveStatus, KubeConfigSource, LocationType, MultiKueueClusterSpec};
 use serde::Deserialize;
 
-use super::copies::Identity;
-use super::orders::{Credentials, WorkerOrder};
+use super::identity::Identity;
+use super::orders::{Credentials, Route, WorkerOrder};
 use super::worker::{Dial, View, Worker, replace_kind};
-use crate::cluster::{Agenda, Change, Health, Key, Kind, Now, Store};
+use crate::cluster::{Agenda, Change, Health, Key, Kind, Meta, Now, Store};
 use crate::jobs::KindRef;
 use crate::model::fleet::{self, Cordon};
 use crate::model::text;
@@ -82,31 +83,28 @@ impl Roster {
         }
     }
 
-    /// Makes a worker's link match its credentials.
+    /// Makes a worker's link match its route.
     pub fn connect(&mut self, cluster: &Key, now: Now) {
-        let source = self.clusters.get(cluster).map(|stored| stored.spec.cluster_source.kube_config.as_ref());
-        let credentials = source.map(|source| self.credentials(source));
-        if credentials.is_some()
-            && self.workers.get(cluster).is_some_and(|it| it.dial.credentials == credentials)
-        {
+        let route = self.clusters.get(cluster).map(|stored| self.route(&stored.meta, &stored.spec));
+        if route.is_some() && self.workers.get(cluster).is_some_and(|it| it.dial.route == route) {
             return;
         }
         let earlier = self.workers.remove(cluster);
         self.orders.extend(earlier.is_some().then(|| WorkerOrder::HangUp(cluster.clone())));
-        if let Some(credentials) = credentials {
-            let mut worker = self.dial(cluster, credentials, now);
+        if let Some(route) = route {
+            let mut worker = self.dial(cluster, route, now);
             worker.stuck = earlier.map(|earlier| earlier.stuck.bequest()).unwrap_or_default();
             self.workers.insert(cluster.clone(), worker);
         }
     }
 
-    fn dial(&mut self, cluster: &Key, credentials: Result<Credentials, Words>, now: Now) -> Worker {
+    fn dial(&mut self, cluster: &Key, route: Result<Route, Words>, now: Now) -> Worker {
         self.links_made += 1;
-        let (number, unusable) = (self.links_made, credentials.as_ref().err().cloned());
-        if let Ok(credentials) = credentials.clone() {
-            self.orders.push(WorkerOrder::Dial { cluster: cluster.clone(), link: number, credentials });
+        let (number, unusable) = (self.links_made, route.as_ref().err().cloned());
+        if let Ok(route) = route.clone() {
+            self.orders.push(WorkerOrder::Dial { cluster: cluster.clone(), link: number, route });
         }
-        let dial = Dial { number, credentials: Some(credentials), unusable };
+        let dial = Dial { number, route: Some(route), unusable };
         let mut worker = Worker::new(cluster.clone(), dial, self.identity.clone(), now);
         self.kinds.values().for_each(|kind| worker.follow(kind));
         worker
@@ -119,6 +117,15 @@ impl Roster {
             .drain(..)
             .chain(of_links.map(|(cluster, it)| WorkerOrder::Relay(cluster.clone(), it)))
             .collect()
+    }
+
+    fn route(&self, meta: &Meta, spec: &MultiKueueClusterSpec) -> Result<Route, Words> {
+        Ok(Route {
+            credentials: self.credentials(spec.cluster_source.kube_config.as_ref())?,
+            namespaces: fleet::namespaces(meta).map_err(|problem| Words::new("BadNamespaces", problem))?,
+            own_tokens: meta.says(keys::OWN_TOKENS),
+            tunnel: meta.annotation(keys::TUNNEL).map(String::from),
+        })
     }
 
     fn credentials(&self, source: Option<&KubeConfigSource>) -> Result<Credentials, Words> {

@@ -6,6 +6,7 @@ use roadstead_api::policy::{FleetPolicySpec, OnWorkerLost};
 use roadstead_api::validation::Validate;
 
 use super::roster::{Roster, State};
+use super::vetting::Vetting;
 use super::worker::{Survey, Worker};
 use crate::admission::{Declared, active_condition, condition};
 use crate::cluster::{Key, Lane, Meta, Now, Write};
@@ -68,16 +69,31 @@ fn visibility(worker: &Worker) -> Result<Words, Words> {
     }
 }
 
-pub fn policy(roster: &Roster, declared: &Declared, policy: &Key, now: Now) -> Option<Write> {
+pub fn policy(
+    roster: &Roster,
+    vetting: &Vetting,
+    declared: &Declared,
+    policy: &Key,
+    now: Now,
+) -> Option<Write> {
     let stored = declared.fleet_policies.get(policy)?;
     let state = match (stored.spec.validate(), declared.fleets.get(policy)) {
         (Err(errors), _) => Err(Words::new("InvalidSpec", format!("{}.", excerpt(&errors.to_string())))),
         (_, None) => Err(fleet::no_such_fleet(policy.name())),
-        (_, Some(fleet)) => Ok(policy_state(roster, &stored.spec, &fleet.spec, now)),
+        (_, Some(fleet)) => Ok(failing_plugins(vetting, policy, &stored.spec)
+            .unwrap_or_else(|| policy_state(roster, &stored.spec, &fleet.spec, now))),
     };
     let mut status = stored.status.clone();
     active_condition(&mut status.conditions, state, &stored.meta, now.time);
     (status != stored.status).then(|| Write::replace_status(Lane::Status, &stored.meta, status))
+}
+
+fn failing_plugins(vetting: &Vetting, fleet: &Key, policy: &FleetPolicySpec) -> Option<Words> {
+    let each =
+        policy.plugins.iter().filter_map(|it| Some((&it.name, vetting.trouble(fleet.name(), &it.name)?)));
+    let each: Vec<_> =
+        each.map(|(name, trouble)| format!("When last asked, plug-in {name:?} {trouble}.")).collect();
+    (!each.is_empty()).then(|| Words::new("PluginFailing", each.join(" ")))
 }
 
 fn policy_state(roster: &Roster, policy: &FleetPolicySpec, fleet: &MultiKueueConfigSpec, now: Now) -> Words {

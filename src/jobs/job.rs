@@ -234,12 +234,13 @@ impl Job {
     }
 
     /// The spec of its copy for a worker: as its owner wrote it, held, and for the worker's own controller.
-    pub fn spec_for_worker(&self, workload: &Workload) -> Value {
+    pub fn spec_for_worker(&self, workload: &Workload, edit_template: impl Fn(&mut Value)) -> Value {
         let (kind, mut document) = (&*self.kind, self.document());
         if self.dressed {
             templates::undress(kind, &mut document, &workload.spec.pod_sets);
         }
         templates::drop_generated_labels(kind, &mut document);
+        templates::each_template(kind, &mut document, |_, template| edit_template(template));
         kind.prepare_copy(&mut document);
         let left_out = kind.description().spec.not_copied.iter().map(fields::pointer);
         for path in left_out.chain(kind.description().managed_by.clone()) {
@@ -247,6 +248,13 @@ impl Job {
         }
         kind.set_suspended(&mut document, true);
         json::remove(&mut document, "/spec").unwrap_or_default()
+    }
+
+    /// The pod sets whose templates are not in the job itself.
+    pub fn implied_pod_sets(&self) -> Vec<String> {
+        let document = self.document();
+        let places = self.kind.pod_sets(&document).unwrap_or_default().into_iter();
+        places.filter(|at| document.pointer(&at.template_path).is_none()).map(|at| at.name).collect()
     }
 
     pub fn note(&self, reason: &str, message: &str) -> Note {

@@ -16,6 +16,8 @@ use crate::model::resources::pod_request;
 
 /// As many as a Workload can have.
 pub const LIMIT: usize = 18;
+/// The Workloads that Kueue made have it, and must be seen to match their jobs.
+const KEPT_BY_KUEUE: &str = "batch.kubernetes.io/job-name";
 
 pub fn read(kind: &dyn JobKind, job: &Value, places: &[PodSetAt]) -> Result<Vec<PodSet>, FieldError> {
     if !(1..=LIMIT).contains(&places.len()) {
@@ -44,7 +46,7 @@ fn pod_set(kind: &dyn JobKind, job: &Value, at: &PodSetAt) -> Result<PodSet, Fie
     let missing = || problem(&at.template_path, "must be a pod template, with spec.containers");
     let mut template =
         written.filter(|it| it["spec"]["containers"][0].is_object()).ok_or_else(missing)?.clone();
-    for label in kind.generated_labels(job).iter().chain(&OUR_LABELS) {
+    for label in kind.generated_labels(job).iter().filter(|it| **it != KEPT_BY_KUEUE).chain(&OUR_LABELS) {
         remove_entry(&mut template, LABELS, label);
     }
     for annotation in [keys::WORKLOAD, keys::EXPLANATION] {

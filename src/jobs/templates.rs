@@ -31,7 +31,7 @@ pub fn are_dressed(job: &Value, places: &[PodSetAt]) -> bool {
 }
 
 /// Calls `edit` with each pod set's name and template.
-fn each_template(kind: &dyn JobKind, job: &mut Value, mut edit: impl FnMut(&str, &mut Value)) {
+pub fn each_template(kind: &dyn JobKind, job: &mut Value, mut edit: impl FnMut(&str, &mut Value)) {
     for at in places(kind, job) {
         if let Some(template) = job.pointer_mut(&at.template_path) {
             edit(&at.name, template);

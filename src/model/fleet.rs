@@ -1,5 +1,7 @@
 //! Fleets and their workers, as the engine and dispatch want them.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use jiff::SignedDuration;
 use roadstead_api::config::MultiKueue;
 use roadstead_api::keys;
@@ -10,17 +12,21 @@ use roadstead_api::policy::{
 };
 use roadstead_api::quantity::ResourceList;
 use roadstead_api::time::Duration;
+use roadstead_api::validation::is_dns_label;
 use roadstead_engine::{
-    Assignment, Berth, Berths, ClusterSpec, FleetMember, FleetSpec, Labels, Name, Preference, Weights,
-    WorkerNode,
+    Assignment, Berth, Berths, ClusterSpec, FleetMember, FleetSpec, Insight, Labels, LocalQueueId, Name,
+    Preference, Weights, WorkerNode,
 };
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::queues::{binding_taints, labels, selector, taint};
+use super::queues::{binding_taints, labels, names, selector, taint};
 use super::resources::{amount, quantity};
 use super::words::{Words, list};
 use crate::cluster::{Meta, Object, Stored};
+
+/// Each costs a watch for every kind of job.
+pub const MOST_NAMESPACES: usize = 100;
 
 /// The settings of one fleet that bear on dispatch, with their defaults.
 #[derive(Clone, Copy)]
@@ -83,11 +89,15 @@ pub fn doubt(
     fleet: &MultiKueueConfigSpec,
     labels: impl Fn(&str) -> Option<Labels>,
 ) -> Option<Words> {
-    let strangers = policy.clusters.iter().filter(|each| !fleet.clusters.contains(&each.name));
-    let strangers: Vec<_> = strangers.map(|each| format!("{:?}", each.name)).collect();
+    let spread_over = policy.replicas.iter().flat_map(|rule| &rule.clusters).map(|each| &each.name);
+    let named: BTreeSet<_> = policy.clusters.iter().map(|each| &each.name).chain(spread_over).collect();
+    let strangers = named.into_iter().filter(|name| !fleet.clusters.contains(name));
+    let strangers: Vec<_> = strangers.map(|name| format!("{name:?}")).collect();
     if !strangers.is_empty() {
-        let message =
-            format!("These are in spec.clusters, but not in the fleet: {}.", list(strangers.iter(), ", "));
+        let message = format!(
+            "These are in spec.clusters or spec.replicas, but not in the fleet: {}.",
+            list(strangers.iter(), ", ")
+        );
         return Some(Words::new("UnknownClusters", message));
     }
     let tests = selector(policy.cluster_selector.as_ref()?);
@@ -147,7 +157,28 @@ pub fn cordon(worker: &Meta) -> Option<Cordon> {
 pub fn cluster(worker: &Meta) -> ClusterSpec {
     let mut labels = labels(&worker.labels);
     labels.insert(keys::CLUSTER_NAME.into(), worker.key.0.clone());
-    ClusterSpec { labels, cordoned: cordon(worker).is_some(), ..ClusterSpec::default() }
+    let namespaces = namespaces(worker).ok().filter(|it| !it.is_empty()).map(|it| names(&it));
+    ClusterSpec { labels, namespaces, cordoned: cordon(worker).is_some(), ..ClusterSpec::default() }
+}
+
+pub fn with_aliases(mut worker: ClusterSpec, aliases: BTreeMap<LocalQueueId, LocalQueueId>) -> ClusterSpec {
+    if let Insight::Seen(seen) = &mut worker.insight {
+        seen.aliases = aliases;
+    }
+    worker
+}
+
+/// The only namespaces to be used on a worker, or none if all are.
+pub fn namespaces(worker: &Meta) -> Result<Vec<String>, String> {
+    let Some(text) = worker.annotation(keys::NAMESPACES) else { return Ok(Vec::new()) };
+    let names: BTreeSet<_> = text.split([',', ' ', '\r', '\n']).filter(|it| !it.is_empty()).collect();
+    match (1..=MOST_NAMESPACES).contains(&names.len()) && names.iter().all(|name| is_dns_label(name)) {
+        true => Ok(names.into_iter().map(String::from).collect()),
+        false => Err(format!(
+            "Its annotation {} must list 1 to {MOST_NAMESPACES} namespaces, with commas between them.",
+            keys::NAMESPACES
+        )),
+    }
 }
 
 pub fn node(object: &Object) -> Result<WorkerNode, String> {

@@ -115,6 +115,11 @@ pub fn passes(object: &Meta, tests: &[Requirement]) -> bool {
     }
 }
 
+/// No selector at all selects everything.
+pub fn selects(written: Option<&LabelSelector>, labels: &Labels) -> bool {
+    written.is_none_or(|written| selector(written).iter().all(|test| test.matches(labels)))
+}
+
 pub fn local_queue_id(key: &Key) -> LocalQueueId {
     LocalQueueId { namespace: key.namespace().unwrap_or_default().into(), name: key.name().into() }
 }

@@ -41,3 +41,10 @@ pub fn decode(bytes: &[u8]) -> Result<String, &'static str> {
     // Files that were joined bring their byte order marks along.
     Ok(if text.contains('\u{feff}') { text.replace("\n\u{feff}", "\n") } else { text })
 }
+
+/// So many hex digits, up to 64, that stand for these texts.
+pub fn fingerprint(parts: &[&str], length: usize) -> String {
+    let hash = ring::digest::digest(&ring::digest::SHA256, parts.join("\n").as_bytes());
+    let hex: String = hash.as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
+    hex.chars().take(length).collect()
+}

@@ -18,7 +18,7 @@ pub fn read(job: &Meta) -> Result<Option<Wishes>, FieldError> {
         selector: listed(job, keys::CLUSTER_SELECTOR, requirement, SELECTOR)?,
         preference: listed(job, keys::CLUSTER_PREFERENCE, requirement, SELECTOR)?,
         tolerations: listed(job, keys::CLUSTER_TOLERATIONS, toleration, TOLERATIONS)?,
-        avoided: Vec::new(),
+        ..Wishes::default()
     };
     Ok((wishes != Wishes::default()).then_some(wishes))
 }

@@ -13,7 +13,7 @@ use ureq::Agent;
 use ureq::tls::{RootCerts, TlsConfig};
 
 use super::tools::{KUBERNETES_PROGRAMS, KUBERNETES_VERSION};
-use crate::server::certificate::provider;
+use crate::cluster::provider;
 
 const ETCD_VERSION: &str = "3.6.5";
 /// Several times the largest of the files.

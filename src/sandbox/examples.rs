@@ -3,13 +3,14 @@
 use std::io;
 use std::path::Path;
 
-const FILES: [(&str, &str); 7] = [
+const FILES: [(&str, &str); 8] = [
     ("worker-queues.yaml", include_str!("../../examples/worker-queues.yaml")),
     ("manager-queues.yaml", include_str!("../../examples/manager-queues.yaml")),
     ("fleet-policy.yaml", include_str!("../../examples/fleet-policy.yaml")),
     ("jobs.yaml", include_str!("../../examples/jobs.yaml")),
     ("ray-and-pods.yaml", include_str!("../../examples/ray-and-pods.yaml")),
     ("preemption.yaml", include_str!("../../examples/preemption.yaml")),
+    ("plugin.wat", include_str!("../../examples/plugin.wat")),
     ("single-cluster.yaml", include_str!("../../examples/single-cluster.yaml")),
 ];
 

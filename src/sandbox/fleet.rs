@@ -10,7 +10,9 @@ use serde_json::json;
 use super::plane::{DISPATCHER, Plane, kubeconfig};
 use super::{Error, wait_until};
 use crate::cluster::{Client, Key, Kind};
+use crate::fleet::rights;
 use crate::jobs::kinds;
+use crate::model::rbac;
 
 /// The name of the AdmissionCheck, and of its MultiKueueConfig.
 const FLEET: &str = "fleet";
@@ -52,29 +54,14 @@ pub async fn join(planes: &[Plane]) -> Result<(), Error> {
 
 /// The manager gets no more on a worker than it needs.
 async fn grant_dispatch(worker: &Client) -> Result<(), Error> {
-    let rule = |kind: Kind, verbs: &str| {
-        let verbs: Vec<_> = verbs.split(' ').collect();
-        json!({"apiGroups": [kind.group()], "resources": [kind.plural], "verbs": verbs})
-    };
-    let copied = kinds::built_in().iter().map(|job| job.kind()).chain([Kind::WORKLOAD]);
-    let read = [Kind::LOCAL_QUEUE, Kind::CLUSTER_QUEUE, Kind::FLAVOR, Kind::NODE];
-    let rules: Vec<_> = (copied.map(|kind| rule(kind, "create delete list watch")))
-        .chain(read.map(|kind| rule(kind, "list watch")))
-        .chain([rule(Kind::MANAGER_LEASE, "create delete list watch patch")])
-        .chain([rule(Kind { plural: "pods/log", ..Kind::POD }, "get")])
-        .collect();
-    let metadata = json!({"name": DISPATCHER});
-    worker.apply(Kind::CLUSTER_ROLE, json!({"metadata": metadata, "rules": rules})).await?;
-    let binding = json!({
-        "metadata": metadata,
-        "roleRef": {
-            "apiGroup": Kind::CLUSTER_ROLE.group(),
-            "kind": Kind::CLUSTER_ROLE.name,
-            "name": DISPATCHER,
-        },
-        "subjects": [{"kind": "User", "name": DISPATCHER}],
-    });
-    Ok(worker.apply(Kind::CLUSTER_ROLE_BINDING, binding).await?)
+    let mut rules = rights::to_dispatch(kinds::built_in().iter().map(|job| job.kind()), true);
+    rules.extend(
+        rights::to_see_room().into_iter().chain([rbac::over(Kind::MANAGER_LEASE, rights::OVER_LEASES)]),
+    );
+    for (kind, manifest) in rbac::granted(&json!({"name": DISPATCHER}), &rules, &rbac::user(DISPATCHER)) {
+        worker.apply(kind, manifest).await?;
+    }
+    Ok(())
 }
 
 async fn register(manager: &Client, worker: &Plane) -> Result<(), Error> {

@@ -17,7 +17,8 @@ use crate::cluster::{Client, Key, Kind};
 use crate::server::certificate::Certificate;
 
 const CONTROLLERS: &str = "job,cronjob,ttl-after-finished,deployment,replicaset,statefulset,\
-                           garbagecollector,namespace,serviceaccount,resourcequota,clusterrole-aggregation";
+                           garbagecollector,namespace,serviceaccount,serviceaccount-token,\
+                           resourcequota,clusterrole-aggregation";
 /// The user that a manager is on its workers.
 pub(super) const DISPATCHER: &str = "roadstead:manager";
 
@@ -28,6 +29,8 @@ pub struct Plane {
     pub client: Client,
     /// Where its Roadstead controller answers probes and serves metrics.
     pub health_port: u16,
+    /// Where that controller listens for tunnels.
+    pub tunnel_port: u16,
     /// Where its nodes serve logs.
     pub(super) kubelet_port: u16,
     folder: PathBuf,
@@ -89,6 +92,7 @@ impl Plane {
             kubeconfig: folder.join("kubeconfig"),
             client: Client::new(&config, Duration::from_secs(60)).map_err(failed)?,
             health_port: ports.take()?,
+            tunnel_port: ports.take()?,
             kubelet_port: ports.take()?,
             etcd_ports: [ports.take()?, ports.take()?],
             authority: BASE64_STANDARD.encode(&certificate.authority),
@@ -109,6 +113,8 @@ impl Plane {
             self.admin_token, self.dispatcher_token
         );
         let health = json!({"health": {"healthProbeBindAddress": format!("127.0.0.1:{}", self.health_port)}});
+        let trust =
+            json!({"apiVersion": "apiserver.config.k8s.io/v1", "kind": "AuthenticationConfiguration"});
         std::fs::create_dir(&self.folder)?;
         for (file, text) in [
             ("kubeconfig", kubeconfig([self], Self::admin_token)),
@@ -120,6 +126,7 @@ impl Plane {
             ("signer.key", signer.serialize_pem()),
             ("signer.pub", signer.public_key_pem()),
             ("users.csv", users),
+            ("authentication.yaml", trust.to_string()),
             ("roadstead.json", health.to_string()),
         ] {
             std::fs::write(self.folder.join(file), text)?;
@@ -161,7 +168,10 @@ impl Plane {
             run(
                 "roadstead",
                 &std::env::current_exe()?,
-                "run --local --kubeconfig=kubeconfig --config=roadstead.json",
+                &format!(
+                    "run --local --kubeconfig=kubeconfig --config=roadstead.json --tunnel-address=127.0.0.1:{}",
+                    self.tunnel_port
+                ),
             )?;
             wait_until(&format!("Roadstead is ready on {}", self.name), async || {
                 self.controller_is_ready().await
@@ -173,7 +183,7 @@ impl Plane {
         run(
             "kube-controller-manager",
             &tools.controller_manager,
-            &format!("{common} --controllers={CONTROLLERS}"),
+            &format!("{common} --controllers={CONTROLLERS} --service-account-private-key-file=signer.key"),
         )?;
         run("kube-scheduler", &tools.scheduler, common)?;
         nodes::create(&self.client, &self.name, pools, self.kubelet_port).await?;
@@ -211,7 +221,8 @@ fn api_server_arguments(etcd: &str, port: u16) -> String {
          --requestheader-client-ca-file=proxy-ca.crt --requestheader-allowed-names=roadstead
          --requestheader-username-headers=X-Remote-User --requestheader-group-headers=X-Remote-Group
          --requestheader-extra-headers-prefix=X-Remote-Extra-
-         --service-account-issuer=https://localhost --service-account-key-file=signer.pub
+         --authentication-config=authentication.yaml --service-account-issuer=https://127.0.0.1:{port}
+         --service-account-key-file=signer.pub
          --service-account-signing-key-file=signer.key --service-cluster-ip-range=127.0.1.0/24
          --endpoint-reconciler-type=none --feature-gates=WatchList=false
          --disable-admission-plugins=TaintNodesByCondition"

@@ -7,7 +7,7 @@ use super::{Error, failed};
 
 /// Below the range from which outgoing connections take theirs.
 const RANGE: Range<u16> = 10_000..20_000;
-const BLOCK: u16 = 50;
+const BLOCK: u16 = 64;
 
 /// A block of ports that no other sandbox will choose from while this is held.
 pub struct Ports {

@@ -5,24 +5,20 @@ use std::sync::Arc;
 
 use axum_server::tls_rustls::RustlsConfig;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, KeyUsagePurpose};
-use rustls::ServerConfig;
-use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::{self, PemObject};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::danger::ClientCertVerifier;
 use rustls::server::{NoClientAuth, NoServerSessionStorage};
+use rustls::{RootCertStore, ServerConfig};
+
+use crate::cluster::provider;
 
 /// A server's certificate and key, and the authority that vouches for it, all as PEM.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub struct Certificate {
     pub authority: String,
     pub chain: String,
     pub key: String,
-}
-
-#[expect(deprecated, reason = "ring is what kube uses, and a second provider would double the build")]
-pub fn provider() -> Arc<CryptoProvider> {
-    rustls::crypto::ring::default_provider().into()
 }
 
 impl Certificate {
@@ -49,11 +45,22 @@ impl Certificate {
         CertificateDer::from_pem_slice(self.authority.as_bytes()).map(|der| der.to_vec())
     }
 
-    /// For a server that takes only the clients of which `verifier` approves.
-    pub fn tls(&self, verifier: Arc<dyn ClientCertVerifier>) -> Result<RustlsConfig, String> {
+    pub fn roots(&self) -> Result<RootCertStore, String> {
+        let (mut roots, authority) =
+            (RootCertStore::empty(), self.authority_der().map_err(|error| error.to_string())?);
+        roots.add(authority.into()).map_err(|error| error.to_string())?;
+        Ok(roots)
+    }
+
+    pub fn identity(&self) -> Result<(Vec<CertificateDer<'static>>, PrivateKeyDer<'static>), String> {
         let chain = CertificateDer::pem_slice_iter(self.chain.as_bytes()).collect::<Result<_, _>>();
         let key = PrivateKeyDer::from_pem_slice(self.key.as_bytes());
-        let (chain, key) = chain.and_then(|chain| Ok((chain, key?))).map_err(|error| error.to_string())?;
+        chain.and_then(|chain| Ok((chain, key?))).map_err(|error| error.to_string())
+    }
+
+    /// For a server that takes only the clients of which `verifier` approves.
+    pub fn tls(&self, verifier: Arc<dyn ClientCertVerifier>) -> Result<RustlsConfig, String> {
+        let (chain, key) = self.identity()?;
         let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
         let builder = builder.map_err(|error| error.to_string())?.with_client_cert_verifier(verifier);
         let mut config = builder.with_single_cert(chain, key).map_err(|error| error.to_string())?;

@@ -1,4 +1,4 @@
-//! What the controller serves: probes, metrics, webhooks and the visibility API.
+//! What the controller serves: probes, metrics, webhooks, the visibility API and tunnels.
 
 mod access;
 pub mod certificate;
@@ -6,6 +6,7 @@ mod desk;
 pub mod metrics;
 pub mod probes;
 mod rations;
+pub mod tunnel;
 pub mod visibility;
 pub mod webhook;
 
@@ -18,7 +19,7 @@ use axum_server::tls_rustls::{RustlsAcceptor, RustlsConfig};
 pub use self::desk::{Desk, Question};
 
 #[derive(Debug, thiserror::Error)]
-#[error("cannot listen on {address} ({source}): set {setting} in the Configuration to a free address")]
+#[error("cannot listen on {address} ({source}): set {setting} to a free address")]
 pub struct ListenError {
     address: SocketAddr,
     setting: &'static str,

@@ -55,7 +55,8 @@ impl<'a> Scene<'a> {
     }
 
     pub fn job_state(&self, workload: &Workload) -> JobReport {
-        self.jobs.state(workload, self.admission, self.writer, self.now.time)
+        let job = self.jobs.state(workload, self.admission, self.writer, self.now.time);
+        self.fleet.with_answers(workload, job, self.home())
     }
 
     pub fn reports(&self, workload: &Workload, job: JobReport) -> Reports {

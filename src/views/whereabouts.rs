@@ -5,7 +5,7 @@ use roadstead_api::visibility::JobState;
 
 use super::{Scene, Unfound, Wanted};
 use crate::admission::standing;
-use crate::cluster::{Key, Kind, Meta, Source};
+use crate::cluster::{Key, Kind, Meta, ObjectRef, Source};
 
 const JOB_NAME: &str = "job-name";
 
@@ -55,9 +55,13 @@ impl Scene<'_> {
         let unfinished = standing::state_of(workload) < JobState::Failed;
         let is_there = cluster.is_none() || self.fleet.is_on_its_worker(workload, self.home());
         let job = self.jobs.owners(workload).find(|job| job.generated_labels().contains(&JOB_NAME));
-        let label = job.map(|job| format!("{JOB_NAME}={}", job.meta.key.name()));
+        let there = |object: ObjectRef| match &cluster {
+            Some(cluster) => self.fleet.name_on(cluster, object),
+            None => object.key,
+        };
+        let label = job.map(|job| format!("{JOB_NAME}={}", there(job.object()).name()));
         let trail = is_there.then(|| Trail {
-            workload: workload.meta.key.clone(),
+            workload: there(workload.meta.key.of(Kind::WORKLOAD)),
             label,
             on_worker: cluster.is_some(),
         });

@@ -2,8 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-const FROM_THE_TOP: [&str; 14] = [
+const FROM_THE_TOP: [&str; 15] = [
     "cli",
+    "joining",
     "dashboard",
     "inquiry",
     "simulator",

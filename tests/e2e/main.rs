@@ -11,6 +11,7 @@ mod configured;
 mod conformance;
 mod crds;
 mod faults;
+mod federation;
 mod fleet;
 mod jobs;
 mod kinds;

@@ -1,14 +1,19 @@
+use std::collections::BTreeMap;
+
 use jiff::SignedDuration;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::{Followers, Override, Plugin, ReplicaRule};
 use crate::kueue::ActiveStatus;
 use crate::meta::LabelSelector;
 use crate::pod::{Taint, TaintEffect};
 use crate::schema;
 use crate::time::Duration;
-use crate::validation::{FieldErrors, Validate, check_key, check_label_value};
+use crate::validation::{
+    FieldErrors, Validate, check_key, check_label_value, is_dns_subdomain, is_label_value,
+};
 
 /// The shortest time for which a fenced job is left running without a renewal.
 pub const SHORTEST_LEASE: SignedDuration = SignedDuration::from_secs(10);
@@ -63,6 +68,21 @@ pub struct FleetPolicySpec {
     /// How long a job that has ended stays on its worker, so that its logs can be read.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub keep_copies: Option<KeepCopies>,
+    /// Which of the objects that a job's pods refer to are copied to its worker.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub followers: Option<Followers>,
+    /// Changes to the jobs that go to some workers. All that match are made, in order.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64))]
+    pub overrides: Vec<Override>,
+    /// How Deployments are spread. The first that matches counts.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64))]
+    pub replicas: Vec<ReplicaRule>,
+    /// Programs that filter and score workers too.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 8), transform = schema::keyed_by_name)]
+    pub plugins: Vec<Plugin>,
 }
 
 /// How long a job that has ended stays on its worker.
@@ -92,6 +112,13 @@ pub struct ClusterSettings {
     /// Do not match pods against its present nodes, as for a cluster that scales up from none.
     #[serde(default)]
     pub ignore_nodes: bool,
+    /// For each LocalQueue here, the one that its jobs enter there. `*` is any other. By default it is the
+    /// one of the same name.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub local_queues: BTreeMap<String, String>,
+    /// Add a suffix to the names of copies there, so that no other job of the same name is in their way.
+    #[serde(default)]
+    pub rename_copies: bool,
 }
 
 /// The weight of each score. The worker with the highest sum is chosen.
@@ -173,6 +200,15 @@ impl Validate for FleetPolicySpec {
         for (index, cluster) in self.clusters.iter().enumerate() {
             cluster.check(errors, &format!("spec.clusters[{index}]"));
         }
+        for (index, each) in self.overrides.iter().enumerate() {
+            each.check(errors, &format!("spec.overrides[{index}]"));
+        }
+        for (index, each) in self.replicas.iter().enumerate() {
+            each.check(errors, &format!("spec.replicas[{index}]"));
+        }
+        for (index, each) in self.plugins.iter().enumerate() {
+            each.check(errors, &format!("spec.plugins[{index}]"));
+        }
         let too_short = self.worker_lost_timeout.is_some_and(|timeout| timeout.0 < SHORTEST_LEASE);
         if too_short && self.on_worker_lost == OnWorkerLost::Fence {
             errors.add("spec.workerLostTimeout", format!("must be {SHORTEST_LEASE:#} or more with Fence"));
@@ -181,7 +217,17 @@ impl Validate for FleetPolicySpec {
 }
 
 impl ClusterSettings {
+    /// The LocalQueue that the jobs of one here enter there, if it is set.
+    pub fn queue_for(&self, local_queue: &str) -> Option<&str> {
+        self.local_queues.get(local_queue).or(self.local_queues.get("*")).map(String::as_str)
+    }
+
     fn check(&self, errors: &mut FieldErrors, field: &str) {
+        for (from, _) in
+            self.local_queues.iter().filter(|(_, to)| !is_dns_subdomain(to) || !is_label_value(to))
+        {
+            errors.add(format!("{field}.localQueues[{from}]"), "must be the name of a LocalQueue");
+        }
         for (index, taint) in self.taints.iter().enumerate() {
             let field = format!("{field}.taints[{index}]");
             check_key(errors, &format!("{field}.key"), &taint.key);

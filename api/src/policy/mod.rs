@@ -4,12 +4,18 @@
 
 mod fleet;
 mod lease;
+mod plugin;
 mod queue;
+mod replicas;
+mod travel;
 mod usage;
 
 pub use fleet::*;
 pub use lease::*;
+pub use plugin::*;
 pub use queue::*;
+pub use replicas::*;
+pub use travel::*;
 pub use usage::*;
 
 /// The API group of these kinds.

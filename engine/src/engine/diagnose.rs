@@ -168,7 +168,7 @@ impl Examination<'_> {
         let Some(faults) = verdicts().collect::<Option<Vec<_>>>() else { return };
         let may_mend = |fault: &&Unavailable| {
             use Unavailable::{CannotFence, QueueInactive, Refused};
-            fault.is_passing() || matches!(fault, CannotFence | QueueInactive | Refused(_))
+            fault.is_passing() || matches!(fault, CannotFence | QueueInactive(_) | Refused(_))
         };
         self.found.hopeless |= !faults.is_empty() && !faults.iter().any(may_mend);
         let is_scarce = |slot: &Slot| {

@@ -7,11 +7,11 @@ use foldhash::HashMap;
 use super::nodes;
 use super::prospect::{Prospect, WorkerQueue};
 use super::rations::Rations;
-use crate::fleet::{Berth, Berths, ClusterSpec, FleetMember, FleetSpec, Insight};
+use crate::fleet::{Berth, Berths, ClusterSpec, FleetMember, FleetSpec, Insight, Spread, of_worker};
 use crate::labels::{Requirement, Taint};
 use crate::why::Unavailable;
 use crate::workload::Shape;
-use crate::{Amount, bounded};
+use crate::{Amount, Name, bounded};
 
 const MOST_VERDICTS: usize = 10_000;
 
@@ -25,6 +25,8 @@ pub struct Cluster {
     pub aside: Berths,
     /// How many pods we have placed there.
     pub pods: u64,
+    /// How many workloads of each family.
+    families: HashMap<Name, u32>,
     pub rations: Rations,
     /// What `check_nodes` found since the worker last changed. Each job that ends has every shape judged
     /// again.
@@ -32,7 +34,7 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    /// The tests that no job's leaving can change, other than that of its nodes.
+    /// The tests that preempting cannot change, other than that of its nodes.
     pub fn screen(&self, fleet: &FleetSpec, member: &FleetMember, shape: &Shape) -> Result<(), Unavailable> {
         let (spec, wishes) = (&self.spec, shape.wishes());
         let failed =
@@ -46,10 +48,32 @@ impl Cluster {
             .or_else(|| (!spec.connected).then_some(Unavailable::Disconnected))
             .or_else(|| (fleet.fenced && !spec.fences).then_some(Unavailable::CannotFence))
             .or_else(|| wishes.avoided.contains(&member.name).then_some(Unavailable::Avoided))
-            .or_else(|| {
-                shape.kind.clone().filter(|it| spec.unserved.contains(it)).map(Unavailable::Unserved)
-            });
+            .or_else(|| shape.kind.clone().filter(|it| spec.unserved.contains(it)).map(Unavailable::Unserved))
+            .or_else(|| self.lacks_namespace(shape).then_some(Unavailable::NoNamespace))
+            .or_else(|| wishes.awaits_verdicts.then_some(Unavailable::AwaitsVerdicts))
+            .or_else(|| of_worker(&wishes.bars, &member.name).cloned().map(Unavailable::Barred))
+            .or_else(|| self.has_its_portion(wishes.spread.as_ref()?, member));
         fault.map_or(Ok(()), Err)
+    }
+
+    fn lacks_namespace(&self, shape: &Shape) -> bool {
+        self.spec.namespaces.as_ref().is_some_and(|open| !open.contains(&shape.local_queue.namespace))
+    }
+
+    fn has_its_portion(&self, spread: &Spread, member: &FleetMember) -> Option<Unavailable> {
+        let most = spread.portion(&member.name).max?;
+        (self.members_of(&spread.family) >= most).then_some(Unavailable::HasItsPortion(most))
+    }
+
+    pub fn members_of(&self, family: &str) -> u32 {
+        self.families.get(family).copied().unwrap_or(0)
+    }
+
+    pub fn count_member(&mut self, family: &Name, step: i32) {
+        match self.members_of(family).saturating_add_signed(step) {
+            0 => self.families.remove(family),
+            count => self.families.insert(family.clone(), count),
+        };
     }
 
     pub fn check_nodes(&self, shape: &Shape) -> Result<(), Unavailable> {
@@ -83,8 +107,10 @@ impl Cluster {
     /// The ClusterQueue that would take it there, if that can be seen.
     pub fn queue(&self, shape: &Shape) -> Result<Option<WorkerQueue<'_>>, Unavailable> {
         let Insight::Seen(seen) = &self.spec.insight else { return Ok(None) };
-        let route = seen.routes.get(&shape.local_queue).ok_or(Unavailable::NoQueue)?;
-        route.as_ref().and_then(|name| self.queue_named(name)).map(Some).ok_or(Unavailable::QueueInactive)
+        let entrance = seen.entrance(&shape.local_queue);
+        let route = seen.routes.get(entrance).ok_or_else(|| Unavailable::NoQueue(entrance.name.clone()))?;
+        let queue = route.as_ref().and_then(|name| self.queue_named(name));
+        queue.map(Some).ok_or_else(|| Unavailable::QueueInactive(entrance.name.clone()))
     }
 
     fn queue_named(&self, name: &str) -> Option<WorkerQueue<'_>> {

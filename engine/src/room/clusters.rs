@@ -160,18 +160,19 @@ impl Candidate<'_> {
             .or_else(|why| if why.is_crowding() { Ok(None) } else { Err(why) })?;
         let prospect = self.cluster.prospect(shape)?;
         let refusal = self.cluster.rations.allows(shape, prospect.trial)?;
-        Ok((self.standing(shape, &prospect, refusal), self.place(prospect)))
+        Ok((self.standing(shape, &prospect, refusal), self.place(shape, prospect)))
     }
 
     /// Its nodes and its rations were looked at when the site was chosen.
     fn at_site(&self, shape: &Shape, site: &Site) -> Option<Place> {
         self.cluster.screen(self.fleet, self.member, shape).ok()?;
         let prospect = self.cluster.prospect(shape).ok()?;
-        (site.trial || !prospect.trial).then(|| self.place(prospect))
+        (site.trial || !prospect.trial).then(|| self.place(shape, prospect))
     }
 
-    fn place(&self, Prospect { berths, trial, .. }: Prospect) -> Place {
-        Place { cluster: Some(self.member.name.clone()), berths, trial }
+    fn place(&self, shape: &Shape, Prospect { berths, trial, .. }: Prospect) -> Place {
+        let family = shape.wishes().spread.as_ref().map(|spread| spread.family.clone());
+        Place { cluster: Some(self.member.name.clone()), berths, trial, family }
     }
 
     /// As one that is sure to have room once others have left, and as one that only may.
@@ -265,6 +266,7 @@ impl Room for Clusters {
         if let Some(cluster) = place.cluster.as_ref().map(|name| self.named(name)) {
             cluster.pods += pod_count(pod_sets);
             cluster.count(&place.berths, 1);
+            place.family.iter().for_each(|family| cluster.count_member(family, 1));
         }
     }
 
@@ -272,6 +274,7 @@ impl Room for Clusters {
         if let Some(cluster) = place.cluster.as_ref().map(|name| self.named(name)) {
             cluster.pods -= pod_count(pod_sets);
             cluster.count(&place.berths, -1);
+            place.family.iter().for_each(|family| cluster.count_member(family, -1));
         }
     }
 }

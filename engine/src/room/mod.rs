@@ -25,6 +25,8 @@ pub struct Place {
     pub berths: Berths,
     /// The worker only may have room, which an offer has to find out.
     pub trial: bool,
+    /// That of its [`Spread`](crate::Spread), if it has one.
+    pub family: Option<Name>,
 }
 
 /// One worker, on which a preemptor tries to make room.

@@ -7,7 +7,7 @@ use ordered_float::OrderedFloat;
 use super::cluster::Cluster;
 use super::prospect::Prospect;
 use crate::Instant;
-use crate::fleet::{FleetMember, FleetSpec, Weights};
+use crate::fleet::{FleetMember, FleetSpec, Weights, of_worker};
 use crate::labels::Requirement;
 use crate::why::Refusal;
 use crate::workload::Shape;
@@ -21,6 +21,8 @@ const JOBS_OWN: u32 = 100;
 pub struct Standing {
     /// Whether it has lately failed in a way that room would not cure.
     suspect: bool,
+    /// How well it is served with the workload's family already.
+    lateness: i64,
     score: Reverse<OrderedFloat<f64>>,
     trial: bool,
     refused_at: Option<Instant>,
@@ -44,6 +46,9 @@ impl Candidate<'_> {
     ) -> Standing {
         Standing {
             suspect: self.cluster.spec.silent || refusal.is_some_and(|(refusal, _)| !refusal.full),
+            lateness: shape.wishes().spread.as_ref().map_or(0, |spread| {
+                spread.portion(&self.member.name).lateness(self.cluster.members_of(&spread.family))
+            }),
             score: Reverse(self.score(shape, prospect.headroom).into()),
             trial: prospect.trial,
             refused_at: refusal.map(|(_, at)| *at),
@@ -61,7 +66,8 @@ impl Candidate<'_> {
             (preferred_order, 1.0 - self.position as f64 / last as f64),
             (affinity, self.affinity(shape)),
         ];
-        scores.iter().map(|(weight, score)| f64::from(*weight) * score).sum()
+        let bias = of_worker(&shape.wishes().biases, &self.member.name).map_or(0.0, |it| *it as f64 / 1000.0);
+        scores.iter().map(|(weight, score)| f64::from(*weight) * score).sum::<f64>() + bias
     }
 
     /// The part of all preferences that it meets. To have no taint that the job would rather avoid is one.

@@ -23,6 +23,7 @@ pub fn hidden() -> ClusterSpec {
 pub fn seen(cpu: Amount) -> ClusterSpec {
     let seen = WorkerQueues {
         routes: ["q", "a", "b", "z"].map(|name| (local_queue(name), Some("shared".into()))).into(),
+        aliases: [].into(),
         queues: [("shared".into(), queue(cpu))].into(),
         flavors: [("any".into(), FlavorSpec::default())].into(),
     };

@@ -16,6 +16,8 @@ mod properties;
 mod queues;
 mod reference;
 mod reports;
+mod spread;
 mod turns;
+mod verdicts;
 mod workers;
 mod world;

@@ -84,8 +84,9 @@ fn every_filter_gives_its_reason() {
         (ClusterSpec { connected: false, ..in_eu(seen(4)) }, Unavailable::Disconnected),
         (ClusterSpec { fences: false, ..in_eu(seen(4)) }, Unavailable::CannotFence),
         (ClusterSpec { unserved: vec!["Job".into()], ..in_eu(seen(4)) }, Unavailable::Unserved("Job".into())),
-        (rerouted(None), Unavailable::NoQueue),
-        (rerouted(Some(None)), Unavailable::QueueInactive),
+        (rerouted(None), Unavailable::NoQueue("q".into())),
+        (rerouted(Some(None)), Unavailable::QueueInactive("q".into())),
+        (ClusterSpec { namespaces: Some(vec!["other".into()]), ..in_eu(seen(4)) }, Unavailable::NoNamespace),
     ] {
         let mut world = fleet(&[("east", worker)]);
         world.edit_fleet(|fleet| (fleet.selector, fleet.fenced) = (is("region", "eu"), true));

@@ -12,6 +12,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::civil::Date;
 use jiff::{SignedDuration, Timestamp};
 use ring::digest::{SHA256, digest};
+use roadstead_api::keys;
 use roadstead_api::kueue::condition::{ADMITTED, FINISHED};
 use roadstead_api::policy::UsageRecordSpec;
 use roadstead_engine::Name;
@@ -50,7 +51,9 @@ pub struct Meter {
 
 /// Its ClusterQueue, and what it has or last had there.
 fn rates_of(Workload { meta, spec, status }: &Workload) -> Option<(Name, Rates)> {
-    let admission = status.admission.as_ref().filter(|_| status.conditions.holds(ADMITTED))?;
+    // On a manager that is its own worker, it is the home Workload that counts.
+    let counts = status.conditions.holds(ADMITTED) && !meta.says(keys::AT_HOME);
+    let admission = status.admission.as_ref().filter(|_| counts)?;
     let request = Request { key: &meta.key, spec, reclaimable: &status.reclaimable_pods };
     let (cluster, mut rates) = (status.placed_on().map(Name::from), Rates::new());
     let grants = admission.pod_set_assignments.iter().flat_map(|given| request.assignment(given).grants);

@@ -96,6 +96,7 @@ impl Situation<'_> {
             limit: &|flavor, misfit| self.engine.limit(self.cluster_queue(), flavor, misfit),
             first_pod_set: spec.pod_sets.first().map_or("", |pod_set| &pod_set.name),
             awaits_victims: meta.says(keys::AWAITS_VICTIMS),
+            is_offer: meta.label(keys::ORIGIN).is_some(),
             has_job: matches!(self.reports.job, JobReport::Present { .. }),
         })
     }

@@ -96,8 +96,8 @@ impl World<'_> {
         self.up_to(if is_slow { slowest } else { 20 })
     }
 
-    fn request(&mut self, connection: usize, Flight { action, receipt }: Flight) {
-        let (object, based_on, receipt) = (receipt.object.clone(), receipt.based_on, Box::new(receipt));
+    fn request(&mut self, connection: usize, Flight { action, target, receipt }: Flight) {
+        let (object, based_on, receipt) = (target, receipt.based_on, Box::new(receipt));
         if object.kind == Kind::EVENT {
             return self.send(connection, Duration::ZERO, Traffic::Reply(Signal::Landed(receipt, Ok(1))));
         }

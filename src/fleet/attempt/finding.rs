@@ -4,7 +4,7 @@ use jiff::SignedDuration;
 use roadstead_api::kueue::condition::{EVICTED, FINISHED, QUOTA_RESERVED};
 use roadstead_api::meta::Condition;
 
-use super::{Delivery, Limits, Presence};
+use super::{Cargo, Delivery, Limits, Presence};
 use crate::admission::{LEASE_LAPSED, OUT_OF_TIME, OWNER_GONE, Workload};
 use crate::model::words::excerpt;
 
@@ -102,7 +102,11 @@ impl Inquiry<'_> {
         let answered = |no: &Condition| format!("answered: {}", excerpt(&no.message));
         match status.conditions.get(QUOTA_RESERVED).filter(|answer| answer.reason != "PendingEvaluation") {
             _ if status.is_finished() => failed(Blame::Workload, "ended the offer without running it"),
-            _ if status.is_admitted() && !status.is_evicted() => Finding::Accepted,
+            _ if status.is_admitted() && !status.is_evicted() => match &self.presence.cargo {
+                Cargo::Landed => Finding::Accepted,
+                Cargo::Underway => Finding::InLine,
+                Cargo::Refused(reason) => failed(Blame::Workload, reason),
+            },
             // It is making room for the offer, which would be wasted if the offer went elsewhere.
             Some(answer) if answer.holds() || answer.reason == "WaitingForPreemptedWorkloads" => {
                 Finding::InLine

@@ -24,6 +24,8 @@ pub struct Attempt {
     workload_uid: String,
     number: i64,
     pub verdict: Option<Verdict>,
+    /// With the UID of the offer that it is for.
+    pub cargo: Option<(String, Cargo)>,
     standing: Standing,
     wait: Option<Wait>,
     creation: Creation,
@@ -70,6 +72,7 @@ pub struct Presence<'a> {
     /// The Workload has yet to pass its other checks, so it may not be offered.
     pub unchecked: bool,
     pub offer: Option<&'a Workload>,
+    pub cargo: Cargo,
     pub delivery: Delivery,
     /// A copy is there, or a write that makes one may not have been seen yet.
     pub remains: bool,
@@ -77,6 +80,16 @@ pub struct Presence<'a> {
     pub stuck: Option<&'a str>,
     /// How long ago its controller last did something to any offer of ours.
     pub quiet_for: Option<SignedDuration>,
+}
+
+/// How far the objects have come that the job's pods refer to. They are sent once the offer is admitted.
+#[derive(Clone, Default, PartialEq)]
+pub enum Cargo {
+    #[default]
+    Landed,
+    Underway,
+    /// Why, to follow the worker's name.
+    Refused(String),
 }
 
 /// How far the job has come on the worker. Of a group's pods, the greatest counts.
@@ -109,10 +122,11 @@ pub enum Feedback {
 }
 
 impl Sighting<'_> {
-    /// Whether the offer can never be admitted, whatever room comes free.
+    /// Whether the offer can never be accepted, whatever room comes free.
     fn is_dead_end(&self) -> bool {
         let is_dead = |offer: &Workload| !offer.spec.active || offer.status.is_finished();
         matches!(self, Self::Live(Presence { offer: Some(offer), .. }) if is_dead(offer))
+            || matches!(self, Self::Live(Presence { cargo: Cargo::Refused(_), .. }))
     }
 }
 
@@ -124,6 +138,7 @@ impl Attempt {
             workload_uid: meta.uid.clone(),
             number: status.attempt(),
             verdict: None,
+            cargo: None,
             standing: Standing::default(),
             wait: None,
             creation: Creation::default(),

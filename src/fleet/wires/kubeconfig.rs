@@ -10,8 +10,8 @@ use base64::prelude::BASE64_STANDARD;
 use futures::FutureExt;
 use kube::config::{AuthInfo, Cluster, ExecInteractiveMode, KubeConfigOptions, Kubeconfig};
 
-use crate::cluster::Client;
-use crate::fleet::Credentials;
+use crate::cluster::{Client, Opener};
+use crate::fleet::{Credentials, Route};
 use crate::model::text;
 use crate::model::words::{Words, excerpt};
 
@@ -40,6 +40,30 @@ impl Resolved {
             .iter()
             .any(|user| user.auth_info.as_ref().is_some_and(|it| it.exec.is_some()))
     }
+
+    pub fn config(&self) -> Result<kube::Config, Words> {
+        let (kubeconfig, options) = (self.kubeconfig.clone(), KubeConfigOptions::default());
+        let config = kube::Config::from_custom_kubeconfig(kubeconfig, &options).now_or_never();
+        let config = config.ok_or_else(|| bad("Its kubeconfig is not self-contained."))?;
+        config.map_err(|error| bad(format!("Its kubeconfig cannot be used: {error}.")))
+    }
+
+    /// This runs the kubeconfig's program, if it has one.
+    pub fn client(&self, deadline: Duration, tunnel: Option<Opener>) -> Result<Client, Words> {
+        let config = self.config()?;
+        let client = match tunnel {
+            Some(tunnel) => Client::through(&config, deadline, tunnel),
+            None => Client::new(&config, deadline),
+        };
+        // What a program printed may be a token.
+        client.map_err(|error| match &config.auth_info.exec {
+            Some(exec) => bad(format!(
+                "{:?} gave no credentials: try it with kubectl.",
+                exec.command.as_deref().unwrap_or_default()
+            )),
+            None => bad(format!("Its credentials are wrong: {error}.")),
+        })
+    }
 }
 
 struct Resolver<'a> {
@@ -55,15 +79,18 @@ fn insecure(field: &str, instead: &str) -> Words {
     Words::new("InsecureKubeConfig", format!("Its kubeconfig sets {field}, which is not allowed: {instead}."))
 }
 
-pub fn resolve(credentials: &Credentials, allowed: &Allowed) -> Result<Resolved, Words> {
+pub fn resolve(route: &Route, allowed: &Allowed) -> Result<Resolved, Words> {
     let mut resolver = Resolver { allowed, files: Vec::new() };
-    let text = match credentials {
+    let text = match &route.credentials {
         Credentials::Text(text) => text.clone(),
         Credentials::File(path) => resolver.whole_file(path)?,
     };
     // The reader's own error quotes the text around the fault, which may be a token.
     let mut kubeconfig =
         Kubeconfig::from_yaml(&text).map_err(|_| bad("Its kubeconfig is not valid: try it with kubectl."))?;
+    if route.own_tokens {
+        kubeconfig.auth_infos.iter_mut().for_each(|user| user.auth_info = Some(AuthInfo::default()));
+    }
     kubeconfig
         .clusters
         .iter_mut()
@@ -75,22 +102,6 @@ pub fn resolve(credentials: &Credentials, allowed: &Allowed) -> Result<Resolved,
         .filter_map(|it| it.auth_info.as_mut())
         .try_for_each(|it| resolver.user(it))?;
     Ok(Resolved { kubeconfig, files: resolver.files })
-}
-
-/// This runs the kubeconfig's program, if it has one.
-pub fn client(resolved: &Resolved, deadline: Duration) -> Result<Client, Words> {
-    let (kubeconfig, options) = (resolved.kubeconfig.clone(), KubeConfigOptions::default());
-    let config = kube::Config::from_custom_kubeconfig(kubeconfig, &options).now_or_never();
-    let config = config.ok_or_else(|| bad("Its kubeconfig is not self-contained."))?;
-    let config = config.map_err(|error| bad(format!("Its kubeconfig cannot be used: {error}.")))?;
-    // What a program printed may be a token.
-    Client::new(&config, deadline).map_err(|error| match &config.auth_info.exec {
-        Some(exec) => bad(format!(
-            "{:?} gave no credentials: try it with kubectl.",
-            exec.command.as_deref().unwrap_or_default()
-        )),
-        None => bad(format!("Its credentials are wrong: {error}.")),
-    })
 }
 
 impl Resolver<'_> {
@@ -170,6 +181,11 @@ mod tests {
 
     use super::*;
 
+    fn route(kubeconfig: impl ToString) -> Route {
+        let credentials = Credentials::Text(kubeconfig.to_string());
+        Route { credentials, namespaces: Vec::new(), own_tokens: false, tunnel: None }
+    }
+
     fn reason(cluster: Value, user: Value, allowed: &Allowed) -> Option<&'static str> {
         let mut base = json!({"server": "https://127.0.0.1:1"});
         json_patch::merge(&mut base, &cluster);
@@ -179,7 +195,7 @@ mod tests {
             "clusters": [{"name": "c", "cluster": base}],
             "users": [{"name": "u", "user": user}],
         });
-        resolve(&Credentials::Text(kubeconfig.to_string()), allowed).err().map(|words| words.reason)
+        resolve(&route(kubeconfig), allowed).err().map(|words| words.reason)
     }
 
     #[test]
@@ -211,7 +227,7 @@ mod tests {
 
     #[test]
     fn a_broken_kubeconfig_is_not_quoted() {
-        let broken = Credentials::Text("users: [{name: u, user: {token: hunter2]".into());
+        let broken = route("users: [{name: u, user: {token: hunter2]");
         let words = resolve(&broken, &Allowed::default()).err().unwrap();
         assert!(words.reason == "BadKubeConfig" && !words.message.contains("hunter2"));
     }

@@ -1,6 +1,10 @@
 //! Reaches the workers. Each has a task of its own, so that one that hangs delays no other.
 
+mod followers;
 mod kubeconfig;
+mod plugins;
+mod runners;
+mod tokens;
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -14,8 +18,11 @@ use tokio_util::task::AbortOnDropHandle;
 
 pub use self::kubeconfig::Allowed;
 use self::kubeconfig::Resolved;
-use super::orders::{Credentials, WorkerNews, WorkerOrder, WorkerSignal};
-use crate::cluster::{Client, Key, Kind, Order, Report, Signal, Sink, Wire, WriteMetrics};
+pub use self::runners::Runners;
+use self::tokens::Tokens;
+pub use self::tokens::audience;
+use super::orders::{Route, WorkerNews, WorkerOrder, WorkerSignal};
+use crate::cluster::{Client, Key, Kind, Opener, Order, Report, Signal, Sink, Wire, WriteMetrics};
 use crate::model::words::Words;
 
 /// Shorter than at home: a worker that hangs has to be noticed while there are others to use.
@@ -38,9 +45,21 @@ impl Switchboard {
     }
 }
 
+/// What it takes to reach the workers.
+pub struct Means {
+    pub home: Client,
+    /// The controller's.
+    pub namespace: String,
+    pub allowed: Allowed,
+    pub switchboard: Switchboard,
+    /// `None` if the controller listens for none.
+    pub tunnels: Option<TunnelByName>,
+}
+
+type TunnelByName = Box<dyn Fn(&str) -> Opener + Send + Sync>;
+
 pub struct Wires {
-    switchboard: Switchboard,
-    allowed: Arc<Allowed>,
+    means: Arc<Means>,
     signals: mpsc::Sender<WorkerSignal>,
     metrics: WriteMetrics,
     open: HashMap<Key, (mpsc::UnboundedSender<Vec<Order>>, AbortOnDropHandle<()>)>,
@@ -50,35 +69,30 @@ pub struct Wires {
 struct Call {
     cluster: Key,
     link: u64,
-    credentials: Credentials,
-    allowed: Arc<Allowed>,
+    route: Route,
+    means: Arc<Means>,
     signals: mpsc::Sender<WorkerSignal>,
 }
 
 impl Wires {
-    pub fn new(
-        allowed: Allowed,
-        switchboard: Switchboard,
-        signals: mpsc::Sender<WorkerSignal>,
-        metrics: WriteMetrics,
-    ) -> Self {
-        Self { switchboard, allowed: allowed.into(), signals, metrics, open: HashMap::new() }
+    pub fn new(means: Arc<Means>, signals: mpsc::Sender<WorkerSignal>, metrics: WriteMetrics) -> Self {
+        Self { means, signals, metrics, open: HashMap::new() }
     }
 
     pub fn carry_out(&mut self, order: WorkerOrder) {
         match order {
-            WorkerOrder::Dial { cluster, link, credentials } => {
-                let (allowed, signals) = (self.allowed.clone(), self.signals.clone());
-                let call = Call { cluster: cluster.clone(), link, credentials, allowed, signals };
+            WorkerOrder::Dial { cluster, link, route } => {
+                let (means, signals) = (self.means.clone(), self.signals.clone());
+                let call = Call { cluster: cluster.clone(), link, route, means, signals };
                 // A writer has few requests out at a time, which bounds what can wait here.
                 let (sender, orders) = mpsc::unbounded_channel();
                 let (connected, line) = watch::channel(None);
-                self.switchboard.lines().insert(cluster.clone(), line);
+                self.means.switchboard.lines().insert(cluster.clone(), line);
                 let task = tokio::spawn(call.serve(orders, connected, self.metrics.clone()));
                 self.open.insert(cluster, (sender, AbortOnDropHandle::new(task)));
             }
             WorkerOrder::HangUp(cluster) => {
-                self.switchboard.lines().remove(&cluster);
+                self.means.switchboard.lines().remove(&cluster);
                 self.open.remove(&cluster);
             }
             WorkerOrder::Relay(cluster, orders) => {
@@ -95,8 +109,8 @@ impl Call {
         connected: watch::Sender<Option<Client>>,
         metrics: WriteMetrics,
     ) {
-        let (client, resolved) = loop {
-            match self.connect().await {
+        let (client, resolved, tokens) = loop {
+            match self.log_in().await {
                 Ok(connected) => break connected,
                 Err(words) => self.report(WorkerNews::Unusable(words)).await,
             }
@@ -120,17 +134,34 @@ impl Call {
         tokio::select! {
             () = relay => {}
             () = self.until_files_change(&resolved), if !resolved.files.is_empty() => {}
+            () = Tokens::renew(tokens, &self.means) => {}
             () = until_long_down(&is_down), if resolved.runs_a_program() => {}
         }
         self.report(WorkerNews::Outdated).await;
     }
 
+    async fn log_in(&self) -> Result<(Client, Resolved, Option<Tokens>), Words> {
+        let (client, resolved) = self.connect().await?;
+        if !self.route.own_tokens {
+            return Ok((client, resolved, None));
+        }
+        let tokens = Tokens::begin(&resolved.config()?.cluster_url, &self.means).await?;
+        Ok((client.bearing(tokens.subscribe()), resolved, Some(tokens)))
+    }
+
+    fn tunnel(&self) -> Result<Option<Opener>, Words> {
+        let deaf =
+            || Words::new("NoTunnel", "Its worker opens a tunnel: run the manager with --tunnel-address.");
+        let find = |name: &String| self.means.tunnels.as_ref().map(|find| find(name)).ok_or_else(deaf);
+        self.route.tunnel.as_ref().map(find).transpose()
+    }
+
     /// It may read files and run a program, so it keeps off the runtime's own threads.
     async fn connect(&self) -> Result<(Client, Resolved), Words> {
-        let Self { credentials, allowed, .. } = self.clone();
+        let (Self { route, means, .. }, tunnel) = (self.clone(), self.tunnel()?);
         let connecting = spawn_blocking(move || {
-            let resolved = kubeconfig::resolve(&credentials, &allowed)?;
-            Ok((kubeconfig::client(&resolved, REQUEST_DEADLINE)?, resolved))
+            let resolved = kubeconfig::resolve(&route, &means.allowed)?;
+            Ok((resolved.client(REQUEST_DEADLINE, tunnel)?, resolved))
         });
         let stuck = Words::new("BadKubeConfig", "The program that its kubeconfig names has not finished.");
         let mut connecting = std::pin::pin!(connecting);
@@ -148,8 +179,8 @@ impl Call {
     async fn until_files_change(&self, resolved: &Resolved) {
         loop {
             sleep(POLL).await;
-            let Self { credentials, allowed, .. } = self.clone();
-            let again = spawn_blocking(move || kubeconfig::resolve(&credentials, &allowed)).await;
+            let Self { route, means, .. } = self.clone();
+            let again = spawn_blocking(move || kubeconfig::resolve(&route, &means.allowed)).await;
             // A file that is missing for a moment is being replaced.
             if again.is_ok_and(|again| again.is_ok_and(|again| again.files != resolved.files)) {
                 return;

@@ -1,5 +1,6 @@
 //! The link to one worker cluster, and all that is known through it.
 
+mod aliases;
 mod lease;
 mod objects;
 mod snapshot;
@@ -14,17 +15,19 @@ use indexmap::IndexSet;
 use roadstead_api::keys;
 use roadstead_engine::Name;
 
+pub use self::aliases::suffixed;
 pub use self::lease::Lease;
 pub use self::objects::View;
 use self::objects::{Objects, Offer};
 pub use self::snapshot::{Described, described, uses};
-use self::stuck::StuckPods;
 pub use self::stuck::UNBOUND_POD;
+use self::stuck::{Stuck, StuckPods};
 pub use self::survey::Survey;
-use super::copies::Identity;
-use super::orders::Credentials;
+use super::identity::{Identity, lease_name};
+use super::orders::Route;
 use crate::cluster::{
-    Agenda, Change, Health, Key, Kind, Link, News, Now, ObjectRef, Signal, Source, Write, Writer, qualified,
+    Agenda, Change, Health, Key, Kind, Link, Meta, News, Now, ObjectRef, Signal, Source, Write, Writer,
+    qualified,
 };
 use crate::jobs::{Job, Jobs, KindRef};
 use crate::model::words::Words;
@@ -50,10 +53,16 @@ pub struct Worker {
 pub struct Dial {
     /// Tells the link from one that it replaced.
     pub number: u64,
-    /// `None` once they are out of date.
-    pub credentials: Option<Result<Credentials, Words>>,
-    /// Why no connection can be made with them, if none can.
+    /// `None` once its credentials are out of date.
+    pub route: Option<Result<Route, Words>>,
+    /// Why no connection can be made, if none can.
     pub unusable: Option<Words>,
+}
+
+impl Dial {
+    fn namespaces(&self) -> &[String] {
+        self.route.iter().flatten().next().map_or(&[], |route| &route.namespaces)
+    }
 }
 
 /// Signs of life, all by the steady clock.
@@ -87,17 +96,21 @@ pub fn replace_kind(kinds: &mut BTreeMap<Kind, KindRef>, new: &KindRef) -> Optio
 
 impl Worker {
     pub fn new(name: Key, dial: Dial, identity: Identity, now: Now) -> Self {
-        let lease = Lease::new(identity.lease_name(&name));
-        let advice = Survey::KINDS.map(source).into_iter().chain([StuckPods::narrow(source(UNBOUND_POD))]);
-        let sources = advice.map(|source| Source { advisory: true, ..source }).chain([
-            copies(Kind::WORKLOAD, &identity),
-            Source { fields: format!("metadata.name={}", lease.name), ..source(Kind::MANAGER_LEASE) },
-        ]);
+        let lease = Lease::new(lease_name(&identity.home, &name));
+        let advice = |source| Source { advisory: true, ..source };
+        let own_lease =
+            Source { fields: format!("metadata.name={}", lease.name), ..source(Kind::MANAGER_LEASE) };
+        let global = [Kind::CLUSTER_QUEUE, Kind::FLAVOR, Kind::NODE].map(source).map(advice);
+        let mut link = Link::open(global.into_iter().chain([own_lease]), now);
+        let namespaced = [source(Kind::LOCAL_QUEUE), StuckPods::narrow(source(UNBOUND_POD))].map(advice);
+        for source in namespaced.into_iter().chain([copies(Kind::WORKLOAD, &identity)]) {
+            link.follow_in(source, dial.namespaces());
+        }
         Self {
             name,
             identity,
             dial,
-            link: Link::open(sources, now),
+            link,
             survey: Survey::default(),
             lease,
             stuck: StuckPods::default(),
@@ -114,7 +127,23 @@ impl Worker {
             self.objects.forget(earlier.kind());
             self.link.unfollow(earlier.kind());
         }
-        self.link.follow(copies(kind.kind(), &self.identity));
+        self.link.follow_in(copies(kind.kind(), &self.identity), self.dial.namespaces());
+    }
+
+    /// The namespaces that can be used there, if not all can.
+    pub fn namespaces(&self) -> Option<Vec<Name>> {
+        self.link.namespaces(Kind::WORKLOAD).map(|open| open.map(Name::from).collect())
+    }
+
+    /// Whether what is ours in this object's namespace cannot be listed.
+    pub fn is_closed_to(&self, object: &Key) -> bool {
+        let open = self.link.namespaces(Kind::WORKLOAD);
+        open.is_some_and(|mut open| open.all(|namespace| Some(namespace) != object.namespace()))
+    }
+
+    /// The pod of a home Workload that has been unschedulable for longest.
+    pub fn longest_stuck(&self, workload: &Key) -> Option<&Stuck> {
+        self.stuck.longest(&self.objects.aliases.stored_as(workload.of(Kind::WORKLOAD)))
     }
 
     /// The kinds of job that cannot be listed there, each with whether that is because it has no such CRD.
@@ -157,7 +186,7 @@ impl Worker {
 
     /// What was there when it was last heard from.
     pub fn last_view(&self) -> View<'_> {
-        self.objects.view(&self.link.writer)
+        self.objects.view(&self.link.writer, &self.survey)
     }
 
     /// Takes in a change, touches the home Workloads that it concerns, and says whether it concerns the
@@ -172,7 +201,10 @@ impl Worker {
         let concerned = match kind {
             Kind::MANAGER_LEASE => return self.lease.observe(change, self.is_live(), now).map(|()| true),
             _ if Survey::KINDS.contains(&kind) => return self.survey.observe(kind, change),
-            UNBOUND_POD => self.stuck.observe(change, now)?,
+            UNBOUND_POD => {
+                let offers = self.stuck.observe(change, now)?.into_iter();
+                offers.map(|offer| self.objects.aliases.known_as(offer.of(Kind::WORKLOAD))).collect()
+            }
             _ => self.observe_ours(kind, change, now)?,
         };
         agenda.extend(concerned.iter().map(|workload| workload.of(Kind::WORKLOAD)));
@@ -180,12 +212,18 @@ impl Worker {
     }
 
     fn observe_ours(&mut self, kind: Kind, change: Change, now: Now) -> Result<Vec<Key>, String> {
-        let object = change.key().of(kind);
+        let stored = change.key().of(kind);
+        // What an operator makes for a copy inherits its marks.
+        let is_child =
+            |meta: &Meta| meta.controller.is_some() && ![Kind::POD, Kind::WORKLOAD].contains(&kind);
+        let mut new =
+            change.into_object().filter(|new| self.identity.made(&new.meta) && !is_child(&new.meta));
+        let Some(object) = self.objects.identify(stored, new.as_ref().map(|new| &new.meta)) else {
+            return Ok(Vec::new());
+        };
+        new.iter_mut().for_each(|new| aliases::restore(&mut new.meta, &object.key));
         self.touched.insert(object.clone());
-        let new = change.into_object().filter(|new| self.identity.made(&new.meta));
         if let Some(job_kind) = self.kinds.get(&kind) {
-            // What an operator makes for a copy inherits its marks.
-            let new = new.filter(|new| new.meta.controller.is_none() || kind == Kind::POD);
             let copy = new.map(|new| Job::read(job_kind, new)).transpose()?.flatten();
             return Ok(self.objects.put_copy(object, copy));
         }
@@ -201,7 +239,7 @@ impl Worker {
 
     /// Has a home Workload's offer and copy looked at, if they are here or are `bound` to come here.
     pub fn touch_copies_of(&mut self, workload: &Key, jobs: &Jobs, bound: bool) {
-        let view = self.objects.view(&self.link.writer);
+        let view = self.objects.view(&self.link.writer, &self.survey);
         self.touched.extend((bound || view.offer(workload).is_some()).then(|| workload.of(Kind::WORKLOAD)));
         self.touched.extend(view.copies_under(workload).map(Job::object));
         self.touched.extend(jobs.claimants(workload).filter(|_| bound).map(Job::object));
@@ -228,7 +266,7 @@ impl Worker {
         }
         let wanted = |object: &ObjectRef, writer: &Writer| match object.kind {
             Kind::MANAGER_LEASE => self.lease.next_write(now),
-            _ => for_copies(self.objects.view(writer), object),
+            _ => for_copies(self.objects.view(writer, &self.survey), object),
         };
         for object in self.touched.drain(..) {
             self.link.writer.consider(object, wanted);

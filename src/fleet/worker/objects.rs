@@ -5,8 +5,10 @@ use std::collections::{BTreeMap, HashMap};
 use roadstead_api::keys;
 use roadstead_engine::Berths;
 
+use super::Survey;
+use super::aliases::Aliases;
 use crate::admission::Workload;
-use crate::cluster::{Key, Kind, ObjectRef, Writer};
+use crate::cluster::{Key, Kind, Meta, ObjectRef, Writer};
 use crate::jobs::{Job, JobStore};
 use crate::model::fleet;
 use crate::model::workload::Request;
@@ -15,6 +17,7 @@ use crate::model::workload::Request;
 pub struct Objects {
     offers: HashMap<Key, Offer>,
     copies: JobStore,
+    pub aliases: Aliases,
     /// How many offers are fenced, by the seconds of their lease.
     leases: BTreeMap<i64, usize>,
 }
@@ -31,6 +34,7 @@ pub struct Offer {
 pub struct View<'a> {
     objects: &'a Objects,
     writer: &'a Writer,
+    pub survey: &'a Survey,
 }
 
 impl Offer {
@@ -52,8 +56,17 @@ impl Offer {
 }
 
 impl Objects {
-    pub fn view<'a>(&'a self, writer: &'a Writer) -> View<'a> {
-        View { objects: self, writer }
+    pub fn view<'a>(&'a self, writer: &'a Writer, survey: &'a Survey) -> View<'a> {
+        View { objects: self, writer, survey }
+    }
+
+    /// See [`Aliases::follow`].
+    pub fn identify(&mut self, stored: ObjectRef, ours: Option<&Meta>) -> Option<ObjectRef> {
+        let Self { offers, copies, aliases, .. } = self;
+        aliases.follow(stored, ours, |object| match object.kind {
+            Kind::WORKLOAD => offers.contains_key(&object.key),
+            _ => copies.get(object).is_some(),
+        })
     }
 
     /// Returns the offer as it was, and as it is.
@@ -79,6 +92,7 @@ impl Objects {
     }
 
     pub fn forget(&mut self, kind: Kind) {
+        self.aliases.forget(kind);
         let known: Vec<_> = self.copies.of_kind(kind).map(Job::object).collect();
         for copy in known {
             self.copies.put(copy, None);
@@ -110,6 +124,11 @@ impl<'a> View<'a> {
     /// The copies that name this offer as their Workload.
     pub fn copies_under(self, offer: &Key) -> impl Iterator<Item = &'a Job> + use<'a> {
         self.objects.copies.claimants(offer)
+    }
+
+    /// The name that an offer or a copy has there.
+    pub fn stored_as(self, object: ObjectRef) -> Key {
+        self.objects.aliases.stored_as(object)
     }
 
     pub fn is_busy(self, object: &ObjectRef) -> bool {

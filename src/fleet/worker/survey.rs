@@ -13,12 +13,13 @@ use roadstead_engine::{
 use serde_json::{Value, json};
 
 use super::usage::Usage;
-use crate::cluster::{Change, Kind, Object, ObjectRef, Stored};
+use crate::cluster::{Change, Key, Kind, Meta, Object, ObjectRef, Stored};
 use crate::model::{fleet, queues};
 
 #[derive(Default)]
 pub struct Survey {
     local_queues: BTreeMap<LocalQueueId, engine::LocalQueueSpec>,
+    local_queue_uids: BTreeMap<Key, String>,
     /// Each with whether it is active.
     queues: BTreeMap<Name, (QueueSpec, bool)>,
     flavors: BTreeMap<Name, FlavorSpec>,
@@ -60,6 +61,7 @@ impl Survey {
         let object = object.as_ref();
         let edited = match kind {
             Kind::LOCAL_QUEUE => {
+                put(&mut self.local_queue_uids, key.clone(), object.map(|it| it.meta.uid.clone()));
                 let new: Option<Stored<LocalQueueSpec>> = object.map(Object::stored).transpose()?;
                 put(
                     &mut self.local_queues,
@@ -88,6 +90,11 @@ impl Survey {
         Ok(edited || used_otherwise)
     }
 
+    /// Whether it has this very object, and so is the cluster that it was read from.
+    pub fn has_local_queue(&self, queue: &Meta) -> bool {
+        self.local_queue_uids.get(&queue.key) == Some(&queue.uid)
+    }
+
     pub fn insight(&self, knows: impl Fn(Kind) -> bool) -> Insight {
         if !Self::QUOTA.iter().all(|kind| knows(*kind)) {
             return Insight::Hidden;
@@ -96,6 +103,7 @@ impl Survey {
         let active = self.queues.iter().filter(|(_, (spec, active))| *active && spec.halt.is_none());
         Insight::Seen(WorkerQueues {
             routes: self.local_queues.iter().map(|(id, spec)| (id.clone(), route(spec))).collect(),
+            aliases: BTreeMap::new(),
             queues: active.map(|(name, (spec, _))| (name.clone(), spec.clone())).collect(),
             flavors: if knows(Kind::FLAVOR) { self.flavors.clone() } else { BTreeMap::new() },
         })

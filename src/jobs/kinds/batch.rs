@@ -79,7 +79,12 @@ impl JobKind for BatchJob {
         if has_manual_selector(job) {
             &[]
         } else {
-            &["job-name", "controller-uid", "batch.kubernetes.io/controller-uid"]
+            &[
+                "job-name",
+                "controller-uid",
+                "batch.kubernetes.io/job-name",
+                "batch.kubernetes.io/controller-uid",
+            ]
         }
     }
 

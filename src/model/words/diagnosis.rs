@@ -142,7 +142,7 @@ impl Findings<'_> {
     }
 
     fn for_worker(&self, name: &str, fault: &Unavailable) -> String {
-        let Waiter { namespace, local_queue, .. } = self.waiter;
+        let namespace = self.waiter.namespace;
         match fault {
             Unavailable::NotInFleet(_) => format!("have the FleetPolicy's clusterSelector take in {name:?}."),
             Unavailable::NotSelected(_) => {
@@ -159,7 +159,15 @@ impl Findings<'_> {
             Unavailable::Unserved(kind) => {
                 format!("have {kind} installed on {name:?}, with rights for the manager.")
             }
-            Unavailable::NoQueue | Unavailable::QueueInactive => {
+            Unavailable::NoNamespace => format!("have {name:?} joined with namespace {namespace:?} too."),
+            Unavailable::AwaitsVerdicts => "wait until the workers have been checked for it.".into(),
+            Unavailable::Barred(_) => {
+                format!("have what rules out {name:?} put right. It is checked again by itself.")
+            }
+            Unavailable::HasItsPortion(_) => {
+                format!("have the FleetPolicy's spec.replicas allow {name:?} more.")
+            }
+            Unavailable::NoQueue(local_queue) | Unavailable::QueueInactive(local_queue) => {
                 format!(
                     "have {name:?} admit jobs through LocalQueue {local_queue:?} in namespace {namespace:?}."
                 )

@@ -38,6 +38,8 @@ pub struct Waiter<'a> {
     pub local_queue: &'a str,
     pub cluster_queue: &'a str,
     pub has_job: bool,
+    /// It comes from a manager.
+    pub is_offer: bool,
     /// It is an offer, for which its manager is making room.
     pub awaits_victims: bool,
     /// The name of its first pod set.
@@ -143,9 +145,13 @@ fn held(Waiter { cluster_queue: queue, awaited, namespace, .. }: &Waiter) -> Str
     )
 }
 
-fn wrong_queue(queue_runs: Runs, Waiter { cluster_queue: queue, has_job, .. }: &Waiter) -> String {
+fn wrong_queue(queue_runs: Runs, Waiter { cluster_queue: queue, has_job, is_offer, .. }: &Waiter) -> String {
     let managed_by = format!("spec.managedBy: {}", keys::MULTIKUEUE);
     match queue_runs {
+        Runs::OnWorkers if *is_offer => format!(
+            "ClusterQueue {queue:?} is a fleet queue, and a copy is never forwarded. Name a local queue in \
+             spec.clusters[].localQueues of the manager's FleetPolicy."
+        ),
         Runs::OnWorkers if *has_job => format!(
             "ClusterQueue {queue:?} sends jobs to worker clusters, but this job was created without \
              {managed_by}, which cannot be set later. Delete the job and create it again, with no \
@@ -341,6 +347,7 @@ mod tests {
                 local_queue: "lq",
                 cluster_queue: "cq",
                 has_job: true,
+                is_offer: false,
                 awaits_victims: false,
                 awaited: &[],
                 booking: None,

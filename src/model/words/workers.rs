@@ -24,7 +24,7 @@ pub fn none_can_take_it(clusters: &[(Name, Unavailable)], waiter: &Waiter) -> Wo
 }
 
 pub(super) fn passed_over(cluster: &str, why: &Unavailable, waiter: &Waiter) -> String {
-    let Waiter { namespace, local_queue, avoided, .. } = waiter;
+    let Waiter { namespace, avoided, .. } = waiter;
     match why {
         Unavailable::NotInFleet(key) => format!("fails the FleetPolicy's clusterSelector on {key:?}"),
         Unavailable::NotSelected(key) => format!("fails the job's {} on {key:?}", keys::CLUSTER_SELECTOR),
@@ -43,8 +43,17 @@ pub(super) fn passed_over(cluster: &str, why: &Unavailable, waiter: &Waiter) -> 
         Unavailable::Unserved(kind) => {
             format!("does not serve {kind}, or the manager cannot list that kind there")
         }
-        Unavailable::NoQueue => format!("has no LocalQueue {local_queue:?} in namespace {namespace:?}"),
-        Unavailable::QueueInactive => format!("admits nothing through LocalQueue {local_queue:?}"),
+        Unavailable::NoNamespace => format!("does not let the manager use namespace {namespace:?}"),
+        Unavailable::AwaitsVerdicts => "is being checked for it".into(),
+        Unavailable::Barred(bar) => bar.reason.to_string(),
+        Unavailable::HasItsPortion(0) => "is to have none of its Deployment's pods".into(),
+        Unavailable::HasItsPortion(most) => format!("has its maximum of {most} of its Deployment's pods"),
+        Unavailable::NoQueue(local_queue) => {
+            format!("has no LocalQueue {local_queue:?} in namespace {namespace:?}")
+        }
+        Unavailable::QueueInactive(local_queue) => {
+            format!("admits nothing through LocalQueue {local_queue:?}")
+        }
         Unavailable::NoNode(misfit) => no_node(misfit),
         Unavailable::NoFlavor(flavor, misfit) => no_flavor(flavor, misfit),
         Unavailable::OnTrial => "has yet to answer for a job like it".into(),

@@ -215,11 +215,17 @@ impl Intake {
         let listed = self.workers.get(name).cloned().unwrap_or_else(unlisted);
         let (spec, others) = match self.known.get(name) {
             Some(Described { spec, others, .. }) => (
-                ClusterSpec { labels: listed.labels, cordoned: listed.cordoned, ..spec.clone() },
+                ClusterSpec {
+                    labels: listed.labels,
+                    cordoned: listed.cordoned,
+                    namespaces: listed.namespaces,
+                    ..spec.clone()
+                },
                 others.clone(),
             ),
             None => (listed, Default::default()),
         };
+        let spec = fleet::with_aliases(spec, self.inventory.declared.aliases_on(name));
         [Event::Cluster(name.into(), Some(spec)), Event::Others(name.into(), others)]
     }
 }

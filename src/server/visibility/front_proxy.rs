@@ -18,9 +18,9 @@ use rustls::{
 use serde_json::Value;
 use x509_cert::der::Decode;
 
+use crate::cluster::provider;
 use crate::cluster::{Client, Key, Kind};
 use crate::server::access::Caller;
-use crate::server::certificate::provider;
 
 /// Where every API server publishes how its proxy is to be known.
 pub const TERMS: (&str, &str) = ("kube-system", "extension-apiserver-authentication");

@@ -162,6 +162,7 @@ impl Player<'_> {
             local_queue: &class.shape.local_queue.name,
             cluster_queue: &class.cluster_queue,
             has_job: true,
+            is_offer: false,
             awaits_victims: false,
             first_pod_set: class.shape.pod_sets.first().map_or("", |pod_set| &pod_set.name),
             awaited: &[],

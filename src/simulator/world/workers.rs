@@ -150,6 +150,7 @@ impl Workers {
             capacity.into_iter().map(|(name, nominal)| (name, Quota { nominal, ..Quota::default() })).unzip();
         let group = ResourceGroup { resources, flavors: vec![FlavorQuota { flavor: OWN.into(), quotas }] };
         let seen = WorkerQueues {
+            aliases: Default::default(),
             routes: declared.local_queues.keys().map(|key| (local_queue_id(key), Some(OWN.into()))).collect(),
             queues: [(OWN.into(), QueueSpec { groups: vec![group], ..QueueSpec::default() })].into(),
             ..WorkerQueues::default()

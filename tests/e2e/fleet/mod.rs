@@ -1,10 +1,13 @@
 //! A manager and its two workers. All but `partitions` use the shared ones.
 
 mod dispatch;
+mod followers;
 mod links;
 mod partitions;
 mod placement;
+mod plugins;
 mod preemption;
+mod replicas;
 
 use crate::support::*;
 

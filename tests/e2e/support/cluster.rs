@@ -16,7 +16,7 @@ pub struct Cluster {
     pub name: String,
     pub kubeconfig: PathBuf,
     pub server: String,
-    kubectl: PathBuf,
+    pub kubectl: PathBuf,
     pub token: String,
     agent: Agent,
 }
@@ -26,6 +26,7 @@ pub fn api_version(kind: &str) -> &'static str {
         "Namespace" | "Pod" | "Event" | "Secret" | "Node" | "Service" | "ServiceAccount" | "LimitRange" => {
             "v1"
         }
+        "ConfigMap" | "PersistentVolumeClaim" => "v1",
         "Job" | "CronJob" => "batch/v1",
         "Deployment" | "StatefulSet" => "apps/v1",
         "ClusterRole" => "rbac.authorization.k8s.io/v1",
@@ -100,9 +101,7 @@ impl Cluster {
     }
 
     pub fn through(&self, relay: &Relay) -> Self {
-        let kubeconfig = self.kubeconfig.with_file_name("relayed-kubeconfig");
-        std::fs::write(&kubeconfig, &relay.kubeconfig).unwrap();
-        Self::new(&self.name, &kubeconfig, &self.kubectl)
+        self.through_kubeconfig("relayed-kubeconfig", &relay.kubeconfig)
     }
 
     /// Its kubeconfig, with other credentials.
@@ -110,6 +109,13 @@ impl Cluster {
         let mut config: Value = serde_json::from_slice(&std::fs::read(&self.kubeconfig).unwrap()).unwrap();
         config["users"][0]["user"] = user;
         config.to_string()
+    }
+
+    /// The access that another kubeconfig gives. It is kept under this `name`.
+    pub fn through_kubeconfig(&self, name: &str, kubeconfig: &str) -> Self {
+        let path = self.kubeconfig.with_file_name(name);
+        std::fs::write(&path, kubeconfig).unwrap();
+        Self::new(&self.name, &path, &self.kubectl)
     }
 
     /// The reply, or the message of a refusal.
@@ -244,8 +250,6 @@ impl Cluster {
         let config = self.kubeconfig_for(json!({"token": run(format!("token {name}")).trim()}));
         let mut config: Value = serde_json::from_str(&config).unwrap();
         config["contexts"][0]["context"]["namespace"] = json!(namespace);
-        let path = self.kubeconfig.with_file_name(format!("{namespace}-{name}"));
-        std::fs::write(&path, config.to_string()).unwrap();
-        Self::new(&self.name, &path, &self.kubectl)
+        self.through_kubeconfig(&format!("{namespace}-{name}"), &config.to_string())
     }
 }

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 use super::Cluster;
 
 pub struct Relay {
+    pub address: String,
     /// A kubeconfig that leads through the relay.
     pub kubeconfig: String,
     /// `None` while it is cut.
@@ -14,12 +15,18 @@ pub struct Relay {
 
 impl Relay {
     pub fn to(cluster: &Cluster) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let target = cluster.server.trim_start_matches("https://").to_owned();
-        let kubeconfig = std::fs::read_to_string(&cluster.kubeconfig)
-            .unwrap()
-            .replace(&target, &listener.local_addr().unwrap().to_string());
-        let relay = Self { kubeconfig, open: Arc::new(Mutex::new(Some(Vec::new()))) };
+        let target = cluster.server.trim_start_matches("https://");
+        let relay = Self::towards(target);
+        let kubeconfig =
+            std::fs::read_to_string(&cluster.kubeconfig).unwrap().replace(target, &relay.address);
+        Self { kubeconfig, ..relay }
+    }
+
+    /// For any server. It has no kubeconfig.
+    pub fn towards(target: &str) -> Self {
+        let (listener, target) = (TcpListener::bind("127.0.0.1:0").unwrap(), target.to_owned());
+        let address = listener.local_addr().unwrap().to_string();
+        let relay = Self { address, kubeconfig: String::new(), open: Arc::new(Mutex::new(Some(Vec::new()))) };
         let open = relay.open.clone();
         std::thread::spawn(move || {
             for near in listener.incoming().flatten() {

@@ -12,6 +12,8 @@ pub struct Sandbox {
     pub folder: PathBuf,
     /// The address of the manager's metrics.
     pub metrics: String,
+    /// Where each cluster listens for tunnels, from the manager on.
+    pub tunnels: Vec<String>,
     pub manager: Cluster,
     pub workers: Vec<Cluster>,
 }
@@ -45,7 +47,31 @@ impl Sandbox {
         });
         let folder = path(&description["kubeconfig"]).parent().unwrap().into();
         let metrics = text(&description["clusters"][0]["metrics"]).into();
-        Self { process, folder, metrics, manager: clusters.next().unwrap(), workers: clusters.collect() }
+        let tunnels = description["clusters"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|it| text(&it["tunnels"]).into())
+            .collect();
+        Self {
+            process,
+            folder,
+            metrics,
+            tunnels,
+            manager: clusters.next().unwrap(),
+            workers: clusters.collect(),
+        }
+    }
+
+    /// A command that has a context for each cluster.
+    pub fn command(&self, arguments: &str) -> Command {
+        let mut command = self.manager.command(ROADSTEAD, arguments);
+        command.env("KUBECONFIG", self.folder.join("kubeconfig"));
+        command
+    }
+
+    pub fn roadstead(&self, arguments: &str) -> Result<String, String> {
+        printed(&mut self.command(arguments), "")
     }
 }
 

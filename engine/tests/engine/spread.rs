@@ -1,0 +1,70 @@
+//! The workloads of one family, shared out over workers.
+
+use proptest::prelude::*;
+use roadstead_engine::*;
+
+use crate::fleets::*;
+
+const WORKERS: [&str; 3] = ["east", "west", "north"];
+
+fn replica(portions: &[Portion]) -> Shape {
+    let portions = WORKERS.into_iter().map(Name::from).zip(portions.iter().copied()).collect();
+    let spread = Some(Spread { family: "serve".into(), portions });
+    Shape { wishes: Some(Wishes { spread, ..Wishes::default() }.into()), ..job(1) }
+}
+
+fn counts(placed: &str) -> [u32; 3] {
+    WORKERS.map(|worker| placed.matches(worker).count() as u32)
+}
+
+fn spread(replicas: u32, room: [Amount; 3], portions: &[Portion]) -> [u32; 3] {
+    let mut world = fleet(&[0, 1, 2].map(|index| (WORKERS[index], seen(room[index]))));
+    counts(&world.submit_many("r", replicas as _, replica(portions)).admitted())
+}
+
+fn weighing(weight: u32) -> Portion {
+    Portion { weight: Some(weight), ..Portion::default() }
+}
+
+#[test]
+fn replicas_follow_weights_or_else_free_room_within_each_workers_bounds() {
+    let (any, roomy) = (Portion::default(), [99; 3]);
+    assert_eq!(spread(12, roomy, &[weighing(2), weighing(1)]), [8, 4, 0]);
+    assert_eq!(spread(12, [3, 99, 99], &[weighing(2), weighing(1)]), [3, 9, 0]);
+    assert_eq!(
+        spread(6, [4, 99, 99], &[weighing(1), weighing(0), Portion { min: 1, ..weighing(0) }]),
+        [4, 1, 1]
+    );
+    assert_eq!(spread(8, [30, 10, 99], &[any, any]), [6, 2, 0]);
+    assert_eq!(
+        spread(8, [30, 10, 99], &[Portion { max: Some(2), ..any }, any, Portion { max: Some(1), ..any }]),
+        [2, 5, 1]
+    );
+}
+
+#[test]
+fn a_replica_beyond_every_maximum_waits_until_another_goes() {
+    let mut world = fleet(&[("east", seen(9)), ("west", seen(9))]);
+    let shape = replica(&[Portion { max: Some(1), ..Portion::default() }]);
+    assert_eq!(world.submit_many("r", 2, shape).admitted(), "r0@east");
+    assert_eq!(world.passed_over("r1"), [Unavailable::HasItsPortion(1), Unavailable::HasItsPortion(0)]);
+    assert_eq!(world.finish("r0").admitted(), "r1@east");
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 64, rng_seed: prop::test_runner::RngSeed::Fixed(8), ..Default::default() })]
+
+    #[test]
+    fn minimums_are_filled_first_and_no_maximum_is_passed(
+        replicas in 0..40_u32,
+        bounds in prop::array::uniform3((0..5_u32, 0..6_u32, 0..12_u32)),
+    ) {
+        let portions = bounds.map(|(weight, min, more)| Portion { weight: Some(weight), min, max: Some(min + more) });
+        let placed = spread(replicas, [99; 3], &portions);
+        let each = || placed.into_iter().zip(portions);
+        let most: u32 = portions.iter().filter_map(|it| it.max).sum();
+        prop_assert_eq!(placed.iter().sum::<u32>(), replicas.min(most));
+        prop_assert!(each().all(|(count, it)| Some(count) <= it.max));
+        prop_assert!(each().all(|(count, it)| count >= it.min) || each().all(|(count, it)| count <= it.min));
+    }
+}

@@ -1,0 +1,78 @@
+//! How a manager marks what it puts on its workers, and knows it again.
+
+use std::collections::BTreeMap;
+
+use roadstead_api::keys;
+use serde::Serialize;
+
+use crate::admission::Workload;
+use crate::cluster::{Key, Meta};
+
+/// The annotations of an original that would mean something else on its copy.
+const LEFT_AT_HOME: [&str; 10] = [
+    keys::STOPPING,
+    keys::EXPLANATION,
+    keys::ADOPTED,
+    keys::DEPARTED,
+    keys::LEASE,
+    keys::LEASE_SECONDS,
+    keys::AWAITS_VICTIMS,
+    keys::HOME_NAME,
+    keys::HOME_WORKLOAD_NAME,
+    keys::AT_HOME,
+];
+/// With it, a pod would be adopted by any ReplicaSet there that has the same template.
+const TEMPLATE_HASH: &str = "pod-template-hash";
+
+#[derive(Clone)]
+pub struct Identity {
+    pub origin: String,
+    pub home: String,
+}
+
+/// The metadata of something that is put on a worker.
+#[derive(Default, Serialize)]
+pub struct Marks {
+    pub labels: BTreeMap<String, String>,
+    pub annotations: BTreeMap<String, String>,
+}
+
+impl Marks {
+    pub fn label(&mut self, key: &str, value: impl ToString) {
+        self.labels.insert(key.into(), value.to_string());
+    }
+
+    pub fn annotate(&mut self, key: &str, value: impl ToString) {
+        self.annotations.insert(key.into(), value.to_string());
+    }
+}
+
+/// Two names for one cluster each get a lease, since either link may fail alone.
+pub fn lease_name(home: &str, cluster: &Key) -> Key {
+    let name = format!("{home}.{cluster}");
+    Key::global(name[..name.floor_char_boundary(253)].trim_end_matches(['-', '.']))
+}
+
+impl Identity {
+    /// Of the objects with our origin label, those that name no home cluster were made by Kueue in our place.
+    pub fn made(&self, copy: &Meta) -> bool {
+        copy.annotation(keys::HOME_CLUSTER).is_none_or(|home| home == self.home)
+    }
+
+    pub fn sign(&self, mut marks: Marks) -> Marks {
+        marks.label(keys::ORIGIN, &self.origin);
+        marks.annotate(keys::HOME_CLUSTER, &self.home);
+        marks
+    }
+
+    /// Those for a copy of `original`.
+    pub fn mark(&self, original: &Meta, workload: &Workload, cluster: &Key) -> Marks {
+        let mut marks = Marks { labels: original.labels.clone(), annotations: original.annotations.clone() };
+        marks.labels.retain(|key, _| key != keys::JOB_UID && key != TEMPLATE_HASH);
+        marks.annotations.retain(|key, _| !LEFT_AT_HOME.contains(&key.as_str()));
+        marks.annotate(keys::HOME_WORKLOAD, &workload.meta.uid);
+        marks.annotate(keys::ATTEMPT, workload.status.attempt());
+        marks.annotate(keys::WORKER, cluster);
+        self.sign(marks)
+    }
+}

@@ -1,0 +1,24 @@
+//! What a manager needs to be allowed on a worker.
+
+use serde_json::Value;
+
+use crate::cluster::Kind;
+use crate::model::rbac::{over, rule};
+
+/// In each namespace that it uses, for these kinds of job.
+pub fn to_dispatch(jobs: impl IntoIterator<Item = Kind>, with_secrets: bool) -> Vec<Value> {
+    let copied = [Kind::WORKLOAD].into_iter().chain(jobs).map(|kind| over(kind, "create delete list watch"));
+    let followers = [Kind::CONFIG_MAP].into_iter().chain(with_secrets.then_some(Kind::SECRET));
+    let reading = [
+        over(Kind::VOLUME_CLAIM, "get"),
+        rule("", &["pods/log"], "get"),
+        over(Kind::LOCAL_QUEUE, "list watch"),
+    ];
+    copied.chain(followers.map(|kind| over(kind, "create get patch"))).chain(reading).collect()
+}
+
+pub fn to_see_room() -> [Value; 3] {
+    [Kind::CLUSTER_QUEUE, Kind::FLAVOR, Kind::NODE].map(|kind| over(kind, "list watch"))
+}
+
+pub const OVER_LEASES: &str = "create delete list watch patch";

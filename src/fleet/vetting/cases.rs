@@ -1,0 +1,199 @@
+//! The open questions: who asks each, what its answer is, and when to ask it again.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use crate::cluster::Key;
+use crate::fleet::errands::{Answer, Query, Question};
+
+/// Nothing announces that an answer has changed. One that rules out a worker is doubted sooner at first.
+const SHORTEST_PAUSE: Duration = Duration::from_secs(2);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+/// However many questions there are, they are not asked again faster than one in so long.
+const PACE: Duration = Duration::from_millis(20);
+
+#[derive(Default)]
+pub struct Cases {
+    cases: HashMap<Arc<Question>, Case>,
+    asked_by: HashMap<Key, Arc<Question>>,
+    due: BTreeMap<(Instant, u64), Arc<Question>>,
+    opened: u64,
+}
+
+#[derive(Default)]
+struct Case {
+    number: u64,
+    askers: usize,
+    /// Those of them that are looking for a worker. The answer is kept fresh only while there are any.
+    seekers: HashSet<Key>,
+    answer: Option<Answer>,
+    next: Next,
+    pause: Duration,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Next {
+    #[default]
+    OnDemand,
+    At(Instant),
+    Underway,
+}
+
+impl Cases {
+    /// Hears what a Workload asks now, if anything, and whether it is looking for a worker.
+    pub fn review(&mut self, workload: &Key, question: Option<Question>, is_seeking: bool, now: Instant) {
+        if self.asked_by.get(workload).map(Arc::as_ref) != question.as_ref() {
+            self.leave(workload);
+            question.into_iter().for_each(|question| self.join(workload, question));
+        }
+        let Some(question) = self.asked_by.get(workload) else { return };
+        let Some(case) = self.cases.get_mut(question) else { return };
+        if !is_seeking {
+            case.seekers.remove(workload);
+        } else if case.seekers.insert(workload.clone()) && case.next == Next::OnDemand {
+            (case.answer, case.next) = (None, Next::At(now));
+            self.due.insert((now, case.number), question.clone());
+        }
+    }
+
+    fn join(&mut self, workload: &Key, question: Question) {
+        let entry = self.cases.entry(question.into());
+        self.asked_by.insert(workload.clone(), entry.key().clone());
+        self.opened += 1;
+        entry.or_insert_with(|| Case { number: self.opened, ..Case::default() }).askers += 1;
+    }
+
+    fn leave(&mut self, workload: &Key) {
+        let Some(question) = self.asked_by.remove(workload) else { return };
+        let Some(case) = self.cases.get_mut(&question) else { return };
+        case.seekers.remove(workload);
+        case.askers -= 1;
+        if case.askers == 0 {
+            if let Next::At(at) = case.next {
+                self.due.remove(&(at, case.number));
+            }
+            self.cases.remove(&question);
+        }
+    }
+
+    fn case_of(&self, workload: &Key) -> Option<&Case> {
+        self.cases.get(self.asked_by.get(workload)?)
+    }
+
+    pub fn answer(&self, workload: &Key) -> Option<&Answer> {
+        self.case_of(workload)?.answer.as_ref()
+    }
+
+    pub fn awaits(&self, workload: &Key) -> bool {
+        self.case_of(workload).is_some_and(|case| case.answer.is_none() && case.seekers.contains(workload))
+    }
+
+    pub fn take_due(&mut self, now: Instant) -> Vec<Query> {
+        let mut queries = Vec::new();
+        while let Some(question) = self.due.first_entry().filter(|it| it.key().0 <= now).map(|it| it.remove())
+        {
+            let Some(case) = self.cases.get_mut(&question) else { continue };
+            case.next = if case.seekers.is_empty() { Next::OnDemand } else { Next::Underway };
+            queries.extend((case.next == Next::Underway).then_some(Query { question, number: case.number }));
+        }
+        queries
+    }
+
+    /// Returns the Workloads to which it is news.
+    pub fn hear(&mut self, Query { question, number }: Query, answer: Answer, now: Instant) -> Vec<Key> {
+        let crowd = PACE.saturating_mul(self.due.len().try_into().unwrap_or(u32::MAX));
+        let Some(case) = self.cases.get_mut(&question).filter(|case| case.number == number) else {
+            return Vec::new();
+        };
+        let is_news = case.answer.as_ref() != Some(&answer);
+        let doubled = if is_news { SHORTEST_PAUSE } else { 2 * case.pause };
+        case.pause = if answer.bars.is_empty() { LONGEST_PAUSE } else { doubled.min(LONGEST_PAUSE) };
+        let at = now + case.pause.max(crowd);
+        (case.answer, case.next) = (Some(answer), Next::At(at));
+        self.due.insert((at, number), question);
+        case.seekers.iter().filter(|_| is_news).cloned().collect()
+    }
+
+    /// Asks a Workload's question again at once.
+    pub fn doubt(&mut self, workload: &Key, now: Instant) {
+        if let Some(question) = self.asked_by.get(workload).cloned() {
+            self.advance(question, now);
+        }
+    }
+
+    /// Asks again at once wherever a worker is ruled out by what may have passed.
+    pub fn hasten(&mut self, now: Instant) {
+        let may_pass =
+            |case: &Case| case.answer.iter().flat_map(|it| &it.bars).any(|(_, bar)| bar.is_passing);
+        let doubted = self.cases.iter().filter(|(_, case)| may_pass(case));
+        for question in doubted.map(|(question, _)| question.clone()).collect::<Vec<_>>() {
+            self.advance(question, now);
+        }
+    }
+
+    fn advance(&mut self, question: Arc<Question>, now: Instant) {
+        if let Some(Case { next: Next::At(at), number, .. }) = self.cases.get_mut(&question) {
+            self.due.remove(&(std::mem::replace(at, now), *number));
+            self.due.insert((now, *number), question);
+        }
+    }
+
+    pub fn wake_at(&self) -> Option<Instant> {
+        self.due.keys().next().map(|(at, _)| *at)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use roadstead_engine::Bar;
+
+    use super::*;
+
+    fn question() -> Option<Question> {
+        Some(Question {
+            fleet: "f".into(),
+            edition: 1,
+            namespace: "n".into(),
+            needs: Vec::new(),
+            pods: Vec::new(),
+        })
+    }
+
+    fn barred() -> Answer {
+        Answer {
+            bars: vec![("east".into(), Bar { reason: "no".into(), is_passing: false })],
+            ..Answer::default()
+        }
+    }
+
+    #[test]
+    fn jobs_that_are_alike_share_a_question_which_is_asked_ever_more_rarely() {
+        let (mut cases, mut now) = (Cases::default(), Instant::now());
+        ["a", "b"].iter().for_each(|name| cases.review(&Key::global(name), question(), true, now));
+        let rounds = [(); 6].map(|()| {
+            let [query] = cases.take_due(now).try_into().ok().unwrap();
+            let told = cases.hear(query, barred(), now).len();
+            let pause = cases.wake_at().unwrap() - now;
+            now += pause;
+            (told, pause.as_secs())
+        });
+        assert_eq!(rounds, [(2, 2), (0, 4), (0, 8), (0, 16), (0, 30), (0, 30)]);
+    }
+
+    #[test]
+    fn an_answer_is_not_kept_fresh_for_jobs_that_run_nor_given_stale_to_a_new_one() {
+        let (mut cases, start) = (Cases::default(), Instant::now());
+        let [old, new] = ["old", "new"].map(Key::global);
+        cases.review(&old, question(), true, start);
+        let query = cases.take_due(start).remove(0);
+        cases.hear(query, Answer::default(), start);
+        cases.review(&old, question(), false, start);
+        assert!(cases.take_due(start + LONGEST_PAUSE).is_empty() && cases.wake_at().is_none());
+
+        cases.review(&new, question(), true, start + LONGEST_PAUSE);
+        assert_eq!((cases.awaits(&old), cases.awaits(&new)), (false, true));
+        [old, new].iter().for_each(|job| cases.review(job, None, false, start));
+        assert!(cases.cases.is_empty() && cases.due.is_empty());
+    }
+}

@@ -1,0 +1,158 @@
+//! What has to be asked about a job before a worker is chosen for it: whether what its pods refer to can be
+//! there, and what the plug-ins say. The answers reach the engine as part of the job's wishes.
+
+mod cases;
+mod shown;
+
+use std::collections::{BTreeMap, HashMap};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::sync::Arc;
+
+use roadstead_engine::{Name, Runs};
+
+use self::cases::Cases;
+use super::errands::{Answer, Edition, Errand, Panel, Query, Question, Site};
+use super::{Fleet, Home, replicas};
+use crate::admission::{Admission, Declared, JobReport, Workload};
+use crate::cluster::{Agenda, Key, Kind, Now};
+use crate::model::needs;
+
+#[derive(Default)]
+pub struct Vetting {
+    pub cases: Cases,
+    /// That of the fleet behind each LocalQueue that has one.
+    editions: HashMap<Key, Edition>,
+    /// How each plug-in failed, if it did when it was last asked, by its fleet and its name.
+    troubles: BTreeMap<Name, BTreeMap<String, String>>,
+}
+
+impl Vetting {
+    pub fn trouble(&self, fleet: &str, plugin: &str) -> Option<&String> {
+        self.troubles.get(fleet)?.get(plugin)
+    }
+
+    pub fn hear(&mut self, query: Query, mut answer: Answer, now: Now, agenda: &mut Agenda) {
+        let fleet = query.question.fleet.clone();
+        let troubles = self.troubles.entry(fleet.clone()).or_default();
+        for (plugin, trouble) in std::mem::take(&mut answer.troubles) {
+            if troubles.get(&plugin) == trouble.as_ref() {
+                continue;
+            }
+            agenda.touch(Key(fleet.clone()).of(Kind::FLEET_POLICY));
+            match trouble {
+                Some(problem) => {
+                    tracing::warn!(%fleet, plugin, problem, "a plug-in failed");
+                    troubles.insert(plugin, problem)
+                }
+                None => troubles.remove(&plugin),
+            };
+        }
+        agenda.extend(self.cases.hear(query, answer, now.steady).iter().map(|key| key.of(Kind::WORKLOAD)));
+    }
+}
+
+fn edition(fleet: &str, declared: &Declared) -> Edition {
+    let metas = [
+        declared.fleets.get(fleet).map(|it| &it.meta),
+        declared.fleet_policies.get(fleet).map(|it| &it.meta),
+    ];
+    BuildHasherDefault::<DefaultHasher>::default()
+        .hash_one(metas.map(|meta| meta.map(|it| (&it.uid, it.generation))))
+}
+
+fn question(workload: &Workload, home: Home) -> Option<Question> {
+    let declared = home.admission.declared();
+    let (fleet, namespace) = declared.fleet_for(workload).zip(workload.meta.key.namespace())?;
+    let policy = declared.policy(fleet);
+    let needs = needs::heeded(&workload.spec.pod_sets, namespace, policy);
+    let pods = match policy.is_some_and(|policy| !policy.plugins.is_empty()) {
+        true => shown::pods(workload, home.jobs.owners(workload).next()),
+        false => Vec::new(),
+    };
+    (!needs.is_empty() || !pods.is_empty()).then(|| Question {
+        fleet: fleet.into(),
+        edition: edition(fleet, declared),
+        namespace: namespace.into(),
+        needs,
+        pods,
+    })
+}
+
+impl Fleet {
+    /// Touches the Workloads whose fleet has been edited, or has become another.
+    pub fn refresh(&mut self, admission: &Admission, agenda: &mut Agenda) {
+        let declared = admission.declared();
+        let of_queue = |queue: &Key| Some((queue.clone(), edition(declared.fleet_behind(queue)?, declared)));
+        let editions: HashMap<_, _> = declared.local_queues.keys().filter_map(of_queue).collect();
+        let before = std::mem::replace(&mut self.vetting.editions, editions);
+        if before != self.vetting.editions {
+            let concerned = admission.workloads().filter(|Workload { meta, spec, status }| {
+                let queue = meta.key.sibling(&spec.queue_name);
+                !status.is_finished() && before.get(&queue) != self.vetting.editions.get(&queue)
+            });
+            agenda.extend(concerned.map(|workload| workload.meta.key.of(Kind::WORKLOAD)));
+            self.vetting.troubles.retain(|fleet, _| declared.policy(fleet).is_some());
+        }
+    }
+
+    /// Takes up a touched Workload's question, and returns its job's report with the answer.
+    pub fn vet(&mut self, key: &Key, job: JobReport, home: Home, now: Now) -> JobReport {
+        let workload = home.admission.workload(key);
+        let asker = workload.filter(|it| job.runs() != Runs::Here && !it.status.is_finished());
+        let is_seeking = asker.is_some_and(|Workload { status, .. }| {
+            let worker = status.placed_on().and_then(|cluster| self.roster.workers.get(cluster));
+            status.reservation().is_none() || worker.is_some_and(|it| it.longest_stuck(key).is_some())
+        });
+        self.vetting.cases.review(key, asker.and_then(|it| question(it, home)), is_seeking, now.steady);
+        match workload {
+            Some(workload) => self.with_answers(workload, job, home),
+            None => job,
+        }
+    }
+
+    /// Adds to a job's own wishes what has been found out about it, and its Deployment's spread.
+    pub fn with_answers(&self, workload: &Workload, mut job: JobReport, home: Home) -> JobReport {
+        let JobReport::Present { wishes, runs: Runs::OnWorkers | Runs::Anywhere, .. } = &mut job else {
+            return job;
+        };
+        let (cases, key) = (&self.vetting.cases, &workload.meta.key);
+        let answer = cases.answer(key).filter(|it| !it.bars.is_empty() || !it.biases.is_empty());
+        let (awaits, spread) = (cases.awaits(key), replicas::spread(workload, home));
+        if answer.is_some() || awaits || spread.is_some() {
+            let wishes = Arc::make_mut(wishes.get_or_insert_default());
+            (wishes.awaits_verdicts, wishes.spread) = (awaits, spread);
+            (wishes.bars, wishes.biases) =
+                answer.map(|it| (it.bars.clone(), it.biases.clone())).unwrap_or_default();
+        }
+        job
+    }
+
+    pub fn take_errands(&mut self, admission: &Admission, now: Now) -> Vec<Errand> {
+        let mut panels = HashMap::<Name, Arc<Panel>>::new();
+        for query in self.vetting.cases.take_due(now.steady) {
+            let panel = panels.entry(query.question.fleet.clone());
+            let panel = panel.or_insert_with_key(|fleet| self.panel(fleet, admission).into()).clone();
+            self.errands.push(Errand::Vet(query, panel));
+        }
+        std::mem::take(&mut self.errands)
+    }
+
+    fn panel(&self, fleet: &str, admission: &Admission) -> Panel {
+        let declared = admission.declared();
+        let plugins = declared.policy(fleet).map(|policy| policy.plugins.clone()).unwrap_or_default();
+        let unknown = Default::default();
+        let site = |name: &String| {
+            let worker = admission.engine().worker(name).map_or(&unknown, |(worker, ..)| worker);
+            let node =
+                (!plugins.is_empty()).then(|| shown::node(name, worker, declared.settings_of(fleet, name)));
+            Site {
+                name: name.as_str().into(),
+                connected: worker.connected,
+                node: node.unwrap_or_default().into(),
+            }
+        };
+        let sites =
+            declared.fleets.get(fleet).iter().flat_map(|fleet| &fleet.spec.clusters).map(site).collect();
+        Panel { identity: self.roster.identity.clone(), plugins, sites }
+    }
+}

@@ -1,0 +1,97 @@
+//! What RBAC cannot say: that a manager may make only jobs that queue, and touch only what it has made.
+
+use roadstead_api::keys;
+use serde_json::{Value, json};
+
+use crate::cluster::Kind;
+use crate::model::needs::TOKEN_TYPE;
+
+pub struct Limits<'a> {
+    pub user: &'a str,
+    /// The manager's identity.
+    pub home: &'a str,
+    pub lease: &'a str,
+    /// The only LocalQueue that it may use, if it may not use any.
+    pub queue: Option<&'a str>,
+    pub jobs: &'a [Kind],
+}
+
+/// A ValidatingAdmissionPolicy and its binding. Text goes into their expressions as JSON, which CEL reads.
+pub fn policy(name: &str, limits: &Limits) -> [(Kind, Value); 2] {
+    let others = [Kind::WORKLOAD, Kind::CONFIG_MAP, Kind::SECRET, Kind::MANAGER_LEASE];
+    let rules = limits.jobs.iter().chain(&others).map(|kind| {
+        let operations = ["CREATE", "UPDATE", "DELETE"];
+        json!({"apiGroups": [kind.group()], "apiVersions": ["*"], "resources": [kind.plural], "operations": operations})
+    });
+    let validations = validations(limits).map(|(expression, message)| {
+        json!({"expression": expression, "message": format!("a manager {message}"), "reason": "Forbidden"})
+    });
+    let spec = json!({
+        "failurePolicy": "Fail",
+        "matchConditions": [{"name": "manager", "expression": format!("request.userInfo.username == {}", json!(limits.user))}],
+        "matchConstraints": {"resourceRules": Value::from_iter(rules)},
+        "variables": [
+            {"name": "kind", "expression": "request.resource.group + '/' + request.resource.resource"},
+            {"name": "objects", "expression": "[object, oldObject].filter(it, it != null)"},
+        ],
+        "validations": validations,
+    });
+    let binding = json!({"policyName": name, "validationActions": ["Deny"]});
+    [(Kind::VALIDATING_POLICY, spec), (Kind::VALIDATING_POLICY_BINDING, binding)]
+        .map(|(kind, spec)| (kind, json!({"metadata": {"name": name}, "spec": spec})))
+}
+
+fn validations(Limits { home, lease, queue, .. }: &Limits) -> [(String, String); 5] {
+    let is = |kinds: &[Kind]| {
+        let names = kinds.iter().map(|kind| format!("{}/{}", kind.group(), kind.plural));
+        format!("variables.kind in {}", Value::from_iter(names))
+    };
+    let entry = |of: &str, map: &str, key: &str| format!("{of}.metadata.?{map}[?{}].orValue('')", json!(key));
+    let is_ours = format!(
+        "{} == {} && {} != ''",
+        entry("it", "annotations", keys::HOME_CLUSTER),
+        json!(home),
+        entry("it", "labels", keys::ORIGIN)
+    );
+    let named = format!(
+        "({} ? object.spec.?queueName.orValue('') : {})",
+        is(&[Kind::WORKLOAD]),
+        entry("object", "labels", keys::QUEUE_NAME)
+    );
+    let (is_queued, which) = match queue {
+        Some(queue) => (format!("{named} == {}", json!(queue)), format!("LocalQueue {queue}")),
+        None => (format!("{named} != ''"), "a LocalQueue".into()),
+    };
+    let is_no_job = is(&[Kind::CONFIG_MAP, Kind::SECRET, Kind::MANAGER_LEASE]);
+    [
+        (
+            format!("{} || variables.objects.all(it, {is_ours})", is(&[Kind::MANAGER_LEASE])),
+            "may make only marked copies, and may change only its own".into(),
+        ),
+        (
+            format!(
+                "!({}) || variables.objects.all(it, it.metadata.name == {})",
+                is(&[Kind::MANAGER_LEASE]),
+                json!(lease)
+            ),
+            "may have only its own lease".into(),
+        ),
+        (format!("object == null || {is_no_job} || {is_queued}"), format!("must send its jobs to {which}")),
+        (
+            format!(
+                "object == null || !({}) || object.?type.orValue('') != {}",
+                is(&[Kind::SECRET]),
+                json!(TOKEN_TYPE)
+            ),
+            "may not ask for an account's token".into(),
+        ),
+        (
+            format!(
+                "object == null || {is_no_job} || {} || {} != ''",
+                is(&[Kind::WORKLOAD]),
+                entry("object", "annotations", keys::PREBUILT_WORKLOAD)
+            ),
+            "must offer a job before it sends it".into(),
+        ),
+    ]
+}

@@ -1,0 +1,181 @@
+//! Making one cluster another's worker, and undoing that. It all comes to ordinary objects on the two sides.
+
+mod check;
+mod credentials;
+mod fleet;
+mod guard;
+mod parting;
+mod side;
+mod trust;
+mod worker;
+
+use std::collections::BTreeSet;
+
+use roadstead_api::keys;
+use roadstead_api::quantity::ResourceList;
+use serde_json::{Value, json};
+
+pub use self::credentials::PLACEHOLDER;
+use self::credentials::Tunnel;
+pub use self::parting::Parting;
+pub use self::side::{Progress, Side, Wanted};
+pub use self::trust::Trust;
+use crate::cluster::{Key, Kind};
+use crate::controller::{SECRET_READER, USER};
+use crate::model::rbac;
+use crate::model::text::fingerprint;
+
+/// An error says what is wrong, where, and what to do.
+pub type Outcome<T = ()> = Result<T, String>;
+
+pub struct Terms {
+    /// The manager's name for the worker.
+    pub name: String,
+    pub fleet: String,
+    pub namespaces: BTreeSet<String>,
+    /// The controllers', on both sides.
+    pub system_namespace: String,
+    pub entrance: Entrance,
+    pub secrets: bool,
+    pub hide_room: bool,
+    pub rename_copies: bool,
+    pub trust_tokens: bool,
+    /// Where the worker calls the manager, if it cannot be called.
+    pub tunnel: Option<String>,
+}
+
+/// The LocalQueue that jobs enter on the worker.
+pub enum Entrance {
+    SameName,
+    Existing(String),
+    /// One is made, with this quota. Without any, it has all that the nodes have.
+    New(ResourceList),
+}
+
+pub struct Joining {
+    pub manager: Side,
+    pub worker: Side,
+    pub terms: Terms,
+    /// How the manager reaches the worker's API server.
+    pub endpoint: kube::Config,
+    pub trust: Option<Trust>,
+    /// It names all that is made, and is the same whoever joins the two.
+    id: String,
+    tunnel: Option<Tunnel>,
+}
+
+fn id(manager: &Side, worker: &Side, name: &str) -> String {
+    format!("roadstead-{}", fingerprint(&[&manager.id, &worker.id, name], 8))
+}
+
+/// The values of the label `keys::JOINED`. They differ, since both sides may be one cluster.
+fn at_home(id: &str) -> String {
+    format!("{id}-manager")
+}
+
+fn abroad(id: &str) -> String {
+    format!("{id}-worker")
+}
+
+impl Joining {
+    /// It changes nothing.
+    pub async fn prepare(manager: Side, worker: Side, endpoint: kube::Config, terms: Terms) -> Outcome<Self> {
+        let id = id(&manager, &worker, &terms.name);
+        let known = manager.get(&Key::global(&terms.name).of(Kind::WORKER)).await?;
+        if known.is_some_and(|it| it.meta.label(keys::JOINED) != Some(&at_home(&id))) {
+            return Err(format!("{manager} has another worker named {:?}: choose a --name", terms.name));
+        } else if manager.id == worker.id && terms.tunnel.is_some() {
+            return Err("a cluster needs no tunnel to itself: leave out --tunnel".into());
+        } else if manager.id == worker.id && matches!(terms.entrance, Entrance::SameName) {
+            return Err(
+                "as its own worker, a cluster needs a second queue: add --queues or --local-queue".into()
+            );
+        }
+        let mut joining = Self { manager, worker, terms, endpoint, id, trust: None, tunnel: None };
+        joining.check_endpoint()?;
+        if joining.terms.trust_tokens {
+            joining.trust = Some(Trust::find(&joining).await?);
+        }
+        joining.tunnel = Tunnel::find_or_make(&joining).await?;
+        Ok(joining)
+    }
+
+    /// The worker comes first, so that the manager's first try succeeds.
+    pub async fn carry_out(&self, progress: Progress<'_>) -> Outcome {
+        let on_worker = self.on_worker().await?;
+        let unwanted = self.worker.labelled(&abroad(&self.id), &on_worker).await?;
+        self.check_nothing_runs_in(&unwanted).await?;
+        // Whatever is going to be refused should be before anything is changed.
+        self.on_manager(None).await?;
+        self.worker.make(&on_worker, progress).await?;
+
+        let on_manager = self.on_manager(self.token(progress).await?.as_deref()).await?;
+        self.manager.make(&on_manager, progress).await?;
+        self.manager.delete(&self.manager.labelled(&at_home(&self.id), &on_manager).await?, progress).await?;
+        self.worker.delete(&unwanted, progress).await
+    }
+
+    /// Without a `token`, the kubeconfig has a placeholder.
+    pub async fn on_manager(&self, token: Option<&str>) -> Outcome<Vec<Wanted>> {
+        let Terms { name, namespaces, system_namespace, .. } = &self.terms;
+        let mut wanted: Vec<_> = namespaces.iter().map(|name| Wanted::namespace(name)).collect();
+        let mut own = Vec::new();
+        if let Some(trust) = &self.trust {
+            let account = json!({"metadata": {"name": keys::TOKEN_ACCOUNT, "namespace": system_namespace}});
+            wanted.push(Wanted::if_missing(Kind::SERVICE_ACCOUNT, account));
+            own.extend(trust.publication(&self.id));
+        }
+        own.extend(self.secret_readers().await?);
+        own.extend(self.tunnel.as_ref().map(|tunnel| tunnel.end(false)));
+        let kubeconfig = json!({"kubeconfig": self.kubeconfig(token)});
+        own.push((Kind::SECRET, json!({"metadata": self.in_system(""), "stringData": kubeconfig})));
+
+        let annotations = json!({
+            keys::NAMESPACES: Vec::from_iter(namespaces.iter().map(String::as_str)).join(","),
+            keys::OWN_TOKENS: self.trust.as_ref().map(|_| "true"),
+            keys::TUNNEL: self.tunnel.as_ref().map(Tunnel::name),
+        });
+        let spec = json!({"clusterSource": {"kubeConfig": {"locationType": "Secret", "location": self.id}}});
+        own.push((
+            Kind::WORKER,
+            json!({"metadata": {"name": name, "annotations": annotations}, "spec": spec}),
+        ));
+        wanted.extend(own.into_iter().map(|it| Wanted::own(it, &at_home(&self.id))));
+        wanted.extend(self.fleet().await?);
+        Ok(wanted)
+    }
+
+    /// They let the manager's controller read the Secrets of these namespaces.
+    async fn secret_readers(&self) -> Outcome<Vec<(Kind, Value)>> {
+        if !self.terms.secrets {
+            return Ok(Vec::new());
+        }
+        let controller = self.manager.read(&Key::global(USER).of(Kind::CLUSTER_ROLE_BINDING)).await?;
+        let unknown =
+            || format!("{} has no ClusterRoleBinding {USER:?} to say who its controller is", self.manager);
+        let subjects = &controller.ok_or_else(unknown)?["subjects"];
+        let each = self.terms.namespaces.iter().map(|namespace| {
+            let metadata = json!({"name": format!("{}-secrets", self.id), "namespace": namespace});
+            rbac::binding(&metadata, Kind::CLUSTER_ROLE, &json!(SECRET_READER), subjects.clone())
+        });
+        Ok(each.collect())
+    }
+
+    fn system_key(&self, suffix: &str) -> Key {
+        Key::new(&self.terms.system_namespace, &format!("{}{suffix}", self.id))
+    }
+
+    /// The metadata of an object in the controller's namespace.
+    fn in_system(&self, suffix: &str) -> Value {
+        json!({"name": self.system_key(suffix).name(), "namespace": self.terms.system_namespace})
+    }
+
+    /// The LocalQueue that all jobs enter on the worker, if there is one.
+    fn entrance(&self) -> Option<&str> {
+        match &self.terms.entrance {
+            Entrance::SameName => None,
+            Entrance::Existing(name) => Some(name),
+            Entrance::New(_) => Some(&self.id),
+        }
+    }
+}

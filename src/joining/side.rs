@@ -1,0 +1,181 @@
+//! One of the two clusters, and the objects that it is to have.
+
+use std::fmt;
+
+use roadstead_api::keys;
+use serde_json::{Value, json};
+
+use super::Outcome;
+use crate::cluster::{ApiError, Client, Key, Kind, Object, ObjectRef, Source};
+use crate::controller::cluster_id;
+
+/// Every kind that may get the label `keys::JOINED`, in the order in which they are deleted: rights go before
+/// the guard on them.
+const LABELLED: [Kind; 15] = [
+    Kind::WORKER,
+    Kind::ROLE_BINDING,
+    Kind::ROLE,
+    Kind::CLUSTER_ROLE_BINDING,
+    Kind::CLUSTER_ROLE,
+    Kind::SECRET,
+    Kind::SERVICE_ACCOUNT,
+    Kind::LOCAL_QUEUE,
+    Kind::CLUSTER_QUEUE,
+    Kind::FLAVOR,
+    Kind::ADMISSION_CHECK,
+    Kind::FLEET_POLICY,
+    Kind::FLEET,
+    Kind::VALIDATING_POLICY_BINDING,
+    Kind::VALIDATING_POLICY,
+];
+
+/// Is told each thing that is done, as a line.
+pub type Progress<'a> = &'a dyn Fn(String);
+
+pub struct Side {
+    /// Its kubeconfig's context.
+    pub name: String,
+    pub client: Client,
+    pub config: kube::Config,
+    pub(super) id: String,
+}
+
+pub struct Wanted {
+    kind: Kind,
+    pub manifest: Value,
+    hold: Hold,
+}
+
+enum Hold {
+    /// It is ours alone.
+    Own,
+    /// It is left as it is if it exists.
+    IfMissing,
+    /// Others edit it too, and its spec is based on this version.
+    Spec(u64),
+}
+
+impl Wanted {
+    /// Nulls are left out.
+    fn new(kind: Kind, written: Value, hold: Hold) -> Self {
+        let mut manifest = json!({"apiVersion": kind.api_version, "kind": kind.name});
+        json_patch::merge(&mut manifest, &written);
+        Self { kind, manifest, hold }
+    }
+
+    pub(super) fn own((kind, manifest): (Kind, Value), label: &str) -> Self {
+        Self::new(kind, manifest, Hold::Own).labelled(label)
+    }
+
+    pub(super) fn if_missing(kind: Kind, manifest: Value) -> Self {
+        Self::new(kind, manifest, Hold::IfMissing)
+    }
+
+    pub(super) fn namespace(name: &str) -> Self {
+        Self::if_missing(Kind::NAMESPACE, json!({"metadata": {"name": name}}))
+    }
+
+    /// It is given the label only if it is made.
+    pub(super) fn edited(object: &ObjectRef, found: Option<&Object>, spec: Value, label: &str) -> Self {
+        let hold = found.map_or(Hold::IfMissing, |it| Hold::Spec(it.meta.version));
+        let labels = found.map_or(json!({keys::JOINED: label}), |it| json!(it.meta.labels));
+        Self::new(
+            object.kind,
+            json!({"metadata": {"name": object.key.name(), "labels": labels}, "spec": spec}),
+            hold,
+        )
+    }
+
+    pub(super) fn labelled(mut self, label: &str) -> Self {
+        json_patch::merge(&mut self.manifest, &json!({"metadata": {"labels": {keys::JOINED: label}}}));
+        self
+    }
+
+    fn object(&self) -> ObjectRef {
+        let [name, namespace] = ["name", "namespace"].map(|field| self.manifest["metadata"][field].as_str());
+        let name = name.unwrap_or_default();
+        namespace.map_or_else(|| Key::global(name), |namespace| Key::new(namespace, name)).of(self.kind)
+    }
+}
+
+impl fmt::Display for Side {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "cluster {:?}", self.name)
+    }
+}
+
+impl Side {
+    pub async fn open(name: &str, client: Client, config: kube::Config) -> Outcome<Self> {
+        let unusable = |error| format!("cannot use cluster {name:?}, at {}: {error}", config.cluster_url);
+        let id = cluster_id(&client).await.map_err(unusable)?;
+        if client.served(Kind::WORKLOAD.api_version).await.map_err(unusable)?.is_empty() {
+            return Err(format!(
+                "cluster {name:?} does not serve {}: run Roadstead there first",
+                Kind::WORKLOAD.api_version
+            ));
+        }
+        Ok(Self { name: name.into(), client, config, id })
+    }
+
+    pub(super) fn cannot(&self, what: impl fmt::Display) -> impl Fn(ApiError) -> String {
+        move |error| format!("cannot {what} in {self}: {error}")
+    }
+
+    pub(super) async fn get(&self, object: &ObjectRef) -> Outcome<Option<Object>> {
+        self.client.get(object).await.map_err(self.cannot(format_args!("read {object}")))
+    }
+
+    pub(super) async fn read(&self, object: &ObjectRef) -> Outcome<Option<Value>> {
+        self.get(object).await?.map(|found| found.read()).transpose()
+    }
+
+    /// In all namespaces. A kind that is not served has none.
+    pub(super) async fn list(&self, kind: Kind, labels: &str, take: impl FnMut(Object)) -> Outcome {
+        match self.client.list(&Source { labels: labels.into(), ..Source::all(kind) }, take).await {
+            Err(error) if error.code() == Some(404) => Ok(()),
+            listed => listed.map_err(self.cannot(format_args!("list {}", kind.plural))),
+        }
+    }
+
+    pub(super) async fn make(&self, wanted: &[Wanted], progress: Progress<'_>) -> Outcome {
+        for each @ Wanted { kind, manifest, hold } in wanted {
+            let object = each.object();
+            let before = self.get(&object).await?.map(|it| it.meta.version);
+            let written = match (hold, before) {
+                (Hold::IfMissing, Some(_)) => Ok(()),
+                (Hold::IfMissing, None) => self.client.create(*kind, manifest.clone()).await.map(drop),
+                (Hold::Own, _) => self.client.apply(*kind, manifest.clone()).await,
+                (Hold::Spec(version), _) => {
+                    self.client.merge(&object, Some(*version), json!({"spec": manifest["spec"]})).await
+                }
+            };
+            written.map_err(self.cannot(format_args!("write {object}")))?;
+            let change = match before {
+                None => "created",
+                _ if self.get(&object).await?.map(|it| it.meta.version) == before => "unchanged",
+                _ => "configured",
+            };
+            progress(format!("{}: {object} {change}", self.name));
+        }
+        Ok(())
+    }
+
+    /// What has the label, and is not wanted.
+    pub(super) async fn labelled(&self, label: &str, wanted: &[Wanted]) -> Outcome<Vec<ObjectRef>> {
+        let (mut found, selector) = (Vec::new(), format!("{}={label}", keys::JOINED));
+        for kind in LABELLED {
+            self.list(kind, &selector, |it| found.push(it.meta.key.of(kind))).await?;
+        }
+        found.retain(|object| wanted.iter().all(|it| it.object() != *object));
+        Ok(found)
+    }
+
+    pub(super) async fn delete(&self, objects: &[ObjectRef], progress: Progress<'_>) -> Outcome {
+        for object in objects {
+            if self.client.delete(object).await.map_err(self.cannot(format_args!("delete {object}")))? {
+                progress(format!("{}: {object} deleted", self.name));
+            }
+        }
+        Ok(())
+    }
+}

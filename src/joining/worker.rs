@@ -1,0 +1,139 @@
+//! What a joining puts on the worker: an account with few rights, and the queue that it lends.
+
+use std::collections::BTreeSet;
+
+use roadstead_api::job_kind::JobKindSpec;
+use roadstead_api::kueue::ActiveStatus;
+use roadstead_api::meta::ACTIVE;
+use roadstead_api::quantity::{Quantity, ResourceList};
+use serde_json::{Value, json};
+
+use super::{Entrance, Joining, Outcome, Side, Wanted, abroad, guard};
+use crate::cluster::{Key, Kind, Object, Stored};
+use crate::fleet::{lease_name, rights};
+use crate::jobs::kinds;
+use crate::model::fleet;
+use crate::model::needs::TOKEN_TYPE;
+use crate::model::rbac::{granted, only, over, user};
+use crate::model::resources::quantity;
+
+/// Most pods ask for these, so a queue that lacked one would admit few.
+pub const BASICS: [&str; 3] = ["cpu", "memory", "ephemeral-storage"];
+pub const TOKEN_SUFFIX: &str = "-token";
+
+/// A flavor for any node, a ClusterQueue, and a LocalQueue in each namespace, all of one name.
+pub fn queues(
+    name: &str,
+    quota: &ResourceList,
+    namespaces: &BTreeSet<String>,
+    more: Value,
+) -> Vec<(Kind, Value)> {
+    let amounts = quota.iter().map(|(resource, amount)| json!({"name": resource, "nominalQuota": amount}));
+    let flavor = json!({"name": name, "resources": Value::from_iter(amounts)});
+    let group = json!({"coveredResources": Vec::from_iter(quota.keys()), "flavors": [flavor]});
+    let mut spec = json!({"namespaceSelector": {}, "resourceGroups": [group]});
+    json_patch::merge(&mut spec, &more);
+    let local = namespaces.iter().map(|namespace| {
+        (
+            Kind::LOCAL_QUEUE,
+            json!({"metadata": {"name": name, "namespace": namespace}, "spec": {"clusterQueue": name}}),
+        )
+    });
+    let metadata = json!({"name": name});
+    [
+        (Kind::FLAVOR, json!({"metadata": metadata})),
+        (Kind::CLUSTER_QUEUE, json!({"metadata": metadata, "spec": spec})),
+    ]
+    .into_iter()
+    .chain(local)
+    .collect()
+}
+
+/// Those that a cluster queues: the built-in ones, and those of its JobKinds.
+pub async fn kinds_of_job(side: &Side) -> Outcome<Vec<Kind>> {
+    let mut all: Vec<_> = kinds::built_in().iter().map(|kind| kind.kind()).collect();
+    let declared = |declaration: Object| {
+        let Stored::<JobKindSpec, ActiveStatus> { meta, spec, status } = declaration.into_stored().ok()?;
+        let (plural, group) = meta.key.name().split_once('.').filter(|_| status.conditions.holds(ACTIVE))?;
+        Some(Kind::declared(&format!("{group}/{}", spec.version), &spec.kind, plural))
+    };
+    side.list(Kind::JOB_KIND, "", |it| all.extend(declared(it))).await?;
+    Ok(all)
+}
+
+impl Joining {
+    pub async fn on_worker(&self) -> Outcome<Vec<Wanted>> {
+        let (terms, jobs) = (&self.terms, kinds_of_job(&self.worker).await?);
+        let lease = lease_name(&self.manager.id, &Key::global(&terms.name));
+        let limits = guard::Limits {
+            user: &self.user(),
+            home: &self.manager.id,
+            lease: lease.name(),
+            queue: self.entrance(),
+            jobs: &jobs,
+        };
+        let mut own = Vec::from(guard::policy(&self.id, &limits));
+        own.extend(self.account());
+        own.extend(self.rights(&jobs, &lease));
+        own.extend(self.tunnel.as_ref().map(|tunnel| tunnel.end(true)));
+        if let Some(quota) = self.quota().await? {
+            own.extend(queues(&self.id, &quota, &terms.namespaces, json!({})));
+        }
+        let namespaces = terms.namespaces.iter().map(|name| Wanted::namespace(name));
+        Ok(namespaces.chain(own.into_iter().map(|it| Wanted::own(it, &abroad(&self.id)))).collect())
+    }
+
+    /// Who the manager is on the worker.
+    pub(super) fn user(&self) -> String {
+        match &self.trust {
+            Some(trust) => trust.user.clone(),
+            None => format!("system:serviceaccount:{}:{}", self.terms.system_namespace, self.id),
+        }
+    }
+
+    fn account(&self) -> Vec<(Kind, Value)> {
+        let mut token = json!({"metadata": self.in_system(TOKEN_SUFFIX), "type": TOKEN_TYPE});
+        token["metadata"]["annotations"] = json!({"kubernetes.io/service-account.name": self.id});
+        let account = json!({"metadata": self.in_system(""), "automountServiceAccountToken": false});
+        [(Kind::SERVICE_ACCOUNT, account), (Kind::SECRET, token)]
+            .into_iter()
+            .filter(|_| self.trust.is_none())
+            .collect()
+    }
+
+    fn rights(&self, jobs: &[Kind], lease: &Key) -> Vec<(Kind, Value)> {
+        let (subject, local) =
+            (user(&self.user()), rights::to_dispatch(jobs.iter().copied(), self.terms.secrets));
+        // No name can be asked of what is being created. The guard sees to that.
+        let mut global = vec![
+            only(Kind::MANAGER_LEASE, json!([lease.name()]), rights::OVER_LEASES),
+            over(Kind::MANAGER_LEASE, "create"),
+        ];
+        global.extend(rights::to_see_room().into_iter().filter(|_| !self.terms.hide_room));
+        let each = self.terms.namespaces.iter();
+        let each = each.flat_map(|namespace| {
+            granted(&json!({"name": self.id, "namespace": namespace}), &local, &subject)
+        });
+        granted(&json!({"name": self.id}), &global, &subject).into_iter().chain(each).collect()
+    }
+
+    /// That of the queue to be made, if one is. A device that a quota leaves out is not lent.
+    pub(super) async fn quota(&self) -> Outcome<Option<ResourceList>> {
+        let Entrance::New(asked) = &self.terms.entrance else { return Ok(None) };
+        let mut nodes = Vec::new();
+        self.worker.list(Kind::NODE, "", |node| nodes.extend(fleet::node(&node))).await?;
+        let is_lent = |name: &str| BASICS.contains(&name) || asked.is_empty() && name.contains('/');
+        let mut quota = ResourceList::new();
+        for (name, amount) in
+            nodes.iter().flat_map(|node| &node.allocatable).filter(|(name, _)| is_lent(name))
+        {
+            let sum: &mut Quantity = quota.entry(name.to_string()).or_default();
+            *sum = quantity(name, *amount) + *sum;
+        }
+        quota.extend(asked.clone());
+        match BASICS[..2].iter().all(|name| quota.contains_key(*name)) {
+            true => Ok(Some(quota)),
+            false => Err(format!("{} has no nodes to go by: give cpu and memory in --quota", self.worker)),
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! The other objects that a pod refers to.
+
+use std::collections::BTreeMap;
+
+use roadstead_api::kueue::PodSet;
+use roadstead_api::policy::FleetPolicySpec;
+use roadstead_api::validation::is_dns_subdomain;
+use serde_json::Value;
+
+use crate::cluster::Kind;
+
+/// The type of a Secret that its cluster fills with a token of its own.
+pub const TOKEN_TYPE: &str = "kubernetes.io/service-account-token";
+/// Every namespace of every cluster has its own.
+const ROOT_CERTIFICATE: &str = "kube-root-ca.crt";
+
+/// From a pod's spec down to a name. `*` is each item of a list.
+const REFERENCES: [(Kind, &str); 16] = [
+    (Kind::CONFIG_MAP, "volumes/*/configMap/name"),
+    (Kind::CONFIG_MAP, "volumes/*/projected/sources/*/configMap/name"),
+    (Kind::CONFIG_MAP, "containers/*/envFrom/*/configMapRef/name"),
+    (Kind::CONFIG_MAP, "containers/*/env/*/valueFrom/configMapKeyRef/name"),
+    (Kind::CONFIG_MAP, "initContainers/*/envFrom/*/configMapRef/name"),
+    (Kind::CONFIG_MAP, "initContainers/*/env/*/valueFrom/configMapKeyRef/name"),
+    (Kind::SECRET, "volumes/*/secret/secretName"),
+    (Kind::SECRET, "volumes/*/projected/sources/*/secret/name"),
+    (Kind::SECRET, "volumes/*/csi/nodePublishSecretRef/name"),
+    (Kind::SECRET, "volumes/*/azureFile/secretName"),
+    (Kind::SECRET, "containers/*/envFrom/*/secretRef/name"),
+    (Kind::SECRET, "containers/*/env/*/valueFrom/secretKeyRef/name"),
+    (Kind::SECRET, "initContainers/*/envFrom/*/secretRef/name"),
+    (Kind::SECRET, "initContainers/*/env/*/valueFrom/secretKeyRef/name"),
+    (Kind::SECRET, PULL_SECRETS),
+    (Kind::VOLUME_CLAIM, "volumes/*/persistentVolumeClaim/claimName"),
+];
+/// A pod may start without them.
+const PULL_SECRETS: &str = "imagePullSecrets/*/name";
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Need {
+    pub kind: Kind,
+    pub name: String,
+    /// Whether every pod that refers to it can start without it.
+    pub optional: bool,
+}
+
+/// Those that a fleet sees to. The others are left to each site.
+pub fn heeded(pod_sets: &[PodSet], namespace: &str, policy: Option<&FleetPolicySpec>) -> Vec<Need> {
+    let (followers, mut needs) = (policy.and_then(|policy| policy.followers.as_ref()), of(pod_sets));
+    needs.retain(|need| match need.kind {
+        Kind::CONFIG_MAP => followers.and_then(|it| it.config_maps).unwrap_or(true),
+        Kind::SECRET => followers.is_some_and(|it| it.secret_namespaces.iter().any(|it| it == namespace)),
+        _ => true,
+    });
+    needs
+}
+
+fn of(pod_sets: &[PodSet]) -> Vec<Need> {
+    // Most jobs have none, and are not worth parsing.
+    let texts = pod_sets.iter().map(|pod_set| pod_set.template.json());
+    let texts = texts.filter(|text| ["onfigMap", "ecret", "Claim"].iter().any(|part| text.contains(part)));
+    let mut found = BTreeMap::new();
+    for template in texts.filter_map(|text| serde_json::from_str::<Value>(text).ok()) {
+        for (kind, path) in REFERENCES {
+            for (name, optional) in references(&template["spec"], path) {
+                *found.entry((kind, name.to_owned())).or_insert(true) &= optional || path == PULL_SECRETS;
+            }
+        }
+    }
+    let needs = found.into_iter().map(|((kind, name), optional)| Need { kind, name, optional });
+    needs.filter(|need| need.name != ROOT_CERTIFICATE && is_dns_subdomain(&need.name)).collect()
+}
+
+/// Each name, with whether it is marked as optional.
+fn references<'a>(value: &'a Value, path: &str) -> Vec<(&'a str, bool)> {
+    match path.split_once('/') {
+        Some(("*", rest)) => {
+            value.as_array().into_iter().flatten().flat_map(|it| references(it, rest)).collect()
+        }
+        Some((field, rest)) => references(&value[field], rest),
+        None => Vec::from_iter(value[path].as_str().map(|name| (name, value["optional"] == true))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn each_is_found_once_and_is_optional_only_if_it_always_is() {
+        let (maybe, surely) = (json!({"name": "a", "optional": true}), json!({"name": "a"}));
+        let sources = [json!({"configMap": {"name": ROOT_CERTIFICATE}}), json!({"secret": maybe})];
+        let spec = json!({
+            "volumes": [{"projected": {"sources": sources}}, {"persistentVolumeClaim": {"claimName": "c"}}, 7],
+            "containers": [{"envFrom": [{"configMapRef": maybe}, {"configMapRef": {"name": ".."}}]}],
+            "initContainers": [{"env": [{"valueFrom": {"configMapKeyRef": surely}}]}],
+            "imagePullSecrets": [{"name": "b"}],
+        });
+        let pod_set = serde_json::from_value(json!({"template": {"spec": spec}})).unwrap();
+        let found = of(&[pod_set]).into_iter().map(|it| format!("{} {} {}", it.kind, it.name, it.optional));
+        assert_eq!(
+            Vec::from_iter(found),
+            ["ConfigMap a false", "PersistentVolumeClaim c false", "Secret a true", "Secret b true"]
+        );
+    }
+}

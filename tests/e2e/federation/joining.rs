@@ -1,0 +1,167 @@
+//! `roadstead join` and `roadstead leave`.
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+
+use super::*;
+
+const KINDS: &str = "serviceaccounts,secrets,roles,rolebindings,clusterroles,clusterrolebindings,\
+    validatingadmissionpolicies,validatingadmissionpolicybindings,resourceflavors,clusterqueues,localqueues,\
+    multikueueclusters,multikueueconfigs,admissionchecks,fleetpolicies";
+
+impl Pact {
+    /// What has its id or the test's name in its own name, on both sides.
+    fn objects(&self, id: &str) -> Vec<String> {
+        let names = [self.home.cluster, self.host.cluster]
+            .map(|it| it.kubectl(&format!("get {KINDS} -A -o name"), "").unwrap());
+        let is_its = |line: &&str| line.contains(id) || line.contains(self.home.name);
+        names.iter().flat_map(|names| names.lines()).filter(is_its).map(String::from).collect()
+    }
+
+    /// The worker, as the manager is allowed to use it.
+    fn account(&self) -> Cluster {
+        let secret = self.home.cluster.get("Secret", &format!("kueue-system/{}", self.id()));
+        let kubeconfig =
+            String::from_utf8(BASE64_STANDARD.decode(text(&secret["data"]["kubeconfig"])).unwrap());
+        self.host.cluster.through_kubeconfig(&self.name, &kubeconfig.unwrap())
+    }
+}
+
+#[test]
+fn one_join_and_one_apply_run_a_job_elsewhere_and_leave_undoes_it() {
+    let pact = Pact::between(east(), west(), "newcomer").join("--queues");
+    let manifest = with(job("newcomer/first", "newcomer", 1), json!({"apiVersion": "batch/v1"}));
+    pact.home.cluster.kubectl("apply -f -", &manifest.to_string()).unwrap();
+    assert_eq!(pact.until_running("first"), "first");
+    assert_contains(&pact.home.cluster.roadstead("logs first -n newcomer").unwrap(), "started on worker-2");
+
+    let again = pact.try_join("--queues").unwrap();
+    let changes: Vec<_> = again.lines().take_while(|line| !line.is_empty()).collect();
+    assert!(changes.len() > 10 && changes.iter().all(|line| line.ends_with(" unchanged")), "{again}");
+    assert_contains(&pact.try_join("--hide-room").unwrap_err(), "would delete LocalQueue");
+    assert_contains(&pact.leave("").unwrap_err(), "has 1 job: wait, or add --drain");
+    pact.finish("first");
+
+    pact.home.submit("second", 1);
+    pact.until_running("second");
+    let id = pact.id();
+    assert_contains(&pact.leave("--drain").unwrap(), "has left");
+    until_eq(|| pact.objects(&id), Vec::<String>::new());
+    assert_eq!((pact.host.all("Pod").len(), &pact.home.job("second")["spec"]["suspend"]), (0, &json!(true)));
+    assert_contains(&pact.leave("").unwrap(), "has no worker named");
+}
+
+#[test]
+fn the_account_can_queue_its_own_jobs_in_its_namespace_and_do_nothing_else() {
+    let pact = Pact::between(east(), west(), "confined").join("--quota cpu=2");
+    let (account, site, queue) = (pact.account(), &pact.host, pact.id());
+    site.cluster.create(&object("ConfigMap", "confined/theirs", Value::Null));
+    site.cluster.create(&job("confined/theirs", "any", 1));
+    pact.home.submit("ours", 1);
+    pact.until_running("ours");
+    for command in [
+        "get secrets -n confined",
+        "get secret any -n confined",
+        "get configmaps -n confined",
+        "get pods -n default",
+        "get jobs -A",
+        "get namespaces",
+        "get managerleases",
+        "create job any --image=any -n default",
+        "create token default -n confined",
+        "create rolebinding any --clusterrole=admin --user=any -n confined",
+        "cordon worker-2-node-1",
+        &format!("delete localqueue {queue} -n confined"),
+        &format!("label clusterqueue {queue} any=any"),
+    ] {
+        assert_contains(&account.kubectl(command, "").unwrap_err(), "forbidden");
+    }
+
+    let marks = site.job("ours")["metadata"].clone();
+    let marked = |object: Value| {
+        let origin = "kueue.x-k8s.io/multikueue-origin";
+        with(
+            object,
+            json!({"metadata": {"annotations": marks["annotations"], "labels": {origin: marks["labels"][origin]}}}),
+        )
+    };
+    until_eq(|| account.try_create_with(&job("confined/any", &queue, 1), "?dryRun=All").is_err(), true);
+    for (attempt, refusal) in [
+        (job("confined/any", &queue, 1), "may make only marked copies"),
+        (marked(with(job("confined/any", &queue, 1), unlabelled())), "must send its jobs to LocalQueue"),
+        (marked(job("confined/any", "another", 1)), "must send its jobs to LocalQueue"),
+        (marked(with(site.pod("any", 1), unlabelled())), "must send its jobs to LocalQueue"),
+        (object("ManagerLease", "another", json!({})), "a manager may have only its own lease"),
+    ] {
+        assert_contains(&account.try_create(&attempt).unwrap_err(), refusal);
+    }
+    assert_contains(
+        &account.kubectl("delete job theirs -n confined", "").unwrap_err(),
+        "may change only its own",
+    );
+    assert_contains(
+        &account.try_patch("ConfigMap", "confined/theirs", marked(json!({}))).unwrap_err(),
+        "only its own",
+    );
+    let offer = format!("{}/status", site.workload_key("ours"));
+    assert_contains(&account.try_patch("Workload", &offer, json!({"status": {}})).unwrap_err(), "forbidden");
+
+    pact.home.submit("large", 3);
+    pact.home.until_waiting("large", "ExceedsMaxQuota");
+    let outside = Team::new(pact.home.cluster, "unconfined");
+    outside.cluster.create(&object(
+        "LocalQueue",
+        "unconfined/unconfined",
+        json!({"clusterQueue": "confined"}),
+    ));
+    outside.submit("job", 1);
+    outside.until_told("job", r#"does not let the manager use namespace "unconfined""#);
+}
+
+#[test]
+fn what_a_dry_run_prints_makes_the_same_joining_with_kubectl() {
+    let pact = Pact::between(east(), west(), "gitops");
+    let print = |side: &str| {
+        let flags = format!("--queues --secrets --dry-run -o yaml --only {side}");
+        String::from_utf8(fleet().command(&pact.arguments(&flags)).output().unwrap().stdout).unwrap()
+    };
+    let [at_home, on_worker] = ["manager", "worker"].map(print);
+    assert_eq!((pact.objects("gitops"), pact.host.cluster.get("Namespace", "gitops")), (vec![], Value::Null));
+
+    let applied = pact.host.cluster.kubectl("apply -f - -o name", &on_worker).unwrap();
+    let secret = applied.lines().find_map(|line| line.strip_prefix("secret/")).unwrap();
+    let token = until(
+        || pact.host.cluster.get("Secret", &format!("kueue-system/{secret}"))["data"]["token"].clone(),
+        Value::is_string,
+    );
+    let token = String::from_utf8(BASE64_STANDARD.decode(text(&token)).unwrap()).unwrap();
+    pact.home.cluster.kubectl("apply -f -", &at_home.replace("TOKEN", &token)).unwrap();
+
+    let follows =
+        json!({"metadata": {"annotations": {"roadstead.dev/follow": "true"}}, "stringData": {"a": "b"}});
+    pact.home.cluster.create(&with(object("Secret", "gitops/key", Value::Null), follows));
+    pact.home.cluster.create(&object("ConfigMap", "gitops/settings", Value::Null));
+    let volumes = json!([{"name": "a", "secret": {"secretName": "key"}}, {"name": "b", "configMap": {"name": "settings"}}]);
+    for job in ["first", "second"] {
+        pact.home.submit_with(job, 1, json!({"spec": {"template": {"spec": {"volumes": volumes}}}}));
+        pact.until_running(job);
+    }
+    assert_eq!(pact.host.get("Secret", "key")["data"]["a"], "Yg==");
+    assert!(!pact.try_join("--queues --secrets").unwrap().contains(" created"));
+}
+
+#[test]
+fn a_mistake_is_named_before_anything_is_made() {
+    for (arguments, error) in [
+        ("join manager wroker-1", r#"did you mean "worker-1""#),
+        ("join manager worker-1", r#"has another worker named "worker-1": choose a --name"#),
+        ("join manager manager", "needs a second queue"),
+        ("join worker-1 worker-2 -n kube-system", "could read the cluster's own Secrets"),
+        ("join worker-1 worker-2 --quota gpu=1", "such as cpu, memory or nvidia.com/gpu"),
+        ("join worker-1 worker-2 --tunnel example.org", "a host and a port"),
+        ("join worker-1 worker-2 --server http://127.0.0.1:1", "only verified TLS"),
+        ("leave manager worker-1", "was not made by join"),
+    ] {
+        assert_contains(&fleet().roadstead(arguments).unwrap_err(), error);
+    }
+}
