@@ -97,6 +97,8 @@ pub const HOME_WORKLOAD_NAME: &str = "roadstead.dev/home-workload-name";
 pub const AT_HOME: &str = "roadstead.dev/at-home";
 /// Annotation on a ConfigMap or a Secret: whether it is copied to the workers of the jobs that refer to it.
 pub const FOLLOW: &str = "roadstead.dev/follow";
+/// Annotation on a copy of one: a fingerprint of the data that it was given.
+pub const CONTENT: &str = "roadstead.dev/content";
 /// Annotation on an offer: the ManagerLease under which its job runs.
 pub const LEASE: &str = "roadstead.dev/lease";
 /// Annotation on such an offer: how many seconds after that lease's latest renewal its job is stopped.

@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tracing_subscriber::EnvFilter;
 use tracing_subscriber::filter::LevelFilter;
 
@@ -52,6 +53,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     start_logging(args.log_format);
     let loaded = args.config.as_deref().map(read_config).transpose()?.unwrap_or_default();
     report_ignored(&loaded);
+    allow_many_connections();
     let controller = Controller {
         config: loaded.config,
         written_config: loaded.written,
@@ -64,6 +66,14 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     super::unless_stopped(async { Ok(controller.run().await?) }).await?;
     tracing::info!("stopped");
     Ok(())
+}
+
+/// Each watch is a connection, and a worker has some for each of its namespaces.
+fn allow_many_connections() {
+    let limit = getrlimit(Resource::Nofile);
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }) {
+        tracing::warn!(%error, "cannot raise the limit on open files");
+    }
 }
 
 fn start_logging(format: LogFormat) {

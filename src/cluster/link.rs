@@ -171,6 +171,12 @@ impl Link {
             .filter(|_| is_answered)
     }
 
+    /// What it has said for one namespace.
+    pub fn access_in(&self, kind: Kind, namespace: &str) -> Option<&Access> {
+        let covers = |it: &&Followed| it.namespace.as_deref().is_none_or(|watched| watched == namespace);
+        self.watches.get(&kind)?.iter().find(covers)?.access.as_ref()
+    }
+
     pub fn lists(&self, kind: Kind) -> bool {
         self.access_to(kind).is_some_and(Result::is_ok)
     }

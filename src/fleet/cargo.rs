@@ -4,10 +4,10 @@
 use super::attempt::{Attempt, Cargo};
 use super::copies::is_leaving;
 use super::errands::{Consignment, Errand};
+use super::vetting::needs;
 use super::{Fleet, Home};
 use crate::admission::Workload;
 use crate::cluster::{Agenda, Key, Kind, Now, Owner};
-use crate::model::needs;
 
 impl Fleet {
     /// Does nothing unless the attempt's offer has just been admitted.
@@ -24,7 +24,7 @@ impl Fleet {
     }
 
     fn consignment(&self, attempt: &Attempt, workload: &Workload, home: Home) -> Option<Consignment> {
-        let (key, cluster, declared) = (&workload.meta.key, &attempt.cluster, home.admission.declared());
+        let (key, cluster) = (&workload.meta.key, &attempt.cluster);
         let is_open = workload.status.placed_on().is_none() && !is_leaving(workload);
         let worker = self.roster.live(cluster).filter(|_| is_open)?;
         let stored = self.copies(cluster, worker, home).current_offer(workload)?;
@@ -35,9 +35,7 @@ impl Fleet {
         }
         let mut offer = Owner::new(Kind::WORKLOAD, &stored.meta).shared();
         offer.name = worker.stored_as(key.of(Kind::WORKLOAD)).name().into();
-        let policy = declared.fleet_for(workload).and_then(|fleet| declared.policy(fleet));
-        let needs = needs::heeded(&workload.spec.pod_sets, key.namespace()?, policy);
-        let identity = self.roster.identity.clone();
+        let (identity, needs) = (self.roster.identity.clone(), needs(workload, home));
         Some(Consignment { identity, cluster: cluster.clone(), workload: key.clone(), offer, needs })
     }
 

@@ -40,7 +40,7 @@ impl<'a> Copies<'a, '_> {
         Write::create(Lane::Intake, json!({"metadata": marks, "spec": spec})).addressed_to(name)
     }
 
-    /// It takes after its offer, whatever the policy has become since.
+    /// Its name and its queue follow its offer's, whatever the policy has become since.
     pub(super) fn compose_copy(&self, job: &Job, workload: &Workload, offer: &Workload) -> Write {
         let mut marks = self.identity.mark(&job.meta, workload, self.cluster);
         marks.annotate(keys::HOME_JOB, &job.meta.uid);

@@ -119,7 +119,8 @@ impl Fleet {
             return if worker.is_connecting() { Sighting::Connecting } else { Sighting::Unreachable };
         };
         let kind = job_kind(workload);
-        let unserved = worker.unserved().find(|(each, _)| Some(each) == kind.as_ref());
+        let unserved =
+            worker.unserved(workload.meta.key.namespace()).find(|(each, _)| Some(each) == kind.as_ref());
         // Copies that cannot be listed may be running still, unless their CRD has gone.
         if unserved.is_some_and(|(_, undefined)| !undefined || workload.status.placed_on().is_none())
             || worker.is_closed_to(&workload.meta.key)

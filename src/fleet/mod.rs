@@ -52,7 +52,7 @@ use self::worker::Worker;
 pub use self::worker::{Described, described};
 use crate::admission::Admission;
 use crate::cluster::{Agenda, Change, Failure, Key, Kind, News, Now, ObjectRef, Source, Write};
-use crate::jobs::{Job, Jobs, KindRef};
+use crate::jobs::{Job, Jobs, KindRef, kinds};
 use crate::model::words::excerpt;
 
 pub struct Fleet {
@@ -103,7 +103,7 @@ impl Fleet {
 
     /// Watches the workers for copies of a kind of job, if it can have any.
     pub fn follow(&mut self, kind: &KindRef, agenda: &mut Agenda) {
-        if kind.description().managed_by.is_some() || kind.kind() == Kind::POD {
+        if kinds::can_travel(kind) {
             self.roster.follow(kind, agenda);
         }
     }

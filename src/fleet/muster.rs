@@ -63,7 +63,7 @@ impl Fleet {
             connected: worker.is_surveyed(),
             fences: matches!(fencing, Some(Ok(_))),
             silent: worker.pulse.silent_since.is_some_and(|since| now.steady < since + DISTRUST),
-            unserved: worker.unserved().map(|(kind, _)| kind).collect(),
+            unserved: worker.unserved(None).map(|(kind, _)| kind).collect(),
             namespaces: worker.namespaces(),
             ..fleet::cluster(&stored.meta)
         };

@@ -10,6 +10,7 @@ use roadstead_engine::{Name, Portion, Spread};
 use serde_json::json;
 
 use super::Home;
+use super::identity::TEMPLATE_HASH;
 use crate::admission::Workload;
 use crate::cluster::{Agenda, Key, Kind, Lane, Write};
 use crate::jobs::Job;
@@ -28,7 +29,10 @@ pub fn spread(workload: &Workload, home: Home) -> Option<Spread> {
     let each = rule.clusters.iter();
     let portions =
         each.map(|it| (it.name.as_str().into(), Portion { weight: it.weight, min: it.min, max: it.max }));
-    Some(Spread { family: set.uid.as_str().into(), portions: portions.collect() })
+    // The old pods and the new of a rollout are one family.
+    let deployment =
+        pod.label(TEMPLATE_HASH).and_then(|hash| set.name.strip_suffix(hash)).unwrap_or(&set.name);
+    Some(Spread { family: pod.key.sibling(deployment).0, portions: portions.collect() })
 }
 
 /// A family, and a worker.

@@ -14,7 +14,8 @@ pub fn to_dispatch(jobs: impl IntoIterator<Item = Kind>, with_secrets: bool) -> 
         rule("", &["pods/log"], "get"),
         over(Kind::LOCAL_QUEUE, "list watch"),
     ];
-    copied.chain(followers.map(|kind| over(kind, "create get patch"))).chain(reading).collect()
+    // Some clusters let only those who may delete an object change its owners.
+    copied.chain(followers.map(|kind| over(kind, "create delete get patch"))).chain(reading).collect()
 }
 
 pub fn to_see_room() -> [Value; 3] {

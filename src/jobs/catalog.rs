@@ -10,7 +10,6 @@ use roadstead_api::kueue::{self, ActiveStatus};
 use roadstead_api::policy;
 use roadstead_api::validation::Validate;
 
-use super::description::Description;
 use super::{KindRef, kinds};
 use crate::admission::{active_condition, in_use_finalizer};
 use crate::cluster::{Access, Agenda, ApiError, Change, Key, Kind, Lane, Owner, Source, Stored, Write};
@@ -81,7 +80,7 @@ impl Catalog {
         spec.validate().map_err(|errors| invalid(errors.to_string()))?;
         check_name(key.name()).map_err(|problem| invalid(format!("metadata.name: {problem}")))?;
         match self.built_in.iter().find(|kind| kind.kind().definition().as_ref() == Some(key)) {
-            None => Ok(Arc::new(Description::new(key.name(), None, spec.clone()))),
+            None => Ok(kinds::declared(key.name(), spec.clone())),
             Some(kind) => Err(Words::new(
                 "BuiltIn",
                 format!(

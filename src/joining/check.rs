@@ -2,51 +2,54 @@
 
 use std::time::Duration;
 
-use roadstead_api::kueue::{ActiveStatus, LocalQueueSpec};
+use roadstead_api::kueue::LocalQueueSpec;
 use roadstead_api::meta::ACTIVE;
-use serde::de::IgnoredAny;
 use tokio::time::{Instant, sleep};
 
 use super::parting::jobs_on;
 use super::{Joining, Outcome, fleet};
 use crate::cluster::{Key, Kind, Object, ObjectRef, Stored};
-use crate::model::words::counted;
 
 const POLL: Duration = Duration::from_millis(250);
 
 impl Joining {
-    /// Without its rights in a namespace the manager would lose sight of its jobs there.
-    pub(super) async fn check_nothing_runs_in(&self, unwanted: &[ObjectRef]) -> Outcome {
-        let vital = unwanted.iter().filter(|it| [Kind::ROLE, Kind::LOCAL_QUEUE].contains(&it.kind));
-        for object in vital {
-            let jobs = jobs_on(&self.manager, &self.terms.name).await?;
-            let count = jobs.iter().filter(|job| job.namespace() == object.key.namespace()).count();
-            if count > 0 {
-                return Err(format!(
-                    "this would delete {object}, on which {} rely: give the flags of the earlier join, or first \
-                     run `roadstead cordon {} --drain`",
-                    counted(count, "running job"),
-                    self.terms.name
-                ));
-            }
-        }
-        Ok(())
+    /// Without its rights in a namespace, or on a way that turns out not to work, the manager would lose them.
+    pub(super) async fn check_jobs_are_safe(&self, unwanted: &[ObjectRef]) -> Outcome {
+        let Some(Stored { spec, status, .. }) = self.cluster().await? else { return Ok(()) };
+        let jobs = jobs_on(&self.manager, &self.terms.name).await?;
+        let ([way, _], earlier) = (self.route(), spec.cluster_source.kube_config);
+        let is_same_way = earlier.is_some_and(|it| it.location.starts_with(self.system_key(&way).name()));
+        let is_vital = |object: &&ObjectRef| {
+            [Kind::ROLE, Kind::LOCAL_QUEUE].contains(&object.kind)
+                && jobs.iter().any(|job| job.namespace() == object.key.namespace())
+        };
+        let danger = match unwanted.iter().find(is_vital) {
+            Some(object) => format!("delete {object}"),
+            None if is_same_way || jobs.is_empty() || !status.conditions.holds(ACTIVE) => return Ok(()),
+            None => "change how the worker is reached".into(),
+        };
+        Err(format!(
+            "this would {danger} under running jobs: give the flags of the earlier join, or first run \
+             `roadstead cordon {} --drain`",
+            self.terms.name
+        ))
     }
 
     /// Waits until the manager's controller says that it has reached the worker.
     pub async fn until_connected(&self, patience: Duration) -> Outcome {
-        let (object, started) = (Key::global(&self.terms.name).of(Kind::WORKER), Instant::now());
+        let started = Instant::now();
         loop {
-            let stored =
-                self.manager.get(&object).await?.map(Object::into_stored::<IgnoredAny, ActiveStatus>);
-            let conditions = stored.transpose()?.map(|it| it.status.conditions).unwrap_or_default();
-            match conditions.get(ACTIVE) {
+            let cluster = self.cluster().await?;
+            let active = cluster.as_ref().and_then(|Stored { meta, status, .. }| {
+                status.conditions.get(ACTIVE).filter(|it| it.observed_generation == Some(meta.generation))
+            });
+            match active {
                 Some(active) if active.holds() => return Ok(()),
                 _ if started.elapsed() < patience => sleep(POLL).await,
                 Some(active) => return Err(format!("the worker cannot be used yet. {}", active.message)),
                 None => {
                     return Err(format!(
-                        "the controller of {} has not answered: see that it runs",
+                        "the controller of {} has not said yet whether it works.",
                         self.manager
                     ));
                 }

@@ -142,7 +142,11 @@ impl Joining {
 
     /// The one that the manager has, if that is still good.
     async fn earlier_token(&self) -> Outcome<Option<String>> {
-        let stored = entry(&self.manager, &self.system_key(""), "kubeconfig").await?;
+        let Some(source) = self.cluster().await?.and_then(|it| it.spec.cluster_source.kube_config) else {
+            return Ok(None);
+        };
+        let stored =
+            entry(&self.manager, &self.system_key("").sibling(&source.location), "kubeconfig").await?;
         let whole: Value = stored.and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default();
         let lasts = |token: &&str| {
             expiry(token).is_some_and(|end| end.duration_since(Timestamp::now()) > ENOUGH_LIFE)

@@ -5,6 +5,7 @@ use roadstead_api::keys;
 use roadstead_api::kueue::{self, ClusterQueueSpec};
 use serde_json::{Value, json};
 
+use super::side::spec_of;
 use super::worker::{BASICS, queues};
 use super::{Joining, Outcome, Side, Wanted};
 use crate::cluster::{Key, Kind, Meta, Object, Stored};
@@ -20,11 +21,6 @@ pub fn label(fleet: &str) -> String {
 
 pub fn is_made_by_joining(meta: &Meta, fleet: &str) -> bool {
     meta.label(keys::JOINED) == Some(&label(fleet))
-}
-
-pub fn spec_of(found: Option<&Object>) -> Outcome<Value> {
-    let whole: Value = found.map(Object::read).transpose()?.unwrap_or_default();
-    Ok(if whole["spec"].is_object() { whole["spec"].clone() } else { json!({}) })
 }
 
 pub fn items(list: &Value) -> Vec<Value> {
@@ -103,7 +99,7 @@ impl Joining {
     async fn config(&self, with_first_queue: bool) -> Outcome<Wanted> {
         let object = Key::global(&self.terms.fleet).of(Kind::FLEET);
         let found = self.manager.get(&object).await?;
-        let mut spec = spec_of(found.as_ref())?;
+        let mut spec = found.as_ref().map_or(json!({}), spec_of);
         spec["clusters"] = with(&spec["clusters"], [&self.terms.name]);
         if with_first_queue && found.is_none() {
             spec["quotaManagement"] = "Automated".into();
@@ -115,16 +111,16 @@ impl Joining {
     async fn policy(&self) -> Outcome<Option<Wanted>> {
         let (terms, object) = (&self.terms, Key::global(&self.terms.fleet).of(Kind::FLEET_POLICY));
         let found = self.manager.get(&object).await?;
-        let mut spec = spec_of(found.as_ref())?;
+        let mut spec = found.as_ref().map_or(json!({}), spec_of);
         let mut clusters = items(&spec["clusters"]);
         let position = clusters.iter().position(|each| each["name"] == terms.name);
         let mut settings = position.map_or(json!({"name": terms.name}), |at| clusters[at].clone());
-        if self.entrance().is_some() || settings["localQueues"]["*"] == self.id {
-            json_patch::merge(&mut settings, &json!({"localQueues": {"*": self.entrance()}}));
-        }
-        if terms.rename_copies {
-            settings["renameCopies"] = true.into();
-        }
+        let mut queues = settings["localQueues"].clone();
+        json_patch::merge(&mut queues, &json!({"*": self.entrance()}));
+        let (queues, rename) =
+            (Some(queues).filter(|it| *it != json!({})), terms.rename_copies.then_some(true));
+        json_patch::merge(&mut settings, &json!({"localQueues": null, "renameCopies": rename}));
+        json_patch::merge(&mut settings, &json!({"localQueues": queues}));
         match position {
             Some(at) => clusters[at] = settings,
             None => clusters.extend(Some(settings).filter(|it| *it != json!({"name": terms.name}))),

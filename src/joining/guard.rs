@@ -4,6 +4,7 @@ use roadstead_api::keys;
 use serde_json::{Value, json};
 
 use crate::cluster::Kind;
+use crate::jobs::KindRef;
 use crate::model::needs::TOKEN_TYPE;
 
 pub struct Limits<'a> {
@@ -13,13 +14,13 @@ pub struct Limits<'a> {
     pub lease: &'a str,
     /// The only LocalQueue that it may use, if it may not use any.
     pub queue: Option<&'a str>,
-    pub jobs: &'a [Kind],
+    pub jobs: &'a [KindRef],
 }
 
 /// A ValidatingAdmissionPolicy and its binding. Text goes into their expressions as JSON, which CEL reads.
 pub fn policy(name: &str, limits: &Limits) -> [(Kind, Value); 2] {
     let others = [Kind::WORKLOAD, Kind::CONFIG_MAP, Kind::SECRET, Kind::MANAGER_LEASE];
-    let rules = limits.jobs.iter().chain(&others).map(|kind| {
+    let rules = limits.jobs.iter().map(|it| it.kind()).chain(others).map(|kind| {
         let operations = ["CREATE", "UPDATE", "DELETE"];
         json!({"apiGroups": [kind.group()], "apiVersions": ["*"], "resources": [kind.plural], "operations": operations})
     });
@@ -41,7 +42,7 @@ pub fn policy(name: &str, limits: &Limits) -> [(Kind, Value); 2] {
         .map(|(kind, spec)| (kind, json!({"metadata": {"name": name}, "spec": spec})))
 }
 
-fn validations(Limits { home, lease, queue, .. }: &Limits) -> [(String, String); 5] {
+fn validations(Limits { home, lease, queue, jobs, .. }: &Limits) -> [(String, String); 6] {
     let is = |kinds: &[Kind]| {
         let names = kinds.iter().map(|kind| format!("{}/{}", kind.group(), kind.plural));
         format!("variables.kind in {}", Value::from_iter(names))
@@ -62,6 +63,7 @@ fn validations(Limits { home, lease, queue, .. }: &Limits) -> [(String, String);
         Some(queue) => (format!("{named} == {}", json!(queue)), format!("LocalQueue {queue}")),
         None => (format!("{named} != ''"), "a LocalQueue".into()),
     };
+    let each_is_held = jobs.iter().map(|it| format!("(!({}) || {})", is(&[it.kind()]), is_held(it)));
     let is_no_job = is(&[Kind::CONFIG_MAP, Kind::SECRET, Kind::MANAGER_LEASE]);
     [
         (
@@ -93,5 +95,25 @@ fn validations(Limits { home, lease, queue, .. }: &Limits) -> [(String, String);
             ),
             "must offer a job before it sends it".into(),
         ),
+        // The worker's webhook holds only the kinds that it is set to queue.
+        (
+            format!("object == null || {}", each_is_held.collect::<Vec<_>>().join(" && ")),
+            "must send its jobs held".into(),
+        ),
     ]
+}
+
+fn is_held(kind: &KindRef) -> String {
+    if kind.kind() == Kind::POD {
+        return format!(
+            "object.spec.?schedulingGates.orValue([]).exists(it, it.name == {})",
+            json!(keys::ADMISSION_GATE)
+        );
+    }
+    let fields =
+        kind.description().suspend.split('/').skip(1).map(|it| it.replace("~1", "/").replace("~0", "~"));
+    format!(
+        "object{}.orValue(false) == true",
+        fields.map(|it| format!("[?{}]", json!(it))).collect::<String>()
+    )
 }

@@ -12,6 +12,7 @@ mod worker;
 use std::collections::BTreeSet;
 
 use roadstead_api::keys;
+use roadstead_api::kueue::{ActiveStatus, MultiKueueClusterSpec};
 use roadstead_api::quantity::ResourceList;
 use serde_json::{Value, json};
 
@@ -20,7 +21,7 @@ use self::credentials::Tunnel;
 pub use self::parting::Parting;
 pub use self::side::{Progress, Side, Wanted};
 pub use self::trust::Trust;
-use crate::cluster::{Key, Kind};
+use crate::cluster::{Key, Kind, Object, ObjectRef, Stored};
 use crate::controller::{SECRET_READER, USER};
 use crate::model::rbac;
 use crate::model::text::fingerprint;
@@ -64,6 +65,11 @@ pub struct Joining {
     tunnel: Option<Tunnel>,
 }
 
+pub struct Leftovers {
+    at_home: Vec<ObjectRef>,
+    on_worker: Vec<ObjectRef>,
+}
+
 fn id(manager: &Side, worker: &Side, name: &str) -> String {
     format!("roadstead-{}", fingerprint(&[&manager.id, &worker.id, name], 8))
 }
@@ -93,26 +99,43 @@ impl Joining {
         }
         let mut joining = Self { manager, worker, terms, endpoint, id, trust: None, tunnel: None };
         joining.check_endpoint()?;
+        joining.tunnel = Tunnel::find_or_make(&joining).await?;
         if joining.terms.trust_tokens {
             joining.trust = Some(Trust::find(&joining).await?);
         }
-        joining.tunnel = Tunnel::find_or_make(&joining).await?;
         Ok(joining)
     }
 
-    /// The worker comes first, so that the manager's first try succeeds.
-    pub async fn carry_out(&self, progress: Progress<'_>) -> Outcome {
-        let on_worker = self.on_worker().await?;
-        let unwanted = self.worker.labelled(&abroad(&self.id), &on_worker).await?;
-        self.check_nothing_runs_in(&unwanted).await?;
+    /// The worker comes first, so that the manager's first try succeeds. Returns what an earlier joining made
+    /// and this one does not, which has to stay until this one works.
+    pub async fn carry_out(&self, progress: Progress<'_>) -> Outcome<Leftovers> {
+        let wanted = self.on_worker().await?;
+        let on_worker = self.worker.labelled(&abroad(&self.id), &wanted).await?;
         // Whatever is going to be refused should be before anything is changed.
-        self.on_manager(None).await?;
-        self.worker.make(&on_worker, progress).await?;
+        let at_home = self.manager.labelled(&at_home(&self.id), &self.on_manager(None).await?).await?;
+        self.check_jobs_are_safe(&on_worker).await?;
+        self.worker.make(&wanted, progress).await?;
+        self.manager.make(&self.on_manager(self.token(progress).await?.as_deref()).await?, progress).await?;
+        Ok(Leftovers { at_home, on_worker })
+    }
 
-        let on_manager = self.on_manager(self.token(progress).await?.as_deref()).await?;
-        self.manager.make(&on_manager, progress).await?;
-        self.manager.delete(&self.manager.labelled(&at_home(&self.id), &on_manager).await?, progress).await?;
-        self.worker.delete(&unwanted, progress).await
+    pub async fn remove(&self, leftovers: Leftovers, progress: Progress<'_>) -> Outcome {
+        self.manager.delete(&leftovers.at_home, progress).await?;
+        self.worker.delete(&leftovers.on_worker, progress).await
+    }
+
+    /// The end of the name of the kubeconfig's Secret: of how the worker is reached, and of where it is used.
+    /// So any change to these is one to the MultiKueueCluster's spec, which its conditions can be held to.
+    fn route(&self) -> [String; 2] {
+        let Terms { tunnel, namespaces, .. } = &self.terms;
+        let way = fingerprint(&[&self.kubeconfig(None), tunnel.as_deref().unwrap_or_default()], 4);
+        [format!("-{way}"), fingerprint(&Vec::from_iter(namespaces.iter().map(String::as_str)), 4)]
+    }
+
+    /// The manager's MultiKueueCluster, as it stands.
+    async fn cluster(&self) -> Outcome<Option<Stored<MultiKueueClusterSpec, ActiveStatus>>> {
+        let found = self.manager.get(&Key::global(&self.terms.name).of(Kind::WORKER)).await?;
+        found.map(Object::into_stored).transpose()
     }
 
     /// Without a `token`, the kubeconfig has a placeholder.
@@ -127,15 +150,17 @@ impl Joining {
         }
         own.extend(self.secret_readers().await?);
         own.extend(self.tunnel.as_ref().map(|tunnel| tunnel.end(false)));
+        let secret = self.in_system(&self.route().concat());
         let kubeconfig = json!({"kubeconfig": self.kubeconfig(token)});
-        own.push((Kind::SECRET, json!({"metadata": self.in_system(""), "stringData": kubeconfig})));
+        own.push((Kind::SECRET, json!({"metadata": secret, "stringData": kubeconfig})));
 
         let annotations = json!({
             keys::NAMESPACES: Vec::from_iter(namespaces.iter().map(String::as_str)).join(","),
             keys::OWN_TOKENS: self.trust.as_ref().map(|_| "true"),
             keys::TUNNEL: self.tunnel.as_ref().map(Tunnel::name),
         });
-        let spec = json!({"clusterSource": {"kubeConfig": {"locationType": "Secret", "location": self.id}}});
+        let spec =
+            json!({"clusterSource": {"kubeConfig": {"locationType": "Secret", "location": secret["name"]}}});
         own.push((
             Kind::WORKER,
             json!({"metadata": {"name": name, "annotations": annotations}, "spec": spec}),

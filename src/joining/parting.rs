@@ -5,10 +5,11 @@ use roadstead_api::kueue::WorkloadStatus;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use super::fleet::{is_made_by_joining, items, label, spec_of, users};
+use super::fleet::{is_made_by_joining, items, label, users};
+use super::side::{new_spec, spec_of};
 use super::worker::kinds_of_job;
 use super::{Outcome, Progress, Side, abroad, at_home, id};
-use crate::cluster::{Key, Kind, Meta, Object, ObjectRef, Stored};
+use crate::cluster::{Key, Kind, Object, ObjectRef, Stored};
 use crate::fleet::lease_name;
 
 pub struct Parting {
@@ -76,7 +77,7 @@ impl Parting {
     }
 
     async fn leave_fleet(&self, config: &Object, progress: Progress<'_>) -> Outcome {
-        let (fleet, listed) = (config.meta.key.name(), items(&spec_of(Some(config))?["clusters"]));
+        let (fleet, listed) = (config.meta.key.name(), items(&spec_of(config)["clusters"]));
         let others: Vec<_> = listed.iter().filter(|name| **name != self.name).collect();
         if others.len() == listed.len() {
             return Ok(());
@@ -87,10 +88,10 @@ impl Parting {
             return self.manager.delete(&self.manager.labelled(&label(fleet), &[]).await?, progress).await;
         }
         if let Some(policy) = self.manager.get(&config.meta.key.of(Kind::FLEET_POLICY)).await? {
-            let settings = items(&spec_of(Some(&policy))?["clusters"]);
+            let settings = items(&spec_of(&policy)["clusters"]);
             let kept: Vec<_> = settings.iter().filter(|each| each["name"] != self.name).collect();
             if kept.len() < settings.len() {
-                self.set_clusters(Kind::FLEET_POLICY, &policy.meta, json!(kept), progress).await?;
+                self.set_clusters(Kind::FLEET_POLICY, &policy, json!(kept), progress).await?;
             }
         }
         if others.is_empty() {
@@ -100,18 +101,19 @@ impl Parting {
             ));
             return Ok(());
         }
-        self.set_clusters(Kind::FLEET, &config.meta, json!(others), progress).await
+        self.set_clusters(Kind::FLEET, config, json!(others), progress).await
     }
 
     async fn set_clusters(
         &self,
         kind: Kind,
-        meta: &Meta,
+        found: &Object,
         clusters: Value,
         progress: Progress<'_>,
     ) -> Outcome {
-        let (object, patch) = (meta.key.of(kind), json!({"spec": {"clusters": clusters}}));
-        let written = self.manager.client.merge(&object, Some(meta.version), patch).await;
+        let (object, mut spec) = (found.meta.key.of(kind), spec_of(found));
+        spec["clusters"] = clusters;
+        let written = self.manager.client.patch(&object, new_spec(&spec_of(found), &spec)).await;
         written.map_err(self.manager.cannot(format_args!("write {object}")))?;
         progress(format!("{}: {object} configured", self.manager.name));
         Ok(())
@@ -121,7 +123,7 @@ impl Parting {
     async fn left_behind(&self, worker: &Side) -> Outcome<Vec<ObjectRef>> {
         let marks = [(keys::HOME_CLUSTER, &self.manager.id), (keys::WORKER, &self.name)];
         let mut found = vec![lease_name(&self.manager.id, &self.cluster().key).of(Kind::MANAGER_LEASE)];
-        for kind in kinds_of_job(worker).await?.into_iter().chain([Kind::WORKLOAD]) {
+        for kind in kinds_of_job(worker).await?.iter().map(|it| it.kind()).chain([Kind::WORKLOAD]) {
             let is_ours =
                 |it: &Object| marks.iter().all(|(key, value)| it.meta.annotation(key) == Some(value));
             worker

@@ -10,9 +10,8 @@ use crate::cluster::{ApiError, Client, Key, Kind, Object, ObjectRef, Source};
 use crate::controller::cluster_id;
 
 /// Every kind that may get the label `keys::JOINED`, in the order in which they are deleted: rights go before
-/// the guard on them.
+/// the guard on them, and last goes the one from which the label can be read.
 const LABELLED: [Kind; 15] = [
-    Kind::WORKER,
     Kind::ROLE_BINDING,
     Kind::ROLE,
     Kind::CLUSTER_ROLE_BINDING,
@@ -27,6 +26,7 @@ const LABELLED: [Kind; 15] = [
     Kind::FLEET,
     Kind::VALIDATING_POLICY_BINDING,
     Kind::VALIDATING_POLICY,
+    Kind::WORKER,
 ];
 
 /// Is told each thing that is done, as a line.
@@ -51,8 +51,20 @@ enum Hold {
     Own,
     /// It is left as it is if it exists.
     IfMissing,
-    /// Others edit it too, and its spec is based on this version.
-    Spec(u64),
+    /// Others edit it too, and its spec is based on this one.
+    Spec(Value),
+}
+
+pub fn spec_of(object: &Object) -> Value {
+    let mut whole: Value = object.read().unwrap_or_default();
+    whole.get_mut("spec").filter(|spec| spec.is_object()).map_or(json!({}), Value::take)
+}
+
+/// A patch that holds only if nobody has edited the spec. The status may have changed.
+pub fn new_spec(earlier: &Value, spec: &Value) -> Vec<Value> {
+    [("test", earlier), ("replace", spec)]
+        .map(|(op, value)| json!({"op": op, "path": "/spec", "value": value}))
+        .into()
 }
 
 impl Wanted {
@@ -77,7 +89,7 @@ impl Wanted {
 
     /// It is given the label only if it is made.
     pub(super) fn edited(object: &ObjectRef, found: Option<&Object>, spec: Value, label: &str) -> Self {
-        let hold = found.map_or(Hold::IfMissing, |it| Hold::Spec(it.meta.version));
+        let hold = found.map_or(Hold::IfMissing, |it| Hold::Spec(spec_of(it)));
         let labels = found.map_or(json!({keys::JOINED: label}), |it| json!(it.meta.labels));
         Self::new(
             object.kind,
@@ -145,8 +157,8 @@ impl Side {
                 (Hold::IfMissing, Some(_)) => Ok(()),
                 (Hold::IfMissing, None) => self.client.create(*kind, manifest.clone()).await.map(drop),
                 (Hold::Own, _) => self.client.apply(*kind, manifest.clone()).await,
-                (Hold::Spec(version), _) => {
-                    self.client.merge(&object, Some(*version), json!({"spec": manifest["spec"]})).await
+                (Hold::Spec(earlier), _) => {
+                    self.client.patch(&object, new_spec(earlier, &manifest["spec"])).await
                 }
             };
             written.map_err(self.cannot(format_args!("write {object}")))?;

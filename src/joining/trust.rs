@@ -4,7 +4,7 @@ use roadstead_api::keys;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::credentials::authorities;
+use super::credentials::{Tunnel, authorities};
 use super::{Joining, Outcome, Side};
 use crate::cluster::Kind;
 use crate::fleet::audience;
@@ -30,7 +30,9 @@ async fn issuer(side: &Side) -> Outcome<String> {
 }
 
 impl Trust {
-    pub(super) async fn find(Joining { manager, worker, endpoint, terms, .. }: &Joining) -> Outcome<Self> {
+    pub(super) async fn find(
+        Joining { manager, worker, endpoint, terms, tunnel, .. }: &Joining,
+    ) -> Outcome<Self> {
         let url = issuer(manager).await?;
         if issuer(worker).await.is_ok_and(|its_own| its_own == url) {
             return Err(format!(
@@ -40,7 +42,7 @@ impl Trust {
         }
         let is_self_hosted =
             url.parse::<http::Uri>().is_ok_and(|it| it.authority() == manager.config.cluster_url.authority());
-        let mut issuer = json!({"url": url, "audiences": [audience(&endpoint.cluster_url)]});
+        let mut issuer = json!({"url": url, "audiences": [audience(&endpoint.cluster_url, tunnel.as_ref().map(Tunnel::name))]});
         if let Some(pem) = authorities(&manager.config).filter(|_| is_self_hosted) {
             issuer["certificateAuthority"] = pem.into();
         }

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::{Entrance, Joining, Outcome, Side, Wanted, abroad, guard};
 use crate::cluster::{Key, Kind, Object, Stored};
 use crate::fleet::{lease_name, rights};
-use crate::jobs::kinds;
+use crate::jobs::{KindRef, kinds};
 use crate::model::fleet;
 use crate::model::needs::TOKEN_TYPE;
 use crate::model::rbac::{granted, only, over, user};
@@ -49,15 +49,15 @@ pub fn queues(
     .collect()
 }
 
-/// Those that a cluster queues: the built-in ones, and those of its JobKinds.
-pub async fn kinds_of_job(side: &Side) -> Outcome<Vec<Kind>> {
-    let mut all: Vec<_> = kinds::built_in().iter().map(|kind| kind.kind()).collect();
+/// Those that a cluster queues and can be sent: of the built-in ones, and of its JobKinds.
+pub async fn kinds_of_job(side: &Side) -> Outcome<Vec<KindRef>> {
+    let mut all = kinds::built_in().to_vec();
     let declared = |declaration: Object| {
         let Stored::<JobKindSpec, ActiveStatus> { meta, spec, status } = declaration.into_stored().ok()?;
-        let (plural, group) = meta.key.name().split_once('.').filter(|_| status.conditions.holds(ACTIVE))?;
-        Some(Kind::declared(&format!("{group}/{}", spec.version), &spec.kind, plural))
+        status.conditions.holds(ACTIVE).then(|| kinds::declared(meta.key.name(), spec))
     };
     side.list(Kind::JOB_KIND, "", |it| all.extend(declared(it))).await?;
+    all.retain(kinds::can_travel);
     Ok(all)
 }
 
@@ -79,8 +79,15 @@ impl Joining {
         if let Some(quota) = self.quota().await? {
             own.extend(queues(&self.id, &quota, &terms.namespaces, json!({})));
         }
+        let is_stated = matches!(&terms.entrance, Entrance::New(asked) if !asked.is_empty());
+        let hold = |(kind, manifest)| match kind {
+            Kind::CLUSTER_QUEUE if !is_stated => {
+                Wanted::if_missing(kind, manifest).labelled(&abroad(&self.id))
+            }
+            _ => Wanted::own((kind, manifest), &abroad(&self.id)),
+        };
         let namespaces = terms.namespaces.iter().map(|name| Wanted::namespace(name));
-        Ok(namespaces.chain(own.into_iter().map(|it| Wanted::own(it, &abroad(&self.id)))).collect())
+        Ok(namespaces.chain(own.into_iter().map(hold)).collect())
     }
 
     /// Who the manager is on the worker.
@@ -101,9 +108,9 @@ impl Joining {
             .collect()
     }
 
-    fn rights(&self, jobs: &[Kind], lease: &Key) -> Vec<(Kind, Value)> {
+    fn rights(&self, jobs: &[KindRef], lease: &Key) -> Vec<(Kind, Value)> {
         let (subject, local) =
-            (user(&self.user()), rights::to_dispatch(jobs.iter().copied(), self.terms.secrets));
+            (user(&self.user()), rights::to_dispatch(jobs.iter().map(|it| it.kind()), self.terms.secrets));
         // No name can be asked of what is being created. The guard sees to that.
         let mut global = vec![
             only(Kind::MANAGER_LEASE, json!([lease.name()]), rights::OVER_LEASES),

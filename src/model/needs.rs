@@ -44,39 +44,63 @@ pub struct Need {
     pub optional: bool,
 }
 
-/// Those that a fleet sees to. The others are left to each site.
-pub fn heeded(pod_sets: &[PodSet], namespace: &str, policy: Option<&FleetPolicySpec>) -> Vec<Need> {
-    let (followers, mut needs) = (policy.and_then(|policy| policy.followers.as_ref()), of(pod_sets));
-    needs.retain(|need| match need.kind {
+/// Those that a fleet sees to, each once. The others are left to each site.
+pub fn heeded(
+    all: impl IntoIterator<Item = Need>,
+    namespace: &str,
+    policy: Option<&FleetPolicySpec>,
+) -> Vec<Need> {
+    let followers = policy.and_then(|policy| policy.followers.as_ref());
+    let is_heeded = |need: &Need| match need.kind {
         Kind::CONFIG_MAP => followers.and_then(|it| it.config_maps).unwrap_or(true),
         Kind::SECRET => followers.is_some_and(|it| it.secret_namespaces.iter().any(|it| it == namespace)),
         _ => true,
-    });
-    needs
+    };
+    let mut found = BTreeMap::new();
+    for Need { kind, name, optional } in all.into_iter().filter(is_heeded) {
+        *found.entry((kind, name)).or_insert(true) &= optional;
+    }
+    found.into_iter().map(|((kind, name), optional)| Need { kind, name, optional }).collect()
 }
 
-fn of(pod_sets: &[PodSet]) -> Vec<Need> {
+pub fn of(pod_sets: &[PodSet]) -> Vec<Need> {
     // Most jobs have none, and are not worth parsing.
     let texts = pod_sets.iter().map(|pod_set| pod_set.template.json());
     let texts = texts.filter(|text| ["onfigMap", "ecret", "Claim"].iter().any(|part| text.contains(part)));
-    let mut found = BTreeMap::new();
-    for template in texts.filter_map(|text| serde_json::from_str::<Value>(text).ok()) {
-        for (kind, path) in REFERENCES {
-            for (name, optional) in references(&template["spec"], path) {
-                *found.entry((kind, name.to_owned())).or_insert(true) &= optional || path == PULL_SECRETS;
-            }
-        }
-    }
-    let needs = found.into_iter().map(|((kind, name), optional)| Need { kind, name, optional });
-    needs.filter(|need| need.name != ROOT_CERTIFICATE && is_dns_subdomain(&need.name)).collect()
+    texts
+        .filter_map(|text| serde_json::from_str::<Value>(text).ok())
+        .flat_map(|it| of_pod(&it["spec"]))
+        .collect()
+}
+
+pub fn of_pod(spec: &Value) -> Vec<Need> {
+    let of_path = |(kind, path): (Kind, &'static str)| {
+        let each = references(spec, path).into_iter();
+        each.map(move |(name, optional)| Need {
+            kind,
+            name: name.into(),
+            optional: optional || path == PULL_SECRETS,
+        })
+    };
+    let all = REFERENCES.into_iter().flat_map(of_path);
+    all.filter(|need| need.name != ROOT_CERTIFICATE && is_dns_subdomain(&need.name)).collect()
+}
+
+/// Whether it is the volume, or a mount of it, that the API server gives each pod under a new name.
+pub fn is_account_volume(item: &Value) -> bool {
+    item["name"].as_str().is_some_and(|name| name.starts_with("kube-api-access-"))
 }
 
 /// Each name, with whether it is marked as optional.
 fn references<'a>(value: &'a Value, path: &str) -> Vec<(&'a str, bool)> {
     match path.split_once('/') {
-        Some(("*", rest)) => {
-            value.as_array().into_iter().flatten().flat_map(|it| references(it, rest)).collect()
-        }
+        Some(("*", rest)) => value
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter(|it| !is_account_volume(it))
+            .flat_map(|it| references(it, rest))
+            .collect(),
         Some((field, rest)) => references(&value[field], rest),
         None => Vec::from_iter(value[path].as_str().map(|name| (name, value["optional"] == true))),
     }
@@ -99,7 +123,10 @@ mod tests {
             "imagePullSecrets": [{"name": "b"}],
         });
         let pod_set = serde_json::from_value(json!({"template": {"spec": spec}})).unwrap();
-        let found = of(&[pod_set]).into_iter().map(|it| format!("{} {} {}", it.kind, it.name, it.optional));
+        let policy = serde_json::from_value(json!({"followers": {"secretNamespaces": ["n"]}})).unwrap();
+        let found = heeded(of(&[pod_set]), "n", Some(&policy))
+            .into_iter()
+            .map(|it| format!("{} {} {}", it.kind, it.name, it.optional));
         assert_eq!(
             Vec::from_iter(found),
             ["ConfigMap a false", "PersistentVolumeClaim c false", "Secret a true", "Secret b true"]

@@ -238,7 +238,7 @@ fn a_policy_that_would_do_nothing_is_warned_of() {
         ours("QueuePolicy", "four", json!({})),
     ]);
     let (_, warnings) = plan("-f -", &[("-", objects.to_string().as_bytes())]).unwrap();
-    assert_contains(&warnings, r#"in spec.clusters, but not in the fleet: "eats""#);
+    assert_contains(&warnings, r#"in spec.clusters or spec.replicas, but not in the fleet: "eats""#);
     assert_contains(&warnings, "spec.clusterSelector matches none");
     assert_contains(&warnings, r#"MultiKueueConfig "three" does not exist"#);
     assert_contains(&warnings, r#"ClusterQueue "four" does not exist"#);

@@ -206,6 +206,12 @@ impl Validate for FleetPolicySpec {
         for (index, each) in self.replicas.iter().enumerate() {
             each.check(errors, &format!("spec.replicas[{index}]"));
         }
+        if !self.replicas.is_empty() && self.dispatcher.is_some_and(|it| it != Dispatcher::Best) {
+            errors.add(
+                "spec.replicas",
+                "needs spec.dispatcher to be Best, since with the others the workers choose",
+            );
+        }
         for (index, each) in self.plugins.iter().enumerate() {
             each.check(errors, &format!("spec.plugins[{index}]"));
         }

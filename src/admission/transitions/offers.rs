@@ -91,7 +91,7 @@ impl Situation<'_> {
     /// are. It is false if no worker is left to bid.
     fn invite_bids(&self, draft: &mut Draft, check: &str, queue: &str) -> bool {
         let (dispatcher, nominated) = (self.terms().dispatcher, draft.status.nominated_cluster_names.clone());
-        if dispatcher == Dispatcher::Best {
+        if dispatcher == Dispatcher::Best || self.reports.job.wishes().is_some_and(|it| it.awaits_verdicts) {
             draft.announce_offers(check, &nominated);
             return true;
         }

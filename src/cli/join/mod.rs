@@ -180,6 +180,8 @@ pub async fn join(args: Join) -> anyhow::Result<()> {
     if args.dry_run {
         return report::manifests(&joining, args.output, args.only).await;
     }
-    joining.carry_out(&progress).await.map_err(Error::msg)?;
-    report::outcome(&joining, args.timeout).await
+    let leftovers = joining.carry_out(&progress).await.map_err(Error::msg)?;
+    report::until_connected(&joining, args.timeout).await?;
+    joining.remove(leftovers, &progress).await.map_err(Error::msg)?;
+    report::outcome(&joining).await
 }

@@ -63,10 +63,9 @@ fn what_to_trust(joining: &Joining, trust: &Trust) -> anyhow::Result<String> {
     ))
 }
 
-pub async fn outcome(joining: &Joining, patience: Duration) -> anyhow::Result<()> {
-    let Joining { manager, worker, terms, .. } = joining;
+pub async fn until_connected(joining: &Joining, patience: Duration) -> anyhow::Result<()> {
     if let Err(problem) = joining.until_connected(patience).await {
-        let advice = match (&joining.trust, &terms.tunnel) {
+        let advice = match (&joining.trust, &joining.terms.tunnel) {
             (Some(trust), _) => what_to_trust(joining, trust)?,
             (_, Some(address)) => format!("The worker has to reach the manager's --tunnel-address at {address}."),
             _ => "If the manager knows the worker by another address, give it as --server. If it cannot call the \
@@ -75,6 +74,10 @@ pub async fn outcome(joining: &Joining, patience: Duration) -> anyhow::Result<()
         };
         bail!("{problem}\n{advice}\nThe objects stay. Run join again to check, or leave to remove them.");
     }
+    Ok(())
+}
+
+pub async fn outcome(joining @ Joining { manager, worker, terms, .. }: &Joining) -> anyhow::Result<()> {
     say(format!(
         "\n{:?} is connected, as worker {:?} of {:?} in fleet {:?}.",
         worker.name, terms.name, manager.name, terms.fleet

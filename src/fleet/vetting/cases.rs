@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use roadstead_engine::Name;
+
 use crate::cluster::Key;
 use crate::fleet::errands::{Answer, Query, Question};
 
@@ -12,13 +14,22 @@ const SHORTEST_PAUSE: Duration = Duration::from_secs(2);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 /// However many questions there are, they are not asked again faster than one in so long.
 const PACE: Duration = Duration::from_millis(20);
+/// For each fleet. The others wait here, where a new one can pass them.
+const MOST_UNDERWAY: usize = 64;
 
 #[derive(Default)]
 pub struct Cases {
     cases: HashMap<Arc<Question>, Case>,
     asked_by: HashMap<Key, Arc<Question>>,
-    due: BTreeMap<(Instant, u64), Arc<Question>>,
+    /// By fleet.
+    lines: BTreeMap<Name, Line>,
     opened: u64,
+}
+
+#[derive(Default)]
+struct Line {
+    due: BTreeMap<(Due, u64), Arc<Question>>,
+    underway: usize,
 }
 
 #[derive(Default)]
@@ -36,8 +47,26 @@ struct Case {
 enum Next {
     #[default]
     OnDemand,
-    At(Instant),
+    InLine(Due),
     Underway,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Due {
+    /// Jobs are waiting for it.
+    First(Instant),
+    Again(Instant),
+}
+
+impl Line {
+    fn next_at(&self) -> Option<Instant> {
+        let (Due::First(at) | Due::Again(at), _) = self.due.keys().next()?;
+        (self.underway < MOST_UNDERWAY).then_some(*at)
+    }
+}
+
+fn paced(count: usize) -> Duration {
+    PACE.saturating_mul(count.try_into().unwrap_or(u32::MAX))
 }
 
 impl Cases {
@@ -47,13 +76,13 @@ impl Cases {
             self.leave(workload);
             question.into_iter().for_each(|question| self.join(workload, question));
         }
-        let Some(question) = self.asked_by.get(workload) else { return };
-        let Some(case) = self.cases.get_mut(question) else { return };
+        let Some(question) = self.asked_by.get(workload).cloned() else { return };
+        let Some(case) = self.cases.get_mut(&question) else { return };
         if !is_seeking {
             case.seekers.remove(workload);
         } else if case.seekers.insert(workload.clone()) && case.next == Next::OnDemand {
-            (case.answer, case.next) = (None, Next::At(now));
-            self.due.insert((now, case.number), question.clone());
+            case.answer = None;
+            self.plan(&question, Next::InLine(Due::First(now)));
         }
     }
 
@@ -70,10 +99,19 @@ impl Cases {
         case.seekers.remove(workload);
         case.askers -= 1;
         if case.askers == 0 {
-            if let Next::At(at) = case.next {
-                self.due.remove(&(at, case.number));
-            }
+            self.plan(&question, Next::OnDemand);
             self.cases.remove(&question);
+        }
+    }
+
+    fn plan(&mut self, question: &Arc<Question>, next: Next) {
+        let Some(case) = self.cases.get_mut(question) else { return };
+        let line = self.lines.entry(question.fleet.clone()).or_default();
+        if let Next::InLine(due) = std::mem::replace(&mut case.next, next) {
+            line.due.remove(&(due, case.number));
+        }
+        if let Next::InLine(due) = next {
+            line.due.insert((due, case.number), question.clone());
         }
     }
 
@@ -91,56 +129,70 @@ impl Cases {
 
     pub fn take_due(&mut self, now: Instant) -> Vec<Query> {
         let mut queries = Vec::new();
-        while let Some(question) = self.due.first_entry().filter(|it| it.key().0 <= now).map(|it| it.remove())
-        {
-            let Some(case) = self.cases.get_mut(&question) else { continue };
-            case.next = if case.seekers.is_empty() { Next::OnDemand } else { Next::Underway };
-            queries.extend((case.next == Next::Underway).then_some(Query { question, number: case.number }));
+        for line in self.lines.values_mut() {
+            while let Some((_, question)) =
+                line.next_at().filter(|at| *at <= now).and_then(|_| line.due.pop_first())
+            {
+                let Some(case) = self.cases.get_mut(&question) else { continue };
+                case.next = if case.seekers.is_empty() { Next::OnDemand } else { Next::Underway };
+                if case.next == Next::Underway {
+                    line.underway += 1;
+                    queries.push(Query { question, number: case.number });
+                }
+            }
         }
+        self.lines.retain(|_, line| line.underway > 0 || !line.due.is_empty());
         queries
     }
 
     /// Returns the Workloads to which it is news.
     pub fn hear(&mut self, Query { question, number }: Query, answer: Answer, now: Instant) -> Vec<Key> {
-        let crowd = PACE.saturating_mul(self.due.len().try_into().unwrap_or(u32::MAX));
+        let line = self.lines.entry(question.fleet.clone()).or_default();
+        line.underway = line.underway.saturating_sub(1);
         let Some(case) = self.cases.get_mut(&question).filter(|case| case.number == number) else {
             return Vec::new();
         };
-        let is_news = case.answer.as_ref() != Some(&answer);
-        let doubled = if is_news { SHORTEST_PAUSE } else { 2 * case.pause };
-        case.pause = if answer.bars.is_empty() { LONGEST_PAUSE } else { doubled.min(LONGEST_PAUSE) };
-        let at = now + case.pause.max(crowd);
-        (case.answer, case.next) = (Some(answer), Next::At(at));
-        self.due.insert((at, number), question);
-        case.seekers.iter().filter(|_| is_news).cloned().collect()
+        case.pause = match &case.answer {
+            _ if answer.bars.is_empty() => LONGEST_PAUSE,
+            Some(earlier) if earlier.bars == answer.bars => LONGEST_PAUSE.min(2 * case.pause),
+            _ => SHORTEST_PAUSE,
+        };
+        let (is_news, at) =
+            (case.answer.as_ref() != Some(&answer), now + case.pause.max(paced(line.due.len())));
+        let told = case.seekers.iter().take_while(|_| is_news).cloned().collect();
+        case.answer = Some(answer);
+        self.plan(&question, Next::InLine(Due::Again(at)));
+        told
     }
 
     /// Asks a Workload's question again at once.
     pub fn doubt(&mut self, workload: &Key, now: Instant) {
         if let Some(question) = self.asked_by.get(workload).cloned() {
-            self.advance(question, now);
+            self.advance(&question, now);
         }
     }
 
-    /// Asks again at once wherever a worker is ruled out by what may have passed.
+    /// Asks again soon wherever a worker is ruled out by what may have passed.
     pub fn hasten(&mut self, now: Instant) {
         let may_pass =
             |case: &Case| case.answer.iter().flat_map(|it| &it.bars).any(|(_, bar)| bar.is_passing);
         let doubted = self.cases.iter().filter(|(_, case)| may_pass(case));
-        for question in doubted.map(|(question, _)| question.clone()).collect::<Vec<_>>() {
-            self.advance(question, now);
+        let doubted: BTreeMap<_, _> =
+            doubted.map(|(question, case)| (case.number, question.clone())).collect();
+        for (place, question) in doubted.values().enumerate() {
+            self.advance(question, now + paced(place));
         }
     }
 
-    fn advance(&mut self, question: Arc<Question>, now: Instant) {
-        if let Some(Case { next: Next::At(at), number, .. }) = self.cases.get_mut(&question) {
-            self.due.remove(&(std::mem::replace(at, now), *number));
-            self.due.insert((now, *number), question);
+    fn advance(&mut self, question: &Arc<Question>, to: Instant) {
+        if matches!(self.cases.get(question), Some(Case { next: Next::InLine(Due::Again(at)), .. }) if to < *at)
+        {
+            self.plan(question, Next::InLine(Due::Again(to)));
         }
     }
 
     pub fn wake_at(&self) -> Option<Instant> {
-        self.due.keys().next().map(|(at, _)| *at)
+        self.lines.values().filter_map(Line::next_at).min()
     }
 }
 
@@ -194,6 +246,27 @@ mod tests {
         cases.review(&new, question(), true, start + LONGEST_PAUSE);
         assert_eq!((cases.awaits(&old), cases.awaits(&new)), (false, true));
         [old, new].iter().for_each(|job| cases.review(job, None, false, start));
-        assert!(cases.cases.is_empty() && cases.due.is_empty());
+        assert!(cases.cases.is_empty() && cases.wake_at().is_none());
+    }
+
+    #[test]
+    fn few_are_asked_at_once_and_a_new_one_passes_those_that_are_asked_again() {
+        let (mut cases, start) = (Cases::default(), Instant::now());
+        let ask = |cases: &mut Cases, name: String, at| {
+            cases.review(
+                &Key::global(&name),
+                question().map(|it| Question { namespace: name, ..it }),
+                true,
+                at,
+            );
+        };
+        (0..100).for_each(|number| ask(&mut cases, number.to_string(), start));
+        for expected in [MOST_UNDERWAY, 100 - MOST_UNDERWAY] {
+            let queries = cases.take_due(start);
+            assert_eq!((queries.len(), cases.take_due(start).len()), (expected, 0));
+            queries.into_iter().for_each(|query| drop(cases.hear(query, barred(), start)));
+        }
+        ask(&mut cases, "new".into(), start + LONGEST_PAUSE);
+        assert_eq!(cases.take_due(start + LONGEST_PAUSE)[0].question.namespace, "new");
     }
 }

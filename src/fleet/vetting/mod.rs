@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
+use roadstead_api::policy::Dispatcher;
 use roadstead_engine::{Name, Runs};
 
 use self::cases::Cases;
@@ -15,7 +16,7 @@ use super::errands::{Answer, Edition, Errand, Panel, Query, Question, Site};
 use super::{Fleet, Home, replicas};
 use crate::admission::{Admission, Declared, JobReport, Workload};
 use crate::cluster::{Agenda, Key, Kind, Now};
-use crate::model::needs;
+use crate::model::needs::{self, Need};
 
 #[derive(Default)]
 pub struct Vetting {
@@ -60,11 +61,20 @@ fn edition(fleet: &str, declared: &Declared) -> Edition {
         .hash_one(metas.map(|meta| meta.map(|it| (&it.uid, it.generation))))
 }
 
+/// What its pods refer to, as far as its fleet sees to that. Pods of one role may each have their own.
+pub fn needs(workload @ Workload { meta, spec, .. }: &Workload, home: Home) -> Vec<Need> {
+    let declared = home.admission.declared();
+    let of_members = home.jobs.owners(workload).flat_map(|pod| pod.member.iter().flat_map(|it| &it.needs));
+    let all = needs::of(&spec.pod_sets).into_iter().chain(of_members.cloned());
+    let policy = declared.fleet_for(workload).and_then(|fleet| declared.policy(fleet));
+    needs::heeded(all, meta.key.namespace().unwrap_or_default(), policy)
+}
+
 fn question(workload: &Workload, home: Home) -> Option<Question> {
     let declared = home.admission.declared();
     let (fleet, namespace) = declared.fleet_for(workload).zip(workload.meta.key.namespace())?;
     let policy = declared.policy(fleet);
-    let needs = needs::heeded(&workload.spec.pod_sets, namespace, policy);
+    let needs = needs(workload, home);
     let pods = match policy.is_some_and(|policy| !policy.plugins.is_empty()) {
         true => shown::pods(workload, home.jobs.owners(workload).next()),
         false => Vec::new(),
@@ -99,14 +109,22 @@ impl Fleet {
     pub fn vet(&mut self, key: &Key, job: JobReport, home: Home, now: Now) -> JobReport {
         let workload = home.admission.workload(key);
         let asker = workload.filter(|it| job.runs() != Runs::Here && !it.status.is_finished());
-        let is_seeking = asker.is_some_and(|Workload { status, .. }| {
-            let worker = status.placed_on().and_then(|cluster| self.roster.workers.get(cluster));
-            status.reservation().is_none() || worker.is_some_and(|it| it.longest_stuck(key).is_some())
-        });
+        let is_seeking = asker.is_some_and(|it| self.is_seeking(it, home.admission.declared()));
         self.vetting.cases.review(key, asker.and_then(|it| question(it, home)), is_seeking, now.steady);
         match workload {
             Some(workload) => self.with_answers(workload, job, home),
             None => job,
+        }
+    }
+
+    /// Whether a worker may yet be chosen for it.
+    fn is_seeking(&self, workload @ Workload { meta, status, .. }: &Workload, declared: &Declared) -> bool {
+        match status.reservation().map(|_| status.placed_on()) {
+            None => true,
+            Some(None) => declared.terms_for(workload).dispatcher != Dispatcher::Best,
+            Some(Some(cluster)) => {
+                self.roster.workers.get(cluster).is_some_and(|it| it.longest_stuck(&meta.key).is_some())
+            }
         }
     }
 

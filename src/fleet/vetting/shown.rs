@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use crate::admission::Workload;
 use crate::fleet::replicas::DELETION_COST;
 use crate::jobs::Job;
+use crate::model::needs::is_account_volume;
 use crate::model::resources::quantity;
 
 /// One for each pod set, named after it. Without the job's name, jobs that are alike look the same.
@@ -32,9 +33,21 @@ pub fn pods(Workload { meta, spec, .. }: &Workload, job: Option<&Job>) -> Vec<St
         let metadata = json!({"name": pod_set.name, "namespace": meta.key.namespace(), "labels": unset});
         json_patch::merge(&mut pod, &template);
         json_patch::merge(&mut pod, &json!({"metadata": metadata}));
+        pod.get_mut("spec").into_iter().for_each(drop_account_volume);
         pod.to_string()
     });
     each.collect()
+}
+
+fn drop_account_volume(value: &mut Value) {
+    match value {
+        Value::Array(items) => {
+            items.retain(|item| !is_account_volume(item));
+            items.iter_mut().for_each(drop_account_volume);
+        }
+        Value::Object(fields) => fields.values_mut().for_each(drop_account_volume),
+        _ => {}
+    }
 }
 
 /// It is as large as all its nodes together, as far as they are known.

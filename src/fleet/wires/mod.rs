@@ -145,7 +145,8 @@ impl Call {
         if !self.route.own_tokens {
             return Ok((client, resolved, None));
         }
-        let tokens = Tokens::begin(&resolved.config()?.cluster_url, &self.means).await?;
+        let audience = audience(&resolved.config()?.cluster_url, self.route.tunnel.as_deref());
+        let tokens = Tokens::begin(audience, &self.means).await?;
         Ok((client.bearing(tokens.subscribe()), resolved, Some(tokens)))
     }
 

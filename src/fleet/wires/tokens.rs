@@ -22,9 +22,11 @@ pub struct Tokens {
 }
 
 /// It names the server that a token is sent to. So neither a worker nor whoever writes a kubeconfig gets one
-/// that is good at home, or on another worker.
-pub fn audience(server: &Uri) -> String {
-    format!("roadstead:{}", server.to_string().trim_end_matches('/'))
+/// that is good at home, or on another worker. Behind tunnels, many servers may have one address.
+pub fn audience(server: &Uri, tunnel: Option<&str>) -> String {
+    let server = server.to_string();
+    let parts = ["roadstead"].into_iter().chain(tunnel).chain([server.trim_end_matches('/')]);
+    parts.collect::<Vec<_>>().join(":")
 }
 
 async fn request(audience: &str, means: &Means) -> Result<String, ApiError> {
@@ -33,8 +35,7 @@ async fn request(audience: &str, means: &Means) -> Result<String, ApiError> {
 }
 
 impl Tokens {
-    pub async fn begin(server: &Uri, means: &Means) -> Result<Self, Words> {
-        let audience = audience(server);
+    pub async fn begin(audience: String, means: &Means) -> Result<Self, Words> {
         let first = request(&audience, means).await.map_err(|error| {
             let problem = excerpt(&error.to_string());
             Words::new(

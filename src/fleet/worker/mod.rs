@@ -26,8 +26,8 @@ pub use self::survey::Survey;
 use super::identity::{Identity, lease_name};
 use super::orders::Route;
 use crate::cluster::{
-    Agenda, Change, Health, Key, Kind, Link, Meta, News, Now, ObjectRef, Signal, Source, Write, Writer,
-    qualified,
+    Agenda, ApiError, Change, Health, Key, Kind, Link, Meta, News, Now, ObjectRef, Signal, Source, Write,
+    Writer, qualified,
 };
 use crate::jobs::{Job, Jobs, KindRef};
 use crate::model::words::Words;
@@ -147,10 +147,12 @@ impl Worker {
     }
 
     /// The kinds of job that cannot be listed there, each with whether that is because it has no such CRD.
-    pub fn unserved(&self) -> impl Iterator<Item = (Name, bool)> {
-        self.kinds.keys().filter(|kind| !self.link.lists(**kind)).map(|kind| {
-            let code = self.link.access_to(*kind).and_then(|access| access.as_ref().err()?.code());
-            (qualified(kind.api_version, kind.name).into(), code == Some(404))
+    /// Without a `namespace`, they cannot be listed in any.
+    pub fn unserved(&self, namespace: Option<&str>) -> impl Iterator<Item = (Name, bool)> {
+        self.kinds.keys().filter_map(move |kind| {
+            let access = namespace.map_or(self.link.access_to(*kind), |it| self.link.access_in(*kind, it));
+            let refusal = access.map_or(Some(None), |access| access.as_ref().err().map(ApiError::code))?;
+            Some((qualified(kind.api_version, kind.name).into(), refusal == Some(404)))
         })
     }
 

@@ -10,6 +10,7 @@ use serde_json::Value;
 
 use crate::cluster::{Meta, Object};
 use crate::jobs::kinds::pod::digest_of_mirrored;
+use crate::model::needs::{self, Need};
 use crate::model::resources::pod_request;
 
 /// A group's Workload names each of its pods, and has to stay within the size of an object.
@@ -21,6 +22,7 @@ pub struct Member {
     /// How many pods the group has, if its annotation is valid.
     pub size: Option<usize>,
     pub request: Option<ResourceList>,
+    pub needs: Vec<Need>,
     /// A hash of what its status would show at home, so that thousands need not be compared in full.
     pub shown: u64,
     /// When it ceases to hold quota although it may still be terminating.
@@ -34,6 +36,7 @@ impl Member {
         Some(Self {
             size: size(&pod.meta),
             request: pod_sets.first().and_then(request),
+            needs: needs::of_pod(&document["spec"]),
             shown: digest_of_mirrored(document),
             overdue_at: pod.meta.deleting.then(|| end_of_grace(pod)?.checked_add(LINGERING).ok()).flatten(),
         })

@@ -14,6 +14,7 @@ use serde::Deserialize;
 pub use self::train::RUNTIMES;
 use super::KindRef;
 use super::description::Description;
+use crate::cluster::Kind;
 
 #[derive(Deserialize)]
 struct Entry {
@@ -41,6 +42,16 @@ fn complete(Entry { framework, name, spec }: Entry) -> KindRef {
         "TrainJob" => Arc::new(train::TrainJob(description)),
         _ => Arc::new(description),
     }
+}
+
+/// That of a JobKind.
+pub fn declared(name: &str, spec: JobKindSpec) -> KindRef {
+    Arc::new(Description::new(name, None, spec))
+}
+
+/// Whether its jobs can be sent to workers.
+pub fn can_travel(kind: &KindRef) -> bool {
+    kind.description().managed_by.is_some() || kind.kind() == Kind::POD
 }
 
 /// The built-in kind of this name.

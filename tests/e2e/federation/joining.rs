@@ -1,8 +1,5 @@
 //! `roadstead join` and `roadstead leave`.
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
-
 use super::*;
 
 const KINDS: &str = "serviceaccounts,secrets,roles,rolebindings,clusterroles,clusterrolebindings,\
@@ -20,10 +17,7 @@ impl Pact {
 
     /// The worker, as the manager is allowed to use it.
     fn account(&self) -> Cluster {
-        let secret = self.home.cluster.get("Secret", &format!("kueue-system/{}", self.id()));
-        let kubeconfig =
-            String::from_utf8(BASE64_STANDARD.decode(text(&secret["data"]["kubeconfig"])).unwrap());
-        self.host.cluster.through_kubeconfig(&self.name, &kubeconfig.unwrap())
+        self.host.cluster.through_kubeconfig(&self.name, &self.kubeconfig())
     }
 }
 
@@ -35,12 +29,18 @@ fn one_join_and_one_apply_run_a_job_elsewhere_and_leave_undoes_it() {
     assert_eq!(pact.until_running("first"), "first");
     assert_contains(&pact.home.cluster.roadstead("logs first -n newcomer").unwrap(), "started on worker-2");
 
+    pact.host.cluster.patch("ClusterQueue", &pact.id(), json!({"spec": quota(&[(&pact.id(), 2)])}));
     let again = pact.try_join("--queues").unwrap();
     let changes: Vec<_> = again.lines().take_while(|line| !line.is_empty()).collect();
     assert!(changes.len() > 10 && changes.iter().all(|line| line.ends_with(" unchanged")), "{again}");
     assert_contains(&pact.try_join("--hide-room").unwrap_err(), "would delete LocalQueue");
+    let elsewhere = || pact.try_join("--queues --server https://localhost:1 --timeout 3s").unwrap_err();
+    assert_contains(&elsewhere(), "would change how the worker is reached under running jobs");
     assert_contains(&pact.leave("").unwrap_err(), "has 1 job: wait, or add --drain");
     pact.finish("first");
+    pact.home.until_workload("first", "Finished", "True/Succeeded");
+    assert_contains(&elsewhere(), "give it as --server");
+    pact.try_join("--queues").unwrap();
 
     pact.home.submit("second", 1);
     pact.until_running("second");
@@ -95,6 +95,10 @@ fn the_account_can_queue_its_own_jobs_in_its_namespace_and_do_nothing_else() {
     ] {
         assert_contains(&account.try_create(&attempt).unwrap_err(), refusal);
     }
+    let unoffered = json!({"metadata": {"annotations": {"kueue.x-k8s.io/prebuilt-workload-name": null}}});
+    let refusal = account.try_create(&with(marked(job("confined/any", &queue, 1)), unoffered)).unwrap_err();
+    assert_contains(&refusal, "must offer a job before it sends it");
+    assert_contains(&account.kubectl("delete configmap theirs -n confined", "").unwrap_err(), "only its own");
     assert_contains(
         &account.kubectl("delete job theirs -n confined", "").unwrap_err(),
         "may change only its own",
@@ -134,8 +138,7 @@ fn what_a_dry_run_prints_makes_the_same_joining_with_kubectl() {
         || pact.host.cluster.get("Secret", &format!("kueue-system/{secret}"))["data"]["token"].clone(),
         Value::is_string,
     );
-    let token = String::from_utf8(BASE64_STANDARD.decode(text(&token)).unwrap()).unwrap();
-    pact.home.cluster.kubectl("apply -f -", &at_home.replace("TOKEN", &token)).unwrap();
+    pact.home.cluster.kubectl("apply -f -", &at_home.replace("TOKEN", &decoded(&token))).unwrap();
 
     let follows =
         json!({"metadata": {"annotations": {"roadstead.dev/follow": "true"}}, "stringData": {"a": "b"}});
@@ -147,7 +150,47 @@ fn what_a_dry_run_prints_makes_the_same_joining_with_kubectl() {
         pact.until_running(job);
     }
     assert_eq!(pact.host.get("Secret", "key")["data"]["a"], "Yg==");
+    let mut token = with(
+        object("Secret", "gitops/token", Value::Null),
+        json!({"type": "kubernetes.io/service-account-token"}),
+    );
+    let marks = pact.host.get("Secret", "key")["metadata"].clone();
+    token["metadata"]["labels"] = marks["labels"].clone();
+    token["metadata"]["annotations"] =
+        with(marks["annotations"].clone(), json!({"kubernetes.io/service-account.name": "default"}));
+    assert_contains(&pact.account().try_create(&token).unwrap_err(), "may not ask for an account's token");
+
+    let stored = || {
+        pact.host.cluster.kubectl(&format!("get roles,clusterqueues,validatingadmissionpolicies -A -l roadstead.dev/joined={}-worker -o jsonpath={{.items[*].rules}}{{.items[*].spec}}", pact.id()), "")
+    };
+    let before = (stored().unwrap(), pact.kubeconfig());
     assert!(!pact.try_join("--queues --secrets").unwrap().contains(" created"));
+    assert_eq!((stored().unwrap(), pact.kubeconfig()), before);
+}
+
+#[test]
+fn a_kind_that_the_worker_does_not_queue_cannot_be_used_to_get_past_its_quota() {
+    let sandbox = Sandbox::start("--bare --workers 0");
+    let _controller =
+        Controller::start(&sandbox.manager, json!({"integrations": {"frameworks": ["batch/job"]}}));
+    sandbox.roadstead("join manager manager --queues").unwrap();
+    let (site, home) =
+        (&sandbox.manager, sandbox.manager.get("Namespace", "kube-system")["metadata"]["uid"].clone());
+    let worker = site.get("MultiKueueCluster", "manager");
+    let id = text(&worker["metadata"]["labels"]["roadstead.dev/joined"]).replace("-manager", "");
+    let marks = json!({"metadata": {
+        "labels": {QUEUE_NAME: id, "kueue.x-k8s.io/multikueue-origin": "multikueue"},
+        "annotations": {"roadstead.dev/home-cluster": home, "kueue.x-k8s.io/prebuilt-workload-name": "any"},
+    }});
+    let pod = with(
+        Team { cluster: site, name: "default" }.pod("free", 1),
+        with(marks, json!({"apiVersion": "v1"})),
+    );
+    let create = format!("create -f - --dry-run=server --as system:serviceaccount:kueue-system:{id}");
+    let _ = until(
+        || site.kubectl(&create, &pod.to_string()),
+        |it| it.as_ref().is_err_and(|it| it.contains("must send its jobs held")),
+    );
 }
 
 #[test]

@@ -4,6 +4,9 @@ mod joining;
 mod mesh;
 mod reaching;
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+
 use crate::support::*;
 
 /// One cluster as another's worker, in a namespace and a fleet of the test's name.
@@ -20,6 +23,10 @@ fn east() -> &'static Cluster {
 
 fn west() -> &'static Cluster {
     &fleet().workers[1]
+}
+
+fn decoded(data: &Value) -> String {
+    String::from_utf8(BASE64_STANDARD.decode(text(data)).unwrap()).unwrap()
 }
 
 impl Pact {
@@ -56,7 +63,14 @@ impl Pact {
 
     /// The name of what was made for it.
     fn id(&self) -> String {
-        text(&self.worker()["spec"]["clusterSource"]["kubeConfig"]["location"]).into()
+        text(&self.worker()["metadata"]["labels"]["roadstead.dev/joined"]).replace("-manager", "")
+    }
+
+    fn kubeconfig(&self) -> String {
+        let name = self.worker()["spec"]["clusterSource"]["kubeConfig"]["location"].clone();
+        decoded(
+            &self.home.cluster.get("Secret", &format!("kueue-system/{}", text(&name)))["data"]["kubeconfig"],
+        )
     }
 
     /// Waits until a job runs on the worker and says so at home, and returns the name that it has there.

@@ -16,14 +16,7 @@ fn a_worker_trusts_the_managers_own_tokens_once_its_api_server_is_told_to() {
     pact.home.submit("job", 1);
     pact.finish("job");
 
-    let stored = east().kubectl(
-        &format!(
-            "get secret {} -n kueue-system -o go-template={{{{.data.kubeconfig|base64decode}}}}",
-            pact.id()
-        ),
-        "",
-    );
-    assert_eq!(serde_json::from_str::<Value>(&stored.unwrap()).unwrap()["users"][0]["user"], json!({}));
+    assert_eq!(serde_json::from_str::<Value>(&pact.kubeconfig()).unwrap()["users"][0]["user"], json!({}));
     let accepts = |cluster: &Cluster, account: &str, server: &str| {
         let token = east()
             .kubectl(&format!("create token {account} -n kueue-system --audience roadstead:{server}"), "");

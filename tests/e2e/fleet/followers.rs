@@ -56,7 +56,7 @@ fn a_config_map_is_there_before_its_job_and_goes_with_its_last_user() {
 
 #[test]
 fn a_workers_own_object_is_used_if_it_is_the_same_and_never_written_to() {
-    let fleet = Fleet::new("clash", 9, [Some(9); 2]);
+    let fleet = Fleet::new("namesake", 9, [Some(9); 2]);
     let (home, [east, west]) = (&fleet.home, &fleet.workers);
     home.put("ConfigMap", "settings", saying("ours"));
     let theirs = [east, west].map(|worker| worker.put("ConfigMap", "settings", saying("theirs")));
@@ -67,17 +67,17 @@ fn a_workers_own_object_is_used_if_it_is_the_same_and_never_written_to() {
         (json!("0"), Value::Null)
     );
 
-    west.cluster.patch("ConfigMap", "clash/settings", saying("ours"));
+    west.cluster.patch("ConfigMap", "namesake/settings", saying("ours"));
     let same = west.get("ConfigMap", "settings");
     assert_eq!(fleet.until_running("job", 1).cluster.name, "worker-2");
-    home.cluster.delete("Job", "clash/job");
+    home.cluster.delete("Job", "namesake/job");
     fleet.until_clean();
     assert_eq!([east, west].map(|worker| worker.get("ConfigMap", "settings")), [theirs[0].clone(), same]);
 }
 
 #[test]
 fn a_clash_that_comes_after_the_check_is_caught_before_the_job_is_placed() {
-    let fleet = Fleet::new("late", 1, [Some(9), None]);
+    let fleet = Fleet::new("belated", 1, [Some(9), None]);
     let (home, host) = (&fleet.home, &fleet.workers[0]);
     home.put("ConfigMap", "settings", saying("ours"));
     fleet.run("blocker", 1, json!({}));
@@ -115,6 +115,21 @@ fn a_secret_follows_only_where_the_administrator_and_its_owner_both_allow_it() {
     home.submit_with("unwilling", 1, using("private"));
     home.until_told("unwilling", "follows only with the annotation roadstead.dev/follow");
     assert_eq!(host.all("Secret").len(), 1);
+}
+
+#[test]
+fn each_pod_of_a_group_has_its_own_followers() {
+    let fleet = Fleet::new("shards", 9, [Some(9), None]);
+    let size = json!({"metadata": {"annotations": {"kueue.x-k8s.io/pod-group-total-count": "2"}}});
+    for name in ["one", "two"] {
+        fleet.home.put("ConfigMap", name, saying(name));
+        let member = with(with(fleet.home.pod(name, 1), labelled("pod-group-name", "group")), size.clone());
+        fleet.home.cluster.create(&with(member, reading(name)["spec"]["template"].clone()));
+    }
+    for name in ["one", "two"] {
+        fleet.workers[0].until_pod(name, "Running");
+        assert_eq!(fleet.workers[0].text_of("ConfigMap", name), name);
+    }
 }
 
 #[test]

@@ -122,6 +122,21 @@ fn a_module_that_loops_is_stopped_and_holds_up_only_the_jobs_that_it_loops_for()
 }
 
 #[test]
+fn a_verdict_holds_for_a_job_that_workers_bid_for_through_an_edit_of_the_policy() {
+    let only_eu = json!({"name": "rules", "extender": extender(&serve(example::routes()))});
+    let fleet = Fleet::with_policy("bidden", 9, [1; 2], json!({"dispatcher": "AllAtOnce"}));
+    for worker in &fleet.workers {
+        worker.submit("own", 1);
+        worker.until_running("own", 1);
+    }
+    fleet.home.submit_with("job", 1, restricted());
+    until_eq(|| fleet.workers.each_ref().map(|it| it.all("Workload").len()), [2; 2]);
+    fleet.edit_policy(json!({"plugins": [only_eu]}));
+    fleet.home.until_told("job", "restricted data stays in the EU");
+    until_eq(|| fleet.workers.each_ref().map(|it| it.all("Workload").len()), [1; 2]);
+}
+
+#[test]
 fn an_extender_that_hangs_fails_or_talks_nonsense_blocks_or_is_ignored_as_it_is_set() {
     let routes = Router::new()
         .route("/hang", post(std::future::pending::<()>))

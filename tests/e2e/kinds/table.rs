@@ -240,27 +240,23 @@ impl<'a> Run<'a> {
 
     fn submit(&self) {
         for manifest in self.jobs() {
-            self.home.cluster.create(manifest);
-            if manifest["kind"] == "CronJob" {
-                // As if it had just missed a turn, so that the test need not wait for the next.
-                let overdue = json!({
-                    "status": {
-                        "lastScheduleTime": jiff::Timestamp::now() - jiff::SignedDuration::from_mins(2),
-                    },
-                });
-                self.home.cluster.patch("CronJob", &self.home.key("report/status"), overdue);
+            if manifest["kind"] != "CronJob" {
+                self.home.cluster.create(manifest);
+                continue;
+            }
+            // As if it had missed a turn, and the next were far off. Only an edit has it look again.
+            self.home.cluster.create(&with(manifest.clone(), json!({"spec": {"schedule": "@yearly"}})));
+            let overdue = json!({"status": {"lastScheduleTime": "2020-06-01T00:00:00Z"}});
+            self.home.cluster.patch("CronJob", &self.home.key("report/status"), overdue);
+            for suspend in [true, false] {
                 self.home.cluster.patch(
                     "CronJob",
                     &self.home.key("report"),
-                    json!({"spec": {"startingDeadlineSeconds": 999}}),
-                );
-                until_eq(|| self.queued(&self.home).len(), 1);
-                self.home.cluster.patch(
-                    "CronJob",
-                    &self.home.key("report"),
-                    json!({"spec": {"suspend": true}}),
+                    json!({"spec": {"suspend": suspend}}),
                 );
             }
+            until_eq(|| self.queued(&self.home).len(), 1);
+            self.home.cluster.patch("CronJob", &self.home.key("report"), json!({"spec": {"suspend": true}}));
         }
     }
 

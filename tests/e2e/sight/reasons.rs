@@ -230,7 +230,7 @@ fn a_job_that_waits_for_a_reservation_and_the_estimates_of_all() {
 
 #[test]
 fn recent_run_times_give_an_estimate_where_no_limit_does() {
-    let team = Team::local("timed", 3);
+    let team = Team::local("recalled", 3);
     for job in ["a", "b", "c"] {
         team.submit(job, 1);
         team.until_running(job, 1);
@@ -238,10 +238,10 @@ fn recent_run_times_give_an_estimate_where_no_limit_does() {
         team.backdate_to(job, jiff::Timestamp::now() - jiff::SignedDuration::from_mins(330));
     }
     submit_waiting(&team, [("next", 3, json!({})), ("waits", 3, json!({}))]);
-    let listed = || team.cluster.roadstead("jobs -n timed -o wide --state waiting").unwrap();
+    let listed = || team.cluster.roadstead("jobs -n recalled -o wide --state waiting").unwrap();
     until(listed, |jobs| jobs.matches("NoBasis").count() == 2);
     ["a", "b", "c"].into_iter().for_each(|job| team.end_pods(job, 0));
     until(listed, |jobs| !jobs.contains("next") && jobs.contains("~5h") && jobs.contains("RunTimes"));
-    let (_dashboard, address) = open_dashboard(team.cluster, "-n timed");
+    let (_dashboard, address) = open_dashboard(team.cluster, "-n recalled");
     assert_contains(&fetch(&address, &[]).unwrap().1, "going by recent run times");
 }

@@ -10,7 +10,8 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use futures::future::{join_all, try_join_all};
+use futures::future::join_all;
+use roadstead_api::keys;
 use roadstead_engine::{Bar, Name};
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
@@ -24,7 +25,7 @@ use crate::fleet::identity::Marks;
 use crate::model::needs::Need;
 use crate::model::words::excerpt;
 
-const MOST_NEEDS: usize = 100;
+const MOST_NEEDS: usize = 500;
 /// How many jobs are seen to at once. It bounds the objects that are in memory too.
 const CHECKS_AT_ONCE: usize = 16;
 const DELIVERIES_AT_ONCE: usize = 8;
@@ -32,6 +33,9 @@ const DELIVERIES_AT_ONCE: usize = 8;
 const FOR_A_LOOK: Duration = Duration::from_secs(3);
 /// Two jobs may race to create one follower, or the collector to remove it.
 const RETRIES: [Duration; 3] = [Duration::ZERO, Duration::from_millis(250), Duration::from_secs(1)];
+/// So few owners of a follower may all have gone. Its collector is then given this long to show it.
+const FEW_OWNERS: usize = 4;
+const FOR_THE_COLLECTOR: Duration = Duration::from_millis(250);
 
 pub struct Followers {
     means: Arc<Means>,
@@ -67,6 +71,14 @@ impl Followers {
         })
     }
 
+    async fn originals(&self, objects: Vec<ObjectRef>) -> Result<Vec<Original>, Bar> {
+        let mut all = Vec::new();
+        for object in &objects {
+            all.push(self.original(object).await?);
+        }
+        Ok(all)
+    }
+
     fn client(&self, cluster: &Key) -> Result<Client, Bar> {
         self.means.switchboard.client(cluster).ok_or_else(|| unchecked("it is not connected"))
     }
@@ -83,9 +95,7 @@ impl Followers {
         let _turn = self.checks.acquire().await;
         let object = |need: &Need| Key::new(namespace, &need.name).of(need.kind);
         let originals = match needs.len() {
-            ..=MOST_NEEDS => {
-                try_join_all(needs.iter().map(async |need| self.original(&object(need)).await)).await
-            }
+            ..=MOST_NEEDS => self.originals(needs.iter().map(object).collect()).await,
             _ => Err(bar(false, format!("is sent no job that refers to more than {MOST_NEEDS} objects"))),
         };
         let check = async |site: &Site| {
@@ -139,13 +149,14 @@ impl Followers {
             Step::Nothing => Ok(()),
             Step::Create(content) => {
                 let mut manifest = json!({"metadata": identity.sign(Marks::default())});
+                manifest["metadata"]["annotations"][keys::CONTENT] = content.fingerprint().into();
                 let names =
                     json!({"name": need.name, "namespace": workload.namespace(), "ownerReferences": [offer]});
                 json_patch::merge(&mut manifest, &json!({"metadata": names}));
                 json_patch::merge(&mut manifest, &json!(content));
                 client.create(need.kind, manifest).await.map(drop)
             }
-            Step::Share(meta, update) => client.patch(&object, sharing(meta, offer, update)).await,
+            Step::Share(meta, update) => share(&client, &object, sharing(meta, offer, update), meta).await,
         };
         written.map_err(|error: ApiError| {
             let reason =
@@ -153,6 +164,21 @@ impl Followers {
             bar(matches!(error.code(), None | Some(404 | 409 | 422)), reason)
         })
     }
+}
+
+/// Before Kubernetes 1.34, a collector that has seen the last owner go deletes whatever owners came since.
+async fn share(
+    client: &Client,
+    object: &ObjectRef,
+    patch: Vec<Value>,
+    follower: &Meta,
+) -> Result<(), ApiError> {
+    client.patch(object, patch).await?;
+    if follower.co_owners.len() > FEW_OWNERS {
+        return Ok(());
+    }
+    sleep(FOR_THE_COLLECTOR).await;
+    client.get(object).await?.map(drop).ok_or_else(|| ApiError::NoAnswer("it was removed at once".into()))
 }
 
 /// It holds for any version of the follower, so that the jobs of a burst need not take turns.
@@ -167,8 +193,13 @@ fn sharing(follower: &Meta, offer: &Owner, update: Option<&Content>) -> Vec<Valu
     } else if !follower.co_owners.contains_key(&offer.uid) {
         operations.push(add("/metadata/ownerReferences/-", json!(offer)));
     }
-    if let Some(Content { data, binary_data, .. }) = update {
-        operations.extend([add("/data", json!(data)), add("/binaryData", json!(binary_data))]);
+    if let Some(content @ Content { data, binary_data, .. }) = update {
+        let mark = format!("/metadata/annotations/{}", keys::CONTENT.replace('/', "~1"));
+        operations.extend([
+            add("/data", json!(data)),
+            add("/binaryData", json!(binary_data)),
+            add(&mark, content.fingerprint().into()),
+        ]);
     }
     operations
 }

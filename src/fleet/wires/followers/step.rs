@@ -3,11 +3,12 @@
 use roadstead_api::keys;
 use roadstead_engine::Bar;
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use crate::cluster::{Kind, Meta, Object};
 use crate::fleet::identity::Identity;
 use crate::model::needs::{Need, TOKEN_TYPE};
+use crate::model::text::fingerprint;
 
 /// All that a pod can see of a ConfigMap or a Secret.
 #[derive(Default, PartialEq, Serialize, Deserialize)]
@@ -33,6 +34,12 @@ pub enum Step<'a> {
     Share(&'a Meta, Option<&'a Content>),
 }
 
+impl Content {
+    pub fn fingerprint(&self) -> String {
+        fingerprint(&[&json!(self).to_string()], 32)
+    }
+}
+
 impl Original {
     pub fn of(kind: Kind, found: Option<&Object>) -> Self {
         let Some((object, content)) = found.and_then(|it| Some((it, it.read::<Content>().ok()?))) else {
@@ -52,14 +59,20 @@ pub fn bar(is_passing: bool, reason: String) -> Bar {
     Bar { reason: reason.into(), is_passing }
 }
 
-/// A follower of another manager's is never used, since it goes with that manager's jobs.
+/// A follower of another manager's is never used, since it goes with that manager's jobs. One that someone
+/// has edited there is the site's own.
 pub fn next<'a>(
     Need { kind, name, optional }: &Need,
     original: &'a Original,
     there: Option<&'a Object>,
     identity: &Identity,
 ) -> Result<Step<'a>, Bar> {
-    let sender = there.filter(|it| it.meta.label(keys::ORIGIN).is_some());
+    let is_as_sent = |found: &&Object| {
+        found
+            .read::<Content>()
+            .is_ok_and(|it| found.meta.annotation(keys::CONTENT) == Some(&it.fingerprint()))
+    };
+    let sender = there.filter(is_as_sent);
     let is_ours =
         sender.and_then(|it| it.meta.annotation(keys::HOME_CLUSTER)).map(|home| home == identity.home);
     let is_same = |found: &Object, content: &Content| found.read::<Content>().is_ok_and(|it| it == *content);
@@ -83,14 +96,19 @@ pub fn next<'a>(
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
     use serde_json::value::to_raw_value;
 
     use super::*;
 
     fn object(text: &str, sender: Option<&str>) -> Option<Object> {
         let metadata = match sender {
-            Some(home) => json!({"labels": {keys::ORIGIN: "any"}, "annotations": {keys::HOME_CLUSTER: home}}),
+            Some(home) => {
+                let sent = Content {
+                    data: Map::from_iter([("text".into(), text[..1].into())]),
+                    ..Content::default()
+                };
+                json!({"annotations": {keys::HOME_CLUSTER: home, keys::CONTENT: sent.fingerprint()}})
+            }
             None => json!({}),
         };
         Object::new(to_raw_value(&json!({"metadata": metadata, "data": {"text": text}})).unwrap()).ok()
@@ -106,6 +124,7 @@ mod tests {
             (Kind::CONFIG_MAP, object("a", None), object("a", Some("us")), false, "share"),
             (Kind::CONFIG_MAP, object("a", None), object("b", Some("us")), false, "update"),
             (Kind::CONFIG_MAP, object("a", None), object("a", Some("them")), false, "another manager's"),
+            (Kind::CONFIG_MAP, object("a", None), object("a, edited", Some("us")), false, "which differs"),
             (Kind::CONFIG_MAP, None, object("b", None), false, "nothing"),
             (Kind::CONFIG_MAP, None, None, true, "nothing"),
             (Kind::CONFIG_MAP, None, None, false, "not at home either"),

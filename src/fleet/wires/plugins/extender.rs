@@ -18,7 +18,6 @@ const REPLY_LIMIT: u64 = 4 << 20;
 pub struct Extender {
     spec: policy::Extender,
     agent: Agent,
-    pub timeout: Duration,
 }
 
 fn nonsense(what: impl std::fmt::Display) -> Failure {
@@ -60,7 +59,7 @@ impl Extender {
         let timeout = spec.http_timeout.map_or(USUAL_TIMEOUT, |it| it.0.unsigned_abs());
         let config = Agent::config_builder().proxy(None).max_redirects(0).http_status_as_error(false);
         let agent = config.timeout_global(Some(timeout)).tls_config(tls.build()).build().into();
-        Ok(Self { spec: spec.clone(), agent, timeout })
+        Ok(Self { spec: spec.clone(), agent })
     }
 
     /// What `ask` would return if it ran out of time.

@@ -7,7 +7,6 @@ mod wasm;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Instant;
 
 use roadstead_api::policy::Plugin;
 use roadstead_engine::{Bar, Name};
@@ -133,16 +132,14 @@ impl Adviser {
     }
 
     async fn ask(&self, pod: Arc<Value>, sites: Vec<Site>) -> Result<Opinion, Failure> {
-        let queued_at = Instant::now();
+        // Otherwise a queue of jobs would wait out its time one by one.
+        let is_hopeless = self.hangs.load(Ordering::Relaxed) && self.turns.available_permits() == 0;
+        if let (Program::Extender(extender), true) = (&self.program, is_hopeless) {
+            return extender.unanswered();
+        }
         let _turn = self.turns.acquire().await;
         let call = match &self.program {
             Program::Unusable(problem) => return Err(Failure::Other(problem.clone())),
-            // Otherwise a queue of jobs would wait out its time one by one.
-            Program::Extender(it)
-                if self.hangs.load(Ordering::Relaxed) && queued_at.elapsed() > it.timeout / 2 =>
-            {
-                return it.unanswered();
-            }
             Program::Extender(extender) => {
                 let extender = extender.clone();
                 spawn_blocking(move || extender.ask(&pod, &sites))
