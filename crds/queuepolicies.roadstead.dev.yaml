@@ -20,6 +20,9 @@ spec:
     - jsonPath: .spec.backfill.reserveAfter
       name: Reserve After
       type: string
+    - jsonPath: .spec.opportunistic
+      name: Opportunistic
+      type: boolean
     - jsonPath: .status.conditions[?(@.type=='Active')].status
       name: Active
       type: string
@@ -49,6 +52,11 @@ spec:
                 required:
                 - reserveAfter
                 type: object
+              opportunistic:
+                description: |-
+                  Its workloads use only what all others leave idle. They are admitted last, and are preempted for any
+                  workload that would fit without them.
+                type: boolean
               preemption:
                 description: Limits on preempting this queue's workloads.
                 properties:

@@ -5,6 +5,7 @@
 //! `server`; `views`; `fleet`; `jobs`; `admission`; `model`; `cluster`.
 
 mod admission;
+mod ce;
 mod cli;
 mod cluster;
 mod controller;
@@ -14,6 +15,7 @@ mod inquiry;
 mod jobs;
 mod joining;
 mod model;
+mod pilots;
 mod plan;
 mod sandbox;
 mod server;

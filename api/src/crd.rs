@@ -11,6 +11,7 @@ use crate::kueue::{
     AdmissionCheck, ClusterQueue, Cohort, LocalQueue, MultiKueueCluster, MultiKueueConfig, ResourceFlavor,
     Workload, WorkloadPriorityClass,
 };
+use crate::pilots::PilotPool;
 use crate::policy::{FleetPolicy, ManagerLease, QueuePolicy, UsageRecord};
 
 /// The definition of every kind.
@@ -25,6 +26,7 @@ pub fn all() -> Vec<CustomResourceDefinition> {
         ManagerLease::crd(),
         MultiKueueCluster::crd(),
         MultiKueueConfig::crd(),
+        PilotPool::crd(),
         QueuePolicy::crd(),
         ResourceFlavor::crd(),
         UsageRecord::crd(),

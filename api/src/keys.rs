@@ -99,6 +99,14 @@ pub const AT_HOME: &str = "roadstead.dev/at-home";
 pub const FOLLOW: &str = "roadstead.dev/follow";
 /// Annotation on a copy of one: a fingerprint of the data that it was given.
 pub const CONTENT: &str = "roadstead.dev/content";
+/// Annotation on a job: once it has ended, its copy stays on its worker until the job is deleted.
+pub const KEEP_COPY: &str = "roadstead.dev/keep-copy";
+/// Label on the pilots and the probes of a PilotPool, and on their pods: its name.
+pub const PILOT_POOL: &str = "roadstead.dev/pilot-pool";
+/// Label on the same: `pilot` or `probe`.
+pub const PILOT_ROLE: &str = "roadstead.dev/pilot-role";
+/// Annotation on the same: what it was made from, which tells when it is out of date.
+pub const PILOT_EDITION: &str = "roadstead.dev/pilot-edition";
 /// Annotation on an offer: the ManagerLease under which its job runs.
 pub const LEASE: &str = "roadstead.dev/lease";
 /// Annotation on such an offer: how many seconds after that lease's latest renewal its job is stopped.

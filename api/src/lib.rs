@@ -9,6 +9,7 @@ pub mod job_kind;
 pub mod keys;
 pub mod kueue;
 pub mod meta;
+pub mod pilots;
 pub mod pod;
 pub mod pod_defaults;
 pub mod policy;

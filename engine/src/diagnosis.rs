@@ -53,6 +53,8 @@ pub struct Occupant {
 pub enum Stance {
     /// It is stopping already.
     Leaving,
+    /// The waiting workload is opportunistic, and this one is not.
+    Owner,
     /// The two share a queue, which never preempts its own.
     SameQueue,
     /// Its queue borrows none of that quota.

@@ -100,4 +100,6 @@ pub enum Grounds {
     WhileBorrowing,
     /// Both borrow, and the victim's side has the larger share.
     FairShare,
+    /// The victim's queue is opportunistic.
+    Opportunistic,
 }

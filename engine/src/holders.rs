@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
+use crate::guests::Crowds;
 use crate::room::Place;
 use crate::slots::Usage;
 use crate::workload::{Assignment, LocalQueueId, Tenure};
@@ -75,7 +76,9 @@ pub struct Holders {
     /// Those that have a time limit, by when it is up.
     by_end: Index<(Instant, Name)>,
     leaving: BTreeMap<Name, Arc<Holder>>,
+    /// No guest counts, since an owner never waits for one to start.
     starting: usize,
+    pub crowds: Crowds,
     pub by_queue: HashMap<Name, Tally>,
     pub by_local_queue: HashMap<LocalQueueId, Tally>,
 }
@@ -108,6 +111,16 @@ impl Holders {
         self.starting > 0
     }
 
+    /// Hears which queues are opportunistic.
+    pub fn set_guests(&mut self, queues: impl Iterator<Item = Name>) {
+        let mut crowds = Crowds::of(queues);
+        if !crowds.queues().eq(self.crowds.queues()) {
+            self.by_name.values().for_each(|holder| crowds.count(holder, 1));
+            self.starting = self.all().filter(|it| it.tenure.starting && !crowds.has(it)).count();
+            self.crowds = crowds;
+        }
+    }
+
     /// Adds a workload that is not here yet.
     pub fn insert(&mut self, holder: Arc<Holder>) {
         self.count(&holder, 1);
@@ -135,7 +148,8 @@ impl Holders {
     fn count(&mut self, holder: &Holder, sign: i8) {
         count_under(&mut self.by_queue, &holder.queue, holder, sign);
         count_under(&mut self.by_local_queue, &holder.local_queue, holder, sign);
-        if holder.tenure.starting {
+        self.crowds.count(holder, sign.into());
+        if holder.tenure.starting && !self.crowds.has(holder) {
             self.starting = self.starting.saturating_add_signed(sign.into());
         }
     }

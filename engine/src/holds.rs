@@ -5,6 +5,7 @@ use indexmap::IndexMap;
 
 use crate::Name;
 use crate::event::Reservation;
+use crate::victims::Role;
 
 /// How often one workload may choose victims while nothing in its tree arrives, ends or is edited. Policies
 /// can be written that trade the same quota back and forth for ever, and this is what stops them. The second
@@ -28,6 +29,11 @@ impl Hold {
     /// The worker on which room is held.
     pub fn cluster(&self) -> Option<&Name> {
         self.reservation.as_ref()?.place.cluster.as_ref()
+    }
+
+    pub fn roles(&self) -> impl Iterator<Item = (&Name, Role)> {
+        let told = self.victims.iter().map(|name| (name, Role::Told));
+        told.chain(self.stand_ins.iter().map(|name| (name, Role::StandIn)))
     }
 
     pub fn awaited(&self) -> impl Iterator<Item = &Name> {

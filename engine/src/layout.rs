@@ -38,7 +38,7 @@ pub struct Queue {
     pub inactive: Option<Inactive>,
 }
 
-/// The queues under one root.
+/// The queues under one root that are opportunistic, or those that are not.
 pub struct Tree<'a> {
     /// All of them, in the order of their names.
     pub members: Vec<&'a Queue>,
@@ -47,8 +47,9 @@ pub struct Tree<'a> {
 }
 
 impl<'a> Tree<'a> {
-    pub fn new(names: &[Name], queues: &'a BTreeMap<Name, Queue>) -> Self {
-        let members: Vec<_> = names.iter().filter_map(|name| queues.get(name)).collect();
+    pub fn new(names: &[Name], queues: &'a BTreeMap<Name, Queue>, opportunistic: bool) -> Self {
+        let all = names.iter().filter_map(|name| queues.get(name));
+        let members: Vec<_> = all.filter(|queue| queue.spec.opportunistic == opportunistic).collect();
         Self { active: members.iter().copied().filter(|queue| queue.inactive.is_none()).collect(), members }
     }
 
@@ -115,6 +116,12 @@ impl Layout {
         roots.into_iter().filter_map(|root| self.trees.get(&root)).flatten()
     }
 
+    /// Whether workloads of these two queues could be in each other's way.
+    pub fn are_rivals(&self, one: NodeId, other: NodeId) -> bool {
+        let roots = [one, other].map(|node| self.quota.root(node));
+        roots[0] == roots[1] || roots.iter().all(|root| self.sharing_room.contains(root))
+    }
+
     pub fn root_of(&self, queue: &str) -> Option<NodeId> {
         self.queues.get(queue).map(|queue| self.quota.root(queue.node))
     }
@@ -166,10 +173,12 @@ impl Layout {
         let inactive = (spec.halt.clone().map(Inactive::Halted))
             .or_else(|| cohort?.cycle.map(Inactive::CohortCycle))
             .or_else(|| catalog.broken_reference(spec));
+        // A guest never keeps anything from anyone.
+        let books_after = spec.books_after.filter(|_| !spec.opportunistic);
         let queue = Queue {
             name: name.clone(),
             node,
-            spec: spec.clone(),
+            spec: QueueSpec { books_after, ..spec.clone() },
             groups: spec.groups.iter().map(|group| Group::resolve(group, catalog, slots)).collect(),
             fleet: catalog.fleets(spec).next().map(|(_, fleet)| fleet.clone()),
             inactive,

@@ -14,6 +14,7 @@ mod engine;
 mod event;
 mod fleet;
 mod forecast;
+mod guests;
 mod holders;
 mod holds;
 mod labels;

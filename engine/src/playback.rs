@@ -1,4 +1,4 @@
-//! An engine in virtual time, in a world where each decision takes effect at once.
+//! An engine in virtual time, in a world where each decision takes effect at once, or after a grace period.
 //!
 //! How long a workload really runs is the [`Script`]'s to say, and never reaches the engine.
 
@@ -19,6 +19,11 @@ pub trait Script<T> {
     -> Option<i64>;
 
     fn stopped(&mut self, tag: &T, how: Stop, now: Instant);
+
+    /// For how many milliseconds it goes on running once it is preempted.
+    fn grace(&self, _tag: &T) -> i64 {
+        0
+    }
 }
 
 /// Why a workload no longer runs.
@@ -110,8 +115,7 @@ impl<T> Playback<T> {
             let Outcome { reservations, preemptions, wake_at, .. } = self.engine.decide(now);
             reservations.into_iter().for_each(|given| self.start(given, now, script));
             for victim in preemptions.iter().map(|each| &each.victim) {
-                self.requeue(victim, now);
-                self.jobs.get(victim).inspect(|job| script.stopped(&job.tag, Stop::Preempted, now));
+                self.give_notice(victim, now, script);
             }
             self.wake_at = wake_at;
             if preemptions.is_empty() && self.next_at().is_none_or(|at| now < at) {
@@ -124,10 +128,26 @@ impl<T> Playback<T> {
         while self.next_end().is_some_and(|at| at <= now)
             && let Some((_, name)) = self.ends.pop_first()
         {
-            if let Some(Job { tag, end: Some((_, how)), .. }) = self.jobs.remove(&name) {
-                script.stopped(&tag, how, now);
+            let Some(Job { tag, end: Some((_, how)), .. }) = self.jobs.get(&name) else { continue };
+            script.stopped(tag, *how, now);
+            if *how == Stop::Preempted {
+                self.requeue(&name, now);
+            } else {
+                self.jobs.remove(&name);
+                self.engine.apply(Event::Workload(name, None));
             }
-            self.engine.apply(Event::Workload(name, None));
+        }
+    }
+
+    /// One that ends by itself within its grace has not been cut short.
+    fn give_notice(&mut self, name: &Name, now: Instant, script: &impl Script<T>) {
+        let Some(job) = self.jobs.get_mut(name) else { return };
+        let stops_at = now.after(script.grace(&job.tag));
+        if job.end.is_none_or(|(at, _)| stops_at < at) {
+            if let Some((at, _)) = job.end.replace((stops_at, Stop::Preempted)) {
+                self.ends.remove(&(at, name.clone()));
+            }
+            self.ends.insert((stops_at, name.clone()));
         }
     }
 

@@ -19,6 +19,8 @@ pub struct QueueSpec {
     pub strict: bool,
     /// The first workload that has waited so many milliseconds gets a [`Booking`](crate::Booking).
     pub books_after: Option<i64>,
+    /// Its workloads use only what all others leave idle, and give way to any of them.
+    pub opportunistic: bool,
     /// What a namespace's labels must satisfy. `None` admits no namespace.
     pub namespaces: Option<Vec<Requirement>>,
     pub fungibility: Fungibility,

@@ -146,7 +146,7 @@ impl Declared {
                 vec![self.queue_event(&key)]
             }
             Kind::QUEUE_POLICY => {
-                put(&mut self.policies, change)?;
+                self.edits.queues |= put(&mut self.policies, change)?;
                 vec![self.queue_event(&key)]
             }
             Kind::LOCAL_QUEUE => self.observe_local_queue(&key, change)?,

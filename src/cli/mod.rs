@@ -1,5 +1,6 @@
 //! Arguments, wiring and output of each command.
 
+mod ce;
 mod cordon;
 mod dashboard;
 mod demo;
@@ -65,6 +66,8 @@ enum Command {
     Cordon(cordon::Args),
     /// Send jobs to a worker cluster again.
     Uncordon(cordon::Worker),
+    /// Take the jobs of an HTCondor-CE, through its BLAHP.
+    Ce(ce::Args),
     /// Run the controller.
     Run(run::Args),
     /// Start a manager and its workers on this machine, and leave them up for kubectl.
@@ -117,6 +120,7 @@ fn execute(command: Command) -> anyhow::Result<()> {
             Command::Plan(args) => plan::run(args).await,
             Command::Simulate(args) => simulate::run(&args),
             Command::Completion(completion) => completion.print(Cli::command()),
+            Command::Ce(args) => ce::run(args).await,
             Command::Join(args) => join::join(args).await,
             Command::Leave(args) => join::leave(args).await,
             Command::Cordon(args) => cordon::cordon(args).await,

@@ -28,6 +28,10 @@ pub struct Target {
 }
 
 impl Target {
+    pub fn of(kubeconfig: Option<PathBuf>, context: Option<String>) -> Self {
+        Self { kubeconfig, context, user: None }
+    }
+
     pub async fn connect(&self) -> anyhow::Result<Inquiry> {
         let mut config = read(self.kubeconfig.as_deref(), self.context.clone()).await?;
         config.auth_info.impersonate = self.user.clone().or(config.auth_info.impersonate);

@@ -32,6 +32,7 @@ impl Kind {
     pub const FLEET_POLICY: Self = Self::new(OURS, "FleetPolicy", "fleetpolicies");
     pub const MANAGER_LEASE: Self = Self::new(OURS, "ManagerLease", "managerleases");
     pub const JOB_KIND: Self = Self::new(OURS, "JobKind", "jobkinds");
+    pub const PILOT_POOL: Self = Self::new(OURS, "PilotPool", "pilotpools");
     pub const QUEUE_POLICY: Self = Self::new(OURS, "QueuePolicy", "queuepolicies");
     pub const USAGE_RECORD: Self = Self::new(OURS, "UsageRecord", "usagerecords");
 

@@ -37,16 +37,22 @@ pub async fn run(mut machine: Machine<'_>, surroundings: Surroundings) -> Infall
     let ((to_home, mut from_home), (to_workers, mut from_workers)) =
         (mpsc::channel(BATCH), mpsc::channel(BATCH));
     let mut wire = Wire::new(means.home.clone(), Sink::new(to_home, |signal| signal), metrics.clone());
-    let (mut runners, mut wires) = (Runners::new(means.clone()), Wires::new(means, to_workers, metrics));
+    let (mut runners, mut wires) =
+        (Runners::new(means.clone()), Wires::new(means.clone(), to_workers, metrics));
     let (mut rested_at, mut forecasts) = (Instant::now(), JoinSet::new());
+    let mut probes = JoinSet::new();
     loop {
-        let Outcome { at_home, on_workers, errands, scope, snapshot, wake_at } = machine.step(Now::read());
+        let Outcome { at_home, on_workers, errands, readings, scope, snapshot, wake_at } =
+            machine.step(Now::read());
         wire.carry_out(at_home);
         for order in on_workers {
             wires.carry_out(order);
         }
         for errand in errands {
             runners.send(errand);
+        }
+        for reading in readings {
+            probes.spawn(reading.carry_out(means.clone()));
         }
         if let Some(scope) = scope {
             scopes.send_replace(Some(Arc::new(scope)));
@@ -64,6 +70,7 @@ pub async fn run(mut machine: Machine<'_>, surroundings: Surroundings) -> Infall
             1.. = from_home.recv_many(&mut signals, BATCH) => {}
             1.. = from_workers.recv_many(&mut worker_signals, BATCH) => {}
             all = runners.tidings() => all.into_iter().for_each(|it| machine.hear_tidings(it, Now::read())),
+            Some(Ok((reading, sighting))) = probes.join_next() => machine.hear_probe(reading, sighting, Now::read()),
             Some(question) = next_question => rested_at = answer(question, &machine),
             Some(made) = forecasts.join_next() => {
                 let (forecast, took) = made.unwrap_or_else(|error| {

@@ -114,6 +114,9 @@ fn rights(config: &Configuration) -> Vec<(Kind, Value)> {
         rule(Kind::CRD.group(), &[Kind::CRD.plural], "get list watch"),
         rule("", &["events"], "create"),
         over(Kind::CONFIG_MAP, "get"),
+        // For pilots, and their probes.
+        over(Kind::JOB, "create delete"),
+        rule("", &["pods/log"], "get"),
         rule(Kind::POD_PRIORITY.group(), &[Kind::POD_PRIORITY.plural], "list watch"),
     ];
     // Creating is for the dry runs that test the webhooks.

@@ -12,6 +12,7 @@ use crate::admission::{Admission, Routes};
 use crate::cluster::{Agenda, Health, Kind, Link, News, Now, Order, Signal};
 use crate::fleet::{Errand, Fleet, Tidings, WorkerOrder, WorkerSignal};
 use crate::jobs::{Jobs, Scope, Turnover};
+use crate::pilots::{Pilots, Reading, Sighting};
 use crate::views::Scene;
 
 /// How long the first decisions wait for workers that are still being connected to. Without that, the
@@ -45,6 +46,7 @@ pub struct Outcome {
     pub at_home: Vec<Order>,
     pub on_workers: Vec<WorkerOrder>,
     pub errands: Vec<Errand>,
+    pub readings: Vec<Reading>,
     /// The first once everything is loaded, and any later one as it comes about.
     pub scope: Option<Scope>,
     /// What to make a forecast from. There is no other until `hear_forecast`.
@@ -61,9 +63,13 @@ impl<'a> Machine<'a> {
         registry: &Registry,
         now: Now,
     ) -> prometheus::Result<Self> {
-        let sources = Admission::sources().chain(Jobs::sources()).chain(Fleet::sources(config));
+        let sources = Admission::sources()
+            .chain(Jobs::sources())
+            .chain(Fleet::sources(config))
+            .chain([Pilots::source()]);
         let admission = Admission::new(config, routes, registry)?;
-        let parts = Parts { config, admission, jobs: Jobs::new(config), fleet: Fleet::new(config, home) };
+        let (jobs, fleet) = (Jobs::new(config), Fleet::new(config, home));
+        let parts = Parts { config, admission, jobs, fleet, pilots: Pilots::default() };
         let (link, stage) = (Link::open(sources, now), Stage::Loading);
         Ok(Self {
             link,
@@ -95,6 +101,7 @@ impl<'a> Machine<'a> {
             at_home: self.link.take_orders(),
             on_workers: self.parts.fleet.take_orders(),
             errands: self.parts.fleet.take_errands(&self.parts.admission, now),
+            readings: self.parts.pilots.take_readings(),
             scope: self.scope.take_if(|_| self.stage == Stage::Running),
             snapshot: self.parts.admission.begin_forecast(now.time),
             wake_at: self.wake_at(now),
@@ -143,6 +150,10 @@ impl<'a> Machine<'a> {
         self.parts.fleet.hear(tidings, now, &mut self.agenda);
     }
 
+    pub fn hear_probe(&mut self, reading: Reading, sighting: Result<Sighting, String>, now: Now) {
+        self.parts.pilots.hear(reading, sighting, now.time, &mut self.agenda);
+    }
+
     pub fn hear_forecast(&mut self, forecast: Forecast, took: Duration, now: Now) {
         self.parts.admission.finish_forecast(forecast, took, now.time);
     }
@@ -156,6 +167,7 @@ impl<'a> Machine<'a> {
                 return self.parts.observe(kind, change, now.time, &mut self.agenda);
             }
             News::Failed(failure) => {
+                self.parts.pilots.write_failed(&failure, now.time, &mut self.agenda);
                 return self.parts.write_failed(&failure, &mut self.link.writer, now.time);
             }
             News::Health(Health::Down(problem)) => {

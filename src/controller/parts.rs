@@ -8,6 +8,7 @@ use crate::admission::{Admission, JobReport};
 use crate::cluster::{Access, Agenda, ApiError, Change, Failure, Key, Kind, Now, ObjectRef, Write, Writer};
 use crate::fleet::{Fleet, Home};
 use crate::jobs::{Job, Jobs};
+use crate::pilots::Pilots;
 use crate::views::Scene;
 
 pub struct Parts<'a> {
@@ -15,6 +16,7 @@ pub struct Parts<'a> {
     pub admission: Admission,
     pub jobs: Jobs,
     pub fleet: Fleet,
+    pub pilots: Pilots,
 }
 
 impl Parts<'_> {
@@ -22,9 +24,13 @@ impl Parts<'_> {
         let object = change.key().of(kind);
         let result = match kind {
             Kind::WORKER | Kind::SECRET => self.fleet.observe(kind, change, agenda),
+            Kind::PILOT_POOL => self.pilots.observe(change, now, agenda),
             _ if self.jobs.watches(kind) => self.jobs.observe(kind, change, agenda),
             _ => self.admission.observe(kind, change, now, agenda),
         };
+        if kind == Kind::JOB {
+            self.pilots.job_changed(&object.key, &self.jobs, agenda);
+        }
         if let Err(error) = result {
             tracing::warn!(
                 %object,
@@ -66,6 +72,7 @@ impl Parts<'_> {
         self.fleet.release(&self.jobs, now, agenda);
         if self.admission.refresh(agenda) {
             self.fleet.refresh(&self.admission, agenda);
+            self.pilots.refresh(agenda);
         }
         self.jobs.priorities.refresh(&self.admission, agenda);
 
@@ -100,6 +107,8 @@ impl Parts<'_> {
             touched.extend(self.jobs.claimants(&workload).map(Job::object));
             self.review_workload(&workload, agenda, writer, now);
         }
+        let home = Home { admission: &self.admission, jobs: &self.jobs };
+        self.pilots.review(&mut touched, (home, &self.fleet), now.time, agenda);
         touched
     }
 
@@ -118,8 +127,8 @@ impl Parts<'_> {
     }
 
     pub fn scene<'s>(&'s self, writer: &'s Writer, now: Now) -> Scene<'s> {
-        let Self { config, admission, jobs, fleet } = self;
-        Scene { config, admission, jobs, fleet, writer, now }
+        let Self { config, admission, jobs, fleet, pilots } = self;
+        Scene { config, admission, jobs, fleet, pilots, writer, now }
     }
 
     /// What to write to an object now, if anything.
@@ -135,6 +144,9 @@ impl Parts<'_> {
         }
         if object.kind == Kind::JOB_KIND {
             return jobs.declaration_write(&object.key, now.time);
+        }
+        if let Some(write) = self.pilots.next_write(object, scene.home(), now.time) {
+            return Some(write);
         }
         if let Some(job) = jobs.get(object) {
             let write = jobs.job_write(job, admission, fleet.remote(job, scene.home()), now.time);

@@ -141,9 +141,13 @@ impl<'a> Copies<'a, '_> {
         let Some(workload) = admission.workload(&copy.workload).filter(|it| !it.meta.deleting) else {
             return false;
         };
-        admission.declared().copy_kept_until(workload).is_some_and(|end| now < end)
+        let Some(job) = jobs.get(&copy.object()).filter(|job| is_copy_of(copy, job) && !job.meta.deleting)
+        else {
+            return false;
+        };
+        let is_asked_for = job.meta.says(keys::KEEP_COPY) && job.ended.is_some();
+        (is_asked_for || admission.declared().copy_kept_until(workload).is_some_and(|end| now < end))
             && self.ran(&copy.meta, workload)
-            && jobs.get(&copy.object()).is_some_and(|job| is_copy_of(copy, job) && !job.meta.deleting)
             && copy.is_spent()
     }
 

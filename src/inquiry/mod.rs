@@ -5,15 +5,16 @@ pub mod shown;
 
 use jiff::civil::Date;
 use kube::client::Body;
+use roadstead_api::pilots::PilotPoolStatus;
 use roadstead_api::visibility::{
     ClusterSummary, Explanation, GROUP, JobList, JobPods, JobState, List, LogOptions, QueueSummary,
     QueuedJob, Snapshot, UsageSummary, VERSION,
 };
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
 
 pub use self::failure::Failure;
-use crate::cluster::{ApiError, Client, Key, Kind, ObjectRef, escape};
+use crate::cluster::{ApiError, Client, Key, Kind, ObjectRef, Source, Stored, escape};
 
 const PAGE: usize = 5000;
 
@@ -113,6 +114,14 @@ impl Inquiry {
 
     pub async fn usage(&self, within: &Within, since: Date) -> Result<Vec<UsageSummary>, Failure> {
         self.list(within, "usagesummaries", ("since", &since.to_string())).await
+    }
+
+    /// None for a caller who may not list them.
+    pub async fn pilot_pools(&self, within: &Within) -> Vec<Stored<IgnoredAny, PilotPoolStatus>> {
+        let namespace = if let Within::Namespace(name) = within { Some(name.clone()) } else { None };
+        let (source, mut pools) = (Source { namespace, ..Source::all(Kind::PILOT_POOL) }, Vec::new());
+        drop(self.client.list(&source, |pool| pools.extend(pool.into_stored().ok())).await);
+        pools
     }
 
     async fn page(

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 use roadstead_api::keys;
 use roadstead_api::kueue::{PodSet, PriorityClassRef, ReclaimablePods};
+use roadstead_api::pod::PodTemplate;
 use roadstead_api::validation::FieldError;
 use roadstead_engine::{Runs, Wishes};
 use serde::Deserialize;
@@ -199,6 +200,14 @@ impl Job {
         let of_pods =
             || self.pod_sets.iter().find_map(|pod_set| pod_set.template.spec().ok()?.priority_class_name);
         own.filter(|name| !name.is_empty()).or_else(of_pods)
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.ready
+    }
+
+    pub fn first_template(&self) -> Option<&PodTemplate> {
+        self.pod_sets.first().map(|pod_set| &pod_set.template)
     }
 
     pub fn queue_name(&self) -> &str {

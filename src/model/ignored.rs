@@ -8,7 +8,7 @@ use roadstead_api::kueue::{
     ClusterQueueSpec, CohortSpec, LocalQueueSpec, MultiKueueClusterSpec, MultiKueueConfigSpec, PodSet,
     ResourceFlavorSpec, WorkloadSpec,
 };
-use roadstead_api::policy::FleetPolicySpec;
+use roadstead_api::policy::{FleetPolicySpec, QueuePolicySpec};
 
 use crate::cluster::Meta;
 
@@ -32,6 +32,8 @@ impl Ignored for MultiKueueClusterSpec {}
 impl Ignored for MultiKueueConfigSpec {}
 
 impl Ignored for FleetPolicySpec {}
+
+impl Ignored for QueuePolicySpec {}
 
 /// A sentence about ignored settings, if there are any.
 pub fn sentence(ignored: &[&str]) -> Option<String> {

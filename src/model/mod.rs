@@ -6,6 +6,7 @@ pub mod ignored;
 pub mod manifests;
 pub mod needs;
 pub mod overrides;
+pub mod pods;
 pub mod pricing;
 pub mod queues;
 pub mod rbac;

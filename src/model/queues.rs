@@ -37,6 +37,7 @@ pub fn cluster_queue(
         groups: spec.resource_groups.iter().map(group).collect(),
         strict: spec.queueing_strategy == QueueingStrategy::StrictFIFO,
         books_after: policy.and_then(|it| it.backfill.as_ref()).map(|it| millis(it.reserve_after.0)),
+        opportunistic: policy.is_some_and(|it| it.opportunistic),
         namespaces: spec.namespace_selector.as_ref().map(selector),
         fungibility: fungibility(spec.flavor_fungibility),
         preemption: preemption(spec.preemption, policy),

@@ -13,6 +13,8 @@ use crate::cluster::{Agenda, Change, Key, Kind, Lane, Meta, ObjectRef, Source, W
 pub const RUN_SECONDS: &str = "roadstead.dev/run-seconds";
 /// Annotation on a pod: how it ends. Anything but 0 is a failure.
 const EXIT_CODE: &str = "roadstead.dev/exit-code";
+/// Annotation on a pod: how much of its grace period it takes once it is deleted.
+const STOP_SECONDS: &str = "roadstead.dev/stop-seconds";
 const DEFAULT_RUN_TIME: SignedDuration = SignedDuration::from_secs(30);
 
 struct Pod {
@@ -22,6 +24,8 @@ struct Pod {
     /// It has been deleted for good, and only a finalizer keeps it.
     released: bool,
     bound_at: Timestamp,
+    /// When it was deleted, and how long it was given.
+    notice: Option<(Timestamp, i64)>,
 }
 
 #[derive(Default)]
@@ -43,11 +47,15 @@ impl Actor for Kubelet {
                 "resources": container["resources"],
             })
         };
+        let old = old.filter(|old| old.meta.uid == object.meta.uid);
+        let grace = whole["metadata"]["deletionGracePeriodSeconds"].as_i64();
         let pod = Pod {
+            notice: grace
+                .map(|grace| (old.as_ref().and_then(|old| old.notice).map_or(now, |(at, _)| at), grace)),
             containers: whole["spec"]["containers"].as_array().into_iter().flatten().map(identity).collect(),
             status: whole["status"].clone(),
             released: whole["metadata"]["deletionGracePeriodSeconds"] == 0,
-            bound_at: old.filter(|old| old.meta.uid == object.meta.uid).map_or(now, |old| old.bound_at),
+            bound_at: old.map_or(now, |old| old.bound_at),
             meta: object.meta,
         };
         agenda.touch(pod.meta.key.of(kind));
@@ -55,7 +63,7 @@ impl Actor for Kubelet {
     }
 
     fn wake_at(&self, pod: &ObjectRef) -> Option<Timestamp> {
-        Some(self.0.get(&pod.key)?.fate().0)
+        self.0.get(&pod.key).map(|pod| pod.fate().0.min(pod.stops_at().unwrap_or(Timestamp::MAX)))
     }
 
     fn next_write(&self, pod: &ObjectRef, now: Timestamp) -> Option<Write> {
@@ -85,13 +93,19 @@ impl Pod {
         }
     }
 
+    fn stops_at(&self) -> Option<Timestamp> {
+        let (deleted_at, grace) = self.notice?;
+        let taken = self.meta.annotation(STOP_SECONDS).and_then(|text| text.parse().ok()).unwrap_or(0);
+        deleted_at.checked_add(SignedDuration::from_secs(grace.min(taken))).ok()
+    }
+
     fn next_write(&self, now: Timestamp) -> Option<Write> {
         const TERMINATED: u8 = 143;
         let (end, outcome) = self.fate();
         match self.status["phase"].as_str() {
             Some("Succeeded" | "Failed") => (self.meta.deleting && !self.released)
                 .then(|| Write::delete_with(Lane::Lifecycle, &self.meta, json!({"gracePeriodSeconds": 0}))),
-            _ if self.meta.deleting => Some(self.report(Some(Ok(TERMINATED)), now)),
+            _ if self.stops_at().is_some_and(|at| at <= now) => Some(self.report(Some(Ok(TERMINATED)), now)),
             Some("Running") => (end <= now).then(|| self.report(Some(outcome), now)),
             _ => Some(self.report(None, now)),
         }

@@ -19,6 +19,8 @@ use crate::cluster::{Client, Key, Kind};
 use crate::server::certificate::Certificate;
 use crate::server::serve_tls;
 
+/// Annotation on a pod: its whole log, in place of that.
+const LOG: &str = "roadstead.dev/log";
 const POLL: Duration = Duration::from_millis(250);
 /// A container that runs for longer falls silent.
 const MOST_LINES: i64 = 3600;
@@ -86,6 +88,9 @@ impl Log {
             &pod["status"]["containerStatuses"][0]["state"]["terminated"],
         );
         let (ended, node) = (time(&end["finishedAt"]), pod["spec"]["nodeName"].as_str()?);
+        if let Some(text) = pod["metadata"]["annotations"][LOG].as_str() {
+            return Some((text.lines().map(|line| (started, line.into())).collect(), ended.is_some()));
+        }
         let first = (
             started,
             format!("simulated container {} of pod {} started on {node}", self.container, self.pod),

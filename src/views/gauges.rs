@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use roadstead_api::kueue::condition::{ADMITTED, QUOTA_RESERVED};
+use roadstead_api::meta::ACTIVE;
+use roadstead_api::pilots::PilotPoolStatus;
 use roadstead_engine::{Amount, Halt, Inactive, Name, SlotReport};
 
 use super::{Reach, Scene};
@@ -83,6 +85,11 @@ gauges! {
     ROOM = "roadstead_worker_quota" [cluster, flavor, resource] "The quota of the queues that jobs enter there.";
     ROOM_USED = "roadstead_worker_usage" [cluster, flavor, resource, user] "What is held of that, by us and by others.";
 
+    PILOTS = "roadstead_pilots" [namespace, pilot_pool, state] "A PilotPool's pilots that are waiting, or running.";
+    DEMAND = "roadstead_pilot_demand" [namespace, pilot_pool] "Its pool's idle jobs, when they were last read.";
+    PILOTS_ACTIVE = "roadstead_pilot_pool_active" [namespace, pilot_pool] "1 if it is starting pilots as they are wanted.";
+    CONTRIBUTED = "roadstead_pilot_hours" [namespace, pilot_pool, resource] "The cpu and gpu hours that it has contributed.";
+
     BACKLOG = "roadstead_writer_backlog" [cluster, lane] "Writes that wait. The cluster is empty for this one.";
     IN_FLIGHT = "roadstead_writer_in_flight" [cluster] "Writes that have been sent and not answered.";
 }
@@ -114,6 +121,16 @@ impl Samples {
         states
             .into_iter()
             .for_each(|state| self.count(gauge, &[subject, &[state]], (state == present).into()));
+    }
+
+    fn pilots(&mut self, pool: &Key, status: &PilotPoolStatus) {
+        let subject = &[pool.namespace().unwrap_or_default(), pool.name()];
+        self.add(PILOTS, &[subject, &["waiting"]], status.waiting.into());
+        self.add(PILOTS, &[subject, &["running"]], status.running.into());
+        self.add(CONTRIBUTED, &[subject, &["cpu"]], status.cpu_hours);
+        self.add(CONTRIBUTED, &[subject, &["gpu"]], status.gpu_hours);
+        self.count(PILOTS_ACTIVE, &[subject], status.conditions.holds(ACTIVE).into());
+        status.demand.iter().for_each(|demand| self.add(DEMAND, &[subject], demand.idle_jobs.into()));
     }
 
     fn writer(&mut self, cluster: &str, writer: &Writer) {
@@ -161,6 +178,9 @@ impl<'a> Scene<'a> {
         }
         self.cohort_gauges(&mut samples);
         self.worker_gauges(&mut samples);
+        for (pool, status) in self.pilots.statuses(self.admission.declared(), self.now.time) {
+            samples.pilots(pool, &status);
+        }
         samples.writer("", self.writer);
         samples.0
     }

@@ -22,6 +22,7 @@ use crate::cluster::{Key, Meta, Now, Writer};
 use crate::fleet::{Fleet, Home};
 use crate::jobs::Jobs;
 use crate::model::words::Words;
+use crate::pilots::Pilots;
 
 #[derive(Clone, Copy)]
 pub struct Scene<'a> {
@@ -29,6 +30,7 @@ pub struct Scene<'a> {
     pub admission: &'a Admission,
     pub jobs: &'a Jobs,
     pub fleet: &'a Fleet,
+    pub pilots: &'a Pilots,
     pub writer: &'a Writer,
     pub now: Now,
 }

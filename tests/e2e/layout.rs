@@ -2,9 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-const FROM_THE_TOP: [&str; 15] = [
+const FROM_THE_TOP: [&str; 17] = [
     "cli",
     "joining",
+    "ce",
     "dashboard",
     "inquiry",
     "simulator",
@@ -13,6 +14,7 @@ const FROM_THE_TOP: [&str; 15] = [
     "controller",
     "server",
     "views",
+    "pilots",
     "fleet",
     "jobs",
     "admission",

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::kueue::ActiveStatus;
 use crate::time::Duration;
+use crate::validation::{FieldErrors, Validate};
 
 /// What it adds to the queue.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -11,6 +12,7 @@ use crate::time::Duration;
 #[kube(status = "ActiveStatus", doc = "Further settings for the ClusterQueue of the same name.")]
 #[kube(printcolumn(name = "Min Runtime", type_ = "string", json_path = ".spec.preemption.minRuntime"))]
 #[kube(printcolumn(name = "Reserve After", type_ = "string", json_path = ".spec.backfill.reserveAfter"))]
+#[kube(printcolumn(name = "Opportunistic", type_ = "boolean", json_path = ".spec.opportunistic"))]
 #[kube(printcolumn(
     name = "Active",
     type_ = "string",
@@ -24,6 +26,23 @@ pub struct QueuePolicySpec {
     /// Keeps large workloads from starving, without leaving the quota idle meanwhile.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub backfill: Option<Backfill>,
+    /// Its workloads use only what all others leave idle. They are admitted last, and are preempted for any
+    /// workload that would fit without them.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub opportunistic: bool,
+}
+
+impl Validate for QueuePolicySpec {
+    fn check(&self, errors: &mut FieldErrors) {
+        let shields = self.preemption.as_ref().is_some_and(|limits| limits.min_runtime.is_some());
+        for (field, is_set) in
+            [("spec.preemption.minRuntime", shields), ("spec.backfill", self.backfill.is_some())]
+        {
+            if is_set && self.opportunistic {
+                errors.add(field, "an opportunistic queue keeps nothing from others: remove it");
+            }
+        }
+    }
 }
 
 /// When a waiting workload reserves what it needs.

@@ -181,7 +181,11 @@ impl Engine {
             self.layout.quota.refund(queue.node, &holder.footprint.usage);
         }
         self.clusters.vacate(&holder.footprint);
-        self.touched.vacated.extend(holder.footprint.place.cluster.clone());
+        if self.holders.crowds.has(&holder) {
+            self.hear_guest_left(&holder);
+        } else {
+            self.touched.vacated.extend(holder.footprint.place.cluster.clone());
+        }
         self.touched.freed.insert(holder.queue.clone());
         self.touched.local_queues.insert(holder.local_queue.clone());
     }

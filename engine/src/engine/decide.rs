@@ -9,13 +9,16 @@ use super::Engine;
 use super::turns::Turns;
 use crate::event::{Outcome, Reservation};
 use crate::holds::{Hold, Holds};
-use crate::layout::{Layout, Member, Tree};
+use crate::layout::{Layout, Tree};
 use crate::ledger::Ledger;
 use crate::quota::NodeId;
 use crate::room::Room;
 use crate::run::{Future, Run};
 use crate::why::Why;
 use crate::{Instant, Name};
+
+/// The root of a tree, and whether it is its guests that are meant or its owners.
+type Part = (NodeId, bool);
 
 impl Engine {
     /// Gives quota and a place to every workload that can have them now, and preempts where that helps.
@@ -30,8 +33,14 @@ impl Engine {
 
         outcome.queues = take(&mut self.touched.queues);
         outcome.local_queues = take(&mut self.touched.local_queues);
-        for root in self.trees_to_run(&outcome.queues) {
-            self.run(root, now, &mut outcome);
+        let roots = self.trees_to_run(&outcome.queues);
+        for root in &roots {
+            self.run((*root, false), now, &mut outcome);
+            self.stall_if_blocked(*root);
+        }
+        let with_guests = self.holders.crowds.queues().filter_map(|queue| self.layout.root_of(queue));
+        for root in with_guests.filter(|root| roots.contains(root)).collect::<IndexSet<_>>() {
+            self.run_guests(root, now, &mut outcome);
             self.stall_if_blocked(root);
         }
         self.send_to_the_back(&outcome.reservations);
@@ -62,6 +71,8 @@ impl Engine {
                 self.layout.quota.charge(queue.node, &tally.reserved_usage);
             }
         }
+        let opportunistic = self.layout.queues.values().filter(|queue| queue.spec.opportunistic);
+        self.holders.set_guests(opportunistic.map(|queue| queue.name.clone()));
         let edited = take(&mut self.touched.edited);
         for name in old.neighbours(&edited).chain(self.layout.neighbours(&edited)) {
             self.lines.unpark_all(name);
@@ -116,15 +127,14 @@ impl Engine {
     }
 
     fn unpark_touched_trees(&mut self) {
-        let members = |queues: &BTreeSet<Name>| queues.iter().cloned().map(Member::Queue).collect();
-        for queue in self.layout.neighbours(&members(&take(&mut self.touched.stirred))) {
-            if self.rounds.reset(queue) {
-                self.lines.unpark(queue);
-                self.touched.queues.insert(queue.clone());
+        let (stirred, freed) = (take(&mut self.touched.stirred), take(&mut self.touched.freed));
+        for queue in self.concerned_by(&stirred) {
+            if self.rounds.reset(&queue) {
+                self.lines.unpark(&queue);
+                self.touched.queues.insert(queue);
             }
         }
-        let freed = take(&mut self.touched.freed);
-        self.layout.neighbours(&members(&freed)).for_each(|queue| _ = self.lines.unpark(queue));
+        self.concerned_by(&freed).iter().for_each(|queue| _ = self.lines.unpark(queue));
         self.touched.queues.extend(freed);
     }
 
@@ -160,18 +170,42 @@ impl Engine {
         self.later.stalled.sort_by_key(|queue| self.layout.root_of(queue) == root);
     }
 
-    /// The holds of other trees keep their room from this one.
-    fn run(&mut self, root: NodeId, now: Instant, outcome: &mut Outcome) {
+    /// They get none of what is held for the tree's owners.
+    fn run_guests(&mut self, root: NodeId, now: Instant, outcome: &mut Outcome) {
+        let of_owner = |held: &Reservation| {
+            let queue = self.layout.queues.get(&held.queue).filter(|it| !it.spec.opportunistic)?;
+            (self.layout.quota.root(queue.node) == root)
+                .then(|| (queue.node, self.slots.known_usage(&held.pod_sets)))
+        };
+        let held: Vec<_> = self.holds().filter_map(of_owner).collect();
+        held.iter().for_each(|(queue, usage)| self.layout.quota.charge(*queue, usage));
+        self.run((root, true), now, outcome);
+        held.iter().for_each(|(queue, usage)| self.layout.quota.refund(*queue, usage));
+    }
+
+    /// All other holds keep their room from it, but for those of guests from owners.
+    fn run(&mut self, part @ (root, guests): Part, now: Instant, outcome: &mut Outcome) {
         let in_tree = |workload: &Name| {
-            self.lines.queue_of(workload).and_then(|it| self.layout.root_of(it)) == Some(root)
+            let queue = self.lines.queue_of(workload).and_then(|it| self.layout.queues.get(it));
+            queue.is_some_and(|it| self.layout.quota.root(it.node) == root && it.spec.opportunistic == guests)
         };
         let holds: Holds = self.holds.extract_if(.., |workload, _| in_tree(workload)).collect();
         let placed =
             Vec::from_iter(holds.iter().filter_map(|(name, it)| Some((name.clone(), it.cluster()?.clone()))));
-        let claims: Vec<_> = self.holds.values().filter_map(|hold| self.claim_on_room(hold)).collect();
+        let is_heeded = |hold: &&Hold| {
+            let queue = hold.reservation.as_ref().and_then(|held| self.layout.queues.get(&held.queue));
+            guests || queue.is_none_or(|queue| !queue.spec.opportunistic)
+        };
+        let claims: Vec<_> =
+            self.holds.values().filter(is_heeded).filter_map(|it| self.claim_on_room(it)).collect();
+        if !guests && !holds.is_empty() {
+            // What was held for these may be let go.
+            let neighbours = self.holders.crowds.queues().filter(|it| self.layout.root_of(it) == Some(root));
+            neighbours.for_each(|queue| _ = self.lines.unpark(queue));
+        }
 
         claims.iter().for_each(|claim| self.clusters.occupy(claim));
-        let holds = self.run_tree(root, holds, now, outcome);
+        let holds = self.run_tree(part, holds, now, outcome);
         claims.iter().for_each(|claim| self.clusters.vacate(claim));
         if !claims.is_empty() {
             self.bookings.doubt();
@@ -183,7 +217,8 @@ impl Engine {
         self.holds.extend(holds);
     }
 
-    fn run_tree(&mut self, root: NodeId, holds: Holds, now: Instant, outcome: &mut Outcome) -> Holds {
+    fn run_tree(&mut self, (root, guests): Part, holds: Holds, now: Instant, outcome: &mut Outcome) -> Holds {
+        let crowds = if guests { Vec::new() } else { self.crowds_around(root) };
         let Layout { quota, queues, trees, sharing_room, .. } = &mut self.layout;
         let members = |root: &NodeId| trees.get(root).map_or(&[][..], Vec::as_slice);
         let rivals = if sharing_room.contains(&root) {
@@ -191,7 +226,7 @@ impl Engine {
         } else {
             vec![members(&root)]
         };
-        let tree = Tree::new(members(&root), queues);
+        let tree = Tree::new(members(&root), queues, guests);
         for queue in &tree.members {
             if let Some(inactive) = &queue.inactive {
                 self.lines.park_all(&queue.name, &Why::Inactive(inactive.clone()));
@@ -208,6 +243,8 @@ impl Engine {
             tree: &tree,
             queues,
             rivals,
+            crowds,
+            is_for_guests: guests,
             bookings: &mut self.bookings,
             claims: Vec::new(),
             candidates: Default::default(),

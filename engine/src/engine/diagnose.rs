@@ -9,6 +9,8 @@ use crate::holders::Holder;
 use crate::layout::{Flavor, Group, Queue, Tree};
 use crate::policy::Preempts;
 use crate::proposal::amounts;
+use crate::quota::Forest;
+use crate::room::Clusters;
 use crate::slots::{Slot, Usage};
 use crate::victims::{Contender, Field};
 use crate::why::{Misfit, Unavailable};
@@ -17,6 +19,8 @@ use crate::{Amount, Name};
 
 struct Examination<'a> {
     engine: &'a Engine,
+    quota: &'a Forest,
+    room: &'a Clusters,
     contender: &'a Contender<'a>,
     /// What is held for others, and not in use yet or any more.
     held: Usage,
@@ -32,13 +36,16 @@ impl Engine {
     pub fn diagnose(&self, workload: &str, now: Instant) -> Option<Diagnosis> {
         let (head, queue) =
             (self.lines.get(workload)?, self.layout.queues.get(self.lines.queue_of(workload)?)?);
-        let tree = Tree::new(self.neighbours(&queue.name), &self.layout.queues);
+        let (names, (quota, room)) = (self.neighbours(&queue.name), self.as_seen_from(queue));
+        let tree = Tree::new(names, &self.layout.queues, queue.spec.opportunistic);
         let Self { settings, holders, lines, rounds, .. } = self;
         let (gone, connected) = (&HashSet::default(), &self.clusters.connected());
         let field = Field { tree: &tree, settings, holders, lines, rounds, gone, connected, now };
         let contender = Contender::new(&field, queue, &head);
         let mut examination = Examination {
             engine: self,
+            quota: &quota,
+            room: &room,
             contender: &contender,
             held: self.held_for_others(workload, &tree),
             taken: Usage::default(),
@@ -115,7 +122,7 @@ impl Examination<'_> {
 
     fn own_shortfall(&self, flavor: &Flavor, asked: &[(usize, Amount)]) -> Vec<(Name, Amount)> {
         let lacking = |(slot, needed): (Slot, Amount)| {
-            let left = self.engine.layout.quota.left_by_own_limit(self.contender.queue.node, slot)?;
+            let left = self.quota.left_by_own_limit(self.contender.queue.node, slot)?;
             (needed > left).then(|| (self.engine.slots.resource(slot).clone(), needed - left.max(0)))
         };
         self.needs(flavor, asked).into_iter().filter_map(lacking).collect()
@@ -128,7 +135,7 @@ impl Examination<'_> {
     }
 
     fn free(&self, slot: Slot) -> Amount {
-        let (quota, node) = (&self.engine.layout.quota, self.contender.queue.node);
+        let (quota, node) = (self.quota, self.contender.queue.node);
         let in_tree = quota.free(quota.root(node), slot) + quota.kept_free(node, slot);
         quota.free(node, slot).min(in_tree - self.held.get(slot)).max(0)
     }
@@ -136,7 +143,7 @@ impl Examination<'_> {
     fn misfits(&self, pod_set: &PodSet, flavor: &Flavor, asked: &[(usize, Amount)]) -> Vec<Misfit> {
         let misfit = |(slot, needed): (Slot, Amount)| {
             let (resource, free) = (self.engine.slots.resource(slot).clone(), self.free(slot));
-            match self.engine.layout.quota.reach(self.contender.queue.node, slot) {
+            match self.quota.reach(self.contender.queue.node, slot) {
                 most if needed > most => Some(Misfit::TooLarge { resource, needed, most }),
                 _ => (needed > free).then_some(Misfit::Short { resource, needed, free }),
             }
@@ -152,9 +159,8 @@ impl Examination<'_> {
             )
         };
         let shortages: Vec<_> = flavors.map(short_in).collect();
-        let is_barred = |&(slot, needed): &(Slot, Amount)| {
-            !self.contender.may_contest(slot, needed, &self.engine.layout.quota)
-        };
+        let is_barred =
+            |&(slot, needed): &(Slot, Amount)| !self.contender.may_contest(slot, needed, self.quota);
         self.found.must_borrow |=
             !shortages.is_empty() && shortages.iter().all(|it| it.iter().any(is_barred));
         self.contested.extend(shortages.into_iter().flatten().map(|(slot, _)| slot));
@@ -163,7 +169,7 @@ impl Examination<'_> {
     /// Room is contested in the slots of the resources that a worker is short of.
     fn try_workers(&mut self) {
         let Some(fleet) = &self.contender.queue.fleet else { return };
-        self.found.clusters = self.engine.clusters.verdicts(fleet, self.contender.shape);
+        self.found.clusters = self.room.verdicts(fleet, self.contender.shape);
         let verdicts = || self.found.clusters.iter().map(|(_, verdict)| verdict.as_ref());
         let Some(faults) = verdicts().collect::<Option<Vec<_>>>() else { return };
         let may_mend = |fault: &&Unavailable| {
@@ -190,10 +196,16 @@ impl Examination<'_> {
         let in_queue = |queue: &'_ &Queue| {
             Vec::from_iter(holders.of(&queue.name).filter_map(|holder| self.occupant(holder, queue)))
         };
+        let (engine, own) = (self.engine, self.contender.queue);
+        let owners = own
+            .spec
+            .opportunistic
+            .then(|| Tree::new(engine.neighbours(&own.name), &engine.layout.queues, false));
+        let owners = owners.map(|tree| tree.members).unwrap_or_default();
         let is_wanted = |usage: &Usage| self.contested.iter().any(|slot| usage.get(*slot) > 0);
         let held = self.engine.holds_in(tree, workload).filter(|(_, usage)| is_wanted(usage));
         Diagnosis {
-            occupants: tree.members.iter().flat_map(in_queue).collect(),
+            occupants: tree.members.iter().chain(&owners).flat_map(in_queue).collect(),
             held_for: held.map(|(other, _)| other.clone()).collect(),
             preempts_while_borrowing: self.contender.preempts_while_borrowing(),
             ..self.found
@@ -222,10 +234,12 @@ impl Examination<'_> {
     fn stance(&self, holder: &Holder, queue: &Queue) -> Stance {
         let (contender, policy) = (self.contender, self.contender.policy_towards(queue));
         let is_own = queue.node == contender.queue.node;
-        let borrows = |slot: &Slot| self.engine.layout.quota.account(queue.node, *slot).is_over();
+        let borrows = |slot: &Slot| self.quota.account(queue.node, *slot).is_over();
         let is_cut_off = |cluster| !contender.field.connected.contains(cluster);
         if holder.tenure.leaving {
             Stance::Leaving
+        } else if contender.queue.spec.opportunistic && !queue.spec.opportunistic {
+            Stance::Owner
         } else if !is_own && !self.contested.iter().any(borrows) {
             Stance::WithinQuota
         } else if policy == Preempts::Never {

@@ -3,6 +3,7 @@
 mod apply;
 mod decide;
 mod diagnose;
+mod guests;
 mod likeness;
 mod report;
 mod totals;

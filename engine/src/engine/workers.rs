@@ -26,9 +26,11 @@ impl Engine {
 
     /// Whether a workload of this shape would be given a place now that is worth moving to.
     pub fn has_room(&self, queue: &str, shape: &Shape) -> bool {
-        let queue = self.layout.queues.get(queue);
-        let place = queue.and_then(|queue| self.clusters.find(Demand { queue, shape, site: None }).ok());
-        place.is_some_and(|place| !self.clusters.is_long_shot(shape, &place))
+        self.layout.queues.get(queue).is_some_and(|queue| {
+            let (_, room) = self.as_seen_from(queue);
+            room.find(Demand { queue, shape, site: None })
+                .is_ok_and(|place| !room.is_long_shot(shape, &place))
+        })
     }
 
     /// A worker as it was last described, what our workloads take up there, and what all others do.
@@ -95,9 +97,11 @@ impl Engine {
     }
 
     /// What a hold keeps from other trees: the part of its room that those whom it awaits will not free.
+    /// Guests are not counted, since the other trees think them away.
     pub(super) fn claim_on_room(&self, hold: &Hold) -> Option<Footprint> {
         let place = &hold.reservation.as_ref().filter(|held| held.place.cluster.is_some())?.place;
-        let leaving = hold.awaited().filter_map(|name| Some((-1, &self.holders.get(name)?.footprint.place)));
+        let awaited = hold.awaited().filter_map(|name| self.holders.get(name));
+        let leaving = awaited.filter(|it| !self.holders.crowds.has(it)).map(|it| (-1, &it.footprint.place));
         Some(Footprint { place: place.net(leaving), ..Footprint::default() })
     }
 }

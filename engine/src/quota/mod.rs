@@ -19,11 +19,12 @@ use crate::{Amount, bounded};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct NodeId(usize);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Forest {
     nodes: Vec<Node>,
 }
 
+#[derive(Clone)]
 struct Node {
     parent: Option<NodeId>,
     root: NodeId,

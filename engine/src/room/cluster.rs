@@ -15,7 +15,7 @@ use crate::{Amount, Name, bounded};
 
 const MOST_VERDICTS: usize = 10_000;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Cluster {
     pub spec: ClusterSpec,
     /// Counted from our own records, so it is never behind our decisions.

@@ -13,7 +13,7 @@ use crate::why::{Misfit, Unavailable, Why};
 use crate::workload::{Shape, pod_count};
 use crate::{Instant, Name, bounded};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Clusters {
     by_name: BTreeMap<Name, Cluster>,
     /// Stands for any of which nothing is known.

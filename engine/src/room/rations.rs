@@ -13,9 +13,10 @@ use crate::workload::Shape;
 const FIRST_PAUSE_MILLIS: i64 = 5_000;
 const LONGEST_PAUSE_MILLIS: i64 = 60_000;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Rations(IndexMap<Shape, Ration>);
 
+#[derive(Clone)]
 struct Ration {
     /// Its latest answer and when it came, if that was a no.
     refusal: Option<(Refusal, Instant)>,

@@ -21,6 +21,9 @@ type Applicants<'a> = BTreeMap<(Instant, Rank), (&'a Queue, Head)>;
 impl<'a> Run<'a> {
     /// Says whether that may let in a workload that has been held back.
     pub(super) fn review_bookings(&mut self) -> bool {
+        if self.is_for_guests {
+            return false;
+        }
         let claims = loop {
             let applicants = self.applicants();
             if applicants.is_empty() && self.claims.is_empty() && self.bookings.by_queue.is_empty() {
@@ -98,7 +101,8 @@ impl<'a> Run<'a> {
         let gone = &HashSet::default();
         let field = Field { tree, settings, holders, lines, rounds, gone, connected, now: *now };
         let names = self.rivals.iter().filter(|_| !applicants.is_empty()).flat_map(|names| names.iter());
-        let mut leavers = Leavers::new(names.filter_map(|name| self.queues.get(name)), holders);
+        let owners = names.filter_map(|name| self.queues.get(name)).filter(|queue| !queue.spec.opportunistic);
+        let mut leavers = Leavers::new(owners, holders);
         let (mut claims, mut failed) = (Vec::new(), Vec::new());
         for (queue, head) in applicants.into_values() {
             let contender = Contender::new(&field, queue, &head).unarmed();

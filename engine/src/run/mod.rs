@@ -7,13 +7,16 @@
 //! 1. The holds that earlier runs left are made promises again (`promise`).
 //! 2. Cycles run until nothing more fits, and make new ones (`cycle`). They keep clear of what is booked for
 //!    workloads that have waited long (`booking`, `judge`).
-//! 3. The future is undone. Each promise that fits the present becomes a reservation, and each other one a
+//! 3. Guests, which were thought away so far, come back. Those in a promise's way become its victims
+//!    (`displace`).
+//! 4. The future is undone. Each promise that fits the present becomes a reservation, and each other one a
 //!    hold (`release`).
 //!
-//! Whatever the future holds, only step 3 gives out quota, so no limit is passed at any moment.
+//! Whatever the future holds, only step 4 gives out quota, so no limit is passed at any moment.
 
 mod booking;
 mod cycle;
+mod displace;
 mod judge;
 mod memory;
 mod order;
@@ -27,6 +30,7 @@ use foldhash::{HashMap, HashSet};
 use indexmap::IndexMap;
 
 use self::booking::Candidates;
+pub use self::displace::Crowd;
 use self::promise::Promise;
 use self::release::Released;
 use crate::backfill::{Bookings, Claim};
@@ -50,6 +54,9 @@ pub struct Run<'a> {
     pub queues: &'a BTreeMap<Name, Queue>,
     /// The queues of each tree that contends with this one for room, or else of this one alone.
     pub rivals: Vec<&'a [Name]>,
+    /// The guests that its workloads may count on leaving.
+    pub crowds: Vec<Crowd>,
+    pub is_for_guests: bool,
     pub settings: &'a Settings,
     pub namespaces: &'a BTreeMap<Name, Labels>,
     /// Works out a LocalQueue's turn, if its ClusterQueue goes by turns.
@@ -93,8 +100,10 @@ impl<'a> Run<'a> {
         let before = awaited(&holds);
         loop {
             let present = self.ledger.mark();
+            self.crowds.iter().for_each(|crowd| self.ledger.lift(crowd.node, &crowd.sum));
             self.renew(holds);
             self.run_cycles();
+            self.displace_guests();
             let turn_was_taken = self.must_wait_for_a_start();
             let promises = self.unmake_promises();
             self.ledger.rewind(present);

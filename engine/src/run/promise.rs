@@ -22,6 +22,8 @@ pub struct Promise<'a> {
     pub holder: Arc<Holder>,
     pub victims: Vec<Victim>,
     pub has_preempted: bool,
+    /// The guests that it waits for.
+    pub displaced: Vec<Victim>,
 }
 
 impl<'a> Run<'a> {
@@ -49,8 +51,8 @@ impl<'a> Run<'a> {
         if end.is_some_and(|end| self.bookings.any_begins_before(end)) {
             return None;
         }
-        let victims = self.still_leaving(&hold);
-        let site = site_of(&hold, &victims);
+        let (victims, displaced) = (self.still_leaving(&hold), self.still_displaced(&hold));
+        let site = site_of(&hold, victims.iter().chain(&displaced));
         let (mut proposal, place) =
             self.contending((queue, &head), &HashSet::default(), |contender, ledger| {
                 ledger.trying(|ledger| {
@@ -67,7 +69,7 @@ impl<'a> Run<'a> {
         let mut promise = self.draw_up(queue, head, proposal, place);
         // It may have a long wait, and must not keep others from starting meanwhile.
         Arc::make_mut(&mut promise.holder).tenure.starting = false;
-        Some(Promise { has_preempted: hold.has_preempted, ..promise })
+        Some(Promise { has_preempted: hold.has_preempted, displaced, ..promise })
     }
 
     fn still_leaving(&self, hold: &Hold) -> Vec<Victim> {
@@ -81,8 +83,7 @@ impl<'a> Run<'a> {
                 self.holders.get(name).filter(|holder| holder.tenure.leaving && !given_up(holder))?;
             Some(Victim { holder: holder.clone(), node: self.tree.member(&holder.queue)?.node, role })
         };
-        let told = hold.victims.iter().map(|name| (name, Role::Told));
-        told.chain(hold.stand_ins.iter().map(|name| (name, Role::StandIn))).filter_map(victim).collect()
+        hold.roles().filter_map(victim).collect()
     }
 
     pub(super) fn draw_up(
@@ -109,7 +110,8 @@ impl<'a> Run<'a> {
             },
             promised: true,
         };
-        Promise { queue, head, holder: Arc::new(holder), has_preempted: !victims.is_empty(), victims }
+        let has_preempted = !victims.is_empty();
+        Promise { queue, head, holder: Arc::new(holder), has_preempted, victims, displaced: Vec::new() }
     }
 
     /// Its victims leave the future, and it enters. A victim that is itself a promise just goes back in line,
@@ -139,7 +141,7 @@ impl<'a> Run<'a> {
         inherited
     }
 
-    fn sentence(&mut self, Victim { holder, role, .. }: &Victim, promise: &Promise) {
+    pub(super) fn sentence(&mut self, Victim { holder, role, .. }: &Victim, promise: &Promise) {
         if let (Role::Chosen(grounds), false) = (*role, holder.tenure.leaving) {
             let (victim, preemptor) = (holder.workload.clone(), promise.holder.workload.clone());
             let preemption =
@@ -173,7 +175,7 @@ impl<'a> Run<'a> {
         for promise in &promises {
             self.ledger.withdraw(&promise.head.shape, &promise.holder.footprint.place);
             self.remove_holder(&promise.holder);
-            for Victim { holder, .. } in &promise.victims {
+            for Victim { holder, .. } in promise.victims.iter().chain(&promise.displaced) {
                 let tenure = Tenure { leaving: true, ..holder.tenure };
                 self.add_holder(Arc::new(Holder { tenure, ..Holder::clone(holder) }));
             }
@@ -188,12 +190,9 @@ impl<'a> Run<'a> {
 }
 
 /// A hold stays on its worker. One that was rebuilt from its victims is on theirs.
-fn site_of(hold: &Hold, victims: &[Victim]) -> Option<Site> {
+fn site_of<'v>(hold: &Hold, mut victims: impl Iterator<Item = &'v Victim>) -> Option<Site> {
     match &hold.reservation {
         Some(held) => held.place.site(),
-        None => victims
-            .iter()
-            .find_map(|it| it.holder.footprint.place.site())
-            .map(|it| Site { trial: true, ..it }),
+        None => victims.find_map(|it| it.holder.footprint.place.site()).map(|it| Site { trial: true, ..it }),
     }
 }

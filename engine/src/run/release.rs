@@ -12,7 +12,7 @@ use crate::holders::{Footprint, Holder};
 use crate::holds::{Hold, Holds};
 use crate::lines::{Rank, Turn};
 use crate::proposal::{Mode, Scope};
-use crate::quota::NodeId;
+use crate::quota::{Forest, NodeId};
 use crate::room::Place;
 use crate::victims::Role;
 use crate::workload::pod_count;
@@ -36,6 +36,7 @@ impl<'a> Run<'a> {
         promises: Vec<Promise<'a>>,
         was_held: impl Fn(&str) -> bool,
     ) -> Released {
+        let awaits_guests = promises.iter().any(|promise| !promise.displaced.is_empty());
         let as_promised = self.start_in_turn(promises, claim, |run, promise| {
             let footprint = &promise.holder.footprint;
             run.ledger.is_free(promise.queue.node, footprint).then(|| footprint.place.clone())
@@ -44,9 +45,12 @@ impl<'a> Run<'a> {
         // With all the other promises counted in full, what fits is free both now and in the future.
         let held = self.start_in_turn(
             as_promised,
-            |promise| promise.holder.footprint.clone(),
+            |promise, _| promise.holder.footprint.clone(),
             |run, promise| {
-                if run.future.preemptions.is_empty() || was_held(&promise.holder.workload) {
+                // Guests must not drive an owner to a flavor or a worker that it likes less.
+                if awaits_guests && promise.victims.is_empty() {
+                    return None;
+                } else if run.future.preemptions.is_empty() || was_held(&promise.holder.workload) {
                     return run.move_to_free_flavors(promise);
                 }
                 run.set_alarm(promise.queue, run.now.after(PATIENCE_MILLIS));
@@ -66,16 +70,17 @@ impl<'a> Run<'a> {
     fn start_in_turn(
         &mut self,
         promises: Vec<Promise<'a>>,
-        claim: impl Fn(&Promise) -> Arc<Footprint>,
+        claim: impl Fn(&Promise, &Forest) -> Arc<Footprint>,
         place: impl Fn(&mut Self, &mut Promise<'a>) -> Option<Place>,
     ) -> Vec<Promise<'a>> {
-        promises.iter().for_each(|promise| self.ledger.take(promise.queue.node, &claim(promise)));
+        let claims: Vec<_> = promises.iter().map(|promise| claim(promise, self.ledger.quota())).collect();
+        promises.iter().zip(&claims).for_each(|(promise, claim)| self.ledger.take(promise.queue.node, claim));
         let (mut left, mut blockers) = (Vec::new(), Blockers::default());
-        for mut promise in promises {
+        for (mut promise, claim) in promises.into_iter().zip(claims) {
             let queue = promise.queue;
             let position = (self.lines.turn(&promise.holder.local_queue), promise.head.rank.clone());
             let has_its_turn = blockers.get(&queue.node).is_none_or(|first| position < *first);
-            self.ledger.lift(queue.node, &claim(&promise));
+            self.ledger.lift(queue.node, &claim);
             if has_its_turn
                 && !self.must_wait_for_a_start()
                 && let Some(place) = place(self, &mut promise)
@@ -83,12 +88,12 @@ impl<'a> Run<'a> {
                 self.start(promise, place);
                 continue;
             }
-            self.ledger.take(queue.node, &claim(&promise));
+            self.ledger.take(queue.node, &claim);
             blockers.extend((queue.spec.strict && has_its_turn).then_some((queue.node, position)));
-            left.push(promise);
+            left.push((promise, claim));
         }
-        left.iter().for_each(|promise| self.ledger.lift(promise.queue.node, &claim(promise)));
-        left
+        left.iter().for_each(|(promise, claim)| self.ledger.lift(promise.queue.node, claim));
+        left.into_iter().map(|(promise, _)| promise).collect()
     }
 
     /// Draws a promise up afresh, if its queue would now give it as many pods with no victims.
@@ -116,18 +121,25 @@ impl<'a> Run<'a> {
 }
 
 /// What a preemptor keeps from the others: the part of its usage that its remaining victims will not free.
-fn claim(promise: &Promise) -> Arc<Footprint> {
-    let to_come =
-        |slot| promise.victims.iter().map(|victim| victim.holder.footprint.usage.get(slot)).sum::<Amount>();
-    let usage = promise
-        .has_preempted
-        .then(|| promise.holder.footprint.usage.map(|slot, amount| (amount - to_come(slot)).max(0)));
-    Arc::new(Footprint { usage: usage.unwrap_or_default(), ..Footprint::default() })
+/// One that displaces guests keeps its room too, or it would wait out one grace period after another.
+fn claim(
+    Promise { queue, holder, victims, has_preempted, displaced, .. }: &Promise,
+    quota: &Forest,
+) -> Arc<Footprint> {
+    let (Footprint { usage, place, .. }, leaving) = (&*holder.footprint, || victims.iter().chain(displaced));
+    let in_tree = || leaving().filter(|victim| quota.root(victim.node) == quota.root(queue.node));
+    let to_come = |slot| in_tree().map(|victim| victim.holder.footprint.usage.get(slot)).sum::<Amount>();
+    let usage = has_preempted.then(|| usage.map(|slot, amount| (amount - to_come(slot)).max(0)));
+    let place =
+        (!displaced.is_empty()).then(|| place.net(leaving().map(|it| (-1, &it.holder.footprint.place))));
+    let place = Place { family: None, ..place.unwrap_or_default() };
+    Arc::new(Footprint { usage: usage.unwrap_or_default(), place, pod_sets: Vec::new() })
 }
 
-fn hold(Promise { holder, victims, has_preempted, .. }: &Promise) -> Hold {
+fn hold(Promise { holder, victims, has_preempted, displaced, .. }: &Promise) -> Hold {
     let names = |stand_in: bool| {
-        let chosen = victims.iter().filter(|victim| (victim.role == Role::StandIn) == stand_in);
+        let chosen =
+            victims.iter().chain(displaced).filter(|victim| (victim.role == Role::StandIn) == stand_in);
         chosen.map(|victim| victim.holder.workload.clone()).collect()
     };
     let reservation = Some(reservation(holder));

@@ -11,6 +11,7 @@ mod pool;
 use std::sync::Arc;
 
 pub use self::contender::{Contender, Field};
+pub use self::pool::Pool;
 use crate::Name;
 use crate::event::Grounds;
 use crate::holders::Holder;
@@ -41,6 +42,26 @@ pub fn lift_all<'v>(victims: impl IntoIterator<Item = &'v Victim>, ledger: &mut 
     for victim in victims {
         ledger.lift(victim.node, &victim.holder.footprint);
     }
+}
+
+/// Spares each of the lifted victims that is not needed, from the last to the first.
+pub fn give_back(
+    mut victims: Vec<Victim>,
+    ledger: &mut Ledger,
+    fits: impl Fn(&Ledger) -> bool,
+) -> Vec<Victim> {
+    victims.reverse();
+    victims.retain(|victim| {
+        let without = ledger.mark();
+        ledger.take(victim.node, &victim.holder.footprint);
+        let needed = !fits(ledger);
+        if needed {
+            ledger.rewind(without);
+        }
+        needed
+    });
+    victims.reverse();
+    victims
 }
 
 /// Every search leaves the ledger as it found it, and finds no victims if it cannot find enough.
@@ -158,19 +179,7 @@ impl<'a> Search<'a> {
         self.fits(ledger)
     }
 
-    /// Spares each of the lifted victims that is not needed, from the last to the first.
-    fn give_back(&self, mut victims: Vec<Victim>, ledger: &mut Ledger) -> Vec<Victim> {
-        victims.reverse();
-        victims.retain(|victim| {
-            let without = ledger.mark();
-            ledger.take(victim.node, &victim.holder.footprint);
-            let needed = !self.fits(ledger);
-            if needed {
-                ledger.rewind(without);
-            }
-            needed
-        });
-        victims.reverse();
-        victims
+    fn give_back(&self, victims: Vec<Victim>, ledger: &mut Ledger) -> Vec<Victim> {
+        give_back(victims, ledger, |ledger| self.fits(ledger))
     }
 }

@@ -3,6 +3,7 @@
 pub mod clusters;
 pub mod explain;
 pub mod jobs;
+mod pilots;
 pub mod queues;
 pub mod usage;
 

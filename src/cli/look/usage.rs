@@ -8,7 +8,7 @@ use jiff::{Span, Timestamp};
 use roadstead_api::visibility::UsageSummary;
 use serde_json::{Value, json};
 
-use super::{items, yaml};
+use super::{items, pilots, yaml};
 use crate::cli::table::{STRONG, Table, inert};
 use crate::cli::target::{Namespaces, Target};
 use crate::cli::{remark, say};
@@ -81,14 +81,20 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let until = args.until.unwrap_or(Date::MAX);
     anyhow::ensure!(since <= until, "--until is before --since, which is {since}");
     let inquiry = args.target.connect().await?;
-    let queues = inquiry.usage(&args.namespaces.or_widest(&inquiry).await, since).await?;
+    let within = args.namespaces.or_widest(&inquiry).await;
+    let (queues, pools) = (inquiry.usage(&within, since).await?, inquiry.pilot_pools(&within).await);
     let totals = Totals::of(&queues, args.by.into_iter().collect(), until);
+    let mut data = totals.data();
+    data["pilotPools"] = pilots::data(&pools);
     match args.output {
-        Format::Json => say(format!("{:#}", totals.data()))?,
-        Format::Yaml => say(yaml(&totals.data())?)?,
+        Format::Json => say(format!("{data:#}"))?,
+        Format::Yaml => say(yaml(&data)?)?,
         Format::Csv => say(totals.csv()?.trim_end())?,
         _ if totals.rows.is_empty() => remark(format!("No usage found since {since}.")),
         format => say(totals.table(format == Format::Wide).text())?,
+    }
+    if !pools.is_empty() && matches!(args.output, Format::Table | Format::Wide) {
+        say(format!("\n{}", pilots::table(&pools).text()))?;
     }
     Ok(())
 }

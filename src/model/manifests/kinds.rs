@@ -32,7 +32,8 @@ const CONFIGURATION: Kind =
 const SCENARIO: Kind = Kind { name: "Scenario", ..Kind::QUEUE_POLICY };
 const NAMESPACED: [Kind; 4] = [Kind::JOB, Kind::LIMIT_RANGE, Kind::LOCAL_QUEUE, Kind::WORKLOAD];
 /// The kinds of our groups that play no part.
-const PASSED_OVER: [&str; 4] = ["ManagerLease", "ProvisioningRequestConfig", "Topology", "UsageRecord"];
+const PASSED_OVER: [&str; 5] =
+    ["ManagerLease", "PilotPool", "ProvisioningRequestConfig", "Topology", "UsageRecord"];
 
 const CHECKS: [(Kind, Check); 19] = [
     (Kind::ADMISSION_CHECK, ours::<api::AdmissionCheckSpec, ActiveStatus>),
@@ -43,7 +44,7 @@ const CHECKS: [(Kind, Check); 19] = [
     (Kind::FLEET_POLICY, validated::<FleetPolicySpec, ActiveStatus>),
     (Kind::JOB_KIND, validated::<JobKindSpec, ActiveStatus>),
     (Kind::LOCAL_QUEUE, validated::<api::LocalQueueSpec, api::LocalQueueStatus>),
-    (Kind::QUEUE_POLICY, ours::<QueuePolicySpec, ActiveStatus>),
+    (Kind::QUEUE_POLICY, validated::<QueuePolicySpec, ActiveStatus>),
     (Kind::WORKER, ours::<api::MultiKueueClusterSpec, ActiveStatus>),
     (Kind::WORKLOAD, workload),
     (Kind::WORKLOAD_PRIORITY, built_in::<WorkloadPriorityClass>),

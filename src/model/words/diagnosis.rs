@@ -58,6 +58,7 @@ impl Findings<'_> {
             Stance::SameQueue => {
                 format!("in its own ClusterQueue {queue:?}, whose preemption.withinClusterQueue is Never.")
             }
+            Stance::Owner => "in ClusterQueues that are not opportunistic, as its own is.".into(),
             Stance::WithinQuota => "in other ClusterQueues, within their own quota.".into(),
             Stance::NotReclaimed => {
                 format!("borrowing, but preemption.reclaimWithinCohort of ClusterQueue {queue:?} is Never.")

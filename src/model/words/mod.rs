@@ -245,6 +245,9 @@ pub fn preempted(Preemption { queue, grounds, .. }: &Preemption, preemptor: &str
             "InCohortReclaimWhileBorrowing",
             format!("which has the higher priority for the quota that ClusterQueue {queue:?} also borrows"),
         ),
+        Grounds::Opportunistic => {
+            ("Opportunistic", format!("since ClusterQueue {queue:?} has a use for what was idle"))
+        }
         Grounds::FairShare => (
             "InCohortFairSharing",
             format!("since ClusterQueue {queue:?} has the smaller share of the cohort"),

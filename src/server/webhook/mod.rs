@@ -23,6 +23,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 pub use self::ancestry::GO_BETWEENS;
 use self::jobs::Intake;
 pub use self::registration::{CONFIGURATIONS, Endpoint, Registration};
+use super::access::{Act, Caller};
 use crate::admission::Routes;
 use crate::cluster::{Client, Kind, Object, Stored};
 use crate::jobs::Scope;
@@ -63,6 +64,8 @@ struct Request {
     dry_run: bool,
     #[serde(default)]
     namespace: String,
+    #[serde(default)]
+    user_info: Caller,
     object: Box<RawValue>,
     old_object: Option<Box<RawValue>>,
 }
@@ -149,10 +152,31 @@ impl Webhooks {
         let allowed = check(request)?;
         if request.is_for(Kind::JOB_KIND) {
             self.check_against_definition(request.objects()?.0).await?;
+        } else if request.is_for(Kind::PILOT_POOL) {
+            self.check_pilots(request).await?;
         } else if request.is_for(Kind::LOCAL_QUEUE) && request.old_object.is_none() && !request.dry_run {
             self.await_widening(request.objects()?.0.meta.key.name(), &request.namespace).await;
         }
         Ok(allowed)
+    }
+
+    /// The controller makes a pool's Jobs with its own rights, which must add nothing to those of its owner.
+    async fn check_pilots(&self, request: &Request) -> Result<(), String> {
+        let (group, resource, namespace) = (Kind::JOB.group(), Kind::JOB.plural, &*request.namespace);
+        let act = Act { verb: "create", group, resource, namespace, ..Act::default() };
+        let may = request.user_info.may(act, &self.client).await;
+        if !may.map_err(|error| format!("cannot tell whether you may create Jobs ({error}): try again"))? {
+            return Err(format!(
+                "a PilotPool makes Jobs, which you may not create in namespace {namespace:?}"
+            ));
+        }
+        // Any other refusal, such as a quota's, may pass.
+        match self.client.dry_run(Kind::JOB, objects::pilot(request)?).await {
+            Err(error) if matches!(error.code(), Some(400 | 422)) => {
+                Err(format!("its pilots would be refused: {error}"))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// A CRD that is not there yet is waited for, and the JobKind's status says so.

@@ -5,8 +5,9 @@ use roadstead_api::kueue::{
     ClusterQueueSpec, CohortSpec, LocalQueueSpec, MultiKueueClusterSpec, MultiKueueConfigSpec,
     ResourceFlavorSpec,
 };
-use roadstead_api::policy::FleetPolicySpec;
+use roadstead_api::policy::{FleetPolicySpec, QueuePolicySpec};
 use roadstead_api::validation::{FieldErrors, Validate};
+use roadstead_engine::Runs;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -15,11 +16,12 @@ use crate::admission::Workload;
 use crate::cluster::{Kind, Stored};
 use crate::jobs;
 use crate::model::ignored::{self, Ignored};
+use crate::pilots::Maker;
 
 type Check = fn(&Request) -> Answer;
 
 /// The kinds that have rules beyond their schema.
-pub const CHECKS: [(Kind, Check); 9] = [
+pub const CHECKS: [(Kind, Check); 11] = [
     (Kind::CLUSTER_QUEUE, spec::<ClusterQueueSpec>),
     (Kind::COHORT, spec::<CohortSpec>),
     (Kind::FLAVOR, spec::<ResourceFlavorSpec>),
@@ -27,6 +29,8 @@ pub const CHECKS: [(Kind, Check); 9] = [
     (Kind::FLEET_POLICY, spec::<FleetPolicySpec>),
     (Kind::JOB_KIND, job_kind),
     (Kind::LOCAL_QUEUE, spec::<LocalQueueSpec>),
+    (Kind::PILOT_POOL, |request| pilot(request).map(|_| Allowed::default())),
+    (Kind::QUEUE_POLICY, spec::<QueuePolicySpec>),
     (Kind::WORKER, spec::<MultiKueueClusterSpec>),
     (Kind::WORKLOAD, workload),
 ];
@@ -56,6 +60,12 @@ fn quote_fractions(value: &mut Value) {
 /// `None` if the request is not about one of our own kinds.
 pub fn check_of(request: &Request) -> Option<Check> {
     CHECKS.iter().find(|(kind, _)| request.is_for(*kind)).map(|(_, check)| *check)
+}
+
+/// One of the Jobs that a PilotPool would make.
+pub fn pilot(request: &Request) -> Result<Value, String> {
+    let Stored::<_> { meta, spec, .. } = request.objects()?.0.into_stored()?;
+    Maker { meta: &meta, spec: &spec, runs: Runs::Here }.check()
 }
 
 fn job_kind(request: &Request) -> Answer {

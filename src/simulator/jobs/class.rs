@@ -17,6 +17,7 @@ pub struct Class {
     pub shape: Arc<Shape>,
     /// The one that its LocalQueue feeds at the start.
     pub cluster_queue: Name,
+    pub grace_millis: i64,
 }
 
 pub struct Template {
@@ -24,16 +25,18 @@ pub struct Template {
     pub path: String,
     pod: Value,
     job: Meta,
+    grace_millis: i64,
 }
 
 impl Template {
     pub fn new(
         path: &str,
-        Source { requests, node_selector, tolerations, annotations, .. }: &Source,
+        Source { requests, node_selector, tolerations, annotations, grace_period, .. }: &Source,
     ) -> Self {
         let containers = json!([{"name": "main", "resources": {"requests": requests}}]);
         let pod = json!({"spec": {"containers": containers, "nodeSelector": node_selector, "tolerations": tolerations}});
-        Self { path: path.into(), pod, job: Meta { annotations: annotations.clone(), ..Meta::named("job") } }
+        let job = Meta { annotations: annotations.clone(), ..Meta::named("job") };
+        Self { path: path.into(), pod, job, grace_millis: grace_period.0 }
     }
 
     /// Its shape comes about as that of a real Workload does.
@@ -52,6 +55,7 @@ impl Template {
         Ok(Class {
             shape: Arc::new(Shape { wishes, ..shape }),
             cluster_queue: fed.spec.cluster_queue.as_str().into(),
+            grace_millis: self.grace_millis,
         })
     }
 }

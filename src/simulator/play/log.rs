@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use indexmap::IndexSet;
 use roadstead_engine::{Instant, Name, PastRun, Reservation, RunTimes, Script, Stop};
 
-use crate::simulator::jobs::Job;
+use crate::simulator::jobs::{Class, Job};
 
 /// One job from one admission on.
 #[derive(Clone, Copy)]
@@ -37,6 +37,7 @@ impl Ending {
 
 pub struct Log<'a> {
     jobs: &'a [Job],
+    classes: &'a [Class],
     runs: Vec<Run>,
     /// The index of each job's latest run.
     latest: Vec<Option<u32>>,
@@ -49,10 +50,10 @@ pub struct Log<'a> {
 }
 
 impl<'a> Log<'a> {
-    pub fn new(jobs: &'a [Job], keeps_run_times: bool) -> Self {
+    pub fn new(jobs: &'a [Job], classes: &'a [Class], keeps_run_times: bool) -> Self {
         let (running, clusters, run_times) = Default::default();
         let (runs, latest) = (Vec::with_capacity(jobs.len()), vec![None; jobs.len()]);
-        Self { jobs, runs, latest, running, clusters, run_times, keeps_run_times, newly_ended: 0 }
+        Self { jobs, classes, runs, latest, running, clusters, run_times, keeps_run_times, newly_ended: 0 }
     }
 
     fn latest(&self, job: usize) -> Option<&Run> {
@@ -130,5 +131,9 @@ impl Script<usize> for Log<'_> {
             Stop::Preempted => Ending::Preempted,
         };
         self.end(job, ending, now.0);
+    }
+
+    fn grace(&self, &job: &usize) -> i64 {
+        self.classes[self.jobs[job].class].grace_millis
     }
 }

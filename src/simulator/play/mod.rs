@@ -53,7 +53,7 @@ pub fn play(variant: &Variant, simulation: &Simulation, progress: &Progress) -> 
     let mut player = Player {
         variant,
         playback: Playback::new(Engine::new(variant.world.settings.clone())),
-        log: Log::new(&variant.jobs.list, simulation.estimate_every.is_some()),
+        log: Log::new(&variant.jobs.list, &variant.classes, simulation.estimate_every.is_some()),
         next_job: 0,
         next_stage: 0,
         stalled: BinaryHeap::new(),

@@ -1,0 +1,228 @@
+//! Opportunistic queues: admitted last, evicted first, and of no account to anyone else.
+
+use std::collections::BTreeMap;
+
+use proptest::prelude::*;
+use proptest::strategy::Strategy;
+use roadstead_engine::*;
+
+use crate::fleets::*;
+use crate::world::*;
+
+fn opportunistic(spec: QueueSpec) -> QueueSpec {
+    QueueSpec { opportunistic: true, ..spec }
+}
+
+/// The owners `a` and `b` have 4 each, and never preempt. The guests of `z` have all 8.
+fn full_of_guests(settings: Settings) -> World {
+    let mut world = World::with(settings);
+    world
+        .declare("a", member("all", 4))
+        .declare("b", member("all", 4))
+        .declare("z", opportunistic(member("all", 0)));
+    for guest in 0..4 {
+        world.at(guest).submit(&format!("g{guest}"), ranked("z", 2, 1000)).decide();
+    }
+    world
+}
+
+#[test]
+fn an_owner_takes_the_youngest_guests_place_whatever_its_policy_and_even_to_borrow() {
+    for settings in [Settings::default(), fair_sharing()] {
+        let mut world = full_of_guests(settings);
+        assert_eq!(world.submit("big", shape("a", 6)).admitted(), "big>g3 big>g2 big>g1");
+        assert_eq!(world.stop("g3 g2").admitted(), "", "what they free is not given back to them");
+        assert_eq!(world.stop("g1").admitted(), "big");
+        assert_eq!(world.submit("too-big", shape("b", 4)).admitted(), "", "nobody leaves in vain");
+        assert_eq!(world.finish("too-big").finish("big").admitted(), "g1 g2 g3");
+    }
+}
+
+#[test]
+fn guests_go_before_any_other_victim_and_come_after_every_owner() {
+    for settings in [Settings::default(), fair_sharing()] {
+        let mut world = World::with(settings);
+        let reclaiming = || preempting(4, Preempts::LowerPriority, Preempts::Any);
+        world
+            .declare("a", reclaiming())
+            .declare("b", reclaiming())
+            .declare("z", opportunistic(member("all", 0)));
+        world.submit_many("g", 2, ranked("z", 2, 1000)).submit_many("b", 3, shape("b", 2));
+        assert_eq!(world.admitted(), "b0 b1 b2 g0");
+        assert_eq!(world.submit("a0", shape("a", 2)).admitted(), "a0>g0");
+        assert_eq!(world.stop("g0").submit("a1", shape("a", 2)).admitted(), "a0 a1>b0");
+    }
+}
+
+#[test]
+fn guests_fill_what_a_booking_gathers_and_leave_when_it_is_enough() {
+    let mut world = World::default();
+    world
+        .declare("a", QueueSpec { books_after: Some(0), ..member("all", 4) })
+        .declare("z", opportunistic(member("all", 0)));
+    assert_eq!(world.submit_for("first", shape("a", 2), 1000).admitted(), "first");
+    world.at(10).submit("big", shape("a", 4)).submit("small", shape("a", 2)).submit("guest", shape("z", 2));
+    assert_eq!(world.admitted(), "guest");
+    assert_eq!(world.engine.booking_of("big").unwrap().starts_by, Some(Instant(1000)));
+    assert_eq!(world.at(1000).finish("first").admitted(), "big>guest");
+    assert_eq!(world.stop("guest").admitted(), "big");
+}
+
+#[test]
+fn an_owner_keeps_the_worker_that_it_prefers_and_clears_it_of_another_trees_guests() {
+    let mut world = fleet(&[("own", seen(4)), ("cloud", seen(99))]);
+    world.edit_fleet(|fleet| fleet.weights = Weights { most_free: 0, preferred_order: 1, ..fleet.weights });
+    world.declare("z", opportunistic(to_fleet(queue(4))));
+    assert_eq!(world.submit_many("g", 2, shape_in("z", 2, 0)).admitted(), "g0@own g1@own");
+    assert_eq!(world.submit("owner", job(3)).admitted(), "owner>g0 owner>g1");
+    assert_eq!(world.at(60_000).stop("g0").admitted(), "g0@cloud");
+    assert_eq!(world.stop("g1").admitted(), "owner@own g1@cloud");
+}
+
+#[test]
+fn a_guest_that_is_out_of_reach_or_slow_to_stop_is_not_waited_for() {
+    let mut world = World::default();
+    world.declare("q", to_fleet(member("all", 4))).declare("z", opportunistic(to_fleet(member("all", 0))));
+    world.join(&[("east", seen(4)), ("west", seen(4))]);
+    assert_eq!(world.submit_many("g", 4, shape_in("z", 1, 0)).admitted(), "g0@east g1@west g2@east g3@west");
+    world.worker("east", ClusterSpec { connected: false, ..seen(4) });
+    assert_eq!(world.submit("large", job(3)).submit("small", job(1)).admitted(), "small>g1");
+    let late = |tenure: &mut Tenure| (tenure.leaving, tenure.overdue) = (true, true);
+    assert_eq!(world.report("g1", late).admitted(), "small>g3");
+}
+
+#[test]
+fn an_owner_is_told_of_owners_only_and_a_guest_of_all() {
+    let mut world = full_of_guests(Settings::default());
+    world.submit("first", shape("a", 4)).decide();
+    world.stop("g2 g3").submit("waits", shape("b", 6)).decide();
+    let stances = |job| {
+        Vec::from_iter(world.engine.diagnose(job, Instant(9)).unwrap().occupants.iter().map(|it| it.stance))
+    };
+    assert_eq!(stances("waits"), [Stance::WithinQuota]);
+    assert_eq!(stances("g2"), [Stance::SameQueue, Stance::SameQueue, Stance::Owner]);
+    let misfits = world.engine.diagnose("waits", Instant(9)).unwrap().flavors.remove(0).misfits;
+    assert_eq!(misfits, [Misfit::Short { resource: "cpu".into(), needed: 6, free: 4 }]);
+}
+
+#[derive(Clone, Debug)]
+struct Arrival {
+    queue: &'static str,
+    at: i64,
+    cpu: Amount,
+    priority: i32,
+    millis: i64,
+}
+
+/// When and where each owner starts and stops.
+struct Story<'a> {
+    arrivals: &'a [Arrival],
+    grace: i64,
+    told: BTreeMap<usize, Vec<(i64, String)>>,
+    running: BTreeMap<usize, (Option<Name>, Amount)>,
+}
+
+impl Script<usize> for Story<'_> {
+    fn started(&mut self, &job: &usize, given: &Reservation, _: Option<i64>, now: Instant) -> Option<i64> {
+        self.running.insert(job, (given.place.cluster.clone(), self.arrivals[job].cpu));
+        let there = self.running.values().filter(|(cluster, _)| *cluster == given.place.cluster);
+        assert!(
+            there.map(|(_, cpu)| cpu).sum::<Amount>() <= if given.place.cluster.is_some() { 6 } else { 10 }
+        );
+        self.tell(job, format!("{:?}", given.place.cluster), now);
+        Some(self.arrivals[job].millis)
+    }
+
+    fn stopped(&mut self, &job: &usize, how: Stop, now: Instant) {
+        self.running.remove(&job);
+        self.tell(job, format!("{how:?}"), now);
+    }
+
+    fn grace(&self, &job: &usize) -> i64 {
+        if self.arrivals[job].queue == "z" { self.grace } else { 0 }
+    }
+}
+
+impl Story<'_> {
+    fn tell(&mut self, job: usize, what: String, now: Instant) {
+        if self.arrivals[job].queue != "z" {
+            self.told.entry(job).or_default().push((now.0, what));
+        }
+    }
+}
+
+/// Whether there is fair sharing, a fleet, preemption between owners, and backfill.
+type Rules = [bool; 4];
+
+fn play(
+    [fair, in_fleet, preempts, books]: Rules,
+    arrivals: &[Arrival],
+    grace: Option<i64>,
+) -> BTreeMap<usize, Vec<(i64, String)>> {
+    let mut world = World::with(if fair { fair_sharing() } else { Settings::default() });
+    let policy =
+        if preempts { preempting(5, Preempts::LowerPriority, Preempts::Any) } else { member("all", 5) };
+    let owner = QueueSpec { books_after: books.then_some(500), ..policy };
+    for (name, spec) in [("a", owner.clone()), ("b", owner), ("z", opportunistic(member("all", 0)))] {
+        world.declare(name, if in_fleet { to_fleet(spec) } else { spec });
+    }
+    world.join(&[("east", seen(6)), ("west", seen(6))]);
+    let (mut playback, mut story) = (
+        Playback::new(world.engine),
+        Story { arrivals, grace: grace.unwrap_or(0), told: BTreeMap::new(), running: BTreeMap::new() },
+    );
+    let mut coming =
+        arrivals.iter().enumerate().filter(|(_, it)| grace.is_some() || it.queue != "z").peekable();
+    while let Some(next) =
+        coming.peek().map(|(_, it)| Instant(it.at)).into_iter().chain(playback.next_end()).min()
+    {
+        let now = playback.next_at().map_or(next, |at| at.min(next));
+        while let Some((job, Arrival { queue, cpu, priority, millis, .. })) =
+            coming.next_if(|(_, it)| it.at <= now.0)
+        {
+            let shape = Shape { runs: Runs::Anywhere, ..ranked(queue, *cpu, *priority) };
+            playback.submit(format!("{job:03}").into(), job, shape.into(), now, Some(*millis + 100));
+        }
+        playback.advance(now, &mut story);
+    }
+    story.told
+}
+
+fn arrivals(most: usize) -> impl Strategy<Value = Vec<Arrival>> {
+    let one = (prop::sample::select(&["a", "b", "z", "z"][..]), 0..10_000_i64, 1..6_i64, 0..3, 100..4000_i64);
+    prop::collection::vec(one, 1..most).prop_map(|mut all| {
+        all.sort_by_key(|it| it.1);
+        let each = all.into_iter().map(|(queue, at, cpu, priority, millis)| Arrival {
+            queue,
+            at,
+            cpu: cpu.into(),
+            priority,
+            millis,
+        });
+        each.collect()
+    })
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(9), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn guests_that_stop_at_once_change_nothing_for_owners(rules: Rules, arrivals in arrivals(30)) {
+        // The end of any hold has a fleet's parked jobs judged again, which may find a share that has moved.
+        prop_assume!(rules[..3] != [true; 3]);
+        prop_assert_eq!(play(rules, &arrivals, Some(0)), play(rules, &arrivals, None));
+    }
+
+    #[test]
+    fn an_owner_that_no_other_keeps_waiting_starts_within_one_grace_period(rules: Rules, mut arrivals in arrivals(40)) {
+        // All the owners together fit on one worker.
+        let mut left = 6;
+        arrivals.retain(|it| {
+            left -= if it.queue == "z" { 0 } else { it.cpu };
+            it.queue == "z" || left >= 0
+        });
+        for (job, told) in play(rules, &arrivals, Some(700)) {
+            prop_assert!(told[0].0 <= arrivals[job].at + 700 && told.len() == 2, "{job}: {told:?}");
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! The site's settings for its compute entry point.
+
+use std::collections::BTreeMap;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use roadstead_api::validation::{is_dns_label, is_dns_subdomain, is_label_value};
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::cluster::Key;
+use crate::model::text;
+
+const SIZE_LIMIT: u64 = 1 << 20;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Config {
+    pub kubeconfig: Option<PathBuf>,
+    pub context: Option<String>,
+    /// Each VO's LocalQueue, as `NAMESPACE/NAME`. `*` is any other VO.
+    queues: BTreeMap<String, String>,
+    #[serde(default)]
+    pub vo_from: VoSource,
+    /// A pod template. Jobs run in its first container.
+    pub template: Value,
+    #[serde(default)]
+    pub secret_inputs: bool,
+    gpu_resource: Option<String>,
+    pub state_folder: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, Default, Deserialize)]
+pub enum VoSource {
+    /// The account that the CE has mapped it to, which no submitter can choose.
+    #[default]
+    User,
+    Queue,
+    Project,
+}
+
+fn queue(text: &str) -> Option<Key> {
+    let (namespace, name) = text.split_once('/')?;
+    (is_dns_label(namespace) && is_dns_subdomain(name) && is_label_value(name))
+        .then(|| Key::new(namespace, name))
+}
+
+impl Config {
+    pub fn read(path: &Path) -> Result<Self, String> {
+        let mut bytes = Vec::new();
+        let read =
+            std::fs::File::open(path).and_then(|file| file.take(SIZE_LIMIT + 1).read_to_end(&mut bytes));
+        read.map_err(|error| format!("cannot read {}: {error}", path.display()))?;
+        let mut config = Self::parse(&bytes).map_err(|problem| format!("{}: {problem}", path.display()))?;
+        // The BLAHP's scripts run in any folder.
+        for written in [&mut config.kubeconfig, &mut config.state_folder].into_iter().flatten() {
+            *written = path.with_file_name("").join(&*written);
+        }
+        Ok(config)
+    }
+
+    fn parse(bytes: &[u8]) -> Result<Self, String> {
+        if bytes.len() as u64 > SIZE_LIMIT {
+            return Err("it is larger than 1 MiB".into());
+        }
+        let text = text::decode(bytes).map_err(|error| error.to_string())?;
+        let documents: Vec<Self> = serde_saphyr::from_multiple(&text).map_err(|error| error.to_string())?;
+        let [config] = documents.try_into().map_err(|_| "write one document, with queues and a template")?;
+        config.check().map(|()| config)
+    }
+
+    fn check(&self) -> Result<(), String> {
+        if let Some((vo, _)) = self.queues.iter().find(|(_, text)| queue(text).is_none()) {
+            return Err(format!("queues.{vo}: write a LocalQueue as NAMESPACE/NAME"));
+        } else if self.queues.is_empty() {
+            return Err("queues: give a LocalQueue to at least one VO, or to \"*\"".into());
+        }
+        match self.template["spec"]["containers"][0]["image"].is_string() {
+            true => Ok(()),
+            false => Err("template.spec.containers[0].image: name the image that jobs run in".into()),
+        }
+    }
+
+    pub fn queue_of(&self, vo: &str) -> Result<Key, String> {
+        let written = self.queues.get(vo).or(self.queues.get("*"));
+        written.and_then(|text| queue(text)).ok_or_else(|| format!("this site has no queue for VO {vo:?}"))
+    }
+
+    pub fn gpu_resource(&self) -> &str {
+        self.gpu_resource.as_deref().unwrap_or("nvidia.com/gpu")
+    }
+
+    pub fn container(&self) -> &str {
+        self.template["spec"]["containers"][0]["name"].as_str().unwrap_or("job")
+    }
+
+    pub fn queues(&self) -> impl Iterator<Item = Key> {
+        self.queues.values().filter_map(|text| queue(text))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const CLEAN: &str = "queues: {cms: grid/cms}\ntemplate: {spec: {containers: [{image: any}]}}\n";
+
+    #[test]
+    fn a_file_as_people_save_it_reads_like_a_clean_one() {
+        let saved = format!("\u{feff}# Ours\r\n---\r\n---\r\n{}---\r\n", CLEAN.replace('\n', "\r\n"));
+        let wide: Vec<_> = saved.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        for bytes in [CLEAN.as_bytes(), saved.as_bytes(), &wide] {
+            let config = Config::parse(bytes).unwrap();
+            assert_eq!(config.queue_of("cms"), Ok(Key::new("grid", "cms")));
+            assert!(config.queue_of("atlas").is_err());
+        }
+    }
+
+    #[test]
+    fn a_mistake_is_named() {
+        for (text, expected) in [
+            (CLEAN.replace("grid/cms", "cms"), "queues.cms: write"),
+            (CLEAN.replace("image", "name"), "containers[0].image"),
+            (format!("{CLEAN}voFrm: User"), "voFrm"),
+            (String::new(), "write one document"),
+        ] {
+            let problem = Config::parse(text.as_bytes()).err().unwrap();
+            assert!(problem.contains(expected), "{problem}");
+        }
+    }
+}

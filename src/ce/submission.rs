@@ -1,0 +1,134 @@
+//! The Job that a grid job becomes, and the object that carries its files.
+
+use std::path::{Path, PathBuf};
+
+use roadstead_api::keys;
+use serde_json::{Value, json};
+
+use super::config::Config;
+use super::inputs::Inputs;
+use super::outputs::{FILES_LIMIT, STREAM_LIMIT};
+use super::request::Request;
+use crate::cluster::{Key, Kind};
+use crate::model::pods::{literal, push, set_resource};
+
+const INPUT_FOLDER: &str = "/var/run/roadstead/inputs";
+const WORK_FOLDER: &str = "/var/run/roadstead/work";
+/// These names are the wrapper's too.
+const STDIN: &str = ".roadstead-in";
+pub const STDOUT: &str = ".roadstead-out";
+pub const STDERR: &str = ".roadstead-err";
+const PROXY: &str = ".roadstead-proxy";
+/// The pod's own deadline ends a job, so that its output comes back. The queue's is later by what a pod may
+/// take to start and to stop.
+const SLACK_SECONDS: u32 = 600;
+
+pub struct Submission {
+    pub job: Value,
+    pub files: (Kind, Value),
+    /// Each one's name in the job's folder, and where it goes here.
+    pub outputs: Vec<(String, PathBuf)>,
+}
+
+fn is_real(stream: &&PathBuf) -> bool {
+    *stream != Path::new("/dev/null")
+}
+
+impl Submission {
+    pub fn new(request: &Request, config: &Config, queue: &Key, key: &Key) -> Result<Self, String> {
+        let (inputs, command) = command(request)?;
+        let [stdout, stderr] = [&request.stdout, &request.stderr]
+            .map(|it| it.as_ref().filter(is_real).map(|it| request.path(it)));
+        let errors = if stdout == stderr { STDOUT } else { STDERR };
+        let streams = [(STDOUT, stdout), (STDERR, stderr.filter(|_| errors == STDERR))];
+        let streams = streams.into_iter().filter_map(|(name, path)| Some((name.to_owned(), path?)));
+        let outputs: Vec<_> = streams.chain(request.outputs()?).collect();
+        let names = Vec::from_iter(outputs.iter().map(|(name, _)| name.as_str())).join("\n");
+        let settings = [INPUT_FOLDER, &FILES_LIMIT.to_string(), &STREAM_LIMIT.to_string(), errors, &names]
+            .map(String::from);
+        let shell = ["sh", "-c", include_str!("wrapper.sh"), "roadstead-ce"].map(String::from);
+        let command = shell.iter().chain(&settings).chain(&command).map(|word| literal(word));
+
+        let is_secret = config.secret_inputs || request.proxy.is_some();
+        let (kind, field, volume) = match is_secret {
+            true => {
+                (Kind::SECRET, "data", json!({"secret": {"secretName": key.name(), "items": inputs.items()}}))
+            }
+            false => (
+                Kind::CONFIG_MAP,
+                "binaryData",
+                json!({"configMap": {"name": key.name(), "items": inputs.items()}}),
+            ),
+        };
+        let template = template(request, config, command.collect(), volume)?;
+        let limit = request.seconds.filter(|it| *it > 0).map(|it| (it + SLACK_SECONDS).to_string());
+        // A pod that loses its node is replaced. One that fails by itself is the job's end.
+        let rules = json!([{"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}]);
+        let mut job =
+            json!({"spec": {"backoffLimit": 0, "podFailurePolicy": {"rules": rules}, "template": template}});
+        let metadata = |labels: Value, mark: &str| json!({"metadata": {"name": key.name(), "namespace": key.namespace(), "labels": labels, "annotations": {mark: "true"}}});
+        json_patch::merge(
+            &mut job,
+            &metadata(json!({keys::QUEUE_NAME: queue.name(), keys::MAX_EXEC_TIME: limit}), keys::KEEP_COPY),
+        );
+        let mut files = metadata(json!({}), keys::FOLLOW);
+        files[field] = inputs.data();
+        Ok(Self { job, files: (kind, files), outputs })
+    }
+}
+
+/// What is sent, and the words for `env`.
+fn command(request: &Request) -> Result<(Inputs, Vec<String>), String> {
+    let (mut inputs, mut words) = (Inputs::default(), request.environment()?);
+    inputs.add_as(STDIN, &request.path(request.stdin.as_deref().unwrap_or(Path::new("/dev/null"))))?;
+    if let Some(proxy) = &request.proxy {
+        inputs.add_as(PROXY, &request.path(proxy))?;
+        words.push(format!("X509_USER_PROXY={WORK_FOLDER}/{PROXY}"));
+    }
+    request.inputs()?.iter().try_for_each(|path| inputs.add(path).map(drop))?;
+    let program = match request.stage_command.as_deref() {
+        Some("no") => request.command.display().to_string(),
+        _ => {
+            let name = inputs.add(&request.path(&request.command))?;
+            inputs.make_executable(&name);
+            format!("./{name}")
+        }
+    };
+    if program.contains('=') {
+        return Err(format!(
+            "the executable {program:?} would be taken for a variable: rename it without '='"
+        ));
+    }
+    Ok((inputs, words.into_iter().chain([program]).chain(request.arguments()?).collect()))
+}
+
+fn template(
+    request: &Request,
+    config: &Config,
+    command: Vec<String>,
+    mut inputs: Value,
+) -> Result<Value, String> {
+    let mut template = config.template.clone();
+    let mut container = json!({"name": "job", "resources": {"requests": {"cpu": "1"}}});
+    json_patch::merge(&mut container, &template["spec"]["containers"][0]);
+    json_patch::merge(&mut container, &json!({"command": command, "args": null, "workingDir": WORK_FOLDER}));
+    let memory = request.memory_mib.filter(|it| *it > 0).map(|it| format!("{it}Mi"));
+    let [cores, gpus] =
+        [request.cores()?, request.gpus.filter(|it| *it > 0)].map(|it| it.map(|count| count.to_string()));
+    for (resource, amount) in [("cpu", cores), ("memory", memory), (config.gpu_resource(), gpus)] {
+        amount.into_iter().for_each(|amount| set_resource(&mut container, resource, Some(amount)));
+    }
+    inputs["name"] = "roadstead-inputs".into();
+    for (volume, path) in
+        [(inputs, INPUT_FOLDER), (json!({"name": "roadstead-work", "emptyDir": {}}), WORK_FOLDER)]
+    {
+        push(&mut container, "volumeMounts", json!({"name": volume["name"], "mountPath": path}));
+        push(&mut template["spec"], "volumes", volume);
+    }
+    template["spec"]["containers"][0] = container;
+    template["spec"]["restartPolicy"] = "Never".into();
+    if let Some(seconds) = request.seconds.filter(|it| *it > 0) {
+        template["spec"]["activeDeadlineSeconds"] = seconds.into();
+    }
+    Ok(template)
+}

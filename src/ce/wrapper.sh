@@ -1,0 +1,34 @@
+#!/bin/sh
+# Runs a grid job in its pod, and then prints its exit code and its files, which come back as the pod's log.
+# Nothing of the job's is ever evaluated: its names and its command are only passed on as arguments.
+inputs=$1 budget=$2 stream_limit=$3 errors=$4 outputs=$5
+shift 5
+
+cp -RL "$inputs/files/." . && chmod -R u+w . || exit
+[ ! -f .roadstead-proxy ] || chmod 600 .roadstead-proxy
+: >>.roadstead-in
+env -- "$@" <.roadstead-in >>.roadstead-out 2>>"$errors" &
+job=$! stopped=
+trap 'stopped=143; kill -TERM "$job" 2>/dev/null' TERM
+wait "$job"
+code=$?
+while kill -0 "$job" 2>/dev/null; do wait "$job"; done
+code=${stopped:-$code}
+
+echo "roadstead-ce exit $code"
+index=0
+printf '%s\n' "$outputs" | while IFS= read -r name; do
+  if [ -f "./$name" ]; then
+    size=$(($(wc -c <"./$name")))
+    # Of a stream, the end is worth having. A part of any other file is not.
+    case $name in
+      .roadstead-*) sent=$((size < stream_limit ? size : stream_limit)) ;;
+      *) sent=$((size <= budget ? size : 0)) budget=$((budget - sent)) ;;
+    esac
+    echo "roadstead-ce file $index $size"
+    tail -c "$sent" "./$name" | base64
+  fi
+  index=$((index + 1))
+done
+echo "roadstead-ce end"
+exit "$code"

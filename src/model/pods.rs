@@ -1,0 +1,23 @@
+//! Edits to a pod that is being made from someone's template. None minds what that has in place of a list.
+
+use serde_json::{Value, json};
+
+/// Text that the kubelet passes on as it is, and does not take for `$(VARIABLE)`.
+pub fn literal(text: &str) -> String {
+    text.replace('$', "$$")
+}
+
+pub fn push(object: &mut Value, list: &str, item: Value) {
+    let items = object[list].as_array().into_iter().flatten().cloned().chain([item]);
+    json_patch::merge(object, &json!({list: Value::from_iter(items)}));
+}
+
+/// Sets or removes a container's request. It gets the same limit if it had one, or if Kubernetes demands one.
+pub fn set_resource(container: &mut Value, resource: &str, amount: Option<String>) {
+    let is_limited = resource.contains('/') || !container["resources"]["limits"][resource].is_null();
+    let limit = amount.as_ref().filter(|_| is_limited);
+    json_patch::merge(
+        container,
+        &json!({"resources": {"requests": {resource: amount}, "limits": {resource: limit}}}),
+    );
+}

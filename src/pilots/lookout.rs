@@ -1,0 +1,79 @@
+//! Keeps what is known of a pool's demand up to date, with one probe at a time.
+
+use jiff::{SignedDuration, Timestamp};
+use roadstead_api::pilots::{Demand, PilotPoolSpec};
+
+use super::probe::Sighting;
+use super::size;
+use crate::cluster::Key;
+use crate::model::words::Words;
+
+const USUAL_INTERVAL: SignedDuration = SignedDuration::from_mins(1);
+/// It may have a large image to pull.
+pub const FOR_A_PROBE: SignedDuration = SignedDuration::from_mins(5);
+
+#[derive(Default)]
+pub struct Lookout {
+    /// It stays as it was last read while the pool is out of reach.
+    pub demand: Option<Demand>,
+    /// `None` until this run of the controller has heard from a probe.
+    pub state: Option<Result<Words, Words>>,
+    /// The probe whose log is being read.
+    pub reading: Option<Key>,
+    /// The latest that has been heard from, and when.
+    heard: Option<(Key, Timestamp)>,
+}
+
+impl Lookout {
+    pub fn resume(demand: Option<Demand>) -> Self {
+        Self { demand, ..Self::default() }
+    }
+
+    /// The demand, if it can be acted on.
+    pub fn current(&self) -> Option<&Demand> {
+        self.demand.as_ref().filter(|_| matches!(self.state, Some(Ok(_))))
+    }
+
+    pub fn has_heard(&self, probe: &Key) -> bool {
+        self.heard.as_ref().is_some_and(|(heard, _)| heard == probe)
+    }
+
+    /// `None` if that is at once.
+    pub fn next_probe_at(&self, spec: &PilotPoolSpec) -> Option<Timestamp> {
+        let pause = spec.demand.interval.map_or(USUAL_INTERVAL, |it| it.0);
+        self.heard.as_ref().map(|(_, at)| at.checked_add(pause).unwrap_or(Timestamp::MAX))
+    }
+
+    /// The pool has been edited.
+    pub fn start_over(&mut self) {
+        *self = Self::resume(self.demand.take());
+    }
+
+    pub fn hear(
+        &mut self,
+        probe: Key,
+        sighting: Result<Sighting, String>,
+        spec: &PilotPoolSpec,
+        now: Timestamp,
+    ) {
+        self.state = Some(match sighting {
+            Ok(Sighting { idle, is_partial }) => {
+                self.demand = Some(size::demand(&idle, spec, now.into()));
+                Ok(match is_partial {
+                    true => Words::new(
+                        "PartlyRead",
+                        "Some of its schedds did not answer. The others' jobs count.",
+                    ),
+                    false => Words::new("Read", "Its idle jobs are being read."),
+                })
+            }
+            Err(problem) => Err(Words::new(
+                "Unreachable",
+                format!(
+                    "Its idle jobs cannot be read: {problem}. No pilots are started or withdrawn meanwhile."
+                ),
+            )),
+        });
+        (self.heard, self.reading) = (Some((probe, now)), None);
+    }
+}

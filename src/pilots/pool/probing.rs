@@ -1,0 +1,67 @@
+//! A pool's probes.
+
+use roadstead_api::pilots::Mode;
+
+use super::{Member, Pool, Review, after};
+use crate::cluster::Key;
+use crate::jobs::Job;
+use crate::pilots::lookout::FOR_A_PROBE;
+use crate::pilots::phase::{Fate, Phase};
+use crate::pilots::probe::Reading;
+
+impl Pool {
+    /// The latest probe stays for its log until the next is due, if it failed.
+    pub(super) fn keep_watch(&mut self, probes: &[Member], review: &mut Review) {
+        let is_wanted = self.stored.spec.mode == Mode::Demand && self.footing.is_ok();
+        let latest = probes.last().filter(|probe| is_wanted && self.is_current(probe.job));
+        if let Some(probe) = latest.filter(|it| !self.lookout.has_heard(&it.job.meta.key)) {
+            self.follow(probe, review);
+        }
+        let due = self.lookout.next_probe_at(&self.stored.spec).filter(|at| is_wanted && review.now < *at);
+        let is_telling = |probe: &Member| {
+            due.is_some() && probe.job.ended.is_some() && matches!(self.lookout.state, Some(Err(_)))
+        };
+        let kept = latest
+            .filter(|it| !self.lookout.has_heard(&it.job.meta.key) || is_telling(it))
+            .map(|it| &it.job.meta.key);
+        self.unwanted
+            .extend(probes.iter().map(|it| &it.job.meta.key).filter(|key| Some(*key) != kept).cloned());
+        review.alarms.extend(due);
+        if is_wanted && due.is_none() && kept.is_none() && !self.planned.values().any(Option::is_none) {
+            self.plan(None, review.now);
+        }
+    }
+
+    fn follow(&mut self, Member { job, phase, .. }: &Member, review: &mut Review) {
+        let (probe, deadline) = (job.meta.key.clone(), after(job.meta.created.into(), FOR_A_PROBE));
+        let problem = match phase {
+            Phase::Over(..) if job.ended.is_some() => return self.read(job, review),
+            Phase::Over(_, Fate::Failed(message)) => {
+                format!("its probe failed. {}", message.trim_end_matches('.'))
+            }
+            Phase::Over(..) => "its probe was stopped".into(),
+            _ if review.now < deadline => return review.alarms.push(deadline),
+            Phase::Running(_) => format!("its probe has not ended in {FOR_A_PROBE:#}"),
+            _ => format!(
+                "its probe has not started in {FOR_A_PROBE:#}, which describing the next will explain"
+            ),
+        };
+        self.lookout.hear(probe, Err(problem), &self.stored.spec, review.now);
+    }
+
+    fn read(&mut self, job: &Job, review: &mut Review) {
+        let (pool, probe) = (self.stored.meta.key.clone(), job.meta.key.clone());
+        if self.lookout.reading.replace(probe.clone()).as_ref() != Some(&probe) {
+            let cluster = review
+                .home
+                .admission
+                .workload(&job.workload)
+                .and_then(|it| it.status.placed_on())
+                .map(Key::global);
+            let name =
+                cluster.as_ref().map_or(probe.clone(), |cluster| review.fleet.name_on(cluster, job.object()));
+            let has_succeeded = job.ended.as_ref().is_some_and(|end| end.reason == "Succeeded");
+            review.readings.push(Reading { pool, probe, place: (cluster, name), has_succeeded });
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! What a PilotPool's status says.
+
+use jiff::{SignedDuration, Timestamp};
+use roadstead_api::pilots::{Mode, PilotPoolStatus};
+
+use super::pool::Pool;
+use super::supply::most_pilots;
+use crate::admission::{Declared, active_condition, condition};
+use crate::cluster::{Lane, Stored, Write};
+use crate::model::words::{Words, counted};
+
+/// Hours grow all the time, and are worth a write of their own only so often.
+pub const HOURS_INTERVAL: SignedDuration = SignedDuration::from_mins(1);
+const POOL_REACHABLE: &str = "PoolReachable";
+
+impl Pool {
+    pub fn status(&self, declared: &Declared, now: Timestamp) -> PilotPoolStatus {
+        let (Stored { meta, spec, status }, is_by_demand) =
+            (&self.stored, self.stored.spec.mode == Mode::Demand);
+        let mut conditions = status.conditions.clone();
+        active_condition(&mut conditions, self.state(declared), meta, now);
+        match &self.lookout.state {
+            Some(state @ (Ok(words) | Err(words))) if is_by_demand => conditions.set(condition(
+                POOL_REACHABLE,
+                state.is_ok(),
+                words.reason,
+                &words.message,
+                meta,
+                now,
+            )),
+            _ => conditions.retain(|type_| type_ != POOL_REACHABLE || spec.mode == Mode::Demand),
+        }
+        let rounded = |hours: f64| (hours * 1e4).round() / 1e4;
+        PilotPoolStatus {
+            conditions,
+            demand: self.lookout.demand.clone().filter(|_| is_by_demand),
+            waiting: self.waiting,
+            running: self.running,
+            cpu_hours: rounded(self.record.cpu_hours),
+            gpu_hours: rounded(self.record.gpu_hours),
+            counted_until: self.record.counted_until.map(Into::into),
+            failures: self.record.failures.clone(),
+        }
+    }
+
+    fn state(&self, declared: &Declared) -> Result<Words, Words> {
+        let Stored { meta, spec, .. } = &self.stored;
+        self.footing.clone()?;
+        if let Some((failures, retry_at)) = self.record.backing_off().zip(self.record.retry_at()) {
+            let (count, latest) = (counted(failures.count as usize, "pilot"), &failures.message);
+            return Err(Words::new(
+                "BackingOff",
+                format!("{count} failed in a row. One more is tried from {retry_at}. {latest}"),
+            ));
+        }
+        let queue =
+            declared.local_queues.get(&meta.key.sibling(&spec.queue_name)).map(|it| &*it.spec.cluster_queue);
+        let is_opportunistic =
+            queue.and_then(|it| declared.policies.get(it)).is_some_and(|it| it.spec.opportunistic);
+        match (&self.lookout.state, spec.mode) {
+            _ if most_pilots(&spec.limits) == 0 => Err(Words::new("Paused", "Its spec.limits.pilots is 0.")),
+            (Some(Err(_)), Mode::Demand) => {
+                Err(Words::new("PoolUnreachable", format!("See its condition {POOL_REACHABLE}.")))
+            }
+            _ if is_opportunistic => Ok(Words::new("Ready", "Its pilots use what is idle.")),
+            _ => Ok(Words::new(
+                "NotOpportunistic",
+                format!(
+                    "Its pilots compete as any job does. Give ClusterQueue {:?} a QueuePolicy with opportunistic: true.",
+                    queue.unwrap_or_default()
+                ),
+            )),
+        }
+    }
+
+    pub fn status_write(&self, declared: &Declared, now: Timestamp) -> Option<Write> {
+        let (status, stored) = (self.status(declared, now), &self.stored.status);
+        let PilotPoolStatus { cpu_hours, gpu_hours, counted_until, .. } = *stored;
+        let has_news = PilotPoolStatus { cpu_hours, gpu_hours, counted_until, ..status.clone() } != *stored;
+        let is_stale = counted_until.is_none_or(|then| now.duration_since(then.into()) >= HOURS_INTERVAL);
+        (has_news || is_stale && status.cpu_hours != cpu_hours)
+            .then(|| Write::replace_status(Lane::Status, &self.stored.meta, status))
+    }
+}
