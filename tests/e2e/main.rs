@@ -13,6 +13,7 @@ mod crds;
 mod faults;
 mod federation;
 mod fleet;
+mod grid;
 mod jobs;
 mod kinds;
 mod layout;

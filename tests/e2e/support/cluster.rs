@@ -34,7 +34,7 @@ pub fn api_version(kind: &str) -> &'static str {
         "APIService" => "apiregistration.k8s.io/v1",
         "PriorityClass" => "scheduling.k8s.io/v1",
         "RuntimeClass" => "node.k8s.io/v1",
-        "QueuePolicy" | "FleetPolicy" | "ManagerLease" | "JobKind" | "UsageRecord" => {
+        "QueuePolicy" | "FleetPolicy" | "ManagerLease" | "JobKind" | "UsageRecord" | "PilotPool" => {
             "roadstead.dev/v1alpha1"
         }
         _ if kind.starts_with("Validating") || kind.starts_with("Mutating") => {

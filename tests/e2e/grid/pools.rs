@@ -1,0 +1,95 @@
+//! What a PilotPool does with its Jobs, whatever runs in them.
+
+use super::*;
+
+fn names(objects: Vec<Value>) -> Vec<String> {
+    objects.iter().map(|it| text(&it["metadata"]["name"]).into()).collect()
+}
+
+#[test]
+fn pilots_fill_what_is_idle_and_are_replaced_after_an_owner_has_been() {
+    let owners = Team::local("freehold", 3);
+    owners.edit_queue(json!({"cohortName": "freehold"}));
+    let home = guests(owners.cluster, "leasehold", "freehold", json!({}));
+    let lingering = json!({"metadata": {"annotations": {"roadstead.dev/stop-seconds": "9999"}}, "spec": {"terminationGracePeriodSeconds": 9999}});
+    home.cluster.create(&home.pilot_pool(json!({"limits": {"waiting": 2}, "template": lingering})));
+    home.until_pilots(2, 3);
+    let first = names(home.pilots("Pod"));
+
+    owners.submit("owner", 2);
+    let stopping = || {
+        Vec::from_iter(
+            home.pilots("Pod").into_iter().filter(|it| it["metadata"]["deletionGracePeriodSeconds"] == 9999),
+        )
+    };
+    let victims = until(stopping, |victims| victims.len() == 2);
+    assert_eq!(owners.job("owner")["spec"]["suspend"], true);
+    victims.iter().for_each(|pod| home.end_pod(pod, 0));
+    owners.until_running("owner", 2);
+    until_eq(|| home.pilots("Job").len(), 3);
+    home.until_pilots(2, 1);
+
+    owners.end_pods("owner", 0);
+    home.until_pilots(2, 3);
+    assert_eq!(names(home.pilots("Pod")).iter().filter(|pod| first.contains(pod)).count(), 1);
+    assert_eq!(
+        (state(&home.pool(), "Active"), home.pool()["status"]["failures"].take()),
+        ("True/Ready".into(), Value::Null)
+    );
+    let usage: Value = home.cluster.roadstead("usage -n leasehold -o json").unwrap().parse().unwrap();
+    assert_contains(&usage["pilotPools"].to_string(), r#""running":3"#);
+
+    home.edit_pool(json!({"limits": {"pilots": 0}}));
+    home.until_pool("Active", "False/Paused");
+    home.until_pilots(0, 3);
+    home.pilots("Pod").iter().for_each(|pod| home.end_pod(pod, 0));
+    home.cluster.delete("PilotPool", "leasehold/grid");
+    until_eq(|| home.all("Job").len(), 0);
+}
+
+#[test]
+fn pilots_that_keep_failing_back_off_until_the_pool_is_mended() {
+    let home = Team::local("ailing", 1);
+    let ending = |seconds, code| json!({"template": {"metadata": {"annotations": {RUN_SECONDS: seconds, "roadstead.dev/exit-code": code}}}});
+    home.cluster.create(&home.pilot_pool(with(ending("0", "7"), json!({"limits": {"waiting": 1}}))));
+    assert_contains(&home.until_pool("Active", "False/BackingOff"), "exit code 7");
+
+    // A pilot that cannot join its pool exits with 0.
+    home.edit_pool(ending("0", "0"));
+    until(
+        || home.until_pool("Active", "False/BackingOff"),
+        |said| said.contains("too soon to have been idle"),
+    );
+
+    home.edit_pool(ending("9999", "0"));
+    home.until_pilots(1, 1);
+    assert_contains(&home.until_pool("Active", "True/NotOpportunistic"), "opportunistic: true");
+}
+
+#[test]
+fn a_pool_gives_no_more_than_a_job_would() {
+    let home = Team::local("stowaway", 0);
+    let role = "create clusterrole stowaway --verb=create --resource=pilotpools.roadstead.dev";
+    home.cluster.kubectl(role, "").unwrap();
+    let pool = home.pilot_pool(json!({}));
+    let without = home.cluster.tenant("stowaway", "without", &["stowaway"]);
+    until(
+        || without.try_create(&pool).unwrap_err(),
+        |refusal| refusal.contains("makes Jobs, which you may not create"),
+    );
+
+    for (changes, field) in [
+        (json!({"pool": {"address": "cm.example.org; id"}}), "spec.pool.address"),
+        (
+            json!({"template": {"spec": {"containers": [{"name": "a", "image": "b"}]}}}),
+            "containers[0].resources",
+        ),
+        (json!({"template": {"spec": {"dnsPolicy": "Bogus"}}}), "dnsPolicy"),
+        (json!({"demand": {"interval": "1s"}}), "spec.demand.interval"),
+    ] {
+        assert_contains(&home.cluster.try_create(&home.pilot_pool(changes)).unwrap_err(), field);
+    }
+    let editor = home.cluster.tenant("stowaway", "with", &["stowaway", "edit"]);
+    until(|| editor.try_create(&pool), Result::is_ok).unwrap();
+    home.until_pilots(5, 0);
+}
