@@ -58,7 +58,7 @@ spec:
                     description: The resource that stands for a GPU. Unset is `nvidia.com/gpu`.
                     type: string
                   interval:
-                    description: The pause between two readings. Unset is `1m`.
+                    description: The pause between two readings. Unset is `1m`, or `10m` with `Backfill`.
                     maxLength: 64
                     type: string
                     x-kubernetes-validations:

@@ -99,7 +99,7 @@ pub struct DemandSettings {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 4096))]
     pub constraint: Option<String>,
-    /// The pause between two readings. Unset is `1m`.
+    /// The pause between two readings. Unset is `1m`, or `10m` with `Backfill`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub interval: Option<Duration>,
     /// How long a pilot that runs may take to be given a job, during which it counts as supply. Unset is `3m`.

@@ -165,7 +165,8 @@ impl Insight {
 }
 
 impl WorkerQueues {
-    pub(crate) fn entrance<'a>(&'a self, local_queue: &'a LocalQueueId) -> &'a LocalQueueId {
+    /// The LocalQueue that the workloads of one of ours enter there.
+    pub fn entrance<'a>(&'a self, local_queue: &'a LocalQueueId) -> &'a LocalQueueId {
         self.aliases.get(local_queue).unwrap_or(local_queue)
     }
 }

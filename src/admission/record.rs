@@ -59,6 +59,8 @@ pub struct Record {
 const PAUSE_AFTER_REFUSAL: SignedDuration = SignedDuration::from_secs(10);
 /// How long a job may take to stop before preemptors no longer count on it unasked.
 const TIME_TO_STOP: SignedDuration = SignedDuration::from_mins(2);
+/// Its pods' grace period comes on top of that, up to so many seconds.
+const LONGEST_GRACE: i64 = 15 * 60;
 
 /// What is known of a Workload's room on a worker, beyond what is stored.
 pub struct Abroad {
@@ -163,7 +165,10 @@ impl Record {
     fn overdue_at(&self) -> Option<Timestamp> {
         let evicted =
             self.stored.status.reservation().and(self.stored.status.conditions.holding(condition::EVICTED));
-        evicted.map(|evicted| after(evicted.last_transition_time, TIME_TO_STOP))
+        let pods = self.stored.spec.pod_sets.iter().filter_map(|pod_set| pod_set.template.spec().ok());
+        let graces = pods.filter_map(|pod| pod.termination_grace_period_seconds);
+        let grace = || SignedDuration::from_secs(graces.max().unwrap_or(0).clamp(0, LONGEST_GRACE));
+        evicted.map(|evicted| after(evicted.last_transition_time, TIME_TO_STOP + grace()))
     }
 
     /// Whether it or its copy may have to change when a queue is edited, for a reason that the engine does

@@ -25,7 +25,7 @@ pub struct Config {
     /// A pod template. Jobs run in its first container.
     pub template: Value,
     #[serde(default)]
-    pub secret_inputs: bool,
+    pub inputs_in: Carrier,
     gpu_resource: Option<String>,
     pub state_folder: Option<PathBuf>,
 }
@@ -37,6 +37,15 @@ pub enum VoSource {
     User,
     Queue,
     Project,
+}
+
+/// The kind of object in which a job's input files travel.
+#[derive(Clone, Copy, Default, PartialEq, Deserialize)]
+pub enum Carrier {
+    /// Grid jobs often have credentials among their files.
+    #[default]
+    Secret,
+    ConfigMap,
 }
 
 fn queue(text: &str) -> Option<Key> {

@@ -13,6 +13,7 @@ mod submission;
 use std::path::PathBuf;
 
 use http_body_util::{BodyExt, Limited};
+use jiff::{SignedDuration, Timestamp};
 use roadstead_api::kueue::WorkloadStatus;
 use roadstead_api::visibility::{JobPods, LogOptions};
 use serde_json::{Value, json};
@@ -31,6 +32,8 @@ use crate::jobs::{Job, kinds};
 const LOG_LIMIT: usize = 16 << 20;
 /// As a shell reports a process that was told to stop.
 const TERMINATED: i32 = 143;
+/// How long a job that has ended still counts as running, while its files are out of reach.
+const FOR_ITS_FILES: SignedDuration = SignedDuration::from_mins(10);
 
 pub struct EntryPoint {
     config: Config,
@@ -47,6 +50,14 @@ pub enum State {
     Held,
 }
 
+/// What a look at a job's Job shows.
+enum Finding {
+    Underway(State),
+    Ended(Outcome),
+    /// It has ended, but its files cannot be fetched, for this reason.
+    Unfetched(String),
+}
+
 fn text(error: impl ToString) -> String {
     error.to_string()
 }
@@ -60,18 +71,21 @@ impl EntryPoint {
             .map(|shared| shared.join(rustix::process::getuid().as_raw().to_string()))
             .or_else(usual)
             .ok_or("this user has no home folder: set stateFolder")?;
-        Ok(Self { config, inquiry, receipts: Receipts(folder) })
+        Ok(Self { config, inquiry, receipts: Receipts::open(folder)? })
     }
 
-    /// Whether the cluster answers.
+    /// Whether the cluster answers, and has the queues. An account need have rights to only one of them.
     pub async fn ping(&self) -> Result<(), String> {
-        let Some(queue) = self.config.queues().next() else { return Ok(()) };
-        match self.inquiry.client.get(&queue.of(Kind::LOCAL_QUEUE)).await {
-            Err(error) if error.code() != Some(403) => {
-                Err(format!("cannot use {}: {error}", self.inquiry.server))
+        let mut outcome = Err("this account may get none of the LocalQueues: bind its role there".into());
+        for queue in self.config.queues() {
+            match self.inquiry.client.get(&queue.of(Kind::LOCAL_QUEUE)).await {
+                Ok(Some(_)) => outcome = Ok(()),
+                Ok(None) => return Err(format!("there is no LocalQueue {queue}")),
+                Err(error) if error.code() == Some(403) => {}
+                Err(error) => return Err(format!("cannot use {}: {error}", self.inquiry.server)),
             }
-            _ => Ok(()),
         }
+        outcome
     }
 
     pub async fn submit(&self, request: &Request) -> Result<Key, String> {
@@ -80,8 +94,8 @@ impl EntryPoint {
         let key = queue.sibling(&format!("grid-{name}"));
         let Submission { job, files, outputs } = Submission::new(request, &self.config, &queue, &key)?;
         self.receipts.sweep();
-        self.receipts
-            .write(&key, &Receipt { container: self.config.container().into(), outputs, end: None })?;
+        let container = self.config.container().into();
+        self.receipts.write(&key, &Receipt { container, outputs, end: None, unfetched_since: None })?;
         if let Err(error) = self.create(job, files).await {
             // It may have been made, though no answer came.
             drop(self.inquiry.client.delete(&key.of(Kind::JOB)).await);
@@ -127,8 +141,9 @@ impl EntryPoint {
             receipt.end = Some(match object.filter(|it| !it.meta.deleting) {
                 None => End::Removed,
                 Some(object) => match self.look_at(object, &receipt).await? {
-                    Ok(outcome) => End::Exited(outcome.store(&receipt.outputs)?),
-                    Err(state) => return Ok(state),
+                    Finding::Ended(outcome) => End::Exited(outcome.store(&receipt.outputs)?),
+                    Finding::Underway(state) => return Ok(state),
+                    Finding::Unfetched(problem) => return self.await_files(key, receipt, &problem),
                 },
             });
             self.receipts.write(key, &receipt)?;
@@ -137,26 +152,31 @@ impl EntryPoint {
         Ok(if let Some(End::Exited(code)) = receipt.end { State::Completed(code) } else { State::Removed })
     }
 
-    /// How it ended, or else how it stands.
-    async fn look_at(&self, object: Object, receipt: &Receipt) -> Result<Result<Outcome, State>, String> {
+    /// Its worker may be out of reach for a moment. A fault that lasts is reported, and nothing is given up.
+    fn await_files(&self, key: &Key, mut receipt: Receipt, problem: &str) -> Result<State, String> {
+        let now = Timestamp::now();
+        if now.duration_since(*receipt.unfetched_since.get_or_insert(now)) > FOR_ITS_FILES {
+            return Err(format!("{key} has ended, but its files cannot be fetched: {problem}"));
+        }
+        self.receipts.write(key, &receipt).map(|()| State::Running)
+    }
+
+    async fn look_at(&self, object: Object, receipt: &Receipt) -> Result<Finding, String> {
         let job = kinds::named(Kind::JOB.name).map(|kind| Job::read(kind, object)).transpose()?.flatten();
         let job = job.ok_or("its Job is not queued")?;
         if let Some(end) = &job.ended {
-            let lost = || Outcome::without_output(i32::from(end.reason != "Succeeded"), &end.message);
-            // Its worker may be out of reach for now.
-            return Ok(self
-                .fetch_outcome(&job.meta.key, receipt)
-                .await
-                .map(|it| it.unwrap_or_else(lost))
-                .map_err(|_| State::Running));
+            let has_failed = end.reason != "Succeeded" || !receipt.outputs.is_empty();
+            let lost = || Outcome::without_output(has_failed.into(), &end.message);
+            let fetched = self.fetch_outcome(&job.meta.key, receipt).await;
+            return Ok(fetched.map_or_else(Finding::Unfetched, |it| Finding::Ended(it.unwrap_or_else(lost))));
         } else if !job.suspended {
-            return Ok(Err(if job.is_ready() { State::Running } else { State::Idle }));
+            return Ok(Finding::Underway(if job.is_ready() { State::Running } else { State::Idle }));
         }
         let workload = self.inquiry.client.get(&job.workload.of(Kind::WORKLOAD)).await.map_err(text)?;
         let Some(Stored::<Value, WorkloadStatus> { spec, status, .. }) =
             workload.map(Object::into_stored).transpose()?
         else {
-            return Ok(Err(State::Idle));
+            return Ok(Finding::Underway(State::Idle));
         };
         let is_late = status
             .scheduling_stats
@@ -164,9 +184,9 @@ impl EntryPoint {
             .flat_map(|it| &it.evictions)
             .any(|it| it.underlying_cause == OUT_OF_TIME);
         Ok(match spec["active"] == false {
-            true if is_late => Ok(Outcome::without_output(TERMINATED, "It ran out of time.")),
-            true => Err(State::Held),
-            false => Err(State::Idle),
+            true if is_late => Finding::Ended(Outcome::without_output(TERMINATED, "It ran out of time.")),
+            true => Finding::Underway(State::Held),
+            false => Finding::Underway(State::Idle),
         })
     }
 

@@ -103,6 +103,7 @@ mod tests {
             "../inputs",
             "12",
             "4",
+            "0",
             STDERR,
             &names.join("\n"),
         ]);
@@ -123,5 +124,16 @@ mod tests {
             assert!(errors.as_ref().unwrap().contains(said), "{errors:?}");
         }
         assert_eq!(Outcome::read(&log[..log.len() - 5]), None);
+    }
+
+    #[test]
+    fn the_output_of_a_job_that_ignores_being_told_to_stop_comes_back() {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::create_dir_all(folder.path().join("inputs/files")).unwrap();
+        let settings = ["-c", include_str!("wrapper.sh"), "test", "inputs", "9", "9", "0", STDERR, STDOUT];
+        let job = ["sh", "-c", "trap '' TERM; printf half; kill $PPID; exec sleep 999"];
+        let log = Command::new("sh").args(settings).args(job).current_dir(&folder).output().unwrap().stdout;
+        let outcome = Outcome::read(&String::from_utf8(log).unwrap()).unwrap();
+        assert_eq!((outcome.exit_code, &outcome.files[&0].1[..]), (143, &b"half"[..]));
     }
 }

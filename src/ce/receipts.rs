@@ -4,10 +4,11 @@
 
 use std::fs;
 use std::io::ErrorKind;
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::cluster::Key;
@@ -22,6 +23,9 @@ pub struct Receipt {
     /// Each one's name in the job's folder, and where it goes here.
     pub outputs: Vec<(String, PathBuf)>,
     pub end: Option<End>,
+    /// Since when its Job has ended without its files being within reach.
+    #[serde(default)]
+    pub unfetched_since: Option<Timestamp>,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -32,9 +36,22 @@ pub enum End {
     Removed,
 }
 
-pub struct Receipts(pub PathBuf);
+pub struct Receipts(PathBuf);
 
 impl Receipts {
+    /// Whoever could write there could have a job's files written over any of this user's.
+    pub fn open(folder: PathBuf) -> Result<Self, String> {
+        let made = fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder);
+        let found = made.and_then(|()| fs::metadata(&folder));
+        let found = found.map_err(|error| {
+            format!("cannot use {}: {error}. Set stateFolder to another", folder.display())
+        })?;
+        match found.uid() == rustix::process::getuid().as_raw() && found.mode() & 0o022 == 0 {
+            true => Ok(Self(folder)),
+            false => Err(format!("{} must be this user's, and closed to others' writing", folder.display())),
+        }
+    }
+
     fn path(&self, job: &Key) -> PathBuf {
         self.0.join(format!("{}_{}.json", job.namespace().unwrap_or_default(), job.name()))
     }
@@ -51,7 +68,6 @@ impl Receipts {
     /// It is replaced whole, so a crash leaves the old one or the new.
     pub fn write(&self, job: &Key, receipt: &Receipt) -> Result<(), String> {
         let write = || {
-            fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.0)?;
             let draft = tempfile::NamedTempFile::new_in(&self.0)?;
             serde_json::to_writer(&draft, receipt)?;
             draft.as_file().sync_all()?;

@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 use roadstead_api::keys;
 use serde_json::{Value, json};
 
-use super::config::Config;
+use super::config::{Carrier, Config};
 use super::inputs::Inputs;
 use super::outputs::{FILES_LIMIT, STREAM_LIMIT};
 use super::request::Request;
 use crate::cluster::{Key, Kind};
-use crate::model::pods::{literal, push, set_resource};
+use crate::model::pods::{literal, push, set_resource, time_to_stop};
 
 const INPUT_FOLDER: &str = "/var/run/roadstead/inputs";
 const WORK_FOLDER: &str = "/var/run/roadstead/work";
@@ -44,12 +44,14 @@ impl Submission {
         let streams = streams.into_iter().filter_map(|(name, path)| Some((name.to_owned(), path?)));
         let outputs: Vec<_> = streams.chain(request.outputs()?).collect();
         let names = Vec::from_iter(outputs.iter().map(|(name, _)| name.as_str())).join("\n");
-        let settings = [INPUT_FOLDER, &FILES_LIMIT.to_string(), &STREAM_LIMIT.to_string(), errors, &names]
-            .map(String::from);
+        let patience = time_to_stop(&config.template).to_string();
+        let settings =
+            [INPUT_FOLDER, &FILES_LIMIT.to_string(), &STREAM_LIMIT.to_string(), &patience, errors, &names]
+                .map(String::from);
         let shell = ["sh", "-c", include_str!("wrapper.sh"), "roadstead-ce"].map(String::from);
         let command = shell.iter().chain(&settings).chain(&command).map(|word| literal(word));
 
-        let is_secret = config.secret_inputs || request.proxy.is_some();
+        let is_secret = config.inputs_in == Carrier::Secret || request.proxy.is_some();
         let (kind, field, volume) = match is_secret {
             true => {
                 (Kind::SECRET, "data", json!({"secret": {"secretName": key.name(), "items": inputs.items()}}))

@@ -59,7 +59,7 @@ enum Command {
     Hold(One),
     /// Let it queue again.
     Resume(One),
-    /// Say whether the cluster answers.
+    /// Say whether the cluster answers, and has the queues.
     Ping {
         #[arg(hide = true, allow_hyphen_values = true)]
         ignored: Vec<String>,

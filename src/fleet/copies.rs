@@ -90,6 +90,7 @@ impl<'a> Copies<'a, '_> {
             Some(copy) if copy.ended.is_some() && !copy.meta.deleting && job.member.is_none() => {
                 Delivery::Ended
             }
+            Some(copy) if copy.is_pod() && copy.meta.controller.is_some() => Delivery::Seized,
             copy if has_run_once(job) && copy.is_none_or(|it| it.meta.deleting) => Delivery::Deleted,
             None if self.sendable(job).is_some() => Delivery::Due,
             _ => Delivery::Done,

@@ -22,7 +22,7 @@ const LEFT_AT_HOME: [&str; 10] = [
     keys::AT_HOME,
 ];
 /// With it, a pod would be adopted by any ReplicaSet there that has the same template.
-pub const TEMPLATE_HASH: &str = "pod-template-hash";
+const TEMPLATE_HASH: &str = "pod-template-hash";
 
 #[derive(Clone)]
 pub struct Identity {

@@ -10,7 +10,6 @@ use roadstead_engine::{Name, Portion, Spread};
 use serde_json::json;
 
 use super::Home;
-use super::identity::TEMPLATE_HASH;
 use crate::admission::Workload;
 use crate::cluster::{Agenda, Key, Kind, Lane, Write};
 use crate::jobs::Job;
@@ -29,10 +28,8 @@ pub fn spread(workload: &Workload, home: Home) -> Option<Spread> {
     let each = rule.clusters.iter();
     let portions =
         each.map(|it| (it.name.as_str().into(), Portion { weight: it.weight, min: it.min, max: it.max }));
-    // The old pods and the new of a rollout are one family.
-    let deployment =
-        pod.label(TEMPLATE_HASH).and_then(|hash| set.name.strip_suffix(hash)).unwrap_or(&set.name);
-    Some(Spread { family: pod.key.sibling(deployment).0, portions: portions.collect() })
+    // Counted with the old pods of a rollout, the new would be spread around those, and stay skewed.
+    Some(Spread { family: pod.key.sibling(&set.name).0, portions: portions.collect() })
 }
 
 /// A family, and a worker.

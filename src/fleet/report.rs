@@ -56,10 +56,13 @@ impl Fleet {
         }
     }
 
-    /// Whether the worker on which it was placed still has its offer, which a copy never outlasts.
-    pub fn is_on_its_worker(&self, workload: &Workload, home: Home) -> bool {
+    /// Whether the worker on which it was placed still has its offer, which a copy never outlasts. One that is
+    /// out of touch may.
+    pub fn may_be_on_its_worker(&self, workload: &Workload, home: Home) -> bool {
         let Some(cluster) = workload.status.placed_on().map(Key::global) else { return false };
-        let Some(worker) = self.roster.workers.get(&cluster).map(|it| it.last_view()) else { return false };
+        let Some(worker) = self.roster.live(&cluster) else {
+            return self.roster.workers.contains_key(&cluster);
+        };
         let offer = worker.offer(&workload.meta.key);
         offer.is_some_and(|offer| self.copies(&cluster, worker, home).ran(&offer.meta, workload))
     }

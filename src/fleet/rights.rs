@@ -11,6 +11,7 @@ pub fn to_dispatch(jobs: impl IntoIterator<Item = Kind>, with_secrets: bool) -> 
     let followers = [Kind::CONFIG_MAP].into_iter().chain(with_secrets.then_some(Kind::SECRET));
     let reading = [
         over(Kind::VOLUME_CLAIM, "get"),
+        over(Kind::SERVICE_ACCOUNT, "get"),
         rule("", &["pods/log"], "get"),
         over(Kind::LOCAL_QUEUE, "list watch"),
     ];

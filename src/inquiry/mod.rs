@@ -117,11 +117,16 @@ impl Inquiry {
     }
 
     /// None for a caller who may not list them.
-    pub async fn pilot_pools(&self, within: &Within) -> Vec<Stored<IgnoredAny, PilotPoolStatus>> {
+    pub async fn pilot_pools(
+        &self,
+        within: &Within,
+    ) -> Result<Vec<Stored<IgnoredAny, PilotPoolStatus>>, String> {
         let namespace = if let Within::Namespace(name) = within { Some(name.clone()) } else { None };
         let (source, mut pools) = (Source { namespace, ..Source::all(Kind::PILOT_POOL) }, Vec::new());
-        drop(self.client.list(&source, |pool| pools.extend(pool.into_stored().ok())).await);
-        pools
+        match self.client.list(&source, |pool| pools.extend(pool.into_stored().ok())).await {
+            Err(error) if error.code() != Some(403) => Err(format!("cannot list PilotPools: {error}")),
+            _ => Ok(pools),
+        }
     }
 
     async fn page(

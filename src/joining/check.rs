@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep};
 
 use super::parting::jobs_on;
 use super::{Joining, Outcome, fleet};
-use crate::cluster::{Key, Kind, Object, ObjectRef, Stored};
+use crate::cluster::{Key, Kind, Meta, Object, ObjectRef, Stored};
 
 const POLL: Duration = Duration::from_millis(250);
 
@@ -71,18 +71,30 @@ impl Joining {
         let take =
             |it: Object| queues.extend(it.into_stored().ok().filter(leads_there).map(|it| it.meta.key));
         self.manager.list(Kind::LOCAL_QUEUE, "", take).await?;
+        let forwarding = self.forwarding_queues().await?;
         for queue in queues {
             let mapped =
                 [queue.name(), "*"].into_iter().find_map(|name| settings["localQueues"][name].as_str());
             let entrance = queue.sibling(mapped.unwrap_or(queue.name())).of(Kind::LOCAL_QUEUE);
-            let lack = self
-                .worker
-                .get(&entrance)
-                .await?
-                .is_none()
-                .then(|| format!("{} has no {entrance}", self.worker));
+            let fed = self.worker.read(&entrance).await?.map(|mut it| it["spec"]["clusterQueue"].take());
+            let lack = match fed {
+                None => Some(format!("{} has no {entrance}. Make it", self.worker)),
+                Some(fed) => forwarding.iter().any(|it| fed == it.key.name()).then(|| {
+                    format!("{entrance} of {} sends its jobs on. Name one that runs them", self.worker)
+                }),
+            };
             found.push((queue, lack));
         }
         Ok(found)
+    }
+
+    /// The worker's ClusterQueues that lead to fleets of its own. A copy is never forwarded.
+    async fn forwarding_queues(&self) -> Outcome<Vec<Meta>> {
+        let (mut fleets, mut queues) = (Vec::new(), Vec::new());
+        self.worker.list(Kind::FLEET, "", |it| fleets.push(it.meta.key)).await?;
+        for fleet in fleets {
+            queues.extend(fleet::users(&self.worker, fleet.name()).await?.0);
+        }
+        Ok(queues)
     }
 }

@@ -84,6 +84,9 @@ impl Parting {
         }
         let (queues, _) = users(&self.manager, fleet).await?;
         let is_disposable = queues.iter().chain([&config.meta]).all(|meta| is_made_by_joining(meta, fleet));
+        if others.is_empty() {
+            progress(format!("warning: fleet {fleet} has no other worker, so its jobs wait until one joins"));
+        }
         if others.is_empty() && is_disposable {
             return self.manager.delete(&self.manager.labelled(&label(fleet), &[]).await?, progress).await;
         }

@@ -12,10 +12,11 @@ use crate::cluster::Kind;
 /// The type of a Secret that its cluster fills with a token of its own.
 pub const TOKEN_TYPE: &str = "kubernetes.io/service-account-token";
 /// Every namespace of every cluster has its own.
-const ROOT_CERTIFICATE: &str = "kube-root-ca.crt";
+const EVERYWHERE: [(Kind, &str); 2] =
+    [(Kind::CONFIG_MAP, "kube-root-ca.crt"), (Kind::SERVICE_ACCOUNT, "default")];
 
 /// From a pod's spec down to a name. `*` is each item of a list.
-const REFERENCES: [(Kind, &str); 16] = [
+const REFERENCES: [(Kind, &str); 17] = [
     (Kind::CONFIG_MAP, "volumes/*/configMap/name"),
     (Kind::CONFIG_MAP, "volumes/*/projected/sources/*/configMap/name"),
     (Kind::CONFIG_MAP, "containers/*/envFrom/*/configMapRef/name"),
@@ -32,6 +33,7 @@ const REFERENCES: [(Kind, &str); 16] = [
     (Kind::SECRET, "initContainers/*/env/*/valueFrom/secretKeyRef/name"),
     (Kind::SECRET, PULL_SECRETS),
     (Kind::VOLUME_CLAIM, "volumes/*/persistentVolumeClaim/claimName"),
+    (Kind::SERVICE_ACCOUNT, "serviceAccountName"),
 ];
 /// A pod may start without them.
 const PULL_SECRETS: &str = "imagePullSecrets/*/name";
@@ -54,6 +56,10 @@ pub fn heeded(
     let is_heeded = |need: &Need| match need.kind {
         Kind::CONFIG_MAP => followers.and_then(|it| it.config_maps).unwrap_or(true),
         Kind::SECRET => followers.is_some_and(|it| it.secret_namespaces.iter().any(|it| it == namespace)),
+        Kind::SERVICE_ACCOUNT => {
+            let mut rules = policy.iter().flat_map(|policy| &policy.overrides);
+            rules.all(|rule| !rule.pod_spec.contains_key("serviceAccountName"))
+        }
         _ => true,
     };
     let mut found = BTreeMap::new();
@@ -66,7 +72,8 @@ pub fn heeded(
 pub fn of(pod_sets: &[PodSet]) -> Vec<Need> {
     // Most jobs have none, and are not worth parsing.
     let texts = pod_sets.iter().map(|pod_set| pod_set.template.json());
-    let texts = texts.filter(|text| ["onfigMap", "ecret", "Claim"].iter().any(|part| text.contains(part)));
+    let texts = texts
+        .filter(|text| ["onfigMap", "ecret", "Claim", "AccountName"].iter().any(|part| text.contains(part)));
     texts
         .filter_map(|text| serde_json::from_str::<Value>(text).ok())
         .flat_map(|it| of_pod(&it["spec"]))
@@ -83,7 +90,8 @@ pub fn of_pod(spec: &Value) -> Vec<Need> {
         })
     };
     let all = REFERENCES.into_iter().flat_map(of_path);
-    all.filter(|need| need.name != ROOT_CERTIFICATE && is_dns_subdomain(&need.name)).collect()
+    all.filter(|need| !EVERYWHERE.contains(&(need.kind, &need.name)) && is_dns_subdomain(&need.name))
+        .collect()
 }
 
 /// Whether it is the volume, or a mount of it, that the API server gives each pod under a new name.
@@ -115,7 +123,7 @@ mod tests {
     #[test]
     fn each_is_found_once_and_is_optional_only_if_it_always_is() {
         let (maybe, surely) = (json!({"name": "a", "optional": true}), json!({"name": "a"}));
-        let sources = [json!({"configMap": {"name": ROOT_CERTIFICATE}}), json!({"secret": maybe})];
+        let sources = [json!({"configMap": {"name": "kube-root-ca.crt"}}), json!({"secret": maybe})];
         let spec = json!({
             "volumes": [{"projected": {"sources": sources}}, {"persistentVolumeClaim": {"claimName": "c"}}, 7],
             "containers": [{"envFrom": [{"configMapRef": maybe}, {"configMapRef": {"name": ".."}}]}],

@@ -21,3 +21,9 @@ pub fn set_resource(container: &mut Value, resource: &str, amount: Option<String
         &json!({"resources": {"requests": {resource: amount}, "limits": {resource: limit}}}),
     );
 }
+
+/// The seconds that a pod's program may give its own children to stop, with time left to tidy up after them.
+pub fn time_to_stop(template: &Value) -> i64 {
+    const USUAL_GRACE_SECONDS: i64 = 30;
+    template["spec"]["terminationGracePeriodSeconds"].as_i64().unwrap_or(USUAL_GRACE_SECONDS).max(0) / 3 * 2
+}

@@ -1,7 +1,7 @@
-//! Keeps what is known of a pool's demand up to date, with one probe at a time.
+//! Keeps what is known of a pool up to date, with one probe at a time.
 
 use jiff::{SignedDuration, Timestamp};
-use roadstead_api::pilots::{Demand, PilotPoolSpec};
+use roadstead_api::pilots::{Demand, Mode, PilotPoolSpec};
 
 use super::probe::Sighting;
 use super::size;
@@ -9,6 +9,8 @@ use crate::cluster::Key;
 use crate::model::words::Words;
 
 const USUAL_INTERVAL: SignedDuration = SignedDuration::from_mins(1);
+/// With `Backfill`, nothing waits for a probe.
+const IDLE_INTERVAL: SignedDuration = SignedDuration::from_mins(10);
 /// It may have a large image to pull.
 pub const FOR_A_PROBE: SignedDuration = SignedDuration::from_mins(5);
 
@@ -40,7 +42,8 @@ impl Lookout {
 
     /// `None` if that is at once.
     pub fn next_probe_at(&self, spec: &PilotPoolSpec) -> Option<Timestamp> {
-        let pause = spec.demand.interval.map_or(USUAL_INTERVAL, |it| it.0);
+        let usual = if spec.mode == Mode::Demand { USUAL_INTERVAL } else { IDLE_INTERVAL };
+        let pause = spec.demand.interval.map_or(usual, |it| it.0);
         self.heard.as_ref().map(|(_, at)| at.checked_add(pause).unwrap_or(Timestamp::MAX))
     }
 
@@ -57,6 +60,10 @@ impl Lookout {
         now: Timestamp,
     ) {
         self.state = Some(match sighting {
+            Ok(_) if spec.mode == Mode::Backfill => Ok(Words::new("Read", "Its collector takes the token.")),
+            Err(problem) if spec.mode == Mode::Backfill => {
+                Err(Words::new("Unreachable", format!("Pilots may not be able to join it: {problem}.")))
+            }
             Ok(Sighting { idle, is_partial }) => {
                 self.demand = Some(size::demand(&idle, spec, now.into()));
                 Ok(match is_partial {

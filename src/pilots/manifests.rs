@@ -12,7 +12,7 @@ use super::probe;
 use super::size::Size;
 use crate::cluster::{Kind, Meta, Object, Owner};
 use crate::jobs::{Job, kinds, review};
-use crate::model::pods::{literal, push, set_resource};
+use crate::model::pods::{literal, push, set_resource, time_to_stop};
 use crate::model::text::fingerprint;
 
 pub const PILOT: &str = "pilot";
@@ -22,7 +22,6 @@ const LABELS: [&str; 2] = [keys::PRIORITY_CLASS, keys::MAX_EXEC_TIME];
 const ANNOTATIONS: [&str; 3] = [keys::CLUSTER_SELECTOR, keys::CLUSTER_PREFERENCE, keys::CLUSTER_TOLERATIONS];
 const SECRET_FOLDER: &str = "/var/run/roadstead/secret";
 const TOKEN_FOLDER: &str = "/var/run/roadstead/tokens";
-const USUAL_GRACE_SECONDS: i64 = 30;
 
 /// A pool, and where its queue runs jobs.
 #[derive(Clone, Copy)]
@@ -75,7 +74,6 @@ impl Maker<'_> {
                 (size.gpus > 0).then(|| size.gpus.to_string()),
             );
         }
-        let grace = template["spec"]["terminationGracePeriodSeconds"].as_i64().unwrap_or(USUAL_GRACE_SECONDS);
         let idle = self.spec.idle_timeout().as_secs();
         // The first four are for OSG's image. A job that is killed with its pilot seems to run on for long.
         let settings = [
@@ -87,7 +85,7 @@ impl Maker<'_> {
             ("_CONDOR_NUM_CPUS", size.cpus.to_string()),
             ("_CONDOR_MEMORY", size.memory_mib.to_string()),
             ("_CONDOR_STARTD_NOCLAIM_SHUTDOWN", idle.to_string()),
-            ("_CONDOR_MachineMaxVacateTime", (grace / 3 * 2).to_string()),
+            ("_CONDOR_MachineMaxVacateTime", time_to_stop(&template).to_string()),
             ("_CONDOR_MAXJOBRETIREMENTTIME", "0".into()),
         ];
         settings.into_iter().for_each(|(name, value)| suggest(&mut container, name, &value));

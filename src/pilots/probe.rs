@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http_body_util::{BodyExt, Limited};
-use roadstead_api::pilots::PilotPoolSpec;
+use roadstead_api::pilots::{Mode, PilotPoolSpec};
 use tokio::time::timeout;
 
 use super::manifests::PROBE;
@@ -20,13 +20,19 @@ const MOST_JOBS: &str = "20000";
 const LOG_LIMIT: usize = 4 << 20;
 const FOR_A_LOG: Duration = Duration::from_secs(60);
 const SILENT_SCHEDD: &str = "Failed to fetch ads";
-const COMPLAINTS: [(&str, &str); 3] = [
-    ("Couldn't contact the condor_collector", "its collector cannot be reached, or does not take the token"),
+const SILENT_COLLECTOR: &str = "its collector cannot be reached, or does not take the token";
+const COMPLAINTS: [(&str, &str); 4] = [
+    ("Couldn't contact the condor_collector", SILENT_COLLECTOR),
+    ("Error: communication error", SILENT_COLLECTOR),
     ("Parse error in constraint", "spec.demand.constraint is no ClassAd expression"),
     (SILENT_SCHEDD, "a schedd cannot be reached, or does not take the token"),
 ];
 
+/// Where demand does not matter, it asks only whether the collector answers, and takes the token.
 pub fn command(spec: &PilotPoolSpec) -> Vec<&str> {
+    if spec.mode == Mode::Backfill {
+        return vec!["condor_status", "-collector", "-limit", "1", "-af", "MyType"];
+    }
     let idle = ["-constraint", "JobStatus == 1 && JobUniverse == 5"];
     let own =
         spec.demand.constraint.iter().filter(|it| !it.trim().is_empty()).flat_map(|it| ["-constraint", it]);
@@ -110,7 +116,7 @@ fn parse(log: &str, has_succeeded: bool) -> Result<Sighting, String> {
         Some((SILENT_SCHEDD, _)) if !idle.is_empty() => Ok(Sighting { idle, is_partial: true }),
         Some((_, meaning)) => Err((*meaning).into()),
         None if has_succeeded => Ok(Sighting { idle, is_partial: false }),
-        None => Err("condor_q failed in the probe".into()),
+        None => Err("the probe's command failed".into()),
     }
 }
 

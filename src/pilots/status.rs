@@ -15,20 +15,14 @@ const POOL_REACHABLE: &str = "PoolReachable";
 
 impl Pool {
     pub fn status(&self, declared: &Declared, now: Timestamp) -> PilotPoolStatus {
-        let (Stored { meta, spec, status }, is_by_demand) =
+        let (Stored { meta, status, .. }, is_by_demand) =
             (&self.stored, self.stored.spec.mode == Mode::Demand);
         let mut conditions = status.conditions.clone();
         active_condition(&mut conditions, self.state(declared), meta, now);
-        match &self.lookout.state {
-            Some(state @ (Ok(words) | Err(words))) if is_by_demand => conditions.set(condition(
-                POOL_REACHABLE,
-                state.is_ok(),
-                words.reason,
-                &words.message,
-                meta,
-                now,
-            )),
-            _ => conditions.retain(|type_| type_ != POOL_REACHABLE || spec.mode == Mode::Demand),
+        if let Some(state @ (Ok(Words { reason, message }) | Err(Words { reason, message }))) =
+            &self.lookout.state
+        {
+            conditions.set(condition(POOL_REACHABLE, state.is_ok(), reason, message, meta, now));
         }
         let rounded = |hours: f64| (hours * 1e4).round() / 1e4;
         PilotPoolStatus {
@@ -62,7 +56,7 @@ impl Pool {
             (Some(Err(_)), Mode::Demand) => {
                 Err(Words::new("PoolUnreachable", format!("See its condition {POOL_REACHABLE}.")))
             }
-            _ if is_opportunistic => Ok(Words::new("Ready", "Its pilots use what is idle.")),
+            _ if is_opportunistic => Ok(Words::new("Ready", self.progress())),
             _ => Ok(Words::new(
                 "NotOpportunistic",
                 format!(
@@ -70,6 +64,13 @@ impl Pool {
                     queue.unwrap_or_default()
                 ),
             )),
+        }
+    }
+
+    fn progress(&self) -> String {
+        match &self.hindrance {
+            Some(why) => format!("No pilot runs now. The oldest that waits is told: {why}"),
+            None => "Its pilots use what is idle.".into(),
         }
     }
 

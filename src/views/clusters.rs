@@ -58,7 +58,8 @@ impl Scene<'_> {
         let (spec, ours, others) =
             self.admission.engine().worker(worker).filter(|(spec, ..)| spec.connected)?;
         let Insight::Seen(seen) = &spec.insight else { return None };
-        let entered: BTreeSet<_> = local_queues.filter_map(|id| seen.routes.get(id)?.as_ref()).collect();
+        let entered: BTreeSet<_> =
+            local_queues.filter_map(|id| seen.routes.get(seen.entrance(id))?.as_ref()).collect();
         let mut sums = BTreeMap::<_, [Amount; 3]>::new();
         for (queue, spec) in seen.queues.iter().filter(|(name, _)| entered.contains(name)) {
             for (flavor, resource, quota) in spec.quotas() {

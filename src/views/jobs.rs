@@ -12,7 +12,7 @@ use roadstead_engine::Requirement;
 use super::{Reach, Scene, cause, name_of};
 use crate::admission::{Workload, job_name, standing};
 use crate::cluster::{Key, Meta};
-use crate::jobs::Job;
+use crate::jobs::{Job, PARENTS};
 use crate::model::queues::passes;
 use crate::model::resources::sum;
 use crate::model::spelling::advice;
@@ -150,8 +150,11 @@ impl<'a> Scene<'a> {
 
     fn no_such_job(&self, key: &Key, kind: Option<&str>, reach: &Reach) -> String {
         let jobs: Vec<_> = self.subjects(reach).map(Subject::job_name).collect();
+        let is_parent = kind.is_some_and(|written| PARENTS.iter().any(|(it, _)| is_meant(it.name, written)));
+        let child = jobs.iter().find(|job| is_parent && job.name.contains(&format!("{}-", key.name())));
         let advice = match jobs.iter().find(|job| job.name == key.name()) {
             Some(job) => Some(format!("did you mean {job}?")),
+            None if let Some(job) = child => Some(format!("it is its pods that queue, so try {job}")),
             None => advice(key.name(), jobs.iter().map(|job| job.name.as_str())),
         };
         let advice =

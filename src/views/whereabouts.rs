@@ -53,7 +53,7 @@ impl Scene<'_> {
         };
         let cluster = workload.status.placed_on().map(Key::global);
         let unfinished = standing::state_of(workload) < JobState::Failed;
-        let is_there = cluster.is_none() || self.fleet.is_on_its_worker(workload, self.home());
+        let is_there = cluster.is_none() || self.fleet.may_be_on_its_worker(workload, self.home());
         let job = self.jobs.owners(workload).find(|job| job.generated_labels().contains(&JOB_NAME));
         let there = |object: ObjectRef| match &cluster {
             Some(cluster) => self.fleet.name_on(cluster, object),

@@ -61,6 +61,22 @@ pub struct Override {
     pub pod_spec: Map<String, Value>,
 }
 
+/// A worker would refuse a value of the wrong type, and drop a misspelt field without a word.
+fn check_pod_field(name: &str, value: &Value) -> Result<(), String> {
+    let read = |value: &Value| {
+        let spec = Map::from_iter([(name.into(), value.clone())]);
+        serde_json::from_value::<k8s_openapi::api::core::v1::PodSpec>(spec.into())
+    };
+    // Only a field that is not known takes a value of any type.
+    if [Value::from(true), Value::from("")].iter().all(|any| read(any).is_ok()) {
+        return Err("is no field of a pod's spec: check its spelling".into());
+    }
+    // In a map, null takes a key out.
+    let mut set = value.clone();
+    set.as_object_mut().into_iter().for_each(|map| map.retain(|_, value| !value.is_null()));
+    read(&set).map(drop).map_err(|error| error.to_string())
+}
+
 impl Override {
     pub(super) fn check(&self, errors: &mut FieldErrors, field: &str) {
         self.cluster_selector.iter().for_each(|it| it.check(errors, &format!("{field}.clusterSelector")));
@@ -68,6 +84,12 @@ impl Override {
             let fix =
                 "could change what a job is charged: remove it, and use registries or env for containers";
             errors.add(format!("{field}.podSpec.{name}"), fix);
+        }
+        for (name, value) in self.pod_spec.iter().filter(|(name, _)| !CHARGED_FIELDS.contains(&name.as_str()))
+        {
+            if let Err(problem) = check_pod_field(name, value) {
+                errors.add(format!("{field}.podSpec.{name}"), problem);
+            }
         }
         let is_prefix = |text: &str| !text.is_empty() && !text.contains("://") && !text.contains([' ', '@']);
         for (from, _) in self.registries.iter().filter(|(from, to)| !is_prefix(from) || !is_prefix(to)) {

@@ -84,9 +84,7 @@ pub async fn outcome(joining @ Joining { manager, worker, terms, .. }: &Joining)
     ))?;
     let queues = joining.fleet_queues().await.map_err(Error::msg)?;
     for (queue, lack) in queues.iter().filter_map(|(queue, lack)| Some((queue, lack.as_ref()?))) {
-        remark(format!(
-            "warning: jobs of LocalQueue {queue} cannot go there yet: {lack}. Make it, or use --queues."
-        ));
+        remark(format!("warning: jobs of LocalQueue {queue} cannot go there yet: {lack}, or use --queues."));
     }
     let open: Vec<_> = queues.iter().filter(|(_, lack)| lack.is_none()).map(|(queue, _)| queue).collect();
     match open.first() {

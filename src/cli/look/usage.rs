@@ -82,7 +82,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     anyhow::ensure!(since <= until, "--until is before --since, which is {since}");
     let inquiry = args.target.connect().await?;
     let within = args.namespaces.or_widest(&inquiry).await;
-    let (queues, pools) = (inquiry.usage(&within, since).await?, inquiry.pilot_pools(&within).await);
+    let queues = inquiry.usage(&within, since).await?;
+    let pools = inquiry.pilot_pools(&within).await.map_err(anyhow::Error::msg)?;
     let totals = Totals::of(&queues, args.by.into_iter().collect(), until);
     let mut data = totals.data();
     data["pilotPools"] = pilots::data(&pools);

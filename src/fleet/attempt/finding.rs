@@ -24,6 +24,7 @@ const FOR_A_DELIVERY: SignedDuration = SignedDuration::from_secs(120);
 const LASTING: [&str; 6] =
     ["ExceedsMaxQuota", "NoMatchingFlavor", "Misconfigured", "Suspended", "Deactivated", "Inadmissible"];
 const DELETED: &str = "had its copy deleted by someone else";
+pub const RENAME: &str = "rename the job, or set renameCopies for that worker in the FleetPolicy";
 
 pub enum Finding {
     Nothing,
@@ -158,6 +159,9 @@ impl Inquiry<'_> {
             }
             (_, Some((_, message))) => failed(Blame::Full, format!("evicted it: {message}")),
             _ if !status.is_admitted() => failed(Blame::Full, "took its admission back"),
+            _ if *delivery == Delivery::Seized => {
+                failed(Blame::Workload, format!("has an object of its own that adopts its pods: {RENAME}"))
+            }
             _ if *delivery == Delivery::Deleted => failed(Blame::Workload, DELETED),
             _ if self.limits.draining => failed(Blame::Cordon, "is being drained"),
             _ if *delivery == Delivery::Due => self.undelivered(Awaited::Copy, "job"),

@@ -9,7 +9,7 @@ use jiff::SignedDuration;
 use roadstead_api::kueue::Setback;
 use roadstead_engine::Refusal;
 
-use self::finding::{Awaited, Blame, Fault, Finding, Inquiry, failed, failed_after};
+use self::finding::{Awaited, Blame, Fault, Finding, Inquiry, RENAME, failed, failed_after};
 pub use self::limits::Limits;
 use super::copies::is_leaving;
 use crate::admission::{Verdict, Workload};
@@ -102,6 +102,8 @@ pub enum Delivery {
     Due,
     /// A pod that ran there has been taken away.
     Deleted,
+    /// A controller there has taken a copy for its own.
+    Seized,
 }
 
 /// What others should learn from a judgement.
@@ -179,7 +181,7 @@ impl Attempt {
         let (blame, reason) = match code {
             _ if self.creation.refusals < 2 => return,
             409 if self.creation.in_doubt => return,
-            409 => (Blame::Workload, format!("already has another {object}")),
+            409 => (Blame::Workload, format!("already has another {object}: {RENAME}")),
             404 => (Blame::Shape, format!("cannot take it: {}", excerpt(message))),
             _ => (Blame::Workload, format!("refused its {}: {}", object.kind, excerpt(message))),
         };

@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
 use roadstead_api::keys;
+use roadstead_api::kueue::condition::QUOTA_RESERVED;
 use roadstead_api::pilots::{PilotPoolSpec, PilotPoolStatus};
 use roadstead_engine::Runs;
 
@@ -41,6 +42,8 @@ pub struct Pool {
     pub footing: Result<Runs, Words>,
     pub waiting: u32,
     pub running: u32,
+    /// Why its oldest pilot waits, while none runs.
+    pub hindrance: Option<String>,
     edition: String,
     known_since: Timestamp,
     serial: i64,
@@ -76,6 +79,7 @@ impl Pool {
             known_since: now,
             waiting: 0,
             running: 0,
+            hindrance: None,
             serial: 0,
             stored,
             members,
@@ -105,6 +109,7 @@ impl Pool {
         self.unwanted.clear();
         self.noted.retain(|pilot| self.members.contains_key(pilot));
         self.account_for(&pilots, review);
+        self.hindrance = hindrance(&pilots, review.home).filter(|_| self.running == 0);
         self.keep_watch(&probes, review);
         self.restock(&pilots, review);
     }
@@ -192,6 +197,12 @@ impl Pool {
         let (pool, role) = (&self.stored.meta.key, if size.is_some() { "" } else { "probe-" });
         self.planned.insert(pool.sibling(&format!("{}-{role}{:x}", pool.name(), self.serial)), size);
     }
+}
+
+fn hindrance(pilots: &[Member], home: Home) -> Option<String> {
+    let oldest = pilots.iter().find(|pilot| pilot.phase == Phase::Waiting)?;
+    let told = home.admission.workload(&oldest.job.workload)?.status.conditions.get(QUOTA_RESERVED)?;
+    Some(told.message.clone())
 }
 
 fn failure(fate: &Fate, proof: SignedDuration) -> Option<String> {

@@ -1,7 +1,5 @@
 //! A pool's probes.
 
-use roadstead_api::pilots::Mode;
-
 use super::{Member, Pool, Review, after};
 use crate::cluster::Key;
 use crate::jobs::Job;
@@ -12,7 +10,7 @@ use crate::pilots::probe::Reading;
 impl Pool {
     /// The latest probe stays for its log until the next is due, if it failed.
     pub(super) fn keep_watch(&mut self, probes: &[Member], review: &mut Review) {
-        let is_wanted = self.stored.spec.mode == Mode::Demand && self.footing.is_ok();
+        let is_wanted = self.footing.is_ok();
         let latest = probes.last().filter(|probe| is_wanted && self.is_current(probe.job));
         if let Some(probe) = latest.filter(|it| !self.lookout.has_heard(&it.job.meta.key)) {
             self.follow(probe, review);

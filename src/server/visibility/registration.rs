@@ -39,14 +39,14 @@ pub fn roles() -> [(Kind, Value); 3] {
     let rule = |group, resources: &[&str]| json!({"apiGroups": [group], "resources": resources, "verbs": ["get", "list"]});
     let answers = ["queuedjobs", "queuesummaries", "clustersummaries", "usagesummaries"];
     let pending = ["clusterqueues/pendingworkloads", "localqueues/pendingworkloads"];
-    let own_objects = json!({
-        "apiGroups": [Kind::WORKLOAD.group()],
-        "resources": [Kind::LOCAL_QUEUE.plural, Kind::WORKLOAD.plural],
-        "verbs": ["get", "list", "watch"],
-    });
+    let readable = |kinds: &[Kind]| {
+        let plurals = Vec::from_iter(kinds.iter().map(|kind| kind.plural));
+        json!({"apiGroups": [kinds[0].group()], "resources": plurals, "verbs": ["get", "list", "watch"]})
+    };
+    let (queued, pools) = (readable(&[Kind::LOCAL_QUEUE, Kind::WORKLOAD]), readable(&[Kind::PILOT_POOL]));
     let viewer = json!({
         "metadata": {"name": "roadstead:viewer", "labels": {"rbac.authorization.k8s.io/aggregate-to-view": "true"}},
-        "rules": [rule(GROUP, &answers), rule(KUEUE_GROUP, &pending), own_objects],
+        "rules": [rule(GROUP, &answers), rule(KUEUE_GROUP, &pending), queued, pools],
     });
     let (metadata, rbac) = (json!({"name": "roadstead:logs"}), Kind::CLUSTER_ROLE.group());
     let logs = json!({"metadata": metadata, "rules": [rule(GROUP, &["queuedjobs/pods", "queuedjobs/log"])]});

@@ -163,6 +163,9 @@ impl Webhooks {
     /// The controller makes a pool's Jobs with its own rights, which must add nothing to those of its owner.
     async fn check_pilots(&self, request: &Request) -> Result<(), String> {
         let (group, resource, namespace) = (Kind::JOB.group(), Kind::JOB.plural, &*request.namespace);
+        if self.scope()?.exempt.iter().any(|exempt| exempt == namespace) {
+            return Err(format!("jobs in namespace {namespace:?} are never queued: choose another"));
+        }
         let act = Act { verb: "create", group, resource, namespace, ..Act::default() };
         let may = request.user_info.may(act, &self.client).await;
         if !may.map_err(|error| format!("cannot tell whether you may create Jobs ({error}): try again"))? {

@@ -104,7 +104,15 @@ impl Registration {
 
     fn for_specs(&self) -> Value {
         let rules = objects::CHECKS.map(|(kind, _)| rule(kind, &[kind.plural], CHANGES));
-        self.hook("specs", VALIDATE, rules.into(), &differs(&["spec"]))
+        // Some of a pool's labels and annotations are for its Jobs.
+        let of_pool = differs(&["metadata.?labels", "metadata.?annotations"]);
+        let is_pool = format!("request.resource.resource == '{}'", Kind::PILOT_POOL.plural);
+        self.hook(
+            "specs",
+            VALIDATE,
+            rules.into(),
+            &format!("{} || {is_pool} && ({of_pool})", differs(&["spec"])),
+        )
     }
 
     fn for_workload_status(&self) -> Value {

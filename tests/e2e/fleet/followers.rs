@@ -177,3 +177,34 @@ fn a_site_changes_the_jobs_that_go_to_it_but_not_what_they_are_charged() {
     let refusal = home.cluster.try_patch("FleetPolicy", "site", greedy).unwrap_err();
     assert_contains(&refusal, "spec.overrides[0].podSpec.overhead: could change what a job is charged");
 }
+
+#[test]
+fn a_job_goes_only_where_its_service_account_is() {
+    let fleet = Fleet::new("badged", 9, [Some(9); 2]);
+    fleet.home.submit_with("job", 1, with_pods(json!({"serviceAccountName": "trainer"})));
+    fleet.home.until_told("job", r#""worker-1" has no ServiceAccount "trainer""#);
+    fleet.workers[1].put("ServiceAccount", "trainer", json!({}));
+    assert_eq!(fleet.until_running("job", 1).cluster.name, "worker-2");
+}
+
+#[test]
+fn an_override_that_no_pod_could_take_is_refused_by_its_field() {
+    for (patch, said) in [
+        (json!({"dnsPolcy": "None"}), "spec.overrides[0].podSpec.dnsPolcy: is no field"),
+        (json!({"tolerations": "all"}), "spec.overrides[0].podSpec.tolerations: invalid type"),
+    ] {
+        let policy = object("FleetPolicy", "misspelt", json!({"overrides": [{"podSpec": patch}]}));
+        assert_contains(&fleet().manager.try_create(&policy).unwrap_err(), said);
+    }
+}
+
+#[test]
+fn a_stateful_set_is_told_of_a_namesake_on_its_worker_that_adopts_its_pods() {
+    let fleet = Fleet::new("usurped", 9, [Some(9), None]);
+    let ours = with(fleet.home.example("StatefulSet").remove(0), json!({"spec": {"replicas": 1}}));
+    let theirs = with(ours.clone(), json!({"metadata": {"labels": null}, "spec": {"replicas": 0}}));
+    fleet.workers[0].cluster.create(&theirs);
+    fleet.home.cluster.create(&ours);
+    until(|| json!(fleet.home.all("Workload")).to_string(), |all| all.contains("adopts its pods"));
+    fleet.home.cluster.delete("StatefulSet", "usurped/cache");
+}

@@ -28,4 +28,8 @@ fn a_deployment_is_spread_by_weight_and_scaled_without_moving_a_pod() {
     assert!(few.iter().all(|pod| many.contains(pod)));
     assert!(scale(6, [4, 2]).iter().all(|pod| many.contains(pod)));
     assert!(home.all("Pod").iter().all(|pod| pod["spec"]["nodeName"].is_null()));
+
+    home.cluster.kubectl("rollout restart deployment serve -n spread", "").unwrap();
+    let is_renewed = |pods: &[Vec<String>; 2]| pods.concat().iter().all(|pod| !many.contains(pod));
+    until(running, |pods| is_renewed(pods) && pods.each_ref().map(Vec::len) == [4, 2]);
 }

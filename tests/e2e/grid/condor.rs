@@ -143,10 +143,7 @@ impl Condor {
         let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
         let home = Home::new(&format!("{CENTRE}COLLECTOR_HOST = {address}\n"));
         let pool = Self { master: home.command("condor_master").arg("-f").spawn().unwrap(), home, address };
-        until(
-            || pool.try_run("condor_status -schedd -af Name", ""),
-            |it| it.as_ref().is_ok_and(|it| it.len() > 1),
-        );
+        until(|| pool.try_run("condor_status -schedd -af Name", "").unwrap_or_default(), |it| it.len() > 1);
         pool
     }
 

@@ -21,7 +21,10 @@ fn site<'a>(condor: &'a Condor, team: &Team) -> impl Fn(&str) -> String + 'a {
     let container = json!({"name": "job", "image": "example.org/worker-node:1"});
     let template =
         json!({"metadata": {"annotations": {RUN_SECONDS: "9999"}}, "spec": {"containers": [container]}});
-    let settings = json!({"kubeconfig": "kubeconfig", "voFrom": "Queue", "queues": {"cms": team.key(name)}, "template": template});
+    let settings = json!({
+        "kubeconfig": "kubeconfig", "stateFolder": "state", "voFrom": "Queue", "queues": {"cms": team.key(name)},
+        "template": template,
+    });
     home.write("ce.yaml", settings.to_string(), 0o644);
 
     // Where it was built, HTCondor's user may not be able to read it.
@@ -42,7 +45,7 @@ fn site<'a>(condor: &'a Condor, team: &Team) -> impl Fn(&str) -> String + 'a {
     let blahpd =
         format!("#!/bin/sh\nBLAHPD_CONFIG_LOCATION={} exec {}/bin/blahpd\n", blah.display(), root.display());
     home.write("blahpd", blahpd, 0o755);
-    until_eq(|| account.kubectl("auth can-i create jobs", "").is_ok(), true);
+    until_eq(|| ce("ping"), "0 No error");
     ce
 }
 
@@ -59,8 +62,11 @@ fn only_job(team: &Team) -> String {
 
 #[test]
 fn a_grid_job_runs_on_a_worker_and_its_files_come_back() {
-    let (condor, fleet) = (Condor::start(), Fleet::new("gateway", 0, [Some(4), None]));
+    let policy = json!({"followers": {"secretNamespaces": ["gateway"]}});
+    let (condor, fleet) = (Condor::start(), Fleet::with_policy("gateway", 0, [4, 0], policy));
     let (home, files) = (&fleet.home, &condor.home);
+    let reader = "--clusterrole=roadstead:secret-reader --user=roadstead:controller";
+    home.cluster.kubectl(&format!("create rolebinding reader -n gateway {reader}"), "").unwrap();
     let _ce = site(&condor, home);
     for (name, content, mode) in
         [("program", PROGRAM, 0o755), ("in.txt", "typed\n", 0o644), ("data.txt", "sent\n", 0o644)]
@@ -88,7 +94,7 @@ fn a_grid_job_runs_on_a_worker_and_its_files_come_back() {
     assert_eq!(files.read("err.txt"), "trouble\n");
     assert_eq!(std::fs::read(files.path("result.bin")).unwrap(), [0, 255]);
     fleet.until_clean();
-    until_eq(|| (home.job(&name), home.get("ConfigMap", &name)), (Value::Null, Value::Null));
+    until_eq(|| (home.job(&name), home.get("Secret", &name)), (Value::Null, Value::Null));
 }
 
 #[test]

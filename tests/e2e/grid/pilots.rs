@@ -46,7 +46,8 @@ fn pilots_run_a_pools_jobs_on_a_worker_give_way_to_an_owner_and_drain() {
         until_eq(|| condor.queue("JobStatus"), format!("{RUNNING}\n{RUNNING}"));
         home.until_pilots(0, 2);
         assert_eq!((home.all("Pod").len(), host.pilots("Pod").len()), (0, 2));
-        assert_eq!(condor.run("condor_status -compact -af TotalSlotCpus TotalSlotMemory"), "1 512\n1 512");
+        let slots = "condor_status -constraint PartitionableSlot -af TotalSlotCpus TotalSlotMemory";
+        until_eq(|| condor.run(slots), "1 512\n1 512");
 
         owners.run("owner", 1, json!({}));
         let sorted = || {
@@ -107,6 +108,11 @@ fn a_pool_that_cannot_be_read_is_not_taken_for_an_empty_one() {
         home.until_pilots(1, 0);
         condor.run("condor_rm -all");
         until_eq(|| home.pilots("Job").len(), 0);
+
+        home.edit_pool(json!({"mode": "Backfill"}));
+        until(|| home.until_pool("PoolReachable", "True/Read"), |said| said.contains("takes the token"));
+        set_token("not a token");
+        assert_contains(&home.until_pool("PoolReachable", "False/Unreachable"), "does not take the token");
     });
     home.cluster.delete("PilotPool", "unread/grid");
 }

@@ -89,7 +89,14 @@ fn a_pool_gives_no_more_than_a_job_would() {
     ] {
         assert_contains(&home.cluster.try_create(&home.pilot_pool(changes)).unwrap_err(), field);
     }
+    let exempt = with(pool.clone(), json!({"metadata": {"namespace": "kube-system"}}));
+    assert_contains(&home.cluster.try_create(&exempt).unwrap_err(), "are never queued");
     let editor = home.cluster.tenant("stowaway", "with", &["stowaway", "edit"]);
     until(|| editor.try_create(&pool), Result::is_ok).unwrap();
     home.until_pilots(5, 0);
+    home.cluster.create(&object("QueuePolicy", "stowaway", json!({"opportunistic": true})));
+    until(
+        || home.until_pool("Active", "True/Ready"),
+        |said| said.contains("is told") && said.contains("cpu"),
+    );
 }

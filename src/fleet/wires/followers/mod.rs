@@ -62,8 +62,10 @@ impl Followers {
     }
 
     async fn original(&self, object: &ObjectRef) -> Result<Original, Bar> {
-        if object.kind == Kind::VOLUME_CLAIM {
-            return Ok(Original::Stays("and claims do not follow"));
+        match object.kind {
+            Kind::VOLUME_CLAIM => return Ok(Original::Stays("and claims do not follow")),
+            Kind::SERVICE_ACCOUNT => return Ok(Original::Stays("and accounts do not follow")),
+            _ => {}
         }
         Ok(match look(&self.means.home, object).await? {
             Some(found) => Original::of(object.kind, found.as_ref()),

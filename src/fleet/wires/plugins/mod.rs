@@ -20,7 +20,7 @@ use super::Means;
 use crate::fleet::errands::{Answer, Site};
 use crate::model::words::excerpt;
 
-const CALLS_AT_ONCE: usize = 8;
+const CALLS_AT_ONCE: usize = 32;
 /// A plug-in's scores are meant to run up to this, which then counts as the best of any other score does.
 const BEST_SCORE: i64 = 10;
 /// As in kube-scheduler, they may be larger. This only keeps the sums in range.
