@@ -5,13 +5,14 @@ use std::collections::BTreeMap;
 use crate::Name;
 use crate::fleet::FleetSpec;
 use crate::labels::Labels;
-use crate::spec::{CheckSpec, CohortSpec, FlavorSpec, LocalQueueSpec, QueueSpec};
+use crate::spec::{CheckRule, CheckSpec, CohortSpec, FlavorSpec, LocalQueueSpec, QueueSpec};
 use crate::why::{Inactive, Why};
 use crate::workload::LocalQueueId;
 
 #[derive(Clone, Default)]
 pub struct Catalog {
     pub flavors: BTreeMap<Name, FlavorSpec>,
+    pub topologies: BTreeMap<Name, Vec<Name>>,
     pub cohorts: BTreeMap<Name, CohortSpec>,
     pub queues: BTreeMap<Name, QueueSpec>,
     pub local_queues: BTreeMap<LocalQueueId, LocalQueueSpec>,
@@ -69,7 +70,12 @@ impl Catalog {
         let topologies = queue.flavors().filter_map(|name| self.flavors.get(name)?.topology.as_ref());
         let inactive = checks().filter(|name| self.checks.get(*name).is_some_and(|check| !check.active));
         any(queue.flavors().filter(|name| !self.flavors.contains_key(*name)), Inactive::FlavorsNotFound)
-            .or_else(|| any(topologies, Inactive::TopologiesNotFound))
+            .or_else(|| {
+                any(
+                    topologies.filter(|name| !self.topologies.contains_key(*name)),
+                    Inactive::TopologiesNotFound,
+                )
+            })
             .or_else(|| {
                 any(checks().filter(|name| !self.checks.contains_key(*name)), Inactive::ChecksNotFound)
             })
@@ -82,7 +88,15 @@ impl Catalog {
         if fleets.len() > 1 {
             return Some(Inactive::SeveralFleets(fleets));
         }
-        let partial = queue.checks.iter().find(|rule| rule.partial && fleets.contains(&rule.check))?;
-        Some(Inactive::FleetOnSomeFlavors(partial.check.clone()))
+        let fleet = fleets.first()?;
+        let is_partial = queue.checks.iter().any(|rule| rule.check == *fleet && rule.only.is_some());
+        let provisioning =
+            || Some(Inactive::FleetWithProvisioning(self.provisioning(queue).next()?.check.clone()));
+        is_partial.then(|| Inactive::FleetOnSomeFlavors(fleet.clone())).or_else(provisioning)
+    }
+
+    /// The queue's checks that have nodes made.
+    pub fn provisioning<'a>(&self, queue: &'a QueueSpec) -> impl Iterator<Item = &'a CheckRule> {
+        queue.checks.iter().filter(|rule| self.checks.get(&rule.check).is_some_and(|it| it.provisions))
     }
 }

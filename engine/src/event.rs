@@ -1,20 +1,28 @@
 //! What goes into the engine, and what comes out.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use crate::fleet::{Berths, ClusterSpec};
 use crate::labels::Labels;
 use crate::recent::Sample;
 use crate::room::Place;
 use crate::spec::{CheckSpec, CohortSpec, FlavorSpec, LocalQueueSpec, QueueSpec};
+use crate::topology::NodeSpec;
 use crate::why::Refusal;
 use crate::workload::{Assignment, LocalQueueId, Shape, Workload};
-use crate::{Instant, Name};
+use crate::{Amount, Instant, Name};
 
 /// Something that is now so. `None` means that the object is gone. Repeating an object changes nothing.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Event {
     Flavor(Name, Option<FlavorSpec>),
+    /// With its levels, from the widest down.
+    Topology(Name, Option<Vec<Name>>),
+    /// A node of this cluster. `None` also stands for one that takes no new pods.
+    Node(Name, Option<Arc<NodeSpec>>),
+    /// What the pods that have no [`Seating`](crate::Seating) take on a node.
+    NodeUse(Name, Vec<(Name, Amount)>),
     Cohort(Name, Option<CohortSpec>),
     Queue(Name, Option<QueueSpec>),
     LocalQueue(LocalQueueId, Option<LocalQueueSpec>),

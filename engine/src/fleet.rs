@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use crate::labels::{Labels, Requirement, Taint, Toleration};
 use crate::spec::{FlavorSpec, QueueSpec};
+use crate::topology::NodeSpec;
 use crate::workload::LocalQueueId;
 use crate::{Amount, Name};
 
@@ -144,7 +145,7 @@ pub struct ClusterSpec {
     pub namespaces: Option<Vec<Name>>,
     pub insight: Insight,
     /// Empty if they are not known.
-    pub nodes: Vec<Arc<WorkerNode>>,
+    pub nodes: Vec<Arc<NodeSpec>>,
 }
 
 /// What is known of a worker's quota.
@@ -182,20 +183,15 @@ pub struct WorkerQueues {
     pub queues: BTreeMap<Name, QueueSpec>,
     /// Empty if they are not known.
     pub flavors: BTreeMap<Name, FlavorSpec>,
+    /// The levels of each that is known.
+    pub topologies: BTreeMap<Name, Vec<Name>>,
 }
 
-/// A node of a worker.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct WorkerNode {
-    pub labels: Labels,
-    pub taints: Vec<Taint>,
-    pub allocatable: BTreeMap<Name, Amount>,
-}
-
-/// One resource of one flavor in one ClusterQueue of a worker: the unit in which its room is counted.
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// One resource of one flavor in one pool: the unit in which room is counted.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Berth {
-    pub queue: Name,
+    /// A worker's ClusterQueue, or a lowest domain of the nodes here.
+    pub pool: Name,
     pub flavor: Name,
     pub resource: Name,
 }
@@ -205,7 +201,7 @@ impl Ord for Berth {
     fn cmp(&self, other: &Self) -> Ordering {
         let by =
             |one: &Name, other: &Name| if Arc::ptr_eq(one, other) { Ordering::Equal } else { one.cmp(other) };
-        by(&self.queue, &other.queue)
+        by(&self.pool, &other.pool)
             .then_with(|| by(&self.flavor, &other.flavor))
             .then_with(|| by(&self.resource, &other.resource))
     }
@@ -217,5 +213,5 @@ impl PartialOrd for Berth {
     }
 }
 
-/// Amounts on one worker.
+/// Amounts on one worker, or here.
 pub type Berths = BTreeMap<Berth, Amount>;

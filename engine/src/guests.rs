@@ -40,9 +40,12 @@ impl Crowds {
         crowd.place.cluster.clone_from(&footprint.place.cluster);
         footprint.usage.iter().for_each(|(slot, amount)| crowd.usage.add(slot, sign * amount));
         for (berth, amount) in &footprint.place.berths {
-            *crowd.place.berths.entry(berth.clone()).or_default() += sign * bounded(*amount);
+            let total = crowd.place.berths.entry(berth.clone()).or_default();
+            *total += sign * bounded(*amount);
+            if *total == 0 {
+                crowd.place.berths.remove(berth);
+            }
         }
-        crowd.place.berths.retain(|_, amount| *amount != 0);
         let pods =
             Amount::from(pod_count(&crowd.pod_sets)) + sign * Amount::from(pod_count(&footprint.pod_sets));
         let count = pods.try_into().unwrap_or(0);

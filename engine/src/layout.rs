@@ -14,8 +14,8 @@ use crate::labels::Labels;
 use crate::quota::{Forest, NodeId};
 use crate::slots::{Slot, Slots};
 use crate::spec::{CohortSpec, FlavorSpec, QueueSpec, Quota, ResourceGroup};
-use crate::why::Inactive;
-use crate::workload::{Runs, Shape};
+use crate::why::{Inactive, Misfit};
+use crate::workload::{Assignment, PodSet, Runs, Shape};
 
 #[derive(Default)]
 pub struct Layout {
@@ -23,7 +23,12 @@ pub struct Layout {
     pub queues: BTreeMap<Name, Queue>,
     /// The queues of each tree, by its root, in the order of their names.
     pub trees: BTreeMap<NodeId, Vec<Name>>,
-    /// The trees that send workloads to workers, and so may contend for room.
+    /// The roots of the trees that place pods on nodes here. Any may want the same node as any other, so they
+    /// are decided on together, under the first of these roots.
+    sharing_nodes: BTreeSet<NodeId>,
+    /// The same as `trees`, with those as one.
+    pub circles: BTreeMap<NodeId, Vec<Name>>,
+    /// The circles that send workloads to workers, and so may contend for room.
     pub sharing_room: BTreeSet<NodeId>,
     cohorts: BTreeMap<Name, Cohort>,
     cohort_names: BTreeMap<NodeId, Name>,
@@ -36,9 +41,11 @@ pub struct Queue {
     pub groups: Vec<Group>,
     pub fleet: Option<FleetSpec>,
     pub inactive: Option<Inactive>,
+    /// Whether any of its flavors has levels.
+    pub uses_nodes: bool,
 }
 
-/// The queues under one root that are opportunistic, or those that are not.
+/// Of the queues that are decided on together, those that are opportunistic, or those that are not.
 pub struct Tree<'a> {
     /// All of them, in the order of their names.
     pub members: Vec<&'a Queue>,
@@ -74,6 +81,10 @@ pub struct Flavor {
     pub spec: FlavorSpec,
     /// In the order of the group's resources.
     pub slots: Vec<Slot>,
+    /// Those of its topology, if it has one and its queue runs workloads here.
+    pub levels: Option<Vec<Name>>,
+    /// Its workloads get their nodes only once a check has had those made.
+    pub awaits_nodes: bool,
 }
 
 #[derive(Clone)]
@@ -103,27 +114,50 @@ impl Layout {
         let inactive: BTreeSet<_> =
             layout.queues.values().filter(|queue| queue.inactive.is_some()).map(|queue| queue.node).collect();
         layout.quota.pool(|node| !inactive.contains(&node));
+        for queue in layout.queues.values() {
+            let circle = layout.circle_of(queue.node);
+            layout.circles.entry(circle).or_default().push(queue.name.clone());
+            layout.sharing_room.extend(queue.fleet.as_ref().map(|_| circle));
+        }
         layout
     }
 
-    /// The queues that share a tree with any of these members, each once.
+    /// The *circle* of a queue or cohort: its tree, with all others that share nodes with that.
+    pub fn circle_of(&self, node: NodeId) -> NodeId {
+        let root = self.quota.root(node);
+        self.sharing_nodes.first().filter(|_| self.sharing_nodes.contains(&root)).copied().unwrap_or(root)
+    }
+
+    /// Its queues, in the order of their names.
+    pub fn circle(&self, root: NodeId) -> &[Name] {
+        self.circles.get(&root).map_or(&[], Vec::as_slice)
+    }
+
+    /// Each flavor that has levels, once for each queue that names it.
+    pub fn topologies(&self) -> impl Iterator<Item = (&Name, &FlavorSpec, &[Name])> {
+        let flavors = self.queues.values().flat_map(Queue::flavors);
+        flavors.filter_map(|flavor| Some((&flavor.name, &flavor.spec, flavor.levels.as_deref()?)))
+    }
+
+    /// The queues that share a circle with any of these members, each once.
     pub fn neighbours<'a>(&'a self, members: &BTreeSet<Member>) -> impl Iterator<Item = &'a Name> + use<'a> {
         let node = |member: &Member| match member {
             Member::Queue(name) => self.queues.get(name).map(|queue| queue.node),
             Member::Cohort(name) => self.cohort_node(name),
         };
-        let roots: BTreeSet<_> = members.iter().filter_map(node).map(|node| self.quota.root(node)).collect();
-        roots.into_iter().filter_map(|root| self.trees.get(&root)).flatten()
+        let roots: BTreeSet<_> = members.iter().filter_map(node).map(|node| self.circle_of(node)).collect();
+        roots.into_iter().flat_map(|root| self.circle(root))
     }
 
     /// Whether workloads of these two queues could be in each other's way.
     pub fn are_rivals(&self, one: NodeId, other: NodeId) -> bool {
-        let roots = [one, other].map(|node| self.quota.root(node));
+        let roots = [one, other].map(|node| self.circle_of(node));
         roots[0] == roots[1] || roots.iter().all(|root| self.sharing_room.contains(root))
     }
 
+    /// The one under which its circle goes.
     pub fn root_of(&self, queue: &str) -> Option<NodeId> {
-        self.queues.get(queue).map(|queue| self.quota.root(queue.node))
+        self.queues.get(queue).map(|queue| self.circle_of(queue.node))
     }
 
     pub fn cohort_node(&self, cohort: &str) -> Option<NodeId> {
@@ -175,15 +209,18 @@ impl Layout {
             .or_else(|| catalog.broken_reference(spec));
         // A guest never keeps anything from anyone.
         let books_after = spec.books_after.filter(|_| !spec.opportunistic);
+        let groups: Vec<_> =
+            spec.groups.iter().map(|group| Group::resolve(group, spec, catalog, slots)).collect();
         let queue = Queue {
+            uses_nodes: groups.iter().flat_map(|group| &group.flavors).any(|flavor| flavor.levels.is_some()),
             name: name.clone(),
             node,
             spec: QueueSpec { books_after, ..spec.clone() },
-            groups: spec.groups.iter().map(|group| Group::resolve(group, catalog, slots)).collect(),
+            groups,
             fleet: catalog.fleets(spec).next().map(|(_, fleet)| fleet.clone()),
             inactive,
         };
-        self.sharing_room.extend(queue.fleet.as_ref().map(|_| self.quota.root(node)));
+        self.sharing_nodes.extend(queue.uses_nodes.then(|| self.quota.root(node)));
         self.trees.entry(self.quota.root(node)).or_default().push(name.clone());
         self.queues.insert(name.clone(), queue);
     }
@@ -201,8 +238,17 @@ fn quotas(groups: &[ResourceGroup], slots: &mut Slots) -> Vec<(Slot, Quota)> {
 }
 
 impl Group {
-    fn resolve(group: &ResourceGroup, catalog: &Catalog, slots: &mut Slots) -> Self {
+    fn resolve(group: &ResourceGroup, queue: &QueueSpec, catalog: &Catalog, slots: &mut Slots) -> Self {
+        let levels = |flavor: &Name| {
+            let topology = catalog.flavors.get(flavor)?.topology.as_ref();
+            catalog.topologies.get(topology.filter(|_| catalog.fleets(queue).next().is_none())?).cloned()
+        };
+        let awaits_nodes = |flavor| {
+            catalog.provisioning(queue).any(|rule| rule.only.as_ref().is_none_or(|it| it.contains(flavor)))
+        };
         let flavors = group.flavors.iter().map(|each| Flavor {
+            levels: levels(&each.flavor).filter(|levels| !levels.is_empty()),
+            awaits_nodes: awaits_nodes(&each.flavor),
             name: each.flavor.clone(),
             spec: catalog.flavors.get(&each.flavor).cloned().unwrap_or_default(),
             slots: group.resources.iter().map(|resource| slots.intern(&each.flavor, resource)).collect(),
@@ -222,6 +268,25 @@ impl Queue {
         self.spec.namespaces.as_ref().is_some_and(|tests| tests.iter().all(|test| test.matches(labels)))
     }
 
+    pub fn flavors(&self) -> impl Iterator<Item = &Flavor> {
+        self.groups.iter().flat_map(|group| &group.flavors)
+    }
+
+    /// The one of a pod set's flavors that has levels.
+    pub fn nodes_of(&self, given: &Assignment) -> Option<&Flavor> {
+        self.flavors()
+            .find(|it| it.levels.is_some() && given.grants.iter().any(|grant| grant.flavor == it.name))
+    }
+
+    /// Why the pods could not run in a flavor, whatever is free. In a fleet, the topology is the worker's.
+    pub fn misfit(&self, group: &Group, flavor: &Flavor, pod_set: &PodSet) -> Option<Misfit> {
+        let is_implied = || self.flavors().all(|it| it.levels.is_some());
+        let no_level =
+            || Some(Misfit::Mismatch(pod_set.closeness.as_ref()?.mismatch(flavor.levels.as_ref()?)?));
+        let mismatch = || flavor.spec.mismatch(pod_set, &group.resources, is_implied).or_else(no_level);
+        flavor.spec.misfit(pod_set).or_else(|| self.fleet.is_none().then(mismatch)?)
+    }
+
     /// Each flavor and resource that the queue lists, in its order.
     pub fn slots(&self) -> impl Iterator<Item = (&Name, &Name, Slot)> {
         let flavors =
@@ -233,7 +298,7 @@ impl Queue {
 
     /// Whether a workload could be given anything else than it has been.
     pub fn has_a_choice(&self, shape: &Shape) -> bool {
-        shape.spare_pods() > 0 || self.groups.iter().any(|group| group.flavors.len() > 1)
+        self.uses_nodes || shape.spare_pods() > 0 || self.groups.iter().any(|group| group.flavors.len() > 1)
     }
 
     pub fn covers(&self, resource: &str) -> bool {

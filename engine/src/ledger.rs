@@ -46,9 +46,10 @@ impl<'a> Ledger<'a> {
         self.room
     }
 
-    /// Where a workload can run now with this usage, if it can.
-    pub fn fit(&self, demand: Demand, usage: &Usage) -> Option<Place> {
-        self.quota.fits(demand.queue.node, usage).then(|| self.room.find(demand).ok())?
+    /// Where a workload can run now with this usage, if it can. It keeps an `earlier` place that still suits.
+    pub fn fit(&self, demand: Demand, usage: &Usage, earlier: &Place) -> Option<Place> {
+        let kept = || self.room.still_suits(demand, earlier).then(|| earlier.clone());
+        self.quota.fits(demand.queue.node, usage).then(|| kept().or_else(|| self.room.find(demand).ok()))?
     }
 
     /// Whether a footprint could be taken up now, just as it is.

@@ -30,6 +30,7 @@ mod room;
 mod run;
 mod slots;
 mod spec;
+mod topology;
 mod totals;
 mod victims;
 mod why;
@@ -41,20 +42,21 @@ pub use engine::Engine;
 pub use event::{Event, Grounds, Offer, Outcome, Preemption, Reservation};
 pub use fleet::{
     Bar, Berth, Berths, ClusterSpec, FleetMember, FleetSpec, Insight, Portion, Preference, Spread, Weights,
-    Wishes, WorkerNode, WorkerQueues,
+    Wishes, WorkerQueues,
 };
 pub use forecast::{Basis, Estimate, Forecast, PastRun, RunTimes, Snapshot};
 pub use labels::{Labels, Operator, Requirement, Taint, Toleration};
 pub use playback::{Playback, Script, Stop};
 pub use policy::{Decay, Fungibility, PreemptionPolicy, Preempts, Settings, Strategy, Weight};
 pub use recent::Sample;
-pub use room::Place;
+pub use room::{Place, Repair};
 pub use spec::{
     CheckRule, CheckSpec, CohortSpec, FlavorQuota, FlavorSpec, Halt, LocalQueueSpec, PODS, QueueSpec, Quota,
     ResourceGroup,
 };
+pub use topology::{Closeness, Extent, HOSTNAME, NodeSpec, Seating, Seats, Slice};
 pub use totals::{CohortReport, Report, SlotReport};
-pub use why::{Inactive, Limit, Misfit, Refusal, Restraint, Unavailable, Why};
+pub use why::{Cramped, Inactive, Limit, Misfit, Mismatch, Refusal, Restraint, Unavailable, Why};
 pub use workload::{
     Assignment, Grant, Holding, LocalQueueId, PodSet, Runs, Shape, Tenure, Waiting, Workload,
 };

@@ -3,7 +3,7 @@
 use crate::fleet::FleetSpec;
 use crate::labels::{Labels, Requirement, Taint, Toleration};
 use crate::policy::{Fungibility, PreemptionPolicy, Weight};
-use crate::why::Misfit;
+use crate::why::{Misfit, Mismatch};
 use crate::workload::PodSet;
 use crate::{Amount, Name};
 
@@ -83,8 +83,8 @@ pub struct FlavorSpec {
 #[derive(Clone, Debug, PartialEq)]
 pub struct CheckRule {
     pub check: Name,
-    /// Whether the check applies to some of the queue's flavors only.
-    pub partial: bool,
+    /// The flavors to which it applies, unless that is all of the queue's.
+    pub only: Option<Vec<Name>>,
 }
 
 /// An AdmissionCheck.
@@ -93,6 +93,8 @@ pub struct CheckSpec {
     pub active: bool,
     /// Set if it sends workloads to worker clusters.
     pub fleet: Option<FleetSpec>,
+    /// It has nodes made for a workload, which therefore needs none until it has passed.
+    pub provisions: bool,
 }
 
 /// A LocalQueue.
@@ -132,5 +134,21 @@ impl FlavorSpec {
             |taint| pod_set.tolerations.iter().chain(&self.tolerations).any(|it| it.tolerates(taint));
         let taint = self.taints.iter().find(|taint| !tolerated(taint)).cloned().map(Misfit::Taint);
         taint.or_else(|| pod_set.failed_test(|test| test.contradicts(&self.labels)).map(Misfit::NodeLabel))
+    }
+
+    /// Whether only one of the two has to do with a topology. A request for one `is_implied` in a queue that
+    /// has no other flavors. A flavor of `resources` that no node has, such as credits, needs none.
+    pub(crate) fn mismatch(
+        &self,
+        pod_set: &PodSet,
+        resources: &[Name],
+        is_implied: impl Fn() -> bool,
+    ) -> Option<Misfit> {
+        let is_of_nodes = || pod_set.on_node().iter().any(|(resource, _)| resources.contains(resource));
+        match (&pod_set.closeness, &self.topology) {
+            (Some(_), None) if is_of_nodes() => Some(Misfit::Mismatch(Mismatch::NoTopology)),
+            (None, Some(_)) if !is_implied() => Some(Misfit::Mismatch(Mismatch::NoRequest)),
+            _ => None,
+        }
     }
 }

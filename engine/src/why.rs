@@ -5,6 +5,7 @@ use std::mem::discriminant;
 use crate::fleet::Bar;
 use crate::labels::Taint;
 use crate::spec::Halt;
+use crate::topology::Slice;
 use crate::workload::Runs;
 use crate::{Amount, Instant, Name};
 
@@ -72,6 +73,8 @@ pub enum Inactive {
     ChecksInactive(Vec<Name>),
     SeveralFleets(Vec<Name>),
     FleetOnSomeFlavors(Name),
+    /// This check would have nodes made here, for workloads that run on workers.
+    FleetWithProvisioning(Name),
 }
 
 /// Why a pod set cannot have a flavor.
@@ -92,6 +95,44 @@ pub enum Misfit {
         needed: Amount,
         free: Amount,
     },
+    Mismatch(Mismatch),
+    Cramped(Box<Cramped>),
+}
+
+/// Why a flavor cannot give a pod set the topology that it asks for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Mismatch {
+    NoTopology,
+    /// The flavor has one, and is kept for the pod sets that ask for one.
+    NoRequest,
+    NoLevel(Name),
+    /// The level of a slice is above that of what the slice is part of.
+    SliceTooWide(Name),
+    /// It, or its group, already has its nodes in this other flavor.
+    OtherNodes(Name),
+    /// It asks for none of the resources of a flavor with a topology.
+    NoResource,
+}
+
+/// A flavor's nodes have too little room for a pod set.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Cramped {
+    /// The level of which one domain has to hold all the pods, if there is one.
+    pub level: Option<Name>,
+    /// The widest, if it has slices.
+    pub slice: Option<Slice>,
+    pub needed: u32,
+    /// How many pods the largest such domain holds, or else all the nodes together.
+    pub room: u32,
+    /// The domain has to hold the leader of its group too.
+    pub has_leader: bool,
+    /// That is so even with nothing running.
+    pub is_lasting: bool,
+    pub has_nodes: bool,
+    /// What is wrong with the node that comes closest, if none could hold even one pod.
+    pub closest: Option<Misfit>,
+    /// One of the flavor's nodes that is left out, the level for which it has no label, and how many are.
+    pub unlabelled: Option<(Name, Name, usize)>,
 }
 
 /// The limit that a [`Misfit`] of quota runs into.
@@ -152,9 +193,7 @@ impl Why {
     /// Whether it is short of quota or room that jobs will free as they end.
     pub fn is_crowding(&self) -> bool {
         match self {
-            Self::NoFlavor { flavors, .. } => {
-                flavors.iter().any(|(_, it)| matches!(it, Misfit::Short { .. }))
-            }
+            Self::NoFlavor { flavors, .. } => flavors.iter().any(|(_, it)| it.is_crowding()),
             Self::NoWorker(clusters) => clusters.iter().any(|(_, fault)| fault.is_crowding()),
             _ => false,
         }
@@ -205,11 +244,17 @@ impl Unavailable {
 }
 
 impl Misfit {
+    /// Whether it ends as other workloads do.
+    pub fn is_crowding(&self) -> bool {
+        matches!(self, Self::Short { .. }) || matches!(self, Self::Cramped(cramped) if !cramped.is_lasting)
+    }
+
     /// Greater is nearer to fitting.
     pub(crate) fn closeness(&self) -> (u8, Amount) {
         match self {
             Self::NodeLabel(_) => (0, 0),
-            Self::Taint(_) => (1, 0),
+            Self::Taint(_) | Self::Mismatch(_) => (1, 0),
+            Self::Cramped(cramped) => (2, cramped.room.into()),
             Self::TooLarge { most, .. } => (2, *most),
             Self::Short { free, .. } => (3, *free),
         }
@@ -218,13 +263,14 @@ impl Misfit {
     pub(crate) fn resource(&self) -> Option<&Name> {
         match self {
             Self::Short { resource, .. } | Self::TooLarge { resource, .. } => Some(resource),
-            Self::NodeLabel(_) | Self::Taint(_) => None,
+            Self::NodeLabel(_) | Self::Taint(_) | Self::Mismatch(_) | Self::Cramped(_) => None,
         }
     }
 
     pub(crate) fn same_kind(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Short { resource, .. }, Self::Short { resource: other, .. }) => resource == other,
+            (Self::Cramped(one), Self::Cramped(other)) if !one.is_lasting => !other.is_lasting,
             _ => self == other,
         }
     }

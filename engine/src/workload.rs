@@ -5,6 +5,7 @@ use std::sync::{Arc, LazyLock};
 use crate::fleet::Wishes;
 use crate::labels::{Requirement, Toleration};
 use crate::room::Place;
+use crate::topology::Closeness;
 use crate::{Amount, Instant, Name};
 
 /// A workload that the engine has to know about.
@@ -74,6 +75,8 @@ pub struct PodSet {
     /// A node must satisfy all of one of these, if there are any.
     pub node_affinity: Vec<Vec<Requirement>>,
     pub tolerations: Vec<Toleration>,
+    /// What it asks of a topology, if anything.
+    pub closeness: Option<Arc<Closeness>>,
 }
 
 /// A workload that holds quota.

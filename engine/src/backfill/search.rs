@@ -8,8 +8,8 @@ use crate::Instant;
 use crate::holders::Footprint;
 use crate::ledger::{Aside, Ledger, Mark};
 use crate::lines::Head;
-use crate::proposal::{Mode, Scope, propose_least};
-use crate::room::{Demand, Site};
+use crate::proposal::{Mode, Proposal, Scope, propose_least};
+use crate::room::{Demand, Place, Site};
 use crate::victims::Contender;
 
 /// For one workload. It leaves the ledger as it found it.
@@ -29,11 +29,13 @@ pub struct Search<'s, 'h, 'l> {
 }
 
 /// What a search may choose from.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 struct Choices<'c> {
     flavors: Scope<'c>,
     /// `None` if it is all one where it runs.
     sites: Option<&'c [Site]>,
+    /// With these, no other nodes will do.
+    seats: Option<&'c Place>,
     /// Only those that have a time limit are taken to leave.
     by_limits: bool,
 }
@@ -78,10 +80,10 @@ impl<'s, 'h: 's, 'l> Search<'s, 'h, 'l> {
                 return Some(claim);
             }
             let Contender { queue, shape, .. } = *search.contender;
-            let sites = search.ledger.room().sites(Demand { queue, shape, site: None });
+            let sites = search.ledger.room().sites(Demand::new(queue, shape, &[]));
             let (sure, unsure) =
                 sites.as_deref().map(|it| it.split_at(it.partition_point(|it| !it.trial))).unzip();
-            let anywhere = |sites, by_limits| Choices { flavors: Scope::All, sites, by_limits };
+            let anywhere = |sites, by_limits| Choices { sites, by_limits, ..Choices::default() };
             (search.find(anywhere(sure, true)))
                 .or_else(|| search.find_again(before?))
                 .or_else(|| search.find(anywhere(sure, false)))
@@ -90,7 +92,7 @@ impl<'s, 'h: 's, 'l> Search<'s, 'h, 'l> {
         })
     }
 
-    /// The same flavors on the same worker, if they will still do.
+    /// The same flavors in the same place, if they will still do.
     pub fn same_as(mut self, before: &Booking) -> Option<Claim> {
         self.after_those_ahead(|search| {
             search.find_again(before).or_else(|| search.waiting_it_out(before, BEFORE_LAPSING))
@@ -102,7 +104,7 @@ impl<'s, 'h: 's, 'l> Search<'s, 'h, 'l> {
     fn waiting_it_out(&mut self, before: &Booking, patience: i64) -> Option<Claim> {
         let (Contender { queue, shape, field, .. }, cluster) = (self.contender, before.cluster()?);
         before.shut_out_at.is_none_or(|since| field.now < since.after(patience)).then_some(())?;
-        let sites = self.ledger.room().sites(Demand { queue, shape, site: None })?;
+        let sites = self.ledger.room().sites(Demand::new(queue, shape, &[]))?;
         (sites.iter().any(|site| site.cluster == *cluster) || !field.connected.contains(cluster))
             .then_some(())?;
         let all = (0..).find(|index| self.leaver(*index).is_none())?;
@@ -123,7 +125,7 @@ impl<'s, 'h: 's, 'l> Search<'s, 'h, 'l> {
             }
             count += 1;
         };
-        let anywhere = Choices { flavors: Scope::All, sites: None, by_limits: true };
+        let anywhere = Choices { by_limits: true, ..Choices::default() };
         let sooner = if fits { count.checked_sub(1) } else { Some(count) };
         sooner
             .is_none_or(|count| self.try_after(count, anywhere).is_none())
@@ -146,7 +148,8 @@ impl<'s, 'h: 's, 'l> Search<'s, 'h, 'l> {
     fn find_again(&mut self, Booking { footprint, .. }: &Booking) -> Option<Claim> {
         let site = footprint.place.site().map(|site| [site]);
         let sites = site.as_ref().map(|site| &site[..]);
-        self.find(Choices { flavors: Scope::Only(&footprint.pod_sets), sites, by_limits: false })
+        let seats = Some(&footprint.place).filter(|place| !place.seatings.is_empty());
+        self.find(Choices { flavors: Scope::Only(&footprint.pod_sets), sites, seats, by_limits: false })
     }
 
     fn find(&mut self, choices: Choices) -> Option<Claim> {
@@ -250,21 +253,31 @@ impl<'s, 'h: 's, 'l> Search<'s, 'h, 'l> {
 /// Whether a search would end with the ledger as it is.
 pub fn could_start(contender: &Contender, ledger: &mut Ledger) -> bool {
     let Contender { queue, shape, .. } = *contender;
-    let sites = ledger.room().sites(Demand { queue, shape, site: None });
-    fit(contender, Choices { flavors: Scope::All, sites: sites.as_deref(), by_limits: false }, ledger)
-        .is_some()
+    let sites = ledger.room().sites(Demand::new(queue, shape, &[]));
+    fit(contender, Choices { sites: sites.as_deref(), ..Choices::default() }, ledger).is_some()
 }
 
-fn fit(
-    contender: &Contender,
-    Choices { flavors, sites, .. }: Choices,
-    ledger: &mut Ledger,
-) -> Option<Footprint> {
-    let Contender { queue, shape, .. } = *contender;
-    let proposal = propose_least(contender, flavors, ledger);
+/// Each flavor has nodes of its own, so one that has the quota and not the room makes way for the next.
+fn fit(contender: &Contender, choices: Choices, ledger: &mut Ledger) -> Option<Footprint> {
+    let mut proposal = propose_least(contender, choices.flavors, ledger);
+    let may_move_on = contender.queue.uses_nodes && matches!(choices.flavors, Scope::All);
+    loop {
+        if let Some(place) = place_for(contender, &proposal, choices, ledger) {
+            return Some(Footprint { usage: proposal.usage, place, pod_sets: proposal.pod_sets });
+        }
+        (may_move_on && !proposal.cursor.is_empty()).then_some(())?;
+        proposal = propose_least(contender, Scope::After(&proposal.cursor), ledger);
+    }
+}
+
+fn place_for(contender: &Contender, proposal: &Proposal, choices: Choices, ledger: &Ledger) -> Option<Place> {
     let room = matches!(proposal.mode, Mode::Fit).then(|| ledger.room())?;
+    let demand = proposal.demand(contender.queue, contender.shape);
     // Nothing is kept for a worker that has refused it and cannot be seen to have room.
-    let at = |site| room.find(Demand { queue, shape, site }).ok().filter(|it| !room.is_long_shot(shape, it));
-    let place = sites.map_or_else(|| at(None), |sites| sites.iter().find_map(|site| at(Some(site))))?;
-    Some(Footprint { usage: proposal.usage, place, pod_sets: proposal.pod_sets })
+    let at = |site| room.find(demand.at(site)).ok().filter(|it| !room.is_long_shot(demand.shape, it));
+    match (choices.seats, choices.sites) {
+        (Some(seats), _) => room.still_suits(demand, seats).then(|| seats.clone()),
+        (None, Some(sites)) => sites.iter().find_map(|site| at(Some(site))),
+        (None, None) => at(None),
+    }
 }

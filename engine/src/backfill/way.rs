@@ -8,7 +8,6 @@ use crate::ledger::Ledger;
 use crate::lines::Head;
 use crate::proposal::Proposal;
 use crate::room::{Demand, Place};
-use crate::slots::Usage;
 use crate::victims::{Victim, lift_all};
 
 /// The claims that would still find a workload running.
@@ -52,12 +51,12 @@ impl<'c> InTheWay<'c> {
         others: &[Victim],
         ledger: &mut Ledger,
     ) -> Option<Place> {
-        let Proposal { usage, victims, .. } = proposal;
+        let Proposal { usage, victims, seats, .. } = proposal;
         let is_bound = self.binding().next().is_some();
         if !victims.is_empty() {
             let place = ledger.trying(|ledger| {
                 lift_all(others.iter().chain(victims), ledger);
-                ledger.fit(demand, usage)
+                ledger.fit(demand, usage, seats)
             })?;
             let taken = Footprint { usage: usage.clone(), place, pod_sets: Vec::new() };
             let is_borne =
@@ -66,16 +65,23 @@ impl<'c> InTheWay<'c> {
         }
         ledger.trying(|ledger| {
             lift_all(others.iter().filter(|_| !is_bound), ledger);
-            self.fit_sparing_the_oldest(demand, usage, ledger)
+            self.fit_sparing_the_oldest(demand, proposal, ledger)
         })
     }
 
     /// If it has to take what others have gathered, the youngest bookings are the first to lose it.
-    fn fit_sparing_the_oldest(&self, demand: Demand, usage: &Usage, ledger: &mut Ledger) -> Option<Place> {
+    fn fit_sparing_the_oldest(
+        &self,
+        demand: Demand,
+        proposal: &Proposal,
+        ledger: &mut Ledger,
+    ) -> Option<Place> {
         let mut sparing = |count: usize| {
             let kept =
                 self.claims.iter().enumerate().filter(move |(index, (_, binds))| *binds || *index < count);
-            ledger.with_aside(kept.map(|(_, (claim, _))| &claim.aside), |ledger| ledger.fit(demand, usage))
+            ledger.with_aside(kept.map(|(_, (claim, _))| &claim.aside), |ledger| {
+                ledger.fit(demand, &proposal.usage, &proposal.seats)
+            })
         };
         let best = sparing(self.claims.len());
         if best.is_some() || self.claims.iter().all(|(_, binds)| *binds) {

@@ -31,6 +31,13 @@ impl Engine {
                     self.edit_queues(|queue| queue.flavors().any(|flavor| *flavor == name));
                 }
             }
+            Event::Topology(name, levels) => {
+                if put(&mut self.catalog.topologies, &name, levels) {
+                    self.edit_queues(|_| true);
+                }
+            }
+            Event::Node(name, node) => self.set_node(&name, node),
+            Event::NodeUse(name, used) => self.set_node_use(&name, used),
             Event::Check(name, spec) => {
                 if put(&mut self.catalog.checks, &name, spec) {
                     self.edit_queues(|queue| queue.checks.iter().any(|rule| rule.check == name));
@@ -53,18 +60,18 @@ impl Engine {
                 self.recent.restore(id, sample);
             }
             Event::Cluster(name, spec) => {
-                if self.clusters.describe(&name, spec.unwrap_or_default()) {
+                if self.room.clusters.describe(&name, spec.unwrap_or_default()) {
                     self.hear_of_worker(name);
                 }
             }
             Event::Others(name, others) => {
-                if self.clusters.set_others(&name, others) {
+                if self.room.clusters.set_others(&name, others) {
                     self.hear_of_worker(name);
                 }
             }
             Event::Refused { offer, refusal, at } => self.hear_refusal(offer, refusal, at),
             Event::Accepted(Offer { cluster, shape, trial, .. }) => {
-                self.clusters.rations(&cluster).accepted(&shape, trial);
+                self.room.clusters.rations(&cluster).accepted(&shape, trial);
                 self.reconsider([shape]);
             }
         }
@@ -126,7 +133,7 @@ impl Engine {
             }
             _ => {
                 self.forget(&new.workload);
-                self.clusters.occupy(&new.footprint);
+                self.room.occupy(&new.footprint);
                 if let Some(queue) = self.layout.queues.get(&new.queue) {
                     self.layout.quota.charge(queue.node, &new.footprint.usage);
                 }
@@ -164,7 +171,7 @@ impl Engine {
         if let Some(cluster) =
             holder.filter(|it| it.is_admitted()).and_then(|it| it.footprint.place.cluster.clone())
         {
-            self.clusters.rations(&cluster).freed();
+            self.room.clusters.rations(&cluster).freed();
         }
         self.forget(name);
     }
@@ -180,7 +187,7 @@ impl Engine {
         if let Some(queue) = self.layout.queues.get(&holder.queue) {
             self.layout.quota.refund(queue.node, &holder.footprint.usage);
         }
-        self.clusters.vacate(&holder.footprint);
+        self.room.vacate(&holder.footprint);
         if self.holders.crowds.has(&holder) {
             self.hear_guest_left(&holder);
         } else {

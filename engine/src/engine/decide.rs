@@ -17,7 +17,7 @@ use crate::run::{Future, Run};
 use crate::why::Why;
 use crate::{Instant, Name};
 
-/// The root of a tree, and whether it is its guests that are meant or its owners.
+/// The root of a circle, and whether it is its guests that are meant or its owners.
 type Part = (NodeId, bool);
 
 impl Engine {
@@ -28,6 +28,7 @@ impl Engine {
         self.ring_alarms(now);
         self.end_orphaned_holds();
         self.touch_fleets();
+        self.touch_racks();
         self.unpark_touched_trees();
         self.sample_usage(now);
 
@@ -53,7 +54,7 @@ impl Engine {
         outcome.reexplained = self.lines.take_reexplained();
         let alarm = self.later.alarms.values().min().copied();
         let room_let_go = (!self.touched.clusters.is_empty()).then_some(now);
-        outcome.wake_at = [self.clusters.next_renewal(), self.recent.next_tick, alarm, room_let_go]
+        outcome.wake_at = [self.room.clusters.next_renewal(), self.recent.next_tick, alarm, room_let_go]
             .into_iter()
             .flatten()
             .min();
@@ -71,6 +72,7 @@ impl Engine {
                 self.layout.quota.charge(queue.node, &tally.reserved_usage);
             }
         }
+        self.room.racks.arrange(self.layout.topologies());
         let opportunistic = self.layout.queues.values().filter(|queue| queue.spec.opportunistic);
         self.holders.set_guests(opportunistic.map(|queue| queue.name.clone()));
         let edited = take(&mut self.touched.edited);
@@ -97,7 +99,7 @@ impl Engine {
     }
 
     fn ring_alarms(&mut self, now: Instant) {
-        let renewed = self.clusters.renew(now, |shape| self.lines.has_shape(shape));
+        let renewed = self.room.clusters.renew(now, |shape| self.lines.has_shape(shape));
         self.reconsider(renewed);
         for (queue, _) in self.later.alarms.extract_if(.., |_, at| *at <= now) {
             self.lines.unpark(&queue);
@@ -154,12 +156,10 @@ impl Engine {
     }
 
     fn stall_if_blocked(&mut self, root: NodeId) {
-        let Some(queues) = self.layout.trees.get(&root).filter(|_| self.settings.one_at_a_time) else {
-            return;
-        };
+        let queues = self.layout.circle(root);
         let may_have_work =
-            !self.holds.is_empty() || queues.iter().any(|queue| self.lines.head(queue).is_some());
-        if self.holders.any_starting() && may_have_work {
+            || !self.holds.is_empty() || queues.iter().any(|queue| self.lines.head(queue).is_some());
+        if self.settings.one_at_a_time && self.holders.any_starting() && may_have_work() {
             self.later.stalled.extend(queues.first().cloned());
         }
     }
@@ -174,7 +174,7 @@ impl Engine {
     fn run_guests(&mut self, root: NodeId, now: Instant, outcome: &mut Outcome) {
         let of_owner = |held: &Reservation| {
             let queue = self.layout.queues.get(&held.queue).filter(|it| !it.spec.opportunistic)?;
-            (self.layout.quota.root(queue.node) == root)
+            (self.layout.circle_of(queue.node) == root)
                 .then(|| (queue.node, self.slots.known_usage(&held.pod_sets)))
         };
         let held: Vec<_> = self.holds().filter_map(of_owner).collect();
@@ -187,7 +187,7 @@ impl Engine {
     fn run(&mut self, part @ (root, guests): Part, now: Instant, outcome: &mut Outcome) {
         let in_tree = |workload: &Name| {
             let queue = self.lines.queue_of(workload).and_then(|it| self.layout.queues.get(it));
-            queue.is_some_and(|it| self.layout.quota.root(it.node) == root && it.spec.opportunistic == guests)
+            queue.is_some_and(|it| self.layout.circle_of(it.node) == root && it.spec.opportunistic == guests)
         };
         let holds: Holds = self.holds.extract_if(.., |workload, _| in_tree(workload)).collect();
         let placed =
@@ -204,9 +204,9 @@ impl Engine {
             neighbours.for_each(|queue| _ = self.lines.unpark(queue));
         }
 
-        claims.iter().for_each(|claim| self.clusters.occupy(claim));
+        claims.iter().for_each(|claim| self.room.occupy(claim));
         let holds = self.run_tree(part, holds, now, outcome);
-        claims.iter().for_each(|claim| self.clusters.vacate(claim));
+        claims.iter().for_each(|claim| self.room.vacate(claim));
         if !claims.is_empty() {
             self.bookings.doubt();
         }
@@ -219,8 +219,8 @@ impl Engine {
 
     fn run_tree(&mut self, (root, guests): Part, holds: Holds, now: Instant, outcome: &mut Outcome) -> Holds {
         let crowds = if guests { Vec::new() } else { self.crowds_around(root) };
-        let Layout { quota, queues, trees, sharing_room, .. } = &mut self.layout;
-        let members = |root: &NodeId| trees.get(root).map_or(&[][..], Vec::as_slice);
+        let Layout { quota, queues, circles, sharing_room, .. } = &mut self.layout;
+        let members = |root: &NodeId| circles.get(root).map_or(&[][..], Vec::as_slice);
         let rivals = if sharing_room.contains(&root) {
             sharing_room.iter().map(members).collect()
         } else {
@@ -232,7 +232,7 @@ impl Engine {
                 self.lines.park_all(&queue.name, &Why::Inactive(inactive.clone()));
             }
         }
-        let connected = self.clusters.connected();
+        let connected = self.room.clusters.connected();
         let turns = Turns {
             settings: &self.settings,
             catalog: &self.catalog,
@@ -253,7 +253,7 @@ impl Engine {
             turn_of: &|local_queue, holders| turns.of(local_queue, holders),
             connected: &connected,
             now,
-            ledger: Ledger::new(quota, &mut self.clusters),
+            ledger: Ledger::new(quota, &mut self.room),
             lines: &mut self.lines,
             holders: &mut self.holders,
             rounds: &mut self.rounds,

@@ -10,7 +10,7 @@ use crate::layout::{Flavor, Group, Queue, Tree};
 use crate::policy::Preempts;
 use crate::proposal::amounts;
 use crate::quota::Forest;
-use crate::room::Clusters;
+use crate::room::Rooms;
 use crate::slots::{Slot, Usage};
 use crate::victims::{Contender, Field};
 use crate::why::{Misfit, Unavailable};
@@ -20,7 +20,7 @@ use crate::{Amount, Name};
 struct Examination<'a> {
     engine: &'a Engine,
     quota: &'a Forest,
-    room: &'a Clusters,
+    room: &'a Rooms,
     contender: &'a Contender<'a>,
     /// What is held for others, and not in use yet or any more.
     held: Usage,
@@ -39,7 +39,7 @@ impl Engine {
         let (names, (quota, room)) = (self.neighbours(&queue.name), self.as_seen_from(queue));
         let tree = Tree::new(names, &self.layout.queues, queue.spec.opportunistic);
         let Self { settings, holders, lines, rounds, .. } = self;
-        let (gone, connected) = (&HashSet::default(), &self.clusters.connected());
+        let (gone, connected) = (&HashSet::default(), &self.room.clusters.connected());
         let field = Field { tree: &tree, settings, holders, lines, rounds, gone, connected, now };
         let contender = Contender::new(&field, queue, &head);
         let mut examination = Examination {
@@ -94,14 +94,21 @@ impl Examination<'_> {
     /// The pod set is taken to get the first flavor that fits, or else the first that could, or that it
     /// matches.
     fn try_group(&mut self, pod_set: &PodSet, group: &Group, asked: &[(usize, Amount)]) {
-        let tried: Vec<_> = group.flavors.iter().map(|it| (it, self.misfits(pod_set, it, asked))).collect();
-        let only_short = |misfits: &[Misfit]| misfits.iter().all(|it| matches!(it, Misfit::Short { .. }));
+        let tried: Vec<_> =
+            group.flavors.iter().map(|it| (it, self.misfits(pod_set, (group, it), asked))).collect();
+        let only_short = |misfits: &[Misfit]| misfits.iter().all(Misfit::is_crowding);
         let possible = || tried.iter().filter(|(_, misfits)| only_short(misfits));
         let fitting = possible().find(|(_, misfits)| misfits.is_empty());
         if fitting.is_none() {
             self.note_shortage(possible().map(|(flavor, _)| *flavor), asked);
+            let cramped =
+                possible().filter(|(_, misfits)| misfits.iter().any(|it| matches!(it, Misfit::Cramped(_))));
+            self.contested
+                .extend(cramped.flat_map(|(flavor, _)| asked.iter().map(|(at, _)| flavor.slots[*at])));
         }
-        let is_matched = |misfits: &[Misfit]| !matches!(misfits, [Misfit::Taint(_) | Misfit::NodeLabel(_)]);
+        let is_matched = |misfits: &[Misfit]| {
+            !matches!(misfits, [Misfit::Taint(_) | Misfit::NodeLabel(_) | Misfit::Mismatch(_)])
+        };
         let could = fitting.or(possible().next());
         self.found.hopeless |= could.is_none();
         let assumed = could.or(tried.iter().find(|(_, misfits)| is_matched(misfits))).map(|(it, _)| *it);
@@ -140,7 +147,12 @@ impl Examination<'_> {
         quota.free(node, slot).min(in_tree - self.held.get(slot)).max(0)
     }
 
-    fn misfits(&self, pod_set: &PodSet, flavor: &Flavor, asked: &[(usize, Amount)]) -> Vec<Misfit> {
+    fn misfits(
+        &self,
+        pod_set: &PodSet,
+        (group, flavor): (&Group, &Flavor),
+        asked: &[(usize, Amount)],
+    ) -> Vec<Misfit> {
         let misfit = |(slot, needed): (Slot, Amount)| {
             let (resource, free) = (self.engine.slots.resource(slot).clone(), self.free(slot));
             match self.quota.reach(self.contender.queue.node, slot) {
@@ -148,8 +160,29 @@ impl Examination<'_> {
                 _ => (needed > free).then_some(Misfit::Short { resource, needed, free }),
             }
         };
-        let of_quota = || self.needs(flavor, asked).into_iter().filter_map(misfit).collect();
-        flavor.spec.misfit(pod_set).map_or_else(of_quota, |misfit| vec![misfit])
+        let of_quota = self.needs(flavor, asked).into_iter().filter_map(misfit);
+        let bar = self.contender.queue.misfit(group, flavor, pod_set);
+        bar.map_or_else(|| of_quota.chain(self.cramp(pod_set, flavor)).collect(), |misfit| vec![misfit])
+    }
+
+    /// The pod sets before it, and the rest of its group, are taken to have the same flavor.
+    fn cramp(&self, pod_set: &PodSet, flavor: &Flavor) -> Option<Misfit> {
+        let all = flavor
+            .levels
+            .as_ref()
+            .filter(|_| !flavor.awaits_nodes)
+            .map(|_| &self.contender.shape.pod_sets)?;
+        let position = all.iter().position(|it| it.name == pod_set.name)?;
+        let is_mate = |it: &PodSet| it.group().is_some() && it.group() == pod_set.group();
+        let is_there = |it: &PodSet| {
+            self.found.flavors.iter().any(|tried| {
+                (&tried.pod_set, &tried.flavor) == (&it.name, &flavor.name) && tried.misfits.is_empty()
+            })
+        };
+        let with_it =
+            all.iter().enumerate().filter(|(index, it)| *index == position || is_mate(it) || is_there(it));
+        let together: Vec<_> = with_it.map(|(_, it)| (it, it.count_after(u32::MAX))).collect();
+        Some(Misfit::Cramped(self.room.racks.cramp(&flavor.name, &together)?.into()))
     }
 
     fn note_shortage<'f>(&mut self, flavors: impl Iterator<Item = &'f Flavor>, asked: &[(usize, Amount)]) {
@@ -169,7 +202,7 @@ impl Examination<'_> {
     /// Room is contested in the slots of the resources that a worker is short of.
     fn try_workers(&mut self) {
         let Some(fleet) = &self.contender.queue.fleet else { return };
-        self.found.clusters = self.room.verdicts(fleet, self.contender.shape);
+        self.found.clusters = self.room.clusters.verdicts(fleet, self.contender.shape);
         let verdicts = || self.found.clusters.iter().map(|(_, verdict)| verdict.as_ref());
         let Some(faults) = verdicts().collect::<Option<Vec<_>>>() else { return };
         let may_mend = |fault: &&Unavailable| {

@@ -8,7 +8,7 @@ use crate::Name;
 use crate::holders::{Footprint, Holder};
 use crate::layout::{Member, Queue};
 use crate::quota::{Forest, NodeId};
-use crate::room::{Clusters, Room};
+use crate::room::{Room, Rooms};
 use crate::run::Crowd;
 
 impl Engine {
@@ -22,7 +22,10 @@ impl Engine {
     }
 
     fn is_in_reach(&self, Footprint { place, .. }: &Footprint) -> bool {
-        place.cluster.as_ref().is_none_or(|name| self.clusters.get(name).is_some_and(|it| it.spec.connected))
+        place
+            .cluster
+            .as_ref()
+            .is_none_or(|name| self.room.clusters.get(name).is_some_and(|it| it.spec.connected))
     }
 
     /// That is news only to other guests and to holds, unless it was one that owners could not think away.
@@ -45,8 +48,8 @@ impl Engine {
     }
 
     /// Quota and room as the workloads of a queue are judged by them.
-    pub(super) fn as_seen_from(&self, queue: &Queue) -> (Cow<'_, Forest>, Cow<'_, Clusters>) {
-        let (mut quota, mut room) = (Cow::Borrowed(&self.layout.quota), Cow::Borrowed(&self.clusters));
+    pub(super) fn as_seen_from(&self, queue: &Queue) -> (Cow<'_, Forest>, Cow<'_, Rooms>) {
+        let (mut quota, mut room) = (Cow::Borrowed(&self.layout.quota), Cow::Borrowed(&self.room));
         for Crowd { node, sum, .. } in
             self.crowds_around(queue.node).into_iter().filter(|_| !queue.spec.opportunistic)
         {

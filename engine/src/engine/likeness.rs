@@ -26,7 +26,7 @@ pub struct Likeness {
     catalog: Catalog,
     slots: Slots,
     bookings: Bookings,
-    /// What is known of workers and of recent usage.
+    /// What is known of workers, of nodes and of recent usage.
     events: Vec<Event>,
     holders: Vec<Arc<Holder>>,
     waiting: Vec<Head>,
@@ -39,12 +39,14 @@ impl Engine {
     }
 
     pub(crate) fn likeness(&self) -> Likeness {
-        let of_workers = self.clusters.iter().flat_map(|(name, cluster)| {
+        let of_workers = self.room.clusters.iter().flat_map(|(name, cluster)| {
             [
                 Event::Cluster(name.clone(), Some(cluster.spec.clone())),
                 Event::Others(name.clone(), cluster.others.clone()),
             ]
         });
+        let nodes = self.room.racks.nodes().map(|(name, node)| Event::Node(name.clone(), Some(node.clone())));
+        let in_use = self.room.racks.others().map(|(name, used)| Event::NodeUse(name.clone(), used.clone()));
         let of_usage = self
             .recent
             .tracked()
@@ -54,7 +56,7 @@ impl Engine {
             catalog: self.catalog.clone(),
             slots: self.slots.clone(),
             bookings: self.bookings.clone(),
-            events: of_workers.chain(of_usage).collect(),
+            events: of_workers.chain(nodes).chain(in_use).chain(of_usage).collect(),
             holders: self.holders.all().cloned().collect(),
             waiting: self.fronts_of_lines(),
         }
@@ -76,7 +78,7 @@ impl Engine {
 
     /// Those of its waiting workloads that a worker refuses in spite of its numbers, each with that worker.
     pub(crate) fn refusals(&self, Likeness { waiting, .. }: &Likeness) -> HashSet<(Name, Name)> {
-        let of_each = self.clusters.iter().flat_map(|(name, cluster)| {
+        let of_each = self.room.clusters.iter().flat_map(|(name, cluster)| {
             let refused = waiting.iter().filter(|head| cluster.rations.belies_its_numbers(&head.shape));
             refused.map(|head| (head.rank.workload.clone(), name.clone()))
         });
@@ -99,6 +101,7 @@ impl Likeness {
         let layout = Layout::build(&catalog, &mut slots);
         let mut engine = Engine { settings, catalog, slots, layout, bookings, ..Engine::default() };
         events.into_iter().for_each(|event| engine.apply(event));
+        engine.room.racks.arrange(engine.layout.topologies());
         holders.sort_by(|one, other| {
             (one.tenure.reserved_at, &one.workload).cmp(&(other.tenure.reserved_at, &other.workload))
         });
@@ -106,7 +109,7 @@ impl Likeness {
             if let Some(queue) = engine.layout.queues.get(&holder.queue) {
                 engine.layout.quota.charge(queue.node, &holder.footprint.usage);
             }
-            engine.clusters.occupy(&holder.footprint);
+            engine.room.occupy(&holder.footprint);
             engine.holders.insert(holder.clone());
         }
         (engine, holders, waiting)

@@ -5,6 +5,7 @@ mod decide;
 mod diagnose;
 mod guests;
 mod likeness;
+mod nodes;
 mod report;
 mod totals;
 mod turns;
@@ -23,7 +24,7 @@ use crate::layout::{Layout, Member};
 use crate::lines::Lines;
 use crate::policy::Settings;
 use crate::recent::Recent;
-use crate::room::Clusters;
+use crate::room::Rooms;
 use crate::slots::Slots;
 use crate::workload::LocalQueueId;
 use crate::{Instant, Name};
@@ -40,7 +41,7 @@ pub struct Engine {
     holds: Holds,
     rounds: Rounds,
     bookings: Bookings,
-    clusters: Clusters,
+    room: Rooms,
     recent: Recent,
     touched: Touched,
     later: Later,
@@ -59,6 +60,8 @@ struct Touched {
     clusters: BTreeSet<Name>,
     /// Workers that have changed only in that a workload of ours has left them.
     vacated: BTreeSet<Name>,
+    /// Whether the nodes here may have room that they lacked.
+    nodes: bool,
     /// Their lines or totals changed.
     queues: BTreeSet<Name>,
     local_queues: BTreeSet<LocalQueueId>,

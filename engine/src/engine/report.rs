@@ -110,6 +110,7 @@ impl Engine {
 
     /// The ClusterQueues of this one's tree, in the order of their names.
     pub fn neighbours(&self, queue: &str) -> &[Name] {
-        self.layout.root_of(queue).and_then(|root| self.layout.trees.get(&root)).map_or(&[], Vec::as_slice)
+        let root = self.layout.queues.get(queue).map(|queue| self.layout.quota.root(queue.node));
+        root.and_then(|root| self.layout.trees.get(&root)).map_or(&[], Vec::as_slice)
     }
 }

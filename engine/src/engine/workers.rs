@@ -21,21 +21,20 @@ impl Engine {
     /// The workers that could hold a workload of this shape once they had room, in their fleet's order.
     pub fn bidders(&self, queue: &str, shape: &Shape) -> Vec<Name> {
         let fleet = self.layout.queues.get(queue).and_then(|queue| queue.fleet.as_ref());
-        fleet.map(|fleet| self.clusters.bidders(fleet, shape)).unwrap_or_default()
+        fleet.map(|fleet| self.room.clusters.bidders(fleet, shape)).unwrap_or_default()
     }
 
     /// Whether a workload of this shape would be given a place now that is worth moving to.
     pub fn has_room(&self, queue: &str, shape: &Shape) -> bool {
         self.layout.queues.get(queue).is_some_and(|queue| {
             let (_, room) = self.as_seen_from(queue);
-            room.find(Demand { queue, shape, site: None })
-                .is_ok_and(|place| !room.is_long_shot(shape, &place))
+            room.find(Demand::new(queue, shape, &[])).is_ok_and(|place| !room.is_long_shot(shape, &place))
         })
     }
 
     /// A worker as it was last described, what our workloads take up there, and what all others do.
     pub fn worker(&self, name: &str) -> Option<(&ClusterSpec, &Berths, &Berths)> {
-        self.clusters.get(name).map(|cluster| (&cluster.spec, &cluster.ours, &cluster.others))
+        self.room.clusters.get(name).map(|cluster| (&cluster.spec, &cluster.ours, &cluster.others))
     }
 
     pub(super) fn hear_of_worker(&mut self, name: Name) {
@@ -46,7 +45,7 @@ impl Engine {
     /// A preemptor that is refused gives up what was held for it.
     pub(super) fn hear_refusal(&mut self, offer: Offer, refusal: Refusal, at: Instant) {
         let Offer { workload, cluster, shape, trial } = offer;
-        self.clusters.rations(&cluster).refused(shape, trial, refusal, at);
+        self.room.clusters.rations(&cluster).refused(shape, trial, refusal, at);
         self.bookings.doubt();
         if self.holds.shift_remove(&workload).is_some() {
             self.touched.freed.extend(self.lines.queue_of(&workload).cloned());
@@ -77,7 +76,7 @@ impl Engine {
     }
 
     /// Room does nothing for those that lack quota, unless they choose victims or have a booking.
-    fn could_use_room(&self, Queue { name, spec, .. }: &Queue) -> bool {
+    pub(super) fn could_use_room(&self, Queue { name, spec, .. }: &Queue) -> bool {
         let waits_on_quota_alone =
             !spec.preemption.is_allowed() && spec.books_after.is_none() && self.lines.all_lack_quota(name);
         self.lines.waiting_in(name) > 0 && !waits_on_quota_alone
@@ -86,7 +85,7 @@ impl Engine {
     /// Room goes first to the tree whose first workload in line for any has the best rank.
     pub(super) fn order_for_room(&self, roots: &mut IndexSet<NodeId>) {
         let rank = |root: &NodeId| {
-            let queues = self.layout.trees.get(root).into_iter().flatten();
+            let queues = self.layout.circle(*root).iter();
             let to_fleets =
                 queues.filter(|name| self.layout.queues.get(*name).is_some_and(|it| it.fleet.is_some()));
             to_fleets.filter_map(|queue| self.lines.first_for_room(queue)).min()
@@ -99,7 +98,7 @@ impl Engine {
     /// What a hold keeps from other trees: the part of its room that those whom it awaits will not free.
     /// Guests are not counted, since the other trees think them away.
     pub(super) fn claim_on_room(&self, hold: &Hold) -> Option<Footprint> {
-        let place = &hold.reservation.as_ref().filter(|held| held.place.cluster.is_some())?.place;
+        let place = &hold.reservation.as_ref().filter(|held| held.place.is_somewhere())?.place;
         let awaited = hold.awaited().filter_map(|name| self.holders.get(name));
         let leaving = awaited.filter(|it| !self.holders.crowds.has(it)).map(|it| (-1, &it.footprint.place));
         Some(Footprint { place: place.net(leaving), ..Footprint::default() })

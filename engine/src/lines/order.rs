@@ -5,7 +5,7 @@ use std::collections::BinaryHeap;
 
 use super::{GroupId, Head, Lines};
 use crate::Name;
-use crate::why::Why;
+use crate::why::{Misfit, Why};
 use crate::workload::{LocalQueueId, Shape};
 
 impl Lines {
@@ -29,7 +29,12 @@ impl Lines {
 
     /// Whether all are parked for lack of it.
     pub fn all_lack_quota(&self, queue: &str) -> bool {
-        let lacks_it = |id: &GroupId| matches!(self.groups[*id].why, Some(Why::NoFlavor { .. }));
+        let lacks_it = |id: &GroupId| match &self.groups[*id].why {
+            Some(Why::NoFlavor { flavors, .. }) => {
+                !flavors.iter().any(|it| matches!(it.1, Misfit::Cramped(_)))
+            }
+            _ => false,
+        };
         self.lines.get(queue).is_none_or(|line| line.standing.is_empty() && line.parked.iter().all(lacks_it))
     }
 

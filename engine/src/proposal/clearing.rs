@@ -3,16 +3,21 @@
 use super::{Mode, Proposal};
 use crate::Name;
 use crate::ledger::Ledger;
-use crate::room::{Demand, Site};
+use crate::room::{Demand, Place, Site};
 use crate::slots::{Slot, Usage};
-use crate::victims::{Contender, Search, Victim};
+use crate::victims::{Contender, Search, Victim, lift_all};
 use crate::why::{Misfit, Restraint, Why};
 
 /// Completes a proposal whose flavors are chosen, with any victims that its quota or its room takes.
 pub fn clear_the_way(contender: &Contender, proposal: &mut Proposal, ledger: &mut Ledger) {
-    let demand = Demand { queue: contender.queue, shape: contender.shape, site: None };
+    let pod_sets = std::mem::take(&mut proposal.pod_sets);
+    clear(contender, Demand::new(contender.queue, contender.shape, &pod_sets), proposal, ledger);
+    proposal.pod_sets = pod_sets;
+}
+
+fn clear(contender: &Contender, demand: Demand, proposal: &mut Proposal, ledger: &mut Ledger) {
     let (asked, has_quota) = (proposal.usage.without_zeros(), matches!(proposal.mode, Mode::Fit));
-    let clearing = Clearing { contender, asked: &asked, short: &proposal.contested };
+    let clearing = Clearing { contender, demand, asked: &asked, short: &proposal.contested };
     // Most that are judged have no way to get quota, and it is then all one which worker is best.
     let is_shut_out =
         |ledger: &mut Ledger| proposal.lacks_victims || clearing.victims_for_quota(ledger).is_empty();
@@ -23,29 +28,46 @@ pub fn clear_the_way(contender: &Contender, proposal: &mut Proposal, ledger: &mu
     {
         return note_restraint(proposal, contender.restraint());
     }
-    let found = ledger.room().find(demand);
-    if has_quota && found.as_ref().is_ok_and(|place| !ledger.room().is_long_shot(demand.shape, place)) {
-        return;
-    }
+    let found = match ledger.room().find(demand) {
+        Ok(place) if has_quota && !ledger.room().is_long_shot(demand.shape, &place) => {
+            return proposal.seats = if place.cluster.is_none() { place } else { Place::default() };
+        }
+        other => other,
+    };
     let outcome = match (!has_quota || contender.may_preempt()).then(|| ledger.room().sites(demand)) {
-        Some(None) if found.is_ok() => Outcome::of(None, clearing.victims(None, false, ledger)),
+        Some(None) if found.is_ok() || ledger.room().could_hold(demand) => {
+            Outcome::of(None, clearing.victims(None, false, ledger))
+        }
         Some(Some(sites)) if found.is_ok() || !sites.is_empty() => clearing.at_best_site(&sites, ledger),
         _ => Outcome::NoPlace,
     };
     let is_about_room = has_quota || matches!(outcome, Outcome::NoPlace);
     let scattered = matches!(outcome, Outcome::Scattered).then_some(Restraint::OneCluster);
-    note_restraint(proposal, contender.restraint().or(scattered));
-    match (outcome, found) {
-        (Outcome::Cleared(site, victims), found) => {
-            (proposal.site, proposal.victims) = (site, victims);
-            if has_quota {
-                proposal.mode = Mode::Preempt(found.err().unwrap_or(Why::NoWorker(Vec::new())));
-            }
-        }
-        (_, Err(no_room)) if is_about_room => proposal.mode = Mode::NoFit(no_room),
+    if let Outcome::Cleared(site, victims) = outcome {
+        (proposal.site, proposal.victims) = (site, victims);
+    }
+    let seats = seats(demand, &proposal.victims, ledger);
+    let is_entitled = seats.is_some() || !proposal.victims.is_empty();
+    proposal.seats = seats.unwrap_or_default();
+    match found {
+        _ if is_entitled && !has_quota => {}
+        _ if is_entitled => proposal.mode = Mode::Preempt(found.err().unwrap_or(Why::NoWorker(Vec::new()))),
+        Err(no_room) if is_about_room => proposal.mode = Mode::NoFit(no_room),
         // It waits for quota, or else takes its long shot.
         _ => {}
     }
+    note_restraint(proposal, contender.restraint().or(scattered));
+}
+
+fn seats(demand: Demand, victims: &[Victim], ledger: &mut Ledger) -> Option<Place> {
+    demand.queue.uses_nodes.then_some(())?;
+    if victims.is_empty() {
+        return ledger.room().if_emptied(demand);
+    }
+    ledger.trying(|ledger| {
+        lift_all(victims, ledger);
+        ledger.room().find(demand).ok()
+    })
 }
 
 fn note_restraint(proposal: &mut Proposal, found: Option<Restraint>) {
@@ -60,7 +82,7 @@ pub fn prefer_lasting(contender: &Contender, why: &mut Why, ledger: &Ledger) {
     if !flavors.iter().any(|(_, misfit)| matches!(misfit, Misfit::Short { .. })) {
         return;
     }
-    let demand = Demand { queue: contender.queue, shape: contender.shape, site: None };
+    let demand = Demand::new(contender.queue, contender.shape, &[]);
     if !ledger.room().could_hold(demand)
         && let Err(Why::NoWorker(faults)) = ledger.room().find(demand)
         && !faults.iter().any(|(_, fault)| fault.is_passing())
@@ -86,6 +108,7 @@ impl Outcome {
 
 struct Clearing<'a> {
     contender: &'a Contender<'a>,
+    demand: Demand<'a>,
     asked: &'a Usage,
     /// The slots in which its quota is in use.
     short: &'a [Slot],
@@ -124,10 +147,9 @@ impl Clearing<'_> {
     }
 
     fn victims(&self, site: Option<&Site>, confined: bool, ledger: &mut Ledger) -> Vec<Victim> {
-        let Contender { queue, shape, .. } = *self.contender;
-        let contested =
-            self.contested(site.map(|site| ledger.room().scarce(site, shape)).unwrap_or_default());
-        let search = Search::new(self.contender, self.asked, &contested, Some(Demand { queue, shape, site }));
+        let demand = self.demand.at(site);
+        let contested = self.contested(ledger.room().scarce(demand));
+        let search = Search::new(self.contender, self.asked, &contested, Some(demand));
         search.confined(confined).victims_leavers_first(ledger)
     }
 

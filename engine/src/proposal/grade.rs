@@ -1,12 +1,10 @@
 //! How well one flavor suits one pod set.
 
-use crate::layout::Flavor;
 use crate::ledger::Ledger;
 use crate::policy::Fungibility;
 use crate::slots::{Slot, Usage};
 use crate::victims::{Contender, Search, lift_all};
 use crate::why::Misfit;
-use crate::workload::PodSet;
 use crate::{Amount, Name};
 
 /// From worst to best.
@@ -70,19 +68,14 @@ impl Fitness {
     }
 }
 
-pub fn judge(
-    contender: &Contender,
-    pod_set: &PodSet,
-    flavor: &Flavor,
-    asks: &[Ask],
-    ledger: &mut Ledger,
-) -> Fitness {
+/// `bar` is what rules the flavor out whatever its quota, if anything does.
+pub fn judge(contender: &Contender, bar: Option<Misfit>, asks: &[Ask], ledger: &mut Ledger) -> Fitness {
     let (node, fungibility) = (contender.queue.node, contender.queue.spec.fungibility);
     let too_large = |&Ask { resource, slot, needed }: &Ask| {
         let most = ledger.quota().reach(node, slot);
         (needed > most).then(|| Misfit::TooLarge { resource: resource.clone(), needed, most })
     };
-    if let Some(misfit) = flavor.spec.misfit(pod_set).or_else(|| asks.iter().find_map(too_large)) {
+    if let Some(misfit) = bar.or_else(|| asks.iter().find_map(too_large)) {
         return Fitness::of(Rating::NO_FIT, Some(misfit));
     }
     let mut fitness = Fitness::of(Rating { grade: Grade::Fit, level: 0 }, None);

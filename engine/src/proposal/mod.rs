@@ -8,12 +8,13 @@ mod scan;
 pub use self::cursor::Cursor;
 use self::scan::Scan;
 pub use self::scan::amounts;
+use crate::layout::Queue;
 use crate::ledger::Ledger;
-use crate::room::Site;
+use crate::room::{Demand, Place, Site};
 use crate::slots::{Slot, Usage};
 use crate::victims::{Contender, Victim};
 use crate::why::Why;
-use crate::workload::{Assignment, pod_count};
+use crate::workload::{Assignment, Shape, pod_count};
 
 #[derive(Default)]
 pub struct Proposal {
@@ -30,6 +31,8 @@ pub struct Proposal {
     pub victims: Vec<Victim>,
     /// The worker on which they make room for it.
     pub site: Option<Site>,
+    /// Its nodes, if it needs any: with its victims gone, or with all our workloads gone if it has to wait.
+    pub seats: Place,
 }
 
 #[derive(Default)]
@@ -45,6 +48,10 @@ impl Proposal {
     /// The same, with nobody to evict and this obstacle.
     pub fn turned_down(self, why: Why) -> Self {
         Self { mode: Mode::NoFit(why), victims: Vec::new(), site: None, ..self }
+    }
+
+    pub fn demand<'a>(&'a self, queue: &'a Queue, shape: &'a Shape) -> Demand<'a> {
+        Demand::new(queue, shape, &self.pod_sets).at(self.site.as_ref())
     }
 
     /// What keeps it from being accepted, if anything does.

@@ -7,7 +7,7 @@ use crate::layout::{Flavor, Group};
 use crate::ledger::Ledger;
 use crate::spec::PODS;
 use crate::victims::Contender;
-use crate::why::Why;
+use crate::why::{Misfit, Mismatch, Why};
 use crate::workload::{Assignment, Grant, PodSet};
 use crate::{Amount, Name, bounded};
 
@@ -25,6 +25,8 @@ struct Need<'a> {
     group: &'a Group,
     /// Each with its resource's position in the group.
     amounts: Vec<(usize, Amount)>,
+    /// The flavor with levels that it or its group has been given already.
+    nodes: Option<&'a Flavor>,
 }
 
 struct Choice<'a> {
@@ -56,19 +58,35 @@ impl<'a> Scan<'a, '_> {
         if let Some((resource, _)) = pod_set.request.iter().find(uncovered) {
             return Err(Why::Uncovered { pod_set: pod_set.name.clone(), resource: resource.clone() });
         }
-        let need = |(position, group)| Need {
-            id: (index, position),
-            pod_set,
-            group,
-            amounts: amounts(pod_set, count, group),
-        };
-        let needs = queue.groups.iter().enumerate().map(need).filter(|need| !need.amounts.is_empty());
-        let choices = needs.map(|need| self.choose(need)).collect::<Result<Vec<_>, _>>()?;
+        let (mut choices, mut nodes) = (Vec::new(), self.nodes_of_group(pod_set));
+        for (position, group) in queue.groups.iter().enumerate() {
+            let amounts = amounts(pod_set, count, group);
+            if !amounts.is_empty() {
+                let choice = self.choose(Need { id: (index, position), pod_set, group, amounts, nodes })?;
+                nodes = nodes.or(choice.flavor.levels.as_ref().map(|_| choice.flavor));
+                choices.push(choice);
+            }
+        }
+        let asks_alone = pod_set.closeness.as_ref().is_some_and(|it| it.group.is_none());
+        if asks_alone && nodes.is_none() && count > 0 && queue.fleet.is_none() {
+            let flavors = queue.flavors().map(|it| (it.name.clone(), Misfit::Mismatch(Mismatch::NoResource)));
+            return Err(Why::NoFlavor {
+                pod_set: pod_set.name.clone(),
+                flavors: flavors.collect(),
+                restraint: None,
+            });
+        }
 
         let mut grants: Vec<_> = choices.into_iter().flat_map(|choice| self.take(choice)).collect();
         grants.sort_by(|a, b| a.resource.cmp(&b.resource));
         self.so_far.pod_sets.push(Assignment { name: pod_set.name.clone(), count, grants });
         Ok(())
+    }
+
+    fn nodes_of_group(&self, pod_set: &PodSet) -> Option<&'a Flavor> {
+        let (Contender { queue, shape, .. }, group) = (self.contender, pod_set.group()?);
+        let mut earlier = shape.pod_sets.iter().zip(&self.so_far.pod_sets);
+        earlier.find_map(|(mate, given)| queue.nodes_of(given).filter(|_| mate.group() == Some(group)))
     }
 
     /// Stops at the first flavor that the queue would settle for; failing that, takes the earliest best.
@@ -104,7 +122,10 @@ impl<'a> Scan<'a, '_> {
             needed: amount + self.so_far.usage.get(flavor.slots[column]),
         };
         let asks: Vec<_> = need.amounts.iter().map(ask).collect();
-        judge(self.contender, need.pod_set, flavor, &asks, self.ledger)
+        let other = need.nodes.filter(|nodes| flavor.levels.is_some() && nodes.name != flavor.name);
+        let bar = other.map(|nodes| Misfit::Mismatch(Mismatch::OtherNodes(nodes.name.clone())));
+        let bar = self.contender.queue.misfit(need.group, flavor, need.pod_set).or(bar);
+        judge(self.contender, bar, &asks, self.ledger)
     }
 
     fn take(&mut self, Choice { need, flavor, fitness, resume, in_use }: Choice) -> Vec<Grant> {

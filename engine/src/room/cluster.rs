@@ -1,16 +1,20 @@
 //! One worker cluster, and the filter that says whether a workload may go there.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 
 use foldhash::HashMap;
 
-use super::nodes;
 use super::prospect::{Prospect, WorkerQueue};
 use super::rations::Rations;
-use crate::fleet::{Berth, Berths, ClusterSpec, FleetMember, FleetSpec, Insight, Spread, of_worker};
+use super::{Racks, nodes};
+use crate::fleet::{
+    Berth, Berths, ClusterSpec, FleetMember, FleetSpec, Insight, Spread, WorkerQueues, of_worker,
+};
 use crate::labels::{Requirement, Taint};
-use crate::why::Unavailable;
-use crate::workload::Shape;
+use crate::spec::FlavorSpec;
+use crate::topology::HOSTNAME;
+use crate::why::{Misfit, Unavailable};
+use crate::workload::{PodSet, Shape};
 use crate::{Amount, Name, bounded};
 
 const MOST_VERDICTS: usize = 10_000;
@@ -31,6 +35,8 @@ pub struct Cluster {
     /// What `check_nodes` found since the worker last changed. Each job that ends has every shape judged
     /// again.
     pub node_verdicts: RefCell<HashMap<Shape, Result<(), Unavailable>>>,
+    /// Its nodes by their topologies, once a workload has asked for one.
+    pub racks: OnceCell<Racks>,
 }
 
 impl Cluster {
@@ -101,7 +107,44 @@ impl Cluster {
         };
         let pod_sets = shape.pod_sets.iter().filter(|each| each.count > 0);
         let mut misfits = pod_sets.filter_map(|each| nodes::misfit(&self.spec.nodes, each, excused));
-        misfits.next().map(Unavailable::NoNode).map_or(Ok(()), Err)
+        let no_domain =
+            || shape.pod_sets.iter().find_map(|each| self.lacks_a_domain(queue.as_ref()?, shape, each));
+        misfits.next().map(Unavailable::NoNode).or_else(no_domain).map_or(Ok(()), Err)
+    }
+
+    /// Whether each flavor with a topology would be too small for a pod set, even if it were idle. The worker
+    /// makes the assignment, since it alone knows what is free.
+    fn lacks_a_domain(&self, queue: &WorkerQueue, shape: &Shape, pod_set: &PodSet) -> Option<Unavailable> {
+        let (Insight::Seen(seen), Some(closeness)) = (&self.spec.insight, &pod_set.closeness) else {
+            return None;
+        };
+        let is_with_it =
+            |it: &&PodSet| it.name == pod_set.name || it.group().is_some() && it.group() == pod_set.group();
+        let together: Vec<_> =
+            shape.pod_sets.iter().filter(is_with_it).map(|it| (it, it.count_after(u32::MAX))).collect();
+        let mut closest = None::<(&Name, Misfit)>;
+        for name in queue.spec.flavors() {
+            let flavor = seen.flavors.get(name).filter(|it| it.misfit(pod_set).is_none());
+            let Some(topology) = flavor.and_then(|it| it.topology.as_ref()) else { continue };
+            let cramp = || self.racks.get_or_init(|| self.arrange(seen)).cramp(name, &together);
+            let mismatch = closeness.mismatch(seen.topologies.get(topology)?).map(Misfit::Mismatch);
+            let misfit = mismatch.or_else(|| Some(Misfit::Cramped(cramp()?.into())))?;
+            if closest.as_ref().is_none_or(|(_, closest)| misfit.closeness() > closest.closeness()) {
+                closest = Some((name, misfit));
+            }
+        }
+        closest.map(|(flavor, misfit)| Unavailable::NoFlavor(flavor.clone(), misfit))
+    }
+
+    fn arrange(&self, WorkerQueues { flavors, topologies, .. }: &WorkerQueues) -> Racks {
+        let mut racks = Racks::default();
+        for (index, node) in self.spec.nodes.iter().enumerate() {
+            let name = node.labels.get(HOSTNAME).cloned().unwrap_or_else(|| index.to_string().into());
+            racks.describe(&name, Some(node.clone()));
+        }
+        let levels = |flavor: &FlavorSpec| Some(&topologies.get(flavor.topology.as_ref()?)?[..]);
+        racks.arrange(flavors.iter().filter_map(|(name, flavor)| Some((name, flavor, levels(flavor)?))));
+        racks
     }
 
     /// The ClusterQueue that would take it there, if that can be seen.
@@ -135,7 +178,7 @@ impl Cluster {
 
     pub fn has_free(&self, berths: &Berths) -> bool {
         let is_free = |(berth, needed): (&Berth, &Amount)| {
-            self.queue_named(&berth.queue).is_none_or(|queue| queue.has_free(berth, bounded(*needed)))
+            self.queue_named(&berth.pool).is_none_or(|queue| queue.has_free(berth, bounded(*needed)))
         };
         berths.iter().all(is_free)
     }

@@ -33,6 +33,7 @@ impl Clusters {
         };
         cluster.rations.retain(is_unchanged);
         cluster.node_verdicts.get_mut().clear();
+        cluster.racks.take();
         std::mem::replace(&mut cluster.spec, spec) != cluster.spec
     }
 
@@ -172,7 +173,7 @@ impl Candidate<'_> {
 
     fn place(&self, shape: &Shape, Prospect { berths, trial, .. }: Prospect) -> Place {
         let family = shape.wishes().spread.as_ref().map(|spread| spread.family.clone());
-        Place { cluster: Some(self.member.name.clone()), berths, trial, family }
+        Place { cluster: Some(self.member.name.clone()), berths, trial, family, seatings: Vec::new() }
     }
 
     /// As one that is sure to have room once others have left, and as one that only may.
@@ -195,7 +196,7 @@ impl Candidate<'_> {
 }
 
 impl Room for Clusters {
-    fn find(&self, Demand { queue, shape, site }: Demand) -> Result<Place, Why> {
+    fn find(&self, Demand { queue, shape, site, .. }: Demand) -> Result<Place, Why> {
         match (&queue.fleet, site) {
             (None, _) => Ok(Place::default()),
             (Some(fleet), _) if fleet.by_bidding => {
@@ -234,8 +235,8 @@ impl Room for Clusters {
         queue.fleet.as_ref().is_none_or(|fleet| self.candidates(fleet).any(|each| has_it(fleet, each)))
     }
 
-    fn scarce(&self, site: &Site, shape: &Shape) -> Vec<Name> {
-        let queue = self.by_name.get(&site.cluster).and_then(|cluster| cluster.queue(shape).ok()?);
+    fn scarce(&self, Demand { shape, site, .. }: Demand) -> Vec<Name> {
+        let queue = site.and_then(|site| self.by_name.get(&site.cluster)?.queue(shape).ok()?);
         queue.map(|queue| queue.scarce(shape)).unwrap_or_default()
     }
 

@@ -2,19 +2,15 @@
 
 use std::sync::Arc;
 
-use crate::fleet::WorkerNode;
 use crate::labels::{Requirement, Taint};
+use crate::topology::NodeSpec;
 use crate::why::Misfit;
 use crate::workload::PodSet;
 
 /// What is wrong with the node that comes closest, unless one will do or none is known.
 ///
 /// `excused` says whether the worker may add a toleration for a taint as it starts the pod.
-pub fn misfit(
-    nodes: &[Arc<WorkerNode>],
-    pod_set: &PodSet,
-    excused: impl Fn(&Taint) -> bool,
-) -> Option<Misfit> {
+pub fn misfit(nodes: &[Arc<NodeSpec>], pod_set: &PodSet, excused: impl Fn(&Taint) -> bool) -> Option<Misfit> {
     let mut closest = None;
     for node in nodes {
         let misfit = unselected(node, pod_set)
@@ -27,12 +23,12 @@ pub fn misfit(
     closest
 }
 
-fn unselected(node: &WorkerNode, pod_set: &PodSet) -> Option<Misfit> {
+pub fn unselected(node: &NodeSpec, pod_set: &PodSet) -> Option<Misfit> {
     pod_set.failed_test(|test: &Requirement| !test.matches(&node.labels)).map(Misfit::NodeLabel)
 }
 
 /// Many clusters taint their GPU nodes with the resource's name, and let in every pod that asks for it.
-fn untolerated(node: &WorkerNode, pod_set: &PodSet, excused: impl Fn(&Taint) -> bool) -> Option<Misfit> {
+fn untolerated(node: &NodeSpec, pod_set: &PodSet, excused: impl Fn(&Taint) -> bool) -> Option<Misfit> {
     let is_asked_for = |taint: &Taint| pod_set.on_node().iter().any(|(resource, _)| *resource == taint.key);
     let is_tolerated = |taint: &Taint| pod_set.tolerations.iter().any(|each| each.tolerates(taint));
     let binding =
@@ -40,7 +36,7 @@ fn untolerated(node: &WorkerNode, pod_set: &PodSet, excused: impl Fn(&Taint) -> 
     binding.cloned().map(Misfit::Taint)
 }
 
-fn too_small(node: &WorkerNode, pod_set: &PodSet) -> Option<Misfit> {
+fn too_small(node: &NodeSpec, pod_set: &PodSet) -> Option<Misfit> {
     pod_set.on_node().iter().find_map(|(resource, needed)| {
         let most = node.allocatable.get(resource).copied().unwrap_or(0);
         (*needed > most).then(|| Misfit::TooLarge { resource: resource.clone(), needed: *needed, most })

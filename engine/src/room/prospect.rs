@@ -103,10 +103,14 @@ impl WorkerQueue<'_> {
         asks: &[(usize, Amount)],
         so_far: &Berths,
     ) -> Result<Vec<Take>, Unavailable> {
+        let is_implied =
+            || self.spec.flavors().all(|it| self.flavors.get(it).is_none_or(|it| it.topology.is_some()));
         let (mut possible, mut closest) = (None, None::<(Name, Misfit)>);
         for flavor in group.flavors.iter().filter(|_| !asks.is_empty()) {
             let takes = self.takes(group, flavor, asks, so_far);
-            let ineligible = self.flavors.get(&flavor.flavor).and_then(|nodes| nodes.misfit(pod_set));
+            let ineligible = self.flavors.get(&flavor.flavor).and_then(|nodes| {
+                nodes.misfit(pod_set).or_else(|| nodes.mismatch(pod_set, &group.resources, is_implied))
+            });
             let worst = || takes.iter().filter_map(|take| self.misfit(take)).min_by_key(Misfit::closeness);
             match ineligible.or_else(worst) {
                 None if takes.iter().all(|take| self.is_free(take)) => return Ok(takes),
@@ -132,7 +136,7 @@ impl WorkerQueue<'_> {
     ) -> Vec<Take> {
         let take = |&(column, amount): &(usize, Amount)| {
             let resource = group.resources.get(column)?.clone();
-            let berth = Berth { queue: self.name.clone(), flavor: flavor.clone(), resource };
+            let berth = Berth { pool: self.name.clone(), flavor: flavor.clone(), resource };
             let needed = amount + so_far.get(&berth).unwrap_or(&0);
             Some(Take { berth, needed, quota: *quotas.get(column)? })
         };

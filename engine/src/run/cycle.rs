@@ -137,10 +137,12 @@ impl<'a> Cycle<'_, 'a> {
 
     fn handle(&mut self, mut entry: Entry<'a>) {
         if entry.proposal.victims.iter().any(|victim| self.gone.contains(&victim.holder.workload)) {
-            self.redo(&mut entry);
+            self.redo(&mut entry, true);
             if matches!(entry.proposal.mode, Mode::Fit) {
                 return self.defer(entry);
             }
+        } else if self.has_lost_its_seats(&entry) {
+            self.redo(&mut entry, false);
         }
         if entry.proposal.obstacle().is_some() {
             return self.turn_down(entry);
@@ -155,10 +157,19 @@ impl<'a> Cycle<'_, 'a> {
         }
     }
 
-    /// Proposes again, in the same flavors, as if the victims so far had gone.
-    fn redo(&mut self, entry: &mut Entry) {
+    /// Whether its quota is still there, but others have claimed its nodes.
+    fn has_lost_its_seats(&mut self, Entry { queue, proposal, .. }: &Entry) -> bool {
+        proposal.seats.is_somewhere()
+            && self.run.ledger.trying(|ledger| {
+                lift_all(self.victims.iter().chain(&proposal.victims), ledger);
+                ledger.quota().fits(queue.node, &proposal.usage) && !ledger.room().is_free(&proposal.seats)
+            })
+    }
+
+    /// Proposes again, in the same flavors.
+    fn redo(&mut self, entry: &mut Entry, as_if_victims_had_gone: bool) {
         let with_them = self.run.ledger.mark();
-        lift_all(&self.victims, &mut self.run.ledger);
+        lift_all(self.victims.iter().filter(|_| as_if_victims_had_gone), &mut self.run.ledger);
         let scope = Scope::Only(&entry.proposal.pod_sets);
         (entry.proposal, entry.narrowed) =
             (self.run.propose(entry.queue, &entry.head, scope, &self.gone), true);
@@ -167,7 +178,7 @@ impl<'a> Cycle<'_, 'a> {
 
     /// What another's victims leave over is enough for it, so it is to have the first try at that.
     fn defer(&mut self, Entry { queue, head, proposal, .. }: Entry) {
-        let claim = Footprint { usage: proposal.usage, ..Footprint::default() };
+        let claim = Footprint { usage: proposal.usage, place: proposal.seats, pod_sets: Vec::new() };
         self.run.ledger.take(queue.node, &Arc::new(claim));
         if !queue.spec.strict {
             self.memory.first.insert(queue.node, head.rank.workload);
@@ -217,14 +228,15 @@ impl<'a> Cycle<'_, 'a> {
         self.moved = true;
     }
 
-    /// A head that is entitled to quota in use keeps others from borrowing it in the same cycle.
+    /// A head that is entitled to quota or nodes in use keeps others from taking them in the same cycle.
     fn claim_entitlement(&mut self, queue: &Queue, proposal: &Proposal) {
         let usage = proposal.usage.map(|slot, amount| {
             let account = self.run.ledger.quota().account(queue.node, slot);
             let may_borrow = if proposal.level == 0 { Some(0) } else { account.quota.borrowing_limit };
             may_borrow.map_or(amount, |limit| amount.min(account.quota.nominal + limit - account.used).max(0))
         });
-        self.run.ledger.take(queue.node, &Arc::new(Footprint { usage, ..Footprint::default() }));
+        let claim = Footprint { usage, place: proposal.seats.clone(), pod_sets: Vec::new() };
+        self.run.ledger.take(queue.node, &Arc::new(claim));
     }
 
     fn pass_over(&mut self, head: &Head, why: Why) {

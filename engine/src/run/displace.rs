@@ -141,7 +141,7 @@ impl<'a> Displacement<'a> {
                 .iter()
                 .any(|(slot, amount)| its.usage.get(slot) > 0 && amount > quota.free(self.queue, slot));
         let has_room = its.place.cluster == place.cluster
-            && place.berths.keys().any(|berth| its.place.berths.contains_key(berth))
+            && its.place.berths.keys().any(|berth| place.berths.contains_key(berth))
             && !ledger.room().is_free(place);
         has_quota || has_room
     }

@@ -8,7 +8,7 @@ use crate::backfill::{Claim, InTheWay};
 use crate::layout::Queue;
 use crate::lines::Head;
 use crate::proposal::{Proposal, Scope, propose};
-use crate::room::{Demand, Place};
+use crate::room::Place;
 use crate::victims::Victim;
 use crate::why::Why;
 use crate::workload::pod_count;
@@ -21,7 +21,7 @@ impl Run<'_> {
         proposal: &Proposal,
         others: &[Victim],
     ) -> Option<Place> {
-        let demand = Demand { queue, shape: &head.shape, site: proposal.site.as_ref() };
+        let demand = proposal.demand(queue, &head.shape);
         let in_the_way = InTheWay::of(&self.claims, (queue, head), proposal, self.now);
         in_the_way.fit(demand, proposal, others, &mut self.ledger)
     }
@@ -41,7 +41,7 @@ impl Run<'_> {
         }
         let claims = std::mem::take(&mut self.claims);
         let in_the_way = InTheWay::of(&claims, (queue, head), &first, self.now);
-        let demand = Demand { queue, shape: &head.shape, site: first.site.as_ref() };
+        let demand = first.demand(queue, &head.shape);
         let is_contested =
             |claim: &&Claim| claim.footprint.usage.iter().any(|(slot, _)| first.usage.has(slot));
         let proposal = match in_the_way.binding().find(is_contested).or(in_the_way.binding().next()) {

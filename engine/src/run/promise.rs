@@ -12,7 +12,7 @@ use crate::holds::{Hold, Holds};
 use crate::layout::Queue;
 use crate::lines::Head;
 use crate::proposal::{Mode, Proposal, propose_again};
-use crate::room::{Demand, Place, Site};
+use crate::room::{Place, Site};
 use crate::victims::{Role, Victim, lift_all};
 use crate::workload::Tenure;
 
@@ -59,9 +59,10 @@ impl<'a> Run<'a> {
                     lift_all(&victims, ledger);
                     let earlier = hold.reservation.as_ref().map(|earlier| &earlier.pod_sets[..]);
                     let proposal = propose_again(&contender.unarmed(), earlier, ledger);
-                    let demand = Demand { queue, shape: &head.shape, site: site.as_ref() };
-                    let place =
-                        ledger.fit(demand, &proposal.usage).filter(|_| matches!(proposal.mode, Mode::Fit))?;
+                    let demand = proposal.demand(queue, &head.shape).at(site.as_ref());
+                    let seats = hold.reservation.as_ref().map_or(&proposal.seats, |earlier| &earlier.place);
+                    let place = matches!(proposal.mode, Mode::Fit)
+                        .then(|| ledger.fit(demand, &proposal.usage, seats))??;
                     Some((proposal, place))
                 })
             })?;

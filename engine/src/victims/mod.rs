@@ -169,7 +169,7 @@ impl<'a> Search<'a> {
         let owned = || self.usage.iter().all(|(slot, amount)| quota.account(node, slot).holds(amount));
         quota.fits(node, self.usage)
             && (!self.within_nominal || owned())
-            && self.demand.is_none_or(|demand| ledger.room().find(demand).is_ok())
+            && self.demand.is_none_or(|demand| ledger.room().has_place(demand))
     }
 
     /// Lifts one more victim, and says whether that is enough.

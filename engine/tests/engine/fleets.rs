@@ -13,7 +13,7 @@ pub fn job(cpu: Amount) -> Shape {
 }
 
 pub fn to_fleet(spec: QueueSpec) -> QueueSpec {
-    QueueSpec { checks: vec![CheckRule { check: "fleet".into(), partial: false }], ..spec }
+    QueueSpec { checks: vec![CheckRule { check: "fleet".into(), only: None }], ..spec }
 }
 
 pub fn hidden() -> ClusterSpec {
@@ -38,7 +38,7 @@ pub fn edited(mut worker: ClusterSpec, edit: impl FnOnce(&mut WorkerQueues)) -> 
 }
 
 pub fn cpu_there(amount: Amount) -> Berths {
-    [(Berth { queue: "shared".into(), flavor: "any".into(), resource: "cpu".into() }, amount)].into()
+    [(Berth { pool: "shared".into(), flavor: "any".into(), resource: "cpu".into() }, amount)].into()
 }
 
 /// With a queue `q` that has quota to spare.
@@ -64,7 +64,7 @@ impl World {
         edit(&mut self.fleet);
         self.apply(Event::Check(
             "fleet".into(),
-            Some(CheckSpec { active: true, fleet: Some(self.fleet.clone()) }),
+            Some(CheckSpec { active: true, fleet: Some(self.fleet.clone()), provisions: false }),
         ))
     }
 

@@ -123,7 +123,7 @@ fn a_job_names_the_labels_that_it_needs_or_prefers_and_the_taints_that_it_tolera
 
 #[test]
 fn a_pod_needs_a_node_that_it_selects_tolerates_and_fits() {
-    let node = |arch, taints, cpu| WorkerNode {
+    let node = |arch, taints, cpu| NodeSpec {
         labels: labels("arch", arch),
         taints,
         allocatable: [("cpu".into(), cpu)].into(),
@@ -168,7 +168,7 @@ fn room_is_counted_by_flavor() {
 
 #[test]
 fn a_charge_that_only_the_manager_makes_rules_out_no_worker() {
-    let node = WorkerNode { allocatable: [("cpu".into(), 1)].into(), ..WorkerNode::default() };
+    let node = NodeSpec { allocatable: [("cpu".into(), 1)].into(), ..NodeSpec::default() };
     let mut world = fleet(&[("east", ClusterSpec { nodes: vec![node.into()], ..seen(2) })]);
     let mut priced = job(50);
     priced.pod_sets[0].uncharged = Some(vec![("cpu".into(), 1)]);

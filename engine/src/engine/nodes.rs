@@ -1,0 +1,76 @@
+//! This cluster's nodes, and seats on them for workloads that have their quota already.
+
+use std::sync::Arc;
+
+use super::Engine;
+use crate::room::{Demand, Place, Repair, Room};
+use crate::topology::NodeSpec;
+use crate::why::Why;
+use crate::workload::Shape;
+use crate::{Amount, Name};
+
+impl Engine {
+    /// Whether a workload that has these flavors from a queue gets its nodes only once a check has passed.
+    pub fn awaits_nodes(&self, queue: &str, flavor: &str) -> bool {
+        let mut flavors = self.layout.queues.get(queue).into_iter().flat_map(|queue| queue.flavors());
+        flavors.any(|it| *it.name == *flavor && it.levels.is_some() && it.awaits_nodes)
+    }
+
+    /// Seats for the pod sets of `shape`, whose workload holds quota and has waited for nodes to be made. They
+    /// count once it is described as having them.
+    pub fn seat(&mut self, workload: &str, shape: &Shape) -> Result<Place, Why> {
+        self.respecting_holds(|engine| {
+            let holder = engine.holders.get(workload).ok_or(Why::NoClusterQueue)?;
+            let queue = engine.layout.queues.get(&holder.queue).ok_or(Why::NoClusterQueue)?;
+            engine.room.racks.find_late(Demand::new(queue, shape, &holder.footprint.pod_sets))
+        })
+    }
+
+    /// Other seats for those of a workload that are on nodes which can no longer take its pods, if any are.
+    /// `running` says how many pods of a set are still at work on a host. They keep their seats.
+    pub fn repair(
+        &mut self,
+        workload: &str,
+        shape: &Shape,
+        running: impl Fn(&str, &str) -> u32,
+    ) -> Option<Repair> {
+        let repair = |engine: &Self| {
+            engine.room.racks.repair(
+                &engine.holders.get(workload)?.footprint.place,
+                &shape.pod_sets,
+                &running,
+            )
+        };
+        // Nearly always there is nothing to repair, and the holds need not be counted.
+        repair(self).and_then(|_| self.respecting_holds(repair))
+    }
+
+    fn respecting_holds<T>(&mut self, find: impl FnOnce(&Self) -> T) -> T {
+        let claims: Vec<_> = self.holds.values().filter_map(|hold| self.claim_on_room(hold)).collect();
+        claims.iter().for_each(|claim| self.room.occupy(claim));
+        let found = find(self);
+        claims.iter().for_each(|claim| self.room.vacate(claim));
+        found
+    }
+
+    pub(super) fn set_node(&mut self, name: &Name, node: Option<Arc<NodeSpec>>) {
+        if self.room.racks.describe(name, node) {
+            self.touched.nodes = true;
+            self.bookings.doubt();
+        }
+    }
+
+    pub(super) fn set_node_use(&mut self, name: &Name, used: Vec<(Name, Amount)>) {
+        self.touched.nodes |= self.room.racks.set_others(name, used);
+        self.bookings.doubt();
+    }
+
+    /// Has whatever waits for nodes judged again, if they have changed.
+    pub(super) fn touch_racks(&mut self) {
+        if std::mem::take(&mut self.touched.nodes) {
+            let waiting = self.layout.queues.values().filter(|it| it.uses_nodes && self.could_use_room(it));
+            let names: Vec<_> = waiting.map(|queue| queue.name.clone()).collect();
+            self.touched.freed.extend(names);
+        }
+    }
+}

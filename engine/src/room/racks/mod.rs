@@ -1,0 +1,258 @@
+//! This cluster's nodes as room, for the flavors that have a topology. Workloads take it up pod by pod.
+
+mod choice;
+mod domains;
+mod plan;
+mod repair;
+mod tally;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use self::domains::{Domains, Member, Stock};
+use self::plan::{Failure, Plan, Pods};
+pub use self::repair::Repair;
+use self::tally::View;
+use super::{Demand, Place, Room};
+use crate::fleet::{Berth, Berths};
+use crate::holders::Footprint;
+use crate::layout::Flavor;
+use crate::spec::FlavorSpec;
+use crate::topology::{NodeSpec, Seating, pool_name};
+use crate::why::{Cramped, Misfit, Why};
+use crate::workload::{Assignment, PodSet};
+use crate::{Amount, Name, bounded};
+
+#[derive(Clone, Default)]
+pub struct Racks {
+    nodes: BTreeMap<Name, Arc<NodeSpec>>,
+    /// By node, what other pods than ours take.
+    others: HashMap<Name, Vec<(Name, Amount)>>,
+    /// It outlives any node, so that one which comes back is found as full as it was.
+    ours: HashMap<Berth, Amount>,
+    by_flavor: BTreeMap<Name, Domains>,
+}
+
+/// What is learnt about them.
+impl Racks {
+    /// Hears which flavors have a topology, and its levels.
+    pub fn arrange<'a>(&mut self, flavors: impl Iterator<Item = (&'a Name, &'a FlavorSpec, &'a [Name])>) {
+        let mut before = std::mem::take(&mut self.by_flavor);
+        for (name, spec, levels) in flavors {
+            if !self.by_flavor.contains_key(name) {
+                let kept = before.remove(name).filter(|it| it.spec == *spec && it.levels == levels);
+                self.by_flavor.insert(name.clone(), kept.unwrap_or_else(|| self.build(name, spec, levels)));
+            }
+        }
+    }
+
+    /// Says whether that is news.
+    pub fn describe(&mut self, name: &Name, node: Option<Arc<NodeSpec>>) -> bool {
+        let is_news = self.nodes.get(name) != node.as_ref();
+        if is_news {
+            self.edit(name, |racks| _ = crate::catalog::put(&mut racks.nodes, name, node));
+        }
+        is_news
+    }
+
+    /// Says whether that frees anything.
+    pub fn set_others(&mut self, name: &Name, used: Vec<(Name, Amount)>) -> bool {
+        let is_less =
+            |(resource, was): &(Name, Amount)| !used.iter().any(|it| it.0 == *resource && it.1 >= *was);
+        let frees = self.others.get(name).into_iter().flatten().any(is_less);
+        self.edit(name, |racks| match used.is_empty() {
+            true => drop(racks.others.remove(name)),
+            false => drop(racks.others.insert(name.clone(), used)),
+        });
+        frees
+    }
+
+    pub fn nodes(&self) -> impl Iterator<Item = (&Name, &Arc<NodeSpec>)> {
+        self.nodes.iter()
+    }
+
+    pub fn others(&self) -> impl Iterator<Item = (&Name, &Vec<(Name, Amount)>)> {
+        self.others.iter()
+    }
+
+    fn edit(&mut self, name: &Name, change: impl FnOnce(&mut Self)) {
+        let mut by_flavor = std::mem::take(&mut self.by_flavor);
+        if let Some(before) = self.member(name) {
+            by_flavor.values_mut().for_each(|domains| domains.remove(before));
+        }
+        change(self);
+        for domains in by_flavor.values_mut() {
+            if domains.is_overgrown() {
+                *domains = self.build(&domains.flavor, &domains.spec, &domains.levels);
+            } else if let Some(now) = self.member(name) {
+                domains.add(now, |berth| self.ours_of(berth));
+            }
+        }
+        self.by_flavor = by_flavor;
+    }
+
+    fn build(&self, flavor: &Name, spec: &FlavorSpec, levels: &[Name]) -> Domains {
+        let mut domains = Domains::new(flavor.clone(), spec.clone(), levels.into());
+        let members = self.nodes.keys().filter_map(|name| self.member(name));
+        members.for_each(|member| domains.add(member, |berth| self.ours_of(berth)));
+        domains
+    }
+
+    fn member(&self, name: &str) -> Option<Member<'_>> {
+        let (name, node) = self.nodes.get_key_value(name)?;
+        Some(Member { name, node, others: self.others.get(name).map_or(&[], Vec::as_slice) })
+    }
+
+    fn ours_of(&self, berth: &Berth) -> Amount {
+        self.ours.get(berth).copied().unwrap_or(0)
+    }
+
+    fn count(&mut self, berths: &Berths, sign: Amount) {
+        for (berth, amount) in berths {
+            let total = self.ours_of(berth) + sign * bounded(*amount);
+            match total {
+                0 => self.ours.remove(berth),
+                _ => self.ours.insert(berth.clone(), total),
+            };
+            self.adjust(berth, |stock| stock.ours = total);
+        }
+    }
+
+    fn adjust(&mut self, berth: &Berth, change: impl Fn(&mut Stock)) {
+        self.by_flavor.values_mut().for_each(|domains| domains.adjust(berth, &change));
+    }
+}
+
+/// Choosing among them.
+impl Racks {
+    /// For a workload that has its quota, and has waited for nodes to be made.
+    pub fn find_late(&self, demand: Demand) -> Result<Place, Why> {
+        self.place(self.to_seat(demand, |_| true))
+    }
+
+    /// Why a flavor has no room for these pod sets, each with its count.
+    pub fn cramp(&self, flavor: &str, pod_sets: &[(&PodSet, u32)]) -> Option<Cramped> {
+        let domains = self.by_flavor.get(flavor)?;
+        let each = pod_sets.iter().filter(|(_, count)| *count > 0);
+        let all = each.map(|&(pod_set, count)| Pods { pod_set, count, domains }).collect();
+        plan(all).err().map(|failure| failure.cramped())
+    }
+
+    fn place(&self, all: Vec<Pods>) -> Result<Place, Why> {
+        plan(all).map(Plan::into_place).map_err(|failure| Why::NoFlavor {
+            pod_set: failure.pods.pod_set.name.clone(),
+            flavors: vec![(failure.pods.domains.flavor.clone(), Misfit::Cramped(failure.cramped().into()))],
+            restraint: None,
+        })
+    }
+
+    /// A pod set that asks for nothing goes among the nodes of its group.
+    fn to_seat<'a>(&'a self, demand: Demand<'a>, is_due: fn(&Flavor) -> bool) -> Vec<Pods<'a>> {
+        let Demand { queue, shape, pod_sets: given, .. } = demand;
+        let given_to = |pod_set: &PodSet| given.iter().find(|it| it.name == pod_set.name);
+        let pods = |pod_set: &'a PodSet| {
+            let count = given_to(pod_set).map(|it| it.count).filter(|count| *count > 0)?;
+            let mates =
+                shape.pod_sets.iter().filter(|it| it.group().is_some() && it.group() == pod_set.group());
+            let flavor = [pod_set].into_iter().chain(mates).find_map(|it| queue.nodes_of(given_to(it)?))?;
+            Some(Pods {
+                pod_set,
+                count,
+                domains: self.by_flavor.get(&flavor.name).filter(|_| is_due(flavor))?,
+            })
+        };
+        shape.pod_sets.iter().take_while(|_| queue.uses_nodes).filter_map(pods).collect()
+    }
+
+    fn due<'a>(&'a self, demand: Demand<'a>) -> Vec<Pods<'a>> {
+        self.to_seat(demand, |flavor| !flavor.awaits_nodes)
+    }
+
+    /// Whether a place that was found earlier is for just these pods, and still has room for them.
+    fn stands(&self, place: &Place, all: &[Pods]) -> bool {
+        let suits = |pods: &Pods, seating: &Seating| {
+            let tally = pods.tally(View::Bare, &Berths::new());
+            let leaf = |values| pods.domains.leaf_of(&pool_name(values, &seating.levels));
+            (&seating.pod_set, &seating.flavor) == (&pods.pod_set.name, &pods.domains.flavor)
+                && seating.seats.iter().map(|it| it.count).sum::<u32>() == pods.count
+                && pods.is_close_enough(seating.seats.iter().map(|it| leaf(&it.values)), &tally)
+        };
+        let is_for = |pods| place.seatings.iter().any(|seating| suits(pods, seating));
+        place.seatings.len() == all.len() && self.is_free(place) && all.iter().all(is_for)
+    }
+}
+
+/// What would stand in its way on bare nodes says more than what does now.
+fn plan(all: Vec<Pods>) -> Result<Plan, Failure> {
+    Plan::make(all.clone(), View::Present).map_err(|now| Plan::make(all, View::Bare).err().unwrap_or(now))
+}
+
+impl Room for Racks {
+    fn find(&self, demand: Demand) -> Result<Place, Why> {
+        match self.due(demand) {
+            none if none.is_empty() => Ok(Place::default()),
+            all => self.place(all),
+        }
+    }
+
+    fn has_place(&self, demand: Demand) -> bool {
+        Plan::make(self.due(demand), View::Present).is_ok()
+    }
+
+    fn still_suits(&self, demand: Demand, place: &Place) -> bool {
+        !place.seatings.is_empty() && self.stands(place, &self.due(demand))
+    }
+
+    fn if_emptied(&self, demand: Demand) -> Option<Place> {
+        let all = Some(self.due(demand)).filter(|all| !all.is_empty())?;
+        Plan::make(all, View::WithoutOurs).ok().map(Plan::into_place)
+    }
+
+    fn is_free(&self, place: &Place) -> bool {
+        place.berths.iter().all(|(berth, needed)| {
+            let stock =
+                |domains: &Domains| domains.locate(berth).map(|(leaf, at)| domains.all[leaf].stock[at]);
+            self.by_flavor
+                .values()
+                .filter_map(stock)
+                .any(|stock| bounded(*needed) <= stock.free(View::Present))
+        })
+    }
+
+    fn could_hold(&self, demand: Demand) -> bool {
+        Plan::make(self.due(demand), View::WithoutOurs).is_ok()
+    }
+
+    /// Any pod on a node may be the one that is in the way.
+    fn scarce(&self, demand: Demand) -> Vec<Name> {
+        let all = self.due(demand);
+        let is_seated = |given: &&Assignment| all.iter().any(|pods| pods.pod_set.name == given.name);
+        demand
+            .pod_sets
+            .iter()
+            .filter(is_seated)
+            .flat_map(|it| &it.grants)
+            .map(|it| it.resource.clone())
+            .collect()
+    }
+
+    fn set_aside(&mut self, place: &Place) {
+        for (berth, amount) in &place.berths {
+            self.adjust(berth, |stock| stock.aside = stock.aside.max(bounded(*amount)));
+        }
+    }
+
+    fn clear_aside(&mut self, place: &Place) {
+        place.berths.keys().for_each(|berth| self.adjust(berth, |stock| stock.aside = 0));
+    }
+
+    fn occupy(&mut self, footprint: &Footprint) {
+        self.count(&footprint.place.berths, 1);
+    }
+
+    fn vacate(&mut self, footprint: &Footprint) {
+        self.count(&footprint.place.berths, -1);
+    }
+}
