@@ -8,8 +8,8 @@ use serde_json::json;
 
 use crate::job_kind::JobKind;
 use crate::kueue::{
-    AdmissionCheck, ClusterQueue, Cohort, LocalQueue, MultiKueueCluster, MultiKueueConfig, ResourceFlavor,
-    Workload, WorkloadPriorityClass,
+    AdmissionCheck, ClusterQueue, Cohort, LocalQueue, MultiKueueCluster, MultiKueueConfig,
+    ProvisioningRequestConfig, ResourceFlavor, Topology, Workload, WorkloadPriorityClass,
 };
 use crate::pilots::PilotPool;
 use crate::policy::{FleetPolicy, ManagerLease, QueuePolicy, UsageRecord};
@@ -27,8 +27,10 @@ pub fn all() -> Vec<CustomResourceDefinition> {
         MultiKueueCluster::crd(),
         MultiKueueConfig::crd(),
         PilotPool::crd(),
+        ProvisioningRequestConfig::crd(),
         QueuePolicy::crd(),
         ResourceFlavor::crd(),
+        Topology::crd(),
         UsageRecord::crd(),
         Workload::crd(),
         WorkloadPriorityClass::crd(),

@@ -52,6 +52,22 @@ pub const GROUP_INDEX: &str = "kueue.x-k8s.io/pod-group-pod-index";
 pub const REQUIRED_TOPOLOGY: &str = "kueue.x-k8s.io/podset-required-topology";
 /// Annotation on a pod template: the topology level that should hold all its pods.
 pub const PREFERRED_TOPOLOGY: &str = "kueue.x-k8s.io/podset-preferred-topology";
+/// Annotation on a pod template: its pods need room on nodes, but may be anywhere.
+pub const UNCONSTRAINED_TOPOLOGY: &str = "kueue.x-k8s.io/podset-unconstrained-topology";
+/// Annotation on two pod templates: their pods share a domain.
+pub const POD_SET_GROUP: &str = "kueue.x-k8s.io/podset-group-name";
+/// Annotation on a pod template: the topology level that must hold each slice of its pods.
+pub const SLICE_TOPOLOGY: &str = "kueue.x-k8s.io/podset-slice-required-topology";
+/// Annotation on a pod template: how many pods make a slice.
+pub const SLICE_SIZE: &str = "kueue.x-k8s.io/podset-slice-size";
+/// Annotation on a pod template: slices within slices, as JSON.
+pub const SLICE_LAYERS: &str = "kueue.x-k8s.io/podset-slice-required-topology-constraints";
+/// Annotation on a pod: the index that the first rank of its pod set has.
+pub const INDEX_OFFSET: &str = "kueue.x-k8s.io/pod-index-offset";
+/// The start of annotations on a job and its Workload: parameters for its ProvisioningRequests.
+pub const PROVISIONING_PARAMETER: &str = "provreq.kueue.x-k8s.io/";
+/// Annotation on a ProvisioningRequest and its PodTemplates: how often their Workload had been evicted.
+pub const EVICTIONS: &str = "roadstead.dev/evictions";
 /// Label on the pods of a started job: their pod set.
 pub const POD_SET: &str = "kueue.x-k8s.io/podset";
 /// Label on the pods of a started job: their LocalQueue.
@@ -142,6 +158,8 @@ pub const JOINED: &str = "roadstead.dev/joined";
 
 /// The `controllerName` of an AdmissionCheck that dispatches to workers, and the `managedBy` of its jobs.
 pub const MULTIKUEUE: &str = "kueue.x-k8s.io/multikueue";
+/// The `controllerName` of an AdmissionCheck that has an autoscaler make nodes.
+pub const PROVISIONING: &str = "kueue.x-k8s.io/provisioning-request";
 /// The WorkloadPriorityClass of jobs that name none.
 pub const DEFAULT_PRIORITY_CLASS: &str = "default";
 /// The LocalQueue that takes the jobs of its namespace that name none.

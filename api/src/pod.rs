@@ -80,6 +80,7 @@ pub struct PodSpec {
     pub init_containers: Vec<Container>,
     pub resources: Resources,
     pub overhead: ResourceList,
+    pub node_name: Option<String>,
     pub node_selector: BTreeMap<String, String>,
     pub affinity: Affinity,
     pub tolerations: Vec<Toleration>,

@@ -47,6 +47,14 @@ pub fn immutable(schema: &mut Schema) {
     set(schema, "x-kubernetes-validations", json!([{"rule": "self == oldSelf", "message": message}]));
 }
 
+/// Without host names, what is stored of running pods means something only under the same levels.
+pub fn fixed_unless_by_host(schema: &mut Schema) {
+    let by_host = |levels| format!("{levels}[size({levels}) - 1].nodeLabel == 'kubernetes.io/hostname'");
+    let rule = format!("self == oldSelf || {} && {}", by_host("self"), by_host("oldSelf"));
+    let message = "can be changed only if kubernetes.io/hostname is and stays last: create another Topology";
+    set(schema, "x-kubernetes-validations", json!([{"rule": rule, "message": message}]));
+}
+
 /// The name of another object: a DNS subdomain.
 pub fn object_name(schema: &mut Schema) {
     set(schema, "maxLength", json!(253));

@@ -114,6 +114,7 @@ fn waiting(index: usize, priority: i32) -> Event {
         node_selector: Vec::new(),
         node_affinity: Vec::new(),
         tolerations: Vec::new(),
+        closeness: None,
     };
     let shape = Shape {
         local_queue: local_queue(index % QUEUES),

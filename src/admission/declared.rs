@@ -7,7 +7,8 @@ use roadstead_api::config::{Configuration, MultiKueue};
 use roadstead_api::keys;
 use roadstead_api::kueue::{
     ActiveStatus, Admission, AdmissionCheckSpec, ClusterQueueSpec, ClusterQueueStatus, CohortSpec,
-    CohortStatus, LocalQueueSpec, LocalQueueStatus, MultiKueueConfigSpec, ResourceFlavorSpec,
+    CohortStatus, LocalQueueSpec, LocalQueueStatus, MultiKueueConfigSpec, ProvisioningRequestConfigSpec,
+    ResourceFlavorSpec, TopologySpec,
 };
 use roadstead_api::meta::ACTIVE;
 use roadstead_api::policy::{FleetPolicySpec, ManagerLeaseSpec, ManagerLeaseStatus, QueuePolicySpec};
@@ -18,15 +19,17 @@ use super::Workload;
 use super::deadlines::Deadlines;
 use crate::cluster::{Change, Key, Kind, Meta, Object, ObjectRef, Store, Stored, Write};
 use crate::model::pricing::Pricing;
-use crate::model::{queues, usage};
+use crate::model::{queues, topology, usage};
 
 pub struct Declared {
     pub flavors: Store<ResourceFlavorSpec>,
+    pub topologies: Store<TopologySpec>,
     pub cohorts: Store<CohortSpec, CohortStatus>,
     pub queues: Store<ClusterQueueSpec, ClusterQueueStatus>,
     pub policies: Store<QueuePolicySpec, ActiveStatus>,
     pub local_queues: Store<LocalQueueSpec, LocalQueueStatus>,
     pub checks: Store<AdmissionCheckSpec, ActiveStatus>,
+    pub provisioning: Store<ProvisioningRequestConfigSpec>,
     pub fleets: Store<MultiKueueConfigSpec>,
     pub fleet_policies: Store<FleetPolicySpec, ActiveStatus>,
     pub leases: Store<ManagerLeaseSpec, ManagerLeaseStatus>,
@@ -77,16 +80,18 @@ fn put_part<V: PartialEq>(
 }
 
 impl Declared {
-    pub const KINDS: [Kind; 12] = [
+    pub const KINDS: [Kind; 14] = [
         Kind::NAMESPACE,
         Kind::LIMIT_RANGE,
         Kind::RUNTIME_CLASS,
         Kind::FLAVOR,
+        Kind::TOPOLOGY,
         Kind::COHORT,
         Kind::CLUSTER_QUEUE,
         Kind::QUEUE_POLICY,
         Kind::LOCAL_QUEUE,
         Kind::ADMISSION_CHECK,
+        Kind::PROVISIONING_CONFIG,
         Kind::FLEET,
         Kind::FLEET_POLICY,
         Kind::MANAGER_LEASE,
@@ -95,11 +100,13 @@ impl Declared {
     pub fn new(config: &Configuration) -> Self {
         Self {
             flavors: Store::new(),
+            topologies: Store::new(),
             cohorts: Store::new(),
             queues: Store::new(),
             policies: Store::new(),
             local_queues: Store::new(),
             checks: Store::new(),
+            provisioning: Store::new(),
             fleets: Store::new(),
             fleet_policies: Store::new(),
             leases: Store::new(),
@@ -140,6 +147,14 @@ impl Declared {
             Kind::FLAVOR => {
                 self.edits.queues |= put(&mut self.flavors, change)?;
                 vec![Event::Flavor(name, self.flavors.get(&key).map(|flavor| queues::flavor(&flavor.spec)))]
+            }
+            Kind::TOPOLOGY => {
+                self.edits.queues |= put(&mut self.topologies, change)?;
+                vec![Event::Topology(name, self.topologies.get(&key).map(|it| topology::levels(&it.spec)))]
+            }
+            Kind::PROVISIONING_CONFIG => {
+                self.edits.queues |= put(&mut self.provisioning, change)?;
+                Vec::new()
             }
             Kind::CLUSTER_QUEUE => {
                 self.edits.queues |= put(&mut self.queues, change)?;
@@ -250,6 +265,7 @@ impl Declared {
         let spec = self.checks.get(key).map(|check| CheckSpec {
             active: check.status.conditions.holds(ACTIVE),
             fleet: check.spec.is_multikueue().then(|| self.fleet_spec(&check.spec).unwrap_or_default()),
+            provisions: check.spec.provisions(),
         });
         Event::Check(key.0.clone(), spec)
     }
@@ -276,13 +292,18 @@ impl Declared {
         let checks = self.checks.keys().map(|key| key.of(Kind::ADMISSION_CHECK));
         let policies = self.policies.keys().map(|key| key.of(Kind::QUEUE_POLICY));
         flavors
+            .chain(self.topologies.keys().map(|key| key.of(Kind::TOPOLOGY)))
             .chain(checks)
             .chain(policies)
             .chain(self.fleet_objects())
             .chain(self.local_queues.keys().map(|key| key.of(Kind::LOCAL_QUEUE)))
     }
 
-    /// A flavor or check cannot be deleted from under a queue that names it.
+    pub fn topology_of(&self, flavor: &str) -> Option<&str> {
+        self.flavors.get(flavor)?.spec.topology_name.as_deref()
+    }
+
+    /// A flavor or check cannot be deleted from under a queue that names it, nor a topology from under a flavor.
     pub(super) fn finalizer_write(&self, ObjectRef { kind, key }: &ObjectRef) -> Option<Write> {
         let (meta, names): (_, fn(&ClusterQueueSpec, &str) -> bool) = match *kind {
             Kind::FLAVOR => {
@@ -291,6 +312,11 @@ impl Declared {
             Kind::ADMISSION_CHECK => (&self.checks.get(key)?.meta, |queue, name| {
                 queue.checks().iter().any(|rule| rule.name == name)
             }),
+            Kind::TOPOLOGY => {
+                let is_named =
+                    || self.flavors.keys().any(|it| self.topology_of(it.name()) == Some(key.name()));
+                return in_use_finalizer(&self.topologies.get(key)?.meta, is_named);
+            }
             _ => return None,
         };
         in_use_finalizer(meta, || self.queues.values().any(|queue| names(&queue.spec, key.name())))

@@ -16,6 +16,7 @@ mod queue_status;
 mod record;
 mod reports;
 mod routes;
+mod seats;
 pub mod standing;
 mod summary;
 mod transitions;
@@ -44,7 +45,9 @@ pub use self::notices::{introduce, past_preemptions};
 use self::queue_status::Statuses;
 pub use self::queue_status::{active_condition, condition, local_queue_state};
 pub use self::record::{Record, Workload, job_kind, job_name};
-pub use self::reports::{Ending, JobReport, OUT_OF_SYNC, OWNER_GONE, Progress, Reports, Verdict};
+pub use self::reports::{
+    CheckAnswer, Ending, JobReport, OUT_OF_SYNC, OWNER_GONE, Progress, Reports, SeatReport, Verdict,
+};
 pub use self::routes::Routes;
 use self::summary::{Summaries, Sweeps};
 pub use self::transitions::Situation;

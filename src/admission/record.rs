@@ -10,7 +10,7 @@ use roadstead_engine::{self as engine, Name, Place, Reservation, Runs, Shape, Te
 
 use super::deadlines::{after, retry_at};
 use super::transitions::next_round;
-use super::{Declared, JobReport, Reports};
+use super::{Declared, JobReport, Reports, SeatReport};
 use crate::cluster::{Kind, Note, Stored, qualified};
 use crate::model::words::Words;
 use crate::model::workload::{Request, instant, time_limit};
@@ -217,9 +217,9 @@ impl Record {
     }
 
     /// What the engine expected it to take there stands until its worker says otherwise.
-    fn place(&self, reports: &Reports) -> Place {
+    fn place(&self, reports: &Reports, declared: &Declared) -> Place {
         let [cluster] = self.stored.status.destinations().collect::<Vec<_>>()[..] else {
-            return Place::default();
+            return self.seats(reports, declared);
         };
         let expected = self
             .abroad
@@ -235,6 +235,15 @@ impl Record {
         place
     }
 
+    /// New ones count from the moment that they are found.
+    fn seats(&self, reports: &Reports, declared: &Declared) -> Place {
+        let has_topology = |flavor: &str| declared.topology_of(flavor).is_some();
+        match &reports.seats {
+            Some(SeatReport::Found(place, _)) => Place::clone(place),
+            _ => self.request(&reports.job).seats(&self.stored.status, &declared.pricing, has_topology),
+        }
+    }
+
     /// Quota is counted from what is stored, so it is free for others only once that says so.
     pub fn for_engine(
         &self,
@@ -244,7 +253,9 @@ impl Record {
     ) -> Option<engine::Workload> {
         let job = &reports.job;
         let tenure = self.tenure(job, declared, now);
-        if let Some(holding) = self.request(job).holding(&self.stored.status, self.place(reports), tenure) {
+        if let Some(holding) =
+            self.request(job).holding(&self.stored.status, self.place(reports, declared), tenure)
+        {
             return Some(engine::Workload::Holding(holding));
         }
         if !self.wants_quota() || job.ending().is_some() || self.paused_until().is_some_and(|end| now < end) {

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use roadstead_api::kueue::{ReclaimablePods, Setback};
-use roadstead_engine::{Berths, Name, Runs, Wishes};
+use roadstead_api::kueue::{CheckState, PodSetUpdate, ReclaimablePods, Setback};
+use roadstead_engine::{Berths, Name, Place, Runs, Wishes};
 
 /// The reason of a Workload that finished because its job was deleted.
 pub const OWNER_GONE: &str = "OwnerNotFound";
@@ -16,6 +16,36 @@ pub struct Reports {
     pub fleet: Option<Verdict>,
     /// What its worker has reserved for it, if anything.
     pub berths: Option<Berths>,
+    pub seats: Option<SeatReport>,
+    /// The answers of those admission checks that this controller carries out here.
+    pub checks: Vec<CheckAnswer>,
+}
+
+/// How the seats of a Workload that has quota differ from those that are stored. Each has words for people.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum SeatReport {
+    /// All its seats from now on. The words say why they have moved, if they have.
+    Found(Arc<Place>, Option<String>),
+    /// The nodes that were made for it do not hold it yet.
+    Awaited(String),
+    /// A pod has lost its node, and no other will do.
+    Lost(String),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct CheckAnswer {
+    pub check: String,
+    pub state: CheckState,
+    pub message: String,
+    pub requeue_after_seconds: Option<i32>,
+    pub pod_set_updates: Vec<PodSetUpdate>,
+}
+
+impl Reports {
+    /// Nothing but this is known.
+    pub fn of(job: JobReport) -> Self {
+        Self { job, fleet: None, berths: None, seats: None, checks: Vec::new() }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

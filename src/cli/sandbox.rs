@@ -14,8 +14,9 @@ pub struct Args {
     workers: u8,
     /// A pool of simulated nodes, such as 10,gpus=8 or worker-2:4,arch=arm64. May be repeated.
     ///
-    /// The keys are cpu, memory, gpus, arch, label and taint, as in label=pool=spot. A pool that names no
-    /// cluster goes in every one. A cluster may have 1000 nodes, and by default has
+    /// The keys are cpu, memory, gpus, racks, arch, label and taint, as in label=pool=spot. With racks=2, the
+    /// nodes are shared between two values of the label roadstead.dev/rack. A pool that names no cluster goes
+    /// in every one. A cluster may have 1000 nodes, and by default has
     /// 2,cpu=32,memory=256Gi,gpus=4.
     #[arg(long, value_name = "[CLUSTER:]COUNT[,KEY=VALUE]...")]
     nodes: Vec<NodePool>,

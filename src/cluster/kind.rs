@@ -25,6 +25,9 @@ impl Kind {
     pub const FLAVOR: Self = Self::new(KUEUE, "ResourceFlavor", "resourceflavors");
     pub const FLEET: Self = Self::new(KUEUE, "MultiKueueConfig", "multikueueconfigs");
     pub const LOCAL_QUEUE: Self = Self::new(KUEUE, "LocalQueue", "localqueues");
+    pub const PROVISIONING_CONFIG: Self =
+        Self::new(KUEUE, "ProvisioningRequestConfig", "provisioningrequestconfigs");
+    pub const TOPOLOGY: Self = Self::new(KUEUE, "Topology", "topologies");
     pub const WORKER: Self = Self::new(KUEUE, "MultiKueueCluster", "multikueueclusters");
     pub const WORKLOAD: Self = Self::new(KUEUE, "Workload", "workloads");
     pub const WORKLOAD_PRIORITY: Self = Self::new(KUEUE, "WorkloadPriorityClass", "workloadpriorityclasses");
@@ -53,7 +56,12 @@ impl Kind {
     pub const NAMESPACE: Self = Self::new("v1", "Namespace", "namespaces");
     pub const NODE: Self = Self::new("v1", "Node", "nodes");
     pub const POD: Self = Self::new("v1", "Pod", "pods");
+    /// Pods as what takes up nodes. A link has one watch for each kind, and that of `POD` is for queued ones.
+    pub const POD_ON_NODE: Self = Self::new("v1", "PodOnNode", "pods");
     pub const POD_PRIORITY: Self = Self::new("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses");
+    pub const POD_TEMPLATE: Self = Self::new("v1", "PodTemplate", "podtemplates");
+    pub const PROVISIONING_REQUEST: Self =
+        Self::new("autoscaling.x-k8s.io/v1", "ProvisioningRequest", "provisioningrequests");
     pub const REPLICA_SET: Self = Self::new("apps/v1", "ReplicaSet", "replicasets");
     pub const ROLE: Self = Self::new(RBAC, "Role", "roles");
     pub const ROLE_BINDING: Self = Self::new(RBAC, "RoleBinding", "rolebindings");

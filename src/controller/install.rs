@@ -114,6 +114,11 @@ fn rights(config: &Configuration) -> Vec<(Kind, Value)> {
         rule(Kind::CRD.group(), &[Kind::CRD.plural], "get list watch"),
         rule("", &["events"], "create"),
         over(Kind::CONFIG_MAP, "get"),
+        // For topologies, and autoscalers.
+        over(Kind::NODE, "list watch"),
+        over(Kind::POD, "list watch patch delete"),
+        over(Kind::POD_TEMPLATE, "create delete list watch"),
+        over(Kind::PROVISIONING_REQUEST, "create delete list watch"),
         // For pilots, and their probes.
         over(Kind::JOB, "create delete"),
         rule("", &["pods/log"], "get"),

@@ -69,7 +69,8 @@ impl<'a> Machine<'a> {
             .chain([Pilots::source()]);
         let admission = Admission::new(config, routes, registry)?;
         let (jobs, fleet) = (Jobs::new(config), Fleet::new(config, home));
-        let parts = Parts { config, admission, jobs, fleet, pilots: Pilots::default() };
+        let (pilots, nodes, provisioning) = Default::default();
+        let parts = Parts { config, admission, jobs, fleet, pilots, nodes, provisioning };
         let (link, stage) = (Link::open(sources, now), Stage::Loading);
         Ok(Self {
             link,
@@ -85,6 +86,9 @@ impl<'a> Machine<'a> {
     /// Acts on all that it has heard since the last step.
     pub fn step(&mut self, now: Now) -> Outcome {
         self.follow_scope();
+        let Parts { admission, nodes, provisioning, .. } = &mut self.parts;
+        nodes.follow(&mut self.link, admission, &mut self.agenda);
+        provisioning.follow(&mut self.link, admission, &mut self.agenda);
         if self.stage == Stage::Loading && *self.link.health() == Health::Live {
             self.stage = Stage::Connecting { until: now.steady + FOR_WORKERS };
         }
@@ -168,6 +172,7 @@ impl<'a> Machine<'a> {
             }
             News::Failed(failure) => {
                 self.parts.pilots.write_failed(&failure, now.time, &mut self.agenda);
+                self.parts.provisioning.write_failed(&failure, &mut self.agenda);
                 return self.parts.write_failed(&failure, &mut self.link.writer, now.time);
             }
             News::Health(Health::Down(problem)) => {

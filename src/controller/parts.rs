@@ -8,7 +8,9 @@ use crate::admission::{Admission, JobReport};
 use crate::cluster::{Access, Agenda, ApiError, Change, Failure, Key, Kind, Now, ObjectRef, Write, Writer};
 use crate::fleet::{Fleet, Home};
 use crate::jobs::{Job, Jobs};
+use crate::nodes::Nodes;
 use crate::pilots::Pilots;
+use crate::provisioning::Provisioning;
 use crate::views::Scene;
 
 pub struct Parts<'a> {
@@ -17,6 +19,8 @@ pub struct Parts<'a> {
     pub jobs: Jobs,
     pub fleet: Fleet,
     pub pilots: Pilots,
+    pub nodes: Nodes,
+    pub provisioning: Provisioning,
 }
 
 impl Parts<'_> {
@@ -25,6 +29,8 @@ impl Parts<'_> {
         let result = match kind {
             Kind::WORKER | Kind::SECRET => self.fleet.observe(kind, change, agenda),
             Kind::PILOT_POOL => self.pilots.observe(change, now, agenda),
+            _ if Nodes::KINDS.contains(&kind) => self.nodes.observe(kind, change, agenda),
+            _ if Provisioning::KINDS.contains(&kind) => self.provisioning.observe(kind, change, agenda),
             _ if self.jobs.watches(kind) => self.jobs.observe(kind, change, agenda),
             _ => self.admission.observe(kind, change, now, agenda),
         };
@@ -64,6 +70,7 @@ impl Parts<'_> {
             for job in claimants.take(1).chain(self.jobs.get(object)) {
                 writer.note(job.note("WriteRefused", &format!("Cannot write {object}: {error}")).warning());
             }
+            self.nodes.refusal(failure).into_iter().for_each(|note| writer.note(note));
         }
     }
 
@@ -102,10 +109,17 @@ impl Parts<'_> {
             .map(|job| job.workload.of(Kind::WORKLOAD))
             .collect();
         touched.extend(of_jobs);
-        for workload in keys_of(&touched, Kind::WORKLOAD) {
-            self.jobs.review(&workload, &self.admission, writer, now.time, agenda);
-            touched.extend(self.jobs.claimants(&workload).map(Job::object));
-            self.review_workload(&workload, agenda, writer, now);
+        let workloads = keys_of(&touched, Kind::WORKLOAD);
+        for workload in &workloads {
+            self.jobs.review(workload, &self.admission, writer, now.time, agenda);
+            touched.extend(self.jobs.claimants(workload).map(Job::object));
+            self.review_workload(workload, agenda, writer, now);
+        }
+        // Seats are looked for once the engine knows of all that are taken, and count before the next are.
+        for workload in &workloads {
+            if self.nodes.review(workload, &mut self.admission, now.time, agenda) {
+                self.review_workload(workload, agenda, writer, now);
+            }
         }
         let home = Home { admission: &self.admission, jobs: &self.jobs };
         self.pilots.review(&mut touched, (home, &self.fleet), now.time, agenda);
@@ -120,6 +134,7 @@ impl Parts<'_> {
         if let Some(note) = note {
             writer.note(note);
         }
+        self.provisioning.review(key, &self.admission, agenda);
         if let Some(reports) = self.admission.workload(key).map(|it| self.scene(writer, now).reports(it, job))
         {
             self.admission.review(key, &reports, now.time, agenda);
@@ -127,8 +142,8 @@ impl Parts<'_> {
     }
 
     pub fn scene<'s>(&'s self, writer: &'s Writer, now: Now) -> Scene<'s> {
-        let Self { config, admission, jobs, fleet, pilots } = self;
-        Scene { config, admission, jobs, fleet, pilots, writer, now }
+        let Self { config, admission, jobs, fleet, pilots, nodes, provisioning } = self;
+        Scene { config, admission, jobs, fleet, pilots, nodes, provisioning, writer, now }
     }
 
     /// What to write to an object now, if anything.
@@ -145,7 +160,11 @@ impl Parts<'_> {
         if object.kind == Kind::JOB_KIND {
             return jobs.declaration_write(&object.key, now.time);
         }
-        if let Some(write) = self.pilots.next_write(object, scene.home(), now.time) {
+        if object.kind == Kind::POD_ON_NODE {
+            return self.nodes.pod_write(&object.key);
+        }
+        let for_nodes = || self.provisioning.next_write(object, admission.declared(), now.time);
+        if let Some(write) = self.pilots.next_write(object, scene.home(), now.time).or_else(for_nodes) {
             return Some(write);
         }
         if let Some(job) = jobs.get(object) {

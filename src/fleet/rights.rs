@@ -19,8 +19,8 @@ pub fn to_dispatch(jobs: impl IntoIterator<Item = Kind>, with_secrets: bool) -> 
     copied.chain(followers.map(|kind| over(kind, "create delete get patch"))).chain(reading).collect()
 }
 
-pub fn to_see_room() -> [Value; 3] {
-    [Kind::CLUSTER_QUEUE, Kind::FLAVOR, Kind::NODE].map(|kind| over(kind, "list watch"))
+pub fn to_see_room() -> [Value; 4] {
+    [Kind::CLUSTER_QUEUE, Kind::FLAVOR, Kind::TOPOLOGY, Kind::NODE].map(|kind| over(kind, "list watch"))
 }
 
 pub const OVER_LEASES: &str = "create delete list watch patch";

@@ -16,6 +16,7 @@ pub mod review;
 mod scope;
 mod store;
 mod templates;
+mod topology;
 mod workload;
 
 use std::collections::HashMap;
@@ -34,6 +35,7 @@ pub use self::lifecycle::Remote;
 use self::priority::Priorities;
 pub use self::scope::{PARENTS, Scope, exempt_namespaces};
 pub use self::store::JobStore;
+pub use self::templates::as_admitted;
 use crate::admission::{Admission, JobReport, Workload};
 use crate::cluster::{
     Access, Agenda, ApiError, Change, Failure, Key, Kind, ObjectRef, Owner, Source, Write, Writer,

@@ -6,11 +6,11 @@ use roadstead_api::pod::PodTemplate;
 use roadstead_api::validation::{FieldError, is_dns_label};
 use serde_json::Value;
 
-use super::Job;
 use super::fields::{field_name, is_set, problem};
-use super::json::{annotation, remove, remove_entry};
+use super::json::{remove, remove_entry};
 use super::kind::{JobKind, PodSetAt};
 use super::templates::{ANNOTATIONS, CHANGED_BY_A_START, LABELS, OUR_LABELS};
+use super::{Job, topology};
 use crate::model::pricing::Pricing;
 use crate::model::resources::pod_request;
 
@@ -37,11 +37,16 @@ pub fn read(kind: &dyn JobKind, job: &Value, places: &[PodSetAt]) -> Result<Vec<
             return refuse("cannot be that of a pod set: use up to 63 letters, digits or '-'");
         }
     }
-    places.iter().map(|at| pod_set(kind, job, at)).collect()
+    places.iter().zip(topology::requests(job, places)?).map(|(at, it)| pod_set(kind, job, at, it)).collect()
 }
 
 /// Less the labels and annotations that were not its owner's doing.
-fn pod_set(kind: &dyn JobKind, job: &Value, at: &PodSetAt) -> Result<PodSet, FieldError> {
+fn pod_set(
+    kind: &dyn JobKind,
+    job: &Value,
+    at: &PodSetAt,
+    topology: TopologyRequest,
+) -> Result<PodSet, FieldError> {
     let written = at.effective.as_ref().or_else(|| job.pointer(&at.template_path));
     let missing = || problem(&at.template_path, "must be a pod template, with spec.containers");
     let mut template =
@@ -53,12 +58,6 @@ fn pod_set(kind: &dyn JobKind, job: &Value, at: &PodSetAt) -> Result<PodSet, Fie
         remove_entry(&mut template, ANNOTATIONS, annotation);
     }
     remove(&mut template, "/metadata/creationTimestamp");
-    let level = |key, known: &Option<String>| annotation(&template, key).map(String::from).or(known.clone());
-    let topology = TopologyRequest {
-        required: level(keys::REQUIRED_TOPOLOGY, &at.topology.required),
-        preferred: level(keys::PREFERRED_TOPOLOGY, &at.topology.preferred),
-        ..at.topology.clone()
-    };
     Ok(PodSet {
         name: at.name.clone(),
         count: at.count,

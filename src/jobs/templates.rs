@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use super::json::{entry, remove, remove_entry, set};
 use super::kind::{JobKind, PodSetAt};
+use super::topology;
 use crate::admission::{Declared, Workload};
 
 pub const LABELS: &str = "/metadata/labels";
@@ -60,6 +61,7 @@ pub fn keep_additions(kind: &dyn JobKind, job: &mut Value, before: &Value, pod_s
         let at = earlier.iter().find(|at| at.name == name);
         let Some(dressed) = at.and_then(|at| before.pointer(&at.template_path)) else { return };
         keep_tolerations(template, dressed);
+        topology::keep_gate(template, dressed);
         for map in [LABELS, ANNOTATIONS, NODE_SELECTOR] {
             for (key, value) in dressed.pointer(map).and_then(Value::as_object).into_iter().flatten() {
                 if template.pointer(&entry(map, key)).is_none() {
@@ -152,6 +154,7 @@ pub fn dress(
         if let Some(template) = job.pointer_mut(&at.template_path) {
             additions(&at.name, workload, declared).iter().try_for_each(|update| add(template, update))?;
             mark(template, &at.name, workload);
+            topology::gate(template, &at, workload);
         }
         // A job that needs no more pods than it was given is left as it is.
         let asked = workload.spec.pod_sets.iter().find(|pod_set| pod_set.name == at.name);
@@ -163,6 +166,13 @@ pub fn dress(
     Ok(())
 }
 
+/// The template of a pod set, with what its flavors and checks have asked for so far.
+pub fn as_admitted(pod_set: &PodSet, workload: &Workload, declared: &Declared) -> Result<Value, String> {
+    let mut template = serde_json::from_str(pod_set.template.json()).map_err(|error| error.to_string())?;
+    additions(&pod_set.name, workload, declared).iter().try_for_each(|update| add(&mut template, update))?;
+    Ok(template)
+}
+
 /// Whether a start has anything to add that could clash. It is much cheaper to ask this than to try.
 pub fn may_clash(workload: &Workload, declared: &Declared) -> bool {
     let mut updates =
@@ -171,9 +181,12 @@ pub fn may_clash(workload: &Workload, declared: &Declared) -> bool {
 }
 
 fn additions(pod_set: &str, workload: &Workload, declared: &Declared) -> Vec<PodSetUpdate> {
-    let assignments =
-        workload.status.reservation().into_iter().flat_map(|admission| &admission.pod_set_assignments);
-    let flavors = assignments.filter(|given| given.name == pod_set).flat_map(|given| given.flavors.values());
+    let flavors = workload
+        .status
+        .assignments()
+        .iter()
+        .filter(|given| given.name == pod_set)
+        .flat_map(|given| given.flavors.values());
     let from_flavors =
         flavors.filter_map(|name| declared.flavors.get(name.as_str())).map(|flavor| PodSetUpdate {
             node_selector: flavor.spec.node_labels.clone(),

@@ -39,6 +39,11 @@ impl Jobs {
             job.meta.labels.iter().filter(|(key, _)| self.labels_to_copy.contains(key)).collect();
         let mut metadata = json!({"labels": copied, "finalizers": [keys::IN_USE]});
         json_patch::merge(&mut metadata, ownership);
+        for (key, value) in &job.meta.annotations {
+            if key.starts_with(keys::PROVISIONING_PARAMETER) {
+                json_patch::merge(&mut metadata, &json!({"annotations": {key: value}}));
+            }
+        }
         if let Some(value) = spec.priority.filter(|_| spec.priority_class_ref.is_some()) {
             json_patch::merge(&mut metadata, &taken_up(value));
         }

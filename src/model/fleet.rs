@@ -6,24 +6,21 @@ use jiff::SignedDuration;
 use roadstead_api::config::MultiKueue;
 use roadstead_api::keys;
 use roadstead_api::kueue::{ClusterQueueStatus, MultiKueueConfigSpec, ResourceUsage};
-use roadstead_api::pod::{self, TaintEffect};
+use roadstead_api::pod::TaintEffect;
 use roadstead_api::policy::{
     ClusterAffinity, Dispatcher, FleetPolicySpec, OnWorkerLost, SHORTEST_LEASE, Scoring, Victims,
 };
-use roadstead_api::quantity::ResourceList;
 use roadstead_api::time::Duration;
 use roadstead_api::validation::is_dns_label;
 use roadstead_engine::{
     Assignment, Berth, Berths, ClusterSpec, FleetMember, FleetSpec, Insight, Labels, LocalQueueId, Name,
-    Preference, Weights, WorkerNode,
+    Preference, Weights,
 };
-use serde::Deserialize;
-use serde_json::{Value, json};
 
 use super::queues::{binding_taints, labels, names, selector, taint};
-use super::resources::{amount, quantity};
+use super::resources::amount;
 use super::words::{Words, list};
-use crate::cluster::{Meta, Object, Stored};
+use crate::cluster::Meta;
 
 /// Each costs a watch for every kind of job.
 pub const MOST_NAMESPACES: usize = 100;
@@ -181,45 +178,12 @@ pub fn namespaces(worker: &Meta) -> Result<Vec<String>, String> {
     }
 }
 
-pub fn node(object: &Object) -> Result<WorkerNode, String> {
-    #[derive(Default, Deserialize)]
-    #[serde(default)]
-    struct Spec {
-        taints: Vec<pod::Taint>,
-    }
-    #[derive(Default, Deserialize)]
-    #[serde(default)]
-    struct Status {
-        allocatable: ResourceList,
-    }
-    let Stored::<Spec, Status> { meta, spec, status } = object.stored()?;
-    let allocatable =
-        status.allocatable.iter().map(|(name, most)| (name.as_str().into(), amount(name, *most)));
-    Ok(WorkerNode {
-        labels: labels(&meta.labels),
-        taints: binding_taints(&spec.taints),
-        allocatable: allocatable.collect(),
-    })
-}
-
-/// The inverse of `node`.
-pub fn node_manifest(name: &str, WorkerNode { labels, taints, allocatable }: &WorkerNode) -> Value {
-    let taints = taints.iter().map(|it| json!({"key": it.key, "value": it.value, "effect": it.effect}));
-    let allocatable =
-        allocatable.iter().map(|(resource, most)| (&**resource, json!(quantity(resource, *most))));
-    json!({
-        "metadata": {"name": name, "labels": labels},
-        "spec": {"taints": Value::from_iter(taints)},
-        "status": {"allocatable": Value::from_iter(allocatable)},
-    })
-}
-
 /// What a workload that holds these in a worker's `queue` takes up there.
 pub fn berths(queue: &Name, pod_sets: &[Assignment]) -> Berths {
     let mut berths = Berths::new();
     for grant in pod_sets.iter().flat_map(|each| &each.grants).filter(|grant| grant.amount > 0) {
         let berth =
-            Berth { queue: queue.clone(), flavor: grant.flavor.clone(), resource: grant.resource.clone() };
+            Berth { pool: queue.clone(), flavor: grant.flavor.clone(), resource: grant.resource.clone() };
         let total = berths.entry(berth).or_default();
         *total = total.saturating_add(grant.amount);
     }
@@ -232,7 +196,7 @@ pub fn reserved(queue: &Name, status: &ClusterQueueStatus) -> Berths {
         status.flavors_reservation.iter().flat_map(|it| it.resources.iter().map(|each| (&it.name, each)));
     let entry = |(flavor, used): (&String, &ResourceUsage)| {
         let (flavor, resource) = (flavor.as_str().into(), used.name.as_str().into());
-        (Berth { queue: queue.clone(), flavor, resource }, amount(&used.name, used.total))
+        (Berth { pool: queue.clone(), flavor, resource }, amount(&used.name, used.total))
     };
     entries.map(entry).filter(|(_, amount)| *amount > 0).collect()
 }

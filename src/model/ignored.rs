@@ -5,8 +5,8 @@
 use roadstead_api::job_kind::JobKindSpec;
 use roadstead_api::keys;
 use roadstead_api::kueue::{
-    ClusterQueueSpec, CohortSpec, LocalQueueSpec, MultiKueueClusterSpec, MultiKueueConfigSpec, PodSet,
-    ResourceFlavorSpec, WorkloadSpec,
+    ClusterQueueSpec, CohortSpec, LocalQueueSpec, MultiKueueClusterSpec, MultiKueueConfigSpec,
+    ProvisioningRequestConfigSpec, ResourceFlavorSpec, TopologySpec, WorkloadSpec,
 };
 use roadstead_api::policy::{FleetPolicySpec, QueuePolicySpec};
 
@@ -26,6 +26,10 @@ impl Ignored for JobKindSpec {}
 impl Ignored for LocalQueueSpec {}
 
 impl Ignored for ResourceFlavorSpec {}
+
+impl Ignored for TopologySpec {}
+
+impl Ignored for ProvisioningRequestConfigSpec {}
 
 impl Ignored for MultiKueueClusterSpec {}
 
@@ -53,17 +57,7 @@ impl Ignored for ClusterQueueSpec {
 
 impl Ignored for WorkloadSpec {
     fn ignored(&self) -> Vec<&'static str> {
-        let asks_for_topology = |pod_set: &PodSet| {
-            pod_set.topology_request.as_ref().is_some_and(|request| {
-                request.required.is_some()
-                    || request.preferred.is_some()
-                    || request.pod_set_slice_required_topology.is_some()
-            })
-        };
-        those_set([
-            ("spec.podSets[].topologyRequest", self.pod_sets.iter().any(asks_for_topology)),
-            ("spec.preemptionGates", !self.preemption_gates.is_empty()),
-        ])
+        those_set([("spec.preemptionGates", !self.preemption_gates.is_empty())])
     }
 }
 

@@ -27,10 +27,10 @@ pub fn cluster_queue(
     let halt = (terminating.then_some(Halt::Terminating))
         .or_else(|| (spec.stop_policy != StopPolicy::None).then_some(Halt::Stopped))
         .or_else(|| spec.validate().err().map(|errors| Halt::Invalid(errors.to_string())));
-    let rule = |rule: &api::AdmissionCheckRule| CheckRule {
-        check: rule.name.as_str().into(),
-        partial: !rule.on_flavors.is_empty()
-            && spec.flavors().any(|flavor| !rule.on_flavors.iter().any(|on| on == flavor)),
+    let rule = |rule: &api::AdmissionCheckRule| {
+        let is_left_out = |flavor| !rule.on_flavors.iter().any(|on| on == flavor);
+        let is_partial = !rule.on_flavors.is_empty() && spec.flavors().any(is_left_out);
+        CheckRule { check: rule.name.as_str().into(), only: is_partial.then(|| names(&rule.on_flavors)) }
     };
     QueueSpec {
         cohort: spec.cohort_name.as_deref().map(Name::from),
@@ -172,12 +172,12 @@ pub(super) fn selector(selector: &LabelSelector) -> Vec<Requirement> {
     exactly(&selector.match_labels).chain(expressions).collect()
 }
 
-pub(super) fn exactly(labels: &BTreeMap<String, String>) -> impl Iterator<Item = Requirement> {
+pub fn exactly(labels: &BTreeMap<String, String>) -> impl Iterator<Item = Requirement> {
     let equals = |value: &String| Operator::In(vec![value.as_str().into()]);
     labels.iter().map(move |(key, value)| Requirement { key: key.as_str().into(), operator: equals(value) })
 }
 
-pub(super) fn toleration(toleration: &pod::Toleration) -> Toleration {
+pub fn toleration(toleration: &pod::Toleration) -> Toleration {
     let unless_empty = |text: &str| (!text.is_empty()).then(|| text.into());
     Toleration {
         key: unless_empty(&toleration.key),

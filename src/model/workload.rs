@@ -3,16 +3,18 @@
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{NodeSelectorRequirement, NodeSelectorTerm};
 use roadstead_api::kueue::{
-    self as api, Admission, PodSetAssignment, PodSetRequest, ReclaimablePods, WorkloadSpec, WorkloadStatus,
+    self as api, Admission, DelayedTopology, PodSetAssignment, PodSetRequest, ReclaimablePods, WorkloadSpec,
+    WorkloadStatus,
 };
 use roadstead_engine::{
-    Amount, Assignment, Grant, Holding, Instant, Name, Operator, Place, PodSet, Requirement, Reservation,
-    Runs, Shape, Tenure,
+    Amount, Assignment, Engine, Grant, Holding, Instant, Name, Operator, Place, PodSet, Requirement,
+    Reservation, Runs, Shape, Tenure,
 };
 
 use super::pricing::{Charge, Pricing};
 use super::queues::{exactly, local_queue_id, names, toleration};
 use super::resources::{amount, quantity};
+use super::topology;
 use crate::cluster::Key;
 
 pub fn instant(time: impl Into<Timestamp>) -> Instant {
@@ -39,6 +41,7 @@ pub struct Request<'a> {
 impl Request<'_> {
     /// An error names the field that cannot be read.
     pub fn shape(&self, runs: Runs, pricing: &Pricing) -> Result<Shape, String> {
+        self.spec.topology_fault().map_or(Ok(()), |fault| Err(fault.to_string()))?;
         let (mut pod_sets, mut first_flaw) = (Vec::new(), None);
         for (index, each) in self.spec.pod_sets.iter().enumerate() {
             let read = self.pod_set(each, pricing);
@@ -72,8 +75,19 @@ impl Request<'_> {
             pricing.charge(self.key.namespace().unwrap_or_default(), pod);
         let (name, min_count) = (pod_set.name.as_str().into(), pod_set.min_count.map(count));
         let count = self.pods_needed(pod_set);
+        let closeness = pod_set.topology_request.as_ref().and_then(topology::closeness);
         Ok((
-            PodSet { name, count, min_count, request, uncharged, node_selector, node_affinity, tolerations },
+            PodSet {
+                name,
+                count,
+                min_count,
+                request,
+                uncharged,
+                node_selector,
+                node_affinity,
+                tolerations,
+                closeness,
+            },
             flaw,
         ))
     }
@@ -95,6 +109,25 @@ impl Request<'_> {
             }
         };
         self.spec.pod_sets.iter().filter_map(|each| self.pod_set(each, pricing).ok()).map(request).collect()
+    }
+
+    /// The seats that it is recorded to have. `has_topology` is asked of flavors.
+    pub fn seats(
+        &self,
+        status: &WorkloadStatus,
+        pricing: &Pricing,
+        has_topology: impl Fn(&str) -> bool,
+    ) -> Place {
+        let seated = |given: &PodSetAssignment| {
+            let assignment = given.topology_assignment.as_ref()?;
+            let asked = self.spec.pod_sets.iter().find(|it| it.name == given.name)?;
+            // One that asks for nothing has its seats in the flavor of its group.
+            let flavors = [given].into_iter().chain(status.assignments()).flat_map(|it| it.flavors.values());
+            let flavor = flavors.map(String::as_str).find(|it| has_topology(it)).unwrap_or_default();
+            Some((topology::seating(&given.name, flavor, assignment), self.pod_set(asked, pricing).ok()?.0))
+        };
+        let (seatings, pod_sets): (Vec<_>, Vec<_>) = status.assignments().iter().filter_map(seated).unzip();
+        Place::on_nodes(seatings.into_iter().zip(&pod_sets))
     }
 
     /// What it holds, if its status says that it holds anything.
@@ -132,9 +165,8 @@ fn count(count: i32) -> u32 {
     count.try_into().unwrap_or_default()
 }
 
-/// `matchFields` name single nodes, of which a flavor knows nothing.
 fn term(term: &NodeSelectorTerm) -> Vec<Requirement> {
-    term.match_expressions.iter().flatten().map(requirement).collect()
+    term.match_expressions.iter().chain(&term.match_fields).flatten().map(requirement).collect()
 }
 
 fn requirement(test: &NodeSelectorRequirement) -> Requirement {
@@ -153,7 +185,10 @@ fn requirement(test: &NodeSelectorRequirement) -> Requirement {
     Requirement { key: test.key.as_str().into(), operator }
 }
 
-pub fn admission(reservation: &Reservation) -> Admission {
+pub fn admission(reservation: &Reservation, engine: &Engine) -> Admission {
+    let awaits_nodes = |given: &Assignment| {
+        given.count > 0 && given.grants.iter().any(|it| engine.awaits_nodes(&reservation.queue, &it.flavor))
+    };
     let assignment = |given: &Assignment| PodSetAssignment {
         name: given.name.to_string(),
         count: given.count.try_into().ok(),
@@ -165,7 +200,8 @@ pub fn admission(reservation: &Reservation) -> Admission {
         resource_usage: (given.grants.iter())
             .map(|grant| (grant.resource.to_string(), quantity(&grant.resource, grant.amount)))
             .collect(),
-        ..PodSetAssignment::default()
+        topology_assignment: topology::assignment(&reservation.place, &given.name),
+        delayed_topology_request: awaits_nodes(given).then_some(DelayedTopology::Pending),
     };
     Admission {
         cluster_queue: reservation.queue.to_string(),

@@ -70,7 +70,9 @@ pub fn plan(manifests: Manifests, workers: Workers, now: Timestamp) -> (Option<P
     let now_and_later =
         outcome.reservations.iter().map(|each| (each, false)).chain(engine.holds().map(|each| (each, true)));
     let mut plan = Plan {
-        admitted: now_and_later.map(|(reservation, later)| inventory.admitted(reservation, later)).collect(),
+        admitted: now_and_later
+            .map(|(reservation, later)| inventory.admitted(reservation, &engine, later))
+            .collect(),
         preempted: outcome.preemptions.iter().map(|preemption| inventory.preempted(preemption)).collect(),
         ..Plan::default()
     };
@@ -86,8 +88,8 @@ pub fn plan(manifests: Manifests, workers: Workers, now: Timestamp) -> (Option<P
 }
 
 impl Inventory {
-    fn admitted(&self, reservation: &Reservation, after_victims: bool) -> (Key, Admitted) {
-        let admission = admission(reservation);
+    fn admitted(&self, reservation: &Reservation, engine: &Engine, after_victims: bool) -> (Key, Admitted) {
+        let admission = admission(reservation, engine);
         let checks = self.declared.checks_for(&admission).into_iter().map(String::from).collect();
         let cluster = reservation.place.cluster.as_deref().map(String::from);
         (Key(reservation.workload.clone()), Admitted { admission, cluster, checks, after_victims })

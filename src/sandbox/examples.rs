@@ -3,7 +3,7 @@
 use std::io;
 use std::path::Path;
 
-const FILES: [(&str, &str); 10] = [
+const FILES: [(&str, &str); 11] = [
     ("worker-queues.yaml", include_str!("../../examples/worker-queues.yaml")),
     ("manager-queues.yaml", include_str!("../../examples/manager-queues.yaml")),
     ("fleet-policy.yaml", include_str!("../../examples/fleet-policy.yaml")),
@@ -12,6 +12,7 @@ const FILES: [(&str, &str); 10] = [
     ("preemption.yaml", include_str!("../../examples/preemption.yaml")),
     ("plugin.wat", include_str!("../../examples/plugin.wat")),
     ("single-cluster.yaml", include_str!("../../examples/single-cluster.yaml")),
+    ("racks.yaml", include_str!("../../examples/racks.yaml")),
     ("pilots.yaml", include_str!("../../examples/pilots.yaml")),
     ("entry-point-role.yaml", include_str!("../../examples/entry-point-role.yaml")),
 ];

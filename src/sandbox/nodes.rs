@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use crate::cluster::{ApiError, Client, Kind};
 
 const MOST_NODES: u32 = 1000;
+const RACK: &str = "roadstead.dev/rack";
 
 /// Identical nodes, written as `[CLUSTER:]COUNT[,KEY=VALUE]...`.
 #[derive(Clone, Debug, PartialEq)]
@@ -21,6 +22,8 @@ pub struct NodePool {
     cpu: Quantity,
     memory: Quantity,
     gpus: u32,
+    /// With 0, its nodes are in none.
+    racks: u32,
     labels: BTreeMap<String, String>,
     taints: Vec<Value>,
 }
@@ -38,6 +41,7 @@ impl Default for NodePool {
             cpu: Quantity::from_units(32),
             memory: Quantity::from_units(256 << 30).as_bytes(),
             gpus: 4,
+            racks: 0,
             labels: labels.into_iter().map(|(key, value)| (key.into(), value.into())).collect(),
             taints: Vec::new(),
         }
@@ -81,20 +85,25 @@ impl NodePool {
             Some(("cpu", text)) => self.cpu = amount(text)?,
             Some(("memory", text)) => self.memory = amount(text)?,
             Some(("gpus", text)) => self.gpus = text.parse().map_err(|_| "write a whole number")?,
+            Some(("racks", text)) => {
+                let racks = text.parse().ok().filter(|racks| (1..=self.count).contains(racks));
+                self.racks = racks.ok_or("write a number from 1 to that of the pool's nodes")?;
+            }
             Some(("arch", text)) => self.labels.extend([label(&format!("kubernetes.io/arch={text}"))?]),
             Some(("label", text)) => self.labels.extend([label(text)?]),
             Some(("taint", text)) => {
                 let (key, value) = label(text)?;
                 self.taints.push(json!({"key": key, "value": value, "effect": "NoSchedule"}));
             }
-            _ => return Err("use cpu=, memory=, gpus=, arch=, label= or taint="),
+            _ => return Err("use cpu=, memory=, gpus=, racks=, arch=, label= or taint="),
         }
         Ok(())
     }
 
-    fn manifest(&self, name: &str, kubelet_port: u16) -> Value {
+    fn manifest(&self, name: &str, rack: Option<u32>, kubelet_port: u16) -> Value {
         let mut labels = self.labels.clone();
         labels.insert("kubernetes.io/hostname".into(), name.into());
+        labels.extend(rack.map(|number| (RACK.into(), format!("rack-{number}"))));
         let room = json!({
             "cpu": self.cpu,
             "memory": self.memory,
@@ -147,15 +156,25 @@ pub fn by_cluster(pools: &[NodePool], clusters: &[String]) -> Result<Vec<Vec<Nod
     clusters.iter().map(pools_of).collect()
 }
 
+/// Each node's pool and rack. Racks are numbered through the cluster, and shared evenly within a pool.
+fn in_racks(pools: &[NodePool]) -> Vec<(&NodePool, Option<u32>)> {
+    let (mut nodes, mut first) = (Vec::new(), 1);
+    for pool in pools {
+        let rack = |index| (pool.racks > 0).then(|| first + index * pool.racks / pool.count);
+        nodes.extend((0..pool.count).map(|index| (pool, rack(index))));
+        first += pool.racks;
+    }
+    nodes
+}
+
 pub async fn create(
     client: &Client,
     cluster: &str,
     pools: &[NodePool],
     kubelet_port: u16,
 ) -> Result<(), ApiError> {
-    let nodes = pools.iter().flat_map(|pool| std::iter::repeat_n(pool, pool.count as usize)).zip(1..);
-    let creations = nodes.map(|(pool, number)| {
-        client.create(Kind::NODE, pool.manifest(&format!("{cluster}-node-{number}"), kubelet_port))
+    let creations = in_racks(pools).into_iter().zip(1..).map(|((pool, rack), number)| {
+        client.create(Kind::NODE, pool.manifest(&format!("{cluster}-node-{number}"), rack, kubelet_port))
     });
     stream::iter(creations).buffer_unordered(8).try_for_each(async |_| Ok(())).await
 }
@@ -174,6 +193,13 @@ mod tests {
     fn pools_add_up_and_replace_the_default() {
         assert_eq!(counts(&["worker-1:8,gpus=8"]), Ok(vec![vec![2], vec![8]]));
         assert_eq!(counts(&["1", "worker-1:999"]), Ok(vec![vec![1], vec![1, 999]]));
+    }
+
+    #[test]
+    fn racks_are_numbered_through_the_cluster() {
+        let pools = ["3,racks=2", "1", "2,racks=1"].map(|text| text.parse().unwrap());
+        let racks = in_racks(&pools).into_iter().map(|(_, rack)| rack.unwrap_or(0));
+        assert_eq!(Vec::from_iter(racks), [1, 1, 2, 0, 3, 3]);
     }
 
     #[test]

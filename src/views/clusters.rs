@@ -63,8 +63,7 @@ impl Scene<'_> {
         let mut sums = BTreeMap::<_, [Amount; 3]>::new();
         for (queue, spec) in seen.queues.iter().filter(|(name, _)| entered.contains(name)) {
             for (flavor, resource, quota) in spec.quotas() {
-                let berth =
-                    Berth { queue: queue.clone(), flavor: flavor.clone(), resource: resource.clone() };
+                let berth = Berth { pool: queue.clone(), flavor: flavor.clone(), resource: resource.clone() };
                 let [by_us, by_others] = [ours, others].map(|used| used.get(&berth).copied().unwrap_or(0));
                 let sum = sums.entry((flavor, resource)).or_default();
                 sum.iter_mut().zip([quota.nominal, by_us, by_others]).for_each(|(sum, more)| *sum += more);

@@ -22,7 +22,9 @@ use crate::cluster::{Key, Meta, Now, Writer};
 use crate::fleet::{Fleet, Home};
 use crate::jobs::Jobs;
 use crate::model::words::Words;
+use crate::nodes::Nodes;
 use crate::pilots::Pilots;
+use crate::provisioning::Provisioning;
 
 #[derive(Clone, Copy)]
 pub struct Scene<'a> {
@@ -31,6 +33,8 @@ pub struct Scene<'a> {
     pub jobs: &'a Jobs,
     pub fleet: &'a Fleet,
     pub pilots: &'a Pilots,
+    pub nodes: &'a Nodes,
+    pub provisioning: &'a Provisioning,
     pub writer: &'a Writer,
     pub now: Now,
 }
@@ -62,7 +66,13 @@ impl<'a> Scene<'a> {
     }
 
     pub fn reports(&self, workload: &Workload, job: JobReport) -> Reports {
-        Reports { job, fleet: self.fleet.verdict(workload), berths: self.fleet.berths(workload, self.home()) }
+        Reports {
+            job,
+            fleet: self.fleet.verdict(workload),
+            berths: self.fleet.berths(workload, self.home()),
+            seats: self.nodes.report(&workload.meta.key),
+            checks: self.provisioning.answers(&workload.meta.key),
+        }
     }
 
     /// Why a Workload waits for quota, if it does.

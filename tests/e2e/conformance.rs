@@ -26,4 +26,4 @@ macro_rules! families {
     )*};
 }
 
-families!(quota requests flavors borrow hierarchy preempt fair partial);
+families!(quota requests flavors borrow hierarchy preempt fair partial topology);

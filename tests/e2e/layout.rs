@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-const FROM_THE_TOP: [&str; 17] = [
+const FROM_THE_TOP: [&str; 19] = [
     "cli",
     "joining",
     "ce",
@@ -16,6 +16,8 @@ const FROM_THE_TOP: [&str; 17] = [
     "views",
     "pilots",
     "fleet",
+    "provisioning",
+    "nodes",
     "jobs",
     "admission",
     "model",

@@ -22,10 +22,11 @@ use crate::{keys, schema};
 #[serde(rename_all = "camelCase")]
 pub struct AdmissionCheckSpec {
     /// The controller that answers for this check. `kueue.x-k8s.io/multikueue` sends workloads to worker
-    /// clusters. It cannot be changed.
+    /// clusters, and `kueue.x-k8s.io/provisioning-request` has nodes made for them. It cannot be changed.
     #[schemars(length(min = 1, max = 253), transform = schema::immutable)]
     pub controller_name: String,
-    /// An object with that controller's settings. For worker clusters, it is a MultiKueueConfig.
+    /// An object with that controller's settings. For those two, a MultiKueueConfig or a
+    /// ProvisioningRequestConfig.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub parameters: Option<CheckParameters>,
 }
@@ -59,10 +60,23 @@ impl AdmissionCheckSpec {
         self.controller_name == keys::MULTIKUEUE
     }
 
+    /// Whether this check has an autoscaler make nodes.
+    pub fn provisions(&self) -> bool {
+        self.controller_name == keys::PROVISIONING
+    }
+
     /// The MultiKueueConfig that its parameters name, if they name one.
     pub fn multikueue_config(&self) -> Option<&str> {
+        self.parameters_of("MultiKueueConfig")
+    }
+
+    /// The ProvisioningRequestConfig that its parameters name, if they name one.
+    pub fn provisioning_config(&self) -> Option<&str> {
+        self.parameters_of("ProvisioningRequestConfig")
+    }
+
+    fn parameters_of(&self, kind: &str) -> Option<&str> {
         let parameters = self.parameters.as_ref()?;
-        (parameters.api_group == super::GROUP && parameters.kind == "MultiKueueConfig")
-            .then_some(&parameters.name)
+        (parameters.api_group == super::GROUP && parameters.kind == kind).then_some(&parameters.name)
     }
 }

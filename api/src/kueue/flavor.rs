@@ -29,8 +29,8 @@ pub struct ResourceFlavorSpec {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 8))]
     pub tolerations: Vec<Toleration>,
-    /// The Topology that arranges this flavor's nodes into blocks and racks.
-    /// This version has no topologies, so a queue that uses such a flavor is inactive.
+    /// The Topology that arranges this flavor's nodes into blocks and racks. With one, a job is admitted only
+    /// when the nodes have room for its pods.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(transform = schema::object_name)]
     pub topology_name: Option<String>,

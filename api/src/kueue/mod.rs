@@ -9,7 +9,11 @@ mod flavor;
 mod local_queue;
 mod multikueue;
 mod priority_class;
+mod provisioning;
 mod quota;
+mod topology;
+mod topology_assignment;
+mod topology_request;
 mod workload;
 mod workload_status;
 
@@ -20,7 +24,11 @@ pub use flavor::*;
 pub use local_queue::*;
 pub use multikueue::*;
 pub use priority_class::*;
+pub use provisioning::*;
 pub use quota::*;
+pub use topology::*;
+pub use topology_assignment::*;
+pub use topology_request::*;
 pub use workload::*;
 pub use workload_status::*;
 

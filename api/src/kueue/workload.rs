@@ -2,10 +2,11 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::topology_request::{TopologyRequest, topology_fault};
 use super::workload_status::WorkloadStatus;
 use crate::pod::PodTemplate;
 use crate::schema;
-use crate::validation::{FieldErrors, Validate};
+use crate::validation::{FieldError, FieldErrors, Validate};
 
 /// What the workload asks for, and from which queue.
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -81,55 +82,8 @@ pub struct PodSet {
     #[schemars(range(min = 1))]
     pub min_count: Option<i32>,
     /// How close together the pods have to be.
-    /// This version accepts it, and does not act on it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub topology_request: Option<TopologyRequest>,
-}
-
-/// How close together pods have to be. A level is named by its node label.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct TopologyRequest {
-    /// The level of which one domain must hold all the pods.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub required: Option<String>,
-    /// The level of which one domain should hold all the pods, if any can.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub preferred: Option<String>,
-    /// The pods need room on nodes, but may be anywhere.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub unconstrained: Option<bool>,
-    /// The pod label that gives each pod's rank.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub pod_index_label: Option<String>,
-    /// The pod label that gives the rank of each pod's subgroup.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub sub_group_index_label: Option<String>,
-    /// How many subgroups there are.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub sub_group_count: Option<i32>,
-    /// Pod sets with the same group name are placed together.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub pod_set_group_name: Option<String>,
-    /// The level of which one domain must hold each slice.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub pod_set_slice_required_topology: Option<String>,
-    /// How many pods make a slice.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub pod_set_slice_size: Option<i32>,
-    /// Slices within slices, from the widest level to the narrowest.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(length(max = 3))]
-    pub podset_slice_required_topology_constraints: Vec<SliceConstraint>,
-}
-
-/// One layer of slices.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct SliceConstraint {
-    /// The level of which one domain must hold each slice.
-    pub topology: String,
-    /// How many pods make a slice.
-    pub size: i32,
 }
 
 /// Names a class of priority.
@@ -177,6 +131,14 @@ impl PriorityClassRef {
 }
 
 impl WorkloadSpec {
+    /// The first thing wrong with what its pod sets ask of a topology.
+    pub fn topology_fault(&self) -> Option<FieldError> {
+        let each = self.pod_sets.iter().map(|it| (it.topology_request.as_ref(), it.count));
+        let (index, fault) = topology_fault(each, true)?;
+        let field = format!("spec.podSets[{index}].topologyRequest.{}", fault.setting.field);
+        Some(FieldError::new(field, fault.problem))
+    }
+
     /// Records what may not change from `old`, given that the workload holds quota.
     pub fn check_unchanged(&self, old: &Self, errors: &mut FieldErrors) {
         let time_limit_changed = self.maximum_execution_time_seconds != old.maximum_execution_time_seconds;
@@ -208,6 +170,9 @@ impl Validate for WorkloadSpec {
             if let Err(problem) = pod_set.template.spec() {
                 errors.add(format!("{field}.template"), problem);
             }
+        }
+        if let Some(FieldError { field, problem }) = self.topology_fault() {
+            errors.add(field, problem);
         }
         if let Some(class) = &self.priority_class_ref {
             let known =

@@ -2,8 +2,8 @@ use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
+use super::topology_assignment::TopologyAssignment;
 use super::workload::main_pod_set;
 use crate::meta::Conditions;
 use crate::pod::Toleration;
@@ -82,7 +82,7 @@ pub struct WorkloadStatus {
     /// The one place where a copy of its job may exist. Roadstead adds this field to Kueue's.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub placement: Option<Placement>,
-    /// Nodes of its topology assignment that have failed.
+    /// Kueue lists failed nodes here until it has replaced them. Roadstead replaces them in one step.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 8), transform = schema::keyed_by_name)]
     pub unhealthy_nodes: Vec<UnhealthyNode>,
@@ -124,11 +124,24 @@ pub struct PodSetAssignment {
     pub count: Option<i32>,
     /// How many of the pods go to each domain of the flavor's topology.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(extend("type" = "object", "x-kubernetes-preserve-unknown-fields" = true))]
-    pub topology_assignment: Option<Value>,
+    pub topology_assignment: Option<TopologyAssignment>,
     /// `Pending` while the topology assignment waits for nodes to be made, then `Ready`.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub delayed_topology_request: Option<String>,
+    pub delayed_topology_request: Option<DelayedTopology>,
+}
+
+/// The state of a topology assignment that is made after the quota is reserved.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum DelayedTopology {
+    Pending,
+    Ready,
+}
+
+impl PodSetAssignment {
+    /// Whether its pods are yet to be given their domains.
+    pub fn awaits_topology(&self) -> bool {
+        self.delayed_topology_request == Some(DelayedTopology::Pending) && self.topology_assignment.is_none()
+    }
 }
 
 /// The answer of one admission check.
@@ -325,6 +338,11 @@ impl WorkloadStatus {
     pub fn reservation(&self) -> Option<&Admission> {
         let holds = self.conditions.holds(condition::QUOTA_RESERVED) && !self.is_finished();
         self.admission.as_ref().filter(|_| holds)
+    }
+
+    /// What each pod set holds now.
+    pub fn assignments(&self) -> &[PodSetAssignment] {
+        self.reservation().map_or(&[], |admission| &admission.pod_set_assignments)
     }
 
     /// Whether it holds quota and has passed its checks. It may have been told to stop since.

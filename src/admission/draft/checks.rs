@@ -4,6 +4,7 @@ use roadstead_api::kueue::condition::ADMITTED;
 use roadstead_api::kueue::{CheckState, CheckStatus};
 
 use super::Draft;
+use crate::admission::{CheckAnswer, SeatReport};
 
 /// The message of an entry whose check the queue no longer has.
 const CHECK_DROPPED: &str = "The queue no longer has this check.";
@@ -57,18 +58,28 @@ impl Draft<'_> {
         }
     }
 
-    pub fn admit_if_checked(&mut self) {
+    pub fn follow_answers(&mut self, answers: &[CheckAnswer]) {
+        for answer in answers {
+            self.answer_check(&answer.check, answer.state, &answer.message);
+            for check in self.status.admission_checks.iter_mut().filter(|it| it.name == answer.check) {
+                check.requeue_after_seconds = answer.requeue_after_seconds;
+                check.pod_set_updates.clone_from(&answer.pod_set_updates);
+            }
+        }
+    }
+
+    pub fn admit_if_checked(&mut self, seats: Option<&SeatReport>) {
         if self.status.conditions.holds(ADMITTED) {
             return;
         }
         let unready = self.status.admission_checks.iter().filter(|check| check.state != CheckState::Ready);
         let unready: Vec<_> = unready.map(|check| format!("{:?}", check.name)).collect();
-        if unready.is_empty() {
-            self.set(ADMITTED, true, "Admitted", "Its job may run.");
-            self.notes.push(self.note("Admitted", &format!("Admitted after {}s.", self.seconds_waited())));
-        } else {
+        if !unready.is_empty() {
             let message = format!("Waiting for AdmissionCheck {}.", unready.join(", "));
             self.set(ADMITTED, false, "UnsatisfiedAdmissionChecks", &message);
+        } else if !self.await_seats(seats) {
+            self.set(ADMITTED, true, "Admitted", "Its job may run.");
+            self.notes.push(self.note("Admitted", &format!("Admitted after {}s.", self.seconds_waited())));
         }
     }
 }

@@ -4,6 +4,7 @@ mod checks;
 mod eviction;
 mod placement;
 mod pods;
+mod seats;
 
 use jiff::Timestamp;
 use roadstead_api::kueue::condition::{
@@ -14,6 +15,7 @@ use roadstead_api::kueue::{Admission, PodSetRequest, WorkloadStatus};
 use serde_json::json;
 
 pub use self::eviction::Eviction;
+pub use self::seats::NODE_FAILURES;
 use super::queue_status::condition;
 use super::{Ending, OWNER_GONE, Workload};
 use crate::cluster::{Kind, Lane, Note, Write};
@@ -108,6 +110,7 @@ impl<'a> Draft<'a> {
 
     fn hold_nothing(&mut self, reason: &str, message: &str) {
         self.status.admission = None;
+        self.status.unhealthy_nodes.clear();
         self.set(QUOTA_RESERVED, false, reason, message);
         self.set(ADMITTED, false, "NoReservation", "It holds no quota.");
     }

@@ -3,9 +3,9 @@
 use roadstead_api::kueue::{Admission, CheckState, StopPolicy, WorkloadStatus};
 
 use super::{Situation, check_in};
-use crate::admission::Verdict;
 use crate::admission::deadlines::{Limit, OUT_OF_TIME, PODS_READY_TIMEOUT, WAIT_FOR_START, after};
-use crate::admission::draft::{Draft, Eviction};
+use crate::admission::draft::{Draft, Eviction, NODE_FAILURES};
+use crate::admission::{SeatReport, Verdict};
 use crate::cluster::Lane;
 use crate::model::words::excerpt;
 
@@ -29,10 +29,14 @@ impl Situation<'_> {
             draft.evict(eviction);
         } else if let Some(notice) = &self.record.notice {
             draft.preempt(notice);
-        } else if status.is_admitted() {
-            return self.advance_runner(draft);
         } else {
-            self.advance_checks(draft, &checks, &admission.cluster_queue);
+            draft.follow_answers(&self.reports.checks);
+            draft.follow_seats(self.reports.seats.as_ref());
+            if !status.is_admitted() {
+                self.advance_checks(draft, &checks, &admission.cluster_queue);
+            } else if draft.status == *status {
+                return self.advance_runner(draft);
+            }
         }
         Lane::Decision
     }
@@ -87,7 +91,7 @@ impl Situation<'_> {
         {
             return draft.release(&message);
         }
-        draft.admit_if_checked();
+        draft.admit_if_checked(self.reports.seats.as_ref());
     }
 
     fn eviction(&self, status: &WorkloadStatus, admission: &Admission) -> Option<Eviction> {
@@ -102,6 +106,8 @@ impl Situation<'_> {
                 "AdmissionCheck",
                 format!("AdmissionCheck {:?} asks for another try: {}.", check.name, excerpt(&check.message)),
             )
+        } else if let Some(SeatReport::Lost(message)) = &self.reports.seats {
+            evict(NODE_FAILURES, message.clone())
         } else if stops(self.local_queue_policy()) {
             evict(
                 "LocalQueueStopped",

@@ -33,7 +33,7 @@ impl Situation<'_> {
     }
 
     fn reserve(&self, draft: &mut Draft, reservation: &Reservation) {
-        let admission = model::workload::admission(reservation);
+        let admission = model::workload::admission(reservation, self.engine);
         let (checks, cluster) = (self.declared.checks_for(&admission), reservation.place.cluster.as_deref());
         draft.reserve(admission);
         draft.await_start(self.declared.deadlines.tracks_pods() && self.reports.job.progress().is_some());
@@ -44,7 +44,7 @@ impl Situation<'_> {
             // The queue has changed since the decision. The next step gives the quota back.
             (None, Some(_)) => return draft.begin_attempt(cluster, &self.terms()),
         }
-        draft.admit_if_checked();
+        draft.admit_if_checked(None);
     }
 
     /// Why an evicted workload is back in the queue, if it has just become so.

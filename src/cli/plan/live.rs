@@ -10,6 +10,7 @@ use crate::cluster::{Kind, Object, Source};
 use crate::fleet::described;
 use crate::inquiry::{Inquiry, Within};
 use crate::model::manifests::Manifests;
+use crate::nodes::Nodes;
 use crate::plan::Workers;
 
 /// Beside those that administrators declare for admission.
@@ -27,13 +28,19 @@ pub async fn read(inquiry: &Inquiry) -> anyhow::Result<(Manifests, Workers)> {
         .filter(|it| *it != Kind::POD)
         .map(|it| Source { labels: keys::QUEUE_NAME.into(), ..Source::all(it) });
     let declared = Declared::KINDS.into_iter().chain(KINDS).map(Source::all);
-    for source in declared.chain(jobs).chain([Source::all(Kind::WORKLOAD)]) {
+    for source in declared.chain(jobs).chain([Source::all(Kind::WORKLOAD)]).chain(Nodes::sources()) {
+        if Nodes::KINDS.contains(&source.kind)
+            && !manifests.objects.keys().any(|it| it.kind == Kind::TOPOLOGY)
+        {
+            continue;
+        }
         let mut items = Vec::new();
         let take = |object: Object| items.extend(object.read::<Box<RawValue>>());
         if let Err(error) = inquiry.client.list(&source, take).await {
             return Err(inquiry.diagnose(error, &Within::All).await.into());
         }
         let (Kind { api_version, name, plural }, items) = (source.kind, serde_json::to_string(&items)?);
+        let name = if source.kind == Kind::POD_ON_NODE { Kind::POD.name } else { name };
         let list = format!(r#"{{"apiVersion": {api_version:?}, "kind": "{name}List", "items": {items}}}"#);
         manifests.read(&format!("the cluster's {plural}"), list.as_bytes(), "default");
     }

@@ -2,17 +2,18 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use roadstead_api::kueue::{PodSetAssignment, TopologyAssignment};
 use serde_json::{Value, json};
 
 use crate::cli::table::Table;
 use crate::cluster::Key;
+use crate::model::words::list;
 use crate::plan::{Admitted, Explained, Plan};
 
 pub fn json(plan: &Plan) -> Value {
     let admitted = |Admitted { admission, cluster, checks, .. }: &Admitted| {
-        let given = admission.pod_set_assignments.iter();
         let pod_sets: Value =
-            given.map(|each| (&each.name, json!({"count": each.count, "flavors": each.flavors}))).collect();
+            admission.pod_set_assignments.iter().map(|it| (&it.name, pod_set(it))).collect();
         let mut entry = json!({"clusterQueue": admission.cluster_queue, "podSets": pod_sets});
         let checks = Some(checks).filter(|checks| !checks.is_empty());
         json_patch::merge(&mut entry, &json!({"cluster": cluster, "checks": checks}));
@@ -26,6 +27,14 @@ pub fn json(plan: &Plan) -> Value {
         "pending": plan.pending.keys().map(Key::to_string).collect::<Vec<_>>(),
         "explanations": by_name(plan.preempted.iter().chain(&plan.pending), explanation),
     })
+}
+
+fn pod_set(PodSetAssignment { count, flavors, topology_assignment, .. }: &PodSetAssignment) -> Value {
+    let mut entry = json!({"count": count, "flavors": flavors});
+    let mut domains = Vec::from_iter(topology_assignment.iter().flat_map(TopologyAssignment::domains));
+    domains.sort_by(|one, other| one.values.cmp(&other.values));
+    json_patch::merge(&mut entry, &json!({"domains": topology_assignment.as_ref().and(Some(domains))}));
+    entry
 }
 
 fn by_name<'a, T: 'a>(
@@ -72,9 +81,12 @@ fn admitted_row(
     let pods: i64 = given.iter().filter_map(|each| each.count).map(i64::from).sum();
     let flavors: BTreeSet<_> =
         given.iter().flat_map(|each| each.flavors.values()).map(String::as_str).collect();
+    let domains = given.iter().flat_map(|it| &it.topology_assignment).flat_map(TopologyAssignment::domains);
+    let domains: BTreeSet<_> = domains.map(|it| it.values.join("/")).collect();
     let conditions = [
         after_victims.then(|| "once others have stopped".to_owned()),
         cluster.as_ref().map(|cluster| format!("on {cluster}")),
+        (!domains.is_empty()).then(|| format!("on {}", list(domains.iter(), ", "))),
         (!checks.is_empty()).then(|| format!("after check {}", checks.join(", "))),
     ];
     let starts = conditions.into_iter().flatten().collect::<Vec<_>>().join(", ");

@@ -100,7 +100,7 @@ impl Worker {
         let advice = |source| Source { advisory: true, ..source };
         let own_lease =
             Source { fields: format!("metadata.name={}", lease.name), ..source(Kind::MANAGER_LEASE) };
-        let global = [Kind::CLUSTER_QUEUE, Kind::FLAVOR, Kind::NODE].map(source).map(advice);
+        let global = [Kind::CLUSTER_QUEUE, Kind::FLAVOR, Kind::TOPOLOGY, Kind::NODE].map(source).map(advice);
         let mut link = Link::open(global.into_iter().chain([own_lease]), now);
         let namespaced = [source(Kind::LOCAL_QUEUE), StuckPods::narrow(source(UNBOUND_POD))].map(advice);
         for source in namespaced.into_iter().chain([copies(Kind::WORKLOAD, &identity)]) {

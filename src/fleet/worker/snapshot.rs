@@ -18,7 +18,7 @@ pub struct Described {
 }
 
 pub fn uses(berths: &Berths) -> Vec<WorkerUse> {
-    let each = berths.iter().map(|(Berth { queue, flavor, resource }, used)| WorkerUse {
+    let each = berths.iter().map(|(Berth { pool: queue, flavor, resource }, used)| WorkerUse {
         cluster_queue: queue.to_string(),
         flavor: flavor.to_string(),
         resource: resource.to_string(),
@@ -30,7 +30,7 @@ pub fn uses(berths: &Berths) -> Vec<WorkerUse> {
 fn berths(uses: &[WorkerUse]) -> Berths {
     let each = uses.iter().map(|WorkerUse { cluster_queue, flavor, resource, amount: used }| {
         let [queue, flavor, name] = [cluster_queue, flavor, resource].map(|text| text.as_str().into());
-        (Berth { queue, flavor, resource: name }, amount(resource, *used))
+        (Berth { pool: queue, flavor, resource: name }, amount(resource, *used))
     });
     each.collect()
 }

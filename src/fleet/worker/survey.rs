@@ -4,17 +4,17 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use roadstead_api::kueue::{
-    ActiveStatus, ClusterQueueSpec, ClusterQueueStatus, LocalQueueSpec, ResourceFlavorSpec,
+    ActiveStatus, ClusterQueueSpec, ClusterQueueStatus, LocalQueueSpec, ResourceFlavorSpec, TopologySpec,
 };
 use roadstead_api::meta::ACTIVE;
 use roadstead_engine::{
-    self as engine, FlavorSpec, Insight, LocalQueueId, Name, QueueSpec, WorkerNode, WorkerQueues,
+    self as engine, FlavorSpec, Insight, LocalQueueId, Name, NodeSpec, QueueSpec, WorkerQueues,
 };
 use serde_json::{Value, json};
 
 use super::usage::Usage;
 use crate::cluster::{Change, Key, Kind, Meta, Object, ObjectRef, Stored};
-use crate::model::{fleet, queues};
+use crate::model::{fleet, nodes, queues, topology};
 
 #[derive(Default)]
 pub struct Survey {
@@ -23,7 +23,8 @@ pub struct Survey {
     /// Each with whether it is active.
     queues: BTreeMap<Name, (QueueSpec, bool)>,
     flavors: BTreeMap<Name, FlavorSpec>,
-    nodes: BTreeMap<Name, Arc<WorkerNode>>,
+    topologies: BTreeMap<Name, Vec<Name>>,
+    nodes: BTreeMap<Name, Arc<NodeSpec>>,
     /// Its queues and flavors as JSON, for snapshots.
     manifests: BTreeMap<ObjectRef, Box<str>>,
     pub usage: Usage,
@@ -52,7 +53,8 @@ fn essentials(object: &Object) -> Result<Box<str>, String> {
 impl Survey {
     /// Without either of these, nothing is known of its quota.
     pub const QUOTA: [Kind; 2] = [Kind::LOCAL_QUEUE, Kind::CLUSTER_QUEUE];
-    pub const KINDS: [Kind; 4] = [Kind::LOCAL_QUEUE, Kind::CLUSTER_QUEUE, Kind::FLAVOR, Kind::NODE];
+    pub const KINDS: [Kind; 5] =
+        [Kind::LOCAL_QUEUE, Kind::CLUSTER_QUEUE, Kind::FLAVOR, Kind::TOPOLOGY, Kind::NODE];
 
     /// Says whether that is news.
     pub fn observe(&mut self, kind: Kind, change: Change) -> Result<bool, String> {
@@ -81,7 +83,12 @@ impl Survey {
                 let new: Option<Stored<ResourceFlavorSpec>> = object.map(Object::stored).transpose()?;
                 put(&mut self.flavors, name, new.map(|flavor| queues::flavor(&flavor.spec)))
             }
-            _ => put(&mut self.nodes, name, object.map(fleet::node).transpose()?.map(Arc::new)),
+            Kind::TOPOLOGY => {
+                let new: Option<Stored<TopologySpec>> = object.map(Object::stored).transpose()?;
+                put(&mut self.topologies, name, new.map(|it| topology::levels(&it.spec)))
+            }
+            // One that is down or cordoned may be back before long.
+            _ => put(&mut self.nodes, name, object.map(nodes::node).transpose()?.map(|it| Arc::new(it.spec))),
         };
         if edited && kind != Kind::NODE {
             put(&mut self.manifests, key.of(kind), object.map(essentials).transpose()?);
@@ -106,17 +113,18 @@ impl Survey {
             aliases: BTreeMap::new(),
             queues: active.map(|(name, (spec, _))| (name.clone(), spec.clone())).collect(),
             flavors: if knows(Kind::FLAVOR) { self.flavors.clone() } else { BTreeMap::new() },
+            topologies: if knows(Kind::TOPOLOGY) { self.topologies.clone() } else { BTreeMap::new() },
         })
     }
 
-    pub fn nodes(&self, knows: impl Fn(Kind) -> bool) -> Vec<Arc<WorkerNode>> {
+    pub fn nodes(&self, knows: impl Fn(Kind) -> bool) -> Vec<Arc<NodeSpec>> {
         self.nodes.values().filter(|_| knows(Kind::NODE)).cloned().collect()
     }
 
     /// What `observe` would have to be shown to make another like it, by the name of each kind that is known.
     pub fn manifests(&self, knows: impl Fn(Kind) -> bool) -> BTreeMap<String, Vec<Value>> {
         let of_kind = |kind| match kind {
-            Kind::NODE => self.nodes.iter().map(|(name, node)| fleet::node_manifest(name, node)).collect(),
+            Kind::NODE => self.nodes.iter().map(|(name, node)| nodes::manifest(name, node)).collect(),
             _ => {
                 let texts = self.manifests.iter().filter(|(object, _)| object.kind == kind);
                 texts.filter_map(|(_, text)| serde_json::from_str(text).ok()).collect()

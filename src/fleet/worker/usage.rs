@@ -86,7 +86,7 @@ mod tests {
     use super::*;
 
     fn cpu(amount: Amount) -> Berths {
-        [(Berth { queue: "q".into(), flavor: "f".into(), resource: "cpu".into() }, amount)].into()
+        [(Berth { pool: "q".into(), flavor: "f".into(), resource: "cpu".into() }, amount)].into()
     }
 
     #[test]

@@ -13,6 +13,7 @@ use crate::jobs::description::Description;
 use crate::jobs::fields::{conditions, holding, is_set, items};
 use crate::jobs::json::{annotation, remove, set};
 use crate::jobs::kind::{JobKind, PodSetAt};
+use crate::model::topology::is_seated;
 use crate::model::words::excerpt;
 
 pub const FRAMEWORK: &str = "pod";
@@ -46,9 +47,14 @@ impl JobKind for Pod {
         gates(pod).any(|gate| gate["name"] == keys::ADMISSION_GATE)
     }
 
+    /// One that has a seat keeps the second gate until it is told which.
     fn set_suspended(&self, pod: &mut Value, suspended: bool) {
-        let ours = [keys::ADMISSION_GATE, keys::TOPOLOGY_GATE].map(|name| json!({"name": name}));
-        set_our_gates(pod, ours.into_iter().filter(|_| suspended));
+        let awaits_seat = is_seated(|key| annotation(pod, key));
+        let ours = [(keys::ADMISSION_GATE, suspended), (keys::TOPOLOGY_GATE, suspended || awaits_seat)];
+        set_our_gates(
+            pod,
+            ours.into_iter().filter(|(_, stays)| *stays).map(|(name, _)| json!({"name": name})),
+        );
     }
 
     fn pod_sets(&self, pod: &Value) -> Result<Vec<PodSetAt>, FieldError> {
@@ -62,8 +68,6 @@ impl JobKind for Pod {
             effective: Some(effective),
             count: 1,
             topology: TopologyRequest {
-                required: annotation(pod, keys::REQUIRED_TOPOLOGY).map(String::from),
-                preferred: annotation(pod, keys::PREFERRED_TOPOLOGY).map(String::from),
                 pod_index_label: Some(keys::GROUP_INDEX.into()),
                 ..TopologyRequest::default()
             },

@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::kinds::pod;
 use super::templates::{ANNOTATIONS, LABELS};
-use super::{Job, KindRef, fields, json, pod_sets, templates};
+use super::{Job, KindRef, fields, json, pod_sets, templates, topology};
 use crate::cluster::Meta;
 use crate::model::ignored::{self, Ignored};
 use crate::model::{spelling, wishes};
@@ -117,14 +117,9 @@ pub fn check(job: &Job, old: Option<&Job>) -> Result<Option<String>, FieldErrors
         errors.add(fields::field_name(field), "a queued job is started by its admission: leave it held");
     }
     errors.into_result()?;
-    let mut ignored = job.meta.ignored();
-    let topology = job.pod_sets.iter().filter_map(|pod_set| pod_set.topology_request.as_ref());
-    ignored.extend(
-        topology.filter_map(|request| request.preferred.as_ref()).map(|_| keys::PREFERRED_TOPOLOGY).next(),
-    );
     let obstacle = job.suspended.then(|| pod_sets::obstacle(job)).flatten();
     let obstacle = obstacle.map(|it| super::complaints::cannot_be_queued(it).message);
-    Ok(obstacle.or(ignored::sentence(&ignored)).or_else(|| spelling::near_miss(&job.meta)))
+    Ok(obstacle.or(ignored::sentence(&job.meta.ignored())).or_else(|| spelling::near_miss(&job.meta)))
 }
 
 /// Refuses an update after which a job is no longer queued.
@@ -151,18 +146,10 @@ fn faults(job: &Job) -> FieldErrors {
     if job.is_pod() {
         pods::check_group(&job.meta, &mut errors);
     }
-    let asks_for_topology = |pod_set: &_| required_topology(pod_set).is_some();
-    if let Some(index) = job.pod_sets.iter().position(asks_for_topology) {
-        let places = job.kind.pod_sets(&document).unwrap_or_default();
-        let annotations = format!("{}{ANNOTATIONS}", places.get(index).map_or("", |at| &at.template_path));
-        let field = format!("{}[{}]", fields::field_name(&annotations), keys::REQUIRED_TOPOLOGY);
-        errors.add(field, "topologies are not supported, so it could not be met: remove it");
+    if let Err(error) = topology::requests(&document, &job.kind.pod_sets(&document).unwrap_or_default()) {
+        errors.add(error.field, error.problem);
     }
     errors
-}
-
-fn required_topology(pod_set: &roadstead_api::kueue::PodSet) -> Option<&String> {
-    pod_set.topology_request.as_ref()?.required.as_ref()
 }
 
 fn check_labels(meta: &Meta, errors: &mut FieldErrors) {

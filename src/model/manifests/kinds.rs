@@ -8,6 +8,7 @@ use roadstead_api::keys;
 use roadstead_api::kueue::{self as api, ActiveStatus};
 use roadstead_api::pod_defaults::{LimitRangeSpec, Overhead};
 use roadstead_api::policy::{self, FleetPolicySpec, QueuePolicySpec};
+use roadstead_api::quantity::ResourceList;
 use roadstead_api::validation::{FieldErrors, Validate};
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
@@ -30,12 +31,12 @@ type Check = fn(&mut Value, &mut Findings);
 const CONFIGURATION: Kind =
     Kind { name: "Configuration", api_version: "config.kueue.x-k8s.io/v1beta2", plural: "" };
 const SCENARIO: Kind = Kind { name: "Scenario", ..Kind::QUEUE_POLICY };
-const NAMESPACED: [Kind; 4] = [Kind::JOB, Kind::LIMIT_RANGE, Kind::LOCAL_QUEUE, Kind::WORKLOAD];
+const NAMESPACED: [Kind; 5] =
+    [Kind::JOB, Kind::LIMIT_RANGE, Kind::LOCAL_QUEUE, Kind::POD_ON_NODE, Kind::WORKLOAD];
 /// The kinds of our groups that play no part.
-const PASSED_OVER: [&str; 5] =
-    ["ManagerLease", "PilotPool", "ProvisioningRequestConfig", "Topology", "UsageRecord"];
+const PASSED_OVER: [&str; 3] = ["ManagerLease", "PilotPool", "UsageRecord"];
 
-const CHECKS: [(Kind, Check); 19] = [
+const CHECKS: [(Kind, Check); 22] = [
     (Kind::ADMISSION_CHECK, ours::<api::AdmissionCheckSpec, ActiveStatus>),
     (Kind::CLUSTER_QUEUE, validated::<api::ClusterQueueSpec, api::ClusterQueueStatus>),
     (Kind::COHORT, validated::<api::CohortSpec, api::CohortStatus>),
@@ -44,6 +45,8 @@ const CHECKS: [(Kind, Check); 19] = [
     (Kind::FLEET_POLICY, validated::<FleetPolicySpec, ActiveStatus>),
     (Kind::JOB_KIND, validated::<JobKindSpec, ActiveStatus>),
     (Kind::LOCAL_QUEUE, validated::<api::LocalQueueSpec, api::LocalQueueStatus>),
+    (Kind::PROVISIONING_CONFIG, validated::<api::ProvisioningRequestConfigSpec, IgnoredAny>),
+    (Kind::TOPOLOGY, validated::<api::TopologySpec, IgnoredAny>),
     (Kind::QUEUE_POLICY, validated::<QueuePolicySpec, ActiveStatus>),
     (Kind::WORKER, ours::<api::MultiKueueClusterSpec, ActiveStatus>),
     (Kind::WORKLOAD, workload),
@@ -51,6 +54,7 @@ const CHECKS: [(Kind, Check); 19] = [
     (Kind::JOB, job),
     (Kind::LIMIT_RANGE, limit_range),
     (Kind::NAMESPACE, built_in::<core::v1::Namespace>),
+    (Kind::NODE, node),
     (Kind::POD_PRIORITY, built_in::<scheduling::v1::PriorityClass>),
     (Kind::RUNTIME_CLASS, runtime_class),
     (CONFIGURATION, |_, _| ()),
@@ -97,6 +101,9 @@ fn identify(manifest: &Value, findings: &mut Findings) -> Result<Option<(Kind, C
     let (Some(version), Some(name)) = (manifest["apiVersion"].as_str(), manifest["kind"].as_str()) else {
         return Err(Fault::new("", "this is not a Kubernetes object: it needs an apiVersion and a kind"));
     };
+    if Kind::POD.is(version, name) && manifest["spec"]["nodeName"].is_string() {
+        return Ok(Some((Kind::POD_ON_NODE, |_, _| ())));
+    }
     let group = version.split_once('/').map_or("", |(group, _)| group);
     let (of_kueue, of_group) =
         (group.ends_with(api::GROUP), CHECKS.iter().filter(|(kind, _)| kind.group() == group));
@@ -210,6 +217,18 @@ fn job(manifest: &mut Value, findings: &mut Findings) {
         findings.refuse(Fault::new("spec.template.spec.containers", "give it at least one container"));
     }
     findings.amounts(manifest, "spec.template");
+}
+
+fn node(manifest: &mut Value, findings: &mut Findings) {
+    with_quantities::<core::v1::Node, ResourceList>(manifest, "status.allocatable", findings);
+    let status = &manifest["status"];
+    let lacks = [
+        ("status.conditions", &status["conditions"], "add [{type: Ready, status: \"True\"}]"),
+        ("status.allocatable", &status["allocatable"]["pods"], "add pods: 110"),
+    ];
+    for (field, _, fix) in lacks.into_iter().filter(|(_, value, _)| value.is_null() && !findings.stored) {
+        findings.warnings.push(Fault::new(field, format!("as it is, the node takes no pods: {fix}")));
+    }
 }
 
 fn limit_range(manifest: &mut Value, findings: &mut Findings) {

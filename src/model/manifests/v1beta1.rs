@@ -1,6 +1,7 @@
 //! Kueue's earlier API version, rewritten as the present one.
 
-use roadstead_api::kueue::PriorityClassRef;
+use roadstead_api::kueue::{PriorityClassRef, TopologyAssignment};
+use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 pub fn convert(kind: &str, manifest: &mut Value) {
@@ -25,6 +26,9 @@ pub fn convert(kind: &str, manifest: &mut Value) {
             edit(manifest, "/status", |status| {
                 rename(status, "accumulatedPastExexcutionTimeSeconds", "accumulatedPastExecutionTimeSeconds");
             });
+            let given =
+                manifest.pointer_mut("/status/admission/podSetAssignments").and_then(Value::as_array_mut);
+            given.into_iter().flatten().for_each(|it| edit(it, "/topologyAssignment", pack_domains));
         }
         "AdmissionCheck" => remove(manifest, "/spec", "retryDelayMinutes"),
         "MultiKueueCluster" => edit(manifest, "/spec", |spec| {
@@ -56,6 +60,15 @@ fn workload(spec: &mut Map<String, Value>) {
         _ => return,
     };
     spec.insert("priorityClassRef".into(), json!(class));
+}
+
+fn pack_domains(assignment: &mut Map<String, Value>) {
+    let levels = assignment.get("levels").and_then(|it| Vec::deserialize(it).ok());
+    let domains = assignment.get("domains").and_then(|it| Vec::deserialize(it).ok());
+    if let Some((levels, domains)) = levels.zip(domains) {
+        assignment.remove("domains");
+        assignment.insert("slices".into(), json!(TopologyAssignment::new(levels, &domains).slices));
+    }
 }
 
 /// A block used to have a switch, where now its presence is one.

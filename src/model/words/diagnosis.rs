@@ -8,7 +8,7 @@ use roadstead_engine::{
     Amount, Booking, Diagnosis, FlavorTrial, Halt, Inactive, Misfit, Occupant, Stance, Unavailable, Why,
 };
 
-use super::{Waiter, counted, misfit, restrained, workers};
+use super::{Waiter, counted, misfit, nodes, restrained, workers};
 use crate::model::resources::quantity;
 use crate::model::workload::timestamp;
 
@@ -83,6 +83,11 @@ impl Findings<'_> {
                 "But it needs more than its ClusterQueue owns, and that does not preempt in order to borrow."
             }
             Why::NoWorker(_) => "But that would not make room for it on any one worker.",
+            Why::NoFlavor { flavors, .. }
+                if flavors.iter().any(|(_, it)| matches!(it, Misfit::Cramped(_))) =>
+            {
+                "But that would not make room for its pods on the nodes."
+            }
             Why::NoFlavor { .. } if has_rivals && self.fair_sharing => {
                 "But that would free too little, or leave its ClusterQueue with the larger share."
             }
@@ -234,8 +239,12 @@ fn shortfall(FlavorTrial { flavor, misfits, own_shortfall, .. }: &FlavorTrial) -
         };
         Some(format!("{} more {resource}{whose}", quantity(resource, needed - free)))
     });
-    let lacking = lacking.collect::<Vec<_>>().join(" and ");
-    format!("wait until jobs of flavor {flavor:?} free {lacking}, or have the limits raised by so much.")
+    let room = misfits
+        .iter()
+        .find_map(|it| if let Misfit::Cramped(it) = it { Some(nodes::room_for(it)) } else { None });
+    let otherwise = if room.is_some() { "" } else { ", or have the limits raised by so much" };
+    let lacking = lacking.chain(room).collect::<Vec<_>>().join(" and ");
+    format!("wait until jobs of flavor {flavor:?} free {lacking}{otherwise}.")
 }
 
 fn change_for(misfit: &Misfit, flavor: &str) -> Option<String> {
@@ -252,7 +261,9 @@ fn change_for(misfit: &Misfit, flavor: &str) -> Option<String> {
                 "ask for {most} {resource} at most, or have the quota of flavor {flavor:?} raised to {needed}"
             )
         }
-        Misfit::Short { .. } => return None,
+        Misfit::Mismatch(it) => nodes::change_for_mismatch(flavor, it),
+        Misfit::Cramped(it) if it.is_lasting => nodes::change_for_cramp(flavor, it),
+        Misfit::Short { .. } | Misfit::Cramped(_) => return None,
     })
 }
 

@@ -3,6 +3,7 @@
 
 pub mod diagnosis;
 pub mod estimates;
+pub mod nodes;
 pub mod totals;
 mod workers;
 
@@ -178,6 +179,8 @@ fn no_flavor(
     let any = |test: fn(&Misfit) -> bool| flavors.iter().any(|(_, misfit)| test(misfit));
     let (reason, verdict) = if any(|misfit| matches!(misfit, Misfit::Short { .. })) {
         ("WaitingForQuota", "is waiting for quota in")
+    } else if any(|misfit| matches!(misfit, Misfit::Cramped(_))) {
+        ("TopologyPlacementFailed", "has no room on the nodes of")
     } else if any(|misfit| matches!(misfit, Misfit::TooLarge { .. })) {
         ("ExceedsMaxQuota", "is too large for")
     } else {
@@ -231,6 +234,8 @@ fn misfit(flavor: &str, misfit: &Misfit, needs: &str, waiter: &Waiter) -> String
             let (needed, free) = (quantity(resource, *needed), quantity(resource, *free));
             format!("{needs} {needed} {resource}, and flavor {flavor:?} has {free} free{limit}")
         }
+        Misfit::Mismatch(it) => nodes::mismatch(flavor, it),
+        Misfit::Cramped(it) => nodes::cramped(flavor, it),
     }
 }
 
@@ -277,13 +282,9 @@ pub fn inactive(cause: &Inactive) -> Words {
         Inactive::FlavorsNotFound(names) => {
             Words::new("FlavorNotFound", format!("Missing ResourceFlavor: {}.", quoted(names)))
         }
-        Inactive::TopologiesNotFound(names) => Words::new(
-            "TopologyNotFound",
-            format!(
-                "A flavor names Topology {}, and topologies are not supported: remove its topologyName.",
-                quoted(names)
-            ),
-        ),
+        Inactive::TopologiesNotFound(names) => {
+            Words::new("TopologyNotFound", format!("Missing Topology: {}.", quoted(names)))
+        }
         Inactive::ChecksNotFound(names) => {
             Words::new("AdmissionCheckNotFound", format!("Missing AdmissionCheck: {}.", quoted(names)))
         }
@@ -293,6 +294,12 @@ pub fn inactive(cause: &Inactive) -> Words {
         Inactive::SeveralFleets(names) => Words::new(
             "MultipleMultiKueueAdmissionChecks",
             format!("Only one check may send jobs to workers: keep one of {}.", quoted(names)),
+        ),
+        Inactive::FleetWithProvisioning(check) => Words::new(
+            "MultiKueueWithProvisioningRequest",
+            format!(
+                "Its jobs run on workers, so nodes are made there: move check {check:?} to their queues."
+            ),
         ),
         Inactive::FleetOnSomeFlavors(check) => Words::new(
             "MultiKueueAdmissionCheckAppliedPerFlavor",

@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use roadstead_api::keys;
 use roadstead_engine::{Misfit, Name, Unavailable};
 
+use super::nodes::{self, no_node};
 use super::{Waiter, Words};
 use crate::model::resources::quantity;
 
@@ -61,18 +62,6 @@ pub(super) fn passed_over(cluster: &str, why: &Unavailable, waiter: &Waiter) -> 
     }
 }
 
-fn no_node(misfit: &Misfit) -> String {
-    match misfit {
-        Misfit::NodeLabel(key) => format!("has no node that its selector or affinity on {key:?} allows"),
-        Misfit::Taint(taint) => format!("has taint {:?} on the nodes that would suit it", taint.key),
-        Misfit::TooLarge { resource, needed, most: at_best }
-        | Misfit::Short { resource, needed, free: at_best } => {
-            let (needed, most) = (quantity(resource, *needed), quantity(resource, *at_best));
-            format!("has nodes with {most} {resource} at most, and a pod needs {needed}")
-        }
-    }
-}
-
 fn no_flavor(flavor: &str, misfit: &Misfit) -> String {
     match misfit {
         Misfit::NodeLabel(key) => format!("has no flavor that its selector or affinity on {key:?} allows"),
@@ -85,5 +74,7 @@ fn no_flavor(flavor: &str, misfit: &Misfit) -> String {
             let (needed, free) = (quantity(resource, *needed), quantity(resource, *free));
             format!("has {free} {resource} free in flavor {flavor:?}, and it needs {needed}")
         }
+        Misfit::Mismatch(it) => format!("has no topology for it, since {}", nodes::mismatch(flavor, it)),
+        Misfit::Cramped(it) => format!("has no domain large enough, since {}", nodes::cramped(flavor, it)),
     }
 }

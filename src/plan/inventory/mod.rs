@@ -21,6 +21,7 @@ use crate::jobs::{Job, Jobs, KindRef, exempt_namespaces};
 use crate::model::fleet;
 use crate::model::manifests::{Manifest, Manifests, Origin, Problems, is_other};
 use crate::model::words::no_such_queue;
+use crate::nodes::Census;
 
 /// The label that the API server gives every namespace.
 const NAMESPACE_NAME: &str = "kubernetes.io/metadata.name";
@@ -51,6 +52,7 @@ pub struct Entry {
 struct Intake {
     inventory: Inventory,
     jobs: Jobs,
+    census: Census,
     problems: Problems,
     listed_workloads: Vec<(i64, Workload)>,
     listed_jobs: Vec<(i64, Job, Origin)>,
@@ -76,6 +78,7 @@ impl Inventory {
         let mut intake = Intake {
             inventory,
             jobs,
+            census: Census::default(),
             problems,
             listed_workloads,
             listed_jobs,
@@ -108,7 +111,7 @@ impl Inventory {
                 Err(problem) => intake.problems.errors.push(origin.about("", problem)),
             }
         }
-        intake.implied_events().for_each(tell);
+        intake.census.take_news().into_iter().chain(intake.implied_events()).for_each(tell);
         intake.doubt_policies();
         intake.pair_up();
         (intake.inventory, intake.problems)
@@ -136,6 +139,8 @@ impl Intake {
         }
         match kind {
             Kind::WORKLOAD => self.listed_workloads.push((place, object.into_stored()?)),
+            Kind::NODE => self.census.observe_node(Change::Put(object.into()))?,
+            Kind::POD_ON_NODE => self.census.observe_pod(&object.meta.key, Some(&object))?,
             Kind::WORKER => self.workers.extend([worker(object)?]),
             _ if kind == Kind::JOB || is_other(kind) => self.add_job(kind, object, origin, place)?,
             _ if self.jobs.watches(kind) => self.tell_jobs(kind, object)?,

@@ -142,7 +142,7 @@ impl Intake {
             JobReport::Present { runs, wishes: wishes.flatten(), stopped: false, ended: None, progress }
         });
         let berths = self.known.values().find_map(|worker| worker.ours.get(&meta.key)).cloned();
-        let (key, reports) = (meta.key.clone(), Reports { job, fleet: None, berths });
+        let (key, reports) = (meta.key.clone(), Reports { berths, ..Reports::of(job) });
         if self
             .inventory
             .workloads

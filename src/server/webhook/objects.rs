@@ -3,7 +3,7 @@
 use roadstead_api::job_kind::JobKindSpec;
 use roadstead_api::kueue::{
     ClusterQueueSpec, CohortSpec, LocalQueueSpec, MultiKueueClusterSpec, MultiKueueConfigSpec,
-    ResourceFlavorSpec,
+    ProvisioningRequestConfigSpec, ResourceFlavorSpec, TopologySpec,
 };
 use roadstead_api::policy::{FleetPolicySpec, QueuePolicySpec};
 use roadstead_api::validation::{FieldErrors, Validate};
@@ -21,7 +21,7 @@ use crate::pilots::Maker;
 type Check = fn(&Request) -> Answer;
 
 /// The kinds that have rules beyond their schema.
-pub const CHECKS: [(Kind, Check); 11] = [
+pub const CHECKS: [(Kind, Check); 13] = [
     (Kind::CLUSTER_QUEUE, spec::<ClusterQueueSpec>),
     (Kind::COHORT, spec::<CohortSpec>),
     (Kind::FLAVOR, spec::<ResourceFlavorSpec>),
@@ -30,6 +30,8 @@ pub const CHECKS: [(Kind, Check); 11] = [
     (Kind::JOB_KIND, job_kind),
     (Kind::LOCAL_QUEUE, spec::<LocalQueueSpec>),
     (Kind::PILOT_POOL, |request| pilot(request).map(|_| Allowed::default())),
+    (Kind::PROVISIONING_CONFIG, spec::<ProvisioningRequestConfigSpec>),
+    (Kind::TOPOLOGY, spec::<TopologySpec>),
     (Kind::QUEUE_POLICY, spec::<QueuePolicySpec>),
     (Kind::WORKER, spec::<MultiKueueClusterSpec>),
     (Kind::WORKLOAD, workload),

@@ -48,6 +48,8 @@ pub struct Source {
     pub requests: ResourceList,
     pub node_selector: BTreeMap<String, String>,
     pub tolerations: Vec<Toleration>,
+    /// Those that ask for a topology.
+    pub pod_annotations: BTreeMap<String, String>,
     /// How long each goes on running once it is preempted.
     pub grace_period: Span,
     /// Of each job.

@@ -52,7 +52,7 @@ impl Stage {
             }
             Event::Check(name, Some(CheckSpec { fleet, .. })) => {
                 let fleet = fleet.map(|fleet| FleetSpec { by_bidding: false, ..fleet });
-                Event::Check(name, Some(CheckSpec { active: true, fleet }))
+                Event::Check(name, Some(CheckSpec { active: true, fleet, provisions: false }))
             }
             other => other,
         };

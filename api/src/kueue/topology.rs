@@ -1,0 +1,45 @@
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::schema;
+use crate::validation::{FieldErrors, Validate, check_key};
+
+const HOSTNAME: &str = "kubernetes.io/hostname";
+
+/// How nodes are arranged.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(group = "kueue.x-k8s.io", version = "v1beta2", kind = "Topology", shortname = "topo")]
+#[kube(doc = "The levels, such as blocks and racks, in which the nodes of a flavor are arranged.")]
+pub struct TopologySpec {
+    /// From the widest to the narrowest. With `kubernetes.io/hostname` last, each pod is given a node. They can
+    /// be changed only while that is the last.
+    #[schemars(length(min = 1, max = 16), transform = schema::fixed_unless_by_host)]
+    pub levels: Vec<TopologyLevel>,
+}
+
+/// One level.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct TopologyLevel {
+    /// The label of a node that says which domain of this level it is in.
+    #[schemars(length(min = 1, max = 316))]
+    pub node_label: String,
+}
+
+impl Validate for TopologySpec {
+    fn check(&self, errors: &mut FieldErrors) {
+        if self.levels.is_empty() {
+            errors.add("spec.levels", "list at least one");
+        }
+        for (index, level) in self.levels.iter().enumerate() {
+            let field = format!("spec.levels[{index}].nodeLabel");
+            check_key(errors, &field, &level.node_label);
+            if self.levels[..index].contains(level) {
+                errors.add(field, "is listed twice: remove one");
+            } else if level.node_label == HOSTNAME && index + 1 < self.levels.len() {
+                errors.add(field, "a node is the narrowest level: list it last");
+            }
+        }
+    }
+}

@@ -1,0 +1,253 @@
+//! What a pod set asks of a topology: as a Workload has it, and as annotations on a pod template say it.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::keys;
+use crate::validation::is_qualified_name;
+
+const MOST_LAYERS: usize = 3;
+
+/// How close together pods have to be. A level is named by its node label.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct TopologyRequest {
+    /// The level of which one domain must hold all the pods.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub required: Option<String>,
+    /// The level of which one domain should hold all the pods, if any can.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub preferred: Option<String>,
+    /// The pods need room on nodes, but may be anywhere.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unconstrained: Option<bool>,
+    /// The pod label that gives each pod's rank.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pod_index_label: Option<String>,
+    /// The pod label that gives the rank of each pod's subgroup.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sub_group_index_label: Option<String>,
+    /// How many subgroups there are.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sub_group_count: Option<i32>,
+    /// Pod sets with the same group name are placed together.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pod_set_group_name: Option<String>,
+    /// The level of which one domain must hold each slice.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pod_set_slice_required_topology: Option<String>,
+    /// How many pods make a slice.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pod_set_slice_size: Option<i32>,
+    /// Slices within slices, from the widest level to the narrowest.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 3))]
+    pub podset_slice_required_topology_constraints: Vec<SliceConstraint>,
+}
+
+/// One layer of slices.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct SliceConstraint {
+    /// The level of which one domain must hold each slice.
+    pub topology: String,
+    /// How many pods make a slice.
+    pub size: i32,
+}
+
+/// One part of a request, by both its names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TopologySetting {
+    /// In a `topologyRequest`.
+    pub field: &'static str,
+    /// On a pod template.
+    pub annotation: &'static str,
+}
+
+/// What is wrong with one.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TopologyFault {
+    /// The part that has to change.
+    pub setting: TopologySetting,
+    /// How.
+    pub problem: String,
+}
+
+const REQUIRED: TopologySetting = setting("required", keys::REQUIRED_TOPOLOGY);
+const PREFERRED: TopologySetting = setting("preferred", keys::PREFERRED_TOPOLOGY);
+const UNCONSTRAINED: TopologySetting = setting("unconstrained", keys::UNCONSTRAINED_TOPOLOGY);
+const GROUP: TopologySetting = setting("podSetGroupName", keys::POD_SET_GROUP);
+const SLICE_LEVEL: TopologySetting = setting("podSetSliceRequiredTopology", keys::SLICE_TOPOLOGY);
+const SLICE_SIZE: TopologySetting = setting("podSetSliceSize", keys::SLICE_SIZE);
+const LAYERS: TopologySetting = setting("podsetSliceRequiredTopologyConstraints", keys::SLICE_LAYERS);
+
+const fn setting(field: &'static str, annotation: &'static str) -> TopologySetting {
+    TopologySetting { field, annotation }
+}
+
+impl TopologySetting {
+    fn fault(self, problem: &str) -> TopologyFault {
+        TopologyFault { setting: self, problem: problem.into() }
+    }
+
+    fn require(self, holds: bool, problem: &str) -> Result<(), TopologyFault> {
+        if holds { Ok(()) } else { Err(self.fault(problem)) }
+    }
+
+    fn require_label(self, level: &str) -> Result<(), TopologyFault> {
+        self.require(is_qualified_name(level), "must be the node label of a level, such as example.com/rack")
+    }
+}
+
+impl TopologyRequest {
+    /// Whether a pod or a template with these annotations asks for a topology.
+    pub fn is_in<'a>(annotation: impl Fn(&str) -> Option<&'a str>) -> bool {
+        let settings = [REQUIRED, PREFERRED, UNCONSTRAINED, SLICE_LEVEL, LAYERS];
+        settings.iter().any(|it| annotation(it.annotation).is_some())
+    }
+
+    /// Takes what the annotations of a pod template say. How its pods are ranked stays as it is.
+    pub fn annotated<'a>(self, annotation: impl Fn(&str) -> Option<&'a str>) -> Result<Self, TopologyFault> {
+        let text = |setting: TopologySetting| annotation(setting.annotation);
+        let as_flag =
+            |text: &str| text.to_lowercase().parse().or(Err(UNCONSTRAINED.fault("must be \"true\"")));
+        let as_size = |text: &str| text.parse().or(Err(SLICE_SIZE.fault("must be a number of pods")));
+        let example = r#"must be a JSON list, such as [{"topology": "example.com/rack", "size": 8}]"#;
+        let as_layers = |text: &str| {
+            let layers = serde_json::from_str(text).ok().filter(|layers: &Vec<_>| !layers.is_empty());
+            layers.ok_or(LAYERS.fault(example))
+        };
+        Ok(Self {
+            required: text(REQUIRED).map(String::from),
+            preferred: text(PREFERRED).map(String::from),
+            unconstrained: text(UNCONSTRAINED).map(as_flag).transpose()?,
+            pod_set_group_name: text(GROUP).map(String::from),
+            pod_set_slice_required_topology: text(SLICE_LEVEL).map(String::from),
+            pod_set_slice_size: text(SLICE_SIZE).map(as_size).transpose()?,
+            podset_slice_required_topology_constraints: text(LAYERS).map_or(Ok(Vec::new()), as_layers)?,
+            ..self
+        })
+    }
+
+    /// Whether it asks for anything. Kueue fills in how pods are ranked even if it does not.
+    pub fn asks(&self) -> bool {
+        self.level().is_some() || self.unconstrained.is_some() || self.slices().next().is_some()
+    }
+
+    /// The level and the size of each layer of slices, from the widest.
+    pub fn slices(&self) -> impl Iterator<Item = (&str, i32)> {
+        let layers = &self.podset_slice_required_topology_constraints;
+        let only = self.pod_set_slice_required_topology.as_deref().zip(self.pod_set_slice_size);
+        layers.iter().map(|it| (it.topology.as_str(), it.size)).chain(only.filter(|_| layers.is_empty()))
+    }
+
+    fn level(&self) -> Option<&String> {
+        self.required.as_ref().or(self.preferred.as_ref())
+    }
+
+    fn check(&self, count: i32) -> Result<(), TopologyFault> {
+        let only_one = "keep only one of required, preferred and unconstrained";
+        PREFERRED.require(self.required.is_none() || self.preferred.is_none(), only_one)?;
+        UNCONSTRAINED.require(self.unconstrained != Some(true) || self.level().is_none(), only_one)?;
+        self.required.iter().try_for_each(|level| REQUIRED.require_label(level))?;
+        self.preferred.iter().try_for_each(|level| PREFERRED.require_label(level))?;
+        if self.pod_set_group_name.is_some() {
+            GROUP.require(self.level().is_some(), "give the pod set a required or a preferred level too")?;
+            GROUP.require(self.slices().next().is_none(), "remove it, or the pod set's slices")?;
+        }
+        self.check_slices(count)
+    }
+
+    fn check_slices(&self, count: i32) -> Result<(), TopologyFault> {
+        let (level, size) = (&self.pod_set_slice_required_topology, self.pod_set_slice_size);
+        SLICE_SIZE.require(level.is_none() || size.is_some(), "say how many pods make a slice")?;
+        SLICE_LEVEL.require(size.is_none() || level.is_some(), "name the level that holds each slice")?;
+        let layers = self.podset_slice_required_topology_constraints.len();
+        LAYERS.require(layers == 0 || level.is_none(), "remove it, or the single slice level and size")?;
+        LAYERS.require(layers <= MOST_LAYERS, "list 3 layers at most")?;
+        let (of_level, of_size) = if layers > 0 { (LAYERS, LAYERS) } else { (SLICE_LEVEL, SLICE_SIZE) };
+        let mut wider = None;
+        for (level, size) in self.slices() {
+            of_level.require_label(level)?;
+            let fits = size > 0 && (size <= count || count == 0);
+            of_size.require(fits, &format!("a slice must have from 1 to the pod set's {count} pods"))?;
+            let divides = wider.is_none_or(|wider: i32| wider % size == 0);
+            of_size.require(divides, "each size must divide the one before it")?;
+            wider = Some(size);
+        }
+        Ok(())
+    }
+
+    /// `all` has every pod set of its workload, with its count.
+    fn check_group<'a>(&self, all: impl Iterator<Item = (&'a Self, i32)>) -> Result<(), TopologyFault> {
+        let Some(name) = &self.pod_set_group_name else { return Ok(()) };
+        let members: Vec<_> = all.filter(|(it, _)| it.pod_set_group_name.as_ref() == Some(name)).collect();
+        let [(one, ones), (other, others)] = members[..] else {
+            return Err(GROUP.fault(&format!("give it to exactly 2 pod sets, not {}", members.len())));
+        };
+        GROUP.require(ones == 1 || others == 1, "one of the group's two pod sets must have a single pod")?;
+        let agree = (&one.required, &one.preferred) == (&other.required, &other.preferred);
+        GROUP.require(agree, "both of the group's pod sets must ask for the same level in the same way")
+    }
+}
+
+/// The first fault among the requests of some pod sets, each with its count, and the index of the one that has
+/// it. Groups are checked only if those `are_all` the pod sets of a workload.
+pub fn topology_fault<'a>(
+    pod_sets: impl Iterator<Item = (Option<&'a TopologyRequest>, i32)> + Clone,
+    are_all: bool,
+) -> Option<(usize, TopologyFault)> {
+    let asking = || pod_sets.clone().filter_map(|(request, count)| Some((request?, count)));
+    pod_sets.clone().enumerate().find_map(|(index, (request, count))| {
+        let (request, grouped) = (request?, |it: &TopologyRequest| it.check_group(asking()).err());
+        Some((index, request.check(count).err().or_else(|| grouped(request).filter(|_| are_all))?))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each pod set is its count, and then annotations as `END-OF-KEY=VALUE`.
+    fn fault(pod_sets: &[(i32, &[&str])]) -> Option<String> {
+        let read = |written: &[&str]| {
+            TopologyRequest::default().annotated(|key| {
+                let key = key.strip_prefix("kueue.x-k8s.io/podset-").unwrap();
+                written.iter().find_map(|it| it.strip_prefix(key)?.strip_prefix('='))
+            })
+        };
+        let all = pod_sets.iter().map(|(count, it)| Ok((read(it)?, *count))).collect::<Result<Vec<_>, _>>();
+        let fault = match all {
+            Ok(all) => topology_fault(all.iter().map(|(it, count)| (Some(it), *count)), true)?.1,
+            Err(fault) => fault,
+        };
+        Some(format!("{}: {}", fault.setting.field, fault.problem))
+    }
+
+    #[test]
+    fn each_mistake_is_named() {
+        let layers =
+            r#"slice-required-topology-constraints=[{"topology":"a","size":4},{"topology":"b","size":3}]"#;
+        for (annotations, start) in [
+            (&["required-topology=rack", "preferred-topology=rack"][..], "preferred: keep only one"),
+            (&["required-topology=a rack"], "required: must be the node label"),
+            (&["unconstrained-topology=yes"], "unconstrained: must be"),
+            (&["slice-required-topology=rack"], "podSetSliceSize: say how many"),
+            (&["slice-required-topology=rack", "slice-size=9"], "podSetSliceSize: a slice must have"),
+            (&["slice-required-topology=rack", "slice-size=0"], "podSetSliceSize: a slice must have"),
+            (&[layers], "podsetSliceRequiredTopologyConstraints: each size must divide"),
+            (&["group-name=a"], "podSetGroupName: give the pod set a required"),
+            (&["group-name=a", "required-topology=rack"], "podSetGroupName: give it to exactly 2"),
+        ] {
+            assert!(fault(&[(8, annotations)]).unwrap().starts_with(start), "{annotations:?}");
+        }
+    }
+
+    #[test]
+    fn a_group_is_a_leader_and_its_workers() {
+        let [rack, block] =
+            ["required-topology=rack", "required-topology=block"].map(|it| ["group-name=a", it]);
+        assert_eq!(fault(&[(1, &rack), (8, &rack), (2, &[])]), None);
+        assert!(fault(&[(2, &rack), (8, &rack)]).unwrap().contains("a single pod"));
+        assert!(fault(&[(1, &rack), (8, &block)]).unwrap().contains("the same level"));
+    }
+}

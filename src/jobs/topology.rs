@@ -1,0 +1,60 @@
+//! What a job's pod templates ask of a topology, and the gate that holds their pods until each has its domain.
+
+use roadstead_api::keys;
+use roadstead_api::kueue::{TopologyFault, TopologyRequest, topology_fault};
+use roadstead_api::validation::FieldError;
+use serde_json::{Value, json};
+
+use super::fields::field_name;
+use super::json::{annotation, entry, set};
+use super::kind::PodSetAt;
+use super::kinds::pod::{GATES, gates};
+use super::templates::ANNOTATIONS;
+use crate::admission::Workload;
+
+/// One for each pod set.
+pub fn requests(job: &Value, places: &[PodSetAt]) -> Result<Vec<TopologyRequest>, FieldError> {
+    let blame = |at: &PodSetAt, TopologyFault { setting, problem }| {
+        let annotations = field_name(&format!("{}{ANNOTATIONS}", at.template_path));
+        FieldError::new(format!("{annotations}[{}]", setting.annotation), problem)
+    };
+    let read = |at: &PodSetAt| {
+        let templates = || at.effective.iter().chain(job.pointer(&at.template_path));
+        let request = at.topology.clone().annotated(|key| templates().find_map(|it| annotation(it, key)));
+        request.map_err(|fault| blame(at, fault))
+    };
+    let requests = places.iter().map(read).collect::<Result<Vec<_>, _>>()?;
+    // A pod is only part of its pod set, and of its group. Those are checked on their Workload.
+    let is_pod = places.iter().any(|at| at.template_path.is_empty());
+    let each = requests.iter().zip(places).map(|(it, at)| (Some(it), if is_pod { 0 } else { at.count }));
+    let fault = topology_fault(each, !is_pod).and_then(|(index, it)| Some(blame(places.get(index)?, it)));
+    fault.map_or(Ok(requests), Err)
+}
+
+/// If the pod set has seats. An annotation is what tells its pods from those that have none.
+pub fn gate(template: &mut Value, at: &PodSetAt, Workload { status, .. }: &Workload) {
+    if !status.assignments().iter().any(|it| it.name == at.name && it.topology_assignment.is_some()) {
+        return;
+    }
+    if !at.effective.iter().chain([&*template]).any(|it| TopologyRequest::is_in(|key| annotation(it, key))) {
+        set(template, &entry(ANNOTATIONS, keys::UNCONSTRAINED_TOPOLOGY), "true");
+    }
+    add_gate(template);
+}
+
+pub fn keep_gate(template: &mut Value, dressed: &Value) {
+    if is_gated(dressed) {
+        add_gate(template);
+    }
+}
+
+pub fn is_gated(template: &Value) -> bool {
+    gates(template).any(|gate| gate["name"] == keys::TOPOLOGY_GATE)
+}
+
+fn add_gate(template: &mut Value) {
+    if !is_gated(template) {
+        let all = Value::from_iter(gates(template).cloned().chain([json!({"name": keys::TOPOLOGY_GATE})]));
+        set(template, GATES, all);
+    }
+}

@@ -1,0 +1,99 @@
+//! The pods of one Workload that has seats, and what has to change about those.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use roadstead_api::kueue::{CheckState, PodSetAssignment, WorkloadStatus};
+use roadstead_engine::{Name, Place, Repair};
+
+use super::pod::Pod;
+use super::usher::Usher;
+use crate::admission::{Admission, SeatReport, Workload};
+use crate::cluster::Key;
+use crate::model::topology::assignment;
+use crate::model::words::nodes::{awaited, lost};
+
+#[derive(Default)]
+pub struct Party {
+    pub pods: BTreeMap<Key, Pod>,
+    pub report: Option<SeatReport>,
+}
+
+pub fn awaits_seats(status: &WorkloadStatus) -> bool {
+    status.assignments().iter().any(PodSetAssignment::awaits_topology)
+}
+
+fn is_stored(place: &Place, status: &WorkloadStatus) -> bool {
+    let is_as_found = |given: &PodSetAssignment| {
+        assignment(place, &given.name).is_none_or(|found| Some(found) == given.topology_assignment)
+    };
+    !awaits_seats(status) && status.assignments().iter().all(is_as_found)
+}
+
+impl Party {
+    /// Whether a change among the nodes could matter to it now.
+    pub fn is_unsettled(&self) -> bool {
+        self.report.is_some() || self.pods.values().any(|pod| !pod.is_bound())
+    }
+
+    /// Seats are mended only once a pod needs one. A job that is nearly done is not stopped for a node that it
+    /// has no more use for.
+    pub fn review(&mut self, key: &Key, admission: &mut Admission, now: Timestamp) {
+        let holder = admission.workload(key).map(|it| &it.status);
+        let Some(status) = holder.filter(|it| it.reservation().is_some() && !it.is_evicted()) else {
+            self.report = None;
+            return self.pods.values_mut().for_each(|pod| pod.due = None);
+        };
+        if matches!(&self.report, Some(SeatReport::Found(place, _)) if !is_stored(place, status)) {
+            return;
+        }
+        self.report = None;
+        if awaits_seats(status) && status.admission_checks.iter().all(|it| it.state == CheckState::Ready) {
+            self.report = admission.find_seats(key, now).map(|found| match found {
+                Ok(place) => SeatReport::Found(place.into(), None),
+                Err(why) => SeatReport::Awaited(awaited(&why)),
+            });
+        } else if status.is_admitted() && self.is_unsettled() {
+            self.report = self.serve_waiting_pods(key, admission, now);
+        }
+    }
+
+    fn serve_waiting_pods(
+        &mut self,
+        key: &Key,
+        admission: &mut Admission,
+        now: Timestamp,
+    ) -> Option<SeatReport> {
+        let mut at_work = HashMap::<_, u32>::new();
+        for pod in self.pods.values().filter(|pod| pod.is_bound()) {
+            *at_work.entry((pod.pod_set(), pod.host().unwrap_or_default())).or_default() += 1;
+        }
+        let running = |pod_set: &str, host: &str| at_work.get(&(pod_set, host)).copied().unwrap_or(0);
+        let nodes = match admission.repair_seats(key, running, now) {
+            Some(Repair { nodes, place: Some(place) }) => {
+                return Some(SeatReport::Found(Arc::new(place), Some(lost(&nodes, true))));
+            }
+            Some(Repair { nodes, place: None }) => nodes,
+            None => Vec::new(),
+        };
+        let is_stranded = !self.seat_pods(admission.workload(key)?, &nodes) && !nodes.is_empty();
+        if is_stranded {
+            self.pods.values_mut().for_each(|pod| pod.due = None);
+        }
+        is_stranded.then(|| SeatReport::Lost(lost(&nodes, false)))
+    }
+
+    /// Says whether all have a seat.
+    fn seat_pods(&mut self, Workload { spec, status, .. }: &Workload, lost: &[Name]) -> bool {
+        let mut all_seated = true;
+        for PodSetAssignment { name, topology_assignment, .. } in status.assignments() {
+            let Some(assignment) = topology_assignment else { continue };
+            let request =
+                spec.pod_sets.iter().find(|it| it.name == *name).and_then(|it| it.topology_request.as_ref());
+            let pods = self.pods.values_mut().filter(|pod| pod.pod_set() == name).collect();
+            all_seated &= Usher::new(assignment, lost).seat(pods, request);
+        }
+        all_seated
+    }
+}
