@@ -60,6 +60,14 @@ pub fn spec_of(object: &Object) -> Value {
     whole.get_mut("spec").filter(|spec| spec.is_object()).map_or(json!({}), Value::take)
 }
 
+/// Less what controllers write, which may change at any moment.
+fn as_declared(object: &Object) -> Value {
+    let mut whole = object.read().unwrap_or_default();
+    let metadata = json!({"resourceVersion": null, "managedFields": null, "finalizers": null});
+    json_patch::merge(&mut whole, &json!({"metadata": metadata, "status": null}));
+    whole
+}
+
 /// A patch that holds only if nobody has edited the spec. The status may have changed.
 pub fn new_spec(earlier: &Value, spec: &Value) -> Vec<Value> {
     [("test", earlier), ("replace", spec)]
@@ -152,8 +160,8 @@ impl Side {
     pub(super) async fn make(&self, wanted: &[Wanted], progress: Progress<'_>) -> Outcome {
         for each @ Wanted { kind, manifest, hold } in wanted {
             let object = each.object();
-            let before = self.get(&object).await?.map(|it| it.meta.version);
-            let written = match (hold, before) {
+            let before = self.get(&object).await?.as_ref().map(as_declared);
+            let written = match (hold, &before) {
                 (Hold::IfMissing, Some(_)) => Ok(()),
                 (Hold::IfMissing, None) => self.client.create(*kind, manifest.clone()).await.map(drop),
                 (Hold::Own, _) => self.client.apply(*kind, manifest.clone()).await,
@@ -164,7 +172,7 @@ impl Side {
             written.map_err(self.cannot(format_args!("write {object}")))?;
             let change = match before {
                 None => "created",
-                _ if self.get(&object).await?.map(|it| it.meta.version) == before => "unchanged",
+                _ if self.get(&object).await?.as_ref().map(as_declared) == before => "unchanged",
                 _ => "configured",
             };
             progress(format!("{}: {object} {change}", self.name));

@@ -12,8 +12,8 @@ use super::{Entrance, Joining, Outcome, Side, Wanted, abroad, guard};
 use crate::cluster::{Key, Kind, Object, Stored};
 use crate::fleet::{lease_name, rights};
 use crate::jobs::{KindRef, kinds};
-use crate::model::fleet;
 use crate::model::needs::TOKEN_TYPE;
+use crate::model::nodes::node;
 use crate::model::rbac::{granted, only, over, user};
 use crate::model::resources::quantity;
 
@@ -128,7 +128,7 @@ impl Joining {
     pub(super) async fn quota(&self) -> Outcome<Option<ResourceList>> {
         let Entrance::New(asked) = &self.terms.entrance else { return Ok(None) };
         let mut nodes = Vec::new();
-        self.worker.list(Kind::NODE, "", |node| nodes.extend(fleet::node(&node))).await?;
+        self.worker.list(Kind::NODE, "", |object| nodes.extend(node(&object).map(|it| it.spec))).await?;
         let is_lent = |name: &str| BASICS.contains(&name) || asked.is_empty() && name.contains('/');
         let mut quota = ResourceList::new();
         for (name, amount) in

@@ -17,6 +17,7 @@ mod grid;
 mod jobs;
 mod kinds;
 mod layout;
+mod nodes;
 mod plan;
 mod preemption;
 mod queues;

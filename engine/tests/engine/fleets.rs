@@ -26,6 +26,7 @@ pub fn seen(cpu: Amount) -> ClusterSpec {
         aliases: [].into(),
         queues: [("shared".into(), queue(cpu))].into(),
         flavors: [("any".into(), FlavorSpec::default())].into(),
+        topologies: [].into(),
     };
     ClusterSpec { insight: Insight::Seen(seen), ..hidden() }
 }

@@ -84,6 +84,7 @@ fn a_grid_job_runs_on_a_worker_and_its_files_come_back() {
     let pod = home.job(&name)["spec"]["template"]["spec"].take();
     assert_eq!(pod["containers"][0]["resources"]["requests"], json!({"cpu": "2", "memory": "300Mi"}));
     assert_eq!(pod["activeDeadlineSeconds"], 3600);
+    eprintln!("DBG {}", pod["containers"][0]["command"]);
     home.until_told(&name, "cpu");
     until_eq(|| condor.queue("JobStatus GridJobStatus"), "1 IDLE");
 

@@ -26,7 +26,7 @@ pub fn api_version(kind: &str) -> &'static str {
         "Namespace" | "Pod" | "Event" | "Secret" | "Node" | "Service" | "ServiceAccount" | "LimitRange" => {
             "v1"
         }
-        "ConfigMap" | "PersistentVolumeClaim" => "v1",
+        "ConfigMap" | "PersistentVolumeClaim" | "PodTemplate" => "v1",
         "Job" | "CronJob" => "batch/v1",
         "Deployment" | "StatefulSet" => "apps/v1",
         "ClusterRole" => "rbac.authorization.k8s.io/v1",
@@ -48,7 +48,7 @@ pub fn api_version(kind: &str) -> &'static str {
 }
 
 pub fn plural(kind: &str) -> String {
-    format!("{}s", kind.to_lowercase()).replace("sss", "sses").replace("cys", "cies")
+    format!("{}s", kind.to_lowercase()).replace("sss", "sses").replace("cys", "cies").replace("gys", "gies")
 }
 
 /// The path of a collection. Without a namespace it is the cluster's.

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use super::*;
 
 /// Each with its `apiVersion`.
-pub const OTHER_KINDS: [(&str, &str); 15] = [
+pub const OTHER_KINDS: [(&str, &str); 16] = [
     ("RayJob", "ray.io/v1"),
     ("RayCluster", "ray.io/v1"),
     ("JobSet", "jobset.x-k8s.io/v1alpha2"),
@@ -18,6 +18,7 @@ pub const OTHER_KINDS: [(&str, &str); 15] = [
     ("TrainJob", "trainer.kubeflow.org/v1alpha1"),
     ("TrainingRuntime", "trainer.kubeflow.org/v1alpha1"),
     ("ClusterTrainingRuntime", "trainer.kubeflow.org/v1alpha1"),
+    ("ProvisioningRequest", "autoscaling.x-k8s.io/v1"),
     ("Simulation", "example.org/v1"),
     ("Sweep", "example.org/v1"),
     ("Render", "example.org/v1"),
@@ -56,7 +57,7 @@ impl Cluster {
     }
 
     /// The operator's own CRD if the folder in `OPERATOR_CRDS` has it, as `GROUP_PLURAL.yaml`.
-    fn install(&self, kind: &str) {
+    pub fn install(&self, kind: &str) {
         let (group, _) = api_version(kind).split_once('/').unwrap();
         let (name, folder) = (format!("{}.{group}", plural(kind)), std::env::var("OPERATOR_CRDS"));
         let real = folder.map(|folder| format!("{folder}/{group}_{}.yaml", plural(kind)));
@@ -88,7 +89,7 @@ impl Cluster {
 pub fn fleet_with_kinds() -> &'static Sandbox {
     static INSTALLED: LazyLock<()> = LazyLock::new(|| {
         let clusters = || fleet().workers.iter().chain([&fleet().manager]);
-        let kept_for_later = ["JAXJob", "Simulation", "Sweep", "Render"];
+        let kept_for_later = ["JAXJob", "ProvisioningRequest", "Simulation", "Sweep", "Render"];
         for cluster in clusters() {
             let kinds = OTHER_KINDS.iter().filter(|(kind, _)| !kept_for_later.contains(kind));
             kinds.for_each(|(kind, _)| cluster.install(kind));

@@ -1,0 +1,213 @@
+//! Pods on nodes. A node is named by its block, its rack in that block, and its number, as in `a1-2`.
+
+use std::sync::Arc;
+
+use roadstead_engine::Preempts::{LowerPriority, Never};
+use roadstead_engine::*;
+
+use crate::backfill::booking;
+use crate::fleets::*;
+use crate::world::*;
+
+pub const LEVELS: [&str; 3] = ["block", "rack", HOSTNAME];
+
+pub fn node(name: &str, cpu: Amount) -> NodeSpec {
+    let labels = LEVELS.into_iter().zip([&name[..1], &name[1..2], name]);
+    NodeSpec {
+        labels: labels.map(|(level, value)| (level.into(), value.into())).collect(),
+        taints: Vec::new(),
+        allocatable: [("cpu".into(), cpu), (PODS.into(), 110)].into(),
+    }
+}
+
+fn racked_flavor() -> FlavorSpec {
+    FlavorSpec { topology: Some("site".into()), ..FlavorSpec::default() }
+}
+
+/// With a queue `q`.
+pub fn site<'a>(spec: QueueSpec, nodes: impl IntoIterator<Item = (&'a str, Amount)>) -> World {
+    let mut world = World::default();
+    world.declare("q", spec).apply(Event::Flavor("any".into(), Some(racked_flavor())));
+    world.apply(Event::Topology("site".into(), Some(LEVELS.map(Name::from).into())));
+    nodes.into_iter().for_each(|(name, cpu)| _ = world.node(name, Some(node(name, cpu))));
+    world
+}
+
+pub fn pods(count: u32, cpu: Amount, closeness: Closeness) -> Shape {
+    let mut shape = shape("q", cpu);
+    (shape.pod_sets[0].count, shape.pod_sets[0].closeness) = (count, Some(closeness.into()));
+    shape
+}
+
+pub fn within(level: &str) -> Closeness {
+    Closeness { extent: Extent::Required(level.into()), ..Closeness::default() }
+}
+
+fn on(host: &str, cpu: Amount, priority: i32) -> Shape {
+    let mut shape = ranked("q", cpu, priority);
+    shape.pod_sets[0].node_selector =
+        vec![Requirement { key: HOSTNAME.into(), operator: Operator::In(vec![host.into()]) }];
+    shape
+}
+
+/// The host of each pod, by pod set and rank.
+pub fn hosts(place: &Place) -> Vec<&str> {
+    let all = place.seatings.iter().flat_map(|it| &it.seats);
+    all.flat_map(|it| std::iter::repeat_n(&*it.values[0], it.count as usize)).collect()
+}
+
+impl World {
+    pub fn node(&mut self, name: &str, spec: Option<NodeSpec>) -> &mut Self {
+        self.apply(Event::Node(name.into(), spec.map(Arc::new)))
+    }
+
+    fn hosts(&self, workload: &str) -> String {
+        hosts(&self.given[workload].place).join(" ")
+    }
+
+    fn cramp(&self, workload: &str) -> Cramped {
+        let why = self.engine.why(workload);
+        let Some(Why::NoFlavor { flavors, .. }) = why else { panic!("{why:?}") };
+        let Misfit::Cramped(cramped) = &flavors[0].1 else { panic!("{why:?}") };
+        (**cramped).clone()
+    }
+
+    /// With nothing running on the nodes that have failed. It is empty if they cannot be replaced.
+    fn repaired(&mut self, workload: &str) -> String {
+        let repair = self.engine.repair(workload, &self.submitted[workload].shape, |_, _| 0).unwrap();
+        repair.place.map(|place| hosts(&place).join(" ")).unwrap_or_default()
+    }
+}
+
+#[test]
+fn victims_that_would_free_enough_quota_but_no_node_are_spared() {
+    let mut world = site(preempting(8, LowerPriority, Never), [("a1-1", 4), ("a1-2", 4)]);
+    for host in ["a1-1", "a1-2"] {
+        world.submit(&format!("low-{host}"), on(host, 2, 0)).submit(&format!("high-{host}"), on(host, 2, 9));
+    }
+    assert_eq!(world.decide().reservations.len(), 4);
+    assert_eq!(world.submit("medium", ranked("q", 4, 5)).admitted(), "");
+    assert_eq!(world.finish("high-a1-2").admitted(), "medium>low-a1-2");
+}
+
+#[test]
+fn victims_free_one_rack_which_is_held_for_their_preemptor() {
+    let mut world =
+        site(preempting(99, LowerPriority, Never), ["a1-1", "a1-2", "a2-1", "a2-2"].map(|it| (it, 2)));
+    world
+        .submit("one", on("a1-1", 2, 0))
+        .submit("other", on("a2-1", 2, 0))
+        .submit("kept", on("a2-2", 2, 9))
+        .decide();
+    assert_eq!(
+        world.submit("wide", Shape { priority: 5, ..pods(2, 2, within("rack")) }).admitted(),
+        "wide>one"
+    );
+    assert_eq!(world.submit("late", shape("q", 2)).admitted(), "");
+    assert_eq!((world.stop("one").admitted(), world.hosts("wide")), ("wide".into(), "a1-1 a1-2".into()));
+}
+
+#[test]
+fn other_pods_take_room_and_a_job_starts_when_they_or_a_new_node_give_it() {
+    let mut world = site(queue(99), [("a1-1", 4), ("a1-2", 4), ("a2-1", 4)]);
+    world.apply(Event::NodeUse("a1-1".into(), vec![("cpu".into(), 2)]));
+    assert_eq!(world.submit_many("job", 2, pods(8, 1, within("rack"))).admitted(), "");
+    assert_eq!((world.cramp("job0").room, world.cramp("job0").is_lasting), (6, false));
+    assert_eq!(world.apply(Event::NodeUse("a1-1".into(), vec![])).admitted(), "job0");
+    assert_eq!(world.node("a2-2", Some(node("a2-2", 4))).admitted(), "job1");
+}
+
+#[test]
+fn a_missing_level_or_label_is_named() {
+    let mut world = site(queue(99), []);
+    let mut bare = node("a1-1", 4);
+    bare.labels.remove("rack");
+    world
+        .node("a1-1", Some(bare))
+        .submit("any", shape("q", 1))
+        .submit("row", pods(1, 1, within("row")))
+        .decide();
+    assert_eq!(world.cramp("any").unlabelled, Some(("a1-1".into(), "rack".into(), 1)));
+    let Some(Why::NoFlavor { flavors, .. }) = world.engine.why("row") else { panic!() };
+    assert_eq!(flavors[0].1, Misfit::Mismatch(Mismatch::NoLevel("row".into())));
+}
+
+#[test]
+fn queues_of_different_cohorts_share_the_nodes() {
+    let mut world = site(queue(99), [("a1-1", 4)]);
+    world.declare("other", queue(99)).apply(Event::Flavor("any".into(), Some(racked_flavor())));
+    assert_eq!(world.submit("first", shape("q", 3)).submit("second", shape("other", 3)).admitted(), "first");
+    assert_eq!(world.finish("first").admitted(), "second");
+}
+
+#[test]
+fn a_leader_goes_with_its_workers() {
+    let mut world = site(queue(99), [("a1-1", 4), ("a2-1", 4), ("a2-2", 1)]);
+    let mut shape = pods(2, 2, Closeness { group: Some("team".into()), ..within("rack") });
+    let leader = PodSet {
+        name: "leader".into(),
+        count: 1,
+        request: vec![("cpu".into(), 1)],
+        ..shape.pod_sets[0].clone()
+    };
+    shape.pod_sets.insert(0, leader);
+    assert_eq!(
+        (world.submit("job", shape).admitted(), world.hosts("job")),
+        ("job".into(), "a2-2 a2-1 a2-1".into())
+    );
+}
+
+#[test]
+fn a_booking_keeps_one_rack_and_leaves_the_other_to_later_jobs() {
+    let mut world = site(booking(queue(99)), ["a1-1", "a1-2", "a2-1", "a2-2"].map(|it| (it, 1)));
+    world.submit_for("soon", on("a2-1", 1, 0), 500).submit_for("late", on("a1-1", 1, 0), 9000);
+    assert_eq!(world.submit("wide", pods(2, 1, within("rack"))).admitted(), "soon late");
+    assert_eq!(world.at(200).submit_many("small", 2, shape("q", 1)).admitted(), "small0");
+    assert_eq!(world.hosts("small0"), "a1-2");
+    assert_eq!(world.submit_for("brief", shape("q", 1), 100).admitted(), "brief");
+    assert_eq!(world.at(500).finish("brief").finish("soon").admitted(), "wide");
+}
+
+#[test]
+fn a_failed_node_is_replaced_within_the_required_domain_or_not_at_all() {
+    let mut world = site(queue(99), [("a1-1", 1), ("a1-2", 1), ("a1-3", 1), ("a2-1", 1)]);
+    world.submit("job", pods(2, 1, within("rack"))).decide();
+    assert_eq!(world.node("a1-1", None).repaired("job"), "a1-3 a1-2");
+    assert_eq!(world.engine.repair("job", &world.submitted["job"].shape, |_, _| 1), None, "its pod runs on");
+    assert_eq!(world.node("a1-3", None).repaired("job"), "");
+}
+
+#[test]
+fn a_workload_that_has_nodes_made_gets_its_quota_first_and_its_seats_later() {
+    let checks = vec![CheckRule { check: "grow".into(), only: None }];
+    let mut world = site(QueueSpec { checks, ..queue(99) }, []);
+    world.apply(Event::Check("grow".into(), Some(CheckSpec { active: true, fleet: None, provisions: true })));
+    let shape = pods(2, 1, within("rack"));
+    assert_eq!(
+        (world.submit("job", shape.clone()).admitted(), world.hosts("job")),
+        ("job".into(), String::new())
+    );
+    assert!(world.engine.seat("job", &shape).is_err());
+    assert_eq!(
+        hosts(&world.node("a1-1", Some(node("a1-1", 2))).engine.seat("job", &shape).unwrap()),
+        ["a1-1"; 2]
+    );
+}
+
+#[test]
+fn a_worker_with_no_rack_large_enough_is_passed_over() {
+    let worker = |names: [&str; 2]| {
+        let nodes = names.map(|name| Arc::new(node(name, 1))).into();
+        edited(ClusterSpec { nodes, ..seen(9) }, |seen| {
+            seen.flavors.insert("any".into(), racked_flavor());
+            seen.topologies.insert("site".into(), LEVELS.map(Name::from).into());
+        })
+    };
+    let mut world = fleet(&[("split", worker(["a1-1", "a2-1"]))]);
+    world.submit("job", Shape { runs: Runs::OnWorkers, ..pods(2, 1, within("rack")) }).decide();
+    assert!(
+        matches!(&world.passed_over("job")[..], [Unavailable::NoFlavor(_, Misfit::Cramped(it))] if it.room == 1)
+    );
+    world.join(&[("split", worker(["a1-1", "a2-1"])), ("whole", worker(["a1-1", "a1-2"]))]);
+    assert_eq!((world.admitted(), world.hosts("job")), ("job@whole".into(), String::new()));
+}

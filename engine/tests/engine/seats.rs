@@ -1,0 +1,232 @@
+//! What holds of every history on nodes, against a model that counts each node afresh.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use proptest::collection::vec;
+use proptest::prelude::{Just, Strategy, any, prop_oneof};
+use proptest::sample::{Index, select};
+use roadstead_engine::Preempts::{LowerPriority, Never};
+use roadstead_engine::*;
+
+use crate::properties::for_all;
+use crate::racks::*;
+use crate::world::*;
+
+const HOSTS: [&str; 10] = ["a1-1", "a1-2", "a1-3", "a2-1", "a2-2", "b1-1", "b1-2", "b2-1", "b2-2", "b2-3"];
+
+#[derive(Clone, Debug)]
+enum Step {
+    Submit(Shape),
+    End(Index),
+    /// Every victim stops.
+    Stop,
+    Fail(&'static str),
+    Recover(&'static str),
+    Others(&'static str, Amount),
+}
+
+struct Site {
+    world: World,
+    cpu: BTreeMap<&'static str, Amount>,
+    down: BTreeSet<&'static str>,
+    others: BTreeMap<&'static str, Amount>,
+    leaving: BTreeSet<Name>,
+}
+
+fn shapes() -> impl Strategy<Value = Shape> {
+    let level = || (0..LEVELS.len()).prop_map(|depth| Name::from(LEVELS[depth]));
+    let extent = prop_oneof![
+        1 => Just(Extent::Unconstrained), 1 => level().prop_map(Extent::Preferred), 3 => level().prop_map(Extent::Required),
+    ];
+    (extent, 1..5_u32, 1..4_i128, 0..3, 0..6_usize).prop_map(|(extent, count, cpu, priority, sliced)| {
+        let widest = LEVELS.iter().position(|it| extent.level().is_none_or(|level| **level == **it)).unwrap();
+        let slices =
+            Vec::from_iter(LEVELS.get(widest + sliced).map(|it| Slice { level: (*it).into(), size: 2 }));
+        let count = if slices.is_empty() { count } else { 2 * count };
+        Shape { priority, ..pods(count, cpu, Closeness { extent, slices, group: None }) }
+    })
+}
+
+fn histories() -> impl Strategy<Value = (Vec<Amount>, Vec<Step>)> {
+    let host = || select(&HOSTS[..]);
+    let step = prop_oneof![
+        6 => shapes().prop_map(Step::Submit),
+        2 => any::<Index>().prop_map(Step::End),
+        2 => Just(Step::Stop),
+        1 => host().prop_map(Step::Fail),
+        1 => host().prop_map(Step::Recover),
+        1 => (host(), 0..3_i128).prop_map(|(host, cpu)| Step::Others(host, cpu)),
+    ];
+    (vec(1..7_i128, HOSTS.len()), vec(step, 1..40))
+}
+
+/// The domain of this level that a host is in.
+fn domain<'a>(host: &'a str, level: &str) -> &'a str {
+    &host[..[1, 2, 4][LEVELS.iter().position(|it| *it == level).unwrap()]]
+}
+
+fn share_a(level: &str, hosts: &[&str]) -> bool {
+    hosts.iter().all(|it| domain(it, level) == domain(hosts[0], level))
+}
+
+fn required(pod_set: &PodSet) -> Option<&str> {
+    let extent = &pod_set.closeness.as_ref().unwrap().extent;
+    extent.level().filter(|_| matches!(extent, Extent::Required(_))).map(|level| &**level)
+}
+
+fn slice(pod_set: &PodSet) -> Option<&Slice> {
+    pod_set.closeness.as_ref().unwrap().slices.first()
+}
+
+impl Site {
+    /// Every placement is checked as it is made. `check` is called after each decision.
+    fn play((cpu, steps): (Vec<Amount>, Vec<Step>), mut check: impl FnMut(&Self)) -> Self {
+        let cpu: BTreeMap<_, _> = HOSTS.into_iter().zip(cpu).collect();
+        let (world, (down, others, leaving)) =
+            (site(preempting(999, LowerPriority, Never), cpu.clone()), Default::default());
+        let mut site = Self { world, cpu, down, others, leaving };
+        for (number, step) in steps.into_iter().enumerate() {
+            site.take(step, &number.to_string());
+            site.decide();
+            check(&site);
+        }
+        site
+    }
+
+    fn take(&mut self, step: Step, name: &str) {
+        let world = &mut self.world;
+        match step {
+            Step::Submit(shape) => _ = world.submit(name, shape),
+            Step::End(index) => {
+                let count = world.submitted.len().max(1);
+                let Some(name) = world.submitted.keys().nth(index.index(count)).cloned() else { return };
+                _ = (
+                    world.finish(&name).submitted.remove(&name),
+                    world.given.remove(&name),
+                    self.leaving.remove(&name),
+                );
+            }
+            Step::Stop => {
+                std::mem::take(&mut self.leaving).iter().for_each(|it| _ = world.stop(it).given.remove(it))
+            }
+            Step::Fail(host) => {
+                _ = (self.down.insert(host), world.node(host, None));
+                Vec::from_iter(world.given.keys().cloned()).iter().for_each(|name| self.repair(name));
+            }
+            Step::Recover(host) => {
+                _ = (self.down.remove(host), world.node(host, Some(node(host, self.cpu[host]))))
+            }
+            Step::Others(host, cpu) => {
+                self.others.insert(host, cpu);
+                world.apply(Event::NodeUse(host.into(), vec![("cpu".into(), cpu)]));
+            }
+        }
+    }
+
+    fn repair(&mut self, name: &Name) {
+        let Some(repair) = self.world.engine.repair(name, &self.world.submitted[name].shape, |_, _| 0) else {
+            return;
+        };
+        let Some(place) = repair.place else {
+            self.leaving.insert(name.clone());
+            self.world.report(name, |tenure| tenure.leaving = true);
+            return;
+        };
+        let before = std::mem::replace(&mut self.world.given.get_mut(name).unwrap().place, place.clone());
+        let mut new = hosts(&place);
+        for kept in hosts(&before).into_iter().filter(|host| !self.down.contains(host)) {
+            new.remove(new.iter().position(|host| *host == kept).unwrap());
+        }
+        self.assert_sound(name, &new);
+        self.world.report(name, |_| ());
+    }
+
+    fn decide(&mut self) {
+        let Outcome { reservations, preemptions, .. } = self.world.decide();
+        for each in &reservations {
+            self.assert_sound(&each.workload, &hosts(&each.place));
+            self.world.report(&each.workload, |_| ());
+        }
+        for Preemption { victim, .. } in preemptions {
+            self.world.report(&victim, |tenure| tenure.leaving = true);
+            self.leaving.insert(victim);
+        }
+    }
+
+    fn pod_set(&self, workload: &str) -> &PodSet {
+        &self.world.submitted[workload].shape.pod_sets[0]
+    }
+
+    fn free(&self, host: &str) -> Amount {
+        let taken = |(name, holding): (&Name, &Holding)| {
+            self.pod_set(name).request[0].1
+                * hosts(&holding.place).iter().filter(|it| **it == host).count() as Amount
+        };
+        let whole = if self.down.contains(host) { 0 } else { self.cpu[host] };
+        whole - self.others.get(host).unwrap_or(&0) - self.world.given.iter().map(taken).sum::<Amount>()
+    }
+
+    /// It has just been given seats on the `new` hosts.
+    fn assert_sound(&self, workload: &str, new: &[&str]) {
+        let (pod_set, hosts) = (self.pod_set(workload), hosts(&self.world.given[workload].place));
+        assert_eq!(hosts.len(), pod_set.count as usize);
+        assert!(new.iter().all(|host| self.free(host) >= 0), "{workload} overcommits one of {new:?}");
+        assert!(
+            required(pod_set).is_none_or(|level| share_a(level, &hosts)),
+            "{workload} is spread: {hosts:?}"
+        );
+        let is_whole = |it: &Slice| hosts.chunks(it.size as usize).all(|ranks| share_a(&it.level, ranks));
+        assert!(slice(pod_set).is_none_or(is_whole), "{workload} has a broken slice: {hosts:?}");
+    }
+
+    fn has_room_for(&self, pod_set: &PodSet) -> bool {
+        let (unit, size) = slice(pod_set).map_or((HOSTNAME, 1), |it| (&it.level, it.size.into()));
+        let (mut by_unit, mut by_domain) = (BTreeMap::<_, Amount>::new(), BTreeMap::<_, Amount>::new());
+        for host in HOSTS {
+            *by_unit.entry(domain(host, unit)).or_default() += self.free(host).max(0) / pod_set.request[0].1;
+        }
+        for (unit, pods) in by_unit {
+            *by_domain.entry(required(pod_set).map(|level| domain(unit, level))).or_default() +=
+                pods - pods % size;
+        }
+        by_domain.values().any(|pods| *pods >= pod_set.count.into())
+    }
+}
+
+#[test]
+fn no_node_is_overcommitted_and_no_required_level_or_slice_is_broken() {
+    for_all(histories(), |history| Site::play(history, |_| ()).world.given.len());
+}
+
+#[test]
+fn a_pod_set_waits_only_while_it_has_no_placement_or_victims_are_leaving() {
+    for_all(histories(), |history| {
+        let mut proofs = 0;
+        Site::play(history, |site| {
+            let waiting = site.world.submitted.keys().filter(|name| !site.world.given.contains_key(*name));
+            for name in waiting.filter(|_| site.leaving.is_empty()) {
+                assert!(
+                    !site.has_room_for(site.pod_set(name)),
+                    "{name} waits: {:?}",
+                    site.world.engine.why(name)
+                );
+                proofs += 1;
+            }
+        });
+        proofs
+    });
+}
+
+#[test]
+fn evictions_stop_when_arrivals_do() {
+    for_all(histories(), |history| {
+        let mut site = Site::play(history, |_| ());
+        let holds = site.world.engine.holds().count();
+        for _ in 0..20 {
+            site.take(Step::Stop, "");
+            site.decide();
+        }
+        assert_eq!((site.leaving.len(), site.world.engine.holds().count()), (0, 0));
+        holds + site.world.given.len()
+    });
+}

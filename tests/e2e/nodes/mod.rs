@@ -1,0 +1,74 @@
+//! Topologies and autoscalers, with the real scheduler. Each test adds nodes that only its own pods can use.
+
+mod autoscaler;
+mod racks;
+
+use crate::support::*;
+
+const RACK: &str = "example.org/rack";
+const HOSTNAME: &str = "kubernetes.io/hostname";
+const POOL: &str = "example.org/pool";
+const REQUIRED: &str = "kueue.x-k8s.io/podset-required-topology";
+
+/// Changes to a job that put these annotations on its pods, and give them ranks.
+fn asking(annotations: Value) -> Value {
+    json!({"spec": {"completionMode": "Indexed", "template": {"metadata": {"annotations": annotations}}}})
+}
+
+fn in_one_rack() -> Value {
+    asking(json!({REQUIRED: RACK}))
+}
+
+impl Team<'_> {
+    /// Makes its flavor that of its own nodes.
+    fn with_own_nodes(self, levels: &[&str]) -> Self {
+        let levels = Value::from_iter(levels.iter().map(|level| json!({"nodeLabel": level})));
+        self.cluster.create(&object("Topology", self.name, json!({"levels": levels})));
+        let spec = json!({"nodeLabels": {POOL: self.name}, "tolerations": [self.toleration()], "topologyName": self.name});
+        self.cluster.patch("ResourceFlavor", self.name, json!({"spec": spec}));
+        self
+    }
+
+    fn toleration(&self) -> Value {
+        json!({"key": POOL, "value": self.name})
+    }
+
+    /// The first letter of each name is its rack.
+    fn add_nodes(&self, names: &str, cpu: u32) {
+        for name in names.split(' ') {
+            let (host, room) = (self.host(name), json!({"cpu": cpu, "memory": "99Gi", "pods": 110}));
+            let taint = with(self.toleration(), json!({"effect": "NoSchedule"}));
+            let rest = json!({
+                "metadata": {"labels": {POOL: self.name, RACK: name[..1], HOSTNAME: host}},
+                "status": {"allocatable": room, "conditions": [{"type": "Ready", "status": "True"}]},
+            });
+            self.cluster.create(&with(object("Node", &host, json!({"taints": [taint]})), rest));
+        }
+    }
+
+    fn host(&self, node: &str) -> String {
+        format!("{}-{node}", self.name)
+    }
+
+    fn node_of(&self, pod: &Value) -> String {
+        text(&pod["spec"]["nodeName"]).replace(&self.host(""), "")
+    }
+
+    /// Waits until the job's pods run on these nodes, in the order of their ranks.
+    #[track_caller]
+    fn until_on(&self, job: &str, nodes: &str) -> Vec<Value> {
+        let ranked = || {
+            let mut pods = self.running_pods(job);
+            pods.sort_by_key(|pod| {
+                text(&pod["metadata"]["labels"]["batch.kubernetes.io/job-completion-index"]).to_owned()
+            });
+            pods
+        };
+        until_eq(|| Vec::from_iter(ranked().iter().map(|pod| self.node_of(pod))).join(" "), nodes);
+        ranked()
+    }
+
+    fn assignment(&self, job: &str) -> Value {
+        self.workload(job)["status"]["admission"]["podSetAssignments"][0].take()
+    }
+}

@@ -1,0 +1,156 @@
+use super::*;
+use crate::fleet::Fleet;
+
+fn racked(name: &'static str, settings: Value) -> Team<'static> {
+    Team::new(&fleet().manager, name).with_own_nodes(&[RACK, HOSTNAME]).with_queue(99, settings)
+}
+
+/// It stops answering, and its pods are evicted, as the node controller would have it after some minutes.
+fn fail(team: &Team, node: &str) {
+    let silent = json!({"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}});
+    team.cluster.patch("Node", &format!("{}/status", team.host(node)), silent);
+    team.cluster.kubectl(&format!("taint node {} down:NoSchedule", team.host(node)), "").unwrap();
+    for pod in team.all("Pod").iter().filter(|pod| team.node_of(pod) == node) {
+        team.cluster.delete("Pod", &team.key(text(&pod["metadata"]["name"])));
+    }
+}
+
+#[test]
+fn each_pod_is_bound_by_its_rank_and_a_failed_node_is_replaced_or_the_job_moves() {
+    let team = racked("ranked", json!({}));
+    team.add_nodes("a1 a2 a3 b1 b2 b3 b4", 2);
+    until_eq(|| team.cluster.get("Topology", "ranked")["metadata"]["finalizers"].is_array(), true);
+    team.submit_with("probe", 9, in_one_rack());
+    team.until_told("probe", r#"the largest rack of flavor "ranked" holds 8 of its 9 pods"#);
+
+    team.submit_with("job", 4, in_one_rack());
+    let before = team.until_on("job", "a1 a1 a2 a2");
+    let values = json!([{"individual": {"prefix": "ranked-a", "roots": ["1", "2"]}}]);
+    let run = json!({"domainCount": 2, "valuesPerLevel": values, "podCounts": {"universal": 2}});
+    assert_eq!(team.assignment("job")["topologyAssignment"], json!({"levels": [HOSTNAME], "slices": [run]}));
+
+    fail(&team, "a1");
+    let after = team.until_on("job", "a3 a3 a2 a2");
+    assert_eq!(
+        (&after[3]["metadata"]["uid"], team.evictions("job")),
+        (&before[3]["metadata"]["uid"], Value::Null)
+    );
+    assert_contains(&team.until_event("job", "NodeReplaced"), "ranked-a1");
+
+    fail(&team, "a3");
+    team.until_on("job", "b1 b1 b2 b2");
+    assert_eq!(team.evictions("job")[0]["reason"], "NodeFailures");
+}
+
+#[test]
+fn other_pods_and_cordons_take_room_and_the_job_is_told() {
+    let team = racked("squeezed", json!({}));
+    team.add_nodes("a1 a2 b1", 4);
+    let bound = json!({"spec": {"nodeName": team.host("a1"), "tolerations": [team.toleration()]}});
+    let stranger = team.cluster.create(&with(with(team.pod("stranger", 2), unlabelled()), bound));
+    team.until_pod("stranger", "Running");
+    team.submit_with("job", 8, in_one_rack());
+    team.until_waiting("job", "TopologyPlacementFailed");
+    team.until_told("job", r#"the largest free rack of flavor "squeezed" holds 6 of its 8 pods"#);
+    let explained = team.cluster.roadstead("explain job -n squeezed").unwrap();
+    assert_contains(&explained, "room for 2 more pods in one rack");
+    assert_contains(&team.cluster.roadstead("plan --live").unwrap(), "holds 6 of its 8 pods");
+
+    team.cluster.kubectl("cordon squeezed-a2", "").unwrap();
+    team.until_told("job", "the largest rack of");
+    team.end_pod(&stranger, 0);
+    team.cluster.kubectl("uncordon squeezed-a2", "").unwrap();
+    team.until_on("job", "a1 a1 a1 a1 a2 a2 a2 a2");
+}
+
+#[test]
+fn a_preemptor_frees_one_rack_and_its_victim_is_undressed() {
+    let team = racked("cleared", preempting_lower_priority());
+    team.add_nodes("a1 a2", 1);
+    team.submit("low", 1);
+    team.until_on("low", "a1");
+    team.submit_with("high", 2, with(team.class(9), in_one_rack()));
+    team.until_on("high", "a1 a2");
+    let template = team.job("low")["spec"]["template"].take();
+    assert_eq!(
+        (&template["spec"]["schedulingGates"], &template["metadata"]["annotations"]),
+        (&Value::Null, &json!({RUN_SECONDS: "9999"}))
+    );
+    team.add_nodes("b1", 1);
+    team.until_on("low", "b1");
+}
+
+#[test]
+fn the_pods_of_a_group_get_a_rack_in_a_topology_without_hosts() {
+    let team = Team::new(&fleet().manager, "coarse").with_own_nodes(&[RACK]).with_queue(99, json!({}));
+    team.add_nodes("a1 b1 b2", 1);
+    let marks = json!({"metadata": {
+        "labels": {"kueue.x-k8s.io/pod-group-name": "pair"},
+        "annotations": {"kueue.x-k8s.io/pod-group-total-count": "2", REQUIRED: RACK},
+    }});
+    team.cluster.create_all(["one", "other"].map(|name| with(team.pod(name, 1), marks.clone())));
+    for name in ["one", "other"] {
+        assert_eq!(
+            team.until_pod(name, "Running")["spec"]["nodeSelector"],
+            json!({POOL: "coarse", RACK: "b"})
+        );
+    }
+}
+
+#[test]
+fn slices_keep_neighbouring_ranks_on_one_node() {
+    let team = racked("sliced", json!({}));
+    team.add_nodes("a1 a2", 3);
+    let slices = json!({"kueue.x-k8s.io/podset-slice-required-topology": HOSTNAME, "kueue.x-k8s.io/podset-slice-size": "2"});
+    team.submit_with("job", 4, asking(slices));
+    team.until_on("job", "a1 a1 a2 a2");
+}
+
+#[test]
+fn mistakes_are_named() {
+    let team = racked("misnamed", json!({}));
+    team.add_nodes("a1", 1);
+    team.cluster.kubectl(&format!("label node misnamed-a1 {RACK}-"), "").unwrap();
+    team.submit_with("unlabelled", 2, in_one_rack());
+    team.until_told(
+        "unlabelled",
+        r#"node "misnamed-a1" is left out for want of the label "example.org/rack""#,
+    );
+    team.submit_with("row", 1, asking(json!({REQUIRED: "example.org/row"})));
+    team.until_told("row", r#"has no level "example.org/row""#);
+
+    let unsized_ = asking(json!({"kueue.x-k8s.io/podset-slice-required-topology": RACK}));
+    let refusal =
+        team.cluster.try_create(&with(job("misnamed/slices", "misnamed", 2), unsized_)).unwrap_err();
+    assert_contains(
+        &refusal,
+        "spec.template.metadata.annotations[kueue.x-k8s.io/podset-slice-size]: say how many",
+    );
+    let relevel =
+        |levels: Value| team.cluster.try_patch("Topology", "misnamed", json!({"spec": {"levels": levels}}));
+    assert_contains(&relevel(json!([{"nodeLabel": RACK}])).unwrap_err(), "create another Topology");
+    assert_contains(
+        &relevel(json!([{"nodeLabel": HOSTNAME}, {"nodeLabel": HOSTNAME}])).unwrap_err(),
+        "list it last",
+    );
+}
+
+#[test]
+fn a_manager_passes_over_a_worker_with_no_rack_large_enough() {
+    let Fleet { home, workers, .. } = Fleet::new("roomy", 99, [Some(99), Some(9)]);
+    let [split, whole] = workers.map(|worker| worker.with_own_nodes(&[RACK, HOSTNAME]));
+    split.add_nodes("a1 b1 c1", 1);
+    whole.add_nodes("a1 a2", 1);
+    home.submit_with("probe", 3, in_one_rack());
+    home.until_told(
+        "probe",
+        r#""worker-1" has no domain large enough, since the largest rack of flavor "roomy" holds 1 of"#,
+    );
+    home.until_told(
+        "probe",
+        r#""worker-2" has no domain large enough, since the largest rack of flavor "roomy" holds 2 of"#,
+    );
+    home.submit_with("job", 2, in_one_rack());
+    whole.until_on("job", "a1 a2");
+    assert_eq!(home.workload("job")["status"]["placement"]["attempt"], 1);
+}
