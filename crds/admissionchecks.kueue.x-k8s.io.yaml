@@ -32,7 +32,7 @@ spec:
               controllerName:
                 description: |-
                   The controller that answers for this check. `kueue.x-k8s.io/multikueue` sends workloads to worker
-                  clusters. It cannot be changed.
+                  clusters, and `kueue.x-k8s.io/provisioning-request` has nodes made for them. It cannot be changed.
                 maxLength: 253
                 minLength: 1
                 type: string
@@ -40,9 +40,9 @@ spec:
                 - message: "cannot be changed: delete the object and create it again"
                   rule: self == oldSelf
               parameters:
-                description: >-
-                  An object with that controller's settings. For worker clusters, it is a
-                  MultiKueueConfig.
+                description: |-
+                  An object with that controller's settings. For those two, a MultiKueueConfig or a
+                  ProvisioningRequestConfig.
                 properties:
                   apiGroup:
                     description: Its API group.

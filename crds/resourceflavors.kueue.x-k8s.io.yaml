@@ -95,8 +95,8 @@ spec:
                 type: array
               topologyName:
                 description: |-
-                  The Topology that arranges this flavor's nodes into blocks and racks.
-                  This version has no topologies, so a queue that uses such a flavor is inactive.
+                  The Topology that arranges this flavor's nodes into blocks and racks. With one, a job is admitted only
+                  when the nodes have room for its pods.
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string

@@ -92,9 +92,7 @@ spec:
                       x-kubernetes-map-type: atomic
                       x-kubernetes-preserve-unknown-fields: true
                     topologyRequest:
-                      description: |-
-                        How close together the pods have to be.
-                        This version accepts it, and does not act on it.
+                      description: How close together the pods have to be.
                       properties:
                         podIndexLabel:
                           description: The pod label that gives each pod's rank.
@@ -228,6 +226,9 @@ spec:
                           type: integer
                         delayedTopologyRequest:
                           description: "`Pending` while the topology assignment waits for nodes to be made, then `Ready`."
+                          enum:
+                          - Pending
+                          - Ready
                           type: string
                         flavors:
                           additionalProperties:
@@ -246,8 +247,78 @@ spec:
                           type: object
                         topologyAssignment:
                           description: How many of the pods go to each domain of the flavor's topology.
+                          properties:
+                            levels:
+                              description: The node labels that name a domain. `kubernetes.io/hostname` needs no others.
+                              items:
+                                type: string
+                              maxItems: 16
+                              minItems: 1
+                              type: array
+                            slices:
+                              description: Runs of domains.
+                              items:
+                                description: Some domains, with what their names have in common written once.
+                                properties:
+                                  domainCount:
+                                    description: How many domains.
+                                    format: int32
+                                    minimum: 1.0
+                                    type: integer
+                                  podCounts:
+                                    description: How many pods go to each.
+                                    properties:
+                                      individual:
+                                        description: The number in each.
+                                        items:
+                                          format: int32
+                                          type: integer
+                                        type: array
+                                      universal:
+                                        description: The number in every one.
+                                        format: int32
+                                        type: integer
+                                    type: object
+                                  valuesPerLevel:
+                                    description: Their values, for each of the `levels`.
+                                    items:
+                                      description: The values that some domains have at one level. One of the fields is set.
+                                      properties:
+                                        individual:
+                                          description: The value of each.
+                                          properties:
+                                            prefix:
+                                              description: What they all start with.
+                                              type: string
+                                            roots:
+                                              description: One for each domain.
+                                              items:
+                                                type: string
+                                              type: array
+                                            suffix:
+                                              description: What they all end with.
+                                              type: string
+                                          required:
+                                          - roots
+                                          type: object
+                                        universal:
+                                          description: The value of them all.
+                                          type: string
+                                      type: object
+                                    maxItems: 16
+                                    minItems: 1
+                                    type: array
+                                required:
+                                - domainCount
+                                - podCounts
+                                - valuesPerLevel
+                                type: object
+                              maxItems: 1000
+                              type: array
+                          required:
+                          - levels
+                          - slices
                           type: object
-                          x-kubernetes-preserve-unknown-fields: true
                       type: object
                     maxItems: 18
                     type: array
@@ -594,7 +665,9 @@ spec:
                     x-kubernetes-list-type: map
                 type: object
               unhealthyNodes:
-                description: Nodes of its topology assignment that have failed.
+                description: >-
+                  Kueue lists failed nodes here until it has replaced them. Roadstead replaces
+                  them in one step.
                 items:
                   description: A failed node.
                   properties:

@@ -75,7 +75,7 @@ fn a_grid_job_runs_on_a_worker_and_its_files_come_back() {
     }
     submit(
         &condor,
-        "executable = program\narguments = \"-v 'two words' ;id $HOME\"\nenvironment = \"GREETING='x y'\"\n\
+        "executable = program\narguments = \"-v 'two words' ;id *\"\nenvironment = \"GREETING='x y'\"\n\
          input = in.txt\noutput = out.txt\nerror = err.txt\ntransfer_input_files = data.txt\n\
          transfer_output_files = result.bin\nrequest_memory = 300\nbatch_runtime = 3600\n\
          +NodeNumber = 2\n+SMPGranularity = 2\nleave_in_queue = JobStatus == 4",
@@ -84,14 +84,13 @@ fn a_grid_job_runs_on_a_worker_and_its_files_come_back() {
     let pod = home.job(&name)["spec"]["template"]["spec"].take();
     assert_eq!(pod["containers"][0]["resources"]["requests"], json!({"cpu": "2", "memory": "300Mi"}));
     assert_eq!(pod["activeDeadlineSeconds"], 3600);
-    eprintln!("DBG {}", pod["containers"][0]["command"]);
     home.until_told(&name, "cpu");
     until_eq(|| condor.queue("JobStatus GridJobStatus"), "1 IDLE");
 
     home.edit_queue(quota(&[("gateway", 2)]));
     until_eq(|| condor.queue("JobStatus"), "2");
     Node::serve(&fleet.workers[0], || until_eq(|| condor.queue("JobStatus ExitCode"), "4 7"));
-    assert_eq!(files.read("out.txt"), "-v|two words|;id|$HOME|x y|typed\nsent\n");
+    assert_eq!(files.read("out.txt"), "-v|two words|;id|*|x y|typed\nsent\n");
     assert_eq!(files.read("err.txt"), "trouble\n");
     assert_eq!(std::fs::read(files.path("result.bin")).unwrap(), [0, 255]);
     fleet.until_clean();

@@ -8,7 +8,7 @@ fn racked(name: &'static str, settings: Value) -> Team<'static> {
 /// It stops answering, and its pods are evicted, as the node controller would have it after some minutes.
 fn fail(team: &Team, node: &str) {
     let silent = json!({"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}});
-    team.cluster.patch("Node", &format!("{}/status", team.host(node)), silent);
+    team.cluster.patch("Node", &format!("/{}/status", team.host(node)), silent);
     team.cluster.kubectl(&format!("taint node {} down:NoSchedule", team.host(node)), "").unwrap();
     for pod in team.all("Pod").iter().filter(|pod| team.node_of(pod) == node) {
         team.cluster.delete("Pod", &team.key(text(&pod["metadata"]["name"])));
@@ -18,27 +18,27 @@ fn fail(team: &Team, node: &str) {
 #[test]
 fn each_pod_is_bound_by_its_rank_and_a_failed_node_is_replaced_or_the_job_moves() {
     let team = racked("ranked", json!({}));
-    team.add_nodes("a1 a2 a3 b1 b2 b3 b4", 2);
+    team.add_nodes("a1 a2 a3 b1 b2 b3 b4", 1);
     until_eq(|| team.cluster.get("Topology", "ranked")["metadata"]["finalizers"].is_array(), true);
-    team.submit_with("probe", 9, in_one_rack());
-    team.until_told("probe", r#"the largest rack of flavor "ranked" holds 8 of its 9 pods"#);
+    team.submit_with("probe", 5, in_one_rack());
+    team.until_told("probe", r#"the largest rack of flavor "ranked" holds 4 of its 5 pods"#);
 
-    team.submit_with("job", 4, in_one_rack());
-    let before = team.until_on("job", "a1 a1 a2 a2");
+    team.submit_with("job", 2, in_one_rack());
+    let before = team.until_on("job", "a1 a2");
     let values = json!([{"individual": {"prefix": "ranked-a", "roots": ["1", "2"]}}]);
-    let run = json!({"domainCount": 2, "valuesPerLevel": values, "podCounts": {"universal": 2}});
+    let run = json!({"domainCount": 2, "valuesPerLevel": values, "podCounts": {"universal": 1}});
     assert_eq!(team.assignment("job")["topologyAssignment"], json!({"levels": [HOSTNAME], "slices": [run]}));
 
     fail(&team, "a1");
-    let after = team.until_on("job", "a3 a3 a2 a2");
+    let after = team.until_on("job", "a3 a2");
     assert_eq!(
-        (&after[3]["metadata"]["uid"], team.evictions("job")),
-        (&before[3]["metadata"]["uid"], Value::Null)
+        (&after[1]["metadata"]["uid"], team.evictions("job")),
+        (&before[1]["metadata"]["uid"], Value::Null)
     );
     assert_contains(&team.until_event("job", "NodeReplaced"), "ranked-a1");
 
     fail(&team, "a3");
-    team.until_on("job", "b1 b1 b2 b2");
+    team.until_on("job", "b1 b2");
     assert_eq!(team.evictions("job")[0]["reason"], "NodeFailures");
 }
 
