@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
+use super::taken::Taken;
 use super::tally::Tallies;
-use crate::fleet::Berth;
+use crate::fleet::{Berth, Berths};
 use crate::spec::FlavorSpec;
 use crate::topology::{NodeSpec, ends_in_nodes, pool_flavor, pool_name};
 use crate::{Amount, Name, bounded};
@@ -25,8 +26,10 @@ pub struct Domains {
     pub spec: FlavorSpec,
     pub levels: Vec<Name>,
     pub all: Vec<Domain>,
-    /// In the order of each leaf's stock.
+    /// The name of each column of `stock`.
     pub resources: Vec<Name>,
+    /// By resource and then by leaf, so that a tally reads memory in order.
+    stock: Vec<Vec<Stock>>,
     /// The flavor's nodes that are left out, each with the first level for which it has no label.
     pub unlabelled: BTreeMap<Name, Name>,
     pub journal: Journal,
@@ -46,7 +49,8 @@ pub struct Domain {
     pub nodes: usize,
     /// Its one node, if the topology tells nodes apart.
     pub host: Option<Arc<NodeSpec>>,
-    pub stock: Vec<Stock>,
+    /// A copy of what `host` says, which spares a tally a visit to each node.
+    pub is_tainted: bool,
     value: Name,
 }
 
@@ -85,7 +89,7 @@ impl Journal {
 /// Changes.
 impl Domains {
     pub fn new(flavor: Name, spec: FlavorSpec, levels: Vec<Name>) -> Self {
-        let (resources, unlabelled, journal, tallies, by_node, by_pool) = Default::default();
+        let (resources, stock, unlabelled, journal, tallies, by_node, by_pool) = Default::default();
         let (pool_flavor, all) = (pool_flavor(&flavor, &levels), vec![Domain::default()]);
         Self {
             flavor,
@@ -93,6 +97,7 @@ impl Domains {
             levels,
             all,
             resources,
+            stock,
             unlabelled,
             journal,
             tallies,
@@ -102,16 +107,15 @@ impl Domains {
         }
     }
 
-    /// `ours` is asked what our workloads take of each of its berths.
-    pub fn add(&mut self, member: Member, ours: impl Fn(&Berth) -> Amount) {
+    pub fn add(&mut self, member: Member, ours: &Taken) {
         let Some(leaf) = self.path_of(member).and_then(|path| self.leaf_at(&path)) else { return };
         self.by_node.insert(member.name.clone(), leaf);
         self.all[leaf].nodes += 1;
         self.all[leaf].host = ends_in_nodes(&self.levels).then(|| member.node.clone());
+        self.all[leaf].is_tainted = !member.node.taints.is_empty();
         self.count(leaf, member, 1);
         for resource in member.node.allocatable.keys() {
-            let berth = self.berth(leaf, resource);
-            self.stock_mut(leaf, resource).ours = ours(&berth);
+            self.stock_mut(leaf, resource).ours = ours.of(&self.berth(leaf, resource));
         }
     }
 
@@ -124,11 +128,12 @@ impl Domains {
         }
     }
 
-    /// Does nothing to a berth that is not among these nodes.
-    pub fn adjust(&mut self, berth: &Berth, change: impl FnOnce(&mut Stock)) {
-        if let Some((leaf, column)) = self.locate(berth) {
-            change(&mut self.all[leaf].stock[column]);
-            self.note(leaf);
+    /// Passes over the berths that are not among these nodes.
+    pub fn adjust(&mut self, berths: &Berths, change: impl Fn(&mut Stock, Amount)) {
+        let located = Vec::from_iter(self.locate(berths).flatten());
+        for of_leaf in located.chunk_by(|one, other| one.0 == other.0) {
+            of_leaf.iter().for_each(|(leaf, column, amount)| change(self.stock_at(*leaf, *column), *amount));
+            self.note(of_leaf[0].0);
         }
     }
 
@@ -176,11 +181,16 @@ impl Domains {
     fn stock_mut(&mut self, leaf: DomainId, resource: &Name) -> &mut Stock {
         let column = self.column(resource).unwrap_or_else(|| {
             self.resources.push(resource.clone());
+            self.stock.push(Vec::new());
             self.resources.len() - 1
         });
-        let stock = &mut self.all[leaf].stock;
-        stock.resize(stock.len().max(column + 1), Stock::default());
-        &mut stock[column]
+        self.stock_at(leaf, column)
+    }
+
+    fn stock_at(&mut self, leaf: DomainId, column: usize) -> &mut Stock {
+        let stock = &mut self.stock[column];
+        stock.resize(stock.len().max(leaf + 1), Stock::default());
+        &mut stock[leaf]
     }
 
     fn note(&mut self, leaf: DomainId) {
@@ -197,6 +207,10 @@ impl Domains {
         self.resources.iter().position(|each| **each == *resource)
     }
 
+    pub fn stock(&self, leaf: DomainId, column: usize) -> Stock {
+        self.stock[column].get(leaf).copied().unwrap_or_default()
+    }
+
     pub fn leaf_of(&self, pool: &str) -> Option<DomainId> {
         self.by_pool.get(pool).copied()
     }
@@ -209,10 +223,18 @@ impl Domains {
         }
     }
 
-    /// The leaf of a berth, and its place in that leaf's stock.
-    pub fn locate(&self, Berth { pool, flavor, resource }: &Berth) -> Option<(DomainId, usize)> {
-        let leaf = (*flavor == self.pool_flavor).then(|| self.leaf_of(pool))??;
-        Some((leaf, self.column(resource).filter(|column| *column < self.all[leaf].stock.len())?))
+    /// For each berth that is among these nodes: its leaf, the column of its resource, and the amount.
+    pub fn locate(&self, berths: &Berths) -> impl Iterator<Item = Option<(DomainId, usize, Amount)>> {
+        // Those of one pool come together.
+        let mut last = None::<(&Name, Option<DomainId>)>;
+        berths.iter().map(move |(Berth { pool, flavor, resource }, amount)| {
+            last.take_if(|(earlier, _)| !Arc::ptr_eq(earlier, pool));
+            let leaf = last
+                .get_or_insert_with(|| (pool, self.leaf_of(pool)))
+                .1
+                .filter(|_| *flavor == self.pool_flavor)?;
+            Some((leaf, self.column(resource)?, bounded(*amount)))
+        })
     }
 
     pub fn depth_of(&self, level: &str) -> Option<usize> {

@@ -4,6 +4,7 @@ mod choice;
 mod domains;
 mod plan;
 mod repair;
+mod taken;
 mod tally;
 
 use std::collections::BTreeMap;
@@ -14,24 +15,24 @@ use foldhash::HashMap;
 use self::domains::{Domains, Member, Stock};
 use self::plan::{Failure, Plan, Pods};
 pub use self::repair::Repair;
+use self::taken::Taken;
 use self::tally::View;
 use super::{Demand, Place, Room};
-use crate::fleet::{Berth, Berths};
+use crate::fleet::Berths;
 use crate::holders::Footprint;
 use crate::layout::Flavor;
 use crate::spec::FlavorSpec;
 use crate::topology::{NodeSpec, Seating, pool_name};
 use crate::why::{Cramped, Misfit, Why};
 use crate::workload::{Assignment, PodSet};
-use crate::{Amount, Name, bounded};
+use crate::{Amount, Name};
 
 #[derive(Clone, Default)]
 pub struct Racks {
     nodes: BTreeMap<Name, Arc<NodeSpec>>,
     /// By node, what other pods than ours take.
     others: HashMap<Name, Vec<(Name, Amount)>>,
-    /// It outlives any node, so that one which comes back is found as full as it was.
-    ours: HashMap<Berth, Amount>,
+    ours: Taken,
     by_flavor: BTreeMap<Name, Domains>,
 }
 
@@ -87,7 +88,7 @@ impl Racks {
             if domains.is_overgrown() {
                 *domains = self.build(&domains.flavor, &domains.spec, &domains.levels);
             } else if let Some(now) = self.member(name) {
-                domains.add(now, |berth| self.ours_of(berth));
+                domains.add(now, &self.ours);
             }
         }
         self.by_flavor = by_flavor;
@@ -96,7 +97,7 @@ impl Racks {
     fn build(&self, flavor: &Name, spec: &FlavorSpec, levels: &[Name]) -> Domains {
         let mut domains = Domains::new(flavor.clone(), spec.clone(), levels.into());
         let members = self.nodes.keys().filter_map(|name| self.member(name));
-        members.for_each(|member| domains.add(member, |berth| self.ours_of(berth)));
+        members.for_each(|member| domains.add(member, &self.ours));
         domains
     }
 
@@ -105,23 +106,14 @@ impl Racks {
         Some(Member { name, node, others: self.others.get(name).map_or(&[], Vec::as_slice) })
     }
 
-    fn ours_of(&self, berth: &Berth) -> Amount {
-        self.ours.get(berth).copied().unwrap_or(0)
-    }
-
     fn count(&mut self, berths: &Berths, sign: Amount) {
-        for (berth, amount) in berths {
-            let total = self.ours_of(berth) + sign * bounded(*amount);
-            match total {
-                0 => self.ours.remove(berth),
-                _ => self.ours.insert(berth.clone(), total),
-            };
-            self.adjust(berth, |stock| stock.ours = total);
-        }
+        self.ours.count(berths, sign);
+        // A leaf may have missed what was taken of a resource that its node lacks. It is set right if that changes.
+        self.adjust(berths, |stock, amount| stock.ours = (stock.ours + sign * amount).max(0));
     }
 
-    fn adjust(&mut self, berth: &Berth, change: impl Fn(&mut Stock)) {
-        self.by_flavor.values_mut().for_each(|domains| domains.adjust(berth, &change));
+    fn adjust(&mut self, berths: &Berths, change: impl Fn(&mut Stock, Amount)) {
+        self.by_flavor.values_mut().for_each(|domains| domains.adjust(berths, &change));
     }
 }
 
@@ -136,12 +128,13 @@ impl Racks {
     pub fn cramp(&self, flavor: &str, pod_sets: &[(&PodSet, u32)]) -> Option<Cramped> {
         let domains = self.by_flavor.get(flavor)?;
         let each = pod_sets.iter().filter(|(_, count)| *count > 0);
-        let all = each.map(|&(pod_set, count)| Pods { pod_set, count, domains }).collect();
-        plan(all).err().map(|failure| failure.cramped())
+        let all: Vec<_> = each.map(|&(pod_set, count)| Pods { pod_set, count, domains }).collect();
+        Plan::check(all.clone(), View::Present).err().map(|now| worst(now, all).cramped())
     }
 
     fn place(&self, all: Vec<Pods>) -> Result<Place, Why> {
-        plan(all).map(Plan::into_place).map_err(|failure| Why::NoFlavor {
+        let plan = Plan::make(all.clone(), View::Present).map_err(|now| worst(now, all));
+        plan.map(Plan::into_place).map_err(|failure| Why::NoFlavor {
             pod_set: failure.pods.pod_set.name.clone(),
             flavors: vec![(failure.pods.domains.flavor.clone(), Misfit::Cramped(failure.cramped().into()))],
             restraint: None,
@@ -185,8 +178,8 @@ impl Racks {
 }
 
 /// What would stand in its way on bare nodes says more than what does now.
-fn plan(all: Vec<Pods>) -> Result<Plan, Failure> {
-    Plan::make(all.clone(), View::Present).map_err(|now| Plan::make(all, View::Bare).err().unwrap_or(now))
+fn worst<'a>(now: Failure<'a>, all: Vec<Pods<'a>>) -> Failure<'a> {
+    Plan::check(all, View::Bare).err().unwrap_or(now)
 }
 
 impl Room for Racks {
@@ -198,7 +191,7 @@ impl Room for Racks {
     }
 
     fn has_place(&self, demand: Demand) -> bool {
-        Plan::make(self.due(demand), View::Present).is_ok()
+        Plan::check(self.due(demand), View::Present).is_ok()
     }
 
     fn still_suits(&self, demand: Demand, place: &Place) -> bool {
@@ -211,18 +204,19 @@ impl Room for Racks {
     }
 
     fn is_free(&self, place: &Place) -> bool {
-        place.berths.iter().all(|(berth, needed)| {
-            let stock =
-                |domains: &Domains| domains.locate(berth).map(|(leaf, at)| domains.all[leaf].stock[at]);
-            self.by_flavor
-                .values()
-                .filter_map(stock)
-                .any(|stock| bounded(*needed) <= stock.free(View::Present))
-        })
+        let mut found_free = vec![false; place.berths.len()];
+        for domains in self.by_flavor.values() {
+            for (is_free, located) in found_free.iter_mut().zip(domains.locate(&place.berths)) {
+                *is_free |= located.is_some_and(|(leaf, column, needed)| {
+                    needed <= domains.stock(leaf, column).free(View::Present)
+                });
+            }
+        }
+        !found_free.contains(&false)
     }
 
     fn could_hold(&self, demand: Demand) -> bool {
-        Plan::make(self.due(demand), View::WithoutOurs).is_ok()
+        Plan::check(self.due(demand), View::WithoutOurs).is_ok()
     }
 
     /// Any pod on a node may be the one that is in the way.
@@ -239,13 +233,11 @@ impl Room for Racks {
     }
 
     fn set_aside(&mut self, place: &Place) {
-        for (berth, amount) in &place.berths {
-            self.adjust(berth, |stock| stock.aside = stock.aside.max(bounded(*amount)));
-        }
+        self.adjust(&place.berths, |stock, amount| stock.aside = stock.aside.max(amount));
     }
 
     fn clear_aside(&mut self, place: &Place) {
-        place.berths.keys().for_each(|berth| self.adjust(berth, |stock| stock.aside = 0));
+        self.adjust(&place.berths, |stock, _| stock.aside = 0);
     }
 
     fn occupy(&mut self, footprint: &Footprint) {

@@ -91,6 +91,15 @@ impl<'a> Plan<'a> {
         Ok(plan)
     }
 
+    /// Whether there is a plan. That is much cheaper to ask, since the last pod set need not be seated.
+    pub fn check(mut all: Vec<Pods<'a>>, view: View) -> Result<(), Failure<'a>> {
+        let last = all.pop_if(|pods| pods.pod_set.group().is_none());
+        let plan = Self::make(all, view)?;
+        let Some(pods) = last else { return Ok(()) };
+        let room = pods.tally(view, &plan.taken()).most(pods.party());
+        if room < pods.count.into() { Err(Failure { pods, room, view, has_leader: false }) } else { Ok(()) }
+    }
+
     pub fn into_place(self) -> Place {
         Place::on_nodes(self.seated)
     }
@@ -168,8 +177,7 @@ impl Failure<'_> {
         let takes: Vec<_> = pod_set.takes().map(|(name, each)| (domains.column(&name), name, each)).collect();
         let too_small = |leaf: DomainId| {
             takes.iter().find_map(|(column, resource, needed)| {
-                let most =
-                    column.and_then(|it| domains.all[leaf].stock.get(it)).map_or(0, |it| it.allocatable);
+                let most = column.map_or(0, |it| domains.stock(leaf, it).allocatable);
                 (*needed > most).then(|| Misfit::TooLarge {
                     resource: resource.clone(),
                     needed: *needed,

@@ -59,6 +59,10 @@ impl Stock {
     }
 }
 
+fn whole(pods: u64, grain: u64) -> u64 {
+    if grain == 1 { pods } else { pods - pods % grain }
+}
+
 impl<'a> Tally<'a> {
     /// What is `taken` counts as used too.
     pub fn new(
@@ -90,25 +94,28 @@ impl<'a> Tally<'a> {
     }
 
     pub fn capacity(&self, domain: DomainId) -> u64 {
-        let (pods, grain) = (self.sums.pods[domain], self.grain[self.domains.all[domain].depth]);
-        if grain == 1 { pods } else { pods - pods % grain }
+        whole(self.sums.pods[domain], self.grain[self.domains.all[domain].depth])
     }
 
     /// Counts the leaves of these berths again, with so much more in use.
     pub fn discount(&mut self, taken: &Berths) {
-        for (leaf, _) in taken.keys().filter_map(|berth| self.domains.locate(berth)) {
+        for (leaf, ..) in self.domains.locate(taken).flatten() {
             self.set(leaf, self.room_in(leaf, taken));
         }
     }
 
     /// How many pods a leaf has room for, with so much more in use.
     pub fn room_in(&self, leaf: DomainId, taken: &Berths) -> u64 {
-        let (domains, stock) = (self.domains, &self.domains.all[leaf].stock);
+        let domains = self.domains;
         let pods = |&(column, each): &(usize, Amount)| {
             let more =
                 (!taken.is_empty()).then(|| taken.get(&domains.berth(leaf, &domains.resources[column])));
-            let free = stock.get(column).map_or(0, |it| it.free(self.view)) - more.flatten().unwrap_or(&0);
-            (free / each).clamp(0, u32::MAX.into()) as u64
+            let free = domains.stock(leaf, column).free(self.view) - more.flatten().unwrap_or(&0);
+            // Dividing wide numbers is slow, and they are hardly ever needed.
+            match (u64::try_from(free.max(0)), u64::try_from(each)) {
+                (Ok(free), Ok(each)) => (free / each).min(u32::MAX.into()),
+                _ => (free / each).clamp(0, u32::MAX.into()) as u64,
+            }
         };
         let room = self.takes.iter().flatten().map(pods).min().unwrap_or(0);
         if room > 0 && self.bar(leaf).is_none() { room } else { 0 }
@@ -116,7 +123,9 @@ impl<'a> Tally<'a> {
 
     /// What keeps the pods off a leaf's node, however idle it is.
     pub fn bar(&self, leaf: DomainId) -> Option<Misfit> {
-        let host = self.domains.all[leaf].host.as_ref()?;
+        let is_choosy = !(self.pod_set.node_selector.is_empty() && self.pod_set.node_affinity.is_empty());
+        let leaf = &self.domains.all[leaf];
+        let host = leaf.host.as_ref().filter(|_| is_choosy || leaf.is_tainted)?;
         let tolerations = || self.pod_set.tolerations.iter().chain(&self.domains.spec.tolerations);
         let untolerated = || host.taints.iter().find(|taint| !tolerations().any(|it| it.tolerates(taint)));
         nodes::unselected(host, self.pod_set).or_else(|| untolerated().cloned().map(Misfit::Taint))
@@ -134,12 +143,21 @@ impl<'a> Tally<'a> {
             Some((volume, read)) if volume == journal.volume => {
                 journal.leaves[read..].iter().for_each(|leaf| self.set(*leaf, self.room_in(*leaf, none)));
             }
-            _ => {
-                let leaves =
-                    (0..domains.all.len()).filter(|it| domains.all[*it].depth == domains.levels.len());
-                leaves.for_each(|leaf| self.set(leaf, self.room_in(leaf, none)));
-            }
+            _ => Arc::make_mut(&mut self.sums).pods = self.count_afresh(),
         }
+    }
+
+    /// From the last domain to the first, so that each is whole before it is added to its parent.
+    fn count_afresh(&self) -> Vec<u64> {
+        let (all, none) = (&self.domains.all, &Berths::new());
+        let mut pods = vec![0; all.len()];
+        for (id, domain) in all.iter().enumerate().skip(1).rev() {
+            if domain.depth == self.domains.levels.len() {
+                pods[id] = self.room_in(id, none);
+            }
+            pods[domain.parent] += whole(pods[id], self.grain[domain.depth]);
+        }
+        pods
     }
 
     fn set(&mut self, mut domain: DomainId, mut pods: u64) {
