@@ -96,11 +96,14 @@ spec:
               topologyName:
                 description: |-
                   The Topology that arranges this flavor's nodes into blocks and racks. With one, a job is admitted only
-                  when the nodes have room for its pods.
+                  when the nodes have room for its pods. Once it is set, it cannot be changed.
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
             type: object
+            x-kubernetes-validations:
+            - message: "topologyName cannot be changed once it is set: create another ResourceFlavor"
+              rule: "!has(oldSelf.topologyName) || has(self.topologyName) && self.topologyName == oldSelf.topologyName"
         title: ResourceFlavor
         type: object
     served: true

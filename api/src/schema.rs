@@ -55,6 +55,14 @@ pub fn fixed_unless_by_host(schema: &mut Schema) {
     set(schema, "x-kubernetes-validations", json!([{"rule": rule, "message": message}]));
 }
 
+/// The pods of running jobs are gated by it.
+pub fn keeps_its_topology(schema: &mut Schema) {
+    let rule =
+        "!has(oldSelf.topologyName) || has(self.topologyName) && self.topologyName == oldSelf.topologyName";
+    let message = "topologyName cannot be changed once it is set: create another ResourceFlavor";
+    set(schema, "x-kubernetes-validations", json!([{"rule": rule, "message": message}]));
+}
+
 /// The name of another object: a DNS subdomain.
 pub fn object_name(schema: &mut Schema) {
     set(schema, "maxLength", json!(253));

@@ -19,7 +19,7 @@ pub enum Event {
     Flavor(Name, Option<FlavorSpec>),
     /// With its levels, from the widest down.
     Topology(Name, Option<Vec<Name>>),
-    /// A node of this cluster. `None` also stands for one that takes no new pods.
+    /// A node of this cluster. One that takes no new pods has nothing allocatable.
     Node(Name, Option<Arc<NodeSpec>>),
     /// What the pods that have no [`Seating`](crate::Seating) take on a node.
     NodeUse(Name, Vec<(Name, Amount)>),

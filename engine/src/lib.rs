@@ -49,7 +49,7 @@ pub use labels::{Labels, Operator, Requirement, Taint, Toleration};
 pub use playback::{Playback, Script, Stop};
 pub use policy::{Decay, Fungibility, PreemptionPolicy, Preempts, Settings, Strategy, Weight};
 pub use recent::Sample;
-pub use room::{Place, Repair};
+pub use room::{Needs, Place, Repair};
 pub use spec::{
     CheckRule, CheckSpec, CohortSpec, FlavorQuota, FlavorSpec, Halt, LocalQueueSpec, PODS, QueueSpec, Quota,
     ResourceGroup,

@@ -1,7 +1,7 @@
 //! What the engine is told of this cluster's nodes, and asked about seats on them.
 
 use jiff::Timestamp;
-use roadstead_engine::{Event, Place, Repair, Shape, Why};
+use roadstead_engine::{Event, Needs, Place, Repair, Shape, Why};
 
 use super::{Admission, JobReport};
 use crate::cluster::Key;
@@ -18,15 +18,9 @@ impl Admission {
         Some(self.engine.seat(&key.0, &shape))
     }
 
-    /// `running` says how many pods of a set are at work on a host.
-    pub fn repair_seats(
-        &mut self,
-        key: &Key,
-        running: impl Fn(&str, &str) -> u32,
-        now: Timestamp,
-    ) -> Option<Repair> {
+    pub fn repair_seats(&mut self, key: &Key, needs: Needs, now: Timestamp) -> Option<Repair> {
         let shape = self.shape_as_started(key, now)?;
-        self.engine.repair(&key.0, &shape, running)
+        self.engine.repair(&key.0, &shape, needs)
     }
 
     /// With what its checks add to its pods.

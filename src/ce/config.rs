@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use roadstead_api::validation::{is_dns_label, is_dns_subdomain, is_label_value};
+use roadstead_api::validation::{is_dns_label, is_dns_subdomain, is_label_value, is_qualified_name};
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::cluster::Key;
+use crate::model::manifests::check_template;
 use crate::model::text;
 
 const SIZE_LIMIT: u64 = 1 << 20;
@@ -73,8 +74,11 @@ impl Config {
             return Err("it is larger than 1 MiB".into());
         }
         let text = text::decode(bytes).map_err(|error| error.to_string())?;
-        let documents: Vec<Self> = serde_saphyr::from_multiple(&text).map_err(|error| error.to_string())?;
-        let [config] = documents.try_into().map_err(|_| "write one document, with queues and a template")?;
+        let documents: Vec<Self> = serde_saphyr::from_multiple(&text).map_err(|error| error.without_snippet().to_string())?;
+        let [mut config] = documents.try_into().map_err(|_| "write one document, with queues and a template")?;
+        let mut written = json!({"template": config.template});
+        check_template(&mut written, "template")?;
+        config.template = written["template"].take();
         config.check().map(|()| config)
     }
 
@@ -83,6 +87,10 @@ impl Config {
             return Err(format!("queues.{vo}: write a LocalQueue as NAMESPACE/NAME"));
         } else if self.queues.is_empty() {
             return Err("queues: give a LocalQueue to at least one VO, or to \"*\"".into());
+        } else if !is_qualified_name(self.gpu_resource()) {
+            return Err("gpuResource: write the name of a resource, such as nvidia.com/gpu".into());
+        } else if !is_dns_label(self.container()) {
+            return Err("template.spec.containers[0].name: use lower-case letters, digits or '-'".into());
         }
         match self.template["spec"]["containers"][0]["image"].is_string() {
             true => Ok(()),
@@ -130,6 +138,10 @@ mod tests {
         for (text, expected) in [
             (CLEAN.replace("grid/cms", "cms"), "queues.cms: write"),
             (CLEAN.replace("image", "name"), "containers[0].image"),
+            (CLEAN.replace("any}", "any, resource: {}}"), "containers[0].resource: unknown field: did you mean"),
+            (CLEAN.replace("any}", "any, resources: {limits: {memory: 2GB}}}"), "resources.limits.memory"),
+            (CLEAN.replace("any}", "any, name: My_Job}"), "containers[0].name"),
+            (format!("{CLEAN}gpuResource: a b"), "gpuResource"),
             (format!("{CLEAN}voFrm: User"), "voFrm"),
             (String::new(), "write one document"),
         ] {

@@ -322,9 +322,9 @@ impl Client {
         self.post(kind, "", manifest).await
     }
 
-    /// Returns an object as it would be stored, without storing it.
+    /// Returns an object as it would be stored, without storing it. An unknown field is an error.
     pub async fn dry_run(&self, kind: Kind, manifest: Value) -> Result<Value, ApiError> {
-        self.post(kind, "&dryRun=All", manifest).await
+        self.post(kind, "&dryRun=All&fieldValidation=Strict", manifest).await
     }
 
     async fn post(&self, kind: Kind, query: &str, manifest: Value) -> Result<Value, ApiError> {

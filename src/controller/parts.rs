@@ -93,6 +93,7 @@ impl Parts<'_> {
         }
         writer.flush(wanted);
         self.fleet.flush(Home { admission: &self.admission, jobs: &self.jobs }, now);
+        self.nodes.settle(agenda);
     }
 
     /// Workers come first, since a change in one touches Workloads. A job and its Workload go together.

@@ -154,7 +154,6 @@ pub fn dress(
         if let Some(template) = job.pointer_mut(&at.template_path) {
             additions(&at.name, workload, declared).iter().try_for_each(|update| add(template, update))?;
             mark(template, &at.name, workload);
-            topology::gate(template, &at, workload);
         }
         // A job that needs no more pods than it was given is left as it is.
         let asked = workload.spec.pod_sets.iter().find(|pod_set| pod_set.name == at.name);

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::fields::field_name;
 use super::json::{annotation, entry, set};
-use super::kind::PodSetAt;
+use super::kind::{JobKind, PodSetAt};
 use super::kinds::pod::{GATES, gates};
 use super::templates::ANNOTATIONS;
 use crate::admission::Workload;
@@ -31,15 +31,22 @@ pub fn requests(job: &Value, places: &[PodSetAt]) -> Result<Vec<TopologyRequest>
     fault.map_or(Ok(requests), Err)
 }
 
-/// If the pod set has seats. An annotation is what tells its pods from those that have none.
-pub fn gate(template: &mut Value, at: &PodSetAt, Workload { status, .. }: &Workload) {
-    if !status.assignments().iter().any(|it| it.name == at.name && it.topology_assignment.is_some()) {
-        return;
+/// Gates the pod sets that have seats. An annotation is what tells their pods from those that have none.
+pub fn gate(kind: &dyn JobKind, job: &mut Value, Workload { status, .. }: &Workload) {
+    let seated = || status.assignments().iter().filter(|it| it.topology_assignment.is_some());
+    let places = seated().next().and_then(|_| kind.pod_sets(job).ok()).unwrap_or_default();
+    for at in places.iter().filter(|at| seated().any(|it| it.name == at.name)) {
+        let Some(template) = job.pointer_mut(&at.template_path) else { continue };
+        if !at
+            .effective
+            .iter()
+            .chain([&*template])
+            .any(|it| TopologyRequest::is_in(|key| annotation(it, key)))
+        {
+            set(template, &entry(ANNOTATIONS, keys::UNCONSTRAINED_TOPOLOGY), "true");
+        }
+        add_gate(template);
     }
-    if !at.effective.iter().chain([&*template]).any(|it| TopologyRequest::is_in(|key| annotation(it, key))) {
-        set(template, &entry(ANNOTATIONS, keys::UNCONSTRAINED_TOPOLOGY), "true");
-    }
-    add_gate(template);
 }
 
 pub fn keep_gate(template: &mut Value, dressed: &Value) {
@@ -48,7 +55,7 @@ pub fn keep_gate(template: &mut Value, dressed: &Value) {
     }
 }
 
-pub fn is_gated(template: &Value) -> bool {
+fn is_gated(template: &Value) -> bool {
     gates(template).any(|gate| gate["name"] == keys::TOPOLOGY_GATE)
 }
 

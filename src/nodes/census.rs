@@ -14,7 +14,6 @@ use crate::model::topology::is_seated;
 
 #[derive(Default)]
 pub struct Census {
-    /// Those that take pods.
     nodes: HashMap<Name, Arc<NodeSpec>>,
     pods: HashMap<Key, Load>,
     used: HashMap<Name, BTreeMap<Name, Amount>>,
@@ -24,8 +23,8 @@ pub struct Census {
 }
 
 /// What one pod takes, and where.
-#[derive(PartialEq)]
-struct Load {
+#[derive(Clone, PartialEq)]
+pub struct Load {
     node: Name,
     takes: Box<[(Name, Amount)]>,
 }
@@ -40,7 +39,8 @@ impl Census {
     pub fn observe_node(&mut self, change: Change) -> Result<(), String> {
         let name = change.key().0.clone();
         let new = change.into_object().as_ref().map(node).transpose()?;
-        let new = new.filter(|it| it.takes_pods).map(|it| it.spec);
+        let new = new
+            .map(|it| if it.takes_pods { it.spec } else { NodeSpec { allocatable: [].into(), ..it.spec } });
         if self.nodes.get(&name).map(|it| &**it) != new.as_ref() {
             self.nodes.remove(&name);
             self.nodes.extend(new.map(|new| (name.clone(), new.into())));
@@ -49,18 +49,23 @@ impl Census {
         Ok(())
     }
 
+    /// A seat counts whether or not its pod is there, so the pod does not.
     pub fn observe_pod(&mut self, key: &Key, pod: Option<&Object>) -> Result<(), String> {
-        let new = pod.map(load).transpose()?.flatten();
-        if self.pods.get(key) != new.as_ref() {
-            if let Some(old) = self.pods.remove(key) {
+        let unseated = pod.filter(|pod| !is_seated(|key| pod.meta.annotation(key)));
+        self.set_load(key, unseated.map(Load::of).transpose()?.flatten().as_ref());
+        Ok(())
+    }
+
+    pub fn set_load(&mut self, pod: &Key, new: Option<&Load>) {
+        if self.pods.get(pod) != new {
+            if let Some(old) = self.pods.remove(pod) {
                 self.count(&old, -1);
             }
             if let Some(new) = new {
-                self.count(&new, 1);
-                self.pods.insert(key.clone(), new);
+                self.count(new, 1);
+                self.pods.insert(pod.clone(), new.clone());
             }
         }
-        Ok(())
     }
 
     fn count(&mut self, Load { node, takes }: &Load, sign: Amount) {
@@ -99,16 +104,14 @@ impl Census {
     }
 }
 
-/// A seat counts whether or not its pod is there, so the pod does not.
-fn load(pod: &Object) -> Result<Option<Load>, String> {
-    if is_seated(|key| pod.meta.annotation(key)) {
-        return Ok(None);
+impl Load {
+    pub fn of(pod: &Object) -> Result<Option<Self>, String> {
+        let Stored::<PodSpec, Status> { spec, status, .. } = pod.stored()?;
+        let has_ended = ["Succeeded", "Failed"].contains(&status.phase.as_str());
+        Ok(spec.node_name.as_deref().filter(|_| !has_ended).map(|node| {
+            let request = pod_request(&spec);
+            let takes = request.iter().map(|(name, each)| (name.as_str().into(), amount(name, *each).max(0)));
+            Self { node: node.into(), takes: takes.chain([(PODS.into(), 1)]).collect() }
+        }))
     }
-    let Stored::<PodSpec, Status> { spec, status, .. } = pod.stored()?;
-    let has_ended = ["Succeeded", "Failed"].contains(&status.phase.as_str());
-    Ok(spec.node_name.as_deref().filter(|_| !has_ended).map(|node| {
-        let request = pod_request(&spec);
-        let takes = request.iter().map(|(name, each)| (name.as_str().into(), amount(name, *each).max(0)));
-        Load { node: node.into(), takes: takes.chain([(PODS.into(), 1)]).collect() }
-    }))
 }

@@ -35,6 +35,8 @@ enum Stage {
     Unwatched,
     /// With half the picture, nodes would seem to be free, or to have failed.
     Listing,
+    /// The engine lays them out when it next decides.
+    Told,
     Known,
 }
 
@@ -62,13 +64,27 @@ impl Nodes {
             }
             (Stage::Listing, _) if !Self::KINDS.iter().all(|kind| link.knows(*kind)) => {}
             (stage, _) => {
-                if stage == Stage::Listing || self.census.has_edits() {
-                    agenda.extend(self.unsettled.iter().map(|workload| workload.of(Kind::WORKLOAD)));
+                if stage == Stage::Listing {
+                    agenda.extend(self.parties.keys().map(|workload| workload.of(Kind::WORKLOAD)));
+                    self.stage = Stage::Told;
+                } else if self.census.has_edits() {
+                    self.touch_unsettled(agenda);
                 }
                 admission.hear_of_nodes(self.census.take_news());
-                self.stage = Stage::Known;
             }
         }
+    }
+
+    /// Hears that the engine has decided.
+    pub fn settle(&mut self, agenda: &mut Agenda) {
+        if self.stage == Stage::Told {
+            self.stage = Stage::Known;
+            self.touch_unsettled(agenda);
+        }
+    }
+
+    fn touch_unsettled(&self, agenda: &mut Agenda) {
+        agenda.extend(self.unsettled.iter().map(|workload| workload.of(Kind::WORKLOAD)));
     }
 
     pub fn observe(&mut self, kind: Kind, change: Change, agenda: &mut Agenda) -> Result<(), String> {
@@ -104,6 +120,10 @@ impl Nodes {
             return false;
         };
         let before = party.report.clone();
+        if matches!(self.stage, Stage::Told | Stage::Known) {
+            party.count_strangers(admission.workload(key), &mut self.census);
+            admission.hear_of_nodes(self.census.take_news());
+        }
         if self.stage == Stage::Known {
             party.review(key, admission, now);
         }

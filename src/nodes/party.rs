@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use roadstead_api::kueue::{CheckState, PodSetAssignment, WorkloadStatus};
-use roadstead_engine::{Name, Place, Repair};
+use roadstead_engine::{Name, Needs, Place, Repair};
 
+use super::census::Census;
 use super::pod::Pod;
 use super::usher::Usher;
 use crate::admission::{Admission, SeatReport, Workload};
@@ -59,6 +60,7 @@ impl Party {
         }
     }
 
+    /// If not all the lost seats can move, it will do that as many can as there are pods without one.
     fn serve_waiting_pods(
         &mut self,
         key: &Key,
@@ -67,33 +69,53 @@ impl Party {
     ) -> Option<SeatReport> {
         let mut at_work = HashMap::<_, u32>::new();
         for pod in self.pods.values().filter(|pod| pod.is_bound()) {
-            *at_work.entry((pod.pod_set(), pod.host().unwrap_or_default())).or_default() += 1;
+            *at_work
+                .entry((pod.pod_set().to_owned(), pod.host().unwrap_or_default().to_owned()))
+                .or_default() += 1;
         }
-        let running = |pod_set: &str, host: &str| at_work.get(&(pod_set, host)).copied().unwrap_or(0);
-        let nodes = match admission.repair_seats(key, running, now) {
-            Some(Repair { nodes, place: Some(place) }) => {
-                return Some(SeatReport::Found(Arc::new(place), Some(lost(&nodes, true))));
-            }
-            Some(Repair { nodes, place: None }) => nodes,
-            None => Vec::new(),
-        };
-        let is_stranded = !self.seat_pods(admission.workload(key)?, &nodes) && !nodes.is_empty();
-        if is_stranded {
-            self.pods.values_mut().for_each(|pod| pod.due = None);
+        let running =
+            &|pod_set: &str, host: &str| at_work.get(&(pod_set.into(), host.into())).copied().unwrap_or(0);
+        let promises = self.pods.iter().filter(|(_, pod)| pod.is_gated());
+        let promised: HashMap<_, _> =
+            promises.filter_map(|(key, pod)| Some((key.clone(), pod.due.clone()?))).collect();
+        let all = admission.repair_seats(key, Needs { running, wanted: &|_| None }, now);
+        let unseated = self.seat_pods(admission.workload(key)?, all.as_ref().map_or(&[], |it| &it.nodes));
+        let Repair { nodes, place } = all?;
+        if place.is_none() && unseated.is_empty() {
+            return None;
         }
-        is_stranded.then(|| SeatReport::Lost(lost(&nodes, false)))
+        // No pod is deleted before its new seat is stored, nor given another's while its own is on the move.
+        for (_, pod) in self.pods.iter_mut().filter(|(key, pod)| pod.due != promised.get(*key).cloned()) {
+            pod.due = None;
+        }
+        let wanted = &|pod_set: &str| Some(unseated.get(pod_set).copied().unwrap_or(0));
+        Some(match place.or_else(|| admission.repair_seats(key, Needs { running, wanted }, now)?.place) {
+            Some(place) => SeatReport::Found(Arc::new(place), Some(lost(&nodes, true))),
+            None => SeatReport::Lost(lost(&nodes, false)),
+        })
     }
 
-    /// Says whether all have a seat.
-    fn seat_pods(&mut self, Workload { spec, status, .. }: &Workload, lost: &[Name]) -> bool {
-        let mut all_seated = true;
+    /// Says how many pods of each set are left without a seat, if any are.
+    fn seat_pods(&mut self, Workload { spec, status, .. }: &Workload, lost: &[Name]) -> HashMap<String, u32> {
+        let mut unseated = HashMap::new();
         for PodSetAssignment { name, topology_assignment, .. } in status.assignments() {
             let Some(assignment) = topology_assignment else { continue };
             let request =
                 spec.pod_sets.iter().find(|it| it.name == *name).and_then(|it| it.topology_request.as_ref());
             let pods = self.pods.values_mut().filter(|pod| pod.pod_set() == name).collect();
-            all_seated &= Usher::new(assignment, lost).seat(pods, request);
+            let left = Usher::new(assignment, lost).seat(pods, request);
+            unseated.extend((left > 0).then(|| (name.clone(), left.try_into().unwrap_or(u32::MAX))));
         }
-        all_seated
+        unseated
+    }
+
+    /// A pod that has outlived its seat takes room as any other does.
+    pub fn count_strangers(&self, workload: Option<&Workload>, census: &mut Census) {
+        let given = workload.map_or(&[][..], |it| it.status.assignments());
+        for (key, pod) in &self.pods {
+            let has_seat =
+                given.iter().any(|it| it.name == pod.pod_set() && it.topology_assignment.is_some());
+            census.set_load(key, pod.load.as_ref().filter(|_| !has_seat));
+        }
     }
 }

@@ -8,6 +8,7 @@ use roadstead_engine::HOSTNAME;
 use serde::Deserialize;
 use serde_json::json;
 
+use super::census::Load;
 use crate::admission::STATUS_MANAGER;
 use crate::cluster::{Key, Kind, Lane, Meta, Note, Object, Stored, Write};
 use crate::model::topology::is_seated;
@@ -18,6 +19,8 @@ pub type Domain = BTreeMap<String, String>;
 pub struct Pod {
     pub meta: Meta,
     spec: Spec,
+    /// It has one once it is bound.
+    pub load: Option<Load>,
     pub due: Option<Due>,
 }
 
@@ -33,7 +36,6 @@ pub enum Due {
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 struct Spec {
-    node_name: Option<String>,
     node_selector: Domain,
     scheduling_gates: Vec<Gate>,
 }
@@ -51,7 +53,7 @@ impl Pod {
             return Ok(None);
         };
         let Stored::<Spec> { meta, spec, .. } = object.stored()?;
-        Ok(Some((meta.key.sibling(workload), Self { meta, spec, due: None })))
+        Ok(Some((meta.key.sibling(workload), Self { meta, spec, load: Load::of(object)?, due: None })))
     }
 
     pub fn pod_set(&self) -> &str {
@@ -63,7 +65,7 @@ impl Pod {
     }
 
     pub fn is_bound(&self) -> bool {
-        self.spec.node_name.is_some()
+        self.load.is_some()
     }
 
     pub fn host(&self) -> Option<&str> {

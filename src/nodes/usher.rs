@@ -31,9 +31,9 @@ impl<'a> Usher<'a> {
         Self { levels: &assignment.levels, rows, free }
     }
 
-    /// Sets what is due to each pod, and says whether all have a seat. Those that have one keep it. The rest
+    /// Sets what is due to each pod, and says how many are left without a seat. Those that have one keep it. The rest
     /// get that of their rank if it is free, or else the first that is.
-    pub fn seat(mut self, mut pods: Vec<&mut Pod>, request: Option<&TopologyRequest>) -> bool {
+    pub fn seat(mut self, mut pods: Vec<&mut Pod>, request: Option<&TopologyRequest>) -> usize {
         pods.sort_by_key(|pod| (!pod.is_bound(), pod.is_gated(), pod.meta.created));
         let (mut standing, mut strays) = (Vec::new(), 0);
         for pod in pods {
@@ -58,7 +58,7 @@ impl<'a> Usher<'a> {
                 self.take_row(row)
             });
         }
-        strays == 0 && standing.iter().all(|pod| pod.due.is_some())
+        strays + standing.iter().filter(|pod| pod.due.is_none()).count()
     }
 
     fn row_of(&self, rank: u64) -> usize {
@@ -95,24 +95,24 @@ mod tests {
     }
 
     /// Host `a` has two seats, and `b` has one.
-    fn seat(pods: &mut [Pod], lost: &[Name]) -> (String, bool) {
+    fn seat(pods: &mut [Pod], lost: &[Name]) -> (String, usize) {
         let domains: Vec<_> =
             from_value(json!([{"values": ["a"], "count": 2}, {"values": ["b"], "count": 1}])).unwrap();
         let assignment = TopologyAssignment::new(vec![HOSTNAME.into()], &domains);
         let request = TopologyRequest { pod_index_label: Some("rank".into()), ..TopologyRequest::default() };
-        let all_seated = Usher::new(&assignment, lost).seat(pods.iter_mut().collect(), Some(&request));
+        let unseated = Usher::new(&assignment, lost).seat(pods.iter_mut().collect(), Some(&request));
         let shown = pods.iter().map(|pod| match &pod.due {
             Some(Due::SendTo(domain)) => &domain[HOSTNAME],
             Some(Due::Replace) => "x",
             None => "-",
         });
-        (shown.collect(), all_seated)
+        (shown.collect(), unseated)
     }
 
     #[test]
     fn ranks_choose_first_and_the_rest_fill_up() {
-        assert_eq!(seat(&mut ["none", "2", "7"].map(gated), &[]), ("aba".into(), true));
-        assert_eq!(seat(&mut ["0", "0", "0", "0"].map(gated), &[]), ("aab-".into(), false));
+        assert_eq!(seat(&mut ["none", "2", "7"].map(gated), &[]), ("aba".into(), 0));
+        assert_eq!(seat(&mut ["0", "0", "0", "0"].map(gated), &[]), ("aab-".into(), 1));
     }
 
     #[test]
@@ -120,13 +120,13 @@ mod tests {
         let mut pods = vec![gated("2")];
         seat(&mut pods, &[]);
         pods.insert(0, gated("2"));
-        assert_eq!(seat(&mut pods, &[]), ("ab".into(), true));
+        assert_eq!(seat(&mut pods, &[]), ("ab".into(), 0));
     }
 
     #[test]
     fn only_a_pod_that_is_not_bound_is_taken_from_a_lost_host() {
         let sent = |node: Option<&str>| pod("0", json!({"nodeSelector": {HOSTNAME: "a"}, "nodeName": node}));
-        assert_eq!(seat(&mut [sent(Some("a")), gated("1")], &["a".into()]), ("-b".into(), true));
-        assert_eq!(seat(&mut [sent(Some("a")), sent(None)], &["a".into()]), ("-x".into(), false));
+        assert_eq!(seat(&mut [sent(Some("a")), gated("1")], &["a".into()]), ("-b".into(), 0));
+        assert_eq!(seat(&mut [sent(Some("a")), sent(None)], &["a".into()]), ("-x".into(), 1));
     }
 }

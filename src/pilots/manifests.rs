@@ -48,7 +48,11 @@ impl Maker<'_> {
         if !asks("cpu") || !asks("memory") {
             return Err("spec.template.spec.containers[0].resources: request cpu and memory, which are a pilot's size".into());
         }
-        let pilot = self.pilot(Size::of_template(self.spec));
+        let size = Size::of_template(self.spec);
+        if size.memory_mib == 0 {
+            return Err("spec.template.spec.containers[0].resources: give memory a unit, as in 8Gi".into());
+        }
+        let pilot = self.pilot(size);
         let object = to_raw_value(&pilot).and_then(Object::new).map_err(|error| error.to_string())?;
         let job = kinds::named(Kind::JOB.name).map(|kind| Job::read(kind, object)).transpose()?.flatten();
         job.map(|job| review::check(&job, None)).transpose().map_err(|errors| errors.to_string())?;

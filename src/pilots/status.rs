@@ -40,6 +40,9 @@ impl Pool {
     fn state(&self, declared: &Declared) -> Result<Words, Words> {
         let Stored { meta, spec, .. } = &self.stored;
         self.footing.clone()?;
+        if most_pilots(&spec.limits) == 0 {
+            return Err(Words::new("Paused", "Its spec.limits.pilots is 0."));
+        }
         if let Some((failures, retry_at)) = self.record.backing_off().zip(self.record.retry_at()) {
             let (count, latest) = (counted(failures.count as usize, "pilot"), &failures.message);
             return Err(Words::new(
@@ -52,7 +55,6 @@ impl Pool {
         let is_opportunistic =
             queue.and_then(|it| declared.policies.get(it)).is_some_and(|it| it.spec.opportunistic);
         match (&self.lookout.state, spec.mode) {
-            _ if most_pilots(&spec.limits) == 0 => Err(Words::new("Paused", "Its spec.limits.pilots is 0.")),
             (Some(Err(_)), Mode::Demand) => {
                 Err(Words::new("PoolUnreachable", format!("See its condition {POOL_REACHABLE}.")))
             }

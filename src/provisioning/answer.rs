@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use roadstead_api::kueue::{CheckState, PodSetUpdate};
 use serde::Deserialize;
+use serde_json::Value;
 
 use super::order::Order;
 use crate::admission::CheckAnswer;
@@ -22,6 +23,13 @@ pub type Made = Stored<Spec, Status>;
 pub struct Spec {
     pub provisioning_class_name: String,
     pub parameters: BTreeMap<String, String>,
+    pod_sets: Vec<Value>,
+}
+
+impl Spec {
+    pub fn templates(&self) -> impl Iterator<Item = &str> {
+        self.pod_sets.iter().filter_map(|it| it["podTemplateRef"]["name"].as_str())
+    }
 }
 
 #[derive(Default, Deserialize)]

@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::answer::Made;
 use super::order::{Order, evictions};
 use crate::admission::{CheckAnswer, Declared, Workload};
-use crate::cluster::{Lane, ObjectRef, Write};
+use crate::cluster::{Kind, Lane, ObjectRef, Write};
 
 #[derive(Default)]
 pub struct Case {
@@ -55,7 +55,12 @@ impl Case {
             parts.filter(|part| self.made.get(part).is_some_and(|it| is_for(it, order))).collect();
         let answer = match self.made.get(&request).filter(|_| current.contains(&request)) {
             _ if matches!(order.check.state, CheckState::Retry | CheckState::Rejected) => None,
-            Some(request) => order.answer(request),
+            Some(made) => {
+                // They may not be those that its settings would give now.
+                self.needed
+                    .extend(made.spec.templates().map(|it| request.key.sibling(it).of(Kind::POD_TEMPLATE)));
+                order.answer(made)
+            }
             None if order.check.state == CheckState::Ready => None,
             None if batches.is_empty() => Some(order.say(CheckState::Ready, "It needs no nodes made".into())),
             None => self.plan(order, &current).err().map(|problem| order.say(CheckState::Pending, problem)),

@@ -15,6 +15,7 @@ use crate::validation::{FieldErrors, Validate, check_key, check_label_value};
 #[kube(shortname = "flavor", shortname = "flavors", shortname = "rf")]
 #[kube(doc = "A kind of node, such as a GPU model or spot capacity, in which queues have quota.")]
 #[serde(rename_all = "camelCase", default)]
+#[schemars(transform = schema::keeps_its_topology)]
 pub struct ResourceFlavorSpec {
     /// The labels of this flavor's nodes. A pod set whose selector or affinity contradicts them cannot use
     /// the flavor. One that is given the flavor has them added to its `nodeSelector`.
@@ -30,7 +31,7 @@ pub struct ResourceFlavorSpec {
     #[schemars(length(max = 8))]
     pub tolerations: Vec<Toleration>,
     /// The Topology that arranges this flavor's nodes into blocks and racks. With one, a job is admitted only
-    /// when the nodes have room for its pods.
+    /// when the nodes have room for its pods. Once it is set, it cannot be changed.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(transform = schema::object_name)]
     pub topology_name: Option<String>,

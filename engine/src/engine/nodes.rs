@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::Engine;
-use crate::room::{Demand, Place, Repair, Room};
-use crate::topology::NodeSpec;
+use crate::room::{Demand, Needs, Place, Repair, Room};
+use crate::topology::{NodeSpec, Seating};
 use crate::why::Why;
 use crate::workload::Shape;
 use crate::{Amount, Name};
@@ -16,30 +16,25 @@ impl Engine {
         flavors.any(|it| *it.name == *flavor && it.levels.is_some() && it.awaits_nodes)
     }
 
-    /// Seats for the pod sets of `shape`, whose workload holds quota and has waited for nodes to be made. They
-    /// count once it is described as having them.
+    /// All the seats of a workload that holds quota, and has waited for nodes to be made for some of its pod
+    /// sets. The new ones count once it is described as having them.
     pub fn seat(&mut self, workload: &str, shape: &Shape) -> Result<Place, Why> {
         self.respecting_holds(|engine| {
             let holder = engine.holders.get(workload).ok_or(Why::NoClusterQueue)?;
             let queue = engine.layout.queues.get(&holder.queue).ok_or(Why::NoClusterQueue)?;
-            engine.room.racks.find_late(Demand::new(queue, shape, &holder.footprint.pod_sets))
+            let (had, mut unseated) = (&holder.footprint.place.seatings, holder.footprint.pod_sets.clone());
+            unseated.retain(|given| had.iter().all(|seating| seating.pod_set != given.name));
+            let found = engine.room.racks.find_late(Demand::new(queue, shape, &unseated))?;
+            let with_pod_set =
+                |it: &Seating| Some((it.clone(), shape.pod_sets.iter().find(|set| set.name == it.pod_set)?));
+            Ok(Place::on_nodes(had.iter().chain(&found.seatings).filter_map(with_pod_set)))
         })
     }
 
     /// Other seats for those of a workload that are on nodes which can no longer take its pods, if any are.
-    /// `running` says how many pods of a set are still at work on a host. They keep their seats.
-    pub fn repair(
-        &mut self,
-        workload: &str,
-        shape: &Shape,
-        running: impl Fn(&str, &str) -> u32,
-    ) -> Option<Repair> {
+    pub fn repair(&mut self, workload: &str, shape: &Shape, needs: Needs) -> Option<Repair> {
         let repair = |engine: &Self| {
-            engine.room.racks.repair(
-                &engine.holders.get(workload)?.footprint.place,
-                &shape.pod_sets,
-                &running,
-            )
+            engine.room.racks.repair(&engine.holders.get(workload)?.footprint.place, &shape.pod_sets, needs)
         };
         // Nearly always there is nothing to repair, and the holds need not be counted.
         repair(self).and_then(|_| self.respecting_holds(repair))
@@ -61,8 +56,11 @@ impl Engine {
     }
 
     pub(super) fn set_node_use(&mut self, name: &Name, used: Vec<(Name, Amount)>) {
-        self.touched.nodes |= self.room.racks.set_others(name, used);
-        self.bookings.doubt();
+        let frees = self.room.racks.set_others(name, used);
+        if self.room.racks.uses(name) {
+            self.touched.nodes |= frees;
+            self.bookings.doubt();
+        }
     }
 
     /// Has whatever waits for nodes judged again, if they have changed.

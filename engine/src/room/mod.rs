@@ -10,7 +10,7 @@ mod rooms;
 mod score;
 
 pub use clusters::Clusters;
-pub use racks::{Racks, Repair};
+pub use racks::{Needs, Racks, Repair};
 pub use rooms::Rooms;
 
 use crate::fleet::Berths;

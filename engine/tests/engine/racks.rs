@@ -11,6 +11,8 @@ use crate::world::*;
 
 pub const LEVELS: [&str; 3] = ["block", "rack", HOSTNAME];
 
+pub const ALL_LOST: Needs = Needs { running: &|_, _| 0, wanted: &|_| None };
+
 pub fn node(name: &str, cpu: Amount) -> NodeSpec {
     let labels = LEVELS.into_iter().zip([&name[..1], &name[1..2], name]);
     NodeSpec {
@@ -74,7 +76,7 @@ impl World {
 
     /// With nothing running on the nodes that have failed. It is empty if they cannot be replaced.
     fn repaired(&mut self, workload: &str) -> String {
-        let repair = self.engine.repair(workload, &self.submitted[workload].shape, |_, _| 0).unwrap();
+        let repair = self.engine.repair(workload, &self.submitted[workload].shape, ALL_LOST).unwrap();
         repair.place.map(|place| hosts(&place).join(" ")).unwrap_or_default()
     }
 }
@@ -173,7 +175,11 @@ fn a_failed_node_is_replaced_within_the_required_domain_or_not_at_all() {
     let mut world = site(queue(99), [("a1-1", 1), ("a1-2", 1), ("a1-3", 1), ("a2-1", 1)]);
     world.submit("job", pods(2, 1, within("rack"))).decide();
     assert_eq!(world.node("a1-1", None).repaired("job"), "a1-3 a1-2");
-    assert_eq!(world.engine.repair("job", &world.submitted["job"].shape, |_, _| 1), None, "its pod runs on");
+    assert_eq!(
+        world.engine.repair("job", &world.submitted["job"].shape, Needs { running: &|_, _| 1, ..ALL_LOST }),
+        None,
+        "its pod runs on"
+    );
     assert_eq!(world.node("a1-3", None).repaired("job"), "");
 }
 
@@ -210,4 +216,38 @@ fn a_worker_with_no_rack_large_enough_is_passed_over() {
     );
     world.join(&[("split", worker(["a1-1", "a2-1"])), ("whole", worker(["a1-1", "a1-2"]))]);
     assert_eq!((world.admitted(), world.hosts("job")), ("job@whole".into(), String::new()));
+}
+
+#[test]
+fn only_the_seats_that_are_wanted_have_to_move() {
+    let mut world = site(queue(99), [("a1-1", 3), ("a1-2", 2)]);
+    world.submit("job", pods(4, 1, within("rack"))).decide();
+    assert_eq!(world.node("a1-1", None).repaired("job"), "");
+    let repair =
+        world.engine.repair("job", &world.submitted["job"].shape, Needs { wanted: &|_| Some(1), ..ALL_LOST });
+    assert_eq!(hosts(&repair.unwrap().place.unwrap()), ["a1-1", "a1-1", "a1-2", "a1-2"]);
+}
+
+#[test]
+fn a_pod_on_a_node_that_was_closed_from_the_start_still_holds_its_job_to_its_rack() {
+    let mut earlier = site(queue(99), [("a2-1", 2)]);
+    earlier.submit("job", pods(2, 1, within("rack"))).decide();
+    let mut world = site(queue(99), [("a1-1", 1), ("a2-2", 1)]);
+    world.node("a2-1", Some(NodeSpec { allocatable: [].into(), ..node("a2-1", 0) })).given = earlier.given;
+    world.report("job", |_| ()).decide();
+    let repair =
+        world.engine.repair("job", &earlier.submitted["job"].shape, Needs { running: &|_, _| 1, ..ALL_LOST });
+    assert_eq!(hosts(&repair.unwrap().place.unwrap()), ["a2-1", "a2-2"]);
+}
+
+#[test]
+fn pod_sets_that_have_seats_keep_them_when_the_rest_get_theirs() {
+    let mut world = site(queue(99), [("a1-1", 1)]);
+    let mut shape = shape("q", 1);
+    world.submit("job", shape.clone()).decide();
+    shape.pod_sets.push(PodSet { name: "more".into(), ..shape.pod_sets[0].clone() });
+    let given = &mut world.given.get_mut("job").unwrap().pod_sets;
+    given.push(Assignment { name: "more".into(), ..given[0].clone() });
+    world.report("job", |_| ()).node("b1-1", Some(node("b1-1", 1)));
+    assert_eq!(hosts(&world.engine.seat("job", &shape).unwrap()), ["a1-1", "b1-1"]);
 }

@@ -124,7 +124,7 @@ impl Site {
     }
 
     fn repair(&mut self, name: &Name) {
-        let Some(repair) = self.world.engine.repair(name, &self.world.submitted[name].shape, |_, _| 0) else {
+        let Some(repair) = self.world.engine.repair(name, &self.world.submitted[name].shape, ALL_LOST) else {
             return;
         };
         let Some(place) = repair.place else {

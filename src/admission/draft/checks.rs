@@ -20,7 +20,7 @@ impl Draft<'_> {
             last_transition_time: self.now.into(),
             message: String::new(),
             requeue_after_seconds: None,
-            retry_count: if retried { Some(retries.unwrap_or(0).saturating_add(1)) } else { retries },
+            retry_count: retried.then(|| retries.unwrap_or(0).saturating_add(1)),
             pod_set_updates: Vec::new(),
         }
     }

@@ -13,7 +13,6 @@ use crate::jobs::description::Description;
 use crate::jobs::fields::{conditions, holding, is_set, items};
 use crate::jobs::json::{annotation, remove, set};
 use crate::jobs::kind::{JobKind, PodSetAt};
-use crate::model::topology::is_seated;
 use crate::model::words::excerpt;
 
 pub const FRAMEWORK: &str = "pod";
@@ -47,14 +46,9 @@ impl JobKind for Pod {
         gates(pod).any(|gate| gate["name"] == keys::ADMISSION_GATE)
     }
 
-    /// One that has a seat keeps the second gate until it is told which.
     fn set_suspended(&self, pod: &mut Value, suspended: bool) {
-        let awaits_seat = is_seated(|key| annotation(pod, key));
-        let ours = [(keys::ADMISSION_GATE, suspended), (keys::TOPOLOGY_GATE, suspended || awaits_seat)];
-        set_our_gates(
-            pod,
-            ours.into_iter().filter(|(_, stays)| *stays).map(|(name, _)| json!({"name": name})),
-        );
+        let ours = [keys::ADMISSION_GATE, keys::TOPOLOGY_GATE].map(|name| json!({"name": name}));
+        set_our_gates(pod, ours.into_iter().filter(|_| suspended));
     }
 
     fn pod_sets(&self, pod: &Value) -> Result<Vec<PodSetAt>, FieldError> {

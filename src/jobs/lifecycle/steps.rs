@@ -11,7 +11,7 @@ use super::{Pair, Remote, remark};
 use crate::admission::{Workload, standing};
 use crate::cluster::{Lane, Write};
 use crate::jobs::kinds::pod;
-use crate::jobs::{Job, json, templates};
+use crate::jobs::{Job, json, templates, topology};
 
 impl Pair<'_> {
     pub(super) fn start(&self, workload: &Workload) -> Option<Write> {
@@ -27,6 +27,7 @@ impl Pair<'_> {
             templates::dress(kind, &mut after, workload, self.declared).ok()?;
         }
         kind.set_suspended(&mut after, false);
+        topology::gate(kind, &mut after, workload);
         json::remove(&mut after, &stopping_mark());
         remark::set(&mut after, remark::of_admitted(workload));
         let part = workload.spec.pod_sets.iter().find_map(|each| {

@@ -201,8 +201,8 @@ impl Pool {
 
 fn hindrance(pilots: &[Member], home: Home) -> Option<String> {
     let oldest = pilots.iter().find(|pilot| pilot.phase == Phase::Waiting)?;
-    let told = home.admission.workload(&oldest.job.workload)?.status.conditions.get(QUOTA_RESERVED)?;
-    Some(told.message.clone())
+    let told = || Some(&home.admission.workload(&oldest.job.workload)?.status.conditions.get(QUOTA_RESERVED)?.message);
+    home.jobs.complaint(oldest.job).map(|words| &words.message).or_else(told).cloned()
 }
 
 fn failure(fate: &Fate, proof: SignedDuration) -> Option<String> {

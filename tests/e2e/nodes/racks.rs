@@ -98,6 +98,20 @@ fn the_pods_of_a_group_get_a_rack_in_a_topology_without_hosts() {
 }
 
 #[test]
+fn a_pod_that_outlives_its_job_still_takes_its_room() {
+    let team = racked("orphaned", json!({}));
+    team.add_nodes("a1", 1);
+    team.submit("first", 1);
+    let orphan = team.until_on("first", "a1").remove(0);
+    team.cluster.kubectl("delete job first -n orphaned --cascade=orphan", "").unwrap();
+    until_eq(|| team.reserved_cpu(), "0");
+    team.submit("second", 1);
+    team.until_waiting("second", "TopologyPlacementFailed");
+    team.end_pod(&orphan, 0);
+    team.until_on("second", "a1");
+}
+
+#[test]
 fn slices_keep_neighbouring_ranks_on_one_node() {
     let team = racked("sliced", json!({}));
     team.add_nodes("a1 a2", 3);
@@ -126,6 +140,8 @@ fn mistakes_are_named() {
         &refusal,
         "spec.template.metadata.annotations[kueue.x-k8s.io/podset-slice-size]: say how many",
     );
+    let unset = team.cluster.try_patch("ResourceFlavor", "misnamed", json!({"spec": {"topologyName": null}}));
+    assert_contains(&unset.unwrap_err(), "create another ResourceFlavor");
     let relevel =
         |levels: Value| team.cluster.try_patch("Topology", "misnamed", json!({"spec": {"levels": levels}}));
     assert_contains(&relevel(json!([{"nodeLabel": RACK}])).unwrap_err(), "create another Topology");
@@ -153,4 +169,24 @@ fn a_manager_passes_over_a_worker_with_no_rack_large_enough() {
     home.submit_with("job", 2, in_one_rack());
     whole.until_on("job", "a1 a2");
     assert_eq!(home.workload("job")["status"]["placement"]["attempt"], 1);
+}
+
+#[test]
+fn a_node_that_fails_while_the_controller_is_down_is_replaced_and_no_pod_is_sent_there() {
+    let sandbox = Sandbox::start("--workers 0 --bare");
+    let controller = Controller::start(&sandbox.manager, json!({}));
+    let team =
+        Team::new(&sandbox.manager, "restarted").with_own_nodes(&[RACK, HOSTNAME]).with_queue(99, json!({}));
+    team.add_nodes("a1 a2 a3", 1);
+    team.submit_with("job", 2, in_one_rack());
+    team.until_on("job", "a1 a2");
+    drop(controller);
+
+    team.cluster.kubectl("cordon restarted-a2", "").unwrap();
+    fail(&team, "a1");
+    let is_gated = |pod: &Value| pod["spec"]["schedulingGates"].is_array();
+    let replacement = until(|| team.all("Pod").into_iter().find(is_gated), Option::is_some).unwrap();
+    let _controller = Controller::start(&sandbox.manager, json!({}));
+    assert_eq!(team.until_on("job", "a3 a2")[0]["metadata"]["uid"], replacement["metadata"]["uid"]);
+    assert_eq!(team.evictions("job"), Value::Null);
 }

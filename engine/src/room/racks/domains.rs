@@ -79,6 +79,11 @@ pub struct Member<'a> {
     pub others: &'a [(Name, Amount)],
 }
 
+/// It has a leaf all the same, by which the pods that still run there are known to be in its rack.
+fn is_closed(node: &NodeSpec) -> bool {
+    node.allocatable.is_empty()
+}
+
 impl Journal {
     fn start_afresh(&mut self) {
         self.volume += 1;
@@ -110,6 +115,9 @@ impl Domains {
     pub fn add(&mut self, member: Member, ours: &Taken) {
         let Some(leaf) = self.path_of(member).and_then(|path| self.leaf_at(&path)) else { return };
         self.by_node.insert(member.name.clone(), leaf);
+        if is_closed(member.node) {
+            return;
+        }
         self.all[leaf].nodes += 1;
         self.all[leaf].host = ends_in_nodes(&self.levels).then(|| member.node.clone());
         self.all[leaf].is_tainted = !member.node.taints.is_empty();
@@ -122,7 +130,7 @@ impl Domains {
     /// It has to be as it was added.
     pub fn remove(&mut self, member: Member) {
         self.unlabelled.remove(member.name);
-        if let Some(leaf) = self.by_node.remove(member.name) {
+        if let Some(leaf) = self.by_node.remove(member.name).filter(|_| !is_closed(member.node)) {
             self.all[leaf].nodes -= 1;
             self.count(leaf, member, -1);
         }
@@ -203,6 +211,10 @@ impl Domains {
 
 /// Questions.
 impl Domains {
+    pub fn has(&self, node: &str) -> bool {
+        self.by_node.contains_key(node)
+    }
+
     pub fn column(&self, resource: &str) -> Option<usize> {
         self.resources.iter().position(|each| **each == *resource)
     }

@@ -14,7 +14,7 @@ use foldhash::HashMap;
 
 use self::domains::{Domains, Member, Stock};
 use self::plan::{Failure, Plan, Pods};
-pub use self::repair::Repair;
+pub use self::repair::{Needs, Repair};
 use self::taken::Taken;
 use self::tally::View;
 use super::{Demand, Place, Room};
@@ -68,6 +68,11 @@ impl Racks {
             false => drop(racks.others.insert(name.clone(), used)),
         });
         frees
+    }
+
+    /// Whether any flavor has this node.
+    pub fn uses(&self, node: &str) -> bool {
+        self.by_flavor.values().any(|domains| domains.has(node))
     }
 
     pub fn nodes(&self) -> impl Iterator<Item = (&Name, &Arc<NodeSpec>)> {

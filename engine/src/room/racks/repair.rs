@@ -25,6 +25,15 @@ pub struct Repair {
     pub place: Option<Place>,
 }
 
+/// What the pods of a workload are doing, by the name of their set.
+#[derive(Clone, Copy)]
+pub struct Needs<'a> {
+    /// How many are still at work on a host. They keep their seats.
+    pub running: &'a dyn Fn(&str, &str) -> u32,
+    /// How many seats have to move, if not all those that are lost.
+    pub wanted: &'a dyn Fn(&str) -> Option<u32>,
+}
+
 /// The host of each rank of one pod set, or `None` for a rank that has lost it.
 struct Ranks<'a> {
     pods: Pods<'a>,
@@ -32,21 +41,13 @@ struct Ranks<'a> {
 }
 
 impl Racks {
-    /// `running` says how many pods of a set are still at work on a host. They keep their seats.
-    pub fn repair(
-        &self,
-        place: &Place,
-        pod_sets: &[PodSet],
-        running: impl Fn(&str, &str) -> u32,
-    ) -> Option<Repair> {
+    pub fn repair(&self, place: &Place, pod_sets: &[PodSet], needs: Needs) -> Option<Repair> {
         let mut nodes = Vec::new();
         let with_pod_set =
             |it: &Seating| Some((it.clone(), pod_sets.iter().find(|set| set.name == it.pod_set)?));
         let mut seatings: Vec<_> = place.seatings.iter().filter_map(with_pod_set).collect();
         let mut all: Vec<_> = (seatings.iter())
-            .map(|(seating, pod_set)| {
-                self.ranks(seating, pod_set, |host| running(&pod_set.name, host), &mut nodes)
-            })
+            .map(|(seating, pod_set)| self.ranks(seating, pod_set, needs, &mut nodes))
             .collect();
         nodes.sort();
         nodes.dedup();
@@ -71,7 +72,7 @@ impl Racks {
         &'a self,
         seating: &Seating,
         pod_set: &'a PodSet,
-        running: impl Fn(&str) -> u32,
+        needs: Needs,
         lost: &mut Vec<Name>,
     ) -> Option<Ranks<'a>> {
         let count: u64 = seating.seats.iter().map(|it| u64::from(it.count)).sum();
@@ -79,12 +80,17 @@ impl Racks {
             self.by_flavor.get(&seating.flavor).filter(|_| seating.is_by_node() && count <= MOST_PODS)?;
         let pods = Pods { pod_set, count: count as u32, domains };
         let tally = pods.tally(View::Bare, &Berths::new());
-        let mut hosts = Vec::new();
+        // Which of a slice's seats is needed cannot be told from a number.
+        let wanted = (needs.wanted)(&pod_set.name).filter(|_| pods.party().slices.is_empty());
+        let (mut hosts, mut wanted) = (Vec::new(), wanted.unwrap_or(u32::MAX));
         for Seats { values, count } in &seating.seats {
             let host = values.last()?;
             let is_open = domains.leaf_of(host).is_some_and(|leaf| tally.room_in(leaf, &Berths::new()) > 0);
-            let kept = if is_open { *count } else { running(host).min(*count) };
-            lost.extend((kept < *count).then(|| host.clone()));
+            let unusable =
+                if is_open { 0 } else { count.saturating_sub((needs.running)(&pod_set.name, host)) };
+            let kept = count - unusable.min(wanted);
+            wanted = wanted.saturating_sub(unusable);
+            lost.extend((unusable > 0).then(|| host.clone()));
             hosts.extend((0..*count).map(|nth| (nth < kept).then(|| host.clone())));
         }
         Some(Ranks { pods, hosts })
@@ -102,7 +108,8 @@ impl Ranks<'_> {
         let (party, domains, all) = (self.pods.party(), self.pods.domains, 0..self.hosts.len());
         let Some(anchor) = self.survivor(all.clone()).or(anchor) else {
             // Pods that run where we cannot see might be in any domain.
-            let is_free_to_move = self.hosts.iter().all(Option::is_none) || party.extent.level().is_none();
+            let is_free_to_move = self.hosts.iter().all(Option::is_none)
+                || !matches!(party.extent, Extent::Required(_)) && party.slices.is_empty();
             return is_free_to_move.then(|| self.seat(all, party, taken))?;
         };
         let asked = party.extent.level().and_then(|level| domains.depth_of(level)).unwrap_or(0);
@@ -135,6 +142,7 @@ impl Ranks<'_> {
             if let Some(leaf) = self.survivor(slice.clone()) {
                 self.mend_within(slice, inner, domains.above(leaf, domains.depth_of(level)?), taken)?;
             } else {
+                self.hosts[slice.clone()].iter().all(Option::is_none).then_some(())?;
                 let extent = &Extent::Required(level.clone());
                 self.seat(slice, Party { count: 0, extent, slices: inner, within }, taken)?;
             }

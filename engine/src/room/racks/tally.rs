@@ -16,7 +16,9 @@ use crate::why::Misfit;
 use crate::workload::PodSet;
 use crate::{Amount, Name};
 
-const MOST_TALLIES: usize = 128;
+/// So many counts are kept in all the tallies of one flavor, where each also has a fixed cost.
+const MOST_COUNTS: usize = 8 << 20;
+const FIXED_COST: usize = 1024;
 
 /// Whose pods are taken to be on the nodes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -85,8 +87,9 @@ impl<'a> Tally<'a> {
         let sums = kept.remove(&key).unwrap_or_default();
         let mut tally = Self { domains, pod_set, view, takes, grain, sums };
         tally.catch_up();
-        if kept.len() >= MOST_TALLIES {
-            kept.clear();
+        if kept.len() * (domains.all.len() + FIXED_COST) > MOST_COUNTS {
+            // Any will do. Dropping the oldest would drop each just before its turn came round again.
+            kept.extract_if(|_, _| true).next();
         }
         kept.insert(key, tally.sums.clone());
         tally.discount(taken);
