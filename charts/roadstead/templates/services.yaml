@@ -1,0 +1,38 @@
+apiVersion: v1
+kind: Service
+{{ include "roadstead.metadata" (list . "roadstead" .Release.Namespace) }}
+spec:
+  type: {{ .Values.service.type }}
+  {{- if eq .Values.service.type "ExternalName" }}
+  externalName: {{ required "Set service.externalName for the type ExternalName" .Values.service.externalName | quote }}
+  {{- else }}
+  selector: {{- include "roadstead.selector" . | nindent 4 }}
+  {{- /* The controller looks these up by name. */}}
+  ports:
+  - {name: webhook, port: 443, targetPort: webhook}
+  - {name: visibility, port: 8443, targetPort: visibility}
+  {{- end }}
+---
+{{- $ports := include "roadstead.ports" . | fromYaml }}
+{{- $labels := dict "labels" (dict "app.kubernetes.io/component" "metrics") }}
+apiVersion: v1
+kind: Service
+{{ include "roadstead.metadata" (list . "roadstead-metrics" .Release.Namespace $labels) }}
+spec:
+  selector: {{- include "roadstead.selector" . | nindent 4 }}
+  ports:
+  - name: metrics
+    port: {{ $ports.metrics | default $ports.probes }}
+    targetPort: {{ hasKey $ports "metrics" | ternary "metrics" "probes" }}
+{{- if .Values.tunnels.enabled }}
+---
+{{- $annotations := dict "annotations" .Values.tunnels.serviceAnnotations }}
+apiVersion: v1
+kind: Service
+{{ include "roadstead.metadata" (list . "roadstead-tunnels" .Release.Namespace $annotations) }}
+spec:
+  type: {{ .Values.tunnels.serviceType }}
+  selector: {{- include "roadstead.selector" . | nindent 4 }}
+  ports:
+  - {name: tunnels, port: {{ .Values.tunnels.port }}, targetPort: tunnels}
+{{- end }}
