@@ -47,3 +47,38 @@ spec:
         type: object
     served: true
     storage: true
+  - deprecated: true
+    name: v1beta1
+    schema:
+      openAPIV3Schema:
+        description: "A fleet: the worker clusters to which an AdmissionCheck sends workloads."
+        properties:
+          spec:
+            description: The members of the fleet.
+            properties:
+              clusters:
+                description: The MultiKueueClusters. Of two that score the same, the earlier is tried first.
+                items:
+                  maxLength: 256
+                  minLength: 1
+                  type: string
+                maxItems: 20
+                minItems: 1
+                type: array
+              quotaManagement:
+                description: |-
+                  `Automated` keeps the nominal quotas of the fleet's ClusterQueues at the sum of their workers'.
+                  `Manual`, or unset, leaves them as written.
+                enum:
+                - Manual
+                - Automated
+                type: string
+            required:
+            - clusters
+            type: object
+        required:
+        - spec
+        title: MultiKueueConfig
+        type: object
+    served: true
+    storage: false

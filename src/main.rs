@@ -1,8 +1,6 @@
 //! Roadstead: one queue for batch jobs across many Kubernetes clusters.
 //!
-//! Imports point one way, down this list: `cli`; `dashboard`; `inquiry`; `simulator`; `sandbox`, `plan` and
-//! `controller`;
-//! `server`; `views`; `fleet`; `jobs`; `admission`; `model`; `cluster`.
+//! The manual's page on architecture lists the modules. Imports point one way, down that list.
 
 mod admission;
 mod ce;
@@ -11,6 +9,8 @@ mod cluster;
 mod controller;
 mod dashboard;
 mod fleet;
+#[cfg(test)]
+mod fuzz;
 mod inquiry;
 mod jobs;
 mod joining;
@@ -22,6 +22,7 @@ mod provisioning;
 mod sandbox;
 mod server;
 mod simulator;
+mod upkeep;
 mod views;
 
 fn main() -> std::process::ExitCode {

@@ -133,6 +133,8 @@ pub struct Cramped {
     pub closest: Option<Misfit>,
     /// One of the flavor's nodes that is left out, the level for which it has no label, and how many are.
     pub unlabelled: Option<(Name, Name, usize)>,
+    /// One of its nodes that is cordoned or not ready, and how many are.
+    pub closed: Option<(Name, usize)>,
 }
 
 /// The limit that a [`Misfit`] of quota runs into.

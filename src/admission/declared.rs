@@ -79,6 +79,11 @@ fn put_part<V: PartialEq>(
     Ok(old.as_ref() != parts.get(&key))
 }
 
+fn recent_usage(queue: &Stored<LocalQueueSpec, LocalQueueStatus>) -> Option<Event> {
+    let past = queue.status.fair_sharing.as_ref()?.admission_fair_sharing_status.as_ref()?;
+    Some(Event::RecentUsage(queues::local_queue_id(&queue.meta.key), usage::sample(past)))
+}
+
 impl Declared {
     pub const KINDS: [Kind; 14] = [
         Kind::NAMESPACE,
@@ -207,13 +212,15 @@ impl Declared {
         }
         self.feeds.extend(self.feed(key));
         let (id, queue) = (queues::local_queue_id(key), self.local_queues.get(key));
-        let mut events =
-            vec![Event::LocalQueue(id.clone(), queue.map(|queue| queues::local_queue(&queue.spec)))];
+        let mut events = vec![Event::LocalQueue(id, queue.map(|queue| queues::local_queue(&queue.spec)))];
         let new = queue.filter(|queue| known.as_ref() != Some(&queue.meta.uid));
-        let past =
-            new.and_then(|queue| queue.status.fair_sharing.as_ref()?.admission_fair_sharing_status.as_ref());
-        events.extend(past.map(|past| Event::RecentUsage(id, usage::sample(past))));
+        events.extend(new.and_then(recent_usage));
         Ok(events)
+    }
+
+    /// A standby has seen its leader store later samples than the first.
+    pub(super) fn recent_usage(&self) -> impl Iterator<Item = Event> {
+        self.local_queues.values().filter_map(recent_usage)
     }
 
     fn feed(&self, local_queue: &Key) -> Option<(String, Key)> {

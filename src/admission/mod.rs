@@ -29,7 +29,7 @@ use jiff::Timestamp;
 use prometheus::Registry;
 use roadstead_api::config::Configuration;
 use roadstead_api::visibility::StartEstimate;
-use roadstead_engine::{Engine, Event, Forecast, Snapshot};
+use roadstead_engine::{Engine, Event, Forecast, Reservation, Snapshot};
 
 pub use self::deadlines::{OUT_OF_TIME, WAIT_FOR_START};
 pub use self::declared::{Declared, in_use_finalizer};
@@ -44,6 +44,7 @@ use self::notices::Notices;
 pub use self::notices::{introduce, past_preemptions};
 use self::queue_status::Statuses;
 pub use self::queue_status::{active_condition, condition, local_queue_state};
+use self::record::Title;
 pub use self::record::{Record, Workload, job_kind, job_name};
 pub use self::reports::{
     CheckAnswer, Ending, JobReport, OUT_OF_SYNC, OWNER_GONE, Progress, Reports, SeatReport, Verdict,
@@ -55,7 +56,7 @@ pub use self::workers::Subject;
 use crate::cluster::{Agenda, ApiError, Change, Failure, Key, Kind, Lane, ObjectRef, Source, Write, Writer};
 use crate::model::settings::settings;
 use crate::model::words::{self, Words};
-use crate::model::workload::{instant, timestamp};
+use crate::model::workload::{admission, instant, timestamp};
 
 pub struct Admission {
     engine: Engine,
@@ -68,6 +69,7 @@ pub struct Admission {
     sweeps: Sweeps,
     estimates: Estimates,
     wake_at: Option<Timestamp>,
+    has_started: bool,
 }
 
 impl Admission {
@@ -83,6 +85,7 @@ impl Admission {
             sweeps: Sweeps::default(),
             estimates: Estimates::default(),
             wake_at: None,
+            has_started: false,
         })
     }
 
@@ -142,23 +145,50 @@ impl Admission {
         if let Some(new) = &new {
             self.estimates.follow(old.as_ref().map(|old| &old.stored), new);
         }
+        let is_intruder =
+            self.has_started && new.as_ref().is_some_and(|new| self.is_others_doing(old.as_ref(), new));
         match (old, new) {
             (Some(mut record), Some(new)) if new.meta.uid == record.stored.meta.uid => {
-                self.metrics.count(&record.stored, &new, &self.declared, &self.engine, now);
+                if self.has_started {
+                    self.metrics.count(&record.stored, &new, &self.declared, &self.engine, now);
+                }
                 record.update(new);
-                self.workloads.insert(key, record);
+                self.workloads.insert(key.clone(), record);
             }
             (_, new) => {
                 self.engine.apply(Event::Workload(key.0.clone(), None));
-                self.workloads.extend(new.map(|new| (key, Record::new(new))));
+                self.workloads.extend(new.map(|new| (key.clone(), Record::new(new))));
             }
+        }
+        if let Some(record) = self.workloads.get_mut(&key).filter(|_| is_intruder) {
+            record.title = Title::Unproven;
         }
         Ok(())
     }
 
+    /// Whether it has just got quota that we did not give it, as from an earlier leader's late write.
+    fn is_others_doing(&self, old: Option<&Record>, new: &Workload) -> bool {
+        let Some(stored) = new.status.reservation() else { return false };
+        let is_as_decided = |decided: &Reservation| admission(decided, &self.engine) == *stored;
+        old.is_none_or(|old| {
+            old.stored.status.reservation().is_none() && !old.assumed.as_deref().is_some_and(is_as_decided)
+        })
+    }
+
+    /// Whether its stored admission is about to be taken back, and so lets no job start.
+    pub fn is_void(&self, workload: &Key) -> bool {
+        self.workloads.get(workload).is_some_and(|record| record.title == Title::Void)
+    }
+
+    pub fn publish_routes(&self) {
+        self.routes.publish(&self.declared);
+    }
+
     /// Takes up where an earlier run of the controller left off, once everything is loaded.
     pub fn start(&mut self, now: Timestamp) {
-        for event in past_preemptions(self.workloads.values()) {
+        self.has_started = true;
+        for event in past_preemptions(self.workloads.values()).into_iter().chain(self.declared.recent_usage())
+        {
             self.engine.apply(event);
         }
         self.meter.start(self.workloads.values().map(|record| &record.stored), now);
@@ -168,7 +198,7 @@ impl Admission {
     pub fn refresh(&mut self, agenda: &mut Agenda) -> bool {
         let edits = self.declared.take_edits();
         if edits.queues {
-            self.routes.publish(&self.declared);
+            self.publish_routes();
             self.estimates.forget_queues_but(|queue| self.declared.queues.contains_key(queue));
             agenda.extend(self.declared.objects_with_status());
         } else if !edits.overheads && edits.limit_ranges.is_empty() {
@@ -194,6 +224,11 @@ impl Admission {
             agenda.touch_at(key.of(Kind::WORKLOAD), due);
         }
         if record.assumed.is_none() {
+            self.engine
+                .apply(Event::Workload(key.0.clone(), record.for_engine(reports, &self.declared, now)));
+        }
+        if record.title == Title::Unproven {
+            record.title = if self.engine.overshoots(&key.0) { Title::Void } else { Title::Good };
             self.engine
                 .apply(Event::Workload(key.0.clone(), record.for_engine(reports, &self.declared, now)));
         }

@@ -48,11 +48,22 @@ pub struct Record {
     pub(super) abroad: Option<Box<Abroad>>,
     /// A write based on the stored version got no answer, and so may still land.
     pub(super) in_doubt: bool,
+    pub(super) title: Title,
     /// Workers have refused it for reasons of its own.
     pub(super) apart: bool,
     /// How often the API server has refused to store a reservation for this version of its spec, and when
     /// last.
     refusals: Option<(u32, Timestamp)>,
+}
+
+/// Whether the quota that it is stored as holding is its to keep.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Title {
+    Good,
+    /// Someone else has given it.
+    Unproven,
+    /// And it was not free.
+    Void,
 }
 
 /// How long a workload leaves its quota to others after such a refusal.
@@ -88,6 +99,7 @@ impl Record {
             chosen: false,
             abroad: None,
             in_doubt: false,
+            title: Title::Good,
             apart: false,
             refusals: None,
         }
@@ -117,6 +129,9 @@ impl Record {
         if !(same_request && self.wants_quota()) {
             self.assumed = None;
             self.refusals = None;
+        }
+        if self.stored.status.reservation().is_none() {
+            self.title = Title::Good;
         }
         self.drop_served_notice();
     }
@@ -278,7 +293,11 @@ impl Record {
             reserved_at: since(condition::QUOTA_RESERVED).unwrap_or_default(),
             admitted_at: since(condition::ADMITTED),
             starting: declared.deadlines.awaits_pods(status, job),
-            leaving: status.is_evicted() || self.notice.is_some() || self.chosen || self.is_withdrawn(),
+            leaving: status.is_evicted()
+                || self.notice.is_some()
+                || self.chosen
+                || self.title == Title::Void
+                || self.is_withdrawn(),
             overdue: self.overdue_at().is_some_and(|at| at <= now),
         }
     }

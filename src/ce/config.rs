@@ -74,8 +74,10 @@ impl Config {
             return Err("it is larger than 1 MiB".into());
         }
         let text = text::decode(bytes).map_err(|error| error.to_string())?;
-        let documents: Vec<Self> = serde_saphyr::from_multiple(&text).map_err(|error| error.without_snippet().to_string())?;
-        let [mut config] = documents.try_into().map_err(|_| "write one document, with queues and a template")?;
+        let documents: Vec<Self> =
+            serde_saphyr::from_multiple(&text).map_err(|error| error.without_snippet().to_string())?;
+        let [mut config] =
+            documents.try_into().map_err(|_| "write one document, with queues and a template")?;
         let mut written = json!({"template": config.template});
         check_template(&mut written, "template")?;
         config.template = written["template"].take();
@@ -138,7 +140,10 @@ mod tests {
         for (text, expected) in [
             (CLEAN.replace("grid/cms", "cms"), "queues.cms: write"),
             (CLEAN.replace("image", "name"), "containers[0].image"),
-            (CLEAN.replace("any}", "any, resource: {}}"), "containers[0].resource: unknown field: did you mean"),
+            (
+                CLEAN.replace("any}", "any, resource: {}}"),
+                "containers[0].resource: unknown field: did you mean",
+            ),
             (CLEAN.replace("any}", "any, resources: {limits: {memory: 2GB}}}"), "resources.limits.memory"),
             (CLEAN.replace("any}", "any, name: My_Job}"), "containers[0].name"),
             (format!("{CLEAN}gpuResource: a b"), "gpuResource"),

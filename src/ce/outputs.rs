@@ -136,4 +136,10 @@ mod tests {
         let outcome = Outcome::read(&String::from_utf8(log).unwrap()).unwrap();
         assert_eq!((outcome.exit_code, &outcome.files[&0].1[..]), (143, &b"half"[..]));
     }
+
+    #[test]
+    fn fuzzed_logs_are_read_or_refused() {
+        let log = "roadstead-ce exit 7\nroadstead-ce file 0 3\nYWJj\nroadstead-ce end\n";
+        crate::fuzz::fuzz(&[log], |log| drop(Outcome::read(log)));
+    }
 }

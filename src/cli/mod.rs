@@ -16,6 +16,7 @@ mod sandbox;
 mod simulate;
 mod table;
 mod target;
+mod upkeep;
 
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
@@ -70,6 +71,10 @@ enum Command {
     Ce(ce::Args),
     /// Run the controller.
     Run(run::Args),
+    /// Check an installation, or what a switch from Kueue would change.
+    Doctor(upkeep::Doctor),
+    /// Remove the webhooks and finalizers of a controller that has been stopped.
+    Uninstall(upkeep::Uninstall),
     /// Start a manager and its workers on this machine, and leave them up for kubectl.
     Sandbox(sandbox::Args),
     /// Watch jobs being queued, placed, run and preempted in a sandbox.
@@ -108,6 +113,8 @@ fn execute(command: Command) -> anyhow::Result<()> {
     let result = runtime.block_on(async {
         match command {
             Command::Run(args) => run::run(args).await,
+            Command::Doctor(args) => upkeep::doctor(args).await,
+            Command::Uninstall(args) => upkeep::uninstall(args).await,
             Command::Queues(args) => look::queues::run(args).await,
             Command::Jobs(args) => look::jobs::run(args).await,
             Command::Explain(args) => look::explain::run(args).await,
@@ -136,12 +143,21 @@ fn execute(command: Command) -> anyhow::Result<()> {
 
 /// Runs `work` until it ends, or until the process is asked to stop, which gives `None`.
 async fn unless_stopped<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<Option<T>> {
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let stopped = until_stopped()?;
     tokio::select! {
         result = work => result.map(Some),
-        _ = interrupt.recv() => Ok(None),
-        _ = terminate.recv() => Ok(None),
+        () = stopped => Ok(None),
     }
+}
+
+fn until_stopped() -> std::io::Result<impl Future<Output = ()>> {
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    })
 }
 
 /// Prints a line. Unlike `println!`, it does not panic when the reader has gone.

@@ -1,7 +1,7 @@
 //! `roadstead run`.
 
 use std::io::{IsTerminal, Read};
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow};
@@ -34,6 +34,9 @@ pub struct Args {
     /// Listen here for the tunnels of workers that cannot be called, such as 0.0.0.0:9444.
     #[arg(long, value_name = "IP:PORT")]
     tunnel_address: Option<SocketAddr>,
+    /// The address at which other replicas reach this one.
+    #[arg(long, value_name = "IP", env = "POD_IP", default_value = "127.0.0.1")]
+    own_ip: IpAddr,
     /// How to write logs. RUST_LOG sets how much.
     #[arg(long, value_enum, default_value_t = LogFormat::Text)]
     log_format: LogFormat,
@@ -60,10 +63,11 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         kube: super::target::read(args.kubeconfig.as_deref(), None).await?,
         local: args.local,
         tunnel_address: args.tunnel_address,
+        own_ip: args.own_ip,
         allowed: Allowed { programs: args.allow_kubeconfig_program, folders: args.allow_kubeconfig_folder },
     };
     tracing::info!(version = env!("CARGO_PKG_VERSION"), server = %controller.kube.cluster_url, "starting");
-    super::unless_stopped(async { Ok(controller.run().await?) }).await?;
+    controller.run(super::until_stopped()?).await?;
     tracing::info!("stopped");
     Ok(())
 }
@@ -102,10 +106,7 @@ fn report_ignored(Loaded { config, ignored, .. }: &Loaded) {
     for setting in ignored {
         tracing::warn!(setting, "this setting is ignored");
     }
-    let built_in = || jobs::kinds::built_in().iter().map(|kind| kind.description().framework.as_str());
-    for framework in config.integrations.frameworks.iter().flatten() {
-        if !built_in().chain(jobs::PARENTS.map(|(_, name)| name)).any(|name| name == framework.0) {
-            tracing::warn!(framework = framework.0, "this framework is ignored: its jobs are not queued");
-        }
+    for framework in jobs::kinds::unknown_frameworks(config) {
+        tracing::warn!(framework, "this framework is ignored: its jobs are not queued");
     }
 }

@@ -22,7 +22,7 @@ use tokio::net::UnixStream;
 use tokio::sync::watch;
 use tower::{BoxError, Service, ServiceBuilder, service_fn};
 
-use super::{Action, Key, Kind, Object, ObjectRef, Source};
+use super::{Action, Key, Kind, Mandate, Object, ObjectRef, Source};
 
 /// The field manager of everything but a Workload's status.
 pub const MANAGER: &str = "roadstead";
@@ -35,6 +35,7 @@ pub struct Client {
     inner: kube::Client,
     deadline: Duration,
     tokens: Option<watch::Receiver<String>>,
+    mandate: Option<Mandate>,
 }
 
 /// Opens a stream to an API server.
@@ -144,6 +145,15 @@ impl Client {
         Self { tokens: Some(tokens), ..self }
     }
 
+    /// It sends a write only while this holds.
+    pub fn under(self, mandate: Option<Mandate>) -> Self {
+        Self { mandate, ..self }
+    }
+
+    pub fn mandate(&self) -> Option<Mandate> {
+        self.mandate.clone()
+    }
+
     fn with_connector<C, S>(
         config: &kube::Config,
         deadline: Duration,
@@ -169,11 +179,19 @@ impl Client {
             .layer(config.extra_headers_layer().map_err(unusable)?)
             .map_err(BoxError::from)
             .service(http);
-        Ok(Self { inner: kube::Client::new(service, &config.default_namespace), deadline, tokens: None })
+        Ok(Self {
+            inner: kube::Client::new(service, &config.default_namespace),
+            deadline,
+            tokens: None,
+            mandate: None,
+        })
     }
 
     /// Sends a request, and returns the body of a successful reply before it has all arrived.
     pub(super) async fn open(&self, call: Call) -> Result<Body, ApiError> {
+        if let Some(mandate) = self.mandate.as_ref().filter(|_| call.method != Method::GET) {
+            mandate.hold().await;
+        }
         let bearer = self.tokens.iter().map(|tokens| format!("Bearer {}", *tokens.borrow()));
         let request = bearer
             .fold(Request::builder(), |request, value| request.header(AUTHORIZATION, value))

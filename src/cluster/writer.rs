@@ -301,6 +301,11 @@ impl Writer {
         }
     }
 
+    /// Whether the watch of a kind has shown every change up to this version.
+    pub fn has_seen(&self, kind: Kind, version: u64) -> bool {
+        self.progress.get(&(kind, None)).is_some_and(|progress| progress.reached >= version)
+    }
+
     /// The objects that have ceased to be busy since the last call.
     pub fn take_released(&mut self, now: Now) -> Vec<ObjectRef> {
         self.now = now;

@@ -30,10 +30,11 @@ pub struct Surroundings {
     pub metrics: WriteMetrics,
     pub scopes: watch::Sender<Option<Arc<Scope>>>,
     pub questions: mpsc::Receiver<Question>,
+    pub promotions: watch::Receiver<Option<u64>>,
 }
 
 pub async fn run(mut machine: Machine<'_>, surroundings: Surroundings) -> Infallible {
-    let Surroundings { means, metrics, scopes, mut questions } = surroundings;
+    let Surroundings { means, metrics, scopes, mut questions, mut promotions } = surroundings;
     let ((to_home, mut from_home), (to_workers, mut from_workers)) =
         (mpsc::channel(BATCH), mpsc::channel(BATCH));
     let mut wire = Wire::new(means.home.clone(), Sink::new(to_home, |signal| signal), metrics.clone());
@@ -71,6 +72,7 @@ pub async fn run(mut machine: Machine<'_>, surroundings: Surroundings) -> Infall
             1.. = from_workers.recv_many(&mut worker_signals, BATCH) => {}
             all = runners.tidings() => all.into_iter().for_each(|it| machine.hear_tidings(it, Now::read())),
             Some(Ok((reading, sighting))) = probes.join_next() => machine.hear_probe(reading, sighting, Now::read()),
+            Ok(()) = promotions.changed() => promotions.borrow().iter().for_each(|seen| machine.promote(*seen)),
             Some(question) = next_question => rested_at = answer(question, &machine),
             Some(made) = forecasts.join_next() => {
                 let (forecast, took) = made.unwrap_or_else(|error| {

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use indexmap::IndexSet;
 use prometheus::Registry;
 use roadstead_api::config::Configuration;
 use roadstead_api::keys;
@@ -9,7 +10,7 @@ use roadstead_engine::{Forecast, Snapshot};
 
 use super::parts::Parts;
 use crate::admission::{Admission, Routes};
-use crate::cluster::{Agenda, Health, Kind, Link, News, Now, Order, Signal};
+use crate::cluster::{Agenda, Health, Kind, Link, News, Now, ObjectRef, Order, Signal};
 use crate::fleet::{Errand, Fleet, Tidings, WorkerOrder, WorkerSignal};
 use crate::jobs::{Jobs, Scope, Turnover};
 use crate::pilots::{Pilots, Reading, Sighting};
@@ -29,12 +30,18 @@ pub struct Machine<'a> {
     /// Whether a LocalQueue named `default` has changed since the scope was worked out.
     defaults_changed: bool,
     in_touch: bool,
+    /// Once it is the leader, the version up to which it has to see Workloads before it decides.
+    leads_from: Option<u64>,
+    /// What a standby has left for its first pass.
+    backlog: IndexSet<ObjectRef>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 enum Stage {
     /// Nothing is decided before every existing admission is counted.
     Loading,
+    /// It keeps up with everything, and decides nothing.
+    StandingBy,
     Connecting {
         until: Instant,
     },
@@ -80,7 +87,13 @@ impl<'a> Machine<'a> {
             scope: None,
             defaults_changed: false,
             in_touch: false,
+            leads_from: None,
+            backlog: IndexSet::new(),
         })
+    }
+
+    pub fn promote(&mut self, once_seen: u64) {
+        self.leads_from = Some(once_seen);
     }
 
     /// Acts on all that it has heard since the last step.
@@ -90,7 +103,10 @@ impl<'a> Machine<'a> {
         nodes.follow(&mut self.link, admission, &mut self.agenda);
         provisioning.follow(&mut self.link, admission, &mut self.agenda);
         if self.stage == Stage::Loading && *self.link.health() == Health::Live {
-            self.stage = Stage::Connecting { until: now.steady + FOR_WORKERS };
+            self.stage = Stage::StandingBy;
+        }
+        if self.stage == Stage::StandingBy {
+            self.stand_by(now);
         }
         if let Stage::Connecting { until } = self.stage
             && (self.parts.fleet.connect(now) || until <= now.steady)
@@ -106,9 +122,32 @@ impl<'a> Machine<'a> {
             on_workers: self.parts.fleet.take_orders(),
             errands: self.parts.fleet.take_errands(&self.parts.admission, now),
             readings: self.parts.pilots.take_readings(),
-            scope: self.scope.take_if(|_| self.stage == Stage::Running),
-            snapshot: self.parts.admission.begin_forecast(now.time),
+            scope: self.scope.take_if(|_| matches!(self.stage, Stage::StandingBy | Stage::Running)),
+            snapshot: (self.stage == Stage::Running)
+                .then(|| self.parts.admission.begin_forecast(now.time))
+                .flatten(),
             wake_at: self.wake_at(now),
+        }
+    }
+
+    fn stand_by(&mut self, now: Now) {
+        if self.leads_from.is_some_and(|version| self.link.writer.has_seen(Kind::WORKLOAD, version)) {
+            self.agenda.extend(std::mem::take(&mut self.backlog));
+            self.stage = Stage::Connecting { until: now.steady + FOR_WORKERS };
+            return;
+        }
+        let touched = self.agenda.take_touched();
+        if touched
+            .iter()
+            .any(|it| [Kind::LOCAL_QUEUE, Kind::CLUSTER_QUEUE, Kind::ADMISSION_CHECK].contains(&it.kind))
+        {
+            self.parts.admission.publish_routes();
+        }
+        for object in touched {
+            match self.parts.has_work_for(&object) {
+                true => self.backlog.insert(object),
+                false => self.backlog.swap_remove(&object),
+            };
         }
     }
 
@@ -136,7 +175,7 @@ impl<'a> Machine<'a> {
 
     fn wake_at(&self, now: Now) -> Option<Instant> {
         match self.stage {
-            Stage::Loading => None,
+            Stage::Loading | Stage::StandingBy => None,
             Stage::Connecting { until } => Some(until),
             Stage::Running => {
                 let alarm = self.agenda.wake_at().into_iter().chain(self.parts.admission.wake_at()).min();

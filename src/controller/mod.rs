@@ -1,5 +1,9 @@
 //! The running controller: start-up, and the one loop that joins admission, jobs and the fleet.
 
+mod certificates;
+pub mod definitions;
+mod duties;
+mod election;
 mod event_loop;
 #[cfg(test)]
 mod faults;
@@ -10,7 +14,7 @@ mod publisher;
 mod servers;
 
 use std::convert::Infallible;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -20,20 +24,24 @@ use serde_json::Value;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
+use self::certificates::Issuer;
+pub use self::certificates::SECRET as CERTIFICATE;
+use self::duties::Duties;
+pub use self::duties::KUEUES_WEBHOOKS;
+pub use self::election::onlooker;
 use self::event_loop::Surroundings;
 pub use self::install::{SECRET_READER, USER};
 use self::machine::Machine;
 use self::publisher::Publisher;
-use self::servers::Servers;
+use self::servers::{Servers, unusable};
 use crate::admission::Routes;
-use crate::cluster::{ApiError, Client, ConnectError, Key, Kind, Now, WriteMetrics};
+use crate::cluster::{ApiError, Client, ConnectError, Elector, Key, Kind, Now, WriteMetrics};
 use crate::fleet::{Allowed, Means, Switchboard};
 use crate::server::metrics::Metrics;
-use crate::server::probes::{self, Readiness};
 use crate::server::tunnel::{Keeper, Tunnels};
-use crate::server::visibility::{Aggregation, FrontProxy, Visibility};
+use crate::server::visibility::{FrontProxy, Visibility};
 use crate::server::webhook::Webhooks;
-use crate::server::{Desk, ListenError};
+use crate::server::{Desk, ListenError, probes};
 
 const REQUEST_DEADLINE: Duration = Duration::from_secs(30);
 
@@ -48,6 +56,8 @@ pub struct Controller {
     pub allowed: Allowed,
     /// Where it listens for its workers' tunnels, if it does.
     pub tunnel_address: Option<SocketAddr>,
+    /// That at which other replicas reach this one.
+    pub own_ip: IpAddr,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -71,18 +81,40 @@ fn during(step: &'static str) -> impl Fn(ApiError) -> Error {
 }
 
 impl Controller {
-    /// Runs until it is dropped. That is safe at any moment, since the API server holds all the state.
-    pub async fn run(self) -> Result<Infallible, Error> {
-        let (registry, (desk, questions)) = (registry()?, Desk::open());
+    /// Runs until it is told to `stop`. To drop it is safe too, since the API server holds all the state.
+    pub async fn run(self, stop: impl Future<Output = ()>) -> Result<(), Error> {
+        let elector = election::elector(&self.config, &self.kube)?;
+        let outcome = tokio::select! {
+            Err(error) = self.serve(&elector) => Err(error),
+            () = stop => Ok(()),
+        };
+        if let Err(error) = elector.release().await {
+            tracing::warn!(%error, "cannot give up the lease");
+        }
+        outcome
+    }
+
+    fn elects(&self) -> bool {
+        self.config.leader_election.leader_elect.unwrap_or(!self.local)
+    }
+
+    async fn serve(&self, elector: &Elector) -> Result<Infallible, Error> {
+        let ((registry, leads), (desk, questions)) = (registry()?, Desk::open());
         let (readiness, receiver) = watch::channel(Err("connecting to the API server"));
-        let mut servers = Servers { config: &self.config, local: self.local, running: JoinSet::new() };
+        let Self { config, local, own_ip, .. } = self;
+        let (leaders, card, running) = (elector.rivals(), Default::default(), JoinSet::new());
+        let mut servers = Servers { config, local: *local, own_ip: *own_ip, leaders, card, running };
+        leads.set((!self.elects()).into());
+        let (guard, turn) = Default::default();
         let metrics =
-            Metrics { registry: registry.clone(), desk: desk.clone(), guard: None, turn: Arc::default() };
-        let unguarded = self.config.metrics.bind_address.is_none().then(|| metrics.clone().routes());
+            Metrics { registry: registry.clone(), desk: desk.clone(), leads: leads.clone(), guard, turn };
+        let unguarded = config.metrics.bind_address.is_none().then(|| metrics.clone().routes());
         servers.serve_probes(probes::routes(receiver).merge(unguarded.unwrap_or_default()))?;
 
-        let (client, admin) = self.connect().await?;
+        let (client, admin) = self.connect(elector).await?;
         servers.serve_metrics(Metrics { guard: Some(client.clone()), ..metrics }.routes())?;
+        let issuer = Issuer::of(config, *local, &client);
+        let (renewals, certificates) = watch::channel(issuer.current().await.map_err(unusable)?);
         let (routes, (scope, scopes)) = (Routes::default(), watch::channel(None));
         let (forewarn, forewarnings) = mpsc::channel(256);
         let webhooks = Webhooks {
@@ -91,28 +123,51 @@ impl Controller {
             routes: routes.clone(),
             client: client.clone(),
         };
-        let registration = servers.serve_webhooks(webhooks).await?;
+        let registration = servers.serve_webhooks(webhooks, certificates.clone()).await?;
         let (switchboard, front_proxy) = (Switchboard::default(), Arc::new(FrontProxy::default()));
-        let visibility = Visibility::new(
-            desk,
-            client.clone(),
-            switchboard.clone(),
-            front_proxy.clone(),
-            self.written_config.clone(),
-        );
-        let aggregation = servers.serve_visibility(visibility.routes(), front_proxy, client.clone())?;
+        let written = self.written_config.clone();
+        let visibility =
+            Visibility::new(desk, client.clone(), switchboard.clone(), front_proxy.clone(), written);
+        let aggregation = servers
+            .serve_visibility((visibility.routes(), front_proxy), certificates, client.clone())
+            .await?;
+        if !self.elects() {
+            definitions::apply(&client, &registration.for_conversion())
+                .await
+                .map_err(during("apply the CRDs"))?;
+        }
+        definitions::complete(&client).await?;
 
         let home = cluster_id(&client).await.map_err(during("identify the cluster"))?;
-        let machine = Machine::new(&self.config, home, routes, &registry, Now::read())?;
-        let metrics = WriteMetrics::register(&registry)?;
-        let (means, keeper) = self.reach_out(&mut servers, &client, switchboard, &metrics)?;
-        let surroundings = Surroundings { means: means.into(), metrics, scopes: scope, questions };
-        let (config, memory) = (&self.config, Default::default());
-        let publisher = Publisher { config, registration, client, admin, scopes, forewarnings, memory };
+        let machine = Machine::new(config, home, routes, &registry, Now::read())?;
+        let (metrics, (promotion, promotions)) = (WriteMetrics::register(&registry)?, watch::channel(None));
+        let as_leader = client.clone().under(self.elects().then(|| elector.mandate()));
+        let (means, keeper) = self.reach_out(&mut servers, &as_leader, switchboard, &metrics)?;
+        let surroundings =
+            Surroundings { means: means.into(), metrics, scopes: scope, questions, promotions };
+        let publisher = Publisher {
+            config,
+            registration,
+            client,
+            admin,
+            scopes,
+            forewarnings,
+            memory: Default::default(),
+        };
+        let (duties, card) =
+            (Duties { publisher, aggregation, readiness, leads, promotion }, servers.card.into());
+        let attend = async {
+            if self.elects() {
+                return Err(duties.after_election(elector, &card).await);
+            }
+            duties.promotion.send_replace(Some(0));
+            Ok(duties.lead().await)
+        };
         tokio::select! {
             never = event_loop::run(machine, surroundings) => Ok(never),
             never = keeper.run() => Ok(never),
-            result = become_ready(publisher, aggregation, &readiness) => result,
+            never = issuer.follow(renewals) => Ok(never),
+            result = attend => result,
             Some(ended) = servers.running.join_next() => Err(Error::Serve(format!("{ended:?}"))),
         }
     }
@@ -142,15 +197,16 @@ impl Controller {
     }
 
     /// The controller's own client, and under `--local` the administrator's.
-    async fn connect(&self) -> Result<(Client, Option<Client>), Error> {
+    async fn connect(&self, elector: &Elector) -> Result<(Client, Option<Client>), Error> {
         let client = Client::new(&self.kube, REQUEST_DEADLINE)?;
         let reached = client.get(&Key::global("default").of(Kind::NAMESPACE)).await;
         reached.map_err(|error| {
             Error::Setup(format!("cannot use the API server at {}: {error}", self.kube.cluster_url))
         })?;
         if !self.local {
-            install::require_crds(&client).await?;
             return Ok((client, None));
+        } else if !self.elects() {
+            election::until_vacant(elector).await?;
         }
         let mut as_controller = self.kube.clone();
         as_controller.auth_info.impersonate = Some(install::USER.into());
@@ -166,47 +222,14 @@ pub async fn cluster_id(client: &Client) -> Result<String, ApiError> {
     Ok(namespace.map(|found| found.meta.uid).unwrap_or_default())
 }
 
-fn registry() -> prometheus::Result<Registry> {
+/// With the gauge that says whether this replica leads.
+fn registry() -> prometheus::Result<(Registry, IntGauge)> {
     let options = Opts::new("kueue_build_info", "Always 1. Its labels describe this program.")
         .const_label("git_version", concat!("roadstead-v", env!("CARGO_PKG_VERSION")));
     let (registry, build) = (Registry::new(), IntGauge::with_opts(options)?);
     build.set(1);
     registry.register(Box::new(build))?;
-    Ok(registry)
-}
-
-/// Reports ready once everything is loaded and the API server calls us, and then keeps all that registered.
-async fn become_ready(
-    mut publisher: Publisher<'_>,
-    aggregation: Aggregation,
-    readiness: &watch::Sender<Readiness>,
-) -> Result<Infallible, Error> {
-    let report = |state| readiness.send_modify(|current| *current = state);
-    // Webhooks that were registered for less than all that is queued would let jobs slip past.
-    report(Err("loading queues and workloads"));
-    drop(publisher.scopes.wait_for(Option::is_some).await);
-    report(Err("waiting for the API server to call the webhooks"));
-    publisher.publish().await.map_err(during("register the webhooks for jobs"))?;
-    let Publisher { registration, client, .. } = &publisher;
-    registration.apply(client).await.map_err(during("register the webhooks"))?;
-    let mut pause = Duration::from_millis(25);
-    while let Err(problem) = registration.confirm(client).await {
-        if pause > Duration::from_secs(2) {
-            tracing::warn!(problem, "the API server cannot call the webhooks yet");
-        }
-        tokio::time::sleep(pause).await;
-        pause = (2 * pause).min(Duration::from_secs(5));
-    }
-    let local = publisher.admin.is_some();
-    let go_on = async {
-        report(Err("registering the visibility API"));
-        let registered = aggregation.start(local).await;
-        report(Ok(()));
-        tracing::info!("ready");
-        aggregation.follow(registered).await
-    };
-    Ok(tokio::select! {
-        never = publisher.follow() => never,
-        never = go_on => never,
-    })
+    let leads = IntGauge::new("roadstead_leader", "1 on the replica that decides, and 0 on a standby.")?;
+    registry.register(Box::new(leads.clone()))?;
+    Ok((registry, leads))
 }

@@ -46,6 +46,17 @@ impl Parts<'_> {
         }
     }
 
+    /// If not, it has gone and left nothing behind.
+    pub fn has_work_for(&self, object @ ObjectRef { kind, key }: &ObjectRef) -> bool {
+        if *kind != Kind::WORKLOAD {
+            return self.jobs.catalog.followed(*kind).is_none() || self.jobs.get(object).is_some();
+        }
+        self.admission.workload(key).is_some()
+            || self.jobs.claimants(key).next().is_some()
+            || self.nodes.has_pods_of(key)
+            || self.provisioning.has_objects_of(key)
+    }
+
     /// Workers are asked for the kinds of job that the home cluster has.
     pub fn set_access<'a>(&mut self, kinds: impl Iterator<Item = (Kind, &'a Access)>, agenda: &mut Agenda) {
         for (kind, access) in kinds {

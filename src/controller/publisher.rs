@@ -1,4 +1,4 @@
-//! Keeps the webhooks for jobs, and under `--local` the controller's rights, in step with what is queued.
+//! Keeps the webhooks, and under `--local` the controller's rights, in step with what is queued.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
@@ -10,8 +10,8 @@ use serde_json::Value;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep};
 
-use super::install;
-use crate::cluster::{ApiError, Client, Kind};
+use super::{definitions, install};
+use crate::cluster::{ApiError, Client, Holder, Kind};
 use crate::jobs::Scope;
 use crate::server::webhook::{Forewarning, Registration};
 
@@ -19,7 +19,7 @@ const RETRY: Duration = Duration::from_secs(2);
 /// How long a default queue that was about to be created is expected to turn up.
 const EXPECTATION: Duration = Duration::from_secs(60);
 /// An API server takes a registration up from a watch of its own, and does not say when it has.
-const UPTAKE: Duration = Duration::from_millis(100);
+pub const UPTAKE: Duration = Duration::from_millis(100);
 
 pub struct Publisher<'a> {
     pub config: &'a Configuration,
@@ -49,12 +49,14 @@ impl Publisher<'_> {
             !scope.with_default_queue.contains(namespace) && since.elapsed() < EXPECTATION
         });
         let defaults = scope.with_default_queue.iter().chain(expected.keys()).collect();
-        let hooks = self.registration.for_jobs(&scope, &defaults).map(|hook| (&self.client, hook));
+        let hooks =
+            self.registration.for_jobs(&scope, &defaults).into_iter().chain(self.registration.for_ours());
+        let hooks = hooks.map(|hook| (&self.client, hook));
         let rights = self
             .admin
             .iter()
             .flat_map(|admin| install::rights_over(&scope.declared, self.config).map(|it| (admin, it)));
-        let wanted: Vec<_> = hooks.into_iter().chain(rights).collect();
+        let wanted: Vec<_> = rights.chain(hooks).collect();
         // An apply that fails may have landed, so nothing is taken for applied until all are.
         let earlier = std::mem::take(applied);
         for (client, (kind, manifest)) in wanted.iter().filter(|(_, object)| !earlier.contains(object)) {
@@ -65,26 +67,55 @@ impl Publisher<'_> {
     }
 
     pub async fn follow(mut self) -> Infallible {
+        let (mut certificates, mut conversion_is_due) = (self.registration.certificates.clone(), false);
         loop {
             let mut forewarnings = Vec::new();
             tokio::select! {
                 Ok(()) = self.scopes.changed() => {}
+                Ok(()) = certificates.changed() => conversion_is_due = true,
                 1.. = self.forewarnings.recv_many(&mut forewarnings, usize::MAX) => {}
                 else => std::future::pending().await,
             }
-            self.memory
-                .expected
-                .extend(forewarnings.iter().map(|(namespace, _)| (namespace.clone(), Instant::now())));
-            while let Err(error) = self.publish().await {
-                tracing::warn!(%error, "cannot update the webhooks for jobs");
+            while let Err(error) = self.publish_for(&mut forewarnings, conversion_is_due).await {
+                tracing::warn!(%error, "cannot update the webhooks");
                 sleep(RETRY).await;
             }
-            if !forewarnings.is_empty() {
-                sleep(UPTAKE).await;
-                for (_, done) in forewarnings {
-                    done.send(()).unwrap_or_default();
-                }
-            }
+            conversion_is_due = false;
         }
+    }
+
+    /// A standby may be the one that hears of a default queue. It widens the webhooks unless Kueue leads.
+    pub async fn assist(&mut self, leaders: watch::Receiver<Option<Holder>>) -> Infallible {
+        let mut forewarnings = Vec::new();
+        while self.forewarnings.recv_many(&mut forewarnings, usize::MAX).await > 0 {
+            if leaders.borrow().as_ref().is_some_and(|leader| leader.card.is_some())
+                && let Err(error) = self.publish_for(&mut forewarnings, false).await
+            {
+                tracing::warn!(%error, "cannot update the webhooks");
+            }
+            // The leader may write over it.
+            self.memory.applied.clear();
+            forewarnings.clear();
+        }
+        std::future::pending().await
+    }
+
+    async fn publish_for(
+        &mut self,
+        forewarnings: &mut Vec<Forewarning>,
+        with_crds: bool,
+    ) -> Result<(), ApiError> {
+        self.memory
+            .expected
+            .extend(forewarnings.iter().map(|(namespace, _)| (namespace.clone(), Instant::now())));
+        self.publish().await?;
+        if with_crds {
+            definitions::apply(&self.client, &self.registration.for_conversion()).await?;
+        }
+        if !forewarnings.is_empty() {
+            sleep(UPTAKE).await;
+            forewarnings.drain(..).for_each(|(_, done)| done.send(()).unwrap_or_default());
+        }
+        Ok(())
     }
 }

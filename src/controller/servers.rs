@@ -1,38 +1,37 @@
 //! Where each of the controller's servers listens, and with which certificate.
 
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::path::Path;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener};
 use std::sync::Arc;
 
 use axum::Router;
 use roadstead_api::config::{BindAddress, Configuration};
-use serde_json::json;
+use rustls::server::NoClientAuth;
+use rustls::server::danger::ClientCertVerifier;
+use serde_json::{Map, Value, json};
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use super::install::LOCAL_SERVICE;
 use super::{Error, during};
-use crate::cluster::{Client, Key, Kind};
+use crate::cluster::{Client, Holder, Key, Kind};
 use crate::server::certificate::Certificate;
 use crate::server::tunnel::Tunnels;
 use crate::server::visibility::{Aggregation, FrontProxy};
 use crate::server::webhook::{Endpoint, Registration, Webhooks};
-use crate::server::{listen, serve_tls};
-
-/// Kueue's.
-const VISIBILITY_SERVICE: &str = "kueue-visibility-server";
+use crate::server::{Relay, listen, serve, serve_tls};
 
 pub struct Servers<'a> {
     pub config: &'a Configuration,
     pub local: bool,
+    /// That at which other replicas reach this one.
+    pub own_ip: IpAddr,
+    pub leaders: watch::Receiver<Option<Holder>>,
+    /// The address of each server that only the leader can stand behind.
+    pub card: Map<String, Value>,
     pub running: JoinSet<std::io::Result<()>>,
 }
 
-fn generate(host: &str) -> Result<Certificate, Error> {
-    Certificate::generate(&[host])
-        .map_err(|error| Error::Setup(format!("cannot make a certificate: {error}")))
-}
-
-fn unusable(problem: String) -> Error {
+pub fn unusable(problem: impl std::fmt::Display) -> Error {
     Error::Setup(format!("a certificate cannot be used: {problem}"))
 }
 
@@ -55,8 +54,7 @@ impl Servers<'_> {
             let (listener, address) =
                 listen(self.address(host, port), "health.healthProbeBindAddress in the Configuration")?;
             tracing::info!(%address, "serving /healthz and /readyz");
-            self.running
-                .spawn(async { axum_server::from_tcp(listener)?.serve(routes.into_make_service()).await });
+            self.running.spawn(serve(listener, routes));
         }
         Ok(())
     }
@@ -66,9 +64,12 @@ impl Servers<'_> {
         if let Some(BindAddress::On { host, port }) = self.config.metrics.bind_address {
             let (listener, address) =
                 listen(self.address(host, port), "metrics.bindAddress in the Configuration")?;
-            let tls = generate("localhost")?.tls_for_anyone().map_err(unusable)?;
+            let tls = Certificate::generate(&["localhost"])
+                .map_err(unusable)?
+                .tls_for_anyone()
+                .map_err(unusable)?;
             tracing::info!(%address, "serving /metrics");
-            self.running.spawn(serve_tls(listener, tls, routes));
+            self.running.spawn(serve_tls(listener, tls, Relay::default(), routes));
         }
         Ok(())
     }
@@ -76,78 +77,90 @@ impl Servers<'_> {
     pub fn serve_tunnels(&mut self, address: SocketAddr, tunnels: Arc<Tunnels>) -> Result<(), Error> {
         let (listener, address) = listen(address, "--tunnel-address")?;
         tracing::info!(%address, "serving tunnels");
-        self.running.spawn(tunnels.serve(listener));
+        let relay = self.relay("tunnels", address);
+        self.running.spawn(tunnels.serve(listener, relay));
         Ok(())
     }
 
-    pub async fn serve_webhooks(&mut self, webhooks: Webhooks) -> Result<Registration, Error> {
+    pub async fn serve_webhooks(
+        &mut self,
+        webhooks: Webhooks,
+        certificates: watch::Receiver<Certificate>,
+    ) -> Result<Registration, Error> {
         let (settings, client) = (&self.config.webhook, webhooks.client.clone());
         let (listener, address) = listen(
             self.called_address(settings.host, settings.port.unwrap_or(9443)),
             "webhook.port in the Configuration",
         )?;
-        let (endpoint, certificate) = self.webhook_endpoint(address)?;
-        self.running.spawn(serve_tls(
-            listener,
-            certificate.tls_for_anyone().map_err(unusable)?,
+        self.serve_api_server(
+            (listener, Relay::default()),
             webhooks.routes(),
-        ));
+            &certificates,
+            Arc::new(NoClientAuth),
+        )?;
         tracing::info!(%address, "serving webhooks");
 
+        let (service, port) = self.service("webhook", address, &client).await?;
+        let (namespace, name) = (self.config.namespace().into(), service.name().into());
+        let endpoint =
+            if self.local { Endpoint::Address(address) } else { Endpoint::Service { namespace, name, port } };
         let review =
             client.create(Kind::SELF_REVIEW, json!({})).await.map_err(during("learn our own user name"))?;
         let user = review["status"]["userInfo"]["username"].as_str().unwrap_or_default().into();
-        Ok(Registration { endpoint, authority: certificate.authority, user })
+        Ok(Registration { endpoint, certificates, user })
     }
 
-    fn webhook_endpoint(&self, address: SocketAddr) -> Result<(Endpoint, Certificate), Error> {
-        if self.local {
-            return Ok((Endpoint::Address(address), generate(&address.ip().to_string())?));
-        }
-        let (namespace, management) = (self.config.namespace(), &self.config.internal_cert_management);
-        let name = management.webhook_service_name.as_ref().map_or("kueue-webhook-service", |name| &name.0);
-        let certificate = if management.enable == Some(false) {
-            let folder =
-                self.config.webhook.cert_dir.as_deref().unwrap_or("/tmp/k8s-webhook-server/serving-certs");
-            let unreadable = |error| {
-                Error::Setup(format!(
-                    "cannot read tls.crt and tls.key in {folder} (webhook.certDir): {error}"
-                ))
-            };
-            Certificate::read(Path::new(folder)).map_err(unreadable)?
-        } else {
-            generate(&format!("{name}.{namespace}.svc"))?
-        };
-        Ok((
-            Endpoint::Service { namespace: namespace.into(), name: name.into(), port: address.port() },
-            certificate,
-        ))
-    }
-
-    pub fn serve_visibility(
+    pub async fn serve_visibility(
         &mut self,
-        routes: Router,
-        front_proxy: Arc<FrontProxy>,
+        (routes, front_proxy): (Router, Arc<FrontProxy>),
+        certificates: watch::Receiver<Certificate>,
         client: Client,
     ) -> Result<Aggregation, Error> {
-        let (settings, namespace) = (&self.config.visibility_server, self.config.namespace());
+        let settings = &self.config.visibility_server;
         let wanted = self.called_address(settings.bind_address, settings.bind_port.unwrap_or(8082));
         let (listener, address) = listen(wanted, "visibilityServer.bindPort in the Configuration")?;
-        let (name, port) =
-            if self.local { (LOCAL_SERVICE, address.port()) } else { (VISIBILITY_SERVICE, 443) };
-        let certificate = generate(&format!("{name}.{namespace}.svc"))?;
-        self.running.spawn(serve_tls(
-            listener,
-            certificate.tls(front_proxy.clone()).map_err(unusable)?,
-            routes,
-        ));
+        let relay = self.relay("visibility", address);
+        self.serve_api_server((listener, relay), routes, &certificates, front_proxy.clone())?;
         tracing::info!(%address, "serving the visibility API");
-        Ok(Aggregation {
-            client,
-            front_proxy,
-            service: Key::new(namespace, name),
-            port,
-            authority: certificate.authority,
-        })
+        let (service, port) = self.service("visibility", address, &client).await?;
+        Ok(Aggregation { client, front_proxy, service, port, certificates })
+    }
+
+    /// Each new connection is shown the latest certificate.
+    fn serve_api_server(
+        &mut self,
+        (listener, relay): (TcpListener, Relay),
+        routes: Router,
+        certificates: &watch::Receiver<Certificate>,
+        verifier: Arc<dyn ClientCertVerifier>,
+    ) -> Result<(), Error> {
+        let mut certificates = certificates.clone();
+        let tls = certificates.borrow_and_update().tls(verifier.clone()).map_err(unusable)?;
+        self.running.spawn(serve_tls(listener, tls.clone(), relay, routes));
+        self.running.spawn(async move {
+            while certificates.changed().await.is_ok() {
+                let new = certificates.borrow().tls(verifier.clone()).map_err(std::io::Error::other)?;
+                tls.reload_from_config(new.get_inner());
+            }
+            Ok(())
+        });
+        Ok(())
+    }
+
+    fn relay(&mut self, server: &'static str, bound: SocketAddr) -> Relay {
+        let own =
+            if bound.ip().is_unspecified() { SocketAddr::new(self.own_ip, bound.port()) } else { bound };
+        self.card.insert(server.into(), own.to_string().into());
+        Relay::new(self.leaders.clone(), server, own)
+    }
+
+    /// The Service that leads here, and its port of this name. Without such a port, that is the one that is bound.
+    async fn service(&self, port: &str, bound: SocketAddr, client: &Client) -> Result<(Key, u16), Error> {
+        let name = if self.local { LOCAL_SERVICE } else { self.config.service_name() };
+        let service = Key::new(self.config.namespace(), name);
+        let stored = client.get(&service.of(Kind::SERVICE)).await.map_err(during("read our Service"))?;
+        let stored: Value = stored.and_then(|it| it.read().ok()).unwrap_or_default();
+        let named = stored["spec"]["ports"].as_array().into_iter().flatten().find(|it| it["name"] == port);
+        Ok((service, named.and_then(|it| it["port"].as_u64()?.try_into().ok()).unwrap_or(bound.port())))
     }
 }

@@ -78,7 +78,7 @@ impl Dashboard {
             })
             .layer(from_fn(guard))
             .with_state(Arc::new(self.site));
-        axum_server::from_tcp(self.listener)?.serve(routes.into_make_service()).await
+        crate::server::serve(self.listener, routes).await
     }
 }
 

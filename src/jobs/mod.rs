@@ -183,6 +183,7 @@ impl Jobs {
             job,
             named: admission.workload(&job.workload),
             standing,
+            is_void: admission.is_void(&job.workload),
             jobs: self,
             declared: admission.declared(),
         }

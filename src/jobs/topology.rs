@@ -5,12 +5,14 @@ use roadstead_api::kueue::{TopologyFault, TopologyRequest, topology_fault};
 use roadstead_api::validation::FieldError;
 use serde_json::{Value, json};
 
+use super::Job;
 use super::fields::field_name;
 use super::json::{annotation, entry, set};
 use super::kind::{JobKind, PodSetAt};
 use super::kinds::pod::{GATES, gates};
 use super::templates::ANNOTATIONS;
 use crate::admission::Workload;
+use crate::model::spelling::near_miss_of_topology;
 
 /// One for each pod set.
 pub fn requests(job: &Value, places: &[PodSetAt]) -> Result<Vec<TopologyRequest>, FieldError> {
@@ -29,6 +31,19 @@ pub fn requests(job: &Value, places: &[PodSetAt]) -> Result<Vec<TopologyRequest>
     let each = requests.iter().zip(places).map(|(it, at)| (Some(it), if is_pod { 0 } else { at.count }));
     let fault = topology_fault(each, !is_pod).and_then(|(index, it)| Some(blame(places.get(index)?, it)));
     fault.map_or(Ok(requests), Err)
+}
+
+/// A warning about an annotation that was meant to ask for one.
+pub fn near_miss(job: &Job) -> Option<String> {
+    let own = Vec::from_iter(job.meta.annotations.keys().map(String::as_str));
+    if job.is_pod() {
+        return near_miss_of_topology(&[], own);
+    }
+    let templates = job.pod_sets.iter().filter_map(|it| serde_json::from_str(it.template.json()).ok());
+    let templates: Vec<Value> = templates.collect();
+    let keys =
+        templates.iter().filter_map(|it| it.pointer(ANNOTATIONS)?.as_object()).flat_map(|it| it.keys());
+    near_miss_of_topology(&own, keys.map(String::as_str))
 }
 
 /// Gates the pod sets that have seats. An annotation is what tells their pods from those that have none.

@@ -10,7 +10,7 @@ use super::text;
 pub const SIZE_LIMIT: usize = 1 << 20;
 
 /// The settings that take effect. Any other that Kueue knows is accepted, and reported as ignored.
-const HONOURED: [&str; 28] = [
+const HONOURED: [&str; 33] = [
     "apiVersion",
     "kind",
     "namespace",
@@ -18,6 +18,11 @@ const HONOURED: [&str; 28] = [
     "metrics.bindAddress",
     "metrics.enableClusterQueueResources",
     "metrics.localQueueMetrics",
+    "leaderElection.leaderElect",
+    "leaderElection.leaseDuration",
+    "leaderElection.renewDeadline",
+    "leaderElection.retryPeriod",
+    "leaderElection.resourceName",
     "visibilityServer",
     "webhook.host",
     "webhook.port",

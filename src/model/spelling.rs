@@ -11,6 +11,16 @@ const JOB_LABELS: [&str; 2] = [keys::PRIORITY_CLASS, keys::MAX_EXEC_TIME];
 const JOB_ANNOTATIONS: [&str; 4] =
     [keys::CLUSTER_SELECTOR, keys::CLUSTER_PREFERENCE, keys::CLUSTER_TOLERATIONS, keys::MIN_PARALLELISM];
 
+const TOPOLOGY_ANNOTATIONS: [&str; 7] = [
+    keys::REQUIRED_TOPOLOGY,
+    keys::PREFERRED_TOPOLOGY,
+    keys::UNCONSTRAINED_TOPOLOGY,
+    keys::POD_SET_GROUP,
+    keys::SLICE_TOPOLOGY,
+    keys::SLICE_SIZE,
+    keys::SLICE_LAYERS,
+];
+
 /// An edit distance is costly, so it is worked out only for so many of the most promising names.
 const MOST_COMPARED: usize = 200;
 
@@ -53,6 +63,21 @@ pub fn near_miss(job: &Meta) -> Option<String> {
             format!("The {found_as} {key} has no effect: did you mean the {} {meant}?", place(meant))
         })
     })
+}
+
+/// The same for an annotation that asks for a topology. It belongs on a pod template, or on a pod.
+pub fn near_miss_of_topology<'a>(
+    on_job: &[&str],
+    on_pods: impl IntoIterator<Item = &'a str>,
+) -> Option<String> {
+    let misplaced = on_job.iter().find_map(|key| nearest(key, TOPOLOGY_ANNOTATIONS).and(Some(key)));
+    let misspelt = |key: &str| {
+        let meant = nearest(key, TOPOLOGY_ANNOTATIONS).filter(|meant| *meant != key)?;
+        Some(format!("The annotation {key} has no effect: did you mean {meant}?"))
+    };
+    let misplaced =
+        misplaced.map(|key| format!("The annotation {key} has no effect here: put it on the pod template."));
+    on_pods.into_iter().find_map(misspelt).or(misplaced)
 }
 
 #[cfg(test)]

@@ -96,7 +96,13 @@ impl Nodes {
         let new = object.as_ref().map(Pod::read).transpose()?.flatten();
         let before = self.workload_of.remove(&key);
         let old = before.as_ref().and_then(|workload| self.parties.get_mut(workload)?.pods.remove(&key));
-        agenda.extend(before.map(|workload| workload.of(Kind::WORKLOAD)));
+        if let Some(workload) = before {
+            if self.parties.get(&workload).is_some_and(|it| it.pods.is_empty() && it.report.is_none()) {
+                self.parties.remove(&workload);
+                self.unsettled.remove(&workload);
+            }
+            agenda.touch(workload.of(Kind::WORKLOAD));
+        }
         if let Some((workload, mut pod)) = new {
             pod.due =
                 old.filter(|old| old.meta.uid == pod.meta.uid && pod.is_gated()).and_then(|old| old.due);
@@ -142,6 +148,10 @@ impl Nodes {
             self.parties.insert(key.clone(), party);
         }
         has_changed
+    }
+
+    pub fn has_pods_of(&self, workload: &Key) -> bool {
+        self.parties.contains_key(workload)
     }
 
     pub fn report(&self, workload: &Key) -> Option<SeatReport> {

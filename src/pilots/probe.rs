@@ -138,4 +138,9 @@ mod tests {
             assert!(jobs(log, has_succeeded).is_err_and(|problem| !problem.contains("secret")));
         }
     }
+
+    #[test]
+    fn fuzzed_logs_are_read_or_refused() {
+        crate::fuzz::fuzz(&["1 2048 undefined\n8 16384.0 1\n"], |log| drop(parse(log, true)));
+    }
 }

@@ -34,6 +34,10 @@ fn checks<'a>(Workload { status, .. }: &'a Workload, declared: &'a Declared) -> 
 }
 
 impl Case {
+    pub fn is_empty(&self) -> bool {
+        self.made.is_empty() && self.planned.is_empty() && self.answers.is_empty()
+    }
+
     pub fn review(&mut self, workload: Option<&Workload>, declared: &Declared) {
         (self.planned, self.needed, self.answers) = Default::default();
         let Some(workload) = workload else { return };

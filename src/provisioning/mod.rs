@@ -58,6 +58,9 @@ impl Provisioning {
         let new: Option<Made> = change.into_object().map(|it| it.into_stored()).transpose()?;
         if let Some(workload) = self.workload_of.remove(&object) {
             self.cases.get_mut(&workload).and_then(|case| case.made.remove(&object));
+            if self.cases.get(&workload).is_some_and(Case::is_empty) {
+                self.cases.remove(&workload);
+            }
             agenda.touch(workload.of(Kind::WORKLOAD));
         }
         let owner =
@@ -84,9 +87,13 @@ impl Provisioning {
             self.workload_of.entry(object.clone()).or_insert_with(|| key.clone());
             agenda.touch(object.clone());
         }
-        if !(case.made.is_empty() && case.planned.is_empty() && case.answers.is_empty()) {
+        if !case.is_empty() {
             self.cases.insert(key.clone(), case);
         }
+    }
+
+    pub fn has_objects_of(&self, workload: &Key) -> bool {
+        self.cases.contains_key(workload)
     }
 
     pub fn answers(&self, workload: &Key) -> Vec<CheckAnswer> {

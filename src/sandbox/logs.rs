@@ -17,7 +17,7 @@ use serde_json::Value;
 use super::{Error, Plane, failed};
 use crate::cluster::{Client, Key, Kind};
 use crate::server::certificate::Certificate;
-use crate::server::serve_tls;
+use crate::server::{Relay, serve_tls};
 
 /// Annotation on a pod: its whole log, in place of that.
 const LOG: &str = "roadstead.dev/log";
@@ -48,7 +48,7 @@ pub fn server(plane: &Plane) -> Result<impl Future<Output = ()> + use<>, Error> 
     let tls = Certificate::generate(&["127.0.0.1"]).map_err(failed)?.tls_for_anyone().map_err(failed)?;
     let routes = Router::new().route("/containerLogs/{namespace}/{pod}/{container}", get(open));
     let routes = routes.with_state(plane.client.clone());
-    Ok(async { drop(serve_tls(listener, tls, routes).await) })
+    Ok(async { drop(serve_tls(listener, tls, Relay::default(), routes).await) })
 }
 
 async fn open(

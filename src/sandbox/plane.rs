@@ -18,7 +18,7 @@ use crate::server::certificate::Certificate;
 
 const CONTROLLERS: &str = "job,cronjob,ttl-after-finished,deployment,replicaset,statefulset,\
                            garbagecollector,namespace,serviceaccount,serviceaccount-token,\
-                           resourcequota,clusterrole-aggregation";
+                           resourcequota,clusterrole-aggregation,podgc,taint-eviction-controller";
 /// The user that a manager is on its workers.
 pub(super) const DISPATCHER: &str = "roadstead:manager";
 

@@ -4,12 +4,15 @@ use std::path::Path;
 use std::sync::Arc;
 
 use axum_server::tls_rustls::RustlsConfig;
+use jiff::Timestamp;
+use jiff::civil::Date;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, KeyUsagePurpose};
 use rustls::pki_types::pem::{self, PemObject};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::danger::ClientCertVerifier;
 use rustls::server::{NoClientAuth, NoServerSessionStorage};
 use rustls::{RootCertStore, ServerConfig};
+use x509_cert::der::Decode;
 
 use crate::cluster::provider;
 
@@ -24,7 +27,14 @@ pub struct Certificate {
 impl Certificate {
     /// The authority's key is dropped, so it can never sign anything else.
     pub fn generate(hosts: &[&str]) -> Result<Self, rcgen::Error> {
+        Self::generate_until(hosts, Date::constant(4000, 1, 1))
+    }
+
+    pub fn generate_until(hosts: &[&str], end: Date) -> Result<Self, rcgen::Error> {
+        let end =
+            rcgen::date_time_ymd(end.year().into(), end.month().unsigned_abs(), end.day().unsigned_abs());
         let mut authority = CertificateParams::default();
+        authority.not_after = end;
         authority.distinguished_name.push(DnType::CommonName, "roadstead-ca");
         authority.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         authority.key_usages = vec![KeyUsagePurpose::KeyCertSign];
@@ -32,6 +42,7 @@ impl Certificate {
 
         let mut server = CertificateParams::new(hosts.iter().map(ToString::to_string).collect::<Vec<_>>())?;
         server.distinguished_name.push(DnType::CommonName, "roadstead");
+        server.not_after = end;
         server.use_authority_key_identifier_extension = true;
         let key = KeyPair::generate()?;
         Ok(Self {
@@ -39,6 +50,13 @@ impl Certificate {
             key: key.serialize_pem(),
             authority: authority.pem(),
         })
+    }
+
+    /// When the first certificate in some PEM runs out.
+    pub fn expiry(pem: &str) -> Option<Timestamp> {
+        let der = CertificateDer::from_pem_slice(pem.as_bytes()).ok()?;
+        let end = x509_cert::Certificate::from_der(&der).ok()?.tbs_certificate().validity().not_after;
+        Timestamp::from_second(end.to_unix_duration().as_secs().try_into().ok()?).ok()
     }
 
     pub fn authority_der(&self) -> Result<Vec<u8>, pem::Error> {

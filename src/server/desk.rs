@@ -4,7 +4,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use crate::views::Scene;
 
-/// It is dropped unasked while the controller is still loading.
+/// It is dropped unasked while the controller is still loading, or stands by.
 pub type Question = Box<dyn FnOnce(Scene) + Send>;
 
 const LONGEST_LINE: usize = 64;
@@ -13,7 +13,7 @@ const LONGEST_LINE: usize = 64;
 pub struct Desk(mpsc::Sender<Question>);
 
 #[derive(Debug, thiserror::Error)]
-#[error("the controller is starting: try again")]
+#[error("the controller is starting, or is not the leader: try again")]
 pub struct Closed;
 
 impl Desk {

@@ -11,7 +11,7 @@ use axum::http::header::{AUTHORIZATION, CONTENT_TYPE};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::IntoResponse;
 use axum::routing::get;
-use prometheus::{GaugeVec, Registry, TextEncoder};
+use prometheus::{GaugeVec, IntGauge, Registry, TextEncoder};
 use tokio::sync::Mutex;
 
 use super::Desk;
@@ -28,6 +28,8 @@ const PATIENCE: Duration = Duration::from_secs(5);
 pub struct Metrics {
     pub registry: Registry,
     pub desk: Desk,
+    /// A standby has only its counters.
+    pub leads: IntGauge,
     /// If it is set, a caller needs a token with which this API server lets it get the path.
     pub guard: Option<Client>,
     /// All scrapes together count as one caller of the desk.
@@ -48,9 +50,12 @@ async fn scrape(State(metrics): State<Metrics>, headers: HeaderMap) -> Result<im
         let _turn = metrics.turn.lock().await;
         metrics.desk.ask(|scene| scene.gauges()).await
     };
-    let samples = tokio::time::timeout(PATIENCE, in_turn).await;
-    // Gauges that went missing would look like queues that had gone.
-    let samples = samples.ok().and_then(Result::ok).ok_or(StatusCode::SERVICE_UNAVAILABLE)?;
+    let samples = match tokio::time::timeout(PATIENCE, in_turn).await {
+        Ok(Ok(samples)) => samples,
+        _ if metrics.leads.get() == 0 => Vec::new(),
+        // Gauges that went missing would look like queues that had gone.
+        _ => return Err(StatusCode::SERVICE_UNAVAILABLE),
+    };
     let text = tokio::task::spawn_blocking(move || encode(&metrics.registry, samples)).await;
     let text = text.ok().and_then(Result::ok).ok_or(StatusCode::INTERNAL_SERVER_ERROR)?;
     Ok(([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], text))

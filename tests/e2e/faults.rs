@@ -54,46 +54,6 @@ fn with_the_controller_down_only_queued_jobs_wait_and_a_restart_counts_what_runs
 }
 
 #[test]
-fn without_local_it_needs_the_crds_and_is_reached_through_its_service() {
-    let sandbox = Sandbox::start("--bare --workers=0");
-    let (cluster, settings) = (
-        &sandbox.manager,
-        json!({
-        "webhook": {"host": "127.0.0.1", "port": 0},
-        "visibilityServer": {"bindAddress": "127.0.0.1", "bindPort": 0},
-        }),
-    );
-    let mut early = Controller::spawn(cluster, &[], settings.clone());
-    assert!(!early.wait().success());
-    assert_contains(&early.log(), "apply the files in crds/, or run with --local");
-
-    cluster.kubectl(&format!("apply -f {}/crds", env!("CARGO_MANIFEST_DIR")), "").unwrap();
-    cluster.kubectl("wait --for=condition=Established crds --all", "").unwrap();
-    cluster.create(&object("Namespace", "kueue-system", Value::Null));
-    let team = Team::new(cluster, "unchecked")
-        .with_queue(1, json!({"namespaceSelector": {"matchLabels": {"not valid": "x"}}}));
-    let controller = Controller::spawn(cluster, &[], settings);
-    controller.logged("in touch with the API server");
-    assert!(controller.fetch("/readyz").is_err(), "no Service leads to its webhooks yet");
-    cluster.create(&object(
-        "Service",
-        "kueue-system/kueue-webhook-service",
-        json!({"type": "ExternalName", "externalName": "localhost"}),
-    ));
-    controller.wait_until_ready();
-
-    assert_contains(&cluster.roadstead("jobs").unwrap_err(), "does not serve Roadstead's visibility API");
-    assert_contains(
-        text(&controller.logged("cannot register the visibility")["problem"]),
-        "kueue-visibility-server",
-    );
-    until_eq(|| state(&team.queue(), "Active"), "False/InvalidSpec");
-    team.edit_queue(json!({"namespaceSelector": {"matchLabels": null}}));
-    assert_eq!(team.submit("job", 1)["spec"]["suspend"], true);
-    team.until_running("job", 1);
-}
-
-#[test]
 fn what_happens_while_the_api_server_is_out_of_reach_is_caught_up_with() {
     let sandbox = Sandbox::start("--bare --workers=0");
     let relay = Relay::to(&sandbox.manager);

@@ -2,8 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-const FROM_THE_TOP: [&str; 19] = [
+const FROM_THE_TOP: [&str; 20] = [
     "cli",
+    "upkeep",
     "joining",
     "ce",
     "dashboard",

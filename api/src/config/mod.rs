@@ -183,6 +183,11 @@ impl Configuration {
         (!off).then_some(&self.wait_for_pods_ready)
     }
 
+    /// The Service through which the API server calls the controller.
+    pub fn service_name(&self) -> &str {
+        self.internal_cert_management.webhook_service_name.as_ref().map_or("roadstead", |name| &name.0)
+    }
+
     /// Whether jobs of this framework are queued. All are, unless some are listed.
     pub fn enables(&self, framework: &str) -> bool {
         self.integrations

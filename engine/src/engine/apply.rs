@@ -8,6 +8,7 @@ use crate::catalog::put;
 use crate::event::{Event, Offer};
 use crate::holders::{Footprint, Holder};
 use crate::layout::Member;
+use crate::ledger::Ledger;
 use crate::room::Room;
 use crate::spec::{LocalQueueSpec, QueueSpec};
 use crate::workload::{Holding, LocalQueueId, Shape, Tenure, Waiting, Workload};
@@ -225,5 +226,17 @@ impl Engine {
             self.touched.queues.extend(self.lines.unpark_shape(&shape));
             self.bookings.doubt();
         }
+    }
+}
+
+impl Engine {
+    /// Whether a workload holds more than all the others leave for it, of quota or of room.
+    pub fn overshoots(&mut self, workload: &str) -> bool {
+        let Some(holder) = self.holders.get(workload) else { return false };
+        let Some(node) = self.layout.queues.get(&holder.queue).map(|queue| queue.node) else { return false };
+        Ledger::new(&mut self.layout.quota, &mut self.room).trying(|ledger| {
+            ledger.lift(node, &holder.footprint);
+            !ledger.is_free(node, &holder.footprint)
+        })
     }
 }

@@ -50,6 +50,8 @@ struct Cycle<'r, 'a> {
     gone: HashSet<Name>,
     /// Whether any line has moved.
     moved: bool,
+    /// Whether a head that was turned down has claimed anything.
+    has_claims: bool,
 }
 
 impl<'a> Run<'a> {
@@ -63,7 +65,15 @@ impl<'a> Run<'a> {
             let heads = self.heads(&queues, &memory);
             queues = heads.iter().map(|(queue, _)| *queue).collect();
             let (winners, victims, gone) = Default::default();
-            let mut cycle = Cycle { run: self, memory: &mut memory, winners, victims, gone, moved: false };
+            let mut cycle = Cycle {
+                run: self,
+                memory: &mut memory,
+                winners,
+                victims,
+                gone,
+                moved: false,
+                has_claims: false,
+            };
             let any_won = cycle.run(heads);
             freed |= !cycle.victims.is_empty();
             let moved = cycle.moved;
@@ -143,6 +153,10 @@ impl<'a> Cycle<'_, 'a> {
             }
         } else if self.has_lost_its_seats(&entry) {
             self.redo(&mut entry, false);
+            // A mere claim ends with the cycle, and nothing would then bring a parked workload back.
+            if self.has_claims && entry.proposal.obstacle().is_some() {
+                return;
+            }
         }
         if entry.proposal.obstacle().is_some() {
             return self.turn_down(entry);
@@ -208,18 +222,19 @@ impl<'a> Cycle<'_, 'a> {
         self.moved = true;
     }
 
+    /// Its reason is found before its claim is made, which would seem to be in its own way.
     fn turn_down(&mut self, entry: Entry) {
-        if entry.guards_quota() {
-            self.claim_entitlement(entry.queue, &entry.proposal);
-        }
+        let guards_quota = entry.guards_quota();
         let Entry { queue, head, proposal, narrowed } = entry;
-        if self.run.blocks_its_line(queue, &head) || !proposal.cursor.is_empty() {
-            return self.memory.keep_cursor(&head.rank.workload, proposal.cursor);
-        }
-        let why = match proposal.obstacle() {
+        let stays = self.run.blocks_its_line(queue, &head) || !proposal.cursor.is_empty();
+        let why = (!stays).then(|| match proposal.obstacle() {
             Some(why) if !narrowed => why.clone(),
             _ => self.run.why(queue, &head),
-        };
+        });
+        if guards_quota {
+            self.claim_entitlement(queue, &proposal);
+        }
+        let Some(why) = why else { return self.memory.keep_cursor(&head.rank.workload, proposal.cursor) };
         // It fits a flavor that its cursor passed over, and that may be the one which is kept for it.
         if why == Why::Outranked && !self.run.claims.is_empty() {
             return;
@@ -230,6 +245,7 @@ impl<'a> Cycle<'_, 'a> {
 
     /// A head that is entitled to quota or nodes in use keeps others from taking them in the same cycle.
     fn claim_entitlement(&mut self, queue: &Queue, proposal: &Proposal) {
+        self.has_claims = true;
         let usage = proposal.usage.map(|slot, amount| {
             let account = self.run.ledger.quota().account(queue.node, slot);
             let may_borrow = if proposal.level == 0 { Some(0) } else { account.quota.borrowing_limit };

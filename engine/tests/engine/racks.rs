@@ -26,10 +26,13 @@ fn racked_flavor() -> FlavorSpec {
     FlavorSpec { topology: Some("site".into()), ..FlavorSpec::default() }
 }
 
-/// With a queue `q`.
+/// With two such queues, `q` and `other`.
 pub fn site<'a>(spec: QueueSpec, nodes: impl IntoIterator<Item = (&'a str, Amount)>) -> World {
     let mut world = World::default();
-    world.declare("q", spec).apply(Event::Flavor("any".into(), Some(racked_flavor())));
+    world
+        .declare("other", spec.clone())
+        .declare("q", spec)
+        .apply(Event::Flavor("any".into(), Some(racked_flavor())));
     world.apply(Event::Topology("site".into(), Some(LEVELS.map(Name::from).into())));
     nodes.into_iter().for_each(|(name, cpu)| _ = world.node(name, Some(node(name, cpu))));
     world
@@ -137,7 +140,6 @@ fn a_missing_level_or_label_is_named() {
 #[test]
 fn queues_of_different_cohorts_share_the_nodes() {
     let mut world = site(queue(99), [("a1-1", 4)]);
-    world.declare("other", queue(99)).apply(Event::Flavor("any".into(), Some(racked_flavor())));
     assert_eq!(world.submit("first", shape("q", 3)).submit("second", shape("other", 3)).admitted(), "first");
     assert_eq!(world.finish("first").admitted(), "second");
 }
@@ -250,4 +252,28 @@ fn pod_sets_that_have_seats_keep_them_when_the_rest_get_theirs() {
     given.push(Assignment { name: "more".into(), ..given[0].clone() });
     world.report("job", |_| ()).node("b1-1", Some(node("b1-1", 1)));
     assert_eq!(hosts(&world.engine.seat("job", &shape).unwrap()), ["a1-1", "b1-1"]);
+}
+
+#[test]
+fn full_nodes_are_not_taken_for_a_lack_of_quota() {
+    let mut world = site(queue(16), [("a1-1", 8)]);
+    assert_eq!(
+        world
+            .submit("one", shape("other", 8))
+            .submit("two", shape("q", 8))
+            .submit("three", shape("other", 8))
+            .admitted(),
+        "one"
+    );
+    assert_eq!([world.cramp("two").room, world.cramp("three").room], [0, 0]);
+}
+
+#[test]
+fn a_seat_that_another_pod_has_taken_is_replaced() {
+    let mut world = site(queue(99), [("a1-1", 2), ("a1-2", 2)]);
+    world.submit("job", pods(2, 1, within("rack"))).decide();
+    assert_eq!(
+        world.apply(Event::NodeUse("a1-1".into(), vec![("cpu".into(), 1)])).repaired("job"),
+        "a1-1 a1-2"
+    );
 }

@@ -38,13 +38,20 @@ fn shapes() -> impl Strategy<Value = Shape> {
     let extent = prop_oneof![
         1 => Just(Extent::Unconstrained), 1 => level().prop_map(Extent::Preferred), 3 => level().prop_map(Extent::Required),
     ];
-    (extent, 1..5_u32, 1..4_i128, 0..3, 0..6_usize).prop_map(|(extent, count, cpu, priority, sliced)| {
-        let widest = LEVELS.iter().position(|it| extent.level().is_none_or(|level| **level == **it)).unwrap();
-        let slices =
-            Vec::from_iter(LEVELS.get(widest + sliced).map(|it| Slice { level: (*it).into(), size: 2 }));
-        let count = if slices.is_empty() { count } else { 2 * count };
-        Shape { priority, ..pods(count, cpu, Closeness { extent, slices, group: None }) }
-    })
+    (extent, 1..5_u32, 1..4_i128, 0..3, 0..6_usize, select(&["q", "other"][..])).prop_map(
+        |(extent, count, cpu, priority, sliced, queue)| {
+            let widest =
+                LEVELS.iter().position(|it| extent.level().is_none_or(|level| **level == **it)).unwrap();
+            let slices =
+                Vec::from_iter(LEVELS.get(widest + sliced).map(|it| Slice { level: (*it).into(), size: 2 }));
+            let count = if slices.is_empty() { count } else { 2 * count };
+            Shape {
+                priority,
+                local_queue: local_queue(queue),
+                ..pods(count, cpu, Closeness { extent, slices, group: None })
+            }
+        },
+    )
 }
 
 fn histories() -> impl Strategy<Value = (Vec<Amount>, Vec<Step>)> {

@@ -5,6 +5,7 @@ use roadstead_api::kueue::{Admission, CheckState, StopPolicy, WorkloadStatus};
 use super::{Situation, check_in};
 use crate::admission::deadlines::{Limit, OUT_OF_TIME, PODS_READY_TIMEOUT, WAIT_FOR_START, after};
 use crate::admission::draft::{Draft, Eviction, NODE_FAILURES};
+use crate::admission::record::Title;
 use crate::admission::{SeatReport, Verdict};
 use crate::cluster::Lane;
 use crate::model::words::excerpt;
@@ -101,6 +102,11 @@ impl Situation<'_> {
         };
         if !self.record.stored.spec.active {
             Some(self.deactivation())
+        } else if self.record.title == Title::Void {
+            evict(
+                "QuotaExceeded",
+                "It was given quota that was in use, as by a leader that had lost its lease.".into(),
+            )
         } else if let Some(check) = check_in(status, CheckState::Retry) {
             evict(
                 "AdmissionCheck",

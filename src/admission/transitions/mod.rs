@@ -80,7 +80,8 @@ impl Situation<'_> {
         {
             draft.target_for_deactivation(LEASE_LAPSED, "Its manager has not renewed its lease in time.");
         } else if let Some(check) = check_in(status, CheckState::Rejected).filter(|_| spec.active) {
-            let message = format!("AdmissionCheck {:?} rejected it: {}", check.name, excerpt(&check.message));
+            let message =
+                format!("AdmissionCheck {:?} rejected it: {}.", check.name, excerpt(&check.message));
             draft.target_for_deactivation("AdmissionCheck", &message);
         } else if let Some(admission) = status.reservation() {
             return self.advance_holder(draft, admission);

@@ -190,7 +190,8 @@ impl World<'_> {
 impl World<'_> {
     fn start_controller(&mut self, cluster: usize) {
         let (name, now) = (CLUSTERS[cluster].into(), self.clock(cluster));
-        let machine = Machine::new(self.config, name, Routes::default(), &Registry::new(), now).unwrap();
+        let mut machine = Machine::new(self.config, name, Routes::default(), &Registry::new(), now).unwrap();
+        machine.promote(0);
         self.controllers[cluster] =
             Some(Controller { machine, home: self.connections.len(), steps_at: None });
         self.connections.push(Connection::new(cluster, cluster, None));

@@ -162,7 +162,7 @@ impl Call {
         let (Self { route, means, .. }, tunnel) = (self.clone(), self.tunnel()?);
         let connecting = spawn_blocking(move || {
             let resolved = kubeconfig::resolve(&route, &means.allowed)?;
-            Ok((resolved.client(REQUEST_DEADLINE, tunnel)?, resolved))
+            Ok((resolved.client(REQUEST_DEADLINE, tunnel)?.under(means.home.mandate()), resolved))
         });
         let stuck = Words::new("BadKubeConfig", "The program that its kubeconfig names has not finished.");
         let mut connecting = std::pin::pin!(connecting);

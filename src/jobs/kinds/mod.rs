@@ -8,11 +8,12 @@ mod train;
 
 use std::sync::{Arc, LazyLock};
 
+use roadstead_api::config::Configuration;
 use roadstead_api::job_kind::JobKindSpec;
 use serde::Deserialize;
 
-pub use self::train::RUNTIMES;
 use super::KindRef;
+use super::PARENTS;
 use super::description::Description;
 use crate::cluster::Kind;
 
@@ -61,3 +62,11 @@ pub fn named(name: &str) -> Option<&'static KindRef> {
 
 #[cfg(test)]
 mod tests;
+
+/// Those that a Configuration lists, and whose jobs we do not queue.
+pub fn unknown_frameworks(config: &Configuration) -> impl Iterator<Item = &str> {
+    let known =
+        || built_in().iter().map(|kind| kind.description().framework.as_str()).chain(PARENTS.map(|it| it.1));
+    let listed = config.integrations.frameworks.iter().flatten().map(|it| it.0.as_str());
+    listed.filter(move |name| !known().any(|it| it == *name))
+}

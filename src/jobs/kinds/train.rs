@@ -16,7 +16,7 @@ use crate::jobs::json::{annotation, entry, remove, set};
 use crate::jobs::kind::{JobKind, PodSetAt};
 
 const VERSION: &str = "trainer.kubeflow.org/v1alpha1";
-pub const RUNTIMES: [Kind; 2] = [
+const RUNTIMES: [Kind; 2] = [
     Kind::new(VERSION, "TrainingRuntime", "trainingruntimes"),
     Kind::new(VERSION, "ClusterTrainingRuntime", "clustertrainingruntimes"),
 ];

@@ -28,6 +28,8 @@ pub struct Pair<'a> {
     pub named: Option<&'a Workload>,
     /// Set for a pod of a group.
     pub standing: Option<&'a Standing>,
+    /// That Workload's admission is about to be taken back.
+    pub is_void: bool,
     pub jobs: &'a Jobs,
     pub declared: &'a Declared,
 }
@@ -54,6 +56,7 @@ impl<'a> Pair<'a> {
             status.is_admitted()
                 && !status.is_evicted()
                 && !meta.deleting
+                && !self.is_void
                 && [place, Runs::Anywhere].contains(&self.job.runs)
                 && is_covered()
         })

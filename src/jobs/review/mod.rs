@@ -119,7 +119,10 @@ pub fn check(job: &Job, old: Option<&Job>) -> Result<Option<String>, FieldErrors
     errors.into_result()?;
     let obstacle = job.suspended.then(|| pod_sets::obstacle(job)).flatten();
     let obstacle = obstacle.map(|it| super::complaints::cannot_be_queued(it).message);
-    Ok(obstacle.or(ignored::sentence(&job.meta.ignored())).or_else(|| spelling::near_miss(&job.meta)))
+    Ok(obstacle
+        .or(ignored::sentence(&job.meta.ignored()))
+        .or_else(|| spelling::near_miss(&job.meta))
+        .or_else(|| topology::near_miss(job)))
 }
 
 /// Refuses an update after which a job is no longer queued.

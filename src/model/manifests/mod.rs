@@ -6,7 +6,7 @@ mod findings;
 mod kinds;
 mod lenient;
 mod outline;
-mod v1beta1;
+pub mod v1beta1;
 
 use std::fmt::Display;
 use std::rc::Rc;
@@ -93,6 +93,13 @@ impl Fault {
     fn new(field: impl Into<String>, problem: impl Into<String>) -> Self {
         Self { field: field.into(), problem: problem.into() }
     }
+}
+
+/// Holds a pod template that is written in some other file to what an API server would ask of it.
+pub fn check_template(document: &mut Value, path: &str) -> Result<(), String> {
+    let mut findings = Findings { stored: false, errors: Vec::new(), warnings: Vec::new() };
+    findings.template(document, path);
+    findings.errors.first().map_or(Ok(()), |fault| Err(format!("{}: {}", fault.field, fault.problem)))
 }
 
 impl Manifests {

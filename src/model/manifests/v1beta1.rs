@@ -1,4 +1,4 @@
-//! Kueue's earlier API version, rewritten as the present one.
+//! Kueue's earlier API version, rewritten as the present one, and back.
 
 use roadstead_api::kueue::{PriorityClassRef, TopologyAssignment};
 use serde::Deserialize;
@@ -26,9 +26,7 @@ pub fn convert(kind: &str, manifest: &mut Value) {
             edit(manifest, "/status", |status| {
                 rename(status, "accumulatedPastExexcutionTimeSeconds", "accumulatedPastExecutionTimeSeconds");
             });
-            let given =
-                manifest.pointer_mut("/status/admission/podSetAssignments").and_then(Value::as_array_mut);
-            given.into_iter().flatten().for_each(|it| edit(it, "/topologyAssignment", pack_domains));
+            each_assignment(manifest, pack_domains);
         }
         "AdmissionCheck" => remove(manifest, "/spec", "retryDelayMinutes"),
         "MultiKueueCluster" => edit(manifest, "/spec", |spec| {
@@ -40,6 +38,49 @@ pub fn convert(kind: &str, manifest: &mut Value) {
         }),
         "Configuration" => edit(manifest, "", configuration),
         _ => {}
+    }
+}
+
+/// What is new since keeps its name, so that nothing is lost on the way back.
+pub fn revert(kind: &str, object: &mut Value) {
+    match kind {
+        "ClusterQueue" => edit(object, "/spec", |spec| rename(spec, "cohortName", "cohort")),
+        "LocalQueue" => edit(object, "/status", |status| rename(status, "flavorsUsage", "flavorUsage")),
+        "MultiKueueCluster" => edit(object, "/spec", |spec| {
+            if let Some(Value::Object(sources)) = spec.remove("clusterSource") {
+                spec.extend(sources);
+            }
+        }),
+        "Workload" => {
+            edit(object, "/spec", name_class);
+            edit(object, "/status", |status| {
+                rename(status, "accumulatedPastExecutionTimeSeconds", "accumulatedPastExexcutionTimeSeconds");
+            });
+            each_assignment(object, unpack_domains);
+        }
+        _ => {}
+    }
+}
+
+fn each_assignment(workload: &mut Value, change: fn(&mut Map<String, Value>)) {
+    let given = workload.pointer_mut("/status/admission/podSetAssignments").and_then(Value::as_array_mut);
+    given.into_iter().flatten().for_each(|it| edit(it, "/topologyAssignment", change));
+}
+
+fn unpack_domains(assignment: &mut Map<String, Value>) {
+    if let Ok(packed) = TopologyAssignment::deserialize(&*assignment) {
+        assignment.remove("slices");
+        assignment.insert("domains".into(), json!(Vec::from_iter(packed.domains())));
+    }
+}
+
+fn name_class(spec: &mut Map<String, Value>) {
+    if let Some(Ok(class)) = spec.remove("priorityClassRef").map(PriorityClassRef::deserialize) {
+        let source = format!("{}/{}", class.group, class.kind.to_lowercase());
+        spec.extend([
+            ("priorityClassName".into(), class.name.into()),
+            ("priorityClassSource".into(), source.into()),
+        ]);
     }
 }
 

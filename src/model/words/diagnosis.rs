@@ -243,8 +243,9 @@ fn shortfall(FlavorTrial { flavor, misfits, own_shortfall, .. }: &FlavorTrial) -
         .iter()
         .find_map(|it| if let Misfit::Cramped(it) = it { Some(nodes::room_for(it)) } else { None });
     let otherwise = if room.is_some() { "" } else { ", or have the limits raised by so much" };
+    let users = if room.is_some() { "jobs and other pods on the nodes" } else { "jobs" };
     let lacking = lacking.chain(room).collect::<Vec<_>>().join(" and ");
-    format!("wait until jobs of flavor {flavor:?} free {lacking}{otherwise}.")
+    format!("wait until {users} of flavor {flavor:?} free {lacking}{otherwise}.")
 }
 
 fn change_for(misfit: &Misfit, flavor: &str) -> Option<String> {

@@ -54,12 +54,20 @@ pub fn cramped(flavor: &str, cramped: &Cramped) -> String {
         Some(misfit) => format!("flavor {flavor:?} {}", no_node(misfit)),
         None => format!("{holder} {room} of its {}{terms}", counted(*needed as usize, "pod")),
     };
-    lack + &cramped.unlabelled.as_ref().map(left_out).unwrap_or_default()
+    let unlabelled = cramped.unlabelled.as_ref().map(|(node, level, count)| {
+        format!(" ({} left out for want of the label {level:?})", some_nodes(node, *count))
+    });
+    let closed = cramped.closed.as_ref().filter(|_| *is_lasting);
+    let closed = closed.map(|(node, count)| format!(" ({} cordoned or not ready)", some_nodes(node, *count)));
+    lack + &unlabelled.unwrap_or_default() + &closed.unwrap_or_default()
 }
 
-fn left_out((node, level, count): &(Name, Name, usize)) -> String {
-    let more = if *count > 1 { format!(", as {} more are", count - 1) } else { String::new() };
-    format!(" (node {node:?} is left out for want of the label {level:?}{more})")
+fn some_nodes(first: &str, count: usize) -> String {
+    if count > 1 {
+        format!("node {first:?} and {} more are", count - 1)
+    } else {
+        format!("node {first:?} is")
+    }
 }
 
 pub fn change_for_mismatch(flavor: &str, mismatch: &Mismatch) -> String {
@@ -73,17 +81,28 @@ pub fn change_for_mismatch(flavor: &str, mismatch: &Mismatch) -> String {
                 keys::UNCONSTRAINED_TOPOLOGY
             )
         }
-        Mismatch::NoLevel(level) => format!("in place of {level:?}, name a level that flavor {flavor:?} has"),
+        Mismatch::NoLevel(level) => {
+            format!("in place of {level:?}, name a level that `kubectl describe topology` lists")
+        }
         Mismatch::SliceTooWide(level) => format!("give its slices a narrower level than {level:?}"),
         Mismatch::OtherNodes(other) => format!("have flavor {other:?} cover all that it asks for"),
         Mismatch::NoResource => format!("have its pods ask for a resource of flavor {flavor:?}"),
     }
 }
 
-pub fn change_for_cramp(flavor: &str, Cramped { level, room, unlabelled, .. }: &Cramped) -> String {
-    let more = match unlabelled {
-        Some((_, level, _)) => format!("have the nodes of flavor {flavor:?} labelled with {level:?}"),
-        None => format!("have flavor {flavor:?} given more nodes that suit its pods"),
+pub fn change_for_cramp(
+    flavor: &str,
+    Cramped { level, room, unlabelled, closed, closest, .. }: &Cramped,
+) -> String {
+    let more = match (closest, unlabelled, closed) {
+        (Some(Misfit::NodeLabel(key)), ..) => format!("change its selector or affinity on {key:?}"),
+        (Some(Misfit::Taint(taint)), ..) => format!("have its pods tolerate taint {:?}", taint.key),
+        (Some(Misfit::TooLarge { resource, most, .. }), ..) if *most > 0 => {
+            format!("ask for {} {resource} at most in each pod", quantity(resource, *most))
+        }
+        (_, Some((_, level, _)), _) => format!("have the nodes of flavor {flavor:?} labelled with {level:?}"),
+        (.., Some(_)) => format!("have the nodes of flavor {flavor:?} uncordoned or repaired"),
+        _ => format!("have flavor {flavor:?} given more nodes that suit its pods"),
     };
     match (*room, level) {
         (0, _) => more,

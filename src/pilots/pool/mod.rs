@@ -201,7 +201,9 @@ impl Pool {
 
 fn hindrance(pilots: &[Member], home: Home) -> Option<String> {
     let oldest = pilots.iter().find(|pilot| pilot.phase == Phase::Waiting)?;
-    let told = || Some(&home.admission.workload(&oldest.job.workload)?.status.conditions.get(QUOTA_RESERVED)?.message);
+    let told = || {
+        Some(&home.admission.workload(&oldest.job.workload)?.status.conditions.get(QUOTA_RESERVED)?.message)
+    };
     home.jobs.complaint(oldest.job).map(|words| &words.message).or_else(told).cloned()
 }
 

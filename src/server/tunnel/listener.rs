@@ -19,6 +19,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{GO, PATIENCE, tune};
 use crate::cluster::Opener;
+use crate::server::Relay;
 
 const MOST_SPARES: usize = 16;
 /// Beyond that the oldest is dropped, so that strangers who only hold connections open keep nobody out.
@@ -74,7 +75,7 @@ impl Tunnels {
     }
 
     /// Serves for ever.
-    pub async fn serve(self: Arc<Self>, listener: std::net::TcpListener) -> io::Result<()> {
+    pub async fn serve(self: Arc<Self>, listener: std::net::TcpListener, relay: Relay) -> io::Result<()> {
         let (listener, mut handshakes) = (TcpListener::from_std(listener)?, VecDeque::<AbortHandle>::new());
         loop {
             let Ok((stream, _)) = listener.accept().await else {
@@ -82,6 +83,7 @@ impl Tunnels {
                 sleep(Duration::from_millis(100)).await;
                 continue;
             };
+            let Some(stream) = relay.sort(stream) else { continue };
             handshakes.retain(|handshake| !handshake.is_finished());
             if handshakes.len() >= MOST_HANDSHAKES {
                 handshakes.pop_front().iter().for_each(AbortHandle::abort);

@@ -26,7 +26,7 @@ use tokio::sync::Semaphore;
 pub use self::front_proxy::{FrontProxy, TERMS};
 use self::parameters::Parameters;
 use self::refusal::Refusal;
-pub use self::registration::{Aggregation, api_services, roles};
+pub use self::registration::{Aggregation, api_services};
 use self::resources::{Resource, Served, VERSIONS};
 use super::Desk;
 use super::access::{Act, Caller};

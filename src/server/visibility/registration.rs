@@ -6,13 +6,14 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use roadstead_api::visibility::{GROUP, KUEUE_GROUP};
-use serde_json::{Value, json};
+use serde_json::json;
+use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use super::FrontProxy;
 use super::resources::VERSIONS;
 use crate::cluster::{Client, Key, Kind};
+use crate::server::certificate::Certificate;
 
 /// How soon a new certificate authority of the front proxy is taken up, or a Service that was missing.
 const PERIOD: Duration = Duration::from_secs(30);
@@ -26,36 +27,11 @@ pub struct Aggregation {
     pub front_proxy: Arc<FrontProxy>,
     pub service: Key,
     pub port: u16,
-    /// That of our certificate, as PEM.
-    pub authority: String,
+    pub certificates: watch::Receiver<Certificate>,
 }
 
 pub fn api_services() -> [String; 3] {
     VERSIONS.map(|(group, version)| format!("{version}.{group}"))
-}
-
-/// What users need. The last is for everyone, since the server itself then asks for the right to pods' logs.
-pub fn roles() -> [(Kind, Value); 3] {
-    let rule = |group, resources: &[&str]| json!({"apiGroups": [group], "resources": resources, "verbs": ["get", "list"]});
-    let answers = ["queuedjobs", "queuesummaries", "clustersummaries", "usagesummaries"];
-    let pending = ["clusterqueues/pendingworkloads", "localqueues/pendingworkloads"];
-    let readable = |kinds: &[Kind]| {
-        let plurals = Vec::from_iter(kinds.iter().map(|kind| kind.plural));
-        json!({"apiGroups": [kinds[0].group()], "resources": plurals, "verbs": ["get", "list", "watch"]})
-    };
-    let (queued, pools) = (readable(&[Kind::LOCAL_QUEUE, Kind::WORKLOAD]), readable(&[Kind::PILOT_POOL]));
-    let viewer = json!({
-        "metadata": {"name": "roadstead:viewer", "labels": {"rbac.authorization.k8s.io/aggregate-to-view": "true"}},
-        "rules": [rule(GROUP, &answers), rule(KUEUE_GROUP, &pending), queued, pools],
-    });
-    let (metadata, rbac) = (json!({"name": "roadstead:logs"}), Kind::CLUSTER_ROLE.group());
-    let logs = json!({"metadata": metadata, "rules": [rule(GROUP, &["queuedjobs/pods", "queuedjobs/log"])]});
-    let binding = json!({
-        "metadata": metadata,
-        "roleRef": {"apiGroup": rbac, "kind": Kind::CLUSTER_ROLE.name, "name": metadata["name"]},
-        "subjects": [{"apiGroup": rbac, "kind": "Group", "name": "system:authenticated"}],
-    });
-    [(Kind::CLUSTER_ROLE, viewer), (Kind::CLUSTER_ROLE, logs), (Kind::CLUSTER_ROLE_BINDING, binding)]
 }
 
 impl Aggregation {
@@ -72,7 +48,7 @@ impl Aggregation {
                 "groupPriorityMinimum": 100,
                 "versionPriority": 100,
                 "insecureSkipTLSVerify": false,
-                "caBundle": BASE64_STANDARD.encode(&self.authority),
+                "caBundle": BASE64_STANDARD.encode(&self.certificates.borrow().authority),
                 "service": {"namespace": self.service.namespace(), "name": self.service.name(), "port": self.port},
             });
             let applied =
@@ -114,10 +90,13 @@ impl Aggregation {
         true
     }
 
-    /// Registers again if someone has deleted or overwritten an APIService.
-    pub async fn follow(self, mut registered: bool) -> Infallible {
+    /// Registers again for a new certificate, or if someone has deleted or overwritten an APIService.
+    pub async fn follow(mut self, mut registered: bool) -> Infallible {
         loop {
-            sleep(PERIOD).await;
+            tokio::select! {
+                () = sleep(PERIOD) => {}
+                Ok(()) = self.certificates.changed() => registered = false,
+            }
             if !registered || !self.answers().await {
                 registered = self.register().await.is_ok();
             } else if let Err(problem) = self.front_proxy.refresh(&self.client).await {

@@ -62,7 +62,7 @@ impl<'a> Intake<'a> {
     }
 
     fn child<'c>(&'c self, kind: Kind, meta: &'c Meta, dormant: bool) -> Child<'c> {
-        Child { kind, meta, namespace: &self.request.namespace, dormant }
+        Child { kind, meta, namespace: &self.request.namespace, dormant, author: &self.request.user_info }
     }
 
     /// Kueue leaves a child the label that it inherits. Its operator starts and stops it.

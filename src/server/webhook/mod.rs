@@ -1,6 +1,7 @@
 //! The admission webhooks: they hold jobs as they are created, and refuse what is invalid.
 
 mod ancestry;
+mod conversion;
 mod definitions;
 mod jobs;
 mod objects;
@@ -14,24 +15,26 @@ use axum::routing::post;
 use axum::{Json, Router};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use roadstead_api::keys;
+use roadstead_api::{crd, keys};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot, watch};
 
-pub use self::ancestry::GO_BETWEENS;
 use self::jobs::Intake;
 pub use self::registration::{CONFIGURATIONS, Endpoint, Registration};
 use super::access::{Act, Caller};
-use crate::admission::Routes;
+use crate::admission::{Routes, Workload};
 use crate::cluster::{Client, Kind, Object, Stored};
 use crate::jobs::Scope;
 
 const MUTATE: &str = "/mutate";
 const VALIDATE: &str = "/validate";
+const CONVERT: &str = crd::CONVERSION_PATH;
 /// Two versions of the largest object that an API server accepts.
 const BODY_LIMIT: usize = 7 << 20;
+/// A page of a list.
+const CONVERSION_LIMIT: usize = 128 << 20;
 
 /// How long the creation of a default queue waits for its namespace to be taken in.
 const TIME_TO_WIDEN: Duration = Duration::from_secs(3);
@@ -127,6 +130,7 @@ impl Webhooks {
             .route(MUTATE, post(mutate))
             .route(VALIDATE, post(validate))
             .layer(DefaultBodyLimit::max(BODY_LIMIT))
+            .route(CONVERT, post(conversion::convert).layer(DefaultBodyLimit::max(CONVERSION_LIMIT)))
             .with_state(Arc::new(self))
     }
 
@@ -152,12 +156,35 @@ impl Webhooks {
         let allowed = check(request)?;
         if request.is_for(Kind::JOB_KIND) {
             self.check_against_definition(request.objects()?.0).await?;
+        } else if request.is_for(Kind::WORKLOAD) && request.sub_resource == "status" {
+            self.check_grant(request).await?;
         } else if request.is_for(Kind::PILOT_POOL) {
             self.check_pilots(request).await?;
         } else if request.is_for(Kind::LOCAL_QUEUE) && request.old_object.is_none() && !request.dry_run {
             self.await_widening(request.objects()?.0.meta.key.name(), &request.namespace).await;
         }
         Ok(allowed)
+    }
+
+    /// Rights within a namespace, however wide, give nobody quota.
+    async fn check_grant(&self, request: &Request) -> Result<(), String> {
+        let (new, old) = request.objects()?;
+        let (new, old): (Workload, Option<Workload>) =
+            (new.into_stored()?, old.and_then(|it| it.into_stored().ok()));
+        let (new, old) = (new.status, old.map(|it| it.status).unwrap_or_default());
+        let is_news = old.reservation().is_none() || new.is_admitted() && !old.is_admitted();
+        let Some(name) = new.reservation().filter(|_| is_news).map(|it| &*it.cluster_queue) else {
+            return Ok(());
+        };
+        let (group, resource) = (Kind::CLUSTER_QUEUE.group(), Kind::CLUSTER_QUEUE.plural);
+        let act = Act { verb: "patch", group, resource, name, subresource: "status", ..Act::default() };
+        let may = request.user_info.may(act, &self.client).await;
+        match may.map_err(|error| format!("cannot tell whether you may admit it ({error}): try again"))? {
+            true => Ok(()),
+            false => Err(format!(
+                "status.admission: only those who may patch the status of ClusterQueue {name:?} can grant its quota"
+            )),
+        }
     }
 
     /// The controller makes a pool's Jobs with its own rights, which must add nothing to those of its owner.

@@ -10,11 +10,13 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use roadstead_api::keys;
 use serde_json::{Value, json};
+use tokio::sync::watch;
 
-use super::{MUTATE, VALIDATE, objects};
+use super::{CONVERT, MUTATE, VALIDATE, objects};
 use crate::admission::STATUS_MANAGER;
-use crate::cluster::{ApiError, Client, Kind, MANAGER};
+use crate::cluster::{Client, Kind, MANAGER};
 use crate::jobs::Scope;
+use crate::server::certificate::Certificate;
 
 /// The first is for our own kinds. The second is for jobs, and changes as kinds and default queues come and
 /// go.
@@ -23,31 +25,36 @@ const NAMESPACE_NAME: &str = "kubernetes.io/metadata.name";
 const CHANGES: &[&str] = &["CREATE", "UPDATE"];
 
 /// How the API server reaches the webhooks.
+#[derive(Clone)]
 pub enum Endpoint {
     Address(SocketAddr),
     Service { namespace: String, name: String, port: u16 },
 }
 
+#[derive(Clone)]
 pub struct Registration {
     pub endpoint: Endpoint,
-    /// The certificate authority, as PEM.
-    pub authority: String,
+    pub certificates: watch::Receiver<Certificate>,
     /// The controller's own user name.
     pub user: String,
 }
 
 impl Registration {
-    pub async fn apply(&self, client: &Client) -> Result<(), ApiError> {
+    /// The configurations for our own kinds.
+    pub fn for_ours(&self) -> [(Kind, Value); 2] {
         let validating = vec![self.for_specs(), self.for_workload_status()];
-        for (kind, manifest) in configurations(CONFIGURATIONS[0], vec![self.for_quantities()], validating) {
-            client.apply(kind, manifest).await?;
-        }
-        Ok(())
+        configurations(CONFIGURATIONS[0], vec![self.for_quantities()], validating)
+    }
+
+    /// The `spec.conversion` of a CRD.
+    pub fn for_conversion(&self) -> Value {
+        let webhook = json!({"clientConfig": self.target(CONVERT), "conversionReviewVersions": ["v1"]});
+        json!({"strategy": "Webhook", "webhook": webhook})
     }
 
     /// The API server takes up each registration in its own time. Dry runs show when it has taken up both
-    /// of `apply`, and so any that were made before them.
-    pub async fn confirm(&self, client: &Client) -> Result<(), String> {
+    /// of `for_ours`, and so any that were made before them.
+    pub async fn confirm(client: &Client) -> Result<(), String> {
         let fraction =
             json!({"metadata": {"generateName": "probe-"}, "spec": {"fairSharing": {"weight": 0.5}}});
         match client.dry_run(Kind::COHORT, fraction).await {
@@ -118,6 +125,11 @@ impl Registration {
     fn for_workload_status(&self) -> Value {
         let guarded =
             differs(&["?status.?admission", "?status.?clusterName", "?status.?nominatedClusterNames"]);
+        let grants = |object| {
+            let is_grant = "c.status == 'True' && c.type in ['QuotaReserved', 'Admitted']";
+            format!("size({object}.?status.?conditions.orValue([]).filter(c, {is_grant}))")
+        };
+        let guarded = format!("{guarded} || {} > {}", grants("object"), grants("oldObject"));
         self.hook("statuses", VALIDATE, vec![rule(Kind::WORKLOAD, &["workloads/status"], CHANGES)], &guarded)
     }
 
@@ -132,9 +144,9 @@ impl Registration {
         )
     }
 
-    fn hook(&self, name: &str, path: &str, rules: Vec<Value>, matters: &str) -> Value {
-        let authority = BASE64_STANDARD.encode(&self.authority);
-        let target = match &self.endpoint {
+    fn target(&self, path: &str) -> Value {
+        let authority = BASE64_STANDARD.encode(&self.certificates.borrow().authority);
+        match &self.endpoint {
             Endpoint::Address(address) => {
                 json!({"caBundle": authority, "url": format!("https://{address}{path}")})
             }
@@ -144,10 +156,13 @@ impl Registration {
                     "service": {"namespace": namespace, "name": name, "port": port, "path": path},
                 })
             }
-        };
+        }
+    }
+
+    fn hook(&self, name: &str, path: &str, rules: Vec<Value>, matters: &str) -> Value {
         json!({
             "name": format!("{name}.roadstead.dev"),
-            "clientConfig": target,
+            "clientConfig": self.target(path),
             "rules": rules,
             "matchConditions": [{
                 "name": "matters",

@@ -140,6 +140,16 @@ fn mistakes_are_named() {
         &refusal,
         "spec.template.metadata.annotations[kueue.x-k8s.io/podset-slice-size]: say how many",
     );
+    let misplaced = json!({"apiVersion": "batch/v1", "metadata": {"annotations": {REQUIRED: RACK}}});
+    let misspelt = with(
+        asking(json!({REQUIRED.replace("required", "require"): RACK})),
+        json!({"apiVersion": "batch/v1"}),
+    );
+    for (changes, advice) in [(misplaced, "put it on the pod template"), (misspelt, "did you mean")] {
+        let manifest = with(job("misnamed/slip", "misnamed", 1), changes).to_string();
+        let refusal = team.cluster.kubectl("create --dry-run=server --warnings-as-errors -f -", &manifest);
+        assert_contains(&refusal.unwrap_err(), advice);
+    }
     let unset = team.cluster.try_patch("ResourceFlavor", "misnamed", json!({"spec": {"topologyName": null}}));
     assert_contains(&unset.unwrap_err(), "create another ResourceFlavor");
     let relevel =

@@ -28,10 +28,11 @@ pub fn api_version(kind: &str) -> &'static str {
         }
         "ConfigMap" | "PersistentVolumeClaim" | "PodTemplate" => "v1",
         "Job" | "CronJob" => "batch/v1",
-        "Deployment" | "StatefulSet" => "apps/v1",
+        "Deployment" | "ReplicaSet" | "StatefulSet" => "apps/v1",
         "ClusterRole" => "rbac.authorization.k8s.io/v1",
         "CustomResourceDefinition" => "apiextensions.k8s.io/v1",
         "APIService" => "apiregistration.k8s.io/v1",
+        "Lease" => "coordination.k8s.io/v1",
         "PriorityClass" => "scheduling.k8s.io/v1",
         "RuntimeClass" => "node.k8s.io/v1",
         "QueuePolicy" | "FleetPolicy" | "ManagerLease" | "JobKind" | "UsageRecord" | "PilotPool" => {

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus};
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::*;
 
@@ -14,8 +15,10 @@ pub struct Controller {
 impl Controller {
     /// Starts it, and does not wait.
     pub fn spawn(cluster: &Cluster, arguments: &[&str], settings: Value) -> Self {
-        let (config, log) =
-            (cluster.kubeconfig.with_file_name("test.json"), cluster.kubeconfig.with_file_name("test.log"));
+        static STARTED: AtomicUsize = AtomicUsize::new(0);
+        let stem =
+            cluster.kubeconfig.with_file_name(format!("test-{}", STARTED.fetch_add(1, Ordering::Relaxed)));
+        let [config, log] = ["json", "log"].map(|extension| stem.with_extension(extension));
         std::fs::write(
             &config,
             with(json!({"health": {"healthProbeBindAddress": "127.0.0.1:0"}}), settings).to_string(),
@@ -69,8 +72,12 @@ impl Controller {
         until(|| self.process.try_wait().unwrap(), Option::is_some).unwrap()
     }
 
+    pub fn signal(&self, name: &str) {
+        signal(&self.process, name);
+    }
+
     pub fn terminate(&mut self) -> ExitStatus {
-        signal(&self.process, "TERM");
+        self.signal("TERM");
         self.wait()
     }
 }

@@ -1,6 +1,6 @@
 //! The nodes of one flavor, as a tree of domains. A change to one node touches its own path alone.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -32,6 +32,8 @@ pub struct Domains {
     stock: Vec<Vec<Stock>>,
     /// The flavor's nodes that are left out, each with the first level for which it has no label.
     pub unlabelled: BTreeMap<Name, Name>,
+    /// Those that take no new pods.
+    pub closed: BTreeSet<Name>,
     pub journal: Journal,
     pub tallies: Tallies,
     pool_flavor: Name,
@@ -94,7 +96,7 @@ impl Journal {
 /// Changes.
 impl Domains {
     pub fn new(flavor: Name, spec: FlavorSpec, levels: Vec<Name>) -> Self {
-        let (resources, stock, unlabelled, journal, tallies, by_node, by_pool) = Default::default();
+        let (resources, stock, unlabelled, closed, journal, tallies, by_node, by_pool) = Default::default();
         let (pool_flavor, all) = (pool_flavor(&flavor, &levels), vec![Domain::default()]);
         Self {
             flavor,
@@ -104,6 +106,7 @@ impl Domains {
             resources,
             stock,
             unlabelled,
+            closed,
             journal,
             tallies,
             pool_flavor,
@@ -116,6 +119,7 @@ impl Domains {
         let Some(leaf) = self.path_of(member).and_then(|path| self.leaf_at(&path)) else { return };
         self.by_node.insert(member.name.clone(), leaf);
         if is_closed(member.node) {
+            self.closed.insert(member.name.clone());
             return;
         }
         self.all[leaf].nodes += 1;
@@ -130,6 +134,7 @@ impl Domains {
     /// It has to be as it was added.
     pub fn remove(&mut self, member: Member) {
         self.unlabelled.remove(member.name);
+        self.closed.remove(member.name);
         if let Some(leaf) = self.by_node.remove(member.name).filter(|_| !is_closed(member.node)) {
             self.all[leaf].nodes -= 1;
             self.count(leaf, member, -1);

@@ -164,6 +164,7 @@ impl Failure<'_> {
             room: self.room.try_into().unwrap_or(u32::MAX),
             has_leader: self.has_leader,
             is_lasting: self.view == View::Bare,
+            closed: domains.closed.first().map(|node| (node.clone(), domains.closed.len())),
             has_nodes: domains.all.iter().any(|it| it.nodes > 0),
             closest: (self.view == View::Bare && self.room == 0).then(|| self.closest_node()).flatten(),
             unlabelled: unlabelled

@@ -85,9 +85,9 @@ impl Racks {
         let (mut hosts, mut wanted) = (Vec::new(), wanted.unwrap_or(u32::MAX));
         for Seats { values, count } in &seating.seats {
             let host = values.last()?;
-            let is_open = domains.leaf_of(host).is_some_and(|leaf| tally.room_in(leaf, &Berths::new()) > 0);
-            let unusable =
-                if is_open { 0 } else { count.saturating_sub((needs.running)(&pod_set.name, host)) };
+            let open = domains.leaf_of(host).filter(|leaf| tally.room_in(*leaf, &Berths::new()) > 0);
+            let vacant = count.saturating_sub((needs.running)(&pod_set.name, host));
+            let unusable = open.map_or(vacant, |leaf| vacant.min(tally.excess_in(leaf)));
             let kept = count - unusable.min(wanted);
             wanted = wanted.saturating_sub(unusable);
             lost.extend((unusable > 0).then(|| host.clone()));

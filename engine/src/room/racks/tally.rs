@@ -124,6 +124,15 @@ impl<'a> Tally<'a> {
         if room > 0 && self.bar(leaf).is_none() { room } else { 0 }
     }
 
+    /// How many pods would have to leave a leaf, now that others have taken room which was theirs.
+    pub fn excess_in(&self, leaf: DomainId) -> u32 {
+        let excess = |&(column, each): &(usize, Amount)| {
+            let lacking = -self.domains.stock(leaf, column).free(View::Present);
+            ((lacking + each - 1) / each).clamp(0, u32::MAX.into()) as u32
+        };
+        self.takes.iter().flatten().map(excess).max().unwrap_or(0)
+    }
+
     /// What keeps the pods off a leaf's node, however idle it is.
     pub fn bar(&self, leaf: DomainId) -> Option<Misfit> {
         let is_choosy = !(self.pod_set.node_selector.is_empty() && self.pod_set.node_affinity.is_empty());

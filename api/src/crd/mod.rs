@@ -1,10 +1,12 @@
 //! The CustomResourceDefinitions, generated from the types.
 
+mod v1beta1;
+
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
     CustomResourceDefinition, JSON, JSONSchemaProps, JSONSchemaPropsOrArray, JSONSchemaPropsOrBool,
 };
 use kube::CustomResourceExt;
-use serde_json::json;
+use serde_json::{from_value, json};
 
 use crate::job_kind::JobKind;
 use crate::kueue::{
@@ -13,6 +15,9 @@ use crate::kueue::{
 };
 use crate::pilots::PilotPool;
 use crate::policy::{FleetPolicy, ManagerLease, QueuePolicy, UsageRecord};
+
+/// Where the controller converts between versions.
+pub const CONVERSION_PATH: &str = "/conversion";
 
 /// The definition of every kind.
 pub fn all() -> Vec<CustomResourceDefinition> {
@@ -40,7 +45,22 @@ pub fn all() -> Vec<CustomResourceDefinition> {
         forbid_nulls(root);
         default_the_spec(root);
     }
+    definitions.iter_mut().filter(|it| it.spec.group == crate::kueue::GROUP).for_each(add_v1beta1);
     definitions
+}
+
+/// The conversion webhook has no authority until the controller gives it one. It is there so that no object is
+/// stored unconverted meanwhile.
+fn add_v1beta1(CustomResourceDefinition { spec, .. }: &mut CustomResourceDefinition) {
+    let mut version = json!(spec.versions.first());
+    let Some(schema) = version.pointer_mut("/schema/openAPIV3Schema") else { return };
+    if v1beta1::revert(&spec.names.kind, schema) {
+        let service = json!({"namespace": "kueue-system", "name": "roadstead", "path": CONVERSION_PATH});
+        let webhook = json!({"clientConfig": {"service": service}, "conversionReviewVersions": ["v1"]});
+        spec.conversion = from_value(json!({"strategy": "Webhook", "webhook": webhook})).ok();
+    }
+    json_patch::merge(&mut version, &json!({"name": "v1beta1", "storage": false, "deprecated": true}));
+    spec.versions.extend(from_value(version));
 }
 
 /// Without `nullable`, the API server drops a field that is set to null, as it does for built-in kinds.

@@ -1,0 +1,76 @@
+//! `roadstead doctor` and `roadstead uninstall`.
+
+use anyhow::{Context, anyhow, ensure};
+use roadstead_api::config::Configuration;
+use serde_json::json;
+
+use super::say;
+use super::table::Table;
+use super::target::{Target, namespace};
+use crate::cluster::Client;
+use crate::controller::cluster_id;
+use crate::model::words::counted;
+use crate::upkeep::doctor::{Finding, Level, examine};
+use crate::upkeep::uninstall::Uninstaller;
+
+#[derive(clap::Args)]
+pub struct Installation {
+    /// The controller's namespace.
+    #[arg(short, long, default_value = "kueue-system", value_parser = namespace)]
+    namespace: String,
+    /// Its Lease, if leaderElection.resourceName names another than Kueue's.
+    #[arg(long, value_name = "NAME")]
+    lease: Option<String>,
+    #[command(flatten)]
+    target: Target,
+}
+
+#[derive(clap::Args)]
+pub struct Doctor {
+    /// Print the findings for a program.
+    #[arg(short, long, value_name = "FORMAT", value_parser = ["json"])]
+    output: Option<String>,
+    #[command(flatten)]
+    installation: Installation,
+}
+
+#[derive(clap::Args)]
+pub struct Uninstall {
+    /// Leave the queue's finalizers, for Kueue or a later installation to honour.
+    #[arg(long)]
+    keep_finalizers: bool,
+    #[command(flatten)]
+    installation: Installation,
+}
+
+impl Installation {
+    async fn connect(&self) -> anyhow::Result<(Client, Configuration)> {
+        let config = json!({"namespace": self.namespace, "leaderElection": {"resourceName": self.lease}});
+        Ok((self.target.connect().await?.client, serde_json::from_value(config)?))
+    }
+}
+
+pub async fn doctor(Doctor { output, installation }: Doctor) -> anyhow::Result<()> {
+    let (client, config) = installation.connect().await?;
+    cluster_id(&client).await.map_err(|error| anyhow!("cannot read the cluster: {error}"))?;
+    let findings = examine(&client, &config).await;
+    let mut table = Table::new(["LEVEL", "SUBJECT", "FINDING"]);
+    for Finding { level, subject, message } in &findings {
+        table.row(vec![format!("{level:?}"), subject.clone(), message.clone()]);
+    }
+    say(if output.is_some() { format!("{:#}", json!({"findings": findings})) } else { table.text() })?;
+    let problems = findings.iter().filter(|it| it.level == Level::Problem).count();
+    ensure!(problems == 0, "found {}", counted(problems, "problem"));
+    Ok(())
+}
+
+pub async fn uninstall(Uninstall { keep_finalizers, installation }: Uninstall) -> anyhow::Result<()> {
+    let (client, config) = installation.connect().await?;
+    let uninstaller = Uninstaller { client: &client, config: &config, progress: &|line| drop(say(line)) };
+    let kueue_leads = uninstaller.until_stopped().await.context("cannot read the leader's Lease")?;
+    uninstaller.deregister().await.context("cannot remove what the controller has registered")?;
+    if !keep_finalizers && !kueue_leads {
+        uninstaller.remove_finalizers().await.context("cannot remove the finalizers: run this again")?;
+    }
+    Ok(say("Roadstead is uninstalled. The CRDs and their objects stay, and so do jobs that are held.")?)
+}

@@ -1,0 +1,112 @@
+//! What is in use under Kueue that Roadstead does not honour.
+
+use std::collections::BTreeMap;
+
+use roadstead_api::job_kind::JobKindSpec;
+use roadstead_api::keys;
+use serde_json::Value;
+
+use super::{Checked, Doctor, Level};
+use crate::admission::Workload;
+use crate::cluster::{Key, Kind, Object, Source, Stored};
+use crate::jobs::kinds;
+use crate::model::config;
+use crate::model::ignored::Ignored;
+use crate::model::words::{counted, excerpt};
+use crate::upkeep::each;
+
+/// In Kueue's ConfigMap, whatever that is named.
+const SETTINGS: &str = "controller_manager_config.yaml";
+/// Annotations of a Workload that Kueue acts on.
+const UNSUPPORTED: [&str; 2] = [keys::ADMISSION_GATED_BY, "kueue.x-k8s.io/elastic-job"];
+
+impl Doctor<'_> {
+    pub(super) async fn check_kueues_settings(&mut self) -> Checked {
+        let mut files = Vec::new();
+        let source =
+            Source { namespace: Some(self.config.namespace().into()), ..Source::all(Kind::CONFIG_MAP) };
+        let settings =
+            |it: Object| Some((it.read::<Value>().ok()?["data"][SETTINGS].as_str()?.to_owned(), it.meta.key));
+        each(self.client, source, |it| files.extend(settings(it))).await?;
+        for (text, key) in files {
+            let subject = key.of(Kind::CONFIG_MAP);
+            match config::parse(text.as_bytes()) {
+                Err(problem) => self.found(
+                    Level::Problem,
+                    &subject,
+                    format!("Roadstead would not start with it: {}.", excerpt(&problem)),
+                ),
+                Ok(loaded) => {
+                    for setting in loaded.ignored {
+                        self.found(Level::Warning, &subject, format!("The setting {setting} is ignored."));
+                    }
+                    for name in kinds::unknown_frameworks(&loaded.config) {
+                        self.found(
+                            Level::Warning,
+                            &subject,
+                            format!("Jobs of the framework {name} are not queued."),
+                        );
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Each fault is told once, with the first Workload that has it.
+    pub(super) async fn check_workloads(&mut self) -> Checked {
+        let (mut declared, mut faults, mut count) = (Vec::new(), BTreeMap::<String, (Key, usize)>::new(), 0);
+        each(self.client, Source::all(Kind::JOB_KIND), |it| {
+            declared.extend(it.into_stored().map(|it: Stored<JobKindSpec>| it.spec.kind))
+        })
+        .await?;
+        each(self.client, Source::all(Kind::WORKLOAD), |object| {
+            let key = object.meta.key.clone();
+            let found = match object.into_stored() {
+                Ok(workload) => faults_of(&workload, &declared),
+                Err(problem) => vec![format!("It cannot be read: {}", excerpt(&problem))],
+            };
+            found.into_iter().for_each(|fault| faults.entry(fault).or_insert((key.clone(), 0)).1 += 1);
+            count += 1;
+        })
+        .await?;
+        if faults.is_empty() {
+            self.found(
+                Level::Ok,
+                "Workloads",
+                format!("Nothing is ignored in {}.", counted(count, "Workload")),
+            );
+        }
+        for (fault, (first, count)) in faults {
+            let more = if count > 1 { format!(" and {} more", count - 1) } else { String::new() };
+            self.found(Level::Problem, format!("Workload {first}{more}"), format!("{fault}."));
+        }
+        Ok(())
+    }
+}
+
+/// `declared` has the kinds that JobKinds add.
+fn faults_of(Workload { meta, spec, status }: &Workload, declared: &[String]) -> Vec<String> {
+    if status.is_finished() {
+        return Vec::new();
+    }
+    let marks = UNSUPPORTED.into_iter().filter(|key| meta.annotation(key).is_some());
+    let has_claims = spec.pod_sets.iter().any(|it| it.template.json().contains(r#""resourceClaims":[{"#));
+    let fields = spec
+        .ignored()
+        .into_iter()
+        .chain(marks)
+        .chain(has_claims.then_some("resourceClaims, which are not charged"));
+    let owners = meta.controller.iter().chain(meta.co_owners.values()).filter(|owner| {
+        let known =
+            kinds::built_in().iter().map(|it| it.kind()).chain([Kind::STATEFUL_SET, Kind::LOCAL_QUEUE]);
+        !known.into_iter().any(|kind| owner.is_a(kind)) && !declared.contains(&owner.kind)
+    });
+    let unqueued = owners.map(|it| {
+        format!(
+            "Its {} is of a kind that Roadstead neither starts nor stops, unless a JobKind describes it",
+            it.kind
+        )
+    });
+    fields.map(|field| format!("Roadstead does not act on {field}")).chain(unqueued).collect()
+}

@@ -1,0 +1,111 @@
+//! Whether the controller runs, and the API server can call it.
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use jiff::{SignedDuration, Timestamp};
+use roadstead_api::visibility::{GROUP, VERSION};
+
+use serde_json::Value;
+
+use super::{Checked, Doctor, Level};
+use crate::cluster::{Key, Kind, Source};
+use crate::controller::{KUEUES_WEBHOOKS, definitions, onlooker};
+use crate::model::words::excerpt;
+use crate::server::certificate::Certificate;
+use crate::server::webhook::{CONFIGURATIONS, Registration};
+use crate::upkeep::{each, our_webhooks, read};
+
+const WARN_AHEAD: SignedDuration = SignedDuration::from_hours(14 * 24);
+
+impl Doctor<'_> {
+    pub(super) async fn check_installation(&mut self) -> Checked {
+        let holder = onlooker(self.config, self.client.clone()).holder().await?;
+        let ours = read(self.client, Kind::MUTATING_WEBHOOKS, &Key::global(CONFIGURATIONS[0])).await?;
+        match (&holder, &ours) {
+            (Some(it), _) if it.card.is_some() => {
+                self.found(Level::Ok, "Leader", format!("{} leads.", it.identity))
+            }
+            (Some(it), _) => self.found(
+                Level::Ok,
+                "Leader",
+                format!("Kueue leads, as {}. Roadstead would wait for it to stop.", it.identity),
+            ),
+            (None, Some(hooks)) if hooks["webhooks"][0]["clientConfig"]["url"].is_string() => {}
+            (None, Some(_)) => self.found(
+                Level::Problem,
+                "Leader",
+                format!(
+                    "Nobody leads in namespace {:?}: look at the controller's pods.",
+                    self.config.namespace()
+                ),
+            ),
+            (None, None) => self.found(Level::Ok, "Leader", "Roadstead has not run here."),
+        }
+        self.check_foreign_webhooks(ours.is_some()).await?;
+        let Some(hooks) = ours else { return Ok(()) };
+        self.check_authority(hooks["webhooks"][0]["clientConfig"]["caBundle"].as_str().unwrap_or_default());
+        self.check_registrations().await
+    }
+
+    async fn check_registrations(&mut self) -> Checked {
+        let mut missing: Vec<_> =
+            definitions::unserved(self.client).await?.into_iter().map(|it| it.0.of(Kind::CRD)).collect();
+        for object in our_webhooks().map(|(kind, name)| Key::global(name).of(kind)) {
+            missing.extend(self.client.get(&object).await?.is_none().then_some(object));
+        }
+        for object in missing {
+            self.found(Level::Problem, object, "It is missing: restart the controller.");
+        }
+        let called = Registration::confirm(self.client).await.map(|()| "The API server calls them.".into());
+        self.judge("Webhooks", called.map_err(|error| format!("They do not answer: {}.", excerpt(&error))));
+        let served = self.client.served(&format!("{GROUP}/{VERSION}")).await.is_ok_and(|it| !it.is_empty());
+        let silent = "It does not answer: look at the controller's Service and its log.";
+        self.judge("Visibility API", if served { Ok("It answers.".into()) } else { Err(silent.into()) });
+        Ok(())
+    }
+
+    fn check_authority(&mut self, bundle: &str) {
+        let pem = BASE64_STANDARD.decode(bundle).ok().and_then(|it| String::from_utf8(it).ok());
+        let (level, message) = match pem.and_then(|pem| Certificate::expiry(&pem)) {
+            None => (Level::Problem, "The webhooks have no authority that can be read.".into()),
+            Some(end) if end < Timestamp::now() => {
+                (Level::Problem, format!("Its authority ran out at {end}."))
+            }
+            Some(end) if Timestamp::now().duration_until(end) < WARN_AHEAD => {
+                (Level::Warning, format!("Its authority runs out at {end}."))
+            }
+            Some(end) => (Level::Ok, format!("Its authority is good until {}.", end.strftime("%F"))),
+        };
+        self.found(level, "Certificate", message);
+    }
+
+    /// Those of a Kueue that was installed under another name are not known to the controller.
+    async fn check_foreign_webhooks(&mut self, has_run: bool) -> Checked {
+        for kind in [Kind::MUTATING_WEBHOOKS, Kind::VALIDATING_WEBHOOKS] {
+            let mut kueues = Vec::new();
+            let is_kueues = |it: &Value| {
+                it["webhooks"]
+                    .as_array()
+                    .into_iter()
+                    .flatten()
+                    .any(|it| it["name"].as_str().is_some_and(|name| name.ends_with("workload.kb.io")))
+            };
+            each(self.client, Source::all(kind), |it| {
+                kueues.extend(it.read().is_ok_and(|it| is_kueues(&it)).then_some(it.meta.key))
+            })
+            .await?;
+            for key in kueues {
+                if has_run {
+                    self.found(Level::Problem, key.of(kind), "It is Kueue's, and stands beside Roadstead's: delete those of the one that is stopped.");
+                } else if !KUEUES_WEBHOOKS.contains(&(kind, key.name())) {
+                    self.found(
+                        Level::Warning,
+                        key.of(kind),
+                        "Roadstead will not remove it: delete it once Kueue has stopped.",
+                    );
+                }
+            }
+        }
+        Ok(())
+    }
+}

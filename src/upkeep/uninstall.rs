@@ -1,0 +1,132 @@
+//! Removing what the controller has made at run time, which no package manager knows of.
+
+use std::time::Duration;
+
+use roadstead_api::config::Configuration;
+use roadstead_api::{crd, keys};
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep};
+
+use super::{each, our_webhooks, read};
+use crate::cluster::{ApiError, Client, Key, Kind, ObjectRef, Source};
+use crate::controller::{CERTIFICATE, definitions, onlooker};
+use crate::server::visibility::api_services;
+
+/// A leader's lease is vacant between two of its replicas, for a retry period at most.
+const VACANT_FOR: Duration = Duration::from_secs(5);
+const POLL: Duration = Duration::from_millis(500);
+const KUEUES_SERVICE: &str = "kueue-visibility-server";
+const IN_USE: [Kind; 5] =
+    [Kind::WORKLOAD, Kind::CLUSTER_QUEUE, Kind::FLAVOR, Kind::ADMISSION_CHECK, Kind::TOPOLOGY];
+
+pub struct Uninstaller<'a> {
+    pub client: &'a Client,
+    pub config: &'a Configuration,
+    pub progress: &'a dyn Fn(String),
+}
+
+impl Uninstaller<'_> {
+    /// A controller that still ran would put it all back. Says whether Kueue leads now.
+    pub async fn until_stopped(&self) -> Result<bool, ApiError> {
+        let (onlooker, mut vacant_since, mut is_told) =
+            (onlooker(self.config, self.client.clone()), Instant::now(), false);
+        while vacant_since.elapsed() < VACANT_FOR {
+            match onlooker.holder().await? {
+                Some(holder) if holder.card.is_none() => return Ok(true),
+                Some(holder) if !std::mem::replace(&mut is_told, true) => {
+                    (self.progress)(format!("Waiting for the controller {} to stop.", holder.identity));
+                    vacant_since = Instant::now();
+                }
+                Some(_) => vacant_since = Instant::now(),
+                None => {}
+            }
+            sleep(POLL).await;
+        }
+        Ok(false)
+    }
+
+    /// What Kueue has registered again in the meantime stays.
+    pub async fn deregister(&self) -> Result<(), ApiError> {
+        for (kind, name) in our_webhooks() {
+            self.delete(Key::global(name).of(kind)).await?;
+        }
+        for key in api_services().map(|name| Key::global(&name)) {
+            if read(self.client, Kind::API_SERVICE, &key)
+                .await?
+                .is_some_and(|it| it["spec"]["service"]["name"] != KUEUES_SERVICE)
+            {
+                self.delete(key.of(Kind::API_SERVICE)).await?;
+            }
+        }
+        for (name, _) in definitions::all() {
+            if let Some(stored) = read(self.client, Kind::CRD, &name).await? {
+                self.end_conversion(name.of(Kind::CRD), &stored["spec"]).await?;
+            }
+        }
+        self.delete(Key::new(self.config.namespace(), CERTIFICATE).of(Kind::SECRET)).await
+    }
+
+    /// Without conversion, the earlier version would store its objects wrongly.
+    async fn end_conversion(&self, definition: ObjectRef, spec: &Value) -> Result<(), ApiError> {
+        let target = &spec["conversion"]["webhook"]["clientConfig"];
+        if !target["url"]
+            .as_str()
+            .or(target["service"]["path"].as_str())
+            .is_some_and(|it| it.ends_with(crd::CONVERSION_PATH))
+        {
+            return Ok(());
+        }
+        let set = |path: String, value: Value| json!({"op": "add", "path": path, "value": value});
+        let versions = spec["versions"].as_array().into_iter().flatten().enumerate();
+        let unserved =
+            versions.map(|(index, it)| set(format!("/spec/versions/{index}/served"), it["storage"].clone()));
+        self.client
+            .patch(
+                &definition,
+                unserved.chain([set("/spec/conversion".into(), json!({"strategy": "None"}))]).collect(),
+            )
+            .await?;
+        (self.progress)(format!("{definition} is no longer converted"));
+        Ok(())
+    }
+
+    /// It goes over them until none is left, since any may change under it.
+    pub async fn remove_finalizers(&self) -> Result<(), ApiError> {
+        let pods = (Source { labels: keys::MANAGED.into(), ..Source::all(Kind::POD) }, keys::MANAGED);
+        for (source, finalizer) in
+            IN_USE.map(|kind| (Source::all(kind), keys::IN_USE)).into_iter().chain([pods])
+        {
+            while self.sweep(Source { metadata_only: true, ..source.clone() }, finalizer).await? > 0 {}
+        }
+        Ok(())
+    }
+
+    /// Says how many had the finalizer.
+    async fn sweep(&self, source: Source, finalizer: &str) -> Result<usize, ApiError> {
+        let (kind, mut held) = (source.kind, Vec::new());
+        each(self.client, source, |it| held.extend(Some(it.meta).filter(|it| it.has_finalizer(finalizer))))
+            .await?;
+        for meta in &held {
+            let others = Vec::from_iter(meta.finalizers.iter().filter(|it| *it != finalizer));
+            match self
+                .client
+                .merge(&meta.key.of(kind), Some(meta.version), json!({"metadata": {"finalizers": others}}))
+                .await
+            {
+                Err(error) if !matches!(error.code(), Some(404 | 409)) => return Err(error),
+                _ => {}
+            }
+        }
+        if !held.is_empty() {
+            (self.progress)(format!("{}: the finalizer is removed from {}", kind.plural, held.len()));
+        }
+        Ok(held.len())
+    }
+
+    async fn delete(&self, object: ObjectRef) -> Result<(), ApiError> {
+        if self.client.delete(&object).await? {
+            (self.progress)(format!("{object} deleted"));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,142 @@
+//! The controller as the chart runs it, from taking over to uninstalling.
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+
+use super::*;
+
+const CERTIFICATE: &str = "kueue-system/roadstead-certificate";
+
+fn helm(cluster: &Cluster, arguments: &str) -> Result<String, String> {
+    printed(cluster.command("helm", arguments).current_dir(env!("CARGO_MANIFEST_DIR")), "")
+}
+
+fn kueue_holds_the_lease(cluster: &Cluster) {
+    let spec = json!({"holderIdentity": "kueue_1", "leaseDurationSeconds": 3600, "renewTime": format!("{:.6}", jiff::Timestamp::now())});
+    cluster.create(&object("Namespace", "kueue-system", Value::Null));
+    cluster.create(&object("Lease", LEASE, spec));
+}
+
+/// It leads nowhere, as when Kueue has stopped.
+fn kueues_webhook() -> Value {
+    let rule = json!({"operations": ["CREATE"], "apiGroups": ["batch"], "apiVersions": ["v1"], "resources": ["jobs"]});
+    let hook = json!({
+        "name": "mworkload.kb.io", "rules": [rule], "sideEffects": "None", "admissionReviewVersions": ["v1"],
+        "clientConfig": {"service": {"namespace": "kueue-system", "name": "kueue-webhook-service"}},
+    });
+    with(
+        object("MutatingWebhookConfiguration", "kueue-mutating-webhook-configuration", Value::Null),
+        json!({"webhooks": [hook]}),
+    )
+}
+
+/// Installs the chart whose pods are only simulated, and runs the controller here, under the chart's account.
+fn installed(cluster: &Cluster) -> Controller {
+    helm(
+        cluster,
+        "install roadstead charts/roadstead -n kueue-system --set image.repository=none --no-hooks",
+    )
+    .unwrap();
+    cluster.delete("Service", "kueue-system/roadstead");
+    cluster.create(&object(
+        "Service",
+        "kueue-system/roadstead",
+        json!({"type": "ExternalName", "externalName": "localhost"}),
+    ));
+    let token = cluster.kubectl("create token roadstead -n kueue-system", "").unwrap();
+    let account =
+        cluster.through_kubeconfig("chart", &cluster.kubeconfig_for(json!({"token": token.trim()})));
+    let listeners = json!({"webhook": {"host": "127.0.0.1", "port": 0}, "visibilityServer": {"bindAddress": "127.0.0.1", "bindPort": 0}});
+    Controller::spawn(&account, &[], with(electing(), listeners))
+}
+
+#[test]
+fn it_waits_for_kueue_takes_over_renews_its_certificate_and_leaves_nothing_behind() {
+    let sandbox = Sandbox::start("--bare --workers=0");
+    let cluster = &sandbox.manager;
+    kueue_holds_the_lease(cluster);
+    let settings = "kind: Configuration\npprofBindAddress: ':1'\nintegrations: {frameworks: [workload.codeflare.dev/appwrapper]}";
+    let data = json!({"data": {"controller_manager_config.yaml": settings}});
+    cluster.create(&with(object("ConfigMap", "kueue-system/kueue-manager-config", Value::Null), data));
+    let mut controller = installed(cluster);
+    cluster.create(&kueues_webhook());
+    controller.wait_until_ready();
+    assert_eq!(controller.logged("standing by")["leader"], "kueue_1");
+    assert_eq!(cluster.get("MutatingWebhookConfiguration", "roadstead"), Value::Null);
+    let before = cluster.roadstead("doctor").unwrap();
+    for finding in ["Kueue leads", "pprofBindAddress is ignored", "appwrapper are not queued"] {
+        assert_contains(&before, finding);
+    }
+
+    cluster.patch("Lease", LEASE, json!({"spec": {"holderIdentity": ""}}));
+    controller.logged("ready");
+    until(|| cluster.roadstead("doctor"), |said| said.as_ref().is_ok_and(|it| it.contains("calls them")))
+        .unwrap();
+    let team = Team::new(cluster, "team").with_queue(2, json!({}));
+    team.submit("job", 1);
+    cluster.create(&team.pod("pod", 1));
+    team.until_running("job", 1);
+    assert_contains(&cluster.roadstead("jobs -n team").unwrap(), "Running");
+
+    let next = cluster.get("Secret", CERTIFICATE)["data"]["next.crt"].take();
+    cluster.patch("Secret", CERTIFICATE, json!({"data": {"tls.crt": BASE64_STANDARD.encode("spent")}}));
+    controller.logged("taking up a new certificate");
+    let renewed = cluster.get("Secret", CERTIFICATE)["data"].take();
+    assert_eq!(renewed["tls.crt"], next);
+    let decoded = |it: &Value| String::from_utf8(BASE64_STANDARD.decode(text(it)).unwrap()).unwrap();
+    let trusted = || {
+        decoded(
+            &cluster.get("ValidatingWebhookConfiguration", "roadstead-jobs")["webhooks"][0]["clientConfig"]["caBundle"],
+        )
+    };
+    until(trusted, |bundle| bundle.contains(&decoded(&renewed["next.ca"])));
+    assert_eq!(team.submit("later", 1)["spec"]["suspend"], true);
+    assert!(!controller.log().contains("forbidden"), "{}", controller.log());
+
+    assert!(controller.terminate().success());
+    assert_contains(&cluster.roadstead("doctor").unwrap_err(), "found 3 problems");
+    cluster.roadstead("uninstall").unwrap();
+    let left = "get mutatingwebhookconfigurations,validatingwebhookconfigurations,apiservices -o name";
+    assert!(
+        !["roadstead", "visibility"].iter().any(|it| cluster
+            .kubectl(left, "")
+            .unwrap()
+            .replace("v1alpha1.roadstead.dev", "")
+            .contains(it))
+    );
+    cluster.kubectl("delete --timeout 60s namespace/team clusterqueue/team resourceflavor/team", "").unwrap();
+}
+
+#[test]
+fn beside_a_cluster_it_waits_for_kueues_lease_too_and_then_removes_its_webhooks() {
+    let sandbox = Sandbox::start("--bare --workers=0");
+    let cluster = &sandbox.manager;
+    kueue_holds_the_lease(cluster);
+    cluster.create(&kueues_webhook());
+    let controller = Controller::spawn(cluster, &["--local"], json!({}));
+    controller.logged("waiting until the lease is given up");
+    assert_eq!(cluster.get("CustomResourceDefinition", "workloads.kueue.x-k8s.io"), Value::Null);
+    cluster.patch("Lease", LEASE, json!({"spec": {"leaseDurationSeconds": 1}}));
+    controller.wait_until_ready();
+    let team = Team::new(cluster, "team").with_queue(1, json!({"namespaceSelector": null}));
+    team.submit("job", 1);
+
+    let output = cluster.command(ROADSTEAD, "doctor -o json").output().unwrap();
+    let worst = serde_json::from_slice::<Value>(&output.stdout).unwrap()["findings"][0].take();
+    assert_eq!((output.status.code(), &worst["subject"]), (Some(1), &json!("ClusterQueue team")));
+    assert_contains(text(&worst["message"]), "selects no namespace");
+}
+
+#[test]
+fn the_chart_renders_the_same_each_time_and_the_api_server_takes_its_example() {
+    let cluster = &fleet().manager;
+    let render = || {
+        helm(cluster, "template roadstead charts/roadstead -n kueue-system -f examples/values.yaml").unwrap()
+    };
+    assert_eq!(render(), render());
+    cluster.kubectl("apply --server-side --force-conflicts --dry-run=server -f -", &render()).unwrap();
+    assert_contains(
+        &helm(cluster, "template charts/roadstead --set image.repository=none,replica=1").unwrap_err(),
+        "replica",
+    );
+}

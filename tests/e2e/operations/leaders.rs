@@ -1,0 +1,144 @@
+//! Replicas that are stopped, killed and frozen, and an API server that restarts, all under load.
+
+use std::collections::BTreeSet;
+use std::io::{BufRead, BufReader};
+use std::process::Stdio;
+use std::time::Instant;
+
+use super::api_server::ApiServer;
+use super::*;
+
+const QUOTA: usize = 4;
+
+/// Submits jobs that end by themselves.
+fn load(team: &Team, prefix: &str) {
+    let brief = json!({"spec": {"template": {"metadata": {"annotations": {RUN_SECONDS: "1"}}}}});
+    for index in 0..4 * QUOTA {
+        let job = with(job(&team.key(&format!("{prefix}-{index}")), team.name, 1), brief.clone());
+        // Beside its cluster, only the leader is called for webhooks.
+        until(|| team.cluster.try_create(&job), Result::is_ok).unwrap();
+    }
+    team.until_workload(&format!("{prefix}-{QUOTA}"), "Admitted", "True/Admitted");
+}
+
+fn until_all_done(team: &Team) {
+    let is_done = |job: &Value| job["status"]["succeeded"] == 1;
+    until_eq(|| team.all("Job").iter().filter(|job| !is_done(job)).count(), 0);
+    until_eq(|| team.reserved_cpu(), "0");
+    assert_eq!(team.all("Workload").len(), team.all("Job").len());
+}
+
+/// The most jobs that were ever let run at once during `work`, from every version of each.
+fn most_at_once(team: &Team, work: impl FnOnce()) -> usize {
+    let path = format!("get --raw /apis/batch/v1/namespaces/{}/jobs?watch=true", team.name);
+    let mut watch =
+        team.cluster.command(&team.cluster.kubectl, &path).stdout(Stdio::piped()).spawn().unwrap();
+    let lines = BufReader::new(watch.stdout.take().unwrap()).lines();
+    let count = std::thread::spawn(move || {
+        let mut running = BTreeSet::new();
+        let events = lines.map_while(|line| serde_json::from_str::<Value>(&line.ok()?).ok());
+        events.fold(0, |most, event| {
+            let (job, name) = (&event["object"], event["object"]["metadata"]["name"].to_string());
+            match job["spec"]["suspend"] == false && job["status"]["succeeded"].is_null() {
+                true => running.insert(name),
+                false => running.remove(&name),
+            };
+            running.len().max(most)
+        })
+    });
+    work();
+    watch.kill().and_then(|()| watch.wait()).unwrap();
+    count.join().unwrap()
+}
+
+fn until_leading(replica: &Controller, since: Instant, after: &str) {
+    replica.logged("leading");
+    eprintln!("took over {:.1?} after {after}", since.elapsed());
+    replica.logged("ready");
+}
+
+#[test]
+fn no_quota_is_exceeded_and_no_job_is_lost_whatever_becomes_of_the_leader() {
+    let sandbox = Sandbox::start("--bare --workers=0");
+    let mut server = ApiServer::beside(&sandbox.manager);
+    let cluster = server
+        .cluster
+        .through_kubeconfig("replicas", &std::fs::read_to_string(&server.cluster.kubeconfig).unwrap());
+    let replica = || Controller::start(&cluster, electing());
+    let (mut first, second) = (replica(), replica());
+    let team = Team::new(&sandbox.manager, "busy").with_queue(QUOTA as u32, json!({}));
+    assert_contains(&second.fetch("/metrics").unwrap(), "roadstead_leader 0");
+
+    let most = most_at_once(&team, || {
+        load(&team, "stopped");
+        let since = Instant::now();
+        assert!(first.terminate().success());
+        until_leading(&second, since, "a stop");
+
+        let mut third = replica();
+        load(&team, "killed");
+        drop(second);
+        until_leading(&third, Instant::now(), "a kill");
+
+        let fourth = replica();
+        load(&team, "frozen");
+        third.signal("STOP");
+        until_leading(&fourth, Instant::now(), "a freeze");
+        third.signal("CONT");
+        assert!(!third.wait().success());
+        assert_contains(&third.log(), "the lease has gone to");
+
+        load(&team, "restarted");
+        server.stop();
+        fourth.logged("cannot renew the lease");
+        server.start();
+        until_all_done(&team);
+        assert_contains(&fourth.fetch("/metrics").unwrap(), "roadstead_leader 1");
+    });
+    assert_eq!(most, QUOTA);
+}
+
+#[test]
+fn a_standby_answers_as_its_leader_would_and_once_promoted_preempts_only_what_exists() {
+    let sandbox = Sandbox::start("--bare --workers=0");
+    let cluster = &sandbox.manager;
+    let [leader, standby] = [(); 2].map(|()| Controller::start(cluster, electing()));
+    let team = Team::new(cluster, "team").with_queue(2, preempting_lower_priority());
+    for name in ["gone-1", "gone-2", "low-1", "low-2"] {
+        team.submit(name, 1);
+        team.until_running(name, 1);
+        if name.starts_with("gone") {
+            cluster.delete("Job", &team.key(name));
+        }
+    }
+    let port =
+        text(&standby.logged("serving the visibility")["address"]).rsplit_once(':').unwrap().1.parse::<u16>();
+    let to_standby = json!({"spec": {"service": {"port": port.unwrap()}}});
+    cluster.patch("APIService", "v1alpha1.visibility.roadstead.dev", to_standby);
+    until(|| cluster.roadstead("jobs -n team"), |said| said.as_ref().is_ok_and(|it| it.contains("low-2")))
+        .unwrap();
+
+    drop(leader);
+    standby.logged("ready");
+    team.submit_with("high", 1, team.class(9));
+    team.until_running("high", 1);
+    let evicted = ["low-1", "low-2"].map(|job| !team.evictions(job).is_null());
+    assert_eq!(evicted.iter().filter(|it| **it).count(), 1);
+    until_eq(|| team.reserved_cpu(), "2");
+}
+
+#[test]
+fn a_late_admission_is_evicted_before_its_job_starts_if_it_overshoots() {
+    let team = Team::local("belated", 1);
+    team.submit("first", 1);
+    team.until_running("first", 1);
+    team.submit("late", 1);
+    team.until_waiting("late", "WaitingForQuota");
+    team.cluster.patch("Workload", &format!("{}/status", team.workload_key("late")), admission("belated"));
+    until_eq(|| team.evictions("late")[0]["reason"].clone(), "QuotaExceeded");
+    team.until_waiting("late", "WaitingForQuota");
+    assert_eq!(
+        (&team.job("late")["metadata"]["generation"], team.evictions("first")),
+        (&json!(1), Value::Null)
+    );
+}

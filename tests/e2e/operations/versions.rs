@@ -1,0 +1,64 @@
+//! Manifests of Kueue's earlier version.
+
+use super::*;
+
+const OLD: &str = "
+apiVersion: kueue.x-k8s.io/v1beta1
+kind: ClusterQueue
+metadata: {name: vintage}
+spec:
+  cohort: vintage
+  namespaceSelector: {}
+  flavorFungibility: {whenCanBorrow: Borrow}
+  resourceGroups:
+  - coveredResources: [cpu]
+    flavors: [{name: vintage, resources: [{name: cpu, nominalQuota: 1.5}]}]
+---
+apiVersion: kueue.x-k8s.io/v1beta1
+kind: LocalQueue
+metadata: {name: vintage, namespace: vintage}
+spec: {clusterQueue: vintage}
+---
+apiVersion: kueue.x-k8s.io/v1beta1
+kind: AdmissionCheck
+metadata: {name: vintage}
+spec: {controllerName: example.org/test, retryDelayMinutes: 15}
+---
+apiVersion: kueue.x-k8s.io/v1beta1
+kind: Workload
+metadata: {name: vintage, namespace: vintage}
+spec:
+  queueName: vintage
+  priority: 7
+  priorityClassName: vintage
+  priorityClassSource: scheduling.k8s.io/priorityclass
+  podSets: [{template: {spec: {containers: [{resources: {requests: {cpu: 1}}}]}}}]
+";
+
+#[test]
+fn they_apply_again_and_again_and_read_back_as_they_were_written() {
+    let team = Team::new(&fleet().manager, "vintage");
+    let kubectl = |arguments: &str, input: &str| team.cluster.kubectl(arguments, input);
+    kubectl("apply -f -", OLD).unwrap();
+    until_eq(|| state(&team.get("Workload", "vintage"), "Admitted"), "True/Admitted");
+    let spec = team.queue()["spec"].take();
+    assert_eq!(
+        (&spec["cohortName"], &spec["flavorFungibility"]["whenCanBorrow"]),
+        (&json!("vintage"), &json!("MayStopSearch"))
+    );
+    assert_eq!(team.get("Workload", "vintage")["spec"]["priorityClassRef"]["kind"], "PriorityClass");
+
+    let old = |path: &str| team.cluster.raw(&format!("/apis/kueue.x-k8s.io/v1beta1/{path}/vintage")).unwrap();
+    assert_eq!(old("clusterqueues")["spec"]["cohort"], "vintage");
+    assert_eq!(old("namespaces/vintage/workloads")["spec"]["priorityClassName"], "vintage");
+    until_eq(|| old("namespaces/vintage/localqueues")["status"]["flavorUsage"][0]["name"].clone(), "vintage");
+
+    let queues = OLD.rsplit_once("---").unwrap().0;
+    kubectl("apply -f -", &queues.replace("cohort: vintage", "admissionChecks: [vintage]")).unwrap();
+    let spec = team.queue()["spec"].take();
+    assert_eq!(
+        (&spec["cohortName"], &spec["admissionChecksStrategy"]),
+        (&Value::Null, &checked_by("vintage")["admissionChecksStrategy"])
+    );
+    assert_contains(&kubectl("apply -f -", &queues.replace("cohort:", "cohrot:")).unwrap_err(), "cohrot");
+}
