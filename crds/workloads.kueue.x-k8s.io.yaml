@@ -1293,8 +1293,6 @@ spec:
         - spec
         title: Workload
         type: object
-    selectableFields:
-    - jsonPath: .status.admission.clusterQueue
     served: true
     storage: false
     subresources:

@@ -24,7 +24,8 @@ fn made<T>(changes: Value, make: impl Fn(Maker) -> T) -> T {
 
 #[test]
 fn a_constraint_is_one_argument_that_the_kubelet_leaves_alone() {
-    let probe = made(json!({"demand": {"constraint": "Owner == \"$(TOKEN)\"; rm -rf /"}}), |it| it.probe());
+    let demand = json!({"constraint": "Owner == \"$(TOKEN)\"; rm -rf /"});
+    let probe = made(json!({"mode": "Demand", "demand": demand}), |it| it.probe());
     let command = probe["spec"]["template"]["spec"]["containers"][0]["command"].as_array().unwrap();
     assert_eq!(command[0], "condor_q");
     assert!(command.contains(&json!("Owner == \"$$(TOKEN)\"; rm -rf /")));

@@ -58,6 +58,8 @@ fn add_v1beta1(CustomResourceDefinition { spec, .. }: &mut CustomResourceDefinit
         let service = json!({"namespace": "kueue-system", "name": "roadstead", "path": CONVERSION_PATH});
         let webhook = json!({"clientConfig": {"service": service}, "conversionReviewVersions": ["v1"]});
         spec.conversion = from_value(json!({"strategy": "Webhook", "webhook": webhook})).ok();
+        // The API server refuses the same selectable fields on two versions whose schemas differ.
+        version["selectableFields"].take();
     }
     json_patch::merge(&mut version, &json!({"name": "v1beta1", "storage": false, "deprecated": true}));
     spec.versions.extend(from_value(version));

@@ -188,7 +188,7 @@ mod tests {
     fn fuzzed_traces_are_read_or_refused() {
         let samples = [
             "submit_time,duration,pods\n2026-01-02 03:04:05,1h30m,2\n2026-01-02T04:00:00Z,90,1\n",
-            "JobID|Submit|Elapsed|Timelimit|AllocTRES|State\n7|2026-01-02T03:04:05|1-02:03:04|UNLIMITED|cpu=4,gres/gpu=2|COMPLETED\n",
+            "JobID|Submit|Elapsed|Timelimit|AllocTRES|State\n7|2026-01-02T03:04:05|1-02:03:04|UNLIMITED|cpu=4,gres/gpu=2,node=1|COMPLETED\n",
             "             Submit    Elapsed NNodes \n------------------- ---------- ------ \n2026-01-02T03:04:05   00:10:00      2 \n",
             "; Version: 2.2\n1 0 5 100 4 -1 -1 4 200 -1 1 1 1 1 1 1 -1 -1\n",
         ];
