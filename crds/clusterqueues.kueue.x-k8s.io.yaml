@@ -9,7 +9,7 @@ spec:
     webhook:
       clientConfig:
         service:
-          name: roadstead
+          name: roadstead-conversion
           namespace: kueue-system
           path: /conversion
       conversionReviewVersions:

@@ -39,6 +39,8 @@ pub use self::fence::LEASE_LAPSED;
 use self::meter::Meter;
 pub use self::meter::Reading;
 use self::metrics::Metrics;
+#[cfg(test)]
+pub use self::metrics::described_metrics;
 pub use self::metrics::metric_options;
 use self::notices::Notices;
 pub use self::notices::{introduce, past_preemptions};

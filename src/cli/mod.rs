@@ -11,6 +11,8 @@ mod join;
 mod logs;
 mod look;
 mod plan;
+#[cfg(test)]
+mod reference;
 mod run;
 mod sandbox;
 mod simulate;

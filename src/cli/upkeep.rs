@@ -1,6 +1,6 @@
 //! `roadstead doctor` and `roadstead uninstall`.
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use roadstead_api::config::Configuration;
 use serde_json::json;
 
@@ -8,7 +8,7 @@ use super::say;
 use super::table::Table;
 use super::target::{Target, namespace};
 use crate::cluster::Client;
-use crate::controller::cluster_id;
+use crate::controller::{cluster_id, stored_as_v1beta1};
 use crate::model::words::counted;
 use crate::upkeep::doctor::{Finding, Level, examine};
 use crate::upkeep::uninstall::Uninstaller;
@@ -69,6 +69,14 @@ pub async fn uninstall(Uninstall { keep_finalizers, installation }: Uninstall) -
     let uninstaller = Uninstaller { client: &client, config: &config, progress: &|line| drop(say(line)) };
     let kueue_leads = uninstaller.until_stopped().await.context("cannot read the leader's Lease")?;
     uninstaller.deregister().await.context("cannot remove what the controller has registered")?;
+    // Read without conversion, they would lose the fields that were renamed.
+    if let Some(kind) = stored_as_v1beta1(&client).await?.first().filter(|_| !kueue_leads) {
+        bail!(
+            "some {} may be stored as v1beta1: let the controller run for a minute, and uninstall again",
+            kind.plural
+        );
+    }
+    uninstaller.end_conversions().await.context("cannot stop the CRDs' conversion")?;
     if !keep_finalizers && !kueue_leads {
         uninstaller.remove_finalizers().await.context("cannot remove the finalizers: run this again")?;
     }

@@ -298,6 +298,13 @@ impl Client {
         self.call(Action::Merge(patch).into_call(object, version)).await.map(drop)
     }
 
+    /// A JSON patch, to its status.
+    pub async fn patch_status(&self, object: &ObjectRef, operations: Vec<Value>) -> Result<(), ApiError> {
+        self.call(Action::Patch { subresource: "/status", operations }.into_call(object, None))
+            .await
+            .map(drop)
+    }
+
     /// A JSON patch, to any version of the object.
     pub async fn patch(&self, object: &ObjectRef, operations: Vec<Value>) -> Result<(), ApiError> {
         let path = format!("{}?fieldManager={MANAGER}", object.kind.path(&object.key));

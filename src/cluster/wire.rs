@@ -64,6 +64,12 @@ impl WriteMetrics {
         Ok(Self { total, duration })
     }
 
+    #[cfg(test)]
+    pub fn described(&self) -> Vec<prometheus::core::Desc> {
+        use prometheus::core::Collector;
+        [self.total.desc(), self.duration.desc()].concat().into_iter().cloned().collect()
+    }
+
     fn count(&self, lane: Lane, result: &Result<u64, ApiError>, sent_at: Instant) {
         let result = match result {
             Ok(_) => "written",

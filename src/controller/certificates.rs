@@ -20,6 +20,7 @@ use tokio::sync::watch;
 use super::install::LOCAL_SERVICE;
 use crate::cluster::{Client, Key, Kind, Object};
 use crate::server::certificate::Certificate;
+use crate::server::webhook::conversion_service;
 
 pub const SECRET: &str = "roadstead-certificate";
 const POLL: Duration = Duration::from_secs(10);
@@ -33,7 +34,7 @@ pub enum Issuer {
     Shared {
         client: Client,
         secret: Key,
-        host: String,
+        hosts: [String; 2],
     },
 }
 
@@ -51,7 +52,7 @@ impl Issuer {
             _ => Self::Shared {
                 client: client.clone(),
                 secret: Key::new(config.namespace(), SECRET),
-                host: host(config.service_name()),
+                hosts: [host(config.service_name()), host(&conversion_service(config.service_name()))],
             },
         }
     }
@@ -65,10 +66,10 @@ impl Issuer {
                 format!("cannot read tls.crt and tls.key in {} (webhook.certDir): {error}", folder.display())
             })?,
             // The first try loses if another replica writes at the same moment.
-            Self::Shared { client, secret, host } => match renewed(client, secret, host).await {
+            Self::Shared { client, secret, hosts } => match renewed(client, secret, hosts).await {
                 Ok(certificate) => certificate,
                 Err(_) => {
-                    renewed(client, secret, host).await.map_err(|it| format!("Secret {secret}: {it}"))?
+                    renewed(client, secret, hosts).await.map_err(|it| format!("Secret {secret}: {it}"))?
                 }
             },
         };
@@ -94,10 +95,11 @@ impl Issuer {
     }
 }
 
-async fn renewed(client: &Client, secret: &Key, host: &str) -> Result<Certificate, String> {
+async fn renewed(client: &Client, secret: &Key, hosts: &[String; 2]) -> Result<Certificate, String> {
+    let hosts = hosts.each_ref().map(String::as_str);
     let stored = client.get(&secret.of(Kind::SECRET)).await.map_err(|error| error.to_string())?;
     let old = stored.as_ref().map(Ring::read).unwrap_or_default();
-    let Some(new) = old.turned(host, Timestamp::now()).map_err(|error| error.to_string())? else {
+    let Some(new) = old.turned(&hosts, Timestamp::now()).map_err(|error| error.to_string())? else {
         return Ok(old.in_use());
     };
     // With a version, it writes over no other. With one that nothing has, it can only create.
@@ -137,9 +139,9 @@ impl Ring {
     }
 
     /// What it has to become, unless it is good as it is.
-    fn turned(&self, host: &str, now: Timestamp) -> Result<Option<Self>, rcgen::Error> {
+    fn turned(&self, hosts: &[&str], now: Timestamp) -> Result<Option<Self>, rcgen::Error> {
         let lasts = |it: &Certificate| {
-            let end = Certificate::expiry(&it.chain).filter(|_| self.text("host") == host);
+            let end = Certificate::expiry(&it.chain).filter(|_| self.text("hosts") == hosts.join(","));
             end.is_some_and(|end| now.duration_until(end) > TERM) && it.tls_for_anyone().is_ok()
         };
         let (current, next) = (self.certificate("tls"), self.certificate("next"));
@@ -148,10 +150,11 @@ impl Ring {
         }
         let generate = |terms: i32| {
             let end = now.checked_add(TERM * terms).unwrap_or(now).to_zoned(TimeZone::UTC).date();
-            Certificate::generate_until(&[host], end)
+            Certificate::generate_until(hosts, end)
         };
         let promoted = if lasts(&next) { next } else { generate(2)? };
-        let mut ring = BTreeMap::from([("host".into(), host.into()), ("last.ca".into(), current.authority)]);
+        let mut ring =
+            BTreeMap::from([("hosts".into(), hosts.join(",")), ("last.ca".into(), current.authority)]);
         for (which, Certificate { authority, chain, key }) in [("tls", promoted), ("next", generate(3)?)] {
             ring.extend(
                 [("ca", authority), ("crt", chain), ("key", key)]
@@ -169,9 +172,9 @@ mod tests {
     #[test]
     fn each_certificate_is_trusted_before_it_is_used_and_after() {
         let (start, mut turns) = (Timestamp::UNIX_EPOCH + 200 * TERM, 0);
-        let mut ring = Ring::default().turned("host", start).unwrap().unwrap();
+        let mut ring = Ring::default().turned(&["host"], start).unwrap().unwrap();
         for now in (1..=37).map(|tenth| start + SignedDuration::from_hours(240 * tenth)) {
-            if let Some(new) = ring.turned("host", now).unwrap() {
+            if let Some(new) = ring.turned(&["host"], now).unwrap() {
                 assert!(ring.in_use().authority.contains(&new.text("tls.ca")));
                 assert!(new.in_use().authority.contains(&ring.text("tls.ca")));
                 (ring, turns) = (new, turns + 1);
@@ -179,6 +182,6 @@ mod tests {
             assert!(Certificate::expiry(&ring.in_use().chain).unwrap() > now + TERM);
         }
         assert_eq!(turns, 4);
-        assert!(ring.turned("another", start).unwrap().is_some());
+        assert!(ring.turned(&["another"], start).unwrap().is_some());
     }
 }

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use super::{Error, during};
 use crate::cluster::{ApiError, Client, Key, Kind};
+use crate::server::certificate::INJECTED;
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -45,6 +46,11 @@ pub async fn apply(client: &Client, conversion: &Value) -> Result<(), ApiError> 
             conversion
         };
         let stored = client.get(&name.of(Kind::CRD)).await?.and_then(|it| it.read::<Value>().ok());
+        if stored.as_ref().is_some_and(|it| it["metadata"]["annotations"].get(INJECTED).is_some()) {
+            client
+                .merge(&name.of(Kind::CRD), None, json!({"metadata": {"annotations": {INJECTED: null}}}))
+                .await?;
+        }
         // An apply would leave a `url` that another has written beside our `service`, or the other way round.
         if stored.is_some_and(|stored| stored["spec"]["conversion"] != *wanted) {
             client

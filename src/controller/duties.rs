@@ -8,26 +8,22 @@ use serde_json::Value;
 use tokio::sync::watch;
 use tokio::time::sleep;
 
+use super::machine::Horizon;
 use super::publisher::{Publisher, UPTAKE};
-use super::{Error, definitions, election};
-use crate::cluster::{ApiError, Client, Elector, Key, Kind, Source};
+use super::{Error, definitions, election, takeover};
+use crate::cluster::{ApiError, Client, Elector, Kind, Source};
+use crate::jobs::Scope;
 use crate::server::probes::Readiness;
 use crate::server::visibility::Aggregation;
 use crate::server::webhook::Registration;
-
-/// They point at a Kueue that has stopped, and would have every pod refused.
-pub const KUEUES_WEBHOOKS: [(Kind, &str); 2] = [
-    (Kind::MUTATING_WEBHOOKS, "kueue-mutating-webhook-configuration"),
-    (Kind::VALIDATING_WEBHOOKS, "kueue-validating-webhook-configuration"),
-];
 
 pub struct Duties<'a> {
     pub publisher: Publisher<'a>,
     pub aggregation: Aggregation,
     pub readiness: watch::Sender<Readiness>,
     pub leads: IntGauge,
-    /// Tells the loop that it leads, once it has seen Workloads up to this version.
-    pub promotion: watch::Sender<Option<u64>>,
+    /// Tells the loop that it leads.
+    pub promotion: watch::Sender<Option<Horizon>>,
 }
 
 /// Tries until it works, more slowly each time.
@@ -46,9 +42,16 @@ async fn persist<T, E: ToString>(step: &str, mut attempt: impl AsyncFnMut() -> R
     }
 }
 
-async fn newest_workload(client: &Client) -> Result<u64, ApiError> {
-    let (source, mut newest) = (Source { metadata_only: true, ..Source::all(Kind::WORKLOAD) }, 0);
-    client.list(&source, |workload| newest = newest.max(workload.meta.version)).await.map(|()| newest)
+/// A standby's watches may lag behind the last admissions, and a Workload whose job it has not seen would be ended.
+async fn horizon(client: &Client, scope: &Scope) -> Result<Horizon, ApiError> {
+    let mut horizon = Horizon::new();
+    let jobs = scope.kinds.iter().map(|kind| scope.source(kind.kind()));
+    for source in [Source::all(Kind::WORKLOAD)].into_iter().chain(jobs) {
+        let (source, mut newest) = (Source { metadata_only: true, ..source }, None);
+        takeover::each(client, &source, |it| newest = newest.max(Some(it.meta.version))).await?;
+        horizon.extend(newest.map(|version| (source.kind, version)));
+    }
+    Ok(horizon)
 }
 
 impl Duties<'_> {
@@ -65,10 +68,7 @@ impl Duties<'_> {
                 definitions::apply(client, &registration.for_conversion()).await
             })
             .await;
-            // A standby's watch may lag behind the last admissions of the leader before it.
-            self.promotion
-                .send_replace(Some(persist("list Workloads", async || newest_workload(client).await).await));
-            self.lead().await
+            self.lead(true).await
         };
         tokio::select! {
             successor = elector.keep() => election::deposed(successor),
@@ -86,20 +86,15 @@ impl Duties<'_> {
         self.publisher.assist(rivals).await
     }
 
-    pub async fn lead(mut self) -> Infallible {
+    pub async fn lead(mut self, has_stood_by: bool) -> Infallible {
         self.leads.set(1);
         // Webhooks that were registered for less than all that is queued would let jobs slip past.
         self.until_loaded().await;
         self.report(Err("registering the webhooks"));
         persist("register the webhooks", async || self.publisher.publish().await).await;
         let client = self.publisher.client.clone();
-        for (kind, name) in KUEUES_WEBHOOKS {
-            if persist("remove Kueue's webhooks", async || client.delete(&Key::global(name).of(kind)).await)
-                .await
-            {
-                tracing::info!(name, "removed webhooks that Kueue left");
-            }
-        }
+        persist("remove Kueue's webhooks", async || takeover::remove_webhooks(&client).await).await;
+        self.promotion.send_replace(Some(self.catch_up(has_stood_by).await));
         // A Service leads to a pod once that is ready, so only a controller beside its cluster can wait to be called.
         let is_local = self.publisher.admin.is_some();
         match is_local {
@@ -114,11 +109,23 @@ impl Duties<'_> {
             let registered = aggregation.start(is_local).await;
             readiness.send_modify(|state| *state = Ok(()));
             tracing::info!("ready");
-            aggregation.follow(registered).await
+            let migrate = persist("migrate from v1beta1", async || takeover::migrate(&client).await);
+            tokio::join!(migrate, aggregation.follow(registered)).1
         };
         tokio::select! {
             never = publisher.follow() => never,
             never = go_on => never,
+        }
+    }
+
+    async fn catch_up(&self, has_stood_by: bool) -> Horizon {
+        let Publisher { client, scopes, .. } = &self.publisher;
+        let Some(scope) = scopes.borrow().clone() else { return Horizon::new() };
+        let has_written =
+            persist("adopt Kueue's jobs", async || takeover::record_blueprints(client, &scope).await).await;
+        match has_stood_by || has_written {
+            true => persist("list the jobs", async || horizon(client, &scope).await).await,
+            false => Horizon::new(),
         }
     }
 

@@ -12,7 +12,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
-use super::machine::{Machine, Outcome};
+use super::machine::{Horizon, Machine, Outcome};
 use crate::cluster::{Now, Sink, Wire, WriteMetrics};
 use crate::fleet::{Means, Runners, Wires};
 use crate::jobs::Scope;
@@ -30,7 +30,7 @@ pub struct Surroundings {
     pub metrics: WriteMetrics,
     pub scopes: watch::Sender<Option<Arc<Scope>>>,
     pub questions: mpsc::Receiver<Question>,
-    pub promotions: watch::Receiver<Option<u64>>,
+    pub promotions: watch::Receiver<Option<Horizon>>,
 }
 
 pub async fn run(mut machine: Machine<'_>, surroundings: Surroundings) -> Infallible {
@@ -72,7 +72,7 @@ pub async fn run(mut machine: Machine<'_>, surroundings: Surroundings) -> Infall
             1.. = from_workers.recv_many(&mut worker_signals, BATCH) => {}
             all = runners.tidings() => all.into_iter().for_each(|it| machine.hear_tidings(it, Now::read())),
             Some(Ok((reading, sighting))) = probes.join_next() => machine.hear_probe(reading, sighting, Now::read()),
-            Ok(()) = promotions.changed() => promotions.borrow().iter().for_each(|seen| machine.promote(*seen)),
+            Ok(()) = promotions.changed() => promotions.borrow().iter().for_each(|seen| machine.promote(seen.clone())),
             Some(question) = next_question => rested_at = answer(question, &machine),
             Some(made) = forecasts.join_next() => {
                 let (forecast, took) = made.unwrap_or_else(|error| {

@@ -20,6 +20,9 @@ use crate::views::Scene;
 /// quickest would get every job, and quota that was held for a preemptor on another would be given away.
 const FOR_WORKERS: Duration = Duration::from_secs(3);
 
+/// The versions up to which a new leader has to see some kinds before it decides.
+pub type Horizon = Vec<(Kind, u64)>;
+
 pub struct Machine<'a> {
     link: Link,
     parts: Parts<'a>,
@@ -30,8 +33,8 @@ pub struct Machine<'a> {
     /// Whether a LocalQueue named `default` has changed since the scope was worked out.
     defaults_changed: bool,
     in_touch: bool,
-    /// Once it is the leader, the version up to which it has to see Workloads before it decides.
-    leads_from: Option<u64>,
+    /// Set once it is the leader.
+    leads_from: Option<Horizon>,
     /// What a standby has left for its first pass.
     backlog: IndexSet<ObjectRef>,
 }
@@ -92,7 +95,7 @@ impl<'a> Machine<'a> {
         })
     }
 
-    pub fn promote(&mut self, once_seen: u64) {
+    pub fn promote(&mut self, once_seen: Horizon) {
         self.leads_from = Some(once_seen);
     }
 
@@ -131,7 +134,9 @@ impl<'a> Machine<'a> {
     }
 
     fn stand_by(&mut self, now: Now) {
-        if self.leads_from.is_some_and(|version| self.link.writer.has_seen(Kind::WORKLOAD, version)) {
+        let is_seen = |(kind, version): &(Kind, u64)| self.link.writer.has_seen(*kind, *version);
+        let is_live = *self.link.health() == Health::Live;
+        if is_live && self.leads_from.as_ref().is_some_and(|horizon| horizon.iter().all(is_seen)) {
             self.agenda.extend(std::mem::take(&mut self.backlog));
             self.stage = Stage::Connecting { until: now.steady + FOR_WORKERS };
             return;

@@ -12,6 +12,7 @@ mod machine;
 mod parts;
 mod publisher;
 mod servers;
+mod takeover;
 
 use std::convert::Infallible;
 use std::net::{IpAddr, SocketAddr};
@@ -27,13 +28,13 @@ use tokio::task::JoinSet;
 use self::certificates::Issuer;
 pub use self::certificates::SECRET as CERTIFICATE;
 use self::duties::Duties;
-pub use self::duties::KUEUES_WEBHOOKS;
 pub use self::election::onlooker;
 use self::event_loop::Surroundings;
 pub use self::install::{SECRET_READER, USER};
 use self::machine::Machine;
 use self::publisher::Publisher;
 use self::servers::{Servers, unusable};
+pub use self::takeover::{KUEUES_WEBHOOKS, stored_as_v1beta1};
 use crate::admission::Routes;
 use crate::cluster::{ApiError, Client, ConnectError, Elector, Key, Kind, Now, WriteMetrics};
 use crate::fleet::{Allowed, Means, Switchboard};
@@ -160,8 +161,7 @@ impl Controller {
             if self.elects() {
                 return Err(duties.after_election(elector, &card).await);
             }
-            duties.promotion.send_replace(Some(0));
-            Ok(duties.lead().await)
+            Ok(duties.lead(false).await)
         };
         tokio::select! {
             never = event_loop::run(machine, surroundings) => Ok(never),
@@ -203,10 +203,11 @@ impl Controller {
         reached.map_err(|error| {
             Error::Setup(format!("cannot use the API server at {}: {error}", self.kube.cluster_url))
         })?;
+        if !self.elects() {
+            election::until_vacant(elector).await?;
+        }
         if !self.local {
             return Ok((client, None));
-        } else if !self.elects() {
-            election::until_vacant(elector).await?;
         }
         let mut as_controller = self.kube.clone();
         as_controller.auth_info.impersonate = Some(install::USER.into());
@@ -223,7 +224,7 @@ pub async fn cluster_id(client: &Client) -> Result<String, ApiError> {
 }
 
 /// With the gauge that says whether this replica leads.
-fn registry() -> prometheus::Result<(Registry, IntGauge)> {
+pub fn registry() -> prometheus::Result<(Registry, IntGauge)> {
     let options = Opts::new("kueue_build_info", "Always 1. Its labels describe this program.")
         .const_label("git_version", concat!("roadstead-v", env!("CARGO_PKG_VERSION")));
     let (registry, build) = (Registry::new(), IntGauge::with_opts(options)?);

@@ -11,10 +11,12 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep};
 
 use super::{definitions, install};
-use crate::cluster::{ApiError, Client, Holder, Kind};
+use crate::cluster::{ApiError, Client, Holder, Key, Kind};
 use crate::jobs::Scope;
-use crate::server::webhook::{Forewarning, Registration};
+use crate::server::webhook::{CONFIGURATIONS, Forewarning, Registration};
 
+/// Between looks at whether the webhooks are still registered.
+const PERIOD: Duration = Duration::from_secs(30);
 const RETRY: Duration = Duration::from_secs(2);
 /// How long a default queue that was about to be created is expected to turn up.
 const EXPECTATION: Duration = Duration::from_secs(60);
@@ -43,14 +45,17 @@ pub struct Memory {
 impl Publisher<'_> {
     /// Applies what the latest scope calls for, unless that is applied already.
     pub async fn publish(&mut self) -> Result<(), ApiError> {
+        self.publish_with(self.registration.for_ours().into()).await
+    }
+
+    async fn publish_with(&mut self, also: Vec<(Kind, Value)>) -> Result<(), ApiError> {
         let Some(scope) = self.scopes.borrow_and_update().clone() else { return Ok(()) };
         let Memory { expected, applied } = &mut self.memory;
         expected.retain(|namespace, since| {
             !scope.with_default_queue.contains(namespace) && since.elapsed() < EXPECTATION
         });
         let defaults = scope.with_default_queue.iter().chain(expected.keys()).collect();
-        let hooks =
-            self.registration.for_jobs(&scope, &defaults).into_iter().chain(self.registration.for_ours());
+        let hooks = self.registration.for_jobs(&scope, &defaults).into_iter().chain(also);
         let hooks = hooks.map(|hook| (&self.client, hook));
         let rights = self
             .admin
@@ -74,13 +79,15 @@ impl Publisher<'_> {
                 Ok(()) = self.scopes.changed() => {}
                 Ok(()) = certificates.changed() => conversion_is_due = true,
                 1.. = self.forewarnings.recv_many(&mut forewarnings, usize::MAX) => {}
-                else => std::future::pending().await,
+                () = sleep(PERIOD) => self.forget_the_deleted().await,
             }
-            while let Err(error) = self.publish_for(&mut forewarnings, conversion_is_due).await {
+            self.expect(&forewarnings);
+            while let Err(error) = self.publish_all(conversion_is_due).await {
                 tracing::warn!(%error, "cannot update the webhooks");
                 sleep(RETRY).await;
             }
             conversion_is_due = false;
+            confirm(forewarnings).await;
         }
     }
 
@@ -88,34 +95,47 @@ impl Publisher<'_> {
     pub async fn assist(&mut self, leaders: watch::Receiver<Option<Holder>>) -> Infallible {
         let mut forewarnings = Vec::new();
         while self.forewarnings.recv_many(&mut forewarnings, usize::MAX).await > 0 {
+            self.expect(&forewarnings);
             if leaders.borrow().as_ref().is_some_and(|leader| leader.card.is_some())
-                && let Err(error) = self.publish_for(&mut forewarnings, false).await
+                && let Err(error) = self.publish_with(Vec::new()).await
             {
                 tracing::warn!(%error, "cannot update the webhooks");
             }
             // The leader may write over it.
             self.memory.applied.clear();
-            forewarnings.clear();
+            confirm(std::mem::take(&mut forewarnings)).await;
         }
         std::future::pending().await
     }
 
-    async fn publish_for(
-        &mut self,
-        forewarnings: &mut Vec<Forewarning>,
-        with_crds: bool,
-    ) -> Result<(), ApiError> {
+    fn expect(&mut self, forewarnings: &[Forewarning]) {
         self.memory
             .expected
             .extend(forewarnings.iter().map(|(namespace, _)| (namespace.clone(), Instant::now())));
+    }
+
+    async fn publish_all(&mut self, with_crds: bool) -> Result<(), ApiError> {
         self.publish().await?;
         if with_crds {
             definitions::apply(&self.client, &self.registration.for_conversion()).await?;
         }
-        if !forewarnings.is_empty() {
-            sleep(UPTAKE).await;
-            forewarnings.drain(..).for_each(|(_, done)| done.send(()).unwrap_or_default());
-        }
         Ok(())
+    }
+
+    async fn forget_the_deleted(&mut self) {
+        for kind in [Kind::MUTATING_WEBHOOKS, Kind::VALIDATING_WEBHOOKS] {
+            for name in CONFIGURATIONS {
+                if let Ok(None) = self.client.get(&Key::global(name).of(kind)).await {
+                    return self.memory.applied.clear();
+                }
+            }
+        }
+    }
+}
+
+async fn confirm(forewarnings: Vec<Forewarning>) {
+    if !forewarnings.is_empty() {
+        sleep(UPTAKE).await;
+        forewarnings.into_iter().for_each(|(_, done)| done.send(()).unwrap_or_default());
     }
 }

@@ -37,6 +37,10 @@ pub trait JobKind: Send + Sync {
         json::set(job, &self.description().suspend, suspended);
     }
 
+    fn has_blueprints(&self) -> bool {
+        false
+    }
+
     /// Another object that says what pods this job has. The webhook reads it as the job is created.
     fn blueprint(&self, _job: &Value, _key: &Key) -> Option<ObjectRef> {
         None

@@ -33,7 +33,7 @@ pub use self::kind::KindRef;
 use self::lifecycle::Pair;
 pub use self::lifecycle::Remote;
 use self::priority::Priorities;
-pub use self::scope::{PARENTS, Scope, exempt_namespaces};
+pub use self::scope::{PARENTS, STATEFUL_SETS, Scope, exempt_namespaces};
 pub use self::store::JobStore;
 pub use self::templates::as_admitted;
 use crate::admission::{Admission, JobReport, Workload};

@@ -13,7 +13,8 @@ use crate::cluster::{Kind, Source};
 
 /// The kinds that are queued through their pods, each with its framework.
 pub const PARENTS: [(Kind, &str); 2] =
-    [(Kind::DEPLOYMENT, "deployment"), (Kind::STATEFUL_SET, "statefulset")];
+    [(Kind::DEPLOYMENT, "deployment"), (Kind::STATEFUL_SET, STATEFUL_SETS)];
+pub const STATEFUL_SETS: &str = "statefulset";
 
 /// Jobs there are never queued, so that a cluster can always repair itself.
 pub fn exempt_namespaces(config: &Configuration) -> [&str; 4] {

@@ -4,47 +4,10 @@ use roadstead_api::config::Configuration;
 use roadstead_api::validation::without_position;
 use serde_json::Value;
 
-use super::text;
+use super::{honoured, text};
 
 /// Far above any real file.
 pub const SIZE_LIMIT: usize = 1 << 20;
-
-/// The settings that take effect. Any other that Kueue knows is accepted, and reported as ignored.
-const HONOURED: [&str; 33] = [
-    "apiVersion",
-    "kind",
-    "namespace",
-    "health.healthProbeBindAddress",
-    "metrics.bindAddress",
-    "metrics.enableClusterQueueResources",
-    "metrics.localQueueMetrics",
-    "leaderElection.leaderElect",
-    "leaderElection.leaseDuration",
-    "leaderElection.renewDeadline",
-    "leaderElection.retryPeriod",
-    "leaderElection.resourceName",
-    "visibilityServer",
-    "webhook.host",
-    "webhook.port",
-    "webhook.certDir",
-    "internalCertManagement.enable",
-    "internalCertManagement.webhookServiceName",
-    "integrations.frameworks",
-    "integrations.labelKeysToCopy",
-    "manageJobsWithoutQueueName",
-    "managedJobsNamespaceSelector",
-    "waitForPodsReady",
-    "featureGates.DisableWaitForPodsReady",
-    "objectRetentionPolicies",
-    "fairSharing",
-    "admissionFairSharing",
-    "resources.excludeResourcePrefixes",
-    "resources.transformations",
-    "multiKueue.origin",
-    "multiKueue.dispatcherName",
-    "multiKueue.incrementalDispatcherConfig",
-    "multiKueue.workerLostTimeout",
-];
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Loaded {
@@ -89,9 +52,9 @@ fn find_ignored(prefix: &str, block: &Value, ignored: &mut Vec<String>) {
     for (field, value) in block.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null()) {
         let path = format!("{prefix}{field}");
         let inside = format!("{path}.");
-        if HONOURED.iter().any(|honoured| honoured.starts_with(&inside)) {
+        if honoured::PATHS.iter().any(|it| it.starts_with(&inside)) {
             find_ignored(&inside, value, ignored);
-        } else if !HONOURED.contains(&path.as_str()) {
+        } else if !honoured::PATHS.contains(&path.as_str()) {
             ignored.push(path);
         }
     }

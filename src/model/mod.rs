@@ -2,6 +2,7 @@
 
 pub mod config;
 pub mod fleet;
+pub mod honoured;
 pub mod ignored;
 pub mod manifests;
 pub mod needs;

@@ -16,6 +16,9 @@ use x509_cert::der::Decode;
 
 use crate::cluster::provider;
 
+/// By this annotation, cert-manager would go on writing Kueue's authority over ours.
+pub const INJECTED: &str = "cert-manager.io/inject-ca-from";
+
 /// A server's certificate and key, and the authority that vouches for it, all as PEM.
 #[derive(Clone, PartialEq)]
 pub struct Certificate {

@@ -58,12 +58,16 @@ impl Uninstaller<'_> {
                 self.delete(key.of(Kind::API_SERVICE)).await?;
             }
         }
+        self.delete(Key::new(self.config.namespace(), CERTIFICATE).of(Kind::SECRET)).await
+    }
+
+    pub async fn end_conversions(&self) -> Result<(), ApiError> {
         for (name, _) in definitions::all() {
             if let Some(stored) = read(self.client, Kind::CRD, &name).await? {
                 self.end_conversion(name.of(Kind::CRD), &stored["spec"]).await?;
             }
         }
-        self.delete(Key::new(self.config.namespace(), CERTIFICATE).of(Kind::SECRET)).await
+        Ok(())
     }
 
     /// Without conversion, the earlier version would store its objects wrongly.

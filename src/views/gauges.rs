@@ -27,9 +27,11 @@ pub struct Sample {
 }
 
 macro_rules! gauges {
-    ($($constant:ident = $name:literal [$($label:ident),*] $help:literal;)*) => {$(
-        const $constant: &Gauge = &Gauge { name: $name, labels: &[$(stringify!($label)),*], help: $help };
-    )*};
+    ($($constant:ident = $name:literal [$($label:ident),*] $help:literal;)*) => {
+        $(const $constant: &Gauge = &Gauge { name: $name, labels: &[$(stringify!($label)),*], help: $help };)*
+        #[cfg(test)]
+        pub const GAUGES: &[&Gauge] = &[$($constant),*];
+    };
 }
 
 gauges! {

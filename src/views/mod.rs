@@ -13,6 +13,8 @@ use std::collections::BTreeSet;
 use roadstead_api::config::Configuration;
 use roadstead_api::visibility::{Cause, Name};
 
+#[cfg(test)]
+pub use self::gauges::GAUGES;
 pub use self::gauges::Sample;
 pub use self::jobs::{JobFilter, JobOrder, Unfound, Wanted};
 pub use self::queues::usage_summaries;

@@ -17,6 +17,7 @@ mod grid;
 mod jobs;
 mod kinds;
 mod layout;
+mod manual;
 mod nodes;
 mod operations;
 mod plan;

@@ -55,7 +55,8 @@ fn add_v1beta1(CustomResourceDefinition { spec, .. }: &mut CustomResourceDefinit
     let mut version = json!(spec.versions.first());
     let Some(schema) = version.pointer_mut("/schema/openAPIV3Schema") else { return };
     if v1beta1::revert(&spec.names.kind, schema) {
-        let service = json!({"namespace": "kueue-system", "name": "roadstead", "path": CONVERSION_PATH});
+        let service =
+            json!({"namespace": "kueue-system", "name": "roadstead-conversion", "path": CONVERSION_PATH});
         let webhook = json!({"clientConfig": {"service": service}, "conversionReviewVersions": ["v1"]});
         spec.conversion = from_value(json!({"strategy": "Webhook", "webhook": webhook})).ok();
         // The API server refuses the same selectable fields on two versions whose schemas differ.

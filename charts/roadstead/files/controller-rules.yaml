@@ -46,7 +46,7 @@ cluster:
 - apiGroups: [admissionregistration.k8s.io]
   resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
   resourceNames: [roadstead, roadstead-jobs]
-  verbs: [create, patch]
+  verbs: [get, create, patch]
 - apiGroups: [admissionregistration.k8s.io]
   resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
   resourceNames: [kueue-mutating-webhook-configuration, kueue-validating-webhook-configuration]
@@ -56,7 +56,7 @@ cluster:
   resourceNames: [v1alpha1.visibility.roadstead.dev, v1beta1.visibility.kueue.x-k8s.io, v1beta2.visibility.kueue.x-k8s.io]
   verbs: [create, patch]
 - apiGroups: [apiextensions.k8s.io]
-  resources: [customresourcedefinitions]
+  resources: [customresourcedefinitions, customresourcedefinitions/status]
   resourceNames:
   - admissionchecks.kueue.x-k8s.io
   - clusterqueues.kueue.x-k8s.io

@@ -47,6 +47,7 @@ subjects:
 {{- define "roadstead.config" -}}
 {{- $ours := dict "apiVersion" "config.kueue.x-k8s.io/v1beta2" "kind" "Configuration" }}
 {{- $_ := set $ours "namespace" .Release.Namespace }}
+{{- $_ := set $ours "leaderElection" (dict "leaderElect" true) }}
 {{- $_ := set $ours "internalCertManagement" (dict "webhookServiceName" "roadstead") }}
 {{- if .Values.certManager.enabled }}
 {{- $_ := set $ours.internalCertManagement "enable" false }}

@@ -5,7 +5,7 @@ kind: Certificate
 {{ include "roadstead.metadata" (list . "roadstead" .Release.Namespace) }}
 spec:
   secretName: roadstead-tls
-  dnsNames: [roadstead.{{ .Release.Namespace }}.svc]
+  dnsNames: [roadstead.{{ .Release.Namespace }}.svc, roadstead-conversion.{{ .Release.Namespace }}.svc]
   usages: [digital signature, server auth]
   privateKey: {algorithm: ECDSA, encoding: PKCS8, rotationPolicy: Always}
   issuerRef: {{- .Values.certManager.issuerRef | default $own | toYaml | nindent 4 }}

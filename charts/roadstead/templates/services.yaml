@@ -1,18 +1,25 @@
+{{- range $name := list "roadstead" "roadstead-conversion" }}
 apiVersion: v1
 kind: Service
-{{ include "roadstead.metadata" (list . "roadstead" .Release.Namespace) }}
+{{ include "roadstead.metadata" (list $ $name $.Release.Namespace) }}
 spec:
-  type: {{ .Values.service.type }}
-  {{- if eq .Values.service.type "ExternalName" }}
-  externalName: {{ required "Set service.externalName for the type ExternalName" .Values.service.externalName | quote }}
+  type: {{ $.Values.service.type }}
+  {{- if eq $.Values.service.type "ExternalName" }}
+  externalName: {{ required "Set service.externalName for the type ExternalName" $.Values.service.externalName | quote }}
   {{- else }}
-  selector: {{- include "roadstead.selector" . | nindent 4 }}
+  selector: {{- include "roadstead.selector" $ | nindent 4 }}
   {{- /* The controller looks these up by name. */}}
   ports:
   - {name: webhook, port: 443, targetPort: webhook}
+  {{- if eq $name "roadstead" }}
   - {name: visibility, port: 8443, targetPort: visibility}
+  {{- else }}
+  {{- /* A pod is ready once it has loaded the queues, which may have to be converted for that. */}}
+  publishNotReadyAddresses: true
+  {{- end }}
   {{- end }}
 ---
+{{- end }}
 {{- $ports := include "roadstead.ports" . | fromYaml }}
 {{- $labels := dict "labels" (dict "app.kubernetes.io/component" "metrics") }}
 apiVersion: v1

@@ -53,8 +53,9 @@ impl Engine {
         }
         outcome.reexplained = self.lines.take_reexplained();
         let alarm = self.later.alarms.values().min().copied();
-        let room_let_go = (!self.touched.clusters.is_empty()).then_some(now);
-        outcome.wake_at = [self.room.clusters.next_renewal(), self.recent.next_tick, alarm, room_let_go]
+        let at_once =
+            (!self.touched.clusters.is_empty() || !self.later.second_looks.is_empty()).then_some(now);
+        outcome.wake_at = [self.room.clusters.next_renewal(), self.recent.next_tick, alarm, at_once]
             .into_iter()
             .flatten()
             .min();
@@ -100,7 +101,8 @@ impl Engine {
 
     fn ring_alarms(&mut self, now: Instant) {
         let renewed = self.room.clusters.renew(now, |shape| self.lines.has_shape(shape));
-        self.reconsider(renewed);
+        let second_looks = take(&mut self.later.second_looks);
+        self.reconsider(renewed.into_iter().chain(second_looks));
         for (queue, _) in self.later.alarms.extract_if(.., |_, at| *at <= now) {
             self.lines.unpark(&queue);
             self.touched.queues.insert(queue);
@@ -258,6 +260,7 @@ impl Engine {
             holders: &mut self.holders,
             rounds: &mut self.rounds,
             alarms: &mut self.later.alarms,
+            second_looks: &mut self.later.second_looks,
             outcome,
             future: Future::default(),
         };

@@ -26,7 +26,7 @@ use crate::policy::Settings;
 use crate::recent::Recent;
 use crate::room::Rooms;
 use crate::slots::Slots;
-use crate::workload::LocalQueueId;
+use crate::workload::{LocalQueueId, Shape};
 use crate::{Instant, Name};
 
 /// The admission engine. Reports and explanations are those of the latest call to [`Engine::decide`].
@@ -73,6 +73,8 @@ struct Later {
     /// Such as when a workload of theirs is due for a booking, or one that it could preempt has had its
     /// minimum runtime.
     alarms: BTreeMap<Name, Instant>,
+    /// Shapes that were parked only because of a claim that has since ended.
+    second_looks: Vec<Shape>,
     /// One queue of each tree that waits for a start to end, in the order of their turns.
     stalled: IndexSet<Name>,
 }

@@ -20,6 +20,7 @@ use crate::proposal::{Mode, Proposal, Scope};
 use crate::room::Place;
 use crate::victims::{Victim, lift_all};
 use crate::why::Why;
+use crate::workload::Shape;
 
 /// Each cycle with a victim sends the parked shapes back in line, so a burst of preemptions would cost their
 /// product. Once a run has judged this many again, they go back only when the lines have nothing else.
@@ -50,7 +51,7 @@ struct Cycle<'r, 'a> {
     gone: HashSet<Name>,
     /// Whether any line has moved.
     moved: bool,
-    /// Whether a head that was turned down has claimed anything.
+    /// Whether a head that was turned down, and does not block its line, has claimed anything.
     has_claims: bool,
 }
 
@@ -153,9 +154,9 @@ impl<'a> Cycle<'_, 'a> {
             }
         } else if self.has_lost_its_seats(&entry) {
             self.redo(&mut entry, false);
-            // A mere claim ends with the cycle, and nothing would then bring a parked workload back.
+            // Kueue parks it. But a mere claim ends with the cycle, and nothing would then bring it back.
             if self.has_claims && entry.proposal.obstacle().is_some() {
-                return;
+                self.run.second_looks.push(Shape::clone(&entry.head.shape));
             }
         }
         if entry.proposal.obstacle().is_some() {
@@ -233,6 +234,7 @@ impl<'a> Cycle<'_, 'a> {
         });
         if guards_quota {
             self.claim_entitlement(queue, &proposal);
+            self.has_claims |= !self.run.blocks_its_line(queue, &head);
         }
         let Some(why) = why else { return self.memory.keep_cursor(&head.rank.workload, proposal.cursor) };
         // It fits a flavor that its cursor passed over, and that may be the one which is kept for it.
@@ -245,7 +247,6 @@ impl<'a> Cycle<'_, 'a> {
 
     /// A head that is entitled to quota or nodes in use keeps others from taking them in the same cycle.
     fn claim_entitlement(&mut self, queue: &Queue, proposal: &Proposal) {
-        self.has_claims = true;
         let usage = proposal.usage.map(|slot, amount| {
             let account = self.run.ledger.quota().account(queue.node, slot);
             let may_borrow = if proposal.level == 0 { Some(0) } else { account.quota.borrowing_limit };

@@ -45,7 +45,7 @@ use crate::policy::Settings;
 use crate::quota::NodeId;
 use crate::victims::{Contender, Field};
 use crate::why::{Restraint, Why};
-use crate::workload::{LocalQueueId, Runs};
+use crate::workload::{LocalQueueId, Runs, Shape};
 use crate::{Instant, Name};
 
 pub struct Run<'a> {
@@ -75,6 +75,7 @@ pub struct Run<'a> {
     pub candidates: HashMap<NodeId, Candidates>,
     /// When to judge each queue's parked workloads again.
     pub alarms: &'a mut BTreeMap<Name, Instant>,
+    pub second_looks: &'a mut Vec<Shape>,
     pub outcome: &'a mut Outcome,
     pub future: Future<'a>,
 }

@@ -94,7 +94,7 @@ impl Site {
         let mut site = Self { world, cpu, down, others, leaving };
         for (number, step) in steps.into_iter().enumerate() {
             site.take(step, &number.to_string());
-            site.decide();
+            assert!((0..20).any(|_| site.decide().is_none()), "it never comes to rest");
             check(&site);
         }
         site
@@ -148,8 +148,9 @@ impl Site {
         self.world.report(name, |_| ());
     }
 
-    fn decide(&mut self) {
-        let Outcome { reservations, preemptions, .. } = self.world.decide();
+    /// Returns when it wants to decide again.
+    fn decide(&mut self) -> Option<Instant> {
+        let Outcome { reservations, preemptions, wake_at, .. } = self.world.decide();
         for each in &reservations {
             self.assert_sound(&each.workload, &hosts(&each.place));
             self.world.report(&each.workload, |_| ());
@@ -158,6 +159,7 @@ impl Site {
             self.world.report(&victim, |tenure| tenure.leaving = true);
             self.leaving.insert(victim);
         }
+        wake_at
     }
 
     fn pod_set(&self, workload: &str) -> &PodSet {

@@ -367,3 +367,8 @@ impl Metrics {
         });
     }
 }
+
+#[cfg(test)]
+pub fn described_metrics() -> Vec<prometheus::core::Desc> {
+    Metrics::register(&Registry::new(), &Configuration::default()).unwrap().families.described
+}

@@ -14,14 +14,18 @@ pub type Labels<'a> = HashMap<&'a str, &'a str>;
 type Sieve = Box<dyn Fn(&dyn Fn(&Labels) -> bool)>;
 
 /// Makes metrics, and remembers them.
+#[derive(Default)]
 pub struct Families {
     registry: Registry,
     sieves: Vec<Sieve>,
+    /// A registry shows only those that have series.
+    #[cfg(test)]
+    pub described: Vec<prometheus::core::Desc>,
 }
 
 impl Families {
     pub fn new(registry: &Registry) -> Self {
-        Self { registry: registry.clone(), sieves: Vec::new() }
+        Self { registry: registry.clone(), ..Self::default() }
     }
 
     pub fn counter(&mut self, name: &str, help: &str, labels: &[&str]) -> prometheus::Result<IntCounterVec> {
@@ -46,6 +50,8 @@ impl Families {
         metric: MetricVec<T>,
     ) -> prometheus::Result<MetricVec<T>> {
         self.registry.register(Box::new(metric.clone()))?;
+        #[cfg(test)]
+        self.described.extend(metric.desc().into_iter().cloned());
         let kept = metric.clone();
         self.sieves.push(Box::new(move |is_kept| retain(&kept, is_kept)));
         Ok(metric)

@@ -191,7 +191,7 @@ impl World<'_> {
     fn start_controller(&mut self, cluster: usize) {
         let (name, now) = (CLUSTERS[cluster].into(), self.clock(cluster));
         let mut machine = Machine::new(self.config, name, Routes::default(), &Registry::new(), now).unwrap();
-        machine.promote(0);
+        machine.promote(Vec::new());
         self.controllers[cluster] =
             Some(Controller { machine, home: self.connections.len(), steps_at: None });
         self.connections.push(Connection::new(cluster, cluster, None));

@@ -35,6 +35,10 @@ impl JobKind for TrainJob {
         &self.0
     }
 
+    fn has_blueprints(&self) -> bool {
+        true
+    }
+
     fn blueprint(&self, job: &Value, key: &Key) -> Option<ObjectRef> {
         let ([namespaced, global], reference) = (RUNTIMES, &job["spec"]["runtimeRef"]);
         let name = reference["name"].as_str().filter(|name| !name.is_empty())?;

@@ -7,13 +7,15 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{check_labels, keep, label};
-use crate::cluster::{Kind, Object, Stored};
+use crate::cluster::{Kind, Meta, Object, Stored};
 use crate::jobs::fields::is_set;
 use crate::jobs::group::MOST_PODS;
 use crate::jobs::json;
+use crate::jobs::scope::STATEFUL_SETS;
 use crate::jobs::templates::{ANNOTATIONS, LABELS};
 use crate::model::resources::pod_request;
 
+const INHERITED: [&str; 2] = [keys::QUEUE_NAME, keys::PRIORITY_CLASS];
 const WHILE_READY: &str = "cannot change while a queued StatefulSet runs: scale it to 0 first";
 
 #[derive(Deserialize)]
@@ -26,13 +28,30 @@ struct Spec {
 pub fn mark_template(parent: &mut Value, framework: &str) {
     let labels = parent["metadata"]["labels"].clone();
     let Some(template) = parent.pointer_mut("/spec/template") else { return };
-    for key in [keys::QUEUE_NAME, keys::PRIORITY_CLASS] {
+    for key in INHERITED {
         if let Some(value) = labels[key].as_str() {
             keep(template, LABELS, key, Some(value));
         }
     }
     json::set(template, &json::entry(LABELS, keys::MANAGED), "true");
     json::set(template, &json::entry(ANNOTATIONS, keys::SUSPENDING_PARENT), framework);
+}
+
+/// Kueue marks a StatefulSet's template with the annotation alone. To add labels to it would restart its pods.
+pub fn is_kueues(parent: &Value) -> bool {
+    let template = &parent["spec"]["template"];
+    json::annotation(template, keys::SUSPENDING_PARENT) == Some(STATEFUL_SETS)
+        && template["metadata"]["labels"].get(keys::MANAGED).is_none()
+}
+
+/// Gives a pod of such a StatefulSet the labels that its template lacks. Says whether it has a queue by them.
+pub fn pass_on_queue(parent: &Meta, pod: &mut Value) -> bool {
+    let labels = &pod["metadata"]["labels"];
+    let inherits = labels.get(keys::MANAGED).is_none() && parent.label(keys::QUEUE_NAME).is_some();
+    for key in INHERITED.into_iter().filter(|_| inherits) {
+        keep(pod, LABELS, key, parent.label(key));
+    }
+    inherits
 }
 
 /// Whether its pods were asking for a queue before this update.

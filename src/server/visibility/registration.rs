@@ -13,7 +13,7 @@ use tokio::time::{sleep, timeout};
 use super::FrontProxy;
 use super::resources::VERSIONS;
 use crate::cluster::{Client, Key, Kind};
-use crate::server::certificate::Certificate;
+use crate::server::certificate::{Certificate, INJECTED};
 
 /// How soon a new certificate authority of the front proxy is taken up, or a Service that was missing.
 const PERIOD: Duration = Duration::from_secs(30);
@@ -54,6 +54,11 @@ impl Aggregation {
             let applied =
                 self.client.apply(Kind::API_SERVICE, json!({"metadata": {"name": name}, "spec": spec}));
             applied.await.map_err(|error| error.to_string())?;
+            let (object, patch) = (
+                Key::global(&name).of(Kind::API_SERVICE),
+                json!({"metadata": {"annotations": {INJECTED: null}}}),
+            );
+            self.client.merge(&object, None, patch).await.map_err(|error| error.to_string())?;
         }
         Ok(())
     }

@@ -45,7 +45,8 @@ impl<'a> Intake<'a> {
                 let child = self.child(kind, &new.meta, before["spec"]["replicas"] == 0);
                 let marked = old.filter(parents::is_marked);
                 marked.iter().for_each(|old| review::keep_enlistment(&old.meta, &mut after));
-                if marked.is_some() || self.take_in(child, &mut after).await? {
+                let is_kept = marked.is_some() && parents::is_kueues(&after);
+                if !is_kept && (marked.is_some() || self.take_in(child, &mut after).await?) {
                     parents::mark_template(&mut after, framework);
                 }
                 None
@@ -115,17 +116,18 @@ impl<'a> Intake<'a> {
             .parents
             .iter()
             .find(|(_, it)| new.meta.annotation(keys::SUSPENDING_PARENT) == Some(it));
-        if !(self.scope.plain_pods || parent.is_some())
-            || !self.take_in(self.child(Kind::POD, &new.meta, false), pod).await?
-        {
+        let set = match parent {
+            Some((kind, _)) if *kind == Kind::STATEFUL_SET => {
+                ancestry::parent(&new.meta, &self.request.namespace, *kind, self.client).await?
+            }
+            None if !self.scope.plain_pods => return Ok(None),
+            _ => None,
+        };
+        let inherits = set.as_ref().is_some_and(|set| parents::pass_on_queue(&set.meta, pod));
+        if !inherits && !self.take_in(self.child(Kind::POD, &new.meta, false), pod).await? {
             return Ok(None);
         }
-        if parent.is_some_and(|(kind, _)| *kind == Kind::STATEFUL_SET)
-            && let Some(set) =
-                ancestry::parent(&new.meta, &self.request.namespace, Kind::STATEFUL_SET, self.client).await?
-        {
-            pods::join_stateful_set(pod, &set)?;
-        }
+        set.iter().try_for_each(|set| pods::join_stateful_set(pod, set))?;
         pods::mark(pod, &pods::role(new)?);
         kind.set_suspended(pod, true);
         Ok(self.route(pod).await?.1)

@@ -15,6 +15,7 @@ use axum::routing::post;
 use axum::{Json, Router};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use roadstead_api::validation::is_dns_label;
 use roadstead_api::{crd, keys};
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -22,7 +23,7 @@ use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot, watch};
 
 use self::jobs::Intake;
-pub use self::registration::{CONFIGURATIONS, Endpoint, Registration};
+pub use self::registration::{CONFIGURATIONS, Endpoint, Registration, conversion_service};
 use super::access::{Act, Caller};
 use crate::admission::{Routes, Workload};
 use crate::cluster::{Client, Kind, Object, Stored};
@@ -33,8 +34,6 @@ const VALIDATE: &str = "/validate";
 const CONVERT: &str = crd::CONVERSION_PATH;
 /// Two versions of the largest object that an API server accepts.
 const BODY_LIMIT: usize = 7 << 20;
-/// A page of a list.
-const CONVERSION_LIMIT: usize = 128 << 20;
 
 /// How long the creation of a default queue waits for its namespace to be taken in.
 const TIME_TO_WIDEN: Duration = Duration::from_secs(3);
@@ -130,7 +129,7 @@ impl Webhooks {
             .route(MUTATE, post(mutate))
             .route(VALIDATE, post(validate))
             .layer(DefaultBodyLimit::max(BODY_LIMIT))
-            .route(CONVERT, post(conversion::convert).layer(DefaultBodyLimit::max(CONVERSION_LIMIT)))
+            .route(CONVERT, conversion::route())
             .with_state(Arc::new(self))
     }
 
@@ -219,7 +218,8 @@ impl Webhooks {
     /// The next object of the same `kubectl apply` may be a job for this queue, and would not be shown to us.
     async fn await_widening(&self, queue: &str, namespace: &str) {
         let (done, is_done) = oneshot::channel();
-        if queue == keys::DEFAULT_QUEUE && self.forewarnings.try_send((namespace.into(), done)).is_ok() {
+        let is_default = queue == keys::DEFAULT_QUEUE && is_dns_label(namespace);
+        if is_default && self.forewarnings.try_send((namespace.into(), done)).is_ok() {
             drop(tokio::time::timeout(TIME_TO_WIDEN, is_done).await);
         }
     }

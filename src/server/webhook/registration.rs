@@ -9,13 +9,14 @@ use std::net::SocketAddr;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use roadstead_api::keys;
+use roadstead_api::kueue::condition::{ADMITTED, FINISHED, QUOTA_RESERVED};
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
 use super::{CONVERT, MUTATE, VALIDATE, objects};
 use crate::admission::STATUS_MANAGER;
 use crate::cluster::{Client, Kind, MANAGER};
-use crate::jobs::Scope;
+use crate::jobs::{STATEFUL_SETS, Scope};
 use crate::server::certificate::Certificate;
 
 /// The first is for our own kinds. The second is for jobs, and changes as kinds and default queues come and
@@ -99,9 +100,23 @@ impl Registration {
         });
         let resizing = vec![rule(Kind::POD, &["pods/resize"], &["UPDATE"])];
         let resizing = hook("resizing", VALIDATE, resizing, &[has(keys::POD_SET)], &anywhere);
+        let has_sets = scope.parents.iter().any(|(kind, _)| *kind == Kind::STATEFUL_SET);
+        let inherited = has_sets.then(|| self.for_kueues_stateful_sets(&anywhere));
         let (mutating, validating) =
-            (for_queued(MUTATE).chain(unlabelled), for_queued(VALIDATE).chain([resizing]));
+            (for_queued(MUTATE).chain(inherited).chain(unlabelled), for_queued(VALIDATE).chain([resizing]));
         configurations(CONFIGURATIONS[1], mutating.collect(), validating.collect())
+    }
+
+    /// Their new pods have no label to be selected by.
+    fn for_kueues_stateful_sets(&self, namespaces: &Value) -> Value {
+        let (key, framework) = (json!(keys::SUSPENDING_PARENT), json!(STATEFUL_SETS));
+        let is_marked = format!("object.metadata.?annotations[?{key}].orValue('') == {framework}");
+        let mut hook =
+            self.hook("members", MUTATE, vec![rule(Kind::POD, &["pods"], &["CREATE"])], &is_marked);
+        hook["objectSelector"] =
+            json!({"matchExpressions": [{"key": keys::MANAGED, "operator": "DoesNotExist"}]});
+        hook["namespaceSelector"] = namespaces.clone();
+        hook
     }
 
     fn for_quantities(&self) -> Value {
@@ -125,11 +140,18 @@ impl Registration {
     fn for_workload_status(&self) -> Value {
         let guarded =
             differs(&["?status.?admission", "?status.?clusterName", "?status.?nominatedClusterNames"]);
-        let grants = |object| {
-            let is_grant = "c.status == 'True' && c.type in ['QuotaReserved', 'Admitted']";
-            format!("size({object}.?status.?conditions.orValue([]).filter(c, {is_grant}))")
+        let holds = |object: &str, type_: &str| {
+            format!(
+                "{object}.?status.?conditions.orValue([]).exists(c, c.type == '{type_}' && c.status == 'True')"
+            )
         };
-        let guarded = format!("{guarded} || {} > {}", grants("object"), grants("oldObject"));
+        let only_in = |one, other, type_| format!("{} && !{}", holds(one, type_), holds(other, type_));
+        let grants = [
+            only_in("object", "oldObject", QUOTA_RESERVED),
+            only_in("object", "oldObject", ADMITTED),
+            only_in("oldObject", "object", FINISHED),
+        ];
+        let guarded = format!("{guarded} || {}", grants.join(" || "));
         self.hook("statuses", VALIDATE, vec![rule(Kind::WORKLOAD, &["workloads/status"], CHANGES)], &guarded)
     }
 
@@ -151,6 +173,7 @@ impl Registration {
                 json!({"caBundle": authority, "url": format!("https://{address}{path}")})
             }
             Endpoint::Service { namespace, name, port } => {
+                let name = if path == CONVERT { conversion_service(name) } else { name.clone() };
                 json!({
                     "caBundle": authority,
                     "service": {"namespace": namespace, "name": name, "port": port, "path": path},
@@ -173,6 +196,11 @@ impl Registration {
             "admissionReviewVersions": ["v1"],
         })
     }
+}
+
+/// It leads to pods that are not ready too, since they cannot load what has not been converted.
+pub fn conversion_service(service: &str) -> String {
+    format!("{service}-conversion")
 }
 
 fn configurations(name: &str, mutating: Vec<Value>, validating: Vec<Value>) -> [(Kind, Value); 2] {

@@ -133,6 +133,15 @@ fn a_worker_that_is_not_ours_cannot_fence_and_may_fall_silent_or_spoil_a_copy() 
     let admitted = [("QuotaReserved", "QuotaReserved"), ("Admitted", "Admitted")];
     answer(&admitted);
     until(|| east.get("Job", "team/job"), Value::is_object);
+    let shown = |job: Value| ["/spec/parallelism", "/metadata/labels"].map(|path| job.pointer(path).cloned());
+    let before = shown(home.job("job"));
+    east.patch(
+        "Job",
+        "team/job",
+        json!({"metadata": {"labels": {"forged": "yes"}}, "spec": {"parallelism": 9}}),
+    );
+    east.patch("Job", "team/job/status", json!({"status": {"failed": 1}}));
+    assert_eq!(shown(until(|| home.job("job"), |job| job["status"]["failed"] == 1)), before);
     answer(&[&admitted[..], &[("Finished", "OutOfSync")]].concat());
     assert_contains(&home.until_event("job", "FailedOnWorker"), r#""east" gave it up as OutOfSync"#);
     let west = west.with_queue(1, json!({}));

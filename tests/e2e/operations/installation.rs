@@ -37,12 +37,14 @@ fn installed(cluster: &Cluster) -> Controller {
         "install roadstead charts/roadstead -n kueue-system --set image.repository=none --no-hooks",
     )
     .unwrap();
-    cluster.delete("Service", "kueue-system/roadstead");
-    cluster.create(&object(
-        "Service",
-        "kueue-system/roadstead",
-        json!({"type": "ExternalName", "externalName": "localhost"}),
-    ));
+    for service in ["kueue-system/roadstead", "kueue-system/roadstead-conversion"] {
+        cluster.delete("Service", service);
+        cluster.create(&object(
+            "Service",
+            service,
+            json!({"type": "ExternalName", "externalName": "localhost"}),
+        ));
+    }
     let token = cluster.kubectl("create token roadstead -n kueue-system", "").unwrap();
     let account =
         cluster.through_kubeconfig("chart", &cluster.kubeconfig_for(json!({"token": token.trim()})));
@@ -77,6 +79,7 @@ fn it_waits_for_kueue_takes_over_renews_its_certificate_and_leaves_nothing_behin
     cluster.create(&team.pod("pod", 1));
     team.until_running("job", 1);
     assert_contains(&cluster.roadstead("jobs -n team").unwrap(), "Running");
+    cluster.kubectl("get clusterqueues.v1beta1.kueue.x-k8s.io team", "").unwrap();
 
     let next = cluster.get("Secret", CERTIFICATE)["data"]["next.crt"].take();
     cluster.patch("Secret", CERTIFICATE, json!({"data": {"tls.crt": BASE64_STANDARD.encode("spent")}}));

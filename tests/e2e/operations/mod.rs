@@ -3,6 +3,7 @@
 mod api_server;
 mod installation;
 mod leaders;
+mod takeover;
 mod tenants;
 mod versions;
 

@@ -43,8 +43,20 @@ fn no_right_in_a_namespace_grants_quota_through_a_status_a_workload_or_a_label()
     let forged =
         user.try_patch("Workload", &format!("{}/status", team.workload_key("large")), admission("forger"));
     assert_contains(&forged.unwrap_err(), r#"the status of ClusterQueue "forger""#);
+    let status = format!("{}/status", team.workload_key("large"));
+    let with_conditions = |types: &[&str]| {
+        let mut patch = admission("forger");
+        let holding = |type_| with(patch["status"]["conditions"][0].clone(), json!({"type": type_}));
+        patch["status"]["conditions"] = types.iter().map(holding).collect();
+        user.try_patch("Workload", &status, patch)
+    };
+    for first in [&["Admitted"][..], &["QuotaReserved", "Admitted", "Finished"]] {
+        drop(with_conditions(first));
+        assert_contains(&with_conditions(&["QuotaReserved"]).unwrap_err(), "denied the request");
+    }
+    team.submit("held", 2);
     assert_contains(
-        &user.try_patch("Job", "forger/large", unlabelled()).unwrap_err(),
+        &user.try_patch("Job", "forger/held", unlabelled()).unwrap_err(),
         "cannot leave the queue",
     );
 

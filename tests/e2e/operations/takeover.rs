@@ -1,0 +1,47 @@
+//! Jobs that Kueue marks otherwise than we do.
+
+use super::*;
+
+#[test]
+fn a_train_job_runs_on_and_a_stateful_sets_new_pods_are_queued() {
+    let sandbox = Sandbox::start("--bare --workers=0");
+    let cluster = &sandbox.manager;
+    ["TrainJob", "TrainingRuntime"].iter().for_each(|kind| cluster.install(kind));
+    let mut earlier = Controller::start(cluster, json!({}));
+    let team = Team::new(cluster, "team").with_queue(99, json!({}));
+    team.example("TrainJob").iter().for_each(|manifest| drop(cluster.create(manifest)));
+    let started = until(|| team.get("TrainJob", "finetune"), |job| job["spec"]["suspend"] == false);
+    assert!(earlier.terminate().success());
+    cluster.roadstead("uninstall --keep-finalizers").unwrap();
+
+    let unrecorded = json!({"metadata": {"annotations": {"roadstead.dev/runtime": null}}});
+    until(|| cluster.try_patch("TrainJob", "team/finetune", unrecorded.clone()), Result::is_ok).unwrap();
+    let mark = json!({"metadata": {"annotations": {"kueue.x-k8s.io/pod-suspending-parent": "statefulset"}}});
+    let set = with(team.example("StatefulSet").remove(0), json!({"spec": {"replicas": 0, "template": mark}}));
+    let template = cluster.create(&set)["spec"]["template"].take();
+    let definition = "clusterqueues.kueue.x-k8s.io";
+    let older = json!({"status": {"storedVersions": ["v1beta1", "v1beta2"]}});
+    cluster.patch("CustomResourceDefinition", &format!("{definition}/status"), older);
+    cluster.patch(
+        "CustomResourceDefinition",
+        definition,
+        json!({"metadata": {"annotations": {"cert-manager.io/inject-ca-from": "a/b"}}}),
+    );
+    let controller = Controller::start(cluster, json!({}));
+    controller.logged("stored every object");
+    let stored = cluster.get("CustomResourceDefinition", definition);
+    assert_eq!(
+        (&stored["status"]["storedVersions"], &stored["metadata"]["annotations"]),
+        (&json!(["v1beta2"]), &Value::Null)
+    );
+
+    team.edit_queue(json!({"stopPolicy": "Hold"}));
+    until_eq(|| state(&team.queue(), "Active"), "False/Stopped");
+    cluster.patch("StatefulSet", "team/cache", json!({"spec": {"replicas": 2}}));
+    let pod = until(|| team.get("Pod", "cache-0"), Value::is_object);
+    assert!(pod["spec"]["schedulingGates"].is_array());
+    team.edit_queue(json!({"stopPolicy": "None"}));
+    team.until_pod("cache-1", "Running");
+    assert_eq!(team.get("StatefulSet", "cache")["spec"]["template"], template);
+    assert_eq!(team.get("TrainJob", "finetune")["metadata"]["generation"], started["metadata"]["generation"]);
+}
