@@ -94,7 +94,7 @@ impl Site {
         let mut site = Self { world, cpu, down, others, leaving };
         for (number, step) in steps.into_iter().enumerate() {
             site.take(step, &number.to_string());
-            assert!((0..20).any(|_| site.decide().is_none()), "it never comes to rest");
+            assert!((0..20).any(|_| !site.decide()), "it never comes to rest");
             check(&site);
         }
         site
@@ -148,8 +148,8 @@ impl Site {
         self.world.report(name, |_| ());
     }
 
-    /// Returns when it wants to decide again.
-    fn decide(&mut self) -> Option<Instant> {
+    /// Says whether it wants to decide again at once.
+    fn decide(&mut self) -> bool {
         let Outcome { reservations, preemptions, wake_at, .. } = self.world.decide();
         for each in &reservations {
             self.assert_sound(&each.workload, &hosts(&each.place));
@@ -159,7 +159,7 @@ impl Site {
             self.world.report(&victim, |tenure| tenure.leaving = true);
             self.leaving.insert(victim);
         }
-        wake_at
+        wake_at.is_some_and(|at| at.0 <= self.world.now)
     }
 
     fn pod_set(&self, workload: &str) -> &PodSet {
