@@ -1,13 +1,14 @@
 //! A million waiting workloads: loading and settling them, and then the cost of one more event.
 //!
-//! There are 20 cohort trees of 100 queues, four levels deep, with 3 resources in 2 flavors. Each queue has
-//! 500 waiting workloads of 8 shapes, and 25 running ones that fill its quota.
+//! There are 2,000 queues in 20 cohort trees or in one, four levels deep, with 3 resources in 2 flavors. Each
+//! queue has 500 waiting workloads of 8 shapes, and 25 running ones that fill the quota.
+
+use std::cell::RefCell;
 
 use divan::Bencher;
 use roadstead_engine::*;
 
-const TREES: usize = 20;
-const QUEUES: usize = TREES * 100;
+const QUEUES: usize = 2_000;
 const SHAPES: usize = 8;
 const WAITING: usize = 1_000_000;
 const RUNNING: usize = 50_000;
@@ -24,12 +25,35 @@ enum Policy {
     Plain,
     Preempting,
     FairSharing,
+    /// Fair sharing, in which every fifth division borrows half of what it uses from its root.
+    Borrowing,
 }
 
-const POLICIES: [Policy; 3] = [Policy::Plain, Policy::Preempting, Policy::FairSharing];
+#[derive(Clone, Copy)]
+struct World {
+    policy: Policy,
+    trees: usize,
+}
+
+impl std::fmt::Display for World {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{:?} in {}", self.policy, self.trees)
+    }
+}
+
+const POLICIES: [Policy; 4] = [Policy::Plain, Policy::Preempting, Policy::FairSharing, Policy::Borrowing];
+
+fn worlds(policies: &[Policy]) -> impl Iterator<Item = World> {
+    [20, 1].into_iter().flat_map(|trees| policies.iter().map(move |&policy| World { policy, trees }))
+}
 
 fn main() {
     divan::main();
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.split_whitespace().next());
+    if let Some(kibibytes) = peak.and_then(|it| it.parse::<u64>().ok()) {
+        println!("Peak memory: {} MiB", kibibytes >> 10);
+    }
 }
 
 fn name(stem: &str, index: usize) -> Name {
@@ -40,13 +64,16 @@ fn local_queue(queue: usize) -> LocalQueueId {
     LocalQueueId { namespace: name("team", queue), name: "main".into() }
 }
 
-/// Under each root are 5 divisions, each of 4 groups, each of 5 queues.
-fn declarations(policy: Policy) -> impl Iterator<Item = Event> {
+/// A division has 4 groups, each of 5 queues.
+fn declarations(World { policy, trees }: World) -> impl Iterator<Item = Event> {
     let cohort = |name, parent| {
         Event::Cohort(name, Some(CohortSpec { parent: Some(parent), ..CohortSpec::default() }))
     };
-    let divisions =
-        (0..QUEUES / 20).map(move |index| cohort(name("division", index), name("root", index / 5)));
+    let borrowers = if policy == Policy::Borrowing { QUEUES / 5 / trees } else { 0 };
+    let lent = CohortSpec { groups: quota([6 * borrowers as Amount; 2]), ..CohortSpec::default() };
+    let roots = (0..trees).map(move |index| Event::Cohort(name("root", index), Some(lent.clone())));
+    let divisions = (0..QUEUES / 20)
+        .map(move |index| cohort(name("division", index), name("root", index * 20 * trees / QUEUES)));
     let groups = (0..QUEUES / 5).map(move |index| cohort(name("group", index), name("division", index / 4)));
     let queues = (0..QUEUES).flat_map(move |index| {
         let feed =
@@ -57,10 +84,11 @@ fn declarations(policy: Policy) -> impl Iterator<Item = Event> {
         ]
     });
     let flavors = FLAVORS.map(|flavor| Event::Flavor(flavor.into(), Some(FlavorSpec::default())));
-    flavors.into_iter().chain(divisions).chain(groups).chain(queues)
+    flavors.into_iter().chain(roots).chain(divisions).chain(groups).chain(queues)
 }
 
-fn queue(index: usize, policy: Policy) -> QueueSpec {
+/// For so many running workloads in each flavor.
+fn quota(workloads: [Amount; 2]) -> Vec<ResourceGroup> {
     let flavor = |(flavor, workloads): (&str, Amount)| {
         let quota = |(_, each): (_, Amount)| Quota {
             nominal: each * workloads * Amount::from(RUNNING_PODS),
@@ -68,17 +96,25 @@ fn queue(index: usize, policy: Policy) -> QueueSpec {
         };
         FlavorQuota { flavor: flavor.into(), quotas: POD.map(quota).into() }
     };
-    let flavors = FLAVORS.into_iter().zip([13, 12]).map(flavor).collect();
-    let preempting = PreemptionPolicy {
-        within_queue: Preempts::LowerPriority,
-        reclaim: Preempts::Any,
-        ..Default::default()
+    let flavors = FLAVORS.into_iter().zip(workloads).map(flavor).collect();
+    vec![ResourceGroup { resources: POD.map(|(resource, _)| resource.into()).into(), flavors }]
+}
+
+fn borrows(queue: usize) -> bool {
+    queue % 100 < 20
+}
+
+fn queue(index: usize, policy: Policy) -> QueueSpec {
+    let (within_queue, reclaim) = match policy {
+        Policy::Plain => (Preempts::Never, Preempts::Never),
+        Policy::Preempting | Policy::FairSharing => (Preempts::LowerPriority, Preempts::Any),
+        Policy::Borrowing => (Preempts::Never, Preempts::LowerPriority),
     };
     QueueSpec {
         cohort: Some(name("group", index / 5)),
-        groups: vec![ResourceGroup { resources: POD.map(|(resource, _)| resource.into()).into(), flavors }],
+        groups: quota(if policy == Policy::Borrowing && borrows(index) { [7, 6] } else { [13, 12] }),
         namespaces: Some(Vec::new()),
-        preemption: if policy == Policy::Plain { PreemptionPolicy::default() } else { preempting },
+        preemption: PreemptionPolicy { within_queue, reclaim, ..Default::default() },
         ..QueueSpec::default()
     }
 }
@@ -134,12 +170,12 @@ fn waiting(index: usize, priority: i32) -> Event {
 }
 
 /// The time includes making the events, since a million of them made beforehand would fill the caches.
-fn settled(policy: Policy, backlog: usize) -> Engine {
+fn settled(world: World, backlog: usize) -> Engine {
     let strategies = vec![Strategy::AtMostFinalShare, Strategy::BelowInitialShare];
-    let fair_sharing = (policy == Policy::FairSharing).then_some(strategies);
+    let fair_sharing = matches!(world.policy, Policy::FairSharing | Policy::Borrowing).then_some(strategies);
     let mut engine = Engine::new(Settings { fair_sharing, ..Settings::default() });
     let workloads = (0..RUNNING).map(running).chain((0..backlog).map(|index| waiting(index, 0)));
-    declarations(policy).chain(workloads).for_each(|event| engine.apply(event));
+    declarations(world).chain(workloads).for_each(|event| engine.apply(event));
     let outcome = engine.decide(NOW);
     assert_eq!(
         (outcome.reservations.len(), outcome.preemptions.len(), outcome.reexplained.len()),
@@ -148,15 +184,15 @@ fn settled(policy: Policy, backlog: usize) -> Engine {
     engine
 }
 
-#[divan::bench(args = POLICIES, sample_count = 3)]
-fn load_and_settle(policy: Policy) -> Engine {
-    settled(policy, WAITING)
+#[divan::bench(args = worlds(&POLICIES), sample_count = 3, sample_size = 1)]
+fn load_and_settle(world: World) -> Engine {
+    settled(world, WAITING)
 }
 
-/// Each end is in another tree than the last, and lets something in.
-#[divan::bench(args = POLICIES, consts = [WAITING / 50, WAITING], sample_count = 100, sample_size = 1)]
-fn one_finish<const BACKLOG: usize>(bencher: Bencher, policy: Policy) {
-    let (mut engine, mut ended) = (settled(policy, BACKLOG), (0..).map(|turn| turn * 101 % RUNNING));
+/// Each end is 101 queues on from the last, and lets something in.
+#[divan::bench(args = worlds(&POLICIES), consts = [WAITING / 50, WAITING], sample_count = 100, sample_size = 1)]
+fn one_finish<const BACKLOG: usize>(bencher: Bencher, world: World) {
+    let (mut engine, mut ended) = (settled(world, BACKLOG), (0..).map(|turn| turn * 101 % RUNNING));
     bencher.with_inputs(|| name("running", ended.next().unwrap_or_default())).bench_local_values(
         |workload| {
             engine.apply(Event::Workload(workload, None));
@@ -165,21 +201,31 @@ fn one_finish<const BACKLOG: usize>(bencher: Bencher, policy: Policy) {
     );
 }
 
-#[divan::bench(args = POLICIES, consts = [WAITING / 50, WAITING], sample_count = 100, sample_size = 1)]
-fn one_arrival<const BACKLOG: usize>(bencher: Bencher, policy: Policy) {
-    let (mut engine, mut arrivals) = (settled(policy, BACKLOG), (0..).map(|turn| WAITING + turn * 101));
+#[divan::bench(args = worlds(&[Policy::FairSharing]), sample_count = 100, sample_size = 1)]
+fn one_arrival(bencher: Bencher, world: World) {
+    let (mut engine, mut arrivals) = (settled(world, WAITING), (0..).map(|turn| WAITING + turn * 101));
     bencher.with_inputs(|| waiting(arrivals.next().unwrap_or_default(), 0)).bench_local_values(|event| {
         engine.apply(event);
         engine.decide(NOW)
     });
 }
 
-/// Each arrival outranks what runs in its queue.
-#[divan::bench(args = [Policy::Preempting, Policy::FairSharing], sample_count = 100, sample_size = 1)]
-fn one_preempting_arrival(bencher: Bencher, policy: Policy) {
-    let (mut engine, mut arrivals) = (settled(policy, WAITING), (0..).map(|turn| WAITING + turn * 101));
-    bencher.with_inputs(|| waiting(arrivals.next().unwrap_or_default(), 1)).bench_local_values(|event| {
-        engine.apply(event);
-        assert!(!engine.decide(NOW).preemptions.is_empty());
+/// It outranks all that runs. Its victims are in its own queue, or else are borrowers with a larger share.
+#[divan::bench(args = worlds(&POLICIES[1..]), sample_count = 100, sample_size = 1)]
+fn one_preempting_arrival(bencher: Bencher, world: World) {
+    let mut arrivals = (0..).map(|turn| WAITING + turn * 101).filter(|index| !borrows(index % QUEUES));
+    let grounds = if world.policy == Policy::Borrowing { Grounds::FairShare } else { Grounds::SameQueue };
+    let (engine, victims) = (RefCell::new(settled(world, WAITING)), RefCell::new(Vec::new()));
+    let next = || {
+        for Preemption { victim, .. } in victims.take() {
+            engine.borrow_mut().apply(Event::Workload(victim, None));
+        }
+        engine.borrow_mut().decide(NOW);
+        waiting(arrivals.next().unwrap_or_default(), 1)
+    };
+    bencher.with_inputs(next).bench_local_values(|event| {
+        engine.borrow_mut().apply(event);
+        victims.replace(engine.borrow_mut().decide(NOW).preemptions);
+        assert_eq!(victims.borrow().first().map(|first| first.grounds), Some(grounds));
     });
 }

@@ -84,3 +84,13 @@ impl Instant {
         Self(self.0.saturating_add(millis))
     }
 }
+
+/// The same as `as f64`, which is several times slower from 128 bits than from 64.
+fn roughly(amount: Amount) -> f64 {
+    #[cold]
+    #[inline(never)]
+    fn wide(amount: Amount) -> f64 {
+        amount as f64
+    }
+    i64::try_from(amount).map_or_else(|_| wide(amount), |narrow| narrow as f64)
+}

@@ -73,6 +73,18 @@ pub enum Preempts {
     Any,
 }
 
+impl Preempts {
+    /// Whether a workload of our priority may preempt any of theirs.
+    pub(crate) fn reaches(self, ours: i32, theirs: i32) -> bool {
+        match self {
+            Self::Never => false,
+            Self::LowerPriority => theirs < ours,
+            Self::LowerOrNewer => theirs <= ours,
+            Self::Any => true,
+        }
+    }
+}
+
 /// When the search for a flavor goes on past one that would do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Fungibility {

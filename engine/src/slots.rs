@@ -1,6 +1,7 @@
 //! A slot is one resource in one flavor: the unit in which quota is counted.
 
 use indexmap::IndexSet;
+use smallvec::{SmallVec, smallvec};
 
 use crate::workload::{Assignment, Grant};
 use crate::{Amount, Name, bounded};
@@ -58,11 +59,11 @@ impl Slots {
 
 /// Amounts in a few slots, in the order of the slots.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Usage(Vec<(Slot, Amount)>);
+pub struct Usage(SmallVec<[(Slot, Amount); 3]>);
 
 impl Usage {
     pub fn only(slot: Slot, amount: Amount) -> Self {
-        Self(vec![(slot, amount)])
+        Self(smallvec![(slot, amount)])
     }
 
     pub fn has(&self, slot: Slot) -> bool {

@@ -277,7 +277,9 @@ impl Examination<'_> {
             Stance::WithinQuota
         } else if policy == Preempts::Never {
             if is_own { Stance::SameQueue } else { Stance::NotReclaimed }
-        } else if !(contender.reaches(policy, holder.tenure.priority) && contender.outranks(policy, holder)) {
+        } else if !(policy.reaches(contender.shape.priority, holder.tenure.priority)
+            && contender.outranks(policy, holder))
+        {
             Stance::Senior
         } else if queue.inactive.is_some() || holder.footprint.place.cluster.as_ref().is_some_and(is_cut_off)
         {

@@ -23,12 +23,24 @@ pub struct Group {
     /// No member has a shorter time limit.
     shortest: i64,
     pub why: Option<Why>,
+    /// A declaration has changed since that reason was found.
+    pub is_outdated: bool,
 }
 
 impl Group {
     pub fn new(shape: Arc<Shape>, route: Result<Name, Why>, turn: Turn) -> Self {
         let (queue, why, members) = (route.clone().ok(), route.err(), BTreeMap::new());
-        Self { shape, members, queue, turn, passed: 0, skipped_to: None, shortest: i64::MAX, why }
+        Self {
+            shape,
+            members,
+            queue,
+            turn,
+            passed: 0,
+            skipped_to: None,
+            shortest: i64::MAX,
+            why,
+            is_outdated: false,
+        }
     }
 
     /// That of its first member that has not been passed over, if there is one.

@@ -61,10 +61,17 @@ pub struct Lines {
 #[derive(Default)]
 struct Line {
     standing: BTreeMap<(Turn, Rank), GroupId>,
-    parked: BTreeSet<GroupId>,
+    /// By the positions that they go back to.
+    parked: BTreeMap<(Turn, Rank), GroupId>,
     waiting: usize,
     /// The head that last blocked the line, and why it waits.
     blocked: Option<(Name, Why)>,
+}
+
+impl Line {
+    fn has_parked(&self, group: &Group) -> bool {
+        group.position().is_some_and(|position| self.parked.contains_key(&position))
+    }
 }
 
 impl Lines {
@@ -151,10 +158,9 @@ impl Lines {
             return false;
         };
         line.waiting -= group.members.len();
-        if let Some(position) = group.position() {
-            line.standing.remove(&position);
-        }
-        line.parked.remove(&id)
+        group
+            .position()
+            .is_some_and(|at| line.standing.remove(&at).is_none() && line.parked.remove(&at).is_some())
     }
 
     fn step_in(&mut self, id: GroupId, parked: bool) {
@@ -166,7 +172,7 @@ impl Lines {
             Some(position) => drop(line.standing.insert(position, id)),
             None => {
                 group.start_over();
-                line.parked.insert(id);
+                line.parked.extend(group.position().map(|position| (position, id)));
             }
         }
     }
@@ -175,7 +181,7 @@ impl Lines {
     pub fn reroute(&mut self, local_queue: &LocalQueueId, route: &Result<Name, Why>) {
         for id in self.by_local_queue.get(local_queue).cloned().unwrap_or_default() {
             self.step_out(id);
-            self.groups[id].queue = route.clone().ok();
+            (self.groups[id].queue, self.groups[id].is_outdated) = (route.clone().ok(), true);
             self.step_in(id, false);
             if let Err(why) = route {
                 self.explain_group(id, why.clone());

@@ -35,11 +35,13 @@ impl Lines {
             }
             _ => false,
         };
-        self.lines.get(queue).is_none_or(|line| line.standing.is_empty() && line.parked.iter().all(lacks_it))
+        self.lines
+            .get(queue)
+            .is_none_or(|line| line.standing.is_empty() && line.parked.values().all(lacks_it))
     }
 
     fn groups_in(&self, queue: &str) -> impl Iterator<Item = &GroupId> + use<'_> {
-        self.lines.get(queue).into_iter().flat_map(|line| line.standing.values().chain(&line.parked))
+        self.lines.get(queue).into_iter().flat_map(|line| line.standing.values().chain(line.parked.values()))
     }
 
     pub fn in_order_through(&self, local_queue: &LocalQueueId) -> impl Iterator<Item = &Name> + use<'_> {

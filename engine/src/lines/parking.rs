@@ -1,6 +1,6 @@
 //! Taking shapes out of their lines, and putting them back.
 
-use super::{Lines, Rank};
+use super::{GroupId, Lines, Rank};
 use crate::Name;
 use crate::why::Why;
 use crate::workload::Shape;
@@ -11,7 +11,7 @@ const MOST_PASSED: usize = 64;
 impl Lines {
     pub fn is_parked(&self, workload: &str) -> bool {
         let line = self.queue_of(workload).and_then(|queue| self.lines.get(queue));
-        line.zip(self.members.get(workload)).is_some_and(|(line, (id, _))| line.parked.contains(id))
+        line.zip(self.members.get(workload)).is_some_and(|(line, (id, _))| line.has_parked(&self.groups[*id]))
     }
 
     /// Takes a workload, and all of its shape, out of the line.
@@ -58,6 +58,23 @@ impl Lines {
         }
     }
 
+    /// Parks the first so many shapes of a line, for their last reasons with the figures brought up to date.
+    pub fn park_again(&mut self, queue: &str, count: usize, update: impl Fn(&mut Why)) {
+        let Some(line) = self.lines.get_mut(queue) else { return };
+        for id in line.standing.values().take(count) {
+            self.groups[*id].why.iter_mut().for_each(&update);
+        }
+        if count >= line.standing.len() {
+            line.parked.append(&mut line.standing);
+        } else {
+            line.parked.extend(std::iter::from_fn(|| line.standing.pop_first()).take(count));
+        }
+    }
+
+    pub fn shapes_standing(&self, queue: &str) -> usize {
+        self.lines.get(queue).map_or(0, |line| line.standing.len())
+    }
+
     pub fn park_all(&mut self, queue: &str, why: &Why) {
         while let Some(head) = self.head(queue) {
             self.park(&head.rank.workload, why.clone());
@@ -79,14 +96,20 @@ impl Lines {
     }
 
     pub fn unpark_all(&mut self, queue: &str) {
-        self.unpark_where(queue, |_| true);
+        let Some(line) = self.lines.get_mut(queue) else { return };
+        line.standing.append(&mut line.parked);
+        line.standing.values().for_each(|id| self.groups[*id].is_outdated = true);
     }
 
     fn unpark_where(&mut self, queue: &str, test: impl Fn(Option<&Why>) -> bool) -> usize {
         let Some(line) = self.lines.get_mut(queue) else { return 0 };
         let before = line.parked.len();
-        let back = line.parked.extract_if(.., |id| test(self.groups[*id].why.as_ref()));
-        line.standing.extend(back.filter_map(|id| Some((self.groups[id].position()?, id))));
+        let goes_back = |id: &GroupId| test(self.groups[*id].why.as_ref());
+        if line.standing.is_empty() && line.parked.values().all(goes_back) {
+            std::mem::swap(&mut line.standing, &mut line.parked);
+        } else {
+            line.standing.extend(line.parked.extract_if(.., |_, id| goes_back(id)));
+        }
         before - line.parked.len()
     }
 

@@ -3,6 +3,7 @@
 use super::{GroupId, Lines};
 use crate::Name;
 use crate::why::Why;
+use crate::workload::Shape;
 
 impl Lines {
     /// Records why the head of a line waits, though it keeps its place and so blocks the others.
@@ -26,7 +27,7 @@ impl Lines {
         if !group.why.as_ref().is_some_and(|old| old.same_kind(&why)) {
             self.reexplained.extend(group.members.keys().map(|(_, workload)| workload.clone()));
         }
-        group.why = Some(why);
+        (group.why, group.is_outdated) = (Some(why), false);
     }
 
     /// Notes that a workload's reason for waiting has changed, for a cause that lies outside its line.
@@ -42,7 +43,16 @@ impl Lines {
         let &(id, _) = self.members.get(workload)?;
         let group = &self.groups[id];
         let line = group.queue.as_ref().and_then(|queue| self.lines.get(queue));
-        let blocked = line.filter(|line| !line.parked.contains(&id)).and_then(|line| line.blocked.as_ref());
-        blocked.filter(|(head, _)| **head == *workload).map(|(_, why)| why).or(group.why.as_ref())
+        let blocked = line.and_then(|line| {
+            line.blocked.as_ref().filter(|(head, _)| **head == *workload && !line.has_parked(group))
+        });
+        blocked.map(|(_, why)| why).or(group.why.as_ref())
+    }
+
+    /// The shapes that stand in a line, each with its last reason, unless that is outdated.
+    pub fn verdicts(&self, queue: &str) -> impl Iterator<Item = (&Shape, Option<&Why>)> + use<'_> {
+        let standing = self.lines.get(queue).into_iter().flat_map(|line| line.standing.values());
+        let groups = standing.map(|id| &self.groups[*id]);
+        groups.map(|group| (&*group.shape, group.why.as_ref().filter(|_| !group.is_outdated)))
     }
 }

@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 
 use ordered_float::OrderedFloat;
+use smallvec::{SmallVec, smallvec};
 
 use super::{Forest, NodeId};
-use crate::Amount;
 use crate::slots::{Slot, Usage};
+use crate::{Amount, roughly};
 
 /// Greater has had more than its part.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -40,23 +41,28 @@ impl Forest {
     pub fn share(&self, node: NodeId, more: &Usage) -> Share {
         let Some(parent) = self.nodes[node.0].parent else { return Share::default() };
         let lendable = &self.nodes[parent.0].lendable;
-        let unlisted =
-            more.iter().map(|(slot, _)| slot).filter(|slot| self.account(node, *slot).slot.is_none());
-        let borrowed = |slot: Slot| {
+        let mut borrowed: SmallVec<[Amount; 8]> = smallvec![0; lendable.len()];
+        let mut count = |slot: Slot, amount: Amount| {
+            borrowed.get_mut(slot.resource).into_iter().for_each(|sum| *sum += amount);
+        };
+        for account in &self.nodes[node.0].accounts {
+            account.slot.into_iter().for_each(|slot| count(slot, account.borrowed()));
+        }
+        for (slot, amount) in more.iter() {
             let account = self.account(node, slot);
-            (slot.resource, account.used + more.get(slot) - account.total)
-        };
-        let over = self.slots(node).chain(unlisted).map(borrowed).filter(|(_, amount)| *amount > 0);
-        let ratio_of = |(resource, _): (usize, Amount)| {
-            let whole = lendable.get(resource).filter(|whole| **whole > 0)?;
-            let part: Amount = over.clone().filter(|it| it.0 == resource).map(|(_, amount)| amount).sum();
-            Some(part as f64 * 1000.0 / *whole as f64)
-        };
-        let ratio = over.clone().filter_map(ratio_of).fold(0.0, f64::max);
+            count(slot, (account.used + amount - account.total).max(0) - account.borrowed());
+        }
+        let parts = borrowed.iter().zip(lendable).filter(|(part, whole)| **part > 0 && **whole > 0);
+        let ratio = parts.map(|(part, whole)| roughly(*part) * 1000.0 / roughly(*whole)).fold(0.0, f64::max);
         match self.nodes[node.0].weight.0 {
             weight if weight > 0.0 => Share { weightless: false, thousandths: (ratio / weight).into() },
             _ => Share { weightless: ratio > 0.0, thousandths: ratio.into() },
         }
+    }
+
+    /// The share that a node would have once a queue at or under it had given this up.
+    pub fn share_without(&self, node: NodeId, queue: NodeId, usage: &Usage) -> Share {
+        self.share(node, &self.reaching(node, queue, &usage.map(|_, amount| -amount)))
     }
 
     /// The part of a change in a queue's usage that reaches the queue itself, or one of its ancestors.

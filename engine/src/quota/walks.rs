@@ -10,6 +10,11 @@ impl Forest {
         std::iter::successors(Some(node), |node| self.nodes[node.0].parent)
     }
 
+    /// Each node from this one up, with its parent.
+    pub fn steps(&self, node: NodeId) -> impl Iterator<Item = (NodeId, NodeId)> {
+        self.path(node).filter_map(|node| Some((node, self.nodes[node.0].parent?)))
+    }
+
     pub(super) fn is_root(&self, node: NodeId) -> bool {
         self.nodes[node.0].parent.is_none()
     }

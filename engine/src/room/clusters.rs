@@ -92,9 +92,10 @@ impl Clusters {
 /// Choosing among them.
 impl Clusters {
     fn candidates<'a>(&'a self, fleet: &'a FleetSpec) -> impl Iterator<Item = Candidate<'a>> {
+        let among_tainted = fleet.members.iter().any(|member| !member.soft_taints.is_empty());
         fleet.members.iter().enumerate().map(move |(position, member)| {
             let cluster = self.by_name.get(&member.name).unwrap_or(&self.unknown);
-            Candidate { fleet, position, member, cluster }
+            Candidate { fleet, position, member, cluster, among_tainted }
         })
     }
 
@@ -112,23 +113,20 @@ impl Clusters {
     }
 
     /// The best of the workers of which `judge` approves.
-    fn select<T>(
-        &self,
-        fleet: &FleetSpec,
+    fn select<'a, T>(
+        &'a self,
+        fleet: &'a FleetSpec,
         judge: impl Fn(&Candidate) -> Result<(Standing, T), Unavailable>,
-    ) -> Result<T, Why> {
-        let (mut passed, mut failed) = (Vec::new(), Vec::new());
+    ) -> Result<(Candidate<'a>, T), Why> {
+        let (mut best, mut failed) = (None::<(Standing, _)>, Vec::new());
         for candidate in self.candidates(fleet) {
             match judge(&candidate) {
-                Ok(judged) => passed.push(judged),
+                Ok((standing, _)) if best.as_ref().is_some_and(|(to_beat, _)| *to_beat <= standing) => {}
+                Ok((standing, found)) => best = Some((standing, (candidate, found))),
                 Err(why) => failed.push((candidate.member.name.clone(), why)),
             }
         }
-        passed
-            .into_iter()
-            .min_by_key(|(standing, _)| *standing)
-            .map(|(_, best)| best)
-            .ok_or(Why::NoWorker(failed))
+        best.map(|(_, best)| best).ok_or(Why::NoWorker(failed))
     }
 }
 
@@ -152,7 +150,7 @@ impl Candidate<'_> {
         Ok(self.standing(shape, &prospect, self.cluster.rations.allows(shape, false)?))
     }
 
-    fn offer(&self, shape: &Shape) -> Result<(Standing, Place), Unavailable> {
+    fn offer(&self, shape: &Shape) -> Result<(Standing, Prospect), Unavailable> {
         self.filter(shape)?;
         // A lasting refusal says more than its being full.
         self.cluster
@@ -161,7 +159,7 @@ impl Candidate<'_> {
             .or_else(|why| if why.is_crowding() { Ok(None) } else { Err(why) })?;
         let prospect = self.cluster.prospect(shape)?;
         let refusal = self.cluster.rations.allows(shape, prospect.trial)?;
-        Ok((self.standing(shape, &prospect, refusal), self.place(shape, prospect)))
+        Ok((self.standing(shape, &prospect, refusal), prospect))
     }
 
     /// Its nodes and its rations were looked at when the site was chosen.
@@ -173,6 +171,7 @@ impl Candidate<'_> {
 
     fn place(&self, shape: &Shape, Prospect { berths, trial, .. }: Prospect) -> Place {
         let family = shape.wishes().spread.as_ref().map(|spread| spread.family.clone());
+        let berths = berths.into_iter().collect();
         Place { cluster: Some(self.member.name.clone()), berths, trial, family, seatings: Vec::new() }
     }
 
@@ -200,9 +199,11 @@ impl Room for Clusters {
         match (&queue.fleet, site) {
             (None, _) => Ok(Place::default()),
             (Some(fleet), _) if fleet.by_bidding => {
-                self.select(fleet, |each| Ok((each.may_bid(shape)?, Place::default())))
+                self.select(fleet, |each| Ok((each.may_bid(shape)?, ()))).map(|_| Place::default())
             }
-            (Some(fleet), None) => self.select(fleet, |each| each.offer(shape)),
+            (Some(fleet), None) => self
+                .select(fleet, |each| each.offer(shape))
+                .map(|(best, prospect)| best.place(shape, prospect)),
             (Some(fleet), Some(site)) => {
                 let there = self.candidates(fleet).find(|each| each.member.name == site.cluster);
                 there.and_then(|there| there.at_site(shape, site)).ok_or(Why::NoWorker(Vec::new()))

@@ -2,16 +2,22 @@
 
 use std::collections::BTreeMap;
 
+use smallvec::SmallVec;
+
 use crate::fleet::{Berth, Berths};
 use crate::policy::Preempts;
 use crate::spec::{FlavorQuota, FlavorSpec, PODS, QueueSpec, Quota, ResourceGroup};
 use crate::why::{Misfit, Unavailable};
 use crate::workload::{PodSet, Shape};
-use crate::{Amount, Name, bounded};
+use crate::{Amount, Name, bounded, roughly};
+
+/// Every worker is looked at for every choice, so the usual few resources are kept off the heap.
+type Few<T> = SmallVec<[T; 4]>;
 
 #[derive(Default)]
 pub struct Prospect {
-    pub berths: Berths,
+    /// Each once.
+    pub berths: Few<(Berth, Amount)>,
     /// The worker would have to borrow, preempt, leave pods out, or count otherwise than we do.
     pub trial: bool,
     /// The least fraction of any of those berths that would be left free. `None` for a trial.
@@ -39,7 +45,14 @@ pub struct WorkerQueue<'a> {
 struct Take {
     berth: Berth,
     needed: Amount,
+    used: Amount,
     quota: Quota,
+}
+
+impl Take {
+    fn is_free(&self) -> bool {
+        self.needed + self.used <= self.quota.nominal
+    }
 }
 
 impl WorkerQueue<'_> {
@@ -57,9 +70,8 @@ impl WorkerQueue<'_> {
                 shape.pod_sets.iter().flat_map(|each| asks(each, each.count, group)).collect();
             let total = |column| asked.iter().filter(|ask| ask.0 == column).map(|ask| ask.1).sum::<Amount>();
             let totals: Vec<_> = asked.iter().map(|(column, _)| (*column, total(*column))).collect();
-            let takes =
-                group.flavors.iter().flat_map(|each| self.takes(group, each, &totals, &Berths::new()));
-            takes.filter(|take| !self.is_free(take)).map(|take| take.berth.resource).collect::<Vec<_>>()
+            let takes = group.flavors.iter().flat_map(|each| self.takes(group, each, &totals, &[]));
+            takes.filter(|take| !take.is_free()).map(|take| take.berth.resource).collect::<Vec<_>>()
         };
         self.spec.groups.iter().flat_map(in_group).collect()
     }
@@ -77,11 +89,13 @@ impl WorkerQueue<'_> {
             prospect.trial |= count > 0 && self.lacks_a_resource(pod_set);
             for group in &self.spec.groups {
                 for take in self.choose(pod_set, group, &asks(pod_set, count, group), &prospect.berths)? {
-                    prospect.trial |= !self.is_free(&take);
-                    let taken =
-                        (take.needed + self.used(&take.berth)) as f64 / take.quota.nominal.max(1) as f64;
+                    prospect.trial |= !take.is_free();
+                    let taken = roughly(take.needed + take.used) / roughly(take.quota.nominal.max(1));
                     headroom = headroom.min(1.0 - taken);
-                    prospect.berths.insert(take.berth, take.needed);
+                    match prospect.berths.iter_mut().find(|(berth, _)| *berth == take.berth) {
+                        Some((_, amount)) => *amount = take.needed,
+                        None => prospect.berths.push((take.berth, take.needed)),
+                    }
                 }
             }
         }
@@ -101,8 +115,8 @@ impl WorkerQueue<'_> {
         pod_set: &PodSet,
         group: &ResourceGroup,
         asks: &[(usize, Amount)],
-        so_far: &Berths,
-    ) -> Result<Vec<Take>, Unavailable> {
+        so_far: &[(Berth, Amount)],
+    ) -> Result<Few<Take>, Unavailable> {
         let is_implied =
             || self.spec.flavors().all(|it| self.flavors.get(it).is_none_or(|it| it.topology.is_some()));
         let (mut possible, mut closest) = (None, None::<(Name, Misfit)>);
@@ -113,7 +127,7 @@ impl WorkerQueue<'_> {
             });
             let worst = || takes.iter().filter_map(|take| self.misfit(take)).min_by_key(Misfit::closeness);
             match ineligible.or_else(worst) {
-                None if takes.iter().all(|take| self.is_free(take)) => return Ok(takes),
+                None if takes.iter().all(Take::is_free) => return Ok(takes),
                 None => possible = possible.or(Some(takes)),
                 Some(misfit) if closest.as_ref().is_none_or(|it| misfit.closeness() > it.1.closeness()) => {
                     closest = Some((flavor.flavor.clone(), misfit));
@@ -132,13 +146,13 @@ impl WorkerQueue<'_> {
         group: &ResourceGroup,
         FlavorQuota { flavor, quotas }: &FlavorQuota,
         asks: &[(usize, Amount)],
-        so_far: &Berths,
-    ) -> Vec<Take> {
+        so_far: &[(Berth, Amount)],
+    ) -> Few<Take> {
         let take = |&(column, amount): &(usize, Amount)| {
             let resource = group.resources.get(column)?.clone();
             let berth = Berth { pool: self.name.clone(), flavor: flavor.clone(), resource };
-            let needed = amount + so_far.get(&berth).unwrap_or(&0);
-            Some(Take { berth, needed, quota: *quotas.get(column)? })
+            let needed = amount + so_far.iter().find(|it| it.0 == berth).map_or(0, |it| it.1);
+            Some(Take { used: self.used(&berth), berth, needed, quota: *quotas.get(column)? })
         };
         asks.iter().filter_map(take).collect()
     }
@@ -147,17 +161,16 @@ impl WorkerQueue<'_> {
         self.used.iter().chain([&self.aside]).filter_map(|amounts| amounts.get(berth)).sum()
     }
 
-    fn is_free(&self, Take { berth, needed, quota }: &Take) -> bool {
-        needed + self.used(berth) <= quota.nominal
-    }
-
     /// Why neither borrowing nor preempting could make room for it, if neither could.
-    fn misfit(&self, Take { berth, needed, quota }: &Take) -> Option<Misfit> {
+    fn misfit(&self, take @ Take { berth, needed, used, quota }: &Take) -> Option<Misfit> {
+        if take.is_free() && *used >= 0 {
+            return None;
+        }
         let is_open = !self.aside.contains_key(berth);
         let borrowable = if is_open && self.spec.cohort.is_some() { quota.borrowing_limit? } else { 0 };
         let (resource, needed, most) =
             (berth.resource.clone(), *needed, bounded(quota.nominal) + bounded(borrowable));
-        let free = (most - self.used(berth)).max(0);
+        let free = (most - used).max(0);
         if needed > most {
             return Some(Misfit::TooLarge { resource, needed, most });
         }
@@ -168,7 +181,7 @@ impl WorkerQueue<'_> {
 
 /// What so many of its pods need from a group, by the position of each resource. The worker may charge what
 /// the pods ask for, or what we make of that.
-fn asks(pod_set: &PodSet, count: u32, group: &ResourceGroup) -> Vec<(usize, Amount)> {
+fn asks(pod_set: &PodSet, count: u32, group: &ResourceGroup) -> Few<(usize, Amount)> {
     let ask = |(column, resource): (usize, &Name)| {
         let mut listed = pod_set.on_node().iter().chain(&pod_set.request);
         let each = if **resource == *PODS { 1 } else { listed.find(|(name, _)| name == resource)?.1 };

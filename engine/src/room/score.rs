@@ -35,6 +35,8 @@ pub struct Candidate<'a> {
     pub position: usize,
     pub member: &'a FleetMember,
     pub cluster: &'a Cluster,
+    /// Whether any of the fleet's members has a soft taint.
+    pub among_tainted: bool,
 }
 
 impl Candidate<'_> {
@@ -77,8 +79,7 @@ impl Candidate<'_> {
         let tolerated = |taint| wishes.tolerations.iter().any(|each| each.tolerates(taint));
         let of_fleet = self.fleet.preferences.iter().map(|each| (each.weight, meets(&each.selector)));
         let of_job = (!wishes.preference.is_empty()).then(|| (JOBS_OWN, meets(&wishes.preference)));
-        let any_tainted = self.fleet.members.iter().any(|member| !member.soft_taints.is_empty());
-        let of_taints = any_tainted.then(|| (JOBS_OWN, self.member.soft_taints.iter().all(tolerated)));
+        let of_taints = self.among_tainted.then(|| (JOBS_OWN, self.member.soft_taints.iter().all(tolerated)));
         let (met, all) =
             of_fleet.chain(of_job).chain(of_taints).fold((0.0, 0.0), |(met, all), (weight, holds)| {
                 (met + f64::from(if holds { weight } else { 0 }), all + f64::from(weight))

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use foldhash::HashSet;
 
 use super::Run;
+use super::bystanders::Bystanders;
 use super::memory::Memory;
 use super::order::Order;
 use super::promise::Promise;
@@ -35,9 +36,14 @@ pub struct Entry<'a> {
 }
 
 impl Entry<'_> {
+    /// Whether it may take quota from those that come after it in its cycle.
+    pub fn claims(&self) -> bool {
+        self.proposal.obstacle().is_none() || self.guards_quota()
+    }
+
     /// Whether it claims what it is entitled to even if it is turned down. A queue that can take its quota
     /// back from anyone has no need to keep others off it.
-    pub fn guards_quota(&self) -> bool {
+    fn guards_quota(&self) -> bool {
         matches!(self.proposal.mode, Mode::Preempt(_)) && self.queue.spec.preemption.reclaim != Preempts::Any
     }
 }
@@ -57,36 +63,35 @@ struct Cycle<'r, 'a> {
 
 impl<'a> Run<'a> {
     pub(super) fn run_cycles(&mut self) {
-        let (mut memory, mut queues) = (Memory::default(), self.tree.active.clone());
+        let (mut memory, mut bystanders) = (Memory::default(), Bystanders::default());
         let (mut rejudged, mut freed, mut rebooked) = (0, false, false);
         if self.review_bookings() {
             self.unpark_held_back();
         }
+        let mut queues = bystanders.review(self.tree.active.clone(), self, &memory);
         loop {
-            let heads = self.heads(&queues, &memory);
-            queues = heads.iter().map(|(queue, _)| *queue).collect();
-            let (winners, victims, gone) = Default::default();
-            let mut cycle = Cycle {
-                run: self,
-                memory: &mut memory,
-                winners,
-                victims,
-                gone,
-                moved: false,
-                has_claims: false,
-            };
-            let any_won = cycle.run(heads);
+            let mut cycle = Cycle::new(self, &mut memory);
+            let entries = cycle.line_up(&mut queues, &mut bystanders);
+            let any_won = cycle.run(entries);
             freed |= !cycle.victims.is_empty();
             let moved = cycle.moved;
             rebooked |= any_won && self.review_bookings();
             let settled = !memory.next_cycle(moved) || queues.is_empty();
             if (freed || rebooked) && (settled || rejudged < EAGER_SHAPES) {
+                // What they would have parked goes back in line anyway, if quota was freed.
+                if !freed {
+                    bystanders.recall(self);
+                }
                 rejudged += self.unpark_held_back() + if freed { self.unpark_tree() } else { 0 };
-                (queues, freed, rebooked) = (self.tree.active.clone(), false, false);
+                (bystanders, freed, rebooked) = (Bystanders::default(), false, false);
+                queues = bystanders.review(self.tree.active.clone(), self, &memory);
                 memory.forget_idleness();
             } else if settled {
+                bystanders.dismiss(self);
                 self.lines.end_passing();
                 return self.explain_blocked_heads(&queues);
+            } else if any_won {
+                queues = bystanders.review(queues, self, &memory);
             }
         }
     }
@@ -115,11 +120,35 @@ impl<'a> Run<'a> {
     }
 }
 
-impl<'a> Cycle<'_, 'a> {
+impl<'r, 'a> Cycle<'r, 'a> {
+    fn new(run: &'r mut Run<'a>, memory: &'r mut Memory) -> Self {
+        let (winners, victims, gone) = Default::default();
+        Self { run, memory, winners, victims, gone, moved: false, has_claims: false }
+    }
+
+    /// The proposals of these queues, and of any bystanders that have to join them.
+    fn line_up(&mut self, queues: &mut Vec<&'a Queue>, bystanders: &mut Bystanders<'a>) -> Vec<Entry<'a>> {
+        let mut entries = self.enter_heads(queues);
+        if bystanders.could_sway(&entries, self.run.settings.fair_sharing.is_some()) {
+            let mut recalled = bystanders.recall(self.run);
+            entries.extend(self.enter_heads(&mut recalled));
+            queues.extend(recalled);
+        }
+        bystanders.sit_out(self.memory);
+        entries
+    }
+
+    /// It leaves only the queues that have a head.
+    fn enter_heads(&mut self, queues: &mut Vec<&'a Queue>) -> Vec<Entry<'a>> {
+        let heads = self.run.heads(queues, self.memory);
+        *queues = heads.iter().map(|(queue, _)| *queue).collect();
+        heads.into_iter().filter_map(|(queue, head)| self.enter(queue, head)).collect()
+    }
+
     /// Says whether any has won.
-    fn run(&mut self, heads: Vec<(&'a Queue, Head)>) -> bool {
-        let entries = heads.into_iter().filter_map(|(queue, head)| self.enter(queue, head)).collect();
-        let mut order = Order::new(entries, self.run.settings.fair_sharing.is_some());
+    fn run(&mut self, entries: Vec<Entry<'a>>) -> bool {
+        let mut order =
+            Order::new(entries, self.run.settings.fair_sharing.as_ref().map(|_| self.run.ledger.quota()));
         let unclaimed = self.run.ledger.mark();
         while let Some(entry) = order.next(self.run.ledger.quota()) {
             self.handle(entry);
@@ -168,7 +197,9 @@ impl<'a> Cycle<'_, 'a> {
         }
         match self.run.fit((entry.queue, &entry.head), &entry.proposal, &self.victims) {
             Some(place) => self.accept(entry, place),
-            None => self.memory.keep_cursor(&entry.head.rank.workload, entry.proposal.cursor),
+            None => {
+                self.memory.keep_cursor(entry.queue.node, entry.head.rank.workload, entry.proposal.cursor)
+            }
         }
     }
 
@@ -236,7 +267,9 @@ impl<'a> Cycle<'_, 'a> {
             self.claim_entitlement(queue, &proposal);
             self.has_claims |= !self.run.blocks_its_line(queue, &head);
         }
-        let Some(why) = why else { return self.memory.keep_cursor(&head.rank.workload, proposal.cursor) };
+        let Some(why) = why else {
+            return self.memory.keep_cursor(queue.node, head.rank.workload, proposal.cursor);
+        };
         // It fits a flavor that its cursor passed over, and that may be the one which is kept for it.
         if why == Why::Outranked && !self.run.claims.is_empty() {
             return;

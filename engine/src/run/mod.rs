@@ -15,6 +15,7 @@
 //! Whatever the future holds, only step 4 gives out quota, so no limit is passed at any moment.
 
 mod booking;
+mod bystanders;
 mod cycle;
 mod displace;
 mod judge;
@@ -143,14 +144,18 @@ impl<'a> Run<'a> {
         gone: &HashSet<Name>,
         judge: impl FnOnce(&Contender, &mut Ledger) -> T,
     ) -> T {
-        let Self { tree, settings, holders, lines, rounds, connected, now, .. } = self;
-        let field = Field { tree, settings, holders, lines, rounds, gone, connected, now: *now };
+        let (field, ledger) = self.field(gone);
         let contender = Contender::new(&field, queue, head);
-        let result = judge(&contender, &mut self.ledger);
+        let result = judge(&contender, ledger);
         if let Some(Restraint::ShieldedUntil(end)) = contender.restraint() {
             self.set_alarm(queue, end);
         }
         result
+    }
+
+    fn field<'f>(&'f mut self, gone: &'f HashSet<Name>) -> (Field<'f>, &'f mut Ledger<'a>) {
+        let Self { tree, settings, holders, lines, rounds, connected, now, ledger, .. } = self;
+        (Field { tree, settings, holders, lines, rounds, gone, connected, now: *now }, ledger)
     }
 
     fn set_alarm(&mut self, queue: &Queue, at: Instant) {

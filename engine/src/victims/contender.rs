@@ -107,16 +107,6 @@ impl<'a> Contender<'a> {
         if queue.node == self.queue.node { policy.within_queue } else { policy.reclaim }
     }
 
-    /// Whether the policy reaches any workload of so high a priority.
-    pub fn reaches(&self, policy: Preempts, priority: i32) -> bool {
-        match policy {
-            Preempts::Never => false,
-            Preempts::LowerPriority => priority < self.shape.priority,
-            Preempts::LowerOrNewer => priority <= self.shape.priority,
-            Preempts::Any => true,
-        }
-    }
-
     /// For a holder whose priority the policy reaches.
     pub fn outranks(&self, policy: Preempts, holder: &Holder) -> bool {
         policy != Preempts::LowerOrNewer

@@ -150,9 +150,7 @@ impl<'a> Removal<'a, '_> {
                 self.our_share(our_side) < quota.share(their_side, &Usage::default())
             }
             Strategy::AtMostFinalShare => {
-                let loss =
-                    quota.reaching(their_side, queue, &candidate.footprint.usage.map(|_, amount| -amount));
-                self.our_share(our_side) <= quota.share(their_side, &loss)
+                self.our_share(our_side) <= quota.share_without(their_side, queue, &candidate.footprint.usage)
             }
         }
     }

@@ -5,12 +5,14 @@
 
 mod classic;
 mod contender;
+mod exposure;
 mod fair;
 mod pool;
 
 use std::sync::Arc;
 
 pub use self::contender::{Contender, Field};
+pub use self::exposure::Exposure;
 pub use self::pool::Pool;
 use crate::Name;
 use crate::event::Grounds;

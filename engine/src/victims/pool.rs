@@ -54,7 +54,8 @@ impl<'a> Search<'a> {
     pub(super) fn candidates(self, queue: &'a Queue) -> Candidates<'a> {
         let (contender, policy) = (self.contender, self.contender.policy_towards(queue));
         let holders = contender.field.holders.of(&queue.name);
-        let in_reach = holders.take_while(move |holder| contender.reaches(policy, holder.tenure.priority));
+        let in_reach =
+            holders.take_while(move |it| policy.reaches(contender.shape.priority, it.tenure.priority));
         let candidates = in_reach.filter(move |holder| {
             contender.outranks(policy, holder)
                 && self.is_in_the_way(holder)

@@ -1,0 +1,102 @@
+//! Choosing among 100 workers, all of which have room and so have to be scored.
+//!
+//! Each has a queue of 3 resources in 2 flavors, which the jobs of 10 teams enter, and is partly in use. No two
+//! names share their memory, as none would that were read from different clusters.
+
+use divan::Bencher;
+use roadstead_engine::*;
+
+const WORKERS: usize = 100;
+const TEAMS: usize = 10;
+const FLAVORS: [&str; 2] = ["on-demand", "spot"];
+/// What one pod asks for.
+const POD: [(&str, Amount); 3] = [("cpu", 4_000), ("memory", 16 << 30), ("nvidia.com/gpu", 1)];
+const NOW: Instant = Instant(1_000_000_000);
+
+fn main() {
+    divan::main();
+}
+
+fn local_queue(team: usize) -> LocalQueueId {
+    LocalQueueId { namespace: format!("team-{team}").into(), name: "main".into() }
+}
+
+fn queue(pods: Amount) -> QueueSpec {
+    let quotas = POD.map(|(_, each)| Quota { nominal: each * pods, ..Quota::default() });
+    let flavors = FLAVORS.map(|flavor| FlavorQuota { flavor: flavor.into(), quotas: quotas.into() }).into();
+    let group = ResourceGroup { resources: POD.map(|(resource, _)| resource.into()).into(), flavors };
+    QueueSpec { groups: vec![group], namespaces: Some(Vec::new()), ..QueueSpec::default() }
+}
+
+fn worker(name: &Name, in_use: Amount) -> [Event; 2] {
+    let seen = WorkerQueues {
+        routes: (0..TEAMS).map(|team| (local_queue(team), Some("shared".into()))).collect(),
+        queues: [("shared".into(), queue(1_000))].into(),
+        flavors: FLAVORS.map(|flavor| (flavor.into(), FlavorSpec::default())).into(),
+        ..WorkerQueues::default()
+    };
+    let berth = |(resource, each): (&str, Amount)| {
+        (Berth { pool: "shared".into(), flavor: FLAVORS[0].into(), resource: resource.into() }, each * in_use)
+    };
+    let spec = ClusterSpec { connected: true, insight: Insight::Seen(seen), ..ClusterSpec::default() };
+    [Event::Cluster(name.clone(), Some(spec)), Event::Others(name.clone(), POD.map(berth).into())]
+}
+
+fn manager() -> Engine {
+    let names: Vec<Name> = (0..WORKERS).map(|index| format!("worker-{index}").into()).collect();
+    let members = names.iter().map(|name| FleetMember { name: name.clone(), ..FleetMember::default() });
+    let fleet = Some(FleetSpec { members: members.collect(), ..FleetSpec::default() });
+    let checks = vec![CheckRule { check: "fleet".into(), only: None }];
+    let feed = LocalQueueSpec { cluster_queue: "all".into(), stopped: false, weight: Weight::default() };
+    let events = [
+        Event::Check("fleet".into(), Some(CheckSpec { active: true, fleet, provisions: false })),
+        Event::Queue("all".into(), Some(QueueSpec { checks, ..queue(1_000_000) })),
+    ];
+    let mut engine = Engine::default();
+    (events.into_iter())
+        .chain(FLAVORS.map(|flavor| Event::Flavor(flavor.into(), Some(FlavorSpec::default()))))
+        .chain((0..TEAMS).map(|team| Event::LocalQueue(local_queue(team), Some(feed.clone()))))
+        .chain(names.iter().zip(1..).flat_map(|(name, index)| worker(name, 100 + index * 37 % 100)))
+        .for_each(|event| engine.apply(event));
+    engine.decide(NOW);
+    engine
+}
+
+/// No two in a row are alike.
+fn shape(index: usize) -> Shape {
+    let request = POD.map(|(resource, each)| (resource.into(), each)).into();
+    let pod_set = PodSet { name: "main".into(), count: 1 + index as u32 % 7, request, ..PodSet::default() };
+    Shape {
+        local_queue: local_queue(index % TEAMS),
+        priority: 0,
+        pod_sets: vec![pod_set],
+        runs: Runs::OnWorkers,
+        kind: None,
+        wishes: None,
+        apart: None,
+        flaw: None,
+        may_preempt: true,
+    }
+}
+
+#[divan::bench(sample_count = 1000, sample_size = 1)]
+fn choose(bencher: Bencher) {
+    let (engine, mut turns) = (manager(), 0..);
+    bencher
+        .with_inputs(|| shape(turns.next().unwrap_or_default()))
+        .bench_local_refs(|shape| assert!(engine.has_room("all", shape)));
+}
+
+/// From its arrival until it has quota and a worker.
+#[divan::bench(sample_count = 1000, sample_size = 1)]
+fn admit(bencher: Bencher) {
+    let (mut engine, mut turns) = (manager(), 0..);
+    let arrival = |turn: usize| {
+        let waiting = Waiting { shape: shape(turn), since: NOW, time_limit: None };
+        Event::Workload(format!("job-{turn}").into(), Some(Workload::Waiting(waiting)))
+    };
+    bencher.with_inputs(|| arrival(turns.next().unwrap_or_default())).bench_local_values(|event| {
+        engine.apply(event);
+        assert!(engine.decide(NOW).reservations.iter().any(|it| it.place.cluster.is_some()));
+    });
+}
