@@ -307,9 +307,7 @@ impl Client {
 
     /// A JSON patch, to any version of the object.
     pub async fn patch(&self, object: &ObjectRef, operations: Vec<Value>) -> Result<(), ApiError> {
-        let path = format!("{}?fieldManager={MANAGER}", object.kind.path(&object.key));
-        let call = Call::with_body(Method::PATCH, path, "application/json-patch+json", &operations.into());
-        self.call(call).await.map(drop)
+        self.call(Action::Patch { subresource: "", operations }.into_call(object, None)).await.map(drop)
     }
 
     /// Says whether it was there.

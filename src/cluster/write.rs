@@ -129,8 +129,9 @@ impl Action {
             }
             Self::Merge(changes) => patch("", "application/merge-patch+json", with(changes, identity)),
             Self::Patch { subresource, mut operations } => {
-                operations
-                    .push(json!({"op": "replace", "path": "/metadata/resourceVersion", "value": version}));
+                let precondition =
+                    |it| json!({"op": "replace", "path": "/metadata/resourceVersion", "value": it});
+                operations.extend(version.map(precondition));
                 patch(subresource, "application/json-patch+json", operations.into())
             }
             Self::ApplyStatus { manager, status } => {

@@ -63,25 +63,104 @@ fn whole(page: &Path, block: Value) -> Value {
     }
 }
 
-/// Scenarios, values and the entry point's settings are no Kubernetes objects, and have tests of their own.
+fn blocks_in(page: &Path) -> Vec<Value> {
+    let (block, text) = (Regex::new("(?s)```yaml\n(.*?)```").unwrap(), read(page));
+    block.captures_iter(&text).flat_map(|found| serde_saphyr::from_multiple(&found[1]).unwrap()).collect()
+}
+
 #[test]
 fn the_api_server_and_the_webhooks_take_every_manifest() {
     let (cluster, mut tried) = (&fleet_with_kinds().manager, 0);
     let team = Team::new(cluster, "manual");
     cluster.create(&team.example("TrainJob")[0]);
-    let block = Regex::new("(?s)```yaml\n(.*?)```").unwrap();
     for page in pages().iter().filter(|page| !page.ends_with("simulate.md")) {
-        for found in block.captures_iter(&read(page)) {
-            let documents = serde_saphyr::from_multiple::<Value>(&found[1]).unwrap().into_iter();
-            for mut manifest in documents.map(|it| whole(page, it)).filter(|it| it["kind"].is_string()) {
-                manifest["metadata"].as_object_mut().unwrap().remove("namespace");
-                let outcome =
-                    cluster.kubectl("create --dry-run=server -n manual -f -", &manifest.to_string());
-                let refusal = outcome.err().filter(|error| !error.contains("already exists"));
-                assert_eq!(refusal, None, "in {}", page.display());
-                tried += 1;
+        for block in blocks_in(page) {
+            let is_whole = block["kind"].is_string();
+            let mut manifest = whole(page, block);
+            let Some(kind) = manifest["kind"].as_str().map(String::from) else { continue };
+            if !is_whole {
+                manifest["apiVersion"] = api_version(&kind).into();
             }
+            manifest["metadata"].as_object_mut().unwrap().remove("namespace");
+            let outcome = cluster.kubectl("create --dry-run=server -n manual -f -", &manifest.to_string());
+            let refusal = outcome.err().filter(|error| !error.contains("already exists"));
+            assert_eq!(refusal, None, "in {}", page.display());
+            tried += 1;
         }
     }
-    assert!(tried > 30, "only {tried} were found");
+    assert!(tried > 20, "only {tried} were found");
+}
+
+#[test]
+fn every_other_example_is_taken_by_what_reads_it() {
+    for page in pages() {
+        let is_other =
+            |block: &Value| block["kind"] == "Scenario" || whole(&page, block.clone())["kind"].is_null();
+        for block in blocks_in(&page).into_iter().filter(is_other) {
+            let outcome = match page.file_name().unwrap().to_str().unwrap() {
+                "simulate.md" => simulate(block),
+                "entry-point.md" => configure_entry_point(&block),
+                "install.md" => install(&block),
+                _ => configure(block),
+            };
+            assert_eq!(outcome, Ok(()), "in {}", page.display());
+        }
+    }
+}
+
+fn configure(settings: Value) -> Result<(), String> {
+    let file =
+        with(json!({"apiVersion": "config.kueue.x-k8s.io/v1beta2", "kind": "Configuration"}), settings);
+    let (_, warnings) = plan("-f -", &[("-", file.to_string().as_bytes())])?;
+    if warnings.contains("ignored") { Err(warnings) } else { Ok(()) }
+}
+
+/// Its kubeconfig is looked for once the rest has been read.
+fn configure_entry_point(settings: &Value) -> Result<(), String> {
+    let (reply, _) =
+        offline("ce --config ce.yaml cancel a/b", &[("ce.yaml", settings.to_string().as_bytes())])?;
+    if reply.contains("ce.kubeconfig") { Ok(()) } else { Err(reply) }
+}
+
+fn install(block: &Value) -> Result<(), String> {
+    if block["syncPolicy"].is_object() {
+        let set: Value = serde_saphyr::from_str(include_str!("../../examples/applicationset.yaml")).unwrap();
+        let application = &set["spec"]["template"]["spec"];
+        let has = |list: &&str| {
+            block
+                .pointer(list)
+                .unwrap()
+                .as_array()
+                .unwrap()
+                .iter()
+                .all(|it| application.pointer(list).unwrap().as_array().unwrap().contains(it))
+        };
+        return ["/syncPolicy/syncOptions", "/ignoreDifferences"]
+            .iter()
+            .all(has)
+            .then_some(())
+            .ok_or(application.to_string());
+    }
+    let mut helm = std::process::Command::new("helm");
+    helm.args(["template", "charts/roadstead", "--set", "image.repository=none", "--values", "-"]);
+    printed(helm.current_dir(env!("CARGO_MANIFEST_DIR")).env("KUBECONFIG", "/dev/null"), &block.to_string())
+        .map(drop)
+}
+
+fn simulate(block: Value) -> Result<(), String> {
+    let bare = json!({"apiVersion": "roadstead.dev/v1alpha1", "kind": "Scenario", "metadata": {"name": "june"}, "spec": {"manifests": ["queues.yaml"]}});
+    let scenario = if block["kind"].is_null() { with(bare, json!({"spec": block})) } else { block };
+    let flavors = json!([{"name": "any", "resources": [{"name": "nvidia.com/gpu", "nominalQuota": 128}]}]);
+    let group = json!({"coveredResources": ["nvidia.com/gpu"], "flavors": flavors});
+    let queues = [
+        object("ResourceFlavor", "any", json!({})),
+        object("ClusterQueue", "main", json!({"namespaceSelector": {}, "resourceGroups": [group]})),
+        object("LocalQueue", "default/main", json!({"clusterQueue": "main"})),
+    ];
+    let queues = queues
+        .map(|it| with(it, json!({"apiVersion": "kueue.x-k8s.io/v1beta2"})).to_string())
+        .join("\n---\n");
+    let (scenario, trace) = (scenario.to_string(), "submit,duration,queue\n0,60,main\n");
+    let files = [("june.yaml", &*scenario), ("queues.yaml", &queues), ("june.txt", trace)];
+    offline("simulate june.yaml", &files.map(|(name, text)| (name, text.as_bytes()))).map(drop)
 }

@@ -142,7 +142,10 @@ impl Site {
         let before = std::mem::replace(&mut self.world.given.get_mut(name).unwrap().place, place.clone());
         let mut new = hosts(&place);
         for kept in hosts(&before).into_iter().filter(|host| !self.down.contains(host)) {
-            new.remove(new.iter().position(|host| *host == kept).unwrap());
+            match new.iter().position(|host| *host == kept) {
+                Some(at) => _ = new.remove(at),
+                None => assert!(repair.nodes.contains(&kept.into()), "{name} has left {kept} for no reason"),
+            }
         }
         self.assert_sound(name, &new);
         self.world.report(name, |_| ());

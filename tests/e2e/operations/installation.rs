@@ -8,7 +8,9 @@ use super::*;
 const CERTIFICATE: &str = "kueue-system/roadstead-certificate";
 
 fn helm(cluster: &Cluster, arguments: &str) -> Result<String, String> {
-    printed(cluster.command("helm", arguments).current_dir(env!("CARGO_MANIFEST_DIR")), "")
+    let output = cluster.command("helm", arguments).current_dir(env!("CARGO_MANIFEST_DIR")).output().unwrap();
+    let [printed, problems] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+    if output.status.success() { Ok(printed) } else { Err(problems) }
 }
 
 fn kueue_holds_the_lease(cluster: &Cluster) {

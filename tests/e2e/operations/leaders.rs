@@ -129,12 +129,12 @@ fn a_standby_answers_as_its_leader_would_and_once_promoted_preempts_only_what_ex
 
 #[test]
 fn a_late_admission_is_evicted_before_its_job_starts_if_it_overshoots() {
-    let team = Team::local("belated", 1);
+    let team = Team::local("overshot", 1);
     team.submit("first", 1);
     team.until_running("first", 1);
     team.submit("late", 1);
     team.until_waiting("late", "WaitingForQuota");
-    team.cluster.patch("Workload", &format!("{}/status", team.workload_key("late")), admission("belated"));
+    team.cluster.patch("Workload", &format!("{}/status", team.workload_key("late")), admission("overshot"));
     until_eq(|| team.evictions("late")[0]["reason"].clone(), "QuotaExceeded");
     team.until_waiting("late", "WaitingForQuota");
     assert_eq!(

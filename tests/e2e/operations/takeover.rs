@@ -21,7 +21,9 @@ fn a_train_job_runs_on_and_a_stateful_sets_new_pods_are_queued() {
     let template = cluster.create(&set)["spec"]["template"].take();
     let definition = "clusterqueues.kueue.x-k8s.io";
     let older = json!({"status": {"storedVersions": ["v1beta1", "v1beta2"]}});
-    cluster.patch("CustomResourceDefinition", &format!("{definition}/status"), older);
+    cluster
+        .kubectl(&format!("patch crd {definition} --subresource status --type merge -p {older}"), "")
+        .unwrap();
     cluster.patch(
         "CustomResourceDefinition",
         definition,

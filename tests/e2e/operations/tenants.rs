@@ -15,17 +15,17 @@ fn owner(team: &Team) -> Cluster {
 
 #[test]
 fn a_batch_user_runs_jobs_and_reaches_no_queue_status_or_credential() {
-    let team = Team::local("lodger", 1);
+    let team = Team::local("resident", 1);
     let user = tenant(&team, "roadstead:batch-user");
-    user.create(&job("lodger/job", "lodger", 1));
+    user.create(&job("resident/job", "resident", 1));
     team.until_running("job", 1);
-    assert_contains(&user.roadstead("explain job").unwrap(), "Running");
-    let workload = team.workload_key("job").replace("lodger/", "workload/");
+    assert_contains(&user.roadstead("explain job").unwrap(), "let it start");
+    let workload = team.workload_key("job").replace("resident/", "workload/");
     for command in [
         "get secrets -n kueue-system",
         "get multikueueclusters",
-        "label clusterqueue lodger any=any",
-        "delete localqueue lodger",
+        "label clusterqueue resident any=any",
+        "delete localqueue resident",
         &format!("label {workload} any=any"),
         &format!("patch {workload} --subresource status --type merge -p {{}}"),
         "patch job job --subresource status --type merge -p {}",
@@ -70,7 +70,7 @@ fn no_right_in_a_namespace_grants_quota_through_a_status_a_workload_or_a_label()
 
 #[test]
 fn an_owner_reference_to_a_running_job_gets_no_pod_past_the_queue() {
-    let team = Team::local("stowaway", 1);
+    let team = Team::local("hitchhiker", 1);
     let (user, host) = (tenant(&team, "admin"), team.submit("host", 1));
     team.until_running("host", 1);
     let owner = json!({"apiVersion": "batch/v1", "kind": "Job", "name": "host", "uid": host["metadata"]["uid"], "controller": true});

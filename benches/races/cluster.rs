@@ -1,0 +1,120 @@
+//! One API server of a sandbox.
+
+use std::collections::HashSet;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use anyhow::{Context, bail, ensure};
+use futures::{StreamExt, TryStreamExt, stream};
+use kube::api::{
+    ApiResource, DynamicObject, ListParams, Patch, PatchParams, PostParams, WatchEvent, WatchParams,
+};
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::core::GroupVersionKind;
+use kube::{Api, ResourceExt};
+use serde_json::Value;
+use tokio::sync::mpsc::UnboundedSender;
+
+pub const SIDE_BY_SIDE: usize = 16;
+
+pub struct Cluster {
+    pub name: String,
+    /// With this cluster's context as the current one.
+    pub kubeconfig: String,
+    client: kube::Client,
+    own_writes: AtomicU64,
+}
+
+impl Cluster {
+    pub async fn connect(all: &Kubeconfig, name: &str) -> anyhow::Result<Self> {
+        let kubeconfig = Kubeconfig { current_context: Some(name.into()), ..all.clone() };
+        let text = serde_json::to_string(&kubeconfig)?;
+        let config = kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;
+        let url = &config.cluster_url;
+        ensure!(url.host() == Some("127.0.0.1"), "{url} is not on this machine: give a sandbox's kubeconfig");
+        Ok(Self { name: name.into(), kubeconfig: text, client: config.try_into()?, own_writes: 0.into() })
+    }
+
+    /// The collection that an object with this kind and namespace is in.
+    fn api(&self, like: &Value) -> Api<DynamicObject> {
+        let [api_version, kind] =
+            ["apiVersion", "kind"].map(|field| like[field].as_str().unwrap_or_default());
+        let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
+        let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind));
+        match like["metadata"]["namespace"].as_str() {
+            Some(namespace) => Api::namespaced_with(self.client.clone(), namespace, &resource),
+            None => Api::all_with(self.client.clone(), &resource),
+        }
+    }
+
+    pub async fn get(&self, object: &Value) -> anyhow::Result<Option<Value>> {
+        Ok(self.api(object).get_opt(name_of(object)).await?.map(|found| found.data))
+    }
+
+    pub async fn create(&self, objects: impl IntoIterator<Item = Value>) -> anyhow::Result<()> {
+        let create = async |object: Value| {
+            self.own_writes.fetch_add(1, Ordering::Relaxed);
+            let (api, what) = (self.api(&object), format!("{} {}", object["kind"], name_of(&object)));
+            let created = api.create(&PostParams::default(), &serde_json::from_value(object)?).await;
+            created.map(drop).with_context(|| format!("cannot create {what} in {}", self.name))
+        };
+        stream::iter(objects).map(Ok).try_for_each_concurrent(SIDE_BY_SIDE, create).await
+    }
+
+    /// Merges in the object's status if it has one, or else its spec.
+    pub async fn merge(&self, changes: &Value) -> anyhow::Result<()> {
+        self.own_writes.fetch_add(1, Ordering::Relaxed);
+        let (api, name, options) = (self.api(changes), name_of(changes), PatchParams::default());
+        match changes["status"].is_null() {
+            true => api.patch(name, &options, &Patch::Merge(changes)).await?,
+            false => api.patch_status(name, &options, &Patch::Merge(changes)).await?,
+        };
+        Ok(())
+    }
+
+    /// The work of sending each object of a collection, the first time from now that it is `wanted`.
+    pub async fn follow(
+        &self,
+        like: &Value,
+        wanted: fn(&Value) -> bool,
+        found: UnboundedSender<DynamicObject>,
+    ) -> anyhow::Result<impl Future<Output = anyhow::Result<()>> + use<>> {
+        let (api, mut seen) = (self.api(like), HashSet::new());
+        let mut version =
+            api.list(&ListParams::default().limit(1)).await?.metadata.resource_version.unwrap_or_default();
+        Ok(async move {
+            loop {
+                let mut events = api.watch(&WatchParams::default(), &version).await?.boxed();
+                while let Some(event) = events.try_next().await? {
+                    match event {
+                        WatchEvent::Added(object) | WatchEvent::Modified(object) => {
+                            version = object.resource_version().unwrap_or_default();
+                            if wanted(&object.data) && seen.insert(object.name_any()) {
+                                found.send(object)?;
+                            }
+                        }
+                        WatchEvent::Error(error) => bail!("a watch fell behind: {error}"),
+                        WatchEvent::Deleted(_) | WatchEvent::Bookmark(_) => {}
+                    }
+                }
+            }
+        })
+    }
+
+    /// All but our own and those to Leases, since the server started.
+    pub async fn writes(&self) -> anyhow::Result<u64> {
+        let metrics = self.client.request_text(http::Request::get("/metrics").body(Vec::new())?).await?;
+        let is_write = |line: &&str| {
+            let has_verb = |verb| line.contains(&format!("verb=\"{verb}\""));
+            line.starts_with("apiserver_request_total{")
+                && ["POST", "PUT", "PATCH", "APPLY", "DELETE"].into_iter().any(has_verb)
+                && !line.contains("resource=\"leases\"")
+        };
+        let counts =
+            metrics.lines().filter(is_write).filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok());
+        Ok((counts.sum::<f64>() as u64).saturating_sub(self.own_writes.load(Ordering::Relaxed)))
+    }
+}
+
+fn name_of(object: &Value) -> &str {
+    object["metadata"]["name"].as_str().unwrap_or_default()
+}

@@ -1,0 +1,205 @@
+//! The races themselves.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, ensure};
+use futures::future::try_join_all;
+use futures::{StreamExt, TryStreamExt, stream};
+use kube::ResourceExt;
+use kube::api::DynamicObject;
+use serde::Serialize;
+use serde_json::{Value, json};
+use tokio::sync::mpsc::{self, UnboundedReceiver};
+use tokio::task::JoinSet;
+
+use crate::cluster::{Cluster, SIDE_BY_SIDE};
+use crate::manifests::{self, FLEET, Queues, object, with};
+use crate::meter::{Cost, Meter, hundredths};
+use crate::track::Track;
+
+/// For the controller's next step.
+const PATIENCE: Duration = Duration::from_secs(300);
+const FINISHES_TIMED: usize = 21;
+
+#[derive(Clone, Copy, clap::ValueEnum, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Race {
+    /// 2,000 Jobs are submitted to 30 queues with room for all, until each is unsuspended.
+    Burst,
+    /// 2,000 Workloads go through one queue with room for 50. Each is finished as soon as it is admitted.
+    Churn,
+    /// 10,000 Workloads wait in 100 queues with room for one each. Then some are finished, one at a time.
+    Backlog,
+    /// 300 Jobs are submitted to a manager, until each is unsuspended on one of 3 workers.
+    Fleet,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Figures {
+    race: Race,
+    count: usize,
+    #[serde(flatten)]
+    times: Times,
+    #[serde(flatten)]
+    cost: Cost,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Times {
+    seconds: f64,
+    /// The median, from a finish until the admission that follows.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    next_admission_milliseconds: Option<f64>,
+}
+
+impl Race {
+    pub fn workers(self) -> usize {
+        if matches!(self, Self::Fleet) { 3 } else { 0 }
+    }
+
+    pub fn usual_count(self) -> u32 {
+        match self {
+            Self::Burst | Self::Churn => 2_000,
+            Self::Backlog => 10_000,
+            Self::Fleet => 300,
+        }
+    }
+
+    pub async fn run(self, track: &Track, count: usize) -> anyhow::Result<Figures> {
+        let (times, meter) = match self {
+            Self::Burst => timed(burst(track, count).await?),
+            Self::Churn => timed(churn(track, count).await?),
+            Self::Fleet => timed(fleet(track, count).await?),
+            Self::Backlog => backlog(track, count).await?,
+        };
+        Ok(Figures { race: self, count, times, cost: meter.cost(count).await? })
+    }
+}
+
+fn timed(meter: Meter) -> (Times, Meter) {
+    (Times { seconds: meter.seconds(), next_admission_milliseconds: None }, meter)
+}
+
+async fn burst(track: &Track, count: usize) -> anyhow::Result<Meter<'_>> {
+    let (manager, queues) = (&track.manager, Queues { race: &track.name, count: 30, room: count });
+    queues.create(manager, json!({})).await?;
+    let mut started = Arrivals::of([manager], &queues.job(0), is_started).await?;
+    let meter = Meter::start(track).await?;
+    // The Job controller leaves them alone, so they get no pods.
+    let podless = |index| with(queues.job(index), json!({"spec": {"managedBy": "example.org/nobody"}}));
+    manager.create((0..count).map(podless)).await?;
+    started.take(count).await.map(|_| meter)
+}
+
+async fn churn(track: &Track, count: usize) -> anyhow::Result<Meter<'_>> {
+    let (admitted, meter) =
+        open_queues(track, Queues { race: &track.name, count: 1, room: 50 }, count).await?;
+    let each =
+        stream::try_unfold(admitted, async |mut admitted| Ok(Some((admitted.next().await?, admitted))));
+    each.take(count).try_for_each_concurrent(SIDE_BY_SIDE, |it| finish(track, it)).await.map(|()| meter)
+}
+
+async fn backlog(track: &Track, count: usize) -> anyhow::Result<(Times, Meter<'_>)> {
+    let queues = Queues { race: &track.name, count: 100, room: 1 };
+    let (mut admitted, meter) = open_queues(track, queues, count).await?;
+    let (running, seconds, mut gaps) = (admitted.take(queues.count).await?, meter.seconds(), Vec::new());
+    for workload in running.into_iter().take(FINISHES_TIMED) {
+        let start = Instant::now();
+        finish(track, workload).await?;
+        admitted.next().await?;
+        gaps.push(start.elapsed());
+    }
+    gaps.sort();
+    let median = gaps.get(FINISHES_TIMED / 2).map(|gap| hundredths(gap.as_secs_f64() * 1000.0));
+    Ok((Times { seconds, next_admission_milliseconds: median }, meter))
+}
+
+async fn fleet(track: &Track, count: usize) -> anyhow::Result<Meter<'_>> {
+    let (Track { manager, workers, .. }, queues) =
+        (track, Queues { race: &track.name, count: 1, room: count });
+    ensure!(!workers.is_empty(), "the fleet race needs workers: start the sandbox with --workers 3");
+    if manager.get(&object("AdmissionCheck", None, FLEET)).await?.is_none() {
+        manager.create(manifests::fleet(workers)).await?;
+    }
+    try_join_all(workers.iter().map(|worker| queues.create(worker, json!({})))).await?;
+    queues
+        .create(manager, json!({"admissionChecksStrategy": {"admissionChecks": [{"name": FLEET}]}}))
+        .await?;
+    let mut started = Arrivals::of(workers, &queues.job(0), is_started).await?;
+    let meter = Meter::start(track).await?;
+    manager.create((0..count).map(|index| queues.job(index))).await?;
+    started.take(count).await.map(|_| meter)
+}
+
+/// Fills stopped queues with Workloads, and starts the clock as it opens them.
+async fn open_queues<'a>(
+    track: &'a Track,
+    queues: Queues<'_>,
+    count: usize,
+) -> anyhow::Result<(Arrivals, Meter<'a>)> {
+    let manager = &track.manager;
+    queues.create(manager, json!({"stopPolicy": "Hold"})).await?;
+    manager.create((0..count).map(|index| queues.workload(index))).await?;
+    let admitted = Arrivals::of([manager], &queues.workload(0), is_admitted).await?;
+    let meter = Meter::start(track).await?;
+    let opened = stream::iter(queues.cluster_queues(json!({"stopPolicy": "None"}))).map(Ok);
+    opened.try_for_each_concurrent(SIDE_BY_SIDE, async |queue| manager.merge(&queue).await).await?;
+    Ok((admitted, meter))
+}
+
+async fn finish(track: &Track, mut workload: DynamicObject) -> anyhow::Result<()> {
+    let now = format!("{:.0}", jiff::Timestamp::now());
+    let finished = json!({"type": "Finished", "status": "True", "reason": "Race", "message": "", "lastTransitionTime": now});
+    let mut conditions: Vec<Value> = serde_json::from_value(workload.data["status"]["conditions"].take())?;
+    conditions.push(finished);
+    let named = object("Workload", Some(&track.name), &workload.name_any());
+    track.manager.merge(&with(named, json!({"status": {"conditions": conditions}}))).await
+}
+
+fn is_started(job: &Value) -> bool {
+    job["spec"]["suspend"] == false
+}
+
+fn is_admitted(workload: &Value) -> bool {
+    let mut conditions = workload["status"]["conditions"].as_array().into_iter().flatten();
+    conditions.any(|it| it["type"] == "Admitted" && it["status"] == "True")
+}
+
+/// The objects of some clusters, each as it first gets to where a race wants it.
+struct Arrivals {
+    found: UnboundedReceiver<DynamicObject>,
+    watches: JoinSet<anyhow::Result<()>>,
+}
+
+impl Arrivals {
+    async fn of(
+        clusters: impl IntoIterator<Item = &Cluster>,
+        like: &Value,
+        wanted: fn(&Value) -> bool,
+    ) -> anyhow::Result<Self> {
+        let ((sender, found), mut watches) = (mpsc::unbounded_channel(), JoinSet::new());
+        for cluster in clusters {
+            watches.spawn(cluster.follow(like, wanted, sender.clone()).await?);
+        }
+        Ok(Self { found, watches })
+    }
+
+    async fn next(&mut self) -> anyhow::Result<DynamicObject> {
+        let found = tokio::select! {
+            biased;
+            Some(ended) = self.watches.join_next() => ended?.map(|()| None)?,
+            found = tokio::time::timeout(PATIENCE, self.found.recv()) => found.ok().flatten(),
+        };
+        found.context("nothing has started for five minutes: is a controller running in each cluster?")
+    }
+
+    async fn take(&mut self, count: usize) -> anyhow::Result<Vec<DynamicObject>> {
+        let mut all = Vec::new();
+        while all.len() < count {
+            all.push(self.next().await?);
+        }
+        Ok(all)
+    }
+}
