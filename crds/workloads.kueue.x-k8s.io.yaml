@@ -4,16 +4,6 @@ kind: CustomResourceDefinition
 metadata:
   name: workloads.kueue.x-k8s.io
 spec:
-  conversion:
-    strategy: Webhook
-    webhook:
-      clientConfig:
-        service:
-          name: roadstead-conversion
-          namespace: kueue-system
-          path: /conversion
-      conversionReviewVersions:
-      - v1
   group: kueue.x-k8s.io
   names:
     kind: Workload
@@ -864,6 +854,25 @@ spec:
               priorityClassName:
                 description: The class from which the priority was taken.
                 type: string
+              priorityClassRef:
+                description: The class from which the priority was taken.
+                properties:
+                  group:
+                    description: "`kueue.x-k8s.io` for a WorkloadPriorityClass, or `scheduling.k8s.io` for a PriorityClass."
+                    type: string
+                  kind:
+                    description: "`WorkloadPriorityClass` or `PriorityClass`."
+                    type: string
+                  name:
+                    description: The name of the class.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                required:
+                - group
+                - kind
+                - name
+                type: object
               priorityClassSource:
                 description: The group and the kind of that class.
                 type: string
@@ -878,9 +887,12 @@ spec:
           status:
             description: Where the workload stands.
             properties:
-              accumulatedPastExexcutionTimeSeconds:
+              accumulatedPastExecutionTimeSeconds:
                 description: How many seconds it was admitted for, before its latest eviction.
                 format: int32
+                type: integer
+              accumulatedPastExexcutionTimeSeconds:
+                description: How long it ran before it was last evicted.
                 type: integer
               admission:
                 description: >-

@@ -63,7 +63,8 @@ use crate::model::workload::{admission, instant, timestamp};
 pub struct Admission {
     engine: Engine,
     declared: Declared,
-    workloads: IndexMap<Key, Record>,
+    /// Boxed, since a table that grows is held twice over meanwhile.
+    workloads: IndexMap<Key, Box<Record>>,
     notices: Notices,
     routes: Routes,
     metrics: Metrics,
@@ -141,14 +142,16 @@ impl Admission {
     }
 
     fn observe_workload(&mut self, key: Key, change: Change, now: Timestamp) -> Result<(), String> {
-        let new: Option<Workload> = change.into_object().map(|object| object.into_stored()).transpose()?;
+        let read: Option<Workload> = change.into_object().map(|object| object.into_stored()).transpose()?;
+        // The lists of a clone have no spare room, which in those just read is most of their size.
+        let new = read.as_ref().cloned();
         let old = self.workloads.swap_remove(&key);
         self.meter.follow(old.as_ref().map(|old| &old.stored), new.as_ref(), now);
         if let Some(new) = &new {
             self.estimates.follow(old.as_ref().map(|old| &old.stored), new);
         }
         let is_intruder =
-            self.has_started && new.as_ref().is_some_and(|new| self.is_others_doing(old.as_ref(), new));
+            self.has_started && new.as_ref().is_some_and(|new| self.is_others_doing(old.as_deref(), new));
         match (old, new) {
             (Some(mut record), Some(new)) if new.meta.uid == record.stored.meta.uid => {
                 if self.has_started {
@@ -159,7 +162,7 @@ impl Admission {
             }
             (_, new) => {
                 self.engine.apply(Event::Workload(key.0.clone(), None));
-                self.workloads.extend(new.map(|new| (key.clone(), Record::new(new))));
+                self.workloads.extend(new.map(|new| (key.clone(), Record::new(new).into())));
             }
         }
         if let Some(record) = self.workloads.get_mut(&key).filter(|_| is_intruder) {
@@ -189,7 +192,9 @@ impl Admission {
     /// Takes up where an earlier run of the controller left off, once everything is loaded.
     pub fn start(&mut self, now: Timestamp) {
         self.has_started = true;
-        for event in past_preemptions(self.workloads.values()).into_iter().chain(self.declared.recent_usage())
+        for event in past_preemptions(self.workloads.values().map(Box::as_ref))
+            .into_iter()
+            .chain(self.declared.recent_usage())
         {
             self.engine.apply(event);
         }

@@ -65,7 +65,7 @@ impl Admission {
                     && record.stored.status.destinations().eq(held.place.cluster.as_deref())
             };
             let is_due = self.declared.early_offer(held).is_none()
-                || self.workloads.get(&*held.workload).is_some_and(is_in_line);
+                || self.workloads.get(&*held.workload).is_some_and(|record| is_in_line(record));
             for victim in self.engine.awaited(&held.workload) {
                 *awaited.entry(victim.clone()).or_default() |= is_due;
             }

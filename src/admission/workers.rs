@@ -5,7 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use roadstead_engine::{Berths, ClusterSpec, Event, Offer, Refusal};
 
-use super::{Admission, JobReport, Record};
+use super::{Admission, JobReport};
 use crate::cluster::Key;
 use crate::model::workload::instant;
 
@@ -48,7 +48,7 @@ impl Admission {
 
     /// Whether its worker is only being tried, and is not known to have room for it.
     pub fn is_on_trial(&self, workload: &Key) -> bool {
-        self.workloads.get(workload).is_some_and(Record::is_on_trial)
+        self.workloads.get(workload).is_some_and(|record| record.is_on_trial())
     }
 
     /// Whether its worker is one that could hold it, by its fleet's rules and its own.

@@ -111,7 +111,7 @@ fn parse() -> anyhow::Result<Option<Command>> {
 
 fn execute(command: Command) -> anyhow::Result<()> {
     // The API server is the bottleneck, so more threads would only cost memory.
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
+    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
     let result = runtime.block_on(async {
         match command {
             Command::Run(args) => run::run(args).await,

@@ -1,11 +1,12 @@
 //! Kubernetes events: what `kubectl describe` lists under an object.
 
+use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 use std::hash::BuildHasher;
 
 use jiff::{SignedDuration, Timestamp};
 use roadstead_api::time::Time;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{Key, Kind, Lane, Meta, ObjectRef, Owner, Write};
 
@@ -19,18 +20,37 @@ const WARNINGS_REMEMBERED: usize = 10_000;
 #[derive(Clone, Debug)]
 pub struct Note {
     key: Key,
-    subject: Value,
+    subject: Subject,
     source: String,
     warning: bool,
     pub reason: String,
     message: String,
 }
 
+#[derive(Clone, Debug, Hash)]
+struct Subject {
+    api_version: Cow<'static, str>,
+    kind: Cow<'static, str>,
+    uid: String,
+}
+
+/// A note that waits for its turn. In a burst most are dropped, so its request is not made until then.
+pub(super) struct Recorded {
+    note: Note,
+    at: Timestamp,
+    /// Tells apart notes made in the same nanosecond.
+    serial: u8,
+}
+
 impl Note {
     pub fn new(kind: Kind, about: &Meta, source: &str, reason: &str, message: &str) -> Self {
         Self {
             key: about.key.clone(),
-            subject: json!({"apiVersion": kind.api_version, "kind": kind.name, "uid": about.uid}),
+            subject: Subject {
+                api_version: kind.api_version.into(),
+                kind: kind.name.into(),
+                uid: about.uid.clone(),
+            },
             source: source.into(),
             warning: false,
             reason: reason.into(),
@@ -45,7 +65,8 @@ impl Note {
     /// The same note about the object that controls this one, or else about some of the pods that own it.
     pub fn for_owners_of(&self, meta: &Meta) -> Vec<Self> {
         let about = |owner: &Owner| {
-            let subject = json!({"apiVersion": owner.api_version, "kind": owner.kind, "uid": owner.uid});
+            let Owner { api_version, kind, uid, .. } = owner.clone();
+            let subject = Subject { api_version: api_version.into(), kind: kind.into(), uid };
             Self { key: meta.key.sibling(&owner.name), subject, ..self.clone() }
         };
         if let Some(controller) = &meta.controller {
@@ -56,33 +77,39 @@ impl Note {
         owners.sort_by_key(|owner| &owner.name);
         owners.into_iter().take(OWNERS_TOLD).map(about).collect()
     }
+}
 
-    fn into_write(mut self, now: Timestamp, serial: u8) -> (ObjectRef, Write) {
-        let name = self.key.name();
-        let stem = name[..name.floor_char_boundary(200)].trim_end_matches(['-', '.']);
-        json_patch::merge(&mut self.subject, &json!({"name": name, "namespace": self.key.namespace()}));
+impl Recorded {
+    pub fn into_write(self) -> (ObjectRef, Write) {
+        let Self { note: Note { key, subject, source, warning, reason, message }, at, serial } = self;
+        let name = key.name();
         let event = json!({
-
-            "involvedObject": self.subject,
-            "type": if self.warning { "Warning" } else { "Normal" },
-            "reason": self.reason,
-            "message": self.message,
-            "source": {"component": self.source},
-            "reportingComponent": self.source,
-            "firstTimestamp": Time::from(now),
-            "lastTimestamp": Time::from(now),
+            "involvedObject": {
+                "apiVersion": subject.api_version,
+                "kind": subject.kind,
+                "namespace": key.namespace(),
+                "name": name,
+                "uid": subject.uid,
+            },
+            "type": if warning { "Warning" } else { "Normal" },
+            "reason": reason,
+            "message": message,
+            "source": {"component": source},
+            "reportingComponent": source,
+            "firstTimestamp": Time::from(at),
+            "lastTimestamp": Time::from(at),
             "count": 1,
         });
-        let name = format!("{stem}.{:x}{serial:02x}", now.as_nanosecond());
-        let key = Key::new(self.key.namespace().unwrap_or("default"), &name);
+        let stem = name[..name.floor_char_boundary(200)].trim_end_matches(['-', '.']);
+        let name = format!("{stem}.{:x}{serial:02x}", at.as_nanosecond());
+        let key = Key::new(key.namespace().unwrap_or("default"), &name);
         (key.of(Kind::EVENT), Write::create(Lane::Event, event))
     }
 }
 
-/// Turns notes into requests, leaving out warnings that were given lately, with no better news since.
+/// Stamps notes, leaving out warnings that were given lately, with no better news since.
 #[derive(Default)]
 pub(super) struct Recorder {
-    /// Tells apart notes made in the same nanosecond.
     serial: u8,
     /// Fingerprints of the warnings, by that of their subject.
     warned: HashMap<u64, HashSet<u64>>,
@@ -90,7 +117,7 @@ pub(super) struct Recorder {
 }
 
 impl Recorder {
-    pub fn record(&mut self, note: Note, now: Timestamp) -> Option<(ObjectRef, Write)> {
+    pub fn record(&mut self, note: Note, now: Timestamp) -> Option<Recorded> {
         if now.duration_since(self.warned_since) > WARNING_INTERVAL || self.warned.len() > WARNINGS_REMEMBERED
         {
             self.warned.clear();
@@ -105,7 +132,7 @@ impl Recorder {
             return None;
         }
         self.serial = self.serial.wrapping_add(1);
-        Some(note.into_write(now, self.serial))
+        Some(Recorded { note, at: now, serial: self.serial })
     }
 }
 

@@ -12,7 +12,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 
 use super::lanes::Lanes;
-use super::note::Recorder;
+use super::note::{Recorded, Recorder};
 use super::{Action, ApiError, Key, Kind, Lane, Note, Now, ObjectRef, Write};
 
 const IN_FLIGHT: usize = 16;
@@ -49,7 +49,7 @@ pub struct Writer {
 
 enum Ticket {
     Object(ObjectRef),
-    Event(ObjectRef, Box<Write>),
+    Event(Box<Recorded>),
 }
 
 enum State {
@@ -183,8 +183,8 @@ impl Writer {
 
     /// For news that no condition also gives. In any other lane than that of events, it is never dropped.
     pub fn note_in(&mut self, lane: Lane, note: Note) {
-        if let Some((event, write)) = self.recorder.record(note, self.now.time) {
-            self.lanes.push(lane, Ticket::Event(event, write.into()));
+        if let Some(event) = self.recorder.record(note, self.now.time) {
+            self.lanes.push(lane, Ticket::Event(event.into()));
         }
     }
 
@@ -192,7 +192,10 @@ impl Writer {
     pub fn flush(&mut self, wanted: impl Fn(&ObjectRef, &Self) -> Option<Write>) {
         while let Some((lane, ticket)) = self.lanes.pop(|lane| self.flights.has_slot(lane)) {
             match ticket {
-                Ticket::Event(event, write) => self.launch(event, *write),
+                Ticket::Event(event) => {
+                    let (event, write) = event.into_write();
+                    self.launch(event, write);
+                }
                 // A ticket is left behind when its object moves to a faster lane.
                 Ticket::Object(object)
                     if matches!(

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use futures::future::try_join_all;
+use futures::{StreamExt, TryStreamExt, stream};
 use roadstead_api::crd;
 use serde_json::{Value, json};
 
@@ -11,6 +11,8 @@ use crate::cluster::{ApiError, Client, Key, Kind};
 use crate::server::certificate::INJECTED;
 
 const PATIENCE: Duration = Duration::from_secs(60);
+/// Each is held as two trees meanwhile, and that would set the peak of a small controller's memory.
+const AT_ONCE: usize = 3;
 
 /// Creates those that are missing, and returns once all are served. The others may be in another leader's use.
 pub async fn complete(client: &Client) -> Result<(), Error> {
@@ -39,31 +41,54 @@ pub async fn complete(client: &Client) -> Result<(), Error> {
 
 /// Makes them all as this version has them, with this `conversion` for those that need one.
 pub async fn apply(client: &Client, conversion: &Value) -> Result<(), ApiError> {
-    let apply_one = async |(name, mut definition): (Key, Value)| {
-        let wanted = if definition["spec"]["conversion"].is_null() {
-            &json!({"strategy": "None"})
-        } else {
-            conversion
-        };
-        let stored = client.get(&name.of(Kind::CRD)).await?.and_then(|it| it.read::<Value>().ok());
-        if stored.as_ref().is_some_and(|it| it["metadata"]["annotations"].get(INJECTED).is_some()) {
-            client
-                .merge(&name.of(Kind::CRD), None, json!({"metadata": {"annotations": {INJECTED: null}}}))
-                .await?;
+    let each = stream::iter(all()).map(|(name, definition)| apply_one(client, name, definition, conversion));
+    each.buffer_unordered(AT_ONCE).try_collect().await
+}
+
+/// One that is right is left alone: a change to it ends every watch of its kind.
+async fn apply_one(client: &Client, name: Key, mut wanted: Value, webhook: &Value) -> Result<(), ApiError> {
+    let object = name.of(Kind::CRD);
+    let stored: Value = client.get(&object).await?.and_then(|it| it.read().ok()).unwrap_or_default();
+    let converts = !wanted["spec"]["conversion"].is_null() || has_old_workloads(&stored);
+    let conversion = if converts { webhook.clone() } else { json!({"strategy": "None"}) };
+    if stored["metadata"]["annotations"].get(INJECTED).is_some() {
+        client.merge(&object, None, json!({"metadata": {"annotations": {INJECTED: null}}})).await?;
+    }
+    // An apply would leave a `url` that another has written beside our `service`, or the other way round.
+    if !stored.is_null() && stored["spec"]["conversion"] != conversion {
+        let replacement = json!({"op": "add", "path": "/spec/conversion", "value": conversion});
+        client.patch(&object, vec![replacement]).await?;
+    }
+    let is_right = |path: &&str| says_the_same(stored.pointer(path), wanted.pointer(path));
+    if ["/spec/versions", "/spec/names/shortNames", "/spec/names/categories"].iter().all(is_right) {
+        return Ok(());
+    }
+    wanted["spec"]["conversion"] = conversion;
+    client.apply(Kind::CRD, wanted).await
+}
+
+/// Whether this is the CRD of Workloads, and Kueue may have stored or served them as `v1beta1`.
+fn has_old_workloads(stored: &Value) -> bool {
+    let mut versions = stored["status"]["storedVersions"].as_array().into_iter().flatten();
+    stored["spec"]["names"]["kind"] == Kind::WORKLOAD.name
+        && (stored["spec"]["conversion"]["strategy"] == "Webhook" || versions.any(|it| it == "v1beta1"))
+}
+
+/// An API server drops empty lists, and writes `1.0` as `1`.
+fn says_the_same(one: Option<&Value>, other: Option<&Value>) -> bool {
+    let says_anything = |it: &&Value| !it.is_null() && it.as_array().is_none_or(|items| !items.is_empty());
+    match (one.filter(says_anything), other.filter(says_anything)) {
+        (Some(Value::Object(one)), Some(Value::Object(other))) => one
+            .keys()
+            .chain(other.keys().filter(|key| !one.contains_key(*key)))
+            .all(|key| says_the_same(one.get(key), other.get(key))),
+        (Some(Value::Array(one)), Some(Value::Array(other))) => {
+            one.len() == other.len()
+                && one.iter().zip(other).all(|(one, other)| says_the_same(Some(one), Some(other)))
         }
-        // An apply would leave a `url` that another has written beside our `service`, or the other way round.
-        if stored.is_some_and(|stored| stored["spec"]["conversion"] != *wanted) {
-            client
-                .patch(
-                    &name.of(Kind::CRD),
-                    vec![json!({"op": "add", "path": "/spec/conversion", "value": wanted})],
-                )
-                .await?;
-        }
-        definition["spec"]["conversion"] = wanted.clone();
-        client.apply(Kind::CRD, definition).await
-    };
-    try_join_all(all().map(apply_one)).await.map(drop)
+        (Some(Value::Number(one)), Some(Value::Number(other))) => one.as_f64() == other.as_f64(),
+        (one, other) => one == other,
+    }
 }
 
 pub fn all() -> impl Iterator<Item = (Key, Value)> {

@@ -1,6 +1,6 @@
 //! How a manager marks what it puts on its workers, and knows it again.
 
-use std::collections::BTreeMap;
+use litemap::LiteMap;
 
 use roadstead_api::keys;
 use serde::Serialize;
@@ -33,8 +33,8 @@ pub struct Identity {
 /// The metadata of something that is put on a worker.
 #[derive(Default, Serialize)]
 pub struct Marks {
-    pub labels: BTreeMap<String, String>,
-    pub annotations: BTreeMap<String, String>,
+    pub labels: LiteMap<String, String>,
+    pub annotations: LiteMap<String, String>,
 }
 
 impl Marks {

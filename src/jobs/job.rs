@@ -46,7 +46,7 @@ pub struct Job {
     /// Until when it has pods although it has ended.
     pub(super) lingers_until: Option<Timestamp>,
     /// Empty if it has a flaw.
-    pub(super) pod_sets: Vec<PodSet>,
+    pub(super) pod_sets: Box<[PodSet]>,
     /// Why there is no telling what pods it has.
     pub(super) flaw: Option<Box<FieldError>>,
     /// By pod set, for those of which some pods have done their part.
@@ -114,7 +114,7 @@ impl Job {
             wishes: wishes::read(&meta).unwrap_or_else(|_| Some(wishes::unmeetable())).map(Arc::new),
             ended: kind.ending(&body),
             lingers_until: kind.lingers_until(&body),
-            pod_sets,
+            pod_sets: pod_sets.into(),
             flaw,
             still_needed: places.iter().filter_map(|at| Some((at.name.clone(), at.still_needed?))).collect(),
             body: text.into(),

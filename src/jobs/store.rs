@@ -7,7 +7,8 @@ use crate::cluster::{Key, Kind, ObjectRef};
 
 #[derive(Default)]
 pub struct JobStore {
-    jobs: HashMap<ObjectRef, Job>,
+    /// Boxed, since a table that grows is held twice over meanwhile.
+    jobs: HashMap<ObjectRef, Box<Job>>,
     /// More than one names a Workload if they are the pods of a group, or by a user's mistake.
     claims: HashMap<Key, Vec<ObjectRef>>,
 }
@@ -15,7 +16,7 @@ pub struct JobStore {
 impl JobStore {
     /// Returns the version that it replaces.
     pub fn put(&mut self, object: ObjectRef, mut new: Option<Job>) -> Option<Job> {
-        let old = self.jobs.remove(&object);
+        let old = self.jobs.remove(&object).map(|old| *old);
         if let Some((old, same)) =
             old.as_ref().zip(new.as_mut()).filter(|(old, new)| old.meta.version == new.meta.version)
         {
@@ -27,10 +28,13 @@ impl JobStore {
                 self.drop_claim(workload, &object);
             }
             if let Some(workload) = after {
-                self.claims.entry(workload.clone()).or_default().push(object.clone());
+                self.claims
+                    .entry(workload.clone())
+                    .or_insert_with(|| Vec::with_capacity(1))
+                    .push(object.clone());
             }
         }
-        self.jobs.extend(new.map(|job| (object, job)));
+        self.jobs.extend(new.map(|job| (object, job.into())));
         old
     }
 
@@ -50,14 +54,14 @@ impl JobStore {
     }
 
     pub fn get(&self, job: &ObjectRef) -> Option<&Job> {
-        self.jobs.get(job)
+        self.jobs.get(job).map(Box::as_ref)
     }
 
     pub fn claimants(&self, workload: &Key) -> impl Iterator<Item = &Job> + use<'_> {
-        self.claims.get(workload).into_iter().flatten().filter_map(|job| self.jobs.get(job))
+        self.claims.get(workload).into_iter().flatten().filter_map(|job| self.get(job))
     }
 
     pub fn of_kind(&self, kind: Kind) -> impl Iterator<Item = &Job> {
-        self.jobs.values().filter(move |job| job.kind.kind() == kind)
+        self.jobs.values().map(Box::as_ref).filter(move |job| job.kind.kind() == kind)
     }
 }

@@ -23,7 +23,7 @@ impl Jobs {
         }
         let (priority_class_ref, priority) = self.priorities.of(job)?;
         Ok(WorkloadSpec {
-            pod_sets: job.pod_sets.clone(),
+            pod_sets: job.pod_sets.to_vec(),
             queue_name: job.queue_name().into(),
             priority_class_ref,
             priority: Some(priority),
@@ -155,7 +155,7 @@ impl Pair<'_> {
         if !self.is_at_rest() {
             return !job.matches(workload, &self.declared.pricing);
         }
-        let same_pods = job.pod_sets == spec.pod_sets
+        let same_pods = *job.pod_sets == *spec.pod_sets
             || fixed && pod_sets::are_placed_alike(&job.pod_sets, &spec.pod_sets);
         !same_pods || job.time_limit() != spec.maximum_execution_time_seconds
     }

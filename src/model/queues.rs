@@ -186,8 +186,8 @@ pub fn toleration(toleration: &pod::Toleration) -> Toleration {
     }
 }
 
-pub fn labels(labels: &BTreeMap<String, String>) -> Labels {
-    labels.iter().map(|(key, value)| (key.as_str().into(), value.as_str().into())).collect()
+pub fn labels<'a>(labels: impl IntoIterator<Item = (&'a String, &'a String)>) -> Labels {
+    labels.into_iter().map(|(key, value)| (key.as_str().into(), value.as_str().into())).collect()
 }
 
 pub fn names(texts: &[String]) -> Vec<Name> {

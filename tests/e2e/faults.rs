@@ -30,6 +30,9 @@ fn with_the_controller_down_only_queued_jobs_wait_and_a_restart_counts_what_runs
 
     team.submit_with("plain", 1, json!({"metadata": {"labels": {QUEUE_NAME: null}}}));
     team.until_running("plain", 1);
+    let unqueued = json!({"metadata": {"labels": {QUEUE_NAME: null}}});
+    team.cluster.create(&with(team.pod("alone", 1), unqueued.clone()));
+    team.cluster.create(&with(team.example("Deployment").remove(0), unqueued));
     assert_contains(
         &team.cluster.try_create(&job("team/during", "team", 1)).unwrap_err(),
         "failed calling webhook",

@@ -59,6 +59,8 @@ fn add_v1beta1(CustomResourceDefinition { spec, .. }: &mut CustomResourceDefinit
             json!({"namespace": "kueue-system", "name": "roadstead-conversion", "path": CONVERSION_PATH});
         let webhook = json!({"clientConfig": {"service": service}, "conversionReviewVersions": ["v1"]});
         spec.conversion = from_value(json!({"strategy": "Webhook", "webhook": webhook})).ok();
+    }
+    if version["schema"] != json!(spec.versions.first().map(|present| &present.schema)) {
         // The API server refuses the same selectable fields on two versions whose schemas differ.
         version["selectableFields"].take();
     }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-/// Changes a schema, and says whether objects of that kind have to be converted.
+/// Changes a schema, and says whether that kind needs a conversion webhook.
 pub fn revert(kind: &str, schema: &mut Value) -> bool {
     let gone = |type_: &str| json!({"type": type_, "description": "It is no longer used."});
     match kind {
@@ -32,22 +32,23 @@ pub fn revert(kind: &str, schema: &mut Value) -> bool {
             put(schema, "spec.clusterSource", Value::Null);
             put(schema, "spec", json!({"required": null}));
         }
-        "Workload" => workload(schema),
+        "Workload" => {
+            workload(schema);
+            // An API server would call one for every write, to fill its cache of this version.
+            return false;
+        }
         _ => return false,
     }
     true
 }
 
+/// It has the fields of both versions, and a mutating webhook puts the new in place of the old.
 fn workload(schema: &mut Value) {
     let text = |about| json!({"type": "string", "description": about});
-    put(schema, "spec.priorityClassRef", Value::Null);
     put(schema, "spec.priorityClassName", text("The class from which the priority was taken."));
     put(schema, "spec.priorityClassSource", text("The group and the kind of that class."));
-    shift(
-        schema,
-        "status.accumulatedPastExecutionTimeSeconds",
-        "status.accumulatedPastExexcutionTimeSeconds",
-    );
+    let seconds = json!({"type": "integer", "description": "How long it ran before it was last evicted."});
+    put(schema, "status.accumulatedPastExexcutionTimeSeconds", seconds);
     let opaque = json!({"properties": null, "required": null, "x-kubernetes-preserve-unknown-fields": true});
     let assignments = json!({"items": {"properties": {"topologyAssignment": opaque}}});
     put(schema, "status.admission.podSetAssignments", assignments);

@@ -1,5 +1,6 @@
 use std::collections::BTreeMap;
 
+use litemap::LiteMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -7,7 +8,7 @@ use super::topology_assignment::TopologyAssignment;
 use super::workload::main_pod_set;
 use crate::meta::Conditions;
 use crate::pod::Toleration;
-use crate::quantity::ResourceList;
+use crate::quantity::{Quantity, ResourceList};
 use crate::schema;
 use crate::time::Time;
 use crate::validation::FieldErrors;
@@ -113,11 +114,13 @@ pub struct PodSetAssignment {
     #[serde(default = "main_pod_set")]
     pub name: String,
     /// The flavor from which each resource comes.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub flavors: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "LiteMap::is_empty")]
+    #[schemars(with = "BTreeMap<String, String>")]
+    pub flavors: LiteMap<String, String>,
     /// What is charged for all its pods together.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub resource_usage: ResourceList,
+    #[serde(default, skip_serializing_if = "LiteMap::is_empty")]
+    #[schemars(with = "ResourceList")]
+    pub resource_usage: LiteMap<String, Quantity>,
     /// How many pods were admitted.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0))]
@@ -209,8 +212,9 @@ pub struct PodSetRequest {
     /// The pod set.
     pub name: String,
     /// What all its pods need together.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub resources: ResourceList,
+    #[serde(default, skip_serializing_if = "LiteMap::is_empty")]
+    #[schemars(with = "ResourceList")]
+    pub resources: LiteMap<String, Quantity>,
 }
 
 /// The pods of one pod set that are no longer needed.

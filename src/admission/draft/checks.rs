@@ -79,7 +79,7 @@ impl Draft<'_> {
             self.set(ADMITTED, false, "UnsatisfiedAdmissionChecks", &message);
         } else if !self.await_seats(seats) {
             self.set(ADMITTED, true, "Admitted", "Its job may run.");
-            self.notes.push(self.note("Admitted", &format!("Admitted after {}s.", self.seconds_waited())));
+            self.tell_of_wait("Admitted", "Admitted");
         }
     }
 }

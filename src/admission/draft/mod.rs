@@ -7,6 +7,7 @@ mod pods;
 mod seats;
 
 use jiff::Timestamp;
+use roadstead_api::keys;
 use roadstead_api::kueue::condition::{
     ADMITTED, DEACTIVATION_TARGET, EVICTED, FINISHED, PODS_READY, PREEMPTED, QUOTA_RESERVED, REQUEUED,
     WAITING_FOR_REPLACEMENTS,
@@ -87,6 +88,13 @@ impl<'a> Draft<'a> {
         self.notes.push(note);
     }
 
+    /// A manager tells of its job's wait at home, so an offer from one is spared these writes.
+    fn tell_of_wait(&mut self, reason: &str, news: &str) {
+        if self.workload.meta.label(keys::ORIGIN).is_none() {
+            self.notes.push(self.note(reason, &format!("{news} after {}s.", self.seconds_waited())));
+        }
+    }
+
     fn seconds_waited(&self) -> i64 {
         let since = self
             .status
@@ -118,7 +126,7 @@ impl<'a> Draft<'a> {
     pub fn reserve(&mut self, admission: Admission) {
         let message = format!("Quota is reserved in ClusterQueue {:?}", admission.cluster_queue);
         self.set(QUOTA_RESERVED, true, "QuotaReserved", &format!("{message}."));
-        self.notes.push(self.note("QuotaReserved", &format!("{message}, after {}s.", self.seconds_waited())));
+        self.tell_of_wait("QuotaReserved", &format!("{message},"));
         for earlier in [EVICTED, PREEMPTED] {
             if self.status.conditions.holds(earlier) {
                 self.set(earlier, false, "QuotaReserved", "It has reserved quota again.");

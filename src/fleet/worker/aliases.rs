@@ -107,7 +107,7 @@ mod tests {
     fn neither_a_namesake_nor_a_second_copy_takes_a_renamed_copys_place() {
         let (mut aliases, plain) = (Aliases::default(), Meta::named("train"));
         let marks = [(keys::HOME_NAME, "train"), (keys::HOME_CLUSTER, "home"), (keys::WORKER, "east")];
-        let annotations = marks.map(|(key, value)| (key.into(), value.into())).into();
+        let annotations = marks.map(|(key, value)| (key.into(), value.into())).into_iter().collect();
         let renamed = Meta { key: suffixed("home", "east", &plain.key), annotations, ..plain.clone() };
         let mut follow = |meta: &Meta, is_ours: bool| {
             let known = aliases.follow(meta.key.of(Kind::JOB), is_ours.then_some(meta), |_| false);

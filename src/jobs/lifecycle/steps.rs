@@ -95,7 +95,7 @@ impl Pair<'_> {
         let before = self.job.document();
         self.thaw(&before).unwrap_or_else(|| {
             let mut after = before.clone();
-            let originals = self.owned().map_or(&self.job.pod_sets, |workload| &workload.spec.pod_sets);
+            let originals = self.owned().map_or(&*self.job.pod_sets, |workload| &workload.spec.pod_sets);
             templates::undress(&*self.job.kind, &mut after, originals);
             json::remove(&mut after, &stopping_mark());
             self.edit(&before, &after)

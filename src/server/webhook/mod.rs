@@ -143,6 +143,7 @@ impl Webhooks {
 
     async fn mutate(&self, request: &Request) -> Answer {
         match objects::check_of(request) {
+            Some(_) if request.is_for(Kind::WORKLOAD) => objects::modernise(request),
             Some(check) => objects::mutate(check, request),
             None => self.intake(&*self.scope()?, request).mutate().await,
         }

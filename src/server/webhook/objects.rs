@@ -16,6 +16,7 @@ use crate::admission::Workload;
 use crate::cluster::{Kind, Stored};
 use crate::jobs;
 use crate::model::ignored::{self, Ignored};
+use crate::model::manifests::v1beta1;
 use crate::pilots::Maker;
 
 type Check = fn(&Request) -> Answer;
@@ -47,6 +48,14 @@ pub fn mutate(check: Check, request: &Request) -> Answer {
     let before = request.json()?;
     let mut after = before.clone();
     after.get_mut("spec").into_iter().for_each(quote_fractions);
+    Ok(Allowed { patch: json_patch::diff(&before, &after), warning: None })
+}
+
+/// Gives a Workload of `v1beta1` the fields of the present version in place of its own.
+pub fn modernise(request: &Request) -> Answer {
+    let before = request.json()?;
+    let mut after = before.clone();
+    v1beta1::convert(Kind::WORKLOAD.name, &mut after);
     Ok(Allowed { patch: json_patch::diff(&before, &after), warning: None })
 }
 

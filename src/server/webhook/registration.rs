@@ -44,7 +44,7 @@ impl Registration {
     /// The configurations for our own kinds.
     pub fn for_ours(&self) -> [(Kind, Value); 2] {
         let validating = vec![self.for_specs(), self.for_workload_status()];
-        configurations(CONFIGURATIONS[0], vec![self.for_quantities()], validating)
+        configurations(CONFIGURATIONS[0], vec![self.for_quantities(), self.for_old_workloads()], validating)
     }
 
     /// The `spec.conversion` of a CRD.
@@ -122,6 +122,15 @@ impl Registration {
     fn for_quantities(&self) -> Value {
         let plurals = objects::WITH_QUANTITIES.map(|kind| kind.plural);
         self.hook("quantities", MUTATE, vec![rule(Kind::COHORT, &plurals, CHANGES)], &differs(&["spec"]))
+    }
+
+    /// Unlike a conversion webhook, it costs the writes of the present version nothing.
+    fn for_old_workloads(&self) -> Value {
+        let mut rule = rule(Kind::WORKLOAD, &["workloads", "workloads/status"], CHANGES);
+        rule["apiVersions"] = json!(["v1beta1"]);
+        let mut hook = self.hook("old-workloads", MUTATE, vec![rule], "true");
+        hook["matchPolicy"] = "Exact".into();
+        hook
     }
 
     fn for_specs(&self) -> Value {

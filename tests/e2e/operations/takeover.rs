@@ -21,9 +21,14 @@ fn a_train_job_runs_on_and_a_stateful_sets_new_pods_are_queued() {
     let template = cluster.create(&set)["spec"]["template"].take();
     let definition = "clusterqueues.kueue.x-k8s.io";
     let older = json!({"status": {"storedVersions": ["v1beta1", "v1beta2"]}});
-    cluster
-        .kubectl(&format!("patch crd {definition} --subresource status --type merge -p {older}"), "")
-        .unwrap();
+    for name in [definition, "workloads.kueue.x-k8s.io"] {
+        cluster
+            .kubectl(&format!("patch crd {name} --subresource status --type merge -p {older}"), "")
+            .unwrap();
+    }
+    let unconverted =
+        || cluster.get("CustomResourceDefinition", "queuepolicies.roadstead.dev")["metadata"].take();
+    let untouched = unconverted();
     cluster.patch(
         "CustomResourceDefinition",
         definition,
@@ -36,6 +41,10 @@ fn a_train_job_runs_on_and_a_stateful_sets_new_pods_are_queued() {
         (&stored["status"]["storedVersions"], &stored["metadata"]["annotations"]),
         (&json!(["v1beta2"]), &Value::Null)
     );
+
+    assert_eq!(unconverted(), untouched);
+    let workloads = cluster.get("CustomResourceDefinition", "workloads.kueue.x-k8s.io");
+    assert_eq!(workloads["spec"]["conversion"]["strategy"], "Webhook");
 
     team.edit_queue(json!({"stopPolicy": "Hold"}));
     until_eq(|| state(&team.queue(), "Active"), "False/Stopped");

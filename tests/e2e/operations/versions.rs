@@ -36,7 +36,7 @@ spec:
 ";
 
 #[test]
-fn they_apply_again_and_again_and_read_back_as_they_were_written() {
+fn they_apply_again_and_again_and_read_back() {
     let team = Team::new(&fleet().manager, "vintage");
     let kubectl = |arguments: &str, input: &str| team.cluster.kubectl(arguments, input);
     kubectl("apply -f -", OLD).unwrap();
@@ -50,7 +50,8 @@ fn they_apply_again_and_again_and_read_back_as_they_were_written() {
 
     let old = |path: &str| team.cluster.raw(&format!("/apis/kueue.x-k8s.io/v1beta1/{path}/vintage")).unwrap();
     assert_eq!(old("clusterqueues")["spec"]["cohort"], "vintage");
-    assert_eq!(old("namespaces/vintage/workloads")["spec"]["priorityClassName"], "vintage");
+    assert_eq!(old("namespaces/vintage/workloads")["spec"]["priorityClassRef"]["name"], "vintage");
+    kubectl("apply -f -", OLD).unwrap();
     until_eq(|| old("namespaces/vintage/localqueues")["status"]["flavorUsage"][0]["name"].clone(), "vintage");
 
     let queues = OLD.rsplit_once("---").unwrap().0;
