@@ -38,7 +38,10 @@ impl PodTemplate {
             #[serde(default)]
             spec: PodSpec,
         }
-        match serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(self.json())) {
+        // Tracking the path costs an allocation for each key, so only a failure pays for it.
+        let tracked =
+            |_| serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(self.json()));
+        match serde_json::from_str(self.json()).or_else(tracked) {
             Ok(Template { spec }) => spec.check_amounts().map(|()| spec),
             Err(error) => Err(without_position(&error.to_string()).into()),
         }

@@ -24,7 +24,9 @@ use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use tokio::runtime::Handle;
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::block_in_place;
 
 /// One queue for batch jobs across many Kubernetes clusters.
 #[derive(Parser)]
@@ -111,10 +113,10 @@ fn parse() -> anyhow::Result<Option<Command>> {
 
 fn execute(command: Command) -> anyhow::Result<()> {
     // The API server is the bottleneck, so more threads would only cost memory.
-    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
     let result = runtime.block_on(async {
         match command {
-            Command::Run(args) => run::run(args).await,
+            Command::Run(args) => block_in_place(|| run::run(args, Handle::current())),
             Command::Doctor(args) => upkeep::doctor(args).await,
             Command::Uninstall(args) => upkeep::uninstall(args).await,
             Command::Queues(args) => look::queues::run(args).await,

@@ -3,12 +3,15 @@
 use std::io::{IsTerminal, Read};
 use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
+use std::thread::sleep;
 
 use anyhow::{Context, anyhow};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::runtime::{Builder, Handle};
 use tracing_subscriber::EnvFilter;
 use tracing_subscriber::filter::LevelFilter;
 
+use crate::cluster::Pace;
 use crate::controller::Controller;
 use crate::fleet::Allowed;
 use crate::jobs;
@@ -52,7 +55,20 @@ fn absolute(text: &str) -> Result<PathBuf, &'static str> {
     Some(PathBuf::from(text)).filter(|path| path.is_absolute()).ok_or("write the whole path, from /")
 }
 
-pub async fn run(args: Args) -> anyhow::Result<()> {
+/// The loop and its connections share this thread, since handing each message to another costs more than
+/// acting on it. Only the servers run on `serving`.
+pub fn run(args: Args, serving: Handle) -> anyhow::Result<()> {
+    let pace = Pace::default();
+    let followed = pace.clone();
+    let runtime =
+        Builder::new_current_thread().on_thread_park(move || sleep(followed.pause())).enable_all().build()?;
+    let result = runtime.block_on(control(args, serving, pace));
+    // A forecast or a plug-in may be at work, and is not worth waiting for.
+    runtime.shutdown_background();
+    result
+}
+
+async fn control(args: Args, serving: Handle, pace: Pace) -> anyhow::Result<()> {
     start_logging(args.log_format);
     let loaded = args.config.as_deref().map(read_config).transpose()?.unwrap_or_default();
     report_ignored(&loaded);
@@ -64,6 +80,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         local: args.local,
         tunnel_address: args.tunnel_address,
         own_ip: args.own_ip,
+        serving,
+        pace,
         allowed: Allowed { programs: args.allow_kubeconfig_program, folders: args.allow_kubeconfig_folder },
     };
     tracing::info!(version = env!("CARGO_PKG_VERSION"), server = %controller.kube.cluster_url, "starting");

@@ -111,7 +111,7 @@ impl Call {
     }
 
     pub fn with_body(method: Method, path: String, content_type: &'static str, body: &Value) -> Self {
-        Self { method, path, content_type, accept: JSON, body: body.to_string().into_bytes() }
+        Self { method, path, content_type, accept: JSON, body: serde_json::to_vec(body).unwrap_or_default() }
     }
 
     pub fn post(kind: Kind, namespace: Option<&str>, query: &str, body: &Value) -> Self {

@@ -13,7 +13,7 @@ use tokio::task::JoinSet;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::watch::Watch;
-use super::{ApiError, Client, Flight, Kind, Lane, Meta, Order, Signal};
+use super::{ApiError, Client, Flight, Kind, Lane, Order, Pace, Signal};
 
 /// Dropping it ends its watches and abandons its writes.
 pub struct Wire {
@@ -49,6 +49,7 @@ impl Sink {
 pub struct WriteMetrics {
     total: IntCounterVec,
     duration: HistogramVec,
+    pace: Pace,
 }
 
 impl WriteMetrics {
@@ -61,7 +62,12 @@ impl WriteMetrics {
         let duration = HistogramVec::new(duration, &["lane"])?;
         registry.register(Box::new(total.clone()))?;
         registry.register(Box::new(duration.clone()))?;
-        Ok(Self { total, duration })
+        Ok(Self { total, duration, pace: Pace::default() })
+    }
+
+    /// The writes that it counts set this pace.
+    pub fn setting(self, pace: Pace) -> Self {
+        Self { pace, ..self }
     }
 
     #[cfg(test)]
@@ -105,14 +111,20 @@ impl Wire {
     fn launch(&mut self, Flight { action, target, receipt }: Flight) {
         #[derive(Deserialize)]
         struct Reply {
-            metadata: Meta,
+            metadata: Version,
+        }
+        #[derive(Deserialize)]
+        struct Version {
+            #[serde(default, rename = "resourceVersion")]
+            text: String,
         }
         let (client, sink, metrics) = (self.client.clone(), self.sink.clone(), self.metrics.clone());
         self.flights.spawn(async move {
-            let sent_at = Instant::now();
+            let departure = metrics.pace.depart();
             let reply = client.call_for::<Reply>(action.into_call(&target, receipt.based_on)).await;
-            let result = reply.map(|reply| reply.metadata.version);
-            metrics.count(receipt.lane, &result, sent_at);
+            let result = reply.map(|reply| reply.metadata.text.parse().unwrap_or_default());
+            metrics.count(receipt.lane, &result, departure.at);
+            drop(departure);
             sink.send(Signal::Landed(Box::new(receipt), result)).await;
         });
     }

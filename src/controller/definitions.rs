@@ -3,33 +3,74 @@
 use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
-use roadstead_api::crd;
 use serde_json::{Value, json};
 
 use super::{Error, during};
-use crate::cluster::{ApiError, Client, Key, Kind};
+use crate::cluster::{ApiError, Client, Key, Kind, ObjectRef};
 use crate::server::certificate::INJECTED;
 
 const PATIENCE: Duration = Duration::from_secs(60);
 /// Each is held as two trees meanwhile, and that would set the peak of a small controller's memory.
 const AT_ONCE: usize = 3;
 
+macro_rules! files {
+    ($($name:literal,)*) => {
+        [$(Definition { name: $name, yaml: include_str!(concat!("../../crds/", $name, ".yaml")) }),*]
+    };
+}
+
+/// The files, since generating them would take more memory than a small controller ever needs again.
+pub static ALL: [Definition; 17] = files![
+    "admissionchecks.kueue.x-k8s.io",
+    "clusterqueues.kueue.x-k8s.io",
+    "cohorts.kueue.x-k8s.io",
+    "fleetpolicies.roadstead.dev",
+    "jobkinds.roadstead.dev",
+    "localqueues.kueue.x-k8s.io",
+    "managerleases.roadstead.dev",
+    "multikueueclusters.kueue.x-k8s.io",
+    "multikueueconfigs.kueue.x-k8s.io",
+    "pilotpools.roadstead.dev",
+    "provisioningrequestconfigs.kueue.x-k8s.io",
+    "queuepolicies.roadstead.dev",
+    "resourceflavors.kueue.x-k8s.io",
+    "topologies.kueue.x-k8s.io",
+    "usagerecords.roadstead.dev",
+    "workloadpriorityclasses.kueue.x-k8s.io",
+    "workloads.kueue.x-k8s.io",
+];
+
+pub struct Definition {
+    name: &'static str,
+    yaml: &'static str,
+}
+
+impl Definition {
+    pub fn object(&self) -> ObjectRef {
+        Key::global(self.name).of(Kind::CRD)
+    }
+
+    fn manifest(&self) -> Value {
+        serde_saphyr::from_str(self.yaml).unwrap_or_default()
+    }
+}
+
 /// Creates those that are missing, and returns once all are served. The others may be in another leader's use.
 pub async fn complete(client: &Client) -> Result<(), Error> {
     let deadline = tokio::time::Instant::now() + PATIENCE;
-    for (name, definition) in unserved(client).await.map_err(during("look for the CRDs"))? {
+    for definition in unserved(client).await.map_err(during("look for the CRDs"))? {
         let create = async {
-            match client.get(&name.of(Kind::CRD)).await? {
+            match client.get(&definition.object()).await? {
                 Some(_) => Ok(()),
-                None => client.apply(Kind::CRD, definition).await,
+                None => client.apply(Kind::CRD, definition.manifest()).await,
             }
         };
         create.await.map_err(|error| {
-            Error::Setup(format!("cannot create {name} ({error}): apply the files in crds/"))
+            Error::Setup(format!("cannot create {} ({error}): apply the files in crds/", definition.name))
         })?;
     }
     // Those of an older Kueue are served once this is the leader.
-    let is_ours = |(name, _): &(Key, Value)| !name.name().ends_with(Kind::WORKLOAD.group());
+    let is_ours = |it: &&Definition| !it.name.ends_with(Kind::WORKLOAD.group());
     while unserved(client).await.map_err(during("look for the CRDs"))?.iter().any(is_ours) {
         if tokio::time::Instant::now() > deadline {
             return Err(Error::Setup("the API server has not established the CRDs".into()));
@@ -41,14 +82,15 @@ pub async fn complete(client: &Client) -> Result<(), Error> {
 
 /// Makes them all as this version has them, with this `conversion` for those that need one.
 pub async fn apply(client: &Client, conversion: &Value) -> Result<(), ApiError> {
-    let each = stream::iter(all()).map(|(name, definition)| apply_one(client, name, definition, conversion));
+    let each = stream::iter(&ALL).map(|definition| apply_one(client, definition, conversion));
     each.buffer_unordered(AT_ONCE).try_collect().await
 }
 
 /// One that is right is left alone: a change to it ends every watch of its kind.
-async fn apply_one(client: &Client, name: Key, mut wanted: Value, webhook: &Value) -> Result<(), ApiError> {
-    let object = name.of(Kind::CRD);
+async fn apply_one(client: &Client, definition: &Definition, webhook: &Value) -> Result<(), ApiError> {
+    let object = definition.object();
     let stored: Value = client.get(&object).await?.and_then(|it| it.read().ok()).unwrap_or_default();
+    let mut wanted = definition.manifest();
     let converts = !wanted["spec"]["conversion"].is_null() || has_old_workloads(&stored);
     let conversion = if converts { webhook.clone() } else { json!({"strategy": "None"}) };
     if stored["metadata"]["annotations"].get(INJECTED).is_some() {
@@ -91,15 +133,36 @@ fn says_the_same(one: Option<&Value>, other: Option<&Value>) -> bool {
     }
 }
 
-pub fn all() -> impl Iterator<Item = (Key, Value)> {
-    crd::all().into_iter().map(|it| (Key::global(it.metadata.name.as_deref().unwrap_or_default()), json!(it)))
-}
-
-pub async fn unserved(client: &Client) -> Result<Vec<(Key, Value)>, ApiError> {
+pub async fn unserved(client: &Client) -> Result<Vec<&'static Definition>, ApiError> {
     let mut served = Vec::new();
     for kind in [Kind::WORKLOAD, Kind::QUEUE_POLICY] {
         let plurals = client.served(kind.api_version).await?;
         served.extend(plurals.iter().map(|plural| format!("{plural}.{}", kind.group())));
     }
-    Ok(all().filter(|(name, _)| !served.iter().any(|it| it == name.name())).collect())
+    Ok(ALL.iter().filter(|definition| !served.iter().any(|it| it == definition.name)).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_definition_comes_with_the_program() {
+        let generated = Vec::from_iter(roadstead_api::crd::all().into_iter().map(|it| json!(it)));
+        assert_eq!(generated.len(), ALL.len());
+        for definition in &ALL {
+            let wanted = generated.iter().find(|it| it["metadata"]["name"] == definition.name);
+            assert!(says_the_same(Some(&definition.manifest()), wanted), "{}", definition.name);
+        }
+    }
+
+    #[test]
+    fn only_what_an_api_server_rewrites_is_no_difference() {
+        let ours = json!({"versions": [{"minimum": 1.0, "required": [], "default": {}}]});
+        let same = |stored: Value| says_the_same(Some(&json!({"versions": [stored]})), Some(&ours));
+        assert!(same(json!({"minimum": 1, "default": {}})));
+        assert!(!same(json!({"minimum": 1})));
+        assert!(!same(json!({"minimum": 2, "default": {}})));
+        assert!(!same(json!({"minimum": 1, "default": {}, "required": ["name"]})));
+    }
 }

@@ -22,6 +22,7 @@ use std::time::Duration;
 use prometheus::{IntGauge, Opts, Registry};
 use roadstead_api::config::Configuration;
 use serde_json::Value;
+use tokio::runtime::Handle;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
@@ -36,7 +37,7 @@ use self::publisher::Publisher;
 use self::servers::{Servers, unusable};
 pub use self::takeover::{KUEUES_WEBHOOKS, stored_as_v1beta1};
 use crate::admission::Routes;
-use crate::cluster::{ApiError, Client, ConnectError, Elector, Key, Kind, Now, WriteMetrics};
+use crate::cluster::{ApiError, Client, ConnectError, Elector, Key, Kind, Now, Pace, WriteMetrics};
 use crate::fleet::{Allowed, Means, Switchboard};
 use crate::server::metrics::Metrics;
 use crate::server::tunnel::{Keeper, Tunnels};
@@ -59,6 +60,10 @@ pub struct Controller {
     pub tunnel_address: Option<SocketAddr>,
     /// That at which other replicas reach this one.
     pub own_ip: IpAddr,
+    /// Where its servers run, so that a long pass keeps no webhook waiting.
+    pub serving: Handle,
+    /// That of the thread on which it runs.
+    pub pace: Pace,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -102,9 +107,10 @@ impl Controller {
     async fn serve(&self, elector: &Elector) -> Result<Infallible, Error> {
         let ((registry, leads), (desk, questions)) = (registry()?, Desk::open());
         let (readiness, receiver) = watch::channel(Err("connecting to the API server"));
-        let Self { config, local, own_ip, .. } = self;
+        let Self { config, local, own_ip, serving, pace, .. } = self;
         let (leaders, card, running) = (elector.rivals(), Default::default(), JoinSet::new());
-        let mut servers = Servers { config, local: *local, own_ip: *own_ip, leaders, card, running };
+        let mut servers =
+            Servers { config, local: *local, own_ip: *own_ip, runtime: serving, leaders, card, running };
         leads.set((!self.elects()).into());
         let (guard, turn) = Default::default();
         let metrics =
@@ -141,7 +147,8 @@ impl Controller {
 
         let home = cluster_id(&client).await.map_err(during("identify the cluster"))?;
         let machine = Machine::new(config, home, routes, &registry, Now::read())?;
-        let (metrics, (promotion, promotions)) = (WriteMetrics::register(&registry)?, watch::channel(None));
+        let metrics = WriteMetrics::register(&registry)?.setting(pace.clone());
+        let (promotion, promotions) = watch::channel(None);
         let as_leader = client.clone().under(self.elects().then(|| elector.mandate()));
         let (means, keeper) = self.reach_out(&mut servers, &as_leader, switchboard, &metrics)?;
         let surroundings =

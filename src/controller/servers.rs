@@ -8,6 +8,7 @@ use roadstead_api::config::{BindAddress, Configuration};
 use rustls::server::NoClientAuth;
 use rustls::server::danger::ClientCertVerifier;
 use serde_json::{Map, Value, json};
+use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
@@ -25,6 +26,7 @@ pub struct Servers<'a> {
     pub local: bool,
     /// That at which other replicas reach this one.
     pub own_ip: IpAddr,
+    pub runtime: &'a Handle,
     pub leaders: watch::Receiver<Option<Holder>>,
     /// The address of each server that only the leader can stand behind.
     pub card: Map<String, Value>,
@@ -36,6 +38,10 @@ pub fn unusable(problem: impl std::fmt::Display) -> Error {
 }
 
 impl Servers<'_> {
+    fn spawn(&mut self, server: impl Future<Output = std::io::Result<()>> + Send + 'static) {
+        self.running.spawn_on(server, self.runtime);
+    }
+
     /// A controller beside its cluster listens on loopback unless it is told otherwise.
     fn address(&self, host: Option<IpAddr>, port: u16) -> SocketAddr {
         let any = if self.local { Ipv4Addr::LOCALHOST } else { Ipv4Addr::UNSPECIFIED };
@@ -54,7 +60,7 @@ impl Servers<'_> {
             let (listener, address) =
                 listen(self.address(host, port), "health.healthProbeBindAddress in the Configuration")?;
             tracing::info!(%address, "serving /healthz and /readyz");
-            self.running.spawn(serve(listener, routes));
+            self.spawn(serve(listener, routes));
         }
         Ok(())
     }
@@ -69,7 +75,7 @@ impl Servers<'_> {
                 .tls_for_anyone()
                 .map_err(unusable)?;
             tracing::info!(%address, "serving /metrics");
-            self.running.spawn(serve_tls(listener, tls, Relay::default(), routes));
+            self.spawn(serve_tls(listener, tls, Relay::default(), routes));
         }
         Ok(())
     }
@@ -78,7 +84,7 @@ impl Servers<'_> {
         let (listener, address) = listen(address, "--tunnel-address")?;
         tracing::info!(%address, "serving tunnels");
         let relay = self.relay("tunnels", address);
-        self.running.spawn(tunnels.serve(listener, relay));
+        self.spawn(tunnels.serve(listener, relay));
         Ok(())
     }
 
@@ -136,8 +142,8 @@ impl Servers<'_> {
     ) -> Result<(), Error> {
         let mut certificates = certificates.clone();
         let tls = certificates.borrow_and_update().tls(verifier.clone()).map_err(unusable)?;
-        self.running.spawn(serve_tls(listener, tls.clone(), relay, routes));
-        self.running.spawn(async move {
+        self.spawn(serve_tls(listener, tls.clone(), relay, routes));
+        self.spawn(async move {
             while certificates.changed().await.is_ok() {
                 let new = certificates.borrow().tls(verifier.clone()).map_err(std::io::Error::other)?;
                 tls.reload_from_config(new.get_inner());

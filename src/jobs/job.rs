@@ -76,7 +76,7 @@ impl Job {
         }
         let Body { kind: stated, spec, status } = object.read()?;
         let mut body = Value::from_iter([("spec", spec), ("status", status)]);
-        let text = body.to_string();
+        let text = serde_json::to_string(&body).map_err(|error| error.to_string())?;
         add_metadata(&mut body, &object.meta);
         if kind.is_exempt(&body) {
             return Ok(None);

@@ -27,6 +27,11 @@ pub struct Certificate {
     pub key: String,
 }
 
+/// An API server shakes hands afresh for each check of an APIService, and this curve is by far the quickest.
+fn new_key() -> Result<KeyPair, rcgen::Error> {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
+}
+
 impl Certificate {
     /// The authority's key is dropped, so it can never sign anything else.
     pub fn generate(hosts: &[&str]) -> Result<Self, rcgen::Error> {
@@ -41,13 +46,13 @@ impl Certificate {
         authority.distinguished_name.push(DnType::CommonName, "roadstead-ca");
         authority.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         authority.key_usages = vec![KeyUsagePurpose::KeyCertSign];
-        let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
+        let authority = CertifiedIssuer::self_signed(authority, new_key()?)?;
 
         let mut server = CertificateParams::new(hosts.iter().map(ToString::to_string).collect::<Vec<_>>())?;
         server.distinguished_name.push(DnType::CommonName, "roadstead");
         server.not_after = end;
         server.use_authority_key_identifier_extension = true;
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         Ok(Self {
             chain: server.signed_by(&key, &authority)?.pem(),
             key: key.serialize_pem(),

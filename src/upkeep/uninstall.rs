@@ -62,9 +62,9 @@ impl Uninstaller<'_> {
     }
 
     pub async fn end_conversions(&self) -> Result<(), ApiError> {
-        for (name, _) in definitions::all() {
-            if let Some(stored) = read(self.client, Kind::CRD, &name).await? {
-                self.end_conversion(name.of(Kind::CRD), &stored["spec"]).await?;
+        for object in definitions::ALL.iter().map(|definition| definition.object()) {
+            if let Some(stored) = read(self.client, Kind::CRD, &object.key).await? {
+                self.end_conversion(object, &stored["spec"]).await?;
             }
         }
         Ok(())

@@ -49,7 +49,7 @@ impl Doctor<'_> {
 
     async fn check_registrations(&mut self) -> Checked {
         let mut missing: Vec<_> =
-            definitions::unserved(self.client).await?.into_iter().map(|it| it.0.of(Kind::CRD)).collect();
+            definitions::unserved(self.client).await?.into_iter().map(|it| it.object()).collect();
         for object in our_webhooks().map(|(kind, name)| Key::global(name).of(kind)) {
             missing.extend(self.client.get(&object).await?.is_none().then_some(object));
         }
