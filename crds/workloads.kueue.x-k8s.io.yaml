@@ -172,6 +172,9 @@ spec:
                 description: The priority in the queue. Higher goes first; unset is 0.
                 format: int32
                 type: integer
+              priorityClassName:
+                description: Only for `v1beta1`, where it is turned into `priorityClassRef`.
+                type: string
               priorityClassRef:
                 description: The class from which the priority was taken.
                 properties:
@@ -191,6 +194,9 @@ spec:
                 - kind
                 - name
                 type: object
+              priorityClassSource:
+                description: Only for `v1beta1`, where it is turned into `priorityClassRef`.
+                type: string
               queueName:
                 description: The LocalQueue, in the same namespace. It cannot change while quota is reserved.
                 maxLength: 253
@@ -852,7 +858,7 @@ spec:
                 format: int32
                 type: integer
               priorityClassName:
-                description: The class from which the priority was taken.
+                description: Only for `v1beta1`, where it is turned into `priorityClassRef`.
                 type: string
               priorityClassRef:
                 description: The class from which the priority was taken.
@@ -874,7 +880,7 @@ spec:
                 - name
                 type: object
               priorityClassSource:
-                description: The group and the kind of that class.
+                description: Only for `v1beta1`, where it is turned into `priorityClassRef`.
                 type: string
               queueName:
                 description: The LocalQueue, in the same namespace. It cannot change while quota is reserved.

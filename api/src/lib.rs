@@ -15,6 +15,7 @@ pub mod pod_defaults;
 pub mod policy;
 pub mod quantity;
 mod schema;
+pub mod small_map;
 pub mod time;
 pub mod validation;
 pub mod visibility;

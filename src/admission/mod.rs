@@ -126,6 +126,9 @@ impl Admission {
     ) -> Result<(), String> {
         let key = change.key().clone();
         agenda.touch(key.of(kind));
+        if matches!(change, Change::Gone(_)) {
+            agenda.cancel(key.of(kind));
+        }
         match kind {
             Kind::WORKLOAD => return self.observe_workload(key, change, now),
             Kind::USAGE_RECORD => return self.meter.observe(change),

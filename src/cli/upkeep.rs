@@ -1,6 +1,6 @@
 //! `roadstead doctor` and `roadstead uninstall`.
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{Context, bail, ensure};
 use roadstead_api::config::Configuration;
 use serde_json::json;
 
@@ -52,7 +52,9 @@ impl Installation {
 
 pub async fn doctor(Doctor { output, installation }: Doctor) -> anyhow::Result<()> {
     let (client, config) = installation.connect().await?;
-    cluster_id(&client).await.map_err(|error| anyhow!("cannot read the cluster: {error}"))?;
+    if let Some(error) = cluster_id(&client).await.err().filter(|error| error.code() != Some(403)) {
+        bail!("cannot read the cluster: {error}");
+    }
     let findings = examine(&client, &config).await;
     let mut table = Table::new(["LEVEL", "SUBJECT", "FINDING"]);
     for Finding { level, subject, message } in &findings {
@@ -68,6 +70,7 @@ pub async fn uninstall(Uninstall { keep_finalizers, installation }: Uninstall) -
     let (client, config) = installation.connect().await?;
     let uninstaller = Uninstaller { client: &client, config: &config, progress: &|line| drop(say(line)) };
     let kueue_leads = uninstaller.until_stopped().await.context("cannot read the leader's Lease")?;
+    ensure!(!uninstaller.is_answered().await, "the controller is still running: stop it first");
     uninstaller.deregister().await.context("cannot remove what the controller has registered")?;
     // Read without conversion, they would lose the fields that were renamed.
     if let Some(kind) = stored_as_v1beta1(&client).await?.first().filter(|_| !kueue_leads) {

@@ -29,6 +29,13 @@ impl Agenda {
         }
     }
 
+    /// Drops its alarm. Looking at it sets another, if it still needs one.
+    pub fn cancel(&mut self, object: ObjectRef) {
+        if let Some(at) = self.alarm_of.remove(&object) {
+            self.alarms.remove(&(at, object));
+        }
+    }
+
     /// What was touched or has come due, in order.
     pub fn take(&mut self, now: Timestamp) -> IndexSet<ObjectRef> {
         while self.alarms.first().is_some_and(|(at, _)| *at <= now) {
@@ -56,5 +63,22 @@ impl Agenda {
 impl Extend<ObjectRef> for Agenda {
     fn extend<I: IntoIterator<Item = ObjectRef>>(&mut self, objects: I) {
         self.touched.extend(objects);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cluster::{Key, Kind};
+
+    #[test]
+    fn a_cancelled_alarm_leaves_nothing_behind_and_a_later_one_can_be_set() {
+        let (mut agenda, object) = (Agenda::default(), Key::new("team", "job").of(Kind::WORKLOAD));
+        let [soon, later] = [1, 2].map(|second| Timestamp::from_second(second).unwrap());
+        agenda.touch_at(object.clone(), soon);
+        agenda.cancel(object.clone());
+        assert_eq!(agenda.wake_at(), None);
+        agenda.touch_at(object, later);
+        assert_eq!(agenda.wake_at(), Some(later));
     }
 }

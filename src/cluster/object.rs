@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
-use litemap::LiteMap;
+use roadstead_api::small_map::SmallMap;
 use roadstead_api::time::Time;
 use roadstead_api::validation::without_position;
 use serde::de::DeserializeOwned;
@@ -81,9 +81,8 @@ pub struct Meta {
     pub generation: i64,
     pub created: Time,
     pub deleting: bool,
-    /// A tree's first node would take more memory than all the rest of this.
-    pub labels: LiteMap<String, String>,
-    pub annotations: LiteMap<String, String>,
+    pub labels: SmallMap,
+    pub annotations: SmallMap,
     /// Whether the stored object has any annotations, those that are not kept here included.
     pub annotated: bool,
     pub finalizers: Vec<String>,
@@ -158,8 +157,8 @@ impl From<FullMeta> for Meta {
             generation: full.generation,
             created: full.creation_timestamp.unwrap_or_default(),
             deleting: full.deletion_timestamp.is_some(),
-            labels: full.labels.into_iter().collect(),
-            annotations: full.annotations.into_iter().collect(),
+            labels: full.labels.into(),
+            annotations: full.annotations.into(),
             annotated,
             finalizers: full.finalizers,
             controller: controllers.into_iter().next(),

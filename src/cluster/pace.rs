@@ -16,7 +16,7 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(10);
 /// Roughly how many writes the mean is taken over.
 const MEMORY: u64 = 8;
 
-/// It is shared by all the wires of one thread.
+/// One wire sets it, so that a distant or dead worker slows nothing at home.
 #[derive(Clone, Default)]
 pub struct Pace(Arc<Figures>);
 

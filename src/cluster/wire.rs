@@ -20,6 +20,7 @@ pub struct Wire {
     client: Client,
     sink: Sink,
     metrics: WriteMetrics,
+    pace: Pace,
     watches: BTreeMap<(Kind, Option<String>), AbortOnDropHandle<()>>,
     flights: JoinSet<()>,
 }
@@ -49,7 +50,6 @@ impl Sink {
 pub struct WriteMetrics {
     total: IntCounterVec,
     duration: HistogramVec,
-    pace: Pace,
 }
 
 impl WriteMetrics {
@@ -62,12 +62,7 @@ impl WriteMetrics {
         let duration = HistogramVec::new(duration, &["lane"])?;
         registry.register(Box::new(total.clone()))?;
         registry.register(Box::new(duration.clone()))?;
-        Ok(Self { total, duration, pace: Pace::default() })
-    }
-
-    /// The writes that it counts set this pace.
-    pub fn setting(self, pace: Pace) -> Self {
-        Self { pace, ..self }
+        Ok(Self { total, duration })
     }
 
     #[cfg(test)]
@@ -90,7 +85,19 @@ impl WriteMetrics {
 
 impl Wire {
     pub fn new(client: Client, sink: Sink, metrics: WriteMetrics) -> Self {
-        Self { client, sink, metrics, watches: BTreeMap::new(), flights: JoinSet::new() }
+        Self {
+            client,
+            sink,
+            metrics,
+            pace: Pace::default(),
+            watches: BTreeMap::new(),
+            flights: JoinSet::new(),
+        }
+    }
+
+    /// Its writes set this pace.
+    pub fn setting(self, pace: Pace) -> Self {
+        Self { pace, ..self }
     }
 
     pub fn carry_out(&mut self, orders: Vec<Order>) {
@@ -119,8 +126,8 @@ impl Wire {
             text: String,
         }
         let (client, sink, metrics) = (self.client.clone(), self.sink.clone(), self.metrics.clone());
+        let departure = self.pace.depart();
         self.flights.spawn(async move {
-            let departure = metrics.pace.depart();
             let reply = client.call_for::<Reply>(action.into_call(&target, receipt.based_on)).await;
             let result = reply.map(|reply| reply.metadata.text.parse().unwrap_or_default());
             metrics.count(receipt.lane, &result, departure.at);

@@ -13,7 +13,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
 use super::machine::{Horizon, Machine, Outcome};
-use crate::cluster::{Now, Sink, Wire, WriteMetrics};
+use crate::cluster::{Now, Pace, Sink, Wire, WriteMetrics};
 use crate::fleet::{Means, Runners, Wires};
 use crate::jobs::Scope;
 use crate::server::Question;
@@ -28,16 +28,18 @@ const FOR_A_FORECAST: Duration = Duration::from_secs(1);
 pub struct Surroundings {
     pub means: Arc<Means>,
     pub metrics: WriteMetrics,
+    pub pace: Pace,
     pub scopes: watch::Sender<Option<Arc<Scope>>>,
     pub questions: mpsc::Receiver<Question>,
     pub promotions: watch::Receiver<Option<Horizon>>,
 }
 
 pub async fn run(mut machine: Machine<'_>, surroundings: Surroundings) -> Infallible {
-    let Surroundings { means, metrics, scopes, mut questions, mut promotions } = surroundings;
+    let Surroundings { means, metrics, pace, scopes, mut questions, mut promotions } = surroundings;
     let ((to_home, mut from_home), (to_workers, mut from_workers)) =
         (mpsc::channel(BATCH), mpsc::channel(BATCH));
-    let mut wire = Wire::new(means.home.clone(), Sink::new(to_home, |signal| signal), metrics.clone());
+    let mut wire =
+        Wire::new(means.home.clone(), Sink::new(to_home, |signal| signal), metrics.clone()).setting(pace);
     let (mut runners, mut wires) =
         (Runners::new(means.clone()), Wires::new(means.clone(), to_workers, metrics));
     let (mut rested_at, mut forecasts) = (Instant::now(), JoinSet::new());

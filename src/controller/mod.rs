@@ -119,7 +119,8 @@ impl Controller {
         servers.serve_probes(probes::routes(receiver).merge(unguarded.unwrap_or_default()))?;
 
         let (client, admin) = self.connect(elector).await?;
-        servers.serve_metrics(Metrics { guard: Some(client.clone()), ..metrics }.routes())?;
+        let for_servers = self.client_on(serving)?;
+        servers.serve_metrics(Metrics { guard: Some(for_servers.clone()), ..metrics }.routes())?;
         let issuer = Issuer::of(config, *local, &client);
         let (renewals, certificates) = watch::channel(issuer.current().await.map_err(unusable)?);
         let (routes, (scope, scopes)) = (Routes::default(), watch::channel(None));
@@ -128,13 +129,13 @@ impl Controller {
             forewarnings: forewarn,
             scopes: scopes.clone(),
             routes: routes.clone(),
-            client: client.clone(),
+            client: for_servers.clone(),
         };
-        let registration = servers.serve_webhooks(webhooks, certificates.clone()).await?;
+        let registration = servers.serve_webhooks(webhooks, certificates.clone(), &client).await?;
         let (switchboard, front_proxy) = (Switchboard::default(), Arc::new(FrontProxy::default()));
         let written = self.written_config.clone();
         let visibility =
-            Visibility::new(desk, client.clone(), switchboard.clone(), front_proxy.clone(), written);
+            Visibility::new(desk, for_servers, switchboard.clone(), front_proxy.clone(), written);
         let aggregation = servers
             .serve_visibility((visibility.routes(), front_proxy), certificates, client.clone())
             .await?;
@@ -147,12 +148,17 @@ impl Controller {
 
         let home = cluster_id(&client).await.map_err(during("identify the cluster"))?;
         let machine = Machine::new(config, home, routes, &registry, Now::read())?;
-        let metrics = WriteMetrics::register(&registry)?.setting(pace.clone());
-        let (promotion, promotions) = watch::channel(None);
+        let (metrics, (promotion, promotions)) = (WriteMetrics::register(&registry)?, watch::channel(None));
         let as_leader = client.clone().under(self.elects().then(|| elector.mandate()));
         let (means, keeper) = self.reach_out(&mut servers, &as_leader, switchboard, &metrics)?;
-        let surroundings =
-            Surroundings { means: means.into(), metrics, scopes: scope, questions, promotions };
+        let surroundings = Surroundings {
+            means: means.into(),
+            metrics,
+            pace: pace.clone(),
+            scopes: scope,
+            questions,
+            promotions,
+        };
         let publisher = Publisher {
             config,
             registration,
@@ -199,7 +205,14 @@ impl Controller {
         let api_server = format!("{}:{}", url.host().unwrap_or_default(), url.port_u16().unwrap_or(443));
         Ok((
             means,
-            Keeper { client: client.clone(), namespace, api_server, tunnels, metrics: metrics.clone() },
+            Keeper {
+                client: client.clone(),
+                namespace,
+                api_server,
+                tunnels,
+                metrics: metrics.clone(),
+                runtime: self.serving.clone(),
+            },
         ))
     }
 
@@ -216,11 +229,18 @@ impl Controller {
         if !self.local {
             return Ok((client, None));
         }
-        let mut as_controller = self.kube.clone();
-        as_controller.auth_info.impersonate = Some(install::USER.into());
-        let controller = Client::new(&as_controller, REQUEST_DEADLINE)?;
+        let controller = self.client_on(&Handle::current())?;
         install::install(&client, &controller, &self.config).await?;
         Ok((controller, Some(client)))
+    }
+
+    /// One that acts as the controller. Its requests go out only while this runtime is free.
+    fn client_on(&self, runtime: &Handle) -> Result<Client, ConnectError> {
+        let (mut kube, _entered) = (self.kube.clone(), runtime.enter());
+        if self.local {
+            kube.auth_info.impersonate = Some(install::USER.into());
+        }
+        Client::new(&kube, REQUEST_DEADLINE)
     }
 }
 

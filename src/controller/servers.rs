@@ -92,8 +92,9 @@ impl Servers<'_> {
         &mut self,
         webhooks: Webhooks,
         certificates: watch::Receiver<Certificate>,
+        client: &Client,
     ) -> Result<Registration, Error> {
-        let (settings, client) = (&self.config.webhook, webhooks.client.clone());
+        let settings = &self.config.webhook;
         let (listener, address) = listen(
             self.called_address(settings.host, settings.port.unwrap_or(9443)),
             "webhook.port in the Configuration",
@@ -106,7 +107,7 @@ impl Servers<'_> {
         )?;
         tracing::info!(%address, "serving webhooks");
 
-        let (service, port) = self.service("webhook", address, &client).await?;
+        let (service, port) = self.service("webhook", address, client).await?;
         let (namespace, name) = (self.config.namespace().into(), service.name().into());
         let endpoint =
             if self.local { Endpoint::Address(address) } else { Endpoint::Service { namespace, name, port } };

@@ -1,6 +1,6 @@
 //! How a manager marks what it puts on its workers, and knows it again.
 
-use litemap::LiteMap;
+use roadstead_api::small_map::SmallMap;
 
 use roadstead_api::keys;
 use serde::Serialize;
@@ -33,8 +33,8 @@ pub struct Identity {
 /// The metadata of something that is put on a worker.
 #[derive(Default, Serialize)]
 pub struct Marks {
-    pub labels: LiteMap<String, String>,
-    pub annotations: LiteMap<String, String>,
+    pub labels: SmallMap,
+    pub annotations: SmallMap,
 }
 
 impl Marks {

@@ -11,6 +11,7 @@ use super::{each, our_webhooks, read};
 use crate::cluster::{ApiError, Client, Key, Kind, ObjectRef, Source};
 use crate::controller::{CERTIFICATE, definitions, onlooker};
 use crate::server::visibility::api_services;
+use crate::server::webhook::Registration;
 
 /// A leader's lease is vacant between two of its replicas, for a retry period at most.
 const VACANT_FOR: Duration = Duration::from_secs(5);
@@ -45,6 +46,11 @@ impl Uninstaller<'_> {
         Ok(false)
     }
 
+    /// Whether a controller runs, though it may hold no lease.
+    pub async fn is_answered(&self) -> bool {
+        Registration::confirm(self.client).await.is_ok()
+    }
+
     /// What Kueue has registered again in the meantime stays.
     pub async fn deregister(&self) -> Result<(), ApiError> {
         for (kind, name) in our_webhooks() {
@@ -73,11 +79,10 @@ impl Uninstaller<'_> {
     /// Without conversion, the earlier version would store its objects wrongly.
     async fn end_conversion(&self, definition: ObjectRef, spec: &Value) -> Result<(), ApiError> {
         let target = &spec["conversion"]["webhook"]["clientConfig"];
-        if !target["url"]
-            .as_str()
-            .or(target["service"]["path"].as_str())
-            .is_some_and(|it| it.ends_with(crd::CONVERSION_PATH))
-        {
+        let path = target["url"].as_str().or(target["service"]["path"].as_str());
+        // Without a conversion webhook, Workloads were converted by an admission webhook.
+        let is_workload = spec["names"]["kind"] == Kind::WORKLOAD.name;
+        if !path.map_or(is_workload, |it| it.ends_with(crd::CONVERSION_PATH)) {
             return Ok(());
         }
         let set = |path: String, value: Value| json!({"op": "add", "path": path, "value": value});

@@ -288,7 +288,7 @@ impl<'a> Scene<'a> {
                     .map(|it| it.resources)
                     .collect(),
             };
-        each.into_iter().fold(ResourceList::new(), |total, own| sum(total, &own.into_iter().collect()))
+        each.into_iter().fold(ResourceList::new(), |total, own| sum(total, &own.into()))
     }
 }
 

@@ -19,6 +19,9 @@ use crate::policy::{FleetPolicy, ManagerLease, QueuePolicy, UsageRecord};
 /// Where the controller converts between versions.
 pub const CONVERSION_PATH: &str = "/conversion";
 
+/// How a Workload's spec names its priority class in `v1beta1`.
+pub const OLD_CLASS_FIELDS: [&str; 2] = ["priorityClassName", "priorityClassSource"];
+
 /// The definition of every kind.
 pub fn all() -> Vec<CustomResourceDefinition> {
     let mut definitions = vec![
@@ -53,6 +56,10 @@ pub fn all() -> Vec<CustomResourceDefinition> {
 /// stored unconverted meanwhile.
 fn add_v1beta1(CustomResourceDefinition { spec, .. }: &mut CustomResourceDefinition) {
     let mut version = json!(spec.versions.first());
+    if spec.names.kind == "Workload" {
+        v1beta1::declare_class_fields(&mut version["schema"]["openAPIV3Schema"]);
+        spec.versions = from_value(json!([version])).unwrap_or_default();
+    }
     let Some(schema) = version.pointer_mut("/schema/openAPIV3Schema") else { return };
     if v1beta1::revert(&spec.names.kind, schema) {
         let service =

@@ -44,14 +44,19 @@ pub fn revert(kind: &str, schema: &mut Value) -> bool {
 
 /// It has the fields of both versions, and a mutating webhook puts the new in place of the old.
 fn workload(schema: &mut Value) {
-    let text = |about| json!({"type": "string", "description": about});
-    put(schema, "spec.priorityClassName", text("The class from which the priority was taken."));
-    put(schema, "spec.priorityClassSource", text("The group and the kind of that class."));
     let seconds = json!({"type": "integer", "description": "How long it ran before it was last evicted."});
     put(schema, "status.accumulatedPastExexcutionTimeSeconds", seconds);
     let opaque = json!({"properties": null, "required": null, "x-kubernetes-preserve-unknown-fields": true});
     let assignments = json!({"items": {"properties": {"topologyAssignment": opaque}}});
     put(schema, "status.admission.podSetAssignments", assignments);
+}
+
+/// An API server checks a server-side apply in `v1beta1` against both versions, before any webhook has seen it.
+pub fn declare_class_fields(schema: &mut Value) {
+    for field in super::OLD_CLASS_FIELDS {
+        let about = "Only for `v1beta1`, where it is turned into `priorityClassRef`.";
+        put(schema, &format!("spec.{field}"), json!({"type": "string", "description": about}));
+    }
 }
 
 fn at<'a>(schema: &'a mut Value, path: &str) -> Option<&'a mut Value> {

@@ -1,6 +1,5 @@
 use std::collections::BTreeMap;
 
-use litemap::LiteMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -8,8 +7,9 @@ use super::topology_assignment::TopologyAssignment;
 use super::workload::main_pod_set;
 use crate::meta::Conditions;
 use crate::pod::Toleration;
-use crate::quantity::{Quantity, ResourceList};
+use crate::quantity::Quantity;
 use crate::schema;
+use crate::small_map::SmallMap;
 use crate::time::Time;
 use crate::validation::FieldErrors;
 
@@ -114,13 +114,11 @@ pub struct PodSetAssignment {
     #[serde(default = "main_pod_set")]
     pub name: String,
     /// The flavor from which each resource comes.
-    #[serde(default, skip_serializing_if = "LiteMap::is_empty")]
-    #[schemars(with = "BTreeMap<String, String>")]
-    pub flavors: LiteMap<String, String>,
+    #[serde(default, skip_serializing_if = "SmallMap::is_empty")]
+    pub flavors: SmallMap,
     /// What is charged for all its pods together.
-    #[serde(default, skip_serializing_if = "LiteMap::is_empty")]
-    #[schemars(with = "ResourceList")]
-    pub resource_usage: LiteMap<String, Quantity>,
+    #[serde(default, skip_serializing_if = "SmallMap::is_empty")]
+    pub resource_usage: SmallMap<Quantity>,
     /// How many pods were admitted.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0))]
@@ -212,9 +210,8 @@ pub struct PodSetRequest {
     /// The pod set.
     pub name: String,
     /// What all its pods need together.
-    #[serde(default, skip_serializing_if = "LiteMap::is_empty")]
-    #[schemars(with = "ResourceList")]
-    pub resources: LiteMap<String, Quantity>,
+    #[serde(default, skip_serializing_if = "SmallMap::is_empty")]
+    pub resources: SmallMap<Quantity>,
 }
 
 /// The pods of one pod set that are no longer needed.

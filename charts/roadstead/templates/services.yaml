@@ -1,3 +1,7 @@
+{{- $ports := include "roadstead.ports" . | fromYaml | values }}
+{{- if ne (len $ports) (len (uniq $ports)) }}
+{{- fail "Give the webhooks, the visibility API, the probes, the metrics and the tunnels a port each" }}
+{{- end }}
 {{- range $name := list "roadstead" "roadstead-conversion" }}
 apiVersion: v1
 kind: Service

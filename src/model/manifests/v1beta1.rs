@@ -62,6 +62,22 @@ pub fn revert(kind: &str, object: &mut Value) {
     }
 }
 
+/// A client of `v1beta1` that has read a Workload unconverted does not send back the fields that it does not know.
+pub fn keep_unsaid(workload: &mut Value, mut stored: Value) {
+    revert("Workload", &mut stored);
+    for (part, old, new) in [
+        ("spec", "priorityClassName", "priorityClassRef"),
+        ("spec", "priorityClassSource", "priorityClassSource"),
+        ("status", "accumulatedPastExexcutionTimeSeconds", "accumulatedPastExecutionTimeSeconds"),
+    ] {
+        edit(workload, &format!("/{part}"), |fields| {
+            if !fields.contains_key(old) && !fields.contains_key(new) {
+                fields.extend(stored[part].get(old).map(|value| (old.into(), value.clone())));
+            }
+        });
+    }
+}
+
 fn each_assignment(workload: &mut Value, change: fn(&mut Map<String, Value>)) {
     let given = workload.pointer_mut("/status/admission/podSetAssignments").and_then(Value::as_array_mut);
     given.into_iter().flatten().for_each(|it| edit(it, "/topologyAssignment", change));

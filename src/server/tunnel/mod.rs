@@ -36,6 +36,8 @@ pub struct Keeper {
     pub api_server: String,
     pub tunnels: Arc<Tunnels>,
     pub metrics: WriteMetrics,
+    /// Where a manager's traffic is carried.
+    pub runtime: tokio::runtime::Handle,
 }
 
 impl Keeper {
@@ -66,7 +68,7 @@ impl Keeper {
         let opened = match &end.address {
             None => end.server().map(|tls| self.tunnels.expect(key.name(), tls)).map(|()| None),
             Some(address) => dialler::Dialler::new(key.name(), address, end, &self.api_server)
-                .map(|dialler| Some(AbortOnDropHandle::new(tokio::spawn(dialler.run())))),
+                .map(|dialler| Some(AbortOnDropHandle::new(self.runtime.spawn(dialler.run())))),
         };
         opened.inspect_err(|problem| unusable(key, problem)).ok().flatten()
     }

@@ -1,5 +1,6 @@
 //! The webhooks for our own kinds.
 
+use roadstead_api::crd;
 use roadstead_api::job_kind::JobKindSpec;
 use roadstead_api::kueue::{
     ClusterQueueSpec, CohortSpec, LocalQueueSpec, MultiKueueClusterSpec, MultiKueueConfigSpec,
@@ -55,8 +56,16 @@ pub fn mutate(check: Check, request: &Request) -> Answer {
 pub fn modernise(request: &Request) -> Answer {
     let before = request.json()?;
     let mut after = before.clone();
+    let stored = request.old_object.as_ref().and_then(|old| serde_json::from_str(old.get()).ok());
+    stored.into_iter().for_each(|stored| v1beta1::keep_unsaid(&mut after, stored));
     v1beta1::convert(Kind::WORKLOAD.name, &mut after);
-    Ok(Allowed { patch: json_patch::diff(&before, &after), warning: None })
+    let names_a_class = before["spec"]["priorityClassName"].as_str().is_some_and(|name| !name.is_empty());
+    let warning = (names_a_class && after["spec"]["priorityClassRef"].is_null()).then(|| {
+        "spec.priorityClassName is dropped: set spec.priorityClassSource to scheduling.k8s.io/priorityclass \
+         or kueue.x-k8s.io/workloadpriorityclass"
+            .into()
+    });
+    Ok(Allowed { patch: json_patch::diff(&before, &after), warning })
 }
 
 fn quote_fractions(value: &mut Value) {
@@ -94,7 +103,11 @@ fn workload(request: &Request) -> Answer {
     let (new, old) = request.objects()?;
     let new: Workload = new.into_stored()?;
     let old: Option<Workload> = old.and_then(|old| old.into_stored().ok());
-    let mut errors = FieldErrors::default();
+    let (mut errors, json) = (FieldErrors::default(), request.json()?);
+    // Those of a request in `v1beta1` have been converted by now.
+    for field in crd::OLD_CLASS_FIELDS.into_iter().filter(|field| !json["spec"][field].is_null()) {
+        errors.add(format!("spec.{field}"), "is only for v1beta1: use spec.priorityClassRef");
+    }
     let mut ignored = Vec::new();
     // One that was stored with a fault must still be able to be deactivated, or finished.
     if old.as_ref().is_none_or(|old| {

@@ -38,7 +38,7 @@ impl Template {
     ) -> Self {
         let containers = json!([{"name": "main", "resources": {"requests": requests}}]);
         let pod = json!({"spec": {"containers": containers, "nodeSelector": node_selector, "tolerations": tolerations}});
-        let job = Meta { annotations: annotations.clone().into_iter().collect(), ..Meta::named("job") };
+        let job = Meta { annotations: annotations.clone().into(), ..Meta::named("job") };
         Self {
             path: path.into(),
             pod,

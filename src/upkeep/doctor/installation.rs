@@ -21,6 +21,15 @@ impl Doctor<'_> {
     pub(super) async fn check_installation(&mut self) -> Checked {
         let holder = onlooker(self.config, self.client.clone()).holder().await?;
         let ours = read(self.client, Kind::MUTATING_WEBHOOKS, &Key::global(CONFIGURATIONS[0])).await?;
+        let namespace = self.config.namespace();
+        if self.client.get(&Key::global(namespace).of(Kind::NAMESPACE)).await?.is_none() {
+            self.found(
+                Level::Warning,
+                "Leader",
+                format!("There is no namespace {namespace:?}: give it with -n."),
+            );
+        }
+        let charts = self.client.get(&Key::new(namespace, "roadstead").of(Kind::DEPLOYMENT)).await?;
         match (&holder, &ours) {
             (Some(it), _) if it.card.is_some() => {
                 self.found(Level::Ok, "Leader", format!("{} leads.", it.identity))
@@ -31,15 +40,14 @@ impl Doctor<'_> {
                 format!("Kueue leads, as {}. Roadstead would wait for it to stop.", it.identity),
             ),
             (None, Some(hooks)) if hooks["webhooks"][0]["clientConfig"]["url"].is_string() => {}
-            (None, Some(_)) => self.found(
+            (None, None) if charts.is_none() => {
+                self.found(Level::Ok, "Leader", "Roadstead is not installed.")
+            }
+            (None, _) => self.found(
                 Level::Problem,
                 "Leader",
-                format!(
-                    "Nobody leads in namespace {:?}: look at the controller's pods.",
-                    self.config.namespace()
-                ),
+                format!("Nobody leads in namespace {namespace:?}: look at the controller's pods."),
             ),
-            (None, None) => self.found(Level::Ok, "Leader", "Roadstead has not run here."),
         }
         self.check_foreign_webhooks(ours.is_some()).await?;
         let Some(hooks) = ours else { return Ok(()) };

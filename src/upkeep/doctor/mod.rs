@@ -41,7 +41,8 @@ pub async fn examine(client: &Client, config: &Configuration) -> Vec<Finding> {
         ("Workers and checks", doctor.check_conditions().await),
     ];
     for (subject, error) in outcomes.into_iter().filter_map(|(subject, it)| Some((subject, it.err()?))) {
-        doctor.found(Level::Problem, subject, format!("It could not be checked: {error}."));
+        let level = if error.code() == Some(403) { Level::Warning } else { Level::Problem };
+        doctor.found(level, subject, format!("It could not be checked: {error}."));
     }
     doctor.findings.sort_by_key(|finding| finding.level);
     doctor.findings

@@ -22,6 +22,8 @@ impl Doctor<'_> {
             (self.all::<ClusterQueueSpec>(Kind::CLUSTER_QUEUE).await?, self.findings.len());
         let namespaces: Vec<_> =
             self.all::<IgnoredAny>(Kind::NAMESPACE).await?.iter().map(|it| labels(&it.meta.labels)).collect();
+        let flavors = self.all::<IgnoredAny>(Kind::FLAVOR).await?;
+        let flavors = BTreeSet::from_iter(flavors.iter().map(|it| it.meta.key.name()));
         for Stored { meta, spec, status } in &queues {
             let subject = meta.key.of(Kind::CLUSTER_QUEUE);
             if let Some(sentence) = ignored::sentence(&spec.ignored()) {
@@ -30,7 +32,7 @@ impl Doctor<'_> {
             match status.conditions.get(ACTIVE).filter(|active| !active.holds()) {
                 Some(it) if it.reason == "Stopped" => self.found(Level::Warning, &subject, &it.message),
                 Some(it) => self.found(Level::Problem, &subject, &it.message),
-                None => never_admits(spec, &namespaces)
+                None => never_admits(spec, &namespaces, &flavors)
                     .into_iter()
                     .for_each(|why| self.found(Level::Problem, &subject, &why)),
             }
@@ -93,7 +95,10 @@ impl Doctor<'_> {
     }
 }
 
-fn never_admits(queue: &ClusterQueueSpec, namespaces: &[Labels]) -> Option<String> {
+fn never_admits(queue: &ClusterQueueSpec, namespaces: &[Labels], flavors: &BTreeSet<&str>) -> Option<String> {
+    if let Some(missing) = queue.flavors().find(|flavor| !flavors.contains(flavor)) {
+        return Some(format!("There is no ResourceFlavor {missing:?}: create it."));
+    }
     let mut quotas = queue.resource_groups.iter().flat_map(|it| &it.flavors).flat_map(|it| &it.resources);
     let zero = Quantity::default();
     let has_any = quotas

@@ -109,7 +109,12 @@ fn it_waits_for_kueue_takes_over_renews_its_certificate_and_leaves_nothing_behin
             .replace("v1alpha1.roadstead.dev", "")
             .contains(it))
     );
-    cluster.kubectl("delete --timeout 60s namespace/team clusterqueue/team resourceflavor/team", "").unwrap();
+    cluster.delete("ResourceFlavor", "team");
+    let output = cluster.command(ROADSTEAD, "doctor").output().unwrap();
+    for finding in ["Nobody leads", r#"no ResourceFlavor "team""#] {
+        assert_contains(&String::from_utf8_lossy(&output.stdout), finding);
+    }
+    cluster.kubectl("delete --timeout 60s namespace/team clusterqueue/team", "").unwrap();
 }
 
 #[test]
@@ -140,8 +145,14 @@ fn the_chart_renders_the_same_each_time_and_the_api_server_takes_its_example() {
     };
     assert_eq!(render(), render());
     cluster.kubectl("apply --server-side --force-conflicts --dry-run=server -f -", &render()).unwrap();
-    assert_contains(
-        &helm(cluster, "template charts/roadstead --set image.repository=none,replica=1").unwrap_err(),
-        "replica",
-    );
+    for (value, named) in [
+        ("replica=1", "replica"),
+        ("image.repository=example.org/roadstead:1", "repository"),
+        ("config.apiVersion=config.kueue.x-k8s.io/v1beta1", "apiVersion"),
+        ("tunnels.enabled=true,tunnels.port=9443", "port"),
+    ] {
+        let refusal =
+            helm(cluster, &format!("template charts/roadstead --set image.repository=none,{value}"));
+        assert_contains(&refusal.unwrap_err(), named);
+    }
 }

@@ -11,6 +11,7 @@ fn a_train_job_runs_on_and_a_stateful_sets_new_pods_are_queued() {
     let team = Team::new(cluster, "team").with_queue(99, json!({}));
     team.example("TrainJob").iter().for_each(|manifest| drop(cluster.create(manifest)));
     let started = until(|| team.get("TrainJob", "finetune"), |job| job["spec"]["suspend"] == false);
+    assert_contains(&cluster.roadstead("uninstall").unwrap_err(), "still running");
     assert!(earlier.terminate().success());
     cluster.roadstead("uninstall --keep-finalizers").unwrap();
 

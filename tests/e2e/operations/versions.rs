@@ -51,10 +51,25 @@ fn they_apply_again_and_again_and_read_back() {
     let old = |path: &str| team.cluster.raw(&format!("/apis/kueue.x-k8s.io/v1beta1/{path}/vintage")).unwrap();
     assert_eq!(old("clusterqueues")["spec"]["cohort"], "vintage");
     assert_eq!(old("namespaces/vintage/workloads")["spec"]["priorityClassRef"]["name"], "vintage");
-    kubectl("apply -f -", OLD).unwrap();
+    let (queues, workload) = OLD.rsplit_once("---").unwrap();
+    for apply in ["apply -f -", "apply --server-side -f -", "apply --server-side -f -"] {
+        kubectl(apply, workload).unwrap();
+    }
+    let class_after = |spec: Value| {
+        let patch = format!("--type merge -p {}", json!({"spec": spec}));
+        kubectl(&format!("patch workloads.v1beta1.kueue.x-k8s.io vintage -n vintage {patch}"), "").unwrap();
+        team.get("Workload", "vintage")["spec"]["priorityClassRef"]["name"].take()
+    };
+    assert_eq!(
+        class_after(json!({"priorityClassRef": null})),
+        "vintage",
+        "as a client that does not know it"
+    );
+    assert_eq!(class_after(json!({"priorityClassName": "other"})), "other");
+    let mixed = workload.replace("v1beta1", "v1beta2").replace("name: vintage", "name: mixed");
+    assert_contains(&kubectl("apply -f -", &mixed).unwrap_err(), "use spec.priorityClassRef");
     until_eq(|| old("namespaces/vintage/localqueues")["status"]["flavorUsage"][0]["name"].clone(), "vintage");
 
-    let queues = OLD.rsplit_once("---").unwrap().0;
     kubectl("apply -f -", &queues.replace("cohort: vintage", "admissionChecks: [vintage]")).unwrap();
     let spec = team.queue()["spec"].take();
     assert_eq!(

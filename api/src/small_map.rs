@@ -1,0 +1,101 @@
+//! A map for the few entries that each of very many objects has.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::ops::{Deref, DerefMut};
+
+use litemap::LiteMap;
+use schemars::{JsonSchema, Schema, SchemaGenerator};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+/// A sorted list, since a tree's first node alone takes over 500 bytes. Unlike a bare [`LiteMap`], it is a
+/// JSON object even when it is empty.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct SmallMap<V = String>(LiteMap<String, V>);
+
+impl<V> SmallMap<V> {
+    /// Whether it has no entries.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+impl<V> Deref for SmallMap<V> {
+    type Target = LiteMap<String, V>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+impl<V> DerefMut for SmallMap<V> {
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.0
+    }
+}
+
+impl<V> FromIterator<(String, V)> for SmallMap<V> {
+    fn from_iter<I: IntoIterator<Item = (String, V)>>(entries: I) -> Self {
+        Self(entries.into_iter().collect())
+    }
+}
+
+impl<V> From<BTreeMap<String, V>> for SmallMap<V> {
+    fn from(entries: BTreeMap<String, V>) -> Self {
+        entries.into_iter().collect()
+    }
+}
+
+impl<V> From<SmallMap<V>> for BTreeMap<String, V> {
+    fn from(SmallMap(entries): SmallMap<V>) -> Self {
+        entries.into_iter().collect()
+    }
+}
+
+impl<'a, V> IntoIterator for &'a SmallMap<V> {
+    type Item = (&'a String, &'a V);
+    type IntoIter = <&'a LiteMap<String, V> as IntoIterator>::IntoIter;
+
+    fn into_iter(self) -> Self::IntoIter {
+        (&self.0).into_iter()
+    }
+}
+
+impl<V: Serialize> Serialize for SmallMap<V> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self)
+    }
+}
+
+impl<'de, V: Deserialize<'de>> Deserialize<'de> for SmallMap<V> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        BTreeMap::deserialize(deserializer).map(Self::from)
+    }
+}
+
+impl<V: JsonSchema> JsonSchema for SmallMap<V> {
+    fn inline_schema() -> bool {
+        true
+    }
+
+    fn schema_name() -> Cow<'static, str> {
+        BTreeMap::<String, V>::schema_name()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        BTreeMap::<String, V>::json_schema(generator)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn it_is_a_json_object_with_or_without_entries() {
+        for (read, written) in [("{}", "{}"), (r#"{"b":"1","a":"2"}"#, r#"{"a":"2","b":"1"}"#)] {
+            let map: SmallMap = serde_json::from_str(read).unwrap();
+            assert_eq!(serde_json::to_string(&map).unwrap(), written);
+        }
+    }
+}
