@@ -111,7 +111,11 @@ fn every_other_example_is_taken_by_what_reads_it() {
 fn configure(settings: Value) -> Result<(), String> {
     let file =
         with(json!({"apiVersion": "config.kueue.x-k8s.io/v1beta2", "kind": "Configuration"}), settings);
-    let (_, warnings) = plan("-f -", &[("-", file.to_string().as_bytes())])?;
+    let flavor = with(
+        object("ResourceFlavor", "any", json!({})),
+        json!({"apiVersion": api_version("ResourceFlavor")}),
+    );
+    let (_, warnings) = plan("-f -", &[("-", format!("{file}\n---\n{flavor}").as_bytes())])?;
     if warnings.contains("ignored") { Err(warnings) } else { Ok(()) }
 }
 

@@ -80,7 +80,7 @@ fn it_waits_for_kueue_takes_over_renews_its_certificate_and_leaves_nothing_behin
     team.submit("job", 1);
     cluster.create(&team.pod("pod", 1));
     team.until_running("job", 1);
-    assert_contains(&cluster.roadstead("jobs -n team").unwrap(), "Running");
+    until(|| cluster.roadstead("jobs -n team").unwrap(), |jobs| jobs.contains("Running"));
     cluster.kubectl("get clusterqueues.v1beta1.kueue.x-k8s.io team", "").unwrap();
 
     let next = cluster.get("Secret", CERTIFICATE)["data"]["next.crt"].take();

@@ -52,7 +52,7 @@ fn they_apply_again_and_again_and_read_back() {
     assert_eq!(old("clusterqueues")["spec"]["cohort"], "vintage");
     assert_eq!(old("namespaces/vintage/workloads")["spec"]["priorityClassRef"]["name"], "vintage");
     let (queues, workload) = OLD.rsplit_once("---").unwrap();
-    for apply in ["apply -f -", "apply --server-side -f -", "apply --server-side -f -"] {
+    for apply in ["apply -f -", "apply --server-side --force-conflicts -f -", "apply --server-side -f -"] {
         kubectl(apply, workload).unwrap();
     }
     let class_after = |spec: Value| {
