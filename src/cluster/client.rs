@@ -119,8 +119,8 @@ impl Call {
         Self::with_body(Method::POST, path, JSON, body)
     }
 
-    pub fn apply(path: &str, manager: &str, body: &Value) -> Self {
-        let path = format!("{path}?fieldManager={manager}&force=true");
+    pub fn apply(path: &str, manager: &str, query: &str, body: &Value) -> Self {
+        let path = format!("{path}?fieldManager={manager}&force=true{query}");
         Self::with_body(Method::PATCH, path, "application/apply-patch+yaml", body)
     }
 }
@@ -337,7 +337,7 @@ impl Client {
         let text = |field: &str| manifest["metadata"][field].as_str();
         let name = text("name").unwrap_or_default();
         let key = text("namespace").map_or_else(|| Key::global(name), |namespace| Key::new(namespace, name));
-        self.call(Call::apply(&kind.path(&key), MANAGER, &typed(kind, manifest))).await.map(drop)
+        self.call(Call::apply(&kind.path(&key), MANAGER, "", &typed(kind, manifest))).await.map(drop)
     }
 
     /// Creates an object, and returns it as stored.

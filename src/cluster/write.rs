@@ -7,6 +7,9 @@ use serde_json::{Value, json};
 use super::client::{Call, MANAGER, typed};
 use super::{Key, Lane, Meta, Note, ObjectRef};
 
+/// Otherwise the server parses each body a second time, for warnings that nobody reads.
+const UNCHECKED: &str = "&fieldValidation=Ignore";
+
 #[derive(Debug)]
 pub struct Write {
     pub lane: Lane,
@@ -120,12 +123,12 @@ impl Action {
             "metadata": {"name": key.name(), "namespace": key.namespace(), "resourceVersion": version},
         });
         let patch = |subresource: &str, content_type, body: Value| {
-            let path = format!("{}{subresource}?fieldManager={MANAGER}", kind.path(key));
+            let path = format!("{}{subresource}?fieldManager={MANAGER}{UNCHECKED}", kind.path(key));
             Call::with_body(Method::PATCH, path, content_type, &body)
         };
         match self {
             Self::Create(manifest) => {
-                Call::post(*kind, key.namespace(), "", &typed(*kind, with(manifest, identity)))
+                Call::post(*kind, key.namespace(), UNCHECKED, &typed(*kind, with(manifest, identity)))
             }
             Self::Merge(changes) => patch("", "application/merge-patch+json", with(changes, identity)),
             Self::Patch { subresource, mut operations } => {
@@ -136,7 +139,7 @@ impl Action {
             }
             Self::ApplyStatus { manager, status } => {
                 let body = typed(*kind, with(json!({"status": status}), identity));
-                Call::apply(&format!("{}/status", kind.path(key)), manager, &body)
+                Call::apply(&format!("{}/status", kind.path(key)), manager, UNCHECKED, &body)
             }
             Self::Delete(options) => {
                 let body = with(options, json!({"preconditions": {"resourceVersion": version}}));

@@ -19,6 +19,8 @@ const IN_FLIGHT: usize = 16;
 /// Background writes share the API server's time with urgent ones, so they get few slots beside them.
 const BACKGROUND_IN_FLIGHT: usize = 4;
 const BACKGROUND_IN_FLIGHT_UNDER_LOAD: usize = 1;
+/// One urgent write is often followed by another, so the load counts as over only after such a lull.
+const LULL: Duration = Duration::from_millis(250);
 /// Events are a courtesy. In a burst, only the newest are kept.
 const EVENT_BACKLOG: usize = 1000;
 /// A queue's status changes with every workload. It is written at most this often.
@@ -63,6 +65,8 @@ struct Flights {
     departing: Vec<Flight>,
     urgent: usize,
     background: usize,
+    /// When the lull after the last urgent write will be long enough.
+    calm_from: Option<Instant>,
 }
 
 /// How far the watch of one kind has come, and who waits for it to come further.
@@ -100,15 +104,22 @@ pub struct Failure {
 }
 
 impl Flights {
-    fn has_slot(&self, lane: Lane) -> bool {
-        let background_limit =
-            if self.urgent > 0 { BACKGROUND_IN_FLIGHT_UNDER_LOAD } else { BACKGROUND_IN_FLIGHT };
+    fn has_slot(&self, lane: Lane, now: Instant) -> bool {
+        let is_calm = self.urgent == 0 && self.calm_from.is_none_or(|from| from <= now);
+        let background_limit = if is_calm { BACKGROUND_IN_FLIGHT } else { BACKGROUND_IN_FLIGHT_UNDER_LOAD };
         self.urgent + self.background < IN_FLIGHT
             && (!lane.is_background() || self.background < background_limit)
     }
 
     fn count(&mut self, lane: Lane) -> &mut usize {
         if lane.is_background() { &mut self.background } else { &mut self.urgent }
+    }
+
+    fn land(&mut self, lane: Lane, now: Instant) {
+        *self.count(lane) -= 1;
+        if !lane.is_background() {
+            self.calm_from = Some(now + LULL);
+        }
     }
 }
 
@@ -190,7 +201,7 @@ impl Writer {
 
     /// Fills the free slots, asking `wanted` what to write to each object whose turn has come.
     pub fn flush(&mut self, wanted: impl Fn(&ObjectRef, &Self) -> Option<Write>) {
-        while let Some((lane, ticket)) = self.lanes.pop(|lane| self.flights.has_slot(lane)) {
+        while let Some((lane, ticket)) = self.lanes.pop(|lane| self.flights.has_slot(lane, self.now.steady)) {
             match ticket {
                 Ticket::Event(event) => {
                     let (event, write) = event.into_write();
@@ -237,7 +248,7 @@ impl Writer {
 
     pub(super) fn land(&mut self, receipt: Receipt, result: Result<u64, ApiError>) -> Option<Failure> {
         let Receipt { object, lane, based_on, removes, notes } = receipt;
-        *self.flights.count(lane) -= 1;
+        self.flights.land(lane, self.now.steady);
         if object.kind == Kind::EVENT {
             return None;
         }
@@ -323,5 +334,25 @@ impl Writer {
     /// When the next pause ends.
     pub fn wake_at(&self) -> Option<Instant> {
         self.deadlines.first().map(|(until, _)| *until)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn background_writes_get_their_other_slots_back_only_after_a_lull() {
+        let (mut flights, start) = (Flights::default(), Instant::now());
+        *flights.count(Lane::Explanation) += BACKGROUND_IN_FLIGHT_UNDER_LOAD;
+        assert!(flights.has_slot(Lane::Explanation, start));
+        *flights.count(Lane::Decision) += 1;
+        assert!(!flights.has_slot(Lane::Explanation, start + LULL));
+        flights.land(Lane::Decision, start);
+        assert!(flights.has_slot(Lane::Decision, start));
+        assert!(!flights.has_slot(Lane::Explanation, start + LULL / 2));
+        assert!(flights.has_slot(Lane::Explanation, start + LULL));
+        flights.land(Lane::Explanation, start);
+        assert!(flights.has_slot(Lane::Explanation, start), "they never starve");
     }
 }
