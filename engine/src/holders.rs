@@ -73,6 +73,8 @@ type Index<K> = HashMap<Name, BTreeMap<K, Arc<Holder>>>;
 pub struct Holders {
     by_name: HashMap<Name, Arc<Holder>>,
     by_seniority: Index<Seniority>,
+    /// How many have each.
+    priorities: BTreeMap<i32, usize>,
     /// Those that have a time limit, by when it is up.
     by_end: Index<(Instant, Name)>,
     leaving: BTreeMap<Name, Arc<Holder>>,
@@ -96,6 +98,16 @@ impl Holders {
     /// From the least senior up.
     pub fn of(&self, queue: &str) -> impl Iterator<Item = &Arc<Holder>> + use<'_> {
         self.by_seniority.get(queue).into_iter().flat_map(BTreeMap::values)
+    }
+
+    /// The lowest priority of any.
+    pub fn weakest(&self) -> Option<i32> {
+        self.priorities.keys().next().copied()
+    }
+
+    /// The same in one queue.
+    pub fn weakest_in(&self, queue: &str) -> Option<i32> {
+        self.by_seniority.get(queue)?.first_key_value().map(|((priority, ..), _)| *priority)
     }
 
     /// Those that have a time limit, from the first to reach it.
@@ -149,6 +161,11 @@ impl Holders {
         count_under(&mut self.by_queue, &holder.queue, holder, sign);
         count_under(&mut self.by_local_queue, &holder.local_queue, holder, sign);
         self.crowds.count(holder, sign.into());
+        let priority = holder.tenure.priority;
+        match self.priorities.get(&priority).unwrap_or(&0).saturating_add_signed(sign.into()) {
+            0 => self.priorities.remove(&priority),
+            count => self.priorities.insert(priority, count),
+        };
         if holder.tenure.starting && !self.crowds.has(holder) {
             self.starting = self.starting.saturating_add_signed(sign.into());
         }

@@ -34,7 +34,7 @@ impl<'a> Exposure<'a> {
     pub fn of(tree: &Tree<'a>, quota: &'a Forest, holders: &'a Holders, by_share: bool) -> Self {
         let mut exposure = Self { quota, holders, weakest: None, sides: by_share.then(BTreeMap::new) };
         for queue in tree.active.iter().filter(|queue| quota.borrows(queue.node)) {
-            exposure.weakest = exposure.weakest.into_iter().chain(exposure.weakest_in(queue)).min();
+            exposure.weakest = exposure.weakest.into_iter().chain(holders.weakest_in(&queue.name)).min();
             exposure.add_sides(queue);
         }
         exposure
@@ -54,15 +54,15 @@ impl<'a> Exposure<'a> {
         }
     }
 
-    fn weakest_in(&self, queue: &Queue) -> Option<i32> {
-        self.holders.of(&queue.name).next().map(|holder| holder.tenure.priority)
-    }
-
     /// Whether a workload of at most this priority finds no victim at all, if it lacks at least one of these
     /// amounts. `false` says nothing.
     pub fn rules_out(&self, queue: &Queue, priority: i32, lacks: &[(Slot, Amount)]) -> bool {
         let policy = queue.spec.preemption;
-        if self.weakest_in(queue).is_some_and(|theirs| policy.within_queue.reaches(priority, theirs)) {
+        if self
+            .holders
+            .weakest_in(&queue.name)
+            .is_some_and(|theirs| policy.within_queue.reaches(priority, theirs))
+        {
             return false;
         }
         !self.weakest.is_some_and(|theirs| policy.reclaim.reaches(priority, theirs))

@@ -48,10 +48,10 @@ impl<'a> Removal<'a, '_> {
             let is_on_our_side = |queue: &&Queue| self.quota().sides(own.node, queue.node).0 != own.node;
             let has_allies = borrowers.iter().any(is_on_our_side);
             let is_exposed = |queue: &&Queue| self.has_larger_share(queue.node);
-            if !has_allies || !borrowers.iter().any(is_exposed) {
+            if !has_allies {
                 borrowers.retain(is_exposed);
             }
-            if borrowers.is_empty() {
+            if !borrowers.iter().any(is_exposed) {
                 return false;
             }
         }

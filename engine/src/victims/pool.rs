@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use super::{Role, Search, Victim};
+use super::{Contender, Role, Search, Victim};
 use crate::event::Grounds;
 use crate::holders::{Holder, Seniority};
 use crate::layout::Queue;
@@ -69,13 +69,18 @@ impl<'a> Search<'a> {
         Box::new(heaviest_first.into_iter())
     }
 
-    /// The other queues that are over in a contested slot, if the contender's policy reaches beyond its own.
+    /// The other queues that are over in a contested slot, and in which the contender's policy reaches anyone.
     pub(super) fn borrowers(self, ledger: &Ledger) -> Vec<&'a Queue> {
-        let (own, tree) = (self.contender.queue, self.contender.field.tree);
-        if own.spec.preemption.reclaim == Preempts::Never {
+        let Contender { queue: own, shape, field, .. } = self.contender;
+        let policy = own.spec.preemption.reclaim;
+        let reaches = |weakest: Option<i32>| weakest.is_some_and(|it| policy.reaches(shape.priority, it));
+        if !reaches(field.holders.weakest()) {
             return Vec::new();
         }
+        let is_in_reach =
+            |queue: &&Queue| policy == Preempts::Any || reaches(field.holders.weakest_in(&queue.name));
         let others = ledger.quota().borrowers(own.node).filter(|node| *node != own.node);
-        others.filter(|node| self.is_over(*node, ledger)).filter_map(|node| tree.active_at(node)).collect()
+        let over = others.filter(|node| self.is_over(*node, ledger));
+        over.filter_map(|node| field.tree.active_at(node)).filter(is_in_reach).collect()
     }
 }
