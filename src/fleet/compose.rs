@@ -93,7 +93,7 @@ impl<'a> Copies<'a, '_> {
     fn overrides(&self, workload: &Workload) -> Vec<&'a Override> {
         let (declared, engine) = (self.home.admission.declared(), self.home.admission.engine());
         let policy = declared.fleet_for(workload).and_then(|fleet| declared.policy(fleet));
-        let Some((policy, (worker, ..))) = policy.zip(engine.worker(self.cluster.name())) else {
+        let Some((policy, worker)) = policy.zip(engine.worker(self.cluster.name())) else {
             return Vec::new();
         };
         policy

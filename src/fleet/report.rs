@@ -77,7 +77,8 @@ impl Fleet {
 
     pub fn snapshots(&self, home: Home, now: Now) -> BTreeMap<String, WorkerSnapshot> {
         let each = self.roster.workers.iter().filter_map(|(cluster, worker)| {
-            let (spec, _, others) = home.admission.engine().worker(cluster.name())?;
+            let spec = home.admission.engine().worker(cluster.name())?;
+            let (_, others) = home.admission.engine().use_of_worker(cluster.name());
             let here = self.attempts.iter().filter(|(_, all)| all.iter().any(|it| it.cluster == *cluster));
             let berths = |(key, _): (&Key, _)| {
                 Some((key.to_string(), uses(&self.berths(home.admission.workload(key)?, home)?)))
@@ -88,7 +89,7 @@ impl Fleet {
                 unserved: spec.unserved.iter().map(ToString::to_string).collect(),
                 objects: worker.survey.manifests(|kind| worker.link.knows(kind)),
                 ours: here.filter_map(berths).collect(),
-                others: uses(others),
+                others: uses(&others),
             };
             Some((cluster.to_string(), snapshot))
         });

@@ -55,8 +55,8 @@ impl Scene<'_> {
         worker: &str,
         local_queues: impl Iterator<Item = &'q LocalQueueId>,
     ) -> Option<Vec<Room>> {
-        let (spec, ours, others) =
-            self.admission.engine().worker(worker).filter(|(spec, ..)| spec.connected)?;
+        let spec = self.admission.engine().worker(worker).filter(|spec| spec.connected)?;
+        let (ours, others) = self.admission.engine().use_of_worker(worker);
         let Insight::Seen(seen) = &spec.insight else { return None };
         let entered: BTreeSet<_> =
             local_queues.filter_map(|id| seen.routes.get(seen.entrance(id))?.as_ref()).collect();
@@ -64,7 +64,7 @@ impl Scene<'_> {
         for (queue, spec) in seen.queues.iter().filter(|(name, _)| entered.contains(name)) {
             for (flavor, resource, quota) in spec.quotas() {
                 let berth = Berth { pool: queue.clone(), flavor: flavor.clone(), resource: resource.clone() };
-                let [by_us, by_others] = [ours, others].map(|used| used.get(&berth).copied().unwrap_or(0));
+                let [by_us, by_others] = [&ours, &others].map(|used| used.get(&berth).copied().unwrap_or(0));
                 let sum = sums.entry((flavor, resource)).or_default();
                 sum.iter_mut().zip([quota.nominal, by_us, by_others]).for_each(|(sum, more)| *sum += more);
             }

@@ -42,7 +42,7 @@ impl Engine {
         let of_workers = self.room.clusters.iter().flat_map(|(name, cluster)| {
             [
                 Event::Cluster(name.clone(), Some(cluster.spec.clone())),
-                Event::Others(name.clone(), cluster.others.clone()),
+                Event::Others(name.clone(), cluster.occupancy.others()),
             ]
         });
         let nodes = self.room.racks.nodes().map(|(name, node)| Event::Node(name.clone(), Some(node.clone())));

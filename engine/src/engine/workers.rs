@@ -32,9 +32,15 @@ impl Engine {
         })
     }
 
-    /// A worker as it was last described, what our workloads take up there, and what all others do.
-    pub fn worker(&self, name: &str) -> Option<(&ClusterSpec, &Berths, &Berths)> {
-        self.room.clusters.get(name).map(|cluster| (&cluster.spec, &cluster.ours, &cluster.others))
+    /// A worker as it was last described.
+    pub fn worker(&self, name: &str) -> Option<&ClusterSpec> {
+        self.room.clusters.get(name).map(|cluster| &cluster.spec)
+    }
+
+    /// What our workloads take up on a worker, and what all others do.
+    pub fn use_of_worker(&self, name: &str) -> (Berths, Berths) {
+        let occupancy = self.room.clusters.get(name).map(|cluster| &cluster.occupancy);
+        occupancy.map(|it| (it.ours(), it.others())).unwrap_or_default()
     }
 
     pub(super) fn hear_of_worker(&mut self, name: Name) {

@@ -8,6 +8,7 @@ mod group;
 mod order;
 mod parking;
 mod reasons;
+mod want;
 
 use std::borrow::Borrow;
 use std::cmp::Reverse;
@@ -19,6 +20,8 @@ use ordered_float::OrderedFloat;
 use slab::Slab;
 
 use self::group::Group;
+use self::want::Summary;
+pub use self::want::Want;
 use crate::why::Why;
 use crate::workload::{LocalQueueId, Shape, Waiting};
 use crate::{Instant, Name};
@@ -66,6 +69,8 @@ struct Line {
     waiting: usize,
     /// The head that last blocked the line, and why it waits.
     blocked: Option<(Name, Why)>,
+    /// It goes when any of its shapes comes, goes or gets a new reason.
+    summary: Option<Summary>,
 }
 
 impl Line {
@@ -158,6 +163,7 @@ impl Lines {
             return false;
         };
         line.waiting -= group.members.len();
+        line.summary = None;
         group
             .position()
             .is_some_and(|at| line.standing.remove(&at).is_none() && line.parked.remove(&at).is_some())
@@ -168,6 +174,7 @@ impl Lines {
         let Some(queue) = &group.queue else { return };
         let line = self.lines.entry(queue.clone()).or_default();
         line.waiting += group.members.len();
+        line.summary = None;
         match (!parked).then(|| group.position()).flatten() {
             Some(position) => drop(line.standing.insert(position, id)),
             None => {

@@ -58,19 +58,6 @@ impl Lines {
         }
     }
 
-    /// Parks the first so many shapes of a line, for their last reasons with the figures brought up to date.
-    pub fn park_again(&mut self, queue: &str, count: usize, update: impl Fn(&mut Why)) {
-        let Some(line) = self.lines.get_mut(queue) else { return };
-        for id in line.standing.values().take(count) {
-            self.groups[*id].why.iter_mut().for_each(&update);
-        }
-        if count >= line.standing.len() {
-            line.parked.append(&mut line.standing);
-        } else {
-            line.parked.extend(std::iter::from_fn(|| line.standing.pop_first()).take(count));
-        }
-    }
-
     pub fn shapes_standing(&self, queue: &str) -> usize {
         self.lines.get(queue).map_or(0, |line| line.standing.len())
     }
@@ -84,6 +71,12 @@ impl Lines {
     /// Puts back in line those of a queue's parked workloads that more quota could let in, and returns how
     /// many shapes they have.
     pub fn unpark(&mut self, queue: &str) -> usize {
+        // All the shapes of a line that has a summary wait for quota.
+        if let Some(line) = self.lines.get_mut(queue).filter(|line| line.summary.is_some()) {
+            let shapes = line.parked.len();
+            line.standing.append(&mut line.parked);
+            return shapes;
+        }
         self.unpark_where(queue, |why| {
             !matches!(why, Some(Why::NamespaceNotSelected | Why::WrongQueue { .. }))
         })
@@ -98,6 +91,7 @@ impl Lines {
     pub fn unpark_all(&mut self, queue: &str) {
         let Some(line) = self.lines.get_mut(queue) else { return };
         line.standing.append(&mut line.parked);
+        line.summary = None;
         line.standing.values().for_each(|id| self.groups[*id].is_outdated = true);
     }
 

@@ -28,6 +28,9 @@ impl Lines {
             self.reexplained.extend(group.members.keys().map(|(_, workload)| workload.clone()));
         }
         (group.why, group.is_outdated) = (Some(why), false);
+        if let Some(line) = group.queue.as_ref().and_then(|queue| self.lines.get_mut(queue)) {
+            line.summary = None;
+        }
     }
 
     /// Notes that a workload's reason for waiting has changed, for a cause that lies outside its line.

@@ -4,6 +4,7 @@ use std::cell::{OnceCell, RefCell};
 
 use foldhash::HashMap;
 
+use super::occupancy::Occupancy;
 use super::prospect::{Prospect, WorkerQueue};
 use super::rations::Rations;
 use super::{Racks, nodes};
@@ -22,11 +23,7 @@ const MOST_VERDICTS: usize = 10_000;
 #[derive(Clone, Default)]
 pub struct Cluster {
     pub spec: ClusterSpec,
-    /// Counted from our own records, so it is never behind our decisions.
-    pub ours: Berths,
-    pub others: Berths,
-    /// What is kept from the workload that is being judged.
-    pub aside: Berths,
+    pub occupancy: Occupancy,
     /// How many pods we have placed there.
     pub pods: u64,
     /// How many workloads of each family.
@@ -159,21 +156,15 @@ impl Cluster {
     fn queue_named(&self, name: &str) -> Option<WorkerQueue<'_>> {
         let Insight::Seen(seen) = &self.spec.insight else { return None };
         let (name, spec) = seen.queues.get_key_value(name)?;
-        Some(WorkerQueue {
-            name,
-            spec,
-            flavors: &seen.flavors,
-            used: [&self.ours, &self.others],
-            aside: &self.aside,
-        })
+        Some(WorkerQueue { name, spec, flavors: &seen.flavors, taken: self.occupancy.in_queue(name) })
     }
 
-    pub fn prospect(&self, shape: &Shape) -> Result<Prospect, Unavailable> {
+    pub fn prospect(&self, shape: &Shape) -> Result<Prospect<'_>, Unavailable> {
         let Some(queue) = self.queue(shape)? else {
             return Ok(Prospect::unknown(self.spec.insight == Insight::Hidden));
         };
         let prospect = queue.prospect(shape)?;
-        Ok(if self.spec.silent { Prospect { trial: true, headroom: None, ..prospect } } else { prospect })
+        Ok(if self.spec.silent { prospect.on_trial() } else { prospect })
     }
 
     pub fn has_free(&self, berths: &Berths) -> bool {
@@ -186,12 +177,7 @@ impl Cluster {
     /// Adds to what we use there, or with a `sign` of -1, takes from it.
     pub fn count(&mut self, berths: &Berths, sign: Amount) {
         for (berth, amount) in berths {
-            let change = sign * bounded(*amount);
-            match self.ours.get_mut(berth) {
-                Some(total) if *total + change == 0 => drop(self.ours.remove(berth)),
-                Some(total) => *total += change,
-                None => self.ours.extend((change != 0).then(|| (berth.clone(), change))),
-            }
+            self.occupancy.change(berth, |taken| taken.ours += sign * bounded(*amount));
         }
     }
 }

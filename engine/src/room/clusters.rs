@@ -1,6 +1,9 @@
 //! Worker clusters as room. Each takes whole workloads, and is chosen by filter, score and select.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
+
+use foldhash::fast::RandomState;
+use indexmap::IndexMap;
 
 use super::cluster::Cluster;
 use super::prospect::Prospect;
@@ -15,7 +18,8 @@ use crate::{Instant, Name, bounded};
 
 #[derive(Clone, Default)]
 pub struct Clusters {
-    by_name: BTreeMap<Name, Cluster>,
+    /// In the order of their names.
+    by_name: IndexMap<Name, Cluster, RandomState>,
     /// Stands for any of which nothing is known.
     unknown: Cluster,
     now: Instant,
@@ -40,11 +44,16 @@ impl Clusters {
     /// Says whether that is news.
     pub fn set_others(&mut self, name: &Name, mut others: Berths) -> bool {
         others.values_mut().for_each(|amount| *amount = bounded(*amount));
+        others.retain(|_, amount| *amount > 0);
         let cluster = self.named(name);
-        if cluster.others.iter().any(|(berth, before)| others.get(berth).unwrap_or(&0) < before) {
+        let before = cluster.occupancy.others();
+        if before.iter().any(|(berth, before)| others.get(berth).unwrap_or(&0) < before) {
             cluster.rations.freed();
         }
-        std::mem::replace(&mut cluster.others, others) != cluster.others
+        for berth in before.keys().chain(others.keys()) {
+            cluster.occupancy.change(berth, |taken| taken.others = others.get(berth).copied().unwrap_or(0));
+        }
+        before != others
     }
 
     pub fn rations(&mut self, name: &Name) -> &mut Rations {
@@ -78,7 +87,9 @@ impl Clusters {
     }
 
     fn named(&mut self, name: &Name) -> &mut Cluster {
-        self.by_name.entry(name.clone()).or_default()
+        let known = self.by_name.get_index_of(name);
+        let index = known.unwrap_or_else(|| self.by_name.insert_sorted(name.clone(), Cluster::default()).0);
+        &mut self.by_name[index]
     }
 
     fn spend(&mut self, shape: &Shape, place: &Place, offers: i64) {
@@ -116,7 +127,7 @@ impl Clusters {
     fn select<'a, T>(
         &'a self,
         fleet: &'a FleetSpec,
-        judge: impl Fn(&Candidate) -> Result<(Standing, T), Unavailable>,
+        judge: impl Fn(&Candidate<'a>) -> Result<(Standing, T), Unavailable>,
     ) -> Result<(Candidate<'a>, T), Why> {
         let (mut best, mut failed) = (None::<(Standing, _)>, Vec::new());
         for candidate in self.candidates(fleet) {
@@ -130,14 +141,14 @@ impl Clusters {
     }
 }
 
-impl Candidate<'_> {
+impl<'a> Candidate<'a> {
     fn filter(&self, shape: &Shape) -> Result<(), Unavailable> {
         self.cluster.screen(self.fleet, self.member, shape)?;
         if self.member.ignores_nodes { Ok(()) } else { self.cluster.check_nodes(shape) }
     }
 
     /// What it would be like if it were not full.
-    fn outlook(&self, shape: &Shape) -> Result<Prospect, Unavailable> {
+    fn outlook(&self, shape: &Shape) -> Result<Prospect<'a>, Unavailable> {
         self.filter(shape)?;
         match self.cluster.prospect(shape) {
             Err(Unavailable::NoFlavor(_, Misfit::Short { .. })) => Ok(Prospect::unknown(false)),
@@ -150,7 +161,7 @@ impl Candidate<'_> {
         Ok(self.standing(shape, &prospect, self.cluster.rations.allows(shape, false)?))
     }
 
-    fn offer(&self, shape: &Shape) -> Result<(Standing, Prospect), Unavailable> {
+    fn offer(&self, shape: &Shape) -> Result<(Standing, Prospect<'a>), Unavailable> {
         self.filter(shape)?;
         // A lasting refusal says more than its being full.
         self.cluster
@@ -169,9 +180,9 @@ impl Candidate<'_> {
         (site.trial || !prospect.trial).then(|| self.place(shape, prospect))
     }
 
-    fn place(&self, shape: &Shape, Prospect { berths, trial, .. }: Prospect) -> Place {
+    fn place(&self, shape: &Shape, prospect: Prospect) -> Place {
         let family = shape.wishes().spread.as_ref().map(|spread| spread.family.clone());
-        let berths = berths.into_iter().collect();
+        let (berths, trial) = (prospect.berths(), prospect.trial);
         Place { cluster: Some(self.member.name.clone()), berths, trial, family, seatings: Vec::new() }
     }
 
@@ -252,15 +263,16 @@ impl Room for Clusters {
     fn set_aside(&mut self, place: &Place) {
         if let Some(cluster) = place.cluster.as_ref().and_then(|name| self.by_name.get_mut(name)) {
             for (berth, amount) in &place.berths {
-                let aside = cluster.aside.entry(berth.clone()).or_default();
-                *aside = bounded(*amount).max(*aside);
+                cluster
+                    .occupancy
+                    .change(berth, |taken| taken.aside = taken.aside.max(Some(bounded(*amount))));
             }
         }
     }
 
     fn clear_aside(&mut self, place: &Place) {
         if let Some(cluster) = place.cluster.as_ref().and_then(|name| self.by_name.get_mut(name)) {
-            cluster.aside.clear();
+            place.berths.keys().for_each(|berth| cluster.occupancy.change(berth, |taken| taken.aside = None));
         }
     }
 

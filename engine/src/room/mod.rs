@@ -3,6 +3,7 @@
 mod cluster;
 mod clusters;
 mod nodes;
+mod occupancy;
 mod prospect;
 mod racks;
 mod rations;

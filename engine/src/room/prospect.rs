@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use smallvec::SmallVec;
 
+use super::occupancy::{InQueue, Taken};
 use crate::fleet::{Berth, Berths};
 use crate::policy::Preempts;
 use crate::spec::{FlavorQuota, FlavorSpec, PODS, QueueSpec, Quota, ResourceGroup};
@@ -14,19 +15,47 @@ use crate::{Amount, Name, bounded, roughly};
 /// Every worker is looked at for every choice, so the usual few resources are kept off the heap.
 type Few<T> = SmallVec<[T; 4]>;
 
+/// It borrows its names, since all but one of them are dropped once they are scored.
 #[derive(Default)]
-pub struct Prospect {
-    /// Each once.
-    pub berths: Few<(Berth, Amount)>,
+pub struct Prospect<'a> {
+    /// The ClusterQueue, if that can be seen.
+    pool: Option<&'a Name>,
+    /// Each berth once.
+    needs: Few<Need<'a>>,
     /// The worker would have to borrow, preempt, leave pods out, or count otherwise than we do.
     pub trial: bool,
-    /// The least fraction of any of those berths that would be left free. `None` for a trial.
+    /// The least fraction of any of its berths that would be left free. `None` for a trial.
     pub headroom: Option<f64>,
 }
 
-impl Prospect {
+impl Prospect<'_> {
     pub fn unknown(trial: bool) -> Self {
         Self { trial, ..Self::default() }
+    }
+
+    pub fn on_trial(self) -> Self {
+        Self { trial: true, headroom: None, ..self }
+    }
+
+    pub fn berths(&self) -> Berths {
+        let berth = |need: &Need| {
+            let [pool, flavor, resource] = [self.pool?, need.flavor, need.resource].map(Name::clone);
+            Some((Berth { pool, flavor, resource }, need.amount))
+        };
+        self.needs.iter().filter_map(berth).collect()
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Need<'a> {
+    flavor: &'a Name,
+    resource: &'a Name,
+    amount: Amount,
+}
+
+impl Need<'_> {
+    fn is_for(&self, flavor: &Name, resource: &Name) -> bool {
+        self.resource == resource && self.flavor == flavor
     }
 }
 
@@ -35,88 +64,92 @@ pub struct WorkerQueue<'a> {
     pub name: &'a Name,
     pub spec: &'a QueueSpec,
     pub flavors: &'a BTreeMap<Name, FlavorSpec>,
-    /// By us, and by everyone else.
-    pub used: [&'a Berths; 2],
-    /// The worker takes this for free, and would give it to an offer that it could otherwise only borrow for.
-    pub aside: &'a Berths,
+    pub taken: Option<&'a InQueue>,
 }
 
 /// What a pod set would take in one flavor, with what the earlier ones have taken there.
-struct Take {
-    berth: Berth,
-    needed: Amount,
-    used: Amount,
-    quota: Quota,
+struct Take<'a> {
+    need: Need<'a>,
+    taken: Option<&'a Taken>,
+    quota: &'a Quota,
 }
 
-impl Take {
+impl Take<'_> {
+    fn used(&self) -> Amount {
+        self.taken.map_or(0, Taken::total)
+    }
+
     fn is_free(&self) -> bool {
-        self.needed + self.used <= self.quota.nominal
+        self.need.amount + self.used() <= self.quota.nominal
+    }
+
+    fn headroom(&self) -> f64 {
+        1.0 - roughly(self.need.amount + self.used()) / roughly(self.quota.nominal.max(1))
     }
 }
 
-impl WorkerQueue<'_> {
-    pub fn prospect(&self, shape: &Shape) -> Result<Prospect, Unavailable> {
+impl<'a> WorkerQueue<'a> {
+    pub fn prospect(&self, shape: &Shape) -> Result<Prospect<'a>, Unavailable> {
         self.assign(shape, 0).or_else(|whole| match shape.spare_pods() {
             0 => Err(whole),
-            cut => Ok(Prospect { trial: true, headroom: None, ..self.assign(shape, cut)? }),
+            cut => self.assign(shape, cut).map(Prospect::on_trial),
         })
     }
 
     /// The resources of which some flavor has too little free for the whole workload.
     pub fn scarce(&self, shape: &Shape) -> Vec<Name> {
-        let in_group = |group| {
+        let in_group = |group: &'a ResourceGroup| {
             let asked: Vec<_> =
                 shape.pod_sets.iter().flat_map(|each| asks(each, each.count, group)).collect();
             let total = |column| asked.iter().filter(|ask| ask.0 == column).map(|ask| ask.1).sum::<Amount>();
             let totals: Vec<_> = asked.iter().map(|(column, _)| (*column, total(*column))).collect();
             let takes = group.flavors.iter().flat_map(|each| self.takes(group, each, &totals, &[]));
-            takes.filter(|take| !take.is_free()).map(|take| take.berth.resource).collect::<Vec<_>>()
+            takes.filter(|take| !take.is_free()).map(|take| take.need.resource.clone()).collect::<Vec<_>>()
         };
         self.spec.groups.iter().flat_map(in_group).collect()
     }
 
-    pub fn has_free(&self, berth: &Berth, needed: Amount) -> bool {
-        self.spec
-            .quota(&berth.flavor, &berth.resource)
-            .is_some_and(|it| needed + self.used(berth) <= it.nominal)
+    pub fn has_free(&self, Berth { flavor, resource, .. }: &Berth, needed: Amount) -> bool {
+        let used = self.taken.and_then(|it| it.get(flavor)?.get(resource)).map_or(0, Taken::total);
+        self.spec.quota(flavor, resource).is_some_and(|it| needed + used <= it.nominal)
     }
 
-    fn assign(&self, shape: &Shape, cut: u32) -> Result<Prospect, Unavailable> {
-        let (mut prospect, mut headroom) = (Prospect::default(), 1_f64);
+    fn assign(&self, shape: &Shape, cut: u32) -> Result<Prospect<'a>, Unavailable> {
+        let (mut needs, mut trial, mut headroom) = (Few::<Need>::new(), false, 1_f64);
         for pod_set in &shape.pod_sets {
             let count = pod_set.count_after(cut);
-            prospect.trial |= count > 0 && self.lacks_a_resource(pod_set);
+            trial |= count > 0 && self.lacks_a_resource(pod_set);
             for group in &self.spec.groups {
-                for take in self.choose(pod_set, group, &asks(pod_set, count, group), &prospect.berths)? {
-                    prospect.trial |= !take.is_free();
-                    let taken = roughly(take.needed + take.used) / roughly(take.quota.nominal.max(1));
-                    headroom = headroom.min(1.0 - taken);
-                    match prospect.berths.iter_mut().find(|(berth, _)| *berth == take.berth) {
-                        Some((_, amount)) => *amount = take.needed,
-                        None => prospect.berths.push((take.berth, take.needed)),
+                for take @ Take { need, .. } in
+                    &self.choose(pod_set, group, &asks(pod_set, count, group), &needs)?
+                {
+                    trial |= !take.is_free();
+                    headroom = headroom.min(take.headroom());
+                    match needs.iter_mut().find(|earlier| earlier.is_for(need.flavor, need.resource)) {
+                        Some(earlier) => *earlier = *need,
+                        None => needs.push(*need),
                     }
                 }
             }
         }
-        Ok(Prospect { headroom: (!prospect.trial).then_some(headroom), ..prospect })
+        Ok(Prospect { pool: Some(self.name), needs, trial, headroom: (!trial).then_some(headroom) })
     }
 
     /// That does not rule the worker out, since its own configuration may exclude or replace the resource.
     fn lacks_a_resource(&self, pod_set: &PodSet) -> bool {
         let is_covered = |name| self.spec.groups.iter().any(|group| group.resources.contains(name));
         let is_charged = |name| pod_set.request.iter().any(|(charged, _)| charged == name);
-        pod_set.on_node().iter().any(|(name, amount)| *amount > 0 && is_charged(name) && !is_covered(name))
+        pod_set.on_node().iter().any(|(name, amount)| *amount > 0 && !is_covered(name) && is_charged(name))
     }
 
     /// The first flavor that is free, or else the first that the worker might make room in.
     fn choose(
         &self,
         pod_set: &PodSet,
-        group: &ResourceGroup,
+        group: &'a ResourceGroup,
         asks: &[(usize, Amount)],
-        so_far: &[(Berth, Amount)],
-    ) -> Result<Few<Take>, Unavailable> {
+        so_far: &[Need],
+    ) -> Result<Few<Take<'a>>, Unavailable> {
         let is_implied =
             || self.spec.flavors().all(|it| self.flavors.get(it).is_none_or(|it| it.topology.is_some()));
         let (mut possible, mut closest) = (None, None::<(Name, Misfit)>);
@@ -143,33 +176,35 @@ impl WorkerQueue<'_> {
 
     fn takes(
         &self,
-        group: &ResourceGroup,
-        FlavorQuota { flavor, quotas }: &FlavorQuota,
+        group: &'a ResourceGroup,
+        FlavorQuota { flavor, quotas }: &'a FlavorQuota,
         asks: &[(usize, Amount)],
-        so_far: &[(Berth, Amount)],
-    ) -> Few<Take> {
-        let take = |&(column, amount): &(usize, Amount)| {
-            let resource = group.resources.get(column)?.clone();
-            let berth = Berth { pool: self.name.clone(), flavor: flavor.clone(), resource };
-            let needed = amount + so_far.iter().find(|it| it.0 == berth).map_or(0, |it| it.1);
-            Some(Take { used: self.used(&berth), berth, needed, quota: *quotas.get(column)? })
-        };
-        asks.iter().filter_map(take).collect()
-    }
-
-    fn used(&self, berth: &Berth) -> Amount {
-        self.used.iter().chain([&self.aside]).filter_map(|amounts| amounts.get(berth)).sum()
+        so_far: &[Need],
+    ) -> Few<Take<'a>> {
+        let in_flavor = self.taken.and_then(|it| it.get(flavor));
+        let mut takes = Few::new();
+        for &(column, amount) in asks {
+            let Some((resource, quota)) = group.resources.get(column).zip(quotas.get(column)) else {
+                continue;
+            };
+            let amount =
+                amount + so_far.iter().find(|it| it.is_for(flavor, resource)).map_or(0, |it| it.amount);
+            let taken = in_flavor.and_then(|it| it.get(resource));
+            takes.push(Take { need: Need { flavor, resource, amount }, taken, quota });
+        }
+        takes
     }
 
     /// Why neither borrowing nor preempting could make room for it, if neither could.
-    fn misfit(&self, take @ Take { berth, needed, used, quota }: &Take) -> Option<Misfit> {
-        if take.is_free() && *used >= 0 {
+    fn misfit(&self, take @ Take { need, taken, quota }: &Take) -> Option<Misfit> {
+        let used = take.used();
+        if take.is_free() && used >= 0 {
             return None;
         }
-        let is_open = !self.aside.contains_key(berth);
+        let is_open = taken.is_none_or(|it| it.aside.is_none());
         let borrowable = if is_open && self.spec.cohort.is_some() { quota.borrowing_limit? } else { 0 };
         let (resource, needed, most) =
-            (berth.resource.clone(), *needed, bounded(quota.nominal) + bounded(borrowable));
+            (need.resource.clone(), need.amount, bounded(quota.nominal) + bounded(borrowable));
         let free = (most - used).max(0);
         if needed > most {
             return Some(Misfit::TooLarge { resource, needed, most });

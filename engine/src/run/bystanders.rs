@@ -6,21 +6,19 @@
 //! its shapes are parked, and it goes on just as if it had taken part.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use foldhash::HashSet;
-use smallvec::SmallVec;
 
 use super::Run;
 use super::cycle::Entry;
 use super::memory::Memory;
-use crate::Amount;
-use crate::layout::{Group, Queue};
+use crate::layout::Queue;
+use crate::lines::Want;
 use crate::policy::Preempts;
 use crate::proposal::{Scope, propose};
 use crate::quota::NodeId;
-use crate::slots::Slot;
 use crate::victims::{Contender, Exposure};
-use crate::why::{Misfit, Why};
 
 #[derive(Default)]
 pub struct Bystanders<'a> {
@@ -33,13 +31,7 @@ struct Bystander<'a> {
     /// The cycle from which it has sat out.
     since: usize,
     /// It is worked out once, since no verdict of its shapes changes meanwhile.
-    want: Option<Want>,
-}
-
-/// The least that any of a queue's shapes lacks in each slot, and the highest of their priorities.
-struct Want {
-    least: SmallVec<[(Slot, Amount); 4]>,
-    priority: i32,
+    want: Option<Arc<Want>>,
 }
 
 impl<'a> Bystanders<'a> {
@@ -101,29 +93,11 @@ impl<'a> Bystanders<'a> {
 }
 
 impl Run<'_> {
-    /// Only a shape with a single choice of flavor to make is sure to take just one cycle. Room may change a
-    /// reason though quota does not.
-    fn want_of(&self, queue: &Queue) -> Option<Want> {
+    /// Room may change a reason though quota does not.
+    fn want_of(&mut self, queue: &Queue) -> Option<Arc<Want>> {
         let is_plain = !queue.spec.strict && !queue.uses_nodes && queue.fleet.is_none();
         let ([group], true) = (&queue.groups[..], is_plain) else { return None };
-        let mut want = Want { least: SmallVec::new(), priority: i32::MIN };
-        for (shape, why) in self.lines.verdicts(&queue.name) {
-            let Some(Why::NoFlavor { flavors, restraint: None, .. }) = why else { return None };
-            if shape.pod_sets.len() > 1 || flavors.len() != group.flavors.len() {
-                return None;
-            }
-            want.priority = want.priority.max(shape.priority);
-            for (slot, needed) in flavors.iter().enumerate().filter_map(|(at, it)| shortage(group, at, &it.1))
-            {
-                match want.least.iter_mut().find(|(known, _)| *known == slot) {
-                    Some((_, least)) if *least <= needed => {}
-                    _ if needed <= self.ledger.quota().free(queue.node, slot) => return None,
-                    Some((_, least)) => *least = needed,
-                    None => want.least.push((slot, needed)),
-                }
-            }
-        }
-        Some(want)
+        self.lines.want(&queue.name, group, |slot| self.ledger.quota().free(queue.node, slot))
     }
 
     fn is_shut_out<'e>(
@@ -137,17 +111,10 @@ impl Run<'_> {
     }
 
     fn park_again(&mut self, queue: &Queue, count: usize) {
-        let quota = self.ledger.quota();
-        self.lines.park_again(&queue.name, count, |why| {
-            let (Why::NoFlavor { flavors, .. }, [group]) = (why, &queue.groups[..]) else { return };
-            for (position, (_, misfit)) in flavors.iter_mut().enumerate() {
-                if let (Some((slot, _)), Misfit::Short { free, .. }) =
-                    (shortage(group, position, misfit), misfit)
-                {
-                    *free = quota.free(queue.node, slot);
-                }
-            }
-        });
+        if let [group] = &queue.groups[..] {
+            self.lines
+                .park_again(&queue.name, group, count, |slot| self.ledger.quota().free(queue.node, slot));
+        }
     }
 
     /// What `is_shut_out` has to agree with.
@@ -160,11 +127,4 @@ impl Run<'_> {
             .iter()
             .all(|it| propose(&Contender::new(&field, queue, it), Scope::All, ledger).obstacle().is_some())
     }
-}
-
-/// The slot in which a group's flavor was short, and how much was needed there. Any other misfit lasts.
-fn shortage(group: &Group, flavor: usize, misfit: &Misfit) -> Option<(Slot, Amount)> {
-    let Misfit::Short { resource, needed, .. } = misfit else { return None };
-    let column = group.resources.iter().position(|each| each == resource)?;
-    Some((*group.flavors.get(flavor)?.slots.get(column)?, *needed))
 }

@@ -107,6 +107,11 @@ impl<'a> Contender<'a> {
         if queue.node == self.queue.node { policy.within_queue } else { policy.reclaim }
     }
 
+    /// Whether the policy reaches any of some holders, given the lowest of their priorities.
+    pub fn reaches(&self, policy: Preempts, weakest: Option<i32>) -> bool {
+        weakest.is_some_and(|theirs| policy.reaches(self.shape.priority, theirs))
+    }
+
     /// For a holder whose priority the policy reaches.
     pub fn outranks(&self, policy: Preempts, holder: &Holder) -> bool {
         policy != Preempts::LowerOrNewer

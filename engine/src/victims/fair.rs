@@ -43,15 +43,12 @@ impl<'a> Removal<'a, '_> {
         let owned = |slot: &_| self.quota().account(self.ours(), *slot).holds(search.usage.get(*slot));
         let reclaiming = search.contested.iter().all(owned);
         let (mut borrowers, own) = (search.borrowers(self.ledger), search.contender.queue);
-        // Most searches end here. With no victims on our side, our share can only gain on the others'.
-        if !reclaiming && search.candidates(own).next().is_none() {
-            let is_on_our_side = |queue: &&Queue| self.quota().sides(own.node, queue.node).0 != own.node;
-            let has_allies = borrowers.iter().any(is_on_our_side);
-            let is_exposed = |queue: &&Queue| self.has_larger_share(queue.node);
-            if !has_allies {
-                borrowers.retain(is_exposed);
+        // Most searches end here.
+        if search.candidates(own).next().is_none() {
+            if !reclaiming {
+                self.drop_hopeless(&mut borrowers);
             }
-            if !borrowers.iter().any(is_exposed) {
+            if borrowers.is_empty() {
                 return false;
             }
         }
@@ -69,6 +66,23 @@ impl<'a> Removal<'a, '_> {
             }
         }
         false
+    }
+
+    /// With no victims on our side, our share can only gain on the others'.
+    fn drop_hopeless(&self, borrowers: &mut Vec<&Queue>) {
+        let sides = |queue: &Queue| self.quota().sides(self.ours(), queue.node);
+        // Neighbours in the list are mostly neighbours in the tree, and so have the same answer.
+        let mut last = None;
+        let mut is_exposed = |queue: &&Queue| match last {
+            Some((known, answer)) if known == sides(queue) => answer,
+            _ => last.insert((sides(queue), self.has_larger_share(queue.node))).1,
+        };
+        let has_allies = borrowers.iter().any(|queue| sides(queue).0 != self.ours());
+        if !has_allies {
+            borrowers.retain(is_exposed);
+        } else if !borrowers.iter().any(&mut is_exposed) {
+            borrowers.clear();
+        }
     }
 
     fn next_to_pass(&mut self, strategy: Strategy, pool: &mut Pool<'a>) -> Option<&'a Arc<Holder>> {

@@ -53,6 +53,9 @@ impl<'a> Search<'a> {
     /// In the order in which they are preempted.
     pub(super) fn candidates(self, queue: &'a Queue) -> Candidates<'a> {
         let (contender, policy) = (self.contender, self.contender.policy_towards(queue));
+        if !contender.reaches(policy, contender.field.holders.weakest()) {
+            return Box::new(std::iter::empty());
+        }
         let holders = contender.field.holders.of(&queue.name);
         let in_reach =
             holders.take_while(move |it| policy.reaches(contender.shape.priority, it.tenure.priority));
@@ -71,9 +74,9 @@ impl<'a> Search<'a> {
 
     /// The other queues that are over in a contested slot, and in which the contender's policy reaches anyone.
     pub(super) fn borrowers(self, ledger: &Ledger) -> Vec<&'a Queue> {
-        let Contender { queue: own, shape, field, .. } = self.contender;
+        let Contender { queue: own, field, .. } = self.contender;
         let policy = own.spec.preemption.reclaim;
-        let reaches = |weakest: Option<i32>| weakest.is_some_and(|it| policy.reaches(shape.priority, it));
+        let reaches = |weakest| self.contender.reaches(policy, weakest);
         if !reaches(field.holders.weakest()) {
             return Vec::new();
         }

@@ -160,7 +160,7 @@ impl Fleet {
         let plugins = declared.policy(fleet).map(|policy| policy.plugins.clone()).unwrap_or_default();
         let unknown = Default::default();
         let site = |name: &String| {
-            let worker = admission.engine().worker(name).map_or(&unknown, |(worker, ..)| worker);
+            let worker = admission.engine().worker(name).unwrap_or(&unknown);
             let node =
                 (!plugins.is_empty()).then(|| shown::node(name, worker, declared.settings_of(fleet, name)));
             Site {
