@@ -167,16 +167,16 @@ impl Reader {
             let mut looked = std::pin::pin!(looked);
             found = loop {
                 tokio::select! {
-                                    Some(result) = open.next() => failed += tally(result)?,
-                                    looked = &mut looked, if found.unfinished => match looked {
-                                        Err(failure) if failure.is_passing => break found,
-                                        looked => break looked?,
-                                    },
-                                    else => {
-                ensure!(!seen.is_empty(), "{}", nothing_yet(&found, ""));
-                return Ok(failed);
+                    Some(result) = open.next() => failed += tally(result)?,
+                    looked = &mut looked, if found.unfinished => match looked {
+                        Err(failure) if failure.is_passing => break found,
+                        looked => break looked?,
+                    },
+                    else => {
+                        ensure!(!seen.is_empty(), "{}", nothing_yet(&found, ""));
+                        return Ok(failed);
+                    }
                 }
-                                }
             };
         }
     }

@@ -36,8 +36,8 @@ fn pilots_fill_what_is_idle_and_are_replaced_after_an_owner_has_been() {
         (state(&home.pool(), "Active"), home.pool()["status"]["failures"].take()),
         ("True/Ready".into(), Value::Null)
     );
-    let usage: Value = home.cluster.roadstead("usage -n leasehold -o json").unwrap().parse().unwrap();
-    assert_contains(&usage["pilotPools"].to_string(), r#""running":3"#);
+    let usage = || home.cluster.roadstead("usage -n leasehold -o json").unwrap().parse::<Value>().unwrap();
+    until(usage, |usage| usage["pilotPools"].to_string().contains(r#""running":3"#));
 
     home.edit_pool(json!({"limits": {"pilots": 0}}));
     home.until_pool("Active", "False/Paused");

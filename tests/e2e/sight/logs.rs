@@ -26,7 +26,7 @@ fn a_jobs_logs_are_followed_from_before_its_start_to_its_end_on_a_worker() {
     worker.end_pods("job", 0);
     assert!(logs.succeeds());
     fleet.until_clean();
-    assert_contains(&fleet.home.cluster.roadstead("logs job -n followed").unwrap_err(), "has been removed");
+    fleet.home.cluster.until_refused("logs job -n followed", "has been removed");
 }
 
 #[test]
@@ -45,7 +45,7 @@ fn a_failed_jobs_copy_stays_for_its_logs_until_its_time_is_up_or_its_job_goes() 
     assert!(logs("expired").is_ok());
     fleet.edit_policy(json!({"keepCopies": {"failed": "5s"}}));
     fleet.until_clean();
-    assert_contains(&logs("expired").unwrap_err(), "spec.keepCopies");
+    fleet.home.cluster.until_refused("logs expired -n autopsy", "spec.keepCopies");
 }
 
 #[test]

@@ -224,6 +224,13 @@ impl Cluster {
         printed(&mut self.command(ROADSTEAD, arguments), "")
     }
 
+    /// Waits until a command fails with `part`. The controller answers from its watches, which may be behind what a
+    /// test has read from an API server.
+    #[track_caller]
+    pub fn until_refused(&self, arguments: &str, part: &str) {
+        until(|| self.roadstead(arguments).err(), |error| error.as_ref().is_some_and(|it| it.contains(part)));
+    }
+
     /// Each command, and what it prints.
     pub fn transcript(&self, commands: &[impl AsRef<str>]) -> String {
         let each = commands.iter().map(AsRef::as_ref).map(|arguments| {
