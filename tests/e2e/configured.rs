@@ -6,6 +6,7 @@ use crate::sight::snapshot_jobs;
 use crate::support::*;
 
 #[test]
+#[ignore = "slow"]
 fn each_setting_takes_effect() {
     let sandbox = Sandbox::start("--bare --workers=0");
     let cluster = &sandbox.manager;

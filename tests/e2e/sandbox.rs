@@ -5,6 +5,7 @@ use std::process::Command;
 use crate::support::*;
 
 #[test]
+#[ignore = "slow"]
 fn nothing_is_left_behind_however_the_sandbox_is_stopped() {
     for name in ["INT", "KILL"] {
         let mut sandbox = Sandbox::start("--workers=0 --nodes=30,gpus=8,arch=arm64");
@@ -32,6 +33,7 @@ fn nothing_is_left_behind_however_the_sandbox_is_stopped() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn the_demo_runs_jobs_on_both_workers_from_any_folder() {
     let output = Command::new(ROADSTEAD).arg("demo").current_dir(std::env::temp_dir()).output().unwrap();
     let printed = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();

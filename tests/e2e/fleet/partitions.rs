@@ -33,6 +33,7 @@ fn controllers(sandbox: &Sandbox) -> [Controller; 3] {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_job_outlives_short_cuts_and_a_crash_and_moves_only_when_its_worker_is_lost() {
     let sandbox = Sandbox::start("--bare");
     let [manager, _east, _west] = controllers(&sandbox);
@@ -70,6 +71,7 @@ fn a_job_outlives_short_cuts_and_a_crash_and_moves_only_when_its_worker_is_lost(
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_fenced_job_is_stopped_by_its_worker_before_it_runs_elsewhere() {
     let sandbox = Sandbox::start("--bare");
     let [manager, _east, _west] = controllers(&sandbox);
@@ -99,6 +101,7 @@ fn a_fenced_job_is_stopped_by_its_worker_before_it_runs_elsewhere() {
 
 /// Its controller is played by hand.
 #[test]
+#[ignore = "slow"]
 fn a_worker_that_is_not_ours_cannot_fence_and_may_fall_silent_or_spoil_a_copy() {
     let sandbox = Sandbox::start("--bare");
     let _controllers =

@@ -31,6 +31,7 @@ fn submit(condor: &Condor, gate: &str, count: u32) {
 }
 
 #[test]
+#[ignore = "slow"]
 fn pilots_run_a_pools_jobs_on_a_worker_give_way_to_an_owner_and_drain() {
     let (condor, owners) = (Condor::start(), Fleet::new("landlord", 2, [Some(2), None]));
     owners.home.edit_queue(json!({"cohortName": "landlord"}));

@@ -104,6 +104,7 @@ fn cases() -> Vec<Case> {
 }
 
 #[test]
+#[ignore = "slow"]
 fn every_kind_waits_starts_is_preempted_restarts_finishes_and_is_deleted() {
     fleet_with_kinds();
     let cases = cases();

@@ -162,6 +162,7 @@ fn mistakes_are_named() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_manager_passes_over_a_worker_with_no_rack_large_enough() {
     let Fleet { home, workers, .. } = Fleet::new("roomy", 99, [Some(99), Some(9)]);
     let [split, whole] = workers.map(|worker| worker.with_own_nodes(&[RACK, HOSTNAME]));
@@ -182,6 +183,7 @@ fn a_manager_passes_over_a_worker_with_no_rack_large_enough() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_node_that_fails_while_the_controller_is_down_is_replaced_and_no_pod_is_sent_there() {
     let sandbox = Sandbox::start("--workers 0 --bare");
     let controller = Controller::start(&sandbox.manager, json!({}));

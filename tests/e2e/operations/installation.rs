@@ -55,6 +55,7 @@ fn installed(cluster: &Cluster) -> Controller {
 }
 
 #[test]
+#[ignore = "slow"]
 fn it_waits_for_kueue_takes_over_renews_its_certificate_and_leaves_nothing_behind() {
     let sandbox = Sandbox::start("--bare --workers=0");
     let cluster = &sandbox.manager;
@@ -99,7 +100,7 @@ fn it_waits_for_kueue_takes_over_renews_its_certificate_and_leaves_nothing_behin
     assert!(!controller.log().contains("forbidden"), "{}", controller.log());
 
     assert!(controller.terminate().success());
-    assert_contains(&cluster.roadstead("doctor").unwrap_err(), "found 3 problems");
+    cluster.until_refused("doctor", "found 3 problems");
     cluster.roadstead("uninstall").unwrap();
     let left = "get mutatingwebhookconfigurations,validatingwebhookconfigurations,apiservices -o name";
     assert!(

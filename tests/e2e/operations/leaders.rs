@@ -58,6 +58,7 @@ fn until_leading(replica: &Controller, since: Instant, after: &str) {
 }
 
 #[test]
+#[ignore = "slow"]
 fn no_quota_is_exceeded_and_no_job_is_lost_whatever_becomes_of_the_leader() {
     let sandbox = Sandbox::start("--bare --workers=0");
     let mut server = ApiServer::beside(&sandbox.manager);

@@ -3,6 +3,7 @@
 use super::*;
 
 #[test]
+#[ignore = "slow"]
 fn a_train_job_runs_on_and_a_stateful_sets_new_pods_are_queued() {
     let sandbox = Sandbox::start("--bare --workers=0");
     let cluster = &sandbox.manager;

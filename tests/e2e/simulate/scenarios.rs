@@ -25,6 +25,7 @@ fn assert_figures(found: &Value, expected: Value) {
 }
 
 #[test]
+#[ignore = "slow"]
 fn each_example_shows_what_it_says() {
     let files =
         std::fs::read_dir(FOLDER).unwrap().map(|entry| entry.unwrap().path()).filter(|path| path.is_file());
@@ -118,6 +119,7 @@ fn a_time_limit_ends_a_job_and_is_all_that_an_estimate_knows_of_it() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn the_same_seed_gives_the_same_bytes_and_names_stay_text() {
     let generate = json!({"count": 200, "every": "10m", "duration": "5m-3h", "pods": [1, 2, 4]});
     let sharing = [

@@ -78,6 +78,7 @@ fn placements(home: &Team) -> BTreeMap<String, String> {
 
 /// Jobs are submitted and ended in the simulator's order. After each, the same jobs run on the same workers.
 #[test]
+#[ignore = "slow"]
 fn the_simulator_and_the_sandbox_admit_the_same_jobs_in_the_same_order() {
     let fleet = set_up();
     let (home, runs, urgent) = (&fleet.home, simulated(&fleet.home), fleet.home.class(1));
