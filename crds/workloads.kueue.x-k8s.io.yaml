@@ -332,6 +332,7 @@ spec:
                     - name
                     x-kubernetes-list-type: map
                 type: object
+                x-kubernetes-map-type: atomic
               admissionChecks:
                 description: The answers of its queue's admission checks.
                 items:
@@ -479,6 +480,7 @@ spec:
                   - status
                   - type
                   type: object
+                  x-kubernetes-map-type: atomic
                 maxItems: 16
                 type: array
                 x-kubernetes-list-map-keys:
@@ -548,6 +550,7 @@ spec:
                 required:
                 - attempt
                 type: object
+                x-kubernetes-map-type: atomic
               preemptedBy:
                 description: |-
                   The UID of the Workload that last preempted this one, until this one has quota again. Roadstead adds
@@ -634,6 +637,7 @@ spec:
                   required:
                   - name
                   type: object
+                  x-kubernetes-map-type: atomic
                 maxItems: 18
                 type: array
                 x-kubernetes-list-map-keys:
@@ -950,6 +954,7 @@ spec:
                     - name
                     x-kubernetes-list-type: map
                 type: object
+                x-kubernetes-map-type: atomic
               admissionChecks:
                 description: The answers of its queue's admission checks.
                 items:
@@ -1097,6 +1102,7 @@ spec:
                   - status
                   - type
                   type: object
+                  x-kubernetes-map-type: atomic
                 maxItems: 16
                 type: array
                 x-kubernetes-list-map-keys:
@@ -1166,6 +1172,7 @@ spec:
                 required:
                 - attempt
                 type: object
+                x-kubernetes-map-type: atomic
               preemptedBy:
                 description: |-
                   The UID of the Workload that last preempted this one, until this one has quota again. Roadstead adds
@@ -1252,6 +1259,7 @@ spec:
                   required:
                   - name
                   type: object
+                  x-kubernetes-map-type: atomic
                 maxItems: 18
                 type: array
                 x-kubernetes-list-map-keys:

@@ -17,6 +17,7 @@ pub const SETTINGS_IGNORED: &str = "SettingsIgnored";
 /// One fact about the state of an object.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(transform = schema::atomic)]
 pub struct Condition {
     /// Which fact this is about.
     #[serde(rename = "type")]

@@ -31,7 +31,8 @@ pub fn unique(schema: &mut Schema) {
     set(schema, "x-kubernetes-list-type", json!("set"));
 }
 
-/// A map that is replaced as a whole.
+/// An object that is replaced as a whole. The API server then records one owner for it, and not one for each
+/// field, and that record is much of what a write costs it.
 pub fn atomic(schema: &mut Schema) {
     set(schema, "x-kubernetes-map-type", json!("atomic"));
 }

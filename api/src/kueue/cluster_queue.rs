@@ -269,6 +269,7 @@ pub struct ClusterQueueStatus {
 
 /// The quota held in one flavor.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(transform = schema::atomic)]
 pub struct FlavorUsage {
     /// The ResourceFlavor.
     pub name: String,

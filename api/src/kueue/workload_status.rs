@@ -96,6 +96,7 @@ pub struct WorkloadStatus {
 /// The quota that a workload was given.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
+#[schemars(transform = schema::atomic)]
 pub struct Admission {
     /// The ClusterQueue that is charged.
     #[serde(skip_serializing_if = "String::is_empty")]
@@ -206,6 +207,7 @@ pub struct PodSetUpdate {
 
 /// What one pod set needs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(transform = schema::atomic)]
 pub struct PodSetRequest {
     /// The pod set.
     pub name: String,
@@ -262,6 +264,7 @@ pub struct EvictionCount {
 /// Where a copy of a job may exist.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(transform = schema::atomic)]
 pub struct Placement {
     /// The worker cluster. It is set before the job is copied there, and stays after an eviction until that
     /// copy is seen to be gone, or the cluster is given up as lost.
