@@ -8,12 +8,13 @@ use roadstead_engine::{Engine, Estimate, Forecast, Instant, Name, PastRun, RunTi
 
 use super::Workload;
 use super::deadlines::after;
-use crate::model::workload::{Request, instant, time_limit};
+use crate::model::workload::{Request, instant, time_limit, timestamp};
 
 const SHORTEST_PAUSE: SignedDuration = SignedDuration::from_secs(1);
 /// After each forecast, none is made for so many times as long as it took.
 const REST: u32 = 50;
-/// Jobs outlast what was guessed of them, which no event tells.
+/// Jobs outlast what was guessed of them, which no event tells. So a forecast is made again when the first of its
+/// starts fails to come, though no sooner than this.
 const SHELF_LIFE: SignedDuration = SignedDuration::from_mins(1);
 /// An estimate that moves by less than this part of the wait stays as it is, and so costs no write.
 const STEADINESS: i64 = 20;
@@ -88,15 +89,15 @@ impl Estimates {
     pub fn finish(&mut self, mut forecast: Forecast, took: Duration, now: Timestamp) -> Vec<Name> {
         self.as_of = self.under_way.take().unwrap_or(now);
         self.rested_at = after(now, took.saturating_mul(REST).try_into().unwrap_or(SHELF_LIFE));
-        if forecast.values().any(|it| matches!(it, Estimate::At(..))) {
-            self.due_at.get_or_insert(after(now, SHELF_LIFE));
-        }
         let mut changed = Vec::new();
         for (workload, new) in &mut forecast {
             match self.latest.get(workload).filter(|old| is_close(old, new, instant(now))) {
                 Some(old) => *new = *old,
                 None => changed.push(workload.clone()),
             }
+        }
+        if let Some(first) = forecast.values().filter_map(start_of).min() {
+            self.due_at.get_or_insert(first.max(after(now, SHELF_LIFE)));
         }
         self.latest = forecast;
         changed
@@ -113,11 +114,40 @@ impl Estimates {
     }
 }
 
+fn start_of(estimate: &Estimate) -> Option<Timestamp> {
+    let Estimate::At(start, _) = estimate else { return None };
+    Some(timestamp(*start))
+}
+
 fn is_close(old: &Estimate, new: &Estimate, now: Instant) -> bool {
     match (old, new) {
         (Estimate::At(old, basis), Estimate::At(new, same)) if basis == same => {
             old.0.abs_diff(new.0) <= (new.0.saturating_sub(now.0) / STEADINESS).unsigned_abs()
         }
         _ => old == new,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use roadstead_engine::Basis;
+
+    use super::*;
+
+    #[test]
+    fn while_nothing_happens_a_forecast_stands_until_its_first_start() {
+        let minutes = |count| after(Timestamp::UNIX_EPOCH, SignedDuration::from_mins(count));
+        let renewal = |starts: &[i64]| {
+            let at = |start: &i64| {
+                (start.to_string().into(), Estimate::At(instant(minutes(*start)), Basis::default()))
+            };
+            let forecast = starts.iter().map(at).chain([("last".into(), Estimate::NoBasis)]).collect();
+            let mut estimates = Estimates::default();
+            estimates.finish(forecast, Duration::ZERO, minutes(0));
+            estimates.wake_at()
+        };
+        assert_eq!(renewal(&[600, 90]), Some(minutes(90)));
+        assert_eq!(renewal(&[0, 90]), Some(minutes(1)));
+        assert_eq!(renewal(&[]), None);
     }
 }

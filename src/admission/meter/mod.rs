@@ -31,8 +31,10 @@ use crate::model::workload::Request;
 const AFTER_AN_END: SignedDuration = SignedDuration::from_secs(5);
 /// With many busy queues it is later, so that saves cost about ten writes a second at most.
 const FOR_EACH_QUEUE: SignedDuration = SignedDuration::from_millis(100);
-/// How often a queue's totals are saved while its jobs only run on.
-const OTHERWISE: SignedDuration = SignedDuration::from_mins(5);
+/// An end is saved at once if its queue has gone unsaved for longer than this.
+const MOST_AT_RISK: SignedDuration = SignedDuration::from_mins(5);
+/// How often a queue's totals are saved while its jobs only run on. Their Workloads tell the rest.
+const OTHERWISE: SignedDuration = SignedDuration::from_hours(24);
 /// How long a record is kept after its last day.
 const KEPT_FOR: SignedDuration = SignedDuration::from_hours(400 * 24);
 
@@ -42,11 +44,18 @@ pub struct Meter {
     stored: Store<Month>,
     /// The records that we have changed, until they are stored so.
     edited: BTreeMap<Key, Month>,
-    accounts: BTreeMap<Name, (Account, Timestamp)>,
+    accounts: BTreeMap<Name, OpenAccount>,
     /// The earliest of the times at which those are to be saved.
     next_save: Option<Timestamp>,
     /// When to look for records that have expired.
     next_purge: Timestamp,
+}
+
+struct OpenAccount {
+    account: Account,
+    /// It has nothing unsaved from before, but for what a restart has made up.
+    since: Timestamp,
+    save_at: Timestamp,
 }
 
 /// Its ClusterQueue, and what it has or last had there.
@@ -108,7 +117,7 @@ impl Meter {
             let record = self.record(&record_name(&queue, date));
             record.map_or(i64::MIN, |record| record.counted_until.as_second())
         });
-        let account = self.account(queue, after(now, AFTER_AN_END));
+        let account = self.account(queue, now, AFTER_AN_END);
         past.unsaved.iter().for_each(|(date, used)| add(account.unsaved.entry(*date).or_default(), used, 1));
         if workload.status.is_admitted() {
             account.change(&rates, 1, now.as_second());
@@ -123,19 +132,28 @@ impl Meter {
         if before == after_it {
             return;
         }
-        let soon = FOR_EACH_QUEUE.saturating_mul(self.accounts.len().try_into().unwrap_or(i32::MAX));
-        for (had, sign, pause) in
-            [(before, -1, soon.clamp(AFTER_AN_END, OTHERWISE)), (after_it, 1, OTHERWISE)]
-        {
-            if let Some((queue, rates)) = had {
-                self.account(queue, after(now, pause)).change(&rates, sign, now.as_second());
-            }
+        if let Some((queue, rates)) = before {
+            let pause = self.pause_after_an_end(&queue, now);
+            self.account(queue, now, pause).change(&rates, -1, now.as_second());
+        }
+        if let Some((queue, rates)) = after_it {
+            self.account(queue, now, OTHERWISE).change(&rates, 1, now.as_second());
         }
     }
 
-    /// A queue's account, which will be saved by this time.
-    fn account(&mut self, queue: Name, save_by: Timestamp) -> &mut Account {
-        let (account, save_at) = self.accounts.entry(queue).or_insert((Account::default(), save_by));
+    fn pause_after_an_end(&self, queue: &str, now: Timestamp) -> SignedDuration {
+        if self.accounts.get(queue).is_some_and(|open| after(open.since, MOST_AT_RISK) < now) {
+            return SignedDuration::ZERO;
+        }
+        let shared = FOR_EACH_QUEUE.saturating_mul(self.accounts.len().try_into().unwrap_or(i32::MAX));
+        shared.clamp(AFTER_AN_END, MOST_AT_RISK)
+    }
+
+    /// A queue's account, which will be saved within this time.
+    fn account(&mut self, queue: Name, now: Timestamp, within: SignedDuration) -> &mut Account {
+        let save_by = after(now, within);
+        let new = || OpenAccount { account: Account::default(), since: now, save_at: save_by };
+        let OpenAccount { account, save_at, .. } = self.accounts.entry(queue).or_insert_with(new);
         *save_at = save_by.min(*save_at);
         self.next_save = Some(self.next_save.map_or(save_by, |next| next.min(save_by)));
         account
@@ -156,13 +174,16 @@ impl Meter {
         if self.next_save.is_none_or(|next| now < next) {
             return touched;
         }
-        let due: Vec<_> = self.accounts.extract_if(.., |_, (_, save_at)| *save_at <= now).collect();
-        for (queue, (mut account, _)) in due {
+        let due: Vec<_> = self.accounts.extract_if(.., |_, open| open.save_at <= now).collect();
+        for (queue, OpenAccount { mut account, .. }) in due {
             account.advance(now.as_second());
             touched.extend(self.enter(&queue, &std::mem::take(&mut account.unsaved), now));
-            self.accounts.extend((!account.is_idle()).then(|| (queue, (account, after(now, OTHERWISE)))));
+            if !account.is_idle() {
+                self.accounts
+                    .insert(queue, OpenAccount { account, since: now, save_at: after(now, OTHERWISE) });
+            }
         }
-        self.next_save = self.accounts.values().map(|(_, save_at)| *save_at).min();
+        self.next_save = self.accounts.values().map(|open| open.save_at).min();
         touched
     }
 
@@ -209,8 +230,8 @@ impl Meter {
         let keys: BTreeSet<_> = self.stored.keys().chain(self.edited.keys()).collect();
         let months = keys.into_iter().filter_map(|key| self.record(key));
         let months = months.filter(|it| Some(since) <= it.last_day && wanted(&it.queue)).cloned().collect();
-        let unsaved = self.accounts.iter().filter(|(queue, _)| wanted(queue)).map(|(queue, (account, _))| {
-            let mut account = account.clone();
+        let unsaved = self.accounts.iter().filter(|(queue, _)| wanted(queue)).map(|(queue, open)| {
+            let mut account = open.account.clone();
             account.advance(now.as_second());
             (queue.clone(), account.unsaved)
         });
