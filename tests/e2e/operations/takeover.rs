@@ -58,3 +58,32 @@ fn a_train_job_runs_on_and_a_stateful_sets_new_pods_are_queued() {
     assert_eq!(team.get("StatefulSet", "cache")["spec"]["template"], template);
     assert_eq!(team.get("TrainJob", "finetune")["metadata"]["generation"], started["metadata"]["generation"]);
 }
+
+/// Our CRD has the API server record one owner for the whole admission, and Kueue's one for each of its fields.
+#[test]
+fn an_admission_can_be_removed_as_kueue_does_once_its_crd_is_back() {
+    let cluster = &fleet().manager;
+    let apply =
+        |flags: &str, manifest: &str| cluster.kubectl(&format!("apply --server-side {flags}"), manifest);
+    // Under names of its own, so that kubectl takes it for nothing else.
+    let names =
+        [("kueue.x-k8s.io", "back.example"), ("Workload", "Load"), ("workload", "load"), ("kwl", "kld")];
+    let ours = include_str!("../../../crds/workloads.kueue.x-k8s.io.yaml").to_owned();
+    let ours = names.iter().fold(ours, |text, (old, new)| text.replace(old, new));
+    let write_status = |name: &str, status: Value| {
+        let workload =
+            json!({"apiVersion": "back.example/v1beta2", "kind": "Load", "metadata": {"name": name}});
+        let spec = json!({"spec": {"podSets": [{"template": {}}]}});
+        until(|| apply("-f -", &with(workload.clone(), spec.clone()).to_string()).err(), Option::is_none);
+        let flags = "--subresource status --field-manager kueue-admission --show-managed-fields -o json -f -";
+        apply(flags, &with(workload, json!({"status": status})).to_string()).unwrap()
+    };
+    let admitted = || json!({"admission": {"clusterQueue": "lab", "podSetAssignments": [{"name": "main"}]}});
+    apply("-f -", &ours).unwrap();
+    assert!(!write_status("ours", admitted()).contains("f:clusterQueue"));
+
+    apply("-f -", &ours.replace("map-type: atomic", "map-type: granular")).unwrap();
+    until(|| write_status("probe", admitted()), |written| written.contains("f:clusterQueue"));
+    let evicted: Value = write_status("ours", json!({"clusterName": "east"})).parse().unwrap();
+    assert_eq!(evicted["status"], json!({"clusterName": "east"}));
+}
