@@ -13,8 +13,8 @@ use crate::model::workload::{Request, instant, time_limit, timestamp};
 const SHORTEST_PAUSE: SignedDuration = SignedDuration::from_secs(1);
 /// After each forecast, none is made for so many times as long as it took.
 const REST: u32 = 50;
-/// Jobs outlast what was guessed of them, which no event tells. So a forecast is made again when the first of its
-/// starts fails to come, though no sooner than this.
+/// Jobs outlast what was guessed of them, which no event tells. So a forecast is made again halfway to the first
+/// of its starts, though no sooner than this.
 const SHELF_LIFE: SignedDuration = SignedDuration::from_mins(1);
 /// An estimate that moves by less than this part of the wait stays as it is, and so costs no write.
 const STEADINESS: i64 = 20;
@@ -97,7 +97,7 @@ impl Estimates {
             }
         }
         if let Some(first) = forecast.values().filter_map(start_of).min() {
-            self.due_at.get_or_insert(first.max(after(now, SHELF_LIFE)));
+            self.due_at.get_or_insert(after(now, (first.duration_since(now) / 2).max(SHELF_LIFE)));
         }
         self.latest = forecast;
         changed
@@ -135,7 +135,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn while_nothing_happens_a_forecast_stands_until_its_first_start() {
+    fn while_nothing_happens_a_forecast_stands_until_halfway_to_its_first_start() {
         let minutes = |count| after(Timestamp::UNIX_EPOCH, SignedDuration::from_mins(count));
         let renewal = |starts: &[i64]| {
             let at = |start: &i64| {
@@ -146,7 +146,7 @@ mod tests {
             estimates.finish(forecast, Duration::ZERO, minutes(0));
             estimates.wake_at()
         };
-        assert_eq!(renewal(&[600, 90]), Some(minutes(90)));
+        assert_eq!(renewal(&[600, 90]), Some(minutes(45)));
         assert_eq!(renewal(&[0, 90]), Some(minutes(1)));
         assert_eq!(renewal(&[]), None);
     }

@@ -204,6 +204,15 @@ impl Admission {
         self.meter.start(self.workloads.values().map(|record| &record.stored), now);
     }
 
+    /// Has the next pass save what only this process knows.
+    pub fn save_all(&mut self, now: Timestamp) {
+        self.meter.save_all(now);
+    }
+
+    pub fn is_saved(&self) -> bool {
+        self.meter.is_saved()
+    }
+
     /// Touches whatever an edit of the declarations may concern, and says whether any was of queues or fleets.
     pub fn refresh(&mut self, agenda: &mut Agenda) -> bool {
         let edits = self.declared.take_edits();

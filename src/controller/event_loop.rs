@@ -3,7 +3,6 @@
 //! All state is on this one task, so nothing is locked, and a step sees one consistent picture. Under load,
 //! steps simply cover more events each.
 
-use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,6 +10,7 @@ use roadstead_engine::{Forecast, Snapshot};
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
+use tokio_util::sync::CancellationToken;
 
 use super::machine::{Horizon, Machine, Outcome};
 use crate::cluster::{Now, Pace, Sink, Wire, WriteMetrics};
@@ -32,10 +32,12 @@ pub struct Surroundings {
     pub scopes: watch::Sender<Option<Arc<Scope>>>,
     pub questions: mpsc::Receiver<Question>,
     pub promotions: watch::Receiver<Option<Horizon>>,
+    pub stop: CancellationToken,
 }
 
-pub async fn run(mut machine: Machine<'_>, surroundings: Surroundings) -> Infallible {
-    let Surroundings { means, metrics, pace, scopes, mut questions, mut promotions } = surroundings;
+/// Returns once it has been told to stop, and has saved all.
+pub async fn run(mut machine: Machine<'_>, surroundings: Surroundings) {
+    let Surroundings { means, metrics, pace, scopes, mut questions, mut promotions, stop } = surroundings;
     let ((to_home, mut from_home), (to_workers, mut from_workers)) =
         (mpsc::channel(BATCH), mpsc::channel(BATCH));
     let mut wire =
@@ -43,10 +45,13 @@ pub async fn run(mut machine: Machine<'_>, surroundings: Surroundings) -> Infall
     let (mut runners, mut wires) =
         (Runners::new(means.clone()), Wires::new(means.clone(), to_workers, metrics));
     let (mut rested_at, mut forecasts) = (Instant::now(), JoinSet::new());
-    let mut probes = JoinSet::new();
+    let (mut probes, mut is_stopping) = (JoinSet::new(), false);
     loop {
         let Outcome { at_home, on_workers, errands, readings, scope, snapshot, wake_at } =
             machine.step(Now::read());
+        if is_stopping && machine.is_saved() {
+            return;
+        }
         wire.carry_out(at_home);
         for order in on_workers {
             wires.carry_out(order);
@@ -75,6 +80,10 @@ pub async fn run(mut machine: Machine<'_>, surroundings: Surroundings) -> Infall
             all = runners.tidings() => all.into_iter().for_each(|it| machine.hear_tidings(it, Now::read())),
             Some(Ok((reading, sighting))) = probes.join_next() => machine.hear_probe(reading, sighting, Now::read()),
             Ok(()) = promotions.changed() => promotions.borrow().iter().for_each(|seen| machine.promote(seen.clone())),
+            () = stop.cancelled(), if !is_stopping => {
+                machine.save_all(Now::read());
+                is_stopping = true;
+            }
             Some(question) = next_question => rested_at = answer(question, &machine),
             Some(made) = forecasts.join_next() => {
                 let (forecast, took) = made.unwrap_or_else(|error| {

@@ -99,6 +99,15 @@ impl<'a> Machine<'a> {
         self.leads_from = Some(once_seen);
     }
 
+    /// Has the next step save what only this process knows, before it stops.
+    pub fn save_all(&mut self, now: Now) {
+        self.parts.admission.save_all(now.time);
+    }
+
+    pub fn is_saved(&self) -> bool {
+        self.parts.admission.is_saved()
+    }
+
     /// Acts on all that it has heard since the last step.
     pub fn step(&mut self, now: Now) -> Outcome {
         self.follow_scope();

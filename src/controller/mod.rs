@@ -14,7 +14,6 @@ mod publisher;
 mod servers;
 mod takeover;
 
-use std::convert::Infallible;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
@@ -25,6 +24,7 @@ use serde_json::Value;
 use tokio::runtime::Handle;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
 
 use self::certificates::Issuer;
 pub use self::certificates::SECRET as CERTIFICATE;
@@ -46,6 +46,8 @@ use crate::server::webhook::Webhooks;
 use crate::server::{Desk, ListenError, probes};
 
 const REQUEST_DEADLINE: Duration = Duration::from_secs(30);
+/// How long it may take over saving usage, once it is told to stop.
+const GRACE: Duration = Duration::from_secs(3);
 
 pub struct Controller {
     pub config: Configuration,
@@ -87,12 +89,19 @@ fn during(step: &'static str) -> impl Fn(ApiError) -> Error {
 }
 
 impl Controller {
-    /// Runs until it is told to `stop`. To drop it is safe too, since the API server holds all the state.
+    /// Runs until it is told to `stop`. To drop it is safe too, since the API server holds all the state but the
+    /// latest usage.
     pub async fn run(self, stop: impl Future<Output = ()>) -> Result<(), Error> {
         let elector = election::elector(&self.config, &self.kube)?;
+        let stopping = CancellationToken::new();
+        let out_of_time = async {
+            stop.await;
+            stopping.cancel();
+            tokio::time::sleep(GRACE).await;
+        };
         let outcome = tokio::select! {
-            Err(error) = self.serve(&elector) => Err(error),
-            () = stop => Ok(()),
+            outcome = self.serve(&elector, stopping.clone()) => outcome,
+            () = out_of_time => Ok(()),
         };
         if let Err(error) = elector.release().await {
             tracing::warn!(%error, "cannot give up the lease");
@@ -104,7 +113,7 @@ impl Controller {
         self.config.leader_election.leader_elect.unwrap_or(!self.local)
     }
 
-    async fn serve(&self, elector: &Elector) -> Result<Infallible, Error> {
+    async fn serve(&self, elector: &Elector, stop: CancellationToken) -> Result<(), Error> {
         let ((registry, leads), (desk, questions)) = (registry()?, Desk::open());
         let (readiness, receiver) = watch::channel(Err("connecting to the API server"));
         let Self { config, local, own_ip, serving, pace, .. } = self;
@@ -158,6 +167,7 @@ impl Controller {
             scopes: scope,
             questions,
             promotions,
+            stop,
         };
         let publisher = Publisher {
             config,
@@ -177,10 +187,10 @@ impl Controller {
             Ok(duties.lead(false).await)
         };
         tokio::select! {
-            never = event_loop::run(machine, surroundings) => Ok(never),
-            never = keeper.run() => Ok(never),
-            never = issuer.follow(renewals) => Ok(never),
-            result = attend => result,
+            () = event_loop::run(machine, surroundings) => Ok(()),
+            never = keeper.run() => match never {},
+            never = issuer.follow(renewals) => match never {},
+            Err(error) = attend => Err(error),
             Some(ended) = servers.running.join_next() => Err(Error::Serve(format!("{ended:?}"))),
         }
     }

@@ -257,11 +257,16 @@ fn usage_outlives_its_jobs_and_counts_the_time_that_the_controller_was_down(clus
     until_eq(|| ours().map(|record| saved(&record)).sum::<f64>(), (in_all * 3600.0).round());
     drop(controller);
 
-    let _controller = Controller::start(cluster, json!({}));
+    let mut controller = Controller::start(cluster, json!({}));
     assert_eq!(hours(), in_all);
     assert_eq!(
         usage("csv"),
         format!("queue,cluster,gpu_hours,cpu_hours\nmetered,(this cluster),0.0000,{in_all:.4}\n")
     );
     until_snapshot("usage", || usage("table").replace(&format!("{in_all:.2}"), "3.00"));
+
+    team.submit("runs-on", 3);
+    let so_far = until(hours, |hours| *hours > in_all);
+    assert!(controller.terminate().success());
+    assert!(ours().map(|record| saved(&record)).sum::<f64>() >= (so_far * 3600.0).round(), "a stop saves");
 }

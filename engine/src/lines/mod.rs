@@ -69,7 +69,7 @@ struct Line {
     waiting: usize,
     /// The head that last blocked the line, and why it waits.
     blocked: Option<(Name, Why)>,
-    /// It goes when any of its shapes comes, goes or gets a new reason.
+    /// It goes when any of its shapes comes, goes or gets a new reason, and when a declaration is edited.
     summary: Option<Summary>,
 }
 

@@ -48,10 +48,13 @@ impl Lines {
     /// Parks the first so many shapes of a line, for their last reasons with the figures brought up to date.
     pub fn park_again(&mut self, queue: &str, group: &Group, count: usize, free: impl Fn(Slot) -> Amount) {
         let Some(line) = self.lines.get_mut(queue) else { return };
-        let is_whole = line.parked.is_empty() && count >= line.standing.len();
-        if line.summary.as_mut().is_none_or(|summary| summary.revise(&free, is_whole)) {
+        if !line.summary.as_ref().is_some_and(|summary| summary.is_current(&free)) {
             for id in line.standing.values().take(count) {
                 self.groups[*id].why.iter_mut().for_each(|why| update_figures(why, group, &free));
+            }
+            if let Some(summary) = &mut line.summary {
+                let all_agree = line.parked.is_empty() && count >= line.standing.len();
+                summary.free = all_agree.then(|| summary.figures(&free).collect());
             }
         }
         if count >= line.standing.len() {
@@ -92,14 +95,12 @@ impl Want {
 }
 
 impl Summary {
-    /// Says whether the reasons' figures are out of date. They will agree afterwards if `all` are updated.
-    fn revise(&mut self, free: impl Fn(Slot) -> Amount, all: bool) -> bool {
-        let now = Some(self.want.least.iter().map(|(slot, _)| free(*slot)).collect());
-        let is_stale = self.free != now;
-        if is_stale {
-            self.free = now.filter(|_| all);
-        }
-        is_stale
+    fn figures(&self, free: impl Fn(Slot) -> Amount) -> impl Iterator<Item = Amount> {
+        self.want.least.iter().map(move |(slot, _)| free(*slot))
+    }
+
+    fn is_current(&self, free: impl Fn(Slot) -> Amount) -> bool {
+        self.free.as_ref().is_some_and(|told| self.figures(free).eq(told.iter().copied()))
     }
 }
 

@@ -26,6 +26,10 @@ pub fn date_of(second: i64) -> Date {
     Offset::UTC.to_datetime(Timestamp::from_second(second).unwrap_or_default()).date()
 }
 
+pub fn next_midnight(now: Timestamp) -> Timestamp {
+    Timestamp::from_second((now.as_second().div_euclid(DAY) + 1) * DAY).unwrap_or(Timestamp::MAX)
+}
+
 pub fn add(total: &mut Rates, more: &Rates, times: Amount) {
     for (key, amount) in more {
         let sum = total.entry(key.clone()).or_default();

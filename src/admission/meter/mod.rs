@@ -1,8 +1,8 @@
 //! Daily totals of what each ClusterQueue's admitted jobs have had, kept in a UsageRecord for each month.
 //!
 //! A record says up to when it has counted. After a restart, the time since then is made up from the
-//! Workloads that are admitted or finished, so a crash loses the unsaved time of those deleted or evicted
-//! meanwhile.
+//! Workloads that are admitted or finished. So while jobs only run on, nothing is saved until the day is over or
+//! the controller stops, and a crash loses that day's unsaved time of those that are gone or evicted by then.
 
 mod account;
 mod month;
@@ -18,7 +18,7 @@ use roadstead_api::policy::UsageRecordSpec;
 use roadstead_engine::Name;
 use serde_json::json;
 
-use self::account::{Account, Rates, Totals, add, date_of};
+use self::account::{Account, Rates, Totals, add, date_of, next_midnight};
 pub use self::month::Reading;
 use self::month::{Month, with_more};
 use super::Workload;
@@ -33,8 +33,6 @@ const AFTER_AN_END: SignedDuration = SignedDuration::from_secs(5);
 const FOR_EACH_QUEUE: SignedDuration = SignedDuration::from_millis(100);
 /// An end is saved at once if its queue has gone unsaved for longer than this.
 const MOST_AT_RISK: SignedDuration = SignedDuration::from_mins(5);
-/// How often a queue's totals are saved while its jobs only run on. Their Workloads tell the rest.
-const OTHERWISE: SignedDuration = SignedDuration::from_hours(24);
 /// How long a record is kept after its last day.
 const KEPT_FOR: SignedDuration = SignedDuration::from_hours(400 * 24);
 
@@ -53,7 +51,7 @@ pub struct Meter {
 
 struct OpenAccount {
     account: Account,
-    /// It has nothing unsaved from before, but for what a restart has made up.
+    /// When it was opened or last saved.
     since: Timestamp,
     save_at: Timestamp,
 }
@@ -117,7 +115,7 @@ impl Meter {
             let record = self.record(&record_name(&queue, date));
             record.map_or(i64::MIN, |record| record.counted_until.as_second())
         });
-        let account = self.account(queue, now, AFTER_AN_END);
+        let account = self.account(queue, now, now);
         past.unsaved.iter().for_each(|(date, used)| add(account.unsaved.entry(*date).or_default(), used, 1));
         if workload.status.is_admitted() {
             account.change(&rates, 1, now.as_second());
@@ -134,10 +132,10 @@ impl Meter {
         }
         if let Some((queue, rates)) = before {
             let pause = self.pause_after_an_end(&queue, now);
-            self.account(queue, now, pause).change(&rates, -1, now.as_second());
+            self.account(queue, now, after(now, pause)).change(&rates, -1, now.as_second());
         }
         if let Some((queue, rates)) = after_it {
-            self.account(queue, now, OTHERWISE).change(&rates, 1, now.as_second());
+            self.account(queue, now, next_midnight(now)).change(&rates, 1, now.as_second());
         }
     }
 
@@ -149,9 +147,8 @@ impl Meter {
         shared.clamp(AFTER_AN_END, MOST_AT_RISK)
     }
 
-    /// A queue's account, which will be saved within this time.
-    fn account(&mut self, queue: Name, now: Timestamp, within: SignedDuration) -> &mut Account {
-        let save_by = after(now, within);
+    /// A queue's account, which will be saved by this time.
+    fn account(&mut self, queue: Name, now: Timestamp, save_by: Timestamp) -> &mut Account {
         let new = || OpenAccount { account: Account::default(), since: now, save_at: save_by };
         let OpenAccount { account, save_at, .. } = self.accounts.entry(queue).or_insert_with(new);
         *save_at = save_by.min(*save_at);
@@ -179,12 +176,22 @@ impl Meter {
             account.advance(now.as_second());
             touched.extend(self.enter(&queue, &std::mem::take(&mut account.unsaved), now));
             if !account.is_idle() {
-                self.accounts
-                    .insert(queue, OpenAccount { account, since: now, save_at: after(now, OTHERWISE) });
+                self.accounts.insert(queue, OpenAccount { account, since: now, save_at: next_midnight(now) });
             }
         }
         self.next_save = self.accounts.values().map(|open| open.save_at).min();
         touched
+    }
+
+    /// Makes every account due.
+    pub fn save_all(&mut self, now: Timestamp) {
+        self.accounts.values_mut().for_each(|open| open.save_at = now);
+        self.next_save = Some(now);
+    }
+
+    /// Whether all that it has entered in records is stored.
+    pub fn is_saved(&self) -> bool {
+        self.edited.is_empty()
     }
 
     fn purge_due(&mut self, now: Timestamp) -> Vec<ObjectRef> {

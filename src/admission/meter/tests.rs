@@ -78,15 +78,15 @@ fn a_restart_makes_up_the_time_since_the_last_save_and_counts_nothing_twice() {
 }
 
 #[test]
-fn jobs_that_only_run_on_cost_one_save_a_day_and_the_end_of_a_long_one_is_saved_at_once() {
+fn jobs_that_only_run_on_are_saved_at_midnight_and_the_end_of_a_long_one_is_saved_at_once() {
     let (mut meter, job) = (Meter::default(), workload("06-01T10:00", None));
     meter.start([].into_iter(), at("06-01T10:00"));
     (0..3).for_each(|_| meter.follow(None, Some(&job), at("06-01T10:00")));
-    assert_eq!(meter.wake_at(), Some(at("06-02T10:00")));
+    assert_eq!(meter.wake_at(), Some(at("06-02T00:00")));
 
     meter.follow(Some(&job), None, at("06-01T18:00"));
     assert_eq!(meter.save_due(at("06-01T18:00")).len(), 1);
-    assert_eq!(meter.wake_at(), Some(at("06-02T18:00")));
+    assert_eq!(meter.wake_at(), Some(at("06-02T00:00")));
     meter.follow(Some(&job), None, at("06-01T18:01"));
     assert_eq!(meter.wake_at(), Some(after(at("06-01T18:01"), AFTER_AN_END)));
 }
