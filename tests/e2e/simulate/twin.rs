@@ -10,14 +10,16 @@ const CAPACITIES: [u32; 2] = [6, 5];
 
 /// Two queues that borrow from each other, of which one reserves at once.
 fn set_up() -> Fleet<'static> {
-    let fleet = Fleet::new("twin", 5, CAPACITIES.map(Some));
+    // The order settles ties, which would otherwise depend on how many pods other tests have on each worker.
+    let scoring = json!({"mostFree": 100, "preferredOrder": 1});
+    let fleet = Fleet::with_policy("twin", 5, CAPACITIES, json!({"scoring": scoring}));
     let (home, in_cohort) = (&fleet.home, json!({"cohortName": "twin"}));
     home.edit_queue(in_cohort.clone());
     home.cluster.create(&object("QueuePolicy", "twin", json!({"backfill": {"reserveAfter": "0s"}})));
     home.cluster.create(&object(
         "ClusterQueue",
         QUEUES[1],
-        with(quota(&[("twin", 5)]), with(in_cohort, checked_by("fleet"))),
+        with(quota(&[("twin", 5)]), with(in_cohort, checked_by("twin"))),
     ));
     for (team, fed) in fleet.workers.iter().map(|worker| (worker, "twin")).chain([(home, QUEUES[1])]) {
         team.cluster.create(&object("LocalQueue", &team.key(QUEUES[1]), json!({"clusterQueue": fed})));
@@ -42,7 +44,8 @@ fn simulated(home: &Team) -> Vec<Value> {
     });
     let scenario =
         json!({"apiVersion": "roadstead.dev/v1alpha1", "kind": "Scenario", "spec": spec}).to_string();
-    let objects = "resourceflavor/twin queuepolicy/twin cq/twin cq/twin-other lq/twin lq/twin-other";
+    let objects = "resourceflavor/twin queuepolicy/twin cq/twin cq/twin-other lq/twin lq/twin-other \
+        admissioncheck/twin multikueueconfig/twin fleetpolicy/twin";
     let exported = home.cluster.kubectl(&format!("get -n twin -o yaml {objects}"), "").unwrap();
     starts(
         &offline(
