@@ -30,7 +30,8 @@ impl Cluster {
         let text = serde_json::to_string(&kubeconfig)?;
         let config = kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;
         let url = &config.cluster_url;
-        ensure!(url.host() == Some("127.0.0.1"), "{url} is not on this machine: give a sandbox's kubeconfig");
+        let is_loopback = matches!(url.host(), Some("127.0.0.1" | "localhost"));
+        ensure!(is_loopback, "{name} is at {url}, which is not loopback: give a sandbox's kubeconfig");
         Ok(Self { name: name.into(), kubeconfig: text, client: config.try_into()?, own_writes: 0.into() })
     }
 
@@ -48,6 +49,10 @@ impl Cluster {
 
     pub async fn get(&self, object: &Value) -> anyhow::Result<Option<Value>> {
         Ok(self.api(object).get_opt(name_of(object)).await?.map(|found| found.data))
+    }
+
+    pub async fn has_any(&self, like: &Value, labels: &str) -> kube::Result<bool> {
+        Ok(!self.api(like).list(&ListParams::default().labels(labels).limit(1)).await?.items.is_empty())
     }
 
     pub async fn create(&self, objects: impl IntoIterator<Item = Value>) -> anyhow::Result<()> {

@@ -1,20 +1,24 @@
 //! The sandbox on which a race is run.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::process::Stdio;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use kube::config::Kubeconfig;
 use serde_json::Value;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
 
 use crate::cluster::Cluster;
+use crate::manifests::object;
+
+const SIMULATED: &str = "roadstead.dev/simulated";
 
 pub struct Track {
     pub manager: Cluster,
     pub workers: Vec<Cluster>,
-    pub controllers: Vec<u32>,
+    pub controllers: BTreeSet<u32>,
     /// It starts the names of all that one race makes.
     pub name: String,
     sandbox: Option<Child>,
@@ -33,7 +37,13 @@ impl Track {
         Ok(Self { sandbox: Some(sandbox), ..Self::existing(kubeconfig, controllers).await? })
     }
 
-    pub async fn existing(file: &Path, controllers: Vec<u32>) -> anyhow::Result<Self> {
+    pub async fn existing(file: &Path, controllers: BTreeSet<u32>) -> anyhow::Result<Self> {
+        for process in &controllers {
+            let program = Path::new("/proc").join(process.to_string()).join("comm");
+            let program = std::fs::read_to_string(program).ok();
+            let program = program.with_context(|| format!("process {process} is not running"))?;
+            eprintln!("Measuring process {process}, {}.", program.trim_end());
+        }
         let kubeconfig = Kubeconfig::read_from(file)?;
         let names = || kubeconfig.contexts.iter().map(|context| context.name.as_str());
         let is_a_sandbox = names().any(|name| name == "manager");
@@ -44,7 +54,11 @@ impl Track {
         }
         let (manager, name) =
             (Cluster::connect(&kubeconfig, "manager").await?, format!("race-{:04x}", fastrand::u16(..)));
-        Ok(Self { manager, workers, controllers, name, sandbox: None })
+        let track = Self { manager, workers, controllers, name, sandbox: None };
+        for cluster in track.clusters() {
+            check(cluster).await.with_context(|| format!("cannot race on {}", cluster.name))?;
+        }
+        Ok(track)
     }
 
     pub fn clusters(&self) -> impl Iterator<Item = &Cluster> {
@@ -60,8 +74,20 @@ impl Track {
     }
 }
 
+/// A real cluster may be on loopback too, through a tunnel, and must not get thousands of our objects.
+async fn check(cluster: &Cluster) -> anyhow::Result<()> {
+    let is_simulated = cluster.has_any(&object("Node", None, ""), SIMULATED).await?;
+    ensure!(is_simulated, "it has no node labelled {SIMULATED}: give a sandbox's kubeconfig");
+    match cluster.has_any(&object("Workload", None, ""), "").await {
+        Err(kube::Error::Api(refusal)) if refusal.code == 404 => {
+            bail!("it serves no Workloads: install your controller's CRDs, and start it")
+        }
+        listed => Ok(listed.map(drop)?),
+    }
+}
+
 /// Each of a sandbox's processes works in a folder under its own.
-fn controllers_in(folder: &Path) -> std::io::Result<Vec<u32>> {
+fn controllers_in(folder: &Path) -> std::io::Result<BTreeSet<u32>> {
     let controller = |process: std::fs::DirEntry| {
         let link = |name| process.path().join(name).read_link().ok();
         let is_one = link("cwd")?.starts_with(folder) && link("exe")?.ends_with("roadstead");
