@@ -492,6 +492,30 @@ spec:
                   type: string
                 maxItems: 20
                 type: array
+              observedRequests:
+                description: |-
+                  What its pods have turned out to request, if a webhook or an operator makes them larger than their
+                  templates. They are charged for that. Roadstead adds this field to Kueue's.
+                properties:
+                  observedGeneration:
+                    description: >-
+                      The `metadata.generation` at which the pods were seen. The requests apply until
+                      the spec changes.
+                    format: int64
+                    type: integer
+                  podSets:
+                    additionalProperties:
+                      additionalProperties:
+                        pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,9})?$
+                        x-kubernetes-int-or-string: true
+                      type: object
+                    description: By pod set, the most that one pod requests of each resource.
+                    type: object
+                required:
+                - observedGeneration
+                - podSets
+                type: object
+                x-kubernetes-map-type: atomic
               placement:
                 description: >-
                   The one place where a copy of its job may exist. Roadstead adds this field to
@@ -1114,6 +1138,30 @@ spec:
                   type: string
                 maxItems: 20
                 type: array
+              observedRequests:
+                description: |-
+                  What its pods have turned out to request, if a webhook or an operator makes them larger than their
+                  templates. They are charged for that. Roadstead adds this field to Kueue's.
+                properties:
+                  observedGeneration:
+                    description: >-
+                      The `metadata.generation` at which the pods were seen. The requests apply until
+                      the spec changes.
+                    format: int64
+                    type: integer
+                  podSets:
+                    additionalProperties:
+                      additionalProperties:
+                        pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,9})?$
+                        x-kubernetes-int-or-string: true
+                      type: object
+                    description: By pod set, the most that one pod requests of each resource.
+                    type: object
+                required:
+                - observedGeneration
+                - podSets
+                type: object
+                x-kubernetes-map-type: atomic
               placement:
                 description: >-
                   The one place where a copy of its job may exist. Roadstead adds this field to

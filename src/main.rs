@@ -7,6 +7,7 @@ mod ce;
 mod cli;
 mod cluster;
 mod controller;
+mod coverage;
 mod dashboard;
 mod fleet;
 #[cfg(test)]

@@ -25,6 +25,9 @@ pub const EXPLANATION: &str = "roadstead.dev/explanation";
 /// Annotation on a TrainJob: what its runtime said of its pods when it was created.
 pub const RUNTIME: &str = "roadstead.dev/runtime";
 
+/// Annotation on a suspended RayJob: its `deletionStrategy`, as JSON, if that has `deletionRules`.
+pub const DELETION_STRATEGY: &str = "roadstead.dev/deletion-strategy";
+
 /// Label on a job that is held whether or not it names a queue, and label and finalizer on a queued pod.
 pub const MANAGED: &str = "kueue.x-k8s.io/managed";
 /// The scheduling gate that holds a pod until it is admitted.
@@ -79,6 +82,17 @@ pub const WORKER_POD: &str = "kueue.x-k8s.io/multikueue-worker-workload-pod";
 /// Annotation on the pods of a started job: their Workload.
 pub const WORKLOAD: &str = "kueue.x-k8s.io/workload";
 
+/// Annotation on the pods of a started job: what each was admitted to request, as in `cpu=1,memory=1Gi`.
+pub const ADMITTED_REQUESTS: &str = "roadstead.dev/admitted-requests";
+/// Annotation on the pods of a started JobSet: what the start added to their template, as JSON.
+pub const ADDED_AT_START: &str = "roadstead.dev/added-at-start";
+/// Annotation on a pod of a started job: the ID of the request in which the webhook counted it.
+pub const COUNTED_AS: &str = "roadstead.dev/counted-as";
+/// The scheduling gate that holds a pod of a started job while the job's admission does not cover it.
+pub const QUOTA_GATE: &str = "roadstead.dev/quota";
+/// Label on an object that an operator has made for a queued job, such as a RayJob's RayCluster.
+pub const CHILD: &str = "roadstead.dev/child";
+
 /// Label on a Workload: the UID of its job.
 pub const JOB_UID: &str = "kueue.x-k8s.io/job-uid";
 /// Annotation on a Workload: it is a pod group's.
@@ -127,6 +141,8 @@ pub const PILOT_EDITION: &str = "roadstead.dev/pilot-edition";
 pub const LEASE: &str = "roadstead.dev/lease";
 /// Annotation on such an offer: how many seconds after that lease's latest renewal its job is stopped.
 pub const LEASE_SECONDS: &str = "roadstead.dev/lease-seconds";
+/// Annotation on the offer of a StatefulSet: how many replicas it has been scaled to at home.
+pub const REPLICAS: &str = "roadstead.dev/replicas";
 /// Annotation on an offer: its manager is making room for it, so it is to preempt nobody.
 pub const AWAITS_VICTIMS: &str = "roadstead.dev/awaits-victims";
 

@@ -3,6 +3,7 @@
 //! The doc comment of each field is its description in the CRD, so it is written for the people who
 //! run `kubectl explain`, and names fields as they appear in YAML.
 
+pub mod admission_gates;
 pub mod config;
 pub mod crd;
 pub mod job_kind;

@@ -103,6 +103,21 @@ impl Conditions {
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
+
+    pub(crate) fn check(&self, errors: &mut FieldErrors, field: &str) {
+        for (index, Condition { type_, reason, observed_generation, .. }) in self.0.iter().enumerate() {
+            check_key(errors, &format!("{field}[{index}].type"), type_);
+            let is_valid = reason.starts_with(|c: char| c.is_ascii_alphabetic())
+                && !reason.ends_with([',', ':'])
+                && reason.chars().all(|c| c.is_ascii_alphanumeric() || "_,:".contains(c));
+            if !is_valid {
+                errors.add(format!("{field}[{index}].reason"), "must be one word, such as QuotaReserved");
+            }
+            if observed_generation.is_some_and(|generation| generation < 0) {
+                errors.add(format!("{field}[{index}].observedGeneration"), "must be 0 or more");
+            }
+        }
+    }
 }
 
 /// Chooses objects by their labels. Everything listed must hold, so an empty selector chooses all.
@@ -158,5 +173,18 @@ pub(crate) fn check_labels(errors: &mut FieldErrors, field: &str, labels: &BTree
     for (key, value) in labels {
         check_key(errors, field, key);
         check_label_value(errors, &format!("{field}[{key}]"), value);
+    }
+}
+
+pub(crate) fn check_annotations(
+    errors: &mut FieldErrors,
+    field: &str,
+    annotations: &BTreeMap<String, String>,
+) {
+    const MOST_BYTES: usize = 256 << 10;
+    // Unlike that of a label, the prefix of an annotation may have capitals.
+    annotations.keys().for_each(|key| check_key(errors, field, &key.to_lowercase()));
+    if annotations.iter().map(|(key, value)| key.len() + value.len()).sum::<usize>() > MOST_BYTES {
+        errors.add(field, "must have at most 256 KiB in all");
     }
 }

@@ -9,6 +9,7 @@ use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
 
+use crate::meta::{check_annotations, check_labels};
 use crate::quantity::ResourceList;
 use crate::time::Time;
 use crate::validation::{FieldErrors, check_key, check_label_value, without_position};
@@ -44,6 +45,33 @@ impl PodTemplate {
         match serde_json::from_str(self.json()).or_else(tracked) {
             Ok(Template { spec }) => spec.check_amounts().map(|()| spec),
             Err(error) => Err(without_position(&error.to_string()).into()),
+        }
+    }
+
+    /// Whether its pods claim devices through dynamic resource allocation.
+    pub fn has_resource_claims(&self) -> bool {
+        // Few templates have the word at all, and looking for it is much cheaper than parsing.
+        self.json().contains("resourceClaims") && self.spec().is_ok_and(|it| !it.resource_claims.is_empty())
+    }
+
+    /// Records the labels and annotations for which the API server would refuse its pods.
+    pub(crate) fn check_metadata(&self, errors: &mut FieldErrors, field: &str) {
+        #[derive(Default, Deserialize)]
+        #[serde(default)]
+        struct Metadata {
+            labels: Option<BTreeMap<String, String>>,
+            annotations: Option<BTreeMap<String, String>>,
+        }
+        #[derive(Deserialize)]
+        struct Template {
+            metadata: Option<Metadata>,
+        }
+        match serde_json::from_str::<Template>(self.json()).map(|it| it.metadata.unwrap_or_default()) {
+            Ok(Metadata { labels, annotations }) => {
+                check_labels(errors, &format!("{field}.labels"), &labels.unwrap_or_default());
+                check_annotations(errors, &format!("{field}.annotations"), &annotations.unwrap_or_default());
+            }
+            Err(error) => errors.add(field, without_position(&error.to_string())),
         }
     }
 }
@@ -88,6 +116,7 @@ pub struct PodSpec {
     pub affinity: Affinity,
     pub tolerations: Vec<Toleration>,
     pub priority_class_name: Option<String>,
+    pub resource_claims: Vec<de::IgnoredAny>,
     pub runtime_class_name: Option<String>,
     pub termination_grace_period_seconds: Option<i64>,
 }

@@ -18,6 +18,11 @@ pub const WAIT_FOR_START: &str = "WaitForStart";
 pub const WAIT_FOR_RECOVERY: &str = "WaitForRecovery";
 pub const OUT_OF_TIME: &str = "MaximumExecutionTimeExceeded";
 
+/// How long an operator has to remove the pods of an evicted job, before they are deleted for it.
+const TIME_TO_STOP: SignedDuration = SignedDuration::from_mins(1);
+/// The most of a pod's grace period that a preemptor waits for.
+pub const LONGEST_GRACE: SignedDuration = SignedDuration::from_mins(15);
+
 pub struct Deadlines {
     pods_ready: Option<WaitForPodsReady>,
     retention: WorkloadRetention,
@@ -31,6 +36,15 @@ pub enum Limit<'a> {
 
 pub fn after(start: impl Into<Timestamp>, wait: SignedDuration) -> Timestamp {
     start.into().checked_add(wait).unwrap_or(Timestamp::MAX)
+}
+
+/// When an evicted Workload's job has had its time to stop, which includes its pods' grace period.
+pub fn forced_stop_at(Workload { spec, status, .. }: &Workload) -> Option<Timestamp> {
+    let evicted = status.reservation().and(status.conditions.holding(EVICTED))?;
+    let pods = spec.pod_sets.iter().filter_map(|pod_set| pod_set.template.spec().ok());
+    let grace = pods.filter_map(|pod| pod.termination_grace_period_seconds).max().unwrap_or(0);
+    let grace = SignedDuration::from_secs(grace).clamp(SignedDuration::ZERO, LONGEST_GRACE);
+    Some(after(evicted.last_transition_time, TIME_TO_STOP + grace))
 }
 
 /// The eviction by which the controller took a workload out of the queue, unless it has been back since.
@@ -69,7 +83,8 @@ impl Deadlines {
         self.pods_ready.is_some()
     }
 
-    /// A job of another controller's kind counts only if that controller reports on its pods.
+    /// Each reservation that we make for another controller's job says that its pods are not ready yet. A Workload
+    /// that says nothing of them was admitted by a controller that did not wait for pods, and is left to run.
     pub fn awaits_pods(&self, status: &WorkloadStatus, job: &JobReport) -> bool {
         self.tracks_pods()
             && status.conditions.get(PODS_READY).map_or(*job != JobReport::Foreign, |ready| !ready.holds())

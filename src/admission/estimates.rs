@@ -52,7 +52,7 @@ impl Estimates {
             time_limit: time_limit(spec, status),
         };
         let (admission, request) =
-            (status.admission.as_ref()?, Request { key: &meta.key, spec, reclaimable: &[] });
+            (status.admission.as_ref()?, Request { key: &meta.key, spec, reclaimable: &[], observed: None });
         let pod_sets: Vec<_> =
             admission.pod_set_assignments.iter().map(|it| request.assignment(it)).collect();
         self.run_times.record(&admission.cluster_queue.as_str().into(), &pod_sets, run);

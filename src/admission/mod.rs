@@ -3,15 +3,18 @@
 //! This is the only writer of a Workload's status. The layers above say what they know of its job and of its
 //! copies in `Reports`, and all of it is merged into one desired status.
 
+mod allowance;
 mod deadlines;
 mod declared;
 mod draft;
 mod estimates;
+mod expansion;
 mod fence;
 mod fleets;
 mod meter;
 mod metrics;
 mod notices;
+mod obstacles;
 mod queue_status;
 mod record;
 mod reports;
@@ -28,10 +31,11 @@ use indexmap::IndexMap;
 use jiff::Timestamp;
 use prometheus::Registry;
 use roadstead_api::config::Configuration;
+use roadstead_api::kueue::condition::QUOTA_RESERVED;
 use roadstead_api::visibility::StartEstimate;
 use roadstead_engine::{Engine, Event, Forecast, Reservation, Snapshot};
 
-pub use self::deadlines::{OUT_OF_TIME, WAIT_FOR_START};
+pub use self::deadlines::{LONGEST_GRACE, OUT_OF_TIME, WAIT_FOR_START, after, forced_stop_at};
 pub use self::declared::{Declared, in_use_finalizer};
 pub use self::draft::STATUS_MANAGER;
 use self::estimates::Estimates;
@@ -44,12 +48,14 @@ pub use self::metrics::described_metrics;
 pub use self::metrics::metric_options;
 use self::notices::Notices;
 pub use self::notices::{introduce, past_preemptions};
+pub use self::obstacles::gated_by;
 use self::queue_status::Statuses;
 pub use self::queue_status::{active_condition, condition, local_queue_state};
 use self::record::Title;
 pub use self::record::{Record, Workload, job_kind, job_name};
 pub use self::reports::{
-    CheckAnswer, Ending, JobReport, OUT_OF_SYNC, OWNER_GONE, Progress, Reports, SeatReport, Verdict,
+    CheckAnswer, Ending, JobReport, OUT_OF_SYNC, OWNER_GONE, PodReport, Progress, Reports, SeatReport,
+    Verdict,
 };
 pub use self::routes::Routes;
 use self::summary::{Summaries, Sweeps};
@@ -177,6 +183,10 @@ impl Admission {
     /// Whether it has just got quota that we did not give it, as from an earlier leader's late write.
     fn is_others_doing(&self, old: Option<&Record>, new: &Workload) -> bool {
         let Some(stored) = new.status.reservation() else { return false };
+        // Kueue's importer records pods that run already, whether or not the quota has room for them.
+        if new.status.conditions.holding(QUOTA_RESERVED).is_some_and(|it| it.reason == "Imported") {
+            return false;
+        }
         let is_as_decided = |decided: &Reservation| admission(decided, &self.engine) == *stored;
         old.is_none_or(|old| {
             old.stored.status.reservation().is_none() && !old.assumed.as_deref().is_some_and(is_as_decided)
@@ -251,6 +261,7 @@ impl Admission {
             self.engine
                 .apply(Event::Workload(key.0.clone(), record.for_engine(reports, &self.declared, now)));
         }
+        self.expand(key, reports, now, agenda);
     }
 
     /// Runs the engine, and assumes its decisions until they are stored or refused.

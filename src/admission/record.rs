@@ -8,7 +8,9 @@ use roadstead_api::kueue::{AvoidedCluster, CheckState, WorkloadSpec, WorkloadSta
 use roadstead_api::visibility::{JobName, POD_GROUP};
 use roadstead_engine::{self as engine, Name, Place, Reservation, Runs, Shape, Tenure, Waiting, Wishes};
 
-use super::deadlines::{after, retry_at};
+use super::deadlines::{after, forced_stop_at, retry_at};
+use super::expansion::Expansion;
+use super::obstacles::obstacle;
 use super::transitions::next_round;
 use super::{Declared, JobReport, Reports, SeatReport};
 use crate::cluster::{Kind, Note, Stored, qualified};
@@ -40,6 +42,8 @@ pub struct Record {
     pub stored: Workload,
     /// A reservation that the engine already counts.
     pub(super) assumed: Option<Box<Reservation>>,
+    /// Set while it needs more than it holds.
+    pub(super) expansion: Option<Expansion>,
     /// A preemption that the engine already counts on. It is retried until it is stored.
     pub(super) notice: Option<Box<Notice>>,
     /// The engine counts on its preemption, of which it is not to be told yet.
@@ -68,10 +72,8 @@ pub(super) enum Title {
 
 /// How long a workload leaves its quota to others after such a refusal.
 const PAUSE_AFTER_REFUSAL: SignedDuration = SignedDuration::from_secs(10);
-/// How long a job may take to stop before preemptors no longer count on it unasked.
-const TIME_TO_STOP: SignedDuration = SignedDuration::from_mins(2);
-/// Its pods' grace period comes on top of that, up to so many seconds.
-const LONGEST_GRACE: i64 = 15 * 60;
+/// How long after a forced stop preemptors no longer count on a job unasked.
+const OVERDUE_AFTER: SignedDuration = SignedDuration::from_mins(1);
 
 /// What is known of a Workload's room on a worker, beyond what is stored.
 pub struct Abroad {
@@ -95,6 +97,7 @@ impl Record {
         Self {
             stored,
             assumed: None,
+            expansion: None,
             notice: None,
             chosen: false,
             abroad: None,
@@ -126,6 +129,7 @@ impl Record {
         let same_request = new.meta.generation == self.stored.meta.generation;
         self.stored = new;
         self.in_doubt = false;
+        self.expansion = None;
         if !(same_request && self.wants_quota()) {
             self.assumed = None;
             self.refusals = None;
@@ -178,12 +182,7 @@ impl Record {
     }
 
     fn overdue_at(&self) -> Option<Timestamp> {
-        let evicted =
-            self.stored.status.reservation().and(self.stored.status.conditions.holding(condition::EVICTED));
-        let pods = self.stored.spec.pod_sets.iter().filter_map(|pod_set| pod_set.template.spec().ok());
-        let graces = pods.filter_map(|pod| pod.termination_grace_period_seconds);
-        let grace = || SignedDuration::from_secs(graces.max().unwrap_or(0).clamp(0, LONGEST_GRACE));
-        evicted.map(|evicted| after(evicted.last_transition_time, TIME_TO_STOP + grace()))
+        forced_stop_at(&self.stored).map(|at| after(at, OVERDUE_AFTER))
     }
 
     /// Whether it or its copy may have to change when a queue is edited, for a reason that the engine does
@@ -198,12 +197,19 @@ impl Record {
         }
     }
 
+    /// The Workload as the engine counts it.
+    fn charged(&self) -> &Workload {
+        match &self.expansion {
+            Some(Expansion::Granted(larger)) => larger,
+            _ => &self.stored,
+        }
+    }
+
     /// Its job, if it has one, knows best how many pods it still needs.
     pub fn request<'a>(&'a self, job: &'a JobReport) -> Request<'a> {
-        let Workload { meta, spec, status } = &self.stored;
-        let told = job.progress().filter(|_| status.reservation().is_none());
-        let reclaimable = told.map_or(&status.reclaimable_pods, |progress| &progress.reclaimable);
-        Request { key: &meta.key, spec, reclaimable }
+        let request = Request::of(self.charged());
+        let told = job.progress().filter(|_| self.stored.status.reservation().is_none());
+        Request { reclaimable: told.map_or(request.reclaimable, |progress| &progress.reclaimable), ..request }
     }
 
     pub fn shape(&self, job: &JobReport, declared: &Declared, now: Timestamp) -> Result<Shape, String> {
@@ -269,11 +275,13 @@ impl Record {
         let job = &reports.job;
         let tenure = self.tenure(job, declared, now);
         if let Some(holding) =
-            self.request(job).holding(&self.stored.status, self.place(reports, declared), tenure)
+            self.request(job).holding(&self.charged().status, self.place(reports, declared), tenure)
         {
             return Some(engine::Workload::Holding(holding));
         }
-        if !self.wants_quota() || job.ending().is_some() || self.paused_until().is_some_and(|end| now < end) {
+        let is_paused = self.paused_until().is_some_and(|end| now < end);
+        if !self.wants_quota() || is_paused || job.ending().is_some() || obstacle(&self.stored, job).is_some()
+        {
             return None;
         }
         Some(engine::Workload::Waiting(Waiting {
@@ -311,6 +319,7 @@ impl Record {
         let times = [
             self.paused_until(),
             self.disarmed_until(),
+            forced_stop_at(&self.stored),
             self.overdue_at(),
             limit,
             expiry,

@@ -1,9 +1,13 @@
 //! What the layers above know about a Workload.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use roadstead_api::kueue::{CheckState, PodSetUpdate, ReclaimablePods, Setback};
+use roadstead_api::kueue::{CheckState, PodSet, PodSetUpdate, ReclaimablePods, Setback};
+use roadstead_api::quantity::ResourceList;
 use roadstead_engine::{Berths, Name, Place, Runs, Wishes};
+
+use crate::model::words::Words;
 
 /// The reason of a Workload that finished because its job was deleted.
 pub const OWNER_GONE: &str = "OwnerNotFound";
@@ -13,12 +17,27 @@ pub const OUT_OF_SYNC: &str = "OutOfSync";
 #[derive(Clone, Debug, PartialEq)]
 pub struct Reports {
     pub job: JobReport,
+    pub pods: PodReport,
     pub fleet: Option<Verdict>,
     /// What its worker has reserved for it, if anything.
     pub berths: Option<Berths>,
     pub seats: Option<SeatReport>,
     /// The answers of those admission checks that this controller carries out here.
     pub checks: Vec<CheckAnswer>,
+}
+
+/// The pods that an operator has made under a Workload's reservation. It is empty for queued plain pods, which
+/// are jobs themselves.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct PodReport {
+    /// By pod set, how many pods may be scheduled, and have neither ended nor been deleted. No count is 0.
+    pub running: BTreeMap<String, i32>,
+    /// Some pods are gated, since the admission does not cover them.
+    pub has_gated: bool,
+    /// By pod set, the most that one pod requests, if that is more than the admission covers.
+    pub oversized: BTreeMap<String, ResourceList>,
+    /// Some of the oversized pods are not gated, so they have to be charged whether or not there is quota.
+    pub oversized_are_running: bool,
 }
 
 /// How the seats of a Workload that has quota differ from those that are stored. Each has words for people.
@@ -44,7 +63,28 @@ pub struct CheckAnswer {
 impl Reports {
     /// Nothing but this is known.
     pub fn of(job: JobReport) -> Self {
-        Self { job, fleet: None, berths: None, seats: None, checks: Vec::new() }
+        Self { job, pods: PodReport::default(), fleet: None, berths: None, seats: None, checks: Vec::new() }
+    }
+
+    /// How the Workload finishes. Quota follows pods, so the end of a job counts only once they have ended too.
+    pub fn ending(&self) -> Option<Ending> {
+        self.job.ending().filter(|_| self.pods.running.is_empty())
+    }
+
+    /// How many pods of a pod set the Workload has no need of now, if anything is known of its job.
+    pub fn unneeded(&self, pod_set: &PodSet) -> Option<i32> {
+        let by_job = match self.job.ending() {
+            Some(_) => pod_set.count,
+            None => self
+                .job
+                .progress()?
+                .reclaimable
+                .iter()
+                .find(|it| it.name == pod_set.name)
+                .map_or(0, |it| it.count),
+        };
+        let running = self.pods.running.get(&pod_set.name).copied().unwrap_or(0);
+        Some(by_job.min(pod_set.count.saturating_sub(running)).max(0))
     }
 }
 
@@ -75,6 +115,10 @@ pub struct Progress {
     pub reclaimable: Vec<ReclaimablePods>,
     /// It is a group of pods that has lost some.
     pub awaits_replacements: bool,
+    /// It needs any pods again that it has given up quota for, and that are no longer `reclaimable`.
+    pub wants_pods_back: bool,
+    /// Why the job cannot start now, whatever quota there is.
+    pub obstacle: Option<Words>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -120,9 +164,9 @@ impl JobReport {
         }
     }
 
-    /// Whether it is certain that no pod of it is left for us to wait for.
+    /// Whether the job, by its own account, has no pods and will make none.
     pub fn is_stopped(&self) -> bool {
-        matches!(self, Self::None | Self::Gone | Self::Present { stopped: true, .. })
+        matches!(self, Self::Gone | Self::Present { stopped: true, .. })
     }
 
     pub fn ending(&self) -> Option<Ending> {

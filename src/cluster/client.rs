@@ -68,6 +68,12 @@ impl ApiError {
         matches!(self.code(), Some(400 | 403..=405))
     }
 
+    /// The fields of a write that the server's schema lacks, in the server's words, if it was refused for that.
+    pub fn unknown_fields(&self) -> Option<&str> {
+        let Self::Refused { code: 400 | 422, message } = self else { return None };
+        Some(message.rsplit_once("strict decoding error: ")?.1)
+    }
+
     pub(super) fn from_status(code: u16, body: &[u8]) -> Self {
         #[derive(Deserialize)]
         struct Status {

@@ -50,6 +50,8 @@ impl Kind {
     pub const DEPLOYMENT: Self = Self::new("apps/v1", "Deployment", "deployments");
     pub const EVENT: Self = Self::new("v1", "Event", "events");
     pub const JOB: Self = Self::new("batch/v1", "Job", "jobs");
+    /// The pods of started jobs, which have a watch of their own.
+    pub const JOB_POD: Self = Self::new("v1", "JobPod", "pods");
     pub const LEASE: Self = Self::new("coordination.k8s.io/v1", "Lease", "leases");
     pub const LIMIT_RANGE: Self = Self::new("v1", "LimitRange", "limitranges");
     pub const MUTATING_WEBHOOKS: Self =

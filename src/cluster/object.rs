@@ -173,6 +173,11 @@ impl Meta {
         FullMeta { name: name.into(), ..FullMeta::default() }.into()
     }
 
+    /// Enough to write to an object, or to record an event about it, from a more compact record.
+    pub fn identifying(key: &Key, uid: &str, version: u64) -> Self {
+        Self { key: key.clone(), uid: uid.into(), version, ..Self::named("") }
+    }
+
     pub fn label(&self, key: &str) -> Option<&str> {
         self.labels.get(key).map(String::as_str)
     }

@@ -1,14 +1,17 @@
 //! One change to one object. Each carries the version that it was based on, so a late one is refused.
 
 use http::Method;
+use roadstead_api::{kueue, policy};
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::client::{Call, MANAGER, typed};
-use super::{Key, Lane, Meta, Note, ObjectRef};
+use super::{Key, Kind, Lane, Meta, Note, ObjectRef};
 
 /// Otherwise the server parses each body a second time, for warnings that nobody reads.
 const UNCHECKED: &str = "&fieldValidation=Ignore";
+/// The server refuses the write, where it would otherwise drop a field that its schema lacks.
+const STRICT: &str = "&fieldValidation=Strict";
 
 #[derive(Debug)]
 pub struct Write {
@@ -123,12 +126,13 @@ impl Action {
             "metadata": {"name": key.name(), "namespace": key.namespace(), "resourceVersion": version},
         });
         let patch = |subresource: &str, content_type, body: Value| {
-            let path = format!("{}{subresource}?fieldManager={MANAGER}{UNCHECKED}", kind.path(key));
+            let validation = if subresource.is_empty() { validation(*kind) } else { UNCHECKED };
+            let path = format!("{}{subresource}?fieldManager={MANAGER}{validation}", kind.path(key));
             Call::with_body(Method::PATCH, path, content_type, &body)
         };
         match self {
             Self::Create(manifest) => {
-                Call::post(*kind, key.namespace(), UNCHECKED, &typed(*kind, with(manifest, identity)))
+                Call::post(*kind, key.namespace(), validation(*kind), &typed(*kind, with(manifest, identity)))
             }
             Self::Merge(changes) => patch("", "application/merge-patch+json", with(changes, identity)),
             Self::Patch { subresource, mut operations } => {
@@ -147,4 +151,10 @@ impl Action {
             }
         }
     }
+}
+
+/// An operator's CRD may be older than the fields that we write, and a job must not start without them.
+fn validation(kind: Kind) -> &'static str {
+    let group = kind.group();
+    if group.contains('.') && ![kueue::GROUP, policy::GROUP].contains(&group) { STRICT } else { UNCHECKED }
 }

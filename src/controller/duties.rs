@@ -4,6 +4,7 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use prometheus::IntGauge;
+use roadstead_api::config::Configuration;
 use serde_json::Value;
 use tokio::sync::watch;
 use tokio::time::sleep;
@@ -12,6 +13,7 @@ use super::machine::Horizon;
 use super::publisher::{Publisher, UPTAKE};
 use super::{Error, definitions, election, takeover};
 use crate::cluster::{ApiError, Client, Elector, Kind, Source};
+use crate::coverage::Coverage;
 use crate::jobs::Scope;
 use crate::server::probes::Readiness;
 use crate::server::visibility::Aggregation;
@@ -43,10 +45,10 @@ async fn persist<T, E: ToString>(step: &str, mut attempt: impl AsyncFnMut() -> R
 }
 
 /// A standby's watches may lag behind the last admissions, and a Workload whose job it has not seen would be ended.
-async fn horizon(client: &Client, scope: &Scope) -> Result<Horizon, ApiError> {
+async fn horizon(client: &Client, scope: &Scope, config: &Configuration) -> Result<Horizon, ApiError> {
     let mut horizon = Horizon::new();
     let jobs = scope.kinds.iter().map(|kind| scope.source(kind.kind()));
-    for source in [Source::all(Kind::WORKLOAD)].into_iter().chain(jobs) {
+    for source in [Source::all(Kind::WORKLOAD), Coverage::source(config)].into_iter().chain(jobs) {
         let (source, mut newest) = (Source { metadata_only: true, ..source }, None);
         takeover::each(client, &source, |it| newest = newest.max(Some(it.meta.version))).await?;
         horizon.extend(newest.map(|version| (source.kind, version)));
@@ -93,7 +95,8 @@ impl Duties<'_> {
         self.report(Err("registering the webhooks"));
         persist("register the webhooks", async || self.publisher.publish().await).await;
         let client = self.publisher.client.clone();
-        persist("remove Kueue's webhooks", async || takeover::remove_webhooks(&client).await).await;
+        persist("remove the webhooks that ours replace", async || takeover::remove_webhooks(&client).await)
+            .await;
         self.promotion.send_replace(Some(self.catch_up(has_stood_by).await));
         // A Service leads to a pod once that is ready, so only a controller beside its cluster can wait to be called.
         let is_local = self.publisher.admin.is_some();
@@ -119,12 +122,12 @@ impl Duties<'_> {
     }
 
     async fn catch_up(&self, has_stood_by: bool) -> Horizon {
-        let Publisher { client, scopes, .. } = &self.publisher;
+        let Publisher { client, scopes, config, .. } = &self.publisher;
         let Some(scope) = scopes.borrow().clone() else { return Horizon::new() };
         let has_written =
             persist("adopt Kueue's jobs", async || takeover::record_blueprints(client, &scope).await).await;
         match has_stood_by || has_written {
-            true => persist("list the jobs", async || horizon(client, &scope).await).await,
+            true => persist("list the jobs", async || horizon(client, &scope, config).await).await,
             false => Horizon::new(),
         }
     }

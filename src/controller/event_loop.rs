@@ -17,6 +17,7 @@ use crate::cluster::{Now, Pace, Sink, Wire, WriteMetrics};
 use crate::fleet::{Means, Runners, Wires};
 use crate::jobs::Scope;
 use crate::server::Question;
+use crate::server::webhook::PodQuestion;
 
 /// How many signals may wait in each channel, and so how many one step takes in.
 const BATCH: usize = 256;
@@ -31,13 +32,15 @@ pub struct Surroundings {
     pub pace: Pace,
     pub scopes: watch::Sender<Option<Arc<Scope>>>,
     pub questions: mpsc::Receiver<Question>,
+    pub new_pods: mpsc::Receiver<PodQuestion>,
     pub promotions: watch::Receiver<Option<Horizon>>,
     pub stop: CancellationToken,
 }
 
 /// Returns once it has been told to stop, and has saved all.
 pub async fn run(mut machine: Machine<'_>, surroundings: Surroundings) {
-    let Surroundings { means, metrics, pace, scopes, mut questions, mut promotions, stop } = surroundings;
+    let Surroundings { means, metrics, pace, scopes, mut questions, mut new_pods, mut promotions, stop } =
+        surroundings;
     let ((to_home, mut from_home), (to_workers, mut from_workers)) =
         (mpsc::channel(BATCH), mpsc::channel(BATCH));
     let mut wire =
@@ -69,7 +72,7 @@ pub async fn run(mut machine: Machine<'_>, surroundings: Surroundings) {
             forecasts.spawn_blocking(|| forecast(snapshot));
         }
 
-        let (mut signals, mut worker_signals) = (Vec::new(), Vec::new());
+        let (mut signals, mut worker_signals, mut pods) = (Vec::new(), Vec::new(), Vec::new());
         let next_question = async {
             sleep_until(rested_at).await;
             questions.recv().await
@@ -77,6 +80,10 @@ pub async fn run(mut machine: Machine<'_>, surroundings: Surroundings) {
         tokio::select! {
             1.. = from_home.recv_many(&mut signals, BATCH) => {}
             1.. = from_workers.recv_many(&mut worker_signals, BATCH) => {}
+            1.. = new_pods.recv_many(&mut pods, BATCH) => {
+                // The end of a pod's predecessor may be among the signals that wait.
+                signals.extend(std::iter::from_fn(|| from_home.try_recv().ok()).take(BATCH));
+            }
             all = runners.tidings() => all.into_iter().for_each(|it| machine.hear_tidings(it, Now::read())),
             Some(Ok((reading, sighting))) = probes.join_next() => machine.hear_probe(reading, sighting, Now::read()),
             Ok(()) = promotions.changed() => promotions.borrow().iter().for_each(|seen| machine.promote(seen.clone())),
@@ -100,6 +107,11 @@ pub async fn run(mut machine: Machine<'_>, surroundings: Surroundings) {
         }
         for signal in signals {
             machine.hear(signal, now);
+        }
+        for (pod, reply) in pods.into_iter().filter(|(_, reply)| !reply.is_closed()) {
+            if let Some(verdict) = machine.admit_pod(pod, now) {
+                reply.send(verdict).unwrap_or_default();
+            }
         }
     }
 }

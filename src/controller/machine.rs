@@ -11,6 +11,7 @@ use roadstead_engine::{Forecast, Snapshot};
 use super::parts::Parts;
 use crate::admission::{Admission, Routes};
 use crate::cluster::{Agenda, Health, Kind, Link, News, Now, ObjectRef, Order, Signal};
+use crate::coverage::{Coverage, NewPod, Uncovered};
 use crate::fleet::{Errand, Fleet, Tidings, WorkerOrder, WorkerSignal};
 use crate::jobs::{Jobs, Scope, Turnover};
 use crate::pilots::{Pilots, Reading, Sighting};
@@ -74,13 +75,13 @@ impl<'a> Machine<'a> {
         now: Now,
     ) -> prometheus::Result<Self> {
         let sources = Admission::sources()
-            .chain(Jobs::sources())
+            .chain(Jobs::sources(config))
             .chain(Fleet::sources(config))
-            .chain([Pilots::source()]);
+            .chain([Coverage::source(config), Pilots::source()]);
         let admission = Admission::new(config, routes, registry)?;
         let (jobs, fleet) = (Jobs::new(config), Fleet::new(config, home));
-        let (pilots, nodes, provisioning) = Default::default();
-        let parts = Parts { config, admission, jobs, fleet, pilots, nodes, provisioning };
+        let (coverage, pilots, nodes, provisioning) = Default::default();
+        let parts = Parts { config, admission, jobs, coverage, fleet, pilots, nodes, provisioning };
         let (link, stage) = (Link::open(sources, now), Stage::Loading);
         Ok(Self {
             link,
@@ -150,7 +151,7 @@ impl<'a> Machine<'a> {
             self.stage = Stage::Connecting { until: now.steady + FOR_WORKERS };
             return;
         }
-        let touched = self.agenda.take_touched();
+        let touched = self.agenda.take(now.time);
         if touched
             .iter()
             .any(|it| [Kind::LOCAL_QUEUE, Kind::CLUSTER_QUEUE, Kind::ADMISSION_CHECK].contains(&it.kind))
@@ -158,6 +159,7 @@ impl<'a> Machine<'a> {
             self.parts.admission.publish_routes();
         }
         for object in touched {
+            self.parts.coverage.expire(&object.key, now.time);
             match self.parts.has_work_for(&object) {
                 true => self.backlog.insert(object),
                 false => self.backlog.swap_remove(&object),
@@ -197,6 +199,12 @@ impl<'a> Machine<'a> {
                 pauses.into_iter().flatten().chain(alarm.map(|at| now.steady_at(at))).min()
             }
         }
+    }
+
+    /// Whether a pod that is being created may start. A standby answers too, from its own watches.
+    pub fn admit_pod(&mut self, pod: NewPod, now: Now) -> Option<Result<(), Uncovered>> {
+        (self.stage != Stage::Loading)
+            .then(|| self.parts.admit_pod(pod, &self.link.writer, now.time, &mut self.agenda))
     }
 
     pub fn hear_worker(&mut self, signal: WorkerSignal, now: Now) {

@@ -134,7 +134,9 @@ impl Controller {
         let (renewals, certificates) = watch::channel(issuer.current().await.map_err(unusable)?);
         let (routes, (scope, scopes)) = (Routes::default(), watch::channel(None));
         let (forewarn, forewarnings) = mpsc::channel(256);
+        let (pod_questions, new_pods) = mpsc::channel(256);
         let webhooks = Webhooks {
+            pod_questions,
             forewarnings: forewarn,
             scopes: scopes.clone(),
             routes: routes.clone(),
@@ -166,6 +168,7 @@ impl Controller {
             pace: pace.clone(),
             scopes: scope,
             questions,
+            new_pods,
             promotions,
             stop,
         };

@@ -6,6 +6,7 @@ use roadstead_api::config::Configuration;
 
 use crate::admission::{Admission, JobReport};
 use crate::cluster::{Access, Agenda, ApiError, Change, Failure, Key, Kind, Now, ObjectRef, Write, Writer};
+use crate::coverage::{Coverage, NewPod, Uncovered};
 use crate::fleet::{Fleet, Home};
 use crate::jobs::{Job, Jobs};
 use crate::nodes::Nodes;
@@ -17,6 +18,7 @@ pub struct Parts<'a> {
     pub config: &'a Configuration,
     pub admission: Admission,
     pub jobs: Jobs,
+    pub coverage: Coverage,
     pub fleet: Fleet,
     pub pilots: Pilots,
     pub nodes: Nodes,
@@ -28,6 +30,7 @@ impl Parts<'_> {
         let object = change.key().of(kind);
         let result = match kind {
             Kind::WORKER | Kind::SECRET => self.fleet.observe(kind, change, agenda),
+            Kind::JOB_POD => self.coverage.observe(change, agenda),
             Kind::PILOT_POOL => self.pilots.observe(change, now, agenda),
             _ if Nodes::KINDS.contains(&kind) => self.nodes.observe(kind, change, agenda),
             _ if Provisioning::KINDS.contains(&kind) => self.provisioning.observe(kind, change, agenda),
@@ -53,8 +56,26 @@ impl Parts<'_> {
         }
         self.admission.workload(key).is_some()
             || self.jobs.claimants(key).next().is_some()
+            || self.coverage.has_pods_of(key)
             || self.nodes.has_pods_of(key)
             || self.provisioning.has_objects_of(key)
+    }
+
+    /// Whether a pod that is being created may start.
+    pub fn admit_pod(
+        &mut self,
+        pod: NewPod,
+        writer: &Writer,
+        now: Timestamp,
+        agenda: &mut Agenda,
+    ) -> Result<(), Uncovered> {
+        let job = self.job_state(&pod.demand.workload, writer, now);
+        self.coverage.admit(pod, (&self.admission, &job), now, agenda)
+    }
+
+    fn job_state(&self, workload: &Key, writer: &Writer, now: Timestamp) -> JobReport {
+        let stored = self.admission.workload(workload);
+        stored.map_or(JobReport::None, |it| self.jobs.state(it, &self.admission, writer, now))
     }
 
     /// Workers are asked for the kinds of job that the home cluster has.
@@ -139,8 +160,8 @@ impl Parts<'_> {
     }
 
     fn review_workload(&mut self, key: &Key, agenda: &mut Agenda, writer: &mut Writer, now: Now) {
-        let stored = self.admission.workload(key);
-        let job = stored.map_or(JobReport::None, |it| self.jobs.state(it, &self.admission, writer, now.time));
+        let job = self.job_state(key, writer, now.time);
+        self.coverage.review(key, (&self.admission, &job), writer, now.time, agenda);
         let job = self.fleet.vet(key, job, Home { admission: &self.admission, jobs: &self.jobs }, now);
         let note = self.fleet.review_workload((key, &job), &mut self.admission, &self.jobs, now, agenda);
         if let Some(note) = note {
@@ -154,8 +175,8 @@ impl Parts<'_> {
     }
 
     pub fn scene<'s>(&'s self, writer: &'s Writer, now: Now) -> Scene<'s> {
-        let Self { config, admission, jobs, fleet, pilots, nodes, provisioning } = self;
-        Scene { config, admission, jobs, fleet, pilots, nodes, provisioning, writer, now }
+        let Self { config, admission, jobs, coverage, fleet, pilots, nodes, provisioning } = self;
+        Scene { config, admission, jobs, coverage, fleet, pilots, nodes, provisioning, writer, now }
     }
 
     /// What to write to an object now, if anything.
@@ -171,6 +192,9 @@ impl Parts<'_> {
         }
         if object.kind == Kind::JOB_KIND {
             return jobs.declaration_write(&object.key, now.time);
+        }
+        if object.kind == Kind::JOB_POD {
+            return self.coverage.pod_write(&object.key);
         }
         if object.kind == Kind::POD_ON_NODE {
             return self.nodes.pod_write(&object.key);

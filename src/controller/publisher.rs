@@ -123,11 +123,9 @@ impl Publisher<'_> {
     }
 
     async fn forget_the_deleted(&mut self) {
-        for kind in [Kind::MUTATING_WEBHOOKS, Kind::VALIDATING_WEBHOOKS] {
-            for name in CONFIGURATIONS {
-                if let Ok(None) = self.client.get(&Key::global(name).of(kind)).await {
-                    return self.memory.applied.clear();
-                }
+        for (kind, name) in CONFIGURATIONS {
+            if let Ok(None) = self.client.get(&Key::global(name).of(kind)).await {
+                return self.memory.applied.clear();
             }
         }
     }

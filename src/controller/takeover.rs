@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use crate::cluster::{ApiError, Client, Key, Kind, Object, ObjectRef, Source};
 use crate::jobs::{KindRef, Scope};
+use crate::server::webhook::RENAMED_CONFIGURATION;
 
 /// They point at a Kueue that has stopped, and would have every pod refused.
 pub const KUEUES_WEBHOOKS: [(Kind, &str); 2] = [
@@ -13,9 +14,9 @@ pub const KUEUES_WEBHOOKS: [(Kind, &str); 2] = [
 ];
 
 pub async fn remove_webhooks(client: &Client) -> Result<(), ApiError> {
-    for (kind, name) in KUEUES_WEBHOOKS {
+    for (kind, name) in KUEUES_WEBHOOKS.into_iter().chain([RENAMED_CONFIGURATION]) {
         if client.delete(&Key::global(name).of(kind)).await? {
-            tracing::info!(name, "removed webhooks that Kueue left");
+            tracing::info!(name, "removed webhooks that an earlier controller left");
         }
     }
     Ok(())

@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use roadstead_api::keys;
 use roadstead_api::kueue::{CheckState, CheckStatus};
+use serde_json::json;
 
 use super::Home;
 use super::attempt::Delivery;
@@ -106,9 +107,9 @@ impl<'a> Copies<'a, '_> {
 
     /// For an attempt that is `halted`, nothing more is created.
     pub fn next_write(&self, object: &ObjectRef, halted: bool, now: Timestamp) -> Option<Write> {
-        let removal = match object.kind {
+        let write = match object.kind {
             Kind::WORKLOAD => match self.worker.offer(&object.key) {
-                Some(offer) => self.withdraw(offer),
+                Some(offer) => self.withdraw(offer).or_else(|| self.tell_of_scaling(offer)),
                 None => return self.offer(self.home.admission.workload(&object.key).filter(|_| !halted)?),
             },
             _ => match self.worker.copy(object) {
@@ -117,7 +118,7 @@ impl<'a> Copies<'a, '_> {
                 None => return self.copy(self.home.jobs.get(object).filter(|_| !halted)?),
             },
         };
-        removal.map(|write| write.addressed_to(self.worker.stored_as(object.clone())))
+        write.map(|write| write.addressed_to(self.worker.stored_as(object.clone())))
     }
 
     fn offer(&self, workload: &Workload) -> Option<Write> {
@@ -181,6 +182,19 @@ impl<'a> Copies<'a, '_> {
             None if copy.is_pod() => Write::delete(Lane::Lifecycle, &copy.meta),
             None => Write::delete_last(Lane::Lifecycle, &copy.meta),
         })
+    }
+
+    /// A worker has only the pods of a StatefulSet, and cannot tell one that was scaled down from one that restarts.
+    fn tell_of_scaling(&self, offer: &Workload) -> Option<Write> {
+        let home =
+            self.home.admission.workload(&offer.meta.key).filter(|it| it.meta.says(keys::GROUP_SERVING))?;
+        let [pod_set] = &home.spec.pod_sets[..] else { return None };
+        let replicas = self.home.admission.declared().allowance(home, &pod_set.name)?.pods.to_string();
+        let offered = || offer.spec.pod_sets.first().map(|it| it.count.to_string());
+        let told = offer.meta.annotation(keys::REPLICAS).map(String::from).or_else(offered)?;
+        let patch = json!({"metadata": {"annotations": {keys::REPLICAS: replicas}}});
+        let is_due = told != replicas && !offer.meta.deleting && self.is_current(&offer.meta, home);
+        is_due.then(|| Write::merge(Lane::Lifecycle, &offer.meta, patch))
     }
 
     /// The offer goes after its job. Without it, the worker would stop the job only to see it deleted.

@@ -9,7 +9,10 @@ use crate::admission::Workload;
 use crate::cluster::{Key, Meta};
 
 /// The annotations of an original that would mean something else on its copy.
-const LEFT_AT_HOME: [&str; 10] = [
+const LEFT_AT_HOME: [&str; 13] = [
+    keys::ADMISSION_GATED_BY,
+    keys::DELETION_STRATEGY,
+    keys::REPLICAS,
     keys::STOPPING,
     keys::EXPLANATION,
     keys::ADOPTED,

@@ -54,8 +54,8 @@ pub fn workload_taken(job: &Job) -> Words {
 }
 
 pub fn not_in_workload() -> Words {
-    let message = "Its group runs with no quota for this pod, and cannot be given more. To queue the group \
-                   afresh, delete its pods, or scale it to 0.";
+    let message = "Its group runs with no quota for this pod. A group that was scaled down gets its earlier quota \
+                   back once that is free. For more, or for another queue, delete its pods, or scale it to 0.";
     Words::new("NotInWorkload", message)
 }
 

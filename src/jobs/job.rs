@@ -12,8 +12,9 @@ use roadstead_engine::{Runs, Wishes};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::description::Description;
 use super::group::Member;
-use super::kinds::pod;
+use super::kinds::{self, pod};
 use super::{KindRef, fields, json, pod_sets, templates};
 use crate::admission::{Ending, Progress, Workload};
 use crate::cluster::{Key, Kind, Meta, Note, Object, ObjectRef};
@@ -25,6 +26,8 @@ pub struct Job {
     pub kind: KindRef,
     /// The Workload that it has, or is to have.
     pub workload: Key,
+    /// Whether that Workload was found by its owner reference, and has another name than ours would.
+    pub(super) has_other_workload: bool,
     /// Whether that Workload is made by someone else.
     pub prebuilt: bool,
     /// Set for a pod of a group.
@@ -33,6 +36,8 @@ pub struct Job {
     pub suspended: bool,
     /// Whether its templates may still carry what a start added to them.
     pub dressed: bool,
+    /// It runs, and was started by Kueue or an earlier release, whose Workload may describe it in other terms.
+    pub(super) inherited: bool,
     /// Whether it is a pod with another controller's gate, which that would never lift on a copy.
     pub has_other_gates: bool,
     pub active: bool,
@@ -92,20 +97,25 @@ impl Job {
             found.as_deref().map_err(Clone::clone).and_then(|found| pod_sets::read(&**kind, &body, found));
         let (pod_sets, flaw) = read.map_or_else(|flaw| (Vec::new(), Some(flaw.into())), |read| (read, None));
         let (is_pod, suspended) = (kind.kind() == Kind::POD, kind.is_suspended(&body));
-        let member = is_pod.then(|| Member::read(&object, &body, &pod_sets)).flatten().map(Box::new);
+        let is_gateable = is_pod && pod::is_queued(&object.meta);
+        let member = is_gateable.then(|| Member::read(&object, &body, &pod_sets)).flatten().map(Box::new);
         let meta = object.meta;
         let prebuilt = meta.annotation_or_label(keys::PREBUILT_WORKLOAD);
-        let named = meta.annotation_or_label(keys::GROUP_NAME).filter(|_| is_pod).or(prebuilt);
+        let named = meta.annotation_or_label(keys::GROUP_NAME).filter(|_| is_gateable).or(prebuilt);
         let stopping = meta.annotation(keys::STOPPING).is_some();
         Ok(Some(Self {
             kind: kind.clone(),
             workload: meta
                 .key
                 .sibling(&named.map_or_else(|| workload_name(kind.kind(), &meta), String::from)),
+            has_other_workload: false,
             prebuilt: prebuilt.is_some(),
             member,
             suspended,
             dressed: if is_pod { !suspended } else { stopping || templates::are_dressed(&body, places) },
+            inherited: !suspended
+                && !is_pod
+                && !templates::have_annotation(&body, places, keys::ADMITTED_REQUESTS),
             has_other_gates: is_pod && !pod::gates(&body).all(pod::is_ours),
             active: kind.is_active(&body),
             ready: kind.is_ready(&body),
@@ -122,6 +132,12 @@ impl Job {
         }))
     }
 
+    pub(super) fn keep_other_workload(&mut self, earlier: &Self) {
+        if earlier.has_other_workload && !self.prebuilt {
+            (self.workload, self.has_other_workload) = (earlier.workload.clone(), true);
+        }
+    }
+
     pub fn object(&self) -> ObjectRef {
         self.meta.key.of(self.kind.kind())
     }
@@ -129,6 +145,26 @@ impl Job {
     /// A pod cannot be stopped but by deleting it, and at home it never starts if it is placed elsewhere.
     pub fn is_pod(&self) -> bool {
         self.kind.kind() == Kind::POD
+    }
+
+    /// Whether it is a pod that ran before Kueue's importer labelled it. The importer makes and admits its Workload.
+    pub fn is_imported(&self) -> bool {
+        self.is_pod() && !pod::is_queued(&self.meta)
+    }
+
+    /// The value of its annotation `admission-gated-by`.
+    pub fn gated_by(&self) -> Option<&str> {
+        self.meta.annotation(keys::ADMISSION_GATED_BY).filter(|value| !value.is_empty())
+    }
+
+    /// Whether all the pods that it has are sure to be in this cluster, with the marks of their templates.
+    pub(super) fn has_only_marked_pods(&self) -> bool {
+        let Description { managed_by, spec, kind, .. } = self.kind.description();
+        let manager =
+            managed_by.as_ref().and_then(|path| Some(self.document().pointer(path)?.as_str()?.to_owned()));
+        let usual = spec.managed_by.as_ref().and_then(|it| it.operator.clone());
+        let is_built_in = kinds::built_in().iter().any(|it| it.kind() == *kind);
+        is_built_in && !self.is_pod() && (manager.is_none() || manager == usual)
     }
 
     /// Its spec, status, labels and annotations.
@@ -168,7 +204,7 @@ impl Job {
     }
 
     /// Whether the Workload's quota is for just the pods that this job would make. A pod that runs cannot
-    /// grow, and must not be deleted for a change of prices.
+    /// grow, and must not be deleted for a change of prices. An inherited job is charged for the pods that it has.
     pub fn matches(&self, workload: &Workload, pricing: &Pricing) -> bool {
         let same = |(ours, theirs): (&PodSet, &PodSet)| {
             let shrunk = || self.dressed && templates::shrunk_to(theirs, workload) == Some(ours.count);
@@ -182,7 +218,7 @@ impl Job {
             ours.name == theirs.name && (ours.count == theirs.count || shrunk()) && alike()
         };
         let theirs = &workload.spec.pod_sets;
-        self.pod_sets.len() == theirs.len() && self.pod_sets.iter().zip(theirs).all(same)
+        self.inherited || self.pod_sets.len() == theirs.len() && self.pod_sets.iter().zip(theirs).all(same)
     }
 
     /// Whether this pod costs no more than one of the pod set's. The API server has completed it already, and
@@ -238,7 +274,9 @@ impl Job {
         Progress {
             ready: self.ready && !self.suspended,
             reclaimable: done.filter(|pods| pods.count > 0).collect(),
-            awaits_replacements: false,
+            // A manager sees no pods. Its job needs whatever the copy on the worker does.
+            wants_pods_back: self.runs == Runs::OnWorkers,
+            ..Progress::default()
         }
     }
 

@@ -103,6 +103,21 @@ pub trait JobKind: Send + Sync {
         None
     }
 
+    /// The status that has its operator stop a suspended job, if the operator would not do so by itself.
+    fn stopping_status(&self, _job: &Value) -> Option<Value> {
+        None
+    }
+
+    /// Whether its operator keeps its children through a stop, and merges the next start's templates into them.
+    fn merges_into_children(&self) -> bool {
+        false
+    }
+
+    /// Whether a Job that its operator makes for it while it is being deleted is there to clean up.
+    fn cleans_up_with_a_job(&self) -> bool {
+        false
+    }
+
     /// Takes from a spec what must not travel to a worker, beyond what its description lists.
     fn prepare_copy(&self, _job: &mut Value) {}
 

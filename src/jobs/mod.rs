@@ -1,5 +1,6 @@
 //! One life cycle for every kind of job: make its Workload, start it, stop it, and report how it ends.
 
+mod additions;
 mod catalog;
 mod complaints;
 mod description;
@@ -14,9 +15,11 @@ mod pod_sets;
 mod priority;
 pub mod review;
 mod scope;
+mod stateful_sets;
 mod store;
 mod templates;
 mod topology;
+mod unknown_fields;
 mod workload;
 
 use std::collections::HashMap;
@@ -33,10 +36,13 @@ pub use self::kind::KindRef;
 use self::lifecycle::Pair;
 pub use self::lifecycle::Remote;
 use self::priority::Priorities;
-pub use self::scope::{PARENTS, STATEFUL_SETS, Scope, exempt_namespaces};
+pub use self::scope::{PARENTS, STATEFUL_SETS, Scope, exempt_namespaces, outside_exempt_namespaces};
+use self::stateful_sets::StatefulSets;
+pub use self::stateful_sets::group_name;
 pub use self::store::JobStore;
 pub use self::templates::as_admitted;
-use crate::admission::{Admission, JobReport, Workload};
+use self::unknown_fields::UnknownFields;
+use crate::admission::{Admission, JobReport, Workload, after};
 use crate::cluster::{
     Access, Agenda, ApiError, Change, Failure, Key, Kind, ObjectRef, Owner, Source, Write, Writer,
 };
@@ -44,6 +50,8 @@ use crate::model::words::Words;
 
 /// The pods of a group come one by one, and are not told at once that others are missing.
 const TIME_TO_GATHER: SignedDuration = SignedDuration::from_secs(2);
+/// Kueue's importer labels a pod and then makes its Workload, and the two watches may show that in either order.
+const TIME_TO_SEE_POD: SignedDuration = SignedDuration::from_secs(10);
 
 pub struct Jobs {
     pub catalog: Catalog,
@@ -51,6 +59,8 @@ pub struct Jobs {
     store: JobStore,
     /// For each pod group, by the key of its Workload.
     rolls: HashMap<Key, Roll>,
+    stateful_sets: StatefulSets,
+    unknown_fields: UnknownFields,
     labels_to_copy: Vec<String>,
     complaints: Complaints,
 }
@@ -63,24 +73,31 @@ impl Jobs {
             priorities: Priorities::default(),
             store: JobStore::default(),
             rolls: HashMap::new(),
+            stateful_sets: StatefulSets::default(),
+            unknown_fields: UnknownFields::default(),
             labels_to_copy: config.integrations.label_keys_to_copy.clone(),
             complaints: Complaints::default(),
         }
     }
 
     /// Those of the jobs themselves come and go with `refresh_kinds`.
-    pub fn sources() -> impl Iterator<Item = Source> {
-        Priorities::KINDS.map(Source::all).into_iter().chain(Catalog::sources())
+    pub fn sources(config: &Configuration) -> impl Iterator<Item = Source> + use<> {
+        let priorities = Priorities::KINDS.map(Source::all).into_iter();
+        priorities.chain(Catalog::sources()).chain([StatefulSets::source(config)])
     }
 
     pub fn watches(&self, kind: Kind) -> bool {
         self.catalog.followed(kind).is_some()
             || Priorities::KINDS.contains(&kind)
             || Catalog::KINDS.contains(&kind)
+            || kind == Kind::STATEFUL_SET
     }
 
     pub fn observe(&mut self, kind: Kind, change: Change, agenda: &mut Agenda) -> Result<(), String> {
-        if Catalog::KINDS.contains(&kind) {
+        if kind == Kind::STATEFUL_SET {
+            return self.stateful_sets.observe(change, agenda);
+        } else if Catalog::KINDS.contains(&kind) {
+            self.unknown_fields.retry(change.key(), agenda);
             return self.catalog.observe(kind, change, agenda);
         }
         let Some(job_kind) = self.catalog.followed(kind) else {
@@ -97,6 +114,7 @@ impl Jobs {
     fn put(&mut self, object: ObjectRef, new: Option<Job>, agenda: &mut Agenda) {
         if new.is_none() {
             self.complaints.forget(&object);
+            self.unknown_fields.forget(&object);
         }
         agenda.extend(new.as_ref().map(Job::object));
         agenda.extend(self.store.put(object, new).map(|old| old.workload.of(Kind::WORKLOAD)));
@@ -128,6 +146,10 @@ impl Jobs {
     pub fn write_failed(&mut self, failure: &Failure) {
         if matches!(failure.error, ApiError::NoAnswer(_)) {
             self.store.doubt(&failure.object);
+        } else if let Some((fields, job)) =
+            failure.error.unknown_fields().zip(self.store.get(&failure.object))
+        {
+            self.unknown_fields.record(job, fields);
         }
     }
 }
@@ -212,6 +234,11 @@ impl Jobs {
         if let Some(controller) = &meta.controller {
             return match self.owners(workload).find(|job| job.member.is_none()) {
                 Some(job) => self.pair(job, admission).state(writer.is_busy(&job.object()), now),
+                None if self.claimants(&meta.key).next().is_none()
+                    && pod_is_due_until(workload).is_some_and(|end| now < end) =>
+                {
+                    JobReport::Foreign
+                }
                 None if self.is_listed(controller) || self.catalog.is_undefined(controller) => {
                     JobReport::Gone
                 }
@@ -240,8 +267,10 @@ impl Jobs {
         agenda: &mut Agenda,
     ) {
         self.priorities.review(key, admission);
+        agenda.extend(self.find_by_owner(key, admission));
         let (earlier, mut complaints) = (self.rolls.remove(key), std::mem::take(&mut self.complaints));
-        let mut alarms = Vec::new();
+        let unclaimed = admission.workload(key).filter(|_| self.claimants(key).next().is_none());
+        let mut alarms = Vec::from_iter(unclaimed.and_then(pod_is_due_until));
         for job in self.claimants(key).filter(|job| job.member.is_none()) {
             alarms.extend(job.lingers_until);
             complaints.tell(job, self.pair(job, admission).complaint(), writer);
@@ -262,6 +291,21 @@ impl Jobs {
         if let Some(at) = alarms.into_iter().filter(|at| now < *at).min() {
             agenda.touch_at(key.of(Kind::WORKLOAD), at);
         }
+    }
+
+    /// Has a running job keep the Workload that Kueue admitted it under, whatever that is named. Returns the
+    /// Workload that the job named before.
+    fn find_by_owner(&mut self, key: &Key, admission: &Admission) -> Option<ObjectRef> {
+        let Workload { meta, .. } = admission.workload(key).filter(|it| it.status.reservation().is_some())?;
+        let owner = meta.controller.as_ref()?;
+        let kind = self.catalog.listed().find(|kind| owner.is_a(*kind))?;
+        let job = self.store.get(&key.sibling(&owner.name).of(kind))?;
+        let has_none = || admission.workload(&job.workload).is_none_or(|it| it.status.is_finished());
+        let runs = job.inherited || job.is_pod() && !job.suspended && job.member.is_none();
+        (runs && job.meta.uid == owner.uid && !job.prebuilt && has_none()).then_some(())?;
+        let (object, named) = (job.object(), job.workload.of(Kind::WORKLOAD));
+        self.store.reassign(&object, key.clone());
+        Some(named)
     }
 
     /// The next write to a job.
@@ -295,4 +339,11 @@ impl Jobs {
             now,
         )
     }
+}
+
+/// Until when the pod that owns a new Workload is not taken for gone, though it has not been seen.
+fn pod_is_due_until(Workload { meta, .. }: &Workload) -> Option<Timestamp> {
+    let is_of_pod = meta.controller.as_ref().is_some_and(|owner| owner.is_a(Kind::POD));
+    (is_of_pod && !meta.deleting && meta.label(keys::ORIGIN).is_none())
+        .then(|| after(meta.created, TIME_TO_SEE_POD))
 }

@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::fields::{field_name, is_set, problem};
 use super::json::{remove, remove_entry};
 use super::kind::{JobKind, PodSetAt};
-use super::templates::{ANNOTATIONS, CHANGED_BY_A_START, LABELS, OUR_LABELS};
+use super::templates::{ANNOTATIONS, CHANGED_BY_A_START, LABELS, MARK_ANNOTATIONS, OUR_LABELS};
 use super::{Job, topology};
 use crate::model::pricing::Pricing;
 use crate::model::resources::pod_request;
@@ -54,7 +54,7 @@ fn pod_set(
     for label in kind.generated_labels(job).iter().filter(|it| **it != KEPT_BY_KUEUE).chain(&OUR_LABELS) {
         remove_entry(&mut template, LABELS, label);
     }
-    for annotation in [keys::WORKLOAD, keys::EXPLANATION] {
+    for annotation in MARK_ANNOTATIONS.into_iter().chain([keys::EXPLANATION]) {
         remove_entry(&mut template, ANNOTATIONS, annotation);
     }
     remove(&mut template, "/metadata/creationTimestamp");
@@ -99,19 +99,23 @@ pub fn are_still(kind: &dyn JobKind, job: &Value, before: &[PodSet]) -> bool {
 
 /// Whether one pod of each asks for the same.
 pub fn ask_alike(ours: &PodSet, theirs: &PodSet) -> bool {
-    let request =
-        |pod_set: &PodSet| pod_set.template.spec().map(|pod| (pod_request(&pod), pod.runtime_class_name));
+    let request = |pod_set: &PodSet| {
+        let pod = pod_set.template.spec();
+        pod.map(|pod| (pod_request(&pod), pod.resource_claims.len(), pod.runtime_class_name))
+    };
     ours.template == theirs.template || request(ours) == request(theirs)
 }
 
 pub fn costs_no_more(ours: &PodSet, theirs: &PodSet, namespace: &str, pricing: &Pricing) -> bool {
-    let charge = |pod_set: &PodSet| Some(pricing.charge(namespace, pod_set.template.spec().ok()?).request);
+    let charge =
+        |pod_set: &PodSet| Some(pricing.charge(namespace, pod_set.template.spec().ok()?, None).request);
     ours.template == theirs.template
-        || charge(ours).zip(charge(theirs)).is_some_and(|(ours, theirs)| {
-            let allowed =
-                |resource| theirs.iter().find(|(name, _)| name == resource).map_or(0, |(_, most)| *most);
-            ours.iter().all(|(resource, amount)| *amount <= allowed(resource))
-        })
+        || ours.template.has_resource_claims() <= theirs.template.has_resource_claims()
+            && charge(ours).zip(charge(theirs)).is_some_and(|(ours, theirs)| {
+                let allowed =
+                    |resource| theirs.iter().find(|(name, _)| name == resource).map_or(0, |(_, most)| *most);
+                ours.iter().all(|(resource, amount)| *amount <= allowed(resource))
+            })
 }
 
 /// Whether an admission that was decided for `theirs` is as good for `ours`, and a stop would restore them.

@@ -1,12 +1,14 @@
 //! Which objects are taken into the queue: of what kinds, and in which namespaces even without a label.
 
 use std::collections::BTreeSet;
+use std::fmt::Display;
 
 use roadstead_api::config::Configuration;
 use roadstead_api::keys;
 use roadstead_api::meta::LabelSelector;
 
-use super::kinds::pod;
+use super::kinds::{self, pod};
+use super::review::unsupported::Unsupported;
 use super::{Catalog, KindRef};
 use crate::admission::Declared;
 use crate::cluster::{Kind, Source};
@@ -19,6 +21,15 @@ pub const STATEFUL_SETS: &str = "statefulset";
 /// Jobs there are never queued, so that a cluster can always repair itself.
 pub fn exempt_namespaces(config: &Configuration) -> [&str; 4] {
     ["kube-system", "kube-public", "kube-node-lease", config.namespace()]
+}
+
+/// A field selector for the objects of all other namespaces.
+pub fn outside_exempt_namespaces(config: &Configuration) -> String {
+    outside(exempt_namespaces(config))
+}
+
+fn outside(namespaces: impl IntoIterator<Item = impl Display>) -> String {
+    Vec::from_iter(namespaces.into_iter().map(|it| format!("metadata.namespace!={it}"))).join(",")
 }
 
 pub struct Scope {
@@ -36,7 +47,8 @@ pub struct Scope {
     /// The namespaces in which either may happen to a job without a label.
     pub selector: LabelSelector,
     pub exempt: Vec<String>,
-    frameworks_listed: bool,
+    /// The kinds that other controllers queue through Workloads, each as `Kind.version.group`.
+    external: Vec<String>,
 }
 
 impl Scope {
@@ -55,19 +67,31 @@ impl Scope {
             holds_all: config.manage_jobs_without_queue_name,
             selector: config.managed_jobs_namespace_selector.clone().unwrap_or_default(),
             exempt: exempt_namespaces(config).map(String::from).into(),
-            frameworks_listed: config.integrations.frameworks.is_some(),
+            external: config.integrations.external_frameworks.clone(),
         }
     }
 
-    /// The kinds that are queued if they have a label.
-    pub fn labelled(&self) -> impl Iterator<Item = Kind> {
+    /// The kinds that are queued.
+    pub fn queued(&self) -> impl Iterator<Item = Kind> {
         self.kinds.iter().map(|kind| kind.kind()).chain(self.parents.iter().map(|(kind, _)| *kind))
     }
 
-    /// Those that may be queued without one. Taking every pod of a namespace has to be asked for by name.
-    pub fn unlabelled(&self) -> impl Iterator<Item = Kind> {
-        let is_of_pods = |kind: &Kind| *kind == Kind::POD || PARENTS.iter().any(|(parent, _)| parent == kind);
-        self.labelled().filter(move |kind| self.frameworks_listed || !is_of_pods(kind))
+    /// The kinds whose operators make pods through other objects, which are then children of a queued job.
+    pub fn operated(&self) -> impl Iterator<Item = Kind> {
+        let mut all = Vec::from_iter(self.kinds.iter().chain(kinds::built_in()).map(|kind| kind.kind()));
+        all.sort_unstable();
+        all.dedup();
+        all.into_iter().filter(|kind| ![Kind::POD, Kind::JOB].contains(kind))
+    }
+
+    /// The kinds that people may take for queued, and that neither we nor another controller would hold.
+    pub fn unsupported(&self) -> impl Iterator<Item = Unsupported> {
+        let is_queued = |kind: Kind| match kind {
+            Kind::POD => self.plain_pods,
+            _ => self.queued().any(|it| (it.api_version, it.plural) == (kind.api_version, kind.plural)),
+        };
+        let name = |kind: Kind| format!("{}.{}.{}", kind.name, kind.version(), kind.group());
+        Unsupported::all().filter(move |it| !is_queued(it.kind) && !self.external.contains(&name(it.kind)))
     }
 
     /// A selector cannot ask for either of two labels, so with `holds_all` every job is watched.
@@ -77,8 +101,6 @@ impl Scope {
             _ if self.holds_all => "",
             _ => keys::QUEUE_NAME,
         };
-        let outside: Vec<_> =
-            self.exempt.iter().map(|namespace| format!("metadata.namespace!={namespace}")).collect();
-        Source { labels: label.into(), fields: outside.join(","), optional: true, ..Source::all(kind) }
+        Source { labels: label.into(), fields: outside(&self.exempt), optional: true, ..Source::all(kind) }
     }
 }

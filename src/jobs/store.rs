@@ -22,6 +22,11 @@ impl JobStore {
         {
             same.in_doubt = old.in_doubt;
         }
+        if let Some((old, new)) =
+            old.as_ref().zip(new.as_mut()).filter(|(old, new)| old.meta.uid == new.meta.uid)
+        {
+            new.keep_other_workload(old);
+        }
         let (before, after) = (old.as_ref().map(|job| &job.workload), new.as_ref().map(|job| &job.workload));
         if before != after {
             if let Some(workload) = before {
@@ -44,6 +49,14 @@ impl JobStore {
             if claims.is_empty() {
                 self.claims.remove(workload);
             }
+        }
+    }
+
+    /// Has a job go by another Workload than the one that its name gives.
+    pub fn reassign(&mut self, object: &ObjectRef, workload: Key) {
+        if let Some(mut job) = self.put(object.clone(), None) {
+            (job.workload, job.has_other_workload) = (workload, true);
+            self.put(object.clone(), Some(job));
         }
     }
 

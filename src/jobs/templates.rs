@@ -6,10 +6,14 @@ use roadstead_api::pod::Toleration;
 use roadstead_api::validation::is_label_value;
 use serde_json::{Value, json};
 
+use super::additions::Additions;
 use super::json::{entry, remove, remove_entry, set};
 use super::kind::{JobKind, PodSetAt};
 use super::topology;
 use crate::admission::{Declared, Workload};
+use crate::cluster::Kind;
+use crate::model::resources::raise;
+use crate::model::workload::Request;
 
 pub const LABELS: &str = "/metadata/labels";
 pub const ANNOTATIONS: &str = "/metadata/annotations";
@@ -20,6 +24,8 @@ pub const CHANGED_BY_A_START: [&str; 5] =
     [LABELS, ANNOTATIONS, NODE_SELECTOR, TOLERATIONS, "/spec/schedulingGates"];
 pub const OUR_LABELS: [&str; 4] =
     [keys::POD_SET, keys::LOCAL_QUEUE_NAME, keys::CLUSTER_QUEUE_NAME, keys::WORKER_POD];
+/// With the label of its pod set, these tie a pod to its admission.
+pub const MARK_ANNOTATIONS: [&str; 3] = [keys::WORKLOAD, keys::ADMITTED_REQUESTS, keys::ADDED_AT_START];
 
 /// None, for a job that cannot be understood.
 fn places(kind: &dyn JobKind, job: &Value) -> Vec<PodSetAt> {
@@ -27,7 +33,11 @@ fn places(kind: &dyn JobKind, job: &Value) -> Vec<PodSetAt> {
 }
 
 pub fn are_dressed(job: &Value, places: &[PodSetAt]) -> bool {
-    let mark = entry(ANNOTATIONS, keys::WORKLOAD);
+    have_annotation(job, places, keys::WORKLOAD)
+}
+
+pub fn have_annotation(job: &Value, places: &[PodSetAt], key: &str) -> bool {
+    let mark = entry(ANNOTATIONS, key);
     places.iter().any(|at| job.pointer(&format!("{}{mark}", at.template_path)).is_some())
 }
 
@@ -64,7 +74,8 @@ pub fn keep_additions(kind: &dyn JobKind, job: &mut Value, before: &Value, pod_s
         topology::keep_gate(template, dressed);
         for map in [LABELS, ANNOTATIONS, NODE_SELECTOR] {
             for (key, value) in dressed.pointer(map).and_then(Value::as_object).into_iter().flatten() {
-                if template.pointer(&entry(map, key)).is_none() {
+                let is_mark = key == keys::POD_SET || MARK_ANNOTATIONS.contains(&key.as_str());
+                if is_mark || template.pointer(&entry(map, key)).is_none() {
                     set(template, &entry(map, key), value.clone());
                 }
             }
@@ -134,7 +145,7 @@ pub fn undress(kind: &dyn JobKind, job: &mut Value, pod_sets: &[PodSet]) {
             }
         }
         // A prebuilt Workload may carry the mark itself, and the job has to be seen to be undressed.
-        remove_entry(template, ANNOTATIONS, keys::WORKLOAD);
+        MARK_ANNOTATIONS.iter().for_each(|key| remove_entry(template, ANNOTATIONS, key));
         if template["metadata"] == json!({}) && original.get("metadata").is_none() {
             remove(template, "/metadata");
         }
@@ -154,6 +165,12 @@ pub fn dress(
         if let Some(template) = job.pointer_mut(&at.template_path) {
             additions(&at.name, workload, declared).iter().try_for_each(|update| add(template, update))?;
             mark(template, &at.name, workload);
+            // A queued pod is checked against its admission before its gate is lifted.
+            if let Some(request) =
+                admitted_request(&at.name, workload, declared).filter(|_| kind.kind() != Kind::POD)
+            {
+                set(template, &entry(ANNOTATIONS, keys::ADMITTED_REQUESTS), request);
+            }
         }
         // A job that needs no more pods than it was given is left as it is.
         let asked = workload.spec.pod_sets.iter().find(|pod_set| pod_set.name == at.name);
@@ -163,6 +180,25 @@ pub fn dress(
         }
     }
     Ok(())
+}
+
+/// What the API server compares a new pod with, to decide whether the webhook has to judge its size.
+fn admitted_request(pod_set: &str, workload: &Workload, declared: &Declared) -> Option<String> {
+    let template = &workload.spec.pod_sets.iter().find(|it| it.name == pod_set)?.template;
+    let namespace = workload.meta.key.namespace().unwrap_or_default();
+    let mut request = declared.pricing.request(namespace, template.spec().ok()?);
+    let observed = Request::of(workload).observed.and_then(|it| it.pod_sets.get(pod_set));
+    observed.into_iter().for_each(|observed| raise(&mut request, observed));
+    Some(Vec::from_iter(request.iter().map(|(resource, amount)| format!("{resource}={amount}"))).join(","))
+}
+
+/// Records in each template what the start has added to it, if the job's operator needs that.
+pub fn record_additions(kind: &dyn JobKind, job: &mut Value, workload: &Workload) {
+    if kind.merges_into_children() {
+        each_template(kind, job, |name, template| {
+            Additions::record_in(template, &original(&workload.spec.pod_sets, name).unwrap_or_default());
+        });
+    }
 }
 
 /// The template of a pod set, with what its flavors and checks have asked for so far.

@@ -33,7 +33,7 @@ impl Jobs {
         })
     }
 
-    /// `ownership` is the part of its metadata that says whose it is.
+    /// `ownership` is the part of its metadata that says whose it is, and which gates it has.
     pub(super) fn creation(&self, job: &Job, spec: &WorkloadSpec, ownership: &Value) -> Write {
         let copied: BTreeMap<_, _> =
             job.meta.labels.iter().filter(|(key, _)| self.labels_to_copy.contains(key)).collect();
@@ -65,6 +65,18 @@ fn update(job: &Job, Workload { meta, .. }: &Workload, changes: Value) -> Write 
     Write::merge(Lane::Intake, meta, changes).noting([note])
 }
 
+/// The metadata that gives a Workload these admission gates, or none.
+pub(super) fn with_gates(gates: Option<&str>) -> Value {
+    json!({"annotations": {keys::ADMISSION_GATED_BY: gates}})
+}
+
+/// Gives a Workload that waits the admission gates that its job has now.
+pub(super) fn follow_gates(Workload { meta, status, .. }: &Workload, gates: Option<&str>) -> Option<Write> {
+    let stored = meta.annotation(keys::ADMISSION_GATED_BY).filter(|value| !value.is_empty());
+    let is_due = stored != gates && status.reservation().is_none() && !status.is_finished();
+    is_due.then(|| Write::merge(Lane::Intake, meta, json!({"metadata": with_gates(gates)})))
+}
+
 fn is_unowned(Workload { meta, .. }: &Workload) -> bool {
     meta.controller.is_none() && !meta.says(keys::IS_GROUP)
 }
@@ -92,7 +104,7 @@ impl Pair<'_> {
     pub fn complaint(&self) -> Option<Words> {
         let job = self.job;
         match self.named {
-            _ if job.meta.deleting => None,
+            _ if job.meta.deleting || job.is_imported() => None,
             named if job.ended.is_some() => named.filter(|it| !it.status.is_finished()).and(lingering(job)),
             _ if job.flaw.is_some() => job.flaw.as_ref().map(cannot_be_queued),
             None if job.prebuilt => no_such_workload(job),
@@ -117,7 +129,9 @@ impl Pair<'_> {
     /// Only a held job shows its templates as its owner wrote them.
     fn create(&self) -> Option<Write> {
         let spec = self.is_at_rest().then(|| self.jobs.workload_spec(self.job))?.ok()?;
-        Some(self.jobs.creation(self.job, &spec, &self.ownership()))
+        let mut metadata = self.ownership();
+        json_patch::merge(&mut metadata, &with_gates(self.job.gated_by()));
+        Some(self.jobs.creation(self.job, &spec, &metadata))
     }
 
     fn adopt(&self, workload: &Workload) -> Write {
@@ -127,7 +141,8 @@ impl Pair<'_> {
     fn keep_in_step(&self, workload: &Workload) -> Option<Write> {
         let (job, Workload { meta, spec, status }) = (self.job, workload);
         let fixed = status.reservation().is_some() || status.is_finished();
-        let outdated = spec.queue_name != job.queue_name() || self.is_edited(workload, fixed);
+        let outdated =
+            !job.inherited && (spec.queue_name != job.queue_name() || self.is_edited(workload, fixed));
         // It was taken for gone, and is back.
         let orphaned =
             status.conditions.holding(FINISHED).is_some_and(|finished| finished.reason == OWNER_GONE);
@@ -138,7 +153,7 @@ impl Pair<'_> {
             );
         }
         if !(outdated && self.is_at_rest()) {
-            return self.jobs.relabelling(job, workload);
+            return follow_gates(workload, job.gated_by()).or_else(|| self.jobs.relabelling(job, workload));
         }
         let spec = json!({
             "queueName": job.queue_name(),

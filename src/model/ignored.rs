@@ -3,14 +3,11 @@
 //! Accepting one in silence would be a lie. The webhook warns of each, and objects with conditions list them.
 
 use roadstead_api::job_kind::JobKindSpec;
-use roadstead_api::keys;
 use roadstead_api::kueue::{
     ClusterQueueSpec, CohortSpec, LocalQueueSpec, MultiKueueClusterSpec, MultiKueueConfigSpec,
     ProvisioningRequestConfigSpec, ResourceFlavorSpec, TopologySpec, WorkloadSpec,
 };
 use roadstead_api::policy::{FleetPolicySpec, QueuePolicySpec};
-
-use crate::cluster::Meta;
 
 pub trait Ignored {
     /// The fields that are set but have no effect.
@@ -58,12 +55,5 @@ impl Ignored for ClusterQueueSpec {
 impl Ignored for WorkloadSpec {
     fn ignored(&self) -> Vec<&'static str> {
         those_set([("spec.preemptionGates", !self.preemption_gates.is_empty())])
-    }
-}
-
-/// The annotations of a job.
-impl Ignored for Meta {
-    fn ignored(&self) -> Vec<&'static str> {
-        those_set([(keys::ADMISSION_GATED_BY, self.annotation(keys::ADMISSION_GATED_BY).is_some())])
     }
 }

@@ -8,7 +8,7 @@ use roadstead_api::pod_defaults::{Limit, LimitRangeSpec, RuntimeClass};
 use roadstead_api::quantity::{Quantity, ResourceList};
 use roadstead_engine::{Amount, Name};
 
-use super::resources::{amount, pod_request, sum};
+use super::resources::{amount, pod_request, raise, sum};
 use crate::cluster::Key;
 
 #[derive(Default)]
@@ -34,25 +34,38 @@ impl Pricing {
         Self { rules, ..Self::default() }
     }
 
-    pub fn charge(&self, namespace: &str, mut pod: PodSpec) -> Charge {
+    /// `observed` is what pods of this template have turned out to request, where that is more.
+    pub fn charge(&self, namespace: &str, mut pod: PodSpec, observed: Option<&ResourceList>) -> Charge {
         let for_containers: Vec<_> = self.limits(namespace, "Container").collect();
         self.fill_in(&mut pod, &for_containers);
-        let request = pod_request(&pod);
+        let mut request = pod_request(&pod);
         let flaw = container_flaw(&pod, &for_containers)
             .or_else(|| above_limit(&pod.resources).map(|problem| format!("spec.resources: {problem}")))
             .or_else(|| {
                 self.limits(namespace, "Pod")
                     .find_map(|limit| out_of_range("the pod's request", &request, limit))
             });
+        observed.into_iter().for_each(|observed| raise(&mut request, observed));
         let amounts = |list: &ResourceList| {
             list.iter().map(|(name, each)| (name.as_str().into(), amount(name, *each))).collect()
         };
-        let counted = self.transform(self.without_excluded(request.clone()));
+        let counted = self.counted(request.clone());
         Charge {
             request: amounts(&counted),
             uncharged: (counted != request).then(|| amounts(&request)),
             flaw,
         }
+    }
+
+    /// What a pod of this template will request, once the API server has completed it.
+    pub fn request(&self, namespace: &str, mut pod: PodSpec) -> ResourceList {
+        self.fill_in(&mut pod, &Vec::from_iter(self.limits(namespace, "Container")));
+        pod_request(&pod)
+    }
+
+    /// A request, in the resources that quota counts.
+    pub fn counted(&self, request: ResourceList) -> ResourceList {
+        self.transform(self.without_excluded(request))
     }
 
     fn limits<'a>(&'a self, namespace: &'a str, type_: &'a str) -> impl Iterator<Item = NamedLimit<'a>> {
@@ -154,7 +167,7 @@ mod tests {
     use super::*;
 
     fn charge(pricing: &Pricing, namespace: &str, pod: Value) -> (String, Option<String>) {
-        let Charge { request, flaw, .. } = pricing.charge(namespace, from_value(pod).unwrap());
+        let Charge { request, flaw, .. } = pricing.charge(namespace, from_value(pod).unwrap(), None);
         (
             request
                 .iter()

@@ -73,7 +73,8 @@ pub fn sum(mut total: ResourceList, more: &ResourceList) -> ResourceList {
     total
 }
 
-fn raise(peak: &mut ResourceList, moment: &ResourceList) {
+/// Makes each amount at least that of `moment`.
+pub fn raise(peak: &mut ResourceList, moment: &ResourceList) {
     for (resource, amount) in moment {
         let entry = peak.entry(resource.clone()).or_default();
         *entry = (*entry).max(*amount);

@@ -3,8 +3,8 @@
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{NodeSelectorRequirement, NodeSelectorTerm};
 use roadstead_api::kueue::{
-    self as api, Admission, DelayedTopology, PodSetAssignment, PodSetRequest, ReclaimablePods, WorkloadSpec,
-    WorkloadStatus,
+    self as api, Admission, DelayedTopology, ObservedRequests, PodSetAssignment, PodSetRequest,
+    ReclaimablePods, WorkloadSpec, WorkloadStatus,
 };
 use roadstead_engine::{
     Amount, Assignment, Engine, Grant, Holding, Instant, Name, Operator, Place, PodSet, Requirement,
@@ -15,7 +15,7 @@ use super::pricing::{Charge, Pricing};
 use super::queues::{exactly, local_queue_id, names, toleration};
 use super::resources::{amount, quantity};
 use super::topology;
-use crate::cluster::Key;
+use crate::cluster::{Key, Stored};
 
 pub fn instant(time: impl Into<Timestamp>) -> Instant {
     Instant(time.into().as_millisecond())
@@ -36,9 +36,16 @@ pub struct Request<'a> {
     pub key: &'a Key,
     pub spec: &'a WorkloadSpec,
     pub reclaimable: &'a [ReclaimablePods],
+    pub observed: Option<&'a ObservedRequests>,
 }
 
-impl Request<'_> {
+impl<'a> Request<'a> {
+    pub fn of(Stored { meta, spec, status }: &'a Stored<WorkloadSpec, WorkloadStatus>) -> Self {
+        let observed =
+            status.observed_requests.as_deref().filter(|it| it.observed_generation == meta.generation);
+        Self { key: &meta.key, spec, reclaimable: &status.reclaimable_pods, observed }
+    }
+
     /// An error names the field that cannot be read.
     pub fn shape(&self, runs: Runs, pricing: &Pricing) -> Result<Shape, String> {
         self.spec.topology_fault().map_or(Ok(()), |fault| Err(fault.to_string()))?;
@@ -71,8 +78,9 @@ impl Request<'_> {
             required.iter().flat_map(|required| &required.node_selector_terms).map(term).collect();
         let node_selector = exactly(&pod.node_selector).collect();
         let tolerations = pod.tolerations.iter().map(toleration).collect();
+        let observed = self.observed.and_then(|it| it.pod_sets.get(&pod_set.name));
         let Charge { request, uncharged, flaw } =
-            pricing.charge(self.key.namespace().unwrap_or_default(), pod);
+            pricing.charge(self.key.namespace().unwrap_or_default(), pod, observed);
         let (name, min_count) = (pod_set.name.as_str().into(), pod_set.min_count.map(count));
         let count = self.pods_needed(pod_set);
         let closeness = pod_set.topology_request.as_ref().and_then(topology::closeness);

@@ -53,6 +53,10 @@ impl Pod {
             return Ok(None);
         };
         let Stored::<Spec> { meta, spec, .. } = object.stored()?;
+        // A pod that waits for quota must not take the domain of one that has it.
+        if spec.scheduling_gates.iter().any(|gate| gate.name == keys::QUOTA_GATE) {
+            return Ok(None);
+        }
         Ok(Some((meta.key.sibling(workload), Self { meta, spec, load: Load::of(object)?, due: None })))
     }
 

@@ -6,13 +6,6 @@ pub mod uninstall;
 use serde_json::Value;
 
 use crate::cluster::{ApiError, Client, Key, Kind, Object, Source};
-use crate::server::webhook::CONFIGURATIONS;
-
-fn our_webhooks() -> impl Iterator<Item = (Kind, &'static str)> {
-    [Kind::MUTATING_WEBHOOKS, Kind::VALIDATING_WEBHOOKS]
-        .into_iter()
-        .flat_map(|kind| CONFIGURATIONS.map(|name| (kind, name)))
-}
 
 async fn read(client: &Client, kind: Kind, key: &Key) -> Result<Option<Value>, ApiError> {
     Ok(client.get(&key.of(kind)).await?.and_then(|object| object.read().ok()))

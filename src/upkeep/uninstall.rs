@@ -7,11 +7,11 @@ use roadstead_api::{crd, keys};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
-use super::{each, our_webhooks, read};
+use super::{each, read};
 use crate::cluster::{ApiError, Client, Key, Kind, ObjectRef, Source};
 use crate::controller::{CERTIFICATE, definitions, onlooker};
 use crate::server::visibility::api_services;
-use crate::server::webhook::Registration;
+use crate::server::webhook::{CONFIGURATIONS, RENAMED_CONFIGURATION, Registration};
 
 /// A leader's lease is vacant between two of its replicas, for a retry period at most.
 const VACANT_FOR: Duration = Duration::from_secs(5);
@@ -53,7 +53,7 @@ impl Uninstaller<'_> {
 
     /// What Kueue has registered again in the meantime stays.
     pub async fn deregister(&self) -> Result<(), ApiError> {
-        for (kind, name) in our_webhooks() {
+        for (kind, name) in CONFIGURATIONS.into_iter().chain([RENAMED_CONFIGURATION]) {
             self.delete(Key::global(name).of(kind)).await?;
         }
         for key in api_services().map(|name| Key::global(&name)) {

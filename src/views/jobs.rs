@@ -277,8 +277,8 @@ impl<'a> Scene<'a> {
         })
     }
 
-    fn requests(&self, Workload { meta, spec, status }: &Workload) -> ResourceList {
-        let request = Request { key: &meta.key, spec, reclaimable: &status.reclaimable_pods };
+    fn requests(&self, workload @ Workload { status, .. }: &Workload) -> ResourceList {
+        let request = Request::of(workload);
         let each: Vec<_> =
             match status.reservation().or(status.admission.as_ref().filter(|_| status.is_finished())) {
                 Some(given) => given.pod_set_assignments.iter().map(|it| it.resource_usage.clone()).collect(),

@@ -21,6 +21,7 @@ pub use self::queues::usage_summaries;
 pub use self::whereabouts::{Trail, Whereabouts};
 use crate::admission::{Admission, JobReport, Reports, Workload};
 use crate::cluster::{Key, Meta, Now, Writer};
+use crate::coverage::Coverage;
 use crate::fleet::{Fleet, Home};
 use crate::jobs::Jobs;
 use crate::model::words::Words;
@@ -33,6 +34,7 @@ pub struct Scene<'a> {
     pub config: &'a Configuration,
     pub admission: &'a Admission,
     pub jobs: &'a Jobs,
+    pub coverage: &'a Coverage,
     pub fleet: &'a Fleet,
     pub pilots: &'a Pilots,
     pub nodes: &'a Nodes,
@@ -69,6 +71,7 @@ impl<'a> Scene<'a> {
 
     pub fn reports(&self, workload: &Workload, job: JobReport) -> Reports {
         Reports {
+            pods: self.coverage.report(workload, &job, self.admission),
             job,
             fleet: self.fleet.verdict(workload),
             berths: self.fleet.berths(workload, self.home()),

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-const FROM_THE_TOP: [&str; 20] = [
+const FROM_THE_TOP: [&str; 21] = [
     "cli",
     "upkeep",
     "joining",
@@ -19,6 +19,7 @@ const FROM_THE_TOP: [&str; 20] = [
     "fleet",
     "provisioning",
     "nodes",
+    "coverage",
     "jobs",
     "admission",
     "model",

@@ -16,6 +16,7 @@ mod topology_assignment;
 mod topology_request;
 mod workload;
 mod workload_status;
+mod workload_validation;
 
 pub use admission_check::*;
 pub use cluster_queue::*;

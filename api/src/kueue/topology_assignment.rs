@@ -3,6 +3,8 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::validation::FieldErrors;
+
 /// How many pods go to each lowest domain of a topology. The domains are in the order of the pods' ranks.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct TopologyAssignment {
@@ -95,6 +97,27 @@ impl TopologyAssignment {
     /// Unpacks them, as far as they are spelt out.
     pub fn domains(&self) -> impl Iterator<Item = AssignedDomain> {
         self.slices.iter().flat_map(|run| (0..run.len()).map_while(|index| run.domain(index)))
+    }
+
+    pub(super) fn check(&self, errors: &mut FieldErrors, field: &str) {
+        for (index, run) in self.slices.iter().enumerate() {
+            let field = format!("{field}.slices[{index}]");
+            let is_one_each = |length: usize| run.domain_count.try_into() == Ok(length);
+            let has_values = |level: &LevelValues| match &level.individual {
+                Some(values) => level.universal.is_none() && is_one_each(values.roots.len()),
+                None => level.universal.is_some(),
+            };
+            if run.values_per_level.len() != self.levels.len() || !run.values_per_level.iter().all(has_values)
+            {
+                let fix = "give each level either a universal value, or domainCount individual roots";
+                errors.add(format!("{field}.valuesPerLevel"), fix);
+            }
+            let PodCounts { universal, individual } = &run.pod_counts;
+            if !universal.map_or_else(|| is_one_each(individual.len()), |_| individual.is_empty()) {
+                let fix = "give either a universal count, or domainCount individual ones";
+                errors.add(format!("{field}.podCounts"), fix);
+            }
+        }
     }
 }
 

@@ -146,11 +146,18 @@ impl WorkloadSpec {
             ("spec.podSets", self.pod_sets != old.pod_sets),
             ("spec.queueName", self.queue_name != old.queue_name),
             ("spec.maximumExecutionTimeSeconds", time_limit_changed),
+            ("spec.priorityClassRef", self.fixed_priority_source() != old.fixed_priority_source()),
         ] {
             if changed {
                 errors.add(field, "cannot change while quota is reserved: set spec.active to false first");
             }
         }
+    }
+
+    /// A workload with quota may move between WorkloadPriorityClasses. The class of its pods cannot change.
+    fn fixed_priority_source(&self) -> Option<(&str, Option<&str>)> {
+        let class = self.priority_class_ref.as_ref()?;
+        Some((&class.kind, (class.group != super::GROUP).then_some(&class.name)))
     }
 }
 
@@ -170,6 +177,7 @@ impl Validate for WorkloadSpec {
             if let Err(problem) = pod_set.template.spec() {
                 errors.add(format!("{field}.template"), problem);
             }
+            pod_set.template.check_metadata(errors, &format!("{field}.template.metadata"));
         }
         if let Some(FieldError { field, problem }) = self.topology_fault() {
             errors.add(field, problem);

@@ -7,11 +7,10 @@ use super::topology_assignment::TopologyAssignment;
 use super::workload::main_pod_set;
 use crate::meta::Conditions;
 use crate::pod::Toleration;
-use crate::quantity::Quantity;
+use crate::quantity::{Quantity, ResourceList};
 use crate::schema;
 use crate::small_map::SmallMap;
 use crate::time::Time;
-use crate::validation::FieldErrors;
 
 /// The types of a Workload's conditions.
 pub mod condition {
@@ -58,6 +57,10 @@ pub struct WorkloadStatus {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 18), transform = schema::keyed_by_name)]
     pub reclaimable_pods: Vec<ReclaimablePods>,
+    /// What its pods have turned out to request, if a webhook or an operator makes them larger than their
+    /// templates. They are charged for that. Roadstead adds this field to Kueue's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed_requests: Option<Box<ObservedRequests>>,
     /// The pause before an evicted workload queues again.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub requeue_state: Option<RequeueState>,
@@ -216,6 +219,17 @@ pub struct PodSetRequest {
     pub resources: SmallMap<Quantity>,
 }
 
+/// The requests of pods that are larger than their templates.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(transform = schema::atomic)]
+pub struct ObservedRequests {
+    /// The `metadata.generation` at which the pods were seen. The requests apply until the spec changes.
+    pub observed_generation: i64,
+    /// By pod set, the most that one pod requests of each resource.
+    pub pod_sets: BTreeMap<String, ResourceList>,
+}
+
 /// The pods of one pod set that are no longer needed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct ReclaimablePods {
@@ -349,6 +363,11 @@ impl WorkloadStatus {
         self.reservation().map_or(&[], |admission| &admission.pod_set_assignments)
     }
 
+    /// How many pods of a pod set are no longer needed.
+    pub fn reclaimable(&self, pod_set: &str) -> i32 {
+        self.reclaimable_pods.iter().find(|entry| entry.name == pod_set).map_or(0, |entry| entry.count)
+    }
+
     /// Whether it holds quota and has passed its checks. It may have been told to stop since.
     pub fn is_admitted(&self) -> bool {
         self.reservation().is_some() && self.conditions.holds(condition::ADMITTED)
@@ -377,25 +396,5 @@ impl WorkloadStatus {
     /// The number of its latest offer to a worker cluster.
     pub fn attempt(&self) -> i64 {
         self.placement.as_ref().map_or(0, |placement| placement.attempt)
-    }
-
-    /// Records what is wrong with this status as the successor of `old`.
-    pub fn check_update(&self, old: &Self, errors: &mut FieldErrors) {
-        if old.reservation().zip(self.reservation()).is_some_and(|(old, new)| old != new) {
-            errors.add("status.admission", "cannot change while quota is reserved");
-        }
-        let Some(cluster) = &self.cluster_name else { return };
-        if !self.nominated_cluster_names.is_empty() {
-            errors.add("status.nominatedClusterNames", "clear it when you set clusterName");
-        }
-        match &old.cluster_name {
-            Some(before) if before != cluster => {
-                errors.add("status.clusterName", "cannot change once it is set")
-            }
-            None if !old.nominated_cluster_names.contains(cluster) => {
-                errors.add("status.clusterName", "must be one of the stored nominatedClusterNames");
-            }
-            _ => {}
-        }
     }
 }

@@ -13,6 +13,7 @@ cluster:
 - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
 - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [get, list, watch]}
 - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [get]}
+- {apiGroups: [apps], resources: [statefulsets], verbs: [list, watch]}
 - {apiGroups: [trainer.kubeflow.org], resources: [trainingruntimes, clustertrainingruntimes], verbs: [get]}
 
 # Jobs. It creates Jobs only as the pilots of a PilotPool, and stops a pod by deleting it.
@@ -45,11 +46,11 @@ cluster:
 # What it registers for itself, and what it takes over from Kueue.
 - apiGroups: [admissionregistration.k8s.io]
   resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
-  resourceNames: [roadstead, roadstead-jobs]
+  resourceNames: [roadstead, roadstead-jobs, zzzzzzzzzzzz-roadstead-jobs]
   verbs: [get, create, patch]
 - apiGroups: [admissionregistration.k8s.io]
   resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
-  resourceNames: [kueue-mutating-webhook-configuration, kueue-validating-webhook-configuration]
+  resourceNames: [kueue-mutating-webhook-configuration, kueue-validating-webhook-configuration, roadstead-jobs]
   verbs: [delete]
 - apiGroups: [apiregistration.k8s.io]
   resources: [apiservices]

@@ -48,7 +48,7 @@ namespace:
 cluster:
 - apiGroups: [admissionregistration.k8s.io]
   resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
-  resourceNames: [roadstead, roadstead-jobs]
+  resourceNames: [roadstead, roadstead-jobs, zzzzzzzzzzzz-roadstead-jobs]
   verbs: [delete]
 - apiGroups: [apiregistration.k8s.io]
   resources: [apiservices]

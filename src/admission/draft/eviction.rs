@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use roadstead_api::kueue::EvictionCount;
 use roadstead_api::kueue::condition::{ADMITTED, DEACTIVATION_TARGET, EVICTED, PREEMPTED, REQUEUED};
 
-use super::{Draft, NODE_FAILURES};
+use super::{Draft, NODE_FAILURES, OVERSIZED_PODS};
 use crate::admission::deadlines::{OUT_OF_TIME, retry_at};
 use crate::admission::record::Notice;
 
@@ -90,12 +90,12 @@ impl Draft<'_> {
         self.say_if_requeued();
     }
 
-    /// Only a victim, of a preemptor or of a failed node, is back in the queue as soon as it has stopped.
+    /// A job is back in the queue as soon as it has stopped, unless its eviction comes with a pause.
     fn say_if_requeued(&mut self) {
         if let Some(evicted) = self.status.conditions.holding(EVICTED).cloned() {
             self.set(
                 REQUEUED,
-                [PREEMPTED, NODE_FAILURES].contains(&evicted.reason.as_str()),
+                [PREEMPTED, NODE_FAILURES, OVERSIZED_PODS].contains(&evicted.reason.as_str()),
                 &evicted.reason,
                 &evicted.message,
             );

@@ -16,7 +16,9 @@ use roadstead_api::kueue::{Admission, PodSetRequest, WorkloadStatus};
 use serde_json::json;
 
 pub use self::eviction::Eviction;
+pub use self::pods::{OVERSIZED_PODS, oversized};
 pub use self::seats::NODE_FAILURES;
+use super::obstacles::ADMISSION_GATED;
 use super::queue_status::condition;
 use super::{Ending, OWNER_GONE, Workload};
 use crate::cluster::{Kind, Lane, Note, Write};
@@ -113,6 +115,17 @@ impl<'a> Draft<'a> {
             self.hold_nothing(reason, message);
             self.status.resource_requests = requests;
             self.tell_both(self.note(reason, message).warning());
+        }
+    }
+
+    /// Says once that the last of its admission gates has been removed.
+    pub fn clear_admission_gates(&mut self) {
+        let said = self.status.conditions.get(QUOTA_RESERVED).filter(|it| it.reason == ADMISSION_GATED);
+        // A closed preemption gate gives the same reason.
+        if said.is_some_and(|it| it.message.contains(keys::ADMISSION_GATED_BY)) {
+            let message = "Its last admission gate has been removed.";
+            self.hold_nothing("PendingEvaluation", message);
+            self.tell_both(self.note("AdmissionGateCleared", message));
         }
     }
 

@@ -1,10 +1,16 @@
 //! What a job's pods are doing, as its Workload shows it.
 
-use roadstead_api::kueue::ReclaimablePods;
 use roadstead_api::kueue::condition::{PODS_READY, WAITING_FOR_REPLACEMENTS};
+use roadstead_api::kueue::{ReclaimablePods, WorkloadStatus};
+use roadstead_api::quantity::ResourceList;
 
 use super::Draft;
+use crate::admission::PodReport;
 use crate::admission::deadlines::{WAIT_FOR_RECOVERY, WAIT_FOR_START};
+use crate::model::words::list;
+
+/// The reason for evicting a job whose pods are larger than its admission.
+pub const OVERSIZED_PODS: &str = "OversizedPods";
 
 impl Draft<'_> {
     /// Takes back what was said of an earlier start's pods. With `announce`, says so even if nothing was.
@@ -41,15 +47,37 @@ impl Draft<'_> {
         }
     }
 
-    /// An entry is never removed, since another field manager may own it.
+    /// For a Workload that holds no quota. An entry is never removed, since another field manager may own it.
     pub fn follow_reclaimable(&mut self, reclaimable: &[ReclaimablePods]) {
+        self.status.reclaimable_pods.iter_mut().for_each(|entry| entry.count = 0);
+        reclaimable.iter().for_each(|entry| self.reclaim(&entry.name, entry.count));
+    }
+
+    /// Frees the quota of so many pods in all. Others may be given that quota, so only an expansion takes it back.
+    pub fn reclaim(&mut self, pod_set: &str, count: i32) {
         let listed = &mut self.status.reclaimable_pods;
-        listed.iter_mut().for_each(|entry| entry.count = 0);
-        for new in reclaimable {
-            match listed.iter_mut().find(|entry| entry.name == new.name) {
-                Some(entry) => entry.count = new.count,
-                None => listed.push(new.clone()),
-            }
+        match listed.iter_mut().find(|entry| entry.name == pod_set) {
+            Some(entry) => entry.count = entry.count.max(count),
+            None => listed.extend((count > 0).then(|| ReclaimablePods { name: pod_set.into(), count })),
         }
     }
+
+    pub fn expand(&mut self, larger: &WorkloadStatus, pods: &PodReport) {
+        self.status.clone_from(larger);
+        let cause = if pods.oversized.is_empty() {
+            "It needs some of its pods again.".into()
+        } else {
+            oversized(pods)
+        };
+        self.tell_both(self.note("QuotaExpanded", &format!("{cause} It is now charged for that.")));
+    }
+}
+
+/// A sentence about the first pod set whose pods are larger than its admission.
+pub fn oversized(pods: &PodReport) -> String {
+    let describe = |(pod_set, request): (&String, &ResourceList)| {
+        let amounts = list(request.iter().map(|(resource, amount)| format!("{amount} {resource}")), ", ");
+        format!("A webhook or an operator has raised the requests of pod set {pod_set:?} to {amounts} a pod.")
+    };
+    pods.oversized.iter().next().map(describe).unwrap_or_default()
 }

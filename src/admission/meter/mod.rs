@@ -57,11 +57,11 @@ struct OpenAccount {
 }
 
 /// Its ClusterQueue, and what it has or last had there.
-fn rates_of(Workload { meta, spec, status }: &Workload) -> Option<(Name, Rates)> {
+fn rates_of(workload @ Workload { meta, status, .. }: &Workload) -> Option<(Name, Rates)> {
     // On a manager that is its own worker, it is the home Workload that counts.
     let counts = status.conditions.holds(ADMITTED) && !meta.says(keys::AT_HOME);
     let admission = status.admission.as_ref().filter(|_| counts)?;
-    let request = Request { key: &meta.key, spec, reclaimable: &status.reclaimable_pods };
+    let request = Request::of(workload);
     let (cluster, mut rates) = (status.placed_on().map(Name::from), Rates::new());
     let grants = admission.pod_set_assignments.iter().flat_map(|given| request.assignment(given).grants);
     for grant in grants.filter(|it| it.amount > 0 && (&*it.resource == CPU || it.resource.contains('/'))) {

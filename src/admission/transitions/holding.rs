@@ -1,14 +1,21 @@
 //! The next step for a Workload that holds quota.
 
+use jiff::SignedDuration;
+use roadstead_api::keys;
+use roadstead_api::kueue::condition::ADMITTED;
 use roadstead_api::kueue::{Admission, CheckState, StopPolicy, WorkloadStatus};
+use roadstead_api::meta::Condition;
 
 use super::{Situation, check_in};
 use crate::admission::deadlines::{Limit, OUT_OF_TIME, PODS_READY_TIMEOUT, WAIT_FOR_START, after};
-use crate::admission::draft::{Draft, Eviction, NODE_FAILURES};
+use crate::admission::draft::{Draft, Eviction, NODE_FAILURES, OVERSIZED_PODS, oversized};
+use crate::admission::expansion::{Expansion, record_requests};
 use crate::admission::record::Title;
-use crate::admission::{SeatReport, Verdict};
+use crate::admission::{JobReport, SeatReport, Verdict, Workload};
 use crate::cluster::Lane;
-use crate::model::words::excerpt;
+use crate::model::words::{Words, excerpt};
+
+const JUST_STARTED: SignedDuration = SignedDuration::from_mins(1);
 
 impl Situation<'_> {
     pub(super) fn advance_holder(&self, draft: &mut Draft, admission: &Admission) -> Lane {
@@ -19,6 +26,7 @@ impl Situation<'_> {
             }
             return Lane::Decision;
         }
+        record_requests(&mut draft.status, &self.record.stored, self.reports);
         let checks = self.declared.checks_for(admission);
         let is_active = self.record.stored.spec.active;
         if let Some(Verdict::Lost(setback, message)) = self.reports.fleet.as_ref().filter(|_| is_active) {
@@ -30,6 +38,10 @@ impl Situation<'_> {
             draft.evict(eviction);
         } else if let Some(notice) = &self.record.notice {
             draft.preempt(notice);
+        } else if let Some(obstacle) = self.obstacle_to_start() {
+            draft.release(&obstacle.message);
+        } else if let Some(Expansion::Granted(larger)) = &self.record.expansion {
+            draft.expand(&larger.status, &self.reports.pods);
         } else {
             draft.follow_answers(&self.reports.checks);
             draft.follow_seats(self.reports.seats.as_ref());
@@ -42,15 +54,37 @@ impl Situation<'_> {
         Lane::Decision
     }
 
+    fn obstacle_to_start(&self) -> Option<&Words> {
+        let is_here = self.record.stored.status.destinations().next().is_none();
+        self.reports.job.progress()?.obstacle.as_ref().filter(|_| is_here && self.is_vacant())
+    }
+
+    /// A job that has only just started loses nothing by queueing again at its true size, and may then preempt. A
+    /// manager would offer its job again at the same size, so an offer waits for free quota instead.
+    fn has_to_requeue_larger(&self) -> bool {
+        let Workload { meta, status, .. } = &self.record.stored;
+        let pods = &self.reports.pods;
+        let is_new = |admitted: &Condition| self.now < after(admitted.last_transition_time, JUST_STARTED);
+        matches!(self.record.expansion, Some(Expansion::Denied))
+            && !pods.oversized.is_empty()
+            && !pods.oversized_are_running
+            && meta.label(keys::ORIGIN).is_none()
+            && (pods.running.is_empty() || status.conditions.holding(ADMITTED).is_some_and(is_new))
+    }
+
     /// News of its pods comes first, so that a job that is ready is never timed out.
     fn advance_runner(&self, draft: &mut Draft) -> Lane {
         let (deadlines, job) = (&self.declared.deadlines, &self.reports.job);
+        for pod_set in &self.record.stored.spec.pod_sets {
+            draft.reclaim(&pod_set.name, self.reports.unneeded(pod_set).unwrap_or(0));
+        }
         if let Some(progress) = job.progress() {
-            draft.follow_reclaimable(&progress.reclaimable);
             draft.follow_replacements(progress.awaits_replacements);
-            if deadlines.tracks_pods() {
-                draft.follow_readiness(progress.ready);
-            }
+        }
+        // Pods that have outlived their job have nothing left to be ready for.
+        let ready = job.progress().map(|it| it.ready).or((*job == JobReport::Gone).then_some(true));
+        if let Some(ready) = ready.filter(|_| deadlines.tracks_pods()) {
+            draft.follow_readiness(ready);
         }
         match deadlines.limit(&self.record.stored.spec, &draft.status, job) {
             Some((at, limit)) if at <= self.now => self.enforce(limit, draft),
@@ -114,6 +148,8 @@ impl Situation<'_> {
             )
         } else if let Some(SeatReport::Lost(message)) = &self.reports.seats {
             evict(NODE_FAILURES, message.clone())
+        } else if self.has_to_requeue_larger() {
+            evict(OVERSIZED_PODS, format!("{} It queues again at that size.", oversized(&self.reports.pods)))
         } else if stops(self.local_queue_policy()) {
             evict(
                 "LocalQueueStopped",

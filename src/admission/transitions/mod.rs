@@ -40,8 +40,9 @@ impl Situation<'_> {
         let Workload { meta, spec, status } = &self.record.stored;
         if status.is_finished() || meta.deleting {
             // Nobody would ever tell us that a job of a kind that we do not watch has stopped.
-            let job_is_over = self.reports.job.ending().is_some() || self.reports.job == JobReport::Foreign;
-            let over = status.is_finished() || job_is_over || self.is_vacant();
+            let job_is_over = self.reports.job.progress().is_none() || self.reports.job.ending().is_some();
+            let has_no_pods = self.reports.pods.running.is_empty();
+            let over = status.is_finished() || job_is_over && has_no_pods || self.is_vacant();
             return Write::finalizer(meta, keys::IN_USE, false)
                 .filter(|_| over)
                 .or_else(|| self.clear_away());
@@ -72,7 +73,7 @@ impl Situation<'_> {
 
     fn advance(&self, draft: &mut Draft) -> Lane {
         let Workload { spec, status, .. } = &self.record.stored;
-        if let Some(ending) = self.reports.job.ending() {
+        if let Some(ending) = self.reports.ending() {
             draft.finish(&ending);
         } else if !spec.active && status.conditions.holds(DEACTIVATION_TARGET) {
             draft.deactivate(self.deactivation());
@@ -93,9 +94,12 @@ impl Situation<'_> {
 
     /// Whether nothing is left, here or on a worker, that could use the quota.
     fn is_vacant(&self) -> bool {
-        let nowhere =
-            self.record.stored.status.placed_on().is_none() || self.reports.fleet == Some(Verdict::Vacated);
-        nowhere && self.reports.job.is_stopped()
+        let Workload { meta, status, .. } = &self.record.stored;
+        let nowhere = status.placed_on().is_none() || self.reports.fleet == Some(Verdict::Vacated);
+        // Whoever made a Workload that has no job may run pods under it, and has to clear its reservation.
+        let is_unused = self.reports.job == JobReport::None
+            && (!status.is_admitted() || meta.label(keys::ORIGIN).is_some());
+        nowhere && self.reports.pods.running.is_empty() && (is_unused || self.reports.job.is_stopped())
     }
 
     fn fleet_check<'c>(&self, checks: &[&'c str]) -> Option<&'c str> {

@@ -9,6 +9,7 @@ use roadstead_engine::Reservation;
 use super::Situation;
 use crate::admission::deadlines::deactivated_by_us;
 use crate::admission::draft::Draft;
+use crate::admission::obstacles::obstacle;
 use crate::admission::{JobReport, Workload};
 use crate::cluster::Lane;
 use crate::model;
@@ -21,6 +22,9 @@ impl Situation<'_> {
         }
         if let Some(progress) = self.reports.job.progress() {
             draft.follow_reclaimable(&progress.reclaimable);
+        }
+        if obstacle(&self.record.stored, &self.reports.job).is_none() {
+            draft.clear_admission_gates();
         }
         if let Some(reservation) = &self.record.assumed {
             self.reserve(draft, reservation);
@@ -36,7 +40,7 @@ impl Situation<'_> {
         let admission = model::workload::admission(reservation, self.engine);
         let (checks, cluster) = (self.declared.checks_for(&admission), reservation.place.cluster.as_deref());
         draft.reserve(admission);
-        draft.await_start(self.declared.deadlines.tracks_pods() && self.reports.job.progress().is_some());
+        draft.await_start(self.declared.deadlines.tracks_pods() && self.reports.job != JobReport::None);
         draft.follow_checks(&checks);
         match (self.fleet_check(&checks), cluster) {
             (Some(check), _) => self.offer_with_quota(draft, check, &reservation.queue, cluster),
@@ -78,6 +82,9 @@ impl Situation<'_> {
             return Some(Words::new("PendingEvaluation", format!("It queues again at {end:.0}.")));
         }
         let Some(why) = self.engine.why(&meta.key.0) else {
+            if let Some(obstacle) = obstacle(&self.record.stored, &self.reports.job) {
+                return status.reservation().is_none().then_some(obstacle);
+            }
             let problem = self.record.shape(&self.reports.job, self.declared, self.now).err()?;
             return Some(Words::new("Misconfigured", format!("It cannot be queued: {}.", excerpt(&problem))));
         };

@@ -40,9 +40,9 @@ pub struct View<'a> {
 impl Offer {
     /// One that was sent to the same cluster under another name is that link's business.
     pub fn new(stored: Workload, cluster: &Key) -> Self {
-        let Workload { meta, spec, status } = &stored;
+        let Workload { meta, status, .. } = &stored;
         let is_for_here = meta.annotation(keys::WORKER).is_none_or(|name| name == cluster.name());
-        let request = Request { key: &meta.key, spec, reclaimable: &status.reclaimable_pods };
+        let request = Request::of(&stored);
         let holding = request.holding(status, Default::default(), Default::default()).filter(|_| is_for_here);
         Self {
             berths: holding.map(|it| fleet::berths(&it.queue, &it.pod_sets)).unwrap_or_default(),

@@ -11,6 +11,8 @@ pub struct Bench<'a> {
     pub pod_set: &'a PodSet,
     request: Option<ResourceList>,
     pub succeeded: usize,
+    /// How many of the pod set's pods a serving group has given up the quota for.
+    pub scaled_down: usize,
     /// Those that have been deleted and still run.
     pub terminating: usize,
     pub seated: Vec<&'a Job>,
@@ -18,7 +20,14 @@ pub struct Bench<'a> {
 
 impl<'a> Bench<'a> {
     pub fn new(pod_set: &'a PodSet) -> Self {
-        Self { pod_set, request: member::request(pod_set), succeeded: 0, terminating: 0, seated: Vec::new() }
+        Self {
+            pod_set,
+            request: member::request(pod_set),
+            succeeded: 0,
+            scaled_down: 0,
+            terminating: 0,
+            seated: Vec::new(),
+        }
     }
 
     pub fn is_for(&self, pod: &Job) -> bool {
@@ -33,7 +42,7 @@ impl<'a> Bench<'a> {
     }
 
     pub fn size(&self) -> usize {
-        self.pod_set.count.try_into().unwrap_or(0)
+        usize::try_from(self.pod_set.count).unwrap_or(0).saturating_sub(self.scaled_down)
     }
 
     pub fn has_free_seat(&self) -> bool {
@@ -50,8 +59,14 @@ impl<'a> Bench<'a> {
             .map(|(pod, _)| *pod)
     }
 
-    pub fn reclaimable(&self) -> Option<ReclaimablePods> {
-        let count = self.succeeded.min(self.size()).try_into().ok().filter(|count| *count > 0)?;
+    /// `replicas` is how many pods a serving group wants, if that is known.
+    pub fn reclaimable(&self, replicas: Option<usize>) -> Option<ReclaimablePods> {
+        let running = self.terminating + self.seated.iter().filter(|pod| is_under_way(pod)).count();
+        let unneeded = match replicas {
+            Some(replicas) => (self.size() + self.scaled_down).saturating_sub(replicas.max(running).max(1)),
+            None => self.succeeded.min(self.size()) + self.scaled_down,
+        };
+        let count = unneeded.try_into().ok().filter(|count| *count > 0)?;
         Some(ReclaimablePods { name: self.pod_set.name.clone(), count })
     }
 }

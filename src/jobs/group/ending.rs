@@ -34,7 +34,9 @@ impl Group<'_> {
             true => roll.deserted_at().is_some_and(|at| at <= now),
             false => !self.members.iter().any(remains),
         };
-        JobReport::Gone.ending().filter(|_| deserted && has_had_pods(workload))
+        JobReport::Gone
+            .ending()
+            .filter(|_| deserted && has_had_pods(workload) && !self.awaits_new_pods(workload))
     }
 
     /// It has not started, and never can under this Workload.
@@ -52,8 +54,9 @@ impl Group<'_> {
     }
 
     fn is_outdated(&self, workload: &Workload, benches: &[Bench]) -> bool {
-        // An offer whose pods are yet to come, or a serving group between two pods.
-        if self.live().next().is_none() && (!has_had_pods(workload) || self.serving) {
+        // An offer whose pods are yet to come, a serving group between two pods, or a group that was evicted.
+        let is_between_pods = self.live().next().is_none() && (!has_had_pods(workload) || self.serving);
+        if is_between_pods || self.awaits_new_pods(workload) {
             return false;
         }
         let Ok((first, pod_sets)) = self.compose() else { return true };

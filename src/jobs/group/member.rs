@@ -8,6 +8,7 @@ use roadstead_api::time::Time;
 use serde::Deserialize;
 use serde_json::Value;
 
+use crate::admission::LONGEST_GRACE;
 use crate::cluster::{Meta, Object};
 use crate::jobs::kinds::pod::digest_of_mirrored;
 use crate::model::needs::{self, Need};
@@ -47,8 +48,9 @@ pub fn size(pod: &Meta) -> Option<usize> {
     pod.annotation(keys::GROUP_SIZE)?.parse().ok().filter(|size| (1..=MOST_PODS).contains(size))
 }
 
+/// `None` if the request does not say all that its pods need.
 pub fn request(pod_set: &PodSet) -> Option<ResourceList> {
-    Some(pod_request(&pod_set.template.spec().ok()?))
+    pod_set.template.spec().ok().filter(|pod| pod.resource_claims.is_empty()).map(|pod| pod_request(&pod))
 }
 
 fn end_of_grace(pod: &Object) -> Option<Timestamp> {
@@ -60,6 +62,11 @@ fn end_of_grace(pod: &Object) -> Option<Timestamp> {
     #[serde(rename_all = "camelCase")]
     struct Deletion {
         deletion_timestamp: Time,
+        #[serde(default)]
+        deletion_grace_period_seconds: i64,
     }
-    Some(pod.read::<Pod>().ok()?.metadata.deletion_timestamp.into())
+    let Deletion { deletion_timestamp, deletion_grace_period_seconds } = pod.read::<Pod>().ok()?.metadata;
+    // The pod's owner chooses the grace period, and must not be able to keep a preemptor waiting by it.
+    let beyond = SignedDuration::from_secs(deletion_grace_period_seconds).saturating_sub(LONGEST_GRACE);
+    Timestamp::from(deletion_timestamp).checked_sub(beyond.max(SignedDuration::ZERO)).ok()
 }

@@ -7,6 +7,7 @@
 mod bench;
 mod compose;
 mod ending;
+mod eviction;
 mod member;
 mod roll;
 mod workload;
@@ -14,11 +15,12 @@ mod workload;
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
-use roadstead_api::keys;
+use roadstead_api::{admission_gates, keys};
 use roadstead_engine::Runs;
 
 pub use self::member::{MOST_PODS, Member, size};
 pub use self::roll::{Roll, Standing};
+use super::stateful_sets::StatefulSet;
 use super::{Job, Jobs};
 use crate::admission::{Declared, Workload};
 use crate::cluster::Kind;
@@ -120,6 +122,27 @@ impl<'a> Group<'a> {
 
     fn waiting(&self) -> impl Iterator<Item = &'a Job> {
         self.live().filter(|pod| !is_under_way(pod))
+    }
+
+    /// The StatefulSet whose pods these are, if it is in this cluster.
+    fn stateful_set(&self) -> Option<&'a StatefulSet> {
+        self.jobs.stateful_sets.of(&self.members.first()?.workload)
+    }
+
+    /// How many pods a StatefulSet wants now. Its manager tells a worker, which has only the pods.
+    fn replicas(&self) -> Option<usize> {
+        let told = || self.named?.meta.annotation(keys::REPLICAS)?.parse().ok();
+        self.stateful_set().map(|set| set.replicas).or_else(told).filter(|_| self.serving)
+    }
+
+    /// The admission gates of all its pods that wait, as one value of the annotation.
+    fn gated_by(&self) -> Option<String> {
+        let mut gates =
+            BTreeSet::from_iter(self.waiting().flat_map(|pod| admission_gates::names(pod.gated_by())));
+        if let Some(set) = self.stateful_set() {
+            gates.retain(|gate| admission_gates::names(set.gated_by.as_deref()).any(|it| it == *gate));
+        }
+        (!gates.is_empty()).then(|| Vec::from_iter(gates).join(","))
     }
 
     fn is_prebuilt(&self) -> bool {

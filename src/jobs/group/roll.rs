@@ -9,9 +9,10 @@ use roadstead_api::kueue::condition::PODS_READY;
 
 use super::bench::Bench;
 use super::{Group, departed, has_succeeded, is_live, is_under_way, occupies_quota, token};
-use crate::admission::{Ending, JobReport, Progress, WAIT_FOR_START, Workload};
+use crate::admission::{Ending, JobReport, Progress, WAIT_FOR_START, Workload, gated_by};
 use crate::cluster::{Key, Writer};
 use crate::jobs::Job;
+use crate::model::words::Words;
 
 /// How long a serving group with no pod keeps its Workload, so that restarting its only pod costs no quota.
 const BETWEEN_PODS: SignedDuration = SignedDuration::from_secs(10);
@@ -37,6 +38,8 @@ pub enum Standing {
 pub struct Roll {
     standings: HashMap<Key, Standing>,
     pub(super) ending: Option<Ending>,
+    /// It was evicted, and has had no pod for too long.
+    pub(super) has_expired: bool,
     progress: Progress,
     /// Since when a serving group has had no pod.
     empty_since: Option<Timestamp>,
@@ -68,6 +71,7 @@ impl<'a> Group<'a> {
         }
         roll.empty_since =
             self.members.is_empty().then(|| earlier.and_then(|it| it.empty_since).unwrap_or(now));
+        roll.has_expired = self.expires_at().is_some_and(|at| at <= now);
         let benches = self.seat(workload, &mut roll, now);
         let started = self.has_started(workload, &benches);
         roll.ending = self.outcome(workload, &benches).or_else(|| self.desertion(workload, &roll, now));
@@ -92,18 +96,24 @@ impl<'a> Group<'a> {
             let (mut bench, prefix) = (Bench::new(pod_set), format!("{index}="));
             bench.succeeded = departed.iter().filter(|token| token.starts_with(&prefix)).count()
                 + succeeded.iter().filter(|pod| bench.is_for(pod)).count();
+            if let Some(allowance) =
+                self.declared.allowance(workload, &bench.pod_set.name).filter(|_| self.serving)
+            {
+                bench.scaled_down = bench.size().saturating_sub(allowance.pods);
+            }
             bench.terminating = enrolled()
                 .filter(|pod| pod.meta.deleting && occupies_quota(pod, now) && bench.is_for(pod))
                 .count();
             bench
         };
         let mut benches: Vec<_> = workload.spec.pod_sets.iter().enumerate().map(bench).collect();
-        let size = benches.iter().map(Bench::size).sum();
+        let size: usize = benches.iter().map(Bench::size).sum();
+        let is_stranger = |pod: &Job| {
+            self.serving && (rank(pod) >= Some(size) || pod.queue_name() != workload.spec.queue_name)
+        };
         for pod in self.live() {
             match benches.iter_mut().find(|bench| bench.covers(pod, self.declared)) {
-                _ if self.serving && !is_under_way(pod) && rank(pod) >= Some(size) => {
-                    roll.mark([pod], Standing::Stranger)
-                }
+                _ if !is_under_way(pod) && is_stranger(pod) => roll.mark([pod], Standing::Stranger),
                 Some(bench) if bench.has_free_seat() => bench.seated.push(pod),
                 // Whatever made a serving pod would only make it again.
                 Some(_) if !self.serving => roll.mark([pod], Standing::Excess),
@@ -114,6 +124,10 @@ impl<'a> Group<'a> {
             |pod: &Job| !self.serving && benches.iter().any(|it| it.is_for(pod) && it.has_free_seat());
         let unreplaced = enrolled().filter(|pod| pod.ended.is_some() && !pod.meta.deleting && is_missed(pod));
         roll.mark(unreplaced.chain(succeeded), Standing::Counted);
+        // Their finalizers keep the Workload until it has its anchor.
+        if self.awaits_new_pods(workload) && self.anchor_is_due(workload) {
+            roll.mark(enrolled().filter(|pod| pod.meta.deleting), Standing::Counted);
+        }
         benches
     }
 
@@ -129,8 +143,14 @@ impl<'a> Group<'a> {
         let complete = whole || self.may_have_shrunk(workload) && seated().next().is_some();
         roll.progress = Progress {
             ready: complete && seated().all(|pod| pod.ready),
-            reclaimable: benches.iter().filter_map(Bench::reclaimable).collect(),
+            reclaimable: benches.iter().filter_map(|bench| bench.reclaimable(self.replicas())).collect(),
             awaits_replacements: started && !whole && !one_by_one,
+            wants_pods_back: self.replicas().is_some(),
+            obstacle: gated_by(self.gated_by().as_deref()).or_else(|| {
+                let is_short = !whole && (!one_by_one || seated().next().is_none());
+                let message = "It was evicted. It keeps its place, and queues again once its pods have been made again.";
+                (is_short && self.awaits_new_pods(workload)).then(|| Words::new("PendingEvaluation", message))
+            }),
         };
     }
 
@@ -172,7 +192,7 @@ impl<'a> Group<'a> {
     /// The next moment at which its roll may change through time alone.
     pub fn wake_at(&self, roll: &Roll, now: Timestamp) -> Option<Timestamp> {
         let overdue = self.members.iter().filter_map(|pod| pod.member.as_ref()?.overdue_at);
-        overdue.chain(roll.deserted_at()).filter(|at| now < *at).min()
+        overdue.chain(roll.deserted_at()).chain(self.expires_at()).filter(|at| now < *at).min()
     }
 }
 

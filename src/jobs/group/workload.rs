@@ -13,6 +13,7 @@ use crate::cluster::{Kind, Lane, OWNERS_TOLD, Owner, Write};
 use crate::jobs::Job;
 use crate::jobs::complaints::{gated_by_others, no_such_workload, not_in_workload, workload_taken};
 use crate::jobs::lifecycle::clash;
+use crate::jobs::workload::{follow_gates, with_gates};
 use crate::model::words::Words;
 
 impl<'a> Group<'a> {
@@ -22,12 +23,14 @@ impl<'a> Group<'a> {
         }
         match self.workload().filter(|workload| !workload.meta.deleting)? {
             workload if workload.status.is_finished() => self.make_way(workload),
+            workload if roll.has_expired => Some(Write::delete(Lane::Cleanup, &workload.meta)),
             _ if roll.ending.is_some() => None,
             workload => {
-                self.enrol(workload, roll).or_else(|| self.record_departures(workload, roll)).or_else(|| {
-                    self.jobs
-                        .relabelling(self.live().find(|pod| pod.owns(workload) && !pod.prebuilt)?, workload)
-                })
+                let first = || self.live().find(|pod| pod.owns(workload) && !pod.prebuilt);
+                let gates = || first().and_then(|_| follow_gates(workload, self.gated_by().as_deref()));
+                (self.enrol(workload, roll).or_else(|| self.record_departures(workload, roll)))
+                    .or_else(gates)
+                    .or_else(|| self.jobs.relabelling(first()?, workload))
             }
         }
     }
@@ -42,7 +45,9 @@ impl<'a> Group<'a> {
         // With only its pods for owners, it would be collected the moment that the last is restarted.
         let parent = first.meta.controller.clone().filter(|parent| parent.is_a(Kind::STATEFUL_SET));
         let pods = self.founders().ok()?.1.into_iter();
-        Some(self.jobs.creation(first, &spec, &self.ownership(parent.map(Owner::shared), pods)))
+        let mut metadata = self.ownership(parent.map(Owner::shared), pods);
+        json_patch::merge(&mut metadata, &with_gates(self.gated_by().as_deref()));
+        Some(self.jobs.creation(first, &spec, &metadata))
     }
 
     fn ownership(
@@ -68,19 +73,13 @@ impl<'a> Group<'a> {
     /// Pods that have gone are struck off in passing.
     fn enrol(&self, workload: &Workload, roll: &Roll) -> Option<Write> {
         let is_seated = |pod: &Job| matches!(roll.standing(pod), Some(Standing::Seated | Standing::Cleared));
-        self.members.iter().find(|pod| is_seated(pod) && !pod.owns(workload))?;
-        let others = workload.meta.co_owners.values().filter(|owner| !owner.is_a(Kind::POD)).cloned();
+        let has_newcomers = self.members.iter().any(|pod| is_seated(pod) && !pod.owns(workload));
+        (has_newcomers || self.is_peopled() && self.anchor_is_due(workload)).then_some(())?;
+        let is_other = |owner: &&Owner| !owner.is_a(Kind::POD) && !owner.is_a(Kind::LOCAL_QUEUE);
+        let others = workload.meta.co_owners.values().filter(is_other).cloned();
         let others = others.chain(self.anchor(workload));
         let pods = self.members.iter().copied().filter(|pod| is_seated(pod) || pod.owns(workload));
         Some(Write::merge(Lane::Lifecycle, &workload.meta, json!({"metadata": self.ownership(others, pods)})))
-    }
-
-    /// An owner that keeps the offer of a serving group between two pods, since its parent is at home.
-    fn anchor(&self, Workload { meta, spec, .. }: &Workload) -> Option<Owner> {
-        let is_needed = self.serving && meta.label(keys::ORIGIN).is_some() && meta.co_owners.is_empty();
-        let queue =
-            self.declared.local_queues.get(&meta.key.sibling(&spec.queue_name)).filter(|_| is_needed)?;
-        Some(Owner::new(Kind::LOCAL_QUEUE, &queue.meta).shared())
     }
 
     /// Lets a pod that has succeeded be deleted, and still count towards the end of its group.

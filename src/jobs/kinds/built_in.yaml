@@ -25,7 +25,8 @@
     - {forEach: spec.rayClusterSpec.workerGroupSpecs, nameFrom: groupName, template: template}
     succeeded: [{field: status.jobDeploymentStatus, in: [Complete]}]
     failed: [{field: status.jobDeploymentStatus, in: [Failed, ValidationFailed]}]
-    ready: [{field: status.rayClusterStatus.state, in: [ready]}]
+    # An interactive job is Waiting once its cluster is ready, and does not copy the cluster's state until it runs.
+    ready: [{field: status.rayClusterStatus.state, in: [ready]}, {field: status.jobDeploymentStatus, in: [Waiting]}]
     active: [{field: status.jobDeploymentStatus, notIn: ["", Suspended]}]
     message: status.message
     notCopied: [spec.deletionStrategy]
@@ -33,12 +34,9 @@
     refuse:
     - field: spec.shutdownAfterJobFinishes
       notIn: ["true"]
-      message: "must be true, or its cluster would run on after its quota is freed"
+      message: "must be true, or KubeRay cannot suspend the job: set it, or use spec.deletionStrategy.deletionRules"
     - field: spec.clusterSelector
       message: "a queued RayJob brings its own cluster: remove either this or spec.rayClusterSpec"
-    - field: spec.deletionStrategy.*.policy
-      in: [DeleteWorkers, DeleteNone]
-      message: "would keep its cluster after its quota is freed: use spec.ttlSecondsAfterFinished instead"
     - field: spec.rayClusterSpec.enableInTreeAutoscaling
       message: &autoscaling "would let it grow past its quota: turn it off, and set each group's replicas"
     - field: spec.rayClusterSpec.workerGroupSpecs.*.groupName

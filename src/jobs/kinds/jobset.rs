@@ -22,6 +22,10 @@ impl JobKind for JobSet {
     fn is_ready(&self, job: &Value) -> bool {
         is_ready(job)
     }
+
+    fn merges_into_children(&self) -> bool {
+        true
+    }
 }
 
 pub(super) fn pod_sets(description: &Description, set: &Value) -> Result<Vec<PodSetAt>, FieldError> {
@@ -46,11 +50,27 @@ pub(super) fn pod_sets(description: &Description, set: &Value) -> Result<Vec<Pod
     description.find_pod_sets(set)?.into_iter().map(complete).collect()
 }
 
+/// A stage that waits for another to complete has no pods yet. One that waits only for another to be ready is due as
+/// soon as that one is, and so is waited for.
 pub(super) fn is_ready(set: &Value) -> bool {
-    items(&set["spec"]["replicatedJobs"]).all(|replicated| {
+    let all = || items(&set["spec"]["replicatedJobs"]);
+    let has_all = |replicated: &Value, states: &[&str]| {
         let name = replicated["name"].as_str().unwrap_or_default();
-        let up = jobs(set, name, "ready").saturating_add(jobs(set, name, "succeeded"));
-        up >= replicated["replicas"].as_i64().unwrap_or(1)
+        let count = states.iter().map(|state| jobs(set, name, state)).fold(0, i64::saturating_add);
+        count >= replicated["replicas"].as_i64().unwrap_or(1)
+    };
+    let in_order = set["spec"]["startupPolicy"]["startupPolicyOrder"] == "InOrder";
+    // JobSet lets a stage depend only on those before it.
+    let mut not_due: Vec<&Value> = Vec::new();
+    all().all(|replicated| {
+        let is_awaited = |dependency: &Value| {
+            let named = all().find(|it| it["name"] == dependency["name"]);
+            not_due.contains(&&dependency["name"])
+                || dependency["status"] == "Complete" && named.is_some_and(|it| !has_all(it, &["succeeded"]))
+        };
+        let waits = items(&replicated["dependsOn"]).any(is_awaited) || in_order && !not_due.is_empty();
+        not_due.extend(waits.then_some(&replicated["name"]));
+        waits || has_all(replicated, &["ready", "succeeded"])
     })
 }
 

@@ -9,6 +9,7 @@ use roadstead_api::validation::FieldError;
 use serde_json::{Value, json};
 
 use crate::admission::Ending;
+use crate::cluster::Meta;
 use crate::jobs::description::Description;
 use crate::jobs::fields::{conditions, holding, is_set, items};
 use crate::jobs::json::{annotation, remove, set};
@@ -37,9 +38,11 @@ impl JobKind for Pod {
         &self.0
     }
 
-    /// Only the webhook can gate a pod, and it leaves both these marks.
+    /// The webhook gives a pod that it gates a role. Kueue's importer labels a running pod, and gives it none.
     fn is_exempt(&self, pod: &Value) -> bool {
-        pod["metadata"]["labels"][keys::MANAGED] != "true" || annotation(pod, keys::ROLE).is_none()
+        let labels = &pod["metadata"]["labels"];
+        labels[keys::MANAGED] != "true"
+            || annotation(pod, keys::ROLE).is_none() && labels[keys::QUEUE_NAME].is_null()
     }
 
     fn is_suspended(&self, pod: &Value) -> bool {
@@ -119,6 +122,11 @@ impl JobKind for Pod {
         }
         status
     }
+}
+
+/// Whether a pod was queued by itself or in a group, and not as part of another job.
+pub fn is_queued(pod: &Meta) -> bool {
+    pod.label(keys::MANAGED) == Some("true") && pod.annotation(keys::ROLE).is_some()
 }
 
 pub fn digest_of_mirrored(pod: &Value) -> u64 {

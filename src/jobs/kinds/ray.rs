@@ -1,6 +1,7 @@
 //! RayJob and RayCluster, as KubeRay runs them.
 
 use jiff::{SignedDuration, Timestamp};
+use roadstead_api::keys;
 use roadstead_api::kueue::PodSet;
 use roadstead_api::validation::FieldError;
 use serde_json::{Value, json};
@@ -8,10 +9,13 @@ use serde_json::{Value, json};
 use crate::admission::Ending;
 use crate::jobs::description::Description;
 use crate::jobs::fields::{count, is_set, product};
-use crate::jobs::json::{remove, set};
+use crate::jobs::json::{entry, remove, set};
 use crate::jobs::kind::{JobKind, PodSetAt};
+use crate::jobs::templates::ANNOTATIONS;
 
 const SUBMITTER_TEMPLATE: &str = "/spec/submitterPodTemplate";
+const DELETION_STRATEGY: &str = "/spec/deletionStrategy";
+const SHUTDOWN: &str = "/spec/shutdownAfterJobFinishes";
 
 pub struct RayCluster(pub Description);
 
@@ -22,6 +26,11 @@ impl JobKind for RayCluster {
 
     fn pod_sets(&self, job: &Value) -> Result<Vec<PodSetAt>, FieldError> {
         cluster_pod_sets(&self.0, job, &job["spec"])
+    }
+
+    /// With fault tolerance, KubeRay makes a Job that removes the cluster's data from Redis.
+    fn cleans_up_with_a_job(&self) -> bool {
+        true
     }
 }
 
@@ -35,6 +44,35 @@ impl JobKind for RayJob {
     /// It runs on a cluster that exists already, and cannot be suspended.
     fn is_exempt(&self, job: &Value) -> bool {
         is_set(&job["spec"]["clusterSelector"]) && job["spec"]["rayClusterSpec"].is_null()
+    }
+
+    /// KubeRay fails a suspended RayJob that lacks `shutdownAfterJobFinishes`, and any RayJob that has both that and
+    /// `deletionRules`. So the rules wait in an annotation while the job is suspended.
+    fn set_suspended(&self, job: &mut Value, suspended: bool) {
+        set(job, &self.0.suspend, suspended);
+        let kept = entry(ANNOTATIONS, keys::DELETION_STRATEGY);
+        if suspended && is_set(&job["spec"]["deletionStrategy"]["deletionRules"]) {
+            let strategy = remove(job, DELETION_STRATEGY).unwrap_or_default();
+            set(job, &kept, strategy.to_string());
+            set(job, SHUTDOWN, true);
+        } else if !suspended
+            && let Some(strategy) = remove(job, &kept).and_then(|it| it.as_str()?.parse::<Value>().ok())
+        {
+            set(job, DELETION_STRATEGY, strategy);
+            set(job, SHUTDOWN, false);
+        }
+    }
+
+    /// An interactive job that waits for its `jobId` does not look at `suspend`.
+    fn stopping_status(&self, job: &Value) -> Option<Value> {
+        let mut status = Some(job["status"].clone()).filter(|it| it["jobDeploymentStatus"] == "Waiting")?;
+        set(&mut status, "/jobDeploymentStatus", "Suspending");
+        Some(status)
+    }
+
+    /// A copy has no `deletionStrategy`, which could delete it before its result has come home.
+    fn prepare_copy(&self, job: &mut Value) {
+        set(job, SHUTDOWN, true);
     }
 
     fn pod_sets(&self, job: &Value) -> Result<Vec<PodSetAt>, FieldError> {

@@ -95,6 +95,10 @@ impl JobKind for TrainJob {
     fn is_ready(&self, job: &Value) -> bool {
         job_set(job).is_ok_and(|set| jobset::is_ready(&set))
     }
+
+    fn merges_into_children(&self) -> bool {
+        true
+    }
 }
 
 fn patches(job: &Value) -> impl Iterator<Item = &Value> {

@@ -10,8 +10,9 @@ use roadstead_engine::Runs;
 
 use super::group::Standing;
 use super::{Job, Jobs, templates};
-use crate::admission::{Declared, Ending, JobReport, OUT_OF_SYNC, Workload};
+use crate::admission::{Declared, Ending, JobReport, OUT_OF_SYNC, Workload, forced_stop_at, gated_by};
 use crate::cluster::{Lane, Write};
+use crate::model::words::Words;
 
 /// What is known of a job's copy on a worker.
 #[derive(Clone, Copy)]
@@ -68,13 +69,34 @@ impl<'a> Pair<'a> {
         let ended = self.job.ended.clone().filter(|_| !lingers).or_else(|| self.dead_end());
         let mut progress = self.owned().map(|workload| self.job.progress(workload)).unwrap_or_default();
         progress.ready |= self.job.ended.is_some() || self.job.is_pod() && self.job.ready;
+        progress.obstacle = self.obstacle();
         JobReport::Present {
             runs: self.job.runs,
             wishes: self.job.wishes.clone(),
-            stopped: self.is_at_rest() && !busy,
+            stopped: (self.is_at_rest() || self.is_past_stopping(now)) && !busy,
             ended,
             progress,
         }
+    }
+
+    /// Whether it has had its time to stop. From then on only its pods count, whatever its status says.
+    fn is_past_stopping(&self, now: Timestamp) -> bool {
+        let is_due = || self.owned().and_then(forced_stop_at).is_some_and(|at| at <= now);
+        self.job.suspended && !self.job.in_doubt && is_due() && self.job.has_only_marked_pods()
+    }
+
+    /// Why it cannot be given quota now.
+    fn obstacle(&self) -> Option<Words> {
+        let (job, status) = (self.job, &self.owned()?.status);
+        if job.is_imported() && !status.is_admitted() {
+            let message = "Its pod runs already. Waiting for Kueue's importer to record the admission.";
+            return Some(Words::new("PendingEvaluation", message));
+        } else if status.is_evicted() && job.suspended && job.dressed {
+            let message =
+                "Its operator has not finished stopping it. It queues again once its status shows no pods.";
+            return Some(Words::new("PendingEvaluation", message));
+        }
+        gated_by(job.gated_by()).or_else(|| self.jobs.unknown_fields.of(job))
     }
 
     /// Why a job that is not running can never start under this Workload.
@@ -112,13 +134,20 @@ impl<'a> Pair<'a> {
             }
             // It would say that it had started when a worker might yet refuse its copy.
             (Some(workload), true) if elsewhere(workload) && !matches!(remote, Remote::Copy(_)) => None,
+            (Some(_), true)
+                if self.obstacle().is_some() && self.is_at_rest() && job.runs != Runs::OnWorkers =>
+            {
+                None
+            }
             (Some(workload), true) => self.start(workload),
             (Some(_), false) => self.mirror(remote, Lane::Cleanup),
+            (None, false) if job.is_imported() && !self.is_told_to_stop() => None,
             (None, false) if job.is_pod() => Some(self.terminate(now)),
             (None, false) => Some(self.suspend()),
             (None, true) if job.in_doubt => Some(self.outdate()),
             // Some operators let no template be edited while it has pods.
             (None, true) if job.dressed && !job.active => Some(self.restore()),
+            (None, true) if job.dressed && job.runs == Runs::Here => self.insist_on_stop(),
             (None, true) if !matches!(remote, Remote::Nothing) => None,
             (None, true) if job.active => {
                 let note = job.is_pod().then(|| job.note("Stopped", self.cause_of_stop().1));
@@ -152,6 +181,10 @@ impl<'a> Pair<'a> {
             _ => return None,
         };
         Some(Write::delete(Lane::Cleanup, &self.job.meta).noting([self.job.note(reason, message)]))
+    }
+
+    fn is_told_to_stop(&self) -> bool {
+        self.owned().is_some_and(|workload| workload.status.is_evicted() || workload.meta.deleting)
     }
 
     /// A job that is admitted straight away is spared the write that shows it as waiting.

@@ -20,7 +20,8 @@ impl Pair<'_> {
         let mut after = before.clone();
         // One that is still dressed was suspended behind the webhook, and its templates are frozen as they
         // should be.
-        if !(self.job.dressed && templates::are_dressed(&before, &kind.pod_sets(&before).ok()?)) {
+        let is_frozen = self.job.dressed && templates::are_dressed(&before, &kind.pod_sets(&before).ok()?);
+        if !is_frozen {
             if let Some(thaw) = self.thaw(&before) {
                 return Some(thaw);
             }
@@ -28,6 +29,9 @@ impl Pair<'_> {
         }
         kind.set_suspended(&mut after, false);
         topology::gate(kind, &mut after, workload);
+        if !is_frozen {
+            templates::record_additions(kind, &mut after, workload);
+        }
         json::remove(&mut after, &stopping_mark());
         remark::set(&mut after, remark::of_admitted(workload));
         let part = workload.spec.pod_sets.iter().find_map(|each| {
@@ -40,13 +44,20 @@ impl Pair<'_> {
 
     /// The first step of a stop. The templates cannot be edited in the same write.
     pub(super) fn suspend(&self) -> Write {
-        let mut patch = json!({});
-        self.job.kind.set_suspended(&mut patch, true);
-        json::set(&mut patch, &stopping_mark(), "true");
+        let before = self.job.document();
+        let mut after = before.clone();
+        self.job.kind.set_suspended(&mut after, true);
+        json::set(&mut after, &stopping_mark(), "true");
         let (_, cause) = self.cause_of_stop();
-        remark::set(&mut patch, self.takes_remarks().then(|| remark::of_stopped(cause)));
-        let note = self.job.note("Stopped", cause);
-        Write::merge(Lane::Lifecycle, &self.job.meta, patch).noting([note])
+        if self.takes_remarks() {
+            remark::set(&mut after, Some(remark::of_stopped(cause)));
+        }
+        self.edit(&before, &after).noting([self.job.note("Stopped", cause)])
+    }
+
+    pub(super) fn insist_on_stop(&self) -> Option<Write> {
+        let status = self.job.kind.stopping_status(&self.job.document())?;
+        Some(Write::replace_status(Lane::Lifecycle, &self.job.meta, status))
     }
 
     /// A new version of the job is what keeps an unanswered write from ever landing.
@@ -72,8 +83,9 @@ impl Pair<'_> {
 
     /// Has the operator remove the pods of a job that has ended, once their quota is wanted back.
     pub(super) fn cut_short(&self, now: Timestamp) -> Option<Write> {
-        self.job.lingers_until.filter(|end| now < *end && !self.job.meta.deleting)?;
-        self.owned().filter(|workload| workload.status.is_evicted() || workload.meta.deleting)?;
+        self.job
+            .lingers_until
+            .filter(|end| now < *end && !self.job.meta.deleting && self.is_told_to_stop())?;
         let before = self.job.document();
         let mut after = before.clone();
         self.job.kind.end_lingering(&mut after);

@@ -1,10 +1,12 @@
 //! What the webhooks do to a job as it is created or changed.
 
+pub mod children;
 pub mod parents;
 pub mod pods;
+pub mod unsupported;
 
-use roadstead_api::keys;
 use roadstead_api::validation::{FieldErrors, is_dns_subdomain};
+use roadstead_api::{admission_gates, keys};
 use roadstead_engine::Runs;
 use serde_json::Value;
 
@@ -12,7 +14,6 @@ use super::kinds::pod;
 use super::templates::{ANNOTATIONS, LABELS};
 use super::{Job, KindRef, fields, json, pod_sets, templates, topology};
 use crate::cluster::Meta;
-use crate::model::ignored::{self, Ignored};
 use crate::model::{spelling, wishes};
 
 const STAYS_QUEUED: &str =
@@ -83,7 +84,9 @@ pub fn keep_hold(old: &Job, job: &mut Value) -> Option<&'static str> {
 /// What the webhook gave a job as it was created is not in its owner's manifest, which may replace it.
 fn keep_marks(old: &Job, job: &mut Value) {
     keep_enlistment(&old.meta, job);
-    keep(job, ANNOTATIONS, keys::RUNTIME, old.meta.annotation(keys::RUNTIME));
+    for key in [keys::RUNTIME, keys::DELETION_STRATEGY] {
+        keep(job, ANNOTATIONS, key, old.meta.annotation(key));
+    }
     if let Some(path) = old.kind.description().managed_by.as_ref().filter(|_| old.runs == Runs::OnWorkers) {
         json::set(job, path, keys::MULTIKUEUE);
     }
@@ -119,10 +122,7 @@ pub fn check(job: &Job, old: Option<&Job>) -> Result<Option<String>, FieldErrors
     errors.into_result()?;
     let obstacle = job.suspended.then(|| pod_sets::obstacle(job)).flatten();
     let obstacle = obstacle.map(|it| super::complaints::cannot_be_queued(it).message);
-    Ok(obstacle
-        .or(ignored::sentence(&job.meta.ignored()))
-        .or_else(|| spelling::near_miss(&job.meta))
-        .or_else(|| topology::near_miss(job)))
+    Ok(obstacle.or_else(|| spelling::near_miss(&job.meta)).or_else(|| topology::near_miss(job)))
 }
 
 /// Refuses an update after which a job is no longer queued.
@@ -138,7 +138,7 @@ fn is_needed(job: &Job) -> bool {
 fn faults(job: &Job) -> FieldErrors {
     let document = job.document();
     let mut errors = job.kind.description().refusals(&document);
-    check_labels(&job.meta, &mut errors);
+    check_metadata(&job.meta, &mut errors);
     if let Err(error) = wishes::read(&job.meta) {
         errors.add(error.field, error.problem);
     }
@@ -155,7 +155,8 @@ fn faults(job: &Job) -> FieldErrors {
     errors
 }
 
-fn check_labels(meta: &Meta, errors: &mut FieldErrors) {
+fn check_metadata(meta: &Meta, errors: &mut FieldErrors) {
+    admission_gates::check(meta.annotation(keys::ADMISSION_GATED_BY), errors);
     if meta.label(keys::QUEUE_NAME).is_some_and(|name| !is_dns_subdomain(name)) {
         let problem = "must be the name of a LocalQueue: use lower-case letters, digits, '-' or '.'";
         errors.add(label(keys::QUEUE_NAME), problem);
@@ -171,6 +172,7 @@ fn check_update(job: &Job, old: &Job, errors: &mut FieldErrors) {
     if removed(keys::PRIORITY_CLASS) {
         errors.add(label(keys::PRIORITY_CLASS), "cannot be removed: name another class instead");
     }
+    admission_gates::check_update(job.gated_by(), old.gated_by(), errors);
     if old.is_pod() {
         pods::check_update(job, old, errors);
     }

@@ -1,12 +1,12 @@
 //! What the webhooks do to a Deployment or StatefulSet. Each is queued through its pods.
 
-use roadstead_api::keys;
 use roadstead_api::pod::PodTemplate;
 use roadstead_api::validation::FieldErrors;
+use roadstead_api::{admission_gates, keys};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{check_labels, keep, label};
+use super::{check_metadata, keep, label};
 use crate::cluster::{Kind, Meta, Object, Stored};
 use crate::jobs::fields::is_set;
 use crate::jobs::group::MOST_PODS;
@@ -37,6 +37,16 @@ pub fn mark_template(parent: &mut Value, framework: &str) {
     json::set(template, &json::entry(ANNOTATIONS, keys::SUSPENDING_PARENT), framework);
 }
 
+/// A Deployment's pods get its admission gates through its template, so removing one replaces the pods that wait.
+pub fn pass_on_gates(deployment: &mut Value, old: Option<&Meta>) {
+    let gates = json::annotation(deployment, keys::ADMISSION_GATED_BY).map(String::from);
+    let had_gates = old.is_some_and(|old| old.annotation(keys::ADMISSION_GATED_BY).is_some());
+    if let Some(template) = deployment.pointer_mut("/spec/template").filter(|_| had_gates || gates.is_some())
+    {
+        keep(template, ANNOTATIONS, keys::ADMISSION_GATED_BY, gates.as_deref());
+    }
+}
+
 /// Kueue marks a StatefulSet's template with the annotation alone. To add labels to it would restart its pods.
 pub fn is_kueues(parent: &Value) -> bool {
     let template = &parent["spec"]["template"];
@@ -60,11 +70,21 @@ pub fn is_marked(parent: &Object) -> bool {
     json::annotation(&whole["spec"]["template"], keys::SUSPENDING_PARENT).is_some()
 }
 
-pub fn check(kind: Kind, new: Object, old: Option<Object>) -> Result<Option<String>, String> {
+/// `holds_quota` says whether the Workload of a StatefulSet does.
+pub fn check(
+    kind: Kind,
+    new: Object,
+    old: Option<Object>,
+    holds_quota: bool,
+) -> Result<Option<String>, String> {
     let mut errors = FieldErrors::default();
     let old = old.filter(is_marked).map(Object::into_stored::<Spec, Value>).transpose()?;
     let Stored::<Spec> { meta, spec, .. } = new.into_stored()?;
-    check_labels(&meta, &mut errors);
+    check_metadata(&meta, &mut errors);
+    if let Some(old) = &old {
+        let gates = |meta: &Meta| meta.annotation(keys::ADMISSION_GATED_BY).map(String::from);
+        admission_gates::check_update(gates(&meta).as_deref(), gates(&old.meta).as_deref(), &mut errors);
+    }
     let had_queue = old.as_ref().is_some_and(|old| old.meta.label(keys::QUEUE_NAME).is_some());
     if had_queue && meta.label(keys::QUEUE_NAME).is_none() {
         errors.add(label(keys::QUEUE_NAME), super::STAYS_QUEUED);
@@ -77,7 +97,7 @@ pub fn check(kind: Kind, new: Object, old: Option<Object>) -> Result<Option<Stri
         if let Some(old) = old.filter(|old| old.spec.replicas() > 0 && spec.replicas() > 0) {
             let moved = meta.label(keys::QUEUE_NAME) != old.meta.label(keys::QUEUE_NAME);
             let changed = changes_to_quota(&spec, &old.spec, moved);
-            if is_set(&old.status["readyReplicas"]) {
+            if holds_quota || is_set(&old.status["readyReplicas"]) {
                 for field in changed {
                     errors.add(field, WHILE_READY);
                 }
@@ -90,14 +110,14 @@ pub fn check(kind: Kind, new: Object, old: Option<Object>) -> Result<Option<Stri
     errors.into_result().map(|()| warning).map_err(|errors| errors.to_string())
 }
 
-/// A StatefulSet's pods share a Workload, which cannot change under them.
+/// A StatefulSet's pods share a Workload, which cannot grow or move under them.
 fn changes_to_quota(new: &Spec, old: &Spec, moved: bool) -> Vec<String> {
     let queue = label(keys::QUEUE_NAME);
     let request = |spec: &Spec| spec.template.spec().map(|pod| pod_request(&pod));
     let selector = |spec: &Spec| spec.template.spec().map(|pod| pod.node_selector);
     let fields = [
         (&*queue, moved),
-        ("spec.replicas", new.replicas() != old.replicas()),
+        ("spec.replicas", new.replicas() > old.replicas()),
         ("spec.template.spec.containers[*].resources", request(new) != request(old)),
         ("spec.template.spec.nodeSelector", selector(new) != selector(old)),
     ];

@@ -9,13 +9,12 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::{annotation, keep};
-use crate::cluster::{Kind, Meta, Object};
+use crate::cluster::{Meta, Object};
 use crate::jobs::fields::items;
 use crate::jobs::group::{self, MOST_PODS};
-use crate::jobs::job::workload_name;
 use crate::jobs::kinds::pod::{gates, is_ours, set_our_gates};
 use crate::jobs::templates::{self, ANNOTATIONS, LABELS};
-use crate::jobs::{Job, json};
+use crate::jobs::{Job, group_name, json};
 use crate::model::resources::pod_request;
 
 /// What makes a pod's role. The fields, and their order, give the same hash as Kueue's.
@@ -90,7 +89,7 @@ pub fn join_stateful_set(pod: &mut Value, set: &Object) -> Result<(), String> {
         json::set(pod, &json::entry(LABELS, keys::GROUP_INDEX), rank.to_string());
     }
     let prebuilt = set.meta.annotation_or_label(keys::PREBUILT_WORKLOAD);
-    let group = prebuilt.map_or_else(|| workload_name(Kind::STATEFUL_SET, &set.meta), String::from);
+    let group = group_name(&set.meta);
     let marks = [
         (keys::GROUP_NAME, &*group),
         (keys::GROUP_SIZE, &replicas),
@@ -98,7 +97,9 @@ pub fn join_stateful_set(pod: &mut Value, set: &Object) -> Result<(), String> {
         (keys::GROUP_SERVING, "true"),
         (keys::ROLE, "main"),
     ];
-    for (key, value) in marks.into_iter().chain(prebuilt.map(|name| (keys::PREBUILT_WORKLOAD, name))) {
+    let gates = set.meta.annotation(keys::ADMISSION_GATED_BY).map(|gates| (keys::ADMISSION_GATED_BY, gates));
+    let prebuilt = prebuilt.map(|name| (keys::PREBUILT_WORKLOAD, name));
+    for (key, value) in marks.into_iter().chain(prebuilt).chain(gates) {
         json::set(pod, &json::entry(ANNOTATIONS, key), value);
     }
     Ok(())

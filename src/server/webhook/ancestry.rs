@@ -1,5 +1,6 @@
 //! Whose an object is. Owners are read live, since a child may come before a watch shows its parent.
 
+use roadstead_api::keys;
 use roadstead_engine::Runs;
 
 use crate::cluster::{ApiError, Client, Key, Kind, Meta, Object};
@@ -22,16 +23,24 @@ pub struct Child<'a> {
     pub author: &'a Caller,
 }
 
+/// What an object is to the queued jobs.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Lineage {
+    Unrelated,
+    /// An operator has made it for a queued job, whose admission decides whether its pods run.
+    Part,
+    /// An operator has made it to clean up after such a job. It runs at once.
+    CleanUp,
+}
+
 impl Child<'_> {
-    /// Whether some queued job is charged for its pods. Anyone can write an owner reference, so each link has to
-    /// be one that a controller could have made.
-    pub async fn is_covered(&self, scope: &Scope, client: &Client) -> Result<bool, String> {
-        let jobs = || scope.kinds.iter().chain(kinds::built_in()).map(|kind| kind.kind());
+    /// Anyone can write an owner reference, so each link has to be one that a controller could have made.
+    pub async fn lineage(&self, scope: &Scope, client: &Client) -> Result<Lineage, String> {
         let (mut meta, mut below, mut owner) = (self.meta.clone(), self.kind, None);
+        let mut is_covered = false;
         for _ in 0..GENERATIONS {
             let is_owner = |kind: &Kind| meta.controller.as_ref().is_some_and(|owner| owner.is_a(*kind));
-            let Some(kind) = jobs().chain(GO_BETWEENS).find(is_owner).filter(|it| can_make(*it, below))
-            else {
+            let Some(kind) = known_kinds(scope).find(is_owner).filter(|it| can_make(*it, below)) else {
                 break;
             };
             let Some(found) = parent(&meta, self.namespace, kind, client).await? else { break };
@@ -39,39 +48,58 @@ impl Child<'_> {
                 break;
             }
             (meta, below) = (found.meta.clone(), kind);
-            let (owner, queued) =
-                (*owner.get_or_insert(kind), scope.kinds.iter().find(|it| it.kind() == kind));
-            if let Some(ancestor) = queued.map(|kind| Job::read(kind, found)).transpose()?.flatten() {
-                return Ok(self.is_covered_by(&ancestor) && self.is_by_operator_of(owner, client).await?);
+            owner.get_or_insert((kind, meta.deleting));
+            let queued = scope.kinds.iter().find(|it| it.kind() == kind);
+            let ancestor = queued.map(|kind| Job::read(kind, found)).transpose()?.flatten();
+            // A child stays one when its parent has gone.
+            is_covered =
+                ancestor.as_ref().map_or(meta.label(keys::CHILD).is_some(), |it| self.is_part_of(it));
+            if is_covered || ancestor.is_some() {
+                break;
             }
         }
-        Ok(false)
+        let Some((owner, is_deleted)) = owner.filter(|_| is_covered) else { return Ok(Lineage::Unrelated) };
+        let cleans_up = kinds::built_in().iter().any(|it| it.kind() == owner && it.cleans_up_with_a_job());
+        Ok(match is_operator_of(self.author, owner, self.namespace, client).await? {
+            false => Lineage::Unrelated,
+            true if is_deleted && cleans_up && self.kind == Kind::JOB => Lineage::CleanUp,
+            true => Lineage::Part,
+        })
     }
 
-    fn is_covered_by(&self, ancestor: &Job) -> bool {
-        let runs_here = !ancestor.suspended && ancestor.runs == Runs::Here;
-        ancestor.ended.is_none() && (runs_here || self.dormant)
-    }
-
-    /// An operator is known by its right to write the status of its kind, which no usual role gives to people.
-    async fn is_by_operator_of(&self, kind: Kind, client: &Client) -> Result<bool, String> {
-        for verb in ["update", "patch"] {
-            let (group, resource, namespace) = (kind.group(), kind.plural, self.namespace);
-            let may = self
-                .author
-                .may(Act { verb, group, resource, namespace, subresource: "status", name: "" }, client);
-            if may.await.map_err(|error| format!("cannot tell who has made it ({error}): try again"))? {
-                return Ok(true);
-            }
-        }
-        Ok(false)
+    /// A job that waits has no quota for anything, and nothing to stop or clean up.
+    fn is_part_of(&self, job: &Job) -> bool {
+        let has_run = !job.suspended || job.dressed || job.ended.is_some() || job.meta.deleting;
+        self.dormant || job.runs == Runs::Here && has_run
     }
 }
 
-/// A Job that submits other jobs may own them, and has no quota for them. A pod is charged for itself alone.
+/// The kinds that may be between a job and its pods, whether or not they are queued themselves.
+pub fn known_kinds(scope: &Scope) -> impl Iterator<Item = Kind> {
+    scope.operated().chain([Kind::JOB]).chain(GO_BETWEENS)
+}
+
+/// An operator is known by its right to write the status of its kind, which no usual role gives to people.
+pub async fn is_operator_of(
+    author: &Caller,
+    kind: Kind,
+    namespace: &str,
+    client: &Client,
+) -> Result<bool, String> {
+    for verb in ["update", "patch"] {
+        let (group, resource) = (kind.group(), kind.plural);
+        let may =
+            author.may(Act { verb, group, resource, namespace, subresource: "status", name: "" }, client);
+        if may.await.map_err(|error| format!("cannot tell who has made it ({error}): try again"))? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// A Job that submits other jobs may own them, and has no quota for them.
 fn can_make(owner: Kind, child: Kind) -> bool {
     match (owner, child) {
-        (Kind::POD, _) => false,
         (Kind::JOB | Kind::REPLICA_SET | Kind::STATEFUL_SET, child) => child == Kind::POD,
         (owner, child) => (owner == Kind::DEPLOYMENT) == (child == Kind::REPLICA_SET),
     }

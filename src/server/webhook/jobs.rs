@@ -5,12 +5,13 @@ use roadstead_api::validation::is_dns_subdomain;
 use roadstead_engine::Runs;
 use serde_json::Value;
 
-use super::ancestry::{self, Child};
+use super::ancestry::{self, Child, Lineage};
+use super::registration::LATER_WEBHOOK;
 use super::{Allowed, Answer, Request};
-use crate::admission::Routes;
+use crate::admission::{Routes, Workload};
 use crate::cluster::{Client, Key, Kind, Meta, Object, Owner};
-use crate::jobs::review::{self, parents, pods};
-use crate::jobs::{Job, KindRef, Scope, is_marked};
+use crate::jobs::review::{self, children, parents, pods};
+use crate::jobs::{Job, KindRef, Scope, group_name, is_marked};
 
 pub struct Intake<'a> {
     pub scope: &'a Scope,
@@ -48,13 +49,16 @@ impl<'a> Intake<'a> {
                 let is_kept = marked.is_some() && parents::is_kueues(&after);
                 if !is_kept && (marked.is_some() || self.take_in(child, &mut after).await?) {
                     parents::mark_template(&mut after, framework);
+                    if kind == Kind::DEPLOYMENT {
+                        parents::pass_on_gates(&mut after, marked.as_ref().map(|old| &old.meta));
+                    }
                 }
                 None
             }
             Some(Subject::Job(kind)) => match old.map(|old| Job::read(kind, old)).transpose()? {
                 Some(Some(old)) if self.is_labelled_child(&old).await? => None,
                 Some(Some(old)) => review::keep_hold(&old, &mut after).map(String::from),
-                Some(None) if kind.kind() == Kind::POD => self.too_late(),
+                Some(None) if kind.kind() == Kind::POD => self.too_late(&new.meta),
                 None if kind.kind() == Kind::POD => self.gate(kind, &new, &mut after).await?,
                 old => self.suspend(kind, &new.meta, &mut after, old.is_none()).await?,
             },
@@ -62,19 +66,21 @@ impl<'a> Intake<'a> {
         Ok(Allowed { patch: json_patch::diff(&before, &after), warning })
     }
 
-    fn child<'c>(&'c self, kind: Kind, meta: &'c Meta, dormant: bool) -> Child<'c> {
+    pub(super) fn child<'c>(&'c self, kind: Kind, meta: &'c Meta, dormant: bool) -> Child<'c> {
         Child { kind, meta, namespace: &self.request.namespace, dormant, author: &self.request.user_info }
     }
 
     /// Kueue leaves a child the label that it inherits. Its operator starts and stops it.
     async fn is_labelled_child(&self, job: &Job) -> Result<bool, String> {
-        Ok(!job.is_pod()
-            && self.child(job.kind.kind(), &job.meta, true).is_covered(self.scope, self.client).await?)
+        let child = self.child(job.kind.kind(), &job.meta, true);
+        Ok(!job.is_pod() && child.lineage(self.scope, self.client).await? != Lineage::Unrelated)
     }
 
     /// Says whether an object is to be queued, and labels it accordingly.
     async fn take_in(&self, child: Child<'_>, object: &mut Value) -> Result<bool, String> {
-        if child.is_covered(self.scope, self.client).await? {
+        let is_child = child.lineage(self.scope, self.client).await? != Lineage::Unrelated;
+        children::set_child(object, is_child && child.kind != Kind::POD);
+        if is_child {
             review::disown(object);
             return Ok(false);
         }
@@ -133,9 +139,9 @@ impl<'a> Intake<'a> {
         Ok(self.route(pod).await?.1)
     }
 
-    fn too_late(&self) -> Option<String> {
-        self.scope
-            .plain_pods
+    /// Kueue's importer gives a running pod both labels.
+    fn too_late(&self, pod: &Meta) -> Option<String> {
+        (self.scope.plain_pods && pod.label(keys::MANAGED).is_none())
             .then(|| "This pod is not queued: only a pod that is being created can be.".into())
     }
 
@@ -173,14 +179,32 @@ impl<'a> Intake<'a> {
             (_, Some(old)) if self.request.sub_resource == "resize" => {
                 pods::check_resize(&new, &old).map(|()| None)
             }
-            (Some(Subject::Parent(kind, _)), old) => parents::check(kind, new, old),
+            (Some(Subject::Parent(..)), _) if is_marked(&new.meta) && !parents::is_marked(&new) => {
+                Err(not_held())
+            }
+            (Some(Subject::Parent(kind, _)), old) => {
+                let holds_quota =
+                    kind == Kind::STATEFUL_SET && old.is_some() && self.holds_quota(&new.meta).await?;
+                parents::check(kind, new, old, holds_quota)
+            }
             (Some(Subject::Job(kind)), old) => self.check(kind, new, old).await,
             (None, _) => Ok(None),
         };
         Ok(Allowed { warning: warning?, ..Allowed::default() })
     }
 
+    /// Pods that are bound and not ready show nowhere in a StatefulSet's status, so its Workload is asked.
+    async fn holds_quota(&self, set: &Meta) -> Result<bool, String> {
+        let workload = self.client.get(&set.key.sibling(&group_name(set)).of(Kind::WORKLOAD)).await;
+        let workload = workload.map_err(|error| format!("cannot read its Workload ({error}): try again"))?;
+        let workload: Option<Workload> = workload.and_then(|it| it.into_stored().ok());
+        Ok(workload.is_some_and(|it| it.status.reservation().is_some()))
+    }
+
     async fn check(&self, kind: &KindRef, new: Object, old: Option<Object>) -> Outcome {
+        let is_new = old.is_none();
+        let asks_for_gate =
+            is_new && kind.kind() == Kind::POD && self.scope.plain_pods && is_marked(&new.meta);
         let old = old.map(|old| Job::read(kind, old)).transpose()?.flatten();
         match (Job::read(kind, new)?, old) {
             (_, Some(old)) if self.is_labelled_child(&old).await? => Ok(None),
@@ -188,10 +212,22 @@ impl<'a> Intake<'a> {
                 Err("metadata.ownerReferences: a queued job cannot become part of another: remove the owner"
                     .into())
             }
+            (Some(job), None) if job.is_imported() && !is_new => Ok(None),
+            (Some(job), None) if is_new && !job.suspended => Err(not_held()),
             (Some(job), old) => review::check(&job, old.as_ref()).map_err(|errors| errors.to_string()),
             (None, Some(old)) => review::check_departure(&old).map(|()| None),
+            (None, None) if asks_for_gate => Err(not_held()),
             (None, None) => Ok(None),
         }
+    }
+
+    /// It is called only for an object that is being given the queue label, and that would run all the same.
+    pub fn refuse_unsupported(&self) -> Answer {
+        let is_it = |kind: Kind| self.request.is_for(kind) && self.request.resource.version == kind.version();
+        self.scope
+            .unsupported()
+            .find(|it| is_it(it.kind))
+            .map_or(Ok(Allowed::default()), |it| Err(it.refusal()))
     }
 
     /// As another job's child it would lose its Workload, and run on.
@@ -200,4 +236,11 @@ impl<'a> Intake<'a> {
         let owner = job.meta.controller.as_ref().filter(is_new).filter(|_| !job.is_pod());
         owner.is_some_and(|owner| self.scope.kinds.iter().any(|kind| owner.is_a(kind.kind())))
     }
+}
+
+fn not_held() -> String {
+    format!(
+        "metadata.labels[{}]: it asks to be queued and is not held, since {LATER_WEBHOOK}",
+        keys::QUEUE_NAME
+    )
 }

@@ -1,8 +1,12 @@
 //! The admission webhooks: they hold jobs as they are created, and refuse what is invalid.
 
 mod ancestry;
+mod cel;
+mod children;
 mod conversion;
 mod definitions;
+mod job_hooks;
+mod job_pods;
 mod jobs;
 mod objects;
 mod registration;
@@ -22,8 +26,11 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot, watch};
 
+pub use self::job_pods::PodQuestion;
 use self::jobs::Intake;
-pub use self::registration::{CONFIGURATIONS, Endpoint, Registration, conversion_service};
+pub use self::registration::{
+    CONFIGURATIONS, Endpoint, RENAMED_CONFIGURATION, Registration, conversion_service,
+};
 use super::access::{Act, Caller};
 use crate::admission::{Routes, Workload};
 use crate::cluster::{Client, Kind, Object, Stored};
@@ -31,6 +38,13 @@ use crate::jobs::Scope;
 
 const MUTATE: &str = "/mutate";
 const VALIDATE: &str = "/validate";
+const MUTATE_CHILD: &str = "/mutate/child";
+const VALIDATE_CHILD: &str = "/validate/child";
+const MUTATE_JOB_POD: &str = "/mutate/job-pod";
+const VALIDATE_JOB_POD: &str = "/validate/job-pod";
+const VALIDATE_UNSUPPORTED: &str = "/validate/unsupported";
+/// It allows everything. What is sent there is only to be refused while no replica answers.
+const ALLOW: &str = "/allow";
 const CONVERT: &str = crd::CONVERSION_PATH;
 /// Two versions of the largest object that an API server accepts.
 const BODY_LIMIT: usize = 7 << 20;
@@ -42,6 +56,7 @@ const TIME_TO_WIDEN: Duration = Duration::from_secs(3);
 pub type Forewarning = (String, oneshot::Sender<()>);
 
 pub struct Webhooks {
+    pub pod_questions: mpsc::Sender<PodQuestion>,
     pub forewarnings: mpsc::Sender<Forewarning>,
     /// It has none until everything is loaded.
     pub scopes: watch::Receiver<Option<Arc<Scope>>>,
@@ -75,6 +90,8 @@ struct Request {
 #[derive(Deserialize)]
 struct Resource {
     group: String,
+    #[serde(default)]
+    version: String,
     resource: String,
 }
 
@@ -103,6 +120,11 @@ impl Request {
         Ok((open(&self.object)?, self.old_object.as_deref().map(open).transpose()?))
     }
 
+    fn old_json(&self) -> Result<Value, String> {
+        let text = self.old_object.as_deref().map_or("null", RawValue::get);
+        serde_json::from_str(text).map_err(|error| error.to_string())
+    }
+
     fn reply(&self, answer: Answer) -> Json<Value> {
         let mut response = match answer {
             Ok(Allowed { patch, warning }) if patch.is_empty() => {
@@ -125,9 +147,25 @@ impl Request {
 
 impl Webhooks {
     pub fn routes(self) -> Router {
-        Router::new()
-            .route(MUTATE, post(mutate))
-            .route(VALIDATE, post(validate))
+        let paths = [
+            MUTATE,
+            VALIDATE,
+            MUTATE_CHILD,
+            VALIDATE_CHILD,
+            MUTATE_JOB_POD,
+            VALIDATE_JOB_POD,
+            VALIDATE_UNSUPPORTED,
+            ALLOW,
+        ];
+        let route = |router: Router<_>, path| {
+            let review = async move |State(webhooks): State<Arc<Self>>, Json(Review { request })| {
+                request.reply(webhooks.answer(path, &request).await)
+            };
+            router.route(path, post(review))
+        };
+        paths
+            .into_iter()
+            .fold(Router::new(), route)
             .layer(DefaultBodyLimit::max(BODY_LIMIT))
             .route(CONVERT, conversion::route())
             .with_state(Arc::new(self))
@@ -139,6 +177,19 @@ impl Webhooks {
 
     fn intake<'a>(&'a self, scope: &'a Scope, request: &'a Request) -> Intake<'a> {
         Intake { scope, routes: &self.routes, client: &self.client, request }
+    }
+
+    async fn answer(&self, path: &str, request: &Request) -> Answer {
+        match path {
+            MUTATE => self.mutate(request).await,
+            VALIDATE => self.validate(request).await,
+            MUTATE_CHILD => self.intake(&*self.scope()?, request).mutate_child().await,
+            VALIDATE_CHILD => self.intake(&*self.scope()?, request).validate_child().await,
+            MUTATE_JOB_POD => job_pods::mutate(request, &self.pod_questions).await,
+            VALIDATE_JOB_POD => job_pods::validate(request, &self.pod_questions).await,
+            VALIDATE_UNSUPPORTED => self.intake(&*self.scope()?, request).refuse_unsupported(),
+            _ => Ok(Allowed::default()),
+        }
     }
 
     async fn mutate(&self, request: &Request) -> Answer {
@@ -224,18 +275,4 @@ impl Webhooks {
             drop(tokio::time::timeout(TIME_TO_WIDEN, is_done).await);
         }
     }
-}
-
-async fn mutate(
-    State(webhooks): State<Arc<Webhooks>>,
-    Json(Review { request }): Json<Review>,
-) -> Json<Value> {
-    request.reply(webhooks.mutate(&request).await)
-}
-
-async fn validate(
-    State(webhooks): State<Arc<Webhooks>>,
-    Json(Review { request }): Json<Review>,
-) -> Json<Value> {
-    request.reply(webhooks.validate(&request).await)
 }

@@ -1,13 +1,14 @@
 //! The webhooks for our own kinds.
 
-use roadstead_api::crd;
 use roadstead_api::job_kind::JobKindSpec;
+use roadstead_api::kueue::condition::QUOTA_RESERVED;
 use roadstead_api::kueue::{
     ClusterQueueSpec, CohortSpec, LocalQueueSpec, MultiKueueClusterSpec, MultiKueueConfigSpec,
     ProvisioningRequestConfigSpec, ResourceFlavorSpec, TopologySpec,
 };
 use roadstead_api::policy::{FleetPolicySpec, QueuePolicySpec};
 use roadstead_api::validation::{FieldErrors, Validate};
+use roadstead_api::{admission_gates, crd, keys};
 use roadstead_engine::Runs;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -116,13 +117,29 @@ fn workload(request: &Request) -> Answer {
         new.spec.check(&mut errors);
         ignored = new.spec.ignored();
     }
+    let mut faults = other_faults(&new);
     if let Some(old) = &old {
+        faults.forgive(&other_faults(old));
+        admission_gates::check_update(gates(&new), gates(old), &mut errors);
         new.status.check_update(&old.status, &mut errors);
-        if old.status.reservation().is_some() {
+        if old.status.conditions.holds(QUOTA_RESERVED) {
             new.spec.check_unchanged(&old.spec, &mut errors);
         }
     }
+    faults.iter().for_each(|fault| errors.add(&fault.field, &fault.problem));
     answer(errors.into_result(), &ignored)
+}
+
+fn gates(workload: &Workload) -> Option<&str> {
+    workload.meta.annotation(keys::ADMISSION_GATED_BY)
+}
+
+/// What is wrong outside a Workload's spec.
+fn other_faults(workload: &Workload) -> FieldErrors {
+    let mut faults = FieldErrors::default();
+    admission_gates::check(gates(workload), &mut faults);
+    workload.status.check(&workload.spec, &mut faults);
+    faults
 }
 
 fn answer(verdict: Result<(), FieldErrors>, ignored: &[&str]) -> Answer {

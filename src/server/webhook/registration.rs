@@ -13,17 +13,30 @@ use roadstead_api::kueue::condition::{ADMITTED, FINISHED, QUOTA_RESERVED};
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
+use super::cel::{self, annotation, differs};
+use super::job_hooks::JobHooks;
 use super::{CONVERT, MUTATE, VALIDATE, objects};
 use crate::admission::STATUS_MANAGER;
 use crate::cluster::{Client, Kind, MANAGER};
-use crate::jobs::{STATEFUL_SETS, Scope};
+use crate::jobs::Scope;
 use crate::server::certificate::Certificate;
 
-/// The first is for our own kinds. The second is for jobs, and changes as kinds and default queues come and
-/// go.
-pub const CONFIGURATIONS: [&str; 2] = ["roadstead", "roadstead-jobs"];
-const NAMESPACE_NAME: &str = "kubernetes.io/metadata.name";
-const CHANGES: &[&str] = &["CREATE", "UPDATE"];
+/// Those named `roadstead` are for our own kinds. The others are for jobs, and change as kinds and default queues
+/// come and go.
+///
+/// An API server calls mutating webhooks in the order of their configurations' names, and never comes back to one
+/// whose selector did not match. So ours has to be last, to see the queue labels and requests that others add.
+pub const CONFIGURATIONS: [(Kind, &str); 4] = [
+    (Kind::MUTATING_WEBHOOKS, "roadstead"),
+    (Kind::VALIDATING_WEBHOOKS, "roadstead"),
+    (Kind::MUTATING_WEBHOOKS, "zzzzzzzzzzzz-roadstead-jobs"),
+    (Kind::VALIDATING_WEBHOOKS, "roadstead-jobs"),
+];
+/// What a cluster may have stored in place of the third.
+pub const RENAMED_CONFIGURATION: (Kind, &str) = (Kind::MUTATING_WEBHOOKS, "roadstead-jobs");
+pub(super) const LATER_WEBHOOK: &str = "another webhook changed it after the queue's did: ask an administrator to \
+    give that MutatingWebhookConfiguration a name that sorts before zzzzzzzzzzzz-roadstead-jobs";
+pub(super) const CHANGES: &[&str] = &["CREATE", "UPDATE"];
 
 /// How the API server reaches the webhooks.
 #[derive(Clone)]
@@ -44,7 +57,8 @@ impl Registration {
     /// The configurations for our own kinds.
     pub fn for_ours(&self) -> [(Kind, Value); 2] {
         let validating = vec![self.for_specs(), self.for_workload_status()];
-        configurations(CONFIGURATIONS[0], vec![self.for_quantities(), self.for_old_workloads()], validating)
+        let mutating = vec![self.for_quantities(), self.for_old_workloads()];
+        [configuration(CONFIGURATIONS[0], mutating), configuration(CONFIGURATIONS[1], validating)]
     }
 
     /// The `spec.conversion` of a CRD.
@@ -74,49 +88,11 @@ impl Registration {
 
     /// `defaults` are the namespaces that have a default queue, or are about to.
     pub fn for_jobs(&self, scope: &Scope, defaults: &BTreeSet<&String>) -> [(Kind, Value); 2] {
-        let has = |key| json!({"key": key, "operator": "Exists"});
-        let lacks = |key| json!({"key": key, "operator": "DoesNotExist"});
-        let outside = json!({"key": NAMESPACE_NAME, "operator": "NotIn", "values": scope.exempt});
-        let changed = differs(&["spec", "metadata.?labels", "metadata.?annotations"])
-            + " || has(object.metadata.ownerReferences) \
-               && object.metadata.?ownerReferences != oldObject.metadata.?ownerReferences";
-        let hook = |name, path, rules: Vec<Value>, labels: &[Value], namespaces: &Value| {
-            let mut hook = self.hook(name, path, rules, &changed);
-            let selectors =
-                json!({"objectSelector": {"matchExpressions": labels}, "namespaceSelector": namespaces});
-            json_patch::merge(&mut hook, &selectors);
-            hook
-        };
-        let anywhere = json!({"matchExpressions": [outside]});
-        let rules = || scope.labelled().map(|kind| rule(kind, &[kind.plural], CHANGES)).collect();
-        let for_queued = |path| {
-            let held = [has(keys::MANAGED), lacks(keys::QUEUE_NAME)];
-            let held = scope.holds_all.then(|| hook("held-jobs", path, rules(), &held, &anywhere));
-            [hook("jobs", path, rules(), &[has(keys::QUEUE_NAME)], &anywhere)].into_iter().chain(held)
-        };
-        let unlabelled = widened_namespaces(scope, defaults, &outside).map(|namespaces| {
-            let rules = scope.unlabelled().map(|kind| rule(kind, &[kind.plural], &["CREATE"])).collect();
-            hook("unlabelled-jobs", MUTATE, rules, &[lacks(keys::QUEUE_NAME)], &namespaces)
-        });
-        let resizing = vec![rule(Kind::POD, &["pods/resize"], &["UPDATE"])];
-        let resizing = hook("resizing", VALIDATE, resizing, &[has(keys::POD_SET)], &anywhere);
-        let has_sets = scope.parents.iter().any(|(kind, _)| *kind == Kind::STATEFUL_SET);
-        let inherited = has_sets.then(|| self.for_kueues_stateful_sets(&anywhere));
-        let (mutating, validating) =
-            (for_queued(MUTATE).chain(inherited).chain(unlabelled), for_queued(VALIDATE).chain([resizing]));
-        configurations(CONFIGURATIONS[1], mutating.collect(), validating.collect())
-    }
-
-    /// Their new pods have no label to be selected by.
-    fn for_kueues_stateful_sets(&self, namespaces: &Value) -> Value {
-        let (key, framework) = (json!(keys::SUSPENDING_PARENT), json!(STATEFUL_SETS));
-        let is_marked = format!("object.metadata.?annotations[?{key}].orValue('') == {framework}");
-        let mut hook =
-            self.hook("members", MUTATE, vec![rule(Kind::POD, &["pods"], &["CREATE"])], &is_marked);
-        hook["objectSelector"] =
-            json!({"matchExpressions": [{"key": keys::MANAGED, "operator": "DoesNotExist"}]});
-        hook["namespaceSelector"] = namespaces.clone();
-        hook
+        let hooks = JobHooks { registration: self, scope, defaults };
+        [
+            configuration(CONFIGURATIONS[2], hooks.mutating()),
+            configuration(CONFIGURATIONS[3], hooks.validating()),
+        ]
     }
 
     fn for_quantities(&self) -> Value {
@@ -142,32 +118,36 @@ impl Registration {
             "specs",
             VALIDATE,
             rules.into(),
-            &format!("{} || {is_pool} && ({of_pool})", differs(&["spec"])),
+            &format!(
+                "{} || {is_pool} && ({of_pool})",
+                differs(&["spec", &annotation(keys::ADMISSION_GATED_BY)])
+            ),
         )
     }
 
     fn for_workload_status(&self) -> Value {
-        let guarded =
-            differs(&["?status.?admission", "?status.?clusterName", "?status.?nominatedClusterNames"]);
+        let fields =
+            ["admission", "admissionChecks", "clusterName", "nominatedClusterNames", "reclaimablePods"];
         let holds = |object: &str, type_: &str| {
             format!(
                 "{object}.?status.?conditions.orValue([]).exists(c, c.type == '{type_}' && c.status == 'True')"
             )
         };
         let only_in = |one, other, type_| format!("{} && !{}", holds(one, type_), holds(other, type_));
-        let grants = [
+        let tests = [
+            differs(&fields.map(|field| format!("?status.?{field}"))),
             only_in("object", "oldObject", QUOTA_RESERVED),
             only_in("object", "oldObject", ADMITTED),
             only_in("oldObject", "object", FINISHED),
+            cel::has_odd_condition(),
         ];
-        let guarded = format!("{guarded} || {}", grants.join(" || "));
+        let guarded = tests.join(" || ");
         self.hook("statuses", VALIDATE, vec![rule(Kind::WORKLOAD, &["workloads/status"], CHANGES)], &guarded)
     }
 
     /// A CEL test for the controller's own writes. The field manager tells them from those of a person who
     /// shares its account. Its dry runs do not count, since they are how it tries the webhooks.
     fn is_ours(&self) -> String {
-        // JSON strings and lists are CEL too.
         let (user, managers) = (json!(self.user), json!([MANAGER, STATUS_MANAGER]));
         format!(
             "request.userInfo.username == {user} && !request.dryRun && \
@@ -191,7 +171,7 @@ impl Registration {
         }
     }
 
-    fn hook(&self, name: &str, path: &str, rules: Vec<Value>, matters: &str) -> Value {
+    pub(super) fn hook(&self, name: &str, path: &str, rules: Vec<Value>, matters: &str) -> Value {
         json!({
             "name": format!("{name}.roadstead.dev"),
             "clientConfig": self.target(path),
@@ -212,36 +192,15 @@ pub fn conversion_service(service: &str) -> String {
     format!("{service}-conversion")
 }
 
-fn configurations(name: &str, mutating: Vec<Value>, validating: Vec<Value>) -> [(Kind, Value); 2] {
-    [(Kind::MUTATING_WEBHOOKS, mutating), (Kind::VALIDATING_WEBHOOKS, validating)]
-        .map(|(kind, webhooks)| (kind, json!({"metadata": {"name": name}, "webhooks": webhooks})))
+fn configuration((kind, name): (Kind, &str), webhooks: Vec<Value>) -> (Kind, Value) {
+    (kind, json!({"metadata": {"name": name}, "webhooks": webhooks}))
 }
 
-/// The selector of the namespaces whose jobs are queued without a label, if there may be any.
-fn widened_namespaces(
-    scope: &Scope,
-    defaults: &BTreeSet<&String>,
-    outside_the_exempt: &Value,
-) -> Option<Value> {
-    let named = json!({"key": NAMESPACE_NAME, "operator": "In", "values": defaults});
-    let own = scope.selector.match_expressions.iter().map(|test| json!(test));
-    let tests: Vec<_> =
-        own.chain([outside_the_exempt.clone()]).chain((!scope.holds_all).then_some(named)).collect();
-    (scope.holds_all || !defaults.is_empty())
-        .then(|| json!({"matchLabels": scope.selector.match_labels, "matchExpressions": tests}))
-}
-
-fn rule(kind: Kind, resources: &[&str], operations: &[&str]) -> Value {
+pub(super) fn rule(kind: Kind, resources: &[&str], operations: &[&str]) -> Value {
     json!({
         "operations": operations,
         "apiGroups": [kind.group()],
         "apiVersions": [kind.version()],
         "resources": resources,
     })
-}
-
-/// A CEL test for a new object, or a change to one of these fields.
-fn differs(fields: &[&str]) -> String {
-    let changes = fields.iter().map(|field| format!(" || object.{field} != oldObject.{field}"));
-    changes.fold("oldObject == null".into(), |test, change| test + &change)
 }

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use roadstead_api::job_kind::JobKindSpec;
-use roadstead_api::keys;
 use serde_json::Value;
 
 use super::{Checked, Doctor, Level};
@@ -18,7 +17,7 @@ use crate::upkeep::each;
 /// In Kueue's ConfigMap, whatever that is named.
 const SETTINGS: &str = "controller_manager_config.yaml";
 /// Annotations of a Workload that Kueue acts on.
-const UNSUPPORTED: [&str; 2] = [keys::ADMISSION_GATED_BY, "kueue.x-k8s.io/elastic-job"];
+const UNSUPPORTED: [&str; 1] = ["kueue.x-k8s.io/elastic-job"];
 
 impl Doctor<'_> {
     pub(super) async fn check_kueues_settings(&mut self) -> Checked {
@@ -91,12 +90,10 @@ fn faults_of(Workload { meta, spec, status }: &Workload, declared: &[String]) ->
         return Vec::new();
     }
     let marks = UNSUPPORTED.into_iter().filter(|key| meta.annotation(key).is_some());
-    let has_claims = spec.pod_sets.iter().any(|it| it.template.json().contains(r#""resourceClaims":[{"#));
-    let fields = spec
-        .ignored()
-        .into_iter()
-        .chain(marks)
-        .chain(has_claims.then_some("resourceClaims, which are not charged"));
+    let has_claims = spec.pod_sets.iter().any(|it| it.template.has_resource_claims());
+    let fields = spec.ignored().into_iter().chain(marks).chain(
+        has_claims.then_some("resourceClaims: a job that has them runs on, and is not admitted again"),
+    );
     let owners = meta.controller.iter().chain(meta.co_owners.values()).filter(|owner| {
         let known =
             kinds::built_in().iter().map(|it| it.kind()).chain([Kind::STATEFUL_SET, Kind::LOCAL_QUEUE]);

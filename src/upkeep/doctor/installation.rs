@@ -13,14 +13,14 @@ use crate::controller::{KUEUES_WEBHOOKS, definitions, onlooker};
 use crate::model::words::excerpt;
 use crate::server::certificate::Certificate;
 use crate::server::webhook::{CONFIGURATIONS, Registration};
-use crate::upkeep::{each, our_webhooks, read};
+use crate::upkeep::{each, read};
 
 const WARN_AHEAD: SignedDuration = SignedDuration::from_hours(14 * 24);
 
 impl Doctor<'_> {
     pub(super) async fn check_installation(&mut self) -> Checked {
         let holder = onlooker(self.config, self.client.clone()).holder().await?;
-        let ours = read(self.client, Kind::MUTATING_WEBHOOKS, &Key::global(CONFIGURATIONS[0])).await?;
+        let ours = read(self.client, Kind::MUTATING_WEBHOOKS, &Key::global(CONFIGURATIONS[0].1)).await?;
         let namespace = self.config.namespace();
         if self.client.get(&Key::global(namespace).of(Kind::NAMESPACE)).await?.is_none() {
             self.found(
@@ -58,7 +58,7 @@ impl Doctor<'_> {
     async fn check_registrations(&mut self) -> Checked {
         let mut missing: Vec<_> =
             definitions::unserved(self.client).await?.into_iter().map(|it| it.object()).collect();
-        for object in our_webhooks().map(|(kind, name)| Key::global(name).of(kind)) {
+        for object in CONFIGURATIONS.map(|(kind, name)| Key::global(name).of(kind)) {
             missing.extend(self.client.get(&object).await?.is_none().then_some(object));
         }
         for object in missing {

@@ -1,0 +1,182 @@
+//! The rules for a Workload's status that its schema cannot express. They are Kueue's, or stricter.
+
+use super::condition::QUOTA_RESERVED;
+use super::{Admission, CheckState, CheckStatus, PodSetUpdate, WorkloadSpec, WorkloadStatus};
+use crate::meta::{check_annotations, check_labels};
+use crate::validation::FieldErrors;
+
+impl WorkloadStatus {
+    /// Records what is wrong with this status for a workload with this spec.
+    pub fn check(&self, spec: &WorkloadSpec, errors: &mut FieldErrors) {
+        self.conditions.check(errors, "status.conditions");
+        if self.conditions.holds(QUOTA_RESERVED) {
+            match &self.admission {
+                Some(admission) => check_admission(admission, spec, errors),
+                None => errors.add("status.admission", "set it, or make the condition QuotaReserved false"),
+            }
+        }
+        for entry in &self.reclaimable_pods {
+            let field = format!("status.reclaimablePods[{}]", entry.name);
+            if let Some(most) = count_of(&entry.name, spec, &field, errors).filter(|most| entry.count > *most)
+            {
+                errors.add(format!("{field}.count"), format!("must be at most {most}, the pod set's count"));
+            }
+        }
+        for check in &self.admission_checks {
+            for (index, update) in check.pod_set_updates.iter().enumerate() {
+                check_pod_set_update(update, spec, &format!("{}[{index}]", updates_field(check)), errors);
+            }
+        }
+    }
+
+    /// Records what is wrong with this status as the successor of `old`.
+    pub fn check_update(&self, old: &Self, errors: &mut FieldErrors) {
+        if old.admission.as_ref().zip(self.admission.as_ref()).is_some_and(|(old, new)| old != new) {
+            errors.add("status.admission", "cannot change: remove it first");
+        }
+        if old.conditions.holds(QUOTA_RESERVED) && self.conditions.holds(QUOTA_RESERVED) {
+            for before in old.reclaimable_pods.iter().filter(|it| self.reclaimable(&it.name) < it.count) {
+                let problem = format!("cannot fall below {} while quota is reserved", before.count);
+                errors.add(format!("status.reclaimablePods[{}].count", before.name), problem);
+            }
+        }
+        let is_ready = |check: &&CheckStatus| check.state == CheckState::Ready;
+        for check in self.admission_checks.iter().filter(is_ready) {
+            let before = old.admission_checks.iter().filter(is_ready).find(|it| it.name == check.name);
+            if before.is_some_and(|before| before.pod_set_updates != check.pod_set_updates) {
+                errors.add(updates_field(check), "cannot change while the check is Ready");
+            }
+        }
+        self.check_cluster_name(old, errors);
+    }
+
+    fn check_cluster_name(&self, old: &Self, errors: &mut FieldErrors) {
+        let Some(cluster) = &self.cluster_name else { return };
+        if !self.nominated_cluster_names.is_empty() {
+            errors.add("status.nominatedClusterNames", "clear it when you set clusterName");
+        }
+        match &old.cluster_name {
+            Some(before) if before != cluster => {
+                errors.add("status.clusterName", "cannot change once it is set")
+            }
+            None if !old.nominated_cluster_names.contains(cluster) => {
+                errors.add("status.clusterName", "must be one of the stored nominatedClusterNames");
+            }
+            _ => {}
+        }
+    }
+}
+
+fn check_admission(admission: &Admission, spec: &WorkloadSpec, errors: &mut FieldErrors) {
+    let list = "status.admission.podSetAssignments";
+    if admission.pod_set_assignments.len() != spec.pod_sets.len() {
+        errors.add(list, "must have one entry for each pod set");
+    }
+    for (index, given) in admission.pod_set_assignments.iter().enumerate() {
+        let field = format!("{list}[{index}]");
+        count_of(&given.name, spec, &field, errors);
+        let count = given.count.filter(|count| *count > 0).unwrap_or(1);
+        for (resource, usage) in &given.resource_usage {
+            let units = if resource == "cpu" { usage.ceil_millis() } else { usage.ceil_units() };
+            if usage.is_negative() || units % i128::from(count) != 0 {
+                let problem = format!("must be what one pod requests, times the count of {count}");
+                errors.add(format!("{field}.resourceUsage[{resource}]"), problem);
+            }
+        }
+        if let Some(assignment) = &given.topology_assignment {
+            assignment.check(errors, &format!("{field}.topologyAssignment"));
+        }
+    }
+}
+
+fn check_pod_set_update(update: &PodSetUpdate, spec: &WorkloadSpec, field: &str, errors: &mut FieldErrors) {
+    count_of(&update.name, spec, field, errors);
+    check_labels(errors, &format!("{field}.labels"), &update.labels);
+    check_annotations(errors, &format!("{field}.annotations"), &update.annotations);
+    check_labels(errors, &format!("{field}.nodeSelector"), &update.node_selector);
+    for (index, toleration) in update.tolerations.iter().enumerate() {
+        toleration.check(errors, &format!("{field}.tolerations[{index}]"));
+    }
+}
+
+fn updates_field(check: &CheckStatus) -> String {
+    format!("status.admissionChecks[{}].podSetUpdates", check.name)
+}
+
+/// The count of the pod set that the entry at `field` names. Records an error if there is no such pod set.
+fn count_of(name: &str, spec: &WorkloadSpec, field: &str, errors: &mut FieldErrors) -> Option<i32> {
+    let found = spec.pod_sets.iter().find(|pod_set| pod_set.name == name);
+    if found.is_none() {
+        let names = Vec::from_iter(spec.pod_sets.iter().map(|pod_set| &pod_set.name));
+        errors.add(format!("{field}.name"), format!("there is no pod set {name:?}: name one of {names:?}"));
+    }
+    found.map(|pod_set| pod_set.count)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, from_value, json};
+
+    use super::*;
+
+    fn reserved(holds: &str, reason: &str) -> Value {
+        json!([{"type": QUOTA_RESERVED, "status": holds, "reason": reason, "lastTransitionTime": "2026-01-01T00:00:00Z"}])
+    }
+
+    fn checked(state: &str, update: Value) -> Value {
+        let time = "2026-01-01T00:00:00Z";
+        json!({"admissionChecks": [{"name": "c", "state": state, "lastTransitionTime": time, "podSetUpdates": [update]}]})
+    }
+
+    #[test]
+    fn a_status_is_refused_by_the_field_that_is_wrong() {
+        let spec: WorkloadSpec = from_value(json!({"podSets": [{"count": 4, "template": {}}]})).unwrap();
+        let given = |change: Value| {
+            let mut given = json!({"name": "main", "count": 4, "resourceUsage": {"cpu": "4"}});
+            json_patch::merge(&mut given, &change);
+            json!({"admission": {"clusterQueue": "q", "podSetAssignments": [given]}})
+        };
+        let reclaimed = |name, count| json!({"reclaimablePods": [{"name": name, "count": count}]});
+        let mut stored = json!({"conditions": reserved("True", "QuotaReserved")});
+        for part in [given(json!({})), reclaimed("main", 2), checked("Ready", json!({"name": "main"}))] {
+            json_patch::merge(&mut stored, &part);
+        }
+        let slice = json!({"domainCount": 2, "valuesPerLevel": [{"universal": "a"}], "podCounts": {"individual": [4]}});
+        let pending = |update| checked("Pending", update);
+        for (change, fault) in [
+            (reclaimed("main", 3), ""),
+            (
+                json!({"conditions": reserved("False", "Pending"), "admission": null, "reclaimablePods": null}),
+                "",
+            ),
+            (reclaimed("main", 0), "reclaimablePods[main].count: cannot fall below 2"),
+            (json!({"reclaimablePods": null}), "cannot fall below 2"),
+            (reclaimed("main", 5), "must be at most 4"),
+            (reclaimed("mian", 2), r#"there is no pod set "mian""#),
+            (json!({"admission": null}), "status.admission: set it"),
+            (json!({"admission": {"podSetAssignments": []}}), "one entry for each pod set"),
+            (given(json!({"name": "other"})), "podSetAssignments[0].name"),
+            (given(json!({"resourceUsage": {"cpu": "4001m"}})), "resourceUsage[cpu]"),
+            (given(json!({"resourceUsage": {"cpu": "8"}})), "status.admission: cannot change"),
+            (
+                given(json!({"topologyAssignment": {"levels": ["l"], "slices": [slice]}})),
+                "slices[0].podCounts",
+            ),
+            (json!({"conditions": reserved("True", "two words")}), "conditions[0].reason"),
+            (pending(json!({"name": "mian"})), "podSetUpdates[0].name"),
+            (pending(json!({"name": "main", "labels": {"a": "b c"}})), "podSetUpdates[0].labels[a]"),
+            (pending(json!({"name": "main", "annotations": {"a b": ""}})), "podSetUpdates[0].annotations"),
+            (pending(json!({"name": "main", "nodeSelector": {"a/": "b"}})), "podSetUpdates[0].nodeSelector"),
+            (pending(json!({"name": "main", "tolerations": [{"value": "x"}]})), "tolerations[0].operator"),
+            (checked("Ready", json!({"name": "main", "labels": {"a": "b"}})), "while the check is Ready"),
+        ] {
+            let (mut new, mut errors) = (stored.clone(), FieldErrors::default());
+            json_patch::merge(&mut new, &change);
+            let new: WorkloadStatus = from_value(new).unwrap();
+            new.check(&spec, &mut errors);
+            new.check_update(&from_value(stored.clone()).unwrap(), &mut errors);
+            let said = errors.to_string();
+            assert!(said.contains(fault) && said.is_empty() == fault.is_empty(), "{change}: {said}");
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! Giving a running Workload more of the quota that is free, without stopping its job.
+//!
+//! Pods may turn out larger than their template, as when a webhook adds a sidecar. A job may also need pods again
+//! whose quota it gave back, as when a StatefulSet is scaled down and then up. Those pods stay gated until the
+//! larger charge is stored. An expansion never preempts.
+
+use jiff::{SignedDuration, Timestamp};
+use roadstead_api::kueue::{ObservedRequests, WorkloadStatus};
+use roadstead_engine::Event;
+
+use super::deadlines::after;
+use super::{Admission, Declared, Reports, Workload};
+use crate::cluster::{Agenda, Key, Kind};
+use crate::model::resources::{quantity, raise};
+use crate::model::workload::Request;
+
+/// Nothing tells a Workload that has quota when others have freed some.
+const RETRY: SignedDuration = SignedDuration::from_secs(5);
+
+/// The decision on a Workload that needs more than it holds.
+pub enum Expansion {
+    /// The engine counts this version of the Workload already. Its status is to be stored.
+    Granted(Box<Workload>),
+    /// The quota is not free.
+    Denied,
+}
+
+impl Admission {
+    /// Decides on an expansion, if the Workload needs one. One that is granted stands until the Workload changes.
+    pub(super) fn expand(&mut self, key: &Key, reports: &Reports, now: Timestamp, agenda: &mut Agenda) {
+        let Some(record) = self.workloads.get_mut(key) else { return };
+        record.expansion.take_if(|it| matches!(it, Expansion::Denied));
+        if record.expansion.is_some() || !needs_more(&record.stored, reports) {
+            return;
+        }
+        let is_forced = reports.pods.oversized_are_running;
+        let larger = expanded(&record.stored, reports, &self.declared)
+            .filter(|_| is_forced || !self.awaits_victims_beside(key));
+        if let Some(larger) = larger {
+            self.assume(key, Expansion::Granted(larger.into()), reports, now);
+            if is_forced || !self.engine.overshoots(&key.0) {
+                return;
+            }
+        }
+        self.assume(key, Expansion::Denied, reports, now);
+        agenda.touch_at(key.of(Kind::WORKLOAD), after(now, RETRY));
+    }
+
+    fn assume(&mut self, key: &Key, expansion: Expansion, reports: &Reports, now: Timestamp) {
+        if let Some(record) = self.workloads.get_mut(key) {
+            record.expansion = Some(expansion);
+            self.engine
+                .apply(Event::Workload(key.0.clone(), record.for_engine(reports, &self.declared, now)));
+        }
+    }
+
+    /// Whether some of what is free in its cohort tree may be kept for a preemptor.
+    fn awaits_victims_beside(&self, key: &Key) -> bool {
+        let queue = self.workload(key).and_then(|it| self.declared.queue_of(it)).unwrap_or_default();
+        self.engine.holds().any(|held| self.engine.neighbours(queue).contains(&held.queue))
+    }
+}
+
+fn needs_more(workload @ Workload { status, .. }: &Workload, reports: &Reports) -> bool {
+    let is_running = status.is_admitted() && !status.is_evicted();
+    is_running && (!reports.pods.oversized.is_empty() || wanted_back(workload, reports).next().is_some())
+}
+
+/// The pod sets that need some of their reclaimed pods again, each with how many stay reclaimable.
+fn wanted_back<'a>(workload: &'a Workload, reports: &'a Reports) -> impl Iterator<Item = (&'a str, i32)> {
+    let is_asked = reports.pods.has_gated || reports.job.progress().is_some_and(|it| it.wants_pods_back);
+    workload.spec.pod_sets.iter().filter(move |_| is_asked).filter_map(|pod_set| {
+        let unneeded = reports.unneeded(pod_set)?;
+        (unneeded < workload.status.reclaimable(&pod_set.name)).then_some((&*pod_set.name, unneeded))
+    })
+}
+
+/// The Workload with all that it needs, or `None` if a new resource leaves a choice of flavor, or has no quota.
+fn expanded(workload: &Workload, reports: &Reports, declared: &Declared) -> Option<Workload> {
+    let mut larger = workload.clone();
+    record_requests(&mut larger.status, workload, reports);
+    for (pod_set, unneeded) in wanted_back(workload, reports) {
+        larger.status.reclaimable_pods.iter_mut().find(|it| it.name == pod_set)?.count = unneeded;
+    }
+    for given in &mut larger.status.admission.as_mut()?.pod_set_assignments {
+        let Some(request) = reports.pods.oversized.get(&given.name) else { continue };
+        let allowance = declared.allowance(workload, &given.name)?;
+        for (resource, needed) in allowance.shortfall(request) {
+            given.flavors.insert(resource.clone(), allowance.flavor_for(&resource)?.clone());
+            given.resource_usage.insert(resource.clone(), quantity(&resource, needed));
+        }
+    }
+    Some(larger)
+}
+
+/// Records the size of oversized pods in `status`, so that the Workload's next admission is large enough too.
+pub(super) fn record_requests(status: &mut WorkloadStatus, workload: &Workload, reports: &Reports) {
+    if reports.pods.oversized.is_empty() {
+        return;
+    }
+    let mut pod_sets = Request::of(workload).observed.map(|it| it.pod_sets.clone()).unwrap_or_default();
+    for (pod_set, request) in &reports.pods.oversized {
+        raise(pod_sets.entry(pod_set.clone()).or_default(), request);
+    }
+    let observed_generation = workload.meta.generation;
+    status.observed_requests = Some(ObservedRequests { observed_generation, pod_sets }.into());
+}

@@ -1,0 +1,208 @@
+//! Quota follows pods: every pod that an operator makes for a queued job is covered by that job's admission.
+//!
+//! A job's status says what its operator believes, and the job's owner can often change that. So the pods
+//! themselves are counted. A start puts the names of the Workload and the pod set in each template, and the pods
+//! are found by those marks, whoever owns them by now.
+//!
+//! - As a pod is created, the webhook asks whether the admission covers it. If so, the pod is left as it is, and
+//!   costs no write. If not, it gets a scheduling gate, which is lifted when the admission does cover it.
+//! - A Workload keeps its quota while such pods run, even if its job has ended or gone.
+//! - Pods that outlast an eviction are deleted. So are pods beyond the admission that the webhook did not see.
+//!
+//! A queued plain pod is a job itself, and is left to `jobs`.
+
+mod pod;
+mod pod_set;
+mod workload_pods;
+
+use std::collections::HashMap;
+
+use jiff::{SignedDuration, Timestamp};
+use roadstead_api::config::Configuration;
+use roadstead_api::keys;
+
+pub use self::pod::{Demand, Observed};
+use self::pod::{Gated, Pod};
+pub use self::pod_set::Uncovered;
+use self::pod_set::judge;
+use self::workload_pods::{Context, WorkloadPods};
+use crate::admission::{Admission, JobReport, PodReport, STATUS_MANAGER, Workload, after};
+use crate::cluster::{Agenda, Change, Key, Kind, Lane, Meta, Note, Source, Write, Writer};
+use crate::jobs::outside_exempt_namespaces;
+use crate::model::resources::raise;
+
+/// How long a pod that the webhook has let through keeps its place without being seen.
+const TIME_TO_APPEAR: SignedDuration = SignedDuration::from_secs(10);
+
+#[derive(Default)]
+pub struct Coverage {
+    pods: HashMap<Key, Pod>,
+    /// Boxed, since a table that grows is held twice over meanwhile.
+    workloads: HashMap<Key, Box<WorkloadPods>>,
+}
+
+/// A pod that is being created, of which the webhook asks whether it may start.
+#[derive(Clone, Debug)]
+pub struct NewPod {
+    pub demand: Demand,
+    /// The ID under which it takes a place in its pod set. Without one, only its size is judged.
+    pub counted_as: Option<String>,
+}
+
+impl Coverage {
+    pub fn source(config: &Configuration) -> Source {
+        let fields =
+            format!("status.phase!=Succeeded,status.phase!=Failed,{}", outside_exempt_namespaces(config));
+        Source { labels: keys::POD_SET.into(), fields, ..Source::all(Kind::JOB_POD) }
+    }
+
+    pub fn observe(&mut self, change: Change, agenda: &mut Agenda) -> Result<(), String> {
+        let (key, object) = (change.key().clone(), change.into_object());
+        let new = object.as_ref().map(Observed::read).transpose()?.flatten();
+        let new = object.map(|it| it.meta).zip(new);
+        if let Some((meta, observed)) = &new
+            && self.refresh(meta, observed)
+        {
+            return Ok(());
+        }
+        if let Some(old) = self.pods.remove(&key) {
+            self.remove(&key, &old.workload);
+            agenda.touch(old.workload.of(Kind::WORKLOAD));
+        }
+        if let Some((meta, observed)) = new {
+            agenda.touch(observed.demand.workload.of(Kind::WORKLOAD));
+            self.insert(meta, observed);
+        }
+        Ok(())
+    }
+
+    /// Takes in a change that does not bear on quota, as most do not. Returns false for any other.
+    fn refresh(&mut self, meta: &Meta, observed @ Observed { demand, .. }: &Observed) -> bool {
+        let known =
+            self.pods.get_mut(&meta.key).filter(|it| *it.uid == meta.uid && it.workload == demand.workload);
+        let pods = self.workloads.get_mut(&demand.workload);
+        let pod_set = pods.and_then(|it| it.pod_sets.iter_mut().find(|it| it.name == demand.pod_set));
+        let Some((pod, pod_set)) = known.zip(pod_set) else { return false };
+        pod.version = meta.version;
+        match pod_set.gated.get_mut(&meta.key) {
+            Some(gated) if observed.is_gated() => {
+                gated.other_gates = observed.other_gates();
+                true
+            }
+            _ => pod_set.running.contains(&meta.key),
+        }
+    }
+
+    fn insert(&mut self, meta: Meta, observed: Observed) {
+        let Demand { workload, pod_set, is_enforced, .. } = &observed.demand;
+        // The pods of one Workload share one copy of its name.
+        let workload = self.workloads.get_key_value(workload).map_or(workload, |(shared, _)| shared).clone();
+        let pod_set = self.workloads.entry(workload.clone()).or_default().pod_set(pod_set);
+        let (uid, is_enforced) = (meta.uid.as_str().into(), *is_enforced);
+        self.pods.insert(
+            meta.key.clone(),
+            Pod { workload, uid, version: meta.version, created: meta.created, is_enforced },
+        );
+        pod_set.expected.remove(meta.annotation(keys::COUNTED_AS).unwrap_or_default());
+        if pod_set.expected.is_empty() {
+            pod_set.expected.shrink_to_fit();
+        }
+        if observed.is_gated() {
+            pod_set.gated.insert(meta.key, Gated::new(observed));
+        } else {
+            raise(&mut pod_set.largest, &observed.demand.request);
+            pod_set.running.insert(meta.key);
+        }
+    }
+
+    fn remove(&mut self, pod: &Key, workload: &Key) {
+        let Some(pods) = self.workloads.get_mut(workload) else { return };
+        pods.doomed.remove(pod);
+        for pod_set in &mut pods.pod_sets {
+            pod_set.gated.shift_remove(pod);
+            if pod_set.running.remove(pod) && pod_set.running.is_empty() {
+                pod_set.largest.clear();
+            }
+        }
+        if pods.pod_sets.iter().all(|it| it.is_empty()) {
+            self.workloads.remove(workload);
+        }
+    }
+
+    /// Answers the webhook. A pod that may start counts as running from now on.
+    pub fn admit(
+        &mut self,
+        NewPod { demand, counted_as }: NewPod,
+        (admission, job): (&Admission, &JobReport),
+        now: Timestamp,
+        agenda: &mut Agenda,
+    ) -> Result<(), Uncovered> {
+        let workload = admission.workload(&demand.workload);
+        let is_ours = workload.is_some_and(|it| !it.status.is_finished() && *job != JobReport::Foreign);
+        let workload = workload.filter(|it| !admission.is_void(&it.meta.key));
+        let id = match counted_as {
+            _ if !is_ours && !demand.is_enforced => return Ok(()),
+            None => return judge(&demand, 0, workload, admission.declared()),
+            Some(id) => id,
+        };
+        let pod_set = self.workloads.entry(demand.workload.clone()).or_default().pod_set(&demand.pod_set);
+        // The webhook is called again for the same pod if another webhook has changed it.
+        pod_set.expected.retain(|other, expiry| *other != id && now < *expiry);
+        let verdict = judge(&demand, pod_set.used(), workload, admission.declared());
+        let expiry = after(now, TIME_TO_APPEAR);
+        pod_set.expected.extend(verdict.is_ok().then_some((id, expiry)));
+        agenda.touch_at(demand.workload.of(Kind::WORKLOAD), expiry);
+        verdict
+    }
+
+    /// Looks at the pods of a touched Workload, and touches those that are to be released or deleted.
+    pub fn review(
+        &mut self,
+        key: &Key,
+        (admission, job): (&Admission, &JobReport),
+        writer: &mut Writer,
+        now: Timestamp,
+        agenda: &mut Agenda,
+    ) {
+        self.expire(key, now);
+        let Some(pods) = self.workloads.get_mut(key) else { return };
+        let (workload, declared) = (admission.workload(key), admission.declared());
+        if let Some(at) = pods.review(&Context { workload, job, declared, pods: &self.pods, now }, writer) {
+            agenda.touch_at(key.of(Kind::WORKLOAD), at);
+        }
+        let released = pods.pod_sets.iter().flat_map(|it| &it.gated).filter(|(_, pod)| pod.is_released);
+        agenda.extend(released.map(|(pod, _)| pod).chain(&pods.doomed).map(|pod| pod.of(Kind::JOB_POD)));
+    }
+
+    /// Forgets the pods that were expected and never came. A standby does only this much of a review.
+    pub fn expire(&mut self, workload: &Key, now: Timestamp) {
+        if let Some(pods) = self.workloads.get_mut(workload) {
+            pods.expire(now);
+            if pods.pod_sets.is_empty() {
+                self.workloads.remove(workload);
+            }
+        }
+    }
+
+    pub fn report(&self, workload: &Workload, job: &JobReport, admission: &Admission) -> PodReport {
+        let pods = self.workloads.get(&workload.meta.key);
+        pods.map(|it| it.report(workload, job, admission.declared())).unwrap_or_default()
+    }
+
+    pub fn has_pods_of(&self, workload: &Key) -> bool {
+        self.workloads.contains_key(workload)
+    }
+
+    pub fn pod_write(&self, key: &Key) -> Option<Write> {
+        let pod = self.pods.get(key)?;
+        let pods = self.workloads.get(&pod.workload)?;
+        if pods.doomed.contains(key) {
+            let (meta, workload) = (pod.meta(key), pod.workload.name());
+            let message = format!("Workload {workload:?} has been evicted, or holds no quota for this pod.");
+            let note = Note::new(Kind::POD, &meta, STATUS_MANAGER, "Stopped", &message);
+            return Some(Write::delete(Lane::Lifecycle, &meta).noting([note]));
+        }
+        let gated = pods.pod_sets.iter().find_map(|it| it.gated.get(key)).filter(|it| it.is_released)?;
+        Some(gated.release(&pod.meta(key)))
+    }
+}

@@ -1,0 +1,192 @@
+//! The pods of one Workload, and what is to be done about those that its admission does not cover.
+
+use std::collections::{HashMap, HashSet};
+
+use jiff::{SignedDuration, Timestamp};
+use roadstead_api::kueue::condition::EVICTED;
+
+use super::pod::Pod;
+use super::pod_set::{PodSetPods, Uncovered, judge};
+use crate::admission::{Declared, JobReport, PodReport, STATUS_MANAGER, Workload, after, forced_stop_at};
+use crate::cluster::{Key, Kind, Note, OWNERS_TOLD, Writer};
+use crate::model::resources::raise;
+use crate::model::words::{Words, counted};
+
+/// How long pods may outlive their job before anything is said or done. The garbage collector or the job's operator
+/// usually removes them sooner.
+const CLEAN_UP_TIME: SignedDuration = SignedDuration::from_secs(10);
+/// How long a job whose Workload is being deleted has to stop by itself.
+const TIME_TO_STOP: SignedDuration = SignedDuration::from_mins(1);
+
+#[derive(Default)]
+pub struct WorkloadPods {
+    pub pod_sets: Vec<PodSetPods>,
+    /// The running pods that are to be deleted.
+    pub doomed: HashSet<Key>,
+    /// Since when pods have run although their job says that it has ended, stopped or gone.
+    left_behind_since: Option<Timestamp>,
+    /// Since when pods have run under a Workload that is being deleted, or that holds no quota.
+    unadmitted_since: Option<Timestamp>,
+    has_told_of_leftovers: bool,
+}
+
+/// What a review goes by.
+pub struct Context<'a> {
+    pub workload: Option<&'a Workload>,
+    pub job: &'a JobReport,
+    pub declared: &'a Declared,
+    pub pods: &'a HashMap<Key, Pod>,
+    pub now: Timestamp,
+}
+
+impl WorkloadPods {
+    pub fn pod_set(&mut self, name: &str) -> &mut PodSetPods {
+        let index = self.pod_sets.iter().position(|it| it.name == name).unwrap_or_else(|| {
+            self.pod_sets.reserve_exact(1);
+            self.pod_sets.push(PodSetPods { name: name.into(), ..PodSetPods::default() });
+            self.pod_sets.len() - 1
+        });
+        &mut self.pod_sets[index]
+    }
+
+    pub fn running(&self) -> impl Iterator<Item = &Key> {
+        self.pod_sets.iter().flat_map(|it| &it.running)
+    }
+
+    pub fn expire(&mut self, now: Timestamp) {
+        self.pod_sets.iter_mut().for_each(|it| it.expected.retain(|_, expiry| now < *expiry));
+        self.pod_sets.retain(|it| !it.is_empty());
+    }
+
+    /// Decides which gated pods may start, and which running ones have to go. Returns when to look again.
+    pub fn review(&mut self, context: &Context, writer: &mut Writer) -> Option<Timestamp> {
+        let now = context.now;
+        self.follow_job(context);
+        self.pod_sets.iter_mut().for_each(|pod_set| release_gated(pod_set, context, writer));
+        let stop_at = self.stop_at(context);
+        self.doomed = match stop_at {
+            _ if *context.job == JobReport::Foreign => HashSet::new(),
+            Some(at) if at <= now => self.to_stop(context).cloned().collect(),
+            _ => self.pod_sets.iter().flat_map(|pod_set| excess(pod_set, context)).collect(),
+        };
+        let tell_at = self.left_behind_since.map(|since| after(since, CLEAN_UP_TIME));
+        if tell_at.is_some_and(|at| at <= now) && stop_at.is_none() {
+            self.tell_of_leftovers(context, writer);
+        }
+        let expiries = self.pod_sets.iter().flat_map(|it| it.expected.values().copied());
+        expiries.chain(stop_at).chain(tell_at).filter(|at| now < *at).min()
+    }
+
+    fn follow_job(&mut self, Context { workload, job, now, .. }: &Context) {
+        let has_pods = self.running().next().is_some();
+        let since =
+            |earlier: Option<Timestamp>, holds: bool| (has_pods && holds).then(|| earlier.unwrap_or(*now));
+        let is_admitted = workload.is_some_and(|it| it.status.reservation().is_some() && !it.meta.deleting);
+        self.left_behind_since = since(self.left_behind_since, job.is_stopped() || job.ending().is_some());
+        self.unadmitted_since = since(self.unadmitted_since, !is_admitted);
+    }
+
+    /// When the running pods are deleted, if their job does not remove them first.
+    fn stop_at(&self, Context { workload, job, .. }: &Context) -> Option<Timestamp> {
+        let Some(workload) = workload.filter(|it| it.status.reservation().is_some()) else {
+            return self.unadmitted_since;
+        };
+        let by_operator =
+            forced_stop_at(workload).or(self.unadmitted_since.map(|since| after(since, TIME_TO_STOP)))?;
+        let evicted = workload.status.conditions.holding(EVICTED);
+        Some(match evicted.filter(|_| job.ending().is_some()) {
+            // No operator will stop a job that has ended or gone.
+            Some(evicted) => evicted.last_transition_time.into(),
+            None => self
+                .left_behind_since
+                .map_or(by_operator, |since| by_operator.min(after(since, CLEAN_UP_TIME))),
+        })
+    }
+
+    /// An eviction or a deletion is a reason to stop any pod. A missing admission is one only for enforced pods.
+    fn to_stop<'a>(&'a self, Context { workload, pods, .. }: &'a Context) -> impl Iterator<Item = &'a Key> {
+        let is_told = workload.is_some_and(|it| it.status.reservation().is_some());
+        self.running().filter(move |key| is_told || pods.get(*key).is_some_and(|pod| pod.is_enforced))
+    }
+
+    fn tell_of_leftovers(&mut self, Context { workload, .. }: &Context, writer: &mut Writer) {
+        let Some(Workload { meta, .. }) = workload.filter(|_| !self.has_told_of_leftovers) else { return };
+        let mut names = Vec::from_iter(self.running().map(Key::name));
+        names.sort_unstable();
+        let message = format!(
+            "Its job has ended or gone, and has left {} running, such as {:?}. Their quota is held until they end or are deleted.",
+            counted(names.len(), "pod"),
+            names.first().unwrap_or(&""),
+        );
+        let note = Note::new(Kind::WORKLOAD, meta, STATUS_MANAGER, "QuotaHeld", &message).warning();
+        note.for_owners_of(meta).into_iter().chain([note]).for_each(|note| writer.note(note));
+        self.has_told_of_leftovers = true;
+    }
+
+    /// Only what bears on the Workload's present reservation.
+    pub fn report(&self, workload: &Workload, job: &JobReport, declared: &Declared) -> PodReport {
+        let mut report = PodReport::default();
+        for pod_set in &self.pod_sets {
+            let Some(allowance) = declared.allowance(workload, &pod_set.name) else { continue };
+            let used = pod_set.used();
+            report
+                .running
+                .extend((used > 0).then(|| (pod_set.name.clone(), used.try_into().unwrap_or(i32::MAX))));
+            if *job == JobReport::Foreign {
+                continue;
+            }
+            report.has_gated |= !pod_set.gated.is_empty();
+            report.oversized_are_running |= !allowance.covers(&pod_set.largest);
+            let mut largest = pod_set.largest.clone();
+            let startable = pod_set.gated.values().filter(|it| !it.demand.has_device_claims);
+            // A pod that would find no place anyway is no reason to charge the others more.
+            startable
+                .take(allowance.pods.saturating_sub(used))
+                .for_each(|it| raise(&mut largest, &it.demand.request));
+            if !allowance.covers(&largest) {
+                report.oversized.insert(pod_set.name.clone(), allowance.chargeable(&largest));
+            }
+        }
+        report
+    }
+}
+
+/// Releases as many gated pods as the admission covers, and tells the first few of the rest why they wait.
+fn release_gated(pod_set: &mut PodSetPods, context: &Context, writer: &mut Writer) {
+    // A write that is on its way may land whatever is decided now.
+    for (key, pod) in &mut pod_set.gated {
+        pod.is_released &= writer.is_busy(&key.of(Kind::JOB_POD));
+    }
+    let (mut used, mut waiting) = (pod_set.used(), 0);
+    for (key, pod) in pod_set.gated.iter_mut().filter(|(_, pod)| !pod.is_released) {
+        let Err(uncovered) = judge(&pod.demand, used, context.workload, context.declared) else {
+            (pod.is_released, used) = (true, used + 1);
+            continue;
+        };
+        waiting += 1;
+        let Some(record) = context.pods.get(key).filter(|_| waiting <= OWNERS_TOLD) else { continue };
+        let Words { reason, message } = uncovered.words(&pod.demand);
+        if pod.told.replace(reason) != Some(reason) {
+            writer.note(Note::new(Kind::POD, &record.meta(key), STATUS_MANAGER, reason, &message).warning());
+            // People describe their job, and not its pods.
+            let workload = context.workload.filter(|_| waiting == 1 && uncovered != Uncovered::NotAdmitted);
+            for Workload { meta, .. } in workload.into_iter() {
+                let message = message.replacen("The pod", &format!("Pod {:?}", key.name()), 1);
+                let note = Note::new(Kind::WORKLOAD, meta, STATUS_MANAGER, reason, &message).warning();
+                note.for_owners_of(meta).into_iter().for_each(|note| writer.note(note));
+            }
+        }
+    }
+}
+
+/// The newest running pods beyond the admission. Only pods that the webhook did not see can be so many.
+fn excess(pod_set: &PodSetPods, Context { workload, declared, pods, .. }: &Context) -> Vec<Key> {
+    let Some(workload) = workload.filter(|it| it.status.reservation().is_some()) else { return Vec::new() };
+    let allowed = declared.allowance(workload, &pod_set.name).map_or(0, |it| it.pods);
+    if pod_set.running.len() <= allowed {
+        return Vec::new();
+    }
+    let mut by_age = Vec::from_iter(pod_set.running.iter().filter_map(|key| Some((pods.get(key)?, key))));
+    by_age.sort_by_key(|(pod, key)| (pod.created, *key));
+    by_age.into_iter().skip(allowed).filter(|(pod, _)| pod.is_enforced).map(|(_, key)| key.clone()).collect()
+}

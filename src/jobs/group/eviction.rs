@@ -1,0 +1,57 @@
+//! Keeping an evicted group's Workload until its pods are made again.
+//!
+//! An eviction deletes the pods, and the garbage collector would then delete the Workload that they own. With it
+//! would go the group's place in the queue, its backoff and its count of attempts. So the Workload's LocalQueue is
+//! made one of its owners, until the group is whole again.
+
+use std::collections::BTreeMap;
+
+use jiff::{SignedDuration, Timestamp};
+use roadstead_api::keys;
+use roadstead_api::kueue::condition::EVICTED;
+
+use super::Group;
+use crate::admission::{Workload, after};
+use crate::cluster::{Kind, Owner};
+
+/// How long after an eviction a Workload is kept for a group that has no pod.
+const KEPT_FOR: SignedDuration = SignedDuration::from_hours(24);
+
+impl Group<'_> {
+    /// Whether its pods have been or will be deleted by an eviction, and nothing else keeps its Workload.
+    pub(super) fn awaits_new_pods(&self, Workload { meta, status, .. }: &Workload) -> bool {
+        let is_stopping_here = status.reservation().is_some() && status.placed_on().is_none();
+        let has_parent = meta.co_owners.values().any(|owner| owner.is_a(Kind::STATEFUL_SET));
+        let is_kept = || is_anchored(&meta.co_owners) && self.compose().is_err();
+        status.is_evicted()
+            && !has_parent
+            && meta.label(keys::ORIGIN).is_none()
+            && (is_stopping_here || is_kept())
+    }
+
+    /// The owner that keeps a Workload while it has no pod. The offer of a serving group needs one between two pods
+    /// too, since its parent is at home.
+    pub(super) fn anchor(&self, workload @ Workload { meta, spec, .. }: &Workload) -> Option<Owner> {
+        let is_needed = self.serving && meta.label(keys::ORIGIN).is_some() || self.awaits_new_pods(workload);
+        let queue =
+            self.declared.local_queues.get(&meta.key.sibling(&spec.queue_name)).filter(|_| is_needed)?;
+        Some(Owner::new(Kind::LOCAL_QUEUE, &queue.meta).shared())
+    }
+
+    /// Whether the anchor has to be added to its Workload, or removed.
+    pub(super) fn anchor_is_due(&self, workload: &Workload) -> bool {
+        let is_wanted = self.anchor(workload).is_some();
+        is_wanted != is_anchored(&workload.meta.co_owners) && (is_wanted || self.live().next().is_some())
+    }
+
+    /// When the Workload of a group that has no pod is deleted.
+    pub(super) fn expires_at(&self) -> Option<Timestamp> {
+        let workload =
+            self.workload().filter(|it| self.live().next().is_none() && self.awaits_new_pods(it))?;
+        Some(after(workload.status.conditions.holding(EVICTED)?.last_transition_time, KEPT_FOR))
+    }
+}
+
+fn is_anchored(owners: &BTreeMap<String, Owner>) -> bool {
+    owners.values().any(|owner| owner.is_a(Kind::LOCAL_QUEUE))
+}
