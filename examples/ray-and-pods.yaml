@@ -1,5 +1,5 @@
-# A RayJob, and a group of two plain pods that start together or not at all. In the sandbox, a RayJob ends as its
-# head's pod does.
+# A RayJob, and a group of two plain pods that start together or not at all. In the sandbox, the annotations
+# of a RayJob's head say how long the job runs.
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:

@@ -23,6 +23,9 @@ pub struct Args {
     /// Start only Kubernetes and its nodes, to run a controller of your own against.
     #[arg(long)]
     bare: bool,
+    /// Leave out the stand-in for Ray's operator and its CRDs, to run KubeRay itself.
+    #[arg(long)]
+    no_ray: bool,
     /// Once it is up, print one line of JSON with its paths, instead of advice.
     #[arg(short, long, value_enum, value_name = "FORMAT")]
     output: Option<Format>,
@@ -37,12 +40,12 @@ enum Format {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
-    let options = Options { workers: args.workers, nodes: args.nodes, bare: args.bare };
+    let options = Options { workers: args.workers, nodes: args.nodes, bare: args.bare, no_ray: args.no_ray };
     let serve = async {
         let sandbox = Sandbox::start(&options).await?;
         match args.output {
             Some(Format::Json) => say(description(&sandbox))?,
-            None => say(advice(&sandbox, options.bare))?,
+            None => say(advice(&sandbox, &options))?,
         }
         Err(sandbox.broken().await.into())
     };
@@ -78,7 +81,7 @@ fn quoted(path: &Path) -> String {
     if plain { text } else { format!("'{}'", text.replace('\'', r"'\''")) }
 }
 
-fn advice(sandbox: &Sandbox, bare: bool) -> String {
+fn advice(sandbox: &Sandbox, options: &Options) -> String {
     let names: Vec<_> = sandbox.planes.iter().map(|plane| plane.name.as_str()).collect();
     let example = |name: &str| quoted(&sandbox.examples.join(name));
     let mut commands = vec![
@@ -86,7 +89,7 @@ fn advice(sandbox: &Sandbox, bare: bool) -> String {
         format!("export PATH={}:\"$PATH\"", quoted(&sandbox.programs)),
     ];
     match &names[1..] {
-        _ if bare => commands.push("roadstead run --local".into()),
+        _ if options.bare => commands.push("roadstead run --local".into()),
         [] => commands.extend([
             format!("kubectl apply -f {}", example("single-cluster.yaml")),
             "kubectl describe job hello".into(),
@@ -96,10 +99,9 @@ fn advice(sandbox: &Sandbox, bare: bool) -> String {
             let for_worker =
                 |worker| format!("kubectl --context {worker} apply -f {}", example("worker-queues.yaml"));
             commands.extend(workers.iter().map(for_worker));
-            commands.extend(
-                ["manager-queues.yaml", "jobs.yaml", "ray-and-pods.yaml"]
-                    .map(|file| format!("kubectl apply -f {}", example(file))),
-            );
+            let with_ray = options.has_ray().then_some("ray-and-pods.yaml");
+            let files = ["manager-queues.yaml", "jobs.yaml"].into_iter().chain(with_ray);
+            commands.extend(files.map(|file| format!("kubectl apply -f {}", example(file))));
             commands.push("kubectl describe job vision-5".into());
             let looks = ["queues", "jobs", "explain vision-5", "logs -f vision-5", "dashboard"];
             commands.extend(looks.map(|each| format!("roadstead {each}")));

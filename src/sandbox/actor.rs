@@ -14,7 +14,7 @@ pub trait Actor {
     fn observe(&mut self, kind: Kind, change: Change, now: Timestamp, agenda: &mut Agenda);
 
     /// When something is due for an object although nothing changes.
-    fn wake_at(&self, _object: &ObjectRef) -> Option<Timestamp> {
+    fn wake_at(&self, _object: &ObjectRef, _now: Timestamp) -> Option<Timestamp> {
         None
     }
 
@@ -41,7 +41,7 @@ pub async fn play(mut actor: impl Actor, client: Client) {
         if is_live {
             agenda.extend(link.writer.take_released(clocks));
             for object in agenda.take(now) {
-                if let Some(due) = actor.wake_at(&object).filter(|due| now < *due) {
+                if let Some(due) = actor.wake_at(&object, now).filter(|due| now < *due) {
                     agenda.touch_at(object.clone(), due);
                 }
                 link.writer.consider(object, |object, _| actor.next_write(object, now));

@@ -12,7 +12,9 @@ use crate::cluster::{Agenda, Change, Key, Kind, Lane, Meta, ObjectRef, Source, W
 /// Annotation on a pod: how long it runs. It may be changed while the pod runs.
 pub const RUN_SECONDS: &str = "roadstead.dev/run-seconds";
 /// Annotation on a pod: how it ends. Anything but 0 is a failure.
-const EXIT_CODE: &str = "roadstead.dev/exit-code";
+pub const EXIT_CODE: &str = "roadstead.dev/exit-code";
+/// Annotation on a pod: if `true`, the pod ignores its run time and exit code.
+pub const RUN_UNTIL_DELETED: &str = "roadstead.dev/run-until-deleted";
 /// Annotation on a pod: how much of its grace period it takes once it is deleted.
 const STOP_SECONDS: &str = "roadstead.dev/stop-seconds";
 const DEFAULT_RUN_TIME: SignedDuration = SignedDuration::from_secs(30);
@@ -62,7 +64,7 @@ impl Actor for Kubelet {
         self.0.insert(pod.meta.key.clone(), pod);
     }
 
-    fn wake_at(&self, pod: &ObjectRef) -> Option<Timestamp> {
+    fn wake_at(&self, pod: &ObjectRef, _: Timestamp) -> Option<Timestamp> {
         self.0.get(&pod.key).map(|pod| pod.fate().0.min(pod.stops_at().unwrap_or(Timestamp::MAX)))
     }
 
@@ -71,25 +73,28 @@ impl Actor for Kubelet {
     }
 }
 
+/// When a run that began at `start` ends by a pod's annotations, and with which exit code, or else what is
+/// wrong with the annotations.
+pub fn outcome(pod: &Meta, start: Timestamp) -> (Timestamp, Result<u8, String>) {
+    let seconds =
+        |text: &str| text.parse().ok().and_then(|seconds| SignedDuration::try_from_secs_f64(seconds).ok());
+    let run_time = pod
+        .annotation(RUN_SECONDS)
+        .map_or(Some(DEFAULT_RUN_TIME), seconds)
+        .filter(|time| !time.is_negative());
+    match (run_time, pod.annotation(EXIT_CODE).map_or(Ok(0), str::parse)) {
+        (Some(run_time), Ok(code)) => (start.checked_add(run_time).unwrap_or(Timestamp::MAX), Ok(code)),
+        (None, _) => (start, Err(format!("The annotation {RUN_SECONDS} must be a number of seconds."))),
+        (_, Err(_)) => (start, Err(format!("The annotation {EXIT_CODE} must be from 0 to 255."))),
+    }
+}
+
 impl Pod {
-    /// When it ends, and with which exit code, or else what is wrong with its annotations.
     fn fate(&self) -> (Timestamp, Result<u8, String>) {
-        let seconds = |text: &str| {
-            text.parse().ok().and_then(|seconds| SignedDuration::try_from_secs_f64(seconds).ok())
-        };
-        let run_time = self
-            .meta
-            .annotation(RUN_SECONDS)
-            .map_or(Some(DEFAULT_RUN_TIME), seconds)
-            .filter(|time| !time.is_negative());
-        match (run_time, self.meta.annotation(EXIT_CODE).map_or(Ok(0), str::parse)) {
-            (Some(run_time), Ok(code)) => {
-                (self.bound_at.checked_add(run_time).unwrap_or(Timestamp::MAX), Ok(code))
-            }
-            (None, _) => {
-                (self.bound_at, Err(format!("The annotation {RUN_SECONDS} must be a number of seconds.")))
-            }
-            (_, Err(_)) => (self.bound_at, Err(format!("The annotation {EXIT_CODE} must be from 0 to 255."))),
+        if self.meta.says(RUN_UNTIL_DELETED) {
+            (Timestamp::MAX, Ok(0))
+        } else {
+            outcome(&self.meta, self.bound_at)
         }
     }
 

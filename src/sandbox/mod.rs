@@ -25,7 +25,7 @@ pub use self::nodes::NodePool;
 pub use self::plane::Plane;
 use self::ports::Ports;
 use self::processes::Processes;
-pub use self::ray::MADE_FOR;
+pub use self::ray::ray_job_of;
 use self::tools::Tools;
 use crate::cluster::ApiError;
 
@@ -37,6 +37,8 @@ pub struct Options {
     pub nodes: Vec<NodePool>,
     /// Leaves out Roadstead: no controllers, no CRDs, and no fleet.
     pub bare: bool,
+    /// Leaves out the stand-in for KubeRay, and its CRDs. So does `bare`.
+    pub no_ray: bool,
 }
 
 /// Dropping it ends every process and removes every file. So does the death of this process.
@@ -68,6 +70,10 @@ fn failed(error: impl std::fmt::Display) -> Error {
 }
 
 impl Options {
+    pub fn has_ray(&self) -> bool {
+        !self.bare && !self.no_ray
+    }
+
     fn names(&self) -> Vec<String> {
         [MANAGER.into()]
             .into_iter()
@@ -93,7 +99,7 @@ impl Sandbox {
             let each = planes
                 .iter()
                 .zip(&pools)
-                .map(|(plane, pools)| plane.start(&tools, &processes, pools, options.bare));
+                .map(|(plane, pools)| plane.start(&tools, &processes, pools, options));
             try_join_all(each).await?;
             if options.bare { Ok(()) } else { fleet::join(&planes).await }
         };
@@ -107,7 +113,7 @@ impl Sandbox {
         for plane @ Plane { client, .. } in &planes {
             actors.spawn(logs::server(plane)?);
             actors.spawn(actor::play(kubelet::Kubelet::default(), client.clone()));
-            if !options.bare {
+            if options.has_ray() {
                 actors.spawn(actor::play(ray::Operator::default(), client.clone()));
             }
         }

@@ -12,7 +12,7 @@ use super::nodes::{self, NodePool};
 use super::ports::Ports;
 use super::processes::Processes;
 use super::tools::Tools;
-use super::{Error, failed, wait_until};
+use super::{Error, Options, failed, wait_until};
 use crate::cluster::{Client, Key, Kind};
 use crate::server::certificate::Certificate;
 
@@ -147,7 +147,7 @@ impl Plane {
         tools: &Tools,
         processes: &Processes,
         pools: &[NodePool],
-        bare: bool,
+        options: &Options,
     ) -> Result<(), Error> {
         let run = |name: &str, program: &Path, arguments: &str| {
             let mut command = Command::new(program);
@@ -163,8 +163,10 @@ impl Plane {
         .await?;
 
         // The garbage collector looks for new kinds only twice a minute, so the CRDs go in before it starts.
-        if !bare {
+        if options.has_ray() {
             super::ray::install(&self.client).await?;
+        }
+        if !options.bare {
             run(
                 "roadstead",
                 &std::env::current_exe()?,

@@ -14,7 +14,8 @@ pub async fn run() -> anyhow::Result<()> {
     let demo = async {
         say("Starting a manager and two workers. Their Kubernetes control planes are real.")?;
         say("Their nodes are simulated: no container runs, and each pod ends after a set time.")?;
-        let sandbox = Sandbox::start(&Options { workers: 2, nodes: Vec::new(), bare: false }).await?;
+        let options = Options { workers: 2, nodes: Vec::new(), bare: false, no_ray: false };
+        let sandbox = Sandbox::start(&options).await?;
         tokio::select! {
             result = show(&sandbox) => result,
             error = sandbox.broken() => Err(error.into()),

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::admission::Workload;
 use crate::cluster::{Key, Kind, Meta, Object};
-use crate::sandbox::MADE_FOR;
+use crate::sandbox::ray_job_of;
 
 /// A job's name, and news of it.
 type Line = (String, String);
@@ -138,7 +138,7 @@ impl Story {
 
 /// The RayJob or group that a pod is part of.
 fn larger_job(meta: &Meta) -> Option<&str> {
-    meta.label(MADE_FOR).or(meta.label(keys::GROUP_NAME))
+    ray_job_of(meta).or(meta.label(keys::GROUP_NAME))
 }
 
 /// A Job tells of its own end.

@@ -24,13 +24,13 @@ fn what_is_made_for_a_ray_job_is_not_charged_again_though_it_inherits_the_label(
     let team = team("children", 6);
     let parent = team.cluster.create(&team.example("RayJob").remove(0));
     team.until_workload("tune", "PodsReady", "True/Started");
-    let cluster = team.cluster.create(&with(team.example("RayCluster").remove(0), owned_by(&parent)));
+    let cluster = team.ray_cluster_of("tune");
     assert_eq!(cluster["spec"]["suspend"], Value::Null);
     team.cluster.create(&with(team.pod("grandchild", 1), owned_by(&cluster)));
     team.submit_with("child", 1, owned_by(&parent));
     team.until_pod("grandchild", "Running");
     team.until_running("child", 1);
-    assert_eq!((team.all("Workload").len(), team.reserved_cpu()), (1, json!("5500m")));
+    until_eq(|| (team.all("Workload").len(), team.reserved_cpu()), (1, json!("5500m")));
 
     let stranger = with(parent, json!({"metadata": {"uid": "0a0a0a0a-0a0a-0a0a-0a0a-0a0a0a0a0a0a"}}));
     assert_eq!(team.submit_with("forged", 1, owned_by(&stranger))["spec"]["suspend"], true);
@@ -100,7 +100,7 @@ fn running_a_ray_job_that_lingers_an_hour(name: &'static str) -> Team<'static> {
 #[test]
 fn a_ray_job_holds_its_quota_for_as_long_as_its_cluster_outlives_it() {
     let team = running_a_ray_job_that_lingers_an_hour("lingering");
-    team.end_pods("tune-head", 1);
+    team.end_ray_job("tune", 1);
     until_eq(|| team.get("RayJob", "tune")["status"]["jobDeploymentStatus"].clone(), "Failed");
     team.until_event("tune", "QuotaHeld");
     team.submit("next", 1);
@@ -115,7 +115,7 @@ fn a_ray_job_holds_its_quota_for_as_long_as_its_cluster_outlives_it() {
 #[test]
 fn an_eviction_cuts_short_the_time_that_a_ray_jobs_cluster_outlives_it() {
     let team = running_a_ray_job_that_lingers_an_hour("cut-short");
-    team.end_pods("tune-head", 0);
+    team.end_ray_job("tune", 0);
     until_eq(|| team.get("RayJob", "tune")["status"]["jobDeploymentStatus"].clone(), "Complete");
     team.set_active("tune", false);
     team.until_workload("tune", "Finished", "True/Succeeded");

@@ -80,7 +80,6 @@ fn cases() -> Vec<Case> {
         stopped,
         succeeded,
     };
-    let cluster = played("/spec/suspend", ["ready", "suspended", ""].map(|state| json!({"state": state})));
     let simulation = [("Running", 4), ("Paused", 0), ("Converged", 0)]
         .map(|(phase, pods)| json!({"phase": phase, "pods": pods}));
     vec![
@@ -91,7 +90,7 @@ fn cases() -> Vec<Case> {
         Case { queued: "Pod", ..case("Pod group", "*:1 *:1", "3", Operator::Real(2)) },
         Case { queued: "Pod", ends: false, ..case("Deployment", "main:1, main:1", "2", Operator::Real(2)) },
         Case { queued: "Pod", ends: false, ..case("StatefulSet", "main:2", "2", Operator::Real(2)) },
-        Case { ends: false, ..case("RayCluster", "head:1 workers:2", "3", cluster) },
+        Case { ends: false, ..case("RayCluster", "head:1 workers:2", "3", Operator::Real(3)) },
         case("JobSet", "workers:4", "4", of_jobs("replicatedJobsStatus", "workers", 2, "Completed")),
         case("TrainJob", "node:3", "6", of_jobs("jobsStatus", "node", 1, "Complete")),
         case("PyTorchJob", "master:1 worker:2", "3", kubeflow()),
@@ -375,7 +374,10 @@ impl<'a> Run<'a> {
             ["True/Succeeded"],
         );
         self.until_nothing_runs();
-        let kept = |job: &Value| job["metadata"]["finalizers"].is_array();
+        let kept = |job: &Value| {
+            let mut finalizers = job["metadata"]["finalizers"].as_array().into_iter().flatten();
+            finalizers.any(|finalizer| finalizer != "ray.io/rayjob-finalizer")
+        };
         until_eq(|| self.queued(&self.home).iter().any(kept), false);
     }
 

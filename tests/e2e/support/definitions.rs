@@ -67,8 +67,8 @@ impl Cluster {
                 eprintln!("{} has {file}", self.name);
                 self.until_established(&name);
             }
-            // The sandbox brings one.
-            None if kind == "RayJob" => {}
+            // The sandbox brings Ray's CRDs.
+            None if group == "ray.io" => {}
             None => self.define(&definition(kind)),
         }
     }

@@ -177,6 +177,22 @@ impl<'a> Team<'a> {
         let _ = self.cluster.try_patch("Pod", &key, json!({"metadata": {"annotations": annotations}}));
     }
 
+    /// The RayCluster of a RayJob's present run, or null if it has none.
+    pub fn ray_cluster_of(&self, ray_job: &str) -> Value {
+        let status = &self.get("RayJob", ray_job)["status"];
+        status["rayClusterName"].as_str().map(|name| self.get("RayCluster", name)).unwrap_or_default()
+    }
+
+    /// Has a RayJob's entrypoint exit, once its head runs. The head and the workers run on.
+    #[track_caller]
+    pub fn end_ray_job(&self, ray_job: &str, exit_code: u8) {
+        let head = || {
+            let pods = self.running_pods(text(&self.ray_cluster_of(ray_job)["metadata"]["name"]));
+            pods.into_iter().find(|pod| pod["metadata"]["labels"]["ray.io/node-type"] == "head")
+        };
+        self.end_pod(&until(head, Option::is_some).unwrap(), exit_code);
+    }
+
     /// Waits for an event on a job, and returns its message.
     #[track_caller]
     pub fn until_event(&self, job: &str, reason: &str) -> String {
