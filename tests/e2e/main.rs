@@ -23,6 +23,7 @@ mod operations;
 mod plan;
 mod preemption;
 mod queues;
+mod ray_stand_in;
 mod requests;
 mod sandbox;
 mod sight;
