@@ -63,6 +63,10 @@ impl Account {
         !self.holds(0)
     }
 
+    pub fn owns_any(&self) -> bool {
+        self.total > 0
+    }
+
     /// Whether so much more could be used with no borrowing.
     pub fn holds(&self, amount: Amount) -> bool {
         self.used + amount <= self.total

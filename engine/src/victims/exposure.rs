@@ -84,7 +84,15 @@ impl<'a> Exposure<'a> {
                 rivals.any(|rival| share < rival.share || share == rival.share && self.has_slack(rival))
             }
         };
-        quota.account(ours, slot).holds(needed) || quota.steps(ours).any(is_outdone_at)
+        let is_reclaimed_at = |(our_side, cohort): (NodeId, NodeId)| {
+            let has_rivals = sides.get(&cohort).is_some_and(|all| all.iter().any(|it| it.node != our_side));
+            has_rivals && {
+                let needed = quota.reaching(our_side, ours, &Usage::only(slot, needed)).get(slot);
+                quota.account(our_side, slot).holds(needed)
+            }
+        };
+        quota.account(ours, slot).holds(needed)
+            || quota.steps(ours).any(|step| is_outdone_at(step) || is_reclaimed_at(step))
     }
 
     fn has_slack(&self, side: &Side) -> bool {

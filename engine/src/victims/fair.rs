@@ -1,4 +1,8 @@
 //! Victims under fair sharing: always from the queue that has the largest share, judged from the root down.
+//!
+//! A share sums all flavors, so it cannot tell whose quota a contested flavor is. Two rules therefore come on
+//! top of the shares. A cohort that borrows none of the contested quota loses no workload to an outsider. And a
+//! cohort that owns the contested quota reclaims it from outsiders, whatever else it borrows.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -20,13 +24,32 @@ struct Removal<'a, 'l> {
     victims: Vec<Victim>,
     /// The first candidate of each queue that failed the first strategy.
     set_aside: BTreeMap<NodeId, &'a Arc<Holder>>,
+    /// Whether the contender's cohorts take back their own quota with no test of shares.
+    cohorts_reclaim: bool,
 }
 
+/// The shares alone are tried first, so that the victims are Kueue's whenever Kueue would find any.
 pub fn victims(search: &Search, strategies: &[Strategy], ledger: &mut Ledger) -> Option<Vec<Victim>> {
     let (first, second) = (*strategies.first()?, strategies.get(1));
-    let mut removal = Removal { search, ledger, victims: Vec::new(), set_aside: BTreeMap::new() };
-    let enough = removal.first_pass(first) || second.is_some_and(|second| removal.second_pass(*second));
-    enough.then(|| search.give_back(removal.victims, removal.ledger))
+    let attempt = |cohorts_reclaim, ledger: &mut Ledger| {
+        let mut removal =
+            Removal { search, ledger, victims: Vec::new(), set_aside: BTreeMap::new(), cohorts_reclaim };
+        let enough = removal.first_pass(first) || second.is_some_and(|second| removal.second_pass(*second));
+        enough.then(|| search.give_back(removal.victims, removal.ledger))
+    };
+    ledger
+        .trying(|ledger| attempt(false, ledger))
+        .or_else(|| share_may_hide_ownership(search, ledger.quota()).then(|| attempt(true, ledger))?)
+}
+
+/// Whether one of the contender's cohorts owns some of all the contested quota, and borrows other quota.
+fn share_may_hide_ownership(search: &Search, quota: &Forest) -> bool {
+    let Search { contender, contested, usage, .. } = search;
+    quota.steps(contender.queue.node).skip(1).any(|(cohort, _)| {
+        let is_borrowed = |slot| !quota.account(cohort, slot).holds(usage.get(slot));
+        contested.iter().all(|slot| quota.account(cohort, *slot).owns_any())
+            && quota.slots(quota.root(cohort)).any(|slot| !contested.contains(&slot) && is_borrowed(slot))
+    })
 }
 
 impl<'a> Removal<'a, '_> {
@@ -45,7 +68,7 @@ impl<'a> Removal<'a, '_> {
         let (mut borrowers, own) = (search.borrowers(self.ledger), search.contender.queue);
         // Most searches end here.
         if search.candidates(own).next().is_none() {
-            if !reclaiming {
+            if !reclaiming && !self.cohorts_reclaim {
                 self.drop_hopeless(&mut borrowers);
             }
             if borrowers.is_empty() {
@@ -58,7 +81,11 @@ impl<'a> Removal<'a, '_> {
             let pool = &mut pools[index];
             let (next, grounds) = match pool.node == self.ours() {
                 true => (pool.next(), Grounds::SameQueue),
-                false if reclaiming => (pool.next(), Grounds::Reclaim),
+                false if self.is_protected(pool.node) => {
+                    pool.close();
+                    continue;
+                }
+                false if reclaiming || self.owes_our_cohort(pool.node) => (pool.next(), Grounds::Reclaim),
                 false => (self.next_to_pass(strategy, pool), Grounds::FairShare),
             };
             if next.is_some_and(|holder| self.remove(pool.victim(holder, grounds))) {
@@ -66,6 +93,26 @@ impl<'a> Removal<'a, '_> {
             }
         }
         false
+    }
+
+    /// Whether a cohort that contains the queue, and not the contender, borrows none of the contested quota.
+    fn is_protected(&self, queue: NodeId) -> bool {
+        let (_, their_side) = self.quota().sides(self.ours(), queue);
+        let mut cohorts = self.quota().path(queue).skip(1).take_while(|cohort| *cohort >= their_side);
+        cohorts.any(|cohort| !self.search.is_over(cohort, self.ledger))
+    }
+
+    /// Whether the queue is outside a cohort that would borrow no contested quota with the contender admitted.
+    fn owes_our_cohort(&self, queue: NodeId) -> bool {
+        if !self.cohorts_reclaim {
+            return false;
+        }
+        let (quota, (our_side, _)) = (self.quota(), self.quota().sides(self.ours(), queue));
+        let needed = quota.reaching(our_side, self.ours(), self.search.usage);
+        let is_owned = |slot: &_| quota.account(our_side, *slot).holds(needed.get(*slot));
+        our_side != self.ours()
+            && self.search.contested.iter().all(is_owned)
+            && self.search.is_over(queue, self.ledger)
     }
 
     /// With no victims on our side, our share can only gain on the others'.
@@ -121,7 +168,9 @@ impl<'a> Removal<'a, '_> {
             set_aside.map(|(node, holder)| Pool::new(node, [holder].into_iter())).collect();
         while let Some(index) = self.pick(&pools) {
             let mut pool = pools.swap_remove(index);
-            let next = pool.next().filter(|holder| self.passes(strategy, pool.node, holder));
+            let next = pool
+                .next()
+                .filter(|holder| !self.is_protected(pool.node) && self.passes(strategy, pool.node, holder));
             if next.is_some_and(|holder| self.remove(pool.victim(holder, Grounds::FairShare))) {
                 return true;
             }

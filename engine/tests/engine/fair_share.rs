@@ -1,6 +1,6 @@
 //! Dominant shares between ClusterQueues.
 
-use roadstead_engine::Preempts::{Any, Never};
+use roadstead_engine::Preempts::{Any, LowerPriority, Never};
 use roadstead_engine::*;
 
 use crate::world::*;
@@ -51,4 +51,45 @@ fn borrowing_one_flavor_does_not_cancel_a_guarantee_in_another() {
     );
     assert!(world.engine.queue_share("a") > world.engine.queue_share("b"));
     assert_eq!(world.submit("a-on-x", shape("a", 4)).admitted(), "a-on-x>b-on-x");
+}
+
+/// The cohort `lab` owns 4 of flavor x. Its queue `inside` has borrowed all 40 of flavor y, and so the cohort
+/// has a far larger share than the queue `outside`.
+fn lab_that_borrows_another_flavor() -> World {
+    let flavors = |x, y| groups(&[("x", owning(x)), ("y", owning(y))]);
+    let queue_in = |cohort: &str| QueueSpec {
+        cohort: Some(cohort.into()),
+        groups: flavors(0, 0),
+        ..preempting(0, LowerPriority, Any)
+    };
+    let cohort = |parent: Option<&str>, groups| {
+        Some(CohortSpec { parent: parent.map(Name::from), groups, weight: Weight::default() })
+    };
+    let mut world = World::with(fair_sharing());
+    world
+        .apply(Event::Cohort("root".into(), cohort(None, flavors(0, 40))))
+        .apply(Event::Cohort("lab".into(), cohort(Some("root"), flavors(4, 0))))
+        .declare("inside", queue_in("lab"))
+        .declare("outside", QueueSpec { groups: groups(&[("x", owning(0))]), ..queue_in("root") });
+    assert_eq!(world.submit("on-y", ranked("inside", 40, 9)).admitted(), "on-y");
+    world
+}
+
+#[test]
+fn a_cohort_reclaims_its_own_flavor_while_it_borrows_another_and_keeps_it() {
+    let mut world = lab_that_borrows_another_flavor();
+    assert_eq!(world.submit("borrower", shape("outside", 4)).admitted(), "borrower");
+    let Outcome { preemptions, .. } = world.submit("owner", shape("inside", 4)).decide();
+    let described: Vec<_> = preemptions.iter().map(|it| (&*it.victim, it.grounds)).collect();
+    assert_eq!(described, [("borrower", Grounds::Reclaim)]);
+    assert_eq!(world.stop("borrower").admitted(), "owner");
+    assert_eq!(world.submit("another", shape("outside", 1)).admitted(), "");
+}
+
+#[test]
+fn a_cohort_reclaims_the_rest_of_its_flavor_after_a_victim_of_its_own() {
+    let mut world = lab_that_borrows_another_flavor();
+    world.submit("low", shape("inside", 2)).submit("borrower", shape("outside", 2)).decide();
+    assert_eq!(world.submit("peer", shape("inside", 4)).admitted(), "", "the cohort would have to borrow");
+    assert_eq!(world.submit("high", ranked("inside", 4, 1)).admitted(), "high>low high>borrower");
 }
