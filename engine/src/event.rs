@@ -8,7 +8,7 @@ use crate::labels::Labels;
 use crate::recent::Sample;
 use crate::room::Place;
 use crate::spec::{CheckSpec, CohortSpec, FlavorSpec, LocalQueueSpec, QueueSpec};
-use crate::topology::NodeSpec;
+use crate::topology::{NodeSpec, TerminatingPods};
 use crate::why::Refusal;
 use crate::workload::{Assignment, LocalQueueId, Shape, Workload};
 use crate::{Amount, Instant, Name};
@@ -23,6 +23,8 @@ pub enum Event {
     Node(Name, Option<Arc<NodeSpec>>),
     /// What the pods that have no [`Seating`](crate::Seating) take on a node.
     NodeUse(Name, Vec<(Name, Amount)>),
+    /// The terminating pods of a node. They are no part of its `NodeUse`.
+    Terminating(Name, Option<TerminatingPods>),
     Cohort(Name, Option<CohortSpec>),
     Queue(Name, Option<QueueSpec>),
     LocalQueue(LocalQueueId, Option<LocalQueueSpec>),

@@ -21,7 +21,7 @@ pub struct Hold {
     pub victims: Vec<Name>,
     /// Workloads that are leaving anyway, and that it waits for instead of further victims.
     pub stand_ins: Vec<Name>,
-    /// Whether it has ever had victims, rather than relying on what another's leave over.
+    /// Whether it has ever had victims or counted on terminating pods, rather than relying on what another's leave over.
     pub has_preempted: bool,
 }
 

@@ -93,6 +93,19 @@ impl<'a> Ledger<'a> {
         result
     }
 
+    /// Judges as if the terminating pods had stopped, if that is `assumed`.
+    pub fn after_termination<T>(&mut self, assumed: bool, judge: impl FnOnce(&mut Self) -> T) -> T {
+        let before = self.assume_terminated(assumed);
+        let result = judge(self);
+        self.assume_terminated(before);
+        result
+    }
+
+    /// Returns the earlier setting, which the caller has to put back.
+    pub fn assume_terminated(&mut self, assumed: bool) -> bool {
+        self.room.assume_terminated(assumed)
+    }
+
     /// Judges with the most that any of these keeps set aside.
     pub fn with_aside<'s, T>(
         &mut self,

@@ -54,7 +54,7 @@ pub use spec::{
     CheckRule, CheckSpec, CohortSpec, FlavorQuota, FlavorSpec, Halt, LocalQueueSpec, PODS, QueueSpec, Quota,
     ResourceGroup,
 };
-pub use topology::{Closeness, Extent, HOSTNAME, NodeSpec, Seating, Seats, Slice};
+pub use topology::{Closeness, Extent, HOSTNAME, NodeSpec, Seating, Seats, Slice, TerminatingPods};
 pub use totals::{CohortReport, Report, SlotReport};
 pub use why::{Cramped, Inactive, Limit, Misfit, Mismatch, Refusal, Restraint, Unavailable, Why};
 pub use workload::{

@@ -7,7 +7,7 @@ use crate::labels::{Labels, Taint};
 use crate::spec::PODS;
 use crate::why::Mismatch;
 use crate::workload::PodSet;
-use crate::{Amount, Name, bounded};
+use crate::{Amount, Instant, Name, bounded};
 
 /// A topology that ends in this level tells single nodes apart.
 pub const HOSTNAME: &str = "kubernetes.io/hostname";
@@ -18,6 +18,16 @@ pub struct NodeSpec {
     pub labels: Labels,
     pub taints: Vec<Taint>,
     pub allocatable: BTreeMap<Name, Amount>,
+}
+
+/// The pods of our workloads that are being deleted on one node. They hold no quota, but no other pod can
+/// have their room until they have stopped.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TerminatingPods {
+    /// What they take in all, by resource.
+    pub used: Vec<(Name, Amount)>,
+    /// From this time on they are taken to be stuck, and no workload counts on their room.
+    pub overdue_at: Instant,
 }
 
 /// How close together the pods of one set have to be. A level is named by its node label.

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use roadstead_api::kueue::condition::QUOTA_RESERVED;
 use roadstead_api::kueue::{CheckState, PodSetAssignment, WorkloadStatus};
 use roadstead_engine::{Name, Needs, Place, Repair};
 
@@ -109,13 +110,20 @@ impl Party {
         unseated
     }
 
-    /// A pod that has outlived its seat takes room as any other does.
+    /// A pod that has outlived its seat takes room as any other does. The pods of an evicted Workload count as
+    /// terminating, because the watch may show their deletion only after the quota has gone back.
     pub fn count_strangers(&self, workload: Option<&Workload>, census: &mut Census) {
         let given = workload.map_or(&[][..], |it| it.status.assignments());
+        let evicted =
+            workload.map(|it| &it.status).filter(|it| it.is_evicted() && it.reservation().is_none());
+        let released_at =
+            evicted.and_then(|it| it.conditions.get(QUOTA_RESERVED)).map(|it| it.last_transition_time);
         for (key, pod) in &self.pods {
             let has_seat =
                 given.iter().any(|it| it.name == pod.pod_set() && it.topology_assignment.is_some());
-            census.set_load(key, pod.load.as_ref().filter(|_| !has_seat));
+            let load = pod.load.as_ref().filter(|_| !has_seat);
+            let terminating = load.zip(released_at).map(|(load, at)| load.clone().stopping_by(at));
+            census.set_load(key, terminating.as_ref().or(load));
         }
     }
 }

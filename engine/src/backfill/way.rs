@@ -19,7 +19,7 @@ pub struct InTheWay<'c> {
 impl<'c> InTheWay<'c> {
     /// Nobody knows when a preemptor starts, and so when it ends.
     pub fn of(all: &'c [Claim], who: (&Queue, &Head), proposal: &Proposal, now: Instant) -> Self {
-        Self::new(all, who, proposal.level > 0, proposal.victims.is_empty().then_some(now))
+        Self::new(all, who, proposal.level > 0, (!proposal.awaits_others()).then_some(now))
     }
 
     /// One that outranks its queue's booking takes that booking's place among the others.
@@ -45,6 +45,18 @@ impl<'c> InTheWay<'c> {
 
     /// `others` are the victims of other workloads, which a claim may be counting on.
     pub fn fit(
+        &self,
+        demand: Demand,
+        proposal: &Proposal,
+        others: &[Victim],
+        ledger: &mut Ledger,
+    ) -> Option<Place> {
+        ledger.after_termination(proposal.assumes_terminated, |ledger| {
+            self.fit_after_victims(demand, proposal, others, ledger)
+        })
+    }
+
+    fn fit_after_victims(
         &self,
         demand: Demand,
         proposal: &Proposal,

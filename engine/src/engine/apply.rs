@@ -39,6 +39,7 @@ impl Engine {
             }
             Event::Node(name, node) => self.set_node(&name, node),
             Event::NodeUse(name, used) => self.set_node_use(&name, used),
+            Event::Terminating(name, pods) => self.set_terminating(&name, pods),
             Event::Check(name, spec) => {
                 if put(&mut self.catalog.checks, &name, spec) {
                     self.edit_queues(|queue| queue.checks.iter().any(|rule| rule.check == name));
@@ -236,7 +237,7 @@ impl Engine {
         let Some(node) = self.layout.queues.get(&holder.queue).map(|queue| queue.node) else { return false };
         Ledger::new(&mut self.layout.quota, &mut self.room).trying(|ledger| {
             ledger.lift(node, &holder.footprint);
-            !ledger.is_free(node, &holder.footprint)
+            !ledger.after_termination(true, |ledger| ledger.is_free(node, &holder.footprint))
         })
     }
 }

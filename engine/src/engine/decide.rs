@@ -28,6 +28,7 @@ impl Engine {
         self.ring_alarms(now);
         self.end_orphaned_holds();
         self.touch_fleets();
+        self.mark_overdue_pods(now);
         self.touch_racks();
         self.unpark_touched_trees();
         self.sample_usage(now);
@@ -52,7 +53,7 @@ impl Engine {
                 .extend(outcome.queues.iter().flat_map(|queue| self.layout.cohorts_above(queue)).cloned());
         }
         outcome.reexplained = self.lines.take_reexplained();
-        let alarm = self.later.alarms.values().min().copied();
+        let alarm = self.later.alarms.values().chain(self.later.overdue_at.values()).min().copied();
         let at_once =
             (!self.touched.clusters.is_empty() || !self.later.second_looks.is_empty()).then_some(now);
         outcome.wake_at = [self.room.clusters.next_renewal(), self.recent.next_tick, alarm, at_once]

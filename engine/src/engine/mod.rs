@@ -73,6 +73,8 @@ struct Later {
     /// Such as when a workload of theirs is due for a booking, or one that it could preempt has had its
     /// minimum runtime.
     alarms: BTreeMap<Name, Instant>,
+    /// By node, when its terminating pods become overdue.
+    overdue_at: BTreeMap<Name, Instant>,
     /// Shapes that were parked only because of a claim that has since ended.
     second_looks: Vec<Shape>,
     /// One queue of each tree that waits for a start to end, in the order of their turns.

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use super::Engine;
 use crate::room::{Demand, Needs, Place, Repair, Room};
-use crate::topology::{NodeSpec, Seating};
+use crate::topology::{NodeSpec, Seating, TerminatingPods};
 use crate::why::Why;
 use crate::workload::Shape;
-use crate::{Amount, Name};
+use crate::{Amount, Instant, Name};
 
 impl Engine {
     /// Whether a workload that has these flavors from a queue gets its nodes only once a check has passed.
@@ -60,6 +60,32 @@ impl Engine {
         if self.room.racks.uses(name) {
             self.touched.nodes |= frees;
             self.bookings.doubt();
+        }
+    }
+
+    pub(super) fn set_terminating(&mut self, node: &Name, pods: Option<TerminatingPods>) {
+        self.later.overdue_at.remove(node);
+        self.later.overdue_at.extend(pods.as_ref().map(|pods| (node.clone(), pods.overdue_at)));
+        self.room.racks.set_terminating(node, pods.map(|pods| pods.used));
+        self.touch_node(node);
+    }
+
+    pub(super) fn mark_overdue_pods(&mut self, now: Instant) {
+        let overdue: Vec<_> = self.later.overdue_at.extract_if(.., |_, at| *at <= now).collect();
+        for (node, _) in overdue {
+            self.room.racks.mark_overdue(&node);
+            self.touch_node(&node);
+        }
+    }
+
+    /// Holds are touched too, because a hold may wait for nothing but the node's terminating pods.
+    fn touch_node(&mut self, node: &str) {
+        if self.room.racks.uses(node) {
+            self.touched.nodes = true;
+            self.bookings.doubt();
+            let held = self.holds.values().filter_map(|hold| hold.reservation.as_ref());
+            let on_nodes = held.filter(|held| !held.place.seatings.is_empty());
+            self.touched.queues.extend(on_nodes.map(|held| held.queue.clone()));
         }
     }
 

@@ -11,8 +11,36 @@ use crate::why::{Misfit, Restraint, Why};
 /// Completes a proposal whose flavors are chosen, with any victims that its quota or its room takes.
 pub fn clear_the_way(contender: &Contender, proposal: &mut Proposal, ledger: &mut Ledger) {
     let pod_sets = std::mem::take(&mut proposal.pod_sets);
-    clear(contender, Demand::new(contender.queue, contender.shape, &pod_sets), proposal, ledger);
+    let demand = Demand::new(contender.queue, contender.shape, &pod_sets);
+    if contender.queue.uses_nodes && contender.may_preempt() && ledger.room().counts_terminating() {
+        clear_after_termination(contender, demand, proposal, ledger);
+    } else {
+        clear(contender, demand, proposal, ledger);
+    }
     proposal.pod_sets = pod_sets;
+}
+
+/// Nobody is evicted for room that terminating pods are about to free. That room is held for the workload
+/// instead, unless the workload has other flavors left to try.
+fn clear_after_termination(
+    contender: &Contender,
+    demand: Demand,
+    proposal: &mut Proposal,
+    ledger: &mut Ledger,
+) {
+    let has_quota = matches!(proposal.mode, Mode::Fit);
+    if has_quota && ledger.room().has_place(demand) {
+        return clear(contender, demand, proposal, ledger);
+    }
+    ledger.after_termination(true, |ledger| clear(contender, demand, proposal, ledger));
+    proposal.assumes_terminated = true;
+    let may_hold = proposal.cursor.is_empty();
+    if matches!(proposal.mode, Mode::Fit)
+        && !may_hold
+        && let Err(no_room) = ledger.room().find(demand)
+    {
+        proposal.mode = Mode::NoFit(no_room);
+    }
 }
 
 fn clear(contender: &Contender, demand: Demand, proposal: &mut Proposal, ledger: &mut Ledger) {

@@ -33,6 +33,8 @@ pub struct Proposal {
     pub site: Option<Site>,
     /// Its nodes, if it needs any: with its victims gone, or with all our workloads gone if it has to wait.
     pub seats: Place,
+    /// Whether its seats and victims were chosen as if the terminating pods had stopped.
+    pub assumes_terminated: bool,
 }
 
 #[derive(Default)]
@@ -52,6 +54,11 @@ impl Proposal {
 
     pub fn demand<'a>(&'a self, queue: &'a Queue, shape: &'a Shape) -> Demand<'a> {
         Demand::new(queue, shape, &self.pod_sets).at(self.site.as_ref())
+    }
+
+    /// Whether it counts on victims or terminating pods to leave, and so may not start at once.
+    pub fn awaits_others(&self) -> bool {
+        !self.victims.is_empty() || self.assumes_terminated
     }
 
     /// What keeps it from being accepted, if anything does.

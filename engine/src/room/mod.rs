@@ -139,6 +139,16 @@ pub trait Room {
     /// The resources of which there may be too little for it, at its site if it has one.
     fn scarce(&self, demand: Demand) -> Vec<Name>;
 
+    /// Whether any room is taken by terminating pods, and is being counted as taken.
+    fn counts_terminating(&self) -> bool {
+        false
+    }
+
+    /// Sets whether terminating pods are taken to have stopped, and returns the earlier setting.
+    fn assume_terminated(&mut self, _: bool) -> bool {
+        false
+    }
+
     /// Hears that a place it found has been given to a workload. A mere claim is not announced.
     fn granted(&mut self, _: &Shape, _: &Place) {}
 

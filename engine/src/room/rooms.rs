@@ -63,6 +63,14 @@ impl Room for Rooms {
         self.serving(demand).scarce(demand)
     }
 
+    fn counts_terminating(&self) -> bool {
+        self.racks.counts_terminating()
+    }
+
+    fn assume_terminated(&mut self, assumed: bool) -> bool {
+        self.racks.assume_terminated(assumed)
+    }
+
     fn granted(&mut self, shape: &Shape, place: &Place) {
         self.of_mut(place).granted(shape, place);
     }

@@ -29,7 +29,7 @@ impl<'a> Run<'a> {
             if applicants.is_empty() && self.claims.is_empty() && self.bookings.by_queue.is_empty() {
                 return false;
             }
-            if let Some(claims) = self.stake(applicants) {
+            if let Some(claims) = self.after_termination(|run| run.stake(applicants)) {
                 break claims;
             }
         };

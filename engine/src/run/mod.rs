@@ -13,6 +13,9 @@
 //!    hold (`release`).
 //!
 //! Whatever the future holds, only step 4 gives out quota, so no limit is passed at any moment.
+//!
+//! Terminating pods hold no quota, but keep their nodes. Holds, bookings and searches for victims count on
+//! them stopping. Step 4 does not, so no workload starts on room that they still take.
 
 mod booking;
 mod bystanders;
@@ -105,7 +108,7 @@ impl<'a> Run<'a> {
             self.crowds.iter().for_each(|crowd| self.ledger.lift(crowd.node, &crowd.sum));
             self.renew(holds);
             self.run_cycles();
-            self.displace_guests();
+            self.after_termination(Self::displace_guests);
             let turn_was_taken = self.must_wait_for_a_start();
             let promises = self.unmake_promises();
             self.ledger.rewind(present);
@@ -156,6 +159,14 @@ impl<'a> Run<'a> {
     fn field<'f>(&'f mut self, gone: &'f HashSet<Name>) -> (Field<'f>, &'f mut Ledger<'a>) {
         let Self { tree, settings, holders, lines, rounds, connected, now, ledger, .. } = self;
         (Field { tree, settings, holders, lines, rounds, gone, connected, now: *now }, ledger)
+    }
+
+    /// Takes a step as if the terminating pods had stopped.
+    fn after_termination<T>(&mut self, step: impl FnOnce(&mut Self) -> T) -> T {
+        let before = self.ledger.assume_terminated(true);
+        let result = step(self);
+        self.ledger.assume_terminated(before);
+        result
     }
 
     fn set_alarm(&mut self, queue: &Queue, at: Instant) {

@@ -27,14 +27,14 @@ pub struct Promise<'a> {
 }
 
 impl<'a> Run<'a> {
-    /// A hold lasts while its workload still fits, as it was to, with its victims gone.
+    /// A hold lasts while its workload still fits, as it was to, with its victims and all terminating pods gone.
     pub(super) fn renew(&mut self, holds: Holds) {
         let waiting = holds.into_iter().filter_map(|(name, hold)| Some((self.lines.get(&name)?, hold)));
         let mut holds: Vec<_> = waiting.collect();
         // The order in which holds were made is not stored, so rebuilt ones go by rank.
         holds.sort_by_key(|(head, hold)| hold.reservation.is_none().then(|| head.rank.clone()));
         for (head, hold) in holds {
-            match self.renewed(head, hold) {
+            match self.after_termination(|run| run.renewed(head, hold)) {
                 Some(promise) => self.make_all(vec![promise]),
                 None => _ = self.unpark_tree(),
             }
@@ -94,6 +94,7 @@ impl<'a> Run<'a> {
         proposal: Proposal,
         place: Place,
     ) -> Promise<'a> {
+        let has_preempted = proposal.awaits_others();
         let Proposal { usage, pod_sets, victims, .. } = proposal;
         let (priority, since) = (head.shape.priority, head.rank.since);
         let holder = Holder {
@@ -106,12 +107,11 @@ impl<'a> Run<'a> {
                 since,
                 time_limit: head.time_limit,
                 reserved_at: self.now,
-                starting: victims.is_empty(),
+                starting: !has_preempted,
                 ..Tenure::default()
             },
             promised: true,
         };
-        let has_preempted = !victims.is_empty();
         Promise { queue, head, holder: Arc::new(holder), has_preempted, victims, displaced: Vec::new() }
     }
 

@@ -101,7 +101,7 @@ impl<'a> Run<'a> {
         let proposal = self.propose(promise.queue, &promise.head, Scope::All, &HashSet::default());
         let as_large = pod_count(&proposal.pod_sets) >= pod_count(&promise.holder.footprint.pod_sets);
         let as_sure = |place: &Place| !place.trial || promise.holder.footprint.place.trial;
-        (as_large && matches!(proposal.mode, Mode::Fit)).then_some(())?;
+        (as_large && matches!(proposal.mode, Mode::Fit) && !proposal.awaits_others()).then_some(())?;
         let place = self.fit((promise.queue, &promise.head), &proposal, &[]).filter(as_sure)?;
         *promise = self.draw_up(promise.queue, promise.head.clone(), proposal, place.clone());
         Some(place)

@@ -20,6 +20,7 @@ mod reference;
 mod reports;
 mod seats;
 mod spread;
+mod terminating;
 mod turns;
 mod verdicts;
 mod workers;

@@ -48,7 +48,7 @@ pub fn within(level: &str) -> Closeness {
     Closeness { extent: Extent::Required(level.into()), ..Closeness::default() }
 }
 
-fn on(host: &str, cpu: Amount, priority: i32) -> Shape {
+pub fn on(host: &str, cpu: Amount, priority: i32) -> Shape {
     let mut shape = ranked("q", cpu, priority);
     shape.pod_sets[0].node_selector =
         vec![Requirement { key: HOSTNAME.into(), operator: Operator::In(vec![host.into()]) }];
@@ -66,7 +66,7 @@ impl World {
         self.apply(Event::Node(name.into(), spec.map(Arc::new)))
     }
 
-    fn hosts(&self, workload: &str) -> String {
+    pub fn hosts(&self, workload: &str) -> String {
         hosts(&self.given[workload].place).join(" ")
     }
 
@@ -78,7 +78,7 @@ impl World {
     }
 
     /// With nothing running on the nodes that have failed. It is empty if they cannot be replaced.
-    fn repaired(&mut self, workload: &str) -> String {
+    pub fn repaired(&mut self, workload: &str) -> String {
         let repair = self.engine.repair(workload, &self.submitted[workload].shape, ALL_LOST).unwrap();
         repair.place.map(|place| hosts(&place).join(" ")).unwrap_or_default()
     }

@@ -136,7 +136,7 @@ fn held(Waiter { cluster_queue: queue, awaited, namespace, .. }: &Waiter) -> Str
         awaited.iter().filter(|name| name.split_once('/').is_some_and(|(theirs, _)| theirs == *namespace));
     let mut whom: Vec<_> = own.map(ToString::to_string).collect();
     match awaited.len() - whom.len() {
-        _ if awaited.is_empty() => whom.push("others' victims".into()),
+        _ if awaited.is_empty() => whom.push("the pods in its way".into()),
         0 => {}
         others => whom.push(format!("{} elsewhere", counted(others, "job"))),
     }

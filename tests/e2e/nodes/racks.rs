@@ -112,6 +112,44 @@ fn a_pod_that_outlives_its_job_still_takes_its_room() {
 }
 
 #[test]
+fn a_terminating_pod_takes_its_room_but_costs_no_job_its_place() {
+    let team = racked("lingering", preempting_lower_priority());
+    team.add_nodes("a1 a2", 1);
+    let mut slow = asking(json!({"roadstead.dev/stop-seconds": "600"}));
+    slow["spec"]["template"]["spec"] = json!({"terminationGracePeriodSeconds": 600});
+    let pods_on =
+        |node: &str| Vec::from_iter(team.all("Pod").into_iter().filter(|it| team.node_of(it) == node));
+
+    team.submit_with("deleted", 1, slow.clone());
+    let deleted = team.until_on("deleted", "a1").remove(0);
+    team.cluster.kubectl("delete job deleted -n lingering", "").unwrap();
+    until_eq(|| pods_on("a1")[0]["metadata"]["deletionTimestamp"].is_string(), true);
+    until_eq(|| team.reserved_cpu(), "0");
+    team.submit("bystander", 1);
+    team.until_on("bystander", "a2");
+    team.end_pod(&deleted, 0);
+
+    team.submit_with("low", 1, slow);
+    let predecessor = team.until_on("low", "a1").remove(0);
+    let name = text(&predecessor["metadata"]["name"]);
+    team.cluster.kubectl(&format!("delete pod {name} -n lingering --wait=false"), "").unwrap();
+    let is_replacement = |pod: &Value| {
+        pod["spec"]["nodeSelector"][HOSTNAME] == team.host("a1") && pod["spec"]["nodeName"].is_null()
+    };
+    until_eq(|| team.all("Pod").iter().any(is_replacement), true);
+    team.end_pod(&predecessor, 0);
+    let victim = team.until_on("low", "a1").remove(0);
+    assert_eq!(team.evictions("low"), Value::Null);
+
+    team.cluster.patch("Workload", &team.workload_key("bystander"), json!({"spec": {"priority": 1}}));
+    team.submit_with("high", 1, team.class(9));
+    team.until_told("high", "Waiting for the pods in its way to stop.");
+    team.end_pod(&victim, 0);
+    team.until_on("high", "a1");
+    assert_eq!(team.evictions("bystander"), Value::Null);
+}
+
+#[test]
 fn slices_keep_neighbouring_ranks_on_one_node() {
     let team = racked("sliced", json!({}));
     team.add_nodes("a1 a2", 3);

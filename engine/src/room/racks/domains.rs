@@ -61,6 +61,9 @@ pub struct Domain {
 pub struct Stock {
     pub allocatable: Amount,
     pub others: Amount,
+    pub terminating: Amount,
+    /// The part of `terminating` that should have stopped long ago.
+    pub overdue: Amount,
     pub ours: Amount,
     pub aside: Amount,
 }
@@ -79,6 +82,14 @@ pub struct Member<'a> {
     pub name: &'a Name,
     pub node: &'a Arc<NodeSpec>,
     pub others: &'a [(Name, Amount)],
+    pub terminating: Option<&'a Terminating>,
+}
+
+/// What the terminating pods of one node take.
+#[derive(Clone)]
+pub struct Terminating {
+    pub used: Vec<(Name, Amount)>,
+    pub is_overdue: bool,
 }
 
 /// It has a leaf all the same, by which the pods that still run there are known to be in its rack.
@@ -181,12 +192,17 @@ impl Domains {
         Some(leaf)
     }
 
-    fn count(&mut self, leaf: DomainId, Member { node, others, .. }: Member, sign: Amount) {
+    fn count(&mut self, leaf: DomainId, Member { node, others, terminating, .. }: Member, sign: Amount) {
         for (resource, allocatable) in &node.allocatable {
-            let used = others.iter().find(|(name, _)| name == resource).map_or(0, |(_, used)| *used);
             let (stock, allocatable) = (self.stock_mut(leaf, resource), bounded(*allocatable));
+            let change = |used: &[(Name, Amount)]| {
+                let amount = used.iter().find(|(name, _)| name == resource).map_or(0, |(_, amount)| *amount);
+                sign * amount.clamp(0, allocatable)
+            };
             stock.allocatable += sign * allocatable;
-            stock.others += sign * used.clamp(0, allocatable);
+            stock.others += change(others);
+            stock.terminating += terminating.map_or(0, |it| change(&it.used));
+            stock.overdue += terminating.filter(|it| it.is_overdue).map_or(0, |it| change(&it.used));
         }
         self.note(leaf);
     }

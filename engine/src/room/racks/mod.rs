@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use self::domains::{Domains, Member, Stock};
+use self::domains::{Domains, Member, Stock, Terminating};
 use self::plan::{Failure, Plan, Pods};
 pub use self::repair::{Needs, Repair};
 use self::taken::Taken;
@@ -32,6 +32,10 @@ pub struct Racks {
     nodes: BTreeMap<Name, Arc<NodeSpec>>,
     /// By node, what other pods than ours take.
     others: HashMap<Name, Vec<(Name, Amount)>>,
+    /// By node, for the nodes that have terminating pods.
+    terminating: HashMap<Name, Terminating>,
+    /// Whether those pods are taken to have stopped, unless they are overdue.
+    assumes_terminated: bool,
     ours: Taken,
     by_flavor: BTreeMap<Name, Domains>,
 }
@@ -68,6 +72,21 @@ impl Racks {
             false => drop(racks.others.insert(name.clone(), used)),
         });
         frees
+    }
+
+    pub fn set_terminating(&mut self, node: &Name, used: Option<Vec<(Name, Amount)>>) {
+        self.edit(node, |racks| {
+            racks.terminating.remove(node);
+            racks
+                .terminating
+                .extend(used.map(|used| (node.clone(), Terminating { used, is_overdue: false })));
+        });
+    }
+
+    pub fn mark_overdue(&mut self, node: &Name) {
+        self.edit(node, |racks| {
+            racks.terminating.get_mut(node).into_iter().for_each(|it| it.is_overdue = true)
+        });
     }
 
     /// Whether any flavor has this node.
@@ -108,7 +127,8 @@ impl Racks {
 
     fn member(&self, name: &str) -> Option<Member<'_>> {
         let (name, node) = self.nodes.get_key_value(name)?;
-        Some(Member { name, node, others: self.others.get(name).map_or(&[], Vec::as_slice) })
+        let others = self.others.get(name).map_or(&[][..], Vec::as_slice);
+        Some(Member { name, node, others, terminating: self.terminating.get(name) })
     }
 
     fn count(&mut self, berths: &Berths, sign: Amount) {
@@ -134,11 +154,20 @@ impl Racks {
         let domains = self.by_flavor.get(flavor)?;
         let each = pod_sets.iter().filter(|(_, count)| *count > 0);
         let all: Vec<_> = each.map(|&(pod_set, count)| Pods { pod_set, count, domains }).collect();
-        Plan::check(all.clone(), View::Present).err().map(|now| worst(now, all).cramped())
+        Plan::check(all.clone(), self.view()).err().map(|now| worst(now, all).cramped())
+    }
+
+    /// Each view has tallies of its own, so the second view is used only while it differs from the first.
+    fn view(&self) -> View {
+        if self.assumes_terminated && !self.terminating.is_empty() {
+            View::AfterTermination
+        } else {
+            View::Present
+        }
     }
 
     fn place(&self, all: Vec<Pods>) -> Result<Place, Why> {
-        let plan = Plan::make(all.clone(), View::Present).map_err(|now| worst(now, all));
+        let plan = Plan::make(all.clone(), self.view()).map_err(|now| worst(now, all));
         plan.map(Plan::into_place).map_err(|failure| Why::NoFlavor {
             pod_set: failure.pods.pod_set.name.clone(),
             flavors: vec![(failure.pods.domains.flavor.clone(), Misfit::Cramped(failure.cramped().into()))],
@@ -196,7 +225,7 @@ impl Room for Racks {
     }
 
     fn has_place(&self, demand: Demand) -> bool {
-        Plan::check(self.due(demand), View::Present).is_ok()
+        Plan::check(self.due(demand), self.view()).is_ok()
     }
 
     fn still_suits(&self, demand: Demand, place: &Place) -> bool {
@@ -213,7 +242,7 @@ impl Room for Racks {
         for domains in self.by_flavor.values() {
             for (is_free, located) in found_free.iter_mut().zip(domains.locate(&place.berths)) {
                 *is_free |= located.is_some_and(|(leaf, column, needed)| {
-                    needed <= domains.stock(leaf, column).free(View::Present)
+                    needed <= domains.stock(leaf, column).free(self.view())
                 });
             }
         }
@@ -235,6 +264,14 @@ impl Room for Racks {
             .flat_map(|it| &it.grants)
             .map(|it| it.resource.clone())
             .collect()
+    }
+
+    fn counts_terminating(&self) -> bool {
+        !self.assumes_terminated && !self.terminating.is_empty()
+    }
+
+    fn assume_terminated(&mut self, assumed: bool) -> bool {
+        std::mem::replace(&mut self.assumes_terminated, assumed)
     }
 
     fn set_aside(&mut self, place: &Place) {

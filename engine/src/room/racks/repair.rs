@@ -38,16 +38,27 @@ pub struct Needs<'a> {
 struct Ranks<'a> {
     pods: Pods<'a>,
     hosts: Vec<Option<Name>>,
+    /// The view in which new hosts must have room.
+    view: View,
 }
 
 impl Racks {
+    /// A pod waits for the room of terminating pods only if its workload would otherwise be evicted.
     pub fn repair(&self, place: &Place, pod_sets: &[PodSet], needs: Needs) -> Option<Repair> {
+        let now = self.repair_in(View::Present, place, pod_sets, needs)?;
+        if now.place.is_some() || self.terminating.is_empty() {
+            return Some(now);
+        }
+        self.repair_in(View::AfterTermination, place, pod_sets, needs)
+    }
+
+    fn repair_in(&self, view: View, place: &Place, pod_sets: &[PodSet], needs: Needs) -> Option<Repair> {
         let mut nodes = Vec::new();
         let with_pod_set =
             |it: &Seating| Some((it.clone(), pod_sets.iter().find(|set| set.name == it.pod_set)?));
         let mut seatings: Vec<_> = place.seatings.iter().filter_map(with_pod_set).collect();
         let mut all: Vec<_> = (seatings.iter())
-            .map(|(seating, pod_set)| self.ranks(seating, pod_set, needs, &mut nodes))
+            .map(|(seating, pod_set)| self.ranks(view, seating, pod_set, needs, &mut nodes))
             .collect();
         nodes.sort();
         nodes.dedup();
@@ -70,6 +81,7 @@ impl Racks {
     /// Adds the hosts of the ranks that are `lost`.
     fn ranks<'a>(
         &'a self,
+        view: View,
         seating: &Seating,
         pod_set: &'a PodSet,
         needs: Needs,
@@ -93,7 +105,7 @@ impl Racks {
             lost.extend((unusable > 0).then(|| host.clone()));
             hosts.extend((0..*count).map(|nth| (nth < kept).then(|| host.clone())));
         }
-        Some(Ranks { pods, hosts })
+        Some(Ranks { pods, hosts, view })
     }
 }
 
@@ -157,7 +169,7 @@ impl Ranks<'_> {
         if holes.is_empty() {
             return Some(());
         }
-        let tally = Tally::new(domains, pod_set, party.slices, View::Present, taken);
+        let tally = Tally::new(domains, pod_set, party.slices, self.view, taken);
         let shares = tally.choose(Party { count: holes.len() as u64, ..party })?;
         self.pods.seating(&shares).count(pod_set, taken);
         let leaves = shares.into_iter().flat_map(|(leaf, pods)| (0..pods).map(move |_| leaf));

@@ -24,6 +24,8 @@ const FIXED_COST: usize = 1024;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum View {
     Present,
+    /// The same, less the terminating pods that are not overdue.
+    AfterTermination,
     /// Only those that no preemption would remove.
     WithoutOurs,
     Bare,
@@ -54,10 +56,15 @@ pub struct Tally<'a> {
 impl Stock {
     pub fn free(&self, view: View) -> Amount {
         match view {
-            View::Present => self.allocatable - self.others - self.ours - self.aside,
-            View::WithoutOurs => self.allocatable - self.others,
+            View::Present => self.unassigned() - self.terminating,
+            View::AfterTermination => self.unassigned() - self.overdue,
+            View::WithoutOurs => self.allocatable - self.others - self.overdue,
             View::Bare => self.allocatable,
         }
+    }
+
+    fn unassigned(&self) -> Amount {
+        self.allocatable - self.others - self.ours - self.aside
     }
 }
 
@@ -125,9 +132,10 @@ impl<'a> Tally<'a> {
     }
 
     /// How many pods would have to leave a leaf, now that others have taken room which was theirs.
+    /// Terminating pods do not count, because a pod's own predecessor may be among them.
     pub fn excess_in(&self, leaf: DomainId) -> u32 {
         let excess = |&(column, each): &(usize, Amount)| {
-            let lacking = -self.domains.stock(leaf, column).free(View::Present);
+            let lacking = -self.domains.stock(leaf, column).unassigned();
             ((lacking + each - 1) / each).clamp(0, u32::MAX.into()) as u32
         };
         self.takes.iter().flatten().map(excess).max().unwrap_or(0)
