@@ -149,9 +149,7 @@ spec:
                 minItems: 1
                 type: array
               preemptionGates:
-                description: |-
-                  Gates that must all be open before the workload may preempt others.
-                  This version accepts it, and does not act on it.
+                description: Gates that must all be open before the workload may preempt others.
                 items:
                   description: A gate on preemption.
                   properties:
@@ -838,9 +836,7 @@ spec:
                 minItems: 1
                 type: array
               preemptionGates:
-                description: |-
-                  Gates that must all be open before the workload may preempt others.
-                  This version accepts it, and does not act on it.
+                description: Gates that must all be open before the workload may preempt others.
                 items:
                   description: A gate on preemption.
                   properties:

@@ -162,6 +162,7 @@ fn waiting(index: usize, priority: i32) -> Event {
         apart: None,
         flaw: None,
         may_preempt: true,
+        preemption_gated: false,
     };
     Event::Workload(
         name("waiting", index),

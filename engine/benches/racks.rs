@@ -97,6 +97,7 @@ fn job(pods: u32, cpu: Amount, asks: Asks) -> Event {
         apart: None,
         flaw: None,
         may_preempt: true,
+        preemption_gated: false,
     };
     Event::Workload("job".into(), Some(Workload::Waiting(Waiting { shape, since: NOW, time_limit: None })))
 }

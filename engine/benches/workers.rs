@@ -76,6 +76,7 @@ fn shape(index: usize) -> Shape {
         apart: None,
         flaw: None,
         may_preempt: true,
+        preemption_gated: false,
     }
 }
 

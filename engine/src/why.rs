@@ -44,6 +44,8 @@ pub enum Why {
     KeptFor(Name),
     /// Quota is held for it, and is free once the workloads that are leaving have left.
     Held,
+    /// It would fit by preempting others, but has a closed preemption gate.
+    PreemptionGated,
     /// It would fit, but workloads start one at a time.
     OthersStarting,
 }

@@ -41,6 +41,8 @@ pub struct Shape {
     /// What keeps its pods from being created, whatever the quota. For people.
     pub flaw: Option<Name>,
     pub may_preempt: bool,
+    /// It has a closed preemption gate. It still looks for victims, to say that it needs some, but evicts none.
+    pub preemption_gated: bool,
 }
 
 /// Names a LocalQueue.

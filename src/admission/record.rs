@@ -36,6 +36,11 @@ pub fn job_name(Workload { meta, .. }: &Workload) -> JobName {
     JobName { kind: kind.into(), name: name.into() }
 }
 
+/// The names of its preemption gates that are not open.
+pub(super) fn closed_gates(Workload { spec, status, .. }: &Workload) -> impl Iterator<Item = &str> {
+    spec.preemption_gates.iter().map(|gate| gate.name.as_str()).filter(|name| !status.is_gate_open(name))
+}
+
 pub struct Record {
     pub stored: Workload,
     /// A reservation that the engine already counts.
@@ -212,7 +217,8 @@ impl Record {
         let kind = (job.runs() != Runs::Here).then(|| job_kind(&self.stored)).flatten();
         let is_disarmed = self.disarmed_until().is_some_and(|end| now < end);
         let may_preempt = !is_disarmed && !self.stored.meta.says(keys::AWAITS_VICTIMS);
-        Ok(Shape { kind, wishes: self.wishes(job, now), apart, may_preempt, ..shape })
+        let preemption_gated = closed_gates(&self.stored).next().is_some();
+        Ok(Shape { kind, wishes: self.wishes(job, now), apart, may_preempt, preemption_gated, ..shape })
     }
 
     fn wishes(&self, job: &JobReport, now: Timestamp) -> Option<Arc<Wishes>> {

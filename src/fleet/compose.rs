@@ -72,6 +72,8 @@ impl<'a> Copies<'a, '_> {
 
     fn spec_to_offer(&self, workload @ Workload { meta, spec, status }: &Workload) -> WorkloadSpec {
         let mut spec = spec.clone();
+        // An offer is created without a status, so a gate that is open here would be closed there.
+        spec.preemption_gates.retain(|gate| !status.is_gate_open(&gate.name));
         // The pods of a group that have succeeded are not sent again, and the worker must not wait for them.
         for done in status.reclaimable_pods.iter().filter(|_| meta.says(keys::IS_GROUP)) {
             if let Some(pod_set) = spec.pod_sets.iter_mut().find(|pod_set| pod_set.name == done.name) {

@@ -55,11 +55,7 @@ impl Ignored for ClusterQueueSpec {
     }
 }
 
-impl Ignored for WorkloadSpec {
-    fn ignored(&self) -> Vec<&'static str> {
-        those_set([("spec.preemptionGates", !self.preemption_gates.is_empty())])
-    }
-}
+impl Ignored for WorkloadSpec {}
 
 /// The annotations of a job.
 impl Ignored for Meta {

@@ -60,6 +60,7 @@ impl Request<'_> {
             apart: None,
             flaw: first_flaw,
             may_preempt: true,
+            preemption_gated: false,
         })
     }
 

@@ -97,3 +97,48 @@ fn a_preemptor_that_is_deleted_leaves_nothing_held() {
     team.until_running("quick", 1);
     until_eq(|| team.all("Workload").len(), 2);
 }
+
+#[test]
+fn a_workload_preempts_only_while_all_its_gates_are_open() {
+    let team = Team::new(&fleet().manager, "gatekept").with_queue(1, preempting_lower_priority());
+    team.submit("low", 1);
+    team.until_running("low", 1);
+    let spec = json!({
+        "queueName": team.name,
+        "priority": 5,
+        "podSets": [{"template": job("template", team.name, 1)["spec"]["template"]}],
+        "preemptionGates": [{"name": "first"}, {"name": "second"}],
+    });
+    team.cluster.create(&object("Workload", &team.key("gated"), spec));
+    let stored = || team.get("Workload", "gated");
+    let states = || ["QuotaReserved", "BlockedOnPreemptionGates"].map(|type_| state(&stored(), type_));
+    let positions = || [0, 1].map(|index| stored()["status"]["preemptionGates"][index]["position"].take());
+    let open = |index: usize| {
+        let mut gates = stored()["status"]["preemptionGates"].take();
+        gates[index]["position"] = json!("Open");
+        team.cluster.patch(
+            "Workload",
+            &team.key("gated/status"),
+            json!({"status": {"preemptionGates": gates}}),
+        );
+    };
+    until_eq(states, ["False/AdmissionGated", "True/PreemptionGated"]);
+
+    open(0);
+    let told = r#"has a closed preemption gate: "second"."#;
+    until_eq(|| text(&condition(&stored(), "QuotaReserved")["message"]).ends_with(told), true);
+    assert_contains(&team.cluster.roadstead("plan --live").unwrap(), told);
+    let explained = team.cluster.roadstead("explain workload/gated -n gatekept").unwrap();
+    assert_contains(&explained, "But it has a closed preemption gate.");
+    assert_eq!(team.evictions("low"), Value::Null);
+
+    open(1);
+    until_eq(states, ["True/QuotaReserved", "False/QuotaReserved"]);
+    assert_eq!(
+        (team.evictions("low")[0]["count"].as_i64(), positions()),
+        (Some(1), [json!("Open"), json!("Open")])
+    );
+    team.submit_with("higher", 1, team.class(9));
+    team.until_running("higher", 1);
+    assert_eq!(positions(), ["Closed"; 2]);
+}

@@ -57,7 +57,6 @@ pub struct WorkloadSpec {
     #[schemars(range(min = 1))]
     pub maximum_execution_time_seconds: Option<i32>,
     /// Gates that must all be open before the workload may preempt others.
-    /// This version accepts it, and does not act on it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 8), transform = schema::keyed_by_name)]
     pub preemption_gates: Vec<PreemptionGate>,

@@ -29,6 +29,8 @@ pub mod condition {
     pub const REQUEUED: &str = "Requeued";
     /// Its pod group has lost a pod, whose quota is kept for a replacement.
     pub const WAITING_FOR_REPLACEMENTS: &str = "WaitingForReplacementPods";
+    /// It has found victims, and a closed preemption gate keeps it from evicting them.
+    pub const BLOCKED_ON_PREEMPTION_GATES: &str = "BlockedOnPreemptionGates";
     /// It is about to be deactivated.
     pub const DEACTIVATION_TARGET: &str = "DeactivationTarget";
     /// Its job has ended. Whatever else its status says, it holds nothing.
@@ -357,6 +359,11 @@ impl WorkloadStatus {
     /// Whether it has been told to stop since it last reserved quota.
     pub fn is_evicted(&self) -> bool {
         self.conditions.holds(condition::EVICTED)
+    }
+
+    /// Whether a preemption gate is open. A gate that has no entry is closed.
+    pub fn is_gate_open(&self, name: &str) -> bool {
+        self.preemption_gates.iter().any(|gate| gate.name == name && gate.position == GatePosition::Open)
     }
 
     /// The worker cluster where a copy of its job may exist.

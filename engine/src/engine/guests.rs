@@ -28,9 +28,11 @@ impl Engine {
             .is_none_or(|name| self.room.clusters.get(name).is_some_and(|it| it.spec.connected))
     }
 
-    /// That is news only to other guests and to holds, unless it was one that owners could not think away.
+    /// That is news only to other guests, to holds and to workloads with a closed preemption gate, unless it
+    /// was one that owners could not think away.
     pub(super) fn hear_guest_left(&mut self, guest: &Holder) {
         self.touched.freed.extend(self.holders.crowds.queues().cloned());
+        self.touched.freed.extend(self.lines.queues_with_gated().cloned());
         let held = self.holds.values().filter_map(|hold| hold.reservation.as_ref());
         self.touched.queues.extend(held.map(|held| held.queue.clone()));
         if !self.is_in_reach(&guest.footprint) {

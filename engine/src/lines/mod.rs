@@ -53,6 +53,8 @@ pub struct Lines {
     groups: Slab<Group>,
     by_shape: HashMap<Arc<Shape>, GroupId>,
     by_local_queue: BTreeMap<LocalQueueId, BTreeSet<GroupId>>,
+    /// The groups that have a closed preemption gate.
+    gated: BTreeSet<GroupId>,
     lines: HashMap<Name, Line>,
     /// Only those above 0.
     turns: HashMap<LocalQueueId, Turn>,
@@ -126,6 +128,7 @@ impl Lines {
     fn add_group(&mut self, shape: Arc<Shape>, route: Result<Name, Why>) -> GroupId {
         let id = self.groups.insert(Group::new(shape.clone(), route, self.turn(&shape.local_queue)));
         self.by_local_queue.entry(shape.local_queue.clone()).or_default().insert(id);
+        self.gated.extend(shape.preemption_gated.then_some(id));
         self.by_shape.insert(shape, id);
         id
     }
@@ -148,6 +151,7 @@ impl Lines {
     fn remove_group(&mut self, id: GroupId) {
         let Group { shape, .. } = self.groups.remove(id);
         self.by_shape.remove(&shape);
+        self.gated.remove(&id);
         if let Some(siblings) = self.by_local_queue.get_mut(&shape.local_queue) {
             siblings.remove(&id);
             if siblings.is_empty() {
@@ -194,6 +198,11 @@ impl Lines {
                 self.explain_group(id, why.clone());
             }
         }
+    }
+
+    /// The queues in which a workload with a closed preemption gate waits. A queue may come more than once.
+    pub fn queues_with_gated(&self) -> impl Iterator<Item = &Name> {
+        self.gated.iter().filter_map(|id| self.groups[*id].queue.as_ref())
     }
 
     pub fn local_queues(&self) -> impl Iterator<Item = &LocalQueueId> {

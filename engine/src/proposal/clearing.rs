@@ -21,7 +21,7 @@ pub fn clear_the_way(contender: &Contender, proposal: &mut Proposal, ledger: &mu
 }
 
 /// Nobody is evicted for room that terminating pods are about to free. That room is held for the workload
-/// instead, unless the workload has other flavors left to try.
+/// instead, unless the workload has other flavors left to try, or a closed preemption gate.
 fn clear_after_termination(
     contender: &Contender,
     demand: Demand,
@@ -34,7 +34,7 @@ fn clear_after_termination(
     }
     ledger.after_termination(true, |ledger| clear(contender, demand, proposal, ledger));
     proposal.assumes_terminated = true;
-    let may_hold = proposal.cursor.is_empty();
+    let may_hold = proposal.cursor.is_empty() && !contender.shape.preemption_gated;
     if matches!(proposal.mode, Mode::Fit)
         && !may_hold
         && let Err(no_room) = ledger.room().find(demand)

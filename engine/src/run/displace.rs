@@ -49,7 +49,9 @@ impl Run<'_> {
             promise.displaced.iter().for_each(|guest| self.remove_holder(&guest.holder));
         }
         for promise in promises.values_mut() {
-            self.clear_for(promise);
+            if !promise.head.shape.preemption_gated {
+                self.clear_for(promise);
+            }
             self.ledger.take(promise.queue.node, &promise.holder.footprint);
         }
         self.future.promises = promises;

@@ -22,12 +22,14 @@ impl Run<'_> {
         others: &[Victim],
     ) -> Option<Place> {
         let demand = proposal.demand(queue, &head.shape);
-        let in_the_way = InTheWay::of(&self.claims, (queue, head), proposal, self.now);
-        in_the_way.fit(demand, proposal, others, &mut self.ledger)
+        self.with_guests_if_gated(&head.shape, |run| {
+            let in_the_way = InTheWay::of(&run.claims, (queue, head), proposal, run.now);
+            in_the_way.fit(demand, proposal, others, &mut run.ledger)
+        })
     }
 
     /// A proposal that would delay a booking makes way for one that does not, or else gets its obstacle.
-    pub(super) fn propose(
+    pub(super) fn propose_ungated(
         &mut self,
         queue: &Queue,
         head: &Head,

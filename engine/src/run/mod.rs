@@ -21,6 +21,7 @@ mod booking;
 mod bystanders;
 mod cycle;
 mod displace;
+mod gates;
 mod judge;
 mod memory;
 mod order;
@@ -91,6 +92,8 @@ pub struct Future<'a> {
     promises: IndexMap<Name, Promise<'a>>,
     /// By victim. One that another promise inherits is still told who was entitled to it.
     preemptions: IndexMap<Name, Preemption>,
+    /// Whether the ledger leaves out the workloads of opportunistic queues.
+    guests_are_lifted: bool,
 }
 
 impl<'a> Run<'a> {
@@ -106,8 +109,10 @@ impl<'a> Run<'a> {
         loop {
             let present = self.ledger.mark();
             self.crowds.iter().for_each(|crowd| self.ledger.lift(crowd.node, &crowd.sum));
+            self.future.guests_are_lifted = !self.crowds.is_empty();
             self.renew(holds);
             self.run_cycles();
+            self.future.guests_are_lifted = false;
             self.after_termination(Self::displace_guests);
             let turn_was_taken = self.must_wait_for_a_start();
             let promises = self.unmake_promises();

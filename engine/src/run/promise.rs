@@ -34,7 +34,9 @@ impl<'a> Run<'a> {
         // The order in which holds were made is not stored, so rebuilt ones go by rank.
         holds.sort_by_key(|(head, hold)| hold.reservation.is_none().then(|| head.rank.clone()));
         for (head, hold) in holds {
-            match self.after_termination(|run| run.renewed(head, hold)) {
+            let shape = head.shape.clone();
+            let renew = |run: &mut Self| run.after_termination(|run| run.renewed(head, hold));
+            match self.with_guests_if_gated(&shape, renew) {
                 Some(promise) => self.make_all(vec![promise]),
                 None => _ = self.unpark_tree(),
             }
@@ -44,6 +46,10 @@ impl<'a> Run<'a> {
     fn renewed(&mut self, head: Head, hold: Hold) -> Option<Promise<'a>> {
         let queue = self.tree.member(self.lines.queue_of(&head.rank.workload)?)?;
         if self.screen(queue, &head).is_some() || head.shape.flaw.is_some() {
+            return None;
+        }
+        // A gate that has closed since then ends the hold, which spares any victims that were not told yet.
+        if head.shape.preemption_gated && hold.has_preempted {
             return None;
         }
         // It may have been let in because it would end before a booking, which it no longer would.

@@ -14,7 +14,7 @@ fn opportunistic(spec: QueueSpec) -> QueueSpec {
 }
 
 /// The owners `a` and `b` have 4 each, and never preempt. The guests of `z` have all 8.
-fn full_of_guests(settings: Settings) -> World {
+pub fn full_of_guests(settings: Settings) -> World {
     let mut world = World::with(settings);
     world
         .declare("a", member("all", 4))

@@ -9,6 +9,7 @@ mod cluster;
 mod fair_share;
 mod fleets;
 mod forecasts;
+mod gates;
 mod guests;
 mod history;
 mod holds;

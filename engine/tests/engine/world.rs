@@ -67,6 +67,7 @@ pub fn shape(queue: &str, cpu: Amount) -> Shape {
         apart: None,
         flaw: None,
         may_preempt: true,
+        preemption_gated: false,
     }
 }
 

@@ -51,6 +51,8 @@ impl Draft<'_> {
             self.status.requeue_state = None;
         }
         self.reset_checks();
+        self.unblock_preemption(&full_reason, &message);
+        self.close_preemption_gates();
         if let Some(cluster) = self.status.cluster_name.take() {
             self.status.placement.get_or_insert_default().cluster = Some(cluster);
         }

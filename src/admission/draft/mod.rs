@@ -4,13 +4,14 @@ mod checks;
 mod eviction;
 mod placement;
 mod pods;
+mod preemption_gates;
 mod seats;
 
 use jiff::Timestamp;
 use roadstead_api::keys;
 use roadstead_api::kueue::condition::{
-    ADMITTED, DEACTIVATION_TARGET, EVICTED, FINISHED, PODS_READY, PREEMPTED, QUOTA_RESERVED, REQUEUED,
-    WAITING_FOR_REPLACEMENTS,
+    ADMITTED, BLOCKED_ON_PREEMPTION_GATES, DEACTIVATION_TARGET, EVICTED, FINISHED, PODS_READY, PREEMPTED,
+    QUOTA_RESERVED, REQUEUED, WAITING_FOR_REPLACEMENTS,
 };
 use roadstead_api::kueue::{Admission, PodSetRequest, WorkloadStatus};
 use serde_json::json;
@@ -25,7 +26,7 @@ use crate::model::words::{Words, same_but_for_figures};
 /// Kueue removes an admission by leaving it out of an apply under this name. Using the same name is what
 /// lets a cluster go back to Kueue.
 pub const STATUS_MANAGER: &str = "kueue-admission";
-const OUR_CONDITIONS: [&str; 9] = [
+const OUR_CONDITIONS: [&str; 10] = [
     QUOTA_RESERVED,
     ADMITTED,
     PODS_READY,
@@ -35,6 +36,7 @@ const OUR_CONDITIONS: [&str; 9] = [
     DEACTIVATION_TARGET,
     FINISHED,
     WAITING_FOR_REPLACEMENTS,
+    BLOCKED_ON_PREEMPTION_GATES,
 ];
 
 /// The stored status, with changes that are not written yet.
@@ -132,6 +134,7 @@ impl<'a> Draft<'a> {
                 self.set(earlier, false, "QuotaReserved", "It has reserved quota again.");
             }
         }
+        self.unblock_preemption("QuotaReserved", "It has reserved quota.");
         self.status.admission = Some(admission);
         self.status.resource_requests.clear();
         self.status.preempted_by = None;

@@ -4,11 +4,12 @@ use jiff::Timestamp;
 use roadstead_api::keys;
 use roadstead_api::kueue::StopPolicy;
 use roadstead_api::kueue::condition::REQUEUED;
-use roadstead_engine::Reservation;
+use roadstead_engine::{Reservation, Why};
 
 use super::Situation;
 use crate::admission::deadlines::deactivated_by_us;
 use crate::admission::draft::Draft;
+use crate::admission::record::closed_gates;
 use crate::admission::{JobReport, Workload};
 use crate::cluster::Lane;
 use crate::model;
@@ -22,12 +23,16 @@ impl Situation<'_> {
         if let Some(progress) = self.reports.job.progress() {
             draft.follow_reclaimable(&progress.reclaimable);
         }
+        draft.list_preemption_gates();
         if let Some(reservation) = &self.record.assumed {
             self.reserve(draft, reservation);
             return Lane::Decision;
         }
         if let Some(words) = self.explanation() {
             draft.explain(&words, self.record.request(&self.reports.job).totals(&self.declared.pricing));
+        }
+        if self.engine.why(&self.record.stored.meta.key.0) == Some(&Why::PreemptionGated) {
+            draft.block_on_preemption_gates();
         }
         if self.offer_early(draft) { Lane::Decision } else { Lane::Explanation }
     }
@@ -96,6 +101,7 @@ impl Situation<'_> {
             limit: &|flavor, misfit| self.engine.limit(self.cluster_queue(), flavor, misfit),
             first_pod_set: spec.pod_sets.first().map_or("", |pod_set| &pod_set.name),
             awaits_victims: meta.says(keys::AWAITS_VICTIMS),
+            closed_gates: &closed_gates(&self.record.stored).collect::<Vec<_>>(),
             is_offer: meta.label(keys::ORIGIN).is_some(),
             has_job: matches!(self.reports.job, JobReport::Present { .. }),
         })

@@ -82,6 +82,7 @@ impl Findings<'_> {
             Why::NoFlavor { .. } | Why::NoWorker(_) if must_borrow => {
                 "But it needs more than its ClusterQueue owns, and that does not preempt in order to borrow."
             }
+            Why::PreemptionGated => "But it has a closed preemption gate.",
             Why::NoWorker(_) => "But that would not make room for it on any one worker.",
             Why::NoFlavor { flavors, .. }
                 if flavors.iter().any(|(_, it)| matches!(it, Misfit::Cramped(_))) =>
@@ -294,6 +295,11 @@ pub fn remedy(
         Why::Behind => "Wait until those ahead of it have started, or give it a higher priority.".into(),
         Why::Outranked => "Wait until the job that is ahead of it in its cohort has started.".into(),
         Why::Held => "Nothing is needed: it starts once they have stopped.".into(),
+        Why::PreemptionGated => {
+            "Have every gate set to Open in the Workload's status.preemptionGates, or wait until it fits \
+             without preempting."
+                .into()
+        }
         Why::OthersStarting => "Wait until the pods of the job that is starting are ready.".into(),
         Why::NoFlavor { .. } | Why::NoWorker(_) | Why::KeptFor(_) => return None,
     })

@@ -43,6 +43,8 @@ pub struct Waiter<'a> {
     pub is_offer: bool,
     /// It is an offer, for which its manager is making room.
     pub awaits_victims: bool,
+    /// The names of its preemption gates that are not open.
+    pub closed_gates: &'a [&'a str],
     /// The name of its first pod set.
     pub first_pod_set: &'a str,
     /// The workloads whose quota is held for it.
@@ -123,6 +125,13 @@ fn obstacle(why: &Why, waiter: &Waiter) -> Words {
             ),
         ),
         Why::Held => Words::new("WaitingForPreemptedWorkloads", held(waiter)),
+        Why::PreemptionGated => Words::new(
+            "AdmissionGated",
+            format!(
+                "It would fit in ClusterQueue {queue:?} by preempting, but has a closed preemption gate: {}.",
+                list(waiter.closed_gates.iter().map(|name| format!("{name:?}")), ", ")
+            ),
+        ),
         Why::OthersStarting => Words::new(
             "WaitingForPodsReady",
             "Jobs start one at a time (waitForPodsReady.blockAdmission), and another's pods are not ready yet.",
@@ -359,6 +368,7 @@ mod tests {
                 has_job: true,
                 is_offer: false,
                 awaits_victims: false,
+                closed_gates: &[],
                 awaited: &[],
                 booking: None,
                 avoided: &[],

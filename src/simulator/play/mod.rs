@@ -164,6 +164,7 @@ impl Player<'_> {
             has_job: true,
             is_offer: false,
             awaits_victims: false,
+            closed_gates: &[],
             first_pod_set: class.shape.pod_sets.first().map_or("", |pod_set| &pod_set.name),
             awaited: &[],
             booking: None,

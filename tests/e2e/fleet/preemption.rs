@@ -99,3 +99,22 @@ fn a_job_that_a_workers_own_user_preempts_keeps_its_place_and_moves() {
     second.edit_queue(quota(&[("ousted", 1)]));
     assert_eq!(fleet.until_running("old", 1).cluster.name, "worker-2");
 }
+
+#[test]
+fn a_gate_holds_back_an_early_offer_and_is_left_out_of_it_once_open() {
+    let fleet = Fleet::new("ungated", 1, [Some(1), None]);
+    let home = &fleet.home;
+    fleet.run("low", 1, json!({}));
+    home.submit_with("high", 1, home.class(1));
+    let key = home.workload_key("high");
+    home.cluster.patch("Workload", &key, json!({"spec": {"preemptionGates": [{"name": "gate"}]}}));
+    let gates = || home.workload("high")["status"]["preemptionGates"].take();
+    let mut gate = until(gates, Value::is_array)[0].take();
+    home.edit_queue(preempting_lower_priority());
+    home.until_waiting("high", "AdmissionGated");
+    assert_eq!((home.evictions("low"), fleet.placement("high")), (Value::Null, Value::Null));
+
+    gate["position"] = json!("Open");
+    home.cluster.patch("Workload", &format!("{key}/status"), json!({"status": {"preemptionGates": [gate]}}));
+    assert_eq!(fleet.until_running("high", 1).workload("high")["spec"]["preemptionGates"], Value::Null);
+}
