@@ -1,9 +1,15 @@
 //! Deleted pods, which hold no quota but keep their nodes until they have stopped.
 
+use std::collections::BTreeMap;
+
+use proptest::collection::vec;
+use proptest::prelude::{Just, Strategy, any, prop_oneof};
+use proptest::sample::{Index, select};
 use roadstead_engine::Preempts::{LowerPriority, Never};
 use roadstead_engine::*;
 
 use crate::backfill::booking;
+use crate::properties::for_all;
 use crate::racks::*;
 use crate::world::*;
 
@@ -108,4 +114,114 @@ fn a_pod_of_a_failed_node_waits_for_a_terminating_pod_only_to_avoid_an_eviction(
     world.submit("job", shape("q", 4)).decide();
     assert_eq!(world.terminating("a1-2", 4).node("a1-1", None).repaired("job"), "a1-3");
     assert_eq!(world.node("a1-3", None).repaired("job"), "a1-2");
+}
+
+const HOSTS: [&str; 3] = ["a1-1", "a1-2", "a1-3"];
+
+#[derive(Clone, Debug)]
+enum Step {
+    Submit(Shape),
+    Delete(Index),
+    /// The victims give their quota back, and their pods begin to terminate.
+    ReleaseVictims,
+    StopPods(&'static str),
+}
+
+fn steps() -> impl Strategy<Value = Vec<Step>> {
+    let job = (select(&["q", "q", "other"]), 1..5_i128, 0..3, proptest::bool::weighted(0.3));
+    let submit = |(queue, cpu, priority, preemption_gated)| {
+        Step::Submit(Shape { preemption_gated, ..ranked(queue, cpu, priority) })
+    };
+    let step = prop_oneof![
+        6 => job.prop_map(submit),
+        1 => any::<Index>().prop_map(Step::Delete),
+        2 => Just(Step::ReleaseVictims),
+        2 => select(&HOSTS).prop_map(Step::StopPods),
+    ];
+    vec(step, 1..40)
+}
+
+/// Three nodes of 4 CPUs, a queue that preempts and an opportunistic queue.
+struct Model {
+    world: World,
+    victims: Vec<Name>,
+    terminating: BTreeMap<String, Amount>,
+}
+
+impl Model {
+    fn new() -> Self {
+        let mut world = site(preempting(11, LowerPriority, Never), HOSTS.map(|host| (host, 4)));
+        world
+            .apply(Event::Queue("other".into(), Some(QueueSpec { opportunistic: true, ..member("all", 0) })));
+        Self { world, victims: Vec::new(), terminating: BTreeMap::new() }
+    }
+
+    fn cpu_of(&self, name: &str) -> Amount {
+        self.world.submitted[name].shape.pod_sets[0].request[0].1
+    }
+
+    fn free(&self, host: &str) -> Amount {
+        let there = self.world.given.keys().filter(|name| self.world.hosts(name) == host);
+        4 - self.terminating.get(host).unwrap_or(&0) - there.map(|name| self.cpu_of(name)).sum::<Amount>()
+    }
+
+    fn delete_pod(&mut self, name: &Name) {
+        let (host, cpu) = (self.world.hosts(name), self.cpu_of(name));
+        let total = self.terminating.entry(host.clone()).or_default();
+        *total += cpu;
+        self.world.terminating(&host, *total).given.remove(name);
+    }
+
+    fn take(&mut self, step: Step, name: &str) {
+        match step {
+            Step::Submit(shape) => _ = self.world.submit(name, shape),
+            Step::Delete(index) => {
+                let running = &self.world.given;
+                let Some(name) = running.keys().nth(index.index(running.len().max(1))).cloned() else {
+                    return;
+                };
+                self.delete_pod(&name);
+                self.victims.retain(|victim| *victim != name);
+                self.world.finish(&name).submitted.remove(&name);
+            }
+            Step::ReleaseVictims => {
+                for victim in std::mem::take(&mut self.victims) {
+                    self.delete_pod(&victim);
+                    self.world.stop(&victim);
+                }
+            }
+            Step::StopPods(host) => _ = (self.terminating.remove(host), self.world.terminating(host, 0)),
+        }
+        self.decide();
+    }
+
+    fn decide(&mut self) {
+        for Preemption { victim, preemptor, .. } in self.world.decide().preemptions {
+            assert!(!self.world.submitted[&preemptor].shape.preemption_gated, "{preemptor} is gated");
+            self.world.report(&victim, |tenure| tenure.leaving = true);
+            self.victims.push(victim);
+        }
+        assert!(HOSTS.iter().all(|host| self.free(host) >= 0), "a node is overcommitted");
+    }
+}
+
+#[test]
+fn no_job_starts_on_a_terminating_pod_no_gated_job_evicts_and_no_hold_outlives_the_pods() {
+    for_all(steps(), |steps| {
+        let mut model = Model::new();
+        steps.into_iter().enumerate().for_each(|(number, step)| model.take(step, &number.to_string()));
+        let holds = model.world.engine.holds().count();
+        for _ in 0..10 {
+            model.take(Step::ReleaseVictims, "");
+            HOSTS.into_iter().for_each(|host| model.take(Step::StopPods(host), ""));
+        }
+        assert_eq!((model.victims.len(), model.world.engine.holds().count()), (0, 0));
+        let (submitted, running) = (&model.world.submitted, &model.world.given);
+        let quota_left = 11 - running.keys().map(|name| model.cpu_of(name)).sum::<Amount>();
+        let most = HOSTS.iter().map(|host| model.free(host)).max().unwrap().min(quota_left);
+        for name in submitted.keys().filter(|name| !running.contains_key(*name)) {
+            assert!(model.cpu_of(name) > most, "{name} fits, but waits: {:?}", model.world.engine.why(name));
+        }
+        holds
+    });
 }
