@@ -30,7 +30,8 @@ pub struct Reports {
 /// are jobs themselves.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct PodReport {
-    /// By pod set, how many pods may be scheduled, and have neither ended nor been deleted. No count is 0.
+    /// By pod set, how many pods may be scheduled and have neither ended nor been deleted, or how many its
+    /// children want if that is more. No count is 0.
     pub running: BTreeMap<String, i32>,
     /// Some pods are gated, since the admission does not cover them.
     pub has_gated: bool,

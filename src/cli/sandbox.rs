@@ -26,6 +26,9 @@ pub struct Args {
     /// Leave out the stand-in for Ray's operator and its CRDs, to run KubeRay itself.
     #[arg(long)]
     no_ray: bool,
+    /// With --bare, run the stand-in for Ray's operator all the same.
+    #[arg(long, requires = "bare", conflicts_with = "no_ray")]
+    ray: bool,
     /// Once it is up, print one line of JSON with its paths, instead of advice.
     #[arg(short, long, value_enum, value_name = "FORMAT")]
     output: Option<Format>,
@@ -40,7 +43,8 @@ enum Format {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
-    let options = Options { workers: args.workers, nodes: args.nodes, bare: args.bare, no_ray: args.no_ray };
+    let has_ray = args.ray || !args.bare && !args.no_ray;
+    let options = Options { workers: args.workers, nodes: args.nodes, bare: args.bare, has_ray };
     let serve = async {
         let sandbox = Sandbox::start(&options).await?;
         match args.output {
@@ -99,7 +103,7 @@ fn advice(sandbox: &Sandbox, options: &Options) -> String {
             let for_worker =
                 |worker| format!("kubectl --context {worker} apply -f {}", example("worker-queues.yaml"));
             commands.extend(workers.iter().map(for_worker));
-            let with_ray = options.has_ray().then_some("ray-and-pods.yaml");
+            let with_ray = options.has_ray.then_some("ray-and-pods.yaml");
             let files = ["manager-queues.yaml", "jobs.yaml"].into_iter().chain(with_ray);
             commands.extend(files.map(|file| format!("kubectl apply -f {}", example(file))));
             commands.push("kubectl describe job vision-5".into());

@@ -185,6 +185,8 @@ impl<'a> Machine<'a> {
             for kind in added {
                 self.link.follow(scope.source(kind.kind()));
             }
+            let Parts { coverage, jobs, config, .. } = &mut self.parts;
+            coverage.follow_children(&mut self.link, &jobs.catalog, config, &mut self.agenda);
             self.scope = Some(scope);
         }
     }

@@ -30,8 +30,8 @@ impl Parts<'_> {
         let object = change.key().of(kind);
         let result = match kind {
             Kind::WORKER | Kind::SECRET => self.fleet.observe(kind, change, agenda),
-            Kind::JOB_POD => self.coverage.observe(change, agenda),
             Kind::PILOT_POOL => self.pilots.observe(change, now, agenda),
+            _ if Coverage::watches(kind) => self.coverage.observe(kind, change, agenda),
             _ if Nodes::KINDS.contains(&kind) => self.nodes.observe(kind, change, agenda),
             _ if Provisioning::KINDS.contains(&kind) => self.provisioning.observe(kind, change, agenda),
             _ if self.jobs.watches(kind) => self.jobs.observe(kind, change, agenda),
@@ -193,8 +193,8 @@ impl Parts<'_> {
         if object.kind == Kind::JOB_KIND {
             return jobs.declaration_write(&object.key, now.time);
         }
-        if object.kind == Kind::JOB_POD {
-            return self.coverage.pod_write(&object.key);
+        if Coverage::watches(object.kind) {
+            return self.coverage.next_write(object);
         }
         if object.kind == Kind::POD_ON_NODE {
             return self.nodes.pod_write(&object.key);

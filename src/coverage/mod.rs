@@ -6,29 +6,31 @@
 //!
 //! - As a pod is created, the webhook asks whether the admission covers it. If so, the pod is left as it is, and
 //!   costs no write. If not, it gets a scheduling gate, which is lifted when the admission does cover it.
-//! - A Workload keeps its quota while such pods run, even if its job has ended or gone.
+//! - A Workload keeps its quota while such pods run, or a child may make more, even if its job has ended or gone.
 //! - Pods that outlast an eviction are deleted. So are pods beyond the admission that the webhook did not see.
 //!
 //! A queued plain pod is a job itself, and is left to `jobs`.
 
+mod child;
 mod pod;
 mod pod_set;
 mod workload_pods;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use jiff::{SignedDuration, Timestamp};
 use roadstead_api::config::Configuration;
 use roadstead_api::keys;
 
+use self::child::Child;
 pub use self::pod::{Demand, Observed};
 use self::pod::{Gated, Pod};
 pub use self::pod_set::Uncovered;
 use self::pod_set::judge;
 use self::workload_pods::{Context, WorkloadPods};
 use crate::admission::{Admission, JobReport, PodReport, STATUS_MANAGER, Workload, after};
-use crate::cluster::{Agenda, Change, Key, Kind, Lane, Meta, Note, Source, Write, Writer};
-use crate::jobs::outside_exempt_namespaces;
+use crate::cluster::{Agenda, Change, Key, Kind, Lane, Link, Meta, Note, ObjectRef, Source, Write, Writer};
+use crate::jobs::{Catalog, outside_exempt_namespaces};
 use crate::model::resources::raise;
 
 /// How long a pod that the webhook has let through keeps its place without being seen.
@@ -37,6 +39,9 @@ const TIME_TO_APPEAR: SignedDuration = SignedDuration::from_secs(10);
 #[derive(Default)]
 pub struct Coverage {
     pods: HashMap<Key, Pod>,
+    /// The Workload and the `resourceVersion` of each child that may make pods.
+    children: HashMap<ObjectRef, (Key, u64)>,
+    watched_children: BTreeSet<Kind>,
     /// Boxed, since a table that grows is held twice over meanwhile.
     workloads: HashMap<Key, Box<WorkloadPods>>,
 }
@@ -56,7 +61,53 @@ impl Coverage {
         Source { labels: keys::POD_SET.into(), fields, ..Source::all(Kind::JOB_POD) }
     }
 
-    pub fn observe(&mut self, change: Change, agenda: &mut Agenda) -> Result<(), String> {
+    /// Watches the kinds of children that the cluster has now.
+    pub fn follow_children(
+        &mut self,
+        link: &mut Link,
+        catalog: &Catalog,
+        config: &Configuration,
+        agenda: &mut Agenda,
+    ) {
+        for (_, kind) in child::KINDS {
+            if catalog.is_defined(kind) {
+                if self.watched_children.insert(kind) {
+                    link.follow(child::source(kind, config));
+                }
+            } else if self.watched_children.remove(&kind) {
+                link.unfollow(kind);
+                for gone in Vec::from_iter(self.children.keys().filter(|it| it.kind == kind).cloned()) {
+                    self.put_child(gone, None, agenda);
+                }
+            }
+        }
+    }
+
+    pub fn watches(kind: Kind) -> bool {
+        kind == Kind::JOB_POD || child::kind_of(kind).is_some()
+    }
+
+    pub fn observe(&mut self, kind: Kind, change: Change, agenda: &mut Agenda) -> Result<(), String> {
+        let Some(job_kind) = child::kind_of(kind) else { return self.observe_pod(change, agenda) };
+        let object = change.key().of(kind);
+        let new = change.into_object().and_then(|it| Some((Child::read(job_kind, &it)?, it.meta.version)));
+        self.put_child(object, new, agenda);
+        Ok(())
+    }
+
+    fn put_child(&mut self, object: ObjectRef, new: Option<(Child, u64)>, agenda: &mut Agenda) {
+        let before = self.children.remove(&object).map(|(workload, _)| workload);
+        let old = before.and_then(|workload| self.workloads.get_mut(&workload)?.children.remove(&object));
+        let has_changed = old.as_ref() != new.as_ref().map(|(child, _)| child);
+        let concerned = old.iter().chain(new.iter().map(|(child, _)| child)).filter(|_| has_changed);
+        agenda.extend(concerned.map(|child| child.workload.of(Kind::WORKLOAD)));
+        if let Some((child, version)) = new {
+            self.children.insert(object.clone(), (child.workload.clone(), version));
+            self.workloads.entry(child.workload.clone()).or_default().children.insert(object, child);
+        }
+    }
+
+    fn observe_pod(&mut self, change: Change, agenda: &mut Agenda) -> Result<(), String> {
         let (key, object) = (change.key().clone(), change.into_object());
         let new = object.as_ref().map(Observed::read).transpose()?.flatten();
         let new = object.map(|it| it.meta).zip(new);
@@ -124,9 +175,6 @@ impl Coverage {
                 pod_set.largest.clear();
             }
         }
-        if pods.pod_sets.iter().all(|it| it.is_empty()) {
-            self.workloads.remove(workload);
-        }
     }
 
     /// Answers the webhook. A pod that may start counts as running from now on.
@@ -172,13 +220,14 @@ impl Coverage {
         }
         let released = pods.pod_sets.iter().flat_map(|it| &it.gated).filter(|(_, pod)| pod.is_released);
         agenda.extend(released.map(|(pod, _)| pod).chain(&pods.doomed).map(|pod| pod.of(Kind::JOB_POD)));
+        agenda.extend(pods.children.keys().filter(|_| pods.is_stopping).cloned());
     }
 
-    /// Forgets the pods that were expected and never came. A standby does only this much of a review.
+    /// Forgets the pods that were expected and never came, and a Workload with nothing left. A standby does only this much of a review.
     pub fn expire(&mut self, workload: &Key, now: Timestamp) {
         if let Some(pods) = self.workloads.get_mut(workload) {
             pods.expire(now);
-            if pods.pod_sets.is_empty() {
+            if pods.pod_sets.is_empty() && pods.children.is_empty() {
                 self.workloads.remove(workload);
             }
         }
@@ -193,7 +242,15 @@ impl Coverage {
         self.workloads.contains_key(workload)
     }
 
-    pub fn pod_write(&self, key: &Key) -> Option<Write> {
+    pub fn next_write(&self, object: &ObjectRef) -> Option<Write> {
+        let Some((workload, version)) = self.children.get(object) else {
+            return self.pod_write(&object.key).filter(|_| object.kind == Kind::JOB_POD);
+        };
+        let is_due = self.workloads.get(workload)?.is_stopping;
+        is_due.then(|| child::suspension(&Meta::identifying(&object.key, "", *version)))
+    }
+
+    fn pod_write(&self, key: &Key) -> Option<Write> {
         let pod = self.pods.get(key)?;
         let pods = self.workloads.get(&pod.workload)?;
         if pods.doomed.contains(key) {

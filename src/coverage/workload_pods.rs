@@ -1,14 +1,15 @@
 //! The pods of one Workload, and what is to be done about those that its admission does not cover.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use jiff::{SignedDuration, Timestamp};
 use roadstead_api::kueue::condition::EVICTED;
 
+use super::child::Child;
 use super::pod::Pod;
 use super::pod_set::{PodSetPods, Uncovered, judge};
 use crate::admission::{Declared, JobReport, PodReport, STATUS_MANAGER, Workload, after, forced_stop_at};
-use crate::cluster::{Key, Kind, Note, OWNERS_TOLD, Writer};
+use crate::cluster::{Key, Kind, Note, OWNERS_TOLD, ObjectRef, Writer};
 use crate::model::resources::raise;
 use crate::model::words::{Words, counted};
 
@@ -21,6 +22,9 @@ const TIME_TO_STOP: SignedDuration = SignedDuration::from_mins(1);
 #[derive(Default)]
 pub struct WorkloadPods {
     pub pod_sets: Vec<PodSetPods>,
+    pub children: BTreeMap<ObjectRef, Child>,
+    /// Its job has had its time to stop, so its children are to be suspended.
+    pub is_stopping: bool,
     /// The running pods that are to be deleted.
     pub doomed: HashSet<Key>,
     /// Since when pods have run although their job says that it has ended, stopped or gone.
@@ -64,10 +68,11 @@ impl WorkloadPods {
         self.follow_job(context);
         self.pod_sets.iter_mut().for_each(|pod_set| release_gated(pod_set, context, writer));
         let stop_at = self.stop_at(context);
-        self.doomed = match stop_at {
-            _ if *context.job == JobReport::Foreign => HashSet::new(),
-            Some(at) if at <= now => self.to_stop(context).cloned().collect(),
-            _ => self.pod_sets.iter().flat_map(|pod_set| excess(pod_set, context)).collect(),
+        let is_ours = *context.job != JobReport::Foreign;
+        self.is_stopping = is_ours && stop_at.is_some_and(|at| at <= now);
+        self.doomed = match self.is_stopping {
+            true => self.to_stop(context).cloned().collect(),
+            false => self.pod_sets.iter().filter(|_| is_ours).flat_map(|it| excess(it, context)).collect(),
         };
         let tell_at = self.left_behind_since.map(|since| after(since, CLEAN_UP_TIME));
         if tell_at.is_some_and(|at| at <= now) && stop_at.is_none() {
@@ -78,7 +83,7 @@ impl WorkloadPods {
     }
 
     fn follow_job(&mut self, Context { workload, job, now, .. }: &Context) {
-        let has_pods = self.running().next().is_some();
+        let has_pods = self.running().next().is_some() || !self.children.is_empty();
         let since =
             |earlier: Option<Timestamp>, holds: bool| (has_pods && holds).then(|| earlier.unwrap_or(*now));
         let is_admitted = workload.is_some_and(|it| it.status.reservation().is_some() && !it.meta.deleting);
@@ -113,10 +118,11 @@ impl WorkloadPods {
         let Some(Workload { meta, .. }) = workload.filter(|_| !self.has_told_of_leftovers) else { return };
         let mut names = Vec::from_iter(self.running().map(Key::name));
         names.sort_unstable();
+        let Some(first) = names.first() else { return };
         let message = format!(
             "Its job has ended or gone, and has left {} running, such as {:?}. Their quota is held until they end or are deleted.",
             counted(names.len(), "pod"),
-            names.first().unwrap_or(&""),
+            first,
         );
         let note = Note::new(Kind::WORKLOAD, meta, STATUS_MANAGER, "QuotaHeld", &message).warning();
         note.for_owners_of(meta).into_iter().chain([note]).for_each(|note| writer.note(note));
@@ -147,7 +153,25 @@ impl WorkloadPods {
                 report.oversized.insert(pod_set.name.clone(), allowance.chargeable(&largest));
             }
         }
+        for ((_, pod_set), wanted) in self.wanted_by_children() {
+            if wanted > 0 && declared.allowance(workload, pod_set).is_some() {
+                let running = report.running.entry(pod_set.into()).or_default();
+                *running = wanted.max(*running);
+            }
+        }
         report
+    }
+
+    /// By kind and pod set. A child of one kind may make its pods through children of another.
+    fn wanted_by_children(&self) -> BTreeMap<(Kind, &str), i32> {
+        let mut wanted = BTreeMap::<_, i32>::new();
+        for (object, Child { pods, .. }) in &self.children {
+            for (pod_set, count) in pods {
+                let total = wanted.entry((object.kind, pod_set.as_str())).or_default();
+                *total = total.saturating_add(*count);
+            }
+        }
+        wanted
     }
 }
 

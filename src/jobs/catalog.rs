@@ -100,7 +100,7 @@ impl Catalog {
         self.built_in.iter().chain(self.declared())
     }
 
-    fn is_defined(&self, kind: Kind) -> bool {
+    pub fn is_defined(&self, kind: Kind) -> bool {
         kind.definition().is_none_or(|name| self.definitions.contains(&name))
     }
 

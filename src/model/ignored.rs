@@ -5,7 +5,7 @@
 use roadstead_api::job_kind::JobKindSpec;
 use roadstead_api::kueue::{
     ClusterQueueSpec, CohortSpec, LocalQueueSpec, MultiKueueClusterSpec, MultiKueueConfigSpec,
-    ProvisioningRequestConfigSpec, ResourceFlavorSpec, TopologySpec, WorkloadSpec,
+    ProvisioningRequestConfigSpec, ResourceFlavorSpec, TopologySpec,
 };
 use roadstead_api::policy::{FleetPolicySpec, QueuePolicySpec};
 
@@ -49,11 +49,5 @@ fn those_set<const N: usize>(fields: [(&'static str, bool); N]) -> Vec<&'static 
 impl Ignored for ClusterQueueSpec {
     fn ignored(&self) -> Vec<&'static str> {
         those_set([("spec.concurrentAdmissionPolicy", self.concurrent_admission_policy.is_some())])
-    }
-}
-
-impl Ignored for WorkloadSpec {
-    fn ignored(&self) -> Vec<&'static str> {
-        those_set([("spec.preemptionGates", !self.preemption_gates.is_empty())])
     }
 }

@@ -67,6 +67,7 @@ impl<'a> Request<'a> {
             apart: None,
             flaw: first_flaw,
             may_preempt: true,
+            preemption_gated: false,
         })
     }
 

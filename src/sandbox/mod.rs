@@ -37,8 +37,8 @@ pub struct Options {
     pub nodes: Vec<NodePool>,
     /// Leaves out Roadstead: no controllers, no CRDs, and no fleet.
     pub bare: bool,
-    /// Leaves out the stand-in for KubeRay, and its CRDs. So does `bare`.
-    pub no_ray: bool,
+    /// Runs the stand-in for KubeRay, and installs its CRDs.
+    pub has_ray: bool,
 }
 
 /// Dropping it ends every process and removes every file. So does the death of this process.
@@ -70,10 +70,6 @@ fn failed(error: impl std::fmt::Display) -> Error {
 }
 
 impl Options {
-    pub fn has_ray(&self) -> bool {
-        !self.bare && !self.no_ray
-    }
-
     fn names(&self) -> Vec<String> {
         [MANAGER.into()]
             .into_iter()
@@ -113,7 +109,7 @@ impl Sandbox {
         for plane @ Plane { client, .. } in &planes {
             actors.spawn(logs::server(plane)?);
             actors.spawn(actor::play(kubelet::Kubelet::default(), client.clone()));
-            if options.has_ray() {
+            if options.has_ray {
                 actors.spawn(actor::play(ray::Operator::default(), client.clone()));
             }
         }

@@ -163,7 +163,7 @@ impl Plane {
         .await?;
 
         // The garbage collector looks for new kinds only twice a minute, so the CRDs go in before it starts.
-        if options.has_ray() {
+        if options.has_ray {
             super::ray::install(&self.client).await?;
         }
         if !options.bare {

@@ -13,11 +13,15 @@
 //!    hold (`release`).
 //!
 //! Whatever the future holds, only step 4 gives out quota, so no limit is passed at any moment.
+//!
+//! Terminating pods hold no quota, but keep their nodes. Holds, bookings and searches for victims count on
+//! them stopping. Step 4 does not, so no workload starts on room that they still take.
 
 mod booking;
 mod bystanders;
 mod cycle;
 mod displace;
+mod gates;
 mod judge;
 mod memory;
 mod order;
@@ -88,6 +92,8 @@ pub struct Future<'a> {
     promises: IndexMap<Name, Promise<'a>>,
     /// By victim. One that another promise inherits is still told who was entitled to it.
     preemptions: IndexMap<Name, Preemption>,
+    /// Whether the ledger leaves out the workloads of opportunistic queues.
+    guests_are_lifted: bool,
 }
 
 impl<'a> Run<'a> {
@@ -103,9 +109,11 @@ impl<'a> Run<'a> {
         loop {
             let present = self.ledger.mark();
             self.crowds.iter().for_each(|crowd| self.ledger.lift(crowd.node, &crowd.sum));
+            self.future.guests_are_lifted = !self.crowds.is_empty();
             self.renew(holds);
             self.run_cycles();
-            self.displace_guests();
+            self.future.guests_are_lifted = false;
+            self.after_termination(Self::displace_guests);
             let turn_was_taken = self.must_wait_for_a_start();
             let promises = self.unmake_promises();
             self.ledger.rewind(present);
@@ -156,6 +164,14 @@ impl<'a> Run<'a> {
     fn field<'f>(&'f mut self, gone: &'f HashSet<Name>) -> (Field<'f>, &'f mut Ledger<'a>) {
         let Self { tree, settings, holders, lines, rounds, connected, now, ledger, .. } = self;
         (Field { tree, settings, holders, lines, rounds, gone, connected, now: *now }, ledger)
+    }
+
+    /// Takes a step as if the terminating pods had stopped.
+    fn after_termination<T>(&mut self, step: impl FnOnce(&mut Self) -> T) -> T {
+        let before = self.ledger.assume_terminated(true);
+        let result = step(self);
+        self.ledger.assume_terminated(before);
+        result
     }
 
     fn set_alarm(&mut self, queue: &Queue, at: Instant) {

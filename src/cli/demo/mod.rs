@@ -14,7 +14,7 @@ pub async fn run() -> anyhow::Result<()> {
     let demo = async {
         say("Starting a manager and two workers. Their Kubernetes control planes are real.")?;
         say("Their nodes are simulated: no container runs, and each pod ends after a set time.")?;
-        let options = Options { workers: 2, nodes: Vec::new(), bare: false, no_ray: false };
+        let options = Options { workers: 2, nodes: Vec::new(), bare: false, has_ray: true };
         let sandbox = Sandbox::start(&options).await?;
         tokio::select! {
             result = show(&sandbox) => result,

@@ -136,6 +136,33 @@ fn a_job_set_keeps_the_quota_of_jobs_that_a_restart_would_run_again() {
 }
 
 #[test]
+fn a_job_set_is_ready_when_every_stage_that_is_due_is() {
+    let after = |name, status| json!([{"name": name, "status": status}]);
+    let stages = |second: Value, third: Value| json!([{"name": "a"}, {"name": "b", "dependsOn": second}, {"name": "c", "dependsOn": third}]);
+    let chain = || json!({"replicatedJobs": stages(after("a", "Complete"), after("b", "Ready"))});
+    let in_order = json!({"startupPolicy": {"startupPolicyOrder": "InOrder"}, "replicatedJobs": stages(after("a", "Complete"), json!([]))});
+    for (spec, states, expected) in [
+        (chain(), ["active", "", ""], false),
+        (chain(), ["ready", "", ""], true),
+        (chain(), ["succeeded", "active", ""], false),
+        (chain(), ["succeeded", "ready", "active"], false),
+        (chain(), ["succeeded", "ready", "ready"], true),
+        (
+            json!({"replicatedJobs": stages(after("a", "Complete"), json!([]))}),
+            ["ready", "", "active"],
+            false,
+        ),
+        (in_order, ["ready", "", ""], true),
+    ] {
+        let statuses = Vec::from_iter(
+            ["a", "b", "c"].iter().zip(states).map(|(name, state)| json!({"name": name, state: 1})),
+        );
+        let set = json!({"spec": spec, "status": {"replicatedJobsStatus": statuses}});
+        assert_eq!(named("JobSet").unwrap().is_ready(&set), expected, "{set}");
+    }
+}
+
+#[test]
 fn a_train_job_has_the_pods_that_its_runtime_gives_it() {
     let replicated = |name, step: Option<&str>| {
         let labels = json!({"trainer.kubeflow.org/trainjob-ancestor-step": step});

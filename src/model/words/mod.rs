@@ -43,6 +43,8 @@ pub struct Waiter<'a> {
     pub is_offer: bool,
     /// It is an offer, for which its manager is making room.
     pub awaits_victims: bool,
+    /// The names of its preemption gates that are not open.
+    pub closed_gates: &'a [&'a str],
     /// The name of its first pod set.
     pub first_pod_set: &'a str,
     /// The workloads whose quota is held for it.
@@ -123,6 +125,13 @@ fn obstacle(why: &Why, waiter: &Waiter) -> Words {
             ),
         ),
         Why::Held => Words::new("WaitingForPreemptedWorkloads", held(waiter)),
+        Why::PreemptionGated => Words::new(
+            "AdmissionGated",
+            format!(
+                "It would fit in ClusterQueue {queue:?} by preempting, but has a closed preemption gate: {}.",
+                list(waiter.closed_gates.iter().map(|name| format!("{name:?}")), ", ")
+            ),
+        ),
         Why::OthersStarting => Words::new(
             "WaitingForPodsReady",
             "Jobs start one at a time (waitForPodsReady.blockAdmission), and another's pods are not ready yet.",
@@ -136,7 +145,7 @@ fn held(Waiter { cluster_queue: queue, awaited, namespace, .. }: &Waiter) -> Str
         awaited.iter().filter(|name| name.split_once('/').is_some_and(|(theirs, _)| theirs == *namespace));
     let mut whom: Vec<_> = own.map(ToString::to_string).collect();
     match awaited.len() - whom.len() {
-        _ if awaited.is_empty() => whom.push("others' victims".into()),
+        _ if awaited.is_empty() => whom.push("the pods in its way".into()),
         0 => {}
         others => whom.push(format!("{} elsewhere", counted(others, "job"))),
     }
@@ -359,6 +368,7 @@ mod tests {
                 has_job: true,
                 is_offer: false,
                 awaits_victims: false,
+                closed_gates: &[],
                 awaited: &[],
                 booking: None,
                 avoided: &[],

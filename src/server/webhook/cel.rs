@@ -35,21 +35,28 @@ pub fn has_odd_condition() -> String {
     format!("!object.?status.?conditions.orValue([]).all(c, {is_plain})")
 }
 
-/// The object's controller passes a test, in which it is `o`.
-pub fn has_controller(test: &str) -> String {
-    format!("object.metadata.?ownerReferences.orValue([]).exists(o, o.?controller.orValue(false) && {test})")
+/// The controller of `object` or `oldObject` passes a test, in which it is `o`.
+pub fn has_controller(object: &str, test: &str) -> String {
+    format!(
+        "{object}.metadata.?ownerReferences.orValue([]).exists(o, o.?controller.orValue(false) && {test})"
+    )
 }
 
-/// The object's controller is of one of these kinds, and the request comes from the operator of that kind.
-pub fn is_made_by_operator(kinds: impl Iterator<Item = Kind>) -> String {
+/// The controller of `object` or `oldObject` is of one of these kinds, and the request comes from its operator.
+pub fn is_by_owners_operator(object: &str, kinds: impl Iterator<Item = Kind>) -> String {
     let resources =
         Value::from_iter(kinds.map(|kind| (format!("{}/{}", kind.api_version, kind.name), kind.plural)));
-    has_controller(&format!(
+    let test = format!(
         "o.apiVersion + '/' + o.kind in {resources} && authorizer.group(o.apiVersion.split('/')[0])\
          .resource({resources}[o.apiVersion + '/' + o.kind]).subresource('status')\
          .namespace(request.namespace).check('update').allowed()"
-    ))
+    );
+    has_controller(object, &test)
 }
+
+/// The request comes from the operator of the object's own kind, or from the garbage collector.
+pub const IS_BY_OWN_OPERATOR: &str =
+    "authorizer.requestResource.subresource('status').check('update').allowed()";
 
 /// A new pod may request more than its annotation of admitted requests says. It errs towards true.
 pub fn may_be_oversized() -> String {

@@ -21,7 +21,10 @@ impl Intake<'_> {
         let before = self.request.json()?;
         let mut after = before.clone();
         match self.kind() {
-            _ if old.is_some() => children::drop_earlier_additions(&mut after, &self.request.old_json()?),
+            _ if old.is_some() => {
+                children::drop_earlier_additions(&mut after, &self.request.old_json()?);
+                children::set_child(&mut after, true);
+            }
             Some(kind) => {
                 let is_dormant = before["spec"]["suspend"] == true || before["spec"]["replicas"] == 0;
                 let lineage =
@@ -36,7 +39,7 @@ impl Intake<'_> {
         Ok(Allowed { patch: json_patch::diff(&before, &after), warning: None })
     }
 
-    /// It is called only for a change to a child's spec or to its label.
+    /// It is called only for a change to a child's spec, or to the label of children.
     pub async fn validate_child(&self) -> Answer {
         let (new, Some(old)) = self.request.objects()? else { return Ok(Allowed::default()) };
         if self.request.is_for(Kind::REPLICA_SET) {

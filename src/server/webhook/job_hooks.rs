@@ -113,7 +113,7 @@ impl JobHooks<'_> {
             "request.resource.resource == 'pods' && object.{}.hasValue() && object.{}.hasValue() && {}",
             label(keys::POD_SET),
             annotation(keys::ADMITTED_REQUESTS),
-            cel::is_made_by_operator(self.scope.operated().chain([Kind::JOB])),
+            cel::is_by_owners_operator("object", self.scope.operated().chain([Kind::JOB])),
         );
         let (rules, matters) = (rules(self.scope.queued(), CREATE), format!("!({is_of_started_job})"));
         let hook = self.hook("unlabelled-jobs", MUTATE, rules, &[lacks(keys::QUEUE_NAME)], &matters);
@@ -131,15 +131,20 @@ impl JobHooks<'_> {
     /// that webhook fails open.
     fn for_operators_writes(&self) -> [Value; 3] {
         let owners = json!(Vec::from_iter(self.scope.operated().map(|kind| kind.name)));
-        let is_operated = cel::has_controller(&format!("o.kind in {owners}"));
-        let unlabelled = [lacks(keys::QUEUE_NAME), lacks(keys::POD_SET)];
-        let is_resumed = "oldObject.spec.?suspend.orValue(false) && !object.spec.?suspend.orValue(false)";
+        let is_operated = cel::has_controller("object", &format!("o.kind in {owners}"));
+        let (unqueued, unmarked) =
+            ([lacks(keys::QUEUE_NAME)], [lacks(keys::QUEUE_NAME), lacks(keys::POD_SET)]);
+        let is_resumed = format!(
+            "oldObject.spec.?suspend.orValue(false) && !object.spec.?suspend.orValue(false) \
+             && object.spec.template.{}.hasValue()",
+            annotation(keys::ADDED_AT_START)
+        );
         [
             failing_open(self.hook(
                 "children",
                 MUTATE_CHILD,
                 rules(self.child_kinds(), CREATE),
-                &unlabelled,
+                &unmarked,
                 &is_operated,
             )),
             self.hook(
@@ -149,31 +154,35 @@ impl JobHooks<'_> {
                 &[has(keys::POD_SET)],
                 &is_operated,
             ),
-            self.hook(
-                "resumed-children",
-                MUTATE_CHILD,
-                rules([Kind::JOB], UPDATE),
-                &[has(keys::CHILD)],
-                is_resumed,
-            ),
+            self.hook("resumed-children", MUTATE_CHILD, rules([Kind::JOB], UPDATE), &unqueued, &is_resumed),
         ]
     }
 
+    /// A child that was made while no controller answered, or under Kueue, is known by its template.
     fn for_edits_of_children(&self) -> [Value; 3] {
-        let edited = differs(&["spec".into(), label(keys::CHILD)]);
-        let marks = [label(keys::QUEUE_NAME), label(keys::MANAGED), annotation(keys::SUSPENDING_PARENT)];
-        let unmarked = differs(&marks.map(|mark| format!("spec.?template.{mark}")));
-        let unmarked = format!(
-            "oldObject.spec.?template.{}.hasValue() && ({unmarked})",
-            annotation(keys::SUSPENDING_PARENT)
+        let marked = ["spec.?template", "spec.?headGroupSpec.?template"]
+            .map(|template| format!("oldObject.?{template}.{}.hasValue()", label(keys::POD_SET)));
+        let was_child = format!(
+            "(oldObject.{}.hasValue() || {} && ({}))",
+            label(keys::CHILD),
+            cel::has_controller("oldObject", "true"),
+            marked.join(" || ")
         );
-        // The operator would make the child again, beside the pods of the old one. A Job's default is to orphan.
-        let orphans = "request.options.?orphanDependents.orValue(false) || request.options.?propagationPolicy\
-                       .orValue(request.resource.resource == 'jobs' ? 'Orphan' : '') == 'Orphan'";
-        let children = [has(keys::CHILD)];
+        let edited =
+            format!("{} || {was_child} && object.?spec != oldObject.?spec", differs(&[label(keys::CHILD)]));
+        // The operator would make the child again, beside the pods of the old one.
+        let by_operator = cel::is_by_owners_operator("oldObject", self.scope.operated());
+        let deleted = format!("{was_child} && !{} && !{by_operator}", cel::IS_BY_OWN_OPERATOR);
+        let marks = [label(keys::QUEUE_NAME), label(keys::MANAGED), annotation(keys::SUSPENDING_PARENT)];
+        let unmarked = format!(
+            "oldObject.spec.?template.{}.hasValue() && ({})",
+            annotation(keys::SUSPENDING_PARENT),
+            differs(&marks.map(|mark| format!("spec.?template.{mark}")))
+        );
+        let unqueued = [lacks(keys::QUEUE_NAME)];
         [
-            self.hook("children", VALIDATE_CHILD, rules(self.child_kinds(), UPDATE), &children, &edited),
-            self.hook("orphaning", ALLOW, rules(self.child_kinds(), DELETE), &children, orphans),
+            self.hook("children", VALIDATE_CHILD, rules(self.child_kinds(), UPDATE), &unqueued, &edited),
+            self.hook("deleted-children", ALLOW, rules(self.child_kinds(), DELETE), &unqueued, &deleted),
             self.hook("replica-sets", VALIDATE_CHILD, rules([Kind::REPLICA_SET], UPDATE), &[], &unmarked),
         ]
     }
@@ -182,13 +191,15 @@ impl JobHooks<'_> {
         let (marked, is_gated, was_gated) =
             ([has(keys::POD_SET)], cel::has_quota_gate("object"), cel::has_quota_gate("oldObject"));
         let oversized = format!("!{is_gated} && {}", cel::may_be_oversized());
-        // An operator replaces a pod that has lost a label of its selector, and leaves the pod running.
-        let marks = [keys::WORKLOAD, keys::ADMITTED_REQUESTS, keys::ROLE].map(annotation);
+        let marks = [keys::WORKLOAD, keys::ADMITTED_REQUESTS, keys::ROLE].map(annotation).into_iter();
+        let marks = Vec::from_iter(marks.chain([keys::POD_SET, keys::MANAGED].map(label)));
+        // An operator replaces a pod that has lost its owner or a label of its selector, and leaves the pod running.
+        let released = "object.metadata.?ownerReferences != oldObject.metadata.?ownerReferences || oldObject.metadata\
+                        .?labels.orValue({}).exists(k, object.metadata.?labels[?k] != oldObject.metadata.?labels[?k])";
         let edited = format!(
-            "{} || object.{managed} != oldObject.{managed} || {was_gated} && !{is_gated} || oldObject.metadata.?labels\
-             .orValue({{}}).exists(k, object.metadata.?labels[?k] != oldObject.metadata.?labels[?k])",
+            "{} || {was_gated} && !{is_gated} || ({released}) && !{}",
             differs(&marks),
-            managed = label(keys::MANAGED),
+            cel::IS_BY_OWN_OPERATOR
         );
         let is_queued =
             [keys::POD_SET, keys::MANAGED].map(|key| format!("oldObject.{}.hasValue()", label(key)));
@@ -218,7 +229,7 @@ impl JobHooks<'_> {
         });
         let matters = format!(
             "object.{queue}.hasValue() && (oldObject == null || !oldObject.{queue}.hasValue()) && !{}{}",
-            cel::has_controller("true"),
+            cel::has_controller("object", "true"),
             String::from_iter(passes_label_on),
         );
         let rules = rules(self.scope.unsupported().map(|it| it.kind), CHANGES);

@@ -7,7 +7,7 @@ use serde_json::json;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{sleep, timeout};
 
-use super::registration::LATER_WEBHOOK;
+use super::registration::later_webhook;
 use super::{Allowed, Answer, Request};
 use crate::cluster::Object;
 use crate::coverage::{NewPod, Observed, Uncovered};
@@ -76,7 +76,8 @@ async fn check_size(pod: &Object, questions: &mpsc::Sender<PodQuestion>) -> Resu
     match ask(NewPod { demand, counted_as: None }, questions).await {
         None => Err("the queue's controller is starting or busy: try again".into()),
         Some(Err(Uncovered::Oversized | Uncovered::DeviceClaims)) => Err(format!(
-            "spec: the pod requests more than its job was admitted with and is not gated, since {LATER_WEBHOOK}"
+            "spec: the pod requests more than its job was admitted with and is not gated, since {}",
+            later_webhook()
         )),
         Some(_) => Ok(()),
     }

@@ -6,7 +6,7 @@ use roadstead_engine::Runs;
 use serde_json::Value;
 
 use super::ancestry::{self, Child, Lineage};
-use super::registration::LATER_WEBHOOK;
+use super::registration::later_webhook;
 use super::{Allowed, Answer, Request};
 use crate::admission::{Routes, Workload};
 use crate::cluster::{Client, Key, Kind, Meta, Object, Owner};
@@ -240,7 +240,8 @@ impl<'a> Intake<'a> {
 
 fn not_held() -> String {
     format!(
-        "metadata.labels[{}]: it asks to be queued and is not held, since {LATER_WEBHOOK}",
-        keys::QUEUE_NAME
+        "metadata.labels[{}]: it asks to be queued and is not held, since {}",
+        keys::QUEUE_NAME,
+        later_webhook()
     )
 }

@@ -29,7 +29,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 pub use self::job_pods::PodQuestion;
 use self::jobs::Intake;
 pub use self::registration::{
-    CONFIGURATIONS, Endpoint, RENAMED_CONFIGURATION, Registration, conversion_service,
+    CONFIGURATIONS, Endpoint, LAST_CONFIGURATION, RENAMED_CONFIGURATION, Registration, conversion_service,
 };
 use super::access::{Act, Caller};
 use crate::admission::{Routes, Workload};

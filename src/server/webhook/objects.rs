@@ -109,13 +109,11 @@ fn workload(request: &Request) -> Answer {
     for field in crd::OLD_CLASS_FIELDS.into_iter().filter(|field| !json["spec"][field].is_null()) {
         errors.add(format!("spec.{field}"), "is only for v1beta1: use spec.priorityClassRef");
     }
-    let mut ignored = Vec::new();
     // One that was stored with a fault must still be able to be deactivated, or finished.
     if old.as_ref().is_none_or(|old| {
         old.spec.pod_sets != new.spec.pod_sets || old.spec.priority_class_ref != new.spec.priority_class_ref
     }) {
         new.spec.check(&mut errors);
-        ignored = new.spec.ignored();
     }
     let mut faults = other_faults(&new);
     if let Some(old) = &old {
@@ -127,7 +125,7 @@ fn workload(request: &Request) -> Answer {
         }
     }
     faults.iter().for_each(|fault| errors.add(&fault.field, &fault.problem));
-    answer(errors.into_result(), &ignored)
+    answer(errors.into_result(), &[])
 }
 
 fn gates(workload: &Workload) -> Option<&str> {

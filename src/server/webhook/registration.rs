@@ -23,19 +23,17 @@ use crate::server::certificate::Certificate;
 
 /// Those named `roadstead` are for our own kinds. The others are for jobs, and change as kinds and default queues
 /// come and go.
-///
-/// An API server calls mutating webhooks in the order of their configurations' names, and never comes back to one
-/// whose selector did not match. So ours has to be last, to see the queue labels and requests that others add.
 pub const CONFIGURATIONS: [(Kind, &str); 4] = [
     (Kind::MUTATING_WEBHOOKS, "roadstead"),
     (Kind::VALIDATING_WEBHOOKS, "roadstead"),
-    (Kind::MUTATING_WEBHOOKS, "zzzzzzzzzzzz-roadstead-jobs"),
+    (Kind::MUTATING_WEBHOOKS, LAST_CONFIGURATION),
     (Kind::VALIDATING_WEBHOOKS, "roadstead-jobs"),
 ];
-/// What a cluster may have stored in place of the third.
+/// An API server calls mutating webhooks in the order of their configurations' names, and never comes back to one
+/// whose selector did not match. So ours has to be last, to see the queue labels and requests that others add.
+pub const LAST_CONFIGURATION: &str = "zzzzzzzzzzzz-roadstead-jobs";
+/// What a cluster may still have stored in place of that.
 pub const RENAMED_CONFIGURATION: (Kind, &str) = (Kind::MUTATING_WEBHOOKS, "roadstead-jobs");
-pub(super) const LATER_WEBHOOK: &str = "another webhook changed it after the queue's did: ask an administrator to \
-    give that MutatingWebhookConfiguration a name that sorts before zzzzzzzzzzzz-roadstead-jobs";
 pub(super) const CHANGES: &[&str] = &["CREATE", "UPDATE"];
 
 /// How the API server reaches the webhooks.
@@ -185,6 +183,14 @@ impl Registration {
             "admissionReviewVersions": ["v1"],
         })
     }
+}
+
+/// The cause and the fix, for an object that should have been held and is not.
+pub(super) fn later_webhook() -> String {
+    format!(
+        "another webhook changed it after the queue's did: ask an administrator to give that \
+         MutatingWebhookConfiguration a name that sorts before {LAST_CONFIGURATION}"
+    )
 }
 
 /// It leads to pods that are not ready too, since they cannot load what has not been converted.

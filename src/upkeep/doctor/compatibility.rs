@@ -10,14 +10,12 @@ use crate::admission::Workload;
 use crate::cluster::{Key, Kind, Object, Source, Stored};
 use crate::jobs::kinds;
 use crate::model::config;
-use crate::model::ignored::Ignored;
 use crate::model::words::{counted, excerpt};
 use crate::upkeep::each;
 
 /// In Kueue's ConfigMap, whatever that is named.
 const SETTINGS: &str = "controller_manager_config.yaml";
-/// Annotations of a Workload that Kueue acts on.
-const UNSUPPORTED: [&str; 1] = ["kueue.x-k8s.io/elastic-job"];
+const ELASTIC_JOB: &str = "kueue.x-k8s.io/elastic-job";
 
 impl Doctor<'_> {
     pub(super) async fn check_kueues_settings(&mut self) -> Checked {
@@ -89,11 +87,13 @@ fn faults_of(Workload { meta, spec, status }: &Workload, declared: &[String]) ->
     if status.is_finished() {
         return Vec::new();
     }
-    let marks = UNSUPPORTED.into_iter().filter(|key| meta.annotation(key).is_some());
+    let is_elastic = meta.annotation(ELASTIC_JOB).is_some();
     let has_claims = spec.pod_sets.iter().any(|it| it.template.has_resource_claims());
-    let fields = spec.ignored().into_iter().chain(marks).chain(
-        has_claims.then_some("resourceClaims: a job that has them runs on, and is not admitted again"),
-    );
+    let unsupported = [
+        is_elastic.then(|| format!("Roadstead does not act on {ELASTIC_JOB}")),
+        has_claims
+            .then(|| "Roadstead admits no job that has resourceClaims, and lets one that runs go on".into()),
+    ];
     let owners = meta.controller.iter().chain(meta.co_owners.values()).filter(|owner| {
         let known =
             kinds::built_in().iter().map(|it| it.kind()).chain([Kind::STATEFUL_SET, Kind::LOCAL_QUEUE]);
@@ -105,5 +105,5 @@ fn faults_of(Workload { meta, spec, status }: &Workload, declared: &[String]) ->
             it.kind
         )
     });
-    fields.map(|field| format!("Roadstead does not act on {field}")).chain(unqueued).collect()
+    unsupported.into_iter().flatten().chain(unqueued).collect()
 }

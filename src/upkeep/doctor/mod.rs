@@ -3,6 +3,7 @@
 mod compatibility;
 mod installation;
 mod queues;
+mod unqueued;
 
 use roadstead_api::config::Configuration;
 use serde::Serialize;
@@ -38,6 +39,8 @@ pub async fn examine(client: &Client, config: &Configuration) -> Vec<Finding> {
         ("Kueue's settings", doctor.check_kueues_settings().await),
         ("Workloads", doctor.check_workloads().await),
         ("Queues", doctor.check_queues().await),
+        ("Default queues", doctor.check_default_queues().await),
+        ("Other webhooks", doctor.check_later_webhooks().await),
         ("Workers and checks", doctor.check_conditions().await),
     ];
     for (subject, error) in outcomes.into_iter().filter_map(|(subject, it)| Some((subject, it.err()?))) {

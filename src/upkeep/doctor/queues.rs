@@ -79,7 +79,7 @@ impl Doctor<'_> {
         Ok(())
     }
 
-    async fn all<S: DeserializeOwned>(
+    pub(super) async fn all<S: DeserializeOwned>(
         &mut self,
         kind: Kind,
     ) -> Result<Vec<Stored<S, ActiveStatus>>, ApiError> {

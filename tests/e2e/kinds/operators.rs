@@ -7,18 +7,6 @@ fn team(name: &'static str, cpu: u32) -> Team<'static> {
     Team::local(name, cpu)
 }
 
-fn owned_by(parent: &Value) -> Value {
-    let Value::Object(metadata) = &parent["metadata"] else { panic!("{parent}") };
-    let owner = json!({
-        "apiVersion": parent["apiVersion"],
-        "kind": parent["kind"],
-        "name": metadata["name"],
-        "uid": metadata["uid"],
-        "controller": true,
-    });
-    json!({"metadata": {"ownerReferences": [owner]}})
-}
-
 #[test]
 fn what_is_made_for_a_ray_job_is_not_charged_again_though_it_inherits_the_label() {
     let team = team("children", 6);
@@ -56,7 +44,6 @@ fn a_ray_job_that_cannot_be_queued_safely_is_refused_with_the_reason() {
     let example = team.example("RayJob").remove(0);
     let head_twice =
         with(example["spec"]["rayClusterSpec"]["workerGroupSpecs"][0].clone(), json!({"groupName": "head"}));
-    let kept = json!({"policy": "DeleteNone"});
     let autoscaling = json!({"rayClusterSpec": {"enableInTreeAutoscaling": true}});
     for (spec, reason) in [
         (json!({"shutdownAfterJobFinishes": null}), "spec.shutdownAfterJobFinishes: must be true"),
@@ -65,7 +52,6 @@ fn a_ray_job_that_cannot_be_queued_safely_is_refused_with_the_reason() {
             json!({"clusterSelector": {"ray.io/cluster": "old"}}),
             "spec.clusterSelector: a queued RayJob brings",
         ),
-        (json!({"deletionStrategy": {"onSuccess": kept, "onFailure": kept}}), "would keep its cluster"),
         (
             json!({"rayClusterSpec": {"workerGroupSpecs": [head_twice]}}),
             "workerGroupSpecs[*].groupName: \"head\" is",

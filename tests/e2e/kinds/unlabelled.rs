@@ -25,12 +25,29 @@ fn a_local_queue_named_default_takes_the_jobs_of_its_own_namespace_while_it_exis
     let disguised =
         with(with(plain(team.name), labelled("managed", "x")), json!({"metadata": {"name": "disguised"}}));
     assert_eq!(cluster.try_create_with(&disguised, "?dryRun=All").unwrap()["spec"]["suspend"], true);
-    let pod = cluster.create(&with(team.pod("pod", 1), unlabelled()));
-    assert_eq!(pod["spec"]["schedulingGates"], Value::Null, "pods are taken only if they are listed");
+    assert_eq!(team.all("Workload").len(), 1, "the Job's pod is not queued a second time");
+    assert_contains(
+        &cluster.roadstead("doctor").unwrap_or_else(|it| it),
+        "Nothing in its namespace is ever queued",
+    );
 
     cluster.delete("Job", "by-default/plain");
     cluster.delete("LocalQueue", "by-default/default");
-    let hooks = || cluster.get("MutatingWebhookConfiguration", "roadstead-jobs").to_string();
+    let hooks = || cluster.get("MutatingWebhookConfiguration", "zzzzzzzzzzzz-roadstead-jobs").to_string();
     until(hooks, |hooks| !hooks.contains("by-default"));
     until_eq(|| is_held(team.name), false);
+}
+
+#[test]
+fn a_default_queue_takes_deployments_and_whatever_else_makes_pods() {
+    let team = Team::local("all-by-default", 1);
+    team.cluster.create(&object("LocalQueue", &team.key("default"), json!({"clusterQueue": team.name})));
+    let user = team.tenant(&["edit"]);
+    let deployment = with(team.example("Deployment").remove(0), unlabelled());
+    user.create(&deployment);
+    let elsewhere = json!({"matchLabels": {"app": "bare"}});
+    let spec = json!({"selector": elsewhere, "template": {"metadata": {"labels": {"app": "bare"}}}});
+    user.create(&with(deployment, json!({"kind": "ReplicaSet", "spec": spec})));
+    let gated = || team.all("Pod").iter().filter(|pod| pod["spec"]["schedulingGates"].is_array()).count();
+    until_eq(|| (team.all("Workload").len(), gated(), team.reserved_cpu()), (4, 3, json!("1")));
 }

@@ -2,21 +2,15 @@
 
 use super::*;
 
-fn tenant(team: &Team, role: &str) -> Cluster {
-    let tenant = team.cluster.tenant(team.name, "tenant", &[role]);
-    until(|| tenant.kubectl("get jobs", ""), Result::is_ok).unwrap();
-    tenant
-}
-
 /// With every right that there is, in its namespace.
 fn owner(team: &Team) -> Cluster {
-    tenant(team, "cluster-admin")
+    team.tenant(&["cluster-admin"])
 }
 
 #[test]
 fn a_batch_user_runs_jobs_and_reaches_no_queue_status_or_credential() {
     let team = Team::local("resident", 1);
-    let user = tenant(&team, "roadstead:batch-user");
+    let user = team.tenant(&["roadstead:batch-user"]);
     user.create(&job("resident/job", "resident", 1));
     team.until_running("job", 1);
     assert_contains(&user.roadstead("explain job").unwrap(), "let it start");
@@ -71,7 +65,7 @@ fn no_right_in_a_namespace_grants_quota_through_a_status_a_workload_or_a_label()
 #[test]
 fn an_owner_reference_to_a_running_job_gets_no_pod_past_the_queue() {
     let team = Team::local("hitchhiker", 1);
-    let (user, host) = (tenant(&team, "admin"), team.submit("host", 1));
+    let (user, host) = (team.tenant(&["admin"]), team.submit("host", 1));
     team.until_running("host", 1);
     let owner = json!({"apiVersion": "batch/v1", "kind": "Job", "name": "host", "uid": host["metadata"]["uid"], "controller": true});
     let pod = with(team.pod("pod", 1), json!({"metadata": {"ownerReferences": [owner]}}));

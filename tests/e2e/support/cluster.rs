@@ -28,10 +28,11 @@ pub fn api_version(kind: &str) -> &'static str {
         }
         "ConfigMap" | "PersistentVolumeClaim" | "PodTemplate" => "v1",
         "Job" | "CronJob" => "batch/v1",
-        "Deployment" | "ReplicaSet" | "StatefulSet" => "apps/v1",
+        "DaemonSet" | "Deployment" | "ReplicaSet" | "StatefulSet" => "apps/v1",
         "ClusterRole" => "rbac.authorization.k8s.io/v1",
         "CustomResourceDefinition" => "apiextensions.k8s.io/v1",
         "APIService" => "apiregistration.k8s.io/v1",
+        "LeaderWorkerSet" => "leaderworkerset.x-k8s.io/v1",
         "Lease" => "coordination.k8s.io/v1",
         "PriorityClass" => "scheduling.k8s.io/v1",
         "RuntimeClass" => "node.k8s.io/v1",
@@ -66,8 +67,12 @@ fn path(kind: &str, key: &str) -> String {
 }
 
 #[expect(deprecated, reason = "ring is the provider that the program uses")]
+pub fn provider() -> std::sync::Arc<rustls::crypto::CryptoProvider> {
+    rustls::crypto::ring::default_provider().into()
+}
+
 pub fn tls() -> TlsConfigBuilder {
-    TlsConfig::builder().unversioned_rustls_crypto_provider(rustls::crypto::ring::default_provider().into())
+    TlsConfig::builder().unversioned_rustls_crypto_provider(provider())
 }
 
 /// Runs a command, and returns all that it printed: `Ok` if it succeeded.
@@ -200,13 +205,11 @@ impl Cluster {
 
     #[track_caller]
     pub fn delete(&self, kind: &str, key: &str) {
-        self.call(
-            "DELETE",
-            &path(kind, key),
-            "application/json",
-            &json!({"propagationPolicy": "Background"}),
-        )
-        .unwrap();
+        self.try_delete(kind, key, "Background").unwrap();
+    }
+
+    pub fn try_delete(&self, kind: &str, key: &str, propagation: &str) -> Result<Value, String> {
+        self.call("DELETE", &path(kind, key), "application/json", &json!({"propagationPolicy": propagation}))
     }
 
     pub fn command(&self, program: impl AsRef<OsStr>, arguments: &str) -> Command {

@@ -77,3 +77,16 @@ pub fn fleet_of(name: &str, clusters: &[&str]) -> [Value; 2] {
     let check = json!({"controllerName": "kueue.x-k8s.io/multikueue", "parameters": parameters});
     [object("MultiKueueConfig", name, json!({"clusters": clusters})), object("AdmissionCheck", name, check)]
 }
+
+/// The change that makes an object the child of this stored one.
+pub fn owned_by(parent: &Value) -> Value {
+    let Value::Object(metadata) = &parent["metadata"] else { panic!("{parent}") };
+    let owner = json!({
+        "apiVersion": parent["apiVersion"],
+        "kind": parent["kind"],
+        "name": metadata["name"],
+        "uid": metadata["uid"],
+        "controller": true,
+    });
+    json!({"metadata": {"ownerReferences": [owner]}})
+}

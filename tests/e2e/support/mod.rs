@@ -8,6 +8,7 @@ mod relay;
 mod sandbox;
 mod snapshots;
 mod team;
+mod webhook;
 
 use std::fmt::Debug;
 use std::time::{Duration, Instant};
@@ -15,7 +16,7 @@ use std::time::{Duration, Instant};
 pub use serde_json::{Value, json};
 
 pub use self::background::{Background, agent, fetch};
-pub use self::cluster::{Cluster, api_version, plural, printed, tls};
+pub use self::cluster::{Cluster, api_version, plural, printed, provider, tls};
 pub use self::controller::{Controller, signal};
 pub use self::definitions::*;
 pub use self::manifests::*;
@@ -24,6 +25,7 @@ pub use self::relay::Relay;
 pub use self::sandbox::{Sandbox, fleet};
 pub use self::snapshots::{blocks, until_snapshot};
 pub use self::team::Team;
+pub use self::webhook::Webhook;
 
 pub const ROADSTEAD: &str = env!("CARGO_BIN_EXE_roadstead");
 const PATIENCE: Duration = Duration::from_secs(90);

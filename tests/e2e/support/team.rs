@@ -33,6 +33,13 @@ impl<'a> Team<'a> {
         format!("{}/{name}", self.name)
     }
 
+    /// The access of someone who has these ClusterRoles in the team's namespace.
+    pub fn tenant(&self, roles: &[&str]) -> Cluster {
+        let tenant = self.cluster.tenant(self.name, "tenant", roles);
+        until(|| tenant.kubectl("get jobs", ""), Result::is_ok).unwrap();
+        tenant
+    }
+
     pub fn queue(&self) -> Value {
         self.cluster.get("ClusterQueue", self.name)
     }

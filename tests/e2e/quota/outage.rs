@@ -1,0 +1,79 @@
+//! While the controller is down, running jobs go on making their pods, and nothing passes its quota.
+
+use super::*;
+
+const UNANSWERED: &str = "failed calling webhook";
+
+#[test]
+fn ordinary_pods_are_made_and_whatever_could_pass_the_quota_is_refused() {
+    let sandbox = Sandbox::start("--workers=0 --bare");
+    let cluster = &sandbox.manager;
+    cluster.define(&definition("JobSet"));
+    let mut controller = Controller::start(cluster, json!({}));
+    let team = Team::new(cluster, "team").with_queue(5, json!({}));
+    cluster.create(&object("LocalQueue", "team/default", json!({"clusterQueue": "team"})));
+    let user = team.tenant(TENANT);
+    team.submit_with("job", 1, json!({"spec": {"completions": 9}}));
+    let first = team.until_running("job", 1).remove(0);
+    let set = team.start("JobSet", json!({}));
+    let template = "/spec/replicatedJobs/0/template/spec/template";
+    let spec = json!({"suspend": true, "template": with(set.pointer(template).unwrap().clone(), json!({"spec": {"restartPolicy": "Never"}}))});
+    cluster.create(&with(object("Job", "team/child", spec), owned_by(&set)));
+    assert!(controller.terminate().success());
+
+    team.end_pod(&first, 0);
+    let second = until(|| team.running_pods("job"), |pods| pods.len() == 1 && name(&pods[0]) != name(&first))
+        .remove(0);
+    let with_spec = |spec: Value| with(pod_from(&set, template, "extra"), json!({"spec": spec}));
+    let container = |name: &str, cpu: &str| json!({"name": name, "image": "example.org/a:1", "resources": {"requests": {"cpu": cpu}}});
+    let sidecar = with(container("sidecar", "1m"), json!({"restartPolicy": "Always"}));
+    let gpu = with(container("main", "1"), json!({"resources": {"limits": {"nvidia.com/gpu": 1}}}));
+    for (spec, is_covered) in [
+        (json!({"containers": [container("a", "700m"), container("b", "0.3")]}), true),
+        (json!({"initContainers": [container("a", "1"), container("b", "1")]}), true),
+        (json!({"containers": [container("a", "700m"), container("b", "301m")]}), false),
+        (json!({"initContainers": [container("a", "2")]}), false),
+        (json!({"initContainers": [sidecar]}), false),
+        (json!({"containers": [gpu]}), false),
+        (json!({"resources": {"requests": {"cpu": 2}}}), false),
+        (json!({"resourceClaims": [{"name": "gpu", "resourceClaimName": "gpu"}]}), false),
+    ] {
+        let refusal = cluster.try_create_with(&with_spec(spec.clone()), "?dryRun=All").err();
+        assert_eq!(
+            refusal.as_ref().map(|it| it.contains(UNANSWERED)),
+            (!is_covered).then_some(true),
+            "{spec}: {refusal:?}"
+        );
+    }
+    let released = json!({"metadata": {"labels": {"batch.kubernetes.io/controller-uid": null}}});
+    for attempt in [
+        user.try_create(&with_spec(json!({}))),
+        user.try_patch("Pod", &team.key(name(&second)), released),
+        user.try_patch("Job", "team/child", json!({"spec": {"parallelism": 20}})),
+        user.try_delete("Job", "team/child", "Background"),
+    ] {
+        assert_contains(&attempt.unwrap_err(), UNANSWERED);
+    }
+    cluster.delete("Job", "team/child");
+
+    // Only an operator that makes more pods than its job describes can get them past the API server.
+    cluster.create_all(["a", "b", "c", "d", "e"].map(|pod| pod_from(&set, template, pod)));
+    user.try_delete("Job", "team/job", "Orphan").unwrap();
+    let _controller = Controller::start(
+        cluster,
+        json!({"integrations": {"frameworks": ["batch/job", "jobset.x-k8s.io/jobset"]}}),
+    );
+    until_eq(
+        || (team.get("Pod", "e"), team.live_pods().len(), team.reserved_cpu()),
+        (Value::Null, 5, json!("5")),
+    );
+
+    assert_contains(
+        &cluster.roadstead("doctor").unwrap_or_else(|it| it),
+        "Add pod to integrations.frameworks",
+    );
+    assert_contains(
+        &cluster.try_create(&team.pod("pod", 1)).unwrap_err(),
+        "add pod to integrations.frameworks",
+    );
+}

@@ -1,0 +1,81 @@
+//! Someone else's mutating webhook, served on loopback for one team's namespace.
+
+use axum::Json;
+use axum::routing::post;
+use axum_server::tls_rustls::RustlsConfig;
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use rustls::pki_types::PrivateKeyDer;
+
+use super::*;
+
+pub struct Webhook<'a> {
+    cluster: &'a Cluster,
+    name: String,
+    _runtime: tokio::runtime::Runtime,
+}
+
+impl<'a> Webhook<'a> {
+    /// It edits each new pod and Job. Its configuration is named `PREFIX-TEAM`, and is in force when this returns.
+    pub fn start(team: &Team<'a>, prefix: &str, edit: fn(&mut Value)) -> Self {
+        let certified = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
+        let key = PrivateKeyDer::try_from(certified.signing_key.serialize_der()).unwrap();
+        let tls = rustls::ServerConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()
+            .and_then(|it| {
+                it.with_no_client_auth().with_single_cert(vec![certified.cert.der().clone()], key)
+            });
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        listener.set_nonblocking(true).unwrap();
+        let url = format!("https://{}/", listener.local_addr().unwrap());
+        let runtime =
+            tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
+        let routes =
+            axum::Router::new().route("/", post(async move |Json(review)| Json(answer(review, edit))));
+        runtime.spawn(async move {
+            let server =
+                axum_server::from_tcp_rustls(listener, RustlsConfig::from_config(tls.unwrap().into()));
+            server.unwrap().serve(routes.into_make_service()).await
+        });
+        let name = format!("{prefix}-{}", team.name);
+        let hook = json!({
+            "name": "policy.example.org",
+            "clientConfig": {"url": url, "caBundle": BASE64_STANDARD.encode(certified.cert.pem())},
+            "rules": [{"operations": ["CREATE"], "apiGroups": ["", "batch"], "apiVersions": ["v1"], "resources": ["pods", "jobs", "configmaps"]}],
+            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": team.name}},
+            "sideEffects": "None",
+            "admissionReviewVersions": ["v1"],
+        });
+        team.cluster.create(&with(
+            object("MutatingWebhookConfiguration", &name, Value::Null),
+            json!({"webhooks": [hook]}),
+        ));
+        let probe = object("ConfigMap", &team.key("probe"), Value::Null);
+        until(
+            || team.cluster.try_create_with(&probe, "?dryRun=All"),
+            |it| it.as_ref().is_ok_and(|it| it["data"].is_object()),
+        )
+        .unwrap();
+        Self { cluster: team.cluster, name, _runtime: runtime }
+    }
+}
+
+fn answer(review: Value, edit: fn(&mut Value)) -> Value {
+    let before = &review["request"]["object"];
+    let mut after = before.clone();
+    if before["kind"] == "ConfigMap" {
+        after["data"] = json!({"seen": "true"})
+    } else {
+        edit(&mut after)
+    }
+    let patch = BASE64_STANDARD.encode(json_patch::diff(before, &after).to_string());
+    let response =
+        json!({"uid": review["request"]["uid"], "allowed": true, "patchType": "JSONPatch", "patch": patch});
+    json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})
+}
+
+impl Drop for Webhook<'_> {
+    fn drop(&mut self) {
+        self.cluster.delete("MutatingWebhookConfiguration", &self.name);
+    }
+}
