@@ -74,7 +74,7 @@ fn lets_pods_start(Workload { meta, status, .. }: &Workload) -> bool {
 }
 
 impl Uncovered {
-    pub fn words(self, Demand { workload, pod_set, .. }: &Demand) -> Words {
+    pub fn words(self, pod: &Key, Demand { workload, pod_set, .. }: &Demand) -> Words {
         let workload = workload.name();
         let (reason, cause) = match self {
             Self::NotAdmitted => (
@@ -94,6 +94,6 @@ impl Uncovered {
                 format!("As many pods of {pod_set:?} run already as Workload {workload:?} has quota for. It starts when one of them ends."),
             ),
         };
-        Words::new(reason, format!("The pod is gated. {cause}"))
+        Words::new(reason, format!("Pod {:?} is gated. {cause}", pod.name()))
     }
 }

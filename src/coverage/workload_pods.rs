@@ -7,15 +7,17 @@ use roadstead_api::kueue::condition::EVICTED;
 
 use super::child::Child;
 use super::pod::Pod;
-use super::pod_set::{PodSetPods, Uncovered, judge};
+use super::pod_set::{PodSetPods, judge};
 use crate::admission::{Declared, JobReport, PodReport, STATUS_MANAGER, Workload, after, forced_stop_at};
-use crate::cluster::{Key, Kind, Note, OWNERS_TOLD, ObjectRef, Writer};
+use crate::cluster::{Key, Kind, Meta, Note, OWNERS_TOLD, ObjectRef, Writer};
 use crate::model::resources::raise;
 use crate::model::words::{Words, counted};
 
 /// How long pods may outlive their job before anything is said or done. The garbage collector or the job's operator
 /// usually removes them sooner.
 const CLEAN_UP_TIME: SignedDuration = SignedDuration::from_secs(10);
+/// Most gated pods are released sooner than this, and are spared an event.
+const TIME_TO_RELEASE: SignedDuration = SignedDuration::from_secs(3);
 /// How long a job whose Workload is being deleted has to stop by itself.
 const TIME_TO_STOP: SignedDuration = SignedDuration::from_mins(1);
 
@@ -67,6 +69,7 @@ impl WorkloadPods {
         let now = context.now;
         self.follow_job(context);
         self.pod_sets.iter_mut().for_each(|pod_set| release_gated(pod_set, context, writer));
+        let explain_at = self.pod_sets.iter_mut().filter_map(|it| explain_gated(it, context, writer)).min();
         let stop_at = self.stop_at(context);
         let is_ours = *context.job != JobReport::Foreign;
         self.is_stopping = is_ours && stop_at.is_some_and(|at| at <= now);
@@ -79,7 +82,7 @@ impl WorkloadPods {
             self.tell_of_leftovers(context, writer);
         }
         let expiries = self.pod_sets.iter().flat_map(|it| it.expected.values().copied());
-        expiries.chain(stop_at).chain(tell_at).filter(|at| now < *at).min()
+        expiries.chain(stop_at).chain(tell_at).chain(explain_at).filter(|at| now < *at).min()
     }
 
     fn follow_job(&mut self, Context { workload, job, now, .. }: &Context) {
@@ -175,32 +178,39 @@ impl WorkloadPods {
     }
 }
 
-/// Releases as many gated pods as the admission covers, and tells the first few of the rest why they wait.
-fn release_gated(pod_set: &mut PodSetPods, context: &Context, writer: &mut Writer) {
+/// Releases as many gated pods as the admission covers.
+fn release_gated(pod_set: &mut PodSetPods, context: &Context, writer: &Writer) {
     // A write that is on its way may land whatever is decided now.
     for (key, pod) in &mut pod_set.gated {
         pod.is_released &= writer.is_busy(&key.of(Kind::JOB_POD));
     }
-    let (mut used, mut waiting) = (pod_set.used(), 0);
-    for (key, pod) in pod_set.gated.iter_mut().filter(|(_, pod)| !pod.is_released) {
-        let Err(uncovered) = judge(&pod.demand, used, context.workload, context.declared) else {
-            (pod.is_released, used) = (true, used + 1);
-            continue;
-        };
-        waiting += 1;
-        let Some(record) = context.pods.get(key).filter(|_| waiting <= OWNERS_TOLD) else { continue };
-        let Words { reason, message } = uncovered.words(&pod.demand);
+    let mut used = pod_set.used();
+    for pod in pod_set.gated.values_mut().filter(|pod| !pod.is_released) {
+        pod.is_released = judge(&pod.demand, used, context.workload, context.declared).is_ok();
+        used += usize::from(pod.is_released);
+    }
+}
+
+/// Tells the first few gated pods why they wait, and their job too. Returns when the next is to be told.
+fn explain_gated(pod_set: &mut PodSetPods, context: &Context, writer: &mut Writer) -> Option<Timestamp> {
+    let (used, mut job_to_tell) = (pod_set.used(), context.workload);
+    for (key, pod) in pod_set.gated.iter_mut().filter(|(_, pod)| !pod.is_released).take(OWNERS_TOLD) {
+        let record = context.pods.get(key)?;
+        let due = after(record.created, TIME_TO_RELEASE);
+        if context.now < due {
+            return Some(due);
+        }
+        let uncovered = judge(&pod.demand, used, context.workload, context.declared).err()?;
+        let (Words { reason, message }, job) = (uncovered.words(key, &pod.demand), job_to_tell.take());
         if pod.told.replace(reason) != Some(reason) {
-            writer.note(Note::new(Kind::POD, &record.meta(key), STATUS_MANAGER, reason, &message).warning());
-            // People describe their job, and not its pods.
-            let workload = context.workload.filter(|_| waiting == 1 && uncovered != Uncovered::NotAdmitted);
-            for Workload { meta, .. } in workload.into_iter() {
-                let message = message.replacen("The pod", &format!("Pod {:?}", key.name()), 1);
-                let note = Note::new(Kind::WORKLOAD, meta, STATUS_MANAGER, reason, &message).warning();
-                note.for_owners_of(meta).into_iter().for_each(|note| writer.note(note));
-            }
+            let note =
+                |kind, about: &Meta| Note::new(kind, about, STATUS_MANAGER, reason, &message).warning();
+            let for_job =
+                job.into_iter().flat_map(|it| note(Kind::WORKLOAD, &it.meta).for_owners_of(&it.meta));
+            for_job.chain([note(Kind::POD, &record.meta(key))]).for_each(|note| writer.note(note));
         }
     }
+    None
 }
 
 /// The newest running pods beyond the admission. Only pods that the webhook did not see can be so many.

@@ -34,6 +34,11 @@ fn has_run_once(pod: &Job) -> bool {
     pod.member.is_some() && pod.active && !pod.meta.says(keys::GROUP_SERVING)
 }
 
+/// Deleting a copy with `--cascade=orphan` takes the owner reference from its offer, and leaves the label.
+pub fn is_orphaned(offer: &Meta) -> bool {
+    offer.controller.is_none() && offer.label(keys::JOB_UID).is_some()
+}
+
 pub struct Copies<'a, 'c> {
     pub identity: &'a Identity,
     pub cluster: &'c Key,
@@ -132,8 +137,11 @@ impl<'a> Copies<'a, '_> {
         let workload = self.sendable(job)?;
         let offer = self.current_offer(workload).filter(|offer| offer.status.is_admitted())?;
         // If it has had a copy, someone deleted that, and it is not made again.
-        let is_first =
-            if job.member.is_some() { !has_run_once(job) } else { offer.meta.controller.is_none() };
+        let is_first = if job.member.is_some() {
+            !has_run_once(job)
+        } else {
+            offer.meta.controller.is_none() && !is_orphaned(&offer.meta)
+        };
         is_first.then(|| self.compose_copy(job, workload, offer))
     }
 

@@ -7,7 +7,8 @@ use crate::model::rbac::{over, rule};
 
 /// In each namespace that it uses, for these kinds of job.
 pub fn to_dispatch(jobs: impl IntoIterator<Item = Kind>, with_secrets: bool) -> Vec<Value> {
-    let copied = [Kind::WORKLOAD].into_iter().chain(jobs).map(|kind| over(kind, "create delete list watch"));
+    let copied = jobs.into_iter().map(|kind| over(kind, "create delete list watch"));
+    let copied = [over(Kind::WORKLOAD, "create delete list watch patch")].into_iter().chain(copied);
     let followers = [Kind::CONFIG_MAP].into_iter().chain(with_secrets.then_some(Kind::SECRET));
     let reading = [
         over(Kind::VOLUME_CLAIM, "get"),

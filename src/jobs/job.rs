@@ -204,7 +204,7 @@ impl Job {
     }
 
     /// Whether the Workload's quota is for just the pods that this job would make. A pod that runs cannot
-    /// grow, and must not be deleted for a change of prices. An inherited job is charged for the pods that it has.
+    /// grow, and must not be deleted for a change of prices.
     pub fn matches(&self, workload: &Workload, pricing: &Pricing) -> bool {
         let same = |(ours, theirs): (&PodSet, &PodSet)| {
             let shrunk = || self.dressed && templates::shrunk_to(theirs, workload) == Some(ours.count);
@@ -218,7 +218,7 @@ impl Job {
             ours.name == theirs.name && (ours.count == theirs.count || shrunk()) && alike()
         };
         let theirs = &workload.spec.pod_sets;
-        self.inherited || self.pod_sets.len() == theirs.len() && self.pod_sets.iter().zip(theirs).all(same)
+        self.pod_sets.len() == theirs.len() && self.pod_sets.iter().zip(theirs).all(same)
     }
 
     /// Whether this pod costs no more than one of the pod set's. The API server has completed it already, and

@@ -5,7 +5,7 @@
 use roadstead_api::job_kind::JobKindSpec;
 use roadstead_api::kueue::{
     ClusterQueueSpec, CohortSpec, LocalQueueSpec, MultiKueueClusterSpec, MultiKueueConfigSpec,
-    ProvisioningRequestConfigSpec, ResourceFlavorSpec, TopologySpec,
+    ProvisioningRequestConfigSpec, ResourceFlavorSpec, TopologySpec, WorkloadSpec,
 };
 use roadstead_api::policy::{FleetPolicySpec, QueuePolicySpec};
 
@@ -25,6 +25,8 @@ impl Ignored for LocalQueueSpec {}
 impl Ignored for ResourceFlavorSpec {}
 
 impl Ignored for TopologySpec {}
+
+impl Ignored for WorkloadSpec {}
 
 impl Ignored for ProvisioningRequestConfigSpec {}
 

@@ -114,7 +114,10 @@ fn every_job_of_a_selected_namespace_is_held_but_not_its_pods(cluster: &Cluster)
     assert!(pod["spec"]["schedulingGates"].is_array());
     drop(controller);
     let _controller = Controller::start(cluster, json!({"integrations": {"frameworks": ["batch/job"]}}));
-    assert_eq!(cluster.create(&team.pod("later", 1))["spec"]["schedulingGates"], Value::Null);
+    assert_contains(
+        &cluster.try_create(&team.pod("later", 1)).unwrap_err(),
+        "add pod to integrations.frameworks",
+    );
     cluster.delete("Pod", "strict/pod");
     until_eq(|| team.get("Pod", "pod"), Value::Null);
 }

@@ -79,7 +79,7 @@ fn an_evicted_job_is_restored_and_restarts_with_no_trace_of_its_old_flavor() {
 }
 
 #[test]
-fn deleting_a_job_in_any_way_frees_its_quota() {
+fn deleting_a_job_in_any_way_frees_its_quota_once_its_pods_have_ended() {
     let team = Team::local("delete", 1);
     for cascade in ["background", "foreground", "orphan"] {
         team.submit("job", 1);
@@ -87,6 +87,7 @@ fn deleting_a_job_in_any_way_frees_its_quota() {
         team.cluster.kubectl(&format!("delete job job --namespace=delete --cascade={cascade}"), "").unwrap();
         until_eq(|| team.running_pods("job").len(), 0);
     }
+    team.all("Pod").iter().for_each(|orphan| team.end_pod(orphan, 0));
     team.submit("job", 1);
     team.until_workload("job", "Admitted", "True/Admitted");
     let workloads = until(|| team.all("Workload"), |all| all.len() == 2);

@@ -139,6 +139,6 @@ fn a_workload_preempts_only_while_all_its_gates_are_open() {
         (Some(1), [json!("Open"), json!("Open")])
     );
     team.submit_with("higher", 1, team.class(9));
-    team.until_running("higher", 1);
+    until_eq(|| state(&stored(), "Evicted"), "True/Preempted");
     assert_eq!(positions(), ["Closed"; 2]);
 }

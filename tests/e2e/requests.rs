@@ -4,7 +4,7 @@ use crate::support::*;
 
 #[test]
 fn a_limit_range_and_a_runtime_class_count_even_for_a_job_that_is_already_waiting() {
-    let team = Team::local("ranges", 3);
+    let team = Team::local("ranges", 4);
     let range =
         |most| json!({"limits": [{"type": "Container", "defaultRequest": {"cpu": 2}, "max": {"cpu": most}}]});
     let class = json!({"handler": "kata", "overhead": {"podFixed": {"cpu": "250m"}}});
@@ -26,7 +26,8 @@ fn a_limit_range_and_a_runtime_class_count_even_for_a_job_that_is_already_waitin
         r#"above the maximum of 2 in LimitRange "sizes""#,
     );
     team.cluster.patch("LimitRange", &team.key("sizes"), json!({"spec": range(3)}));
-    until_eq(|| team.reserved_cpu(), "2250m");
+    // Kueue takes the request from the LimitRange, but the API server takes it from the container's limit.
+    until_eq(|| team.reserved_cpu(), "3250m");
 }
 
 #[test]

@@ -6,6 +6,7 @@ use roadstead_api::meta::Condition;
 
 use super::{Cargo, Delivery, Limits, Presence};
 use crate::admission::{LEASE_LAPSED, OUT_OF_TIME, OWNER_GONE, Workload};
+use crate::fleet::copies::is_orphaned;
 use crate::model::words::excerpt;
 
 /// A worker that is full is given a moment, since a job of ours may have only just ended there. Any other no
@@ -131,7 +132,8 @@ impl Inquiry<'_> {
         if *delivery == Delivery::Ended {
             return Finding::Nothing;
         }
-        let Some(Workload { meta, status, .. }) = offer.filter(|offer| !offer.meta.deleting) else {
+        let offer = offer.filter(|offer| !offer.meta.deleting && !is_orphaned(&offer.meta));
+        let Some(Workload { meta, status, .. }) = offer else {
             return failed(Blame::Workload, DELETED);
         };
         let said = |type_| {

@@ -5,6 +5,7 @@ use roadstead_api::keys;
 use roadstead_api::kueue::PodSet;
 
 use super::bench::Bench;
+use super::eviction::is_kept;
 use super::{Group, Roll, Standing, has_had_pods, occupies_quota};
 use crate::admission::{Ending, JobReport, OUT_OF_SYNC, Workload};
 use crate::jobs::Job;
@@ -34,9 +35,8 @@ impl Group<'_> {
             true => roll.deserted_at().is_some_and(|at| at <= now),
             false => !self.members.iter().any(remains),
         };
-        JobReport::Gone
-            .ending()
-            .filter(|_| deserted && has_had_pods(workload) && !self.awaits_new_pods(workload))
+        let is_awaited = is_kept(workload) || self.awaits_new_pods(workload);
+        JobReport::Gone.ending().filter(|_| deserted && has_had_pods(workload) && !is_awaited)
     }
 
     /// It has not started, and never can under this Workload.

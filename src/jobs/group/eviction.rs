@@ -18,15 +18,10 @@ use crate::cluster::{Kind, Owner};
 const KEPT_FOR: SignedDuration = SignedDuration::from_hours(24);
 
 impl Group<'_> {
-    /// Whether its pods have been or will be deleted by an eviction, and nothing else keeps its Workload.
-    pub(super) fn awaits_new_pods(&self, Workload { meta, status, .. }: &Workload) -> bool {
+    /// Whether its pods are being deleted by an eviction, or have been and are not all back.
+    pub(super) fn awaits_new_pods(&self, workload @ Workload { status, .. }: &Workload) -> bool {
         let is_stopping_here = status.reservation().is_some() && status.placed_on().is_none();
-        let has_parent = meta.co_owners.values().any(|owner| owner.is_a(Kind::STATEFUL_SET));
-        let is_kept = || is_anchored(&meta.co_owners) && self.compose().is_err();
-        status.is_evicted()
-            && !has_parent
-            && meta.label(keys::ORIGIN).is_none()
-            && (is_stopping_here || is_kept())
+        needs_keeping(workload) && is_stopping_here || is_kept(workload) && self.compose().is_err()
     }
 
     /// The owner that keeps a Workload while it has no pod. The offer of a serving group needs one between two pods
@@ -50,6 +45,16 @@ impl Group<'_> {
             self.workload().filter(|it| self.live().next().is_none() && self.awaits_new_pods(it))?;
         Some(after(workload.status.conditions.holding(EVICTED)?.last_transition_time, KEPT_FOR))
     }
+}
+
+/// Whether it was evicted, and neither a StatefulSet nor a manager keeps it.
+fn needs_keeping(Workload { meta, status, .. }: &Workload) -> bool {
+    let has_parent = meta.co_owners.values().any(|owner| owner.is_a(Kind::STATEFUL_SET));
+    status.is_evicted() && !has_parent && meta.label(keys::ORIGIN).is_none()
+}
+
+pub(super) fn is_kept(workload: &Workload) -> bool {
+    needs_keeping(workload) && is_anchored(&workload.meta.co_owners)
 }
 
 fn is_anchored(owners: &BTreeMap<String, Owner>) -> bool {

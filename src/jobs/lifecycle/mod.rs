@@ -52,7 +52,7 @@ impl<'a> Pair<'a> {
             let place = if status.placed_on().is_some() { Runs::OnWorkers } else { Runs::Here };
             let is_covered = || match self.job.member {
                 Some(_) => self.standing == Some(&Standing::Cleared),
-                None => self.job.matches(workload, &self.declared.pricing),
+                None => self.job.inherited || self.job.matches(workload, &self.declared.pricing),
             };
             status.is_admitted()
                 && !status.is_evicted()
@@ -96,7 +96,8 @@ impl<'a> Pair<'a> {
                 "Its operator has not finished stopping it. It queues again once its status shows no pods.";
             return Some(Words::new("PendingEvaluation", message));
         }
-        gated_by(job.gated_by()).or_else(|| self.jobs.unknown_fields.of(job))
+        // The gates of a pod in a group are judged with those of the whole group.
+        gated_by(job.gated_by().filter(|_| job.member.is_none())).or_else(|| self.jobs.unknown_fields.of(job))
     }
 
     /// Why a job that is not running can never start under this Workload.

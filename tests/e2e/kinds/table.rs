@@ -304,7 +304,7 @@ impl<'a> Run<'a> {
                 };
                 let spec = until(|| self.queued(self.host()), is_started)[0]["spec"].to_string();
                 assert_eq!(
-                    spec.matches(FLAVOR_LABEL).count(),
+                    spec.matches(&format!(r#""{FLAVOR_LABEL}":"#)).count(),
                     self.case.pod_sets.split(' ').count(),
                     "{spec}"
                 );

@@ -34,7 +34,7 @@ fn a_local_queue_named_default_takes_the_jobs_of_its_own_namespace_while_it_exis
     cluster.delete("Job", "by-default/plain");
     cluster.delete("LocalQueue", "by-default/default");
     let hooks = || cluster.get("MutatingWebhookConfiguration", "zzzzzzzzzzzz-roadstead-jobs").to_string();
-    until(hooks, |hooks| !hooks.contains("by-default"));
+    until(hooks, |hooks| !hooks.contains(r#""by-default""#));
     until_eq(|| is_held(team.name), false);
 }
 

@@ -104,7 +104,6 @@ fn a_pod_that_outlives_its_job_still_takes_its_room() {
     team.submit("first", 1);
     let orphan = team.until_on("first", "a1").remove(0);
     team.cluster.kubectl("delete job first -n orphaned --cascade=orphan", "").unwrap();
-    until_eq(|| team.reserved_cpu(), "0");
     team.submit("second", 1);
     team.until_waiting("second", "TopologyPlacementFailed");
     team.end_pod(&orphan, 0);
@@ -113,7 +112,7 @@ fn a_pod_that_outlives_its_job_still_takes_its_room() {
 
 #[test]
 fn a_terminating_pod_takes_its_room_but_costs_no_job_its_place() {
-    let team = racked("lingering", preempting_lower_priority());
+    let team = racked("terminating", preempting_lower_priority());
     team.add_nodes("a1 a2", 1);
     let mut slow = asking(json!({"roadstead.dev/stop-seconds": "600"}));
     slow["spec"]["template"]["spec"] = json!({"terminationGracePeriodSeconds": 600});

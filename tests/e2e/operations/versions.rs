@@ -55,17 +55,15 @@ fn they_apply_again_and_again_and_read_back() {
     for apply in ["apply -f -", "apply --server-side --force-conflicts -f -", "apply --server-side -f -"] {
         kubectl(apply, workload).unwrap();
     }
-    let class_after = |spec: Value| {
+    let patch = |spec: Value| {
         let patch = format!("--type merge -p {}", json!({"spec": spec}));
-        kubectl(&format!("patch workloads.v1beta1.kueue.x-k8s.io vintage -n vintage {patch}"), "").unwrap();
-        team.get("Workload", "vintage")["spec"]["priorityClassRef"]["name"].take()
+        kubectl(&format!("patch workloads.v1beta1.kueue.x-k8s.io vintage -n vintage {patch}"), "")
     };
-    assert_eq!(
-        class_after(json!({"priorityClassRef": null})),
-        "vintage",
-        "as a client that does not know it"
-    );
-    assert_eq!(class_after(json!({"priorityClassName": "other"})), "other");
+    patch(json!({"priorityClassRef": null})).unwrap();
+    let class = team.get("Workload", "vintage")["spec"]["priorityClassRef"]["name"].take();
+    assert_eq!(class, "vintage", "as a client that does not know it");
+    let renamed = patch(json!({"priorityClassName": "other"}));
+    assert_contains(&renamed.unwrap_err(), "spec.priorityClassRef: cannot change while quota is reserved");
     let mixed = workload.replace("v1beta1", "v1beta2").replace("name: vintage", "name: mixed");
     assert_contains(&kubectl("apply -f -", &mixed).unwrap_err(), "use spec.priorityClassRef");
     until_eq(|| old("namespaces/vintage/localqueues")["status"]["flavorUsage"][0]["name"].clone(), "vintage");

@@ -4,15 +4,16 @@ use super::*;
 
 #[test]
 fn orphans_keep_their_quota_and_free_it_as_each_ends() {
-    let team = Team::local("orphaned", 4);
+    let team = Team::local("cascade", 4);
     let user = team.tenant(TENANT);
-    user.create(&job("orphaned/first", "orphaned", 4));
+    user.create(&job("cascade/first", "cascade", 4));
     let orphans = team.until_running("first", 4);
-    user.try_delete("Job", "orphaned/first", "Orphan").unwrap();
+    user.try_delete("Job", "cascade/first", "Orphan").unwrap();
     until_eq(|| team.job("first"), Value::Null);
     team.submit("second", 1);
     team.until_waiting("second", "WaitingForQuota");
-    assert_eq!((team.live_pods().len(), team.reserved_cpu()), (4, json!("4")));
+    until_eq(|| team.reserved_cpu(), "4");
+    assert_eq!(team.live_pods().len(), 4);
 
     team.end_pod(&orphans[0], 0);
     team.until_running("second", 1);

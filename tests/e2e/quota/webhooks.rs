@@ -13,8 +13,10 @@ fn add_sidecar(object: &mut Value, resources: Value) {
     }
 }
 
+/// The queues have no quota for storage, which must not keep the pods of a job that was admitted from running.
 fn add_one_cpu(object: &mut Value) {
-    add_sidecar(object, json!({"requests": {"cpu": "1", "ephemeral-storage": "1Gi"}}));
+    let storage = object["metadata"]["ownerReferences"].is_array().then_some("1Gi");
+    add_sidecar(object, with(json!({}), json!({"requests": {"cpu": "1", "ephemeral-storage": storage}})));
 }
 
 #[test]
