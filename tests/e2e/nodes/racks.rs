@@ -121,7 +121,7 @@ fn a_terminating_pod_takes_its_room_but_costs_no_job_its_place() {
 
     team.submit_with("deleted", 1, slow.clone());
     let deleted = team.until_on("deleted", "a1").remove(0);
-    team.cluster.kubectl("delete job deleted -n lingering", "").unwrap();
+    team.cluster.kubectl("delete job deleted -n terminating", "").unwrap();
     until_eq(|| pods_on("a1")[0]["metadata"]["deletionTimestamp"].is_string(), true);
     until_eq(|| team.reserved_cpu(), "0");
     team.submit("bystander", 1);
@@ -131,7 +131,7 @@ fn a_terminating_pod_takes_its_room_but_costs_no_job_its_place() {
     team.submit_with("low", 1, slow);
     let predecessor = team.until_on("low", "a1").remove(0);
     let name = text(&predecessor["metadata"]["name"]);
-    team.cluster.kubectl(&format!("delete pod {name} -n lingering --wait=false"), "").unwrap();
+    team.cluster.kubectl(&format!("delete pod {name} -n terminating --wait=false"), "").unwrap();
     let is_replacement = |pod: &Value| {
         pod["spec"]["nodeSelector"][HOSTNAME] == team.host("a1") && pod["spec"]["nodeName"].is_null()
     };
