@@ -6,7 +6,7 @@ use roadstead_engine::Amount;
 
 use super::{Declared, Workload};
 use crate::model::pricing::Pricing;
-use crate::model::resources::amount;
+use crate::model::resources::{amount, quantity};
 use crate::model::workload::Request;
 
 /// Sidecars and init containers that operators and webhooks add ask for these as a matter of course.
@@ -57,11 +57,24 @@ impl<'a> Allowance<'a> {
     /// A request, less the basic resources on which the ClusterQueue sets no limit. Any other resource counts,
     /// so that no device is handed out by a queue that has no quota for it.
     pub fn chargeable(&self, request: &ResourceList) -> ResourceList {
+        let mut chargeable = self.limited(request);
+        let others = request.iter().filter(|(resource, _)| !BASIC_RESOURCES.contains(&resource.as_str()));
+        chargeable.extend(others.map(|(resource, each)| (resource.clone(), *each)));
+        chargeable
+    }
+
+    /// The basic resources of which a pod may have any amount.
+    pub fn uncharged(&self) -> impl Iterator<Item = &'static str> {
+        let one = |resource: &str| [(resource.into(), quantity(resource, 1))].into();
+        BASIC_RESOURCES.into_iter().filter(move |resource| self.limited(&one(resource)).is_empty())
+    }
+
+    /// The part of a request on which the ClusterQueue sets a limit.
+    pub fn limited(&self, request: &ResourceList) -> ResourceList {
         let mut request = request.clone();
         request.retain(|resource, each| {
-            let counted = || self.pricing.counted([(resource.clone(), *each)].into());
-            !BASIC_RESOURCES.contains(&resource.as_str())
-                || counted().keys().any(|it| self.group_of(it).is_some())
+            let counted = self.pricing.counted([(resource.clone(), *each)].into());
+            counted.keys().any(|it| self.group_of(it).is_some())
         });
         request
     }

@@ -19,7 +19,7 @@ pub const WAIT_FOR_RECOVERY: &str = "WaitForRecovery";
 pub const OUT_OF_TIME: &str = "MaximumExecutionTimeExceeded";
 
 /// How long an operator has to remove the pods of an evicted job, before they are deleted for it.
-const TIME_TO_STOP: SignedDuration = SignedDuration::from_mins(1);
+pub const TIME_TO_STOP: SignedDuration = SignedDuration::from_mins(1);
 /// The most of a pod's grace period that a preemptor waits for.
 pub const LONGEST_GRACE: SignedDuration = SignedDuration::from_mins(15);
 

@@ -4,18 +4,24 @@
 //! whose quota it gave back, as when a StatefulSet is scaled down and then up. Those pods stay gated until the
 //! larger charge is stored. An expansion never preempts.
 
+use std::collections::BTreeMap;
+
 use jiff::{SignedDuration, Timestamp};
+use roadstead_api::kueue::condition::{ADMITTED, PODS_READY};
 use roadstead_api::kueue::{ObservedRequests, WorkloadStatus};
 use roadstead_engine::Event;
+use roadstead_engine::Workload::Holding;
 
 use super::deadlines::after;
-use super::{Admission, Declared, Reports, Workload};
+use super::{Admission, Declared, PodReport, Reports, Workload};
 use crate::cluster::{Agenda, Key, Kind};
 use crate::model::resources::{quantity, raise};
 use crate::model::workload::Request;
 
 /// Nothing tells a Workload that has quota when others have freed some.
 const RETRY: SignedDuration = SignedDuration::from_secs(5);
+
+const JUST_STARTED: SignedDuration = SignedDuration::from_mins(1);
 
 /// The decision on a Workload that needs more than it holds.
 pub enum Expansion {
@@ -33,31 +39,41 @@ impl Admission {
         if record.expansion.is_some() || !needs_more(&record.stored, reports) {
             return;
         }
-        let is_forced = reports.pods.oversized_are_running;
-        let larger = expanded(&record.stored, reports, &self.declared)
-            .filter(|_| is_forced || !self.awaits_victims_beside(key));
-        if let Some(larger) = larger {
-            self.assume(key, Expansion::Granted(larger.into()), reports, now);
-            if is_forced || !self.engine.overshoots(&key.0) {
-                return;
+        let larger = expanded(&record.stored, reports, &self.declared);
+        record.expansion = larger.map(|it| Expansion::Granted(it.into()));
+        let is_granted = match record.for_engine(reports, &self.declared, now) {
+            Some(Holding(larger)) if record.expansion.is_some() => {
+                reports.pods.oversized_are_running || self.engine.could_hold(&key.0, larger)
             }
+            _ => false,
+        };
+        if !is_granted {
+            record.expansion = Some(Expansion::Denied);
+            agenda.touch_at(key.of(Kind::WORKLOAD), after(now, RETRY));
         }
-        self.assume(key, Expansion::Denied, reports, now);
-        agenda.touch_at(key.of(Kind::WORKLOAD), after(now, RETRY));
+        self.engine.apply(Event::Workload(key.0.clone(), record.for_engine(reports, &self.declared, now)));
     }
+}
 
-    fn assume(&mut self, key: &Key, expansion: Expansion, reports: &Reports, now: Timestamp) {
-        if let Some(record) = self.workloads.get_mut(key) {
-            record.expansion = Some(expansion);
-            self.engine
-                .apply(Event::Workload(key.0.clone(), record.for_engine(reports, &self.declared, now)));
+pub(super) fn has_just_started(status: &WorkloadStatus, now: Timestamp) -> bool {
+    status.conditions.holding(ADMITTED).is_some_and(|it| now < after(it.last_transition_time, JUST_STARTED))
+}
+
+impl Declared {
+    /// What a Workload's offer tells of its pods on the worker. Resources on which the ClusterQueue here sets no
+    /// limit are the worker's affair.
+    pub fn pods_on_worker(&self, workload: &Workload, offer: &Workload, now: Timestamp) -> PodReport {
+        let observed = Request::of(offer).observed.into_iter().flat_map(|it| &it.pod_sets);
+        let oversized = BTreeMap::from_iter(observed.filter_map(|(pod_set, request)| {
+            let allowance = self.allowance(workload, pod_set)?;
+            Some((pod_set.clone(), allowance.limited(request))).filter(|(_, it)| !allowance.covers(it))
+        }));
+        PodReport {
+            oversized_are_running: !oversized.is_empty() && !has_just_started(&workload.status, now),
+            oversized,
+            are_ready: offer.status.conditions.holding(PODS_READY).is_some(),
+            ..PodReport::default()
         }
-    }
-
-    /// Whether some of what is free in its cohort tree may be kept for a preemptor.
-    fn awaits_victims_beside(&self, key: &Key) -> bool {
-        let queue = self.workload(key).and_then(|it| self.declared.queue_of(it)).unwrap_or_default();
-        self.engine.holds().any(|held| self.engine.neighbours(queue).contains(&held.queue))
     }
 }
 
@@ -76,6 +92,7 @@ fn wanted_back<'a>(workload: &'a Workload, reports: &'a Reports) -> impl Iterato
 }
 
 /// The Workload with all that it needs, or `None` if a new resource leaves a choice of flavor, or has no quota.
+/// Pods that run already are charged for the rest.
 fn expanded(workload: &Workload, reports: &Reports, declared: &Declared) -> Option<Workload> {
     let mut larger = workload.clone();
     record_requests(&mut larger.status, workload, reports);
@@ -86,11 +103,15 @@ fn expanded(workload: &Workload, reports: &Reports, declared: &Declared) -> Opti
         let Some(request) = reports.pods.oversized.get(&given.name) else { continue };
         let allowance = declared.allowance(workload, &given.name)?;
         for (resource, needed) in allowance.shortfall(request) {
-            given.flavors.insert(resource.clone(), allowance.flavor_for(&resource)?.clone());
+            let flavor = match allowance.flavor_for(&resource) {
+                None if reports.pods.oversized_are_running => continue,
+                flavor => flavor?,
+            };
+            given.flavors.insert(resource.clone(), flavor.clone());
             given.resource_usage.insert(resource.clone(), quantity(&resource, needed));
         }
     }
-    Some(larger)
+    (larger.status != workload.status).then_some(larger)
 }
 
 /// Records the size of oversized pods in `status`, so that the Workload's next admission is large enough too.

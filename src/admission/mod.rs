@@ -35,7 +35,8 @@ use roadstead_api::kueue::condition::QUOTA_RESERVED;
 use roadstead_api::visibility::StartEstimate;
 use roadstead_engine::{Engine, Event, Forecast, Reservation, Snapshot};
 
-pub use self::deadlines::{LONGEST_GRACE, OUT_OF_TIME, WAIT_FOR_START, after, forced_stop_at};
+pub use self::allowance::Allowance;
+pub use self::deadlines::{LONGEST_GRACE, OUT_OF_TIME, TIME_TO_STOP, WAIT_FOR_START, after, forced_stop_at};
 pub use self::declared::{Declared, in_use_finalizer};
 pub use self::draft::STATUS_MANAGER;
 use self::estimates::Estimates;

@@ -39,6 +39,8 @@ pub struct PodReport {
     pub oversized: BTreeMap<String, ResourceList>,
     /// Some of the oversized pods are not gated, so they have to be charged whether or not there is quota.
     pub oversized_are_running: bool,
+    /// All the pods that can still run are ready, though the job's status may not say so.
+    pub are_ready: bool,
 }
 
 /// How the seats of a Workload that has quota differ from those that are stored. Each has words for people.

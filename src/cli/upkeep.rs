@@ -72,6 +72,7 @@ pub async fn uninstall(Uninstall { keep_finalizers, installation }: Uninstall) -
     let kueue_leads = uninstaller.until_stopped().await.context("cannot read the leader's Lease")?;
     ensure!(!uninstaller.is_answered().await, "the controller is still running: stop it first");
     uninstaller.deregister().await.context("cannot remove what the controller has registered")?;
+    uninstaller.lift_quota_gates().await.context("cannot lift the pods' quota gates: run this again")?;
     // Read without conversion, they would lose the fields that were renamed.
     if let Some(kind) = stored_as_v1beta1(&client).await?.first().filter(|_| !kueue_leads) {
         bail!(

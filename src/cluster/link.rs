@@ -126,8 +126,9 @@ impl Link {
         let namespace = self.watch(kind, id)?.namespace.clone();
         match report {
             Report::Changed { change, reached } => {
-                if let Some(version) = reached {
-                    self.writer.reached(kind, namespace, version);
+                match reached {
+                    Some(version) => self.writer.reached(kind, namespace, version),
+                    None => self.writer.listing(kind, namespace),
                 }
                 Some(News::Changed(kind, change))
             }

@@ -73,6 +73,7 @@ struct Flights {
 #[derive(Default)]
 struct Progress {
     reached: u64,
+    is_listing: bool,
     awaited: BTreeSet<(u64, Key)>,
 }
 
@@ -308,11 +309,21 @@ impl Writer {
     /// Hears that one watch has shown every change up to this version.
     pub(super) fn reached(&mut self, kind: Kind, namespace: Option<String>, version: u64) {
         let progress = self.progress.entry((kind, namespace)).or_default();
-        progress.reached = version;
+        (progress.reached, progress.is_listing) = (version, false);
         let seen = progress.awaited.iter().take_while(|(awaited, _)| *awaited <= version);
         for object in seen.map(|(_, key)| key.of(kind)).collect::<Vec<_>>() {
             self.release(object);
         }
+    }
+
+    /// Hears that one watch is in the middle of a list.
+    pub(super) fn listing(&mut self, kind: Kind, namespace: Option<String>) {
+        self.progress.entry((kind, namespace)).or_default().is_listing = true;
+    }
+
+    /// Whether a kind is being listed. A list shows what is new first, and what has gone only at its end.
+    pub fn is_listing(&self, kind: Kind) -> bool {
+        self.progress.get(&(kind, None)).is_some_and(|progress| progress.is_listing)
     }
 
     /// Whether the watch of a kind has shown every change up to this version.

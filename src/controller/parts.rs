@@ -69,7 +69,7 @@ impl Parts<'_> {
         now: Timestamp,
         agenda: &mut Agenda,
     ) -> Result<(), Uncovered> {
-        let job = self.job_state(&pod.demand.workload, writer, now);
+        let job = self.job_state(&pod.request.workload, writer, now);
         self.coverage.admit(pod, (&self.admission, &job), now, agenda)
     }
 

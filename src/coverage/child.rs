@@ -22,6 +22,18 @@ pub struct Child {
     pub workload: Key,
     /// How many pods it wants of each pod set.
     pub pods: Vec<(String, i32)>,
+    /// As for its pods.
+    pub is_enforced: bool,
+    /// Set for a Job.
+    pub readiness: Option<Readiness>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Readiness {
+    Ready,
+    /// JobSet never counts such a Job as ready.
+    ReadyButForFailedIndexes,
+    Unready,
 }
 
 pub fn source(kind: Kind, config: &Configuration) -> Source {
@@ -40,7 +52,7 @@ impl Child {
         if object.meta.deleting || kind.is_suspended(&body) || kind.ending(&body).is_some() {
             return None;
         }
-        let (mut workload, mut pods) = (None, Vec::new());
+        let (mut workload, mut pods, mut is_enforced) = (None, Vec::new(), false);
         for at in kind.pod_sets(&body).ok()? {
             let metadata = &body.pointer(&at.template_path)?["metadata"];
             let marks = metadata["annotations"][keys::WORKLOAD]
@@ -50,10 +62,16 @@ impl Child {
             let is_suspended = body.pointer(&at.item_path).is_some_and(|item| item["suspend"] == true);
             if let Some((name, pod_set)) = marks.filter(|_| !is_suspended) {
                 workload = Some(object.meta.key.sibling(name));
+                is_enforced |= metadata["annotations"][keys::ADMITTED_REQUESTS].is_string();
                 pods.push((pod_set.into(), at.still_needed.map_or(at.count, |needed| needed.min(at.count))));
             }
         }
-        Some(Self { workload: workload?, pods })
+        let readiness = (kind.kind() == Kind::JOB).then(|| match kind.is_ready(&body) {
+            false => Readiness::Unready,
+            true if body["status"]["failedIndexes"].as_str().is_none_or(str::is_empty) => Readiness::Ready,
+            true => Readiness::ReadyButForFailedIndexes,
+        });
+        Some(Self { workload: workload?, pods, is_enforced, readiness })
     }
 }
 

@@ -14,6 +14,8 @@
 mod child;
 mod pod;
 mod pod_set;
+#[cfg(test)]
+mod tests;
 mod workload_pods;
 
 use std::collections::{BTreeSet, HashMap};
@@ -23,10 +25,10 @@ use roadstead_api::config::Configuration;
 use roadstead_api::keys;
 
 use self::child::Child;
-pub use self::pod::{Demand, Observed};
 use self::pod::{Gated, Pod};
+pub use self::pod::{Observed, PodRequest, only_gates};
+use self::pod_set::Terms;
 pub use self::pod_set::Uncovered;
-use self::pod_set::judge;
 use self::workload_pods::{Context, WorkloadPods};
 use crate::admission::{Admission, JobReport, PodReport, STATUS_MANAGER, Workload, after};
 use crate::cluster::{Agenda, Change, Key, Kind, Lane, Link, Meta, Note, ObjectRef, Source, Write, Writer};
@@ -49,9 +51,11 @@ pub struct Coverage {
 /// A pod that is being created, of which the webhook asks whether it may start.
 #[derive(Clone, Debug)]
 pub struct NewPod {
-    pub demand: Demand,
+    pub request: PodRequest,
     /// The ID under which it takes a place in its pod set. Without one, only its size is judged.
     pub counted_as: Option<String>,
+    /// The ID that it gives up. The webhook is called again for a pod that another webhook has changed.
+    pub earlier_id: Option<String>,
 }
 
 impl Coverage {
@@ -121,18 +125,18 @@ impl Coverage {
             agenda.touch(old.workload.of(Kind::WORKLOAD));
         }
         if let Some((meta, observed)) = new {
-            agenda.touch(observed.demand.workload.of(Kind::WORKLOAD));
+            agenda.touch(observed.request.workload.of(Kind::WORKLOAD));
             self.insert(meta, observed);
         }
         Ok(())
     }
 
     /// Takes in a change that does not bear on quota, as most do not. Returns false for any other.
-    fn refresh(&mut self, meta: &Meta, observed @ Observed { demand, .. }: &Observed) -> bool {
+    fn refresh(&mut self, meta: &Meta, observed @ Observed { request, .. }: &Observed) -> bool {
         let known =
-            self.pods.get_mut(&meta.key).filter(|it| *it.uid == meta.uid && it.workload == demand.workload);
-        let pods = self.workloads.get_mut(&demand.workload);
-        let pod_set = pods.and_then(|it| it.pod_sets.iter_mut().find(|it| it.name == demand.pod_set));
+            self.pods.get_mut(&meta.key).filter(|it| *it.uid == meta.uid && it.workload == request.workload);
+        let pods = self.workloads.get_mut(&request.workload);
+        let pod_set = pods.and_then(|it| it.pod_sets.iter_mut().find(|it| it.name == request.pod_set));
         let Some((pod, pod_set)) = known.zip(pod_set) else { return false };
         pod.version = meta.version;
         match pod_set.gated.get_mut(&meta.key) {
@@ -145,7 +149,7 @@ impl Coverage {
     }
 
     fn insert(&mut self, meta: Meta, observed: Observed) {
-        let Demand { workload, pod_set, is_enforced, .. } = &observed.demand;
+        let PodRequest { workload, pod_set, is_enforced, .. } = &observed.request;
         // The pods of one Workload share one copy of its name.
         let workload = self.workloads.get_key_value(workload).map_or(workload, |(shared, _)| shared).clone();
         let pod_set = self.workloads.entry(workload.clone()).or_default().pod_set(pod_set);
@@ -161,16 +165,17 @@ impl Coverage {
         if observed.is_gated() {
             pod_set.gated.insert(meta.key, Gated::new(observed));
         } else {
-            raise(&mut pod_set.largest, &observed.demand.request);
+            raise(&mut pod_set.largest, &observed.request.resources);
             pod_set.running.insert(meta.key);
         }
     }
 
     fn remove(&mut self, pod: &Key, workload: &Key) {
         let Some(pods) = self.workloads.get_mut(workload) else { return };
-        pods.doomed.remove(pod);
+        pods.to_delete.remove(pod);
         for pod_set in &mut pods.pod_sets {
-            pod_set.gated.shift_remove(pod);
+            pod_set.gated.remove(pod);
+            pod_set.released.remove(pod);
             if pod_set.running.remove(pod) && pod_set.running.is_empty() {
                 pod_set.largest.clear();
             }
@@ -180,26 +185,23 @@ impl Coverage {
     /// Answers the webhook. A pod that may start counts as running from now on.
     pub fn admit(
         &mut self,
-        NewPod { demand, counted_as }: NewPod,
+        NewPod { request, counted_as, earlier_id }: NewPod,
         (admission, job): (&Admission, &JobReport),
         now: Timestamp,
         agenda: &mut Agenda,
     ) -> Result<(), Uncovered> {
-        let workload = admission.workload(&demand.workload);
-        let is_ours = workload.is_some_and(|it| !it.status.is_finished() && *job != JobReport::Foreign);
-        let workload = workload.filter(|it| !admission.is_void(&it.meta.key));
-        let id = match counted_as {
-            _ if !is_ours && !demand.is_enforced => return Ok(()),
-            None => return judge(&demand, 0, workload, admission.declared()),
-            Some(id) => id,
-        };
-        let pod_set = self.workloads.entry(demand.workload.clone()).or_default().pod_set(&demand.pod_set);
-        // The webhook is called again for the same pod if another webhook has changed it.
-        pod_set.expected.retain(|other, expiry| *other != id && now < *expiry);
-        let verdict = judge(&demand, pod_set.used(), workload, admission.declared());
+        let terms =
+            Terms { workload: admission.workload(&request.workload), job, declared: admission.declared() };
+        if admission.is_void(&request.workload) {
+            return Err(Uncovered::NotAdmitted);
+        }
+        let Some(id) = counted_as else { return terms.judge(&request, 0) };
+        let pod_set = self.workloads.entry(request.workload.clone()).or_default().pod_set(&request.pod_set);
+        pod_set.expected.remove(&earlier_id.unwrap_or_default());
+        let verdict = terms.judge(&request, pod_set.used());
         let expiry = after(now, TIME_TO_APPEAR);
         pod_set.expected.extend(verdict.is_ok().then_some((id, expiry)));
-        agenda.touch_at(demand.workload.of(Kind::WORKLOAD), expiry);
+        agenda.touch_at(request.workload.of(Kind::WORKLOAD), expiry);
         verdict
     }
 
@@ -214,16 +216,17 @@ impl Coverage {
     ) {
         self.expire(key, now);
         let Some(pods) = self.workloads.get_mut(key) else { return };
-        let (workload, declared) = (admission.workload(key), admission.declared());
-        if let Some(at) = pods.review(&Context { workload, job, declared, pods: &self.pods, now }, writer) {
+        let terms = Terms { workload: admission.workload(key), job, declared: admission.declared() };
+        if let Some(at) = pods.review(&Context { terms, pods: &self.pods, now }, writer) {
             agenda.touch_at(key.of(Kind::WORKLOAD), at);
         }
-        let released = pods.pod_sets.iter().flat_map(|it| &it.gated).filter(|(_, pod)| pod.is_released);
-        agenda.extend(released.map(|(pod, _)| pod).chain(&pods.doomed).map(|pod| pod.of(Kind::JOB_POD)));
-        agenda.extend(pods.children.keys().filter(|_| pods.is_stopping).cloned());
+        let released = pods.pod_sets.iter().flat_map(|it| &it.released);
+        agenda.extend(released.chain(&pods.to_delete).map(|pod| pod.of(Kind::JOB_POD)));
+        agenda.extend(pods.to_suspend.iter().cloned());
     }
 
-    /// Forgets the pods that were expected and never came, and a Workload with nothing left. A standby does only this much of a review.
+    /// Forgets the pods that were expected and never came, and a Workload with nothing left. A standby does only this
+    /// much of a review.
     pub fn expire(&mut self, workload: &Key, now: Timestamp) {
         if let Some(pods) = self.workloads.get_mut(workload) {
             pods.expire(now);
@@ -246,20 +249,20 @@ impl Coverage {
         let Some((workload, version)) = self.children.get(object) else {
             return self.pod_write(&object.key).filter(|_| object.kind == Kind::JOB_POD);
         };
-        let is_due = self.workloads.get(workload)?.is_stopping;
+        let is_due = self.workloads.get(workload)?.to_suspend.contains(object);
         is_due.then(|| child::suspension(&Meta::identifying(&object.key, "", *version)))
     }
 
     fn pod_write(&self, key: &Key) -> Option<Write> {
         let pod = self.pods.get(key)?;
         let pods = self.workloads.get(&pod.workload)?;
-        if pods.doomed.contains(key) {
+        if pods.to_delete.contains(key) {
             let (meta, workload) = (pod.meta(key), pod.workload.name());
             let message = format!("Workload {workload:?} has been evicted, or holds no quota for this pod.");
             let note = Note::new(Kind::POD, &meta, STATUS_MANAGER, "Stopped", &message);
             return Some(Write::delete(Lane::Lifecycle, &meta).noting([note]));
         }
-        let gated = pods.pod_sets.iter().find_map(|it| it.gated.get(key)).filter(|it| it.is_released)?;
+        let gated = pods.pod_sets.iter().find_map(|it| it.gated.get(it.released.get(key)?))?;
         Some(gated.release(&pod.meta(key)))
     }
 }

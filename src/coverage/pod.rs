@@ -5,7 +5,7 @@ use roadstead_api::pod::PodSpec;
 use roadstead_api::quantity::ResourceList;
 use roadstead_api::time::Time;
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::cluster::{Key, Lane, Meta, Object, Write};
 use crate::jobs::kinds::pod::is_queued;
@@ -13,10 +13,10 @@ use crate::model::resources::pod_request;
 
 /// Which admission a pod belongs to, and what it needs of it.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Demand {
+pub struct PodRequest {
     pub workload: Key,
     pub pod_set: String,
-    pub request: ResourceList,
+    pub resources: ResourceList,
     pub has_device_claims: bool,
     /// Its job was started by a controller that counts pods. The pods of a job that Kueue or an earlier release
     /// started are not deleted or held for want of an admission, since they were never told to have one.
@@ -25,7 +25,7 @@ pub struct Demand {
 
 /// A pod as a watch or the webhook shows it.
 pub struct Observed {
-    pub demand: Demand,
+    pub request: PodRequest,
     pub gates: Vec<String>,
 }
 
@@ -40,10 +40,8 @@ pub struct Pod {
 
 /// What more is kept of a pod that has our gate.
 pub struct Gated {
-    pub demand: Demand,
+    pub request: PodRequest,
     pub other_gates: Vec<String>,
-    /// The gate is being lifted, so the pod counts as running.
-    pub is_released: bool,
     /// The reason for waiting of which it has been told.
     pub told: Option<&'static str>,
 }
@@ -74,14 +72,14 @@ impl Observed {
             return Ok(None);
         };
         let (Body::<PodSpec> { spec }, Body::<Gates> { spec: gates }) = (pod.read()?, pod.read()?);
-        let demand = Demand {
+        let request = PodRequest {
             workload: meta.key.sibling(workload),
             pod_set: pod_set.into(),
-            request: pod_request(&spec),
+            resources: pod_request(&spec),
             has_device_claims: !spec.resource_claims.is_empty(),
             is_enforced: meta.annotation(keys::ADMITTED_REQUESTS).is_some(),
         };
-        Ok(Some(Self { demand, gates: gates.scheduling_gates.into_iter().map(|gate| gate.name).collect() }))
+        Ok(Some(Self { request, gates: gates.scheduling_gates.into_iter().map(|gate| gate.name).collect() }))
     }
 
     pub fn is_gated(&self) -> bool {
@@ -101,11 +99,15 @@ impl Pod {
 
 impl Gated {
     pub fn new(pod: Observed) -> Self {
-        Self { other_gates: pod.other_gates(), demand: pod.demand, is_released: false, told: None }
+        Self { other_gates: pod.other_gates(), request: pod.request, told: None }
     }
 
     pub fn release(&self, pod: &Meta) -> Write {
-        let gates = Vec::from_iter(self.other_gates.iter().map(|name| json!({"name": name})));
-        Write::merge(Lane::Lifecycle, pod, json!({"spec": {"schedulingGates": gates}}))
+        Write::merge(Lane::Lifecycle, pod, only_gates(&self.other_gates))
     }
+}
+
+/// A merge patch that leaves a pod with just these scheduling gates.
+pub fn only_gates(names: &[String]) -> Value {
+    json!({"spec": {"schedulingGates": Vec::from_iter(names.iter().map(|name| json!({"name": name})))}})
 }

@@ -1,13 +1,12 @@
 //! The pods of one pod set of one Workload.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use indexmap::IndexMap;
 use jiff::Timestamp;
 use roadstead_api::quantity::ResourceList;
 
-use super::pod::{Demand, Gated};
-use crate::admission::{Declared, Workload};
+use super::pod::{Gated, PodRequest};
+use crate::admission::{Allowance, Declared, JobReport, Workload};
 use crate::cluster::Key;
 use crate::model::words::Words;
 
@@ -16,8 +15,9 @@ pub struct PodSetPods {
     pub name: String,
     /// The pods that the scheduler may bind, or has bound.
     pub running: HashSet<Key>,
-    /// In the order in which they were seen.
-    pub gated: IndexMap<Key, Gated>,
+    pub gated: BTreeMap<Key, Gated>,
+    /// The gated pods whose gate is being lifted. They count as running.
+    pub released: BTreeSet<Key>,
     /// The pods that the webhook has let through and the watch has not shown yet, by the ID of their request. Each
     /// expires, since the API server may refuse a pod after the webhook has answered.
     pub expected: HashMap<String, Timestamp>,
@@ -37,7 +37,7 @@ pub enum Uncovered {
 impl PodSetPods {
     /// How many pods use the admission, or are about to.
     pub fn used(&self) -> usize {
-        self.running.len() + self.expected.len() + self.gated.values().filter(|it| it.is_released).count()
+        self.running.len() + self.expected.len() + self.released.len()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -45,27 +45,49 @@ impl PodSetPods {
     }
 }
 
-/// Whether a Workload's admission covers one more pod, beside `used` others of the pod set.
-pub fn judge(
-    pod: &Demand,
-    used: usize,
-    workload: Option<&Workload>,
-    declared: &Declared,
-) -> Result<(), Uncovered> {
-    let workload = workload.filter(|it| lets_pods_start(it)).ok_or(Uncovered::NotAdmitted)?;
-    let allowance = declared.allowance(workload, &pod.pod_set).ok_or(Uncovered::NotAdmitted)?;
-    // A job that had its claims when it was admitted is one that Kueue or an earlier release started.
-    let was_admitted_with_claims = || {
-        workload.spec.pod_sets.iter().any(|it| it.name == pod.pod_set && it.template.has_resource_claims())
-    };
-    if pod.has_device_claims && !was_admitted_with_claims() {
-        Err(Uncovered::DeviceClaims)
-    } else if used >= allowance.pods {
-        Err(Uncovered::Full)
-    } else if !allowance.covers(&pod.request) {
-        Err(Uncovered::Oversized)
-    } else {
-        Ok(())
+/// What a pod is judged by.
+#[derive(Clone, Copy)]
+pub struct Terms<'a> {
+    pub workload: Option<&'a Workload>,
+    pub job: &'a JobReport,
+    pub declared: &'a Declared,
+}
+
+impl Terms<'_> {
+    /// Whether the Workload's admission covers one more pod, beside `used` others of the pod set.
+    pub fn judge(&self, pod: &PodRequest, used: usize) -> Result<(), Uncovered> {
+        let is_ours =
+            self.workload.is_some_and(|it| !it.status.is_finished() && *self.job != JobReport::Foreign);
+        if !is_ours && !pod.is_enforced {
+            return Ok(());
+        }
+        let workload = self.workload.filter(|it| lets_pods_start(it)).ok_or(Uncovered::NotAdmitted)?;
+        let allowance = self.declared.allowance(workload, &pod.pod_set).ok_or(Uncovered::NotAdmitted)?;
+        // A job that had its claims when it was admitted is one that Kueue or an earlier release started.
+        let was_admitted_with_claims = || {
+            workload
+                .spec
+                .pod_sets
+                .iter()
+                .any(|it| it.name == pod.pod_set && it.template.has_resource_claims())
+        };
+        if pod.has_device_claims && !was_admitted_with_claims() {
+            Err(Uncovered::DeviceClaims)
+        } else if used >= allowance.pods {
+            Err(Uncovered::Full)
+        } else if !is_small_enough(pod, &allowance) {
+            Err(Uncovered::Oversized)
+        } else {
+            Ok(())
+        }
+    }
+}
+
+/// A job that ran before pods were counted goes on getting the resources for which its queue has no quota.
+fn is_small_enough(pod: &PodRequest, allowance: &Allowance) -> bool {
+    match pod.is_enforced {
+        true => allowance.covers(&pod.resources),
+        false => allowance.covers(&allowance.limited(&pod.resources)),
     }
 }
 
@@ -74,12 +96,12 @@ fn lets_pods_start(Workload { meta, status, .. }: &Workload) -> bool {
 }
 
 impl Uncovered {
-    pub fn words(self, pod: &Key, Demand { workload, pod_set, .. }: &Demand) -> Words {
+    pub fn words(self, pod: &Key, PodRequest { workload, pod_set, .. }: &PodRequest) -> Words {
         let workload = workload.name();
         let (reason, cause) = match self {
             Self::NotAdmitted => (
                 "NotAdmitted",
-                format!("Workload {workload:?} holds no quota for pod set {pod_set:?}. If its job has ended or is gone, delete what made this pod."),
+                format!("Workload {workload:?} holds no quota for pod set {pod_set:?}. Its job is being stopped, has ended or is gone. If the pod stays, delete what made it."),
             ),
             Self::DeviceClaims => (
                 "UnchargedDevices",
@@ -91,7 +113,7 @@ impl Uncovered {
             ),
             Self::Full => (
                 "PodSetFull",
-                format!("As many pods of {pod_set:?} run already as Workload {workload:?} has quota for. It starts when one of them ends."),
+                format!("Workload {workload:?} holds no quota for another pod of {pod_set:?}. It starts when one of them ends, or when its queue can give back quota that the job had freed."),
             ),
         };
         Words::new(reason, format!("Pod {:?} is gated. {cause}", pod.name()))

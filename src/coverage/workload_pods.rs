@@ -1,14 +1,16 @@
 //! The pods of one Workload, and what is to be done about those that its admission does not cover.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use jiff::{SignedDuration, Timestamp};
 use roadstead_api::kueue::condition::EVICTED;
 
-use super::child::Child;
+use super::child::{Child, Readiness};
 use super::pod::Pod;
-use super::pod_set::{PodSetPods, judge};
-use crate::admission::{Declared, JobReport, PodReport, STATUS_MANAGER, Workload, after, forced_stop_at};
+use super::pod_set::{PodSetPods, Terms, Uncovered};
+use crate::admission::{
+    Declared, JobReport, PodReport, STATUS_MANAGER, TIME_TO_STOP, Workload, after, forced_stop_at,
+};
 use crate::cluster::{Key, Kind, Meta, Note, OWNERS_TOLD, ObjectRef, Writer};
 use crate::model::resources::raise;
 use crate::model::words::{Words, counted};
@@ -18,17 +20,17 @@ use crate::model::words::{Words, counted};
 const CLEAN_UP_TIME: SignedDuration = SignedDuration::from_secs(10);
 /// Most gated pods are released sooner than this, and are spared an event.
 const TIME_TO_RELEASE: SignedDuration = SignedDuration::from_secs(3);
-/// How long a job whose Workload is being deleted has to stop by itself.
-const TIME_TO_STOP: SignedDuration = SignedDuration::from_mins(1);
+/// Nothing tells a Workload when a list of pods is over.
+const LIST_POLL: SignedDuration = SignedDuration::from_secs(1);
 
 #[derive(Default)]
 pub struct WorkloadPods {
     pub pod_sets: Vec<PodSetPods>,
     pub children: BTreeMap<ObjectRef, Child>,
-    /// Its job has had its time to stop, so its children are to be suspended.
-    pub is_stopping: bool,
+    /// The children that are to be suspended, since their job has had its time to stop.
+    pub to_suspend: BTreeSet<ObjectRef>,
     /// The running pods that are to be deleted.
-    pub doomed: HashSet<Key>,
+    pub to_delete: HashSet<Key>,
     /// Since when pods have run although their job says that it has ended, stopped or gone.
     left_behind_since: Option<Timestamp>,
     /// Since when pods have run under a Workload that is being deleted, or that holds no quota.
@@ -38,9 +40,7 @@ pub struct WorkloadPods {
 
 /// What a review goes by.
 pub struct Context<'a> {
-    pub workload: Option<&'a Workload>,
-    pub job: &'a JobReport,
-    pub declared: &'a Declared,
+    pub terms: Terms<'a>,
     pub pods: &'a HashMap<Key, Pod>,
     pub now: Timestamp,
 }
@@ -68,24 +68,30 @@ impl WorkloadPods {
     pub fn review(&mut self, context: &Context, writer: &mut Writer) -> Option<Timestamp> {
         let now = context.now;
         self.follow_job(context);
-        self.pod_sets.iter_mut().for_each(|pod_set| release_gated(pod_set, context, writer));
+        self.pod_sets.iter_mut().for_each(|pod_set| release_gated(pod_set, context.terms, writer));
         let explain_at = self.pod_sets.iter_mut().filter_map(|it| explain_gated(it, context, writer)).min();
-        let stop_at = self.stop_at(context);
-        let is_ours = *context.job != JobReport::Foreign;
-        self.is_stopping = is_ours && stop_at.is_some_and(|at| at <= now);
-        self.doomed = match self.is_stopping {
-            true => self.to_stop(context).cloned().collect(),
-            false => self.pod_sets.iter().filter(|_| is_ours).flat_map(|it| excess(it, context)).collect(),
-        };
+        let stop_at = self.stop_at(context.terms);
+        self.choose_what_to_stop(context, stop_at.is_some_and(|at| at <= now));
+        // In the middle of a list, pods that have ended still seem to run beside those that replace them.
+        let recount_at = (!self.to_delete.is_empty() && writer.is_listing(Kind::JOB_POD)).then(|| {
+            self.to_delete.clear();
+            after(now, LIST_POLL)
+        });
         let tell_at = self.left_behind_since.map(|since| after(since, CLEAN_UP_TIME));
         if tell_at.is_some_and(|at| at <= now) && stop_at.is_none() {
-            self.tell_of_leftovers(context, writer);
+            self.tell_of_leftovers(context.terms.workload, writer);
         }
         let expiries = self.pod_sets.iter().flat_map(|it| it.expected.values().copied());
-        expiries.chain(stop_at).chain(tell_at).chain(explain_at).filter(|at| now < *at).min()
+        expiries
+            .chain(stop_at)
+            .chain(tell_at)
+            .chain(explain_at)
+            .chain(recount_at)
+            .filter(|at| now < *at)
+            .min()
     }
 
-    fn follow_job(&mut self, Context { workload, job, now, .. }: &Context) {
+    fn follow_job(&mut self, Context { terms: Terms { workload, job, .. }, now, .. }: &Context) {
         let has_pods = self.running().next().is_some() || !self.children.is_empty();
         let since =
             |earlier: Option<Timestamp>, holds: bool| (has_pods && holds).then(|| earlier.unwrap_or(*now));
@@ -95,7 +101,7 @@ impl WorkloadPods {
     }
 
     /// When the running pods are deleted, if their job does not remove them first.
-    fn stop_at(&self, Context { workload, job, .. }: &Context) -> Option<Timestamp> {
+    fn stop_at(&self, Terms { workload, job, .. }: Terms) -> Option<Timestamp> {
         let Some(workload) = workload.filter(|it| it.status.reservation().is_some()) else {
             return self.unadmitted_since;
         };
@@ -111,21 +117,29 @@ impl WorkloadPods {
         })
     }
 
-    /// An eviction or a deletion is a reason to stop any pod. A missing admission is one only for enforced pods.
-    fn to_stop<'a>(&'a self, Context { workload, pods, .. }: &'a Context) -> impl Iterator<Item = &'a Key> {
-        let is_told = workload.is_some_and(|it| it.status.reservation().is_some());
-        self.running().filter(move |key| is_told || pods.get(*key).is_some_and(|pod| pod.is_enforced))
+    /// An eviction or a deletion is a reason to stop anything. A missing admission is one only for what is enforced.
+    fn choose_what_to_stop(&mut self, context @ Context { terms, pods, .. }: &Context, is_overdue: bool) {
+        let has_reservation = terms.workload.is_some_and(|it| it.status.reservation().is_some());
+        let is_ours = *terms.job != JobReport::Foreign;
+        let has_to_stop = |is_enforced| is_ours && is_overdue && (has_reservation || is_enforced);
+        let children = self.children.iter().filter(|(_, child)| has_to_stop(child.is_enforced));
+        self.to_suspend = children.map(|(object, _)| object.clone()).collect();
+        let is_stopped = |key: &&Key| pods.get(*key).is_some_and(|pod| has_to_stop(pod.is_enforced));
+        self.to_delete = match is_overdue {
+            true => self.running().filter(is_stopped).cloned().collect(),
+            false => self.pod_sets.iter().filter(|_| is_ours).flat_map(|it| excess(it, context)).collect(),
+        };
     }
 
-    fn tell_of_leftovers(&mut self, Context { workload, .. }: &Context, writer: &mut Writer) {
+    fn tell_of_leftovers(&mut self, workload: Option<&Workload>, writer: &mut Writer) {
         let Some(Workload { meta, .. }) = workload.filter(|_| !self.has_told_of_leftovers) else { return };
-        let mut names = Vec::from_iter(self.running().map(Key::name));
-        names.sort_unstable();
-        let Some(first) = names.first() else { return };
+        let left = match (self.running().map(Key::name).min(), self.children.keys().next()) {
+            (Some(pod), _) => format!("{} running, such as {pod:?}", counted(self.running().count(), "pod")),
+            (None, Some(ObjectRef { kind, key })) => format!("{}/{} to make pods", kind.plural, key.name()),
+            (None, None) => return,
+        };
         let message = format!(
-            "Its job has ended or gone, and has left {} running, such as {:?}. Their quota is held until they end or are deleted.",
-            counted(names.len(), "pod"),
-            first,
+            "Its job has ended or gone, and has left {left}. The quota is held until what is left ends or is deleted."
         );
         let note = Note::new(Kind::WORKLOAD, meta, STATUS_MANAGER, "QuotaHeld", &message).warning();
         note.for_owners_of(meta).into_iter().chain([note]).for_each(|note| writer.note(note));
@@ -134,7 +148,11 @@ impl WorkloadPods {
 
     /// Only what bears on the Workload's present reservation.
     pub fn report(&self, workload: &Workload, job: &JobReport, declared: &Declared) -> PodReport {
-        let mut report = PodReport::default();
+        let worst = self.children.values().filter_map(|it| it.readiness).max();
+        let mut report = PodReport {
+            are_ready: worst == Some(Readiness::ReadyButForFailedIndexes),
+            ..PodReport::default()
+        };
         for pod_set in &self.pod_sets {
             let Some(allowance) = declared.allowance(workload, &pod_set.name) else { continue };
             let used = pod_set.used();
@@ -147,11 +165,11 @@ impl WorkloadPods {
             report.has_gated |= !pod_set.gated.is_empty();
             report.oversized_are_running |= !allowance.covers(&pod_set.largest);
             let mut largest = pod_set.largest.clone();
-            let startable = pod_set.gated.values().filter(|it| !it.demand.has_device_claims);
+            let startable = pod_set.gated.values().filter(|it| !it.request.has_device_claims);
             // A pod that would find no place anyway is no reason to charge the others more.
             startable
                 .take(allowance.pods.saturating_sub(used))
-                .for_each(|it| raise(&mut largest, &it.demand.request));
+                .for_each(|it| raise(&mut largest, &it.request.resources));
             if !allowance.covers(&largest) {
                 report.oversized.insert(pod_set.name.clone(), allowance.chargeable(&largest));
             }
@@ -179,29 +197,31 @@ impl WorkloadPods {
 }
 
 /// Releases as many gated pods as the admission covers.
-fn release_gated(pod_set: &mut PodSetPods, context: &Context, writer: &Writer) {
+fn release_gated(pod_set: &mut PodSetPods, terms: Terms, writer: &Writer) {
     // A write that is on its way may land whatever is decided now.
-    for (key, pod) in &mut pod_set.gated {
-        pod.is_released &= writer.is_busy(&key.of(Kind::JOB_POD));
-    }
-    let mut used = pod_set.used();
-    for pod in pod_set.gated.values_mut().filter(|pod| !pod.is_released) {
-        pod.is_released = judge(&pod.demand, used, context.workload, context.declared).is_ok();
-        used += usize::from(pod.is_released);
+    pod_set.released.retain(|key| writer.is_busy(&key.of(Kind::JOB_POD)));
+    for (key, pod) in &pod_set.gated {
+        match terms.judge(&pod.request, pod_set.used()) {
+            Ok(()) => drop(pod_set.released.insert(key.clone())),
+            Err(Uncovered::Full) => break,
+            Err(_) => {}
+        }
     }
 }
 
 /// Tells the first few gated pods why they wait, and their job too. Returns when the next is to be told.
 fn explain_gated(pod_set: &mut PodSetPods, context: &Context, writer: &mut Writer) -> Option<Timestamp> {
-    let (used, mut job_to_tell) = (pod_set.used(), context.workload);
-    for (key, pod) in pod_set.gated.iter_mut().filter(|(_, pod)| !pod.is_released).take(OWNERS_TOLD) {
+    let (used, mut job_to_tell) = (pod_set.used(), context.terms.workload);
+    for (key, pod) in
+        pod_set.gated.iter_mut().filter(|(key, _)| !pod_set.released.contains(*key)).take(OWNERS_TOLD)
+    {
         let record = context.pods.get(key)?;
         let due = after(record.created, TIME_TO_RELEASE);
         if context.now < due {
             return Some(due);
         }
-        let uncovered = judge(&pod.demand, used, context.workload, context.declared).err()?;
-        let (Words { reason, message }, job) = (uncovered.words(key, &pod.demand), job_to_tell.take());
+        let uncovered = context.terms.judge(&pod.request, used).err()?;
+        let (Words { reason, message }, job) = (uncovered.words(key, &pod.request), job_to_tell.take());
         if pod.told.replace(reason) != Some(reason) {
             let note =
                 |kind, about: &Meta| Note::new(kind, about, STATUS_MANAGER, reason, &message).warning();
@@ -214,7 +234,10 @@ fn explain_gated(pod_set: &mut PodSetPods, context: &Context, writer: &mut Write
 }
 
 /// The newest running pods beyond the admission. Only pods that the webhook did not see can be so many.
-fn excess(pod_set: &PodSetPods, Context { workload, declared, pods, .. }: &Context) -> Vec<Key> {
+fn excess(
+    pod_set: &PodSetPods,
+    Context { terms: Terms { workload, declared, .. }, pods, .. }: &Context,
+) -> Vec<Key> {
     let Some(workload) = workload.filter(|it| it.status.reservation().is_some()) else { return Vec::new() };
     let allowed = declared.allowance(workload, &pod_set.name).map_or(0, |it| it.pods);
     if pod_set.running.len() <= allowed {

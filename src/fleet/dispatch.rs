@@ -182,6 +182,13 @@ impl Fleet {
         self.attempts.get(workload).filter(|attempts| attempts.len() == 1)?.first()
     }
 
+    /// The offer of a Workload that has been placed, as it was last seen.
+    pub fn placed_offer<'a>(&'a self, workload: &Workload, home: Home<'a>) -> Option<&'a Workload> {
+        workload.status.placed_on()?;
+        let cluster = &self.only_attempt(&workload.meta.key)?.cluster;
+        self.copies(cluster, self.roster.workers.get(cluster)?.last_view(), home).current_offer(workload)
+    }
+
     /// What its worker has reserved for it.
     pub fn berths(&self, workload: &Workload, home: Home) -> Option<Berths> {
         let cluster = &self.only_attempt(&workload.meta.key)?.cluster;

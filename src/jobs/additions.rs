@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use super::fields::items;
 use super::json::{annotation, entry, set};
-use super::templates::{ANNOTATIONS, CHANGED_BY_A_START};
+use super::templates::{ANNOTATIONS, CHANGED_BY_A_START, NODE_SELECTOR, SCHEDULING_GATES, TOLERATIONS};
 
 /// By the pointer of a map or list in the template: the keys or items that were added to it.
 #[derive(Default, Serialize, Deserialize)]
@@ -26,15 +26,28 @@ fn entries(template: &Value, pointer: &str) -> Vec<Value> {
 }
 
 impl Additions {
-    pub fn record_in(template: &mut Value, original: &Value) {
-        let added = CHANGED_BY_A_START.map(|pointer| {
+    fn between(original: &Value, template: &Value, pointers: &[&str]) -> Self {
+        let added = pointers.iter().map(|pointer| {
             let (mut added, before) = (entries(template, pointer), entries(original, pointer));
             added.retain(|entry| !before.contains(entry));
-            (pointer.to_owned(), added)
+            ((*pointer).to_owned(), added)
         });
-        let record = Self(added.into_iter().filter(|(_, added)| !added.is_empty()).collect());
-        let text = serde_json::to_string(&record).unwrap_or_default();
-        set(template, &entry(ANNOTATIONS, keys::ADDED_AT_START), text);
+        Self(added.filter(|(_, added)| !added.is_empty()).collect())
+    }
+
+    pub fn record_in(template: &mut Value, original: &Value) {
+        let text = serde_json::to_string(&Self::between(original, template, &CHANGED_BY_A_START));
+        set(template, &entry(ANNOTATIONS, keys::ADDED_AT_START), text.unwrap_or_default());
+    }
+
+    /// Kueue and earlier releases made no record. Whatever steers a child's pods, and is neither in the job's
+    /// `original` template nor JobSet's own, is taken for their addition.
+    pub fn inferred_in(child: &Value, original: &Value) -> Self {
+        let mut inferred = Self::between(original, child, &[NODE_SELECTOR, TOLERATIONS, SCHEDULING_GATES]);
+        for added in inferred.0.values_mut() {
+            added.retain(|entry| !entry.to_string().contains("jobset.sigs.k8s.io/"));
+        }
+        inferred
     }
 
     pub fn recorded_in(template: &Value) -> Option<Self> {

@@ -160,11 +160,12 @@ impl Job {
     /// Whether all the pods that it has are sure to be in this cluster, with the marks of their templates.
     pub(super) fn has_only_marked_pods(&self) -> bool {
         let Description { managed_by, spec, kind, .. } = self.kind.description();
-        let manager =
-            managed_by.as_ref().and_then(|path| Some(self.document().pointer(path)?.as_str()?.to_owned()));
-        let usual = spec.managed_by.as_ref().and_then(|it| it.operator.clone());
+        let document = self.document();
+        let manager = managed_by.as_ref().and_then(|path| document.pointer(path)?.as_str());
+        let usual = spec.managed_by.as_ref().and_then(|it| it.operator.as_deref());
         let is_built_in = kinds::built_in().iter().any(|it| it.kind() == *kind);
-        is_built_in && !self.is_pod() && (manager.is_none() || manager == usual)
+        let is_marked = self.kind.pod_sets(&document).is_ok_and(|at| templates::are_dressed(&document, &at));
+        is_built_in && is_marked && !self.is_pod() && (manager.is_none() || manager == usual)
     }
 
     /// Its spec, status, labels and annotations.

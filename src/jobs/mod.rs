@@ -235,7 +235,7 @@ impl Jobs {
             return match self.owners(workload).find(|job| job.member.is_none()) {
                 Some(job) => self.pair(job, admission).state(writer.is_busy(&job.object()), now),
                 None if self.claimants(&meta.key).next().is_none()
-                    && pod_is_due_until(workload).is_some_and(|end| now < end) =>
+                    && pod_expected_until(workload).is_some_and(|end| now < end) =>
                 {
                     JobReport::Foreign
                 }
@@ -270,7 +270,7 @@ impl Jobs {
         agenda.extend(self.find_by_owner(key, admission));
         let (earlier, mut complaints) = (self.rolls.remove(key), std::mem::take(&mut self.complaints));
         let unclaimed = admission.workload(key).filter(|_| self.claimants(key).next().is_none());
-        let mut alarms = Vec::from_iter(unclaimed.and_then(pod_is_due_until));
+        let mut alarms = Vec::from_iter(unclaimed.and_then(pod_expected_until));
         for job in self.claimants(key).filter(|job| job.member.is_none()) {
             alarms.extend(job.lingers_until);
             complaints.tell(job, self.pair(job, admission).complaint(), writer);
@@ -342,7 +342,7 @@ impl Jobs {
 }
 
 /// Until when the pod that owns a new Workload is not taken for gone, though it has not been seen.
-fn pod_is_due_until(Workload { meta, .. }: &Workload) -> Option<Timestamp> {
+fn pod_expected_until(Workload { meta, .. }: &Workload) -> Option<Timestamp> {
     let is_of_pod = meta.controller.as_ref().is_some_and(|owner| owner.is_a(Kind::POD));
     (is_of_pod && !meta.deleting && meta.label(keys::ORIGIN).is_none())
         .then(|| after(meta.created, TIME_TO_SEE_POD))

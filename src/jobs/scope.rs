@@ -47,6 +47,8 @@ pub struct Scope {
     /// The namespaces in which either may happen to a job without a label.
     pub selector: LabelSelector,
     pub exempt: Vec<String>,
+    /// The prefixes of the resources that are never charged.
+    pub excluded_resources: Vec<String>,
     /// The kinds that other controllers queue through Workloads, each as `Kind.version.group`.
     external: Vec<String>,
 }
@@ -67,6 +69,7 @@ impl Scope {
             holds_all: config.manage_jobs_without_queue_name,
             selector: config.managed_jobs_namespace_selector.clone().unwrap_or_default(),
             exempt: exempt_namespaces(config).map(String::from).into(),
+            excluded_resources: config.resources.exclude_resource_prefixes.clone(),
             external: config.integrations.external_frameworks.clone(),
         }
     }

@@ -1,5 +1,7 @@
 //! A job's pod templates: as its owner wrote them, and dressed for a start with what its admission adds.
 
+use std::collections::BTreeMap;
+
 use roadstead_api::keys;
 use roadstead_api::kueue::{PodSet, PodSetUpdate};
 use roadstead_api::pod::Toleration;
@@ -18,10 +20,10 @@ use crate::model::workload::Request;
 pub const LABELS: &str = "/metadata/labels";
 pub const ANNOTATIONS: &str = "/metadata/annotations";
 pub const NODE_SELECTOR: &str = "/spec/nodeSelector";
-const TOLERATIONS: &str = "/spec/tolerations";
+pub const TOLERATIONS: &str = "/spec/tolerations";
+pub const SCHEDULING_GATES: &str = "/spec/schedulingGates";
 /// What a start may change, and so what a stop puts back.
-pub const CHANGED_BY_A_START: [&str; 5] =
-    [LABELS, ANNOTATIONS, NODE_SELECTOR, TOLERATIONS, "/spec/schedulingGates"];
+pub const CHANGED_BY_A_START: [&str; 5] = [LABELS, ANNOTATIONS, NODE_SELECTOR, TOLERATIONS, SCHEDULING_GATES];
 pub const OUR_LABELS: [&str; 4] =
     [keys::POD_SET, keys::LOCAL_QUEUE_NAME, keys::CLUSTER_QUEUE_NAME, keys::WORKER_POD];
 /// With the label of its pod set, these tie a pod to its admission.
@@ -50,7 +52,7 @@ pub fn each_template(kind: &dyn JobKind, job: &mut Value, mut edit: impl FnMut(&
     }
 }
 
-fn original(pod_sets: &[PodSet], name: &str) -> Option<Value> {
+pub fn original(pod_sets: &[PodSet], name: &str) -> Option<Value> {
     serde_json::from_str(pod_sets.iter().find(|pod_set| pod_set.name == name)?.template.json()).ok()
 }
 
@@ -182,14 +184,18 @@ pub fn dress(
     Ok(())
 }
 
-/// What the API server compares a new pod with, to decide whether the webhook has to judge its size.
+/// What the API server compares a new pod with, to decide whether the webhook has to judge its size. A resource
+/// with no amount has no limit.
 fn admitted_request(pod_set: &str, workload: &Workload, declared: &Declared) -> Option<String> {
     let template = &workload.spec.pod_sets.iter().find(|it| it.name == pod_set)?.template;
     let namespace = workload.meta.key.namespace().unwrap_or_default();
     let mut request = declared.pricing.request(namespace, template.spec().ok()?);
     let observed = Request::of(workload).observed.and_then(|it| it.pod_sets.get(pod_set));
     observed.into_iter().for_each(|observed| raise(&mut request, observed));
-    Some(Vec::from_iter(request.iter().map(|(resource, amount)| format!("{resource}={amount}"))).join(","))
+    let mut entries =
+        BTreeMap::from_iter(request.iter().map(|(name, amount)| (name.as_str(), amount.to_string())));
+    entries.extend(declared.allowance(workload, pod_set)?.uncharged().map(|name| (name, String::new())));
+    Some(Vec::from_iter(entries.iter().map(|(resource, amount)| format!("{resource}={amount}"))).join(","))
 }
 
 /// Records in each template what the start has added to it, if the job's operator needs that.

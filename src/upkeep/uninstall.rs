@@ -8,8 +8,9 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::{each, read};
-use crate::cluster::{ApiError, Client, Key, Kind, ObjectRef, Source};
+use crate::cluster::{ApiError, Client, Key, Kind, Object, ObjectRef, Source};
 use crate::controller::{CERTIFICATE, definitions, onlooker};
+use crate::coverage::{Coverage, Observed, only_gates};
 use crate::server::visibility::api_services;
 use crate::server::webhook::{CONFIGURATIONS, RENAMED_CONFIGURATION, Registration};
 
@@ -99,37 +100,56 @@ impl Uninstaller<'_> {
         Ok(())
     }
 
-    /// It goes over them until none is left, since any may change under it.
+    /// No other controller would ever lift the quota gate.
+    pub async fn lift_quota_gates(&self) -> Result<(), ApiError> {
+        self.remove_from_all(Coverage::source(self.config), "quota gate", |pod| {
+            Some(Observed::read(pod).ok()?.filter(Observed::is_gated)?.other_gates())
+                .map(|it| only_gates(&it))
+        })
+        .await
+    }
+
     pub async fn remove_finalizers(&self) -> Result<(), ApiError> {
         let pods = (Source { labels: keys::MANAGED.into(), ..Source::all(Kind::POD) }, keys::MANAGED);
         for (source, finalizer) in
             IN_USE.map(|kind| (Source::all(kind), keys::IN_USE)).into_iter().chain([pods])
         {
-            while self.sweep(Source { metadata_only: true, ..source.clone() }, finalizer).await? > 0 {}
+            self.remove_from_all(
+                Source { metadata_only: true, ..source },
+                "finalizer",
+                |Object { meta, .. }| {
+                    let others = Vec::from_iter(meta.finalizers.iter().filter(|it| *it != finalizer));
+                    meta.has_finalizer(finalizer).then(|| json!({"metadata": {"finalizers": others}}))
+                },
+            )
+            .await?;
         }
         Ok(())
     }
 
-    /// Says how many had the finalizer.
-    async fn sweep(&self, source: Source, finalizer: &str) -> Result<usize, ApiError> {
-        let (kind, mut held) = (source.kind, Vec::new());
-        each(self.client, source, |it| held.extend(Some(it.meta).filter(|it| it.has_finalizer(finalizer))))
-            .await?;
-        for meta in &held {
-            let others = Vec::from_iter(meta.finalizers.iter().filter(|it| *it != finalizer));
-            match self
-                .client
-                .merge(&meta.key.of(kind), Some(meta.version), json!({"metadata": {"finalizers": others}}))
-                .await
-            {
-                Err(error) if !matches!(error.code(), Some(404 | 409)) => return Err(error),
-                _ => {}
+    /// Goes over the objects until none has a `removal` to be merged in, since any may change meanwhile.
+    async fn remove_from_all(
+        &self,
+        source: Source,
+        what: &str,
+        removal: impl Fn(&Object) -> Option<Value>,
+    ) -> Result<(), ApiError> {
+        loop {
+            let mut due = Vec::new();
+            each(self.client, source.clone(), |it| due.extend(removal(&it).map(|patch| (it.meta, patch))))
+                .await?;
+            let count = due.len();
+            for (meta, patch) in due {
+                match self.client.merge(&meta.key.of(source.kind), Some(meta.version), patch).await {
+                    Err(error) if !matches!(error.code(), Some(404 | 409)) => return Err(error),
+                    _ => {}
+                }
             }
+            if count == 0 {
+                return Ok(());
+            }
+            (self.progress)(format!("{}: the {what} is removed from {count}", source.kind.plural));
         }
-        if !held.is_empty() {
-            (self.progress)(format!("{}: the finalizer is removed from {}", kind.plural, held.len()));
-        }
-        Ok(held.len())
     }
 
     async fn delete(&self, object: ObjectRef) -> Result<(), ApiError> {

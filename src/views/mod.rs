@@ -70,8 +70,12 @@ impl<'a> Scene<'a> {
     }
 
     pub fn reports(&self, workload: &Workload, job: JobReport) -> Reports {
+        let pods = match self.fleet.placed_offer(workload, self.home()) {
+            Some(offer) => self.admission.declared().pods_on_worker(workload, offer, self.now.time),
+            None => self.coverage.report(workload, &job, self.admission),
+        };
         Reports {
-            pods: self.coverage.report(workload, &job, self.admission),
+            pods,
             job,
             fleet: self.fleet.verdict(workload),
             berths: self.fleet.berths(workload, self.home()),

@@ -1,5 +1,6 @@
 //! Taking in events.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::Engine;
@@ -7,6 +8,7 @@ use crate::Name;
 use crate::catalog::put;
 use crate::event::{Event, Offer};
 use crate::holders::{Footprint, Holder};
+use crate::holds::Hold;
 use crate::layout::Member;
 use crate::ledger::Ledger;
 use crate::room::Room;
@@ -238,6 +240,34 @@ impl Engine {
         Ledger::new(&mut self.layout.quota, &mut self.room).trying(|ledger| {
             ledger.lift(node, &holder.footprint);
             !ledger.after_termination(true, |ledger| ledger.is_free(node, &holder.footprint))
+        })
+    }
+
+    /// Whether a workload could hold this in place of what it holds, both now and when each preemptor has replaced
+    /// its victims.
+    pub fn could_hold(&mut self, workload: &str, Holding { pod_sets, place, .. }: Holding) -> bool {
+        let node = |queue: &Name| Some(self.layout.queues.get(queue)?.node);
+        let in_use =
+            |name: &str| self.holders.get(name).and_then(|it| Some((node(&it.queue)?, &it.footprint)));
+        let mut footprint = |pod_sets: Vec<_>, place| {
+            Arc::new(Footprint { usage: self.slots.usage(&pod_sets), place, pod_sets })
+        };
+        let Some((queue, own)) = in_use(workload) else { return false };
+        let larger = footprint(pod_sets, place);
+        let victims = BTreeSet::from_iter(self.holds.values().flat_map(Hold::awaited));
+        let leaving =
+            Vec::from_iter(victims.iter().filter(|it| ****it != *workload).filter_map(|it| in_use(it)));
+        let held = self.holds.values().filter_map(|hold| hold.reservation.as_ref());
+        let arriving = Vec::from_iter(
+            held.filter_map(|it| Some((node(&it.queue)?, footprint(it.pod_sets.clone(), it.place.clone())))),
+        );
+        let fits = |ledger: &mut Ledger| ledger.after_termination(true, |it| it.is_free(queue, &larger));
+        Ledger::new(&mut self.layout.quota, &mut self.room).trying(|ledger| {
+            ledger.lift(queue, own);
+            let fits_now = fits(ledger);
+            leaving.iter().for_each(|(node, footprint)| ledger.lift(*node, footprint));
+            arriving.iter().for_each(|(node, footprint)| ledger.take(*node, footprint));
+            fits_now && fits(ledger)
         })
     }
 }

@@ -169,3 +169,24 @@ fn the_order_in_which_victims_are_loaded_plays_no_part_in_a_rebuilt_hold() {
         assert_eq!(world.engine.awaited("big").map(|name| &**name).collect::<Vec<_>>(), ["v0", "v1"]);
     }
 }
+
+#[test]
+fn a_running_workload_may_grow_into_what_is_free_and_not_held() {
+    let mut world = World::default();
+    world.declare("owner", preempting(8, LowerPriority, Any));
+    world.declare("borrower", member("all", 0)).declare("third", member("all", 3));
+    assert_eq!(world.submit("grows", shape("third", 1)).admitted(), "grows");
+    assert_eq!(world.submit_many("v", 2, shape("borrower", 4)).admitted(), "v0 v1");
+    let most = |world: &mut World| {
+        let mut larger = world.given["grows"].clone();
+        (1..12).rfind(|amount| {
+            larger.pod_sets[0].grants[0].amount = *amount;
+            world.engine.could_hold("grows", larger.clone())
+        })
+    };
+    assert_eq!(most(&mut world), Some(3));
+    assert_eq!(world.submit("big", shape("owner", 7)).admitted(), "big>v0 big>v1");
+    assert_eq!(most(&mut world), Some(3), "what the victims still use is not free");
+    assert_eq!(world.stop("v0").admitted(), "");
+    assert_eq!(most(&mut world), Some(4), "7 of the 11 are held");
+}

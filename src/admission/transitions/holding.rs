@@ -1,21 +1,16 @@
 //! The next step for a Workload that holds quota.
 
-use jiff::SignedDuration;
 use roadstead_api::keys;
-use roadstead_api::kueue::condition::ADMITTED;
 use roadstead_api::kueue::{Admission, CheckState, StopPolicy, WorkloadStatus};
-use roadstead_api::meta::Condition;
 
 use super::{Situation, check_in};
 use crate::admission::deadlines::{Limit, OUT_OF_TIME, PODS_READY_TIMEOUT, WAIT_FOR_START, after};
 use crate::admission::draft::{Draft, Eviction, NODE_FAILURES, OVERSIZED_PODS, oversized};
-use crate::admission::expansion::{Expansion, record_requests};
+use crate::admission::expansion::{Expansion, has_just_started, record_requests};
 use crate::admission::record::Title;
 use crate::admission::{JobReport, SeatReport, Verdict, Workload};
 use crate::cluster::Lane;
 use crate::model::words::{Words, excerpt};
-
-const JUST_STARTED: SignedDuration = SignedDuration::from_mins(1);
 
 impl Situation<'_> {
     pub(super) fn advance_holder(&self, draft: &mut Draft, admission: &Admission) -> Lane {
@@ -64,12 +59,11 @@ impl Situation<'_> {
     fn has_to_requeue_larger(&self) -> bool {
         let Workload { meta, status, .. } = &self.record.stored;
         let pods = &self.reports.pods;
-        let is_new = |admitted: &Condition| self.now < after(admitted.last_transition_time, JUST_STARTED);
         matches!(self.record.expansion, Some(Expansion::Denied))
             && !pods.oversized.is_empty()
             && !pods.oversized_are_running
             && meta.label(keys::ORIGIN).is_none()
-            && (pods.running.is_empty() || status.conditions.holding(ADMITTED).is_some_and(is_new))
+            && (pods.running.is_empty() || has_just_started(status, self.now))
     }
 
     /// News of its pods comes first, so that a job that is ready is never timed out.
@@ -82,7 +76,10 @@ impl Situation<'_> {
             draft.follow_replacements(progress.awaits_replacements);
         }
         // Pods that have outlived their job have nothing left to be ready for.
-        let ready = job.progress().map(|it| it.ready).or((*job == JobReport::Gone).then_some(true));
+        let ready = job
+            .progress()
+            .map(|it| it.ready || self.reports.pods.are_ready)
+            .or((*job == JobReport::Gone).then_some(true));
         if let Some(ready) = ready.filter(|_| deadlines.tracks_pods()) {
             draft.follow_readiness(ready);
         }

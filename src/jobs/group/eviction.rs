@@ -9,10 +9,11 @@ use std::collections::BTreeMap;
 use jiff::{SignedDuration, Timestamp};
 use roadstead_api::keys;
 use roadstead_api::kueue::condition::EVICTED;
+use serde_json::json;
 
 use super::Group;
 use crate::admission::{Workload, after};
-use crate::cluster::{Kind, Owner};
+use crate::cluster::{Kind, Lane, Owner, Write};
 
 /// How long after an eviction a Workload is kept for a group that has no pod.
 const KEPT_FOR: SignedDuration = SignedDuration::from_hours(24);
@@ -26,17 +27,17 @@ impl Group<'_> {
 
     /// The owner that keeps a Workload while it has no pod. The offer of a serving group needs one between two pods
     /// too, since its parent is at home.
-    pub(super) fn anchor(&self, workload @ Workload { meta, spec, .. }: &Workload) -> Option<Owner> {
+    pub(super) fn queue_owner(&self, workload @ Workload { meta, spec, .. }: &Workload) -> Option<Owner> {
         let is_needed = self.serving && meta.label(keys::ORIGIN).is_some() || self.awaits_new_pods(workload);
         let queue =
             self.declared.local_queues.get(&meta.key.sibling(&spec.queue_name)).filter(|_| is_needed)?;
         Some(Owner::new(Kind::LOCAL_QUEUE, &queue.meta).shared())
     }
 
-    /// Whether the anchor has to be added to its Workload, or removed.
-    pub(super) fn anchor_is_due(&self, workload: &Workload) -> bool {
-        let is_wanted = self.anchor(workload).is_some();
-        is_wanted != is_anchored(&workload.meta.co_owners) && (is_wanted || self.live().next().is_some())
+    /// Whether the LocalQueue has to be added to its Workload's owners, or removed.
+    pub(super) fn queue_owner_is_due(&self, workload: &Workload) -> bool {
+        let is_wanted = self.queue_owner(workload).is_some();
+        is_wanted != has_queue_owner(&workload.meta.co_owners) && (is_wanted || self.live().next().is_some())
     }
 
     /// When the Workload of a group that has no pod is deleted.
@@ -54,9 +55,18 @@ fn needs_keeping(Workload { meta, status, .. }: &Workload) -> bool {
 }
 
 pub(super) fn is_kept(workload: &Workload) -> bool {
-    needs_keeping(workload) && is_anchored(&workload.meta.co_owners)
+    needs_keeping(workload) && has_queue_owner(&workload.meta.co_owners)
 }
 
-fn is_anchored(owners: &BTreeMap<String, Owner>) -> bool {
+/// Leaves a finished Workload to go with its pods, or deletes it if they have gone.
+pub(super) fn stop_keeping(workload @ Workload { meta, .. }: &Workload) -> Option<Write> {
+    let others = Vec::from_iter(meta.co_owners.values().filter(|it| !it.is_a(Kind::LOCAL_QUEUE)));
+    is_kept(workload).then(|| match others.is_empty() {
+        true => Write::delete(Lane::Cleanup, meta),
+        false => Write::merge(Lane::Cleanup, meta, json!({"metadata": {"ownerReferences": others}})),
+    })
+}
+
+fn has_queue_owner(owners: &BTreeMap<String, Owner>) -> bool {
     owners.values().any(|owner| owner.is_a(Kind::LOCAL_QUEUE))
 }

@@ -21,7 +21,7 @@ use roadstead_engine::Runs;
 pub use self::member::{MOST_PODS, Member, size};
 pub use self::roll::{Roll, Standing};
 use super::stateful_sets::StatefulSet;
-use super::{Job, Jobs};
+use super::{Job, Jobs, STATEFUL_SETS};
 use crate::admission::{Declared, Workload};
 use crate::cluster::Kind;
 
@@ -132,7 +132,19 @@ impl<'a> Group<'a> {
     /// How many pods a StatefulSet wants now. Its manager tells a worker, which has only the pods.
     fn replicas(&self) -> Option<usize> {
         let told = || self.named?.meta.annotation(keys::REPLICAS)?.parse().ok();
-        self.stateful_set().map(|set| set.replicas).or_else(told).filter(|_| self.serving)
+        let orphans = || self.is_orphaned().then(|| self.live().count());
+        self.stateful_set().map(|set| set.replicas).or_else(told).or_else(orphans).filter(|_| self.serving)
+    }
+
+    /// Whether its StatefulSet was deleted with `--cascade=orphan`, so that no pod of it will be replaced.
+    fn is_orphaned(&self) -> bool {
+        let is_of_a_set =
+            |pod: &Job| !pod.prebuilt && pod.meta.annotation(keys::SUSPENDING_PARENT) == Some(STATEFUL_SETS);
+        let is_unowned = |Workload { meta, .. }: &Workload| {
+            meta.label(keys::ORIGIN).is_none()
+                && !meta.co_owners.values().any(|it| it.is_a(Kind::STATEFUL_SET))
+        };
+        self.named.is_some_and(is_unowned) && self.live().any(is_of_a_set)
     }
 
     /// The admission gates of all its pods that wait, as one value of the annotation.

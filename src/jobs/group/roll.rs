@@ -124,8 +124,8 @@ impl<'a> Group<'a> {
             |pod: &Job| !self.serving && benches.iter().any(|it| it.is_for(pod) && it.has_free_seat());
         let unreplaced = enrolled().filter(|pod| pod.ended.is_some() && !pod.meta.deleting && is_missed(pod));
         roll.mark(unreplaced.chain(succeeded), Standing::Counted);
-        // Their finalizers keep the Workload until it has its anchor.
-        if self.awaits_new_pods(workload) && self.anchor_is_due(workload) {
+        // Their finalizers keep the Workload until its LocalQueue owns it.
+        if self.awaits_new_pods(workload) && self.queue_owner_is_due(workload) {
             roll.mark(enrolled().filter(|pod| pod.meta.deleting), Standing::Counted);
         }
         benches

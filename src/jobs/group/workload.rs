@@ -7,6 +7,7 @@ use roadstead_api::kueue::WorkloadSpec;
 use roadstead_api::kueue::condition::FINISHED;
 use serde_json::{Value, json};
 
+use super::eviction::stop_keeping;
 use super::{Group, Roll, Standing, departed, has_succeeded, token};
 use crate::admission::{OUT_OF_SYNC, OWNER_GONE, Workload};
 use crate::cluster::{Kind, Lane, OWNERS_TOLD, Owner, Write};
@@ -22,7 +23,9 @@ impl<'a> Group<'a> {
             return self.create();
         }
         match self.workload().filter(|workload| !workload.meta.deleting)? {
-            workload if workload.status.is_finished() => self.make_way(workload),
+            workload if workload.status.is_finished() => {
+                self.make_way(workload).or_else(|| stop_keeping(workload))
+            }
             workload if roll.has_expired => Some(Write::delete(Lane::Cleanup, &workload.meta)),
             _ if roll.ending.is_some() => None,
             workload => {
@@ -74,10 +77,10 @@ impl<'a> Group<'a> {
     fn enrol(&self, workload: &Workload, roll: &Roll) -> Option<Write> {
         let is_seated = |pod: &Job| matches!(roll.standing(pod), Some(Standing::Seated | Standing::Cleared));
         let has_newcomers = self.members.iter().any(|pod| is_seated(pod) && !pod.owns(workload));
-        (has_newcomers || self.is_peopled() && self.anchor_is_due(workload)).then_some(())?;
+        (has_newcomers || self.is_peopled() && self.queue_owner_is_due(workload)).then_some(())?;
         let is_other = |owner: &&Owner| !owner.is_a(Kind::POD) && !owner.is_a(Kind::LOCAL_QUEUE);
         let others = workload.meta.co_owners.values().filter(is_other).cloned();
-        let others = others.chain(self.anchor(workload));
+        let others = others.chain(self.queue_owner(workload));
         let pods = self.members.iter().copied().filter(|pod| is_seated(pod) || pod.owns(workload));
         Some(Write::merge(Lane::Lifecycle, &workload.meta, json!({"metadata": self.ownership(others, pods)})))
     }

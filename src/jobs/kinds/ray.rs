@@ -116,7 +116,7 @@ impl JobKind for RayJob {
         set(job, "/spec/ttlSecondsAfterFinished", 0);
     }
 
-    /// One that would not shut its cluster down is refused.
+    /// Any pods that it keeps are counted by their marks.
     fn leaves_pods(&self, _job: &Value) -> bool {
         false
     }

@@ -148,7 +148,7 @@ impl<'a> Pair<'a> {
             (None, true) if job.in_doubt => Some(self.outdate()),
             // Some operators let no template be edited while it has pods.
             (None, true) if job.dressed && !job.active => Some(self.restore()),
-            (None, true) if job.dressed && job.runs == Runs::Here => self.insist_on_stop(),
+            (None, true) if job.dressed && job.runs == Runs::Here => self.force_stopping_status(),
             (None, true) if !matches!(remote, Remote::Nothing) => None,
             (None, true) if job.active => {
                 let note = job.is_pod().then(|| job.note("Stopped", self.cause_of_stop().1));

@@ -55,7 +55,7 @@ impl Pair<'_> {
         self.edit(&before, &after).noting([self.job.note("Stopped", cause)])
     }
 
-    pub(super) fn insist_on_stop(&self) -> Option<Write> {
+    pub(super) fn force_stopping_status(&self) -> Option<Write> {
         let status = self.job.kind.stopping_status(&self.job.document())?;
         Some(Write::replace_status(Lane::Lifecycle, &self.job.meta, status))
     }

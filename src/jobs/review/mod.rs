@@ -58,7 +58,7 @@ pub fn keep_hold(old: &Job, job: &mut Value) -> Option<&'static str> {
     let (kind, before) = (&*old.kind, old.document());
     if old.is_pod() {
         return pods::keep_hold(old, &before, job);
-    } else if old.ended.is_some() || !old.suspended && !old.dressed {
+    } else if old.ended.is_some() {
         return None;
     }
     let asked = kind.is_suspended(job);
@@ -68,6 +68,9 @@ pub fn keep_hold(old: &Job, job: &mut Value) -> Option<&'static str> {
     let resized = old.dressed && templates::restore_counts(kind, job, &old.pod_sets);
     // Left to the controller, its operator would have a moment in which to make the new pods.
     let outgrown = !old.suspended && !pod_sets::are_still(kind, job, &old.pod_sets);
+    if !old.suspended && !old.dressed && !outgrown {
+        return None;
+    }
     kind.set_suspended(job, old.suspended || outgrown);
     match (old.suspended, asked) {
         _ if outgrown => Some("The job now asks for other pods, so it is stopped and queued again."),
@@ -84,9 +87,7 @@ pub fn keep_hold(old: &Job, job: &mut Value) -> Option<&'static str> {
 /// What the webhook gave a job as it was created is not in its owner's manifest, which may replace it.
 fn keep_marks(old: &Job, job: &mut Value) {
     keep_enlistment(&old.meta, job);
-    for key in [keys::RUNTIME, keys::DELETION_STRATEGY] {
-        keep(job, ANNOTATIONS, key, old.meta.annotation(key));
-    }
+    keep(job, ANNOTATIONS, keys::RUNTIME, old.meta.annotation(keys::RUNTIME));
     if let Some(path) = old.kind.description().managed_by.as_ref().filter(|_| old.runs == Runs::OnWorkers) {
         json::set(job, path, keys::MULTIKUEUE);
     }

@@ -70,12 +70,12 @@ pub fn is_marked(parent: &Object) -> bool {
     json::annotation(&whole["spec"]["template"], keys::SUSPENDING_PARENT).is_some()
 }
 
-/// `holds_quota` says whether the Workload of a StatefulSet does.
+/// `admitted` is the size of a StatefulSet's Workload, if that holds quota.
 pub fn check(
     kind: Kind,
     new: Object,
     old: Option<Object>,
-    holds_quota: bool,
+    admitted: Option<usize>,
 ) -> Result<Option<String>, String> {
     let mut errors = FieldErrors::default();
     let old = old.filter(is_marked).map(Object::into_stored::<Spec, Value>).transpose()?;
@@ -96,8 +96,8 @@ pub fn check(
         }
         if let Some(old) = old.filter(|old| old.spec.replicas() > 0 && spec.replicas() > 0) {
             let moved = meta.label(keys::QUEUE_NAME) != old.meta.label(keys::QUEUE_NAME);
-            let changed = changes_to_quota(&spec, &old.spec, moved);
-            if holds_quota || is_set(&old.status["readyReplicas"]) {
+            let changed = changes_to_quota(&spec, &old.spec, moved, admitted.unwrap_or(0));
+            if admitted.is_some() || is_set(&old.status["readyReplicas"]) {
                 for field in changed {
                     errors.add(field, WHILE_READY);
                 }
@@ -111,13 +111,13 @@ pub fn check(
 }
 
 /// A StatefulSet's pods share a Workload, which cannot grow or move under them.
-fn changes_to_quota(new: &Spec, old: &Spec, moved: bool) -> Vec<String> {
+fn changes_to_quota(new: &Spec, old: &Spec, moved: bool, admitted: usize) -> Vec<String> {
     let queue = label(keys::QUEUE_NAME);
     let request = |spec: &Spec| spec.template.spec().map(|pod| pod_request(&pod));
     let selector = |spec: &Spec| spec.template.spec().map(|pod| pod.node_selector);
     let fields = [
         (&*queue, moved),
-        ("spec.replicas", new.replicas() > old.replicas()),
+        ("spec.replicas", new.replicas() > old.replicas().max(admitted)),
         ("spec.template.spec.containers[*].resources", request(new) != request(old)),
         ("spec.template.spec.nodeSelector", selector(new) != selector(old)),
     ];

@@ -51,9 +51,9 @@ impl Child<'_> {
             owner.get_or_insert((kind, meta.deleting));
             let queued = scope.kinds.iter().find(|it| it.kind() == kind);
             let ancestor = queued.map(|kind| Job::read(kind, found)).transpose()?.flatten();
-            // A child stays one when its parent has gone.
-            is_covered =
-                ancestor.as_ref().map_or(meta.label(keys::CHILD).is_some(), |it| self.is_part_of(it));
+            // A child stays one when its parent has gone. No webhook guards the label on a ReplicaSet.
+            let is_child = kind != Kind::REPLICA_SET && meta.label(keys::CHILD).is_some();
+            is_covered = ancestor.as_ref().map_or(is_child, |it| self.is_part_of(it));
             if is_covered || ancestor.is_some() {
                 break;
             }

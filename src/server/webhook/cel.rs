@@ -28,7 +28,7 @@ pub fn has_quota_gate(pod: &str) -> String {
     format!("{pod}.spec.?schedulingGates.orValue([]).exists(g, g.name == {})", json!(keys::QUOTA_GATE))
 }
 
-/// A condition of the object may be invalid. It errs towards true.
+/// A condition of the object may be invalid. The test matches some valid ones too, and the webhook decides.
 pub fn has_odd_condition() -> String {
     let is_plain = "c.type.matches('^[A-Za-z]{1,63}$') && c.reason.matches('^[A-Za-z]+$') \
                     && c.?observedGeneration.orValue(0) >= 0";
@@ -58,27 +58,32 @@ pub fn is_by_owners_operator(object: &str, kinds: impl Iterator<Item = Kind>) ->
 pub const IS_BY_OWN_OPERATOR: &str =
     "authorizer.requestResource.subresource('status').check('update').allowed()";
 
-/// A new pod may request more than its annotation of admitted requests says. It errs towards true.
-pub fn may_be_oversized() -> String {
+/// A new pod may request more than its annotation of admitted requests says. In doubt, the webhook decides.
+pub fn may_be_oversized(excluded_prefixes: &[String]) -> String {
     let admitted = format!("object.{}", annotation(keys::ADMITTED_REQUESTS));
-    let requests = "c.?resources.?requests.orValue({})";
+    let (requests, of_pod) =
+        ("c.?resources.?requests.orValue({})", "object.spec.?resources.?requests.orValue({})");
     let amount = |list: &str| format!("(r in {list} ? quantity({list}[r]).asApproximateFloat() : 0.0)");
     let amounts = |containers: &str| format!("([0.0] + {containers}.map(c, {}))", amount(requests));
     let (init, overhead) = ("object.spec.?initContainers.orValue([])", "object.spec.?overhead.orValue({})");
     let total = format!(
-        "{}.sum() + {} + [{}.sum(), {}.max()].max()",
-        amounts(&format!("{init}.filter(c, has(c.restartPolicy))")),
+        "{} + [{}, {}.sum() + [{}.sum(), {}.max()].max()].max()",
         amount(overhead),
+        amount(of_pod),
+        amounts(&format!("{init}.filter(c, has(c.restartPolicy))")),
         amounts("object.spec.containers"),
         amounts(&format!("{init}.filter(c, !has(c.restartPolicy))")),
     );
-    // The factor allows for the rounding of sums.
-    let is_admitted = format!(
-        "{admitted}.value().split(',').exists(e, e.startsWith(r + '=') \
-         && {total} <= quantity(e.split('=')[1]).asApproximateFloat() * 1.000000001)"
+    // A list of one binds the resource's name to `r`. The factor allows for the rounding of sums.
+    let is_exceeded = format!(
+        "{admitted}.value().split(',').exists(e, e != '' && !e.endsWith('=') && [e.split('=')[0]].exists(r, \
+         {total} > quantity(e.split('=')[1]).asApproximateFloat() * 1.000000001))"
     );
-    format!(
-        "{admitted}.hasValue() && (has(object.spec.resources) || has(object.spec.resourceClaims) \
-         || !((object.spec.containers + {init}).map(c, {requests}) + [{overhead}]).all(l, l.all(r, {is_admitted})))"
-    )
+    let is_charged =
+        String::from_iter(excluded_prefixes.iter().map(|it| format!(" && !r.startsWith({})", json!(it))));
+    let has_other = format!(
+        "((object.spec.containers + {init}).map(c, {requests}) + [{overhead}, {of_pod}])\
+         .exists(l, l.exists(r, !(',' + {admitted}.value()).contains(',' + r + '='){is_charged}))"
+    );
+    format!("{admitted}.hasValue() && (has(object.spec.resourceClaims) || {has_other} || {is_exceeded})")
 }

@@ -15,15 +15,23 @@ impl Intake<'_> {
         known_kinds(self.scope).find(|kind| self.request.is_for(*kind))
     }
 
-    /// Labels a new child, and takes what an earlier start left from one that is resumed.
+    /// Labels a new child, and takes what an earlier start left from one that is resumed, or from a copy.
     pub async fn mutate_child(&self) -> Answer {
         let (new, old) = self.request.objects()?;
         let before = self.request.json()?;
         let mut after = before.clone();
         match self.kind() {
             _ if old.is_some() => {
-                children::drop_earlier_additions(&mut after, &self.request.old_json()?);
+                let earlier = self.request.old_json()?;
+                let workload = match children::workload_to_compare(&before, &earlier) {
+                    Some(name) => self.workload(name).await?,
+                    None => None,
+                };
+                children::drop_earlier_additions(&mut after, &earlier, workload.as_ref());
                 children::set_child(&mut after, true);
+            }
+            _ if new.meta.controller.is_none() => {
+                after.get_mut("spec").into_iter().for_each(children::unmark_templates)
             }
             Some(kind) => {
                 let is_dormant = before["spec"]["suspend"] == true || before["spec"]["replicas"] == 0;
@@ -39,20 +47,29 @@ impl Intake<'_> {
         Ok(Allowed { patch: json_patch::diff(&before, &after), warning: None })
     }
 
-    /// It is called only for a change to a child's spec, or to the label of children.
+    /// The API server calls this only for a change to a child's spec, or to the label of children.
     pub async fn validate_child(&self) -> Answer {
-        let (new, Some(old)) = self.request.objects()? else { return Ok(Allowed::default()) };
+        let (new, old) = self.request.objects()?;
+        let meta = &old.as_ref().unwrap_or(&new).meta;
         if self.request.is_for(Kind::REPLICA_SET) {
             return Err(
                 "spec.template: its pods are queued by these labels and annotations: edit its Deployment"
                     .into(),
             );
-        } else if self.is_by_operator(&old.meta).await? {
+        } else if self.is_by_operator(meta).await? {
             return Ok(Allowed::default());
-        } else if new.meta.label(keys::CHILD) != old.meta.label(keys::CHILD) {
-            return Err(format!("metadata.labels[{}]: is set by the queue, and cannot change", keys::CHILD));
+        } else if old.is_some() && new.meta.label(keys::QUEUE_NAME) != meta.label(keys::QUEUE_NAME) {
+            return Err(format!(
+                "metadata.labels[{}]: this is part of a job that is queued already",
+                keys::QUEUE_NAME
+            ));
+        } else if new.meta.label(keys::CHILD) != old.as_ref().and_then(|it| it.meta.label(keys::CHILD)) {
+            return Err(format!(
+                "metadata.labels[{}]: is the queue's own: do not add or remove it",
+                keys::CHILD
+            ));
         }
-        let fix = match &old.meta.controller {
+        let fix = match &meta.controller {
             Some(owner) => format!("edit {} {:?} instead", owner.kind, owner.name),
             None => "its job is gone, so delete it and submit a new job".into(),
         };

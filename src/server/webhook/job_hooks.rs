@@ -9,7 +9,9 @@ use std::collections::BTreeSet;
 use roadstead_api::keys;
 use serde_json::{Value, json};
 
+use super::ancestry::known_kinds;
 use super::cel::{self, annotation, differs, label};
+use super::job_pods::{FIXED_ANNOTATIONS, FIXED_LABELS};
 use super::registration::{CHANGES, Registration, rule};
 use super::{
     ALLOW, MUTATE, MUTATE_CHILD, MUTATE_JOB_POD, VALIDATE, VALIDATE_CHILD, VALIDATE_JOB_POD,
@@ -60,7 +62,10 @@ impl JobHooks<'_> {
             self.for_queued(MUTATE).chain(self.for_kueues_stateful_sets()).chain(self.for_unlabelled());
         let new_pods =
             self.hook("job-pods", MUTATE_JOB_POD, rules([Kind::POD], CREATE), &[has(keys::POD_SET)], "true");
-        let hooks = hooks.chain(self.for_operators_writes()).chain([failing_open(new_pods)]);
+        let hooks = hooks
+            .chain(self.for_operators_writes())
+            .chain([self.for_copies()])
+            .chain([failing_open(new_pods)]);
         hooks.map(|hook| with(hook, json!({"reinvocationPolicy": "IfNeeded"}))).collect()
     }
 
@@ -109,10 +114,10 @@ impl JobHooks<'_> {
             (!holds_all).then(|| json!({"key": NAMESPACE_NAME, "operator": "In", "values": self.defaults}));
         let own = selector.match_expressions.iter().map(|test| json!(test));
         let tests = Vec::from_iter(own.chain([self.outside_the_exempt()]).chain(named));
+        let marks = [label(keys::POD_SET), annotation(keys::WORKLOAD), annotation(keys::ADMITTED_REQUESTS)];
         let is_of_started_job = format!(
-            "request.resource.resource == 'pods' && object.{}.hasValue() && object.{}.hasValue() && {}",
-            label(keys::POD_SET),
-            annotation(keys::ADMITTED_REQUESTS),
+            "request.resource.resource == 'pods' && {} && {}",
+            marks.map(|mark| format!("object.{mark}.hasValue()")).join(" && "),
             cel::is_by_owners_operator("object", self.scope.operated().chain([Kind::JOB])),
         );
         let (rules, matters) = (rules(self.scope.queued(), CREATE), format!("!({is_of_started_job})"));
@@ -158,8 +163,27 @@ impl JobHooks<'_> {
         ]
     }
 
+    /// A manifest that was saved from a started job, and has lost its queue label, still has that job's marks.
+    fn for_copies(&self) -> Value {
+        let is_marked =
+            |template: &str| format!("{template}.{}.hasValue()", annotation(keys::ADMITTED_REQUESTS));
+        let heads = [
+            "spec.?template",
+            "spec.?headGroupSpec.?template",
+            "spec.?rayClusterSpec.?headGroupSpec.?template",
+        ];
+        let matters = format!(
+            "!{} && ({} || object.?spec.?replicatedJobs.orValue([]).exists(j, {}))",
+            cel::has_controller("object", "true"),
+            heads.map(|it| is_marked(&format!("object.?{it}"))).join(" || "),
+            is_marked("j.?template.?spec.?template"),
+        );
+        let unqueued = [lacks(keys::QUEUE_NAME), lacks(keys::MANAGED)];
+        self.hook("copies", MUTATE_CHILD, rules(self.child_kinds(), CREATE), &unqueued, &matters)
+    }
+
     /// A child that was made while no controller answered, or under Kueue, is known by its template.
-    fn for_edits_of_children(&self) -> [Value; 3] {
+    fn for_edits_of_children(&self) -> [Value; 4] {
         let marked = ["spec.?template", "spec.?headGroupSpec.?template"]
             .map(|template| format!("oldObject.?{template}.{}.hasValue()", label(keys::POD_SET)));
         let was_child = format!(
@@ -168,8 +192,12 @@ impl JobHooks<'_> {
             cel::has_controller("oldObject", "true"),
             marked.join(" || ")
         );
-        let edited =
-            format!("{} || {was_child} && object.?spec != oldObject.?spec", differs(&[label(keys::CHILD)]));
+        let edited = format!("{was_child} && object.?spec != oldObject.?spec");
+        let relabelled = format!(
+            "({}) && !{}",
+            differs(&[label(keys::CHILD)]),
+            cel::is_by_owners_operator("object", self.scope.operated())
+        );
         // The operator would make the child again, beside the pods of the old one.
         let by_operator = cel::is_by_owners_operator("oldObject", self.scope.operated());
         let deleted = format!("{was_child} && !{} && !{by_operator}", cel::IS_BY_OWN_OPERATOR);
@@ -182,6 +210,13 @@ impl JobHooks<'_> {
         let unqueued = [lacks(keys::QUEUE_NAME)];
         [
             self.hook("children", VALIDATE_CHILD, rules(self.child_kinds(), UPDATE), &unqueued, &edited),
+            self.hook(
+                "child-label",
+                VALIDATE_CHILD,
+                rules(self.child_kinds(), CHANGES),
+                &[has(keys::CHILD)],
+                &relabelled,
+            ),
             self.hook("deleted-children", ALLOW, rules(self.child_kinds(), DELETE), &unqueued, &deleted),
             self.hook("replica-sets", VALIDATE_CHILD, rules([Kind::REPLICA_SET], UPDATE), &[], &unmarked),
         ]
@@ -190,9 +225,15 @@ impl JobHooks<'_> {
     fn for_job_pods(&self) -> [Value; 4] {
         let (marked, is_gated, was_gated) =
             ([has(keys::POD_SET)], cel::has_quota_gate("object"), cel::has_quota_gate("oldObject"));
-        let oversized = format!("!{is_gated} && {}", cel::may_be_oversized());
-        let marks = [keys::WORKLOAD, keys::ADMITTED_REQUESTS, keys::ROLE].map(annotation).into_iter();
-        let marks = Vec::from_iter(marks.chain([keys::POD_SET, keys::MANAGED].map(label)));
+        // Only the marks that an operator has copied from a template say what was admitted.
+        let oversized = format!(
+            "!{is_gated} && object.{}.hasValue() && ({} || !{})",
+            annotation(keys::WORKLOAD),
+            cel::may_be_oversized(&self.scope.excluded_resources),
+            cel::is_by_owners_operator("object", known_kinds(self.scope)),
+        );
+        let marks =
+            Vec::from_iter(FIXED_ANNOTATIONS.map(annotation).into_iter().chain(FIXED_LABELS.map(label)));
         // An operator replaces a pod that has lost its owner or a label of its selector, and leaves the pod running.
         let released = "object.metadata.?ownerReferences != oldObject.metadata.?ownerReferences || oldObject.metadata\
                         .?labels.orValue({}).exists(k, object.metadata.?labels[?k] != oldObject.metadata.?labels[?k])";
@@ -201,8 +242,7 @@ impl JobHooks<'_> {
             differs(&marks),
             cel::IS_BY_OWN_OPERATOR
         );
-        let is_queued =
-            [keys::POD_SET, keys::MANAGED].map(|key| format!("oldObject.{}.hasValue()", label(key)));
+        let is_queued = FIXED_LABELS.map(|key| format!("oldObject.{}.hasValue()", label(key)));
         [
             self.hook("oversized-pods", VALIDATE_JOB_POD, rules([Kind::POD], CREATE), &marked, &oversized),
             self.hook("job-pods", VALIDATE_JOB_POD, rules([Kind::POD], UPDATE), &marked, &edited),

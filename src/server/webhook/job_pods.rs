@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use roadstead_api::keys;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{sleep, timeout};
 
@@ -12,15 +12,19 @@ use super::{Allowed, Answer, Request};
 use crate::cluster::Object;
 use crate::coverage::{NewPod, Observed, Uncovered};
 use crate::jobs::kinds::pod::is_queued;
-use crate::model::pods::push;
+use crate::model::pods::{leave_binding_to_scheduler, push};
 
-/// It is dropped unanswered while the controller is loading.
+/// A question is dropped unanswered while the controller is loading.
 pub type PodQuestion = (NewPod, oneshot::Sender<Result<(), Uncovered>>);
 
-/// It is well within the time that the API server waits for the webhook, after which it would let the pod through.
+/// The API server waits much longer for the webhook, and would then let the pod through.
 const TIME_TO_ANSWER: Duration = Duration::from_secs(2);
 /// An operator may hear of a pod's end, and replace the pod, a moment before our own watch shows the end.
 const WATCH_LAG: Duration = Duration::from_millis(100);
+
+/// The marks by which a pod is found and charged.
+pub const FIXED_LABELS: [&str; 2] = [keys::POD_SET, keys::MANAGED];
+pub const FIXED_ANNOTATIONS: [&str; 3] = [keys::WORKLOAD, keys::ADMITTED_REQUESTS, keys::ROLE];
 
 /// `None` if the loop is loading, or busy.
 async fn ask(pod: NewPod, questions: &mpsc::Sender<PodQuestion>) -> Option<Result<(), Uncovered>> {
@@ -42,22 +46,27 @@ async fn ask(pod: NewPod, questions: &mpsc::Sender<PodQuestion>) -> Option<Resul
 /// Gates a new pod unless its job's admission is known to cover it.
 pub async fn mutate(request: &Request, questions: &mpsc::Sender<PodQuestion>) -> Answer {
     let (new, _) = request.objects()?;
-    let Some(Observed { demand, .. }) = Observed::read(&new)?.filter(|pod| !pod.is_gated()) else {
+    let Some(Observed { request: pod_request, .. }) = Observed::read(&new)?.filter(|pod| !pod.is_gated())
+    else {
         return Ok(Allowed::default());
     };
-    let id = new.meta.annotation(keys::COUNTED_AS).unwrap_or(&request.uid);
+    // The ID is always a new one, since a template could give all its pods the same annotation.
+    let (id, earlier_id) = (&request.uid, new.meta.annotation(keys::COUNTED_AS).map(String::from));
     let before = request.json()?;
     let mut after = before.clone();
-    match ask(NewPod { demand, counted_as: (!request.dry_run).then(|| id.into()) }, questions).await {
+    let counted_as = (!request.dry_run).then(|| id.clone());
+    match ask(NewPod { request: pod_request, counted_as, earlier_id }, questions).await {
         Some(Ok(())) => {
             json_patch::merge(&mut after, &json!({"metadata": {"annotations": {keys::COUNTED_AS: id}}}))
         }
-        _ => after
-            .get_mut("spec")
-            .into_iter()
-            .for_each(|it| push(it, "schedulingGates", json!({"name": keys::QUOTA_GATE}))),
+        _ => after.get_mut("spec").into_iter().for_each(gate),
     }
     Ok(Allowed { patch: json_patch::diff(&before, &after), warning: None })
+}
+
+fn gate(spec: &mut Value) {
+    push(spec, "schedulingGates", json!({"name": keys::QUOTA_GATE}));
+    leave_binding_to_scheduler(spec);
 }
 
 pub async fn validate(request: &Request, questions: &mpsc::Sender<PodQuestion>) -> Answer {
@@ -70,10 +79,11 @@ pub async fn validate(request: &Request, questions: &mpsc::Sender<PodQuestion>) 
 
 /// A webhook that is called after ours may have made the pod larger, or have removed its gate.
 async fn check_size(pod: &Object, questions: &mpsc::Sender<PodQuestion>) -> Result<(), String> {
-    let Some(Observed { demand, .. }) = Observed::read(pod)?.filter(|pod| !pod.is_gated()) else {
+    let Some(Observed { request: pod_request, .. }) = Observed::read(pod)?.filter(|pod| !pod.is_gated())
+    else {
         return Ok(());
     };
-    match ask(NewPod { demand, counted_as: None }, questions).await {
+    match ask(NewPod { request: pod_request, counted_as: None, earlier_id: None }, questions).await {
         None => Err("the queue's controller is starting or busy: try again".into()),
         Some(Err(Uncovered::Oversized | Uncovered::DeviceClaims)) => Err(format!(
             "spec: the pod requests more than its job was admitted with and is not gated, since {}",
@@ -83,18 +93,18 @@ async fn check_size(pod: &Object, questions: &mpsc::Sender<PodQuestion>) -> Resu
     }
 }
 
-/// A pod is found and charged by its marks, so it keeps them for life.
+/// A pod keeps its marks for life, and only the controller lifts its gate.
 fn check_update(new: &Object, old: &Object) -> Result<(), String> {
     if is_queued(&old.meta) || old.meta.annotation(keys::WORKLOAD).is_none() {
         return Ok(());
     }
     let fixed = "ties the pod to its job's quota, and cannot change: delete the pod instead";
-    for key in [keys::POD_SET, keys::MANAGED] {
+    for key in FIXED_LABELS {
         if new.meta.label(key) != old.meta.label(key) {
             return Err(format!("metadata.labels[{key}]: {fixed}"));
         }
     }
-    for key in [keys::WORKLOAD, keys::ADMITTED_REQUESTS, keys::ROLE] {
+    for key in FIXED_ANNOTATIONS {
         if new.meta.annotation(key) != old.meta.annotation(key) {
             return Err(format!("metadata.annotations[{key}]: {fixed}"));
         }

@@ -183,9 +183,11 @@ impl<'a> Intake<'a> {
                 Err(not_held())
             }
             (Some(Subject::Parent(kind, _)), old) => {
-                let holds_quota =
-                    kind == Kind::STATEFUL_SET && old.is_some() && self.holds_quota(&new.meta).await?;
-                parents::check(kind, new, old, holds_quota)
+                let admitted = match kind == Kind::STATEFUL_SET && old.is_some() {
+                    true => self.admitted_size(&new.meta).await?,
+                    false => None,
+                };
+                parents::check(kind, new, old, admitted)
             }
             (Some(Subject::Job(kind)), old) => self.check(kind, new, old).await,
             (None, _) => Ok(None),
@@ -194,11 +196,15 @@ impl<'a> Intake<'a> {
     }
 
     /// Pods that are bound and not ready show nowhere in a StatefulSet's status, so its Workload is asked.
-    async fn holds_quota(&self, set: &Meta) -> Result<bool, String> {
-        let workload = self.client.get(&set.key.sibling(&group_name(set)).of(Kind::WORKLOAD)).await;
+    async fn admitted_size(&self, set: &Meta) -> Result<Option<usize>, String> {
+        let workload = self.workload(&group_name(set)).await?.filter(|it| it.status.reservation().is_some());
+        Ok(workload.and_then(|it| it.spec.pod_sets.first()?.count.try_into().ok()))
+    }
+
+    pub(super) async fn workload(&self, name: &str) -> Result<Option<Workload>, String> {
+        let workload = self.client.get(&Key::new(&self.request.namespace, name).of(Kind::WORKLOAD)).await;
         let workload = workload.map_err(|error| format!("cannot read its Workload ({error}): try again"))?;
-        let workload: Option<Workload> = workload.and_then(|it| it.into_stored().ok());
-        Ok(workload.is_some_and(|it| it.status.reservation().is_some()))
+        Ok(workload.and_then(|it| it.into_stored().ok()))
     }
 
     async fn check(&self, kind: &KindRef, new: Object, old: Option<Object>) -> Outcome {

@@ -1,6 +1,6 @@
 //! Tells the API server which requests to send to the webhooks.
 //!
-//! They fail closed, so they are shown only what asks to be queued, and only changes that matter to them.
+//! Nearly all fail closed, so they are shown only what asks to be queued, and only changes that matter to them.
 //! With the controller down, everything else in the cluster works, and queued jobs can still be deleted.
 
 use std::collections::BTreeSet;

@@ -14,7 +14,7 @@ fn a_tenant_cannot_edit_a_child_and_an_administrators_extra_pods_wait() {
         r#"edit RayJob "tune" instead"#,
     );
     let unmarked = json!({"metadata": {"labels": {"roadstead.dev/child": null}}});
-    assert_contains(&user.try_patch("RayCluster", &key, unmarked).unwrap_err(), "cannot change");
+    assert_contains(&user.try_patch("RayCluster", &key, unmarked).unwrap_err(), "do not add or remove it");
     let submitter = user.try_patch("Job", &team.key("tune"), json!({"spec": {"activeDeadlineSeconds": 9}}));
     assert_contains(&submitter.unwrap_err(), "part of a queued job");
     user.patch("RayCluster", &key, json!({"metadata": {"labels": {"note": "mine"}}}));
@@ -46,6 +46,19 @@ fn a_pod_that_is_taken_from_its_job_stays_charged_and_its_replacement_waits_for_
     assert_eq!(team.live_pods().len(), 1);
     team.end_pod(&pod, 0);
     team.until_pod(name(&replacement), "Running");
+}
+
+#[test]
+fn the_label_of_children_does_not_let_a_tenants_own_pods_past_a_default_queue() {
+    let team = Team::local("forged-child", 0);
+    team.cluster.create(&object("LocalQueue", &team.key("default"), json!({"clusterQueue": team.name})));
+    let (user, labels) = (team.tenant(TENANT), json!({"labels": {"roadstead.dev/child": "true"}}));
+    let template = json!({"metadata": labels, "spec": with(team.pod("pod", 1)["spec"].take(), json!({"restartPolicy": null}))});
+    let spec = json!({"replicas": 2, "selector": {"matchLabels": labels["labels"]}, "template": template});
+    let forged = |kind| with(object(kind, &team.key("forged"), spec.clone()), json!({"metadata": labels}));
+    assert_contains(&user.try_create(&forged("Deployment")).unwrap_err(), "do not add or remove it");
+    user.create(&forged("ReplicaSet"));
+    until_eq(|| (team.all("Workload").len(), team.live_pods().len()), (2, 0));
 }
 
 #[test]
@@ -115,7 +128,21 @@ fn the_clean_up_of_a_deleted_cluster_runs_without_a_topology_gate_or_its_owners_
 
 #[test]
 fn a_job_sets_jobs_have_only_the_flavor_of_its_latest_start() {
-    let team = team("resumed-set", 4);
+    resume_in_another_flavor(&team("resumed-set", 4), json!({}), "operators");
+}
+
+#[test]
+fn so_do_those_whose_last_start_left_no_record() {
+    let unrecorded = json!({"metadata": {"annotations": {"roadstead.dev/added-at-start": null}}});
+    resume_in_another_flavor(
+        &team("resumed-old-set", 4),
+        unrecorded,
+        "alpha.jobset.sigs.k8s.io/namespaced-job",
+    );
+}
+
+/// The child's template has these `changes`, and a node label that is to be `kept`.
+fn resume_in_another_flavor(team: &Team, changes: Value, kept: &str) {
     let flavor = |pool: &str| {
         let labels = json!({"first": null, pool: "yes"});
         json!({"spec": {"nodeLabels": labels, "tolerations": [{"key": pool, "operator": "Exists"}]}})
@@ -123,8 +150,8 @@ fn a_job_sets_jobs_have_only_the_flavor_of_its_latest_start() {
     let template = |set: &Value| set["spec"]["replicatedJobs"][0]["template"]["spec"]["template"].clone();
     team.cluster.patch("ResourceFlavor", team.name, flavor("first"));
     let set = team.start("JobSet", json!({}));
-    let own = json!({"spec": {"restartPolicy": "Never", "nodeSelector": {"operators": "own"}}});
-    let spec = json!({"suspend": true, "template": with(template(&set), own)});
+    let own = json!({"spec": {"restartPolicy": "Never", "nodeSelector": {kept: "own"}}});
+    let spec = json!({"suspend": true, "template": with(with(template(&set), own), changes)});
     let child = team.cluster.create(&with(object("Job", &team.key("child"), spec), owned_by(&set)));
 
     team.set_active("shards", false);
@@ -142,6 +169,19 @@ fn a_job_sets_jobs_have_only_the_flavor_of_its_latest_start() {
         json!({"spec": {"suspend": false, "template": merged}}),
     );
     let pod = &resumed.unwrap()["spec"]["template"]["spec"];
-    assert_eq!(pod["nodeSelector"], json!({"operators": "own", "second": "yes"}));
+    assert_eq!(pod["nodeSelector"], json!({kept: "own", "second": "yes"}));
     assert_eq!(pod["tolerations"], json!([{"key": "second", "operator": "Exists"}]));
+}
+
+#[test]
+fn an_unqueued_copy_of_a_started_job_has_nothing_to_do_with_its_quota() {
+    let team = Team::local("copied", 1);
+    team.submit("job", 1);
+    team.until_running("job", 1);
+    let annotations = team.job("job")["spec"]["template"]["metadata"]["annotations"].take();
+    let marks = json!({"labels": {"kueue.x-k8s.io/podset": "main"}, "annotations": annotations});
+    let copy = with(job(&team.key("copy"), "", 1), json!({"spec": {"template": {"metadata": marks}}}));
+    team.tenant(TENANT).create(&with(copy, unlabelled()));
+    team.until_running("copy", 1);
+    assert_eq!((team.live_pods().len(), team.reserved_cpu()), (2, json!("1")));
 }

@@ -50,14 +50,28 @@ fn an_evicted_group_keeps_its_workload_and_backoff_until_its_pods_are_made_again
     until_eq(workload, Value::Null);
 }
 
+#[test]
+fn an_evicted_groups_workload_is_not_kept_once_it_has_finished() {
+    let team = Team::local("given-up", 1);
+    let size = json!({"metadata": {"annotations": {"kueue.x-k8s.io/pod-group-total-count": "1"}}});
+    team.cluster.create(&with(with(team.pod("a", 1), labelled("pod-group-name", "group")), size));
+    team.until_pod("a", "Running");
+    team.set_active("a", false);
+    until_eq(|| (team.all("Pod").len(), team.reserved_cpu()), (0, json!("0")));
+
+    let mut conditions = team.get("Workload", "group")["status"]["conditions"].take();
+    let finished = json!({"type": "Finished", "status": "True", "reason": "Failed", "message": "", "lastTransitionTime": jiff::Timestamp::now()});
+    conditions.as_array_mut().unwrap().push(finished);
+    team.cluster.patch("Workload", &team.key("group/status"), json!({"status": {"conditions": conditions}}));
+    until_eq(|| team.get("Workload", "group"), Value::Null);
+}
+
 fn scale_down_and_up(home: &Team, host: &Team) {
     home.cluster.create(&with(home.example("StatefulSet").remove(0), json!({"spec": {"replicas": 4}})));
     let first = host.until_pod("cache-0", "Running");
     host.until_pod("cache-3", "Running");
-    let scale = |replicas| {
-        home.cluster
-            .kubectl(&format!("scale statefulset cache --namespace={} --replicas={replicas}", home.name), "")
-            .unwrap()
+    let scale = |replicas: u32| {
+        home.cluster.patch("StatefulSet", &home.key("cache"), json!({"spec": {"replicas": replicas}}))
     };
     scale(1);
     until_eq(|| [home.reserved_cpu(), host.reserved_cpu()], ["1", "1"]);
@@ -80,7 +94,34 @@ fn a_stateful_set_that_is_scaled_down_frees_quota_and_takes_it_back_only_when_it
 }
 
 #[test]
-fn so_does_a_stateful_set_on_a_worker() {
+fn the_orphans_of_a_stateful_set_free_their_quota_one_by_one() {
+    let team = Team::local("orphaned-set", 2);
+    team.cluster.create(&with(team.example("StatefulSet").remove(0), json!({"spec": {"replicas": 2}})));
+    let last = team.until_pod("cache-1", "Running");
+    team.cluster.try_delete("StatefulSet", &team.key("cache"), "Orphan").unwrap();
+    until_eq(|| team.get("StatefulSet", "cache"), Value::Null);
+    team.cluster.delete("Pod", &team.key("cache-0"));
+    until_eq(|| team.reserved_cpu(), "1");
+    assert_eq!(team.live_pods()[0]["metadata"]["uid"], last["metadata"]["uid"]);
+}
+
+#[test]
+fn a_job_set_is_ready_though_an_index_of_its_job_has_failed_for_good() {
+    let team = team("failed-index", 4);
+    let set = team.start("JobSet", json!({}));
+    let mut spec = set["spec"]["replicatedJobs"][0]["template"]["spec"].clone();
+    let indexed =
+        json!({"parallelism": 2, "completions": 2, "completionMode": "Indexed", "backoffLimitPerIndex": 0});
+    json_patch::merge(&mut spec, &with(indexed, json!({"template": {"spec": {"restartPolicy": "Never"}}})));
+    team.cluster.create(&with(object("Job", &team.key("child"), spec), owned_by(&set)));
+    let pods = team.until_running("child", 2);
+    team.until_workload("shards", "PodsReady", "False/WaitForStart");
+    team.end_pod(&pods[0], 1);
+    team.until_workload("shards", "PodsReady", "True/Started");
+}
+
+#[test]
+fn a_stateful_set_on_a_worker_frees_quota_there_too_when_it_is_scaled_down() {
     let worker = Team::new(&fleet().workers[1], "scaled-far").with_queue(4, json!({}));
     scale_down_and_up(&Team::new(&fleet().manager, "scaled-far").with_queue(4, checked_by("fleet")), &worker);
 }
@@ -91,11 +132,7 @@ fn a_running_job_is_taken_over_however_its_workload_describes_and_names_it() {
     let sandbox = Sandbox::start("--workers=0 --bare");
     let cluster = &sandbox.manager;
     cluster.define(&definition("RayCluster"));
-    let mut earlier = Controller::start(cluster, json!({}));
-    let team = Team::new(cluster, "team").with_queue(3, json!({}));
-    assert!(earlier.terminate().success());
-    cluster.roadstead("uninstall --keep-finalizers").unwrap();
-
+    let team = without_a_controller(cluster);
     let head = |resources: Value| {
         let marks = json!({"labels": {"kueue.x-k8s.io/podset": "head"}, "annotations": {"kueue.x-k8s.io/workload": "old", RUN_SECONDS: "9999"}});
         json!({"metadata": marks, "spec": {"containers": [{"name": "head", "image": "example.org/ray:1", "resources": resources}]}})
@@ -104,16 +141,16 @@ fn a_running_job_is_taken_over_however_its_workload_describes_and_names_it() {
         json!({"workerGroupSpecs": null, "headGroupSpec": {"template": head(json!({"limits": {"cpu": 2}}))}});
     let running = with(team.example("RayCluster").remove(0), json!({"spec": spec}));
     let running = until(|| cluster.try_create(&running), Result::is_ok).unwrap();
-    cluster.create(&pod_from(&running, "/spec/headGroupSpec/template", "head"));
+    // A webhook gives its pods a resource for which the queue has no quota.
+    let head_pod = |name| {
+        let mut pod = pod_from(&running, "/spec/headGroupSpec/template", name);
+        pod["spec"]["containers"][0]["resources"]["limits"]["example.org/nic"] = json!(1);
+        pod
+    };
+    cluster.create(&head_pod("head"));
     let described =
         json!({"name": "head", "template": head(json!({"limits": {"cpu": 2}, "requests": {"cpu": "200m"}}))});
-    let workload = object("Workload", "team/old", json!({"queueName": "team", "podSets": [described]}));
-    until(|| cluster.try_create(&with(workload.clone(), owned_by(&running))), Result::is_ok).unwrap();
-    let given =
-        json!({"name": "head", "count": 1, "flavors": {"cpu": "team"}, "resourceUsage": {"cpu": "200m"}});
-    let holding = |type_| json!({"type": type_, "status": "True", "reason": type_, "lastTransitionTime": jiff::Timestamp::now()});
-    let status = json!({"admission": {"clusterQueue": "team", "podSetAssignments": [given]}, "conditions": [holding("QuotaReserved"), holding("Admitted")]});
-    cluster.patch("Workload", "team/old/status", json!({"status": status}));
+    admit_as_kueue(&team, &running, described, "200m");
 
     let _controller = Controller::start(cluster, json!({}));
     until_eq(|| team.reserved_cpu(), "2");
@@ -121,4 +158,41 @@ fn a_running_job_is_taken_over_however_its_workload_describes_and_names_it() {
     team.until_running("next", 1);
     assert_eq!(team.get("RayCluster", "notebook")["metadata"]["generation"], 1);
     assert_eq!((team.live_pods().len(), team.all("Workload").len()), (2, 2));
+
+    cluster.delete("Pod", "team/head");
+    until_eq(|| team.live_pods().len(), 1);
+    assert!(is_live(&cluster.create(&head_pod("second-head"))));
+}
+
+/// Kueue marks a job's templates only if it schedules by topology.
+#[test]
+fn a_running_job_whose_pods_have_no_marks_is_taken_over_and_cannot_grow() {
+    let sandbox = Sandbox::start("--workers=0 --bare");
+    let team = without_a_controller(&sandbox.manager);
+    let manifest = with(job("team/job", "team", 1), json!({"spec": {"completions": 9}}));
+    let running = until(|| team.cluster.try_create(&manifest), Result::is_ok).unwrap();
+    admit_as_kueue(&team, &running, json!({"name": "main", "template": running["spec"]["template"]}), "1");
+
+    let _controller = Controller::start(team.cluster, json!({}));
+    until_eq(|| (team.reserved_cpu(), team.live_pods().len()), (json!("1"), 1));
+    let grown =
+        team.tenant(TENANT).try_patch("Job", "team/job", json!({"spec": {"parallelism": 9}})).unwrap();
+    assert_eq!(grown["spec"]["suspend"], true);
+}
+
+fn without_a_controller(cluster: &Cluster) -> Team<'_> {
+    let mut earlier = Controller::start(cluster, json!({}));
+    let team = Team::new(cluster, "team").with_queue(3, json!({}));
+    assert!(earlier.terminate().success());
+    cluster.roadstead("uninstall --keep-finalizers").unwrap();
+    team
+}
+
+fn admit_as_kueue(team: &Team, job: &Value, pod_set: Value, cpu: &str) {
+    let given = json!({"name": pod_set["name"], "count": 1, "flavors": {"cpu": "team"}, "resourceUsage": {"cpu": cpu}});
+    let workload = object("Workload", "team/old", json!({"queueName": "team", "podSets": [pod_set]}));
+    until(|| team.cluster.try_create(&with(workload.clone(), owned_by(job))), Result::is_ok).unwrap();
+    let holding = |type_| json!({"type": type_, "status": "True", "reason": type_, "lastTransitionTime": jiff::Timestamp::now()});
+    let status = json!({"admission": {"clusterQueue": "team", "podSetAssignments": [given]}, "conditions": [holding("QuotaReserved"), holding("Admitted")]});
+    team.cluster.patch("Workload", "team/old/status", json!({"status": status}));
 }

@@ -88,6 +88,13 @@ fn a_ray_job_with_deletion_rules_waits_is_preempted_and_is_charged_for_what_they
     team.preempt(6);
     team.until_running("urgent", 6);
     assert_eq!(team.get("RayJob", "tune")["status"]["jobDeploymentStatus"], "Suspended");
+    let kept =
+        team.get("RayJob", "tune")["metadata"]["annotations"]["roadstead.dev/deletion-strategy"].take();
+    for rules in [Value::Null, kept] {
+        let edit = json!({"metadata": {"annotations": {"roadstead.dev/deletion-strategy": rules}}});
+        let edited = team.cluster.try_patch("RayJob", &team.key("tune"), edit).unwrap();
+        assert_eq!(edited["metadata"]["annotations"]["roadstead.dev/deletion-strategy"], rules);
+    }
 
     team.cluster.delete("Job", &team.key("urgent"));
     until_eq(|| team.get("RayJob", "tune")["status"]["jobStatus"].clone(), "RUNNING");

@@ -9,7 +9,8 @@ fn ordinary_pods_are_made_and_whatever_could_pass_the_quota_is_refused() {
     let sandbox = Sandbox::start("--workers=0 --bare");
     let cluster = &sandbox.manager;
     cluster.define(&definition("JobSet"));
-    let mut controller = Controller::start(cluster, json!({}));
+    let mut controller =
+        Controller::start(cluster, json!({"resources": {"excludeResourcePrefixes": ["free.example.org/"]}}));
     let team = Team::new(cluster, "team").with_queue(5, json!({}));
     cluster.create(&object("LocalQueue", "team/default", json!({"clusterQueue": "team"})));
     let user = team.tenant(TENANT);
@@ -27,15 +28,21 @@ fn ordinary_pods_are_made_and_whatever_could_pass_the_quota_is_refused() {
     let with_spec = |spec: Value| with(pod_from(&set, template, "extra"), json!({"spec": spec}));
     let container = |name: &str, cpu: &str| json!({"name": name, "image": "example.org/a:1", "resources": {"requests": {"cpu": cpu}}});
     let sidecar = with(container("sidecar", "1m"), json!({"restartPolicy": "Always"}));
-    let gpu = with(container("main", "1"), json!({"resources": {"limits": {"nvidia.com/gpu": 1}}}));
+    let requesting = |resource: &str, amount: &str| {
+        with(container("main", "1"), json!({"resources": {"limits": {resource: amount}}}))
+    };
     for (spec, is_covered) in [
         (json!({"containers": [container("a", "700m"), container("b", "0.3")]}), true),
         (json!({"initContainers": [container("a", "1"), container("b", "1")]}), true),
+        (json!({"containers": Vec::from_iter((0..200).map(|it| container(&format!("c{it}"), "5m")))}), true),
         (json!({"containers": [container("a", "700m"), container("b", "301m")]}), false),
         (json!({"initContainers": [container("a", "2")]}), false),
         (json!({"initContainers": [sidecar]}), false),
-        (json!({"containers": [gpu]}), false),
+        (json!({"containers": [requesting("nvidia.com/gpu", "1")]}), false),
+        (json!({"resources": {"requests": {"cpu": 1}}}), true),
         (json!({"resources": {"requests": {"cpu": 2}}}), false),
+        (json!({"containers": [requesting("memory", "1Ti")]}), true),
+        (json!({"containers": [requesting("free.example.org/nic", "1")]}), true),
         (json!({"resourceClaims": [{"name": "gpu", "resourceClaimName": "gpu"}]}), false),
     ] {
         let refusal = cluster.try_create_with(&with_spec(spec.clone()), "?dryRun=All").err();
@@ -48,6 +55,9 @@ fn ordinary_pods_are_made_and_whatever_could_pass_the_quota_is_refused() {
     let released = json!({"metadata": {"labels": {"batch.kubernetes.io/controller-uid": null}}});
     for attempt in [
         user.try_create(&with_spec(json!({}))),
+        Team::new(cluster, "other")
+            .tenant(TENANT)
+            .try_create(&with(with_spec(json!({})), json!({"metadata": {"namespace": "other"}}))),
         user.try_patch("Pod", &team.key(name(&second)), released),
         user.try_patch("Job", "team/child", json!({"spec": {"parallelism": 20}})),
         user.try_delete("Job", "team/child", "Background"),
@@ -59,7 +69,7 @@ fn ordinary_pods_are_made_and_whatever_could_pass_the_quota_is_refused() {
     // Only an operator that makes more pods than its job describes can get them past the API server.
     cluster.create_all(["a", "b", "c", "d", "e"].map(|pod| pod_from(&set, template, pod)));
     user.try_delete("Job", "team/job", "Orphan").unwrap();
-    let _controller = Controller::start(
+    let mut controller = Controller::start(
         cluster,
         json!({"integrations": {"frameworks": ["batch/job", "jobset.x-k8s.io/jobset"]}}),
     );
@@ -76,4 +86,10 @@ fn ordinary_pods_are_made_and_whatever_could_pass_the_quota_is_refused() {
         &cluster.try_create(&team.pod("pod", 1)).unwrap_err(),
         "add pod to integrations.frameworks",
     );
+
+    cluster.create(&pod_from(&set, template, "f"));
+    assert!(controller.terminate().success());
+    assert_eq!(team.gated_pods().len(), 1);
+    assert_contains(&cluster.roadstead("uninstall").unwrap(), "the quota gate is removed from 1");
+    assert_eq!(team.gated_pods().len(), 0);
 }

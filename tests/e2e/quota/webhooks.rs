@@ -96,3 +96,34 @@ fn devices_that_a_webhook_adds_are_not_handed_out() {
     team.until_event("job", "UnchargedDevices");
     assert_eq!((team.gated_pods().len(), team.live_pods().len()), (1, 0));
 }
+
+#[test]
+fn a_larger_pod_that_names_its_node_is_charged_and_runs_there() {
+    let team = Team::local("sidecar-pinned", 2);
+    let _hook = Webhook::start(&team, "mesh", add_one_cpu);
+    team.submit_with("scout", 1, unlabelled());
+    let node = team.until_running("scout", 1)[0]["spec"]["nodeName"].take();
+    team.submit_with("job", 1, json!({"spec": {"template": {"spec": {"nodeName": node}}}}));
+    assert_eq!(team.until_running("job", 1)[0]["spec"]["nodeName"], node);
+    until_eq(|| team.reserved_cpu(), "2");
+}
+
+#[test]
+fn a_sidecar_that_a_worker_adds_is_charged_at_home_too() {
+    let worker = Team::new(&fleet().workers[0], "sidecar-far").with_queue(9, json!({}));
+    let home = Team::new(&fleet().manager, "sidecar-far").with_queue(5, checked_by("fleet"));
+    let _hook = Webhook::start(&worker, "mesh", |it| {
+        if it["kind"] == "Pod" {
+            add_one_cpu(it);
+        }
+    });
+    home.submit("fits", 2);
+    worker.until_running("fits", 2);
+    until_eq(|| [home.reserved_cpu(), worker.reserved_cpu()], ["4", "4"]);
+    assert_eq!(home.evictions("fits"), Value::Null);
+
+    home.submit("next", 1);
+    assert_contains(&home.until_waiting("next", "WaitingForQuota"), "cpu");
+    until_eq(|| (home.reserved_cpu(), worker.live_pods().len()), (json!("4"), 2));
+    assert_eq!(home.evictions("next")[0]["reason"], "OversizedPods");
+}
