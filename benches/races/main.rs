@@ -1,4 +1,4 @@
-//! Four races for a queue controller, which is seen only through the Kubernetes API.
+//! Races for a queue controller, which is seen only through the Kubernetes API.
 
 mod cluster;
 mod manifests;
@@ -18,9 +18,9 @@ use self::track::Track;
 #[derive(Parser)]
 #[command(name = "cargo bench --bench races --", bin_name = "cargo bench --bench races --")]
 struct Args {
-    /// By default, all four.
+    /// By default, all of them.
     races: Vec<Race>,
-    /// How many Jobs or Workloads, in place of each race's usual number: from 200 to a million.
+    /// How many Jobs, Workloads or pods, in place of each race's usual number: from 200 to a million.
     #[arg(long, value_parser = clap::value_parser!(u32).range(200..=1_000_000))]
     count: Option<u32>,
     /// That of your sandbox. The races leave their objects in it.

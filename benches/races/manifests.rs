@@ -13,7 +13,7 @@ pub fn with(mut object: Value, changes: Value) -> Value {
 
 pub fn object(kind: &str, namespace: Option<&str>, name: &str) -> Value {
     let version = match kind {
-        "Namespace" | "Node" | "Secret" => "v1",
+        "Namespace" | "Node" | "Pod" | "Secret" => "v1",
         "Job" => "batch/v1",
         _ => "kueue.x-k8s.io/v1beta2",
     };

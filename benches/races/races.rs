@@ -32,6 +32,8 @@ pub enum Race {
     Backlog,
     /// 300 Jobs are submitted to a manager, until each is unsuspended on one of 3 workers.
     Fleet,
+    /// 100 Jobs are submitted, until they have 10,000 pods that may be scheduled.
+    Pods,
 }
 
 #[derive(Serialize)]
@@ -62,7 +64,7 @@ impl Race {
     pub fn usual_count(self) -> u32 {
         match self {
             Self::Burst | Self::Churn => 2_000,
-            Self::Backlog => 10_000,
+            Self::Backlog | Self::Pods => 10_000,
             Self::Fleet => 300,
         }
     }
@@ -72,6 +74,7 @@ impl Race {
             Self::Burst => timed(burst(track, count).await?),
             Self::Churn => timed(churn(track, count).await?),
             Self::Fleet => timed(fleet(track, count).await?),
+            Self::Pods => timed(pods(track, count).await?),
             Self::Backlog => backlog(track, count).await?,
         };
         Ok(Figures { race: self, count, times, cost: meter.cost(count).await? })
@@ -91,6 +94,19 @@ async fn burst(track: &Track, count: usize) -> anyhow::Result<Meter<'_>> {
     let podless = |index| with(queues.job(index), json!({"spec": {"managedBy": "example.org/nobody"}}));
     manager.create((0..count).map(podless)).await?;
     started.take(count).await.map(|_| meter)
+}
+
+async fn pods(track: &Track, count: usize) -> anyhow::Result<Meter<'_>> {
+    const JOBS: usize = 100;
+    let (manager, queues) = (&track.manager, Queues { race: &track.name, count: 1, room: count });
+    queues.create(manager, json!({})).await?;
+    let is_ungated = |pod: &Value| pod["spec"]["schedulingGates"].is_null();
+    let mut made = Arrivals::of([manager], &object("Pod", Some(&track.name), ""), is_ungated).await?;
+    let (meter, each) = (Meter::start(track).await?, count / JOBS);
+    manager
+        .create((0..JOBS).map(|index| with(queues.job(index), json!({"spec": {"parallelism": each}}))))
+        .await?;
+    made.take(JOBS * each).await.map(|_| meter)
 }
 
 async fn churn(track: &Track, count: usize) -> anyhow::Result<Meter<'_>> {

@@ -79,7 +79,9 @@ impl<'a> Intake<'a> {
     /// Says whether an object is to be queued, and labels it accordingly.
     async fn take_in(&self, child: Child<'_>, object: &mut Value) -> Result<bool, String> {
         let is_child = child.lineage(self.scope, self.client).await? != Lineage::Unrelated;
-        children::set_child(object, is_child && child.kind != Kind::POD);
+        if child.kind != Kind::POD {
+            children::set_child(object, is_child);
+        }
         if is_child {
             review::disown(object);
             return Ok(false);

@@ -51,12 +51,12 @@ fn a_pod_that_is_taken_from_its_job_stays_charged_and_its_replacement_waits_for_
 #[test]
 fn the_label_of_children_does_not_let_a_tenants_own_pods_past_a_default_queue() {
     let team = Team::local("forged-child", 0);
-    team.cluster.create(&object("LocalQueue", &team.key("default"), json!({"clusterQueue": team.name})));
     let (user, labels) = (team.tenant(TENANT), json!({"labels": {"roadstead.dev/child": "true"}}));
     let template = json!({"metadata": labels, "spec": with(team.pod("pod", 1)["spec"].take(), json!({"restartPolicy": null}))});
     let spec = json!({"replicas": 2, "selector": {"matchLabels": labels["labels"]}, "template": template});
     let forged = |kind| with(object(kind, &team.key("forged"), spec.clone()), json!({"metadata": labels}));
     assert_contains(&user.try_create(&forged("Deployment")).unwrap_err(), "do not add or remove it");
+    team.cluster.create(&object("LocalQueue", &team.key("default"), json!({"clusterQueue": team.name})));
     user.create(&forged("ReplicaSet"));
     until_eq(|| (team.all("Workload").len(), team.live_pods().len()), (2, 0));
 }
@@ -183,5 +183,5 @@ fn an_unqueued_copy_of_a_started_job_has_nothing_to_do_with_its_quota() {
     let copy = with(job(&team.key("copy"), "", 1), json!({"spec": {"template": {"metadata": marks}}}));
     team.tenant(TENANT).create(&with(copy, unlabelled()));
     team.until_running("copy", 1);
-    assert_eq!((team.live_pods().len(), team.reserved_cpu()), (2, json!("1")));
+    until_eq(|| (team.live_pods().len(), team.reserved_cpu()), (2, json!("1")));
 }

@@ -13,7 +13,7 @@ fn ordinary_pods_are_made_and_whatever_could_pass_the_quota_is_refused() {
         Controller::start(cluster, json!({"resources": {"excludeResourcePrefixes": ["free.example.org/"]}}));
     let team = Team::new(cluster, "team").with_queue(5, json!({}));
     cluster.create(&object("LocalQueue", "team/default", json!({"clusterQueue": "team"})));
-    let user = team.tenant(TENANT);
+    let (user, other) = (team.tenant(TENANT), Team::new(cluster, "other"));
     team.submit_with("job", 1, json!({"spec": {"completions": 9}}));
     let first = team.until_running("job", 1).remove(0);
     let set = team.start("JobSet", json!({}));
@@ -41,7 +41,7 @@ fn ordinary_pods_are_made_and_whatever_could_pass_the_quota_is_refused() {
         (json!({"containers": [requesting("nvidia.com/gpu", "1")]}), false),
         (json!({"resources": {"requests": {"cpu": 1}}}), true),
         (json!({"resources": {"requests": {"cpu": 2}}}), false),
-        (json!({"containers": [requesting("memory", "1Ti")]}), true),
+        (json!({"containers": [requesting("ephemeral-storage", "1Ti")]}), true),
         (json!({"containers": [requesting("free.example.org/nic", "1")]}), true),
         (json!({"resourceClaims": [{"name": "gpu", "resourceClaimName": "gpu"}]}), false),
     ] {
@@ -55,7 +55,7 @@ fn ordinary_pods_are_made_and_whatever_could_pass_the_quota_is_refused() {
     let released = json!({"metadata": {"labels": {"batch.kubernetes.io/controller-uid": null}}});
     for attempt in [
         user.try_create(&with_spec(json!({}))),
-        Team::new(cluster, "other")
+        other
             .tenant(TENANT)
             .try_create(&with(with_spec(json!({})), json!({"metadata": {"namespace": "other"}}))),
         user.try_patch("Pod", &team.key(name(&second)), released),
