@@ -82,6 +82,19 @@ impl JobHooks<'_> {
         with(self.registration.hook(name, path, rules, matters), selectors)
     }
 
+    /// Has a deletion wait until the controller answers. The API server asks again after it has marked the object,
+    /// and a refusal then would leave the object half deleted.
+    fn delay_deletion(
+        &self,
+        name: &str,
+        kinds: impl IntoIterator<Item = Kind>,
+        labels: &[Value],
+        matters: &str,
+    ) -> Value {
+        let matters = format!("!has(oldObject.metadata.deletionTimestamp) && {matters}");
+        self.hook(name, ALLOW, rules(kinds, DELETE), labels, &matters)
+    }
+
     fn outside_the_exempt(&self) -> Value {
         json!({"key": NAMESPACE_NAME, "operator": "NotIn", "values": self.scope.exempt})
     }
@@ -217,7 +230,7 @@ impl JobHooks<'_> {
                 &[has(keys::CHILD)],
                 &relabelled,
             ),
-            self.hook("deleted-children", ALLOW, rules(self.child_kinds(), DELETE), &unqueued, &deleted),
+            self.delay_deletion("deleted-children", self.child_kinds(), &unqueued, &deleted),
             self.hook("replica-sets", VALIDATE_CHILD, rules([Kind::REPLICA_SET], UPDATE), &[], &unmarked),
         ]
     }
@@ -247,7 +260,7 @@ impl JobHooks<'_> {
             self.hook("oversized-pods", VALIDATE_JOB_POD, rules([Kind::POD], CREATE), &marked, &oversized),
             self.hook("job-pods", VALIDATE_JOB_POD, rules([Kind::POD], UPDATE), &marked, &edited),
             // The pod that replaces a gated one has to be gated too.
-            self.hook("gated-pods", ALLOW, rules([Kind::POD], DELETE), &marked, &was_gated),
+            self.delay_deletion("gated-pods", [Kind::POD], &marked, &was_gated),
             self.hook(
                 "resizing",
                 VALIDATE,

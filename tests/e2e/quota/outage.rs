@@ -88,7 +88,13 @@ fn ordinary_pods_are_made_and_whatever_could_pass_the_quota_is_refused() {
     );
 
     cluster.create(&pod_from(&set, template, "f"));
+    let kept = json!({"metadata": {"finalizers": ["example.org/keep"]}});
+    cluster.create(&with(pod_from(&set, template, "half-deleted"), kept));
+    cluster.delete("Pod", "team/half-deleted");
     assert!(controller.terminate().success());
+    assert_contains(&cluster.try_delete("Pod", "team/f", "Background").unwrap_err(), UNANSWERED);
+    cluster.delete("Pod", "team/half-deleted");
+    cluster.patch("Pod", "team/half-deleted", json!({"metadata": {"finalizers": null}}));
     assert_eq!(team.gated_pods().len(), 1);
     assert_contains(&cluster.roadstead("uninstall").unwrap(), "the quota gate is removed from 1");
     assert_eq!(team.gated_pods().len(), 0);
