@@ -109,12 +109,21 @@ pub const IN_USE: &str = "kueue.x-k8s.io/resource-in-use";
 
 /// Label on copies in a worker cluster: the manager's `multiKueue.origin`.
 pub const ORIGIN: &str = "kueue.x-k8s.io/multikueue-origin";
-/// Annotation on copies: the UID of the home cluster's `kube-system` namespace.
+/// Annotation on copies: the ID of their manager. That is the UID of its `kube-system` namespace, unless that
+/// namespace has this annotation too.
 pub const HOME_CLUSTER: &str = "roadstead.dev/home-cluster";
 /// Annotation on copies: the UID of the home Workload.
 pub const HOME_WORKLOAD: &str = "roadstead.dev/home-workload";
 /// Annotation on the copy of a job: the UID of the home job.
 pub const HOME_JOB: &str = "roadstead.dev/home-job";
+/// Annotation on the copy of a job: a fingerprint of the home job's spec.
+pub const HOME_SPEC: &str = "roadstead.dev/home-spec";
+/// Annotation on an offer: the priority that its manager last changed it to.
+pub const HOME_PRIORITY: &str = "roadstead.dev/home-priority";
+/// Annotation on the copy of a job: the part of its status that earlier attempts have earned, as JSON.
+pub const RESUME_FROM: &str = "roadstead.dev/resume-from";
+/// Annotation on an offer: another manager asks whether the offer's own is alive, which answers by removing this.
+pub const LIVENESS_PROBE: &str = "roadstead.dev/liveness-probe";
 /// Annotation on copies: the `status.placement.attempt` that made them.
 pub const ATTEMPT: &str = "roadstead.dev/attempt";
 /// Annotation on copies: the manager's name for the worker.
@@ -152,17 +161,30 @@ pub const CLUSTER_SELECTOR: &str = "roadstead.dev/cluster-selector";
 pub const CLUSTER_PREFERENCE: &str = "roadstead.dev/cluster-preference";
 /// Annotation on a job: the taints of worker clusters that it tolerates, each as `key` or `key=value`.
 pub const CLUSTER_TOLERATIONS: &str = "roadstead.dev/cluster-tolerations";
+/// Annotation on a job: with the value `RERUN`, it runs elsewhere when its worker has long been out of reach.
+pub const ON_WORKER_LOST: &str = "roadstead.dev/on-worker-lost";
+/// See `ON_WORKER_LOST`.
+pub const RERUN: &str = "Rerun";
 /// The label that every worker cluster is taken to have, with the name of its MultiKueueCluster.
 pub const CLUSTER_NAME: &str = "roadstead.dev/cluster";
 /// Annotation on a MultiKueueCluster: it gets no new jobs. With the value `DRAIN`, it loses those that it
-/// has.
+/// has. With `LOST`, it loses them even if it cannot be reached.
 pub const CORDON: &str = "roadstead.dev/cordon";
 /// See `CORDON`.
 pub const DRAIN: &str = "drain";
+/// See `CORDON`.
+pub const LOST: &str = "lost";
+/// Annotation on a MultiKueueCluster: the IDs of the stray jobs that are to be deleted there, with commas between.
+pub const DELETE_STRAYS: &str = "roadstead.dev/delete-strays";
 /// Annotation on a MultiKueueCluster: the only namespaces that are used there, with commas between them.
 pub const NAMESPACES: &str = "roadstead.dev/namespaces";
 /// Annotation on a MultiKueueCluster: its worker is shown tokens of the manager's `TOKEN_ACCOUNT`.
 pub const OWN_TOKENS: &str = "roadstead.dev/own-tokens";
+/// Annotation on a MultiKueueCluster: the manager renews its kubeconfig's token, each time for this long.
+pub const TOKEN_LIFETIME: &str = "roadstead.dev/token-lifetime";
+/// Annotation on a ClusterQueue: its nominal quotas follow its workers' until someone edits them. The value is `true`
+/// at first, and then a fingerprint of the quotas that were last written.
+pub const QUOTA_FROM_WORKERS: &str = "roadstead.dev/quota-from-workers";
 /// A service account in the controller's namespace.
 pub const TOKEN_ACCOUNT: &str = "roadstead-manager";
 /// Annotation on a MultiKueueCluster: the Secret of the tunnel through which its worker is reached.

@@ -143,9 +143,27 @@ pub struct ClusterSpec {
     pub unserved: Vec<Name>,
     /// The only namespaces that can be used there, if not all can.
     pub namespaces: Option<Vec<Name>>,
+    pub outages: Vec<Outage>,
     pub insight: Insight,
     /// Empty if they are not known.
     pub nodes: Vec<Arc<NodeSpec>>,
+}
+
+/// A fault that keeps a worker from taking jobs, whatever they ask for.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Outage {
+    /// Unset if it concerns every namespace.
+    pub namespace: Option<Name>,
+    /// Unset if it concerns every kind of job.
+    pub kind: Option<Name>,
+    /// For people, to follow the worker's name.
+    pub reason: Name,
+}
+
+impl Outage {
+    pub fn concerns(&self, namespace: &str, kind: Option<&Name>) -> bool {
+        self.namespace.as_deref().is_none_or(|it| it == namespace) && self.kind.as_ref().is_none_or(|it| Some(it) == kind)
+    }
 }
 
 /// What is known of a worker's quota.

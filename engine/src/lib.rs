@@ -8,6 +8,7 @@
 //! A preempted workload keeps its quota until it is described as waiting, or as gone.
 
 mod backfill;
+mod backoff;
 mod catalog;
 mod diagnosis;
 mod engine;
@@ -37,11 +38,12 @@ mod why;
 mod workload;
 
 pub use backfill::Booking;
+pub use backoff::Backoff;
 pub use diagnosis::{Diagnosis, FlavorTrial, Occupant, Stance};
 pub use engine::Engine;
 pub use event::{Event, Grounds, Offer, Outcome, Preemption, Reservation};
 pub use fleet::{
-    Bar, Berth, Berths, ClusterSpec, FleetMember, FleetSpec, Insight, Portion, Preference, Spread, Weights,
+    Bar, Berth, Berths, ClusterSpec, FleetMember, FleetSpec, Insight, Outage, Portion, Preference, Spread, Weights,
     Wishes, WorkerQueues,
 };
 pub use forecast::{Basis, Estimate, Forecast, PastRun, RunTimes, Snapshot};

@@ -3,6 +3,7 @@
 //! This is the only writer of a Workload's status. The layers above say what they know of its job and of its
 //! copies in `Reports`, and all of it is merged into one desired status.
 
+mod adoption;
 mod allowance;
 mod deadlines;
 mod declared;
@@ -55,14 +56,14 @@ pub use self::queue_status::{active_condition, condition, local_queue_state};
 use self::record::Title;
 pub use self::record::{Record, Workload, job_kind, job_name};
 pub use self::reports::{
-    CheckAnswer, Ending, JobReport, OUT_OF_SYNC, OWNER_GONE, PodReport, Progress, Reports, SeatReport,
+    Adoption, CheckAnswer, CopyReport, Ending, JobReport, OUT_OF_SYNC, OWNER_GONE, PodReport, Progress, Reports, SeatReport,
     Verdict,
 };
 pub use self::routes::Routes;
 use self::summary::{Summaries, Sweeps};
 pub use self::transitions::Situation;
 pub use self::workers::Subject;
-use crate::cluster::{Agenda, ApiError, Change, Failure, Key, Kind, Lane, ObjectRef, Source, Write, Writer};
+use crate::cluster::{Agenda, Change, ErrorClass, Failure, Key, Kind, Lane, ObjectRef, Source, Write, Writer};
 use crate::model::settings::settings;
 use crate::model::words::{self, Words};
 use crate::model::workload::{admission, instant, timestamp};
@@ -84,19 +85,28 @@ pub struct Admission {
 
 impl Admission {
     pub fn new(config: &Configuration, routes: Routes, registry: &Registry) -> prometheus::Result<Self> {
-        Ok(Self {
+        Ok(Self::with(config, routes, Metrics::register(registry, config)?))
+    }
+
+    /// One that has observed nothing yet, and goes on counting in the same metrics.
+    pub fn afresh(self, config: &Configuration) -> Self {
+        Self::with(config, self.routes, self.metrics)
+    }
+
+    fn with(config: &Configuration, routes: Routes, metrics: Metrics) -> Self {
+        Self {
             engine: Engine::new(settings(config)),
             declared: Declared::new(config),
             workloads: IndexMap::new(),
             notices: Notices::default(),
             routes,
-            metrics: Metrics::register(registry, config)?,
+            metrics,
             meter: Meter::default(),
             sweeps: Sweeps::default(),
             estimates: Estimates::default(),
             wake_at: None,
             has_started: false,
-        })
+        }
     }
 
     pub fn sources() -> impl Iterator<Item = Source> {
@@ -185,7 +195,9 @@ impl Admission {
     fn is_others_doing(&self, old: Option<&Record>, new: &Workload) -> bool {
         let Some(stored) = new.status.reservation() else { return false };
         // Kueue's importer records pods that run already, whether or not the quota has room for them.
-        if new.status.conditions.holding(QUOTA_RESERVED).is_some_and(|it| it.reason == "Imported") {
+        // The same goes for an adopted copy.
+        let is_imported = new.status.conditions.holding(QUOTA_RESERVED).is_some_and(|it| it.reason == "Imported");
+        if is_imported || new.status.adopted().is_some() {
             return false;
         }
         let is_as_decided = |decided: &Reservation| admission(decided, &self.engine) == *stored;
@@ -250,6 +262,8 @@ impl Admission {
         if let Some(abroad) = &mut record.abroad {
             abroad.in_line = matches!(reports.fleet, Some(Verdict::InLine | Verdict::Accepted(_)));
         }
+        record.start_is_unchecked = reports.job.progress().is_some_and(|it| it.start_is_unchecked);
+        record.adopting = adoption::adopting(record, reports, &self.declared, &self.engine, now);
         if let Some(due) = record.wake_at(&reports.job, &self.declared, now) {
             agenda.touch_at(key.of(Kind::WORKLOAD), due);
         }
@@ -283,7 +297,7 @@ impl Admission {
                 agenda.touch(key.of(Kind::WORKLOAD));
             }
         }
-        self.follow_holds(agenda);
+        self.follow_holds(now, agenda);
         self.give_notices(outcome.preemptions, now, agenda);
         // These may be very many, so nothing is worked out for them until their turn.
         for workload in outcome.reexplained {
@@ -339,12 +353,15 @@ impl Admission {
         self.estimates.of(workload, &self.engine).map(words::estimates::estimate)
     }
 
-    /// A reservation that is refused is undone. One that may have landed keeps its quota.
+    /// A reservation that cannot be stored is undone, unless it may have landed.
     pub fn write_failed(&mut self, failure: &Failure, now: Timestamp) {
-        let Some(record) = self.workloads.get_mut(&failure.object.key) else { return };
-        match failure.error {
-            ApiError::NoAnswer(_) => record.in_doubt = true,
-            ApiError::Refused { .. } => record.undo(now),
+        let is_hopeless = failure.error.class() == ErrorClass::Refused || failure.is_persistent();
+        if failure.commits_quota
+            && is_hopeless
+            && !failure.in_doubt
+            && let Some(record) = self.workloads.get_mut(&failure.object.key)
+        {
+            record.undo(now);
         }
     }
 

@@ -1,5 +1,6 @@
-//! Telling victims to stop. Those on a worker are told only once that worker has their preemptor in line, so
-//! nobody is evicted for a job that it would turn down, and its own users do not get ahead for the room.
+//! Telling victims to stop. Nobody is evicted for a job that would be turned down, so victims are told only once a
+//! dry run has shown that their preemptor can start. A worker has to have the preemptor in line too, so that its own
+//! users do not get ahead for the room.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -15,23 +16,25 @@ use crate::model::words;
 pub struct Notices {
     /// By victim.
     deferred: BTreeMap<Key, Preemption>,
-    /// The worker on which room was held for each preemptor, at the latest decision.
-    held: BTreeMap<Key, Name>,
+    /// The preemptors for which quota was held at the latest decision, each with its worker.
+    held: BTreeMap<Key, Option<Name>>,
 }
 
 impl Admission {
-    /// Touches the preemptors whose worker has changed, since that is stored as their nomination.
-    pub(super) fn follow_holds(&mut self, agenda: &mut Agenda) {
+    /// Touches the preemptors whose hold is new or on another worker, since that calls for a dry run and an offer.
+    pub(super) fn follow_holds(&mut self, now: Timestamp, agenda: &mut Agenda) {
         let mut held = BTreeMap::new();
         for Reservation { workload, place, .. } in self.engine.holds() {
-            if let Some((cluster, record)) = place.cluster.clone().zip(self.workloads.get_mut(&**workload)) {
+            if let Some(record) = self.workloads.get_mut(&**workload) {
                 record.expect_at(place);
-                held.insert(Key(workload.clone()), cluster);
+                held.insert(Key(workload.clone()), place.cluster.clone());
             }
         }
-        let (before, now) = (std::mem::replace(&mut self.notices.held, held), &self.notices.held);
-        let moved = before.keys().chain(now.keys()).filter(|key| before.get(*key) != now.get(*key));
-        agenda.extend(moved.map(|key| key.of(Kind::WORKLOAD)));
+        let (before, held) = (std::mem::replace(&mut self.notices.held, held), &self.notices.held);
+        for moved in before.keys().chain(held.keys()).filter(|key| before.get(*key) != held.get(*key)) {
+            agenda.touch(moved.of(Kind::WORKLOAD));
+            agenda.touch_at(moved.of(Kind::WORKLOAD), now);
+        }
     }
 
     /// Gives the notices that are due. A victim that was never told is spared if nobody waits for it any
@@ -60,17 +63,19 @@ impl Admission {
     fn awaited(&self) -> HashMap<Name, bool> {
         let mut awaited = HashMap::new();
         for held in self.engine.holds() {
-            let is_in_line = |record: &Record| {
-                record.abroad.as_ref().is_some_and(|it| it.in_line)
-                    && record.stored.status.destinations().eq(held.place.cluster.as_deref())
-            };
-            let is_due = self.declared.early_offer(held).is_none()
-                || self.workloads.get(&*held.workload).is_some_and(|record| is_in_line(record));
+            let is_due = self.workloads.get(&*held.workload).is_none_or(|it| self.can_start(it, held));
             for victim in self.engine.awaited(&held.workload) {
                 *awaited.entry(victim.clone()).or_default() |= is_due;
             }
         }
         awaited
+    }
+
+    fn can_start(&self, preemptor: &Record, held: &Reservation) -> bool {
+        let is_in_line = |cluster| {
+            preemptor.stored.status.destinations().eq([cluster]) && preemptor.abroad.as_ref().is_some_and(|it| it.in_line)
+        };
+        !preemptor.start_is_unchecked && self.declared.early_offer(held).is_none_or(is_in_line)
     }
 
     fn give_notice(&mut self, preemption: &Preemption, agenda: &mut Agenda) {

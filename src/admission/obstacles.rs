@@ -2,15 +2,15 @@
 
 use roadstead_api::{admission_gates, keys};
 
-use super::{JobReport, Workload};
+use super::{Reports, Workload};
 use crate::model::words::{Words, excerpt, list};
 
 pub const ADMISSION_GATED: &str = "AdmissionGated";
 
-pub(super) fn obstacle(workload: &Workload, job: &JobReport) -> Option<Words> {
-    let of_job = job.progress().and_then(|progress| progress.obstacle.clone());
+pub(super) fn obstacle(workload: &Workload, reports: &Reports) -> Option<Words> {
+    let of_job = || reports.job.progress().and_then(|progress| progress.obstacle.clone());
     let gates = || gated_by(workload.meta.annotation(keys::ADMISSION_GATED_BY));
-    of_job.or_else(gates).or_else(|| device_claims(workload))
+    reports.obstacle.clone().or_else(of_job).or_else(gates).or_else(|| device_claims(workload))
 }
 
 /// What to say of this value of the annotation `admission-gated-by`, if it names any gate.

@@ -1,12 +1,13 @@
 //! One Workload: what is stored, and what has been decided but is not stored yet.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 use roadstead_api::keys;
-use roadstead_api::kueue::{AvoidedCluster, CheckState, WorkloadSpec, WorkloadStatus, condition};
+use roadstead_api::kueue::{AvoidedCluster, CheckState, Setback, WorkloadSpec, WorkloadStatus, condition};
 use roadstead_api::visibility::{JobName, POD_GROUP};
-use roadstead_engine::{self as engine, Name, Place, Reservation, Runs, Shape, Tenure, Waiting, Wishes};
+use roadstead_engine::{self as engine, Backoff, Name, Place, Reservation, Runs, Shape, Tenure, Waiting, Wishes};
 
 use super::deadlines::{after, forced_stop_at, retry_at};
 use super::expansion::Expansion;
@@ -43,20 +44,30 @@ pub(super) fn closed_gates(Workload { spec, status, .. }: &Workload) -> impl Ite
     spec.preemption_gates.iter().map(|gate| gate.name.as_str()).filter(|name| !status.is_gate_open(name))
 }
 
+/// How often a job has failed on a worker, and when last, if that is why it waits now.
+fn failures_on_workers(status: &WorkloadStatus) -> Option<(u32, Timestamp)> {
+    let setback = status.placement.as_ref()?.setback.filter(|it| *it == Setback::FailedOnWorker)?;
+    let mut evictions = status.scheduling_stats.iter().flat_map(|it| &it.evictions);
+    let count = evictions.find(|it| it.underlying_cause == format!("{setback:?}"))?.count;
+    Some((count.unsigned_abs(), status.conditions.holding(condition::EVICTED)?.last_transition_time.into()))
+}
+
 pub struct Record {
     pub stored: Workload,
     /// A reservation that the engine already counts.
     pub(super) assumed: Option<Box<Reservation>>,
     /// Set while it needs more than it holds.
     pub(super) expansion: Option<Expansion>,
+    /// Itself as it will be once a copy that was found on a worker is recorded. The engine counts it so already.
+    pub(super) adopting: Option<Box<Workload>>,
     /// A preemption that the engine already counts on. It is retried until it is stored.
     pub(super) notice: Option<Box<Notice>>,
     /// The engine counts on its preemption, of which it is not to be told yet.
     pub(super) chosen: bool,
     /// Set once the engine has given it room on a worker.
     pub(super) abroad: Option<Box<Abroad>>,
-    /// A write based on the stored version got no answer, and so may still land.
-    pub(super) in_doubt: bool,
+    /// See `Progress::start_is_unchecked`.
+    pub(super) start_is_unchecked: bool,
     pub(super) title: Title,
     /// Workers have refused it for reasons of its own.
     pub(super) apart: bool,
@@ -76,7 +87,9 @@ pub(super) enum Title {
 }
 
 /// How long a workload leaves its quota to others after such a refusal.
-const PAUSE_AFTER_REFUSAL: SignedDuration = SignedDuration::from_secs(10);
+const PAUSE_AFTER_REFUSAL: Backoff = Backoff::new(Duration::from_secs(10), Duration::from_secs(30));
+/// How long it may not preempt after it has failed to make use of its quota.
+const NO_PREEMPTION: Backoff = Backoff::new(Duration::from_secs(40), Duration::from_hours(12)).growing_by(4);
 /// How long after a forced stop preemptors no longer count on a job unasked.
 const OVERDUE_AFTER: SignedDuration = SignedDuration::from_mins(1);
 
@@ -103,10 +116,11 @@ impl Record {
             stored,
             assumed: None,
             expansion: None,
+            adopting: None,
             notice: None,
             chosen: false,
             abroad: None,
-            in_doubt: false,
+            start_is_unchecked: false,
             title: Title::Good,
             apart: false,
             refusals: None,
@@ -114,7 +128,9 @@ impl Record {
     }
 
     pub(super) fn expect_at(&mut self, place: &Place) {
-        let in_line = self.abroad.as_ref().is_some_and(|it| it.in_line && it.place.cluster == place.cluster);
+        let earlier = self.abroad.as_ref().filter(|it| it.place.cluster == place.cluster);
+        let in_line = earlier.is_some_and(|it| it.in_line);
+        self.start_is_unchecked |= earlier.is_none() && place.cluster.is_some();
         self.abroad = place.cluster.is_some().then(|| Abroad { place: place.clone(), in_line }.into());
     }
 
@@ -133,8 +149,7 @@ impl Record {
         }
         let same_request = new.meta.generation == self.stored.meta.generation;
         self.stored = new;
-        self.in_doubt = false;
-        self.expansion = None;
+        (self.expansion, self.adopting) = (None, None);
         if !(same_request && self.wants_quota()) {
             self.assumed = None;
             self.refusals = None;
@@ -153,7 +168,7 @@ impl Record {
     }
 
     pub fn undo(&mut self, now: Timestamp) {
-        if !self.in_doubt && self.assumed.take().is_some() {
+        if self.assumed.take().is_some() {
             self.refusals = Some((self.refusals.map_or(1, |(count, _)| count.saturating_add(1)), now));
             self.drop_served_notice();
         }
@@ -177,13 +192,19 @@ impl Record {
         let status = &self.stored.status;
         let requeue_at =
             status.requeue_state.as_ref().and_then(|state| state.requeue_at).map(Timestamp::from);
-        let refused = self.refusals.map(|(_, at)| after(at, PAUSE_AFTER_REFUSAL));
+        let refused = self.refusals.map(|it| self.after_pause(PAUSE_AFTER_REFUSAL, it));
         requeue_at.max(refused).max(retry_at(status))
     }
 
-    /// Preempting for a reservation that cannot be stored is in vain, so each refusal bars it for longer.
+    /// Preempting is in vain for a reservation that cannot be stored, or for a job that fails on its worker. So each
+    /// such failure bars it for longer.
     fn disarmed_until(&self) -> Option<Timestamp> {
-        self.refusals.map(|(count, at)| after(at, PAUSE_AFTER_REFUSAL * 4_i32.pow(count.min(6))))
+        let failures = self.refusals.into_iter().chain(failures_on_workers(&self.stored.status));
+        failures.map(|it| self.after_pause(NO_PREEMPTION, it)).max()
+    }
+
+    fn after_pause(&self, backoff: Backoff, (failures, last_at): (u32, Timestamp)) -> Timestamp {
+        last_at.checked_add(backoff.pause(failures, &self.stored.meta.uid)).unwrap_or(Timestamp::MAX)
     }
 
     fn overdue_at(&self) -> Option<Timestamp> {
@@ -206,7 +227,7 @@ impl Record {
     fn charged(&self) -> &Workload {
         match &self.expansion {
             Some(Expansion::Granted(larger)) => larger,
-            _ => &self.stored,
+            _ => self.adopting.as_deref().unwrap_or(&self.stored),
         }
     }
 
@@ -245,7 +266,7 @@ impl Record {
 
     /// What the engine expected it to take there stands until its worker says otherwise.
     fn place(&self, reports: &Reports, declared: &Declared) -> Place {
-        let [cluster] = self.stored.status.destinations().collect::<Vec<_>>()[..] else {
+        let [cluster] = self.charged().status.destinations().collect::<Vec<_>>()[..] else {
             return self.seats(reports, declared);
         };
         let expected = self
@@ -286,7 +307,7 @@ impl Record {
             return Some(engine::Workload::Holding(holding));
         }
         let is_paused = self.paused_until().is_some_and(|end| now < end);
-        if !self.wants_quota() || is_paused || job.ending().is_some() || obstacle(&self.stored, job).is_some()
+        if !self.wants_quota() || is_paused || job.ending().is_some() || obstacle(&self.stored, reports).is_some()
         {
             return None;
         }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use roadstead_api::kueue::{CheckState, PodSet, PodSetUpdate, ReclaimablePods, Setback};
+use roadstead_api::kueue::{AdoptedCopy, CheckState, PodSet, PodSetAssignment, PodSetUpdate, ReclaimablePods, Setback};
 use roadstead_api::quantity::ResourceList;
 use roadstead_engine::{Berths, Name, Place, Runs, Wishes};
 
@@ -14,16 +14,45 @@ pub const OWNER_GONE: &str = "OwnerNotFound";
 /// The reason of one that finished because its job asks for something else.
 pub const OUT_OF_SYNC: &str = "OutOfSync";
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Reports {
     pub job: JobReport,
     pub pods: PodReport,
+    /// Why it may not be given quota now, beside what its job says.
+    pub obstacle: Option<Words>,
+    /// Its job cannot be seen now, so the lack of news of its pods means nothing.
+    pub is_stale: bool,
+    pub copy: CopyReport,
     pub fleet: Option<Verdict>,
     /// What its worker has reserved for it, if anything.
     pub berths: Option<Berths>,
     pub seats: Option<SeatReport>,
     /// The answers of those admission checks that this controller carries out here.
     pub checks: Vec<CheckAnswer>,
+}
+
+/// What is known of the copy of a Workload's job on a worker.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum CopyReport {
+    /// There is none that could have pods or a result to tell, or it has been given up.
+    #[default]
+    None,
+    /// Its offer is still on the worker.
+    Present,
+    /// Its worker cannot be seen. Once that has lasted, there are words for the job's owner.
+    OutOfReach(Option<String>),
+    /// One runs or has run that the Workload does not record.
+    Adoptable(Box<Adoption>),
+}
+
+/// A copy that is to become a Workload's placement.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Adoption {
+    pub cluster: Name,
+    pub copy: AdoptedCopy,
+    pub lease_seconds: Option<i64>,
+    /// What the worker has admitted it with.
+    pub assignments: Vec<PodSetAssignment>,
 }
 
 /// The pods that an operator has made under a Workload's reservation. It is empty for queued plain pods, which
@@ -66,17 +95,19 @@ pub struct CheckAnswer {
 impl Reports {
     /// Nothing but this is known.
     pub fn of(job: JobReport) -> Self {
-        Self { job, pods: PodReport::default(), fleet: None, berths: None, seats: None, checks: Vec::new() }
+        Self { job, ..Self::default() }
     }
 
     /// How the Workload finishes. Quota follows pods, so the end of a job counts only once they have ended too.
     pub fn ending(&self) -> Option<Ending> {
-        self.job.ending().filter(|_| self.pods.running.is_empty())
+        let may_run_unseen = self.job == JobReport::Gone && matches!(self.copy, CopyReport::OutOfReach(_));
+        self.job.ending().filter(|_| self.pods.running.is_empty() && !may_run_unseen)
     }
 
     /// How many pods of a pod set the Workload has no need of now, if anything is known of its job.
     pub fn unneeded(&self, pod_set: &PodSet) -> Option<i32> {
         let by_job = match self.job.ending() {
+            Some(_) if matches!(self.copy, CopyReport::OutOfReach(_)) => return None,
             Some(_) => pod_set.count,
             None => self
                 .job
@@ -91,9 +122,10 @@ impl Reports {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub enum JobReport {
     /// The Workload was made by hand, or is an offer whose job has not come yet.
+    #[default]
     None,
     /// Its job is of a kind that some other controller looks after.
     Foreign,
@@ -120,6 +152,8 @@ pub struct Progress {
     pub awaits_replacements: bool,
     /// It needs any pods again that it has given up quota for, and that are no longer `reclaimable`.
     pub wants_pods_back: bool,
+    /// No dry run has shown yet that the API server of the cluster where it would start would allow that.
+    pub start_is_unchecked: bool,
     /// Why the job cannot start now, whatever quota there is.
     pub obstacle: Option<Words>,
 }

@@ -1,6 +1,6 @@
 //! Where a Workload stands, as its stored conditions tell it.
 
-use roadstead_api::kueue::condition::{ADMITTED, EVICTED, FINISHED, PODS_READY, QUOTA_RESERVED};
+use roadstead_api::kueue::condition::{ADMITTED, EVICTED, FINISHED, PODS_READY, QUOTA_RESERVED, WORKER_UNREACHABLE};
 use roadstead_api::kueue::{CheckState, WorkloadStatus};
 use roadstead_api::meta::Condition;
 use roadstead_api::visibility::{Cause, JobState};
@@ -29,8 +29,9 @@ pub fn cause_of(workload @ Workload { status, .. }: &Workload) -> Option<Cause> 
         JobState::Waiting | JobState::Held => {
             Some(after_eviction(said(status.conditions.get(QUOTA_RESERVED)?), status))
         }
-        JobState::Stopping => status.conditions.holding(EVICTED).map(said),
         JobState::Failed | JobState::Succeeded => status.conditions.get(FINISHED).map(said),
+        _ if let Some(unreachable) = status.conditions.holding(WORKER_UNREACHABLE) => Some(said(unreachable)),
+        JobState::Stopping => status.conditions.holding(EVICTED).map(said),
         _ if !status.is_admitted() => Some(with_checks(said(status.conditions.get(ADMITTED)?), status)),
         _ => match (admission(status), status.conditions.get(PODS_READY).filter(|ready| !ready.holds())) {
             (admitted, Some(pods)) => {

@@ -14,8 +14,9 @@ use tokio::time::{Instant, sleep};
 use super::say;
 use super::target::Target;
 use crate::cluster::{Client, Key, Kind, Stored};
-use crate::fleet::{CORDONED, DRAINED};
-use crate::inquiry::Inquiry;
+use crate::fleet::{CORDONED, DRAINED, LOST};
+use crate::inquiry::{Inquiry, Within};
+use crate::model::fleet::{self, Cordon};
 
 const POLL: Duration = Duration::from_millis(500);
 
@@ -29,12 +30,16 @@ pub struct Worker {
 }
 
 #[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("moving"))]
 pub struct Args {
     /// Also stop its jobs, which queue again for other workers, and wait until they have left.
-    #[arg(long)]
+    #[arg(long, group = "moving")]
     drain: bool,
+    /// The same for a worker that cannot be reached. A job that is running there still then runs twice.
+    #[arg(long, group = "moving")]
+    lost: bool,
     /// How long to wait for that, such as 90s or 10m [default: for ever].
-    #[arg(long, requires = "drain", value_name = "DURATION", value_parser = duration)]
+    #[arg(long, requires = "moving", value_name = "DURATION", value_parser = duration)]
     timeout: Option<Duration>,
     #[command(flatten)]
     worker: Worker,
@@ -45,13 +50,30 @@ pub fn duration(text: &str) -> Result<Duration, String> {
     read.map(|length| length.0.unsigned_abs()).map_err(|error| error.to_string())
 }
 
-pub async fn cordon(Args { worker: Worker { name, target }, drain, timeout }: Args) -> anyhow::Result<()> {
+pub async fn cordon(Args { worker: Worker { name, target }, drain, lost, timeout }: Args) -> anyhow::Result<()> {
     let inquiry = target.connect().await?;
-    take_out(&inquiry, &name, drain).await?;
+    let mark = [(lost, keys::LOST), (drain, keys::DRAIN)].into_iter().find_map(|(is_set, mark)| is_set.then_some(mark));
+    if lost {
+        stand_in_if_deleted(&inquiry, &name).await?;
+    }
+    annotate(&inquiry, &name, Some(mark.unwrap_or("true"))).await?;
     say(format!("{name} is cordoned: it gets no new jobs."))?;
-    if drain {
+    if mark.is_some() {
         until_drained(&inquiry.client, &name, timeout).await?;
-        say(format!("{name} is drained."))?;
+        say(if lost { format!("{name} is given up as lost, and its jobs have queued again.") } else { format!("{name} is drained.") })?;
+    }
+    Ok(())
+}
+
+/// Jobs keep their place on a worker whose MultiKueueCluster has been deleted, since that may be an accident. To give
+/// them up takes an object that can carry the mark.
+async fn stand_in_if_deleted(inquiry: &Inquiry, name: &str) -> anyhow::Result<()> {
+    let is_deleted = is_dns_subdomain(name) && inquiry.client.get(&Key::global(name).of(Kind::WORKER)).await?.is_none();
+    if is_deleted && inquiry.clusters(&Within::All, "").await?.iter().any(|it| it.metadata.name == name) {
+        let metadata = json!({"name": name, "annotations": {keys::CORDON: keys::LOST}});
+        let spec = json!({"clusterSource": {"kubeConfig": {"locationType": "Secret", "location": "none"}}});
+        inquiry.client.create(Kind::WORKER, json!({"metadata": metadata, "spec": spec})).await?;
+        say(format!("MultiKueueCluster {name} had been deleted, and is made again to carry the mark. Delete it afterwards."))?;
     }
     Ok(())
 }
@@ -61,11 +83,7 @@ pub async fn uncordon(Worker { name, target }: Worker) -> anyhow::Result<()> {
     Ok(say(format!("{name} is uncordoned: it gets jobs again."))?)
 }
 
-pub async fn take_out(inquiry: &Inquiry, name: &str, drain: bool) -> anyhow::Result<()> {
-    annotate(inquiry, name, Some(if drain { keys::DRAIN } else { "true" })).await
-}
-
-async fn annotate(inquiry: &Inquiry, name: &str, value: Option<&str>) -> anyhow::Result<()> {
+pub async fn annotate(inquiry: &Inquiry, name: &str, value: Option<&str>) -> anyhow::Result<()> {
     ensure!(is_dns_subdomain(name), "{name:?} is not a name: `roadstead clusters` lists them");
     let patch = json!({"metadata": {"annotations": {keys::CORDON: value}}});
     Ok(inquiry.edit(&Key::global(name).of(Kind::WORKER), patch).await?)
@@ -75,7 +93,7 @@ pub async fn until_drained(client: &Client, name: &str, timeout: Option<Duration
     let (started, mut said) = (Instant::now(), None);
     loop {
         match progress(client, name).await?.filter(|condition| condition.reason != CORDONED) {
-            Some(condition) if condition.reason == DRAINED => return Ok(()),
+            Some(condition) if [DRAINED, LOST].contains(&condition.reason.as_str()) => return Ok(()),
             Some(Condition { message, .. }) if said.as_ref() != Some(&message) => say(said.insert(message))?,
             _ => {}
         }
@@ -93,7 +111,7 @@ async fn progress(client: &Client, name: &str) -> anyhow::Result<Option<Conditio
     let object = object.ok_or_else(|| anyhow!("MultiKueueCluster {name:?} has been deleted"))?;
     let Stored::<IgnoredAny, ActiveStatus> { meta, status, .. } =
         object.into_stored().map_err(|it| anyhow!(it))?;
-    if meta.annotation(keys::CORDON) != Some(keys::DRAIN) {
+    if !matches!(fleet::cordon(&meta), Some(Cordon::Draining | Cordon::Lost)) {
         bail!("someone has called the drain of {name} off");
     }
     Ok(status.conditions.get(CORDONED).cloned())

@@ -67,10 +67,12 @@ enum Command {
     Join(join::Join),
     /// Undo a join.
     Leave(join::Leave),
-    /// Send no new jobs to a worker cluster, and with --drain, move those that it has.
+    /// Send no new jobs to a worker cluster, and with --drain or --lost, move those that it has.
     Cordon(cordon::Args),
     /// Send jobs to a worker cluster again.
     Uncordon(cordon::Worker),
+    /// List or delete the jobs on a worker of which this cluster has no record, as after a restore.
+    Strays(look::strays::Args),
     /// Take the jobs of an HTCondor-CE, through its BLAHP.
     Ce(ce::Args),
     /// Run the controller.
@@ -136,6 +138,7 @@ fn execute(command: Command) -> anyhow::Result<()> {
             Command::Leave(args) => join::leave(args).await,
             Command::Cordon(args) => cordon::cordon(args).await,
             Command::Uncordon(worker) => cordon::uncordon(worker).await,
+            Command::Strays(args) => look::strays::run(args).await,
             Command::Sandbox(args) => sandbox::run(args).await,
             Command::Demo => demo::run().await,
         }

@@ -36,7 +36,7 @@ impl Target {
         let mut config = read(self.kubeconfig.as_deref(), self.context.clone()).await?;
         config.auth_info.impersonate = self.user.clone().or(config.auth_info.impersonate);
         let server = config.cluster_url.to_string().trim_end_matches('/').into();
-        Ok(Inquiry { client: Client::new(&config, REQUEST_DEADLINE)?, server })
+        Ok(Inquiry { client: Client::new(&config, REQUEST_DEADLINE)?.honouring_retry_after(), server })
     }
 }
 

@@ -1,20 +1,18 @@
-//! Single requests, each with a deadline and no hidden retry.
+//! Single requests, each with a deadline. None is sent again unless the client is told to honour `Retry-After`.
 
-use std::error::Error;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures::TryFutureExt;
 use futures::future::BoxFuture;
-use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE};
+use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, RETRY_AFTER};
 use http::{Method, Request, Uri};
 use http_body_util::{BodyExt, Limited};
 use hyper_util::client::legacy::connect::{Connection, HttpConnector};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResourceList;
 use kube::client::{Body, ConfigExt};
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -22,13 +20,15 @@ use tokio::net::UnixStream;
 use tokio::sync::watch;
 use tower::{BoxError, Service, ServiceBuilder, service_fn};
 
-use super::{Action, Key, Kind, Mandate, Object, ObjectRef, Source};
+use super::{Action, ApiError, Key, Kind, Mandate, Object, ObjectRef, Source, describe};
 
 /// The field manager of everything but a Workload's status.
 pub const MANAGER: &str = "roadstead";
 const JSON: &str = "application/json";
 /// The largest reply that is read: a full page of the largest objects that etcd stores.
 pub(super) const REPLY_LIMIT: usize = 384 << 20;
+/// What a `Retry-After` of 0 is taken for.
+const SHORTEST_WAIT: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub struct Client {
@@ -36,6 +36,8 @@ pub struct Client {
     deadline: Duration,
     tokens: Option<watch::Receiver<String>>,
     mandate: Option<Mandate>,
+    /// For how long in all a request may wait on `Retry-After`.
+    patience: Duration,
 }
 
 /// Opens a stream to an API server.
@@ -45,64 +47,13 @@ pub type Opener = Arc<dyn Fn() -> BoxFuture<'static, std::io::Result<UnixStream>
 #[error("the kubeconfig cannot be used: {0}")]
 pub struct ConnectError(String);
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum ApiError {
-    /// The request certainly had no effect.
-    #[error("{message}")]
-    Refused { code: u16, message: String },
-    /// It may or may not have had one.
-    #[error("{0}")]
-    NoAnswer(String),
-}
-
-impl ApiError {
-    pub fn code(&self) -> Option<u16> {
-        match self {
-            Self::Refused { code, .. } => Some(*code),
-            Self::NoAnswer(_) => None,
-        }
-    }
-
-    /// Whether the server does not have what was asked for, or will not show it.
-    pub fn is_denial(&self) -> bool {
-        matches!(self.code(), Some(400 | 403..=405))
-    }
-
-    /// The fields of a write that the server's schema lacks, in the server's words, if it was refused for that.
-    pub fn unknown_fields(&self) -> Option<&str> {
-        let Self::Refused { code: 400 | 422, message } = self else { return None };
-        Some(message.rsplit_once("strict decoding error: ")?.1)
-    }
-
-    pub(super) fn from_status(code: u16, body: &[u8]) -> Self {
-        #[derive(Deserialize)]
-        struct Status {
-            message: String,
-        }
-        let message = serde_json::from_slice(body)
-            .map_or_else(|_| format!("HTTP status {code}"), |s: Status| s.message);
-        match code {
-            400..500 if code != 408 && code != 429 => Self::Refused { code, message },
-            _ => Self::NoAnswer(message),
-        }
-    }
-
-    pub(super) fn unreadable(error: impl std::fmt::Display) -> Self {
-        Self::NoAnswer(format!("the reply cannot be read: {error}"))
-    }
-}
-
 #[expect(deprecated, reason = "ring is what kube uses, and a second provider would double the build")]
 pub fn provider() -> Arc<rustls::crypto::CryptoProvider> {
     rustls::crypto::ring::default_provider().into()
 }
 
-/// The innermost cause of an error, which is the one that says what happened.
-pub fn describe(error: &(dyn Error + 'static)) -> String {
-    std::iter::successors(Some(error), |error| (*error).source()).last().unwrap_or(error).to_string()
-}
-
 /// A request, ready to send.
+#[derive(Clone)]
 pub(super) struct Call {
     pub method: Method,
     pub path: String,
@@ -156,6 +107,11 @@ impl Client {
         Self { mandate, ..self }
     }
 
+    /// It waits and sends a request again when the server asks for that. This is for commands, which have no writer.
+    pub fn honouring_retry_after(self) -> Self {
+        Self { patience: self.deadline, ..self }
+    }
+
     pub fn mandate(&self) -> Option<Mandate> {
         self.mandate.clone()
     }
@@ -190,11 +146,26 @@ impl Client {
             deadline,
             tokens: None,
             mandate: None,
+            patience: Duration::ZERO,
         })
     }
 
     /// Sends a request, and returns the body of a successful reply before it has all arrived.
     pub(super) async fn open(&self, call: Call) -> Result<Body, ApiError> {
+        let mut patience = self.patience;
+        while !patience.is_zero() {
+            let reply = self.send(call.clone()).await;
+            let asked = reply.as_ref().err().and_then(ApiError::retry_after);
+            let Some(pause) = asked.map(|it| it.max(SHORTEST_WAIT)).filter(|it| *it <= patience) else {
+                return reply;
+            };
+            tokio::time::sleep(pause).await;
+            patience -= pause;
+        }
+        self.send(call).await
+    }
+
+    async fn send(&self, call: Call) -> Result<Body, ApiError> {
         if let Some(mandate) = self.mandate.as_ref().filter(|_| call.method != Method::GET) {
             mandate.hold().await;
         }
@@ -208,14 +179,13 @@ impl Client {
             .header(http::header::USER_AGENT, concat!("roadstead/", env!("CARGO_PKG_VERSION")))
             .body(Body::from(call.body))
             .map_err(|error| ApiError::Refused { code: 400, message: error.to_string() })?;
-        let reply = self
-            .in_time(self.inner.send(request))
-            .await?
-            .map_err(|error| ApiError::NoAnswer(describe(&error)))?;
-        match reply.status() {
-            status if status.is_success() => Ok(reply.into_body()),
-            status => Err(ApiError::from_status(status.as_u16(), &self.read(reply.into_body()).await?)),
+        let reply = self.in_time(self.inner.send(request)).await?;
+        let (head, body) = reply.map_err(|error| ApiError::from_transport(&error))?.into_parts();
+        if head.status.is_success() {
+            return Ok(body);
         }
+        let retry_after = head.headers.get(RETRY_AFTER).and_then(|value| value.to_str().ok());
+        Err(ApiError::from_reply(head.status.as_u16(), retry_after, &self.read(body).await?))
     }
 
     pub(super) async fn call(&self, call: Call) -> Result<Bytes, ApiError> {
@@ -253,7 +223,7 @@ impl Client {
     pub async fn get(&self, object: &ObjectRef) -> Result<Option<Object>, ApiError> {
         match self.call_for(Call::get(object.kind.path(&object.key))).await {
             Ok(json) => Object::new(json).map(Some).map_err(ApiError::unreadable),
-            Err(error) if error.code() == Some(404) => Ok(None),
+            Err(error) if shows_absence(&error, object.kind) => Ok(None),
             Err(error) => Err(error),
         }
     }
@@ -321,7 +291,7 @@ impl Client {
         let options = serde_json::json!({"propagationPolicy": "Background"});
         match self.call(Call::with_body(Method::DELETE, object.kind.path(&object.key), JSON, &options)).await
         {
-            Err(error) if error.code() == Some(404) => Ok(false),
+            Err(error) if shows_absence(&error, object.kind) => Ok(false),
             reply => reply.map(|_| true),
         }
     }
@@ -360,6 +330,11 @@ impl Client {
         let manifest = typed(kind, manifest);
         self.call_for(Call::post(kind, manifest["metadata"]["namespace"].as_str(), query, &manifest)).await
     }
+}
+
+/// Every API server serves the built-in kinds, so a 404 for the whole path of one comes from something in between.
+fn shows_absence(error: &ApiError, kind: Kind) -> bool {
+    error.code() == Some(404) && (*error != ApiError::NotServed || !kind.is_built_in())
 }
 
 pub(super) fn typed(kind: Kind, mut manifest: Value) -> Value {

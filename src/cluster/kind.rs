@@ -111,7 +111,12 @@ impl Kind {
         self.name == name && self.group() == group_of(api_version)
     }
 
-    /// The name of its CustomResourceDefinition, unless it is part of Kubernetes.
+    /// Whether it is part of Kubernetes.
+    pub fn is_built_in(self) -> bool {
+        !self.group().contains('.') || self.group().ends_with(".k8s.io")
+    }
+
+    /// The name of its CustomResourceDefinition, if it can have one.
     pub fn definition(self) -> Option<Key> {
         self.group().contains('.').then(|| Key::global(&format!("{}.{}", self.plural, self.group())))
     }

@@ -1,6 +1,8 @@
-//! The order in which writes go out. Urgent lanes go first, and none starves.
+//! The order in which writes go out. Urgent lanes go first, and none starves. Within a lane, flows take turns.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
+
+use super::slots::Flow;
 
 /// From the most urgent down.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -45,58 +47,102 @@ impl Lane {
 }
 
 pub struct Lanes<T> {
-    waiting: [VecDeque<T>; Lane::ALL.len()],
+    waiting: [RoundRobin<T>; Lane::ALL.len()],
     overtaken: [u32; Lane::ALL.len()],
+}
+
+/// A first-in, first-out queue for each flow.
+struct RoundRobin<T> {
+    queues: HashMap<Flow, VecDeque<T>>,
+    /// The flows that have items, from the one whose turn is next.
+    turns: VecDeque<Flow>,
+    length: usize,
+}
+
+impl<T> RoundRobin<T> {
+    fn push(&mut self, flow: Flow, item: T) {
+        let queue = self.queues.entry(flow).or_default();
+        if queue.is_empty() {
+            self.turns.push_back(flow);
+        }
+        queue.push_back(item);
+        self.length += 1;
+    }
+
+    /// Takes an item from the flow at this place in `turns`, and sends that flow to the back.
+    fn pop(&mut self, turn: usize) -> Option<T> {
+        let flow = self.turns.remove(turn)?;
+        let queue = self.queues.get_mut(&flow)?;
+        let item = queue.pop_front();
+        match queue.is_empty() {
+            true => drop(self.queues.remove(&flow)),
+            false => self.turns.push_back(flow),
+        }
+        self.length -= 1;
+        item
+    }
+
+    fn longest(&self) -> Option<usize> {
+        (0..self.turns.len()).max_by_key(|turn| self.queues.get(&self.turns[*turn]).map(VecDeque::len))
+    }
 }
 
 impl<T> Default for Lanes<T> {
     fn default() -> Self {
-        Self { waiting: Default::default(), overtaken: Default::default() }
+        let empty = |_| RoundRobin { queues: HashMap::new(), turns: VecDeque::new(), length: 0 };
+        Self { waiting: Lane::ALL.map(empty), overtaken: Default::default() }
     }
 }
 
 impl<T> Lanes<T> {
-    pub fn push(&mut self, lane: Lane, item: T) {
-        self.waiting[lane as usize].push_back(item);
+    pub fn push(&mut self, lane: Lane, flow: Flow, item: T) {
+        self.waiting[lane as usize].push(flow, item);
     }
 
     pub fn lengths(&self) -> impl Iterator<Item = (Lane, usize)> {
-        Lane::ALL.into_iter().zip(self.waiting.iter().map(VecDeque::len))
+        Lane::ALL.into_iter().zip(self.waiting.iter().map(|lane| lane.length))
     }
 
-    /// Drops the oldest items of a lane that are over the limit.
+    /// Brings a lane down to a limit, by dropping the oldest items of its longest flows.
     pub fn trim(&mut self, lane: Lane, limit: usize) {
         let waiting = &mut self.waiting[lane as usize];
-        waiting.drain(..waiting.len().saturating_sub(limit));
+        while let Some(turn) = (waiting.length > limit).then(|| waiting.longest()).flatten() {
+            waiting.pop(turn);
+        }
     }
 
-    /// The next item from among the lanes that are `open`.
-    pub fn pop(&mut self, open: impl Fn(Lane) -> bool) -> Option<(Lane, T)> {
-        let ready =
-            || Lane::ALL.into_iter().filter(|lane| open(*lane) && !self.waiting[*lane as usize].is_empty());
+    /// The next item from among the lanes and flows that are `open`.
+    pub fn pop(&mut self, open: impl Fn(Lane, Flow) -> bool) -> Option<(Lane, T)> {
+        let turns = Lane::ALL.map(|lane| self.waiting[lane as usize].turns.iter().position(|it| open(lane, *it)));
+        let ready = || Lane::ALL.into_iter().filter(|lane| turns[*lane as usize].is_some());
         let overdue = ready().rfind(|lane| self.overtaken[*lane as usize] >= lane.patience());
         let chosen = overdue.or_else(|| ready().next())?;
         for lane in ready().filter(|lane| *lane > chosen) {
             self.overtaken[lane as usize] += 1;
         }
         self.overtaken[chosen as usize] = 0;
-        Some((chosen, self.waiting[chosen as usize].pop_front()?))
+        Some((chosen, self.waiting[chosen as usize].pop(turns[chosen as usize]?)?))
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::cluster::Kind;
+
+    fn flow(namespace: &str) -> Flow {
+        Flow::new(Kind::JOB, Some(namespace), false)
+    }
 
     #[test]
     fn urgent_lanes_get_most_turns_and_every_lane_gets_some() {
         let mut lanes = Lanes::default();
         for lane in Lane::ALL {
-            (0..1000).for_each(|item| lanes.push(lane, item));
+            (0..1000).for_each(|item| lanes.push(lane, flow("a"), item));
         }
         let mut turns = [0; Lane::ALL.len()];
         for _ in 0..1000 {
-            let (lane, item) = lanes.pop(|_| true).unwrap();
+            let (lane, item) = lanes.pop(|_, _| true).unwrap();
             assert_eq!(item, turns[lane as usize], "each lane is first in, first out");
             turns[lane as usize] += 1;
         }
@@ -107,9 +153,20 @@ mod tests {
     #[test]
     fn a_closed_lane_waits_and_a_trimmed_one_keeps_its_newest() {
         let mut lanes = Lanes::default();
-        (0..5).for_each(|item| lanes.push(Lane::Event, item));
-        assert_eq!(lanes.pop(|lane| !lane.is_background()), None);
-        lanes.trim(Lane::Event, 2);
-        assert_eq!(lanes.pop(|_| true), Some((Lane::Event, 3)));
+        lanes.push(Lane::Event, flow("quiet"), 9);
+        (0..5).for_each(|item| lanes.push(Lane::Event, flow("noisy"), item));
+        assert_eq!(lanes.pop(|lane, _| !lane.is_background()), None);
+        lanes.trim(Lane::Event, 3);
+        assert_eq!(Vec::from_iter(std::iter::from_fn(|| Some(lanes.pop(|_, _| true)?.1))), [9, 3, 4]);
+    }
+
+    #[test]
+    fn flows_take_turns_and_a_closed_one_is_passed_over() {
+        let mut lanes = Lanes::default();
+        for item in ["a1", "a2", "a3", "b1", "b2", "c1"] {
+            lanes.push(Lane::Lifecycle, flow(&item[..1]), item);
+        }
+        let order = std::iter::from_fn(|| Some(lanes.pop(|_, it| it != flow("c"))?.1));
+        assert_eq!(Vec::from_iter(order), ["a1", "b1", "a2", "b2", "a3"]);
     }
 }

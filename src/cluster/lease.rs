@@ -145,14 +145,15 @@ impl Elector {
         self.sign(lease.map(|it| it.meta.version), claim).await.map(|()| true)
     }
 
-    /// Renews it until it is seen to be no longer ours, and says whose it is then.
-    pub async fn keep(&self) -> Option<Holder> {
+    /// Renews it, whenever this replica `is_fit` to lead, until it is seen to be no longer ours. Says whose it is then.
+    pub async fn keep(&self, is_fit: impl Fn() -> bool) -> Option<Holder> {
         loop {
             sleep(self.timing.retry).await;
             let renewed = match self.read().await {
-                Ok(Some(lease)) if lease.spec.holder_identity == self.identity => {
-                    self.sign(Some(lease.meta.version), json!({})).await
-                }
+                Ok(Some(lease)) if lease.spec.holder_identity == self.identity => match is_fit() {
+                    true => self.sign(Some(lease.meta.version), json!({})).await,
+                    false => Ok(()),
+                },
                 Ok(other) => {
                     self.valid_until.send_replace(None);
                     return other.as_ref().and_then(holder_of);

@@ -2,8 +2,9 @@
 //! out of it, and signals go in.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
-use super::{ApiError, Change, Failure, Flight, Kind, Now, Receipt, Source, Writer};
+use super::{ApiError, Change, Failure, Flight, Kind, Now, ObjectRef, Receipt, Source, Writer};
 
 pub struct Link {
     pub writer: Writer,
@@ -22,6 +23,24 @@ struct Followed {
     access: Option<Access>,
     /// It has been listed, and not denied since.
     known: bool,
+    source: Source,
+    lag: Lag,
+}
+
+/// Whether a watch has shown all that was stored when `Link::catch_up` was called.
+#[derive(Clone, Copy, PartialEq)]
+enum Lag {
+    None,
+    Unknown,
+    Until(u64),
+}
+
+/// What keeps a link from showing all that is stored.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Incomplete {
+    /// Kinds that may fail alone.
+    DispensableKinds,
+    RequiredKinds,
 }
 
 /// Something for a `Wire` to do.
@@ -32,6 +51,11 @@ pub enum Order {
         source: Source,
     },
     Unfollow(Kind),
+    /// Asks for a `Report::Newest` for the watch of this `id`.
+    FindNewest {
+        id: u64,
+        source: Source,
+    },
     Send(Box<Flight>),
 }
 
@@ -63,6 +87,10 @@ pub enum Report {
     Live(u64),
     Lost(ApiError),
     Unserved(ApiError),
+    /// The store is older than it was seen to be.
+    Rewound,
+    /// The highest version of any object.
+    Newest(u64),
 }
 
 /// What a signal means for the link's owner.
@@ -72,6 +100,10 @@ pub enum News {
     Health(Health),
     Access,
     Failed(Failure),
+    /// A dry run has succeeded.
+    Passed(ObjectRef),
+    /// The store has gone back in time, so nothing that is known of it holds.
+    Rewound,
 }
 
 impl Link {
@@ -103,8 +135,38 @@ impl Link {
         let (id, health) =
             (self.watches_made, if source.advisory { Health::Live } else { Health::Connecting });
         let source = Source { namespace: namespace.clone().or(source.namespace), ..source };
-        self.orders.push(Order::Follow { id, source });
-        Followed { id, namespace, health, is_refused: false, access: None, known: false }
+        self.orders.push(Order::Follow { id, source: source.clone() });
+        Followed { id, namespace, health, is_refused: false, access: None, known: false, source, lag: Lag::None }
+    }
+
+    /// Has a kind count as incomplete until its watch has shown all that is stored now.
+    pub fn catch_up(&mut self, kind: Kind) {
+        for followed in self.watches.get_mut(&kind).into_iter().flatten() {
+            followed.lag = Lag::Unknown;
+            self.orders.push(Order::FindNewest { id: followed.id, source: followed.source.clone() });
+        }
+    }
+
+    pub fn is_behind(&self, kind: Kind) -> bool {
+        self.watches.get(&kind).into_iter().flatten().any(|it| self.lags(it))
+    }
+
+    fn lags(&self, followed: &Followed) -> bool {
+        match followed.lag {
+            Lag::None => false,
+            Lag::Unknown => true,
+            Lag::Until(version) => !self.writer.has_seen(followed.source.kind, version),
+        }
+    }
+
+    /// The worst that is missing, if anything is.
+    pub fn incomplete(&self) -> Option<Incomplete> {
+        let missing = self.watches.values().flatten().filter(|it| it.health != Health::Live || self.lags(it));
+        let gravity = |it: &Followed| match it.source.is_dispensable() {
+            true => Incomplete::DispensableKinds,
+            false => Incomplete::RequiredKinds,
+        };
+        missing.map(gravity).max()
     }
 
     pub fn unfollow(&mut self, kind: Kind) {
@@ -120,7 +182,7 @@ impl Link {
     pub fn receive(&mut self, signal: Signal, now: Now) -> Option<News> {
         self.writer.set_clock(now);
         let (kind, id, report) = match signal {
-            Signal::Landed(receipt, result) => return self.writer.land(*receipt, result).map(News::Failed),
+            Signal::Landed(receipt, result) => return self.land(*receipt, result),
             Signal::Watched { kind, id, report } => (kind, id, report),
         };
         let namespace = self.watch(kind, id)?.namespace.clone();
@@ -138,6 +200,21 @@ impl Link {
             }
             Report::Unserved(error) => self.update((kind, id), Ok(Err(error))),
             Report::Lost(error) => self.update((kind, id), Err(error)),
+            Report::Rewound => Some(News::Rewound),
+            Report::Newest(version) => {
+                self.watch(kind, id)?.lag = Lag::Until(version);
+                None
+            }
+        }
+    }
+
+    fn land(&mut self, receipt: Receipt, result: Result<u64, ApiError>) -> Option<News> {
+        match self.writer.land(receipt, result)? {
+            // While the link is down every write fails, and that says nothing about its object.
+            News::Failed(failure) if matches!(self.health(), Health::Down(_)) => {
+                Some(News::Failed(Failure { failures: 1, failing_for: Duration::ZERO, ..failure }))
+            }
+            news => Some(news),
         }
     }
 
@@ -193,7 +270,7 @@ impl Link {
         self.watches.get(&kind).into_iter().flatten().any(|followed| followed.known)
     }
 
-    /// An error is one that the link cannot do with.
+    /// `Err` means that a required watch has failed, so the link is down.
     fn update(&mut self, (kind, id): (Kind, u64), answer: Result<Access, ApiError>) -> Option<News> {
         let before = self.health().clone();
         let followed = self.watch(kind, id)?;
@@ -208,9 +285,10 @@ impl Link {
             }
             Err(error) => followed.health = Health::Down(format!("cannot watch {}: {error}", kind.plural)),
         }
-        match self.health() {
-            now if *now != before => Some(News::Health(now.clone())),
-            _ => is_news.then_some(News::Access),
+        let health = self.health().clone();
+        if matches!((&before, &health), (Health::Down(_), Health::Live)) {
+            self.writer.resume();
         }
+        if health == before { is_news.then_some(News::Access) } else { Some(News::Health(health)) }
     }
 }

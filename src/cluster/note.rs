@@ -58,6 +58,10 @@ impl Note {
         }
     }
 
+    pub(super) fn namespace(&self) -> Option<&str> {
+        self.key.namespace()
+    }
+
     pub fn warning(self) -> Self {
         Self { warning: true, ..self }
     }

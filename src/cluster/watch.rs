@@ -3,23 +3,26 @@
 //! kube's watcher hides three things that the controller depends on: the version that a watch has reached
 //! (to know when our own write is visible), the moment that contact is regained, and what a relist dropped.
 
-use std::collections::HashSet;
 use std::time::Duration;
 
 use http_body_util::BodyExt;
+use roadstead_engine::Backoff;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::client::{Call, REPLY_LIMIT};
 use super::kind::escape;
-use super::{ApiError, Client, Key, Kind, Object, Report, Signal, Sink, describe};
+use super::{ApiError, Client, Key, Kind, Object, Reflector, Report, Signal, Sink, describe};
 
 const PAGE_SIZE: usize = 250;
 const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1";
 const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
 const FIRST_RETRY: Duration = Duration::from_millis(250);
-const LONGEST_RETRY: Duration = Duration::from_secs(8);
+/// The pauses between tries to reach a server.
+pub const RECONNECTION: Backoff = Backoff::new(FIRST_RETRY, Duration::from_secs(6));
+/// How much longer than it was asked to a watch may last.
+const OVERTIME: Duration = Duration::from_secs(5);
 
 /// What to follow.
 #[derive(Clone, Debug)]
@@ -30,8 +33,6 @@ pub struct Source {
     pub fields: String,
     /// The server is asked to end each watch after this long, so a longer silence means a dead link.
     pub renewal: Duration,
-    /// Whether to list again after any failure, so that what is known is current the moment it is live.
-    pub relist: bool,
     /// Whether the link is of use even if the server does not have this kind, or will not list it.
     pub optional: bool,
     /// Whether the link is of use whatever becomes of this watch, even before it has first been answered.
@@ -49,18 +50,38 @@ impl Source {
             labels: String::new(),
             fields: String::new(),
             renewal: Duration::from_secs(120),
-            relist: false,
             optional: false,
             advisory: false,
             metadata_only: false,
         }
     }
 
+    /// Whether it may fail alone for as long as it likes, as a CRD does when its conversion webhook is down.
+    pub(super) fn is_dispensable(&self) -> bool {
+        self.advisory || self.optional && !self.kind.is_built_in()
+    }
+
     /// What a failure of its watch means for the link.
     pub fn report_of(&self, error: ApiError) -> Report {
-        // A CRD can fail alone, as it does when its conversion webhook is down.
-        let is_dispensable = self.optional && (error.is_denial() || self.kind.definition().is_some());
-        if self.advisory || is_dispensable { Report::Unserved(error) } else { Report::Lost(error) }
+        match self.is_dispensable() || self.optional && error.is_denial() {
+            true => Report::Unserved(error),
+            false => Report::Lost(error),
+        }
+    }
+
+    /// The highest version of any of its objects. It tries until it has an answer. A denial counts as no objects.
+    pub(super) async fn newest_version(self, client: &Client) -> u64 {
+        let (source, mut failures) = (Self { metadata_only: true, ..self }, 0);
+        loop {
+            let mut newest = 0;
+            match client.list(&source, |it| newest = newest.max(it.meta.version)).await {
+                Err(error) if !(source.optional && error.is_denial()) => {
+                    failures += 1;
+                    sleep(pause_after(&error, failures)).await;
+                }
+                _ => return newest,
+            }
+        }
     }
 
     pub(super) async fn page(&self, client: &Client, next: &str) -> Result<Page, ApiError> {
@@ -113,10 +134,9 @@ pub(super) struct Watch {
     client: Client,
     source: Source,
     sink: Sink,
-    known: HashSet<Key>,
-    /// Where to resume, if there is no need to list.
-    version: Option<u64>,
-    live: bool,
+    reflector: Reflector,
+    /// Those since the watch last opened.
+    failures: u32,
 }
 
 #[derive(Deserialize)]
@@ -140,24 +160,25 @@ struct Line {
     object: Box<RawValue>,
 }
 
+fn pause_after(error: &ApiError, failures: u32) -> Duration {
+    RECONNECTION.pause(failures, fastrand::u64(..)).max(error.retry_after().unwrap_or_default())
+}
+
 impl Watch {
     pub fn new(id: u64, client: Client, source: Source, sink: Sink) -> Self {
-        Self { id, client, source, sink, known: HashSet::new(), version: None, live: false }
+        Self { id, client, source, sink, reflector: Reflector::default(), failures: 0 }
     }
 
     /// Runs until its task is dropped.
     pub async fn run(mut self) {
-        let mut pause = FIRST_RETRY;
         loop {
             let started = Instant::now();
-            match self.follow().await {
-                Ok(()) => {}
-                Err(error) if error.code() == Some(410) => self.version = None,
-                Err(error) => {
-                    pause = if self.live { FIRST_RETRY } else { (2 * pause).min(LONGEST_RETRY) };
-                    self.live = false;
-                    self.version = self.version.filter(|_| !self.source.relist);
-                    self.report_failure(error).await;
+            if let Err(error) = self.follow().await {
+                self.reflector.interrupt();
+                if error.code() != Some(410) {
+                    self.failures = self.failures.saturating_add(1);
+                    let pause = pause_after(&error, self.failures);
+                    self.send(self.source.report_of(error)).await;
                     sleep(pause).await;
                 }
             }
@@ -165,21 +186,8 @@ impl Watch {
         }
     }
 
-    async fn report_failure(&mut self, error: ApiError) {
-        let (is_denied, is_undefined) = (error.is_denial(), error.code() == Some(404));
-        let report = self.source.report_of(error);
-        let is_unserved = matches!(report, Report::Unserved(_));
-        self.version = self.version.filter(|_| !(is_unserved && is_denied));
-        self.send(report).await;
-        if is_unserved && is_undefined {
-            for key in self.known.clone() {
-                self.report(Change::Gone(key), None).await;
-            }
-        }
-    }
-
     async fn follow(&mut self) -> Result<(), ApiError> {
-        let version = match self.version {
+        let version = match self.reflector.resume_from() {
             Some(version) => version,
             None => self.list().await?,
         };
@@ -187,10 +195,10 @@ impl Watch {
         let query =
             format!("watch=true&allowWatchBookmarks=true&timeoutSeconds={seconds}&resourceVersion={version}");
         let mut body = self.client.open(self.source.call(&query, METADATA)).await?;
-        self.live = true;
+        self.failures = 0;
         self.send(Report::Live(version)).await;
 
-        let patience = self.source.renewal + Duration::from_secs(5);
+        let (opened, patience) = (Instant::now(), self.source.renewal + OVERTIME);
         let silent =
             |_| ApiError::NoAnswer(format!("the watch was silent for {} seconds", patience.as_secs()));
         let mut line = Vec::new();
@@ -206,6 +214,10 @@ impl Watch {
                 }
             }
         }
+        // This process was frozen, and anything may have happened to the store since the watch ended.
+        if opened.elapsed() > patience {
+            self.reflector.interrupt();
+        }
         Ok(())
     }
 
@@ -214,41 +226,42 @@ impl Watch {
         if verb == "ERROR" {
             let status: serde_json::Value = serde_json::from_str(object.get()).unwrap_or_default();
             let code = status["code"].as_u64().and_then(|code| code.try_into().ok()).unwrap_or(500);
-            self.version = None;
-            return Err(ApiError::from_status(code, object.get().as_bytes()));
+            return Err(ApiError::from_reply(code, None, object.get().as_bytes()));
         }
         let Some(object) = self.open_envelope(object) else { return Ok(()) };
         let version = object.meta.version;
-        self.version = Some(version);
-        match verb.as_str() {
-            "BOOKMARK" => {}
-            "DELETED" => self.report(Change::Gone(object.meta.key), Some(version)).await,
-            _ => self.report(Change::Put(Box::new(object)), Some(version)).await,
-        }
+        let change = match verb.as_str() {
+            "BOOKMARK" => {
+                self.reflector.take_bookmark(version);
+                return Ok(());
+            }
+            "DELETED" => Change::Gone(object.meta.key),
+            _ => Change::Put(object.into()),
+        };
+        let report = self.reflector.take_event(change, version);
+        self.send(report).await;
         Ok(())
     }
 
     async fn list(&mut self) -> Result<u64, ApiError> {
-        let mut unseen = self.known.clone();
+        self.reflector.begin_list();
         let mut next = String::new();
-        let version = loop {
-            let page = self.source.page(&self.client, &next).await?;
-            for json in page.items.unwrap_or_default() {
-                if let Some(object) = self.open_envelope(json) {
-                    unseen.remove(&object.meta.key);
-                    self.report(Change::Put(Box::new(object)), None).await;
-                }
-            }
-            next = page.metadata.next;
+        loop {
+            let Page { metadata, items } = self.source.page(&self.client, &next).await?;
+            let version = metadata.resource_version.parse().map_err(ApiError::unreadable)?;
+            let objects = items.into_iter().flatten().filter_map(|json| self.open_envelope(json)).collect();
+            let mut reports = self.reflector.take_page(version, objects);
+            next = metadata.next;
             if next.is_empty() {
-                break page.metadata.resource_version.parse().map_err(ApiError::unreadable)?;
+                reports.extend(self.reflector.end_list());
             }
-        };
-        for key in unseen {
-            self.report(Change::Gone(key), None).await;
+            for report in reports {
+                self.send(report).await;
+            }
+            if next.is_empty() {
+                return Ok(version);
+            }
         }
-        self.version = Some(version);
-        Ok(version)
     }
 
     /// One object that cannot be read must not hold up the rest.
@@ -261,14 +274,6 @@ impl Watch {
             )
         };
         Object::new(json).inspect_err(skip).ok()
-    }
-
-    async fn report(&mut self, change: Change, reached: Option<u64>) {
-        match &change {
-            Change::Put(object) => self.known.insert(object.meta.key.clone()),
-            Change::Gone(key) => self.known.remove(key),
-        };
-        self.send(Report::Changed { change, reached }).await;
     }
 
     async fn send(&self, report: Report) {

@@ -13,7 +13,7 @@ use tokio::task::JoinSet;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::watch::Watch;
-use super::{ApiError, Client, Flight, Kind, Lane, Order, Pace, Signal};
+use super::{ApiError, Client, ErrorClass, Flight, Kind, Lane, Order, Pace, Report, RequestSort, Signal, Source};
 
 /// Dropping it ends its watches and abandons its writes.
 pub struct Wire {
@@ -22,6 +22,7 @@ pub struct Wire {
     metrics: WriteMetrics,
     pace: Pace,
     watches: BTreeMap<(Kind, Option<String>), AbortOnDropHandle<()>>,
+    searches: BTreeMap<Kind, AbortOnDropHandle<()>>,
     flights: JoinSet<()>,
 }
 
@@ -74,9 +75,12 @@ impl WriteMetrics {
     fn count(&self, lane: Lane, result: &Result<u64, ApiError>, sent_at: Instant) {
         let result = match result {
             Ok(_) => "written",
-            Err(ApiError::Refused { code: 404 | 409, .. }) => "conflict",
-            Err(ApiError::Refused { .. }) => "refused",
-            Err(ApiError::NoAnswer(_)) => "unanswered",
+            Err(error) if error.is_conflict() => "conflict",
+            Err(error) => match error.class() {
+                ErrorClass::Refused => "refused",
+                ErrorClass::NoEffect => "unavailable",
+                ErrorClass::MayHaveLanded => "unanswered",
+            },
         };
         self.total.with_label_values(&[lane.name(), result]).inc();
         self.duration.with_label_values(&[lane.name()]).observe(sent_at.elapsed().as_secs_f64());
@@ -91,6 +95,7 @@ impl Wire {
             metrics,
             pace: Pace::default(),
             watches: BTreeMap::new(),
+            searches: BTreeMap::new(),
             flights: JoinSet::new(),
         }
     }
@@ -109,10 +114,23 @@ impl Wire {
                     let watch = Watch::new(id, self.client.clone(), source, self.sink.clone());
                     self.watches.insert(scope, AbortOnDropHandle::new(tokio::spawn(watch.run())));
                 }
-                Order::Unfollow(kind) => self.watches.retain(|(each, _), _| *each != kind),
+                Order::Unfollow(kind) => {
+                    self.watches.retain(|(each, _), _| *each != kind);
+                    self.searches.remove(&kind);
+                }
+                Order::FindNewest { id, source } => self.find_newest(id, source),
                 Order::Send(flight) => self.launch(*flight),
             }
         }
+    }
+
+    fn find_newest(&mut self, id: u64, source: Source) {
+        let (client, sink, kind) = (self.client.clone(), self.sink.clone(), source.kind);
+        let search = tokio::spawn(async move {
+            let report = Report::Newest(source.newest_version(&client).await);
+            sink.send(Signal::Watched { kind, id, report }).await;
+        });
+        self.searches.insert(kind, AbortOnDropHandle::new(search));
     }
 
     fn launch(&mut self, Flight { action, target, receipt }: Flight) {
@@ -128,9 +146,15 @@ impl Wire {
         let (client, sink, metrics) = (self.client.clone(), self.sink.clone(), self.metrics.clone());
         let departure = self.pace.depart();
         self.flights.spawn(async move {
-            let reply = client.call_for::<Reply>(action.into_call(&target, receipt.based_on)).await;
+            let mut call = action.into_call(&target, receipt.based_on);
+            if receipt.sort == RequestSort::DryRun {
+                call.path.push_str("&dryRun=All");
+            }
+            let reply = client.call_for::<Reply>(call).await;
             let result = reply.map(|reply| reply.metadata.text.parse().unwrap_or_default());
-            metrics.count(receipt.lane, &result, departure.at);
+            if receipt.sort != RequestSort::Read {
+                metrics.count(receipt.lane, &result, departure.at);
+            }
             drop(departure);
             sink.send(Signal::Landed(Box::new(receipt), result)).await;
         });

@@ -6,14 +6,15 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::client::{Call, MANAGER, typed};
-use super::{Key, Kind, Lane, Meta, Note, ObjectRef};
+use super::retries::Purpose;
+use super::{Kind, Lane, Meta, Note, ObjectRef};
 
 /// Otherwise the server parses each body a second time, for warnings that nobody reads.
 const UNCHECKED: &str = "&fieldValidation=Ignore";
 /// The server refuses the write, where it would otherwise drop a field that its schema lacks.
 const STRICT: &str = "&fieldValidation=Strict";
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Write {
     pub lane: Lane,
     /// The version of the object that was read, unless it is being created.
@@ -23,16 +24,21 @@ pub struct Write {
     pub(super) removes: bool,
     pub(super) action: Action,
     /// The name that the object is stored under, if its writer knows it by another.
-    pub(super) address: Option<Key>,
+    pub(super) address: Option<ObjectRef>,
+    pub(super) is_dry_run: bool,
+    /// Quota is held while it is in doubt.
+    pub(super) commits_quota: bool,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Action {
     Create(Value),
     Merge(Value),
     Patch { subresource: &'static str, operations: Vec<Value> },
     ApplyStatus { manager: &'static str, status: Value },
     Delete(Value),
+    /// Changes nothing. It shows whether a write that got no answer has landed.
+    Read,
 }
 
 impl Write {
@@ -44,6 +50,8 @@ impl Write {
             removes: false,
             action,
             address: None,
+            is_dry_run: false,
+            commits_quota: false,
         }
     }
 
@@ -104,8 +112,24 @@ impl Write {
     }
 
     /// For an object that is stored under this name, whatever its writer calls it.
-    pub fn addressed_to(self, key: Key) -> Self {
-        Self { address: Some(key), ..self }
+    pub fn addressed_to(self, object: ObjectRef) -> Self {
+        Self { address: Some(object), ..self }
+    }
+
+    /// Asks whether the server would take this write, and stores nothing.
+    pub fn dry_run(self) -> Self {
+        Self { is_dry_run: true, commits_quota: false, notes: Vec::new(), ..self }
+    }
+
+    /// For a write that holds quota for as long as it may have landed. If it gets no answer, the writer finds out.
+    pub fn committing_quota(self) -> Self {
+        Self { commits_quota: true, ..self }
+    }
+
+    pub(super) fn purpose(&self) -> Purpose {
+        let is_status =
+            matches!(self.action, Action::ApplyStatus { .. } | Action::Patch { subresource: "/status", .. });
+        Purpose { lane: self.lane, is_status }
     }
 
     /// Events to record once the write has succeeded.
@@ -149,6 +173,7 @@ impl Action {
                 let body = with(options, json!({"preconditions": {"resourceVersion": version}}));
                 Call::with_body(Method::DELETE, kind.path(key), "application/json", &body)
             }
+            Self::Read => Call::get(kind.path(key)),
         }
     }
 }

@@ -1,68 +1,70 @@
 //! What a replica does beside its loop: stand by, and then, as the leader, keep the API server calling us.
 
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::OptionFuture;
 use prometheus::IntGauge;
-use roadstead_api::config::Configuration;
+use roadstead_engine::Backoff;
 use serde_json::Value;
+use tokio::runtime::Handle;
 use tokio::sync::watch;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
+use tokio_util::task::AbortOnDropHandle;
 
-use super::machine::Horizon;
 use super::publisher::{Publisher, UPTAKE};
 use super::{Error, definitions, election, takeover};
-use crate::cluster::{ApiError, Client, Elector, Kind, Source};
-use crate::coverage::Coverage;
-use crate::jobs::Scope;
-use crate::server::probes::Readiness;
+use crate::cluster::Elector;
+use crate::server::probes::{Heartbeat, Readiness};
 use crate::server::visibility::Aggregation;
 use crate::server::webhook::Registration;
+
+const RETRY: Backoff = Backoff::new(Duration::from_millis(25), Duration::from_secs(4));
+/// So many failures are usual while an API server takes up a change, and are not logged.
+const QUIET_FAILURES: u32 = 6;
+/// How long the first decisions wait for the jobs that Kueue has left to be adopted.
+const FOR_ADOPTION: Duration = Duration::from_secs(5);
 
 pub struct Duties<'a> {
     pub publisher: Publisher<'a>,
     pub aggregation: Aggregation,
     pub readiness: watch::Sender<Readiness>,
     pub leads: IntGauge,
-    /// Tells the loop that it leads.
-    pub promotion: watch::Sender<Option<Horizon>>,
+    /// Tells the loop that it leads, and whether it has to catch up first.
+    pub promotion: watch::Sender<Option<bool>>,
 }
 
 /// Tries until it works, more slowly each time.
-async fn persist<T, E: ToString>(step: &str, mut attempt: impl AsyncFnMut() -> Result<T, E>) -> T {
-    let mut pause = Duration::from_millis(25);
+pub async fn persist<T, E: ToString>(step: &str, mut attempt: impl AsyncFnMut() -> Result<T, E>) -> T {
+    let mut failures = 0_u32;
     loop {
         match attempt().await {
             Ok(done) => return done,
-            Err(error) if pause > Duration::from_secs(1) => {
-                tracing::warn!(error = error.to_string(), "cannot {step} yet")
-            }
+            Err(error) if failures >= QUIET_FAILURES => tracing::warn!(error = error.to_string(), "cannot {step} yet"),
             Err(_) => {}
         }
-        sleep(pause).await;
-        pause = (2 * pause).min(Duration::from_secs(5));
+        failures = failures.saturating_add(1);
+        sleep(RETRY.pause(failures, fastrand::u64(..))).await;
     }
-}
-
-/// A standby's watches may lag behind the last admissions, and a Workload whose job it has not seen would be ended.
-async fn horizon(client: &Client, scope: &Scope, config: &Configuration) -> Result<Horizon, ApiError> {
-    let mut horizon = Horizon::new();
-    let jobs = scope.kinds.iter().map(|kind| scope.source(kind.kind()));
-    for source in [Source::all(Kind::WORKLOAD), Coverage::source(config)].into_iter().chain(jobs) {
-        let (source, mut newest) = (Source { metadata_only: true, ..source }, None);
-        takeover::each(client, &source, |it| newest = newest.max(Some(it.meta.version))).await?;
-        horizon.extend(newest.map(|version| (source.kind, version)));
-    }
-    Ok(horizon)
 }
 
 impl Duties<'_> {
-    /// `card` tells the other replicas where to reach this one.
-    pub async fn after_election(mut self, elector: &Elector, card: &Value) -> Error {
+    /// `card` tells the other replicas where to reach this one. The Lease is renewed on another `runtime`, so that a
+    /// long pass does not lose it. It is left to lapse while the `heartbeat` says that the loop hangs.
+    pub async fn after_election(
+        mut self,
+        elector: &Arc<Elector>,
+        card: &Value,
+        runtime: &Handle,
+        heartbeat: Heartbeat,
+    ) -> Error {
         tokio::select! {
             () = elector.acquire(card) => tracing::info!(identity = elector.identity, "leading"),
             never = self.stand_by(elector) => match never {},
         }
+        let elector = elector.clone();
+        let renewals = runtime.spawn(async move { elector.keep(|| heartbeat.check().is_ok()).await });
         let take_over = async {
             let Publisher { client, registration, .. } = &self.publisher;
             // Objects that are stored in an older version cannot be listed before this.
@@ -73,7 +75,7 @@ impl Duties<'_> {
             self.lead(true).await
         };
         tokio::select! {
-            successor = elector.keep() => election::deposed(successor),
+            successor = AbortOnDropHandle::new(renewals) => election::deposed(successor.ok().flatten()),
             never = take_over => match never {},
         }
     }
@@ -97,7 +99,12 @@ impl Duties<'_> {
         let client = self.publisher.client.clone();
         persist("remove the webhooks that ours replace", async || takeover::remove_webhooks(&client).await)
             .await;
-        self.promotion.send_replace(Some(self.catch_up(has_stood_by).await));
+        let scope = self.publisher.scopes.borrow().clone();
+        let adopt = persist("adopt Kueue's jobs", async || takeover::record_blueprints(&client, scope.as_deref()).await);
+        // Their kind may not be listable, and that must not hold up the others.
+        let mut adopt = std::pin::pin!(adopt);
+        let has_written = timeout(FOR_ADOPTION, &mut adopt).await.ok();
+        self.promotion.send_replace(Some(has_stood_by || has_written != Some(false)));
         // A Service leads to a pod once that is ready, so only a controller beside its cluster can wait to be called.
         let is_local = self.publisher.admin.is_some();
         match is_local {
@@ -113,22 +120,12 @@ impl Duties<'_> {
             readiness.send_modify(|state| *state = Ok(()));
             tracing::info!("ready");
             let migrate = persist("migrate from v1beta1", async || takeover::migrate(&client).await);
-            tokio::join!(migrate, aggregation.follow(registered)).1
+            let adopt = OptionFuture::from(has_written.is_none().then_some(adopt));
+            tokio::join!(adopt, migrate, aggregation.follow(registered)).2
         };
         tokio::select! {
             never = publisher.follow() => never,
             never = go_on => never,
-        }
-    }
-
-    async fn catch_up(&self, has_stood_by: bool) -> Horizon {
-        let Publisher { client, scopes, config, .. } = &self.publisher;
-        let Some(scope) = scopes.borrow().clone() else { return Horizon::new() };
-        let has_written =
-            persist("adopt Kueue's jobs", async || takeover::record_blueprints(client, &scope).await).await;
-        match has_stood_by || has_written {
-            true => persist("list the jobs", async || horizon(client, &scope, config).await).await,
-            false => Horizon::new(),
         }
     }
 

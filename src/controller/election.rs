@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use roadstead_api::config::Configuration;
+use tokio::runtime::Handle;
 
 use super::Error;
 use crate::cluster::{Client, Elector, Holder, Key, Timing};
@@ -10,9 +11,9 @@ use crate::cluster::{Client, Elector, Holder, Key, Timing};
 /// It is Kueue's, so that neither program leads while the other does.
 const LEASE: &str = "c1f6bfd2.kueue.x-k8s.io";
 
-/// With connections of its own, so that no renewal waits behind other requests.
-pub fn elector(config: &Configuration, kube: &kube::Config) -> Result<Elector, Error> {
-    let timing = timing(config)?;
+/// With connections of its own on this `runtime`, so that no renewal waits behind other requests or a long pass.
+pub fn elector(config: &Configuration, kube: &kube::Config, runtime: &Handle) -> Result<Elector, Error> {
+    let (timing, _entered) = (timing(config)?, runtime.enter());
     Ok(elector_with(config, Client::new(kube, timing.renew_deadline / 2)?, timing))
 }
 

@@ -12,7 +12,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
-use super::machine::{Horizon, Machine, Outcome};
+use super::machine::{Machine, Outcome};
 use crate::cluster::{Now, Pace, Sink, Wire, WriteMetrics};
 use crate::fleet::{Means, Runners, Wires};
 use crate::jobs::Scope;
@@ -33,23 +33,36 @@ pub struct Surroundings {
     pub scopes: watch::Sender<Option<Arc<Scope>>>,
     pub questions: mpsc::Receiver<Question>,
     pub new_pods: mpsc::Receiver<PodQuestion>,
-    pub promotions: watch::Receiver<Option<Horizon>>,
+    /// See `Machine::promote`.
+    pub promotions: watch::Receiver<Option<bool>>,
+    /// Is told each time that the store has gone back in time.
+    pub restores: watch::Sender<()>,
     pub stop: CancellationToken,
 }
 
 /// Returns once it has been told to stop, and has saved all.
-pub async fn run(mut machine: Machine<'_>, surroundings: Surroundings) {
-    let Surroundings { means, metrics, pace, scopes, mut questions, mut new_pods, mut promotions, stop } =
-        surroundings;
+pub async fn run(mut machine: Machine<'_>, mut surroundings: Surroundings) {
+    loop {
+        run_until_rewound(&mut machine, &mut surroundings).await;
+        if surroundings.stop.is_cancelled() {
+            return;
+        }
+        machine = machine.afresh(Now::read());
+        surroundings.restores.send_replace(());
+    }
+}
+
+async fn run_until_rewound(machine: &mut Machine<'_>, surroundings: &mut Surroundings) {
+    let Surroundings { means, metrics, pace, scopes, questions, new_pods, promotions, stop, .. } = surroundings;
     let ((to_home, mut from_home), (to_workers, mut from_workers)) =
         (mpsc::channel(BATCH), mpsc::channel(BATCH));
     let mut wire =
-        Wire::new(means.home.clone(), Sink::new(to_home, |signal| signal), metrics.clone()).setting(pace);
+        Wire::new(means.home.clone(), Sink::new(to_home, |signal| signal), metrics.clone()).setting(pace.clone());
     let (mut runners, mut wires) =
-        (Runners::new(means.clone()), Wires::new(means.clone(), to_workers, metrics));
+        (Runners::new(means.clone()), Wires::new(means.clone(), to_workers, metrics.clone()));
     let (mut rested_at, mut forecasts) = (Instant::now(), JoinSet::new());
     let (mut probes, mut is_stopping) = (JoinSet::new(), false);
-    loop {
+    while !machine.is_rewound() {
         let Outcome { at_home, on_workers, errands, readings, scope, snapshot, wake_at } =
             machine.step(Now::read());
         if is_stopping && machine.is_saved() {
@@ -86,12 +99,12 @@ pub async fn run(mut machine: Machine<'_>, surroundings: Surroundings) {
             }
             all = runners.tidings() => all.into_iter().for_each(|it| machine.hear_tidings(it, Now::read())),
             Some(Ok((reading, sighting))) = probes.join_next() => machine.hear_probe(reading, sighting, Now::read()),
-            Ok(()) = promotions.changed() => promotions.borrow().iter().for_each(|seen| machine.promote(seen.clone())),
+            Ok(()) = promotions.changed() => promotions.borrow().iter().for_each(|catch_up| machine.promote(*catch_up)),
             () = stop.cancelled(), if !is_stopping => {
                 machine.save_all(Now::read());
                 is_stopping = true;
             }
-            Some(question) = next_question => rested_at = answer(question, &machine),
+            Some(question) = next_question => rested_at = answer(question, machine),
             Some(made) = forecasts.join_next() => {
                 let (forecast, took) = made.unwrap_or_else(|error| {
                     tracing::error!(%error, "no start times could be estimated");

@@ -10,9 +10,9 @@ use roadstead_engine::{Forecast, Snapshot};
 
 use super::parts::Parts;
 use crate::admission::{Admission, Routes};
-use crate::cluster::{Agenda, Health, Kind, Link, News, Now, ObjectRef, Order, Signal};
+use crate::cluster::{Agenda, ApiError, Health, Incomplete, Kind, Link, News, Now, ObjectRef, Order, Signal};
 use crate::coverage::{Coverage, NewPod, Uncovered};
-use crate::fleet::{Errand, Fleet, Tidings, WorkerOrder, WorkerSignal};
+use crate::fleet::{Errand, Fleet, Home, Tidings, WorkerOrder, WorkerSignal};
 use crate::jobs::{Jobs, Scope, Turnover};
 use crate::pilots::{Pilots, Reading, Sighting};
 use crate::views::Scene;
@@ -21,8 +21,8 @@ use crate::views::Scene;
 /// quickest would get every job, and quota that was held for a preemptor on another would be given away.
 const FOR_WORKERS: Duration = Duration::from_secs(3);
 
-/// The versions up to which a new leader has to see some kinds before it decides.
-pub type Horizon = Vec<(Kind, u64)>;
+/// How long start-up waits for a kind of job that may fail alone, once all the rest is loaded.
+const FOR_DISPENSABLE_KINDS: Duration = Duration::from_secs(3);
 
 pub struct Machine<'a> {
     link: Link,
@@ -34,8 +34,12 @@ pub struct Machine<'a> {
     /// Whether a LocalQueue named `default` has changed since the scope was worked out.
     defaults_changed: bool,
     in_touch: bool,
-    /// Set once it is the leader.
-    leads_from: Option<Horizon>,
+    leads: bool,
+    /// Until when it waits for the kinds that may fail alone, once it waits for nothing else.
+    patient_until: Option<Instant>,
+    /// The kinds whose watches had not caught up at the latest step.
+    behind: Vec<Kind>,
+    is_rewound: bool,
     /// What a standby has left for its first pass.
     backlog: IndexSet<ObjectRef>,
 }
@@ -74,30 +78,53 @@ impl<'a> Machine<'a> {
         registry: &Registry,
         now: Now,
     ) -> prometheus::Result<Self> {
-        let sources = Admission::sources()
-            .chain(Jobs::sources(config))
-            .chain(Fleet::sources(config))
-            .chain([Coverage::source(config), Pilots::source()]);
         let admission = Admission::new(config, routes, registry)?;
-        let (jobs, fleet) = (Jobs::new(config), Fleet::new(config, home));
-        let (coverage, pilots, nodes, provisioning) = Default::default();
-        let parts = Parts { config, admission, jobs, coverage, fleet, pilots, nodes, provisioning };
-        let (link, stage) = (Link::open(sources, now), Stage::Loading);
-        Ok(Self {
-            link,
+        Ok(Self::loading(Parts::new(config, admission, Fleet::new(config, home)), now))
+    }
+
+    fn loading(parts: Parts<'a>, now: Now) -> Self {
+        let sources = Admission::sources()
+            .chain(Jobs::sources(parts.config))
+            .chain(Fleet::sources(parts.config))
+            .chain([Coverage::source(parts.config), Pilots::source()]);
+        Self {
+            link: Link::open(sources, now),
             parts,
             agenda: Agenda::default(),
-            stage,
+            stage: Stage::Loading,
             scope: None,
             defaults_changed: false,
             in_touch: false,
-            leads_from: None,
+            leads: false,
+            patient_until: None,
+            behind: Vec::new(),
+            is_rewound: false,
             backlog: IndexSet::new(),
-        })
+        }
     }
 
-    pub fn promote(&mut self, once_seen: Horizon) {
-        self.leads_from = Some(once_seen);
+    /// Whether the store has gone back in time. All that is known is then void: the machine must not step again, and
+    /// is to be replaced by `afresh`, with new connections.
+    pub fn is_rewound(&self) -> bool {
+        self.is_rewound
+    }
+
+    pub fn afresh(self, now: Now) -> Self {
+        let Parts { config, admission, fleet, .. } = self.parts;
+        let parts = Parts::new(config, admission.afresh(config), fleet.after_restore(config));
+        Self { leads: self.leads, ..Self::loading(parts, now) }
+    }
+
+    /// Makes it the leader. With `catch_up`, others may have written since it began to load. Its watches may then lag
+    /// behind their last admissions, and a Workload whose job it had not seen would be ended.
+    pub fn promote(&mut self, catch_up: bool) {
+        (self.leads, self.patient_until) = (true, None);
+        if catch_up {
+            let jobs = self.parts.jobs.catalog.kinds().map(|kind| kind.kind());
+            self.behind = jobs.chain([Kind::WORKLOAD, Kind::JOB_POD]).collect();
+            self.behind.iter().for_each(|kind| self.link.catch_up(*kind));
+            self.follow_access();
+        }
     }
 
     /// Has the next step save what only this process knows, before it stops.
@@ -115,7 +142,10 @@ impl<'a> Machine<'a> {
         let Parts { admission, nodes, provisioning, .. } = &mut self.parts;
         nodes.follow(&mut self.link, admission, &mut self.agenda);
         provisioning.follow(&mut self.link, admission, &mut self.agenda);
-        if self.stage == Stage::Loading && *self.link.health() == Health::Live {
+        if self.behind.extract_if(.., |kind| !self.link.is_behind(*kind)).count() > 0 {
+            self.follow_access();
+        }
+        if self.stage == Stage::Loading && self.is_complete(now) {
             self.stage = Stage::StandingBy;
         }
         if self.stage == Stage::StandingBy {
@@ -129,6 +159,9 @@ impl<'a> Machine<'a> {
         }
         if self.stage == Stage::Running {
             self.parts.pass(&mut self.agenda, &mut self.link.writer, now);
+            // After a break, the first watches to return may show a restored store before the others tell of it.
+            let is_settled = self.link.incomplete() < Some(Incomplete::RequiredKinds);
+            self.parts.write_to_workers(is_settled, now);
         }
         Outcome {
             at_home: self.link.take_orders(),
@@ -143,10 +176,19 @@ impl<'a> Machine<'a> {
         }
     }
 
+    /// Whether it has seen enough to decide. The Workloads of a kind that cannot be listed keep what they have.
+    fn is_complete(&mut self, now: Now) -> bool {
+        match self.link.incomplete() {
+            None => true,
+            Some(Incomplete::RequiredKinds) => false,
+            Some(Incomplete::DispensableKinds) => {
+                *self.patient_until.get_or_insert(now.steady + FOR_DISPENSABLE_KINDS) <= now.steady
+            }
+        }
+    }
+
     fn stand_by(&mut self, now: Now) {
-        let is_seen = |(kind, version): &(Kind, u64)| self.link.writer.has_seen(*kind, *version);
-        let is_live = *self.link.health() == Health::Live;
-        if is_live && self.leads_from.as_ref().is_some_and(|horizon| horizon.iter().all(is_seen)) {
+        if self.leads && self.is_complete(now) {
             self.agenda.extend(std::mem::take(&mut self.backlog));
             self.stage = Stage::Connecting { until: now.steady + FOR_WORKERS };
             return;
@@ -193,7 +235,7 @@ impl<'a> Machine<'a> {
 
     fn wake_at(&self, now: Now) -> Option<Instant> {
         match self.stage {
-            Stage::Loading | Stage::StandingBy => None,
+            Stage::Loading | Stage::StandingBy => self.patient_until.filter(|at| now.steady < *at),
             Stage::Connecting { until } => Some(until),
             Stage::Running => {
                 let alarm = self.agenda.wake_at().into_iter().chain(self.parts.admission.wake_at()).min();
@@ -210,7 +252,8 @@ impl<'a> Machine<'a> {
     }
 
     pub fn hear_worker(&mut self, signal: WorkerSignal, now: Now) {
-        self.parts.fleet.receive(signal, &self.parts.jobs, now, &mut self.agenda);
+        let Parts { admission, jobs, fleet, .. } = &mut self.parts;
+        fleet.receive(signal, Home { admission, jobs }, now, &mut self.agenda);
     }
 
     pub fn hear_tidings(&mut self, tidings: Tidings, now: Now) {
@@ -226,7 +269,7 @@ impl<'a> Machine<'a> {
     }
 
     pub fn hear(&mut self, signal: Signal, now: Now) {
-        let Some(news) = self.link.receive(signal, now) else { return };
+        let Some(news) = self.link.receive(signal, now).filter(|_| !self.is_rewound) else { return };
         match news {
             News::Changed(kind, change) => {
                 self.defaults_changed |=
@@ -234,9 +277,12 @@ impl<'a> Machine<'a> {
                 return self.parts.observe(kind, change, now.time, &mut self.agenda);
             }
             News::Failed(failure) => {
-                self.parts.pilots.write_failed(&failure, now.time, &mut self.agenda);
-                self.parts.provisioning.write_failed(&failure, &mut self.agenda);
-                return self.parts.write_failed(&failure, &mut self.link.writer, now.time);
+                return self.parts.write_failed(&failure, &mut self.link.writer, now.time, &mut self.agenda);
+            }
+            News::Passed(job) => return self.parts.jobs.dry_run_passed(&job),
+            News::Rewound => {
+                tracing::warn!("the cluster's store has gone back in time, as after a restore: loading afresh");
+                self.is_rewound = true;
             }
             News::Health(Health::Down(problem)) => {
                 self.in_touch = false;
@@ -248,6 +294,14 @@ impl<'a> Machine<'a> {
             }
             News::Health(_) | News::Access => {}
         }
-        self.parts.set_access(self.link.access(), &mut self.agenda);
+        self.follow_access();
+    }
+
+    fn follow_access(&mut self) {
+        let lagging = Err(ApiError::unavailable("its watch has not caught up yet"));
+        for (kind, access) in self.link.access() {
+            let access = if access.is_ok() && self.link.is_behind(kind) { &lagging } else { access };
+            self.parts.set_access(kind, access, &mut self.agenda);
+        }
     }
 }

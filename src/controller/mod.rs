@@ -20,6 +20,8 @@ use std::time::Duration;
 
 use prometheus::{IntGauge, Opts, Registry};
 use roadstead_api::config::Configuration;
+use roadstead_api::keys;
+use roadstead_api::validation::is_dns_label;
 use serde_json::Value;
 use tokio::runtime::Handle;
 use tokio::sync::{mpsc, watch};
@@ -37,9 +39,10 @@ use self::publisher::Publisher;
 use self::servers::{Servers, unusable};
 pub use self::takeover::{KUEUES_WEBHOOKS, stored_as_v1beta1};
 use crate::admission::Routes;
-use crate::cluster::{ApiError, Client, ConnectError, Elector, Key, Kind, Now, Pace, WriteMetrics};
+use crate::cluster::{ApiError, Client, ConnectError, Elector, Key, Kind, Meta, Now, Pace, WriteMetrics};
 use crate::fleet::{Allowed, Means, Switchboard};
 use crate::server::metrics::Metrics;
+use crate::server::probes::Heartbeat;
 use crate::server::tunnel::{Keeper, Tunnels};
 use crate::server::visibility::{FrontProxy, Visibility};
 use crate::server::webhook::Webhooks;
@@ -48,6 +51,8 @@ use crate::server::{Desk, ListenError, probes};
 const REQUEST_DEADLINE: Duration = Duration::from_secs(30);
 /// How long it may take over saving usage, once it is told to stop.
 const GRACE: Duration = Duration::from_secs(3);
+/// A pass that takes so many times the Lease's duration counts as hung.
+const LEASES_UNTIL_HUNG: u32 = 4;
 
 pub struct Controller {
     pub config: Configuration,
@@ -92,7 +97,8 @@ impl Controller {
     /// Runs until it is told to `stop`. To drop it is safe too, since the API server holds all the state but the
     /// latest usage.
     pub async fn run(self, stop: impl Future<Output = ()>) -> Result<(), Error> {
-        let elector = election::elector(&self.config, &self.kube)?;
+        let elector = Arc::new(election::elector(&self.config, &self.kube, &self.serving)?);
+        let heartbeat = Heartbeat::new(LEASES_UNTIL_HUNG * elector.timing.duration);
         let stopping = CancellationToken::new();
         let out_of_time = async {
             stop.await;
@@ -100,7 +106,8 @@ impl Controller {
             tokio::time::sleep(GRACE).await;
         };
         let outcome = tokio::select! {
-            outcome = self.serve(&elector, stopping.clone()) => outcome,
+            outcome = self.serve(&elector, &heartbeat, stopping.clone()) => outcome,
+            never = heartbeat.beat() => match never {},
             () = out_of_time => Ok(()),
         };
         if let Err(error) = elector.release().await {
@@ -113,7 +120,7 @@ impl Controller {
         self.config.leader_election.leader_elect.unwrap_or(!self.local)
     }
 
-    async fn serve(&self, elector: &Elector, stop: CancellationToken) -> Result<(), Error> {
+    async fn serve(&self, elector: &Arc<Elector>, heartbeat: &Heartbeat, stop: CancellationToken) -> Result<(), Error> {
         let ((registry, leads), (desk, questions)) = (registry()?, Desk::open());
         let (readiness, receiver) = watch::channel(Err("connecting to the API server"));
         let Self { config, local, own_ip, serving, pace, .. } = self;
@@ -125,7 +132,7 @@ impl Controller {
         let metrics =
             Metrics { registry: registry.clone(), desk: desk.clone(), leads: leads.clone(), guard, turn };
         let unguarded = config.metrics.bind_address.is_none().then(|| metrics.clone().routes());
-        servers.serve_probes(probes::routes(receiver).merge(unguarded.unwrap_or_default()))?;
+        servers.serve_probes(probes::routes(heartbeat.clone(), receiver).merge(unguarded.unwrap_or_default()))?;
 
         let (client, admin) = self.connect(elector).await?;
         let for_servers = self.client_on(serving)?;
@@ -162,6 +169,7 @@ impl Controller {
         let (metrics, (promotion, promotions)) = (WriteMetrics::register(&registry)?, watch::channel(None));
         let as_leader = client.clone().under(self.elects().then(|| elector.mandate()));
         let (means, keeper) = self.reach_out(&mut servers, &as_leader, switchboard, &metrics)?;
+        let (restore, restores) = watch::channel(());
         let surroundings = Surroundings {
             means: means.into(),
             metrics,
@@ -170,6 +178,7 @@ impl Controller {
             questions,
             new_pods,
             promotions,
+            restores: restore,
             stop,
         };
         let publisher = Publisher {
@@ -179,13 +188,14 @@ impl Controller {
             admin,
             scopes,
             forewarnings,
+            restores,
             memory: Default::default(),
         };
         let (duties, card) =
             (Duties { publisher, aggregation, readiness, leads, promotion }, servers.card.into());
         let attend = async {
             if self.elects() {
-                return Err(duties.after_election(elector, &card).await);
+                return Err(duties.after_election(elector, &card, serving, heartbeat.clone()).await);
             }
             Ok(duties.lead(false).await)
         };
@@ -257,10 +267,12 @@ impl Controller {
     }
 }
 
-/// No cluster can be without this namespace, so its UID is the usual stand-in for the cluster's own.
+/// No cluster can be without this namespace, so its UID is the usual stand-in for the cluster's own. A cluster that
+/// replaces another is given that one's ID in an annotation.
 pub async fn cluster_id(client: &Client) -> Result<String, ApiError> {
     let namespace = client.get(&Key::global("kube-system").of(Kind::NAMESPACE)).await?;
-    Ok(namespace.map(|found| found.meta.uid).unwrap_or_default())
+    let id = |meta: Meta| meta.annotation(keys::HOME_CLUSTER).filter(|it| is_dns_label(it)).unwrap_or(&meta.uid).into();
+    Ok(namespace.map(|found| id(found.meta)).unwrap_or_default())
 }
 
 /// With the gauge that says whether this replica leads.

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use roadstead_api::config::Configuration;
 
 use crate::admission::{Admission, JobReport};
-use crate::cluster::{Access, Agenda, ApiError, Change, Failure, Key, Kind, Now, ObjectRef, Write, Writer};
+use crate::cluster::{Access, Agenda, Change, Failure, Key, Kind, Now, ObjectRef, Write, Writer};
 use crate::coverage::{Coverage, NewPod, Uncovered};
 use crate::fleet::{Fleet, Home};
 use crate::jobs::{Job, Jobs};
@@ -25,9 +25,17 @@ pub struct Parts<'a> {
     pub provisioning: Provisioning,
 }
 
-impl Parts<'_> {
+impl<'a> Parts<'a> {
+    pub fn new(config: &'a Configuration, admission: Admission, fleet: Fleet) -> Self {
+        let (coverage, pilots, nodes, provisioning) = Default::default();
+        Self { config, admission, jobs: Jobs::new(config), coverage, fleet, pilots, nodes, provisioning }
+    }
+
     pub fn observe(&mut self, kind: Kind, change: Change, now: Timestamp, agenda: &mut Agenda) {
         let object = change.key().of(kind);
+        if let (Kind::WORKLOAD, Change::Gone(key)) = (kind, &change) {
+            self.admission.workload(key).into_iter().for_each(|it| self.fleet.workload_deleted(it));
+        }
         let result = match kind {
             Kind::WORKER | Kind::SECRET => self.fleet.observe(kind, change, agenda),
             Kind::PILOT_POOL => self.pilots.observe(change, now, agenda),
@@ -79,25 +87,26 @@ impl Parts<'_> {
     }
 
     /// Workers are asked for the kinds of job that the home cluster has.
-    pub fn set_access<'a>(&mut self, kinds: impl Iterator<Item = (Kind, &'a Access)>, agenda: &mut Agenda) {
-        for (kind, access) in kinds {
-            self.jobs.set_access(kind, access, &self.admission, agenda);
-            if let Some(kind) = self.jobs.catalog.followed(kind).filter(|_| access.is_ok()) {
-                self.fleet.follow(kind, agenda);
-            }
+    pub fn set_access(&mut self, kind: Kind, access: &Access, agenda: &mut Agenda) {
+        self.jobs.set_access(kind, access, &self.admission, agenda);
+        let is_queued = !access.as_ref().is_err_and(|error| error.is_denial());
+        if let Some(kind) = self.jobs.catalog.followed(kind).filter(|_| is_queued) {
+            self.fleet.follow(kind, agenda);
         }
     }
 
-    pub fn write_failed(&mut self, failure: &Failure, writer: &mut Writer, now: Timestamp) {
-        let Failure { object, error, strikes } = failure;
-        tracing::warn!(%object, %error, strikes, "a write failed");
+    pub fn write_failed(&mut self, failure: &Failure, writer: &mut Writer, now: Timestamp, agenda: &mut Agenda) {
+        let Failure { object, error, failures, .. } = failure;
+        tracing::warn!(%object, %error, failures, "a write failed");
+        self.pilots.write_failed(failure, now, agenda);
+        self.provisioning.write_failed(failure, agenda);
         if object.kind == Kind::WORKLOAD {
             self.admission.write_failed(failure, now);
         } else {
-            self.jobs.write_failed(failure);
+            self.jobs.write_failed(failure, &self.admission);
         }
-        // The second in a row is no accident, and the job's owner is the one who can act on it.
-        if matches!(error, ApiError::Refused { .. }) && *strikes == 2 {
+        // The job's owner is the one who can act on it. A refused dry run is explained on the job's Workload.
+        if failure.is_persistent() && !failure.in_doubt && !failure.is_dry_run {
             let claimants = self.jobs.claimants(&object.key).filter(|_| object.kind == Kind::WORKLOAD);
             for job in claimants.take(1).chain(self.jobs.get(object)) {
                 writer.note(job.note("WriteRefused", &format!("Cannot write {object}: {error}")).warning());
@@ -124,8 +133,12 @@ impl Parts<'_> {
             writer.consider(object, wanted);
         }
         writer.flush(wanted);
-        self.fleet.flush(Home { admission: &self.admission, jobs: &self.jobs }, now);
         self.nodes.settle(agenda);
+    }
+
+    /// Unless what is known of home `is_settled`, only leases are written.
+    pub fn write_to_workers(&mut self, is_settled: bool, now: Now) {
+        self.fleet.flush(is_settled.then_some(Home { admission: &self.admission, jobs: &self.jobs }), now);
     }
 
     /// Workers come first, since a change in one touches Workloads. A job and its Workload go together.
@@ -162,7 +175,7 @@ impl Parts<'_> {
     fn review_workload(&mut self, key: &Key, agenda: &mut Agenda, writer: &mut Writer, now: Now) {
         let job = self.job_state(key, writer, now.time);
         self.coverage.review(key, (&self.admission, &job), writer, now.time, agenda);
-        let job = self.fleet.vet(key, job, Home { admission: &self.admission, jobs: &self.jobs }, now);
+        let job = self.fleet.vet(key, job, Home { admission: &self.admission, jobs: &self.jobs }, now, agenda);
         let note = self.fleet.review_workload((key, &job), &mut self.admission, &self.jobs, now, agenda);
         if let Some(note) = note {
             writer.note(note);
@@ -182,13 +195,14 @@ impl Parts<'_> {
     /// What to write to an object now, if anything.
     fn next_write(&self, object: &ObjectRef, writer: &Writer, now: Now) -> Option<Write> {
         let scene @ Scene { admission, jobs, fleet, .. } = self.scene(writer, now);
+        let is_due = |write: &Write| writer.is_due(object, write);
         if object.kind == Kind::WORKLOAD {
             let status = || {
                 let stored = admission.workload(&object.key)?;
                 let reports = scene.reports(stored, scene.job_state(stored));
                 admission.situation(&object.key, &reports, now.time)?.next_write()
             };
-            return jobs.workload_write(&object.key, admission, writer).or_else(status);
+            return jobs.workload_write(&object.key, admission, writer).filter(is_due).or_else(status);
         }
         if object.kind == Kind::JOB_KIND {
             return jobs.declaration_write(&object.key, now.time);
@@ -204,11 +218,12 @@ impl Parts<'_> {
             return Some(write);
         }
         if let Some(job) = jobs.get(object) {
-            let write = jobs.job_write(job, admission, fleet.remote(job, scene.home()), now.time);
+            let write = jobs.job_writes(job, admission, fleet.remote(job, scene.home()), now.time).find(is_due);
             return write.or_else(|| fleet.job_write(job, scene.home()));
         }
         fleet
-            .declaration_write(object, admission, now)
+            .declaration_write(object, scene.home(), now)
+            .filter(is_due)
             .or_else(|| admission.declaration_write(object, &|workload| scene.why(workload), now.time))
     }
 }

@@ -10,6 +10,7 @@ use serde_json::Value;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep};
 
+use super::duties::persist;
 use super::{definitions, install};
 use crate::cluster::{ApiError, Client, Holder, Key, Kind};
 use crate::jobs::Scope;
@@ -17,7 +18,6 @@ use crate::server::webhook::{CONFIGURATIONS, Forewarning, Registration};
 
 /// Between looks at whether the webhooks are still registered.
 const PERIOD: Duration = Duration::from_secs(30);
-const RETRY: Duration = Duration::from_secs(2);
 /// How long a default queue that was about to be created is expected to turn up.
 const EXPECTATION: Duration = Duration::from_secs(60);
 /// An API server takes a registration up from a watch of its own, and does not say when it has.
@@ -32,6 +32,8 @@ pub struct Publisher<'a> {
     /// It has none until everything is loaded.
     pub scopes: watch::Receiver<Option<Arc<Scope>>>,
     pub forewarnings: mpsc::Receiver<Forewarning>,
+    /// A restored store may have older registrations than those that were applied.
+    pub restores: watch::Receiver<()>,
     pub memory: Memory,
 }
 
@@ -78,14 +80,12 @@ impl Publisher<'_> {
             tokio::select! {
                 Ok(()) = self.scopes.changed() => {}
                 Ok(()) = certificates.changed() => conversion_is_due = true,
+                Ok(()) = self.restores.changed() => (self.memory.applied, conversion_is_due) = (Vec::new(), true),
                 1.. = self.forewarnings.recv_many(&mut forewarnings, usize::MAX) => {}
                 () = sleep(PERIOD) => self.forget_the_deleted().await,
             }
             self.expect(&forewarnings);
-            while let Err(error) = self.publish_all(conversion_is_due).await {
-                tracing::warn!(%error, "cannot update the webhooks");
-                sleep(RETRY).await;
-            }
+            persist("update the webhooks", async || self.publish_all(conversion_is_due).await).await;
             conversion_is_due = false;
             confirm(forewarnings).await;
         }

@@ -23,7 +23,7 @@ pub async fn remove_webhooks(client: &Client) -> Result<(), ApiError> {
 }
 
 /// A kind that the cluster lacks, or that we may not list, has none that we could decide on.
-pub async fn each(client: &Client, source: &Source, take: impl FnMut(Object)) -> Result<(), ApiError> {
+async fn each(client: &Client, source: &Source, take: impl FnMut(Object)) -> Result<(), ApiError> {
     client
         .list(source, take)
         .await
@@ -32,8 +32,8 @@ pub async fn each(client: &Client, source: &Source, take: impl FnMut(Object)) ->
 
 /// A job that our webhook never saw has no record of its blueprint, and would be stopped for that. Says whether
 /// there was any.
-pub async fn record_blueprints(client: &Client, scope: &Scope) -> Result<bool, ApiError> {
-    let mut found = false;
+pub async fn record_blueprints(client: &Client, scope: Option<&Scope>) -> Result<bool, ApiError> {
+    let (Some(scope), mut found) = (scope, false) else { return Ok(false) };
     for kind in scope.kinds.iter().filter(|kind| kind.has_blueprints()) {
         let mut unrecorded = Vec::new();
         let take =

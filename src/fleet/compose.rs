@@ -16,8 +16,17 @@ use crate::jobs::Job;
 use crate::model::overrides;
 use crate::model::queues::selects;
 
+/// How a Workload enters a worker.
+struct Entry {
+    /// The LocalQueue there.
+    queue: Key,
+    /// The worker is the home cluster itself.
+    is_home: bool,
+    is_renamed: bool,
+}
+
 impl<'a> Copies<'a, '_> {
-    pub(super) fn compose_offer(&self, workload @ Workload { meta, spec, status }: &Workload) -> Write {
+    pub(super) fn compose_offer(&self, workload @ Workload { meta, status, .. }: &Workload) -> Write {
         let mut marks = self.identity.mark(meta, workload, self.cluster);
         if let Some(seconds) = status.placement.as_ref().and_then(|it| it.lease_seconds) {
             marks.annotate(keys::LEASE, lease_name(&self.identity.home, self.cluster));
@@ -26,40 +35,51 @@ impl<'a> Copies<'a, '_> {
         if status.reservation().is_none() {
             marks.annotate(keys::AWAITS_VICTIMS, true);
         }
-        let (declared, queue) = (self.home.admission.declared(), meta.key.sibling(&spec.queue_name));
-        let entrance = declared.entrance(&queue, self.cluster.name());
-        let mut ours = [&queue, &entrance].into_iter().filter_map(|key| declared.local_queues.get(key));
-        let is_home = ours.any(|it| self.worker.survey.has_local_queue(&it.meta));
+        let Entry { queue, is_home, is_renamed } = self.entry(workload);
         if is_home {
             marks.annotate(keys::AT_HOME, true);
         }
-        let settings =
-            declared.fleet_for(workload).and_then(|it| declared.settings_of(it, self.cluster.name()));
-        let name = self.name(&meta.key, is_home || settings.is_some_and(|it| it.rename_copies), &mut marks);
-        let spec = WorkloadSpec { queue_name: entrance.name().into(), ..self.spec_to_offer(workload) };
-        Write::create(Lane::Intake, json!({"metadata": marks, "spec": spec})).addressed_to(name)
+        let name = self.name(&meta.key, is_renamed, &mut marks);
+        let spec = WorkloadSpec { queue_name: queue.name().into(), ..self.spec_to_offer(workload) };
+        Write::create(Lane::Intake, json!({"metadata": marks, "spec": spec})).addressed_to(name.of(Kind::WORKLOAD))
     }
 
-    /// Its name and its queue follow its offer's, whatever the policy has become since.
-    pub(super) fn compose_copy(&self, job: &Job, workload: &Workload, offer: &Workload) -> Write {
+    /// Its name and its queue follow its offer's, if it has one, whatever the policy has become since.
+    pub(super) fn compose_copy(&self, job: &Job, workload: &Workload, offer: Option<&Workload>) -> Write {
+        let key = &workload.meta.key;
+        let (offered_as, queue) = match (offer, self.entry(workload)) {
+            (Some(offer), _) => (self.worker.stored_as(key.of(Kind::WORKLOAD)), offer.spec.queue_name.clone()),
+            (None, entry) => (self.name(key, entry.is_renamed, &mut Marks::default()), entry.queue.name().into()),
+        };
         let mut marks = self.identity.mark(&job.meta, workload, self.cluster);
         marks.annotate(keys::HOME_JOB, &job.meta.uid);
-        marks.label(keys::QUEUE_NAME, &offer.spec.queue_name);
-        let offered_as = self.worker.stored_as(offer.meta.key.of(Kind::WORKLOAD));
+        marks.annotate(keys::HOME_SPEC, job.spec_fingerprint(workload));
+        job.checkpoint().into_iter().for_each(|it| marks.annotate(keys::RESUME_FROM, it));
+        marks.label(keys::QUEUE_NAME, queue);
         marks.annotate(keys::PREBUILT_WORKLOAD, offered_as.name());
         // Older Kueue workers read only the label.
         if is_label_value(offered_as.name()) {
             marks.label(keys::PREBUILT_WORKLOAD, offered_as.name());
         }
-        let is_renamed = offered_as != workload.meta.key;
+        let is_renamed = offered_as != *key;
         if is_renamed {
-            marks.annotate(keys::HOME_WORKLOAD_NAME, workload.meta.key.name());
+            marks.annotate(keys::HOME_WORKLOAD_NAME, key.name());
             let groups = [&mut marks.labels, &mut marks.annotations].map(|it| it.get_mut(keys::GROUP_NAME));
             groups.into_iter().flatten().for_each(|group| *group = offered_as.name().into());
         }
         let (name, rules) = (self.name(&job.meta.key, is_renamed, &mut marks), self.overrides(workload));
         let spec = job.spec_for_worker(workload, |template| overrides::apply(&rules, template));
-        Write::create(Lane::Lifecycle, json!({"metadata": marks, "spec": spec})).addressed_to(name)
+        Write::create(Lane::Lifecycle, json!({"metadata": marks, "spec": spec})).addressed_to(name.of(job.kind.kind()))
+    }
+
+    fn entry(&self, workload @ Workload { meta, spec, .. }: &Workload) -> Entry {
+        let (declared, at_home) = (self.home.admission.declared(), meta.key.sibling(&spec.queue_name));
+        let queue = declared.entrance(&at_home, self.cluster.name());
+        let ours = [&at_home, &queue].map(|key| declared.local_queues.get(key));
+        let is_home = ours.into_iter().flatten().any(|it| self.worker.survey.has_local_queue(&it.meta));
+        let settings =
+            declared.fleet_for(workload).and_then(|it| declared.settings_of(it, self.cluster.name()));
+        Entry { queue, is_home, is_renamed: is_home || settings.is_some_and(|it| it.rename_copies) }
     }
 
     fn name(&self, original: &Key, is_renamed: bool, marks: &mut Marks) -> Key {

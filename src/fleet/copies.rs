@@ -2,12 +2,13 @@
 
 use jiff::Timestamp;
 use roadstead_api::keys;
+use roadstead_api::kueue::condition::ADMITTED;
 use roadstead_api::kueue::{CheckState, CheckStatus};
-use serde_json::json;
 
 use super::Home;
-use super::attempt::Delivery;
-use super::identity::Identity;
+use super::attempt::{Delivery, Restraint};
+use super::identity::{AttemptId, Identity};
+use super::strays::DeletedWorkloads;
 use super::worker::View;
 use crate::admission::{Declared, Workload};
 use crate::cluster::{Key, Kind, Lane, Meta, ObjectRef, Write};
@@ -24,9 +25,12 @@ pub fn is_leaving(Workload { meta, status, .. }: &Workload) -> bool {
     status.is_evicted() && status.reservation().is_some() || meta.deleting
 }
 
-/// A pod may be replaced by another of the same name, within one attempt.
-fn is_copy_of(copy: &Job, job: &Job) -> bool {
+/// A pod may be replaced by another of the same name, within one attempt. A job that adopted a copy may have been
+/// created after that copy.
+fn is_copy_of(copy: &Job, job: &Job, Workload { status, .. }: &Workload) -> bool {
+    let adopted_at = status.adopted().and(status.conditions.get(ADMITTED)).map(|it| it.last_transition_time);
     copy.meta.annotation(keys::HOME_JOB).is_none_or(|uid| uid == job.meta.uid)
+        || adopted_at.is_some_and(|at| job.meta.created <= at)
 }
 
 /// Whether a pod of a group is known to have run in this attempt, and may not be started in it again.
@@ -42,6 +46,9 @@ pub fn is_orphaned(offer: &Meta) -> bool {
 pub struct Copies<'a, 'c> {
     pub identity: &'a Identity,
     pub cluster: &'c Key,
+    /// That of its MultiKueueCluster.
+    pub cluster_meta: Option<&'a Meta>,
+    pub deleted: &'a DeletedWorkloads,
     pub worker: View<'a>,
     pub home: Home<'a>,
 }
@@ -54,14 +61,10 @@ impl<'a> Copies<'a, '_> {
     /// Whether a copy was made for the attempt that the home Workload now describes. It goes by the cluster
     /// that the copy names, so two MultiKueueClusters that lead to one cluster do not remove each other's
     /// copies.
-    fn is_current(&self, copy: &Meta, Workload { meta, status, .. }: &Workload) -> bool {
+    pub(super) fn is_current(&self, copy: &Meta, workload @ Workload { status, .. }: &Workload) -> bool {
         let is_bound_for = |cluster| status.destinations().any(|each| Some(each) == cluster);
-        match copy.annotation(keys::HOME_WORKLOAD) {
-            Some(uid) => {
-                uid == meta.uid
-                    && copy.annotation(keys::ATTEMPT) == Some(&status.attempt().to_string())
-                    && is_bound_for(copy.annotation(keys::WORKER))
-            }
+        match AttemptId::on(copy) {
+            Some(id) => id == AttemptId::latest_of(workload) && is_bound_for(copy.annotation(keys::WORKER)),
             None => {
                 status.attempt() == 0
                     && status.placed_on().is_some()
@@ -80,7 +83,12 @@ impl<'a> Copies<'a, '_> {
     pub fn current_copy(&self, job: &Job, workload: &Workload) -> Option<&'a Job> {
         self.worker
             .copy(&job.object())
-            .filter(|copy| self.is_current(&copy.meta, workload) && is_copy_of(copy, job))
+            .filter(|copy| self.is_current(&copy.meta, workload) && is_copy_of(copy, job, workload))
+    }
+
+    /// Each job of a Workload that has a copy in the present attempt, with that copy.
+    pub fn pairs(&self, workload: &'a Workload) -> impl Iterator<Item = (&'a Job, &'a Job)> {
+        self.home.jobs.owners(workload).filter_map(|job| Some((job, self.current_copy(job, workload)?)))
     }
 
     /// Whether any copy of the present attempt is there, or may be about to be.
@@ -92,8 +100,11 @@ impl<'a> Copies<'a, '_> {
 
     /// That of the job, or of the pod of a group that is worst off.
     pub fn delivery(&self, workload: &'a Workload) -> Delivery {
+        // After a restore, a group may have ended since, and its offer have been withdrawn.
+        let has_no_offer = self.worker.offer(&workload.meta.key).is_none();
+        let is_over = has_no_offer && self.pairs(workload).all(|(_, copy)| copy.ended.is_some());
         let of_job = |job: &'a Job| match self.current_copy(job, workload) {
-            Some(copy) if copy.ended.is_some() && !copy.meta.deleting && job.member.is_none() => {
+            Some(copy) if copy.ended.is_some() && !copy.meta.deleting && (job.member.is_none() || is_over) => {
                 Delivery::Ended
             }
             Some(copy) if copy.is_pod() && copy.meta.controller.is_some() => Delivery::Seized,
@@ -110,20 +121,31 @@ impl<'a> Copies<'a, '_> {
         (workload.status.placed_on() == Some(self.cluster.name()) && !job.has_other_gates).then_some(workload)
     }
 
-    /// For an attempt that is `halted`, nothing more is created.
-    pub fn next_write(&self, object: &ObjectRef, halted: bool, now: Timestamp) -> Option<Write> {
+    pub fn next_write(&self, object: &ObjectRef, restraint: Restraint, now: Timestamp) -> Option<Write> {
+        let may_create = restraint == Restraint::None;
         let write = match object.kind {
             Kind::WORKLOAD => match self.worker.offer(&object.key) {
-                Some(offer) => self.withdraw(offer).or_else(|| self.tell_of_scaling(offer)),
-                None => return self.offer(self.home.admission.workload(&object.key).filter(|_| !halted)?),
+                Some(offer) => self.withdraw(offer, restraint).or_else(|| self.update_offer(offer, restraint)),
+                None => return self.offer(self.home.admission.workload(&object.key).filter(|_| may_create)?),
             },
             _ => match self.worker.copy(object) {
-                Some(copy) if self.is_kept(copy, now) => None,
-                Some(copy) => self.collect(copy),
-                None => return self.copy(self.home.jobs.get(object).filter(|_| !halted)?),
+                Some(copy) if restraint == Restraint::SavingProgress || self.is_needed(copy, now) => None,
+                Some(copy) => deletion(copy),
+                None => return self.copy(self.home.jobs.get(object).filter(|_| may_create)?),
             },
         };
-        write.map(|write| write.addressed_to(self.worker.stored_as(object.clone())))
+        write.map(|write| write.addressed_to(self.worker.stored_as(object.clone()).of(object.kind)))
+    }
+
+    /// Asks whether the worker would let an offer or a copy be created.
+    pub fn dry_run(&self, object: &ObjectRef) -> Option<Write> {
+        let Home { admission, jobs } = self.home;
+        let write = match jobs.get(object) {
+            _ if self.worker.has(object) => return None,
+            Some(job) => self.compose_copy(job, admission.workload(&job.workload)?, None),
+            None => self.compose_offer(admission.workload(&object.key).filter(|_| object.kind == Kind::WORKLOAD)?),
+        };
+        Some(write.dry_run())
     }
 
     fn offer(&self, workload: &Workload) -> Option<Write> {
@@ -142,78 +164,55 @@ impl<'a> Copies<'a, '_> {
         } else {
             offer.meta.controller.is_none() && !is_orphaned(&offer.meta)
         };
-        is_first.then(|| self.compose_copy(job, workload, offer))
+        is_first.then(|| self.compose_copy(job, workload, Some(offer)))
     }
 
-    /// Whether it is the copy that ended the home job, and stays for its logs. It goes with that job.
-    fn is_kept(&self, copy: &Job, now: Timestamp) -> bool {
+    fn is_needed(&self, copy: &Job, now: Timestamp) -> bool {
         let Home { admission, jobs } = self.home;
-        let Some(workload) = admission.workload(&copy.workload).filter(|it| !it.meta.deleting) else {
-            return false;
-        };
-        let Some(job) = jobs.get(&copy.object()).filter(|job| is_copy_of(copy, job) && !job.meta.deleting)
-        else {
-            return false;
-        };
-        let is_asked_for = job.meta.says(keys::KEEP_COPY) && job.ended.is_some();
-        (is_asked_for || admission.declared().copy_kept_until(workload).is_some_and(|end| now < end))
-            && self.ran(&copy.meta, workload)
-            && copy.is_spent()
+        let workload = admission.workload(&copy.workload).filter(|it| self.is_current(&copy.meta, it) || self.ran(&copy.meta, it));
+        let Some(workload) = workload else { return self.is_left_alone(copy) };
+        let job = jobs.get(&copy.object()).filter(|job| is_copy_of(copy, job, workload) && !job.meta.deleting);
+        let may_exist = job.is_some() || jobs.why_unseen(workload).is_some();
+        if !self.is_current(&copy.meta, workload) {
+            let is_asked_for = job.is_some_and(|job| job.meta.says(keys::KEEP_COPY) && job.ended.is_some());
+            let has_logs = is_asked_for || admission.declared().copy_kept_until(workload).is_some_and(|end| now < end);
+            return has_logs && may_exist && copy.is_spent() && !workload.meta.deleting;
+        }
+        let result_awaited = copy.ended.is_some() && may_exist && job.is_none_or(|job| job.ended.is_none());
+        // A pod may leave its group, while any other job goes only with its Workload.
+        result_awaited || !is_leaving(workload) && (may_exist || copy.member.is_none())
     }
 
     /// Whether it was made for the attempt in which the Workload was placed here, even if that is over.
-    pub fn ran(&self, copy: &Meta, Workload { meta, status, .. }: &Workload) -> bool {
-        let is_marked = |key, value: &str| copy.annotation(key).is_none_or(|mark| mark == value);
-        status.placed_on() == Some(copy.annotation(keys::WORKER).unwrap_or(self.cluster.name()))
-            && is_marked(keys::HOME_WORKLOAD, &meta.uid)
-            && is_marked(keys::ATTEMPT, &status.attempt().to_string())
+    pub fn ran(&self, copy: &Meta, workload: &Workload) -> bool {
+        workload.status.placed_on() == Some(copy.annotation(keys::WORKER).unwrap_or(self.cluster.name()))
+            && AttemptId::on(copy).is_none_or(|id| id == AttemptId::latest_of(workload))
     }
 
-    fn collect(&self, copy: &Job) -> Option<Write> {
-        let workload = self
-            .home
-            .admission
-            .workload(&copy.workload)
-            .filter(|workload| self.is_current(&copy.meta, workload));
-        let original =
-            self.home.jobs.get(&copy.object()).filter(|job| is_copy_of(copy, job) && !job.meta.deleting);
-        let result_awaited = copy.ended.is_some() && original.is_some_and(|job| job.ended.is_none());
-        let is_wanted = |workload| {
-            (!is_leaving(workload) || result_awaited) && (original.is_some() || copy.member.is_none())
-        };
-        if copy.meta.deleting || workload.is_some_and(is_wanted) {
-            return None;
-        }
-        // One that may have pods stays in sight until they are gone, since its quota is held until then.
-        Some(match copy.ended {
-            Some(_) => Write::delete(Lane::Cleanup, &copy.meta),
-            None if copy.is_pod() => Write::delete(Lane::Lifecycle, &copy.meta),
-            None => Write::delete_last(Lane::Lifecycle, &copy.meta),
-        })
-    }
-
-    /// A worker has only the pods of a StatefulSet, and cannot tell one that was scaled down from one that restarts.
-    fn tell_of_scaling(&self, offer: &Workload) -> Option<Write> {
-        let home =
-            self.home.admission.workload(&offer.meta.key).filter(|it| it.meta.says(keys::GROUP_SERVING))?;
-        let [pod_set] = &home.spec.pod_sets[..] else { return None };
-        let replicas = self.home.admission.declared().allowance(home, &pod_set.name)?.pods.to_string();
-        let offered = || offer.spec.pod_sets.first().map(|it| it.count.to_string());
-        let told = offer.meta.annotation(keys::REPLICAS).map(String::from).or_else(offered)?;
-        let patch = json!({"metadata": {"annotations": {keys::REPLICAS: replicas}}});
-        let is_due = told != replicas && !offer.meta.deleting && self.is_current(&offer.meta, home);
-        is_due.then(|| Write::merge(Lane::Lifecycle, &offer.meta, patch))
-    }
-
-    /// The offer goes after its job. Without it, the worker would stop the job only to see it deleted.
-    fn withdraw(&self, offer: &Workload) -> Option<Write> {
+    /// The offer goes after its job. Without it, the worker would stop the job only to see it deleted. It does not
+    /// wait for a copy that stays for its logs, so that what the offer owns on the worker is removed.
+    fn withdraw(&self, offer: &Workload, restraint: Restraint) -> Option<Write> {
         let home = self.home.admission.workload(&offer.meta.key);
-        let wanted =
-            home.is_some_and(|workload| self.is_current(&offer.meta, workload) && !is_leaving(workload));
+        let is_wanted = home.is_some_and(|it| self.is_current(&offer.meta, it) && !is_leaving(it));
+        let has_finished = home.is_some_and(|it| it.status.is_finished());
         // Kueue lets the pods of a group go only with their Workload.
-        let is_in_the_way = |copy: &Job| copy.member.is_none() || !copy.meta.deleting;
-        let keep =
-            wanted || offer.meta.deleting || self.worker.copies_under(&offer.meta.key).any(is_in_the_way);
+        let is_in_the_way =
+            |copy: &Job| !(has_finished && copy.is_spent()) && (copy.member.is_none() || !copy.meta.deleting);
+        let keep = is_wanted
+            || offer.meta.deleting
+            || restraint == Restraint::SavingProgress
+            || self.worker.copies_under(&offer.meta.key).any(is_in_the_way)
+            || self.is_stray(offer);
         (!keep).then(|| Write::delete(Lane::Cleanup, &offer.meta))
+    }
+}
+
+fn deletion(copy: &Job) -> Option<Write> {
+    match copy.ended {
+        _ if copy.meta.deleting => None,
+        Some(_) => Some(Write::delete(Lane::Cleanup, &copy.meta)),
+        None if copy.is_pod() => Some(Write::delete(Lane::Lifecycle, &copy.meta)),
+        // One that may have pods stays in sight until they are gone, since its quota is held until then.
+        None => Some(Write::delete_last(Lane::Lifecycle, &copy.meta)),
     }
 }

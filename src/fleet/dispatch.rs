@@ -3,17 +3,17 @@
 use std::time::Instant;
 
 use jiff::SignedDuration;
-use roadstead_api::policy::{Dispatcher, OnWorkerLost};
-use roadstead_engine::Berths;
+use roadstead_api::policy::Dispatcher;
 
-use super::attempt::{Attempt, Feedback, Limits, Presence, Sighting};
-use super::copies::{self, Copies};
+use super::attempt::{Attempt, Feedback, Limits, Presence, Rejection, Sighting};
+use super::copies::{self, Copies, is_leaving};
 use super::migration::Urge;
+use super::strays::has_job;
 use super::worker::{View, Worker};
 use super::{Fleet, Home};
 use crate::admission::{Admission, JobReport, Subject, Verdict, Workload, job_kind};
 use crate::cluster::{Agenda, Key, Kind, Note, Now};
-use crate::jobs::{Job, Jobs, Remote};
+use crate::jobs::{Job, Jobs};
 use crate::model::fleet::{Cordon, Terms};
 
 impl Fleet {
@@ -36,13 +36,16 @@ impl Fleet {
         );
         for attempt in &mut attempts {
             self.consign(attempt, key, Home { admission, jobs });
-            let cluster = attempt.cluster.clone();
+            let (cluster, had_lost_touch) = (attempt.cluster.clone(), attempt.has_lost_touch());
             let subject = Subject { workload: key, job, cluster: &cluster, now: now.time };
             let (feedback, due) = self.judge(attempt, subject, Home { admission, jobs }, now)?;
             if let Some(at) = due {
                 agenda.touch_at(key.of(Kind::WORKLOAD), now.time_at(at));
             }
-            note = feedback.and_then(|it| self.learn(it, subject, admission, jobs, now)).or(note);
+            feedback.into_iter().for_each(|it| self.learn(it, subject, admission, now));
+            note = self.warn_of_lost_progress(attempt, key, Home { admission, jobs }).or(note);
+            // Its MultiKueueCluster says why a drain does not end.
+            agenda.extend(attempt.has_lost_touch().then(|| cluster.of(Kind::WORKER)).filter(|_| !had_lost_touch));
         }
         for (cluster, worker) in &mut self.roster.workers {
             worker.touch_copies_of(key, jobs, attempts.iter().any(|attempt| attempt.cluster == *cluster));
@@ -77,7 +80,8 @@ impl Fleet {
     ) -> Option<(Option<Feedback>, Option<Instant>)> {
         let workload = home.admission.workload(subject.workload)?;
         let terms = home.admission.declared().terms_for(workload);
-        let limits = self.limits(subject, workload, &terms, home.admission, now);
+        attempt.may_run_twice = home.jobs.owners(workload).next().map_or(attempt.may_run_twice, Job::may_run_twice);
+        let limits = self.limits(attempt, subject, (workload, &terms), home.admission, now);
         let worker = self.roster.workers.get(subject.cluster);
         let urge =
             worker.and_then(|it| self.migrations.urge(subject, it, home.admission, &terms, now.steady));
@@ -93,13 +97,13 @@ impl Fleet {
 
     fn limits(
         &self,
+        attempt: &Attempt,
         subject: Subject,
-        workload: &Workload,
-        terms: &Terms,
+        (workload, terms): (&Workload, &Terms),
         admission: &Admission,
         now: Now,
     ) -> Limits {
-        let (limits, cordon) = (Limits::new(workload, terms), self.roster.cordon(subject.cluster));
+        let (limits, cordon) = (Limits::new(workload, terms, attempt.may_run_twice), self.roster.cordon(subject.cluster));
         let fencing = limits.fenced.then(|| self.roster.fencing(subject.cluster, now));
         // An outside dispatcher may nominate any worker at all.
         let is_unvetted = terms.dispatcher == Dispatcher::External && workload.status.placed_on().is_none();
@@ -108,9 +112,14 @@ impl Fleet {
             Some(Some(Err(_))) => Some("cannot fence its jobs"),
             _ => (is_unvetted && !admission.may_bid(subject)).then_some("could not take it"),
         };
-        let (on_trial, draining) =
-            (admission.is_on_trial(subject.workload), cordon == Some(Cordon::Draining));
-        Limits { obstacle, fence_in_doubt: fencing == Some(None), on_trial, draining, ..limits }
+        Limits {
+            obstacle,
+            fence_in_doubt: fencing == Some(None),
+            on_trial: admission.is_on_trial(subject.workload),
+            draining: matches!(cordon, Some(Cordon::Draining | Cordon::Lost)),
+            given_up: cordon == Some(Cordon::Lost),
+            ..limits
+        }
     }
 
     fn sight<'a>(&'a self, cluster: &Key, workload: &'a Workload, home: Home<'a>, now: Now) -> Sighting<'a> {
@@ -118,40 +127,40 @@ impl Fleet {
         let Some(view) = worker.view() else {
             return if worker.is_connecting() { Sighting::Connecting } else { Sighting::Unreachable };
         };
-        let kind = job_kind(workload);
-        let unserved =
-            worker.unserved(workload.meta.key.namespace()).find(|(each, _)| Some(each) == kind.as_ref());
-        // Copies that cannot be listed may be running still, unless their CRD has gone.
-        if unserved.is_some_and(|(_, undefined)| !undefined || workload.status.placed_on().is_none())
-            || worker.is_closed_to(&workload.meta.key)
-        {
+        let (key, kind, copies) = (&workload.meta.key, job_kind(workload), self.copies(cluster, view, home));
+        let (namespace, offer) = (key.namespace().unwrap_or_default(), copies.current_offer(workload));
+        let unserved = worker.unserved(Some(namespace)).find(|(each, _)| Some(each) == kind.as_ref());
+        // Copies that cannot be listed may be running still. A 404 does not show that their CRD has gone, unless
+        // their offer has lost its job too.
+        let is_undefined = unserved.as_ref().is_some_and(|(_, is_404)| *is_404)
+            && workload.status.placed_on().is_some()
+            && !offer.is_some_and(has_job);
+        if unserved.is_some() && !is_undefined || worker.is_closed_to(key) {
             return Sighting::Blind;
         }
-        let copies = self.copies(cluster, view, home);
+        let outage = || worker.rejections.outages().find(|it| it.concerns(namespace, kind.as_ref()));
+        let refusal = worker.rejections.refusal(key).cloned().map(Rejection::OfJob);
         Sighting::Live(Presence {
             unchecked: !copies::passed_other_checks(workload, home.admission.declared()),
-            offer: copies.current_offer(workload),
+            offer,
+            rejection: refusal.or_else(|| Some(Rejection::Outage(outage()?.reason))),
+            awaits_dry_run: worker.rejections.is_awaited(key),
+            has_pods: copies.pairs(workload).any(|(_, copy)| copy.active),
+            has_unsaved_progress: is_leaving(workload) && copies.pairs(workload).any(has_unsaved_progress),
             delivery: copies.delivery(workload),
-            remains: copies.remain(workload),
+            remains: copies.remain(workload) && !is_undefined,
             quiet_for: worker.pulse.last_answer.and_then(|at| SignedDuration::try_from(now.steady - at).ok()),
             ..Presence::default()
         })
     }
 
-    /// Returns any news for the job.
-    fn learn(
-        &mut self,
-        feedback: Feedback,
-        subject: Subject,
-        admission: &mut Admission,
-        jobs: &Jobs,
-        now: Now,
-    ) -> Option<Note> {
+    fn learn(&mut self, feedback: Feedback, subject: Subject, admission: &mut Admission, now: Now) {
         let Subject { workload, cluster, .. } = subject;
         match feedback {
-            Feedback::OutOfReach => return out_of_reach(subject, Home { admission, jobs }),
             Feedback::Accepted => admission.cluster_accepted(subject),
-            Feedback::Migrating => self.migrations.begin(admission.workload(workload)?, now.steady),
+            Feedback::Migrating => {
+                admission.workload(workload).into_iter().for_each(|it| self.migrations.begin(it, now.steady))
+            }
             Feedback::Refused { refusal, alone, silent } => {
                 tracing::info!(%workload, %cluster, reason = &*refusal.reason, "moving on from a worker");
                 if let Some(Worker { pulse, .. }) = self.roster.workers.get_mut(cluster).filter(|_| silent) {
@@ -160,7 +169,21 @@ impl Fleet {
                 admission.cluster_refused(subject, refusal, alone);
             }
         }
-        None
+    }
+
+    /// Tells a job once that its worker has started it without the progress that it was sent with.
+    fn warn_of_lost_progress(&self, attempt: &mut Attempt, key: &Key, home: Home) -> Option<Note> {
+        let workload = home.admission.workload(key).filter(|_| !attempt.is_known_to_start_over)?;
+        let copies = self.copies(&attempt.cluster, self.roster.live(&attempt.cluster)?, home);
+        let (job, _) = copies.pairs(workload).find(|(_, copy)| !copy.suspended && copy.resumed_status().is_some())?;
+        let message = format!(
+            "Worker cluster {:?} cannot resume a Job, since it runs Kueue or an earlier Roadstead. The pods that had \
+             finished run again.",
+            attempt.cluster.name()
+        );
+        let note = job.note("ProgressLost", &message).warning();
+        attempt.is_known_to_start_over = true;
+        Some(note)
     }
 
     pub(super) fn copies<'a, 'c>(
@@ -169,7 +192,8 @@ impl Fleet {
         worker: View<'a>,
         home: Home<'a>,
     ) -> Copies<'a, 'c> {
-        Copies { identity: &self.roster.identity, cluster, worker, home }
+        let cluster_meta = self.roster.clusters.get(cluster).map(|it| &it.meta);
+        Copies { identity: &self.roster.identity, cluster, cluster_meta, deleted: &self.deleted, worker, home }
     }
 
     /// Where several workers bid, that of one that has admitted it comes first.
@@ -177,64 +201,9 @@ impl Fleet {
         let verdicts = self.attempts.get(&workload.meta.key)?.iter().filter_map(|it| it.verdict.as_ref());
         verdicts.min_by_key(|verdict| !matches!(verdict, Verdict::Accepted(_))).cloned()
     }
-
-    fn only_attempt(&self, workload: &Key) -> Option<&Attempt> {
-        self.attempts.get(workload).filter(|attempts| attempts.len() == 1)?.first()
-    }
-
-    /// The offer of a Workload that has been placed, as it was last seen.
-    pub fn placed_offer<'a>(&'a self, workload: &Workload, home: Home<'a>) -> Option<&'a Workload> {
-        workload.status.placed_on()?;
-        let cluster = &self.only_attempt(&workload.meta.key)?.cluster;
-        self.copies(cluster, self.roster.workers.get(cluster)?.last_view(), home).current_offer(workload)
-    }
-
-    /// What its worker has reserved for it.
-    pub fn berths(&self, workload: &Workload, home: Home) -> Option<Berths> {
-        let cluster = &self.only_attempt(&workload.meta.key)?.cluster;
-        let worker = self.roster.workers.get(cluster)?.last_view();
-        self.copies(cluster, worker, home).current_offer(workload)?;
-        worker.berths(&workload.meta.key).cloned()
-    }
-
-    /// What is known of a home job's copy.
-    pub fn remote<'a>(&'a self, job: &Job, home: Home<'a>) -> Remote<'a> {
-        let workload = home.admission.workload(&job.workload).filter(|workload| job.owns(workload));
-        let placed = workload.filter(|workload| workload.status.reservation().is_some());
-        let Some((workload, attempt)) =
-            placed.zip(self.attempts.get(&job.workload).and_then(|all| all.first()))
-        else {
-            return Remote::Nothing;
-        };
-        let worker = self.roster.live(&attempt.cluster);
-        match worker
-            .and_then(|worker| self.copies(&attempt.cluster, worker, home).current_copy(job, workload))
-        {
-            _ if attempt.verdict == Some(Verdict::Vacated) => Remote::Nothing,
-            // Deleting its pods may make it fail, which is our doing and not its result.
-            Some(copy) if !copy.meta.deleting => Remote::Copy(copy),
-            _ => Remote::Unknown,
-        }
-    }
 }
 
-fn out_of_reach(Subject { workload, cluster, .. }: Subject, home: Home) -> Option<Note> {
-    let workload = home.admission.workload(workload)?;
-    let terms = home.admission.declared().terms_for(workload);
-    let Limits { lost_after, fenced, .. } = Limits::new(workload, &terms);
-    let outlook = match (lost_after, terms.on_lost) {
-        (Some(after), _) if fenced => {
-            format!("If that lasts, the worker stops the job, which is run elsewhere after {after:#}")
-        }
-        (Some(after), _) => format!("If that lasts for {after:#}, the job is run elsewhere"),
-        (None, OnWorkerLost::Wait) => {
-            "The job is not run elsewhere, since its fleet says Wait, or is gone".into()
-        }
-        (None, _) => "The job is not run elsewhere, since it was placed before its fleet was fenced".into(),
-    };
-    let message = format!(
-        "Worker cluster {:?} is out of reach, so the status here is stale. {outlook}.",
-        cluster.name()
-    );
-    Some(home.jobs.owners(workload).next()?.note("WorkerUnreachable", &message).warning())
+fn has_unsaved_progress((job, copy): (&Job, &Job)) -> bool {
+    let may_make_more = || (!copy.suspended || copy.active) && job.works_in_parts();
+    copy.ended.is_none() && !copy.meta.deleting && !copy.is_pod() && (may_make_more() || job.status_after(copy).is_some())
 }

@@ -9,7 +9,7 @@ use crate::admission::Workload;
 use crate::cluster::{Key, Meta};
 
 /// The annotations of an original that would mean something else on its copy.
-const LEFT_AT_HOME: [&str; 13] = [
+const LEFT_AT_HOME: [&str; 18] = [
     keys::ADMISSION_GATED_BY,
     keys::DELETION_STRATEGY,
     keys::REPLICAS,
@@ -23,6 +23,11 @@ const LEFT_AT_HOME: [&str; 13] = [
     keys::HOME_NAME,
     keys::HOME_WORKLOAD_NAME,
     keys::AT_HOME,
+    keys::HOME_SPEC,
+    keys::HOME_PRIORITY,
+    keys::RESUME_FROM,
+    keys::LIVENESS_PROBE,
+    keys::HOME_JOB,
 ];
 /// With it, a pod would be adopted by any ReplicaSet there that has the same template.
 const TEMPLATE_HASH: &str = "pod-template-hash";
@@ -50,6 +55,29 @@ impl Marks {
     }
 }
 
+/// Which attempt of which Workload an offer or a copy was made for.
+#[derive(Clone, Copy, PartialEq)]
+pub struct AttemptId<'a> {
+    pub uid: &'a str,
+    pub number: i64,
+}
+
+impl<'a> AttemptId<'a> {
+    /// `None` for what Kueue made.
+    pub fn on(copy: &'a Meta) -> Option<Self> {
+        let number = copy.annotation(keys::ATTEMPT).and_then(|text| text.parse().ok()).unwrap_or(0);
+        Some(Self { uid: copy.annotation(keys::HOME_WORKLOAD)?, number })
+    }
+
+    /// An adopted copy keeps the marks that it has, since a manager has no right to edit it.
+    pub fn latest_of(Workload { meta, status, .. }: &'a Workload) -> Self {
+        match status.adopted() {
+            Some(copy) => Self { uid: &copy.uid, number: copy.attempt },
+            None => Self { uid: &meta.uid, number: status.attempt() },
+        }
+    }
+}
+
 /// Two names for one cluster each get a lease, since either link may fail alone.
 pub fn lease_name(home: &str, cluster: &Key) -> Key {
     let name = format!("{home}.{cluster}");
@@ -73,8 +101,9 @@ impl Identity {
         let mut marks = Marks { labels: original.labels.clone(), annotations: original.annotations.clone() };
         marks.labels.retain(|key, _| key != keys::JOB_UID && key != TEMPLATE_HASH);
         marks.annotations.retain(|key, _| !LEFT_AT_HOME.contains(&key.as_str()));
-        marks.annotate(keys::HOME_WORKLOAD, &workload.meta.uid);
-        marks.annotate(keys::ATTEMPT, workload.status.attempt());
+        let AttemptId { uid, number } = AttemptId::latest_of(workload);
+        marks.annotate(keys::HOME_WORKLOAD, uid);
+        marks.annotate(keys::ATTEMPT, number);
         marks.annotate(keys::WORKER, cluster);
         self.sign(marks)
     }

@@ -6,49 +6,57 @@
 //!
 //! Only `wires` has any I/O. The rest takes in signals and the time, and gives out orders.
 
+mod adoption;
 mod attempt;
 mod cargo;
 mod compose;
 mod copies;
 mod dispatch;
+mod dry_runs;
 mod errands;
 mod identity;
 mod migration;
 mod muster;
+mod offer_updates;
 mod orders;
+mod placed;
 mod quota;
 mod replicas;
 mod report;
 pub mod rights;
 mod roster;
 mod status;
+mod strays;
 mod vetting;
 mod wires;
 mod worker;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::time::Instant;
 
 use indexmap::IndexMap;
 use roadstead_api::config::Configuration;
 
-use self::attempt::Attempt;
+use self::adoption::Search;
+use self::attempt::{Attempt, Restraint};
 use self::copies::Copies;
 pub use self::errands::{Errand, Tidings};
 use self::identity::Identity;
 pub use self::identity::lease_name;
 use self::migration::Migrations;
 use self::muster::Muster;
-pub use self::orders::{Credentials, Route, WorkerNews, WorkerOrder, WorkerSignal};
+pub use self::orders::{Credentials, Route, TokenSource, WorkerNews, WorkerOrder, WorkerSignal};
 use self::replicas::Ranks;
 pub use self::report::WorkerReport;
 use self::roster::Roster;
-pub use self::status::{CORDONED, DRAINED};
+pub use self::roster::REQUESTS_FAIL;
+pub use self::status::{CORDONED, DRAINED, LOST, STRAY_JOBS, TAKES_JOBS, stray_advice};
+use self::strays::DeletedWorkloads;
 use self::vetting::Vetting;
-pub use self::wires::{Allowed, Means, Runners, Switchboard, Wires, audience};
+pub use self::wires::{Allowed, Means, Runners, RENEWED_TOKEN, Switchboard, TokenClaims, Wires, audience};
 #[cfg(test)]
 pub use self::worker::UNBOUND_POD;
-use self::worker::Worker;
+use self::worker::{Rejections, View, Worker};
 pub use self::worker::{Described, described};
 use crate::admission::Admission;
 use crate::cluster::{Agenda, Change, Failure, Key, Kind, News, Now, ObjectRef, Source, Write};
@@ -61,6 +69,13 @@ pub struct Fleet {
     musters: HashMap<Key, Muster>,
     /// For each home Workload that is on offer or placed.
     attempts: IndexMap<Key, Vec<Attempt>>,
+    /// For each one that has not been placed, and may be on a worker all the same.
+    searches: IndexMap<Key, Search>,
+    deleted: DeletedWorkloads,
+    /// The home cluster's store is known to have gone back in time.
+    was_restored: bool,
+    /// What the log has said of the fleets' settings.
+    advice: BTreeSet<String>,
     migrations: Migrations,
     vetting: Vetting,
     ranks: Ranks,
@@ -82,11 +97,20 @@ impl Fleet {
             roster: Roster::new(config.namespace(), identity),
             musters: HashMap::new(),
             attempts: IndexMap::new(),
+            searches: IndexMap::new(),
+            deleted: DeletedWorkloads::default(),
+            was_restored: false,
+            advice: BTreeSet::new(),
             migrations: Migrations::default(),
             vetting: Vetting::default(),
             ranks: Ranks::default(),
             errands: Vec::new(),
         }
+    }
+
+    /// One that knows nothing, but that the home cluster has been restored.
+    pub fn after_restore(self, config: &Configuration) -> Self {
+        Self { was_restored: true, ..Self::new(config, self.roster.identity.home) }
     }
 
     pub fn sources(config: &Configuration) -> [Source; 2] {
@@ -118,7 +142,7 @@ impl Fleet {
     pub fn receive(
         &mut self,
         WorkerSignal { cluster, link, news }: WorkerSignal,
-        jobs: &Jobs,
+        home: Home,
         now: Now,
         agenda: &mut Agenda,
     ) {
@@ -130,7 +154,14 @@ impl Fleet {
             WorkerNews::Unusable(words) => worker.dial.unusable = Some(words),
             WorkerNews::Signal(signal) => match worker.receive(signal, now) {
                 Some(News::Health(_) | News::Access) => {}
-                Some(News::Failed(failure)) => self.write_failed(&cluster, &failure, jobs, agenda),
+                Some(News::Rewound) => worker.dial.route = None,
+                Some(News::Passed(object)) => {
+                    worker.rejections.passed(&object, home_workload_of(&object, home.jobs));
+                }
+                Some(News::Failed(failure)) => {
+                    self.write_failed(&cluster, &failure, home, now);
+                    agenda.touch(home_workload_of(&failure.object, home.jobs).of(Kind::WORKLOAD));
+                }
                 Some(News::Changed(kind, change)) => {
                     let object = change.key().of(kind);
                     match worker.observe(kind, change, now, agenda) {
@@ -154,23 +185,19 @@ impl Fleet {
         }
     }
 
-    fn write_failed(
-        &mut self,
-        cluster: &Key,
-        failure @ Failure { object, error, .. }: &Failure,
-        jobs: &Jobs,
-        agenda: &mut Agenda,
-    ) {
+    fn write_failed(&mut self, cluster: &Key, failure @ Failure { object, error, .. }: &Failure, home: Home, now: Now) {
         tracing::warn!(%cluster, %object, %error, "a write to a worker failed");
+        let workers = self.roster.workers.len();
         let Some(worker) = self.roster.workers.get_mut(cluster) else { return };
         if object.kind == Kind::MANAGER_LEASE {
             worker.lease.refusal =
                 error.code().filter(|code| *code != 409).map(|_| excerpt(&error.to_string()));
-        } else if !worker.last_view().has(object) {
-            let workload = home_workload_of(object, jobs);
-            let attempts = self.attempts.get_mut(workload).into_iter().flatten();
-            attempts.filter(|it| it.cluster == *cluster).for_each(|attempt| attempt.creation_failed(failure));
-            agenda.touch(workload.of(Kind::WORKLOAD));
+        } else if let Some(workload) = home.admission.workload(home_workload_of(object, home.jobs)) {
+            if !worker.last_view().has(object) && worker.is_live() {
+                worker.rejections.failed(failure, workload, workers, now.steady);
+            }
+        } else if error.is_denial() || failure.is_final() {
+            worker.others.probe_refused(object);
         }
     }
 
@@ -190,13 +217,12 @@ impl Fleet {
     pub fn declaration_write(
         &self,
         ObjectRef { kind, key }: &ObjectRef,
-        admission: &Admission,
+        home @ Home { admission, .. }: Home,
         now: Now,
     ) -> Option<Write> {
-        let jobs_there =
-            || self.attempts.values().flatten().filter(|attempt| attempt.cluster == *key).count();
+        let jobs_there = || self.job_counts(home).get(key).copied().unwrap_or_default();
         match *kind {
-            Kind::WORKER => status::worker(&self.roster, key, jobs_there, now),
+            Kind::WORKER => status::worker(&self.roster, key, jobs_there, self.strays(key, now).count(), now),
             Kind::ADMISSION_CHECK => status::check(&self.roster, admission.declared(), key, now),
             Kind::FLEET_POLICY => status::policy(&self.roster, &self.vetting, admission.declared(), key, now),
             Kind::CLUSTER_QUEUE => quota::next_write(&self.roster, admission.declared(), key, now),
@@ -209,16 +235,21 @@ impl Fleet {
         self.ranks.next_write(job, home)
     }
 
-    /// Gives each live worker's writer the writes that are due.
-    pub fn flush(&mut self, home: Home, now: Now) {
-        let Roster { identity, workers, .. } = &mut self.roster;
+    /// Gives each live worker's writer the writes that are due. Without `home`, those are only its lease's.
+    pub fn flush(&mut self, home: Option<Home>, now: Now) {
+        let Self { roster: Roster { identity, clusters, workers, .. }, attempts, deleted, .. } = self;
         for (cluster, worker) in workers {
-            worker.flush(now, |worker, object| {
-                let mut attempts =
-                    self.attempts.get(home_workload_of(object, home.jobs)).into_iter().flatten();
-                let is_halted = attempts.any(|attempt| attempt.cluster == *cluster && attempt.is_halted());
-                Copies { identity, cluster, worker, home }.next_write(object, is_halted, now.time)
+            let (identity, attempts, deleted, cluster_meta) = (&*identity, &*attempts, &*deleted, clusters.get(cluster).map(|it| &it.meta));
+            let for_copies = home.map(|home| {
+                move |worker: View, rejections: &Rejections, object: &ObjectRef| {
+                    let copies = Copies { identity, cluster, cluster_meta, deleted, worker, home };
+                    let workload = worker.copy(object).map_or(home_workload_of(object, home.jobs), |it| &it.workload);
+                    let attempt = attempts.get(workload).into_iter().flatten().find(|it| it.cluster == *cluster);
+                    let dry_run = || rejections.is_due(object, workload, now.steady).then(|| copies.dry_run(object))?;
+                    copies.next_write(object, attempt.map_or(Restraint::None, Attempt::restraint), now.time).or_else(dry_run)
+                }
             });
+            worker.flush(now, for_copies);
         }
     }
 
@@ -230,7 +261,7 @@ impl Fleet {
         self.roster
             .workers
             .values()
-            .flat_map(|it| [it.link.writer.wake_at(), it.pulse.review_at])
+            .flat_map(|it| [it.link.writer.wake_at(), it.pulse.review_at, it.rejections.wake_at()])
             .flatten()
             .chain(self.vetting.cases.wake_at())
             .min()

@@ -1,20 +1,20 @@
 //! Keeps the engine's picture of each worker in step with what is known of it.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
+use roadstead_api::keys;
 use roadstead_engine::{ClusterSpec, LocalQueueId};
 
 use super::Fleet;
+use super::identity::AttemptId;
 use super::roster::State;
-use super::worker::Worker;
-use crate::admission::{Admission, Declared};
+use super::strays::is_condemned;
+use super::worker::{Liveness, Worker};
+use crate::admission::{Admission, Declared, Workload};
 use crate::cluster::{Agenda, Key, Kind, Now};
 use crate::model::fleet::{self, Cordon};
 use crate::model::words::Words;
-
-/// How long a worker that left an offer unanswered is a last resort, unless it answers one sooner.
-const DISTRUST: Duration = Duration::from_secs(60);
 
 /// All but a worker's queues, nodes and usage, which keep track of their own changes.
 #[derive(PartialEq)]
@@ -24,6 +24,9 @@ pub struct Muster {
     state: State,
     fencing: State,
     cordon: Option<Cordon>,
+    /// The strays that are to be deleted.
+    condemned: Option<String>,
+    other_managers: Vec<(Liveness, usize)>,
     /// Each kind that it has answered for, and whether it lists it.
     access: Vec<(Kind, Result<(), Option<u16>>)>,
 }
@@ -50,10 +53,33 @@ impl Fleet {
         }
         if has_changed {
             self.vetting.cases.hasten(now.steady);
+            self.review_contents(cluster, admission, now, agenda);
         }
         if has_changed || is_edited {
             self.touch_dependents(cluster, has_changed, admission.declared(), agenda);
         }
+    }
+
+    /// Has all that a worker holds matched with what home knows, and the Workloads that waited for that looked at.
+    fn review_contents(&mut self, cluster: &Key, admission: &Admission, now: Now, agenda: &mut Agenda) {
+        agenda.extend(self.searches.keys().map(|workload| workload.of(Kind::WORKLOAD)));
+        let has_ended_there = |it: &&Workload| {
+            it.status.is_finished() && it.status.placed_on() == Some(cluster.name()) && it.meta.has_finalizer(keys::IN_USE)
+        };
+        agenda.extend(admission.workloads().filter(has_ended_there).map(|it| it.meta.key.of(Kind::WORKLOAD)));
+        let Some((stored, worker)) = self.roster.clusters.get(cluster).zip(self.roster.workers.get_mut(cluster)) else {
+            return;
+        };
+        let abandoned = worker.others.abandoned(now).map(|(_, offer)| &offer.meta);
+        let condemned = abandoned.filter(|it| is_condemned(it, &stored.meta)).filter_map(AttemptId::on);
+        for uid in Vec::from_iter(condemned.map(|id| id.uid.to_owned())) {
+            worker.take_over(&uid, now);
+        }
+        agenda.extend(worker.home_names());
+        self.was_restored |= worker.last_view().offers().any(|offer| {
+            let (id, home) = (AttemptId::on(&offer.meta), admission.workload(&offer.meta.key));
+            id.zip(home).is_some_and(|(id, home)| id.uid == home.meta.uid && id.number > home.status.attempt())
+        });
     }
 
     fn muster(&self, cluster: &Key, declared: &Declared, now: Now) -> Option<Muster> {
@@ -62,7 +88,8 @@ impl Fleet {
         let spec = ClusterSpec {
             connected: worker.is_surveyed(),
             fences: matches!(fencing, Some(Ok(_))),
-            silent: worker.pulse.silent_since.is_some_and(|since| now.steady < since + DISTRUST),
+            silent: worker.pulse.distrusted_until(now).is_some(),
+            outages: worker.rejections.outages().collect(),
             unserved: worker.unserved(None).map(|(kind, _)| kind).collect(),
             namespaces: worker.namespaces(),
             ..fleet::cluster(&stored.meta)
@@ -70,7 +97,9 @@ impl Fleet {
         let access = worker.link.access().map(|(kind, it)| (kind, it.clone().map_err(|error| error.code())));
         let (state, cordon) = (self.roster.state(cluster), self.roster.cordon(cluster));
         let aliases = declared.aliases_on(cluster.name());
-        Some(Muster { spec, aliases, state, fencing, cordon, access: access.collect() })
+        let condemned = stored.meta.annotation(keys::DELETE_STRAYS).map(String::from);
+        let other_managers = worker.others.summary(now);
+        Some(Muster { spec, aliases, state, fencing, cordon, condemned, other_managers, access: access.collect() })
     }
 
     /// A change to its queues or nodes alone does not concern the jobs that are placed there.
@@ -94,8 +123,8 @@ fn lease_seconds(cluster: &Key, declared: &Declared) -> Option<i64> {
 
 fn next_review(worker: &Worker, now: Now) -> Option<Instant> {
     let settles_at = worker.survey.usage.settles_at().filter(|_| worker.is_surveyed());
-    let trusted_at = worker.pulse.silent_since.map(|since| since + DISTRUST).filter(|at| now.steady < *at);
-    [worker.lease.wake_at(now), settles_at, trusted_at].into_iter().flatten().min()
+    let ends = [worker.pulse.distrusted_until(now), worker.others.wake_at(now)];
+    [worker.lease.wake_at(now), settles_at].into_iter().chain(ends).flatten().min()
 }
 
 impl Muster {

@@ -1,5 +1,7 @@
 //! All that passes between dispatch, which has no I/O of its own, and whatever reaches the workers for it.
 
+use std::time::Duration;
+
 use crate::cluster::{Key, Order, Signal};
 use crate::model::words::Words;
 
@@ -10,14 +12,27 @@ pub enum Credentials {
     File(String),
 }
 
+/// Where the tokens come from that a worker is shown.
+#[derive(Clone, PartialEq, Eq)]
+pub enum TokenSource {
+    Kubeconfig,
+    /// The manager's own API server issues them.
+    Home,
+    /// The worker issues each in exchange for the one before, starting with the kubeconfig's.
+    Worker {
+        /// The kubeconfig's Secret, which keeps the latest too.
+        secret: Key,
+        lifetime: Duration,
+    },
+}
+
 /// How a worker is reached.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Route {
     pub credentials: Credentials,
     /// The only ones that are watched, or none if all are.
     pub namespaces: Vec<String>,
-    /// It is shown the manager's own tokens, and not the kubeconfig's.
-    pub own_tokens: bool,
+    pub tokens: TokenSource,
     /// The name of the tunnel that it opens, if it cannot be called.
     pub tunnel: Option<String>,
 }

@@ -1,17 +1,19 @@
-//! Keeps a manager's queue at the sum of its workers' quotas, where its fleet asks for that.
+//! Keeps a manager's queue at the sum of its workers' quotas, where the queue or its fleet asks for that.
 
-use roadstead_api::kueue::{ClusterQueueSpec, QuotaManagement, ResourceGroup};
+use roadstead_api::keys;
+use roadstead_api::kueue::{ClusterQueueSpec, MultiKueueConfigSpec, QuotaManagement, ResourceGroup};
 use roadstead_api::validation::Validate;
 use roadstead_engine::{Amount, QueueSpec};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::roster::Roster;
 use super::status::set_condition;
 use super::worker::Survey;
 use crate::admission::Declared;
-use crate::cluster::{Key, Lane, Now, Stored, Write};
+use crate::cluster::{Key, Lane, Meta, Now, Stored, Write};
 use crate::model::queues::local_queue_id;
 use crate::model::resources::{amount, quantity};
+use crate::model::text::fingerprint;
 use crate::model::words::{Words, excerpt, list};
 
 const CONDITION: &str = "MultiKueueManagerQuotaAutomation";
@@ -19,20 +21,57 @@ const CONDITION: &str = "MultiKueueManagerQuotaAutomation";
 /// The next write to a ClusterQueue's quotas, or to the condition that speaks of them.
 pub fn next_write(roster: &Roster, declared: &Declared, queue: &Key, now: Now) -> Option<Write> {
     let Stored { meta, spec, status: stored } = declared.queues.get(queue)?;
-    let fleet = declared.fleet_name(spec).and_then(|name| declared.fleets.get(name)).map(|fleet| &fleet.spec);
-    let automated = fleet.filter(|fleet| fleet.quota_management == Some(QuotaManagement::Automated));
-    let state =
-        match automated.map(|fleet| Tally::take(roster, declared, queue, &fleet.clusters).apply_to(spec)) {
-            Some(Ok((groups, _))) if groups != spec.resource_groups => {
-                return Some(Write::merge(Lane::Cleanup, meta, json!({"spec": {"resourceGroups": groups}})));
-            }
-            Some(outcome) => Some(outcome.map(|(_, words)| words)),
-            None if stored.conditions.get(CONDITION).is_none() => return None,
-            None => None,
-        };
+    let fleet = declared.fleet_name(spec).and_then(|name| declared.fleets.get(name));
+    let follow = |fleet: &Stored<MultiKueueConfigSpec>| {
+        let tally = || Tally::take(roster, declared, queue, &fleet.spec.clusters).apply_to(spec);
+        Some(automation(meta, spec, fleet)?.and_then(|()| tally()))
+    };
+    let state = match fleet.and_then(follow) {
+        Some(Ok((groups, _))) if let Some(patch) = patch(meta, spec, &groups) => {
+            return Some(Write::merge(Lane::Cleanup, meta, patch));
+        }
+        Some(outcome) => Some(outcome.map(|(_, words)| words)),
+        None if stored.conditions.get(CONDITION).is_none() => return None,
+        None => None,
+    };
     let mut status = stored.clone();
     set_condition(&mut status.conditions, CONDITION, state, meta, now);
     (status != *stored).then(|| Write::replace_status(Lane::Status, meta, status))
+}
+
+/// Whether a queue's quotas are ours to write, or why they are not though that might be expected.
+fn automation(queue: &Meta, spec: &ClusterQueueSpec, fleet: &Stored<MultiKueueConfigSpec>) -> Option<Result<(), Words>> {
+    let left_alone = |reason, why: &str| {
+        let key = keys::QUOTA_FROM_WORKERS;
+        let advice = format!("To have it follow its workers', set the annotation {key} to \"true\".");
+        Some(Err(Words::new(reason, format!("Its quota stays as written, since {why}. {advice}"))))
+    };
+    let is_automated = fleet.spec.quota_management == Some(QuotaManagement::Automated);
+    // `join` used to ask for that on behalf of the whole fleet, and meant only the queue that it made.
+    let is_anothers = fleet.meta.label(keys::JOINED).is_some_and(|label| queue.label(keys::JOINED) != Some(label));
+    match queue.annotation(keys::QUOTA_FROM_WORKERS) {
+        Some("false") => None,
+        Some(mark) if mark == "true" || mark == fingerprint_of(&spec.resource_groups) => Some(Ok(())),
+        Some(_) => left_alone("QuotaEdited", "it has been edited"),
+        None if is_automated && is_anothers => left_alone("NotRequested", "join made the fleet and not this queue"),
+        None => is_automated.then_some(Ok(())),
+    }
+}
+
+fn fingerprint_of(groups: &[ResourceGroup]) -> String {
+    let flavors = groups.iter().flat_map(|group| &group.flavors);
+    let each = flavors.flat_map(|flavor| {
+        flavor.resources.iter().map(|it| format!("{} {} {}", flavor.name, it.name, amount(&it.name, it.nominal_quota)))
+    });
+    fingerprint(&[&Vec::from_iter(each).join(",")], 12)
+}
+
+fn patch(queue: &Meta, spec: &ClusterQueueSpec, groups: &[ResourceGroup]) -> Option<Value> {
+    let stored = queue.annotation(keys::QUOTA_FROM_WORKERS);
+    let mark = stored.map(|_| fingerprint_of(groups));
+    (groups != spec.resource_groups || stored != mark.as_deref()).then(|| {
+        json!({"metadata": {"annotations": {keys::QUOTA_FROM_WORKERS: mark}}, "spec": {"resourceGroups": groups}})
+    })
 }
 
 struct Tally<'a> {

@@ -7,16 +7,19 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use roadstead_api::keys;
 use roadstead_api::kueue::{ActiveStatus, KubeConfigSource, LocationType, MultiKueueClusterSpec};
+use roadstead_engine::Outage;
 use serde::Deserialize;
 
 use super::identity::Identity;
-use super::orders::{Credentials, Route, WorkerOrder};
+use super::orders::{Credentials, Route, TokenSource, WorkerOrder};
 use super::worker::{Dial, View, Worker, replace_kind};
 use crate::cluster::{Agenda, Change, Health, Key, Kind, Meta, Now, Store};
 use crate::jobs::KindRef;
 use crate::model::fleet::{self, Cordon};
 use crate::model::text;
 use crate::model::words::{Words, excerpt};
+
+pub const REQUESTS_FAIL: &str = "RequestsFail";
 
 pub struct Roster {
     pub identity: Identity,
@@ -93,7 +96,9 @@ impl Roster {
         self.orders.extend(earlier.is_some().then(|| WorkerOrder::HangUp(cluster.clone())));
         if let Some(route) = route {
             let mut worker = self.dial(cluster, route, now);
-            worker.stuck = earlier.map(|earlier| earlier.stuck.bequest()).unwrap_or_default();
+            if let Some(earlier) = earlier {
+                (worker.stuck, worker.unseen_since) = (earlier.stuck.bequest(), earlier.unseen_since);
+            }
             self.workers.insert(cluster.clone(), worker);
         }
     }
@@ -123,8 +128,18 @@ impl Roster {
         Ok(Route {
             credentials: self.credentials(spec.cluster_source.kube_config.as_ref())?,
             namespaces: fleet::namespaces(meta).map_err(|problem| Words::new("BadNamespaces", problem))?,
-            own_tokens: meta.says(keys::OWN_TOKENS),
+            tokens: self.token_source(meta, spec.cluster_source.kube_config.as_ref())?,
             tunnel: meta.annotation(keys::TUNNEL).map(String::from),
+        })
+    }
+
+    fn token_source(&self, meta: &Meta, source: Option<&KubeConfigSource>) -> Result<TokenSource, Words> {
+        let lifetime = fleet::token_lifetime(meta).map_err(|problem| Words::new("BadTokenLifetime", problem))?;
+        let secret = source.filter(|it| it.location_type == LocationType::Secret);
+        Ok(match secret.zip(lifetime.filter(|it| !it.is_zero())) {
+            _ if meta.says(keys::OWN_TOKENS) => TokenSource::Home,
+            Some((source, lifetime)) => TokenSource::Worker { secret: Key::new(&self.namespace, &source.location), lifetime },
+            None => TokenSource::Kubeconfig,
         })
     }
 
@@ -174,6 +189,17 @@ impl Roster {
             _ if worker.is_surveyed() => Some(Ok(Words::new("Active", "It is connected."))),
             _ => worker.dial.unusable.clone().map(Err),
         }
+    }
+
+    /// Why a worker that is connected takes no jobs, or not those of some namespace, and whether that goes for all.
+    pub fn trouble(&self, cluster: &Key, now: Now) -> Option<(Words, bool)> {
+        let worker = self.workers.get(cluster).filter(|worker| worker.is_surveyed())?;
+        let words = |Outage { namespace, reason, .. }| {
+            let within = namespace.as_ref().map(|it| format!("In namespace {it:?} it")).unwrap_or("It".into());
+            (Words::new(REQUESTS_FAIL, format!("{within} {reason}. The manager keeps trying.")), namespace.is_none())
+        };
+        let silence = || (Words::new("NotAnswering", "It has left an offer unanswered, so its controller may be down."), true);
+        worker.rejections.outages().next().map(words).or_else(|| worker.pulse.distrusted_until(now).map(|_| silence()))
     }
 
     /// Whether it fences. It is `None` too if it is not asked to.

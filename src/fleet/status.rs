@@ -5,18 +5,25 @@ use roadstead_api::meta::Conditions;
 use roadstead_api::policy::{FleetPolicySpec, OnWorkerLost};
 use roadstead_api::validation::Validate;
 
+use super::report::JobCounts;
 use super::roster::{Roster, State};
 use super::vetting::Vetting;
 use super::worker::{Survey, Worker};
 use crate::admission::{Declared, active_condition, condition};
 use crate::cluster::{Key, Lane, Meta, Now, Write};
 use crate::model::fleet::{self, Cordon};
-use crate::model::words::{Words, excerpt, list};
+use crate::model::words::{Words, counted, excerpt, list};
 
 /// The condition of a MultiKueueCluster that gets no new jobs.
 pub const CORDONED: &str = "Cordoned";
 /// Its reason once the worker has been emptied.
 pub const DRAINED: &str = "Drained";
+/// The same for a worker that has been given up.
+pub const LOST: &str = "Lost";
+/// The condition of one that is connected, and takes no jobs or only some. It is there only while it is false.
+pub const TAKES_JOBS: &str = "TakesJobs";
+/// The condition of one that has strays.
+pub const STRAY_JOBS: &str = "StrayJobs";
 
 /// Sets it to true for `Ok` and false for `Err`, or removes it.
 pub fn set_condition(conditions: &mut Conditions, type_: &str, state: State, meta: &Meta, now: Now) {
@@ -28,15 +35,20 @@ pub fn set_condition(conditions: &mut Conditions, type_: &str, state: State, met
     }
 }
 
-/// What is being found out stays as it was last said. `jobs` counts those that are placed or on offer there.
-pub fn worker(roster: &Roster, cluster: &Key, jobs: impl Fn() -> usize, now: Now) -> Option<Write> {
+/// What is being found out stays as it was last said.
+pub fn worker(roster: &Roster, cluster: &Key, jobs: impl Fn() -> JobCounts, strays: usize, now: Now) -> Option<Write> {
     let (stored, worker) = roster.clusters.get(cluster).zip(roster.workers.get(cluster))?;
-    let (mut status, meta) = (stored.status.clone(), &stored.meta);
-    if let Some(it) = roster.state(cluster) {
+    let (mut status, meta, trouble) = (stored.status.clone(), &stored.meta, roster.trouble(cluster, now));
+    let of_all_jobs = trouble.clone().filter(|(_, concerns_all)| *concerns_all).map(|(words, _)| Err(words));
+    if let Some(it) = of_all_jobs.or_else(|| roster.state(cluster)) {
         active_condition(&mut status.conditions, it, meta, now.time);
     }
     let mut set = |type_, state| set_condition(&mut status.conditions, type_, state, meta, now);
-    set(CORDONED, roster.cordon(cluster).map(|cordon| Ok(cordoned(cordon, jobs))));
+    set(CORDONED, roster.cordon(cluster).map(|cordon| Ok(cordoned(cordon, cluster, jobs))));
+    set(TAKES_JOBS, trouble.map(|(words, _)| Err(words)));
+    if worker.is_surveyed() {
+        set(STRAY_JOBS, (strays > 0).then(|| Ok(Words::new("NoRecordAtHome", stray_advice(cluster.name(), strays)))));
+    }
     let is_cut_off = matches!(roster.state(cluster), Some(Err(_)));
     if worker.is_surveyed() || is_cut_off {
         set("RoomVisible", (!is_cut_off).then(|| visibility(worker)));
@@ -48,12 +60,23 @@ pub fn worker(roster: &Roster, cluster: &Key, jobs: impl Fn() -> usize, now: Now
     (status != stored.status).then(|| Write::replace_status(Lane::Status, meta, status))
 }
 
-pub fn cordoned(cordon: Cordon, jobs: impl Fn() -> usize) -> Words {
-    match (cordon == Cordon::Draining).then(jobs) {
-        None => Words::new(CORDONED, "It gets no new jobs."),
-        Some(0) => Words::new(DRAINED, "It gets no new jobs, and has none."),
-        Some(1) => Words::new("Draining", "It gets no new jobs, and 1 has yet to leave."),
-        Some(left) => Words::new("Draining", format!("It gets no new jobs, and {left} have yet to leave.")),
+pub fn stray_advice(cluster: &str, count: usize) -> String {
+    format!("It has {} of which this cluster has no record: see `roadstead strays {cluster}`.", counted(count, "job"))
+}
+
+pub fn cordoned(cordon: Cordon, cluster: &Key, jobs: impl Fn() -> JobCounts) -> Words {
+    let Some(JobCounts { offered, placed, unreachable }) = (cordon != Cordon::Closed).then(jobs) else {
+        return Words::new(CORDONED, "It gets no new jobs.");
+    };
+    let advice = match unreachable > 0 && cordon == Cordon::Draining {
+        true => format!(" It is out of reach. If it is gone for good, run `roadstead cordon {cluster} --lost`."),
+        false => String::new(),
+    };
+    match offered + placed {
+        0 if cordon == Cordon::Lost => Words::new(LOST, "It has been given up as lost, and its jobs have queued again."),
+        0 => Words::new(DRAINED, "It gets no new jobs, and has none."),
+        1 => Words::new("Draining", format!("It gets no new jobs, and 1 has yet to leave.{advice}")),
+        left => Words::new("Draining", format!("It gets no new jobs, and {left} have yet to leave.{advice}")),
     }
 }
 
@@ -99,7 +122,7 @@ fn failing_plugins(vetting: &Vetting, fleet: &Key, policy: &FleetPolicySpec) -> 
 fn policy_state(roster: &Roster, policy: &FleetPolicySpec, fleet: &MultiKueueConfigSpec, now: Now) -> Words {
     let cannot_fence = |name: &&String| matches!(roster.fencing(&Key::global(name), now), Some(Err(_)));
     let unfenced =
-        fleet.clusters.iter().filter(|_| policy.on_worker_lost == OnWorkerLost::Fence).filter(cannot_fence);
+        fleet.clusters.iter().filter(|_| policy.on_worker_lost == Some(OnWorkerLost::Fence)).filter(cannot_fence);
     let unfenced: Vec<_> = unfenced.map(|name| format!("{name:?}")).collect();
     if !unfenced.is_empty() {
         let names = list(unfenced.iter(), ", ");

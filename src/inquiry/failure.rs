@@ -1,6 +1,6 @@
 //! One line that says what went wrong, and what to do about it.
 
-use roadstead_api::keys;
+use roadstead_api::{keys, policy};
 use roadstead_api::visibility::{GROUP, VERSION};
 use serde::de::IgnoredAny;
 
@@ -27,14 +27,20 @@ impl Inquiry {
             ApiError::Refused { code: 403, message } if !message.starts_with("admission webhook") => {
                 self.absence().await.unwrap_or_else(|| forbidden(&error, within))
             }
-            ApiError::Refused { code: 404, .. } => self.absence().await.unwrap_or_else(|| error.to_string()),
+            _ if error.code() == Some(404) => self.absence().await.unwrap_or_else(|| error.to_string()),
             ApiError::Refused { .. } => error.to_string(),
-            ApiError::NoAnswer(_) if self.is_up().await => {
+            ApiError::Unavailable { code: Some(429), .. } => {
+                format!("the cluster at {server} is too busy ({error}): try again later")
+            }
+            _ if error.failed_webhook().is_some_and(|name| !name.ends_with(policy::GROUP)) => {
+                format!("nothing was changed, since a webhook of the cluster is failing ({error}): tell an administrator")
+            }
+            _ if self.is_up().await => {
                 format!(
                     "Roadstead's controller does not answer ({error}): try again, or have an administrator look at it"
                 )
             }
-            ApiError::NoAnswer(_) => {
+            _ => {
                 format!(
                     "cannot reach the cluster at {server} ({error}): check that it is up, or choose another with --context"
                 )
@@ -80,7 +86,7 @@ impl Inquiry {
     }
 
     async fn is_up(&self) -> bool {
-        !matches!(self.client.fetch::<IgnoredAny>("/version".into()).await, Err(ApiError::NoAnswer(_)))
+        matches!(self.client.fetch::<IgnoredAny>("/version".into()).await, Ok(_) | Err(ApiError::Refused { .. }))
     }
 
     /// Why the cluster has no visibility API, if it has none.
@@ -90,7 +96,7 @@ impl Inquiry {
         lacks(&format!("{GROUP}/{VERSION}")).await.then_some(())?;
         let advice = match lacks(Kind::QUEUE_POLICY.api_version).await {
             true => "does not have Roadstead: choose another with --context, or try `roadstead sandbox`",
-            false => "does not serve Roadstead's visibility API: the controller's log says why",
+            false => "does not serve Roadstead's visibility API: it is switched off, or the controller's log says why",
         };
         Some(format!("the cluster at {} {advice}", self.server))
     }

@@ -12,7 +12,7 @@ use roadstead_api::validation::Validate;
 
 use super::{KindRef, kinds};
 use crate::admission::{active_condition, in_use_finalizer};
-use crate::cluster::{Access, Agenda, ApiError, Change, Key, Kind, Lane, Owner, Source, Stored, Write};
+use crate::cluster::{Access, Agenda, Change, Key, Kind, Lane, Owner, Source, Stored, Write};
 use crate::model::words::{Words, excerpt};
 
 pub struct Catalog {
@@ -138,8 +138,8 @@ impl Catalog {
         if !self.followed.contains_key(&kind) || self.access.get(&kind) == Some(access) {
             return false;
         }
-        // A CRD is not served until a moment after its creation.
-        if let Some(error) = access.as_ref().err().filter(|error| error.code() != Some(404)) {
+        // A CRD is not served until a moment after its creation, and a link that is down says so itself.
+        if let Some(error) = access.as_ref().err().filter(|it| it.code() != Some(404) && !it.is_overload()) {
             tracing::warn!(%kind, %error, "jobs of this kind stay held until they can be listed");
         }
         self.access.insert(kind, access.clone());
@@ -150,6 +150,17 @@ impl Catalog {
     /// The kinds of which every job is known.
     pub fn listed(&self) -> impl Iterator<Item = Kind> {
         self.access.iter().filter(|(_, access)| access.is_ok()).map(|(kind, _)| *kind)
+    }
+
+    /// Why the jobs of a kind that is queued cannot be seen now, if they cannot.
+    pub fn why_unlisted(&self, job: &Owner) -> Option<Words> {
+        let kind = self.followed.keys().find(|kind| job.is_a(**kind))?;
+        let cause = match self.access.get(kind) {
+            Some(access) => excerpt(&access.as_ref().err()?.to_string()),
+            None => "the API server has not answered yet".into(),
+        };
+        let message = format!("It waits until the controller can list {}: {cause}.", kind.plural);
+        Some(Words::new("PendingEvaluation", message))
     }
 
     /// The JobKind that waits for the end of this kind's jobs, if one does.
@@ -200,8 +211,8 @@ impl Catalog {
                      update on its finalizers."
                 ),
             )),
-            Err(ApiError::NoAnswer(problem)) => {
-                Err(Words::new("NotServed", format!("Its jobs cannot be listed: {}.", excerpt(problem))))
+            Err(error) if error.code().is_none() => {
+                Err(Words::new("NotServed", format!("Its jobs cannot be listed: {}.", excerpt(&error.to_string()))))
             }
             Err(error) => Err(Words::new(
                 "NotServed",

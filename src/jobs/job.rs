@@ -199,7 +199,7 @@ impl Job {
         self.ended.is_some() && !(self.active && self.kind.leaves_pods(&self.document()))
     }
 
-    /// Whether some of its pods have done their part, which would be lost if it started over.
+    /// Whether some of its pods have done their part.
     pub fn has_made_progress(&self) -> bool {
         !self.still_needed.is_empty()
     }
@@ -269,7 +269,7 @@ impl Job {
             let kept = i32::from(spec.pod_sets.len() == 1).max(*needed);
             Some(ReclaimablePods { name: name.clone(), count: asked.saturating_sub(kept) })
         };
-        // A second copy on a worker starts from nothing, whatever the first had done.
+        // A second copy starts from nothing if its worker runs Kueue.
         let starts_over = self.runs == Runs::OnWorkers && status.scheduling_stats.is_some();
         let done = self.still_needed.iter().filter(|_| !starts_over).filter_map(reclaimable);
         Progress {
@@ -279,23 +279,6 @@ impl Job {
             wants_pods_back: self.runs == Runs::OnWorkers,
             ..Progress::default()
         }
-    }
-
-    /// The spec of its copy for a worker: as its owner wrote it, held, and for the worker's own controller.
-    pub fn spec_for_worker(&self, workload: &Workload, edit_template: impl Fn(&mut Value)) -> Value {
-        let (kind, mut document) = (&*self.kind, self.document());
-        if self.dressed {
-            templates::undress(kind, &mut document, &workload.spec.pod_sets);
-        }
-        templates::drop_generated_labels(kind, &mut document);
-        templates::each_template(kind, &mut document, |_, template| edit_template(template));
-        kind.prepare_copy(&mut document);
-        let left_out = kind.description().spec.not_copied.iter().map(fields::pointer);
-        for path in left_out.chain(kind.description().managed_by.clone()) {
-            json::remove(&mut document, &path);
-        }
-        kind.set_suspended(&mut document, true);
-        json::remove(&mut document, "/spec").unwrap_or_default()
     }
 
     /// The pod sets whose templates are not in the job itself.

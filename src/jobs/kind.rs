@@ -121,6 +121,21 @@ pub trait JobKind: Send + Sync {
     /// Takes from a spec what must not travel to a worker, beyond what its description lists.
     fn prepare_copy(&self, _job: &mut Value) {}
 
+    /// Whether it can finish a part of its work, which it keeps through a stop.
+    fn works_in_parts(&self, _job: &Value) -> bool {
+        false
+    }
+
+    /// The fields of its status that a job keeps through a stop, if it has any.
+    fn checkpoint(&self, _job: &Value) -> Option<Value> {
+        None
+    }
+
+    /// Its status with another run's `checkpoint`, unless it has come as far already.
+    fn resumed_status(&self, _job: &Value, _checkpoint: &Value) -> Option<Value> {
+        None
+    }
+
     /// The status for a home job, given its copy on a worker; or given that it no longer has one.
     fn mirrored_status(&self, home: &Value, copy: Option<&Value>) -> Value {
         let spec = &self.description().spec;

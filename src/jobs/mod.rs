@@ -15,10 +15,12 @@ mod pod_sets;
 mod priority;
 pub mod review;
 mod scope;
+mod start_checks;
 mod stateful_sets;
 mod store;
 mod templates;
 mod topology;
+mod travel;
 mod unknown_fields;
 mod workload;
 
@@ -36,7 +38,8 @@ pub use self::kind::KindRef;
 use self::lifecycle::Pair;
 pub use self::lifecycle::Remote;
 use self::priority::Priorities;
-pub use self::scope::{PARENTS, STATEFUL_SETS, Scope, exempt_namespaces, outside_exempt_namespaces};
+pub use self::scope::{DEPLOYMENTS, PARENTS, STATEFUL_SETS, Scope, exempt_namespaces, outside_exempt_namespaces};
+use self::start_checks::StartChecks;
 use self::stateful_sets::StatefulSets;
 pub use self::stateful_sets::group_name;
 pub use self::store::JobStore;
@@ -44,7 +47,7 @@ pub use self::templates::as_admitted;
 use self::unknown_fields::UnknownFields;
 use crate::admission::{Admission, JobReport, Workload, after};
 use crate::cluster::{
-    Access, Agenda, ApiError, Change, Failure, Key, Kind, ObjectRef, Owner, Source, Write, Writer,
+    Access, Agenda, Change, Failure, Key, Kind, ObjectRef, Owner, Source, Write, Writer,
 };
 use crate::model::words::Words;
 
@@ -60,6 +63,7 @@ pub struct Jobs {
     /// For each pod group, by the key of its Workload.
     rolls: HashMap<Key, Roll>,
     stateful_sets: StatefulSets,
+    start_checks: StartChecks,
     unknown_fields: UnknownFields,
     labels_to_copy: Vec<String>,
     complaints: Complaints,
@@ -74,6 +78,7 @@ impl Jobs {
             store: JobStore::default(),
             rolls: HashMap::new(),
             stateful_sets: StatefulSets::default(),
+            start_checks: StartChecks::default(),
             unknown_fields: UnknownFields::default(),
             labels_to_copy: config.integrations.label_keys_to_copy.clone(),
             complaints: Complaints::default(),
@@ -116,6 +121,9 @@ impl Jobs {
             self.complaints.forget(&object);
             self.unknown_fields.forget(&object);
         }
+        if new.as_ref().is_none_or(|job| !job.suspended) {
+            self.start_checks.forget(&object);
+        }
         agenda.extend(new.as_ref().map(Job::object));
         agenda.extend(self.store.put(object, new).map(|old| old.workload.of(Kind::WORKLOAD)));
     }
@@ -134,7 +142,7 @@ impl Jobs {
 
     /// Hears whether a kind can be listed. Only then can a Workload be known to have lost its job.
     pub fn set_access(&mut self, kind: Kind, access: &Access, admission: &Admission, agenda: &mut Agenda) {
-        if self.catalog.set_access(kind, access, agenda) && access.is_ok() {
+        if self.catalog.set_access(kind, access, agenda) {
             let is_of_kind = |Workload { meta, .. }: &&Workload| {
                 meta.controller.iter().chain(meta.co_owners.values()).any(|owner| owner.is_a(kind))
             };
@@ -142,14 +150,20 @@ impl Jobs {
         }
     }
 
-    /// A job whose write went unanswered is not taken to be held until a newer version of it is seen.
-    pub fn write_failed(&mut self, failure: &Failure) {
-        if matches!(failure.error, ApiError::NoAnswer(_)) {
-            self.store.doubt(&failure.object);
-        } else if let Some((fields, job)) =
-            failure.error.unknown_fields().zip(self.store.get(&failure.object))
-        {
+    /// A job whose write may yet land is not taken to be held.
+    pub fn write_failed(&mut self, failure: &Failure, admission: &Admission) {
+        self.store.set_doubt(&failure.object, failure.in_doubt);
+        let Some(job) = self.store.get(&failure.object) else { return };
+        if let Some(fields) = failure.error.unknown_fields() {
             self.unknown_fields.record(job, fields);
+        } else if (failure.commits_quota || failure.is_dry_run) && failure.is_persistent() && !failure.in_doubt {
+            self.start_checks.failed(job, &failure.error, admission.workload(&job.workload));
+        }
+    }
+
+    pub fn dry_run_passed(&mut self, job: &ObjectRef) {
+        if let Some(job) = self.store.get(job) {
+            self.start_checks.passed(job);
         }
     }
 }
@@ -183,6 +197,11 @@ impl Jobs {
     /// The jobs of this name, of whatever kind.
     pub fn named(&self, key: &Key) -> impl Iterator<Item = &Job> {
         self.catalog.listed().filter_map(move |kind| self.get(&key.of(kind)))
+    }
+
+    /// Why a Workload's job cannot be seen now, if it cannot.
+    pub fn why_unseen(&self, Workload { meta, .. }: &Workload) -> Option<Words> {
+        self.catalog.why_unlisted(meta.controller.as_ref().or(meta.co_owners.values().next())?)
     }
 
     fn is_listed(&self, owner: &Owner) -> bool {
@@ -308,16 +327,19 @@ impl Jobs {
         Some(named)
     }
 
-    /// The next write to a job.
-    pub fn job_write(
-        &self,
-        job: &Job,
-        admission: &Admission,
-        remote: Remote,
+    /// The writes that a job needs, from the most urgent.
+    pub fn job_writes<'a>(
+        &'a self,
+        job: &'a Job,
+        admission: &'a Admission,
+        remote: Remote<'a>,
         now: Timestamp,
-    ) -> Option<Write> {
+    ) -> impl Iterator<Item = Write> + 'a {
         let is_reviewed = job.member.is_none() || self.rolls.contains_key(&job.workload);
-        is_reviewed.then(|| self.pair(job, admission).job_write(remote, now))?
+        let hold = admission.engine().hold(&job.workload.0);
+        let preempts_here = hold.is_some_and(|it| it.place.cluster.is_none());
+        let pair = is_reviewed.then(|| self.pair(job, admission));
+        pair.into_iter().flat_map(move |pair| pair.job_writes(remote, preempts_here, now))
     }
 
     /// The next write that makes a Workload, or keeps it in step with its job.

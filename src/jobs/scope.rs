@@ -15,7 +15,8 @@ use crate::cluster::{Kind, Source};
 
 /// The kinds that are queued through their pods, each with its framework.
 pub const PARENTS: [(Kind, &str); 2] =
-    [(Kind::DEPLOYMENT, "deployment"), (Kind::STATEFUL_SET, STATEFUL_SETS)];
+    [(Kind::DEPLOYMENT, DEPLOYMENTS), (Kind::STATEFUL_SET, STATEFUL_SETS)];
+pub const DEPLOYMENTS: &str = "deployment";
 pub const STATEFUL_SETS: &str = "statefulset";
 
 /// Jobs there are never queued, so that a cluster can always repair itself.

@@ -60,9 +60,9 @@ impl JobStore {
         }
     }
 
-    pub fn doubt(&mut self, job: &ObjectRef) {
+    pub fn set_doubt(&mut self, job: &ObjectRef, in_doubt: bool) {
         if let Some(job) = self.jobs.get_mut(job) {
-            job.in_doubt = true;
+            job.in_doubt = in_doubt;
         }
     }
 

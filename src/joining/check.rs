@@ -29,7 +29,7 @@ impl Joining {
             None => "change how the worker is reached".into(),
         };
         Err(format!(
-            "this would {danger} under running jobs: give the flags of the earlier join, or first run \
+            "this would {danger} under running jobs: leave out the flag that asks for that, or first run \
              `roadstead cordon {} --drain`",
             self.terms.name
         ))
@@ -60,9 +60,7 @@ impl Joining {
     /// The manager's LocalQueues in these namespaces that lead to the fleet, each with what it lacks there.
     pub async fn fleet_queues(&self) -> Outcome<Vec<(Key, Option<String>)>> {
         let (users, _) = fleet::users(&self.manager, &self.terms.fleet).await?;
-        let policy = self.manager.read(&Key::global(&self.terms.fleet).of(Kind::FLEET_POLICY)).await?;
-        let clusters = fleet::items(&policy.unwrap_or_default()["spec"]["clusters"]);
-        let settings = clusters.into_iter().find(|each| each["name"] == self.terms.name).unwrap_or_default();
+        let settings = fleet::settings_of(&self.manager, &self.terms.fleet, &self.terms.name).await?;
         let leads_there = |it: &Stored<LocalQueueSpec>| {
             it.meta.key.namespace().is_some_and(|namespace| self.terms.namespaces.contains(namespace))
                 && users.iter().any(|queue| queue.key.name() == it.spec.cluster_queue)

@@ -3,24 +3,22 @@
 use std::time::Duration;
 
 use base64::Engine;
-use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD};
-use jiff::{SignedDuration, Timestamp};
+use base64::prelude::BASE64_STANDARD;
 use roadstead_api::keys;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::worker::TOKEN_SUFFIX;
-use super::{Joining, Outcome, Progress, Side};
+use super::{Joining, Outcome, Side};
 use crate::cluster::{Key, Kind};
+use crate::fleet::{RENEWED_TOKEN, TokenClaims};
 use crate::server::certificate::Certificate;
 use crate::server::tunnel::{ADDRESS, MANAGER_END, WORKER_END};
 
 /// It stands for a token that does not exist yet.
 pub const PLACEHOLDER: &str = "TOKEN";
 const FOR_A_TOKEN: Duration = Duration::from_secs(5);
-/// Of a token that has to be asked for, and how much of it must be left for one to be used again.
-const TOKEN_LIFE: SignedDuration = SignedDuration::from_hours(365 * 24);
-const ENOUGH_LIFE: SignedDuration = SignedDuration::from_hours(30 * 24);
+const POLL: Duration = Duration::from_millis(100);
 
 pub struct Tunnel {
     secret: Key,
@@ -28,7 +26,7 @@ pub struct Tunnel {
     certificate: Certificate,
 }
 
-async fn entry(side: &Side, secret: &Key, key: &str) -> Outcome<Option<String>> {
+pub(super) async fn entry(side: &Side, secret: &Key, key: &str) -> Outcome<Option<String>> {
     let found = side.read(&secret.of(Kind::SECRET)).await?.unwrap_or_default();
     let bytes = found["data"][key].as_str().and_then(|encoded| BASE64_STANDARD.decode(encoded).ok());
     Ok(bytes.and_then(|bytes| String::from_utf8(bytes).ok()))
@@ -39,11 +37,6 @@ pub fn authorities(server: &kube::Config) -> Option<String> {
     let each = server.root_cert.as_ref()?.iter().map(|der| pem::Pem::new("CERTIFICATE", der.clone()));
     let unix = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
     Some(pem::encode_many_config(&Vec::from_iter(each), unix))
-}
-
-fn expiry(token: &str) -> Option<Timestamp> {
-    let claims = BASE64_URL_SAFE_NO_PAD.decode(token.split('.').nth(1)?).ok()?;
-    Timestamp::from_second(serde_json::from_slice::<Value>(&claims).ok()?["exp"].as_i64()?).ok()
 }
 
 impl Tunnel {
@@ -109,51 +102,75 @@ impl Joining {
         format!("{whole:#}\n")
     }
 
-    /// Where the worker keeps the account's token.
-    pub fn token_secret(&self) -> Key {
-        self.system_key(TOKEN_SUFFIX)
+    /// How to get a token by hand, once the worker has its objects.
+    pub fn token_advice(&self) -> String {
+        match self.terms.token_lifetime.as_secs() {
+            0 => format!("that is in its Secret {}", self.system_key(TOKEN_SUFFIX)),
+            seconds => format!(
+                "get one there with `kubectl create token {} -n {} --duration {seconds}s`",
+                self.id, self.terms.system_namespace
+            ),
+        }
     }
 
-    /// One that does not expire, unless the worker makes none. It is `None` if none is needed.
-    pub(super) async fn token(&self, progress: Progress<'_>) -> Outcome<Option<String>> {
+    /// For the kubeconfig. It is `None` if none is needed.
+    pub(super) async fn token(&self) -> Outcome<Option<String>> {
         if self.trust.is_some() {
             return Ok(None);
+        } else if self.terms.token_lifetime.is_zero() {
+            return self.lasting_token().await.map(Some);
         }
-        let (deadline, earlier) = (Instant::now() + FOR_A_TOKEN, self.earlier_token().await?);
-        loop {
-            match entry(&self.worker, &self.token_secret(), "token").await? {
-                Some(lasting) => return Ok(Some(lasting)),
-                None if earlier.is_some() || deadline < Instant::now() => break,
-                None => sleep(Duration::from_millis(100)).await,
+        if let Some((written, latest)) = self.stored_tokens().await? {
+            let review = json!({"spec": {"token": latest.as_ref().unwrap_or(&written)}});
+            let review = self.worker.client.create(Kind::TOKEN_REVIEW, review).await;
+            if review.map_err(self.worker.cannot("review a token"))?["status"]["user"]["username"] == self.user() {
+                return Ok(Some(written));
             }
         }
-        let (account, spec) = (self.system_key(""), json!({"expirationSeconds": TOKEN_LIFE.as_secs()}));
-        let token = match earlier {
-            Some(token) => token,
-            None => {
-                self.worker.client.token(&account, spec).await.map_err(self.worker.cannot("get a token"))?
-            }
-        };
-        if let Some(end) = expiry(&token) {
-            progress(format!("{}: it makes no lasting tokens, so join again before {end}", self.worker.name));
-        }
-        Ok(Some(token))
+        let spec = json!({"expirationSeconds": self.terms.token_lifetime.as_secs()});
+        self.worker.client.token(&self.system_key(""), spec).await.map(Some).map_err(self.worker.cannot("get a token"))
     }
 
-    /// The one that the manager has, if that is still good.
-    async fn earlier_token(&self) -> Outcome<Option<String>> {
-        let Some(source) = self.cluster().await?.and_then(|it| it.spec.cluster_source.kube_config) else {
-            return Ok(None);
-        };
-        let stored =
-            entry(&self.manager, &self.system_key("").sibling(&source.location), "kubeconfig").await?;
-        let whole: Value = stored.and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default();
-        let lasts = |token: &&str| {
-            expiry(token).is_some_and(|end| end.duration_since(Timestamp::now()) > ENOUGH_LIFE)
-        };
-        let Some(token) = whole["users"][0]["user"]["token"].as_str().filter(lasts) else { return Ok(None) };
-        let review = self.worker.client.create(Kind::TOKEN_REVIEW, json!({"spec": {"token": token}})).await;
-        let review = review.map_err(self.worker.cannot("review a token"))?;
-        Ok((review["status"]["user"]["username"] == self.user()).then(|| token.into()))
+    async fn lasting_token(&self) -> Outcome<String> {
+        let deadline = Instant::now() + FOR_A_TOKEN;
+        while Instant::now() < deadline {
+            if let Some(token) = entry(&self.worker, &self.system_key(TOKEN_SUFFIX), "token").await? {
+                return Ok(token);
+            }
+            sleep(POLL).await;
+        }
+        Err(format!("{} makes no tokens that never expire: give a --token-lifetime, such as 24h", self.worker))
     }
+
+    /// The token of the manager's kubeconfig if that expires, and the one that has replaced it if any has.
+    async fn stored_tokens(&self) -> Outcome<Option<(String, Option<String>)>> {
+        let secret = self.system_key(&self.route().concat());
+        let kubeconfig = stored_kubeconfig(&self.manager, &secret).await?;
+        let written = kubeconfig["users"][0]["user"]["token"].as_str().unwrap_or_default();
+        let Some(TokenClaims { issued_at, .. }) = TokenClaims::of(written) else { return Ok(None) };
+        let is_later = |token: &String| TokenClaims::of(token).is_some_and(|it| it.issued_at >= issued_at);
+        Ok(Some((written.into(), entry(&self.manager, &secret, RENEWED_TOKEN).await?.filter(is_later))))
+    }
+
+    /// Waits until the manager has shown that it can renew its token, if that expires.
+    pub async fn until_renewed(&self, patience: Duration) -> Outcome {
+        let started = Instant::now();
+        while let Some((_, None)) = self.stored_tokens().await? {
+            if started.elapsed() > patience {
+                return Err(format!(
+                    "the controller of {} has not renewed its token, which will expire. Look at its log. If it is of an \
+                     earlier release, upgrade it, or join again with --token-lifetime 0s",
+                    self.manager
+                ));
+            }
+            sleep(POLL).await;
+        }
+        Ok(())
+    }
+}
+
+/// It is null unless the Secret has one that `join` wrote.
+pub(super) async fn stored_kubeconfig(manager: &Side, secret: &Key) -> Outcome<Value> {
+    let text = entry(manager, secret, "kubeconfig").await?;
+    Ok(text.and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default())
 }

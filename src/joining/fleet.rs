@@ -5,8 +5,9 @@ use roadstead_api::keys;
 use roadstead_api::kueue::{self, ClusterQueueSpec};
 use serde_json::{Value, json};
 
+use super::queues::Queues;
 use super::side::spec_of;
-use super::worker::{BASICS, queues};
+use super::worker::BASICS;
 use super::{Joining, Outcome, Side, Wanted};
 use crate::cluster::{Key, Kind, Meta, Object, Stored};
 use crate::model::text::fingerprint;
@@ -45,13 +46,19 @@ pub async fn users(manager: &Side, fleet: &str) -> Outcome<(Vec<Meta>, Vec<Strin
     Ok((queues, checks))
 }
 
+/// What a fleet's FleetPolicy says of one worker, or null.
+pub async fn settings_of(manager: &Side, fleet: &str, cluster: &str) -> Outcome<Value> {
+    let policy = manager.read(&Key::global(fleet).of(Kind::FLEET_POLICY)).await?.unwrap_or_default();
+    Ok(items(&policy["spec"]["clusters"]).into_iter().find(|each| each["name"] == cluster).unwrap_or_default())
+}
+
 impl Joining {
     pub(super) async fn fleet(&self) -> Outcome<Vec<Wanted>> {
         let (name, label) = (&self.terms.fleet, label(&self.terms.fleet));
         let (users, checks) = users(&self.manager, name).await?;
         let first_queue = self.first_queue(&users).await?;
         let mut wanted = Vec::from_iter(self.policy().await?);
-        wanted.push(self.config(!first_queue.is_empty()).await?);
+        wanted.push(self.config().await?);
         if checks.is_empty() {
             self.claim(Kind::ADMISSION_CHECK).await?;
         }
@@ -63,8 +70,7 @@ impl Joining {
                     .labelled(&label),
             );
         }
-        wanted
-            .extend(first_queue.into_iter().map(|(kind, it)| Wanted::if_missing(kind, it).labelled(&label)));
+        wanted.extend(first_queue);
         Ok(wanted)
     }
 
@@ -79,31 +85,31 @@ impl Joining {
         }
     }
 
-    /// A queue to start with, for a new fleet. Its quota follows the workers'.
-    async fn first_queue(&self, users: &[Meta]) -> Outcome<Vec<(Kind, Value)>> {
+    /// A queue to start with, whose quota follows the workers'. Once the fleet has others it is given to no more
+    /// namespaces, which could use it to get round their own quota.
+    async fn first_queue(&self, users: &[Meta]) -> Outcome<Vec<Wanted>> {
         let fleet = &self.terms.fleet;
         let config = self.manager.get(&Key::global(fleet).of(Kind::FLEET)).await?;
         let is_ours = |meta: &Meta| is_made_by_joining(meta, fleet);
-        let is_new = config.is_none() && users.is_empty();
-        let has_it =
-            users.iter().any(is_ours) || users.is_empty() && config.is_some_and(|it| is_ours(&it.meta));
-        let Some(mut quota) = self.quota().await?.filter(|_| is_new || has_it) else { return Ok(Vec::new()) };
+        let is_due = users.iter().all(is_ours) && config.is_none_or(|it| is_ours(&it.meta));
+        let Some(mut quota) = self.quota().await?.filter(|_| is_due) else { return Ok(Vec::new()) };
         self.claim(Kind::CLUSTER_QUEUE).await?;
         for resource in BASICS.into_iter().chain([USUAL_DEVICE]) {
             quota.entry(resource.into()).or_default();
         }
-        let checked = json!({"admissionChecksStrategy": {"admissionChecks": [{"name": fleet}]}});
-        Ok(queues(fleet, &quota, &self.terms.namespaces, checked))
+        let extras = json!({
+            "metadata": {"annotations": {keys::QUOTA_FROM_WORKERS: "true"}},
+            "spec": {"admissionChecksStrategy": {"admissionChecks": [{"name": fleet}]}},
+        });
+        let (namespaces, changes) = (&self.terms.namespaces, Default::default());
+        Queues { name: fleet, label: &label(fleet), namespaces, quota, changes, extras }.wanted(&self.manager).await
     }
 
-    async fn config(&self, with_first_queue: bool) -> Outcome<Wanted> {
+    async fn config(&self) -> Outcome<Wanted> {
         let object = Key::global(&self.terms.fleet).of(Kind::FLEET);
         let found = self.manager.get(&object).await?;
         let mut spec = found.as_ref().map_or(json!({}), spec_of);
         spec["clusters"] = with(&spec["clusters"], [&self.terms.name]);
-        if with_first_queue && found.is_none() {
-            spec["quotaManagement"] = "Automated".into();
-        }
         Ok(Wanted::edited(&object, found.as_ref(), spec, &label(&self.terms.fleet)))
     }
 
@@ -115,12 +121,18 @@ impl Joining {
         let mut clusters = items(&spec["clusters"]);
         let position = clusters.iter().position(|each| each["name"] == terms.name);
         let mut settings = position.map_or(json!({"name": terms.name}), |at| clusters[at].clone());
-        let mut queues = settings["localQueues"].clone();
-        json_patch::merge(&mut queues, &json!({"*": self.entrance()}));
-        let (queues, rename) =
-            (Some(queues).filter(|it| *it != json!({})), terms.rename_copies.then_some(true));
-        json_patch::merge(&mut settings, &json!({"localQueues": null, "renameCopies": rename}));
-        json_patch::merge(&mut settings, &json!({"localQueues": queues}));
+        if terms.prune {
+            json_patch::merge(&mut settings, &json!({"localQueues": {"*": null}, "renameCopies": null}));
+        }
+        if let Some(queue) = self.entrance() {
+            json_patch::merge(&mut settings, &json!({"localQueues": {"*": queue}}));
+        }
+        if terms.rename_copies {
+            settings["renameCopies"] = true.into();
+        }
+        if settings["localQueues"] == json!({}) {
+            json_patch::merge(&mut settings, &json!({"localQueues": null}));
+        }
         match position {
             Some(at) => clusters[at] = settings,
             None => clusters.extend(Some(settings).filter(|it| *it != json!({"name": terms.name}))),
@@ -128,8 +140,8 @@ impl Joining {
         if !clusters.is_empty() {
             spec["clusters"] = clusters.into();
         }
-        if terms.secrets {
-            let namespaces = with(&spec["followers"]["secretNamespaces"], &terms.namespaces);
+        if !terms.secrets.is_empty() {
+            let namespaces = with(&spec["followers"]["secretNamespaces"], &terms.secrets);
             json_patch::merge(&mut spec, &json!({"followers": {"secretNamespaces": namespaces}}));
         }
         Ok((spec != json!({})).then(|| Wanted::edited(&object, found.as_ref(), spec, &label(&terms.fleet))))
@@ -137,7 +149,7 @@ impl Joining {
 }
 
 /// A list with these at its end, unless it has them.
-fn with<'a>(list: &Value, more: impl IntoIterator<Item = &'a String>) -> Value {
+pub fn with<'a>(list: &Value, more: impl IntoIterator<Item = &'a String>) -> Value {
     let known = items(list);
     known
         .iter()

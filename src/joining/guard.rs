@@ -1,5 +1,7 @@
 //! What RBAC cannot say: that a manager may make only jobs that queue, and touch only what it has made.
 
+use std::time::Duration;
+
 use roadstead_api::keys;
 use serde_json::{Value, json};
 
@@ -17,7 +19,7 @@ pub struct Limits<'a> {
     pub jobs: &'a [KindRef],
 }
 
-/// A ValidatingAdmissionPolicy and its binding. Text goes into their expressions as JSON, which CEL reads.
+/// Text goes into its expressions as JSON, which CEL reads.
 pub fn policy(name: &str, limits: &Limits) -> [(Kind, Value); 2] {
     let others = [Kind::WORKLOAD, Kind::CONFIG_MAP, Kind::SECRET, Kind::MANAGER_LEASE];
     let rules = limits.jobs.iter().map(|it| it.kind()).chain(others).map(|kind| {
@@ -28,8 +30,7 @@ pub fn policy(name: &str, limits: &Limits) -> [(Kind, Value); 2] {
         json!({"expression": expression, "message": format!("a manager {message}"), "reason": "Forbidden"})
     });
     let spec = json!({
-        "failurePolicy": "Fail",
-        "matchConditions": [{"name": "manager", "expression": format!("request.userInfo.username == {}", json!(limits.user))}],
+        "matchConditions": [is_user(limits.user)],
         "matchConstraints": {"resourceRules": Value::from_iter(rules)},
         "variables": [
             {"name": "kind", "expression": "request.resource.group + '/' + request.resource.resource"},
@@ -37,6 +38,35 @@ pub fn policy(name: &str, limits: &Limits) -> [(Kind, Value); 2] {
         ],
         "validations": validations,
     });
+    denying(name, spec)
+}
+
+/// Keeps the manager from giving itself a token that lives longer than the one that it has.
+pub fn token_policy(name: &str, user: &str, lifetime: Duration) -> [(Kind, Value); 2] {
+    let (seconds, resources) = (lifetime.as_secs(), ["serviceaccounts/token"]);
+    let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "resources": resources, "operations": ["CREATE"]});
+    let validation = json!({
+        "expression": format!("object.spec.?expirationSeconds.orValue(3600) <= {seconds}"),
+        "message": format!("a manager may ask for tokens of {seconds} seconds at most"),
+        "reason": "Forbidden",
+    });
+    let constraints = json!({"resourceRules": [rule]});
+    denying(name, json!({"matchConditions": [is_user(user)], "matchConstraints": constraints, "validations": [validation]}))
+}
+
+/// Whether a stored policy lets jobs be sent only to this LocalQueue.
+pub fn allows_only(policy: &Value, queue: &str) -> bool {
+    let validations = policy["spec"]["validations"].as_array().into_iter().flatten();
+    validations.filter_map(|it| it["message"].as_str()).any(|it| it.ends_with(&format!(" LocalQueue {queue}")))
+}
+
+fn is_user(user: &str) -> Value {
+    json!({"name": "manager", "expression": format!("request.userInfo.username == {}", json!(user))})
+}
+
+/// A ValidatingAdmissionPolicy and its binding.
+pub fn denying(name: &str, mut spec: Value) -> [(Kind, Value); 2] {
+    spec["failurePolicy"] = "Fail".into();
     let binding = json!({"policyName": name, "validationActions": ["Deny"]});
     [(Kind::VALIDATING_POLICY, spec), (Kind::VALIDATING_POLICY_BINDING, binding)]
         .map(|(kind, spec)| (kind, json!({"metadata": {"name": name}, "spec": spec})))

@@ -5,21 +5,24 @@ mod credentials;
 mod fleet;
 mod guard;
 mod parting;
+mod pod_guard;
+mod queues;
 mod side;
+mod terms;
 mod trust;
 mod worker;
 
-use std::collections::BTreeSet;
-
 use roadstead_api::keys;
 use roadstead_api::kueue::{ActiveStatus, MultiKueueClusterSpec};
-use roadstead_api::quantity::ResourceList;
+use roadstead_api::time::Duration;
 use serde_json::{Value, json};
 
 pub use self::credentials::PLACEHOLDER;
 use self::credentials::Tunnel;
 pub use self::parting::Parting;
+pub use self::pod_guard::POD_GUARD_SUFFIX;
 pub use self::side::{Progress, Side, Wanted};
+pub use self::terms::{Entrance, Request, Terms};
 pub use self::trust::Trust;
 use crate::cluster::{Key, Kind, Object, ObjectRef, Stored};
 use crate::controller::{SECRET_READER, USER};
@@ -28,30 +31,6 @@ use crate::model::text::fingerprint;
 
 /// An error says what is wrong, where, and what to do.
 pub type Outcome<T = ()> = Result<T, String>;
-
-pub struct Terms {
-    /// The manager's name for the worker.
-    pub name: String,
-    pub fleet: String,
-    pub namespaces: BTreeSet<String>,
-    /// The controllers', on both sides.
-    pub system_namespace: String,
-    pub entrance: Entrance,
-    pub secrets: bool,
-    pub hide_room: bool,
-    pub rename_copies: bool,
-    pub trust_tokens: bool,
-    /// Where the worker calls the manager, if it cannot be called.
-    pub tunnel: Option<String>,
-}
-
-/// The LocalQueue that jobs enter on the worker.
-pub enum Entrance {
-    SameName,
-    Existing(String),
-    /// One is made, with this quota. Without any, it has all that the nodes have.
-    New(ResourceList),
-}
 
 pub struct Joining {
     pub manager: Side,
@@ -85,18 +64,10 @@ fn abroad(id: &str) -> String {
 
 impl Joining {
     /// It changes nothing.
-    pub async fn prepare(manager: Side, worker: Side, endpoint: kube::Config, terms: Terms) -> Outcome<Self> {
-        let id = id(&manager, &worker, &terms.name);
-        let known = manager.get(&Key::global(&terms.name).of(Kind::WORKER)).await?;
-        if known.is_some_and(|it| it.meta.label(keys::JOINED) != Some(&at_home(&id))) {
-            return Err(format!("{manager} has another worker named {:?}: choose a --name", terms.name));
-        } else if manager.id == worker.id && terms.tunnel.is_some() {
-            return Err("a cluster needs no tunnel to itself: leave out --tunnel".into());
-        } else if manager.id == worker.id && matches!(terms.entrance, Entrance::SameName) {
-            return Err(
-                "as its own worker, a cluster needs a second queue: add --queues or --local-queue".into()
-            );
-        }
+    pub async fn prepare(manager: Side, worker: Side, name: String, request: Request) -> Outcome<Self> {
+        let (id, mut endpoint) = (id(&manager, &worker, &name), worker.config.clone());
+        let terms = Terms::settle(name, request, &manager, &worker).await?;
+        endpoint.cluster_url = terms.server.clone().unwrap_or(endpoint.cluster_url);
         let mut joining = Self { manager, worker, terms, endpoint, id, trust: None, tunnel: None };
         joining.check_endpoint()?;
         joining.tunnel = Tunnel::find_or_make(&joining).await?;
@@ -110,12 +81,15 @@ impl Joining {
     /// and this one does not, which has to stay until this one works.
     pub async fn carry_out(&self, progress: Progress<'_>) -> Outcome<Leftovers> {
         let wanted = self.on_worker().await?;
-        let on_worker = self.worker.labelled(&abroad(&self.id), &wanted).await?;
+        let mut on_worker = self.worker.labelled(&abroad(&self.id), &wanted).await?;
+        // Without `prune`, only the credentials and the guards go that new ones have replaced.
+        let queues = [Kind::LOCAL_QUEUE, Kind::CLUSTER_QUEUE, Kind::FLAVOR];
+        on_worker.retain(|it| self.terms.prune || !queues.contains(&it.kind));
         // Whatever is going to be refused should be before anything is changed.
         let at_home = self.manager.labelled(&at_home(&self.id), &self.on_manager(None).await?).await?;
         self.check_jobs_are_safe(&on_worker).await?;
         self.worker.make(&wanted, progress).await?;
-        self.manager.make(&self.on_manager(self.token(progress).await?.as_deref()).await?, progress).await?;
+        self.manager.make(&self.on_manager(self.token().await?.as_deref()).await?, progress).await?;
         Ok(Leftovers { at_home, on_worker })
     }
 
@@ -141,7 +115,7 @@ impl Joining {
     /// Without a `token`, the kubeconfig has a placeholder.
     pub async fn on_manager(&self, token: Option<&str>) -> Outcome<Vec<Wanted>> {
         let Terms { name, namespaces, system_namespace, .. } = &self.terms;
-        let mut wanted: Vec<_> = namespaces.iter().map(|name| Wanted::namespace(name)).collect();
+        let mut wanted: Vec<_> = namespaces.iter().map(|name| Wanted::namespace(name, json!({}))).collect();
         let mut own = Vec::new();
         if let Some(trust) = &self.trust {
             let account = json!({"metadata": {"name": keys::TOKEN_ACCOUNT, "namespace": system_namespace}});
@@ -157,6 +131,7 @@ impl Joining {
         let annotations = json!({
             keys::NAMESPACES: Vec::from_iter(namespaces.iter().map(String::as_str)).join(","),
             keys::OWN_TOKENS: self.trust.as_ref().map(|_| "true"),
+            keys::TOKEN_LIFETIME: self.trust.is_none().then(|| Duration(self.terms.token_lifetime.try_into().unwrap_or_default())),
             keys::TUNNEL: self.tunnel.as_ref().map(Tunnel::name),
         });
         let spec =
@@ -172,14 +147,14 @@ impl Joining {
 
     /// They let the manager's controller read the Secrets of these namespaces.
     async fn secret_readers(&self) -> Outcome<Vec<(Kind, Value)>> {
-        if !self.terms.secrets {
+        if self.terms.secrets.is_empty() {
             return Ok(Vec::new());
         }
         let controller = self.manager.read(&Key::global(USER).of(Kind::CLUSTER_ROLE_BINDING)).await?;
         let unknown =
             || format!("{} has no ClusterRoleBinding {USER:?} to say who its controller is", self.manager);
         let subjects = &controller.ok_or_else(unknown)?["subjects"];
-        let each = self.terms.namespaces.iter().map(|namespace| {
+        let each = self.terms.secrets.iter().map(|namespace| {
             let metadata = json!({"name": format!("{}-secrets", self.id), "namespace": namespace});
             rbac::binding(&metadata, Kind::CLUSTER_ROLE, &json!(SECRET_READER), subjects.clone())
         });
@@ -197,10 +172,9 @@ impl Joining {
 
     /// The LocalQueue that all jobs enter on the worker, if there is one.
     fn entrance(&self) -> Option<&str> {
-        match &self.terms.entrance {
-            Entrance::SameName => None,
-            Entrance::Existing(name) => Some(name),
-            Entrance::New(_) => Some(&self.id),
-        }
+        self.terms.entrance.as_ref().map(|entrance| match entrance {
+            Entrance::Existing(name) => name.as_str(),
+            Entrance::New(_) => &self.id,
+        })
     }
 }

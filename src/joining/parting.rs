@@ -11,6 +11,7 @@ use super::worker::kinds_of_job;
 use super::{Outcome, Progress, Side, abroad, at_home, id};
 use crate::cluster::{Key, Kind, Object, ObjectRef, Stored};
 use crate::fleet::lease_name;
+use crate::model::fleet::{Cordon, cordon};
 
 pub struct Parting {
     pub manager: Side,
@@ -46,6 +47,10 @@ impl Parting {
             )),
             _ => Ok(true),
         }
+    }
+
+    pub async fn is_lost(&self) -> Outcome<bool> {
+        Ok(self.manager.get(&self.cluster()).await?.is_some_and(|it| cordon(&it.meta) == Some(Cordon::Lost)))
     }
 
     pub async fn jobs(&self) -> Outcome<usize> {

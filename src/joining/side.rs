@@ -91,8 +91,9 @@ impl Wanted {
         Self::new(kind, manifest, Hold::IfMissing)
     }
 
-    pub(super) fn namespace(name: &str) -> Self {
-        Self::if_missing(Kind::NAMESPACE, json!({"metadata": {"name": name}}))
+    pub(super) fn namespace(name: &str, mut metadata: Value) -> Self {
+        metadata["name"] = name.into();
+        Self::if_missing(Kind::NAMESPACE, json!({"metadata": metadata}))
     }
 
     /// It is given the label only if it is made.

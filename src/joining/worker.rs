@@ -1,53 +1,24 @@
 //! What a joining puts on the worker: an account with few rights, and the queue that it lends.
 
-use std::collections::BTreeSet;
-
 use roadstead_api::job_kind::JobKindSpec;
 use roadstead_api::kueue::ActiveStatus;
 use roadstead_api::meta::ACTIVE;
 use roadstead_api::quantity::{Quantity, ResourceList};
 use serde_json::{Value, json};
 
-use super::{Entrance, Joining, Outcome, Side, Wanted, abroad, guard};
+use super::queues::Queues;
+use super::{Entrance, Joining, Outcome, Side, Wanted, abroad, guard, pod_guard};
 use crate::cluster::{Key, Kind, Object, Stored};
 use crate::fleet::{lease_name, rights};
 use crate::jobs::{KindRef, kinds};
 use crate::model::needs::TOKEN_TYPE;
 use crate::model::nodes::node;
-use crate::model::rbac::{granted, only, over, user};
+use crate::model::rbac::{granted, only, over, rule, user};
 use crate::model::resources::quantity;
 
 /// Most pods ask for these, so a queue that lacked one would admit few.
 pub const BASICS: [&str; 3] = ["cpu", "memory", "ephemeral-storage"];
 pub const TOKEN_SUFFIX: &str = "-token";
-
-/// A flavor for any node, a ClusterQueue, and a LocalQueue in each namespace, all of one name.
-pub fn queues(
-    name: &str,
-    quota: &ResourceList,
-    namespaces: &BTreeSet<String>,
-    more: Value,
-) -> Vec<(Kind, Value)> {
-    let amounts = quota.iter().map(|(resource, amount)| json!({"name": resource, "nominalQuota": amount}));
-    let flavor = json!({"name": name, "resources": Value::from_iter(amounts)});
-    let group = json!({"coveredResources": Vec::from_iter(quota.keys()), "flavors": [flavor]});
-    let mut spec = json!({"namespaceSelector": {}, "resourceGroups": [group]});
-    json_patch::merge(&mut spec, &more);
-    let local = namespaces.iter().map(|namespace| {
-        (
-            Kind::LOCAL_QUEUE,
-            json!({"metadata": {"name": name, "namespace": namespace}, "spec": {"clusterQueue": name}}),
-        )
-    });
-    let metadata = json!({"name": name});
-    [
-        (Kind::FLAVOR, json!({"metadata": metadata})),
-        (Kind::CLUSTER_QUEUE, json!({"metadata": metadata, "spec": spec})),
-    ]
-    .into_iter()
-    .chain(local)
-    .collect()
-}
 
 /// Those that a cluster queues and can be sent: of the built-in ones, and of its JobKinds.
 pub async fn kinds_of_job(side: &Side) -> Outcome<Vec<KindRef>> {
@@ -73,21 +44,19 @@ impl Joining {
             jobs: &jobs,
         };
         let mut own = Vec::from(guard::policy(&self.id, &limits));
+        own.extend(pod_guard::policy(&self.id, &terms.namespaces));
         own.extend(self.account());
         own.extend(self.rights(&jobs, &lease));
         own.extend(self.tunnel.as_ref().map(|tunnel| tunnel.end(true)));
-        if let Some(quota) = self.quota().await? {
-            own.extend(queues(&self.id, &quota, &terms.namespaces, json!({})));
+        let (label, level) = (abroad(&self.id), json!({"labels": {pod_guard::LEVEL: "baseline"}}));
+        let namespaces = terms.namespaces.iter().map(|name| Wanted::namespace(name, level.clone()));
+        let mut wanted = Vec::from_iter(namespaces.chain(own.into_iter().map(|it| Wanted::own(it, &label))));
+        if let Some((quota, Entrance::New(asked))) = self.quota().await?.zip(terms.entrance.as_ref()) {
+            let (namespaces, changes) = (&terms.namespaces, asked.clone());
+            let queues = Queues { name: &self.id, label: &label, namespaces, quota, changes, extras: json!({}) };
+            wanted.extend(queues.wanted(&self.worker).await?);
         }
-        let is_stated = matches!(&terms.entrance, Entrance::New(asked) if !asked.is_empty());
-        let hold = |(kind, manifest)| match kind {
-            Kind::CLUSTER_QUEUE if !is_stated => {
-                Wanted::if_missing(kind, manifest).labelled(&abroad(&self.id))
-            }
-            _ => Wanted::own((kind, manifest), &abroad(&self.id)),
-        };
-        let namespaces = terms.namespaces.iter().map(|name| Wanted::namespace(name));
-        Ok(namespaces.chain(own.into_iter().map(hold)).collect())
+        Ok(wanted)
     }
 
     /// Who the manager is on the worker.
@@ -98,19 +67,27 @@ impl Joining {
         }
     }
 
+    /// With a token that never expires, or with the right to renew one that does.
     fn account(&self) -> Vec<(Kind, Value)> {
-        let mut token = json!({"metadata": self.in_system(TOKEN_SUFFIX), "type": TOKEN_TYPE});
-        token["metadata"]["annotations"] = json!({"kubernetes.io/service-account.name": self.id});
+        if self.trust.is_some() {
+            return Vec::new();
+        }
         let account = json!({"metadata": self.in_system(""), "automountServiceAccountToken": false});
-        [(Kind::SERVICE_ACCOUNT, account), (Kind::SECRET, token)]
-            .into_iter()
-            .filter(|_| self.trust.is_none())
-            .collect()
+        let (mut objects, mut metadata) = (vec![(Kind::SERVICE_ACCOUNT, account)], self.in_system(TOKEN_SUFFIX));
+        if self.terms.token_lifetime.is_zero() {
+            metadata["annotations"] = json!({"kubernetes.io/service-account.name": self.id});
+            objects.push((Kind::SECRET, json!({"metadata": metadata, "type": TOKEN_TYPE})));
+            return objects;
+        }
+        let mut renewal = rule("", &["serviceaccounts/token"], "create");
+        renewal["resourceNames"] = json!([self.id]);
+        objects.extend(guard::token_policy(self.system_key(TOKEN_SUFFIX).name(), &self.user(), self.terms.token_lifetime));
+        objects.extend(granted(&metadata, &[renewal], &user(&self.user())));
+        objects
     }
 
     fn rights(&self, jobs: &[KindRef], lease: &Key) -> Vec<(Kind, Value)> {
-        let (subject, local) =
-            (user(&self.user()), rights::to_dispatch(jobs.iter().map(|it| it.kind()), self.terms.secrets));
+        let subject = user(&self.user());
         // No name can be asked of what is being created. The guard sees to that.
         let mut global = vec![
             only(Kind::MANAGER_LEASE, json!([lease.name()]), rights::OVER_LEASES),
@@ -119,6 +96,7 @@ impl Joining {
         global.extend(rights::to_see_room().into_iter().filter(|_| !self.terms.hide_room));
         let each = self.terms.namespaces.iter();
         let each = each.flat_map(|namespace| {
+            let local = rights::to_dispatch(jobs.iter().map(|it| it.kind()), self.terms.secrets.contains(namespace));
             granted(&json!({"name": self.id, "namespace": namespace}), &local, &subject)
         });
         granted(&json!({"name": self.id}), &global, &subject).into_iter().chain(each).collect()
@@ -126,7 +104,7 @@ impl Joining {
 
     /// That of the queue to be made, if one is. A device that a quota leaves out is not lent.
     pub(super) async fn quota(&self) -> Outcome<Option<ResourceList>> {
-        let Entrance::New(asked) = &self.terms.entrance else { return Ok(None) };
+        let Some(Entrance::New(asked)) = &self.terms.entrance else { return Ok(None) };
         let mut nodes = Vec::new();
         self.worker.list(Kind::NODE, "", |object| nodes.extend(node(&object).map(|it| it.spec))).await?;
         let is_lent = |name: &str| BASICS.contains(&name) || asked.is_empty() && name.contains('/');
@@ -138,7 +116,8 @@ impl Joining {
             *sum = quantity(name, *amount) + *sum;
         }
         quota.extend(asked.clone());
-        match BASICS[..2].iter().all(|name| quota.contains_key(*name)) {
+        let exists = self.worker.get(&Key::global(&self.id).of(Kind::CLUSTER_QUEUE)).await?.is_some();
+        match exists || BASICS[..2].iter().all(|name| quota.contains_key(*name)) {
             true => Ok(Some(quota)),
             false => Err(format!("{} has no nodes to go by: give cpu and memory in --quota", self.worker)),
         }

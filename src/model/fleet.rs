@@ -24,6 +24,7 @@ use crate::cluster::Meta;
 
 /// Each costs a watch for every kind of job.
 pub const MOST_NAMESPACES: usize = 100;
+const COPIES_KEPT_FOR: SignedDuration = SignedDuration::from_hours(24);
 
 /// The settings of one fleet that bear on dispatch, with their defaults.
 #[derive(Clone, Copy)]
@@ -43,12 +44,12 @@ impl Terms {
         let migrate_after = set(|it| it.migrate_after).unwrap_or(SignedDuration::from_mins(10));
         Self {
             dispatcher: policy.and_then(|it| it.dispatcher).unwrap_or(config.dispatcher()),
-            on_lost: policy.map(|it| it.on_worker_lost).unwrap_or_default(),
+            on_lost: policy.and_then(|it| it.on_worker_lost).unwrap_or_default(),
             lost_timeout: set(|it| it.worker_lost_timeout).unwrap_or(config.worker_lost_timeout()),
             fence_margin: set(|it| it.fence_margin).unwrap_or(SignedDuration::from_secs(30)),
             migrate_after: (!migrate_after.is_zero()).then_some(migrate_after),
-            keep_failed: set(|it| it.keep_copies?.failed).unwrap_or(SignedDuration::from_hours(1)),
-            keep_succeeded: set(|it| it.keep_copies?.succeeded).unwrap_or_default(),
+            keep_failed: set(|it| it.keep_copies?.failed).unwrap_or(COPIES_KEPT_FOR),
+            keep_succeeded: set(|it| it.keep_copies?.succeeded).unwrap_or(COPIES_KEPT_FOR),
         }
     }
 
@@ -74,6 +75,17 @@ pub fn fleet(config: &MultiKueueConfigSpec, policy: Option<&FleetPolicySpec>, te
         by_bidding: terms.dispatcher != Dispatcher::Best,
         victims_anywhere: policy.preemption.unwrap_or_default().victims == Victims::AnyCluster,
     }
+}
+
+/// What to tell someone who has set only a timeout, as is enough for Kueue to run jobs elsewhere.
+pub fn timeout_advice(fleet: &str, policy: Option<&FleetPolicySpec>, config: &MultiKueue) -> Option<String> {
+    let has_timeout = policy.and_then(|it| it.worker_lost_timeout).or(config.worker_lost_timeout).is_some();
+    (has_timeout && policy.is_none_or(|it| it.on_worker_lost.is_none())).then(|| {
+        format!(
+            "workerLostTimeout is set, but the jobs of fleet {fleet:?} wait for a worker that is out of reach. To run \
+             them elsewhere after the timeout, as Kueue does, set spec.onWorkerLost to Rerun in FleetPolicy {fleet:?}."
+        )
+    })
 }
 
 pub fn no_such_fleet(name: &str) -> Words {
@@ -139,6 +151,8 @@ pub enum Cordon {
     Closed,
     /// It loses those that it has, too.
     Draining,
+    /// It loses them even if it cannot be reached.
+    Lost,
 }
 
 /// That of a MultiKueueCluster.
@@ -146,6 +160,7 @@ pub fn cordon(worker: &Meta) -> Option<Cordon> {
     match worker.annotation(keys::CORDON)? {
         "false" => None,
         keys::DRAIN => Some(Cordon::Draining),
+        keys::LOST => Some(Cordon::Lost),
         _ => Some(Cordon::Closed),
     }
 }
@@ -176,6 +191,20 @@ pub fn namespaces(worker: &Meta) -> Result<Vec<String>, String> {
             keys::NAMESPACES
         )),
     }
+}
+
+/// Reads the lifetime of a token. Zero is for one that never expires.
+pub fn read_token_lifetime(text: &str) -> Result<std::time::Duration, &'static str> {
+    let read = serde_json::from_value::<Duration>(text.into()).ok().map(|it| it.0);
+    let allowed = SignedDuration::from_mins(10)..=SignedDuration::from_hours(365 * 24);
+    let valid = read.filter(|it| it.is_zero() || allowed.contains(it));
+    valid.map(SignedDuration::unsigned_abs).ok_or("write a time from 10m to 8760h, or 0s for a token that never expires")
+}
+
+/// That of the tokens with which a worker is reached, if its MultiKueueCluster says.
+pub fn token_lifetime(worker: &Meta) -> Result<Option<std::time::Duration>, String> {
+    let read = worker.annotation(keys::TOKEN_LIFETIME).map(read_token_lifetime).transpose();
+    read.map_err(|fix| format!("Its annotation {} is wrong: {fix}.", keys::TOKEN_LIFETIME))
 }
 
 /// What a workload that holds these in a worker's `queue` takes up there.

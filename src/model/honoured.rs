@@ -55,13 +55,14 @@ honoured! {
     "waitForPodsReady.requeuingStrategy.timestamp" "`Eviction`"
         "With `Creation`, a job that timed out keeps its age";
     "featureGates.DisableWaitForPodsReady" "`false`" "Turns all of `waitForPodsReady` off";
+    "featureGates.VisibilityOnDemand" "`true`" "Registers the [visibility API](../visibility.md), which most commands use";
     "objectRetentionPolicies.workloads.afterFinished" "For ever"
         "When a finished Workload is deleted. Its job stays";
     "objectRetentionPolicies.workloads.afterDeactivatedByKueue" "For ever"
         "When a job that the controller deactivated is deleted, with its Workload";
     "multiKueue.origin" "`multikueue`" "The label value that marks this manager's copies";
     "multiKueue.workerLostTimeout" "`15m`"
-        "How long a worker may be [out of reach](../faults.md#a-worker-out-of-reach)";
+        "How long a worker may be [out of reach](../faults.md#a-worker-out-of-reach), for the jobs that may run elsewhere then";
     "multiKueue.dispatcherName" "None"
         "One of [Kueue's dispatchers](../placement.md#dispatchers), in place of the best worker";
     "multiKueue.incrementalDispatcherConfig.stepSize" "3"

@@ -24,7 +24,7 @@ pub use self::probe::{Reading, Sighting};
 use self::size::Size;
 use self::status::HOURS_INTERVAL;
 use crate::admission::Declared;
-use crate::cluster::{Agenda, ApiError, Change, Failure, Key, Kind, Lane, ObjectRef, Source, Write};
+use crate::cluster::{Agenda, Change, Failure, Key, Kind, Lane, ObjectRef, Source, Write};
 use crate::fleet::{Fleet, Home};
 use crate::jobs::{Job, Jobs};
 use crate::model::words::excerpt;
@@ -143,14 +143,13 @@ impl Pilots {
         }
     }
 
-    /// A Job that "already exists" is one of ours whose creation went unanswered, and is about to be seen.
     pub fn write_failed(
         &mut self,
-        Failure { object, error, strikes }: &Failure,
+        failure @ Failure { object, error, .. }: &Failure,
         now: Timestamp,
         agenda: &mut Agenda,
     ) -> Option<()> {
-        let is_final = matches!(error, ApiError::Refused { code, .. } if *code != 409 || *strikes > 3);
+        let is_final = failure.is_final();
         let pool = self
             .pools
             .get_mut(self.pool_of.get(&object.key).filter(|_| is_final && object.kind == Kind::JOB)?)?;

@@ -2,7 +2,10 @@
 
 use std::collections::HashMap;
 
-use jiff::{SignedDuration, Timestamp};
+use std::time::Duration;
+
+use roadstead_engine::Backoff;
+use jiff::Timestamp;
 use roadstead_api::pilots::{Failures, PilotPoolStatus};
 use roadstead_api::time::Time;
 
@@ -11,8 +14,7 @@ use crate::cluster::Key;
 
 /// So many in a row, and pilots are tried one at a time.
 const TOO_MANY_FAILURES: u32 = 3;
-const FIRST_PAUSE: SignedDuration = SignedDuration::from_secs(10);
-const LONGEST_PAUSE: SignedDuration = SignedDuration::from_mins(10);
+const AFTER_FAILURES: Backoff = Backoff::new(Duration::from_secs(10), Duration::from_secs(600));
 
 #[derive(Default)]
 pub struct Record {
@@ -69,7 +71,7 @@ impl Record {
 
     pub fn retry_at(&self) -> Option<Timestamp> {
         let Failures { count, last_at, .. } = self.backing_off()?;
-        let pause = LONGEST_PAUSE.min(FIRST_PAUSE * 2_i32.pow((count - TOO_MANY_FAILURES).min(8)));
+        let pause = AFTER_FAILURES.pause(count - TOO_MANY_FAILURES + 1, Timestamp::from(*last_at));
         Timestamp::from(*last_at).checked_add(pause).ok()
     }
 }

@@ -14,7 +14,7 @@ use self::answer::Made;
 use self::case::Case;
 use crate::admission::{Admission, CheckAnswer, Declared, active_condition};
 use crate::cluster::{
-    Access, Agenda, ApiError, Change, Failure, Key, Kind, Lane, Link, ObjectRef, Source, Write,
+    Access, Agenda, Change, Failure, Key, Kind, Lane, Link, ObjectRef, Source, Write,
 };
 use crate::model::words::{Words, excerpt};
 
@@ -130,14 +130,12 @@ impl Provisioning {
         })
     }
 
-    /// One that "already exists" at first is ours, whose creation went unanswered, and is about to be seen.
     pub fn write_failed(
         &mut self,
-        Failure { object, error, strikes }: &Failure,
+        failure @ Failure { object, error, .. }: &Failure,
         agenda: &mut Agenda,
     ) -> Option<()> {
-        let is_final = matches!(error, ApiError::Refused { code, .. } if *code != 409 || *strikes > 3);
-        let workload = self.workload_of.get(object).filter(|_| is_final)?;
+        let workload = self.workload_of.get(object).filter(|_| failure.is_final())?;
         let problem =
             format!("Cannot create {} {:?}: {}", object.kind, object.key.name(), excerpt(&error.to_string()));
         self.cases.get_mut(workload)?.refusals.insert(object.clone(), problem);

@@ -84,6 +84,9 @@ gauges! {
     CONNECTED = "roadstead_worker_connected" [cluster] "1 if the worker is connected.";
     CORDONED = "roadstead_worker_cordoned" [cluster] "1 if it is cordoned.";
     ON_WORKER = "roadstead_worker_workloads" [cluster, state] "Workloads that are offered to it, or placed there.";
+    TAKES_JOBS = "roadstead_worker_takes_jobs" [cluster] "0 if it is connected, and fails requests or leaves offers unanswered.";
+    UNREACHABLE = "roadstead_worker_unreachable_workloads" [cluster] "Workloads that are placed there, and cannot be seen now.";
+    STRAYS = "roadstead_worker_stray_jobs" [cluster] "Jobs there of which this cluster has no record.";
     ROOM = "roadstead_worker_quota" [cluster, flavor, resource] "The quota of the queues that jobs enter there.";
     ROOM_USED = "roadstead_worker_usage" [cluster, flavor, resource, user] "What is held of that, by us and by others.";
 
@@ -313,6 +316,9 @@ impl<'a> Scene<'a> {
             samples.count(CORDONED, &[cluster], worker.cordoned.into());
             samples.count(ON_WORKER, &[cluster, &["offered"]], worker.offered);
             samples.count(ON_WORKER, &[cluster, &["placed"]], worker.placed);
+            samples.count(TAKES_JOBS, &[cluster], worker.takes_jobs.into());
+            samples.count(UNREACHABLE, &[cluster], worker.unreachable);
+            samples.count(STRAYS, &[cluster], self.fleet.strays(&worker.meta.key, self.now).count());
             if let Some(writer) = worker.writer {
                 samples.writer(cluster[0], writer);
             }

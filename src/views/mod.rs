@@ -19,7 +19,7 @@ pub use self::gauges::Sample;
 pub use self::jobs::{JobFilter, JobOrder, Unfound, Wanted};
 pub use self::queues::usage_summaries;
 pub use self::whereabouts::{Trail, Whereabouts};
-use crate::admission::{Admission, JobReport, Reports, Workload};
+use crate::admission::{Admission, CopyReport, JobReport, PodReport, Reports, Workload};
 use crate::cluster::{Key, Meta, Now, Writer};
 use crate::coverage::Coverage;
 use crate::fleet::{Fleet, Home};
@@ -71,12 +71,19 @@ impl<'a> Scene<'a> {
 
     pub fn reports(&self, workload: &Workload, job: JobReport) -> Reports {
         let pods = match self.fleet.placed_offer(workload, self.home()) {
-            Some(offer) => self.admission.declared().pods_on_worker(workload, offer, self.now.time),
+            Some(offer) => {
+                let pods = self.admission.declared().pods_on_worker(workload, offer, self.now.time);
+                PodReport { are_ready: pods.are_ready || self.fleet.is_copy_ready(workload, self.home()), ..pods }
+            }
             None => self.coverage.report(workload, &job, self.admission),
         };
+        let (unseen, copy) = (self.jobs.why_unseen(workload), self.fleet.copy_report(workload, &job, self.home()));
         Reports {
             pods,
             job,
+            is_stale: unseen.is_some() || matches!(copy, CopyReport::OutOfReach(_)),
+            obstacle: unseen.or_else(|| self.fleet.obstacle(workload)),
+            copy,
             fleet: self.fleet.verdict(workload),
             berths: self.fleet.berths(workload, self.home()),
             seats: self.nodes.report(&workload.meta.key),

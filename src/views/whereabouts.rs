@@ -61,7 +61,7 @@ impl Scene<'_> {
         };
         let label = job.map(|job| format!("{JOB_NAME}={}", there(job.object()).name()));
         let trail = is_there.then(|| Trail {
-            workload: there(workload.meta.key.of(Kind::WORKLOAD)),
+            workload: self.fleet.offer_name(workload),
             label,
             on_worker: cluster.is_some(),
         });

@@ -177,6 +177,11 @@ impl Configuration {
         self.namespace.as_ref().map_or("kueue-system", |name| &name.0)
     }
 
+    /// Whether the visibility API is registered, which Kueue's gate can turn off.
+    pub fn serves_visibility(&self) -> bool {
+        !self.feature_gates.iter().any(|(gate, on)| !*on && gate.0 == "VisibilityOnDemand")
+    }
+
     /// How to treat jobs whose pods are not ready, unless Kueue's gate turns that off.
     pub fn pods_ready(&self) -> Option<&WaitForPodsReady> {
         let off = self.feature_gates.iter().any(|(gate, on)| *on && gate.0 == "DisableWaitForPodsReady");
@@ -254,7 +259,7 @@ impl MultiKueue {
         self.incremental_dispatcher_config.step_size.map_or(3, NonZeroUsize::get)
     }
 
-    /// How long a worker may be unreachable before its jobs are run elsewhere.
+    /// How long a worker may be unreachable before the jobs that may be are run elsewhere.
     pub fn worker_lost_timeout(&self) -> SignedDuration {
         self.worker_lost_timeout.map_or(SignedDuration::from_mins(15), |timeout| timeout.0)
     }

@@ -30,6 +30,8 @@ pub mod condition {
     pub const WAITING_FOR_REPLACEMENTS: &str = "WaitingForReplacementPods";
     /// It has found victims, and a closed preemption gate keeps it from evicting them.
     pub const BLOCKED_ON_PREEMPTION_GATES: &str = "BlockedOnPreemptionGates";
+    /// The worker cluster on which it is placed is out of reach. Roadstead adds this condition to Kueue's.
+    pub const WORKER_UNREACHABLE: &str = "WorkerUnreachable";
     /// It is about to be deactivated.
     pub const DEACTIVATION_TARGET: &str = "DeactivationTarget";
     /// Its job has ended. Whatever else its status says, it holds nothing.
@@ -299,6 +301,22 @@ pub struct Placement {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 20), transform = schema::keyed_by_name)]
     pub avoid: Vec<AvoidedCluster>,
+    /// Set if the copy was found on the worker after this cluster had been restored or rebuilt.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub adopted: Option<Box<AdoptedCopy>>,
+}
+
+/// What an adopted copy says of the Workload for which it was made.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct AdoptedCopy {
+    /// The name of that Workload.
+    #[schemars(length(max = 253))]
+    pub workload: String,
+    /// Its UID.
+    #[schemars(length(max = 64))]
+    pub uid: String,
+    /// The number of its attempt.
+    pub attempt: i64,
 }
 
 /// Why a job had to leave its worker.
@@ -398,6 +416,11 @@ impl WorkloadStatus {
         let nominated = self.nominated_cluster_names.iter().filter(|_| self.placed_on().is_none());
         let nominated = nominated.map(String::as_str).filter(|_| !self.is_finished());
         self.reservation().and(self.placed_on()).into_iter().chain(nominated)
+    }
+
+    /// The copy that it adopted, if that was its latest attempt.
+    pub fn adopted(&self) -> Option<&AdoptedCopy> {
+        self.placement.as_ref()?.adopted.as_deref()
     }
 
     /// The number of its latest offer to a worker cluster.

@@ -56,10 +56,12 @@ pub struct FleetPolicySpec {
     /// is for ever.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub migrate_after: Option<Duration>,
-    /// What becomes of the jobs on a worker that is out of reach. `Rerun` runs them elsewhere, though they
-    /// may be running still. `Fence` has the worker stop them first. `Wait` never runs them elsewhere.
-    pub on_worker_lost: OnWorkerLost,
-    /// How long a worker may be out of reach. Unset is the Configuration's `multiKueue.workerLostTimeout`.
+    /// What becomes of the jobs on a worker that is out of reach. `Wait` leaves them there. `Rerun` runs them
+    /// elsewhere, though they may be running still. `Fence` has the worker stop them first. Unset is `Wait`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub on_worker_lost: Option<OnWorkerLost>,
+    /// How long a worker may be out of reach before `Rerun` or `Fence` applies. Unset is the Configuration's
+    /// `multiKueue.workerLostTimeout`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub worker_lost_timeout: Option<Duration>,
     /// With `Fence`, how long a worker may take to tell all its jobs to stop. Unset is `30s`.
@@ -89,10 +91,10 @@ pub struct FleetPolicySpec {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct KeepCopies {
-    /// For one that failed. Unset is `1h`.
+    /// For one that failed. Unset is `24h`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failed: Option<Duration>,
-    /// For one that succeeded. Unset is `0s`.
+    /// For one that succeeded. Unset is `24h`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub succeeded: Option<Duration>,
 }
@@ -185,9 +187,9 @@ pub enum Victims {
 /// What becomes of the jobs on a worker that is out of reach.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum OnWorkerLost {
-    #[default]
     Rerun,
     Fence,
+    #[default]
     Wait,
 }
 
@@ -216,7 +218,7 @@ impl Validate for FleetPolicySpec {
             each.check(errors, &format!("spec.plugins[{index}]"));
         }
         let too_short = self.worker_lost_timeout.is_some_and(|timeout| timeout.0 < SHORTEST_LEASE);
-        if too_short && self.on_worker_lost == OnWorkerLost::Fence {
+        if too_short && self.on_worker_lost == Some(OnWorkerLost::Fence) {
             errors.add("spec.workerLostTimeout", format!("must be {SHORTEST_LEASE:#} or more with Fence"));
         }
     }

@@ -55,7 +55,7 @@ cluster:
 - apiGroups: [apiregistration.k8s.io]
   resources: [apiservices]
   resourceNames: [v1alpha1.visibility.roadstead.dev, v1beta1.visibility.kueue.x-k8s.io, v1beta2.visibility.kueue.x-k8s.io]
-  verbs: [create, patch]
+  verbs: [create, patch, delete]
 - apiGroups: [apiextensions.k8s.io]
   resources: [customresourcedefinitions, customresourcedefinitions/status]
   resourceNames:
@@ -82,10 +82,10 @@ cluster:
 deleting:
 - {apiGroups: *operators, resources: *theirs, verbs: [delete]}
 
-# In its own namespace: workers' kubeconfigs, its Service, its Lease and its certificate.
+# In its own namespace: workers' kubeconfigs and their renewed tokens, its Service, its Lease and its certificate.
 namespace:
-- {apiGroups: [""], resources: [secrets], verbs: [get, list, watch]}
-- {apiGroups: [""], resources: [secrets], resourceNames: [roadstead-certificate], verbs: [create, patch]}
+- {apiGroups: [""], resources: [secrets], verbs: [get, list, watch, patch]}
+- {apiGroups: [""], resources: [secrets], resourceNames: [roadstead-certificate], verbs: [create]}
 - {apiGroups: [""], resources: [services], verbs: [get]}
 - {apiGroups: [""], resources: [serviceaccounts/token], resourceNames: [roadstead-manager], verbs: [create]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, patch]}

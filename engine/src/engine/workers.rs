@@ -50,8 +50,8 @@ impl Engine {
 
     /// A preemptor that is refused gives up what was held for it.
     pub(super) fn hear_refusal(&mut self, offer: Offer, refusal: Refusal, at: Instant) {
-        let Offer { workload, cluster, shape, trial } = offer;
-        self.room.clusters.rations(&cluster).refused(shape, trial, refusal, at);
+        let (workload, cluster) = (offer.workload.clone(), offer.cluster.clone());
+        self.room.clusters.refused(offer, refusal, at);
         self.bookings.doubt();
         if self.holds.shift_remove(&workload).is_some() {
             self.touched.freed.extend(self.lines.queue_of(&workload).cloned());

@@ -9,7 +9,7 @@ use super::prospect::{Prospect, WorkerQueue};
 use super::rations::Rations;
 use super::{Racks, nodes};
 use crate::fleet::{
-    Berth, Berths, ClusterSpec, FleetMember, FleetSpec, Insight, Spread, WorkerQueues, of_worker,
+    Bar, Berth, Berths, ClusterSpec, FleetMember, FleetSpec, Insight, Spread, WorkerQueues, of_worker,
 };
 use crate::labels::{Requirement, Taint};
 use crate::spec::FlavorSpec;
@@ -53,6 +53,7 @@ impl Cluster {
             .or_else(|| wishes.avoided.contains(&member.name).then_some(Unavailable::Avoided))
             .or_else(|| shape.kind.clone().filter(|it| spec.unserved.contains(it)).map(Unavailable::Unserved))
             .or_else(|| self.lacks_namespace(shape).then_some(Unavailable::NoNamespace))
+            .or_else(|| self.outage(shape).map(Unavailable::Barred))
             .or_else(|| wishes.awaits_verdicts.then_some(Unavailable::AwaitsVerdicts))
             .or_else(|| of_worker(&wishes.bars, &member.name).cloned().map(Unavailable::Barred))
             .or_else(|| self.has_its_portion(wishes.spread.as_ref()?, member));
@@ -61,6 +62,12 @@ impl Cluster {
 
     fn lacks_namespace(&self, shape: &Shape) -> bool {
         self.spec.namespaces.as_ref().is_some_and(|open| !open.contains(&shape.local_queue.namespace))
+    }
+
+    fn outage(&self, shape: &Shape) -> Option<Bar> {
+        let mut outages = self.spec.outages.iter();
+        let outage = outages.find(|it| it.concerns(&shape.local_queue.namespace, shape.kind.as_ref()))?;
+        Some(Bar { reason: outage.reason.clone(), is_passing: true })
     }
 
     fn has_its_portion(&self, spread: &Spread, member: &FleetMember) -> Option<Unavailable> {

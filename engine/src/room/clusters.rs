@@ -12,7 +12,8 @@ use super::score::{Candidate, Standing};
 use super::{Demand, Place, Room, Site};
 use crate::fleet::{Berths, ClusterSpec, FleetSpec, Insight};
 use crate::holders::Footprint;
-use crate::why::{Misfit, Unavailable, Why};
+use crate::event::Offer;
+use crate::why::{Misfit, Refusal, Unavailable, Why};
 use crate::workload::{Shape, pod_count};
 use crate::{Instant, Name, bounded};
 
@@ -56,6 +57,11 @@ impl Clusters {
         before != others
     }
 
+    pub fn refused(&mut self, Offer { cluster, shape, trial, .. }: Offer, refusal: Refusal, at: Instant) {
+        let workers = self.by_name.len();
+        self.rations(&cluster).refused(shape, trial, refusal, workers, at);
+    }
+
     pub fn rations(&mut self, name: &Name) -> &mut Rations {
         &mut self.named(name).rations
     }
@@ -63,7 +69,8 @@ impl Clusters {
     /// Renews the rations whose pause is over, and returns their shapes.
     pub fn renew(&mut self, now: Instant, wanted: impl Fn(&Shape) -> bool) -> Vec<Shape> {
         self.now = now;
-        self.by_name.values_mut().flat_map(|cluster| cluster.rations.renew(now, &wanted)).collect()
+        let workers = self.by_name.len();
+        self.by_name.values_mut().flat_map(|cluster| cluster.rations.renew(workers, now, &wanted)).collect()
     }
 
     pub fn next_renewal(&self) -> Option<Instant> {

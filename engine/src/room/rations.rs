@@ -2,16 +2,21 @@
 //!
 //! A worker that only may have room gets one trial offer for each shape. Each offer that it accepts earns it
 //! two more, so one with much room fills quickly, and a full one is not flooded. After a refusal it gets one
-//! when a pause is over, which doubles each time; and if it was full, one whenever something leaves it.
+//! when a pause is over, which grows each time; and if it was full, one whenever something leaves it.
+
+use std::time::Duration;
 
 use indexmap::IndexMap;
 
-use crate::Instant;
+use crate::{Backoff, Instant};
 use crate::why::{Refusal, Unavailable};
 use crate::workload::Shape;
 
-const FIRST_PAUSE_MILLIS: i64 = 5_000;
-const LONGEST_PAUSE_MILLIS: i64 = 60_000;
+const FOR_ROOM: Backoff = Backoff::new(Duration::from_secs(5), Duration::from_secs(60));
+/// After a refusal that room would not cure.
+const FOR_A_REMEDY: Backoff = Backoff::new(Duration::from_secs(5), REFUSED_OFFER_INTERVAL).growing_by(4);
+/// A refused offer costs about a dozen writes. All the workers together get one of a shape this often.
+const REFUSED_OFFER_INTERVAL: Duration = Duration::from_secs(240);
 
 #[derive(Clone, Default)]
 pub struct Rations(IndexMap<Shape, Ration>);
@@ -23,17 +28,28 @@ struct Ration {
     /// It has refused what its numbers had room for, so offers that are no trials count too.
     binds_all: bool,
     offers: i64,
-    pause: i64,
-    renewed_at: Instant,
+    /// How many pauses it has begun.
+    pauses: u32,
+    due: Instant,
 }
 
 impl Ration {
-    fn new(now: Instant) -> Self {
-        Self { refusal: None, binds_all: false, offers: 1, pause: FIRST_PAUSE_MILLIS, renewed_at: now }
+    fn new(shape: &Shape, now: Instant) -> Self {
+        let mut ration = Self { refusal: None, binds_all: false, offers: 1, pauses: 1, due: now };
+        ration.pause(shape, 1, now);
+        ration
     }
 
-    fn due(&self) -> Instant {
-        self.renewed_at.after(self.pause)
+    fn backoff(&self, workers: usize) -> Backoff {
+        match &self.refusal {
+            Some((refusal, _)) if !refusal.full => FOR_A_REMEDY.shared_by(workers, REFUSED_OFFER_INTERVAL),
+            _ => FOR_ROOM,
+        }
+    }
+
+    fn pause(&mut self, shape: &Shape, workers: usize, now: Instant) {
+        let pause = self.backoff(workers).pause(self.pauses, (&shape.local_queue, now));
+        self.due = now.after(pause.as_millis().try_into().unwrap_or(i64::MAX));
     }
 }
 
@@ -60,17 +76,19 @@ impl Rations {
     /// Counts offers that are made, or with a negative `count`, taken back.
     pub fn spend(&mut self, shape: &Shape, trial: bool, count: i64, now: Instant) {
         if trial && !self.0.contains_key(shape) {
-            self.0.insert(shape.clone(), Ration::new(now));
+            self.0.insert(shape.clone(), Ration::new(shape, now));
         }
         if let Some(ration) = self.0.get_mut(shape).filter(|ration| trial || ration.binds_all) {
             ration.offers -= count;
         }
     }
 
-    pub fn refused(&mut self, shape: Shape, trial: bool, refusal: Refusal, now: Instant) {
-        let ration = self.0.entry(shape).or_insert_with(|| Ration::new(now));
+    /// `workers` is how many there are in all.
+    pub fn refused(&mut self, shape: Shape, trial: bool, refusal: Refusal, workers: usize, now: Instant) {
+        let ration = self.0.entry(shape.clone()).or_insert_with(|| Ration::new(&shape, now));
         ration.binds_all |= !(trial && refusal.full);
-        (ration.refusal, ration.renewed_at) = (Some((refusal, now)), now);
+        ration.refusal = Some((refusal, now));
+        ration.pause(&shape, workers, now);
         // It may have accepted this same workload first, and what that earned must not start it over.
         ration.offers = 0;
     }
@@ -94,16 +112,16 @@ impl Rations {
     }
 
     /// Renews those whose pause is over, and returns their shapes. Forgets those long unwanted.
-    pub fn renew(&mut self, now: Instant, wanted: impl Fn(&Shape) -> bool) -> Vec<Shape> {
+    pub fn renew(&mut self, workers: usize, now: Instant, wanted: impl Fn(&Shape) -> bool) -> Vec<Shape> {
         let mut renewed = Vec::new();
         self.0.retain(|shape, ration| {
-            if now < ration.due() {
+            if now < ration.due {
                 return true;
             }
-            let keep = ration.pause < LONGEST_PAUSE_MILLIS || wanted(shape);
+            let keep = !FOR_ROOM.is_at_limit(ration.pauses) || wanted(shape);
             ration.offers = ration.offers.max(1);
-            ration.pause = (2 * ration.pause).min(LONGEST_PAUSE_MILLIS);
-            ration.renewed_at = now;
+            ration.pauses = ration.pauses.saturating_add(1);
+            ration.pause(shape, workers, now);
             renewed.push(shape.clone());
             keep
         });
@@ -111,6 +129,6 @@ impl Rations {
     }
 
     pub fn next_renewal(&self) -> Option<Instant> {
-        self.0.values().map(Ration::due).min()
+        self.0.values().map(|ration| ration.due).min()
     }
 }

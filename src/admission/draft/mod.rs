@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use roadstead_api::keys;
 use roadstead_api::kueue::condition::{
     ADMITTED, BLOCKED_ON_PREEMPTION_GATES, DEACTIVATION_TARGET, EVICTED, FINISHED, PODS_READY, PREEMPTED,
-    QUOTA_RESERVED, REQUEUED, WAITING_FOR_REPLACEMENTS,
+    QUOTA_RESERVED, REQUEUED, WAITING_FOR_REPLACEMENTS, WORKER_UNREACHABLE,
 };
 use roadstead_api::kueue::{Admission, PodSetRequest, WorkloadStatus};
 use serde_json::json;
@@ -28,7 +28,7 @@ use crate::model::words::{Words, same_but_for_figures};
 /// Kueue removes an admission by leaving it out of an apply under this name. Using the same name is what
 /// lets a cluster go back to Kueue.
 pub const STATUS_MANAGER: &str = "kueue-admission";
-const OUR_CONDITIONS: [&str; 10] = [
+const OUR_CONDITIONS: [&str; 11] = [
     QUOTA_RESERVED,
     ADMITTED,
     PODS_READY,
@@ -39,6 +39,7 @@ const OUR_CONDITIONS: [&str; 10] = [
     FINISHED,
     WAITING_FOR_REPLACEMENTS,
     BLOCKED_ON_PREEMPTION_GATES,
+    WORKER_UNREACHABLE,
 ];
 
 /// The stored status, with changes that are not written yet.

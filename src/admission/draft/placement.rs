@@ -1,10 +1,12 @@
 //! Where in a fleet a Workload is offered and placed.
 
 use jiff::SignedDuration;
-use roadstead_api::kueue::{AvoidedCluster, CheckState, CheckStatus, Setback};
+use roadstead_api::kueue::condition::WORKER_UNREACHABLE;
+use roadstead_api::kueue::{Admission, AvoidedCluster, CheckState, CheckStatus, Setback};
 
 use super::{Draft, Eviction};
 use crate::admission::deadlines::after;
+use crate::admission::{Adoption, CopyReport};
 use crate::model::fleet::Terms;
 use crate::model::words::list;
 
@@ -20,7 +22,7 @@ impl Draft<'_> {
         let placement = self.status.placement.get_or_insert_default();
         placement.cluster = None;
         placement.attempt = placement.attempt.saturating_add(1);
-        placement.lease_seconds = terms.lease_seconds();
+        (placement.lease_seconds, placement.adopted) = (terms.lease_seconds(), None);
         placement.avoid.retain(|avoided| self.now < avoided.until.into());
     }
 
@@ -47,6 +49,45 @@ impl Draft<'_> {
         self.status.nominated_cluster_names.clear();
         self.status.placement.get_or_insert_default().cluster = Some(cluster.into());
         self.status.cluster_name = Some(cluster.into());
+    }
+
+    /// Records a copy that runs already, or has run. No admission check is waited for.
+    pub fn adopt(&mut self, adoption: &Adoption, checks: &[&str], admission: Admission) {
+        let Adoption { cluster, copy, lease_seconds, .. } = adoption;
+        if self.status.reservation().is_none() {
+            self.reserve(admission);
+        }
+        let message = format!("Adopted its copy on worker cluster {cluster:?}, of which this cluster had no record.");
+        self.follow_checks(checks);
+        checks.iter().for_each(|check| self.answer_check(check, CheckState::Ready, &message));
+        self.tell_both(self.note("Adopted", &message));
+        self.status.nominated_cluster_names.clear();
+        self.status.cluster_name = Some(cluster.to_string());
+        let placement = self.status.placement.get_or_insert_default();
+        placement.cluster = Some(cluster.to_string());
+        placement.attempt = placement.attempt.max(copy.attempt).saturating_add(1);
+        (placement.lease_seconds, placement.adopted) = (*lease_seconds, Some(copy.clone().into()));
+        self.admit_if_checked(None);
+    }
+
+    /// Says whether its worker is out of reach.
+    pub fn follow_reach(&mut self, copy: &CopyReport) {
+        let said = self.status.conditions.holding(WORKER_UNREACHABLE).map(|it| it.message.clone());
+        let cluster = self.status.reservation().and(self.status.placed_on()).map(String::from);
+        match (copy, cluster) {
+            (CopyReport::OutOfReach(Some(message)), Some(_)) if said.as_ref() != Some(message) => {
+                self.set(WORKER_UNREACHABLE, true, WORKER_UNREACHABLE, message);
+                self.tell_both(self.note(WORKER_UNREACHABLE, message).warning());
+            }
+            (CopyReport::OutOfReach(_), Some(_)) => {}
+            (_, cluster) => {
+                self.status.conditions.retain(|type_| type_ != WORKER_UNREACHABLE);
+                if let Some(cluster) = cluster.filter(|_| said.is_some() && *copy == CopyReport::Present) {
+                    let message = format!("Worker cluster {cluster:?} is in reach again.");
+                    self.tell_both(self.note("WorkerReachable", &message));
+                }
+            }
+        }
     }
 
     /// Takes a job back from its worker.

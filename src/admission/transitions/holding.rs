@@ -80,10 +80,11 @@ impl Situation<'_> {
             .progress()
             .map(|it| it.ready || self.reports.pods.are_ready)
             .or((*job == JobReport::Gone).then_some(true));
-        if let Some(ready) = ready.filter(|_| deadlines.tracks_pods()) {
+        if let Some(ready) = ready.filter(|_| deadlines.tracks_pods() && !self.reports.is_stale) {
             draft.follow_readiness(ready);
         }
         match deadlines.limit(&self.record.stored.spec, &draft.status, job) {
+            Some((_, Limit::Pods { .. })) if self.reports.is_stale => return Lane::Cleanup,
             Some((at, limit)) if at <= self.now => self.enforce(limit, draft),
             _ => return Lane::Cleanup,
         }

@@ -23,7 +23,7 @@ pub use self::offers::next_round;
 use super::draft::{Draft, Eviction};
 use super::fence::LEASE_LAPSED;
 use super::record::Record;
-use super::{Declared, JobReport, Reports, Verdict, Workload};
+use super::{CopyReport, Declared, JobReport, Reports, Verdict, Workload};
 use crate::cluster::{Lane, Write};
 use crate::model::words::excerpt;
 
@@ -42,7 +42,9 @@ impl Situation<'_> {
             // Nobody would ever tell us that a job of a kind that we do not watch has stopped.
             let job_is_over = self.reports.job.progress().is_none() || self.reports.job.ending().is_some();
             let has_no_pods = self.reports.pods.running.is_empty();
-            let over = status.is_finished() || job_is_over && has_no_pods || self.is_vacant();
+            // Its copy would be taken for a stray if it went first.
+            let has_left_worker = self.reports.copy == CopyReport::None;
+            let over = (status.is_finished() || job_is_over && has_no_pods) && has_left_worker || self.is_vacant();
             return Write::finalizer(meta, keys::IN_USE, false)
                 .filter(|_| over)
                 .or_else(|| self.clear_away());
@@ -58,7 +60,9 @@ impl Situation<'_> {
         draft.has_outside_dispatcher =
             !status.nominated_cluster_names.is_empty() && self.terms().dispatcher == Dispatcher::External;
         let lane = self.advance(&mut draft);
-        draft.into_write(lane)
+        draft.follow_reach(&self.reports.copy);
+        let write = draft.into_write(lane)?;
+        Some(if self.record.assumed.is_some() { write.committing_quota() } else { write })
     }
 
     fn clear_away(&self) -> Option<Write> {
@@ -73,6 +77,7 @@ impl Situation<'_> {
 
     fn advance(&self, draft: &mut Draft) -> Lane {
         let Workload { spec, status, .. } = &self.record.stored;
+        let adopted_with = self.record.adopting.as_ref().and_then(|it| it.status.reservation());
         if let Some(ending) = self.reports.ending() {
             draft.finish(&ending);
         } else if !spec.active && status.conditions.holds(DEACTIVATION_TARGET) {
@@ -84,6 +89,8 @@ impl Situation<'_> {
             let message =
                 format!("AdmissionCheck {:?} rejected it: {}.", check.name, excerpt(&check.message));
             draft.target_for_deactivation("AdmissionCheck", &message);
+        } else if let (CopyReport::Adoptable(adoption), Some(admission)) = (&self.reports.copy, adopted_with) {
+            draft.adopt(adoption, &self.declared.checks_for(admission), admission.clone());
         } else if let Some(admission) = status.reservation() {
             return self.advance_holder(draft, admission);
         } else {

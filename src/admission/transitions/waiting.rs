@@ -24,7 +24,7 @@ impl Situation<'_> {
         if let Some(progress) = self.reports.job.progress() {
             draft.follow_reclaimable(&progress.reclaimable);
         }
-        if obstacle(&self.record.stored, &self.reports.job).is_none() {
+        if obstacle(&self.record.stored, self.reports).is_none() {
             draft.clear_admission_gates();
         }
         draft.list_preemption_gates();
@@ -87,7 +87,7 @@ impl Situation<'_> {
             return Some(Words::new("PendingEvaluation", format!("It queues again at {end:.0}.")));
         }
         let Some(why) = self.engine.why(&meta.key.0) else {
-            if let Some(obstacle) = obstacle(&self.record.stored, &self.reports.job) {
+            if let Some(obstacle) = obstacle(&self.record.stored, self.reports) {
                 return status.reservation().is_none().then_some(obstacle);
             }
             let problem = self.record.shape(&self.reports.job, self.declared, self.now).err()?;

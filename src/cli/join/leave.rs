@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Error, anyhow, ensure};
+use roadstead_api::keys;
 
 use super::{Pair, progress};
 use crate::cli::cordon::{self, duration};
@@ -45,7 +46,9 @@ pub async fn leave(Leave { pair, drain, timeout, manager_only }: Leave) -> anyho
             client: parting.manager.client.clone(),
             server: parting.manager.config.cluster_url.to_string(),
         };
-        cordon::take_out(&home, name, true).await?;
+        if !parting.is_lost().await.map_err(Error::msg)? {
+            cordon::annotate(&home, name, Some(keys::DRAIN)).await?;
+        }
         if jobs().await? > 0 {
             cordon::until_drained(&home.client, name, timeout).await?;
         }

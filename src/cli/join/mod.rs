@@ -3,12 +3,10 @@
 mod leave;
 mod report;
 
-use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Error, anyhow, bail, ensure};
-use roadstead_api::config::Configuration;
+use anyhow::{Error, anyhow};
 use roadstead_api::quantity::Quantity;
 use roadstead_api::validation::{is_dns_label, is_dns_subdomain, is_label_value};
 
@@ -17,8 +15,8 @@ use super::cordon::duration;
 use super::target::{self, REQUEST_DEADLINE, namespace};
 use super::{say, table};
 use crate::cluster::Client;
-use crate::joining::{Entrance, Joining, Side, Terms};
-use crate::model::fleet::MOST_NAMESPACES;
+use crate::joining::{Entrance, Joining, Request, Side};
+use crate::model::fleet::read_token_lifetime;
 use crate::server::tunnel::is_address;
 
 #[derive(clap::Args)]
@@ -37,16 +35,16 @@ struct Pair {
 
 #[derive(clap::Args)]
 #[command(after_help = "For a first job:\n  roadstead join home east --queues\n\n\
-                        Give all the flags each time: what an earlier join made and this one does not is removed.")]
+                        To join again adds to what the earlier join set up. With --prune, it replaces that.")]
 pub struct Join {
     #[command(flatten)]
     pair: Pair,
     /// The namespaces whose jobs may go there, with commas between them [default: that of the manager's context].
     #[arg(short, long, value_parser = namespace, value_delimiter = ',')]
     namespace: Vec<String>,
-    /// The MultiKueueConfig that the worker is added to.
-    #[arg(long, default_value = "fleet", value_parser = name)]
-    fleet: String,
+    /// The MultiKueueConfig that the worker is added to [default: fleet].
+    #[arg(long, value_parser = name)]
+    fleet: Option<String>,
     /// Make a queue on the worker for all the manager's jobs, and one at home if the fleet is new.
     #[arg(long)]
     queues: bool,
@@ -68,15 +66,21 @@ pub struct Join {
     /// Have the worker trust the manager's short-lived tokens, in place of a stored one.
     #[arg(long)]
     trust_tokens: bool,
+    /// How long each token lasts that the worker gives the manager, which renews it. 0s is for ever [default: 24h].
+    #[arg(long, value_name = "DURATION", value_parser = read_token_lifetime, conflicts_with = "trust_tokens")]
+    token_lifetime: Option<Duration>,
     /// Have the worker call the manager at this address, where that listens with --tunnel-address.
     #[arg(long, value_name = "HOST:PORT", value_parser = address)]
     tunnel: Option<String>,
     /// The worker's API server, as the manager is to call it [default: that of its context].
     #[arg(long, value_name = "URL")]
     server: Option<http::Uri>,
-    /// The namespace of the two controllers.
-    #[arg(long, value_name = "NAME", value_parser = namespace, default_value_t = Configuration::default().namespace().to_owned())]
-    controller_namespace: String,
+    /// The namespace of the two controllers [default: kueue-system].
+    #[arg(long, value_name = "NAME", value_parser = namespace)]
+    controller_namespace: Option<String>,
+    /// Remove the namespaces, rights and queues that an earlier join set up and these flags do not ask for.
+    #[arg(long)]
+    prune: bool,
     /// How long to wait for the manager to reach the worker.
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = duration)]
     timeout: Duration,
@@ -124,7 +128,8 @@ fn quota(text: &str) -> Result<(String, Quantity), String> {
 impl Pair {
     async fn open(&self, context: &str) -> anyhow::Result<Side> {
         let config = target::read(self.kubeconfig.as_deref(), Some(context.into())).await?;
-        Side::open(context, Client::new(&config, REQUEST_DEADLINE)?, config).await.map_err(Error::msg)
+        let client = Client::new(&config, REQUEST_DEADLINE)?.honouring_retry_after();
+        Side::open(context, client, config).await.map_err(Error::msg)
     }
 
     /// A cloud's contexts have long names, which end in that of the cluster.
@@ -141,47 +146,35 @@ fn progress(line: String) {
 }
 
 impl Join {
-    fn terms(&self, manager: &Side) -> anyhow::Result<Terms> {
-        ensure!(self.namespace.len() <= MOST_NAMESPACES, "give {MOST_NAMESPACES} namespaces at most");
-        let usual = self.namespace.is_empty().then(|| manager.client.default_namespace().into());
-        let namespaces: BTreeSet<String> = self.namespace.iter().cloned().chain(usual).collect();
-        let is_systems = |name: &&String| **name == self.controller_namespace || name.starts_with("kube-");
-        if let Some(name) = namespaces.iter().find(is_systems) {
-            bail!("a pod in namespace {name:?} could read the cluster's own Secrets: choose another with -n");
-        }
-        let entrance = match &self.local_queue {
-            Some(name) => Entrance::Existing(name.clone()),
-            None if self.queues || !self.quota.is_empty() => {
-                Entrance::New(self.quota.iter().cloned().collect())
-            }
-            None => Entrance::SameName,
-        };
-        Ok(Terms {
-            name: self.pair.name()?,
+    fn request(&self) -> Request {
+        let new = (self.queues || !self.quota.is_empty()).then(|| Entrance::New(self.quota.iter().cloned().collect()));
+        Request {
             fleet: self.fleet.clone(),
-            namespaces,
+            namespaces: self.namespace.iter().cloned().collect(),
             system_namespace: self.controller_namespace.clone(),
-            entrance,
+            entrance: self.local_queue.clone().map(Entrance::Existing).or(new),
             secrets: self.secrets,
             hide_room: self.hide_room,
             rename_copies: self.rename_copies,
             trust_tokens: self.trust_tokens,
+            token_lifetime: self.token_lifetime,
             tunnel: self.tunnel.clone(),
-        })
+            server: self.server.clone(),
+            prune: self.prune,
+        }
     }
 }
 
 pub async fn join(args: Join) -> anyhow::Result<()> {
     let (manager, worker) =
         (args.pair.open(&args.pair.manager).await?, args.pair.open(&args.pair.worker).await?);
-    let (terms, mut endpoint) = (args.terms(&manager)?, worker.config.clone());
-    endpoint.cluster_url = args.server.unwrap_or(endpoint.cluster_url);
-    let joining = Joining::prepare(manager, worker, endpoint, terms).await.map_err(Error::msg)?;
+    let joining = Joining::prepare(manager, worker, args.pair.name()?, args.request()).await.map_err(Error::msg)?;
     if args.dry_run {
         return report::manifests(&joining, args.output, args.only).await;
     }
     let leftovers = joining.carry_out(&progress).await.map_err(Error::msg)?;
     report::until_connected(&joining, args.timeout).await?;
+    joining.until_renewed(args.timeout).await.map_err(Error::msg)?;
     joining.remove(leftovers, &progress).await.map_err(Error::msg)?;
     report::outcome(&joining).await
 }

@@ -42,9 +42,8 @@ pub async fn manifests(joining: &Joining, format: Option<Format>, only: Option<O
         Some(trust) => remark(what_to_trust(joining, trust)?),
         None if only == Some(Only::Worker) => {}
         None => remark(format!(
-            "The manager's Secret has {PLACEHOLDER} where the token goes. Once the worker has its objects, that is in \
-             its Secret {}.",
-            joining.token_secret()
+            "The manager's Secret has {PLACEHOLDER} where the token goes. Once the worker has its objects, {}.",
+            joining.token_advice()
         )),
     }
     if joining.terms.tunnel.is_some() {

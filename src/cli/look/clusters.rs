@@ -5,8 +5,10 @@ use roadstead_api::visibility::ClusterSummary;
 use super::{Page, Printing, add_bars, items, or_dash};
 use crate::cli::table::Table;
 use crate::cli::target::{Namespaces, Target};
+use crate::fleet::stray_advice;
 use crate::inquiry::Within;
 use crate::inquiry::shown::{self, Bar};
+use crate::model::words::counted;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -38,7 +40,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
 fn table(clusters: &[ClusterSummary], wide: bool) -> Table {
     let leading = ["NAME", "HEALTH", "JOBS", "OFFERS"].into_iter().chain(wide.then_some("FLEETS"));
     let mut table = Table::new(leading.chain(["RESOURCE", "FLAVOR", "ROOM IN USE", "NOTE"]));
-    for ClusterSummary { metadata, health, connected, fleets, placed, offered, room } in clusters {
+    for ClusterSummary { metadata, health, connected, fleets, placed, offered, unreachable, strays, room } in clusters {
         let mut first =
             vec![metadata.name.clone(), health.reason.clone(), placed.to_string(), offered.to_string()];
         first.extend(wide.then(|| or_dash(Some(fleets.join(",")))));
@@ -46,7 +48,13 @@ fn table(clusters: &[ClusterSummary], wide: bool) -> Table {
         let bars = if wide { each.map(Bar::from).collect() } else { shown::principal(each) };
         let is_ready = health.reason == "Ready";
         let hidden = (*connected && room.is_none()).then(|| "It hides its quota.".into());
-        let remarks = (!is_ready).then(|| health.message.clone()).or(hidden).into_iter().collect();
+        let unseen = (*unreachable > 0).then(|| {
+            let (jobs, name) = (counted(*unreachable, "job"), &metadata.name);
+            format!("{jobs} there cannot be seen. If it is gone for good: `roadstead cordon {name} --lost`.")
+        });
+        let stray = (!strays.is_empty()).then(|| stray_advice(&metadata.name, strays.len()));
+        let remarks = [(!is_ready).then(|| health.message.clone()).or(hidden), unseen, stray];
+        let remarks = remarks.into_iter().flatten().collect();
         add_bars(&mut table, [first, rest], &bars, "by others", remarks, is_ready);
     }
     table

@@ -5,6 +5,7 @@ pub mod explain;
 pub mod jobs;
 mod pilots;
 pub mod queues;
+pub mod strays;
 pub mod usage;
 
 use std::collections::HashSet;

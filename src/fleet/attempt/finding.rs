@@ -4,9 +4,10 @@ use jiff::SignedDuration;
 use roadstead_api::kueue::condition::{EVICTED, FINISHED, QUOTA_RESERVED};
 use roadstead_api::meta::Condition;
 
-use super::{Cargo, Delivery, Limits, Presence};
+use super::{Cargo, Delivery, Limits, Presence, Rejection};
 use crate::admission::{LEASE_LAPSED, OUT_OF_TIME, OWNER_GONE, Workload};
 use crate::fleet::copies::is_orphaned;
+use crate::fleet::worker::RENAME;
 use crate::model::words::excerpt;
 
 /// A worker that is full is given a moment, since a job of ours may have only just ended there. Any other no
@@ -25,7 +26,6 @@ const FOR_A_DELIVERY: SignedDuration = SignedDuration::from_secs(120);
 const LASTING: [&str; 6] =
     ["ExceedsMaxQuota", "NoMatchingFlavor", "Misconfigured", "Suspended", "Deactivated", "Inadmissible"];
 const DELETED: &str = "had its copy deleted by someone else";
-pub const RENAME: &str = "rename the job, or set renameCopies for that worker in the FleetPolicy";
 
 pub enum Finding {
     Nothing,
@@ -46,6 +46,7 @@ pub enum Awaited {
     Copy,
     Adoption,
     Result,
+    Progress,
 }
 
 #[derive(Clone)]
@@ -65,6 +66,8 @@ pub enum Blame {
     Cordon,
     /// Its pods find no node there, which its own status will tell the engine.
     Nodes,
+    /// Its API server fails requests, which the engine knows too.
+    Outage,
     /// The worker's controller does not answer.
     Silence,
     /// The worker has no room now for any workload of this shape.
@@ -91,14 +94,13 @@ pub fn failed_after(
 pub struct Inquiry<'a> {
     pub presence: &'a Presence<'a>,
     pub limits: &'a Limits,
-    /// Its API server's refusal of the offer or the job, if it has given one.
-    pub rejection: Option<&'a Fault>,
 }
 
 impl Inquiry<'_> {
     /// One that is `early` has no quota yet, and awaits its victims.
     pub fn on_offer(&self, early: bool) -> Finding {
-        let Some(Workload { status, .. }) = self.presence.offer else {
+        let Presence { offer, rejection, awaits_dry_run, .. } = self.presence;
+        let Some(Workload { status, .. }) = offer.filter(|_| rejection.is_none() && !(early && *awaits_dry_run)) else {
             return self.undelivered(Awaited::Offer, "offer");
         };
         let answered = |no: &Condition| format!("answered: {}", excerpt(&no.message));
@@ -184,8 +186,12 @@ impl Inquiry<'_> {
     }
 
     fn undelivered(&self, subject: Awaited, what: &str) -> Finding {
-        let overdue =
-            || failed_after(FOR_A_DELIVERY, subject, Blame::Shape, format!("could not be sent the {what}"));
-        self.rejection.cloned().map_or_else(overdue, Finding::Failed)
+        match &self.presence.rejection {
+            Some(Rejection::OfJob(reason)) => failed(Blame::Workload, &**reason),
+            // The pods of a group that run are not stopped because another cannot be sent for now.
+            _ if self.presence.has_pods => Finding::Nothing,
+            Some(Rejection::Outage(reason)) => failed(Blame::Outage, &**reason),
+            None => failed_after(FOR_A_DELIVERY, subject, Blame::Shape, format!("could not be sent the {what}")),
+        }
     }
 }

@@ -19,6 +19,8 @@ pub struct Limits {
     /// Why it may not be placed there, to follow the worker's name.
     pub obstacle: Option<&'static str>,
     pub draining: bool,
+    /// An administrator has given the worker up as lost.
+    pub given_up: bool,
     pub fenced: bool,
     /// The worker has yet to show that it fences.
     pub fence_in_doubt: bool,
@@ -28,10 +30,10 @@ pub struct Limits {
 
 impl Limits {
     /// Those that do not depend on how the worker stands.
-    pub fn new(home: &Workload, terms: &Terms) -> Self {
+    pub fn new(home: &Workload, terms: &Terms, may_run_twice: bool) -> Self {
         let lease = home.status.placement.as_ref().and_then(|placement| placement.lease_seconds);
         // It is the lease that the job was sent with that counts, whatever the policy has become since.
-        let lost_after = match (terms.on_lost, lease) {
+        let lost_after = match (if may_run_twice { OnWorkerLost::Rerun } else { terms.on_lost }, lease) {
             (OnWorkerLost::Wait, _) | (OnWorkerLost::Fence, None) => None,
             (OnWorkerLost::Rerun, None) => Some(terms.lost_timeout),
             (_, Some(seconds)) => until_stopped(home, seconds, terms.fence_margin),

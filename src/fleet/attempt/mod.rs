@@ -7,17 +7,20 @@ use std::time::{Duration, Instant};
 
 use jiff::SignedDuration;
 use roadstead_api::kueue::Setback;
-use roadstead_engine::Refusal;
+use roadstead_engine::{Name, Refusal};
 
-use self::finding::{Awaited, Blame, Fault, Finding, Inquiry, RENAME, failed, failed_after};
+use self::finding::{Awaited, Blame, Fault, Finding, Inquiry, failed, failed_after};
 pub use self::limits::Limits;
 use super::copies::is_leaving;
 use crate::admission::{Verdict, Workload};
-use crate::cluster::{ApiError, Failure, Key};
-use crate::model::words::excerpt;
+use crate::cluster::Key;
 
 /// A limit may shrink while it is waited for, as it does when a busy worker falls silent.
 const SECOND_LOOK: Duration = Duration::from_secs(10);
+/// How long a copy that has to leave may take to stop, and home to record how far it has come.
+const FOR_SAVING_PROGRESS: SignedDuration = SignedDuration::from_secs(10);
+/// A shorter break in the link is not worth a write for each job on the worker.
+const BRIEF_BREAK: Duration = Duration::from_secs(5);
 
 pub struct Attempt {
     pub cluster: Key,
@@ -28,7 +31,20 @@ pub struct Attempt {
     pub cargo: Option<(String, Cargo)>,
     standing: Standing,
     wait: Option<Wait>,
-    creation: Creation,
+    /// It is remembered for when the job has been deleted.
+    pub may_run_twice: bool,
+    /// The job's owner has been told that its worker starts it from nothing.
+    pub is_known_to_start_over: bool,
+}
+
+/// What may be written to the worker for an attempt.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Restraint {
+    #[default]
+    None,
+    NoCreation,
+    /// Its copy is to be stopped, and not yet deleted.
+    SavingProgress,
 }
 
 /// As of the latest judgement.
@@ -36,7 +52,12 @@ pub struct Attempt {
 struct Standing {
     is_bid: bool,
     is_barred: bool,
-    out_of_reach: bool,
+    is_saving_progress: bool,
+    /// It is placed, and its copy cannot be seen.
+    is_unseen: bool,
+    /// Since when, leaving out the time in which the link was being made.
+    out_of_reach_since: Option<Instant>,
+    has_lost_touch: bool,
 }
 
 /// A wait that has lasted without a break.
@@ -48,13 +69,10 @@ struct Wait {
     until: Option<Instant>,
 }
 
-/// How the worker's API server has answered our tries to create the offer, or the copy.
-#[derive(Default)]
-struct Creation {
-    refusals: u32,
-    /// A try got no answer, so an object that "already exists" may be our own.
-    in_doubt: bool,
-    rejection: Option<Fault>,
+/// Why the worker's API server does not let the offer or the job be created. It is to follow the worker's name.
+pub enum Rejection {
+    OfJob(Name),
+    Outage(Name),
 }
 
 pub enum Sighting<'a> {
@@ -72,6 +90,13 @@ pub struct Presence<'a> {
     /// The Workload has yet to pass its other checks, so it may not be offered.
     pub unchecked: bool,
     pub offer: Option<&'a Workload>,
+    pub rejection: Option<Rejection>,
+    /// It may evict others there, and no dry run has shown yet that its job could be created.
+    pub awaits_dry_run: bool,
+    /// A copy shows pods.
+    pub has_pods: bool,
+    /// A copy may yet finish a part of its work, or has finished one that home does not record.
+    pub has_unsaved_progress: bool,
     pub cargo: Cargo,
     pub delivery: Delivery,
     /// A copy is there, or a write that makes one may not have been seen yet.
@@ -119,8 +144,6 @@ pub enum Feedback {
     },
     /// It leaves because its pods find no node.
     Migrating,
-    /// The job's owner should hear that nothing more is known of it.
-    OutOfReach,
 }
 
 impl Sighting<'_> {
@@ -143,7 +166,8 @@ impl Attempt {
             cargo: None,
             standing: Standing::default(),
             wait: None,
-            creation: Creation::default(),
+            may_run_twice: false,
+            is_known_to_start_over: false,
         })
     }
 
@@ -157,35 +181,43 @@ impl Attempt {
         self.standing.is_bid
     }
 
-    /// Whether nothing more is to be sent for it.
-    pub fn is_halted(&self) -> bool {
-        self.standing.is_barred || matches!(self.verdict, Some(Verdict::Refused(_) | Verdict::Lost(..)))
+    pub fn restraint(&self) -> Restraint {
+        match self.verdict {
+            _ if self.standing.is_saving_progress => Restraint::SavingProgress,
+            Some(Verdict::Refused(_) | Verdict::Lost(..)) => Restraint::NoCreation,
+            _ if self.standing.is_barred => Restraint::NoCreation,
+            _ => Restraint::None,
+        }
+    }
+
+    /// Whether it is placed, and its copy cannot be seen now.
+    pub fn is_unseen(&self) -> bool {
+        self.standing.is_unseen
+    }
+
+    /// Whether that has lasted long enough to be told.
+    pub fn has_lost_touch(&self) -> bool {
+        self.standing.has_lost_touch
     }
 
     /// When the verdict may change through time alone.
     pub fn wake_at(&self, now: Instant) -> Option<Instant> {
-        let Wait { subject, until, .. } = self.wait?;
-        let may_shrink = matches!(subject, Awaited::Answer | Awaited::Adoption);
-        until
-            .filter(|until| now < *until)
-            .map(|until| if may_shrink { until.min(now + SECOND_LOOK) } else { until })
+        let of_wait = self.wait.and_then(|Wait { subject, until, .. }| {
+            let may_shrink = matches!(subject, Awaited::Answer | Awaited::Adoption);
+            until.filter(|until| now < *until).map(|it| if may_shrink { it.min(now + SECOND_LOOK) } else { it })
+        });
+        let of_break = self.standing.out_of_reach_since.map(|since| since + BRIEF_BREAK).filter(|at| now < *at);
+        of_wait.into_iter().chain(of_break).min()
     }
 
-    /// One refusal may be an accident of timing. A second is an answer.
-    pub fn creation_failed(&mut self, Failure { object, error, .. }: &Failure) {
-        let ApiError::Refused { code, message } = error else {
-            self.creation.in_doubt = true;
-            return;
+    fn follow_reach(&mut self, sighting: &Sighting, placed: bool, now: Instant) {
+        let Standing { is_unseen, out_of_reach_since: since, has_lost_touch, .. } = &mut self.standing;
+        *is_unseen = placed && !matches!(sighting, Sighting::Live(_));
+        *since = match sighting {
+            Sighting::Connecting => *since,
+            _ => is_unseen.then(|| since.unwrap_or(now)),
         };
-        self.creation.refusals += 1;
-        let (blame, reason) = match code {
-            _ if self.creation.refusals < 2 => return,
-            409 if self.creation.in_doubt => return,
-            409 => (Blame::Workload, format!("already has another {object}: {RENAME}")),
-            404 => (Blame::Shape, format!("cannot take it: {}", excerpt(message))),
-            _ => (Blame::Workload, format!("refused its {}: {}", object.kind, excerpt(message))),
-        };
-        self.creation.rejection = Some(Fault { reason, blame });
+        *has_lost_touch = since.is_some_and(|since| since + BRIEF_BREAK <= now);
     }
 
     pub fn judge(
@@ -197,7 +229,9 @@ impl Attempt {
     ) -> Option<Feedback> {
         let (leaving, placed) = (is_leaving(home), home.status.placed_on().is_some());
         self.standing.is_bid = limits.by_bidding && !placed;
-        self.standing.is_barred = limits.obstacle.is_some() && !placed;
+        let is_unchecked = matches!(sighting, Sighting::Live(it) if it.awaits_dry_run || it.rejection.is_some());
+        self.standing.is_barred = !placed && (limits.obstacle.is_some() || is_unchecked);
+        self.follow_reach(sighting, placed, now);
         // A failure stands until it has been acted on. A refusal that the placement overtook never will be.
         let stands = matches!(
             (&self.verdict, placed),
@@ -206,8 +240,12 @@ impl Attempt {
         if stands && !leaving {
             return None;
         }
-        let finding = self.find(home, sighting, limits);
-        let (verdict, feedback) = match self.in_time(finding, now) {
+        let finding = find(home, sighting, limits);
+        let awaits_progress = matches!(finding, Finding::Waiting(Awaited::Progress, ..));
+        let finding = self.in_time(finding, now);
+        self.standing.is_saving_progress = awaits_progress && matches!(finding, Finding::Nothing);
+        let (verdict, feedback) = match finding {
+            _ if awaits_progress => (None, None),
             Finding::Accepted => (Some(Verdict::Accepted(self.cluster.0.clone())), Some(Feedback::Accepted)),
             _ if self.standing.is_bid && !sighting.is_dead_end() => (None, None),
             Finding::Nothing | Finding::Waiting(..) => (None, None),
@@ -217,47 +255,7 @@ impl Attempt {
             Finding::Failed(fault) => self.blame(fault, placed),
         };
         let before = std::mem::replace(&mut self.verdict, verdict);
-        let out_of_reach = placed && matches!(sighting, Sighting::Unreachable | Sighting::Blind);
-        let just_lost_touch =
-            !std::mem::replace(&mut self.standing.out_of_reach, out_of_reach) && out_of_reach;
-        feedback.filter(|_| before != self.verdict).or(just_lost_touch.then_some(Feedback::OutOfReach))
-    }
-
-    fn find(&mut self, home: &Workload, sighting: &Sighting, limits: &Limits) -> Finding {
-        let placed = home.status.placed_on().is_some();
-        let presence = match sighting {
-            Sighting::Live(presence) => presence,
-            // Its lease is still being renewed, so it will not be fenced.
-            Sighting::Blind if placed && limits.fenced => return Finding::Nothing,
-            _ if placed => {
-                let lost = |after| {
-                    failed_after(
-                        after,
-                        Awaited::Contact,
-                        Blame::Link,
-                        format!("has been out of reach for {after:#}"),
-                    )
-                };
-                return limits.lost_after.map_or(Finding::Nothing, lost);
-            }
-            Sighting::Connecting => return Finding::Nothing,
-            _ => return failed(Blame::Link, "is not connected"),
-        };
-        if !placed && presence.offer.is_some() {
-            self.creation = Creation::default();
-        }
-        let inquiry = Inquiry { presence, limits, rejection: self.creation.rejection.as_ref() };
-        match (is_leaving(home), placed) {
-            (true, _) if presence.offer.is_none() && !presence.remains => Finding::Vacated,
-            (true, _) => Finding::Nothing,
-            (_, true) => inquiry.running(),
-            _ if let Some(obstacle) = limits.obstacle => failed(Blame::Cordon, obstacle),
-            _ if presence.unchecked && presence.offer.is_none() => Finding::Nothing,
-            _ => match inquiry.on_offer(home.status.reservation().is_none()) {
-                Finding::Accepted if limits.fence_in_doubt => Finding::InLine,
-                finding => finding,
-            },
-        }
+        feedback.filter(|_| before != self.verdict)
     }
 
     /// Turns a wait that has lasted too long into a failure.
@@ -277,6 +275,7 @@ impl Attempt {
             Feedback::Refused { refusal, alone: blame == Blame::Workload, silent: blame == Blame::Silence };
         let (setback, feedback) = match blame {
             Blame::Link => (Setback::WorkerLost, None),
+            Blame::Outage => (Setback::FailedOnWorker, None),
             Blame::Lease => (Setback::Fenced, None),
             Blame::Cordon => (Setback::WorkerDrained, None),
             Blame::Nodes => (Setback::Unschedulable, Some(Feedback::Migrating)),
@@ -284,6 +283,39 @@ impl Attempt {
             Blame::Silence | Blame::Shape | Blame::Workload => (Setback::FailedOnWorker, Some(refused)),
         };
         (Some(if placed { Verdict::Lost(setback, message) } else { Verdict::Refused(message) }), feedback)
+    }
+}
+
+fn find(home: &Workload, sighting: &Sighting, limits: &Limits) -> Finding {
+    let placed = home.status.placed_on().is_some();
+    let presence = match sighting {
+        Sighting::Live(presence) => presence,
+        Sighting::Unreachable | Sighting::Blind if limits.given_up => {
+            return failed(Blame::Link, "has been given up as lost");
+        }
+        // Its lease is still being renewed, so it will not be fenced.
+        Sighting::Blind if placed && limits.fenced => return Finding::Nothing,
+        _ if placed => {
+            let lost = |after| failed_after(after, Awaited::Contact, Blame::Link, format!("has been out of reach for {after:#}"));
+            return limits.lost_after.map_or(Finding::Nothing, lost);
+        }
+        Sighting::Connecting => return Finding::Nothing,
+        _ => return failed(Blame::Link, "is not connected"),
+    };
+    let inquiry = Inquiry { presence, limits };
+    match (is_leaving(home), placed) {
+        (true, _) if presence.offer.is_none() && !presence.remains => Finding::Vacated,
+        (true, true) if presence.has_unsaved_progress && !home.meta.deleting => {
+            failed_after(FOR_SAVING_PROGRESS, Awaited::Progress, Blame::Silence, "did not stop it")
+        }
+        (true, _) => Finding::Nothing,
+        (_, true) => inquiry.running(),
+        _ if let Some(obstacle) = limits.obstacle => failed(Blame::Cordon, obstacle),
+        _ if presence.unchecked && presence.offer.is_none() => Finding::Nothing,
+        _ => match inquiry.on_offer(home.status.reservation().is_none()) {
+            Finding::Accepted if limits.fence_in_doubt => Finding::InLine,
+            finding => finding,
+        },
     }
 }
 

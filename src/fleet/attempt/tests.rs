@@ -5,13 +5,14 @@ use serde_json::value::to_raw_value;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::cluster::{Kind, Object};
+use crate::cluster::Object;
 
 const LIMITS: Limits = Limits {
     by_bidding: false,
     on_trial: true,
     obstacle: None,
     draining: false,
+    given_up: false,
     fenced: false,
     fence_in_doubt: false,
     lost_after: Some(SignedDuration::from_secs(900)),
@@ -149,20 +150,40 @@ fn a_copy_or_a_result_that_is_not_seen_is_waited_for_but_not_for_ever() {
 }
 
 #[test]
-fn our_own_unanswered_create_is_not_taken_for_a_name_clash() {
-    let exists = ApiError::Refused { code: 409, message: "already exists".into() };
-    for (first, clash) in [(exists.clone(), true), (ApiError::NoAnswer("timed out".into()), false)] {
-        let mut attempt = attempt_of(&on_offer());
-        for error in [first, exists.clone(), exists.clone()] {
-            attempt.creation_failed(&Failure {
-                object: Key::new("n", "w").of(Kind::WORKLOAD),
-                error,
-                strikes: 1,
-            });
-        }
-        attempt.judge(&on_offer(), &showing(None), &LIMITS, at(1));
-        assert_eq!(attempt.verdict.is_some(), clash);
+fn an_outage_of_the_worker_stops_no_pod_that_runs() {
+    let offer = workload(&[RESERVED, ADMITTED], json!({}));
+    for has_pods in [false, true] {
+        let rejection = Some(Rejection::Outage("fails".into()));
+        let presence = Presence { offer: Some(&offer), delivery: Delivery::Due, rejection, has_pods, ..Presence::default() };
+        let failing = Sighting::Live(presence);
+        let [_, verdict] = verdicts(&placed(&[]), [(0, &failing), (9999, &failing)]);
+        assert_eq!(verdict.is_none(), has_pods);
     }
+}
+
+#[test]
+fn a_job_waits_for_a_worker_that_is_out_of_reach_until_that_is_given_up() {
+    let (home, waits) = (placed(&[]), Limits { lost_after: None, ..LIMITS });
+    let mut attempt = attempt_of(&home);
+    for (seconds, is_told) in [(0, false), (5, true), (999_999, true)] {
+        attempt.judge(&home, &Sighting::Unreachable, &waits, at(seconds));
+        assert_eq!((&attempt.verdict, attempt.has_lost_touch()), (&None, is_told));
+    }
+    attempt.judge(&home, &Sighting::Unreachable, &Limits { given_up: true, ..waits }, at(999_999));
+    assert!(matches!(attempt.verdict, Some(Verdict::Lost(Setback::WorkerLost, _))));
+}
+
+#[test]
+fn a_copy_that_has_to_leave_is_given_a_moment_to_bring_its_progress_home() {
+    let (home, offer) = (placed(&[("Evicted", "True", "Preempted")]), workload(&[RESERVED, ADMITTED], json!({})));
+    let unsaved = Sighting::Live(Presence { offer: Some(&offer), has_unsaved_progress: true, ..Presence::default() });
+    let mut attempt = attempt_of(&home);
+    let restraints = [0, 9, 10, 11].map(|seconds| {
+        attempt.judge(&home, &unsaved, &LIMITS, at(seconds));
+        assert_eq!(attempt.verdict, None);
+        attempt.restraint()
+    });
+    assert_eq!(restraints, [Restraint::SavingProgress, Restraint::SavingProgress, Restraint::None, Restraint::None]);
 }
 
 #[test]
@@ -218,6 +239,6 @@ fn an_admission_counts_only_from_a_worker_that_is_known_to_fence_and_may_be_used
     {
         let mut attempt = attempt_of(&on_offer());
         attempt.judge(&on_offer(), &showing(Some(&offer)), &limits, at(0));
-        assert_eq!((attempt.is_halted(), attempt.verdict), (limits.obstacle.is_some(), verdict));
+        assert_eq!((attempt.restraint() == Restraint::NoCreation, attempt.verdict), (limits.obstacle.is_some(), verdict));
     }
 }

@@ -4,14 +4,13 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use roadstead_engine::Name;
+use roadstead_engine::{Backoff, Name};
 
 use crate::cluster::Key;
 use crate::fleet::errands::{Answer, Query, Question};
 
 /// Nothing announces that an answer has changed. One that rules out a worker is doubted sooner at first.
-const SHORTEST_PAUSE: Duration = Duration::from_secs(2);
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+const RECHECK: Backoff = Backoff::new(Duration::from_secs(2), Duration::from_secs(25));
 /// However many questions there are, they are not asked again faster than one in so long.
 const PACE: Duration = Duration::from_millis(20);
 /// For each fleet. The others wait here, where a new one can pass them.
@@ -40,7 +39,8 @@ struct Case {
     seekers: HashSet<Key>,
     answer: Option<Answer>,
     next: Next,
-    pause: Duration,
+    /// How often in a row it has had this answer.
+    repeats: u32,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -152,13 +152,13 @@ impl Cases {
         let Some(case) = self.cases.get_mut(&question).filter(|case| case.number == number) else {
             return Vec::new();
         };
-        case.pause = match &case.answer {
-            _ if answer.bars.is_empty() => LONGEST_PAUSE,
-            Some(earlier) if earlier.bars == answer.bars => LONGEST_PAUSE.min(2 * case.pause),
-            _ => SHORTEST_PAUSE,
+        case.repeats = match &case.answer {
+            _ if answer.bars.is_empty() => u32::MAX,
+            Some(earlier) if earlier.bars == answer.bars => case.repeats.saturating_add(1),
+            _ => 1,
         };
-        let (is_news, at) =
-            (case.answer.as_ref() != Some(&answer), now + case.pause.max(paced(line.due.len())));
+        let pause = RECHECK.pause(case.repeats, number);
+        let (is_news, at) = (case.answer.as_ref() != Some(&answer), now + pause.max(paced(line.due.len())));
         let told = case.seekers.iter().take_while(|_| is_news).cloned().collect();
         case.answer = Some(answer);
         self.plan(&question, Next::InLine(Due::Again(at)));
@@ -202,6 +202,8 @@ mod tests {
 
     use super::*;
 
+    const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+
     fn question() -> Option<Question> {
         Some(Question {
             fleet: "f".into(),
@@ -228,9 +230,9 @@ mod tests {
             let told = cases.hear(query, barred(), now).len();
             let pause = cases.wake_at().unwrap() - now;
             now += pause;
-            (told, pause.as_secs())
+            (told, pause.as_secs().ilog2())
         });
-        assert_eq!(rounds, [(2, 2), (0, 4), (0, 8), (0, 16), (0, 30), (0, 30)]);
+        assert_eq!(rounds, [(2, 1), (0, 2), (0, 3), (0, 4), (0, 4), (0, 4)]);
     }
 
     #[test]

@@ -4,7 +4,7 @@
 mod cases;
 mod shown;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
@@ -16,6 +16,7 @@ use super::errands::{Answer, Edition, Errand, Panel, Query, Question, Site};
 use super::{Fleet, Home, replicas};
 use crate::admission::{Admission, Declared, JobReport, Workload};
 use crate::cluster::{Agenda, Key, Kind, Now};
+use crate::model::fleet::timeout_advice;
 use crate::model::needs::{self, Need};
 
 #[derive(Default)]
@@ -103,10 +104,16 @@ impl Fleet {
             agenda.extend(concerned.map(|workload| workload.meta.key.of(Kind::WORKLOAD)));
             self.vetting.troubles.retain(|fleet, _| declared.policy(fleet).is_some());
         }
+        let advice = |fleet: &Key| timeout_advice(fleet.name(), declared.policy(fleet.name()), &declared.multi_kueue);
+        let advice = BTreeSet::from_iter(declared.fleets.keys().filter_map(advice));
+        advice.difference(&self.advice).for_each(|it| tracing::warn!("{it}"));
+        self.advice = advice;
     }
 
-    /// Takes up a touched Workload's question, and returns its job's report with the answer.
-    pub fn vet(&mut self, key: &Key, job: JobReport, home: Home, now: Now) -> JobReport {
+    /// Takes up all that has to be found out about a touched Workload, and returns its job's report with the answers.
+    pub fn vet(&mut self, key: &Key, job: JobReport, home: Home, now: Now, agenda: &mut Agenda) -> JobReport {
+        self.review_copies(key, home, now, agenda);
+        self.review_dry_runs(key, home, now, agenda);
         let workload = home.admission.workload(key);
         let asker = workload.filter(|it| job.runs() != Runs::Here && !it.status.is_finished());
         let is_seeking = asker.is_some_and(|it| self.is_seeking(it, home.admission.declared()));
@@ -130,17 +137,20 @@ impl Fleet {
 
     /// Adds to a job's own wishes what has been found out about it, and its Deployment's spread.
     pub fn with_answers(&self, workload: &Workload, mut job: JobReport, home: Home) -> JobReport {
-        let JobReport::Present { wishes, runs: Runs::OnWorkers | Runs::Anywhere, .. } = &mut job else {
+        let JobReport::Present { wishes, progress, runs: Runs::OnWorkers | Runs::Anywhere, .. } = &mut job else {
             return job;
         };
         let (cases, key) = (&self.vetting.cases, &workload.meta.key);
-        let answer = cases.answer(key).filter(|it| !it.bars.is_empty() || !it.biases.is_empty());
+        let answer = cases.answer(key);
+        let bars = Vec::from_iter(answer.iter().flat_map(|it| it.bars.iter().cloned()).chain(self.refusals(key)));
+        let biases = answer.map(|it| it.biases.clone()).unwrap_or_default();
         let (awaits, spread) = (cases.awaits(key), replicas::spread(workload, home));
-        if answer.is_some() || awaits || spread.is_some() {
+        if !bars.is_empty() || !biases.is_empty() || awaits || spread.is_some() {
             let wishes = Arc::make_mut(wishes.get_or_insert_default());
-            (wishes.awaits_verdicts, wishes.spread) = (awaits, spread);
-            (wishes.bars, wishes.biases) =
-                answer.map(|it| (it.bars.clone(), it.biases.clone())).unwrap_or_default();
+            (wishes.awaits_verdicts, wishes.spread, wishes.bars, wishes.biases) = (awaits, spread, bars, biases);
+        }
+        if home.admission.declared().fleet_for(workload).is_some() {
+            progress.start_is_unchecked = !self.has_passed_dry_run(key, home);
         }
         job
     }

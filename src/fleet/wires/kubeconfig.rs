@@ -9,9 +9,10 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use futures::FutureExt;
 use kube::config::{AuthInfo, Cluster, ExecInteractiveMode, KubeConfigOptions, Kubeconfig};
+use secrecy::ExposeSecret;
 
 use crate::cluster::{Client, Opener};
-use crate::fleet::{Credentials, Route};
+use crate::fleet::{Credentials, Route, TokenSource};
 use crate::model::text;
 use crate::model::words::{Words, excerpt};
 
@@ -29,6 +30,8 @@ pub struct Allowed {
 /// A kubeconfig that names no file, and no program but an allowed one.
 pub struct Resolved {
     kubeconfig: Kubeconfig,
+    /// The token that was taken out of it, if the route's tokens are renewed.
+    pub token: Option<String>,
     /// The contents of the files that went into it.
     pub files: Vec<Vec<u8>>,
 }
@@ -88,8 +91,10 @@ pub fn resolve(route: &Route, allowed: &Allowed) -> Result<Resolved, Words> {
     // The reader's own error quotes the text around the fault, which may be a token.
     let mut kubeconfig =
         Kubeconfig::from_yaml(&text).map_err(|_| bad("Its kubeconfig is not valid: try it with kubectl."))?;
-    if route.own_tokens {
-        kubeconfig.auth_infos.iter_mut().for_each(|user| user.auth_info = Some(AuthInfo::default()));
+    let mut token = None;
+    for user in kubeconfig.auth_infos.iter_mut().filter(|_| route.tokens != TokenSource::Kubeconfig) {
+        let written = user.auth_info.replace(AuthInfo::default()).and_then(|it| it.token);
+        token = token.or(written.map(|it| it.expose_secret().to_owned()));
     }
     kubeconfig
         .clusters
@@ -101,7 +106,7 @@ pub fn resolve(route: &Route, allowed: &Allowed) -> Result<Resolved, Words> {
         .iter_mut()
         .filter_map(|it| it.auth_info.as_mut())
         .try_for_each(|it| resolver.user(it))?;
-    Ok(Resolved { kubeconfig, files: resolver.files })
+    Ok(Resolved { kubeconfig, token, files: resolver.files })
 }
 
 impl Resolver<'_> {
@@ -183,7 +188,7 @@ mod tests {
 
     fn route(kubeconfig: impl ToString) -> Route {
         let credentials = Credentials::Text(kubeconfig.to_string());
-        Route { credentials, namespaces: Vec::new(), own_tokens: false, tunnel: None }
+        Route { credentials, namespaces: Vec::new(), tokens: TokenSource::Kubeconfig, tunnel: None }
     }
 
     fn reason(cluster: Value, user: Value, allowed: &Allowed) -> Option<&'static str> {

@@ -20,8 +20,8 @@ pub use self::kubeconfig::Allowed;
 use self::kubeconfig::Resolved;
 pub use self::runners::Runners;
 use self::tokens::Tokens;
-pub use self::tokens::audience;
-use super::orders::{Route, WorkerNews, WorkerOrder, WorkerSignal};
+pub use self::tokens::{RENEWED_TOKEN, TokenClaims, audience};
+use super::orders::{Route, TokenSource, WorkerNews, WorkerOrder, WorkerSignal};
 use crate::cluster::{Client, Key, Kind, Opener, Order, Report, Signal, Sink, Wire, WriteMetrics};
 use crate::model::words::Words;
 
@@ -76,6 +76,7 @@ struct Call {
 
 impl Wires {
     pub fn new(means: Arc<Means>, signals: mpsc::Sender<WorkerSignal>, metrics: WriteMetrics) -> Self {
+        means.switchboard.lines().clear();
         Self { means, signals, metrics, open: HashMap::new() }
     }
 
@@ -125,7 +126,7 @@ impl Call {
             }
             call.signal(WorkerNews::Signal(signal))
         });
-        let mut wire = Wire::new(client, sink, metrics);
+        let mut wire = Wire::new(client.clone(), sink, metrics);
         let relay = async {
             while let Some(orders) = orders.recv().await {
                 wire.carry_out(orders);
@@ -134,7 +135,7 @@ impl Call {
         tokio::select! {
             () = relay => {}
             () = self.until_files_change(&resolved), if !resolved.files.is_empty() => {}
-            () = Tokens::renew(tokens, &self.means) => {}
+            () = Tokens::renew(tokens, &client, &self.means) => {}
             () = until_long_down(&is_down), if resolved.runs_a_program() => {}
         }
         self.report(WorkerNews::Outdated).await;
@@ -142,11 +143,16 @@ impl Call {
 
     async fn log_in(&self) -> Result<(Client, Resolved, Option<Tokens>), Words> {
         let (client, resolved) = self.connect().await?;
-        if !self.route.own_tokens {
-            return Ok((client, resolved, None));
-        }
-        let audience = audience(&resolved.config()?.cluster_url, self.route.tunnel.as_deref());
-        let tokens = Tokens::begin(audience, &self.means).await?;
+        let tokens = match &self.route.tokens {
+            TokenSource::Kubeconfig => return Ok((client, resolved, None)),
+            TokenSource::Home => {
+                let audience = audience(&resolved.config()?.cluster_url, self.route.tunnel.as_deref());
+                Tokens::of_home(audience, &self.means).await?
+            }
+            TokenSource::Worker { secret, lifetime } => {
+                Tokens::of_worker(resolved.token.clone(), secret, *lifetime, &self.means).await?
+            }
+        };
         Ok((client.bearing(tokens.subscribe()), resolved, Some(tokens)))
     }
 

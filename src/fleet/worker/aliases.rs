@@ -28,7 +28,7 @@ pub fn suffixed(home: &str, cluster: &str, original: &Key) -> Key {
 }
 
 /// Others may inherit the annotation, so it counts only if it leads to the object's name.
-fn original(copy: &Meta) -> Option<Key> {
+pub fn original(copy: &Meta) -> Option<Key> {
     let original = copy.key.sibling(copy.annotation(keys::HOME_NAME)?);
     let (home, cluster) = copy.annotation(keys::HOME_CLUSTER).zip(copy.annotation(keys::WORKER))?;
     (suffixed(home, cluster, &original) == copy.key).then_some(original)

@@ -3,30 +3,38 @@
 mod aliases;
 mod lease;
 mod objects;
+mod others;
+mod rejections;
 mod snapshot;
 mod stuck;
 mod survey;
 mod usage;
 
-use std::collections::BTreeMap;
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::time::{Duration, Instant};
 
 use indexmap::IndexSet;
 use roadstead_api::keys;
+use roadstead_api::kueue::AdoptedCopy;
 use roadstead_engine::Name;
 
 pub use self::aliases::suffixed;
 pub use self::lease::Lease;
 pub use self::objects::View;
 use self::objects::{Objects, Offer};
+pub use self::others::Liveness;
+use self::others::OtherManagers;
+pub use self::rejections::{RENAME, Rejections};
 pub use self::snapshot::{Described, described, uses};
 pub use self::stuck::UNBOUND_POD;
 use self::stuck::{Stuck, StuckPods};
 pub use self::survey::Survey;
 use super::identity::{Identity, lease_name};
 use super::orders::Route;
+use crate::admission::Workload;
 use crate::cluster::{
-    Agenda, ApiError, Change, Health, Key, Kind, Link, Meta, News, Now, ObjectRef, Signal, Source, Write,
+    Agenda, ApiError, Change, Health, Key, Kind, Link, Meta, News, Now, Object, ObjectRef, Signal, Source, Write,
     Writer, qualified,
 };
 use crate::jobs::{Job, Jobs, KindRef};
@@ -34,6 +42,7 @@ use crate::model::words::Words;
 
 /// Shorter than at home: a worker that hangs has to be noticed while there are others to use.
 const WATCH_RENEWAL: Duration = Duration::from_secs(20);
+const DISTRUST: Duration = Duration::from_secs(60);
 
 pub struct Worker {
     name: Key,
@@ -44,6 +53,14 @@ pub struct Worker {
     pub lease: Lease,
     pub stuck: StuckPods,
     pub pulse: Pulse,
+    pub rejections: Rejections,
+    pub others: OtherManagers,
+    /// The offers of ours that are strays.
+    pub strays: BTreeSet<Key>,
+    /// When this process first tried to connect to it, unless it has succeeded since.
+    pub unseen_since: Option<Now>,
+    /// The UIDs of other managers' Workloads whose offers and copies count as ours.
+    taken_over: HashSet<String>,
     kinds: BTreeMap<Kind, KindRef>,
     objects: Objects,
     touched: IndexSet<ObjectRef>,
@@ -77,9 +94,16 @@ pub struct Pulse {
     pub review_at: Option<Instant>,
 }
 
+impl Pulse {
+    /// Until when it is a last resort for having left an offer unanswered, unless it answers one sooner.
+    pub fn distrusted_until(&self, now: Now) -> Option<Instant> {
+        self.silent_since.map(|since| since + DISTRUST).filter(|end| now.steady < *end)
+    }
+}
+
 /// Only its Workloads are a must. A worker need not have every kind of job, nor show its queues or nodes.
 fn source(kind: Kind) -> Source {
-    Source { renewal: WATCH_RENEWAL, relist: true, optional: kind != Kind::WORKLOAD, ..Source::all(kind) }
+    Source { renewal: WATCH_RENEWAL, optional: kind != Kind::WORKLOAD, ..Source::all(kind) }
 }
 
 fn copies(kind: Kind, identity: &Identity) -> Source {
@@ -115,6 +139,11 @@ impl Worker {
             lease,
             stuck: StuckPods::default(),
             pulse: Pulse::default(),
+            rejections: Rejections::default(),
+            others: OtherManagers::default(),
+            strays: BTreeSet::new(),
+            unseen_since: Some(now),
+            taken_over: HashSet::new(),
             kinds: BTreeMap::new(),
             objects: Objects::default(),
             touched: IndexSet::new(),
@@ -143,7 +172,8 @@ impl Worker {
 
     /// The pod of a home Workload that has been unschedulable for longest.
     pub fn longest_stuck(&self, workload: &Key) -> Option<&Stuck> {
-        self.stuck.longest(&self.objects.aliases.stored_as(workload.of(Kind::WORKLOAD)))
+        let stuck = self.stuck.longest(&self.last_view().stored_as(workload.of(Kind::WORKLOAD)));
+        stuck.filter(|_| self.link.lists(UNBOUND_POD))
     }
 
     /// The kinds of job that cannot be listed there, each with whether that is because it has no such CRD.
@@ -179,6 +209,10 @@ impl Worker {
         let news = self.link.receive(signal, now);
         self.pulse.has_been_live |= matches!(news, Some(News::Health(Health::Live)));
         self.dial.unusable = None;
+        if let Some(News::Health(_)) = news {
+            self.others.restart_waits(now);
+        }
+        self.unseen_since = self.unseen_since.filter(|_| !self.is_live());
         news
     }
 
@@ -205,30 +239,49 @@ impl Worker {
             _ if Survey::KINDS.contains(&kind) => return self.survey.observe(kind, change),
             UNBOUND_POD => {
                 let offers = self.stuck.observe(change, now)?.into_iter();
-                offers.map(|offer| self.objects.aliases.known_as(offer.of(Kind::WORKLOAD))).collect()
+                offers.map(|offer| self.objects.adopter_of(&self.objects.aliases.known_as(offer.of(Kind::WORKLOAD)))).collect()
             }
-            _ => self.observe_ours(kind, change, now)?,
+            _ => {
+                let stored = change.key().of(kind);
+                // What an operator makes for a copy inherits its marks.
+                let is_child = |it: &Object| it.meta.controller.is_some() && ![Kind::POD, Kind::WORKLOAD].contains(&kind);
+                let new = change.into_object().filter(|it| !is_child(it));
+                let ours = self.set_aside_others(&stored, new, now)?;
+                self.observe_ours(stored, ours, now)?
+            }
         };
         agenda.extend(concerned.iter().map(|workload| workload.of(Kind::WORKLOAD)));
         Ok(kind == Kind::WORKLOAD)
     }
 
-    fn observe_ours(&mut self, kind: Kind, change: Change, now: Now) -> Result<Vec<Key>, String> {
-        let stored = change.key().of(kind);
-        // What an operator makes for a copy inherits its marks.
-        let is_child =
-            |meta: &Meta| meta.controller.is_some() && ![Kind::POD, Kind::WORKLOAD].contains(&kind);
-        let mut new =
-            change.into_object().filter(|new| self.identity.made(&new.meta) && !is_child(&new.meta));
+    /// Returns the object if it is ours.
+    fn set_aside_others(&mut self, stored: &ObjectRef, new: Option<Object>, now: Now) -> Result<Option<Object>, String> {
+        let is_taken_over = |meta: &Meta| meta.annotation(keys::HOME_WORKLOAD).is_some_and(|it| self.taken_over.contains(it));
+        let ours = match new {
+            Some(new) if self.identity.made(&new.meta) || is_taken_over(&new.meta) => Some(new),
+            Some(new) if new.meta.annotation(keys::WORKER) == Some(self.name.name()) => {
+                let is_live = self.pulse.has_been_live && !self.is_closed_to(&stored.key);
+                return self.others.put(stored.kind, new, is_live, now).map(|()| None);
+            }
+            _ => None,
+        };
+        self.others.remove(stored, now);
+        Ok(ours)
+    }
+
+    fn observe_ours(&mut self, stored: ObjectRef, mut new: Option<Object>, now: Now) -> Result<Vec<Key>, String> {
+        let kind = stored.kind;
         let Some(object) = self.objects.identify(stored, new.as_ref().map(|new| &new.meta)) else {
             return Ok(Vec::new());
         };
         new.iter_mut().for_each(|new| aliases::restore(&mut new.meta, &object.key));
-        self.touched.insert(object.clone());
         if let Some(job_kind) = self.kinds.get(&kind) {
+            self.touched.insert(object.clone());
             let copy = new.map(|new| Job::read(job_kind, new)).transpose()?.flatten();
             return Ok(self.objects.put_copy(object, copy));
         }
+        let workload = self.objects.adopter_of(&object.key);
+        self.touched.insert(workload.of(kind));
         let offer =
             new.map(|new| new.into_stored()).transpose()?.map(|stored| Offer::new(stored, &self.name));
         let (before, after) = self.objects.put_offer(&object.key, offer);
@@ -236,7 +289,42 @@ impl Worker {
             (self.pulse.last_answer, self.pulse.silent_since) = (Some(now.steady), None);
         }
         self.survey.usage.move_ours(before.as_ref().map(|it| &it.berths), after.map(|it| &it.berths), now);
-        Ok(vec![object.key])
+        Ok(vec![workload])
+    }
+
+    /// Has the offer and the copies of another manager's Workload count as ours. Returns the Workloads that they name.
+    pub fn take_over(&mut self, uid: &str, now: Now) -> Vec<Key> {
+        let is_new = !self.taken_over.contains(uid) && self.taken_over.insert(uid.into());
+        let taken = if is_new { self.others.take(uid, now) } else { Vec::new() };
+        let read = taken.into_iter().map(|(kind, it)| self.observe_ours(it.meta.key.of(kind), Some(it), now));
+        read.flat_map(Result::unwrap_or_default).collect()
+    }
+
+    /// Has what a Workload has adopted count as its own.
+    pub fn bind(&mut self, workload: &Key, adopted: &AdoptedCopy, now: Now) {
+        let made_for = workload.sibling(&adopted.workload);
+        self.objects.rename(&made_for, workload);
+        self.strays.remove(&made_for);
+        self.take_over(&adopted.uid, now);
+    }
+
+    /// Says whether that is news.
+    pub fn set_stray(&mut self, offer: &Key, is_stray: bool) -> bool {
+        if is_stray { self.strays.insert(offer.clone()) } else { self.strays.remove(offer) }
+    }
+
+    /// The objects at home that what it has may belong to.
+    pub fn home_names(&self) -> impl Iterator<Item = ObjectRef> {
+        let view = self.last_view();
+        let copies = self.kinds.keys().flat_map(move |kind| view.copies_of(*kind)).map(Job::object);
+        let offers = view.offers().map(|offer| offer.meta.key.of(Kind::WORKLOAD));
+        copies.chain(offers).chain(self.others.home_names())
+    }
+
+    /// See `Rejections::review`.
+    pub fn review_rejections(&mut self, key: &Key, seeker: Option<&Workload>, is_at_home: impl Fn(&ObjectRef) -> bool) -> bool {
+        let view = self.objects.view(&self.link.writer, &self.survey);
+        self.rejections.review(key, seeker, |object| is_at_home(object) && !view.has(object))
     }
 
     /// Has a home Workload's offer and copy looked at, if they are here or are `bound` to come here.
@@ -251,6 +339,7 @@ impl Worker {
     pub fn release(&mut self, now: Now) -> Vec<ObjectRef> {
         let released = self.link.writer.take_released(now);
         self.touched.extend(released.iter().cloned());
+        self.touched.extend(std::iter::from_fn(|| self.rejections.pop_due(now.steady)));
         released
     }
 
@@ -259,20 +348,32 @@ impl Worker {
         let seconds = self.objects.shortest_lease().into_iter().chain(wanted).min();
         self.lease.review(seconds, self.is_live() && self.link.lists(Kind::MANAGER_LEASE), now);
         self.touched.insert(self.lease.name.of(Kind::MANAGER_LEASE));
+        self.touched.extend(self.others.probes_due());
     }
 
-    /// Nothing is sent to a worker that is not live. What was touched meanwhile waits for its return.
-    pub fn flush(&mut self, now: Now, for_copies: impl Fn(View, &ObjectRef) -> Option<Write>) {
+    /// Nothing is sent to a worker that is not live, and without `for_copies` only the lease is. What was touched
+    /// meanwhile waits.
+    pub fn flush(&mut self, now: Now, for_copies: Option<impl Fn(View, &Rejections, &ObjectRef) -> Option<Write>>) {
         if !self.is_live() {
             return;
         }
-        let wanted = |object: &ObjectRef, writer: &Writer| match object.kind {
-            Kind::MANAGER_LEASE => self.lease.next_write(now),
-            _ => for_copies(self.objects.view(writer, &self.survey), object),
+        let (postponed, open) = (RefCell::new(Vec::new()), self.namespaces());
+        let is_open = |key: &Key| open.as_ref().is_none_or(|open| open.iter().any(|it| Some(&**it) == key.namespace()));
+        let wanted = |object: &ObjectRef, writer: &Writer| match &for_copies {
+            _ if object.kind == Kind::MANAGER_LEASE => self.lease.next_write(now),
+            Some(for_copies) if is_open(&object.key) => {
+                let view = self.objects.view(writer, &self.survey);
+                self.others.probe(object).or_else(|| for_copies(view, &self.rejections, object))
+            }
+            _ => {
+                postponed.borrow_mut().push(object.clone());
+                None
+            }
         };
         for object in self.touched.drain(..) {
             self.link.writer.consider(object, wanted);
         }
         self.link.writer.flush(wanted);
+        self.touched.extend(postponed.into_inner());
     }
 }

@@ -15,9 +15,11 @@ use crate::model::workload::Request;
 
 #[derive(Default)]
 pub struct Objects {
-    offers: HashMap<Key, Offer>,
+    offers: BTreeMap<Key, Offer>,
     copies: JobStore,
     pub aliases: Aliases,
+    /// The Workload that has adopted the offer or the copies of each one that home no longer has.
+    adopters: HashMap<Key, Key>,
     /// How many offers are fenced, by the seconds of their lease.
     leases: BTreeMap<i64, usize>,
 }
@@ -27,6 +29,8 @@ pub struct Offer {
     /// What the worker has reserved for it.
     pub berths: Berths,
     lease_seconds: Option<i64>,
+    /// The name of the Workload for which it was made, if one of another name has adopted it.
+    made_for: Option<Key>,
 }
 
 /// Those objects, and which of them are being written.
@@ -50,6 +54,7 @@ impl Offer {
                 .annotation(keys::LEASE_SECONDS)
                 .filter(|_| is_for_here)
                 .and_then(|it| it.parse().ok()),
+            made_for: None,
             stored,
         }
     }
@@ -70,7 +75,11 @@ impl Objects {
     }
 
     /// Returns the offer as it was, and as it is.
-    pub fn put_offer(&mut self, key: &Key, new: Option<Offer>) -> (Option<Offer>, Option<&Offer>) {
+    pub fn put_offer(&mut self, made_for: &Key, mut new: Option<Offer>) -> (Option<Offer>, Option<&Offer>) {
+        let key = &self.adopter_of(made_for);
+        if let Some(new) = new.as_mut().filter(|_| key != made_for) {
+            (new.stored.meta.key, new.made_for) = (key.clone(), Some(made_for.clone()));
+        }
         let old = self.offers.remove(key);
         self.offers.extend(new.map(|new| (key.clone(), new)));
         let new = self.offers.get(key);
@@ -86,9 +95,31 @@ impl Objects {
     }
 
     /// Returns the Workloads that it names, and that it named before.
-    pub fn put_copy(&mut self, object: ObjectRef, copy: Option<Job>) -> Vec<Key> {
+    pub fn put_copy(&mut self, object: ObjectRef, mut copy: Option<Job>) -> Vec<Key> {
+        copy.iter_mut().for_each(|copy| copy.workload = self.adopter_of(&copy.workload));
         let named = copy.as_ref().map(|copy| copy.workload.clone());
         self.copies.put(object, copy).map(|old| old.workload).into_iter().chain(named).collect()
+    }
+
+    /// The Workload at home that stands for the one of this name.
+    pub fn adopter_of(&self, made_for: &Key) -> Key {
+        self.adopters.get(made_for).unwrap_or(made_for).clone()
+    }
+
+    /// Has what was made for one Workload go by the name of another from now on.
+    pub fn rename(&mut self, made_for: &Key, adopter: &Key) {
+        if made_for == adopter || self.adopters.contains_key(made_for) {
+            return;
+        }
+        let (offer, _) = self.put_offer(made_for, None);
+        self.adopters.insert(made_for.clone(), adopter.clone());
+        if offer.is_some() {
+            self.put_offer(made_for, offer);
+        }
+        for object in Vec::from_iter(self.copies.claimants(made_for).map(Job::object)) {
+            let copy = self.copies.put(object.clone(), None);
+            self.put_copy(object, copy);
+        }
     }
 
     pub fn forget(&mut self, kind: Kind) {
@@ -109,12 +140,20 @@ impl<'a> View<'a> {
         self.objects.offers.get(key).map(|offer| &offer.stored)
     }
 
+    pub fn offers(self) -> impl Iterator<Item = &'a Workload> {
+        self.objects.offers.values().map(|offer| &offer.stored)
+    }
+
     pub fn berths(self, offer: &Key) -> Option<&'a Berths> {
         self.objects.offers.get(offer).map(|offer| &offer.berths).filter(|berths| !berths.is_empty())
     }
 
     pub fn copy(self, object: &ObjectRef) -> Option<&'a Job> {
         self.objects.copies.get(object)
+    }
+
+    pub fn copies_of(self, kind: Kind) -> impl Iterator<Item = &'a Job> {
+        self.objects.copies.of_kind(kind)
     }
 
     pub fn has(self, object: &ObjectRef) -> bool {
@@ -128,7 +167,9 @@ impl<'a> View<'a> {
 
     /// The name that an offer or a copy has there.
     pub fn stored_as(self, object: ObjectRef) -> Key {
-        self.objects.aliases.stored_as(object)
+        let offer = self.objects.offers.get(&object.key).filter(|_| object.kind == Kind::WORKLOAD);
+        let made_for = offer.and_then(|it| it.made_for.as_ref()).map(|key| key.of(Kind::WORKLOAD));
+        self.objects.aliases.stored_as(made_for.unwrap_or(object))
     }
 
     pub fn is_busy(self, object: &ObjectRef) -> bool {

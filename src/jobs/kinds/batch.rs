@@ -11,6 +11,8 @@ use crate::jobs::fields::conditions;
 use crate::jobs::json::{annotation, entry, remove, set};
 use crate::jobs::kind::{JobKind, PodSetAt};
 
+const COUNTERS: [&str; 2] = ["succeeded", "failed"];
+
 pub struct BatchJob(pub Description);
 
 impl JobKind for BatchJob {
@@ -106,7 +108,33 @@ impl JobKind for BatchJob {
         }
     }
 
-    /// The API server lets a Job's status move forward only, though a second copy starts from nothing.
+    fn works_in_parts(&self, job: &Value) -> bool {
+        job["spec"]["completions"].as_i64().unwrap_or(parallelism(job)) > 1
+    }
+
+    fn checkpoint(&self, job: &Value) -> Option<Value> {
+        let status = &job["status"];
+        let uncounted = status["uncountedTerminatedPods"]["succeeded"].as_array().map_or(0, Vec::len);
+        let succeeded = count(status, "succeeded").saturating_add(uncounted.try_into().unwrap_or(0));
+        let mut checkpoint = json!({"succeeded": succeeded, "failed": count(status, "failed")});
+        json_patch::merge(&mut checkpoint, &indexes(status));
+        (succeeded > 0 || count(status, "failed") > 0).then_some(checkpoint)
+    }
+
+    fn resumed_status(&self, job: &Value, checkpoint: &Value) -> Option<Value> {
+        let mut status = job["status"].clone();
+        is_behind(&status, checkpoint).then_some(())?;
+        for counter in COUNTERS {
+            let highest = count(&status, counter).max(count(checkpoint, counter));
+            json_patch::merge(&mut status, &json!({counter: (highest > 0).then_some(highest)}));
+        }
+        if count(checkpoint, "succeeded") >= count(&job["status"], "succeeded") {
+            json_patch::merge(&mut status, &indexes(checkpoint));
+        }
+        Some(status)
+    }
+
+    /// The API server lets a Job's status move forward only, though a new copy starts from nothing at first.
     fn mirrored_status(&self, home: &Value, copy: Option<&Value>) -> Value {
         let before = &home["status"];
         let Some(copy) = copy else { return idle_status(home) };
@@ -125,9 +153,25 @@ impl JobKind for BatchJob {
             "succeeded": highest("succeeded"),
             "failed": highest("failed"),
         });
+        if !ended && is_behind(&status, before) {
+            json_patch::merge(&mut status, &indexes(before));
+        }
         json_patch::merge(&mut status, &forward);
         status
     }
+}
+
+fn count(status: &Value, counter: &str) -> i64 {
+    status[counter].as_i64().unwrap_or(0)
+}
+
+fn is_behind(status: &Value, other: &Value) -> bool {
+    COUNTERS.iter().any(|counter| count(status, counter) < count(other, counter))
+}
+
+/// A merge patch that gives another status the finished indexes of this one.
+fn indexes(status: &Value) -> Value {
+    json!({"completedIndexes": status["completedIndexes"], "failedIndexes": status["failedIndexes"]})
 }
 
 fn parallelism(job: &Value) -> i64 {
@@ -207,6 +251,19 @@ mod tests {
         let mut home = json!({"status": batch().mirrored_status(&json!({"status": {"active": 1}}), None)});
         home["status"]["conditions"][0]["lastProbeTime"] = Value::Null;
         assert_eq!(batch().mirrored_status(&home, None), home["status"]);
+    }
+
+    #[test]
+    fn a_new_copy_takes_up_the_finished_indexes_once() {
+        let home = json!({"status": {"active": 2, "succeeded": 3, "failed": 1, "completedIndexes": "0-1,4"}});
+        let checkpoint = batch().checkpoint(&home).unwrap();
+        let resumed = batch().resumed_status(&json!({"status": {}}), &checkpoint).unwrap();
+        assert_eq!(resumed, json!({"succeeded": 3, "failed": 1, "completedIndexes": "0-1,4"}));
+        assert_eq!(batch().resumed_status(&json!({"status": resumed}), &checkpoint), None);
+        assert_eq!(batch().checkpoint(&json!({"status": {"active": 2}})), None);
+
+        let from_nothing = json!({"status": {"active": 1, "succeeded": 1, "completedIndexes": "0"}});
+        assert_eq!(batch().mirrored_status(&home, Some(&from_nothing))["completedIndexes"], "0-1,4");
     }
 
     #[test]

@@ -18,6 +18,8 @@ use crate::model::words::excerpt;
 
 pub const FRAMEWORK: &str = "pod";
 pub const GATES: &str = "/spec/schedulingGates";
+/// `kubectl debug` adds them to a pod that exists. No pod can be created with them.
+const DEBUG_CONTAINERS: &str = "/spec/ephemeralContainers";
 /// The condition that tells a pod why it is about to be deleted.
 pub const TERMINATION_TARGET: &str = "TerminationTarget";
 /// Addresses are not among them: at home they would lead a Service's traffic to whatever has them here.
@@ -60,6 +62,7 @@ impl JobKind for Pod {
         let role = annotation(pod, keys::ROLE).filter(|_| grouped);
         let mut effective = json!({"spec": pod["spec"]});
         remove(&mut effective, GATES);
+        remove(&mut effective, DEBUG_CONTAINERS);
         Ok(vec![PodSetAt {
             name: role.unwrap_or("main").into(),
             effective: Some(effective),
@@ -97,9 +100,9 @@ impl JobKind for Pod {
         holding(pod, "Ready").is_some()
     }
 
-    /// The worker's API server works these out again, and refuses a pod that disagrees with it.
+    /// The worker's API server works the first three out again, and refuses a pod that disagrees with it.
     fn prepare_copy(&self, pod: &mut Value) {
-        for field in ["/spec/priority", "/spec/preemptionPolicy", "/spec/overhead"] {
+        for field in ["/spec/priority", "/spec/preemptionPolicy", "/spec/overhead", DEBUG_CONTAINERS] {
             remove(pod, field);
         }
     }

@@ -3,6 +3,8 @@
 mod remark;
 mod steps;
 
+use std::iter::once_with;
+
 use jiff::Timestamp;
 use roadstead_api::keys;
 use roadstead_api::kueue::condition::QUOTA_RESERVED;
@@ -23,6 +25,7 @@ pub enum Remote<'a> {
     Nothing,
 }
 
+#[derive(Clone, Copy)]
 pub struct Pair<'a> {
     pub job: &'a Job,
     /// The Workload that has the name which the job expects. It may be someone else's.
@@ -70,6 +73,7 @@ impl<'a> Pair<'a> {
         let mut progress = self.owned().map(|workload| self.job.progress(workload)).unwrap_or_default();
         progress.ready |= self.job.ended.is_some() || self.job.is_pod() && self.job.ready;
         progress.obstacle = self.obstacle();
+        progress.start_is_unchecked = self.start_is_unchecked();
         JobReport::Present {
             runs: self.job.runs,
             wishes: self.job.wishes.clone(),
@@ -97,7 +101,14 @@ impl<'a> Pair<'a> {
             return Some(Words::new("PendingEvaluation", message));
         }
         // The gates of a pod in a group are judged with those of the whole group.
-        gated_by(job.gated_by().filter(|_| job.member.is_none())).or_else(|| self.jobs.unknown_fields.of(job))
+        gated_by(job.gated_by().filter(|_| job.member.is_none()))
+            .or_else(|| self.jobs.unknown_fields.of(job))
+            .or_else(|| Some(self.jobs.start_checks.refusal(job)?.words()))
+    }
+
+    fn start_is_unchecked(&self) -> bool {
+        let job = self.job;
+        job.suspended && job.runs != Runs::OnWorkers && job.member.is_none() && !self.jobs.start_checks.has_passed(job)
     }
 
     /// Why a job that is not running can never start under this Workload.
@@ -112,8 +123,15 @@ impl<'a> Pair<'a> {
         clash(self.job, self.permit()?, self.declared)
     }
 
-    pub fn job_write(&self, remote: Remote, now: Timestamp) -> Option<Write> {
-        self.next_step(remote, now).or_else(|| self.remark(now))
+    /// Each is worked out only if those before it are passed over.
+    pub fn job_writes(
+        self,
+        remote: Remote<'a>,
+        preempts_here: bool,
+        now: Timestamp,
+    ) -> impl Iterator<Item = Write> + 'a {
+        let step = once_with(move || self.next_step(remote, now).or_else(|| self.check_start(preempts_here)));
+        step.chain(once_with(move || self.remark(now).or_else(|| self.follow_priority()))).flatten()
     }
 
     fn next_step(&self, remote: Remote, now: Timestamp) -> Option<Write> {
@@ -146,6 +164,7 @@ impl<'a> Pair<'a> {
             (None, false) if job.is_pod() => Some(self.terminate(now)),
             (None, false) => Some(self.suspend()),
             (None, true) if job.in_doubt => Some(self.outdate()),
+            (None, true) if let Some(write) = self.save_progress(remote) => Some(write),
             // Some operators let no template be edited while it has pods.
             (None, true) if job.dressed && !job.active => Some(self.restore()),
             (None, true) if job.dressed && job.runs == Runs::Here => self.force_stopping_status(),

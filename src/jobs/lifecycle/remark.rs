@@ -5,7 +5,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 use roadstead_api::keys;
-use roadstead_api::kueue::condition::{ADMITTED, QUOTA_RESERVED};
+use roadstead_api::kueue::condition::{ADMITTED, QUOTA_RESERVED, WORKER_UNREACHABLE};
 use roadstead_api::visibility::Cause;
 use serde_json::{Value, json};
 
@@ -38,6 +38,9 @@ fn text(reason: &str, message: &str) -> String {
 
 /// What a job that has been admitted says.
 pub fn of_admitted(Workload { status, .. }: &Workload) -> Option<String> {
+    if let Some(unreachable) = status.conditions.holding(WORKER_UNREACHABLE) {
+        return Some(text(&unreachable.reason, &unreachable.message));
+    }
     let Cause { reason, message } = status.placed_on().map(|_| standing::admission(status))?;
     Some(text(&reason, &message))
 }

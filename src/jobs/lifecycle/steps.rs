@@ -9,13 +9,16 @@ use serde_json::{Value, json};
 
 use super::{Pair, Remote, remark};
 use crate::admission::{Workload, standing};
-use crate::cluster::{Lane, Write};
+use crate::cluster::{Kind, Lane, Write};
 use crate::jobs::kinds::pod;
 use crate::jobs::{Job, json, templates, topology};
 
 impl Pair<'_> {
     pub(super) fn start(&self, workload: &Workload) -> Option<Write> {
         workload.status.reservation().filter(|_| workload.spec.active)?;
+        if let Some(status) = self.job.resumed_status() {
+            return Some(Write::replace_status(Lane::Lifecycle, &self.job.meta, status));
+        }
         let (kind, before) = (&*self.job.kind, self.job.document());
         let mut after = before.clone();
         // One that is still dressed was suspended behind the webhook, and its templates are frozen as they
@@ -39,7 +42,32 @@ impl Pair<'_> {
         });
         let admitted = standing::admission(&workload.status).message;
         let message = format!("{}{}.", admitted.trim_end_matches('.'), part.unwrap_or_default());
-        Some(self.edit(&before, &after).noting([self.job.note("Started", &message)]))
+        let write = self.edit(&before, &after).noting([self.job.note("Started", &message)]);
+        Some(if workload.status.placed_on().is_none() { write.committing_quota() } else { write })
+    }
+
+    /// A dry run of its start, if that has been refused or if others are about to be evicted for it.
+    pub(super) fn check_start(&self, preempts_here: bool) -> Option<Write> {
+        let (job, refusal) = (self.job, self.jobs.start_checks.refusal(self.job));
+        let is_due = refusal.is_some() || preempts_here && self.start_is_unchecked();
+        (is_due && job.ended.is_none() && !job.meta.deleting).then_some(())?;
+        let as_refused = refusal.and_then(|it| self.start(it.admitted.as_ref()?));
+        let write = as_refused.unwrap_or_else(|| {
+            let (before, mut after) = (job.document(), job.document());
+            job.kind.set_suspended(&mut after, false);
+            self.edit(&before, &after)
+        });
+        Some(write.dry_run())
+    }
+
+    /// A manager changes the priority class of its offer, and has no right to edit the copy.
+    pub(super) fn follow_priority(&self) -> Option<Write> {
+        let Workload { meta, spec, .. } = self.owned().filter(|it| it.meta.label(keys::ORIGIN).is_some())?;
+        let class = spec.priority_class_ref.as_ref().filter(|it| it.kind == Kind::WORKLOAD_PRIORITY.name)?;
+        let is_outdated = self.job.meta.label(keys::PRIORITY_CLASS).is_some_and(|it| it != class.name);
+        let patch = || json!({"metadata": {"labels": {keys::PRIORITY_CLASS: class.name}}});
+        (is_outdated && meta.annotation(keys::HOME_CLUSTER).is_some() && !self.job.meta.deleting)
+            .then(|| Write::merge(Lane::Explanation, &self.job.meta, patch()))
     }
 
     /// The first step of a stop. The templates cannot be edited in the same write.
@@ -63,7 +91,7 @@ impl Pair<'_> {
     /// A new version of the job is what keeps an unanswered write from ever landing.
     pub(super) fn outdate(&self) -> Write {
         let patch = json!({"metadata": {"annotations": {keys::STOPPING: self.job.meta.version.to_string()}}});
-        Write::merge(Lane::Lifecycle, &self.job.meta, patch)
+        Write::merge(Lane::Lifecycle, &self.job.meta, patch).committing_quota()
     }
 
     /// A pod cannot be gated again. It is told why, and then deleted.
@@ -121,6 +149,12 @@ impl Pair<'_> {
 
     fn edit(&self, before: &Value, after: &Value) -> Write {
         Write::edit(Lane::Lifecycle, &self.job.meta, before, after)
+    }
+
+    /// Records how far a copy has come that is being stopped.
+    pub(super) fn save_progress(&self, remote: Remote) -> Option<Write> {
+        let Remote::Copy(copy) = remote else { return None };
+        Some(Write::replace_status(Lane::Lifecycle, &self.job.meta, self.job.status_after(copy)?))
     }
 
     /// Only the status of a job that nothing here runs is ours to write.

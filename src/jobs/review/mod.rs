@@ -162,6 +162,10 @@ fn check_metadata(meta: &Meta, errors: &mut FieldErrors) {
         let problem = "must be the name of a LocalQueue: use lower-case letters, digits, '-' or '.'";
         errors.add(label(keys::QUEUE_NAME), problem);
     }
+    if meta.annotation(keys::ON_WORKER_LOST).is_some_and(|value| value != keys::RERUN) {
+        let field = format!("metadata.annotations[{}]", keys::ON_WORKER_LOST);
+        errors.add(field, "must be \"Rerun\": remove it to have the job's FleetPolicy decide");
+    }
     if meta.label(keys::MAX_EXEC_TIME).is_some_and(|text| !text.parse().is_ok_and(|seconds: i32| seconds > 0))
     {
         errors.add(label(keys::MAX_EXEC_TIME), "must be a whole number of seconds, above 0");

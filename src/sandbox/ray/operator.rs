@@ -111,7 +111,7 @@ impl Operator {
     /// An empty name has the API server use the manifest's `generateName`.
     fn new_pod_write(&self, cluster: &Key) -> Option<Write> {
         let manifest = self.cluster(cluster)?.pod_to_create()?;
-        Some(Write::create(Lane::Lifecycle, manifest).addressed_to(cluster.sibling("")))
+        Some(Write::create(Lane::Lifecycle, manifest).addressed_to(cluster.sibling("").of(Kind::POD)))
     }
 
     fn pod_write(&self, key: &Key) -> Option<Write> {

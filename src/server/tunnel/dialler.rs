@@ -15,14 +15,13 @@ use tokio_rustls::client::TlsStream;
 
 use super::end::End;
 use super::{GO, PATIENCE, tune};
+use crate::cluster::RECONNECTION;
 
 /// How many connections are kept ready. Each is replaced as soon as it is taken.
 const SPARES: usize = 4;
 /// A spare is replaced before anything on its way can have forgotten it.
 const SPARE_LIFE: Duration = Duration::from_secs(25);
 const MOST_IN_USE: usize = 4000;
-const FIRST_RETRY: Duration = Duration::from_millis(250);
-const LONGEST_RETRY: Duration = Duration::from_secs(8);
 
 pub struct Dialler {
     name: ServerName<'static>,
@@ -51,7 +50,7 @@ impl Dialler {
 
     /// One of them speaks for all in the log.
     async fn keep_ready(&self, speaks: bool) {
-        let (mut in_use, mut pause) = (JoinSet::new(), FIRST_RETRY);
+        let (mut in_use, mut failures) = (JoinSet::new(), 0_u32);
         loop {
             while in_use.try_join_next().is_some() {}
             if in_use.len() >= MOST_IN_USE / SPARES {
@@ -59,15 +58,15 @@ impl Dialler {
             }
             match self.stand_by().await {
                 Ok(taken) => {
-                    pause = FIRST_RETRY;
+                    failures = 0;
                     taken.into_iter().for_each(|it| drop(in_use.spawn(relay(it, self.api_server.clone()))));
                 }
                 Err(error) => {
-                    if speaks && pause == 2 * FIRST_RETRY {
+                    failures = failures.saturating_add(1);
+                    if speaks && failures == 2 {
                         tracing::warn!(address = self.address, %error, "cannot open a tunnel; trying on");
                     }
-                    sleep(pause).await;
-                    pause = LONGEST_RETRY.min(2 * pause);
+                    sleep(RECONNECTION.pause(failures, fastrand::u64(..))).await;
                 }
             }
         }

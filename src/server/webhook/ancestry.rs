@@ -3,7 +3,7 @@
 use roadstead_api::keys;
 use roadstead_engine::Runs;
 
-use crate::cluster::{ApiError, Client, Key, Kind, Meta, Object};
+use crate::cluster::{Client, ErrorClass, Key, Kind, Meta, Object};
 use crate::jobs::review::parents;
 use crate::jobs::{Job, Scope, kinds};
 use crate::server::access::{Act, Caller};
@@ -116,7 +116,7 @@ pub async fn parent(
     let object = Key::new(namespace, &owner.name).of(kind);
     match client.get(&object).await {
         Ok(found) => Ok(found.filter(|found| found.meta.uid == owner.uid)),
-        Err(ApiError::Refused { .. }) => Ok(None),
+        Err(error) if error.class() == ErrorClass::Refused => Ok(None),
         Err(error) => Err(format!("cannot read its owner, {object} ({error}): try again")),
     }
 }

@@ -144,11 +144,11 @@ impl Registration {
     }
 
     /// A CEL test for the controller's own writes. The field manager tells them from those of a person who
-    /// shares its account. Its dry runs do not count, since they are how it tries the webhooks.
+    /// shares its account. Its dry runs of a creation do not count, since they are how it tries the webhooks.
     fn is_ours(&self) -> String {
         let (user, managers) = (json!(self.user), json!([MANAGER, STATUS_MANAGER]));
         format!(
-            "request.userInfo.username == {user} && !request.dryRun && \
+            "request.userInfo.username == {user} && !(request.dryRun && request.operation == 'CREATE') && \
              has(request.options.fieldManager) && request.options.fieldManager in {managers}"
         )
     }

@@ -67,7 +67,8 @@ impl Doctor<'_> {
         let called = Registration::confirm(self.client).await.map(|()| "The API server calls them.".into());
         self.judge("Webhooks", called.map_err(|error| format!("They do not answer: {}.", excerpt(&error))));
         let served = self.client.served(&format!("{GROUP}/{VERSION}")).await.is_ok_and(|it| !it.is_empty());
-        let silent = "It does not answer: look at the controller's Service and its log.";
+        let silent = "It does not answer, has been withdrawn for that, or is switched off: look at the controller's log, and \
+                      at any firewall between the API server and the controller's Service.";
         self.judge("Visibility API", if served { Ok("It answers.".into()) } else { Err(silent.into()) });
         Ok(())
     }

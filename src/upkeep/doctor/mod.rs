@@ -1,6 +1,7 @@
 //! Reading a cluster for what would not work: before a switch from Kueue, and after it.
 
 mod compatibility;
+mod fleets;
 mod installation;
 mod queues;
 mod unqueued;
@@ -41,6 +42,8 @@ pub async fn examine(client: &Client, config: &Configuration) -> Vec<Finding> {
         ("Queues", doctor.check_queues().await),
         ("Default queues", doctor.check_default_queues().await),
         ("Other webhooks", doctor.check_later_webhooks().await),
+        ("Fleets", doctor.check_fleets().await),
+        ("What join has made", doctor.check_joined_workers().await),
         ("Workers and checks", doctor.check_conditions().await),
     ];
     for (subject, error) in outcomes.into_iter().filter_map(|(subject, it)| Some((subject, it.err()?))) {

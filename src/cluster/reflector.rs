@@ -1,0 +1,118 @@
+//! What one watch has shown so far. It turns lists and events into reports, and has no I/O.
+//!
+//! Two rules keep an error from being taken for a deletion. An object is reported gone only by a `DELETED` event, or
+//! by a complete list that lacks it. And a list that is older than what was seen before is reported as such, since it
+//! comes from a store that has been restored from a backup.
+
+use std::collections::{HashMap, HashSet};
+
+use super::{Change, Key, Object, Report};
+
+#[derive(Default)]
+pub struct Reflector {
+    /// The `resourceVersion` of each object.
+    known: HashMap<Key, u64>,
+    /// The known objects that the list in progress has not shown yet.
+    unlisted: HashSet<Key>,
+    /// The latest version of the store that has been seen.
+    reached: u64,
+    can_resume: bool,
+}
+
+impl Reflector {
+    /// The version to watch from, unless there has to be a list first.
+    pub fn resume_from(&self) -> Option<u64> {
+        self.can_resume.then_some(self.reached)
+    }
+
+    /// Hears that the watch has broken. An API server accepts a watch from a version that it has never had, and stays
+    /// silent. So only a list can show whether the store is still the same.
+    pub fn interrupt(&mut self) {
+        self.can_resume = false;
+    }
+
+    pub fn begin_list(&mut self) {
+        self.unlisted = self.known.keys().cloned().collect();
+    }
+
+    /// Takes in one page of a list that was made at `version`.
+    pub fn take_page(&mut self, version: u64, objects: Vec<Object>) -> Vec<Report> {
+        // A restore may have raised the store's version, as the manual of Kubernetes advises, but not its objects'.
+        let is_older = |it: &Object| self.known.get(&it.meta.key).is_some_and(|seen| it.meta.version < *seen);
+        let is_rewound = version < self.reached || objects.iter().any(is_older);
+        if is_rewound {
+            self.known.values_mut().for_each(|seen| *seen = 0);
+        }
+        self.reached = version;
+        let changes = objects.into_iter().map(|object| {
+            self.unlisted.remove(&object.meta.key);
+            self.report(Change::Put(object.into()), None)
+        });
+        is_rewound.then_some(Report::Rewound).into_iter().chain(changes).collect()
+    }
+
+    /// Reports what the list has left out.
+    pub fn end_list(&mut self) -> Vec<Report> {
+        self.can_resume = true;
+        let mut gone = Vec::from_iter(std::mem::take(&mut self.unlisted));
+        gone.sort();
+        gone.into_iter().map(|key| self.report(Change::Gone(key), None)).collect()
+    }
+
+    pub fn take_event(&mut self, change: Change, version: u64) -> Report {
+        self.take_bookmark(version);
+        self.report(change, Some(version))
+    }
+
+    pub fn take_bookmark(&mut self, version: u64) {
+        self.reached = version;
+    }
+
+    fn report(&mut self, change: Change, reached: Option<u64>) -> Report {
+        match &change {
+            Change::Put(object) => self.known.insert(object.meta.key.clone(), object.meta.version),
+            Change::Gone(key) => self.known.remove(key),
+        };
+        Report::Changed { change, reached }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+    use serde_json::value::to_raw_value;
+
+    use super::*;
+
+    fn list(reflector: &mut Reflector, version: u64, objects: &[(&str, u64)]) -> Vec<String> {
+        let object = |(name, version): &(&str, u64)| {
+            let manifest = json!({"metadata": {"name": name, "resourceVersion": version.to_string()}});
+            Object::new(to_raw_value(&manifest).unwrap()).unwrap()
+        };
+        reflector.begin_list();
+        let page = reflector.take_page(version, objects.iter().map(object).collect());
+        let each = page.into_iter().chain(reflector.end_list()).map(|report| match report {
+            Report::Changed { change: Change::Put(object), .. } => object.meta.key.to_string(),
+            Report::Changed { change: Change::Gone(key), .. } => format!("-{key}"),
+            _ => "rewound".into(),
+        });
+        each.collect()
+    }
+
+    #[test]
+    fn a_list_shows_what_has_gone_and_first_of_all_that_the_store_went_back() {
+        for (version, objects, expected) in [
+            (30, &[("a", 25)][..], &["a", "-b"][..]),
+            (19, &[("a", 10)], &["rewound", "a", "-b"]),
+            (9_000_000, &[("a", 10), ("b", 12)], &["rewound", "a", "b"]),
+        ] {
+            let mut reflector = Reflector::default();
+            list(&mut reflector, 20, &[("a", 10), ("b", 15)]);
+            reflector.interrupt();
+            assert_eq!(reflector.resume_from(), None);
+            assert_eq!(list(&mut reflector, version, objects), expected);
+            assert_eq!(reflector.resume_from(), Some(version));
+            assert!(!list(&mut reflector, version, objects).contains(&"rewound".into()));
+        }
+    }
+}

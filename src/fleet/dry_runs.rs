@@ -1,0 +1,61 @@
+//! Which jobs are tried on which workers by a dry run, and what the engine is told of the results.
+
+use roadstead_api::policy::Dispatcher;
+use roadstead_engine::{Bar, Name};
+
+use super::strays::has_job;
+use super::{Fleet, Home};
+use crate::admission::Workload;
+use crate::cluster::{Agenda, Key, Kind, Now, ObjectRef};
+
+/// Whether others may be evicted for a Workload on this worker, by us or by the worker.
+fn may_evict_on(cluster: &str, workload @ Workload { meta, status, .. }: &Workload, home: Home) -> bool {
+    let (admission, declared) = (home.admission, home.admission.declared());
+    let is_in_fleet = || {
+        let fleet = declared.fleet_for(workload).and_then(|name| declared.fleets.get(name));
+        fleet.is_some_and(|it| it.spec.clusters.iter().any(|name| name == cluster))
+    };
+    let may_lack_room = || admission.is_on_trial(&meta.key) || declared.terms_for(workload).dispatcher != Dispatcher::Best;
+    match admission.engine().hold(&meta.key.0) {
+        Some(held) => held.place.cluster.as_deref().map_or_else(is_in_fleet, |it| it == cluster),
+        None => status.placed_on().is_none() && status.destinations().any(|it| it == cluster) && may_lack_room(),
+    }
+}
+
+impl Fleet {
+    pub(super) fn review_dry_runs(&mut self, key: &Key, home: Home, now: Now, agenda: &mut Agenda) {
+        let workload = home.admission.workload(key);
+        let seeker = workload.filter(|it| it.spec.active && !it.status.is_finished());
+        // The other workers need not be asked again about a job that runs.
+        let runs_on = seeker.filter(|it| !it.status.is_evicted() && self.placed_offer(it, home).is_some_and(has_job));
+        let runs_on = runs_on.and_then(|it| it.status.placed_on());
+        let job = seeker.and_then(|it| home.jobs.owners(it).find(|job| job.ended.is_none()));
+        for (cluster, worker) in &mut self.roster.workers {
+            let is_at_home = |object: &ObjectRef| match object.kind {
+                Kind::WORKLOAD => workload.is_some(),
+                _ => home.jobs.get(object).is_some(),
+            };
+            let seeker = seeker.filter(|_| runs_on.is_none_or(|it| it == cluster.name()));
+            if worker.review_rejections(key, seeker, is_at_home) {
+                agenda.touch(cluster.of(Kind::WORKER));
+            }
+            if let Some((workload, job)) = seeker.zip(job).filter(|(it, _)| may_evict_on(cluster.name(), it, home)) {
+                worker.rejections.require(workload, job.object(), now.steady);
+            }
+        }
+    }
+
+    /// The workers that refuse a Workload's job.
+    pub(super) fn refusals(&self, workload: &Key) -> impl Iterator<Item = (Name, Bar)> {
+        self.roster.workers.iter().filter_map(move |(cluster, worker)| {
+            Some((cluster.0.clone(), Bar { reason: worker.rejections.refusal(workload)?.clone(), is_passing: false }))
+        })
+    }
+
+    /// Whether a dry run has passed on the worker where room is held for it, or on any if none is chosen.
+    pub(super) fn has_passed_dry_run(&self, workload: &Key, home: Home) -> bool {
+        let held_on = home.admission.engine().hold(&workload.0).and_then(|held| held.place.cluster.as_ref());
+        let mut workers = self.roster.workers.iter().filter(|(cluster, _)| held_on.is_none_or(|it| *it == cluster.0));
+        workers.any(|(_, worker)| worker.rejections.has_passed(workload))
+    }
+}

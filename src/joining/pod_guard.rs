@@ -1,0 +1,84 @@
+//! Keeps a manager's pods from taking over a worker's nodes.
+//!
+//! A namespace that `join` makes is given the Pod Security level `baseline`. To give that to one that exists would
+//! bind the site's own pods too. So there, until someone sets a level, a policy holds only managers' pods to the same
+//! rules.
+
+use std::collections::BTreeSet;
+
+use roadstead_api::keys;
+use serde_json::{Value, json};
+
+use super::guard::denying;
+use crate::cluster::Kind;
+
+pub const LEVEL: &str = "pod-security.kubernetes.io/enforce";
+pub const POD_GUARD_SUFFIX: &str = "-pods";
+
+/// Each a test in CEL, and what a pod that fails it may not have.
+const RULES: [(&str, &str); 8] = [
+    (
+        "![object.spec.?hostNetwork, object.spec.?hostPID, object.spec.?hostIPC].exists(it, it.orValue(false))",
+        "the node's network, processes or IPC",
+    ),
+    ("!object.spec.?volumes.orValue([]).exists(it, has(it.hostPath))", "a hostPath volume"),
+    (
+        "variables.containers.all(it, it.?ports.orValue([]).all(port, port.?hostPort.orValue(0) == 0))",
+        "a hostPort",
+    ),
+    (
+        "variables.contexts.all(it, !it.?privileged.orValue(false) && !it.?windowsOptions.?hostProcess.orValue(false) \
+         && it.?procMount.orValue('Default') == 'Default')",
+        "a privileged container",
+    ),
+    (
+        "variables.contexts.all(it, it.?capabilities.?add.orValue([]).all(name, name in ['AUDIT_WRITE', 'CHOWN', \
+         'DAC_OVERRIDE', 'FOWNER', 'FSETID', 'KILL', 'MKNOD', 'NET_BIND_SERVICE', 'SETFCAP', 'SETGID', 'SETPCAP', \
+         'SETUID', 'SYS_CHROOT']))",
+        "capabilities beyond a container's usual ones",
+    ),
+    (
+        "variables.contexts.all(it, it.?seccompProfile.?type.orValue('') != 'Unconfined' \
+         && it.?appArmorProfile.?type.orValue('') != 'Unconfined') \
+         && object.metadata.?annotations.orValue({}).all(key, \
+         !key.startsWith('container.apparmor.') || object.metadata.annotations[key] != 'unconfined')",
+        "an unconfined seccomp or AppArmor profile",
+    ),
+    (
+        "variables.contexts.all(it, it.?seLinuxOptions.?user.orValue('') + it.?seLinuxOptions.?role.orValue('') == '' \
+         && it.?seLinuxOptions.?type.orValue('') in ['', 'container_t', 'container_init_t', 'container_kvm_t', \
+         'container_engine_t'])",
+        "an SELinux user, role or type of its own",
+    ),
+    (
+        "object.spec.?securityContext.?sysctls.orValue([]).all(it, it.name == 'kernel.shm_rmid_forced' \
+         || it.name.startsWith('net.ipv4.'))",
+        "a sysctl that concerns the node",
+    ),
+];
+
+pub fn policy(id: &str, namespaces: &BTreeSet<String>) -> [(Kind, Value); 2] {
+    let validations = RULES.map(|(expression, what)| {
+        let message = format!("a manager's pod may not have {what}, unless its namespace has the label {LEVEL}");
+        json!({"expression": expression, "message": message, "reason": "Forbidden"})
+    });
+    let without_level = json!([
+        {"key": "kubernetes.io/metadata.name", "operator": "In", "values": namespaces},
+        {"key": LEVEL, "operator": "DoesNotExist"},
+    ]);
+    let pods = json!({"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"], "operations": ["CREATE"]});
+    let is_sent = format!("{}.exists(it, it in object.metadata.?labels.orValue({{}}))", json!([keys::WORKER_POD, keys::ORIGIN]));
+    let spec = json!({
+        "matchConstraints": {"resourceRules": [pods], "namespaceSelector": {"matchExpressions": without_level}},
+        "matchConditions": [{"name": "sent-by-a-manager", "expression": is_sent}],
+        "variables": [
+            {"name": "containers", "expression": "object.spec.containers + object.spec.?initContainers.orValue([])"},
+            {
+                "name": "contexts",
+                "expression": "(variables.containers + [object.spec]).map(it, dyn(it.?securityContext.orValue({})))",
+            },
+        ],
+        "validations": validations,
+    });
+    denying(&format!("{id}{POD_GUARD_SUFFIX}"), spec)
+}
