@@ -66,7 +66,10 @@ mod tests {
         ] {
             let least = Duration::from_secs(seconds);
             let pauses = BTreeSet::from_iter((0..100).map(|subject| backoff.pause(failures, subject)));
-            assert!(pauses.len() > 80 && pauses.iter().all(|it| (least..least * 6 / 5).contains(it)), "{pauses:?}");
+            assert!(
+                pauses.len() > 80 && pauses.iter().all(|it| (least..least * 6 / 5).contains(it)),
+                "{pauses:?}"
+            );
         }
     }
 }

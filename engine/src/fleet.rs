@@ -162,7 +162,8 @@ pub struct Outage {
 
 impl Outage {
     pub fn concerns(&self, namespace: &str, kind: Option<&Name>) -> bool {
-        self.namespace.as_deref().is_none_or(|it| it == namespace) && self.kind.as_ref().is_none_or(|it| Some(it) == kind)
+        self.namespace.as_deref().is_none_or(|it| it == namespace)
+            && self.kind.as_ref().is_none_or(|it| Some(it) == kind)
     }
 }
 

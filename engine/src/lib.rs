@@ -43,8 +43,8 @@ pub use diagnosis::{Diagnosis, FlavorTrial, Occupant, Stance};
 pub use engine::Engine;
 pub use event::{Event, Grounds, Offer, Outcome, Preemption, Reservation};
 pub use fleet::{
-    Bar, Berth, Berths, ClusterSpec, FleetMember, FleetSpec, Insight, Outage, Portion, Preference, Spread, Weights,
-    Wishes, WorkerQueues,
+    Bar, Berth, Berths, ClusterSpec, FleetMember, FleetSpec, Insight, Outage, Portion, Preference, Spread,
+    Weights, Wishes, WorkerQueues,
 };
 pub use forecast::{Basis, Estimate, Forecast, PastRun, RunTimes, Snapshot};
 pub use labels::{Labels, Operator, Requirement, Taint, Toleration};

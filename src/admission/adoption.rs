@@ -22,9 +22,12 @@ pub(super) fn adopting(
     let admission = match stored.status.reservation() {
         Some(held) => held.clone(),
         None => {
-            let (queue, shape) = (declared.queue_of(stored)?, record.shape(&reports.job, declared, now).ok()?);
-            let (groups, slots) = (&declared.queues.get(queue)?.spec.resource_groups, engine.queue_report(queue).slots);
-            let assignments = shape.pod_sets.iter().map(|pod_set| assignment(pod_set, groups, &slots, adoption));
+            let (queue, shape) =
+                (declared.queue_of(stored)?, record.shape(&reports.job, declared, now).ok()?);
+            let (groups, slots) =
+                (&declared.queues.get(queue)?.spec.resource_groups, engine.queue_report(queue).slots);
+            let assignments =
+                shape.pod_sets.iter().map(|pod_set| assignment(pod_set, groups, &slots, adoption));
             Admission { cluster_queue: queue.into(), pod_set_assignments: assignments.collect() }
         }
     };
@@ -33,15 +36,24 @@ pub(super) fn adopting(
     Some(Workload { status: draft.status, ..stored.clone() }.into())
 }
 
-fn assignment(pod_set: &PodSet, groups: &[ResourceGroup], slots: &[SlotReport], adoption: &Adoption) -> PodSetAssignment {
+fn assignment(
+    pod_set: &PodSet,
+    groups: &[ResourceGroup],
+    slots: &[SlotReport],
+    adoption: &Adoption,
+) -> PodSetAssignment {
     let on_worker = adoption.assignments.iter().find(|it| *it.name == *pod_set.name);
     let count = pod_set.count;
     let each = pod_set.request.iter().map(|(resource, each)| (&**resource, *each)).chain([(PODS, 1)]);
     let totals = Vec::from_iter(each.map(|(resource, each)| (resource, each.saturating_mul(count.into()))));
-    let mut given =
-        PodSetAssignment { name: pod_set.name.to_string(), count: count.try_into().ok(), ..Default::default() };
+    let mut given = PodSetAssignment {
+        name: pod_set.name.to_string(),
+        count: count.try_into().ok(),
+        ..Default::default()
+    };
     for group in groups {
-        let is_covered = |(resource, _): &&(&str, Amount)| group.covered_resources.iter().any(|it| it == resource);
+        let is_covered =
+            |(resource, _): &&(&str, Amount)| group.covered_resources.iter().any(|it| it == resource);
         let covered = Vec::from_iter(totals.iter().filter(is_covered));
         // The flavor that has the name of the worker's comes first, and then one that has room.
         let rank = |flavor: &&String| {

@@ -56,14 +56,16 @@ pub use self::queue_status::{active_condition, condition, local_queue_state};
 use self::record::Title;
 pub use self::record::{Record, Workload, job_kind, job_name};
 pub use self::reports::{
-    Adoption, CheckAnswer, CopyReport, Ending, JobReport, OUT_OF_SYNC, OWNER_GONE, PodReport, Progress, Reports, SeatReport,
-    Verdict,
+    Adoption, CheckAnswer, CopyReport, Ending, JobReport, OUT_OF_SYNC, OWNER_GONE, PodReport, Progress,
+    Reports, SeatReport, Verdict,
 };
 pub use self::routes::Routes;
 use self::summary::{Summaries, Sweeps};
 pub use self::transitions::Situation;
 pub use self::workers::Subject;
-use crate::cluster::{Agenda, Change, ErrorClass, Failure, Key, Kind, Lane, ObjectRef, Source, Write, Writer};
+use crate::cluster::{
+    Agenda, Change, ErrorClass, Failure, Key, Kind, Lane, ObjectRef, Source, Write, Writer,
+};
 use crate::model::settings::settings;
 use crate::model::words::{self, Words};
 use crate::model::workload::{admission, instant, timestamp};
@@ -196,7 +198,8 @@ impl Admission {
         let Some(stored) = new.status.reservation() else { return false };
         // Kueue's importer records pods that run already, whether or not the quota has room for them.
         // The same goes for an adopted copy.
-        let is_imported = new.status.conditions.holding(QUOTA_RESERVED).is_some_and(|it| it.reason == "Imported");
+        let is_imported =
+            new.status.conditions.holding(QUOTA_RESERVED).is_some_and(|it| it.reason == "Imported");
         if is_imported || new.status.adopted().is_some() {
             return false;
         }

@@ -37,8 +37,8 @@ impl Admission {
         }
     }
 
-    /// Gives the notices that are due. A victim that was never told is spared if nobody waits for it any
-    /// more.
+    /// Gives the notices that are due. A victim that was never told is spared once its own preemptor no
+    /// longer waits for it, since another that counts on its leaving may have no right to evict it.
     pub(super) fn give_notices(&mut self, new: Vec<Preemption>, now: Timestamp, agenda: &mut Agenda) {
         if new.is_empty() && self.notices.deferred.is_empty() {
             return;
@@ -47,7 +47,9 @@ impl Admission {
         let earlier = std::mem::take(&mut self.notices.deferred).into_values().map(|each| (each, false));
         for (preemption, is_new) in earlier.chain(new.into_iter().map(|each| (each, true))) {
             let victim = Key(preemption.victim.clone());
-            let is_due = awaited.get(&preemption.victim).copied().or(is_new.then_some(true));
+            let mut holds = awaited.get(&preemption.victim).into_iter().flatten();
+            let own = holds.find(|(preemptor, _)| *preemptor == preemption.preemptor);
+            let is_due = own.map(|(_, can_start)| *can_start).or(is_new.then_some(true));
             if let Some(record) = self.workloads.get_mut(&victim) {
                 record.chosen = is_due == Some(false);
             }
@@ -59,13 +61,13 @@ impl Admission {
         }
     }
 
-    /// Each workload that some hold waits for, and whether the time has come to tell it.
-    fn awaited(&self) -> HashMap<Name, bool> {
-        let mut awaited = HashMap::new();
+    /// Each workload that some hold waits for, with those preemptors and whether each can start.
+    fn awaited(&self) -> HashMap<Name, Vec<(Name, bool)>> {
+        let mut awaited = HashMap::<_, Vec<_>>::new();
         for held in self.engine.holds() {
-            let is_due = self.workloads.get(&*held.workload).is_none_or(|it| self.can_start(it, held));
+            let can_start = self.workloads.get(&*held.workload).is_none_or(|it| self.can_start(it, held));
             for victim in self.engine.awaited(&held.workload) {
-                *awaited.entry(victim.clone()).or_default() |= is_due;
+                awaited.entry(victim.clone()).or_default().push((held.workload.clone(), can_start));
             }
         }
         awaited
@@ -73,7 +75,8 @@ impl Admission {
 
     fn can_start(&self, preemptor: &Record, held: &Reservation) -> bool {
         let is_in_line = |cluster| {
-            preemptor.stored.status.destinations().eq([cluster]) && preemptor.abroad.as_ref().is_some_and(|it| it.in_line)
+            preemptor.stored.status.destinations().eq([cluster])
+                && preemptor.abroad.as_ref().is_some_and(|it| it.in_line)
         };
         !preemptor.start_is_unchecked && self.declared.early_offer(held).is_none_or(is_in_line)
     }

@@ -7,7 +7,9 @@ use jiff::{SignedDuration, Timestamp};
 use roadstead_api::keys;
 use roadstead_api::kueue::{AvoidedCluster, CheckState, Setback, WorkloadSpec, WorkloadStatus, condition};
 use roadstead_api::visibility::{JobName, POD_GROUP};
-use roadstead_engine::{self as engine, Backoff, Name, Place, Reservation, Runs, Shape, Tenure, Waiting, Wishes};
+use roadstead_engine::{
+    self as engine, Backoff, Name, Place, Reservation, Runs, Shape, Tenure, Waiting, Wishes,
+};
 
 use super::deadlines::{after, forced_stop_at, retry_at};
 use super::expansion::Expansion;
@@ -307,7 +309,10 @@ impl Record {
             return Some(engine::Workload::Holding(holding));
         }
         let is_paused = self.paused_until().is_some_and(|end| now < end);
-        if !self.wants_quota() || is_paused || job.ending().is_some() || obstacle(&self.stored, reports).is_some()
+        if !self.wants_quota()
+            || is_paused
+            || job.ending().is_some()
+            || obstacle(&self.stored, reports).is_some()
         {
             return None;
         }

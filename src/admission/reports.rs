@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use roadstead_api::kueue::{AdoptedCopy, CheckState, PodSet, PodSetAssignment, PodSetUpdate, ReclaimablePods, Setback};
+use roadstead_api::kueue::{
+    AdoptedCopy, CheckState, PodSet, PodSetAssignment, PodSetUpdate, ReclaimablePods, Setback,
+};
 use roadstead_api::quantity::ResourceList;
 use roadstead_engine::{Berths, Name, Place, Runs, Wishes};
 

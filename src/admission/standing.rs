@@ -1,6 +1,8 @@
 //! Where a Workload stands, as its stored conditions tell it.
 
-use roadstead_api::kueue::condition::{ADMITTED, EVICTED, FINISHED, PODS_READY, QUOTA_RESERVED, WORKER_UNREACHABLE};
+use roadstead_api::kueue::condition::{
+    ADMITTED, EVICTED, FINISHED, PODS_READY, QUOTA_RESERVED, WORKER_UNREACHABLE,
+};
 use roadstead_api::kueue::{CheckState, WorkloadStatus};
 use roadstead_api::meta::Condition;
 use roadstead_api::visibility::{Cause, JobState};

@@ -20,7 +20,7 @@ use serde_json::{Value, json};
 
 pub use self::config::Config;
 use self::config::VoSource;
-use self::outputs::Outcome;
+use self::outputs::{Destination, Outcome};
 use self::receipts::{End, Receipt, Receipts};
 pub use self::request::Request;
 use self::submission::Submission;
@@ -95,7 +95,16 @@ impl EntryPoint {
         let Submission { job, files, outputs } = Submission::new(request, &self.config, &queue, &key)?;
         self.receipts.sweep();
         let container = self.config.container().into();
-        self.receipts.write(&key, &Receipt { container, outputs, end: None, unfetched_since: None })?;
+        self.receipts.write(
+            &key,
+            &Receipt {
+                container,
+                outputs,
+                folder: Some(request.path(".")),
+                end: None,
+                unfetched_since: None,
+            },
+        )?;
         if let Err(error) = self.create(job, files).await {
             // It may have been made, though no answer came.
             drop(self.inquiry.client.delete(&key.of(Kind::JOB)).await);
@@ -141,7 +150,10 @@ impl EntryPoint {
             receipt.end = Some(match object.filter(|it| !it.meta.deleting) {
                 None => End::Removed,
                 Some(object) => match self.look_at(object, &receipt).await? {
-                    Finding::Ended(outcome) => End::Exited(outcome.store(&receipt.outputs)?),
+                    Finding::Ended(outcome) => {
+                        let (outputs, folder) = (&receipt.outputs, receipt.folder.as_deref());
+                        End::Exited(outcome.store(&Destination { job: key.name(), outputs, folder })?)
+                    }
                     Finding::Underway(state) => return Ok(state),
                     Finding::Unfetched(problem) => return self.await_files(key, receipt, &problem),
                 },

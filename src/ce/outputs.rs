@@ -1,8 +1,12 @@
-//! What comes back from a job, in its pod's log. The log says which file is which, and never where one goes.
+//! What comes back from a job, in its pod's log.
+//!
+//! The log never says where a file goes. One that the job did not list is put in the job's folder, under a plain name
+//! that nothing there has yet. Whatever does not come back is named in a note.
 
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -16,9 +20,54 @@ pub const FILES_LIMIT: usize = 3 << 20;
 #[derive(Debug, Default, PartialEq)]
 pub struct Outcome {
     pub exit_code: i32,
-    /// By its place in the job's list, each with its whole size.
-    files: BTreeMap<usize, (usize, Vec<u8>)>,
+    /// By its place in the job's list.
+    files: BTreeMap<usize, Output>,
+    /// By name.
+    unlisted: BTreeMap<String, Output>,
     notes: Vec<String>,
+}
+
+#[derive(Debug, PartialEq)]
+struct Output {
+    /// Its whole size, unless it is a folder.
+    size: Option<usize>,
+    bytes: Vec<u8>,
+}
+
+/// Where a job's outcome is stored.
+pub struct Destination<'a> {
+    pub job: &'a str,
+    /// Each listed file's name in the pod, and its path here.
+    pub outputs: &'a [(String, PathBuf)],
+    pub folder: Option<&'a Path>,
+}
+
+fn is_stream(name: &str) -> bool {
+    [STDOUT, STDERR].contains(&name)
+}
+
+fn decode(text: &str) -> Option<Vec<u8>> {
+    BASE64_STANDARD.decode(text.split_whitespace().collect::<String>()).ok()
+}
+
+fn cannot_write(path: &Path) -> impl Fn(std::io::Error) -> String {
+    move |error| format!("cannot write {}: {error}", path.display())
+}
+
+impl Output {
+    fn read(size: &str, encoded: &str) -> Option<Self> {
+        let size = if size == "folder" { None } else { Some(size.parse().ok()?) };
+        Some(Self { size, bytes: decode(encoded)? })
+    }
+
+    /// Its bytes, or why they have not all come.
+    fn whole(&self) -> Result<&[u8], String> {
+        match self.size {
+            Some(size) if size == self.bytes.len() => Ok(&self.bytes),
+            Some(size) => Err(format!("has {size} bytes, and only {FILES_LIMIT} of files can come back")),
+            None => Err("is a folder, and only files can come back".into()),
+        }
+    }
 }
 
 impl Outcome {
@@ -28,56 +77,81 @@ impl Outcome {
 
     /// `None` if the log does not have all of it.
     pub fn read(log: &str) -> Option<Self> {
-        let (_, rest) = log.rsplit_once("roadstead-ce exit ")?;
-        let mut parts = rest.split_once("roadstead-ce end")?.0.split("roadstead-ce file ");
-        let exit_code = parts.next()?.trim().parse().ok()?;
-        let file = |part: &str| {
-            let mut words = part.split_whitespace();
-            let (index, size) = (words.next()?.parse().ok()?, words.next()?.parse().ok()?);
-            Some((index, (size, BASE64_STANDARD.decode(words.collect::<String>()).ok()?)))
-        };
-        Some(Self { exit_code, files: parts.map(file).collect::<Option<_>>()?, notes: Vec::new() })
+        let (body, count) = log.rsplit_once("roadstead-ce exit ")?.1.split_once("roadstead-ce end")?;
+        let mut parts = body.split("roadstead-ce ");
+        let mut outcome = Self { exit_code: parts.next()?.trim().parse().ok()?, ..Self::default() };
+        for (head, rest) in parts.map(|part| part.split_once('\n').unwrap_or((part, ""))) {
+            match head.split_whitespace().collect::<Vec<_>>()[..] {
+                ["file", index, size] => outcome.files.insert(index.parse().ok()?, Output::read(size, rest)?),
+                ["other", size] => {
+                    let (name, rest) = rest.split_once('.')?;
+                    outcome
+                        .unlisted
+                        .insert(String::from_utf8_lossy(&decode(name)?).into(), Output::read(size, rest)?)
+                }
+                _ => return None,
+            };
+        }
+        let more = count.trim().parse().unwrap_or(0_usize).saturating_sub(outcome.unlisted.len());
+        outcome
+            .notes
+            .extend((more > 0).then(|| format!("{more} more files that the job did not list are lost.")));
+        Some(outcome)
     }
 
-    /// Returns the exit code. A job whose files are lost has not succeeded, and its standard error says why.
-    pub fn store(mut self, outputs: &[(String, PathBuf)]) -> Result<i32, String> {
-        let is_stream = |name: &str| [STDOUT, STDERR].contains(&name);
+    /// Returns the exit code. A job that has lost a file that it listed has not succeeded.
+    pub fn store(mut self, to: &Destination) -> Result<i32, String> {
+        self.store_listed(to.outputs)?;
+        for (name, output) in &self.unlisted {
+            if let Err(why) = store_unlisted(name, output, to.folder) {
+                self.notes.push(format!("{name:?}, which the job did not list, is lost: it {why}."));
+            }
+        }
+        let stream = to.outputs.iter().rfind(|(name, _)| is_stream(name)).map(|(_, path)| path.clone());
+        let path = stream.or_else(|| Some(to.folder?.join(format!("roadstead-{}.txt", to.job))));
+        if let Some(path) = path.filter(|_| !self.notes.is_empty()) {
+            let text: String = self.notes.iter().map(|note| format!("roadstead: {note}\n")).collect();
+            let opened = File::options().append(true).create(true).open(&path);
+            opened.and_then(|mut it| it.write_all(text.as_bytes())).map_err(cannot_write(&path))?;
+        }
+        Ok(self.exit_code)
+    }
+
+    fn store_listed(&mut self, outputs: &[(String, PathBuf)]) -> Result<(), String> {
         for (index, (name, path)) in outputs.iter().enumerate() {
-            let bytes = match self.files.get(&index) {
-                Some((size, bytes)) if *size == bytes.len() => bytes,
-                Some((_, bytes)) if is_stream(name) => {
+            let bytes = match self.files.get(&index).map(|it| (it.whole(), &it.bytes[..])) {
+                Some((Ok(bytes), _)) => bytes,
+                Some((_, end)) if is_stream(name) => {
                     self.notes.push(format!(
                         "only the last {} bytes of {} came back.",
-                        bytes.len(),
+                        end.len(),
                         path.display()
                     ));
-                    bytes
+                    end
                 }
-                Some((size, _)) => {
-                    self.notes.push(format!(
-                        "{name} has {size} bytes, and only {FILES_LIMIT} of files can come back."
-                    ));
+                Some((Err(why), _)) => {
+                    self.notes.push(format!("{name} {why}."));
                     self.exit_code = self.exit_code.max(1);
                     continue;
                 }
-                None if is_stream(name) => &Vec::new(),
+                None if is_stream(name) => &[],
                 None => {
                     self.notes.push(format!("the job made no file {name}."));
                     continue;
                 }
             };
-            std::fs::write(path, bytes)
-                .map_err(|error| format!("cannot write {}: {error}", path.display()))?;
+            std::fs::write(path, bytes).map_err(cannot_write(path))?;
         }
-        if let Some((_, path)) = outputs.iter().rfind(|(name, _)| is_stream(name)) {
-            let text: String = self.notes.iter().map(|note| format!("roadstead: {note}\n")).collect();
-            let appended = std::fs::File::options()
-                .append(true)
-                .open(path)
-                .and_then(|mut it| it.write_all(text.as_bytes()));
-            appended.map_err(|error| format!("cannot write {}: {error}", path.display()))?;
-        }
-        Ok(self.exit_code)
+        Ok(())
+    }
+}
+
+fn store_unlisted(name: &str, output: &Output, folder: Option<&Path>) -> Result<(), String> {
+    let (bytes, is_plain) = (output.whole()?, !name.starts_with('.') && !name.contains('/'));
+    let path = folder.filter(|_| is_plain).ok_or("has no place to go")?.join(name);
+    match File::create_new(&path).and_then(|mut file| file.write_all(bytes)) {
+        Err(_) if std::fs::read(&path).is_ok_and(|stored| stored == bytes) => Ok(()),
+        written => written.map_err(|error| format!("cannot be stored as {}: {error}", path.display())),
     }
 }
 
@@ -94,7 +168,9 @@ mod tests {
         [&inputs, &work, &home].iter().for_each(|it| std::fs::create_dir_all(it).unwrap());
         std::fs::write(inputs.join(".hidden"), "0123456789").unwrap();
         let names = [STDOUT, STDERR, "-a $(b) *", "large", "missing"];
-        let job = r#"cat .hidden; printf %s "$WORD" >"$0"; cp .hidden large"#;
+        let job = r#"cat .hidden; printf %s "$WORD" >"$0"; cp .hidden large; mkdir out
+            printf 1 >extra; printf 2 >taken; cp .hidden "bulky one""#;
+        std::fs::write(home.join("taken"), "the user's").unwrap();
         let mut wrapper = Command::new("sh");
         wrapper.args([
             "-c",
@@ -116,14 +192,30 @@ mod tests {
             .enumerate()
             .map(|(at, name)| (name.to_string(), home.join(at.to_string())))
             .collect();
-        assert_eq!(Outcome::read(&log).unwrap().store(&outputs), Ok(1));
+        assert_eq!(
+            Outcome::read(&log).unwrap().store(&Destination {
+                job: "j",
+                outputs: &outputs,
+                folder: Some(&home)
+            }),
+            Ok(1)
+        );
+        let [extra, taken] = ["extra", "taken"].map(|name| std::fs::read_to_string(home.join(name)).unwrap());
+        assert_eq!((&*extra, &*taken), ("1", "the user's"));
         let [out, errors, odd, large, missing] =
             [0, 1, 2, 3, 4].map(|at| std::fs::read_to_string(&outputs[at].1).ok());
         assert_eq!((out.as_deref(), odd.as_deref(), large, missing), (Some("6789"), Some("`c`"), None, None));
-        for said in ["only the last 4 bytes", "large has 10 bytes", "made no file missing"] {
+        for said in [
+            "only the last 4 bytes",
+            "large has 10 bytes",
+            "made no file missing",
+            "\"bulky one\", which",
+            "is a folder",
+            "\"taken\", which",
+        ] {
             assert!(errors.as_ref().unwrap().contains(said), "{errors:?}");
         }
-        assert_eq!(Outcome::read(&log[..log.len() - 5]), None);
+        assert_eq!(Outcome::read(&log[..log.len() - 7]), None);
     }
 
     #[test]
@@ -134,12 +226,27 @@ mod tests {
         let job = ["sh", "-c", "trap '' TERM; printf half; kill $PPID; exec sleep 999"];
         let log = Command::new("sh").args(settings).args(job).current_dir(&folder).output().unwrap().stdout;
         let outcome = Outcome::read(&String::from_utf8(log).unwrap()).unwrap();
-        assert_eq!((outcome.exit_code, &outcome.files[&0].1[..]), (143, &b"half"[..]));
+        assert_eq!((outcome.exit_code, &outcome.files[&0].bytes[..]), (143, &b"half"[..]));
+    }
+
+    #[test]
+    fn a_job_with_no_streams_is_told_in_a_file_and_no_name_leads_out_of_its_folder() {
+        let folder = tempfile::tempdir().unwrap();
+        let other = |name: &str| format!("roadstead-ce other 0\n{}\n.\n", BASE64_STANDARD.encode(name));
+        let log = format!("roadstead-ce exit 0\n{}{}roadstead-ce end 5\n", other("../up"), other(".profile"));
+        let to = Destination { job: "grid-a", outputs: &[], folder: Some(folder.path()) };
+        assert_eq!(Outcome::read(&log).unwrap().store(&to), Ok(0));
+        let notes = std::fs::read_to_string(folder.path().join("roadstead-grid-a.txt")).unwrap();
+        assert!(
+            notes.contains("3 more files") && notes.matches("has no place to go").count() == 2,
+            "{notes}"
+        );
+        assert_eq!(std::fs::read_dir(&folder).unwrap().count(), 1);
     }
 
     #[test]
     fn fuzzed_logs_are_read_or_refused() {
-        let log = "roadstead-ce exit 7\nroadstead-ce file 0 3\nYWJj\nroadstead-ce end\n";
+        let log = "roadstead-ce exit 7\nroadstead-ce file 0 3\nYWJj\nroadstead-ce other 1\nYQ==\n.\nYQ==\nroadstead-ce end 1\n";
         crate::fuzz::fuzz(&[log], |log| drop(Outcome::read(log)));
     }
 }

@@ -22,6 +22,9 @@ pub struct Receipt {
     pub container: String,
     /// Each one's name in the job's folder, and where it goes here.
     pub outputs: Vec<(String, PathBuf)>,
+    /// Where the files go that the job did not list.
+    #[serde(default)]
+    pub folder: Option<PathBuf>,
     pub end: Option<End>,
     /// Since when its Job has ended without its files being within reach.
     #[serde(default)]

@@ -23,7 +23,11 @@ fi
 
 echo "roadstead-ce exit $code"
 index=0
-printf '%s\n' "$outputs" | while IFS= read -r name; do
+newline='
+'
+rest=$outputs$newline
+while [ -n "$rest" ]; do
+  name=${rest%%"$newline"*} rest=${rest#*"$newline"}
   if [ -f "./$name" ]; then
     size=$(($(wc -c <"./$name")))
     # Of a stream, the end is worth having. A part of any other file is not.
@@ -33,8 +37,28 @@ printf '%s\n' "$outputs" | while IFS= read -r name; do
     esac
     echo "roadstead-ce file $index $size"
     tail -c "$sent" "./$name" | base64
+  elif [ -n "$name" ] && [ -d "./$name" ]; then
+    echo "roadstead-ce file $index folder"
   fi
   index=$((index + 1))
 done
-echo "roadstead-ce end"
+
+# What the job has made without listing it comes back too, as far as there is room, and is named otherwise.
+others=0
+for name in *; do
+  case $newline$outputs$newline in *"$newline$name$newline"* | *"$newline./$name$newline"*) continue ;; esac
+  [ -e "./$name" ] && [ ! -e "$inputs/files/$name" ] || continue
+  others=$((others + 1))
+  [ "$others" -le 100 ] || continue
+  size=folder sent=0
+  if [ -f "./$name" ]; then
+    size=$(($(wc -c <"./$name")))
+    sent=$((size <= budget ? size : 0)) budget=$((budget - sent))
+  fi
+  echo "roadstead-ce other $size"
+  printf %s "$name" | base64
+  echo .
+  [ "$sent" = 0 ] || base64 <"./$name"
+done
+echo "roadstead-ce end $others"
 exit "$code"

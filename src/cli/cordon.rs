@@ -50,9 +50,13 @@ pub fn duration(text: &str) -> Result<Duration, String> {
     read.map(|length| length.0.unsigned_abs()).map_err(|error| error.to_string())
 }
 
-pub async fn cordon(Args { worker: Worker { name, target }, drain, lost, timeout }: Args) -> anyhow::Result<()> {
+pub async fn cordon(
+    Args { worker: Worker { name, target }, drain, lost, timeout }: Args,
+) -> anyhow::Result<()> {
     let inquiry = target.connect().await?;
-    let mark = [(lost, keys::LOST), (drain, keys::DRAIN)].into_iter().find_map(|(is_set, mark)| is_set.then_some(mark));
+    let mark = [(lost, keys::LOST), (drain, keys::DRAIN)]
+        .into_iter()
+        .find_map(|(is_set, mark)| is_set.then_some(mark));
     if lost {
         stand_in_if_deleted(&inquiry, &name).await?;
     }
@@ -60,7 +64,11 @@ pub async fn cordon(Args { worker: Worker { name, target }, drain, lost, timeout
     say(format!("{name} is cordoned: it gets no new jobs."))?;
     if mark.is_some() {
         until_drained(&inquiry.client, &name, timeout).await?;
-        say(if lost { format!("{name} is given up as lost, and its jobs have queued again.") } else { format!("{name} is drained.") })?;
+        say(if lost {
+            format!("{name} is given up as lost, and its jobs have queued again.")
+        } else {
+            format!("{name} is drained.")
+        })?;
     }
     Ok(())
 }
@@ -68,12 +76,15 @@ pub async fn cordon(Args { worker: Worker { name, target }, drain, lost, timeout
 /// Jobs keep their place on a worker whose MultiKueueCluster has been deleted, since that may be an accident. To give
 /// them up takes an object that can carry the mark.
 async fn stand_in_if_deleted(inquiry: &Inquiry, name: &str) -> anyhow::Result<()> {
-    let is_deleted = is_dns_subdomain(name) && inquiry.client.get(&Key::global(name).of(Kind::WORKER)).await?.is_none();
+    let is_deleted =
+        is_dns_subdomain(name) && inquiry.client.get(&Key::global(name).of(Kind::WORKER)).await?.is_none();
     if is_deleted && inquiry.clusters(&Within::All, "").await?.iter().any(|it| it.metadata.name == name) {
         let metadata = json!({"name": name, "annotations": {keys::CORDON: keys::LOST}});
         let spec = json!({"clusterSource": {"kubeConfig": {"locationType": "Secret", "location": "none"}}});
         inquiry.client.create(Kind::WORKER, json!({"metadata": metadata, "spec": spec})).await?;
-        say(format!("MultiKueueCluster {name} had been deleted, and is made again to carry the mark. Delete it afterwards."))?;
+        say(format!(
+            "MultiKueueCluster {name} had been deleted, and is made again to carry the mark. Delete it afterwards."
+        ))?;
     }
     Ok(())
 }

@@ -47,7 +47,9 @@ struct Status {
 impl ApiError {
     pub fn class(&self) -> ErrorClass {
         match self {
-            Self::Refused { code: 401, .. } | Self::NotServed | Self::Unavailable { .. } => ErrorClass::NoEffect,
+            Self::Refused { code: 401, .. } | Self::NotServed | Self::Unavailable { .. } => {
+                ErrorClass::NoEffect
+            }
             Self::Refused { .. } => ErrorClass::Refused,
             Self::NoAnswer(_) => ErrorClass::MayHaveLanded,
         }
@@ -162,7 +164,8 @@ mod tests {
 
     #[test]
     fn each_reply_has_its_class() {
-        let webhook = r#"Internal error occurred: failed calling webhook "policy.example.org": context deadline"#;
+        let webhook =
+            r#"Internal error occurred: failed calling webhook "policy.example.org": context deadline"#;
         for (code, body, class) in [
             (403, status("forbidden"), Refused),
             (404, status(r#"jobs.batch "a" not found"#), Refused),

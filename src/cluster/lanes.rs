@@ -113,7 +113,8 @@ impl<T> Lanes<T> {
 
     /// The next item from among the lanes and flows that are `open`.
     pub fn pop(&mut self, open: impl Fn(Lane, Flow) -> bool) -> Option<(Lane, T)> {
-        let turns = Lane::ALL.map(|lane| self.waiting[lane as usize].turns.iter().position(|it| open(lane, *it)));
+        let turns =
+            Lane::ALL.map(|lane| self.waiting[lane as usize].turns.iter().position(|it| open(lane, *it)));
         let ready = || Lane::ALL.into_iter().filter(|lane| turns[*lane as usize].is_some());
         let overdue = ready().rfind(|lane| self.overtaken[*lane as usize] >= lane.patience());
         let chosen = overdue.or_else(|| ready().next())?;

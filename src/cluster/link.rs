@@ -83,7 +83,10 @@ pub enum Signal {
 }
 
 pub enum Report {
-    Changed { change: Change, reached: Option<u64> },
+    Changed {
+        change: Change,
+        reached: Option<u64>,
+    },
     Live(u64),
     Lost(ApiError),
     Unserved(ApiError),
@@ -136,7 +139,16 @@ impl Link {
             (self.watches_made, if source.advisory { Health::Live } else { Health::Connecting });
         let source = Source { namespace: namespace.clone().or(source.namespace), ..source };
         self.orders.push(Order::Follow { id, source: source.clone() });
-        Followed { id, namespace, health, is_refused: false, access: None, known: false, source, lag: Lag::None }
+        Followed {
+            id,
+            namespace,
+            health,
+            is_refused: false,
+            access: None,
+            known: false,
+            source,
+            lag: Lag::None,
+        }
     }
 
     /// Has a kind count as incomplete until its watch has shown all that is stored now.

@@ -33,7 +33,10 @@ pub struct Flow {
 
 impl Flow {
     pub fn new(kind: Kind, namespace: Option<&str>, is_retry: bool) -> Self {
-        Self { id: BuildHasherDefault::<DefaultHasher>::default().hash_one((kind.plural, namespace)), is_retry }
+        Self {
+            id: BuildHasherDefault::<DefaultHasher>::default().hash_one((kind.plural, namespace)),
+            is_retry,
+        }
     }
 }
 

@@ -13,7 +13,9 @@ use tokio::task::JoinSet;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::watch::Watch;
-use super::{ApiError, Client, ErrorClass, Flight, Kind, Lane, Order, Pace, Report, RequestSort, Signal, Source};
+use super::{
+    ApiError, Client, ErrorClass, Flight, Kind, Lane, Order, Pace, Report, RequestSort, Signal, Source,
+};
 
 /// Dropping it ends its watches and abandons its writes.
 pub struct Wire {

@@ -34,8 +34,14 @@ pub struct Write {
 pub enum Action {
     Create(Value),
     Merge(Value),
-    Patch { subresource: &'static str, operations: Vec<Value> },
-    ApplyStatus { manager: &'static str, status: Value },
+    Patch {
+        subresource: &'static str,
+        operations: Vec<Value>,
+    },
+    ApplyStatus {
+        manager: &'static str,
+        status: Value,
+    },
     Delete(Value),
     /// Changes nothing. It shows whether a write that got no answer has landed.
     Read,

@@ -41,7 +41,9 @@ pub async fn persist<T, E: ToString>(step: &str, mut attempt: impl AsyncFnMut() 
     loop {
         match attempt().await {
             Ok(done) => return done,
-            Err(error) if failures >= QUIET_FAILURES => tracing::warn!(error = error.to_string(), "cannot {step} yet"),
+            Err(error) if failures >= QUIET_FAILURES => {
+                tracing::warn!(error = error.to_string(), "cannot {step} yet")
+            }
             Err(_) => {}
         }
         failures = failures.saturating_add(1);
@@ -100,7 +102,9 @@ impl Duties<'_> {
         persist("remove the webhooks that ours replace", async || takeover::remove_webhooks(&client).await)
             .await;
         let scope = self.publisher.scopes.borrow().clone();
-        let adopt = persist("adopt Kueue's jobs", async || takeover::record_blueprints(&client, scope.as_deref()).await);
+        let adopt = persist("adopt Kueue's jobs", async || {
+            takeover::record_blueprints(&client, scope.as_deref()).await
+        });
         // Their kind may not be listable, and that must not hold up the others.
         let mut adopt = std::pin::pin!(adopt);
         let has_written = timeout(FOR_ADOPTION, &mut adopt).await.ok();

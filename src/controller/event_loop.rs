@@ -53,11 +53,12 @@ pub async fn run(mut machine: Machine<'_>, mut surroundings: Surroundings) {
 }
 
 async fn run_until_rewound(machine: &mut Machine<'_>, surroundings: &mut Surroundings) {
-    let Surroundings { means, metrics, pace, scopes, questions, new_pods, promotions, stop, .. } = surroundings;
+    let Surroundings { means, metrics, pace, scopes, questions, new_pods, promotions, stop, .. } =
+        surroundings;
     let ((to_home, mut from_home), (to_workers, mut from_workers)) =
         (mpsc::channel(BATCH), mpsc::channel(BATCH));
-    let mut wire =
-        Wire::new(means.home.clone(), Sink::new(to_home, |signal| signal), metrics.clone()).setting(pace.clone());
+    let mut wire = Wire::new(means.home.clone(), Sink::new(to_home, |signal| signal), metrics.clone())
+        .setting(pace.clone());
     let (mut runners, mut wires) =
         (Runners::new(means.clone()), Wires::new(means.clone(), to_workers, metrics.clone()));
     let (mut rested_at, mut forecasts) = (Instant::now(), JoinSet::new());

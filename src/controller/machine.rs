@@ -281,7 +281,9 @@ impl<'a> Machine<'a> {
             }
             News::Passed(job) => return self.parts.jobs.dry_run_passed(&job),
             News::Rewound => {
-                tracing::warn!("the cluster's store has gone back in time, as after a restore: loading afresh");
+                tracing::warn!(
+                    "the cluster's store has gone back in time, as after a restore: loading afresh"
+                );
                 self.is_rewound = true;
             }
             News::Health(Health::Down(problem)) => {

@@ -120,7 +120,12 @@ impl Controller {
         self.config.leader_election.leader_elect.unwrap_or(!self.local)
     }
 
-    async fn serve(&self, elector: &Arc<Elector>, heartbeat: &Heartbeat, stop: CancellationToken) -> Result<(), Error> {
+    async fn serve(
+        &self,
+        elector: &Arc<Elector>,
+        heartbeat: &Heartbeat,
+        stop: CancellationToken,
+    ) -> Result<(), Error> {
         let ((registry, leads), (desk, questions)) = (registry()?, Desk::open());
         let (readiness, receiver) = watch::channel(Err("connecting to the API server"));
         let Self { config, local, own_ip, serving, pace, .. } = self;
@@ -132,7 +137,8 @@ impl Controller {
         let metrics =
             Metrics { registry: registry.clone(), desk: desk.clone(), leads: leads.clone(), guard, turn };
         let unguarded = config.metrics.bind_address.is_none().then(|| metrics.clone().routes());
-        servers.serve_probes(probes::routes(heartbeat.clone(), receiver).merge(unguarded.unwrap_or_default()))?;
+        servers
+            .serve_probes(probes::routes(heartbeat.clone(), receiver).merge(unguarded.unwrap_or_default()))?;
 
         let (client, admin) = self.connect(elector).await?;
         let for_servers = self.client_on(serving)?;
@@ -271,7 +277,9 @@ impl Controller {
 /// replaces another is given that one's ID in an annotation.
 pub async fn cluster_id(client: &Client) -> Result<String, ApiError> {
     let namespace = client.get(&Key::global("kube-system").of(Kind::NAMESPACE)).await?;
-    let id = |meta: Meta| meta.annotation(keys::HOME_CLUSTER).filter(|it| is_dns_label(it)).unwrap_or(&meta.uid).into();
+    let id = |meta: Meta| {
+        meta.annotation(keys::HOME_CLUSTER).filter(|it| is_dns_label(it)).unwrap_or(&meta.uid).into()
+    };
     Ok(namespace.map(|found| id(found.meta)).unwrap_or_default())
 }
 

@@ -95,7 +95,13 @@ impl<'a> Parts<'a> {
         }
     }
 
-    pub fn write_failed(&mut self, failure: &Failure, writer: &mut Writer, now: Timestamp, agenda: &mut Agenda) {
+    pub fn write_failed(
+        &mut self,
+        failure: &Failure,
+        writer: &mut Writer,
+        now: Timestamp,
+        agenda: &mut Agenda,
+    ) {
         let Failure { object, error, failures, .. } = failure;
         tracing::warn!(%object, %error, failures, "a write failed");
         self.pilots.write_failed(failure, now, agenda);
@@ -175,7 +181,8 @@ impl<'a> Parts<'a> {
     fn review_workload(&mut self, key: &Key, agenda: &mut Agenda, writer: &mut Writer, now: Now) {
         let job = self.job_state(key, writer, now.time);
         self.coverage.review(key, (&self.admission, &job), writer, now.time, agenda);
-        let job = self.fleet.vet(key, job, Home { admission: &self.admission, jobs: &self.jobs }, now, agenda);
+        let job =
+            self.fleet.vet(key, job, Home { admission: &self.admission, jobs: &self.jobs }, now, agenda);
         let note = self.fleet.review_workload((key, &job), &mut self.admission, &self.jobs, now, agenda);
         if let Some(note) = note {
             writer.note(note);
@@ -218,7 +225,8 @@ impl<'a> Parts<'a> {
             return Some(write);
         }
         if let Some(job) = jobs.get(object) {
-            let write = jobs.job_writes(job, admission, fleet.remote(job, scene.home()), now.time).find(is_due);
+            let write =
+                jobs.job_writes(job, admission, fleet.remote(job, scene.home()), now.time).find(is_due);
             return write.or_else(|| fleet.job_write(job, scene.home()));
         }
         fleet

@@ -130,7 +130,14 @@ impl Servers<'_> {
         self.serve_api_server((listener, relay), routes, &certificates, front_proxy.clone())?;
         tracing::info!(%address, "serving the visibility API");
         let (service, port) = self.service("visibility", address, &client).await?;
-        Ok(Aggregation { is_enabled: self.config.serves_visibility(), client, front_proxy, service, port, certificates })
+        Ok(Aggregation {
+            is_enabled: self.config.serves_visibility(),
+            client,
+            front_proxy,
+            service,
+            port,
+            certificates,
+        })
     }
 
     /// Each new connection is shown the latest certificate.

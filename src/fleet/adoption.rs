@@ -47,7 +47,9 @@ impl Fleet {
     pub(super) fn review_copies(&mut self, key: &Key, home: Home, now: Now, agenda: &mut Agenda) {
         let workload = home.admission.workload(key);
         let adopted = workload.and_then(|it| it.status.adopted().zip(it.status.placed_on()));
-        if let Some((copy, worker)) = adopted.and_then(|(copy, name)| Some((copy, self.roster.workers.get_mut(name)?))) {
+        if let Some((copy, worker)) =
+            adopted.and_then(|(copy, name)| Some((copy, self.roster.workers.get_mut(name)?)))
+        {
             worker.bind(key, copy, now);
         }
         let is_stray = |(cluster, worker): (&Key, &Worker)| {
@@ -78,14 +80,21 @@ impl Fleet {
         }
     }
 
-    fn search(&self, workload @ Workload { meta, spec, status }: &Workload, home: Home, now: Now) -> Option<Search> {
+    fn search(
+        &self,
+        workload @ Workload { meta, spec, status }: &Workload,
+        home: Home,
+        now: Now,
+    ) -> Option<Search> {
         let is_open = spec.active && !meta.deleting && !status.is_finished() && status.placed_on().is_none();
         let declared = home.admission.declared();
         let fleet = declared.fleets.get(is_open.then(|| declared.fleet_for(workload))??)?;
-        let workers = fleet.spec.clusters.iter().filter_map(|name| self.roster.workers.get_key_value(name.as_str()));
+        let workers =
+            fleet.spec.clusters.iter().filter_map(|name| self.roster.workers.get_key_value(name.as_str()));
         let workers = workers.filter(|(cluster, _)| self.roster.cordon(cluster) != Some(Cordon::Lost));
         let each = workers.filter_map(|(cluster, worker)| {
-            self.search_worker(workload, (cluster, worker), home, now).or_else(|| self.await_worker(meta, cluster, worker, now))
+            self.search_worker(workload, (cluster, worker), home, now)
+                .or_else(|| self.await_worker(meta, cluster, worker, now))
         });
         // Of several, the latest attempt is the one that was wanted.
         each.max_by_key(|search| match search {
@@ -109,11 +118,25 @@ impl Fleet {
         (worker.is_connecting() && now.steady < until).then(|| in_doubt(message(), Some(until)))
     }
 
-    fn search_worker(&self, workload: &Workload, (cluster, worker): (&Key, &Worker), home: Home, now: Now) -> Option<Search> {
+    fn search_worker(
+        &self,
+        workload: &Workload,
+        (cluster, worker): (&Key, &Worker),
+        home: Home,
+        now: Now,
+    ) -> Option<Search> {
         let (copies, key) = (self.copies(cluster, worker.last_view(), home), &workload.meta.key);
         let own = |job: &Job| {
-            let copy = copies.worker.copy(&job.object()).filter(|it| !it.meta.deleting && copies.is_left_alone(it))?;
-            Some(Namesake { copy: &copy.meta, workload: &copy.workload, offer: copies.worker.offer(&copy.workload), sender: None })
+            let copy = copies
+                .worker
+                .copy(&job.object())
+                .filter(|it| !it.meta.deleting && copies.is_left_alone(it))?;
+            Some(Namesake {
+                copy: &copy.meta,
+                workload: &copy.workload,
+                offer: copies.worker.offer(&copy.workload),
+                sender: None,
+            })
         };
         let another_managers = |job: &Job| {
             let (liveness, copy, workload, offer) = worker.others.namesake(&job.object(), now)?;
@@ -132,11 +155,14 @@ impl Fleet {
 impl Namesake<'_> {
     fn judge(&self, job: &Job, workload: &Workload, cluster: &Key) -> Option<Search> {
         let is_same_job = self.copy.annotation(keys::HOME_JOB) == Some(&job.meta.uid);
-        let is_same_spec = self.copy.annotation(keys::HOME_SPEC).map(|it| it == job.spec_fingerprint(workload));
+        let is_same_spec =
+            self.copy.annotation(keys::HOME_SPEC).map(|it| it == job.spec_fingerprint(workload));
         let is_same_workload = AttemptId::on(self.copy).is_some_and(|id| id.uid == workload.meta.uid);
         let is_same_work = is_same_workload && is_same_job || is_same_spec.unwrap_or(is_same_job);
         match self.sender {
-            None | Some(Liveness::Gone) if is_same_work => self.adoption(workload, cluster).map(Search::Found),
+            None | Some(Liveness::Gone) if is_same_work => {
+                self.adoption(workload, cluster).map(Search::Found)
+            }
             None | Some(Liveness::Gone) => Some(stray_in_the_way(cluster)),
             Some(_) if is_same_spec == Some(false) => None,
             Some(_) => {
@@ -150,10 +176,15 @@ impl Namesake<'_> {
         }
     }
 
-    fn adoption(&self, workload @ Workload { meta, status, .. }: &Workload, cluster: &Key) -> Option<Adoption> {
+    fn adoption(
+        &self,
+        workload @ Workload { meta, status, .. }: &Workload,
+        cluster: &Key,
+    ) -> Option<Adoption> {
         let AttemptId { uid, number } = AttemptId::on(self.copy)?;
         // An offer under its own name has to be turned down and withdrawn first, as it will be for the clash of names.
-        let has_own_offer = *self.workload != meta.key && status.destinations().any(|it| it == cluster.name());
+        let has_own_offer =
+            *self.workload != meta.key && status.destinations().any(|it| it == cluster.name());
         (!has_own_offer && !super::copies::is_leaving(workload)).then(|| Adoption {
             cluster: cluster.0.clone(),
             copy: AdoptedCopy { workload: self.workload.name().into(), uid: uid.into(), attempt: number },

@@ -41,15 +41,20 @@ impl<'a> Copies<'a, '_> {
         }
         let name = self.name(&meta.key, is_renamed, &mut marks);
         let spec = WorkloadSpec { queue_name: queue.name().into(), ..self.spec_to_offer(workload) };
-        Write::create(Lane::Intake, json!({"metadata": marks, "spec": spec})).addressed_to(name.of(Kind::WORKLOAD))
+        Write::create(Lane::Intake, json!({"metadata": marks, "spec": spec}))
+            .addressed_to(name.of(Kind::WORKLOAD))
     }
 
     /// Its name and its queue follow its offer's, if it has one, whatever the policy has become since.
     pub(super) fn compose_copy(&self, job: &Job, workload: &Workload, offer: Option<&Workload>) -> Write {
         let key = &workload.meta.key;
         let (offered_as, queue) = match (offer, self.entry(workload)) {
-            (Some(offer), _) => (self.worker.stored_as(key.of(Kind::WORKLOAD)), offer.spec.queue_name.clone()),
-            (None, entry) => (self.name(key, entry.is_renamed, &mut Marks::default()), entry.queue.name().into()),
+            (Some(offer), _) => {
+                (self.worker.stored_as(key.of(Kind::WORKLOAD)), offer.spec.queue_name.clone())
+            }
+            (None, entry) => {
+                (self.name(key, entry.is_renamed, &mut Marks::default()), entry.queue.name().into())
+            }
         };
         let mut marks = self.identity.mark(&job.meta, workload, self.cluster);
         marks.annotate(keys::HOME_JOB, &job.meta.uid);
@@ -69,7 +74,8 @@ impl<'a> Copies<'a, '_> {
         }
         let (name, rules) = (self.name(&job.meta.key, is_renamed, &mut marks), self.overrides(workload));
         let spec = job.spec_for_worker(workload, |template| overrides::apply(&rules, template));
-        Write::create(Lane::Lifecycle, json!({"metadata": marks, "spec": spec})).addressed_to(name.of(job.kind.kind()))
+        Write::create(Lane::Lifecycle, json!({"metadata": marks, "spec": spec}))
+            .addressed_to(name.of(job.kind.kind()))
     }
 
     fn entry(&self, workload @ Workload { meta, spec, .. }: &Workload) -> Entry {

@@ -104,7 +104,9 @@ impl<'a> Copies<'a, '_> {
         let has_no_offer = self.worker.offer(&workload.meta.key).is_none();
         let is_over = has_no_offer && self.pairs(workload).all(|(_, copy)| copy.ended.is_some());
         let of_job = |job: &'a Job| match self.current_copy(job, workload) {
-            Some(copy) if copy.ended.is_some() && !copy.meta.deleting && (job.member.is_none() || is_over) => {
+            Some(copy)
+                if copy.ended.is_some() && !copy.meta.deleting && (job.member.is_none() || is_over) =>
+            {
                 Delivery::Ended
             }
             Some(copy) if copy.is_pod() && copy.meta.controller.is_some() => Delivery::Seized,
@@ -125,7 +127,9 @@ impl<'a> Copies<'a, '_> {
         let may_create = restraint == Restraint::None;
         let write = match object.kind {
             Kind::WORKLOAD => match self.worker.offer(&object.key) {
-                Some(offer) => self.withdraw(offer, restraint).or_else(|| self.update_offer(offer, restraint)),
+                Some(offer) => {
+                    self.withdraw(offer, restraint).or_else(|| self.update_offer(offer, restraint))
+                }
                 None => return self.offer(self.home.admission.workload(&object.key).filter(|_| may_create)?),
             },
             _ => match self.worker.copy(object) {
@@ -143,7 +147,9 @@ impl<'a> Copies<'a, '_> {
         let write = match jobs.get(object) {
             _ if self.worker.has(object) => return None,
             Some(job) => self.compose_copy(job, admission.workload(&job.workload)?, None),
-            None => self.compose_offer(admission.workload(&object.key).filter(|_| object.kind == Kind::WORKLOAD)?),
+            None => {
+                self.compose_offer(admission.workload(&object.key).filter(|_| object.kind == Kind::WORKLOAD)?)
+            }
         };
         Some(write.dry_run())
     }
@@ -169,13 +175,17 @@ impl<'a> Copies<'a, '_> {
 
     fn is_needed(&self, copy: &Job, now: Timestamp) -> bool {
         let Home { admission, jobs } = self.home;
-        let workload = admission.workload(&copy.workload).filter(|it| self.is_current(&copy.meta, it) || self.ran(&copy.meta, it));
+        let workload = admission
+            .workload(&copy.workload)
+            .filter(|it| self.is_current(&copy.meta, it) || self.ran(&copy.meta, it));
         let Some(workload) = workload else { return self.is_left_alone(copy) };
-        let job = jobs.get(&copy.object()).filter(|job| is_copy_of(copy, job, workload) && !job.meta.deleting);
+        let job =
+            jobs.get(&copy.object()).filter(|job| is_copy_of(copy, job, workload) && !job.meta.deleting);
         let may_exist = job.is_some() || jobs.why_unseen(workload).is_some();
         if !self.is_current(&copy.meta, workload) {
             let is_asked_for = job.is_some_and(|job| job.meta.says(keys::KEEP_COPY) && job.ended.is_some());
-            let has_logs = is_asked_for || admission.declared().copy_kept_until(workload).is_some_and(|end| now < end);
+            let has_logs =
+                is_asked_for || admission.declared().copy_kept_until(workload).is_some_and(|end| now < end);
             return has_logs && may_exist && copy.is_spent() && !workload.meta.deleting;
         }
         let result_awaited = copy.ended.is_some() && may_exist && job.is_none_or(|job| job.ended.is_none());

@@ -5,7 +5,7 @@ use std::time::Instant;
 use jiff::SignedDuration;
 use roadstead_api::policy::Dispatcher;
 
-use super::attempt::{Attempt, Feedback, Limits, Presence, Rejection, Sighting};
+use super::attempt::{Attempt, Feedback, Limits, Presence, Progress, Rejection, Sighting};
 use super::copies::{self, Copies, is_leaving};
 use super::migration::Urge;
 use super::strays::has_job;
@@ -45,7 +45,9 @@ impl Fleet {
             feedback.into_iter().for_each(|it| self.learn(it, subject, admission, now));
             note = self.warn_of_lost_progress(attempt, key, Home { admission, jobs }).or(note);
             // Its MultiKueueCluster says why a drain does not end.
-            agenda.extend(attempt.has_lost_touch().then(|| cluster.of(Kind::WORKER)).filter(|_| !had_lost_touch));
+            agenda.extend(
+                attempt.has_lost_touch().then(|| cluster.of(Kind::WORKER)).filter(|_| !had_lost_touch),
+            );
         }
         for (cluster, worker) in &mut self.roster.workers {
             worker.touch_copies_of(key, jobs, attempts.iter().any(|attempt| attempt.cluster == *cluster));
@@ -80,7 +82,8 @@ impl Fleet {
     ) -> Option<(Option<Feedback>, Option<Instant>)> {
         let workload = home.admission.workload(subject.workload)?;
         let terms = home.admission.declared().terms_for(workload);
-        attempt.may_run_twice = home.jobs.owners(workload).next().map_or(attempt.may_run_twice, Job::may_run_twice);
+        attempt.may_run_twice =
+            home.jobs.owners(workload).next().map_or(attempt.may_run_twice, Job::may_run_twice);
         let limits = self.limits(attempt, subject, (workload, &terms), home.admission, now);
         let worker = self.roster.workers.get(subject.cluster);
         let urge =
@@ -89,6 +92,8 @@ impl Fleet {
         let mut sighting = self.sight(subject.cluster, workload, home, now);
         if let Sighting::Live(presence) = &mut sighting {
             presence.stuck = complaint;
+            presence.may_land =
+                workload.status.placed_on().is_some() && (attempt.is_in_doubt || presence.remains);
             presence.cargo = attempt.cargo.clone().map(|(_, cargo)| cargo).unwrap_or_default();
         }
         let feedback = attempt.judge(workload, &sighting, &limits, now.steady);
@@ -103,7 +108,8 @@ impl Fleet {
         admission: &Admission,
         now: Now,
     ) -> Limits {
-        let (limits, cordon) = (Limits::new(workload, terms, attempt.may_run_twice), self.roster.cordon(subject.cluster));
+        let (limits, cordon) =
+            (Limits::new(workload, terms, attempt.may_run_twice), self.roster.cordon(subject.cluster));
         let fencing = limits.fenced.then(|| self.roster.fencing(subject.cluster, now));
         // An outside dispatcher may nominate any worker at all.
         let is_unvetted = terms.dispatcher == Dispatcher::External && workload.status.placed_on().is_none();
@@ -146,7 +152,12 @@ impl Fleet {
             rejection: refusal.or_else(|| Some(Rejection::Outage(outage()?.reason))),
             awaits_dry_run: worker.rejections.is_awaited(key),
             has_pods: copies.pairs(workload).any(|(_, copy)| copy.active),
-            has_unsaved_progress: is_leaving(workload) && copies.pairs(workload).any(has_unsaved_progress),
+            progress: copies
+                .pairs(workload)
+                .take_while(|_| is_leaving(workload))
+                .map(progress)
+                .max()
+                .unwrap_or_default(),
             delivery: copies.delivery(workload),
             remains: copies.remain(workload) && !is_undefined,
             quiet_for: worker.pulse.last_answer.and_then(|at| SignedDuration::try_from(now.steady - at).ok()),
@@ -175,7 +186,8 @@ impl Fleet {
     fn warn_of_lost_progress(&self, attempt: &mut Attempt, key: &Key, home: Home) -> Option<Note> {
         let workload = home.admission.workload(key).filter(|_| !attempt.is_known_to_start_over)?;
         let copies = self.copies(&attempt.cluster, self.roster.live(&attempt.cluster)?, home);
-        let (job, _) = copies.pairs(workload).find(|(_, copy)| !copy.suspended && copy.resumed_status().is_some())?;
+        let (job, _) =
+            copies.pairs(workload).find(|(_, copy)| !copy.suspended && copy.resumed_status().is_some())?;
         let message = format!(
             "Worker cluster {:?} cannot resume a Job, since it runs Kueue or an earlier Roadstead. The pods that had \
              finished run again.",
@@ -193,7 +205,14 @@ impl Fleet {
         home: Home<'a>,
     ) -> Copies<'a, 'c> {
         let cluster_meta = self.roster.clusters.get(cluster).map(|it| &it.meta);
-        Copies { identity: &self.roster.identity, cluster, cluster_meta, deleted: &self.deleted, worker, home }
+        Copies {
+            identity: &self.roster.identity,
+            cluster,
+            cluster_meta,
+            deleted: &self.deleted,
+            worker,
+            home,
+        }
     }
 
     /// Where several workers bid, that of one that has admitted it comes first.
@@ -203,7 +222,14 @@ impl Fleet {
     }
 }
 
-fn has_unsaved_progress((job, copy): (&Job, &Job)) -> bool {
-    let may_make_more = || (!copy.suspended || copy.active) && job.works_in_parts();
-    copy.ended.is_none() && !copy.meta.deleting && !copy.is_pod() && (may_make_more() || job.status_after(copy).is_some())
+fn progress((job, copy): (&Job, &Job)) -> Progress {
+    if copy.is_pod() || copy.ended.is_some() || copy.meta.deleting {
+        Progress::Saved
+    } else if job.status_after(copy).is_some() {
+        Progress::Unsaved
+    } else if (!copy.suspended || copy.active) && job.works_in_parts() {
+        Progress::Growing
+    } else {
+        Progress::Saved
+    }
 }

@@ -15,10 +15,13 @@ fn may_evict_on(cluster: &str, workload @ Workload { meta, status, .. }: &Worklo
         let fleet = declared.fleet_for(workload).and_then(|name| declared.fleets.get(name));
         fleet.is_some_and(|it| it.spec.clusters.iter().any(|name| name == cluster))
     };
-    let may_lack_room = || admission.is_on_trial(&meta.key) || declared.terms_for(workload).dispatcher != Dispatcher::Best;
+    let may_lack_room =
+        || admission.is_on_trial(&meta.key) || declared.terms_for(workload).dispatcher != Dispatcher::Best;
     match admission.engine().hold(&meta.key.0) {
         Some(held) => held.place.cluster.as_deref().map_or_else(is_in_fleet, |it| it == cluster),
-        None => status.placed_on().is_none() && status.destinations().any(|it| it == cluster) && may_lack_room(),
+        None => {
+            status.placed_on().is_none() && status.destinations().any(|it| it == cluster) && may_lack_room()
+        }
     }
 }
 
@@ -27,7 +30,8 @@ impl Fleet {
         let workload = home.admission.workload(key);
         let seeker = workload.filter(|it| it.spec.active && !it.status.is_finished());
         // The other workers need not be asked again about a job that runs.
-        let runs_on = seeker.filter(|it| !it.status.is_evicted() && self.placed_offer(it, home).is_some_and(has_job));
+        let runs_on =
+            seeker.filter(|it| !it.status.is_evicted() && self.placed_offer(it, home).is_some_and(has_job));
         let runs_on = runs_on.and_then(|it| it.status.placed_on());
         let job = seeker.and_then(|it| home.jobs.owners(it).find(|job| job.ended.is_none()));
         for (cluster, worker) in &mut self.roster.workers {
@@ -39,7 +43,9 @@ impl Fleet {
             if worker.review_rejections(key, seeker, is_at_home) {
                 agenda.touch(cluster.of(Kind::WORKER));
             }
-            if let Some((workload, job)) = seeker.zip(job).filter(|(it, _)| may_evict_on(cluster.name(), it, home)) {
+            if let Some((workload, job)) =
+                seeker.zip(job).filter(|(it, _)| may_evict_on(cluster.name(), it, home))
+            {
                 worker.rejections.require(workload, job.object(), now.steady);
             }
         }
@@ -48,14 +54,18 @@ impl Fleet {
     /// The workers that refuse a Workload's job.
     pub(super) fn refusals(&self, workload: &Key) -> impl Iterator<Item = (Name, Bar)> {
         self.roster.workers.iter().filter_map(move |(cluster, worker)| {
-            Some((cluster.0.clone(), Bar { reason: worker.rejections.refusal(workload)?.clone(), is_passing: false }))
+            Some((
+                cluster.0.clone(),
+                Bar { reason: worker.rejections.refusal(workload)?.clone(), is_passing: false },
+            ))
         })
     }
 
     /// Whether a dry run has passed on the worker where room is held for it, or on any if none is chosen.
     pub(super) fn has_passed_dry_run(&self, workload: &Key, home: Home) -> bool {
         let held_on = home.admission.engine().hold(&workload.0).and_then(|held| held.place.cluster.as_ref());
-        let mut workers = self.roster.workers.iter().filter(|(cluster, _)| held_on.is_none_or(|it| *it == cluster.0));
+        let mut workers =
+            self.roster.workers.iter().filter(|(cluster, _)| held_on.is_none_or(|it| *it == cluster.0));
         workers.any(|(_, worker)| worker.rejections.has_passed(workload))
     }
 }

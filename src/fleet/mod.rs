@@ -48,16 +48,16 @@ use self::muster::Muster;
 pub use self::orders::{Credentials, Route, TokenSource, WorkerNews, WorkerOrder, WorkerSignal};
 use self::replicas::Ranks;
 pub use self::report::WorkerReport;
-use self::roster::Roster;
 pub use self::roster::REQUESTS_FAIL;
+use self::roster::Roster;
 pub use self::status::{CORDONED, DRAINED, LOST, STRAY_JOBS, TAKES_JOBS, stray_advice};
 use self::strays::DeletedWorkloads;
 use self::vetting::Vetting;
-pub use self::wires::{Allowed, Means, Runners, RENEWED_TOKEN, Switchboard, TokenClaims, Wires, audience};
+pub use self::wires::{Allowed, Means, RENEWED_TOKEN, Runners, Switchboard, TokenClaims, Wires, audience};
 #[cfg(test)]
 pub use self::worker::UNBOUND_POD;
-use self::worker::{Rejections, View, Worker};
 pub use self::worker::{Described, described};
+use self::worker::{Rejections, View, Worker};
 use crate::admission::Admission;
 use crate::cluster::{Agenda, Change, Failure, Key, Kind, News, Now, ObjectRef, Source, Write};
 use crate::jobs::{Job, Jobs, KindRef, kinds};
@@ -185,7 +185,13 @@ impl Fleet {
         }
     }
 
-    fn write_failed(&mut self, cluster: &Key, failure @ Failure { object, error, .. }: &Failure, home: Home, now: Now) {
+    fn write_failed(
+        &mut self,
+        cluster: &Key,
+        failure @ Failure { object, error, .. }: &Failure,
+        home: Home,
+        now: Now,
+    ) {
         tracing::warn!(%cluster, %object, %error, "a write to a worker failed");
         let workers = self.roster.workers.len();
         let Some(worker) = self.roster.workers.get_mut(cluster) else { return };
@@ -193,7 +199,10 @@ impl Fleet {
             worker.lease.refusal =
                 error.code().filter(|code| *code != 409).map(|_| excerpt(&error.to_string()));
         } else if let Some(workload) = home.admission.workload(home_workload_of(object, home.jobs)) {
-            if !worker.last_view().has(object) && worker.is_live() {
+            let attempts = self.attempts.get_mut(&workload.meta.key).into_iter().flatten();
+            let is_copy_in_doubt = failure.in_doubt && object.kind != Kind::WORKLOAD;
+            attempts.filter(|it| it.cluster == *cluster).for_each(|it| it.is_in_doubt |= is_copy_in_doubt);
+            if !worker.last_view().has(object) && worker.is_live() && !worker.may_be_own(failure, now) {
                 worker.rejections.failed(failure, workload, workers, now.steady);
             }
         } else if error.is_denial() || failure.is_final() {
@@ -239,14 +248,20 @@ impl Fleet {
     pub fn flush(&mut self, home: Option<Home>, now: Now) {
         let Self { roster: Roster { identity, clusters, workers, .. }, attempts, deleted, .. } = self;
         for (cluster, worker) in workers {
-            let (identity, attempts, deleted, cluster_meta) = (&*identity, &*attempts, &*deleted, clusters.get(cluster).map(|it| &it.meta));
+            let (identity, attempts, deleted, cluster_meta) =
+                (&*identity, &*attempts, &*deleted, clusters.get(cluster).map(|it| &it.meta));
             let for_copies = home.map(|home| {
                 move |worker: View, rejections: &Rejections, object: &ObjectRef| {
                     let copies = Copies { identity, cluster, cluster_meta, deleted, worker, home };
-                    let workload = worker.copy(object).map_or(home_workload_of(object, home.jobs), |it| &it.workload);
-                    let attempt = attempts.get(workload).into_iter().flatten().find(|it| it.cluster == *cluster);
-                    let dry_run = || rejections.is_due(object, workload, now.steady).then(|| copies.dry_run(object))?;
-                    copies.next_write(object, attempt.map_or(Restraint::None, Attempt::restraint), now.time).or_else(dry_run)
+                    let workload =
+                        worker.copy(object).map_or(home_workload_of(object, home.jobs), |it| &it.workload);
+                    let attempt =
+                        attempts.get(workload).into_iter().flatten().find(|it| it.cluster == *cluster);
+                    let dry_run =
+                        || rejections.is_due(object, workload, now.steady).then(|| copies.dry_run(object))?;
+                    copies
+                        .next_write(object, attempt.map_or(Restraint::None, Attempt::restraint), now.time)
+                        .or_else(dry_run)
                 }
             });
             worker.flush(now, for_copies);

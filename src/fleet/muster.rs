@@ -64,10 +64,14 @@ impl Fleet {
     fn review_contents(&mut self, cluster: &Key, admission: &Admission, now: Now, agenda: &mut Agenda) {
         agenda.extend(self.searches.keys().map(|workload| workload.of(Kind::WORKLOAD)));
         let has_ended_there = |it: &&Workload| {
-            it.status.is_finished() && it.status.placed_on() == Some(cluster.name()) && it.meta.has_finalizer(keys::IN_USE)
+            it.status.is_finished()
+                && it.status.placed_on() == Some(cluster.name())
+                && it.meta.has_finalizer(keys::IN_USE)
         };
         agenda.extend(admission.workloads().filter(has_ended_there).map(|it| it.meta.key.of(Kind::WORKLOAD)));
-        let Some((stored, worker)) = self.roster.clusters.get(cluster).zip(self.roster.workers.get_mut(cluster)) else {
+        let Some((stored, worker)) =
+            self.roster.clusters.get(cluster).zip(self.roster.workers.get_mut(cluster))
+        else {
             return;
         };
         let abandoned = worker.others.abandoned(now).map(|(_, offer)| &offer.meta);
@@ -78,7 +82,8 @@ impl Fleet {
         agenda.extend(worker.home_names());
         self.was_restored |= worker.last_view().offers().any(|offer| {
             let (id, home) = (AttemptId::on(&offer.meta), admission.workload(&offer.meta.key));
-            id.zip(home).is_some_and(|(id, home)| id.uid == home.meta.uid && id.number > home.status.attempt())
+            id.zip(home)
+                .is_some_and(|(id, home)| id.uid == home.meta.uid && id.number > home.status.attempt())
         });
     }
 
@@ -99,7 +104,16 @@ impl Fleet {
         let aliases = declared.aliases_on(cluster.name());
         let condemned = stored.meta.annotation(keys::DELETE_STRAYS).map(String::from);
         let other_managers = worker.others.summary(now);
-        Some(Muster { spec, aliases, state, fencing, cordon, condemned, other_managers, access: access.collect() })
+        Some(Muster {
+            spec,
+            aliases,
+            state,
+            fencing,
+            cordon,
+            condemned,
+            other_managers,
+            access: access.collect(),
+        })
     }
 
     /// A change to its queues or nodes alone does not concern the jobs that are placed there.

@@ -11,7 +11,8 @@ use crate::cluster::{Kind, Lane, Write};
 
 impl Copies<'_, '_> {
     pub(super) fn update_offer(&self, offer: &Workload, restraint: Restraint) -> Option<Write> {
-        let home = self.home.admission.workload(&offer.meta.key).filter(|it| self.is_current(&offer.meta, it));
+        let home =
+            self.home.admission.workload(&offer.meta.key).filter(|it| self.is_current(&offer.meta, it));
         let patch = match home {
             _ if offer.meta.deleting => None,
             Some(_) if restraint == Restraint::SavingProgress => {
@@ -27,7 +28,10 @@ impl Copies<'_, '_> {
     /// A worker has only the pods of a StatefulSet, and cannot tell one that was scaled down from one that restarts.
     fn scaling(&self, offer: &Workload, home: &Workload) -> Option<Value> {
         let [pod_set] = &home.spec.pod_sets[..] else { return None };
-        let allowance = home.meta.says(keys::GROUP_SERVING).then(|| self.home.admission.declared().allowance(home, &pod_set.name));
+        let allowance = home
+            .meta
+            .says(keys::GROUP_SERVING)
+            .then(|| self.home.admission.declared().allowance(home, &pod_set.name));
         let replicas = allowance??.pods.to_string();
         let offered = || offer.spec.pod_sets.first().map(|it| it.count.to_string());
         let told = offer.meta.annotation(keys::REPLICAS).map(String::from).or_else(offered)?;
@@ -36,7 +40,8 @@ impl Copies<'_, '_> {
 
     /// Shows another manager that this one is alive.
     fn answer_probe(&self, Workload { meta, .. }: &Workload) -> Option<Value> {
-        let is_due = meta.annotation(keys::LIVENESS_PROBE).is_some() && self.identity.made(meta) && !meta.deleting;
+        let is_due =
+            meta.annotation(keys::LIVENESS_PROBE).is_some() && self.identity.made(meta) && !meta.deleting;
         is_due.then(|| json!({"metadata": {"annotations": {keys::LIVENESS_PROBE: null}}}))
     }
 }
@@ -44,7 +49,9 @@ impl Copies<'_, '_> {
 /// Each change at home is sent once, so that a worker that sets another priority has the last word.
 fn priority(offer: &Workload, home: &Workload) -> Option<Value> {
     // A class of any other kind cannot be changed while the offer holds quota.
-    let class = |spec: &WorkloadSpec| spec.priority_class_ref.clone().filter(|it| it.kind == Kind::WORKLOAD_PRIORITY.name);
+    let class = |spec: &WorkloadSpec| {
+        spec.priority_class_ref.clone().filter(|it| it.kind == Kind::WORKLOAD_PRIORITY.name)
+    };
     let text = |spec: &WorkloadSpec| {
         format!("{}={}", class(spec).map(|it| it.name).unwrap_or_default(), spec.priority.unwrap_or_default())
     };

@@ -13,7 +13,12 @@ use crate::jobs::{Job, Remote};
 use crate::model::fleet::Cordon;
 
 impl Fleet {
-    pub fn copy_report(&self, workload @ Workload { meta, status, .. }: &Workload, job: &JobReport, home: Home) -> CopyReport {
+    pub fn copy_report(
+        &self,
+        workload @ Workload { meta, status, .. }: &Workload,
+        job: &JobReport,
+        home: Home,
+    ) -> CopyReport {
         let Some(cluster) = status.placed_on().map(Key::global) else {
             return match self.searches.get(&meta.key) {
                 Some(Search::Found(adoption)) => CopyReport::Adoptable(adoption.clone().into()),
@@ -27,13 +32,16 @@ impl Fleet {
         }
         match (self.only_attempt(&meta.key), self.roster.live(&cluster)) {
             (Some(attempt), _) if attempt.verdict == Some(Verdict::Vacated) => CopyReport::None,
-            (Some(attempt), _) if attempt.is_unseen() => {
-                CopyReport::OutOfReach(attempt.has_lost_touch().then(|| out_of_reach(attempt, workload, home)))
-            }
+            (Some(attempt), _) if attempt.is_unseen() => CopyReport::OutOfReach(
+                attempt.has_lost_touch().then(|| out_of_reach(attempt, workload, home)),
+            ),
             (Some(_), _) => CopyReport::Present,
             (None, Some(worker)) => {
-                let offer = worker.offer(&meta.key).filter(|it| !it.meta.deleting && meta.has_finalizer(keys::IN_USE));
-                let is_there = offer.is_some_and(|it| self.copies(&cluster, worker, home).ran(&it.meta, workload));
+                let offer = worker
+                    .offer(&meta.key)
+                    .filter(|it| !it.meta.deleting && meta.has_finalizer(keys::IN_USE));
+                let is_there =
+                    offer.is_some_and(|it| self.copies(&cluster, worker, home).ran(&it.meta, workload));
                 if is_there { CopyReport::Present } else { CopyReport::None }
             }
             (None, None) if self.roster.cordon(&cluster) == Some(Cordon::Lost) => CopyReport::None,
@@ -90,13 +98,17 @@ impl Fleet {
 fn out_of_reach(attempt: &Attempt, workload: &Workload, home: Home) -> String {
     let (terms, cluster) = (home.admission.declared().terms_for(workload), attempt.cluster.name());
     let Limits { lost_after, fenced, .. } = Limits::new(workload, &terms, attempt.may_run_twice);
-    let give_up = format!("If the worker is gone for good, an administrator can run `roadstead cordon {cluster} --lost`");
+    let give_up = format!(
+        "If the worker is gone for good, an administrator can run `roadstead cordon {cluster} --lost`"
+    );
     let outlook = match (lost_after, terms.on_lost) {
         (Some(after), _) if fenced => {
             format!("If that lasts, the worker stops the job, which is run elsewhere after {after:#}")
         }
         (Some(after), _) => format!("If that lasts for {after:#}, the job is run elsewhere"),
-        (None, OnWorkerLost::Fence) => format!("The job keeps its place, since it was placed before its fleet was fenced. {give_up}"),
+        (None, OnWorkerLost::Fence) => {
+            format!("The job keeps its place, since it was placed before its fleet was fenced. {give_up}")
+        }
         (None, _) => format!("The job may be running still, so it keeps its place. {give_up}"),
     };
     format!("Worker cluster {cluster:?} is out of reach, so the status here is stale. {outlook}.")

@@ -40,7 +40,11 @@ pub fn next_write(roster: &Roster, declared: &Declared, queue: &Key, now: Now) -
 }
 
 /// Whether a queue's quotas are ours to write, or why they are not though that might be expected.
-fn automation(queue: &Meta, spec: &ClusterQueueSpec, fleet: &Stored<MultiKueueConfigSpec>) -> Option<Result<(), Words>> {
+fn automation(
+    queue: &Meta,
+    spec: &ClusterQueueSpec,
+    fleet: &Stored<MultiKueueConfigSpec>,
+) -> Option<Result<(), Words>> {
     let left_alone = |reason, why: &str| {
         let key = keys::QUOTA_FROM_WORKERS;
         let advice = format!("To have it follow its workers', set the annotation {key} to \"true\".");
@@ -48,12 +52,15 @@ fn automation(queue: &Meta, spec: &ClusterQueueSpec, fleet: &Stored<MultiKueueCo
     };
     let is_automated = fleet.spec.quota_management == Some(QuotaManagement::Automated);
     // `join` used to ask for that on behalf of the whole fleet, and meant only the queue that it made.
-    let is_anothers = fleet.meta.label(keys::JOINED).is_some_and(|label| queue.label(keys::JOINED) != Some(label));
+    let is_anothers =
+        fleet.meta.label(keys::JOINED).is_some_and(|label| queue.label(keys::JOINED) != Some(label));
     match queue.annotation(keys::QUOTA_FROM_WORKERS) {
         Some("false") => None,
         Some(mark) if mark == "true" || mark == fingerprint_of(&spec.resource_groups) => Some(Ok(())),
         Some(_) => left_alone("QuotaEdited", "it has been edited"),
-        None if is_automated && is_anothers => left_alone("NotRequested", "join made the fleet and not this queue"),
+        None if is_automated && is_anothers => {
+            left_alone("NotRequested", "join made the fleet and not this queue")
+        }
         None => is_automated.then_some(Ok(())),
     }
 }
@@ -61,7 +68,10 @@ fn automation(queue: &Meta, spec: &ClusterQueueSpec, fleet: &Stored<MultiKueueCo
 fn fingerprint_of(groups: &[ResourceGroup]) -> String {
     let flavors = groups.iter().flat_map(|group| &group.flavors);
     let each = flavors.flat_map(|flavor| {
-        flavor.resources.iter().map(|it| format!("{} {} {}", flavor.name, it.name, amount(&it.name, it.nominal_quota)))
+        flavor
+            .resources
+            .iter()
+            .map(|it| format!("{} {} {}", flavor.name, it.name, amount(&it.name, it.nominal_quota)))
     });
     fingerprint(&[&Vec::from_iter(each).join(",")], 12)
 }

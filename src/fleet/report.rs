@@ -40,7 +40,8 @@ impl Fleet {
         let counts = self.job_counts(home);
         let clusters = BTreeSet::from_iter(self.roster.clusters.keys().chain(counts.keys().copied()));
         clusters.into_iter().map(move |cluster| {
-            let jobs @ JobCounts { offered, placed, unreachable } = counts.get(cluster).copied().unwrap_or_default();
+            let jobs @ JobCounts { offered, placed, unreachable } =
+                counts.get(cluster).copied().unwrap_or_default();
             let stored = self.roster.clusters.get(cluster).map(|it| Cow::Borrowed(&it.meta));
             WorkerReport {
                 meta: stored.unwrap_or_else(|| Cow::Owned(Meta::named(cluster.name()))),
@@ -91,7 +92,8 @@ impl Fleet {
             return self.roster.workers.contains_key(&cluster);
         };
         let (copies, key) = (self.copies(&cluster, worker, home), &workload.meta.key);
-        let mut there = worker.copies_under(key).map(|copy| &copy.meta).chain(worker.offer(key).map(|it| &it.meta));
+        let mut there =
+            worker.copies_under(key).map(|copy| &copy.meta).chain(worker.offer(key).map(|it| &it.meta));
         there.any(|it| copies.ran(it, workload))
     }
 
@@ -109,7 +111,8 @@ impl Fleet {
         let Some(worker) = worker.map(|it| it.last_view()) else { return meta.key.clone() };
         let made_for = status.adopted().map_or_else(|| meta.key.clone(), |it| meta.key.sibling(&it.workload));
         let renamed = worker.copies_under(&meta.key).find_map(|copy| {
-            let [home, cluster, name] = [keys::HOME_CLUSTER, keys::WORKER, keys::HOME_NAME].map(|it| copy.meta.annotation(it));
+            let [home, cluster, name] =
+                [keys::HOME_CLUSTER, keys::WORKER, keys::HOME_NAME].map(|it| copy.meta.annotation(it));
             name.and(Some(suffixed(home?, cluster?, &made_for)))
         });
         renamed.unwrap_or_else(|| worker.stored_as(made_for.of(Kind::WORKLOAD)))

@@ -134,11 +134,14 @@ impl Roster {
     }
 
     fn token_source(&self, meta: &Meta, source: Option<&KubeConfigSource>) -> Result<TokenSource, Words> {
-        let lifetime = fleet::token_lifetime(meta).map_err(|problem| Words::new("BadTokenLifetime", problem))?;
+        let lifetime =
+            fleet::token_lifetime(meta).map_err(|problem| Words::new("BadTokenLifetime", problem))?;
         let secret = source.filter(|it| it.location_type == LocationType::Secret);
         Ok(match secret.zip(lifetime.filter(|it| !it.is_zero())) {
             _ if meta.says(keys::OWN_TOKENS) => TokenSource::Home,
-            Some((source, lifetime)) => TokenSource::Worker { secret: Key::new(&self.namespace, &source.location), lifetime },
+            Some((source, lifetime)) => {
+                TokenSource::Worker { secret: Key::new(&self.namespace, &source.location), lifetime }
+            }
             None => TokenSource::Kubeconfig,
         })
     }
@@ -195,11 +198,25 @@ impl Roster {
     pub fn trouble(&self, cluster: &Key, now: Now) -> Option<(Words, bool)> {
         let worker = self.workers.get(cluster).filter(|worker| worker.is_surveyed())?;
         let words = |Outage { namespace, reason, .. }| {
-            let within = namespace.as_ref().map(|it| format!("In namespace {it:?} it")).unwrap_or("It".into());
-            (Words::new(REQUESTS_FAIL, format!("{within} {reason}. The manager keeps trying.")), namespace.is_none())
+            let within =
+                namespace.as_ref().map(|it| format!("In namespace {it:?} it")).unwrap_or("It".into());
+            (
+                Words::new(REQUESTS_FAIL, format!("{within} {reason}. The manager keeps trying.")),
+                namespace.is_none(),
+            )
         };
-        let silence = || (Words::new("NotAnswering", "It has left an offer unanswered, so its controller may be down."), true);
-        worker.rejections.outages().next().map(words).or_else(|| worker.pulse.distrusted_until(now).map(|_| silence()))
+        let silence = || {
+            (
+                Words::new("NotAnswering", "It has left an offer unanswered, so its controller may be down."),
+                true,
+            )
+        };
+        worker
+            .rejections
+            .outages()
+            .next()
+            .map(words)
+            .or_else(|| worker.pulse.distrusted_until(now).map(|_| silence()))
     }
 
     /// Whether it fences. It is `None` too if it is not asked to.

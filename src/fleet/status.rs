@@ -36,7 +36,13 @@ pub fn set_condition(conditions: &mut Conditions, type_: &str, state: State, met
 }
 
 /// What is being found out stays as it was last said.
-pub fn worker(roster: &Roster, cluster: &Key, jobs: impl Fn() -> JobCounts, strays: usize, now: Now) -> Option<Write> {
+pub fn worker(
+    roster: &Roster,
+    cluster: &Key,
+    jobs: impl Fn() -> JobCounts,
+    strays: usize,
+    now: Now,
+) -> Option<Write> {
     let (stored, worker) = roster.clusters.get(cluster).zip(roster.workers.get(cluster))?;
     let (mut status, meta, trouble) = (stored.status.clone(), &stored.meta, roster.trouble(cluster, now));
     let of_all_jobs = trouble.clone().filter(|(_, concerns_all)| *concerns_all).map(|(words, _)| Err(words));
@@ -47,7 +53,10 @@ pub fn worker(roster: &Roster, cluster: &Key, jobs: impl Fn() -> JobCounts, stra
     set(CORDONED, roster.cordon(cluster).map(|cordon| Ok(cordoned(cordon, cluster, jobs))));
     set(TAKES_JOBS, trouble.map(|(words, _)| Err(words)));
     if worker.is_surveyed() {
-        set(STRAY_JOBS, (strays > 0).then(|| Ok(Words::new("NoRecordAtHome", stray_advice(cluster.name(), strays)))));
+        set(
+            STRAY_JOBS,
+            (strays > 0).then(|| Ok(Words::new("NoRecordAtHome", stray_advice(cluster.name(), strays)))),
+        );
     }
     let is_cut_off = matches!(roster.state(cluster), Some(Err(_)));
     if worker.is_surveyed() || is_cut_off {
@@ -61,7 +70,10 @@ pub fn worker(roster: &Roster, cluster: &Key, jobs: impl Fn() -> JobCounts, stra
 }
 
 pub fn stray_advice(cluster: &str, count: usize) -> String {
-    format!("It has {} of which this cluster has no record: see `roadstead strays {cluster}`.", counted(count, "job"))
+    format!(
+        "It has {} of which this cluster has no record: see `roadstead strays {cluster}`.",
+        counted(count, "job")
+    )
 }
 
 pub fn cordoned(cordon: Cordon, cluster: &Key, jobs: impl Fn() -> JobCounts) -> Words {
@@ -69,11 +81,15 @@ pub fn cordoned(cordon: Cordon, cluster: &Key, jobs: impl Fn() -> JobCounts) -> 
         return Words::new(CORDONED, "It gets no new jobs.");
     };
     let advice = match unreachable > 0 && cordon == Cordon::Draining {
-        true => format!(" It is out of reach. If it is gone for good, run `roadstead cordon {cluster} --lost`."),
+        true => {
+            format!(" It is out of reach. If it is gone for good, run `roadstead cordon {cluster} --lost`.")
+        }
         false => String::new(),
     };
     match offered + placed {
-        0 if cordon == Cordon::Lost => Words::new(LOST, "It has been given up as lost, and its jobs have queued again."),
+        0 if cordon == Cordon::Lost => {
+            Words::new(LOST, "It has been given up as lost, and its jobs have queued again.")
+        }
         0 => Words::new(DRAINED, "It gets no new jobs, and has none."),
         1 => Words::new("Draining", format!("It gets no new jobs, and 1 has yet to leave.{advice}")),
         left => Words::new("Draining", format!("It gets no new jobs, and {left} have yet to leave.{advice}")),
@@ -121,8 +137,11 @@ fn failing_plugins(vetting: &Vetting, fleet: &Key, policy: &FleetPolicySpec) -> 
 
 fn policy_state(roster: &Roster, policy: &FleetPolicySpec, fleet: &MultiKueueConfigSpec, now: Now) -> Words {
     let cannot_fence = |name: &&String| matches!(roster.fencing(&Key::global(name), now), Some(Err(_)));
-    let unfenced =
-        fleet.clusters.iter().filter(|_| policy.on_worker_lost == Some(OnWorkerLost::Fence)).filter(cannot_fence);
+    let unfenced = fleet
+        .clusters
+        .iter()
+        .filter(|_| policy.on_worker_lost == Some(OnWorkerLost::Fence))
+        .filter(cannot_fence);
     let unfenced: Vec<_> = unfenced.map(|name| format!("{name:?}")).collect();
     if !unfenced.is_empty() {
         let names = list(unfenced.iter(), ", ");

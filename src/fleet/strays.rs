@@ -57,26 +57,35 @@ pub fn records(workload @ Workload { meta, status, .. }: &Workload, copy: &Meta)
 impl Copies<'_, '_> {
     pub fn is_stray(&self, offer @ Workload { meta, .. }: &Workload) -> bool {
         let name = meta.annotation(keys::HOME_NAME).unwrap_or(meta.key.name().trim_end_matches('~'));
-        let at_home = [meta.key.clone(), meta.key.sibling(name)].map(|key| self.home.admission.workload(&key));
+        let at_home =
+            [meta.key.clone(), meta.key.sibling(name)].map(|key| self.home.admission.workload(&key));
         let is_accounted_for = at_home.into_iter().flatten().any(|workload| records(workload, meta))
             || self.deleted.0.contains(workload_id(meta))
             || self.cluster_meta.is_some_and(|cluster| is_condemned(meta, cluster));
-        let is_its_copy = |copy: &Job| !copy.meta.deleting && AttemptId::on(&copy.meta) == AttemptId::on(meta);
-        !is_accounted_for && (has_job(offer) || !meta.deleting && self.worker.copies_under(&meta.key).any(is_its_copy))
+        let is_its_copy =
+            |copy: &Job| !copy.meta.deleting && AttemptId::on(&copy.meta) == AttemptId::on(meta);
+        !is_accounted_for
+            && (has_job(offer) || !meta.deleting && self.worker.copies_under(&meta.key).any(is_its_copy))
     }
 
     /// For a copy that no Workload at home is placed with.
     pub(super) fn is_left_alone(&self, copy: &Job) -> bool {
-        let offer = self.worker.offer(&copy.workload).filter(|it| AttemptId::on(&it.meta) == AttemptId::on(&copy.meta));
+        let offer = self
+            .worker
+            .offer(&copy.workload)
+            .filter(|it| AttemptId::on(&it.meta) == AttemptId::on(&copy.meta));
         offer.map_or_else(|| self.has_unrecorded_result(copy), |offer| self.is_stray(offer))
     }
 
     /// Whether it has ended, and the very job that it was made for has yet to hear of that.
     pub(super) fn has_unrecorded_result(&self, copy: &Job) -> bool {
-        let Some(job) = self.home.jobs.get(&copy.object()).filter(|it| it.ended.is_none() && !it.meta.deleting) else {
+        let Some(job) =
+            self.home.jobs.get(&copy.object()).filter(|it| it.ended.is_none() && !it.meta.deleting)
+        else {
             return false;
         };
-        let is_recorded = self.home.admission.workload(&job.workload).is_some_and(|it| records(it, &copy.meta));
+        let is_recorded =
+            self.home.admission.workload(&job.workload).is_some_and(|it| records(it, &copy.meta));
         copy.ended.is_some() && copy.meta.annotation(keys::HOME_JOB) == Some(&job.meta.uid) && !is_recorded
     }
 }
@@ -87,21 +96,28 @@ impl Fleet {
         let is_deliberate = meta.deleting || status.is_finished() || !meta.has_finalizer(keys::IN_USE);
         let was_offered = status.attempt() > 0 || status.placed_on().is_some();
         let is_clear = |cluster| self.roster.live(cluster).is_some_and(|it| it.offer(&meta.key).is_none());
-        let is_everywhere_clear = self.roster.clusters.keys().chain(&status.placed_on().map(Key::global)).all(is_clear);
+        let is_everywhere_clear =
+            self.roster.clusters.keys().chain(&status.placed_on().map(Key::global)).all(is_clear);
         if is_deliberate && was_offered && !is_everywhere_clear {
             let deleted = &mut self.deleted.0;
             if deleted.len() >= MOST_DELETIONS_REMEMBERED {
                 deleted.drain(..MOST_DELETIONS_REMEMBERED / 2);
             }
             let by_kueue = (status.attempt() == 0).then_some(&*meta.key.0);
-            deleted.extend([&meta.uid, AttemptId::latest_of(workload).uid].into_iter().chain(by_kueue).map(Box::from));
+            deleted.extend(
+                [&meta.uid, AttemptId::latest_of(workload).uid].into_iter().chain(by_kueue).map(Box::from),
+            );
         }
     }
 
     /// Those that this cluster once sent, and those of a manager that has not answered.
     pub fn strays(&self, cluster: &Key, now: Now) -> impl Iterator<Item = Stray> + use<'_> {
         self.roster.workers.get(cluster).into_iter().flat_map(move |worker| {
-            let ours = worker.strays.iter().filter_map(|key| worker.last_view().offer(key)).map(|it| describe(it, None));
+            let ours = worker
+                .strays
+                .iter()
+                .filter_map(|key| worker.last_view().offer(key))
+                .map(|it| describe(it, None));
             let theirs = worker.others.abandoned(now).filter(|(_, offer)| has_job(offer));
             ours.chain(theirs.map(|(manager, offer)| describe(offer, Some(manager))))
         })
@@ -111,7 +127,11 @@ impl Fleet {
 fn describe(offer @ Workload { meta, .. }: &Workload, manager: Option<&str>) -> Stray {
     let JobName { kind, name } = job_name(offer);
     Stray {
-        metadata: Name { name, namespace: meta.key.namespace().map(String::from), creation_timestamp: Some(meta.created) },
+        metadata: Name {
+            name,
+            namespace: meta.key.namespace().map(String::from),
+            creation_timestamp: Some(meta.created),
+        },
         kind,
         id: stray_id(meta).into(),
         state: standing::state_of(offer),

@@ -1,7 +1,7 @@
 //! One line that says what went wrong, and what to do about it.
 
-use roadstead_api::{keys, policy};
 use roadstead_api::visibility::{GROUP, VERSION};
+use roadstead_api::{keys, policy};
 use serde::de::IgnoredAny;
 
 use super::{Inquiry, JobRef, Within};
@@ -33,7 +33,9 @@ impl Inquiry {
                 format!("the cluster at {server} is too busy ({error}): try again later")
             }
             _ if error.failed_webhook().is_some_and(|name| !name.ends_with(policy::GROUP)) => {
-                format!("nothing was changed, since a webhook of the cluster is failing ({error}): tell an administrator")
+                format!(
+                    "nothing was changed, since a webhook of the cluster is failing ({error}): tell an administrator"
+                )
             }
             _ if self.is_up().await => {
                 format!(
@@ -86,7 +88,10 @@ impl Inquiry {
     }
 
     async fn is_up(&self) -> bool {
-        matches!(self.client.fetch::<IgnoredAny>("/version".into()).await, Ok(_) | Err(ApiError::Refused { .. }))
+        matches!(
+            self.client.fetch::<IgnoredAny>("/version".into()).await,
+            Ok(_) | Err(ApiError::Refused { .. })
+        )
     }
 
     /// Why the cluster has no visibility API, if it has none.
@@ -96,7 +101,9 @@ impl Inquiry {
         lacks(&format!("{GROUP}/{VERSION}")).await.then_some(())?;
         let advice = match lacks(Kind::QUEUE_POLICY.api_version).await {
             true => "does not have Roadstead: choose another with --context, or try `roadstead sandbox`",
-            false => "does not serve Roadstead's visibility API: it is switched off, or the controller's log says why",
+            false => {
+                "does not serve Roadstead's visibility API: it is switched off, or the controller's log says why"
+            }
         };
         Some(format!("the cluster at {} {advice}", self.server))
     }

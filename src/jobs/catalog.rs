@@ -211,9 +211,10 @@ impl Catalog {
                      update on its finalizers."
                 ),
             )),
-            Err(error) if error.code().is_none() => {
-                Err(Words::new("NotServed", format!("Its jobs cannot be listed: {}.", excerpt(&error.to_string()))))
-            }
+            Err(error) if error.code().is_none() => Err(Words::new(
+                "NotServed",
+                format!("Its jobs cannot be listed: {}.", excerpt(&error.to_string())),
+            )),
             Err(error) => Err(Words::new(
                 "NotServed",
                 format!(

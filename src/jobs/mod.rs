@@ -38,7 +38,9 @@ pub use self::kind::KindRef;
 use self::lifecycle::Pair;
 pub use self::lifecycle::Remote;
 use self::priority::Priorities;
-pub use self::scope::{DEPLOYMENTS, PARENTS, STATEFUL_SETS, Scope, exempt_namespaces, outside_exempt_namespaces};
+pub use self::scope::{
+    DEPLOYMENTS, PARENTS, STATEFUL_SETS, Scope, exempt_namespaces, outside_exempt_namespaces,
+};
 use self::start_checks::StartChecks;
 use self::stateful_sets::StatefulSets;
 pub use self::stateful_sets::group_name;
@@ -46,9 +48,7 @@ pub use self::store::JobStore;
 pub use self::templates::as_admitted;
 use self::unknown_fields::UnknownFields;
 use crate::admission::{Admission, JobReport, Workload, after};
-use crate::cluster::{
-    Access, Agenda, Change, Failure, Key, Kind, ObjectRef, Owner, Source, Write, Writer,
-};
+use crate::cluster::{Access, Agenda, Change, Failure, Key, Kind, ObjectRef, Owner, Source, Write, Writer};
 use crate::model::words::Words;
 
 /// The pods of a group come one by one, and are not told at once that others are missing.
@@ -156,7 +156,10 @@ impl Jobs {
         let Some(job) = self.store.get(&failure.object) else { return };
         if let Some(fields) = failure.error.unknown_fields() {
             self.unknown_fields.record(job, fields);
-        } else if (failure.commits_quota || failure.is_dry_run) && failure.is_persistent() && !failure.in_doubt {
+        } else if (failure.commits_quota || failure.is_dry_run)
+            && failure.is_persistent()
+            && !failure.in_doubt
+        {
             self.start_checks.failed(job, &failure.error, admission.workload(&job.workload));
         }
     }

@@ -14,8 +14,7 @@ use crate::admission::Declared;
 use crate::cluster::{Kind, Source};
 
 /// The kinds that are queued through their pods, each with its framework.
-pub const PARENTS: [(Kind, &str); 2] =
-    [(Kind::DEPLOYMENT, DEPLOYMENTS), (Kind::STATEFUL_SET, STATEFUL_SETS)];
+pub const PARENTS: [(Kind, &str); 2] = [(Kind::DEPLOYMENT, DEPLOYMENTS), (Kind::STATEFUL_SET, STATEFUL_SETS)];
 pub const DEPLOYMENTS: &str = "deployment";
 pub const STATEFUL_SETS: &str = "statefulset";
 

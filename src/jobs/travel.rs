@@ -52,7 +52,10 @@ impl Job {
 
     /// The value of `keys::RESUME_FROM` for its next copy.
     pub fn checkpoint(&self) -> Option<String> {
-        self.kind.checkpoint(&self.document()).map(|it| it.to_string()).filter(|it| it.len() <= LONGEST_CHECKPOINT)
+        self.kind
+            .checkpoint(&self.document())
+            .map(|it| it.to_string())
+            .filter(|it| it.len() <= LONGEST_CHECKPOINT)
     }
 
     /// The status with which a home job records how far its copy has come, unless it has recorded that.

@@ -123,12 +123,19 @@ impl Joining {
         if let Some((written, latest)) = self.stored_tokens().await? {
             let review = json!({"spec": {"token": latest.as_ref().unwrap_or(&written)}});
             let review = self.worker.client.create(Kind::TOKEN_REVIEW, review).await;
-            if review.map_err(self.worker.cannot("review a token"))?["status"]["user"]["username"] == self.user() {
+            if review.map_err(self.worker.cannot("review a token"))?["status"]["user"]["username"]
+                == self.user()
+            {
                 return Ok(Some(written));
             }
         }
         let spec = json!({"expirationSeconds": self.terms.token_lifetime.as_secs()});
-        self.worker.client.token(&self.system_key(""), spec).await.map(Some).map_err(self.worker.cannot("get a token"))
+        self.worker
+            .client
+            .token(&self.system_key(""), spec)
+            .await
+            .map(Some)
+            .map_err(self.worker.cannot("get a token"))
     }
 
     async fn lasting_token(&self) -> Outcome<String> {
@@ -139,7 +146,10 @@ impl Joining {
             }
             sleep(POLL).await;
         }
-        Err(format!("{} makes no tokens that never expire: give a --token-lifetime, such as 24h", self.worker))
+        Err(format!(
+            "{} makes no tokens that never expire: give a --token-lifetime, such as 24h",
+            self.worker
+        ))
     }
 
     /// The token of the manager's kubeconfig if that expires, and the one that has replaced it if any has.

@@ -49,7 +49,10 @@ pub async fn users(manager: &Side, fleet: &str) -> Outcome<(Vec<Meta>, Vec<Strin
 /// What a fleet's FleetPolicy says of one worker, or null.
 pub async fn settings_of(manager: &Side, fleet: &str, cluster: &str) -> Outcome<Value> {
     let policy = manager.read(&Key::global(fleet).of(Kind::FLEET_POLICY)).await?.unwrap_or_default();
-    Ok(items(&policy["spec"]["clusters"]).into_iter().find(|each| each["name"] == cluster).unwrap_or_default())
+    Ok(items(&policy["spec"]["clusters"])
+        .into_iter()
+        .find(|each| each["name"] == cluster)
+        .unwrap_or_default())
 }
 
 impl Joining {
@@ -102,7 +105,9 @@ impl Joining {
             "spec": {"admissionChecksStrategy": {"admissionChecks": [{"name": fleet}]}},
         });
         let (namespaces, changes) = (&self.terms.namespaces, Default::default());
-        Queues { name: fleet, label: &label(fleet), namespaces, quota, changes, extras }.wanted(&self.manager).await
+        Queues { name: fleet, label: &label(fleet), namespaces, quota, changes, extras }
+            .wanted(&self.manager)
+            .await
     }
 
     async fn config(&self) -> Outcome<Wanted> {

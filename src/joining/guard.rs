@@ -44,20 +44,26 @@ pub fn policy(name: &str, limits: &Limits) -> [(Kind, Value); 2] {
 /// Keeps the manager from giving itself a token that lives longer than the one that it has.
 pub fn token_policy(name: &str, user: &str, lifetime: Duration) -> [(Kind, Value); 2] {
     let (seconds, resources) = (lifetime.as_secs(), ["serviceaccounts/token"]);
-    let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "resources": resources, "operations": ["CREATE"]});
+    let rule =
+        json!({"apiGroups": [""], "apiVersions": ["v1"], "resources": resources, "operations": ["CREATE"]});
     let validation = json!({
         "expression": format!("object.spec.?expirationSeconds.orValue(3600) <= {seconds}"),
         "message": format!("a manager may ask for tokens of {seconds} seconds at most"),
         "reason": "Forbidden",
     });
     let constraints = json!({"resourceRules": [rule]});
-    denying(name, json!({"matchConditions": [is_user(user)], "matchConstraints": constraints, "validations": [validation]}))
+    denying(
+        name,
+        json!({"matchConditions": [is_user(user)], "matchConstraints": constraints, "validations": [validation]}),
+    )
 }
 
 /// Whether a stored policy lets jobs be sent only to this LocalQueue.
 pub fn allows_only(policy: &Value, queue: &str) -> bool {
     let validations = policy["spec"]["validations"].as_array().into_iter().flatten();
-    validations.filter_map(|it| it["message"].as_str()).any(|it| it.ends_with(&format!(" LocalQueue {queue}")))
+    validations
+        .filter_map(|it| it["message"].as_str())
+        .any(|it| it.ends_with(&format!(" LocalQueue {queue}")))
 }
 
 fn is_user(user: &str) -> Value {

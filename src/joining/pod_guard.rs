@@ -59,15 +59,20 @@ const RULES: [(&str, &str); 8] = [
 
 pub fn policy(id: &str, namespaces: &BTreeSet<String>) -> [(Kind, Value); 2] {
     let validations = RULES.map(|(expression, what)| {
-        let message = format!("a manager's pod may not have {what}, unless its namespace has the label {LEVEL}");
+        let message =
+            format!("a manager's pod may not have {what}, unless its namespace has the label {LEVEL}");
         json!({"expression": expression, "message": message, "reason": "Forbidden"})
     });
     let without_level = json!([
         {"key": "kubernetes.io/metadata.name", "operator": "In", "values": namespaces},
         {"key": LEVEL, "operator": "DoesNotExist"},
     ]);
-    let pods = json!({"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"], "operations": ["CREATE"]});
-    let is_sent = format!("{}.exists(it, it in object.metadata.?labels.orValue({{}}))", json!([keys::WORKER_POD, keys::ORIGIN]));
+    let pods =
+        json!({"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"], "operations": ["CREATE"]});
+    let is_sent = format!(
+        "{}.exists(it, it in object.metadata.?labels.orValue({{}}))",
+        json!([keys::WORKER_POD, keys::ORIGIN])
+    );
     let spec = json!({
         "matchConstraints": {"resourceRules": [pods], "namespaceSelector": {"matchExpressions": without_level}},
         "matchConditions": [{"name": "sent-by-a-manager", "expression": is_sent}],

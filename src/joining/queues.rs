@@ -36,17 +36,22 @@ impl Queues<'_> {
         };
         let local = self.namespaces.iter().map(|namespace| {
             let metadata = json!({"name": name, "namespace": namespace});
-            Wanted::if_missing(Kind::LOCAL_QUEUE, json!({"metadata": metadata, "spec": {"clusterQueue": name}}))
+            Wanted::if_missing(
+                Kind::LOCAL_QUEUE,
+                json!({"metadata": metadata, "spec": {"clusterQueue": name}}),
+            )
         });
         let flavor = Wanted::if_missing(Kind::FLAVOR, json!({"metadata": {"name": name}}));
         Ok([flavor, queue].into_iter().chain(local).map(|it| it.labelled(self.label)).collect())
     }
 
     fn new_queue(&self) -> Value {
-        let amounts = self.quota.iter().map(|(resource, amount)| json!({"name": resource, "nominalQuota": amount}));
+        let amounts =
+            self.quota.iter().map(|(resource, amount)| json!({"name": resource, "nominalQuota": amount}));
         let flavor = json!({"name": self.name, "resources": Value::from_iter(amounts)});
         let group = json!({"coveredResources": Vec::from_iter(self.quota.keys()), "flavors": [flavor]});
-        let selector = json!({"matchExpressions": [{"key": NAME_LABEL, "operator": "In", "values": self.namespaces}]});
+        let selector =
+            json!({"matchExpressions": [{"key": NAME_LABEL, "operator": "In", "values": self.namespaces}]});
         let spec = json!({"namespaceSelector": selector, "resourceGroups": [group]});
         let mut queue = json!({"metadata": {"name": self.name}, "spec": spec});
         json_patch::merge(&mut queue, &self.extras);
@@ -68,7 +73,8 @@ impl Queues<'_> {
 /// In the first flavor of the group that covers the resource, or else of the first group.
 fn set_quota(spec: &mut Value, resource: &String, amount: Value) -> Option<()> {
     let groups = spec.get_mut("resourceGroups")?.as_array_mut()?;
-    let covering = groups.iter().position(|group| items(&group["coveredResources"]).iter().any(|it| it == resource));
+    let covering =
+        groups.iter().position(|group| items(&group["coveredResources"]).iter().any(|it| it == resource));
     let group = groups.get_mut(covering.unwrap_or(0))?;
     group["coveredResources"] = with(&group["coveredResources"], [resource]);
     for (index, flavor) in group.get_mut("flavors")?.as_array_mut()?.iter_mut().enumerate() {

@@ -105,9 +105,15 @@ impl Terms {
     fn check(&self, is_own_worker: bool) -> Outcome {
         let is_systems = |name: &&String| **name == self.system_namespace || name.starts_with("kube-");
         Err(match self.namespaces.iter().find(is_systems) {
-            Some(name) => format!("a pod in namespace {name:?} could read the cluster's own Secrets: choose another with -n"),
-            _ if self.namespaces.len() > MOST_NAMESPACES => format!("a worker can have {MOST_NAMESPACES} namespaces at most"),
-            _ if is_own_worker && self.tunnel.is_some() => "a cluster needs no tunnel to itself: leave out --tunnel".into(),
+            Some(name) => format!(
+                "a pod in namespace {name:?} could read the cluster's own Secrets: choose another with -n"
+            ),
+            _ if self.namespaces.len() > MOST_NAMESPACES => {
+                format!("a worker can have {MOST_NAMESPACES} namespaces at most")
+            }
+            _ if is_own_worker && self.tunnel.is_some() => {
+                "a cluster needs no tunnel to itself: leave out --tunnel".into()
+            }
             _ if is_own_worker && self.entrance.is_none() => {
                 "as its own worker, a cluster needs a second queue: add --queues or --local-queue".into()
             }
@@ -131,11 +137,15 @@ async fn earlier(cluster: Object, manager: &Side, worker: &Side) -> Outcome<(Req
         token_lifetime: fleet::token_lifetime(&meta).unwrap_or_default(),
         ..Request::default()
     };
-    if let Some(secret) = secret_named(spec.cluster_source.kube_config.as_ref().map(|it| it.location.as_str())) {
+    if let Some(secret) =
+        secret_named(spec.cluster_source.kube_config.as_ref().map(|it| it.location.as_str()))
+    {
         request.system_namespace = secret.namespace().map(String::from);
         // An address that does not work gives way to the context's.
         let kubeconfig = stored_kubeconfig(manager, secret).await?;
-        let server = kubeconfig["clusters"][0]["cluster"]["server"].as_str().filter(|_| status.conditions.holds(ACTIVE));
+        let server = kubeconfig["clusters"][0]["cluster"]["server"]
+            .as_str()
+            .filter(|_| status.conditions.holds(ACTIVE));
         request.server = server.and_then(|text| text.parse().ok());
     }
     if let Some(secret) = secret_named(meta.annotation(keys::TUNNEL)) {
@@ -156,12 +166,18 @@ async fn fleet_of(manager: &Side, cluster: &str) -> Outcome<Option<String>> {
 
 async fn hides_room(worker: &Side, id: &str) -> Outcome<bool> {
     let role = worker.read(&Key::global(id).of(Kind::CLUSTER_ROLE)).await?;
-    let shows_nodes = |rule: &serde_json::Value| items(&rule["resources"]).iter().any(|it| it == Kind::NODE.plural);
+    let shows_nodes =
+        |rule: &serde_json::Value| items(&rule["resources"]).iter().any(|it| it == Kind::NODE.plural);
     Ok(role.is_some_and(|role| !items(&role["rules"]).iter().any(shows_nodes)))
 }
 
 /// A mapping in the FleetPolicy that the guard does not enforce is the administrator's own.
-async fn entrance(manager: &Side, worker: &Side, (fleet, name): (&str, &str), id: &str) -> Outcome<Option<Entrance>> {
+async fn entrance(
+    manager: &Side,
+    worker: &Side,
+    (fleet, name): (&str, &str),
+    id: &str,
+) -> Outcome<Option<Entrance>> {
     let guard = worker.read(&Key::global(id).of(Kind::VALIDATING_POLICY)).await?.unwrap_or_default();
     Ok(match settings_of(manager, fleet, name).await?["localQueues"]["*"].as_str() {
         Some(queue) if queue == id => Some(Entrance::New(ResourceList::new())),

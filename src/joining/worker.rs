@@ -53,7 +53,8 @@ impl Joining {
         let mut wanted = Vec::from_iter(namespaces.chain(own.into_iter().map(|it| Wanted::own(it, &label))));
         if let Some((quota, Entrance::New(asked))) = self.quota().await?.zip(terms.entrance.as_ref()) {
             let (namespaces, changes) = (&terms.namespaces, asked.clone());
-            let queues = Queues { name: &self.id, label: &label, namespaces, quota, changes, extras: json!({}) };
+            let queues =
+                Queues { name: &self.id, label: &label, namespaces, quota, changes, extras: json!({}) };
             wanted.extend(queues.wanted(&self.worker).await?);
         }
         Ok(wanted)
@@ -73,7 +74,8 @@ impl Joining {
             return Vec::new();
         }
         let account = json!({"metadata": self.in_system(""), "automountServiceAccountToken": false});
-        let (mut objects, mut metadata) = (vec![(Kind::SERVICE_ACCOUNT, account)], self.in_system(TOKEN_SUFFIX));
+        let (mut objects, mut metadata) =
+            (vec![(Kind::SERVICE_ACCOUNT, account)], self.in_system(TOKEN_SUFFIX));
         if self.terms.token_lifetime.is_zero() {
             metadata["annotations"] = json!({"kubernetes.io/service-account.name": self.id});
             objects.push((Kind::SECRET, json!({"metadata": metadata, "type": TOKEN_TYPE})));
@@ -81,7 +83,11 @@ impl Joining {
         }
         let mut renewal = rule("", &["serviceaccounts/token"], "create");
         renewal["resourceNames"] = json!([self.id]);
-        objects.extend(guard::token_policy(self.system_key(TOKEN_SUFFIX).name(), &self.user(), self.terms.token_lifetime));
+        objects.extend(guard::token_policy(
+            self.system_key(TOKEN_SUFFIX).name(),
+            &self.user(),
+            self.terms.token_lifetime,
+        ));
         objects.extend(granted(&metadata, &[renewal], &user(&self.user())));
         objects
     }
@@ -96,7 +102,8 @@ impl Joining {
         global.extend(rights::to_see_room().into_iter().filter(|_| !self.terms.hide_room));
         let each = self.terms.namespaces.iter();
         let each = each.flat_map(|namespace| {
-            let local = rights::to_dispatch(jobs.iter().map(|it| it.kind()), self.terms.secrets.contains(namespace));
+            let local =
+                rights::to_dispatch(jobs.iter().map(|it| it.kind()), self.terms.secrets.contains(namespace));
             granted(&json!({"name": self.id, "namespace": namespace}), &local, &subject)
         });
         granted(&json!({"name": self.id}), &global, &subject).into_iter().chain(each).collect()

@@ -198,7 +198,9 @@ pub fn read_token_lifetime(text: &str) -> Result<std::time::Duration, &'static s
     let read = serde_json::from_value::<Duration>(text.into()).ok().map(|it| it.0);
     let allowed = SignedDuration::from_mins(10)..=SignedDuration::from_hours(365 * 24);
     let valid = read.filter(|it| it.is_zero() || allowed.contains(it));
-    valid.map(SignedDuration::unsigned_abs).ok_or("write a time from 10m to 8760h, or 0s for a token that never expires")
+    valid
+        .map(SignedDuration::unsigned_abs)
+        .ok_or("write a time from 10m to 8760h, or 0s for a token that never expires")
 }
 
 /// That of the tokens with which a worker is reached, if its MultiKueueCluster says.

@@ -4,10 +4,10 @@ use std::collections::HashMap;
 
 use std::time::Duration;
 
-use roadstead_engine::Backoff;
 use jiff::Timestamp;
 use roadstead_api::pilots::{Failures, PilotPoolStatus};
 use roadstead_api::time::Time;
+use roadstead_engine::Backoff;
 
 use super::size::Size;
 use crate::cluster::Key;
@@ -102,13 +102,15 @@ mod tests {
     fn the_pause_doubles_with_each_try_and_ends_with_a_pilot_that_lasts() {
         let mut record = Record::default();
         (0..50).for_each(|_| record.failed(at(0), String::new(), at(5)));
-        assert_eq!(record.retry_at(), Some(at(15)));
-        record.failed(at(15), String::new(), at(20));
+        let is_within =
+            |record: &Record, [from, to]: [i64; 2]| (at(from)..=at(to)).contains(&record.retry_at().unwrap());
+        assert!(is_within(&record, [15, 17]));
+        record.failed(at(17), String::new(), at(20));
         record.proved_healthy(at(0));
-        assert_eq!(record.retry_at(), Some(at(40)));
+        assert!(is_within(&record, [40, 44]));
         (1..99).for_each(|round| record.failed(at(round * 1000), String::new(), at(round * 1000)));
-        assert_eq!(record.retry_at(), Some(at(98_600)));
-        record.proved_healthy(at(98_600));
+        assert!(is_within(&record, [98_600, 98_720]));
+        record.proved_healthy(at(98_720));
         assert_eq!(record.failures, None);
     }
 }

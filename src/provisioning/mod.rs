@@ -13,9 +13,7 @@ use roadstead_api::kueue::AdmissionCheckSpec;
 use self::answer::Made;
 use self::case::Case;
 use crate::admission::{Admission, CheckAnswer, Declared, active_condition};
-use crate::cluster::{
-    Access, Agenda, Change, Failure, Key, Kind, Lane, Link, ObjectRef, Source, Write,
-};
+use crate::cluster::{Access, Agenda, Change, Failure, Key, Kind, Lane, Link, ObjectRef, Source, Write};
 use crate::model::words::{Words, excerpt};
 
 #[derive(Default)]

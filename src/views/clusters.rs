@@ -17,29 +17,44 @@ impl Scene<'_> {
     /// One namespace is told of the workers that its jobs may go to, and not why one of them is at fault.
     pub fn cluster_summaries(&self, reach: &Reach, labels: &[Requirement]) -> Vec<ClusterSummary> {
         let (routes, is_admin) = (self.routes(reach), matches!(reach, Reach::Cluster));
-        let summary = |WorkerReport { meta, connected, health, placed, offered, unreachable, .. }: WorkerReport| {
-            let name = meta.key.name();
-            let with_it = self
-                .admission
-                .declared()
-                .fleets
-                .iter()
-                .filter(|(_, it)| it.spec.clusters.iter().any(|each| each == name));
-            let fleets =
-                with_it.map(|(fleet, _)| fleet.name()).filter(|it| is_admin || routes.contains_key(it));
-            let fleets: Vec<_> = fleets.collect();
-            let health = match (is_admin, connected) {
-                (false, false) => Cause { message: "It is not connected.".into(), ..cause(health) },
-                (false, true) if health.reason == REQUESTS_FAIL => {
-                    Cause { message: "It fails to take some jobs.".into(), ..cause(health) }
+        let summary =
+            |WorkerReport { meta, connected, health, placed, offered, unreachable, .. }: WorkerReport| {
+                let name = meta.key.name();
+                let with_it = self
+                    .admission
+                    .declared()
+                    .fleets
+                    .iter()
+                    .filter(|(_, it)| it.spec.clusters.iter().any(|each| each == name));
+                let fleets =
+                    with_it.map(|(fleet, _)| fleet.name()).filter(|it| is_admin || routes.contains_key(it));
+                let fleets: Vec<_> = fleets.collect();
+                let health = match (is_admin, connected) {
+                    (false, false) => Cause { message: "It is not connected.".into(), ..cause(health) },
+                    (false, true) if health.reason == REQUESTS_FAIL => {
+                        Cause { message: "It fails to take some jobs.".into(), ..cause(health) }
+                    }
+                    _ => cause(health),
+                };
+                let strays = self
+                    .fleet
+                    .strays(&meta.key, self.now)
+                    .take(if is_admin { MOST_STRAYS } else { 0 })
+                    .collect();
+                let room = self.room(name, fleets.iter().filter_map(|fleet| routes.get(fleet)).flatten());
+                let fleets = fleets.into_iter().map(String::from).collect();
+                ClusterSummary {
+                    metadata: name_of(&meta),
+                    health,
+                    connected,
+                    fleets,
+                    placed,
+                    offered,
+                    unreachable,
+                    strays,
+                    room,
                 }
-                _ => cause(health),
             };
-            let strays = self.fleet.strays(&meta.key, self.now).take(if is_admin { MOST_STRAYS } else { 0 }).collect();
-            let room = self.room(name, fleets.iter().filter_map(|fleet| routes.get(fleet)).flatten());
-            let fleets = fleets.into_iter().map(String::from).collect();
-            ClusterSummary { metadata: name_of(&meta), health, connected, fleets, placed, offered, unreachable, strays, room }
-        };
         let labelled = self.fleet.reports(self.home(), self.now).filter(|it| passes(&it.meta, labels));
         labelled.map(summary).filter(|it| is_admin || !it.fleets.is_empty()).collect()
     }

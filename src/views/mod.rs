@@ -73,11 +73,15 @@ impl<'a> Scene<'a> {
         let pods = match self.fleet.placed_offer(workload, self.home()) {
             Some(offer) => {
                 let pods = self.admission.declared().pods_on_worker(workload, offer, self.now.time);
-                PodReport { are_ready: pods.are_ready || self.fleet.is_copy_ready(workload, self.home()), ..pods }
+                PodReport {
+                    are_ready: pods.are_ready || self.fleet.is_copy_ready(workload, self.home()),
+                    ..pods
+                }
             }
             None => self.coverage.report(workload, &job, self.admission),
         };
-        let (unseen, copy) = (self.jobs.why_unseen(workload), self.fleet.copy_report(workload, &job, self.home()));
+        let (unseen, copy) =
+            (self.jobs.why_unseen(workload), self.fleet.copy_report(workload, &job, self.home()));
         Reports {
             pods,
             job,

@@ -8,9 +8,9 @@ use std::time::Duration;
 
 use indexmap::IndexMap;
 
-use crate::{Backoff, Instant};
 use crate::why::{Refusal, Unavailable};
 use crate::workload::Shape;
+use crate::{Backoff, Instant};
 
 const FOR_ROOM: Backoff = Backoff::new(Duration::from_secs(5), Duration::from_secs(60));
 /// After a refusal that room would not cure.

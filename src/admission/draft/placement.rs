@@ -57,7 +57,8 @@ impl Draft<'_> {
         if self.status.reservation().is_none() {
             self.reserve(admission);
         }
-        let message = format!("Adopted its copy on worker cluster {cluster:?}, of which this cluster had no record.");
+        let message =
+            format!("Adopted its copy on worker cluster {cluster:?}, of which this cluster had no record.");
         self.follow_checks(checks);
         checks.iter().for_each(|check| self.answer_check(check, CheckState::Ready, &message));
         self.tell_both(self.note("Adopted", &message));

@@ -44,7 +44,8 @@ impl Situation<'_> {
             let has_no_pods = self.reports.pods.running.is_empty();
             // Its copy would be taken for a stray if it went first.
             let has_left_worker = self.reports.copy == CopyReport::None;
-            let over = (status.is_finished() || job_is_over && has_no_pods) && has_left_worker || self.is_vacant();
+            let over =
+                (status.is_finished() || job_is_over && has_no_pods) && has_left_worker || self.is_vacant();
             return Write::finalizer(meta, keys::IN_USE, false)
                 .filter(|_| over)
                 .or_else(|| self.clear_away());
@@ -89,7 +90,8 @@ impl Situation<'_> {
             let message =
                 format!("AdmissionCheck {:?} rejected it: {}.", check.name, excerpt(&check.message));
             draft.target_for_deactivation("AdmissionCheck", &message);
-        } else if let (CopyReport::Adoptable(adoption), Some(admission)) = (&self.reports.copy, adopted_with) {
+        } else if let (CopyReport::Adoptable(adoption), Some(admission)) = (&self.reports.copy, adopted_with)
+        {
             draft.adopt(adoption, &self.declared.checks_for(admission), admission.clone());
         } else if let Some(admission) = status.reservation() {
             return self.advance_holder(draft, admission);

@@ -147,7 +147,8 @@ fn progress(line: String) {
 
 impl Join {
     fn request(&self) -> Request {
-        let new = (self.queues || !self.quota.is_empty()).then(|| Entrance::New(self.quota.iter().cloned().collect()));
+        let new = (self.queues || !self.quota.is_empty())
+            .then(|| Entrance::New(self.quota.iter().cloned().collect()));
         Request {
             fleet: self.fleet.clone(),
             namespaces: self.namespace.iter().cloned().collect(),
@@ -168,7 +169,8 @@ impl Join {
 pub async fn join(args: Join) -> anyhow::Result<()> {
     let (manager, worker) =
         (args.pair.open(&args.pair.manager).await?, args.pair.open(&args.pair.worker).await?);
-    let joining = Joining::prepare(manager, worker, args.pair.name()?, args.request()).await.map_err(Error::msg)?;
+    let joining =
+        Joining::prepare(manager, worker, args.pair.name()?, args.request()).await.map_err(Error::msg)?;
     if args.dry_run {
         return report::manifests(&joining, args.output, args.only).await;
     }

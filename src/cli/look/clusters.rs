@@ -40,7 +40,9 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
 fn table(clusters: &[ClusterSummary], wide: bool) -> Table {
     let leading = ["NAME", "HEALTH", "JOBS", "OFFERS"].into_iter().chain(wide.then_some("FLEETS"));
     let mut table = Table::new(leading.chain(["RESOURCE", "FLAVOR", "ROOM IN USE", "NOTE"]));
-    for ClusterSummary { metadata, health, connected, fleets, placed, offered, unreachable, strays, room } in clusters {
+    for ClusterSummary { metadata, health, connected, fleets, placed, offered, unreachable, strays, room } in
+        clusters
+    {
         let mut first =
             vec![metadata.name.clone(), health.reason.clone(), placed.to_string(), offered.to_string()];
         first.extend(wide.then(|| or_dash(Some(fleets.join(",")))));

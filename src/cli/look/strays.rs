@@ -38,22 +38,36 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let (inquiry, name) = (args.target.connect().await?, &args.cluster);
     let clusters = inquiry.clusters(&Within::All, "").await?;
     let cluster = clusters.iter().find(|it| it.metadata.name == *name);
-    let cluster = cluster.ok_or_else(|| anyhow!("there is no worker cluster {name:?}: `roadstead clusters` lists them"))?;
-    ensure!(cluster.connected, "{name} is not connected, so its jobs cannot be seen. {}", cluster.health.message);
+    let cluster = cluster
+        .ok_or_else(|| anyhow!("there is no worker cluster {name:?}: `roadstead clusters` lists them"))?;
+    ensure!(
+        cluster.connected,
+        "{name} is not connected, so its jobs cannot be seen. {}",
+        cluster.health.message
+    );
     if let Some(unknown) = args.jobs.iter().find(|job| cluster.strays.iter().all(|it| path(it) != **job)) {
-        bail!("{name} has no stray {unknown:?}: name each as NAMESPACE/NAME, as `roadstead strays {name}` lists them");
+        bail!(
+            "{name} has no stray {unknown:?}: name each as NAMESPACE/NAME, as `roadstead strays {name}` lists them"
+        );
     }
     let is_chosen = |stray: &Stray| args.jobs.is_empty() || args.jobs.contains(&path(stray));
     let none = format!("{name} has no stray jobs.");
     if args.delete {
         let chosen = Vec::from_iter(cluster.strays.iter().filter(|it| is_chosen(it)));
-        return if chosen.is_empty() { Ok(say(none)?) } else { delete(&inquiry, name, &chosen, &cluster.strays).await };
+        return if chosen.is_empty() {
+            Ok(say(none)?)
+        } else {
+            delete(&inquiry, name, &chosen, &cluster.strays).await
+        };
     }
     let fetch = async || {
-        let clusters = inquiry.clusters(&Within::All, "").await?.into_iter().filter(|it| it.metadata.name == *name);
+        let clusters =
+            inquiry.clusters(&Within::All, "").await?.into_iter().filter(|it| it.metadata.name == *name);
         Ok(Vec::from_iter(clusters.flat_map(|it| it.strays).filter(is_chosen)))
     };
-    let page = |strays: &Vec<_>, _| if strays.is_empty() { Page::Empty(none.clone()) } else { Page::Table(table(strays)) };
+    let page = |strays: &Vec<_>, _| {
+        if strays.is_empty() { Page::Empty(none.clone()) } else { Page::Table(table(strays)) }
+    };
     args.printing.show(fetch, items, page).await
 }
 
@@ -65,7 +79,9 @@ async fn delete(inquiry: &Inquiry, cluster: &str, chosen: &[&Stray], all: &[Stra
     let is_listed = |stray: &&Stray| chosen.contains(stray) || earlier.split(',').any(|id| id == stray.id);
     let ids = Vec::from_iter(all.iter().filter(is_listed).map(|it| it.id.as_str())).join(",");
     inquiry.edit(&object, json!({"metadata": {"annotations": {keys::DELETE_STRAYS: ids}}})).await?;
-    let deleted = |stray: &&Stray| say(printable(&format!("{} {} is being deleted on {cluster}.", stray.kind, path(stray))));
+    let deleted = |stray: &&Stray| {
+        say(printable(&format!("{} {} is being deleted on {cluster}.", stray.kind, path(stray))))
+    };
     Ok(chosen.iter().try_for_each(deleted)?)
 }
 

@@ -262,7 +262,11 @@ impl Writer {
     }
 
     fn launch(&mut self, object: ObjectRef, write: Write) {
-        self.launch_as(if write.is_dry_run { RequestSort::DryRun } else { RequestSort::Write }, object, write);
+        self.launch_as(
+            if write.is_dry_run { RequestSort::DryRun } else { RequestSort::Write },
+            object,
+            write,
+        );
     }
 
     fn launch_as(&mut self, sort: RequestSort, object: ObjectRef, write: Write) {
@@ -277,7 +281,18 @@ impl Writer {
         self.departing.push(Flight {
             action: if sort == RequestSort::Read { Action::Read } else { action },
             target: address.unwrap_or_else(|| object.clone()),
-            receipt: Receipt { object, lane, based_on, sort, purpose, slot, watched_to, removes, commits_quota, notes },
+            receipt: Receipt {
+                object,
+                lane,
+                based_on,
+                sort,
+                purpose,
+                slot,
+                watched_to,
+                removes,
+                commits_quota,
+                notes,
+            },
         });
     }
 
@@ -329,7 +344,8 @@ impl Writer {
     }
 
     fn fail(&mut self, receipt: Receipt, error: ApiError) -> Failure {
-        let (Receipt { object, based_on, sort, purpose, slot, commits_quota, .. }, now) = (receipt, self.now.steady);
+        let (Receipt { object, based_on, sort, purpose, slot, commits_quota, .. }, now) =
+            (receipt, self.now.steady);
         let streak = self.retries.failed(&object, purpose, &error, [slot.taken_at, now]);
         if sort == RequestSort::Write {
             self.retries.add_doubt(&object, based_on, &error, now);

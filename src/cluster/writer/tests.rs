@@ -65,14 +65,16 @@ fn a_write_that_is_always_refused_does_not_delay_another_to_the_same_object() {
         Some(edit(object)).filter(|it| writer.is_due(object, it)).or(Some(status))
     };
     let is_status = |action: &Action| matches!(action, Action::Patch { .. });
-    let history = bench.run(&[object], Duration::ZERO, both, |it| is_status(it).then_some(8).ok_or_else(refusal));
+    let history =
+        bench.run(&[object], Duration::ZERO, both, |it| is_status(it).then_some(8).ok_or_else(refusal));
     assert!(matches!(history[..], [(_, None)]));
 }
 
 #[test]
 fn a_thousand_failing_objects_come_to_share_ten_writes_a_second() {
     let objects = Vec::from_iter((0..1000).map(|number| job(&number.to_string())));
-    let history = Bench::new().run(&objects, Duration::from_secs(1200), |it, _| Some(edit(it)), |_| Err(refusal()));
+    let history =
+        Bench::new().run(&objects, Duration::from_secs(1200), |it, _| Some(edit(it)), |_| Err(refusal()));
     let late = history.iter().filter(|(at, _)| at.as_secs() >= 600).count();
     assert!((4000..=6000).contains(&late), "{late} in 600 seconds");
 }

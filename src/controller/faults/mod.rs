@@ -1,15 +1,20 @@
-//! Whole fleets in virtual time, under seeded crashes, delays, lost replies and partitions.
+//! Whole fleets in virtual time, under seeded faults: crashes, changes of leader, partitions, lost replies, gateways
+//! and webhooks that fail, refusals, and restores from a backup.
 //!
 //! The controllers are the real ones, on the manager and on each worker. All around them is played: the API
-//! servers, the network, the Job controller with its kubelets, and each cluster's clocks.
+//! servers, the network, the Job controller with its kubelets, and each cluster's clocks. `audit` has the oracles.
 //!
 //! `FAULT_SEEDS=0..10000` chooses the schedules. With a single seed, every change to an object is printed.
 
 mod audit;
+mod budget;
+mod manifests;
 mod network;
 mod operator;
+mod processes;
 mod scenario;
 mod server;
+mod trouble;
 mod world;
 
 use std::ops::Range;
@@ -17,7 +22,7 @@ use std::panic::catch_unwind;
 
 use self::world::World;
 
-const QUICK_SHARE: Range<u64> = 0..60;
+const QUICK_SHARE: Range<u64> = 0..150;
 
 fn seeds() -> Range<u64> {
     let Ok(text) = std::env::var("FAULT_SEEDS") else { return QUICK_SHARE };
@@ -40,7 +45,7 @@ fn every_job_finishes_and_leaves_nothing_behind_whatever_fails() {
         running.into_iter().flat_map(|thread| thread.join().unwrap()).collect()
     });
     let failed: Vec<_> = results.iter().filter(|(_, result)| result.is_err()).map(|(seed, _)| seed).collect();
-    assert!(failed.is_empty(), "these seeds failed: {failed:?}");
+    assert!(failed.is_empty(), "these seeds failed, and FAULT_SEEDS=SEED shows why: {failed:?}");
 
     let mut seen = audit::Tally::new();
     for (what, count) in results.into_iter().flat_map(|(_, result)| result.unwrap()) {

@@ -1,15 +1,17 @@
 //! The watches and requests between controllers and API servers, and all that can go wrong with them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde_json::Value;
 use serde_json::value::to_raw_value;
 
 use super::server::Entry;
+use super::trouble::{Failing, Trouble, no_answer};
 use super::world::{Event, MANAGER, World};
 use crate::cluster::{
-    Action, ApiError, Change, Flight, Key, Kind, Object, ObjectRef, Order, Receipt, Report, Signal, Source,
+    Action, ApiError, Change, Flight, Key, Kind, Object, ObjectRef, Order, Receipt, Reflector, Report,
+    RequestSort, Signal, Source,
 };
 
 /// How late a request of the manager's may still land. It is longer than any lease here.
@@ -17,6 +19,7 @@ pub const LATEST_LANDING: Duration = Duration::from_secs(60);
 
 /// From the controller of one cluster to the API server of that or another.
 pub struct Connection {
+    pub process: usize,
     pub host: usize,
     pub server: usize,
     /// The manager's name for the worker, and the number of its link.
@@ -28,7 +31,7 @@ pub struct Connection {
 struct Watch {
     id: u64,
     source: Source,
-    known: BTreeSet<Key>,
+    reflector: Reflector,
     /// What was on its way in an earlier one never arrives.
     session: u64,
     streaming: bool,
@@ -38,14 +41,31 @@ struct Watch {
 
 pub enum Traffic {
     List { kind: Kind, id: u64, session: u64 },
-    Report { kind: Kind, id: u64, session: u64, report: Report },
-    Request { object: ObjectRef, action: Action, based_on: Option<u64>, awaited: Option<Box<Receipt>> },
+    FindNewest { kind: Kind, id: u64 },
+    Shown { kind: Kind, id: u64, session: u64, shown: Shown },
+    Request(Request, Option<Box<Receipt>>),
     Reply(Signal),
 }
 
+/// What comes down a watch.
+pub enum Shown {
+    List(u64, Vec<Object>),
+    Event(Change, u64),
+    Failure(ApiError),
+}
+
+pub struct Request {
+    object: ObjectRef,
+    action: Action,
+    based_on: Option<u64>,
+    sort: RequestSort,
+    /// How often its server had been restored when it was sent.
+    restores: u64,
+}
+
 impl Connection {
-    pub fn new(host: usize, server: usize, worker: Option<(Key, u64)>) -> Self {
-        Self { host, server, worker, open: true, watches: BTreeMap::new() }
+    pub fn new(process: usize, host: usize, server: usize, worker: Option<(Key, u64)>) -> Self {
+        Self { process, host, server, worker, open: true, watches: BTreeMap::new() }
     }
 }
 
@@ -58,14 +78,22 @@ impl Watch {
         };
         by_label && self.source.fields.strip_prefix("metadata.name=").is_none_or(|name| name == key.name())
     }
+
+    fn reports(&mut self, shown: Shown) -> Vec<Report> {
+        match shown {
+            Shown::List(version, objects) => {
+                self.reflector.begin_list();
+                let page = self.reflector.take_page(version, objects);
+                page.into_iter().chain(self.reflector.end_list()).chain([Report::Live(version)]).collect()
+            }
+            Shown::Event(change, version) => vec![self.reflector.take_event(change, version)],
+            Shown::Failure(error) => vec![self.source.report_of(error)],
+        }
+    }
 }
 
-fn no_answer() -> ApiError {
-    ApiError::NoAnswer("timed out".into())
-}
-
-fn put(value: &Value) -> Change {
-    Change::Put(Object::new(to_raw_value(value).unwrap()).unwrap().into())
+fn read(value: &Value) -> Object {
+    Object::new(to_raw_value(value).unwrap()).unwrap()
 }
 
 impl World<'_> {
@@ -73,12 +101,16 @@ impl World<'_> {
         for order in orders {
             match order {
                 Order::Follow { id, source } => {
-                    let (kind, (known, session, streaming, busy_until)) = (source.kind, Default::default());
-                    let watch = Watch { id, source, known, session, streaming, busy_until };
+                    let (kind, (reflector, session, streaming, busy_until)) =
+                        (source.kind, Default::default());
+                    let watch = Watch { id, source, reflector, session, streaming, busy_until };
                     self.connections[connection].watches.insert(kind, watch);
                     self.send(connection, Duration::ZERO, Traffic::List { kind, id, session });
                 }
                 Order::Unfollow(kind) => drop(self.connections[connection].watches.remove(&kind)),
+                Order::FindNewest { id, source } => {
+                    self.send(connection, Duration::ZERO, Traffic::FindNewest { kind: source.kind, id })
+                }
                 Order::Send(flight) => self.request(connection, *flight),
             }
         }
@@ -96,60 +128,80 @@ impl World<'_> {
         self.up_to(if is_slow { slowest } else { 20 })
     }
 
-    fn request(&mut self, connection: usize, Flight { action, target, receipt }: Flight) {
-        let (object, based_on, receipt) = (target, receipt.based_on, Box::new(receipt));
+    fn reply(
+        &mut self,
+        connection: usize,
+        after: Duration,
+        receipt: Box<Receipt>,
+        result: Result<u64, ApiError>,
+    ) {
+        self.send(connection, after, Traffic::Reply(Signal::Landed(receipt, result)));
+    }
+
+    fn request(&mut self, connection: usize, Flight { action, target: object, receipt }: Flight) {
+        let (Connection { host, server, .. }, receipt) = (&self.connections[connection], Box::new(receipt));
+        let (host, server) = (*host, *server);
+        let failing = self.failing(host, server, &object, &action);
+        self.budget.count(self.now, (connection, &object), &action, failing.is_some());
         if object.kind == Kind::EVENT {
-            return self.send(connection, Duration::ZERO, Traffic::Reply(Signal::Landed(receipt, Ok(1))));
+            return self.reply(connection, Duration::ZERO, receipt, Ok(1));
         }
-        let is_cut = self.is_cut(connection);
-        if !is_cut && !self.is_unlucky() {
-            return self.send(
-                connection,
-                Duration::ZERO,
-                Traffic::Request { object, action, based_on, awaited: Some(receipt) },
-            );
-        }
-        let is_manager = self.connections[connection].host == MANAGER;
-        let (given_up, lands) = match is_manager {
-            true => {
-                (self.up_to(15_000), self.up_to(LATEST_LANDING.as_millis() as u64).mul_f64(self.dice.f64()))
-            }
-            false => (self.up_to(500), self.up_to(500)),
+        let restores = self.servers[server].restores;
+        let request = Request { object, action, based_on: receipt.based_on, sort: receipt.sort, restores };
+        let (Failing { error, after, lands }, lands_after) = match failing {
+            Some(failing) => (failing, Duration::ZERO),
+            None if self.is_unlucky() => self.lost_request(host),
+            None => return self.send(connection, Duration::ZERO, Traffic::Request(request, Some(receipt))),
         };
-        self.send(connection, given_up, Traffic::Reply(Signal::Landed(receipt, Err(no_answer()))));
-        if !is_cut && self.dice.bool() {
-            self.send(connection, lands, Traffic::Request { object, action, based_on, awaited: None });
+        self.reply(connection, after, receipt, Err(error));
+        if lands {
+            self.send(connection, lands_after, Traffic::Request(request, None));
         }
     }
 
-    /// A request that is under way lands even if its sender has crashed, or has been cut off since.
+    /// With how long it takes to land, if it does.
+    fn lost_request(&mut self, host: usize) -> (Failing, Duration) {
+        let (after, lands_after) = match host {
+            MANAGER => {
+                (self.up_to(15_000), self.up_to(LATEST_LANDING.as_millis() as u64).mul_f64(self.dice.f64()))
+            }
+            _ => (self.up_to(500), self.up_to(500)),
+        };
+        (Failing { error: no_answer(), after, lands: self.dice.bool() }, lands_after)
+    }
+
     pub fn arrive(&mut self, connection: usize, traffic: Traffic) {
         match traffic {
-            Traffic::Request { object, action, based_on, awaited } => {
-                let result = self.write(self.connections[connection].server, &object, action, based_on);
-                let (after, result) = if self.is_cut(connection) {
-                    (self.up_to(15_000), Err(no_answer()))
-                } else {
-                    (Duration::ZERO, result)
-                };
-                awaited.into_iter().for_each(|it| {
-                    self.send(connection, after, Traffic::Reply(Signal::Landed(it, result.clone())))
-                });
-            }
+            Traffic::Request(request, awaited) => self.land(connection, request, awaited),
             Traffic::Reply(signal) => self.tell(connection, signal),
+            Traffic::FindNewest { kind, id } => self.find_newest(connection, kind, id),
             Traffic::List { kind, id, session } if self.watch(connection, kind, id, session).is_some() => {
                 self.list(connection, kind)
             }
             Traffic::List { .. } => {}
-            Traffic::Report { kind, id, session, report } => {
-                let Some(Watch { known, .. }) = self.watch(connection, kind, id, session) else { return };
-                match &report {
-                    Report::Changed { change: Change::Gone(key), .. } => drop(known.remove(key)),
-                    Report::Changed { change, .. } => drop(known.insert(change.key().clone())),
-                    _ => {}
+            Traffic::Shown { kind, id, session, shown } => {
+                let reports = self.watch(connection, kind, id, session).map(|watch| watch.reports(shown));
+                for report in reports.unwrap_or_default() {
+                    self.tell(connection, Signal::Watched { kind, id, report });
                 }
-                self.tell(connection, Signal::Watched { kind, id, report });
             }
+        }
+    }
+
+    /// A request that is under way lands even if its sender has crashed, or has been cut off since.
+    fn land(&mut self, connection: usize, request: Request, awaited: Option<Box<Receipt>>) {
+        let (Connection { host, server, .. }, Request { object, action, based_on, sort, restores }) =
+            (&self.connections[connection], request);
+        let (server, is_cut) = (*server, self.list_error(*host, *server, object.kind).is_some());
+        let result = match sort {
+            _ if restores != self.servers[server].restores => Err(no_answer()),
+            RequestSort::Write => self.write(server, &object, action, based_on),
+            _ => self.servers[server].try_out(&object, &action, based_on),
+        };
+        let (after, result) =
+            if is_cut { (self.up_to(15_000), Err(no_answer())) } else { (Duration::ZERO, result) };
+        if let Some(receipt) = awaited {
+            self.reply(connection, after, receipt, result);
         }
     }
 
@@ -158,37 +210,49 @@ impl World<'_> {
         watches.get_mut(&kind).filter(|watch| *open && (watch.id, watch.session) == (id, session))
     }
 
-    fn list(&mut self, connection: usize, kind: Kind) {
-        let Connection { server, worker, watches, .. } = &self.connections[connection];
-        if self.is_cut(connection) || kind == Kind::NODE && self.scenario.has_failing_nodes[*server] {
-            return self.break_watch(connection, kind, 0);
+    fn listed(&self, connection: usize, kind: Kind) -> Result<Vec<Object>, ApiError> {
+        let Connection { host, server, worker, watches, .. } = &self.connections[connection];
+        if let Some(error) = self.list_error(*host, *server, kind) {
+            return Err(error);
+        } else if worker.is_some() && kind == Kind::NODE && self.scenario.has_failing_nodes[*server] {
+            return Err(no_answer());
         } else if worker.is_some() && self.scenario.hidden[*server].contains(&kind) {
-            let forbidden = ApiError::Refused { code: 403, message: "forbidden".into() };
-            return self.report(connection, kind, Report::Unserved(forbidden));
+            return Err(ApiError::Refused { code: 403, message: "forbidden".into() });
         }
-        let (server, watch) = (&self.servers[*server], &watches[&kind]);
-        let listed: BTreeMap<_, _> =
-            server.all(kind).filter(|(key, value)| watch.selects(key, value)).collect();
-        let gone = watch.known.iter().filter(|key| !listed.contains_key(key)).cloned().map(Change::Gone);
-        let changes = listed.values().map(|value| put(value)).chain(gone);
-        let reports = changes
-            .map(|change| Report::Changed { change, reached: None })
-            .chain([Report::Live(server.version)]);
-        for report in reports.collect::<Vec<_>>() {
-            self.report(connection, kind, report);
-        }
-        self.connections[connection].watches.get_mut(&kind).unwrap().streaming = true;
+        let selected =
+            self.servers[*server].all(kind).filter(|(key, value)| watches[&kind].selects(key, value));
+        Ok(selected.map(|(_, value)| read(value)).collect())
     }
 
-    fn report(&mut self, connection: usize, kind: Kind, report: Report) {
+    fn find_newest(&mut self, connection: usize, kind: Kind, id: u64) {
+        let it = &self.connections[connection];
+        match (it.open && it.watches.contains_key(&kind)).then(|| self.listed(connection, kind)) {
+            Some(Ok(objects)) => {
+                let report = Report::Newest(objects.iter().map(|it| it.meta.version).max().unwrap_or(0));
+                self.send(connection, Duration::ZERO, Traffic::Reply(Signal::Watched { kind, id, report }));
+            }
+            Some(Err(_)) => self.send(connection, Duration::from_secs(1), Traffic::FindNewest { kind, id }),
+            None => {}
+        }
+    }
+
+    fn list(&mut self, connection: usize, kind: Kind) {
+        match self.listed(connection, kind) {
+            Ok(objects) => {
+                let version = self.servers[self.connections[connection].server].version;
+                self.show(connection, kind, Shown::List(version, objects));
+                self.connections[connection].watches.get_mut(&kind).unwrap().streaming = true;
+            }
+            Err(error) => self.break_watch(connection, kind, error, 0),
+        }
+    }
+
+    fn show(&mut self, connection: usize, kind: Kind, shown: Shown) {
         let arrival = self.now + self.latency(connection);
         let watch = self.connections[connection].watches.get_mut(&kind).unwrap();
         watch.busy_until = watch.busy_until.max(arrival);
         let (id, session, after) = (watch.id, watch.session, watch.busy_until - self.now);
-        self.schedule(
-            after,
-            Event::Traffic(connection, Traffic::Report { kind, id, session, report }.into()),
-        );
+        self.schedule(after, Event::Traffic(connection, Traffic::Shown { kind, id, session, shown }.into()));
     }
 
     pub fn broadcast(&mut self, server: usize, Entry { object, version, value, gone }: &Entry) {
@@ -196,38 +260,36 @@ impl World<'_> {
             let it = &self.connections[connection];
             let watch = it.watches.get(&object.kind).filter(|_| it.open && it.server == server);
             if watch.is_some_and(|watch| watch.streaming && watch.selects(&object.key, value)) {
-                let change = if *gone { Change::Gone(object.key.clone()) } else { put(value) };
-                self.report(connection, object.kind, Report::Changed { change, reached: Some(*version) });
+                let change =
+                    if *gone { Change::Gone(object.key.clone()) } else { Change::Put(read(value).into()) };
+                self.show(connection, object.kind, Shown::Event(change, *version));
             }
         }
     }
 
-    fn is_cut(&self, connection: usize) -> bool {
-        let Connection { host, server, .. } = self.connections[connection];
-        host == MANAGER && self.now < self.cut_until[server]
-    }
-
-    /// Cuts the manager off from an API server. Watches that are cut `silently` take a while to notice.
-    pub fn cut(&mut self, server: usize, length: Duration, silently: bool) {
-        self.cut_until[server] = self.cut_until[server].max(self.now + length);
+    /// Breaks those of the manager's watches of a server that a trouble concerns.
+    pub fn break_watches(&mut self, server: usize, trouble: Trouble) {
+        let unnoticed_millis = if trouble == (Trouble::Cut { silently: true }) { 25_000 } else { 0 };
         for connection in 0..self.connections.len() {
             let it = &self.connections[connection];
-            let streams =
-                it.watches.iter().filter(|(_, watch)| it.open && it.server == server && watch.streaming);
-            for kind in streams.filter(|_| it.host == MANAGER).map(|(kind, _)| *kind).collect::<Vec<_>>() {
-                self.break_watch(connection, kind, if silently { 25_000 } else { 0 });
+            let is_concerned = it.open && (it.host, it.server) == (MANAGER, server);
+            let streams = it.watches.iter().filter(|(_, watch)| is_concerned && watch.streaming);
+            for (kind, error) in
+                Vec::from_iter(streams.filter_map(|(kind, _)| Some((*kind, trouble.for_manager(*kind)?))))
+            {
+                self.break_watch(connection, kind, error, unnoticed_millis);
             }
         }
     }
 
-    fn break_watch(&mut self, connection: usize, kind: Kind, unnoticed_millis: u64) {
+    fn break_watch(&mut self, connection: usize, kind: Kind, error: ApiError, unnoticed_millis: u64) {
         let (noticed, pause) = (self.up_to(unnoticed_millis), self.up_to(8000));
         let watch = self.connections[connection].watches.get_mut(&kind).unwrap();
         (watch.session, watch.streaming, watch.busy_until) = (watch.session + 1, false, self.now + noticed);
-        let (id, session, report) = (watch.id, watch.session, watch.source.report_of(no_answer()));
+        let (id, session, shown) = (watch.id, watch.session, Shown::Failure(error));
         self.schedule(
             noticed,
-            Event::Traffic(connection, Traffic::Report { kind, id, session, report }.into()),
+            Event::Traffic(connection, Traffic::Shown { kind, id, session, shown }.into()),
         );
         self.send(connection, noticed + pause, Traffic::List { kind, id, session });
     }

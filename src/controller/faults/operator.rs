@@ -1,101 +1,160 @@
-//! A worker's Job controller, kubelets and garbage collector.
+//! A cluster's Job controller, kubelets and garbage collector.
 
 use std::time::Duration;
 
 use roadstead_api::time::Time;
 use serde_json::{Value, json};
 
-use super::audit::{has_ended, text};
-use super::scenario::{ENDING, STUCK_ON, WORK_SECONDS};
-use super::server::{FOREGROUND, finalizers, is_deleting};
+use super::audit::{condition, has_ended, text};
+use super::manifests::{ENDING, STUCK_ON, WORK_SECONDS};
+use super::server::{FOREGROUND, KUBELET, finalizers, is_deleting};
 use super::world::{CLUSTERS, Event, World};
-use crate::cluster::{Action, Key, Kind};
+use crate::cluster::{Action, Kind, ObjectRef};
 use crate::fleet::UNBOUND_POD;
 
-/// Those of one Job, from their start until the last has gone.
-pub struct Pods {
+/// A Job or a pod in one cluster.
+pub type Slot = (usize, ObjectRef);
+
+/// A pod that runs, from its start until it has gone.
+pub struct Run {
     pub cluster: usize,
+    /// The Job that it is for, or itself.
     pub job: Value,
-    /// When they will have done their work, or else have obeyed a signal to stop.
+    pub index: u64,
+    /// When it will have done its work, or else have obeyed a signal to stop.
     until: Duration,
     stopping: bool,
 }
 
+fn is_free_to_run(job: &&Value) -> bool {
+    let spec = &job["spec"];
+    let is_held =
+        spec["suspend"] == true || spec["managedBy"].is_string() || spec["schedulingGates"][0].is_object();
+    !is_held && !is_deleting(job) && !has_ended(job) && condition(job, "TerminationTarget").is_none()
+}
+
+/// The Job controller goes by the status alone to know what is left to do.
+fn finished_indexes(job: &Value) -> u64 {
+    text(&job["status"]["completedIndexes"]).split_terminator(',').count() as u64
+}
+
 impl World<'_> {
-    /// Looks after the Job of this name, and what it leaves behind.
-    pub fn operate(&mut self, cluster: usize, key: &Key) {
-        let job = self.servers[cluster].get(&key.of(Kind::JOB)).cloned();
-        let wanted =
-            job.as_ref().filter(|it| it["spec"]["suspend"] != true && !is_deleting(it) && !has_ended(it));
-        let is_stuck = |job: &&Value| job["metadata"]["annotations"][STUCK_ON] == CLUSTERS[cluster];
-        self.show_stuck_pod(cluster, key, wanted.filter(is_stuck));
-        let (slot, wanted) = ((cluster, key.clone()), wanted.filter(|job| !is_stuck(job)));
-        match (self.pods.get(&slot).map(|pods| (pods.stopping, pods.until <= self.now)), wanted) {
-            (None, Some(job)) => self.start_pods(slot, job),
-            (Some(_), Some(job)) if job["metadata"]["uid"] != self.pods[&slot].job["metadata"]["uid"] => {
-                self.start_pods(slot, job)
-            }
-            (Some((false, true)), Some(job)) => {
-                self.audit.work_is_done(&self.pods.remove(&slot).unwrap());
-                let end = json!([{"type": job["metadata"]["annotations"][ENDING], "status": "True"}]);
-                self.report_pods(&slot, json!({"active": null, "ready": null, "conditions": end}));
-            }
-            (Some((false, _)), None) => {
-                let allowed =
-                    &self.pods[&slot].job["spec"]["template"]["spec"]["terminationGracePeriodSeconds"];
-                let grace = Duration::from_secs(allowed.as_u64().unwrap()).mul_f64(self.dice.f64().sqrt());
-                self.pods
-                    .entry(slot.clone())
-                    .and_modify(|it| (it.stopping, it.until) = (true, self.now + grace));
-                self.schedule(grace, Event::Operate(cluster, key.clone()));
-                self.report_pods(&slot, json!({"active": null, "ready": null}));
-            }
+    /// Looks after the Job or the pod of this name, and what it leaves behind.
+    pub fn operate(&mut self, slot: &Slot) {
+        let (cluster, object) = slot;
+        let job = self.servers[*cluster].get(object).cloned();
+        let is_stuck = |job: &&Value| job["metadata"]["annotations"][STUCK_ON] == CLUSTERS[*cluster];
+        let wanted = job.as_ref().filter(is_free_to_run);
+        self.show_stuck_pod(slot, wanted.filter(is_stuck));
+        let wanted = wanted.filter(|job| !is_stuck(job));
+        let is_its = |job: &&Value| {
+            self.runs.get(slot).is_some_and(|it| it.job["metadata"]["uid"] == job["metadata"]["uid"])
+        };
+        match (self.runs.get(slot).map(|run| (run.stopping, run.until <= self.now)), wanted.filter(is_its)) {
+            (None, _) => wanted.into_iter().for_each(|job| self.start_run(slot, job)),
+            (Some((false, true)), Some(job)) => self.finish_run(slot, job),
+            (Some((false, _)), None) => self.stop_run(slot),
             (Some((true, true)), _) => {
-                self.pods.remove(&slot);
-                return self.operate(cluster, key);
+                self.runs.remove(slot);
+                return self.operate(slot);
             }
             _ => {}
         }
-        self.collect_garbage(cluster, key, job.as_ref());
+        self.collect_garbage(slot);
     }
 
-    fn show_stuck_pod(&mut self, cluster: usize, key: &Key, job: Option<&Value>) {
+    fn show_stuck_pod(&mut self, (cluster, object): &Slot, job: Option<&Value>) {
         let pod = |job: &Value| {
             let status = json!({"conditions": [{"reason": "Unschedulable"}]});
             Action::Create(json!({"metadata": job["spec"]["template"]["metadata"], "status": status}))
         };
-        drop(self.write(cluster, &key.of(UNBOUND_POD), job.map_or(Action::Delete(json!({})), pod), None));
+        drop(self.write(
+            *cluster,
+            &object.key.of(UNBOUND_POD),
+            job.map_or(Action::Delete(json!({})), pod),
+            None,
+        ));
     }
 
-    fn start_pods(&mut self, slot: (usize, Key), job: &Value) {
+    fn start_run(&mut self, slot @ (cluster, object): &Slot, job: &Value) {
         let work = Duration::from_secs(text(&job["metadata"]["annotations"][WORK_SECONDS]).parse().unwrap());
-        let pods = Pods { cluster: slot.0, job: job.clone(), until: self.now + work, stopping: false };
-        self.audit.pods_start(&pods, self.pods.values());
-        self.pods.insert(slot.clone(), pods);
-        self.schedule(work, Event::Operate(slot.0, slot.1.clone()));
-        self.report_pods(
-            &slot,
-            json!({"active": 1, "ready": 1, "startTime": Time::from(self.clock(slot.0).time)}),
-        );
+        let (index, until) = (finished_indexes(job), self.now + work);
+        let run = Run { cluster: *cluster, job: job.clone(), index, until, stopping: false };
+        self.audit.run_starts(&run, self.runs.values(), self.now);
+        self.runs.insert(slot.clone(), run);
+        self.schedule(work, Event::Operate(slot.clone()));
+        let status = match object.kind {
+            Kind::POD => json!({"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}),
+            _ => json!({"active": 1, "ready": 1, "startTime": Time::from(self.clock(*cluster).time)}),
+        };
+        self.report_status(slot, status);
     }
 
-    fn report_pods(&mut self, (cluster, key): &(usize, Key), status: Value) {
-        drop(self.write(*cluster, &key.of(Kind::JOB), Action::Merge(json!({"status": status})), None));
-    }
-
-    pub fn collect_garbage(&mut self, cluster: usize, key: &Key, job: Option<&Value>) {
-        let lives = |uid: &Value| job.is_some_and(|job| job["metadata"]["uid"] == *uid && !is_deleting(job));
-        let is_orphaned = |owner: &Value| owner["name"] == key.name() && !lives(&owner["uid"]);
-        let workloads = self.servers[cluster].all(Kind::WORKLOAD);
-        let orphans =
-            workloads.filter(|(_, workload)| is_orphaned(&workload["metadata"]["ownerReferences"][0]));
-        for workload in orphans.map(|(key, _)| key.of(Kind::WORKLOAD)).collect::<Vec<_>>() {
-            drop(self.write(cluster, &workload, Action::Delete(json!({})), None));
+    fn finish_run(&mut self, slot: &Slot, job: &Value) {
+        let run = self.runs.remove(slot).unwrap();
+        self.audit.work_is_done(&run);
+        if slot.1.kind == Kind::POD {
+            return self.report_status(slot, json!({"phase": "Succeeded", "conditions": []}));
         }
-        let waits = job.is_some_and(|job| finalizers(job).contains(&json!(FOREGROUND)));
-        if waits && !self.pods.contains_key(&(cluster, key.clone())) {
-            let done = Action::Merge(json!({"metadata": {"finalizers": null}}));
-            drop(self.write(cluster, &key.of(Kind::JOB), done, None));
+        let (mut status, done) = (json!({"active": null, "ready": null}), run.index + 1);
+        if job["spec"]["completionMode"] == "Indexed" {
+            status["completedIndexes"] = Vec::from_iter((0..done).map(|it| it.to_string())).join(",").into();
+            status["succeeded"] = done.into();
+        }
+        if done >= job["spec"]["completions"].as_u64().unwrap_or(1) {
+            status["conditions"] =
+                json!([{"type": job["metadata"]["annotations"][ENDING], "status": "True"}]);
+        }
+        self.report_status(slot, status);
+    }
+
+    fn stop_run(&mut self, slot: &Slot) {
+        let (luck, run) = (self.dice.f64().sqrt(), self.runs.get_mut(slot).unwrap());
+        let spec = run.job["spec"].pointer("/template/spec").unwrap_or(&run.job["spec"]);
+        let grace =
+            Duration::from_secs(spec["terminationGracePeriodSeconds"].as_u64().unwrap()).mul_f64(luck);
+        (run.stopping, run.until) = (true, self.now + grace);
+        self.audit.run_is_stopped(run);
+        self.schedule(grace, Event::Operate(slot.clone()));
+        if slot.1.kind == Kind::JOB {
+            self.report_status(slot, json!({"active": null, "ready": null}));
+        }
+    }
+
+    fn report_status(&mut self, (cluster, object): &Slot, status: Value) {
+        drop(self.write(*cluster, object, Action::Merge(json!({"status": status})), None));
+    }
+
+    fn collect_garbage(&mut self, slot @ (cluster, object): &Slot) {
+        let server = &self.servers[*cluster];
+        let lives = |owner: &Value| {
+            let kind = [Kind::JOB, Kind::POD].into_iter().find(|it| owner["kind"] == it.name);
+            let found = kind.map(|kind| server.get(&object.key.sibling(text(&owner["name"])).of(kind)));
+            let waits_for_dependents = |it: &Value| finalizers(it).contains(&json!(FOREGROUND));
+            found.is_none_or(|it| {
+                it.is_some_and(|it| it["metadata"]["uid"] == owner["uid"] && !waits_for_dependents(it))
+            })
+        };
+        let is_orphaned = |workload: &Value| {
+            let owners = workload["metadata"]["ownerReferences"].as_array().map_or(&[][..], Vec::as_slice);
+            owners.iter().any(|it| it["name"] == object.key.name()) && !owners.iter().any(lives)
+        };
+        let orphans = server.all(Kind::WORKLOAD).filter(|(_, it)| is_orphaned(it));
+        let orphans = Vec::from_iter(orphans.map(|(key, _)| key.of(Kind::WORKLOAD)));
+        let stopped = server.get(object).filter(|it| is_deleting(it) && !self.runs.contains_key(slot));
+        let left = stopped.map(|it| {
+            Value::from_iter(finalizers(it).into_iter().filter(|it| it != FOREGROUND && it != KUBELET))
+        });
+        for workload in orphans {
+            drop(self.write(*cluster, &workload, Action::Delete(json!({})), None));
+        }
+        if let Some(left) = left {
+            drop(self.write(
+                *cluster,
+                object,
+                Action::Merge(json!({"metadata": {"finalizers": left}})),
+                None,
+            ));
         }
     }
 }

@@ -3,17 +3,25 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
+use roadstead_api::keys;
 use roadstead_api::time::Time;
 use serde_json::{Value, json};
 
 use crate::cluster::{Action, ApiError, Key, Kind, ObjectRef};
 
 pub const FOREGROUND: &str = "foregroundDeletion";
+/// Stands for the wait of a deleted pod until its kubelet has stopped it.
+pub const KUBELET: &str = "kubelet";
+
+pub type Objects = BTreeMap<Kind, BTreeMap<Key, Value>>;
 
 pub struct Server {
     pub name: &'static str,
-    objects: BTreeMap<Kind, BTreeMap<Key, Value>>,
+    objects: Objects,
     pub version: u64,
+    /// How often it has been restored. A request that was sent before that never lands.
+    pub restores: u64,
+    backup: Option<(Objects, u64)>,
     /// What has changed since this was last emptied.
     pub log: Vec<Entry>,
 }
@@ -30,6 +38,10 @@ fn refused(code: u16) -> ApiError {
     ApiError::Refused { code, message: format!("HTTP status {code}") }
 }
 
+fn version(object: &Value) -> u64 {
+    object["metadata"]["resourceVersion"].as_str().unwrap().parse().unwrap()
+}
+
 pub fn finalizers(object: &Value) -> Vec<Value> {
     object["metadata"]["finalizers"].as_array().cloned().unwrap_or_default()
 }
@@ -40,7 +52,32 @@ pub fn is_deleting(object: &Value) -> bool {
 
 impl Server {
     pub fn new(name: &'static str) -> Self {
-        Self { name, objects: BTreeMap::new(), version: 1, log: Vec::new() }
+        Self { name, objects: BTreeMap::new(), version: 1, restores: 0, backup: None, log: Vec::new() }
+    }
+
+    pub fn back_up(&mut self) {
+        self.backup = Some((self.objects.clone(), self.version));
+    }
+
+    pub fn restore(&mut self) {
+        (self.objects, self.version) = self.backup.clone().unwrap();
+        self.restores += 1;
+    }
+
+    /// What a dry run or a read is answered.
+    pub fn try_out(
+        &self,
+        object: &ObjectRef,
+        action: &Action,
+        based_on: Option<u64>,
+    ) -> Result<u64, ApiError> {
+        match (self.get(object).map(version), action) {
+            (None, Action::Create(_)) => Ok(0),
+            (None, _) => Err(refused(404)),
+            (Some(stored), Action::Read) => Ok(stored),
+            (Some(stored), _) if based_on == Some(stored) => Ok(stored),
+            _ => Err(refused(409)),
+        }
     }
 
     pub fn get(&self, object: &ObjectRef) -> Option<&Value> {
@@ -64,8 +101,6 @@ impl Server {
             (None, _) => return Err(refused(404)),
             (Some(old), action) => (old, action),
         };
-        let version =
-            |it: &Value| it["metadata"]["resourceVersion"].as_str().unwrap().parse::<u64>().unwrap();
         if based_on.is_some_and(|based_on| based_on != version(&old)) {
             return Err(refused(409));
         }
@@ -81,9 +116,13 @@ impl Server {
     fn create(&mut self, object: &ObjectRef, mut manifest: Value, now: Timestamp) -> u64 {
         let metadata = json!({
             "name": object.key.name(), "namespace": object.key.namespace(), "generation": 1,
-            "uid": format!("{}-{}", self.name, self.version), "creationTimestamp": Time::from(now),
+            "uid": format!("{}{}-{}", &self.name[..1], self.restores, self.version), "creationTimestamp": Time::from(now),
         });
         json_patch::merge(&mut manifest, &json!({"metadata": metadata}));
+        if object.kind == Kind::POD {
+            manifest["metadata"]["finalizers"] = json!([keys::MANAGED, KUBELET]);
+            manifest["status"] = json!({"phase": "Pending"});
+        }
         self.store(object, manifest, false)
     }
 
@@ -110,6 +149,7 @@ fn changed(mut object: Value, action: Action, now: Timestamp) -> Result<Value, A
             json_patch::patch(&mut object, &patch).map_err(|_| refused(422))?;
         }
         Action::ApplyStatus { status, .. } => object["status"] = status,
+        Action::Read => {}
         Action::Delete(_) if is_deleting(&object) => {}
         Action::Delete(options) => {
             let waits = (options["propagationPolicy"] == "Foreground").then(|| json!(FOREGROUND));

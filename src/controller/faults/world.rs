@@ -5,18 +5,19 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use jiff::Timestamp;
-use prometheus::Registry;
 use roadstead_api::config::Configuration;
+use roadstead_api::keys;
+use serde_json::{Value, json};
 
-use super::audit::{Audit, Tally, text};
-use super::network::{Connection, LATEST_LANDING, Traffic};
-use super::operator::Pods;
+use super::audit::{Audit, Tally, has_ended, text};
+use super::budget::Budget;
+use super::network::{Connection, Traffic};
+use super::operator::{Run, Slot};
+use super::processes::Process;
 use super::scenario::{Happening, STORM, Scenario};
 use super::server::{Entry, Server};
-use crate::admission::Routes;
-use crate::cluster::{Action, ApiError, Key, Kind, Now, ObjectRef, Signal};
-use crate::controller::machine::{Machine, Outcome};
-use crate::fleet::{WorkerNews, WorkerOrder, WorkerSignal};
+use super::trouble::Trouble;
+use crate::cluster::{Action, ApiError, Key, Kind, Now, ObjectRef};
 
 pub const CLUSTERS: [&str; 3] = ["manager", "east", "west"];
 pub const MANAGER: usize = 0;
@@ -24,6 +25,8 @@ const EPOCH: Timestamp = Timestamp::constant(1_800_000_000, 0);
 /// Far longer than all jobs take, one after another.
 const PATIENCE: Duration = Duration::from_secs(3000);
 const LOOK_INTERVAL: Duration = Duration::from_secs(10);
+/// How long after a restore the manager needs to see its workers.
+const RECOVERY: Duration = Duration::from_secs(60);
 
 pub struct World<'a> {
     /// True time, which no cluster knows.
@@ -32,65 +35,70 @@ pub struct World<'a> {
     pub scenario: Scenario,
     pub servers: [Server; 3],
     pub connections: Vec<Connection>,
-    /// Until when the manager cannot reach each API server.
-    pub cut_until: [Duration; 3],
-    pub pods: BTreeMap<(usize, Key), Pods>,
+    /// Each with its cluster, and its end.
+    pub troubles: Vec<(usize, Trouble, Duration)>,
+    pub runs: BTreeMap<Slot, Run>,
     pub audit: Audit,
-    controllers: [Option<Controller<'a>>; 3],
+    pub budget: Budget,
+    pub processes: Vec<Option<Process<'a>>>,
+    pub config: &'a Configuration,
+    restored_at: Option<Duration>,
     /// By time, and then in the order in which they were scheduled.
     events: BTreeMap<(Duration, usize), Event>,
     scheduled: usize,
-    config: &'a Configuration,
     start: Instant,
     verbose: bool,
-}
-
-struct Controller<'a> {
-    machine: Machine<'a>,
-    home: usize,
-    steps_at: Option<Duration>,
 }
 
 pub enum Event {
     Happening(Happening),
     Start(usize),
+    Elect(usize),
     Step(usize),
     Traffic(usize, Box<Traffic>),
-    Operate(usize, Key),
+    Operate(Slot),
     Look,
 }
 
-impl World<'_> {
+impl<'a> World<'a> {
     /// Panics if anything is amiss.
     pub fn play(seed: u64, verbose: bool) -> Tally {
-        let (config, mut dice) = (Configuration::default(), Rng::with_seed(seed));
-        let scenario = Scenario::draw(&mut dice);
-        let (audit, servers) = (Audit::new(scenario.on_lost), CLUSTERS.map(Server::new));
-        let (now, connections, cut_until, pods, controllers, events, scheduled) = Default::default();
-        let (config, start) = (&config, Instant::now());
-        let mut world = World {
-            now,
-            dice,
-            scenario,
-            servers,
-            connections,
-            cut_until,
-            pods,
-            audit,
-            controllers,
-            events,
-            scheduled,
-            config,
-            start,
-            verbose,
-        };
+        let config =
+            serde_json::from_value(json!({"integrations": {"frameworks": ["batch/job", "pod"]}})).unwrap();
+        let mut world = World::new(&config, Rng::with_seed(seed), verbose);
         for (at, happening) in std::mem::take(&mut world.scenario.happenings) {
             world.schedule(at, Event::Happening(happening));
         }
-        (0..CLUSTERS.len()).for_each(|cluster| world.schedule(Duration::ZERO, Event::Start(cluster)));
-        world.schedule(STORM + LATEST_LANDING + LOOK_INTERVAL, Event::Look);
+        for cluster in (0..CLUSTERS.len()).chain(world.scenario.has_standby.then_some(MANAGER)) {
+            world.schedule(Duration::ZERO, Event::Start(cluster));
+        }
+        world.schedule(world.scenario.calm_at + LOOK_INTERVAL, Event::Look);
         while world.next() {}
-        world.audit.tally().into_iter().chain([("events".into(), world.scheduled)]).collect()
+        let counts =
+            [("events".into(), world.scheduled), ("hopeless writes".into(), world.budget.hopeless_writes)];
+        world.audit.tally().into_iter().chain(counts).collect()
+    }
+
+    fn new(config: &'a Configuration, mut dice: Rng, verbose: bool) -> Self {
+        let scenario = Scenario::draw(&mut dice);
+        Self {
+            now: Duration::ZERO,
+            dice,
+            servers: CLUSTERS.map(Server::new),
+            connections: Vec::new(),
+            troubles: Vec::new(),
+            runs: BTreeMap::new(),
+            audit: Audit::new(scenario.on_lost, scenario.calm_at),
+            budget: Budget::new(scenario.calm_at),
+            processes: Vec::new(),
+            restored_at: None,
+            events: BTreeMap::new(),
+            scheduled: 0,
+            start: Instant::now(),
+            scenario,
+            config,
+            verbose,
+        }
     }
 
     pub fn schedule(&mut self, after: Duration, event: Event) {
@@ -118,41 +126,93 @@ impl World<'_> {
         self.now = at;
         match event {
             Event::Happening(happening) => self.happen(happening),
-            Event::Start(cluster) => self.start_controller(cluster),
-            Event::Step(cluster) => self.step(cluster),
+            Event::Start(cluster) => self.start_process(cluster),
+            Event::Elect(cluster) => self.elect(cluster),
+            Event::Step(process) => self.step(process),
             Event::Traffic(connection, traffic) => self.arrive(connection, *traffic),
-            Event::Operate(MANAGER, key) => self.collect_garbage(
-                MANAGER,
-                &key,
-                self.servers[MANAGER].get(&key.of(Kind::JOB)).cloned().as_ref(),
-            ),
-            Event::Operate(cluster, key) => self.operate(cluster, &key),
+            Event::Operate(slot) => self.operate(&slot),
             Event::Look => {
+                self.clear_away();
                 let loose = Audit::loose_ends(&self.servers);
                 assert!(self.now < PATIENCE, "these were left: {loose:#?}");
                 self.schedule(LOOK_INTERVAL, Event::Look);
-                return !loose.is_empty() || !self.pods.is_empty();
+                return !loose.is_empty() || !self.runs.is_empty();
             }
         }
         true
     }
 
+    /// Owners delete the jobs that have ended, and the administrator has any strays deleted.
+    fn clear_away(&mut self) {
+        let (home, now) = (&self.servers[MANAGER], self.clock(MANAGER));
+        let is_over = |job: &Value| {
+            let group = &job["metadata"]["labels"][keys::GROUP_NAME];
+            let mut others =
+                home.all(Kind::POD).filter(|(_, it)| it["metadata"]["labels"][keys::GROUP_NAME] == *group);
+            has_ended(job) && others.all(|(_, pod)| has_ended(pod))
+        };
+        let ended = [Kind::JOB, Kind::POD]
+            .map(|kind| home.all(kind).filter(|(_, it)| is_over(it)).map(move |it| it.0.of(kind)));
+        for object in Vec::from_iter(ended.into_iter().flatten()) {
+            drop(self.write(MANAGER, &object, Action::Delete(json!({})), None));
+        }
+        for cluster in CLUSTERS[1..].iter().map(|name| Key::global(name)) {
+            let scene = self.leader(MANAGER).and_then(|it| it.machine.scene(now));
+            let strays = Vec::from_iter(scene.iter().flat_map(|it| it.fleet.strays(&cluster, now)));
+            strays.iter().for_each(|it| self.audit.stray(&it.metadata.name));
+            let ids = Vec::from_iter(strays.iter().map(|it| it.id.as_str())).join(",");
+            let patch = json!({"metadata": {"annotations": {keys::DELETE_STRAYS: ids}}});
+            drop(
+                (!strays.is_empty())
+                    .then(|| self.write(MANAGER, &cluster.of(Kind::WORKER), Action::Merge(patch), None)),
+            );
+        }
+    }
+
     fn happen(&mut self, happening: Happening) {
         match happening {
             Happening::Write(cluster, object, action) => drop(self.write(cluster, &object, action, None)),
-            Happening::Cut { cluster, length, silently } => {
-                self.say(cluster, || format!("is cut off from the manager for {length:?}"));
-                self.cut(cluster, length, silently);
+            Happening::Trouble { cluster, trouble, length } => {
+                self.say(cluster, || format!("has {trouble:?} for {length:?}"));
+                self.troubles.push((cluster, trouble, self.now + length));
+                self.break_watches(cluster, trouble);
             }
             Happening::Crash { cluster, downtime } => {
                 self.say(cluster, || format!("crashes for {downtime:?}"));
-                self.connections.iter_mut().filter(|it| it.host == cluster).for_each(|it| it.open = false);
-                if self.controllers[cluster].take().is_some() {
-                    self.schedule(downtime, Event::Start(cluster));
-                }
+                self.crash(cluster, downtime);
             }
             Happening::SetManagersClock(by) => self.scenario.clocks[MANAGER].0 += by,
+            Happening::BackUp => {
+                self.say(MANAGER, || "is backed up".into());
+                self.servers[MANAGER].back_up();
+            }
+            Happening::Restore => self.restore(),
         }
+        self.note_blindness();
+    }
+
+    fn restore(&mut self) {
+        self.say(MANAGER, || "is restored".into());
+        self.servers[MANAGER].restore();
+        (self.restored_at, self.audit.was_restored) = (Some(self.now), true);
+        self.break_watches(MANAGER, Trouble::ShuttingDown);
+        let jobs =
+            [Kind::JOB, Kind::POD].map(|kind| self.servers[MANAGER].all(kind).map(move |it| it.0.of(kind)));
+        let owners =
+            self.servers[MANAGER].all(Kind::WORKLOAD).flat_map(|(key, workload)| owners(key, workload));
+        for object in Vec::from_iter(jobs.into_iter().flatten().chain(owners)) {
+            self.schedule(Duration::ZERO, Event::Operate((MANAGER, object)));
+        }
+    }
+
+    /// Nothing can tell a manager what is on a worker that it cannot list. Unless it has seen its store go back, it
+    /// does not know that it would have to look.
+    fn note_blindness(&mut self) {
+        let Some(restored_at) = self.restored_at.filter(|at| self.now < *at + RECOVERY) else { return };
+        let hides =
+            |trouble: Trouble| [Kind::JOB, Kind::POD].iter().any(|kind| trouble.for_manager(*kind).is_some());
+        let mut troubles = self.troubles.iter().filter(|(_, _, until)| restored_at < *until);
+        self.audit.is_blind |= troubles.any(|(cluster, trouble, _)| *cluster != MANAGER && hides(*trouble));
     }
 
     pub fn write(
@@ -168,93 +228,29 @@ impl World<'_> {
             self.say(cluster, || describe(&entry));
             self.audit.change(cluster, &entry);
             self.broadcast(cluster, &entry);
-            let owner = entry.value["metadata"]["ownerReferences"][0]["name"]
-                .as_str()
-                .map(|it| object.key.sibling(it));
-            if let Some(job) = owner.or((object.kind == Kind::JOB).then(|| object.key.clone())) {
+            let is_job = [Kind::JOB, Kind::POD].contains(&object.kind);
+            for job in owners(&object.key, &entry.value).into_iter().chain(is_job.then(|| object.clone())) {
                 let delay = self.up_to(200);
-                self.schedule(delay, Event::Operate(cluster, job));
+                self.schedule(delay, Event::Operate((cluster, job)));
             }
         }
         result
     }
 
-    fn say(&self, cluster: usize, line: impl Fn() -> String) {
+    pub fn say(&self, cluster: usize, line: impl Fn() -> String) {
         if self.verbose {
             println!("{:8.3} {:7} {}", self.now.as_secs_f64(), CLUSTERS[cluster], line());
         }
     }
 }
 
-/// The controllers.
-impl World<'_> {
-    fn start_controller(&mut self, cluster: usize) {
-        let (name, now) = (CLUSTERS[cluster].into(), self.clock(cluster));
-        let mut machine = Machine::new(self.config, name, Routes::default(), &Registry::new(), now).unwrap();
-        machine.promote(Vec::new());
-        self.controllers[cluster] =
-            Some(Controller { machine, home: self.connections.len(), steps_at: None });
-        self.connections.push(Connection::new(cluster, cluster, None));
-        self.step_in(cluster, Duration::ZERO);
-    }
-
-    fn step_in(&mut self, cluster: usize, after: Duration) {
-        let steps_at = &mut self.controllers[cluster].as_mut().unwrap().steps_at;
-        if steps_at.is_none_or(|at| self.now + after < at) {
-            *steps_at = Some(self.now + after);
-            self.schedule(after, Event::Step(cluster));
-        }
-    }
-
-    fn step(&mut self, cluster: usize) {
-        let now = self.clock(cluster);
-        let Some(controller) = self.controllers[cluster].as_mut().filter(|it| it.steps_at == Some(self.now))
-        else {
-            return;
-        };
-        controller.steps_at = None;
-        let (home, Outcome { at_home, on_workers, wake_at, .. }) =
-            (controller.home, controller.machine.step(now));
-        self.carry_out(home, at_home);
-        for order in on_workers {
-            self.reach_worker(order);
-        }
-        if let Some(at) = wake_at {
-            self.step_in(cluster, at.saturating_duration_since(now.steady) + Duration::from_millis(1));
-        }
-    }
-
-    fn reach_worker(&mut self, order: WorkerOrder) {
-        let (WorkerOrder::Dial { cluster, .. }
-        | WorkerOrder::HangUp(cluster)
-        | WorkerOrder::Relay(cluster, _)) = &order;
-        let server = CLUSTERS.iter().position(|name| *name == cluster.name()).unwrap();
-        let open =
-            self.connections.iter().position(|it| it.open && (it.host, it.server) == (MANAGER, server));
-        match order {
-            WorkerOrder::Dial { cluster, link, .. } => {
-                self.connections.push(Connection::new(MANAGER, server, Some((cluster, link))))
-            }
-            WorkerOrder::HangUp(_) => {
-                open.into_iter().for_each(|connection| self.connections[connection].open = false)
-            }
-            WorkerOrder::Relay(_, orders) => open.map_or((), |connection| self.carry_out(connection, orders)),
-        }
-    }
-
-    pub fn tell(&mut self, connection: usize, signal: Signal) {
-        let Connection { host, ref worker, open: true, .. } = self.connections[connection] else { return };
-        let now = self.clock(host);
-        let machine = &mut self.controllers[host].as_mut().unwrap().machine;
-        match worker.clone() {
-            Some((cluster, link)) => {
-                machine.hear_worker(WorkerSignal { cluster, link, news: WorkerNews::Signal(signal) }, now)
-            }
-            None => machine.hear(signal, now),
-        }
-        let busy = self.up_to(5);
-        self.step_in(host, busy);
-    }
+/// The Jobs and pods that own an object.
+fn owners(key: &Key, object: &Value) -> Vec<ObjectRef> {
+    let named = |owner: &Value| {
+        let kind = [Kind::JOB, Kind::POD].into_iter().find(|it| owner["kind"] == it.name)?;
+        Some(key.sibling(text(&owner["name"])).of(kind))
+    };
+    object["metadata"]["ownerReferences"].as_array().into_iter().flatten().filter_map(named).collect()
 }
 
 fn describe(Entry { object, value, gone, .. }: &Entry) -> String {
@@ -266,7 +262,10 @@ fn describe(Entry { object, value, gone, .. }: &Entry) -> String {
         "/metadata/annotations/roadstead.dev~1attempt",
         "/spec/suspend",
         "/spec/renewTime",
+        "/spec/active",
         "/status/active",
+        "/status/phase",
+        "/status/completedIndexes",
         "/status/nominatedClusterNames",
         "/status/placement",
     ];

@@ -100,7 +100,9 @@ impl Inquiry<'_> {
     /// One that is `early` has no quota yet, and awaits its victims.
     pub fn on_offer(&self, early: bool) -> Finding {
         let Presence { offer, rejection, awaits_dry_run, .. } = self.presence;
-        let Some(Workload { status, .. }) = offer.filter(|_| rejection.is_none() && !(early && *awaits_dry_run)) else {
+        let Some(Workload { status, .. }) =
+            offer.filter(|_| rejection.is_none() && !(early && *awaits_dry_run))
+        else {
             return self.undelivered(Awaited::Offer, "offer");
         };
         let answered = |no: &Condition| format!("answered: {}", excerpt(&no.message));
@@ -190,8 +192,8 @@ impl Inquiry<'_> {
             Some(Rejection::OfJob(reason)) => failed(Blame::Workload, &**reason),
             // The pods of a group that run are not stopped because another cannot be sent for now.
             _ if self.presence.has_pods => Finding::Nothing,
-            Some(Rejection::Outage(reason)) => failed(Blame::Outage, &**reason),
-            None => failed_after(FOR_A_DELIVERY, subject, Blame::Shape, format!("could not be sent the {what}")),
+            Some(Rejection::Outage(reason)) if !self.presence.may_land => failed(Blame::Outage, &**reason),
+            _ => failed_after(FOR_A_DELIVERY, subject, Blame::Shape, format!("could not be sent the {what}")),
         }
     }
 }

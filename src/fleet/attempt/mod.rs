@@ -17,8 +17,9 @@ use crate::cluster::Key;
 
 /// A limit may shrink while it is waited for, as it does when a busy worker falls silent.
 const SECOND_LOOK: Duration = Duration::from_secs(10);
-/// How long a copy that has to leave may take to stop, and home to record how far it has come.
-const FOR_SAVING_PROGRESS: SignedDuration = SignedDuration::from_secs(10);
+/// How long a copy that has to leave may take to stop, and how long home may take to record how far it has come.
+const FOR_STOPPING: SignedDuration = SignedDuration::from_secs(10);
+const FOR_SAVING_PROGRESS: SignedDuration = SignedDuration::from_secs(120);
 /// A shorter break in the link is not worth a write for each job on the worker.
 const BRIEF_BREAK: Duration = Duration::from_secs(5);
 
@@ -33,6 +34,8 @@ pub struct Attempt {
     wait: Option<Wait>,
     /// It is remembered for when the job has been deleted.
     pub may_run_twice: bool,
+    /// A write that creates its copy has got no answer.
+    pub is_in_doubt: bool,
     /// The job's owner has been told that its worker starts it from nothing.
     pub is_known_to_start_over: bool,
 }
@@ -93,10 +96,11 @@ pub struct Presence<'a> {
     pub rejection: Option<Rejection>,
     /// It may evict others there, and no dry run has shown yet that its job could be created.
     pub awaits_dry_run: bool,
+    /// A write that creates a copy may yet land, or may have landed unseen.
+    pub may_land: bool,
     /// A copy shows pods.
     pub has_pods: bool,
-    /// A copy may yet finish a part of its work, or has finished one that home does not record.
-    pub has_unsaved_progress: bool,
+    pub progress: Progress,
     pub cargo: Cargo,
     pub delivery: Delivery,
     /// A copy is there, or a write that makes one may not have been seen yet.
@@ -105,6 +109,16 @@ pub struct Presence<'a> {
     pub stuck: Option<&'a str>,
     /// How long ago its controller last did something to any offer of ours.
     pub quiet_for: Option<SignedDuration>,
+}
+
+/// Whether home knows how much of its work a copy has finished.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Progress {
+    #[default]
+    Saved,
+    /// It does, but the copy may yet finish more.
+    Growing,
+    Unsaved,
 }
 
 /// How far the objects have come that the job's pods refer to. They are sent once the offer is admitted.
@@ -167,6 +181,7 @@ impl Attempt {
             standing: Standing::default(),
             wait: None,
             may_run_twice: false,
+            is_in_doubt: false,
             is_known_to_start_over: false,
         })
     }
@@ -204,9 +219,12 @@ impl Attempt {
     pub fn wake_at(&self, now: Instant) -> Option<Instant> {
         let of_wait = self.wait.and_then(|Wait { subject, until, .. }| {
             let may_shrink = matches!(subject, Awaited::Answer | Awaited::Adoption);
-            until.filter(|until| now < *until).map(|it| if may_shrink { it.min(now + SECOND_LOOK) } else { it })
+            until
+                .filter(|until| now < *until)
+                .map(|it| if may_shrink { it.min(now + SECOND_LOOK) } else { it })
         });
-        let of_break = self.standing.out_of_reach_since.map(|since| since + BRIEF_BREAK).filter(|at| now < *at);
+        let of_break =
+            self.standing.out_of_reach_since.map(|since| since + BRIEF_BREAK).filter(|at| now < *at);
         of_wait.into_iter().chain(of_break).min()
     }
 
@@ -229,7 +247,8 @@ impl Attempt {
     ) -> Option<Feedback> {
         let (leaving, placed) = (is_leaving(home), home.status.placed_on().is_some());
         self.standing.is_bid = limits.by_bidding && !placed;
-        let is_unchecked = matches!(sighting, Sighting::Live(it) if it.awaits_dry_run || it.rejection.is_some());
+        let is_unchecked =
+            matches!(sighting, Sighting::Live(it) if it.awaits_dry_run || it.rejection.is_some());
         self.standing.is_barred = !placed && (limits.obstacle.is_some() || is_unchecked);
         self.follow_reach(sighting, placed, now);
         // A failure stands until it has been acted on. A refusal that the placement overtook never will be.
@@ -296,7 +315,14 @@ fn find(home: &Workload, sighting: &Sighting, limits: &Limits) -> Finding {
         // Its lease is still being renewed, so it will not be fenced.
         Sighting::Blind if placed && limits.fenced => return Finding::Nothing,
         _ if placed => {
-            let lost = |after| failed_after(after, Awaited::Contact, Blame::Link, format!("has been out of reach for {after:#}"));
+            let lost = |after| {
+                failed_after(
+                    after,
+                    Awaited::Contact,
+                    Blame::Link,
+                    format!("has been out of reach for {after:#}"),
+                )
+            };
             return limits.lost_after.map_or(Finding::Nothing, lost);
         }
         Sighting::Connecting => return Finding::Nothing,
@@ -305,8 +331,10 @@ fn find(home: &Workload, sighting: &Sighting, limits: &Limits) -> Finding {
     let inquiry = Inquiry { presence, limits };
     match (is_leaving(home), placed) {
         (true, _) if presence.offer.is_none() && !presence.remains => Finding::Vacated,
-        (true, true) if presence.has_unsaved_progress && !home.meta.deleting => {
-            failed_after(FOR_SAVING_PROGRESS, Awaited::Progress, Blame::Silence, "did not stop it")
+        (true, true) if presence.progress != Progress::Saved && !home.meta.deleting => {
+            let limit =
+                if presence.progress == Progress::Growing { FOR_STOPPING } else { FOR_SAVING_PROGRESS };
+            failed_after(limit, Awaited::Progress, Blame::Silence, "did not stop it")
         }
         (true, _) => Finding::Nothing,
         (_, true) => inquiry.running(),

@@ -154,7 +154,13 @@ fn an_outage_of_the_worker_stops_no_pod_that_runs() {
     let offer = workload(&[RESERVED, ADMITTED], json!({}));
     for has_pods in [false, true] {
         let rejection = Some(Rejection::Outage("fails".into()));
-        let presence = Presence { offer: Some(&offer), delivery: Delivery::Due, rejection, has_pods, ..Presence::default() };
+        let presence = Presence {
+            offer: Some(&offer),
+            delivery: Delivery::Due,
+            rejection,
+            has_pods,
+            ..Presence::default()
+        };
         let failing = Sighting::Live(presence);
         let [_, verdict] = verdicts(&placed(&[]), [(0, &failing), (9999, &failing)]);
         assert_eq!(verdict.is_none(), has_pods);
@@ -175,15 +181,20 @@ fn a_job_waits_for_a_worker_that_is_out_of_reach_until_that_is_given_up() {
 
 #[test]
 fn a_copy_that_has_to_leave_is_given_a_moment_to_bring_its_progress_home() {
-    let (home, offer) = (placed(&[("Evicted", "True", "Preempted")]), workload(&[RESERVED, ADMITTED], json!({})));
-    let unsaved = Sighting::Live(Presence { offer: Some(&offer), has_unsaved_progress: true, ..Presence::default() });
+    let (home, offer) =
+        (placed(&[("Evicted", "True", "Preempted")]), workload(&[RESERVED, ADMITTED], json!({})));
+    let unsaved =
+        Sighting::Live(Presence { offer: Some(&offer), progress: Progress::Growing, ..Presence::default() });
     let mut attempt = attempt_of(&home);
     let restraints = [0, 9, 10, 11].map(|seconds| {
         attempt.judge(&home, &unsaved, &LIMITS, at(seconds));
         assert_eq!(attempt.verdict, None);
         attempt.restraint()
     });
-    assert_eq!(restraints, [Restraint::SavingProgress, Restraint::SavingProgress, Restraint::None, Restraint::None]);
+    assert_eq!(
+        restraints,
+        [Restraint::SavingProgress, Restraint::SavingProgress, Restraint::None, Restraint::None]
+    );
 }
 
 #[test]
@@ -239,6 +250,9 @@ fn an_admission_counts_only_from_a_worker_that_is_known_to_fence_and_may_be_used
     {
         let mut attempt = attempt_of(&on_offer());
         attempt.judge(&on_offer(), &showing(Some(&offer)), &limits, at(0));
-        assert_eq!((attempt.restraint() == Restraint::NoCreation, attempt.verdict), (limits.obstacle.is_some(), verdict));
+        assert_eq!(
+            (attempt.restraint() == Restraint::NoCreation, attempt.verdict),
+            (limits.obstacle.is_some(), verdict)
+        );
     }
 }

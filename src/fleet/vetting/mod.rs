@@ -104,7 +104,8 @@ impl Fleet {
             agenda.extend(concerned.map(|workload| workload.meta.key.of(Kind::WORKLOAD)));
             self.vetting.troubles.retain(|fleet, _| declared.policy(fleet).is_some());
         }
-        let advice = |fleet: &Key| timeout_advice(fleet.name(), declared.policy(fleet.name()), &declared.multi_kueue);
+        let advice =
+            |fleet: &Key| timeout_advice(fleet.name(), declared.policy(fleet.name()), &declared.multi_kueue);
         let advice = BTreeSet::from_iter(declared.fleets.keys().filter_map(advice));
         advice.difference(&self.advice).for_each(|it| tracing::warn!("{it}"));
         self.advice = advice;
@@ -137,17 +138,20 @@ impl Fleet {
 
     /// Adds to a job's own wishes what has been found out about it, and its Deployment's spread.
     pub fn with_answers(&self, workload: &Workload, mut job: JobReport, home: Home) -> JobReport {
-        let JobReport::Present { wishes, progress, runs: Runs::OnWorkers | Runs::Anywhere, .. } = &mut job else {
+        let JobReport::Present { wishes, progress, runs: Runs::OnWorkers | Runs::Anywhere, .. } = &mut job
+        else {
             return job;
         };
         let (cases, key) = (&self.vetting.cases, &workload.meta.key);
         let answer = cases.answer(key);
-        let bars = Vec::from_iter(answer.iter().flat_map(|it| it.bars.iter().cloned()).chain(self.refusals(key)));
+        let bars =
+            Vec::from_iter(answer.iter().flat_map(|it| it.bars.iter().cloned()).chain(self.refusals(key)));
         let biases = answer.map(|it| it.biases.clone()).unwrap_or_default();
         let (awaits, spread) = (cases.awaits(key), replicas::spread(workload, home));
         if !bars.is_empty() || !biases.is_empty() || awaits || spread.is_some() {
             let wishes = Arc::make_mut(wishes.get_or_insert_default());
-            (wishes.awaits_verdicts, wishes.spread, wishes.bars, wishes.biases) = (awaits, spread, bars, biases);
+            (wishes.awaits_verdicts, wishes.spread, wishes.bars, wishes.biases) =
+                (awaits, spread, bars, biases);
         }
         if home.admission.declared().fleet_for(workload).is_some() {
             progress.start_is_unchecked = !self.has_passed_dry_run(key, home);

@@ -82,16 +82,32 @@ impl Tokens {
     }
 
     /// It starts with the kubeconfig's token, or with the one that replaced it.
-    pub async fn of_worker(written: Option<String>, secret: &Key, lifetime: Duration, means: &Means) -> Result<Self, Words> {
+    pub async fn of_worker(
+        written: Option<String>,
+        secret: &Key,
+        lifetime: Duration,
+        means: &Means,
+    ) -> Result<Self, Words> {
         let unfit = || {
             let fix = format!("give it one, or remove the annotation {}", keys::TOKEN_LIFETIME);
-            Words::new("NoToken", format!("Its kubeconfig has no service account's token that expires: {fix}."))
+            Words::new(
+                "NoToken",
+                format!("Its kubeconfig has no service account's token that expires: {fix}."),
+            )
         };
         let (claims, written) = written.and_then(|it| Some((TokenClaims::of(&it)?, it))).ok_or_else(unfit)?;
-        let stored = means.home.get(&secret.of(Kind::SECRET)).await.map_err(no_token("cannot read its latest token"))?;
+        let stored = means
+            .home
+            .get(&secret.of(Kind::SECRET))
+            .await
+            .map_err(no_token("cannot read its latest token"))?;
         let stored: Value = stored.and_then(|it| it.read().ok()).unwrap_or_default();
-        let renewed = stored["data"][RENEWED_TOKEN].as_str().and_then(|it| String::from_utf8(BASE64_STANDARD.decode(it).ok()?).ok());
-        let is_later = |token: &String| TokenClaims::of(token).is_some_and(|it| it.sub == claims.sub && it.issued_at > claims.issued_at);
+        let renewed = stored["data"][RENEWED_TOKEN]
+            .as_str()
+            .and_then(|it| String::from_utf8(BASE64_STANDARD.decode(it).ok()?).ok());
+        let is_later = |token: &String| {
+            TokenClaims::of(token).is_some_and(|it| it.sub == claims.sub && it.issued_at > claims.issued_at)
+        };
         let latest = watch::Sender::new(renewed.filter(is_later).unwrap_or(written));
         let account = claims.account().ok_or_else(unfit)?;
         Ok(Self { issuer: Issuer::Worker { account, secret: secret.clone(), lifetime }, latest })
@@ -112,7 +128,10 @@ impl Tokens {
                 Ok(until_next) => (until_next, 0),
                 Err(error) => {
                     tracing::warn!(%error, "cannot renew the token for a worker");
-                    (RECONNECTION.pause(failures.saturating_add(1), fastrand::u64(..)), failures.saturating_add(1))
+                    (
+                        RECONNECTION.pause(failures.saturating_add(1), fastrand::u64(..)),
+                        failures.saturating_add(1),
+                    )
                 }
             };
         }
@@ -129,10 +148,12 @@ impl Tokens {
         };
         let token = worker.token(account, json!({"expirationSeconds": lifetime.as_secs()})).await?;
         // The worker may grant less than it was asked for.
-        let granted = TokenClaims::of(&token).and_then(|it| it.expires_at.checked_sub(it.issued_at)?.try_into().ok());
+        let granted =
+            TokenClaims::of(&token).and_then(|it| it.expires_at.checked_sub(it.issued_at)?.try_into().ok());
         let patch = json!({"data": {RENEWED_TOKEN: BASE64_STANDARD.encode(&token)}});
         self.latest.send_replace(token);
         means.home.merge(&secret.of(Kind::SECRET), None, patch).await?;
-        Ok(granted.map_or(lifetime, Duration::from_secs).clamp(HOME_LIFETIME, lifetime.max(HOME_LIFETIME)) / RENEWALS_IN_A_LIFETIME)
+        Ok(granted.map_or(lifetime, Duration::from_secs).clamp(HOME_LIFETIME, lifetime.max(HOME_LIFETIME))
+            / RENEWALS_IN_A_LIFETIME)
     }
 }

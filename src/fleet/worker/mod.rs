@@ -34,14 +34,16 @@ use super::identity::{Identity, lease_name};
 use super::orders::Route;
 use crate::admission::Workload;
 use crate::cluster::{
-    Agenda, ApiError, Change, Health, Key, Kind, Link, Meta, News, Now, Object, ObjectRef, Signal, Source, Write,
-    Writer, qualified,
+    Agenda, ApiError, Change, Failure, Health, Key, Kind, LANDING_TIME, Link, Meta, News, Now, Object,
+    ObjectRef, Signal, Source, Write, Writer, qualified,
 };
 use crate::jobs::{Job, Jobs, KindRef};
 use crate::model::words::Words;
 
 /// Shorter than at home: a worker that hangs has to be noticed while there are others to use.
 const WATCH_RENEWAL: Duration = Duration::from_secs(20);
+/// The most by which a watch that works is taken to lag.
+const WATCH_LAG: Duration = Duration::from_secs(7);
 const DISTRUST: Duration = Duration::from_secs(60);
 
 pub struct Worker {
@@ -61,6 +63,7 @@ pub struct Worker {
     pub unseen_since: Option<Now>,
     /// The UIDs of other managers' Workloads whose offers and copies count as ours.
     taken_over: HashSet<String>,
+    opened_at: Instant,
     kinds: BTreeMap<Kind, KindRef>,
     objects: Objects,
     touched: IndexSet<ObjectRef>,
@@ -144,6 +147,7 @@ impl Worker {
             strays: BTreeSet::new(),
             unseen_since: Some(now),
             taken_over: HashSet::new(),
+            opened_at: now.steady,
             kinds: BTreeMap::new(),
             objects: Objects::default(),
             touched: IndexSet::new(),
@@ -239,12 +243,18 @@ impl Worker {
             _ if Survey::KINDS.contains(&kind) => return self.survey.observe(kind, change),
             UNBOUND_POD => {
                 let offers = self.stuck.observe(change, now)?.into_iter();
-                offers.map(|offer| self.objects.adopter_of(&self.objects.aliases.known_as(offer.of(Kind::WORKLOAD)))).collect()
+                offers
+                    .map(|offer| {
+                        self.objects.adopter_of(&self.objects.aliases.known_as(offer.of(Kind::WORKLOAD)))
+                    })
+                    .collect()
             }
             _ => {
                 let stored = change.key().of(kind);
                 // What an operator makes for a copy inherits its marks.
-                let is_child = |it: &Object| it.meta.controller.is_some() && ![Kind::POD, Kind::WORKLOAD].contains(&kind);
+                let is_child = |it: &Object| {
+                    it.meta.controller.is_some() && ![Kind::POD, Kind::WORKLOAD].contains(&kind)
+                };
                 let new = change.into_object().filter(|it| !is_child(it));
                 let ours = self.set_aside_others(&stored, new, now)?;
                 self.observe_ours(stored, ours, now)?
@@ -255,8 +265,14 @@ impl Worker {
     }
 
     /// Returns the object if it is ours.
-    fn set_aside_others(&mut self, stored: &ObjectRef, new: Option<Object>, now: Now) -> Result<Option<Object>, String> {
-        let is_taken_over = |meta: &Meta| meta.annotation(keys::HOME_WORKLOAD).is_some_and(|it| self.taken_over.contains(it));
+    fn set_aside_others(
+        &mut self,
+        stored: &ObjectRef,
+        new: Option<Object>,
+        now: Now,
+    ) -> Result<Option<Object>, String> {
+        let is_taken_over =
+            |meta: &Meta| meta.annotation(keys::HOME_WORKLOAD).is_some_and(|it| self.taken_over.contains(it));
         let ours = match new {
             Some(new) if self.identity.made(&new.meta) || is_taken_over(&new.meta) => Some(new),
             Some(new) if new.meta.annotation(keys::WORKER) == Some(self.name.name()) => {
@@ -269,7 +285,12 @@ impl Worker {
         Ok(ours)
     }
 
-    fn observe_ours(&mut self, stored: ObjectRef, mut new: Option<Object>, now: Now) -> Result<Vec<Key>, String> {
+    fn observe_ours(
+        &mut self,
+        stored: ObjectRef,
+        mut new: Option<Object>,
+        now: Now,
+    ) -> Result<Vec<Key>, String> {
         let kind = stored.kind;
         let Some(object) = self.objects.identify(stored, new.as_ref().map(|new| &new.meta)) else {
             return Ok(Vec::new());
@@ -308,6 +329,14 @@ impl Worker {
         self.take_over(&adopted.uid, now);
     }
 
+    /// Whether an object that "already exists" may be one of ours that the watch has yet to show: from a write that
+    /// got no answer, or from one of an earlier leader's.
+    pub fn may_be_own(&self, failure: &Failure, now: Now) -> bool {
+        let is_link_new = now.steady < self.opened_at + 2 * LANDING_TIME && !failure.is_dry_run;
+        failure.error.code() == Some(409)
+            && (failure.in_doubt || is_link_new && failure.failing_for < WATCH_LAG)
+    }
+
     /// Says whether that is news.
     pub fn set_stray(&mut self, offer: &Key, is_stray: bool) -> bool {
         if is_stray { self.strays.insert(offer.clone()) } else { self.strays.remove(offer) }
@@ -322,7 +351,12 @@ impl Worker {
     }
 
     /// See `Rejections::review`.
-    pub fn review_rejections(&mut self, key: &Key, seeker: Option<&Workload>, is_at_home: impl Fn(&ObjectRef) -> bool) -> bool {
+    pub fn review_rejections(
+        &mut self,
+        key: &Key,
+        seeker: Option<&Workload>,
+        is_at_home: impl Fn(&ObjectRef) -> bool,
+    ) -> bool {
         let view = self.objects.view(&self.link.writer, &self.survey);
         self.rejections.review(key, seeker, |object| is_at_home(object) && !view.has(object))
     }
@@ -353,12 +387,17 @@ impl Worker {
 
     /// Nothing is sent to a worker that is not live, and without `for_copies` only the lease is. What was touched
     /// meanwhile waits.
-    pub fn flush(&mut self, now: Now, for_copies: Option<impl Fn(View, &Rejections, &ObjectRef) -> Option<Write>>) {
+    pub fn flush(
+        &mut self,
+        now: Now,
+        for_copies: Option<impl Fn(View, &Rejections, &ObjectRef) -> Option<Write>>,
+    ) {
         if !self.is_live() {
             return;
         }
         let (postponed, open) = (RefCell::new(Vec::new()), self.namespaces());
-        let is_open = |key: &Key| open.as_ref().is_none_or(|open| open.iter().any(|it| Some(&**it) == key.namespace()));
+        let is_open =
+            |key: &Key| open.as_ref().is_none_or(|open| open.iter().any(|it| Some(&**it) == key.namespace()));
         let wanted = |object: &ObjectRef, writer: &Writer| match &for_copies {
             _ if object.kind == Kind::MANAGER_LEASE => self.lease.next_write(now),
             Some(for_copies) if is_open(&object.key) => {

@@ -86,7 +86,9 @@ impl OtherManagers {
             return Ok(());
         }
         if kind == Kind::WORKLOAD {
-            manager.offers.insert(key.clone(), (original(&object.meta).unwrap_or(key.clone()), object.stored()?));
+            manager
+                .offers
+                .insert(key.clone(), (original(&object.meta).unwrap_or(key.clone()), object.stored()?));
         }
         manager.objects.insert(key.of(kind), object);
         Ok(())
@@ -94,7 +96,9 @@ impl OtherManagers {
 
     /// Says whether it was kept here.
     pub fn remove(&mut self, object: &ObjectRef, now: Now) -> bool {
-        let Some(manager) = self.0.values_mut().find(|it| it.objects.contains_key(object)) else { return false };
+        let Some(manager) = self.0.values_mut().find(|it| it.objects.contains_key(object)) else {
+            return false;
+        };
         manager.objects.remove(object);
         if object.kind == Kind::WORKLOAD {
             manager.offers.remove(&object.key);
@@ -154,7 +158,8 @@ impl OtherManagers {
             let worker = manager.offers.values().next()?.1.meta.annotation(keys::WORKER)?;
             let renamed = || manager.objects.get(&suffixed(id, worker, &job.key).of(job.kind));
             let copy = &manager.objects.get(job).or_else(renamed).filter(|it| !it.meta.deleting)?.meta;
-            let (name, offer) = manager.offers.get(&job.key.sibling(copy.annotation_or_label(keys::PREBUILT_WORKLOAD)?))?;
+            let (name, offer) =
+                manager.offers.get(&job.key.sibling(copy.annotation_or_label(keys::PREBUILT_WORKLOAD)?))?;
             Some((manager.liveness(now), copy, name, offer))
         })
     }

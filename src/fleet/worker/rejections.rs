@@ -69,7 +69,8 @@ impl Rejection {
 
 /// `None` if the fault is the job's own.
 fn scope_of(Failure { object, error, .. }: &Failure) -> Option<Scope> {
-    let kind = (object.kind != Kind::WORKLOAD).then(|| qualified(object.kind.api_version, object.kind.name).into());
+    let kind =
+        (object.kind != Kind::WORKLOAD).then(|| qualified(object.kind.api_version, object.kind.name).into());
     // The webhooks of a worker's own controller are called for every namespace.
     let is_queues_own = |name: &str| name.ends_with(".roadstead.dev") || name.ends_with(".kb.io");
     match error.class() {
@@ -102,7 +103,12 @@ impl Rejections {
 
     /// Forgets what no longer holds of a Workload, which is `None` if it needs no worker any more. `is_open` says
     /// whether an object is still at home, and not on the worker. Returns whether an outage has ended.
-    pub fn review(&mut self, key: &Key, workload: Option<&Workload>, is_open: impl Fn(&ObjectRef) -> bool) -> bool {
+    pub fn review(
+        &mut self,
+        key: &Key,
+        workload: Option<&Workload>,
+        is_open: impl Fn(&ObjectRef) -> bool,
+    ) -> bool {
         let holds = |check: &Check| {
             workload.is_some_and(|it| check.is_for(it)) && check.object().is_none_or(&is_open)
         };
@@ -116,10 +122,9 @@ impl Rejections {
     pub fn failed(&mut self, failure: &Failure, workload: &Workload, workers: usize, now: Instant) {
         let (object, key, scope) = (&failure.object, &workload.meta.key, scope_of(failure));
         let of_job = self.checks.get(key).and_then(Check::rejection).filter(|it| it.object == *object);
-        let earlier = of_job.or_else(|| self.outages.values().find(|it| it.object == *object)).map(|it| it.failures);
-        // What "already exists" after a lost reply may be our own.
-        let may_be_ours = failure.in_doubt && failure.error.code() == Some(409);
-        if earlier.is_none() && !failure.is_persistent() || may_be_ours {
+        let earlier =
+            of_job.or_else(|| self.outages.values().find(|it| it.object == *object)).map(|it| it.failures);
+        if earlier.is_none() && !failure.is_persistent() {
             return;
         }
         // The pods that it would evict still count against the namespace's ResourceQuota.
@@ -128,17 +133,27 @@ impl Rejections {
         }
         self.outages.retain(|_, it| it.object != *object);
         let failures = earlier.unwrap_or(0).saturating_add(1);
-        let check = self.checks.entry(key.clone()).or_insert_with(|| Check::new(workload, State::Due(object.clone())));
+        let check = self
+            .checks
+            .entry(key.clone())
+            .or_insert_with(|| Check::new(workload, State::Due(object.clone())));
         let is_futile = scope.is_none() && matches!(check.state, State::Passed);
         check.futile = check.futile.saturating_add(is_futile.into());
         let pause = match scope {
             Some(_) => OUTAGE_PROBES.pause(failures, object),
-            None if is_futile => FUTILE_OFFERS.shared_by(workers, FUTILE_INTERVAL).pause(check.futile, object),
+            None if is_futile => {
+                FUTILE_OFFERS.shared_by(workers, FUTILE_INTERVAL).pause(check.futile, object)
+            }
             None => JOB_PROBES.shared_by(workers, JOB_PROBE_INTERVAL).pause(failures, object),
         };
         let probe_at = now + pause.max(failure.error.retry_after().unwrap_or_default());
-        let rejection =
-            Rejection { object: object.clone(), workload: key.clone(), reason: reason_of(failure), failures, probe_at };
+        let rejection = Rejection {
+            object: object.clone(),
+            workload: key.clone(),
+            reason: reason_of(failure),
+            failures,
+            probe_at,
+        };
         self.probes.insert((probe_at, object.clone()));
         match scope {
             Some(scope) => {

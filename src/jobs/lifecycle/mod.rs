@@ -108,7 +108,10 @@ impl<'a> Pair<'a> {
 
     fn start_is_unchecked(&self) -> bool {
         let job = self.job;
-        job.suspended && job.runs != Runs::OnWorkers && job.member.is_none() && !self.jobs.start_checks.has_passed(job)
+        job.suspended
+            && job.runs != Runs::OnWorkers
+            && job.member.is_none()
+            && !self.jobs.start_checks.has_passed(job)
     }
 
     /// Why a job that is not running can never start under this Workload.

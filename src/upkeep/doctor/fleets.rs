@@ -15,7 +15,8 @@ use crate::model::fleet::timeout_advice;
 
 const RERUNS: &str = "Its spec.onWorkerLost is Rerun, so a job may run twice when a worker is out of reach. Earlier \
                       releases filled that in by default. Unless you chose it, remove the field.";
-const OPEN_TO_ALL: &str = "join made it open to every namespace. Set its spec.namespaceSelector to those that may use it.";
+const OPEN_TO_ALL: &str =
+    "join made it open to every namespace. Set its spec.namespaceSelector to those that may use it.";
 const WAY_ROUND: &str = "join made it with the quota of the whole fleet, so its users can get round the quotas of the \
                          fleet's other ClusterQueues. Delete it and its LocalQueues, or lower its quota.";
 const JOIN_AGAIN: &str = "Run `roadstead join` again for the two clusters, which changes nothing else.";
@@ -28,7 +29,8 @@ impl Doctor<'_> {
     pub(super) async fn check_fleets(&mut self) -> Checked {
         let policies = self.all::<FleetPolicySpec>(Kind::FLEET_POLICY).await?;
         for Stored { meta, spec, .. } in self.all::<MultiKueueConfigSpec>(Kind::FLEET).await? {
-            let (subject, policy) = (meta.key.of(Kind::FLEET), policies.iter().find(|it| it.meta.key == meta.key));
+            let (subject, policy) =
+                (meta.key.of(Kind::FLEET), policies.iter().find(|it| it.meta.key == meta.key));
             let policy = policy.map(|it| &it.spec);
             if let Some(advice) = timeout_advice(meta.key.name(), policy, &self.config.multi_kueue) {
                 self.found(Level::Warning, &subject, advice);
@@ -54,8 +56,10 @@ impl Doctor<'_> {
             let is_its = |check: &Key| queue.checks().iter().any(|rule| rule.name == check.name());
             checks.iter().filter(|it| is_its(&it.meta.key)).find_map(|it| it.spec.multikueue_config())
         };
-        let (queues, local) =
-            (self.all::<ClusterQueueSpec>(Kind::CLUSTER_QUEUE).await?, self.all::<LocalQueueSpec>(Kind::LOCAL_QUEUE).await?);
+        let (queues, local) = (
+            self.all::<ClusterQueueSpec>(Kind::CLUSTER_QUEUE).await?,
+            self.all::<LocalQueueSpec>(Kind::LOCAL_QUEUE).await?,
+        );
         for Stored { meta, spec, .. } in queues.iter().filter(|it| is_joined(&it.meta)) {
             let subject = meta.key.of(Kind::CLUSTER_QUEUE);
             if spec.namespace_selector.as_ref().is_some_and(|it| *it == Default::default()) {
@@ -76,16 +80,22 @@ impl Doctor<'_> {
             let subject = meta.key.of(Kind::WORKER);
             let said = [STRAY_JOBS, TAKES_JOBS].into_iter().filter_map(|type_| status.conditions.get(type_));
             said.for_each(|it| self.found(Level::Warning, &subject, &it.message));
-            if is_joined(&meta) && !meta.says(keys::OWN_TOKENS) && meta.annotation(keys::TOKEN_LIFETIME).is_none() {
+            if is_joined(&meta)
+                && !meta.says(keys::OWN_TOKENS)
+                && meta.annotation(keys::TOKEN_LIFETIME).is_none()
+            {
                 self.found(Level::Warning, &subject, format!("Its token never expires. {JOIN_AGAIN}"));
             }
         }
         let guards = self.all::<IgnoredAny>(Kind::VALIDATING_POLICY).await?;
         for Stored { meta, .. } in &guards {
             let id = meta.label(keys::JOINED).and_then(|label| label.strip_suffix("-worker"));
-            let has_pod_guard = || guards.iter().any(|it| it.meta.key.name() == format!("{}{POD_GUARD_SUFFIX}", meta.key));
+            let has_pod_guard =
+                || guards.iter().any(|it| it.meta.key.name() == format!("{}{POD_GUARD_SUFFIX}", meta.key));
             if id == Some(meta.key.name()) && !has_pod_guard() {
-                let advice = format!("Its manager may run privileged pods in any of its namespaces that has no Pod Security level. {JOIN_AGAIN}");
+                let advice = format!(
+                    "Its manager may run privileged pods in any of its namespaces that has no Pod Security level. {JOIN_AGAIN}"
+                );
                 self.found(Level::Warning, meta.key.of(Kind::VALIDATING_POLICY), advice);
             }
         }
