@@ -227,7 +227,7 @@ spec:
                 description: How long a job that has ended stays on its worker, so that its logs can be read.
                 properties:
                   failed:
-                    description: For one that failed. Unset is `1h`.
+                    description: For one that failed. Unset is `24h`.
                     maxLength: 64
                     type: string
                     x-kubernetes-validations:
@@ -235,7 +235,7 @@ spec:
                       rule: >-
                         self.matches(r'^(0|[0-9]{1,6}(\.[0-9]{1,6})?h|([0-9]{1,6}h)?[0-9]{1,6}(\.[0-9]{1,6})?m|([0-9]{1,6}h)?([0-9]{1,6}m)?[0-9]{1,6}(\.[0-9]{1,6})?s)$')
                   succeeded:
-                    description: For one that succeeded. Unset is `0s`.
+                    description: For one that succeeded. Unset is `24h`.
                     maxLength: 64
                     type: string
                     x-kubernetes-validations:
@@ -254,10 +254,9 @@ spec:
                   rule: >-
                     self.matches(r'^(0|[0-9]{1,6}(\.[0-9]{1,6})?h|([0-9]{1,6}h)?[0-9]{1,6}(\.[0-9]{1,6})?m|([0-9]{1,6}h)?([0-9]{1,6}m)?[0-9]{1,6}(\.[0-9]{1,6})?s)$')
               onWorkerLost:
-                default: Rerun
                 description: |-
-                  What becomes of the jobs on a worker that is out of reach. `Rerun` runs them elsewhere, though they
-                  may be running still. `Fence` has the worker stop them first. `Wait` never runs them elsewhere.
+                  What becomes of the jobs on a worker that is out of reach. `Wait` leaves them there. `Rerun` runs them
+                  elsewhere, though they may be running still. `Fence` has the worker stop them first. Unset is `Wait`.
                 enum:
                 - Rerun
                 - Fence
@@ -551,8 +550,8 @@ spec:
                     type: integer
                 type: object
               workerLostTimeout:
-                description: >-
-                  How long a worker may be out of reach. Unset is the Configuration's
+                description: |-
+                  How long a worker may be out of reach before `Rerun` or `Fence` applies. Unset is the Configuration's
                   `multiKueue.workerLostTimeout`.
                 maxLength: 64
                 type: string

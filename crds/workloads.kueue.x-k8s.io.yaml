@@ -519,6 +519,28 @@ spec:
                   The one place where a copy of its job may exist. Roadstead adds this field to
                   Kueue's.
                 properties:
+                  adopted:
+                    description: >-
+                      Set if the copy was found on the worker after this cluster had been restored or
+                      rebuilt.
+                    properties:
+                      attempt:
+                        description: The number of its attempt.
+                        format: int64
+                        type: integer
+                      uid:
+                        description: Its UID.
+                        maxLength: 64
+                        type: string
+                      workload:
+                        description: The name of that Workload.
+                        maxLength: 253
+                        type: string
+                    required:
+                    - attempt
+                    - uid
+                    - workload
+                    type: object
                   attempt:
                     description: >-
                       How many offers have been made. Copies carry this number, which tells the
@@ -1163,6 +1185,28 @@ spec:
                   The one place where a copy of its job may exist. Roadstead adds this field to
                   Kueue's.
                 properties:
+                  adopted:
+                    description: >-
+                      Set if the copy was found on the worker after this cluster had been restored or
+                      rebuilt.
+                    properties:
+                      attempt:
+                        description: The number of its attempt.
+                        format: int64
+                        type: integer
+                      uid:
+                        description: Its UID.
+                        maxLength: 64
+                        type: string
+                      workload:
+                        description: The name of that Workload.
+                        maxLength: 253
+                        type: string
+                    required:
+                    - attempt
+                    - uid
+                    - workload
+                    type: object
                   attempt:
                     description: >-
                       How many offers have been made. Copies carry this number, which tells the

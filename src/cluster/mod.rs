@@ -31,7 +31,6 @@ pub use now::Now;
 pub use object::{Key, Meta, Object, ObjectRef, Owner, Store, Stored};
 pub use pace::Pace;
 pub use reflector::Reflector;
-#[cfg(test)]
 pub use retries::LANDING_TIME;
 pub use watch::{Change, RECONNECTION, Source};
 pub use wire::{Sink, Wire, WriteMetrics};

@@ -1,7 +1,7 @@
 //! The built program, against real control planes, seen only as its users see it.
 //!
 //! Most tests share one sandbox, each with a namespace and queues of its own. Those in `configured`,
-//! `faults`, `fleet::partitions`, `operations`, `quota::outage`, `quota::random` and `sandbox` start their own.
+//! `faults`, parts of `fleet`, `operations`, `quota::outage`, `quota::random` and `sandbox` start their own.
 
 #![expect(clippy::unwrap_used, clippy::panic, reason = "in a test, a panic is the report")]
 

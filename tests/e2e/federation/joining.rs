@@ -33,7 +33,7 @@ fn one_join_and_one_apply_run_a_job_elsewhere_and_leave_undoes_it() {
     let again = pact.try_join("--queues").unwrap();
     let changes: Vec<_> = again.lines().take_while(|line| !line.is_empty()).collect();
     assert!(changes.len() > 10 && changes.iter().all(|line| line.ends_with(" unchanged")), "{again}");
-    assert_contains(&pact.try_join("--hide-room").unwrap_err(), "would delete LocalQueue");
+    assert_contains(&pact.try_join("--prune").unwrap_err(), "would delete LocalQueue");
     let elsewhere = || pact.try_join("--queues --server https://localhost:1 --timeout 3s").unwrap_err();
     assert_contains(&elsewhere(), "would change how the worker is reached under running jobs");
     assert_contains(&pact.leave("").unwrap_err(), "has 1 job: wait, or add --drain");
@@ -119,6 +119,8 @@ fn the_account_can_queue_its_own_jobs_in_its_namespace_and_do_nothing_else() {
         json!({"clusterQueue": "confined"}),
     ));
     outside.submit("job", 1);
+    outside.until_told("job", "namespaceSelector");
+    pact.home.edit_queue(json!({"namespaceSelector": {"matchExpressions": null}}));
     outside.until_told("job", r#"does not let the manager use namespace "unconfined""#);
 }
 
@@ -133,12 +135,10 @@ fn what_a_dry_run_prints_makes_the_same_joining_with_kubectl() {
     assert_eq!((pact.objects("gitops"), pact.host.cluster.get("Namespace", "gitops")), (vec![], Value::Null));
 
     let applied = pact.host.cluster.kubectl("apply -f - -o name", &on_worker).unwrap();
-    let secret = applied.lines().find_map(|line| line.strip_prefix("secret/")).unwrap();
-    let token = until(
-        || pact.host.cluster.get("Secret", &format!("kueue-system/{secret}"))["data"]["token"].clone(),
-        Value::is_string,
-    );
-    pact.home.cluster.kubectl("apply -f -", &at_home.replace("TOKEN", &decoded(&token))).unwrap();
+    let account = applied.lines().find_map(|line| line.strip_prefix("serviceaccount/")).unwrap();
+    let token =
+        pact.host.cluster.kubectl(&format!("create token {account} -n kueue-system --duration 24h"), "");
+    pact.home.cluster.kubectl("apply -f -", &at_home.replace("TOKEN", token.unwrap().trim())).unwrap();
 
     let follows =
         json!({"metadata": {"annotations": {"roadstead.dev/follow": "true"}}, "stringData": {"a": "b"}});
@@ -207,4 +207,111 @@ fn a_mistake_is_named_before_anything_is_made() {
     ] {
         assert_contains(&fleet().roadstead(arguments).unwrap_err(), error);
     }
+}
+
+fn cpu_quota(queue: &Value) -> Value {
+    let quotas =
+        queue["spec"]["resourceGroups"][0]["flavors"][0]["resources"].as_array().into_iter().flatten();
+    quotas.filter(|it| it["name"] == "cpu").map(|it| it["nominalQuota"].clone()).next().unwrap_or_default()
+}
+
+#[test]
+fn a_quota_that_someone_wrote_is_never_overwritten() {
+    let pact = Pact::between(east(), west(), "labs").join("--quota cpu=40,memory=8Gi");
+    let (manager, automation) = (pact.home.cluster, "MultiKueueManagerQuotaAutomation");
+    let lab = Team::new(manager, "labs-chem").with_queue(3, checked_by("labs"));
+    pact.try_join("--quota cpu=50").unwrap();
+    until_eq(|| cpu_quota(&pact.home.queue()), "50");
+    assert_contains(&pact.host.cluster.get("ClusterQueue", &pact.id())["spec"].to_string(), "8Gi");
+
+    // As an earlier join left it.
+    manager.patch("MultiKueueConfig", "labs", json!({"spec": {"quotaManagement": "Automated"}}));
+    until_eq(|| state(&lab.queue(), automation), "False/NotRequested");
+    assert_eq!(cpu_quota(&lab.queue()), 3);
+    let (Ok(advice) | Err(advice)) = manager.roadstead("doctor");
+    for part in ["Then remove spec.quotaManagement", "can get round the quotas"] {
+        assert_contains(&advice.split_whitespace().collect::<Vec<_>>().join(" "), part);
+    }
+
+    pact.home.edit_queue(json!({"resourceGroups": quota(&[("labs", 7)])["resourceGroups"]}));
+    until_eq(|| state(&pact.home.queue(), automation), "False/QuotaEdited");
+    pact.try_join("-n labs-chem").unwrap();
+    assert_eq!((cpu_quota(&pact.home.queue()), lab.get("LocalQueue", "labs")), (json!(7), Value::Null));
+}
+
+#[test]
+fn to_join_again_adds_and_only_prune_takes_away() {
+    let pact = Pact::between(east(), west(), "adding").join("--queues --hide-room --secrets --rename-copies");
+    let (id, join) = (pact.id(), |flags| {
+        fleet().roadstead(&format!("join {} --timeout 90s {flags}", pact.pair())).unwrap()
+    });
+    let namespaces = || pact.worker()["metadata"]["annotations"]["roadstead.dev/namespaces"].clone();
+    let before = pact.objects(&id);
+    join("-n adding-chem");
+    assert_eq!(namespaces(), "adding,adding-chem");
+    let (after, chem) = (pact.objects(&id), Team { cluster: pact.home.cluster, name: "adding-chem" });
+    assert!(before.iter().all(|it| after.contains(it) || it.starts_with("secret/")), "{after:?}");
+    until_eq(|| state(&pact.worker(), "RoomVisible"), "False/QuotaHidden");
+    pact.home.submit("job", 1);
+    assert_ne!(pact.until_running("job"), "job");
+    pact.finish("job");
+    chem.cluster.create(&job("adding-chem/job", "adding", 1));
+    chem.until_workload("job", "Admitted", "True/Admitted");
+
+    join("-n adding-chem --fleet adding --queues --prune");
+    assert_eq!(namespaces(), "adding-chem");
+    assert_eq!(pact.host.get("LocalQueue", &id), Value::Null);
+}
+
+#[test]
+fn a_managers_token_is_short_and_renewed_and_cannot_run_privileged_pods() {
+    west().create(&object("Namespace", "tamed-old", Value::Null));
+    let pact = Pact::between(east(), west(), "tamed").join("--queues -n tamed-old --token-lifetime 10m");
+    let (site, id) = (pact.host.cluster, pact.id());
+    let level = |name| {
+        site.get("Namespace", name)["metadata"]["labels"]["pod-security.kubernetes.io/enforce"].clone()
+    };
+    assert_eq!([level("tamed"), level("tamed-old")], [json!("baseline"), Value::Null]);
+    let old = Team { cluster: site, name: "tamed-old" };
+    until(|| old.get("ServiceAccount", "default"), Value::is_object);
+    let (own, sent) =
+        (with(old.pod("any", 1), unlabelled()), labelled("multikueue-worker-workload-pod", "true"));
+    let try_pod = |changes: &[&Value]| {
+        site.try_create_with(
+            &changes.iter().fold(own.clone(), |pod, it| with(pod, (*it).clone())),
+            "?dryRun=All",
+        )
+    };
+    let container =
+        |context| json!({"containers": [{"name": "main", "image": "any", "securityContext": context}]});
+    for spec in [
+        json!({"hostPID": true}),
+        json!({"volumes": [{"name": "root", "hostPath": {"path": "/"}}]}),
+        json!({"securityContext": {"seccompProfile": {"type": "Unconfined"}}}),
+        container(json!({"capabilities": {"add": ["SYS_ADMIN"]}})),
+    ] {
+        let spec = json!({"spec": spec});
+        until(
+            || try_pod(&[&sent, &spec]).err(),
+            |it| it.as_ref().is_some_and(|it| it.contains("a manager's pod may not have")),
+        );
+        try_pod(&[&spec]).unwrap();
+    }
+    try_pod(&[&sent]).unwrap();
+    try_pod(&[
+        &sent,
+        &json!({"spec": container(json!({"capabilities": {"add": ["CHOWN"]}, "runAsUser": 7}))}),
+    ])
+    .unwrap();
+
+    let longer = format!("create token {id} -n kueue-system --duration 1h");
+    assert_contains(&pact.account().kubectl(&longer, "").unwrap_err(), "600 seconds at most");
+    assert_eq!(site.get("Secret", &format!("kueue-system/{id}-token")), Value::Null);
+    let secret =
+        format!("kueue-system/{}", text(&pact.worker()["spec"]["clusterSource"]["kubeConfig"]["location"]));
+    let token = || pact.home.cluster.get("Secret", &secret)["data"]["token"].clone();
+    let first = token();
+    until(token, |later| *later != first);
+    pact.home.submit("job", 1);
+    pact.until_running("job");
 }

@@ -90,6 +90,6 @@ impl Pact {
         let copy = self.until_running(job);
         self.host.end_pods(&copy, 0);
         until_eq(|| state(&self.home.job(job), "Complete"), "True/CompletionsReached");
-        until_eq(|| self.host.job(&copy), Value::Null);
+        until_eq(|| self.host.workload(&copy), Value::Null);
     }
 }

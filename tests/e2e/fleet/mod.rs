@@ -1,13 +1,16 @@
-//! A manager and its two workers. All but `partitions` use the shared ones.
+//! A manager and its two workers. All but `outages`, `partitions` and `recovery` use the shared ones.
 
 mod dispatch;
 mod followers;
 mod links;
+mod outages;
 mod partitions;
 mod placement;
 mod plugins;
 mod preemption;
+mod recovery;
 mod replicas;
+mod work;
 
 use crate::support::*;
 
@@ -100,4 +103,35 @@ pub fn on(worker: &str) -> Value {
 
 fn with_pods(spec: Value) -> Value {
     json!({"spec": {"template": {"spec": spec}}})
+}
+
+/// The manager's links to its workers, as `east` and `west` in a fleet named `team`.
+fn join(sandbox: &Sandbox, policy: Value) -> [Relay; 2] {
+    let links = [0, 1].map(|index| Relay::to(&sandbox.workers[index]));
+    join_through(&sandbox.manager, links.each_ref().map(|it| &*it.kubeconfig), policy);
+    links
+}
+
+fn join_through(manager: &Cluster, [east, west]: [&str; 2], policy: Value) {
+    manager.create(&object("FleetPolicy", "team", with(json!({"scoring": {"preferredOrder": 1}}), policy)));
+    manager.create_all(
+        [worker("east", east), worker("west", west), fleet_of("team", &["east", "west"])]
+            .into_iter()
+            .flatten(),
+    );
+}
+
+#[track_caller]
+fn until_worker(sandbox: &Sandbox, name: &str, type_: &str, wanted: &str) {
+    until_eq(|| state(&sandbox.manager.get("MultiKueueCluster", name), type_), wanted);
+}
+
+fn team(sandbox: &Sandbox) -> Fleet<'_> {
+    ["east", "west"].iter().for_each(|name| until_worker(sandbox, name, "Active", "True/Active"));
+    Fleet { names: ["east".into(), "west".into()], ..Fleet::of(sandbox, "team", "team", 9, [Some(2); 2]) }
+}
+
+fn controllers(sandbox: &Sandbox) -> [Controller; 3] {
+    [&sandbox.manager, &sandbox.workers[0], &sandbox.workers[1]]
+        .map(|cluster| Controller::start(cluster, json!({})))
 }

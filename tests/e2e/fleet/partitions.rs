@@ -4,34 +4,6 @@ use std::os::unix::fs::PermissionsExt;
 
 use super::*;
 
-/// The manager's links to its workers, as `east` and `west` in a fleet named `team`.
-fn join(sandbox: &Sandbox, policy: Value) -> [Relay; 2] {
-    let links = [0, 1].map(|index| Relay::to(&sandbox.workers[index]));
-    let workers = [worker("east", &links[0].kubeconfig), worker("west", &links[1].kubeconfig)];
-    sandbox.manager.create(&object(
-        "FleetPolicy",
-        "team",
-        with(json!({"scoring": {"preferredOrder": 1}}), policy),
-    ));
-    sandbox.manager.create_all(workers.into_iter().chain([fleet_of("team", &["east", "west"])]).flatten());
-    links
-}
-
-#[track_caller]
-fn until_worker(sandbox: &Sandbox, name: &str, type_: &str, wanted: &str) {
-    until_eq(|| state(&sandbox.manager.get("MultiKueueCluster", name), type_), wanted);
-}
-
-fn team(sandbox: &Sandbox) -> Fleet<'_> {
-    ["east", "west"].iter().for_each(|name| until_worker(sandbox, name, "Active", "True/Active"));
-    Fleet { names: ["east".into(), "west".into()], ..Fleet::of(sandbox, "team", "team", 9, [Some(2); 2]) }
-}
-
-fn controllers(sandbox: &Sandbox) -> [Controller; 3] {
-    [&sandbox.manager, &sandbox.workers[0], &sandbox.workers[1]]
-        .map(|cluster| Controller::start(cluster, json!({})))
-}
-
 #[test]
 #[ignore = "slow"]
 fn a_job_outlives_short_cuts_and_a_crash_and_moves_only_when_its_worker_is_lost() {

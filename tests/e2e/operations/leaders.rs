@@ -5,7 +5,6 @@ use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 use std::time::Instant;
 
-use super::api_server::ApiServer;
 use super::*;
 
 const QUOTA: usize = 4;

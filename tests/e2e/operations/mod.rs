@@ -1,7 +1,7 @@
 //! Installing, replicas, taking over from Kueue, and what tenants cannot do.
 
-mod api_server;
 mod installation;
+mod isolation;
 mod leaders;
 mod takeover;
 mod tenants;

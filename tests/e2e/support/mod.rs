@@ -1,7 +1,9 @@
+mod api_server;
 mod background;
 mod cluster;
 mod controller;
 mod definitions;
+mod gateway;
 mod manifests;
 mod plan;
 mod relay;
@@ -15,17 +17,19 @@ use std::time::{Duration, Instant};
 
 pub use serde_json::{Value, json};
 
+pub use self::api_server::{ApiServer, ControlPlane};
 pub use self::background::{Background, agent, fetch};
 pub use self::cluster::{Cluster, api_version, plural, printed, provider, tls};
 pub use self::controller::{Controller, signal};
 pub use self::definitions::*;
+pub use self::gateway::Gateway;
 pub use self::manifests::*;
 pub use self::plan::{offline, plan, planned};
 pub use self::relay::Relay;
 pub use self::sandbox::{Sandbox, fleet};
 pub use self::snapshots::{blocks, until_snapshot};
 pub use self::team::Team;
-pub use self::webhook::Webhook;
+pub use self::webhook::{BrokenWebhook, Webhook};
 
 pub const ROADSTEAD: &str = env!("CARGO_BIN_EXE_roadstead");
 const PATIENCE: Duration = Duration::from_secs(90);

@@ -245,6 +245,34 @@ impl<'a> Team<'a> {
         until_eq(|| self.cluster.try_patch("Workload", &canary, json!({"status": {}})).is_err(), true);
     }
 
+    /// Has the API server refuse to create this team's Jobs if they have the label `refused`.
+    pub fn refuse_marked_jobs(&self) {
+        let rule = json!({"apiGroups": ["batch"], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["jobs"]});
+        let selector = json!({"matchLabels": {"kubernetes.io/metadata.name": self.name}});
+        let validation =
+            json!({"expression": "!('refused' in object.metadata.labels)", "message": "not this image"});
+        let constraints = json!({"resourceRules": [rule], "namespaceSelector": selector});
+        let binding = json!({"policyName": self.name, "validationActions": ["Deny"]});
+        self.cluster.create_all([
+            object(
+                "ValidatingAdmissionPolicy",
+                self.name,
+                json!({"matchConstraints": constraints, "validations": [validation]}),
+            ),
+            object("ValidatingAdmissionPolicyBinding", self.name, binding),
+        ]);
+        let probe =
+            with(job(&self.key("probe"), self.name, 1), json!({"metadata": {"labels": {"refused": ""}}}));
+        until_eq(|| self.cluster.try_create_with(&probe, "?dryRun=All").is_err(), true);
+    }
+
+    /// The manifest of a pod with 1 CPU, of the group named `group`.
+    pub fn group_pod(&self, name: &str, size: u32) -> Value {
+        let size =
+            json!({"metadata": {"annotations": {"kueue.x-k8s.io/pod-group-total-count": size.to_string()}}});
+        with(with(self.pod(name, 1), labelled("pod-group-name", "group")), size)
+    }
+
     pub fn lift_guard(&self) {
         self.cluster.delete("ValidatingAdmissionPolicyBinding", self.name);
     }

@@ -79,3 +79,37 @@ impl Drop for Webhook<'_> {
         self.cluster.delete("MutatingWebhookConfiguration", &self.name);
     }
 }
+
+/// Someone else's validating webhook for one team's Jobs, which cannot be called.
+pub struct BrokenWebhook<'a> {
+    cluster: &'a Cluster,
+    name: &'static str,
+    _listener: Option<std::net::TcpListener>,
+}
+
+impl<'a> BrokenWebhook<'a> {
+    /// It is in force when this returns. One that `hangs` takes a connection, and never answers.
+    pub fn start(team: &Team<'a>, hangs: bool) -> Self {
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let port = if hangs { listener.local_addr().unwrap().port() } else { 1 };
+        let hook = json!({
+            "name": "policy.example.org",
+            "clientConfig": {"url": format!("https://127.0.0.1:{port}/")},
+            "rules": [{"operations": ["CREATE", "UPDATE"], "apiGroups": ["batch"], "apiVersions": ["v1"], "resources": ["jobs"]}],
+            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": team.name}},
+            "sideEffects": "None",
+            "admissionReviewVersions": ["v1"],
+        });
+        let configuration = object("ValidatingWebhookConfiguration", team.name, Value::Null);
+        team.cluster.create(&with(configuration, json!({"webhooks": [hook]})));
+        let probe = with(job(&team.key("probe"), "", 1), unlabelled());
+        until_eq(|| team.cluster.try_create_with(&probe, "?dryRun=All").is_err(), true);
+        Self { cluster: team.cluster, name: team.name, _listener: hangs.then_some(listener) }
+    }
+}
+
+impl Drop for BrokenWebhook<'_> {
+    fn drop(&mut self) {
+        self.cluster.delete("ValidatingWebhookConfiguration", self.name);
+    }
+}
