@@ -33,6 +33,26 @@ groups:
     labels: {severity: warning}
     annotations:
       summary: Worker cluster {{ $labels.cluster }} is not connected.
+  - alert: RoadsteadJobsOutOfReach
+    expr: roadstead_worker_unreachable_workloads > 0
+    for: 15m
+    labels: {severity: critical}
+    annotations:
+      summary: Jobs on worker cluster {{ $labels.cluster }} cannot be seen, and keep their quota.
+      description: Restore the link, or if the worker is gone for good, run `roadstead cordon {{ $labels.cluster }} --lost`.
+  - alert: RoadsteadWorkerTakesNoJobs
+    expr: roadstead_worker_takes_jobs == 0 unless roadstead_worker_cordoned == 1
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: Worker cluster {{ $labels.cluster }} fails requests, or leaves offers unanswered.
+  - alert: RoadsteadStrayJobs
+    expr: roadstead_worker_stray_jobs > 0
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: Worker cluster {{ $labels.cluster }} has jobs of which the manager has no record.
+      description: See `roadstead strays {{ $labels.cluster }}`.
   - alert: RoadsteadWorkerLosesJobs
     expr: |
       sum without (cluster_queue, reason) (
@@ -43,12 +63,12 @@ groups:
       summary: Jobs keep failing to start on worker cluster {{ $labels.cluster }}.
   - alert: RoadsteadWritesFail
     expr: |
-      sum without (lane, result) (rate(roadstead_writes_total{result=~"refused|unanswered"}[10m]))
+      sum without (lane, result) (rate(roadstead_writes_total{result=~"refused|unavailable|unanswered"}[10m]))
         / sum without (lane, result) (rate(roadstead_writes_total[10m])) > 0.1
     for: 10m
     labels: {severity: warning}
     annotations:
-      summary: More than a tenth of the controller's writes are refused or get no answer.
+      summary: More than a tenth of the controller's writes fail.
   - alert: RoadsteadDecisionsBackUp
     expr: roadstead_writer_backlog{lane=~"decision|lifecycle"} > 1000
     for: 10m

@@ -3,8 +3,8 @@ kind: Scenario
 metadata: {name: outage}
 spec:
   description: >-
-    One of two workers is down for six hours, and the jobs on it are lost. By default they run again elsewhere
-    after 15 minutes. With onWorkerLost: Wait, which never risks two copies, they wait for it to come back.
+    One of two workers is down for six hours, and the jobs on it are lost. With onWorkerLost: Rerun they run again
+    elsewhere after 15 minutes. By default, which never risks two copies, they wait for it to come back.
   workers:
   - {name: east, capacity: {nvidia.com/gpu: 48}}
   - {name: west, capacity: {nvidia.com/gpu: 48}}
@@ -19,9 +19,9 @@ spec:
   - name: no-outage
     events: []
   - name: rerun
-  - name: wait
     apply:
-    - {kind: FleetPolicy, metadata: {name: fleet}, spec: {onWorkerLost: Wait}}
+    - {kind: FleetPolicy, metadata: {name: fleet}, spec: {onWorkerLost: Rerun}}
+  - name: wait
   expect:
   - {says: Every job gets to its end., figure: unfinished, atMost: 0}
   - {says: The outage costs work., variant: rerun, figure: outageHours, atLeast: 5}

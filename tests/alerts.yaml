@@ -76,8 +76,9 @@ tests:
         summary: Jobs keep failing to start on worker cluster east.
 - interval: 1m
   input_series:
-  - {series: 'roadstead_writes_total{lane="decision",result="written"}', values: 0+8x70}
-  - {series: 'roadstead_writes_total{lane="decision",result="refused"}', values: 0+2x70}
+  - {series: 'roadstead_writes_total{lane="decision",result="written"}', values: 0+12x70}
+  - {series: 'roadstead_writes_total{lane="decision",result="refused"}', values: 0+1x70}
+  - {series: 'roadstead_writes_total{lane="decision",result="unavailable"}', values: 0+1x70}
   alert_rule_test:
   - {alertname: RoadsteadWritesFail, eval_time: 1m}
   - alertname: RoadsteadWritesFail
@@ -85,7 +86,7 @@ tests:
     exp_alerts:
     - exp_labels: {severity: warning}
       exp_annotations:
-        summary: More than a tenth of the controller's writes are refused or get no answer.
+        summary: More than a tenth of the controller's writes fail.
 - interval: 1m
   input_series:
   - {series: 'roadstead_writer_backlog{lane="decision"}', values: 5000x70}
@@ -98,3 +99,41 @@ tests:
     - exp_labels: {severity: warning, lane: decision}
       exp_annotations:
         summary: An API server does not keep up with starting and stopping jobs.
+- interval: 1m
+  input_series:
+  - {series: 'roadstead_worker_unreachable_workloads{cluster="east"}', values: 3x70}
+  - {series: 'roadstead_worker_unreachable_workloads{cluster="west"}', values: 0x70}
+  alert_rule_test:
+  - {alertname: RoadsteadJobsOutOfReach, eval_time: 1m}
+  - alertname: RoadsteadJobsOutOfReach
+    eval_time: 70m
+    exp_alerts:
+    - exp_labels: {severity: critical, cluster: east}
+      exp_annotations:
+        summary: Jobs on worker cluster east cannot be seen, and keep their quota.
+        description: Restore the link, or if the worker is gone for good, run `roadstead cordon east --lost`.
+- interval: 1m
+  input_series:
+  - {series: 'roadstead_worker_takes_jobs{cluster="east"}', values: 0x70}
+  - {series: 'roadstead_worker_takes_jobs{cluster="west"}', values: 1x70}
+  alert_rule_test:
+  - {alertname: RoadsteadWorkerTakesNoJobs, eval_time: 1m}
+  - alertname: RoadsteadWorkerTakesNoJobs
+    eval_time: 70m
+    exp_alerts:
+    - exp_labels: {severity: warning, cluster: east}
+      exp_annotations:
+        summary: Worker cluster east fails requests, or leaves offers unanswered.
+- interval: 1m
+  input_series:
+  - {series: 'roadstead_worker_stray_jobs{cluster="east"}', values: 2x70}
+  - {series: 'roadstead_worker_stray_jobs{cluster="west"}', values: 0x70}
+  alert_rule_test:
+  - {alertname: RoadsteadStrayJobs, eval_time: 1m}
+  - alertname: RoadsteadStrayJobs
+    eval_time: 70m
+    exp_alerts:
+    - exp_labels: {severity: warning, cluster: east}
+      exp_annotations:
+        summary: Worker cluster east has jobs of which the manager has no record.
+        description: See `roadstead strays east`.
