@@ -45,11 +45,14 @@ impl Admission {
         }
         let awaited = self.awaited();
         let earlier = std::mem::take(&mut self.notices.deferred).into_values().map(|each| (each, false));
-        for (preemption, is_new) in earlier.chain(new.into_iter().map(|each| (each, true))) {
+        for (mut preemption, is_new) in earlier.chain(new.into_iter().map(|each| (each, true))) {
             let victim = Key(preemption.victim.clone());
-            let mut holds = awaited.get(&preemption.victim).into_iter().flatten();
-            let own = holds.find(|(preemptor, _)| *preemptor == preemption.preemptor);
-            let is_due = own.map(|(_, can_start)| *can_start).or(is_new.then_some(true));
+            let holds = awaited.get(&preemption.victim).map_or(&[][..], Vec::as_slice);
+            let own = holds.iter().find(|(preemptor, _)| *preemptor == preemption.preemptor);
+            // A preemptor may lose its hold, and its victims with it, to another in the very decision that chose them.
+            let hold = own.or(holds.first().filter(|_| is_new));
+            hold.into_iter().for_each(|(preemptor, _)| preemption.preemptor = preemptor.clone());
+            let is_due = hold.map(|(_, can_start)| *can_start).or(is_new.then_some(true));
             if let Some(record) = self.workloads.get_mut(&victim) {
                 record.chosen = is_due == Some(false);
             }

@@ -87,7 +87,9 @@ async fn to_job(inquiry: &Inquiry, named: &JobRef, order: Order) -> anyhow::Resu
             }
             (Order::Drain, _) if are_deleted => "is being deleted, since pods cannot be suspended",
             (Order::Hold, _) if has_started => {
-                bail!("{job} has been admitted: to stop it, and lose its work so far, add --drain")
+                bail!(
+                    "{job} has been admitted: to stop it, and lose what its running pods have done, add --drain"
+                )
             }
             (Order::Drain, _) if has_started => "is held, and is being stopped",
             (Order::Hold | Order::Drain, _) => "is held",

@@ -4,6 +4,7 @@
 //! two more, so one with much room fills quickly, and a full one is not flooded. After a refusal it gets one
 //! when a pause is over, which grows each time; and if it was full, one whenever something leaves it.
 
+use std::borrow::Cow;
 use std::time::Duration;
 
 use indexmap::IndexMap;
@@ -53,9 +54,22 @@ impl Ration {
     }
 }
 
+/// A workload that a worker has failed may not preempt for a while, which is nothing to that worker.
+fn key(shape: &Shape) -> Cow<'_, Shape> {
+    if shape.may_preempt {
+        Cow::Borrowed(shape)
+    } else {
+        Cow::Owned(Shape { may_preempt: true, ..shape.clone() })
+    }
+}
+
+fn shapes_of(key: &Shape) -> [Shape; 2] {
+    [true, false].map(|may_preempt| Shape { may_preempt, ..key.clone() })
+}
+
 impl Rations {
     fn binding(&self, shape: &Shape, trial: bool) -> Option<&Ration> {
-        self.0.get(shape).filter(|ration| trial || ration.binds_all)
+        self.0.get(&*key(shape)).filter(|ration| trial || ration.binds_all)
     }
 
     /// Whether one more offer may be made. If so, gives the worker's latest answer, if that was a no.
@@ -75,6 +89,7 @@ impl Rations {
 
     /// Counts offers that are made, or with a negative `count`, taken back.
     pub fn spend(&mut self, shape: &Shape, trial: bool, count: i64, now: Instant) {
+        let shape = &*key(shape);
         if trial && !self.0.contains_key(shape) {
             self.0.insert(shape.clone(), Ration::new(shape, now));
         }
@@ -85,7 +100,7 @@ impl Rations {
 
     /// `workers` is how many there are in all.
     pub fn refused(&mut self, shape: Shape, trial: bool, refusal: Refusal, workers: usize, now: Instant) {
-        let ration = self.0.entry(shape.clone()).or_insert_with(|| Ration::new(&shape, now));
+        let ration = self.0.entry(key(&shape).into_owned()).or_insert_with(|| Ration::new(&shape, now));
         ration.binds_all |= !(trial && refusal.full);
         ration.refusal = Some((refusal, now));
         ration.pause(&shape, workers, now);
@@ -94,7 +109,7 @@ impl Rations {
     }
 
     pub fn accepted(&mut self, shape: &Shape, trial: bool) {
-        if let Some(ration) = self.0.get_mut(shape).filter(|ration| trial || ration.binds_all) {
+        if let Some(ration) = self.0.get_mut(&*key(shape)).filter(|ration| trial || ration.binds_all) {
             ration.refusal = None;
             ration.offers += 2;
         }
@@ -118,11 +133,11 @@ impl Rations {
             if now < ration.due {
                 return true;
             }
-            let keep = !FOR_ROOM.is_at_limit(ration.pauses) || wanted(shape);
+            let keep = !FOR_ROOM.is_at_limit(ration.pauses) || shapes_of(shape).iter().any(&wanted);
             ration.offers = ration.offers.max(1);
             ration.pauses = ration.pauses.saturating_add(1);
             ration.pause(shape, workers, now);
-            renewed.push(shape.clone());
+            renewed.extend(shapes_of(shape));
             keep
         });
         renewed

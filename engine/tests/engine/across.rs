@@ -91,7 +91,7 @@ fn a_preemptor_that_loses_its_room_backs_off() {
     let mut world = borrowed(Settings::default(), 4, [seen(4), ClusterSpec::default()]);
     world.submit("large", shape_in("a", 4, 0)).admitted();
     assert_eq!(world.refuse("large", true).stop("b0 b2").admitted(), "b0@east b2@east");
-    world.now = 5_000;
+    world.now = 6_000;
     assert_eq!(world.admitted(), "large>b0 large>b2");
     world.apply(Event::Others("east".into(), cpu_there(1))).decide();
     assert_eq!(world.engine.hold("large"), None);

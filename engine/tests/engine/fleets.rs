@@ -94,6 +94,18 @@ impl World {
     }
 
     /// Its worker says no, and it goes back in line.
+    /// Whether the engine next wakes after so many milliseconds, plus jitter.
+    pub fn is_paused_for(&mut self, millis: i64) -> bool {
+        self.decide().wake_at.is_some_and(|Instant(at)| (millis..millis * 6 / 5).contains(&(at - self.now)))
+    }
+
+    #[track_caller]
+    pub fn await_pause(&mut self, millis: i64) -> &mut Self {
+        assert!(self.is_paused_for(millis), "{:?}", self.decide().wake_at);
+        self.now = self.decide().wake_at.unwrap().0;
+        self
+    }
+
     pub fn refuse(&mut self, workload: &str, full: bool) -> &mut Self {
         let refusal = Refusal { reason: "says no".into(), full };
         self.apply(Event::Refused { offer: self.offer(workload), refusal, at: Instant(self.now) })

@@ -192,11 +192,8 @@ fn a_refused_shape_gets_one_trial_after_a_growing_pause_and_more_on_success() {
     let mut world = fleet(&[("east", hidden())]);
     assert_eq!(world.submit_many("j", 4, job(1)).admitted(), "j0@east");
     assert_eq!(world.passed_over("j1"), [Unavailable::OnTrial]);
-    assert_eq!(world.refuse("j0", true).decide().wake_at, Some(Instant(5_000)));
-
-    world.now = 5_000;
-    assert_eq!(world.admitted(), "j0@east");
-    assert_eq!(world.decide().wake_at, Some(Instant(15_000)));
+    assert_eq!(world.refuse("j0", true).await_pause(5_000).admitted(), "j0@east");
+    assert!(world.is_paused_for(10_000));
     assert_eq!(world.accept("j0").admitted(), "j1@east j2@east");
 }
 
@@ -216,6 +213,15 @@ fn a_refusal_of_one_workload_alone_does_not_hold_back_its_look_alikes() {
 }
 
 #[test]
+fn a_refusal_binds_a_workload_that_has_lost_its_right_to_preempt_since() {
+    let mut world = fleet(&[("east", seen(9))]);
+    world.submit("a", job(1)).admitted();
+    world.refuse("a", false).finish("a");
+    assert_eq!(world.submit("a", Shape { may_preempt: false, ..job(1) }).admitted(), "");
+    assert_eq!(world.await_pause(5_000).admitted(), "a@east");
+}
+
+#[test]
 fn a_refusal_is_forgotten_once_nothing_waits_for_it() {
     let mut world = fleet(&[("east", seen(9))]);
     world.submit("a", job(1)).admitted();
@@ -231,10 +237,10 @@ fn a_refusal_is_forgotten_once_nothing_waits_for_it() {
 fn a_worker_that_accepts_and_then_fails_is_not_tried_again_at_once() {
     let mut world = fleet(&[("east", hidden())]);
     world.submit("a", job(1));
-    for retry_at in [0, 5_000, 15_000, 35_000] {
-        world.now = retry_at;
+    for pause in [5_000, 10_000, 20_000, 40_000] {
         assert_eq!(world.admitted(), "a@east");
         assert_eq!(world.accept("a").refuse("a", true).admitted(), "");
+        world.await_pause(pause);
     }
 }
 

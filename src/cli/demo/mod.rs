@@ -42,7 +42,7 @@ async fn show(sandbox: &Sandbox) -> anyhow::Result<()> {
 async fn queueing(sandbox: &Sandbox, stage: &mut Stage) -> anyhow::Result<()> {
     say("\nOrdinary Jobs, each with a queue label, ask for 28 GPUs in all.\n")?;
     let submitted = kubectl(sandbox, "apply -f examples/jobs.yaml").await?;
-    stage.follow_until("the jobs finished and left their workers", |story| story.is_over(submitted)).await?;
+    stage.follow_until("the jobs finished and freed their quota", |story| story.is_over(submitted)).await?;
     say("")?;
     kubectl(sandbox, "get jobs").await?;
     Ok(say(format!("\n{}", stage.story.verdict(submitted).map_err(anyhow::Error::msg)?))?)

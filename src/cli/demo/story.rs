@@ -22,16 +22,16 @@ pub struct Story {
     /// The clusters in which each job has had pods.
     ran_in: BTreeMap<String, BTreeSet<String>>,
     pods_at_home: bool,
-    /// What the manager has put on workers.
-    copies: HashSet<(String, Kind, Key)>,
+    /// The manager's Workloads on each worker. A finished job's copy stays for its logs, but these go.
+    offers: HashSet<(String, Key)>,
 }
 
 impl Story {
     pub fn observe(&mut self, cluster: &str, home: bool, kind: Kind, object: Object) -> Option<Line> {
         let job = larger_job(&object.meta).or(object.meta.controller.as_ref().map(|owner| &*owner.name));
         let job = job.unwrap_or(object.meta.key.name()).to_owned();
-        if !home && object.meta.label(keys::ORIGIN).is_some() {
-            self.copies.insert((cluster.into(), kind, object.meta.key.clone()));
+        if !home && kind == Kind::WORKLOAD && object.meta.label(keys::ORIGIN).is_some() {
+            self.offers.insert((cluster.into(), object.meta.key.clone()));
         }
         let status = || object.read::<Value>().map(|whole| whole["status"].clone()).unwrap_or_default();
         let mut occasion = String::new();
@@ -88,8 +88,10 @@ impl Story {
     }
 
     pub fn forget(&mut self, cluster: &str, kind: Kind, key: &Key) -> Option<Line> {
-        let was_a_copy = self.copies.remove(&(cluster.into(), kind, key.clone()));
-        (was_a_copy && kind == Kind::JOB).then(|| (key.name().into(), "is cleaned up".into()))
+        if kind == Kind::WORKLOAD {
+            self.offers.remove(&(cluster.into(), key.clone()));
+        }
+        (kind == Kind::JOB).then(|| (key.name().into(), "is cleaned up".into()))
     }
 
     pub fn count(&self, chapter: &str) -> usize {
@@ -97,7 +99,7 @@ impl Story {
     }
 
     pub fn is_over(&self, submitted: usize) -> bool {
-        self.count("completed") + self.count("failed") == submitted && self.copies.is_empty()
+        self.count("completed") + self.count("failed") == submitted && self.offers.is_empty()
     }
 
     pub fn verdict(&self, submitted: usize) -> Result<String, &'static str> {

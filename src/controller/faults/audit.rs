@@ -146,7 +146,10 @@ impl Audit {
         let Some(cause) = placement["setback"].as_str().or(evicted) else { return };
         assert!(cause != "WorkerLost" || self.on_lost != OnWorkerLost::Wait, "{job} was given up");
         self.count(cause, format!("{attempt:?}"));
-        self.given_up.extend((cause == "WorkerLost").then_some(job));
+        // One that is leaving already keeps its first cause when the timeout passes.
+        let may_time_out =
+            self.on_lost != OnWorkerLost::Wait && condition(workload, "WorkerUnreachable").is_some();
+        self.given_up.extend((cause == "WorkerLost" || may_time_out).then_some(job));
         self.doomed.extend(
             ["Preempted", "WorkerDrained", "Unschedulable", "WorkerLost"].contains(&cause).then_some(attempt),
         );

@@ -62,6 +62,8 @@ fn a_manager_is_one_of_its_own_workers() {
         [json!("2"), json!(1)],
     );
     own.finish("here");
+    home.cluster.delete("Job", "selfish/here");
+    until_eq(|| home.all("Pod").len(), 0);
 
     // Neither the ReplicaSet nor the group may take a copy for one of its own pods.
     home.cluster.create(&home.example("Deployment").remove(0));

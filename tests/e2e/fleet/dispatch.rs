@@ -32,7 +32,7 @@ fn a_job_runs_on_one_worker_and_its_result_comes_home() {
     host.end_pods(&name, 0);
     fleet.home.until_workload(&name, "Finished", "True/Succeeded");
     assert_eq!(fleet.home.job(&name)["status"]["succeeded"], 2);
-    fleet.until_clean();
+    fleet.delete_finished(&name);
 }
 
 #[test]
@@ -169,7 +169,7 @@ fn a_job_with_nothing_to_do_completes() {
     let fleet = Fleet::new("nothing", 1, [Some(1); 2]);
     fleet.home.submit_with("job", 1, json!({"spec": {"completions": 0}}));
     fleet.home.until_workload("job", "Finished", "True/Succeeded");
-    fleet.until_clean();
+    fleet.delete_finished("job");
 }
 
 #[test]
@@ -212,7 +212,7 @@ fn a_job_that_completes_before_it_is_unsuspended_at_home_completes_there() {
     fleet.home.until_workload("job", "Finished", "True/Succeeded");
     let job = fleet.home.job("job");
     assert_eq!((&job["spec"]["suspend"], &job["status"]["succeeded"]), (&json!(true), &json!(1)));
-    fleet.until_clean();
+    fleet.delete_finished("job");
 }
 
 #[test]

@@ -80,6 +80,15 @@ impl<'a> Fleet<'a> {
         self.home.cluster.patch("FleetPolicy", self.home.name, json!({"spec": spec}));
     }
 
+    /// Waits until a finished Job holds no quota on its worker, and deletes it, which is what removes its copy.
+    #[track_caller]
+    pub fn delete_finished(&self, job: &str) {
+        let count = |kind| self.workers.iter().map(|worker| worker.all(kind).len()).sum::<usize>();
+        until_eq(|| [count("Workload"), count("Job")], [0, 1]);
+        self.home.cluster.delete("Job", &self.home.key(job));
+        self.until_clean();
+    }
+
     #[track_caller]
     pub fn until_clean(&self) {
         let left = || {

@@ -4,7 +4,7 @@ use super::*;
 
 #[test]
 fn an_indexed_job_that_is_placed_again_keeps_its_finished_indexes() {
-    let fleet = Fleet::new("resumed", 1, [Some(1); 2]);
+    let fleet = Fleet::new("continued", 1, [Some(1); 2]);
     let (home, [first, second]) = (&fleet.home, &fleet.workers);
     let indexed = json!({"spec": {"completionMode": "Indexed", "completions": 3}});
     fleet.run("sweep", 1, with(indexed, on("worker-1")));
@@ -23,7 +23,7 @@ fn an_indexed_job_that_is_placed_again_keeps_its_finished_indexes() {
     home.until_waiting("sweep", "Deactivated");
     assert_eq!(home.job("sweep")["status"]["completedIndexes"], "0,1");
 
-    home.cluster.patch("Job", "resumed/sweep", on("worker-2"));
+    home.cluster.patch("Job", "continued/sweep", on("worker-2"));
     home.set_active("sweep", true);
     until_index(second, "2");
     second.end_pods("sweep", 0);
@@ -55,7 +55,7 @@ fn the_logs_of_a_job_that_has_succeeded_stay_until_it_is_deleted_or_a_day_is_ove
 
 #[test]
 fn nobody_is_evicted_for_a_job_that_the_worker_would_refuse() {
-    let fleet = Fleet::new("refused", 1, [Some(1), None]);
+    let fleet = Fleet::new("forbidden-image", 1, [Some(1), None]);
     let (home, worker) = (&fleet.home, &fleet.workers[0]);
     home.edit_queue(preempting_lower_priority());
     worker.refuse_marked_jobs();
@@ -79,7 +79,7 @@ fn a_pod_that_was_debugged_at_home_can_be_placed_again() {
     let debugger =
         json!({"spec": {"ephemeralContainers": [{"name": "debugger", "image": "example.org/shell:1"}]}});
     home.cluster.patch("Pod", "debugged/pod/ephemeralcontainers", debugger);
-    home.cluster.roadstead("hold pod/pod -n debugged").unwrap();
+    home.cluster.roadstead("hold pod/pod --drain -n debugged").unwrap();
     until_eq(|| worker.get("Pod", "pod"), Value::Null);
     home.until_pod("pod", "Pending");
     home.cluster.roadstead("release pod/pod -n debugged").unwrap();

@@ -97,7 +97,11 @@ fn so_does_a_group_on_a_worker() {
     let host = Team::new(&fleet().workers[1], "replace-far").with_queue(3, json!({}));
     let home = Team::new(&fleet().manager, "replace-far").with_queue(3, checked_by("fleet"));
     pods_are_replaced_and_counted(&home, &host);
-    until_eq(|| host.all("Pod").len() + host.all("Workload").len(), 0);
+    until_eq(|| host.all("Workload").len(), 0);
+    home.all("Pod")
+        .iter()
+        .for_each(|pod| home.cluster.delete("Pod", &home.key(text(&pod["metadata"]["name"]))));
+    until_eq(|| host.all("Pod").len(), 0);
 }
 
 #[test]

@@ -373,7 +373,11 @@ impl<'a> Run<'a> {
             || self.own(&self.home, "Workload").iter().map(|it| state(it, "Finished")).collect::<Vec<_>>(),
             ["True/Succeeded"],
         );
-        self.until_nothing_runs();
+        until_eq(|| self.home.reserved_cpu(), "0");
+        if let Some(worker) = &self.worker {
+            until_eq(|| [worker.all("Workload").len(), self.running_pods(worker).len()], [0; 2]);
+            assert_ne!(worker.all(self.case.queued).len(), 0, "its copy stays, for its logs");
+        }
         let kept = |job: &Value| {
             let mut finalizers = job["metadata"]["finalizers"].as_array().into_iter().flatten();
             finalizers.any(|finalizer| finalizer != "ray.io/rayjob-finalizer")
@@ -388,10 +392,6 @@ impl<'a> Run<'a> {
                 .delete(text(&manifest["kind"]), &self.home.key(text(&manifest["metadata"]["name"])));
         }
         until_eq(|| [self.case.queued, "Workload", "Pod"].map(|kind| self.home.all(kind).len()), [0; 3]);
-        self.until_nothing_runs();
-    }
-
-    fn until_nothing_runs(&self) {
         until_eq(|| self.home.reserved_cpu(), "0");
         if let Some(worker) = &self.worker {
             until_eq(|| [self.case.queued, "Workload", "Pod"].map(|kind| worker.all(kind).len()), [0; 3]);

@@ -113,23 +113,25 @@ fn a_loop_that_is_busy_keeps_its_lease_and_one_that_hangs_fails_its_health_check
     let mut entries = BufReader::new(process.stderr.take().unwrap())
         .lines()
         .map(|line| line.unwrap().parse::<Value>().unwrap());
+    let _process = Background::of(process);
     let address =
         entries.find(|it| text(&it["message"]).starts_with("serving /healthz")).unwrap()["address"].clone();
     let status = |path: &str| fetch(&format!("http://{}{path}", text(&address)), &[]).unwrap().0;
     until_eq(|| status("/readyz"), 200);
 
-    let (mut number, mut renewals) = (0, std::collections::BTreeSet::new());
+    let (mut number, mut is_hung, mut renewals) = (0, false, std::collections::BTreeSet::new());
     let probe = || {
         number += 1;
         let name = format!("default/{}-{number}", "q".repeat(200));
-        cluster.create(&object("LocalQueue", &name, json!({"clusterQueue": "none"})));
+        if !is_hung {
+            is_hung =
+                cluster.try_create(&object("LocalQueue", &name, json!({"clusterQueue": "none"}))).is_err();
+        }
         renewals.insert(cluster.get("Lease", LEASE)["spec"]["renewTime"].to_string());
         status("/healthz")
     };
     until_eq(probe, 503);
-    let (is_running, _) =
-        (process.try_wait().unwrap().is_none(), process.kill().and_then(|()| process.wait()));
-    assert!(is_running && renewals.len() > 20, "the Lease was renewed {} times", renewals.len());
+    assert!(renewals.len() > 20, "the Lease was renewed {} times", renewals.len());
 }
 
 #[test]

@@ -8,7 +8,7 @@ fn failing() -> Value {
 
 #[test]
 fn a_jobs_logs_are_followed_from_before_its_start_to_its_end_on_a_worker() {
-    let fleet = Fleet::new("followed", 0, [Some(2); 2]);
+    let fleet = Fleet::with_policy("followed", 0, [2; 2], json!({}));
     fleet.home.submit("job", 2);
     fleet.home.until_waiting("job", "ExceedsMaxQuota");
     let mut logs =
@@ -25,6 +25,10 @@ fn a_jobs_logs_are_followed_from_before_its_start_to_its_end_on_a_worker() {
     }
     worker.end_pods("job", 0);
     assert!(logs.succeeds());
+    fleet.home.until_workload("job", "Finished", "True/Succeeded");
+    until_eq(|| worker.all("Workload").len(), 0);
+    assert_contains(&fleet.home.cluster.roadstead("logs job -n followed").unwrap(), "started on");
+    fleet.edit_policy(json!({"keepCopies": {"succeeded": "0s"}}));
     fleet.until_clean();
     fleet.home.cluster.until_refused("logs job -n followed", "has been removed");
 }

@@ -84,6 +84,7 @@ fn the_figures_are_those_worked_out_by_hand() {
 #[test]
 fn events_change_quotas_and_take_workers_away() {
     let to_fleet = patch("ClusterQueue", "*", checked_by("fleet"));
+    let rerun = patch("FleetPolicy", "fleet", json!({"onWorkerLost": "Rerun"}));
     let printed = simulate(
         json!({
             "workers": [{"name": "east", "capacity": {"cpu": 4}}, {"name": "west", "capacity": {"cpu": 0}}],
@@ -93,7 +94,7 @@ fn events_change_quotas_and_take_workers_away() {
                 {"at": "90m", "quotas": [{"worker": "west", "resource": "cpu", "to": 8}]},
                 {"at": "2h", "quotas": [{"clusterQueue": "a", "resource": "cpu", "to": 8}]},
             ],
-            "variants": [{"name": "only", "apply": [to_fleet]}],
+            "variants": [{"name": "only", "apply": [to_fleet, rerun]}],
         }),
         "-o csv",
     );

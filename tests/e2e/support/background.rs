@@ -25,6 +25,11 @@ impl Background {
         Self { process: started.unwrap_or_else(missing), folder }
     }
 
+    /// For one whose output is read from a pipe.
+    pub fn of(process: Child) -> Self {
+        Self { process, folder: tempfile::tempdir().unwrap() }
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
     }
