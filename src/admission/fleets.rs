@@ -82,10 +82,7 @@ impl Declared {
 
     /// Until when the copy of a job that has run its course stays on its worker, for the sake of its logs.
     pub fn copy_kept_until(&self, workload @ Workload { status, .. }: &Workload) -> Option<Timestamp> {
-        let end = status
-            .conditions
-            .holding(FINISHED)
-            .filter(|_| status.placed_on().is_some() && !status.is_evicted())?;
+        let end = status.conditions.holding(FINISHED).filter(|_| status.placed_on().is_some())?;
         let kept = match end.reason.as_str() {
             "Failed" => self.terms_for(workload).keep_failed,
             "Succeeded" => self.terms_for(workload).keep_succeeded,

@@ -58,7 +58,7 @@ impl Fleet {
         };
         let strays = Vec::from_iter(self.roster.workers.iter().map(is_stray));
         for ((cluster, worker), is_stray) in self.roster.workers.iter_mut().zip(strays) {
-            if worker.set_stray(key, is_stray) {
+            if worker.set_stray(key, is_stray, now) {
                 agenda.touch(cluster.of(Kind::WORKER));
             }
         }
@@ -142,10 +142,12 @@ impl Fleet {
             let (liveness, copy, workload, offer) = worker.others.namesake(&job.object(), now)?;
             Some(Namesake { copy, workload, offer: Some(offer), sender: Some(liveness) })
         };
+        let unfinished =
+            home.jobs.owners(workload).filter(|it| it.member.is_some() && it.ended.is_none()).count();
         let found = home.jobs.owners(workload).filter_map(|job| {
             let namesake = own(job).or_else(|| another_managers(job))?;
             let is_here = namesake.copy.annotation(keys::WORKER).is_none_or(|it| it == cluster.name());
-            is_here.then(|| namesake.judge(job, workload, cluster))?
+            is_here.then(|| namesake.judge(job, (workload, unfinished), cluster))?
         });
         let found = found.min_by_key(|search| matches!(search, Search::Found(_)));
         found.or_else(|| worker.strays.contains(key).then(|| stray_in_the_way(cluster)))
@@ -153,14 +155,20 @@ impl Fleet {
 }
 
 impl Namesake<'_> {
-    fn judge(&self, job: &Job, workload: &Workload, cluster: &Key) -> Option<Search> {
+    /// `unfinished` is how many pods of the job's group have yet to run, if it has one.
+    fn judge(&self, job: &Job, (workload, unfinished): (&Workload, usize), cluster: &Key) -> Option<Search> {
         let is_same_job = self.copy.annotation(keys::HOME_JOB) == Some(&job.meta.uid);
         let is_same_spec =
             self.copy.annotation(keys::HOME_SPEC).map(|it| it == job.spec_fingerprint(workload));
         let is_same_workload = AttemptId::on(self.copy).is_some_and(|id| id.uid == workload.meta.uid);
         let is_same_work = is_same_workload && is_same_job || is_same_spec.unwrap_or(is_same_job);
+        // An offer is for the pods that were left, and home may have forgotten that the others have finished.
+        let offered =
+            |offer: &Workload| offer.spec.pod_sets.iter().map(|it| i64::from(it.count)).sum::<i64>();
+        let has_room =
+            self.offer.is_none_or(|it| usize::try_from(offered(it)).is_ok_and(|it| it >= unfinished));
         match self.sender {
-            None | Some(Liveness::Gone) if is_same_work => {
+            None | Some(Liveness::Gone) if is_same_work && has_room => {
                 self.adoption(workload, cluster).map(Search::Found)
             }
             None | Some(Liveness::Gone) => Some(stray_in_the_way(cluster)),

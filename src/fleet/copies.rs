@@ -189,8 +189,10 @@ impl<'a> Copies<'a, '_> {
             return has_logs && may_exist && copy.is_spent() && !workload.meta.deleting;
         }
         let result_awaited = copy.ended.is_some() && may_exist && job.is_none_or(|job| job.ended.is_none());
+        // A job may end just as it is evicted. Its Workload then finishes, and its logs are kept.
+        let is_finishing = copy.is_spent() && copy.member.is_none() && may_exist && !workload.meta.deleting;
         // A pod may leave its group, while any other job goes only with its Workload.
-        result_awaited || !is_leaving(workload) && (may_exist || copy.member.is_none())
+        result_awaited || is_finishing || !is_leaving(workload) && (may_exist || copy.member.is_none())
     }
 
     /// Whether it was made for the attempt in which the Workload was placed here, even if that is over.

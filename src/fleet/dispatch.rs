@@ -120,7 +120,7 @@ impl Fleet {
         };
         Limits {
             obstacle,
-            fence_in_doubt: fencing == Some(None),
+            in_doubt: fencing == Some(None) || self.obstacle(workload).is_some(),
             on_trial: admission.is_on_trial(subject.workload),
             draining: matches!(cordon, Some(Cordon::Draining | Cordon::Lost)),
             given_up: cordon == Some(Cordon::Lost),

@@ -1,26 +1,30 @@
 //! Which jobs are tried on which workers by a dry run, and what the engine is told of the results.
 
-use roadstead_api::policy::Dispatcher;
-use roadstead_engine::{Bar, Name};
+use roadstead_engine::{Bar, Name, PreemptionPolicy};
 
 use super::strays::has_job;
+use super::worker::Worker;
 use super::{Fleet, Home};
 use crate::admission::Workload;
 use crate::cluster::{Agenda, Key, Kind, Now, ObjectRef};
+use crate::model::queues::local_queue_id;
 
 /// Whether others may be evicted for a Workload on this worker, by us or by the worker.
-fn may_evict_on(cluster: &str, workload @ Workload { meta, status, .. }: &Workload, home: Home) -> bool {
-    let (admission, declared) = (home.admission, home.admission.declared());
+fn may_evict_on((cluster, worker): (&str, &Worker), workload: &Workload, home: Home) -> bool {
+    let (Workload { meta, spec, status }, declared) = (workload, home.admission.declared());
     let is_in_fleet = || {
         let fleet = declared.fleet_for(workload).and_then(|name| declared.fleets.get(name));
         fleet.is_some_and(|it| it.spec.clusters.iter().any(|name| name == cluster))
     };
-    let may_lack_room =
-        || admission.is_on_trial(&meta.key) || declared.terms_for(workload).dispatcher != Dispatcher::Best;
-    match admission.engine().hold(&meta.key.0) {
+    // What it shows of its room may be out of date, so only its policy rules that out.
+    let may_preempt = || {
+        let entrance = local_queue_id(&declared.entrance(&meta.key.sibling(&spec.queue_name), cluster));
+        worker.survey.fed_by(&[entrance]).next().is_none_or(|it| it.preemption != PreemptionPolicy::default())
+    };
+    match home.admission.engine().hold(&meta.key.0) {
         Some(held) => held.place.cluster.as_deref().map_or_else(is_in_fleet, |it| it == cluster),
         None => {
-            status.placed_on().is_none() && status.destinations().any(|it| it == cluster) && may_lack_room()
+            status.placed_on().is_none() && status.destinations().any(|it| it == cluster) && may_preempt()
         }
     }
 }
@@ -44,7 +48,7 @@ impl Fleet {
                 agenda.touch(cluster.of(Kind::WORKER));
             }
             if let Some((workload, job)) =
-                seeker.zip(job).filter(|(it, _)| may_evict_on(cluster.name(), it, home))
+                seeker.zip(job).filter(|(it, _)| may_evict_on((cluster.name(), worker), it, home))
             {
                 worker.rejections.require(workload, job.object(), now.steady);
             }

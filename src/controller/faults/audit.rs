@@ -55,7 +55,9 @@ pub struct Audit {
     done: BTreeSet<(String, u64)>,
     /// The UIDs of the Workloads of the job that every worker refuses.
     hopeless: BTreeSet<String>,
-    pub was_restored: bool,
+    was_restored: bool,
+    /// The jobs whose progress may have been lost in the restore.
+    forgotten: BTreeSet<String>,
     /// A manager that knew nothing of a restore could not see a worker, where any job may have been.
     pub is_blind: bool,
     /// Each thing that was counted, with what it happened to.
@@ -146,10 +148,7 @@ impl Audit {
         let Some(cause) = placement["setback"].as_str().or(evicted) else { return };
         assert!(cause != "WorkerLost" || self.on_lost != OnWorkerLost::Wait, "{job} was given up");
         self.count(cause, format!("{attempt:?}"));
-        // One that is leaving already keeps its first cause when the timeout passes.
-        let may_time_out =
-            self.on_lost != OnWorkerLost::Wait && condition(workload, "WorkerUnreachable").is_some();
-        self.given_up.extend((cause == "WorkerLost" || may_time_out).then_some(job));
+        self.given_up.extend((cause == "WorkerLost").then_some(job));
         self.doomed.extend(
             ["Preempted", "WorkerDrained", "Unschedulable", "WorkerLost"].contains(&cause).then_some(attempt),
         );
@@ -170,6 +169,21 @@ impl Audit {
         }
     }
 
+    /// A job that is leaving a worker already keeps its first cause when that worker's timeout passes.
+    pub fn is_out_of_reach(&mut self, worker: &str) {
+        let is_leaving =
+            |attempt @ (job, _): &Attempt| self.doomed.contains(attempt) || self.deleted.contains(job);
+        let there = self.placements.iter().filter(|(attempt, at)| at == worker && is_leaving(attempt));
+        let jobs = Vec::from_iter(there.map(|((job, _), _)| job.clone()));
+        self.given_up.extend(jobs.into_iter().filter(|_| self.on_lost != OnWorkerLost::Wait));
+    }
+
+    /// How far a job had come when it was stopped is recorded only at home.
+    pub fn restore(&mut self) {
+        self.was_restored = true;
+        self.forgotten.extend(self.doomed.iter().map(|(job, _)| job.clone()));
+    }
+
     pub fn run_starts<'a>(&mut self, new: &Run, mut running: impl Iterator<Item = &'a Run>, now: Duration) {
         if !is_copy(&new.job) {
             return;
@@ -185,7 +199,7 @@ impl Audit {
         let is_excused = self.is_blind || self.was_restored && self.deleted.contains(&job);
         let is_repeated = self.done.contains(&(name.into(), new.index));
         assert!(
-            !is_repeated || is_excused || self.given_up.contains(&job),
+            !is_repeated || is_excused || self.given_up.contains(&job) || self.forgotten.contains(&job),
             "{placement:?} repeats finished work"
         );
         if running.any(|other| other.job["metadata"]["name"] == name) {

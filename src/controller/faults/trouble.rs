@@ -94,7 +94,8 @@ impl World<'_> {
             }
             Trouble::Cut { .. } => Some(Failing { after: Duration::from_secs(15), ..at_once(no_answer()) }),
             Trouble::BadGateway => {
-                Some(Failing { lands: true, ..at_once(ApiError::from_reply(502, None, b"")) })
+                let lands = self.refusal(server, object, action).is_none();
+                Some(Failing { lands, ..at_once(ApiError::from_reply(502, None, b"")) })
             }
             Trouble::Throttled => Some(at_once(reply(429, Some("2"), "Too many requests"))),
             _ => trouble.for_manager(object.kind).map(at_once),

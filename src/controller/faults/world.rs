@@ -194,7 +194,8 @@ impl<'a> World<'a> {
     fn restore(&mut self) {
         self.say(MANAGER, || "is restored".into());
         self.servers[MANAGER].restore();
-        (self.restored_at, self.audit.was_restored) = (Some(self.now), true);
+        self.restored_at = Some(self.now);
+        self.audit.restore();
         self.break_watches(MANAGER, Trouble::ShuttingDown);
         let jobs =
             [Kind::JOB, Kind::POD].map(|kind| self.servers[MANAGER].all(kind).map(move |it| it.0.of(kind)));
@@ -208,11 +209,17 @@ impl<'a> World<'a> {
     /// Nothing can tell a manager what is on a worker that it cannot list. Unless it has seen its store go back, it
     /// does not know that it would have to look.
     fn note_blindness(&mut self) {
-        let Some(restored_at) = self.restored_at.filter(|at| self.now < *at + RECOVERY) else { return };
         let hides =
             |trouble: Trouble| [Kind::JOB, Kind::POD].iter().any(|kind| trouble.for_manager(*kind).is_some());
-        let mut troubles = self.troubles.iter().filter(|(_, _, until)| restored_at < *until);
-        self.audit.is_blind |= troubles.any(|(cluster, trouble, _)| *cluster != MANAGER && hides(*trouble));
+        let restored_at = self.restored_at.filter(|at| self.now < *at + RECOVERY);
+        for (cluster, _, until) in
+            self.troubles.iter().filter(|(at, trouble, _)| *at != MANAGER && hides(*trouble))
+        {
+            self.audit.is_blind |= restored_at.is_some_and(|at| at < *until);
+            if self.now < *until {
+                self.audit.is_out_of_reach(CLUSTERS[*cluster]);
+            }
+        }
     }
 
     pub fn write(

@@ -22,8 +22,8 @@ pub struct Limits {
     /// An administrator has given the worker up as lost.
     pub given_up: bool,
     pub fenced: bool,
-    /// The worker has yet to show that it fences.
-    pub fence_in_doubt: bool,
+    /// It may not be placed yet: the worker has yet to show that it fences, or another worker may have the job.
+    pub in_doubt: bool,
     /// How long a placed job's worker may be out of reach before the job is given up there, if it ever is.
     pub lost_after: Option<SignedDuration>,
 }

@@ -252,10 +252,12 @@ impl Attempt {
         self.standing.is_barred = !placed && (limits.obstacle.is_some() || is_unchecked);
         self.follow_reach(sighting, placed, now);
         // A failure stands until it has been acted on. A refusal that the placement overtook never will be.
-        let stands = matches!(
-            (&self.verdict, placed),
-            (Some(Verdict::Refused(_)), false) | (Some(Verdict::Lost(..)), true)
-        );
+        // A placed job is spared if what it waited for has come meanwhile.
+        let stands = match self.verdict {
+            Some(Verdict::Refused(_)) => !placed,
+            Some(Verdict::Lost(..)) => placed && self.wait.is_none(),
+            _ => false,
+        };
         if stands && !leaving {
             return None;
         }
@@ -341,7 +343,7 @@ fn find(home: &Workload, sighting: &Sighting, limits: &Limits) -> Finding {
         _ if let Some(obstacle) = limits.obstacle => failed(Blame::Cordon, obstacle),
         _ if presence.unchecked && presence.offer.is_none() => Finding::Nothing,
         _ => match inquiry.on_offer(home.status.reservation().is_none()) {
-            Finding::Accepted if limits.fence_in_doubt => Finding::InLine,
+            Finding::Accepted if limits.in_doubt => Finding::InLine,
             finding => finding,
         },
     }

@@ -14,7 +14,7 @@ const LIMITS: Limits = Limits {
     draining: false,
     given_up: false,
     fenced: false,
-    fence_in_doubt: false,
+    in_doubt: false,
     lost_after: Some(SignedDuration::from_secs(900)),
 };
 
@@ -66,6 +66,23 @@ fn verdicts<const N: usize>(home: &Workload, history: [(u64, &Sighting); N]) -> 
         attempt.judge(home, sighting, &LIMITS, at(seconds));
         attempt.verdict.clone()
     })
+}
+
+#[test]
+fn a_job_is_spared_if_its_worker_returns_before_its_eviction_is_stored() {
+    let (home, offer) = (placed(&[]), placed(&[]));
+    let mut attempt = attempt_of(&home);
+    [0, 900]
+        .iter()
+        .for_each(|seconds| _ = attempt.judge(&home, &Sighting::Unreachable, &LIMITS, at(*seconds)));
+    assert!(matches!(attempt.verdict, Some(Verdict::Lost(Setback::WorkerLost, _))));
+    attempt.judge(
+        &home,
+        &Sighting::Live(Presence { offer: Some(&offer), ..Presence::default() }),
+        &LIMITS,
+        at(901),
+    );
+    assert_eq!(attempt.verdict, None);
 }
 
 #[test]
@@ -245,9 +262,7 @@ fn a_bid_stands_through_any_no_unless_its_offer_is_dead() {
 fn an_admission_counts_only_from_a_worker_that_is_known_to_fence_and_may_be_used() {
     let offer = workload(&[RESERVED, ADMITTED], json!({}));
     let barred = Limits { obstacle: Some("cannot fence its jobs"), by_bidding: true, ..LIMITS };
-    for (limits, verdict) in
-        [(Limits { fence_in_doubt: true, ..LIMITS }, Some(Verdict::InLine)), (barred, None)]
-    {
+    for (limits, verdict) in [(Limits { in_doubt: true, ..LIMITS }, Some(Verdict::InLine)), (barred, None)] {
         let mut attempt = attempt_of(&on_offer());
         attempt.judge(&on_offer(), &showing(Some(&offer)), &limits, at(0));
         assert_eq!(

@@ -309,7 +309,13 @@ impl Worker {
         if after.is_some_and(|offer| !offer.stored.status.conditions.is_empty()) {
             (self.pulse.last_answer, self.pulse.silent_since) = (Some(now.steady), None);
         }
-        self.survey.usage.move_ours(before.as_ref().map(|it| &it.berths), after.map(|it| &it.berths), now);
+        if !self.strays.contains(&workload) {
+            self.survey.usage.move_ours(
+                before.as_ref().map(|it| &it.berths),
+                after.map(|it| &it.berths),
+                now,
+            );
+        }
         Ok(vec![workload])
     }
 
@@ -324,8 +330,8 @@ impl Worker {
     /// Has what a Workload has adopted count as its own.
     pub fn bind(&mut self, workload: &Key, adopted: &AdoptedCopy, now: Now) {
         let made_for = workload.sibling(&adopted.workload);
+        self.set_stray(&made_for, false, now);
         self.objects.rename(&made_for, workload);
-        self.strays.remove(&made_for);
         self.take_over(&adopted.uid, now);
     }
 
@@ -337,9 +343,13 @@ impl Worker {
             && (failure.in_doubt || is_link_new && failure.failing_for < WATCH_LAG)
     }
 
-    /// Says whether that is news.
-    pub fn set_stray(&mut self, offer: &Key, is_stray: bool) -> bool {
-        if is_stray { self.strays.insert(offer.clone()) } else { self.strays.remove(offer) }
+    /// Says whether that is news. A stray holds no quota at home, so what it holds here counts as used by others.
+    pub fn set_stray(&mut self, offer: &Key, is_stray: bool, now: Now) -> bool {
+        let is_news = if is_stray { self.strays.insert(offer.clone()) } else { self.strays.remove(offer) };
+        if let Some(berths) = self.last_view().berths(offer).filter(|_| is_news).cloned() {
+            self.survey.usage.move_ours(is_stray.then_some(&berths), (!is_stray).then_some(&berths), now);
+        }
+        is_news
     }
 
     /// The objects at home that what it has may belong to.

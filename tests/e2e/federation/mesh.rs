@@ -75,7 +75,8 @@ fn a_manager_is_one_of_its_own_workers() {
     let is_copy = |pod: &Value| pod["spec"]["nodeName"].is_string();
     home.all("Pod").iter().filter(|pod| is_copy(pod)).for_each(|pod| home.end_pod(pod, 0));
     ["driver", "worker"].iter().for_each(|pod| drop(home.until_pod(pod, "Succeeded")));
-    until_eq(|| home.all("Pod").iter().any(is_copy), false);
+    ["driver", "worker"].iter().for_each(|pod| home.cluster.delete("Pod", &home.key(pod)));
+    until_eq(|| home.all("Pod").len(), 0);
 }
 
 #[test]
