@@ -150,7 +150,22 @@ impl Fleet {
             is_here.then(|| namesake.judge(job, (workload, unfinished), cluster))?
         });
         let found = found.min_by_key(|search| matches!(search, Search::Found(_)));
-        found.or_else(|| worker.strays.contains(key).then(|| stray_in_the_way(cluster)))
+        let is_stopping = |job: &Job| {
+            let copy = copies.worker.copy(&job.object()).filter(|it| it.meta.deleting && it.ended.is_none());
+            copy.is_some_and(|it| it.meta.annotation(keys::HOME_JOB) == Some(&job.meta.uid))
+        };
+        let stopping = || {
+            in_doubt(
+                format!(
+                    "It waits until its earlier copy on worker cluster {:?} has stopped.",
+                    cluster.name()
+                ),
+                None,
+            )
+        };
+        found
+            .or_else(|| worker.strays.contains(key).then(|| stray_in_the_way(cluster)))
+            .or_else(|| (worker.is_live() && home.jobs.owners(workload).any(is_stopping)).then(stopping))
     }
 }
 

@@ -234,6 +234,7 @@ impl<'a> World<'a> {
         for entry in std::mem::take(&mut self.servers[cluster].log) {
             self.say(cluster, || describe(&entry));
             self.audit.change(cluster, &entry);
+            self.note_blindness();
             self.broadcast(cluster, &entry);
             let is_job = [Kind::JOB, Kind::POD].contains(&object.kind);
             for job in owners(&object.key, &entry.value).into_iter().chain(is_job.then(|| object.clone())) {

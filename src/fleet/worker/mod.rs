@@ -186,7 +186,8 @@ impl Worker {
         self.kinds.keys().filter_map(move |kind| {
             let access = namespace.map_or(self.link.access_to(*kind), |it| self.link.access_in(*kind, it));
             let refusal = access.map_or(Some(None), |access| access.as_ref().err().map(ApiError::code))?;
-            Some((qualified(kind.api_version, kind.name).into(), refusal == Some(404)))
+            let has_crd = kind.group().contains('.');
+            Some((qualified(kind.api_version, kind.name).into(), has_crd && refusal == Some(404)))
         })
     }
 
