@@ -47,11 +47,14 @@ pub fn has_job(Workload { meta, status, .. }: &Workload) -> bool {
 }
 
 /// Whether a Workload's status tells of the attempt that made a copy. A copy is made only after its placement is
-/// stored, so one of an attempt that is still on offer comes from a history that this cluster has lost.
+/// stored, so one of an attempt that never got beyond its offer comes from a history that this cluster has lost.
 pub fn records(workload @ Workload { meta, status, .. }: &Workload, copy: &Meta) -> bool {
     let Some(id) = AttemptId::on(copy) else { return true };
     let is_on_offer = status.placed_on().is_none() && status.destinations().next().is_some();
-    id.uid == meta.uid && id.number < status.attempt() || id == AttemptId::latest_of(workload) && !is_on_offer
+    let was_turned_down =
+        status.placed_on().is_none() && status.reservation().is_none() && !status.is_evicted();
+    id.uid == meta.uid && id.number < status.attempt()
+        || id == AttemptId::latest_of(workload) && !is_on_offer && (!was_turned_down || status.is_finished())
 }
 
 impl Copies<'_, '_> {

@@ -21,7 +21,8 @@ const KEPT_FOR: SignedDuration = SignedDuration::from_hours(24);
 impl Group<'_> {
     /// Whether its pods are being deleted by an eviction, or have been and are not all back.
     pub(super) fn awaits_new_pods(&self, workload @ Workload { status, .. }: &Workload) -> bool {
-        let is_stopping_here = status.reservation().is_some() && status.placed_on().is_none();
+        let is_in_fleet = status.placed_on().is_some() || self.declared.fleet_for(workload).is_some();
+        let is_stopping_here = status.reservation().is_some() && !is_in_fleet;
         needs_keeping(workload) && is_stopping_here || is_kept(workload) && self.compose().is_err()
     }
 
