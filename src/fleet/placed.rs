@@ -81,7 +81,9 @@ impl Fleet {
         let Some((workload, attempt)) =
             placed.zip(self.attempts.get(&job.workload).and_then(|all| all.first()))
         else {
-            return Remote::Nothing;
+            return workload
+                .and_then(|it| self.late_result(job, it, home))
+                .map_or(Remote::Nothing, Remote::Copy);
         };
         let worker = self.roster.live(&attempt.cluster);
         match worker
@@ -92,6 +94,17 @@ impl Fleet {
             Some(copy) if !copy.meta.deleting => Remote::Copy(copy),
             _ => Remote::Unknown,
         }
+    }
+
+    /// A restore may leave a Workload finished, and its job not.
+    fn late_result<'a>(&'a self, job: &Job, workload: &Workload, home: Home<'a>) -> Option<&'a Job> {
+        let cluster = Key::global(workload.status.placed_on().filter(|_| job.ended.is_none())?);
+        let copies = self.copies(&cluster, self.roster.live(&cluster)?, home);
+        copies.worker.copy(&job.object()).filter(|it| {
+            it.ended.is_some()
+                && copies.ran(&it.meta, workload)
+                && it.meta.annotation(keys::HOME_JOB) == Some(&job.meta.uid)
+        })
     }
 }
 

@@ -45,6 +45,7 @@ pub struct Audit {
     calm_at: Duration,
     /// Each attempt and cluster that has been stored at home as a placement.
     placements: BTreeSet<(Attempt, String)>,
+    started: BTreeSet<Attempt>,
     /// The attempts that may be stopped, for a cause that the manual lists.
     doomed: BTreeSet<Attempt>,
     /// The jobs that their owners or an administrator have had deleted.
@@ -149,9 +150,8 @@ impl Audit {
         assert!(cause != "WorkerLost" || self.on_lost != OnWorkerLost::Wait, "{job} was given up");
         self.count(cause, format!("{attempt:?}"));
         self.given_up.extend((cause == "WorkerLost").then_some(job));
-        self.doomed.extend(
-            ["Preempted", "WorkerDrained", "Unschedulable", "WorkerLost"].contains(&cause).then_some(attempt),
-        );
+        let is_listed = ["Preempted", "WorkerDrained", "Unschedulable", "WorkerLost"].contains(&cause);
+        self.doomed.extend((is_listed || !self.started.contains(&attempt)).then_some(attempt));
     }
 
     fn offer(&mut self, offer: &Value) {
@@ -181,7 +181,7 @@ impl Audit {
     /// How far a job had come when it was stopped is recorded only at home.
     pub fn restore(&mut self) {
         self.was_restored = true;
-        self.forgotten.extend(self.doomed.iter().map(|(job, _)| job.clone()));
+        self.forgotten.extend(self.doomed.intersection(&self.started).map(|(job, _)| job.clone()));
     }
 
     pub fn run_starts<'a>(&mut self, new: &Run, mut running: impl Iterator<Item = &'a Run>, now: Duration) {
@@ -191,6 +191,7 @@ impl Audit {
         let (name, job) = (text(&new.job["metadata"]["name"]), job_of(&new.job));
         let placement = (attempt_of(&new.job), CLUSTERS[new.cluster].to_owned());
         assert!(self.placements.contains(&placement), "{placement:?} starts, and was never stored");
+        self.started.insert(placement.0.clone());
         assert!(
             name != HEALTHY || now < self.calm_at + PROMPTLY,
             "a healthy namespace's job starts only at {now:?}"

@@ -16,6 +16,8 @@ const WHEN_FULL: SignedDuration = SignedDuration::from_secs(3);
 const WHEN_FULL_ON_TRIAL: SignedDuration = SignedDuration::from_secs(1);
 /// How long a worker may take over an offer or a job while it does nothing to any other of ours.
 const OF_SILENCE: SignedDuration = SignedDuration::from_secs(10);
+/// The same for a job, which may be running by then. A link that has hung is noticed within this.
+const OF_SILENCE_ON_A_JOB: SignedDuration = SignedDuration::from_secs(30);
 /// How long it may take while it is busy with those.
 const FOR_AN_ANSWER: SignedDuration = SignedDuration::from_secs(60);
 /// How long it may take to get an object there, behind the others of a burst, or to see it again. A watch
@@ -184,7 +186,8 @@ impl Inquiry<'_> {
 
     fn unanswered(&self, subject: Awaited, blame: Blame, reason: &str) -> Finding {
         let is_busy = self.presence.quiet_for.is_some_and(|quiet| quiet < OF_SILENCE);
-        failed_after(if is_busy { FOR_AN_ANSWER } else { OF_SILENCE }, subject, blame, reason)
+        let of_silence = if subject == Awaited::Adoption { OF_SILENCE_ON_A_JOB } else { OF_SILENCE };
+        failed_after(if is_busy { FOR_AN_ANSWER } else { of_silence }, subject, blame, reason)
     }
 
     fn undelivered(&self, subject: Awaited, what: &str) -> Finding {
