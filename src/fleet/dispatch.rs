@@ -91,6 +91,13 @@ impl Fleet {
         let Urge { complaint, look_again_at } = urge.unwrap_or_default();
         let mut sighting = self.sight(subject.cluster, workload, home, now);
         if let Sighting::Live(presence) = &mut sighting {
+            attempt.has_seen_copy |= presence.has_copy;
+            // The offer's watch may show that a job has taken it up before the job's own watch shows that job.
+            let is_taken_up =
+                |it: &Workload| it.meta.controller.is_some() && has_job(it) && !it.status.is_finished();
+            if !attempt.has_seen_copy && presence.offer.is_some_and(is_taken_up) {
+                presence.progress = Progress::Unsaved;
+            }
             presence.stuck = complaint;
             presence.may_land =
                 workload.status.placed_on().is_some() && (attempt.is_in_doubt || presence.remains);
@@ -151,6 +158,7 @@ impl Fleet {
             offer,
             rejection: refusal.or_else(|| Some(Rejection::Outage(outage()?.reason))),
             awaits_dry_run: worker.rejections.is_awaited(key),
+            has_copy: copies.pairs(workload).next().is_some(),
             has_pods: copies.pairs(workload).any(|(_, copy)| copy.active),
             progress: copies
                 .pairs(workload)

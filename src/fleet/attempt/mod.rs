@@ -36,6 +36,7 @@ pub struct Attempt {
     pub may_run_twice: bool,
     /// A write that creates its copy has got no answer.
     pub is_in_doubt: bool,
+    pub has_seen_copy: bool,
     /// The job's owner has been told that its worker starts it from nothing.
     pub is_known_to_start_over: bool,
 }
@@ -98,6 +99,7 @@ pub struct Presence<'a> {
     pub awaits_dry_run: bool,
     /// A write that creates a copy may yet land, or may have landed unseen.
     pub may_land: bool,
+    pub has_copy: bool,
     /// A copy shows pods.
     pub has_pods: bool,
     pub progress: Progress,
@@ -182,6 +184,7 @@ impl Attempt {
             wait: None,
             may_run_twice: false,
             is_in_doubt: false,
+            has_seen_copy: false,
             is_known_to_start_over: false,
         })
     }
