@@ -112,13 +112,15 @@ pub const ORIGIN: &str = "kueue.x-k8s.io/multikueue-origin";
 /// Annotation on copies: the ID of their manager. That is the UID of its `kube-system` namespace, unless that
 /// namespace has this annotation too.
 pub const HOME_CLUSTER: &str = "roadstead.dev/home-cluster";
+/// Annotation on a manager's `kube-system` namespace: when its store was last restored from a backup.
+pub const RESTORED_AT: &str = "roadstead.dev/restored-at";
 /// Annotation on copies: the UID of the home Workload.
 pub const HOME_WORKLOAD: &str = "roadstead.dev/home-workload";
 /// Annotation on the copy of a job: the UID of the home job.
 pub const HOME_JOB: &str = "roadstead.dev/home-job";
 /// Annotation on the copy of a job: a fingerprint of the home job's spec.
 pub const HOME_SPEC: &str = "roadstead.dev/home-spec";
-/// Annotation on an offer: the priority that its manager last changed it to.
+/// Annotation on an offer: the priority that its manager last gave it.
 pub const HOME_PRIORITY: &str = "roadstead.dev/home-priority";
 /// Annotation on the copy of a job: the part of its status that earlier attempts have earned, as JSON.
 pub const RESUME_FROM: &str = "roadstead.dev/resume-from";

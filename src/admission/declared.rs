@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use indexmap::IndexSet;
+use jiff::Timestamp;
 use roadstead_api::config::{Configuration, MultiKueue};
 use roadstead_api::keys;
 use roadstead_api::kueue::{
@@ -36,6 +37,8 @@ pub struct Declared {
     pub multi_kueue: MultiKueue,
     pub pricing: Pricing,
     pub deadlines: Deadlines,
+    /// When this cluster was last restored from a backup, if an administrator has said so.
+    pub restored_at: Option<Timestamp>,
     /// Each LocalQueue, after the name of its ClusterQueue.
     feeds: BTreeSet<(String, Key)>,
     edits: Edits,
@@ -118,6 +121,7 @@ impl Declared {
             multi_kueue: config.multi_kueue.clone(),
             pricing: Pricing::new(config.resources.clone()),
             deadlines: Deadlines::new(config),
+            restored_at: None,
             feeds: BTreeSet::new(),
             edits: Edits::default(),
         }
@@ -129,10 +133,12 @@ impl Declared {
         let (name, Pricing { limit_ranges, runtime_classes, .. }) = (key.0.clone(), &mut self.pricing);
         Ok(match kind {
             Kind::NAMESPACE => {
-                vec![Event::Namespace(
-                    name,
-                    change.into_object().map(|object| queues::labels(&object.meta.labels)),
-                )]
+                let meta = change.into_object().map(|object| object.meta);
+                if &*name == "kube-system" {
+                    self.restored_at =
+                        meta.as_ref().and_then(|it| it.annotation(keys::RESTORED_AT)?.parse().ok());
+                }
+                vec![Event::Namespace(name, meta.map(|it| queues::labels(&it.labels)))]
             }
             Kind::LIMIT_RANGE => {
                 let read = |object: Object| object.into_stored().map(|range: Stored<_>| range.spec);

@@ -35,7 +35,7 @@ pub struct Args {
     /// Also stop its jobs, which queue again for other workers, and wait until they have left.
     #[arg(long, group = "moving")]
     drain: bool,
-    /// The same for a worker that cannot be reached. A job that is running there still then runs twice.
+    /// The same for a worker that cannot be reached. If a job is still running there, it runs twice.
     #[arg(long, group = "moving")]
     lost: bool,
     /// How long to wait for that, such as 90s or 10m [default: for ever].
@@ -58,7 +58,7 @@ pub async fn cordon(
         .into_iter()
         .find_map(|(is_set, mark)| is_set.then_some(mark));
     if lost {
-        stand_in_if_deleted(&inquiry, &name).await?;
+        recreate_if_deleted(&inquiry, &name).await?;
     }
     annotate(&inquiry, &name, Some(mark.unwrap_or("true"))).await?;
     say(format!("{name} is cordoned: it gets no new jobs."))?;
@@ -75,7 +75,7 @@ pub async fn cordon(
 
 /// Jobs keep their place on a worker whose MultiKueueCluster has been deleted, since that may be an accident. To give
 /// them up takes an object that can carry the mark.
-async fn stand_in_if_deleted(inquiry: &Inquiry, name: &str) -> anyhow::Result<()> {
+async fn recreate_if_deleted(inquiry: &Inquiry, name: &str) -> anyhow::Result<()> {
     let is_deleted =
         is_dns_subdomain(name) && inquiry.client.get(&Key::global(name).of(Kind::WORKER)).await?.is_none();
     if is_deleted && inquiry.clusters(&Within::All, "").await?.iter().any(|it| it.metadata.name == name) {

@@ -3,6 +3,7 @@
 use std::error::Error;
 use std::time::Duration;
 
+use roadstead_engine::Backoff;
 use serde::Deserialize;
 
 /// The most of a `Retry-After` that is honoured.
@@ -83,9 +84,19 @@ impl ApiError {
         if let Self::Unavailable { retry_after, .. } = self { *retry_after } else { None }
     }
 
+    /// How long a loop that has had so many failures in a row waits after this one.
+    pub fn pause(&self, backoff: Backoff, failures: u32) -> Duration {
+        backoff.pause(failures, fastrand::u64(..)).max(self.retry_after().unwrap_or_default())
+    }
+
     /// The name of the admission webhook that the API server could not call, if that is what failed.
     pub fn failed_webhook(&self) -> Option<&str> {
         if let Self::Unavailable { message, .. } = self { failed_webhook(message) } else { None }
+    }
+
+    /// Whether a ResourceQuota refused it for what its pods request, and not for the number of objects.
+    pub fn exceeds_compute_quota(&self) -> bool {
+        matches!(self, Self::Refused { code: 403, message } if message.contains("exceeded quota") && !message.contains("count/"))
     }
 
     /// The fields of a write that the server's schema lacks, in the server's words, if it was refused for that.

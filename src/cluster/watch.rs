@@ -77,7 +77,7 @@ impl Source {
             match client.list(&source, |it| newest = newest.max(it.meta.version)).await {
                 Err(error) if !(source.optional && error.is_denial()) => {
                     failures += 1;
-                    sleep(pause_after(&error, failures)).await;
+                    sleep(error.pause(RECONNECTION, failures)).await;
                 }
                 _ => return newest,
             }
@@ -160,10 +160,6 @@ struct Line {
     object: Box<RawValue>,
 }
 
-fn pause_after(error: &ApiError, failures: u32) -> Duration {
-    RECONNECTION.pause(failures, fastrand::u64(..)).max(error.retry_after().unwrap_or_default())
-}
-
 impl Watch {
     pub fn new(id: u64, client: Client, source: Source, sink: Sink) -> Self {
         Self { id, client, source, sink, reflector: Reflector::default(), failures: 0 }
@@ -177,7 +173,7 @@ impl Watch {
                 self.reflector.interrupt();
                 if error.code() != Some(410) {
                     self.failures = self.failures.saturating_add(1);
-                    let pause = pause_after(&error, self.failures);
+                    let pause = error.pause(RECONNECTION, self.failures);
                     self.send(self.source.report_of(error)).await;
                     sleep(pause).await;
                 }

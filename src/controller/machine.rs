@@ -111,7 +111,7 @@ impl<'a> Machine<'a> {
 
     pub fn afresh(self, now: Now) -> Self {
         let Parts { config, admission, fleet, .. } = self.parts;
-        let parts = Parts::new(config, admission.afresh(config), fleet.after_restore(config));
+        let parts = Parts::new(config, admission.afresh(config), fleet.after_restore(config, now));
         Self { leads: self.leads, ..Self::loading(parts, now) }
     }
 

@@ -17,8 +17,8 @@ use crate::jobs::Job;
 use crate::model::fleet::Cordon;
 use crate::model::words::Words;
 
-/// How long jobs wait for the first connection to a worker. A job that is newer than that try can be there only if
-/// the manager has been rebuilt.
+/// How long jobs wait for the first connection to a worker. A job that was created after the manager began to connect
+/// can have a copy there only if the manager has been rebuilt, so it waits less.
 const OLDER_JOBS_WAIT: Duration = Duration::from_secs(15);
 const NEWER_JOBS_WAIT: Duration = Duration::from_secs(3);
 
@@ -29,7 +29,7 @@ pub enum Search {
 }
 
 /// A job on a worker that has the name of one at home, and that no Workload there records.
-struct Namesake<'a> {
+struct SameNameCopy<'a> {
     copy: &'a Meta,
     /// The name that its Workload had at home.
     workload: &'a Key,
@@ -94,7 +94,7 @@ impl Fleet {
         let workers = workers.filter(|(cluster, _)| self.roster.cordon(cluster) != Some(Cordon::Lost));
         let each = workers.filter_map(|(cluster, worker)| {
             self.search_worker(workload, (cluster, worker), home, now)
-                .or_else(|| self.await_worker(meta, cluster, worker, now))
+                .or_else(|| self.await_worker(meta, (cluster, worker), home, now))
         });
         // Of several, the latest attempt is the one that was wanted.
         each.max_by_key(|search| match search {
@@ -103,10 +103,20 @@ impl Fleet {
         })
     }
 
-    fn await_worker(&self, workload: &Meta, cluster: &Key, worker: &Worker, now: Now) -> Option<Search> {
+    fn await_worker(
+        &self,
+        workload: &Meta,
+        (cluster, worker): (&Key, &Worker),
+        home: Home,
+        now: Now,
+    ) -> Option<Search> {
         let tried_at = worker.unseen_since?;
         let (name, is_older) = (cluster.name(), tried_at.time > workload.created.into());
-        if is_older && self.was_restored {
+        let restored_at = self.restored_at.max(home.admission.declared().restored_at);
+        let predates_restore = |meta: &Meta| restored_at.is_some_and(|at| at >= meta.created.into());
+        if predates_restore(workload)
+            && self.roster.clusters.get(cluster).is_some_and(|it| predates_restore(&it.meta))
+        {
             let message = format!(
                 "This cluster has been restored, and the job may have started on worker cluster {name:?} since the \
                  backup. It waits until that worker can be reached, or is given up with `roadstead cordon {name} --lost`."
@@ -131,7 +141,7 @@ impl Fleet {
                 .worker
                 .copy(&job.object())
                 .filter(|it| !it.meta.deleting && copies.is_left_alone(it))?;
-            Some(Namesake {
+            Some(SameNameCopy {
                 copy: &copy.meta,
                 workload: &copy.workload,
                 offer: copies.worker.offer(&copy.workload),
@@ -139,15 +149,15 @@ impl Fleet {
             })
         };
         let another_managers = |job: &Job| {
-            let (liveness, copy, workload, offer) = worker.others.namesake(&job.object(), now)?;
-            Some(Namesake { copy, workload, offer: Some(offer), sender: Some(liveness) })
+            let (liveness, copy, workload, offer) = worker.others.same_name_copy(&job.object(), now)?;
+            Some(SameNameCopy { copy, workload, offer: Some(offer), sender: Some(liveness) })
         };
         let unfinished =
             home.jobs.owners(workload).filter(|it| it.member.is_some() && it.ended.is_none()).count();
         let found = home.jobs.owners(workload).filter_map(|job| {
-            let namesake = own(job).or_else(|| another_managers(job))?;
-            let is_here = namesake.copy.annotation(keys::WORKER).is_none_or(|it| it == cluster.name());
-            is_here.then(|| namesake.judge(job, (workload, unfinished), cluster))?
+            let same_name_copy = own(job).or_else(|| another_managers(job))?;
+            let is_here = same_name_copy.copy.annotation(keys::WORKER).is_none_or(|it| it == cluster.name());
+            is_here.then(|| same_name_copy.judge(job, (workload, unfinished), cluster))?
         });
         let found = found.min_by_key(|search| matches!(search, Search::Found(_)));
         let is_stopping = |job: &Job| {
@@ -169,7 +179,7 @@ impl Fleet {
     }
 }
 
-impl Namesake<'_> {
+impl SameNameCopy<'_> {
     /// `unfinished` is how many pods of the job's group have yet to run, if it has one.
     fn judge(&self, job: &Job, (workload, unfinished): (&Workload, usize), cluster: &Key) -> Option<Search> {
         let is_same_job = self.copy.annotation(keys::HOME_JOB) == Some(&job.meta.uid);
@@ -191,8 +201,10 @@ impl Namesake<'_> {
             Some(_) => {
                 let message = format!(
                     "Another manager has sent a job of this name to worker cluster {:?}, and may be the one that this \
-                     cluster replaces. It waits until that manager answers, or is known to be gone.",
-                    cluster.name()
+                     cluster replaces. It waits until that manager answers, or is known to be gone. After a rebuild, \
+                     an administrator can give this cluster the old one's ID in the annotation {}.",
+                    cluster.name(),
+                    keys::HOME_CLUSTER
                 );
                 Some(in_doubt(message, None))
             }
@@ -205,7 +217,7 @@ impl Namesake<'_> {
         cluster: &Key,
     ) -> Option<Adoption> {
         let AttemptId { uid, number } = AttemptId::on(self.copy)?;
-        // An offer under its own name has to be turned down and withdrawn first, as it will be for the clash of names.
+        // If this Workload has an offer of its own there, that goes first. It fails, since the job's name is taken.
         let has_own_offer =
             *self.workload != meta.key && status.destinations().any(|it| it == cluster.name());
         (!has_own_offer && !super::copies::is_leaving(workload)).then(|| Adoption {

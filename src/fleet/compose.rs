@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use super::copies::Copies;
 use super::identity::{Marks, lease_name};
+use super::offer_updates::priority_text;
 use super::worker::suffixed;
 use crate::admission::Workload;
 use crate::cluster::{Key, Kind, Lane, Write};
@@ -32,6 +33,7 @@ impl<'a> Copies<'a, '_> {
             marks.annotate(keys::LEASE, lease_name(&self.identity.home, self.cluster));
             marks.annotate(keys::LEASE_SECONDS, seconds);
         }
+        marks.annotate(keys::HOME_PRIORITY, priority_text(&workload.spec));
         if status.reservation().is_none() {
             marks.annotate(keys::AWAITS_VICTIMS, true);
         }

@@ -6,7 +6,7 @@ use roadstead_api::kueue::condition::ADMITTED;
 use roadstead_api::kueue::{CheckState, CheckStatus};
 
 use super::Home;
-use super::attempt::{Delivery, Restraint};
+use super::attempt::{Delivery, WritePolicy};
 use super::identity::{AttemptId, Identity};
 use super::strays::DeletedWorkloads;
 use super::worker::View;
@@ -123,17 +123,19 @@ impl<'a> Copies<'a, '_> {
         (workload.status.placed_on() == Some(self.cluster.name()) && !job.has_other_gates).then_some(workload)
     }
 
-    pub fn next_write(&self, object: &ObjectRef, restraint: Restraint, now: Timestamp) -> Option<Write> {
-        let may_create = restraint == Restraint::None;
+    pub fn next_write(&self, object: &ObjectRef, write_policy: WritePolicy, now: Timestamp) -> Option<Write> {
+        let may_create = write_policy == WritePolicy::Any;
         let write = match object.kind {
             Kind::WORKLOAD => match self.worker.offer(&object.key) {
                 Some(offer) => {
-                    self.withdraw(offer, restraint).or_else(|| self.update_offer(offer, restraint))
+                    self.withdraw(offer, write_policy).or_else(|| self.update_offer(offer, write_policy))
                 }
                 None => return self.offer(self.home.admission.workload(&object.key).filter(|_| may_create)?),
             },
             _ => match self.worker.copy(object) {
-                Some(copy) if restraint == Restraint::SavingProgress || self.is_needed(copy, now) => None,
+                Some(copy) if write_policy == WritePolicy::SavingProgress || self.is_needed(copy, now) => {
+                    None
+                }
                 Some(copy) => deletion(copy),
                 None => return self.copy(self.home.jobs.get(object).filter(|_| may_create)?),
             },
@@ -203,7 +205,7 @@ impl<'a> Copies<'a, '_> {
 
     /// The offer goes after its job. Without it, the worker would stop the job only to see it deleted. It does not
     /// wait for a copy that stays for its logs, so that what the offer owns on the worker is removed.
-    fn withdraw(&self, offer: &Workload, restraint: Restraint) -> Option<Write> {
+    fn withdraw(&self, offer: &Workload, write_policy: WritePolicy) -> Option<Write> {
         let home = self.home.admission.workload(&offer.meta.key);
         let is_wanted = home.is_some_and(|it| self.is_current(&offer.meta, it) && !is_leaving(it));
         let has_finished = home.is_some_and(|it| it.status.is_finished());
@@ -212,7 +214,7 @@ impl<'a> Copies<'a, '_> {
             |copy: &Job| !(has_finished && copy.is_spent()) && (copy.member.is_none() || !copy.meta.deleting);
         let keep = is_wanted
             || offer.meta.deleting
-            || restraint == Restraint::SavingProgress
+            || write_policy == WritePolicy::SavingProgress
             || self.worker.copies_under(&offer.meta.key).any(is_in_the_way)
             || self.is_stray(offer);
         (!keep).then(|| Write::delete(Lane::Cleanup, &offer.meta))

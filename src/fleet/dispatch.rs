@@ -82,9 +82,7 @@ impl Fleet {
     ) -> Option<(Option<Feedback>, Option<Instant>)> {
         let workload = home.admission.workload(subject.workload)?;
         let terms = home.admission.declared().terms_for(workload);
-        attempt.may_run_twice =
-            home.jobs.owners(workload).next().map_or(attempt.may_run_twice, Job::may_run_twice);
-        let limits = self.limits(attempt, subject, (workload, &terms), home.admission, now);
+        let limits = self.limits(subject, (workload, &terms), home, now);
         let worker = self.roster.workers.get(subject.cluster);
         let urge =
             worker.and_then(|it| self.migrations.urge(subject, it, home.admission, &terms, now.steady));
@@ -109,14 +107,13 @@ impl Fleet {
 
     fn limits(
         &self,
-        attempt: &Attempt,
         subject: Subject,
         (workload, terms): (&Workload, &Terms),
-        admission: &Admission,
+        Home { admission, jobs }: Home,
         now: Now,
     ) -> Limits {
         let (limits, cordon) =
-            (Limits::new(workload, terms, attempt.may_run_twice), self.roster.cordon(subject.cluster));
+            (Limits::new(workload, terms, jobs.may_run_twice(workload)), self.roster.cordon(subject.cluster));
         let fencing = limits.fenced.then(|| self.roster.fencing(subject.cluster, now));
         // An outside dispatcher may nominate any worker at all.
         let is_unvetted = terms.dispatcher == Dispatcher::External && workload.status.placed_on().is_none();
@@ -194,11 +191,10 @@ impl Fleet {
     fn warn_of_lost_progress(&self, attempt: &mut Attempt, key: &Key, home: Home) -> Option<Note> {
         let workload = home.admission.workload(key).filter(|_| !attempt.is_known_to_start_over)?;
         let copies = self.copies(&attempt.cluster, self.roster.live(&attempt.cluster)?, home);
-        let (job, _) =
-            copies.pairs(workload).find(|(_, copy)| !copy.suspended && copy.resumed_status().is_some())?;
+        let (job, _) = copies.pairs(workload).find(|(job, copy)| !copy.suspended && job.is_ahead_of(copy))?;
         let message = format!(
-            "Worker cluster {:?} cannot resume a Job, since it runs Kueue or an earlier Roadstead. The pods that had \
-             finished run again.",
+            "Worker cluster {:?} cannot resume this Job, so the pods that had finished run again. It may run Kueue, or an \
+             earlier Roadstead.",
             attempt.cluster.name()
         );
         let note = job.note("ProgressLost", &message).warning();

@@ -32,23 +32,22 @@ fn may_evict_on((cluster, worker): (&str, &Worker), workload: &Workload, home: H
 impl Fleet {
     pub(super) fn review_dry_runs(&mut self, key: &Key, home: Home, now: Now, agenda: &mut Agenda) {
         let workload = home.admission.workload(key);
-        let seeker = workload.filter(|it| it.spec.active && !it.status.is_finished());
+        let unfinished = workload.filter(|it| it.spec.active && !it.status.is_finished());
         // The other workers need not be asked again about a job that runs.
-        let runs_on =
-            seeker.filter(|it| !it.status.is_evicted() && self.placed_offer(it, home).is_some_and(has_job));
+        let runs_on = unfinished
+            .filter(|it| !it.status.is_evicted() && self.placed_offer(it, home).is_some_and(has_job));
         let runs_on = runs_on.and_then(|it| it.status.placed_on());
-        let job = seeker.and_then(|it| home.jobs.owners(it).find(|job| job.ended.is_none()));
+        let job = unfinished.and_then(|it| home.jobs.owners(it).find(|job| job.ended.is_none()));
         for (cluster, worker) in &mut self.roster.workers {
-            let is_at_home = |object: &ObjectRef| match object.kind {
-                Kind::WORKLOAD => workload.is_some(),
-                _ => home.jobs.get(object).is_some(),
+            let is_at_home = |object: &ObjectRef| {
+                workload.is_some() && (object.kind == Kind::WORKLOAD || home.jobs.get(object).is_some())
             };
-            let seeker = seeker.filter(|_| runs_on.is_none_or(|it| it == cluster.name()));
-            if worker.review_rejections(key, seeker, is_at_home) {
+            let unfinished = unfinished.filter(|_| runs_on.is_none_or(|it| it == cluster.name()));
+            if worker.review_rejections(key, unfinished, is_at_home) {
                 agenda.touch(cluster.of(Kind::WORKER));
             }
             if let Some((workload, job)) =
-                seeker.zip(job).filter(|(it, _)| may_evict_on((cluster.name(), worker), it, home))
+                unfinished.zip(job).filter(|(it, _)| may_evict_on((cluster.name(), worker), it, home))
             {
                 worker.rejections.require(workload, job.object(), now.steady);
             }

@@ -35,10 +35,11 @@ use std::collections::{BTreeSet, HashMap};
 use std::time::Instant;
 
 use indexmap::IndexMap;
+use jiff::Timestamp;
 use roadstead_api::config::Configuration;
 
 use self::adoption::Search;
-use self::attempt::{Attempt, Restraint};
+use self::attempt::{Attempt, WritePolicy};
 use self::copies::Copies;
 pub use self::errands::{Errand, Tidings};
 use self::identity::Identity;
@@ -72,8 +73,8 @@ pub struct Fleet {
     /// For each one that has not been placed, and may be on a worker all the same.
     searches: IndexMap<Key, Search>,
     deleted: DeletedWorkloads,
-    /// The home cluster's store is known to have gone back in time.
-    was_restored: bool,
+    /// When this process noticed that the home cluster's store had gone back in time.
+    restored_at: Option<Timestamp>,
     /// What the log has said of the fleets' settings.
     advice: BTreeSet<String>,
     migrations: Migrations,
@@ -99,7 +100,7 @@ impl Fleet {
             attempts: IndexMap::new(),
             searches: IndexMap::new(),
             deleted: DeletedWorkloads::default(),
-            was_restored: false,
+            restored_at: None,
             advice: BTreeSet::new(),
             migrations: Migrations::default(),
             vetting: Vetting::default(),
@@ -108,9 +109,9 @@ impl Fleet {
         }
     }
 
-    /// One that knows nothing, but that the home cluster has been restored.
-    pub fn after_restore(self, config: &Configuration) -> Self {
-        Self { was_restored: true, ..Self::new(config, self.roster.identity.home) }
+    /// Forgets everything, and notes that the home cluster has been restored.
+    pub fn after_restore(self, config: &Configuration, now: Now) -> Self {
+        Self { restored_at: Some(now.time), ..Self::new(config, self.roster.identity.home) }
     }
 
     pub fn sources(config: &Configuration) -> [Source; 2] {
@@ -260,7 +261,7 @@ impl Fleet {
                     let dry_run =
                         || rejections.is_due(object, workload, now.steady).then(|| copies.dry_run(object))?;
                     copies
-                        .next_write(object, attempt.map_or(Restraint::None, Attempt::restraint), now.time)
+                        .next_write(object, attempt.map_or(WritePolicy::Any, Attempt::write_policy), now.time)
                         .or_else(dry_run)
                 }
             });

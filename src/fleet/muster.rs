@@ -9,7 +9,7 @@ use roadstead_engine::{ClusterSpec, LocalQueueId};
 use super::Fleet;
 use super::identity::AttemptId;
 use super::roster::State;
-use super::strays::is_condemned;
+use super::strays::is_marked_for_deletion;
 use super::worker::{Liveness, Worker};
 use crate::admission::{Admission, Declared, Workload};
 use crate::cluster::{Agenda, Key, Kind, Now};
@@ -25,7 +25,7 @@ pub struct Muster {
     fencing: State,
     cordon: Option<Cordon>,
     /// The strays that are to be deleted.
-    condemned: Option<String>,
+    marked_for_deletion: Option<String>,
     other_managers: Vec<(Liveness, usize)>,
     /// Each kind that it has answered for, and whether it lists it.
     access: Vec<(Kind, Result<(), Option<u16>>)>,
@@ -75,16 +75,18 @@ impl Fleet {
             return;
         };
         let abandoned = worker.others.abandoned(now).map(|(_, offer)| &offer.meta);
-        let condemned = abandoned.filter(|it| is_condemned(it, &stored.meta)).filter_map(AttemptId::on);
-        for uid in Vec::from_iter(condemned.map(|id| id.uid.to_owned())) {
+        let marked_for_deletion =
+            abandoned.filter(|it| is_marked_for_deletion(it, &stored.meta)).filter_map(AttemptId::on);
+        for uid in Vec::from_iter(marked_for_deletion.map(|id| id.uid.to_owned())) {
             worker.take_over(&uid, now);
         }
         agenda.extend(worker.home_names());
-        self.was_restored |= worker.last_view().offers().any(|offer| {
+        let is_ahead_of_home = worker.last_view().offers().any(|offer| {
             let (id, home) = (AttemptId::on(&offer.meta), admission.workload(&offer.meta.key));
             id.zip(home)
                 .is_some_and(|(id, home)| id.uid == home.meta.uid && id.number > home.status.attempt())
         });
+        self.restored_at = self.restored_at.or(is_ahead_of_home.then_some(now.time));
     }
 
     fn muster(&self, cluster: &Key, declared: &Declared, now: Now) -> Option<Muster> {
@@ -102,7 +104,7 @@ impl Fleet {
         let access = worker.link.access().map(|(kind, it)| (kind, it.clone().map_err(|error| error.code())));
         let (state, cordon) = (self.roster.state(cluster), self.roster.cordon(cluster));
         let aliases = declared.aliases_on(cluster.name());
-        let condemned = stored.meta.annotation(keys::DELETE_STRAYS).map(String::from);
+        let marked_for_deletion = stored.meta.annotation(keys::DELETE_STRAYS).map(String::from);
         let other_managers = worker.others.summary(now);
         Some(Muster {
             spec,
@@ -110,7 +112,7 @@ impl Fleet {
             state,
             fencing,
             cordon,
-            condemned,
+            marked_for_deletion,
             other_managers,
             access: access.collect(),
         })

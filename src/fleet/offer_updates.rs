@@ -1,21 +1,21 @@
 //! The changes that are made to an offer while it is on its worker.
 
 use roadstead_api::keys;
-use roadstead_api::kueue::WorkloadSpec;
+use roadstead_api::kueue::{PriorityClassRef, WorkloadSpec};
 use serde_json::{Value, json};
 
-use super::attempt::Restraint;
+use super::attempt::WritePolicy;
 use super::copies::Copies;
 use crate::admission::Workload;
 use crate::cluster::{Kind, Lane, Write};
 
 impl Copies<'_, '_> {
-    pub(super) fn update_offer(&self, offer: &Workload, restraint: Restraint) -> Option<Write> {
+    pub(super) fn update_offer(&self, offer: &Workload, write_policy: WritePolicy) -> Option<Write> {
         let home =
             self.home.admission.workload(&offer.meta.key).filter(|it| self.is_current(&offer.meta, it));
         let patch = match home {
             _ if offer.meta.deleting => None,
-            Some(_) if restraint == Restraint::SavingProgress => {
+            Some(_) if write_policy == WritePolicy::SavingProgress => {
                 offer.spec.active.then(|| json!({"spec": {"active": false}}))
             }
             Some(home) => self.scaling(offer, home).or_else(|| priority(offer, home)),
@@ -46,20 +46,24 @@ impl Copies<'_, '_> {
     }
 }
 
+/// A class of any other kind cannot be changed while the offer holds quota.
+fn class(spec: &WorkloadSpec) -> Option<&PriorityClassRef> {
+    spec.priority_class_ref.as_ref().filter(|it| it.kind == Kind::WORKLOAD_PRIORITY.name)
+}
+
+/// The value of `keys::HOME_PRIORITY`.
+pub(super) fn priority_text(spec: &WorkloadSpec) -> String {
+    format!("{}={}", class(spec).map_or("", |it| &it.name), spec.priority.unwrap_or_default())
+}
+
 /// Each change at home is sent once, so that a worker that sets another priority has the last word.
 fn priority(offer: &Workload, home: &Workload) -> Option<Value> {
-    // A class of any other kind cannot be changed while the offer holds quota.
-    let class = |spec: &WorkloadSpec| {
-        spec.priority_class_ref.clone().filter(|it| it.kind == Kind::WORKLOAD_PRIORITY.name)
-    };
-    let text = |spec: &WorkloadSpec| {
-        format!("{}={}", class(spec).map(|it| it.name).unwrap_or_default(), spec.priority.unwrap_or_default())
-    };
-    let sent = offer.meta.annotation(keys::HOME_PRIORITY).map_or_else(|| text(&offer.spec), String::from);
-    (sent != text(&home.spec) && !offer.status.is_finished()).then_some(())?;
+    let sent =
+        offer.meta.annotation(keys::HOME_PRIORITY).map_or_else(|| priority_text(&offer.spec), String::from);
+    (sent != priority_text(&home.spec) && !offer.status.is_finished()).then_some(())?;
     let mut spec = json!({"priority": home.spec.priority.unwrap_or_default()});
     if let Some(class) = class(&offer.spec).and(class(&home.spec)) {
         spec["priorityClassRef"] = json!(class);
     }
-    Some(json!({"metadata": {"annotations": {keys::HOME_PRIORITY: text(&home.spec)}}, "spec": spec}))
+    Some(json!({"metadata": {"annotations": {keys::HOME_PRIORITY: priority_text(&home.spec)}}, "spec": spec}))
 }

@@ -110,7 +110,7 @@ impl Fleet {
 
 fn out_of_reach(attempt: &Attempt, workload: &Workload, home: Home) -> String {
     let (terms, cluster) = (home.admission.declared().terms_for(workload), attempt.cluster.name());
-    let Limits { lost_after, fenced, .. } = Limits::new(workload, &terms, attempt.may_run_twice);
+    let Limits { lost_after, fenced, .. } = Limits::new(workload, &terms, home.jobs.may_run_twice(workload));
     let give_up = format!(
         "If the worker is gone for good, an administrator can run `roadstead cordon {cluster} --lost`"
     );

@@ -78,7 +78,8 @@ fn fingerprint_of(groups: &[ResourceGroup]) -> String {
 
 fn patch(queue: &Meta, spec: &ClusterQueueSpec, groups: &[ResourceGroup]) -> Option<Value> {
     let stored = queue.annotation(keys::QUOTA_FROM_WORKERS);
-    let mark = stored.map(|_| fingerprint_of(groups));
+    // A queue that an earlier `join` made has no mark, and needs one for an edit to be noticed.
+    let mark = stored.or(queue.label(keys::JOINED)).map(|_| fingerprint_of(groups));
     (groups != spec.resource_groups || stored != mark.as_deref()).then(|| {
         json!({"metadata": {"annotations": {keys::QUOTA_FROM_WORKERS: mark}}, "spec": {"resourceGroups": groups}})
     })

@@ -35,15 +35,15 @@ fn stray_id(offer: &Meta) -> &str {
 }
 
 /// Whether an administrator has asked for a stray to be deleted.
-pub fn is_condemned(offer: &Meta, cluster: &Meta) -> bool {
+pub fn is_marked_for_deletion(offer: &Meta, cluster: &Meta) -> bool {
     let listed = cluster.annotation(keys::DELETE_STRAYS).unwrap_or_default();
     fleet::cordon(cluster) == Some(Cordon::Lost) || listed.split(',').any(|id| id.trim() == stray_id(offer))
 }
 
 /// Whether a job has taken the offer up, and is still there.
 pub fn has_job(Workload { meta, status, .. }: &Workload) -> bool {
-    let is_deserted = status.conditions.holding(FINISHED).is_some_and(|it| it.reason == OWNER_GONE);
-    (meta.controller.is_some() || !meta.co_owners.is_empty()) && !is_deserted && !meta.deleting
+    let owner_is_gone = status.conditions.holding(FINISHED).is_some_and(|it| it.reason == OWNER_GONE);
+    (meta.controller.is_some() || !meta.co_owners.is_empty()) && !owner_is_gone && !meta.deleting
 }
 
 /// Whether a Workload's status tells of the attempt that made a copy. A copy is made only after its placement is
@@ -64,7 +64,7 @@ impl Copies<'_, '_> {
             [meta.key.clone(), meta.key.sibling(name)].map(|key| self.home.admission.workload(&key));
         let is_accounted_for = at_home.into_iter().flatten().any(|workload| records(workload, meta))
             || self.deleted.0.contains(workload_id(meta))
-            || self.cluster_meta.is_some_and(|cluster| is_condemned(meta, cluster));
+            || self.cluster_meta.is_some_and(|cluster| is_marked_for_deletion(meta, cluster));
         let is_its_copy =
             |copy: &Job| !copy.meta.deleting && AttemptId::on(&copy.meta) == AttemptId::on(meta);
         !is_accounted_for
@@ -80,7 +80,7 @@ impl Copies<'_, '_> {
         offer.map_or_else(|| self.has_unrecorded_result(copy), |offer| self.is_stray(offer))
     }
 
-    /// Whether it has ended, and the very job that it was made for has yet to hear of that.
+    /// Whether a copy has ended, and the home job that it was made for does not show that yet.
     pub(super) fn has_unrecorded_result(&self, copy: &Job) -> bool {
         let Some(job) =
             self.home.jobs.get(&copy.object()).filter(|it| it.ended.is_none() && !it.meta.deleting)

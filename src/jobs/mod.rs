@@ -13,6 +13,7 @@ pub mod kinds;
 mod lifecycle;
 mod pod_sets;
 mod priority;
+mod remote_copy;
 pub mod review;
 mod scope;
 mod start_checks;
@@ -20,7 +21,6 @@ mod stateful_sets;
 mod store;
 mod templates;
 mod topology;
-mod travel;
 mod unknown_fields;
 mod workload;
 
@@ -200,6 +200,12 @@ impl Jobs {
     /// The jobs of this name, of whatever kind.
     pub fn named(&self, key: &Key) -> impl Iterator<Item = &Job> {
         self.catalog.listed().filter_map(move |kind| self.get(&key.of(kind)))
+    }
+
+    /// See `Job::may_run_twice`. The Workload answers for a job that has been deleted.
+    pub fn may_run_twice(&self, workload: &Workload) -> bool {
+        let at_creation = workload.meta.annotation(keys::ON_WORKER_LOST) == Some(keys::RERUN);
+        self.owners(workload).next().map_or(at_creation, Job::may_run_twice)
     }
 
     /// Why a Workload's job cannot be seen now, if it cannot.

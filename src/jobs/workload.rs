@@ -44,6 +44,9 @@ impl Jobs {
                 json_patch::merge(&mut metadata, &json!({"annotations": {key: value}}));
             }
         }
+        if job.may_run_twice() {
+            json_patch::merge(&mut metadata, &json!({"annotations": {keys::ON_WORKER_LOST: keys::RERUN}}));
+        }
         if let Some(value) = spec.priority.filter(|_| spec.priority_class_ref.is_some()) {
             json_patch::merge(&mut metadata, &taken_up(value));
         }

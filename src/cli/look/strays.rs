@@ -54,6 +54,10 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let none = format!("{name} has no stray jobs.");
     if args.delete {
         let chosen = Vec::from_iter(cluster.strays.iter().filter(|it| is_chosen(it)));
+        ensure!(
+            !args.jobs.is_empty() || chosen.iter().all(|it| it.manager.is_none()),
+            "another manager sent some of the strays on {name}, and may only be down: name each job that is to be deleted"
+        );
         return if chosen.is_empty() {
             Ok(say(none)?)
         } else {

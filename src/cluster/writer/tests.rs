@@ -58,7 +58,12 @@ impl Bench {
 #[test]
 fn a_write_that_is_always_refused_does_not_delay_another_to_the_same_object() {
     let (mut bench, object) = (Bench::new(), job("a"));
-    bench.run(&[object.clone()], Duration::from_secs(100), |it, _| Some(edit(it)), |_| Err(refusal()));
+    bench.run(
+        std::slice::from_ref(&object),
+        Duration::from_secs(100),
+        |it, _| Some(edit(it)),
+        |_| Err(refusal()),
+    );
     bench.now.steady = bench.start + Duration::from_secs(100);
     let both = |object: &ObjectRef, writer: &Writer| {
         let status = Write::replace_status(Lane::Decision, &Meta::identifying(&object.key, "", VERSION), 1);

@@ -46,7 +46,7 @@ pub enum Awaited {
     Answer,
     Room,
     Copy,
-    Adoption,
+    Ownership,
     Result,
     Progress,
 }
@@ -174,7 +174,7 @@ impl Inquiry<'_> {
             _ if self.limits.draining => failed(Blame::Cordon, "is being drained"),
             _ if *delivery == Delivery::Due => self.undelivered(Awaited::Copy, "job"),
             _ if *remains && meta.controller.is_none() && meta.co_owners.is_empty() => self.unanswered(
-                Awaited::Adoption,
+                Awaited::Ownership,
                 Blame::Shape,
                 "did not take the job up, so it may not queue this kind",
             ),
@@ -186,7 +186,7 @@ impl Inquiry<'_> {
 
     fn unanswered(&self, subject: Awaited, blame: Blame, reason: &str) -> Finding {
         let is_busy = self.presence.quiet_for.is_some_and(|quiet| quiet < OF_SILENCE);
-        let of_silence = if subject == Awaited::Adoption { OF_SILENCE_ON_A_JOB } else { OF_SILENCE };
+        let of_silence = if subject == Awaited::Ownership { OF_SILENCE_ON_A_JOB } else { OF_SILENCE };
         failed_after(if is_busy { FOR_AN_ANSWER } else { of_silence }, subject, blame, reason)
     }
 

@@ -32,8 +32,6 @@ pub struct Attempt {
     pub cargo: Option<(String, Cargo)>,
     standing: Standing,
     wait: Option<Wait>,
-    /// It is remembered for when the job has been deleted.
-    pub may_run_twice: bool,
     /// A write that creates its copy has got no answer.
     pub is_in_doubt: bool,
     pub has_seen_copy: bool,
@@ -43,9 +41,9 @@ pub struct Attempt {
 
 /// What may be written to the worker for an attempt.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum Restraint {
+pub enum WritePolicy {
     #[default]
-    None,
+    Any,
     NoCreation,
     /// Its copy is to be stopped, and not yet deleted.
     SavingProgress,
@@ -182,7 +180,6 @@ impl Attempt {
             cargo: None,
             standing: Standing::default(),
             wait: None,
-            may_run_twice: false,
             is_in_doubt: false,
             has_seen_copy: false,
             is_known_to_start_over: false,
@@ -199,12 +196,12 @@ impl Attempt {
         self.standing.is_bid
     }
 
-    pub fn restraint(&self) -> Restraint {
+    pub fn write_policy(&self) -> WritePolicy {
         match self.verdict {
-            _ if self.standing.is_saving_progress => Restraint::SavingProgress,
-            Some(Verdict::Refused(_) | Verdict::Lost(..)) => Restraint::NoCreation,
-            _ if self.standing.is_barred => Restraint::NoCreation,
-            _ => Restraint::None,
+            _ if self.standing.is_saving_progress => WritePolicy::SavingProgress,
+            Some(Verdict::Refused(_) | Verdict::Lost(..)) => WritePolicy::NoCreation,
+            _ if self.standing.is_barred => WritePolicy::NoCreation,
+            _ => WritePolicy::Any,
         }
     }
 
@@ -221,7 +218,7 @@ impl Attempt {
     /// When the verdict may change through time alone.
     pub fn wake_at(&self, now: Instant) -> Option<Instant> {
         let of_wait = self.wait.and_then(|Wait { subject, until, .. }| {
-            let may_shrink = matches!(subject, Awaited::Answer | Awaited::Adoption);
+            let may_shrink = matches!(subject, Awaited::Answer | Awaited::Ownership);
             until
                 .filter(|until| now < *until)
                 .map(|it| if may_shrink { it.min(now + SECOND_LOOK) } else { it })

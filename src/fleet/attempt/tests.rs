@@ -206,11 +206,11 @@ fn a_copy_that_has_to_leave_is_given_a_moment_to_bring_its_progress_home() {
     let restraints = [0, 9, 10, 11].map(|seconds| {
         attempt.judge(&home, &unsaved, &LIMITS, at(seconds));
         assert_eq!(attempt.verdict, None);
-        attempt.restraint()
+        attempt.write_policy()
     });
     assert_eq!(
         restraints,
-        [Restraint::SavingProgress, Restraint::SavingProgress, Restraint::None, Restraint::None]
+        [WritePolicy::SavingProgress, WritePolicy::SavingProgress, WritePolicy::Any, WritePolicy::Any]
     );
 }
 
@@ -266,7 +266,7 @@ fn an_admission_counts_only_from_a_worker_that_is_known_to_fence_and_may_be_used
         let mut attempt = attempt_of(&on_offer());
         attempt.judge(&on_offer(), &showing(Some(&offer)), &limits, at(0));
         assert_eq!(
-            (attempt.restraint() == Restraint::NoCreation, attempt.verdict),
+            (attempt.write_policy() == WritePolicy::NoCreation, attempt.verdict),
             (limits.obstacle.is_some(), verdict)
         );
     }

@@ -8,19 +8,22 @@ use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD};
 use http::Uri;
 use roadstead_api::keys;
 use roadstead_api::validation::{is_dns_label, is_dns_subdomain};
+use roadstead_engine::Backoff;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio::time::sleep;
 
 use super::Means;
-use crate::cluster::{ApiError, Client, Key, Kind, RECONNECTION};
+use crate::cluster::{ApiError, Client, Key, Kind};
 use crate::model::words::{Words, excerpt};
 
 /// The key of a kubeconfig's Secret under which the latest token from the worker is kept.
 pub const RENEWED_TOKEN: &str = "token";
 /// The least that an API server grants.
 const HOME_LIFETIME: Duration = Duration::from_secs(600);
+/// Each try may make a token on the worker, so they become rare.
+const AFTER_FAILURE: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(60));
 const HOME_RENEWAL: Duration = Duration::from_secs(180);
 /// A worker's token cannot be renewed once it has expired. So it is renewed early, and outlasts a long outage.
 const RENEWALS_IN_A_LIFETIME: u32 = 24;
@@ -128,10 +131,8 @@ impl Tokens {
                 Ok(until_next) => (until_next, 0),
                 Err(error) => {
                     tracing::warn!(%error, "cannot renew the token for a worker");
-                    (
-                        RECONNECTION.pause(failures.saturating_add(1), fastrand::u64(..)),
-                        failures.saturating_add(1),
-                    )
+                    let failures = failures.saturating_add(1);
+                    (error.pause(AFTER_FAILURE, failures), failures)
                 }
             };
         }

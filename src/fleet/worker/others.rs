@@ -153,7 +153,7 @@ impl OtherManagers {
     }
 
     /// The copy of a job of this name whose offer is still there, with that offer and its name at home.
-    pub fn namesake(&self, job: &ObjectRef, now: Now) -> Option<(Liveness, &Meta, &Key, &Workload)> {
+    pub fn same_name_copy(&self, job: &ObjectRef, now: Now) -> Option<(Liveness, &Meta, &Key, &Workload)> {
         self.0.iter().find_map(|(id, manager)| {
             let worker = manager.offers.values().next()?.1.meta.annotation(keys::WORKER)?;
             let renamed = || manager.objects.get(&suffixed(id, worker, &job.key).of(job.kind));
@@ -176,7 +176,7 @@ impl OtherManagers {
         all.map(|(object, it)| original(&it.meta).unwrap_or(object.key.clone()).of(object.kind))
     }
 
-    /// It differs whenever a job that waits for a namesake may have to be looked at again.
+    /// It differs whenever a job that waits for one of their copies may have to be looked at again.
     pub fn summary(&self, now: Now) -> Vec<(Liveness, usize)> {
         self.0.values().map(|manager| (manager.liveness(now), manager.offers.len())).collect()
     }

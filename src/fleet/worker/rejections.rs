@@ -16,18 +16,20 @@ use crate::model::words::excerpt;
 pub const RENAME: &str = "rename the job, or set renameCopies for that worker in the FleetPolicy";
 
 const OUTAGE_PROBES: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(8));
-/// All the workers together are asked about one job this often, at length.
+/// After so many failures, the outage of one namespace is put down to the job that it was probed with.
+const PROBES_BY_ONE_JOB: u32 = 6;
+/// Once the backoff is at its limit, one job has a dry run this often, on all the workers together.
 const JOB_PROBE_INTERVAL: Duration = Duration::from_secs(20);
 const JOB_PROBES: Backoff = Backoff::new(Duration::from_secs(5), JOB_PROBE_INTERVAL).growing_by(4);
 /// The same for a job that passes dry runs and is refused all the same, which costs a dozen writes each time.
-const FUTILE_INTERVAL: Duration = Duration::from_secs(240);
-const FUTILE_OFFERS: Backoff = Backoff::new(Duration::from_secs(60), FUTILE_INTERVAL).growing_by(4);
+const REOFFER_INTERVAL: Duration = Duration::from_secs(240);
+const REOFFERS: Backoff = Backoff::new(Duration::from_secs(60), REOFFER_INTERVAL).growing_by(4);
 
 #[derive(Default)]
 pub struct Rejections {
     /// By Workload.
     checks: HashMap<Key, Check>,
-    outages: BTreeMap<Scope, Rejection>,
+    outages: BTreeMap<Scope, FailedCreation>,
     /// When each object is next tried.
     probes: BTreeSet<(Instant, ObjectRef)>,
 }
@@ -38,20 +40,20 @@ type Scope = (Option<Name>, Option<Name>);
 /// What is known of whether one job can be created.
 struct Check {
     /// It holds for this UID and generation of the Workload.
-    edition: (String, i64),
+    uid_and_generation: (String, i64),
     state: State,
     /// How often it has been refused after a dry run had passed.
-    futile: u32,
+    refusals_after_dry_run: u32,
 }
 
 enum State {
     Due(ObjectRef),
     Passed,
-    Refused(Rejection),
+    Refused(FailedCreation),
 }
 
 #[derive(Clone)]
-struct Rejection {
+struct FailedCreation {
     /// The offer or the copy, by its name at home.
     object: ObjectRef,
     workload: Key,
@@ -61,7 +63,7 @@ struct Rejection {
     probe_at: Instant,
 }
 
-impl Rejection {
+impl FailedCreation {
     fn is_due(&self, object: &ObjectRef, now: Instant) -> bool {
         self.object == *object && self.probe_at <= now
     }
@@ -71,8 +73,10 @@ impl Rejection {
 fn scope_of(Failure { object, error, .. }: &Failure) -> Option<Scope> {
     let kind =
         (object.kind != Kind::WORKLOAD).then(|| qualified(object.kind.api_version, object.kind.name).into());
-    // The webhooks of a worker's own controller are called for every namespace.
-    let is_queues_own = |name: &str| name.ends_with(".roadstead.dev") || name.ends_with(".kb.io");
+    // The webhooks of a worker's own controller are called for every namespace. Kueue's have the same suffix as many
+    // an operator's, but only Kueue's are called for a Workload.
+    let is_queues_own =
+        |name: &str| name.ends_with(".roadstead.dev") || name.ends_with(".kb.io") && kind.is_none();
     match error.class() {
         _ if error.is_overload() || error.code() == Some(401) => Some((None, None)),
         _ if error.failed_webhook().is_some_and(is_queues_own) => Some((None, None)),
@@ -128,26 +132,29 @@ impl Rejections {
             return;
         }
         // The pods that it would evict still count against the namespace's ResourceQuota.
-        if earlier.is_none() && failure.is_dry_run && failure.error.to_string().contains("exceeded quota") {
+        if earlier.is_none() && failure.is_dry_run && failure.error.exceeds_compute_quota() {
             return self.passed(object, key);
         }
-        self.outages.retain(|_, it| it.object != *object);
         let failures = earlier.unwrap_or(0).saturating_add(1);
+        // One job may be all that fails in its namespace, so others are tried in turn.
+        let is_its_own = of_job.is_some() || failures > PROBES_BY_ONE_JOB;
+        let scope = scope.filter(|(namespace, _)| namespace.is_none() || !is_its_own);
+        self.outages.retain(|_, it| it.object != *object);
         let check = self
             .checks
             .entry(key.clone())
             .or_insert_with(|| Check::new(workload, State::Due(object.clone())));
-        let is_futile = scope.is_none() && matches!(check.state, State::Passed);
-        check.futile = check.futile.saturating_add(is_futile.into());
+        let passed_dry_run = scope.is_none() && matches!(check.state, State::Passed);
+        check.refusals_after_dry_run = check.refusals_after_dry_run.saturating_add(passed_dry_run.into());
         let pause = match scope {
             Some(_) => OUTAGE_PROBES.pause(failures, object),
-            None if is_futile => {
-                FUTILE_OFFERS.shared_by(workers, FUTILE_INTERVAL).pause(check.futile, object)
+            None if passed_dry_run => {
+                REOFFERS.shared_by(workers, REOFFER_INTERVAL).pause(check.refusals_after_dry_run, object)
             }
             None => JOB_PROBES.shared_by(workers, JOB_PROBE_INTERVAL).pause(failures, object),
         };
         let probe_at = now + pause.max(failure.error.retry_after().unwrap_or_default());
-        let rejection = Rejection {
+        let rejection = FailedCreation {
             object: object.clone(),
             workload: key.clone(),
             reason: reason_of(failure),
@@ -211,21 +218,21 @@ impl Rejections {
 
 impl Check {
     fn new(Workload { meta, .. }: &Workload, state: State) -> Self {
-        Self { edition: (meta.uid.clone(), meta.generation), state, futile: 0 }
+        Self { uid_and_generation: (meta.uid.clone(), meta.generation), state, refusals_after_dry_run: 0 }
     }
 
     fn is_for(&self, Workload { meta, .. }: &Workload) -> bool {
-        self.edition.0 == meta.uid && self.edition.1 == meta.generation
+        self.uid_and_generation.0 == meta.uid && self.uid_and_generation.1 == meta.generation
     }
 
-    fn rejection(&self) -> Option<&Rejection> {
+    fn rejection(&self) -> Option<&FailedCreation> {
         if let State::Refused(rejection) = &self.state { Some(rejection) } else { None }
     }
 
     /// What is to be tried, if anything is.
     fn object(&self) -> Option<&ObjectRef> {
         match &self.state {
-            State::Due(object) | State::Refused(Rejection { object, .. }) => Some(object),
+            State::Due(object) | State::Refused(FailedCreation { object, .. }) => Some(object),
             State::Passed => None,
         }
     }

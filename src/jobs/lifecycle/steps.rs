@@ -16,8 +16,9 @@ use crate::jobs::{Job, json, templates, topology};
 impl Pair<'_> {
     pub(super) fn start(&self, workload: &Workload) -> Option<Write> {
         workload.status.reservation().filter(|_| workload.spec.active)?;
-        if let Some(status) = self.job.resumed_status() {
-            return Some(Write::replace_status(Lane::Lifecycle, &self.job.meta, status));
+        // Only a manager may say how far a job has come, and its owner cannot label the Workload.
+        if let Some(status) = workload.meta.label(keys::ORIGIN).and_then(|_| self.job.resumed_status()) {
+            return Some(Write::replace_status(Lane::Lifecycle, &self.job.meta, status).committing_quota());
         }
         let (kind, before) = (&*self.job.kind, self.job.document());
         let mut after = before.clone();

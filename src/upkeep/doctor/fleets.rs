@@ -19,7 +19,8 @@ const OPEN_TO_ALL: &str =
     "join made it open to every namespace. Set its spec.namespaceSelector to those that may use it.";
 const WAY_ROUND: &str = "join made it with the quota of the whole fleet, so its users can get round the quotas of the \
                          fleet's other ClusterQueues. Delete it and its LocalQueues, or lower its quota.";
-const JOIN_AGAIN: &str = "Run `roadstead join` again for the two clusters, which changes nothing else.";
+const JOIN_AGAIN: &str = "Run `roadstead join` again for the two clusters. That gives the manager a token that expires, and \
+                          holds its pods to the Pod Security level baseline in any namespace that has no level.";
 
 fn is_joined(meta: &Meta) -> bool {
     meta.label(keys::JOINED).is_some()

@@ -63,6 +63,9 @@ fn after_a_restore_known_jobs_are_adopted_and_forgotten_ones_are_left_to_the_adm
 
         controller.take_if(|_| is_restarted);
         plane.restore();
+        if is_restarted {
+            follow(manager, "restored-at", &[]);
+        }
         let controller = controller.unwrap_or_else(|| Controller::start(manager, json!({})));
         until_eq(|| strays(manager), ["forgotten", "resubmitted"]);
         assert_eq!(controller.log().contains("gone back in time"), !is_restarted);
@@ -125,6 +128,9 @@ fn a_job_that_is_submitted_again_to_a_rebuilt_manager_runs_once() {
         home.until_pod("a", "Running");
         home.until_told("other", "has a job of this name");
         assert_eq!(strays(manager), ["other"]);
+        if !keeps_id {
+            assert_contains(&manager.roadstead("strays east --delete").unwrap_err(), "may only be down");
+        }
 
         drop(controller);
         let _controller = Controller::start(manager, json!({}));
@@ -151,4 +157,30 @@ fn the_job_of_another_manager_that_is_alive_is_not_adopted() {
     second.submit("same", 1);
     second.until_told("same", "already has another Job");
     assert_eq!((east.running_pods("same"), strays(second.cluster).len()), (pods, 0));
+}
+
+#[test]
+fn after_a_restore_only_the_jobs_of_the_backup_wait_for_a_worker_that_is_out_of_reach() {
+    let sandbox = Sandbox::start("--workers=0");
+    let east = Team::new(&sandbox.manager, "team").with_queue(4, json!({}));
+    let plane = ControlPlane::like(&sandbox.manager);
+    let (manager, controller) = (&plane.server.cluster, Controller::start(&plane.server.cluster, json!({})));
+    let home = set_up(manager, east.cluster);
+    manager.create_all(worker("west", "not a kubeconfig"));
+    manager.patch("MultiKueueConfig", "team", json!({"spec": {"clusters": ["east", "west"]}}));
+    home.edit_queue(json!({"stopPolicy": "Hold"}));
+    until_eq(|| state(&manager.get("ClusterQueue", "team"), "Active"), "False/Stopped");
+    home.submit("old", 1);
+    until(|| home.all("Workload").len(), |count| *count == 1);
+
+    drop(controller);
+    follow(manager, "restored-at", &[]);
+    let _controller = Controller::start(manager, json!({}));
+    home.edit_queue(json!({"stopPolicy": "None"}));
+    home.until_told("old", "This cluster has been restored");
+    home.submit("new", 1);
+    east.until_running("new", 1);
+    assert_eq!(east.job("old"), Value::Null);
+    manager.roadstead("cordon west --lost").unwrap();
+    east.until_running("old", 1);
 }

@@ -111,3 +111,15 @@ fn a_worker_whose_webhook_is_down_is_passed_over_in_that_namespace_until_it_is_b
     drop(broken);
     fleet.until_running("waits", 1);
 }
+
+#[test]
+fn a_jobs_owner_cannot_have_its_status_written_by_posing_as_a_manager() {
+    let team = Team::local("posing", 1);
+    let marks = json!({
+        "labels": {"kueue.x-k8s.io/multikueue-origin": "multikueue"},
+        "annotations": {"roadstead.dev/resume-from": r#"{"succeeded": 2}"#},
+    });
+    team.submit_with("job", 1, json!({"metadata": marks, "spec": {"completions": 3}}));
+    team.until_running("job", 1);
+    assert_eq!(team.job("job")["status"]["succeeded"], Value::Null);
+}

@@ -30,14 +30,15 @@ impl Job {
         json::remove(&mut document, "/spec").unwrap_or_default()
     }
 
-    /// It is the same for two jobs that were made from one manifest, in any cluster.
+    /// It is the same for two jobs that were made from one manifest, in any cluster. It covers the queue too, so
+    /// that a job cannot be adopted into one that would charge it less.
     pub fn spec_fingerprint(&self, workload: &Workload) -> String {
         let mut spec = self.spec_for_worker(workload, |_| {});
         spec.sort_all_objects();
         let text = spec.to_string();
         let parts = text.split(TOKEN_VOLUME).enumerate();
         let parts = parts.map(|(index, part)| part.get(if index == 0 { 0 } else { 5 }..).unwrap_or(part));
-        fingerprint(&Vec::from_iter(parts), 16)
+        fingerprint(&Vec::from_iter(parts.chain([&*workload.spec.queue_name])), 16)
     }
 
     /// Whether it may run elsewhere while it may still run on a worker that is out of reach.
@@ -58,6 +59,11 @@ impl Job {
             .filter(|it| it.len() <= LONGEST_CHECKPOINT)
     }
 
+    /// Whether its copy lacks progress that it was sent with, or that was too long to send.
+    pub fn is_ahead_of(&self, copy: &Self) -> bool {
+        copy.resumed_status().is_some() || self.checkpoint().is_none() && copy.status_after(self).is_some()
+    }
+
     /// The status with which a home job records how far its copy has come, unless it has recorded that.
     pub fn status_after(&self, copy: &Self) -> Option<Value> {
         self.kind.resumed_status(&self.document(), &copy.kind.checkpoint(&copy.document())?)
@@ -65,7 +71,6 @@ impl Job {
 
     /// The status with which a copy goes on from where earlier ones stopped, unless it has taken that up.
     pub fn resumed_status(&self) -> Option<Value> {
-        self.meta.label(keys::ORIGIN)?;
         let checkpoint = serde_json::from_str(self.meta.annotation(keys::RESUME_FROM)?).ok()?;
         self.kind.resumed_status(&self.document(), &checkpoint)
     }
