@@ -58,6 +58,7 @@ pub async fn cordon(
         .into_iter()
         .find_map(|(is_set, mark)| is_set.then_some(mark));
     if lost {
+        refuse_if_in_reach(&inquiry, &name).await?;
         recreate_if_deleted(&inquiry, &name).await?;
     }
     annotate(&inquiry, &name, Some(mark.unwrap_or("true"))).await?;
@@ -70,6 +71,15 @@ pub async fn cordon(
             format!("{name} is drained.")
         })?;
     }
+    Ok(())
+}
+
+/// A mistyped name would stop the jobs of a sound worker. If the controller cannot say, the administrator decides.
+async fn refuse_if_in_reach(inquiry: &Inquiry, name: &str) -> anyhow::Result<()> {
+    let clusters = inquiry.clusters(&Within::All, "").await.unwrap_or_default();
+    let is_in_reach =
+        clusters.iter().any(|it| it.metadata.name == name && it.connected && it.unreachable == 0);
+    ensure!(!is_in_reach, "{name} is connected, so it is not lost: to move its jobs, use --drain");
     Ok(())
 }
 

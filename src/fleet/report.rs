@@ -85,6 +85,10 @@ impl Fleet {
         }
     }
 
+    pub fn is_cut_off(&self, cluster: &Key) -> bool {
+        matches!(self.roster.state(cluster), Some(Err(_)))
+    }
+
     /// Whether the worker on which it was placed still has its offer or a copy. One that is out of touch may.
     pub fn may_be_on_its_worker(&self, workload: &Workload, home: Home) -> bool {
         let Some(cluster) = workload.status.placed_on().map(Key::global) else { return false };

@@ -117,7 +117,7 @@ fn forbidden(error: &ApiError, within: &Within) -> String {
             "you may not see the jobs and queues of namespace {namespace:?}: choose another with --namespace, or ask \
              for the role \"view\" there"
         ),
-        Within::All if is_ours => "you may not see all namespaces: choose one with --namespace".into(),
+        Within::All if is_ours => "you may not see all namespaces: choose one with --namespace if the command takes that, or ask an administrator".into(),
         _ => format!("{said}: ask an administrator for that right"),
     }
 }

@@ -1,6 +1,7 @@
 //! Figures as the commands and the page both show them.
 
 use jiff::Timestamp;
+use roadstead_api::kueue::condition::WORKER_UNREACHABLE;
 use roadstead_api::quantity::{Quantity, ResourceList};
 use roadstead_api::time::Time;
 use roadstead_api::visibility::{Explanation, HoldingJob, JobState, QueuedJob, QuotaUse, Room};
@@ -121,7 +122,8 @@ fn span(seconds: i64) -> String {
 
 /// Whether its reason says more than its state does.
 pub fn has_telling_reason(job: &QueuedJob) -> bool {
-    job.state != JobState::Running && job.reason != job.state.to_string()
+    (job.state != JobState::Running || job.reason == WORKER_UNREACHABLE)
+        && job.reason != job.state.to_string()
 }
 
 /// Where it stands, to follow its name.

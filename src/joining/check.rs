@@ -15,21 +15,22 @@ const POLL: Duration = Duration::from_millis(250);
 impl Joining {
     /// Without its rights in a namespace, or on a way that turns out not to work, the manager would lose them.
     pub(super) async fn check_jobs_are_safe(&self, unwanted: &[ObjectRef]) -> Outcome {
-        let Some(Stored { spec, status, .. }) = self.cluster().await? else { return Ok(()) };
+        let working = self.cluster().await?.filter(|it| it.status.conditions.holds(ACTIVE));
         let jobs = jobs_on(&self.manager, &self.terms.name).await?;
-        let ([way, _], earlier) = (self.route(), spec.cluster_source.kube_config);
-        let is_same_way = earlier.is_some_and(|it| it.location.starts_with(self.system_key(&way).name()));
+        let [way, _] = self.route();
+        let earlier = working.and_then(|it| it.spec.cluster_source.kube_config);
+        let is_same_way = earlier.is_none_or(|it| it.location.starts_with(self.system_key(&way).name()));
         let is_vital = |object: &&ObjectRef| {
             [Kind::ROLE, Kind::LOCAL_QUEUE].contains(&object.kind)
                 && jobs.iter().any(|job| job.namespace() == object.key.namespace())
         };
         let danger = match unwanted.iter().find(is_vital) {
             Some(object) => format!("delete {object}"),
-            None if is_same_way || jobs.is_empty() || !status.conditions.holds(ACTIVE) => return Ok(()),
+            None if is_same_way || jobs.is_empty() => return Ok(()),
             None => "change how the worker is reached".into(),
         };
         Err(format!(
-            "this would {danger} under running jobs: leave out the flag that asks for that, or first run \
+            "this would {danger} under running jobs: keep to the flags of the earlier join, leave out --prune, or first run \
              `roadstead cordon {} --drain`",
             self.terms.name
         ))

@@ -59,8 +59,9 @@ const RULES: [(&str, &str); 8] = [
 
 pub fn policy(id: &str, namespaces: &BTreeSet<String>) -> [(Kind, Value); 2] {
     let validations = RULES.map(|(expression, what)| {
-        let message =
-            format!("a manager's pod may not have {what}, unless its namespace has the label {LEVEL}");
+        let message = format!(
+            "a manager's pod may not have {what}, unless its namespace has the label {LEVEL}=privileged"
+        );
         json!({"expression": expression, "message": message, "reason": "Forbidden"})
     });
     let without_level = json!([

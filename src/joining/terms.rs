@@ -10,12 +10,13 @@ use roadstead_api::keys;
 use roadstead_api::kueue::{ActiveStatus, MultiKueueClusterSpec};
 use roadstead_api::meta::ACTIVE;
 use roadstead_api::quantity::ResourceList;
+use serde_json::Value;
 
 use super::credentials::{entry, stored_kubeconfig};
 use super::fleet::{items, settings_of};
 use super::side::spec_of;
-use super::{Outcome, Side, at_home, guard, id};
-use crate::cluster::{Key, Kind, Object, Stored};
+use super::{Outcome, Side, abroad, at_home, guard, id};
+use crate::cluster::{Key, Kind, Object, ObjectRef, Stored};
 use crate::model::fleet::{self, MOST_NAMESPACES};
 use crate::server::tunnel::ADDRESS;
 
@@ -72,13 +73,15 @@ pub enum Entrance {
 
 impl Terms {
     pub async fn settle(name: String, asked: Request, manager: &Side, worker: &Side) -> Outcome<Self> {
-        let (earlier, mut secrets) = match manager.get(&Key::global(&name).of(Kind::WORKER)).await? {
-            Some(found) if found.meta.label(keys::JOINED) != Some(&at_home(&id(manager, worker, &name))) => {
-                return Err(format!("{manager} has another worker named {name:?}: choose a --name"));
-            }
-            Some(found) if !asked.prune => earlier(found, manager, worker).await?,
-            _ => Default::default(),
-        };
+        let (id, cluster) =
+            (id(manager, worker, &name), manager.get(&Key::global(&name).of(Kind::WORKER)).await?);
+        if cluster.as_ref().is_some_and(|it| it.meta.label(keys::JOINED) != Some(&at_home(&id))) {
+            return Err(format!(
+                "{manager} has another worker named {name:?}: choose a --name, or delete that MultiKueueCluster"
+            ));
+        }
+        let (earlier, mut secrets) =
+            if asked.prune { Default::default() } else { earlier(&name, cluster, manager, worker).await? };
         let mut namespaces = &asked.namespaces | &earlier.namespaces;
         namespaces.extend(namespaces.is_empty().then(|| manager.client.default_namespace().into()));
         let named = if asked.namespaces.is_empty() { &namespaces } else { &asked.namespaces };
@@ -122,24 +125,57 @@ impl Terms {
     }
 }
 
-/// The request that would set up what is there, and the namespaces whose Secrets follow.
-async fn earlier(cluster: Object, manager: &Side, worker: &Side) -> Outcome<(Request, BTreeSet<String>)> {
-    let Stored::<MultiKueueClusterSpec, ActiveStatus> { meta, spec, status } = cluster.into_stored()?;
-    let (name, id) = (meta.key.name(), id(manager, worker, meta.key.name()));
-    let made = manager.labelled(&at_home(&id), &[]).await?;
-    let of_kind = |kind| made.iter().filter(move |it| it.kind == kind).map(|it| &it.key);
-    let secret_named = |name: Option<&str>| of_kind(Kind::SECRET).find(|key| Some(key.name()) == name);
+/// The request that would set up what is there, and the namespaces whose Secrets follow. The worker's objects tell most
+/// of that, since the manager's may have been deleted or lost.
+async fn earlier(
+    name: &str,
+    cluster: Option<Object>,
+    manager: &Side,
+    worker: &Side,
+) -> Outcome<(Request, BTreeSet<String>)> {
+    let (id, fleet) = (id(manager, worker, name), fleet_of(manager, name).await?);
+    let made = worker.labelled(&abroad(&id), &[]).await?;
+    let of_kind = |kind| made.iter().filter(move |it| it.kind == kind);
+    let has_queue = of_kind(Kind::CLUSTER_QUEUE).next().is_some();
     let mut request = Request {
-        fleet: fleet_of(manager, name).await?,
-        namespaces: fleet::namespaces(&meta)?.into_iter().collect(),
+        entrance: match &fleet {
+            Some(fleet) => entrance(manager, worker, (fleet, name), &id).await?,
+            None => has_queue.then(|| Entrance::New(ResourceList::new())),
+        },
+        fleet,
         hide_room: hides_room(worker, &id).await?,
-        trust_tokens: meta.says(keys::OWN_TOKENS),
-        token_lifetime: fleet::token_lifetime(&meta).unwrap_or_default(),
+        trust_tokens: of_kind(Kind::CLUSTER_ROLE).next().is_some()
+            && of_kind(Kind::SERVICE_ACCOUNT).next().is_none(),
+        system_namespace: of_kind(Kind::SERVICE_ACCOUNT).find_map(|it| it.key.namespace().map(String::from)),
         ..Request::default()
     };
-    if let Some(secret) =
-        secret_named(spec.cluster_source.kube_config.as_ref().map(|it| it.location.as_str()))
-    {
+    let mut secrets = BTreeSet::new();
+    for role in of_kind(Kind::ROLE).filter(|it| it.key.name() == id) {
+        let namespace = role.key.namespace().map(String::from);
+        let lets_secrets_follow = worker.read(role).await?.is_some_and(|it| covers(&it, Kind::SECRET));
+        secrets.extend(namespace.clone().filter(|_| lets_secrets_follow));
+        request.namespaces.extend(namespace);
+    }
+    for secret in of_kind(Kind::SECRET) {
+        request.tunnel = request.tunnel.or(entry(worker, &secret.key, ADDRESS).await?);
+    }
+    if let Some(cluster) = cluster {
+        add_connection(&mut request, cluster, manager).await?;
+    }
+    Ok((request, secrets))
+}
+
+/// Adds what only the MultiKueueCluster and its Secret tell.
+async fn add_connection(request: &mut Request, cluster: Object, manager: &Side) -> Outcome {
+    let Stored::<MultiKueueClusterSpec, ActiveStatus> { meta, spec, status } = cluster.into_stored()?;
+    request.namespaces.extend(fleet::namespaces(&meta)?);
+    request.trust_tokens = meta.says(keys::OWN_TOKENS);
+    request.token_lifetime = fleet::token_lifetime(&meta).unwrap_or_default();
+    request.tunnel = request.tunnel.take().filter(|_| meta.annotation(keys::TUNNEL).is_some());
+    let made = manager.labelled(meta.label(keys::JOINED).unwrap_or_default(), &[]).await?;
+    let location = spec.cluster_source.kube_config.map(|it| it.location);
+    let is_its = |it: &&ObjectRef| it.kind == Kind::SECRET && Some(it.key.name()) == location.as_deref();
+    if let Some(ObjectRef { key: secret, .. }) = made.iter().find(is_its) {
         request.system_namespace = secret.namespace().map(String::from);
         // An address that does not work gives way to the context's.
         let kubeconfig = stored_kubeconfig(manager, secret).await?;
@@ -148,13 +184,12 @@ async fn earlier(cluster: Object, manager: &Side, worker: &Side) -> Outcome<(Req
             .filter(|_| status.conditions.holds(ACTIVE));
         request.server = server.and_then(|text| text.parse().ok());
     }
-    if let Some(secret) = secret_named(meta.annotation(keys::TUNNEL)) {
-        request.tunnel = entry(worker, secret, ADDRESS).await?;
-    }
-    if let Some(fleet) = &request.fleet {
-        request.entrance = entrance(manager, worker, (fleet, name), &id).await?;
-    }
-    Ok((request, of_kind(Kind::ROLE_BINDING).filter_map(|key| key.namespace().map(String::from)).collect()))
+    Ok(())
+}
+
+/// Whether a role has a rule for a kind.
+fn covers(role: &Value, kind: Kind) -> bool {
+    items(&role["rules"]).iter().any(|rule| items(&rule["resources"]).iter().any(|it| it == kind.plural))
 }
 
 async fn fleet_of(manager: &Side, cluster: &str) -> Outcome<Option<String>> {
@@ -166,9 +201,7 @@ async fn fleet_of(manager: &Side, cluster: &str) -> Outcome<Option<String>> {
 
 async fn hides_room(worker: &Side, id: &str) -> Outcome<bool> {
     let role = worker.read(&Key::global(id).of(Kind::CLUSTER_ROLE)).await?;
-    let shows_nodes =
-        |rule: &serde_json::Value| items(&rule["resources"]).iter().any(|it| it == Kind::NODE.plural);
-    Ok(role.is_some_and(|role| !items(&role["rules"]).iter().any(shows_nodes)))
+    Ok(role.is_some_and(|role| !covers(&role, Kind::NODE)))
 }
 
 /// A mapping in the FleetPolicy that the guard does not enforce is the administrator's own.

@@ -12,6 +12,8 @@ const JOB_NAME: &str = "job-name";
 pub struct Whereabouts {
     /// Its worker, if it has one.
     pub cluster: Option<Key>,
+    /// That worker is known to be out of reach.
+    pub is_cut_off: bool,
     /// It is `None` if it can have no pods now.
     pub trail: Option<Trail>,
     pub unfinished: bool,
@@ -49,7 +51,13 @@ impl Scene<'_> {
         let subject = self.find(wanted)?;
         let message = self.cause(subject).message;
         let Some(workload) = subject.workload() else {
-            return Ok(Whereabouts { cluster: None, trail: None, unfinished: true, message });
+            return Ok(Whereabouts {
+                cluster: None,
+                is_cut_off: false,
+                trail: None,
+                unfinished: true,
+                message,
+            });
         };
         let cluster = workload.status.placed_on().map(Key::global);
         let unfinished = standing::state_of(workload) < JobState::Failed;
@@ -73,6 +81,7 @@ impl Scene<'_> {
             ),
             _ => message,
         };
-        Ok(Whereabouts { cluster, trail, unfinished, message })
+        let is_cut_off = cluster.as_ref().is_some_and(|it| self.fleet.is_cut_off(it));
+        Ok(Whereabouts { cluster, is_cut_off, trail, unfinished, message })
     }
 }

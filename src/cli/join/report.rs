@@ -86,19 +86,18 @@ pub async fn outcome(joining @ Joining { manager, worker, terms, .. }: &Joining)
         remark(format!("warning: jobs of LocalQueue {queue} cannot go there yet: {lack}, or use --queues."));
     }
     let open: Vec<_> = queues.iter().filter(|(_, lack)| lack.is_none()).map(|(queue, _)| queue).collect();
-    match open.first() {
-        Some(first) => say(format!(
-            "It takes the jobs of LocalQueue {}. Give one the label {}: {}.",
-            list(open.iter(), ", "),
-            keys::QUEUE_NAME,
-            first.name()
-        ))?,
-        None if queues.is_empty() => say(format!(
-            "No queue of these namespaces leads to it yet. Give a ClusterQueue the fleet's AdmissionCheck, and a \
-             LocalQueue in {}.",
-            list(terms.namespaces.iter(), ", ")
-        ))?,
-        None => {}
+    if let Some(first) = open.first() {
+        let (all, label) = (list(open.iter(), ", "), keys::QUEUE_NAME);
+        say(format!("It takes the jobs of LocalQueue {all}. Give one the label {label}: {}.", first.name()))?;
+    }
+    let has_queue = |namespace: &str| queues.iter().any(|(queue, _)| queue.namespace() == Some(namespace));
+    let without = Vec::from_iter(terms.namespaces.iter().filter(|it| !has_queue(it)));
+    if !without.is_empty() {
+        say(format!(
+            "No queue of namespace {} leads to it yet. Make a LocalQueue there, for a ClusterQueue that has the fleet's \
+             AdmissionCheck.",
+            list(without.iter(), ", ")
+        ))?;
     }
     Ok(())
 }

@@ -165,12 +165,12 @@ fn add_bars(
         ];
         let said =
             [bar.map(|it| it.remarks(foreign)).unwrap_or_default(), std::mem::take(&mut remarks)].concat();
-        let row = table.row(
-            lead.take().unwrap_or_else(|| rest.clone()).into_iter().chain(cells).chain([said.join("; ")]),
-        );
+        let said = said.join("; ").replace(".; ", ". ");
+        let row = table
+            .row(lead.take().unwrap_or_else(|| rest.clone()).into_iter().chain(cells).chain([said.clone()]));
         match bar {
             Some(bar) if is_sound => row.accent(&drawing, if bar.used < bar.quota { GOOD } else { PENDING }),
-            _ => row.accent(&said.join("; "), BAD),
+            _ => row.accent(&said, BAD),
         }
     }
 }

@@ -47,7 +47,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     );
     if let Some(unknown) = args.jobs.iter().find(|job| cluster.strays.iter().all(|it| path(it) != **job)) {
         bail!(
-            "{name} has no stray {unknown:?}: name each as NAMESPACE/NAME, as `roadstead strays {name}` lists them"
+            "{name} has no stray {unknown:?}: `roadstead strays {name}` lists them, and each is named NAMESPACE/NAME"
         );
     }
     let is_chosen = |stray: &Stray| args.jobs.is_empty() || args.jobs.contains(&path(stray));

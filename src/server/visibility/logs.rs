@@ -31,7 +31,11 @@ impl Call<'_> {
         let logs = Act { group: "", resource: Kind::POD.plural, subresource: "log", name: "", ..self.act };
         self.server.require(&self.caller, logs).await?;
         let wanted = self.wanted(parameters);
-        Ok(self.server.desk.ask(move |scene| scene.whereabouts(&wanted)).await??)
+        let found = self.server.desk.ask(move |scene| scene.whereabouts(&wanted)).await??;
+        match found.is_cut_off {
+            true => Err(failure(found.cluster.as_ref(), ApiError::unavailable("it is out of reach"))),
+            false => Ok(found),
+        }
     }
 
     fn client_for(&self, cluster: Option<&Key>) -> Result<Client, Refusal> {
@@ -59,7 +63,7 @@ impl Call<'_> {
     }
 
     pub(super) async fn pods(&self, parameters: &Parameters) -> Result<JobPods, Refusal> {
-        let Whereabouts { cluster, trail, unfinished, message } = self.whereabouts(parameters).await?;
+        let Whereabouts { cluster, trail, unfinished, message, .. } = self.whereabouts(parameters).await?;
         let pods = match &trail {
             Some(trail) => self.follow(trail, cluster.as_ref(), None).await?,
             None => Vec::new(),

@@ -258,6 +258,10 @@ fn to_join_again_adds_and_only_prune_takes_away() {
     chem.cluster.create(&job("adding-chem/job", "adding", 1));
     chem.until_workload("job", "Admitted", "True/Admitted");
 
+    pact.home.cluster.delete("MultiKueueCluster", &pact.name);
+    assert!(!join("-n adding-chem").contains("deleted"), "the worker's objects tell what was joined");
+    assert_eq!(namespaces(), "adding,adding-chem");
+
     join("-n adding-chem --fleet adding --queues --prune");
     assert_eq!(namespaces(), "adding-chem");
     assert_eq!(pact.host.get("LocalQueue", &id), Value::Null);

@@ -34,6 +34,9 @@ fn a_job_keeps_its_place_on_a_worker_that_is_out_of_reach_until_that_is_given_up
     let said = home.until_workload("waits", "WorkerUnreachable", "True/WorkerUnreachable");
     assert_contains(&said, "it keeps its place");
     assert_contains(&home.cluster.roadstead("explain waits -n team").unwrap(), "is out of reach");
+    assert_contains(&home.cluster.roadstead("jobs -n team").unwrap(), "WorkerUnreachable");
+    assert_contains(&home.cluster.roadstead("logs waits -n team").unwrap_err(), "it is out of reach");
+    assert_contains(&home.cluster.roadstead("cordon west --lost").unwrap_err(), "use --drain");
     assert_contains(&home.cluster.roadstead("clusters").unwrap(), "1 job there cannot be seen");
     assert_contains(
         &manager.fetch("/metrics").unwrap(),
