@@ -47,7 +47,7 @@ done
 others=0
 for name in *; do
   case $newline$outputs$newline in *"$newline$name$newline"* | *"$newline./$name$newline"*) continue ;; esac
-  [ -e "./$name" ] && [ ! -e "$inputs/files/$name" ] || continue
+  if [ ! -e "./$name" ] || [ -e "$inputs/files/$name" ]; then continue; fi
   others=$((others + 1))
   [ "$others" -le 100 ] || continue
   size=folder sent=0
