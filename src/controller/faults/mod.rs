@@ -22,7 +22,7 @@ use std::panic::catch_unwind;
 
 use self::world::World;
 
-const QUICK_SHARE: Range<u64> = 0..100;
+const QUICK_SHARE: Range<u64> = 0..150;
 
 fn seeds() -> Range<u64> {
     let Ok(text) = std::env::var("FAULT_SEEDS") else { return QUICK_SHARE };
