@@ -92,9 +92,12 @@ impl Fleet {
         let workers =
             fleet.spec.clusters.iter().filter_map(|name| self.roster.workers.get_key_value(name.as_str()));
         let workers = workers.filter(|(cluster, _)| self.roster.cordon(cluster) != Some(Cordon::Lost));
+        // A backup may hold a job that had no Workload yet.
+        let oldest =
+            home.jobs.owners(workload).map(|job| &job.meta).min_by_key(|it| it.created).unwrap_or(meta);
         let each = workers.filter_map(|(cluster, worker)| {
             self.search_worker(workload, (cluster, worker), home, now)
-                .or_else(|| self.await_worker(meta, (cluster, worker), home, now))
+                .or_else(|| self.await_worker(oldest, (cluster, worker), home, now))
         });
         // Of several, the latest attempt is the one that was wanted.
         each.max_by_key(|search| match search {
@@ -105,16 +108,16 @@ impl Fleet {
 
     fn await_worker(
         &self,
-        workload: &Meta,
+        job: &Meta,
         (cluster, worker): (&Key, &Worker),
         home: Home,
         now: Now,
     ) -> Option<Search> {
         let tried_at = worker.unseen_since?;
-        let (name, is_older) = (cluster.name(), tried_at.time > workload.created.into());
+        let (name, is_older) = (cluster.name(), tried_at.time > job.created.into());
         let restored_at = self.restored_at.max(home.admission.declared().restored_at);
         let predates_restore = |meta: &Meta| restored_at.is_some_and(|at| at >= meta.created.into());
-        if predates_restore(workload)
+        if predates_restore(job)
             && self.roster.clusters.get(cluster).is_some_and(|it| predates_restore(&it.meta))
         {
             let message = format!(

@@ -147,6 +147,7 @@ impl Jobs {
                 meta.controller.iter().chain(meta.co_owners.values()).any(|owner| owner.is_a(kind))
             };
             agenda.extend(admission.workloads().filter(is_of_kind).map(|it| it.meta.key.of(Kind::WORKLOAD)));
+            agenda.extend(self.store.of_kind(kind).map(|job| job.workload.of(Kind::WORKLOAD)));
         }
     }
 

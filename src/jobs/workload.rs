@@ -34,7 +34,9 @@ impl Jobs {
     }
 
     /// `ownership` is the part of its metadata that says whose it is, and which gates it has.
-    pub(super) fn creation(&self, job: &Job, spec: &WorkloadSpec, ownership: &Value) -> Write {
+    pub(super) fn creation(&self, job: &Job, spec: &WorkloadSpec, ownership: &Value) -> Option<Write> {
+        // A job whose kind cannot be listed may have been deleted. Its Workload would be collected as fast as it is made.
+        self.catalog.listed().find(|kind| *kind == job.kind.kind())?;
         let copied: BTreeMap<_, _> =
             job.meta.labels.iter().filter(|(key, _)| self.labels_to_copy.contains(key)).collect();
         let mut metadata = json!({"labels": copied, "finalizers": [keys::IN_USE]});
@@ -51,7 +53,7 @@ impl Jobs {
             json_patch::merge(&mut metadata, &taken_up(value));
         }
         let note = job.note("CreatedWorkload", &format!("Created Workload {}.", job.workload.name()));
-        Write::create(Lane::Intake, json!({"metadata": metadata, "spec": spec})).noting([note])
+        Some(Write::create(Lane::Intake, json!({"metadata": metadata, "spec": spec})).noting([note]))
     }
 
     /// Gives a Workload the priority class that its job now names.
@@ -134,7 +136,7 @@ impl Pair<'_> {
         let spec = self.is_at_rest().then(|| self.jobs.workload_spec(self.job))?.ok()?;
         let mut metadata = self.ownership();
         json_patch::merge(&mut metadata, &with_gates(self.job.gated_by()));
-        Some(self.jobs.creation(self.job, &spec, &metadata))
+        self.jobs.creation(self.job, &spec, &metadata)
     }
 
     fn adopt(&self, workload: &Workload) -> Write {

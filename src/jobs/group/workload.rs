@@ -50,7 +50,7 @@ impl<'a> Group<'a> {
         let pods = self.founders().ok()?.1.into_iter();
         let mut metadata = self.ownership(parent.map(Owner::shared), pods);
         json_patch::merge(&mut metadata, &with_gates(self.gated_by().as_deref()));
-        Some(self.jobs.creation(first, &spec, &metadata))
+        self.jobs.creation(first, &spec, &metadata)
     }
 
     fn ownership(
