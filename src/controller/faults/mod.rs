@@ -36,10 +36,11 @@ fn seeds() -> Range<u64> {
 fn every_job_finishes_and_leaves_nothing_behind_whatever_fails() {
     let (seeds, threads) = (seeds(), std::thread::available_parallelism().map_or(1, usize::from));
     let verbose = seeds.clone().count() == 1;
-    let share = |first| {
-        let own = seeds.clone().skip(first).step_by(threads);
-        own.map(|seed| (seed, catch_unwind(|| World::play(seed, verbose)))).collect::<Vec<_>>()
-    };
+    // A failed seed is printed at once, so that a long run which is cut short still names it.
+    let play =
+        |seed| catch_unwind(|| World::play(seed, verbose)).inspect_err(|_| println!("Seed {seed} failed."));
+    let share =
+        |first| seeds.clone().skip(first).step_by(threads).map(|seed| (seed, play(seed))).collect::<Vec<_>>();
     let results: Vec<_> = std::thread::scope(|scope| {
         let running: Vec<_> = (0..threads).map(|first| scope.spawn(move || share(first))).collect();
         running.into_iter().flat_map(|thread| thread.join().unwrap()).collect()
