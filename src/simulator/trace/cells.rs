@@ -8,9 +8,11 @@ use crate::simulator::span::{self, DAY, HOUR, LONGEST, MINUTE, SECOND};
 /// To follow what the cell has.
 type Problem = &'static str;
 
+pub const CUT_SHORT: Problem = "which is cut short: export it with sacct --parsable2";
+
 /// Beside ISO 8601. An order of day and month that differs between countries is not guessed at.
-const DATE_FORMATS: [&str; 4] =
-    ["%Y/%m/%d %H:%M:%S", "%Y/%m/%d %H:%M", "%d.%m.%Y %H:%M:%S", "%d.%m.%Y %H:%M"];
+const DATE_FORMATS: [&str; 5] =
+    ["%Y/%m/%d %H:%M:%S", "%Y/%m/%d-%H:%M:%S", "%Y/%m/%d %H:%M", "%d.%m.%Y %H:%M:%S", "%d.%m.%Y %H:%M"];
 /// It is in the year 2286.
 const LATEST: f64 = 1e13;
 
@@ -26,23 +28,25 @@ fn is_any(text: &str, words: &[&str]) -> bool {
 }
 
 pub fn says_never(text: &str) -> bool {
-    is_any(text, &["None", "Unknown", "-1"])
-}
-
-/// Of Slurm's ids. Other systems put a server's name after the dot.
-pub fn is_a_step(id: &str) -> bool {
-    let is_its_name = |step: &str| is_any(step, &["batch", "extern", "interactive"]);
-    let step = id.split_once('.').map(|(_, step)| step);
-    step.is_some_and(|step| {
-        is_its_name(step) || step.starts_with(|it: char| it.is_ascii_digit()) || id.ends_with('+')
-    })
+    is_any(text, &["None", "Unknown", "NaT"]) || text.parse() == Ok(-1.0)
 }
 
 pub fn says_unlimited(text: &str) -> bool {
     says_never(text)
         || is_any(
             text,
-            &["", "UNLIMITED", "INFINITE", "Partition_Limit", "INVALID", "NA", "N/A", "NaN", "null"],
+            &[
+                "",
+                "UNLIMITED",
+                "INFINITE",
+                "Partition_Limit",
+                "Partition+",
+                "INVALID",
+                "NA",
+                "N/A",
+                "NaN",
+                "null",
+            ],
         )
 }
 
@@ -64,7 +68,7 @@ impl Cells {
     /// A plain number, or that of one entry of a list such as `cpu=8,gres/gpu=2,node=1`.
     pub fn count(&self, text: &str, entry: &str) -> Result<u32, Problem> {
         if text.ends_with('+') {
-            return Err("which is cut short: export it with sacct --parsable2");
+            return Err(CUT_SHORT);
         }
         if !text.contains('=') {
             return self.plain_count(text);
@@ -79,13 +83,21 @@ impl Cells {
         }
     }
 
+    /// The GPUs in a list such as `gpu:v100:4,mic:1`.
+    pub fn gpus(&self, text: &str) -> Result<u32, Problem> {
+        if text.ends_with('+') {
+            return Err(CUT_SHORT);
+        }
+        let mut counts = text.split(',').filter_map(|it| it.strip_prefix("gpu:")?.rsplit(':').next());
+        counts.try_fold(0_u32, |sum, count| Ok(sum.saturating_add(self.plain_count(count)?)))
+    }
+
     fn plain_count(&self, number: &str) -> Result<u32, Problem> {
         // Slurm shortens large counts.
-        let (digits, factor) = number.strip_suffix('K').map_or((number, 1.0), |digits| (digits, 1024.0));
-        let count = if factor > 1.0 {
-            self.number(digits).map(|it| (it * factor).round() as i32)
-        } else {
-            self.whole(digits).ok()
+        let count = match number.strip_suffix('K').and_then(|digits| self.number(digits)) {
+            Some(..1.0) => return Err("which is rounded: export it without sacct's --units"),
+            Some(thousands) => Some((thousands * 1024.0).round() as i32),
+            None => self.whole(number).ok(),
         };
         count
             .and_then(|count| count.try_into().ok())

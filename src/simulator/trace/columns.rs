@@ -1,5 +1,8 @@
 //! Which column says what. Titles are compared by their letters and digits alone, in any case.
 
+use std::collections::BTreeSet;
+
+use super::table::Table;
 use crate::model::spelling::advice;
 use crate::model::words::cut;
 use crate::simulator::scenario::{Columns, Source, Trace};
@@ -13,7 +16,7 @@ const END: &str = "end endtime ended endedat finishtime finished";
 const TIME_LIMIT: &str = "timelimit timelimitraw limit wallclockreq requestedtime reqtime walltimereq";
 const QUEUE: &str = "localqueue queue team tenant account project vc group user partition";
 const PODS: &str = "pods size";
-const GPUS: &str = "gpus gpu numgpu numgpus gpunum gpucount ngpus gpusreq alloctres reqtres";
+const GPUS: &str = "gpus gpu numgpu numgpus gpunum gpucount ngpus gpusreq alloctres reqtres allocgres";
 const CPUS: &str = "cpus cpu numcpus cpucount ncpus alloccpus reqcpus processors processorsreq procs cores alloctres reqtres";
 const NODES: &str = "nodes numnodes nodecount nnodes allocnodes reqnodes nodesreq alloctres reqtres";
 
@@ -33,11 +36,16 @@ pub struct Layout {
     pub queue: Option<Column>,
     pub time_limit: Option<Column>,
     pub priority: Option<Column>,
-    /// Slurm's id, which has a dot for a step of a job.
-    pub step: Option<Column>,
+    pub id: Option<Column>,
+    pub state: Option<Column>,
+    /// A column in which Slurm prints nothing for a step of a job. It is looked for only if there is no id.
+    pub blank_for_steps: Option<Column>,
+    /// Whether the titles are those of `sacct`.
+    pub is_slurms: bool,
+    pub is_swf: bool,
 }
 
-fn plain(title: &str) -> String {
+pub fn plain(title: &str) -> String {
     title.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
 }
 
@@ -68,7 +76,11 @@ pub fn is_header(titles: &[String], named: &Columns) -> bool {
     known.into_iter().chain([sizes]).filter(|found| *found).count() >= 2 && !titles.iter().any(is_numeric)
 }
 
-pub fn no_header(named: &Columns) -> String {
+pub fn no_header(text: &str, named: &Columns) -> String {
+    if text.trim_start().starts_with(['{', '[']) {
+        return "it is JSON, and a trace is a table: export it with sacct --parsable2 in place of --json"
+            .into();
+    }
     let [submit, duration] = [(&named.submit, "submit"), (&named.duration, "duration")]
         .map(|(it, usual)| it.as_deref().unwrap_or(usual));
     format!(
@@ -80,10 +92,16 @@ impl Column {
     pub fn is_in_minutes(&self) -> bool {
         plain(&self.title) == "timelimitraw"
     }
+
+    /// Slurm's list of a job's devices, from before it had `AllocTRES`.
+    pub fn lists_devices(&self) -> bool {
+        plain(&self.title) == "allocgres"
+    }
 }
 
 impl Layout {
-    pub fn new(titles: &[String], source: &Source, trace: &Trace) -> Result<Self, String> {
+    pub fn new(table: &Table, source: &Source, trace: &Trace) -> Result<Self, String> {
+        let titles = &table.titles;
         let column = |field: &str, named: &Option<String>, usual: &str| match (
             named,
             find(titles, named.as_ref(), usual),
@@ -102,7 +120,13 @@ impl Layout {
             (false, false) => (NODES, "node"),
         };
         let has_one_queue = source.queue.is_some() && trace.queues.is_empty();
-        let is_slurms = |id: &Column| !id.title.contains('_') && find(titles, None, "submit").is_some();
+        let id = find(titles, None, if table.is_swf() { "job" } else { "jobid jobidraw" });
+        let is_slurms = match &id {
+            Some(id) => !table.is_swf() && !id.title.contains('_') && find(titles, None, "submit").is_some(),
+            None => ["Submit", "Elapsed"]
+                .iter()
+                .all(|name| titles.iter().any(|it| it.trim_end_matches("Raw") == *name)),
+        };
         let layout = Self {
             submit: column("submit", &named.submit, SUBMIT)?
                 .ok_or("no column says when jobs were submitted: name it in trace.columns.submit")?,
@@ -114,7 +138,11 @@ impl Layout {
             queue: column("queue", &named.queue, if has_one_queue { "" } else { QUEUE })?,
             time_limit: column("timeLimit", &named.time_limit, TIME_LIMIT)?,
             priority: column("priority", &named.priority, "")?,
-            step: find(titles, None, "jobid jobidraw").filter(is_slurms),
+            state: find(titles, None, if table.is_swf() { "status" } else { "state" }),
+            blank_for_steps: find(titles, None, "user partition").filter(|_| is_slurms && id.is_none()),
+            id,
+            is_slurms,
+            is_swf: table.is_swf(),
         };
         layout.complete(titles)
     }
@@ -134,11 +162,24 @@ impl Layout {
         }
     }
 
+    /// The index of each column that is read, once.
+    pub fn used(&self) -> Vec<usize> {
+        let Self {
+            duration, start, end, pods, queue, time_limit, priority, id, state, blank_for_steps, ..
+        } = self;
+        let optional = [duration, start, end, pods, queue, time_limit, priority, id, state, blank_for_steps];
+        let used: BTreeSet<_> =
+            optional.into_iter().flatten().chain([&self.submit]).map(|it| it.index).collect();
+        used.into_iter().collect()
+    }
+
+    pub fn may_take_steps_for_jobs(&self) -> bool {
+        self.is_slurms && self.id.is_none() && self.blank_for_steps.is_none()
+    }
+
     /// The titles of the columns that nothing is read from.
     pub fn unused(&self, titles: &[String]) -> String {
-        let Self { submit, duration, start, end, pods, queue, time_limit, priority, step, .. } = self;
-        let optional = [duration, start, end, pods, queue, time_limit, priority, step];
-        let used: Vec<_> = optional.into_iter().flatten().chain([submit]).map(|it| it.index).collect();
+        let used = self.used();
         listed(titles.iter().enumerate().filter(|(index, _)| !used.contains(index)).map(|(_, title)| title))
     }
 

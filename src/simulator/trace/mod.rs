@@ -1,15 +1,20 @@
 //! Traces of jobs. Each format is read as a `table`, whose `columns` are found by their titles.
 
+mod alignment;
 mod cells;
 mod columns;
 mod doubts;
+mod fixed_width;
+mod screening;
 mod table;
 
 use std::collections::BTreeMap;
 
-use self::cells::Cells;
+use self::alignment::Alignment;
+use self::cells::{CUT_SHORT, Cells};
 use self::columns::{Column, Layout};
 pub use self::doubts::doubt;
+use self::screening::{Ids, Screen, UNFINISHED};
 use self::table::Table;
 use super::scenario::{Source, Trace};
 use super::span::{LONGEST, MINUTE, SECOND};
@@ -55,9 +60,9 @@ pub fn read(
     drop(bytes);
     let text = if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text };
     let table = Table::find(&text, |titles| columns::is_header(titles, &trace.columns))
-        .ok_or_else(|| format!("{name}: {}", columns::no_header(&trace.columns)))?;
-    let layout = Layout::new(&table.titles, source, trace)
-        .map_err(|problem| format!("{name}:{}: {problem}", table.line))?;
+        .ok_or_else(|| format!("{name}: {}", columns::no_header(&text, &trace.columns)))?;
+    let layout =
+        Layout::new(&table, source, trace).map_err(|problem| format!("{name}:{}: {problem}", table.line))?;
     if layout.queue.is_none() && route(None).is_none() {
         return Err(format!(
             "{name}:{}: no column names a queue: set columns.queue, or a queue for all its jobs",
@@ -69,72 +74,110 @@ pub fn read(
         has_decimal_commas: table.has_decimal_commas(),
     };
     let (mut rows, mut unreadable, mut aside) = (Vec::new(), Vec::new(), BTreeMap::<_, usize>::new());
+    let alignment = Alignment::new(&table.titles, layout.used(), table.raggedness());
+    let mut screen = Screen::new(&layout, &ids(&table, &layout, &alignment));
     table.for_each(|line, row| {
-        match row
-            .map_err(Reject::Unreadable)
-            .and_then(|row| Reader { row, layout: &layout, cells: &cells }.job(route))
-        {
+        let row = row.and_then(|row| alignment.align(row)).map_err(Reject::Unreadable);
+        match row.and_then(|row| {
+            Reader { row: &row, layout: &layout, cells: &cells, trace }.job(&mut screen, route)
+        }) {
             Ok(job) => rows.push(job),
             Err(Reject::Aside(which)) => *aside.entry(which).or_default() += 1,
             Err(Reject::Unreadable(problem)) => unreadable.push(format!("{name}:{line}: {problem}")),
         }
     });
     aside.extend([("that cannot be read", unreadable.len()), ("beginning with #", table.rows_in_comments())]);
-    aside.retain(|_, count| *count > 0);
-    let left_out: String = aside
-        .iter()
-        .map(|(which, count)| format!(" Left out: {} {which}.", counted(*count, "row")))
-        .collect();
-    let unused = Some(layout.unused(&table.titles)).filter(|titles| !titles.is_empty());
-    let unused = unused.map(|titles| format!(" Not read: {titles}.")).unwrap_or_default();
     let file = name.rsplit('/').next().unwrap_or(name);
-    Ok(Reading {
-        note: format!("{file} has {}: {}.{unused}{left_out}", counted(rows.len(), "job"), layout.summary()),
-        rows,
-        unreadable,
-    })
+    let note = format!("{file} has {}: {}", counted(rows.len(), "job"), describe(&table, &layout, &aside));
+    Ok(Reading { note, rows, unreadable })
+}
+
+fn ids(table: &Table, layout: &Layout, alignment: &Alignment) -> Ids {
+    let mut ids = Ids::default();
+    if let Some(column) = &layout.id {
+        table.for_each(|_, row| {
+            let row = row.and_then(|row| alignment.align(row)).unwrap_or_default();
+            row.get(column.index).inspect(|id| ids.add(id));
+        });
+    }
+    ids
+}
+
+/// Says what was read from which column, and how many rows of each sort were left out.
+fn describe(table: &Table, layout: &Layout, aside: &BTreeMap<&str, usize>) -> String {
+    let unused = Some(layout.unused(&table.titles)).filter(|titles| !titles.is_empty());
+    let unused = unused.map(|titles| format!("Not read: {titles}."));
+    let left_out = aside.iter().filter(|(_, count)| **count > 0);
+    let left_out = left_out.map(|(which, count)| format!("Left out: {} {which}.", counted(*count, "row")));
+    let steps = "With no JobID, steps of jobs count as jobs, unless sacct was given --allocations.";
+    let steps = layout.may_take_steps_for_jobs().then(|| steps.into());
+    let sentences = [format!("{}.", layout.summary())].into_iter().chain(unused).chain(left_out).chain(steps);
+    Vec::from_iter(sentences).join(" ")
 }
 
 struct Reader<'a> {
     row: &'a [&'a str],
     layout: &'a Layout,
     cells: &'a Cells,
+    trace: &'a Trace,
 }
 
 impl Reader<'_> {
-    fn job(&self, route: Router) -> Result<Row, Reject> {
-        let Layout { submit, pods, queue, time_limit, priority, .. } = self.layout;
-        if self.text(&self.layout.step).is_some_and(cells::is_a_step) {
-            return Err(Reject::Aside("for steps of jobs"));
+    fn job(&self, screen: &mut Screen, route: Router) -> Result<Row, Reject> {
+        let Layout { submit, id, time_limit, priority, .. } = self.layout;
+        if let Some(which) = screen.set_aside(self.row) {
+            return Err(Reject::Aside(which));
         }
         let duration = self.duration()?;
-        let pods = match pods
-            .as_ref()
-            .map(|it| self.read(it, |text| self.cells.count(text, self.layout.counted)))
-            .transpose()?
-        {
-            Some(0) => return Err(Reject::Aside("for jobs of size 0")),
-            count => count.unwrap_or(1),
-        };
-        let no_queue = "which is no LocalQueue: list it under trace.queues, or set a queue for all such jobs";
+        if duration == 0 && self.text(&self.layout.state).is_some_and(|it| it.starts_with("CANCEL")) {
+            return Err(Reject::Aside(UNFINISHED));
+        }
+        if let Some(id) = id {
+            self.read(id, |text| if screen.is_cut_short(text) { Err(CUT_SHORT) } else { Ok(()) })?;
+        }
+        if self.row.get(submit.index).copied().is_some_and(cells::says_never) {
+            return Err(Reject::Aside("with no time of submission"));
+        }
+        let pods = self.pods()?;
         Ok(Row {
             submitted: self.read(submit, |text| self.cells.time(text))?,
             duration,
             time_limit: time_limit.as_ref().map(|it| self.time_limit(it)).transpose()?.flatten(),
             pods,
-            queue: match queue {
-                Some(column) => self.read(column, |text| route(Some(text)).ok_or(no_queue))?,
-                None => route(None).ok_or(Reject::Aside("with no queue"))?,
-            },
+            queue: self.queue(route)?,
             priority: priority.as_ref().map(|it| self.read(it, |text| self.cells.whole(text))).transpose()?,
+        })
+    }
+
+    fn pods(&self) -> Result<u32, Reject> {
+        let count = match &self.layout.pods {
+            Some(column) if column.lists_devices() => self.read(column, |text| self.cells.gpus(text))?,
+            Some(column) => self.read(column, |text| self.cells.count(text, self.layout.counted))?,
+            None => 1,
+        };
+        Some(count).filter(|count| *count > 0).ok_or(Reject::Aside("for jobs of size 0"))
+    }
+
+    fn queue(&self, route: Router) -> Result<Key, Reject> {
+        let Some(column) = &self.layout.queue else {
+            return route(None).ok_or(Reject::Aside("with no queue"));
+        };
+        self.read(column, |text| {
+            if text.ends_with('+') && !self.trace.queues.contains_key(text) {
+                return Err(CUT_SHORT);
+            }
+            route(Some(text))
+                .ok_or("which is no LocalQueue: list it under trace.queues, or set a queue for all such jobs")
         })
     }
 
     fn duration(&self) -> Result<i64, Reject> {
         let Layout { duration, start, end, .. } = self.layout;
-        let is_unset = |column| self.text(column).is_some_and(cells::says_never);
+        let is_unset = |column| {
+            self.text(column).is_some_and(|it| cells::says_never(it) || it.is_empty() && duration.is_none())
+        };
         if is_unset(start) || is_unset(duration) || is_unset(end) {
-            return Err(Reject::Aside("for jobs that never ran, or had not ended"));
+            return Err(Reject::Aside(UNFINISHED));
         }
         match (duration, start.as_ref().zip(end.as_ref())) {
             (Some(column), _) => self.read(column, |text| self.cells.span(text)),
@@ -158,7 +201,8 @@ impl Reader<'_> {
             if cells::says_unlimited(text) {
                 Ok(None)
             } else {
-                Ok(Some(cells.span(text)?).filter(|it| *it > 0))
+                // At its default width, `sacct` cuts the seconds off a limit of ten days or more.
+                Ok(Some(cells.span(text.strip_suffix(":+").unwrap_or(text))?).filter(|it| *it > 0))
             }
         })
     }

@@ -101,3 +101,86 @@ fn unread_columns_and_a_spreadsheets_days_are_pointed_out() {
     assert_contains(&remarks, "and one pod each. Not read: width.");
     assert_contains(&remarks, "warning: t.txt: its times of submission are read as seconds");
 }
+
+/// The CPUs and seconds of each job. `@` stands for a time.
+fn jobs_of(trace: &str) -> Result<Vec<(u64, u64)>, String> {
+    let trace = trace.replace('@', "2026-06-01T12:00:00");
+    let source = json!({"requests": {"cpu": 1}, "queue": "a", "trace": {"file": "t.txt"}});
+    let scenario = scenario(json!({"jobs": [source]}));
+    let (printed, _) =
+        offline("simulate s.json -o csv", &[("s.json", scenario.as_bytes()), ("t.txt", trace.as_bytes())])?;
+    let number = |run: &Value, title: &str| text(&run[title]).parse::<u64>().unwrap();
+    let job = |run| (number(run, "pods"), number(run, "endedSeconds") - number(run, "startedSeconds"));
+    Ok(starts(&printed).iter().map(job).collect())
+}
+
+const RULED: &str = "JobID                     Submit    JobName    CPUTime    Elapsed      NCPUS  Timelimit \n\
+                     ------------ ------------------- ---------- ---------- ---------- ---------- ---------- \n";
+
+#[test]
+fn no_cell_of_slurms_is_read_under_the_wrong_title() {
+    for trace in [
+        "JobID|Submit|Elapsed|JobName|NNodes|NCPUS|\n1|@|01:00:00|a|b|1|4|\n",
+        "JobID|Submit|Elapsed|JobName|NNodes|NCPUS|\n1|@|01:00:00|7|2|1|4|\n",
+        "JobID|Submit|Elapsed|Constraints|NNodes|NCPUS|MaxRSS\n1|@|01:00:00|intel|amd|1|4|\n",
+        "JobID|Submit|Elapsed|NCPUS|SubmitLine\n1|@|01:00:00|4|sbatch --wrap a | b || c\n",
+        "Constraints|Elapsed|JobID|JobName|NCPUS|Submit|SubmitLine|User\na|b|01:00:00|1|c|2|4|@|d|e|ann\n",
+        "JobID|JobName|Submit|Elapsed|NCPUS\n1|a|@|01:00:00|4|\n",
+        "JobID^|^JobName^|^Submit^|^Elapsed^|^NCPUS\n1^|^a|b^|^@^|^01:00:00^|^4\n",
+        "JobID\x1fSubmit\x1fElapsed\x1fNCPUS\n1\x1f2026/06/01-12:00:00\x1f01:00:00\x1f4\n",
+        "name,submit,duration,cpus\nx,0,3600,4,\n",
+        &format!("{RULED}1            @          a 10-16:00:00   01:00:00          4 14-00:00:+ \n"),
+        &format!("{RULED}1            @    größe   04:00:00   01:00:00          4 Partition+ \n"),
+        &format!("{RULED}1            @      größe   04:00:00   01:00:00          4\n"),
+    ] {
+        assert_eq!(jobs_of(trace), Ok(vec![(4, 3600)]), "{trace}");
+    }
+    for (trace, cause) in [
+        ("JobID|Submit|Elapsed|JobName|NCPUS|Comment\n1|@|01:00:00|a|2|4|b\n", "without JobName, Comment"),
+        ("JobID|Submit|Elapsed|NCPUS|SubmitLine\n1|@|01:00:00|4|a\nb\n", "has a line break"),
+        ("JobID|Submit|Elapsed|NCPUS|State\n1|@|01:00:00|12", "column 5 (State) is missing"),
+        ("submit,duration,cpus,state\n0,5,1,done\n0,5,12", "the file ends in column 3"),
+        ("JobID,Submit,Elapsed,NodeList,NNodes,NCPUS,\n1,@,01:00:00,n[1,3],2,4,\n", "column 8 has no title"),
+        ("submit,name,duration,cpus,note\n0,a,5,1,\n0,b,1,5,1,\n", "column 6 has no title"),
+        ("JobID|Submit|Elapsed|NCPUS\n1|@|01:00:00|0.01K\n", "--units"),
+        ("{\"jobs\": []}", "it is JSON"),
+        (&format!("{RULED}1          @          a   04:00:00   01:00:00          4\n"), "do not lie under"),
+        (&format!("{RULED}12345678_10+ @      batch   04:00:00   01:00:00          4\n"), "cut short"),
+    ] {
+        assert_contains(&jobs_of(trace).unwrap_err(), cause);
+    }
+    let cut_account = "JobID|Account|Submit|Elapsed|NCPUS\n1|astrophys+|0|60|1\n";
+    assert_contains(&replay(cut_account, json!({})).unwrap_err(), "cut short");
+}
+
+#[test]
+fn only_whole_jobs_that_ended_are_played_and_each_once() {
+    let swf = |id, submit, seconds, status| {
+        format!("{id} {submit} 0 {seconds} 4 -1 -1 4 -1 -1 {status} 1 1 1 1 1 -1 -1")
+    };
+    for trace in [
+        "job_id,submit,elapsed,ncpus\n1,@,3600,4\n1.batch,@,3600,4\n1.0,@,60,4\n".into(),
+        "JobID,Submit,Elapsed,NCPUS\n1.0,@,01:00:00,4\n".into(),
+        "User|Submit|Elapsed|NCPUS\nann|@|01:00:00|4\n|@|01:00:00|4\n".into(),
+        "JobID|Submit|Elapsed|NCPUS\n1|@|01:00:00|4\nJobID|Submit|Elapsed|NCPUS\n1|@|01:00:00|4\n".into(),
+        "JobID|Submit|Elapsed|NCPUS|State\n1|@|01:00:00|4|CANCELLED by 7\n2|@|00:05:00|1|RUNNING\n\
+         3|@|00:00:00|1|PENDING\n4|@|00:00:00|1|CANCELLED by 7\n"
+            .into(),
+        "submit,start,end,cpus\n0,0,3600,4\n0,,,1\n0,0,NaT,1\n".into(),
+        [swf(1, 0, "3600", 1), swf(1, 0, "600", 2), swf(1, -1, "3000", 3), swf(2, 0, "-1.00", 5)].join("\n"),
+        swf(1, 0, "3600", 1) + " 1 more words\n",
+    ] {
+        assert_eq!(jobs_of(&trace), Ok(vec![(4, 3600)]), "{trace}");
+    }
+    // HTCondor numbers the jobs of one submission so.
+    assert_eq!(jobs_of("job_id,submit,duration,cpus\n1.0,0,9,1\n1.1,0,9,1\n").unwrap().len(), 2);
+    let (_, remarks) = replay("Submit|Elapsed|Account\n0|60|a\n", json!({})).unwrap();
+    assert_contains(&remarks, "With no JobID, steps of jobs count as jobs");
+}
+
+#[test]
+fn an_old_slurms_list_of_devices_counts_gpus() {
+    let trace = "Submit|Elapsed|Account|AllocGRES\n0|60|a|gpu:2\n1|60|a|mic:1,gpu:v100:3\n2|60|a|\n";
+    let (printed, _) = replay(trace, json!({"columns": {"pods": "AllocGRES"}})).unwrap();
+    assert_eq!(Vec::from_iter(starts(&printed).iter().map(|run| text(&run["pods"]))), ["2", "3"]);
+}

@@ -1,0 +1,127 @@
+//! Rows that have more or fewer cells than there are titles.
+//!
+//! `sacct` quotes nothing, so a job named `a|b` has a cell too many. Such a row is read only if there is exactly one
+//! way to put the cells that matter under their titles.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use super::columns::plain;
+
+/// Slurm's columns in which people can write any text.
+const FREE_TEXT: &str = "jobname constraints submitline comment admincomment systemcomment extra wckey licenses \
+                         workdir container stdin stdout stderr";
+
+/// How a table's rows may differ from its titles.
+#[derive(Clone, Copy)]
+pub struct Raggedness {
+    /// Whether a cell can be quoted. If so, empty cells at the end of a row can be left out too.
+    pub has_quotes: bool,
+    /// How many empty cells every row has after the last title.
+    pub padding: usize,
+}
+
+pub struct Alignment<'a> {
+    titles: &'a [String],
+    /// What a cell under each title must look like.
+    forms: Vec<fn(&str) -> bool>,
+    /// The columns that are read.
+    read: Vec<usize>,
+    /// The columns whose cells may have the separator in them.
+    free_text: Vec<usize>,
+    raggedness: Raggedness,
+}
+
+/// Each test is loose, since it must pass whatever Slurm prints there.
+fn form(title: &str) -> fn(&str) -> bool {
+    fn is_numeric(cell: &str) -> bool {
+        cell.starts_with(|it: char| it.is_ascii_digit())
+    }
+    match plain(title).as_str() {
+        "submit" | "start" | "end" | "eligible" => {
+            |cell| is_numeric(cell) && cell.len() >= 10 || ["None", "Unknown"].contains(&cell)
+        }
+        "elapsed" => |cell| is_numeric(cell) && cell.contains(':'),
+        "jobid" | "elapsedraw" | "ncpus" | "alloccpus" | "reqcpus" | "nnodes" | "allocnodes" => is_numeric,
+        _ => |_| true,
+    }
+}
+
+impl<'a> Alignment<'a> {
+    pub fn new(titles: &'a [String], read: Vec<usize>, raggedness: Raggedness) -> Self {
+        let mut forms: Vec<_> = titles.iter().map(|title| form(title)).collect();
+        // With `--parsable`, a separator ends each line.
+        if let Some((form, "")) = forms.last_mut().zip(titles.last().map(String::as_str)) {
+            *form = str::is_empty;
+        }
+        let is_free = |index: &usize| FREE_TEXT.split(' ').any(|it| it == plain(&titles[*index]));
+        let free_text = (0..titles.len()).filter(|index| !raggedness.has_quotes && is_free(index)).collect();
+        Self { titles, forms, read, free_text, raggedness }
+    }
+
+    /// Returns the cells by the index of their titles. Those of columns that are not read may be blank.
+    pub fn align<'c>(&self, cells: &'c [&'c str]) -> Result<Cow<'c, [&'c str]>, String> {
+        let expected = self.titles.len();
+        match cells.len().checked_sub(expected) {
+            Some(0) => Ok(cells.into()),
+            None if self.raggedness.has_quotes => Ok(cells.into()),
+            None => Err(format!(
+                "column {} ({}) is missing: a row has {expected}. If a job's name or command has a line break, \
+                 export the trace without that column",
+                cells.len() + 1,
+                self.titles[cells.len()]
+            )),
+            Some(_) if self.free_text.is_empty() && self.is_only_padded(cells) => Ok(cells.into()),
+            Some(_) if self.free_text.is_empty() => Err(format!(
+                "column {} has no title: quote any cell that has the separator in it, or export with sacct --parsable2",
+                expected + 1
+            )),
+            Some(surplus) => self.around_free_text(cells, surplus).map(Cow::Owned).ok_or_else(|| {
+                let titles: Vec<_> = self.free_text.iter().map(|index| self.titles[*index].as_str()).collect();
+                format!(
+                    "it has {} cells for {expected} titles, as if a cell had the separator in it: export the trace without {}",
+                    cells.len(),
+                    titles.join(", ")
+                )
+            }),
+        }
+    }
+
+    /// An empty cell at the end may also be one that an unquoted separator has pushed there.
+    fn is_only_padded(&self, cells: &[&str]) -> bool {
+        let extra = &cells[self.titles.len()..];
+        let all_before_are_read = self.read.iter().all(|index| *index < self.read.len());
+        let is_like_the_rest =
+            extra.len() == self.raggedness.padding && self.fits(0..self.titles.len(), cells);
+        extra.iter().all(|cell| cell.is_empty()) && (all_before_are_read || is_like_the_rest)
+    }
+
+    fn fits(&self, columns: Range<usize>, cells: &[&str]) -> bool {
+        columns.into_iter().all(|index| self.forms[index](cells[index]))
+    }
+
+    /// The columns of free text divide the others into runs. All cells of one run are moved by the same amount.
+    fn around_free_text<'c>(&self, cells: &[&'c str], surplus: usize) -> Option<Vec<&'c str>> {
+        if self.free_text.iter().any(|index| self.read.contains(index)) {
+            return None;
+        }
+        let expected = self.titles.len();
+        let starts = [0].into_iter().chain(self.free_text.iter().map(|index| index + 1));
+        let ends = self.free_text.iter().copied().chain([expected]);
+        let mut aligned = vec![""; expected];
+        for run in starts.zip(ends).map(|(start, end)| start..end) {
+            if !self.read.iter().any(|index| run.contains(index)) {
+                continue;
+            }
+            let possible = match (run.start, run.end == expected) {
+                (0, _) => 0..=0,
+                (_, true) => surplus.saturating_sub(self.raggedness.padding)..=surplus,
+                (_, false) => 0..=surplus,
+            };
+            let mut fitting = possible.filter(|shift| self.fits(run.clone(), &cells[*shift..]));
+            let shift = fitting.next().filter(|_| fitting.next().is_none())?;
+            aligned[run.clone()].copy_from_slice(&cells[shift..][run]);
+        }
+        Some(aligned)
+    }
+}
