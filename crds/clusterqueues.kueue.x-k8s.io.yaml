@@ -137,6 +137,7 @@ spec:
                   controller's Configuration.
                 properties:
                   weight:
+                    default: 1
                     description: The size of this claim on spare quota, relative to its siblings'. Unset is 1.
                     pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,9})?$
                     x-kubernetes-int-or-string: true
@@ -658,6 +659,7 @@ spec:
                   controller's Configuration.
                 properties:
                   weight:
+                    default: 1
                     description: The size of this claim on spare quota, relative to its siblings'. Unset is 1.
                     pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,9})?$
                     x-kubernetes-int-or-string: true

@@ -26,6 +26,7 @@ spec:
                 description: This cohort's standing when its parent's spare quota is shared out.
                 properties:
                   weight:
+                    default: 1
                     description: The size of this claim on spare quota, relative to its siblings'. Unset is 1.
                     pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,9})?$
                     x-kubernetes-int-or-string: true
@@ -152,6 +153,7 @@ spec:
                 description: This cohort's standing when its parent's spare quota is shared out.
                 properties:
                   weight:
+                    default: 1
                     description: The size of this claim on spare quota, relative to its siblings'. Unset is 1.
                     pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,9})?$
                     x-kubernetes-int-or-string: true

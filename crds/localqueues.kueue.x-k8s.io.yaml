@@ -62,6 +62,7 @@ spec:
                 description: This queue's standing among the LocalQueues of its ClusterQueue.
                 properties:
                   weight:
+                    default: 1
                     description: The size of this claim on spare quota, relative to its siblings'. Unset is 1.
                     pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,9})?$
                     x-kubernetes-int-or-string: true
@@ -314,6 +315,7 @@ spec:
                 description: This queue's standing among the LocalQueues of its ClusterQueue.
                 properties:
                   weight:
+                    default: 1
                     description: The size of this claim on spare quota, relative to its siblings'. Unset is 1.
                     pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,9})?$
                     x-kubernetes-int-or-string: true

@@ -26,6 +26,9 @@ spec:
     - jsonPath: .status.running
       name: Running
       type: integer
+    - jsonPath: .status.claimed
+      name: Claimed
+      type: integer
     - jsonPath: .status.cpuHours
       name: CPU-Hours
       type: number
@@ -124,6 +127,12 @@ spec:
                     maxLength: 1024
                     minLength: 1
                     type: string
+                  ccb:
+                    description: |-
+                      The connection broker through which schedds reach a pilot, written like `address`. Unset is the collector,
+                      and `""` is none. A pool that OSG's image knows has brokers of its own.
+                    maxLength: 1024
+                    type: string
                   tokenPath:
                     description: >-
                       Where the image expects to find the token. Unset puts it where HTCondor itself
@@ -170,6 +179,12 @@ spec:
           status:
             description: How the pilots are doing.
             properties:
+              claimed:
+                default: 0
+                description: Those of them that had a job when the pool was last read.
+                format: uint32
+                minimum: 0.0
+                type: integer
               conditions:
                 description: "`Active` says whether pilots are being started. `PoolReachable` says whether demand can be read."
                 items:
@@ -222,7 +237,7 @@ spec:
                 type: string
               cpuHours:
                 default: 0.0
-                description: What all its pilots have contributed.
+                description: The time for which the pool's jobs have claimed its pilots' CPUs.
                 format: double
                 type: number
               demand:

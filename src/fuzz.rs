@@ -80,7 +80,7 @@ mod of_manifests {
         fuzz(&["region in (a, b),!spot,gpu!=none"], |text| drop(wishes::selector(text)));
         let settings =
             "namespace: a\nhealth: {healthProbeBindAddress: ':80'}\nwaitForPodsReady: {timeout: 1h30m}";
-        fuzz(&[settings], |text| drop(config::parse(text.as_bytes())));
+        fuzz(&[settings], |text| drop(config::parse("config", text.as_bytes())));
     }
 
     #[test]

@@ -102,6 +102,8 @@ pub const ADOPTED: &str = "roadstead.dev/adopted";
 /// Annotation on a group's Workload: its pods that were deleted after they had succeeded, each as the index
 /// of its pod set, `=`, and the start of its UID.
 pub const DEPARTED: &str = "roadstead.dev/succeeded-pods";
+/// Annotation on a Workload: a whole number that is added to its priority.
+pub const PRIORITY_BOOST: &str = "kueue.x-k8s.io/priority-boost";
 /// Annotation on a Workload: the value of its WorkloadPriorityClass that it last took up.
 pub const CLASS_VALUE: &str = "roadstead.dev/class-value";
 /// Finalizer on objects that hold quota, or that others depend on.
@@ -204,3 +206,5 @@ pub const PROVISIONING: &str = "kueue.x-k8s.io/provisioning-request";
 pub const DEFAULT_PRIORITY_CLASS: &str = "default";
 /// The LocalQueue that takes the jobs of its namespace that name none.
 pub const DEFAULT_QUEUE: &str = "default";
+/// Annotation on a ClusterQueue: its checks were written in `v1beta1` as `spec.admissionChecks`, and are read so there.
+pub const LISTS_CHECKS: &str = "roadstead.dev/v1beta1-admission-checks";

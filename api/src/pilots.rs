@@ -2,6 +2,8 @@
 
 #![expect(clippy::duplicated_attributes, reason = "two printer columns of one type are no duplicates")]
 
+use std::net::Ipv6Addr;
+
 use jiff::SignedDuration;
 use kube::CustomResource;
 use schemars::JsonSchema;
@@ -26,6 +28,7 @@ const SHORTEST_INTERVAL: SignedDuration = SignedDuration::from_secs(5);
 #[kube(printcolumn(name = "Demand", type_ = "integer", json_path = ".status.demand.idleJobs"))]
 #[kube(printcolumn(name = "Waiting", type_ = "integer", json_path = ".status.waiting"))]
 #[kube(printcolumn(name = "Running", type_ = "integer", json_path = ".status.running"))]
+#[kube(printcolumn(name = "Claimed", type_ = "integer", json_path = ".status.claimed"))]
 #[kube(printcolumn(name = "CPU-Hours", type_ = "number", json_path = ".status.cpuHours"))]
 #[kube(printcolumn(name = "GPU-Hours", type_ = "number", json_path = ".status.gpuHours"))]
 #[kube(printcolumn(
@@ -61,6 +64,11 @@ pub struct Pool {
     /// Its collector, as `HOST` or `HOST:PORT`, or several with commas between them.
     #[schemars(length(min = 1, max = 1024))]
     pub address: String,
+    /// The connection broker through which schedds reach a pilot, written like `address`. Unset is the collector,
+    /// and `""` is none. A pool that OSG's image knows has brokers of its own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 1024))]
+    pub ccb: Option<String>,
     /// The Secret with its IDTOKEN, in the same namespace.
     pub token_secret: TokenSecret,
     /// Where the image expects to find the token. Unset puts it where HTCondor itself looks.
@@ -144,7 +152,9 @@ pub struct PilotPoolStatus {
     pub waiting: u32,
     /// Those whose pod runs.
     pub running: u32,
-    /// What all its pilots have contributed.
+    /// Those of them that had a job when the pool was last read.
+    pub claimed: u32,
+    /// The time for which the pool's jobs have claimed its pilots' CPUs.
     pub cpu_hours: f64,
     /// The same of GPUs.
     pub gpu_hours: f64,
@@ -205,11 +215,14 @@ impl Validate for PilotPoolSpec {
         if !is_label_value(&self.queue_name) {
             errors.add("spec.queueName", "must be the name of a LocalQueue, of 63 characters at most");
         }
-        if !self.pool.address.split(',').all(|each| is_collector(each.trim())) {
-            errors.add(
-                "spec.pool.address",
-                "write each collector as HOST or HOST:PORT, with commas between them",
-            );
+        let ccb = self.pool.ccb.as_ref().filter(|it| !it.is_empty());
+        for (field, list) in [("spec.pool.address", Some(&self.pool.address)), ("spec.pool.ccb", ccb)] {
+            if list.is_some_and(|list| !list.split(',').all(|each| is_collector(each.trim()))) {
+                errors.add(
+                    field,
+                    "write each as HOST, HOST:PORT or HOST:PORT?sock=NAME, with commas between them",
+                );
+            }
         }
         if self.pool.token_path.as_ref().is_some_and(|path| !path.starts_with('/') || path.ends_with('/')) {
             errors.add("spec.pool.tokenPath", "must be the whole path of a file, from /");
@@ -238,16 +251,26 @@ impl Validate for PilotPoolSpec {
     }
 }
 
-/// An image's start-up script may put it in a file or a command, so it is nothing but a name and a number.
+/// An image's start-up script may put it in a file or a command, so it is nothing but names and a number.
 fn is_collector(text: &str) -> bool {
-    let (host, port) = text.split_once(':').unwrap_or((text, "9618"));
-    is_dns_subdomain(&host.to_ascii_lowercase()) && port.parse::<u16>().is_ok() && !port.starts_with('+')
+    let (address, socket) = text.split_once("?sock=").unwrap_or((text, "collector"));
+    let is_port = |port: &str| port.parse::<u16>().is_ok() && !port.starts_with('+');
+    let (host, _) = address.rsplit_once(':').filter(|(_, port)| is_port(port)).unwrap_or((address, ""));
+    let in_brackets = host.strip_prefix('[').and_then(|it| it.strip_suffix(']'));
+    let is_host =
+        in_brackets.map_or(is_dns_subdomain(&host.to_ascii_lowercase()), |it| it.parse::<Ipv6Addr>().is_ok());
+    is_host && !socket.is_empty() && is_label_value(socket)
 }
 
 impl PilotPoolSpec {
     /// The resource that stands for a GPU.
     pub fn gpu_resource(&self) -> &str {
         self.demand.gpu_resource.as_deref().unwrap_or("nvidia.com/gpu")
+    }
+
+    /// How long a pilot that runs may take to be given a job.
+    pub fn startup_time(&self) -> SignedDuration {
+        self.demand.startup_time.map_or(SignedDuration::from_mins(3), |it| it.0)
     }
 
     /// How long a pilot goes without a job before it exits.

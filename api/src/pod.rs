@@ -230,18 +230,19 @@ impl Toleration {
         check_label_value(errors, &format!("{field}.value"), &self.value);
         match self.operator.as_str() {
             "Exists" if !self.value.is_empty() => {
-                errors.add(format!("{field}.value"), "remove it, or use operator Equal");
+                errors.add_invalid(format!("{field}.value"), "remove it, or use operator Equal");
             }
             "" | "Equal" if self.key.is_empty() => {
-                errors.add(format!("{field}.operator"), "must be Exists when there is no key");
+                errors.add_invalid(format!("{field}.operator"), "must be Exists when there is no key");
             }
             "" | "Equal" | "Exists" => {}
-            _ => errors.add(format!("{field}.operator"), "must be Equal or Exists"),
+            _ => errors.add_invalid(format!("{field}.operator"), "must be Equal or Exists"),
         }
         if !["", "NoSchedule", "PreferNoSchedule", "NoExecute"].contains(&self.effect.as_str()) {
-            errors.add(format!("{field}.effect"), "must be NoSchedule, PreferNoSchedule or NoExecute");
+            errors
+                .add_invalid(format!("{field}.effect"), "must be NoSchedule, PreferNoSchedule or NoExecute");
         } else if self.toleration_seconds.is_some() && self.effect != "NoExecute" {
-            errors.add(format!("{field}.effect"), "must be NoExecute when tolerationSeconds is set");
+            errors.add_invalid(format!("{field}.effect"), "must be NoExecute when tolerationSeconds is set");
         }
     }
 }

@@ -13,7 +13,16 @@ pub struct FieldError {
 
 /// Everything wrong with an object.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct FieldErrors(Vec<FieldError>);
+pub struct FieldErrors(Vec<(FieldError, Rule)>);
+
+/// Where Kueue has a rule. Its clients tell the two apart by the status of a refusal.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Rule {
+    /// In a CRD, so that the API server answers 422 Invalid.
+    Schema,
+    /// In a webhook, which answers 403 Forbidden.
+    Webhook,
+}
 
 impl FieldError {
     /// A problem with a field.
@@ -31,17 +40,37 @@ impl fmt::Display for FieldError {
 impl FieldErrors {
     /// Records a problem with a field.
     pub fn add(&mut self, field: impl Into<String>, problem: impl Into<String>) {
-        self.0.push(FieldError::new(field, problem));
+        self.0.push((FieldError::new(field, problem), Rule::Webhook));
+    }
+
+    /// Records a problem that Kueue's CRD would find. Ours leave these rules to the webhook, which can name the fix.
+    pub fn add_invalid(&mut self, field: impl Into<String>, problem: impl Into<String>) {
+        self.0.push((FieldError::new(field, problem), Rule::Schema));
+    }
+
+    /// Records all the problems of `other`.
+    pub fn append(&mut self, mut other: Self) {
+        self.0.append(&mut other.0);
+    }
+
+    /// Whether any was recorded by `add_invalid`.
+    pub fn has_invalid(&self) -> bool {
+        self.0.iter().any(|(_, rule)| *rule == Rule::Schema)
     }
 
     /// The problems, in the order in which they were found.
     pub fn iter(&self) -> impl Iterator<Item = &FieldError> {
-        self.0.iter()
+        self.0.iter().map(|(error, _)| error)
     }
 
     /// Forgets the problems with those fields that `earlier` has one with too.
     pub fn forgive(&mut self, earlier: &Self) {
-        self.0.retain(|error| earlier.iter().all(|old| old.field != error.field));
+        self.0.retain(|(error, _)| earlier.iter().all(|old| old.field != error.field));
+    }
+
+    /// Forgets the problems with one field.
+    pub fn forgive_field(&mut self, field: &str) {
+        self.0.retain(|(error, _)| error.field != field);
     }
 
     /// An error if anything was recorded.
@@ -53,7 +82,7 @@ impl FieldErrors {
 impl fmt::Display for FieldErrors {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const SHOWN: usize = 8;
-        for (index, error) in self.0.iter().take(SHOWN).enumerate() {
+        for (index, error) in self.iter().take(SHOWN).enumerate() {
             write!(f, "{}{error}", if index == 0 { "" } else { "; " })?;
         }
         if self.0.len() > SHOWN {

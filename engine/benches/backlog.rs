@@ -149,6 +149,7 @@ fn waiting(index: usize, priority: i32) -> Event {
         request: POD.map(|(resource, each)| (resource.into(), each)).into(),
         node_selector: Vec::new(),
         node_affinity: Vec::new(),
+        preferred_nodes: Vec::new(),
         tolerations: Vec::new(),
         closeness: None,
     };

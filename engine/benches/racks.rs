@@ -84,7 +84,7 @@ fn job(pods: u32, cpu: Amount, asks: Asks) -> Event {
         name: "main".into(),
         count: pods,
         request: vec![("cpu".into(), cpu), ("memory".into(), 64 << 30), (GPU.into(), 4)],
-        closeness: Some(Closeness { extent, slices: Vec::from_iter(slice), group: None }.into()),
+        closeness: Some(Closeness { extent, slices: Vec::from_iter(slice), ..Closeness::default() }.into()),
         ..PodSet::default()
     };
     let shape = Shape {

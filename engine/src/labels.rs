@@ -63,7 +63,8 @@ pub struct Toleration {
 }
 
 impl Toleration {
-    pub(crate) fn tolerates(&self, taint: &Taint) -> bool {
+    /// Whether it matches this taint.
+    pub fn tolerates(&self, taint: &Taint) -> bool {
         [(&self.key, &taint.key), (&self.value, &taint.value), (&self.effect, &taint.effect)]
             .into_iter()
             .all(|(wanted, found)| wanted.as_ref().is_none_or(|wanted| wanted == found))

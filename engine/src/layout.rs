@@ -301,7 +301,9 @@ impl Queue {
         self.uses_nodes || shape.spare_pods() > 0 || self.groups.iter().any(|group| group.flavors.len() > 1)
     }
 
-    pub fn covers(&self, resource: &str) -> bool {
-        self.groups.iter().flat_map(|group| &group.resources).any(|covered| **covered == *resource)
+    /// Whether a workload that asks for this resource can never be admitted.
+    pub fn refuses(&self, resource: &str) -> bool {
+        let mut covered = self.groups.iter().flat_map(|group| &group.resources);
+        !self.spec.ignores_uncovered && covered.all(|covered| **covered != *resource)
     }
 }

@@ -50,6 +50,7 @@ pub use forecast::{Basis, Estimate, Forecast, PastRun, RunTimes, Snapshot};
 pub use labels::{Labels, Operator, Requirement, Taint, Toleration};
 pub use playback::{Playback, Script, Stop};
 pub use policy::{Decay, Fungibility, PreemptionPolicy, Preempts, Settings, Strategy, Weight};
+pub use quota::Share;
 pub use recent::Sample;
 pub use room::{Needs, Place, Repair};
 pub use spec::{

@@ -21,6 +21,8 @@ pub struct QueueSpec {
     pub books_after: Option<i64>,
     /// Its workloads use only what all others leave idle, and give way to any of them.
     pub opportunistic: bool,
+    /// A workload is not charged the resources that no group covers. Otherwise one that asks for any waits.
+    pub ignores_uncovered: bool,
     /// What a namespace's labels must satisfy. `None` admits no namespace.
     pub namespaces: Option<Vec<Requirement>>,
     pub fungibility: Fungibility,

@@ -38,6 +38,8 @@ pub struct Closeness {
     pub slices: Vec<Slice>,
     /// It shares its domain with the other pod set that has this name. One of the two has a single pod.
     pub group: Option<Name>,
+    /// The domains that are chosen get equal numbers of pods, as far as their room allows.
+    pub is_balanced: bool,
 }
 
 /// How far a pod set may spread.

@@ -20,6 +20,8 @@ pub struct SlotReport {
     pub resource: Name,
     /// A cohort's nominal quota is its own and that of all under it.
     pub quota: Quota,
+    /// Its own nominal quota, and as much of its children's as their lending limits let them pool.
+    pub pooled: Amount,
     /// It is 0 with nobody to borrow from, even if the quota has been lowered below what is reserved.
     pub borrowed: Amount,
     /// Its part of the idle quota that others are borrowing.

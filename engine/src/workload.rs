@@ -76,6 +76,8 @@ pub struct PodSet {
     pub node_selector: Vec<Requirement>,
     /// A node must satisfy all of one of these, if there are any.
     pub node_affinity: Vec<Vec<Requirement>>,
+    /// In a topology, its pods go to nodes that satisfy each of these in turn, if they all still have room there.
+    pub preferred_nodes: Vec<Vec<Requirement>>,
     pub tolerations: Vec<Toleration>,
     /// What it asks of a topology, if anything.
     pub closeness: Option<Arc<Closeness>>,

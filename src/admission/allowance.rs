@@ -47,7 +47,10 @@ impl<'a> Allowance<'a> {
 
     /// Each resource of which the pod set has too little for such pods, with what it needs in all.
     pub(super) fn shortfall(&self, request: &ResourceList) -> impl Iterator<Item = (String, Amount)> {
-        self.pricing.counted(self.chargeable(request)).into_iter().filter_map(|(resource, each)| {
+        let counted = self.pricing.counted(self.chargeable(request)).into_iter();
+        let is_charged =
+            |resource: &str| !self.pricing.ignores_uncovered() || self.group_of(resource).is_some();
+        counted.filter(move |(resource, _)| is_charged(resource)).filter_map(|(resource, each)| {
             let needed = amount(&resource, each).saturating_mul(self.admitted);
             let held = self.given.resource_usage.get(&resource).map_or(0, |it| amount(&resource, *it));
             (needed > held).then_some((resource, needed))

@@ -13,7 +13,7 @@ use roadstead_api::kueue::{
 };
 use roadstead_api::meta::ACTIVE;
 use roadstead_api::policy::{FleetPolicySpec, ManagerLeaseSpec, ManagerLeaseStatus, QueuePolicySpec};
-use roadstead_engine::{CheckSpec, Event, Runs};
+use roadstead_engine::{CheckSpec, Event, QueueSpec, Runs};
 use serde::de::DeserializeOwned;
 
 use super::Workload;
@@ -119,7 +119,7 @@ impl Declared {
             fleet_policies: Store::new(),
             leases: Store::new(),
             multi_kueue: config.multi_kueue.clone(),
-            pricing: Pricing::new(config.resources.clone()),
+            pricing: Pricing::new(config),
             deadlines: Deadlines::new(config),
             restored_at: None,
             feeds: BTreeSet::new(),
@@ -205,7 +205,8 @@ impl Declared {
         let policy = self.policies.get(key).map(|policy| &policy.spec);
         let spec =
             self.queues.get(key).map(|queue| queues::cluster_queue(&queue.spec, policy, queue.meta.deleting));
-        Event::Queue(key.0.clone(), spec)
+        let ignores_uncovered = self.pricing.ignores_uncovered();
+        Event::Queue(key.0.clone(), spec.map(|spec| QueueSpec { ignores_uncovered, ..spec }))
     }
 
     /// Its recent usage is read once. From then on the status only follows the engine.

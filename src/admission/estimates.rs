@@ -51,8 +51,10 @@ impl Estimates {
             millis: (ended_at.0 - started_at.0).max(0),
             time_limit: time_limit(spec, status),
         };
-        let (admission, request) =
-            (status.admission.as_ref()?, Request { key: &meta.key, spec, reclaimable: &[], observed: None });
+        let (admission, request) = (
+            status.admission.as_ref()?,
+            Request { key: &meta.key, spec, priority: 0, reclaimable: &[], observed: None },
+        );
         let pod_sets: Vec<_> =
             admission.pod_set_assignments.iter().map(|it| request.assignment(it)).collect();
         self.run_times.record(&admission.cluster_queue.as_str().into(), &pod_sets, run);

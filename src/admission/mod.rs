@@ -157,7 +157,7 @@ impl Admission {
         for event in self.declared.observe(kind, change)? {
             self.engine.apply(event);
         }
-        if before.is_some() && before != self.declared.parent_of(kind, &key) {
+        if kind == Kind::COHORT || before.is_some() && before != self.declared.parent_of(kind, &key) {
             self.metrics.doubt();
         }
         Ok(())
@@ -212,6 +212,10 @@ impl Admission {
     /// Whether its stored admission is about to be taken back, and so lets no job start.
     pub fn is_void(&self, workload: &Key) -> bool {
         self.workloads.get(workload).is_some_and(|record| record.title == Title::Void)
+    }
+
+    pub fn routes(&self) -> &Routes {
+        &self.routes
     }
 
     pub fn publish_routes(&self) {

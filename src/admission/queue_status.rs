@@ -6,7 +6,7 @@ use roadstead_api::kueue::{
     LocalQueueSpec, LocalQueueStatus, StopPolicy,
 };
 use roadstead_api::meta::{ACTIVE, Condition, Conditions, SETTINGS_IGNORED};
-use roadstead_engine::Engine;
+use roadstead_engine::{Engine, Share};
 
 use super::declared::{Declared, in_use_finalizer};
 use super::summary::Summaries;
@@ -84,7 +84,7 @@ impl Statuses<'_> {
             admitted_workloads: count(report.admitted),
             flavors_reservation: by_flavor(&report.slots, |slot| slot.reserved, true),
             flavors_usage: by_flavor(&report.slots, |slot| slot.admitted, true),
-            fair_sharing: share(self.engine.queue_share(key.name())),
+            fair_sharing: share(self.engine.queue_share(key.name()).map(Share::rounded)),
             summary: self.summaries.cluster_queue(key.name(), &report),
         };
         let ready = Words::new("Ready", "It admits workloads.");
@@ -108,8 +108,14 @@ impl Statuses<'_> {
     pub fn local_queue(&self, key: &Key) -> Option<Write> {
         let Stored { meta, spec, status: stored } = self.declared.local_queues.get(key)?;
         let id = local_queue_id(key);
-        let (report, recent) =
+        let (report, mut recent) =
             (self.engine.local_queue_report(&id), self.engine.recent_usage(&id).map(usage::recent));
+        if let Some(recent) = &mut recent {
+            report
+                .slots
+                .iter()
+                .for_each(|it| _ = recent.consumed_resources.entry(it.resource.to_string()).or_default());
+        }
         let mut status = LocalQueueStatus {
             conditions: stored.conditions.clone(),
             pending_workloads: count(report.pending),
@@ -138,7 +144,8 @@ impl Statuses<'_> {
 
     pub fn cohort(&self, key: &Key) -> Option<Write> {
         let Stored { meta, status: stored, .. } = self.declared.cohorts.get(key)?;
-        let status = CohortStatus { fair_sharing: share(self.engine.cohort_share(key.name())) };
+        let status =
+            CohortStatus { fair_sharing: share(self.engine.cohort_share(key.name()).map(Share::rounded)) };
         (status != *stored).then(|| Write::replace_status(Lane::Status, meta, status))
     }
 

@@ -18,7 +18,7 @@ use super::transitions::next_round;
 use super::{Declared, JobReport, Reports, SeatReport};
 use crate::cluster::{Kind, Note, Stored, qualified};
 use crate::model::words::Words;
-use crate::model::workload::{Request, instant, time_limit};
+use crate::model::workload::{Request, instant, priority, time_limit};
 
 pub type Workload = Stored<WorkloadSpec, WorkloadStatus>;
 
@@ -327,7 +327,7 @@ impl Record {
         let Workload { spec, status, .. } = &self.stored;
         let since = |type_| status.conditions.holding(type_).map(|each| instant(each.last_transition_time));
         Tenure {
-            priority: spec.priority.unwrap_or_default(),
+            priority: priority(&self.stored),
             since: instant(declared.deadlines.queued_since(&self.stored)),
             time_limit: time_limit(spec, status),
             reserved_at: since(condition::QUOTA_RESERVED).unwrap_or_default(),

@@ -74,13 +74,15 @@ pub struct PodReport {
     pub are_ready: bool,
 }
 
-/// How the seats of a Workload that has quota differ from those that are stored. Each has words for people.
+/// How the seats of a Workload that has quota differ from those that are stored. Each string is for people.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum SeatReport {
     /// All its seats from now on. The words say why they have moved, if they have.
     Found(Arc<Place>, Option<String>),
     /// The nodes that were made for it do not hold it yet.
     Awaited(String),
+    /// These nodes can take none of its pods, and no pod needs them now. None are listed once they have recovered.
+    Unhealthy(Vec<Name>),
     /// A pod has lost its node, and no other will do.
     Lost(String),
 }

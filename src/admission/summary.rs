@@ -28,7 +28,7 @@ impl Summaries<'_> {
     pub fn cluster_queue(&self, queue: &str, report: &Report) -> Option<Summary> {
         let engine = &self.admission.engine;
         unless_empty(Summary {
-            fair_share: engine.queue_share(queue).map(|share| totals::share("It", share)),
+            fair_share: engine.queue_share(queue).map(|share| totals::share("It", share.rounded())),
             quota: report.slots.iter().take(MOST_SLOTS).map(|slot| totals::quota(slot, None)).collect(),
             waiting: self
                 .waiting(engine.line(queue), report.pending, |key, name| key.sibling(name).to_string()),
@@ -41,7 +41,9 @@ impl Summaries<'_> {
         let of_queue = engine.queue_report(queue).slots;
         let slots = of_queue.iter().zip(&report.slots).take(MOST_SLOTS);
         unless_empty(Summary {
-            fair_share: engine.queue_share(queue).map(|share| totals::share("Its ClusterQueue", share)),
+            fair_share: engine
+                .queue_share(queue)
+                .map(|share| totals::share("Its ClusterQueue", share.rounded())),
             quota: slots.map(|(slot, own)| totals::quota(slot, Some(own.reserved))).collect(),
             waiting: self.waiting(engine.local_line(id), report.pending, |_, name| name.into()),
         })

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use roadstead_api::quantity::ResourceList;
 use roadstead_api::validation::{is_dns_label, is_dns_subdomain, is_label_value, is_qualified_name};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -28,6 +29,8 @@ pub struct Config {
     #[serde(default)]
     pub inputs_in: Carrier,
     gpu_resource: Option<String>,
+    /// What a job requests that asks for a whole node.
+    pub whole_node: Option<ResourceList>,
     pub state_folder: Option<PathBuf>,
 }
 
@@ -91,6 +94,8 @@ impl Config {
             return Err("queues: give a LocalQueue to at least one VO, or to \"*\"".into());
         } else if !is_qualified_name(self.gpu_resource()) {
             return Err("gpuResource: write the name of a resource, such as nvidia.com/gpu".into());
+        } else if self.whole_node.as_ref().is_some_and(|it| !it.contains_key("cpu")) {
+            return Err("wholeNode: give at least cpu, as in {cpu: 62, memory: 240Gi}".into());
         } else if !is_dns_label(self.container()) {
             return Err("template.spec.containers[0].name: use lower-case letters, digits or '-'".into());
         }

@@ -9,6 +9,7 @@ mod outputs;
 mod receipts;
 mod request;
 mod submission;
+mod whole_node;
 
 use std::path::PathBuf;
 
@@ -92,7 +93,11 @@ impl EntryPoint {
         let queue = self.config.queue_of(&self.vo(request)?)?;
         let name: String = std::iter::repeat_with(fastrand::lowercase).take(10).collect();
         let key = queue.sibling(&format!("grid-{name}"));
-        let Submission { job, files, outputs } = Submission::new(request, &self.config, &queue, &key)?;
+        let mut size = request.resources(self.config.gpu_resource())?;
+        if request.wants_whole_node() {
+            size = whole_node::size(size, &queue, &self.config, &self.inquiry.client).await?;
+        }
+        let Submission { job, files, outputs } = Submission::new(request, &size, &self.config, &queue, &key)?;
         self.receipts.sweep();
         let container = self.config.container().into();
         self.receipts.write(

@@ -2,6 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use roadstead_api::quantity::{Quantity, ResourceList};
+
 /// The options are those of the BLAHP's own scripts.
 #[derive(clap::Args)]
 #[command(disable_help_flag = true, args_override_self = true)]
@@ -57,19 +59,22 @@ pub struct Request {
     /// Nodes. A job can have only one.
     #[arg(short = 'h', value_name = "COUNT")]
     nodes: Option<u32>,
+    /// With yes, the job gets a whole node.
+    #[arg(short = 'z', value_name = "yes|no")]
+    whole_nodes: Option<String>,
     /// Memory.
     #[arg(short = 'm', value_name = "MB")]
-    pub memory_mib: Option<u32>,
+    memory_mib: Option<u32>,
     /// GPUs.
     #[arg(short = 'g', value_name = "COUNT")]
-    pub gpus: Option<u32>,
+    gpus: Option<u32>,
     /// Wall time.
     #[arg(short = 't', value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(..=1_000_000_000))]
     pub seconds: Option<u32>,
     /// Options that mean nothing here.
     #[arg(
         short = 'a',
-        short_aliases = ['C', 'D', 'G', 'j', 'l', 'M', 'N', 'p', 'P', 'r', 'T', 'u', 'z'],
+        short_aliases = ['C', 'D', 'G', 'j', 'l', 'M', 'N', 'p', 'P', 'r', 'T', 'u'],
         allow_hyphen_values = true,
         hide = true
     )]
@@ -113,12 +118,25 @@ impl Request {
         Ok(all.into_iter().filter(|each| each.find('=').is_some_and(|at| at > 0)).collect())
     }
 
-    pub fn cores(&self) -> Result<Option<u32>, String> {
+    fn cores(&self) -> Result<Option<u32>, String> {
         let is_spread = self.cores.zip(self.cores_per_node).is_some_and(|(all, each)| each > 0 && all > each);
         match is_spread || self.nodes.is_some_and(|nodes| nodes > 1) {
             true => Err("a job runs in one pod, so it can have only one node".into()),
             false => Ok(self.cores.max(self.cores_per_node).filter(|cores| *cores > 0)),
         }
+    }
+
+    pub fn wants_whole_node(&self) -> bool {
+        self.whole_nodes.as_deref() == Some("yes")
+    }
+
+    /// The resources that it names. `gpu` is the one that stands for a GPU.
+    pub fn resources(&self, gpu: &str) -> Result<ResourceList, String> {
+        let whole = |count: u32| Quantity::from_units(count.into());
+        let memory = self.memory_mib.map(|mib| Quantity::from_units(i128::from(mib) << 20).as_bytes());
+        let named = [("cpu", self.cores()?.map(whole)), ("memory", memory), (gpu, self.gpus.map(whole))];
+        let named = named.into_iter().filter_map(|(resource, amount)| Some((resource.into(), amount?)));
+        Ok(named.filter(|(_, amount)| *amount > Quantity::default()).collect())
     }
 
     pub fn inputs(&self) -> Result<Vec<PathBuf>, String> {

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use roadstead_api::keys;
+use roadstead_api::quantity::ResourceList;
 use serde_json::{Value, json};
 
 use super::config::{Carrier, Config};
@@ -35,7 +36,13 @@ fn is_real(stream: &&PathBuf) -> bool {
 }
 
 impl Submission {
-    pub fn new(request: &Request, config: &Config, queue: &Key, key: &Key) -> Result<Self, String> {
+    pub fn new(
+        request: &Request,
+        size: &ResourceList,
+        config: &Config,
+        queue: &Key,
+        key: &Key,
+    ) -> Result<Self, String> {
         let (inputs, command) = command(request)?;
         let [stdout, stderr] = [&request.stdout, &request.stderr]
             .map(|it| it.as_ref().filter(is_real).map(|it| request.path(it)));
@@ -62,7 +69,7 @@ impl Submission {
                 json!({"configMap": {"name": key.name(), "items": inputs.items()}}),
             ),
         };
-        let template = template(request, config, command.collect(), volume)?;
+        let template = template(request, size, config, command.collect(), volume);
         let limit = request.seconds.filter(|it| *it > 0).map(|it| (it + SLACK_SECONDS).to_string());
         // A pod that loses its node is replaced. One that fails by itself is the job's end.
         let rules = json!([{"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}]);
@@ -106,19 +113,17 @@ fn command(request: &Request) -> Result<(Inputs, Vec<String>), String> {
 
 fn template(
     request: &Request,
+    size: &ResourceList,
     config: &Config,
     command: Vec<String>,
     mut inputs: Value,
-) -> Result<Value, String> {
+) -> Value {
     let mut template = config.template.clone();
     let mut container = json!({"name": "job", "resources": {"requests": {"cpu": "1"}}});
     json_patch::merge(&mut container, &template["spec"]["containers"][0]);
     json_patch::merge(&mut container, &json!({"command": command, "args": null, "workingDir": WORK_FOLDER}));
-    let memory = request.memory_mib.filter(|it| *it > 0).map(|it| format!("{it}Mi"));
-    let [cores, gpus] =
-        [request.cores()?, request.gpus.filter(|it| *it > 0)].map(|it| it.map(|count| count.to_string()));
-    for (resource, amount) in [("cpu", cores), ("memory", memory), (config.gpu_resource(), gpus)] {
-        amount.into_iter().for_each(|amount| set_resource(&mut container, resource, Some(amount)));
+    for (resource, amount) in size {
+        set_resource(&mut container, resource, Some(amount.to_string()));
     }
     inputs["name"] = "roadstead-inputs".into();
     for (volume, path) in
@@ -132,5 +137,5 @@ fn template(
     if let Some(seconds) = request.seconds.filter(|it| *it > 0) {
         template["spec"]["activeDeadlineSeconds"] = seconds.into();
     }
-    Ok(template)
+    template
 }

@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::thread::sleep;
 
-use anyhow::{Context, anyhow};
+use anyhow::Context;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::runtime::{Builder, Handle};
 use tracing_subscriber::EnvFilter;
@@ -76,7 +76,7 @@ async fn control(args: Args, serving: Handle, pace: Pace) -> anyhow::Result<()> 
     let controller = Controller {
         config: loaded.config,
         written_config: loaded.written,
-        kube: super::target::read(args.kubeconfig.as_deref(), None).await?,
+        kube: super::target::read(args.kubeconfig.as_deref(), None)?,
         local: args.local,
         tunnel_address: args.tunnel_address,
         own_ip: args.own_ip,
@@ -117,12 +117,12 @@ fn read_config(path: &Path) -> anyhow::Result<Loaded> {
     let read = std::fs::File::open(path)
         .and_then(|file| file.take(config::SIZE_LIMIT as u64 + 1).read_to_end(&mut bytes));
     read.with_context(|| format!("cannot read {}", path.display()))?;
-    config::parse(&bytes).map_err(|problem| anyhow!("{}: {problem}", path.display()))
+    config::parse(&path.display().to_string(), &bytes).map_err(anyhow::Error::msg)
 }
 
 fn report_ignored(Loaded { config, ignored, .. }: &Loaded) {
     for setting in ignored {
-        tracing::warn!(setting, "this setting is ignored");
+        tracing::warn!(setting, "{}", config::ignoring(setting));
     }
     for framework in jobs::kinds::unknown_frameworks(config) {
         tracing::warn!(framework, "this framework is ignored: its jobs are not queued");

@@ -3,11 +3,11 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{anyhow, bail, ensure};
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use anyhow::{Context, anyhow, bail, ensure};
+use kube::config::Kubeconfig;
 use roadstead_api::validation::{is_dns_label, is_dns_subdomain};
 
-use crate::cluster::{Client, Key};
+use crate::cluster::{Client, Key, kubeconfig};
 use crate::inquiry::{Inquiry, JobRef, Within};
 use crate::model::spelling::advice;
 
@@ -33,7 +33,7 @@ impl Target {
     }
 
     pub async fn connect(&self) -> anyhow::Result<Inquiry> {
-        let mut config = read(self.kubeconfig.as_deref(), self.context.clone()).await?;
+        let mut config = read(self.kubeconfig.as_deref(), self.context.clone())?;
         config.auth_info.impersonate = self.user.clone().or(config.auth_info.impersonate);
         let server = config.cluster_url.to_string().trim_end_matches('/').into();
         Ok(Inquiry { client: Client::new(&config, REQUEST_DEADLINE)?.honouring_retry_after(), server })
@@ -96,21 +96,23 @@ impl Named {
     }
 }
 
-pub async fn read(path: Option<&Path>, context: Option<String>) -> anyhow::Result<kube::Config> {
-    if path.is_none() && context.is_none() {
+/// With no kubeconfig at all, it is the cluster of the pod in which this runs.
+pub fn read(path: Option<&Path>, context: Option<String>) -> anyhow::Result<kube::Config> {
+    let name = path.map(|path| format!(" {}", path.display())).unwrap_or_default();
+    let unusable = |problem: String| anyhow!("cannot use the kubeconfig{name}: {problem}");
+    let found = match path {
+        Some(path) => Some(Kubeconfig::read_from(path).map_err(|error| unusable(error.to_string()))?),
+        None => kubeconfig::usual().map_err(unusable)?,
+    };
+    let Some(found) = found else {
         let advice =
             "found no cluster: pass --kubeconfig, set KUBECONFIG, or start one with `roadstead sandbox`";
-        return kube::Config::infer().await.map_err(|_| anyhow!(advice));
-    }
-    let config = async {
-        let kubeconfig = path.map_or_else(Kubeconfig::read, Kubeconfig::read_from)?;
-        let known = || kubeconfig.contexts.iter().map(|it| it.name.as_str());
-        if let Some(name) = context.as_deref().filter(|name| known().all(|it| it != *name)) {
-            bail!("it has no context {name:?}: {}", advice(name, known()).unwrap_or("it has none".into()));
-        }
-        let options = KubeConfigOptions { context, ..KubeConfigOptions::default() };
-        Ok(kube::Config::from_custom_kubeconfig(kubeconfig, &options).await?)
+        return kube::Config::incluster().ok().filter(|_| context.is_none()).context(advice);
     };
-    let name = path.map(|path| format!(" {}", path.display())).unwrap_or_default();
-    config.await.map_err(|error| anyhow!("cannot use the kubeconfig{name}: {error}"))
+    let known = || found.contexts.iter().map(|it| it.name.as_str());
+    if let Some(name) = context.as_deref().filter(|name| known().all(|it| it != *name)) {
+        let advice = advice(name, known()).unwrap_or("it has none".into());
+        return Err(unusable(format!("it has no context {name:?}: {advice}")));
+    }
+    kubeconfig::settings(found, context).map_err(unusable)
 }

@@ -9,17 +9,17 @@ use futures::future::BoxFuture;
 use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, RETRY_AFTER};
 use http::{Method, Request, Uri};
 use http_body_util::{BodyExt, Limited};
-use hyper_util::client::legacy::connect::{Connection, HttpConnector};
+use hyper_util::client::legacy::connect::Connection;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResourceList;
 use kube::client::{Body, ConfigExt};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::UnixStream;
 use tokio::sync::watch;
 use tower::{BoxError, Service, ServiceBuilder, service_fn};
 
+use super::connector::{connector, secure};
 use super::{Action, ApiError, Key, Kind, Mandate, Object, ObjectRef, Source, describe};
 
 /// The field manager of everything but a Workload's status.
@@ -83,13 +83,8 @@ impl Call {
 }
 
 impl Client {
-    /// kube's own stack leaves Nagle's algorithm on, and retries writes for minutes.
     pub fn new(config: &kube::Config, deadline: Duration) -> Result<Self, ConnectError> {
-        let mut tcp = HttpConnector::new();
-        tcp.enforce_http(false);
-        tcp.set_nodelay(true);
-        tcp.set_keepalive(Some(Duration::from_secs(15)));
-        Self::with_connector(config, deadline, tcp)
+        Self::with_connector(config, deadline, connector(config).map_err(|it| ConnectError(describe(&*it)))?)
     }
 
     /// For an API server that is reached through streams of another's making. TLS still goes end to end.
@@ -122,15 +117,11 @@ impl Client {
         connector: C,
     ) -> Result<Self, ConnectError>
     where
-        C: Service<Uri, Response = TokioIo<S>, Error: Into<BoxError>, Future: Send>
-            + Clone
-            + Send
-            + Sync
-            + 'static,
-        S: AsyncRead + AsyncWrite + Connection + Send + Unpin + 'static,
+        C: Service<Uri, Response = S, Error: Into<BoxError>, Future: Send> + Clone + Send + Sync + 'static,
+        S: hyper::rt::Read + hyper::rt::Write + Connection + Send + Unpin + 'static,
     {
         let unusable = |error: kube::Error| ConnectError(describe(&error));
-        let https = config.rustls_https_connector_with_connector(connector).map_err(unusable)?;
+        let https = secure(config, connector).map_err(|error| ConnectError(describe(&*error)))?;
         let http = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
             .pool_timer(TokioTimer::new())
             .pool_idle_timeout(Duration::from_secs(30))

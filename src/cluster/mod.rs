@@ -2,8 +2,10 @@
 
 mod agenda;
 mod client;
+mod connector;
 mod error;
 mod kind;
+pub mod kubeconfig;
 mod lanes;
 mod lease;
 mod link;
@@ -11,6 +13,7 @@ mod note;
 mod now;
 mod object;
 mod pace;
+mod pruning;
 mod reflector;
 mod retries;
 mod slots;
@@ -21,6 +24,7 @@ mod writer;
 
 pub use agenda::Agenda;
 pub use client::{Client, ConnectError, MANAGER, Opener, provider};
+pub use connector::{Connector, Stream, connector, environment_proxy};
 pub use error::{ApiError, ErrorClass, describe};
 pub use kind::{Kind, escape, qualified};
 pub use lanes::Lane;
@@ -30,6 +34,7 @@ pub use note::{Note, OWNERS_TOLD};
 pub use now::Now;
 pub use object::{Key, Meta, Object, ObjectRef, Owner, Store, Stored};
 pub use pace::Pace;
+pub use pruning::{Fields, fields_of};
 pub use reflector::Reflector;
 pub use retries::LANDING_TIME;
 pub use watch::{Change, RECONNECTION, Source};

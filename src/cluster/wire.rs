@@ -12,7 +12,9 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::client::Call;
 use super::watch::Watch;
+use super::{Action, ObjectRef, pruning};
 use super::{
     ApiError, Client, ErrorClass, Flight, Kind, Lane, Order, Pace, Report, RequestSort, Signal, Source,
 };
@@ -136,24 +138,13 @@ impl Wire {
     }
 
     fn launch(&mut self, Flight { action, target, receipt }: Flight) {
-        #[derive(Deserialize)]
-        struct Reply {
-            metadata: Version,
-        }
-        #[derive(Deserialize)]
-        struct Version {
-            #[serde(default, rename = "resourceVersion")]
-            text: String,
-        }
         let (client, sink, metrics) = (self.client.clone(), self.sink.clone(), self.metrics.clone());
         let departure = self.pace.depart();
         self.flights.spawn(async move {
-            let mut call = action.into_call(&target, receipt.based_on);
-            if receipt.sort == RequestSort::DryRun {
-                call.path.push_str("&dryRun=All");
-            }
-            let reply = client.call_for::<Reply>(call).await;
-            let result = reply.map(|reply| reply.metadata.text.parse().unwrap_or_default());
+            let result = match receipt.sort {
+                RequestSort::DryRun => dry_run(&client, action, &target, receipt.based_on).await.map(|()| 0),
+                _ => send(&client, action.into_call(&target, receipt.based_on)).await,
+            };
             if receipt.sort != RequestSort::Read {
                 metrics.count(receipt.lane, &result, departure.at);
             }
@@ -161,4 +152,34 @@ impl Wire {
             sink.send(Signal::Landed(Box::new(receipt), result)).await;
         });
     }
+}
+
+/// Returns the object's new version.
+async fn send(client: &Client, call: Call) -> Result<u64, ApiError> {
+    #[derive(Deserialize)]
+    struct Reply {
+        metadata: Version,
+    }
+    #[derive(Deserialize)]
+    struct Version {
+        #[serde(default, rename = "resourceVersion")]
+        text: String,
+    }
+    Ok(client.call_for::<Reply>(call).await?.metadata.text.parse().unwrap_or_default())
+}
+
+/// A creation passes only if the object would be stored whole.
+async fn dry_run(
+    client: &Client,
+    action: Action,
+    target: &ObjectRef,
+    based_on: Option<u64>,
+) -> Result<(), ApiError> {
+    let sent = match &action {
+        Action::Create(manifest) if target.kind.is_built_in() => pruning::fields_of(manifest),
+        _ => Default::default(),
+    };
+    let mut call = action.into_call(target, based_on);
+    call.path.push_str("&dryRun=All");
+    pruning::check(&sent, &client.call_for(call).await?)
 }

@@ -88,6 +88,11 @@ impl Write {
         Self::new(lane, Some(meta), Action::Patch { subresource: "/status", operations })
     }
 
+    pub fn remove_from_status(lane: Lane, meta: &Meta, field: &str) -> Self {
+        let operations = vec![json!({"op": "remove", "path": format!("/status/{field}")})];
+        Self::new(lane, Some(meta), Action::Patch { subresource: "/status", operations })
+    }
+
     /// A server-side apply, which removes whatever `manager` set before and now leaves out.
     pub fn apply_status(lane: Lane, meta: &Meta, manager: &'static str, status: impl Serialize) -> Self {
         Self::new(lane, Some(meta), Action::ApplyStatus { manager, status: json!(status) })

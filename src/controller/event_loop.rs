@@ -99,7 +99,7 @@ async fn run_until_rewound(machine: &mut Machine<'_>, surroundings: &mut Surroun
                 signals.extend(std::iter::from_fn(|| from_home.try_recv().ok()).take(BATCH));
             }
             all = runners.tidings() => all.into_iter().for_each(|it| machine.hear_tidings(it, Now::read())),
-            Some(Ok((reading, sighting))) = probes.join_next() => machine.hear_probe(reading, sighting, Now::read()),
+            Some(Ok((reading, text))) = probes.join_next() => machine.hear_reading(reading, text, Now::read()),
             Ok(()) = promotions.changed() => promotions.borrow().iter().for_each(|catch_up| machine.promote(*catch_up)),
             () = stop.cancelled(), if !is_stopping => {
                 machine.save_all(Now::read());

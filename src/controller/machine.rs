@@ -14,7 +14,7 @@ use crate::cluster::{Agenda, ApiError, Health, Incomplete, Kind, Link, News, Now
 use crate::coverage::{Coverage, NewPod, Uncovered};
 use crate::fleet::{Errand, Fleet, Home, Tidings, WorkerOrder, WorkerSignal};
 use crate::jobs::{Jobs, Scope, Turnover};
-use crate::pilots::{Pilots, Reading, Sighting};
+use crate::pilots::{Pilots, Reading};
 use crate::views::Scene;
 
 /// How long the first decisions wait for workers that are still being connected to. Without that, the
@@ -260,8 +260,8 @@ impl<'a> Machine<'a> {
         self.parts.fleet.hear(tidings, now, &mut self.agenda);
     }
 
-    pub fn hear_probe(&mut self, reading: Reading, sighting: Result<Sighting, String>, now: Now) {
-        self.parts.pilots.hear(reading, sighting, now.time, &mut self.agenda);
+    pub fn hear_reading(&mut self, reading: Reading, text: Result<String, String>, now: Now) {
+        self.parts.pilots.hear(reading, text, now.time, &mut self.agenda);
     }
 
     pub fn hear_forecast(&mut self, forecast: Forecast, took: Duration, now: Now) {

@@ -8,6 +8,7 @@ mod event_loop;
 #[cfg(test)]
 mod faults;
 mod install;
+mod latencies;
 mod machine;
 mod parts;
 mod publisher;
@@ -239,6 +240,7 @@ impl Controller {
                 namespace,
                 api_server,
                 tunnels,
+                tls: self.config.tls.clone(),
                 metrics: metrics.clone(),
                 runtime: self.serving.clone(),
             },

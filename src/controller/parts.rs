@@ -36,6 +36,7 @@ impl<'a> Parts<'a> {
         if let (Kind::WORKLOAD, Change::Gone(key)) = (kind, &change) {
             self.admission.workload(key).into_iter().for_each(|it| self.fleet.workload_deleted(it));
         }
+        let awaited = self.awaited_step(&object);
         let result = match kind {
             Kind::WORKER | Kind::SECRET => self.fleet.observe(kind, change, agenda),
             Kind::PILOT_POOL => self.pilots.observe(change, now, agenda),
@@ -45,6 +46,12 @@ impl<'a> Parts<'a> {
             _ if self.jobs.watches(kind) => self.jobs.observe(kind, change, agenda),
             _ => self.admission.observe(kind, change, now, agenda),
         };
+        if let Some(step) = awaited {
+            self.time_step(step, &object, now);
+        }
+        if kind == Kind::WORKLOAD_PRIORITY {
+            self.admission.routes().publish_default_priority(self.jobs.priorities.has_default());
+        }
         if kind == Kind::JOB {
             self.pilots.job_changed(&object.key, &self.jobs, agenda);
         }
@@ -218,7 +225,7 @@ impl<'a> Parts<'a> {
             return self.coverage.next_write(object);
         }
         if object.kind == Kind::POD_ON_NODE {
-            return self.nodes.pod_write(&object.key);
+            return self.nodes.pod_write(&object.key, now.time);
         }
         let for_nodes = || self.provisioning.next_write(object, admission.declared(), now.time);
         if let Some(write) = self.pilots.next_write(object, scene.home(), now.time).or_else(for_nodes) {

@@ -72,7 +72,7 @@ impl Servers<'_> {
                 listen(self.address(host, port), "metrics.bindAddress in the Configuration")?;
             let tls = Certificate::generate(&["localhost"])
                 .map_err(unusable)?
-                .tls_for_anyone()
+                .tls(Arc::new(NoClientAuth), &self.config.tls)
                 .map_err(unusable)?;
             tracing::info!(%address, "serving /metrics");
             self.spawn(serve_tls(listener, tls, Relay::default(), routes));
@@ -148,12 +148,13 @@ impl Servers<'_> {
         certificates: &watch::Receiver<Certificate>,
         verifier: Arc<dyn ClientCertVerifier>,
     ) -> Result<(), Error> {
-        let mut certificates = certificates.clone();
-        let tls = certificates.borrow_and_update().tls(verifier.clone()).map_err(unusable)?;
+        let (mut certificates, limits) = (certificates.clone(), self.config.tls.clone());
+        let tls = certificates.borrow_and_update().tls(verifier.clone(), &limits).map_err(unusable)?;
         self.spawn(serve_tls(listener, tls.clone(), relay, routes));
         self.spawn(async move {
             while certificates.changed().await.is_ok() {
-                let new = certificates.borrow().tls(verifier.clone()).map_err(std::io::Error::other)?;
+                let new =
+                    certificates.borrow().tls(verifier.clone(), &limits).map_err(std::io::Error::other)?;
                 tls.reload_from_config(new.get_inner());
             }
             Ok(())

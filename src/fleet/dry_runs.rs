@@ -9,9 +9,13 @@ use crate::admission::Workload;
 use crate::cluster::{Agenda, Key, Kind, Now, ObjectRef};
 use crate::model::queues::local_queue_id;
 
+fn is_offered_to(cluster: &str, Workload { status, .. }: &Workload) -> bool {
+    status.placed_on().is_none() && status.destinations().any(|it| it == cluster)
+}
+
 /// Whether others may be evicted for a Workload on this worker, by us or by the worker.
 fn may_evict_on((cluster, worker): (&str, &Worker), workload: &Workload, home: Home) -> bool {
-    let (Workload { meta, spec, status }, declared) = (workload, home.admission.declared());
+    let (Workload { meta, spec, .. }, declared) = (workload, home.admission.declared());
     let is_in_fleet = || {
         let fleet = declared.fleet_for(workload).and_then(|name| declared.fleets.get(name));
         fleet.is_some_and(|it| it.spec.clusters.iter().any(|name| name == cluster))
@@ -23,9 +27,7 @@ fn may_evict_on((cluster, worker): (&str, &Worker), workload: &Workload, home: H
     };
     match home.admission.engine().hold(&meta.key.0) {
         Some(held) => held.place.cluster.as_deref().map_or_else(is_in_fleet, |it| it == cluster),
-        None => {
-            status.placed_on().is_none() && status.destinations().any(|it| it == cluster) && may_preempt()
-        }
+        None => is_offered_to(cluster, workload) && may_preempt(),
     }
 }
 
@@ -45,6 +47,12 @@ impl Fleet {
             let unfinished = unfinished.filter(|_| runs_on.is_none_or(|it| it == cluster.name()));
             if worker.review_rejections(key, unfinished, is_at_home) {
                 agenda.touch(cluster.of(Kind::WORKER));
+            }
+            if let Some(workload) = unfinished.filter(|it| is_offered_to(cluster.name(), it)) {
+                let jobs = home.jobs.owners(workload).filter(|job| job.ended.is_none());
+                let built_in = jobs.filter(|job| job.kind.kind().is_built_in());
+                let each = built_in.map(|job| (job.object(), job.fields()));
+                worker.rejections.require_for_new_fields(workload, each, now.steady);
             }
             if let Some((workload, job)) =
                 unfinished.zip(job).filter(|(it, _)| may_evict_on((cluster.name(), worker), it, home))

@@ -7,7 +7,7 @@ use roadstead_engine::Berths;
 use super::adoption::Search;
 use super::attempt::{Attempt, Limits};
 use super::{Fleet, Home};
-use crate::admission::{CopyReport, JobReport, Verdict, Workload};
+use crate::admission::{CopyReport, Ending, JobReport, Verdict, Workload};
 use crate::cluster::Key;
 use crate::jobs::{Job, Remote};
 use crate::model::fleet::Cordon;
@@ -94,6 +94,12 @@ impl Fleet {
             Some(copy) if !copy.meta.deleting => Remote::Copy(copy),
             _ => Remote::Unknown,
         }
+    }
+
+    /// How a job has ended whose kind another controller queues. Its status at home does not tell us.
+    pub(super) fn external_result(&self, workload: &Workload, home: Home) -> Option<Ending> {
+        let job = home.jobs.owners(workload).next().filter(|job| job.kind.is_external())?;
+        if let Remote::Copy(copy) = self.remote(job, home) { copy.ended.clone() } else { None }
     }
 
     /// A restore may leave a Workload finished, and its job not.

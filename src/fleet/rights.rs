@@ -14,6 +14,7 @@ pub fn to_dispatch(jobs: impl IntoIterator<Item = Kind>, with_secrets: bool) -> 
         over(Kind::VOLUME_CLAIM, "get"),
         over(Kind::SERVICE_ACCOUNT, "get"),
         rule("", &["pods/log"], "get"),
+        over(Kind::EVENT, "list"),
         over(Kind::LOCAL_QUEUE, "list watch"),
     ];
     // Some clusters let only those who may delete an object change its owners.

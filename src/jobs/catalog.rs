@@ -17,6 +17,8 @@ use crate::model::words::{Words, excerpt};
 
 pub struct Catalog {
     built_in: Vec<KindRef>,
+    /// Those that other controllers queue, and that we copy to workers.
+    external: Vec<KindRef>,
     declared: BTreeMap<Key, Declaration>,
     /// The names of the cluster's CRDs.
     definitions: HashSet<Key>,
@@ -48,7 +50,9 @@ impl Catalog {
             |kind: &&KindRef| kind.kind() == Kind::POD || config.enables(&kind.description().framework);
         let built_in = kinds::built_in().iter().filter(enabled).cloned().collect();
         let (declared, definitions, followed, access) = Default::default();
-        Self { built_in, declared, definitions, followed, access, stale: true }
+        let named = config.multi_kueue.external_frameworks.iter().filter_map(|it| it.name.as_ref());
+        let external = named.filter_map(kinds::external::described).collect();
+        Self { built_in, external, declared, definitions, followed, access, stale: true }
     }
 
     pub fn sources() -> [Source; 2] {
@@ -100,6 +104,13 @@ impl Catalog {
         self.built_in.iter().chain(self.declared())
     }
 
+    /// What we describe ourselves is no other controller's.
+    pub fn external(&self) -> impl Iterator<Item = &KindRef> {
+        self.external
+            .iter()
+            .filter(|it| self.kinds().all(|own| own.kind().definition() != it.kind().definition()))
+    }
+
     pub fn is_defined(&self, kind: Kind) -> bool {
         kind.definition().is_none_or(|name| self.definitions.contains(&name))
     }
@@ -114,6 +125,7 @@ impl Catalog {
         std::mem::take(&mut self.stale).then_some(())?;
         let wanted: BTreeMap<_, _> = self
             .kinds()
+            .chain(self.external())
             .filter(|kind| self.is_defined(kind.kind()))
             .map(|kind| (kind.kind(), kind.clone()))
             .collect();

@@ -50,7 +50,7 @@ pub fn no_such_workload(job: &Job) -> Option<Words> {
 
 pub fn workload_taken(job: &Job) -> Words {
     let name = job.workload.name();
-    Words::new("WorkloadTaken", format!("Workload {name:?} is not this job's: delete one of the two."))
+    Words::new("WorkloadNameConflict", format!("Workload {name:?} is not this job's: delete one of the two."))
 }
 
 pub fn not_in_workload() -> Words {

@@ -93,8 +93,10 @@ impl Job {
             None => kind.pod_sets(&body),
         };
         let places = found.as_deref().unwrap_or_default();
-        let read =
-            found.as_deref().map_err(Clone::clone).and_then(|found| pod_sets::read(&**kind, &body, found));
+        let read = match found.as_deref() {
+            Ok(_) if kind.is_external() => Ok(Vec::new()),
+            found => found.map_err(Clone::clone).and_then(|found| pod_sets::read(&**kind, &body, found)),
+        };
         let (pod_sets, flaw) = read.map_or_else(|flaw| (Vec::new(), Some(flaw.into())), |read| (read, None));
         let (is_pod, suspended) = (kind.kind() == Kind::POD, kind.is_suspended(&body));
         let is_gateable = is_pod && pod::is_queued(&object.meta);
@@ -219,7 +221,8 @@ impl Job {
             ours.name == theirs.name && (ours.count == theirs.count || shrunk()) && alike()
         };
         let theirs = &workload.spec.pod_sets;
-        self.pod_sets.len() == theirs.len() && self.pod_sets.iter().zip(theirs).all(same)
+        self.kind.is_external()
+            || self.pod_sets.len() == theirs.len() && self.pod_sets.iter().zip(theirs).all(same)
     }
 
     /// Whether this pod costs no more than one of the pod set's. The API server has completed it already, and
@@ -273,7 +276,7 @@ impl Job {
         let starts_over = self.runs == Runs::OnWorkers && status.scheduling_stats.is_some();
         let done = self.still_needed.iter().filter(|_| !starts_over).filter_map(reclaimable);
         Progress {
-            ready: self.ready && !self.suspended,
+            ready: self.ready && !self.suspended || self.kind.is_external(),
             reclaimable: done.filter(|pods| pods.count > 0).collect(),
             // A manager sees no pods. Its job needs whatever the copy on the worker does.
             wants_pods_back: self.runs == Runs::OnWorkers,

@@ -24,6 +24,11 @@ pub trait JobKind: Send + Sync {
         self.description().kind
     }
 
+    /// Whether another controller makes its Workloads, and starts and stops its jobs.
+    fn is_external(&self) -> bool {
+        false
+    }
+
     /// Whether it is outside the queue whatever its labels say.
     fn is_exempt(&self, _job: &Value) -> bool {
         false

@@ -22,13 +22,15 @@ mod store;
 mod templates;
 mod topology;
 mod unknown_fields;
+pub mod versions;
 mod workload;
 
 use std::collections::HashMap;
 
 use jiff::{SignedDuration, Timestamp};
-use roadstead_api::config::Configuration;
+use roadstead_api::config::{Configuration, CustomLabel, SourceKind};
 use roadstead_api::keys;
+use roadstead_engine::Runs;
 
 pub use self::catalog::{Catalog, Turnover, check_name};
 use self::complaints::Complaints;
@@ -65,13 +67,17 @@ pub struct Jobs {
     stateful_sets: StatefulSets,
     start_checks: StartChecks,
     unknown_fields: UnknownFields,
+    /// The Workloads in fleet queues that another controller has made, by the UID of their job, until that is seen.
+    ahead_of_job: HashMap<String, Key>,
     labels_to_copy: Vec<String>,
+    annotations_to_copy: Vec<String>,
     complaints: Complaints,
 }
 
 /// What is watched, and what changes in it.
 impl Jobs {
     pub fn new(config: &Configuration) -> Self {
+        let for_metrics = || config.metrics.custom_labels.of(SourceKind::Workload);
         Self {
             catalog: Catalog::new(config),
             priorities: Priorities::default(),
@@ -80,7 +86,12 @@ impl Jobs {
             stateful_sets: StatefulSets::default(),
             start_checks: StartChecks::default(),
             unknown_fields: UnknownFields::default(),
-            labels_to_copy: config.integrations.label_keys_to_copy.clone(),
+            ahead_of_job: HashMap::new(),
+            labels_to_copy: (config.integrations.label_keys_to_copy.iter().map(String::as_str))
+                .chain(for_metrics().filter_map(CustomLabel::label_key))
+                .map(String::from)
+                .collect(),
+            annotations_to_copy: for_metrics().filter_map(|it| it.source_annotation_key.clone()).collect(),
             complaints: Complaints::default(),
         }
     }
@@ -111,6 +122,12 @@ impl Jobs {
         };
         let object = change.key().of(kind);
         let new = change.into_object().map(|object| Job::read(job_kind, object)).transpose()?.flatten();
+        let new = new.filter(|job| !job.kind.is_external() || job.runs == Runs::OnWorkers);
+        agenda.extend(
+            new.iter()
+                .flat_map(|job| self.ahead_of_job.remove(&job.meta.uid))
+                .map(|it| it.of(Kind::WORKLOAD)),
+        );
         agenda.extend(self.catalog.leaving(kind).map(|declaration| declaration.of(Kind::JOB_KIND)));
         self.put(object, new, agenda);
         Ok(())
@@ -214,6 +231,10 @@ impl Jobs {
         self.catalog.why_unlisted(meta.controller.as_ref().or(meta.co_owners.values().next())?)
     }
 
+    fn is_external(&self, owner: &Owner) -> bool {
+        self.catalog.external().any(|kind| owner.is_a(kind.kind()))
+    }
+
     fn is_listed(&self, owner: &Owner) -> bool {
         self.catalog.listed().any(|kind| owner.is_a(kind))
     }
@@ -268,6 +289,7 @@ impl Jobs {
                 {
                     JobReport::Foreign
                 }
+                None if self.is_external(controller) => JobReport::Foreign,
                 None if self.is_listed(controller) || self.catalog.is_undefined(controller) => {
                     JobReport::Gone
                 }
@@ -322,16 +344,23 @@ impl Jobs {
         }
     }
 
-    /// Has a running job keep the Workload that Kueue admitted it under, whatever that is named. Returns the
-    /// Workload that the job named before.
+    /// Has a job go by the Workload that it owns, whatever that is named, if Kueue has admitted the job under it or
+    /// another controller has made it. Returns the Workload that the job named before.
     fn find_by_owner(&mut self, key: &Key, admission: &Admission) -> Option<ObjectRef> {
-        let Workload { meta, .. } = admission.workload(key).filter(|it| it.status.reservation().is_some())?;
+        self.ahead_of_job.retain(|_, workload| workload != key);
+        let workload @ Workload { meta, status, .. } = admission.workload(key)?;
         let owner = meta.controller.as_ref()?;
-        let kind = self.catalog.listed().find(|kind| owner.is_a(*kind))?;
-        let job = self.store.get(&key.sibling(&owner.name).of(kind))?;
+        let is_external = self.is_external(owner) && !status.is_finished();
+        let kind = self.catalog.listed().find(|kind| owner.is_a(*kind));
+        let Some(job) = kind.and_then(|kind| self.store.get(&key.sibling(&owner.name).of(kind))) else {
+            let is_expected = is_external && admission.declared().fleet_for(workload).is_some();
+            self.ahead_of_job.extend(is_expected.then(|| (owner.uid.clone(), key.clone())));
+            return None;
+        };
         let has_none = || admission.workload(&job.workload).is_none_or(|it| it.status.is_finished());
         let runs = job.inherited || job.is_pod() && !job.suspended && job.member.is_none();
-        (runs && job.meta.uid == owner.uid && !job.prebuilt && has_none()).then_some(())?;
+        let keeps_it = is_external || runs && status.reservation().is_some();
+        (keeps_it && job.meta.uid == owner.uid && !job.prebuilt && has_none()).then_some(())?;
         let (object, named) = (job.object(), job.workload.of(Kind::WORKLOAD));
         self.store.reassign(&object, key.clone());
         Some(named)

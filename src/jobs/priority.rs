@@ -99,13 +99,14 @@ impl Priorities {
         (follows && is_news && spec.priority != Some(value)).then_some(value)
     }
 
+    pub fn has_default(&self) -> bool {
+        self.of_workloads.contains_key(keys::DEFAULT_PRIORITY_CLASS)
+    }
+
     /// The first that applies: the job's label, the class called `default`, its pods' class, the global
     /// default.
     pub fn of(&self, job: &Job) -> Result<Priority, Words> {
-        let by_default = self
-            .of_workloads
-            .contains_key(keys::DEFAULT_PRIORITY_CLASS)
-            .then_some(keys::DEFAULT_PRIORITY_CLASS);
+        let by_default = self.has_default().then_some(keys::DEFAULT_PRIORITY_CLASS);
         if let Some(name) = job.meta.label(keys::PRIORITY_CLASS).or(by_default) {
             return look_up(
                 &self.of_workloads,

@@ -5,6 +5,7 @@ use serde_json::Value;
 
 use super::{DEPLOYMENTS, Job, fields, json, templates};
 use crate::admission::Workload;
+use crate::cluster::{Fields, fields_of};
 use crate::model::text::fingerprint;
 
 /// The API server ends the name of a pod's token volume with five random characters.
@@ -28,6 +29,11 @@ impl Job {
         }
         kind.set_suspended(&mut document, true);
         json::remove(&mut document, "/spec").unwrap_or_default()
+    }
+
+    /// Those that are set in its spec.
+    pub fn fields(&self) -> Fields {
+        fields_of(&self.document())
     }
 
     /// It is the same for two jobs that were made from one manifest, in any cluster. It covers the queue too, so

@@ -35,7 +35,7 @@ fn outside(namespaces: impl IntoIterator<Item = impl Display>) -> String {
 pub struct Scope {
     /// Those that the cluster does not have yet are among them.
     pub kinds: Vec<KindRef>,
-    /// Those of them that JobKinds declare.
+    /// The kinds for which the chart has no rights: those of JobKinds, and those that other controllers queue.
     pub declared: Vec<Kind>,
     pub parents: Vec<(Kind, &'static str)>,
     /// Whether a pod is queued that has no such parent.
@@ -49,8 +49,8 @@ pub struct Scope {
     pub exempt: Vec<String>,
     /// The prefixes of the resources that are never charged.
     pub excluded_resources: Vec<String>,
-    /// The kinds that other controllers queue through Workloads, each as `Kind.version.group`.
-    external: Vec<String>,
+    /// The kinds that other controllers queue through Workloads.
+    pub external: Vec<Kind>,
 }
 
 impl Scope {
@@ -60,9 +60,12 @@ impl Scope {
         let plain_pods = config.enables(pod::FRAMEWORK);
         let is_queued = |kind: &&KindRef| kind.kind() != Kind::POD || plain_pods || !parents.is_empty();
         let defaults = declared.local_queues.keys().filter(|key| key.name() == keys::DEFAULT_QUEUE);
+        let external =
+            Vec::from_iter(config.integrations.external_frameworks.iter().map(kinds::external::kind_of));
+        let declared = catalog.declared().chain(catalog.external()).map(|kind| kind.kind());
         Self {
             kinds: catalog.kinds().filter(is_queued).cloned().collect(),
-            declared: catalog.declared().map(|kind| kind.kind()).collect(),
+            declared: declared.chain(external.iter().copied()).collect(),
             parents,
             plain_pods,
             with_default_queue: defaults.filter_map(|key| key.namespace()).map(String::from).collect(),
@@ -70,7 +73,7 @@ impl Scope {
             selector: config.managed_jobs_namespace_selector.clone().unwrap_or_default(),
             exempt: exempt_namespaces(config).map(String::from).into(),
             excluded_resources: config.resources.exclude_resource_prefixes.clone(),
-            external: config.integrations.external_frameworks.clone(),
+            external,
         }
     }
 
@@ -93,8 +96,7 @@ impl Scope {
             Kind::POD => self.plain_pods,
             _ => self.queued().any(|it| (it.api_version, it.plural) == (kind.api_version, kind.plural)),
         };
-        let name = |kind: Kind| format!("{}.{}.{}", kind.name, kind.version(), kind.group());
-        Unsupported::all().filter(move |it| !is_queued(it.kind) && !self.external.contains(&name(it.kind)))
+        Unsupported::all().filter(move |it| !is_queued(it.kind) && !self.external.contains(&it.kind))
     }
 
     /// A selector cannot ask for either of two labels, so with `holds_all` every job is watched.

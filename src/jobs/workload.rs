@@ -12,7 +12,7 @@ use super::lifecycle::Pair;
 use super::priority::taken_up;
 use super::{Job, Jobs, pod_sets};
 use crate::admission::{OWNER_GONE, Workload};
-use crate::cluster::{Lane, Write};
+use crate::cluster::{Kind, Lane, Meta, Write};
 use crate::model::words::Words;
 
 impl Jobs {
@@ -33,13 +33,26 @@ impl Jobs {
         })
     }
 
-    /// `ownership` is the part of its metadata that says whose it is, and which gates it has.
-    pub(super) fn creation(&self, job: &Job, spec: &WorkloadSpec, ownership: &Value) -> Option<Write> {
+    /// `ownership` is the part of its metadata that says whose it is, and which gates it has. A group's Workload
+    /// takes labels from the `other_pods` too, where its first pod lacks them.
+    pub(super) fn creation(
+        &self,
+        job: &Job,
+        other_pods: &[&Job],
+        spec: &WorkloadSpec,
+        ownership: &Value,
+    ) -> Option<Write> {
         // A job whose kind cannot be listed may have been deleted. Its Workload would be collected as fast as it is made.
         self.catalog.listed().find(|kind| *kind == job.kind.kind())?;
-        let copied: BTreeMap<_, _> =
-            job.meta.labels.iter().filter(|(key, _)| self.labels_to_copy.contains(key)).collect();
-        let mut metadata = json!({"labels": copied, "finalizers": [keys::IN_USE]});
+        let copied = |keys: &[String], read: for<'m> fn(&'m Meta, &str) -> Option<&'m str>| {
+            let value = |key: &str| [&job].into_iter().chain(other_pods).find_map(|it| read(&it.meta, key));
+            json!(BTreeMap::from_iter(keys.iter().filter_map(|key| Some((key, value(key)?)))))
+        };
+        let mut metadata = json!({
+            "labels": copied(&self.labels_to_copy, Meta::label),
+            "annotations": copied(&self.annotations_to_copy, Meta::annotation),
+            "finalizers": [keys::IN_USE],
+        });
         json_patch::merge(&mut metadata, ownership);
         for (key, value) in &job.meta.annotations {
             if key.starts_with(keys::PROVISIONING_PARAMETER) {
@@ -49,7 +62,9 @@ impl Jobs {
         if job.may_run_twice() {
             json_patch::merge(&mut metadata, &json!({"annotations": {keys::ON_WORKER_LOST: keys::RERUN}}));
         }
-        if let Some(value) = spec.priority.filter(|_| spec.priority_class_ref.is_some()) {
+        let can_change =
+            spec.priority_class_ref.as_ref().is_some_and(|it| it.kind == Kind::WORKLOAD_PRIORITY.name);
+        if let Some(value) = spec.priority.filter(|_| can_change) {
             json_patch::merge(&mut metadata, &taken_up(value));
         }
         let note = job.note("CreatedWorkload", &format!("Created Workload {}.", job.workload.name()));
@@ -88,7 +103,7 @@ fn is_unowned(Workload { meta, .. }: &Workload) -> bool {
 
 impl Pair<'_> {
     pub fn workload_write(&self) -> Option<Write> {
-        if self.job.meta.deleting {
+        if self.job.meta.deleting || self.job.kind.is_external() {
             return None;
         }
         match self.named {
@@ -109,7 +124,7 @@ impl Pair<'_> {
     pub fn complaint(&self) -> Option<Words> {
         let job = self.job;
         match self.named {
-            _ if job.meta.deleting || job.is_imported() => None,
+            _ if job.meta.deleting || job.is_imported() || job.kind.is_external() => None,
             named if job.ended.is_some() => named.filter(|it| !it.status.is_finished()).and(lingering(job)),
             _ if job.flaw.is_some() => job.flaw.as_ref().map(cannot_be_queued),
             None if job.prebuilt => no_such_workload(job),
@@ -136,7 +151,7 @@ impl Pair<'_> {
         let spec = self.is_at_rest().then(|| self.jobs.workload_spec(self.job))?.ok()?;
         let mut metadata = self.ownership();
         json_patch::merge(&mut metadata, &with_gates(self.job.gated_by()));
-        self.jobs.creation(self.job, &spec, &metadata)
+        self.jobs.creation(self.job, &[], &spec, &metadata)
     }
 
     fn adopt(&self, workload: &Workload) -> Write {

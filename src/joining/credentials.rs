@@ -82,6 +82,7 @@ impl Joining {
         let cluster = json!({
             "server": self.endpoint.cluster_url.to_string().trim_end_matches('/'),
             "certificate-authority-data": authorities(&self.endpoint).map(|pem| BASE64_STANDARD.encode(pem)),
+            "proxy-url": self.terms.proxy_url.as_ref().map(ToString::to_string),
             "tls-server-name": self.endpoint.tls_server_name,
         });
         let user = json!({"token": self.trust.is_none().then(|| token.unwrap_or(PLACEHOLDER))});

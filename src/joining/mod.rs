@@ -26,6 +26,7 @@ pub use self::terms::{Entrance, Request, Terms};
 pub use self::trust::Trust;
 use crate::cluster::{Key, Kind, Object, ObjectRef, Stored};
 use crate::controller::{SECRET_READER, USER};
+use crate::jobs::versions::Role;
 use crate::model::rbac;
 use crate::model::text::fingerprint;
 
@@ -65,6 +66,8 @@ fn abroad(id: &str) -> String {
 impl Joining {
     /// It changes nothing.
     pub async fn prepare(manager: Side, worker: Side, name: String, request: Request) -> Outcome<Self> {
+        manager.check_kubernetes(Role::Manager).await?;
+        worker.check_kubernetes(Role::Worker).await?;
         let (id, mut endpoint) = (id(&manager, &worker, &name), worker.config.clone());
         let terms = Terms::settle(name, request, &manager, &worker).await?;
         endpoint.cluster_url = terms.server.clone().unwrap_or(endpoint.cluster_url);
@@ -80,6 +83,8 @@ impl Joining {
     /// The worker comes first, so that the manager's first try succeeds. Returns what an earlier joining made
     /// and this one does not, which has to stay until this one works.
     pub async fn carry_out(&self, progress: Progress<'_>) -> Outcome<Leftovers> {
+        self.manager.check_operators(Role::Manager, progress).await?;
+        self.worker.check_operators(Role::Worker, progress).await?;
         let wanted = self.on_worker().await?;
         let mut on_worker = self.worker.labelled(&abroad(&self.id), &wanted).await?;
         // Without `prune`, only the credentials and the guards go that new ones have replaced.

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use super::Outcome;
 use crate::cluster::{ApiError, Client, Key, Kind, Object, ObjectRef, Source};
 use crate::controller::cluster_id;
+use crate::jobs::versions::{self, Role};
 
 /// Every kind that may get the label `keys::JOINED`, in the order in which they are deleted: rights go before
 /// the guard on them, and last goes the one from which the label can be read.
@@ -136,6 +137,24 @@ impl Side {
             ));
         }
         Ok(Self { name: name.into(), client, config, id })
+    }
+
+    pub(super) async fn check_kubernetes(&self, role: Role) -> Outcome {
+        let verdict = versions::check_kubernetes(&self.client, role).await;
+        verdict
+            .map_err(self.cannot("read the version"))?
+            .map(drop)
+            .map_err(|problem| format!("{self}: {problem}"))
+    }
+
+    /// An operator that is too old is only told of, since the other kinds of job work.
+    pub(super) async fn check_operators(&self, role: Role, progress: Progress<'_>) -> Outcome {
+        let problems =
+            versions::check_operators(&self.client, role).await.map_err(self.cannot("read the CRDs"))?;
+        problems
+            .iter()
+            .for_each(|(kind, problem)| progress(format!("{}: no {kind} will run. {problem}", self.name)));
+        Ok(())
     }
 
     pub(super) fn cannot(&self, what: impl fmt::Display) -> impl Fn(ApiError) -> String {

@@ -37,6 +37,7 @@ pub struct Request {
     pub token_lifetime: Option<Duration>,
     pub tunnel: Option<String>,
     pub server: Option<Uri>,
+    pub proxy_url: Option<Uri>,
     pub prune: bool,
 }
 
@@ -60,6 +61,8 @@ pub struct Terms {
     pub tunnel: Option<String>,
     /// The worker's API server, if the manager does not call it as its context does.
     pub server: Option<Uri>,
+    /// The proxy through which the manager calls it. That of the context is only the administrator's.
+    pub proxy_url: Option<Uri>,
     /// What an earlier joining made and this one does not is to be removed.
     pub prune: bool,
 }
@@ -98,6 +101,7 @@ impl Terms {
             token_lifetime: asked.token_lifetime.or(earlier.token_lifetime).unwrap_or(USUAL_TOKEN_LIFETIME),
             tunnel: asked.tunnel.or(earlier.tunnel),
             server: asked.server.or(earlier.server),
+            proxy_url: asked.proxy_url.or(earlier.proxy_url),
             prune: asked.prune,
             namespaces,
             secrets,
@@ -179,10 +183,11 @@ async fn add_connection(request: &mut Request, cluster: Object, manager: &Side) 
         request.system_namespace = secret.namespace().map(String::from);
         // An address that does not work gives way to the context's.
         let kubeconfig = stored_kubeconfig(manager, secret).await?;
-        let server = kubeconfig["clusters"][0]["cluster"]["server"]
-            .as_str()
-            .filter(|_| status.conditions.holds(ACTIVE));
-        request.server = server.and_then(|text| text.parse().ok());
+        let address = |field: &str| {
+            let text = kubeconfig["clusters"][0]["cluster"][field].as_str()?;
+            text.parse().ok().filter(|_| status.conditions.holds(ACTIVE))
+        };
+        (request.server, request.proxy_url) = (address("server"), address("proxy-url"));
     }
     Ok(())
 }

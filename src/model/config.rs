@@ -1,51 +1,62 @@
-//! Reading the `Configuration` file.
+//! Reading the `Configuration`, in either of Kueue's versions, from a file of its own or from among manifests.
 
 use roadstead_api::config::Configuration;
-use roadstead_api::validation::without_position;
 use serde_json::Value;
 
-use super::{honoured, text};
+use super::honoured;
+use super::manifests::{self, Origin, v1beta1};
+use super::spelling::nearest;
 
 /// Far above any real file.
 pub const SIZE_LIMIT: usize = 1 << 20;
+/// The key under which Kueue's ConfigMap has it.
+pub const KUEUES_KEY: &str = "controller_manager_config.yaml";
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Loaded {
     pub config: Configuration,
+    /// The same in the present version, with what is ignored.
     pub written: Value,
     /// The paths of the settings in the file that have no effect.
     pub ignored: Vec<String>,
 }
 
-/// Reads YAML or JSON. An error gives the line and the field.
-pub fn parse(bytes: &[u8]) -> Result<Loaded, String> {
+/// Reads YAML or JSON, which may be Kueue's whole ConfigMap. An error gives the file's `name`, the line and the field.
+pub fn parse(name: &str, bytes: &[u8]) -> Result<Loaded, String> {
     if bytes.len() > SIZE_LIMIT {
-        return Err(format!("it is larger than {} MiB: is it the right file?", SIZE_LIMIT >> 20));
+        return Err(format!("{name}: it is larger than {} MiB: is it the right file?", SIZE_LIMIT >> 20));
     }
-    let text = text::decode(bytes)?;
-    let documents: Vec<Value> = serde_saphyr::from_multiple(&text).map_err(|error| explain(&error, None))?;
-    let mut documents = documents.into_iter().filter(|document| !document.is_null());
-    // An empty file is more often a failed export than a wish for the defaults.
-    let written =
-        documents.next().ok_or("it is empty: write a Configuration in it, or leave out --config")?;
-    if documents.next().is_some() {
-        return Err("it has more than one document: keep only the Configuration".into());
+    let mut documents = manifests::documents(name, bytes)?.into_iter();
+    match (documents.next(), documents.next()) {
+        // An empty file is more often a failed export than a wish for the defaults.
+        (None, _) => Err(format!("{name}: it is empty: write a Configuration in it, or leave out --config")),
+        (Some((written, origin)), None) => {
+            from_config_map(&written, &origin).unwrap_or_else(|| read(written, &origin))
+        }
+        _ => Err(format!("{name}: it has more than one document: keep only the Configuration")),
     }
-    let typed: Vec<Configuration> =
-        serde_saphyr::from_multiple(&text).map_err(|error| explain(&error, Some(&written)))?;
-    let mut ignored = Vec::new();
-    find_ignored("", &written, &mut ignored);
-    Ok(Loaded { config: typed.into_iter().next().unwrap_or_default(), written, ignored })
 }
 
-/// The YAML reader knows the line, and a second reading of the same values finds the field.
-fn explain(error: &serde_saphyr::Error, written: Option<&Value>) -> String {
-    let line = error.location().map(|at| format!("line {}: ", at.line())).unwrap_or_default();
-    let problem = match written.map(serde_path_to_error::deserialize::<_, Configuration>) {
-        Some(Err(error)) => error.to_string(),
-        _ => without_position(&error.without_snippet().to_string()).into(),
+/// `None` unless the manifest is Kueue's ConfigMap.
+pub fn from_config_map(manifest: &Value, origin: &Origin) -> Option<Result<Loaded, String>> {
+    let text = manifest["data"][KUEUES_KEY].as_str().filter(|_| manifest["kind"] == "ConfigMap")?;
+    Some(parse(&origin.about("data", KUEUES_KEY), text.as_bytes()))
+}
+
+pub fn read(mut written: Value, origin: &Origin) -> Result<Loaded, String> {
+    let mut ignored = match written["apiVersion"] == v1beta1::CONFIGURATION {
+        true => v1beta1::convert_configuration(&mut written),
+        false => Vec::new(),
     };
-    text::plainly(&format!("{line}{problem}"))
+    let config = origin.read(&mut written, "")?;
+    find_ignored("", &written, &mut ignored);
+    Ok(Loaded { config, written, ignored })
+}
+
+/// What is said of a setting that has no effect.
+pub fn ignoring(path: &str) -> String {
+    let meant = nearest(path, honoured::PATHS.iter().copied()).map(|it| format!(" Did you mean {it}?"));
+    format!("The setting {path} is ignored.{}", meant.unwrap_or_default())
 }
 
 fn find_ignored(prefix: &str, block: &Value, ignored: &mut Vec<String>) {
@@ -62,6 +73,8 @@ fn find_ignored(prefix: &str, block: &Value, ignored: &mut Vec<String>) {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     const CLEAN: &str = "\
@@ -80,12 +93,12 @@ multiKueue:
 ";
 
     fn error_of(text: &str) -> String {
-        parse(text.as_bytes()).unwrap_err()
+        parse("c.yaml", text.as_bytes()).unwrap_err()
     }
 
     #[test]
     fn settings_without_effect_are_listed() {
-        let Loaded { config, ignored, .. } = parse(CLEAN.as_bytes()).unwrap();
+        let Loaded { config, ignored, .. } = parse("c.yaml", CLEAN.as_bytes()).unwrap();
         assert_eq!(config.namespace(), "batch");
         assert_eq!(config.multi_kueue.worker_lost_timeout().as_secs(), 20);
         assert_eq!(ignored, ["clientConnection", "featureGates.MultiKueue", "multiKueue.gcInterval"]);
@@ -93,13 +106,14 @@ multiKueue:
 
     #[test]
     fn a_file_as_people_save_it_reads_like_a_clean_one() {
-        let read = |file: &[u8]| parse(file).map(|loaded| (loaded.config, loaded.ignored));
+        let read = |file: &[u8]| parse("c.yaml", file).map(|loaded| (loaded.config, loaded.ignored));
         let windows = CLEAN.replace('\n', "\r\n");
         for variant in [
             format!("\u{feff}{windows}").into_bytes(),
             format!("\u{feff}{windows}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
             format!("\u{feff}{CLEAN}").encode_utf16().flat_map(u16::to_be_bytes).collect(),
             format!("---\n# Ours.\n---\n{CLEAN}\n---\n").into_bytes(),
+            json!({"kind": "ConfigMap", "data": {KUEUES_KEY: CLEAN}}).to_string().into_bytes(),
             format!("{CLEAN}webhook:\n#  port: 9443\n").into_bytes(),
         ] {
             assert_eq!(read(&variant), read(CLEAN.as_bytes()), "{}", String::from_utf8_lossy(&variant));
@@ -107,34 +121,74 @@ multiKueue:
     }
 
     #[test]
+    fn a_gate_or_a_framework_of_any_release_is_only_reported() {
+        let gates = "{FromTheFuture: true, DisableWaitForPodReady: true}";
+        let text = format!(
+            "featureGates: {gates}\nintegrations: {{frameworks: [kubeflow.org/mxjob, example.org/new]}}"
+        );
+        let warnings = parse("c.yaml", text.as_bytes())
+            .unwrap()
+            .ignored
+            .iter()
+            .map(|it| ignoring(it))
+            .collect::<String>();
+        assert!(warnings.contains("featureGates.FromTheFuture is ignored."), "{warnings}");
+        assert!(warnings.contains("Did you mean featureGates.DisableWaitForPodsReady?"), "{warnings}");
+    }
+
+    #[test]
+    fn the_earlier_version_keeps_its_switches_and_its_defaults() {
+        let read = |settings: &str| {
+            parse("c.yaml", format!("apiVersion: {}\n{settings}", v1beta1::CONFIGURATION).as_bytes()).unwrap()
+        };
+        let off = read(
+            "waitForPodsReady: {timeout: 1m}\nfairSharing: {enable: false}\nintegrations: {podOptions: {}}",
+        );
+        assert_eq!((off.config.pods_ready(), &off.config.fair_sharing), (None, &None));
+        assert_eq!(off.ignored, ["integrations.podOptions"]);
+        let on = read("waitForPodsReady: {enable: true}\nfairSharing: {enable: true}").config;
+        let wait = on.pods_ready().unwrap();
+        assert_eq!(
+            (wait.timeout().as_secs(), wait.block_admission, on.fair_sharing.is_some()),
+            (300, true, true)
+        );
+    }
+
+    #[test]
     fn an_error_gives_the_line_and_the_field() {
+        let second = "kind: Configuration";
         for (from, to, start) in [
-            ("qps", "qsp", "line 7: clientConnection.qsp: unknown field `qsp`, expected `qps` or `burst`"),
-            ("20s", "20 minuts", "line 12: multiKueue.workerLostTimeout: \"20 minuts\" is not a duration"),
-            (":8090", "eighty", "line 5: health.healthProbeBindAddress: \"eighty\" is not an address"),
-            ("MultiKueue:", "MultiQueue:", "line 9: featureGates.MultiQueue: \"MultiQueue\" is not a known"),
-            ("batch", "Batch", "line 3: namespace: \"Batch\" is not allowed"),
+            ("qps", "qsp", "7: clientConnection.qsp: unknown field: did you mean \"qps\"?"),
+            ("20s", "20 minuts", "12: multiKueue.workerLostTimeout: \"20 minuts\" is not a duration"),
+            (":8090", "eighty", "5: health.healthProbeBindAddress: \"eighty\" is not an address"),
+            ("batch", "Batch", "3: namespace: \"Batch\" is not allowed"),
             (
-                "kind: Configuration",
+                second,
                 "fairSharing: {preemptionStrategies: [LessThanInitialShare, LessThanInitialShare]}",
-                "line 2: fairSharing.preemptionStrategies: list one strategy",
+                "2: fairSharing.preemptionStrategies: list one strategy",
             ),
             (
-                "kind: Configuration",
+                second,
                 "resources: {transformations: [{input: a}, {input: a}]}",
-                "line 2: resources.transformations: \"a\" is the input of two",
+                "2: resources.transformations: \"a\" is the input of two",
             ),
-            ("v1beta2", "v1beta1", "line 1: apiVersion: unknown value"),
             (
-                "kind: Configuration",
+                second,
+                "integrations: {frameworks: [batch/jobs]}",
+                "2: integrations.frameworks[0]: \"batch/jobs\" is not",
+            ),
+            (second, "tls: {cipherSuites: [AES]}", "2: tls.cipherSuites: \"AES\" is not a cipher suite"),
+            (second, "tls: {curvePreferences: [25]}", "2: tls.curvePreferences: list at least one of"),
+            ("v1beta2", "v1", "1: apiVersion: unknown value"),
+            (
+                second,
                 "namespace: other",
-                "line 3: duplicate mapping key: namespace, keep one of them",
+                "3: it is not valid YAML: duplicate mapping key: namespace, keep one of them",
             ),
         ] {
             let error = error_of(&CLEAN.replace(from, to));
-            assert!(error.starts_with(start), "{error}");
+            assert!(error.starts_with(&format!("c.yaml:{start}")), "{error}");
         }
-        assert!(error_of("a: [").starts_with("line "));
     }
 
     #[test]
@@ -142,6 +196,6 @@ multiKueue:
         assert!(error_of(&format!("{CLEAN}---\n{CLEAN}")).contains("more than one document"));
         assert!(error_of("# Nothing yet.\n").contains("it is empty"));
         assert!(error_of(&"#".repeat(SIZE_LIMIT + 1)).contains("larger than 1 MiB"));
-        assert!(parse(b"\x7fELF\x00\xff").unwrap_err().contains("not text"));
+        assert!(parse("c.yaml", b"\x7fELF\x00\xff").unwrap_err().contains("not text"));
     }
 }

@@ -17,6 +17,7 @@ honoured! {
     "metrics.bindAddress" "None" "Moves the metrics to HTTPS, behind a token";
     "metrics.enableClusterQueueResources" "`true`" "Whether ClusterQueues' quota and usage are among them";
     "metrics.localQueueMetrics" "All" "Which LocalQueues have series, by `enable` and `localQueueSelector`";
+    "metrics.customLabels" "None" "Labels of objects that [their metrics get too](../monitoring.md#labels-of-your-own)";
     "leaderElection.leaderElect" "`true`, but not with `--local`"
         "Whether [replicas](../controller.md#replicas) elect a leader";
     "leaderElection.leaseDuration" "`15s`" "How long a standby waits for a silent leader";
@@ -32,7 +33,12 @@ honoured! {
     "internalCertManagement.enable" "`true`" "Whether the controller makes its own certificate";
     "webhook.certDir" "`/tmp/k8s-webhook-server/serving-certs`"
         "Where `tls.crt`, `tls.key` and any `ca.crt` are otherwise";
+    "tls.minVersion" "`VersionTLS12`" "Or `VersionTLS13`, for the webhooks, the visibility API, the metrics and the tunnels";
+    "tls.cipherSuites" "All with ECDHE and GCM or ChaCha20" "Which of them TLS 1.2 may use. Weaker ones are never offered";
+    "tls.curvePreferences" "23, 24 and 29" "Which of P-256, P-384 and X25519 may be used, by number";
     "integrations.frameworks" "All" "The built-in [kinds of job](../submitting.md) that are queued";
+    "integrations.externalFrameworks" "None"
+        "Kinds that [another controller queues](../custom-kinds.md#kinds-that-another-controller-queues), as `Kind.version.group`";
     "integrations.labelKeysToCopy" "None" "Labels that a Workload takes from its job";
     "manageJobsWithoutQueueName" "`false`" "Holds [jobs without a label](../submitting.md#without-a-label)";
     "managedJobsNamespaceSelector" "All" "In which namespaces";
@@ -41,6 +47,8 @@ honoured! {
         "[Fair sharing](../fair-sharing.md#between-localqueues) between LocalQueues";
     "resources.excludeResourcePrefixes" "None"
         "[Resources](../controller.md#resources) that pods are not charged";
+    "resources.quotaCheckStrategy" "`BlockUndeclared`"
+        "With `IgnoreUndeclared`, a job is not charged the resources that its ClusterQueue does not cover, and does not wait for them";
     "resources.transformations" "None" "Resources that are charged as others";
     "waitForPodsReady.timeout" "`30m`" "How long after its admission a job's pods may take to become ready";
     "waitForPodsReady.recoveryTimeout" "The same"
@@ -55,6 +63,8 @@ honoured! {
     "waitForPodsReady.requeuingStrategy.timestamp" "`Eviction`"
         "With `Creation`, a job that timed out keeps its age";
     "featureGates.DisableWaitForPodsReady" "`false`" "Turns all of `waitForPodsReady` off";
+    "featureGates.TASBalancedPlacement" "`false`" "Spreads pods that prefer a level [evenly](../topology.md#asking) over their domains";
+    "featureGates.TASRespectNodeAffinityPreferred" "`false`" "Lets pods' preferred node affinity count [in a topology](../topology.md#asking)";
     "featureGates.VisibilityOnDemand" "`true`" "Registers the [visibility API](../visibility.md), which most commands use";
     "objectRetentionPolicies.workloads.afterFinished" "For ever"
         "When a finished Workload is deleted. Its job stays";
@@ -63,6 +73,7 @@ honoured! {
     "multiKueue.origin" "`multikueue`" "The label value that marks this manager's copies";
     "multiKueue.workerLostTimeout" "`15m`"
         "How long a worker may be [out of reach](../faults.md#a-worker-out-of-reach), for the jobs that may run elsewhere then";
+    "multiKueue.externalFrameworks" "None" "Such kinds that are copied to workers, each as `{name: Kind.version.group}`";
     "multiKueue.dispatcherName" "None"
         "One of [Kueue's dispatchers](../placement.md#dispatchers), in place of the best worker";
     "multiKueue.incrementalDispatcherConfig.stepSize" "3"

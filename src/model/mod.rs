@@ -13,6 +13,7 @@ pub mod pricing;
 pub mod queues;
 pub mod rbac;
 pub mod resources;
+pub mod schemas;
 pub mod settings;
 pub mod spelling;
 pub mod text;

@@ -14,6 +14,7 @@ use crate::cluster::Key;
 #[derive(Default)]
 pub struct Pricing {
     rules: config::Resources,
+    pub topology: config::TopologyOptions,
     pub limit_ranges: BTreeMap<Key, LimitRangeSpec>,
     pub runtime_classes: BTreeMap<Key, RuntimeClass>,
 }
@@ -30,8 +31,13 @@ pub struct Charge {
 type NamedLimit<'a> = (&'a str, &'a Limit);
 
 impl Pricing {
-    pub fn new(rules: config::Resources) -> Self {
-        Self { rules, ..Self::default() }
+    pub fn new(config: &config::Configuration) -> Self {
+        Self { rules: config.resources.clone(), topology: config.topology_options(), ..Self::default() }
+    }
+
+    /// Whether a resource that a job's ClusterQueue does not cover is left uncharged.
+    pub fn ignores_uncovered(&self) -> bool {
+        self.rules.quota_check_strategy == config::QuotaCheckStrategy::IgnoreUndeclared
     }
 
     /// `observed` is what pods of this template have turned out to request, where that is more.

@@ -38,6 +38,7 @@ pub fn cluster_queue(
         strict: spec.queueing_strategy == QueueingStrategy::StrictFIFO,
         books_after: policy.and_then(|it| it.backfill.as_ref()).map(|it| millis(it.reserve_after.0)),
         opportunistic: policy.is_some_and(|it| it.opportunistic),
+        ignores_uncovered: false,
         namespaces: spec.namespace_selector.as_ref().map(selector),
         fungibility: fungibility(spec.flavor_fungibility),
         preemption: preemption(spec.preemption, policy),

@@ -36,7 +36,9 @@ fn unshared_letters(one: &str, other: &str) -> i32 {
 pub fn nearest<'k>(name: &str, known: impl IntoIterator<Item = &'k str>) -> Option<&'k str> {
     let misplaced = |each: &str| each.bytes().zip(name.bytes()).filter(|(one, other)| one != other).count();
     let ranked = known.into_iter().map(|each| (unshared_letters(each, name), misplaced(each), each));
-    let plausible: BTreeSet<_> = ranked.filter(|(unshared, ..)| *unshared <= 4).collect();
+    let plausible: BTreeSet<_> = ranked
+        .filter(|(unshared, _, each)| *unshared <= 4 || name.len() > 8 && each.starts_with(name))
+        .collect();
     let distance = |(.., each): (_, _, &'k str)| {
         (strsim::osa_distance(&each.to_lowercase(), &name.to_lowercase()), each)
     };

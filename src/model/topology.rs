@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use roadstead_api::config::TopologyOptions;
 use roadstead_api::keys;
 use roadstead_api::kueue::{AssignedDomain, TopologyAssignment, TopologyRequest, TopologySpec};
 use roadstead_engine::{Closeness, Extent, Name, Place, Seating, Seats, Slice};
@@ -12,7 +13,7 @@ pub fn levels(spec: &TopologySpec) -> Vec<Name> {
     spec.levels.iter().map(|level| level.node_label.as_str().into()).collect()
 }
 
-pub fn closeness(request: &TopologyRequest) -> Option<Arc<Closeness>> {
+pub fn closeness(request: &TopologyRequest, options: TopologyOptions) -> Option<Arc<Closeness>> {
     let level = |level: &Option<String>| level.as_deref().map(Name::from);
     let extent = level(&request.required).map(Extent::Required);
     let extent = extent.or_else(|| level(&request.preferred).map(Extent::Preferred)).unwrap_or_default();
@@ -20,7 +21,8 @@ pub fn closeness(request: &TopologyRequest) -> Option<Arc<Closeness>> {
         |(level, size): (&str, i32)| Slice { level: level.into(), size: size.try_into().unwrap_or(1) };
     request.asks().then(|| {
         let (slices, group) = (request.slices().map(slice).collect(), level(&request.pod_set_group_name));
-        Closeness { extent, slices, group }.into()
+        let is_balanced = options.balances && matches!(extent, Extent::Preferred(_));
+        Closeness { extent, slices, group, is_balanced }.into()
     })
 }
 

@@ -1,11 +1,15 @@
 //! Workloads as the engine wants them, and its decisions as a Workload records them.
 
+use std::cmp::Reverse;
+
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{NodeSelectorRequirement, NodeSelectorTerm};
+use roadstead_api::keys;
 use roadstead_api::kueue::{
     self as api, Admission, DelayedTopology, ObservedRequests, PodSetAssignment, PodSetRequest,
     ReclaimablePods, WorkloadSpec, WorkloadStatus,
 };
+use roadstead_api::pod::PodSpec;
 use roadstead_engine::{
     Amount, Assignment, Engine, Grant, Holding, Instant, Name, Operator, Place, PodSet, Requirement,
     Reservation, Runs, Shape, Tenure,
@@ -16,6 +20,9 @@ use super::queues::{exactly, local_queue_id, names, toleration};
 use super::resources::{amount, quantity};
 use super::topology;
 use crate::cluster::{Key, Stored};
+
+/// Each costs a search of the nodes.
+const MOST_PREFERENCES: usize = 8;
 
 pub fn instant(time: impl Into<Timestamp>) -> Instant {
     Instant(time.into().as_millisecond())
@@ -31,19 +38,32 @@ pub fn time_limit(spec: &WorkloadSpec, status: &WorkloadStatus) -> Option<i64> {
     Some(1000 * (i64::from(spec.maximum_execution_time_seconds?) - i64::from(past)).max(0))
 }
 
+/// The priority by which it is ordered and preempted: that of its spec, and any boost.
+pub fn priority(Stored { meta, spec, .. }: &Stored<WorkloadSpec, WorkloadStatus>) -> i32 {
+    let boost = meta.annotation(keys::PRIORITY_BOOST).and_then(|it| it.parse().ok());
+    spec.priority.unwrap_or_default().saturating_add(boost.unwrap_or(0))
+}
+
 /// What a Workload asks for now.
 pub struct Request<'a> {
     pub key: &'a Key,
     pub spec: &'a WorkloadSpec,
+    pub priority: i32,
     pub reclaimable: &'a [ReclaimablePods],
     pub observed: Option<&'a ObservedRequests>,
 }
 
 impl<'a> Request<'a> {
-    pub fn of(Stored { meta, spec, status }: &'a Stored<WorkloadSpec, WorkloadStatus>) -> Self {
+    pub fn of(workload @ Stored { meta, spec, status }: &'a Stored<WorkloadSpec, WorkloadStatus>) -> Self {
         let observed =
             status.observed_requests.as_deref().filter(|it| it.observed_generation == meta.generation);
-        Self { key: &meta.key, spec, reclaimable: &status.reclaimable_pods, observed }
+        Self {
+            key: &meta.key,
+            spec,
+            priority: priority(workload),
+            reclaimable: &status.reclaimable_pods,
+            observed,
+        }
     }
 
     /// An error names the field that cannot be read.
@@ -59,7 +79,7 @@ impl<'a> Request<'a> {
         }
         Ok(Shape {
             local_queue: local_queue_id(&self.key.sibling(&self.spec.queue_name)),
-            priority: self.spec.priority.unwrap_or_default(),
+            priority: self.priority,
             pod_sets,
             runs,
             kind: None,
@@ -77,6 +97,8 @@ impl<'a> Request<'a> {
         let required = &pod.affinity.node_affinity.required_during_scheduling_ignored_during_execution;
         let node_affinity =
             required.iter().flat_map(|required| &required.node_selector_terms).map(term).collect();
+        let preferred_nodes =
+            if pricing.topology.respects_preferred_nodes { preferences(&pod) } else { Vec::new() };
         let node_selector = exactly(&pod.node_selector).collect();
         let tolerations = pod.tolerations.iter().map(toleration).collect();
         let observed = self.observed.and_then(|it| it.pod_sets.get(&pod_set.name));
@@ -84,7 +106,8 @@ impl<'a> Request<'a> {
             pricing.charge(self.key.namespace().unwrap_or_default(), pod, observed);
         let (name, min_count) = (pod_set.name.as_str().into(), pod_set.min_count.map(count));
         let count = self.pods_needed(pod_set);
-        let closeness = pod_set.topology_request.as_ref().and_then(topology::closeness);
+        let closeness =
+            pod_set.topology_request.as_ref().and_then(|it| topology::closeness(it, pricing.topology));
         Ok((
             PodSet {
                 name,
@@ -94,6 +117,7 @@ impl<'a> Request<'a> {
                 uncharged,
                 node_selector,
                 node_affinity,
+                preferred_nodes,
                 tolerations,
                 closeness,
             },
@@ -172,6 +196,14 @@ impl<'a> Request<'a> {
 
 fn count(count: i32) -> u32 {
     count.try_into().unwrap_or_default()
+}
+
+/// From the greatest weight down.
+fn preferences(pod: &PodSpec) -> Vec<Vec<Requirement>> {
+    let listed = &pod.affinity.node_affinity.preferred_during_scheduling_ignored_during_execution;
+    let mut by_weight = Vec::from_iter(listed.iter().flatten());
+    by_weight.sort_by_key(|it| Reverse(it.weight));
+    by_weight.into_iter().take(MOST_PREFERENCES).map(|it| term(&it.preference)).collect()
 }
 
 fn term(term: &NodeSelectorTerm) -> Vec<Requirement> {

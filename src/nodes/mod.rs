@@ -10,7 +10,7 @@ use std::collections::{BTreeSet, HashMap};
 use jiff::{SignedDuration, Timestamp};
 
 pub use self::census::Census;
-use self::party::{Party, awaits_seats};
+use self::party::{Party, awaits_seats, seat_count};
 use self::pod::Pod;
 use crate::admission::{Admission, SeatReport};
 use crate::cluster::{Agenda, Change, Failure, Key, Kind, Link, Note, Source, Write};
@@ -121,7 +121,8 @@ impl Nodes {
         now: Timestamp,
         agenda: &mut Agenda,
     ) -> bool {
-        let is_due = admission.workload(key).is_some_and(|it| awaits_seats(&it.status));
+        let is_due =
+            admission.workload(key).is_some_and(|it| awaits_seats(&it.status) || seat_count(&it.status) > 0);
         let Some(mut party) = self.parties.remove(key).or_else(|| is_due.then(Party::default)) else {
             return false;
         };
@@ -139,7 +140,10 @@ impl Nodes {
         if let (Some(SeatReport::Awaited(_)), Ok(at)) = (&party.report, now.checked_add(RETRY)) {
             agenda.touch_at(key.of(Kind::WORKLOAD), at);
         }
-        match is_due || party.is_unsettled() {
+        match admission
+            .workload(key)
+            .is_some_and(|it| awaits_seats(&it.status) || party.is_unsettled(&it.status))
+        {
             true => self.unsettled.insert(key.clone()),
             false => self.unsettled.remove(key),
         };
@@ -158,8 +162,13 @@ impl Nodes {
         self.parties.get(workload)?.report.clone()
     }
 
-    pub fn pod_write(&self, pod: &Key) -> Option<Write> {
-        self.pod(pod)?.next_write()
+    pub fn pod_write(&self, pod: &Key, now: Timestamp) -> Option<Write> {
+        self.pod(pod)?.next_write(now)
+    }
+
+    /// A pod's Workload, and whether the pod has the topology gate.
+    pub fn gate(&self, pod: &Key) -> Option<(&Key, bool)> {
+        Some((self.workload_of.get(pod)?, self.pod(pod)?.is_gated()))
     }
 
     /// What to tell a pod's owner of a write to it that was refused.

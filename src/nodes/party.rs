@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use roadstead_api::keys;
 use roadstead_api::kueue::condition::QUOTA_RESERVED;
 use roadstead_api::kueue::{CheckState, PodSetAssignment, WorkloadStatus};
 use roadstead_engine::{Name, Needs, Place, Repair};
@@ -12,9 +13,12 @@ use super::census::Census;
 use super::pod::Pod;
 use super::usher::Usher;
 use crate::admission::{Admission, SeatReport, Workload};
-use crate::cluster::Key;
+use crate::cluster::{Key, Kind};
 use crate::model::topology::assignment;
 use crate::model::words::nodes::{awaited, lost};
+
+/// The most that `status.unhealthyNodes` holds.
+const MOST_UNHEALTHY: usize = 8;
 
 #[derive(Default)]
 pub struct Party {
@@ -26,6 +30,20 @@ pub fn awaits_seats(status: &WorkloadStatus) -> bool {
     status.assignments().iter().any(PodSetAssignment::awaits_topology)
 }
 
+/// How many pods its stored topology assignments are for, while it may run.
+pub fn seat_count(status: &WorkloadStatus) -> usize {
+    let running = status.reservation().filter(|_| status.is_admitted() && !status.is_evicted());
+    let seated =
+        running.iter().flat_map(|it| &it.pod_set_assignments).filter(|it| it.topology_assignment.is_some());
+    seated.map(|it| usize::try_from(it.count.unwrap_or(1)).unwrap_or(0)).sum()
+}
+
+/// A seat that no pod will take again would only keep a healthy node from others.
+fn needs_every_seat(Workload { meta, status, .. }: &Workload) -> bool {
+    let is_a_pods = meta.controller.iter().chain(meta.co_owners.values()).any(|it| it.is_a(Kind::POD));
+    (!is_a_pods || meta.says(keys::IS_GROUP)) && status.reclaimable_pods.iter().all(|it| it.count == 0)
+}
+
 fn is_stored(place: &Place, status: &WorkloadStatus) -> bool {
     let is_as_found = |given: &PodSetAssignment| {
         assignment(place, &given.name).is_none_or(|found| Some(found) == given.topology_assignment)
@@ -35,12 +53,16 @@ fn is_stored(place: &Place, status: &WorkloadStatus) -> bool {
 
 impl Party {
     /// Whether a change among the nodes could matter to it now.
-    pub fn is_unsettled(&self) -> bool {
-        self.report.is_some() || self.pods.values().any(|pod| !pod.is_bound())
+    pub fn is_unsettled(&self, status: &WorkloadStatus) -> bool {
+        self.report.is_some() || self.has_waiting_pods() || self.pods.len() < seat_count(status)
     }
 
-    /// Seats are mended only once a pod needs one. A job that is nearly done is not stopped for a node that it
-    /// has no more use for.
+    fn has_waiting_pods(&self) -> bool {
+        self.pods.values().any(|pod| !pod.is_bound())
+    }
+
+    /// A lost seat moves at once if there is room. If there is none, the job is evicted only once a pod needs that
+    /// seat, so a job that is nearly done is not stopped for a node that it has no more use for.
     pub fn review(&mut self, key: &Key, admission: &mut Admission, now: Timestamp) {
         let holder = admission.workload(key).map(|it| &it.status);
         let Some(status) = holder.filter(|it| it.reservation().is_some() && !it.is_evicted()) else {
@@ -56,18 +78,14 @@ impl Party {
                 Ok(place) => SeatReport::Found(place.into(), None),
                 Err(why) => SeatReport::Awaited(awaited(&why)),
             });
-        } else if status.is_admitted() && self.is_unsettled() {
-            self.report = self.serve_waiting_pods(key, admission, now);
+        } else if status.is_admitted() && (self.is_unsettled(status) || !status.unhealthy_nodes.is_empty()) {
+            let recovered = (!status.unhealthy_nodes.is_empty()).then(|| SeatReport::Unhealthy(Vec::new()));
+            self.report = self.repair(key, admission, now).or(recovered);
         }
     }
 
     /// If not all the lost seats can move, it will do that as many can as there are pods without one.
-    fn serve_waiting_pods(
-        &mut self,
-        key: &Key,
-        admission: &mut Admission,
-        now: Timestamp,
-    ) -> Option<SeatReport> {
+    fn repair(&mut self, key: &Key, admission: &mut Admission, now: Timestamp) -> Option<SeatReport> {
         let mut at_work = HashMap::<_, u32>::new();
         for pod in self.pods.values().filter(|pod| pod.is_bound()) {
             *at_work
@@ -82,8 +100,9 @@ impl Party {
         let all = admission.repair_seats(key, Needs { running, wanted: &|_| None }, now);
         let unseated = self.seat_pods(admission.workload(key)?, all.as_ref().map_or(&[], |it| &it.nodes));
         let Repair { nodes, place } = all?;
-        if place.is_none() && unseated.is_empty() {
-            return None;
+        let is_wanted = self.has_waiting_pods() || needs_every_seat(admission.workload(key)?);
+        if unseated.is_empty() && !(place.is_some() && is_wanted) {
+            return Some(SeatReport::Unhealthy(nodes.into_iter().take(MOST_UNHEALTHY).collect()));
         }
         // No pod is deleted before its new seat is stored, nor given another's while its own is on the move.
         for (_, pod) in self.pods.iter_mut().filter(|(key, pod)| pod.due != promised.get(*key).cloned()) {

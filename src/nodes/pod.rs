@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use roadstead_api::keys;
 use roadstead_api::kueue::TopologyRequest;
+use roadstead_api::time::Time;
 use roadstead_engine::HOSTNAME;
 use serde::Deserialize;
 use serde_json::json;
@@ -99,7 +101,7 @@ impl Pod {
         number(request.pod_index_label.as_deref()?)?.checked_add(before)?.checked_sub(offset)
     }
 
-    pub fn next_write(&self) -> Option<Write> {
+    pub fn next_write(&self, now: Timestamp) -> Option<Write> {
         match self.due.as_ref()? {
             Due::SendTo(domain) => {
                 let others =
@@ -108,11 +110,20 @@ impl Pod {
                 let patch = json!({"spec": {"nodeSelector": domain, "schedulingGates": gates}});
                 self.is_gated().then(|| Write::merge(Lane::Lifecycle, &self.meta, patch))
             }
-            Due::Replace => {
-                let note = self.note("NodeReplaced", "It was sent to a node that can no longer take it.");
-                (!self.is_bound()).then(|| Write::delete(Lane::Lifecycle, &self.meta).noting([note]))
-            }
+            Due::Replace => (!self.is_bound()).then(|| self.fail(now)),
         }
+    }
+
+    /// The condition is Kueue's, so that a Job's `podFailurePolicy` can keep the pod from counting as a failure.
+    fn fail(&self, now: Timestamp) -> Write {
+        let message = "It was sent to a node that can no longer take it.";
+        let condition = json!({
+            "type": "TerminatedByKueue", "status": "True", "reason": "UnschedulableOnAssignedNode",
+            "message": message, "lastTransitionTime": Time::from(now),
+        });
+        let status = json!({"phase": "Failed", "message": message, "conditions": [condition]});
+        Write::replace_status(Lane::Lifecycle, &self.meta, status)
+            .noting([self.note("PodTerminatedByKueue", message)])
     }
 
     pub fn note(&self, reason: &str, message: &str) -> Note {

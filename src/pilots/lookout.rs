@@ -3,7 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 use roadstead_api::pilots::{Demand, Mode, PilotPoolSpec};
 
-use super::probe::Sighting;
+use super::probe::{Sighting, Slot};
 use super::size;
 use crate::cluster::Key;
 use crate::model::words::Words;
@@ -22,6 +22,8 @@ pub struct Lookout {
     pub state: Option<Result<Words, Words>>,
     /// The probe whose log is being read.
     pub reading: Option<Key>,
+    /// What the latest probe has read of our pilots, until that has been counted.
+    pub slots: Option<Vec<Slot>>,
     /// The latest that has been heard from, and when.
     heard: Option<(Key, Timestamp)>,
 }
@@ -40,11 +42,12 @@ impl Lookout {
         self.heard.as_ref().is_some_and(|(heard, _)| heard == probe)
     }
 
-    /// `None` if that is at once.
-    pub fn next_probe_at(&self, spec: &PilotPoolSpec) -> Option<Timestamp> {
+    /// `None` if that is at once. It is no later than `wanted_at`, unless the pool cannot be read.
+    pub fn next_probe_at(&self, spec: &PilotPoolSpec, wanted_at: Option<Timestamp>) -> Option<Timestamp> {
         let usual = if spec.mode == Mode::Demand { USUAL_INTERVAL } else { IDLE_INTERVAL };
         let pause = spec.demand.interval.map_or(usual, |it| it.0);
-        self.heard.as_ref().map(|(_, at)| at.checked_add(pause).unwrap_or(Timestamp::MAX))
+        let regular = self.heard.as_ref()?.1.checked_add(pause).unwrap_or(Timestamp::MAX);
+        Some(wanted_at.filter(|_| matches!(self.state, Some(Ok(_)))).map_or(regular, |at| at.min(regular)))
     }
 
     /// The pool has been edited.
@@ -55,16 +58,18 @@ impl Lookout {
     pub fn hear(
         &mut self,
         probe: Key,
-        sighting: Result<Sighting, String>,
+        mut sighting: Result<Sighting, String>,
         spec: &PilotPoolSpec,
         now: Timestamp,
     ) {
+        self.slots = sighting.as_mut().ok().map(|it| std::mem::take(&mut it.slots));
         self.state = Some(match sighting {
             Ok(_) if spec.mode == Mode::Backfill => Ok(Words::new("Read", "Its collector takes the token.")),
-            Err(problem) if spec.mode == Mode::Backfill => {
-                Err(Words::new("Unreachable", format!("Pilots may not be able to join it: {problem}.")))
-            }
-            Ok(Sighting { idle, is_partial }) => {
+            Err(problem) if spec.mode == Mode::Backfill => Err(Words::new(
+                "Unreachable",
+                format!("Pilots may not be able to join it, and no hours are counted: {problem}."),
+            )),
+            Ok(Sighting { idle, is_partial, .. }) => {
                 self.demand = Some(size::demand(&idle, spec, now.into()));
                 Ok(match is_partial {
                     true => Words::new(

@@ -8,8 +8,8 @@ use roadstead_engine::Runs;
 use serde_json::value::to_raw_value;
 use serde_json::{Value, json};
 
-use super::probe;
 use super::size::Size;
+use super::{environment, probe};
 use crate::cluster::{Kind, Meta, Object, Owner};
 use crate::jobs::{Job, kinds, review};
 use crate::model::pods::{literal, push, set_resource, time_to_stop};
@@ -52,7 +52,7 @@ impl Maker<'_> {
         if size.memory_mib == 0 {
             return Err("spec.template.spec.containers[0].resources: give memory a unit, as in 8Gi".into());
         }
-        let pilot = self.pilot(size);
+        let pilot = self.pilot(self.meta.key.name(), size);
         let object = to_raw_value(&pilot).and_then(Object::new).map_err(|error| error.to_string())?;
         let job = kinds::named(Kind::JOB.name).map(|kind| Job::read(kind, object)).transpose()?.flatten();
         job.map(|job| review::check(&job, None)).transpose().map_err(|errors| errors.to_string())?;
@@ -63,11 +63,12 @@ impl Maker<'_> {
     pub fn edition(self) -> String {
         let of = |key| self.meta.annotation_or_label(key).unwrap_or_default();
         let spec = PilotPoolSpec { limits: Default::default(), ..self.spec.clone() };
-        let settings = json!([spec, self.spec.limits.idle_timeout, self.runs == Runs::OnWorkers]).to_string();
+        let (idle, variables) = (self.spec.limits.idle_timeout, environment::of_pool(&spec.pool));
+        let settings = json!([spec, idle, variables, self.runs == Runs::OnWorkers]).to_string();
         fingerprint(&Vec::from_iter(LABELS.into_iter().chain(ANNOTATIONS).map(of).chain([&*settings])), 8)
     }
 
-    pub fn pilot(self, size: Size) -> Value {
+    pub fn pilot(self, name: &str, size: Size) -> Value {
         let (mut template, mut container) = self.template();
         if self.spec.mode == Mode::Demand {
             set_resource(&mut container, "cpu", Some(size.cpus.to_string()));
@@ -78,21 +79,12 @@ impl Maker<'_> {
                 (size.gpus > 0).then(|| size.gpus.to_string()),
             );
         }
-        let idle = self.spec.idle_timeout().as_secs();
-        // The first four are for OSG's image. A job that is killed with its pilot seems to run on for long.
-        let settings = [
-            ("CONDOR_HOST", self.spec.pool.address.clone()),
-            ("NUM_CPUS", size.cpus.to_string()),
-            ("MEMORY", size.memory_mib.to_string()),
-            ("ACCEPT_IDLE_MINUTES", (idle / 60).max(1).to_string()),
-            ("_CONDOR_COLLECTOR_HOST", self.spec.pool.address.clone()),
-            ("_CONDOR_NUM_CPUS", size.cpus.to_string()),
-            ("_CONDOR_MEMORY", size.memory_mib.to_string()),
-            ("_CONDOR_STARTD_NOCLAIM_SHUTDOWN", idle.to_string()),
-            ("_CONDOR_MachineMaxVacateTime", time_to_stop(&template).to_string()),
-            ("_CONDOR_MAXJOBRETIREMENTTIME", "0".into()),
+        let variables = [
+            environment::of_pool(&self.spec.pool),
+            environment::of_slot(self.spec, size, time_to_stop(&template)),
+            environment::of_identity(&self.meta.uid, name),
         ];
-        settings.into_iter().for_each(|(name, value)| suggest(&mut container, name, &value));
+        variables.iter().flatten().for_each(|(name, value)| suggest(&mut container, name, value));
         match &self.spec.pool.token_path {
             Some(path) => push(
                 &mut container,
@@ -112,7 +104,8 @@ impl Maker<'_> {
         let mut container: Value =
             kept.into_iter().filter_map(|it| Some((it, pilot.get(it)?.clone()))).collect();
         container["name"] = PROBE.into();
-        container["command"] = probe::command(self.spec).iter().map(|word| literal(word)).collect();
+        container["command"] =
+            probe::command(self.spec, &self.meta.uid).iter().map(|word| literal(word)).collect();
         container["resources"] =
             json!({"requests": {"cpu": "0", "memory": "0"}, "limits": {"cpu": "500m", "memory": "256Mi"}});
         suggest(&mut container, "_CONDOR_COLLECTOR_HOST", &self.spec.pool.address);

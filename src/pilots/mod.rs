@@ -2,11 +2,14 @@
 //!
 //! Nothing here talks to HTCondor, or reads a token. But for `Reading::carry_out`, nothing has any I/O.
 
+mod claims;
+mod environment;
 mod lookout;
 mod manifests;
 mod phase;
 mod pool;
 mod probe;
+mod reading;
 mod record;
 mod size;
 mod status;
@@ -20,9 +23,9 @@ use roadstead_api::pilots::PilotPoolStatus;
 
 pub use self::manifests::Maker;
 use self::pool::{PilotPool, Pool, Review};
-pub use self::probe::{Reading, Sighting};
+pub use self::reading::Reading;
+use self::reading::Subject;
 use self::size::Size;
-use self::status::HOURS_INTERVAL;
 use crate::admission::Declared;
 use crate::cluster::{Agenda, Change, Failure, Key, Kind, Lane, ObjectRef, Source, Write};
 use crate::fleet::{Fleet, Home};
@@ -93,7 +96,6 @@ impl Pilots {
             let mut review = Review { home, fleet, now, alarms: Vec::new(), readings: Vec::new() };
             self.pool_of.retain(|job, of| *of != key || pool.members.contains_key(job));
             pool.review(&mut review);
-            review.alarms.extend(now.checked_add(HOURS_INTERVAL).ok().filter(|_| pool.running > 0));
             review
                 .alarms
                 .into_iter()
@@ -137,7 +139,7 @@ impl Pilots {
                 // They wait anyway, so they are made only when no owner's job is waiting to be written.
                 Some(Write::create(
                     Lane::Cleanup,
-                    size.map_or_else(|| maker.probe(), |size| maker.pilot(size)),
+                    size.map_or_else(|| maker.probe(), |size| maker.pilot(key.name(), size)),
                 ))
             }
         }
@@ -173,16 +175,31 @@ impl Pilots {
 
     pub fn hear(
         &mut self,
-        Reading { pool: key, probe, .. }: Reading,
-        sighting: Result<Sighting, String>,
+        reading: Reading,
+        text: Result<String, String>,
         now: Timestamp,
         agenda: &mut Agenda,
     ) {
-        if let Some(pool) = self.pools.get_mut(&key).filter(|it| it.lookout.reading.as_ref() == Some(&probe))
-        {
-            pool.lookout.hear(probe, sighting, &pool.stored.spec, now);
-            agenda.touch(key.of(Kind::PILOT_POOL));
+        let Reading { pool: key, job, subject, .. } = reading;
+        let Some(pool) = self.pools.get_mut(&key) else { return };
+        match (subject, text) {
+            (Subject::Probe { has_succeeded }, log) if pool.lookout.reading.as_ref() == Some(&job) => {
+                let log = log.map_err(|problem| format!("the probe's log cannot be read: {problem}"));
+                pool.lookout.hear(
+                    job,
+                    log.and_then(|it| probe::parse(&it, has_succeeded)),
+                    &pool.stored.spec,
+                    now,
+                );
+            }
+            (Subject::FailedPilot, Ok(log)) => pool.hear_of_failed(&log),
+            (Subject::StuckPilot, Ok(cause)) => pool.hear_of_stuck(&job, cause),
+            (Subject::StuckPilot, Err(problem)) => {
+                pool.hear_of_stuck(&job, format!("its pod cannot be read: {problem}"));
+            }
+            _ => {}
         }
+        agenda.touch(key.of(Kind::PILOT_POOL));
     }
 
     pub fn statuses(

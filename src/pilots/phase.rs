@@ -1,7 +1,7 @@
 //! How far one pilot has come, going by its Job and its Workload.
 
 use jiff::{SignedDuration, Timestamp};
-use roadstead_api::kueue::condition::{ADMITTED, EVICTED, FINISHED, PODS_READY};
+use roadstead_api::kueue::condition::{ADMITTED, EVICTED, FINISHED, PODS_READY, QUOTA_RESERVED};
 use roadstead_api::visibility::JobState;
 
 use crate::admission::{Workload, standing};
@@ -13,8 +13,8 @@ const FAULTS: [&str; 3] = ["PodsReadyTimeout", "FailedOnWorker", "Unschedulable"
 #[derive(Clone, Debug, PartialEq)]
 pub enum Phase {
     Waiting,
-    /// It has quota.
-    Starting,
+    /// It has had quota since then.
+    Starting(Timestamp),
     Running(Timestamp),
     /// It is in its grace period, or its end is being recorded.
     Stopping,
@@ -48,7 +48,7 @@ impl Phase {
             }
             (_, Some(_)) => Self::Over(now, Fate::Preempted),
             (JobState::Waiting | JobState::Held, _) => Self::Waiting,
-            (JobState::Starting, _) => Self::Starting,
+            (JobState::Starting, _) => Self::Starting(at(QUOTA_RESERVED).unwrap_or(now)),
             (JobState::Running, _) => Self::Running(at(PODS_READY).or(at(ADMITTED)).unwrap_or(now)),
             (state, _) => {
                 let ended_at = at(FINISHED).unwrap_or(now);

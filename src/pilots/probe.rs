@@ -1,24 +1,19 @@
-//! Reading a pool's idle jobs, with a pod that runs `condor_q`.
+//! The probe: a pod that asks a pool for our pilots' slots, and for its idle jobs.
 //!
-//! Only numbers and known phrases are taken from its log, so nothing that it prints can reach a status.
+//! Only numbers, known phrases and our own pilots' names are taken from its log, so nothing that it prints can reach
+//! a status.
 
-use std::sync::Arc;
-use std::time::Duration;
-
-use http_body_util::{BodyExt, Limited};
 use roadstead_api::pilots::{Mode, PilotPoolSpec};
-use tokio::time::timeout;
 
-use super::manifests::PROBE;
+use super::environment::{PILOT_ATTRIBUTE, POOL_ATTRIBUTE};
 use super::size::{IdleJobs, Size};
-use crate::cluster::{ApiError, Key, Kind, Object, Source, describe};
-use crate::fleet::Means;
-use crate::model::words::excerpt;
 
 /// From each schedd. That is far more than any pool's limit on pilots could serve.
 const MOST_JOBS: &str = "20000";
-const LOG_LIMIT: usize = 4 << 20;
-const FOR_A_LOG: Duration = Duration::from_secs(60);
+/// The first word of each line about a slot.
+const SLOT: &str = "slot";
+/// The script is fixed. It runs its first so many arguments as one command, and then the rest as another.
+const IN_TURN: &str = r#""$1" "$2" "$3" "$4" "$5" "$6" "$7" "$8" "$9" "${10}" "${11}" "${12}" "${13}" && shift 13 && exec "$@""#;
 const SILENT_SCHEDD: &str = "Failed to fetch ads";
 const SILENT_COLLECTOR: &str = "its collector cannot be reached, or does not take the token";
 const COMPLAINTS: [(&str, &str); 4] = [
@@ -28,11 +23,32 @@ const COMPLAINTS: [(&str, &str); 4] = [
     (SILENT_SCHEDD, "a schedd cannot be reached, or does not take the token"),
 ];
 
-/// Where demand does not matter, it asks only whether the collector answers, and takes the token.
-pub fn command(spec: &PilotPoolSpec) -> Vec<&str> {
-    if spec.mode == Mode::Backfill {
-        return vec!["condor_status", "-collector", "-limit", "1", "-af", "MyType"];
-    }
+/// Where demand does not matter, it asks only for the slots.
+pub fn command(spec: &PilotPoolSpec, pool_uid: &str) -> Vec<String> {
+    let (ours, mark) = (format!("{POOL_ATTRIBUTE} =?= {pool_uid:?}"), format!("{SLOT:?}"));
+    let slots: [&str; 13] = [
+        "condor_status",
+        "-constraint",
+        &ours,
+        "-af",
+        &mark,
+        PILOT_ATTRIBUTE,
+        r#"State =?= "Claimed""#,
+        "Cpus",
+        "GPUs",
+        "time() - EnteredCurrentState",
+        "JobStarts",
+        r#"regexp("CCBID=", MyAddress)"#,
+        "Start =?= false",
+    ];
+    let words = match spec.mode {
+        Mode::Backfill => slots.into(),
+        Mode::Demand => [&["sh", "-c", IN_TURN, "probe"], &slots[..], &idle_jobs(spec)].concat(),
+    };
+    words.into_iter().map(String::from).collect()
+}
+
+fn idle_jobs(spec: &PilotPoolSpec) -> Vec<&str> {
     let idle = ["-constraint", "JobStatus == 1 && JobUniverse == 5"];
     let own =
         spec.demand.constraint.iter().filter(|it| !it.trim().is_empty()).flat_map(|it| ["-constraint", it]);
@@ -45,77 +61,71 @@ pub fn command(spec: &PilotPoolSpec) -> Vec<&str> {
         .collect()
 }
 
-/// A probe that has ended, and whose log is wanted.
-pub struct Reading {
-    pub pool: Key,
-    pub probe: Key,
-    /// Its worker, if it has one, and the name that it has where it ran.
-    pub place: (Option<Key>, Key),
-    pub has_succeeded: bool,
-}
-
 #[derive(Debug, Default, PartialEq)]
 pub struct Sighting {
     pub idle: IdleJobs,
+    pub slots: Vec<Slot>,
     /// Some schedds answered, and others did not.
     pub is_partial: bool,
 }
 
-impl Reading {
-    /// An error says why the pool could not be read.
-    pub async fn carry_out(self, means: Arc<Means>) -> (Self, Result<Sighting, String>) {
-        let log = timeout(FOR_A_LOG, self.log(&means))
-            .await
-            .unwrap_or(Err(ApiError::NoAnswer("it does not end".into())));
-        let log =
-            log.map_err(|error| format!("the probe's log cannot be read: {}", excerpt(&error.to_string())));
-        let sighting = log.and_then(|log| parse(&log, self.has_succeeded));
-        (self, sighting)
-    }
+/// One slot of a pilot, as the collector has it.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Slot {
+    pub pilot: String,
+    pub is_claimed: bool,
+    pub cpus: u32,
+    pub gpus: u32,
+    /// How long it has been claimed, or unclaimed.
+    pub seconds: u32,
+    /// How many jobs its pilot has started.
+    pub jobs_started: u32,
+    /// Whether a connection broker has taken it on.
+    pub has_broker: bool,
+    /// Whether its `START` is false for every job.
+    pub refuses_all: bool,
+}
 
-    async fn log(&self, means: &Means) -> Result<String, ApiError> {
-        let ((cluster, job), absent) = (&self.place, |what: &str| ApiError::NoAnswer(what.into()));
-        let client = cluster.as_ref().map_or(Some(means.home.clone()), |it| means.switchboard.client(it));
-        let client = client.ok_or_else(|| absent("its worker is not connected"))?;
-        let (namespace, labels) = (job.namespace().map(String::from), format!("job-name={}", job.name()));
-        let mut pod = None;
-        let take = |it: Object| {
-            pod = it
-                .meta
-                .controller
-                .filter(|owner| owner.name == job.name())
-                .and(Some(it.meta.key))
-                .or(pod.take())
-        };
-        client.list(&Source { namespace, labels, ..Source::all(Kind::POD) }, take).await?;
-        let pod = pod.ok_or_else(|| absent("its pod has gone"))?;
-        let body = client
-            .stream(format!("{}/log?container={PROBE}&limitBytes={LOG_LIMIT}", Kind::POD.path(&pod)))
-            .await?;
-        let bytes =
-            Limited::new(body, 2 * LOG_LIMIT).collect().await.map_err(|error| absent(&describe(&*error)))?;
-        Ok(String::from_utf8_lossy(&bytes.to_bytes()).into())
+fn number(word: &str) -> Option<u32> {
+    match word {
+        "undefined" | "error" => Some(0),
+        _ => word.parse::<f64>().ok().filter(|number| number.is_finite()).map(|number| number.ceil() as u32),
     }
 }
 
-fn job(line: &str) -> Option<Size> {
-    let number = |word: &str| match word {
-        "undefined" | "error" => Some(0),
-        _ => word.parse::<f64>().ok().filter(|number| number.is_finite()).map(|number| number.ceil() as u32),
+fn slot(line: &str) -> Option<Slot> {
+    let [SLOT, pilot, claimed, cpus, gpus, seconds, started, broker, refuses] =
+        Vec::from_iter(line.split_whitespace().take(10))[..]
+    else {
+        return None;
     };
+    Some(Slot {
+        pilot: pilot.into(),
+        is_claimed: claimed == "true",
+        cpus: number(cpus)?,
+        gpus: number(gpus)?,
+        seconds: number(seconds)?,
+        jobs_started: number(started)?,
+        has_broker: broker == "true",
+        refuses_all: refuses == "true",
+    })
+}
+
+fn job(line: &str) -> Option<Size> {
     let numbers: Option<Vec<_>> = line.split_whitespace().take(4).map(number).collect();
     let [cpus, memory_mib, gpus] = numbers?.try_into().ok()?;
     Some(Size { cpus, memory_mib, gpus })
 }
 
 /// No jobs and a complaint is a failure, and never "no demand".
-fn parse(log: &str, has_succeeded: bool) -> Result<Sighting, String> {
+pub fn parse(log: &str, has_succeeded: bool) -> Result<Sighting, String> {
     let mut idle = IdleJobs::new();
     log.lines().filter_map(job).for_each(|size| *idle.entry(size).or_default() += 1);
+    let slots = log.lines().filter_map(slot).collect();
     match COMPLAINTS.iter().find(|(phrase, _)| log.contains(phrase)) {
-        Some((SILENT_SCHEDD, _)) if !idle.is_empty() => Ok(Sighting { idle, is_partial: true }),
+        Some((SILENT_SCHEDD, _)) if !idle.is_empty() => Ok(Sighting { idle, slots, is_partial: true }),
         Some((_, meaning)) => Err((*meaning).into()),
-        None if has_succeeded => Ok(Sighting { idle, is_partial: false }),
+        None if has_succeeded => Ok(Sighting { idle, slots, is_partial: false }),
         None => Err("the probe's command failed".into()),
     }
 }
@@ -141,6 +151,9 @@ mod tests {
 
     #[test]
     fn fuzzed_logs_are_read_or_refused() {
-        crate::fuzz::fuzz(&["1 2048 undefined\n8 16384.0 1\n"], |log| drop(parse(log, true)));
+        crate::fuzz::fuzz(
+            &["1 2048 undefined\n8 16384.0 1\nslot a true 1 undefined 9 1 true false\n"],
+            |log| drop(parse(log, true)),
+        );
     }
 }

@@ -1,7 +1,5 @@
 //! What is remembered of a pool's pilots after they have gone: their hours, and their failures.
 
-use std::collections::HashMap;
-
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -9,8 +7,7 @@ use roadstead_api::pilots::{Failures, PilotPoolStatus};
 use roadstead_api::time::Time;
 use roadstead_engine::Backoff;
 
-use super::size::Size;
-use crate::cluster::Key;
+use super::claims::Advertised;
 
 /// So many in a row, and pilots are tried one at a time.
 const TOO_MANY_FAILURES: u32 = 3;
@@ -21,33 +18,27 @@ pub struct Record {
     pub cpu_hours: f64,
     pub gpu_hours: f64,
     pub counted_until: Option<Timestamp>,
-    /// Those that ran then.
-    running: HashMap<Key, (Size, Timestamp)>,
     pub failures: Option<Failures>,
 }
 
 impl Record {
     pub fn resume(status: &PilotPoolStatus) -> Self {
         let PilotPoolStatus { cpu_hours, gpu_hours, counted_until, failures, .. } = status.clone();
-        Self {
-            cpu_hours,
-            gpu_hours,
-            counted_until: counted_until.map(Timestamp::from),
-            failures,
-            ..Self::default()
-        }
+        Self { cpu_hours, gpu_hours, counted_until: counted_until.map(Timestamp::from), failures }
     }
 
-    /// Hears which pilots run now, and since when. Any that has ended since the last time has just done so.
-    pub fn count(&mut self, running: HashMap<Key, (Size, Timestamp)>, now: Timestamp) {
-        let ended = self.running.iter().filter(|(pilot, _)| !running.contains_key(*pilot));
-        for (_, (size, since)) in ended.chain(&running) {
-            let from = self.counted_until.map_or(*since, |counted| counted.max(*since));
-            let hours = now.duration_since(from).as_secs_f64().max(0.0) / 3600.0;
-            self.cpu_hours += hours * f64::from(size.cpus);
-            self.gpu_hours += hours * f64::from(size.gpus);
+    /// Adds the claims of the pilots that run, each with its start, as far as an earlier reading has not counted them.
+    pub fn count<'a>(
+        &mut self,
+        running: impl Iterator<Item = (Timestamp, &'a Advertised<'a>)>,
+        now: Timestamp,
+    ) {
+        for (since, pilot) in running {
+            let from = self.counted_until.map_or(since, |counted| counted.max(since));
+            let [cpu, gpu] = pilot.hours(now.duration_since(from));
+            (self.cpu_hours, self.gpu_hours) = (self.cpu_hours + cpu, self.gpu_hours + gpu);
         }
-        (self.running, self.counted_until) = (running, Some(now));
+        self.counted_until = Some(now);
     }
 
     /// Many that fail together count as few, so the pause grows only with each new try.
@@ -79,23 +70,27 @@ impl Record {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::pilots::probe::Slot;
+    use crate::pilots::size::Size;
 
     fn at(seconds: i64) -> Timestamp {
         Timestamp::from_second(seconds).unwrap()
     }
 
     #[test]
-    fn hours_are_counted_once_through_an_end_and_a_restart() {
-        let pilot = |name, since| (Key::global(name), (Size { cpus: 4, memory_mib: 1, gpus: 1 }, at(since)));
+    fn a_claim_is_counted_once_through_readings_and_a_restart() {
+        let slot = Slot { is_claimed: true, cpus: 4, gpus: 1, seconds: u32::MAX, ..Slot::default() };
+        let pilot = Advertised { size: Size { cpus: 4, memory_mib: 1, gpus: 1 }, slots: vec![&slot] };
         let mut record = Record::default();
-        record.count([pilot("a", 0)].into(), at(1800));
-        record.count([pilot("b", 2700)].into(), at(3600));
-        assert_eq!((record.cpu_hours, record.gpu_hours), (5.0, 1.25));
+        for now in [1800, 4500] {
+            record.count([(at(900), &pilot)].into_iter(), at(now));
+        }
+        assert_eq!((record.cpu_hours, record.gpu_hours), (4.0, 1.0));
         let stored =
-            PilotPoolStatus { cpu_hours: 5.0, counted_until: Some(at(3600).into()), ..Default::default() };
+            PilotPoolStatus { cpu_hours: 4.0, counted_until: Some(at(4500).into()), ..Default::default() };
         let mut record = Record::resume(&stored);
-        record.count([pilot("b", 2700)].into(), at(7200));
-        assert_eq!(record.cpu_hours, 9.0);
+        record.count([(at(900), &pilot)].into_iter(), at(8100));
+        assert_eq!(record.cpu_hours, 8.0);
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! What a PilotPool's status says.
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use roadstead_api::pilots::{Mode, PilotPoolStatus};
 
 use super::pool::Pool;
@@ -9,8 +9,6 @@ use crate::admission::{Declared, active_condition, condition};
 use crate::cluster::{Lane, Stored, Write};
 use crate::model::words::{Words, counted};
 
-/// Hours grow all the time, and are worth a write of their own only so often.
-pub const HOURS_INTERVAL: SignedDuration = SignedDuration::from_mins(1);
 const POOL_REACHABLE: &str = "PoolReachable";
 
 impl Pool {
@@ -30,6 +28,7 @@ impl Pool {
             demand: self.lookout.demand.clone().filter(|_| is_by_demand),
             waiting: self.waiting,
             running: self.running,
+            claimed: self.health.claimed,
             cpu_hours: rounded(self.record.cpu_hours),
             gpu_hours: rounded(self.record.gpu_hours),
             counted_until: self.record.counted_until.map(Into::into),
@@ -58,6 +57,17 @@ impl Pool {
             (Some(Err(_)), Mode::Demand) => {
                 Err(Words::new("PoolUnreachable", format!("See its condition {POOL_REACHABLE}.")))
             }
+            _ if let Some((pilot, Some(cause))) = &self.health.stuck => Ok(Words::new(
+                "NotStarting",
+                format!(
+                    "Pilot {} has quota, and does not start: {}.",
+                    pilot.name(),
+                    cause.trim_end_matches('.')
+                ),
+            )),
+            _ if let Some(why) = self.health.why_unclaimed => {
+                Ok(Words::new("NotClaimed", format!("Its pilots start, and get no jobs. {why}")))
+            }
             _ if is_opportunistic => Ok(Words::new("Ready", self.progress())),
             _ => Ok(Words::new(
                 "NotOpportunistic",
@@ -77,11 +87,7 @@ impl Pool {
     }
 
     pub fn status_write(&self, declared: &Declared, now: Timestamp) -> Option<Write> {
-        let (status, stored) = (self.status(declared, now), &self.stored.status);
-        let PilotPoolStatus { cpu_hours, gpu_hours, counted_until, .. } = *stored;
-        let has_news = PilotPoolStatus { cpu_hours, gpu_hours, counted_until, ..status.clone() } != *stored;
-        let is_stale = counted_until.is_none_or(|then| now.duration_since(then.into()) >= HOURS_INTERVAL);
-        (has_news || is_stale && status.cpu_hours != cpu_hours)
-            .then(|| Write::replace_status(Lane::Status, &self.stored.meta, status))
+        let status = self.status(declared, now);
+        (status != self.stored.status).then(|| Write::replace_status(Lane::Status, &self.stored.meta, status))
     }
 }

@@ -114,7 +114,7 @@ impl Plane {
         );
         let health = json!({"health": {"healthProbeBindAddress": format!("127.0.0.1:{}", self.health_port)}});
         let trust =
-            json!({"apiVersion": "apiserver.config.k8s.io/v1", "kind": "AuthenticationConfiguration"});
+            json!({"apiVersion": "apiserver.config.k8s.io/v1beta1", "kind": "AuthenticationConfiguration"});
         std::fs::create_dir(&self.folder)?;
         for (file, text) in [
             ("kubeconfig", kubeconfig([self], Self::admin_token)),

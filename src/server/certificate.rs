@@ -7,6 +7,7 @@ use axum_server::tls_rustls::RustlsConfig;
 use jiff::Timestamp;
 use jiff::civil::Date;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, KeyUsagePurpose};
+use roadstead_api::config::{Tls, TlsVersion};
 use rustls::pki_types::pem::{self, PemObject};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::danger::ClientCertVerifier;
@@ -85,9 +86,17 @@ impl Certificate {
     }
 
     /// For a server that takes only the clients of which `verifier` approves.
-    pub fn tls(&self, verifier: Arc<dyn ClientCertVerifier>) -> Result<RustlsConfig, String> {
+    pub fn tls(&self, verifier: Arc<dyn ClientCertVerifier>, limits: &Tls) -> Result<RustlsConfig, String> {
         let (chain, key) = self.identity()?;
-        let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
+        let mut provider = Arc::unwrap_or_clone(provider());
+        let takes_tls_12 = limits.min_version == TlsVersion::VersionTLS12;
+        provider.cipher_suites.retain(|it| {
+            it.tls13().is_some() || takes_tls_12 && limits.cipher_suites.allow(it.suite().into())
+        });
+        provider.kx_groups.retain(|it| limits.curve_preferences.allow(it.name().into()));
+        let has_tls_12 = provider.cipher_suites.iter().any(|it| it.tls13().is_none());
+        let versions = if has_tls_12 { rustls::ALL_VERSIONS } else { &[&rustls::version::TLS13] };
+        let builder = ServerConfig::builder_with_provider(provider.into()).with_protocol_versions(versions);
         let builder = builder.map_err(|error| error.to_string())?.with_client_cert_verifier(verifier);
         let mut config = builder.with_single_cert(chain, key).map_err(|error| error.to_string())?;
         // A client that resumed a session would not be verified again.
@@ -96,7 +105,7 @@ impl Certificate {
     }
 
     pub fn tls_for_anyone(&self) -> Result<RustlsConfig, String> {
-        self.tls(Arc::new(NoClientAuth))
+        self.tls(Arc::new(NoClientAuth), &Tls::default())
     }
 
     /// Reads the files of a mounted TLS Secret. Without `ca.crt`, the certificate vouches for itself.

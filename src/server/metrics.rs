@@ -11,6 +11,7 @@ use axum::http::header::{AUTHORIZATION, CONTENT_TYPE};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::IntoResponse;
 use axum::routing::get;
+use prometheus::proto::{LabelPair, MetricFamily};
 use prometheus::{GaugeVec, IntGauge, Registry, TextEncoder};
 use tokio::sync::Mutex;
 
@@ -18,7 +19,7 @@ use super::Desk;
 use super::access::Caller;
 use crate::admission::metric_options;
 use crate::cluster::Client;
-use crate::views::Sample;
+use crate::views::{CustomValues, Sample};
 
 const PATH: &str = "/metrics";
 /// Until the loop runs, nobody answers.
@@ -48,15 +49,15 @@ async fn scrape(State(metrics): State<Metrics>, headers: HeaderMap) -> Result<im
     }
     let in_turn = async {
         let _turn = metrics.turn.lock().await;
-        metrics.desk.ask(|scene| scene.gauges()).await
+        metrics.desk.ask(|scene| (scene.gauges(), scene.custom_values())).await
     };
-    let samples = match tokio::time::timeout(PATIENCE, in_turn).await {
-        Ok(Ok(samples)) => samples,
-        _ if metrics.leads.get() == 0 => Vec::new(),
+    let (samples, custom) = match tokio::time::timeout(PATIENCE, in_turn).await {
+        Ok(Ok(read)) => read,
+        _ if metrics.leads.get() == 0 => Default::default(),
         // Gauges that went missing would look like queues that had gone.
         _ => return Err(StatusCode::SERVICE_UNAVAILABLE),
     };
-    let text = tokio::task::spawn_blocking(move || encode(&metrics.registry, samples)).await;
+    let text = tokio::task::spawn_blocking(move || encode(&metrics.registry, samples, &custom)).await;
     let text = text.ok().and_then(Result::ok).ok_or(StatusCode::INTERNAL_SERVER_ERROR)?;
     Ok(([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], text))
 }
@@ -70,18 +71,45 @@ async fn admit(headers: &HeaderMap, client: &Client) -> Result<(), StatusCode> {
     allowed.then_some(()).ok_or(StatusCode::FORBIDDEN)
 }
 
-fn encode(counters: &Registry, samples: Vec<Sample>) -> prometheus::Result<String> {
+fn encode(counters: &Registry, samples: Vec<Sample>, custom: &CustomValues) -> prometheus::Result<String> {
+    let mut families = counters.gather();
+    families.extend(gauges(samples)?);
+    families.iter_mut().for_each(|family| add_custom_labels(family, custom));
+    TextEncoder::new().encode_to_string(&families)
+}
+
+fn gauges(samples: Vec<Sample>) -> prometheus::Result<Vec<MetricFamily>> {
     let (registry, mut gauges) = (Registry::new(), HashMap::new());
-    for Sample { gauge, labels, value } in samples {
+    for Sample { gauge, mut labels, custom, value } in samples {
         let family = match gauges.entry(gauge.name) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(new) => {
-                let family = GaugeVec::new(metric_options(gauge.name, gauge.help), gauge.labels)?;
+                let names = Vec::from_iter(
+                    gauge.labels.iter().copied().chain(custom.iter().map(|(name, _)| &**name)),
+                );
+                let family = GaugeVec::new(metric_options(gauge.name, gauge.help), &names)?;
                 registry.register(Box::new(family.clone()))?;
                 new.insert(family)
             }
         };
+        labels.extend(custom.into_iter().map(|(_, value)| value.into()));
         family.get_metric_with_label_values(&labels)?.set(value);
     }
-    TextEncoder::new().encode_to_string(&[counters.gather(), registry.gather()].concat())
+    Ok(registry.gather())
+}
+
+fn add_custom_labels(family: &mut MetricFamily, custom: &CustomValues) {
+    let metric = family.name().to_owned();
+    for series in family.mut_metric() {
+        let mut labels = series.take_label();
+        for (name, value) in
+            custom.of(&metric, |name| labels.iter().find(|it| it.name() == name).map(LabelPair::value))
+        {
+            let mut pair = LabelPair::default();
+            pair.set_name(name.clone());
+            pair.set_value(value.clone());
+            labels.push(pair);
+        }
+        series.set_label(labels);
+    }
 }

@@ -2,14 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use jiff::Timestamp;
-use roadstead_api::kueue::condition::{ADMITTED, QUOTA_RESERVED};
+use roadstead_api::config::{CustomLabel, SourceKind};
 use roadstead_api::meta::ACTIVE;
 use roadstead_api::pilots::PilotPoolStatus;
 use roadstead_engine::{Amount, Halt, Inactive, Name, SlotReport};
 
+use super::custom_labels::Labels;
+use super::workload_counts::{ByState, Counts};
 use super::{Reach, Scene};
-use crate::admission::{Workload, local_queue_state};
+use crate::admission::local_queue_state;
 use crate::cluster::{Key, Writer};
 use crate::model::queues::{has_metrics, local_queue_id};
 use crate::model::resources::units_per_whole;
@@ -23,6 +24,8 @@ pub struct Gauge {
 pub struct Sample {
     pub gauge: &'static Gauge,
     pub labels: Vec<Name>,
+    /// The custom labels of the Workloads that it counts.
+    pub custom: Labels,
     pub value: f64,
 }
 
@@ -44,7 +47,7 @@ gauges! {
         "Workloads that are not admitted, by what they wait for.";
     STATUS = "kueue_cluster_queue_status" [cluster_queue, status] "1 for the state that the queue is in.";
     INFO = "kueue_cluster_queue_info" [cluster_queue, parent_cohort, root_cohort] "Always 1.";
-    SHARE = "kueue_cluster_queue_weighted_share" [cluster_queue, cohort] "Its fair share, in thousandths.";
+    SHARE = "kueue_cluster_queue_weighted_share" [cluster_queue, cohort] "Its fair share, in thousandths. NaN if it borrows with a weight of 0.";
     OLDEST = "roadstead_longest_wait_seconds" [cluster_queue] "How long its oldest waiting Workload has waited.";
 
     NOMINAL = "kueue_cluster_queue_nominal_quota" [cohort, cluster_queue, flavor, resource] "What it owns.";
@@ -77,7 +80,7 @@ gauges! {
     COHORT_INFO = "kueue_cohort_info" [cohort, parent_cohort, root_cohort] "Always 1.";
     COHORT_SHARE = "kueue_cohort_weighted_share" [cohort] "Its fair share, in thousandths.";
     COHORT_RUNNING = "kueue_cohort_subtree_admitted_active_workloads" [cohort] "Admitted Workloads under it.";
-    COHORT_QUOTA = "kueue_cohort_subtree_quota" [cohort, flavor, resource] "What it and all under it own.";
+    COHORT_QUOTA = "kueue_cohort_subtree_quota" [cohort, flavor, resource] "What it owns, and what all under it may lend.";
     COHORT_RESERVED = "kueue_cohort_subtree_resource_reservations" [cohort, flavor, resource]
         "What the Workloads under it hold.";
 
@@ -93,7 +96,7 @@ gauges! {
     PILOTS = "roadstead_pilots" [namespace, pilot_pool, state] "A PilotPool's pilots that are waiting, or running.";
     DEMAND = "roadstead_pilot_demand" [namespace, pilot_pool] "Its pool's idle jobs, when they were last read.";
     PILOTS_ACTIVE = "roadstead_pilot_pool_active" [namespace, pilot_pool] "1 if it is starting pilots as they are wanted.";
-    CONTRIBUTED = "roadstead_pilot_hours" [namespace, pilot_pool, resource] "The cpu and gpu hours that it has contributed.";
+    CONTRIBUTED = "roadstead_pilot_hours" [namespace, pilot_pool, resource] "The cpu and gpu hours for which its pilots were claimed.";
 
     BACKLOG = "roadstead_writer_backlog" [cluster, lane] "Writes that wait. The cluster is empty for this one.";
     IN_FLIGHT = "roadstead_writer_in_flight" [cluster] "Writes that have been sent and not answered.";
@@ -104,7 +107,8 @@ struct Samples(Vec<Sample>);
 
 impl Samples {
     fn add(&mut self, gauge: &'static Gauge, labels: &[&[&str]], value: f64) {
-        self.0.push(Sample { gauge, labels: labels.concat().into_iter().map(Name::from).collect(), value });
+        let labels = labels.concat().into_iter().map(Name::from).collect();
+        self.0.push(Sample { gauge, labels, custom: Labels::new(), value });
     }
 
     fn count(&mut self, gauge: &'static Gauge, labels: &[&[&str]], count: usize) {
@@ -114,12 +118,6 @@ impl Samples {
     fn amount(&mut self, gauge: &'static Gauge, subject: &[&str], slot: &SlotReport, amount: Option<Amount>) {
         let wholes = amount.map_or(f64::INFINITY, |amount| amount as f64 / units_per_whole(&slot.resource));
         self.add(gauge, &[subject, &[&slot.flavor, &slot.resource]], wholes);
-    }
-
-    /// Whatever fits is admitted at once, so all that waits has been tried.
-    fn waiting(&mut self, gauge: &'static Gauge, subject: &[&str], count: usize) {
-        self.count(gauge, &[subject, &["inadmissible"]], count);
-        self.count(gauge, &[subject, &["active"]], 0);
     }
 
     fn one_of(&mut self, gauge: &'static Gauge, subject: &[&str], states: [&str; 3], present: &str) {
@@ -144,42 +142,18 @@ impl Samples {
     }
 }
 
-/// What only a look at each Workload of a queue can tell.
-#[derive(Default)]
-struct Census<'a> {
-    finished: usize,
-    /// By reason and cause.
-    unadmitted: BTreeMap<[&'a str; 2], usize>,
-    oldest: Option<Timestamp>,
-}
-
-impl<'a> Census<'a> {
-    fn count(&mut self, Workload { status, .. }: &'a Workload) {
-        let reason =
-            |type_| status.conditions.get(type_).map_or("PendingEvaluation", |it| it.reason.as_str());
-        match status.reservation() {
-            _ if status.is_finished() => self.finished += 1,
-            Some(_) if status.is_admitted() => {}
-            Some(_) => *self.unadmitted.entry([reason(ADMITTED), ""]).or_default() += 1,
-            None => *self.unadmitted.entry(["NoReservation", reason(QUOTA_RESERVED)]).or_default() += 1,
-        }
-    }
-}
-
-type Censuses<'a, K> = BTreeMap<K, Census<'a>>;
-
-impl<'a> Scene<'a> {
+impl Scene<'_> {
     pub fn gauges(&self) -> Vec<Sample> {
         let (mut samples, declared) = (Samples::default(), self.admission.declared());
-        let (by_queue, by_local_queue) = self.censuses();
-        let nobody = Census::default();
+        let (by_queue, by_local_queue) = self.workload_counts();
+        let nobody = Counts::default();
         for key in declared.queues.keys() {
             self.queue_gauges(key.name(), by_queue.get(key.name()).unwrap_or(&nobody), &mut samples);
         }
         let settings = &self.config.metrics.local_queue_metrics;
         for (key, _) in declared.local_queues.iter().filter(|(_, queue)| has_metrics(&queue.meta, settings)) {
-            let census = by_local_queue.get(&(key.namespace(), key.name())).unwrap_or(&nobody);
-            self.local_queue_gauges(key, census, &mut samples);
+            let counts = by_local_queue.get(&(key.namespace(), key.name())).unwrap_or(&nobody);
+            self.local_queue_gauges(key, counts, &mut samples);
         }
         self.cohort_gauges(&mut samples);
         self.worker_gauges(&mut samples);
@@ -190,36 +164,39 @@ impl<'a> Scene<'a> {
         samples.0
     }
 
-    fn censuses(&self) -> (Censuses<'a, &'a str>, Censuses<'a, (Option<&'a str>, &'a str)>) {
-        let (declared, (mut by_queue, mut by_local_queue)) =
-            (self.admission.declared(), (Censuses::new(), Censuses::new()));
-        for workload @ Workload { meta, spec, .. } in self.admission.workloads() {
-            by_local_queue
-                .entry((meta.key.namespace(), spec.queue_name.as_str()))
-                .or_default()
-                .count(workload);
-            let waits_in = self.admission.engine().waits_in(&meta.key.0);
-            let Some(queue) = waits_in.map(|it| &**it).or_else(|| declared.queue_of(workload)) else {
-                continue;
-            };
-            let census = by_queue.entry(queue).or_default();
-            census.count(workload);
-            let since = waits_in.map(|_| declared.deadlines.queued_since(workload).into());
-            census.oldest = census.oldest.into_iter().chain(since).min();
+    /// A queue with no such Workloads has one series of each gauge, whose custom labels are empty.
+    fn by_state(
+        &self,
+        counts: &Counts,
+        subject: &[&str],
+        [pending, running]: [&'static Gauge; 2],
+        samples: &mut Samples,
+    ) {
+        let names = Vec::from_iter(
+            self.config.metrics.custom_labels.of(SourceKind::Workload).map(CustomLabel::metric_label),
+        );
+        let nothing = BTreeMap::from([(vec![""; names.len()], ByState::default())]);
+        for (values, counted) in if counts.by_labels.is_empty() { &nothing } else { &counts.by_labels } {
+            let first = samples.0.len();
+            samples.count(pending, &[subject, &["active"]], counted.active);
+            samples.count(pending, &[subject, &["inadmissible"]], counted.inadmissible);
+            samples.count(running, &[subject], counted.admitted);
+            let custom = || names.iter().cloned().zip(values.iter().map(|it| (*it).into())).collect();
+            samples.0[first..].iter_mut().for_each(|sample| sample.custom = custom());
         }
-        (by_queue, by_local_queue)
     }
 
-    fn queue_gauges(&self, name: &str, census: &Census, samples: &mut Samples) {
+    fn queue_gauges(&self, name: &str, counts: &Counts, samples: &mut Samples) {
         let (engine, queue) = (self.admission.engine(), &[name]);
         let (report, above) = (engine.queue_report(name), self.admission.declared().cohorts_above(name));
         let [cohort, root] = [above.first(), above.last()].map(|it| it.copied().unwrap_or_default());
-        samples.waiting(PENDING, queue, report.pending);
-        samples.waiting(SHAPES, queue, engine.shapes(name).count());
+        self.by_state(counts, queue, [PENDING, RUNNING], samples);
+        let (shapes, are_active) = (engine.shapes(name).count(), self.passes_over_none(name));
+        samples.count(SHAPES, &[queue, &["active"]], if are_active { shapes } else { 0 });
+        samples.count(SHAPES, &[queue, &["inadmissible"]], if are_active { 0 } else { shapes });
         samples.count(RESERVING, &[queue], report.reserving);
-        samples.count(RUNNING, &[queue], report.admitted);
-        samples.count(FINISHED, &[queue], census.finished);
-        census
+        samples.count(FINISHED, &[queue], counts.finished);
+        counts
             .unadmitted
             .iter()
             .for_each(|(cause, count)| samples.count(UNADMITTED, &[queue, cause], *count));
@@ -231,9 +208,9 @@ impl<'a> Scene<'a> {
         samples.one_of(STATUS, queue, ["active", "terminating", "pending"], state);
         samples.count(INFO, &[queue, &[cohort, root]], 1);
         if let Some(share) = engine.queue_share(name) {
-            samples.add(SHARE, &[queue, &[cohort]], share as f64);
+            samples.add(SHARE, &[queue, &[cohort]], share.exact().unwrap_or(f64::NAN));
         }
-        let waited = census.oldest.map_or(0, |since| self.now.time.duration_since(since).as_secs().max(0));
+        let waited = counts.oldest.map_or(0, |since| self.now.time.duration_since(since).as_secs().max(0));
         samples.add(OLDEST, &[queue], waited as f64);
         if self.config.metrics.enable_cluster_queue_resources != Some(false) {
             self.resource_gauges([cohort, name], &report.slots, samples);
@@ -268,17 +245,16 @@ impl<'a> Scene<'a> {
         }
     }
 
-    fn local_queue_gauges(&self, key: &Key, census: &Census, samples: &mut Samples) {
+    fn local_queue_gauges(&self, key: &Key, counts: &Counts, samples: &mut Samples) {
         let (engine, declared, id) =
             (self.admission.engine(), self.admission.declared(), local_queue_id(key));
         let Some(spec) = declared.local_queues.get(key).map(|queue| &queue.spec) else { return };
         let (queue, fed, report) =
             (&[&*id.name, &*id.namespace], &[&*spec.cluster_queue], engine.local_queue_report(&id));
-        samples.waiting(LOCAL_PENDING, queue, report.pending);
+        self.by_state(counts, queue, [LOCAL_PENDING, LOCAL_RUNNING], samples);
         samples.count(LOCAL_RESERVING, &[queue], report.reserving);
-        samples.count(LOCAL_RUNNING, &[queue], report.admitted);
-        samples.count(LOCAL_FINISHED, &[queue], census.finished);
-        census
+        samples.count(LOCAL_FINISHED, &[queue], counts.finished);
+        counts
             .unadmitted
             .iter()
             .for_each(|(cause, it)| samples.count(LOCAL_UNADMITTED, &[queue, fed, cause], *it));
@@ -300,10 +276,10 @@ impl<'a> Scene<'a> {
             samples.count(COHORT_INFO, &[&[name, parent, root]], 1);
             samples.count(COHORT_RUNNING, &[&[name]], cohort.totals.admitted);
             if let Some(share) = self.admission.engine().cohort_share(name) {
-                samples.add(COHORT_SHARE, &[&[name]], share as f64);
+                samples.add(COHORT_SHARE, &[&[name]], share.exact().unwrap_or(f64::NAN));
             }
             for slot in &cohort.totals.slots {
-                samples.amount(COHORT_QUOTA, &[name], slot, Some(slot.quota.nominal));
+                samples.amount(COHORT_QUOTA, &[name], slot, Some(slot.pooled));
                 samples.amount(COHORT_RESERVED, &[name], slot, Some(slot.reserved));
             }
         }

@@ -241,7 +241,7 @@ impl<'a> Scene<'a> {
             job: subject.job_name(),
             local_queue: subject.local_queue().into(),
             cluster_queue: self.cluster_queue(subject).map(String::from),
-            priority: workload.and_then(|it| it.spec.priority).unwrap_or_default(),
+            priority: workload.map_or(0, crate::model::workload::priority),
             state: subject.state(),
             position,
             cluster: workload.and_then(|it| it.status.placed_on()).map(String::from),

@@ -1,18 +1,21 @@
 //! Live answers for people: pure functions of what the controller knows at one moment.
 
 mod clusters;
+mod custom_labels;
 mod explain;
 mod gauges;
 mod jobs;
 mod pending;
 mod queues;
 mod whereabouts;
+mod workload_counts;
 
 use std::collections::BTreeSet;
 
 use roadstead_api::config::Configuration;
 use roadstead_api::visibility::{Cause, Name};
 
+pub use self::custom_labels::CustomValues;
 #[cfg(test)]
 pub use self::gauges::GAUGES;
 pub use self::gauges::Sample;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::civil::Date;
 use roadstead_api::visibility::{Name, QueueSummary, QueueType, QuotaUse, UsageSummary};
-use roadstead_engine::{CohortReport, Report, Requirement, SlotReport};
+use roadstead_engine::{CohortReport, Report, Requirement, Share, SlotReport};
 
 use super::{Reach, Scene, cause, name_of};
 use crate::admission::{Reading, local_queue_state};
@@ -92,7 +92,7 @@ impl<'a> Scene<'a> {
     fn cohort_summary(&self, name: &str, cohort: &CohortReport) -> QueueSummary {
         let stored = self.admission.declared().cohorts.get(name).map(|it| name_of(&it.meta));
         let metadata = stored.unwrap_or(Name { name: name.into(), ..Name::default() });
-        let weighted_share = self.admission.engine().cohort_share(name);
+        let weighted_share = self.admission.engine().cohort_share(name).map(Share::rounded);
         QueueSummary { weighted_share, ..summary(metadata, QueueType::Cohort, &cohort.totals) }
     }
 
@@ -100,7 +100,7 @@ impl<'a> Scene<'a> {
         let (engine, queue) = (self.admission.engine(), self.admission.declared().queues.get(key)?);
         Some(QueueSummary {
             inactive: engine.inactive(key.name()).map(words::inactive).map(cause),
-            weighted_share: engine.queue_share(key.name()),
+            weighted_share: engine.queue_share(key.name()).map(Share::rounded),
             ..summary(name_of(&queue.meta), QueueType::ClusterQueue, &engine.queue_report(key.name()))
         })
     }

@@ -21,7 +21,7 @@ fn a_bad_configuration_stops_start_up_with_its_line_and_field() {
         "run --config=config.yaml",
         &[("config.yaml", "kind: Configuration\nwebhook:\n  port: many\n")],
     );
-    assert_contains(&printed, "error: config.yaml: line 3: webhook.port: invalid type");
+    assert_contains(&printed, "error: config.yaml:3: webhook.port: invalid type");
     assert_contains(&failure("run --config=absent.yaml", &[]), "cannot read absent.yaml");
 }
 

@@ -1,4 +1,4 @@
-//! `crds/` against the types that it is generated from.
+//! `crds/`, and the chart's copy of it, against the types that they are generated from.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -7,22 +7,27 @@ use serde_json::{Value, json};
 
 #[test]
 fn the_files_match_the_types() {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("crds");
     let render = |definition| {
         format!("# Generated from api/. Do not edit.\n{}", serde_saphyr::to_string(definition).unwrap())
     };
     let definitions = roadstead_api::crd::all();
-    let wanted: BTreeMap<_, _> = definitions
-        .iter()
-        .map(|each| (folder.join(format!("{}.yaml", each.metadata.name.as_ref().unwrap())), render(each)))
-        .collect();
-    if std::env::var_os("UPDATE_CRDS").is_some() {
-        wanted.iter().for_each(|(path, text)| std::fs::write(path, text).unwrap());
+    for folder in ["crds", "charts/roadstead/crds"].map(|it| Path::new(env!("CARGO_MANIFEST_DIR")).join(it)) {
+        let wanted: BTreeMap<_, _> = definitions
+            .iter()
+            .map(|each| (folder.join(format!("{}.yaml", each.metadata.name.as_ref().unwrap())), render(each)))
+            .collect();
+        if std::env::var_os("UPDATE_CRDS").is_some() {
+            wanted.iter().for_each(|(path, text)| std::fs::write(path, text).unwrap());
+        }
+        let paths = folder.read_dir().unwrap().map(|entry| entry.unwrap().path());
+        let found: BTreeMap<_, _> =
+            paths.map(|path| (path.clone(), std::fs::read_to_string(path).unwrap())).collect();
+        assert!(
+            found == wanted,
+            "{} is out of date: run `UPDATE_CRDS=1 cargo test crds::`",
+            folder.display()
+        );
     }
-    let paths = folder.read_dir().unwrap().map(|entry| entry.unwrap().path());
-    let found: BTreeMap<_, _> =
-        paths.map(|path| (path.clone(), std::fs::read_to_string(path).unwrap())).collect();
-    assert!(found == wanted, "crds/ is out of date: run `UPDATE_CRDS=1 cargo test crds::`");
 }
 
 #[test]

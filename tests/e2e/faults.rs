@@ -8,7 +8,7 @@ fn with_the_controller_down_only_queued_jobs_wait_and_a_restart_counts_what_runs
     let complaint = |cluster: &Cluster| cluster.roadstead("jobs").unwrap_err();
     assert_contains(&complaint(&sandbox.manager), "does not have Roadstead: choose another with --context");
     let mut controller = Controller::start(&sandbox.manager, json!({"pprofBindAddress": ":0"}));
-    assert_eq!(controller.logged("this setting is ignored")["setting"], "pprofBindAddress");
+    assert_eq!(controller.logged("The setting pprofBindAddress is ignored.")["setting"], "pprofBindAddress");
     let team = Team::new(&sandbox.manager, "team").with_queue(4, json!({}));
     team.submit_with("before", 3, team.class(1));
     let pods = team.until_running("before", 3);

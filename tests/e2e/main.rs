@@ -1,7 +1,7 @@
 //! The built program, against real control planes, seen only as its users see it.
 //!
-//! Most tests share one sandbox, each with a namespace and queues of its own. Those in `configured`,
-//! `faults`, parts of `fleet`, `operations`, `quota::outage`, `quota::random` and `sandbox` start their own.
+//! Most tests share one sandbox, each with a namespace and queues of its own. Those that need a Configuration, an
+//! outage or another version of Kubernetes start their own.
 
 #![expect(clippy::unwrap_used, clippy::panic, reason = "in a test, a panic is the report")]
 
@@ -10,6 +10,7 @@ mod cli;
 mod configured;
 mod conformance;
 mod crds;
+mod drop_in;
 mod faults;
 mod federation;
 mod fleet;
@@ -21,6 +22,7 @@ mod manual;
 mod nodes;
 mod operations;
 mod plan;
+mod platforms;
 mod preemption;
 mod queues;
 mod quota;

@@ -308,3 +308,21 @@ fn a_new_value_of_a_class_is_planned_for_the_workloads_that_have_it() {
         assert!(planned(json!(objects).to_string())["admitted"][winner].is_object(), "{value}");
     }
 }
+
+#[test]
+fn a_document_with_a_slip_in_its_kind_or_version_is_named() {
+    let flavor = "apiVersion: kueue.x-k8s.io/v1beta2\nkind: ResourceFlavor\nmetadata: {name: any}";
+    for (version, kind, meant) in [
+        ("kueue.x-k8s.io/v1beta2", "ClusterQeue", "ClusterQueue"),
+        ("kueue.k8s.io/v1beta2", "LocalQueue", "kueue.x-k8s.io/v1beta2"),
+        ("kueue.x-k8s.io/v1beta3", "Cohort", "kueue.x-k8s.io/v1beta2"),
+        ("config.kueue.x-k8s.io/v1beta2", "Configuraton", "Configuration"),
+        ("roadstead.io/v1alpha1", "queuepolicy", "QueuePolicy"),
+        ("batch/v1", "job", "Job"),
+        ("v1", "Job", "batch/v1"),
+    ] {
+        let input = format!("{flavor}\n---\napiVersion: {version}\nkind: {kind}\nmetadata: {{name: x}}\n");
+        let (Ok((_, said)) | Err(said)) = plan("-f -", &[("-", input.as_bytes())]);
+        assert!(said.contains(meant), "{version} {kind}: {said}");
+    }
+}

@@ -3,6 +3,8 @@
 //! Every setting that Kueue knows has a field here, so that a misspelling is an error wherever it is.
 //! Which of them take effect is for the controller to say.
 
+mod custom_labels;
+mod tls;
 mod values;
 
 use std::collections::BTreeMap;
@@ -13,11 +15,16 @@ use jiff::SignedDuration;
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
+pub use self::custom_labels::*;
+pub use self::tls::*;
 pub use self::values::*;
 use crate::meta::LabelSelector;
 use crate::policy::Dispatcher;
 use crate::quantity::ResourceList;
 use crate::time::Duration;
+
+/// The feature gate that turns `waitForPodsReady` off.
+pub const DISABLE_WAIT_FOR_PODS_READY: &str = "DisableWaitForPodsReady";
 
 /// Declares blocks of settings: every field may be left out or left empty, and no other field is allowed.
 macro_rules! settings {
@@ -45,7 +52,7 @@ settings! {
         pprof_bind_address: Option<String>,
         client_connection: ClientConnection,
         controller: Controller,
-        feature_gates: BTreeMap<FeatureGate, bool>,
+        feature_gates: BTreeMap<String, bool>,
         integrations: Integrations,
         manage_jobs_without_queue_name: bool,
         managed_jobs_namespace_selector: Option<LabelSelector>,
@@ -66,16 +73,8 @@ settings! {
     Metrics {
         bind_address: Option<BindAddress>,
         enable_cluster_queue_resources: Option<bool>,
-        custom_labels: Vec<CustomLabel>,
+        custom_labels: CustomLabels,
         local_queue_metrics: LocalQueueMetrics,
-    }
-    /// A label of objects that is copied to their metrics.
-    CustomLabel {
-        name: String,
-        source_label_key: Option<String>,
-        source_annotation_key: Option<String>,
-        source_kind: Option<String>,
-        tracked_values: Vec<String>,
     }
     /// Which LocalQueues have metrics.
     LocalQueueMetrics { enable: Option<bool>, local_queue_selector: Option<LabelSelector> }
@@ -100,7 +99,7 @@ settings! {
         webhook_secret_name: Option<String>,
     }
     /// Limits on the TLS that servers speak.
-    Tls { min_version: Option<String>, cipher_suites: Vec<String>, curve_preferences: Vec<i32> }
+    Tls { min_version: TlsVersion, cipher_suites: CipherSuites, curve_preferences: Curves }
     /// Limits on the rate of requests.
     ClientConnection { qps: Option<f64>, burst: Option<i32> }
     /// Tuning of reconcilers.
@@ -108,7 +107,7 @@ settings! {
     /// Which kinds of job are queued.
     Integrations {
         frameworks: Option<Vec<Framework>>,
-        external_frameworks: Vec<String>,
+        external_frameworks: Vec<ExternalKind>,
         label_keys_to_copy: Vec<String>,
     }
     /// Eviction of jobs whose pods do not become ready.
@@ -139,7 +138,7 @@ settings! {
     }
     /// How pods' requests become charges.
     Resources {
-        quota_check_strategy: Option<String>,
+        quota_check_strategy: QuotaCheckStrategy,
         exclude_resource_prefixes: Vec<String>,
         transformations: Transformations,
         device_class_mappings: Vec<Value>,
@@ -158,9 +157,11 @@ settings! {
         gc_interval: Option<Duration>,
         dispatcher_name: Option<String>,
         incremental_dispatcher_config: IncrementalDispatcher,
-        external_frameworks: Vec<Value>,
+        external_frameworks: Vec<ExternalFramework>,
         cluster_profile: Option<Value>,
     }
+    /// A kind that another controller queues, and that is copied to workers.
+    ExternalFramework { name: Option<ExternalKind> }
     /// Tuning of the incremental dispatcher.
     IncrementalDispatcher { step_size: Option<NonZeroUsize> }
 }
@@ -171,6 +172,15 @@ fn null_is_unset<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
     Ok(Option::deserialize(deserializer)?.unwrap_or_default())
 }
 
+/// Choices among the nodes of a topology that are off unless one of Kueue's gates turns them on.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct TopologyOptions {
+    /// Whether pods that prefer a level are spread evenly over the domains that they get.
+    pub balances: bool,
+    /// Whether pods' preferred node affinity counts.
+    pub respects_preferred_nodes: bool,
+}
+
 impl Configuration {
     /// The namespace that holds the workers' Secrets.
     pub fn namespace(&self) -> &str {
@@ -179,13 +189,24 @@ impl Configuration {
 
     /// Whether the visibility API is registered, which Kueue's gate can turn off.
     pub fn serves_visibility(&self) -> bool {
-        !self.feature_gates.iter().any(|(gate, on)| !*on && gate.0 == "VisibilityOnDemand")
+        self.gate("VisibilityOnDemand") != Some(false)
     }
 
     /// How to treat jobs whose pods are not ready, unless Kueue's gate turns that off.
     pub fn pods_ready(&self) -> Option<&WaitForPodsReady> {
-        let off = self.feature_gates.iter().any(|(gate, on)| *on && gate.0 == "DisableWaitForPodsReady");
-        (!off).then_some(&self.wait_for_pods_ready)
+        (self.gate(DISABLE_WAIT_FOR_PODS_READY) != Some(true)).then_some(&self.wait_for_pods_ready)
+    }
+
+    /// How nodes are chosen in a topology.
+    pub fn topology_options(&self) -> TopologyOptions {
+        TopologyOptions {
+            balances: self.gate("TASBalancedPlacement") == Some(true),
+            respects_preferred_nodes: self.gate("TASRespectNodeAffinityPreferred") == Some(true),
+        }
+    }
+
+    fn gate(&self, name: &str) -> Option<bool> {
+        self.feature_gates.get(name).copied()
     }
 
     /// The Service through which the API server calls the controller.

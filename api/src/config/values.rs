@@ -67,6 +67,16 @@ pub enum TransformationStrategy {
     Replace,
 }
 
+/// What becomes of a job that requests a resource which its ClusterQueue does not cover.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+pub enum QuotaCheckStrategy {
+    /// It waits.
+    #[default]
+    BlockUndeclared,
+    /// It is not charged for that resource.
+    IgnoreUndeclared,
+}
+
 /// At most one for each resource.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(try_from = "Vec<Transformation>")]
@@ -89,7 +99,7 @@ impl TryFrom<Vec<Transformation>> for Transformations {
     }
 }
 
-/// The one version of the file.
+/// The version of the file, once an older one has been converted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 pub enum ApiVersion {
     #[serde(rename = "config.kueue.x-k8s.io/v1beta2")]
@@ -149,9 +159,12 @@ macro_rules! checked_text {
 
 checked_text! {
     /// The name of a kind of job that Kueue can queue, such as `batch/job`.
-    Framework => |name| known(name, "framework", FRAMEWORKS);
-    /// The name of one of Kueue's feature gates.
-    FeatureGate => |name| known(name, "feature gate", include_str!("feature_gates.txt"));
+    Framework => no_misspelt_framework;
+    /// A kind that another controller queues, as `Kind.version.group`.
+    ExternalKind => |name| match name.splitn(3, '.').filter(|part| !part.is_empty()).count() {
+        3 => Ok(()),
+        _ => Err("a kind: write it as Kind.version.group, such as PipelineRun.v1.tekton.dev".into()),
+    };
     /// The name of a namespace or a Service.
     DnsLabel => |name| allowed(is_dns_label(name), "lower-case letters, digits or '-'");
     /// The value of a label, not empty.
@@ -162,21 +175,18 @@ checked_text! {
 
 const FRAMEWORKS: &str = "batch/job pod deployment statefulset jobset.x-k8s.io/jobset \
     ray.io/rayjob ray.io/raycluster ray.io/rayservice kubeflow.org/mpijob kubeflow.org/pytorchjob \
-    kubeflow.org/tfjob kubeflow.org/xgboostjob kubeflow.org/paddlejob kubeflow.org/jaxjob \
+    kubeflow.org/tfjob kubeflow.org/xgboostjob kubeflow.org/paddlejob kubeflow.org/jaxjob kubeflow.org/mxjob \
     trainer.kubeflow.org/trainjob workload.codeflare.dev/appwrapper \
     leaderworkerset.x-k8s.io/leaderworkerset sparkoperator.k8s.io/sparkapplication";
 
-fn known(name: &str, what: &str, names: &str) -> Result<(), String> {
-    if names.split_whitespace().any(|each| each == name) {
-        return Ok(());
+/// A name that is like no other may be that of a newer Kueue's framework, and is only reported.
+fn no_misspelt_framework(name: &str) -> Result<(), String> {
+    let distance = |known: &str| strsim::levenshtein(known, &name.to_lowercase());
+    let nearest = FRAMEWORKS.split_whitespace().min_by_key(|known| distance(known));
+    match nearest.filter(|known| *known != name && distance(known) <= 2) {
+        Some(meant) => Err(format!("a known framework: did you mean {meant:?}?")),
+        None => Ok(()),
     }
-    let near = names
-        .split_whitespace()
-        .find(|each| strsim::levenshtein(&each.to_lowercase(), &name.to_lowercase()) <= 2);
-    Err(format!(
-        "a known {what}: {}",
-        near.map_or_else(|| "remove it".into(), |near| format!("did you mean {near:?}?"))
-    ))
 }
 
 fn allowed(valid: bool, characters: &str) -> Result<(), String> {

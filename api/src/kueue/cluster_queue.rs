@@ -323,14 +323,14 @@ impl Validate for ClusterQueueSpec {
         if borrow_within_cohort.policy != BorrowPolicy::Never && reclaim_within_cohort == ReclaimPolicy::Never
         {
             let problem = "needs reclaiming: set spec.preemption.reclaimWithinCohort to LowerPriority or Any";
-            errors.add("spec.preemption.borrowWithinCohort.policy", problem);
+            errors.add_invalid("spec.preemption.borrowWithinCohort.policy", problem);
         }
         let FlavorFungibility { when_can_borrow, when_can_preempt, preference } = self.flavor_fungibility;
         if preference.is_some()
             && [when_can_borrow, when_can_preempt].contains(&FungibilityPolicy::MayStopSearch)
         {
             let problem = "remove it, or set both whenCanBorrow and whenCanPreempt to TryNextFlavor";
-            errors.add("spec.flavorFungibility.preference", problem);
+            errors.add_invalid("spec.flavorFungibility.preference", problem);
         }
     }
 }

@@ -48,7 +48,7 @@ impl Validate for ResourceFlavorSpec {
             toleration.check(errors, &format!("spec.tolerations[{index}]"));
         }
         if self.topology_name.is_some() && self.node_labels.is_empty() {
-            errors.add("spec.nodeLabels", "give at least one label when topologyName is set");
+            errors.add_invalid("spec.nodeLabels", "give at least one label when topologyName is set");
         }
     }
 }

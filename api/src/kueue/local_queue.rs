@@ -90,7 +90,7 @@ pub struct RecentUsage {
 impl Validate for LocalQueueSpec {
     fn check(&self, errors: &mut FieldErrors) {
         if self.cluster_queue.is_empty() {
-            errors.add("spec.clusterQueue", "name the ClusterQueue that this queue feeds");
+            errors.add_invalid("spec.clusterQueue", "name the ClusterQueue that this queue feeds");
         }
         if let Some(fair_sharing) = &self.fair_sharing {
             fair_sharing.check(errors);

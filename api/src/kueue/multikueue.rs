@@ -94,7 +94,7 @@ impl Validate for MultiKueueConfigSpec {
     fn check(&self, errors: &mut FieldErrors) {
         for (index, cluster) in self.clusters.iter().enumerate() {
             if self.clusters[..index].contains(cluster) {
-                errors.add(
+                errors.add_invalid(
                     format!("spec.clusters[{index}]"),
                     format!("{cluster:?} is already listed: remove one"),
                 );
@@ -107,7 +107,7 @@ impl Validate for MultiKueueClusterSpec {
     fn check(&self, errors: &mut FieldErrors) {
         let ClusterSource { kube_config, cluster_profile_ref } = &self.cluster_source;
         if kube_config.is_some() == cluster_profile_ref.is_some() {
-            errors.add("spec.clusterSource", "set exactly one of kubeConfig and clusterProfileRef");
+            errors.add_invalid("spec.clusterSource", "set exactly one of kubeConfig and clusterProfileRef");
         }
     }
 }

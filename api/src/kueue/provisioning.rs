@@ -97,7 +97,7 @@ impl RetryStrategy {
 impl Validate for ProvisioningRequestConfigSpec {
     fn check(&self, errors: &mut FieldErrors) {
         for (name, _) in self.parameters.iter().filter(|(_, value)| value.chars().count() > 255) {
-            errors.add(format!("spec.parameters[{name}]"), "use 255 characters at most");
+            errors.add_invalid(format!("spec.parameters[{name}]"), "use 255 characters at most");
         }
         for (index, label) in self.pod_set_updates.iter().flat_map(|it| &it.node_selector).enumerate() {
             check_key(errors, &format!("spec.podSetUpdates.nodeSelector[{index}].key"), &label.key);

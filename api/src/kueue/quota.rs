@@ -62,6 +62,7 @@ pub enum StopPolicy {
 pub struct FairSharing {
     /// The size of this claim on spare quota, relative to its siblings'. Unset is 1.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("default" = 1))]
     pub weight: Option<Quantity>,
 }
 
@@ -92,6 +93,8 @@ impl FairSharing {
     pub(super) fn check(&self, errors: &mut FieldErrors) {
         if self.weight.is_some_and(Quantity::is_negative) {
             errors.add("spec.fairSharing.weight", "must be 0 or more");
+        } else if self.weight.is_some_and(|it| it > Quantity::default() && it <= Quantity::from_f64(1e-9)) {
+            errors.add("spec.fairSharing.weight", "must be 0, or above a billionth");
         }
     }
 }
@@ -127,7 +130,9 @@ pub(super) fn check_groups(errors: &mut FieldErrors, groups: &[ResourceGroup], o
                 let expected = group.covered_resources.join(", ");
                 let problem =
                     format!("must give a quota for each of coveredResources, in its order: {expected}");
-                errors.add(format!("{field}.resources"), problem);
+                let is_complete = flavor.resources.len() == group.covered_resources.len();
+                let add = if is_complete { FieldErrors::add } else { FieldErrors::add_invalid };
+                add(errors, format!("{field}.resources"), problem);
             }
             for (index, quota) in flavor.resources.iter().enumerate() {
                 quota.check(errors, &format!("{field}.resources[{index}]"), owner);
@@ -146,7 +151,10 @@ impl ResourceQuota {
             if limit.is_some_and(Quantity::is_negative) {
                 errors.add(format!("{field}.{name}"), "must be 0 or more");
             } else if let (Some(_), Some(parent)) = (limit, owner.unset_parent) {
-                errors.add(
+                let is_in_schema = name == "borrowingLimit" && !owner.has_children;
+                let add = if is_in_schema { FieldErrors::add_invalid } else { FieldErrors::add };
+                add(
+                    errors,
                     format!("{field}.{name}"),
                     format!("needs a cohort: set {parent}, or remove the limit"),
                 );

@@ -30,15 +30,15 @@ pub struct TopologyLevel {
 impl Validate for TopologySpec {
     fn check(&self, errors: &mut FieldErrors) {
         if self.levels.is_empty() {
-            errors.add("spec.levels", "list at least one");
+            errors.add_invalid("spec.levels", "list at least one");
         }
         for (index, level) in self.levels.iter().enumerate() {
             let field = format!("spec.levels[{index}].nodeLabel");
             check_key(errors, &field, &level.node_label);
             if self.levels[..index].contains(level) {
-                errors.add(field, "is listed twice: remove one");
+                errors.add_invalid(field, "is listed twice: remove one");
             } else if level.node_label == HOSTNAME && index + 1 < self.levels.len() {
-                errors.add(field, "a node is the narrowest level: list it last");
+                errors.add_invalid(field, "a node is the narrowest level: list it last");
             }
         }
     }

@@ -110,12 +110,12 @@ impl TopologyAssignment {
             if run.values_per_level.len() != self.levels.len() || !run.values_per_level.iter().all(has_values)
             {
                 let fix = "give each level either a universal value, or domainCount individual roots";
-                errors.add(format!("{field}.valuesPerLevel"), fix);
+                errors.add_invalid(format!("{field}.valuesPerLevel"), fix);
             }
             let PodCounts { universal, individual } = &run.pod_counts;
             if !universal.map_or_else(|| is_one_each(individual.len()), |_| individual.is_empty()) {
                 let fix = "give either a universal count, or domainCount individual ones";
-                errors.add(format!("{field}.podCounts"), fix);
+                errors.add_invalid(format!("{field}.podCounts"), fix);
             }
         }
     }

@@ -152,7 +152,6 @@ impl TopologyRequest {
         self.preferred.iter().try_for_each(|level| PREFERRED.require_label(level))?;
         if self.pod_set_group_name.is_some() {
             GROUP.require(self.level().is_some(), "give the pod set a required or a preferred level too")?;
-            GROUP.require(self.slices().next().is_none(), "remove it, or the pod set's slices")?;
         }
         self.check_slices(count)
     }

@@ -140,15 +140,18 @@ impl WorkloadSpec {
 
     /// Records what may not change from `old`, given that the workload holds quota.
     pub fn check_unchanged(&self, old: &Self, errors: &mut FieldErrors) {
+        const FIXED: &str = "cannot change while quota is reserved: set spec.active to false first";
+        if self.pod_sets != old.pod_sets {
+            errors.add("spec.podSets", FIXED);
+        }
         let time_limit_changed = self.maximum_execution_time_seconds != old.maximum_execution_time_seconds;
         for (field, changed) in [
-            ("spec.podSets", self.pod_sets != old.pod_sets),
             ("spec.queueName", self.queue_name != old.queue_name),
             ("spec.maximumExecutionTimeSeconds", time_limit_changed),
             ("spec.priorityClassRef", self.fixed_priority_source() != old.fixed_priority_source()),
         ] {
             if changed {
-                errors.add(field, "cannot change while quota is reserved: set spec.active to false first");
+                errors.add_invalid(field, FIXED);
             }
         }
     }
@@ -166,10 +169,11 @@ impl Validate for WorkloadSpec {
             let field = format!("spec.podSets[{index}]");
             let earlier = &self.pod_sets[..index];
             if earlier.iter().any(|other| other.name == pod_set.name) {
-                errors.add(format!("{field}.name"), "is already taken: give each pod set its own name");
+                errors
+                    .add_invalid(format!("{field}.name"), "is already taken: give each pod set its own name");
             }
             if pod_set.min_count.is_some_and(|least| least > pod_set.count) {
-                errors.add(format!("{field}.minCount"), "must be at most count");
+                errors.add_invalid(format!("{field}.minCount"), "must be at most count");
             } else if pod_set.min_count.is_some() && earlier.iter().any(|other| other.min_count.is_some()) {
                 errors.add(format!("{field}.minCount"), "only one pod set may have it");
             }
@@ -186,10 +190,10 @@ impl Validate for WorkloadSpec {
                 [PriorityClassRef::workload_class(&class.name), PriorityClassRef::pod_class(&class.name)];
             if !known.contains(class) {
                 let kinds = "a kueue.x-k8s.io WorkloadPriorityClass or a scheduling.k8s.io PriorityClass";
-                errors.add("spec.priorityClassRef", format!("must name {kinds}"));
+                errors.add_invalid("spec.priorityClassRef", format!("must name {kinds}"));
             }
             if self.priority.is_none() {
-                errors.add("spec.priority", "set it to the value of the class in priorityClassRef");
+                errors.add_invalid("spec.priority", "set it to the value of the class in priorityClassRef");
             }
         }
     }

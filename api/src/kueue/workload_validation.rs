@@ -3,12 +3,13 @@
 use super::condition::QUOTA_RESERVED;
 use super::{Admission, CheckState, CheckStatus, PodSetUpdate, WorkloadSpec, WorkloadStatus};
 use crate::meta::{check_annotations, check_labels};
-use crate::validation::FieldErrors;
+use crate::validation::{FieldErrors, is_dns_subdomain};
 
 impl WorkloadStatus {
     /// Records what is wrong with this status for a workload with this spec.
     pub fn check(&self, spec: &WorkloadSpec, errors: &mut FieldErrors) {
         self.conditions.check(errors, "status.conditions");
+        self.admission.iter().for_each(|admission| check_form(admission, errors));
         if self.conditions.holds(QUOTA_RESERVED) {
             match &self.admission {
                 Some(admission) => check_admission(admission, spec, errors),
@@ -53,7 +54,7 @@ impl WorkloadStatus {
     fn check_cluster_name(&self, old: &Self, errors: &mut FieldErrors) {
         let Some(cluster) = &self.cluster_name else { return };
         if !self.nominated_cluster_names.is_empty() {
-            errors.add("status.nominatedClusterNames", "clear it when you set clusterName");
+            errors.add_invalid("status.nominatedClusterNames", "clear it when you set clusterName");
         }
         match &old.cluster_name {
             Some(before) if before != cluster => {
@@ -67,10 +68,23 @@ impl WorkloadStatus {
     }
 }
 
+/// These rules hold whether or not quota is reserved.
+fn check_form(admission: &Admission, errors: &mut FieldErrors) {
+    if !is_dns_subdomain(&admission.cluster_queue) {
+        errors.add_invalid("status.admission.clusterQueue", "must be the name of a ClusterQueue");
+    }
+    for (index, given) in admission.pod_set_assignments.iter().enumerate() {
+        if let Some(assignment) = &given.topology_assignment {
+            assignment
+                .check(errors, &format!("status.admission.podSetAssignments[{index}].topologyAssignment"));
+        }
+    }
+}
+
 fn check_admission(admission: &Admission, spec: &WorkloadSpec, errors: &mut FieldErrors) {
     let list = "status.admission.podSetAssignments";
     if admission.pod_set_assignments.len() != spec.pod_sets.len() {
-        errors.add(list, "must have one entry for each pod set");
+        errors.add_invalid(list, "must have one entry for each pod set");
     }
     for (index, given) in admission.pod_set_assignments.iter().enumerate() {
         let field = format!("{list}[{index}]");
@@ -82,9 +96,6 @@ fn check_admission(admission: &Admission, spec: &WorkloadSpec, errors: &mut Fiel
                 let problem = format!("must be what one pod requests, times the count of {count}");
                 errors.add(format!("{field}.resourceUsage[{resource}]"), problem);
             }
-        }
-        if let Some(assignment) = &given.topology_assignment {
-            assignment.check(errors, &format!("{field}.topologyAssignment"));
         }
     }
 }
@@ -155,6 +166,10 @@ mod tests {
             (reclaimed("mian", 2), r#"there is no pod set "mian""#),
             (json!({"admission": null}), "status.admission: set it"),
             (json!({"admission": {"podSetAssignments": []}}), "one entry for each pod set"),
+            (
+                json!({"conditions": null, "admission": {"clusterQueue": "a b"}}),
+                "status.admission.clusterQueue",
+            ),
             (given(json!({"name": "other"})), "podSetAssignments[0].name"),
             (given(json!({"resourceUsage": {"cpu": "4001m"}})), "resourceUsage[cpu]"),
             (given(json!({"resourceUsage": {"cpu": "8"}})), "status.admission: cannot change"),

@@ -31,7 +31,7 @@ cluster:
               pytorchjobs/finalizers, tfjobs/finalizers, xgboostjobs/finalizers, paddlejobs/finalizers, jaxjobs/finalizers,
               mpijobs/finalizers, trainjobs/finalizers]
   verbs: [update]
-- {apiGroups: [""], resources: [events], verbs: [create]}
+- {apiGroups: [""], resources: [events], verbs: [create, list]}
 # The ConfigMaps that follow a job to its worker, and the answers of a PilotPool's probes.
 - {apiGroups: [""], resources: [configmaps, pods/log], verbs: [get]}
 

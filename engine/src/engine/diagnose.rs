@@ -81,7 +81,7 @@ impl Examination<'_> {
     fn try_pod_set(&mut self, pod_set: &PodSet) {
         let queue = self.contender.queue;
         let count = pod_set.count_after(if queue.fleet.is_some() { 0 } else { u32::MAX });
-        let is_uncovered = |(resource, amount): &(Name, Amount)| *amount > 0 && !queue.covers(resource);
+        let is_uncovered = |(resource, amount): &(Name, Amount)| *amount > 0 && queue.refuses(resource);
         self.found.hopeless |= count > 0 && pod_set.request.iter().any(is_uncovered);
         for group in &queue.groups {
             let asked = amounts(pod_set, count, group);

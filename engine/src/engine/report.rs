@@ -5,7 +5,7 @@ use crate::Name;
 use crate::backfill::Booking;
 use crate::event::Reservation;
 use crate::holds::Hold;
-use crate::quota::NodeId;
+use crate::quota::{NodeId, Share};
 use crate::recent::Sample;
 use crate::slots::Usage;
 use crate::why::{Inactive, Limit, Misfit, Why};
@@ -56,21 +56,18 @@ impl Engine {
         self.holds.get(workload).into_iter().flat_map(Hold::awaited)
     }
 
-    /// A ClusterQueue's weighted share in thousandths, if fair sharing is on.
-    pub fn queue_share(&self, queue: &str) -> Option<i64> {
+    /// A ClusterQueue's weighted share, if fair sharing is on.
+    pub fn queue_share(&self, queue: &str) -> Option<Share> {
         self.share(self.layout.queues.get(queue)?.node)
     }
 
-    /// A cohort's weighted share in thousandths, if fair sharing is on.
-    pub fn cohort_share(&self, cohort: &str) -> Option<i64> {
+    /// A cohort's weighted share, if fair sharing is on.
+    pub fn cohort_share(&self, cohort: &str) -> Option<Share> {
         self.share(self.layout.cohort_node(cohort)?)
     }
 
-    fn share(&self, node: NodeId) -> Option<i64> {
-        self.settings
-            .fair_sharing
-            .as_ref()
-            .map(|_| self.layout.quota.share(node, &Usage::default()).rounded())
+    fn share(&self, node: NodeId) -> Option<Share> {
+        self.settings.fair_sharing.as_ref().map(|_| self.layout.quota.share(node, &Usage::default()))
     }
 
     /// The latest average of a LocalQueue that takes turns.

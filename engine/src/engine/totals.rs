@@ -87,6 +87,7 @@ impl Engine {
             flavor: self.slots.flavor(slot).clone(),
             resource: self.slots.resource(slot).clone(),
             quota,
+            pooled: forest.account(node, slot).total,
             borrowed: if forest.root(node) == node { 0 } else { forest.account(node, slot).borrowed() },
             lent: forest.lent(node, slot),
             reserved: tally.reserved_usage.get(slot),

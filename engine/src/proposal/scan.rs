@@ -54,7 +54,7 @@ impl<'a> Scan<'a, '_> {
     fn assign(&mut self, index: usize, pod_set: &'a PodSet, count: u32) -> Result<(), Why> {
         let queue = self.contender.queue;
         let uncovered =
-            |(resource, amount): &&(Name, Amount)| *amount > 0 && count > 0 && !queue.covers(resource);
+            |(resource, amount): &&(Name, Amount)| *amount > 0 && count > 0 && queue.refuses(resource);
         if let Some((resource, _)) = pod_set.request.iter().find(uncovered) {
             return Err(Why::Uncovered { pod_set: pod_set.name.clone(), resource: resource.clone() });
         }

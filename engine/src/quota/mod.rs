@@ -44,7 +44,7 @@ pub struct Account {
     slot: Option<Slot>,
     pub quota: Quota,
     /// The nominal quota, and what the children pool here.
-    total: Amount,
+    pub total: Amount,
     /// The part of the total that is not lent.
     kept: Amount,
     pub used: Amount,

@@ -18,6 +18,11 @@ pub struct Share {
 }
 
 impl Share {
+    /// In thousandths. It has no value for one that borrows with a weight of 0.
+    pub fn exact(self) -> Option<f64> {
+        (!self.weightless).then_some(self.thousandths.0)
+    }
+
     /// As a status shows it: above 0 for anything that borrows.
     pub fn rounded(self) -> i64 {
         if self.weightless { i64::MAX } else { self.thousandths.ceil() as i64 }

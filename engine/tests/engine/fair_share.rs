@@ -1,6 +1,7 @@
 //! Dominant shares between ClusterQueues.
 
 use roadstead_engine::Preempts::{Any, LowerPriority, Never};
+use roadstead_engine::Share;
 use roadstead_engine::*;
 
 use crate::world::*;
@@ -19,11 +20,14 @@ fn spare_quota_is_split_by_weight_and_the_shares_are_reported() {
         .declare("b", weighing(1.0));
     let outcome = world.submit_many("a", 9, shape("a", 1)).submit_many("b", 9, shape("b", 1)).decide();
     assert_eq!(["a", "b"].map(|queue| world.engine.queue_report(queue).reserving), [6, 3]);
-    assert_eq!(["a", "b"].map(|queue| world.engine.queue_share(queue)), [Some(334); 2]);
-    assert_eq!(["all", "root"].map(|cohort| world.engine.cohort_share(cohort)), [Some(1000), Some(0)]);
+    assert_eq!(["a", "b"].map(|queue| world.engine.queue_share(queue).map(Share::rounded)), [Some(334); 2]);
+    assert_eq!(
+        ["all", "root"].map(|cohort| world.engine.cohort_share(cohort).map(Share::rounded)),
+        [Some(1000), Some(0)]
+    );
     assert_eq!(outcome.cohorts.len(), 2);
     assert_eq!(world.declare("b", weighing(0.0)).decide().preemptions.len(), 3);
-    assert_eq!(world.engine.queue_share("b"), Some(i64::MAX));
+    assert_eq!(world.engine.queue_share("b").map(|it| (it.rounded(), it.exact())), Some((i64::MAX, None)));
 }
 
 #[test]

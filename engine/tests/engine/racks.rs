@@ -277,3 +277,56 @@ fn a_seat_that_another_pod_has_taken_is_replaced() {
         "a1-1 a1-2"
     );
 }
+
+fn in_pairs(closeness: Closeness) -> Closeness {
+    Closeness { slices: vec![Slice { level: HOSTNAME.into(), size: 2 }], ..closeness }
+}
+
+#[test]
+fn a_leader_takes_no_room_that_a_slice_of_its_workers_needs() {
+    let mut world = site(queue(99), [("a1-1", 2), ("a1-2", 3)]);
+    let group = Closeness { group: Some("team".into()), ..within("rack") };
+    let mut shape = pods(4, 1, in_pairs(group.clone()));
+    shape.pod_sets.insert(0, PodSet { name: "leader".into(), ..pods(1, 1, group).pod_sets.remove(0) });
+    assert_eq!(world.submit("job", shape).admitted(), "job");
+    assert_eq!(world.hosts("job"), "a1-2 a1-1 a1-1 a1-2 a1-2");
+}
+
+#[test]
+fn balanced_pods_take_the_same_nodes_in_equal_numbers_as_far_as_there_is_room() {
+    let preferring = |is_balanced| Closeness {
+        extent: Extent::Preferred("rack".into()),
+        is_balanced,
+        ..Closeness::default()
+    };
+    for (room, closeness, expected) in [
+        ([7, 6], preferring(false), [7, 1]),
+        ([7, 6], preferring(true), [4, 4]),
+        ([7, 3], preferring(true), [5, 3]),
+        ([7, 3], in_pairs(preferring(true)), [6, 2]),
+    ] {
+        let mut world = site(queue(99), ["a1-1", "a1-2"].into_iter().zip(room));
+        assert_eq!(world.submit("job", pods(8, 1, closeness)).admitted(), "job");
+        assert_eq!(["a1-1", "a1-2"].map(|host| world.hosts("job").matches(host).count()), expected);
+    }
+}
+
+#[test]
+fn a_preference_for_nodes_counts_only_if_all_the_pods_have_room_there() {
+    let is = |level: &str, value: &str| {
+        vec![Requirement { key: level.into(), operator: Operator::In(vec![value.into()]) }]
+    };
+    for (count, preferred, expected) in [
+        (1, vec![], "a1-1"),
+        (1, vec![is("block", "b"), is("block", "a"), is("rack", "2")], "b2-1"),
+        (3, vec![is("rack", "2"), is("block", "b")], "b1-1 b1-1 b1-1"),
+    ] {
+        let mut world = site(queue(99), [("a1-1", 1), ("a3-1", 3), ("b1-1", 4), ("b2-1", 2)]);
+        let mut shape = pods(count, 1, within("rack"));
+        shape.pod_sets[0].preferred_nodes = preferred;
+        assert_eq!(
+            (world.submit("job", shape).admitted(), world.hosts("job")),
+            ("job".into(), expected.into())
+        );
+    }
+}

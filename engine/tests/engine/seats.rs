@@ -48,7 +48,7 @@ fn shapes() -> impl Strategy<Value = Shape> {
             Shape {
                 priority,
                 local_queue: local_queue(queue),
-                ..pods(count, cpu, Closeness { extent, slices, group: None })
+                ..pods(count, cpu, Closeness { extent, slices, group: None, is_balanced: cpu % 2 == 0 })
             }
         },
     )

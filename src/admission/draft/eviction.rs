@@ -15,7 +15,7 @@ pub struct Eviction {
     pub message: String,
 }
 
-const DEACTIVATED: &str = "Deactivated";
+pub const DEACTIVATED: &str = "Deactivated";
 
 impl Eviction {
     pub fn new(reason: &'static str, message: String) -> Self {
@@ -122,6 +122,13 @@ impl Draft<'_> {
         self.set(REQUEUED, true, reason, "It is back in the queue.");
         if let Some(state) = &mut self.status.requeue_state {
             state.requeue_at = None;
+        }
+    }
+
+    /// Takes away the end of a pause once that has passed.
+    pub fn end_pause(&mut self) {
+        if let Some(state) = &mut self.status.requeue_state {
+            state.requeue_at.take_if(|end| Timestamp::from(*end) <= self.now);
         }
     }
 

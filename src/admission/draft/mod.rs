@@ -16,7 +16,7 @@ use roadstead_api::kueue::condition::{
 use roadstead_api::kueue::{Admission, PodSetRequest, WorkloadStatus};
 use serde_json::json;
 
-pub use self::eviction::Eviction;
+pub use self::eviction::{DEACTIVATED, Eviction};
 pub use self::pods::{OVERSIZED_PODS, oversized};
 pub use self::seats::NODE_FAILURES;
 use super::obstacles::ADMISSION_GATED;

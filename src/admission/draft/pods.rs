@@ -1,6 +1,6 @@
 //! What a job's pods are doing, as its Workload shows it.
 
-use roadstead_api::kueue::condition::{PODS_READY, WAITING_FOR_REPLACEMENTS};
+use roadstead_api::kueue::condition::{EVICTED, PODS_READY, WAITING_FOR_REPLACEMENTS};
 use roadstead_api::kueue::{ReclaimablePods, WorkloadStatus};
 use roadstead_api::quantity::ResourceList;
 
@@ -15,7 +15,9 @@ pub const OVERSIZED_PODS: &str = "OversizedPods";
 impl Draft<'_> {
     /// Takes back what was said of an earlier start's pods. With `announce`, says so even if nothing was.
     pub fn await_start(&mut self, announce: bool) {
-        if announce || self.status.conditions.get(PODS_READY).is_some() {
+        if announce
+            || self.status.conditions.get(PODS_READY).is_some_and(|said| said.reason != WAIT_FOR_START)
+        {
             self.set(PODS_READY, false, WAIT_FOR_START, "Its pods are not all ready yet.");
         }
     }
@@ -29,12 +31,20 @@ impl Draft<'_> {
             }
             (false, true) => self.set(PODS_READY, true, "Started", "All its pods are ready."),
             (true, false) => self.set(PODS_READY, false, WAIT_FOR_RECOVERY, "A pod is no longer ready."),
+            (false, false) if said.is_none() => self.await_start(true),
             _ => {}
         }
     }
 
     pub fn follow_replacements(&mut self, awaited: bool) {
-        match (self.status.conditions.holds(WAITING_FOR_REPLACEMENTS), awaited) {
+        let said = self.status.conditions.holding(WAITING_FOR_REPLACEMENTS);
+        if let Some(evicted) = self.status.conditions.holding(EVICTED).filter(|_| awaited).cloned() {
+            if said.is_none_or(|said| said.reason != evicted.reason) {
+                self.set(WAITING_FOR_REPLACEMENTS, true, &evicted.reason, &evicted.message);
+            }
+            return;
+        }
+        match (said.is_some(), awaited) {
             (false, true) => {
                 let message = "A pod of its group has failed or gone. Its quota is kept for a replacement.";
                 self.set(WAITING_FOR_REPLACEMENTS, true, "PodsFailed", message);

@@ -1,7 +1,8 @@
 //! Changes to the topology assignments of a Workload that has its quota.
 
-use roadstead_api::kueue::DelayedTopology;
 use roadstead_api::kueue::condition::ADMITTED;
+use roadstead_api::kueue::{DelayedTopology, UnhealthyNode};
+use roadstead_engine::Place;
 
 use super::Draft;
 use crate::admission::SeatReport;
@@ -11,7 +12,17 @@ pub const NODE_FAILURES: &str = "NodeFailures";
 
 impl Draft<'_> {
     pub fn follow_seats(&mut self, report: Option<&SeatReport>) {
-        let Some(SeatReport::Found(place, cause)) = report else { return };
+        match report {
+            Some(SeatReport::Found(place, cause)) => self.move_seats(place, cause.as_deref()),
+            Some(SeatReport::Unhealthy(nodes)) => {
+                self.status.unhealthy_nodes =
+                    nodes.iter().map(|it| UnhealthyNode { name: it.to_string() }).collect();
+            }
+            _ => {}
+        }
+    }
+
+    fn move_seats(&mut self, place: &Place, cause: Option<&str>) {
         for given in self.status.admission.iter_mut().flat_map(|it| &mut it.pod_set_assignments) {
             if let Some(assignment) = topology::assignment(place, &given.name) {
                 given.topology_assignment = Some(assignment);

@@ -1,6 +1,7 @@
 //! Counts of what happens to Workloads, under Kueue's names and ours. All of them follow from two stored
 //! versions of a Workload. Gauges are not kept here: they are worked out as they are scraped.
 
+mod latencies;
 mod series;
 
 use std::collections::HashSet;
@@ -12,9 +13,10 @@ use roadstead_api::kueue::condition::{ADMITTED, EVICTED, FINISHED, PODS_READY, Q
 use roadstead_api::meta::Condition;
 use roadstead_engine::{Engine, Outcome};
 
+use self::latencies::Latencies;
 use self::series::Families;
 pub use self::series::metric_options;
-use super::deadlines::PODS_READY_TIMEOUT;
+use super::deadlines::{PODS_READY_TIMEOUT, WAIT_FOR_START};
 use super::{Declared, Workload};
 use crate::cluster::Key;
 use crate::model::queues::has_metrics;
@@ -36,6 +38,7 @@ pub struct Metrics {
     by_local_queue: Progress,
     evictions: Evictions,
     dispatch: Dispatch,
+    latencies: Latencies,
     admitted_under: IntCounterVec,
     attempts: IntCounterVec,
     attempt_time: HistogramVec,
@@ -103,8 +106,9 @@ impl Step<'_> {
     fn eviction(&self) -> Option<[&str; 2]> {
         let evicted = self.became(EVICTED)?;
         let waited_for =
-            self.new.status.conditions.get(PODS_READY).filter(|_| evicted.reason == PODS_READY_TIMEOUT);
-        let plain = (evicted.reason.as_str(), waited_for.map_or("", |pods| &pods.reason));
+            self.new.status.conditions.get(PODS_READY).map_or(WAIT_FOR_START, |pods| &pods.reason);
+        let plain =
+            (evicted.reason.as_str(), if evicted.reason == PODS_READY_TIMEOUT { waited_for } else { "" });
         Some(evicted.reason.split_once("DueTo").unwrap_or(plain).into())
     }
 }
@@ -277,6 +281,7 @@ impl Metrics {
             )?,
             evictions: Evictions::register(&mut families)?,
             dispatch: Dispatch::register(&mut families)?,
+            latencies: Latencies::register(&mut families)?,
             admitted_under: families.counter(
                 "kueue_cohort_subtree_admitted_workloads_total",
                 "Admissions in the queues under a cohort.",
@@ -358,10 +363,10 @@ impl Metrics {
             labels.iter().all(|(label, value)| match *label {
                 QUEUE | PREEMPTING_QUEUE => declared.queues.contains_key(*value),
                 CLUSTER => engine.worker(value).is_some(),
-                COHORT => cohorts.contains(value),
+                COHORT => cohorts.contains(value) || declared.cohorts.contains_key(*value),
                 NAME => labels
                     .get(NAMESPACE)
-                    .is_some_and(|it| declared.local_queues.contains_key(&Key::new(it, value))),
+                    .is_none_or(|it| declared.local_queues.contains_key(&Key::new(it, value))),
                 _ => true,
             })
         });

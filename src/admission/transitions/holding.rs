@@ -1,5 +1,6 @@
 //! The next step for a Workload that holds quota.
 
+use jiff::Unit;
 use roadstead_api::keys;
 use roadstead_api::kueue::{Admission, CheckState, StopPolicy, WorkloadStatus};
 
@@ -16,6 +17,10 @@ impl Situation<'_> {
     pub(super) fn advance_holder(&self, draft: &mut Draft, admission: &Admission) -> Lane {
         let status = &self.record.stored.status;
         if status.is_evicted() {
+            draft.end_pause();
+            if self.reports.job.progress().is_some_and(|it| it.awaits_replacements) {
+                draft.follow_replacements(true);
+            }
             if self.is_vacant() {
                 draft.release("It was evicted, and its job has stopped.");
             }
@@ -113,7 +118,9 @@ impl Situation<'_> {
             cause: cause.into(),
             message: format!("{message}."),
         });
-        draft.pause_until(after(self.now, requeuing.backoff(count)));
+        // The timeout falls just before a whole second, and a stored time loses its fraction.
+        let end = after(self.now, requeuing.backoff(count));
+        draft.pause_until(end.round(Unit::Second).unwrap_or(end));
     }
 
     /// Until it is placed nothing can have started, so the quota can go back without an eviction.

@@ -13,14 +13,14 @@ mod waiting;
 
 use jiff::Timestamp;
 use roadstead_api::keys;
-use roadstead_api::kueue::condition::{DEACTIVATION_TARGET, FINISHED};
+use roadstead_api::kueue::condition::{DEACTIVATION_TARGET, EVICTED, FINISHED};
 use roadstead_api::kueue::{CheckState, CheckStatus, LocalQueueSpec, StopPolicy, WorkloadStatus};
 use roadstead_api::policy::Dispatcher;
 use roadstead_engine::Engine;
 use serde_json::json;
 
 pub use self::offers::next_round;
-use super::draft::{Draft, Eviction};
+use super::draft::{DEACTIVATED, Draft, Eviction};
 use super::fence::LEASE_LAPSED;
 use super::record::Record;
 use super::{CopyReport, Declared, JobReport, Reports, Verdict, Workload};
@@ -56,6 +56,10 @@ impl Situation<'_> {
         }
         if spec.active && status.conditions.holds(DEACTIVATION_TARGET) {
             return Some(Write::merge(Lane::Decision, meta, json!({"spec": {"active": false}})));
+        }
+        // It has outlived the deactivation, so another field manager owns it.
+        if !spec.active && self.is_deactivated() && status.requeue_state.is_some() {
+            return Some(Write::remove_from_status(Lane::Explanation, meta, "requeueState"));
         }
         let mut draft = Draft::new(&self.record.stored, self.now);
         draft.has_outside_dispatcher =
@@ -95,10 +99,22 @@ impl Situation<'_> {
             draft.adopt(adoption, &self.declared.checks_for(admission), admission.clone());
         } else if let Some(admission) = status.reservation() {
             return self.advance_holder(draft, admission);
+        } else if !spec.active && !self.is_deactivated() {
+            draft.deactivate(self.deactivation());
+            return self.advance_waiter(draft);
         } else {
             return self.advance_waiter(draft);
         }
         Lane::Decision
+    }
+
+    fn is_deactivated(&self) -> bool {
+        self.record
+            .stored
+            .status
+            .conditions
+            .holding(EVICTED)
+            .is_some_and(|it| it.reason.starts_with(DEACTIVATED))
     }
 
     /// Whether nothing is left, here or on a worker, that could use the quota.

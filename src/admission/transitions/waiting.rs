@@ -23,6 +23,8 @@ impl Situation<'_> {
         }
         if let Some(progress) = self.reports.job.progress() {
             draft.follow_reclaimable(&progress.reclaimable);
+            draft.follow_replacements(progress.awaits_replacements && self.record.stored.status.is_evicted());
+            draft.await_start(false);
         }
         if obstacle(&self.record.stored, self.reports).is_none() {
             draft.clear_admission_gates();

@@ -75,6 +75,9 @@ pub struct Join {
     /// The worker's API server, as the manager is to call it [default: that of its context].
     #[arg(long, value_name = "URL")]
     server: Option<http::Uri>,
+    /// The proxy through which the manager is to call it [default: the manager's HTTPS_PROXY].
+    #[arg(long, value_name = "URL", conflicts_with = "tunnel")]
+    proxy_url: Option<http::Uri>,
     /// The namespace of the two controllers [default: kueue-system].
     #[arg(long, value_name = "NAME", value_parser = namespace)]
     controller_namespace: Option<String>,
@@ -127,7 +130,7 @@ fn quota(text: &str) -> Result<(String, Quantity), String> {
 
 impl Pair {
     async fn open(&self, context: &str) -> anyhow::Result<Side> {
-        let config = target::read(self.kubeconfig.as_deref(), Some(context.into())).await?;
+        let config = target::read(self.kubeconfig.as_deref(), Some(context.into()))?;
         let client = Client::new(&config, REQUEST_DEADLINE)?.honouring_retry_after();
         Side::open(context, client, config).await.map_err(Error::msg)
     }
@@ -161,6 +164,7 @@ impl Join {
             token_lifetime: self.token_lifetime,
             tunnel: self.tunnel.clone(),
             server: self.server.clone(),
+            proxy_url: self.proxy_url.clone(),
             prune: self.prune,
         }
     }

@@ -166,7 +166,10 @@ impl Inquiry<'_> {
                 failed(Blame::Workload, format!("evicted it: {message}"))
             }
             (_, Some((_, message))) => failed(Blame::Full, format!("evicted it: {message}")),
-            _ if !status.is_admitted() => failed(Blame::Full, "took its admission back"),
+            // The job is spared if the worker admits it again before its eviction has been stored at home.
+            _ if !status.is_admitted() => {
+                failed_after(SignedDuration::ZERO, Awaited::Room, Blame::Full, "took its admission back")
+            }
             _ if *delivery == Delivery::Seized => {
                 failed(Blame::Workload, format!("has an object of its own that adopts its pods: {RENAME}"))
             }

@@ -138,10 +138,12 @@ impl Fleet {
 
     /// Adds to a job's own wishes what has been found out about it, and its Deployment's spread.
     pub fn with_answers(&self, workload: &Workload, mut job: JobReport, home: Home) -> JobReport {
-        let JobReport::Present { wishes, progress, runs: Runs::OnWorkers | Runs::Anywhere, .. } = &mut job
+        let JobReport::Present { wishes, progress, ended, runs: Runs::OnWorkers | Runs::Anywhere, .. } =
+            &mut job
         else {
             return job;
         };
+        *ended = ended.take().or_else(|| self.external_result(workload, home));
         let (cases, key) = (&self.vetting.cases, &workload.meta.key);
         let answer = cases.answer(key);
         let bars =

@@ -7,11 +7,10 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use futures::FutureExt;
-use kube::config::{AuthInfo, Cluster, ExecInteractiveMode, KubeConfigOptions, Kubeconfig};
+use kube::config::{AuthInfo, Cluster, ExecInteractiveMode, Kubeconfig};
 use secrecy::ExposeSecret;
 
-use crate::cluster::{Client, Opener};
+use crate::cluster::{Client, Opener, kubeconfig};
 use crate::fleet::{Credentials, Route, TokenSource};
 use crate::model::text;
 use crate::model::words::{Words, excerpt};
@@ -45,10 +44,8 @@ impl Resolved {
     }
 
     pub fn config(&self) -> Result<kube::Config, Words> {
-        let (kubeconfig, options) = (self.kubeconfig.clone(), KubeConfigOptions::default());
-        let config = kube::Config::from_custom_kubeconfig(kubeconfig, &options).now_or_never();
-        let config = config.ok_or_else(|| bad("Its kubeconfig is not self-contained."))?;
-        config.map_err(|error| bad(format!("Its kubeconfig cannot be used: {error}.")))
+        let config = kubeconfig::settings(self.kubeconfig.clone(), None);
+        config.map_err(|problem| bad(format!("Its kubeconfig cannot be used: {problem}.")))
     }
 
     /// This runs the kubeconfig's program, if it has one.
@@ -123,8 +120,6 @@ impl Resolver<'_> {
             return Err(insecure("a server without TLS", "use an https:// address"));
         } else if cluster.insecure_skip_tls_verify == Some(true) {
             return Err(insecure("insecure-skip-tls-verify", "use certificate-authority-data"));
-        } else if cluster.proxy_url.is_some() {
-            return Err(bad("Its kubeconfig sets proxy-url, which is not supported."));
         }
         if let Some(bytes) = self.named("certificate-authority", cluster.certificate_authority.take())? {
             cluster.certificate_authority_data = Some(BASE64_STANDARD.encode(bytes));

@@ -3,14 +3,16 @@
 use std::collections::{BTreeMap, HashMap};
 
 use roadstead_api::keys;
+use roadstead_api::kueue::condition::FINISHED;
 use roadstead_engine::Berths;
 
 use super::Survey;
 use super::aliases::Aliases;
-use crate::admission::Workload;
+use crate::admission::{Ending, Workload};
 use crate::cluster::{Key, Kind, Meta, ObjectRef, Writer};
 use crate::jobs::{Job, JobStore};
 use crate::model::fleet;
+use crate::model::words::excerpt;
 use crate::model::workload::Request;
 
 #[derive(Default)]
@@ -82,6 +84,7 @@ impl Objects {
         }
         let old = self.offers.remove(key);
         self.offers.extend(new.map(|new| (key.clone(), new)));
+        self.end_external_copies(key);
         let new = self.offers.get(key);
         for (offer, step) in [(old.as_ref(), -1), (new, 1)] {
             if let Some(count) =
@@ -98,7 +101,27 @@ impl Objects {
     pub fn put_copy(&mut self, object: ObjectRef, mut copy: Option<Job>) -> Vec<Key> {
         copy.iter_mut().for_each(|copy| copy.workload = self.adopter_of(&copy.workload));
         let named = copy.as_ref().map(|copy| copy.workload.clone());
+        if let Some(copy) = copy.as_mut().filter(|copy| copy.kind.is_external()) {
+            let earlier = self.copies.get(&object).filter(|old| old.meta.uid == copy.meta.uid);
+            copy.ended = earlier.and_then(|old| old.ended.clone()).or_else(|| self.result_of(&copy.workload));
+        }
         self.copies.put(object, copy).map(|old| old.workload).into_iter().chain(named).collect()
+    }
+
+    /// Only its offer tells how a copy has ended whose kind another controller queues.
+    fn result_of(&self, offer: &Key) -> Option<Ending> {
+        let finished = self.offers.get(offer)?.stored.status.conditions.holding(FINISHED)?;
+        let reason = ["Succeeded", "Failed"].into_iter().find(|it| *it == finished.reason)?;
+        Some(Ending { reason, message: excerpt(&finished.message) })
+    }
+
+    fn end_external_copies(&mut self, offer: &Key) {
+        let copies =
+            self.copies.claimants(offer).filter(|copy| copy.kind.is_external() && copy.ended.is_none());
+        for object in Vec::from_iter(copies.map(Job::object)) {
+            let copy = self.copies.put(object.clone(), None);
+            self.put_copy(object, copy);
+        }
     }
 
     /// The Workload at home that stands for the one of this name.

@@ -2,7 +2,8 @@
 //!
 //! A refusal is held against the one job. A request that fails without being judged, as when a webhook is down, is
 //! held against the worker, or against one of its namespaces. Either way no more offers are made until a dry run of
-//! the failed request has passed. A job for which others would be evicted has to pass a dry run first.
+//! the failed request has passed. A job has to pass a dry run first if others would be evicted for it, or if it has a
+//! field that the worker has not yet been seen to keep.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::{Duration, Instant};
@@ -10,7 +11,7 @@ use std::time::{Duration, Instant};
 use roadstead_engine::{Backoff, Name, Outage};
 
 use crate::admission::Workload;
-use crate::cluster::{ApiError, ErrorClass, Failure, Key, Kind, ObjectRef, qualified};
+use crate::cluster::{ApiError, ErrorClass, Failure, Fields, Key, Kind, ObjectRef, qualified};
 use crate::model::words::excerpt;
 
 pub const RENAME: &str = "rename the job, or set renameCopies for that worker in the FleetPolicy";
@@ -32,6 +33,8 @@ pub struct Rejections {
     outages: BTreeMap<Scope, FailedCreation>,
     /// When each object is next tried.
     probes: BTreeSet<(Instant, ObjectRef)>,
+    /// Those of the jobs that have passed.
+    kept_fields: Fields,
 }
 
 /// A namespace and a kind of job. `None` is all of them.
@@ -42,6 +45,8 @@ struct Check {
     /// It holds for this UID and generation of the Workload.
     uid_and_generation: (String, i64),
     state: State,
+    /// Those that its dry run would be the first to try.
+    new_fields: Fields,
     /// How often it has been refused after a dry run had passed.
     refusals_after_dry_run: u32,
 }
@@ -102,6 +107,25 @@ impl Rejections {
         if !self.checks.contains_key(&workload.meta.key) {
             self.probes.insert((now, job.clone()));
             self.checks.insert(workload.meta.key.clone(), Check::new(workload, State::Due(job)));
+        }
+    }
+
+    /// Has a dry run made of the first of a Workload's jobs that has a field which the worker may drop.
+    pub fn require_for_new_fields(
+        &mut self,
+        workload: &Workload,
+        jobs: impl Iterator<Item = (ObjectRef, Fields)>,
+        now: Instant,
+    ) {
+        let key = &workload.meta.key;
+        if self.checks.get(key).is_some_and(|check| check.object().is_some()) {
+            return;
+        }
+        let mut new = jobs.map(|(job, fields)| (job, &fields - &self.kept_fields));
+        if let Some((job, new_fields)) = new.find(|(_, fields)| !fields.is_empty()) {
+            self.probes.insert((now, job.clone()));
+            let check = self.checks.entry(key.clone()).or_insert_with(|| Check::new(workload, State::Passed));
+            (check.state, check.new_fields) = (State::Due(job), new_fields);
         }
     }
 
@@ -175,6 +199,7 @@ impl Rejections {
         self.outages.retain(|_, it| it.object != *object);
         if let Some(check) = self.checks.get_mut(workload).filter(|it| it.object() == Some(object)) {
             check.state = State::Passed;
+            self.kept_fields.append(&mut check.new_fields);
         }
     }
 
@@ -218,7 +243,12 @@ impl Rejections {
 
 impl Check {
     fn new(Workload { meta, .. }: &Workload, state: State) -> Self {
-        Self { uid_and_generation: (meta.uid.clone(), meta.generation), state, refusals_after_dry_run: 0 }
+        Self {
+            uid_and_generation: (meta.uid.clone(), meta.generation),
+            state,
+            new_fields: Fields::new(),
+            refusals_after_dry_run: 0,
+        }
     }
 
     fn is_for(&self, Workload { meta, .. }: &Workload) -> bool {

@@ -142,16 +142,17 @@ impl<'a> Group<'a> {
         }
         let complete = whole || self.may_have_shrunk(workload) && seated().next().is_some();
         let refusal = || self.waiting().find_map(|pod| Some(self.jobs.start_checks.refusal(pod)?.words()));
+        let is_short = !whole && (!one_by_one || seated().next().is_none());
+        let awaits_new_pods = is_short && self.awaits_new_pods(workload);
         roll.progress = Progress {
             ready: complete && seated().all(|pod| pod.ready),
             reclaimable: benches.iter().filter_map(|bench| bench.reclaimable(self.replicas())).collect(),
-            awaits_replacements: started && !whole && !one_by_one,
+            awaits_replacements: started && !whole && !one_by_one || awaits_new_pods,
             wants_pods_back: self.replicas().is_some(),
             start_is_unchecked: false,
             obstacle: gated_by(self.gated_by().as_deref()).or_else(refusal).or_else(|| {
-                let is_short = !whole && (!one_by_one || seated().next().is_none());
                 let message = "It was evicted. It keeps its place, and queues again once its pods have been made again.";
-                (is_short && self.awaits_new_pods(workload)).then(|| Words::new("PendingEvaluation", message))
+                awaits_new_pods.then(|| Words::new("PendingEvaluation", message))
             }),
         };
     }

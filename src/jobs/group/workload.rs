@@ -47,10 +47,10 @@ impl<'a> Group<'a> {
         let (first, spec) = self.spec().ok().filter(|_| !self.is_prebuilt())?;
         // With only its pods for owners, it would be collected the moment that the last is restarted.
         let parent = first.meta.controller.clone().filter(|parent| parent.is_a(Kind::STATEFUL_SET));
-        let pods = self.founders().ok()?.1.into_iter();
-        let mut metadata = self.ownership(parent.map(Owner::shared), pods);
+        let pods = self.founders().ok()?.1;
+        let mut metadata = self.ownership(parent.map(Owner::shared), pods.iter().copied());
         json_patch::merge(&mut metadata, &with_gates(self.gated_by().as_deref()));
-        self.jobs.creation(first, &spec, &metadata)
+        self.jobs.creation(first, &pods, &spec, &metadata)
     }
 
     fn ownership(

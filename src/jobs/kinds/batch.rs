@@ -7,10 +7,12 @@ use roadstead_api::validation::{FieldError, FieldErrors};
 use serde_json::{Value, json};
 
 use crate::jobs::description::Description;
-use crate::jobs::fields::conditions;
+use crate::jobs::fields::{conditions, holding};
 use crate::jobs::json::{annotation, entry, remove, set};
 use crate::jobs::kind::{JobKind, PodSetAt};
 
+/// Each condition that announces an end, with the one that ends the Job.
+const ENDINGS: [(&str, &str); 2] = [("SuccessCriteriaMet", "Complete"), ("FailureTarget", "Failed")];
 const COUNTERS: [&str; 2] = ["succeeded", "failed"];
 
 pub struct BatchJob(pub Description);
@@ -138,12 +140,7 @@ impl JobKind for BatchJob {
     fn mirrored_status(&self, home: &Value, copy: Option<&Value>) -> Value {
         let before = &home["status"];
         let Some(copy) = copy else { return idle_status(home) };
-        // These announce an end and can never be taken back, so they come home only with the end itself.
-        let ended = self.ending(copy).is_some();
-        let premature = |condition: &Value| {
-            !ended && ["FailureTarget", "SuccessCriteriaMet"].iter().any(|type_| condition["type"] == *type_)
-        };
-        let kept: Vec<_> = conditions(copy).filter(|condition| !premature(condition)).collect();
+        let (ended, kept) = (self.ending(copy).is_some(), conditions_for_home(copy));
         let mut status = copy["status"].clone();
         let highest = |counter: &str| before[counter].as_i64().max(status[counter].as_i64());
         // A copy with nothing to do completes without starting, which only its own controller may report.
@@ -157,8 +154,32 @@ impl JobKind for BatchJob {
             json_patch::merge(&mut status, &indexes(before));
         }
         json_patch::merge(&mut status, &forward);
+        if ended {
+            // Before Kubernetes 1.31 a Job ends while it still has pods, which a newer API server refuses to store.
+            let no_pods =
+                json!({"active": null, "ready": 0, "terminating": 0, "uncountedTerminatedPods": {}});
+            json_patch::merge(&mut status, &json!({"uncountedTerminatedPods": null}));
+            json_patch::merge(&mut status, &no_pods);
+        }
         status
     }
+}
+
+/// An announcement of the end can never be taken back, so it comes home only with the end itself. It then has to be
+/// there, though a worker before Kubernetes 1.31 makes none.
+fn conditions_for_home(copy: &Value) -> Vec<Value> {
+    let is_announcement = |condition: &&Value| ENDINGS.iter().any(|(type_, _)| condition["type"] == *type_);
+    let with_announcement = |condition: &Value| {
+        let ending =
+            ENDINGS.iter().find(|(_, end)| condition["type"] == *end && condition["status"] == "True");
+        let announcement = ending.map(|(type_, _)| {
+            let mut made = holding(copy, type_).unwrap_or(condition).clone();
+            made["type"] = (*type_).into();
+            made
+        });
+        announcement.into_iter().chain([condition.clone()])
+    };
+    conditions(copy).filter(|it| !is_announcement(it)).flat_map(with_announcement).collect()
 }
 
 fn count(status: &Value, counter: &str) -> i64 {
@@ -264,6 +285,17 @@ mod tests {
 
         let from_nothing = json!({"status": {"active": 1, "succeeded": 1, "completedIndexes": "0"}});
         assert_eq!(batch().mirrored_status(&home, Some(&from_nothing))["completedIndexes"], "0-1,4");
+    }
+
+    #[test]
+    fn the_end_of_a_copy_on_kubernetes_1_30_comes_home_as_newer_ones_demand_it() {
+        for (announcement, end) in ENDINGS {
+            let said = |type_| json!({"type": type_, "status": "True", "reason": "Why"});
+            let copy = json!({"status": {"conditions": [said(end)], "ready": 1, "terminating": 1}});
+            let status = batch().mirrored_status(&json!({"status": {}}), Some(&copy));
+            assert_eq!(status["conditions"], json!([said(announcement), said(end)]));
+            assert_eq!([&status["ready"], &status["terminating"]], [0, 0]);
+        }
     }
 
     #[test]

@@ -1,6 +1,7 @@
 //! The built-in kinds. Most are described in full by `built_in.yaml`.
 
 mod batch;
+pub mod external;
 mod jobset;
 pub mod pod;
 mod ray;

@@ -3,7 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 use roadstead_api::keys;
 use roadstead_api::kueue::PodSet;
-use roadstead_api::validation::FieldError;
+use roadstead_api::validation::{FieldError, FieldErrors};
 use serde_json::{Value, json};
 
 use crate::admission::Ending;
@@ -44,6 +44,15 @@ impl JobKind for RayJob {
     /// It runs on a cluster that exists already, and cannot be suspended.
     fn is_exempt(&self, job: &Value) -> bool {
         is_set(&job["spec"]["clusterSelector"]) && job["spec"]["rayClusterSpec"].is_null()
+    }
+
+    fn check(&self, job: &Value, errors: &mut FieldErrors) {
+        if job["spec"]["rayClusterSpec"].is_null() {
+            errors.add(
+                "spec.rayClusterSpec",
+                "describe the job's cluster, or name one in spec.clusterSelector",
+            );
+        }
     }
 
     /// KubeRay fails a suspended RayJob that lacks `shutdownAfterJobFinishes`, and any RayJob that has both that and

@@ -12,7 +12,7 @@ use super::jobset;
 use crate::cluster::{Key, Kind, ObjectRef};
 use crate::jobs::description::Description;
 use crate::jobs::fields::{count, items};
-use crate::jobs::json::{annotation, entry, remove, set};
+use crate::jobs::json::{annotation, entry, set};
 use crate::jobs::kind::{JobKind, PodSetAt};
 
 const VERSION: &str = "trainer.kubeflow.org/v1alpha1";
@@ -85,11 +85,10 @@ impl JobKind for TrainJob {
         set(job, PATCHES, Value::from_iter(others_patches(job).cloned().chain([ours])));
     }
 
+    /// Kueue cannot start a TrainJob that lacks its patch, so an empty one stays.
     fn remove_templates(&self, job: &mut Value) {
-        match others_patches(job).cloned().collect::<Vec<_>>() {
-            none if none.is_empty() => drop(remove(job, PATCHES)),
-            others => set(job, PATCHES, others),
-        }
+        let empty = json!({"manager": PATCH_MANAGER, "trainingRuntimeSpec": {"template": {"spec": {}}}});
+        set(job, PATCHES, Value::from_iter(others_patches(job).cloned().chain([empty])));
     }
 
     fn is_ready(&self, job: &Value) -> bool {

@@ -26,6 +26,14 @@ pub fn enlist(object: &mut Value, queue: Option<&str>) {
     json::set(object, &json::entry(LABELS, key), value);
 }
 
+/// Labels a job that names no WorkloadPriorityClass, unless its Workload is made by someone else.
+pub fn give_default_priority(meta: &Meta, job: &mut Value) {
+    let is_prebuilt = meta.annotation_or_label(keys::PREBUILT_WORKLOAD).is_some();
+    if !is_prebuilt && meta.label(keys::PRIORITY_CLASS).is_none() {
+        json::set(job, &json::entry(LABELS, keys::PRIORITY_CLASS), keys::DEFAULT_PRIORITY_CLASS);
+    }
+}
+
 /// Operators copy their job's labels to what they make for it. With these, that would be queued too.
 pub fn disown(child: &mut Value) {
     [keys::QUEUE_NAME, keys::MANAGED].iter().for_each(|key| json::remove_entry(child, LABELS, key));
@@ -95,9 +103,12 @@ fn keep_marks(old: &Job, job: &mut Value) {
 
 pub fn keep_enlistment(old: &Meta, object: &mut Value) {
     keep(object, LABELS, keys::MANAGED, old.label(keys::MANAGED));
-    let is_unlabelled = object["metadata"]["labels"].get(keys::QUEUE_NAME).is_none();
-    if is_unlabelled && old.label(keys::QUEUE_NAME) == Some(keys::DEFAULT_QUEUE) {
-        enlist(object, Some(keys::DEFAULT_QUEUE));
+    for (key, default) in
+        [(keys::QUEUE_NAME, keys::DEFAULT_QUEUE), (keys::PRIORITY_CLASS, keys::DEFAULT_PRIORITY_CLASS)]
+    {
+        if object["metadata"]["labels"].get(key).is_none() && old.label(key) == Some(default) {
+            keep(object, LABELS, key, Some(default));
+        }
     }
 }
 
@@ -114,6 +125,10 @@ pub fn check(job: &Job, old: Option<&Job>) -> Result<Option<String>, FieldErrors
     if let Some(old) = old {
         // What was stored with a fault must still be able to be changed in other ways.
         errors.forgive(&faults(old));
+        // A minimum that the parallelism has come down to has no effect.
+        if job.meta.annotation(keys::MIN_PARALLELISM) == old.meta.annotation(keys::MIN_PARALLELISM) {
+            errors.forgive_field(&annotation(keys::MIN_PARALLELISM));
+        }
         check_update(job, old, &mut errors);
     }
     if !job.suspended && job.ended.is_none() && old.is_none_or(|old| old.suspended) {

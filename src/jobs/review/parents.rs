@@ -85,9 +85,18 @@ pub fn check(
         let gates = |meta: &Meta| meta.annotation(keys::ADMISSION_GATED_BY).map(String::from);
         admission_gates::check_update(gates(&meta).as_deref(), gates(&old.meta).as_deref(), &mut errors);
     }
-    let had_queue = old.as_ref().is_some_and(|old| old.meta.label(keys::QUEUE_NAME).is_some());
-    if had_queue && meta.label(keys::QUEUE_NAME).is_none() {
-        errors.add(label(keys::QUEUE_NAME), super::STAYS_QUEUED);
+    let queues =
+        [old.as_ref().and_then(|old| old.meta.label(keys::QUEUE_NAME)), meta.label(keys::QUEUE_NAME)];
+    let has_ready_pods = old.as_ref().is_some_and(|old| is_set(&old.status["readyReplicas"]));
+    match queues {
+        [Some(_), None] => errors.add(label(keys::QUEUE_NAME), super::STAYS_QUEUED),
+        [Some(old), Some(new)] if old != new && has_ready_pods && kind == Kind::DEPLOYMENT => {
+            errors.add(
+                label(keys::QUEUE_NAME),
+                "cannot change while a Deployment has ready pods: scale it to 0 first",
+            );
+        }
+        _ => {}
     }
     let mut warning = None;
     if kind == Kind::STATEFUL_SET {
@@ -97,7 +106,7 @@ pub fn check(
         if let Some(old) = old.filter(|old| old.spec.replicas() > 0 && spec.replicas() > 0) {
             let moved = meta.label(keys::QUEUE_NAME) != old.meta.label(keys::QUEUE_NAME);
             let changed = changes_to_quota(&spec, &old.spec, moved, admitted.unwrap_or(0));
-            if admitted.is_some() || is_set(&old.status["readyReplicas"]) {
+            if admitted.is_some() || has_ready_pods {
                 for field in changed {
                     errors.add(field, WHILE_READY);
                 }

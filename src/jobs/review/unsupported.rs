@@ -6,7 +6,7 @@
 use roadstead_api::keys;
 
 use super::label;
-use crate::cluster::Kind;
+use crate::cluster::{Kind, Owner};
 use crate::jobs::fields::field_name;
 use crate::jobs::{PARENTS, kinds};
 
@@ -42,6 +42,15 @@ impl Unsupported {
         let built_in = kinds::built_in().iter().map(|it| (it.kind(), it.description().framework.as_str()));
         let optional = built_in.chain(PARENTS).map(|(kind, framework)| (kind, Fix::Enable(framework)));
         optional.chain(NEVER_QUEUED).map(|(kind, fix)| Self { kind, fix })
+    }
+
+    /// Whether Kueue itself starts and stops the jobs of an owner's kind, and we do not.
+    pub fn is_queued_by_kueue(owner: &Owner) -> bool {
+        let is_built_in = kinds::built_in()
+            .iter()
+            .any(|it| it.kind().api_version == owner.api_version && owner.is_a(it.kind()));
+        !is_built_in
+            && NEVER_QUEUED.iter().any(|(kind, fix)| matches!(fix, Fix::Declare) && owner.is_a(*kind))
     }
 
     /// The pointer to the template whose label makes an object of this kind acceptable, if there is one.

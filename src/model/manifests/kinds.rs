@@ -2,7 +2,6 @@
 
 use k8s_openapi::api::{batch, core, node, scheduling};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use roadstead_api::config::Configuration;
 use roadstead_api::job_kind::JobKindSpec;
 use roadstead_api::keys;
 use roadstead_api::kueue::{self as api, ActiveStatus};
@@ -19,9 +18,10 @@ use super::{Fault, v1beta1};
 use crate::cluster::Kind;
 use crate::model::ignored::{self, Ignored};
 use crate::model::spelling::{advice, nearest};
+use crate::model::words::excerpt;
 
 pub enum Known {
-    Configuration(Box<Configuration>),
+    Configuration,
     Scenario,
     Object { kind: Kind, namespaced: bool },
 }
@@ -70,11 +70,10 @@ pub(super) fn check(manifest: &mut Value, findings: &mut Findings) -> Option<Kno
             return None;
         }
     };
-    if manifest["apiVersion"] != kind.api_version {
-        v1beta1::convert(kind.name, manifest);
-    }
     if kind == CONFIGURATION {
-        return findings.require(manifest, "").map(Known::Configuration);
+        return Some(Known::Configuration);
+    } else if manifest["apiVersion"] != kind.api_version {
+        v1beta1::convert(kind.name, manifest);
     }
     check(manifest, findings);
     if kind == SCENARIO {
@@ -116,7 +115,7 @@ fn identify(manifest: &Value, findings: &mut Findings) -> Result<Option<(Kind, C
             findings.warnings.extend((!findings.stored).then_some(unlabelled));
             Ok(None)
         }
-        Some(&found) if version == found.0.api_version || of_kueue && version.ends_with("/v1beta1") => {
+        Some(&found) if version == found.0.api_version || of_kueue && v1beta1::is_earlier(version, name) => {
             Ok(Some(found))
         }
         Some((kind, _)) => {
@@ -125,24 +124,42 @@ fn identify(manifest: &Value, findings: &mut Findings) -> Result<Option<(Kind, C
         None if name == Kind::JOB.name && group.is_empty() => {
             Err(Fault::new("apiVersion", format!("unknown version: use {}", Kind::JOB.api_version)))
         }
-        None if [api::GROUP, policy::GROUP].contains(&group) && !PASSED_OVER.contains(&name) => {
+        None if [api::GROUP, policy::GROUP, CONFIGURATION.group()].contains(&group)
+            && !PASSED_OVER.contains(&name) =>
+        {
             let meant = nearest(name, of_group.map(|(kind, _)| kind.name));
             let advice = meant.map(|meant| format!(": did you mean {meant:?}?")).unwrap_or_default();
             Err(Fault::new("kind", format!("{group} has no such kind{advice}")))
         }
-        None => {
-            let lookalike =
-                CHECKS.iter().find(|(kind, _)| kind.name == name && kind.group().ends_with(api::GROUP));
-            if let Some((kind, _)) = lookalike {
-                findings
-                    .warnings
-                    .push(Fault::new("apiVersion", format!("skipped, since it is not {}", kind.api_version)));
-            } else if queued {
-                return Ok(Some((Kind::declared(version, name, ""), |_, _| ())));
-            }
+        None if let Some(meant) = misspelt(group, name) => {
+            let field = if meant.name == name { "apiVersion" } else { "kind" };
+            let advice = format!("skipped: did you mean a {} of {}?", meant.name, meant.api_version);
+            findings.warnings.push(Fault::new(field, advice));
             Ok(None)
         }
+        None if group.contains("kueue") && !group.starts_with("visibility.") => {
+            findings
+                .warnings
+                .push(Fault::new("", format!("skipped, since {} is not read", excerpt(version))));
+            Ok(None)
+        }
+        None if queued => Ok(Some((Kind::declared(version, name, ""), |_, _| ()))),
+        None => Ok(None),
     }
+}
+
+/// The kind that we read, and that a slip in its group or its name has turned into this one. Other projects have kinds
+/// such as `Job` and `Node` too, so for Kubernetes' own kinds the group has to be near as well.
+fn misspelt(group: &str, name: &str) -> Option<Kind> {
+    let is_near = |written: &str, known: &str| nearest(written, [known]).is_some();
+    let is_meant = |kind: &Kind| {
+        let has_its_group = group.is_empty() || strsim::osa_distance(group, kind.group()) <= 2;
+        let is_ours = !kind.is_built_in() || kind.group().ends_with(api::GROUP);
+        is_near(name, kind.name)
+            && (has_its_group || is_ours && *kind != CONFIGURATION || group.contains("kueue"))
+    };
+    let candidates = CHECKS.iter().map(|(kind, _)| *kind).filter(is_meant);
+    candidates.min_by_key(|kind| kind.name != name).filter(|_| name != Kind::POD.name)
 }
 
 #[derive(Deserialize)]

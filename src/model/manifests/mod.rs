@@ -22,11 +22,23 @@ use self::findings::Findings;
 use self::kinds::Known;
 pub use self::kinds::is_other;
 use self::outline::File;
+use super::config::{self, Loaded};
 use super::words::excerpt;
 use crate::cluster::{Key, Kind, Object, ObjectRef};
 
 /// For all files together. It is about 50,000 Workloads as `kubectl get -o yaml` prints them.
 pub const SIZE_LIMIT: usize = 256 << 20;
+/// The blocks of a Configuration that bear on no decision, under Kueue either.
+const FOR_THE_PROCESS: [&str; 8] = [
+    "clientConnection",
+    "controller",
+    "health",
+    "internalCertManagement",
+    "leaderElection",
+    "metrics",
+    "pprofBindAddress",
+    "queueVisibility",
+];
 
 #[derive(Clone, Default)]
 pub struct Manifests {
@@ -102,22 +114,35 @@ pub fn check_template(document: &mut Value, path: &str) -> Result<(), String> {
     findings.errors.first().map_or(Ok(()), |fault| Err(format!("{}: {}", fault.field, fault.problem)))
 }
 
+/// The documents of a file. An error names the file, and the line if there is one.
+pub fn documents(name: &str, bytes: &[u8]) -> Result<Vec<(Value, Origin)>, String> {
+    let (file, values) = documents::read(name, bytes)?;
+    let file = Rc::new(file);
+    let origin = |document| {
+        let (prefix, subject) = Default::default();
+        Origin { file: file.clone(), document, prefix, subject, stored: false }
+    };
+    Ok(values.into_iter().zip((0..).map(origin)).collect())
+}
+
 impl Manifests {
     /// Objects that name no namespace go in this `namespace`.
     pub fn read(&mut self, name: &str, bytes: &[u8], namespace: &str) {
-        let (file, documents) = match documents::read(name, bytes) {
-            Ok(read) => read,
+        match documents(name, bytes) {
+            Ok(all) => all.into_iter().for_each(|(value, origin)| self.take(value, &origin, namespace)),
+            Err(error) => self.problems.errors.push(error),
+        }
+    }
+
+    fn configure(&mut self, read: Result<Loaded, String>, origin: &Origin) {
+        let Loaded { config, ignored, .. } = match read {
+            Ok(loaded) => loaded,
             Err(error) => return self.problems.errors.push(error),
         };
-        let file = Rc::new(file);
-        for (document, value) in documents.into_iter().enumerate() {
-            let (prefix, subject) = Default::default();
-            self.take(
-                value,
-                &Origin { file: file.clone(), document, prefix, subject, stored: false },
-                namespace,
-            );
-        }
+        let matters = |path: &&String| !FOR_THE_PROCESS.iter().any(|block| path.starts_with(block));
+        let warnings = ignored.iter().filter(matters).map(|path| origin.about("", config::ignoring(path)));
+        self.problems.warnings.extend(warnings);
+        self.config = config;
     }
 
     fn take(&mut self, mut value: Value, origin: &Origin, namespace: &str) {
@@ -134,12 +159,12 @@ impl Manifests {
         let metadata = &value["metadata"];
         let stored = metadata.get("uid").is_some() || metadata.get("resourceVersion").is_some();
         let origin = Origin { subject: subject(&value), stored, ..origin.clone() };
+        if let Some(read) = config::from_config_map(&value, &origin) {
+            return self.configure(read, &origin);
+        }
         let mut findings = Findings { stored, errors: Vec::new(), warnings: Vec::new() };
         let read = match kinds::check(&mut value, &mut findings) {
-            Some(Known::Configuration(config)) => {
-                self.config = *config;
-                Ok(())
-            }
+            Some(Known::Configuration) => return self.configure(config::read(value, &origin), &origin),
             Some(Known::Scenario) => {
                 self.scenarios.push((value, origin.clone()));
                 Ok(())

@@ -1,13 +1,25 @@
 //! Kueue's earlier API version, rewritten as the present one, and back.
 
+use roadstead_api::config::DISABLE_WAIT_FOR_PODS_READY;
+use roadstead_api::keys;
 use roadstead_api::kueue::{PriorityClassRef, TopologyAssignment};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
+pub const CONFIGURATION: &str = "config.kueue.x-k8s.io/v1beta1";
+const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+
+/// Whether a kind has had this earlier version. Only files still have `v1alpha1`, which is read like `v1beta1`.
+pub fn is_earlier(version: &str, kind: &str) -> bool {
+    let was_alpha = ["Cohort", "Topology", "MultiKueueCluster", "MultiKueueConfig"].contains(&kind);
+    version.ends_with("/v1beta1") || was_alpha && version.ends_with("/v1alpha1")
+}
+
 pub fn convert(kind: &str, manifest: &mut Value) {
     match kind {
         "ClusterQueue" => {
-            edit(manifest, "/spec", cluster_queue);
+            edit(manifest, "/spec", cohort);
+            checks_to_rules(manifest);
             edit(manifest, "/spec/flavorFungibility", |policies| {
                 let stops =
                     policies.values_mut().filter(|policy| *policy == "Borrow" || *policy == "Preempt");
@@ -16,7 +28,10 @@ pub fn convert(kind: &str, manifest: &mut Value) {
             remove(manifest, "/status", "pendingWorkloadsStatus");
             remove(manifest, "/status/fairSharing", "admissionFairSharingStatus");
         }
-        "Cohort" => remove(manifest, "/status/fairSharing", "admissionFairSharingStatus"),
+        "Cohort" => {
+            edit(manifest, "/spec", |spec| rename(spec, "parent", "parentName"));
+            remove(manifest, "/status/fairSharing", "admissionFairSharingStatus");
+        }
         "LocalQueue" => {
             edit(manifest, "/status", |status| rename(status, "flavorUsage", "flavorsUsage"));
             remove(manifest, "/status", "flavors");
@@ -36,7 +51,6 @@ pub fn convert(kind: &str, manifest: &mut Value) {
             let source = sources.collect();
             spec.entry("clusterSource").or_insert(Value::Object(source));
         }),
-        "Configuration" => edit(manifest, "", configuration),
         _ => {}
     }
 }
@@ -44,7 +58,10 @@ pub fn convert(kind: &str, manifest: &mut Value) {
 /// What is new since keeps its name, so that nothing is lost on the way back.
 pub fn revert(kind: &str, object: &mut Value) {
     match kind {
-        "ClusterQueue" => edit(object, "/spec", |spec| rename(spec, "cohortName", "cohort")),
+        "ClusterQueue" => {
+            edit(object, "/spec", |spec| rename(spec, "cohortName", "cohort"));
+            rules_to_checks(object);
+        }
         "LocalQueue" => edit(object, "/status", |status| rename(status, "flavorsUsage", "flavorUsage")),
         "MultiKueueCluster" => edit(object, "/spec", |spec| {
             if let Some(Value::Object(sources)) = spec.remove("clusterSource") {
@@ -100,12 +117,53 @@ fn name_class(spec: &mut Map<String, Value>) {
     }
 }
 
-fn cluster_queue(spec: &mut Map<String, Value>) {
+fn cohort(spec: &mut Map<String, Value>) {
     rename(spec, "cohort", "cohortName");
     spec.retain(|field, value| field != "cohortName" || value != "");
-    if let Some(Value::Array(names)) = spec.remove("admissionChecks").filter(|names| *names != json!([])) {
-        let rules: Vec<_> = names.into_iter().map(|name| json!({"name": name})).collect();
-        spec.insert("admissionChecksStrategy".into(), json!({"admissionChecks": rules}));
+}
+
+/// `v1beta1` has two fields for a ClusterQueue's checks. A client can take back only the one that it wrote, so that is
+/// the one that it has to read.
+fn lists_checks(queue: &Value) -> bool {
+    let annotations = &queue["metadata"]["annotations"];
+    let applied = annotations[LAST_APPLIED].as_str().and_then(|it| serde_json::from_str::<Value>(it).ok());
+    annotations[keys::LISTS_CHECKS] == "true"
+        || applied.is_some_and(|it| it["spec"]["admissionChecks"].is_array())
+}
+
+fn checks_to_rules(queue: &mut Value) {
+    let names = queue["spec"]["admissionChecks"].as_array().filter(|names| !names.is_empty());
+    let was_listed = queue["metadata"]["annotations"][keys::LISTS_CHECKS] == "true";
+    // Of a client that sends both fields, the one that it has not read is the new one.
+    let names = names.filter(|_| !(was_listed && queue["spec"]["admissionChecksStrategy"].is_object()));
+    if let Some(names) = names {
+        let strategy =
+            json!({"admissionChecks": Value::from_iter(names.iter().map(|name| json!({"name": name})))});
+        let metadata = json!({"annotations": {keys::LISTS_CHECKS: "true"}});
+        json_patch::merge(
+            queue,
+            &json!({"metadata": metadata, "spec": {"admissionChecksStrategy": strategy}}),
+        );
+    } else {
+        remove(queue, "/metadata/annotations", keys::LISTS_CHECKS);
+    }
+    remove(queue, "/spec", "admissionChecks");
+}
+
+fn rules_to_checks(queue: &mut Value) {
+    let rules = queue["spec"]["admissionChecksStrategy"]["admissionChecks"]
+        .as_array()
+        .filter(|_| lists_checks(queue));
+    let for_all_flavors = |rule: &Value| rule["onFlavors"].as_array().is_none_or(Vec::is_empty);
+    match rules.filter(|rules| rules.iter().all(for_all_flavors)) {
+        Some(rules) => {
+            let names = Value::from_iter(rules.iter().map(|rule| rule["name"].clone()));
+            json_patch::merge(
+                queue,
+                &json!({"spec": {"admissionChecks": names, "admissionChecksStrategy": null}}),
+            );
+        }
+        None => remove(queue, "/metadata/annotations", keys::LISTS_CHECKS),
     }
 }
 
@@ -128,20 +186,28 @@ fn pack_domains(assignment: &mut Map<String, Value>) {
     }
 }
 
-/// A block used to have a switch, where now its presence is one.
-fn configuration(config: &mut Map<String, Value>) {
-    for block in ["fairSharing", "waitForPodsReady"] {
-        let switch =
-            config.get_mut(block).and_then(Value::as_object_mut).and_then(|block| block.remove("enable"));
-        if switch != Some(true.into()) {
-            config.remove(block);
-        }
-    }
-    config.remove("queueVisibility");
-    if let Some(integrations) = config.get_mut("integrations").and_then(Value::as_object_mut) {
-        integrations.remove("podOptions");
-    }
-    config.remove("apiVersion");
+/// Two blocks were off unless they said `enable: true`. Returns the paths of the settings that have gone.
+pub fn convert_configuration(config: &mut Value) -> Vec<String> {
+    let is_on = |block: &str| config[block]["enable"] == true || config[block]["enable"] == "true";
+    let (shares, waits) = (is_on("fairSharing"), is_on("waitForPodsReady"));
+    let gone = ["/queueVisibility", "/integrations/podOptions"]
+        .into_iter()
+        .filter(|it| config.pointer(it).is_some());
+    let gone = gone.map(|pointer| pointer[1..].replace('/', ".")).collect();
+    let mut wait = json!({"timeout": "5m", "blockAdmission": true});
+    json_patch::merge(&mut wait, &config["waitForPodsReady"]);
+    json_patch::merge(config, &json!({"waitForPodsReady": wait}));
+    let switch = json!({"enable": null});
+    let changes = json!({
+        "apiVersion": null,
+        "fairSharing": shares.then_some(&switch),
+        "waitForPodsReady": waits.then_some(&switch),
+        "queueVisibility": null,
+        "integrations": {"podOptions": null},
+        "featureGates": {DISABLE_WAIT_FOR_PODS_READY: (!waits).then_some(true)},
+    });
+    json_patch::merge(config, &changes);
+    gone
 }
 
 fn edit(manifest: &mut Value, pointer: &str, change: impl FnOnce(&mut Map<String, Value>)) {

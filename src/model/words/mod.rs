@@ -165,7 +165,7 @@ fn wrong_queue(queue_runs: Runs, Waiter { cluster_queue: queue, has_job, is_offe
         Runs::OnWorkers if *has_job => format!(
             "ClusterQueue {queue:?} sends jobs to worker clusters, but this job was created without \
              {managed_by}, which cannot be set later. Delete the job and create it again, with no \
-             spec.managedBy of its own."
+             spec.managedBy of its own. A Job keeps that field only on Kubernetes 1.32 or later."
         ),
         Runs::OnWorkers => format!(
             "ClusterQueue {queue:?} sends jobs to worker clusters, but this Workload has no job to send."

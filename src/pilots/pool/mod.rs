@@ -1,5 +1,6 @@
 //! One PilotPool: looks over its Jobs, and settles which are to be made and which are to go.
 
+mod health;
 mod probing;
 mod stocking;
 
@@ -11,10 +12,11 @@ use roadstead_api::kueue::condition::QUOTA_RESERVED;
 use roadstead_api::pilots::{PilotPoolSpec, PilotPoolStatus};
 use roadstead_engine::Runs;
 
+use self::health::Health;
 use super::lookout::Lookout;
 use super::manifests::{Maker, PROBE};
 use super::phase::{Fate, Phase};
-use super::probe::Reading;
+use super::reading::{Reading, Subject};
 use super::record::Record;
 use super::size::Size;
 use crate::cluster::{Key, Kind, Stored};
@@ -38,6 +40,7 @@ pub struct Pool {
     noted: BTreeSet<Key>,
     pub record: Record,
     pub lookout: Lookout,
+    pub health: Health,
     /// Where its queue runs jobs, or why it can have none.
     pub footing: Result<Runs, Words>,
     pub waiting: u32,
@@ -75,6 +78,7 @@ impl Pool {
         Self {
             record: Record::resume(&stored.status),
             lookout: Lookout::resume(stored.status.demand.clone()),
+            health: Health::default(),
             footing: Err(Words::new("Starting", "It has not been looked at yet.")),
             known_since: now,
             waiting: 0,
@@ -101,6 +105,7 @@ impl Pool {
         if earlier != self.edition {
             self.planned.clear();
             self.lookout.start_over();
+            self.health = Health::default();
             // The edit may be the cure, and deserves a try at once. After a restart there has been none.
             self.record.failures.take_if(|_| !earlier.is_empty());
         }
@@ -110,7 +115,8 @@ impl Pool {
         self.noted.retain(|pilot| self.members.contains_key(pilot));
         self.account_for(&pilots, review);
         self.hindrance = hindrance(&pilots, review.home).filter(|_| self.running == 0);
-        self.keep_watch(&probes, review);
+        self.keep_watch(&probes, &pilots, review);
+        self.check_starts(&pilots, review);
         self.restock(&pilots, review);
     }
 
@@ -152,16 +158,16 @@ impl Pool {
         self.members.iter().filter_map(member).collect()
     }
 
-    /// Counts hours and failures, and lets go of the pilots that are over. The latest that failed stays for
+    /// Counts failures, and lets go of the pilots that are over. The latest that failed stays for
     /// its logs.
     fn account_for(&mut self, pilots: &[Member], review: &mut Review) {
         let proof = PROOF_OF_HEALTH.min(self.stored.spec.idle_timeout() / 2);
-        let (mut running, mut last_failed) = (Vec::new(), None);
-        for Member { job, size, phase } in pilots {
+        let (mut running, mut last_failed) = (0, None);
+        for Member { job, phase, .. } in pilots {
             let key = &job.meta.key;
             match phase {
                 Phase::Running(since) => {
-                    running.push((key.clone(), (*size, *since)));
+                    running += 1;
                     match after(*since, proof) {
                         due if due <= review.now => self.record.proved_healthy(*since),
                         due => review.alarms.extend(self.record.failures.as_ref().map(|_| due)),
@@ -175,16 +181,25 @@ impl Pool {
                         && after(*at, SignedDuration::from_secs(1)) >= self.known_since;
                     if let Some(message) = failure.filter(|_| is_news) {
                         self.record.failed(job.meta.created.into(), message, review.now);
+                        self.ask_about(job, Subject::FailedPilot, review);
                     }
                 }
                 _ => {}
             }
         }
         last_failed.filter(|_| self.record.failures.is_some()).map(|pilot| self.unwanted.remove(pilot));
-        self.running = running.len() as u32;
+        self.running = running;
         self.waiting =
-            pilots.iter().filter(|it| matches!(it.phase, Phase::Waiting | Phase::Starting)).count() as u32;
-        self.record.count(running.into_iter().collect(), review.now);
+            pilots.iter().filter(|it| matches!(it.phase, Phase::Waiting | Phase::Starting(_))).count() as u32;
+    }
+
+    fn ask_about(&self, job: &Job, subject: Subject, review: &mut Review) {
+        let workload = review.home.admission.workload(&job.workload);
+        let (pool, key) = (self.stored.meta.key.clone(), job.meta.key.clone());
+        let cluster = workload.and_then(|it| it.status.placed_on()).map(Key::global);
+        let name =
+            cluster.as_ref().map_or(key.clone(), |cluster| review.fleet.name_on(cluster, job.object()));
+        review.readings.push(Reading { pool, job: key, place: (cluster, name), subject });
     }
 
     fn is_current(&self, job: &Job) -> bool {

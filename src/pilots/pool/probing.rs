@@ -1,21 +1,24 @@
 //! A pool's probes.
 
 use super::{Member, Pool, Review, after};
-use crate::cluster::Key;
 use crate::jobs::Job;
 use crate::pilots::lookout::FOR_A_PROBE;
 use crate::pilots::phase::{Fate, Phase};
-use crate::pilots::probe::Reading;
+use crate::pilots::reading::Subject;
 
 impl Pool {
     /// The latest probe stays for its log until the next is due, if it failed.
-    pub(super) fn keep_watch(&mut self, probes: &[Member], review: &mut Review) {
+    pub(super) fn keep_watch(&mut self, probes: &[Member], pilots: &[Member], review: &mut Review) {
         let is_wanted = self.footing.is_ok();
         let latest = probes.last().filter(|probe| is_wanted && self.is_current(probe.job));
         if let Some(probe) = latest.filter(|it| !self.lookout.has_heard(&it.job.meta.key)) {
             self.follow(probe, review);
         }
-        let due = self.lookout.next_probe_at(&self.stored.spec).filter(|at| is_wanted && review.now < *at);
+        if let Some((slots, probe)) = self.lookout.slots.take().zip(latest) {
+            self.count_claims(pilots, &slots, probe.job.meta.created.into(), review.now);
+        }
+        let due = self.lookout.next_probe_at(&self.stored.spec, self.first_verdict_at(pilots));
+        let due = due.filter(|at| is_wanted && review.now < *at);
         let is_telling = |probe: &Member| {
             due.is_some() && probe.job.ended.is_some() && matches!(self.lookout.state, Some(Err(_)))
         };
@@ -48,18 +51,9 @@ impl Pool {
     }
 
     fn read(&mut self, job: &Job, review: &mut Review) {
-        let (pool, probe) = (self.stored.meta.key.clone(), job.meta.key.clone());
-        if self.lookout.reading.replace(probe.clone()).as_ref() != Some(&probe) {
-            let cluster = review
-                .home
-                .admission
-                .workload(&job.workload)
-                .and_then(|it| it.status.placed_on())
-                .map(Key::global);
-            let name =
-                cluster.as_ref().map_or(probe.clone(), |cluster| review.fleet.name_on(cluster, job.object()));
+        if self.lookout.reading.replace(job.meta.key.clone()).as_ref() != Some(&job.meta.key) {
             let has_succeeded = job.ended.as_ref().is_some_and(|end| end.reason == "Succeeded");
-            review.readings.push(Reading { pool, probe, place: (cluster, name), has_succeeded });
+            self.ask_about(job, Subject::Probe { has_succeeded }, review);
         }
     }
 }

@@ -2,15 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use roadstead_api::pilots::Mode;
 
 use super::{Member, Pool, Review, after};
 use crate::pilots::phase::Phase;
 use crate::pilots::size::Size;
 use crate::pilots::supply::{self, Stock};
-
-const USUAL_STARTUP: SignedDuration = SignedDuration::from_mins(3);
 
 impl Pool {
     /// How many pilots of each size there is work for. `None` if that is not known.
@@ -53,11 +51,11 @@ impl Pool {
     }
 
     fn stock(&self, waiting: &[&Member], others: &[&Member]) -> BTreeMap<Size, Stock> {
-        let startup = self.stored.spec.demand.startup_time.map_or(USUAL_STARTUP, |it| it.0);
+        let startup = self.stored.spec.startup_time();
         let read_at = self.lookout.demand.as_ref().map_or(Timestamp::MAX, |demand| demand.read_at.into());
         let is_coming = |pilot: &&&Member| match pilot.phase {
             Phase::Running(since) => after(since, startup) > read_at,
-            _ => pilot.phase == Phase::Starting,
+            _ => matches!(pilot.phase, Phase::Starting(_)),
         };
         let mut stock = BTreeMap::<Size, Stock>::new();
         for size in waiting.iter().map(|it| it.size).chain(self.planned.values().flatten().copied()) {

@@ -5,6 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
+use http::Uri;
+use hyper_util::rt::TokioIo;
 use rustls::pki_types::ServerName;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, copy_bidirectional};
 use tokio::net::TcpStream;
@@ -12,10 +14,11 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
+use tower::ServiceExt;
 
 use super::end::End;
 use super::{GO, PATIENCE, tune};
-use crate::cluster::RECONNECTION;
+use crate::cluster::{Connector, RECONNECTION, Stream, connector, describe, environment_proxy};
 
 /// How many connections are kept ready. Each is replaced as soon as it is taken.
 const SPARES: usize = 4;
@@ -23,9 +26,13 @@ const SPARES: usize = 4;
 const SPARE_LIFE: Duration = Duration::from_secs(25);
 const MOST_IN_USE: usize = 4000;
 
+type ToManager = TlsStream<TokioIo<Stream>>;
+
 pub struct Dialler {
     name: ServerName<'static>,
-    address: String,
+    manager: Uri,
+    /// It leads through the environment's proxy, if there is one for the manager.
+    connector: Connector,
     tls: TlsConnector,
     api_server: Arc<str>,
 }
@@ -40,7 +47,12 @@ impl Dialler {
     pub fn new(name: &str, address: &str, end: &End, api_server: &str) -> Result<Self, String> {
         let name =
             ServerName::try_from(name.to_owned()).map_err(|_| "give it a name that a host could have")?;
-        Ok(Self { name, address: address.into(), tls: end.client()?.into(), api_server: api_server.into() })
+        let manager: Uri =
+            format!("https://{address}").parse().map_err(|_| "write its address as HOST:PORT")?;
+        let mut route = kube::Config::new(manager.clone());
+        route.proxy_url = environment_proxy(&manager);
+        let connector = connector(&route).map_err(|error| error.to_string())?;
+        Ok(Self { name, manager, connector, tls: end.client()?.into(), api_server: api_server.into() })
     }
 
     /// Dropping it closes every connection.
@@ -64,7 +76,7 @@ impl Dialler {
                 Err(error) => {
                     failures = failures.saturating_add(1);
                     if speaks && failures == 2 {
-                        tracing::warn!(address = self.address, %error, "cannot open a tunnel; trying on");
+                        tracing::warn!(address = %self.manager, error = describe(&error), "cannot open a tunnel; trying on");
                     }
                     sleep(RECONNECTION.pause(failures, fastrand::u64(..))).await;
                 }
@@ -73,14 +85,15 @@ impl Dialler {
     }
 
     /// Returns a connection that the manager has asked for, unless it has asked for none in time.
-    async fn stand_by(&self) -> io::Result<Option<TlsStream<TcpStream>>> {
-        let handshake = self.tls.connect(self.name.clone(), connect(&self.address).await?);
+    async fn stand_by(&self) -> io::Result<Option<ToManager>> {
+        let stream = timeout(PATIENCE, self.connector.clone().oneshot(self.manager.clone())).await?;
+        let handshake = self.tls.connect(self.name.clone(), TokioIo::new(stream.map_err(io::Error::other)?));
         let mut stream = timeout(PATIENCE, handshake).await??;
         Ok(timeout(SPARE_LIFE, stream.read_u8()).await.ok().transpose()?.map(|_| stream))
     }
 }
 
-async fn relay(mut manager: TlsStream<TcpStream>, api_server: Arc<str>) -> io::Result<()> {
+async fn relay(mut manager: ToManager, api_server: Arc<str>) -> io::Result<()> {
     let unreachable = |error: &io::Error| tracing::warn!(%error, "cannot join a tunnel to the API server");
     let mut server = connect(&api_server).await.inspect_err(unreachable)?;
     manager.write_u8(GO).await?;

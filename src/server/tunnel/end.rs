@@ -6,6 +6,7 @@ use std::sync::Arc;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use http::uri::Authority;
+use roadstead_api::config::Tls;
 use roadstead_api::keys;
 use rustls::server::WebPkiClientVerifier;
 use rustls::{ClientConfig, ServerConfig};
@@ -61,10 +62,10 @@ impl End {
         Ok(Self { certificate, address })
     }
 
-    pub fn server(&self) -> Result<Arc<ServerConfig>, String> {
+    pub fn server(&self, limits: &Tls) -> Result<Arc<ServerConfig>, String> {
         let verifier =
             WebPkiClientVerifier::builder_with_provider(self.certificate.roots()?.into(), provider());
-        Ok(self.certificate.tls(verifier.build().map_err(|error| error.to_string())?)?.get_inner())
+        Ok(self.certificate.tls(verifier.build().map_err(|error| error.to_string())?, limits)?.get_inner())
     }
 
     pub fn client(&self) -> Result<Arc<ClientConfig>, String> {

@@ -14,6 +14,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
+use roadstead_api::config::Tls;
 use roadstead_api::keys;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::sync::mpsc;
@@ -35,6 +36,7 @@ pub struct Keeper {
     /// This cluster's API server, as a host and a port. A tunnel leads nowhere else.
     pub api_server: String,
     pub tunnels: Arc<Tunnels>,
+    pub tls: Tls,
     pub metrics: WriteMetrics,
     /// Where a manager's traffic is carried.
     pub runtime: tokio::runtime::Handle,
@@ -66,7 +68,7 @@ impl Keeper {
     /// Returns the task that dials, for a worker's end.
     fn open(&self, key: &Key, end: &End) -> Option<AbortOnDropHandle<()>> {
         let opened = match &end.address {
-            None => end.server().map(|tls| self.tunnels.expect(key.name(), tls)).map(|()| None),
+            None => end.server(&self.tls).map(|tls| self.tunnels.expect(key.name(), tls)).map(|()| None),
             Some(address) => dialler::Dialler::new(key.name(), address, end, &self.api_server)
                 .map(|dialler| Some(AbortOnDropHandle::new(self.runtime.spawn(dialler.run())))),
         };

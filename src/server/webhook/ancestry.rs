@@ -3,7 +3,8 @@
 use roadstead_api::keys;
 use roadstead_engine::Runs;
 
-use crate::cluster::{Client, ErrorClass, Key, Kind, Meta, Object};
+use crate::admission::Workload;
+use crate::cluster::{Client, ErrorClass, Key, Kind, Meta, Object, Source};
 use crate::jobs::review::parents;
 use crate::jobs::{Job, Scope, kinds};
 use crate::server::access::{Act, Caller};
@@ -53,7 +54,11 @@ impl Child<'_> {
             let ancestor = queued.map(|kind| Job::read(kind, found)).transpose()?.flatten();
             // A child stays one when its parent has gone. No webhook guards the label on a ReplicaSet.
             let is_child = kind != Kind::REPLICA_SET && meta.label(keys::CHILD).is_some();
-            is_covered = ancestor.as_ref().map_or(is_child, |it| self.is_part_of(it));
+            is_covered = match &ancestor {
+                Some(job) => self.is_part_of(job),
+                None if scope.external.contains(&kind) => self.has_workload(&meta, client).await?,
+                None => is_child,
+            };
             if is_covered || ancestor.is_some() {
                 break;
             }
@@ -67,6 +72,21 @@ impl Child<'_> {
         })
     }
 
+    /// Whether another controller has queued an ancestor, and has quota for this object if that makes pods.
+    async fn has_workload(&self, ancestor: &Meta, client: &Client) -> Result<bool, String> {
+        let (namespace, labels) =
+            (Some(self.namespace.into()), format!("{}={}", keys::JOB_UID, ancestor.uid));
+        let mut is_found = false;
+        let judge = |object: Object| {
+            let covers = |it: Workload| self.dormant || it.status.is_admitted();
+            is_found |= object.into_stored().is_ok_and(covers);
+        };
+        let listed = client.list(&Source { namespace, labels, ..Source::all(Kind::WORKLOAD) }, judge).await;
+        listed
+            .map(|()| is_found)
+            .map_err(|error| format!("cannot read its owner's Workload ({error}): try again"))
+    }
+
     /// A job that waits has no quota for anything, and nothing to stop or clean up.
     fn is_part_of(&self, job: &Job) -> bool {
         let has_run = !job.suspended || job.dressed || job.ended.is_some() || job.meta.deleting;
@@ -76,7 +96,7 @@ impl Child<'_> {
 
 /// The kinds that may be between a job and its pods, whether or not they are queued themselves.
 pub fn known_kinds(scope: &Scope) -> impl Iterator<Item = Kind> {
-    scope.operated().chain([Kind::JOB]).chain(GO_BETWEENS)
+    scope.operated().chain([Kind::JOB]).chain(GO_BETWEENS).chain(scope.external.iter().copied())
 }
 
 /// An operator is known by its right to write the status of its kind, which no usual role gives to people.

@@ -52,28 +52,28 @@ impl Intake<'_> {
         let (new, old) = self.request.objects()?;
         let meta = &old.as_ref().unwrap_or(&new).meta;
         if self.request.is_for(Kind::REPLICA_SET) {
-            return Err(
-                "spec.template: its pods are queued by these labels and annotations: edit its Deployment"
-                    .into(),
-            );
+            let problem = "its pods are queued by these labels and annotations: edit its Deployment";
+            return Err(format!("spec.template: {problem}").into());
         } else if self.is_by_operator(meta).await? {
             return Ok(Allowed::default());
         } else if old.is_some() && new.meta.label(keys::QUEUE_NAME) != meta.label(keys::QUEUE_NAME) {
             return Err(format!(
                 "metadata.labels[{}]: this is part of a job that is queued already",
                 keys::QUEUE_NAME
-            ));
+            )
+            .into());
         } else if new.meta.label(keys::CHILD) != old.as_ref().and_then(|it| it.meta.label(keys::CHILD)) {
             return Err(format!(
                 "metadata.labels[{}]: is the queue's own: do not add or remove it",
                 keys::CHILD
-            ));
+            )
+            .into());
         }
         let fix = match &meta.controller {
             Some(owner) => format!("edit {} {:?} instead", owner.kind, owner.name),
             None => "its job is gone, so delete it and submit a new job".into(),
         };
-        Err(format!("spec: this is part of a queued job, and runs on that job's quota: {fix}"))
+        Err(format!("spec: this is part of a queued job, and runs on that job's quota: {fix}").into())
     }
 
     async fn is_by_operator(&self, child: &Meta) -> Result<bool, String> {

@@ -1,9 +1,11 @@
 //! A JobKind against its CRD. A path that the CRD drops would leave its jobs unheld, and nothing would say
 //! so.
 
-use roadstead_api::job_kind::{FieldPath, JobKindSpec};
+use roadstead_api::job_kind::JobKindSpec;
 use roadstead_api::validation::FieldErrors;
 use serde_json::Value;
+
+use crate::model::schemas::{keeps, served};
 
 pub fn check(spec: &JobKindSpec, definition: &Value) -> Result<(), FieldErrors> {
     let (mut errors, crd) = (FieldErrors::default(), &definition["spec"]);
@@ -13,12 +15,10 @@ pub fn check(spec: &JobKindSpec, definition: &Value) -> Result<(), FieldErrors> 
     if crd["names"]["kind"] != spec.kind {
         errors.add("spec.kind", format!("must be {}, as in the CRD", crd["names"]["kind"]));
     }
-    let served =
-        || crd["versions"].as_array().into_iter().flatten().filter(|version| version["served"] == true);
-    match served().find(|version| version["name"] == spec.version) {
+    match served(definition).find(|version| version["name"] == spec.version) {
         Some(version) => check_paths(spec, version, &mut errors),
         None => {
-            let names = Value::from_iter(served().map(|version| version["name"].clone()));
+            let names = Value::from_iter(served(definition).map(|version| version["name"].clone()));
             errors.add("spec.version", format!("must be one that the CRD serves: {names}"));
         }
     }
@@ -34,7 +34,7 @@ fn check_paths(spec: &JobKindSpec, version: &Value, errors: &mut FieldErrors) {
     for (field, path) in
         [("suspend.path".into(), &spec.suspend.path)].into_iter().chain(managed_by).chain(pod_sets)
     {
-        if !keeps(&version["schema"]["openAPIV3Schema"], path) {
+        if !keeps(version, &path.0) {
             errors.add(
                 format!("spec.{field}"),
                 format!("the CRD has no field {}: name one that it has", path.0),
@@ -44,14 +44,4 @@ fn check_paths(spec: &JobKindSpec, version: &Value, errors: &mut FieldErrors) {
     if spec.managed_by.is_some() && version["subresources"].get("status").is_none() {
         errors.add("spec.managedBy", "needs a CRD with a status subresource: add that, or remove this");
     }
-}
-
-fn keeps(mut schema: &Value, path: &FieldPath) -> bool {
-    for step in path.steps() {
-        match schema["properties"].get(step).or(schema.get("additionalProperties")) {
-            Some(inner) => schema = inner,
-            None => return schema["x-kubernetes-preserve-unknown-fields"] == true,
-        }
-    }
-    true
 }

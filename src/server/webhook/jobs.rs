@@ -11,7 +11,7 @@ use super::{Allowed, Answer, Request};
 use crate::admission::{Routes, Workload};
 use crate::cluster::{Client, Key, Kind, Meta, Object, Owner};
 use crate::jobs::review::{self, children, parents, pods};
-use crate::jobs::{Job, KindRef, Scope, group_name, is_marked};
+use crate::jobs::{Job, KindRef, Scope, group_name, is_marked, versions};
 
 pub struct Intake<'a> {
     pub scope: &'a Scope,
@@ -94,6 +94,9 @@ impl<'a> Intake<'a> {
             None if self.scope.holds_all => review::enlist(object, None),
             None => return Ok(false),
         }
+        if self.routes.has_default_priority() {
+            review::give_default_priority(child.meta, object);
+        }
         Ok(true)
     }
 
@@ -112,6 +115,7 @@ impl<'a> Intake<'a> {
             let found = found.map_err(|error| format!("cannot read {blueprint} ({error}): try again"))?;
             let found = found.ok_or_else(|| format!("{blueprint} does not exist: create it first"))?;
             kind.take_blueprint(job, &found.read()?);
+            kind.remove_templates(job);
         }
         let (runs, warning) = self.route(job).await?;
         review::hold(kind, job, runs.filter(|_| is_new))?;
@@ -222,11 +226,24 @@ impl<'a> Intake<'a> {
             }
             (Some(job), None) if job.is_imported() && !is_new => Ok(None),
             (Some(job), None) if is_new && !job.suspended => Err(not_held()),
+            (Some(job), None) if is_new && self.has_lost_managed_by(&job).await? => {
+                Err(dropped_managed_by(kind))
+            }
             (Some(job), old) => review::check(&job, old.as_ref()).map_err(|errors| errors.to_string()),
             (None, Some(old)) => review::check_departure(&old).map(|()| None),
             (None, None) if asks_for_gate => Err(not_held()),
             (None, None) => Ok(None),
         }
+    }
+
+    /// An API server drops a field that it lacks after the mutating webhooks, and before this one.
+    async fn has_lost_managed_by(&self, job: &Job) -> Result<bool, String> {
+        let Some(path) = job.kind.description().managed_by.as_ref().filter(|_| job.runs != Runs::OnWorkers)
+        else {
+            return Ok(false);
+        };
+        let manifest = self.request.json()?;
+        Ok(manifest.pointer(path).is_none() && self.route(&manifest).await?.0 == Some(Runs::OnWorkers))
     }
 
     /// It is called only for an object that is being given the queue label, and that would run all the same.
@@ -235,7 +252,7 @@ impl<'a> Intake<'a> {
         self.scope
             .unsupported()
             .find(|it| is_it(it.kind))
-            .map_or(Ok(Allowed::default()), |it| Err(it.refusal()))
+            .map_or(Ok(Allowed::default()), |it| Err(it.refusal().into()))
     }
 
     /// As another job's child it would lose its Workload, and run on.
@@ -244,6 +261,16 @@ impl<'a> Intake<'a> {
         let owner = job.meta.controller.as_ref().filter(is_new).filter(|_| !job.is_pod());
         owner.is_some_and(|owner| self.scope.kinds.iter().any(|kind| owner.is_a(kind.kind())))
     }
+}
+
+fn dropped_managed_by(kind: &KindRef) -> String {
+    format!(
+        "metadata.labels[{}]: this queue sends its jobs to worker clusters, but this cluster drops the field managedBy of a {}: \
+         ask an administrator for {}, or name a queue that runs jobs here",
+        keys::QUEUE_NAME,
+        kind.kind(),
+        versions::for_a_manager(kind.kind())
+    )
 }
 
 fn not_held() -> String {

@@ -9,6 +9,7 @@ mod job_hooks;
 mod job_pods;
 mod jobs;
 mod objects;
+mod refusal;
 mod registration;
 
 use std::sync::Arc;
@@ -28,6 +29,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 
 pub use self::job_pods::PodQuestion;
 use self::jobs::Intake;
+use self::refusal::Refusal;
 pub use self::registration::{
     CONFIGURATIONS, Endpoint, LAST_CONFIGURATION, RENAMED_CONFIGURATION, Registration, conversion_service,
 };
@@ -102,8 +104,7 @@ struct Allowed {
     warning: Option<String>,
 }
 
-/// `Err` is the reason for refusing.
-type Answer = Result<Allowed, String>;
+type Answer = Result<Allowed, Refusal>;
 
 impl Request {
     fn is_for(&self, kind: Kind) -> bool {
@@ -136,9 +137,7 @@ impl Request {
                 "patchType": "JSONPatch",
                 "patch": BASE64_STANDARD.encode(patch.to_string()),
             }),
-            Err(message) => {
-                json!({"allowed": false, "status": {"code": 403, "reason": "Forbidden", "message": message}})
-            }
+            Err(refusal) => json!({"allowed": false, "status": refusal.status()}),
         };
         json_patch::merge(&mut response, &json!({"uid": self.uid}));
         Json(json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}))

@@ -6,14 +6,14 @@ use roadstead_api::kueue::{
     ClusterQueueSpec, CohortSpec, LocalQueueSpec, MultiKueueClusterSpec, MultiKueueConfigSpec,
     ProvisioningRequestConfigSpec, ResourceFlavorSpec, TopologySpec,
 };
-use roadstead_api::policy::{FleetPolicySpec, QueuePolicySpec};
+use roadstead_api::policy::{self, FleetPolicySpec, QueuePolicySpec};
 use roadstead_api::validation::{FieldErrors, Validate};
 use roadstead_api::{admission_gates, crd, keys};
 use roadstead_engine::Runs;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::{Allowed, Answer, Request};
+use super::{Allowed, Answer, Refusal, Request};
 use crate::admission::Workload;
 use crate::cluster::{Kind, Stored};
 use crate::jobs;
@@ -32,7 +32,7 @@ pub const CHECKS: [(Kind, Check); 13] = [
     (Kind::FLEET_POLICY, spec::<FleetPolicySpec>),
     (Kind::JOB_KIND, job_kind),
     (Kind::LOCAL_QUEUE, spec::<LocalQueueSpec>),
-    (Kind::PILOT_POOL, |request| pilot(request).map(|_| Allowed::default())),
+    (Kind::PILOT_POOL, |request| pilot(request).map(|_| Allowed::default()).map_err(Refusal::Invalid)),
     (Kind::PROVISIONING_CONFIG, spec::<ProvisioningRequestConfigSpec>),
     (Kind::TOPOLOGY, spec::<TopologySpec>),
     (Kind::QUEUE_POLICY, spec::<QueuePolicySpec>),
@@ -40,16 +40,26 @@ pub const CHECKS: [(Kind, Check); 13] = [
     (Kind::WORKLOAD, workload),
 ];
 
-/// The kinds in which people write quantities.
-pub const WITH_QUANTITIES: [Kind; 3] = [Kind::CLUSTER_QUEUE, Kind::COHORT, Kind::LOCAL_QUEUE];
+/// The kinds in which people write quantities, or that start with a finalizer.
+pub const MUTATED: [Kind; 5] =
+    [Kind::CLUSTER_QUEUE, Kind::COHORT, Kind::LOCAL_QUEUE, Kind::FLAVOR, Kind::TOPOLOGY];
+/// If the controller added theirs a moment later, their author's first update would conflict.
+const CREATED_WITH_FINALIZER: [Kind; 3] = [Kind::CLUSTER_QUEUE, Kind::FLAVOR, Kind::TOPOLOGY];
 
 /// This runs before the schema is checked. A schema cannot allow an unquoted `1.5`, as built-in kinds do, and
 /// would answer `10GB` with a regular expression.
 pub fn mutate(check: Check, request: &Request) -> Answer {
-    check(request)?;
-    let before = request.json()?;
+    if let Err(refusal @ Refusal::Invalid(_)) = check(request) {
+        return Err(refusal);
+    }
+    let (before, (new, old)) = (request.json()?, request.objects()?);
     let mut after = before.clone();
     after.get_mut("spec").into_iter().for_each(quote_fractions);
+    let needs_finalizer = old.is_none() && CREATED_WITH_FINALIZER.into_iter().any(|it| request.is_for(it));
+    if needs_finalizer && !new.meta.has_finalizer(keys::IN_USE) {
+        let finalizers = Vec::from_iter(new.meta.finalizers.iter().map(String::as_str).chain([keys::IN_USE]));
+        json_patch::merge(&mut after, &json!({"metadata": {"finalizers": finalizers}}));
+    }
     Ok(Allowed { patch: json_patch::diff(&before, &after), warning: None })
 }
 
@@ -91,18 +101,21 @@ pub fn pilot(request: &Request) -> Result<Value, String> {
 
 fn job_kind(request: &Request) -> Answer {
     jobs::check_name(request.objects()?.0.meta.key.name())
-        .map_err(|problem| format!("metadata.name: {problem}"))?;
+        .map_err(|problem| Refusal::Invalid(format!("metadata.name: {problem}")))?;
     spec::<JobKindSpec>(request)
 }
 
 fn spec<S: DeserializeOwned + Validate + Ignored>(request: &Request) -> Answer {
-    let Stored::<S> { spec, .. } = request.objects()?.0.into_stored()?;
-    answer(spec.validate(), &spec.ignored())
+    let Stored::<S> { spec, .. } = request.objects()?.0.into_stored().map_err(Refusal::Invalid)?;
+    match spec.validate() {
+        Err(errors) if request.resource.group == policy::GROUP => Err(Refusal::Invalid(errors.to_string())),
+        verdict => answer(verdict, &spec.ignored()),
+    }
 }
 
 fn workload(request: &Request) -> Answer {
     let (new, old) = request.objects()?;
-    let new: Workload = new.into_stored()?;
+    let new: Workload = new.into_stored().map_err(Refusal::Invalid)?;
     let old: Option<Workload> = old.and_then(|old| old.into_stored().ok());
     let (mut errors, json) = (FieldErrors::default(), request.json()?);
     // Those of a request in `v1beta1` have been converted by now.
@@ -124,7 +137,7 @@ fn workload(request: &Request) -> Answer {
             new.spec.check_unchanged(&old.spec, &mut errors);
         }
     }
-    faults.iter().for_each(|fault| errors.add(&fault.field, &fault.problem));
+    errors.append(faults);
     answer(errors.into_result(), &[])
 }
 
@@ -136,11 +149,15 @@ fn gates(workload: &Workload) -> Option<&str> {
 fn other_faults(workload: &Workload) -> FieldErrors {
     let mut faults = FieldErrors::default();
     admission_gates::check(gates(workload), &mut faults);
+    if workload.meta.annotation(keys::PRIORITY_BOOST).is_some_and(|it| it.parse::<i32>().is_err()) {
+        let field = format!("metadata.annotations[{}]", keys::PRIORITY_BOOST);
+        faults.add(field, "must be a whole number within 2 billion of 0, such as \"-100\"");
+    }
     workload.status.check(&workload.spec, &mut faults);
     faults
 }
 
 fn answer(verdict: Result<(), FieldErrors>, ignored: &[&str]) -> Answer {
-    verdict.map_err(|errors| errors.to_string())?;
+    verdict?;
     Ok(Allowed { warning: ignored::sentence(ignored), ..Allowed::default() })
 }

@@ -94,7 +94,7 @@ impl Registration {
     }
 
     fn for_quantities(&self) -> Value {
-        let plurals = objects::WITH_QUANTITIES.map(|kind| kind.plural);
+        let plurals = objects::MUTATED.map(|kind| kind.plural);
         self.hook("quantities", MUTATE, vec![rule(Kind::COHORT, &plurals, CHANGES)], &differs(&["spec"]))
     }
 

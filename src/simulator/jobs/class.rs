@@ -55,8 +55,14 @@ impl Template {
         let spec = json!({"queueName": queue.name(), "priority": priority, "podSets": [pod_set]});
         let spec: WorkloadSpec =
             serde_json::from_str(&spec.to_string()).map_err(|error| error.to_string())?;
-        let shape = Request { key: queue, spec: &spec, reclaimable: &[], observed: None }
-            .shape(Runs::Anywhere, &declared.pricing)?;
+        let shape = Request {
+            key: queue,
+            spec: &spec,
+            priority: spec.priority.unwrap_or_default(),
+            reclaimable: &[],
+            observed: None,
+        }
+        .shape(Runs::Anywhere, &declared.pricing)?;
         let wishes = wishes::read(&self.job)
             .map_err(|error| error.to_string().replace("metadata.", ""))?
             .map(Arc::new);

@@ -7,14 +7,13 @@ use serde_json::Value;
 
 use super::{Checked, Doctor, Level};
 use crate::admission::Workload;
-use crate::cluster::{Key, Kind, Object, Source, Stored};
+use crate::cluster::{Key, Kind, Object, Owner, Source, Stored};
 use crate::jobs::kinds;
+use crate::jobs::review::unsupported::Unsupported;
 use crate::model::config;
 use crate::model::words::{counted, excerpt};
 use crate::upkeep::each;
 
-/// In Kueue's ConfigMap, whatever that is named.
-const SETTINGS: &str = "controller_manager_config.yaml";
 const ELASTIC_JOB: &str = "kueue.x-k8s.io/elastic-job";
 
 impl Doctor<'_> {
@@ -22,12 +21,13 @@ impl Doctor<'_> {
         let mut files = Vec::new();
         let source =
             Source { namespace: Some(self.config.namespace().into()), ..Source::all(Kind::CONFIG_MAP) };
-        let settings =
-            |it: Object| Some((it.read::<Value>().ok()?["data"][SETTINGS].as_str()?.to_owned(), it.meta.key));
+        let settings = |it: Object| {
+            Some((it.read::<Value>().ok()?["data"][config::KUEUES_KEY].as_str()?.to_owned(), it.meta.key))
+        };
         each(self.client, source, |it| files.extend(settings(it))).await?;
         for (text, key) in files {
             let subject = key.of(Kind::CONFIG_MAP);
-            match config::parse(text.as_bytes()) {
+            match config::parse(config::KUEUES_KEY, text.as_bytes()) {
                 Err(problem) => self.found(
                     Level::Problem,
                     &subject,
@@ -35,7 +35,7 @@ impl Doctor<'_> {
                 ),
                 Ok(loaded) => {
                     for setting in loaded.ignored {
-                        self.found(Level::Warning, &subject, format!("The setting {setting} is ignored."));
+                        self.found(Level::Warning, &subject, config::ignoring(&setting));
                     }
                     for name in kinds::unknown_frameworks(&loaded.config) {
                         self.found(
@@ -94,12 +94,10 @@ fn faults_of(Workload { meta, spec, status }: &Workload, declared: &[String]) ->
         has_claims
             .then(|| "Roadstead admits no job that has resourceClaims, and lets one that runs go on".into()),
     ];
-    let owners = meta.controller.iter().chain(meta.co_owners.values()).filter(|owner| {
-        let known =
-            kinds::built_in().iter().map(|it| it.kind()).chain([Kind::STATEFUL_SET, Kind::LOCAL_QUEUE]);
-        !known.into_iter().any(|kind| owner.is_a(kind)) && !declared.contains(&owner.kind)
-    });
-    let unqueued = owners.map(|it| {
+    // The controller of any other kind makes its own Workloads, and goes on starting and stopping its jobs.
+    let is_only_kueues =
+        |owner: &&Owner| Unsupported::is_queued_by_kueue(owner) && !declared.contains(&owner.kind);
+    let unqueued = meta.controller.iter().chain(meta.co_owners.values()).filter(is_only_kueues).map(|it| {
         format!(
             "Its {} is of a kind that Roadstead neither starts nor stops, unless a JobKind describes it",
             it.kind

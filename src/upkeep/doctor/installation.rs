@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::{Checked, Doctor, Level};
 use crate::cluster::{Key, Kind, Source};
-use crate::controller::{KUEUES_WEBHOOKS, definitions, onlooker};
+use crate::controller::{KUEUES_WEBHOOKS, USER, definitions, onlooker};
 use crate::model::words::excerpt;
 use crate::server::certificate::Certificate;
 use crate::server::webhook::{CONFIGURATIONS, Registration};
@@ -30,7 +30,13 @@ impl Doctor<'_> {
             );
         }
         let charts = self.client.get(&Key::new(namespace, "roadstead").of(Kind::DEPLOYMENT)).await?;
+        let has_rights = self.client.get(&Key::global(USER).of(Kind::CLUSTER_ROLE_BINDING)).await?.is_some();
         match (&holder, &ours) {
+            (Some(it), None) if it.card.is_some() => self.found(
+                Level::Problem,
+                "Leader",
+                format!("{} leads, and is still starting: it holds no job yet. If that lasts, look at its log.", it.identity),
+            ),
             (Some(it), _) if it.card.is_some() => {
                 self.found(Level::Ok, "Leader", format!("{} leads.", it.identity))
             }
@@ -40,6 +46,11 @@ impl Doctor<'_> {
                 format!("Kueue leads, as {}. Roadstead would wait for it to stop.", it.identity),
             ),
             (None, Some(hooks)) if hooks["webhooks"][0]["clientConfig"]["url"].is_string() => {}
+            (None, None) if charts.is_none() && has_rights => self.found(
+                Level::Problem,
+                "Leader",
+                "Roadstead has its rights and no webhooks, so it holds no job: it is still starting, or has been uninstalled.",
+            ),
             (None, None) if charts.is_none() => {
                 self.found(Level::Ok, "Leader", "Roadstead is not installed.")
             }

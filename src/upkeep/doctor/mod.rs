@@ -5,6 +5,7 @@ mod fleets;
 mod installation;
 mod queues;
 mod unqueued;
+mod versions;
 
 use roadstead_api::config::Configuration;
 use serde::Serialize;
@@ -37,6 +38,7 @@ pub async fn examine(client: &Client, config: &Configuration) -> Vec<Finding> {
     let mut doctor = Doctor { client, config, findings: Vec::new() };
     let outcomes = [
         ("The installation", doctor.check_installation().await),
+        ("Versions", doctor.check_versions().await),
         ("Kueue's settings", doctor.check_kueues_settings().await),
         ("Workloads", doctor.check_workloads().await),
         ("Queues", doctor.check_queues().await),

@@ -120,3 +120,18 @@ fn a_grid_job_can_be_held_resumed_and_removed() {
     assert_contains(&ce("submit -c program -q atlas"), r#"no queue for VO "atlas""#);
     assert_contains(&ce("status roadstead/turnstile/other"), "1ERROR: turnstile/other was not submitted");
 }
+
+#[test]
+fn a_grid_job_that_asks_for_a_whole_node_gets_one() {
+    let (condor, home) = (Condor::start(), Team::local("spacious", 0));
+    let ce = site(&condor, &home);
+    condor.home.write("program", PROGRAM, 0o755);
+    assert_contains(&ce("submit -c program -q cms -z yes"), "set wholeNode");
+
+    let settings: Value = condor.home.read("ce.yaml").parse().unwrap();
+    let whole = json!({"cpu": "62", "memory": "240Gi"});
+    condor.home.write("ce.yaml", with(settings, json!({"wholeNode": whole})).to_string(), 0o644);
+    submit(&condor, "executable = program\n+WholeNodes = true");
+    let pod = home.job(&only_job(&home))["spec"]["template"]["spec"].take();
+    assert_eq!(pod["containers"][0]["resources"]["requests"], whole);
+}

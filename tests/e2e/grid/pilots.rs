@@ -62,6 +62,8 @@ fn pilots_run_a_pools_jobs_on_a_worker_give_way_to_an_owner_and_drain() {
         owners.workers[0].end_pods("owner", 0);
         until_eq(|| condor.queue("JobStatus"), format!("{RUNNING}\n{RUNNING}"));
 
+        until_eq(|| home.pool()["status"]["claimed"].take(), 2);
+
         condor.home.write("go", "", 0o644);
         until_eq(|| condor.queue("JobStatus ExitCode"), "4 0\n4 0");
         assert!(["1\n2", "2\n1"].contains(&&*condor.queue("NumJobStarts")));
@@ -77,7 +79,7 @@ fn pilots_run_a_pools_jobs_on_a_worker_give_way_to_an_owner_and_drain() {
         (&pool["status"]["demand"]["idleJobs"], &pool["status"]["failures"]),
         (&json!(0), &Value::Null)
     );
-    assert!(pool["status"]["cpuHours"].as_f64().unwrap() > 2.0 * 20.0 / 3600.0, "{pool}");
+    assert!(pool["status"]["cpuHours"].as_f64().unwrap() > 0.0, "{pool}");
     let seen = [home.all("Event"), host.all("Event"), home.all("Job"), host.all("Pod"), vec![pool]];
     assert!(!json!(seen).to_string().contains(&token));
     home.cluster.delete("PilotPool", "lodger/grid");
@@ -116,4 +118,37 @@ fn a_pool_that_cannot_be_read_is_not_taken_for_an_empty_one() {
         assert_contains(&home.until_pool("PoolReachable", "False/Unreachable"), "does not take the token");
     });
     home.cluster.delete("PilotPool", "unread/grid");
+}
+
+#[test]
+#[ignore = "slow"]
+fn a_pilot_behind_nat_is_claimed_only_through_a_broker_and_only_that_time_counts() {
+    let (condor, home) = (Condor::start(), Team::local("sheltered", 1));
+    home.cluster.create(&token_secret(&home, &condor.run("condor_token_create -identity pilot@pool")));
+    submit(&condor, "go", 1);
+    let mut pool = home.pilot_pool(with(by_demand(&condor), json!({"pool": {"ccb": ""}})));
+    // It advertises an address on which nothing listens.
+    pool["spec"]["template"]["spec"]["containers"][0]["env"] = json!([
+        {"name": "_CONDOR_TCP_FORWARDING_HOST", "value": "127.0.0.2"},
+        {"name": "_CONDOR_PRIVATE_NETWORK_NAME", "value": "pods"},
+    ]);
+    Node::serve(&home, || {
+        home.cluster.create(&pool);
+        assert_contains(&home.until_pool("Active", "True/NotClaimed"), "no connection broker");
+        assert_eq!(
+            (condor.queue("JobStatus"), home.pool()["status"]["cpuHours"].as_f64()),
+            (IDLE.into(), Some(0.0))
+        );
+
+        home.edit_pool(json!({"pool": {"ccb": null}}));
+        until_eq(|| condor.queue("JobStatus"), RUNNING);
+        until(
+            || home.pool()["status"].take(),
+            |it| it["claimed"] == 1 && it["cpuHours"].as_f64() > Some(0.0),
+        );
+        assert_ne!(state(&home.pool(), "Active"), "True/NotClaimed");
+        condor.home.write("go", "", 0o644);
+        until_eq(|| condor.queue("JobStatus ExitCode"), "4 0");
+    });
+    home.cluster.delete("PilotPool", "sheltered/grid");
 }

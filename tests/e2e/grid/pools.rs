@@ -100,3 +100,26 @@ fn a_pool_gives_no_more_than_a_job_would() {
         |said| said.contains("is told") && said.contains("cpu"),
     );
 }
+
+#[test]
+fn pilots_that_cannot_start_say_why() {
+    let home = Team::local("grounded", 1);
+    let nowhere =
+        json!({"demand": {"startupTime": "1s"}, "template": {"spec": {"nodeSelector": {"pool": "none"}}}});
+    home.cluster.create(&home.pilot_pool(nowhere));
+    until(|| home.until_pool("Active", "True/NotStarting"), |said| said.contains("node affinity/selector"));
+    home.cluster.delete("PilotPool", "grounded/grid");
+}
+
+#[test]
+fn osgs_image_keeps_its_own_collectors_and_brokers() {
+    let home = Team::local("ospool", 0);
+    home.cluster.create(
+        &home.pilot_pool(json!({"pool": {"address": "cm-1.ospool.osg-htc.org,cm-2.ospool.osg-htc.org"}})),
+    );
+    let pilot = until(|| home.pilots("Job").pop(), Option::is_some).unwrap();
+    let variables = pilot["spec"]["template"]["spec"]["containers"][0]["env"].to_string();
+    assert_contains(&variables, r#"{"name":"POOL","value":"ospool"}"#);
+    assert!(!variables.contains("_HOST") && !variables.contains("CCB"), "{variables}");
+    home.cluster.delete("PilotPool", "ospool/grid");
+}

@@ -239,3 +239,47 @@ fn a_node_that_fails_while_the_controller_is_down_is_replaced_and_no_pod_is_sent
     assert_eq!(team.until_on("job", "a3 a2")[0]["metadata"]["uid"], replacement["metadata"]["uid"]);
     assert_eq!(team.evictions("job"), Value::Null);
 }
+
+#[test]
+fn a_lost_place_moves_before_a_pod_needs_it_or_else_its_node_is_listed() {
+    let team = racked("podless", json!({}));
+    team.add_nodes("a1 a2", 1);
+    let pod = json!({"spec": {"containers": [{"name": "main", "resources": {"requests": {"cpu": 1}}}]}});
+    let pod_set = json!({"count": 2, "template": pod, "topologyRequest": {"required": RACK}});
+    team.cluster.create(&object(
+        "Workload",
+        "podless/w",
+        json!({"queueName": "podless", "podSets": [pod_set]}),
+    ));
+    let status = || team.get("Workload", "w")["status"].take();
+    until(status, |status| status["admission"].is_object());
+
+    team.cluster.kubectl("cordon podless-a1", "").unwrap();
+    until_eq(|| status()["unhealthyNodes"].take(), json!([{"name": "podless-a1"}]));
+    team.cluster.kubectl("uncordon podless-a1", "").unwrap();
+    until_eq(|| status()["unhealthyNodes"].take(), Value::Null);
+
+    team.cluster.delete("Node", "podless-a2");
+    until_eq(|| status()["unhealthyNodes"].take(), json!([{"name": "podless-a2"}]));
+    team.add_nodes("a3", 1);
+    let repaired = until(status, |status| status["unhealthyNodes"].is_null());
+    assert_contains(&repaired["admission"].to_string(), r#""roots":["1","3"]"#);
+    assert_eq!(repaired["schedulingStats"], Value::Null);
+}
+
+#[test]
+fn a_pod_that_was_sent_to_a_failed_node_ends_as_a_failure_policy_can_ignore() {
+    let team = racked("misdirected", json!({}));
+    team.add_nodes("a1 a2", 1);
+    let ignored = json!({"action": "Ignore", "onPodConditions": [{"type": "TerminatedByKueue"}]});
+    let never_bound = json!({"spec": {"schedulerName": "none"}});
+    let spec = json!({"backoffLimit": 0, "podFailurePolicy": {"rules": [ignored]}, "template": never_bound});
+    team.submit_with("job", 1, with(in_one_rack(), json!({"spec": spec})));
+    let sent_to = |node| {
+        team.all("Pod").into_iter().find(|pod| pod["spec"]["nodeSelector"][HOSTNAME] == team.host(node))
+    };
+    until(|| sent_to("a1"), Option::is_some);
+    team.cluster.delete("Node", "misdirected-a1");
+    until(|| sent_to("a2"), Option::is_some);
+    assert_eq!(state(&sent_to("a1").unwrap(), "TerminatedByKueue"), "True/UnschedulableOnAssignedNode");
+}

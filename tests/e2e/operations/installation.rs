@@ -149,7 +149,7 @@ fn the_chart_renders_the_same_each_time_and_the_api_server_takes_its_example() {
     for (value, named) in [
         ("replica=1", "replica"),
         ("image.repository=example.org/roadstead:1", "repository"),
-        ("config.apiVersion=config.kueue.x-k8s.io/v1beta1", "apiVersion"),
+        ("config.apiVersion=config.kueue.x-k8s.io/v1", "apiVersion"),
         ("tunnels.enabled=true,tunnels.port=9443", "port"),
     ] {
         let refusal =

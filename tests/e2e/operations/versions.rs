@@ -74,5 +74,8 @@ fn they_apply_again_and_again_and_read_back() {
         (&spec["cohortName"], &spec["admissionChecksStrategy"]),
         (&Value::Null, &checked_by("vintage")["admissionChecksStrategy"])
     );
+    assert_eq!(old("clusterqueues")["spec"]["admissionChecks"], json!(["vintage"]));
+    kubectl("apply -f -", queues).unwrap();
+    assert_eq!(team.queue()["spec"]["admissionChecksStrategy"], Value::Null);
     assert_contains(&kubectl("apply -f -", &queues.replace("cohort:", "cohrot:")).unwrap_err(), "cohrot");
 }

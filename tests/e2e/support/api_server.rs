@@ -71,7 +71,8 @@ impl ApiServer {
         Self::with(first, Vec::new())
     }
 
-    fn with(first: &Cluster, mut flags: Vec<String>) -> Self {
+    /// With these flags in place of those of the same names.
+    pub fn with(first: &Cluster, mut flags: Vec<String>) -> Self {
         let address = free_address();
         flags.push(format!("--secure-port={}", address.port()));
         let kubeconfig = std::fs::read_to_string(&first.kubeconfig).unwrap();

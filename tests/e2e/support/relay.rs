@@ -51,7 +51,7 @@ impl Relay {
     }
 }
 
-fn pump(from: &TcpStream, to: &TcpStream) {
+pub fn pump(from: &TcpStream, to: &TcpStream) {
     let (mut from, mut to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
     std::thread::spawn(move || {
         let _ = std::io::copy(&mut from, &mut to);

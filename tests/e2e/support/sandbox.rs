@@ -30,7 +30,19 @@ pub fn fleet() -> &'static Sandbox {
 
 impl Sandbox {
     pub fn start(arguments: &str) -> Self {
+        Self::start_as(Command::new(ROADSTEAD), arguments)
+    }
+
+    /// With the oldest Kubernetes that Roadstead works on.
+    pub fn of_oldest_kubernetes(arguments: &str) -> Self {
+        let folder = std::env::var_os("OLDEST_KUBERNETES");
         let mut command = Command::new(ROADSTEAD);
+        command
+            .env("KUBEBUILDER_ASSETS", folder.unwrap_or_else(|| panic!("tests/run sets OLDEST_KUBERNETES")));
+        Self::start_as(command, arguments)
+    }
+
+    fn start_as(mut command: Command, arguments: &str) -> Self {
         command.args(["sandbox", "--output=json", "--stop-with-stdin"]).args(arguments.split_whitespace());
         let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let mut line = String::new();

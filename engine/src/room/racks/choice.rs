@@ -16,6 +16,7 @@ pub struct Party<'a> {
     pub extent: &'a Extent,
     pub slices: &'a [Slice],
     pub within: DomainId,
+    pub is_balanced: bool,
 }
 
 impl Tally<'_> {
@@ -52,7 +53,27 @@ impl Tally<'_> {
         let chosen = levels.fold(vec![(domain, party.count)], |above, _| {
             self.in_few(above.iter().flat_map(|(it, _)| self.children(*it)).collect(), party.count)
         });
-        self.share_out(chosen, party, Self::in_few)
+        self.share_out(
+            if party.is_balanced { self.balance(chosen, party) } else { chosen },
+            party,
+            Self::in_few,
+        )
+    }
+
+    /// Evens out whole slices among the chosen domains. What a small one has no room for goes to the larger.
+    fn balance(&self, mut shares: Shares, party: Party) -> Shares {
+        let size = party.slices.first().map_or(1, |slice| u64::from(slice.size).max(1));
+        if !party.count.is_multiple_of(size) {
+            return shares;
+        }
+        let mut by_room = Vec::from_iter(shares.iter_mut().rev());
+        by_room.sort_by_key(|(domain, _)| self.capacity(*domain));
+        let (mut slices_left, domains) = (party.count / size, by_room.len() as u64);
+        for ((domain, pods), domains_left) in by_room.into_iter().zip((1..=domains).rev()) {
+            let slices = (slices_left / domains_left).min(self.capacity(*domain) / size);
+            (*pods, slices_left) = (slices * size, slices_left - slices);
+        }
+        shares
     }
 
     /// Those at this depth that have any room.

@@ -39,6 +39,7 @@ impl<'a> Pods<'a> {
             extent: closeness.map_or(&Extent::Unconstrained, |it| &it.extent),
             slices: closeness.map_or(&[], |it| &it.slices),
             within: ROOT,
+            is_balanced: closeness.is_some_and(|it| it.is_balanced),
         }
     }
 
@@ -113,26 +114,51 @@ impl<'a> Plan<'a> {
     fn seat(&mut self, pods: Pods<'a>) -> Result<(), Failure<'a>> {
         let (tally, view) = (pods.tally(self.view, &self.taken()), self.view);
         let failure = || Failure { pods, room: tally.most(pods.party()), view, has_leader: false };
-        self.record(pods, &tally.choose(pods.party()).ok_or_else(failure)?);
+        let anywhere = tally.choose(pods.party()).ok_or_else(failure)?;
+        self.record(pods, &self.on_preferred_nodes(pods).unwrap_or(anywhere));
         Ok(())
+    }
+
+    /// Treats each preference as a requirement, unless the pods would then have no room.
+    fn on_preferred_nodes(&self, pods: Pods) -> Option<Shares> {
+        pods.pod_set.preferred_nodes.first()?;
+        let (mut narrowed, mut best, taken) = (pods.pod_set.clone(), None, self.taken());
+        for preference in &pods.pod_set.preferred_nodes {
+            let required = narrowed.node_selector.len();
+            narrowed.node_selector.extend_from_slice(preference);
+            match (Pods { pod_set: &narrowed, ..pods }).tally(self.view, &taken).choose(pods.party()) {
+                Some(shares) => best = Some(shares),
+                None => narrowed.node_selector.truncate(required),
+            }
+        }
+        best
     }
 
     /// The leader goes where it leaves room for all the workers, and on one of their own nodes if it can.
     fn seat_group(&mut self, leader: Pods<'a>, workers: Pods<'a>) -> Result<(), Failure<'a>> {
         let (taken, party, view) = (self.taken(), workers.party(), self.view);
         let [for_leader, for_workers] = [leader, workers].map(|pods| pods.tally(view, &taken));
-        let cost = |leaf| {
+        let with_leader_in = |leaf| {
             let mut with_leader = Berths::new();
             leader.seating(&[(leaf, 1)]).count(leader.pod_set, &mut with_leader);
             with_leader.iter_mut().for_each(|(berth, amount)| *amount += taken.get(berth).unwrap_or(&0));
-            let shared = for_workers.room_in(leaf, &with_leader).min(for_workers.capacity(leaf));
-            for_workers.capacity(leaf) - shared
+            with_leader
+        };
+        let leaves_room = |domain, leaf| {
+            let with_leader = with_leader_in(leaf);
+            let cost = for_workers.capacity(leaf).saturating_sub(for_workers.room_in(leaf, &with_leader));
+            if party.slices.is_empty() {
+                return for_workers.capacity(domain) >= party.count + cost;
+            }
+            // The room of one pod may cost a whole slice.
+            let mut tally = workers.tally(view, &taken);
+            tally.discount(&with_leader);
+            tally.capacity(domain) >= party.count
         };
         let found = for_workers.candidates(party).find_map(|domain| {
             let near = for_workers.fill(domain, party).into_iter().map(|(leaf, _)| leaf);
             let mut leaves = near.chain(for_leader.under(domain, workers.domains.levels.len()));
-            let spare = for_workers.capacity(domain) - party.count;
-            Some((domain, leaves.find(|leaf| for_leader.capacity(*leaf) > 0 && cost(*leaf) <= spare)?))
+            Some((domain, leaves.find(|leaf| for_leader.capacity(*leaf) > 0 && leaves_room(domain, *leaf))?))
         });
         let Some((domain, leaf)) = found else {
             return Err(match for_leader.capacity(ROOT) {

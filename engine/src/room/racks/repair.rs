@@ -147,7 +147,7 @@ impl Ranks<'_> {
         let domains = self.pods.domains;
         let Some((Slice { level, size }, inner)) = slices.split_first() else {
             let extent = &Extent::Preferred(domains.levels.last()?.clone());
-            return self.seat(ranks, Party { count: 0, extent, slices, within }, taken);
+            return self.seat(ranks, Party { count: 0, extent, slices, within, is_balanced: false }, taken);
         };
         let size = (*size as usize).max(1);
         for slice in ranks.clone().step_by(size).map(|first| first..ranks.end.min(first + size)) {
@@ -156,7 +156,11 @@ impl Ranks<'_> {
             } else {
                 self.hosts[slice.clone()].iter().all(Option::is_none).then_some(())?;
                 let extent = &Extent::Required(level.clone());
-                self.seat(slice, Party { count: 0, extent, slices: inner, within }, taken)?;
+                self.seat(
+                    slice,
+                    Party { count: 0, extent, slices: inner, within, is_balanced: false },
+                    taken,
+                )?;
             }
         }
         Some(())

@@ -1,0 +1,85 @@
+//! What a job requests that asks for a whole node, and names no size.
+
+use roadstead_api::pod::{PodSpec, PodTemplate};
+use roadstead_api::quantity::{Quantity, ResourceList};
+use roadstead_engine::{NodeSpec, Runs};
+use serde::de::IgnoredAny;
+
+use super::config::Config;
+use crate::admission::Routes;
+use crate::cluster::{ApiError, Client, Key, Kind, Object, Source, Stored};
+use crate::model::nodes::node;
+use crate::model::queues::{exactly, toleration};
+use crate::model::resources::{CPU, amount, pod_request, quantity, raise, sum};
+
+/// It is at least what the job has `asked` for besides.
+pub async fn size(
+    mut asked: ResourceList,
+    queue: &Key,
+    config: &Config,
+    client: &Client,
+) -> Result<ResourceList, String> {
+    let unknown =
+        |cause: String| format!("the size of a whole node is not known, since {cause}: set wholeNode");
+    let whole = match &config.whole_node {
+        Some(whole) => whole.clone(),
+        None => {
+            let found = of_smallest_node(&asked, queue, config, client).await;
+            found.map_err(|error| unknown(error.to_string()))?.map_err(|cause| unknown(cause.into()))?
+        }
+    };
+    raise(&mut asked, &whole);
+    Ok(asked)
+}
+
+/// What the smallest node that could run the job has left beside the pods that every node has.
+async fn of_smallest_node(
+    asked: &ResourceList,
+    queue: &Key,
+    config: &Config,
+    client: &Client,
+) -> Result<Result<ResourceList, &'static str>, ApiError> {
+    if Routes::default().runs(queue, client).await? == Some(Runs::OnWorkers) {
+        return Ok(Err("its queue sends jobs to other clusters"));
+    }
+    let pod =
+        PodTemplate::new(config.template.clone()).ok().and_then(|it| it.spec().ok()).unwrap_or_default();
+    let mut nodes = Vec::new();
+    let take = |object: Object| {
+        let usable = node(&object).ok().filter(|it| it.takes_pods && could_run(&it.spec, &pod, asked));
+        nodes.extend(usable.map(|it| (it.spec, object.meta.key)));
+    };
+    client.list(&Source::all(Kind::NODE), take).await?;
+    let resources = [config.gpu_resource(), CPU, "memory"];
+    let smallest = nodes.iter().min_by_key(|(node, _)| resources.map(|it| allocatable(node, it)));
+    let Some((node, name)) = smallest else { return Ok(Err("no node could run the job")) };
+    let taken = of_daemons(name, client).await?;
+    let left = |resource: &str| {
+        allocatable(node, resource) - taken.get(resource).map_or(0, |it| amount(resource, *it))
+    };
+    let each = resources.map(|resource| (resource.to_owned(), quantity(resource, left(resource))));
+    Ok(Ok(each.into_iter().filter(|(_, left)| *left > Quantity::default()).collect()))
+}
+
+fn allocatable(node: &NodeSpec, resource: &str) -> i128 {
+    node.allocatable.iter().find(|(name, _)| ***name == *resource).map_or(0, |(_, most)| *most)
+}
+
+fn could_run(node: &NodeSpec, pod: &PodSpec, asked: &ResourceList) -> bool {
+    exactly(&pod.node_selector).all(|test| test.matches(&node.labels))
+        && node.taints.iter().all(|taint| pod.tolerations.iter().any(|it| toleration(it).tolerates(taint)))
+        && asked.iter().all(|(resource, least)| amount(resource, *least) <= allocatable(node, resource))
+}
+
+/// What a node's DaemonSet pods and static pods request.
+async fn of_daemons(node: &Key, client: &Client) -> Result<ResourceList, ApiError> {
+    let mut total = ResourceList::new();
+    let add = |pod: Object| {
+        let stays = pod.meta.controller.as_ref().is_some_and(|it| ["DaemonSet", "Node"].contains(&&*it.kind));
+        if let Some(Stored::<PodSpec, IgnoredAny> { spec, .. }) = pod.into_stored().ok().filter(|_| stays) {
+            total = sum(std::mem::take(&mut total), &pod_request(&spec));
+        }
+    };
+    client.list(&Source { fields: format!("spec.nodeName={node}"), ..Source::all(Kind::POD) }, add).await?;
+    Ok(total)
+}

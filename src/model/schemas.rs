@@ -1,0 +1,23 @@
+//! What a CustomResourceDefinition serves and stores.
+
+use serde_json::Value;
+
+pub fn served(definition: &Value) -> impl Iterator<Item = &Value> {
+    definition["spec"]["versions"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter(|version| version["served"] == true)
+}
+
+/// Whether one of its versions stores the field at a path such as `spec.suspend`.
+pub fn keeps(version: &Value, path: &str) -> bool {
+    let mut schema = &version["schema"]["openAPIV3Schema"];
+    for step in path.split('.').filter(|step| !step.is_empty()) {
+        match schema["properties"].get(step).or(schema.get("additionalProperties")) {
+            Some(inner) => schema = inner,
+            None => return schema["x-kubernetes-preserve-unknown-fields"] == true,
+        }
+    }
+    true
+}
