@@ -1,3 +1,4 @@
+# A file of values for Kueue's chart can be given too. The notes after an install name those that have no effect.
 image:
   # Required: where you pushed the image, such as registry.example.org/roadstead.
   repository: ""
@@ -11,11 +12,15 @@ imagePullSecrets: []
 config: {}
 # text or json.
 logFormat: text
+# Serves the metrics to anyone, over HTTP on the probes' port. They name namespaces and queues.
+plainMetrics: false
 
 replicas: 2
 resources:
   requests: {cpu: 100m, memory: 256Mi}
   limits: {memory: 2Gi}
+# Added to the pods' own, such as runAsUser. Without that, they run as the image's user, 65532, or as OpenShift chooses.
+podSecurityContext: {}
 priorityClassName: ""
 nodeSelector: {}
 tolerations: []
@@ -34,6 +39,12 @@ service:
   # ClusterIP, or ExternalName with the name of the host on which the controller listens.
   type: ClusterIP
   externalName: ""
+
+# Keeps pods outside kube-system away from the webhooks.
+networkPolicy:
+  enabled: true
+  # Where the API server's calls come from. Narrow it if your network plug-in matches pods' addresses too, as Calico does.
+  apiServerCIDRs: [0.0.0.0/0, "::/0"]
 
 # Listens for the tunnels of workers that cannot be called, behind the Service roadstead-tunnels.
 tunnels:

@@ -58,6 +58,13 @@ rules:
   resources: [jobs, rayjobs, rayclusters, jobsets, pytorchjobs, tfjobs, xgboostjobs, paddlejobs, jaxjobs, mpijobs, trainjobs]
   verbs: [get, list, watch]
 ---
+# To be bound to whatever scrapes the metrics.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: "roadstead:metrics-reader"}
+rules:
+- {nonResourceURLs: [/metrics], verbs: [get]}
+---
 # To be bound to the controller, in the namespaces whose Secrets may follow their jobs.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

@@ -45,20 +45,23 @@ subjects:
 {{- end }}
 
 {{- define "roadstead.config" -}}
-{{- $ours := dict "apiVersion" "config.kueue.x-k8s.io/v1beta2" "kind" "Configuration" }}
-{{- $_ := set $ours "namespace" .Release.Namespace }}
+{{- include "roadstead.takeKueueValues" . }}
+{{- $defaults := dict "apiVersion" "config.kueue.x-k8s.io/v1beta2" }}
+{{- if not .Values.plainMetrics }}{{ $_ := set $defaults "metrics" (dict "bindAddress" ":8443") }}{{ end }}
+{{- $kueues := include "roadstead.kueueConfig" . | fromYaml }}
+{{- $ours := dict "kind" "Configuration" "namespace" .Release.Namespace }}
 {{- $_ := set $ours "leaderElection" (dict "leaderElect" true) }}
 {{- $_ := set $ours "internalCertManagement" (dict "webhookServiceName" "roadstead") }}
 {{- if .Values.certManager.enabled }}
 {{- $_ := set $ours.internalCertManagement "enable" false }}
 {{- $_ := set $ours "webhook" (dict "certDir" "/etc/roadstead/tls") }}
 {{- end }}
-{{- mergeOverwrite (deepCopy .Values.config) $ours | toYaml }}
+{{- mergeOverwrite $defaults $kueues (deepCopy .Values.config) $ours | toYaml }}
 {{- end }}
 
 {{/* The ports on which the controller listens, by name. There is no `metrics` while they are with the probes. */}}
 {{- define "roadstead.ports" -}}
-{{- $config := .Values.config -}}
+{{- $config := include "roadstead.config" . | fromYaml -}}
 webhook: {{ ($config.webhook).port | default 9443 }}
 visibility: {{ ($config.visibilityServer).bindPort | default 8082 }}
 probes: {{ ($config.health).healthProbeBindAddress | default ":8081" | splitList ":" | last }}
@@ -72,11 +75,9 @@ tunnels: {{ .Values.tunnels.port }}
 
 {{/* What the controller's pods share with the one that uninstalls it. */}}
 {{- define "roadstead.pod" -}}
-securityContext:
-  runAsNonRoot: true
-  runAsUser: 65532
-  runAsGroup: 65532
-  seccompProfile: {type: RuntimeDefault}
+{{- /* There is no user id, so that OpenShift can assign one. */}}
+{{- $restricted := dict "runAsNonRoot" true "seccompProfile" (dict "type" "RuntimeDefault") -}}
+securityContext: {{- mergeOverwrite $restricted (.Values.podSecurityContext | default dict) | toYaml | nindent 2 }}
 enableServiceLinks: false
 {{- if .Values.hostNetwork }}
 hostNetwork: true

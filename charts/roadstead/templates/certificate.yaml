@@ -1,3 +1,4 @@
+{{- include "roadstead.takeKueueValues" . }}
 {{- if .Values.certManager.enabled }}
 {{- $own := dict "kind" "Issuer" "name" "roadstead-authority" -}}
 apiVersion: cert-manager.io/v1

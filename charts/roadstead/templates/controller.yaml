@@ -1,3 +1,4 @@
+{{- include "roadstead.takeKueueValues" . }}
 {{- $metadata := include "roadstead.metadata" (list . "roadstead" .Release.Namespace) }}
 {{- $config := include "roadstead.config" . -}}
 apiVersion: v1

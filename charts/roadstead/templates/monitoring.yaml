@@ -1,3 +1,4 @@
+{{- include "roadstead.takeKueueValues" . }}
 {{- if .Values.serviceMonitor.enabled }}
 ---
 apiVersion: monitoring.coreos.com/v1

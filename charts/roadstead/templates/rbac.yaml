@@ -1,6 +1,6 @@
 {{- $rules := .Files.Get "files/controller-rules.yaml" | fromYaml }}
 {{- $cluster := concat $rules.cluster .Values.rbac.extraRules }}
-{{- if ((.Values.config.objectRetentionPolicies).workloads).afterDeactivatedByKueue }}
+{{- if (((include "roadstead.config" . | fromYaml).objectRetentionPolicies).workloads).afterDeactivatedByKueue }}
 {{- $cluster = concat $cluster $rules.deleting }}
 {{- end }}
 {{- $controller := dict "root" . "account" "roadstead" "name" "roadstead:controller" -}}

@@ -1,3 +1,4 @@
+{{- include "roadstead.takeKueueValues" . }}
 {{- /* Removes what the controller registered at run time. Its own account is gone by then. */}}
 {{- $name := "roadstead-uninstall" }}
 {{- $hook := dict "annotations" (dict

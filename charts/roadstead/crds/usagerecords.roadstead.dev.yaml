@@ -1,0 +1,71 @@
+# Generated from api/. Do not edit.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: usagerecords.roadstead.dev
+spec:
+  group: roadstead.dev
+  names:
+    kind: UsageRecord
+    plural: usagerecords
+    singular: usagerecord
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.clusterQueue
+      name: ClusterQueue
+      type: string
+    - jsonPath: .spec.countedUntil
+      name: Counted
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          What a ClusterQueue's jobs used in one month. The controller writes it, and
+          deletes it in time.
+        properties:
+          spec:
+            default: {}
+            description: The totals of one ClusterQueue for one month.
+            properties:
+              clusterQueue:
+                default: ""
+                description: The ClusterQueue, which may have been deleted since.
+                type: string
+              countedUntil:
+                default: "1970-01-01T00:00:00Z"
+                description: Everything up to this time is in the totals.
+                format: date-time
+                type: string
+              days:
+                default: []
+                description: One entry for each day and cluster on which anything was used.
+                items:
+                  description: What was used on one cluster in one day.
+                  properties:
+                    cluster:
+                      description: The worker cluster. Unset is this cluster.
+                      type: string
+                    date:
+                      description: The day in UTC.
+                      format: date
+                      type: string
+                    resourceSeconds:
+                      additionalProperties:
+                        pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,9})?$
+                        x-kubernetes-int-or-string: true
+                      description: |-
+                        For `cpu` and each extended resource, what admitted jobs were charged times the seconds that they had
+                        it.
+                      type: object
+                  required:
+                  - date
+                  - resourceSeconds
+                  type: object
+                type: array
+            type: object
+        title: UsageRecord
+        type: object
+    served: true
+    storage: true

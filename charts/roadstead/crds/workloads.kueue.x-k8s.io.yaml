@@ -1,0 +1,1413 @@
+# Generated from api/. Do not edit.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: workloads.kueue.x-k8s.io
+spec:
+  group: kueue.x-k8s.io
+  names:
+    kind: Workload
+    plural: workloads
+    shortNames:
+    - kwl
+    - kueueworkload
+    - kueueworkloads
+    singular: workload
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.queueName
+      name: Queue
+      type: string
+    - jsonPath: .status.admission.clusterQueue
+      name: Reserved in
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Admitted')].status
+      name: Admitted
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Finished')].status
+      name: Finished
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.clusterName
+      name: Cluster
+      priority: 1
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='QuotaReserved')].reason
+      name: Reason
+      priority: 1
+      type: string
+    name: v1beta2
+    schema:
+      openAPIV3Schema:
+        description: >-
+          A job's request for quota, and the record of its admission. Each queued job is
+          given one.
+        properties:
+          spec:
+            description: What the workload asks for, and from which queue.
+            properties:
+              active:
+                default: true
+                description: >-
+                  Set this to false to stop the job and take it out of the queue, and to true to
+                  put it back.
+                type: boolean
+              maximumExecutionTimeSeconds:
+                description: How many seconds the workload may spend admitted before it is deactivated.
+                format: int32
+                minimum: 1.0
+                type: integer
+              podSets:
+                description: >-
+                  The groups of identical pods that start together. They cannot change while
+                  quota is reserved.
+                items:
+                  description: A group of identical pods.
+                  properties:
+                    count:
+                      default: 1
+                      description: How many pods run at once.
+                      format: int32
+                      minimum: 0.0
+                      type: integer
+                    minCount:
+                      description: >-
+                        The fewest pods with which the workload may start, when not all fit. One pod
+                        set may have it.
+                      format: int32
+                      minimum: 1.0
+                      type: integer
+                    name:
+                      default: main
+                      description: A name that is unique in the workload.
+                      maxLength: 63
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                    template:
+                      description: The pod template, as the job's owner wrote it.
+                      type: object
+                      x-kubernetes-map-type: atomic
+                      x-kubernetes-preserve-unknown-fields: true
+                    topologyRequest:
+                      description: How close together the pods have to be.
+                      properties:
+                        podIndexLabel:
+                          description: The pod label that gives each pod's rank.
+                          type: string
+                        podSetGroupName:
+                          description: Pod sets with the same group name are placed together.
+                          type: string
+                        podSetSliceRequiredTopology:
+                          description: The level of which one domain must hold each slice.
+                          type: string
+                        podSetSliceSize:
+                          description: How many pods make a slice.
+                          format: int32
+                          type: integer
+                        podsetSliceRequiredTopologyConstraints:
+                          description: Slices within slices, from the widest level to the narrowest.
+                          items:
+                            description: One layer of slices.
+                            properties:
+                              size:
+                                description: How many pods make a slice.
+                                format: int32
+                                type: integer
+                              topology:
+                                description: The level of which one domain must hold each slice.
+                                type: string
+                            required:
+                            - size
+                            - topology
+                            type: object
+                          maxItems: 3
+                          type: array
+                        preferred:
+                          description: The level of which one domain should hold all the pods, if any can.
+                          type: string
+                        required:
+                          description: The level of which one domain must hold all the pods.
+                          type: string
+                        subGroupCount:
+                          description: How many subgroups there are.
+                          format: int32
+                          type: integer
+                        subGroupIndexLabel:
+                          description: The pod label that gives the rank of each pod's subgroup.
+                          type: string
+                        unconstrained:
+                          description: The pods need room on nodes, but may be anywhere.
+                          type: boolean
+                      type: object
+                  required:
+                  - template
+                  type: object
+                maxItems: 18
+                minItems: 1
+                type: array
+              preemptionGates:
+                description: Gates that must all be open before the workload may preempt others.
+                items:
+                  description: A gate on preemption.
+                  properties:
+                    name:
+                      description: The name by which the status reports its position.
+                      maxLength: 63
+                      minLength: 1
+                      type: string
+                  required:
+                  - name
+                  type: object
+                maxItems: 8
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+              priority:
+                description: The priority in the queue. Higher goes first; unset is 0.
+                format: int32
+                type: integer
+              priorityClassName:
+                description: Only for `v1beta1`, where it is turned into `priorityClassRef`.
+                type: string
+              priorityClassRef:
+                description: The class from which the priority was taken.
+                properties:
+                  group:
+                    description: "`kueue.x-k8s.io` for a WorkloadPriorityClass, or `scheduling.k8s.io` for a PriorityClass."
+                    type: string
+                  kind:
+                    description: "`WorkloadPriorityClass` or `PriorityClass`."
+                    type: string
+                  name:
+                    description: The name of the class.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                required:
+                - group
+                - kind
+                - name
+                type: object
+              priorityClassSource:
+                description: Only for `v1beta1`, where it is turned into `priorityClassRef`.
+                type: string
+              queueName:
+                description: The LocalQueue, in the same namespace. It cannot change while quota is reserved.
+                maxLength: 253
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                type: string
+            required:
+            - podSets
+            type: object
+          status:
+            description: Where the workload stands.
+            properties:
+              accumulatedPastExecutionTimeSeconds:
+                description: How many seconds it was admitted for, before its latest eviction.
+                format: int32
+                type: integer
+              admission:
+                description: >-
+                  The quota that it was given. It counts only while `QuotaReserved` is true and
+                  `Finished` is not.
+                properties:
+                  clusterQueue:
+                    description: The ClusterQueue that is charged.
+                    type: string
+                  podSetAssignments:
+                    description: What each pod set was given.
+                    items:
+                      description: The quota that one pod set was given.
+                      properties:
+                        count:
+                          description: How many pods were admitted.
+                          format: int32
+                          minimum: 0.0
+                          type: integer
+                        delayedTopologyRequest:
+                          description: "`Pending` while the topology assignment waits for nodes to be made, then `Ready`."
+                          enum:
+                          - Pending
+                          - Ready
+                          type: string
+                        flavors:
+                          additionalProperties:
+                            type: string
+                          description: The flavor from which each resource comes.
+                          type: object
+                        name:
+                          default: main
+                          description: The pod set.
+                          type: string
+                        resourceUsage:
+                          additionalProperties:
+                            pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,9})?$
+                            x-kubernetes-int-or-string: true
+                          description: What is charged for all its pods together.
+                          type: object
+                        topologyAssignment:
+                          description: How many of the pods go to each domain of the flavor's topology.
+                          properties:
+                            levels:
+                              description: The node labels that name a domain. `kubernetes.io/hostname` needs no others.
+                              items:
+                                type: string
+                              maxItems: 16
+                              minItems: 1
+                              type: array
+                            slices:
+                              description: Runs of domains.
+                              items:
+                                description: Some domains, with what their names have in common written once.
+                                properties:
+                                  domainCount:
+                                    description: How many domains.
+                                    format: int32
+                                    minimum: 1.0
+                                    type: integer
+                                  podCounts:
+                                    description: How many pods go to each.
+                                    properties:
+                                      individual:
+                                        description: The number in each.
+                                        items:
+                                          format: int32
+                                          type: integer
+                                        type: array
+                                      universal:
+                                        description: The number in every one.
+                                        format: int32
+                                        type: integer
+                                    type: object
+                                  valuesPerLevel:
+                                    description: Their values, for each of the `levels`.
+                                    items:
+                                      description: The values that some domains have at one level. One of the fields is set.
+                                      properties:
+                                        individual:
+                                          description: The value of each.
+                                          properties:
+                                            prefix:
+                                              description: What they all start with.
+                                              type: string
+                                            roots:
+                                              description: One for each domain.
+                                              items:
+                                                type: string
+                                              type: array
+                                            suffix:
+                                              description: What they all end with.
+                                              type: string
+                                          required:
+                                          - roots
+                                          type: object
+                                        universal:
+                                          description: The value of them all.
+                                          type: string
+                                      type: object
+                                    maxItems: 16
+                                    minItems: 1
+                                    type: array
+                                required:
+                                - domainCount
+                                - podCounts
+                                - valuesPerLevel
+                                type: object
+                              maxItems: 1000
+                              type: array
+                          required:
+                          - levels
+                          - slices
+                          type: object
+                      type: object
+                    maxItems: 18
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - name
+                    x-kubernetes-list-type: map
+                type: object
+                x-kubernetes-map-type: atomic
+              admissionChecks:
+                description: The answers of its queue's admission checks.
+                items:
+                  description: The answer of one admission check.
+                  properties:
+                    lastTransitionTime:
+                      description: When the state last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      default: ""
+                      description: The reason for the state, for people.
+                      maxLength: 32768
+                      type: string
+                    name:
+                      description: The AdmissionCheck.
+                      maxLength: 316
+                      minLength: 1
+                      type: string
+                    podSetUpdates:
+                      description: With `Ready`, what to add to the pods when the job starts.
+                      items:
+                        description: Additions to the pods of one pod set.
+                        properties:
+                          annotations:
+                            additionalProperties:
+                              type: string
+                            description: Annotations to add.
+                            type: object
+                          labels:
+                            additionalProperties:
+                              type: string
+                            description: Labels to add.
+                            type: object
+                          name:
+                            description: The pod set.
+                            type: string
+                          nodeSelector:
+                            additionalProperties:
+                              type: string
+                            description: Entries to add to the node selector.
+                            type: object
+                          tolerations:
+                            description: Tolerations to add.
+                            items:
+                              description: Lets a pod onto nodes with a matching taint.
+                              properties:
+                                effect:
+                                  description: "The taint's effect: `NoSchedule`, `PreferNoSchedule` or `NoExecute`. Leave it out to match all three."
+                                  type: string
+                                key:
+                                  description: The taint's key. Leave it out, with operator `Exists`, to match every taint.
+                                  type: string
+                                operator:
+                                  description: "`Equal`, the default, matches the given value. `Exists` matches any value."
+                                  type: string
+                                tolerationSeconds:
+                                  description: >-
+                                    For `NoExecute`, how many seconds the pod may stay once the taint appears.
+                                    Unset is for ever.
+                                  format: int64
+                                  type: integer
+                                value:
+                                  description: The taint's value, for operator `Equal`.
+                                  type: string
+                              type: object
+                            maxItems: 8
+                            type: array
+                        required:
+                        - name
+                        type: object
+                      maxItems: 18
+                      type: array
+                    requeueAfterSeconds:
+                      description: With `Retry`, how many seconds the workload stays out of the queue.
+                      format: int32
+                      minimum: 0.0
+                      type: integer
+                    retryCount:
+                      description: How often this check has answered `Retry`.
+                      format: int32
+                      minimum: 0.0
+                      type: integer
+                    state:
+                      description: "`Ready` lets the workload start. `Retry` sends it back to the queue. `Rejected` deactivates it."
+                      enum:
+                      - Pending
+                      - Ready
+                      - Retry
+                      - Rejected
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - name
+                  - state
+                  type: object
+                maxItems: 64
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+              clusterName:
+                description: The worker cluster that admitted it. An eviction clears it.
+                maxLength: 256
+                type: string
+              conditions:
+                description: |-
+                  `QuotaReserved` says whether it holds quota, or why it waits. `Admitted` lets its job run. `Evicted`
+                  and `Finished` say why it stopped.
+                items:
+                  description: One fact about the state of an object.
+                  properties:
+                    lastTransitionTime:
+                      description: When the status last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      default: ""
+                      description: Why, in a sentence for people.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: The generation of the spec on which this was judged.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: Why, in one word for programs.
+                      maxLength: 1024
+                      minLength: 1
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: Which fact this is about.
+                      maxLength: 316
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - reason
+                  - status
+                  - type
+                  type: object
+                  x-kubernetes-map-type: atomic
+                maxItems: 16
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              nominatedClusterNames:
+                description: The worker clusters to which it is on offer.
+                items:
+                  type: string
+                maxItems: 20
+                type: array
+              observedRequests:
+                description: |-
+                  What its pods have turned out to request, if a webhook or an operator makes them larger than their
+                  templates. They are charged for that. Roadstead adds this field to Kueue's.
+                properties:
+                  observedGeneration:
+                    description: >-
+                      The `metadata.generation` at which the pods were seen. The requests apply until
+                      the spec changes.
+                    format: int64
+                    type: integer
+                  podSets:
+                    additionalProperties:
+                      additionalProperties:
+                        pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,9})?$
+                        x-kubernetes-int-or-string: true
+                      type: object
+                    description: By pod set, the most that one pod requests of each resource.
+                    type: object
+                required:
+                - observedGeneration
+                - podSets
+                type: object
+                x-kubernetes-map-type: atomic
+              placement:
+                description: >-
+                  The one place where a copy of its job may exist. Roadstead adds this field to
+                  Kueue's.
+                properties:
+                  adopted:
+                    description: >-
+                      Set if the copy was found on the worker after this cluster had been restored or
+                      rebuilt.
+                    properties:
+                      attempt:
+                        description: The number of its attempt.
+                        format: int64
+                        type: integer
+                      uid:
+                        description: Its UID.
+                        maxLength: 64
+                        type: string
+                      workload:
+                        description: The name of that Workload.
+                        maxLength: 253
+                        type: string
+                    required:
+                    - attempt
+                    - uid
+                    - workload
+                    type: object
+                  attempt:
+                    description: >-
+                      How many offers have been made. Copies carry this number, which tells the
+                      present one from older ones.
+                    format: int64
+                    type: integer
+                  avoid:
+                    description: The workers on which its pods could not be scheduled.
+                    items:
+                      description: A worker to which a job does not go back for a while.
+                      properties:
+                        name:
+                          description: The MultiKueueCluster.
+                          maxLength: 256
+                          type: string
+                        until:
+                          description: When it may be tried again.
+                          format: date-time
+                          type: string
+                      required:
+                      - name
+                      - until
+                      type: object
+                    maxItems: 20
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - name
+                    x-kubernetes-list-type: map
+                  cluster:
+                    description: |-
+                      The worker cluster. It is set before the job is copied there, and stays after an eviction until that
+                      copy is seen to be gone, or the cluster is given up as lost.
+                    maxLength: 256
+                    type: string
+                  leaseSeconds:
+                    description: "Set if this attempt is fenced: how long its worker lets the job run without hearing from the manager."
+                    format: int64
+                    type: integer
+                  setback:
+                    description: >-
+                      Why the job had to leave its worker, if it did. Such a job keeps its place in
+                      the queue.
+                    enum:
+                    - WorkerLost
+                    - WorkerDrained
+                    - Fenced
+                    - Unschedulable
+                    - EvictedOnWorker
+                    - FailedOnWorker
+                    type: string
+                required:
+                - attempt
+                type: object
+                x-kubernetes-map-type: atomic
+              preemptedBy:
+                description: |-
+                  The UID of the Workload that last preempted this one, until this one has quota again. Roadstead adds
+                  this field to Kueue's.
+                maxLength: 64
+                type: string
+              preemptionGates:
+                description: The positions of the gates in `spec.preemptionGates`.
+                items:
+                  description: The position of a gate on preemption.
+                  properties:
+                    lastTransitionTime:
+                      description: When the position last changed.
+                      format: date-time
+                      type: string
+                    name:
+                      description: The gate.
+                      type: string
+                    position:
+                      description: Whether it lets the workload preempt.
+                      enum:
+                      - Closed
+                      - Open
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - name
+                  - position
+                  type: object
+                maxItems: 8
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+              reclaimablePods:
+                description: Pods that are no longer needed, whose quota can be freed early.
+                items:
+                  description: The pods of one pod set that are no longer needed.
+                  properties:
+                    count:
+                      description: How many pods.
+                      format: int32
+                      minimum: 0.0
+                      type: integer
+                    name:
+                      description: The pod set.
+                      type: string
+                  required:
+                  - count
+                  - name
+                  type: object
+                maxItems: 18
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+              requeueState:
+                description: The pause before an evicted workload queues again.
+                properties:
+                  count:
+                    description: How often it has had to pause.
+                    format: int32
+                    minimum: 0.0
+                    type: integer
+                  requeueAt:
+                    description: When the pause ends.
+                    format: date-time
+                    type: string
+                type: object
+              resourceRequests:
+                description: What each pod set needs in all, shown while the workload waits.
+                items:
+                  description: What one pod set needs.
+                  properties:
+                    name:
+                      description: The pod set.
+                      type: string
+                    resources:
+                      additionalProperties:
+                        pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,9})?$
+                        x-kubernetes-int-or-string: true
+                      description: What all its pods need together.
+                      type: object
+                  required:
+                  - name
+                  type: object
+                  x-kubernetes-map-type: atomic
+                maxItems: 18
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+              schedulingStats:
+                description: Counts of what has happened to it.
+                properties:
+                  evictions:
+                    description: Its evictions, by reason.
+                    items:
+                      description: The evictions for one reason.
+                      properties:
+                        count:
+                          description: How many there were.
+                          format: int32
+                          minimum: 0.0
+                          type: integer
+                        reason:
+                          description: The reason of the `Evicted` condition.
+                          type: string
+                        underlyingCause:
+                          description: What lay behind that reason, or empty.
+                          type: string
+                      required:
+                      - count
+                      - reason
+                      - underlyingCause
+                      type: object
+                    maxItems: 256
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - reason
+                    - underlyingCause
+                    x-kubernetes-list-type: map
+                type: object
+              unhealthyNodes:
+                description: >-
+                  Kueue lists failed nodes here until it has replaced them. Roadstead replaces
+                  them in one step.
+                items:
+                  description: A failed node.
+                  properties:
+                    name:
+                      description: The node.
+                      type: string
+                  required:
+                  - name
+                  type: object
+                maxItems: 8
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+            type: object
+        required:
+        - spec
+        title: Workload
+        type: object
+    selectableFields:
+    - jsonPath: .status.admission.clusterQueue
+    served: true
+    storage: true
+    subresources:
+      status: {}
+  - additionalPrinterColumns:
+    - jsonPath: .spec.queueName
+      name: Queue
+      type: string
+    - jsonPath: .status.admission.clusterQueue
+      name: Reserved in
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Admitted')].status
+      name: Admitted
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Finished')].status
+      name: Finished
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.clusterName
+      name: Cluster
+      priority: 1
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='QuotaReserved')].reason
+      name: Reason
+      priority: 1
+      type: string
+    deprecated: true
+    name: v1beta1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          A job's request for quota, and the record of its admission. Each queued job is
+          given one.
+        properties:
+          spec:
+            description: What the workload asks for, and from which queue.
+            properties:
+              active:
+                default: true
+                description: >-
+                  Set this to false to stop the job and take it out of the queue, and to true to
+                  put it back.
+                type: boolean
+              maximumExecutionTimeSeconds:
+                description: How many seconds the workload may spend admitted before it is deactivated.
+                format: int32
+                minimum: 1.0
+                type: integer
+              podSets:
+                description: >-
+                  The groups of identical pods that start together. They cannot change while
+                  quota is reserved.
+                items:
+                  description: A group of identical pods.
+                  properties:
+                    count:
+                      default: 1
+                      description: How many pods run at once.
+                      format: int32
+                      minimum: 0.0
+                      type: integer
+                    minCount:
+                      description: >-
+                        The fewest pods with which the workload may start, when not all fit. One pod
+                        set may have it.
+                      format: int32
+                      minimum: 1.0
+                      type: integer
+                    name:
+                      default: main
+                      description: A name that is unique in the workload.
+                      maxLength: 63
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                    template:
+                      description: The pod template, as the job's owner wrote it.
+                      type: object
+                      x-kubernetes-map-type: atomic
+                      x-kubernetes-preserve-unknown-fields: true
+                    topologyRequest:
+                      description: How close together the pods have to be.
+                      properties:
+                        podIndexLabel:
+                          description: The pod label that gives each pod's rank.
+                          type: string
+                        podSetGroupName:
+                          description: Pod sets with the same group name are placed together.
+                          type: string
+                        podSetSliceRequiredTopology:
+                          description: The level of which one domain must hold each slice.
+                          type: string
+                        podSetSliceSize:
+                          description: How many pods make a slice.
+                          format: int32
+                          type: integer
+                        podsetSliceRequiredTopologyConstraints:
+                          description: Slices within slices, from the widest level to the narrowest.
+                          items:
+                            description: One layer of slices.
+                            properties:
+                              size:
+                                description: How many pods make a slice.
+                                format: int32
+                                type: integer
+                              topology:
+                                description: The level of which one domain must hold each slice.
+                                type: string
+                            required:
+                            - size
+                            - topology
+                            type: object
+                          maxItems: 3
+                          type: array
+                        preferred:
+                          description: The level of which one domain should hold all the pods, if any can.
+                          type: string
+                        required:
+                          description: The level of which one domain must hold all the pods.
+                          type: string
+                        subGroupCount:
+                          description: How many subgroups there are.
+                          format: int32
+                          type: integer
+                        subGroupIndexLabel:
+                          description: The pod label that gives the rank of each pod's subgroup.
+                          type: string
+                        unconstrained:
+                          description: The pods need room on nodes, but may be anywhere.
+                          type: boolean
+                      type: object
+                  required:
+                  - template
+                  type: object
+                maxItems: 18
+                minItems: 1
+                type: array
+              preemptionGates:
+                description: Gates that must all be open before the workload may preempt others.
+                items:
+                  description: A gate on preemption.
+                  properties:
+                    name:
+                      description: The name by which the status reports its position.
+                      maxLength: 63
+                      minLength: 1
+                      type: string
+                  required:
+                  - name
+                  type: object
+                maxItems: 8
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+              priority:
+                description: The priority in the queue. Higher goes first; unset is 0.
+                format: int32
+                type: integer
+              priorityClassName:
+                description: Only for `v1beta1`, where it is turned into `priorityClassRef`.
+                type: string
+              priorityClassRef:
+                description: The class from which the priority was taken.
+                properties:
+                  group:
+                    description: "`kueue.x-k8s.io` for a WorkloadPriorityClass, or `scheduling.k8s.io` for a PriorityClass."
+                    type: string
+                  kind:
+                    description: "`WorkloadPriorityClass` or `PriorityClass`."
+                    type: string
+                  name:
+                    description: The name of the class.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                required:
+                - group
+                - kind
+                - name
+                type: object
+              priorityClassSource:
+                description: Only for `v1beta1`, where it is turned into `priorityClassRef`.
+                type: string
+              queueName:
+                description: The LocalQueue, in the same namespace. It cannot change while quota is reserved.
+                maxLength: 253
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                type: string
+            required:
+            - podSets
+            type: object
+          status:
+            description: Where the workload stands.
+            properties:
+              accumulatedPastExecutionTimeSeconds:
+                description: How many seconds it was admitted for, before its latest eviction.
+                format: int32
+                type: integer
+              accumulatedPastExexcutionTimeSeconds:
+                description: How long it ran before it was last evicted.
+                type: integer
+              admission:
+                description: >-
+                  The quota that it was given. It counts only while `QuotaReserved` is true and
+                  `Finished` is not.
+                properties:
+                  clusterQueue:
+                    description: The ClusterQueue that is charged.
+                    type: string
+                  podSetAssignments:
+                    description: What each pod set was given.
+                    items:
+                      description: The quota that one pod set was given.
+                      properties:
+                        count:
+                          description: How many pods were admitted.
+                          format: int32
+                          minimum: 0.0
+                          type: integer
+                        delayedTopologyRequest:
+                          description: "`Pending` while the topology assignment waits for nodes to be made, then `Ready`."
+                          enum:
+                          - Pending
+                          - Ready
+                          type: string
+                        flavors:
+                          additionalProperties:
+                            type: string
+                          description: The flavor from which each resource comes.
+                          type: object
+                        name:
+                          default: main
+                          description: The pod set.
+                          type: string
+                        resourceUsage:
+                          additionalProperties:
+                            pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,9})?$
+                            x-kubernetes-int-or-string: true
+                          description: What is charged for all its pods together.
+                          type: object
+                        topologyAssignment:
+                          description: How many of the pods go to each domain of the flavor's topology.
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                      type: object
+                    maxItems: 18
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - name
+                    x-kubernetes-list-type: map
+                type: object
+                x-kubernetes-map-type: atomic
+              admissionChecks:
+                description: The answers of its queue's admission checks.
+                items:
+                  description: The answer of one admission check.
+                  properties:
+                    lastTransitionTime:
+                      description: When the state last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      default: ""
+                      description: The reason for the state, for people.
+                      maxLength: 32768
+                      type: string
+                    name:
+                      description: The AdmissionCheck.
+                      maxLength: 316
+                      minLength: 1
+                      type: string
+                    podSetUpdates:
+                      description: With `Ready`, what to add to the pods when the job starts.
+                      items:
+                        description: Additions to the pods of one pod set.
+                        properties:
+                          annotations:
+                            additionalProperties:
+                              type: string
+                            description: Annotations to add.
+                            type: object
+                          labels:
+                            additionalProperties:
+                              type: string
+                            description: Labels to add.
+                            type: object
+                          name:
+                            description: The pod set.
+                            type: string
+                          nodeSelector:
+                            additionalProperties:
+                              type: string
+                            description: Entries to add to the node selector.
+                            type: object
+                          tolerations:
+                            description: Tolerations to add.
+                            items:
+                              description: Lets a pod onto nodes with a matching taint.
+                              properties:
+                                effect:
+                                  description: "The taint's effect: `NoSchedule`, `PreferNoSchedule` or `NoExecute`. Leave it out to match all three."
+                                  type: string
+                                key:
+                                  description: The taint's key. Leave it out, with operator `Exists`, to match every taint.
+                                  type: string
+                                operator:
+                                  description: "`Equal`, the default, matches the given value. `Exists` matches any value."
+                                  type: string
+                                tolerationSeconds:
+                                  description: >-
+                                    For `NoExecute`, how many seconds the pod may stay once the taint appears.
+                                    Unset is for ever.
+                                  format: int64
+                                  type: integer
+                                value:
+                                  description: The taint's value, for operator `Equal`.
+                                  type: string
+                              type: object
+                            maxItems: 8
+                            type: array
+                        required:
+                        - name
+                        type: object
+                      maxItems: 18
+                      type: array
+                    requeueAfterSeconds:
+                      description: With `Retry`, how many seconds the workload stays out of the queue.
+                      format: int32
+                      minimum: 0.0
+                      type: integer
+                    retryCount:
+                      description: How often this check has answered `Retry`.
+                      format: int32
+                      minimum: 0.0
+                      type: integer
+                    state:
+                      description: "`Ready` lets the workload start. `Retry` sends it back to the queue. `Rejected` deactivates it."
+                      enum:
+                      - Pending
+                      - Ready
+                      - Retry
+                      - Rejected
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - name
+                  - state
+                  type: object
+                maxItems: 64
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+              clusterName:
+                description: The worker cluster that admitted it. An eviction clears it.
+                maxLength: 256
+                type: string
+              conditions:
+                description: |-
+                  `QuotaReserved` says whether it holds quota, or why it waits. `Admitted` lets its job run. `Evicted`
+                  and `Finished` say why it stopped.
+                items:
+                  description: One fact about the state of an object.
+                  properties:
+                    lastTransitionTime:
+                      description: When the status last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      default: ""
+                      description: Why, in a sentence for people.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: The generation of the spec on which this was judged.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: Why, in one word for programs.
+                      maxLength: 1024
+                      minLength: 1
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: Which fact this is about.
+                      maxLength: 316
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - reason
+                  - status
+                  - type
+                  type: object
+                  x-kubernetes-map-type: atomic
+                maxItems: 16
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              nominatedClusterNames:
+                description: The worker clusters to which it is on offer.
+                items:
+                  type: string
+                maxItems: 20
+                type: array
+              observedRequests:
+                description: |-
+                  What its pods have turned out to request, if a webhook or an operator makes them larger than their
+                  templates. They are charged for that. Roadstead adds this field to Kueue's.
+                properties:
+                  observedGeneration:
+                    description: >-
+                      The `metadata.generation` at which the pods were seen. The requests apply until
+                      the spec changes.
+                    format: int64
+                    type: integer
+                  podSets:
+                    additionalProperties:
+                      additionalProperties:
+                        pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,9})?$
+                        x-kubernetes-int-or-string: true
+                      type: object
+                    description: By pod set, the most that one pod requests of each resource.
+                    type: object
+                required:
+                - observedGeneration
+                - podSets
+                type: object
+                x-kubernetes-map-type: atomic
+              placement:
+                description: >-
+                  The one place where a copy of its job may exist. Roadstead adds this field to
+                  Kueue's.
+                properties:
+                  adopted:
+                    description: >-
+                      Set if the copy was found on the worker after this cluster had been restored or
+                      rebuilt.
+                    properties:
+                      attempt:
+                        description: The number of its attempt.
+                        format: int64
+                        type: integer
+                      uid:
+                        description: Its UID.
+                        maxLength: 64
+                        type: string
+                      workload:
+                        description: The name of that Workload.
+                        maxLength: 253
+                        type: string
+                    required:
+                    - attempt
+                    - uid
+                    - workload
+                    type: object
+                  attempt:
+                    description: >-
+                      How many offers have been made. Copies carry this number, which tells the
+                      present one from older ones.
+                    format: int64
+                    type: integer
+                  avoid:
+                    description: The workers on which its pods could not be scheduled.
+                    items:
+                      description: A worker to which a job does not go back for a while.
+                      properties:
+                        name:
+                          description: The MultiKueueCluster.
+                          maxLength: 256
+                          type: string
+                        until:
+                          description: When it may be tried again.
+                          format: date-time
+                          type: string
+                      required:
+                      - name
+                      - until
+                      type: object
+                    maxItems: 20
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - name
+                    x-kubernetes-list-type: map
+                  cluster:
+                    description: |-
+                      The worker cluster. It is set before the job is copied there, and stays after an eviction until that
+                      copy is seen to be gone, or the cluster is given up as lost.
+                    maxLength: 256
+                    type: string
+                  leaseSeconds:
+                    description: "Set if this attempt is fenced: how long its worker lets the job run without hearing from the manager."
+                    format: int64
+                    type: integer
+                  setback:
+                    description: >-
+                      Why the job had to leave its worker, if it did. Such a job keeps its place in
+                      the queue.
+                    enum:
+                    - WorkerLost
+                    - WorkerDrained
+                    - Fenced
+                    - Unschedulable
+                    - EvictedOnWorker
+                    - FailedOnWorker
+                    type: string
+                required:
+                - attempt
+                type: object
+                x-kubernetes-map-type: atomic
+              preemptedBy:
+                description: |-
+                  The UID of the Workload that last preempted this one, until this one has quota again. Roadstead adds
+                  this field to Kueue's.
+                maxLength: 64
+                type: string
+              preemptionGates:
+                description: The positions of the gates in `spec.preemptionGates`.
+                items:
+                  description: The position of a gate on preemption.
+                  properties:
+                    lastTransitionTime:
+                      description: When the position last changed.
+                      format: date-time
+                      type: string
+                    name:
+                      description: The gate.
+                      type: string
+                    position:
+                      description: Whether it lets the workload preempt.
+                      enum:
+                      - Closed
+                      - Open
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - name
+                  - position
+                  type: object
+                maxItems: 8
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+              reclaimablePods:
+                description: Pods that are no longer needed, whose quota can be freed early.
+                items:
+                  description: The pods of one pod set that are no longer needed.
+                  properties:
+                    count:
+                      description: How many pods.
+                      format: int32
+                      minimum: 0.0
+                      type: integer
+                    name:
+                      description: The pod set.
+                      type: string
+                  required:
+                  - count
+                  - name
+                  type: object
+                maxItems: 18
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+              requeueState:
+                description: The pause before an evicted workload queues again.
+                properties:
+                  count:
+                    description: How often it has had to pause.
+                    format: int32
+                    minimum: 0.0
+                    type: integer
+                  requeueAt:
+                    description: When the pause ends.
+                    format: date-time
+                    type: string
+                type: object
+              resourceRequests:
+                description: What each pod set needs in all, shown while the workload waits.
+                items:
+                  description: What one pod set needs.
+                  properties:
+                    name:
+                      description: The pod set.
+                      type: string
+                    resources:
+                      additionalProperties:
+                        pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,9})?$
+                        x-kubernetes-int-or-string: true
+                      description: What all its pods need together.
+                      type: object
+                  required:
+                  - name
+                  type: object
+                  x-kubernetes-map-type: atomic
+                maxItems: 18
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+              schedulingStats:
+                description: Counts of what has happened to it.
+                properties:
+                  evictions:
+                    description: Its evictions, by reason.
+                    items:
+                      description: The evictions for one reason.
+                      properties:
+                        count:
+                          description: How many there were.
+                          format: int32
+                          minimum: 0.0
+                          type: integer
+                        reason:
+                          description: The reason of the `Evicted` condition.
+                          type: string
+                        underlyingCause:
+                          description: What lay behind that reason, or empty.
+                          type: string
+                      required:
+                      - count
+                      - reason
+                      - underlyingCause
+                      type: object
+                    maxItems: 256
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - reason
+                    - underlyingCause
+                    x-kubernetes-list-type: map
+                type: object
+              unhealthyNodes:
+                description: >-
+                  Kueue lists failed nodes here until it has replaced them. Roadstead replaces
+                  them in one step.
+                items:
+                  description: A failed node.
+                  properties:
+                    name:
+                      description: The node.
+                      type: string
+                  required:
+                  - name
+                  type: object
+                maxItems: 8
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+            type: object
+        required:
+        - spec
+        title: Workload
+        type: object
+    served: true
+    storage: false
+    subresources:
+      status: {}
