@@ -59,10 +59,16 @@ spec:
         runAsUser: 1000          # the UID of the image's user "osg": it refuses to run as root
       containers:
       - name: pilot
-        image: opensciencegrid/osgvo-docker-pilot
+        image: hub.osg-htc.org/osg-htc/ospool-ep:25-release
         env:
         - {name: GLIDEIN_Site, value: YOUR-SITE}
         - {name: GLIDEIN_ResourceName, value: YOUR-RESOURCE}
+        # A pod's /proc is partly masked, so Apptainer cannot mount a new one.
+        - {name: SINGULARITY_DISABLE_PID_NAMESPACES, value: "true"}
         resources:
           requests: {cpu: 4, memory: 8Gi}
-          limits: {memory: 8Gi}
+          limits: {memory: 9Gi}    # jobs are offered the request, and HTCondor needs some too
+        volumeMounts:
+        - {name: scratch, mountPath: /pilot}
+      volumes:
+      - {name: scratch, emptyDir: {}}

@@ -100,7 +100,7 @@ fn every_other_example_is_taken_by_what_reads_it() {
             let outcome = match page.file_name().unwrap().to_str().unwrap() {
                 "simulate.md" => simulate(block),
                 "entry-point.md" => configure_entry_point(&block),
-                "install.md" => install(&block),
+                "install.md" | "platforms.md" => install(&block),
                 _ => configure(block),
             };
             assert_eq!(outcome, Ok(()), "in {}", page.display());
