@@ -10,3 +10,12 @@ rules:
 - {apiGroups: [kueue.x-k8s.io], resources: [localqueues], verbs: [get]}
 - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [get, patch]}
 - {apiGroups: [visibility.roadstead.dev], resources: [queuedjobs, queuedjobs/pods, queuedjobs/log], verbs: [get]}
+---
+# Bind this too, with a ClusterRoleBinding, to have the size of a whole node found for jobs with WholeNodes.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: roadstead-ce-nodes
+rules:
+- {apiGroups: [""], resources: [nodes, pods], verbs: [list]}
+- {apiGroups: [kueue.x-k8s.io], resources: [clusterqueues, resourceflavors, admissionchecks], verbs: [get]}

@@ -11,7 +11,7 @@ groups:
   - alert: RoadsteadQueueInactive
     expr: |
       kueue_cluster_queue_status{status="pending"} == 1
-        and ignoring (status) kueue_pending_workloads{status="inadmissible"} > 0
+        and on (instance, cluster_queue) kueue_pending_workloads{status="inadmissible"} > 0
     for: 15m
     labels: {severity: warning}
     annotations:

@@ -48,6 +48,13 @@ impl FieldErrors {
         self.0.push((FieldError::new(field, problem), Rule::Schema));
     }
 
+    /// Records whatever `check` finds, as by `add_invalid`.
+    pub fn add_all_invalid(&mut self, check: impl FnOnce(&mut Self)) {
+        let first = self.0.len();
+        check(self);
+        self.0.iter_mut().skip(first).for_each(|(_, rule)| *rule = Rule::Schema);
+    }
+
     /// Records all the problems of `other`.
     pub fn append(&mut self, mut other: Self) {
         self.0.append(&mut other.0);

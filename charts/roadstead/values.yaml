@@ -40,11 +40,13 @@ service:
   type: ClusterIP
   externalName: ""
 
-# Keeps pods outside kube-system away from the webhooks.
+# Limits who may call the webhooks.
 networkPolicy:
   enabled: true
-  # Where the API server's calls come from. Narrow it if your network plug-in matches pods' addresses too, as Calico does.
+  # Where the API server's calls come from. Most network plug-ins but Cilium keep pods out only once this is narrowed.
   apiServerCIDRs: [0.0.0.0/0, "::/0"]
+  # Cilium needs a policy of its own. Helm finds that out by itself, but `helm template` has to be told.
+  cilium: false
 
 # Listens for the tunnels of workers that cannot be called, behind the Service roadstead-tunnels.
 tunnels:

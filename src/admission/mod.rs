@@ -59,7 +59,7 @@ pub use self::reports::{
     Adoption, CheckAnswer, CopyReport, Ending, JobReport, OUT_OF_SYNC, OWNER_GONE, PodReport, Progress,
     Reports, SeatReport, Verdict,
 };
-pub use self::routes::Routes;
+pub use self::routes::{Routes, read_spec};
 use self::summary::{Summaries, Sweeps};
 pub use self::transitions::Situation;
 pub use self::workers::Subject;

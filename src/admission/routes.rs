@@ -40,14 +40,15 @@ impl Routes {
         {
             return Ok(Some(*runs));
         }
-        let Some(LocalQueueSpec { cluster_queue, .. }) = read(client, Kind::LOCAL_QUEUE, local_queue).await?
+        let Some(LocalQueueSpec { cluster_queue, .. }) =
+            read_spec(client, Kind::LOCAL_QUEUE, local_queue).await?
         else {
             return Ok(None);
         };
         let queue: Option<ClusterQueueSpec> =
-            read(client, Kind::CLUSTER_QUEUE, &Key::global(&cluster_queue)).await?;
+            read_spec(client, Kind::CLUSTER_QUEUE, &Key::global(&cluster_queue)).await?;
         for rule in queue.iter().flat_map(ClusterQueueSpec::checks) {
-            let check = read(client, Kind::ADMISSION_CHECK, &Key::global(&rule.name)).await?;
+            let check = read_spec(client, Kind::ADMISSION_CHECK, &Key::global(&rule.name)).await?;
             if check.as_ref().is_some_and(AdmissionCheckSpec::is_multikueue) {
                 return Ok(Some(Runs::OnWorkers));
             }
@@ -56,7 +57,12 @@ impl Routes {
     }
 }
 
-async fn read<S: DeserializeOwned>(client: &Client, kind: Kind, key: &Key) -> Result<Option<S>, ApiError> {
+/// Reads an object live. It is `None` if it is absent or cannot be understood.
+pub async fn read_spec<S: DeserializeOwned>(
+    client: &Client,
+    kind: Kind,
+    key: &Key,
+) -> Result<Option<S>, ApiError> {
     if key.name().is_empty() {
         return Ok(None);
     }

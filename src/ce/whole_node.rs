@@ -1,16 +1,18 @@
 //! What a job requests that asks for a whole node, and names no size.
 
+use roadstead_api::kueue::{ClusterQueueSpec, LocalQueueSpec, ResourceFlavorSpec};
 use roadstead_api::pod::{PodSpec, PodTemplate};
 use roadstead_api::quantity::{Quantity, ResourceList};
 use roadstead_engine::{NodeSpec, Runs};
 use serde::de::IgnoredAny;
 
 use super::config::Config;
-use crate::admission::Routes;
+use crate::admission::{Routes, read_spec};
 use crate::cluster::{ApiError, Client, Key, Kind, Object, Source, Stored};
 use crate::model::nodes::node;
 use crate::model::queues::{exactly, toleration};
 use crate::model::resources::{CPU, amount, pod_request, quantity, raise, sum};
+use crate::model::workload::required_affinity;
 
 /// It is at least what the job has `asked` for besides.
 pub async fn size(
@@ -44,9 +46,11 @@ async fn of_smallest_node(
     }
     let pod =
         PodTemplate::new(config.template.clone()).ok().and_then(|it| it.spec().ok()).unwrap_or_default();
+    let flavors = flavors_of(queue, client).await?;
+    let could_run = |node: &NodeSpec| flavors.iter().any(|flavor| could_run(node, (&pod, flavor), asked));
     let mut nodes = Vec::new();
     let take = |object: Object| {
-        let usable = node(&object).ok().filter(|it| it.takes_pods && could_run(&it.spec, &pod, asked));
+        let usable = node(&object).ok().filter(|it| it.takes_pods && could_run(&it.spec));
         nodes.extend(usable.map(|it| (it.spec, object.meta.key)));
     };
     client.list(&Source::all(Kind::NODE), take).await?;
@@ -65,9 +69,24 @@ fn allocatable(node: &NodeSpec, resource: &str) -> i128 {
     node.allocatable.iter().find(|(name, _)| ***name == *resource).map_or(0, |(_, most)| *most)
 }
 
-fn could_run(node: &NodeSpec, pod: &PodSpec, asked: &ResourceList) -> bool {
-    exactly(&pod.node_selector).all(|test| test.matches(&node.labels))
-        && node.taints.iter().all(|taint| pod.tolerations.iter().any(|it| toleration(it).tolerates(taint)))
+async fn flavors_of(queue: &Key, client: &Client) -> Result<Vec<ResourceFlavorSpec>, ApiError> {
+    let local: Option<LocalQueueSpec> = read_spec(client, Kind::LOCAL_QUEUE, queue).await?;
+    let name = Key::global(local.as_ref().map_or("", |it| &it.cluster_queue));
+    let shared: Option<ClusterQueueSpec> = read_spec(client, Kind::CLUSTER_QUEUE, &name).await?;
+    let mut flavors = Vec::new();
+    for name in shared.iter().flat_map(ClusterQueueSpec::flavors) {
+        flavors.extend(read_spec(client, Kind::FLAVOR, &Key::global(name)).await?);
+    }
+    Ok(flavors)
+}
+
+fn could_run(node: &NodeSpec, (pod, flavor): (&PodSpec, &ResourceFlavorSpec), asked: &ResourceList) -> bool {
+    let (affinity, tolerations) =
+        (required_affinity(pod), || pod.tolerations.iter().chain(&flavor.tolerations));
+    exactly(&pod.node_selector).chain(exactly(&flavor.node_labels)).all(|test| test.matches(&node.labels))
+        && (affinity.is_empty()
+            || affinity.iter().any(|term| term.iter().all(|test| test.matches(&node.labels))))
+        && node.taints.iter().all(|taint| tolerations().any(|it| toleration(it).tolerates(taint)))
         && asked.iter().all(|(resource, least)| amount(resource, *least) <= allocatable(node, resource))
 }
 

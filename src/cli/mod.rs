@@ -64,7 +64,7 @@ enum Command {
     /// Try quotas and policies on a trace, or on generated jobs, in virtual time.
     Simulate(simulate::Args),
     /// Make one cluster a worker of another.
-    Join(join::Join),
+    Join(Box<join::Join>),
     /// Undo a join.
     Leave(join::Leave),
     /// Send no new jobs to a worker cluster, and with --drain or --lost, move those that it has.
@@ -134,7 +134,7 @@ fn execute(command: Command) -> anyhow::Result<()> {
             Command::Simulate(args) => simulate::run(&args),
             Command::Completion(completion) => completion.print(Cli::command()),
             Command::Ce(args) => ce::run(args).await,
-            Command::Join(args) => join::join(args).await,
+            Command::Join(args) => join::join(*args).await,
             Command::Leave(args) => join::leave(args).await,
             Command::Cordon(args) => cordon::cordon(args).await,
             Command::Uncordon(worker) => cordon::uncordon(worker).await,

@@ -20,6 +20,7 @@ use tokio::sync::watch;
 use tower::{BoxError, Service, ServiceBuilder, service_fn};
 
 use super::connector::{connector, secure};
+use super::kubeconfig::with_trimmed_token;
 use super::{Action, ApiError, Key, Kind, Mandate, Object, ObjectRef, Source, describe};
 
 /// The field manager of everything but a Workload's status.
@@ -128,7 +129,7 @@ impl Client {
             .build::<_, Body>(https);
         let service = ServiceBuilder::new()
             .layer(config.base_uri_layer())
-            .option_layer(config.auth_layer().map_err(unusable)?)
+            .option_layer(with_trimmed_token(config).auth_layer().map_err(unusable)?)
             .layer(config.extra_headers_layer().map_err(unusable)?)
             .map_err(BoxError::from)
             .service(http);

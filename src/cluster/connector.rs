@@ -40,8 +40,15 @@ fn variable(name: &str) -> Option<String> {
 
 /// The proxy that `HTTPS_PROXY` names for a server, unless `NO_PROXY` exempts the server.
 pub fn environment_proxy(server: &Uri) -> Option<Uri> {
-    let (proxy, exempt) = (variable("HTTPS_PROXY")?, variable("NO_PROXY").unwrap_or_default());
-    let matcher = Matcher::builder().https(&proxy).no(format!("{LOOPBACK},{exempt}")).build();
+    let (proxy, listed) = (variable("HTTPS_PROXY")?, variable("NO_PROXY").unwrap_or_default());
+    let port = format!(":{}", server.port_u16().unwrap_or(443));
+    // Go also takes `*` for every address, `*.example.org`, and entries with a port.
+    let exempt = listed.split(',').map(str::trim).map(|entry| match entry {
+        "*" => "*,0.0.0.0/0,::/0",
+        _ => entry.strip_suffix(&port).unwrap_or(entry).trim_start_matches('*').trim_matches(['[', ']']),
+    });
+    let matcher =
+        Matcher::builder().https(&proxy).no(Vec::from_iter(exempt.chain([LOOPBACK])).join(",")).build();
     matcher.intercept(server).and_then(|_| proxy.parse().ok())
 }
 

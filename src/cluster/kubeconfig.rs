@@ -25,21 +25,13 @@ pub fn usual() -> Result<Option<Kubeconfig>, String> {
 }
 
 /// For one context, or else the current one.
-pub fn settings(mut kubeconfig: Kubeconfig, context: Option<String>) -> Result<kube::Config, String> {
+pub fn settings(kubeconfig: Kubeconfig, context: Option<String>) -> Result<kube::Config, String> {
     let name = context.as_ref().or(kubeconfig.current_context.as_ref());
     let chosen =
         kubeconfig.contexts.iter().find(|it| Some(&it.name) == name).and_then(|it| it.context.as_ref());
-    let cluster =
-        chosen.and_then(|chosen| kubeconfig.clusters.iter_mut().find(|it| it.name == chosen.cluster));
-    let mut has_own_proxy = false;
-    if let Some(cluster) = cluster.and_then(|it| it.cluster.as_mut()) {
-        has_own_proxy = cluster.proxy_url.as_ref().is_some_and(|url| !url.is_empty());
-        cluster
-            .server
-            .iter_mut()
-            .filter(|it| !it.contains("://"))
-            .for_each(|it| it.insert_str(0, "https://"));
-    }
+    let cluster = chosen.and_then(|chosen| kubeconfig.clusters.iter().find(|it| it.name == chosen.cluster));
+    let own_proxy = cluster.and_then(|it| it.cluster.as_ref()?.proxy_url.as_ref());
+    let has_own_proxy = own_proxy.is_some_and(|url| !url.is_empty());
     let options = KubeConfigOptions { context, ..KubeConfigOptions::default() };
     let read = kube::Config::from_custom_kubeconfig(kubeconfig, &options).now_or_never();
     let mut config = read.ok_or("it is not self-contained")?.map_err(|error| error.to_string())?;
@@ -47,4 +39,14 @@ pub fn settings(mut kubeconfig: Kubeconfig, context: Option<String>) -> Result<k
         config.proxy_url = environment_proxy(&config.cluster_url);
     }
     Ok(config)
+}
+
+/// kube would send the newline that ends a token file which a person has written. Such a file is read only once.
+pub(super) fn with_trimmed_token(config: &kube::Config) -> kube::Config {
+    let mut config = config.clone();
+    let written = config.auth_info.token_file.as_ref().and_then(|path| std::fs::read_to_string(path).ok());
+    if let Some(written) = written.filter(|it| it.trim() != it) {
+        config.auth_info.token = Some(written.trim().into());
+    }
+    config
 }

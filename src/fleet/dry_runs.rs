@@ -1,5 +1,7 @@
 //! Which jobs are tried on which workers by a dry run, and what the engine is told of the results.
 
+use std::collections::HashSet;
+
 use roadstead_engine::{Bar, Name, PreemptionPolicy};
 
 use super::strays::has_job;
@@ -51,7 +53,10 @@ impl Fleet {
             if let Some(workload) = unfinished.filter(|it| is_offered_to(cluster.name(), it)) {
                 let jobs = home.jobs.owners(workload).filter(|job| job.ended.is_none());
                 let built_in = jobs.filter(|job| job.kind.kind().is_built_in());
-                let each = built_in.map(|job| (job.object(), job.fields()));
+                // A group may have thousands of pods, and one of each role stands for the others.
+                let mut roles = HashSet::new();
+                let samples = built_in.filter(|job| roles.insert(job.pod_sets.first().map(|it| &it.name)));
+                let each = samples.map(|job| (job.object(), job.fields()));
                 worker.rejections.require_for_new_fields(workload, each, now.steady);
             }
             if let Some((workload, job)) =

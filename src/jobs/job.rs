@@ -41,7 +41,7 @@ pub struct Job {
     /// Whether it is a pod with another controller's gate, which that would never lift on a copy.
     pub has_other_gates: bool,
     pub active: bool,
-    pub(super) ready: bool,
+    pub ready: bool,
     /// A write based on this version got no answer, and so may yet start it.
     pub in_doubt: bool,
     pub runs: Runs,
@@ -51,7 +51,7 @@ pub struct Job {
     /// Until when it has pods although it has ended.
     pub(super) lingers_until: Option<Timestamp>,
     /// Empty if it has a flaw.
-    pub(super) pod_sets: Box<[PodSet]>,
+    pub pod_sets: Box<[PodSet]>,
     /// Why there is no telling what pods it has.
     pub(super) flaw: Option<Box<FieldError>>,
     /// By pod set, for those of which some pods have done their part.

@@ -347,9 +347,12 @@ impl Jobs {
     /// Has a job go by the Workload that it owns, whatever that is named, if Kueue has admitted the job under it or
     /// another controller has made it. Returns the Workload that the job named before.
     fn find_by_owner(&mut self, key: &Key, admission: &Admission) -> Option<ObjectRef> {
-        self.ahead_of_job.retain(|_, workload| workload != key);
-        let workload @ Workload { meta, status, .. } = admission.workload(key)?;
+        let Some(workload @ Workload { meta, status, .. }) = admission.workload(key) else {
+            self.ahead_of_job.retain(|_, workload| workload != key);
+            return None;
+        };
         let owner = meta.controller.as_ref()?;
+        self.ahead_of_job.remove(&owner.uid);
         let is_external = self.is_external(owner) && !status.is_finished();
         let kind = self.catalog.listed().find(|kind| owner.is_a(*kind));
         let Some(job) = kind.and_then(|kind| self.store.get(&key.sibling(&owner.name).of(kind))) else {

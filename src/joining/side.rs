@@ -151,9 +151,9 @@ impl Side {
     pub(super) async fn check_operators(&self, role: Role, progress: Progress<'_>) -> Outcome {
         let problems =
             versions::check_operators(&self.client, role).await.map_err(self.cannot("read the CRDs"))?;
-        problems
-            .iter()
-            .for_each(|(kind, problem)| progress(format!("{}: no {kind} will run. {problem}", self.name)));
+        problems.iter().for_each(|(kind, problem)| {
+            progress(format!("{}: no {kind} can be sent from or to it. {problem}", self.name))
+        });
         Ok(())
     }
 

@@ -37,7 +37,8 @@ pub struct Request {
     pub token_lifetime: Option<Duration>,
     pub tunnel: Option<String>,
     pub server: Option<Uri>,
-    pub proxy_url: Option<Uri>,
+    /// `Some(None)` asks for no proxy.
+    pub proxy_url: Option<Option<Uri>>,
     pub prune: bool,
 }
 
@@ -101,7 +102,7 @@ impl Terms {
             token_lifetime: asked.token_lifetime.or(earlier.token_lifetime).unwrap_or(USUAL_TOKEN_LIFETIME),
             tunnel: asked.tunnel.or(earlier.tunnel),
             server: asked.server.or(earlier.server),
-            proxy_url: asked.proxy_url.or(earlier.proxy_url),
+            proxy_url: asked.proxy_url.or(earlier.proxy_url).flatten(),
             prune: asked.prune,
             namespaces,
             secrets,
@@ -181,13 +182,11 @@ async fn add_connection(request: &mut Request, cluster: Object, manager: &Side) 
     let is_its = |it: &&ObjectRef| it.kind == Kind::SECRET && Some(it.key.name()) == location.as_deref();
     if let Some(ObjectRef { key: secret, .. }) = made.iter().find(is_its) {
         request.system_namespace = secret.namespace().map(String::from);
-        // An address that does not work gives way to the context's.
         let kubeconfig = stored_kubeconfig(manager, secret).await?;
-        let address = |field: &str| {
-            let text = kubeconfig["clusters"][0]["cluster"][field].as_str()?;
-            text.parse().ok().filter(|_| status.conditions.holds(ACTIVE))
-        };
-        (request.server, request.proxy_url) = (address("server"), address("proxy-url"));
+        let address = |field: &str| kubeconfig["clusters"][0]["cluster"][field].as_str()?.parse().ok();
+        // An address that does not work gives way to the context's.
+        request.server = address("server").filter(|_| status.conditions.holds(ACTIVE));
+        request.proxy_url = address("proxy-url").map(Some);
     }
     Ok(())
 }

@@ -38,10 +38,11 @@ pub fn time_limit(spec: &WorkloadSpec, status: &WorkloadStatus) -> Option<i64> {
     Some(1000 * (i64::from(spec.maximum_execution_time_seconds?) - i64::from(past)).max(0))
 }
 
-/// The priority by which it is ordered and preempted: that of its spec, and any boost.
+/// The priority by which it is ordered and preempted: that of its spec, and any boost. A worker judges a manager's
+/// offer by its spec alone, which is what the worker's own policies limit.
 pub fn priority(Stored { meta, spec, .. }: &Stored<WorkloadSpec, WorkloadStatus>) -> i32 {
-    let boost = meta.annotation(keys::PRIORITY_BOOST).and_then(|it| it.parse().ok());
-    spec.priority.unwrap_or_default().saturating_add(boost.unwrap_or(0))
+    let boost = meta.annotation(keys::PRIORITY_BOOST).filter(|_| meta.label(keys::ORIGIN).is_none());
+    spec.priority.unwrap_or_default().saturating_add(boost.and_then(|it| it.parse().ok()).unwrap_or(0))
 }
 
 /// What a Workload asks for now.
@@ -94,9 +95,7 @@ impl<'a> Request<'a> {
     /// With its flaw, if it has one.
     fn pod_set(&self, pod_set: &api::PodSet, pricing: &Pricing) -> Result<(PodSet, Option<String>), String> {
         let pod = pod_set.template.spec()?;
-        let required = &pod.affinity.node_affinity.required_during_scheduling_ignored_during_execution;
-        let node_affinity =
-            required.iter().flat_map(|required| &required.node_selector_terms).map(term).collect();
+        let node_affinity = required_affinity(&pod);
         let preferred_nodes =
             if pricing.topology.respects_preferred_nodes { preferences(&pod) } else { Vec::new() };
         let node_selector = exactly(&pod.node_selector).collect();
@@ -196,6 +195,12 @@ impl<'a> Request<'a> {
 
 fn count(count: i32) -> u32 {
     count.try_into().unwrap_or_default()
+}
+
+/// A node has to satisfy all of one of these terms, if there are any.
+pub fn required_affinity(pod: &PodSpec) -> Vec<Vec<Requirement>> {
+    let required = &pod.affinity.node_affinity.required_during_scheduling_ignored_during_execution;
+    required.iter().flat_map(|required| &required.node_selector_terms).map(term).collect()
 }
 
 /// From the greatest weight down.

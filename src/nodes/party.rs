@@ -30,18 +30,24 @@ pub fn awaits_seats(status: &WorkloadStatus) -> bool {
     status.assignments().iter().any(PodSetAssignment::awaits_topology)
 }
 
-/// How many pods its stored topology assignments are for, while it may run.
+/// How many pods are still to run in its stored topology assignments.
 pub fn seat_count(status: &WorkloadStatus) -> usize {
     let running = status.reservation().filter(|_| status.is_admitted() && !status.is_evicted());
     let seated =
         running.iter().flat_map(|it| &it.pod_set_assignments).filter(|it| it.topology_assignment.is_some());
-    seated.map(|it| usize::try_from(it.count.unwrap_or(1)).unwrap_or(0)).sum()
+    seated
+        .map(|it| {
+            usize::try_from(it.count.unwrap_or(1).saturating_sub(status.reclaimable(&it.name))).unwrap_or(0)
+        })
+        .sum()
 }
 
 /// A seat that no pod will take again would only keep a healthy node from others.
 fn needs_every_seat(Workload { meta, status, .. }: &Workload) -> bool {
-    let is_a_pods = meta.controller.iter().chain(meta.co_owners.values()).any(|it| it.is_a(Kind::POD));
-    (!is_a_pods || meta.says(keys::IS_GROUP)) && status.reclaimable_pods.iter().all(|it| it.count == 0)
+    let is_owned_by_a_pod =
+        meta.controller.iter().chain(meta.co_owners.values()).any(|it| it.is_a(Kind::POD));
+    (!is_owned_by_a_pod || meta.says(keys::IS_GROUP))
+        && status.reclaimable_pods.iter().all(|it| it.count == 0)
 }
 
 fn is_stored(place: &Place, status: &WorkloadStatus) -> bool {
@@ -84,7 +90,7 @@ impl Party {
         }
     }
 
-    /// If not all the lost seats can move, it will do that as many can as there are pods without one.
+    /// If not every lost seat can move, moves one for each pod that has no seat.
     fn repair(&mut self, key: &Key, admission: &mut Admission, now: Timestamp) -> Option<SeatReport> {
         let mut at_work = HashMap::<_, u32>::new();
         for pod in self.pods.values().filter(|pod| pod.is_bound()) {
@@ -97,7 +103,9 @@ impl Party {
         let promises = self.pods.iter().filter(|(_, pod)| pod.is_gated());
         let promised: HashMap<_, _> =
             promises.filter_map(|(key, pod)| Some((key.clone(), pod.due.clone()?))).collect();
-        let all = admission.repair_seats(key, Needs { running, wanted: &|_| None }, now);
+        // Until a pod waits, what looks like an outsider may be a pod of this job that lacks our annotations.
+        let needs = Needs { running, wanted: &|_| None, minds_outsiders: self.has_waiting_pods() };
+        let all = admission.repair_seats(key, needs, now);
         let unseated = self.seat_pods(admission.workload(key)?, all.as_ref().map_or(&[], |it| &it.nodes));
         let Repair { nodes, place } = all?;
         let is_wanted = self.has_waiting_pods() || needs_every_seat(admission.workload(key)?);
@@ -109,7 +117,7 @@ impl Party {
             pod.due = None;
         }
         let wanted = &|pod_set: &str| Some(unseated.get(pod_set).copied().unwrap_or(0));
-        Some(match place.or_else(|| admission.repair_seats(key, Needs { running, wanted }, now)?.place) {
+        Some(match place.or_else(|| admission.repair_seats(key, Needs { wanted, ..needs }, now)?.place) {
             Some(place) => SeatReport::Found(Arc::new(place), Some(lost(&nodes, true))),
             None => SeatReport::Lost(lost(&nodes, false)),
         })

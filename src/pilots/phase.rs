@@ -49,6 +49,10 @@ impl Phase {
             (_, Some(_)) => Self::Over(now, Fate::Preempted),
             (JobState::Waiting | JobState::Held, _) => Self::Waiting,
             (JobState::Starting, _) => Self::Starting(at(QUOTA_RESERVED).unwrap_or(now)),
+            // Without `waitForPodsReady`, only the Job knows whether its pod has started.
+            (JobState::Running, _) if status.conditions.get(PODS_READY).is_none() && !job.ready => {
+                Self::Starting(at(QUOTA_RESERVED).unwrap_or(now))
+            }
             (JobState::Running, _) => Self::Running(at(PODS_READY).or(at(ADMITTED)).unwrap_or(now)),
             (state, _) => {
                 let ended_at = at(FINISHED).unwrap_or(now);

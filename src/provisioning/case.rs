@@ -46,7 +46,8 @@ impl Case {
             match name.and_then(|name| declared.provisioning.get(name)) {
                 Some(config) => self.pursue(&Order { workload, check, config: &config.spec, declared }),
                 // The nodes that a job runs on are not given up for a slip in the settings.
-                None => self.needed.extend(self.made.keys().cloned()),
+                None if check.state == CheckState::Ready => self.needed.extend(self.made.keys().cloned()),
+                None => {}
             }
         }
         self.refusals.retain(|object, _| self.planned.contains_key(object));

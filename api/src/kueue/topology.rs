@@ -34,7 +34,7 @@ impl Validate for TopologySpec {
         }
         for (index, level) in self.levels.iter().enumerate() {
             let field = format!("spec.levels[{index}].nodeLabel");
-            check_key(errors, &field, &level.node_label);
+            errors.add_all_invalid(|errors| check_key(errors, &field, &level.node_label));
             if self.levels[..index].contains(level) {
                 errors.add_invalid(field, "is listed twice: remove one");
             } else if level.node_label == HOSTNAME && index + 1 < self.levels.len() {

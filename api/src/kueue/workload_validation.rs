@@ -3,7 +3,7 @@
 use super::condition::QUOTA_RESERVED;
 use super::{Admission, CheckState, CheckStatus, PodSetUpdate, WorkloadSpec, WorkloadStatus};
 use crate::meta::{check_annotations, check_labels};
-use crate::validation::{FieldErrors, is_dns_subdomain};
+use crate::validation::{FieldErrors, is_dns_label, is_dns_subdomain};
 
 impl WorkloadStatus {
     /// Records what is wrong with this status for a workload with this spec.
@@ -74,9 +74,12 @@ fn check_form(admission: &Admission, errors: &mut FieldErrors) {
         errors.add_invalid("status.admission.clusterQueue", "must be the name of a ClusterQueue");
     }
     for (index, given) in admission.pod_set_assignments.iter().enumerate() {
+        let field = format!("status.admission.podSetAssignments[{index}]");
+        if !is_dns_label(&given.name) {
+            errors.add_invalid(format!("{field}.name"), "must be the name of a pod set");
+        }
         if let Some(assignment) = &given.topology_assignment {
-            assignment
-                .check(errors, &format!("status.admission.podSetAssignments[{index}].topologyAssignment"));
+            assignment.check(errors, &format!("{field}.topologyAssignment"));
         }
     }
 }

@@ -49,6 +49,9 @@ subjects:
 {{- $defaults := dict "apiVersion" "config.kueue.x-k8s.io/v1beta2" }}
 {{- if not .Values.plainMetrics }}{{ $_ := set $defaults "metrics" (dict "bindAddress" ":8443") }}{{ end }}
 {{- $kueues := include "roadstead.kueueConfig" . | fromYaml }}
+{{- if and $kueues.apiVersion .Values.config (ne $kueues.apiVersion (.Values.config.apiVersion | default $defaults.apiVersion)) }}
+{{- fail (print "config is merged into Kueue's Configuration, and the versions have other defaults: write it for " $kueues.apiVersion ", and set config.apiVersion to that") }}
+{{- end }}
 {{- $ours := dict "kind" "Configuration" "namespace" .Release.Namespace }}
 {{- $_ := set $ours "leaderElection" (dict "leaderElect" true) }}
 {{- $_ := set $ours "internalCertManagement" (dict "webhookServiceName" "roadstead") }}

@@ -29,7 +29,7 @@ spec:
     {{- range .Values.networkPolicy.apiServerCIDRs }}
     - ipBlock: {cidr: {{ quote . }}}
     {{- end }}
-{{- if .Capabilities.APIVersions.Has "cilium.io/v2/CiliumNetworkPolicy" }}
+{{- if or .Values.networkPolicy.cilium (.Capabilities.APIVersions.Has "cilium.io/v2/CiliumNetworkPolicy") }}
 ---
 {{- /* Cilium matches no address of the cluster's own against an ipBlock: neither a pod's nor a node's. */}}
 apiVersion: cilium.io/v2

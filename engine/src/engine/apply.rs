@@ -10,9 +10,9 @@ use crate::event::{Event, Offer};
 use crate::holders::{Footprint, Holder};
 use crate::holds::Hold;
 use crate::layout::Member;
-use crate::layout::Queue;
 use crate::ledger::Ledger;
 use crate::room::Room;
+use crate::slots::Usage;
 use crate::spec::{LocalQueueSpec, QueueSpec};
 use crate::workload::{Holding, LocalQueueId, Shape, Tenure, Waiting, Workload};
 
@@ -234,20 +234,21 @@ impl Engine {
 }
 
 impl Engine {
-    /// Whether a workload holds more than all the others leave for it, of quota or of room. That is not said of
-    /// one which holds what its queue has no quota of at all, since no engine has made such a decision.
+    /// Whether a workload holds more than all the others leave for it, of quota or of room. Flavors and resources
+    /// that its queue does not list have no quota to be judged by.
     pub fn overshoots(&mut self, workload: &str) -> bool {
         let Some(holder) = self.holders.get(workload) else { return false };
-        let is_covered = |queue: &&Queue| {
-            holder.footprint.usage.iter().all(|(slot, _)| queue.slots().any(|(.., covered)| covered == slot))
-        };
-        let Some(node) = self.layout.queues.get(&holder.queue).filter(is_covered).map(|queue| queue.node)
-        else {
-            return false;
-        };
+        let Some(queue) = self.layout.queues.get(&holder.queue) else { return false };
+        let (node, mut listed) =
+            (queue.node, Footprint { usage: Usage::default(), ..Footprint::clone(&holder.footprint) });
+        for (slot, amount) in
+            holder.footprint.usage.iter().filter(|(slot, _)| queue.slots().any(|it| it.2 == *slot))
+        {
+            listed.usage.add(slot, amount);
+        }
         Ledger::new(&mut self.layout.quota, &mut self.room).trying(|ledger| {
             ledger.lift(node, &holder.footprint);
-            !ledger.after_termination(true, |ledger| ledger.is_free(node, &holder.footprint))
+            !ledger.after_termination(true, |ledger| ledger.is_free(node, &listed))
         })
     }
 

@@ -11,7 +11,7 @@ use crate::world::*;
 
 pub const LEVELS: [&str; 3] = ["block", "rack", HOSTNAME];
 
-pub const ALL_LOST: Needs = Needs { running: &|_, _| 0, wanted: &|_| None };
+pub const ALL_LOST: Needs = Needs { running: &|_, _| 0, wanted: &|_| None, minds_outsiders: true };
 
 pub fn node(name: &str, cpu: Amount) -> NodeSpec {
     let labels = LEVELS.into_iter().zip([&name[..1], &name[1..2], name]);

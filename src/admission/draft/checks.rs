@@ -19,7 +19,7 @@ impl Draft<'_> {
             state: CheckState::Pending,
             last_transition_time: self.now.into(),
             message: String::new(),
-            requeue_after_seconds: None,
+            requeue_after_seconds: before.and_then(|check| check.requeue_after_seconds),
             retry_count: retried.then(|| retries.unwrap_or(0).saturating_add(1)),
             pod_set_updates: Vec::new(),
         }

@@ -1,4 +1,4 @@
-//! The times that no two versions of a Workload show.
+//! The histograms of how long it takes to create a Workload, and to remove a pod's gate.
 
 use jiff::Timestamp;
 use prometheus::{DEFAULT_BUCKETS, HistogramVec, exponential_buckets};

@@ -57,7 +57,7 @@ impl Situation<'_> {
         if spec.active && status.conditions.holds(DEACTIVATION_TARGET) {
             return Some(Write::merge(Lane::Decision, meta, json!({"spec": {"active": false}})));
         }
-        // It has outlived the deactivation, so another field manager owns it.
+        // If `requeueState` is still set after the deactivation, another field manager owns it.
         if !spec.active && self.is_deactivated() && status.requeue_state.is_some() {
             return Some(Write::remove_from_status(Lane::Explanation, meta, "requeueState"));
         }
@@ -101,6 +101,8 @@ impl Situation<'_> {
             return self.advance_holder(draft, admission);
         } else if !spec.active && !self.is_deactivated() {
             draft.deactivate(self.deactivation());
+            // The count of evictions is also how it is known that a job has run before.
+            draft.status.scheduling_stats.clone_from(&status.scheduling_stats);
             return self.advance_waiter(draft);
         } else {
             return self.advance_waiter(draft);

@@ -75,9 +75,9 @@ pub struct Join {
     /// The worker's API server, as the manager is to call it [default: that of its context].
     #[arg(long, value_name = "URL")]
     server: Option<http::Uri>,
-    /// The proxy through which the manager is to call it [default: the manager's HTTPS_PROXY].
-    #[arg(long, value_name = "URL", conflicts_with = "tunnel")]
-    proxy_url: Option<http::Uri>,
+    /// The proxy through which the manager is to call it, or '' for none of its own [default: the manager's HTTPS_PROXY].
+    #[arg(long, value_name = "URL", conflicts_with = "tunnel", value_parser = proxy)]
+    proxy_url: Option<Proxy>,
     /// The namespace of the two controllers [default: kueue-system].
     #[arg(long, value_name = "NAME", value_parser = namespace)]
     controller_namespace: Option<String>,
@@ -126,6 +126,15 @@ fn quota(text: &str) -> Result<(String, Quantity), String> {
         true => Ok((resource.into(), amount)),
         false => Err("name a resource as pods do, such as cpu, memory or nvidia.com/gpu".into()),
     }
+}
+
+/// An alias, since clap would take `Option<Option<_>>` for a flag whose value may be left out.
+type Proxy = Option<http::Uri>;
+
+fn proxy(url: &str) -> Result<Proxy, &'static str> {
+    let has_scheme = |it: &http::Uri| matches!(it.scheme_str(), Some("http" | "https" | "socks5"));
+    let parsed = || url.parse().ok().filter(has_scheme).ok_or("start it with http://, https:// or socks5://");
+    (!url.is_empty()).then(parsed).transpose()
 }
 
 impl Pair {

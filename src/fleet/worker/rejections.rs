@@ -33,7 +33,7 @@ pub struct Rejections {
     outages: BTreeMap<Scope, FailedCreation>,
     /// When each object is next tried.
     probes: BTreeSet<(Instant, ObjectRef)>,
-    /// Those of the jobs that have passed.
+    /// The fields that this worker has kept in a dry run.
     kept_fields: Fields,
 }
 
@@ -45,8 +45,8 @@ struct Check {
     /// It holds for this UID and generation of the Workload.
     uid_and_generation: (String, i64),
     state: State,
-    /// Those that its dry run would be the first to try.
-    new_fields: Fields,
+    /// The job's fields that no dry run on this worker has tried yet. It is `None` once its own dry run could not tell.
+    new_fields: Option<Fields>,
     /// How often it has been refused after a dry run had passed.
     refusals_after_dry_run: u32,
 }
@@ -118,14 +118,14 @@ impl Rejections {
         now: Instant,
     ) {
         let key = &workload.meta.key;
-        if self.checks.get(key).is_some_and(|check| check.object().is_some()) {
+        if self.checks.get(key).is_some_and(|check| check.object().is_some() || check.new_fields.is_none()) {
             return;
         }
         let mut new = jobs.map(|(job, fields)| (job, &fields - &self.kept_fields));
         if let Some((job, new_fields)) = new.find(|(_, fields)| !fields.is_empty()) {
             self.probes.insert((now, job.clone()));
             let check = self.checks.entry(key.clone()).or_insert_with(|| Check::new(workload, State::Passed));
-            (check.state, check.new_fields) = (State::Due(job), new_fields);
+            (check.state, check.new_fields) = (State::Due(job), Some(new_fields));
         }
     }
 
@@ -157,6 +157,7 @@ impl Rejections {
         }
         // The pods that it would evict still count against the namespace's ResourceQuota.
         if earlier.is_none() && failure.is_dry_run && failure.error.exceeds_compute_quota() {
+            self.checks.get_mut(key).into_iter().for_each(|check| check.new_fields = None);
             return self.passed(object, key);
         }
         let failures = earlier.unwrap_or(0).saturating_add(1);
@@ -199,7 +200,7 @@ impl Rejections {
         self.outages.retain(|_, it| it.object != *object);
         if let Some(check) = self.checks.get_mut(workload).filter(|it| it.object() == Some(object)) {
             check.state = State::Passed;
-            self.kept_fields.append(&mut check.new_fields);
+            check.new_fields.iter_mut().for_each(|fields| self.kept_fields.append(fields));
         }
     }
 
@@ -246,7 +247,7 @@ impl Check {
         Self {
             uid_and_generation: (meta.uid.clone(), meta.generation),
             state,
-            new_fields: Fields::new(),
+            new_fields: Some(Fields::new()),
             refusals_after_dry_run: 0,
         }
     }

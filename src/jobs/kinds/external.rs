@@ -29,14 +29,14 @@ impl JobKind for External {
     fn set_suspended(&self, _: &mut Value, _: bool) {}
 }
 
-/// Its plural is guessed as Kubernetes guesses one.
+/// Its plural is guessed as Kubebuilder makes one.
 pub fn kind_of(ExternalKind(written): &ExternalKind) -> Kind {
     let mut parts = written.splitn(3, '.');
     let [name, version, group] = [(); 3].map(|()| parts.next().unwrap_or_default());
     let singular = name.to_lowercase();
     let plural = match singular.strip_suffix('y') {
         Some(stem) if !stem.ends_with(['a', 'e', 'o', 'u']) => format!("{stem}ies"),
-        _ if singular.ends_with('s') => format!("{singular}es"),
+        _ if ["s", "x", "ch", "sh"].iter().any(|end| singular.ends_with(end)) => format!("{singular}es"),
         _ => format!("{singular}s"),
     };
     Kind::declared(&format!("{group}/{version}"), name, &plural)

@@ -69,13 +69,7 @@ impl<'a> Pair<'a> {
     /// While the job is `busy` with a write of ours, it may already be running.
     pub fn state(&self, busy: bool, now: Timestamp) -> JobReport {
         let lingers = self.job.lingers_until.is_some_and(|end| now < end);
-        let ended = self
-            .job
-            .ended
-            .clone()
-            .filter(|_| !lingers)
-            .or_else(|| self.dead_end())
-            .or_else(|| self.unscheduled_end());
+        let ended = self.job.ended.clone().filter(|_| !lingers).or_else(|| self.dead_end());
         let mut progress = self.owned().map(|workload| self.job.progress(workload)).unwrap_or_default();
         progress.ready |= self.job.ended.is_some() || self.job.is_pod() && self.job.ready;
         progress.obstacle = self.obstacle();
@@ -130,15 +124,6 @@ impl<'a> Pair<'a> {
             });
         }
         clash(self.job, self.permit()?, self.declared)
-    }
-
-    /// A deleted pod that has no node can never run, however long someone else's finalizer keeps it.
-    fn unscheduled_end(&self) -> Option<Ending> {
-        let (job, meta) = (self.job, &self.job.meta);
-        let is_left_over =
-            meta.deleting && !meta.has_finalizer(keys::MANAGED) && meta.label(keys::ORIGIN).is_none();
-        (job.is_pod() && is_left_over && !job.suspended && job.document()["spec"]["nodeName"].is_null())
-            .then(|| Ending { reason: "Failed", message: "The pod was deleted before it had a node.".into() })
     }
 
     /// Each is worked out only if those before it are passed over.

@@ -186,14 +186,19 @@ fn pack_domains(assignment: &mut Map<String, Value>) {
     }
 }
 
-/// Two blocks were off unless they said `enable: true`. Returns the paths of the settings that have gone.
+/// Two blocks were off unless they said `enable: true`. Returns the paths of the settings that have no effect.
 pub fn convert_configuration(config: &mut Value) -> Vec<String> {
     let is_on = |block: &str| config[block]["enable"] == true || config[block]["enable"] == "true";
     let (shares, waits) = (is_on("fairSharing"), is_on("waitForPodsReady"));
     let gone = ["/queueVisibility", "/integrations/podOptions"]
         .into_iter()
         .filter(|it| config.pointer(it).is_some());
-    let gone = gone.map(|pointer| pointer[1..].replace('/', ".")).collect();
+    let is_set_in_vain = |block: &&str| {
+        config[block].as_object().is_some_and(|it| !it.is_empty() && !it.contains_key("enable"))
+    };
+    let not_enabled = ["fairSharing", "waitForPodsReady"].into_iter().filter(is_set_in_vain);
+    let gone = gone.map(|pointer| pointer[1..].replace('/', "."));
+    let gone = gone.chain(not_enabled.map(|block| format!("{block} without enable: true"))).collect();
     let mut wait = json!({"timeout": "5m", "blockAdmission": true});
     json_patch::merge(&mut wait, &config["waitForPodsReady"]);
     json_patch::merge(config, &json!({"waitForPodsReady": wait}));

@@ -3,15 +3,17 @@
 use std::collections::HashMap;
 
 use jiff::{SignedDuration, Timestamp};
+use roadstead_api::kueue::condition::ADMITTED;
 
 use super::{Member, Pool, Review, after};
 use crate::cluster::Key;
+use crate::jobs::Job;
 use crate::pilots::claims::Advertised;
 use crate::pilots::phase::Phase;
 use crate::pilots::probe::Slot;
 use crate::pilots::reading::Subject;
 
-/// How long a pilot may have quota and no running pod before the cause is looked for, and looked for again.
+/// How long a pilot may be admitted and have no running pod before the cause is looked for, and looked for again.
 const TIME_TO_START: SignedDuration = SignedDuration::from_mins(1);
 /// What OSG's image prints as it gives up, and what that means here. Nothing else is taken from a pilot's log.
 const FAILURES: [(&str, &str); 6] = [
@@ -86,10 +88,14 @@ impl Pool {
         self.health.claimed = self.health.claimed.min(self.running);
         self.health.why_unclaimed.take_if(|_| self.running + self.waiting == 0);
         let patience = TIME_TO_START.min(self.stored.spec.startup_time());
-        let oldest = pilots.iter().find_map(|pilot| match pilot.phase {
-            Phase::Starting(since) => Some((pilot.job, since)),
-            _ => None,
-        });
+        // One that waits for a worker or for a check has no pod to look at.
+        let admitted_at = |job: &Job| {
+            let admitted =
+                review.home.admission.workload(&job.workload)?.status.conditions.holding(ADMITTED)?;
+            Some(Timestamp::from(admitted.last_transition_time))
+        };
+        let mut starting = pilots.iter().filter(|pilot| matches!(pilot.phase, Phase::Starting(_)));
+        let oldest = starting.find_map(|pilot| Some((pilot.job, admitted_at(pilot.job)?)));
         self.health.stuck.take_if(|(stuck, _)| oldest.is_none_or(|(job, _)| job.meta.key != *stuck));
         let Some((job, since)) = oldest else { return };
         let due = after(self.health.stuck_read_at.map_or(since, |at| at.max(since)), patience);

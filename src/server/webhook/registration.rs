@@ -118,7 +118,7 @@ impl Registration {
             rules.into(),
             &format!(
                 "{} || {is_pool} && ({of_pool})",
-                differs(&["spec", &annotation(keys::ADMISSION_GATED_BY)])
+                differs(&["spec", &annotation(keys::ADMISSION_GATED_BY), &annotation(keys::PRIORITY_BOOST)])
             ),
         )
     }

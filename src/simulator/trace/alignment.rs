@@ -37,12 +37,12 @@ fn form(title: &str) -> fn(&str) -> bool {
     fn is_numeric(cell: &str) -> bool {
         cell.starts_with(|it: char| it.is_ascii_digit())
     }
-    match plain(title).as_str() {
-        "submit" | "start" | "end" | "eligible" => {
+    match title {
+        "Submit" | "Start" | "End" | "Eligible" => {
             |cell| is_numeric(cell) && cell.len() >= 10 || ["None", "Unknown"].contains(&cell)
         }
-        "elapsed" => |cell| is_numeric(cell) && cell.contains(':'),
-        "jobid" | "elapsedraw" | "ncpus" | "alloccpus" | "reqcpus" | "nnodes" | "allocnodes" => is_numeric,
+        "Elapsed" | "CPUTime" | "TotalCPU" | "UserCPU" => |cell| is_numeric(cell) && cell.contains(':'),
+        "JobID" | "ElapsedRaw" | "NCPUS" | "AllocCPUS" | "ReqCPUS" | "NNodes" | "AllocNodes" => is_numeric,
         _ => |_| true,
     }
 }
@@ -90,10 +90,8 @@ impl<'a> Alignment<'a> {
     /// An empty cell at the end may also be one that an unquoted separator has pushed there.
     fn is_only_padded(&self, cells: &[&str]) -> bool {
         let extra = &cells[self.titles.len()..];
-        let all_before_are_read = self.read.iter().all(|index| *index < self.read.len());
-        let is_like_the_rest =
-            extra.len() == self.raggedness.padding && self.fits(0..self.titles.len(), cells);
-        extra.iter().all(|cell| cell.is_empty()) && (all_before_are_read || is_like_the_rest)
+        let is_like_the_rest = extra.len() == self.raggedness.padding;
+        is_like_the_rest && extra.iter().all(|cell| cell.is_empty()) && self.fits(0..self.titles.len(), cells)
     }
 
     fn fits(&self, columns: Range<usize>, cells: &[&str]) -> bool {

@@ -19,7 +19,7 @@ pub struct Ids {
 impl Ids {
     pub fn add(&mut self, id: &str) {
         self.has_named_steps |= id.split_once('.').is_some_and(|(_, step)| is_a_steps_name(step));
-        self.has_other_than_floats |= !id.ends_with(".0");
+        self.has_other_than_floats |= !id.ends_with(".0") && !["", "NaN", "nan"].contains(&id);
     }
 }
 

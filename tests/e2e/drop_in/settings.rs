@@ -112,7 +112,8 @@ fn render(team: &Team, spec: Value) -> Value {
     let stored = team
         .cluster
         .create(&with(object("Render", &team.key("film"), spec), labelled("queue-name", team.name)));
-    team.cluster.create(&with(workload(team, "film"), owned_by(&stored)));
+    let of_it = with(owned_by(&stored), labelled("job-uid", text(&stored["metadata"]["uid"])));
+    team.cluster.create(&with(workload(team, "film"), of_it));
     stored
 }
 

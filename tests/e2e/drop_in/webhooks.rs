@@ -16,7 +16,7 @@ fn what_kueues_schema_refuses_is_invalid_and_what_its_webhook_refuses_is_forbidd
     ] {
         let manifest = with(object(kind, "coded", spec), json!({"apiVersion": api_version(kind)}));
         let said = fleet().manager.kubectl("create -v=6 -f -", &manifest.to_string()).unwrap_err();
-        assert_contains(&said, &format!("\"code\": {code}"));
+        assert_contains(&said, &format!("status=\"{code} "));
     }
 }
 
@@ -53,7 +53,8 @@ fn a_ray_job_needs_a_cluster_and_a_train_job_has_the_patch_that_kueue_needs() {
     let ray_job = with(team.example("RayJob").remove(0), json!({"spec": {"rayClusterSpec": null}}));
     assert_contains(&team.cluster.try_create(&ray_job).unwrap_err(), "spec.rayClusterSpec: describe");
 
-    let created = team.example("TrainJob").iter().map(|it| team.cluster.create(it)).last().unwrap();
+    let created =
+        Vec::from_iter(team.example("TrainJob").iter().map(|it| team.cluster.create(it))).pop().unwrap();
     let empty =
         json!({"manager": "kueue.x-k8s.io/manager", "trainingRuntimeSpec": {"template": {"spec": {}}}});
     assert_eq!(created["spec"]["runtimePatches"], json!([empty]));

@@ -40,7 +40,9 @@ fn an_admission_by_hand_of_what_the_queue_does_not_cover_stands() {
     team.submit_with("job", 1, unschedulable());
     team.until_waiting("job", "ExceedsMaxQuota");
     let holding = |type_| json!({"type": type_, "status": "True", "reason": type_, "message": "", "lastTransitionTime": jiff::Timestamp::now()});
-    let given = json!({"name": "main", "count": 1, "flavors": {"example.org/fpga": "granted"}, "resourceUsage": {"example.org/fpga": "1"}});
+    team.cluster.create(&object("ResourceFlavor", "ungranted", Value::Null));
+    let flavors = json!({"cpu": "ungranted", "memory": "ungranted"});
+    let given = json!({"name": "main", "count": 1, "flavors": flavors, "resourceUsage": {"cpu": "1", "memory": "2Gi"}});
     let admission = json!({"clusterQueue": "granted", "podSetAssignments": [given]});
     let status = json!({"status": {"admission": admission, "conditions": [holding("QuotaReserved"), holding("Admitted")]}});
     team.cluster.patch("Workload", &format!("{}/status", team.workload_key("job")), status);
@@ -55,7 +57,8 @@ fn an_evicted_pod_that_has_no_node_frees_its_quota_whoever_keeps_it() {
     team.cluster.create(&with(team.pod("pod", 1), kept));
     until(|| team.get("Pod", "pod"), |pod| pod["spec"]["schedulingGates"].is_null());
     team.set_active("pod", false);
-    assert_contains(&team.until_workload("pod", "Finished", "True/Failed"), "before it had a node");
+    team.until_workload("pod", "Finished", "True/OwnerNotFound");
+    until_eq(|| team.reserved_cpu(), "0");
 }
 
 #[test]

@@ -128,10 +128,28 @@ fn a_grid_job_that_asks_for_a_whole_node_gets_one() {
     condor.home.write("program", PROGRAM, 0o755);
     assert_contains(&ce("submit -c program -q cms -z yes"), "set wholeNode");
 
+    let binding =
+        "create clusterrolebinding spacious --clusterrole=spacious-nodes --serviceaccount=spacious:ce";
+    home.cluster.kubectl(binding, "").unwrap();
+    let spot =
+        json!({"nodeLabels": {"pool": "spot"}, "tolerations": [{"key": "spot", "operator": "Exists"}]});
+    home.cluster.patch("ResourceFlavor", "spacious", json!({"spec": spot}));
+    until(|| ce("submit -c program -q cms -z yes"), |said| said.contains("BLAHP_JOBID_PREFIX"));
+    let requests = |job: &str| {
+        home.job(job)["spec"]["template"]["spec"]["containers"][0]["resources"]["requests"].take()
+    };
+    let node = home
+        .cluster
+        .list("Node", "")
+        .into_iter()
+        .find(|it| it["metadata"]["labels"]["pool"] == "spot")
+        .unwrap();
+    assert_eq!(requests(&only_job(&home))["cpu"], node["status"]["allocatable"]["cpu"]);
+    home.cluster.delete("Job", &home.key(&only_job(&home)));
+
     let settings: Value = condor.home.read("ce.yaml").parse().unwrap();
     let whole = json!({"cpu": "62", "memory": "240Gi"});
     condor.home.write("ce.yaml", with(settings, json!({"wholeNode": whole})).to_string(), 0o644);
     submit(&condor, "executable = program\n+WholeNodes = true");
-    let pod = home.job(&only_job(&home))["spec"]["template"]["spec"].take();
-    assert_eq!(pod["containers"][0]["resources"]["requests"], whole);
+    assert_eq!(requests(&only_job(&home)), whole);
 }

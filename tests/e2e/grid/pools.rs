@@ -115,7 +115,7 @@ fn pilots_that_cannot_start_say_why() {
 fn osgs_image_keeps_its_own_collectors_and_brokers() {
     let home = Team::local("ospool", 0);
     home.cluster.create(
-        &home.pilot_pool(json!({"pool": {"address": "cm-1.ospool.osg-htc.org,cm-2.ospool.osg-htc.org"}})),
+        &home.pilot_pool(json!({"pool": {"address": "cm-1.ospool.osg-htc.org,cm-2.ospool.osg-htc.org", "tokenPath": "/etc/condor/tokens-orig.d/flock.opensciencegrid.org"}})),
     );
     let pilot = until(|| home.pilots("Job").pop(), Option::is_some).unwrap();
     let variables = pilot["spec"]["template"]["spec"]["containers"][0]["env"].to_string();

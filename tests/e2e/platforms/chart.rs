@@ -96,7 +96,7 @@ fn the_values_of_kueues_chart_are_taken_or_named() {
         "controllerManager": {"replicas": 3, "nodeSelector": {"pool": "system"}, "featureGates": gates, "manager": manager},
         "enablePrometheus": true,
         "enableKueueViz": true,
-        "config": {"waitForPodsReady": {"timeout": "9m"}},
+        "config": {"apiVersion": "config.kueue.x-k8s.io/v1beta1", "waitForPodsReady": {"timeout": "9m"}},
     });
     let objects = rendered(&values);
     let (config, deployment) = (configuration(&objects), &first(&objects, "Deployment")["spec"]);
@@ -115,6 +115,8 @@ fn the_values_of_kueues_chart_are_taken_or_named() {
     let notes = helm("install --dry-run=client", &values).unwrap();
     assert_contains(&notes, "no effect here:\n    controllerManager.manager.image\n    enableKueueViz\n");
 
+    let mixed = with(values, json!({"config": {"apiVersion": null}}));
+    assert_contains(&helm("template", &mixed).unwrap_err(), "set config.apiVersion");
     let broken = json!({"managerConfig": {"controllerManagerConfigYaml": "a: [b"}});
     assert_contains(&helm("template", &broken).unwrap_err(), "controllerManagerConfigYaml is not YAML");
 }

@@ -47,7 +47,10 @@ fn a_proxy_is_used_when_kubectl_uses_it() {
         (json!({"proxy-url": socks}), &[], "SOCKS"),
         (far.clone(), &[("HTTPS_PROXY", &*http)], "CONNECT 0.0.0.0"),
         (far.clone(), &[("https_proxy", &*proxy.address)], "CONNECT 0.0.0.0"),
-        (far, &[("HTTPS_PROXY", &*http), ("NO_PROXY", "example.org,0.0.0.0/8")], ""),
+        (far.clone(), &[("HTTPS_PROXY", &*http), ("NO_PROXY", "*")], ""),
+        (far.clone(), &[("HTTPS_PROXY", &*http), ("NO_PROXY", &far["server"].as_str().unwrap()[8..])], ""),
+        (far.clone(), &[("HTTPS_PROXY", &*http), ("NO_PROXY", "0.0.0.0:1")], "CONNECT 0.0.0.0"),
+        (far.clone(), &[("HTTPS_PROXY", &*http), ("NO_PROXY", "example.org,0.0.0.0/8")], ""),
         (json!({}), &[("HTTPS_PROXY", &*http)], ""),
     ] {
         with_both(
@@ -101,7 +104,6 @@ fn every_sort_of_credential_is_taken() {
         json!({"user": {"token": null, "exec": plugin}}),
         json!({"user": {"as": "ann", "as-groups": ["system:masters"]}}),
         json!({"cluster": {"certificate-authority-data": null, "insecure-skip-tls-verify": true}}),
-        json!({"cluster": {"server": cluster.server.replace("https://", "")}}),
     ] {
         with_both(cluster, folder.path(), &edited(cluster, changes), &[], || ());
     }

@@ -8,8 +8,10 @@ fn the_oldest_kubernetes_is_a_worker_and_is_told_why_it_cannot_be_a_manager() {
     let sandbox = Sandbox::of_oldest_kubernetes("--workers=0");
     let (old, new) = (&sandbox.manager, &fleet().workers[1]);
     let join = |manager: &Cluster, worker: &Cluster| {
-        let pair =
-            format!("join {} {} --name aged -n aged --fleet aged --timeout 90s", manager.name, worker.name);
+        let pair = format!(
+            "join {} {} --name aged -n aged --fleet aged --queues --timeout 90s",
+            manager.name, worker.name
+        );
         let both = std::env::join_paths([&old.kubeconfig, &new.kubeconfig]).unwrap();
         printed(old.command(ROADSTEAD, &pair).env("KUBECONFIG", both), "")
     };

@@ -142,6 +142,7 @@ fn no_cell_of_slurms_is_read_under_the_wrong_title() {
         ("submit,duration,cpus,state\n0,5,1,done\n0,5,12", "the file ends in column 3"),
         ("JobID,Submit,Elapsed,NodeList,NNodes,NCPUS,\n1,@,01:00:00,n[1,3],2,4,\n", "column 8 has no title"),
         ("submit,name,duration,cpus,note\n0,a,5,1,\n0,b,1,5,1,\n", "column 6 has no title"),
+        ("submit,duration,cpus,note\n0,5,1,\n0,1,200,4,\n", "column 5 has no title"),
         ("JobID|Submit|Elapsed|NCPUS\n1|@|01:00:00|0.01K\n", "--units"),
         ("{\"jobs\": []}", "it is JSON"),
         (&format!("{RULED}1          @          a   04:00:00   01:00:00          4\n"), "do not lie under"),
@@ -160,7 +161,7 @@ fn only_whole_jobs_that_ended_are_played_and_each_once() {
     };
     for trace in [
         "job_id,submit,elapsed,ncpus\n1,@,3600,4\n1.batch,@,3600,4\n1.0,@,60,4\n".into(),
-        "JobID,Submit,Elapsed,NCPUS\n1.0,@,01:00:00,4\n".into(),
+        "JobID,Submit,Elapsed,NCPUS\n1.0,@,01:00:00,4\n,@,01:00:00,0\n".into(),
         "User|Submit|Elapsed|NCPUS\nann|@|01:00:00|4\n|@|01:00:00|4\n".into(),
         "JobID|Submit|Elapsed|NCPUS\n1|@|01:00:00|4\nJobID|Submit|Elapsed|NCPUS\n1|@|01:00:00|4\n".into(),
         "JobID|Submit|Elapsed|NCPUS|State\n1|@|01:00:00|4|CANCELLED by 7\n2|@|00:05:00|1|RUNNING\n\

@@ -138,22 +138,11 @@ impl<'a> Plan<'a> {
     fn seat_group(&mut self, leader: Pods<'a>, workers: Pods<'a>) -> Result<(), Failure<'a>> {
         let (taken, party, view) = (self.taken(), workers.party(), self.view);
         let [for_leader, for_workers] = [leader, workers].map(|pods| pods.tally(view, &taken));
-        let with_leader_in = |leaf| {
+        let leaves_room = |domain, leaf| {
             let mut with_leader = Berths::new();
             leader.seating(&[(leaf, 1)]).count(leader.pod_set, &mut with_leader);
             with_leader.iter_mut().for_each(|(berth, amount)| *amount += taken.get(berth).unwrap_or(&0));
-            with_leader
-        };
-        let leaves_room = |domain, leaf| {
-            let with_leader = with_leader_in(leaf);
-            let cost = for_workers.capacity(leaf).saturating_sub(for_workers.room_in(leaf, &with_leader));
-            if party.slices.is_empty() {
-                return for_workers.capacity(domain) >= party.count + cost;
-            }
-            // The room of one pod may cost a whole slice.
-            let mut tally = workers.tally(view, &taken);
-            tally.discount(&with_leader);
-            tally.capacity(domain) >= party.count
+            for_workers.capacity_if(domain, (leaf, for_workers.room_in(leaf, &with_leader))) >= party.count
         };
         let found = for_workers.candidates(party).find_map(|domain| {
             let near = for_workers.fill(domain, party).into_iter().map(|(leaf, _)| leaf);

@@ -32,6 +32,8 @@ pub struct Needs<'a> {
     pub running: &'a dyn Fn(&str, &str) -> u32,
     /// How many seats have to move, if not all those that are lost.
     pub wanted: &'a dyn Fn(&str) -> Option<u32>,
+    /// Whether a seat is lost too if pods from outside the queue have taken its room.
+    pub minds_outsiders: bool,
 }
 
 /// The host of each rank of one pod set, or `None` for a rank that has lost it.
@@ -99,7 +101,9 @@ impl Racks {
             let host = values.last()?;
             let open = domains.leaf_of(host).filter(|leaf| tally.room_in(*leaf, &Berths::new()) > 0);
             let vacant = count.saturating_sub((needs.running)(&pod_set.name, host));
-            let unusable = open.map_or(vacant, |leaf| vacant.min(tally.excess_in(leaf)));
+            let unusable = open.map_or(vacant, |leaf| {
+                if needs.minds_outsiders { vacant.min(tally.excess_in(leaf)) } else { 0 }
+            });
             let kept = count - unusable.min(wanted);
             wanted = wanted.saturating_sub(unusable);
             lost.extend((unusable > 0).then(|| host.clone()));

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::domains::{DomainId, Domains, ROOT, Stock};
+use super::domains::{Domain, DomainId, Domains, ROOT, Stock};
 use crate::fleet::Berths;
 use crate::room::nodes;
 use crate::topology::{Closeness, Slice};
@@ -105,6 +105,18 @@ impl<'a> Tally<'a> {
 
     pub fn capacity(&self, domain: DomainId) -> u64 {
         whole(self.sums.pods[domain], self.grain[self.domains.all[domain].depth])
+    }
+
+    /// A domain's capacity if a leaf in it had room for only so many pods. The room of one pod may cost a whole slice.
+    pub fn capacity_if(&self, domain: DomainId, (mut below, mut pods): (DomainId, u64)) -> u64 {
+        loop {
+            let Domain { parent, depth, .. } = self.domains.all[below];
+            let capacity = whole(pods, self.grain[depth]);
+            if below == domain || below == ROOT {
+                return capacity;
+            }
+            (below, pods) = (parent, self.sums.pods[parent] - self.capacity(below) + capacity);
+        }
     }
 
     /// Counts the leaves of these berths again, with so much more in use.
