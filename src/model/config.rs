@@ -145,7 +145,7 @@ multiKueue:
             "waitForPodsReady: {timeout: 1m}\nfairSharing: {enable: false}\nintegrations: {podOptions: {}}",
         );
         assert_eq!((off.config.pods_ready(), &off.config.fair_sharing), (None, &None));
-        assert_eq!(off.ignored, ["integrations.podOptions"]);
+        assert_eq!(off.ignored, ["integrations.podOptions", "waitForPodsReady without enable: true"]);
         let on = read("waitForPodsReady: {enable: true}\nfairSharing: {enable: true}").config;
         let wait = on.pods_ready().unwrap();
         assert_eq!(

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use roadstead_api::config::LocalQueueMetrics;
+use roadstead_api::config::{CustomLabel, LocalQueueMetrics};
 use roadstead_api::kueue::{self as api, FungibilityPolicy, QueueingStrategy, StopPolicy};
 use roadstead_api::meta::{LabelOperator, LabelSelector};
 use roadstead_api::pod::{self, TaintEffect};
@@ -107,6 +107,12 @@ pub fn local_queue(spec: &api::LocalQueueSpec) -> LocalQueueSpec {
 pub fn has_metrics(queue: &Meta, settings: &LocalQueueMetrics) -> bool {
     let tests = settings.local_queue_selector.as_ref().map(selector).unwrap_or_default();
     settings.enable != Some(false) && passes(queue, &tests)
+}
+
+/// The value that an object gives a custom label of its metrics.
+pub fn custom_value<'a>(label: &CustomLabel, meta: &'a Meta) -> &'a str {
+    let annotated = || meta.annotation(label.source_annotation_key.as_deref()?);
+    label.value(label.label_key().map_or_else(annotated, |key| meta.label(key)))
 }
 
 /// Whether an object's labels pass all these tests.

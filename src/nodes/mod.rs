@@ -137,7 +137,8 @@ impl Nodes {
         agenda.extend(
             party.pods.iter().filter(|(_, pod)| pod.due.is_some()).map(|(it, _)| it.of(Kind::POD_ON_NODE)),
         );
-        if let (Some(SeatReport::Awaited(_)), Ok(at)) = (&party.report, now.checked_add(RETRY)) {
+        let awaits_room = matches!(party.report, Some(SeatReport::Awaited(_) | SeatReport::Unhealthy(_)));
+        if let Some(at) = now.checked_add(RETRY).ok().filter(|_| awaits_room) {
             agenda.touch_at(key.of(Kind::WORKLOAD), at);
         }
         match admission

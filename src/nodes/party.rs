@@ -98,8 +98,9 @@ impl Party {
                 .entry((pod.pod_set().to_owned(), pod.host().unwrap_or_default().to_owned()))
                 .or_default() += 1;
         }
-        let running =
-            &|pod_set: &str, host: &str| at_work.get(&(pod_set.into(), host.into())).copied().unwrap_or(0);
+        let count =
+            |pod_set: &str, host: &str| at_work.get(&(pod_set.into(), host.into())).copied().unwrap_or(0);
+        let running = &|pod_set: &str, host: &str| count(pod_set, host) + count("", host);
         let promises = self.pods.iter().filter(|(_, pod)| pod.is_gated());
         let promised: HashMap<_, _> =
             promises.filter_map(|(key, pod)| Some((key.clone(), pod.due.clone()?))).collect();
@@ -130,7 +131,7 @@ impl Party {
             let Some(assignment) = topology_assignment else { continue };
             let request =
                 spec.pod_sets.iter().find(|it| it.name == *name).and_then(|it| it.topology_request.as_ref());
-            let pods = self.pods.values_mut().filter(|pod| pod.pod_set() == name).collect();
+            let pods = self.pods.values_mut().filter(|pod| pod.may_be_of(name)).collect();
             let left = Usher::new(assignment, lost).seat(pods, request);
             unseated.extend((left > 0).then(|| (name.clone(), left.try_into().unwrap_or(u32::MAX))));
         }

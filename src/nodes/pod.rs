@@ -38,6 +38,7 @@ pub enum Due {
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 struct Spec {
+    node_name: Option<String>,
     node_selector: Domain,
     scheduling_gates: Vec<Gate>,
 }
@@ -66,6 +67,11 @@ impl Pod {
         self.meta.label(keys::POD_SET).unwrap_or_default()
     }
 
+    /// One that names no pod set may be of any.
+    pub fn may_be_of(&self, pod_set: &str) -> bool {
+        ["", pod_set].contains(&self.pod_set())
+    }
+
     pub fn is_gated(&self) -> bool {
         self.spec.scheduling_gates.iter().any(|gate| gate.name == keys::TOPOLOGY_GATE)
     }
@@ -75,7 +81,7 @@ impl Pod {
     }
 
     pub fn host(&self) -> Option<&str> {
-        self.spec.node_selector.get(HOSTNAME).map(String::as_str)
+        self.spec.node_selector.get(HOSTNAME).or(self.spec.node_name.as_ref()).map(String::as_str)
     }
 
     /// The one that it has been sent to, or is about to be.

@@ -65,11 +65,15 @@ fn a_pool_that_is_written_wrongly_is_told_the_field_and_nothing_panics() {
 
 #[test]
 fn osgs_image_keeps_its_own_settings_for_its_pools_and_any_other_pool_gets_a_broker() {
+    const OSG_TOKEN: &str = "/etc/condor/tokens-orig.d/flock.opensciencegrid.org";
     const OSPOOL: &str = "cm-1.ospool.osg-htc.org,cm-2.ospool.osg-htc.org";
     const OWN: &str = "cm.example.org";
     for (pool, expected) in [
-        (json!({"address": OSPOOL}), ["ospool", "", "", "", "6"]),
-        (json!({"address": "cm-1.ospool-itb.osg-htc.org:9618"}), ["itb-ospool", "", "", "", "6"]),
+        (json!({"address": OSPOOL, "tokenPath": OSG_TOKEN}), ["ospool", "", "", "", "6"]),
+        (
+            json!({"address": "cm-1.ospool-itb.osg-htc.org:9618", "tokenPath": OSG_TOKEN}),
+            ["itb-ospool", "", "", "", "6"],
+        ),
         (json!({"address": OWN}), ["", OWN, OWN, OWN, "20"]),
         (json!({"address": OWN, "ccb": "ccb.example.org"}), ["", OWN, OWN, "ccb.example.org", "20"]),
         (json!({"address": OWN, "ccb": ""}), ["", OWN, OWN, "", "20"]),

@@ -2,10 +2,11 @@
 
 use std::collections::HashMap;
 
-use roadstead_api::config::{CustomLabel, SourceKind};
+use roadstead_api::config::SourceKind;
 
 use super::Scene;
-use crate::cluster::{Key, Meta};
+use crate::cluster::Key;
+use crate::model::queues::custom_value;
 
 /// The name and the value of each.
 pub type Labels = Vec<(String, String)>;
@@ -16,11 +17,6 @@ pub struct CustomValues {
     by_object: HashMap<(SourceKind, Key), Labels>,
     /// For a cohort that has no object.
     of_implicit_cohort: Labels,
-}
-
-pub(super) fn value<'a>(label: &CustomLabel, meta: &'a Meta) -> &'a str {
-    let annotated = || meta.annotation(label.source_annotation_key.as_deref()?);
-    label.value(label.label_key().map_or_else(annotated, |key| meta.label(key)))
 }
 
 impl CustomValues {
@@ -51,8 +47,9 @@ impl Scene<'_> {
         let objects = (declared.queues.values().map(|it| (SourceKind::ClusterQueue, &it.meta)))
             .chain(declared.local_queues.values().map(|it| (SourceKind::LocalQueue, &it.meta)))
             .chain(declared.cohorts.values().map(|it| (SourceKind::Cohort, &it.meta)));
-        let read =
-            |kind, meta| labels.of(kind).map(|it| (it.metric_label(), value(it, meta).into())).collect();
+        let read = |kind, meta| {
+            labels.of(kind).map(|it| (it.metric_label(), custom_value(it, meta).into())).collect()
+        };
         let labelled = objects.filter(|(kind, _)| labels.of(*kind).next().is_some());
         CustomValues {
             by_object: labelled.map(|(kind, meta)| ((kind, meta.key.clone()), read(kind, meta))).collect(),

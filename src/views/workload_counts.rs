@@ -8,8 +8,9 @@ use roadstead_api::kueue::QueueingStrategy;
 use roadstead_api::kueue::condition::{ADMITTED, QUOTA_RESERVED};
 use roadstead_engine::Why;
 
-use super::{Scene, custom_labels};
+use super::Scene;
 use crate::admission::Workload;
+use crate::model::queues::custom_value;
 
 #[derive(Default)]
 pub struct Counts<'a> {
@@ -67,7 +68,7 @@ impl<'a> Scene<'a> {
         let (mut by_queue, mut by_local_queue) = (CountsBy::new(), CountsBy::new());
         for workload @ Workload { meta, spec, .. } in self.admission.workloads() {
             let custom = self.config.metrics.custom_labels.of(SourceKind::Workload);
-            let labels = Vec::from_iter(custom.map(|label| custom_labels::value(label, meta)));
+            let labels = Vec::from_iter(custom.map(|label| custom_value(label, meta)));
             let waits_in = engine.waits_in(&meta.key.0);
             let is_active =
                 engine.why(&meta.key.0).map(|why| self.is_active(why, waits_in.map_or("", |it| it)));
@@ -86,7 +87,7 @@ impl<'a> Scene<'a> {
 
     fn is_active(&self, why: &Why, queue: &str) -> bool {
         match why {
-            Why::Held | Why::Behind | Why::OthersStarting => true,
+            Why::Held | Why::Behind | Why::Outranked | Why::OthersStarting => true,
             Why::NamespaceNotSelected | Why::LocalQueueStopped => false,
             _ => self.passes_over_none(queue),
         }

@@ -330,3 +330,12 @@ fn a_preference_for_nodes_counts_only_if_all_the_pods_have_room_there() {
         );
     }
 }
+
+#[test]
+fn balanced_pods_take_the_rack_in_which_they_are_most_even() {
+    let mut world = site(queue(99), [("a1-1", 3), ("a1-2", 1), ("a2-1", 3), ("a2-2", 3)]);
+    let balanced =
+        Closeness { extent: Extent::Preferred("rack".into()), is_balanced: true, ..Closeness::default() };
+    assert_eq!(world.submit("job", pods(4, 1, balanced)).admitted(), "job");
+    assert_eq!(world.hosts("job"), "a2-1 a2-1 a2-2 a2-2");
+}

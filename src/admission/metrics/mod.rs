@@ -8,7 +8,7 @@ use std::collections::HashSet;
 
 use jiff::Timestamp;
 use prometheus::{DEFAULT_BUCKETS, HistogramVec, IntCounterVec, Registry};
-use roadstead_api::config::{Configuration, LocalQueueMetrics};
+use roadstead_api::config::{Configuration, CustomLabel, LocalQueueMetrics, SourceKind};
 use roadstead_api::kueue::condition::{ADMITTED, EVICTED, FINISHED, PODS_READY, QUOTA_RESERVED, REQUEUED};
 use roadstead_api::meta::Condition;
 use roadstead_engine::{Engine, Outcome};
@@ -19,7 +19,7 @@ pub use self::series::metric_options;
 use super::deadlines::{PODS_READY_TIMEOUT, WAIT_FOR_START};
 use super::{Declared, Workload};
 use crate::cluster::Key;
-use crate::model::queues::has_metrics;
+use crate::model::queues::{custom_value, has_metrics};
 
 const QUEUE: &str = "cluster_queue";
 const CLASS: &str = "priority_class";
@@ -34,6 +34,8 @@ pub struct Metrics {
     families: Families,
     in_doubt: bool,
     local_queues: LocalQueueMetrics,
+    /// Those that are read from Workloads.
+    custom_labels: Vec<CustomLabel>,
     by_queue: Progress,
     by_local_queue: Progress,
     evictions: Evictions,
@@ -114,14 +116,26 @@ impl Step<'_> {
 }
 
 impl Progress {
-    fn register(families: &mut Families, prefix: &str, labels: &[&str]) -> prometheus::Result<Self> {
+    /// As in Kueue, only the two metrics of admission have the labels `of_workloads`.
+    fn register(
+        families: &mut Families,
+        prefix: &str,
+        labels: &[&str],
+        of_workloads: &[&str],
+    ) -> prometheus::Result<Self> {
         let mut counter = |name, help, more: &[&str]| {
             families.counter(&format!("{prefix}{name}_workloads_total"), help, &[labels, more].concat())
         };
         let reserved = counter("quota_reserved", "Reservations of quota.", &[])?;
-        let admitted = counter("admitted", "Admissions.", &[])?;
+        let admitted = counter("admitted", "Admissions.", of_workloads)?;
         let finished = counter("finished", "Workloads that finished.", &[])?;
         let evicted = counter("evicted", "Evictions.", &CAUSE)?;
+        let until_admitted = families.histogram(
+            &format!("{prefix}admission_wait_time_seconds"),
+            "From entering the queue to admission.",
+            &[labels, of_workloads].concat(),
+            seconds(if labels.contains(&QUEUE) { 16 } else { 14 }),
+        )?;
         let mut time = |name, help, buckets| {
             families.histogram(&format!("{prefix}{name}_time_seconds"), help, labels, seconds(buckets))
         };
@@ -131,11 +145,7 @@ impl Progress {
             finished,
             evicted,
             until_reserved: time("quota_reserved_wait", "From entering the queue to having quota.", 14)?,
-            until_admitted: time(
-                "admission_wait",
-                "From entering the queue to admission.",
-                if labels.contains(&QUEUE) { 16 } else { 14 },
-            )?,
+            until_admitted,
             until_ready: time("ready_wait", "From entering the queue until all pods are ready.", 14)?,
             reserved_until_admitted: time("admission_checks_wait", "From having quota to admission.", 14)?,
             admitted_until_ready: time(
@@ -147,7 +157,7 @@ impl Progress {
         })
     }
 
-    fn count(&self, step: &Step, labels: &[&str]) {
+    fn count(&self, step: &Step, labels: &[&str], of_workload: &[&str]) {
         let (new, count) = (step.new, |counter: &IntCounterVec| counter.with_label_values(labels).inc());
         let time = |histogram: &HistogramVec, seconds: Option<f64>| {
             seconds.inspect(|seconds| histogram.with_label_values(labels).observe(*seconds));
@@ -157,8 +167,9 @@ impl Progress {
             time(&self.until_reserved, Some(step.since_queued()));
         }
         if step.became(ADMITTED).is_some() {
-            count(&self.admitted);
-            time(&self.until_admitted, Some(step.since_queued()));
+            let labels = [labels, of_workload].concat();
+            self.admitted.with_label_values(&labels).inc();
+            self.until_admitted.with_label_values(&labels).observe(step.since_queued());
             let had_checks = !new.status.admission_checks.is_empty();
             time(&self.reserved_until_admitted, step.since(new, QUOTA_RESERVED).filter(|_| had_checks));
         }
@@ -271,13 +282,17 @@ impl Dispatch {
 impl Metrics {
     pub fn register(registry: &Registry, config: &Configuration) -> prometheus::Result<Self> {
         let mut families = Families::new(registry);
+        let custom_labels = Vec::from_iter(config.metrics.custom_labels.of(SourceKind::Workload).cloned());
+        let custom_names = Vec::from_iter(custom_labels.iter().map(CustomLabel::metric_label));
         Ok(Self {
+            custom_labels,
             local_queues: config.metrics.local_queue_metrics.clone(),
-            by_queue: Progress::register(&mut families, "kueue_", &[QUEUE, CLASS])?,
+            by_queue: Progress::register(&mut families, "kueue_", &[QUEUE, CLASS], &[])?,
             by_local_queue: Progress::register(
                 &mut families,
                 "kueue_local_queue_",
                 &[NAME, NAMESPACE, CLASS],
+                &Vec::from_iter(custom_names.iter().map(String::as_str)),
             )?,
             evictions: Evictions::register(&mut families)?,
             dispatch: Dispatch::register(&mut families)?,
@@ -317,14 +332,15 @@ impl Metrics {
         };
         let (step, class) =
             (Step { old, new, now }, new.spec.priority_class_ref.as_ref().map_or("", |it| &it.name));
-        self.by_queue.count(&step, &[queue, class]);
+        self.by_queue.count(&step, &[queue, class], &[]);
         self.evictions.count(&step, queue, class);
         self.dispatch.count(&step, queue, |name| engine.worker(name).is_some());
         let local_queue = new.meta.key.sibling(&new.spec.queue_name);
         if declared.local_queues.get(&local_queue).is_some_and(|it| has_metrics(&it.meta, &self.local_queues))
         {
             let labels = [local_queue.name(), local_queue.namespace().unwrap_or_default(), class];
-            self.by_local_queue.count(&step, &labels);
+            let custom = Vec::from_iter(self.custom_labels.iter().map(|it| custom_value(it, &new.meta)));
+            self.by_local_queue.count(&step, &labels, &custom);
         }
         for cohort in step.became(ADMITTED).into_iter().flat_map(|_| declared.cohorts_above(queue)) {
             self.admitted_under.with_label_values(&[cohort, class]).inc();

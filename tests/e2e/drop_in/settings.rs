@@ -78,6 +78,7 @@ fn custom_labels_reach_the_metrics(cluster: &Cluster) {
 
     let vision = r#"custom_lab="vision""#;
     until_series(scrape, "kueue_admitted_workloads_total", &[vision], "1");
+    until_series(scrape, "kueue_local_queue_admitted_workloads_total", &[r#"custom_stage="train""#], "1");
     until_series(scrape, "kueue_admitted_active_workloads", &[vision, r#"custom_stage="train""#], "1");
     until_series(scrape, "kueue_pending_workloads", &[vision, "_UNTRACKED_VALUE_", "inadmissible"], "1");
     until_series(scrape, "kueue_local_queue_reserving_active_workloads", &[r#"custom_owner="a \"b\"""#], "1");

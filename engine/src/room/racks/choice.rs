@@ -22,12 +22,23 @@ pub struct Party<'a> {
 impl Tally<'_> {
     /// The leaves, in the order of the pods' ranks.
     pub fn choose(&self, party: Party) -> Option<Shares> {
-        if *party.extent != Extent::Unconstrained {
+        if party.is_balanced {
+            return self.most_even(party);
+        } else if *party.extent != Extent::Unconstrained {
             return Some(self.fill(self.candidates(party).next()?, party));
         }
         (self.capacity(party.within) >= party.count).then_some(())?;
         let gaps = self.in_gaps(self.under(party.within, self.slice_depth(party)), party.count);
         Some(self.share_out(gaps, party, Self::in_gaps))
+    }
+
+    /// Of the narrowest domains that hold the party, takes the one whose smallest share is the largest.
+    fn most_even(&self, party: Party) -> Option<Shares> {
+        let (mut candidates, depth) =
+            (self.candidates(party).peekable(), |it: &DomainId| self.domains.all[*it].depth);
+        let narrowest = depth(candidates.peek()?);
+        let fills = candidates.take_while(|it| depth(it) == narrowest).map(|it| self.fill(it, party));
+        fills.min_by_key(|shares| Reverse(shares.iter().map(|(_, pods)| *pods).min()))
     }
 
     /// Each domain that the party may have to itself and that holds it, from the best down.
