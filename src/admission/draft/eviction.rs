@@ -125,13 +125,6 @@ impl Draft<'_> {
         }
     }
 
-    /// Takes away the end of a pause once that has passed.
-    pub fn end_pause(&mut self) {
-        if let Some(state) = &mut self.status.requeue_state {
-            state.requeue_at.take_if(|end| Timestamp::from(*end) <= self.now);
-        }
-    }
-
     /// The first step, which stores the `cause` before `spec.active` is changed.
     pub fn target_for_deactivation(&mut self, cause: &str, message: &str) {
         self.set(DEACTIVATION_TARGET, true, cause, message);

@@ -373,13 +373,14 @@ impl Metrics {
         if !std::mem::take(&mut self.in_doubt) {
             return;
         }
-        let cohorts: HashSet<_> =
-            declared.queues.keys().flat_map(|it| declared.cohorts_above(it.name())).collect();
+        let of_queues = declared.queues.values().map(|it| &it.spec.cohort_name);
+        let parents = declared.cohorts.values().map(|it| &it.spec.parent_name);
+        let named: HashSet<_> = of_queues.chain(parents).filter_map(Option::as_deref).collect();
         self.families.retain(|labels| {
             labels.iter().all(|(label, value)| match *label {
                 QUEUE | PREEMPTING_QUEUE => declared.queues.contains_key(*value),
                 CLUSTER => engine.worker(value).is_some(),
-                COHORT => cohorts.contains(value) || declared.cohorts.contains_key(*value),
+                COHORT => named.contains(value) || declared.cohorts.contains_key(*value),
                 NAME => labels
                     .get(NAMESPACE)
                     .is_none_or(|it| declared.local_queues.contains_key(&Key::new(it, value))),

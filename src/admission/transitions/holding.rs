@@ -17,7 +17,7 @@ impl Situation<'_> {
     pub(super) fn advance_holder(&self, draft: &mut Draft, admission: &Admission) -> Lane {
         let status = &self.record.stored.status;
         if status.is_evicted() {
-            draft.end_pause();
+            self.requeue_if_due(draft);
             if self.reports.job.progress().is_some_and(|it| it.awaits_replacements) {
                 draft.follow_replacements(true);
             }

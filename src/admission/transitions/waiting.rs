@@ -18,9 +18,7 @@ use crate::model::words::{self, Waiter, Words, excerpt};
 
 impl Situation<'_> {
     pub(super) fn advance_waiter(&self, draft: &mut Draft) -> Lane {
-        if let Some(reason) = self.requeue_reason() {
-            draft.requeue(reason);
-        }
+        self.requeue_if_due(draft);
         if let Some(progress) = self.reports.job.progress() {
             draft.follow_reclaimable(&progress.reclaimable);
             draft.follow_replacements(progress.awaits_replacements && self.record.stored.status.is_evicted());
@@ -58,9 +56,11 @@ impl Situation<'_> {
         draft.admit_if_checked(None);
     }
 
-    /// Why an evicted workload is back in the queue, if it has just become so.
-    fn requeue_reason(&self) -> Option<&'static str> {
-        let out = self.record.stored.status.conditions.get(REQUEUED).filter(|requeued| !requeued.holds())?;
+    /// Puts an evicted workload back in the queue once what kept it out has passed.
+    pub(super) fn requeue_if_due(&self, draft: &mut Draft) {
+        let Some(out) = self.record.stored.status.conditions.get(REQUEUED).filter(|it| !it.holds()) else {
+            return;
+        };
         let (reason, held) = match out.reason.as_str() {
             "LocalQueueStopped" => ("LocalQueueRestarted", self.local_queue_policy() != StopPolicy::None),
             "ClusterQueueStopped" => {
@@ -69,7 +69,9 @@ impl Situation<'_> {
             other if other.starts_with("Deactivated") => ("Reactivated", false),
             _ => ("BackoffFinished", self.pause().is_some()),
         };
-        (!held && self.record.stored.spec.active).then_some(reason)
+        if !held && self.record.stored.spec.active {
+            draft.requeue(reason);
+        }
     }
 
     fn pause(&self) -> Option<Timestamp> {
