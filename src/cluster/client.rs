@@ -20,7 +20,7 @@ use tokio::sync::watch;
 use tower::{BoxError, Service, ServiceBuilder, service_fn};
 
 use super::connector::{connector, secure};
-use super::kubeconfig::with_trimmed_token;
+use super::kubeconfig::{plugin_advice, with_trimmed_token};
 use super::{Action, ApiError, Key, Kind, Mandate, Object, ObjectRef, Source, describe};
 
 /// The field manager of everything but a Workload's status.
@@ -122,6 +122,7 @@ impl Client {
         S: hyper::rt::Read + hyper::rt::Write + Connection + Send + Unpin + 'static,
     {
         let unusable = |error: kube::Error| ConnectError(describe(&error));
+        let unauthenticated = |error: kube::Error| ConnectError(describe(&error) + &plugin_advice(config));
         let https = secure(config, connector).map_err(|error| ConnectError(describe(&*error)))?;
         let http = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
             .pool_timer(TokioTimer::new())
@@ -129,7 +130,7 @@ impl Client {
             .build::<_, Body>(https);
         let service = ServiceBuilder::new()
             .layer(config.base_uri_layer())
-            .option_layer(with_trimmed_token(config).auth_layer().map_err(unusable)?)
+            .option_layer(with_trimmed_token(config).auth_layer().map_err(unauthenticated)?)
             .layer(config.extra_headers_layer().map_err(unusable)?)
             .map_err(BoxError::from)
             .service(http);

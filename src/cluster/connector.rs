@@ -25,7 +25,7 @@ use tokio::net::TcpStream;
 use tower::util::BoxCloneSyncService;
 use tower::{BoxError, ServiceExt};
 
-use super::provider;
+use super::{describe, provider};
 
 /// What Go never sends through the environment's proxy.
 const LOOPBACK: &str = "localhost,127.0.0.0/8,::1";
@@ -64,12 +64,14 @@ pub fn connector(config: &kube::Config) -> Result<Connector, BoxError> {
     let proxy = Matcher::builder().all(url.to_string()).build().intercept(&config.cluster_url);
     let proxy = proxy.ok_or("the proxy's address has to start with http://, https:// or socks5://")?;
     let address = proxy.uri().clone();
+    let named = format!("through the proxy {}", address.to_string().trim_end_matches('/'));
+    let failed = move |error: BoxError| BoxError::from(format!("{named}: {}", describe(&*error)));
     if address.scheme_str().is_some_and(|scheme| scheme.starts_with("socks")) {
         let mut socks = SocksV5::new(address, tcp);
         if let Some((user, password)) = proxy.raw_auth() {
             socks = socks.with_auth(user.into(), password.into());
         }
-        return Ok(Connector::new(socks.map_response(Stream::Http).map_err(BoxError::from)));
+        return Ok(Connector::new(socks.map_response(Stream::Http).map_err(BoxError::from).map_err(failed)));
     }
     // As for kubectl, the authorities of the API server vouch for an `https://` proxy too.
     let to_proxy = match address.scheme_str() {
@@ -80,7 +82,7 @@ pub fn connector(config: &kube::Config) -> Result<Connector, BoxError> {
     if let Some(credentials) = proxy.basic_auth() {
         tunnel = tunnel.with_auth(credentials.clone());
     }
-    Ok(Connector::new(tunnel.map_err(BoxError::from)))
+    Ok(Connector::new(tunnel.map_err(BoxError::from).map_err(failed)))
 }
 
 /// Speaks a config's TLS over the streams of another connector.

@@ -3,6 +3,7 @@
 use std::error::Error;
 use std::time::Duration;
 
+use kube::client::AuthError;
 use roadstead_engine::Backoff;
 use serde::Deserialize;
 
@@ -159,7 +160,23 @@ fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn
 
 /// The innermost cause of an error, which is the one that says what happened.
 pub fn describe(error: &(dyn Error + 'static)) -> String {
-    causes(error).last().unwrap_or(error).to_string()
+    let of_credentials = causes(error).find_map(|it| describe_credentials(it.downcast_ref()?));
+    of_credentials.unwrap_or_else(|| causes(error).last().unwrap_or(error).to_string())
+}
+
+/// kube's own messages quote a plug-in's environment and output, which may hold a token.
+fn describe_credentials(error: &AuthError) -> Option<String> {
+    Some(match error {
+        AuthError::AuthExecStart(cause) => format!("its credential plug-in cannot be started: {cause}"),
+        AuthError::AuthExecRun { out, .. } => format!("its credential plug-in failed with {}", out.status),
+        AuthError::AuthExecParse(_) | AuthError::AuthExec(_) => {
+            "its credential plug-in gave no credentials".into()
+        }
+        AuthError::ReadTokenFile(cause, path) => {
+            format!("its tokenFile {} cannot be read: {cause}", path.display())
+        }
+        _ => return None,
+    })
 }
 
 #[cfg(test)]

@@ -25,7 +25,9 @@ pub fn usual() -> Result<Option<Kubeconfig>, String> {
 }
 
 /// For one context, or else the current one.
-pub fn settings(kubeconfig: Kubeconfig, context: Option<String>) -> Result<kube::Config, String> {
+pub fn settings(mut kubeconfig: Kubeconfig, context: Option<String>) -> Result<kube::Config, String> {
+    let servers = kubeconfig.clusters.iter_mut().filter_map(|it| it.cluster.as_mut()?.server.as_mut());
+    servers.filter(|server| !server.contains("://")).for_each(|server| server.insert_str(0, "https://"));
     let name = context.as_ref().or(kubeconfig.current_context.as_ref());
     let chosen =
         kubeconfig.contexts.iter().find(|it| Some(&it.name) == name).and_then(|it| it.context.as_ref());
@@ -49,4 +51,11 @@ pub(super) fn with_trimmed_token(config: &kube::Config) -> kube::Config {
         config.auth_info.token = Some(written.trim().into());
     }
     config
+}
+
+/// What to add to the error of a config's credential plug-in, if it has one.
+pub(super) fn plugin_advice(config: &kube::Config) -> String {
+    let Some(plugin) = &config.auth_info.exec else { return String::new() };
+    let [command, hint] = [&plugin.command, &plugin.install_hint].map(|it| it.as_deref().unwrap_or_default());
+    format!(". Try running {command:?} yourself. {hint}").trim_end().into()
 }

@@ -37,6 +37,11 @@ impl Inquiry {
                     "nothing was changed, since a webhook of the cluster is failing ({error}): tell an administrator"
                 )
             }
+            ApiError::Unavailable { code: None, message, .. } if message.contains("peer certificate") => {
+                format!(
+                    "the cluster at {server} cannot be trusted ({error}): check the kubeconfig's certificate-authority and tls-server-name"
+                )
+            }
             _ if self.is_up().await => {
                 format!(
                     "Roadstead's controller does not answer ({error}): try again, or have an administrator look at it"

@@ -11,6 +11,7 @@ use super::spelling::nearest;
 pub const SIZE_LIMIT: usize = 1 << 20;
 /// The key under which Kueue's ConfigMap has it.
 pub const KUEUES_KEY: &str = "controller_manager_config.yaml";
+const CHARTS_KEY: &str = "config.yaml";
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Loaded {
@@ -37,10 +38,12 @@ pub fn parse(name: &str, bytes: &[u8]) -> Result<Loaded, String> {
     }
 }
 
-/// `None` unless the manifest is Kueue's ConfigMap.
+/// `None` unless the manifest is Kueue's ConfigMap, or that of our chart.
 pub fn from_config_map(manifest: &Value, origin: &Origin) -> Option<Result<Loaded, String>> {
-    let text = manifest["data"][KUEUES_KEY].as_str().filter(|_| manifest["kind"] == "ConfigMap")?;
-    Some(parse(&origin.about("data", KUEUES_KEY), text.as_bytes()))
+    let is_ours = manifest["metadata"]["name"] == "roadstead" && manifest["data"][CHARTS_KEY].is_string();
+    let key = if is_ours { CHARTS_KEY } else { KUEUES_KEY };
+    let text = manifest["data"][key].as_str().filter(|_| manifest["kind"] == "ConfigMap")?;
+    Some(parse(&origin.about("data", key), text.as_bytes()))
 }
 
 pub fn read(mut written: Value, origin: &Origin) -> Result<Loaded, String> {
@@ -114,6 +117,9 @@ multiKueue:
             format!("\u{feff}{CLEAN}").encode_utf16().flat_map(u16::to_be_bytes).collect(),
             format!("---\n# Ours.\n---\n{CLEAN}\n---\n").into_bytes(),
             json!({"kind": "ConfigMap", "data": {KUEUES_KEY: CLEAN}}).to_string().into_bytes(),
+            json!({"kind": "ConfigMap", "metadata": {"name": "roadstead"}, "data": {CHARTS_KEY: CLEAN}})
+                .to_string()
+                .into_bytes(),
             format!("{CLEAN}webhook:\n#  port: 9443\n").into_bytes(),
         ] {
             assert_eq!(read(&variant), read(CLEAN.as_bytes()), "{}", String::from_utf8_lossy(&variant));

@@ -34,7 +34,7 @@ honoured! {
     "webhook.certDir" "`/tmp/k8s-webhook-server/serving-certs`"
         "Where `tls.crt`, `tls.key` and any `ca.crt` are otherwise";
     "tls.minVersion" "`VersionTLS12`" "Or `VersionTLS13`, for the webhooks, the visibility API, the metrics and the tunnels";
-    "tls.cipherSuites" "All with ECDHE and GCM or ChaCha20" "Which of them TLS 1.2 may use. Weaker ones are never offered";
+    "tls.cipherSuites" "All with ECDHE and GCM or ChaCha20" "Which of them TLS 1.2 may use. Weaker ones are never offered. The controller's own certificate needs one with ECDSA: without that, only TLS 1.3 is spoken";
     "tls.curvePreferences" "23, 24 and 29" "Which of P-256, P-384 and X25519 may be used, by number";
     "integrations.frameworks" "All" "The built-in [kinds of job](../submitting.md) that are queued";
     "integrations.externalFrameworks" "None"

@@ -3,7 +3,7 @@
 /// The readers' wording, and ours.
 const PLAINER: [(&str, &str); 11] = [
     ("unknown variant", "unknown value"),
-    ("expected u16", "expected a port from 0 to 65535"),
+    ("expected u16", "expected a whole number from 0 to 65535"),
     ("expected u32", "expected a whole number, 0 or more"),
     ("expected i32", "expected a whole number"),
     ("expected i64", "expected a whole number"),

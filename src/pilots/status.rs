@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use roadstead_api::pilots::{Mode, PilotPoolStatus};
 
-use super::pool::Pool;
+use super::pool::{Hindrance, Pool};
 use super::supply::most_pilots;
 use crate::admission::{Declared, active_condition, condition};
 use crate::cluster::{Lane, Stored, Write};
@@ -68,7 +68,7 @@ impl Pool {
             _ if let Some(why) = self.health.why_unclaimed => {
                 Ok(Words::new("NotClaimed", format!("Its pilots start, and get no jobs. {why}")))
             }
-            _ if is_opportunistic => Ok(Words::new("Ready", self.progress())),
+            _ if is_opportunistic => Ok(self.progress()),
             _ => Ok(Words::new(
                 "NotOpportunistic",
                 format!(
@@ -79,11 +79,12 @@ impl Pool {
         }
     }
 
-    fn progress(&self) -> String {
-        match &self.hindrance {
-            Some(why) => format!("No pilot runs now. The oldest that waits is told: {why}"),
-            None => "Its pilots use what is idle.".into(),
-        }
+    fn progress(&self) -> Words {
+        let Some(Hindrance { message, is_lasting }) = &self.hindrance else {
+            return Words::new("Ready", "Its pilots use what is idle.");
+        };
+        let reason = if *is_lasting { "NotAdmissible" } else { "Ready" };
+        Words::new(reason, format!("No pilot runs now. The oldest that waits is told: {message}"))
     }
 
     pub fn status_write(&self, declared: &Declared, now: Timestamp) -> Option<Write> {

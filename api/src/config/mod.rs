@@ -114,6 +114,7 @@ settings! {
     WaitForPodsReady {
         timeout: Option<Duration>,
         recovery_timeout: Option<Duration>,
+        unscheduled_timeout: Option<Duration>,
         block_admission: bool,
         requeuing_strategy: RequeuingStrategy,
     }

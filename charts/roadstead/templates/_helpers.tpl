@@ -59,7 +59,11 @@ subjects:
 {{- $_ := set $ours.internalCertManagement "enable" false }}
 {{- $_ := set $ours "webhook" (dict "certDir" "/etc/roadstead/tls") }}
 {{- end }}
-{{- mergeOverwrite $defaults $kueues (deepCopy .Values.config) $ours | toYaml }}
+{{- $config := mergeOverwrite $defaults $kueues (deepCopy .Values.config) $ours }}
+{{- if and (eq (toString $config.internalCertManagement.enable) "false") (not .Values.certManager.enabled) (not .Values.extraVolumeMounts) }}
+{{- fail "internalCertManagement.enable is false, and nothing else gives a certificate: remove it, set certManager.enabled, or mount one at webhook.certDir with extraVolumeMounts" }}
+{{- end }}
+{{- toYaml $config }}
 {{- end }}
 
 {{/* The ports on which the controller listens, by name. There is no `metrics` while they are with the probes. */}}

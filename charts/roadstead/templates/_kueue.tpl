@@ -1,12 +1,14 @@
 {{/*
 The values of Kueue's chart that have a meaning here, by their paths, each with the path of the value that it sets.
-Its Configuration and feature gates are read by `roadstead.config`.
+Those with no such path are read where they are used.
 */}}
 {{- define "roadstead.kueueValues" -}}
+controllerManager.affinity: affinity
 controllerManager.featureGates: ""
 controllerManager.hostNetwork: hostNetwork
 controllerManager.imagePullSecrets: imagePullSecrets
 controllerManager.manager.podAnnotations: podAnnotations
+controllerManager.manager.podSecurityContext: podSecurityContext
 controllerManager.manager.priorityClassName: priorityClassName
 controllerManager.manager.resources: resources
 controllerManager.nodeSelector: nodeSelector
@@ -14,6 +16,7 @@ controllerManager.replicas: replicas
 controllerManager.tolerations: tolerations
 enableCertManager: certManager.enabled
 enablePrometheus: serviceMonitor.enabled
+enableVisibilityAuthReaderRoleBinding: ""
 managerConfig.controllerManagerConfigYaml: ""
 {{- end }}
 
@@ -22,7 +25,8 @@ managerConfig.controllerManagerConfigYaml: ""
 {{- range $from, $to := include "roadstead.kueueValues" . | fromYaml }}
 {{- $value := $.Values }}
 {{- range splitList "." $from }}{{ $value = get ($value | default dict) . }}{{ end }}
-{{- if and $to $value }}
+{{- /* Kueue's defaults are empty or false, and must not replace a value of ours. */}}
+{{- if and $to (or $value (eq (toString $value) "0")) }}
 {{- $parent := $.Values }}
 {{- range splitList "." $to | initial }}{{ $parent = get $parent . }}{{ end }}
 {{- $_ := set $parent (splitList "." $to | last) $value }}

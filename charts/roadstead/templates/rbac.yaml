@@ -9,8 +9,10 @@ kind: ServiceAccount
 {{ include "roadstead.metadata" (list . "roadstead" .Release.Namespace) }}
 {{- $grants := list
   (dict "rules" $cluster)
-  (dict "rules" $rules.namespace "namespace" .Release.Namespace)
-  (dict "rules" $rules.frontProxy "namespace" "kube-system" "name" "roadstead:front-proxy") }}
+  (dict "rules" $rules.namespace "namespace" .Release.Namespace) }}
+{{- if ne (toString .Values.enableVisibilityAuthReaderRoleBinding) "false" }}
+{{- $grants = append $grants (dict "rules" $rules.frontProxy "namespace" "kube-system" "name" "roadstead:front-proxy") }}
+{{- end }}
 {{- range .Values.rbac.secretNamespaces }}
 {{- $grants = append $grants (dict "namespace" . "name" "roadstead:secret-reader") }}
 {{- end }}

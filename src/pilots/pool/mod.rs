@@ -46,10 +46,16 @@ pub struct Pool {
     pub waiting: u32,
     pub running: u32,
     /// Why its oldest pilot waits, while none runs.
-    pub hindrance: Option<String>,
+    pub hindrance: Option<Hindrance>,
     edition: String,
     known_since: Timestamp,
     serial: i64,
+}
+
+pub struct Hindrance {
+    pub message: String,
+    /// Whether it stays until someone changes the pool or the queues, however much capacity is idle.
+    pub is_lasting: bool,
 }
 
 /// One look at a pool.
@@ -214,12 +220,14 @@ impl Pool {
     }
 }
 
-fn hindrance(pilots: &[Member], home: Home) -> Option<String> {
+fn hindrance(pilots: &[Member], home: Home) -> Option<Hindrance> {
     let oldest = pilots.iter().find(|pilot| pilot.phase == Phase::Waiting)?;
-    let told = || {
-        Some(&home.admission.workload(&oldest.job.workload)?.status.conditions.get(QUOTA_RESERVED)?.message)
-    };
-    home.jobs.complaint(oldest.job).map(|words| &words.message).or_else(told).cloned()
+    if let Some(complaint) = home.jobs.complaint(oldest.job) {
+        return Some(Hindrance { message: complaint.message.clone(), is_lasting: true });
+    }
+    let told = home.admission.workload(&oldest.job.workload)?.status.conditions.get(QUOTA_RESERVED)?;
+    let is_lasting = ["ExceedsMaxQuota", "NoMatchingFlavor", "Misconfigured"].contains(&told.reason.as_str());
+    Some(Hindrance { message: told.message.clone(), is_lasting })
 }
 
 fn failure(fate: &Fate, proof: SignedDuration) -> Option<String> {

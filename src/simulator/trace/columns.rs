@@ -84,7 +84,7 @@ pub fn no_header(text: &str, named: &Columns) -> String {
     let [submit, duration] = [(&named.submit, "submit"), (&named.duration, "duration")]
         .map(|(it, usual)| it.as_deref().unwrap_or(usual));
     format!(
-        "none of its first lines has titles such as {submit:?} and {duration:?}: add a line of titles, or name its own in trace.columns"
+        "none of its first lines has titles such as {submit:?} and {duration:?}: export those columns too, as with sacct --format, add a line of titles, or name its own in trace.columns"
     )
 }
 

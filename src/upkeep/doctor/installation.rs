@@ -25,7 +25,7 @@ impl Doctor<'_> {
         if self.client.get(&Key::global(namespace).of(Kind::NAMESPACE)).await?.is_none() {
             self.found(
                 Level::Warning,
-                "Leader",
+                "Namespace",
                 format!("There is no namespace {namespace:?}: give it with -n."),
             );
         }

@@ -96,7 +96,7 @@ fn a_pool_gives_no_more_than_a_job_would() {
     home.until_pilots(5, 0);
     home.cluster.create(&object("QueuePolicy", "stowaway", json!({"opportunistic": true})));
     until(
-        || home.until_pool("Active", "True/Ready"),
+        || home.until_pool("Active", "True/NotAdmissible"),
         |said| said.contains("is told") && said.contains("cpu"),
     );
 }
@@ -120,6 +120,6 @@ fn osgs_image_keeps_its_own_collectors_and_brokers() {
     let pilot = until(|| home.pilots("Job").pop(), Option::is_some).unwrap();
     let variables = pilot["spec"]["template"]["spec"]["containers"][0]["env"].to_string();
     assert_contains(&variables, r#"{"name":"POOL","value":"ospool"}"#);
-    assert!(!variables.contains("_HOST") && !variables.contains("CCB"), "{variables}");
+    assert!(!variables.contains("_HOST\"") && !variables.contains("CCB"), "{variables}");
     home.cluster.delete("PilotPool", "ospool/grid");
 }

@@ -120,3 +120,20 @@ fn the_values_of_kueues_chart_are_taken_or_named() {
     let broken = json!({"managerConfig": {"controllerManagerConfigYaml": "a: [b"}});
     assert_contains(&helm("template", &broken).unwrap_err(), "controllerManagerConfigYaml is not YAML");
 }
+
+#[test]
+fn kueues_switches_count_when_they_are_off() {
+    let off = json!({"enableVisibilityAuthReaderRoleBinding": false, "enableAlphaAPIs": false, "controllerManager": {"replicas": 0}});
+    let in_kube_system =
+        |objects: &[Value]| objects.iter().any(|it| it["metadata"]["namespace"] == "kube-system");
+    let objects = rendered(&off);
+    assert_eq!([in_kube_system(&rendered(&json!({}))), in_kube_system(&objects)], [true, false]);
+    assert_eq!(first(&objects, "Deployment")["spec"]["replicas"], 0);
+
+    let no_certificate = json!({"config": {"internalCertManagement": {"enable": false}}});
+    assert_contains(&helm("template", &no_certificate).unwrap_err(), "nothing else gives a certificate");
+    assert!(
+        first(&rendered(&with(no_certificate, json!({"enableCertManager": true}))), "Certificate")
+            .is_object()
+    );
+}

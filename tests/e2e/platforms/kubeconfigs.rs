@@ -108,3 +108,45 @@ fn every_sort_of_credential_is_taken() {
         with_both(cluster, folder.path(), &edited(cluster, changes), &[], || ());
     }
 }
+
+#[test]
+fn an_error_names_the_part_of_the_kubeconfig_that_fails_and_shows_no_secret() {
+    let cluster = &fleet().manager;
+    let plugin = |command: &str, script: &str| {
+        let exec = json!({
+            "apiVersion": "client.authentication.k8s.io/v1", "interactiveMode": "Never", "installHint": "Ask for it.",
+            "command": command, "args": ["-c", script], "env": [{"name": "PASSWORD", "value": "hunter2"}],
+        });
+        json!({"user": {"token": null, "exec": exec}})
+    };
+    // A port that is bound and not listened on refuses every connection.
+    let closed = tokio::net::TcpSocket::new_v4().unwrap();
+    closed.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let proxy = closed.local_addr().unwrap();
+    for (changes, expected) in [
+        (plugin("/bin/sh", "echo $PASSWORD; exit 3"), "plug-in failed with exit status: 3"),
+        (plugin("/bin/sh", "echo \"status: {token: $PASSWORD\""), "plug-in gave no credentials"),
+        (plugin("/absent", ""), r#"Try running "/absent" yourself. Ask for it."#),
+        (json!({"user": {"token": null, "tokenFile": "/absent"}}), "its tokenFile /absent cannot be read"),
+        (
+            json!({"cluster": {"proxy-url": format!("http://ann:hunter2@{proxy}")}}),
+            &format!("through the proxy http://{proxy}"),
+        ),
+        (
+            json!({"cluster": {"proxy-url": format!("socks5://ann:hunter2@{proxy}")}}),
+            &format!("through the proxy socks5://{proxy}"),
+        ),
+        (json!({"cluster": {"tls-server-name": "other.invalid"}}), "cannot be trusted"),
+    ] {
+        let error =
+            offline("queues --kubeconfig k", &[("k", edited(cluster, changes).as_bytes())]).unwrap_err();
+        assert!(error.contains(expected) && !error.contains("hunter2"), "{expected}: {error}");
+    }
+}
+
+#[test]
+fn a_server_with_no_scheme_is_called_over_tls() {
+    let cluster = &fleet().manager;
+    let bare = edited(cluster, json!({"cluster": {"server": cluster.server.trim_start_matches("https://")}}));
+    assert_eq!(offline("queues --kubeconfig k", &[("k", bare.as_bytes())]).map(drop), Ok(()));
+}
