@@ -51,8 +51,9 @@ const CONVERT: &str = crd::CONVERSION_PATH;
 /// Two versions of the largest object that an API server accepts.
 const BODY_LIMIT: usize = 7 << 20;
 
-/// How long the creation of a default queue waits for its namespace to be taken in.
-const TIME_TO_WIDEN: Duration = Duration::from_secs(3);
+/// How long the creation of a default queue waits for its namespace to be taken in. A busy API server needs seconds
+/// for that, and gives this webhook 10.
+const TIME_TO_WIDEN: Duration = Duration::from_secs(8);
 
 /// A namespace that is about to have a default queue, and whom to tell once the webhooks see its jobs.
 pub type Forewarning = (String, oneshot::Sender<()>);

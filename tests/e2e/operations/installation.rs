@@ -136,6 +136,11 @@ fn beside_a_cluster_it_waits_for_kueues_lease_too_and_then_removes_its_webhooks(
     let worst = serde_json::from_slice::<Value>(&output.stdout).unwrap()["findings"][0].take();
     assert_eq!((output.status.code(), &worst["subject"]), (Some(1), &json!("ClusterQueue team")));
     assert_contains(text(&worst["message"]), "selects no namespace");
+
+    // This is how a cluster looks while the controller starts.
+    drop(controller);
+    cluster.delete("MutatingWebhookConfiguration", "roadstead");
+    cluster.until_refused("doctor", "still starting");
 }
 
 #[test]
