@@ -32,6 +32,14 @@ fn seeds() -> Range<u64> {
         .map_or_else(|| number(&text)..number(&text) + 1, |(from, to)| number(from)..number(to))
 }
 
+/// In each, a preemptor that no worker takes ends the decision that chose its victims without a hold.
+#[test]
+fn nobody_is_evicted_for_a_refused_job_in_two_rare_schedules() {
+    for seed in [7_005_449, 1_919_610_094_919] {
+        World::play(seed, false);
+    }
+}
+
 #[test]
 fn every_job_finishes_and_leaves_nothing_behind_whatever_fails() {
     let (seeds, threads) = (seeds(), std::thread::available_parallelism().map_or(1, usize::from));
