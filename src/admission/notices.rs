@@ -52,7 +52,7 @@ impl Admission {
             // A preemptor may lose its hold, and its victims with it, to another in the very decision that chose them.
             let hold = own.or(holds.first().filter(|_| is_new));
             hold.into_iter().for_each(|(preemptor, _)| preemption.preemptor = preemptor.clone());
-            // One that got its quota in that decision has no hold, and so no time for a dry run.
+            // A preemptor that got its quota at once has no hold. Its victims are spared unless its dry run has passed.
             let is_checked =
                 self.workloads.get(&*preemption.preemptor).is_none_or(|it| !it.start_is_unchecked);
             let is_due = hold.map(|(_, can_start)| *can_start).or((is_new && is_checked).then_some(true));
