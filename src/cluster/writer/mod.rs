@@ -8,9 +8,12 @@
 //! pause after a conflict or a lost reply is over. So there is one write in flight for each object, every write is
 //! based on the one before it, and the watch is the only source of what is stored.
 
+mod failure;
+
 use std::collections::{BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 
+pub use self::failure::Failure;
 use super::lanes::Lanes;
 use super::note::{Recorded, Recorder};
 use super::retries::{Purpose, Retries};
@@ -27,9 +30,6 @@ const WATCH_PATIENCE: Duration = Duration::from_secs(300);
 const DELETION_PAUSE: Duration = Duration::from_millis(250);
 /// After so many unanswered tries of a write that commits quota, no more are sent until the doubt has been ended.
 const MOST_UNANSWERED: u32 = 3;
-/// How long failures that may pass go on before they count as persistent.
-const PATIENCE: Duration = Duration::from_secs(1);
-const OVERLOAD_PATIENCE: Duration = Duration::from_secs(20);
 
 pub struct Writer {
     now: Now,
@@ -95,39 +95,6 @@ pub enum RequestSort {
     Write,
     DryRun,
     Read,
-}
-
-/// A write that failed for some other reason than being out of date.
-#[derive(Clone, Debug)]
-pub struct Failure {
-    pub object: ObjectRef,
-    pub error: ApiError,
-    pub is_dry_run: bool,
-    pub commits_quota: bool,
-    /// Whether this write, or an earlier one that was based on the same version, may yet land.
-    pub in_doubt: bool,
-    /// How many have failed in a row, counting this one.
-    pub failures: u32,
-    /// How long ago the first of those was sent.
-    pub failing_for: Duration,
-}
-
-impl Failure {
-    /// Whether it has lasted too long to be an accident. A server that asks for a pause is given longer.
-    pub fn is_persistent(&self) -> bool {
-        let patience = match self.error.class() {
-            ErrorClass::Refused => Duration::ZERO,
-            _ if self.error.is_overload() => OVERLOAD_PATIENCE,
-            _ => PATIENCE,
-        };
-        self.failures >= 2 && self.failing_for >= patience
-    }
-
-    /// Whether an object cannot be created until someone changes something. One that "already exists" at first may be
-    /// our own, from a lost reply or from before a restart, and is about to be seen.
-    pub fn is_final(&self) -> bool {
-        self.error.class() == ErrorClass::Refused && (self.error.code() != Some(409) || self.failures > 3)
-    }
 }
 
 impl Writer {
