@@ -6,12 +6,11 @@ use std::path::{Path, PathBuf};
 
 use roadstead_api::quantity::ResourceList;
 use roadstead_api::validation::{is_dns_label, is_dns_subdomain, is_label_value, is_qualified_name};
+use roadstead_model::cluster::Key;
+use roadstead_model::text;
+use roadstead_offline::manifests::check_template;
 use serde::Deserialize;
 use serde_json::{Value, json};
-
-use crate::cluster::Key;
-use crate::model::manifests::check_template;
-use crate::model::text;
 
 const SIZE_LIMIT: u64 = 1 << 20;
 

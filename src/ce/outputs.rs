@@ -244,9 +244,12 @@ mod tests {
         assert_eq!(std::fs::read_dir(&folder).unwrap().count(), 1);
     }
 
-    #[test]
-    fn fuzzed_logs_are_read_or_refused() {
-        let log = "roadstead-ce exit 7\nroadstead-ce file 0 3\nYWJj\nroadstead-ce other 1\nYQ==\n.\nYQ==\nroadstead-ce end 1\n";
-        crate::fuzz::fuzz(&[log], |log| drop(Outcome::read(log)));
+    const LOG: &str = "roadstead-ce exit 7\nroadstead-ce file 0 3\nYWJj\nroadstead-ce other 1\nYQ==\n.\nYQ==\nroadstead-ce end 1\n";
+
+    proptest::proptest! {
+        #[test]
+        fn a_damaged_log_causes_no_panic(log in roadstead_model::fuzz::damaged(&[LOG])) {
+            drop(Outcome::read(&log));
+        }
     }
 }

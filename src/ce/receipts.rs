@@ -9,9 +9,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use roadstead_model::cluster::Key;
 use serde::{Deserialize, Serialize};
-
-use crate::cluster::Key;
 
 /// How long the receipt of a job that has ended stays.
 const KEPT_FOR: Duration = Duration::from_secs(7 * 24 * 3600);

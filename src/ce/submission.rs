@@ -4,14 +4,14 @@ use std::path::{Path, PathBuf};
 
 use roadstead_api::keys;
 use roadstead_api::quantity::ResourceList;
+use roadstead_model::cluster::{Key, Kind};
+use roadstead_model::pods::{literal, push, set_resource, time_to_stop};
 use serde_json::{Value, json};
 
 use super::config::{Carrier, Config};
 use super::inputs::Inputs;
 use super::outputs::{FILES_LIMIT, STREAM_LIMIT};
 use super::request::Request;
-use crate::cluster::{Key, Kind};
-use crate::model::pods::{literal, push, set_resource, time_to_stop};
 
 const INPUT_FOLDER: &str = "/var/run/roadstead/inputs";
 const WORK_FOLDER: &str = "/var/run/roadstead/work";

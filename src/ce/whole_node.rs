@@ -3,16 +3,17 @@
 use roadstead_api::kueue::{ClusterQueueSpec, LocalQueueSpec, ResourceFlavorSpec};
 use roadstead_api::pod::{PodSpec, PodTemplate};
 use roadstead_api::quantity::{Quantity, ResourceList};
+use roadstead_client::Client;
 use roadstead_engine::{NodeSpec, Runs};
+use roadstead_model::cluster::{ApiError, Key, Kind, Object, Source, Stored};
+use roadstead_model::nodes::node;
+use roadstead_model::queues::{exactly, toleration};
+use roadstead_model::resources::{CPU, amount, pod_request, quantity, raise, sum};
+use roadstead_model::workload::required_affinity;
+use roadstead_runtime::server::webhook::routes::{read_runs, read_spec};
 use serde::de::IgnoredAny;
 
 use super::config::Config;
-use crate::admission::{Routes, read_spec};
-use crate::cluster::{ApiError, Client, Key, Kind, Object, Source, Stored};
-use crate::model::nodes::node;
-use crate::model::queues::{exactly, toleration};
-use crate::model::resources::{CPU, amount, pod_request, quantity, raise, sum};
-use crate::model::workload::required_affinity;
 
 /// It is at least what the job has `asked` for besides.
 pub async fn size(
@@ -41,7 +42,7 @@ async fn of_smallest_node(
     config: &Config,
     client: &Client,
 ) -> Result<Result<ResourceList, &'static str>, ApiError> {
-    if Routes::default().runs(queue, client).await? == Some(Runs::OnWorkers) {
+    if read_runs(queue, client).await? == Some(Runs::OnWorkers) {
         return Ok(Err("its queue sends jobs to other clusters"));
     }
     let pod =

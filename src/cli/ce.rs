@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Error};
 use clap::Subcommand;
 use roadstead_api::validation::{is_dns_label, is_dns_subdomain};
+use roadstead_model::cluster::Key;
 
 use super::say;
 use super::target::Target;
 use crate::ce::{Config, EntryPoint, Request, State};
-use crate::cluster::Key;
 
 /// The name by which the BLAHP knows us.
 const SYSTEM: &str = "roadstead";

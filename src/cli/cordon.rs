@@ -7,16 +7,18 @@ use roadstead_api::keys;
 use roadstead_api::kueue::ActiveStatus;
 use roadstead_api::meta::Condition;
 use roadstead_api::validation::is_dns_subdomain;
+use roadstead_client::Client;
+use roadstead_controller::fleet::{CORDONED, DRAINED, LOST};
+use roadstead_model::cluster::{Key, Kind, Stored};
+use roadstead_model::fleet;
+use roadstead_model::fleet::Cordon;
 use serde::de::IgnoredAny;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use super::say;
 use super::target::Target;
-use crate::cluster::{Client, Key, Kind, Stored};
-use crate::fleet::{CORDONED, DRAINED, LOST};
 use crate::inquiry::{Inquiry, Within};
-use crate::model::fleet::{self, Cordon};
 
 const POLL: Duration = Duration::from_millis(500);
 

@@ -5,9 +5,9 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
+use roadstead_offline::manifests::{Manifests, Problems, SIZE_LIMIT};
 
 use super::table::printable;
-use crate::model::manifests::{Manifests, Problems, SIZE_LIMIT};
 
 /// How many errors, and how many warnings, are shown.
 const SHOWN: usize = 20;

@@ -2,11 +2,11 @@
 
 use anyhow::{anyhow, bail};
 use roadstead_api::visibility::{JobState, POD_GROUP, QueuedJob};
+use roadstead_model::cluster::{ApiError, Key, Kind, ObjectRef};
 use serde_json::json;
 
 use super::say;
 use super::target::{Named, Target};
-use crate::cluster::{ApiError, Key, Kind, ObjectRef};
 use crate::inquiry::{Inquiry, JobRef};
 
 /// How often a Workload may change between our looking at it and our changing it.

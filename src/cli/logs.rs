@@ -9,13 +9,13 @@ use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use http_body_util::BodyExt;
 use roadstead_api::visibility::{JobContainer, JobPod, JobPods, LogOptions};
+use roadstead_client::describe;
+use roadstead_model::spelling::advice;
 use tokio::time::{Instant, sleep_until};
 
 use super::remark;
 use super::target::{Named, Target};
-use crate::cluster::describe;
 use crate::inquiry::{Inquiry, JobRef};
-use crate::model::spelling::advice;
 
 /// How often a job that is being followed is asked for new pods.
 const POLL: Duration = Duration::from_secs(2);

@@ -3,12 +3,11 @@
 use std::path::Path;
 
 use clap::{Command, CommandFactory};
+use roadstead_client::WriteMetrics;
+use roadstead_controller::admission::described_metrics;
+use roadstead_controller::views::GAUGES;
+use roadstead_model::honoured;
 use serde_json::{Value, json};
-
-use crate::admission::described_metrics;
-use crate::cluster::WriteMetrics;
-use crate::model::honoured;
-use crate::views::GAUGES;
 
 #[track_caller]
 fn assert_page(name: &str, text: &str) {
@@ -64,11 +63,13 @@ fn metrics() {
         let labels: Vec<_> = labels.iter().map(|it| format!("`{it}`")).collect();
         [format!("`{name}`"), type_.into(), labels.join(", "), help.into()]
     };
-    let (registry, _) = crate::controller::registry().unwrap();
+    let (registry, _) = roadstead_runtime::registry().unwrap();
     let mut rows: Vec<_> =
         registry.gather().iter().map(|it| row(it.name(), "Gauge", &[], it.help())).collect();
     rows.extend(GAUGES.iter().map(|it| row(it.name, "Gauge", it.labels, it.help)));
-    for it in described_metrics().iter().chain(&WriteMetrics::register(&registry).unwrap().described()) {
+    for it in
+        described_metrics().unwrap().iter().chain(&WriteMetrics::register(&registry).unwrap().described())
+    {
         let type_ = if it.fq_name.ends_with("_total") { "Counter" } else { "Histogram" };
         rows.push(row(
             &it.fq_name,

@@ -6,16 +6,16 @@ use std::path::{Path, PathBuf};
 use std::thread::sleep;
 
 use anyhow::Context;
+use roadstead_client::Pace;
+use roadstead_controller::jobs;
+use roadstead_model::config;
+use roadstead_model::config::Loaded;
+use roadstead_runtime::Controller;
+use roadstead_runtime::wires::Allowed;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::runtime::{Builder, Handle};
 use tracing_subscriber::EnvFilter;
 use tracing_subscriber::filter::LevelFilter;
-
-use crate::cluster::Pace;
-use crate::controller::Controller;
-use crate::fleet::Allowed;
-use crate::jobs;
-use crate::model::config::{self, Loaded};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
+use roadstead_sandbox::{NodePool, Options, Sandbox};
 use serde_json::json;
 
 use super::say;
-use crate::sandbox::{NodePool, Options, Sandbox};
 
 #[derive(clap::Args)]
 pub struct Args {

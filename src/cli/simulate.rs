@@ -7,12 +7,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow, bail, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
+use roadstead_model::words::counted;
+use roadstead_offline::manifests::{Manifests, Problems};
+use roadstead_offline::simulator;
+use roadstead_offline::simulator::{NAMESPACE, Progress, Report, Results, Scenario, Sheet, Simulation};
 
 use super::files;
 use super::table::{STRONG, Table, inert, paint, printable};
-use crate::model::manifests::{Manifests, Problems};
-use crate::model::words::counted;
-use crate::simulator::{self, NAMESPACE, Progress, Report, Results, Scenario, Sheet, Simulation};
 
 /// How long a run goes on before it shows its progress in a terminal, and how often it does elsewhere.
 const BEFORE_A_BAR: Duration = Duration::from_millis(500);

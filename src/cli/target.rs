@@ -6,10 +6,11 @@ use std::time::Duration;
 use anyhow::{Context, anyhow, bail, ensure};
 use kube::config::Kubeconfig;
 use roadstead_api::validation::{is_dns_label, is_dns_subdomain};
+use roadstead_client::{Client, kubeconfig};
+use roadstead_model::cluster::Key;
+use roadstead_model::spelling::advice;
 
-use crate::cluster::{Client, Key, kubeconfig};
 use crate::inquiry::{Inquiry, JobRef, Within};
-use crate::model::spelling::advice;
 
 pub const REQUEST_DEADLINE: Duration = Duration::from_secs(15);
 

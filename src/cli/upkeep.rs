@@ -2,14 +2,14 @@
 
 use anyhow::{Context, bail, ensure};
 use roadstead_api::config::Configuration;
+use roadstead_client::Client;
+use roadstead_model::words::counted;
+use roadstead_runtime::{cluster_id, stored_as_v1beta1};
 use serde_json::json;
 
 use super::say;
 use super::table::Table;
 use super::target::{Target, namespace};
-use crate::cluster::Client;
-use crate::controller::{cluster_id, stored_as_v1beta1};
-use crate::model::words::counted;
 use crate::upkeep::doctor::{Finding, Level, examine};
 use crate::upkeep::uninstall::Uninstaller;
 

@@ -4,14 +4,14 @@ use jiff::Timestamp;
 use maud::{Markup, html};
 use roadstead_api::time::Time;
 use roadstead_api::visibility::{Explanation, Milestone, QuotaHolder};
+use roadstead_model::cluster::{Key, Kind, Object, Source};
+use roadstead_model::resources::figure;
+use roadstead_model::words::counted;
 use serde::Deserialize;
 
 use super::Site;
 use super::parts::{badge, state_badge};
-use crate::cluster::{Key, Kind, Object, Source};
 use crate::inquiry::{Failure, JobRef, shown};
-use crate::model::resources::figure;
-use crate::model::words::counted;
 
 /// The latest so many are shown.
 const MOST_EVENTS: usize = 100;

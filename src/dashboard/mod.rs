@@ -21,8 +21,8 @@ use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use maud::{DOCTYPE, Markup, html};
 use roadstead_api::validation::{is_dns_label, is_dns_subdomain};
+use roadstead_model::cluster::Key;
 
-use crate::cluster::Key;
 use crate::inquiry::{Failure, Inquiry, Within};
 
 const HEADERS: [(&str, &str); 6] = [
@@ -78,7 +78,7 @@ impl Dashboard {
             })
             .layer(from_fn(guard))
             .with_state(Arc::new(self.site));
-        crate::server::serve(self.listener, routes).await
+        roadstead_runtime::server::serve(self.listener, routes).await
     }
 }
 

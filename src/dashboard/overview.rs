@@ -3,11 +3,11 @@
 use jiff::Timestamp;
 use maud::{Markup, html};
 use roadstead_api::visibility::{ClusterSummary, JobList, JobState, QueueSummary, QueueType, QueuedJob};
+use roadstead_model::cluster::escape;
 use serde::Deserialize;
 
 use super::Site;
 use super::parts::{badge, bar, state_badge};
-use crate::cluster::escape;
 use crate::inquiry::{Failure, JobQuery, shown};
 
 /// However many there are, the page stays this small.

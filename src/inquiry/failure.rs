@@ -2,11 +2,11 @@
 
 use roadstead_api::visibility::{GROUP, VERSION};
 use roadstead_api::{keys, policy};
+use roadstead_model::cluster::{ApiError, Kind, ObjectRef};
+use roadstead_model::spelling::advice;
 use serde::de::IgnoredAny;
 
 use super::{Inquiry, JobRef, Within};
-use crate::cluster::{ApiError, Kind, ObjectRef};
-use crate::model::spelling::advice;
 
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]

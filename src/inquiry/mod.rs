@@ -10,11 +10,12 @@ use roadstead_api::visibility::{
     ClusterSummary, Explanation, GROUP, JobList, JobPods, JobState, List, LogOptions, QueueSummary,
     QueuedJob, Snapshot, UsageSummary, VERSION,
 };
+use roadstead_client::Client;
+use roadstead_model::cluster::{ApiError, Key, Kind, ObjectRef, Source, Stored, escape};
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
 
 pub use self::failure::Failure;
-use crate::cluster::{ApiError, Client, Key, Kind, ObjectRef, Source, Stored, escape};
 
 const PAGE: usize = 5000;
 

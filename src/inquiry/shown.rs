@@ -5,8 +5,7 @@ use roadstead_api::kueue::condition::WORKER_UNREACHABLE;
 use roadstead_api::quantity::{Quantity, ResourceList};
 use roadstead_api::time::Time;
 use roadstead_api::visibility::{Explanation, HoldingJob, JobState, QueuedJob, QuotaUse, Room};
-
-use crate::model::resources::{CPU, figure};
+use roadstead_model::resources::{CPU, figure};
 
 /// One resource in one flavor, as a bar.
 pub struct Bar<'a> {

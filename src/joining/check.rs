@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use roadstead_api::kueue::LocalQueueSpec;
 use roadstead_api::meta::ACTIVE;
+use roadstead_model::cluster::{Key, Kind, Meta, Object, ObjectRef, Stored};
 use tokio::time::{Instant, sleep};
 
 use super::parting::jobs_on;
 use super::{Joining, Outcome, fleet};
-use crate::cluster::{Key, Kind, Meta, Object, ObjectRef, Stored};
 
 const POLL: Duration = Duration::from_millis(250);
 

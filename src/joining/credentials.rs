@@ -5,15 +5,15 @@ use std::time::Duration;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use roadstead_api::keys;
+use roadstead_client::certificate::Certificate;
+use roadstead_model::cluster::{Key, Kind};
+use roadstead_runtime::server::tunnel::{ADDRESS, MANAGER_END, WORKER_END};
+use roadstead_runtime::wires::{RENEWED_TOKEN, TokenClaims};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::worker::TOKEN_SUFFIX;
 use super::{Joining, Outcome, Side};
-use crate::cluster::{Key, Kind};
-use crate::fleet::{RENEWED_TOKEN, TokenClaims};
-use crate::server::certificate::Certificate;
-use crate::server::tunnel::{ADDRESS, MANAGER_END, WORKER_END};
 
 /// It stands for a token that does not exist yet.
 pub const PLACEHOLDER: &str = "TOKEN";

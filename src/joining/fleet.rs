@@ -3,14 +3,14 @@
 
 use roadstead_api::keys;
 use roadstead_api::kueue::{self, ClusterQueueSpec};
+use roadstead_model::cluster::{Key, Kind, Meta, Object, Stored};
+use roadstead_model::text::fingerprint;
 use serde_json::{Value, json};
 
 use super::queues::Queues;
 use super::side::spec_of;
 use super::worker::BASICS;
 use super::{Joining, Outcome, Side, Wanted};
-use crate::cluster::{Key, Kind, Meta, Object, Stored};
-use crate::model::text::fingerprint;
 
 /// So that a later worker's GPUs are counted without an edit.
 const USUAL_DEVICE: &str = "nvidia.com/gpu";

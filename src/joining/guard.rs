@@ -3,11 +3,10 @@
 use std::time::Duration;
 
 use roadstead_api::keys;
+use roadstead_controller::jobs::KindRef;
+use roadstead_model::cluster::Kind;
+use roadstead_model::needs::TOKEN_TYPE;
 use serde_json::{Value, json};
-
-use crate::cluster::Kind;
-use crate::jobs::KindRef;
-use crate::model::needs::TOKEN_TYPE;
 
 pub struct Limits<'a> {
     pub user: &'a str,

@@ -15,6 +15,11 @@ mod worker;
 use roadstead_api::keys;
 use roadstead_api::kueue::{ActiveStatus, MultiKueueClusterSpec};
 use roadstead_api::time::Duration;
+use roadstead_controller::jobs::versions::Role;
+use roadstead_model::cluster::{Key, Kind, Object, ObjectRef, Stored};
+use roadstead_model::rbac;
+use roadstead_model::text::fingerprint;
+use roadstead_runtime::{SECRET_READER, USER};
 use serde_json::{Value, json};
 
 pub use self::credentials::PLACEHOLDER;
@@ -24,11 +29,6 @@ pub use self::pod_guard::POD_GUARD_SUFFIX;
 pub use self::side::{Progress, Side, Wanted};
 pub use self::terms::{Entrance, Request, Terms};
 pub use self::trust::Trust;
-use crate::cluster::{Key, Kind, Object, ObjectRef, Stored};
-use crate::controller::{SECRET_READER, USER};
-use crate::jobs::versions::Role;
-use crate::model::rbac;
-use crate::model::text::fingerprint;
 
 /// An error says what is wrong, where, and what to do.
 pub type Outcome<T = ()> = Result<T, String>;

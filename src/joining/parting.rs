@@ -2,6 +2,9 @@
 
 use roadstead_api::keys;
 use roadstead_api::kueue::WorkloadStatus;
+use roadstead_controller::fleet::lease_name;
+use roadstead_model::cluster::{Key, Kind, Object, ObjectRef, Stored};
+use roadstead_model::fleet::{Cordon, cordon};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
@@ -9,9 +12,6 @@ use super::fleet::{is_made_by_joining, items, label, users};
 use super::side::{new_spec, spec_of};
 use super::worker::kinds_of_job;
 use super::{Outcome, Progress, Side, abroad, at_home, id};
-use crate::cluster::{Key, Kind, Object, ObjectRef, Stored};
-use crate::fleet::lease_name;
-use crate::model::fleet::{Cordon, cordon};
 
 pub struct Parting {
     pub manager: Side,

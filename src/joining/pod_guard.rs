@@ -7,10 +7,10 @@
 use std::collections::BTreeSet;
 
 use roadstead_api::keys;
+use roadstead_model::cluster::Kind;
 use serde_json::{Value, json};
 
 use super::guard::denying;
-use crate::cluster::Kind;
 
 pub const LEVEL: &str = "pod-security.kubernetes.io/enforce";
 pub const POD_GUARD_SUFFIX: &str = "-pods";

@@ -4,12 +4,12 @@
 use std::collections::BTreeSet;
 
 use roadstead_api::quantity::ResourceList;
+use roadstead_model::cluster::{Key, Kind};
 use serde_json::{Value, json};
 
 use super::fleet::{items, with};
 use super::side::spec_of;
 use super::{Outcome, Side, Wanted};
-use crate::cluster::{Key, Kind};
 
 const NAME_LABEL: &str = "kubernetes.io/metadata.name";
 

@@ -3,12 +3,14 @@
 use std::fmt;
 
 use roadstead_api::keys;
+use roadstead_client::Client;
+use roadstead_controller::jobs::versions::Role;
+use roadstead_model::cluster::{ApiError, Key, Kind, Object, ObjectRef, Source};
+use roadstead_runtime::cluster_id;
 use serde_json::{Value, json};
 
 use super::Outcome;
-use crate::cluster::{ApiError, Client, Key, Kind, Object, ObjectRef, Source};
-use crate::controller::cluster_id;
-use crate::jobs::versions::{self, Role};
+use crate::versions;
 
 /// Every kind that may get the label `keys::JOINED`, in the order in which they are deleted: rights go before
 /// the guard on them, and last goes the one from which the label can be read.

@@ -10,15 +10,16 @@ use roadstead_api::keys;
 use roadstead_api::kueue::{ActiveStatus, MultiKueueClusterSpec};
 use roadstead_api::meta::ACTIVE;
 use roadstead_api::quantity::ResourceList;
+use roadstead_model::cluster::{Key, Kind, Object, ObjectRef, Stored};
+use roadstead_model::fleet;
+use roadstead_model::fleet::MOST_NAMESPACES;
+use roadstead_runtime::server::tunnel::ADDRESS;
 use serde_json::Value;
 
 use super::credentials::{entry, stored_kubeconfig};
 use super::fleet::{items, settings_of};
 use super::side::spec_of;
 use super::{Outcome, Side, abroad, at_home, guard, id};
-use crate::cluster::{Key, Kind, Object, ObjectRef, Stored};
-use crate::model::fleet::{self, MOST_NAMESPACES};
-use crate::server::tunnel::ADDRESS;
 
 const USUAL_FLEET: &str = "fleet";
 const USUAL_TOKEN_LIFETIME: Duration = Duration::from_hours(24);

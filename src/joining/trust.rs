@@ -1,14 +1,14 @@
 //! A worker that takes the manager's own service account tokens, so that the two share no secret.
 
 use roadstead_api::keys;
+use roadstead_model::cluster::Kind;
+use roadstead_model::rbac::binding;
+use roadstead_runtime::wires::audience;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::credentials::{Tunnel, authorities};
 use super::{Joining, Outcome, Side};
-use crate::cluster::Kind;
-use crate::fleet::audience;
-use crate::model::rbac::binding;
 
 pub struct Trust {
     /// Who the manager is on the worker.

@@ -4,17 +4,17 @@ use roadstead_api::job_kind::JobKindSpec;
 use roadstead_api::kueue::ActiveStatus;
 use roadstead_api::meta::ACTIVE;
 use roadstead_api::quantity::{Quantity, ResourceList};
+use roadstead_controller::fleet::{lease_name, rights};
+use roadstead_controller::jobs::{KindRef, kinds};
+use roadstead_model::cluster::{Key, Kind, Object, Stored};
+use roadstead_model::needs::TOKEN_TYPE;
+use roadstead_model::nodes::node;
+use roadstead_model::rbac::{granted, only, over, rule, user};
+use roadstead_model::resources::quantity;
 use serde_json::{Value, json};
 
 use super::queues::Queues;
 use super::{Entrance, Joining, Outcome, Side, Wanted, abroad, guard, pod_guard};
-use crate::cluster::{Key, Kind, Object, Stored};
-use crate::fleet::{lease_name, rights};
-use crate::jobs::{KindRef, kinds};
-use crate::model::needs::TOKEN_TYPE;
-use crate::model::nodes::node;
-use crate::model::rbac::{granted, only, over, rule, user};
-use crate::model::resources::quantity;
 
 /// Most pods ask for these, so a queue that lacked one would admit few.
 pub const BASICS: [&str; 3] = ["cpu", "memory", "ephemeral-storage"];

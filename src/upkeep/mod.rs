@@ -3,9 +3,9 @@
 pub mod doctor;
 pub mod uninstall;
 
+use roadstead_client::Client;
+use roadstead_model::cluster::{ApiError, Key, Kind, Object, Source};
 use serde_json::Value;
-
-use crate::cluster::{ApiError, Client, Key, Kind, Object, Source};
 
 async fn read(client: &Client, kind: Kind, key: &Key) -> Result<Option<Value>, ApiError> {
     Ok(client.get(&key.of(kind)).await?.and_then(|object| object.read().ok()))

@@ -4,15 +4,16 @@ use std::time::Duration;
 
 use roadstead_api::config::Configuration;
 use roadstead_api::{crd, keys};
+use roadstead_client::Client;
+use roadstead_controller::coverage::{Coverage, Observed, only_gates};
+use roadstead_model::cluster::{ApiError, Key, Kind, Object, ObjectRef, Source};
+use roadstead_runtime::server::visibility::api_services;
+use roadstead_runtime::server::webhook::{CONFIGURATIONS, RENAMED_CONFIGURATION, Registration};
+use roadstead_runtime::{CERTIFICATE, definitions, onlooker};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::{each, read};
-use crate::cluster::{ApiError, Client, Key, Kind, Object, ObjectRef, Source};
-use crate::controller::{CERTIFICATE, definitions, onlooker};
-use crate::coverage::{Coverage, Observed, only_gates};
-use crate::server::visibility::api_services;
-use crate::server::webhook::{CONFIGURATIONS, RENAMED_CONFIGURATION, Registration};
 
 /// A leader's lease is vacant between two of its replicas, for a retry period at most.
 const VACANT_FOR: Duration = Duration::from_secs(5);

@@ -17,7 +17,6 @@ mod fleet;
 mod grid;
 mod jobs;
 mod kinds;
-mod layout;
 mod manual;
 mod nodes;
 mod operations;

@@ -4,11 +4,11 @@ mod stage;
 mod story;
 
 use anyhow::{Context, ensure};
+use roadstead_sandbox::{Options, Sandbox};
 use tokio::process::Command;
 
 use self::stage::Stage;
 use super::say;
-use crate::sandbox::{Options, Sandbox};
 
 pub async fn run() -> anyhow::Result<()> {
     let demo = async {

@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use anyhow::bail;
+use roadstead_client::{Sink, Wire, WriteMetrics};
+use roadstead_model::cluster::{Change, Kind, Link, News, Now, Signal, Source};
+use roadstead_sandbox::{MANAGER, Plane, Sandbox};
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
 use super::story::Story;
 use crate::cli::say;
-use crate::cluster::{Change, Kind, Link, News, Now, Signal, Sink, Source, Wire, WriteMetrics};
-use crate::sandbox::{MANAGER, Plane, Sandbox};
 
 /// Many times what any scene takes.
 const PATIENCE: Duration = Duration::from_secs(180);

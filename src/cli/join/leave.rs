@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use anyhow::{Error, anyhow, ensure};
 use roadstead_api::keys;
+use roadstead_model::words::counted;
 
 use super::{Pair, progress};
-use crate::cli::cordon::{self, duration};
-use crate::cli::say;
+use crate::cli::cordon::duration;
+use crate::cli::{cordon, say};
 use crate::inquiry::Inquiry;
 use crate::joining::Parting;
-use crate::model::words::counted;
 
 #[derive(clap::Args)]
 pub struct Leave {

@@ -9,15 +9,15 @@ use std::time::Duration;
 use anyhow::{Error, anyhow};
 use roadstead_api::quantity::Quantity;
 use roadstead_api::validation::{is_dns_label, is_dns_subdomain, is_label_value};
+use roadstead_client::Client;
+use roadstead_model::fleet::read_token_lifetime;
+use roadstead_runtime::server::tunnel::is_address;
 
 pub use self::leave::{Leave, leave};
 use super::cordon::duration;
 use super::target::{self, REQUEST_DEADLINE, namespace};
 use super::{say, table};
-use crate::cluster::Client;
 use crate::joining::{Entrance, Joining, Request, Side};
-use crate::model::fleet::read_token_lifetime;
-use crate::server::tunnel::is_address;
 
 #[derive(clap::Args)]
 struct Pair {

@@ -1,14 +1,14 @@
 //! `roadstead clusters`.
 
 use roadstead_api::visibility::ClusterSummary;
+use roadstead_controller::fleet::stray_advice;
+use roadstead_model::words::counted;
 
 use super::{Page, Printing, add_bars, items, or_dash};
 use crate::cli::table::Table;
 use crate::cli::target::{Namespaces, Target};
-use crate::fleet::stray_advice;
-use crate::inquiry::Within;
-use crate::inquiry::shown::{self, Bar};
-use crate::model::words::counted;
+use crate::inquiry::shown::Bar;
+use crate::inquiry::{Within, shown};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -1,14 +1,14 @@
 //! `roadstead explain`.
 
 use roadstead_api::visibility::{Explanation, JobState, QuotaHolder};
+use roadstead_model::resources::figure;
+use roadstead_model::words::counted;
 use serde_json::json;
 
 use super::{Page, Printing, style_of};
 use crate::cli::table::{BAD, GOOD, STRONG, Table, paint, printable};
 use crate::cli::target::{Named, Target};
 use crate::inquiry::shown;
-use crate::model::resources::figure;
-use crate::model::words::counted;
 
 #[derive(clap::Args)]
 pub struct Args {

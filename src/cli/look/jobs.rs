@@ -3,13 +3,13 @@
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use jiff::Timestamp;
 use roadstead_api::visibility::{JobState, QueuedJob};
+use roadstead_model::cluster::Kind;
+use roadstead_model::spelling::nearest;
 
 use super::{Page, Printing, items, or_dash, style_of};
 use crate::cli::table::Table;
 use crate::cli::target::{Namespaces, Target};
-use crate::cluster::Kind;
 use crate::inquiry::{Failure, Inquiry, JobQuery, Within, shown};
-use crate::model::spelling::nearest;
 
 #[derive(clap::Args)]
 pub struct Args {

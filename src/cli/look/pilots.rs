@@ -1,11 +1,11 @@
 //! The PilotPools in the output of `roadstead usage`.
 
 use roadstead_api::pilots::PilotPoolStatus;
+use roadstead_model::cluster::Stored;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use crate::cli::table::Table;
-use crate::cluster::Stored;
 
 type Pool = Stored<IgnoredAny, PilotPoolStatus>;
 

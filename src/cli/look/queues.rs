@@ -5,8 +5,8 @@ use roadstead_api::visibility::{QueueSummary, QueueType};
 use super::{Page, Printing, add_bars, items};
 use crate::cli::table::Table;
 use crate::cli::target::{Namespaces, Target};
-use crate::inquiry::Within;
-use crate::inquiry::shown::{self, Bar};
+use crate::inquiry::shown::Bar;
+use crate::inquiry::{Within, shown};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -4,13 +4,13 @@ use anyhow::{anyhow, bail, ensure};
 use jiff::Timestamp;
 use roadstead_api::keys;
 use roadstead_api::visibility::Stray;
+use roadstead_model::cluster::{Key, Kind};
 use serde_json::json;
 
 use super::{Page, Printing, items, or_dash};
 use crate::cli::say;
 use crate::cli::table::{Table, printable};
 use crate::cli::target::Target;
-use crate::cluster::{Key, Kind};
 use crate::inquiry::{Inquiry, Within, shown};
 
 #[derive(clap::Args)]

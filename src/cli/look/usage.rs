@@ -6,13 +6,13 @@ use jiff::civil::Date;
 use jiff::tz::TimeZone;
 use jiff::{Span, Timestamp};
 use roadstead_api::visibility::UsageSummary;
+use roadstead_model::resources::CPU;
 use serde_json::{Value, json};
 
 use super::{items, pilots, yaml};
 use crate::cli::table::{STRONG, Table, inert};
 use crate::cli::target::{Namespaces, Target};
 use crate::cli::{remark, say};
-use crate::model::resources::CPU;
 
 const HERE: &str = "(this cluster)";
 

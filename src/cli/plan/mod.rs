@@ -7,10 +7,10 @@ use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
 use jiff::Timestamp;
+use roadstead_offline::plan::plan;
 
 use super::files;
 use super::target::{Target, namespace};
-use crate::plan::plan;
 
 #[derive(clap::Args)]
 #[command(

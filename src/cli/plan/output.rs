@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use roadstead_api::kueue::{PodSetAssignment, TopologyAssignment};
+use roadstead_model::cluster::Key;
+use roadstead_model::words::list;
+use roadstead_offline::plan::{Admitted, Explained, Plan};
 use serde_json::{Value, json};
 
 use crate::cli::table::Table;
-use crate::cluster::Key;
-use crate::model::words::list;
-use crate::plan::{Admitted, Explained, Plan};
 
 pub fn json(plan: &Plan) -> Value {
     let admitted = |Admitted { admission, cluster, checks, .. }: &Admitted| {

@@ -3,15 +3,15 @@
 use std::collections::BTreeMap;
 
 use roadstead_api::job_kind::JobKindSpec;
+use roadstead_controller::admission::Workload;
+use roadstead_controller::jobs::kinds;
+use roadstead_controller::jobs::review::unsupported::Unsupported;
+use roadstead_model::cluster::{Key, Kind, Object, Owner, Source, Stored};
+use roadstead_model::config;
+use roadstead_model::words::{counted, excerpt};
 use serde_json::Value;
 
 use super::{Checked, Doctor, Level};
-use crate::admission::Workload;
-use crate::cluster::{Key, Kind, Object, Owner, Source, Stored};
-use crate::jobs::kinds;
-use crate::jobs::review::unsupported::Unsupported;
-use crate::model::config;
-use crate::model::words::{counted, excerpt};
 use crate::upkeep::each;
 
 const ELASTIC_JOB: &str = "kueue.x-k8s.io/elastic-job";

@@ -5,13 +5,13 @@ use roadstead_api::kueue::{
     AdmissionCheckSpec, ClusterQueueSpec, LocalQueueSpec, MultiKueueConfigSpec, QuotaManagement,
 };
 use roadstead_api::policy::{FleetPolicySpec, OnWorkerLost};
+use roadstead_controller::fleet::{STRAY_JOBS, TAKES_JOBS};
+use roadstead_model::cluster::{Key, Kind, Meta, Stored};
+use roadstead_model::fleet::timeout_advice;
 use serde::de::IgnoredAny;
 
 use super::{Checked, Doctor, Level};
-use crate::cluster::{Key, Kind, Meta, Stored};
-use crate::fleet::{STRAY_JOBS, TAKES_JOBS};
 use crate::joining::POD_GUARD_SUFFIX;
-use crate::model::fleet::timeout_advice;
 
 const RERUNS: &str = "Its spec.onWorkerLost is Rerun, so a job may run twice when a worker is out of reach. Earlier \
                       releases filled that in by default. Unless you chose it, remove the field.";

@@ -4,15 +4,14 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use jiff::{SignedDuration, Timestamp};
 use roadstead_api::visibility::{GROUP, VERSION};
-
+use roadstead_client::certificate::Certificate;
+use roadstead_model::cluster::{Key, Kind, Source};
+use roadstead_model::words::excerpt;
+use roadstead_runtime::server::webhook::{CONFIGURATIONS, Registration};
+use roadstead_runtime::{KUEUES_WEBHOOKS, USER, definitions, onlooker};
 use serde_json::Value;
 
 use super::{Checked, Doctor, Level};
-use crate::cluster::{Key, Kind, Source};
-use crate::controller::{KUEUES_WEBHOOKS, USER, definitions, onlooker};
-use crate::model::words::excerpt;
-use crate::server::certificate::Certificate;
-use crate::server::webhook::{CONFIGURATIONS, Registration};
 use crate::upkeep::{each, read};
 
 const WARN_AHEAD: SignedDuration = SignedDuration::from_hours(14 * 24);

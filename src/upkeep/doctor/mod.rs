@@ -8,9 +8,9 @@ mod unqueued;
 mod versions;
 
 use roadstead_api::config::Configuration;
+use roadstead_client::Client;
+use roadstead_model::cluster::ApiError;
 use serde::Serialize;
-
-use crate::cluster::{ApiError, Client};
 
 pub struct Doctor<'a> {
     client: &'a Client,

@@ -7,13 +7,14 @@ use roadstead_api::meta::ACTIVE;
 use roadstead_api::quantity::Quantity;
 use roadstead_api::validation::Validate;
 use roadstead_engine::Labels;
+use roadstead_model::cluster::{ApiError, Kind, Source, Stored};
+use roadstead_model::ignored;
+use roadstead_model::ignored::Ignored;
+use roadstead_model::queues::{labels, selects};
+use roadstead_model::words::{counted, no_such_queue};
 use serde::de::{DeserializeOwned, IgnoredAny};
 
 use super::{Checked, Doctor, Level};
-use crate::cluster::{ApiError, Kind, Source, Stored};
-use crate::model::ignored::{self, Ignored};
-use crate::model::queues::{labels, selects};
-use crate::model::words::{counted, no_such_queue};
 use crate::upkeep::each;
 
 impl Doctor<'_> {

@@ -2,15 +2,15 @@
 
 use roadstead_api::config::Configuration;
 use roadstead_api::keys;
+use roadstead_controller::jobs::exempt_namespaces;
+use roadstead_controller::jobs::kinds::pod;
+use roadstead_model::cluster::{Key, Kind, Meta, Source};
+use roadstead_model::queues::{labels, selects};
+use roadstead_runtime::server::webhook::LAST_CONFIGURATION;
 use serde::de::IgnoredAny;
 
 use super::{Checked, Doctor, Level};
-use crate::cluster::{Key, Kind, Meta, Source};
 use crate::inquiry::Inquiry;
-use crate::jobs::exempt_namespaces;
-use crate::jobs::kinds::pod;
-use crate::model::queues::{labels, selects};
-use crate::server::webhook::LAST_CONFIGURATION;
 use crate::upkeep::each;
 
 impl Doctor<'_> {

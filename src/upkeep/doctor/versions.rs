@@ -1,10 +1,11 @@
 //! Whether Kubernetes and the operators are new enough for what the cluster is to do.
 
+use roadstead_controller::jobs::versions::Role;
+use roadstead_model::cluster::Kind;
 use serde::de::IgnoredAny;
 
 use super::{Checked, Doctor, Level};
-use crate::cluster::Kind;
-use crate::jobs::versions::{Role, check_kubernetes, check_operators};
+use crate::versions::{check_kubernetes, check_operators};
 
 impl Doctor<'_> {
     pub(super) async fn check_versions(&mut self) -> Checked {

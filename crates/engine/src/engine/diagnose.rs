@@ -3,7 +3,6 @@
 use foldhash::HashSet;
 
 use super::Engine;
-use crate::Instant;
 use crate::diagnosis::{Diagnosis, FlavorTrial, Occupant, Stance};
 use crate::holders::Holder;
 use crate::layout::{Flavor, Group, Queue, Tree};
@@ -15,7 +14,7 @@ use crate::slots::{Slot, Usage};
 use crate::victims::{Contender, Field};
 use crate::why::{Misfit, Unavailable};
 use crate::workload::{Grant, PodSet};
-use crate::{Amount, Name};
+use crate::{Amount, Instant, Name};
 
 struct Examination<'a> {
     engine: &'a Engine,

@@ -1,8 +1,7 @@
 //! Dominant shares between ClusterQueues.
 
 use roadstead_engine::Preempts::{Any, LowerPriority, Never};
-use roadstead_engine::Share;
-use roadstead_engine::*;
+use roadstead_engine::{Share, *};
 
 use crate::world::*;
 

@@ -1,9 +1,10 @@
 //! Random trees, and random things that happen in them.
 
+use proptest::bool::weighted;
 use proptest::collection::vec;
+use proptest::option;
 use proptest::prelude::{Just, Strategy, any, prop_oneof};
 use proptest::sample::{Index, select};
-use proptest::{bool::weighted, option};
 use roadstead_engine::Preempts::{Any, LowerOrNewer, LowerPriority, Never};
 use roadstead_engine::{Decay, Fungibility, PreemptionPolicy, Quota, Settings, Weight};
 

@@ -1,0 +1,49 @@
+//! Transport errors as `ApiError`s and as text, and the delay before a failed request is retried.
+
+use std::error::Error;
+use std::time::Duration;
+
+use kube::client::AuthError;
+use roadstead_engine::Backoff;
+use roadstead_model::cluster::ApiError;
+
+/// Returns how long to wait after `error`, which is the last of `failures` in a row.
+pub fn retry_delay(error: &ApiError, backoff: Backoff, failures: u32) -> Duration {
+    backoff.pause(failures, fastrand::u64(..)).max(error.retry_after().unwrap_or_default())
+}
+
+/// Classifies a request that got no reply.
+pub(super) fn from_transport(error: &(dyn Error + 'static)) -> ApiError {
+    let is_unsent = |cause: &(dyn Error + 'static)| {
+        cause.downcast_ref().is_some_and(hyper_util::client::legacy::Error::is_connect)
+    };
+    match causes(error).any(is_unsent) {
+        true => ApiError::unavailable(describe(error)),
+        false => ApiError::NoAnswer(describe(error)),
+    }
+}
+
+fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+    std::iter::successors(Some(error), |error| (*error).source())
+}
+
+/// The innermost cause of an error, which is the one that says what happened.
+pub fn describe(error: &(dyn Error + 'static)) -> String {
+    let of_credentials = causes(error).find_map(|it| describe_credentials(it.downcast_ref()?));
+    of_credentials.unwrap_or_else(|| causes(error).last().unwrap_or(error).to_string())
+}
+
+/// kube's own messages quote a plug-in's environment and output, which may hold a token.
+fn describe_credentials(error: &AuthError) -> Option<String> {
+    Some(match error {
+        AuthError::AuthExecStart(cause) => format!("its credential plug-in cannot be started: {cause}"),
+        AuthError::AuthExecRun { out, .. } => format!("its credential plug-in failed with {}", out.status),
+        AuthError::AuthExecParse(_) | AuthError::AuthExec(_) => {
+            "its credential plug-in gave no credentials".into()
+        }
+        AuthError::ReadTokenFile(cause, path) => {
+            format!("its tokenFile {} cannot be read: {cause}", path.display())
+        }
+        _ => return None,
+    })
+}

@@ -1,0 +1,20 @@
+//! All I/O with an API server: requests, watches, the leader's Lease, and certificates.
+
+pub mod certificate;
+mod client;
+mod connector;
+mod error;
+pub mod kubeconfig;
+mod lease;
+mod pace;
+mod watch;
+mod wire;
+mod writes;
+
+pub use client::{Client, ConnectError, MANAGER, Opener, provider};
+pub use connector::{Connector, Stream, connector, environment_proxy};
+pub use error::{describe, retry_delay};
+pub use lease::{Elector, Holder, Mandate, Timing};
+pub use pace::Pace;
+pub use watch::RECONNECTION;
+pub use wire::{Sink, Wire, WriteMetrics};

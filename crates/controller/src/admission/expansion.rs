@@ -1,0 +1,128 @@
+//! Giving a running Workload more of the quota that is free, without stopping its job.
+//!
+//! Pods may turn out larger than their template, as when a webhook adds a sidecar. A job may also need pods again
+//! whose quota it gave back, as when a StatefulSet is scaled down and then up. Those pods stay gated until the
+//! larger charge is stored. An expansion never preempts.
+
+use std::collections::BTreeMap;
+
+use jiff::{SignedDuration, Timestamp};
+use roadstead_api::kueue::condition::{ADMITTED, PODS_READY};
+use roadstead_api::kueue::{ObservedRequests, WorkloadStatus};
+use roadstead_engine::Event;
+use roadstead_engine::Workload::Holding;
+use roadstead_model::cluster::{Agenda, Key, Kind};
+use roadstead_model::resources::{quantity, raise};
+use roadstead_model::workload::Request;
+
+use super::deadlines::after;
+use super::{Admission, Declared, PodReport, Reports, Workload};
+
+/// Nothing tells a Workload that has quota when others have freed some.
+const RETRY: SignedDuration = SignedDuration::from_secs(5);
+
+const JUST_STARTED: SignedDuration = SignedDuration::from_mins(1);
+
+/// The decision on a Workload that needs more than it holds.
+pub enum Expansion {
+    /// The engine counts this version of the Workload already. Its status is to be stored.
+    Granted(Box<Workload>),
+    /// The quota is not free.
+    Denied,
+}
+
+impl Admission {
+    /// Decides on an expansion, if the Workload needs one. One that is granted stands until the Workload changes.
+    pub(super) fn expand(&mut self, key: &Key, reports: &Reports, now: Timestamp, agenda: &mut Agenda) {
+        let Some(record) = self.workloads.get_mut(key) else { return };
+        record.expansion.take_if(|it| matches!(it, Expansion::Denied));
+        if record.expansion.is_some() || !needs_more(&record.stored, reports) {
+            return;
+        }
+        let larger = expanded(&record.stored, reports, &self.declared);
+        record.expansion = larger.map(|it| Expansion::Granted(it.into()));
+        let is_granted = match record.for_engine(reports, &self.declared, now) {
+            Some(Holding(larger)) if record.expansion.is_some() => {
+                reports.pods.oversized_are_running || self.engine.could_hold(&key.0, larger)
+            }
+            _ => false,
+        };
+        if !is_granted {
+            record.expansion = Some(Expansion::Denied);
+            agenda.touch_at(key.of(Kind::WORKLOAD), after(now, RETRY));
+        }
+        self.engine.apply(Event::Workload(key.0.clone(), record.for_engine(reports, &self.declared, now)));
+    }
+}
+
+pub(super) fn has_just_started(status: &WorkloadStatus, now: Timestamp) -> bool {
+    status.conditions.holding(ADMITTED).is_some_and(|it| now < after(it.last_transition_time, JUST_STARTED))
+}
+
+impl Declared {
+    /// What a Workload's offer tells of its pods on the worker. Resources on which the ClusterQueue here sets no
+    /// limit are the worker's affair.
+    pub fn pods_on_worker(&self, workload: &Workload, offer: &Workload, now: Timestamp) -> PodReport {
+        let observed = Request::of(offer).observed.into_iter().flat_map(|it| &it.pod_sets);
+        let oversized = BTreeMap::from_iter(observed.filter_map(|(pod_set, request)| {
+            let allowance = self.allowance(workload, pod_set)?;
+            Some((pod_set.clone(), allowance.limited(request))).filter(|(_, it)| !allowance.covers(it))
+        }));
+        PodReport {
+            oversized_are_running: !oversized.is_empty() && !has_just_started(&workload.status, now),
+            oversized,
+            are_ready: offer.status.conditions.holding(PODS_READY).is_some(),
+            ..PodReport::default()
+        }
+    }
+}
+
+fn needs_more(workload @ Workload { status, .. }: &Workload, reports: &Reports) -> bool {
+    let is_running = status.is_admitted() && !status.is_evicted();
+    is_running && (!reports.pods.oversized.is_empty() || wanted_back(workload, reports).next().is_some())
+}
+
+/// The pod sets that need some of their reclaimed pods again, each with how many stay reclaimable.
+fn wanted_back<'a>(workload: &'a Workload, reports: &'a Reports) -> impl Iterator<Item = (&'a str, i32)> {
+    let is_asked = reports.pods.has_gated || reports.job.progress().is_some_and(|it| it.wants_pods_back);
+    workload.spec.pod_sets.iter().filter(move |_| is_asked).filter_map(|pod_set| {
+        let unneeded = reports.unneeded(pod_set)?;
+        (unneeded < workload.status.reclaimable(&pod_set.name)).then_some((&*pod_set.name, unneeded))
+    })
+}
+
+/// The Workload with all that it needs, or `None` if a new resource leaves a choice of flavor, or has no quota.
+/// Pods that run already are charged for the rest.
+fn expanded(workload: &Workload, reports: &Reports, declared: &Declared) -> Option<Workload> {
+    let mut larger = workload.clone();
+    record_requests(&mut larger.status, workload, reports);
+    for (pod_set, unneeded) in wanted_back(workload, reports) {
+        larger.status.reclaimable_pods.iter_mut().find(|it| it.name == pod_set)?.count = unneeded;
+    }
+    for given in &mut larger.status.admission.as_mut()?.pod_set_assignments {
+        let Some(request) = reports.pods.oversized.get(&given.name) else { continue };
+        let allowance = declared.allowance(workload, &given.name)?;
+        for (resource, needed) in allowance.shortfall(request) {
+            let flavor = match allowance.flavor_for(&resource) {
+                None if reports.pods.oversized_are_running => continue,
+                flavor => flavor?,
+            };
+            given.flavors.insert(resource.clone(), flavor.clone());
+            given.resource_usage.insert(resource.clone(), quantity(&resource, needed));
+        }
+    }
+    (larger.status != workload.status).then_some(larger)
+}
+
+/// Records the size of oversized pods in `status`, so that the Workload's next admission is large enough too.
+pub(super) fn record_requests(status: &mut WorkloadStatus, workload: &Workload, reports: &Reports) {
+    if reports.pods.oversized.is_empty() {
+        return;
+    }
+    let mut pod_sets = Request::of(workload).observed.map(|it| it.pod_sets.clone()).unwrap_or_default();
+    for (pod_set, request) in &reports.pods.oversized {
+        raise(pod_sets.entry(pod_set.clone()).or_default(), request);
+    }
+    let observed_generation = workload.meta.generation;
+    status.observed_requests = Some(ObservedRequests { observed_generation, pod_sets }.into());
+}

@@ -1,0 +1,80 @@
+//! What the fleet learns from its workers, and what it asks the engine about them.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use roadstead_engine::{Berths, ClusterSpec, Event, Offer, Refusal};
+use roadstead_model::cluster::Key;
+use roadstead_model::workload::instant;
+
+use super::{Admission, JobReport};
+
+/// A worker's answer concerns this Workload.
+#[derive(Clone, Copy)]
+pub struct Subject<'a> {
+    pub workload: &'a Key,
+    pub job: &'a JobReport,
+    pub cluster: &'a Key,
+    pub now: Timestamp,
+}
+
+impl Admission {
+    pub fn describe_cluster(&mut self, cluster: &Key, spec: Option<ClusterSpec>) {
+        if spec.is_none() {
+            self.metrics.doubt();
+        }
+        self.engine.apply(Event::Cluster(cluster.0.clone(), spec));
+    }
+
+    pub fn others_use(&mut self, cluster: &Key, berths: Berths) {
+        self.engine.apply(Event::Others(cluster.0.clone(), berths));
+    }
+
+    pub fn cluster_accepted(&mut self, subject: Subject) {
+        if let Some(offer) = self.offer(subject) {
+            self.engine.apply(Event::Accepted(offer));
+        }
+    }
+
+    /// With `alone`, the refusal says nothing about other workloads that look the same.
+    pub fn cluster_refused(&mut self, subject: Subject, refusal: Refusal, alone: bool) {
+        if let Some(record) = self.workloads.get_mut(subject.workload) {
+            record.apart |= alone;
+        }
+        if let Some(offer) = self.offer(subject) {
+            self.engine.apply(Event::Refused { offer, refusal, at: instant(subject.now) });
+        }
+    }
+
+    /// Whether its worker is only being tried, and is not known to have room for it.
+    pub fn is_on_trial(&self, workload: &Key) -> bool {
+        self.workloads.get(workload).is_some_and(|record| record.is_on_trial())
+    }
+
+    /// Whether its worker is one that could hold it, by its fleet's rules and its own.
+    pub fn may_bid(&self, subject: Subject) -> bool {
+        let queue = self.workload(subject.workload).and_then(|workload| workload.status.reservation());
+        queue.zip(self.offer(subject)).is_some_and(|(admission, Offer { cluster, shape, .. })| {
+            self.engine.bidders(&admission.cluster_queue, &shape).contains(&cluster)
+        })
+    }
+
+    pub fn has_room_elsewhere(&self, subject: Subject) -> bool {
+        let queue = self.workload(subject.workload).and_then(|workload| workload.status.reservation());
+        queue.zip(self.offer(subject)).is_some_and(|(admission, Offer { cluster, mut shape, .. })| {
+            Arc::make_mut(shape.wishes.get_or_insert_default()).avoided.push(cluster);
+            self.engine.has_room(&admission.cluster_queue, &shape)
+        })
+    }
+
+    fn offer(&self, Subject { workload, job, cluster, now }: Subject) -> Option<Offer> {
+        let record = self.workloads.get(workload)?;
+        let shape = record.shape(job, &self.declared, now).ok()?;
+        Some(Offer {
+            workload: workload.0.clone(),
+            cluster: cluster.0.clone(),
+            shape,
+            trial: record.is_on_trial(),
+        })
+    }
+}

@@ -1,0 +1,80 @@
+//! A child that may make pods: an object, such as a JobSet's Job, that an operator has made for a started job.
+//!
+//! A child can outlive its job, and makes new pods for those that end. So it keeps their quota as a pod would,
+//! and is suspended when the quota has to go.
+
+use roadstead_api::config::Configuration;
+use roadstead_api::keys;
+use roadstead_model::cluster::{Key, Kind, Lane, Meta, Object, Source, Write};
+use serde_json::{Value, json};
+
+use crate::jobs::{KindRef, kinds, outside_exempt_namespaces};
+
+/// The kinds of children, each with the kind under which it has a watch of its own.
+pub const KINDS: [(&str, Kind); 3] = [
+    ("Job", Kind::new("batch/v1", "ChildJob", "jobs")),
+    ("JobSet", Kind::new("jobset.x-k8s.io/v1alpha2", "ChildJobSet", "jobsets")),
+    ("RayCluster", Kind::new("ray.io/v1", "ChildRayCluster", "rayclusters")),
+];
+
+#[derive(PartialEq)]
+pub struct Child {
+    pub workload: Key,
+    /// How many pods it wants of each pod set.
+    pub pods: Vec<(String, i32)>,
+    /// As for its pods.
+    pub is_enforced: bool,
+    /// Set for a Job.
+    pub readiness: Option<Readiness>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Readiness {
+    Ready,
+    /// JobSet never counts such a Job as ready.
+    ReadyButForFailedIndexes,
+    Unready,
+}
+
+pub fn source(kind: Kind, config: &Configuration) -> Source {
+    let (labels, fields) = (keys::CHILD.into(), outside_exempt_namespaces(config));
+    Source { labels, fields, optional: true, ..Source::all(kind) }
+}
+
+pub fn kind_of(watched: Kind) -> Option<&'static KindRef> {
+    kinds::named(KINDS.iter().find(|(_, kind)| *kind == watched)?.0)
+}
+
+impl Child {
+    /// `None` for one that makes no pods under an admission.
+    pub fn read(kind: &KindRef, object: &Object) -> Option<Self> {
+        let body: Value = object.read().ok()?;
+        if object.meta.deleting || kind.is_suspended(&body) || kind.ending(&body).is_some() {
+            return None;
+        }
+        let (mut workload, mut pods, mut is_enforced) = (None, Vec::new(), false);
+        for at in kind.pod_sets(&body).ok()? {
+            let metadata = &body.pointer(&at.template_path)?["metadata"];
+            let marks = metadata["annotations"][keys::WORKLOAD]
+                .as_str()
+                .zip(metadata["labels"][keys::POD_SET].as_str());
+            // Ray suspends a group of workers by itself.
+            let is_suspended = body.pointer(&at.item_path).is_some_and(|item| item["suspend"] == true);
+            if let Some((name, pod_set)) = marks.filter(|_| !is_suspended) {
+                workload = Some(object.meta.key.sibling(name));
+                is_enforced |= metadata["annotations"][keys::ADMITTED_REQUESTS].is_string();
+                pods.push((pod_set.into(), at.still_needed.map_or(at.count, |needed| needed.min(at.count))));
+            }
+        }
+        let readiness = (kind.kind() == Kind::JOB).then(|| match kind.is_ready(&body) {
+            false => Readiness::Unready,
+            true if body["status"]["failedIndexes"].as_str().is_none_or(str::is_empty) => Readiness::Ready,
+            true => Readiness::ReadyButForFailedIndexes,
+        });
+        Some(Self { workload: workload?, pods, is_enforced, readiness })
+    }
+}
+
+pub fn suspension(child: &Meta) -> Write {
+    Write::merge(Lane::Lifecycle, child, json!({"spec": {"suspend": true}}))
+}

@@ -1,0 +1,113 @@
+//! One pod of a started job, as far as quota is concerned.
+
+use roadstead_api::keys;
+use roadstead_api::pod::PodSpec;
+use roadstead_api::quantity::ResourceList;
+use roadstead_api::time::Time;
+use roadstead_model::cluster::{Key, Lane, Meta, Object, Write};
+use roadstead_model::resources::pod_request;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::jobs::kinds::pod::is_queued;
+
+/// Which admission a pod belongs to, and what it needs of it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct PodRequest {
+    pub workload: Key,
+    pub pod_set: String,
+    pub resources: ResourceList,
+    pub has_device_claims: bool,
+    /// Its job was started by a controller that counts pods. The pods of a job that Kueue or an earlier release
+    /// started are not deleted or held for want of an admission, since they were never told to have one.
+    pub is_enforced: bool,
+}
+
+/// A pod as a watch or the webhook shows it.
+pub struct Observed {
+    pub request: PodRequest,
+    pub gates: Vec<String>,
+}
+
+/// What is kept of every pod. There may be tens of thousands.
+pub struct Pod {
+    pub workload: Key,
+    pub uid: Box<str>,
+    pub version: u64,
+    pub created: Time,
+    pub is_enforced: bool,
+}
+
+/// What more is kept of a pod that has our gate.
+pub struct Gated {
+    pub request: PodRequest,
+    pub other_gates: Vec<String>,
+    /// The reason for waiting of which it has been told.
+    pub told: Option<&'static str>,
+}
+
+#[derive(Deserialize)]
+struct Body<S> {
+    spec: S,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Gates {
+    #[serde(default)]
+    scheduling_gates: Vec<Gate>,
+}
+
+#[derive(Deserialize)]
+struct Gate {
+    name: String,
+}
+
+impl Observed {
+    /// `None` for a pod that is being deleted, that names no admission, or that is queued as a job of its own.
+    pub fn read(pod: &Object) -> Result<Option<Self>, String> {
+        let meta = &pod.meta;
+        let marks = meta.annotation(keys::WORKLOAD).zip(meta.label(keys::POD_SET));
+        let Some((workload, pod_set)) = marks.filter(|_| !meta.deleting && !is_queued(meta)) else {
+            return Ok(None);
+        };
+        let (Body::<PodSpec> { spec }, Body::<Gates> { spec: gates }) = (pod.read()?, pod.read()?);
+        let request = PodRequest {
+            workload: meta.key.sibling(workload),
+            pod_set: pod_set.into(),
+            resources: pod_request(&spec),
+            has_device_claims: !spec.resource_claims.is_empty(),
+            is_enforced: meta.annotation(keys::ADMITTED_REQUESTS).is_some(),
+        };
+        Ok(Some(Self { request, gates: gates.scheduling_gates.into_iter().map(|gate| gate.name).collect() }))
+    }
+
+    pub fn is_gated(&self) -> bool {
+        self.gates.iter().any(|gate| gate == keys::QUOTA_GATE)
+    }
+
+    pub fn other_gates(&self) -> Vec<String> {
+        self.gates.iter().filter(|gate| *gate != keys::QUOTA_GATE).cloned().collect()
+    }
+}
+
+impl Pod {
+    pub fn meta(&self, key: &Key) -> Meta {
+        Meta::identifying(key, &self.uid, self.version)
+    }
+}
+
+impl Gated {
+    pub fn new(pod: Observed) -> Self {
+        Self { other_gates: pod.other_gates(), request: pod.request, told: None }
+    }
+
+    pub fn release(&self, pod: &Meta) -> Write {
+        Write::merge(Lane::Lifecycle, pod, only_gates(&self.other_gates))
+    }
+}
+
+/// A merge patch that leaves a pod with just these scheduling gates.
+pub fn only_gates(names: &[String]) -> Value {
+    json!({"spec": {"schedulingGates": Vec::from_iter(names.iter().map(|name| json!({"name": name})))}})
+}

@@ -1,0 +1,121 @@
+//! The pods of one pod set of one Workload.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+
+use jiff::Timestamp;
+use roadstead_api::quantity::ResourceList;
+use roadstead_model::cluster::Key;
+use roadstead_model::words::Words;
+
+use super::pod::{Gated, PodRequest};
+use crate::admission::{Allowance, Declared, JobReport, Workload};
+
+#[derive(Default)]
+pub struct PodSetPods {
+    pub name: String,
+    /// The pods that the scheduler may bind, or has bound.
+    pub running: HashSet<Key>,
+    pub gated: BTreeMap<Key, Gated>,
+    /// The gated pods whose gate is being lifted. They count as running.
+    pub released: BTreeSet<Key>,
+    /// The pods that the webhook has let through and the watch has not shown yet, by the ID of their request. Each
+    /// expires, since the API server may refuse a pod after the webhook has answered.
+    pub expected: HashMap<String, Timestamp>,
+    /// The most that one of the running pods has requested.
+    pub largest: ResourceList,
+}
+
+/// Why an admission does not cover a pod.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Uncovered {
+    NotAdmitted,
+    DeviceClaims,
+    Oversized,
+    Full,
+}
+
+impl PodSetPods {
+    /// How many pods use the admission, or are about to.
+    pub fn used(&self) -> usize {
+        self.running.len() + self.expected.len() + self.released.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.running.is_empty() && self.gated.is_empty() && self.expected.is_empty()
+    }
+}
+
+/// What a pod is judged by.
+#[derive(Clone, Copy)]
+pub struct Terms<'a> {
+    pub workload: Option<&'a Workload>,
+    pub job: &'a JobReport,
+    pub declared: &'a Declared,
+}
+
+impl Terms<'_> {
+    /// Whether the Workload's admission covers one more pod, beside `used` others of the pod set.
+    pub fn judge(&self, pod: &PodRequest, used: usize) -> Result<(), Uncovered> {
+        let is_ours =
+            self.workload.is_some_and(|it| !it.status.is_finished() && *self.job != JobReport::Foreign);
+        if !is_ours && !pod.is_enforced {
+            return Ok(());
+        }
+        let workload = self.workload.filter(|it| lets_pods_start(it)).ok_or(Uncovered::NotAdmitted)?;
+        let allowance = self.declared.allowance(workload, &pod.pod_set).ok_or(Uncovered::NotAdmitted)?;
+        // A job that had its claims when it was admitted is one that Kueue or an earlier release started.
+        let was_admitted_with_claims = || {
+            workload
+                .spec
+                .pod_sets
+                .iter()
+                .any(|it| it.name == pod.pod_set && it.template.has_resource_claims())
+        };
+        if pod.has_device_claims && !was_admitted_with_claims() {
+            Err(Uncovered::DeviceClaims)
+        } else if used >= allowance.pods {
+            Err(Uncovered::Full)
+        } else if !is_small_enough(pod, &allowance) {
+            Err(Uncovered::Oversized)
+        } else {
+            Ok(())
+        }
+    }
+}
+
+/// A job that ran before pods were counted goes on getting the resources for which its queue has no quota.
+fn is_small_enough(pod: &PodRequest, allowance: &Allowance) -> bool {
+    match pod.is_enforced {
+        true => allowance.covers(&pod.resources),
+        false => allowance.covers(&allowance.limited(&pod.resources)),
+    }
+}
+
+fn lets_pods_start(Workload { meta, status, .. }: &Workload) -> bool {
+    status.is_admitted() && !status.is_evicted() && !meta.deleting
+}
+
+impl Uncovered {
+    pub fn words(self, pod: &Key, PodRequest { workload, pod_set, .. }: &PodRequest) -> Words {
+        let workload = workload.name();
+        let (reason, cause) = match self {
+            Self::NotAdmitted => (
+                "NotAdmitted",
+                format!("Workload {workload:?} holds no quota for pod set {pod_set:?}. Its job is being stopped, has ended or is gone. If the pod stays, delete what made it."),
+            ),
+            Self::DeviceClaims => (
+                "UnchargedDevices",
+                "A webhook or an operator has given it spec.resourceClaims, and devices that are claimed cannot be charged to a queue. Ask for them in resources.limits instead.".into(),
+            ),
+            Self::Oversized => (
+                "OversizedPod",
+                format!("It requests more than Workload {workload:?} was admitted with for each pod of {pod_set:?}. It starts once the queue has quota for the difference."),
+            ),
+            Self::Full => (
+                "PodSetFull",
+                format!("Workload {workload:?} holds no quota for another pod of {pod_set:?}. It starts when one of them ends, or when its queue can give back quota that the job had freed."),
+            ),
+        };
+        Words::new(reason, format!("Pod {:?} is gated. {cause}", pod.name()))
+    }
+}

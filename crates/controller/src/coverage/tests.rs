@@ -1,0 +1,100 @@
+use prometheus::Registry;
+use roadstead_model::cluster::{News, Now, Object, Report, Signal};
+use serde_json::value::to_raw_value;
+use serde_json::{Value, json};
+
+use super::*;
+use crate::admission::Routes;
+
+/// The pods of a Workload that was admitted with two, as its watch reports them.
+struct Watched {
+    link: Link,
+    admission: Admission,
+    coverage: Coverage,
+    agenda: Agenda,
+    now: Now,
+}
+
+fn put(json: &Value) -> Change {
+    Change::Put(Object::new(to_raw_value(json).unwrap()).unwrap().into())
+}
+
+fn metadata(name: &str, second: u8) -> Value {
+    let created = format!("2027-01-01T00:00:{second:02}Z");
+    json!({"namespace": "team", "name": name, "uid": name, "resourceVersion": "1", "creationTimestamp": created})
+}
+
+fn pod(name: &str, second: u8) -> Value {
+    let mut pod = json!({"metadata": metadata(name, second), "spec": {"containers": []}});
+    pod["metadata"]["labels"] = json!({keys::POD_SET: "main"});
+    pod["metadata"]["annotations"] = json!({keys::WORKLOAD: "job", keys::ADMITTED_REQUESTS: ""});
+    pod
+}
+
+impl Watched {
+    fn new() -> Self {
+        let (config, now, mut agenda) = (Configuration::default(), Now::read(), Agenda::default());
+        let holding =
+            |type_| json!({"type": type_, "status": "True", "reason": type_, "lastTransitionTime": now.time});
+        let workload = json!({
+            "metadata": metadata("job", 0),
+            "spec": {"podSets": [{"name": "main", "count": 2, "template": {"spec": {"containers": []}}}]},
+            "status": {
+                "admission": {"clusterQueue": "team", "podSetAssignments": [{"name": "main", "count": 2}]},
+                "conditions": [holding("QuotaReserved"), holding("Admitted")],
+            },
+        });
+        let mut admission = Admission::new(&config, Routes::default(), &Registry::new()).unwrap();
+        admission.observe(Kind::WORKLOAD, put(&workload), now.time, &mut agenda).unwrap();
+        let link = Link::open([Coverage::source(&config)], now);
+        Self { link, admission, coverage: Coverage::default(), agenda, now }
+    }
+
+    /// Returns the pods that are to be deleted after it.
+    fn hear(&mut self, report: Report) -> Vec<&'static str> {
+        let Self { link, admission, coverage, agenda, now } = self;
+        let signal = Signal::Watched { kind: Kind::JOB_POD, id: 1, report };
+        if let Some(News::Changed(kind, change)) = link.receive(signal, *now) {
+            coverage.observe(kind, change, agenda).unwrap();
+        }
+        coverage.review(
+            &Key::new("team", "job"),
+            (admission, &JobReport::None),
+            &mut link.writer,
+            now.time,
+            agenda,
+        );
+        let is_deleted =
+            |name: &&str| coverage.next_write(&Key::new("team", name).of(Kind::JOB_POD)).is_some();
+        ["a", "b", "c", "d"].into_iter().filter(is_deleted).collect()
+    }
+
+    fn list(&mut self, change: Change) -> Vec<&'static str> {
+        self.hear(Report::Changed { change, reached: None })
+    }
+
+    fn admit(&mut self, id: &str, earlier_id: &str) -> Result<(), Uncovered> {
+        let request = Observed::read(&put(&pod(id, 0)).into_object().unwrap()).unwrap().unwrap().request;
+        let pod = NewPod { request, counted_as: Some(id.into()), earlier_id: Some(earlier_id.into()) };
+        self.coverage.admit(pod, (&self.admission, &JobReport::None), self.now.time, &mut self.agenda)
+    }
+}
+
+#[test]
+fn only_the_excess_that_remains_at_the_end_of_a_list_is_deleted() {
+    let mut watched = Watched::new();
+    for (name, second) in [("a", 1), ("b", 2), ("c", 3), ("d", 4)] {
+        assert_eq!(watched.list(put(&pod(name, second))), [""; 0]);
+    }
+    assert_eq!(watched.list(Change::Gone(Key::new("team", "a"))), [""; 0]);
+    assert_eq!(watched.hear(Report::Live(9)), ["d"]);
+}
+
+#[test]
+fn each_new_pod_takes_one_place_however_often_the_webhook_is_called_and_whatever_its_template_says() {
+    let mut watched = Watched::new();
+    assert_eq!(watched.admit("first", "forged"), Ok(()));
+    assert_eq!(watched.admit("first-again", "first"), Ok(()));
+    assert_eq!(watched.admit("second", "forged"), Ok(()));
+    assert_eq!(watched.admit("third", "forged"), Err(Uncovered::Full));
+}

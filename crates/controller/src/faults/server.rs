@@ -1,0 +1,160 @@
+//! As much of an API server as dispatch depends on: versions, preconditions, finalizers and a log of changes.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use roadstead_api::keys;
+use roadstead_api::time::Time;
+use roadstead_model::cluster::{Action, ApiError, Key, Kind, ObjectRef};
+use serde_json::{Value, json};
+
+pub const FOREGROUND: &str = "foregroundDeletion";
+/// Stands for the wait of a deleted pod until its kubelet has stopped it.
+pub const KUBELET: &str = "kubelet";
+
+pub type Objects = BTreeMap<Kind, BTreeMap<Key, Value>>;
+
+pub struct Server {
+    pub name: &'static str,
+    objects: Objects,
+    pub version: u64,
+    /// How often it has been restored. A request that was sent before that never lands.
+    pub restores: u64,
+    backup: Option<(Objects, u64)>,
+    /// What has changed since this was last emptied.
+    pub log: Vec<Entry>,
+}
+
+pub struct Entry {
+    pub object: ObjectRef,
+    pub version: u64,
+    /// As it is now, or was last.
+    pub value: Value,
+    pub gone: bool,
+}
+
+fn refused(code: u16) -> ApiError {
+    ApiError::Refused { code, message: format!("HTTP status {code}") }
+}
+
+fn version(object: &Value) -> u64 {
+    object["metadata"]["resourceVersion"].as_str().unwrap().parse().unwrap()
+}
+
+pub fn finalizers(object: &Value) -> Vec<Value> {
+    object["metadata"]["finalizers"].as_array().cloned().unwrap_or_default()
+}
+
+pub fn is_deleting(object: &Value) -> bool {
+    object["metadata"]["deletionTimestamp"].is_string()
+}
+
+impl Server {
+    pub fn new(name: &'static str) -> Self {
+        Self { name, objects: BTreeMap::new(), version: 1, restores: 0, backup: None, log: Vec::new() }
+    }
+
+    pub fn back_up(&mut self) {
+        self.backup = Some((self.objects.clone(), self.version));
+    }
+
+    pub fn restore(&mut self) {
+        (self.objects, self.version) = self.backup.clone().unwrap();
+        self.restores += 1;
+    }
+
+    /// What a dry run or a read is answered.
+    pub fn try_out(
+        &self,
+        object: &ObjectRef,
+        action: &Action,
+        based_on: Option<u64>,
+    ) -> Result<u64, ApiError> {
+        match (self.get(object).map(version), action) {
+            (None, Action::Create(_)) => Ok(0),
+            (None, _) => Err(refused(404)),
+            (Some(stored), Action::Read) => Ok(stored),
+            (Some(stored), _) if based_on == Some(stored) => Ok(stored),
+            _ => Err(refused(409)),
+        }
+    }
+
+    pub fn get(&self, object: &ObjectRef) -> Option<&Value> {
+        self.objects.get(&object.kind)?.get(&object.key)
+    }
+
+    pub fn all(&self, kind: Kind) -> impl Iterator<Item = (&Key, &Value)> {
+        self.objects.get(&kind).into_iter().flatten()
+    }
+
+    /// Returns the version in its reply.
+    pub fn write(
+        &mut self,
+        object: &ObjectRef,
+        action: Action,
+        based_on: Option<u64>,
+        now: Timestamp,
+    ) -> Result<u64, ApiError> {
+        let (old, action) = match (self.get(object).cloned(), action) {
+            (None, Action::Create(manifest)) => return Ok(self.create(object, manifest, now)),
+            (None, _) => return Err(refused(404)),
+            (Some(old), action) => (old, action),
+        };
+        if based_on.is_some_and(|based_on| based_on != version(&old)) {
+            return Err(refused(409));
+        }
+        let mut new = changed(old.clone(), action, now)?;
+        if new["spec"] != old["spec"] {
+            new["metadata"]["generation"] = json!(old["metadata"]["generation"].as_i64().unwrap() + 1);
+        }
+        let gone = is_deleting(&new) && finalizers(&new).is_empty();
+        let stored = if new == old { version(&old) } else { self.store(object, new, gone) };
+        Ok(if gone { version(&old) } else { stored })
+    }
+
+    fn create(&mut self, object: &ObjectRef, mut manifest: Value, now: Timestamp) -> u64 {
+        let metadata = json!({
+            "name": object.key.name(), "namespace": object.key.namespace(), "generation": 1,
+            "uid": format!("{}{}-{}", &self.name[..1], self.restores, self.version), "creationTimestamp": Time::from(now),
+        });
+        json_patch::merge(&mut manifest, &json!({"metadata": metadata}));
+        if object.kind == Kind::POD {
+            manifest["metadata"]["finalizers"] = json!([keys::MANAGED, KUBELET]);
+            manifest["status"] = json!({"phase": "Pending"});
+        }
+        self.store(object, manifest, false)
+    }
+
+    fn store(&mut self, object: &ObjectRef, mut value: Value, gone: bool) -> u64 {
+        self.version += 1;
+        value["metadata"]["resourceVersion"] = json!(self.version.to_string());
+        let objects = self.objects.entry(object.kind).or_default();
+        drop(if gone {
+            objects.remove(&object.key)
+        } else {
+            objects.insert(object.key.clone(), value.clone())
+        });
+        self.log.push(Entry { object: object.clone(), version: self.version, value, gone });
+        self.version
+    }
+}
+
+fn changed(mut object: Value, action: Action, now: Timestamp) -> Result<Value, ApiError> {
+    match action {
+        Action::Create(_) => return Err(refused(409)),
+        Action::Merge(patch) => json_patch::merge(&mut object, &patch),
+        Action::Patch { operations, .. } => {
+            let patch: json_patch::Patch = serde_json::from_value(operations.into()).unwrap();
+            json_patch::patch(&mut object, &patch).map_err(|_| refused(422))?;
+        }
+        Action::ApplyStatus { status, .. } => object["status"] = status,
+        Action::Read => {}
+        Action::Delete(_) if is_deleting(&object) => {}
+        Action::Delete(options) => {
+            let waits = (options["propagationPolicy"] == "Foreground").then(|| json!(FOREGROUND));
+            object["metadata"]["finalizers"] = finalizers(&object).into_iter().chain(waits).collect();
+            object["metadata"]["deletionTimestamp"] = json!(Time::from(now));
+        }
+    }
+    Ok(object)
+}

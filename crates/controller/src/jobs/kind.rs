@@ -1,0 +1,175 @@
+//! What the life cycle has to know about a kind of job. Jobs are raw JSON, and paths are JSON pointers.
+//!
+//! Each answer comes from the kind's `Description`, unless the kind knows better.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use roadstead_api::job_kind::FieldTest;
+use roadstead_api::kueue::{PodSet, TopologyRequest};
+use roadstead_api::validation::{FieldError, FieldErrors};
+use roadstead_model::cluster::{Key, Kind, ObjectRef};
+use serde_json::Value;
+
+use super::description::Description;
+use super::{fields, json};
+use crate::admission::Ending;
+
+pub type KindRef = Arc<dyn JobKind>;
+
+pub trait JobKind: Send + Sync {
+    fn description(&self) -> &Description;
+
+    fn kind(&self) -> Kind {
+        self.description().kind
+    }
+
+    /// Whether another controller makes its Workloads, and starts and stops its jobs.
+    fn is_external(&self) -> bool {
+        false
+    }
+
+    /// Whether it is outside the queue whatever its labels say.
+    fn is_exempt(&self, _job: &Value) -> bool {
+        false
+    }
+
+    fn is_suspended(&self, job: &Value) -> bool {
+        job.pointer(&self.description().suspend) == Some(&Value::Bool(true))
+    }
+
+    fn set_suspended(&self, job: &mut Value, suspended: bool) {
+        json::set(job, &self.description().suspend, suspended);
+    }
+
+    fn has_blueprints(&self) -> bool {
+        false
+    }
+
+    /// Another object that says what pods this job has. The webhook reads it as the job is created.
+    fn blueprint(&self, _job: &Value, _key: &Key) -> Option<ObjectRef> {
+        None
+    }
+
+    /// Records on the job what its blueprint says.
+    fn take_blueprint(&self, _job: &mut Value, _blueprint: &Value) {}
+
+    fn pod_sets(&self, job: &Value) -> Result<Vec<PodSetAt>, FieldError> {
+        self.description().find_pod_sets(job)
+    }
+
+    /// Makes the templates that a start has to edit, where the job has none of its own.
+    fn add_templates(&self, _job: &mut Value, _pod_sets: &[PodSet]) {}
+
+    /// Takes them away again.
+    fn remove_templates(&self, _job: &mut Value) {}
+
+    /// Sets how many pods of a pod set run at once. It is only asked of one that has a `min_count`.
+    fn resize(&self, _job: &mut Value, _pod_set: &str, _count: i32) {}
+
+    /// Records what is wrong with the kind's own settings for the queue.
+    fn check(&self, _job: &Value, _errors: &mut FieldErrors) {}
+
+    /// Labels that the API server put on the pod templates, which belong to this very object.
+    fn generated_labels(&self, _job: &Value) -> &'static [&'static str] {
+        &[]
+    }
+
+    fn ending(&self, job: &Value) -> Option<Ending> {
+        self.description().find_ending(job)
+    }
+
+    /// Until when its operator keeps the pods of a job that has ended.
+    fn lingers_until(&self, _job: &Value) -> Option<Timestamp> {
+        None
+    }
+
+    /// Has it keep them no longer.
+    fn end_lingering(&self, _job: &mut Value) {}
+
+    /// Whether its status shows pods.
+    fn is_active(&self, job: &Value) -> bool {
+        any_holds(&self.description().spec.active, job)
+    }
+
+    /// Whether a job that has ended may go on using nodes until it is deleted.
+    fn leaves_pods(&self, job: &Value) -> bool {
+        self.is_active(job)
+    }
+
+    /// Whether all the pods that should be running are ready.
+    fn is_ready(&self, job: &Value) -> bool {
+        let tests = &self.description().spec.ready;
+        tests.is_empty() || any_holds(tests, job)
+    }
+
+    /// The status that lets a suspended job's templates be edited, if its present one does not.
+    fn thawed_status(&self, _job: &Value) -> Option<Value> {
+        None
+    }
+
+    /// The status that has its operator stop a suspended job, if the operator would not do so by itself.
+    fn stopping_status(&self, _job: &Value) -> Option<Value> {
+        None
+    }
+
+    /// Whether its operator keeps its children through a stop, and merges the next start's templates into them.
+    fn merges_into_children(&self) -> bool {
+        false
+    }
+
+    /// Whether a Job that its operator makes for it while it is being deleted is there to clean up.
+    fn cleans_up_with_a_job(&self) -> bool {
+        false
+    }
+
+    /// Takes from a spec what must not travel to a worker, beyond what its description lists.
+    fn prepare_copy(&self, _job: &mut Value) {}
+
+    /// Whether it can finish a part of its work, which it keeps through a stop.
+    fn works_in_parts(&self, _job: &Value) -> bool {
+        false
+    }
+
+    /// The fields of its status that a job keeps through a stop, if it has any.
+    fn checkpoint(&self, _job: &Value) -> Option<Value> {
+        None
+    }
+
+    /// Its status with another run's `checkpoint`, unless it has come as far already.
+    fn resumed_status(&self, _job: &Value, _checkpoint: &Value) -> Option<Value> {
+        None
+    }
+
+    /// The status for a home job, given its copy on a worker; or given that it no longer has one.
+    fn mirrored_status(&self, home: &Value, copy: Option<&Value>) -> Value {
+        let spec = &self.description().spec;
+        match copy {
+            Some(copy) if copy["status"].is_object() => copy["status"].clone(),
+            None if self.is_active(home) || any_holds(&spec.ready, home) => spec.idle_status.clone().into(),
+            _ => home["status"].clone(),
+        }
+    }
+}
+
+fn any_holds(tests: &[FieldTest], job: &Value) -> bool {
+    tests.iter().any(|test| fields::holds(test, job))
+}
+
+/// Where in a job one pod set is described.
+#[derive(Default)]
+pub struct PodSetAt {
+    pub name: String,
+    /// The item of a list or map that it comes from, or empty.
+    pub item_path: String,
+    /// The template that a start edits.
+    pub template_path: String,
+    /// What its pods will be like, if that template does not say it all.
+    pub effective: Option<Value>,
+    pub count: i32,
+    /// The fewest pods with which its owner lets it start.
+    pub min_count: Option<i32>,
+    /// The most that it can still need, once some have done their part for good.
+    pub still_needed: Option<i32>,
+    pub topology: TopologyRequest,
+}

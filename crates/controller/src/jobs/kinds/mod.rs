@@ -1,0 +1,72 @@
+//! The built-in kinds. Most are described in full by `built_in.yaml`.
+
+mod batch;
+pub mod external;
+mod jobset;
+pub mod pod;
+mod ray;
+mod train;
+
+use std::sync::{Arc, LazyLock};
+
+use roadstead_api::config::Configuration;
+use roadstead_api::job_kind::JobKindSpec;
+use roadstead_model::cluster::Kind;
+use serde::Deserialize;
+
+use super::description::Description;
+use super::{KindRef, PARENTS};
+
+#[derive(Deserialize)]
+struct Entry {
+    framework: String,
+    name: String,
+    spec: JobKindSpec,
+}
+
+pub fn built_in() -> &'static [KindRef] {
+    static KINDS: LazyLock<Vec<KindRef>> = LazyLock::new(|| {
+        // The file is part of the program, and a test reads it.
+        let entries: Vec<Entry> = serde_saphyr::from_str(include_str!("built_in.yaml")).unwrap_or_default();
+        entries.into_iter().map(complete).chain([Arc::new(pod::Pod::new()) as KindRef]).collect()
+    });
+    &KINDS
+}
+
+fn complete(Entry { framework, name, spec }: Entry) -> KindRef {
+    let description = Description::new(&name, Some(framework), spec);
+    match description.kind.name {
+        "Job" => Arc::new(batch::BatchJob(description)),
+        "JobSet" => Arc::new(jobset::JobSet(description)),
+        "RayCluster" => Arc::new(ray::RayCluster(description)),
+        "RayJob" => Arc::new(ray::RayJob(description)),
+        "TrainJob" => Arc::new(train::TrainJob(description)),
+        _ => Arc::new(description),
+    }
+}
+
+/// That of a JobKind.
+pub fn declared(name: &str, spec: JobKindSpec) -> KindRef {
+    Arc::new(Description::new(name, None, spec))
+}
+
+/// Whether its jobs can be sent to workers.
+pub fn can_travel(kind: &KindRef) -> bool {
+    kind.description().managed_by.is_some() || kind.kind() == Kind::POD
+}
+
+/// The built-in kind of this name.
+pub fn named(name: &str) -> Option<&'static KindRef> {
+    built_in().iter().find(|kind| kind.kind().name == name)
+}
+
+#[cfg(test)]
+mod tests;
+
+/// Those that a Configuration lists, and whose jobs we do not queue.
+pub fn unknown_frameworks(config: &Configuration) -> impl Iterator<Item = &str> {
+    let known =
+        || built_in().iter().map(|kind| kind.description().framework.as_str()).chain(PARENTS.map(|it| it.1));
+    let listed = config.integrations.frameworks.iter().flatten().map(|it| it.0.as_str());
+    listed.filter(move |name| !known().any(|it| it == *name))
+}

@@ -1,0 +1,160 @@
+//! A plain pod: its own template, held by a scheduling gate instead of a field.
+
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
+use roadstead_api::job_kind::JobKindSpec;
+use roadstead_api::keys;
+use roadstead_api::kueue::TopologyRequest;
+use roadstead_api::validation::FieldError;
+use roadstead_model::cluster::Meta;
+use roadstead_model::words::excerpt;
+use serde_json::{Value, json};
+
+use crate::admission::Ending;
+use crate::jobs::description::Description;
+use crate::jobs::fields::{conditions, holding, is_set, items};
+use crate::jobs::json::{annotation, remove, set};
+use crate::jobs::kind::{JobKind, PodSetAt};
+
+pub const FRAMEWORK: &str = "pod";
+pub const GATES: &str = "/spec/schedulingGates";
+/// `kubectl debug` adds them to a pod that exists. No pod can be created with them.
+const DEBUG_CONTAINERS: &str = "/spec/ephemeralContainers";
+/// The condition that tells a pod why it is about to be deleted.
+pub const TERMINATION_TARGET: &str = "TerminationTarget";
+/// Addresses are not among them: at home they would lead a Service's traffic to whatever has them here.
+const MIRRORED: [&str; 7] =
+    ["phase", "reason", "message", "startTime", "conditions", "containerStatuses", "initContainerStatuses"];
+
+pub struct Pod(Description);
+
+impl Pod {
+    pub fn new() -> Self {
+        let spec = JobKindSpec { kind: "Pod".into(), version: "v1".into(), ..JobKindSpec::default() };
+        Self(Description::new("pods", Some(FRAMEWORK.into()), spec))
+    }
+}
+
+impl JobKind for Pod {
+    fn description(&self) -> &Description {
+        &self.0
+    }
+
+    /// The webhook gives a pod that it gates a role. Kueue's importer labels a running pod, and gives it none.
+    fn is_exempt(&self, pod: &Value) -> bool {
+        let labels = &pod["metadata"]["labels"];
+        labels[keys::MANAGED] != "true"
+            || annotation(pod, keys::ROLE).is_none() && labels[keys::QUEUE_NAME].is_null()
+    }
+
+    fn is_suspended(&self, pod: &Value) -> bool {
+        gates(pod).any(|gate| gate["name"] == keys::ADMISSION_GATE)
+    }
+
+    fn set_suspended(&self, pod: &mut Value, suspended: bool) {
+        let ours = [keys::ADMISSION_GATE, keys::TOPOLOGY_GATE].map(|name| json!({"name": name}));
+        set_our_gates(pod, ours.into_iter().filter(|_| suspended));
+    }
+
+    fn pod_sets(&self, pod: &Value) -> Result<Vec<PodSetAt>, FieldError> {
+        let grouped =
+            ["annotations", "labels"].iter().any(|map| is_set(&pod["metadata"][map][keys::GROUP_NAME]));
+        let role = annotation(pod, keys::ROLE).filter(|_| grouped);
+        let mut effective = json!({"spec": pod["spec"]});
+        remove(&mut effective, GATES);
+        remove(&mut effective, DEBUG_CONTAINERS);
+        Ok(vec![PodSetAt {
+            name: role.unwrap_or("main").into(),
+            effective: Some(effective),
+            count: 1,
+            topology: TopologyRequest {
+                pod_index_label: Some(keys::GROUP_INDEX.into()),
+                ..TopologyRequest::default()
+            },
+            ..PodSetAt::default()
+        }])
+    }
+
+    /// One that exits well when it is told to stop has not done its work.
+    fn ending(&self, pod: &Value) -> Option<Ending> {
+        let cut_short =
+            [TERMINATION_TARGET, "DisruptionTarget"].iter().any(|type_| holding(pod, type_).is_some());
+        let (reason, outcome) = match pod["status"]["phase"].as_str()? {
+            "Succeeded" if !cut_short => ("Succeeded", "The pod has succeeded"),
+            "Succeeded" | "Failed" => ("Failed", "The pod has failed"),
+            _ => return None,
+        };
+        let said = pod["status"]["message"].as_str().filter(|text| !text.is_empty());
+        Some(Ending { reason, message: format!("{}.", excerpt(said.unwrap_or(outcome))) })
+    }
+
+    /// A gated pod is active too, while it shows the status of its copy.
+    fn is_active(&self, pod: &Value) -> bool {
+        let status = &pod["status"];
+        let has_containers =
+            ["containerStatuses", "initContainerStatuses"].iter().any(|list| is_set(&status[list]));
+        (has_containers || status["phase"] == "Running") && self.ending(pod).is_none()
+    }
+
+    fn is_ready(&self, pod: &Value) -> bool {
+        holding(pod, "Ready").is_some()
+    }
+
+    /// The worker's API server works the first three out again, and refuses a pod that disagrees with it.
+    fn prepare_copy(&self, pod: &mut Value) {
+        for field in ["/spec/priority", "/spec/preemptionPolicy", "/spec/overhead", DEBUG_CONTAINERS] {
+            remove(pod, field);
+        }
+    }
+
+    fn mirrored_status(&self, home: &Value, copy: Option<&Value>) -> Value {
+        let gated = json!({"type": "PodScheduled", "status": "False", "reason": "SchedulingGated"});
+        let idle = json!({"status": {"phase": "Pending", "conditions": [gated]}});
+        // To an autoscaler at home, a copy that is not scheduled yet would be a reason to add nodes here.
+        let shown = match copy {
+            Some(copy) if self.ending(copy).is_some() || self.is_active(copy) => copy,
+            None if self.is_active(home) => &idle,
+            _ => return home["status"].clone(),
+        };
+        let mut status = home["status"].clone();
+        for field in MIRRORED {
+            match shown["status"].get(field) {
+                Some(value) => set(&mut status, &format!("/{field}"), value.clone()),
+                None => drop(remove(&mut status, &format!("/{field}"))),
+            }
+        }
+        status
+    }
+}
+
+/// Whether a pod was queued by itself or in a group, and not as part of another job.
+pub fn is_queued(pod: &Meta) -> bool {
+    pod.label(keys::MANAGED) == Some("true") && pod.annotation(keys::ROLE).is_some()
+}
+
+pub fn digest_of_mirrored(pod: &Value) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(MIRRORED.map(|field| &pod["status"][field]))
+}
+
+pub fn gates(pod: &Value) -> impl Iterator<Item = &Value> {
+    items(&pod["spec"]["schedulingGates"])
+}
+
+pub fn is_ours(gate: &Value) -> bool {
+    gate["name"] == keys::ADMISSION_GATE || gate["name"] == keys::TOPOLOGY_GATE
+}
+
+pub fn set_our_gates(pod: &mut Value, ours: impl Iterator<Item = Value>) {
+    match gates(pod).filter(|gate| !is_ours(gate)).cloned().chain(ours).collect::<Vec<_>>() {
+        none if none.is_empty() => drop(remove(pod, GATES)),
+        all => set(pod, GATES, all),
+    }
+}
+
+/// Its status with the condition that says why it is deleted, unless it has that already.
+pub fn doomed_status(pod: &Value, condition: Value) -> Option<Value> {
+    let others = conditions(pod).filter(|each| each["type"] != TERMINATION_TARGET).cloned();
+    let mut status = pod["status"].clone();
+    set(&mut status, "/conditions", Value::from_iter(others.chain([condition])));
+    holding(pod, TERMINATION_TARGET).is_none().then_some(status)
+}

@@ -1,0 +1,197 @@
+use roadstead_api::keys;
+use roadstead_api::validation::Validate;
+use roadstead_model::cluster::{Kind, Object};
+use roadstead_model::resources::pod_request;
+use serde_json::value::to_raw_value;
+use serde_json::{Value, json};
+
+use super::*;
+use crate::jobs::{Job, pod_sets};
+
+fn template(cpu: u32) -> Value {
+    json!({"spec": {"containers": [{"name": "node", "resources": {"requests": {"cpu": cpu}}}]}})
+}
+
+fn read(kind: &str, mut manifest: Value) -> Job {
+    json_patch::merge(
+        &mut manifest,
+        &json!({"metadata": {"name": "job", "labels": {keys::QUEUE_NAME: "q"}}}),
+    );
+    Job::read(named(kind).unwrap(), Object::new(to_raw_value(&manifest).unwrap()).unwrap()).unwrap().unwrap()
+}
+
+/// Each pod set as `name:count×cpu`, or else what is wrong.
+fn charged(job: &Job) -> String {
+    let describe = |pod_set: &roadstead_api::kueue::PodSet| {
+        format!(
+            "{}:{}×{}",
+            pod_set.name,
+            pod_set.count,
+            pod_request(&pod_set.template.spec().unwrap())["cpu"]
+        )
+    };
+    pod_sets::obstacle(job)
+        .map_or_else(|| Vec::from_iter(job.pod_sets.iter().map(describe)).join(" "), |it| it.to_string())
+}
+
+fn ray_job(changes: Value, group_changes: Value) -> Job {
+    let mut group = json!({"groupName": "GPUs", "replicas": 2, "template": template(2)});
+    json_patch::merge(&mut group, &group_changes);
+    let cluster = json!({"headGroupSpec": {"template": template(1)}, "workerGroupSpecs": [group]});
+    let mut manifest = json!({"spec": {"shutdownAfterJobFinishes": true, "rayClusterSpec": cluster}});
+    json_patch::merge(&mut manifest, &changes);
+    read("RayJob", manifest)
+}
+
+#[test]
+fn each_built_in_description_would_be_a_valid_job_kind() {
+    assert_eq!(built_in().len(), 12);
+    for kind in built_in().iter().filter(|kind| kind.kind() != Kind::POD) {
+        assert_eq!(kind.description().spec.validate(), Ok(()), "{}", kind.kind());
+    }
+}
+
+#[test]
+fn a_ray_job_is_charged_for_the_pods_that_its_operator_makes() {
+    let mode = |mode| json!({"spec": {"submissionMode": mode}});
+    let collected = json!({
+        "spec": {
+            "submissionMode": "HTTPMode",
+            "rayClusterSpec": {"historyServerOptions": {"collectorOptions": {}}},
+        },
+    });
+    for (changes, group, expected) in [
+        (json!({}), json!({"numOfHosts": 4}), "head:1×1 gpus:8×2 submitter:1×500m"),
+        (
+            json!({"spec": {"submitterPodTemplate": template(3)}}),
+            json!({}),
+            "head:1×1 gpus:2×2 submitter:1×3",
+        ),
+        (mode("SidecarMode"), json!({"minReplicas": 5}), "head:1×1500m gpus:5×2"),
+        (mode("HTTPMode"), json!({"maxReplicas": 1}), "head:1×1 gpus:1×2"),
+        (collected, json!({}), "head:1×1050m gpus:2×2050m"),
+    ] {
+        assert_eq!(charged(&ray_job(changes, group)), expected);
+    }
+}
+
+#[test]
+fn what_cannot_be_understood_is_named_by_its_field() {
+    let unreadable =
+        json!({"template": {"spec": {"containers": [{"resources": {"requests": {"cpu": "many"}}}]}}});
+    for (group, expected) in [
+        (json!({"replicas": -1}), "[0].replicas: must be a whole number"),
+        (json!({"replicas": 1 << 30, "numOfHosts": 2}), "[0]: makes more than"),
+        (json!({"groupName": null}), "[0].groupName: must be a name"),
+        (json!({"groupName": "a_b"}), "[0]: its name, \"a_b\", cannot be"),
+        (json!({"groupName": "submitter"}), "[0]: its name, \"submitter\", is that of another"),
+        (json!({"template": 7}), "[0].template: must be a pod template"),
+        (unreadable, "[0].template.spec.containers[0].resources.requests.cpu: "),
+    ] {
+        let problem = charged(&ray_job(json!({}), group));
+        assert!(problem.starts_with(&format!("spec.rayClusterSpec.workerGroupSpecs{expected}")), "{problem}");
+    }
+    assert!(
+        charged(&read("JobSet", json!({}))).starts_with("spec.replicatedJobs: must make 1 to 18 pod sets")
+    );
+}
+
+#[test]
+fn every_state_of_a_ray_job_is_known() {
+    for (deployment, job, active, end) in [
+        ("", "", false, None),
+        ("Initializing", "", true, None),
+        ("Waiting", "", true, None),
+        ("Running", "SUCCEEDED", true, None),
+        ("Retrying", "FAILED", true, None),
+        ("Suspending", "RUNNING", true, None),
+        ("Suspended", "", false, None),
+        ("Complete", "SUCCEEDED", true, Some("Succeeded")),
+        ("Complete", "STOPPED", true, Some("Failed")),
+        ("Failed", "RUNNING", true, Some("Failed")),
+        ("ValidationFailed", "", true, Some("Failed")),
+    ] {
+        let read =
+            ray_job(json!({"status": {"jobDeploymentStatus": deployment, "jobStatus": job}}), json!({}));
+        assert_eq!((read.active, read.ended.map(|ending| ending.reason)), (active, end), "{deployment}");
+    }
+}
+
+#[test]
+fn a_job_set_keeps_the_quota_of_jobs_that_a_restart_would_run_again() {
+    let job = json!({
+        "name": "a",
+        "replicas": 3,
+        "template": {"spec": {"parallelism": 4, "completions": 2, "template": template(1)}},
+    });
+    let mut set = json!({
+        "spec": {"replicatedJobs": [job]},
+        "status": {"replicatedJobsStatus": [{"name": "a", "succeeded": 1}]},
+    });
+    let needed =
+        |set: &Value| named("JobSet").unwrap().pod_sets(set).map(|all| (all[0].count, all[0].still_needed));
+    assert_eq!(needed(&set), Ok((6, Some(4))));
+    set["spec"]["failurePolicy"] = json!({"maxRestarts": 1});
+    assert_eq!(needed(&set), Ok((6, None)));
+}
+
+#[test]
+fn a_job_set_is_ready_when_every_stage_that_is_due_is() {
+    let after = |name, status| json!([{"name": name, "status": status}]);
+    let stages = |second: Value, third: Value| json!([{"name": "a"}, {"name": "b", "dependsOn": second}, {"name": "c", "dependsOn": third}]);
+    let chain = || json!({"replicatedJobs": stages(after("a", "Complete"), after("b", "Ready"))});
+    let in_order = json!({"startupPolicy": {"startupPolicyOrder": "InOrder"}, "replicatedJobs": stages(after("a", "Complete"), json!([]))});
+    for (spec, states, expected) in [
+        (chain(), ["active", "", ""], false),
+        (chain(), ["ready", "", ""], true),
+        (chain(), ["succeeded", "active", ""], false),
+        (chain(), ["succeeded", "ready", "active"], false),
+        (chain(), ["succeeded", "ready", "ready"], true),
+        (
+            json!({"replicatedJobs": stages(after("a", "Complete"), json!([]))}),
+            ["ready", "", "active"],
+            false,
+        ),
+        (in_order, ["ready", "", ""], true),
+    ] {
+        let statuses = Vec::from_iter(
+            ["a", "b", "c"].iter().zip(states).map(|(name, state)| json!({"name": name, state: 1})),
+        );
+        let set = json!({"spec": spec, "status": {"replicatedJobsStatus": statuses}});
+        assert_eq!(named("JobSet").unwrap().is_ready(&set), expected, "{set}");
+    }
+}
+
+#[test]
+fn a_train_job_has_the_pods_that_its_runtime_gives_it() {
+    let replicated = |name, step: Option<&str>| {
+        let labels = json!({"trainer.kubeflow.org/trainjob-ancestor-step": step});
+        json!({"name": name, "template": {"metadata": {"labels": labels}, "spec": {"template": template(1)}}})
+    };
+    let torch = json!([replicated("data", Some("dataset-initializer")), replicated("node", Some("trainer"))]);
+    let mpi = json!([replicated("launcher", Some("trainer")), replicated("node", None)]);
+    let large = json!({"numNodes": 4, "resourcesPerNode": {"requests": {"cpu": 8}}});
+    for (policy, jobs, trainer, expected) in [
+        (json!({"numNodes": 2, "torch": {}}), &torch, &json!({}), "data:1×1 node:2×1"),
+        (json!({"numNodes": 2, "torch": {}}), &torch, &large, "data:1×1 node:4×8"),
+        (json!({"mpi": {}}), &mpi, &large, "launcher:1×8 node:4×1"),
+        (json!({"mpi": {"runLauncherAsNode": true}}), &mpi, &large, "launcher:1×8 node:3×8"),
+    ] {
+        let mut job = json!({"spec": {"trainer": trainer}});
+        let runtime = json!({"spec": {"mlPolicy": policy, "template": {"spec": {"replicatedJobs": jobs}}}});
+        named("TrainJob").unwrap().take_blueprint(&mut job, &runtime);
+        assert_eq!(charged(&read("TrainJob", job)), expected);
+    }
+}
+
+#[test]
+fn a_kubeflow_job_is_charged_for_every_replica_type_however_it_is_spelt() {
+    let replicas =
+        json!({"Master": {"template": template(1)}, "worker": {"replicas": 3, "template": template(2)}});
+    let policy = json!({"schedulingPolicy": {"priorityClass": "high"}});
+    let job = read("PyTorchJob", json!({"spec": {"pytorchReplicaSpecs": replicas, "runPolicy": policy}}));
+    assert_eq!(
+        (charged(&job), job.pod_priority_class()),
+        ("master:1×1 worker:3×2".into(), Some("high".into()))
+    );
+}

@@ -1,0 +1,82 @@
+//! Kinds that take a queue label, and would then run without being queued. The label is refused on those.
+//!
+//! Other kinds are left alone. Tools put one label on everything that they install, and many operators are queued
+//! by passing the label on to their pods.
+
+use roadstead_api::keys;
+use roadstead_model::cluster::{Kind, Owner};
+
+use super::label;
+use crate::jobs::fields::field_name;
+use crate::jobs::{PARENTS, kinds};
+
+pub struct Unsupported {
+    pub kind: Kind,
+    fix: Fix,
+}
+
+enum Fix {
+    /// The Configuration leaves this framework out.
+    Enable(&'static str),
+    /// What it makes is queued, if the template at this pointer has the label.
+    LabelTemplate(&'static str),
+    Declare,
+}
+
+const POD_TEMPLATE: Fix = Fix::LabelTemplate("/spec/template");
+const NEVER_QUEUED: [(Kind, Fix); 9] = [
+    (Kind::new("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", "leaderworkersets"), Fix::Declare),
+    (Kind::new("workload.codeflare.dev/v1beta2", "AppWrapper", "appwrappers"), Fix::Declare),
+    (Kind::new("sparkoperator.k8s.io/v1beta2", "SparkApplication", "sparkapplications"), Fix::Declare),
+    (Kind::new("ray.io/v1", "RayService", "rayservices"), Fix::Declare),
+    (Kind::new("kubeflow.org/v1", "MPIJob", "mpijobs"), Fix::Declare),
+    (Kind::new("batch/v1", "CronJob", "cronjobs"), Fix::LabelTemplate("/spec/jobTemplate")),
+    (Kind::new("apps/v1", "DaemonSet", "daemonsets"), POD_TEMPLATE),
+    (Kind::new("v1", "ReplicationController", "replicationcontrollers"), POD_TEMPLATE),
+    (Kind::REPLICA_SET, POD_TEMPLATE),
+];
+
+impl Unsupported {
+    /// Every kind that is unsupported under some Configuration.
+    pub fn all() -> impl Iterator<Item = Self> {
+        let built_in = kinds::built_in().iter().map(|it| (it.kind(), it.description().framework.as_str()));
+        let optional = built_in.chain(PARENTS).map(|(kind, framework)| (kind, Fix::Enable(framework)));
+        optional.chain(NEVER_QUEUED).map(|(kind, fix)| Self { kind, fix })
+    }
+
+    /// Whether Kueue itself starts and stops the jobs of an owner's kind, and we do not.
+    pub fn is_queued_by_kueue(owner: &Owner) -> bool {
+        let is_built_in = kinds::built_in()
+            .iter()
+            .any(|it| it.kind().api_version == owner.api_version && owner.is_a(it.kind()));
+        !is_built_in
+            && NEVER_QUEUED.iter().any(|(kind, fix)| matches!(fix, Fix::Declare) && owner.is_a(*kind))
+    }
+
+    /// The pointer to the template whose label makes an object of this kind acceptable, if there is one.
+    pub fn template(&self) -> Option<&'static str> {
+        match self.fix {
+            Fix::LabelTemplate(pointer) => Some(pointer),
+            _ => None,
+        }
+    }
+
+    /// Why an object of this kind may not be given the queue label.
+    pub fn refusal(&self) -> String {
+        let Kind { name, api_version, .. } = self.kind;
+        let fix = match self.fix {
+            Fix::Enable(framework) => format!(
+                "ask an administrator to add {framework} to integrations.frameworks, or remove the label"
+            ),
+            Fix::LabelTemplate(pointer) => format!("put the label on {}.metadata too", field_name(pointer)),
+            Fix::Declare => {
+                "submit a kind that is, such as a Job, JobSet or StatefulSet, or ask an administrator \
+                             to describe this kind with a JobKind"
+                    .into()
+            }
+        };
+        let problem =
+            format!("a {name} of {api_version} is not queued here, so its pods would run without quota");
+        format!("{}: {problem}: {fix}", label(keys::QUEUE_NAME))
+    }
+}

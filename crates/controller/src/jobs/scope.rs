@@ -1,0 +1,111 @@
+//! Which objects are taken into the queue: of what kinds, and in which namespaces even without a label.
+
+use std::collections::BTreeSet;
+use std::fmt::Display;
+
+use roadstead_api::config::Configuration;
+use roadstead_api::keys;
+use roadstead_api::meta::LabelSelector;
+use roadstead_model::cluster::{Kind, Source};
+
+use super::kinds::{self, pod};
+use super::review::unsupported::Unsupported;
+use super::{Catalog, KindRef};
+use crate::admission::Declared;
+
+/// The kinds that are queued through their pods, each with its framework.
+pub const PARENTS: [(Kind, &str); 2] = [(Kind::DEPLOYMENT, DEPLOYMENTS), (Kind::STATEFUL_SET, STATEFUL_SETS)];
+pub const DEPLOYMENTS: &str = "deployment";
+pub const STATEFUL_SETS: &str = "statefulset";
+
+/// Jobs there are never queued, so that a cluster can always repair itself.
+pub fn exempt_namespaces(config: &Configuration) -> [&str; 4] {
+    ["kube-system", "kube-public", "kube-node-lease", config.namespace()]
+}
+
+/// A field selector for the objects of all other namespaces.
+pub fn outside_exempt_namespaces(config: &Configuration) -> String {
+    outside(exempt_namespaces(config))
+}
+
+fn outside(namespaces: impl IntoIterator<Item = impl Display>) -> String {
+    Vec::from_iter(namespaces.into_iter().map(|it| format!("metadata.namespace!={it}"))).join(",")
+}
+
+pub struct Scope {
+    /// Those that the cluster does not have yet are among them.
+    pub kinds: Vec<KindRef>,
+    /// The kinds for which the chart has no rights: those of JobKinds, and those that other controllers queue.
+    pub declared: Vec<Kind>,
+    pub parents: Vec<(Kind, &'static str)>,
+    /// Whether a pod is queued that has no such parent.
+    pub plain_pods: bool,
+    /// The namespaces that have a LocalQueue named `default`.
+    pub with_default_queue: BTreeSet<String>,
+    /// Whether a job that has no queue is held all the same.
+    pub holds_all: bool,
+    /// The namespaces in which either may happen to a job without a label.
+    pub selector: LabelSelector,
+    pub exempt: Vec<String>,
+    /// The prefixes of the resources that are never charged.
+    pub excluded_resources: Vec<String>,
+    /// The kinds that other controllers queue through Workloads.
+    pub external: Vec<Kind>,
+}
+
+impl Scope {
+    pub fn new(config: &Configuration, catalog: &Catalog, declared: &Declared) -> Self {
+        let parents: Vec<_> =
+            PARENTS.into_iter().filter(|(_, framework)| config.enables(framework)).collect();
+        let plain_pods = config.enables(pod::FRAMEWORK);
+        let is_queued = |kind: &&KindRef| kind.kind() != Kind::POD || plain_pods || !parents.is_empty();
+        let defaults = declared.local_queues.keys().filter(|key| key.name() == keys::DEFAULT_QUEUE);
+        let external =
+            Vec::from_iter(config.integrations.external_frameworks.iter().map(kinds::external::kind_of));
+        let declared = catalog.declared().chain(catalog.external()).map(|kind| kind.kind());
+        Self {
+            kinds: catalog.kinds().filter(is_queued).cloned().collect(),
+            declared: declared.chain(external.iter().copied()).collect(),
+            parents,
+            plain_pods,
+            with_default_queue: defaults.filter_map(|key| key.namespace()).map(String::from).collect(),
+            holds_all: config.manage_jobs_without_queue_name,
+            selector: config.managed_jobs_namespace_selector.clone().unwrap_or_default(),
+            exempt: exempt_namespaces(config).map(String::from).into(),
+            excluded_resources: config.resources.exclude_resource_prefixes.clone(),
+            external,
+        }
+    }
+
+    /// The kinds that are queued.
+    pub fn queued(&self) -> impl Iterator<Item = Kind> {
+        self.kinds.iter().map(|kind| kind.kind()).chain(self.parents.iter().map(|(kind, _)| *kind))
+    }
+
+    /// The kinds whose operators make pods through other objects, which are then children of a queued job.
+    pub fn operated(&self) -> impl Iterator<Item = Kind> {
+        let mut all = Vec::from_iter(self.kinds.iter().chain(kinds::built_in()).map(|kind| kind.kind()));
+        all.sort_unstable();
+        all.dedup();
+        all.into_iter().filter(|kind| ![Kind::POD, Kind::JOB].contains(kind))
+    }
+
+    /// The kinds that people may take for queued, and that neither we nor another controller would hold.
+    pub fn unsupported(&self) -> impl Iterator<Item = Unsupported> {
+        let is_queued = |kind: Kind| match kind {
+            Kind::POD => self.plain_pods,
+            _ => self.queued().any(|it| (it.api_version, it.plural) == (kind.api_version, kind.plural)),
+        };
+        Unsupported::all().filter(move |it| !is_queued(it.kind) && !self.external.contains(&it.kind))
+    }
+
+    /// A selector cannot ask for either of two labels, so with `holds_all` every job is watched.
+    pub fn source(&self, kind: Kind) -> Source {
+        let label = match kind {
+            Kind::POD => keys::MANAGED,
+            _ if self.holds_all => "",
+            _ => keys::QUEUE_NAME,
+        };
+        Source { labels: label.into(), fields: outside(&self.exempt), optional: true, ..Source::all(kind) }
+    }
+}

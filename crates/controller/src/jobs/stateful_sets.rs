@@ -1,0 +1,62 @@
+//! What queued StatefulSets say now. Their pods carry only what the set said when each was created.
+
+use std::collections::HashMap;
+
+use roadstead_api::config::Configuration;
+use roadstead_api::keys;
+use roadstead_model::cluster::{Agenda, Change, Key, Kind, Meta, Source, Stored};
+use serde::Deserialize;
+
+use super::job::workload_name;
+use super::outside_exempt_namespaces;
+
+#[derive(Default)]
+pub struct StatefulSets {
+    /// By the key of their Workload.
+    sets: HashMap<Key, StatefulSet>,
+    workload_of: HashMap<Key, Key>,
+}
+
+#[derive(PartialEq)]
+pub struct StatefulSet {
+    pub replicas: usize,
+    /// The value of its annotation `admission-gated-by`.
+    pub gated_by: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Spec {
+    replicas: Option<usize>,
+}
+
+/// The name of a StatefulSet's pod group, and so of its Workload.
+pub fn group_name(set: &Meta) -> String {
+    let prebuilt = set.annotation_or_label(keys::PREBUILT_WORKLOAD);
+    prebuilt.map_or_else(|| workload_name(Kind::STATEFUL_SET, set), String::from)
+}
+
+impl StatefulSets {
+    pub fn source(config: &Configuration) -> Source {
+        let (labels, fields) = (keys::QUEUE_NAME.into(), outside_exempt_namespaces(config));
+        Source { labels, fields, optional: true, ..Source::all(Kind::STATEFUL_SET) }
+    }
+
+    pub fn observe(&mut self, change: Change, agenda: &mut Agenda) -> Result<(), String> {
+        let key = change.key().clone();
+        let new: Option<Stored<Spec>> = change.into_object().map(|it| it.into_stored()).transpose()?;
+        let old = self.workload_of.remove(&key).and_then(|workload| self.sets.remove(&workload));
+        if let Some(Stored { meta, spec, .. }) = new {
+            let workload = key.sibling(&group_name(&meta));
+            let gated_by = meta.annotation(keys::ADMISSION_GATED_BY).map(String::from);
+            let set = StatefulSet { replicas: spec.replicas.unwrap_or(1), gated_by };
+            agenda.extend((old.as_ref() != Some(&set)).then(|| workload.of(Kind::WORKLOAD)));
+            self.sets.insert(workload.clone(), set);
+            self.workload_of.insert(key, workload);
+        }
+        Ok(())
+    }
+
+    pub fn of(&self, workload: &Key) -> Option<&StatefulSet> {
+        self.sets.get(workload)
+    }
+}

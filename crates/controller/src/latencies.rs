@@ -1,0 +1,55 @@
+//! Kueue's metrics of how long a job waits for its Workload, and an admitted pod for its gate to be removed.
+
+use jiff::Timestamp;
+use roadstead_api::keys;
+use roadstead_model::cluster::{Key, Kind, ObjectRef};
+
+use super::parts::Parts;
+use crate::jobs::Job;
+
+pub(super) enum Step {
+    WorkloadCreation,
+    GateRemoval,
+}
+
+impl Parts<'_> {
+    /// The timed step that an object has yet to take.
+    pub(super) fn awaited_step(&self, object: &ObjectRef) -> Option<Step> {
+        match object.kind {
+            Kind::WORKLOAD => {
+                self.admission.workload(&object.key).is_none().then_some(Step::WorkloadCreation)
+            }
+            _ => self.gate(object).filter(|(.., is_gated)| *is_gated).map(|_| Step::GateRemoval),
+        }
+    }
+
+    /// Records the time of that step, if the latest change to the object has taken it.
+    pub(super) fn time_step(&self, step: Step, object: &ObjectRef, now: Timestamp) {
+        match step {
+            Step::WorkloadCreation => {
+                // A job that has been edited is given a Workload long after its own creation.
+                let is_new = |job: &&Job| job.meta.generation <= 1 && !job.prebuilt;
+                if let Some(job) = self.jobs.claimants(&object.key).next().filter(is_new) {
+                    self.admission.time_creation(&object.key, job.kind.kind(), job.meta.created.into());
+                }
+            }
+            Step::GateRemoval => {
+                if let Some((gate, workload, false)) = self.gate(object) {
+                    self.admission.time_gate_removal(workload, gate, now);
+                }
+            }
+        }
+    }
+
+    /// The gate that is ours to remove from a pod, the pod's Workload, and whether it has that gate.
+    fn gate(&self, pod: &ObjectRef) -> Option<(&'static str, &Key, bool)> {
+        match pod.kind {
+            Kind::POD => self.jobs.get(pod).map(|pod| (keys::ADMISSION_GATE, &pod.workload, pod.suspended)),
+            Kind::POD_ON_NODE => self
+                .nodes
+                .gate(&pod.key)
+                .map(|(workload, is_gated)| (keys::TOPOLOGY_GATE, workload, is_gated)),
+            _ => None,
+        }
+    }
+}

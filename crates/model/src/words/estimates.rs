@@ -1,0 +1,42 @@
+//! Estimates of a start, put into words.
+
+use roadstead_api::visibility::StartEstimate;
+use roadstead_engine::{Basis, Estimate};
+
+use crate::workload::timestamp;
+
+/// `None` stands for one that has yet to be worked out.
+pub fn estimate(estimate: Option<Estimate>) -> StartEstimate {
+    let unknown = |reason: &str, message: &str| StartEstimate {
+        time: None,
+        reason: reason.into(),
+        message: message.into(),
+    };
+    match estimate {
+        Some(Estimate::At(at, basis)) => {
+            let ((reason, grounds), time) = (grounds(basis), timestamp(at));
+            let message = format!("Estimated start: {time:.0}, going by {grounds}.");
+            StartEstimate { time: Some(time.into()), reason: reason.into(), message }
+        }
+        Some(Estimate::NoBasis) => {
+            unknown("NoBasis", "No basis for a start time: neither time limits nor past run times show one.")
+        }
+        Some(Estimate::UnseenRoom) => unknown(
+            "UnseenRoom",
+            "No basis for a start time: its worker's numbers do not show when it has room.",
+        ),
+        Some(Estimate::TooFarAhead) => {
+            unknown("TooFarAhead", "No start time: the forecast did not get as far as this job.")
+        }
+        None => unknown("NotYetEstimated", "Its start time has yet to be estimated."),
+    }
+}
+
+fn grounds(Basis { time_limits, run_times }: Basis) -> (&'static str, &'static str) {
+    match (time_limits, run_times) {
+        (true, true) => ("TimeLimitsAndRunTimes", "declared time limits and recent run times"),
+        (true, false) => ("TimeLimits", "declared time limits"),
+        (false, true) => ("RunTimes", "recent run times"),
+        (false, false) => ("PresentState", "what is free, stopping or open to preemption"),
+    }
+}

@@ -1,0 +1,57 @@
+//! What is wrong with one manifest, and which of that stops it from being used.
+
+use k8s_openapi::api::core;
+use roadstead_api::pod::PodTemplate;
+use roadstead_model::documents::{Fault, lenient};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+pub(super) struct Findings {
+    pub stored: bool,
+    pub errors: Vec<Fault>,
+    pub warnings: Vec<Fault>,
+}
+
+impl Findings {
+    /// Reads the part of a manifest at `path`, such as `spec.podSets[0].template`.
+    pub fn read<T: DeserializeOwned>(manifest: &mut Value, path: &str, strict: bool) -> Result<T, Fault> {
+        let steps = path.split(['.', '[', ']']).filter(|step| !step.is_empty());
+        let pointer: String = steps.flat_map(|step| ["/", step]).collect();
+        lenient::read(manifest.pointer_mut(&pointer).unwrap_or(&mut json!({})), path, strict)
+    }
+
+    pub fn require<T: DeserializeOwned>(&mut self, manifest: &mut Value, path: &str) -> Option<T> {
+        Self::read(manifest, path, true).map_err(|fault| self.errors.push(fault)).ok()
+    }
+
+    /// For a part in which a newer cluster may have stored fields that we do not know.
+    pub fn accept<T: DeserializeOwned>(&mut self, manifest: &mut Value, path: &str) -> Option<T> {
+        let fault = match Self::read(manifest, path, true) {
+            Ok(read) => return Some(read),
+            Err(fault) => fault,
+        };
+        let read = Self::read(manifest, path, false).ok().filter(|_| self.stored);
+        if read.is_some() { &mut self.warnings } else { &mut self.errors }.push(fault);
+        read
+    }
+
+    /// What a cluster has stored exists, valid or not, and the controller deals with it.
+    pub fn refuse(&mut self, fault: Fault) {
+        if self.stored { &mut self.warnings } else { &mut self.errors }.push(fault);
+    }
+
+    pub fn template(&mut self, manifest: &mut Value, path: &str) {
+        if let Err(fault) = Self::read::<core::v1::PodTemplateSpec>(manifest, path, true) {
+            return self.refuse(fault);
+        }
+        self.amounts(manifest, path);
+    }
+
+    pub fn amounts(&mut self, manifest: &mut Value, path: &str) {
+        let problem =
+            Self::read::<PodTemplate>(manifest, path, false).ok().and_then(|template| template.spec().err());
+        if let Some((field, problem)) = problem.as_ref().and_then(|problem| problem.split_once(": ")) {
+            self.refuse(Fault::new(format!("{path}.{field}"), problem));
+        }
+    }
+}

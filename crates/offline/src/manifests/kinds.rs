@@ -1,0 +1,269 @@
+//! The kinds that bear on admission, and the checks that an API server would make of each.
+
+use k8s_openapi::api::{batch, core, node, scheduling};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use roadstead_api::job_kind::JobKindSpec;
+use roadstead_api::keys;
+use roadstead_api::kueue::{self as api, ActiveStatus};
+use roadstead_api::pod_defaults::{LimitRangeSpec, Overhead};
+use roadstead_api::policy::{self, FleetPolicySpec, QueuePolicySpec};
+use roadstead_api::quantity::ResourceList;
+use roadstead_api::validation::{FieldErrors, Validate};
+use roadstead_model::cluster::Kind;
+use roadstead_model::documents::Fault;
+use roadstead_model::ignored::Ignored;
+use roadstead_model::spelling::{advice, nearest};
+use roadstead_model::words::excerpt;
+use roadstead_model::{ignored, v1beta1};
+use serde::Deserialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::Value;
+
+use super::findings::Findings;
+
+pub enum Known {
+    Configuration,
+    Scenario,
+    Object { kind: Kind, namespaced: bool },
+}
+
+type Check = fn(&mut Value, &mut Findings);
+
+const CONFIGURATION: Kind =
+    Kind { name: "Configuration", api_version: "config.kueue.x-k8s.io/v1beta2", plural: "" };
+const SCENARIO: Kind = Kind { name: "Scenario", ..Kind::QUEUE_POLICY };
+const NAMESPACED: [Kind; 5] =
+    [Kind::JOB, Kind::LIMIT_RANGE, Kind::LOCAL_QUEUE, Kind::POD_ON_NODE, Kind::WORKLOAD];
+/// The kinds of our groups that play no part.
+const PASSED_OVER: [&str; 3] = ["ManagerLease", "PilotPool", "UsageRecord"];
+
+const CHECKS: [(Kind, Check); 22] = [
+    (Kind::ADMISSION_CHECK, ours::<api::AdmissionCheckSpec, ActiveStatus>),
+    (Kind::CLUSTER_QUEUE, validated::<api::ClusterQueueSpec, api::ClusterQueueStatus>),
+    (Kind::COHORT, validated::<api::CohortSpec, api::CohortStatus>),
+    (Kind::FLAVOR, validated::<api::ResourceFlavorSpec, IgnoredAny>),
+    (Kind::FLEET, validated::<api::MultiKueueConfigSpec, IgnoredAny>),
+    (Kind::FLEET_POLICY, validated::<FleetPolicySpec, ActiveStatus>),
+    (Kind::JOB_KIND, validated::<JobKindSpec, ActiveStatus>),
+    (Kind::LOCAL_QUEUE, validated::<api::LocalQueueSpec, api::LocalQueueStatus>),
+    (Kind::PROVISIONING_CONFIG, validated::<api::ProvisioningRequestConfigSpec, IgnoredAny>),
+    (Kind::TOPOLOGY, validated::<api::TopologySpec, IgnoredAny>),
+    (Kind::QUEUE_POLICY, validated::<QueuePolicySpec, ActiveStatus>),
+    (Kind::WORKER, ours::<api::MultiKueueClusterSpec, ActiveStatus>),
+    (Kind::WORKLOAD, workload),
+    (Kind::WORKLOAD_PRIORITY, built_in::<WorkloadPriorityClass>),
+    (Kind::JOB, job),
+    (Kind::LIMIT_RANGE, limit_range),
+    (Kind::NAMESPACE, built_in::<core::v1::Namespace>),
+    (Kind::NODE, node),
+    (Kind::POD_PRIORITY, built_in::<scheduling::v1::PriorityClass>),
+    (Kind::RUNTIME_CLASS, runtime_class),
+    (CONFIGURATION, |_, _| ()),
+    (SCENARIO, |manifest, findings| _ = findings.require::<Envelope>(manifest, "")),
+];
+
+/// Brings a manifest to the version that we read, and says what it is, if it is of any concern.
+pub(super) fn check(manifest: &mut Value, findings: &mut Findings) -> Option<Known> {
+    let (kind, check) = match identify(manifest, findings) {
+        Ok(found) => found?,
+        Err(fault) => {
+            findings.errors.push(fault);
+            return None;
+        }
+    };
+    if kind == CONFIGURATION {
+        return Some(Known::Configuration);
+    } else if manifest["apiVersion"] != kind.api_version {
+        v1beta1::convert(kind.name, manifest);
+    }
+    check(manifest, findings);
+    if kind == SCENARIO {
+        return Some(Known::Scenario);
+    }
+    Some(Known::Object { kind, namespaced: NAMESPACED.contains(&kind) || is_other(kind) })
+}
+
+/// The kind of this name, or the advice for a name that is none.
+pub(super) fn named(name: &str) -> Result<Kind, String> {
+    let known = || CHECKS.iter().map(|(kind, _)| *kind).filter(|kind| *kind != SCENARIO);
+    let meant = || advice(name, known().map(|kind| kind.name)).unwrap_or_default();
+    known()
+        .find(|kind| kind.name == name)
+        .ok_or_else(|| format!("it is no kind that bears on admission: {}", meant()))
+}
+
+/// Whether it is a kind that is known here only by the queue label on its objects.
+pub fn is_other(kind: Kind) -> bool {
+    kind.plural.is_empty()
+}
+
+fn identify(manifest: &Value, findings: &mut Findings) -> Result<Option<(Kind, Check)>, Fault> {
+    let (Some(version), Some(name)) = (manifest["apiVersion"].as_str(), manifest["kind"].as_str()) else {
+        return Err(Fault::new("", "this is not a Kubernetes object: it needs an apiVersion and a kind"));
+    };
+    if Kind::POD.is(version, name) && manifest["spec"]["nodeName"].is_string() {
+        return Ok(Some((Kind::POD_ON_NODE, |_, _| ())));
+    }
+    let group = version.split_once('/').map_or("", |(group, _)| group);
+    let (of_kueue, of_group) =
+        (group.ends_with(api::GROUP), CHECKS.iter().filter(|(kind, _)| kind.group() == group));
+    let labelled = |part: &Value| part["metadata"]["labels"].get(keys::QUEUE_NAME).is_some();
+    let queued = labelled(manifest) || labelled(&manifest["spec"]["jobTemplate"]);
+    match of_group.clone().find(|(kind, _)| kind.name == name) {
+        Some(&(kind, _)) if kind == Kind::JOB && !queued => {
+            let unlabelled =
+                Fault::new("metadata.labels", format!("skipped, since it has no {}", keys::QUEUE_NAME));
+            findings.warnings.extend((!findings.stored).then_some(unlabelled));
+            Ok(None)
+        }
+        Some(&found) if version == found.0.api_version || of_kueue && v1beta1::is_earlier(version, name) => {
+            Ok(Some(found))
+        }
+        Some((kind, _)) => {
+            Err(Fault::new("apiVersion", format!("unknown version: use {}", kind.api_version)))
+        }
+        None if name == Kind::JOB.name && group.is_empty() => {
+            Err(Fault::new("apiVersion", format!("unknown version: use {}", Kind::JOB.api_version)))
+        }
+        None if [api::GROUP, policy::GROUP, CONFIGURATION.group()].contains(&group)
+            && !PASSED_OVER.contains(&name) =>
+        {
+            let meant = nearest(name, of_group.map(|(kind, _)| kind.name));
+            let advice = meant.map(|meant| format!(": did you mean {meant:?}?")).unwrap_or_default();
+            Err(Fault::new("kind", format!("{group} has no such kind{advice}")))
+        }
+        None if let Some(meant) = misspelt(group, name) => {
+            let field = if meant.name == name { "apiVersion" } else { "kind" };
+            let advice = format!("skipped: did you mean a {} of {}?", meant.name, meant.api_version);
+            findings.warnings.push(Fault::new(field, advice));
+            Ok(None)
+        }
+        None if group.contains("kueue") && !group.starts_with("visibility.") => {
+            findings
+                .warnings
+                .push(Fault::new("", format!("skipped, since {} is not read", excerpt(version))));
+            Ok(None)
+        }
+        None if queued => Ok(Some((Kind::declared(version, name, ""), |_, _| ()))),
+        None => Ok(None),
+    }
+}
+
+/// The kind that we read, and that a slip in its group or its name has turned into this one. Other projects have kinds
+/// such as `Job` and `Node` too, so for Kubernetes' own kinds the group has to be near as well.
+fn misspelt(group: &str, name: &str) -> Option<Kind> {
+    let is_near = |written: &str, known: &str| nearest(written, [known]).is_some();
+    let is_meant = |kind: &Kind| {
+        let has_its_group = group.is_empty() || strsim::osa_distance(group, kind.group()) <= 2;
+        let is_ours = !kind.is_built_in() || kind.group().ends_with(api::GROUP);
+        is_near(name, kind.name)
+            && (has_its_group || is_ours && *kind != CONFIGURATION || group.contains("kueue"))
+    };
+    let candidates = CHECKS.iter().map(|(kind, _)| *kind).filter(is_meant);
+    candidates.min_by_key(|kind| kind.name != name).filter(|_| name != Kind::POD.name)
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[expect(dead_code, reason = "it is read only to be checked")]
+struct Envelope {
+    api_version: IgnoredAny,
+    kind: IgnoredAny,
+    metadata: Option<ObjectMeta>,
+    spec: Option<IgnoredAny>,
+    status: Option<IgnoredAny>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[expect(dead_code, reason = "it is read only to be checked")]
+struct WorkloadPriorityClass {
+    api_version: IgnoredAny,
+    kind: IgnoredAny,
+    metadata: Option<ObjectMeta>,
+    value: i32,
+    description: Option<String>,
+}
+
+fn built_in<T: DeserializeOwned>(manifest: &mut Value, findings: &mut Findings) {
+    findings.accept::<T>(manifest, "");
+}
+
+/// People edit the specs of what they have exported, so an unknown field there is always a mistake.
+fn spec<S: DeserializeOwned, T: DeserializeOwned>(
+    manifest: &mut Value,
+    findings: &mut Findings,
+) -> Option<S> {
+    findings.accept::<Envelope>(manifest, "")?;
+    findings.accept::<T>(manifest, "status");
+    findings.require(manifest, "spec")
+}
+
+fn ours<S: DeserializeOwned, T: DeserializeOwned>(manifest: &mut Value, findings: &mut Findings) {
+    spec::<S, T>(manifest, findings);
+}
+
+fn validated<S: DeserializeOwned + Validate + Ignored, T: DeserializeOwned>(
+    manifest: &mut Value,
+    findings: &mut Findings,
+) {
+    let Some(spec) = spec::<S, T>(manifest, findings) else { return };
+    for error in spec.validate().err().iter().flat_map(FieldErrors::iter) {
+        findings.refuse(Fault::new(&error.field, &error.problem));
+    }
+    findings.warnings.extend(ignored::sentence(&spec.ignored()).map(|sentence| Fault::new("", sentence)));
+}
+
+fn workload(manifest: &mut Value, findings: &mut Findings) {
+    for index in 0..manifest["spec"]["podSets"].as_array().map_or(0, Vec::len) {
+        findings.template(manifest, &format!("spec.podSets[{index}].template"));
+    }
+    if findings.errors.is_empty() {
+        validated::<api::WorkloadSpec, api::WorkloadStatus>(manifest, findings);
+    }
+}
+
+fn job(manifest: &mut Value, findings: &mut Findings) {
+    let Some(job) = findings.accept::<batch::v1::Job>(manifest, "") else { return };
+    let spec = job.spec.unwrap_or_default();
+    for (field, count) in [("spec.parallelism", spec.parallelism), ("spec.completions", spec.completions)] {
+        if count.is_some_and(|count| count < 0) {
+            findings.refuse(Fault::new(field, "must be 0 or more"));
+        }
+    }
+    if spec.template.spec.is_none_or(|pod| pod.containers.is_empty()) {
+        findings.refuse(Fault::new("spec.template.spec.containers", "give it at least one container"));
+    }
+    findings.amounts(manifest, "spec.template");
+}
+
+fn node(manifest: &mut Value, findings: &mut Findings) {
+    with_quantities::<core::v1::Node, ResourceList>(manifest, "status.allocatable", findings);
+    let status = &manifest["status"];
+    let lacks = [
+        ("status.conditions", &status["conditions"], "add [{type: Ready, status: \"True\"}]"),
+        ("status.allocatable", &status["allocatable"]["pods"], "add pods: 110"),
+    ];
+    for (field, _, fix) in lacks.into_iter().filter(|(_, value, _)| value.is_null() && !findings.stored) {
+        findings.warnings.push(Fault::new(field, format!("as it is, the node takes no pods: {fix}")));
+    }
+}
+
+fn limit_range(manifest: &mut Value, findings: &mut Findings) {
+    with_quantities::<core::v1::LimitRange, LimitRangeSpec>(manifest, "spec", findings);
+}
+
+fn runtime_class(manifest: &mut Value, findings: &mut Findings) {
+    with_quantities::<node::v1::RuntimeClass, Overhead>(manifest, "overhead", findings);
+}
+
+/// Kubernetes' own types take any text for a quantity, so the part that has some is read again as ours.
+fn with_quantities<T: DeserializeOwned, Part: DeserializeOwned>(
+    manifest: &mut Value,
+    path: &str,
+    findings: &mut Findings,
+) {
+    if findings.accept::<T>(manifest, "").is_some() {
+        findings.errors.extend(Findings::read::<Part>(manifest, path, false).err());
+    }
+}

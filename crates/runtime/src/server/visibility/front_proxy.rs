@@ -1,0 +1,210 @@
+//! Knowing the API server's front proxy by its certificate, and believing what it says of the caller.
+//!
+//! Nobody else gets past the TLS handshake, so nobody else can send the headers.
+
+use std::sync::{Arc, PoisonError, RwLock};
+
+use axum::http::HeaderMap;
+use percent_encoding::percent_decode_str;
+use roadstead_client::{Client, provider};
+use roadstead_model::cluster::{Key, Kind};
+use rustls::client::danger::HandshakeSignatureValid;
+use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, UnixTime};
+use rustls::server::WebPkiClientVerifier;
+use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
+use rustls::{
+    CertificateError, DigitallySignedStruct, DistinguishedName, Error, RootCertStore, SignatureScheme,
+};
+use serde_json::Value;
+use x509_cert::der::Decode;
+
+use crate::server::access::Caller;
+
+/// Where every API server publishes how its proxy is to be known.
+pub const TERMS: (&str, &str) = ("kube-system", "extension-apiserver-authentication");
+
+/// It trusts nobody until it has been refreshed.
+#[derive(Debug, Default)]
+pub struct FrontProxy(RwLock<Option<Arc<Terms>>>);
+
+#[derive(Debug)]
+struct Terms {
+    verifier: Arc<dyn ClientCertVerifier>,
+    /// Empty is any.
+    names: Vec<String>,
+    user_headers: Vec<String>,
+    uid_headers: Vec<String>,
+    group_headers: Vec<String>,
+    extra_prefixes: Vec<String>,
+}
+
+impl Terms {
+    fn read(data: &Value) -> Result<Self, String> {
+        let authorities = data["requestheader-client-ca-file"].as_str();
+        let authorities = authorities.ok_or("the API server has no --requestheader-client-ca-file")?;
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(CertificateDer::pem_slice_iter(authorities.as_bytes()).flatten());
+        let list = |key: &str| {
+            let text = data[format!("requestheader-{key}")].as_str().filter(|text| !text.is_empty());
+            let list: Result<Option<Vec<String>>, _> = serde_json::from_str(text.unwrap_or("null"));
+            list.map(Option::unwrap_or_default).map_err(|error| format!("requestheader-{key}: {error}"))
+        };
+        Ok(Self {
+            verifier: WebPkiClientVerifier::builder_with_provider(roots.into(), provider())
+                .build()
+                .map_err(|error| error.to_string())?,
+            names: list("allowed-names")?,
+            user_headers: list("username-headers")?,
+            uid_headers: list("uid-headers")?,
+            group_headers: list("group-headers")?,
+            extra_prefixes: list("extra-headers-prefix")?,
+        })
+    }
+}
+
+impl FrontProxy {
+    /// Takes up what the API server says now. If that cannot be had, what it said before stands.
+    pub async fn refresh(&self, client: &Client) -> Result<(), String> {
+        let found = client.get(&Key::new(TERMS.0, TERMS.1).of(Kind::CONFIG_MAP)).await;
+        let found = found.map_err(|error| error.to_string())?.map(|it| it.read::<Value>()).transpose()?;
+        let terms = Terms::read(&found.unwrap_or_default()["data"]).map(Arc::new);
+        *self.0.write().unwrap_or_else(PoisonError::into_inner) = terms.clone().ok();
+        terms.map(drop)
+    }
+
+    fn terms(&self) -> Option<Arc<Terms>> {
+        self.0.read().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    pub fn caller(&self, headers: &HeaderMap) -> Option<Caller> {
+        let terms = self.terms()?;
+        let all = |names: &[String]| -> Vec<String> {
+            let values = names.iter().flat_map(|name| headers.get_all(name.as_str()));
+            values.map(|value| String::from_utf8_lossy(value.as_bytes()).into()).collect()
+        };
+        let mut caller = Caller {
+            user: all(&terms.user_headers).into_iter().next()?,
+            uid: all(&terms.uid_headers).into_iter().next().unwrap_or_default(),
+            groups: all(&terms.group_headers),
+            ..Caller::default()
+        };
+        for name in headers.keys() {
+            let keys =
+                terms.extra_prefixes.iter().filter_map(|it| name.as_str().strip_prefix(&it.to_lowercase()));
+            for key in keys {
+                caller
+                    .extra
+                    .insert(percent_decode_str(key).decode_utf8_lossy().into(), all(&[name.to_string()]));
+            }
+        }
+        Some(caller)
+    }
+}
+
+fn common_name(certificate: &CertificateDer) -> Option<String> {
+    let certificate = x509_cert::Certificate::from_der(certificate).ok()?;
+    Some(certificate.tbs_certificate().subject().common_name().ok()??.value().into())
+}
+
+fn algorithms() -> WebPkiSupportedAlgorithms {
+    provider().signature_verification_algorithms
+}
+
+impl ClientCertVerifier for FrontProxy {
+    fn root_hint_subjects(&self) -> &[DistinguishedName] {
+        &[]
+    }
+
+    fn verify_client_cert(
+        &self,
+        certificate: &CertificateDer,
+        intermediates: &[CertificateDer],
+        now: UnixTime,
+    ) -> Result<ClientCertVerified, Error> {
+        let terms = self.terms().ok_or(CertificateError::UnknownIssuer)?;
+        let verified = terms.verifier.verify_client_cert(certificate, intermediates, now)?;
+        let is_named =
+            terms.names.is_empty() || common_name(certificate).is_some_and(|it| terms.names.contains(&it));
+        if is_named { Ok(verified) } else { Err(CertificateError::NotValidForName.into()) }
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        verify_tls12_signature(message, certificate, signed, &algorithms())
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        verify_tls13_signature(message, certificate, signed, &algorithms())
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        algorithms().supported_schemes()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+    use serde_json::json;
+
+    use super::*;
+
+    fn authority() -> CertifiedIssuer<'static, KeyPair> {
+        let mut params = CertificateParams::default();
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap()
+    }
+
+    fn trusting(authority: &CertifiedIssuer<KeyPair>, names: &str) -> FrontProxy {
+        let data = json!({
+            "requestheader-client-ca-file": authority.pem(),
+            "requestheader-allowed-names": names,
+            "requestheader-username-headers": r#"["X-Remote-User"]"#,
+            "requestheader-group-headers": r#"["X-Remote-Group"]"#,
+            "requestheader-extra-headers-prefix": r#"["X-Remote-Extra-"]"#,
+        });
+        FrontProxy(RwLock::new(Some(Terms::read(&data).unwrap().into())))
+    }
+
+    #[test]
+    fn only_an_allowed_name_from_the_proxys_own_authority_is_trusted() {
+        let (ours, other) = (authority(), authority());
+        let trusts = |proxy: &FrontProxy, issuer: &CertifiedIssuer<KeyPair>, name: &str| {
+            let mut params = CertificateParams::default();
+            params.distinguished_name.push(DnType::CommonName, name);
+            let certificate = params.signed_by(&KeyPair::generate().unwrap(), issuer).unwrap();
+            proxy.verify_client_cert(certificate.der(), &[], UnixTime::now()).is_ok()
+        };
+        let proxy = trusting(&ours, r#"["proxy"]"#);
+        assert!(trusts(&proxy, &ours, "proxy") && trusts(&trusting(&ours, "[]"), &ours, "anyone"));
+        assert!(!trusts(&proxy, &ours, "anyone") && !trusts(&proxy, &other, "proxy"));
+        assert!(!trusts(&FrontProxy::default(), &ours, "proxy"));
+    }
+
+    #[test]
+    fn the_caller_is_read_from_the_headers_that_the_api_server_names() {
+        let sent = [
+            ("x-remote-user", "ann"),
+            ("x-remote-group", "a"),
+            ("x-remote-group", "b"),
+            ("x-remote-extra-k%2fx", "v"),
+        ];
+        let headers =
+            sent.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect();
+        let proxy = trusting(&authority(), "[]");
+        let expected = json!({"user": "ann", "uid": "", "groups": ["a", "b"], "extra": {"k/x": ["v"]}});
+        assert_eq!(json!(proxy.caller(&headers)), expected);
+        assert!(proxy.caller(&HeaderMap::new()).is_none());
+    }
+}

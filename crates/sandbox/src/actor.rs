@@ -1,0 +1,50 @@
+//! The loop of anything that the sandbox plays in place of a real controller.
+
+use jiff::Timestamp;
+use roadstead_client::{Client, Sink, Wire, WriteMetrics};
+use roadstead_model::cluster::{Agenda, Change, Health, Kind, Link, News, Now, ObjectRef, Source, Write};
+use tokio::sync::mpsc;
+
+pub trait Actor {
+    fn sources(&self) -> Vec<Source>;
+
+    /// Takes in a change, and touches what may have to be written because of it.
+    fn observe(&mut self, kind: Kind, change: Change, now: Timestamp, agenda: &mut Agenda);
+
+    /// When something is due for an object although nothing changes.
+    fn wake_at(&self, _object: &ObjectRef, _now: Timestamp) -> Option<Timestamp> {
+        None
+    }
+
+    fn next_write(&self, object: &ObjectRef, now: Timestamp) -> Option<Write>;
+}
+
+pub async fn play(mut actor: impl Actor, client: Client) {
+    let Ok(metrics) = WriteMetrics::register(&prometheus::Registry::new()) else { return };
+    let (sender, mut signals) = mpsc::channel(256);
+    let mut wire = Wire::new(client, Sink::new(sender, |signal| signal), metrics);
+    let (mut link, mut agenda) = (Link::open(actor.sources(), Now::read()), Agenda::default());
+    loop {
+        wire.carry_out(link.take_orders());
+        let is_live = *link.health() == Health::Live;
+        let due = agenda.wake_at().map(|at| Now::read().steady_at(at));
+        let signal = match due.into_iter().chain(link.writer.wake_at()).min().filter(|_| is_live) {
+            Some(deadline) => tokio::time::timeout_at(deadline.into(), signals.recv()).await.ok().flatten(),
+            None => signals.recv().await,
+        };
+        let clocks @ Now { time: now, .. } = Now::read();
+        if let Some(News::Changed(kind, change)) = signal.and_then(|signal| link.receive(signal, clocks)) {
+            actor.observe(kind, change, now, &mut agenda);
+        }
+        if is_live {
+            agenda.extend(link.writer.take_released(clocks));
+            for object in agenda.take(now) {
+                if let Some(due) = actor.wake_at(&object, now).filter(|due| now < *due) {
+                    agenda.touch_at(object.clone(), due);
+                }
+                link.writer.consider(object, |object, _| actor.next_write(object, now));
+            }
+            link.writer.flush(|object, _| actor.next_write(object, now));
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! Makes the other clusters the first one's workers, as an administrator would.
+
+use roadstead_api::config::Configuration;
+use roadstead_api::keys;
+use roadstead_api::kueue::{self, ActiveStatus};
+use roadstead_api::meta::ACTIVE;
+use roadstead_client::Client;
+use roadstead_controller::fleet::rights;
+use roadstead_controller::jobs::kinds;
+use roadstead_model::cluster::{Key, Kind};
+use roadstead_model::rbac;
+use serde::de::IgnoredAny;
+use serde_json::json;
+
+use super::plane::{DISPATCHER, Plane, kubeconfig};
+use super::{Error, wait_until};
+
+/// The name of the AdmissionCheck, and of its MultiKueueConfig.
+const FLEET: &str = "fleet";
+
+pub async fn join(planes: &[Plane]) -> Result<(), Error> {
+    let [manager, workers @ ..] = planes else { return Ok(()) };
+    if workers.is_empty() {
+        return Ok(());
+    }
+    for worker in workers {
+        grant_dispatch(&worker.client).await?;
+        register(&manager.client, worker).await?;
+    }
+    let clusters: Vec<_> = workers.iter().map(|worker| &worker.name).collect();
+    manager
+        .client
+        .apply(Kind::FLEET, json!({"metadata": {"name": FLEET}, "spec": {"clusters": clusters}}))
+        .await?;
+    let parameters = json!({"apiGroup": kueue::GROUP, "kind": Kind::FLEET.name, "name": FLEET});
+    let check = json!({"controllerName": keys::MULTIKUEUE, "parameters": parameters});
+    manager.client.apply(Kind::ADMISSION_CHECK, json!({"metadata": {"name": FLEET}, "spec": check})).await?;
+
+    let objects = workers.iter().map(|worker| Key::global(&worker.name).of(Kind::WORKER));
+    for object in objects.chain([Key::global(FLEET).of(Kind::ADMISSION_CHECK)]) {
+        let active = async || {
+            let stored = manager
+                .client
+                .get(&object)
+                .await
+                .ok()
+                .flatten()
+                .map(|each| each.into_stored::<IgnoredAny, ActiveStatus>());
+            stored.is_some_and(|stored| stored.is_ok_and(|stored| stored.status.conditions.holds(ACTIVE)))
+        };
+        wait_until(&format!("{object} is active"), active).await?;
+    }
+    Ok(())
+}
+
+/// The manager gets no more on a worker than it needs.
+async fn grant_dispatch(worker: &Client) -> Result<(), Error> {
+    let mut rules = rights::to_dispatch(kinds::built_in().iter().map(|job| job.kind()), true);
+    rules.extend(
+        rights::to_see_room().into_iter().chain([rbac::over(Kind::MANAGER_LEASE, rights::OVER_LEASES)]),
+    );
+    for (kind, manifest) in rbac::granted(&json!({"name": DISPATCHER}), &rules, &rbac::user(DISPATCHER)) {
+        worker.apply(kind, manifest).await?;
+    }
+    Ok(())
+}
+
+async fn register(manager: &Client, worker: &Plane) -> Result<(), Error> {
+    let metadata = json!({"name": worker.name, "namespace": Configuration::default().namespace()});
+    let data = json!({"kubeconfig": kubeconfig([worker], Plane::dispatcher_token)});
+    manager.apply(Kind::SECRET, json!({"metadata": metadata, "stringData": data})).await?;
+    let spec = json!({"clusterSource": {"kubeConfig": {"location": worker.name}}});
+    Ok(manager.apply(Kind::WORKER, json!({"metadata": {"name": worker.name}, "spec": spec})).await?)
+}

@@ -1,0 +1,187 @@
+//! A RayCluster: its pods, its status, and the Job that cleans up Redis when the RayCluster is deleted.
+
+use jiff::Timestamp;
+use roadstead_api::time::Time;
+use roadstead_model::cluster::{Key, Kind, Lane, Write};
+use serde_json::{Value, json};
+
+use super::cache::{Cache, Resource};
+use super::group::Group;
+use super::{labels, manifests, seconds_after};
+
+const REDIS_FINALIZER: &str = "ray.io/gcs-ft-redis-cleanup-finalizer";
+/// After so many seconds, the finalizer is removed whether or not Redis has been cleaned up.
+const REDIS_CLEANUP_TIMEOUT: i64 = 300;
+
+const PROVISIONED: &str = "RayClusterProvisioned";
+const SUSPENDING: &str = "RayClusterSuspending";
+const SUSPENDED: &str = "RayClusterSuspended";
+
+/// Once a suspension has begun, every pod goes, even if `spec.suspend` is turned off again meanwhile.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    Active,
+    Suspending,
+    Suspended,
+}
+
+pub struct RayCluster<'a> {
+    cluster: &'a Resource,
+    cache: &'a Cache,
+    /// Pods that are terminating are included, so a pod is replaced only after it has gone.
+    pods: Vec<&'a Resource>,
+    state: State,
+}
+
+impl<'a> RayCluster<'a> {
+    /// `None` for a RayCluster that another controller manages.
+    pub fn new(cluster: &'a Resource, cache: &'a Cache) -> Option<Self> {
+        let state = match (cluster.is_true(SUSPENDING), cluster.is_true(SUSPENDED)) {
+            (true, _) => State::Suspending,
+            (false, true) => State::Suspended,
+            (false, false) => State::Active,
+        };
+        let pods = cache.pods_labelled(labels::CLUSTER, &cluster.meta.key);
+        cluster.is_managed_by_kuberay().then_some(Self { cluster, cache, pods, state })
+    }
+
+    /// The next write to the RayCluster itself.
+    pub fn next_write(&self, now: Timestamp) -> Option<Write> {
+        let meta = &self.cluster.meta;
+        if meta.deleting {
+            let is_over = self.cleanup_job().is_some_and(Resource::is_finished_job)
+                || self.cleanup_deadline().is_some_and(|at| at <= now);
+            return Write::finalizer(meta, REDIS_FINALIZER, false).filter(|_| is_over);
+        }
+        if self.lacks_finalizer() {
+            return Write::finalizer(meta, REDIS_FINALIZER, true);
+        }
+        self.cluster.patch_status(self.next_status(now))
+    }
+
+    pub fn cleanup_deadline(&self) -> Option<Timestamp> {
+        seconds_after(self.cluster.deleted_at?, REDIS_CLEANUP_TIMEOUT)
+    }
+
+    /// The head has to be gone first, because it would write to Redis again.
+    pub fn cleanup_job_write(&self) -> Option<Write> {
+        let has_head = !Group::head(&self.cluster.spec).members(&self.pods).is_empty();
+        (self.is_cleaning_up() && !has_head && self.cleanup_job().is_none())
+            .then(|| Write::create(Lane::Lifecycle, manifests::redis_cleanup_job(self.cluster)))
+    }
+
+    /// The manifest of one pod that is missing.
+    pub fn pod_to_create(&self) -> Option<Value> {
+        let meta = &self.cluster.meta;
+        if meta.deleting
+            || self.state != State::Active
+            || self.cluster.asks_to_suspend()
+            || self.lacks_finalizer()
+        {
+            return None;
+        }
+        let group = self.groups().find(|group| group.members(&self.pods).len() < group.replicas())?;
+        let stays_lost =
+            group.is_head() && meta.says(labels::NO_HEAD_RESTART) && self.cluster.is_true(PROVISIONED);
+        (!stays_lost).then(|| manifests::pod(self.cluster, &group))
+    }
+
+    /// The pods of a deleted RayCluster are left to the garbage collector, unless Redis has to be cleaned up.
+    pub fn pods_to_delete(&self) -> Vec<&'a Resource> {
+        let is_autoscaled = self.cluster.spec["enableInTreeAutoscaling"] == true;
+        let is_ray_node = |pod: &&Resource| {
+            matches!(pod.meta.label(labels::NODE_TYPE), Some(labels::HEAD | labels::WORKER))
+        };
+        match self.state {
+            _ if self.is_cleaning_up() => self.pods.iter().copied().filter(is_ray_node).collect(),
+            _ if self.cluster.meta.deleting => Vec::new(),
+            State::Suspending | State::Suspended => self.pods.clone(),
+            State::Active => {
+                self.groups().flat_map(|group| group.unwanted(&self.pods, is_autoscaled)).collect()
+            }
+        }
+    }
+
+    fn groups(&self) -> impl Iterator<Item = Group<'a>> {
+        Group::all(&self.cluster.spec)
+    }
+
+    fn lacks_finalizer(&self) -> bool {
+        let Resource { meta, spec, .. } = self.cluster;
+        let uses_redis = !spec["gcsFaultToleranceOptions"].is_null() || meta.says(labels::FAULT_TOLERANT);
+        uses_redis && !meta.has_finalizer(REDIS_FINALIZER)
+    }
+
+    fn is_cleaning_up(&self) -> bool {
+        self.cluster.meta.deleting && self.cluster.meta.has_finalizer(REDIS_FINALIZER)
+    }
+
+    fn cleanup_job(&self) -> Option<&'a Resource> {
+        let job = self.cache.get(Kind::JOB, &cleanup_job_key(&self.cluster.meta.key));
+        job.filter(|job| job.is_controlled_by(self.cluster))
+    }
+
+    /// KubeRay resumes a RayCluster only for an explicit `false`, and not when the field is removed.
+    fn next_state(&self) -> State {
+        match self.state {
+            State::Active if self.cluster.asks_to_suspend() => State::Suspending,
+            State::Suspending if self.pods.is_empty() => State::Suspended,
+            State::Suspended if self.cluster.spec["suspend"] == false => State::Active,
+            unchanged => unchanged,
+        }
+    }
+
+    fn next_status(&self, now: Timestamp) -> Value {
+        let next = self.next_state();
+        let desired = self.groups().map(|group| group.replicas()).fold(0, usize::saturating_add);
+        let is_ready = self.pods.len() == desired && self.pods.iter().all(|pod| pod.is_running_pod());
+        let is_provisioned = next != State::Suspended && (is_ready || self.cluster.is_true(PROVISIONED));
+        let is_ready_worker = |pod: &&&Resource| {
+            pod.is_running_pod() && pod.meta.label(labels::NODE_TYPE) == Some(labels::WORKER)
+        };
+        let conditions = [
+            (PROVISIONED, is_provisioned),
+            (SUSPENDING, next == State::Suspending),
+            (SUSPENDED, next == State::Suspended),
+        ];
+        json!({
+            "state": self.reported_state(is_ready),
+            "desiredWorkerReplicas": desired.saturating_sub(1),
+            "readyWorkerReplicas": self.pods.iter().filter(is_ready_worker).count(),
+            "conditions": conditions.map(|(type_, holds)| self.condition(type_, holds, now)),
+        })
+    }
+
+    /// KubeRay never clears `status.state`. It stays `ready` when pods are lost, and stays `suspended` after a
+    /// resumption until all the new pods run.
+    fn reported_state(&self, is_ready: bool) -> Option<&str> {
+        if self.cluster.asks_to_suspend() && self.pods.is_empty() {
+            Some("suspended")
+        } else if is_ready {
+            Some("ready")
+        } else {
+            self.cluster.status["state"].as_str()
+        }
+    }
+
+    fn condition(&self, type_: &str, holds: bool, now: Timestamp) -> Value {
+        let status = if holds { "True" } else { "False" };
+        let unchanged = self.cluster.condition(type_).filter(|stored| stored["status"] == status);
+        unchanged.cloned().unwrap_or_else(|| {
+            json!({
+                "type": type_,
+                "status": status,
+                "reason": type_,
+                "message": "",
+                "lastTransitionTime": Time::from(now),
+            })
+        })
+    }
+}
+
+/// A Job's name becomes a label's value, so a long one loses its beginning.
+pub fn cleanup_job_key(cluster: &Key) -> Key {
+    let name = format!("{}-redis-cleanup", cluster.name());
+    let ending = name.get(name.len().saturating_sub(63)..).unwrap_or(&name);
+    cluster.sibling(ending.trim_start_matches(['-', '.']))
+}
