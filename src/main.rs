@@ -2,13 +2,13 @@
 //!
 //! This crate has the commands. The manual's page on architecture lists the other crates.
 
+mod admin;
 mod ce;
 mod cli;
 mod dashboard;
-mod inquiry;
-mod joining;
-mod upkeep;
+mod join;
 mod versions;
+mod visibility_client;
 
 fn main() -> std::process::ExitCode {
     cli::main()

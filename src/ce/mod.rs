@@ -18,8 +18,8 @@ use jiff::{SignedDuration, Timestamp};
 use roadstead_api::kueue::WorkloadStatus;
 use roadstead_api::visibility::{JobPods, LogOptions};
 use roadstead_client::describe;
-use roadstead_controller::admission::OUT_OF_TIME;
 use roadstead_controller::jobs::{Job, kinds};
+use roadstead_controller::workloads::OUT_OF_TIME;
 use roadstead_model::cluster::{Key, Kind, Object, Owner, Stored};
 use serde_json::{Value, json};
 
@@ -29,7 +29,7 @@ use self::outputs::{Destination, Outcome};
 use self::receipts::{End, Receipt, Receipts};
 pub use self::request::Request;
 use self::submission::Submission;
-use crate::inquiry::{Inquiry, JobRef};
+use crate::visibility_client::{Inquiry, JobRef};
 
 const LOG_LIMIT: usize = 16 << 20;
 /// As a shell reports a process that was told to stop.

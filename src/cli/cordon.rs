@@ -8,7 +8,7 @@ use roadstead_api::kueue::ActiveStatus;
 use roadstead_api::meta::Condition;
 use roadstead_api::validation::is_dns_subdomain;
 use roadstead_client::Client;
-use roadstead_controller::fleet::{CORDONED, DRAINED, LOST};
+use roadstead_controller::multikueue::{CORDONED, DRAINED, LOST};
 use roadstead_model::cluster::{Key, Kind, Stored};
 use roadstead_model::fleet;
 use roadstead_model::fleet::Cordon;
@@ -18,7 +18,7 @@ use tokio::time::{Instant, sleep};
 
 use super::say;
 use super::target::Target;
-use crate::inquiry::{Inquiry, Within};
+use crate::visibility_client::{Inquiry, Within};
 
 const POLL: Duration = Duration::from_millis(500);
 

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::say;
 use super::target::{Named, Target};
-use crate::inquiry::{Inquiry, JobRef};
+use crate::visibility_client::{Inquiry, JobRef};
 
 /// How often a Workload may change between our looking at it and our changing it.
 const TRIES: usize = 8;

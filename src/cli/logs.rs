@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::remark;
 use super::target::{Named, Target};
-use crate::inquiry::{Inquiry, JobRef};
+use crate::visibility_client::{Inquiry, JobRef};
 
 /// How often a job that is being followed is asked for new pods.
 const POLL: Duration = Duration::from_secs(2);

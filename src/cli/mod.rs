@@ -1,15 +1,16 @@
 //! Arguments, wiring and output of each command.
 
+mod admin;
 mod ce;
 mod cordon;
 mod dashboard;
 mod demo;
 mod files;
-mod habits;
+mod get;
 mod hold;
 mod join;
+mod kubectl_plugin;
 mod logs;
-mod look;
 mod plan;
 #[cfg(test)]
 mod reference;
@@ -18,7 +19,6 @@ mod sandbox;
 mod simulate;
 mod table;
 mod target;
-mod upkeep;
 
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
@@ -40,19 +40,19 @@ struct Cli {
 enum Command {
     /// Show the tree of cohorts and queues, with what each uses of its quota.
     #[command(alias = "queue")]
-    Queues(look::queues::Args),
+    Queues(get::queues::Args),
     /// List jobs, with their state, position and cluster.
     #[command(alias = "job")]
-    Jobs(look::jobs::Args),
+    Jobs(get::jobs::Args),
     /// Say where a job stands, why it waits, and what would let it start.
-    Explain(look::explain::Args),
+    Explain(get::explain::Args),
     /// Print the logs of a job's pods, from whichever cluster runs it.
     Logs(logs::Args),
     /// List the worker clusters, with their health, room and jobs.
     #[command(alias = "cluster")]
-    Clusters(look::clusters::Args),
+    Clusters(get::clusters::Args),
     /// Add up GPU-hours and CPU-hours by queue and cluster.
-    Usage(look::usage::Args),
+    Usage(get::usage::Args),
     /// Serve a live page of queues, workers and jobs, on this machine.
     Dashboard(dashboard::Args),
     /// Keep a job, or all the jobs of a queue, from starting.
@@ -72,21 +72,21 @@ enum Command {
     /// Send jobs to a worker cluster again.
     Uncordon(cordon::Worker),
     /// List or delete the jobs on a worker of which this cluster has no record, as after a restore.
-    Strays(look::strays::Args),
+    Strays(get::strays::Args),
     /// Take the jobs of an HTCondor-CE, through its BLAHP.
     Ce(ce::Args),
     /// Run the controller.
     Run(run::Args),
     /// Check an installation, or what a switch from Kueue would change.
-    Doctor(upkeep::Doctor),
+    Doctor(admin::Doctor),
     /// Remove the webhooks and finalizers of a controller that has been stopped.
-    Uninstall(upkeep::Uninstall),
+    Uninstall(admin::Uninstall),
     /// Start a manager and its workers on this machine, and leave them up for kubectl.
     Sandbox(sandbox::Args),
     /// Watch jobs being queued, placed, run and preempted in a sandbox.
     Demo,
     /// Print a script that completes these commands in a shell.
-    Completion(habits::Completion),
+    Completion(kubectl_plugin::Completion),
 }
 
 pub fn main() -> ExitCode {
@@ -105,11 +105,11 @@ pub fn main() -> ExitCode {
 /// `None` if kubectl has only asked for completions.
 fn parse() -> anyhow::Result<Option<Command>> {
     let arguments: Vec<_> = std::env::args_os().collect();
-    let command = habits::named_as_called(Cli::command(), &arguments);
-    if habits::is_called(&arguments, habits::COMPLETER) {
-        return Ok(habits::complete(&command, arguments).map(|()| None)?);
+    let command = kubectl_plugin::named_as_called(Cli::command(), &arguments);
+    if kubectl_plugin::is_called(&arguments, kubectl_plugin::COMPLETER) {
+        return Ok(kubectl_plugin::complete(&command, arguments).map(|()| None)?);
     }
-    let arguments = habits::command_first(&command, arguments);
+    let arguments = kubectl_plugin::command_first(&command, arguments);
     Ok(Some(Cli::from_arg_matches(&command.get_matches_from(arguments))?.command))
 }
 
@@ -119,14 +119,14 @@ fn execute(command: Command) -> anyhow::Result<()> {
     let result = runtime.block_on(async {
         match command {
             Command::Run(args) => block_in_place(|| run::run(args, Handle::current())),
-            Command::Doctor(args) => upkeep::doctor(args).await,
-            Command::Uninstall(args) => upkeep::uninstall(args).await,
-            Command::Queues(args) => look::queues::run(args).await,
-            Command::Jobs(args) => look::jobs::run(args).await,
-            Command::Explain(args) => look::explain::run(args).await,
+            Command::Doctor(args) => admin::doctor(args).await,
+            Command::Uninstall(args) => admin::uninstall(args).await,
+            Command::Queues(args) => get::queues::run(args).await,
+            Command::Jobs(args) => get::jobs::run(args).await,
+            Command::Explain(args) => get::explain::run(args).await,
             Command::Logs(args) => logs::run(args).await,
-            Command::Clusters(args) => look::clusters::run(args).await,
-            Command::Usage(args) => look::usage::run(args).await,
+            Command::Clusters(args) => get::clusters::run(args).await,
+            Command::Usage(args) => get::usage::run(args).await,
             Command::Dashboard(args) => dashboard::run(args).await,
             Command::Hold(args) => hold::hold(args).await,
             Command::Release(subject) => hold::release(subject).await,
@@ -138,7 +138,7 @@ fn execute(command: Command) -> anyhow::Result<()> {
             Command::Leave(args) => join::leave(args).await,
             Command::Cordon(args) => cordon::cordon(args).await,
             Command::Uncordon(worker) => cordon::uncordon(worker).await,
-            Command::Strays(args) => look::strays::run(args).await,
+            Command::Strays(args) => get::strays::run(args).await,
             Command::Sandbox(args) => sandbox::run(args).await,
             Command::Demo => demo::run().await,
         }

@@ -4,9 +4,9 @@ use std::path::Path;
 
 use clap::{Command, CommandFactory};
 use roadstead_client::WriteMetrics;
-use roadstead_controller::admission::described_metrics;
 use roadstead_controller::views::GAUGES;
-use roadstead_model::honoured;
+use roadstead_controller::workloads::described_metrics;
+use roadstead_model::supported_config;
 use serde_json::{Value, json};
 
 #[track_caller]
@@ -47,7 +47,7 @@ fn commands() {
 
 #[test]
 fn configuration() {
-    let rows = honoured::DESCRIBED
+    let rows = supported_config::DESCRIBED
         .iter()
         .map(|[path, usual, about]| [format!("`{path}`"), (*usual).into(), (*about).into()]);
     let about = "These settings of [the file](../controller.md#configuration) take effect.";

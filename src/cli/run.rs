@@ -11,7 +11,7 @@ use roadstead_controller::jobs;
 use roadstead_model::config;
 use roadstead_model::config::Loaded;
 use roadstead_runtime::Controller;
-use roadstead_runtime::wires::Allowed;
+use roadstead_runtime::workers::Allowed;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::runtime::{Builder, Handle};
 use tracing_subscriber::EnvFilter;

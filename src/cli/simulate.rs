@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow, bail, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
-use roadstead_model::words::counted;
+use roadstead_model::messages::counted;
 use roadstead_offline::manifests::{Manifests, Problems};
 use roadstead_offline::simulator;
 use roadstead_offline::simulator::{NAMESPACE, Progress, Report, Results, Scenario, Sheet, Simulation};

@@ -10,7 +10,7 @@ use roadstead_client::{Client, kubeconfig};
 use roadstead_model::cluster::Key;
 use roadstead_model::spelling::advice;
 
-use crate::inquiry::{Inquiry, JobRef, Within};
+use crate::visibility_client::{Inquiry, JobRef, Within};
 
 pub const REQUEST_DEADLINE: Duration = Duration::from_secs(15);
 

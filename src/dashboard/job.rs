@@ -5,13 +5,13 @@ use maud::{Markup, html};
 use roadstead_api::time::Time;
 use roadstead_api::visibility::{Explanation, Milestone, QuotaHolder};
 use roadstead_model::cluster::{Key, Kind, Object, Source};
+use roadstead_model::messages::counted;
 use roadstead_model::resources::figure;
-use roadstead_model::words::counted;
 use serde::Deserialize;
 
 use super::Site;
 use super::parts::{badge, state_badge};
-use crate::inquiry::{Failure, JobRef, shown};
+use crate::visibility_client::{Failure, JobRef, shown};
 
 /// The latest so many are shown.
 const MOST_EVENTS: usize = 100;

@@ -23,7 +23,7 @@ use maud::{DOCTYPE, Markup, html};
 use roadstead_api::validation::{is_dns_label, is_dns_subdomain};
 use roadstead_model::cluster::Key;
 
-use crate::inquiry::{Failure, Inquiry, Within};
+use crate::visibility_client::{Failure, Inquiry, Within};
 
 const HEADERS: [(&str, &str); 6] = [
     (

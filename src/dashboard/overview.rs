@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use super::Site;
 use super::parts::{badge, bar, state_badge};
-use crate::inquiry::{Failure, JobQuery, shown};
+use crate::visibility_client::{Failure, JobQuery, shown};
 
 /// However many there are, the page stays this small.
 const JOBS_SHOWN: usize = 100;

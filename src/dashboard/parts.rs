@@ -3,7 +3,7 @@
 use maud::{Markup, html};
 use roadstead_api::visibility::JobState;
 
-use crate::inquiry::shown::Bar;
+use crate::visibility_client::shown::Bar;
 
 pub fn badge(text: &str, tone: &str) -> Markup {
     html! { span.badge.(tone) { (text) } }

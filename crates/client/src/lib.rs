@@ -3,18 +3,18 @@
 pub mod certificate;
 mod client;
 mod connector;
+mod driver;
 mod error;
 pub mod kubeconfig;
 mod lease;
 mod pace;
 mod watch;
-mod wire;
 mod writes;
 
 pub use client::{Client, ConnectError, MANAGER, Opener, provider};
 pub use connector::{Connector, Stream, connector, environment_proxy};
+pub use driver::{Sink, Wire, WriteMetrics};
 pub use error::{describe, retry_delay};
 pub use lease::{Elector, Holder, Mandate, Timing};
 pub use pace::Pace;
 pub use watch::RECONNECTION;
-pub use wire::{Sink, Wire, WriteMetrics};

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use roadstead_api::keys;
 use roadstead_model::cluster::{Key, Kind, ObjectRef};
 
-use super::parts::Parts;
+use super::reconcilers::Parts;
 use crate::jobs::Job;
 
 pub(super) enum Step {

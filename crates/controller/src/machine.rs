@@ -11,13 +11,13 @@ use roadstead_model::cluster::{
     Agenda, ApiError, Health, Incomplete, Kind, Link, News, Now, ObjectRef, Order, Signal,
 };
 
-use super::parts::Parts;
-use crate::admission::{Admission, Routes};
+use super::reconcilers::Parts;
 use crate::coverage::{Coverage, NewPod, Uncovered};
-use crate::fleet::{Errand, Fleet, Home, Tidings, WorkerOrder, WorkerSignal};
 use crate::jobs::{Jobs, Scope, Turnover};
+use crate::multikueue::{Errand, Fleet, Home, Tidings, WorkerOrder, WorkerSignal};
 use crate::pilots::{Pilots, Reading};
 use crate::views::Scene;
+use crate::workloads::{Admission, Routes};
 
 /// How long the first decisions wait for workers that are still being connected to. Without that, the
 /// quickest would get every job, and quota that was held for a preemptor on another would be given away.

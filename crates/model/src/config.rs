@@ -3,8 +3,8 @@
 use roadstead_api::config::Configuration;
 use serde_json::Value;
 
-use super::honoured;
 use super::spelling::nearest;
+use super::supported_config;
 use crate::documents::{self, Origin};
 use crate::v1beta1;
 
@@ -59,7 +59,8 @@ pub fn read(mut written: Value, origin: &Origin) -> Result<Loaded, String> {
 
 /// What is said of a setting that has no effect.
 pub fn ignoring(path: &str) -> String {
-    let meant = nearest(path, honoured::PATHS.iter().copied()).map(|it| format!(" Did you mean {it}?"));
+    let meant =
+        nearest(path, supported_config::PATHS.iter().copied()).map(|it| format!(" Did you mean {it}?"));
     format!("The setting {path} is ignored.{}", meant.unwrap_or_default())
 }
 
@@ -67,9 +68,9 @@ fn find_ignored(prefix: &str, block: &Value, ignored: &mut Vec<String>) {
     for (field, value) in block.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null()) {
         let path = format!("{prefix}{field}");
         let inside = format!("{path}.");
-        if honoured::PATHS.iter().any(|it| it.starts_with(&inside)) {
+        if supported_config::PATHS.iter().any(|it| it.starts_with(&inside)) {
             find_ignored(&inside, value, ignored);
-        } else if !honoured::PATHS.contains(&path.as_str()) {
+        } else if !supported_config::PATHS.contains(&path.as_str()) {
             ignored.push(path);
         }
     }

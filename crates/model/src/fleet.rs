@@ -17,9 +17,9 @@ use roadstead_engine::{
     Preference, Weights,
 };
 
+use super::messages::{Words, list};
 use super::queues::{binding_taints, labels, names, selector, taint};
 use super::resources::amount;
-use super::words::{Words, list};
 use crate::cluster::Meta;
 
 /// Each costs a watch for every kind of job.

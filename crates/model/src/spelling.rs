@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use roadstead_api::keys;
 
-use super::words::list;
+use super::messages::list;
 use crate::cluster::Meta;
 
 const JOB_LABELS: [&str; 2] = [keys::PRIORITY_CLASS, keys::MAX_EXEC_TIME];

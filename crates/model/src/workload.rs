@@ -15,7 +15,7 @@ use roadstead_engine::{
     Reservation, Runs, Shape, Tenure,
 };
 
-use super::pricing::{Charge, Pricing};
+use super::effective_requests::{Charge, Pricing};
 use super::queues::{exactly, local_queue_id, names, toleration};
 use super::resources::{amount, quantity};
 use super::topology;

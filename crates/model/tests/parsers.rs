@@ -3,7 +3,7 @@
 use proptest::prelude::*;
 use roadstead_api::quantity::Quantity;
 use roadstead_model::fuzz::damaged;
-use roadstead_model::{config, v1beta1, wishes};
+use roadstead_model::{cluster_constraints, config, v1beta1};
 use serde_json::Value;
 
 const CONFIGURATION: &str =
@@ -22,7 +22,7 @@ proptest! {
 
     #[test]
     fn a_damaged_selector_causes_no_panic(text in damaged(&["region in (a, b),!spot,gpu!=none"])) {
-        drop(wishes::selector(&text));
+        drop(cluster_constraints::selector(&text));
     }
 
     #[test]

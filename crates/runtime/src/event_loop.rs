@@ -18,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::server::Question;
 use crate::server::webhook::PodQuestion;
-use crate::wires::{Means, Runners, Wires};
+use crate::workers::{Means, Runners, Wires};
 
 /// How many signals may wait in each channel, and so how many one step takes in.
 const BATCH: usize = 256;

@@ -1,17 +1,17 @@
 //! The running controller: start-up, and the one loop that joins admission, jobs and the fleet.
 
 mod certificates;
-pub mod definitions;
-mod duties;
+pub mod crds;
 mod election;
 mod event_loop;
 mod install;
+mod leader_tasks;
 mod pilot_pods;
-mod publisher;
 pub mod server;
 mod servers;
 mod takeover;
-pub mod wires;
+mod webhook_registrar;
+pub mod workers;
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
@@ -22,8 +22,8 @@ use roadstead_api::config::Configuration;
 use roadstead_api::keys;
 use roadstead_api::validation::is_dns_label;
 use roadstead_client::{Client, ConnectError, Elector, Pace, WriteMetrics};
-use roadstead_controller::admission::Routes;
 use roadstead_controller::machine::Machine;
+use roadstead_controller::workloads::Routes;
 use roadstead_model::cluster::{ApiError, Key, Kind, Meta, Now};
 use serde_json::Value;
 use tokio::runtime::Handle;
@@ -33,20 +33,20 @@ use tokio_util::sync::CancellationToken;
 
 use self::certificates::Issuer;
 pub use self::certificates::SECRET as CERTIFICATE;
-use self::duties::Duties;
 pub use self::election::onlooker;
 use self::event_loop::Surroundings;
 pub use self::install::{SECRET_READER, USER};
-use self::publisher::Publisher;
+use self::leader_tasks::Duties;
 use self::servers::{Servers, unusable};
 pub use self::takeover::{KUEUES_WEBHOOKS, stored_as_v1beta1};
+use self::webhook_registrar::Publisher;
 use crate::server::metrics::Metrics;
 use crate::server::probes::Heartbeat;
 use crate::server::tunnel::{Keeper, Tunnels};
 use crate::server::visibility::{FrontProxy, Visibility};
 use crate::server::webhook::Webhooks;
 use crate::server::{Desk, ListenError, probes};
-use crate::wires::{Allowed, Means, Switchboard};
+use crate::workers::{Allowed, Means, Switchboard};
 
 const REQUEST_DEADLINE: Duration = Duration::from_secs(30);
 /// How long it may take over saving usage, once it is told to stop.
@@ -164,11 +164,9 @@ impl Controller {
             .serve_visibility((visibility.routes(), front_proxy), certificates, client.clone())
             .await?;
         if !self.elects() {
-            definitions::apply(&client, &registration.for_conversion())
-                .await
-                .map_err(during("apply the CRDs"))?;
+            crds::apply(&client, &registration.for_conversion()).await.map_err(during("apply the CRDs"))?;
         }
-        definitions::complete(&client).await?;
+        crds::complete(&client).await?;
 
         let home = cluster_id(&client).await.map_err(during("identify the cluster"))?;
         let machine = Machine::new(config, home, routes, &registry, Now::read())?;

@@ -7,11 +7,11 @@ use http_body_util::{BodyExt, Limited};
 use roadstead_client::{Client, describe};
 use roadstead_controller::pilots::{Reading, Subject};
 use roadstead_model::cluster::{ApiError, Key, Kind, Object, Source, escape};
-use roadstead_model::words::excerpt;
+use roadstead_model::messages::excerpt;
 use serde_json::Value;
 use tokio::time::timeout;
 
-use crate::wires::Means;
+use crate::workers::Means;
 
 const LOG_LIMIT: usize = 4 << 20;
 const PATIENCE: Duration = Duration::from_secs(60);

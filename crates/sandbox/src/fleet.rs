@@ -5,8 +5,8 @@ use roadstead_api::keys;
 use roadstead_api::kueue::{self, ActiveStatus};
 use roadstead_api::meta::ACTIVE;
 use roadstead_client::Client;
-use roadstead_controller::fleet::rights;
 use roadstead_controller::jobs::kinds;
+use roadstead_controller::multikueue::rbac::{OVER_LEASES, to_dispatch, to_see_room};
 use roadstead_model::cluster::{Key, Kind};
 use roadstead_model::rbac;
 use serde::de::IgnoredAny;
@@ -55,10 +55,8 @@ pub async fn join(planes: &[Plane]) -> Result<(), Error> {
 
 /// The manager gets no more on a worker than it needs.
 async fn grant_dispatch(worker: &Client) -> Result<(), Error> {
-    let mut rules = rights::to_dispatch(kinds::built_in().iter().map(|job| job.kind()), true);
-    rules.extend(
-        rights::to_see_room().into_iter().chain([rbac::over(Kind::MANAGER_LEASE, rights::OVER_LEASES)]),
-    );
+    let mut rules = to_dispatch(kinds::built_in().iter().map(|job| job.kind()), true);
+    rules.extend(to_see_room().into_iter().chain([rbac::over(Kind::MANAGER_LEASE, OVER_LEASES)]));
     for (kind, manifest) in rbac::granted(&json!({"name": DISPATCHER}), &rules, &rbac::user(DISPATCHER)) {
         worker.apply(kind, manifest).await?;
     }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use roadstead_api::keys;
 use roadstead_api::kueue::condition::{FINISHED, PREEMPTED, QUOTA_RESERVED};
-use roadstead_controller::admission::Workload;
+use roadstead_controller::workloads::Workload;
 use roadstead_model::cluster::{Key, Kind, Meta, Object};
 use roadstead_sandbox::ray_job_of;
 use serde_json::Value;

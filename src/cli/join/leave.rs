@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use anyhow::{Error, anyhow, ensure};
 use roadstead_api::keys;
-use roadstead_model::words::counted;
+use roadstead_model::messages::counted;
 
 use super::{Pair, progress};
 use crate::cli::cordon::duration;
 use crate::cli::{cordon, say};
-use crate::inquiry::Inquiry;
-use crate::joining::Parting;
+use crate::join::Parting;
+use crate::visibility_client::Inquiry;
 
 #[derive(clap::Args)]
 pub struct Leave {

@@ -17,7 +17,7 @@ pub use self::leave::{Leave, leave};
 use super::cordon::duration;
 use super::target::{self, REQUEST_DEADLINE, namespace};
 use super::{say, table};
-use crate::joining::{Entrance, Joining, Request, Side};
+use crate::join::{Entrance, Joining, Request, Side};
 
 #[derive(clap::Args)]
 struct Pair {

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use anyhow::{Error, bail};
 use roadstead_api::keys;
-use roadstead_model::words::list;
+use roadstead_model::messages::list;
 use serde_json::{Value, json};
 
 use crate::cli::{remark, say};
-use crate::joining::{Joining, PLACEHOLDER, Trust};
+use crate::join::{Joining, PLACEHOLDER, Trust};
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Format {

@@ -3,15 +3,15 @@
 use anyhow::{Context, anyhow};
 use roadstead_api::keys;
 use roadstead_api::visibility::{QueuedKind, Snapshot};
-use roadstead_controller::admission::Declared;
-use roadstead_controller::fleet::described;
-use roadstead_controller::nodes::Nodes;
+use roadstead_controller::multikueue::described;
+use roadstead_controller::topology::Nodes;
+use roadstead_controller::workloads::Declared;
 use roadstead_model::cluster::{Kind, Object, Source};
 use roadstead_offline::manifests::Manifests;
 use roadstead_offline::plan::Workers;
 use serde_json::value::RawValue;
 
-use crate::inquiry::{Inquiry, Within};
+use crate::visibility_client::{Inquiry, Within};
 
 /// Beside those that administrators declare for admission.
 const KINDS: [Kind; 4] = [Kind::WORKER, Kind::JOB_KIND, Kind::POD_PRIORITY, Kind::WORKLOAD_PRIORITY];

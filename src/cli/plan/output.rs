@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use roadstead_api::kueue::{PodSetAssignment, TopologyAssignment};
 use roadstead_model::cluster::Key;
-use roadstead_model::words::list;
+use roadstead_model::messages::list;
 use roadstead_offline::plan::{Admitted, Explained, Plan};
 use serde_json::{Value, json};
 

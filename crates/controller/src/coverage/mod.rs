@@ -34,8 +34,8 @@ pub use self::pod::{Observed, PodRequest, only_gates};
 use self::pod_set::Terms;
 pub use self::pod_set::Uncovered;
 use self::workload_pods::{Context, WorkloadPods};
-use crate::admission::{Admission, JobReport, PodReport, STATUS_MANAGER, Workload, after};
 use crate::jobs::{Catalog, outside_exempt_namespaces};
+use crate::workloads::{Admission, JobReport, PodReport, STATUS_MANAGER, Workload, after};
 
 /// How long a pod that the webhook has let through keeps its place without being seen.
 const TIME_TO_APPEAR: SignedDuration = SignedDuration::from_secs(10);

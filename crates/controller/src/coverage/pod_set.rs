@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use jiff::Timestamp;
 use roadstead_api::quantity::ResourceList;
 use roadstead_model::cluster::Key;
-use roadstead_model::words::Words;
+use roadstead_model::messages::Words;
 
 use super::pod::{Gated, PodRequest};
-use crate::admission::{Allowance, Declared, JobReport, Workload};
+use crate::workloads::{Allowance, Declared, JobReport, Workload};
 
 #[derive(Default)]
 pub struct PodSetPods {

@@ -4,7 +4,7 @@ use serde_json::value::to_raw_value;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::admission::Routes;
+use crate::workloads::Routes;
 
 /// The pods of a Workload that was admitted with two, as its watch reports them.
 struct Watched {

@@ -5,13 +5,13 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use jiff::{SignedDuration, Timestamp};
 use roadstead_api::kueue::condition::EVICTED;
 use roadstead_model::cluster::{Key, Kind, Meta, Note, OWNERS_TOLD, ObjectRef, Writer};
+use roadstead_model::messages::{Words, counted};
 use roadstead_model::resources::raise;
-use roadstead_model::words::{Words, counted};
 
 use super::child::{Child, Readiness};
 use super::pod::Pod;
 use super::pod_set::{PodSetPods, Terms, Uncovered};
-use crate::admission::{
+use crate::workloads::{
     Declared, JobReport, PodReport, STATUS_MANAGER, TIME_TO_STOP, Workload, after, forced_stop_at,
 };
 

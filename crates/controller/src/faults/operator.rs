@@ -10,7 +10,7 @@ use super::audit::{condition, has_ended, text};
 use super::manifests::{ENDING, STUCK_ON, WORK_SECONDS};
 use super::server::{FOREGROUND, KUBELET, finalizers, is_deleting};
 use super::world::{CLUSTERS, Event, World};
-use crate::fleet::UNBOUND_POD;
+use crate::multikueue::UNBOUND_POD;
 
 /// A Job or a pod in one cluster.
 pub type Slot = (usize, ObjectRef);

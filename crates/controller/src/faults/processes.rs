@@ -7,9 +7,9 @@ use roadstead_model::cluster::Signal;
 
 use super::network::Connection;
 use super::world::{CLUSTERS, Event, MANAGER, World};
-use crate::admission::Routes;
-use crate::fleet::{WorkerNews, WorkerOrder, WorkerSignal};
 use crate::machine::{Machine, Outcome};
+use crate::multikueue::{WorkerNews, WorkerOrder, WorkerSignal};
+use crate::workloads::Routes;
 
 /// The longest that a standby takes to get the Lease.
 const FAILOVER_MILLIS: u64 = 15_000;

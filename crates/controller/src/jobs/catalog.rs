@@ -10,10 +10,10 @@ use roadstead_api::kueue::{self, ActiveStatus};
 use roadstead_api::policy;
 use roadstead_api::validation::Validate;
 use roadstead_model::cluster::{Access, Agenda, Change, Key, Kind, Lane, Owner, Source, Stored, Write};
-use roadstead_model::words::{Words, excerpt};
+use roadstead_model::messages::{Words, excerpt};
 
 use super::{KindRef, kinds};
-use crate::admission::{active_condition, in_use_finalizer};
+use crate::workloads::{active_condition, in_use_finalizer};
 
 pub struct Catalog {
     built_in: Vec<KindRef>,

@@ -4,13 +4,13 @@ use roadstead_api::job_kind::{FieldTest, JobKindSpec, PodSetRule};
 use roadstead_api::kueue::TopologyRequest;
 use roadstead_api::validation::{FieldError, FieldErrors};
 use roadstead_model::cluster::Kind;
-use roadstead_model::words::excerpt;
+use roadstead_model::messages::excerpt;
 use serde_json::Value;
 
 use super::fields::{self, pointer, problem};
 use super::json;
 use super::kind::{JobKind, PodSetAt};
-use crate::admission::Ending;
+use crate::workloads::Ending;
 
 pub struct Description {
     pub kind: Kind,

@@ -10,16 +10,16 @@ use roadstead_api::pod::PodTemplate;
 use roadstead_api::validation::FieldError;
 use roadstead_engine::{Runs, Wishes};
 use roadstead_model::cluster::{Key, Kind, Meta, Note, Object, ObjectRef};
-use roadstead_model::pricing::Pricing;
-use roadstead_model::wishes;
+use roadstead_model::cluster_constraints;
+use roadstead_model::effective_requests::Pricing;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::description::Description;
-use super::group::Member;
 use super::kinds::{self, pod};
+use super::pod_group::Member;
 use super::{KindRef, fields, json, pod_sets, templates};
-use crate::admission::{Ending, Progress, Workload};
+use crate::workloads::{Ending, Progress, Workload};
 
 pub struct Job {
     pub meta: Meta,
@@ -123,7 +123,9 @@ impl Job {
             ready: kind.is_ready(&body),
             in_doubt: false,
             runs: runs(kind, &body, &meta),
-            wishes: wishes::read(&meta).unwrap_or_else(|_| Some(wishes::unmeetable())).map(Arc::new),
+            wishes: cluster_constraints::read(&meta)
+                .unwrap_or_else(|_| Some(cluster_constraints::unmeetable()))
+                .map(Arc::new),
             ended: kind.ending(&body),
             lingers_until: kind.lingers_until(&body),
             pod_sets: pod_sets.into(),

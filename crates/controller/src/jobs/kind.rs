@@ -13,7 +13,7 @@ use serde_json::Value;
 
 use super::description::Description;
 use super::{fields, json};
-use crate::admission::Ending;
+use crate::workloads::Ending;
 
 pub type KindRef = Arc<dyn JobKind>;
 

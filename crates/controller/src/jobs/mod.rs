@@ -2,19 +2,17 @@
 
 mod additions;
 mod catalog;
-mod complaints;
 mod description;
 mod fields;
-mod group;
 mod job;
 mod json;
 mod kind;
 pub mod kinds;
-mod lifecycle;
+mod pod_group;
 mod pod_sets;
 mod priority;
+mod reconciler;
 mod remote_copy;
-pub mod review;
 mod scope;
 mod start_checks;
 mod stateful_sets;
@@ -23,6 +21,8 @@ mod templates;
 mod topology;
 mod unknown_fields;
 pub mod versions;
+mod warnings;
+pub mod webhook;
 mod workload;
 
 use std::collections::HashMap;
@@ -34,16 +34,15 @@ use roadstead_engine::Runs;
 use roadstead_model::cluster::{
     Access, Agenda, Change, Failure, Key, Kind, ObjectRef, Owner, Source, Write, Writer,
 };
-use roadstead_model::words::Words;
+use roadstead_model::messages::Words;
 
 pub use self::catalog::{Catalog, Turnover, check_name};
-use self::complaints::Complaints;
-use self::group::{Group, Roll};
 pub use self::job::{Job, is_marked};
 pub use self::kind::KindRef;
-use self::lifecycle::Pair;
-pub use self::lifecycle::Remote;
+use self::pod_group::{Group, Roll};
 use self::priority::Priorities;
+use self::reconciler::Pair;
+pub use self::reconciler::Remote;
 pub use self::scope::{
     DEPLOYMENTS, PARENTS, STATEFUL_SETS, Scope, exempt_namespaces, outside_exempt_namespaces,
 };
@@ -53,7 +52,8 @@ pub use self::stateful_sets::group_name;
 pub use self::store::JobStore;
 pub use self::templates::as_admitted;
 use self::unknown_fields::UnknownFields;
-use crate::admission::{Admission, JobReport, Workload, after};
+use self::warnings::Complaints;
+use crate::workloads::{Admission, JobReport, Workload, after};
 
 /// The pods of a group come one by one, and are not told at once that others are missing.
 const TIME_TO_GATHER: SignedDuration = SignedDuration::from_secs(2);

@@ -4,7 +4,7 @@ use roadstead_api::keys;
 use roadstead_api::kueue::{PodSet, TopologyRequest};
 use roadstead_api::pod::PodTemplate;
 use roadstead_api::validation::{FieldError, is_dns_label};
-use roadstead_model::pricing::Pricing;
+use roadstead_model::effective_requests::Pricing;
 use roadstead_model::resources::pod_request;
 use serde_json::Value;
 

@@ -5,12 +5,12 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use roadstead_api::keys;
 use roadstead_api::kueue::PriorityClassRef;
 use roadstead_model::cluster::{Agenda, Change, Key, Kind, Lane, Write};
-use roadstead_model::words::Words;
+use roadstead_model::messages::Words;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::Job;
-use crate::admission::{Admission, Workload};
+use crate::workloads::{Admission, Workload};
 
 #[derive(Default)]
 pub struct Priorities {

@@ -6,7 +6,7 @@ use roadstead_model::text::fingerprint;
 use serde_json::Value;
 
 use super::{DEPLOYMENTS, Job, fields, json, templates};
-use crate::admission::Workload;
+use crate::workloads::Workload;
 
 /// The API server ends the name of a pod's token volume with five random characters.
 const TOKEN_VOLUME: &str = "kube-api-access-";

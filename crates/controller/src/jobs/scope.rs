@@ -9,9 +9,9 @@ use roadstead_api::meta::LabelSelector;
 use roadstead_model::cluster::{Kind, Source};
 
 use super::kinds::{self, pod};
-use super::review::unsupported::Unsupported;
+use super::webhook::unsupported::Unsupported;
 use super::{Catalog, KindRef};
-use crate::admission::Declared;
+use crate::workloads::Declared;
 
 /// The kinds that are queued through their pods, each with its framework.
 pub const PARENTS: [(Kind, &str); 2] = [(Kind::DEPLOYMENT, DEPLOYMENTS), (Kind::STATEFUL_SET, STATEFUL_SETS)];

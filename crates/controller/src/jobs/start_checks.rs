@@ -7,10 +7,10 @@
 use std::collections::HashMap;
 
 use roadstead_model::cluster::{ApiError, ObjectRef};
-use roadstead_model::words::{Words, excerpt};
+use roadstead_model::messages::{Words, excerpt};
 
 use super::Job;
-use crate::admission::Workload;
+use crate::workloads::Workload;
 
 #[derive(Default)]
 pub struct StartChecks(HashMap<ObjectRef, Check>);

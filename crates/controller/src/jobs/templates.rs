@@ -15,7 +15,7 @@ use super::additions::Additions;
 use super::json::{entry, remove, remove_entry, set};
 use super::kind::{JobKind, PodSetAt};
 use super::topology;
-use crate::admission::{Declared, Workload};
+use crate::workloads::{Declared, Workload};
 
 pub const LABELS: &str = "/metadata/labels";
 pub const ANNOTATIONS: &str = "/metadata/annotations";

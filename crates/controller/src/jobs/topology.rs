@@ -12,7 +12,7 @@ use super::json::{annotation, entry, set};
 use super::kind::{JobKind, PodSetAt};
 use super::kinds::pod::{GATES, gates};
 use super::templates::ANNOTATIONS;
-use crate::admission::Workload;
+use crate::workloads::Workload;
 
 /// One for each pod set.
 pub fn requests(job: &Value, places: &[PodSetAt]) -> Result<Vec<TopologyRequest>, FieldError> {

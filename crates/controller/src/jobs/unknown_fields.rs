@@ -5,7 +5,7 @@
 use std::collections::HashMap;
 
 use roadstead_model::cluster::{Agenda, Key, ObjectRef};
-use roadstead_model::words::{Words, excerpt};
+use roadstead_model::messages::{Words, excerpt};
 
 use super::Job;
 

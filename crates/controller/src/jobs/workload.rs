@@ -6,14 +6,14 @@ use roadstead_api::keys;
 use roadstead_api::kueue::WorkloadSpec;
 use roadstead_api::kueue::condition::FINISHED;
 use roadstead_model::cluster::{Kind, Lane, Meta, Write};
-use roadstead_model::words::Words;
+use roadstead_model::messages::Words;
 use serde_json::{Value, json};
 
-use super::complaints::{cannot_be_queued, gated_by_others, lingering, no_such_workload, workload_taken};
-use super::lifecycle::Pair;
 use super::priority::taken_up;
+use super::reconciler::Pair;
+use super::warnings::{cannot_be_queued, gated_by_others, lingering, no_such_workload, workload_taken};
 use super::{Job, Jobs, pod_sets};
-use crate::admission::{OWNER_GONE, Workload};
+use crate::workloads::{OWNER_GONE, Workload};
 
 impl Jobs {
     /// What a job asks for, or why it cannot be queued yet.

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use super::size::Size;
 use super::{environment, probe};
-use crate::jobs::{Job, kinds, review};
+use crate::jobs::{Job, kinds, webhook};
 
 pub const PILOT: &str = "pilot";
 pub const PROBE: &str = "probe";
@@ -55,7 +55,7 @@ impl Maker<'_> {
         let pilot = self.pilot(self.meta.key.name(), size);
         let object = to_raw_value(&pilot).and_then(Object::new).map_err(|error| error.to_string())?;
         let job = kinds::named(Kind::JOB.name).map(|kind| Job::read(kind, object)).transpose()?.flatten();
-        job.map(|job| review::check(&job, None)).transpose().map_err(|errors| errors.to_string())?;
+        job.map(|job| webhook::check(&job, None)).transpose().map_err(|errors| errors.to_string())?;
         Ok(pilot)
     }
 
@@ -169,7 +169,7 @@ impl Maker<'_> {
         );
         job["metadata"]["labels"][keys::QUEUE_NAME] = self.spec.queue_name.as_str().into();
         // That fails only for a kind that cannot be sent to workers.
-        drop(kinds::named(Kind::JOB.name).map(|kind| review::hold(kind, &mut job, Some(self.runs))));
+        drop(kinds::named(Kind::JOB.name).map(|kind| webhook::hold(kind, &mut job, Some(self.runs))));
         job
     }
 }

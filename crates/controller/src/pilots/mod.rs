@@ -3,13 +3,13 @@
 //! Nothing here talks to HTCondor, or reads a token.
 
 mod claims;
+mod demand;
 mod environment;
-mod lookout;
+mod inspection;
 mod manifests;
 mod phase;
 mod pool;
 mod probe;
-mod reading;
 mod record;
 mod size;
 mod status;
@@ -21,15 +21,15 @@ use indexmap::IndexSet;
 use jiff::Timestamp;
 use roadstead_api::pilots::PilotPoolStatus;
 use roadstead_model::cluster::{Agenda, Change, Failure, Key, Kind, Lane, ObjectRef, Source, Write};
-use roadstead_model::words::excerpt;
+use roadstead_model::messages::excerpt;
 
+pub use self::inspection::{Reading, Subject};
 pub use self::manifests::Maker;
 use self::pool::{PilotPool, Pool, Review};
-pub use self::reading::{Reading, Subject};
 use self::size::Size;
-use crate::admission::Declared;
-use crate::fleet::{Fleet, Home};
 use crate::jobs::{Job, Jobs};
+use crate::multikueue::{Fleet, Home};
+use crate::workloads::Declared;
 
 #[derive(Default)]
 pub struct Pilots {

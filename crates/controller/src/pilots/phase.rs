@@ -4,8 +4,8 @@ use jiff::{SignedDuration, Timestamp};
 use roadstead_api::kueue::condition::{ADMITTED, EVICTED, FINISHED, PODS_READY, QUOTA_RESERVED};
 use roadstead_api::visibility::JobState;
 
-use crate::admission::{Workload, standing};
 use crate::jobs::Job;
+use crate::workloads::{Workload, job_state};
 
 /// The reasons and causes of eviction for which a pilot, or its pool, is to blame.
 const FAULTS: [&str; 3] = ["PodsReadyTimeout", "FailedOnWorker", "Unschedulable"];
@@ -38,7 +38,7 @@ impl Phase {
         };
         let at = |type_| status.conditions.holding(type_).map(|it| Timestamp::from(it.last_transition_time));
         let eviction = status.scheduling_stats.iter().flat_map(|stats| &stats.evictions).next();
-        match (standing::state_of(workload), eviction) {
+        match (job_state::state_of(workload), eviction) {
             (JobState::Stopping, _) => Self::Stopping,
             (_, Some(it))
                 if FAULTS.iter().any(|fault| it.reason == *fault || it.underlying_cause == *fault) =>

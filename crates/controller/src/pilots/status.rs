@@ -3,11 +3,11 @@
 use jiff::Timestamp;
 use roadstead_api::pilots::{Mode, PilotPoolStatus};
 use roadstead_model::cluster::{Lane, Stored, Write};
-use roadstead_model::words::{Words, counted};
+use roadstead_model::messages::{Words, counted};
 
 use super::pool::{Hindrance, Pool};
 use super::supply::most_pilots;
-use crate::admission::{Declared, active_condition, condition};
+use crate::workloads::{Declared, active_condition, condition};
 
 const POOL_REACHABLE: &str = "PoolReachable";
 

@@ -1,8 +1,8 @@
 //! The admission check that has an autoscaler make a job's nodes, through a ProvisioningRequest.
 
-mod answer;
-mod case;
-mod order;
+mod check_status;
+mod request;
+mod state;
 
 use std::collections::HashMap;
 
@@ -12,11 +12,11 @@ use roadstead_api::kueue::AdmissionCheckSpec;
 use roadstead_model::cluster::{
     Access, Agenda, Change, Failure, Key, Kind, Lane, Link, ObjectRef, Source, Write,
 };
-use roadstead_model::words::{Words, excerpt};
+use roadstead_model::messages::{Words, excerpt};
 
-use self::answer::Made;
-use self::case::Case;
-use crate::admission::{Admission, CheckAnswer, Declared, active_condition};
+use self::check_status::Made;
+use self::state::Case;
+use crate::workloads::{Admission, CheckAnswer, Declared, active_condition};
 
 #[derive(Default)]
 pub struct Provisioning {

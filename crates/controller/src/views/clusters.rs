@@ -9,7 +9,7 @@ use roadstead_model::queues::{local_queue_id, passes};
 use roadstead_model::resources::quantity;
 
 use super::{Reach, Scene, cause, name_of};
-use crate::fleet::{REQUESTS_FAIL, WorkerReport};
+use crate::multikueue::{REQUESTS_FAIL, WorkerReport};
 
 const MOST_STRAYS: usize = 1000;
 

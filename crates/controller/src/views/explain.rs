@@ -9,16 +9,16 @@ use roadstead_api::visibility::{
 };
 use roadstead_engine::{Amount, Diagnosis, Name, Occupant, SlotReport, Why};
 use roadstead_model::cluster::Key;
+use roadstead_model::messages;
+use roadstead_model::messages::Waiter;
+use roadstead_model::messages::diagnosis::{Findings, remedy, way_past};
 use roadstead_model::resources::quantity;
 use roadstead_model::spelling::nearest;
-use roadstead_model::words;
-use roadstead_model::words::Waiter;
-use roadstead_model::words::diagnosis::{Findings, remedy, way_past};
 use roadstead_model::workload::instant;
 
 use super::jobs::Subject;
 use super::{Reach, Scene, Unfound, Wanted, cause};
-use crate::admission::{Workload, job_name, standing};
+use crate::workloads::{Workload, job_name, job_state};
 
 const MOST_HOLDERS: usize = 20;
 const JOBS_FOR_EACH: usize = 5;
@@ -69,10 +69,10 @@ impl Scene<'_> {
         let fair_sharing = engine.settings().fair_sharing.is_some();
         let findings =
             Findings { why, diagnosis: &diagnosis, waiter, priority: into.job.priority, fair_sharing };
-        let words = words::waiting(why, waiter);
+        let words = messages::waiting(why, waiter);
         if into.job.reason == words.reason {
             Cause { message: into.job.message, .. } =
-                standing::after_eviction(cause(words), &workload.status);
+                job_state::after_eviction(cause(words), &workload.status);
         }
         into.never_fits = diagnosis.hopeless;
         into.job.estimate.take_if(|_| diagnosis.hopeless);
@@ -197,7 +197,7 @@ fn timeline(Workload { meta, spec, status }: &Workload) -> Vec<Milestone> {
             time: it.last_transition_time,
             reason: if it.type_ == FINISHED { it.reason.clone() } else { it.type_.clone() },
             message: match it.type_.as_str() {
-                ADMITTED => standing::admission(status).message,
+                ADMITTED => job_state::admission(status).message,
                 REQUEUED => "It is back in the queue.".into(),
                 _ => it.message.clone(),
             },

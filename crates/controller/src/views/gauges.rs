@@ -13,7 +13,7 @@ use roadstead_model::resources::units_per_whole;
 use super::custom_labels::Labels;
 use super::workload_counts::{ByState, Counts};
 use super::{Reach, Scene};
-use crate::admission::local_queue_state;
+use crate::workloads::local_queue_state;
 
 pub struct Gauge {
     pub name: &'static str,

@@ -9,15 +9,15 @@ use roadstead_api::visibility::{
 };
 use roadstead_engine::Requirement;
 use roadstead_model::cluster::{Key, Meta};
+use roadstead_model::messages::excerpt;
 use roadstead_model::queues::passes;
 use roadstead_model::resources::sum;
 use roadstead_model::spelling::advice;
-use roadstead_model::words::excerpt;
 use roadstead_model::workload::{Request, timestamp};
 
 use super::{Reach, Scene, cause, name_of};
-use crate::admission::{Workload, job_name, standing};
 use crate::jobs::{Job, PARENTS};
+use crate::workloads::{Workload, job_name, job_state};
 
 #[derive(Clone, Copy)]
 pub(super) enum Subject<'a> {
@@ -74,7 +74,7 @@ impl<'a> Subject<'a> {
     }
 
     fn state(self) -> JobState {
-        self.workload().map_or(JobState::Waiting, standing::state_of)
+        self.workload().map_or(JobState::Waiting, job_state::state_of)
     }
 
     pub fn workload(self) -> Option<&'a Workload> {
@@ -266,10 +266,10 @@ impl<'a> Scene<'a> {
             Subject::Unqueued(job) => complaint(job),
             Subject::Queued(workload) if subject.state() <= JobState::Held => {
                 let live =
-                    self.why(workload).map(|words| standing::after_eviction(cause(words), &workload.status));
+                    self.why(workload).map(|words| job_state::after_eviction(cause(words), &workload.status));
                 self.jobs.owners(workload).next().and_then(complaint).or(live)
             }
-            Subject::Queued(workload) => standing::cause_of(workload),
+            Subject::Queued(workload) => job_state::cause_of(workload),
         };
         known.unwrap_or_else(|| Cause {
             reason: "PendingEvaluation".into(),

@@ -6,8 +6,8 @@ mod explain;
 mod gauges;
 mod jobs;
 mod pending;
+mod pod_location;
 mod queues;
-mod whereabouts;
 mod workload_counts;
 
 use std::collections::BTreeSet;
@@ -15,20 +15,20 @@ use std::collections::BTreeSet;
 use roadstead_api::config::Configuration;
 use roadstead_api::visibility::{Cause, Name};
 use roadstead_model::cluster::{Key, Meta, Now, Writer};
-use roadstead_model::words::Words;
+use roadstead_model::messages::Words;
 
 pub use self::custom_labels::CustomValues;
 pub use self::gauges::{GAUGES, Sample};
 pub use self::jobs::{JobFilter, JobOrder, Unfound, Wanted};
+pub use self::pod_location::{Trail, Whereabouts};
 pub use self::queues::usage_summaries;
-pub use self::whereabouts::{Trail, Whereabouts};
-use crate::admission::{Admission, CopyReport, JobReport, PodReport, Reports, Workload};
 use crate::coverage::Coverage;
-use crate::fleet::{Fleet, Home};
 use crate::jobs::Jobs;
-use crate::nodes::Nodes;
+use crate::multikueue::{Fleet, Home};
 use crate::pilots::Pilots;
 use crate::provisioning::Provisioning;
+use crate::topology::Nodes;
+use crate::workloads::{Admission, CopyReport, JobReport, PodReport, Reports, Workload};
 
 #[derive(Clone, Copy)]
 pub struct Scene<'a> {

@@ -7,7 +7,7 @@ use roadstead_api::visibility::{OwnedName, PendingWorkload};
 use roadstead_model::cluster::{Key, Owner};
 
 use super::{Scene, name_of};
-use crate::admission::Workload;
+use crate::workloads::Workload;
 
 impl Scene<'_> {
     /// Those of a LocalQueue if the key has a namespace, and else of a ClusterQueue. `None` if there is no

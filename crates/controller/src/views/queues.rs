@@ -6,12 +6,12 @@ use jiff::civil::Date;
 use roadstead_api::visibility::{Name, QueueSummary, QueueType, QuotaUse, UsageSummary};
 use roadstead_engine::{CohortReport, Report, Requirement, Share, SlotReport};
 use roadstead_model::cluster::Key;
+use roadstead_model::messages;
 use roadstead_model::queues::{local_queue_id, passes};
 use roadstead_model::resources::quantity;
-use roadstead_model::words;
 
 use super::{Reach, Scene, cause, name_of};
-use crate::admission::{Reading, local_queue_state};
+use crate::workloads::{Reading, local_queue_state};
 
 /// The way to a summary from its root. Sorted by these, each comes before its children.
 type Path<'a> = Vec<(u8, &'a str)>;
@@ -99,7 +99,7 @@ impl<'a> Scene<'a> {
     fn cluster_queue_summary(&self, key: &Key) -> Option<QueueSummary> {
         let (engine, queue) = (self.admission.engine(), self.admission.declared().queues.get(key)?);
         Some(QueueSummary {
-            inactive: engine.inactive(key.name()).map(words::inactive).map(cause),
+            inactive: engine.inactive(key.name()).map(messages::inactive).map(cause),
             weighted_share: engine.queue_share(key.name()).map(Share::rounded),
             ..summary(name_of(&queue.meta), QueueType::ClusterQueue, &engine.queue_report(key.name()))
         })

@@ -10,7 +10,7 @@ use roadstead_engine::Why;
 use roadstead_model::queues::custom_value;
 
 use super::Scene;
-use crate::admission::Workload;
+use crate::workloads::Workload;
 
 #[derive(Default)]
 pub struct Counts<'a> {

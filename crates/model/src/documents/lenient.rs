@@ -10,9 +10,9 @@ use serde::de::{DeserializeOwned, Deserializer, Error as _, IntoDeserializer, Vi
 use serde_json::{Error, Value};
 
 use super::Fault;
+use crate::messages::excerpt;
 use crate::spelling::nearest;
 use crate::text::plainly;
-use crate::words::excerpt;
 
 /// Reads the value that stands at `path`. Unless it is `strict`, unknown fields are passed over.
 pub fn read<T: DeserializeOwned>(value: &mut Value, path: &str, strict: bool) -> Result<T, Fault> {

@@ -1,7 +1,7 @@
 //! The documents of a YAML or JSON file. Each knows where it was read, so that a message can name the file and line.
 
 pub mod lenient;
-mod outline;
+mod source_map;
 mod yaml;
 
 use std::fmt::Display;
@@ -10,8 +10,8 @@ use std::rc::Rc;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use self::outline::File;
-use crate::words::excerpt;
+use self::source_map::File;
+use crate::messages::excerpt;
 
 /// Where an object was read.
 #[derive(Clone)]

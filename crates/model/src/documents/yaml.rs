@@ -5,9 +5,9 @@ use serde_json::Value;
 use serde_saphyr::budget::BudgetBreach;
 use serde_saphyr::{Error, Options};
 
-use super::outline::File;
+use super::source_map::File;
+use crate::messages::excerpt;
 use crate::text;
-use crate::words::excerpt;
 
 /// Real manifests go about 20 levels deep.
 const DEPTH_LIMIT: usize = 64;

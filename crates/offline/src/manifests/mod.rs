@@ -1,8 +1,8 @@
 //! Files of manifests, read as an API server would store them. Each problem names its file and line.
 
-mod amendments;
 mod findings;
 mod kinds;
+mod patches;
 
 use indexmap::IndexMap;
 use roadstead_api::config::Configuration;
@@ -10,7 +10,7 @@ use roadstead_api::validation::{is_dns_label, is_dns_subdomain};
 use roadstead_model::cluster::{Key, Kind, Object, ObjectRef};
 use roadstead_model::config::{self, Loaded};
 use roadstead_model::documents::{self, Fault, Origin};
-use roadstead_model::words::excerpt;
+use roadstead_model::messages::excerpt;
 use serde_json::Value;
 use serde_json::value::to_raw_value;
 

@@ -6,13 +6,13 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use roadstead_api::kueue::Admission;
-use roadstead_controller::admission::{Situation, introduce, past_preemptions};
-use roadstead_controller::fleet::Described;
+use roadstead_controller::multikueue::Described;
+use roadstead_controller::workloads::{Situation, introduce, past_preemptions};
 use roadstead_engine::{Engine, Event, Preemption, Reservation, Settings, Workload};
 use roadstead_model::cluster::Key;
+use roadstead_model::messages;
+use roadstead_model::messages::Words;
 use roadstead_model::settings::settings;
-use roadstead_model::words;
-use roadstead_model::words::Words;
 use roadstead_model::workload::{admission, instant};
 
 use self::inventory::Entry;
@@ -100,7 +100,7 @@ impl Inventory {
         let stored = |name: &str| self.workloads.get(name).map(|entry| &entry.record.stored);
         let queue = stored(&preemption.victim).and_then(|victim| victim.status.reservation());
         let preemptor = stored(&preemption.preemptor).map(introduce).unwrap_or_default();
-        let words = words::preempted(preemption, &preemptor);
+        let words = messages::preempted(preemption, &preemptor);
         (
             Key(preemption.victim.clone()),
             Explained { queue: queue.map(|each| each.cluster_queue.clone()), words },

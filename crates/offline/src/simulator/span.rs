@@ -1,7 +1,7 @@
 //! Lengths of virtual time, which are counted in milliseconds.
 
 use jiff::SpanRelativeTo;
-use roadstead_model::words::excerpt;
+use roadstead_model::messages::excerpt;
 use serde::Deserialize;
 
 pub const SECOND: i64 = 1000;

@@ -1,16 +1,16 @@
 //! What the controller serves: probes, metrics, webhooks, the visibility API and tunnels.
 
 mod access;
-mod desk;
 mod listening;
 pub mod metrics;
+mod per_user_limiter;
 pub mod probes;
-mod rations;
+mod query;
 mod relay;
 pub mod tunnel;
 pub mod visibility;
 pub mod webhook;
 
-pub use self::desk::{Desk, Question};
 pub use self::listening::{ListenError, listen, serve, serve_tls};
+pub use self::query::{Desk, Question};
 pub use self::relay::Relay;

@@ -7,14 +7,14 @@ use roadstead_api::keys;
 use roadstead_api::kueue::TopologyRequest;
 use roadstead_api::validation::FieldError;
 use roadstead_model::cluster::Meta;
-use roadstead_model::words::excerpt;
+use roadstead_model::messages::excerpt;
 use serde_json::{Value, json};
 
-use crate::admission::Ending;
 use crate::jobs::description::Description;
 use crate::jobs::fields::{conditions, holding, is_set, items};
 use crate::jobs::json::{annotation, remove, set};
 use crate::jobs::kind::{JobKind, PodSetAt};
+use crate::workloads::Ending;
 
 pub const FRAMEWORK: &str = "pod";
 pub const GATES: &str = "/spec/schedulingGates";

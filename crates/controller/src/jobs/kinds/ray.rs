@@ -6,12 +6,12 @@ use roadstead_api::kueue::PodSet;
 use roadstead_api::validation::{FieldError, FieldErrors};
 use serde_json::{Value, json};
 
-use crate::admission::Ending;
 use crate::jobs::description::Description;
 use crate::jobs::fields::{count, is_set, product};
 use crate::jobs::json::{entry, remove, set};
 use crate::jobs::kind::{JobKind, PodSetAt};
 use crate::jobs::templates::ANNOTATIONS;
+use crate::workloads::Ending;
 
 const SUBMITTER_TEMPLATE: &str = "/spec/submitterPodTemplate";
 const DELETION_STRATEGY: &str = "/spec/deletionStrategy";

@@ -9,9 +9,9 @@ use roadstead_model::cluster::Key;
 use super::{Member, Pool, Review, after};
 use crate::jobs::Job;
 use crate::pilots::claims::Advertised;
+use crate::pilots::inspection::Subject;
 use crate::pilots::phase::Phase;
 use crate::pilots::probe::Slot;
-use crate::pilots::reading::Subject;
 
 /// How long a pilot may be admitted and have no running pod before the cause is looked for, and looked for again.
 const TIME_TO_START: SignedDuration = SignedDuration::from_mins(1);

@@ -2,7 +2,7 @@
 
 mod health;
 mod probing;
-mod stocking;
+mod scaling;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,17 +12,17 @@ use roadstead_api::kueue::condition::QUOTA_RESERVED;
 use roadstead_api::pilots::{PilotPoolSpec, PilotPoolStatus};
 use roadstead_engine::Runs;
 use roadstead_model::cluster::{Key, Kind, Stored};
-use roadstead_model::words::Words;
+use roadstead_model::messages::Words;
 
 use self::health::Health;
-use super::lookout::Lookout;
+use super::demand::Lookout;
+use super::inspection::{Reading, Subject};
 use super::manifests::{Maker, PROBE};
 use super::phase::{Fate, Phase};
-use super::reading::{Reading, Subject};
 use super::record::Record;
 use super::size::Size;
-use crate::fleet::{Fleet, Home};
 use crate::jobs::Job;
+use crate::multikueue::{Fleet, Home};
 
 /// A pilot exits with 0 even if it never joined its pool, so one that lasts less than this has failed.
 const PROOF_OF_HEALTH: SignedDuration = SignedDuration::from_mins(1);

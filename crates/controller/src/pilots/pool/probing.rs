@@ -2,9 +2,9 @@
 
 use super::{Member, Pool, Review, after};
 use crate::jobs::Job;
-use crate::pilots::lookout::FOR_A_PROBE;
+use crate::pilots::demand::FOR_A_PROBE;
+use crate::pilots::inspection::Subject;
 use crate::pilots::phase::{Fate, Phase};
-use crate::pilots::reading::Subject;
 
 impl Pool {
     /// The latest probe stays for its log until the next is due, if it failed.

@@ -14,8 +14,8 @@ use std::collections::{BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 
 pub use self::failure::Failure;
+use super::event::{Recorded, Recorder};
 use super::lanes::Lanes;
-use super::note::{Recorded, Recorder};
 use super::retries::{Purpose, Retries};
 use super::slots::{Flow, Slot, Slots};
 use super::{Action, ApiError, ErrorClass, Key, Kind, Lane, News, Note, Now, ObjectRef, Write};

@@ -6,12 +6,12 @@ use roadstead_api::keys;
 use roadstead_api::kueue::WorkloadStatus;
 use roadstead_api::kueue::condition::QUOTA_RESERVED;
 use roadstead_api::validation::FieldErrors;
-use roadstead_controller::admission::{JobReport, Progress, Record, Reports, Workload, condition};
-use roadstead_controller::jobs::{Job, review};
+use roadstead_controller::jobs::{Job, webhook};
+use roadstead_controller::workloads::{JobReport, Progress, Record, Reports, Workload, condition};
 use roadstead_engine::Runs;
 use roadstead_model::cluster::{Key, Meta, Owner, Stored};
 use roadstead_model::documents::Origin;
-use roadstead_model::words::Words;
+use roadstead_model::messages::Words;
 
 use super::{Entry, Intake};
 use crate::plan::Explained;
@@ -111,7 +111,7 @@ impl Intake {
 
     /// Says what the webhook would say.
     fn vet(&mut self, job: &Job, origin: &Origin) {
-        let verdict = review::check(job, None);
+        let verdict = webhook::check(job, None);
         let errors = verdict.as_ref().err().into_iter().flat_map(FieldErrors::iter);
         self.problems.errors.extend(errors.map(|error| origin.about(&error.field, &error.problem)));
         self.problems.warnings.extend(verdict.ok().flatten().map(|sentence| origin.about("", sentence)));

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use roadstead_api::keys;
 use roadstead_api::kueue::{TopologyFault, TopologyRequest, WorkloadSpec, topology_fault};
-use roadstead_controller::admission::Declared;
+use roadstead_controller::workloads::Declared;
 use roadstead_engine::{Name, Runs, Shape};
 use roadstead_model::cluster::{Key, Meta};
+use roadstead_model::cluster_constraints;
 use roadstead_model::spelling::near_miss;
-use roadstead_model::wishes;
 use roadstead_model::workload::Request;
 use serde_json::{Value, json};
 
@@ -63,7 +63,7 @@ impl Template {
             observed: None,
         }
         .shape(Runs::Anywhere, &declared.pricing)?;
-        let wishes = wishes::read(&self.job)
+        let wishes = cluster_constraints::read(&self.job)
             .map_err(|error| error.to_string().replace("metadata.", ""))?
             .map(Arc::new);
         let fed =

@@ -2,10 +2,10 @@
 
 use std::collections::HashMap;
 
-use roadstead_controller::admission::Declared;
+use roadstead_controller::workloads::Declared;
 use roadstead_model::cluster::Key;
+use roadstead_model::messages::excerpt;
 use roadstead_model::spelling::advice;
-use roadstead_model::words::excerpt;
 
 use crate::simulator::scenario::Source;
 

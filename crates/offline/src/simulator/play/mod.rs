@@ -8,8 +8,8 @@ use std::sync::atomic::Ordering;
 
 use fastrand::Rng;
 use roadstead_engine::{Engine, Estimate, Inactive, Instant, Name, Playback, Why};
-use roadstead_model::words;
-use roadstead_model::words::Waiter;
+use roadstead_model::messages;
+use roadstead_model::messages::Waiter;
 
 use self::log::Log;
 pub use self::log::{Ending, Run};
@@ -175,10 +175,10 @@ impl Player<'_> {
         match engine.why(&name_of(job)) {
             None => "Its worker never came back.".into(),
             Some(why @ Why::Inactive(Inactive::ChecksNotFound(_))) => {
-                words::waiting(why, &waiter).message
+                messages::waiting(why, &waiter).message
                     + " For a fleet, list spec.workers, whose check is \"fleet\"."
             }
-            Some(why) => words::waiting(why, &waiter).message,
+            Some(why) => messages::waiting(why, &waiter).message,
         }
     }
 }

@@ -7,7 +7,7 @@ mod plots;
 mod sheets;
 mod starts;
 
-use roadstead_model::words::counted;
+use roadstead_model::messages::counted;
 use serde::Serialize;
 
 pub use self::expectations::check as check_expectations;

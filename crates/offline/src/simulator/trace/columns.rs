@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use roadstead_model::messages::cut;
 use roadstead_model::spelling::advice;
-use roadstead_model::words::cut;
 
 use super::table::Table;
 use crate::simulator::scenario::{Columns, Source, Trace};

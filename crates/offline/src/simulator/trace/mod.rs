@@ -3,21 +3,21 @@
 mod alignment;
 mod cells;
 mod columns;
-mod doubts;
 mod fixed_width;
+mod sanity;
 mod screening;
 mod table;
 
 use std::collections::BTreeMap;
 
 use roadstead_model::cluster::Key;
+use roadstead_model::messages::{counted, cut};
 use roadstead_model::text;
-use roadstead_model::words::{counted, cut};
 
 use self::alignment::Alignment;
 use self::cells::{CUT_SHORT, Cells};
 use self::columns::{Column, Layout};
-pub use self::doubts::doubt;
+pub use self::sanity::doubt;
 use self::screening::{Ids, Screen, UNFINISHED};
 use self::table::Table;
 use super::scenario::{Source, Trace};

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use roadstead_api::policy::OnWorkerLost;
-use roadstead_controller::admission::Declared;
+use roadstead_controller::workloads::Declared;
 use roadstead_engine::{CheckSpec, Event, FleetSpec, Name, ResourceGroup, Weight};
 use roadstead_model::documents::Origin;
 use roadstead_model::settings::millis;

@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use roadstead_api::policy::Dispatcher;
 use roadstead_api::quantity::Quantity;
 use roadstead_api::{keys, kueue};
-use roadstead_controller::admission::Declared;
+use roadstead_controller::workloads::Declared;
 use roadstead_engine::{
     Amount, ClusterSpec, FlavorQuota, Insight, Name, QueueSpec, Quota, ResourceGroup, WorkerQueues,
 };

@@ -12,7 +12,7 @@ use roadstead_api::visibility::{JobContainer, JobPod, JobPods, LogOptions};
 use roadstead_client::Client;
 use roadstead_controller::views::{Trail, Whereabouts};
 use roadstead_model::cluster::{ApiError, Key, Kind, Object, Stored};
-use roadstead_model::words::excerpt;
+use roadstead_model::messages::excerpt;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use tokio::time::timeout;

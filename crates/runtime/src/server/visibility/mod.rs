@@ -33,8 +33,8 @@ pub use self::registration::{Aggregation, api_services};
 use self::resources::{Resource, Served, VERSIONS};
 use super::Desk;
 use super::access::{Act, Caller};
-use super::rations::Rations;
-use crate::wires::Switchboard;
+use super::per_user_limiter::Rations;
+use crate::workers::Switchboard;
 
 /// How many logs may be open at once, in all and for one user.
 const MOST_LOGS: usize = 1000;

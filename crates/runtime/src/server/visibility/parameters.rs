@@ -4,7 +4,7 @@ use jiff::civil::Date;
 use roadstead_api::visibility::JobState;
 use roadstead_controller::views::{JobFilter, JobOrder};
 use roadstead_engine::Requirement;
-use roadstead_model::wishes;
+use roadstead_model::cluster_constraints;
 use serde::Deserialize;
 
 use super::refusal::Refusal;
@@ -53,7 +53,7 @@ impl Parameters {
         if !self.field_selector.is_empty() {
             return Err(Refusal::bad_parameter("fieldSelector", "it is not supported"));
         }
-        wishes::selector(&self.label_selector)
+        cluster_constraints::selector(&self.label_selector)
             .map_err(|problem| Refusal::bad_parameter("labelSelector", problem))
     }
 

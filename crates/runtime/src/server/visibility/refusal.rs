@@ -7,7 +7,7 @@ use roadstead_controller::views::Unfound;
 use roadstead_model::cluster::ApiError;
 use serde_json::json;
 
-use crate::server::desk::Closed;
+use crate::server::query::Closed;
 
 pub struct Refusal(pub StatusCode, pub String);
 

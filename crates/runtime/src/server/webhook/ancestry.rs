@@ -2,9 +2,9 @@
 
 use roadstead_api::keys;
 use roadstead_client::Client;
-use roadstead_controller::admission::Workload;
-use roadstead_controller::jobs::review::parents;
+use roadstead_controller::jobs::webhook::parents;
 use roadstead_controller::jobs::{Job, Scope, kinds};
+use roadstead_controller::workloads::Workload;
 use roadstead_engine::Runs;
 use roadstead_model::cluster::{ErrorClass, Key, Kind, Meta, Object, Source};
 

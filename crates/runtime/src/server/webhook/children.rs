@@ -3,7 +3,7 @@
 //! The job's admission is for the pods that the job describes. So only operators may change what a child describes.
 
 use roadstead_api::keys;
-use roadstead_controller::jobs::review::children;
+use roadstead_controller::jobs::webhook::children;
 use roadstead_model::cluster::{Kind, Meta};
 
 use super::ancestry::{Lineage, is_operator_of, known_kinds};

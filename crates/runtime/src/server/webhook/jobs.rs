@@ -3,9 +3,9 @@
 use roadstead_api::keys;
 use roadstead_api::validation::is_dns_subdomain;
 use roadstead_client::Client;
-use roadstead_controller::admission::{Routes, Workload};
-use roadstead_controller::jobs::review::{children, parents, pods};
-use roadstead_controller::jobs::{Job, KindRef, Scope, group_name, is_marked, review, versions};
+use roadstead_controller::jobs::webhook::{children, parents, pods};
+use roadstead_controller::jobs::{Job, KindRef, Scope, group_name, is_marked, versions, webhook};
+use roadstead_controller::workloads::{Routes, Workload};
 use roadstead_engine::Runs;
 use roadstead_model::cluster::{Key, Kind, Meta, Object, Owner};
 use serde_json::Value;
@@ -46,7 +46,7 @@ impl<'a> Intake<'a> {
             Some(Subject::Parent(kind, framework)) => {
                 let child = self.child(kind, &new.meta, before["spec"]["replicas"] == 0);
                 let marked = old.filter(parents::is_marked);
-                marked.iter().for_each(|old| review::keep_enlistment(&old.meta, &mut after));
+                marked.iter().for_each(|old| webhook::keep_enlistment(&old.meta, &mut after));
                 let is_kept = marked.is_some() && parents::is_kueues(&after);
                 if !is_kept && (marked.is_some() || self.take_in(child, &mut after).await?) {
                     parents::mark_template(&mut after, framework);
@@ -58,7 +58,7 @@ impl<'a> Intake<'a> {
             }
             Some(Subject::Job(kind)) => match old.map(|old| Job::read(kind, old)).transpose()? {
                 Some(Some(old)) if self.is_labelled_child(&old).await? => None,
-                Some(Some(old)) => review::keep_hold(&old, &mut after).map(String::from),
+                Some(Some(old)) => webhook::keep_hold(&old, &mut after).map(String::from),
                 Some(None) if kind.kind() == Kind::POD => self.too_late(&new.meta),
                 None if kind.kind() == Kind::POD => self.gate(kind, &new, &mut after).await?,
                 old => self.suspend(kind, &new.meta, &mut after, old.is_none()).await?,
@@ -84,19 +84,19 @@ impl<'a> Intake<'a> {
             children::set_child(object, is_child);
         }
         if is_child {
-            review::disown(object);
+            webhook::disown(object);
             return Ok(false);
         }
         match child.meta.label(keys::QUEUE_NAME) {
             Some(_) => {}
             None if self.runs(keys::DEFAULT_QUEUE).await?.is_some() => {
-                review::enlist(object, Some(keys::DEFAULT_QUEUE))
+                webhook::enlist(object, Some(keys::DEFAULT_QUEUE))
             }
-            None if self.scope.holds_all => review::enlist(object, None),
+            None if self.scope.holds_all => webhook::enlist(object, None),
             None => return Ok(false),
         }
         if self.routes.has_default_priority() {
-            review::give_default_priority(child.meta, object);
+            webhook::give_default_priority(child.meta, object);
         }
         Ok(true)
     }
@@ -119,7 +119,7 @@ impl<'a> Intake<'a> {
             kind.remove_templates(job);
         }
         let (runs, warning) = self.route(job).await?;
-        review::hold(kind, job, runs.filter(|_| is_new))?;
+        webhook::hold(kind, job, runs.filter(|_| is_new))?;
         Ok(warning)
     }
 
@@ -235,8 +235,8 @@ impl<'a> Intake<'a> {
             (Some(job), None) if is_new && self.has_lost_managed_by(&job).await? => {
                 Err(dropped_managed_by(kind))
             }
-            (Some(job), old) => review::check(&job, old.as_ref()).map_err(|errors| errors.to_string()),
-            (None, Some(old)) => review::check_departure(&old).map(|()| None),
+            (Some(job), old) => webhook::check(&job, old.as_ref()).map_err(|errors| errors.to_string()),
+            (None, Some(old)) => webhook::check_departure(&old).map(|()| None),
             (None, None) if asks_for_gate => Err(not_held()),
             (None, None) => Ok(None),
         }

@@ -9,9 +9,9 @@ use roadstead_api::kueue::{
 use roadstead_api::policy::{self, FleetPolicySpec, QueuePolicySpec};
 use roadstead_api::validation::{FieldErrors, Validate};
 use roadstead_api::{admission_gates, crd, keys};
-use roadstead_controller::admission::Workload;
 use roadstead_controller::jobs;
 use roadstead_controller::pilots::Maker;
+use roadstead_controller::workloads::Workload;
 use roadstead_engine::Runs;
 use roadstead_model::cluster::{Kind, Stored};
 use roadstead_model::ignored::Ignored;

@@ -1,0 +1,239 @@
+//! Judges the attempts of each Workload, and passes on what comes of them.
+
+use std::time::Instant;
+
+use jiff::SignedDuration;
+use roadstead_api::policy::Dispatcher;
+use roadstead_model::cluster::{Agenda, Key, Kind, Note, Now};
+use roadstead_model::fleet::{Cordon, Terms};
+
+use super::attempt::{Attempt, Feedback, Limits, Presence, Progress, Rejection, Sighting};
+use super::copies::{self, Copies, is_leaving};
+use super::migration::Urge;
+use super::strays::has_job;
+use super::worker::{View, Worker};
+use super::{Fleet, Home};
+use crate::jobs::{Job, Jobs};
+use crate::workloads::{Admission, JobReport, Subject, Verdict, Workload, job_kind};
+
+impl Fleet {
+    /// Judges a touched Workload's attempts, and has its copies looked at. Returns any news for its job.
+    pub fn review_workload(
+        &mut self,
+        (key, job): (&Key, &JobReport),
+        admission: &mut Admission,
+        jobs: &Jobs,
+        now: Now,
+        agenda: &mut Agenda,
+    ) -> Option<Note> {
+        let mut attempts = self.resume(key, admission, agenda);
+        let mut note = None;
+        self.ranks.review(
+            key,
+            job.wishes().and_then(|it| it.spread.as_ref()),
+            Home { admission, jobs },
+            agenda,
+        );
+        for attempt in &mut attempts {
+            self.consign(attempt, key, Home { admission, jobs });
+            let (cluster, had_lost_touch) = (attempt.cluster.clone(), attempt.has_lost_touch());
+            let subject = Subject { workload: key, job, cluster: &cluster, now: now.time };
+            let (feedback, due) = self.judge(attempt, subject, Home { admission, jobs }, now)?;
+            if let Some(at) = due {
+                agenda.touch_at(key.of(Kind::WORKLOAD), now.time_at(at));
+            }
+            feedback.into_iter().for_each(|it| self.learn(it, subject, admission, now));
+            note = self.warn_of_lost_progress(attempt, key, Home { admission, jobs }).or(note);
+            // Its MultiKueueCluster says why a drain does not end.
+            agenda.extend(
+                attempt.has_lost_touch().then(|| cluster.of(Kind::WORKER)).filter(|_| !had_lost_touch),
+            );
+        }
+        for (cluster, worker) in &mut self.roster.workers {
+            worker.touch_copies_of(key, jobs, attempts.iter().any(|attempt| attempt.cluster == *cluster));
+        }
+        self.attempts.extend((!attempts.is_empty()).then(|| (key.clone(), attempts)));
+        note
+    }
+
+    /// The attempts that its status describes, each as far as it has come.
+    fn resume(&mut self, key: &Key, admission: &Admission, agenda: &mut Agenda) -> Vec<Attempt> {
+        let mut earlier = self.attempts.swap_remove(key).unwrap_or_default();
+        let resume = |fresh: Attempt| {
+            earlier
+                .iter()
+                .position(|old| old.is_same_as(&fresh))
+                .map_or(fresh, |index| earlier.swap_remove(index))
+        };
+        let attempts = admission.workload(key).into_iter().flat_map(Attempt::all_of).map(resume).collect();
+        // A worker that is being drained counts what is left.
+        let left = earlier.iter().filter(|ended| self.roster.cordon(&ended.cluster).is_some());
+        agenda.extend(left.map(|ended| ended.cluster.of(Kind::WORKER)));
+        attempts
+    }
+
+    /// With when to judge it again.
+    fn judge(
+        &self,
+        attempt: &mut Attempt,
+        subject: Subject,
+        home: Home,
+        now: Now,
+    ) -> Option<(Option<Feedback>, Option<Instant>)> {
+        let workload = home.admission.workload(subject.workload)?;
+        let terms = home.admission.declared().terms_for(workload);
+        let limits = self.limits(subject, (workload, &terms), home, now);
+        let worker = self.roster.workers.get(subject.cluster);
+        let urge =
+            worker.and_then(|it| self.migrations.urge(subject, it, home.admission, &terms, now.steady));
+        let Urge { complaint, look_again_at } = urge.unwrap_or_default();
+        let mut sighting = self.sight(subject.cluster, workload, home, now);
+        if let Sighting::Live(presence) = &mut sighting {
+            attempt.has_seen_copy |= presence.has_copy;
+            // The offer's watch may show that a job has taken it up before the job's own watch shows that job.
+            let is_taken_up =
+                |it: &Workload| it.meta.controller.is_some() && has_job(it) && !it.status.is_finished();
+            if !attempt.has_seen_copy && presence.offer.is_some_and(is_taken_up) {
+                presence.progress = Progress::Unsaved;
+            }
+            presence.stuck = complaint;
+            presence.may_land =
+                workload.status.placed_on().is_some() && (attempt.is_in_doubt || presence.remains);
+            presence.cargo = attempt.cargo.clone().map(|(_, cargo)| cargo).unwrap_or_default();
+        }
+        let feedback = attempt.judge(workload, &sighting, &limits, now.steady);
+        Some((feedback, attempt.wake_at(now.steady).into_iter().chain(look_again_at).min()))
+    }
+
+    fn limits(
+        &self,
+        subject: Subject,
+        (workload, terms): (&Workload, &Terms),
+        Home { admission, jobs }: Home,
+        now: Now,
+    ) -> Limits {
+        let (limits, cordon) =
+            (Limits::new(workload, terms, jobs.may_run_twice(workload)), self.roster.cordon(subject.cluster));
+        let fencing = limits.fenced.then(|| self.roster.fencing(subject.cluster, now));
+        // An outside dispatcher may nominate any worker at all.
+        let is_unvetted = terms.dispatcher == Dispatcher::External && workload.status.placed_on().is_none();
+        let obstacle = match &fencing {
+            _ if cordon.is_some() => Some("is cordoned"),
+            Some(Some(Err(_))) => Some("cannot fence its jobs"),
+            _ => (is_unvetted && !admission.may_bid(subject)).then_some("could not take it"),
+        };
+        Limits {
+            obstacle,
+            in_doubt: fencing == Some(None) || self.obstacle(workload).is_some(),
+            on_trial: admission.is_on_trial(subject.workload),
+            draining: matches!(cordon, Some(Cordon::Draining | Cordon::Lost)),
+            given_up: cordon == Some(Cordon::Lost),
+            ..limits
+        }
+    }
+
+    fn sight<'a>(&'a self, cluster: &Key, workload: &'a Workload, home: Home<'a>, now: Now) -> Sighting<'a> {
+        let Some(worker) = self.roster.workers.get(cluster) else { return Sighting::Unreachable };
+        let Some(view) = worker.view() else {
+            return if worker.is_connecting() { Sighting::Connecting } else { Sighting::Unreachable };
+        };
+        let (key, kind, copies) = (&workload.meta.key, job_kind(workload), self.copies(cluster, view, home));
+        let (namespace, offer) = (key.namespace().unwrap_or_default(), copies.current_offer(workload));
+        let unserved = worker.unserved(Some(namespace)).find(|(each, _)| Some(each) == kind.as_ref());
+        // Copies that cannot be listed may be running still. A 404 does not show that their CRD has gone, unless
+        // their offer has lost its job too.
+        let is_undefined = unserved.as_ref().is_some_and(|(_, is_404)| *is_404)
+            && workload.status.placed_on().is_some()
+            && !offer.is_some_and(has_job);
+        if unserved.is_some() && !is_undefined || worker.is_closed_to(key) {
+            return Sighting::Blind;
+        }
+        let outage = || worker.rejections.outages().find(|it| it.concerns(namespace, kind.as_ref()));
+        let refusal = worker.rejections.refusal(key).cloned().map(Rejection::OfJob);
+        Sighting::Live(Presence {
+            unchecked: !copies::passed_other_checks(workload, home.admission.declared()),
+            offer,
+            rejection: refusal.or_else(|| Some(Rejection::Outage(outage()?.reason))),
+            awaits_dry_run: worker.rejections.is_awaited(key),
+            has_copy: copies.pairs(workload).next().is_some(),
+            has_pods: copies.pairs(workload).any(|(_, copy)| copy.active),
+            progress: copies
+                .pairs(workload)
+                .take_while(|_| is_leaving(workload))
+                .map(progress)
+                .max()
+                .unwrap_or_default(),
+            delivery: copies.delivery(workload),
+            remains: copies.remain(workload) && !is_undefined,
+            quiet_for: worker.pulse.last_answer.and_then(|at| SignedDuration::try_from(now.steady - at).ok()),
+            ..Presence::default()
+        })
+    }
+
+    fn learn(&mut self, feedback: Feedback, subject: Subject, admission: &mut Admission, now: Now) {
+        let Subject { workload, cluster, .. } = subject;
+        match feedback {
+            Feedback::Accepted => admission.cluster_accepted(subject),
+            Feedback::Migrating => {
+                admission.workload(workload).into_iter().for_each(|it| self.migrations.begin(it, now.steady))
+            }
+            Feedback::Refused { refusal, alone, silent } => {
+                tracing::info!(%workload, %cluster, reason = &*refusal.reason, "moving on from a worker");
+                if let Some(Worker { pulse, .. }) = self.roster.workers.get_mut(cluster).filter(|_| silent) {
+                    (pulse.silent_since, pulse.review_at) = (Some(now.steady), Some(now.steady));
+                }
+                admission.cluster_refused(subject, refusal, alone);
+            }
+        }
+    }
+
+    /// Tells a job once that its worker has started it without the progress that it was sent with.
+    fn warn_of_lost_progress(&self, attempt: &mut Attempt, key: &Key, home: Home) -> Option<Note> {
+        let workload = home.admission.workload(key).filter(|_| !attempt.is_known_to_start_over)?;
+        let copies = self.copies(&attempt.cluster, self.roster.live(&attempt.cluster)?, home);
+        let (job, _) = copies.pairs(workload).find(|(job, copy)| !copy.suspended && job.is_ahead_of(copy))?;
+        let message = format!(
+            "Worker cluster {:?} cannot resume this Job, so the pods that had finished run again. It may run Kueue, or an \
+             earlier Roadstead.",
+            attempt.cluster.name()
+        );
+        let note = job.note("ProgressLost", &message).warning();
+        attempt.is_known_to_start_over = true;
+        Some(note)
+    }
+
+    pub(super) fn copies<'a, 'c>(
+        &'a self,
+        cluster: &'c Key,
+        worker: View<'a>,
+        home: Home<'a>,
+    ) -> Copies<'a, 'c> {
+        let cluster_meta = self.roster.clusters.get(cluster).map(|it| &it.meta);
+        Copies {
+            identity: &self.roster.identity,
+            cluster,
+            cluster_meta,
+            deleted: &self.deleted,
+            worker,
+            home,
+        }
+    }
+
+    /// Where several workers bid, that of one that has admitted it comes first.
+    pub fn verdict(&self, workload: &Workload) -> Option<Verdict> {
+        let verdicts = self.attempts.get(&workload.meta.key)?.iter().filter_map(|it| it.verdict.as_ref());
+        verdicts.min_by_key(|verdict| !matches!(verdict, Verdict::Accepted(_))).cloned()
+    }
+}
+
+fn progress((job, copy): (&Job, &Job)) -> Progress {
+    if copy.is_pod() || copy.ended.is_some() || copy.meta.deleting {
+        Progress::Saved
+    } else if job.status_after(copy).is_some() {
+        Progress::Unsaved
+    } else if (!copy.suspended || copy.active) && job.works_in_parts() {
+        Progress::Growing
+    } else {
+        Progress::Saved
+    }
+}

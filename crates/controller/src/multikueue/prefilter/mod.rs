@@ -1,0 +1,193 @@
+//! What has to be asked about a job before a worker is chosen for it: whether what its pods refer to can be
+//! there, and what the plug-ins say. The answers reach the engine as part of the job's wishes.
+
+mod cache;
+mod plugin_input;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::sync::Arc;
+
+use roadstead_api::policy::Dispatcher;
+use roadstead_engine::{Name, Runs};
+use roadstead_model::cluster::{Agenda, Key, Kind, Now};
+use roadstead_model::dependencies;
+use roadstead_model::dependencies::Need;
+use roadstead_model::fleet::timeout_advice;
+
+use self::cache::Cases;
+use super::tasks::{Answer, Edition, Errand, Panel, Query, Question, Site};
+use super::{Fleet, Home, replicas};
+use crate::workloads::{Admission, Declared, JobReport, Workload};
+
+#[derive(Default)]
+pub struct Vetting {
+    pub cases: Cases,
+    /// That of the fleet behind each LocalQueue that has one.
+    editions: HashMap<Key, Edition>,
+    /// How each plug-in failed, if it did when it was last asked, by its fleet and its name.
+    troubles: BTreeMap<Name, BTreeMap<String, String>>,
+}
+
+impl Vetting {
+    pub fn trouble(&self, fleet: &str, plugin: &str) -> Option<&String> {
+        self.troubles.get(fleet)?.get(plugin)
+    }
+
+    pub fn hear(&mut self, query: Query, mut answer: Answer, now: Now, agenda: &mut Agenda) {
+        let fleet = query.question.fleet.clone();
+        let troubles = self.troubles.entry(fleet.clone()).or_default();
+        for (plugin, trouble) in std::mem::take(&mut answer.troubles) {
+            if troubles.get(&plugin) == trouble.as_ref() {
+                continue;
+            }
+            agenda.touch(Key(fleet.clone()).of(Kind::FLEET_POLICY));
+            match trouble {
+                Some(problem) => {
+                    tracing::warn!(%fleet, plugin, problem, "a plug-in failed");
+                    troubles.insert(plugin, problem)
+                }
+                None => troubles.remove(&plugin),
+            };
+        }
+        agenda.extend(self.cases.hear(query, answer, now.steady).iter().map(|key| key.of(Kind::WORKLOAD)));
+    }
+}
+
+fn edition(fleet: &str, declared: &Declared) -> Edition {
+    let metas = [
+        declared.fleets.get(fleet).map(|it| &it.meta),
+        declared.fleet_policies.get(fleet).map(|it| &it.meta),
+    ];
+    BuildHasherDefault::<DefaultHasher>::default()
+        .hash_one(metas.map(|meta| meta.map(|it| (&it.uid, it.generation))))
+}
+
+/// What its pods refer to, as far as its fleet sees to that. Pods of one role may each have their own.
+pub fn needs(workload @ Workload { meta, spec, .. }: &Workload, home: Home) -> Vec<Need> {
+    let declared = home.admission.declared();
+    let of_members = home.jobs.owners(workload).flat_map(|pod| pod.member.iter().flat_map(|it| &it.needs));
+    let all = dependencies::of(&spec.pod_sets).into_iter().chain(of_members.cloned());
+    let policy = declared.fleet_for(workload).and_then(|fleet| declared.policy(fleet));
+    dependencies::heeded(all, meta.key.namespace().unwrap_or_default(), policy)
+}
+
+fn question(workload: &Workload, home: Home) -> Option<Question> {
+    let declared = home.admission.declared();
+    let (fleet, namespace) = declared.fleet_for(workload).zip(workload.meta.key.namespace())?;
+    let policy = declared.policy(fleet);
+    let needs = needs(workload, home);
+    let pods = match policy.is_some_and(|policy| !policy.plugins.is_empty()) {
+        true => plugin_input::pods(workload, home.jobs.owners(workload).next()),
+        false => Vec::new(),
+    };
+    (!needs.is_empty() || !pods.is_empty()).then(|| Question {
+        fleet: fleet.into(),
+        edition: edition(fleet, declared),
+        namespace: namespace.into(),
+        needs,
+        pods,
+    })
+}
+
+impl Fleet {
+    /// Touches the Workloads whose fleet has been edited, or has become another.
+    pub fn refresh(&mut self, admission: &Admission, agenda: &mut Agenda) {
+        let declared = admission.declared();
+        let of_queue = |queue: &Key| Some((queue.clone(), edition(declared.fleet_behind(queue)?, declared)));
+        let editions: HashMap<_, _> = declared.local_queues.keys().filter_map(of_queue).collect();
+        let before = std::mem::replace(&mut self.vetting.editions, editions);
+        if before != self.vetting.editions {
+            let concerned = admission.workloads().filter(|Workload { meta, spec, status }| {
+                let queue = meta.key.sibling(&spec.queue_name);
+                !status.is_finished() && before.get(&queue) != self.vetting.editions.get(&queue)
+            });
+            agenda.extend(concerned.map(|workload| workload.meta.key.of(Kind::WORKLOAD)));
+            self.vetting.troubles.retain(|fleet, _| declared.policy(fleet).is_some());
+        }
+        let advice =
+            |fleet: &Key| timeout_advice(fleet.name(), declared.policy(fleet.name()), &declared.multi_kueue);
+        let advice = BTreeSet::from_iter(declared.fleets.keys().filter_map(advice));
+        advice.difference(&self.advice).for_each(|it| tracing::warn!("{it}"));
+        self.advice = advice;
+    }
+
+    /// Takes up all that has to be found out about a touched Workload, and returns its job's report with the answers.
+    pub fn vet(&mut self, key: &Key, job: JobReport, home: Home, now: Now, agenda: &mut Agenda) -> JobReport {
+        self.review_copies(key, home, now, agenda);
+        self.review_dry_runs(key, home, now, agenda);
+        let workload = home.admission.workload(key);
+        let asker = workload.filter(|it| job.runs() != Runs::Here && !it.status.is_finished());
+        let is_seeking = asker.is_some_and(|it| self.is_seeking(it, home.admission.declared()));
+        self.vetting.cases.review(key, asker.and_then(|it| question(it, home)), is_seeking, now.steady);
+        match workload {
+            Some(workload) => self.with_answers(workload, job, home),
+            None => job,
+        }
+    }
+
+    /// Whether a worker may yet be chosen for it.
+    fn is_seeking(&self, workload @ Workload { meta, status, .. }: &Workload, declared: &Declared) -> bool {
+        match status.reservation().map(|_| status.placed_on()) {
+            None => true,
+            Some(None) => declared.terms_for(workload).dispatcher != Dispatcher::Best,
+            Some(Some(cluster)) => {
+                self.roster.workers.get(cluster).is_some_and(|it| it.longest_stuck(&meta.key).is_some())
+            }
+        }
+    }
+
+    /// Adds to a job's own wishes what has been found out about it, and its Deployment's spread.
+    pub fn with_answers(&self, workload: &Workload, mut job: JobReport, home: Home) -> JobReport {
+        let JobReport::Present { wishes, progress, ended, runs: Runs::OnWorkers | Runs::Anywhere, .. } =
+            &mut job
+        else {
+            return job;
+        };
+        *ended = ended.take().or_else(|| self.external_result(workload, home));
+        let (cases, key) = (&self.vetting.cases, &workload.meta.key);
+        let answer = cases.answer(key);
+        let bars =
+            Vec::from_iter(answer.iter().flat_map(|it| it.bars.iter().cloned()).chain(self.refusals(key)));
+        let biases = answer.map(|it| it.biases.clone()).unwrap_or_default();
+        let (awaits, spread) = (cases.awaits(key), replicas::spread(workload, home));
+        if !bars.is_empty() || !biases.is_empty() || awaits || spread.is_some() {
+            let wishes = Arc::make_mut(wishes.get_or_insert_default());
+            (wishes.awaits_verdicts, wishes.spread, wishes.bars, wishes.biases) =
+                (awaits, spread, bars, biases);
+        }
+        if home.admission.declared().fleet_for(workload).is_some() {
+            progress.start_is_unchecked = !self.has_passed_dry_run(key, home);
+        }
+        job
+    }
+
+    pub fn take_errands(&mut self, admission: &Admission, now: Now) -> Vec<Errand> {
+        let mut panels = HashMap::<Name, Arc<Panel>>::new();
+        for query in self.vetting.cases.take_due(now.steady) {
+            let panel = panels.entry(query.question.fleet.clone());
+            let panel = panel.or_insert_with_key(|fleet| self.panel(fleet, admission).into()).clone();
+            self.errands.push(Errand::Vet(query, panel));
+        }
+        std::mem::take(&mut self.errands)
+    }
+
+    fn panel(&self, fleet: &str, admission: &Admission) -> Panel {
+        let declared = admission.declared();
+        let plugins = declared.policy(fleet).map(|policy| policy.plugins.clone()).unwrap_or_default();
+        let unknown = Default::default();
+        let site = |name: &String| {
+            let worker = admission.engine().worker(name).unwrap_or(&unknown);
+            let node = (!plugins.is_empty())
+                .then(|| plugin_input::node(name, worker, declared.settings_of(fleet, name)));
+            Site {
+                name: name.as_str().into(),
+                connected: worker.connected,
+                node: node.unwrap_or_default().into(),
+            }
+        };
+        let sites =
+            declared.fleets.get(fleet).iter().flat_map(|fleet| &fleet.spec.clusters).map(site).collect();
+        Panel { identity: self.roster.identity.clone(), plugins, sites }
+    }
+}

@@ -1,0 +1,190 @@
+//! The conditions of MultiKueueClusters, of FleetPolicies, and of the checks that send workloads to workers.
+
+use roadstead_api::kueue::MultiKueueConfigSpec;
+use roadstead_api::meta::Conditions;
+use roadstead_api::policy::{FleetPolicySpec, OnWorkerLost};
+use roadstead_api::validation::Validate;
+use roadstead_model::cluster::{Key, Lane, Meta, Now, Write};
+use roadstead_model::fleet;
+use roadstead_model::fleet::Cordon;
+use roadstead_model::messages::{Words, counted, excerpt, list};
+
+use super::prefilter::Vetting;
+use super::registry::{Roster, State};
+use super::report::JobCounts;
+use super::worker::{Survey, Worker};
+use crate::workloads::{Declared, active_condition, condition};
+
+/// The condition of a MultiKueueCluster that gets no new jobs.
+pub const CORDONED: &str = "Cordoned";
+/// Its reason once the worker has been emptied.
+pub const DRAINED: &str = "Drained";
+/// The same for a worker that has been given up.
+pub const LOST: &str = "Lost";
+/// The condition of one that is connected, and takes no jobs or only some. It is there only while it is false.
+pub const TAKES_JOBS: &str = "TakesJobs";
+/// The condition of one that has strays.
+pub const STRAY_JOBS: &str = "StrayJobs";
+
+/// Sets it to true for `Ok` and false for `Err`, or removes it.
+pub fn set_condition(conditions: &mut Conditions, type_: &str, state: State, meta: &Meta, now: Now) {
+    match &state {
+        Some(state @ (Ok(words) | Err(words))) => {
+            conditions.set(condition(type_, state.is_ok(), words.reason, &words.message, meta, now.time))
+        }
+        None => conditions.retain(|each| each != type_),
+    }
+}
+
+/// What is being found out stays as it was last said.
+pub fn worker(
+    roster: &Roster,
+    cluster: &Key,
+    jobs: impl Fn() -> JobCounts,
+    strays: usize,
+    now: Now,
+) -> Option<Write> {
+    let (stored, worker) = roster.clusters.get(cluster).zip(roster.workers.get(cluster))?;
+    let (mut status, meta, trouble) = (stored.status.clone(), &stored.meta, roster.trouble(cluster, now));
+    let of_all_jobs = trouble.clone().filter(|(_, concerns_all)| *concerns_all).map(|(words, _)| Err(words));
+    if let Some(it) = of_all_jobs.or_else(|| roster.state(cluster)) {
+        active_condition(&mut status.conditions, it, meta, now.time);
+    }
+    let mut set = |type_, state| set_condition(&mut status.conditions, type_, state, meta, now);
+    set(CORDONED, roster.cordon(cluster).map(|cordon| Ok(cordoned(cordon, cluster, jobs))));
+    set(TAKES_JOBS, trouble.map(|(words, _)| Err(words)));
+    if worker.is_surveyed() {
+        set(
+            STRAY_JOBS,
+            (strays > 0).then(|| Ok(Words::new("NoRecordAtHome", stray_advice(cluster.name(), strays)))),
+        );
+    }
+    let is_cut_off = matches!(roster.state(cluster), Some(Err(_)));
+    if worker.is_surveyed() || is_cut_off {
+        set("RoomVisible", (!is_cut_off).then(|| visibility(worker)));
+    }
+    let fencing = roster.fencing(cluster, now);
+    if fencing.is_some() || is_cut_off || !worker.lease.is_wanted() {
+        set("Fencing", fencing);
+    }
+    (status != stored.status).then(|| Write::replace_status(Lane::Status, meta, status))
+}
+
+pub fn stray_advice(cluster: &str, count: usize) -> String {
+    format!(
+        "It has {} of which this cluster has no record: see `roadstead strays {cluster}`.",
+        counted(count, "job")
+    )
+}
+
+pub fn cordoned(cordon: Cordon, cluster: &Key, jobs: impl Fn() -> JobCounts) -> Words {
+    let Some(JobCounts { offered, placed, unreachable }) = (cordon != Cordon::Closed).then(jobs) else {
+        return Words::new(CORDONED, "It gets no new jobs.");
+    };
+    let advice = match unreachable > 0 && cordon == Cordon::Draining {
+        true => {
+            format!(" It is out of reach. If it is gone for good, run `roadstead cordon {cluster} --lost`.")
+        }
+        false => String::new(),
+    };
+    match offered + placed {
+        0 if cordon == Cordon::Lost => {
+            Words::new(LOST, "It has been given up as lost, and its jobs have queued again.")
+        }
+        0 => Words::new(DRAINED, "It gets no new jobs, and has none."),
+        1 => Words::new("Draining", format!("It gets no new jobs, and 1 has yet to leave.{advice}")),
+        left => Words::new("Draining", format!("It gets no new jobs, and {left} have yet to leave.{advice}")),
+    }
+}
+
+fn visibility(worker: &Worker) -> Result<Words, Words> {
+    let hidden: Vec<_> = worker.hidden().map(|kind| kind.plural).collect();
+    if hidden.is_empty() {
+        return Ok(Words::new("Visible", "The manager watches its queues, its nodes and its pending pods."));
+    }
+    let message = format!("The manager cannot list its {}", list(hidden.iter(), ", "));
+    match Survey::QUOTA.iter().any(|kind| hidden.contains(&kind.plural)) {
+        true => Err(Words::new("QuotaHidden", format!("{message}, so it learns of room by trial offers."))),
+        false => Ok(Words::new("PartlyVisible", format!("{message}."))),
+    }
+}
+
+pub fn policy(
+    roster: &Roster,
+    vetting: &Vetting,
+    declared: &Declared,
+    policy: &Key,
+    now: Now,
+) -> Option<Write> {
+    let stored = declared.fleet_policies.get(policy)?;
+    let state = match (stored.spec.validate(), declared.fleets.get(policy)) {
+        (Err(errors), _) => Err(Words::new("InvalidSpec", format!("{}.", excerpt(&errors.to_string())))),
+        (_, None) => Err(fleet::no_such_fleet(policy.name())),
+        (_, Some(fleet)) => Ok(failing_plugins(vetting, policy, &stored.spec)
+            .unwrap_or_else(|| policy_state(roster, &stored.spec, &fleet.spec, now))),
+    };
+    let mut status = stored.status.clone();
+    active_condition(&mut status.conditions, state, &stored.meta, now.time);
+    (status != stored.status).then(|| Write::replace_status(Lane::Status, &stored.meta, status))
+}
+
+fn failing_plugins(vetting: &Vetting, fleet: &Key, policy: &FleetPolicySpec) -> Option<Words> {
+    let each =
+        policy.plugins.iter().filter_map(|it| Some((&it.name, vetting.trouble(fleet.name(), &it.name)?)));
+    let each: Vec<_> =
+        each.map(|(name, trouble)| format!("When last asked, plug-in {name:?} {trouble}.")).collect();
+    (!each.is_empty()).then(|| Words::new("PluginFailing", each.join(" ")))
+}
+
+fn policy_state(roster: &Roster, policy: &FleetPolicySpec, fleet: &MultiKueueConfigSpec, now: Now) -> Words {
+    let cannot_fence = |name: &&String| matches!(roster.fencing(&Key::global(name), now), Some(Err(_)));
+    let unfenced = fleet
+        .clusters
+        .iter()
+        .filter(|_| policy.on_worker_lost == Some(OnWorkerLost::Fence))
+        .filter(cannot_fence);
+    let unfenced: Vec<_> = unfenced.map(|name| format!("{name:?}")).collect();
+    if !unfenced.is_empty() {
+        let names = list(unfenced.iter(), ", ");
+        return Words::new("SomeCannotFence", format!("These cannot fence, and get no jobs: {names}."));
+    }
+    let labels = |name: &str| Some(fleet::cluster(&roster.clusters.get(name)?.meta).labels);
+    fleet::doubt(policy, fleet, labels)
+        .unwrap_or_else(|| Words::new("Ready", "It applies to the MultiKueueConfig of its name."))
+}
+
+pub fn check(roster: &Roster, declared: &Declared, check: &Key, now: Now) -> Option<Write> {
+    let stored = declared.checks.get(check).filter(|check| check.spec.is_multikueue())?;
+    let fleet = declared.fleet_of(&stored.spec);
+    let state = match (fleet, stored.spec.multikueue_config()) {
+        (Some(fleet), _) => fleet_state(roster, fleet)?,
+        (None, Some(name)) => Err(Words { reason: "BadConfig", ..fleet::no_such_fleet(name) }),
+        (None, None) => Err(Words::new(
+            "BadConfig",
+            "Set spec.parameters to a MultiKueueConfig of apiGroup kueue.x-k8s.io.",
+        )),
+    };
+    let mut status = stored.status.clone();
+    active_condition(&mut status.conditions, state, &stored.meta, now.time);
+    (status != stored.status).then(|| Write::replace_status(Lane::Status, &stored.meta, status))
+}
+
+/// `None` while it hangs on connections that are still being made, so that a restart does not stop the
+/// queues.
+fn fleet_state(roster: &Roster, fleet: &MultiKueueConfigSpec) -> Option<Result<Words, Words>> {
+    let states: Vec<_> = fleet.clusters.iter().map(|name| (name, roster.state(&Key::global(name)))).collect();
+    let faults = states
+        .iter()
+        .filter_map(|(name, state)| Some(format!("{name:?} ({})", state.as_ref()?.as_ref().err()?.reason)));
+    let faults: Vec<_> = faults.collect();
+    let unusable = list(faults.iter(), ", ");
+    if !states.iter().any(|(_, state)| matches!(state, Some(Ok(_)))) {
+        let message = format!("No worker cluster can be used: {unusable}.");
+        return (faults.len() == states.len()).then(|| Err(Words::new("NoUsableClusters", message)));
+    }
+    Some(Ok(if faults.is_empty() {
+        Words::new("Active", "Its worker clusters can be used.")
+    } else {
+        Words::new("SomeActiveClusters", format!("Some worker clusters cannot be used: {unusable}."))
+    }))
+}

@@ -1,0 +1,87 @@
+//! Where to look for a job's pods, and how to know them from everyone else's.
+
+use roadstead_api::keys;
+use roadstead_api::visibility::JobState;
+use roadstead_model::cluster::{Key, Kind, Meta, ObjectRef, Source};
+
+use super::{Scene, Unfound, Wanted};
+use crate::workloads::job_state;
+
+const JOB_NAME: &str = "job-name";
+
+pub struct Whereabouts {
+    /// Its worker, if it has one.
+    pub cluster: Option<Key>,
+    /// That worker is known to be out of reach.
+    pub is_cut_off: bool,
+    /// It is `None` if it can have no pods now.
+    pub trail: Option<Trail>,
+    pub unfinished: bool,
+    /// How it stands.
+    pub message: String,
+}
+
+pub struct Trail {
+    workload: Key,
+    /// Narrows the search, for a kind whose pods are known to have it.
+    label: Option<String>,
+    on_worker: bool,
+}
+
+impl Trail {
+    /// With a `name`, only that pod.
+    pub fn source(&self, name: Option<&str>) -> Source {
+        let mark = if self.on_worker { keys::WORKER_POD } else { keys::POD_SET };
+        Source {
+            namespace: self.workload.namespace().map(String::from),
+            labels: [mark].into_iter().chain(self.label.as_deref()).collect::<Vec<_>>().join(","),
+            fields: name.map(|name| format!("metadata.name={name}")).unwrap_or_default(),
+            ..Source::all(Kind::POD)
+        }
+    }
+
+    /// For a pod from its `source`.
+    pub fn leads_to(&self, pod: &Meta) -> bool {
+        pod.annotation(keys::WORKLOAD) == Some(self.workload.name())
+    }
+}
+
+impl Scene<'_> {
+    pub fn whereabouts(&self, wanted: &Wanted) -> Result<Whereabouts, Unfound> {
+        let subject = self.find(wanted)?;
+        let message = self.cause(subject).message;
+        let Some(workload) = subject.workload() else {
+            return Ok(Whereabouts {
+                cluster: None,
+                is_cut_off: false,
+                trail: None,
+                unfinished: true,
+                message,
+            });
+        };
+        let cluster = workload.status.placed_on().map(Key::global);
+        let unfinished = job_state::state_of(workload) < JobState::Failed;
+        let is_there = cluster.is_none() || self.fleet.may_be_on_its_worker(workload, self.home());
+        let job = self.jobs.owners(workload).find(|job| job.generated_labels().contains(&JOB_NAME));
+        let there = |object: ObjectRef| match &cluster {
+            Some(cluster) => self.fleet.name_on(cluster, object),
+            None => object.key,
+        };
+        let label = job.map(|job| format!("{JOB_NAME}={}", there(job.object()).name()));
+        let trail = is_there.then(|| Trail {
+            workload: self.fleet.offer_name(workload),
+            label,
+            on_worker: cluster.is_some(),
+        });
+        let message = match &cluster {
+            Some(cluster) if !is_there && !unfinished => format!(
+                "It has ended, and its copy on worker cluster {:?} has been removed. A FleetPolicy's \
+                 spec.keepCopies says how long one stays.",
+                cluster.name()
+            ),
+            _ => message,
+        };
+        let is_cut_off = cluster.as_ref().is_some_and(|it| self.fleet.is_cut_off(it));
+        Ok(Whereabouts { cluster, is_cut_off, trail, unfinished, message })
+    }
+}

@@ -1,0 +1,181 @@
+//! The statuses of ClusterQueues, LocalQueues, Cohorts and QueuePolicies.
+
+use jiff::Timestamp;
+use roadstead_api::kueue::{
+    ClusterQueueSpec, ClusterQueueStatus, CohortStatus, FairSharingStatus, LocalFairSharingStatus,
+    LocalQueueSpec, LocalQueueStatus, StopPolicy,
+};
+use roadstead_api::meta::{ACTIVE, Condition, Conditions, SETTINGS_IGNORED};
+use roadstead_engine::{Engine, Share};
+use roadstead_model::cluster::{Key, Lane, Meta, Stored, Write};
+use roadstead_model::ignored::Ignored;
+use roadstead_model::messages::{Words, no_such_queue};
+use roadstead_model::queues::local_queue_id;
+use roadstead_model::usage::by_flavor;
+use roadstead_model::{ignored, messages, usage};
+
+use super::summary::Summaries;
+use crate::config_cache::{Declared, in_use_finalizer};
+
+pub fn condition(
+    type_: &str,
+    holds: bool,
+    reason: &str,
+    message: &str,
+    meta: &Meta,
+    now: Timestamp,
+) -> Condition {
+    Condition {
+        type_: type_.into(),
+        status: holds.into(),
+        reason: reason.into(),
+        message: message.into(),
+        last_transition_time: now.into(),
+        observed_generation: Some(meta.generation),
+    }
+}
+
+/// Sets `Active`: true for `Ok`, and false for `Err`.
+pub fn active_condition(
+    conditions: &mut Conditions,
+    state: Result<Words, Words>,
+    meta: &Meta,
+    now: Timestamp,
+) {
+    let (Ok(words) | Err(words)) = &state;
+    conditions.set(condition(ACTIVE, state.is_ok(), words.reason, &words.message, meta, now));
+}
+
+/// Sets `SettingsIgnored` if any are, and removes it if none are.
+fn ignored_condition(conditions: &mut Conditions, ignored: &[&str], meta: &Meta, now: Timestamp) {
+    match ignored::sentence(ignored) {
+        Some(message) => {
+            conditions.set(condition(SETTINGS_IGNORED, true, "NotSupported", &message, meta, now))
+        }
+        None => conditions.retain(|type_| type_ != SETTINGS_IGNORED),
+    }
+}
+
+fn count(count: usize) -> i32 {
+    count.try_into().unwrap_or(i32::MAX)
+}
+
+pub(super) struct Statuses<'a> {
+    pub declared: &'a Declared,
+    pub engine: &'a Engine,
+    pub summaries: Summaries<'a>,
+    pub now: Timestamp,
+}
+
+fn share(thousandths: Option<i64>) -> Option<FairSharingStatus> {
+    thousandths.map(|weighted_share| FairSharingStatus { weighted_share })
+}
+
+impl Statuses<'_> {
+    pub fn cluster_queue(&self, key: &Key) -> Option<Write> {
+        let Stored { meta, spec, status: stored } = self.declared.queues.get(key)?;
+        let report = self.engine.queue_report(key.name());
+        if let Some(write) = in_use_finalizer(meta, || report.reserving > 0) {
+            return Some(write);
+        }
+        let mut status = ClusterQueueStatus {
+            conditions: stored.conditions.clone(),
+            pending_workloads: count(report.pending),
+            reserving_workloads: count(report.reserving),
+            admitted_workloads: count(report.admitted),
+            flavors_reservation: by_flavor(&report.slots, |slot| slot.reserved, true),
+            flavors_usage: by_flavor(&report.slots, |slot| slot.admitted, true),
+            fair_sharing: share(self.engine.queue_share(key.name()).map(Share::rounded)),
+            summary: self.summaries.cluster_queue(key.name(), &report),
+        };
+        let ready = Words::new("Ready", "It admits workloads.");
+        let state = self.engine.inactive(key.name()).map(messages::inactive).map_or(Ok(ready), Err);
+        active_condition(&mut status.conditions, state, meta, self.now);
+        ignored_condition(&mut status.conditions, &self.without_effect(spec), meta, self.now);
+        (status != *stored).then(|| Write::replace_status(Lane::Status, meta, status))
+    }
+
+    fn without_effect(&self, spec: &ClusterQueueSpec) -> Vec<&'static str> {
+        let (settings, mut ignored) = (self.engine.settings(), spec.ignored());
+        if spec.fair_sharing.is_some() && settings.fair_sharing.is_none() {
+            ignored.push("spec.fairSharing unless its Configuration has fairSharing");
+        }
+        if spec.takes_turns() && settings.recent_usage.is_none() {
+            ignored.push("spec.admissionScope unless its Configuration has admissionFairSharing");
+        }
+        ignored
+    }
+
+    pub fn local_queue(&self, key: &Key) -> Option<Write> {
+        let Stored { meta, spec, status: stored } = self.declared.local_queues.get(key)?;
+        let id = local_queue_id(key);
+        let (report, mut recent) =
+            (self.engine.local_queue_report(&id), self.engine.recent_usage(&id).map(usage::recent));
+        if let Some(recent) = &mut recent {
+            report
+                .slots
+                .iter()
+                .for_each(|it| _ = recent.consumed_resources.entry(it.resource.to_string()).or_default());
+        }
+        let mut status = LocalQueueStatus {
+            conditions: stored.conditions.clone(),
+            pending_workloads: count(report.pending),
+            reserving_workloads: count(report.reserving),
+            admitted_workloads: count(report.admitted),
+            flavors_reservation: by_flavor(&report.slots, |slot| slot.reserved, false),
+            flavors_usage: by_flavor(&report.slots, |slot| slot.admitted, false),
+            summary: self.summaries.local_queue(&id, &spec.cluster_queue, &report),
+            fair_sharing: recent.map(|recent| LocalFairSharingStatus {
+                weighted_share: 0,
+                admission_fair_sharing_status: Some(recent),
+            }),
+        };
+        active_condition(
+            &mut status.conditions,
+            local_queue_state(spec, self.declared, self.engine),
+            meta,
+            self.now,
+        );
+        let idle_weight = spec.fair_sharing.is_some() && status.fair_sharing.is_none();
+        let ignored = idle_weight
+            .then_some("spec.fairSharing unless its ClusterQueue's LocalQueues take turns by usage");
+        ignored_condition(&mut status.conditions, ignored.as_slice(), meta, self.now);
+        (status != *stored).then(|| Write::replace_status(Lane::Status, meta, status))
+    }
+
+    pub fn cohort(&self, key: &Key) -> Option<Write> {
+        let Stored { meta, status: stored, .. } = self.declared.cohorts.get(key)?;
+        let status =
+            CohortStatus { fair_sharing: share(self.engine.cohort_share(key.name()).map(Share::rounded)) };
+        (status != *stored).then(|| Write::replace_status(Lane::Status, meta, status))
+    }
+
+    pub fn policy(&self, key: &Key) -> Option<Write> {
+        let Stored { meta, status: stored, .. } = self.declared.policies.get(key)?;
+        let applies = || Words::new("Ready", format!("It applies to ClusterQueue {:?}.", key.name()));
+        let state =
+            self.declared.queues.contains_key(key).then(applies).ok_or_else(|| no_such_queue(key.name()));
+        let mut status = stored.clone();
+        active_condition(&mut status.conditions, state, meta, self.now);
+        (status != *stored).then(|| Write::replace_status(Lane::Status, meta, status))
+    }
+}
+
+/// Whether a LocalQueue's jobs can be admitted, and why or why not.
+pub fn local_queue_state(
+    spec: &LocalQueueSpec,
+    declared: &Declared,
+    engine: &Engine,
+) -> Result<Words, Words> {
+    let queue = spec.cluster_queue.as_str();
+    if spec.stop_policy != StopPolicy::None {
+        Err(Words::new("Stopped", "It is stopped by its spec.stopPolicy."))
+    } else if !declared.queues.contains_key(queue) {
+        Err(no_such_queue(queue))
+    } else if let Some(cause) = engine.inactive(queue) {
+        let message = format!("ClusterQueue {queue:?} is inactive. {}", messages::inactive(cause).message);
+        Err(Words::new("ClusterQueueIsInactive", message))
+    } else {
+        Ok(Words::new("Ready", format!("It feeds ClusterQueue {queue:?}.")))
+    }
+}

@@ -1,0 +1,169 @@
+//! The next step for a Workload that holds quota.
+
+use jiff::Unit;
+use roadstead_api::keys;
+use roadstead_api::kueue::{Admission, CheckState, StopPolicy, WorkloadStatus};
+use roadstead_model::cluster::Lane;
+use roadstead_model::messages::{Words, excerpt};
+
+use super::{Situation, check_in};
+use crate::workloads::deadlines::{Limit, OUT_OF_TIME, PODS_READY_TIMEOUT, WAIT_FOR_START, after};
+use crate::workloads::expansion::{Expansion, has_just_started, record_requests};
+use crate::workloads::record::Title;
+use crate::workloads::status_builder::{Draft, Eviction, NODE_FAILURES, OVERSIZED_PODS, oversized};
+use crate::workloads::{JobReport, SeatReport, Verdict, Workload};
+
+impl Situation<'_> {
+    pub(super) fn advance_holder(&self, draft: &mut Draft, admission: &Admission) -> Lane {
+        let status = &self.record.stored.status;
+        if status.is_evicted() {
+            self.requeue_if_due(draft);
+            if self.reports.job.progress().is_some_and(|it| it.awaits_replacements) {
+                draft.follow_replacements(true);
+            }
+            if self.is_vacant() {
+                draft.release("It was evicted, and its job has stopped.");
+            }
+            return Lane::Decision;
+        }
+        record_requests(&mut draft.status, &self.record.stored, self.reports);
+        let checks = self.declared.checks_for(admission);
+        let is_active = self.record.stored.spec.active;
+        if let Some(Verdict::Lost(setback, message)) = self.reports.fleet.as_ref().filter(|_| is_active) {
+            if let Some(it) = self.fleet_check(&checks) {
+                draft.answer_check(it, CheckState::Retry, message);
+            }
+            draft.recall(*setback, message);
+        } else if let Some(eviction) = self.eviction(status, admission) {
+            draft.evict(eviction);
+        } else if let Some(notice) = &self.record.notice {
+            draft.preempt(notice);
+        } else if let Some(obstacle) = self.obstacle_to_start() {
+            draft.release(&obstacle.message);
+        } else if let Some(Expansion::Granted(larger)) = &self.record.expansion {
+            draft.expand(&larger.status, &self.reports.pods);
+        } else {
+            draft.follow_answers(&self.reports.checks);
+            draft.follow_seats(self.reports.seats.as_ref());
+            if !status.is_admitted() {
+                self.advance_checks(draft, &checks, &admission.cluster_queue);
+            } else if draft.status == *status {
+                return self.advance_runner(draft);
+            }
+        }
+        Lane::Decision
+    }
+
+    fn obstacle_to_start(&self) -> Option<&Words> {
+        let is_here = self.record.stored.status.destinations().next().is_none();
+        self.reports.job.progress()?.obstacle.as_ref().filter(|_| is_here && self.is_vacant())
+    }
+
+    /// A job that has only just started loses nothing by queueing again at its true size, and may then preempt. A
+    /// manager would offer its job again at the same size, so an offer waits for free quota instead.
+    fn has_to_requeue_larger(&self) -> bool {
+        let Workload { meta, status, .. } = &self.record.stored;
+        let pods = &self.reports.pods;
+        matches!(self.record.expansion, Some(Expansion::Denied))
+            && !pods.oversized.is_empty()
+            && !pods.oversized_are_running
+            && meta.label(keys::ORIGIN).is_none()
+            && (pods.running.is_empty() || has_just_started(status, self.now))
+    }
+
+    /// News of its pods comes first, so that a job that is ready is never timed out.
+    fn advance_runner(&self, draft: &mut Draft) -> Lane {
+        let (deadlines, job) = (&self.declared.deadlines, &self.reports.job);
+        for pod_set in &self.record.stored.spec.pod_sets {
+            draft.reclaim(&pod_set.name, self.reports.unneeded(pod_set).unwrap_or(0));
+        }
+        if let Some(progress) = job.progress() {
+            draft.follow_replacements(progress.awaits_replacements);
+        }
+        // Pods that have outlived their job have nothing left to be ready for.
+        let ready = job
+            .progress()
+            .map(|it| it.ready || self.reports.pods.are_ready)
+            .or((*job == JobReport::Gone).then_some(true));
+        if let Some(ready) = ready.filter(|_| deadlines.tracks_pods() && !self.reports.is_stale) {
+            draft.follow_readiness(ready);
+        }
+        match deadlines.limit(&self.record.stored.spec, &draft.status, job) {
+            Some((_, Limit::Pods { .. })) if self.reports.is_stale => return Lane::Cleanup,
+            Some((at, limit)) if at <= self.now => self.enforce(limit, draft),
+            _ => return Lane::Cleanup,
+        }
+        Lane::Decision
+    }
+
+    fn enforce(&self, limit: Limit, draft: &mut Draft) {
+        let (cause, allowed, requeuing) = match limit {
+            Limit::Pods { cause, allowed, requeuing } => (cause, allowed, requeuing),
+            Limit::Execution(allowed) => {
+                return draft.target_for_deactivation(
+                    OUT_OF_TIME,
+                    &format!("It has run for its limit of {allowed:#}."),
+                );
+            }
+        };
+        let again = if cause == WAIT_FOR_START { "" } else { " again" };
+        let (message, count) =
+            (format!("Its pods were not all ready{again} within {allowed:#}"), draft.pauses() + 1);
+        if let Some(most) = requeuing.backoff_limit_count.filter(|most| count > *most) {
+            let message = format!("{message}, and it may queue again only {most} times (backoffLimitCount).");
+            return draft.target_for_deactivation("RequeuingLimitExceeded", &message);
+        }
+        draft.evict(Eviction {
+            reason: PODS_READY_TIMEOUT,
+            cause: cause.into(),
+            message: format!("{message}."),
+        });
+        // The timeout falls just before a whole second, and a stored time loses its fraction.
+        let end = after(self.now, requeuing.backoff(count));
+        draft.pause_until(end.round(Unit::Second).unwrap_or(end));
+    }
+
+    /// Until it is placed nothing can have started, so the quota can go back without an eviction.
+    fn advance_checks(&self, draft: &mut Draft, checks: &[&str], queue: &str) {
+        draft.follow_checks(checks);
+        if self.record.stored.status.placed_on().is_none()
+            && let Err(message) = self.advance_offers(draft, self.fleet_check(checks), queue)
+        {
+            return draft.release(&message);
+        }
+        draft.admit_if_checked(self.reports.seats.as_ref());
+    }
+
+    fn eviction(&self, status: &WorkloadStatus, admission: &Admission) -> Option<Eviction> {
+        let evict = |reason, message| Some(Eviction::new(reason, message));
+        let stops = |policy| {
+            policy == StopPolicy::HoldAndDrain || policy == StopPolicy::Hold && !status.is_admitted()
+        };
+        if !self.record.stored.spec.active {
+            Some(self.deactivation())
+        } else if self.record.title == Title::Void {
+            evict(
+                "QuotaExceeded",
+                "It was given quota that was in use, as by a leader that had lost its lease.".into(),
+            )
+        } else if let Some(check) = check_in(status, CheckState::Retry) {
+            evict(
+                "AdmissionCheck",
+                format!("AdmissionCheck {:?} asks for another try: {}.", check.name, excerpt(&check.message)),
+            )
+        } else if let Some(SeatReport::Lost(message)) = &self.reports.seats {
+            evict(NODE_FAILURES, message.clone())
+        } else if self.has_to_requeue_larger() {
+            evict(OVERSIZED_PODS, format!("{} It queues again at that size.", oversized(&self.reports.pods)))
+        } else if stops(self.local_queue_policy()) {
+            evict(
+                "LocalQueueStopped",
+                format!("LocalQueue {:?} is stopped.", self.record.stored.spec.queue_name),
+            )
+        } else if stops(self.cluster_queue_policy(&admission.cluster_queue)) {
+            evict("ClusterQueueStopped", format!("ClusterQueue {:?} is stopped.", admission.cluster_queue))
+        } else {
+            None
+        }
+    }
+}

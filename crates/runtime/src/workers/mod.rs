@@ -1,0 +1,216 @@
+//! Reaches the workers. Each has a task of its own, so that one that hangs delays no other.
+
+mod dependencies;
+mod kubeconfig;
+mod plugins;
+mod tasks;
+mod tokens;
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use roadstead_client::{Client, Opener, Sink, Wire, WriteMetrics};
+use roadstead_controller::multikueue::{Route, TokenSource, WorkerNews, WorkerOrder, WorkerSignal};
+use roadstead_model::cluster::{Key, Kind, Order, Report, Signal};
+use roadstead_model::messages::Words;
+use tokio::sync::{mpsc, watch};
+use tokio::task::spawn_blocking;
+use tokio::time::{sleep, timeout};
+use tokio_util::task::AbortOnDropHandle;
+
+pub use self::kubeconfig::Allowed;
+use self::kubeconfig::Resolved;
+pub use self::tasks::Runners;
+use self::tokens::Tokens;
+pub use self::tokens::{RENEWED_TOKEN, TokenClaims, audience};
+
+/// Shorter than at home: a worker that hangs has to be noticed while there are others to use.
+const REQUEST_DEADLINE: Duration = Duration::from_secs(15);
+/// Nothing announces a change to a file, or that a program which failed would now work.
+const POLL: Duration = Duration::from_secs(5);
+const POLLS_BEFORE_A_NEW_LOGIN: u32 = 3;
+
+/// The client of each worker that has one, for what is not dispatch's business.
+#[derive(Clone, Default)]
+pub struct Switchboard(Arc<Mutex<HashMap<Key, watch::Receiver<Option<Client>>>>>);
+
+impl Switchboard {
+    pub fn client(&self, cluster: &Key) -> Option<Client> {
+        self.lines().get(cluster)?.borrow().clone()
+    }
+
+    fn lines(&self) -> MutexGuard<'_, HashMap<Key, watch::Receiver<Option<Client>>>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// What it takes to reach the workers.
+pub struct Means {
+    pub home: Client,
+    /// The controller's.
+    pub namespace: String,
+    pub allowed: Allowed,
+    pub switchboard: Switchboard,
+    /// `None` if the controller listens for none.
+    pub tunnels: Option<TunnelByName>,
+}
+
+type TunnelByName = Box<dyn Fn(&str) -> Opener + Send + Sync>;
+
+pub struct Wires {
+    means: Arc<Means>,
+    signals: mpsc::Sender<WorkerSignal>,
+    metrics: WriteMetrics,
+    open: HashMap<Key, (mpsc::UnboundedSender<Vec<Order>>, AbortOnDropHandle<()>)>,
+}
+
+#[derive(Clone)]
+struct Call {
+    cluster: Key,
+    link: u64,
+    route: Route,
+    means: Arc<Means>,
+    signals: mpsc::Sender<WorkerSignal>,
+}
+
+impl Wires {
+    pub fn new(means: Arc<Means>, signals: mpsc::Sender<WorkerSignal>, metrics: WriteMetrics) -> Self {
+        means.switchboard.lines().clear();
+        Self { means, signals, metrics, open: HashMap::new() }
+    }
+
+    pub fn carry_out(&mut self, order: WorkerOrder) {
+        match order {
+            WorkerOrder::Dial { cluster, link, route } => {
+                let (means, signals) = (self.means.clone(), self.signals.clone());
+                let call = Call { cluster: cluster.clone(), link, route, means, signals };
+                // A writer has few requests out at a time, which bounds what can wait here.
+                let (sender, orders) = mpsc::unbounded_channel();
+                let (connected, line) = watch::channel(None);
+                self.means.switchboard.lines().insert(cluster.clone(), line);
+                let task = tokio::spawn(call.serve(orders, connected, self.metrics.clone()));
+                self.open.insert(cluster, (sender, AbortOnDropHandle::new(task)));
+            }
+            WorkerOrder::HangUp(cluster) => {
+                self.means.switchboard.lines().remove(&cluster);
+                self.open.remove(&cluster);
+            }
+            WorkerOrder::Relay(cluster, orders) => {
+                drop(self.open.get(&cluster).map(|(it, _)| it.send(orders)))
+            }
+        }
+    }
+}
+
+impl Call {
+    async fn serve(
+        self,
+        mut orders: mpsc::UnboundedReceiver<Vec<Order>>,
+        connected: watch::Sender<Option<Client>>,
+        metrics: WriteMetrics,
+    ) {
+        let (client, resolved, tokens) = loop {
+            match self.log_in().await {
+                Ok(connected) => break connected,
+                Err(words) => self.report(WorkerNews::Unusable(words)).await,
+            }
+            sleep(POLL).await;
+        };
+        connected.send_replace(Some(client.clone()));
+        let (call, is_down) = (self.clone(), Arc::new(AtomicBool::new(false)));
+        let seen_down = is_down.clone();
+        let sink = Sink::new(self.signals.clone(), move |signal| {
+            if let Signal::Watched { kind: Kind::WORKLOAD, report, .. } = &signal {
+                seen_down.store(matches!(report, Report::Lost(_)), Ordering::Relaxed);
+            }
+            call.signal(WorkerNews::Signal(signal))
+        });
+        let mut wire = Wire::new(client.clone(), sink, metrics);
+        let relay = async {
+            while let Some(orders) = orders.recv().await {
+                wire.carry_out(orders);
+            }
+        };
+        tokio::select! {
+            () = relay => {}
+            () = self.until_files_change(&resolved), if !resolved.files.is_empty() => {}
+            () = Tokens::renew(tokens, &client, &self.means) => {}
+            () = until_long_down(&is_down), if resolved.runs_a_program() => {}
+        }
+        self.report(WorkerNews::Outdated).await;
+    }
+
+    async fn log_in(&self) -> Result<(Client, Resolved, Option<Tokens>), Words> {
+        let (client, resolved) = self.connect().await?;
+        let tokens = match &self.route.tokens {
+            TokenSource::Kubeconfig => return Ok((client, resolved, None)),
+            TokenSource::Home => {
+                let audience = audience(&resolved.config()?.cluster_url, self.route.tunnel.as_deref());
+                Tokens::of_home(audience, &self.means).await?
+            }
+            TokenSource::Worker { secret, lifetime } => {
+                Tokens::of_worker(resolved.token.clone(), secret, *lifetime, &self.means).await?
+            }
+        };
+        Ok((client.bearing(tokens.subscribe()), resolved, Some(tokens)))
+    }
+
+    fn tunnel(&self) -> Result<Option<Opener>, Words> {
+        let deaf =
+            || Words::new("NoTunnel", "Its worker opens a tunnel: run the manager with --tunnel-address.");
+        let find = |name: &String| self.means.tunnels.as_ref().map(|find| find(name)).ok_or_else(deaf);
+        self.route.tunnel.as_ref().map(find).transpose()
+    }
+
+    /// It may read files and run a program, so it keeps off the runtime's own threads.
+    async fn connect(&self) -> Result<(Client, Resolved), Words> {
+        let (Self { route, means, .. }, tunnel) = (self.clone(), self.tunnel()?);
+        let connecting = spawn_blocking(move || {
+            let resolved = kubeconfig::resolve(&route, &means.allowed)?;
+            Ok((resolved.client(REQUEST_DEADLINE, tunnel)?.under(means.home.mandate()), resolved))
+        });
+        let stuck = Words::new("BadKubeConfig", "The program that its kubeconfig names has not finished.");
+        let mut connecting = std::pin::pin!(connecting);
+        let finished = match timeout(REQUEST_DEADLINE, &mut connecting).await {
+            Ok(finished) => finished,
+            // It cannot be stopped, and to start another would only pile them up.
+            Err(_) => {
+                self.report(WorkerNews::Unusable(stuck.clone())).await;
+                connecting.await
+            }
+        };
+        finished.unwrap_or(Err(stuck))
+    }
+
+    async fn until_files_change(&self, resolved: &Resolved) {
+        loop {
+            sleep(POLL).await;
+            let Self { route, means, .. } = self.clone();
+            let again = spawn_blocking(move || kubeconfig::resolve(&route, &means.allowed)).await;
+            // A file that is missing for a moment is being replaced.
+            if again.is_ok_and(|again| again.is_ok_and(|again| again.files != resolved.files)) {
+                return;
+            }
+        }
+    }
+
+    fn signal(&self, news: WorkerNews) -> WorkerSignal {
+        WorkerSignal { cluster: self.cluster.clone(), link: self.link, news }
+    }
+
+    async fn report(&self, news: WorkerNews) {
+        // A closed channel means that the loop has ended, and this task is about to.
+        drop(self.signals.send(self.signal(news)).await);
+    }
+}
+
+/// A certificate that a program gave is not renewed within one client, and may have expired.
+async fn until_long_down(is_down: &AtomicBool) {
+    let mut polls = 0;
+    while polls < POLLS_BEFORE_A_NEW_LOGIN {
+        sleep(POLL).await;
+        polls = if is_down.load(Ordering::Relaxed) { polls + 1 } else { 0 };
+    }
+}
