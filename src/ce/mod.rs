@@ -29,7 +29,7 @@ use self::outputs::{Destination, Outcome};
 use self::receipts::{End, Receipt, Receipts};
 pub use self::request::Request;
 use self::submission::Submission;
-use crate::visibility_client::{Inquiry, JobRef};
+use crate::visibility_client::{JobRef, VisibilityClient};
 
 const LOG_LIMIT: usize = 16 << 20;
 /// As a shell reports a process that was told to stop.
@@ -39,7 +39,7 @@ const FOR_ITS_FILES: SignedDuration = SignedDuration::from_mins(10);
 
 pub struct EntryPoint {
     config: Config,
-    inquiry: Inquiry,
+    inquiry: VisibilityClient,
     receipts: Receipts,
 }
 
@@ -65,7 +65,7 @@ fn text(error: impl ToString) -> String {
 }
 
 impl EntryPoint {
-    pub fn new(config: Config, inquiry: Inquiry) -> Result<Self, String> {
+    pub fn new(config: Config, inquiry: VisibilityClient) -> Result<Self, String> {
         let usual = || Some(std::env::home_dir()?.join(".roadstead-ce"));
         let folder: PathBuf = config
             .state_folder

@@ -70,10 +70,10 @@ impl Receipts {
     /// It is replaced whole, so a crash leaves the old one or the new.
     pub fn write(&self, job: &Key, receipt: &Receipt) -> Result<(), String> {
         let write = || {
-            let draft = tempfile::NamedTempFile::new_in(&self.0)?;
-            serde_json::to_writer(&draft, receipt)?;
-            draft.as_file().sync_all()?;
-            draft.persist(self.path(job)).map(drop).map_err(|error| error.error)
+            let builder = tempfile::NamedTempFile::new_in(&self.0)?;
+            serde_json::to_writer(&builder, receipt)?;
+            builder.as_file().sync_all()?;
+            builder.persist(self.path(job)).map(drop).map_err(|error| error.error)
         };
         write().map_err(|error| format!("cannot write in {}: {error}", self.0.display()))
     }

@@ -18,7 +18,7 @@ use tokio::time::{Instant, sleep};
 
 use super::say;
 use super::target::Target;
-use crate::visibility_client::{Inquiry, Within};
+use crate::visibility_client::{VisibilityClient, Within};
 
 const POLL: Duration = Duration::from_millis(500);
 
@@ -77,7 +77,7 @@ pub async fn cordon(
 }
 
 /// A mistyped name would stop the jobs of a sound worker. If the controller cannot say, the administrator decides.
-async fn refuse_if_in_reach(inquiry: &Inquiry, name: &str) -> anyhow::Result<()> {
+async fn refuse_if_in_reach(inquiry: &VisibilityClient, name: &str) -> anyhow::Result<()> {
     let clusters = inquiry.clusters(&Within::All, "").await.unwrap_or_default();
     let is_in_reach =
         clusters.iter().any(|it| it.metadata.name == name && it.connected && it.unreachable == 0);
@@ -87,13 +87,13 @@ async fn refuse_if_in_reach(inquiry: &Inquiry, name: &str) -> anyhow::Result<()>
 
 /// Jobs keep their place on a worker whose MultiKueueCluster has been deleted, since that may be an accident. To give
 /// them up takes an object that can carry the mark.
-async fn recreate_if_deleted(inquiry: &Inquiry, name: &str) -> anyhow::Result<()> {
-    let is_deleted =
-        is_dns_subdomain(name) && inquiry.client.get(&Key::global(name).of(Kind::WORKER)).await?.is_none();
+async fn recreate_if_deleted(inquiry: &VisibilityClient, name: &str) -> anyhow::Result<()> {
+    let is_deleted = is_dns_subdomain(name)
+        && inquiry.client.get(&Key::global(name).of(Kind::MULTIKUEUE_CLUSTER)).await?.is_none();
     if is_deleted && inquiry.clusters(&Within::All, "").await?.iter().any(|it| it.metadata.name == name) {
         let metadata = json!({"name": name, "annotations": {keys::CORDON: keys::LOST}});
         let spec = json!({"clusterSource": {"kubeConfig": {"locationType": "Secret", "location": "none"}}});
-        inquiry.client.create(Kind::WORKER, json!({"metadata": metadata, "spec": spec})).await?;
+        inquiry.client.create(Kind::MULTIKUEUE_CLUSTER, json!({"metadata": metadata, "spec": spec})).await?;
         say(format!(
             "MultiKueueCluster {name} had been deleted, and is made again to carry the mark. Delete it afterwards."
         ))?;
@@ -106,10 +106,10 @@ pub async fn uncordon(Worker { name, target }: Worker) -> anyhow::Result<()> {
     Ok(say(format!("{name} is uncordoned: it gets jobs again."))?)
 }
 
-pub async fn annotate(inquiry: &Inquiry, name: &str, value: Option<&str>) -> anyhow::Result<()> {
+pub async fn annotate(inquiry: &VisibilityClient, name: &str, value: Option<&str>) -> anyhow::Result<()> {
     ensure!(is_dns_subdomain(name), "{name:?} is not a name: `roadstead clusters` lists them");
     let patch = json!({"metadata": {"annotations": {keys::CORDON: value}}});
-    Ok(inquiry.edit(&Key::global(name).of(Kind::WORKER), patch).await?)
+    Ok(inquiry.edit(&Key::global(name).of(Kind::MULTIKUEUE_CLUSTER), patch).await?)
 }
 
 pub async fn until_drained(client: &Client, name: &str, timeout: Option<Duration>) -> anyhow::Result<()> {
@@ -130,7 +130,7 @@ pub async fn until_drained(client: &Client, name: &str, timeout: Option<Duration
 }
 
 async fn progress(client: &Client, name: &str) -> anyhow::Result<Option<Condition>> {
-    let object = client.get(&Key::global(name).of(Kind::WORKER)).await?;
+    let object = client.get(&Key::global(name).of(Kind::MULTIKUEUE_CLUSTER)).await?;
     let object = object.ok_or_else(|| anyhow!("MultiKueueCluster {name:?} has been deleted"))?;
     let Stored::<IgnoredAny, ActiveStatus> { meta, status, .. } =
         object.into_stored().map_err(|it| anyhow!(it))?;

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::say;
 use super::target::{Named, Target};
-use crate::visibility_client::{Inquiry, JobRef};
+use crate::visibility_client::{JobRef, VisibilityClient};
 
 /// How often a Workload may change between our looking at it and our changing it.
 const TRIES: usize = 8;
@@ -62,7 +62,7 @@ impl Subject {
     }
 }
 
-async fn to_queue(inquiry: &Inquiry, queue: ObjectRef, order: Order) -> anyhow::Result<String> {
+async fn to_queue(inquiry: &VisibilityClient, queue: ObjectRef, order: Order) -> anyhow::Result<String> {
     let (policy, effect) = match order {
         Order::Hold => ("Hold", "is held: it admits nothing, and its jobs run on"),
         Order::Drain => ("HoldAndDrain", "is held: it admits nothing, and its jobs are being stopped"),
@@ -72,7 +72,7 @@ async fn to_queue(inquiry: &Inquiry, queue: ObjectRef, order: Order) -> anyhow::
     Ok(format!("{queue} {effect}."))
 }
 
-async fn to_job(inquiry: &Inquiry, named: &JobRef, order: Order) -> anyhow::Result<String> {
+async fn to_job(inquiry: &VisibilityClient, named: &JobRef, order: Order) -> anyhow::Result<String> {
     for _ in 0..TRIES {
         let QueuedJob { metadata, job, state, cluster, message, workload_version, .. } =
             inquiry.explain(named).await?.job;

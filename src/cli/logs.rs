@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::remark;
 use super::target::{Named, Target};
-use crate::visibility_client::{Inquiry, JobRef};
+use crate::visibility_client::{JobRef, VisibilityClient};
 
 /// How often a job that is being followed is asked for new pods.
 const POLL: Duration = Duration::from_secs(2);
@@ -54,7 +54,7 @@ pub struct Args {
 }
 
 struct Reader {
-    inquiry: Inquiry,
+    inquiry: VisibilityClient,
     job: JobRef,
     args: Args,
 }

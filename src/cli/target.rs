@@ -10,7 +10,7 @@ use roadstead_client::{Client, kubeconfig};
 use roadstead_model::cluster::Key;
 use roadstead_model::spelling::advice;
 
-use crate::visibility_client::{Inquiry, JobRef, Within};
+use crate::visibility_client::{JobRef, VisibilityClient, Within};
 
 pub const REQUEST_DEADLINE: Duration = Duration::from_secs(15);
 
@@ -33,11 +33,14 @@ impl Target {
         Self { kubeconfig, context, user: None }
     }
 
-    pub async fn connect(&self) -> anyhow::Result<Inquiry> {
+    pub async fn connect(&self) -> anyhow::Result<VisibilityClient> {
         let mut config = read(self.kubeconfig.as_deref(), self.context.clone())?;
         config.auth_info.impersonate = self.user.clone().or(config.auth_info.impersonate);
         let server = config.cluster_url.to_string().trim_end_matches('/').into();
-        Ok(Inquiry { client: Client::new(&config, REQUEST_DEADLINE)?.honouring_retry_after(), server })
+        Ok(VisibilityClient {
+            client: Client::new(&config, REQUEST_DEADLINE)?.honouring_retry_after(),
+            server,
+        })
     }
 }
 
@@ -60,11 +63,11 @@ impl Namespaces {
         self.all_namespaces.then_some(Within::All).or_else(|| self.namespace.clone().map(Within::Namespace))
     }
 
-    pub fn or_own(&self, inquiry: &Inquiry) -> Within {
+    pub fn or_own(&self, inquiry: &VisibilityClient) -> Within {
         self.chosen().unwrap_or_else(|| Within::Namespace(inquiry.client.default_namespace().into()))
     }
 
-    pub async fn or_widest(&self, inquiry: &Inquiry) -> Within {
+    pub async fn or_widest(&self, inquiry: &VisibilityClient) -> Within {
         match self.chosen() {
             Some(chosen) => chosen,
             None => inquiry.widest().await,
@@ -84,7 +87,7 @@ pub struct Named {
 }
 
 impl Named {
-    pub fn resolve(&self, inquiry: &Inquiry) -> anyhow::Result<JobRef> {
+    pub fn resolve(&self, inquiry: &VisibilityClient) -> anyhow::Result<JobRef> {
         let written = self.words.join("/");
         let (kind, name) = match written.split('/').collect::<Vec<_>>()[..] {
             [name] => (None, name),

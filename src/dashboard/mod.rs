@@ -23,7 +23,7 @@ use maud::{DOCTYPE, Markup, html};
 use roadstead_api::validation::{is_dns_label, is_dns_subdomain};
 use roadstead_model::cluster::Key;
 
-use crate::visibility_client::{Failure, Inquiry, Within};
+use crate::visibility_client::{Failure, VisibilityClient, Within};
 
 const HEADERS: [(&str, &str); 6] = [
     (
@@ -45,14 +45,14 @@ pub struct Dashboard {
 }
 
 struct Site {
-    inquiry: Inquiry,
+    inquiry: VisibilityClient,
     within: Within,
     /// The secret, between slashes.
     root: String,
 }
 
 impl Dashboard {
-    pub fn bind(inquiry: Inquiry, within: Within, port: u16) -> std::io::Result<Self> {
+    pub fn bind(inquiry: VisibilityClient, within: Within, port: u16) -> std::io::Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port))?;
         listener.set_nonblocking(true)?;
         let secret = ring::rand::generate::<[u8; 18]>(&ring::rand::SystemRandom::new());

@@ -90,7 +90,7 @@ impl Joining {
     /// The worker's ClusterQueues that lead to fleets of its own. A copy is never forwarded.
     async fn forwarding_queues(&self) -> Outcome<Vec<Meta>> {
         let (mut fleets, mut queues) = (Vec::new(), Vec::new());
-        self.worker.list(Kind::FLEET, "", |it| fleets.push(it.meta.key)).await?;
+        self.worker.list(Kind::MULTIKUEUE_CONFIG, "", |it| fleets.push(it.meta.key)).await?;
         for fleet in fleets {
             queues.extend(fleet::users(&self.worker, fleet.name()).await?.0);
         }

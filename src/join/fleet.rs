@@ -66,7 +66,8 @@ impl Joining {
             self.claim(Kind::ADMISSION_CHECK).await?;
         }
         if checks.is_empty() || checks.contains(name) {
-            let parameters = json!({"apiGroup": kueue::GROUP, "kind": Kind::FLEET.name, "name": name});
+            let parameters =
+                json!({"apiGroup": kueue::GROUP, "kind": Kind::MULTIKUEUE_CONFIG.name, "name": name});
             let spec = json!({"controllerName": keys::MULTIKUEUE, "parameters": parameters});
             wanted.push(
                 Wanted::if_missing(Kind::ADMISSION_CHECK, json!({"metadata": {"name": name}, "spec": spec}))
@@ -92,7 +93,7 @@ impl Joining {
     /// namespaces, which could use it to get round their own quota.
     async fn first_queue(&self, users: &[Meta]) -> Outcome<Vec<Wanted>> {
         let fleet = &self.terms.fleet;
-        let config = self.manager.get(&Key::global(fleet).of(Kind::FLEET)).await?;
+        let config = self.manager.get(&Key::global(fleet).of(Kind::MULTIKUEUE_CONFIG)).await?;
         let is_ours = |meta: &Meta| is_made_by_joining(meta, fleet);
         let is_due = users.iter().all(is_ours) && config.is_none_or(|it| is_ours(&it.meta));
         let Some(mut quota) = self.quota().await?.filter(|_| is_due) else { return Ok(Vec::new()) };
@@ -111,7 +112,7 @@ impl Joining {
     }
 
     async fn config(&self) -> Outcome<Wanted> {
-        let object = Key::global(&self.terms.fleet).of(Kind::FLEET);
+        let object = Key::global(&self.terms.fleet).of(Kind::MULTIKUEUE_CONFIG);
         let found = self.manager.get(&object).await?;
         let mut spec = found.as_ref().map_or(json!({}), spec_of);
         spec["clusters"] = with(&spec["clusters"], [&self.terms.name]);

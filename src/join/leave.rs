@@ -58,7 +58,7 @@ impl Parting {
     }
 
     fn cluster(&self) -> ObjectRef {
-        Key::global(&self.name).of(Kind::WORKER)
+        Key::global(&self.name).of(Kind::MULTIKUEUE_CLUSTER)
     }
 
     /// It may be run again after a failure.
@@ -68,7 +68,7 @@ impl Parting {
         let label = found.as_ref().and_then(|it| it.meta.label(keys::JOINED)).map(String::from);
         if found.is_some() {
             let mut fleets = Vec::new();
-            self.manager.list(Kind::FLEET, "", |it| fleets.push(it)).await?;
+            self.manager.list(Kind::MULTIKUEUE_CONFIG, "", |it| fleets.push(it)).await?;
             for fleet in fleets {
                 self.leave_fleet(&fleet, progress).await?;
             }
@@ -109,7 +109,7 @@ impl Parting {
             ));
             return Ok(());
         }
-        self.set_clusters(Kind::FLEET, config, json!(others), progress).await
+        self.set_clusters(Kind::MULTIKUEUE_CONFIG, config, json!(others), progress).await
     }
 
     async fn set_clusters(

@@ -113,7 +113,7 @@ impl Joining {
 
     /// The manager's MultiKueueCluster, as it stands.
     async fn cluster(&self) -> Outcome<Option<Stored<MultiKueueClusterSpec, ActiveStatus>>> {
-        let found = self.manager.get(&Key::global(&self.terms.name).of(Kind::WORKER)).await?;
+        let found = self.manager.get(&Key::global(&self.terms.name).of(Kind::MULTIKUEUE_CLUSTER)).await?;
         found.map(Object::into_stored).transpose()
     }
 
@@ -142,7 +142,7 @@ impl Joining {
         let spec =
             json!({"clusterSource": {"kubeConfig": {"locationType": "Secret", "location": secret["name"]}}});
         own.push((
-            Kind::WORKER,
+            Kind::MULTIKUEUE_CLUSTER,
             json!({"metadata": {"name": name, "annotations": annotations}, "spec": spec}),
         ));
         wanted.extend(own.into_iter().map(|it| Wanted::own(it, &at_home(&self.id))));

@@ -26,10 +26,10 @@ const LABELLED: [Kind; 15] = [
     Kind::FLAVOR,
     Kind::ADMISSION_CHECK,
     Kind::FLEET_POLICY,
-    Kind::FLEET,
+    Kind::MULTIKUEUE_CONFIG,
     Kind::VALIDATING_POLICY_BINDING,
     Kind::VALIDATING_POLICY,
-    Kind::WORKER,
+    Kind::MULTIKUEUE_CLUSTER,
 ];
 
 /// Is told each thing that is done, as a line.

@@ -78,8 +78,10 @@ pub enum Entrance {
 
 impl Terms {
     pub async fn settle(name: String, asked: Request, manager: &Side, worker: &Side) -> Outcome<Self> {
-        let (id, cluster) =
-            (id(manager, worker, &name), manager.get(&Key::global(&name).of(Kind::WORKER)).await?);
+        let (id, cluster) = (
+            id(manager, worker, &name),
+            manager.get(&Key::global(&name).of(Kind::MULTIKUEUE_CLUSTER)).await?,
+        );
         if cluster.as_ref().is_some_and(|it| it.meta.label(keys::JOINED) != Some(&at_home(&id))) {
             return Err(format!(
                 "{manager} has another worker named {name:?}: choose a --name, or delete that MultiKueueCluster"
@@ -175,7 +177,7 @@ async fn earlier(
 async fn add_connection(request: &mut Request, cluster: Object, manager: &Side) -> Outcome {
     let Stored::<MultiKueueClusterSpec, ActiveStatus> { meta, spec, status } = cluster.into_stored()?;
     request.namespaces.extend(fleet::namespaces(&meta)?);
-    request.trust_tokens = meta.says(keys::OWN_TOKENS);
+    request.trust_tokens = meta.annotation_is_true(keys::OWN_TOKENS);
     request.token_lifetime = fleet::token_lifetime(&meta).unwrap_or_default();
     request.tunnel = request.tunnel.take().filter(|_| meta.annotation(keys::TUNNEL).is_some());
     let made = manager.labelled(meta.label(keys::JOINED).unwrap_or_default(), &[]).await?;
@@ -200,7 +202,9 @@ fn covers(role: &Value, kind: Kind) -> bool {
 async fn fleet_of(manager: &Side, cluster: &str) -> Outcome<Option<String>> {
     let mut fleets = Vec::new();
     let has_it = |fleet: &Object| items(&spec_of(fleet)["clusters"]).iter().any(|it| it == cluster);
-    manager.list(Kind::FLEET, "", |it| fleets.extend(has_it(&it).then(|| it.meta.key.to_string()))).await?;
+    manager
+        .list(Kind::MULTIKUEUE_CONFIG, "", |it| fleets.extend(has_it(&it).then(|| it.meta.key.to_string())))
+        .await?;
     Ok(fleets.into_iter().min_by_key(|name| name != USUAL_FLEET))
 }
 

@@ -6,7 +6,7 @@ use roadstead_model::cluster::{ApiError, Kind, ObjectRef};
 use roadstead_model::spelling::advice;
 use serde::de::IgnoredAny;
 
-use super::{Inquiry, JobRef, Within};
+use super::{JobRef, VisibilityClient, Within};
 
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
@@ -16,7 +16,7 @@ pub struct Failure {
     pub is_passing: bool,
 }
 
-impl Inquiry {
+impl VisibilityClient {
     /// It asks a little more, to tell the causes apart.
     pub async fn diagnose(&self, error: ApiError, within: &Within) -> Failure {
         let (server, is_passing) = (&self.server, error.code().is_none_or(|code| code == 424));

@@ -20,7 +20,7 @@ pub use self::failure::Failure;
 const PAGE: usize = 5000;
 
 #[derive(Clone)]
-pub struct Inquiry {
+pub struct VisibilityClient {
     pub client: Client,
     /// The API server's address, for messages.
     pub server: String,
@@ -71,7 +71,7 @@ impl JobRef {
     }
 }
 
-impl Inquiry {
+impl VisibilityClient {
     async fn get<T: DeserializeOwned>(&self, path: String, within: &Within) -> Result<T, Failure> {
         match self.client.fetch(path).await {
             Ok(answer) => Ok(answer),

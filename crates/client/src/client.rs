@@ -25,7 +25,7 @@ use super::kubeconfig::{plugin_advice, with_trimmed_token};
 use crate::error::from_transport;
 use crate::watch::page;
 use crate::writes::into_call;
-use crate::{Mandate, describe};
+use crate::{LeaderGuard, describe};
 
 /// The field manager of everything but a Workload's status.
 pub const MANAGER: &str = "roadstead";
@@ -40,7 +40,7 @@ pub struct Client {
     inner: kube::Client,
     deadline: Duration,
     tokens: Option<watch::Receiver<String>>,
-    mandate: Option<Mandate>,
+    leader_guard: Option<LeaderGuard>,
     /// For how long in all a request may wait on `Retry-After`.
     patience: Duration,
 }
@@ -98,13 +98,13 @@ impl Client {
     }
 
     /// It sends the latest of these tokens, in place of any of its own.
-    pub fn bearing(self, tokens: watch::Receiver<String>) -> Self {
+    pub fn with_tokens(self, tokens: watch::Receiver<String>) -> Self {
         Self { tokens: Some(tokens), ..self }
     }
 
     /// It sends a write only while this holds.
-    pub fn under(self, mandate: Option<Mandate>) -> Self {
-        Self { mandate, ..self }
+    pub fn guarded_by(self, mandate: Option<LeaderGuard>) -> Self {
+        Self { leader_guard: mandate, ..self }
     }
 
     /// It waits and sends a request again when the server asks for that. This is for commands, which have no writer.
@@ -112,8 +112,8 @@ impl Client {
         Self { patience: self.deadline, ..self }
     }
 
-    pub fn mandate(&self) -> Option<Mandate> {
-        self.mandate.clone()
+    pub fn leader_guard(&self) -> Option<LeaderGuard> {
+        self.leader_guard.clone()
     }
 
     fn with_connector<C, S>(
@@ -142,7 +142,7 @@ impl Client {
             inner: kube::Client::new(service, &config.default_namespace),
             deadline,
             tokens: None,
-            mandate: None,
+            leader_guard: None,
             patience: Duration::ZERO,
         })
     }
@@ -163,8 +163,8 @@ impl Client {
     }
 
     async fn send(&self, call: Call) -> Result<Body, ApiError> {
-        if let Some(mandate) = self.mandate.as_ref().filter(|_| call.method != Method::GET) {
-            mandate.hold().await;
+        if let Some(mandate) = self.leader_guard.as_ref().filter(|_| call.method != Method::GET) {
+            mandate.until_leading().await;
         }
         let bearer = self.tokens.iter().map(|tokens| format!("Bearer {}", *tokens.borrow()));
         let request = bearer

@@ -8,8 +8,8 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use prometheus::{HistogramOpts, HistogramVec, IntCounterVec, Opts, Registry};
 use roadstead_model::cluster::{
-    Action, ApiError, ErrorClass, Flight, Kind, Lane, ObjectRef, Order, Report, RequestSort, Signal, Source,
-    pruning,
+    Action, ApiError, Command, ErrorClass, IoEvent, Kind, Lane, ObjectRef, Request, RequestSort, Source,
+    WatchEvent, pruning,
 };
 use serde::Deserialize;
 use tokio::sync::mpsc;
@@ -22,7 +22,7 @@ use crate::writes::into_call;
 use crate::{Client, Pace};
 
 /// Dropping it ends its watches and abandons its writes.
-pub struct Wire {
+pub struct Driver {
     client: Client,
     sink: Sink,
     metrics: WriteMetrics,
@@ -34,12 +34,12 @@ pub struct Wire {
 
 /// Where a wire's tasks send their signals. A full channel holds them back.
 #[derive(Clone)]
-pub struct Sink(Arc<dyn Fn(Signal) -> BoxFuture<'static, ()> + Send + Sync>);
+pub struct Sink(Arc<dyn Fn(IoEvent) -> BoxFuture<'static, ()> + Send + Sync>);
 
 impl Sink {
     pub fn new<T: Send + 'static>(
         channel: mpsc::Sender<T>,
-        wrap: impl Fn(Signal) -> T + Send + Sync + 'static,
+        wrap: impl Fn(IoEvent) -> T + Send + Sync + 'static,
     ) -> Self {
         Self(Arc::new(move |signal| {
             let (channel, item) = (channel.clone(), wrap(signal));
@@ -48,7 +48,7 @@ impl Sink {
         }))
     }
 
-    pub(super) async fn send(&self, signal: Signal) {
+    pub(super) async fn send(&self, signal: IoEvent) {
         self.0(signal).await;
     }
 }
@@ -92,7 +92,7 @@ impl WriteMetrics {
     }
 }
 
-impl Wire {
+impl Driver {
     pub fn new(client: Client, sink: Sink, metrics: WriteMetrics) -> Self {
         Self {
             client,
@@ -110,21 +110,21 @@ impl Wire {
         Self { pace, ..self }
     }
 
-    pub fn carry_out(&mut self, orders: Vec<Order>) {
+    pub fn execute(&mut self, orders: Vec<Command>) {
         while self.flights.try_join_next().is_some() {}
         for order in orders {
             match order {
-                Order::Follow { id, source } => {
+                Command::Watch { id, source } => {
                     let scope = (source.kind, source.namespace.clone());
                     let watch = Watch::new(id, self.client.clone(), source, self.sink.clone());
                     self.watches.insert(scope, AbortOnDropHandle::new(tokio::spawn(watch.run())));
                 }
-                Order::Unfollow(kind) => {
+                Command::StopWatching(kind) => {
                     self.watches.retain(|(each, _), _| *each != kind);
                     self.searches.remove(&kind);
                 }
-                Order::FindNewest { id, source } => self.find_newest(id, source),
-                Order::Send(flight) => self.launch(*flight),
+                Command::FindNewest { id, source } => self.find_newest(id, source),
+                Command::Send(flight) => self.launch(*flight),
             }
         }
     }
@@ -132,13 +132,13 @@ impl Wire {
     fn find_newest(&mut self, id: u64, source: Source) {
         let (client, sink, kind) = (self.client.clone(), self.sink.clone(), source.kind);
         let search = tokio::spawn(async move {
-            let report = Report::Newest(newest_version(source, &client).await);
-            sink.send(Signal::Watched { kind, id, report }).await;
+            let report = WatchEvent::Newest(newest_version(source, &client).await);
+            sink.send(IoEvent::Watched { kind, id, event: report }).await;
         });
         self.searches.insert(kind, AbortOnDropHandle::new(search));
     }
 
-    fn launch(&mut self, Flight { action, target, receipt }: Flight) {
+    fn launch(&mut self, Request { action, target, context: receipt }: Request) {
         let (client, sink, metrics) = (self.client.clone(), self.sink.clone(), self.metrics.clone());
         let departure = self.pace.depart();
         self.flights.spawn(async move {
@@ -150,7 +150,7 @@ impl Wire {
                 metrics.count(receipt.lane, &result, departure.at);
             }
             drop(departure);
-            sink.send(Signal::Landed(Box::new(receipt), result)).await;
+            sink.send(IoEvent::Completed(Box::new(receipt), result)).await;
         });
     }
 }

@@ -44,7 +44,7 @@ pub struct Holder {
 
 /// The leader's right to write.
 #[derive(Clone)]
-pub struct Mandate(watch::Receiver<Option<Instant>>);
+pub struct LeaderGuard(watch::Receiver<Option<Instant>>);
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -64,9 +64,9 @@ impl Default for Timing {
     }
 }
 
-impl Mandate {
+impl LeaderGuard {
     /// It waits out a lapse. If nobody else has led meanwhile, what was decided before it still stands.
-    pub async fn hold(&self) {
+    pub async fn until_leading(&self) {
         let is_valid = |until: &Option<Instant>| until.is_some_and(|until| Instant::now() < until);
         if self.0.clone().wait_for(is_valid).await.is_err() {
             std::future::pending().await
@@ -85,11 +85,11 @@ impl Elector {
         Self { client, lease, identity, timing, valid_until: Default::default(), rival: Default::default() }
     }
 
-    pub fn mandate(&self) -> Mandate {
-        Mandate(self.valid_until.subscribe())
+    pub fn guard(&self) -> LeaderGuard {
+        LeaderGuard(self.valid_until.subscribe())
     }
 
-    pub fn rivals(&self) -> watch::Receiver<Option<Holder>> {
+    pub fn leader_endpoints(&self) -> watch::Receiver<Option<Holder>> {
         self.rival.subscribe()
     }
 

@@ -13,8 +13,8 @@ mod writes;
 
 pub use client::{Client, ConnectError, MANAGER, Opener, provider};
 pub use connector::{Connector, Stream, connector, environment_proxy};
-pub use driver::{Sink, Wire, WriteMetrics};
+pub use driver::{Driver, Sink, WriteMetrics};
 pub use error::{describe, retry_delay};
-pub use lease::{Elector, Holder, Mandate, Timing};
+pub use lease::{Elector, Holder, LeaderGuard, Timing};
 pub use pace::Pace;
 pub use watch::RECONNECTION;

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use http_body_util::BodyExt;
 use roadstead_engine::Backoff;
-use roadstead_model::cluster::{ApiError, Change, Object, Reflector, Report, Signal, Source, escape};
+use roadstead_model::cluster::{ApiError, Change, IoEvent, Object, Reflector, Source, WatchEvent, escape};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
@@ -99,7 +99,7 @@ impl Watch {
                 if error.code() != Some(410) {
                     self.failures = self.failures.saturating_add(1);
                     let pause = retry_delay(&error, RECONNECTION, self.failures);
-                    self.send(self.source.report_of(error)).await;
+                    self.send(self.source.event_for_error(error)).await;
                     sleep(pause).await;
                 }
             }
@@ -117,7 +117,7 @@ impl Watch {
             format!("watch=true&allowWatchBookmarks=true&timeoutSeconds={seconds}&resourceVersion={version}");
         let mut body = self.client.open(call(&self.source, &query, METADATA)).await?;
         self.failures = 0;
-        self.send(Report::Live(version)).await;
+        self.send(WatchEvent::Live(version)).await;
 
         let (opened, patience) = (Instant::now(), self.source.renewal + OVERTIME);
         let silent =
@@ -197,7 +197,7 @@ impl Watch {
         Object::new(json).inspect_err(skip).ok()
     }
 
-    async fn send(&self, report: Report) {
-        self.sink.send(Signal::Watched { kind: self.source.kind, id: self.id, report }).await;
+    async fn send(&self, report: WatchEvent) {
+        self.sink.send(IoEvent::Watched { kind: self.source.kind, id: self.id, event: report }).await;
     }
 }

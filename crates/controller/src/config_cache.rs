@@ -15,27 +15,27 @@ use roadstead_api::meta::ACTIVE;
 use roadstead_api::policy::{FleetPolicySpec, ManagerLeaseSpec, ManagerLeaseStatus, QueuePolicySpec};
 use roadstead_engine::{CheckSpec, Event, QueueSpec, Runs};
 use roadstead_model::cluster::{Change, Key, Kind, Meta, Object, ObjectRef, Store, Stored, Write};
-use roadstead_model::effective_requests::Pricing;
+use roadstead_model::effective_requests::EffectiveRequests;
 use roadstead_model::{queues, topology, usage};
 use serde::de::DeserializeOwned;
 
 use crate::workloads::Workload;
 use crate::workloads::deadlines::Deadlines;
 
-pub struct Declared {
+pub struct ConfigCache {
     pub flavors: Store<ResourceFlavorSpec>,
     pub topologies: Store<TopologySpec>,
     pub cohorts: Store<CohortSpec, CohortStatus>,
-    pub queues: Store<ClusterQueueSpec, ClusterQueueStatus>,
-    pub policies: Store<QueuePolicySpec, ActiveStatus>,
+    pub cluster_queues: Store<ClusterQueueSpec, ClusterQueueStatus>,
+    pub queue_policies: Store<QueuePolicySpec, ActiveStatus>,
     pub local_queues: Store<LocalQueueSpec, LocalQueueStatus>,
     pub checks: Store<AdmissionCheckSpec, ActiveStatus>,
-    pub provisioning: Store<ProvisioningRequestConfigSpec>,
+    pub provisioning_configs: Store<ProvisioningRequestConfigSpec>,
     pub fleets: Store<MultiKueueConfigSpec>,
     pub fleet_policies: Store<FleetPolicySpec, ActiveStatus>,
     pub leases: Store<ManagerLeaseSpec, ManagerLeaseStatus>,
     pub multi_kueue: MultiKueue,
-    pub pricing: Pricing,
+    pub effective_requests: EffectiveRequests,
     pub deadlines: Deadlines,
     /// When this cluster was last restored from a backup, if an administrator has said so.
     pub restored_at: Option<Timestamp>,
@@ -87,7 +87,7 @@ fn recent_usage(queue: &Stored<LocalQueueSpec, LocalQueueStatus>) -> Option<Even
     Some(Event::RecentUsage(queues::local_queue_id(&queue.meta.key), usage::sample(past)))
 }
 
-impl Declared {
+impl ConfigCache {
     pub const KINDS: [Kind; 14] = [
         Kind::NAMESPACE,
         Kind::LIMIT_RANGE,
@@ -100,7 +100,7 @@ impl Declared {
         Kind::LOCAL_QUEUE,
         Kind::ADMISSION_CHECK,
         Kind::PROVISIONING_CONFIG,
-        Kind::FLEET,
+        Kind::MULTIKUEUE_CONFIG,
         Kind::FLEET_POLICY,
         Kind::MANAGER_LEASE,
     ];
@@ -110,16 +110,16 @@ impl Declared {
             flavors: Store::new(),
             topologies: Store::new(),
             cohorts: Store::new(),
-            queues: Store::new(),
-            policies: Store::new(),
+            cluster_queues: Store::new(),
+            queue_policies: Store::new(),
             local_queues: Store::new(),
             checks: Store::new(),
-            provisioning: Store::new(),
+            provisioning_configs: Store::new(),
             fleets: Store::new(),
             fleet_policies: Store::new(),
             leases: Store::new(),
             multi_kueue: config.multi_kueue.clone(),
-            pricing: Pricing::new(config),
+            effective_requests: EffectiveRequests::new(config),
             deadlines: Deadlines::new(config),
             restored_at: None,
             feeds: BTreeSet::new(),
@@ -130,7 +130,8 @@ impl Declared {
     /// Returns what to tell the engine.
     pub fn observe(&mut self, kind: Kind, change: Change) -> Result<Vec<Event>, String> {
         let key = change.key().clone();
-        let (name, Pricing { limit_ranges, runtime_classes, .. }) = (key.0.clone(), &mut self.pricing);
+        let (name, EffectiveRequests { limit_ranges, runtime_classes, .. }) =
+            (key.0.clone(), &mut self.effective_requests);
         Ok(match kind {
             Kind::NAMESPACE => {
                 let meta = change.into_object().map(|object| object.meta);
@@ -164,15 +165,15 @@ impl Declared {
                 vec![Event::Topology(name, self.topologies.get(&key).map(|it| topology::levels(&it.spec)))]
             }
             Kind::PROVISIONING_CONFIG => {
-                self.edits.queues |= put(&mut self.provisioning, change)?;
+                self.edits.queues |= put(&mut self.provisioning_configs, change)?;
                 Vec::new()
             }
             Kind::CLUSTER_QUEUE => {
-                self.edits.queues |= put(&mut self.queues, change)?;
+                self.edits.queues |= put(&mut self.cluster_queues, change)?;
                 vec![self.queue_event(&key)]
             }
             Kind::QUEUE_POLICY => {
-                self.edits.queues |= put(&mut self.policies, change)?;
+                self.edits.queues |= put(&mut self.queue_policies, change)?;
                 vec![self.queue_event(&key)]
             }
             Kind::LOCAL_QUEUE => self.observe_local_queue(&key, change)?,
@@ -189,7 +190,7 @@ impl Declared {
             }
             _ => {
                 self.edits.queues |= match kind {
-                    Kind::FLEET => put(&mut self.fleets, change)?,
+                    Kind::MULTIKUEUE_CONFIG => put(&mut self.fleets, change)?,
                     _ => put(&mut self.fleet_policies, change)?,
                 };
                 self.checks.keys().map(|check| self.check_event(check)).collect()
@@ -202,10 +203,12 @@ impl Declared {
     }
 
     fn queue_event(&self, key: &Key) -> Event {
-        let policy = self.policies.get(key).map(|policy| &policy.spec);
-        let spec =
-            self.queues.get(key).map(|queue| queues::cluster_queue(&queue.spec, policy, queue.meta.deleting));
-        let ignores_uncovered = self.pricing.ignores_uncovered();
+        let policy = self.queue_policies.get(key).map(|policy| &policy.spec);
+        let spec = self
+            .cluster_queues
+            .get(key)
+            .map(|queue| queues::cluster_queue(&queue.spec, policy, queue.meta.deleting));
+        let ignores_uncovered = self.effective_requests.ignores_uncovered();
         Event::Queue(key.0.clone(), spec.map(|spec| QueueSpec { ignores_uncovered, ..spec }))
     }
 
@@ -235,7 +238,7 @@ impl Declared {
     }
 
     /// The LocalQueues that name a ClusterQueue.
-    pub fn feeders<'a>(&'a self, queue: &'a str) -> impl Iterator<Item = &'a Key> {
+    pub fn local_queues_of<'a>(&'a self, queue: &'a str) -> impl Iterator<Item = &'a Key> {
         let from_it = self.feeds.range((queue.to_owned(), Key::global(""))..);
         from_it.take_while(move |(fed, _)| fed == queue).map(|(_, key)| key)
     }
@@ -250,7 +253,7 @@ impl Declared {
     /// The cohorts above a ClusterQueue, from its own up. A cycle is cut.
     pub fn cohorts_above(&self, queue: &str) -> IndexSet<&str> {
         let (mut above, mut next) =
-            (IndexSet::new(), self.queues.get(queue).and_then(|it| it.spec.cohort_name.as_deref()));
+            (IndexSet::new(), self.cluster_queues.get(queue).and_then(|it| it.spec.cohort_name.as_deref()));
         while let Some(cohort) = next.filter(|cohort| above.insert(*cohort)) {
             next = self.cohorts.get(cohort).and_then(|it| it.spec.parent_name.as_deref());
         }
@@ -261,7 +264,7 @@ impl Declared {
     pub fn parent_of(&self, kind: Kind, key: &Key) -> Option<String> {
         let parent = match kind {
             Kind::LOCAL_QUEUE => Some(self.local_queues.get(key)?.spec.cluster_queue.as_str()),
-            Kind::CLUSTER_QUEUE => self.queues.get(key)?.spec.cohort_name.as_deref(),
+            Kind::CLUSTER_QUEUE => self.cluster_queues.get(key)?.spec.cohort_name.as_deref(),
             Kind::COHORT => self.cohorts.get(key)?.spec.parent_name.as_deref(),
             _ => return None,
         };
@@ -270,7 +273,8 @@ impl Declared {
 
     /// Where a LocalQueue's jobs run, if all that decides it exists.
     pub fn runs(&self, local_queue: &Key) -> Option<Runs> {
-        let checks = self.queues.get(&*self.local_queues.get(local_queue)?.spec.cluster_queue)?.spec.checks();
+        let checks =
+            self.cluster_queues.get(&*self.local_queues.get(local_queue)?.spec.cluster_queue)?.spec.checks();
         let to_fleet = checks.iter().map(|rule| Some(self.checks.get(&*rule.name)?.spec.is_multikueue()));
         Some(if to_fleet.collect::<Option<Vec<_>>>()?.contains(&true) { Runs::OnWorkers } else { Runs::Here })
     }
@@ -293,7 +297,8 @@ impl Declared {
                 .flat_map(|each| each.flavors.values())
                 .any(|each| each == flavor)
         };
-        let rules = self.queues.get(&*admission.cluster_queue).map_or(&[][..], |queue| queue.spec.checks());
+        let rules =
+            self.cluster_queues.get(&*admission.cluster_queue).map_or(&[][..], |queue| queue.spec.checks());
         let applying = rules.iter().filter(|rule| {
             rule.on_flavors.is_empty() || rule.on_flavors.iter().any(given) || self.is_fleet_check(&rule.name)
         });
@@ -304,7 +309,7 @@ impl Declared {
     pub(super) fn objects_with_status(&self) -> impl Iterator<Item = ObjectRef> {
         let flavors = self.flavors.keys().map(|key| key.of(Kind::FLAVOR));
         let checks = self.checks.keys().map(|key| key.of(Kind::ADMISSION_CHECK));
-        let policies = self.policies.keys().map(|key| key.of(Kind::QUEUE_POLICY));
+        let policies = self.queue_policies.keys().map(|key| key.of(Kind::QUEUE_POLICY));
         flavors
             .chain(self.topologies.keys().map(|key| key.of(Kind::TOPOLOGY)))
             .chain(checks)
@@ -333,7 +338,7 @@ impl Declared {
             }
             _ => return None,
         };
-        in_use_finalizer(meta, || self.queues.values().any(|queue| names(&queue.spec, key.name())))
+        in_use_finalizer(meta, || self.cluster_queues.values().any(|queue| names(&queue.spec, key.name())))
     }
 }
 

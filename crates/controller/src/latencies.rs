@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use roadstead_api::keys;
 use roadstead_model::cluster::{Key, Kind, ObjectRef};
 
-use super::reconcilers::Parts;
+use super::reconcilers::Reconcilers;
 use crate::jobs::Job;
 
 pub(super) enum Step {
@@ -12,12 +12,12 @@ pub(super) enum Step {
     GateRemoval,
 }
 
-impl Parts<'_> {
+impl Reconcilers<'_> {
     /// The timed step that an object has yet to take.
     pub(super) fn awaited_step(&self, object: &ObjectRef) -> Option<Step> {
         match object.kind {
             Kind::WORKLOAD => {
-                self.admission.workload(&object.key).is_none().then_some(Step::WorkloadCreation)
+                self.scheduler.workload(&object.key).is_none().then_some(Step::WorkloadCreation)
             }
             _ => self.gate(object).filter(|(.., is_gated)| *is_gated).map(|_| Step::GateRemoval),
         }
@@ -29,13 +29,13 @@ impl Parts<'_> {
             Step::WorkloadCreation => {
                 // A job that has been edited is given a Workload long after its own creation.
                 let is_new = |job: &&Job| job.meta.generation <= 1 && !job.prebuilt;
-                if let Some(job) = self.jobs.claimants(&object.key).next().filter(is_new) {
-                    self.admission.time_creation(&object.key, job.kind.kind(), job.meta.created.into());
+                if let Some(job) = self.jobs.referring_to(&object.key).next().filter(is_new) {
+                    self.scheduler.time_creation(&object.key, job.kind.kind(), job.meta.created.into());
                 }
             }
             Step::GateRemoval => {
                 if let Some((gate, workload, false)) = self.gate(object) {
-                    self.admission.time_gate_removal(workload, gate, now);
+                    self.scheduler.time_gate_removal(workload, gate, now);
                 }
             }
         }

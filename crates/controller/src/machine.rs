@@ -8,16 +8,16 @@ use roadstead_api::config::Configuration;
 use roadstead_api::keys;
 use roadstead_engine::{Forecast, Snapshot};
 use roadstead_model::cluster::{
-    Agenda, ApiError, Health, Incomplete, Kind, Link, News, Now, ObjectRef, Order, Signal,
+    ApiError, Command, Connection, Health, Incomplete, IoEvent, Kind, Notification, Now, ObjectRef, WorkQueue,
 };
 
-use super::reconcilers::Parts;
+use super::reconcilers::Reconcilers;
 use crate::coverage::{Coverage, NewPod, Uncovered};
-use crate::jobs::{Jobs, Scope, Turnover};
-use crate::multikueue::{Errand, Fleet, Home, Tidings, WorkerOrder, WorkerSignal};
-use crate::pilots::{Pilots, Reading};
-use crate::views::Scene;
-use crate::workloads::{Admission, Routes};
+use crate::jobs::{Jobs, Scope, WatchDiff};
+use crate::multikueue::{Errand, ManagerView, MultiKueue, Tidings, WorkerOrder, WorkerSignal};
+use crate::pilots::{Inspection, Pilots};
+use crate::views::StateView;
+use crate::workloads::{Routes, Scheduler};
 
 /// How long the first decisions wait for workers that are still being connected to. Without that, the
 /// quickest would get every job, and quota that was held for a preemptor on another would be given away.
@@ -27,9 +27,9 @@ const FOR_WORKERS: Duration = Duration::from_secs(3);
 const FOR_DISPENSABLE_KINDS: Duration = Duration::from_secs(3);
 
 pub struct Machine<'a> {
-    link: Link,
-    parts: Parts<'a>,
-    agenda: Agenda,
+    link: Connection,
+    parts: Reconcilers<'a>,
+    work_queue: WorkQueue,
     stage: Stage,
     /// The scope, if it has changed since it was last taken.
     scope: Option<Scope>,
@@ -60,10 +60,10 @@ enum Stage {
 
 /// What a step leaves to be done.
 pub struct Outcome {
-    pub at_home: Vec<Order>,
+    pub at_home: Vec<Command>,
     pub on_workers: Vec<WorkerOrder>,
     pub errands: Vec<Errand>,
-    pub readings: Vec<Reading>,
+    pub readings: Vec<Inspection>,
     /// The first once everything is loaded, and any later one as it comes about.
     pub scope: Option<Scope>,
     /// What to make a forecast from. There is no other until `hear_forecast`.
@@ -80,19 +80,19 @@ impl<'a> Machine<'a> {
         registry: &Registry,
         now: Now,
     ) -> prometheus::Result<Self> {
-        let admission = Admission::new(config, routes, registry)?;
-        Ok(Self::loading(Parts::new(config, admission, Fleet::new(config, home)), now))
+        let scheduler = Scheduler::new(config, routes, registry)?;
+        Ok(Self::loading(Reconcilers::new(config, scheduler, MultiKueue::new(config, home)), now))
     }
 
-    fn loading(parts: Parts<'a>, now: Now) -> Self {
-        let sources = Admission::sources()
+    fn loading(parts: Reconcilers<'a>, now: Now) -> Self {
+        let sources = Scheduler::sources()
             .chain(Jobs::sources(parts.config))
-            .chain(Fleet::sources(parts.config))
+            .chain(MultiKueue::sources(parts.config))
             .chain([Coverage::source(parts.config), Pilots::source()]);
         Self {
-            link: Link::open(sources, now),
+            link: Connection::open(sources, now),
             parts,
-            agenda: Agenda::default(),
+            work_queue: WorkQueue::default(),
             stage: Stage::Loading,
             scope: None,
             defaults_changed: false,
@@ -112,8 +112,8 @@ impl<'a> Machine<'a> {
     }
 
     pub fn afresh(self, now: Now) -> Self {
-        let Parts { config, admission, fleet, .. } = self.parts;
-        let parts = Parts::new(config, admission.afresh(config), fleet.after_restore(config, now));
+        let Reconcilers { config, scheduler, fleet, .. } = self.parts;
+        let parts = Reconcilers::new(config, scheduler.afresh(config), fleet.after_restore(config, now));
         Self { leads: self.leads, ..Self::loading(parts, now) }
     }
 
@@ -131,19 +131,19 @@ impl<'a> Machine<'a> {
 
     /// Has the next step save what only this process knows, before it stops.
     pub fn save_all(&mut self, now: Now) {
-        self.parts.admission.save_all(now.time);
+        self.parts.scheduler.save_all(now.time);
     }
 
     pub fn is_saved(&self) -> bool {
-        self.parts.admission.is_saved()
+        self.parts.scheduler.is_saved()
     }
 
     /// Acts on all that it has heard since the last step.
     pub fn step(&mut self, now: Now) -> Outcome {
         self.follow_scope();
-        let Parts { admission, nodes, provisioning, .. } = &mut self.parts;
-        nodes.follow(&mut self.link, admission, &mut self.agenda);
-        provisioning.follow(&mut self.link, admission, &mut self.agenda);
+        let Reconcilers { scheduler, nodes, provisioning, .. } = &mut self.parts;
+        nodes.follow(&mut self.link, scheduler, &mut self.work_queue);
+        provisioning.follow(&mut self.link, scheduler, &mut self.work_queue);
         if self.behind.extract_if(.., |kind| !self.link.is_behind(*kind)).count() > 0 {
             self.follow_access();
         }
@@ -156,23 +156,23 @@ impl<'a> Machine<'a> {
         if let Stage::Connecting { until } = self.stage
             && (self.parts.fleet.connect(now) || until <= now.steady)
         {
-            self.parts.admission.start(now.time);
+            self.parts.scheduler.start(now.time);
             self.stage = Stage::Running;
         }
         if self.stage == Stage::Running {
-            self.parts.pass(&mut self.agenda, &mut self.link.writer, now);
+            self.parts.pass(&mut self.work_queue, &mut self.link.writer, now);
             // After a break, the first watches to return may show a restored store before the others tell of it.
             let is_settled = self.link.incomplete() < Some(Incomplete::RequiredKinds);
             self.parts.write_to_workers(is_settled, now);
         }
         Outcome {
-            at_home: self.link.take_orders(),
+            at_home: self.link.take_commands(),
             on_workers: self.parts.fleet.take_orders(),
-            errands: self.parts.fleet.take_errands(&self.parts.admission, now),
+            errands: self.parts.fleet.take_errands(&self.parts.scheduler, now),
             readings: self.parts.pilots.take_readings(),
             scope: self.scope.take_if(|_| matches!(self.stage, Stage::StandingBy | Stage::Running)),
             snapshot: (self.stage == Stage::Running)
-                .then(|| self.parts.admission.begin_forecast(now.time))
+                .then(|| self.parts.scheduler.begin_forecast(now.time))
                 .flatten(),
             wake_at: self.wake_at(now),
         }
@@ -191,16 +191,16 @@ impl<'a> Machine<'a> {
 
     fn stand_by(&mut self, now: Now) {
         if self.leads && self.is_complete(now) {
-            self.agenda.extend(std::mem::take(&mut self.backlog));
+            self.work_queue.extend(std::mem::take(&mut self.backlog));
             self.stage = Stage::Connecting { until: now.steady + FOR_WORKERS };
             return;
         }
-        let touched = self.agenda.take(now.time);
+        let touched = self.work_queue.take(now.time);
         if touched
             .iter()
             .any(|it| [Kind::LOCAL_QUEUE, Kind::CLUSTER_QUEUE, Kind::ADMISSION_CHECK].contains(&it.kind))
         {
-            self.parts.admission.publish_routes();
+            self.parts.scheduler.publish_routes();
         }
         for object in touched {
             self.parts.coverage.expire(&object.key, now.time);
@@ -212,25 +212,24 @@ impl<'a> Machine<'a> {
     }
 
     /// All that it knows, once it has decided on everything that it loaded.
-    pub fn scene(&self, now: Now) -> Option<Scene<'_>> {
-        (self.stage == Stage::Running).then(|| self.parts.scene(&self.link.writer, now))
+    pub fn view(&self, now: Now) -> Option<StateView<'_>> {
+        (self.stage == Stage::Running).then(|| self.parts.view(&self.link.writer, now))
     }
 
     /// Watches the kinds of job that there are now.
     fn follow_scope(&mut self) {
-        let turnover = self.parts.jobs.refresh_kinds(&mut self.agenda);
+        let turnover = self.parts.jobs.refresh_kinds(&mut self.work_queue);
         if std::mem::take(&mut self.defaults_changed) || turnover.is_some() {
-            let scope =
-                Scope::new(self.parts.config, &self.parts.jobs.catalog, self.parts.admission.declared());
-            let Turnover { dropped, added } = turnover.unwrap_or_default();
+            let scope = Scope::new(self.parts.config, &self.parts.jobs.catalog, self.parts.scheduler.cache());
+            let WatchDiff { dropped, added } = turnover.unwrap_or_default();
             for kind in dropped {
-                self.link.unfollow(kind);
+                self.link.stop_watching(kind);
             }
             for kind in added {
-                self.link.follow(scope.source(kind.kind()));
+                self.link.watch(scope.source(kind.kind()));
             }
-            let Parts { coverage, jobs, config, .. } = &mut self.parts;
-            coverage.follow_children(&mut self.link, &jobs.catalog, config, &mut self.agenda);
+            let Reconcilers { coverage, jobs, config, .. } = &mut self.parts;
+            coverage.follow_children(&mut self.link, &jobs.catalog, config, &mut self.work_queue);
             self.scope = Some(scope);
         }
     }
@@ -240,7 +239,7 @@ impl<'a> Machine<'a> {
             Stage::Loading | Stage::StandingBy => self.patient_until.filter(|at| now.steady < *at),
             Stage::Connecting { until } => Some(until),
             Stage::Running => {
-                let alarm = self.agenda.wake_at().into_iter().chain(self.parts.admission.wake_at()).min();
+                let alarm = self.work_queue.wake_at().into_iter().chain(self.parts.scheduler.wake_at()).min();
                 let pauses = [self.link.writer.wake_at(), self.parts.fleet.wake_at()];
                 pauses.into_iter().flatten().chain(alarm.map(|at| now.steady_at(at))).min()
             }
@@ -250,53 +249,58 @@ impl<'a> Machine<'a> {
     /// Whether a pod that is being created may start. A standby answers too, from its own watches.
     pub fn admit_pod(&mut self, pod: NewPod, now: Now) -> Option<Result<(), Uncovered>> {
         (self.stage != Stage::Loading)
-            .then(|| self.parts.admit_pod(pod, &self.link.writer, now.time, &mut self.agenda))
+            .then(|| self.parts.admit_pod(pod, &self.link.writer, now.time, &mut self.work_queue))
     }
 
     pub fn hear_worker(&mut self, signal: WorkerSignal, now: Now) {
-        let Parts { admission, jobs, fleet, .. } = &mut self.parts;
-        fleet.receive(signal, Home { admission, jobs }, now, &mut self.agenda);
+        let Reconcilers { scheduler, jobs, fleet, .. } = &mut self.parts;
+        fleet.receive(signal, ManagerView { scheduler, jobs }, now, &mut self.work_queue);
     }
 
     pub fn hear_tidings(&mut self, tidings: Tidings, now: Now) {
-        self.parts.fleet.hear(tidings, now, &mut self.agenda);
+        self.parts.fleet.hear(tidings, now, &mut self.work_queue);
     }
 
-    pub fn hear_reading(&mut self, reading: Reading, text: Result<String, String>, now: Now) {
-        self.parts.pilots.hear(reading, text, now.time, &mut self.agenda);
+    pub fn hear_reading(&mut self, reading: Inspection, text: Result<String, String>, now: Now) {
+        self.parts.pilots.hear(reading, text, now.time, &mut self.work_queue);
     }
 
     pub fn hear_forecast(&mut self, forecast: Forecast, took: Duration, now: Now) {
-        self.parts.admission.finish_forecast(forecast, took, now.time);
+        self.parts.scheduler.finish_forecast(forecast, took, now.time);
     }
 
-    pub fn hear(&mut self, signal: Signal, now: Now) {
+    pub fn hear(&mut self, signal: IoEvent, now: Now) {
         let Some(news) = self.link.receive(signal, now).filter(|_| !self.is_rewound) else { return };
         match news {
-            News::Changed(kind, change) => {
+            Notification::Changed(kind, change) => {
                 self.defaults_changed |=
                     kind == Kind::LOCAL_QUEUE && change.key().name() == keys::DEFAULT_QUEUE;
-                return self.parts.observe(kind, change, now.time, &mut self.agenda);
+                return self.parts.observe(kind, change, now.time, &mut self.work_queue);
             }
-            News::Failed(failure) => {
-                return self.parts.write_failed(&failure, &mut self.link.writer, now.time, &mut self.agenda);
+            Notification::Failed(failure) => {
+                return self.parts.write_failed(
+                    &failure,
+                    &mut self.link.writer,
+                    now.time,
+                    &mut self.work_queue,
+                );
             }
-            News::Passed(job) => return self.parts.jobs.dry_run_passed(&job),
-            News::Rewound => {
+            Notification::DryRunPassed(job) => return self.parts.jobs.dry_run_passed(&job),
+            Notification::Rewound => {
                 tracing::warn!(
                     "the cluster's store has gone back in time, as after a restore: loading afresh"
                 );
                 self.is_rewound = true;
             }
-            News::Health(Health::Down(problem)) => {
+            Notification::Health(Health::Down(problem)) => {
                 self.in_touch = false;
                 tracing::warn!(problem, "lost touch with the API server");
             }
-            News::Health(Health::Live) if !self.in_touch => {
+            Notification::Health(Health::Live) if !self.in_touch => {
                 self.in_touch = true;
                 tracing::info!("in touch with the API server");
             }
-            News::Health(_) | News::Access => {}
+            Notification::Health(_) | Notification::Access => {}
         }
         self.follow_access();
     }
@@ -305,7 +309,7 @@ impl<'a> Machine<'a> {
         let lagging = Err(ApiError::unavailable("its watch has not caught up yet"));
         for (kind, access) in self.link.access() {
             let access = if access.is_ok() && self.link.is_behind(kind) { &lagging } else { access };
-            self.parts.set_access(kind, access, &mut self.agenda);
+            self.parts.set_access(kind, access, &mut self.work_queue);
         }
     }
 }

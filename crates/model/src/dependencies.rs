@@ -39,7 +39,7 @@ const REFERENCES: [(Kind, &str); 17] = [
 const PULL_SECRETS: &str = "imagePullSecrets/*/name";
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Need {
+pub struct ObjectReference {
     pub kind: Kind,
     pub name: String,
     /// Whether every pod that refers to it can start without it.
@@ -47,13 +47,13 @@ pub struct Need {
 }
 
 /// Those that a fleet sees to, each once. The others are left to each site.
-pub fn heeded(
-    all: impl IntoIterator<Item = Need>,
+pub fn in_policy(
+    all: impl IntoIterator<Item = ObjectReference>,
     namespace: &str,
     policy: Option<&FleetPolicySpec>,
-) -> Vec<Need> {
+) -> Vec<ObjectReference> {
     let followers = policy.and_then(|policy| policy.followers.as_ref());
-    let is_heeded = |need: &Need| match need.kind {
+    let is_heeded = |need: &ObjectReference| match need.kind {
         Kind::CONFIG_MAP => followers.and_then(|it| it.config_maps).unwrap_or(true),
         Kind::SECRET => followers.is_some_and(|it| it.secret_namespaces.iter().any(|it| it == namespace)),
         Kind::SERVICE_ACCOUNT => {
@@ -63,13 +63,13 @@ pub fn heeded(
         _ => true,
     };
     let mut found = BTreeMap::new();
-    for Need { kind, name, optional } in all.into_iter().filter(is_heeded) {
+    for ObjectReference { kind, name, optional } in all.into_iter().filter(is_heeded) {
         *found.entry((kind, name)).or_insert(true) &= optional;
     }
-    found.into_iter().map(|((kind, name), optional)| Need { kind, name, optional }).collect()
+    found.into_iter().map(|((kind, name), optional)| ObjectReference { kind, name, optional }).collect()
 }
 
-pub fn of(pod_sets: &[PodSet]) -> Vec<Need> {
+pub fn of(pod_sets: &[PodSet]) -> Vec<ObjectReference> {
     // Most jobs have none, and are not worth parsing.
     let texts = pod_sets.iter().map(|pod_set| pod_set.template.json());
     let texts = texts
@@ -80,10 +80,10 @@ pub fn of(pod_sets: &[PodSet]) -> Vec<Need> {
         .collect()
 }
 
-pub fn of_pod(spec: &Value) -> Vec<Need> {
+pub fn of_pod(spec: &Value) -> Vec<ObjectReference> {
     let of_path = |(kind, path): (Kind, &'static str)| {
         let each = references(spec, path).into_iter();
-        each.map(move |(name, optional)| Need {
+        each.map(move |(name, optional)| ObjectReference {
             kind,
             name: name.into(),
             optional: optional || path == PULL_SECRETS,
@@ -132,7 +132,7 @@ mod tests {
         });
         let pod_set = serde_json::from_value(json!({"template": {"spec": spec}})).unwrap();
         let policy = serde_json::from_value(json!({"followers": {"secretNamespaces": ["n"]}})).unwrap();
-        let found = heeded(of(&[pod_set]), "n", Some(&policy))
+        let found = in_policy(of(&[pod_set]), "n", Some(&policy))
             .into_iter()
             .map(|it| format!("{} {} {}", it.kind, it.name, it.optional));
         assert_eq!(

@@ -12,7 +12,7 @@ use super::resources::{amount, pod_request, raise, sum};
 use crate::cluster::Key;
 
 #[derive(Default)]
-pub struct Pricing {
+pub struct EffectiveRequests {
     rules: config::Resources,
     pub topology: config::TopologyOptions,
     pub limit_ranges: BTreeMap<Key, LimitRangeSpec>,
@@ -30,7 +30,7 @@ pub struct Charge {
 /// An entry of the LimitRange of this name.
 type NamedLimit<'a> = (&'a str, &'a Limit);
 
-impl Pricing {
+impl EffectiveRequests {
     pub fn new(config: &config::Configuration) -> Self {
         Self { rules: config.resources.clone(), topology: config.topology_options(), ..Self::default() }
     }
@@ -172,8 +172,13 @@ mod tests {
 
     use super::*;
 
-    fn charge(pricing: &Pricing, namespace: &str, pod: Value) -> (String, Option<String>) {
-        let Charge { request, flaw, .. } = pricing.charge(namespace, from_value(pod).unwrap(), None);
+    fn charge(
+        effective_requests: &EffectiveRequests,
+        namespace: &str,
+        pod: Value,
+    ) -> (String, Option<String>) {
+        let Charge { request, flaw, .. } =
+            effective_requests.charge(namespace, from_value(pod).unwrap(), None);
         (
             request
                 .iter()
@@ -186,27 +191,30 @@ mod tests {
 
     #[test]
     fn a_runtime_class_adds_its_overhead_unless_the_pod_states_one() {
-        let mut pricing = Pricing::default();
+        let mut effective_requests = EffectiveRequests::default();
         let class = from_value(json!({"overhead": {"podFixed": {"cpu": "250m"}}})).unwrap();
-        pricing.runtime_classes.insert(Key::global("kata"), class);
+        effective_requests.runtime_classes.insert(Key::global("kata"), class);
         let mut pod =
             json!({"runtimeClassName": "kata", "containers": [{"resources": {"limits": {"cpu": 1}}}]});
-        assert_eq!(charge(&pricing, "team", pod.clone()).0, "cpu=1250");
+        assert_eq!(charge(&effective_requests, "team", pod.clone()).0, "cpu=1250");
         pod["overhead"] = json!({"cpu": "100m"});
-        assert_eq!(charge(&pricing, "team", pod).0, "cpu=1100");
+        assert_eq!(charge(&effective_requests, "team", pod).0, "cpu=1100");
     }
 
     #[test]
     fn a_limit_range_applies_in_its_own_namespace_and_names_itself() {
-        let mut pricing = Pricing::default();
+        let mut effective_requests = EffectiveRequests::default();
         let range =
             json!({"limits": [{"type": "Container", "defaultRequest": {"cpu": 2}, "max": {"cpu": 4}}]});
-        pricing.limit_ranges.insert(Key::new("team", "sizes"), from_value(range).unwrap());
-        assert_eq!(charge(&pricing, "team", json!({"containers": [{}]})), ("cpu=2000".into(), None));
-        assert_eq!(charge(&pricing, "tea", json!({"containers": [{}]})), (String::new(), None));
+        effective_requests.limit_ranges.insert(Key::new("team", "sizes"), from_value(range).unwrap());
+        assert_eq!(
+            charge(&effective_requests, "team", json!({"containers": [{}]})),
+            ("cpu=2000".into(), None)
+        );
+        assert_eq!(charge(&effective_requests, "tea", json!({"containers": [{}]})), (String::new(), None));
         let large = json!({"containers": [{}, {"resources": {"limits": {"cpu": 5}}}]});
         assert_eq!(
-            charge(&pricing, "team", large).1.unwrap(),
+            charge(&effective_requests, "team", large).1.unwrap(),
             r#"spec.containers[1]: its limit of 5 cpu is above the maximum of 4 in LimitRange "sizes""#
         );
     }

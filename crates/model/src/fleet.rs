@@ -17,7 +17,7 @@ use roadstead_engine::{
     Preference, Weights,
 };
 
-use super::messages::{Words, list};
+use super::messages::{Reason, list};
 use super::queues::{binding_taints, labels, names, selector, taint};
 use super::resources::amount;
 use crate::cluster::Meta;
@@ -28,7 +28,7 @@ const COPIES_KEPT_FOR: SignedDuration = SignedDuration::from_hours(24);
 
 /// The settings of one fleet that bear on dispatch, with their defaults.
 #[derive(Clone, Copy)]
-pub struct Terms {
+pub struct FleetSettings {
     pub dispatcher: Dispatcher,
     pub on_lost: OnWorkerLost,
     pub lost_timeout: SignedDuration,
@@ -38,7 +38,7 @@ pub struct Terms {
     pub keep_succeeded: SignedDuration,
 }
 
-impl Terms {
+impl FleetSettings {
     pub fn new(policy: Option<&FleetPolicySpec>, config: &MultiKueue) -> Self {
         let set = |field: fn(&FleetPolicySpec) -> Option<Duration>| Some(field(policy?)?.0);
         let migrate_after = set(|it| it.migrate_after).unwrap_or(SignedDuration::from_mins(10));
@@ -59,7 +59,11 @@ impl Terms {
     }
 }
 
-pub fn fleet(config: &MultiKueueConfigSpec, policy: Option<&FleetPolicySpec>, terms: &Terms) -> FleetSpec {
+pub fn fleet(
+    config: &MultiKueueConfigSpec,
+    policy: Option<&FleetPolicySpec>,
+    terms: &FleetSettings,
+) -> FleetSpec {
     let none = FleetPolicySpec::default();
     let policy = policy.unwrap_or(&none);
     let preference = |each: &ClusterAffinity| Preference {
@@ -88,16 +92,16 @@ pub fn timeout_advice(fleet: &str, policy: Option<&FleetPolicySpec>, config: &Mu
     })
 }
 
-pub fn no_such_fleet(name: &str) -> Words {
-    Words::new("MultiKueueConfigDoesNotExist", format!("MultiKueueConfig {name:?} does not exist."))
+pub fn no_such_fleet(name: &str) -> Reason {
+    Reason::new("MultiKueueConfigDoesNotExist", format!("MultiKueueConfig {name:?} does not exist."))
 }
 
 /// What a valid policy says that is probably a mistake. `labels` gives those of each known worker.
-pub fn doubt(
+pub fn policy_warning(
     policy: &FleetPolicySpec,
     fleet: &MultiKueueConfigSpec,
     labels: impl Fn(&str) -> Option<Labels>,
-) -> Option<Words> {
+) -> Option<Reason> {
     let spread_over = policy.replicas.iter().flat_map(|rule| &rule.clusters).map(|each| &each.name);
     let named: BTreeSet<_> = policy.clusters.iter().map(|each| &each.name).chain(spread_over).collect();
     let strangers = named.into_iter().filter(|name| !fleet.clusters.contains(name));
@@ -107,12 +111,12 @@ pub fn doubt(
             "These are in spec.clusters or spec.replicas, but not in the fleet: {}.",
             list(strangers.iter(), ", ")
         );
-        return Some(Words::new("UnknownClusters", message));
+        return Some(Reason::new("UnknownClusters", message));
     }
     let tests = selector(policy.cluster_selector.as_ref()?);
     let may_match = |name: &String| labels(name).is_none_or(|it| tests.iter().all(|test| test.matches(&it)));
     (!fleet.clusters.iter().any(may_match)).then(|| {
-        Words::new(
+        Reason::new(
             "NoClusterSelected",
             "Its spec.clusterSelector matches none of the fleet's MultiKueueClusters.",
         )
@@ -210,7 +214,7 @@ pub fn token_lifetime(worker: &Meta) -> Result<Option<std::time::Duration>, Stri
 }
 
 /// What a workload that holds these in a worker's `queue` takes up there.
-pub fn berths(queue: &Name, pod_sets: &[Assignment]) -> Berths {
+pub fn usage_by_key(queue: &Name, pod_sets: &[Assignment]) -> Berths {
     let mut berths = Berths::new();
     for grant in pod_sets.iter().flat_map(|each| &each.grants).filter(|grant| grant.amount > 0) {
         let berth =

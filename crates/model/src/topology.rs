@@ -27,7 +27,7 @@ pub fn closeness(request: &TopologyRequest, options: TopologyOptions) -> Option<
 }
 
 /// Whether a pod with these annotations is in a seat that its Workload holds. Kueue marks them alike.
-pub fn is_seated<'a>(annotation: impl Fn(&str) -> Option<&'a str>) -> bool {
+pub fn has_topology_assignment<'a>(annotation: impl Fn(&str) -> Option<&'a str>) -> bool {
     annotation(keys::WORKLOAD).is_some() && TopologyRequest::is_in(annotation)
 }
 

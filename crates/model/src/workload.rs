@@ -15,7 +15,7 @@ use roadstead_engine::{
     Reservation, Runs, Shape, Tenure,
 };
 
-use super::effective_requests::{Charge, Pricing};
+use super::effective_requests::{Charge, EffectiveRequests};
 use super::queues::{exactly, local_queue_id, names, toleration};
 use super::resources::{amount, quantity};
 use super::topology;
@@ -46,7 +46,7 @@ pub fn priority(Stored { meta, spec, .. }: &Stored<WorkloadSpec, WorkloadStatus>
 }
 
 /// What a Workload asks for now.
-pub struct Request<'a> {
+pub struct WorkloadRequest<'a> {
     pub key: &'a Key,
     pub spec: &'a WorkloadSpec,
     pub priority: i32,
@@ -54,7 +54,7 @@ pub struct Request<'a> {
     pub observed: Option<&'a ObservedRequests>,
 }
 
-impl<'a> Request<'a> {
+impl<'a> WorkloadRequest<'a> {
     pub fn of(workload @ Stored { meta, spec, status }: &'a Stored<WorkloadSpec, WorkloadStatus>) -> Self {
         let observed =
             status.observed_requests.as_deref().filter(|it| it.observed_generation == meta.generation);
@@ -68,11 +68,11 @@ impl<'a> Request<'a> {
     }
 
     /// An error names the field that cannot be read.
-    pub fn shape(&self, runs: Runs, pricing: &Pricing) -> Result<Shape, String> {
+    pub fn shape(&self, runs: Runs, effective_requests: &EffectiveRequests) -> Result<Shape, String> {
         self.spec.topology_fault().map_or(Ok(()), |fault| Err(fault.to_string()))?;
         let (mut pod_sets, mut first_flaw) = (Vec::new(), None);
         for (index, each) in self.spec.pod_sets.iter().enumerate() {
-            let read = self.pod_set(each, pricing);
+            let read = self.pod_set(each, effective_requests);
             let (pod_set, flaw) =
                 read.map_err(|problem| format!("spec.podSets[{index}].template.{problem}"))?;
             first_flaw = first_flaw.or(flaw.map(|flaw| format!("pod set {:?}, {flaw}", each.name).into()));
@@ -93,20 +93,26 @@ impl<'a> Request<'a> {
     }
 
     /// With its flaw, if it has one.
-    fn pod_set(&self, pod_set: &api::PodSet, pricing: &Pricing) -> Result<(PodSet, Option<String>), String> {
+    fn pod_set(
+        &self,
+        pod_set: &api::PodSet,
+        effective_requests: &EffectiveRequests,
+    ) -> Result<(PodSet, Option<String>), String> {
         let pod = pod_set.template.spec()?;
         let node_affinity = required_affinity(&pod);
         let preferred_nodes =
-            if pricing.topology.respects_preferred_nodes { preferences(&pod) } else { Vec::new() };
+            if effective_requests.topology.respects_preferred_nodes { preferences(&pod) } else { Vec::new() };
         let node_selector = exactly(&pod.node_selector).collect();
         let tolerations = pod.tolerations.iter().map(toleration).collect();
         let observed = self.observed.and_then(|it| it.pod_sets.get(&pod_set.name));
         let Charge { request, uncharged, flaw } =
-            pricing.charge(self.key.namespace().unwrap_or_default(), pod, observed);
+            effective_requests.charge(self.key.namespace().unwrap_or_default(), pod, observed);
         let (name, min_count) = (pod_set.name.as_str().into(), pod_set.min_count.map(count));
         let count = self.pods_needed(pod_set);
-        let closeness =
-            pod_set.topology_request.as_ref().and_then(|it| topology::closeness(it, pricing.topology));
+        let closeness = pod_set
+            .topology_request
+            .as_ref()
+            .and_then(|it| topology::closeness(it, effective_requests.topology));
         Ok((
             PodSet {
                 name,
@@ -130,7 +136,7 @@ impl<'a> Request<'a> {
     }
 
     /// What each readable pod set needs in all.
-    pub fn totals(&self, pricing: &Pricing) -> Vec<PodSetRequest> {
+    pub fn totals(&self, effective_requests: &EffectiveRequests) -> Vec<PodSetRequest> {
         let request = |(pod_set, _): (PodSet, _)| {
             let total = |(name, each): &(Name, Amount)| {
                 (name.to_string(), quantity(name, each * Amount::from(pod_set.count)))
@@ -140,14 +146,19 @@ impl<'a> Request<'a> {
                 resources: pod_set.request.iter().map(total).collect(),
             }
         };
-        self.spec.pod_sets.iter().filter_map(|each| self.pod_set(each, pricing).ok()).map(request).collect()
+        self.spec
+            .pod_sets
+            .iter()
+            .filter_map(|each| self.pod_set(each, effective_requests).ok())
+            .map(request)
+            .collect()
     }
 
     /// The seats that it is recorded to have. `has_topology` is asked of flavors.
-    pub fn seats(
+    pub fn topology_placement(
         &self,
         status: &WorkloadStatus,
-        pricing: &Pricing,
+        effective_requests: &EffectiveRequests,
         has_topology: impl Fn(&str) -> bool,
     ) -> Place {
         let seated = |given: &PodSetAssignment| {
@@ -156,14 +167,17 @@ impl<'a> Request<'a> {
             // One that asks for nothing has its seats in the flavor of its group.
             let flavors = [given].into_iter().chain(status.assignments()).flat_map(|it| it.flavors.values());
             let flavor = flavors.map(String::as_str).find(|it| has_topology(it)).unwrap_or_default();
-            Some((topology::seating(&given.name, flavor, assignment), self.pod_set(asked, pricing).ok()?.0))
+            Some((
+                topology::seating(&given.name, flavor, assignment),
+                self.pod_set(asked, effective_requests).ok()?.0,
+            ))
         };
         let (seatings, pod_sets): (Vec<_>, Vec<_>) = status.assignments().iter().filter_map(seated).unzip();
         Place::on_nodes(seatings.into_iter().zip(&pod_sets))
     }
 
     /// What it holds, if its status says that it holds anything.
-    pub fn holding(&self, status: &WorkloadStatus, place: Place, tenure: Tenure) -> Option<Holding> {
+    pub fn reserved(&self, status: &WorkloadStatus, place: Place, tenure: Tenure) -> Option<Holding> {
         let admission = status.reservation()?;
         Some(Holding {
             queue: admission.cluster_queue.as_str().into(),

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use roadstead_client::{Pace, Sink, Wire, WriteMetrics};
+use roadstead_client::{Driver, Pace, Sink, WriteMetrics};
 use roadstead_controller::jobs::Scope;
 use roadstead_controller::machine::{Machine, Outcome};
 use roadstead_engine::{Forecast, Snapshot};
@@ -16,9 +16,9 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
-use crate::server::Question;
+use crate::server::Query;
 use crate::server::webhook::PodQuestion;
-use crate::workers::{Means, Runners, Wires};
+use crate::workers::{TaskRunner, WorkerConnector, WorkerDrivers};
 
 /// How many signals may wait in each channel, and so how many one step takes in.
 const BATCH: usize = 256;
@@ -27,12 +27,12 @@ const REST: u32 = 2;
 /// Jobs that a forecast has not got to by then have no estimate.
 const FOR_A_FORECAST: Duration = Duration::from_secs(1);
 
-pub struct Surroundings {
-    pub means: Arc<Means>,
+pub struct LoopChannels {
+    pub means: Arc<WorkerConnector>,
     pub metrics: WriteMetrics,
     pub pace: Pace,
     pub scopes: watch::Sender<Option<Arc<Scope>>>,
-    pub questions: mpsc::Receiver<Question>,
+    pub questions: mpsc::Receiver<Query>,
     pub new_pods: mpsc::Receiver<PodQuestion>,
     /// See `Machine::promote`.
     pub promotions: watch::Receiver<Option<bool>>,
@@ -42,7 +42,7 @@ pub struct Surroundings {
 }
 
 /// Returns once it has been told to stop, and has saved all.
-pub async fn run(mut machine: Machine<'_>, mut surroundings: Surroundings) {
+pub async fn run(mut machine: Machine<'_>, mut surroundings: LoopChannels) {
     loop {
         run_until_rewound(&mut machine, &mut surroundings).await;
         if surroundings.stop.is_cancelled() {
@@ -53,15 +53,15 @@ pub async fn run(mut machine: Machine<'_>, mut surroundings: Surroundings) {
     }
 }
 
-async fn run_until_rewound(machine: &mut Machine<'_>, surroundings: &mut Surroundings) {
-    let Surroundings { means, metrics, pace, scopes, questions, new_pods, promotions, stop, .. } =
+async fn run_until_rewound(machine: &mut Machine<'_>, surroundings: &mut LoopChannels) {
+    let LoopChannels { means, metrics, pace, scopes, questions, new_pods, promotions, stop, .. } =
         surroundings;
     let ((to_home, mut from_home), (to_workers, mut from_workers)) =
         (mpsc::channel(BATCH), mpsc::channel(BATCH));
-    let mut wire = Wire::new(means.home.clone(), Sink::new(to_home, |signal| signal), metrics.clone())
+    let mut wire = Driver::new(means.home.clone(), Sink::new(to_home, |signal| signal), metrics.clone())
         .setting(pace.clone());
     let (mut runners, mut wires) =
-        (Runners::new(means.clone()), Wires::new(means.clone(), to_workers, metrics.clone()));
+        (TaskRunner::new(means.clone()), WorkerDrivers::new(means.clone(), to_workers, metrics.clone()));
     let (mut rested_at, mut forecasts) = (Instant::now(), JoinSet::new());
     let (mut probes, mut is_stopping) = (JoinSet::new(), false);
     while !machine.is_rewound() {
@@ -70,7 +70,7 @@ async fn run_until_rewound(machine: &mut Machine<'_>, surroundings: &mut Surroun
         if is_stopping && machine.is_saved() {
             return;
         }
-        wire.carry_out(at_home);
+        wire.execute(at_home);
         for order in on_workers {
             wires.carry_out(order);
         }
@@ -138,10 +138,10 @@ fn forecast(snapshot: Snapshot) -> (Forecast, Duration) {
 }
 
 /// Returns when the next may be taken.
-fn answer(question: Question, machine: &Machine) -> Instant {
+fn answer(question: Query, machine: &Machine) -> Instant {
     let asked = Now::read();
-    if let Some(scene) = machine.scene(asked) {
-        question(scene);
+    if let Some(view) = machine.view(asked) {
+        question(view);
     }
     Instant::now() + REST * asked.steady.elapsed()
 }

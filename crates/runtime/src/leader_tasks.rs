@@ -14,7 +14,7 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::webhook_registrar::{Publisher, UPTAKE};
+use super::webhook_registrar::{UPTAKE, WebhookRegistrar};
 use super::{Error, crds, election, takeover};
 use crate::server::probes::{Heartbeat, Readiness};
 use crate::server::visibility::Aggregation;
@@ -26,8 +26,8 @@ const QUIET_FAILURES: u32 = 6;
 /// How long the first decisions wait for the jobs that Kueue has left to be adopted.
 const FOR_ADOPTION: Duration = Duration::from_secs(5);
 
-pub struct Duties<'a> {
-    pub publisher: Publisher<'a>,
+pub struct LeaderTasks<'a> {
+    pub publisher: WebhookRegistrar<'a>,
     pub aggregation: Aggregation,
     pub readiness: watch::Sender<Readiness>,
     pub leads: IntGauge,
@@ -51,7 +51,7 @@ pub async fn persist<T, E: ToString>(step: &str, mut attempt: impl AsyncFnMut() 
     }
 }
 
-impl Duties<'_> {
+impl LeaderTasks<'_> {
     /// `card` tells the other replicas where to reach this one. The Lease is renewed on another `runtime`, so that a
     /// long pass does not lose it. It is left to lapse while the `heartbeat` says that the loop hangs.
     pub async fn after_election(
@@ -68,7 +68,7 @@ impl Duties<'_> {
         let elector = elector.clone();
         let renewals = runtime.spawn(async move { elector.keep(|| heartbeat.check().is_ok()).await });
         let take_over = async {
-            let Publisher { client, registration, .. } = &self.publisher;
+            let WebhookRegistrar { client, registration, .. } = &self.publisher;
             // Objects that are stored in an older version cannot be listed before this.
             persist("apply the CRDs", async || crds::apply(client, &registration.for_conversion()).await)
                 .await;
@@ -82,7 +82,7 @@ impl Duties<'_> {
 
     async fn stand_by(&mut self, elector: &Elector) -> Infallible {
         self.report(Err("standing for leader"));
-        let mut rivals = elector.rivals();
+        let mut rivals = elector.leader_endpoints();
         let leader = rivals.wait_for(Option::is_some).await.ok().and_then(|it| it.clone());
         tracing::info!(leader = leader.map(|it| it.identity), "standing by");
         self.until_loaded().await;

@@ -34,19 +34,19 @@ use tokio_util::sync::CancellationToken;
 use self::certificates::Issuer;
 pub use self::certificates::SECRET as CERTIFICATE;
 pub use self::election::onlooker;
-use self::event_loop::Surroundings;
+use self::event_loop::LoopChannels;
 pub use self::install::{SECRET_READER, USER};
-use self::leader_tasks::Duties;
+use self::leader_tasks::LeaderTasks;
 use self::servers::{Servers, unusable};
 pub use self::takeover::{KUEUES_WEBHOOKS, stored_as_v1beta1};
-use self::webhook_registrar::Publisher;
+use self::webhook_registrar::WebhookRegistrar;
 use crate::server::metrics::Metrics;
 use crate::server::probes::Heartbeat;
-use crate::server::tunnel::{Keeper, Tunnels};
+use crate::server::tunnel::{TunnelManager, Tunnels};
 use crate::server::visibility::{FrontProxy, Visibility};
 use crate::server::webhook::Webhooks;
-use crate::server::{Desk, ListenError, probes};
-use crate::workers::{Allowed, Means, Switchboard};
+use crate::server::{ListenError, QueryHandle, probes};
+use crate::workers::{Allowed, WorkerClients, WorkerConnector};
 
 const REQUEST_DEADLINE: Duration = Duration::from_secs(30);
 /// How long it may take over saving usage, once it is told to stop.
@@ -126,10 +126,10 @@ impl Controller {
         heartbeat: &Heartbeat,
         stop: CancellationToken,
     ) -> Result<(), Error> {
-        let ((registry, leads), (desk, questions)) = (registry()?, Desk::open());
+        let ((registry, leads), (desk, questions)) = (registry()?, QueryHandle::open());
         let (readiness, receiver) = watch::channel(Err("connecting to the API server"));
         let Self { config, local, own_ip, serving, pace, .. } = self;
-        let (leaders, card, running) = (elector.rivals(), Default::default(), JoinSet::new());
+        let (leaders, card, running) = (elector.leader_endpoints(), Default::default(), JoinSet::new());
         let mut servers =
             Servers { config, local: *local, own_ip: *own_ip, runtime: serving, leaders, card, running };
         leads.set((!self.elects()).into());
@@ -156,7 +156,7 @@ impl Controller {
             client: for_servers.clone(),
         };
         let registration = servers.serve_webhooks(webhooks, certificates.clone(), &client).await?;
-        let (switchboard, front_proxy) = (Switchboard::default(), Arc::new(FrontProxy::default()));
+        let (switchboard, front_proxy) = (WorkerClients::default(), Arc::new(FrontProxy::default()));
         let written = self.written_config.clone();
         let visibility =
             Visibility::new(desk, for_servers, switchboard.clone(), front_proxy.clone(), written);
@@ -171,10 +171,10 @@ impl Controller {
         let home = cluster_id(&client).await.map_err(during("identify the cluster"))?;
         let machine = Machine::new(config, home, routes, &registry, Now::read())?;
         let (metrics, (promotion, promotions)) = (WriteMetrics::register(&registry)?, watch::channel(None));
-        let as_leader = client.clone().under(self.elects().then(|| elector.mandate()));
+        let as_leader = client.clone().guarded_by(self.elects().then(|| elector.guard()));
         let (means, keeper) = self.reach_out(&mut servers, &as_leader, switchboard, &metrics)?;
         let (restore, restores) = watch::channel(());
-        let surroundings = Surroundings {
+        let surroundings = LoopChannels {
             means: means.into(),
             metrics,
             pace: pace.clone(),
@@ -185,7 +185,7 @@ impl Controller {
             restores: restore,
             stop,
         };
-        let publisher = Publisher {
+        let publisher = WebhookRegistrar {
             config,
             registration,
             client,
@@ -196,7 +196,7 @@ impl Controller {
             memory: Default::default(),
         };
         let (duties, card) =
-            (Duties { publisher, aggregation, readiness, leads, promotion }, servers.card.into());
+            (LeaderTasks { publisher, aggregation, readiness, leads, promotion }, servers.card.into());
         let attend = async {
             if self.elects() {
                 return Err(duties.after_election(elector, &card, serving, heartbeat.clone()).await);
@@ -217,12 +217,18 @@ impl Controller {
         &self,
         servers: &mut Servers,
         client: &Client,
-        switchboard: Switchboard,
+        switchboard: WorkerClients,
         metrics: &WriteMetrics,
-    ) -> Result<(Means, Keeper), Error> {
+    ) -> Result<(WorkerConnector, TunnelManager), Error> {
         let (tunnels, namespace) = (Arc::<Tunnels>::default(), self.config.namespace().to_owned());
         let (home, allowed) = (client.clone(), self.allowed.clone());
-        let mut means = Means { home, namespace: namespace.clone(), allowed, switchboard, tunnels: None };
+        let mut means = WorkerConnector {
+            home,
+            namespace: namespace.clone(),
+            allowed,
+            clients: switchboard,
+            tunnels: None,
+        };
         if let Some(address) = self.tunnel_address {
             servers.serve_tunnels(address, tunnels.clone())?;
             let tunnels = tunnels.clone();
@@ -232,7 +238,7 @@ impl Controller {
         let api_server = format!("{}:{}", url.host().unwrap_or_default(), url.port_u16().unwrap_or(443));
         Ok((
             means,
-            Keeper {
+            TunnelManager {
                 client: client.clone(),
                 namespace,
                 api_server,

@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use http_body_util::{BodyExt, Limited};
 use roadstead_client::{Client, describe};
-use roadstead_controller::pilots::{Reading, Subject};
+use roadstead_controller::pilots::{Inspection, InspectionKind};
 use roadstead_model::cluster::{ApiError, Key, Kind, Object, Source, escape};
 use roadstead_model::messages::excerpt;
 use serde_json::Value;
 use tokio::time::timeout;
 
-use crate::workers::Means;
+use crate::workers::WorkerConnector;
 
 const LOG_LIMIT: usize = 4 << 20;
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -20,18 +20,21 @@ const NO_POD: &str =
 const NO_CONTAINER: &str = "its container has not been created, as when the token's Secret is missing";
 
 /// An error says why it could not be read.
-pub async fn carry_out(reading: Reading, means: Arc<Means>) -> (Reading, Result<String, String>) {
+pub async fn carry_out(
+    reading: Inspection,
+    means: Arc<WorkerConnector>,
+) -> (Inspection, Result<String, String>) {
     let read = timeout(PATIENCE, read(&reading, &means)).await.unwrap_or(Err(missing("it does not end")));
     (reading, read.map_err(|error| excerpt(&error.to_string())))
 }
 
-async fn read(reading: &Reading, means: &Means) -> Result<String, ApiError> {
+async fn read(reading: &Inspection, means: &WorkerConnector) -> Result<String, ApiError> {
     let (cluster, job) = &reading.place;
-    let client = cluster.as_ref().map_or(Some(means.home.clone()), |it| means.switchboard.client(it));
+    let client = cluster.as_ref().map_or(Some(means.home.clone()), |it| means.clients.client(it));
     let client = client.ok_or_else(|| missing("its worker is not connected"))?;
     let pod = pod_of(job, &client).await?;
     match reading.subject {
-        Subject::StuckPilot => Ok(why_stuck(job, pod, &client).await),
+        InspectionKind::StuckPilot => Ok(why_stuck(job, pod, &client).await),
         _ => log(&pod.ok_or_else(|| missing("its pod has gone"))?, &client).await,
     }
 }

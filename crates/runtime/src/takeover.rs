@@ -35,7 +35,7 @@ async fn each(client: &Client, source: &Source, take: impl FnMut(Object)) -> Res
 /// there was any.
 pub async fn record_blueprints(client: &Client, scope: Option<&Scope>) -> Result<bool, ApiError> {
     let (Some(scope), mut found) = (scope, false) else { return Ok(false) };
-    for kind in scope.kinds.iter().filter(|kind| kind.has_blueprints()) {
+    for kind in scope.kinds.iter().filter(|kind| kind.has_runtime()) {
         let mut unrecorded = Vec::new();
         let take =
             |job: Object| unrecorded.extend(job.meta.annotation(keys::RUNTIME).is_none().then_some(job));
@@ -55,17 +55,17 @@ pub async fn record_blueprints(client: &Client, scope: Option<&Scope>) -> Result
 
 /// A job whose blueprint has gone says so itself.
 async fn record_blueprint(client: &Client, kind: &KindRef, job: &Object) -> Result<(), ApiError> {
-    let Some(name) = kind.blueprint(&job.read().unwrap_or_default(), &job.meta.key) else { return Ok(()) };
+    let Some(name) = kind.runtime(&job.read().unwrap_or_default(), &job.meta.key) else { return Ok(()) };
     let Some(blueprint) = client.get(&name).await? else { return Ok(()) };
     let mut patch = json!({});
-    kind.take_blueprint(&mut patch, &blueprint.read().unwrap_or_default());
+    kind.apply_runtime(&mut patch, &blueprint.read().unwrap_or_default());
     client.merge(&job.meta.key.of(kind.kind()), None, patch).await
 }
 
 /// The kinds of which an older Kueue may have stored objects that only a running controller can convert.
 pub async fn stored_as_v1beta1(client: &Client) -> Result<Vec<Kind>, ApiError> {
     let mut kinds = Vec::new();
-    for kind in [Kind::CLUSTER_QUEUE, Kind::LOCAL_QUEUE, Kind::WORKER, Kind::WORKLOAD] {
+    for kind in [Kind::CLUSTER_QUEUE, Kind::LOCAL_QUEUE, Kind::MULTIKUEUE_CLUSTER, Kind::WORKLOAD] {
         let stored = client
             .get(&definition_of(kind))
             .await?

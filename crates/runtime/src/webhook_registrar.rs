@@ -24,7 +24,7 @@ const EXPECTATION: Duration = Duration::from_secs(60);
 /// An API server takes a registration up from a watch of its own, and does not say when it has.
 pub const UPTAKE: Duration = Duration::from_millis(100);
 
-pub struct Publisher<'a> {
+pub struct WebhookRegistrar<'a> {
     pub config: &'a Configuration,
     pub registration: Registration,
     pub client: Client,
@@ -45,7 +45,7 @@ pub struct Memory {
     applied: Vec<(Kind, Value)>,
 }
 
-impl Publisher<'_> {
+impl WebhookRegistrar<'_> {
     /// Applies what the latest scope calls for, unless that is applied already.
     pub async fn publish(&mut self) -> Result<(), ApiError> {
         self.publish_with(self.registration.for_ours().into()).await

@@ -1,15 +1,17 @@
 //! The loop of anything that the sandbox plays in place of a real controller.
 
 use jiff::Timestamp;
-use roadstead_client::{Client, Sink, Wire, WriteMetrics};
-use roadstead_model::cluster::{Agenda, Change, Health, Kind, Link, News, Now, ObjectRef, Source, Write};
+use roadstead_client::{Client, Driver, Sink, WriteMetrics};
+use roadstead_model::cluster::{
+    Change, Connection, Health, Kind, Notification, Now, ObjectRef, Source, WorkQueue, Write,
+};
 use tokio::sync::mpsc;
 
 pub trait Actor {
     fn sources(&self) -> Vec<Source>;
 
     /// Takes in a change, and touches what may have to be written because of it.
-    fn observe(&mut self, kind: Kind, change: Change, now: Timestamp, agenda: &mut Agenda);
+    fn observe(&mut self, kind: Kind, change: Change, now: Timestamp, work_queue: &mut WorkQueue);
 
     /// When something is due for an object although nothing changes.
     fn wake_at(&self, _object: &ObjectRef, _now: Timestamp) -> Option<Timestamp> {
@@ -22,25 +24,27 @@ pub trait Actor {
 pub async fn play(mut actor: impl Actor, client: Client) {
     let Ok(metrics) = WriteMetrics::register(&prometheus::Registry::new()) else { return };
     let (sender, mut signals) = mpsc::channel(256);
-    let mut wire = Wire::new(client, Sink::new(sender, |signal| signal), metrics);
-    let (mut link, mut agenda) = (Link::open(actor.sources(), Now::read()), Agenda::default());
+    let mut wire = Driver::new(client, Sink::new(sender, |signal| signal), metrics);
+    let (mut link, mut work_queue) = (Connection::open(actor.sources(), Now::read()), WorkQueue::default());
     loop {
-        wire.carry_out(link.take_orders());
+        wire.execute(link.take_commands());
         let is_live = *link.health() == Health::Live;
-        let due = agenda.wake_at().map(|at| Now::read().steady_at(at));
+        let due = work_queue.wake_at().map(|at| Now::read().steady_at(at));
         let signal = match due.into_iter().chain(link.writer.wake_at()).min().filter(|_| is_live) {
             Some(deadline) => tokio::time::timeout_at(deadline.into(), signals.recv()).await.ok().flatten(),
             None => signals.recv().await,
         };
         let clocks @ Now { time: now, .. } = Now::read();
-        if let Some(News::Changed(kind, change)) = signal.and_then(|signal| link.receive(signal, clocks)) {
-            actor.observe(kind, change, now, &mut agenda);
+        if let Some(Notification::Changed(kind, change)) =
+            signal.and_then(|signal| link.receive(signal, clocks))
+        {
+            actor.observe(kind, change, now, &mut work_queue);
         }
         if is_live {
-            agenda.extend(link.writer.take_released(clocks));
-            for object in agenda.take(now) {
+            work_queue.extend(link.writer.take_released(clocks));
+            for object in work_queue.take(now) {
                 if let Some(due) = actor.wake_at(&object, now).filter(|due| now < *due) {
-                    agenda.touch_at(object.clone(), due);
+                    work_queue.requeue_at(object.clone(), due);
                 }
                 link.writer.consider(object, |object, _| actor.next_write(object, now));
             }

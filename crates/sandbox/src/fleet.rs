@@ -30,13 +30,13 @@ pub async fn join(planes: &[Plane]) -> Result<(), Error> {
     let clusters: Vec<_> = workers.iter().map(|worker| &worker.name).collect();
     manager
         .client
-        .apply(Kind::FLEET, json!({"metadata": {"name": FLEET}, "spec": {"clusters": clusters}}))
+        .apply(Kind::MULTIKUEUE_CONFIG, json!({"metadata": {"name": FLEET}, "spec": {"clusters": clusters}}))
         .await?;
-    let parameters = json!({"apiGroup": kueue::GROUP, "kind": Kind::FLEET.name, "name": FLEET});
+    let parameters = json!({"apiGroup": kueue::GROUP, "kind": Kind::MULTIKUEUE_CONFIG.name, "name": FLEET});
     let check = json!({"controllerName": keys::MULTIKUEUE, "parameters": parameters});
     manager.client.apply(Kind::ADMISSION_CHECK, json!({"metadata": {"name": FLEET}, "spec": check})).await?;
 
-    let objects = workers.iter().map(|worker| Key::global(&worker.name).of(Kind::WORKER));
+    let objects = workers.iter().map(|worker| Key::global(&worker.name).of(Kind::MULTIKUEUE_CLUSTER));
     for object in objects.chain([Key::global(FLEET).of(Kind::ADMISSION_CHECK)]) {
         let active = async || {
             let stored = manager
@@ -68,5 +68,7 @@ async fn register(manager: &Client, worker: &Plane) -> Result<(), Error> {
     let data = json!({"kubeconfig": kubeconfig([worker], Plane::dispatcher_token)});
     manager.apply(Kind::SECRET, json!({"metadata": metadata, "stringData": data})).await?;
     let spec = json!({"clusterSource": {"kubeConfig": {"location": worker.name}}});
-    Ok(manager.apply(Kind::WORKER, json!({"metadata": {"name": worker.name}, "spec": spec})).await?)
+    Ok(manager
+        .apply(Kind::MULTIKUEUE_CLUSTER, json!({"metadata": {"name": worker.name}, "spec": spec}))
+        .await?)
 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use jiff::{SignedDuration, Timestamp};
 use roadstead_api::time::Time;
-use roadstead_model::cluster::{Agenda, Change, Key, Kind, Lane, Meta, ObjectRef, Source, Write};
+use roadstead_model::cluster::{Change, Key, Kind, Lane, Meta, ObjectRef, Source, WorkQueue, Write};
 use serde_json::{Value, json};
 
 use super::actor::Actor;
@@ -38,7 +38,7 @@ impl Actor for Kubelet {
         vec![Source { fields: "spec.nodeName!=".into(), ..Source::all(Kind::POD) }]
     }
 
-    fn observe(&mut self, kind: Kind, change: Change, now: Timestamp, agenda: &mut Agenda) {
+    fn observe(&mut self, kind: Kind, change: Change, now: Timestamp, work_queue: &mut WorkQueue) {
         let old = self.0.remove(change.key());
         let Some(object) = change.into_object() else { return };
         let whole: Value = object.read().unwrap_or_default();
@@ -60,7 +60,7 @@ impl Actor for Kubelet {
             bound_at: old.map_or(now, |old| old.bound_at),
             meta: object.meta,
         };
-        agenda.touch(pod.meta.key.of(kind));
+        work_queue.enqueue(pod.meta.key.of(kind));
         self.0.insert(pod.meta.key.clone(), pod);
     }
 
@@ -91,7 +91,7 @@ pub fn outcome(pod: &Meta, start: Timestamp) -> (Timestamp, Result<u8, String>) 
 
 impl Pod {
     fn fate(&self) -> (Timestamp, Result<u8, String>) {
-        if self.meta.says(RUN_UNTIL_DELETED) {
+        if self.meta.annotation_is_true(RUN_UNTIL_DELETED) {
             (Timestamp::MAX, Ok(0))
         } else {
             outcome(&self.meta, self.bound_at)

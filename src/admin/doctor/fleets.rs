@@ -29,9 +29,9 @@ fn is_joined(meta: &Meta) -> bool {
 impl Doctor<'_> {
     pub(super) async fn check_fleets(&mut self) -> Checked {
         let policies = self.all::<FleetPolicySpec>(Kind::FLEET_POLICY).await?;
-        for Stored { meta, spec, .. } in self.all::<MultiKueueConfigSpec>(Kind::FLEET).await? {
+        for Stored { meta, spec, .. } in self.all::<MultiKueueConfigSpec>(Kind::MULTIKUEUE_CONFIG).await? {
             let (subject, policy) =
-                (meta.key.of(Kind::FLEET), policies.iter().find(|it| it.meta.key == meta.key));
+                (meta.key.of(Kind::MULTIKUEUE_CONFIG), policies.iter().find(|it| it.meta.key == meta.key));
             let policy = policy.map(|it| &it.spec);
             if let Some(advice) = timeout_advice(meta.key.name(), policy, &self.config.multi_kueue) {
                 self.found(Level::Warning, &subject, advice);
@@ -77,12 +77,12 @@ impl Doctor<'_> {
 
     /// On a manager and on a worker.
     pub(super) async fn check_joined_workers(&mut self) -> Checked {
-        for Stored { meta, status, .. } in self.all::<IgnoredAny>(Kind::WORKER).await? {
-            let subject = meta.key.of(Kind::WORKER);
+        for Stored { meta, status, .. } in self.all::<IgnoredAny>(Kind::MULTIKUEUE_CLUSTER).await? {
+            let subject = meta.key.of(Kind::MULTIKUEUE_CLUSTER);
             let said = [STRAY_JOBS, TAKES_JOBS].into_iter().filter_map(|type_| status.conditions.get(type_));
             said.for_each(|it| self.found(Level::Warning, &subject, &it.message));
             if is_joined(&meta)
-                && !meta.says(keys::OWN_TOKENS)
+                && !meta.annotation_is_true(keys::OWN_TOKENS)
                 && meta.annotation(keys::TOKEN_LIFETIME).is_none()
             {
                 self.found(Level::Warning, &subject, format!("Its token never expires. {JOIN_AGAIN}"));

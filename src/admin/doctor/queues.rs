@@ -55,9 +55,13 @@ impl Doctor<'_> {
     }
 
     pub(super) async fn check_conditions(&mut self) -> Checked {
-        for kind in
-            [Kind::WORKER, Kind::ADMISSION_CHECK, Kind::FLEET_POLICY, Kind::QUEUE_POLICY, Kind::JOB_KIND]
-        {
+        for kind in [
+            Kind::MULTIKUEUE_CLUSTER,
+            Kind::ADMISSION_CHECK,
+            Kind::FLEET_POLICY,
+            Kind::QUEUE_POLICY,
+            Kind::JOB_KIND,
+        ] {
             for Stored { meta, spec, status } in self.all::<serde_json::Value>(kind).await? {
                 let subject = meta.key.of(kind);
                 match status.conditions.get(ACTIVE) {
@@ -72,7 +76,9 @@ impl Doctor<'_> {
                         self.found(Level::Warning, subject, "No controller has said whether it is active.")
                     }
                     Some(active) if !active.holds() => self.found(Level::Problem, subject, &active.message),
-                    Some(active) if kind == Kind::WORKER => self.found(Level::Ok, subject, &active.message),
+                    Some(active) if kind == Kind::MULTIKUEUE_CLUSTER => {
+                        self.found(Level::Ok, subject, &active.message)
+                    }
                     Some(_) => {}
                 }
             }

@@ -11,7 +11,7 @@ use serde::de::IgnoredAny;
 
 use super::{Checked, Doctor, Level};
 use crate::admin::each;
-use crate::visibility_client::Inquiry;
+use crate::visibility_client::VisibilityClient;
 
 impl Doctor<'_> {
     /// Only a controller that runs can say what its Configuration is.
@@ -23,7 +23,8 @@ impl Doctor<'_> {
         if defaults.is_empty() {
             return Ok(());
         }
-        let snapshot = Inquiry { client: self.client.clone(), server: String::new() }.snapshot().await;
+        let snapshot =
+            VisibilityClient { client: self.client.clone(), server: String::new() }.snapshot().await;
         let Some(config) = snapshot.ok().and_then(|it| serde_json::from_value(it.configuration).ok()) else {
             let message =
                 "What they take could not be checked, since no controller showed its Configuration.";

@@ -9,7 +9,7 @@ use crate::versions::{check_kubernetes, check_operators};
 
 impl Doctor<'_> {
     pub(super) async fn check_versions(&mut self) -> Checked {
-        let has_fleet = !self.all::<IgnoredAny>(Kind::FLEET).await?.is_empty();
+        let has_fleet = !self.all::<IgnoredAny>(Kind::MULTIKUEUE_CONFIG).await?.is_empty();
         let role = if has_fleet { Role::Manager } else { Role::Worker };
         let as_manager = check_kubernetes(self.client, Role::Manager).await?;
         match (check_kubernetes(self.client, role).await?, as_manager) {

@@ -67,12 +67,12 @@ async fn preempting(sandbox: &Sandbox, stage: &mut Stage) -> anyhow::Result<()> 
         r#"{"spec":{"preemption":{"reclaimWithinCohort":"Any","withinClusterQueue":"LowerPriority"}}}"#;
     kubectl(sandbox, &format!("patch clusterqueues vision speech --type=merge --patch={policy}")).await?;
     let before = stage.story.count("ran");
-    for (step, starts, scene) in [
+    for (step, starts, view) in [
         ("borrow", 2, "Vision fills its own 8 GPUs, and borrows the 8 that speech leaves idle."),
         ("reclaim", 3, "Speech wants its GPUs back."),
         ("rush", 4, "Vision has an urgent job, and no GPU to spare."),
     ] {
-        say(format!("\n{scene}\n"))?;
+        say(format!("\n{view}\n"))?;
         kubectl(sandbox, &format!("apply -f examples/preemption.yaml -l step={step}")).await?;
         stage.follow_until("the new jobs ran", |story| story.count("ran") >= before + starts).await?;
     }

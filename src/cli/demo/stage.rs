@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use anyhow::bail;
-use roadstead_client::{Sink, Wire, WriteMetrics};
-use roadstead_model::cluster::{Change, Kind, Link, News, Now, Signal, Source};
+use roadstead_client::{Driver, Sink, WriteMetrics};
+use roadstead_model::cluster::{Change, Connection, IoEvent, Kind, Notification, Now, Source};
 use roadstead_sandbox::{MANAGER, Plane, Sandbox};
 use tokio::sync::mpsc;
 use tokio::time::Instant;
@@ -18,8 +18,8 @@ const PATIENCE: Duration = Duration::from_secs(180);
 pub struct Stage {
     pub story: Story,
     /// Each with the name of its cluster.
-    links: Vec<(String, Link, Wire)>,
-    signals: mpsc::Receiver<(usize, Instant, Signal)>,
+    links: Vec<(String, Connection, Driver)>,
+    signals: mpsc::Receiver<(usize, Instant, IoEvent)>,
     start: Instant,
 }
 
@@ -29,9 +29,10 @@ impl Stage {
         let counter = WriteMetrics::register(&prometheus::Registry::new())?;
         let open = |(index, plane): (usize, &Plane)| {
             let sink = Sink::new(sender.clone(), move |signal| (index, Instant::now(), signal));
-            let mut link = Link::open([Kind::JOB, Kind::WORKLOAD, Kind::POD].map(Source::all), Now::read());
-            let mut wire = Wire::new(plane.client.clone(), sink, counter.clone());
-            wire.carry_out(link.take_orders());
+            let mut link =
+                Connection::open([Kind::JOB, Kind::WORKLOAD, Kind::POD].map(Source::all), Now::read());
+            let mut wire = Driver::new(plane.client.clone(), sink, counter.clone());
+            wire.execute(link.take_commands());
             (plane.name.clone(), link, wire)
         };
         let links = sandbox.planes.iter().enumerate().map(open).collect();
@@ -48,7 +49,9 @@ impl Stage {
                 bail!("{} seconds passed before {goal}", PATIENCE.as_secs());
             };
             let (cluster, link, _) = &mut self.links[index];
-            let Some(News::Changed(kind, change)) = link.receive(signal, Now::read()) else { continue };
+            let Some(Notification::Changed(kind, change)) = link.receive(signal, Now::read()) else {
+                continue;
+            };
             let line = match change {
                 Change::Put(object) => self.story.observe(cluster, cluster == MANAGER, kind, *object),
                 Change::Gone(key) => self.story.forget(cluster, kind, &key),

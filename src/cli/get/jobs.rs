@@ -9,7 +9,7 @@ use roadstead_model::spelling::nearest;
 use super::{Page, Printing, items, or_dash, style_of};
 use crate::cli::table::Table;
 use crate::cli::target::{Namespaces, Target};
-use crate::visibility_client::{Failure, Inquiry, JobQuery, Within, shown};
+use crate::visibility_client::{Failure, JobQuery, VisibilityClient, Within, shown};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -66,7 +66,11 @@ fn rank(job: &QueuedJob) -> impl Ord {
 }
 
 /// The name that was probably meant, if a queue, a worker or the namespace is not known.
-async fn mistyped(inquiry: &Inquiry, within: &Within, query: &JobQuery) -> Result<Option<String>, Failure> {
+async fn mistyped(
+    inquiry: &VisibilityClient,
+    within: &Within,
+    query: &JobQuery,
+) -> Result<Option<String>, Failure> {
     let other = |name: &str, known: Vec<String>| {
         nearest(name, known.iter().map(String::as_str)).filter(|meant| *meant != name).map(String::from)
     };

@@ -11,7 +11,7 @@ use super::{Page, Printing, items, or_dash};
 use crate::cli::say;
 use crate::cli::table::{Table, printable};
 use crate::cli::target::Target;
-use crate::visibility_client::{Inquiry, Within, shown};
+use crate::visibility_client::{VisibilityClient, Within, shown};
 
 #[derive(clap::Args)]
 #[command(after_help = "A stray is adopted if the same job is submitted here again.")]
@@ -76,8 +76,13 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
 }
 
 /// Those that were asked for earlier, and are still there, stay in the list.
-async fn delete(inquiry: &Inquiry, cluster: &str, chosen: &[&Stray], all: &[Stray]) -> anyhow::Result<()> {
-    let object = Key::global(cluster).of(Kind::WORKER);
+async fn delete(
+    inquiry: &VisibilityClient,
+    cluster: &str,
+    chosen: &[&Stray],
+    all: &[Stray],
+) -> anyhow::Result<()> {
+    let object = Key::global(cluster).of(Kind::MULTIKUEUE_CLUSTER);
     let stored = inquiry.client.get(&object).await?;
     let earlier = stored.as_ref().and_then(|it| it.meta.annotation(keys::DELETE_STRAYS)).unwrap_or_default();
     let is_listed = |stray: &&Stray| chosen.contains(stray) || earlier.split(',').any(|id| id == stray.id);

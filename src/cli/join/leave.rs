@@ -10,7 +10,7 @@ use super::{Pair, progress};
 use crate::cli::cordon::duration;
 use crate::cli::{cordon, say};
 use crate::join::Parting;
-use crate::visibility_client::Inquiry;
+use crate::visibility_client::VisibilityClient;
 
 #[derive(clap::Args)]
 pub struct Leave {
@@ -42,7 +42,7 @@ pub async fn leave(Leave { pair, drain, timeout, manager_only }: Leave) -> anyho
             counted(count, "job")
         );
         // A job that is placed between the count and the cordon has to leave too.
-        let home = Inquiry {
+        let home = VisibilityClient {
             client: parting.manager.client.clone(),
             server: parting.manager.config.cluster_url.to_string(),
         };

@@ -4,19 +4,20 @@ use anyhow::{Context, anyhow};
 use roadstead_api::keys;
 use roadstead_api::visibility::{QueuedKind, Snapshot};
 use roadstead_controller::multikueue::described;
-use roadstead_controller::topology::Nodes;
-use roadstead_controller::workloads::Declared;
+use roadstead_controller::topology::Topology;
+use roadstead_controller::workloads::ConfigCache;
 use roadstead_model::cluster::{Kind, Object, Source};
 use roadstead_offline::manifests::Manifests;
 use roadstead_offline::plan::Workers;
 use serde_json::value::RawValue;
 
-use crate::visibility_client::{Inquiry, Within};
+use crate::visibility_client::{VisibilityClient, Within};
 
 /// Beside those that administrators declare for admission.
-const KINDS: [Kind; 4] = [Kind::WORKER, Kind::JOB_KIND, Kind::POD_PRIORITY, Kind::WORKLOAD_PRIORITY];
+const KINDS: [Kind; 4] =
+    [Kind::MULTIKUEUE_CLUSTER, Kind::JOB_KIND, Kind::POD_PRIORITY, Kind::WORKLOAD_PRIORITY];
 
-pub async fn read(inquiry: &Inquiry) -> anyhow::Result<(Manifests, Workers)> {
+pub async fn read(inquiry: &VisibilityClient) -> anyhow::Result<(Manifests, Workers)> {
     let Snapshot { configuration, job_kinds, workers } = inquiry.snapshot().await?;
     let config: Option<_> =
         serde_json::from_value(configuration).context("cannot read the controller's Configuration")?;
@@ -27,9 +28,9 @@ pub async fn read(inquiry: &Inquiry) -> anyhow::Result<(Manifests, Workers)> {
     let jobs = kinds
         .filter(|it| *it != Kind::POD)
         .map(|it| Source { labels: keys::QUEUE_NAME.into(), ..Source::all(it) });
-    let declared = Declared::KINDS.into_iter().chain(KINDS).map(Source::all);
-    for source in declared.chain(jobs).chain([Source::all(Kind::WORKLOAD)]).chain(Nodes::sources()) {
-        if Nodes::KINDS.contains(&source.kind)
+    let declared = ConfigCache::KINDS.into_iter().chain(KINDS).map(Source::all);
+    for source in declared.chain(jobs).chain([Source::all(Kind::WORKLOAD)]).chain(Topology::sources()) {
+        if Topology::KINDS.contains(&source.kind)
             && !manifests.objects.keys().any(|it| it.kind == Kind::TOPOLOGY)
         {
             continue;

@@ -27,7 +27,7 @@ pub struct Args {
     /// Read the folders inside folders too.
     #[arg(short = 'R', long)]
     recursive: bool,
-    /// The namespace of objects that name none [default: default, or with --live that of the context].
+    /// The namespace of objects that name none [default, or with --live that of the context].
     #[arg(short, long, value_parser = namespace)]
     namespace: Option<String>,
     /// The time to plan for, such as 2026-06-01T12:00:00Z [default: the present].

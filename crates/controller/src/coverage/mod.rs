@@ -24,7 +24,7 @@ use jiff::{SignedDuration, Timestamp};
 use roadstead_api::config::Configuration;
 use roadstead_api::keys;
 use roadstead_model::cluster::{
-    Agenda, Change, Key, Kind, Lane, Link, Meta, Note, ObjectRef, Source, Write, Writer,
+    Change, Connection, Key, Kind, KubeEvent, Lane, Meta, ObjectRef, Source, WorkQueue, Write, Writer,
 };
 use roadstead_model::resources::raise;
 
@@ -35,7 +35,7 @@ use self::pod_set::Terms;
 pub use self::pod_set::Uncovered;
 use self::workload_pods::{Context, WorkloadPods};
 use crate::jobs::{Catalog, outside_exempt_namespaces};
-use crate::workloads::{Admission, JobReport, PodReport, STATUS_MANAGER, Workload, after};
+use crate::workloads::{JobReport, PodReport, STATUS_MANAGER, Scheduler, Workload, after};
 
 /// How long a pod that the webhook has let through keeps its place without being seen.
 const TIME_TO_APPEAR: SignedDuration = SignedDuration::from_secs(10);
@@ -70,20 +70,20 @@ impl Coverage {
     /// Watches the kinds of children that the cluster has now.
     pub fn follow_children(
         &mut self,
-        link: &mut Link,
+        link: &mut Connection,
         catalog: &Catalog,
         config: &Configuration,
-        agenda: &mut Agenda,
+        work_queue: &mut WorkQueue,
     ) {
         for (_, kind) in child::KINDS {
             if catalog.is_defined(kind) {
                 if self.watched_children.insert(kind) {
-                    link.follow(child::source(kind, config));
+                    link.watch(child::source(kind, config));
                 }
             } else if self.watched_children.remove(&kind) {
-                link.unfollow(kind);
+                link.stop_watching(kind);
                 for gone in Vec::from_iter(self.children.keys().filter(|it| it.kind == kind).cloned()) {
-                    self.put_child(gone, None, agenda);
+                    self.put_child(gone, None, work_queue);
                 }
             }
         }
@@ -93,27 +93,27 @@ impl Coverage {
         kind == Kind::JOB_POD || child::kind_of(kind).is_some()
     }
 
-    pub fn observe(&mut self, kind: Kind, change: Change, agenda: &mut Agenda) -> Result<(), String> {
-        let Some(job_kind) = child::kind_of(kind) else { return self.observe_pod(change, agenda) };
+    pub fn observe(&mut self, kind: Kind, change: Change, work_queue: &mut WorkQueue) -> Result<(), String> {
+        let Some(job_kind) = child::kind_of(kind) else { return self.observe_pod(change, work_queue) };
         let object = change.key().of(kind);
         let new = change.into_object().and_then(|it| Some((Child::read(job_kind, &it)?, it.meta.version)));
-        self.put_child(object, new, agenda);
+        self.put_child(object, new, work_queue);
         Ok(())
     }
 
-    fn put_child(&mut self, object: ObjectRef, new: Option<(Child, u64)>, agenda: &mut Agenda) {
+    fn put_child(&mut self, object: ObjectRef, new: Option<(Child, u64)>, work_queue: &mut WorkQueue) {
         let before = self.children.remove(&object).map(|(workload, _)| workload);
         let old = before.and_then(|workload| self.workloads.get_mut(&workload)?.children.remove(&object));
         let has_changed = old.as_ref() != new.as_ref().map(|(child, _)| child);
         let concerned = old.iter().chain(new.iter().map(|(child, _)| child)).filter(|_| has_changed);
-        agenda.extend(concerned.map(|child| child.workload.of(Kind::WORKLOAD)));
+        work_queue.extend(concerned.map(|child| child.workload.of(Kind::WORKLOAD)));
         if let Some((child, version)) = new {
             self.children.insert(object.clone(), (child.workload.clone(), version));
             self.workloads.entry(child.workload.clone()).or_default().children.insert(object, child);
         }
     }
 
-    fn observe_pod(&mut self, change: Change, agenda: &mut Agenda) -> Result<(), String> {
+    fn observe_pod(&mut self, change: Change, work_queue: &mut WorkQueue) -> Result<(), String> {
         let (key, object) = (change.key().clone(), change.into_object());
         let new = object.as_ref().map(Observed::read).transpose()?.flatten();
         let new = object.map(|it| it.meta).zip(new);
@@ -124,10 +124,10 @@ impl Coverage {
         }
         if let Some(old) = self.pods.remove(&key) {
             self.remove(&key, &old.workload);
-            agenda.touch(old.workload.of(Kind::WORKLOAD));
+            work_queue.enqueue(old.workload.of(Kind::WORKLOAD));
         }
         if let Some((meta, observed)) = new {
-            agenda.touch(observed.request.workload.of(Kind::WORKLOAD));
+            work_queue.enqueue(observed.request.workload.of(Kind::WORKLOAD));
             self.insert(meta, observed);
         }
         Ok(())
@@ -188,13 +188,12 @@ impl Coverage {
     pub fn admit(
         &mut self,
         NewPod { request, counted_as, earlier_id }: NewPod,
-        (admission, job): (&Admission, &JobReport),
+        (scheduler, job): (&Scheduler, &JobReport),
         now: Timestamp,
-        agenda: &mut Agenda,
+        work_queue: &mut WorkQueue,
     ) -> Result<(), Uncovered> {
-        let terms =
-            Terms { workload: admission.workload(&request.workload), job, declared: admission.declared() };
-        if admission.is_void(&request.workload) {
+        let terms = Terms { workload: scheduler.workload(&request.workload), job, cache: scheduler.cache() };
+        if scheduler.is_over_quota(&request.workload) {
             return Err(Uncovered::NotAdmitted);
         }
         let Some(id) = counted_as else { return terms.judge(&request, 0) };
@@ -203,7 +202,7 @@ impl Coverage {
         let verdict = terms.judge(&request, pod_set.used());
         let expiry = after(now, TIME_TO_APPEAR);
         pod_set.expected.extend(verdict.is_ok().then_some((id, expiry)));
-        agenda.touch_at(request.workload.of(Kind::WORKLOAD), expiry);
+        work_queue.requeue_at(request.workload.of(Kind::WORKLOAD), expiry);
         verdict
     }
 
@@ -211,20 +210,20 @@ impl Coverage {
     pub fn review(
         &mut self,
         key: &Key,
-        (admission, job): (&Admission, &JobReport),
+        (scheduler, job): (&Scheduler, &JobReport),
         writer: &mut Writer,
         now: Timestamp,
-        agenda: &mut Agenda,
+        work_queue: &mut WorkQueue,
     ) {
         self.expire(key, now);
         let Some(pods) = self.workloads.get_mut(key) else { return };
-        let terms = Terms { workload: admission.workload(key), job, declared: admission.declared() };
+        let terms = Terms { workload: scheduler.workload(key), job, cache: scheduler.cache() };
         if let Some(at) = pods.review(&Context { terms, pods: &self.pods, now }, writer) {
-            agenda.touch_at(key.of(Kind::WORKLOAD), at);
+            work_queue.requeue_at(key.of(Kind::WORKLOAD), at);
         }
         let released = pods.pod_sets.iter().flat_map(|it| &it.released);
-        agenda.extend(released.chain(&pods.to_delete).map(|pod| pod.of(Kind::JOB_POD)));
-        agenda.extend(pods.to_suspend.iter().cloned());
+        work_queue.extend(released.chain(&pods.to_delete).map(|pod| pod.of(Kind::JOB_POD)));
+        work_queue.extend(pods.to_suspend.iter().cloned());
     }
 
     /// Forgets the pods that were expected and never came, and a Workload with nothing left. A standby does only this
@@ -238,9 +237,9 @@ impl Coverage {
         }
     }
 
-    pub fn report(&self, workload: &Workload, job: &JobReport, admission: &Admission) -> PodReport {
+    pub fn report(&self, workload: &Workload, job: &JobReport, scheduler: &Scheduler) -> PodReport {
         let pods = self.workloads.get(&workload.meta.key);
-        pods.map(|it| it.report(workload, job, admission.declared())).unwrap_or_default()
+        pods.map(|it| it.report(workload, job, scheduler.cache())).unwrap_or_default()
     }
 
     pub fn has_pods_of(&self, workload: &Key) -> bool {
@@ -261,8 +260,8 @@ impl Coverage {
         if pods.to_delete.contains(key) {
             let (meta, workload) = (pod.meta(key), pod.workload.name());
             let message = format!("Workload {workload:?} has been evicted, or holds no quota for this pod.");
-            let note = Note::new(Kind::POD, &meta, STATUS_MANAGER, "Stopped", &message);
-            return Some(Write::delete(Lane::Lifecycle, &meta).noting([note]));
+            let note = KubeEvent::new(Kind::POD, &meta, STATUS_MANAGER, "Stopped", &message);
+            return Some(Write::delete(Lane::Lifecycle, &meta).with_events([note]));
         }
         let gated = pods.pod_sets.iter().find_map(|it| it.gated.get(it.released.get(key)?))?;
         Some(gated.release(&pod.meta(key)))

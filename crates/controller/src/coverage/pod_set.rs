@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use jiff::Timestamp;
 use roadstead_api::quantity::ResourceList;
 use roadstead_model::cluster::Key;
-use roadstead_model::messages::Words;
+use roadstead_model::messages::Reason;
 
 use super::pod::{Gated, PodRequest};
-use crate::workloads::{Allowance, Declared, JobReport, Workload};
+use crate::workloads::{Allowance, ConfigCache, JobReport, Workload};
 
 #[derive(Default)]
 pub struct PodSetPods {
@@ -50,7 +50,7 @@ impl PodSetPods {
 pub struct Terms<'a> {
     pub workload: Option<&'a Workload>,
     pub job: &'a JobReport,
-    pub declared: &'a Declared,
+    pub cache: &'a ConfigCache,
 }
 
 impl Terms<'_> {
@@ -62,7 +62,7 @@ impl Terms<'_> {
             return Ok(());
         }
         let workload = self.workload.filter(|it| lets_pods_start(it)).ok_or(Uncovered::NotAdmitted)?;
-        let allowance = self.declared.allowance(workload, &pod.pod_set).ok_or(Uncovered::NotAdmitted)?;
+        let allowance = self.cache.allowance(workload, &pod.pod_set).ok_or(Uncovered::NotAdmitted)?;
         // A job that had its claims when it was admitted is one that Kueue or an earlier release started.
         let was_admitted_with_claims = || {
             workload
@@ -96,7 +96,7 @@ fn lets_pods_start(Workload { meta, status, .. }: &Workload) -> bool {
 }
 
 impl Uncovered {
-    pub fn words(self, pod: &Key, PodRequest { workload, pod_set, .. }: &PodRequest) -> Words {
+    pub fn words(self, pod: &Key, PodRequest { workload, pod_set, .. }: &PodRequest) -> Reason {
         let workload = workload.name();
         let (reason, cause) = match self {
             Self::NotAdmitted => (
@@ -116,6 +116,6 @@ impl Uncovered {
                 format!("Workload {workload:?} holds no quota for another pod of {pod_set:?}. It starts when one of them ends, or when its queue can give back quota that the job had freed."),
             ),
         };
-        Words::new(reason, format!("Pod {:?} is gated. {cause}", pod.name()))
+        Reason::new(reason, format!("Pod {:?} is gated. {cause}", pod.name()))
     }
 }

@@ -1,5 +1,5 @@
 use prometheus::Registry;
-use roadstead_model::cluster::{News, Now, Object, Report, Signal};
+use roadstead_model::cluster::{IoEvent, Notification, Now, Object, WatchEvent};
 use serde_json::value::to_raw_value;
 use serde_json::{Value, json};
 
@@ -8,10 +8,10 @@ use crate::workloads::Routes;
 
 /// The pods of a Workload that was admitted with two, as its watch reports them.
 struct Watched {
-    link: Link,
-    admission: Admission,
+    link: Connection,
+    scheduler: Scheduler,
     coverage: Coverage,
-    agenda: Agenda,
+    work_queue: WorkQueue,
     now: Now,
 }
 
@@ -33,7 +33,7 @@ fn pod(name: &str, second: u8) -> Value {
 
 impl Watched {
     fn new() -> Self {
-        let (config, now, mut agenda) = (Configuration::default(), Now::read(), Agenda::default());
+        let (config, now, mut work_queue) = (Configuration::default(), Now::read(), WorkQueue::default());
         let holding =
             |type_| json!({"type": type_, "status": "True", "reason": type_, "lastTransitionTime": now.time});
         let workload = json!({
@@ -44,25 +44,25 @@ impl Watched {
                 "conditions": [holding("QuotaReserved"), holding("Admitted")],
             },
         });
-        let mut admission = Admission::new(&config, Routes::default(), &Registry::new()).unwrap();
-        admission.observe(Kind::WORKLOAD, put(&workload), now.time, &mut agenda).unwrap();
-        let link = Link::open([Coverage::source(&config)], now);
-        Self { link, admission, coverage: Coverage::default(), agenda, now }
+        let mut scheduler = Scheduler::new(&config, Routes::default(), &Registry::new()).unwrap();
+        scheduler.observe(Kind::WORKLOAD, put(&workload), now.time, &mut work_queue).unwrap();
+        let link = Connection::open([Coverage::source(&config)], now);
+        Self { link, scheduler, coverage: Coverage::default(), work_queue, now }
     }
 
     /// Returns the pods that are to be deleted after it.
-    fn hear(&mut self, report: Report) -> Vec<&'static str> {
-        let Self { link, admission, coverage, agenda, now } = self;
-        let signal = Signal::Watched { kind: Kind::JOB_POD, id: 1, report };
-        if let Some(News::Changed(kind, change)) = link.receive(signal, *now) {
-            coverage.observe(kind, change, agenda).unwrap();
+    fn hear(&mut self, report: WatchEvent) -> Vec<&'static str> {
+        let Self { link, scheduler, coverage, work_queue, now } = self;
+        let signal = IoEvent::Watched { kind: Kind::JOB_POD, id: 1, event: report };
+        if let Some(Notification::Changed(kind, change)) = link.receive(signal, *now) {
+            coverage.observe(kind, change, work_queue).unwrap();
         }
         coverage.review(
             &Key::new("team", "job"),
-            (admission, &JobReport::None),
+            (scheduler, &JobReport::None),
             &mut link.writer,
             now.time,
-            agenda,
+            work_queue,
         );
         let is_deleted =
             |name: &&str| coverage.next_write(&Key::new("team", name).of(Kind::JOB_POD)).is_some();
@@ -70,13 +70,13 @@ impl Watched {
     }
 
     fn list(&mut self, change: Change) -> Vec<&'static str> {
-        self.hear(Report::Changed { change, reached: None })
+        self.hear(WatchEvent::Changed { change, reached: None })
     }
 
     fn admit(&mut self, id: &str, earlier_id: &str) -> Result<(), Uncovered> {
         let request = Observed::read(&put(&pod(id, 0)).into_object().unwrap()).unwrap().unwrap().request;
         let pod = NewPod { request, counted_as: Some(id.into()), earlier_id: Some(earlier_id.into()) };
-        self.coverage.admit(pod, (&self.admission, &JobReport::None), self.now.time, &mut self.agenda)
+        self.coverage.admit(pod, (&self.scheduler, &JobReport::None), self.now.time, &mut self.work_queue)
     }
 }
 
@@ -87,7 +87,7 @@ fn only_the_excess_that_remains_at_the_end_of_a_list_is_deleted() {
         assert_eq!(watched.list(put(&pod(name, second))), [""; 0]);
     }
     assert_eq!(watched.list(Change::Gone(Key::new("team", "a"))), [""; 0]);
-    assert_eq!(watched.hear(Report::Live(9)), ["d"]);
+    assert_eq!(watched.hear(WatchEvent::Live(9)), ["d"]);
 }
 
 #[test]

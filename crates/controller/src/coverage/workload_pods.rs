@@ -4,15 +4,15 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use jiff::{SignedDuration, Timestamp};
 use roadstead_api::kueue::condition::EVICTED;
-use roadstead_model::cluster::{Key, Kind, Meta, Note, OWNERS_TOLD, ObjectRef, Writer};
-use roadstead_model::messages::{Words, counted};
+use roadstead_model::cluster::{Key, Kind, KubeEvent, MAX_OWNERS_NOTIFIED, Meta, ObjectRef, Writer};
+use roadstead_model::messages::{Reason, counted};
 use roadstead_model::resources::raise;
 
 use super::child::{Child, Readiness};
 use super::pod::Pod;
 use super::pod_set::{PodSetPods, Terms, Uncovered};
 use crate::workloads::{
-    Declared, JobReport, PodReport, STATUS_MANAGER, TIME_TO_STOP, Workload, after, forced_stop_at,
+    ConfigCache, JobReport, PodReport, STATUS_MANAGER, TIME_TO_STOP, Workload, after, forced_stop_at,
 };
 
 /// How long pods may outlive their job before anything is said or done. The garbage collector or the job's operator
@@ -141,20 +141,20 @@ impl WorkloadPods {
         let message = format!(
             "Its job has ended or gone, and has left {left}. The quota is held until what is left ends or is deleted."
         );
-        let note = Note::new(Kind::WORKLOAD, meta, STATUS_MANAGER, "QuotaHeld", &message).warning();
-        note.for_owners_of(meta).into_iter().chain([note]).for_each(|note| writer.note(note));
+        let note = KubeEvent::new(Kind::WORKLOAD, meta, STATUS_MANAGER, "QuotaHeld", &message).warning();
+        note.for_owners_of(meta).into_iter().chain([note]).for_each(|note| writer.record_event(note));
         self.has_told_of_leftovers = true;
     }
 
     /// Only what bears on the Workload's present reservation.
-    pub fn report(&self, workload: &Workload, job: &JobReport, declared: &Declared) -> PodReport {
+    pub fn report(&self, workload: &Workload, job: &JobReport, cache: &ConfigCache) -> PodReport {
         let worst = self.children.values().filter_map(|it| it.readiness).max();
         let mut report = PodReport {
             are_ready: worst == Some(Readiness::ReadyButForFailedIndexes),
             ..PodReport::default()
         };
         for pod_set in &self.pod_sets {
-            let Some(allowance) = declared.allowance(workload, &pod_set.name) else { continue };
+            let Some(allowance) = cache.allowance(workload, &pod_set.name) else { continue };
             let used = pod_set.used();
             report
                 .running
@@ -175,7 +175,7 @@ impl WorkloadPods {
             }
         }
         for ((_, pod_set), wanted) in self.wanted_by_children() {
-            if wanted > 0 && declared.allowance(workload, pod_set).is_some() {
+            if wanted > 0 && cache.allowance(workload, pod_set).is_some() {
                 let running = report.running.entry(pod_set.into()).or_default();
                 *running = wanted.max(*running);
             }
@@ -213,7 +213,7 @@ fn release_gated(pod_set: &mut PodSetPods, terms: Terms, writer: &Writer) {
 fn explain_gated(pod_set: &mut PodSetPods, context: &Context, writer: &mut Writer) -> Option<Timestamp> {
     let (used, mut job_to_tell) = (pod_set.used(), context.terms.workload);
     for (key, pod) in
-        pod_set.gated.iter_mut().filter(|(key, _)| !pod_set.released.contains(*key)).take(OWNERS_TOLD)
+        pod_set.gated.iter_mut().filter(|(key, _)| !pod_set.released.contains(*key)).take(MAX_OWNERS_NOTIFIED)
     {
         let record = context.pods.get(key)?;
         let due = after(record.created, TIME_TO_RELEASE);
@@ -221,13 +221,13 @@ fn explain_gated(pod_set: &mut PodSetPods, context: &Context, writer: &mut Write
             return Some(due);
         }
         let uncovered = context.terms.judge(&pod.request, used).err()?;
-        let (Words { reason, message }, job) = (uncovered.words(key, &pod.request), job_to_tell.take());
+        let (Reason { reason, message }, job) = (uncovered.words(key, &pod.request), job_to_tell.take());
         if pod.told.replace(reason) != Some(reason) {
             let note =
-                |kind, about: &Meta| Note::new(kind, about, STATUS_MANAGER, reason, &message).warning();
+                |kind, about: &Meta| KubeEvent::new(kind, about, STATUS_MANAGER, reason, &message).warning();
             let for_job =
                 job.into_iter().flat_map(|it| note(Kind::WORKLOAD, &it.meta).for_owners_of(&it.meta));
-            for_job.chain([note(Kind::POD, &record.meta(key))]).for_each(|note| writer.note(note));
+            for_job.chain([note(Kind::POD, &record.meta(key))]).for_each(|note| writer.record_event(note));
         }
     }
     None
@@ -236,10 +236,10 @@ fn explain_gated(pod_set: &mut PodSetPods, context: &Context, writer: &mut Write
 /// The newest running pods beyond the admission. Only pods that the webhook did not see can be so many.
 fn excess(
     pod_set: &PodSetPods,
-    Context { terms: Terms { workload, declared, .. }, pods, .. }: &Context,
+    Context { terms: Terms { workload, cache, .. }, pods, .. }: &Context,
 ) -> Vec<Key> {
     let Some(workload) = workload.filter(|it| it.status.reservation().is_some()) else { return Vec::new() };
-    let allowed = declared.allowance(workload, &pod_set.name).map_or(0, |it| it.pods);
+    let allowed = cache.allowance(workload, &pod_set.name).map_or(0, |it| it.pods);
     if pod_set.running.len() <= allowed {
         return Vec::new();
     }

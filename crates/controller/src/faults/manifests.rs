@@ -140,12 +140,12 @@ fn basics(cluster: usize, queue_of: fn(&str) -> &str) -> Vec<Happening> {
 }
 
 pub fn manager(dice: &mut Rng, policy: Value) -> Vec<Happening> {
-    let parameters = json!({"apiGroup": Kind::FLEET.group(), "kind": Kind::FLEET.name, "name": "fleet"});
+    let parameters = json!({"apiGroup": Kind::MULTIKUEUE_CONFIG.group(), "kind": Kind::MULTIKUEUE_CONFIG.name, "name": "fleet"});
     let to_fleet = json!({"admissionChecksStrategy": {"admissionChecks": [{"name": "fleet"}]}});
     let preemption = json!({"withinClusterQueue": "LowerPriority", "reclaimWithinCohort": "Any"});
     let settings = merged(to_fleet.clone(), json!({"cohortName": "all", "preemption": preemption}));
     let fleet = [
-        (Kind::FLEET, json!({"clusters": CLUSTERS[1..]})),
+        (Kind::MULTIKUEUE_CONFIG, json!({"clusters": CLUSTERS[1..]})),
         (Kind::FLEET_POLICY, policy),
         (Kind::ADMISSION_CHECK, json!({"controllerName": keys::MULTIKUEUE, "parameters": parameters})),
     ];
@@ -178,7 +178,7 @@ pub fn worker(dice: &mut Rng, cluster: usize) -> Vec<Happening> {
             queue(&[("any", dice.u32(3..6)), ("racks", 6)], preemption),
         ),
         create(MANAGER, Kind::SECRET, &secret_key(cluster), secret("token")),
-        create(MANAGER, Kind::WORKER, CLUSTERS[cluster], source),
+        create(MANAGER, Kind::MULTIKUEUE_CLUSTER, CLUSTERS[cluster], source),
     ];
     let nodes = (0..2).map(|number| node(cluster, number));
     basics(cluster, |_| "shared")

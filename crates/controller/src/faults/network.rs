@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use roadstead_model::cluster::{
-    Action, ApiError, Change, Flight, Key, Kind, Object, ObjectRef, Order, Receipt, Reflector, Report,
-    RequestSort, Signal, Source,
+    Action, ApiError, Change, Command, IoEvent, Key, Kind, Object, ObjectRef, Reflector, Request,
+    RequestContext, RequestSort, Source, WatchEvent,
 };
 use serde_json::Value;
 use serde_json::value::to_raw_value;
@@ -43,8 +43,8 @@ pub enum Traffic {
     List { kind: Kind, id: u64, session: u64 },
     FindNewest { kind: Kind, id: u64 },
     Shown { kind: Kind, id: u64, session: u64, shown: Shown },
-    Request(Request, Option<Box<Receipt>>),
-    Reply(Signal),
+    SentRequest(SentRequest, Option<Box<RequestContext>>),
+    Reply(IoEvent),
 }
 
 /// What comes down a watch.
@@ -54,7 +54,7 @@ pub enum Shown {
     Failure(ApiError),
 }
 
-pub struct Request {
+pub struct SentRequest {
     object: ObjectRef,
     action: Action,
     based_on: Option<u64>,
@@ -79,15 +79,15 @@ impl Watch {
         by_label && self.source.fields.strip_prefix("metadata.name=").is_none_or(|name| name == key.name())
     }
 
-    fn reports(&mut self, shown: Shown) -> Vec<Report> {
+    fn reports(&mut self, shown: Shown) -> Vec<WatchEvent> {
         match shown {
             Shown::List(version, objects) => {
                 self.reflector.begin_list();
                 let page = self.reflector.take_page(version, objects);
-                page.into_iter().chain(self.reflector.end_list()).chain([Report::Live(version)]).collect()
+                page.into_iter().chain(self.reflector.end_list()).chain([WatchEvent::Live(version)]).collect()
             }
             Shown::Event(change, version) => vec![self.reflector.take_event(change, version)],
-            Shown::Failure(error) => vec![self.source.report_of(error)],
+            Shown::Failure(error) => vec![self.source.event_for_error(error)],
         }
     }
 }
@@ -97,21 +97,21 @@ fn read(value: &Value) -> Object {
 }
 
 impl World<'_> {
-    pub fn carry_out(&mut self, connection: usize, orders: Vec<Order>) {
+    pub fn carry_out(&mut self, connection: usize, orders: Vec<Command>) {
         for order in orders {
             match order {
-                Order::Follow { id, source } => {
+                Command::Watch { id, source } => {
                     let (kind, (reflector, session, streaming, busy_until)) =
                         (source.kind, Default::default());
                     let watch = Watch { id, source, reflector, session, streaming, busy_until };
                     self.connections[connection].watches.insert(kind, watch);
                     self.send(connection, Duration::ZERO, Traffic::List { kind, id, session });
                 }
-                Order::Unfollow(kind) => drop(self.connections[connection].watches.remove(&kind)),
-                Order::FindNewest { id, source } => {
+                Command::StopWatching(kind) => drop(self.connections[connection].watches.remove(&kind)),
+                Command::FindNewest { id, source } => {
                     self.send(connection, Duration::ZERO, Traffic::FindNewest { kind: source.kind, id })
                 }
-                Order::Send(flight) => self.request(connection, *flight),
+                Command::Send(flight) => self.request(connection, *flight),
             }
         }
     }
@@ -132,13 +132,13 @@ impl World<'_> {
         &mut self,
         connection: usize,
         after: Duration,
-        receipt: Box<Receipt>,
+        receipt: Box<RequestContext>,
         result: Result<u64, ApiError>,
     ) {
-        self.send(connection, after, Traffic::Reply(Signal::Landed(receipt, result)));
+        self.send(connection, after, Traffic::Reply(IoEvent::Completed(receipt, result)));
     }
 
-    fn request(&mut self, connection: usize, Flight { action, target: object, receipt }: Flight) {
+    fn request(&mut self, connection: usize, Request { action, target: object, context: receipt }: Request) {
         let (Connection { host, server, .. }, receipt) = (&self.connections[connection], Box::new(receipt));
         let (host, server) = (*host, *server);
         let failing = self.failing(host, server, &object, &action);
@@ -147,15 +147,18 @@ impl World<'_> {
             return self.reply(connection, Duration::ZERO, receipt, Ok(1));
         }
         let restores = self.servers[server].restores;
-        let request = Request { object, action, based_on: receipt.based_on, sort: receipt.sort, restores };
+        let request =
+            SentRequest { object, action, based_on: receipt.based_on, sort: receipt.sort, restores };
         let (Failing { error, after, lands }, lands_after) = match failing {
             Some(failing) => (failing, Duration::ZERO),
             None if self.is_unlucky() => self.lost_request(host),
-            None => return self.send(connection, Duration::ZERO, Traffic::Request(request, Some(receipt))),
+            None => {
+                return self.send(connection, Duration::ZERO, Traffic::SentRequest(request, Some(receipt)));
+            }
         };
         self.reply(connection, after, receipt, Err(error));
         if lands {
-            self.send(connection, lands_after, Traffic::Request(request, None));
+            self.send(connection, lands_after, Traffic::SentRequest(request, None));
         }
     }
 
@@ -172,7 +175,7 @@ impl World<'_> {
 
     pub fn arrive(&mut self, connection: usize, traffic: Traffic) {
         match traffic {
-            Traffic::Request(request, awaited) => self.land(connection, request, awaited),
+            Traffic::SentRequest(request, awaited) => self.land(connection, request, awaited),
             Traffic::Reply(signal) => self.tell(connection, signal),
             Traffic::FindNewest { kind, id } => self.find_newest(connection, kind, id),
             Traffic::List { kind, id, session } if self.watch(connection, kind, id, session).is_some() => {
@@ -182,15 +185,15 @@ impl World<'_> {
             Traffic::Shown { kind, id, session, shown } => {
                 let reports = self.watch(connection, kind, id, session).map(|watch| watch.reports(shown));
                 for report in reports.unwrap_or_default() {
-                    self.tell(connection, Signal::Watched { kind, id, report });
+                    self.tell(connection, IoEvent::Watched { kind, id, event: report });
                 }
             }
         }
     }
 
     /// A request that is under way lands even if its sender has crashed, or has been cut off since.
-    fn land(&mut self, connection: usize, request: Request, awaited: Option<Box<Receipt>>) {
-        let (Connection { host, server, .. }, Request { object, action, based_on, sort, restores }) =
+    fn land(&mut self, connection: usize, request: SentRequest, awaited: Option<Box<RequestContext>>) {
+        let (Connection { host, server, .. }, SentRequest { object, action, based_on, sort, restores }) =
             (&self.connections[connection], request);
         let (server, is_cut) = (*server, self.list_error(*host, *server, object.kind).is_some());
         let result = match sort {
@@ -228,8 +231,12 @@ impl World<'_> {
         let it = &self.connections[connection];
         match (it.open && it.watches.contains_key(&kind)).then(|| self.listed(connection, kind)) {
             Some(Ok(objects)) => {
-                let report = Report::Newest(objects.iter().map(|it| it.meta.version).max().unwrap_or(0));
-                self.send(connection, Duration::ZERO, Traffic::Reply(Signal::Watched { kind, id, report }));
+                let report = WatchEvent::Newest(objects.iter().map(|it| it.meta.version).max().unwrap_or(0));
+                self.send(
+                    connection,
+                    Duration::ZERO,
+                    Traffic::Reply(IoEvent::Watched { kind, id, event: report }),
+                );
             }
             Some(Err(_)) => self.send(connection, Duration::from_secs(1), Traffic::FindNewest { kind, id }),
             None => {}

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use prometheus::Registry;
-use roadstead_model::cluster::Signal;
+use roadstead_model::cluster::IoEvent;
 
 use super::network::Connection;
 use super::world::{CLUSTERS, Event, MANAGER, World};
@@ -128,7 +128,7 @@ impl<'a> World<'a> {
         }
     }
 
-    pub fn tell(&mut self, connection: usize, signal: Signal) {
+    pub fn tell(&mut self, connection: usize, signal: IoEvent) {
         let Connection { process, host, ref worker, open: true, .. } = self.connections[connection] else {
             return;
         };

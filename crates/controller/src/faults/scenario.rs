@@ -61,7 +61,11 @@ fn delete(cluster: usize, kind: Kind, key: &str) -> Happening {
 }
 
 fn cordon(cluster: usize, value: Option<&str>) -> Happening {
-    edit(Kind::WORKER, CLUSTERS[cluster], json!({"metadata": {"annotations": {keys::CORDON: value}}}))
+    edit(
+        Kind::MULTIKUEUE_CLUSTER,
+        CLUSTERS[cluster],
+        json!({"metadata": {"annotations": {keys::CORDON: value}}}),
+    )
 }
 
 fn seconds(dice: &mut Rng, most: u64) -> Duration {

@@ -157,15 +157,14 @@ impl<'a> World<'a> {
             drop(self.write(MANAGER, &object, Action::Delete(json!({})), None));
         }
         for cluster in CLUSTERS[1..].iter().map(|name| Key::global(name)) {
-            let scene = self.leader(MANAGER).and_then(|it| it.machine.scene(now));
-            let strays = Vec::from_iter(scene.iter().flat_map(|it| it.fleet.strays(&cluster, now)));
+            let view = self.leader(MANAGER).and_then(|it| it.machine.view(now));
+            let strays = Vec::from_iter(view.iter().flat_map(|it| it.fleet.strays(&cluster, now)));
             strays.iter().for_each(|it| self.audit.stray(&it.metadata.name));
             let ids = Vec::from_iter(strays.iter().map(|it| it.id.as_str())).join(",");
             let patch = json!({"metadata": {"annotations": {keys::DELETE_STRAYS: ids}}});
-            drop(
-                (!strays.is_empty())
-                    .then(|| self.write(MANAGER, &cluster.of(Kind::WORKER), Action::Merge(patch), None)),
-            );
+            drop((!strays.is_empty()).then(|| {
+                self.write(MANAGER, &cluster.of(Kind::MULTIKUEUE_CLUSTER), Action::Merge(patch), None)
+            }));
         }
     }
 

@@ -9,8 +9,8 @@ use roadstead_api::job_kind::JobKindSpec;
 use roadstead_api::kueue::{self, ActiveStatus};
 use roadstead_api::policy;
 use roadstead_api::validation::Validate;
-use roadstead_model::cluster::{Access, Agenda, Change, Key, Kind, Lane, Owner, Source, Stored, Write};
-use roadstead_model::messages::{Words, excerpt};
+use roadstead_model::cluster::{Access, Change, Key, Kind, Lane, Owner, Source, Stored, WorkQueue, Write};
+use roadstead_model::messages::{Reason, excerpt};
 
 use super::{KindRef, kinds};
 use crate::workloads::{active_condition, in_use_finalizer};
@@ -30,12 +30,12 @@ pub struct Catalog {
 
 struct Declaration {
     stored: Stored<JobKindSpec, ActiveStatus>,
-    kind: Result<KindRef, Words>,
+    kind: Result<KindRef, Reason>,
 }
 
 /// A kind whose description has changed is in both lists.
 #[derive(Default)]
-pub struct Turnover {
+pub struct WatchDiff {
     pub dropped: Vec<Kind>,
     pub added: Vec<KindRef>,
 }
@@ -59,7 +59,7 @@ impl Catalog {
         [Source::all(Kind::JOB_KIND), Source { metadata_only: true, ..Source::all(Kind::CRD) }]
     }
 
-    pub fn observe(&mut self, kind: Kind, change: Change, agenda: &mut Agenda) -> Result<(), String> {
+    pub fn observe(&mut self, kind: Kind, change: Change, work_queue: &mut WorkQueue) -> Result<(), String> {
         let key = change.key().clone();
         self.stale = true;
         match (kind, change.into_object()) {
@@ -68,7 +68,7 @@ impl Catalog {
             (_, Some(object)) => self.declare(object.into_stored()?),
             (_, None) => drop(self.declared.remove(&key)),
         }
-        agenda.extend(self.declared.contains_key(&key).then(|| key.of(Kind::JOB_KIND)));
+        work_queue.extend(self.declared.contains_key(&key).then(|| key.of(Kind::JOB_KIND)));
         Ok(())
     }
 
@@ -79,13 +79,13 @@ impl Catalog {
         self.declared.insert(key, Declaration { stored, kind });
     }
 
-    fn describe(&self, key: &Key, spec: &JobKindSpec) -> Result<KindRef, Words> {
-        let invalid = |problem: String| Words::new("InvalidSpec", format!("{}.", excerpt(&problem)));
+    fn describe(&self, key: &Key, spec: &JobKindSpec) -> Result<KindRef, Reason> {
+        let invalid = |problem: String| Reason::new("InvalidSpec", format!("{}.", excerpt(&problem)));
         spec.validate().map_err(|errors| invalid(errors.to_string()))?;
         check_name(key.name()).map_err(|problem| invalid(format!("metadata.name: {problem}")))?;
         match self.built_in.iter().find(|kind| kind.kind().definition().as_ref() == Some(key)) {
             None => Ok(kinds::declared(key.name(), spec.clone())),
-            Some(kind) => Err(Words::new(
+            Some(kind) => Err(Reason::new(
                 "BuiltIn",
                 format!(
                     "It has no effect unless integrations.frameworks leaves out {}.",
@@ -121,7 +121,7 @@ impl Catalog {
     }
 
     /// What has to be watched anew, if anything may have changed since the last call.
-    pub fn refresh(&mut self) -> Option<Turnover> {
+    pub fn refresh(&mut self) -> Option<WatchDiff> {
         std::mem::take(&mut self.stale).then_some(())?;
         let wanted: BTreeMap<_, _> = self
             .kinds()
@@ -138,15 +138,15 @@ impl Catalog {
         let added = lacking(&wanted, &self.followed);
         self.access.retain(|kind, _| !dropped.contains(kind));
         self.followed = wanted;
-        Some(Turnover { dropped, added })
+        Some(WatchDiff { dropped, added })
     }
 
-    pub fn followed(&self, kind: Kind) -> Option<&KindRef> {
+    pub fn watched(&self, kind: Kind) -> Option<&KindRef> {
         self.followed.get(&kind)
     }
 
     /// Says whether that is news.
-    pub fn set_access(&mut self, kind: Kind, access: &Access, agenda: &mut Agenda) -> bool {
+    pub fn set_access(&mut self, kind: Kind, access: &Access, work_queue: &mut WorkQueue) -> bool {
         if !self.followed.contains_key(&kind) || self.access.get(&kind) == Some(access) {
             return false;
         }
@@ -155,7 +155,7 @@ impl Catalog {
             tracing::warn!(%kind, %error, "jobs of this kind stay held until they can be listed");
         }
         self.access.insert(kind, access.clone());
-        agenda.extend(kind.definition().map(|name| name.of(Kind::JOB_KIND)));
+        work_queue.extend(kind.definition().map(|name| name.of(Kind::JOB_KIND)));
         true
     }
 
@@ -165,14 +165,14 @@ impl Catalog {
     }
 
     /// Why the jobs of a kind that is queued cannot be seen now, if they cannot.
-    pub fn why_unlisted(&self, job: &Owner) -> Option<Words> {
+    pub fn why_unlisted(&self, job: &Owner) -> Option<Reason> {
         let kind = self.followed.keys().find(|kind| job.is_a(**kind))?;
         let cause = match self.access.get(kind) {
             Some(access) => excerpt(&access.as_ref().err()?.to_string()),
             None => "the API server has not answered yet".into(),
         };
         let message = format!("It waits until the controller can list {}: {cause}.", kind.plural);
-        Some(Words::new("PendingEvaluation", message))
+        Some(Reason::new("PendingEvaluation", message))
     }
 
     /// The JobKind that waits for the end of this kind's jobs, if one does.
@@ -199,35 +199,35 @@ impl Catalog {
         {
             return Some(write);
         }
-        let leaving = Words::new("Terminating", "It is deleted once no job of its kind is unfinished.");
+        let leaving = Reason::new("Terminating", "It is deleted once no job of its kind is unfinished.");
         let mut status = stored.clone();
         active_condition(&mut status.conditions, if meta.deleting { Err(leaving) } else { state }, meta, now);
         (status != *stored).then(|| Write::replace_status(Lane::Status, meta, status))
     }
 
     /// `None` while its jobs are being listed.
-    fn state(&self, kind: &KindRef, name: &Key) -> Option<Result<Words, Words>> {
+    fn state(&self, kind: &KindRef, name: &Key) -> Option<Result<Reason, Reason>> {
         if !self.definitions.contains(name) {
             let message =
                 format!("No CustomResourceDefinition is named {name}. Waiting for it to be created.");
-            return Some(Err(Words::new("DefinitionNotFound", message)));
+            return Some(Err(Reason::new("DefinitionNotFound", message)));
         }
         let places =
             if kind.description().managed_by.is_some() { "here and on workers" } else { "in this cluster" };
         Some(match self.access.get(&kind.kind())? {
-            Ok(()) => Ok(Words::new("Ready", format!("Its jobs are queued, and can run {places}."))),
-            Err(error) if error.code() == Some(403) => Err(Words::new(
+            Ok(()) => Ok(Reason::new("Ready", format!("Its jobs are queued, and can run {places}."))),
+            Err(error) if error.code() == Some(403) => Err(Reason::new(
                 "Forbidden",
                 format!(
                     "Give the controller get, list, watch and patch on {name}, patch on its status, and \
                      update on its finalizers."
                 ),
             )),
-            Err(error) if error.code().is_none() => Err(Words::new(
+            Err(error) if error.code().is_none() => Err(Reason::new(
                 "NotServed",
                 format!("Its jobs cannot be listed: {}.", excerpt(&error.to_string())),
             )),
-            Err(error) => Err(Words::new(
+            Err(error) => Err(Reason::new(
                 "NotServed",
                 format!(
                     "The CRD has to be namespaced, and serve spec.version: {}.",

@@ -9,9 +9,9 @@ use roadstead_api::kueue::{PodSet, PriorityClassRef, ReclaimablePods};
 use roadstead_api::pod::PodTemplate;
 use roadstead_api::validation::FieldError;
 use roadstead_engine::{Runs, Wishes};
-use roadstead_model::cluster::{Key, Kind, Meta, Note, Object, ObjectRef};
+use roadstead_model::cluster::{Key, Kind, KubeEvent, Meta, Object, ObjectRef};
 use roadstead_model::cluster_constraints;
-use roadstead_model::effective_requests::Pricing;
+use roadstead_model::effective_requests::EffectiveRequests;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -46,7 +46,7 @@ pub struct Job {
     pub in_doubt: bool,
     pub runs: Runs,
     /// What it asks of a worker cluster.
-    pub wishes: Option<Arc<Wishes>>,
+    pub constraints: Option<Arc<Wishes>>,
     pub ended: Option<Ending>,
     /// Until when it has pods although it has ended.
     pub(super) lingers_until: Option<Timestamp>,
@@ -114,7 +114,7 @@ impl Job {
             prebuilt: prebuilt.is_some(),
             member,
             suspended,
-            dressed: if is_pod { !suspended } else { stopping || templates::are_dressed(&body, places) },
+            dressed: if is_pod { !suspended } else { stopping || templates::have_podset_info(&body, places) },
             inherited: !suspended
                 && !is_pod
                 && !templates::have_annotation(&body, places, keys::ADMITTED_REQUESTS),
@@ -123,7 +123,7 @@ impl Job {
             ready: kind.is_ready(&body),
             in_doubt: false,
             runs: runs(kind, &body, &meta),
-            wishes: cluster_constraints::read(&meta)
+            constraints: cluster_constraints::read(&meta)
                 .unwrap_or_else(|_| Some(cluster_constraints::unmeetable()))
                 .map(Arc::new),
             ended: kind.ending(&body),
@@ -168,7 +168,8 @@ impl Job {
         let manager = managed_by.as_ref().and_then(|path| document.pointer(path)?.as_str());
         let usual = spec.managed_by.as_ref().and_then(|it| it.operator.as_deref());
         let is_built_in = kinds::built_in().iter().any(|it| it.kind() == *kind);
-        let is_marked = self.kind.pod_sets(&document).is_ok_and(|at| templates::are_dressed(&document, &at));
+        let is_marked =
+            self.kind.pod_sets(&document).is_ok_and(|at| templates::have_podset_info(&document, &at));
         is_built_in && is_marked && !self.is_pod() && (manager.is_none() || manager == usual)
     }
 
@@ -210,12 +211,12 @@ impl Job {
 
     /// Whether the Workload's quota is for just the pods that this job would make. A pod that runs cannot
     /// grow, and must not be deleted for a change of prices.
-    pub fn matches(&self, workload: &Workload, pricing: &Pricing) -> bool {
+    pub fn matches(&self, workload: &Workload, effective_requests: &EffectiveRequests) -> bool {
         let same = |(ours, theirs): (&PodSet, &PodSet)| {
             let shrunk = || self.dressed && templates::shrunk_to(theirs, workload) == Some(ours.count);
             let alike = || {
                 if self.is_pod() {
-                    !self.suspended || self.fits(theirs, pricing)
+                    !self.suspended || self.fits(theirs, effective_requests)
                 } else {
                     pod_sets::ask_alike(ours, theirs)
                 }
@@ -229,9 +230,11 @@ impl Job {
 
     /// Whether this pod costs no more than one of the pod set's. The API server has completed it already, and
     /// may not have completed them.
-    pub(super) fn fits(&self, theirs: &PodSet, pricing: &Pricing) -> bool {
+    pub(super) fn fits(&self, theirs: &PodSet, effective_requests: &EffectiveRequests) -> bool {
         let namespace = self.meta.key.namespace().unwrap_or_default();
-        self.pod_sets.first().is_some_and(|ours| pod_sets::costs_no_more(ours, theirs, namespace, pricing))
+        self.pod_sets
+            .first()
+            .is_some_and(|ours| pod_sets::costs_no_more(ours, theirs, namespace, effective_requests))
     }
 
     /// The PriorityClass that it names for its pods.
@@ -293,9 +296,9 @@ impl Job {
         places.filter(|at| document.pointer(&at.template_path).is_none()).map(|at| at.name).collect()
     }
 
-    pub fn note(&self, reason: &str, message: &str) -> Note {
+    pub fn event(&self, reason: &str, message: &str) -> KubeEvent {
         let source = format!("{}-kueue-controller", self.kind.description().framework);
-        Note::new(self.kind.kind(), &self.meta, &source, reason, message)
+        KubeEvent::new(self.kind.kind(), &self.meta, &source, reason, message)
     }
 }
 

@@ -42,17 +42,17 @@ pub trait JobKind: Send + Sync {
         json::set(job, &self.description().suspend, suspended);
     }
 
-    fn has_blueprints(&self) -> bool {
+    fn has_runtime(&self) -> bool {
         false
     }
 
     /// Another object that says what pods this job has. The webhook reads it as the job is created.
-    fn blueprint(&self, _job: &Value, _key: &Key) -> Option<ObjectRef> {
+    fn runtime(&self, _job: &Value, _key: &Key) -> Option<ObjectRef> {
         None
     }
 
     /// Records on the job what its blueprint says.
-    fn take_blueprint(&self, _job: &mut Value, _blueprint: &Value) {}
+    fn apply_runtime(&self, _job: &mut Value, _blueprint: &Value) {}
 
     fn pod_sets(&self, job: &Value) -> Result<Vec<PodSetAt>, FieldError> {
         self.description().find_pod_sets(job)
@@ -104,7 +104,7 @@ pub trait JobKind: Send + Sync {
     }
 
     /// The status that lets a suspended job's templates be edited, if its present one does not.
-    fn thawed_status(&self, _job: &Value) -> Option<Value> {
+    fn reset_status(&self, _job: &Value) -> Option<Value> {
         None
     }
 

@@ -32,16 +32,16 @@ use roadstead_api::config::{Configuration, CustomLabel, SourceKind};
 use roadstead_api::keys;
 use roadstead_engine::Runs;
 use roadstead_model::cluster::{
-    Access, Agenda, Change, Failure, Key, Kind, ObjectRef, Owner, Source, Write, Writer,
+    Access, Change, Failure, Key, Kind, ObjectRef, Owner, Source, WorkQueue, Write, Writer,
 };
-use roadstead_model::messages::Words;
+use roadstead_model::messages::Reason;
 
-pub use self::catalog::{Catalog, Turnover, check_name};
+pub use self::catalog::{Catalog, WatchDiff, check_name};
 pub use self::job::{Job, is_marked};
 pub use self::kind::KindRef;
-use self::pod_group::{Group, Roll};
+use self::pod_group::{PodGroup, PodGroupState};
 use self::priority::Priorities;
-use self::reconciler::Pair;
+use self::reconciler::JobReconciler;
 pub use self::reconciler::Remote;
 pub use self::scope::{
     DEPLOYMENTS, PARENTS, STATEFUL_SETS, Scope, exempt_namespaces, outside_exempt_namespaces,
@@ -52,8 +52,8 @@ pub use self::stateful_sets::group_name;
 pub use self::store::JobStore;
 pub use self::templates::as_admitted;
 use self::unknown_fields::UnknownFields;
-use self::warnings::Complaints;
-use crate::workloads::{Admission, JobReport, Workload, after};
+use self::warnings::Warnings;
+use crate::workloads::{JobReport, Scheduler, Workload, after};
 
 /// The pods of a group come one by one, and are not told at once that others are missing.
 const TIME_TO_GATHER: SignedDuration = SignedDuration::from_secs(2);
@@ -65,7 +65,7 @@ pub struct Jobs {
     pub priorities: Priorities,
     store: JobStore,
     /// For each pod group, by the key of its Workload.
-    rolls: HashMap<Key, Roll>,
+    groups: HashMap<Key, PodGroupState>,
     stateful_sets: StatefulSets,
     start_checks: StartChecks,
     unknown_fields: UnknownFields,
@@ -73,7 +73,7 @@ pub struct Jobs {
     ahead_of_job: HashMap<String, Key>,
     labels_to_copy: Vec<String>,
     annotations_to_copy: Vec<String>,
-    complaints: Complaints,
+    warnings: Warnings,
 }
 
 /// What is watched, and what changes in it.
@@ -84,7 +84,7 @@ impl Jobs {
             catalog: Catalog::new(config),
             priorities: Priorities::default(),
             store: JobStore::default(),
-            rolls: HashMap::new(),
+            groups: HashMap::new(),
             stateful_sets: StatefulSets::default(),
             start_checks: StartChecks::default(),
             unknown_fields: UnknownFields::default(),
@@ -94,7 +94,7 @@ impl Jobs {
                 .map(String::from)
                 .collect(),
             annotations_to_copy: for_metrics().filter_map(|it| it.source_annotation_key.clone()).collect(),
-            complaints: Complaints::default(),
+            warnings: Warnings::default(),
         }
     }
 
@@ -105,73 +105,80 @@ impl Jobs {
     }
 
     pub fn watches(&self, kind: Kind) -> bool {
-        self.catalog.followed(kind).is_some()
+        self.catalog.watched(kind).is_some()
             || Priorities::KINDS.contains(&kind)
             || Catalog::KINDS.contains(&kind)
             || kind == Kind::STATEFUL_SET
     }
 
-    pub fn observe(&mut self, kind: Kind, change: Change, agenda: &mut Agenda) -> Result<(), String> {
+    pub fn observe(&mut self, kind: Kind, change: Change, work_queue: &mut WorkQueue) -> Result<(), String> {
         if kind == Kind::STATEFUL_SET {
-            return self.stateful_sets.observe(change, agenda);
+            return self.stateful_sets.observe(change, work_queue);
         } else if Catalog::KINDS.contains(&kind) {
-            self.unknown_fields.retry(change.key(), agenda);
-            return self.catalog.observe(kind, change, agenda);
+            self.unknown_fields.retry(change.key(), work_queue);
+            return self.catalog.observe(kind, change, work_queue);
         }
-        let Some(job_kind) = self.catalog.followed(kind) else {
-            agenda.extend(self.complaints.jobs());
+        let Some(job_kind) = self.catalog.watched(kind) else {
+            work_queue.extend(self.warnings.jobs());
             return self.priorities.observe(kind, change);
         };
         let object = change.key().of(kind);
         let new = change.into_object().map(|object| Job::read(job_kind, object)).transpose()?.flatten();
         let new = new.filter(|job| !job.kind.is_external() || job.runs == Runs::OnWorkers);
-        agenda.extend(
+        work_queue.extend(
             new.iter()
                 .flat_map(|job| self.ahead_of_job.remove(&job.meta.uid))
                 .map(|it| it.of(Kind::WORKLOAD)),
         );
-        agenda.extend(self.catalog.leaving(kind).map(|declaration| declaration.of(Kind::JOB_KIND)));
-        self.put(object, new, agenda);
+        work_queue.extend(self.catalog.leaving(kind).map(|declaration| declaration.of(Kind::JOB_KIND)));
+        self.put(object, new, work_queue);
         Ok(())
     }
 
-    fn put(&mut self, object: ObjectRef, new: Option<Job>, agenda: &mut Agenda) {
+    fn put(&mut self, object: ObjectRef, new: Option<Job>, work_queue: &mut WorkQueue) {
         if new.is_none() {
-            self.complaints.forget(&object);
+            self.warnings.forget(&object);
             self.unknown_fields.forget(&object);
         }
         if new.as_ref().is_none_or(|job| !job.suspended) {
             self.start_checks.forget(&object);
         }
-        agenda.extend(new.as_ref().map(Job::object));
-        agenda.extend(self.store.put(object, new).map(|old| old.workload.of(Kind::WORKLOAD)));
+        work_queue.extend(new.as_ref().map(Job::object));
+        work_queue.extend(self.store.put(object, new).map(|old| old.workload.of(Kind::WORKLOAD)));
     }
 
     /// Forgets the jobs of kinds that are no longer watched, or that have to be read again.
-    pub fn refresh_kinds(&mut self, agenda: &mut Agenda) -> Option<Turnover> {
+    pub fn refresh_kinds(&mut self, work_queue: &mut WorkQueue) -> Option<WatchDiff> {
         let turnover = self.catalog.refresh()?;
         for kind in &turnover.dropped {
             let jobs: Vec<_> = self.store.of_kind(*kind).map(Job::object).collect();
             for job in jobs {
-                self.put(job, None, agenda);
+                self.put(job, None, work_queue);
             }
         }
         Some(turnover)
     }
 
     /// Hears whether a kind can be listed. Only then can a Workload be known to have lost its job.
-    pub fn set_access(&mut self, kind: Kind, access: &Access, admission: &Admission, agenda: &mut Agenda) {
-        if self.catalog.set_access(kind, access, agenda) {
+    pub fn set_access(
+        &mut self,
+        kind: Kind,
+        access: &Access,
+        scheduler: &Scheduler,
+        work_queue: &mut WorkQueue,
+    ) {
+        if self.catalog.set_access(kind, access, work_queue) {
             let is_of_kind = |Workload { meta, .. }: &&Workload| {
                 meta.controller.iter().chain(meta.co_owners.values()).any(|owner| owner.is_a(kind))
             };
-            agenda.extend(admission.workloads().filter(is_of_kind).map(|it| it.meta.key.of(Kind::WORKLOAD)));
-            agenda.extend(self.store.of_kind(kind).map(|job| job.workload.of(Kind::WORKLOAD)));
+            work_queue
+                .extend(scheduler.workloads().filter(is_of_kind).map(|it| it.meta.key.of(Kind::WORKLOAD)));
+            work_queue.extend(self.store.of_kind(kind).map(|job| job.workload.of(Kind::WORKLOAD)));
         }
     }
 
     /// A job whose write may yet land is not taken to be held.
-    pub fn write_failed(&mut self, failure: &Failure, admission: &Admission) {
+    pub fn write_failed(&mut self, failure: &Failure, scheduler: &Scheduler) {
         self.store.set_doubt(&failure.object, failure.in_doubt);
         let Some(job) = self.store.get(&failure.object) else { return };
         if let Some(fields) = failure.error.unknown_fields() {
@@ -180,7 +187,7 @@ impl Jobs {
             && failure.is_persistent()
             && !failure.in_doubt
         {
-            self.start_checks.failed(job, &failure.error, admission.workload(&job.workload));
+            self.start_checks.failed(job, &failure.error, scheduler.workload(&job.workload));
         }
     }
 
@@ -198,23 +205,23 @@ impl Jobs {
     }
 
     /// The jobs that name a Workload, whether or not they own it.
-    pub fn claimants(&self, workload: &Key) -> impl Iterator<Item = &Job> {
-        self.store.claimants(workload).filter(|job| !self.is_child(job))
+    pub fn referring_to(&self, workload: &Key) -> impl Iterator<Item = &Job> {
+        self.store.referring_to(workload).filter(|job| !self.is_child(job))
     }
 
     /// The job that owns a Workload, or the pods that do.
     pub fn owners<'a>(&'a self, workload: &'a Workload) -> impl Iterator<Item = &'a Job> {
-        self.claimants(&workload.meta.key).filter(|job| job.owns(workload) && !job.meta.deleting)
+        self.referring_to(&workload.meta.key).filter(|job| job.owns(workload) && !job.meta.deleting)
     }
 
     /// Why a job cannot have a Workload or start under it, if that has another cause than quota.
-    pub fn complaint(&self, job: &Job) -> Option<&Words> {
-        self.complaints.of(job)
+    pub fn warning(&self, job: &Job) -> Option<&Reason> {
+        self.warnings.of(job)
     }
 
     /// The jobs that have such a cause.
-    pub fn complainants(&self) -> impl Iterator<Item = &Job> {
-        self.complaints.jobs().filter_map(|job| self.get(&job))
+    pub fn with_warnings(&self) -> impl Iterator<Item = &Job> {
+        self.warnings.jobs().filter_map(|job| self.get(&job))
     }
 
     /// The jobs of this name, of whatever kind.
@@ -229,7 +236,7 @@ impl Jobs {
     }
 
     /// Why a Workload's job cannot be seen now, if it cannot.
-    pub fn why_unseen(&self, Workload { meta, .. }: &Workload) -> Option<Words> {
+    pub fn why_unseen(&self, Workload { meta, .. }: &Workload) -> Option<Reason> {
         self.catalog.why_unlisted(meta.controller.as_ref().or(meta.co_owners.values().next())?)
     }
 
@@ -251,42 +258,44 @@ impl Jobs {
         })
     }
 
-    fn pair<'a>(&'a self, job: &'a Job, admission: &'a Admission) -> Pair<'a> {
-        let standing = job.member.as_ref().and_then(|_| self.rolls.get(&job.workload)?.standing(job));
-        Pair {
+    fn reconciler<'a>(&'a self, job: &'a Job, scheduler: &'a Scheduler) -> JobReconciler<'a> {
+        let standing = job.member.as_ref().and_then(|_| self.groups.get(&job.workload)?.membership(job));
+        JobReconciler {
             job,
-            named: admission.workload(&job.workload),
-            standing,
-            is_void: admission.is_void(&job.workload),
+            named: scheduler.workload(&job.workload),
+            membership: standing,
+            is_void: scheduler.is_over_quota(&job.workload),
             jobs: self,
-            declared: admission.declared(),
+            cache: scheduler.cache(),
         }
     }
 
-    fn group<'a>(&'a self, key: &Key, admission: &'a Admission) -> Option<Group<'a>> {
+    fn group<'a>(&'a self, key: &Key, scheduler: &'a Scheduler) -> Option<PodGroup<'a>> {
         let known = self.catalog.listed().any(|kind| kind == Kind::POD);
-        Group::of(self.store.claimants(key), admission.workload(key), self, admission.declared())
+        PodGroup::of(self.store.referring_to(key), scheduler.workload(key), self, scheduler.cache())
             .filter(|_| known)
     }
 
     /// The admitted Workload under which a job may run now.
-    pub fn permit<'a>(&'a self, job: &'a Job, admission: &'a Admission) -> Option<&'a Workload> {
-        self.pair(job, admission).permit().filter(|_| job.ended.is_none() && !job.meta.deleting)
+    pub fn admitted_workload<'a>(&'a self, job: &'a Job, scheduler: &'a Scheduler) -> Option<&'a Workload> {
+        self.reconciler(job, scheduler)
+            .admitted_workload()
+            .filter(|_| job.ended.is_none() && !job.meta.deleting)
     }
 
     /// How a Workload's job is doing.
-    pub fn state(
+    pub fn report(
         &self,
         workload: &Workload,
-        admission: &Admission,
+        scheduler: &Scheduler,
         writer: &Writer,
         now: Timestamp,
     ) -> JobReport {
         let meta = &workload.meta;
         if let Some(controller) = &meta.controller {
             return match self.owners(workload).find(|job| job.member.is_none()) {
-                Some(job) => self.pair(job, admission).state(writer.is_busy(&job.object()), now),
-                None if self.claimants(&meta.key).next().is_none()
+                Some(job) => self.reconciler(job, scheduler).state(writer.is_busy(&job.object()), now),
+                None if self.referring_to(&meta.key).next().is_none()
                     && pod_expected_until(workload).is_some_and(|end| now < end) =>
                 {
                     JobReport::Foreign
@@ -298,9 +307,9 @@ impl Jobs {
                 None => JobReport::Foreign,
             };
         }
-        match self.rolls.get(&meta.key).and_then(|roll| Some((roll, self.group(&meta.key, admission)?))) {
+        match self.groups.get(&meta.key).and_then(|roll| Some((roll, self.group(&meta.key, scheduler)?))) {
             Some((roll, group)) if group.is_peopled() => group.state(roll, writer, now),
-            None if meta.says(keys::IS_GROUP) => JobReport::Foreign,
+            None if meta.annotation_is_true(keys::IS_GROUP) => JobReport::Foreign,
             // Deleting a job with --cascade=orphan takes the owner reference away, and leaves the label.
             _ if meta.label(keys::JOB_UID).is_some() => JobReport::Gone,
             _ => JobReport::None,
@@ -314,23 +323,25 @@ impl Jobs {
     pub fn review(
         &mut self,
         key: &Key,
-        admission: &Admission,
+        scheduler: &Scheduler,
         writer: &mut Writer,
         now: Timestamp,
-        agenda: &mut Agenda,
+        work_queue: &mut WorkQueue,
     ) {
-        self.priorities.review(key, admission);
-        agenda.extend(self.find_by_owner(key, admission));
-        let (earlier, mut complaints) = (self.rolls.remove(key), std::mem::take(&mut self.complaints));
-        let unclaimed = admission.workload(key).filter(|_| self.claimants(key).next().is_none());
+        self.priorities.review(key, scheduler);
+        work_queue.extend(self.find_by_owner(key, scheduler));
+        let (earlier, mut complaints) = (self.groups.remove(key), std::mem::take(&mut self.warnings));
+        let unclaimed = scheduler.workload(key).filter(|_| self.referring_to(key).next().is_none());
         let mut alarms = Vec::from_iter(unclaimed.and_then(pod_expected_until));
-        for job in self.claimants(key).filter(|job| job.member.is_none()) {
+        for job in self.referring_to(key).filter(|job| job.member.is_none()) {
             alarms.extend(job.lingers_until);
-            complaints.tell(job, self.pair(job, admission).complaint(), writer);
+            complaints.tell(job, self.reconciler(job, scheduler).complaint(), writer);
         }
-        alarms.extend(self.claimants(key).next().and_then(|job| self.pair(job, admission).remark_due_at()));
-        if let Some(group) = self.group(key, admission) {
-            let roll = group.take_roll(earlier, now);
+        alarms.extend(
+            self.referring_to(key).next().and_then(|job| self.reconciler(job, scheduler).remark_due_at()),
+        );
+        if let Some(group) = self.group(key, scheduler) {
+            let roll = group.evaluate(earlier, now);
             alarms.extend(group.wake_at(&roll, now));
             for (pod, complaint) in group.complaints(&roll) {
                 match Timestamp::from(pod.meta.created).checked_add(TIME_TO_GATHER) {
@@ -338,18 +349,18 @@ impl Jobs {
                     _ => complaints.tell(pod, complaint, writer),
                 }
             }
-            self.rolls.insert(key.clone(), roll);
+            self.groups.insert(key.clone(), roll);
         }
-        self.complaints = complaints;
+        self.warnings = complaints;
         if let Some(at) = alarms.into_iter().filter(|at| now < *at).min() {
-            agenda.touch_at(key.of(Kind::WORKLOAD), at);
+            work_queue.requeue_at(key.of(Kind::WORKLOAD), at);
         }
     }
 
     /// Has a job go by the Workload that it owns, whatever that is named, if Kueue has admitted the job under it or
     /// another controller has made it. Returns the Workload that the job named before.
-    fn find_by_owner(&mut self, key: &Key, admission: &Admission) -> Option<ObjectRef> {
-        let Some(workload @ Workload { meta, status, .. }) = admission.workload(key) else {
+    fn find_by_owner(&mut self, key: &Key, scheduler: &Scheduler) -> Option<ObjectRef> {
+        let Some(workload @ Workload { meta, status, .. }) = scheduler.workload(key) else {
             self.ahead_of_job.retain(|_, workload| workload != key);
             return None;
         };
@@ -358,11 +369,11 @@ impl Jobs {
         let is_external = self.is_external(owner) && !status.is_finished();
         let kind = self.catalog.listed().find(|kind| owner.is_a(*kind));
         let Some(job) = kind.and_then(|kind| self.store.get(&key.sibling(&owner.name).of(kind))) else {
-            let is_expected = is_external && admission.declared().fleet_for(workload).is_some();
+            let is_expected = is_external && scheduler.cache().fleet_for(workload).is_some();
             self.ahead_of_job.extend(is_expected.then(|| (owner.uid.clone(), key.clone())));
             return None;
         };
-        let has_none = || admission.workload(&job.workload).is_none_or(|it| it.status.is_finished());
+        let has_none = || scheduler.workload(&job.workload).is_none_or(|it| it.status.is_finished());
         let runs = job.inherited || job.is_pod() && !job.suspended && job.member.is_none();
         let keeps_it = is_external || runs && status.reservation().is_some();
         (keeps_it && job.meta.uid == owner.uid && !job.prebuilt && has_none()).then_some(())?;
@@ -375,26 +386,28 @@ impl Jobs {
     pub fn job_writes<'a>(
         &'a self,
         job: &'a Job,
-        admission: &'a Admission,
+        scheduler: &'a Scheduler,
         remote: Remote<'a>,
         now: Timestamp,
     ) -> impl Iterator<Item = Write> + 'a {
-        let is_reviewed = job.member.is_none() || self.rolls.contains_key(&job.workload);
-        let hold = admission.engine().hold(&job.workload.0);
+        let is_reviewed = job.member.is_none() || self.groups.contains_key(&job.workload);
+        let hold = scheduler.engine().hold(&job.workload.0);
         let preempts_here = hold.is_some_and(|it| it.place.cluster.is_none());
-        let pair = is_reviewed.then(|| self.pair(job, admission));
+        let pair = is_reviewed.then(|| self.reconciler(job, scheduler));
         pair.into_iter().flat_map(move |pair| pair.job_writes(remote, preempts_here, now))
     }
 
     /// The next write that makes a Workload, or keeps it in step with its job.
-    pub fn workload_write(&self, key: &Key, admission: &Admission, writer: &Writer) -> Option<Write> {
+    pub fn workload_write(&self, key: &Key, scheduler: &Scheduler, writer: &Writer) -> Option<Write> {
         let for_group = || {
-            self.group(key, admission).zip(self.rolls.get(key)).and_then(|(it, roll)| it.workload_write(roll))
+            self.group(key, scheduler)
+                .zip(self.groups.get(key))
+                .and_then(|(it, roll)| it.workload_write(roll))
         };
         let mut settled =
-            self.claimants(key).filter(|job| job.member.is_none() && !writer.is_busy(&job.object()));
-        let for_job = settled.find_map(|job| self.pair(job, admission).workload_write());
-        for_job.or_else(for_group).or_else(|| self.priorities.catch_up(admission.workload(key)?))
+            self.referring_to(key).filter(|job| job.member.is_none() && !writer.is_busy(&job.object()));
+        let for_job = settled.find_map(|job| self.reconciler(job, scheduler).workload_write());
+        for_job.or_else(for_group).or_else(|| self.priorities.catch_up(scheduler.workload(key)?))
     }
 
     /// The next write to a JobKind.

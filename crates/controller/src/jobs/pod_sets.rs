@@ -4,7 +4,7 @@ use roadstead_api::keys;
 use roadstead_api::kueue::{PodSet, TopologyRequest};
 use roadstead_api::pod::PodTemplate;
 use roadstead_api::validation::{FieldError, is_dns_label};
-use roadstead_model::effective_requests::Pricing;
+use roadstead_model::effective_requests::EffectiveRequests;
 use roadstead_model::resources::pod_request;
 use serde_json::Value;
 
@@ -106,9 +106,15 @@ pub fn ask_alike(ours: &PodSet, theirs: &PodSet) -> bool {
     ours.template == theirs.template || request(ours) == request(theirs)
 }
 
-pub fn costs_no_more(ours: &PodSet, theirs: &PodSet, namespace: &str, pricing: &Pricing) -> bool {
-    let charge =
-        |pod_set: &PodSet| Some(pricing.charge(namespace, pod_set.template.spec().ok()?, None).request);
+pub fn costs_no_more(
+    ours: &PodSet,
+    theirs: &PodSet,
+    namespace: &str,
+    effective_requests: &EffectiveRequests,
+) -> bool {
+    let charge = |pod_set: &PodSet| {
+        Some(effective_requests.charge(namespace, pod_set.template.spec().ok()?, None).request)
+    };
     ours.template == theirs.template
         || ours.template.has_resource_claims() <= theirs.template.has_resource_claims()
             && charge(ours).zip(charge(theirs)).is_some_and(|(ours, theirs)| {

@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use roadstead_api::keys;
 use roadstead_api::kueue::PriorityClassRef;
-use roadstead_model::cluster::{Agenda, Change, Key, Kind, Lane, Write};
-use roadstead_model::messages::Words;
+use roadstead_model::cluster::{Change, Key, Kind, Lane, WorkQueue, Write};
+use roadstead_model::messages::Reason;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::Job;
-use crate::workloads::{Admission, Workload};
+use crate::workloads::{Scheduler, Workload};
 
 #[derive(Default)]
 pub struct Priorities {
@@ -54,26 +54,26 @@ impl Priorities {
     }
 
     /// Touches the Workloads whose class has a new value.
-    pub fn refresh(&mut self, admission: &Admission, agenda: &mut Agenda) {
+    pub fn refresh(&mut self, scheduler: &Scheduler, work_queue: &mut WorkQueue) {
         let revalued = std::mem::take(&mut self.revalued);
         if revalued.is_empty() {
             return;
         }
-        for workload in admission.workloads() {
+        for workload in scheduler.workloads() {
             let class = workload.spec.priority_class_ref.as_ref();
             if class.is_some_and(|class| revalued.contains(class.name.as_str()))
                 && self.other_value(workload).is_some()
             {
                 self.behind.insert(workload.meta.key.clone());
-                agenda.touch(workload.meta.key.of(Kind::WORKLOAD));
+                work_queue.enqueue(workload.meta.key.of(Kind::WORKLOAD));
             }
         }
     }
 
     /// Notes when a touched Workload has caught up with its class, or has gone.
-    pub fn review(&mut self, key: &Key, admission: &Admission) {
+    pub fn review(&mut self, key: &Key, scheduler: &Scheduler) {
         if self.behind.contains(key)
-            && admission.workload(key).and_then(|each| self.other_value(each)).is_none()
+            && scheduler.workload(key).and_then(|each| self.other_value(each)).is_none()
         {
             self.behind.remove(key);
         }
@@ -105,7 +105,7 @@ impl Priorities {
 
     /// The first that applies: the job's label, the class called `default`, its pods' class, the global
     /// default.
-    pub fn of(&self, job: &Job) -> Result<Priority, Words> {
+    pub fn of(&self, job: &Job) -> Result<Priority, Reason> {
         let by_default = self.has_default().then_some(keys::DEFAULT_PRIORITY_CLASS);
         if let Some(name) = job.meta.label(keys::PRIORITY_CLASS).or(by_default) {
             return look_up(
@@ -133,10 +133,10 @@ fn look_up(
     classes: &BTreeMap<Key, Class>,
     class: PriorityClassRef,
     reason: &'static str,
-) -> Result<Priority, Words> {
+) -> Result<Priority, Reason> {
     match classes.get(class.name.as_str()) {
         Some(found) => Ok((Some(class), found.value)),
-        None => Err(Words::new(
+        None => Err(Reason::new(
             reason,
             format!("{} {:?} does not exist. Waiting for it to be created.", class.kind, class.name),
         )),

@@ -18,7 +18,7 @@ impl Job {
     pub fn spec_for_worker(&self, workload: &Workload, edit_template: impl Fn(&mut Value)) -> Value {
         let (kind, mut document) = (&*self.kind, self.document());
         if self.dressed {
-            templates::undress(kind, &mut document, &workload.spec.pod_sets);
+            templates::restore_podset_info(kind, &mut document, &workload.spec.pod_sets);
         }
         templates::drop_generated_labels(kind, &mut document);
         templates::each_template(kind, &mut document, |_, template| edit_template(template));

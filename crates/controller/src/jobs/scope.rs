@@ -11,7 +11,7 @@ use roadstead_model::cluster::{Kind, Source};
 use super::kinds::{self, pod};
 use super::webhook::unsupported::Unsupported;
 use super::{Catalog, KindRef};
-use crate::workloads::Declared;
+use crate::workloads::ConfigCache;
 
 /// The kinds that are queued through their pods, each with its framework.
 pub const PARENTS: [(Kind, &str); 2] = [(Kind::DEPLOYMENT, DEPLOYMENTS), (Kind::STATEFUL_SET, STATEFUL_SETS)];
@@ -54,7 +54,7 @@ pub struct Scope {
 }
 
 impl Scope {
-    pub fn new(config: &Configuration, catalog: &Catalog, declared: &Declared) -> Self {
+    pub fn new(config: &Configuration, catalog: &Catalog, declared: &ConfigCache) -> Self {
         let parents: Vec<_> =
             PARENTS.into_iter().filter(|(_, framework)| config.enables(framework)).collect();
         let plain_pods = config.enables(pod::FRAMEWORK);

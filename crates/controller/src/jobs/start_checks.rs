@@ -7,7 +7,7 @@
 use std::collections::HashMap;
 
 use roadstead_model::cluster::{ApiError, ObjectRef};
-use roadstead_model::messages::{Words, excerpt};
+use roadstead_model::messages::{Reason, excerpt};
 
 use super::Job;
 use crate::workloads::Workload;
@@ -28,12 +28,12 @@ pub struct Refusal {
 }
 
 impl Refusal {
-    pub fn words(&self) -> Words {
+    pub fn words(&self) -> Reason {
         let message = format!(
             "It cannot be started: {}. It holds no quota, and queues again once a start would be allowed.",
             self.problem
         );
-        Words::new("Misconfigured", message)
+        Reason::new("Misconfigured", message)
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use roadstead_api::config::Configuration;
 use roadstead_api::keys;
-use roadstead_model::cluster::{Agenda, Change, Key, Kind, Meta, Source, Stored};
+use roadstead_model::cluster::{Change, Key, Kind, Meta, Source, Stored, WorkQueue};
 use serde::Deserialize;
 
 use super::job::workload_name;
@@ -41,7 +41,7 @@ impl StatefulSets {
         Source { labels, fields, optional: true, ..Source::all(Kind::STATEFUL_SET) }
     }
 
-    pub fn observe(&mut self, change: Change, agenda: &mut Agenda) -> Result<(), String> {
+    pub fn observe(&mut self, change: Change, work_queue: &mut WorkQueue) -> Result<(), String> {
         let key = change.key().clone();
         let new: Option<Stored<Spec>> = change.into_object().map(|it| it.into_stored()).transpose()?;
         let old = self.workload_of.remove(&key).and_then(|workload| self.sets.remove(&workload));
@@ -49,7 +49,7 @@ impl StatefulSets {
             let workload = key.sibling(&group_name(&meta));
             let gated_by = meta.annotation(keys::ADMISSION_GATED_BY).map(String::from);
             let set = StatefulSet { replicas: spec.replicas.unwrap_or(1), gated_by };
-            agenda.extend((old.as_ref() != Some(&set)).then(|| workload.of(Kind::WORKLOAD)));
+            work_queue.extend((old.as_ref() != Some(&set)).then(|| workload.of(Kind::WORKLOAD)));
             self.sets.insert(workload.clone(), set);
             self.workload_of.insert(key, workload);
         }

@@ -71,7 +71,7 @@ impl JobStore {
         self.jobs.get(job).map(Box::as_ref)
     }
 
-    pub fn claimants(&self, workload: &Key) -> impl Iterator<Item = &Job> + use<'_> {
+    pub fn referring_to(&self, workload: &Key) -> impl Iterator<Item = &Job> + use<'_> {
         self.claims.get(workload).into_iter().flatten().filter_map(|job| self.get(job))
     }
 

@@ -8,14 +8,14 @@ use roadstead_api::pod::Toleration;
 use roadstead_api::validation::is_label_value;
 use roadstead_model::cluster::Kind;
 use roadstead_model::resources::raise;
-use roadstead_model::workload::Request;
+use roadstead_model::workload::WorkloadRequest;
 use serde_json::{Value, json};
 
 use super::additions::Additions;
 use super::json::{entry, remove, remove_entry, set};
 use super::kind::{JobKind, PodSetAt};
 use super::topology;
-use crate::workloads::{Declared, Workload};
+use crate::workloads::{ConfigCache, Workload};
 
 pub const LABELS: &str = "/metadata/labels";
 pub const ANNOTATIONS: &str = "/metadata/annotations";
@@ -34,7 +34,7 @@ fn places(kind: &dyn JobKind, job: &Value) -> Vec<PodSetAt> {
     kind.pod_sets(job).unwrap_or_default()
 }
 
-pub fn are_dressed(job: &Value, places: &[PodSetAt]) -> bool {
+pub fn have_podset_info(job: &Value, places: &[PodSetAt]) -> bool {
     have_annotation(job, places, keys::WORKLOAD)
 }
 
@@ -130,7 +130,7 @@ pub fn restore_counts(kind: &dyn JobKind, job: &mut Value, pod_sets: &[PodSet]) 
 }
 
 /// Undoes a start, and touches nothing else.
-pub fn undress(kind: &dyn JobKind, job: &mut Value, pod_sets: &[PodSet]) {
+pub fn restore_podset_info(kind: &dyn JobKind, job: &mut Value, pod_sets: &[PodSet]) {
     restore_counts(kind, job, pod_sets);
     let generated = kind.generated_labels(job).iter().map(|label| entry(LABELS, label)).collect::<Vec<_>>();
     each_template(kind, job, |name, template| {
@@ -156,20 +156,20 @@ pub fn undress(kind: &dyn JobKind, job: &mut Value, pod_sets: &[PodSet]) {
 }
 
 /// Adds what the Workload's flavors and checks ask for. An error says which of them clash.
-pub fn dress(
+pub fn apply_podset_info(
     kind: &dyn JobKind,
     job: &mut Value,
     workload: &Workload,
-    declared: &Declared,
+    cache: &ConfigCache,
 ) -> Result<(), String> {
     kind.add_templates(job, &workload.spec.pod_sets);
     for at in places(kind, job) {
         if let Some(template) = job.pointer_mut(&at.template_path) {
-            additions(&at.name, workload, declared).iter().try_for_each(|update| add(template, update))?;
+            additions(&at.name, workload, cache).iter().try_for_each(|update| add(template, update))?;
             mark(template, &at.name, workload);
             // A queued pod is checked against its admission before its gate is lifted.
             if let Some(request) =
-                admitted_request(&at.name, workload, declared).filter(|_| kind.kind() != Kind::POD)
+                admitted_request(&at.name, workload, cache).filter(|_| kind.kind() != Kind::POD)
             {
                 set(template, &entry(ANNOTATIONS, keys::ADMITTED_REQUESTS), request);
             }
@@ -186,15 +186,15 @@ pub fn dress(
 
 /// What the API server compares a new pod with, to decide whether the webhook has to judge its size. A resource
 /// with no amount has no limit.
-fn admitted_request(pod_set: &str, workload: &Workload, declared: &Declared) -> Option<String> {
+fn admitted_request(pod_set: &str, workload: &Workload, cache: &ConfigCache) -> Option<String> {
     let template = &workload.spec.pod_sets.iter().find(|it| it.name == pod_set)?.template;
     let namespace = workload.meta.key.namespace().unwrap_or_default();
-    let mut request = declared.pricing.request(namespace, template.spec().ok()?);
-    let observed = Request::of(workload).observed.and_then(|it| it.pod_sets.get(pod_set));
+    let mut request = cache.effective_requests.request(namespace, template.spec().ok()?);
+    let observed = WorkloadRequest::of(workload).observed.and_then(|it| it.pod_sets.get(pod_set));
     observed.into_iter().for_each(|observed| raise(&mut request, observed));
     let mut entries =
         BTreeMap::from_iter(request.iter().map(|(name, amount)| (name.as_str(), amount.to_string())));
-    entries.extend(declared.allowance(workload, pod_set)?.uncharged().map(|name| (name, String::new())));
+    entries.extend(cache.allowance(workload, pod_set)?.uncharged().map(|name| (name, String::new())));
     Some(Vec::from_iter(entries.iter().map(|(resource, amount)| format!("{resource}={amount}"))).join(","))
 }
 
@@ -208,20 +208,20 @@ pub fn record_additions(kind: &dyn JobKind, job: &mut Value, workload: &Workload
 }
 
 /// The template of a pod set, with what its flavors and checks have asked for so far.
-pub fn as_admitted(pod_set: &PodSet, workload: &Workload, declared: &Declared) -> Result<Value, String> {
+pub fn as_admitted(pod_set: &PodSet, workload: &Workload, cache: &ConfigCache) -> Result<Value, String> {
     let mut template = serde_json::from_str(pod_set.template.json()).map_err(|error| error.to_string())?;
-    additions(&pod_set.name, workload, declared).iter().try_for_each(|update| add(&mut template, update))?;
+    additions(&pod_set.name, workload, cache).iter().try_for_each(|update| add(&mut template, update))?;
     Ok(template)
 }
 
 /// Whether a start has anything to add that could clash. It is much cheaper to ask this than to try.
-pub fn may_clash(workload: &Workload, declared: &Declared) -> bool {
+pub fn may_clash(workload: &Workload, cache: &ConfigCache) -> bool {
     let mut updates =
-        workload.spec.pod_sets.iter().flat_map(|pod_set| additions(&pod_set.name, workload, declared));
+        workload.spec.pod_sets.iter().flat_map(|pod_set| additions(&pod_set.name, workload, cache));
     updates.any(|update| update != PodSetUpdate::default())
 }
 
-fn additions(pod_set: &str, workload: &Workload, declared: &Declared) -> Vec<PodSetUpdate> {
+fn additions(pod_set: &str, workload: &Workload, cache: &ConfigCache) -> Vec<PodSetUpdate> {
     let flavors = workload
         .status
         .assignments()
@@ -229,7 +229,7 @@ fn additions(pod_set: &str, workload: &Workload, declared: &Declared) -> Vec<Pod
         .filter(|given| given.name == pod_set)
         .flat_map(|given| given.flavors.values());
     let from_flavors =
-        flavors.filter_map(|name| declared.flavors.get(name.as_str())).map(|flavor| PodSetUpdate {
+        flavors.filter_map(|name| cache.flavors.get(name.as_str())).map(|flavor| PodSetUpdate {
             node_selector: flavor.spec.node_labels.clone(),
             tolerations: flavor.spec.tolerations.clone(),
             ..PodSetUpdate::default()

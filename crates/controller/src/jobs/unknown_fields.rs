@@ -4,8 +4,8 @@
 
 use std::collections::HashMap;
 
-use roadstead_model::cluster::{Agenda, Key, ObjectRef};
-use roadstead_model::messages::{Words, excerpt};
+use roadstead_model::cluster::{Key, ObjectRef, WorkQueue};
+use roadstead_model::messages::{Reason, excerpt};
 
 use super::Job;
 
@@ -18,7 +18,7 @@ impl UnknownFields {
         self.0.insert(job.object(), (job.meta.generation, excerpt(fields)));
     }
 
-    pub fn of(&self, job: &Job) -> Option<Words> {
+    pub fn of(&self, job: &Job) -> Option<Reason> {
         let (_, fields) =
             self.0.get(&job.object()).filter(|(generation, _)| *generation == job.meta.generation)?;
         let definition = job.kind.kind().definition()?;
@@ -26,7 +26,7 @@ impl UnknownFields {
             "It cannot be started, since the CRD {definition} would drop what ties its pods to their admission \
              ({fields}). Ask an administrator to upgrade that CRD and its operator."
         );
-        Some(Words::new("Misconfigured", message))
+        Some(Reason::new("Misconfigured", message))
     }
 
     pub fn forget(&mut self, job: &ObjectRef) {
@@ -34,8 +34,8 @@ impl UnknownFields {
     }
 
     /// Has the jobs of a CRD that has changed tried again.
-    pub fn retry(&mut self, definition: &Key, agenda: &mut Agenda) {
+    pub fn retry(&mut self, definition: &Key, work_queue: &mut WorkQueue) {
         let retried = self.0.extract_if(|job, _| job.kind.definition().as_ref() == Some(definition));
-        agenda.extend(retried.map(|(job, _)| job));
+        work_queue.extend(retried.map(|(job, _)| job));
     }
 }

@@ -67,7 +67,7 @@ fn lack(kind: &KindRef, definition: &Value, role: Role) -> Option<String> {
         return Some(format!("version {}", spec.version));
     };
     let managed_by = spec.managed_by.iter().filter(|_| role == Role::Manager).map(|it| &*it.path.0);
-    let patches = kind.has_blueprints().then_some("spec.runtimePatches");
+    let patches = kind.has_runtime().then_some("spec.runtimePatches");
     let mut needed = [&*spec.suspend.path.0].into_iter().chain(managed_by).chain(patches);
     needed.find(|path| !schemas::keeps(version, path)).map(|path| format!("field {path}"))
 }

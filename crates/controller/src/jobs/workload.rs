@@ -6,18 +6,18 @@ use roadstead_api::keys;
 use roadstead_api::kueue::WorkloadSpec;
 use roadstead_api::kueue::condition::FINISHED;
 use roadstead_model::cluster::{Kind, Lane, Meta, Write};
-use roadstead_model::messages::Words;
+use roadstead_model::messages::Reason;
 use serde_json::{Value, json};
 
 use super::priority::taken_up;
-use super::reconciler::Pair;
+use super::reconciler::JobReconciler;
 use super::warnings::{cannot_be_queued, gated_by_others, lingering, no_such_workload, workload_taken};
 use super::{Job, Jobs, pod_sets};
 use crate::workloads::{OWNER_GONE, Workload};
 
 impl Jobs {
     /// What a job asks for, or why it cannot be queued yet.
-    pub fn workload_spec(&self, job: &Job) -> Result<WorkloadSpec, Words> {
+    pub fn workload_spec(&self, job: &Job) -> Result<WorkloadSpec, Reason> {
         if let Some(obstacle) = pod_sets::obstacle(job) {
             return Err(cannot_be_queued(obstacle));
         }
@@ -67,8 +67,8 @@ impl Jobs {
         if let Some(value) = spec.priority.filter(|_| can_change) {
             json_patch::merge(&mut metadata, &taken_up(value));
         }
-        let note = job.note("CreatedWorkload", &format!("Created Workload {}.", job.workload.name()));
-        Some(Write::create(Lane::Intake, json!({"metadata": metadata, "spec": spec})).noting([note]))
+        let note = job.event("CreatedWorkload", &format!("Created Workload {}.", job.workload.name()));
+        Some(Write::create(Lane::Intake, json!({"metadata": metadata, "spec": spec})).with_events([note]))
     }
 
     /// Gives a Workload the priority class that its job now names.
@@ -81,8 +81,8 @@ impl Jobs {
 }
 
 fn update(job: &Job, Workload { meta, .. }: &Workload, changes: Value) -> Write {
-    let note = job.note("UpdatedWorkload", &format!("Updated Workload {} to match.", meta.key.name()));
-    Write::merge(Lane::Intake, meta, changes).noting([note])
+    let note = job.event("UpdatedWorkload", &format!("Updated Workload {} to match.", meta.key.name()));
+    Write::merge(Lane::Intake, meta, changes).with_events([note])
 }
 
 /// The metadata that gives a Workload these admission gates, or none.
@@ -98,10 +98,10 @@ pub(super) fn follow_gates(Workload { meta, status, .. }: &Workload, gates: Opti
 }
 
 fn is_unowned(Workload { meta, .. }: &Workload) -> bool {
-    meta.controller.is_none() && !meta.says(keys::IS_GROUP)
+    meta.controller.is_none() && !meta.annotation_is_true(keys::IS_GROUP)
 }
 
-impl Pair<'_> {
+impl JobReconciler<'_> {
     pub fn workload_write(&self) -> Option<Write> {
         if self.job.meta.deleting || self.job.kind.is_external() {
             return None;
@@ -121,7 +121,7 @@ impl Pair<'_> {
     }
 
     /// Why the job cannot have its Workload, if it cannot.
-    pub fn complaint(&self) -> Option<Words> {
+    pub fn complaint(&self) -> Option<Reason> {
         let job = self.job;
         match self.named {
             _ if job.meta.deleting || job.is_imported() || job.kind.is_external() => None,
@@ -169,7 +169,7 @@ impl Pair<'_> {
         if orphaned || outdated && (fixed || job.flaw.is_some()) {
             let message = format!("Deleted Workload {}, which no longer matches.", meta.key.name());
             return Some(
-                Write::delete(Lane::Lifecycle, meta).noting([job.note("DeletedWorkload", &message)]),
+                Write::delete(Lane::Lifecycle, meta).with_events([job.event("DeletedWorkload", &message)]),
             );
         }
         if !(outdated && self.is_at_rest()) {
@@ -188,7 +188,7 @@ impl Pair<'_> {
     fn is_edited(&self, workload: &Workload, fixed: bool) -> bool {
         let (job, spec) = (self.job, &workload.spec);
         if !self.is_at_rest() {
-            return !job.matches(workload, &self.declared.pricing);
+            return !job.matches(workload, &self.cache.effective_requests);
         }
         let same_pods = *job.pod_sets == *spec.pod_sets
             || fixed && pod_sets::are_placed_alike(&job.pod_sets, &spec.pod_sets);

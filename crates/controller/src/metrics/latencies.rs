@@ -8,7 +8,7 @@ use roadstead_model::cluster::{Key, Kind};
 
 use super::QUEUE;
 use super::series::Families;
-use crate::workloads::Admission;
+use crate::workloads::Scheduler;
 
 pub struct Latencies {
     creation: HistogramVec,
@@ -38,7 +38,7 @@ fn seconds(from: impl Into<Timestamp>, to: impl Into<Timestamp>) -> f64 {
     to.into().duration_since(from.into()).as_secs_f64().max(0.0)
 }
 
-impl Admission {
+impl Scheduler {
     pub fn time_creation(&self, workload: &Key, job_kind: Kind, job_created: Timestamp) {
         if let Some(workload) = self.workload(workload).filter(|_| self.has_started) {
             let histogram = self.metrics.latencies.creation.with_label_values(&[job_kind.name]);
@@ -49,9 +49,9 @@ impl Admission {
     pub fn time_gate_removal(&self, workload: &Key, gate: &str, now: Timestamp) {
         let Some(workload) = self.workload(workload).filter(|_| self.has_started) else { return };
         let queue =
-            self.declared.queue_of(workload).filter(|queue| self.declared.queues.contains_key(*queue));
+            self.cache.queue_of(workload).filter(|queue| self.cache.cluster_queues.contains_key(*queue));
         if let Some((queue, admitted)) = queue.zip(workload.status.conditions.holding(ADMITTED)) {
-            let labels = [gate, queue, &workload.meta.says(keys::IS_GROUP).to_string()];
+            let labels = [gate, queue, &workload.meta.annotation_is_true(keys::IS_GROUP).to_string()];
             let histogram = self.metrics.latencies.gate_removal.with_label_values(&labels);
             histogram.observe(seconds(admitted.last_transition_time, now));
         }

@@ -19,7 +19,7 @@ use self::latencies::Latencies;
 use self::series::Families;
 pub use self::series::metric_options;
 use crate::workloads::deadlines::{PODS_READY_TIMEOUT, WAIT_FOR_START};
-use crate::workloads::{Declared, Workload};
+use crate::workloads::{ConfigCache, Workload};
 
 const QUEUE: &str = "cluster_queue";
 const CLASS: &str = "priority_class";
@@ -323,11 +323,12 @@ impl Metrics {
         &self,
         old: &Workload,
         new: &Workload,
-        declared: &Declared,
+        cache: &ConfigCache,
         engine: &Engine,
         now: Timestamp,
     ) {
-        let Some(queue) = declared.queue_of(old).filter(|queue| declared.queues.contains_key(*queue)) else {
+        let Some(queue) = cache.queue_of(old).filter(|queue| cache.cluster_queues.contains_key(*queue))
+        else {
             return;
         };
         let (step, class) =
@@ -336,13 +337,12 @@ impl Metrics {
         self.evictions.count(&step, queue, class);
         self.dispatch.count(&step, queue, |name| engine.worker(name).is_some());
         let local_queue = new.meta.key.sibling(&new.spec.queue_name);
-        if declared.local_queues.get(&local_queue).is_some_and(|it| has_metrics(&it.meta, &self.local_queues))
-        {
+        if cache.local_queues.get(&local_queue).is_some_and(|it| has_metrics(&it.meta, &self.local_queues)) {
             let labels = [local_queue.name(), local_queue.namespace().unwrap_or_default(), class];
             let custom = Vec::from_iter(self.custom_labels.iter().map(|it| custom_value(it, &new.meta)));
             self.by_local_queue.count(&step, &labels, &custom);
         }
-        for cohort in step.became(ADMITTED).into_iter().flat_map(|_| declared.cohorts_above(queue)) {
+        for cohort in step.became(ADMITTED).into_iter().flat_map(|_| cache.cohorts_above(queue)) {
             self.admitted_under.with_label_values(&[cohort, class]).inc();
         }
     }
@@ -369,21 +369,21 @@ impl Metrics {
     }
 
     /// Drops the series of all that has gone. It looks at each, so one call serves a whole batch of changes.
-    pub fn prune(&mut self, declared: &Declared, engine: &Engine) {
+    pub fn prune(&mut self, cache: &ConfigCache, engine: &Engine) {
         if !std::mem::take(&mut self.in_doubt) {
             return;
         }
-        let of_queues = declared.queues.values().map(|it| &it.spec.cohort_name);
-        let parents = declared.cohorts.values().map(|it| &it.spec.parent_name);
+        let of_queues = cache.cluster_queues.values().map(|it| &it.spec.cohort_name);
+        let parents = cache.cohorts.values().map(|it| &it.spec.parent_name);
         let named: HashSet<_> = of_queues.chain(parents).filter_map(Option::as_deref).collect();
         self.families.retain(|labels| {
             labels.iter().all(|(label, value)| match *label {
-                QUEUE | PREEMPTING_QUEUE => declared.queues.contains_key(*value),
+                QUEUE | PREEMPTING_QUEUE => cache.cluster_queues.contains_key(*value),
                 CLUSTER => engine.worker(value).is_some(),
-                COHORT => named.contains(value) || declared.cohorts.contains_key(*value),
+                COHORT => named.contains(value) || cache.cohorts.contains_key(*value),
                 NAME => labels
                     .get(NAMESPACE)
-                    .is_none_or(|it| declared.local_queues.contains_key(&Key::new(it, value))),
+                    .is_none_or(|it| cache.local_queues.contains_key(&Key::new(it, value))),
                 _ => true,
             })
         });

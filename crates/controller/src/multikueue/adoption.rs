@@ -7,13 +7,13 @@ use std::time::{Duration, Instant};
 
 use roadstead_api::keys;
 use roadstead_api::kueue::AdoptedCopy;
-use roadstead_model::cluster::{Agenda, Key, Kind, Meta, Now};
+use roadstead_model::cluster::{Key, Kind, Meta, Now, WorkQueue};
 use roadstead_model::fleet::Cordon;
-use roadstead_model::messages::Words;
+use roadstead_model::messages::Reason;
 
 use super::identity::AttemptId;
-use super::worker::{Liveness, Worker};
-use super::{Fleet, Home};
+use super::worker::{ManagerState, Worker};
+use super::{ManagerView, MultiKueue};
 use crate::jobs::Job;
 use crate::workloads::{Adoption, Workload};
 
@@ -25,7 +25,7 @@ const NEWER_JOBS_WAIT: Duration = Duration::from_secs(3);
 pub enum Search {
     Found(Adoption),
     /// With when to look again, if time alone may settle it.
-    InDoubt(Words, Option<Instant>),
+    InDoubt(Reason, Option<Instant>),
 }
 
 /// A job on a worker that has the name of one at home, and that no Workload there records.
@@ -35,20 +35,26 @@ struct SameNameCopy<'a> {
     workload: &'a Key,
     offer: Option<&'a Workload>,
     /// Set if another manager sent it.
-    sender: Option<Liveness>,
+    sender: Option<ManagerState>,
 }
 
 fn in_doubt(message: String, until: Option<Instant>) -> Search {
-    Search::InDoubt(Words::new("PendingEvaluation", message), until)
+    Search::InDoubt(Reason::new("PendingEvaluation", message), until)
 }
 
-impl Fleet {
+impl MultiKueue {
     /// Searches for a touched Workload, and brings the workers' lists of strays up to date for its name.
-    pub(super) fn review_copies(&mut self, key: &Key, home: Home, now: Now, agenda: &mut Agenda) {
-        let workload = home.admission.workload(key);
+    pub(super) fn review_copies(
+        &mut self,
+        key: &Key,
+        home: ManagerView,
+        now: Now,
+        work_queue: &mut WorkQueue,
+    ) {
+        let workload = home.scheduler.workload(key);
         let adopted = workload.and_then(|it| it.status.adopted().zip(it.status.placed_on()));
         if let Some((copy, worker)) =
-            adopted.and_then(|(copy, name)| Some((copy, self.roster.workers.get_mut(name)?)))
+            adopted.and_then(|(copy, name)| Some((copy, self.registry.workers.get_mut(name)?)))
         {
             worker.bind(key, copy, now);
         }
@@ -56,15 +62,15 @@ impl Fleet {
             let view = worker.last_view();
             view.offer(key).is_some_and(|offer| self.copies(cluster, view, home).is_stray(offer))
         };
-        let strays = Vec::from_iter(self.roster.workers.iter().map(is_stray));
-        for ((cluster, worker), is_stray) in self.roster.workers.iter_mut().zip(strays) {
+        let strays = Vec::from_iter(self.registry.workers.iter().map(is_stray));
+        for ((cluster, worker), is_stray) in self.registry.workers.iter_mut().zip(strays) {
             if worker.set_stray(key, is_stray, now) {
-                agenda.touch(cluster.of(Kind::WORKER));
+                work_queue.enqueue(cluster.of(Kind::MULTIKUEUE_CLUSTER));
             }
         }
         let search = workload.and_then(|it| self.search(it, home, now));
         if let Some(Search::InDoubt(_, Some(at))) = search {
-            agenda.touch_at(key.of(Kind::WORKLOAD), now.time_at(at));
+            work_queue.requeue_at(key.of(Kind::WORKLOAD), now.time_at(at));
         }
         match search {
             Some(search) => self.searches.insert(key.clone(), search),
@@ -73,7 +79,7 @@ impl Fleet {
     }
 
     /// Why a Workload may not be offered yet, if it may not.
-    pub fn obstacle(&self, workload: &Workload) -> Option<Words> {
+    pub fn blocker(&self, workload: &Workload) -> Option<Reason> {
         match self.searches.get(&workload.meta.key)? {
             Search::InDoubt(words, _) => Some(words.clone()),
             Search::Found(_) => None,
@@ -83,15 +89,15 @@ impl Fleet {
     fn search(
         &self,
         workload @ Workload { meta, spec, status }: &Workload,
-        home: Home,
+        home: ManagerView,
         now: Now,
     ) -> Option<Search> {
         let is_open = spec.active && !meta.deleting && !status.is_finished() && status.placed_on().is_none();
-        let declared = home.admission.declared();
-        let fleet = declared.fleets.get(is_open.then(|| declared.fleet_for(workload))??)?;
+        let cache = home.scheduler.cache();
+        let fleet = cache.fleets.get(is_open.then(|| cache.fleet_for(workload))??)?;
         let workers =
-            fleet.spec.clusters.iter().filter_map(|name| self.roster.workers.get_key_value(name.as_str()));
-        let workers = workers.filter(|(cluster, _)| self.roster.cordon(cluster) != Some(Cordon::Lost));
+            fleet.spec.clusters.iter().filter_map(|name| self.registry.workers.get_key_value(name.as_str()));
+        let workers = workers.filter(|(cluster, _)| self.registry.cordon(cluster) != Some(Cordon::Lost));
         // A backup may hold a job that had no Workload yet.
         let oldest =
             home.jobs.owners(workload).map(|job| &job.meta).min_by_key(|it| it.created).unwrap_or(meta);
@@ -110,15 +116,15 @@ impl Fleet {
         &self,
         job: &Meta,
         (cluster, worker): (&Key, &Worker),
-        home: Home,
+        home: ManagerView,
         now: Now,
     ) -> Option<Search> {
         let tried_at = worker.unseen_since?;
         let (name, is_older) = (cluster.name(), tried_at.time > job.created.into());
-        let restored_at = self.restored_at.max(home.admission.declared().restored_at);
+        let restored_at = self.restored_at.max(home.scheduler.cache().restored_at);
         let predates_restore = |meta: &Meta| restored_at.is_some_and(|at| at >= meta.created.into());
         if predates_restore(job)
-            && self.roster.clusters.get(cluster).is_some_and(|it| predates_restore(&it.meta))
+            && self.registry.clusters.get(cluster).is_some_and(|it| predates_restore(&it.meta))
         {
             let message = format!(
                 "This cluster has been restored, and the job may have started on worker cluster {name:?} since the \
@@ -135,7 +141,7 @@ impl Fleet {
         &self,
         workload: &Workload,
         (cluster, worker): (&Key, &Worker),
-        home: Home,
+        home: ManagerView,
         now: Now,
     ) -> Option<Search> {
         let (copies, key) = (self.copies(cluster, worker.last_view(), home), &workload.meta.key);
@@ -196,10 +202,10 @@ impl SameNameCopy<'_> {
         let has_room =
             self.offer.is_none_or(|it| usize::try_from(offered(it)).is_ok_and(|it| it >= unfinished));
         match self.sender {
-            None | Some(Liveness::Gone) if is_same_work && has_room => {
+            None | Some(ManagerState::Gone) if is_same_work && has_room => {
                 self.adoption(workload, cluster).map(Search::Found)
             }
-            None | Some(Liveness::Gone) => Some(stray_in_the_way(cluster)),
+            None | Some(ManagerState::Gone) => Some(stray_in_the_way(cluster)),
             Some(_) if is_same_spec == Some(false) => None,
             Some(_) => {
                 let message = format!(

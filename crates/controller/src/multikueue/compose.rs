@@ -81,12 +81,12 @@ impl<'a> Copies<'a, '_> {
     }
 
     fn entry(&self, workload @ Workload { meta, spec, .. }: &Workload) -> Entry {
-        let (declared, at_home) = (self.home.admission.declared(), meta.key.sibling(&spec.queue_name));
-        let queue = declared.entrance(&at_home, self.cluster.name());
-        let ours = [&at_home, &queue].map(|key| declared.local_queues.get(key));
-        let is_home = ours.into_iter().flatten().any(|it| self.worker.survey.has_local_queue(&it.meta));
+        let (cache, at_home) = (self.home.scheduler.cache(), meta.key.sibling(&spec.queue_name));
+        let queue = cache.remote_queue(&at_home, self.cluster.name());
+        let ours = [&at_home, &queue].map(|key| cache.local_queues.get(key));
+        let is_home = ours.into_iter().flatten().any(|it| self.worker.cache.has_local_queue(&it.meta));
         let settings =
-            declared.fleet_for(workload).and_then(|it| declared.settings_of(it, self.cluster.name()));
+            cache.fleet_for(workload).and_then(|it| cache.cluster_settings(it, self.cluster.name()));
         Entry { queue, is_home, is_renamed: is_home || settings.is_some_and(|it| it.rename_copies) }
     }
 
@@ -103,7 +103,7 @@ impl<'a> Copies<'a, '_> {
         // An offer is created without a status, so a gate that is open here would be closed there.
         spec.preemption_gates.retain(|gate| !status.is_gate_open(&gate.name));
         // The pods of a group that have succeeded are not sent again, and the worker must not wait for them.
-        for done in status.reclaimable_pods.iter().filter(|_| meta.says(keys::IS_GROUP)) {
+        for done in status.reclaimable_pods.iter().filter(|_| meta.annotation_is_true(keys::IS_GROUP)) {
             if let Some(pod_set) = spec.pod_sets.iter_mut().find(|pod_set| pod_set.name == done.name) {
                 pod_set.count = pod_set.count.saturating_sub(done.count).max(0);
             }
@@ -121,8 +121,8 @@ impl<'a> Copies<'a, '_> {
     }
 
     fn overrides(&self, workload: &Workload) -> Vec<&'a Override> {
-        let (declared, engine) = (self.home.admission.declared(), self.home.admission.engine());
-        let policy = declared.fleet_for(workload).and_then(|fleet| declared.policy(fleet));
+        let (cache, engine) = (self.home.scheduler.cache(), self.home.scheduler.engine());
+        let policy = cache.fleet_for(workload).and_then(|fleet| cache.policy(fleet));
         let Some((policy, worker)) = policy.zip(engine.worker(self.cluster.name())) else {
             return Vec::new();
         };

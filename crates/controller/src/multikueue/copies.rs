@@ -6,18 +6,18 @@ use roadstead_api::kueue::condition::ADMITTED;
 use roadstead_api::kueue::{CheckState, CheckStatus};
 use roadstead_model::cluster::{Key, Kind, Lane, Meta, ObjectRef, Write};
 
-use super::Home;
+use super::ManagerView;
 use super::attempt::{Delivery, WritePolicy};
 use super::identity::{AttemptId, Identity};
 use super::strays::DeletedWorkloads;
 use super::worker::View;
 use crate::jobs::Job;
-use crate::workloads::{Declared, Workload};
+use crate::workloads::{ConfigCache, Workload};
 
 /// One that is offered before it has quota has no other checks.
-pub fn passed_other_checks(Workload { status, .. }: &Workload, declared: &Declared) -> bool {
+pub fn passed_other_checks(Workload { status, .. }: &Workload, cache: &ConfigCache) -> bool {
     let is_passed =
-        |check: &CheckStatus| check.state == CheckState::Ready || declared.is_fleet_check(&check.name);
+        |check: &CheckStatus| check.state == CheckState::Ready || cache.is_fleet_check(&check.name);
     status.reservation().is_none() || status.admission_checks.iter().all(is_passed)
 }
 
@@ -35,7 +35,7 @@ fn is_copy_of(copy: &Job, job: &Job, Workload { status, .. }: &Workload) -> bool
 
 /// Whether a pod of a group is known to have run in this attempt, and may not be started in it again.
 fn has_run_once(pod: &Job) -> bool {
-    pod.member.is_some() && pod.active && !pod.meta.says(keys::GROUP_SERVING)
+    pod.member.is_some() && pod.active && !pod.meta.annotation_is_true(keys::GROUP_SERVING)
 }
 
 /// Deleting a copy with `--cascade=orphan` takes the owner reference from its offer, and leaves the label.
@@ -50,7 +50,7 @@ pub struct Copies<'a, 'c> {
     pub cluster_meta: Option<&'a Meta>,
     pub deleted: &'a DeletedWorkloads,
     pub worker: View<'a>,
-    pub home: Home<'a>,
+    pub home: ManagerView<'a>,
 }
 
 impl<'a> Copies<'a, '_> {
@@ -95,7 +95,7 @@ impl<'a> Copies<'a, '_> {
     pub fn remain(&self, workload: &Workload) -> bool {
         let key = &workload.meta.key;
         self.worker.copies_under(key).any(|copy| self.is_current(&copy.meta, workload))
-            || self.home.jobs.claimants(key).any(|job| self.worker.is_busy(&job.object()))
+            || self.home.jobs.referring_to(key).any(|job| self.worker.is_busy(&job.object()))
     }
 
     /// That of the job, or of the pod of a group that is worst off.
@@ -119,7 +119,7 @@ impl<'a> Copies<'a, '_> {
 
     /// The gate rule: a job goes to a worker only once that worker is stored as its place.
     fn sendable(&self, job: &'a Job) -> Option<&'a Workload> {
-        let workload = self.home.jobs.permit(job, self.home.admission)?;
+        let workload = self.home.jobs.admitted_workload(job, self.home.scheduler)?;
         (workload.status.placed_on() == Some(self.cluster.name()) && !job.has_other_gates).then_some(workload)
     }
 
@@ -130,7 +130,7 @@ impl<'a> Copies<'a, '_> {
                 Some(offer) => {
                     self.withdraw(offer, write_policy).or_else(|| self.update_offer(offer, write_policy))
                 }
-                None => return self.offer(self.home.admission.workload(&object.key).filter(|_| may_create)?),
+                None => return self.offer(self.home.scheduler.workload(&object.key).filter(|_| may_create)?),
             },
             _ => match self.worker.copy(object) {
                 Some(copy) if write_policy == WritePolicy::SavingProgress || self.is_needed(copy, now) => {
@@ -145,12 +145,12 @@ impl<'a> Copies<'a, '_> {
 
     /// Asks whether the worker would let an offer or a copy be created.
     pub fn dry_run(&self, object: &ObjectRef) -> Option<Write> {
-        let Home { admission, jobs } = self.home;
+        let ManagerView { scheduler, jobs } = self.home;
         let write = match jobs.get(object) {
             _ if self.worker.has(object) => return None,
-            Some(job) => self.compose_copy(job, admission.workload(&job.workload)?, None),
+            Some(job) => self.compose_copy(job, scheduler.workload(&job.workload)?, None),
             None => {
-                self.compose_offer(admission.workload(&object.key).filter(|_| object.kind == Kind::WORKLOAD)?)
+                self.compose_offer(scheduler.workload(&object.key).filter(|_| object.kind == Kind::WORKLOAD)?)
             }
         };
         Some(write.dry_run())
@@ -159,7 +159,7 @@ impl<'a> Copies<'a, '_> {
     fn offer(&self, workload: &Workload) -> Option<Write> {
         let nominated =
             self.is_destination(workload) && workload.status.placed_on().is_none() && !is_leaving(workload);
-        let is_due = nominated && passed_other_checks(workload, self.home.admission.declared());
+        let is_due = nominated && passed_other_checks(workload, self.home.scheduler.cache());
         is_due.then(|| self.compose_offer(workload))
     }
 
@@ -176,8 +176,8 @@ impl<'a> Copies<'a, '_> {
     }
 
     fn is_needed(&self, copy: &Job, now: Timestamp) -> bool {
-        let Home { admission, jobs } = self.home;
-        let workload = admission
+        let ManagerView { scheduler, jobs } = self.home;
+        let workload = scheduler
             .workload(&copy.workload)
             .filter(|it| self.is_current(&copy.meta, it) || self.ran(&copy.meta, it));
         let Some(workload) = workload else { return self.is_left_alone(copy) };
@@ -185,9 +185,10 @@ impl<'a> Copies<'a, '_> {
             jobs.get(&copy.object()).filter(|job| is_copy_of(copy, job, workload) && !job.meta.deleting);
         let may_exist = job.is_some() || jobs.why_unseen(workload).is_some();
         if !self.is_current(&copy.meta, workload) {
-            let is_asked_for = job.is_some_and(|job| job.meta.says(keys::KEEP_COPY) && job.ended.is_some());
+            let is_asked_for =
+                job.is_some_and(|job| job.meta.annotation_is_true(keys::KEEP_COPY) && job.ended.is_some());
             let has_logs =
-                is_asked_for || admission.declared().copy_kept_until(workload).is_some_and(|end| now < end);
+                is_asked_for || scheduler.cache().copy_kept_until(workload).is_some_and(|end| now < end);
             return has_logs && may_exist && copy.is_spent() && !workload.meta.deleting;
         }
         let result_awaited = copy.ended.is_some() && may_exist && job.is_none_or(|job| job.ended.is_none());
@@ -206,7 +207,7 @@ impl<'a> Copies<'a, '_> {
     /// The offer goes after its job. Without it, the worker would stop the job only to see it deleted. It does not
     /// wait for a copy that stays for its logs, so that what the offer owns on the worker is removed.
     fn withdraw(&self, offer: &Workload, write_policy: WritePolicy) -> Option<Write> {
-        let home = self.home.admission.workload(&offer.meta.key);
+        let home = self.home.scheduler.workload(&offer.meta.key);
         let is_wanted = home.is_some_and(|it| self.is_current(&offer.meta, it) && !is_leaving(it));
         let has_finished = home.is_some_and(|it| it.status.is_finished());
         // Kueue lets the pods of a group go only with their Workload.

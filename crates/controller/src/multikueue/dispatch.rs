@@ -4,52 +4,55 @@ use std::time::Instant;
 
 use jiff::SignedDuration;
 use roadstead_api::policy::Dispatcher;
-use roadstead_model::cluster::{Agenda, Key, Kind, Note, Now};
-use roadstead_model::fleet::{Cordon, Terms};
+use roadstead_model::cluster::{Key, Kind, KubeEvent, Now, WorkQueue};
+use roadstead_model::fleet::{Cordon, FleetSettings};
 
-use super::attempt::{Attempt, Feedback, Limits, Presence, Progress, Rejection, Sighting};
+use super::attempt::{Attempt, Feedback, Limits, Observation, Progress, Rejection, RemoteState};
 use super::copies::{self, Copies, is_leaving};
-use super::migration::Urge;
+use super::migration::MigrationDue;
 use super::strays::has_job;
 use super::worker::{View, Worker};
-use super::{Fleet, Home};
+use super::{ManagerView, MultiKueue};
 use crate::jobs::{Job, Jobs};
-use crate::workloads::{Admission, JobReport, Subject, Verdict, Workload, job_kind};
+use crate::workloads::{AttemptState, JobReport, OfferRef, Scheduler, Workload, job_kind};
 
-impl Fleet {
+impl MultiKueue {
     /// Judges a touched Workload's attempts, and has its copies looked at. Returns any news for its job.
     pub fn review_workload(
         &mut self,
         (key, job): (&Key, &JobReport),
-        admission: &mut Admission,
+        scheduler: &mut Scheduler,
         jobs: &Jobs,
         now: Now,
-        agenda: &mut Agenda,
-    ) -> Option<Note> {
-        let mut attempts = self.resume(key, admission, agenda);
+        work_queue: &mut WorkQueue,
+    ) -> Option<KubeEvent> {
+        let mut attempts = self.resume(key, scheduler, work_queue);
         let mut note = None;
         self.ranks.review(
             key,
-            job.wishes().and_then(|it| it.spread.as_ref()),
-            Home { admission, jobs },
-            agenda,
+            job.constraints().and_then(|it| it.spread.as_ref()),
+            ManagerView { scheduler, jobs },
+            work_queue,
         );
         for attempt in &mut attempts {
-            self.consign(attempt, key, Home { admission, jobs });
+            self.consign(attempt, key, ManagerView { scheduler, jobs });
             let (cluster, had_lost_touch) = (attempt.cluster.clone(), attempt.has_lost_touch());
-            let subject = Subject { workload: key, job, cluster: &cluster, now: now.time };
-            let (feedback, due) = self.judge(attempt, subject, Home { admission, jobs }, now)?;
+            let subject = OfferRef { workload: key, job, cluster: &cluster, now: now.time };
+            let (feedback, due) = self.judge(attempt, subject, ManagerView { scheduler, jobs }, now)?;
             if let Some(at) = due {
-                agenda.touch_at(key.of(Kind::WORKLOAD), now.time_at(at));
+                work_queue.requeue_at(key.of(Kind::WORKLOAD), now.time_at(at));
             }
-            feedback.into_iter().for_each(|it| self.learn(it, subject, admission, now));
-            note = self.warn_of_lost_progress(attempt, key, Home { admission, jobs }).or(note);
+            feedback.into_iter().for_each(|it| self.learn(it, subject, scheduler, now));
+            note = self.warn_of_lost_progress(attempt, key, ManagerView { scheduler, jobs }).or(note);
             // Its MultiKueueCluster says why a drain does not end.
-            agenda.extend(
-                attempt.has_lost_touch().then(|| cluster.of(Kind::WORKER)).filter(|_| !had_lost_touch),
+            work_queue.extend(
+                attempt
+                    .has_lost_touch()
+                    .then(|| cluster.of(Kind::MULTIKUEUE_CLUSTER))
+                    .filter(|_| !had_lost_touch),
             );
         }
-        for (cluster, worker) in &mut self.roster.workers {
+        for (cluster, worker) in &mut self.registry.workers {
             worker.touch_copies_of(key, jobs, attempts.iter().any(|attempt| attempt.cluster == *cluster));
         }
         self.attempts.extend((!attempts.is_empty()).then(|| (key.clone(), attempts)));
@@ -57,7 +60,7 @@ impl Fleet {
     }
 
     /// The attempts that its status describes, each as far as it has come.
-    fn resume(&mut self, key: &Key, admission: &Admission, agenda: &mut Agenda) -> Vec<Attempt> {
+    fn resume(&mut self, key: &Key, scheduler: &Scheduler, work_queue: &mut WorkQueue) -> Vec<Attempt> {
         let mut earlier = self.attempts.swap_remove(key).unwrap_or_default();
         let resume = |fresh: Attempt| {
             earlier
@@ -65,10 +68,10 @@ impl Fleet {
                 .position(|old| old.is_same_as(&fresh))
                 .map_or(fresh, |index| earlier.swap_remove(index))
         };
-        let attempts = admission.workload(key).into_iter().flat_map(Attempt::all_of).map(resume).collect();
+        let attempts = scheduler.workload(key).into_iter().flat_map(Attempt::all_of).map(resume).collect();
         // A worker that is being drained counts what is left.
-        let left = earlier.iter().filter(|ended| self.roster.cordon(&ended.cluster).is_some());
-        agenda.extend(left.map(|ended| ended.cluster.of(Kind::WORKER)));
+        let left = earlier.iter().filter(|ended| self.registry.cordon(&ended.cluster).is_some());
+        work_queue.extend(left.map(|ended| ended.cluster.of(Kind::MULTIKUEUE_CLUSTER)));
         attempts
     }
 
@@ -76,19 +79,18 @@ impl Fleet {
     fn judge(
         &self,
         attempt: &mut Attempt,
-        subject: Subject,
-        home: Home,
+        subject: OfferRef,
+        home: ManagerView,
         now: Now,
     ) -> Option<(Option<Feedback>, Option<Instant>)> {
-        let workload = home.admission.workload(subject.workload)?;
-        let terms = home.admission.declared().terms_for(workload);
+        let workload = home.scheduler.workload(subject.workload)?;
+        let terms = home.scheduler.cache().settings_for(workload);
         let limits = self.limits(subject, (workload, &terms), home, now);
-        let worker = self.roster.workers.get(subject.cluster);
-        let urge =
-            worker.and_then(|it| self.migrations.urge(subject, it, home.admission, &terms, now.steady));
-        let Urge { complaint, look_again_at } = urge.unwrap_or_default();
+        let worker = self.registry.workers.get(subject.cluster);
+        let urge = worker.and_then(|it| self.migrations.due(subject, it, home.scheduler, &terms, now.steady));
+        let MigrationDue { complaint, look_again_at } = urge.unwrap_or_default();
         let mut sighting = self.sight(subject.cluster, workload, home, now);
-        if let Sighting::Live(presence) = &mut sighting {
+        if let Observation::Live(presence) = &mut sighting {
             attempt.has_seen_copy |= presence.has_copy;
             // The offer's watch may show that a job has taken it up before the job's own watch shows that job.
             let is_taken_up =
@@ -99,7 +101,7 @@ impl Fleet {
             presence.stuck = complaint;
             presence.may_land =
                 workload.status.placed_on().is_some() && (attempt.is_in_doubt || presence.remains);
-            presence.cargo = attempt.cargo.clone().map(|(_, cargo)| cargo).unwrap_or_default();
+            presence.dependencies = attempt.dependencies.clone().map(|(_, cargo)| cargo).unwrap_or_default();
         }
         let feedback = attempt.judge(workload, &sighting, &limits, now.steady);
         Some((feedback, attempt.wake_at(now.steady).into_iter().chain(look_again_at).min()))
@@ -107,35 +109,43 @@ impl Fleet {
 
     fn limits(
         &self,
-        subject: Subject,
-        (workload, terms): (&Workload, &Terms),
-        Home { admission, jobs }: Home,
+        subject: OfferRef,
+        (workload, terms): (&Workload, &FleetSettings),
+        ManagerView { scheduler, jobs }: ManagerView,
         now: Now,
     ) -> Limits {
-        let (limits, cordon) =
-            (Limits::new(workload, terms, jobs.may_run_twice(workload)), self.roster.cordon(subject.cluster));
-        let fencing = limits.fenced.then(|| self.roster.fencing(subject.cluster, now));
+        let (limits, cordon) = (
+            Limits::new(workload, terms, jobs.may_run_twice(workload)),
+            self.registry.cordon(subject.cluster),
+        );
+        let fencing = limits.fenced.then(|| self.registry.fencing(subject.cluster, now));
         // An outside dispatcher may nominate any worker at all.
         let is_unvetted = terms.dispatcher == Dispatcher::External && workload.status.placed_on().is_none();
         let obstacle = match &fencing {
             _ if cordon.is_some() => Some("is cordoned"),
             Some(Some(Err(_))) => Some("cannot fence its jobs"),
-            _ => (is_unvetted && !admission.may_bid(subject)).then_some("could not take it"),
+            _ => (is_unvetted && !scheduler.may_bid(subject)).then_some("could not take it"),
         };
         Limits {
             obstacle,
-            in_doubt: fencing == Some(None) || self.obstacle(workload).is_some(),
-            on_trial: admission.is_on_trial(subject.workload),
+            in_doubt: fencing == Some(None) || self.blocker(workload).is_some(),
+            on_trial: scheduler.is_on_trial(subject.workload),
             draining: matches!(cordon, Some(Cordon::Draining | Cordon::Lost)),
             given_up: cordon == Some(Cordon::Lost),
             ..limits
         }
     }
 
-    fn sight<'a>(&'a self, cluster: &Key, workload: &'a Workload, home: Home<'a>, now: Now) -> Sighting<'a> {
-        let Some(worker) = self.roster.workers.get(cluster) else { return Sighting::Unreachable };
+    fn sight<'a>(
+        &'a self,
+        cluster: &Key,
+        workload: &'a Workload,
+        home: ManagerView<'a>,
+        now: Now,
+    ) -> Observation<'a> {
+        let Some(worker) = self.registry.workers.get(cluster) else { return Observation::Unreachable };
         let Some(view) = worker.view() else {
-            return if worker.is_connecting() { Sighting::Connecting } else { Sighting::Unreachable };
+            return if worker.is_connecting() { Observation::Connecting } else { Observation::Unreachable };
         };
         let (key, kind, copies) = (&workload.meta.key, job_kind(workload), self.copies(cluster, view, home));
         let (namespace, offer) = (key.namespace().unwrap_or_default(), copies.current_offer(workload));
@@ -146,12 +156,12 @@ impl Fleet {
             && workload.status.placed_on().is_some()
             && !offer.is_some_and(has_job);
         if unserved.is_some() && !is_undefined || worker.is_closed_to(key) {
-            return Sighting::Blind;
+            return Observation::Blind;
         }
         let outage = || worker.rejections.outages().find(|it| it.concerns(namespace, kind.as_ref()));
         let refusal = worker.rejections.refusal(key).cloned().map(Rejection::OfJob);
-        Sighting::Live(Presence {
-            unchecked: !copies::passed_other_checks(workload, home.admission.declared()),
+        Observation::Live(RemoteState {
+            unchecked: !copies::passed_other_checks(workload, home.scheduler.cache()),
             offer,
             rejection: refusal.or_else(|| Some(Rejection::Outage(outage()?.reason))),
             awaits_dry_run: worker.rejections.is_awaited(key),
@@ -165,39 +175,49 @@ impl Fleet {
                 .unwrap_or_default(),
             delivery: copies.delivery(workload),
             remains: copies.remain(workload) && !is_undefined,
-            quiet_for: worker.pulse.last_answer.and_then(|at| SignedDuration::try_from(now.steady - at).ok()),
-            ..Presence::default()
+            quiet_for: worker
+                .liveness
+                .last_answer
+                .and_then(|at| SignedDuration::try_from(now.steady - at).ok()),
+            ..RemoteState::default()
         })
     }
 
-    fn learn(&mut self, feedback: Feedback, subject: Subject, admission: &mut Admission, now: Now) {
-        let Subject { workload, cluster, .. } = subject;
+    fn learn(&mut self, feedback: Feedback, subject: OfferRef, scheduler: &mut Scheduler, now: Now) {
+        let OfferRef { workload, cluster, .. } = subject;
         match feedback {
-            Feedback::Accepted => admission.cluster_accepted(subject),
+            Feedback::Accepted => scheduler.cluster_accepted(subject),
             Feedback::Migrating => {
-                admission.workload(workload).into_iter().for_each(|it| self.migrations.begin(it, now.steady))
+                scheduler.workload(workload).into_iter().for_each(|it| self.migrations.begin(it, now.steady))
             }
             Feedback::Refused { refusal, alone, silent } => {
                 tracing::info!(%workload, %cluster, reason = &*refusal.reason, "moving on from a worker");
-                if let Some(Worker { pulse, .. }) = self.roster.workers.get_mut(cluster).filter(|_| silent) {
+                if let Some(Worker { liveness: pulse, .. }) =
+                    self.registry.workers.get_mut(cluster).filter(|_| silent)
+                {
                     (pulse.silent_since, pulse.review_at) = (Some(now.steady), Some(now.steady));
                 }
-                admission.cluster_refused(subject, refusal, alone);
+                scheduler.cluster_refused(subject, refusal, alone);
             }
         }
     }
 
     /// Tells a job once that its worker has started it without the progress that it was sent with.
-    fn warn_of_lost_progress(&self, attempt: &mut Attempt, key: &Key, home: Home) -> Option<Note> {
-        let workload = home.admission.workload(key).filter(|_| !attempt.is_known_to_start_over)?;
-        let copies = self.copies(&attempt.cluster, self.roster.live(&attempt.cluster)?, home);
+    fn warn_of_lost_progress(
+        &self,
+        attempt: &mut Attempt,
+        key: &Key,
+        home: ManagerView,
+    ) -> Option<KubeEvent> {
+        let workload = home.scheduler.workload(key).filter(|_| !attempt.is_known_to_start_over)?;
+        let copies = self.copies(&attempt.cluster, self.registry.live(&attempt.cluster)?, home);
         let (job, _) = copies.pairs(workload).find(|(job, copy)| !copy.suspended && job.is_ahead_of(copy))?;
         let message = format!(
             "Worker cluster {:?} cannot resume this Job, so the pods that had finished run again. It may run Kueue, or an \
              earlier Roadstead.",
             attempt.cluster.name()
         );
-        let note = job.note("ProgressLost", &message).warning();
+        let note = job.event("ProgressLost", &message).warning();
         attempt.is_known_to_start_over = true;
         Some(note)
     }
@@ -206,11 +226,11 @@ impl Fleet {
         &'a self,
         cluster: &'c Key,
         worker: View<'a>,
-        home: Home<'a>,
+        home: ManagerView<'a>,
     ) -> Copies<'a, 'c> {
-        let cluster_meta = self.roster.clusters.get(cluster).map(|it| &it.meta);
+        let cluster_meta = self.registry.clusters.get(cluster).map(|it| &it.meta);
         Copies {
-            identity: &self.roster.identity,
+            identity: &self.registry.identity,
             cluster,
             cluster_meta,
             deleted: &self.deleted,
@@ -220,9 +240,9 @@ impl Fleet {
     }
 
     /// Where several workers bid, that of one that has admitted it comes first.
-    pub fn verdict(&self, workload: &Workload) -> Option<Verdict> {
-        let verdicts = self.attempts.get(&workload.meta.key)?.iter().filter_map(|it| it.verdict.as_ref());
-        verdicts.min_by_key(|verdict| !matches!(verdict, Verdict::Accepted(_))).cloned()
+    pub fn attempt_state(&self, workload: &Workload) -> Option<AttemptState> {
+        let verdicts = self.attempts.get(&workload.meta.key)?.iter().filter_map(|it| it.state.as_ref());
+        verdicts.min_by_key(|verdict| !matches!(verdict, AttemptState::Accepted(_))).cloned()
     }
 }
 

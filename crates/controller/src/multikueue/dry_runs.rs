@@ -3,12 +3,12 @@
 use std::collections::HashSet;
 
 use roadstead_engine::{Bar, Name, PreemptionPolicy};
-use roadstead_model::cluster::{Agenda, Key, Kind, Now, ObjectRef};
+use roadstead_model::cluster::{Key, Kind, Now, ObjectRef, WorkQueue};
 use roadstead_model::queues::local_queue_id;
 
 use super::strays::has_job;
 use super::worker::Worker;
-use super::{Fleet, Home};
+use super::{ManagerView, MultiKueue};
 use crate::workloads::Workload;
 
 fn is_offered_to(cluster: &str, Workload { status, .. }: &Workload) -> bool {
@@ -16,39 +16,45 @@ fn is_offered_to(cluster: &str, Workload { status, .. }: &Workload) -> bool {
 }
 
 /// Whether others may be evicted for a Workload on this worker, by us or by the worker.
-fn may_evict_on((cluster, worker): (&str, &Worker), workload: &Workload, home: Home) -> bool {
-    let (Workload { meta, spec, .. }, declared) = (workload, home.admission.declared());
+fn may_evict_on((cluster, worker): (&str, &Worker), workload: &Workload, home: ManagerView) -> bool {
+    let (Workload { meta, spec, .. }, cache) = (workload, home.scheduler.cache());
     let is_in_fleet = || {
-        let fleet = declared.fleet_for(workload).and_then(|name| declared.fleets.get(name));
+        let fleet = cache.fleet_for(workload).and_then(|name| cache.fleets.get(name));
         fleet.is_some_and(|it| it.spec.clusters.iter().any(|name| name == cluster))
     };
     // What it shows of its room may be out of date, so only its policy rules that out.
     let may_preempt = || {
-        let entrance = local_queue_id(&declared.entrance(&meta.key.sibling(&spec.queue_name), cluster));
-        worker.survey.fed_by(&[entrance]).next().is_none_or(|it| it.preemption != PreemptionPolicy::default())
+        let entrance = local_queue_id(&cache.remote_queue(&meta.key.sibling(&spec.queue_name), cluster));
+        worker.cache.fed_by(&[entrance]).next().is_none_or(|it| it.preemption != PreemptionPolicy::default())
     };
-    match home.admission.engine().hold(&meta.key.0) {
+    match home.scheduler.engine().hold(&meta.key.0) {
         Some(held) => held.place.cluster.as_deref().map_or_else(is_in_fleet, |it| it == cluster),
         None => is_offered_to(cluster, workload) && may_preempt(),
     }
 }
 
-impl Fleet {
-    pub(super) fn review_dry_runs(&mut self, key: &Key, home: Home, now: Now, agenda: &mut Agenda) {
-        let workload = home.admission.workload(key);
+impl MultiKueue {
+    pub(super) fn review_dry_runs(
+        &mut self,
+        key: &Key,
+        home: ManagerView,
+        now: Now,
+        work_queue: &mut WorkQueue,
+    ) {
+        let workload = home.scheduler.workload(key);
         let unfinished = workload.filter(|it| it.spec.active && !it.status.is_finished());
         // The other workers need not be asked again about a job that runs.
         let runs_on = unfinished
             .filter(|it| !it.status.is_evicted() && self.placed_offer(it, home).is_some_and(has_job));
         let runs_on = runs_on.and_then(|it| it.status.placed_on());
         let job = unfinished.and_then(|it| home.jobs.owners(it).find(|job| job.ended.is_none()));
-        for (cluster, worker) in &mut self.roster.workers {
+        for (cluster, worker) in &mut self.registry.workers {
             let is_at_home = |object: &ObjectRef| {
                 workload.is_some() && (object.kind == Kind::WORKLOAD || home.jobs.get(object).is_some())
             };
             let unfinished = unfinished.filter(|_| runs_on.is_none_or(|it| it == cluster.name()));
             if worker.review_rejections(key, unfinished, is_at_home) {
-                agenda.touch(cluster.of(Kind::WORKER));
+                work_queue.enqueue(cluster.of(Kind::MULTIKUEUE_CLUSTER));
             }
             if let Some(workload) = unfinished.filter(|it| is_offered_to(cluster.name(), it)) {
                 let jobs = home.jobs.owners(workload).filter(|job| job.ended.is_none());
@@ -69,7 +75,7 @@ impl Fleet {
 
     /// The workers that refuse a Workload's job.
     pub(super) fn refusals(&self, workload: &Key) -> impl Iterator<Item = (Name, Bar)> {
-        self.roster.workers.iter().filter_map(move |(cluster, worker)| {
+        self.registry.workers.iter().filter_map(move |(cluster, worker)| {
             Some((
                 cluster.0.clone(),
                 Bar { reason: worker.rejections.refusal(workload)?.clone(), is_passing: false },
@@ -78,10 +84,10 @@ impl Fleet {
     }
 
     /// Whether a dry run has passed on the worker where room is held for it, or on any if none is chosen.
-    pub(super) fn has_passed_dry_run(&self, workload: &Key, home: Home) -> bool {
-        let held_on = home.admission.engine().hold(&workload.0).and_then(|held| held.place.cluster.as_ref());
+    pub(super) fn has_passed_dry_run(&self, workload: &Key, home: ManagerView) -> bool {
+        let held_on = home.scheduler.engine().hold(&workload.0).and_then(|held| held.place.cluster.as_ref());
         let mut workers =
-            self.roster.workers.iter().filter(|(cluster, _)| held_on.is_none_or(|it| *it == cluster.0));
+            self.registry.workers.iter().filter(|(cluster, _)| held_on.is_none_or(|it| *it == cluster.0));
         workers.any(|(_, worker)| worker.rejections.has_passed(workload))
     }
 }

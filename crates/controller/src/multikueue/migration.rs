@@ -7,11 +7,11 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use roadstead_model::cluster::Key;
-use roadstead_model::fleet::Terms;
+use roadstead_model::fleet::FleetSettings;
 
 use super::worker::Worker;
 use crate::jobs::Job;
-use crate::workloads::{Admission, Subject, Workload};
+use crate::workloads::{OfferRef, Scheduler, Workload};
 
 /// How often a job that is due to move looks for another worker with room.
 const LOOK_AROUND: Duration = Duration::from_secs(5);
@@ -29,7 +29,7 @@ struct Move {
 }
 
 #[derive(Default)]
-pub struct Urge<'a> {
+pub struct MigrationDue<'a> {
     /// What the worker's scheduler says, if the job is to move now.
     pub complaint: Option<&'a str>,
     pub look_again_at: Option<Instant>,
@@ -41,31 +41,31 @@ fn local_queue(Workload { meta, spec, .. }: &Workload) -> Key {
 
 impl Migrations {
     /// A job stays, whatever its pods, if to move would lose the work of those that have succeeded.
-    pub fn urge<'a>(
+    pub fn due<'a>(
         &self,
-        subject: Subject,
+        subject: OfferRef,
         worker: &'a Worker,
-        admission: &Admission,
-        terms: &Terms,
+        scheduler: &Scheduler,
+        terms: &FleetSettings,
         now: Instant,
-    ) -> Option<Urge<'a>> {
+    ) -> Option<MigrationDue<'a>> {
         let (workload, stuck) =
-            admission.workload(subject.workload).zip(worker.longest_stuck(subject.workload))?;
+            scheduler.workload(subject.workload).zip(worker.longest_stuck(subject.workload))?;
         let due = stuck.since.checked_add(terms.migrate_after?.unsigned_abs())?;
         if worker.view()?.copies_under(subject.workload).any(Job::has_made_progress) {
             return None;
         }
-        let may_move = || !self.is_held_up(workload, admission, now) && admission.has_room_elsewhere(subject);
+        let may_move = || !self.is_held_up(workload, scheduler, now) && scheduler.has_room_elsewhere(subject);
         let complaint = (due <= now && may_move()).then_some(stuck.message.as_str());
-        Some(Urge { complaint, look_again_at: Some(if now < due { due } else { now + LOOK_AROUND }) })
+        Some(MigrationDue { complaint, look_again_at: Some(if now < due { due } else { now + LOOK_AROUND }) })
     }
 
-    fn is_held_up(&self, workload: &Workload, admission: &Admission, now: Instant) -> bool {
+    fn is_held_up(&self, workload: &Workload, scheduler: &Scheduler, now: Instant) -> bool {
         self.0.get(&local_queue(workload)).is_some_and(|Move { workload, attempt, since }| {
             let has_arrived = |Workload { status, .. }: &Workload| {
                 status.is_finished() || status.attempt() > *attempt && status.placed_on().is_some()
             };
-            now < *since + LONGEST_MOVE && !admission.workload(workload).is_none_or(has_arrived)
+            now < *since + LONGEST_MOVE && !scheduler.workload(workload).is_none_or(has_arrived)
         })
     }
 

@@ -36,7 +36,9 @@ use std::time::Instant;
 use indexmap::IndexMap;
 use jiff::Timestamp;
 use roadstead_api::config::Configuration;
-use roadstead_model::cluster::{Agenda, Change, Failure, Key, Kind, News, Now, ObjectRef, Source, Write};
+use roadstead_model::cluster::{
+    Change, Failure, Key, Kind, Notification, Now, ObjectRef, Source, WorkQueue, Write,
+};
 use roadstead_model::messages::excerpt;
 
 use self::adoption::Search;
@@ -45,9 +47,9 @@ use self::copies::Copies;
 use self::identity::Identity;
 pub use self::identity::lease_name;
 use self::migration::Migrations;
-use self::prefilter::Vetting;
+use self::prefilter::Prefilter;
 pub use self::registry::REQUESTS_FAIL;
-use self::registry::Roster;
+use self::registry::WorkerRegistry;
 use self::replicas::Ranks;
 pub use self::report::WorkerReport;
 pub use self::route::{Credentials, Route, TokenSource, WorkerNews, WorkerOrder, WorkerSignal};
@@ -58,14 +60,14 @@ pub use self::tasks::{Errand, Tidings};
 pub use self::worker::UNBOUND_POD;
 pub use self::worker::{Described, described};
 use self::worker::{Rejections, View, Worker};
-use self::worker_sync::Muster;
+use self::worker_sync::WorkerSummary;
 use crate::jobs::{Job, Jobs, KindRef, kinds};
-use crate::workloads::Admission;
+use crate::workloads::Scheduler;
 
-pub struct Fleet {
-    roster: Roster,
+pub struct MultiKueue {
+    registry: WorkerRegistry,
     /// How each worker stood at its latest review.
-    musters: HashMap<Key, Muster>,
+    summaries: HashMap<Key, WorkerSummary>,
     /// For each home Workload that is on offer or placed.
     attempts: IndexMap<Key, Vec<Attempt>>,
     /// For each one that has not been placed, and may be on a worker all the same.
@@ -76,32 +78,32 @@ pub struct Fleet {
     /// What the log has said of the fleets' settings.
     advice: BTreeSet<String>,
     migrations: Migrations,
-    vetting: Vetting,
+    prefilter: Prefilter,
     ranks: Ranks,
     errands: Vec<Errand>,
 }
 
 /// The home cluster, as dispatch reads it.
 #[derive(Clone, Copy)]
-pub struct Home<'a> {
-    pub admission: &'a Admission,
+pub struct ManagerView<'a> {
+    pub scheduler: &'a Scheduler,
     pub jobs: &'a Jobs,
 }
 
-impl Fleet {
+impl MultiKueue {
     /// `home` identifies this cluster to its workers.
     pub fn new(config: &Configuration, home: String) -> Self {
         let identity = Identity { origin: config.multi_kueue.origin().into(), home };
         Self {
-            roster: Roster::new(config.namespace(), identity),
-            musters: HashMap::new(),
+            registry: WorkerRegistry::new(config.namespace(), identity),
+            summaries: HashMap::new(),
             attempts: IndexMap::new(),
             searches: IndexMap::new(),
             deleted: DeletedWorkloads::default(),
             restored_at: None,
             advice: BTreeSet::new(),
             migrations: Migrations::default(),
-            vetting: Vetting::default(),
+            prefilter: Prefilter::default(),
             ranks: Ranks::default(),
             errands: Vec::new(),
         }
@@ -109,61 +111,61 @@ impl Fleet {
 
     /// Forgets everything, and notes that the home cluster has been restored.
     pub fn after_restore(self, config: &Configuration, now: Now) -> Self {
-        Self { restored_at: Some(now.time), ..Self::new(config, self.roster.identity.home) }
+        Self { restored_at: Some(now.time), ..Self::new(config, self.registry.identity.home) }
     }
 
     pub fn sources(config: &Configuration) -> [Source; 2] {
         [
-            Source::all(Kind::WORKER),
+            Source::all(Kind::MULTIKUEUE_CLUSTER),
             Source { namespace: Some(config.namespace().into()), ..Source::all(Kind::SECRET) },
         ]
     }
 
     /// Takes in a change to one of its `sources`.
-    pub fn observe(&mut self, kind: Kind, change: Change, agenda: &mut Agenda) -> Result<(), String> {
-        self.roster.observe(kind, change, agenda)
+    pub fn observe(&mut self, kind: Kind, change: Change, work_queue: &mut WorkQueue) -> Result<(), String> {
+        self.registry.observe(kind, change, work_queue)
     }
 
     /// Watches the workers for copies of a kind of job, if it can have any.
-    pub fn follow(&mut self, kind: &KindRef, agenda: &mut Agenda) {
+    pub fn follow(&mut self, kind: &KindRef, work_queue: &mut WorkQueue) {
         if kinds::can_travel(kind) {
-            self.roster.follow(kind, agenda);
+            self.registry.follow(kind, work_queue);
         }
     }
 
     /// Connects to every worker, and says whether each first try is over.
     pub fn connect(&mut self, now: Now) -> bool {
-        let clusters: Vec<_> = self.roster.clusters.keys().cloned().collect();
-        clusters.iter().for_each(|cluster| self.roster.connect(cluster, now));
-        !self.roster.workers.values().any(Worker::is_connecting)
+        let clusters: Vec<_> = self.registry.clusters.keys().cloned().collect();
+        clusters.iter().for_each(|cluster| self.registry.connect(cluster, now));
+        !self.registry.workers.values().any(Worker::is_connecting)
     }
 
     pub fn receive(
         &mut self,
         WorkerSignal { cluster, link, news }: WorkerSignal,
-        home: Home,
+        home: ManagerView,
         now: Now,
-        agenda: &mut Agenda,
+        work_queue: &mut WorkQueue,
     ) {
-        let Some(worker) = self.roster.workers.get_mut(&cluster).filter(|it| it.dial.number == link) else {
+        let Some(worker) = self.registry.workers.get_mut(&cluster).filter(|it| it.dial.number == link) else {
             return;
         };
         match news {
             WorkerNews::Outdated => worker.dial.route = None,
             WorkerNews::Unusable(words) => worker.dial.unusable = Some(words),
             WorkerNews::Signal(signal) => match worker.receive(signal, now) {
-                Some(News::Health(_) | News::Access) => {}
-                Some(News::Rewound) => worker.dial.route = None,
-                Some(News::Passed(object)) => {
+                Some(Notification::Health(_) | Notification::Access) => {}
+                Some(Notification::Rewound) => worker.dial.route = None,
+                Some(Notification::DryRunPassed(object)) => {
                     worker.rejections.passed(&object, home_workload_of(&object, home.jobs));
                 }
-                Some(News::Failed(failure)) => {
+                Some(Notification::Failed(failure)) => {
                     self.write_failed(&cluster, &failure, home, now);
-                    agenda.touch(home_workload_of(&failure.object, home.jobs).of(Kind::WORKLOAD));
+                    work_queue.enqueue(home_workload_of(&failure.object, home.jobs).of(Kind::WORKLOAD));
                 }
-                Some(News::Changed(kind, change)) => {
+                Some(Notification::Changed(kind, change)) => {
                     let object = change.key().of(kind);
-                    match worker.observe(kind, change, now, agenda) {
+                    match worker.observe(kind, change, now, work_queue) {
                         Ok(true) => {}
                         Ok(false) => return,
                         Err(error) => {
@@ -174,13 +176,13 @@ impl Fleet {
                 None => return,
             },
         }
-        agenda.touch(cluster.of(Kind::WORKER));
+        work_queue.enqueue(cluster.of(Kind::MULTIKUEUE_CLUSTER));
     }
 
-    pub fn hear(&mut self, tidings: Tidings, now: Now, agenda: &mut Agenda) {
+    pub fn hear(&mut self, tidings: Tidings, now: Now, work_queue: &mut WorkQueue) {
         match tidings {
-            Tidings::Vetted(query, answer) => self.vetting.hear(query, answer, now, agenda),
-            Tidings::Delivered(consignment, outcome) => self.delivered(consignment, outcome, now, agenda),
+            Tidings::Vetted(query, answer) => self.prefilter.hear(query, answer, now, work_queue),
+            Tidings::Delivered(consignment, outcome) => self.delivered(consignment, outcome, now, work_queue),
         }
     }
 
@@ -188,16 +190,16 @@ impl Fleet {
         &mut self,
         cluster: &Key,
         failure @ Failure { object, error, .. }: &Failure,
-        home: Home,
+        home: ManagerView,
         now: Now,
     ) {
         tracing::warn!(%cluster, %object, %error, "a write to a worker failed");
-        let workers = self.roster.workers.len();
-        let Some(worker) = self.roster.workers.get_mut(cluster) else { return };
+        let workers = self.registry.workers.len();
+        let Some(worker) = self.registry.workers.get_mut(cluster) else { return };
         if object.kind == Kind::MANAGER_LEASE {
             worker.lease.refusal =
                 error.code().filter(|code| *code != 409).map(|_| excerpt(&error.to_string()));
-        } else if let Some(workload) = home.admission.workload(home_workload_of(object, home.jobs)) {
+        } else if let Some(workload) = home.scheduler.workload(home_workload_of(object, home.jobs)) {
             let attempts = self.attempts.get_mut(&workload.meta.key).into_iter().flatten();
             let is_copy_in_doubt = failure.in_doubt && object.kind != Kind::WORKLOAD;
             attempts.filter(|it| it.cluster == *cluster).for_each(|it| it.is_in_doubt |= is_copy_in_doubt);
@@ -210,14 +212,18 @@ impl Fleet {
     }
 
     /// Touches what the workers' writers have finished with, and the workers that are due for a review.
-    pub fn release(&mut self, jobs: &Jobs, now: Now, agenda: &mut Agenda) {
-        for (cluster, worker) in &mut self.roster.workers {
-            agenda.extend(
-                worker.pulse.review_at.take_if(|at| *at <= now.steady).map(|_| cluster.of(Kind::WORKER)),
+    pub fn release(&mut self, jobs: &Jobs, now: Now, work_queue: &mut WorkQueue) {
+        for (cluster, worker) in &mut self.registry.workers {
+            work_queue.extend(
+                worker
+                    .liveness
+                    .review_at
+                    .take_if(|at| *at <= now.steady)
+                    .map(|_| cluster.of(Kind::MULTIKUEUE_CLUSTER)),
             );
             let released =
                 worker.release(now).into_iter().filter(|object| object.kind != Kind::MANAGER_LEASE);
-            agenda.extend(released.map(|object| home_workload_of(&object, jobs).of(Kind::WORKLOAD)));
+            work_queue.extend(released.map(|object| home_workload_of(&object, jobs).of(Kind::WORKLOAD)));
         }
     }
 
@@ -225,27 +231,32 @@ impl Fleet {
     pub fn declaration_write(
         &self,
         ObjectRef { kind, key }: &ObjectRef,
-        home @ Home { admission, .. }: Home,
+        home @ ManagerView { scheduler, .. }: ManagerView,
         now: Now,
     ) -> Option<Write> {
         let jobs_there = || self.job_counts(home).get(key).copied().unwrap_or_default();
         match *kind {
-            Kind::WORKER => status::worker(&self.roster, key, jobs_there, self.strays(key, now).count(), now),
-            Kind::ADMISSION_CHECK => status::check(&self.roster, admission.declared(), key, now),
-            Kind::FLEET_POLICY => status::policy(&self.roster, &self.vetting, admission.declared(), key, now),
-            Kind::CLUSTER_QUEUE => quota::next_write(&self.roster, admission.declared(), key, now),
+            Kind::MULTIKUEUE_CLUSTER => {
+                status::worker(&self.registry, key, jobs_there, self.strays(key, now).count(), now)
+            }
+            Kind::ADMISSION_CHECK => status::check(&self.registry, scheduler.cache(), key, now),
+            Kind::FLEET_POLICY => {
+                status::policy(&self.registry, &self.prefilter, scheduler.cache(), key, now)
+            }
+            Kind::CLUSTER_QUEUE => quota::next_write(&self.registry, scheduler.cache(), key, now),
             _ => None,
         }
     }
 
     /// The next write to a job at home that has to do with where it runs.
-    pub fn job_write(&self, job: &Job, home: Home) -> Option<Write> {
+    pub fn job_write(&self, job: &Job, home: ManagerView) -> Option<Write> {
         self.ranks.next_write(job, home)
     }
 
     /// Gives each live worker's writer the writes that are due. Without `home`, those are only its lease's.
-    pub fn flush(&mut self, home: Option<Home>, now: Now) {
-        let Self { roster: Roster { identity, clusters, workers, .. }, attempts, deleted, .. } = self;
+    pub fn flush(&mut self, home: Option<ManagerView>, now: Now) {
+        let Self { registry: WorkerRegistry { identity, clusters, workers, .. }, attempts, deleted, .. } =
+            self;
         for (cluster, worker) in workers {
             let (identity, attempts, deleted, cluster_meta) =
                 (&*identity, &*attempts, &*deleted, clusters.get(cluster).map(|it| &it.meta));
@@ -268,16 +279,16 @@ impl Fleet {
     }
 
     pub fn take_orders(&mut self) -> Vec<WorkerOrder> {
-        self.roster.take_orders()
+        self.registry.take_orders()
     }
 
     pub fn wake_at(&self) -> Option<Instant> {
-        self.roster
+        self.registry
             .workers
             .values()
-            .flat_map(|it| [it.link.writer.wake_at(), it.pulse.review_at, it.rejections.wake_at()])
+            .flat_map(|it| [it.connection.writer.wake_at(), it.liveness.review_at, it.rejections.wake_at()])
             .flatten()
-            .chain(self.vetting.cases.wake_at())
+            .chain(self.prefilter.cache.wake_at())
             .min()
     }
 }

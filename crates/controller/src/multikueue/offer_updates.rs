@@ -12,7 +12,7 @@ use crate::workloads::Workload;
 impl Copies<'_, '_> {
     pub(super) fn update_offer(&self, offer: &Workload, write_policy: WritePolicy) -> Option<Write> {
         let home =
-            self.home.admission.workload(&offer.meta.key).filter(|it| self.is_current(&offer.meta, it));
+            self.home.scheduler.workload(&offer.meta.key).filter(|it| self.is_current(&offer.meta, it));
         let patch = match home {
             _ if offer.meta.deleting => None,
             Some(_) if write_policy == WritePolicy::SavingProgress => {
@@ -30,8 +30,8 @@ impl Copies<'_, '_> {
         let [pod_set] = &home.spec.pod_sets[..] else { return None };
         let allowance = home
             .meta
-            .says(keys::GROUP_SERVING)
-            .then(|| self.home.admission.declared().allowance(home, &pod_set.name));
+            .annotation_is_true(keys::GROUP_SERVING)
+            .then(|| self.home.scheduler.cache().allowance(home, &pod_set.name));
         let replicas = allowance??.pods.to_string();
         let offered = || offer.spec.pod_sets.first().map(|it| it.count.to_string());
         let told = offer.meta.annotation(keys::REPLICAS).map(String::from).or_else(offered)?;

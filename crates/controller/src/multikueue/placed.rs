@@ -8,16 +8,16 @@ use roadstead_model::fleet::Cordon;
 
 use super::adoption::Search;
 use super::attempt::{Attempt, Limits};
-use super::{Fleet, Home};
+use super::{ManagerView, MultiKueue};
 use crate::jobs::{Job, Remote};
-use crate::workloads::{CopyReport, Ending, JobReport, Verdict, Workload};
+use crate::workloads::{AttemptState, CopyReport, Ending, JobReport, Workload};
 
-impl Fleet {
+impl MultiKueue {
     pub fn copy_report(
         &self,
         workload @ Workload { meta, status, .. }: &Workload,
         job: &JobReport,
-        home: Home,
+        home: ManagerView,
     ) -> CopyReport {
         let Some(cluster) = status.placed_on().map(Key::global) else {
             return match self.searches.get(&meta.key) {
@@ -27,11 +27,11 @@ impl Fleet {
         };
         // To delete a job and its worker's MultiKueueCluster is to give its copy up.
         let is_unwanted = meta.deleting || status.is_finished() || *job == JobReport::Gone;
-        if is_unwanted && !self.roster.clusters.contains_key(&cluster) {
+        if is_unwanted && !self.registry.clusters.contains_key(&cluster) {
             return CopyReport::None;
         }
-        match (self.only_attempt(&meta.key), self.roster.live(&cluster)) {
-            (Some(attempt), _) if attempt.verdict == Some(Verdict::Vacated) => CopyReport::None,
+        match (self.only_attempt(&meta.key), self.registry.live(&cluster)) {
+            (Some(attempt), _) if attempt.state == Some(AttemptState::Vacated) => CopyReport::None,
             (Some(attempt), _) if attempt.is_unseen() => CopyReport::OutOfReach(
                 attempt.has_lost_touch().then(|| out_of_reach(attempt, workload, home)),
             ),
@@ -44,13 +44,13 @@ impl Fleet {
                     offer.is_some_and(|it| self.copies(&cluster, worker, home).ran(&it.meta, workload));
                 if is_there { CopyReport::Present } else { CopyReport::None }
             }
-            (None, None) if self.roster.cordon(&cluster) == Some(Cordon::Lost) => CopyReport::None,
+            (None, None) if self.registry.cordon(&cluster) == Some(Cordon::Lost) => CopyReport::None,
             (None, None) => CopyReport::OutOfReach(None),
         }
     }
 
     /// Whether its one copy is ready, which the job at home may not show yet.
-    pub fn is_copy_ready(&self, workload: &Workload, home: Home) -> bool {
+    pub fn is_copy_ready(&self, workload: &Workload, home: ManagerView) -> bool {
         let is_ready = |job| matches!(self.remote(job, home), Remote::Copy(it) if it.ended.is_some() || it.is_ready() && !it.suspended);
         workload.meta.controller.is_some() && home.jobs.owners(workload).next().is_some_and(is_ready)
     }
@@ -60,23 +60,23 @@ impl Fleet {
     }
 
     /// The offer of a Workload that has been placed, as it was last seen.
-    pub fn placed_offer<'a>(&'a self, workload: &Workload, home: Home<'a>) -> Option<&'a Workload> {
+    pub fn placed_offer<'a>(&'a self, workload: &Workload, home: ManagerView<'a>) -> Option<&'a Workload> {
         workload.status.placed_on()?;
         let cluster = &self.only_attempt(&workload.meta.key)?.cluster;
-        self.copies(cluster, self.roster.workers.get(cluster)?.last_view(), home).current_offer(workload)
+        self.copies(cluster, self.registry.workers.get(cluster)?.last_view(), home).current_offer(workload)
     }
 
     /// What its worker has reserved for it.
-    pub fn berths(&self, workload: &Workload, home: Home) -> Option<Berths> {
+    pub fn remote_usage(&self, workload: &Workload, home: ManagerView) -> Option<Berths> {
         let cluster = &self.only_attempt(&workload.meta.key)?.cluster;
-        let worker = self.roster.workers.get(cluster)?.last_view();
+        let worker = self.registry.workers.get(cluster)?.last_view();
         self.copies(cluster, worker, home).current_offer(workload)?;
         worker.berths(&workload.meta.key).cloned()
     }
 
     /// What is known of a home job's copy.
-    pub fn remote<'a>(&'a self, job: &Job, home: Home<'a>) -> Remote<'a> {
-        let workload = home.admission.workload(&job.workload).filter(|workload| job.owns(workload));
+    pub fn remote<'a>(&'a self, job: &Job, home: ManagerView<'a>) -> Remote<'a> {
+        let workload = home.scheduler.workload(&job.workload).filter(|workload| job.owns(workload));
         let placed = workload.filter(|workload| workload.status.reservation().is_some());
         let Some((workload, attempt)) =
             placed.zip(self.attempts.get(&job.workload).and_then(|all| all.first()))
@@ -85,11 +85,11 @@ impl Fleet {
                 .and_then(|it| self.late_result(job, it, home))
                 .map_or(Remote::Nothing, Remote::Copy);
         };
-        let worker = self.roster.live(&attempt.cluster);
+        let worker = self.registry.live(&attempt.cluster);
         match worker
             .and_then(|worker| self.copies(&attempt.cluster, worker, home).current_copy(job, workload))
         {
-            _ if attempt.verdict == Some(Verdict::Vacated) => Remote::Nothing,
+            _ if attempt.state == Some(AttemptState::Vacated) => Remote::Nothing,
             // Deleting its pods may make it fail, which is our doing and not its result.
             Some(copy) if !copy.meta.deleting => Remote::Copy(copy),
             _ => Remote::Unknown,
@@ -97,15 +97,15 @@ impl Fleet {
     }
 
     /// How a job has ended whose kind another controller queues. Its status at home does not tell us.
-    pub(super) fn external_result(&self, workload: &Workload, home: Home) -> Option<Ending> {
+    pub(super) fn external_result(&self, workload: &Workload, home: ManagerView) -> Option<Ending> {
         let job = home.jobs.owners(workload).next().filter(|job| job.kind.is_external())?;
         if let Remote::Copy(copy) = self.remote(job, home) { copy.ended.clone() } else { None }
     }
 
     /// A restore may leave a Workload finished, and its job not.
-    fn late_result<'a>(&'a self, job: &Job, workload: &Workload, home: Home<'a>) -> Option<&'a Job> {
+    fn late_result<'a>(&'a self, job: &Job, workload: &Workload, home: ManagerView<'a>) -> Option<&'a Job> {
         let cluster = Key::global(workload.status.placed_on().filter(|_| job.ended.is_none())?);
-        let copies = self.copies(&cluster, self.roster.live(&cluster)?, home);
+        let copies = self.copies(&cluster, self.registry.live(&cluster)?, home);
         copies.worker.copy(&job.object()).filter(|it| {
             it.ended.is_some()
                 && copies.ran(&it.meta, workload)
@@ -114,8 +114,8 @@ impl Fleet {
     }
 }
 
-fn out_of_reach(attempt: &Attempt, workload: &Workload, home: Home) -> String {
-    let (terms, cluster) = (home.admission.declared().terms_for(workload), attempt.cluster.name());
+fn out_of_reach(attempt: &Attempt, workload: &Workload, home: ManagerView) -> String {
+    let (terms, cluster) = (home.scheduler.cache().settings_for(workload), attempt.cluster.name());
     let Limits { lost_after, fenced, .. } = Limits::new(workload, &terms, home.jobs.may_run_twice(workload));
     let give_up = format!(
         "If the worker is gone for good, an administrator can run `roadstead cordon {cluster} --lost`"

@@ -5,25 +5,25 @@ use roadstead_api::kueue::{ClusterQueueSpec, MultiKueueConfigSpec, QuotaManageme
 use roadstead_api::validation::Validate;
 use roadstead_engine::{Amount, QueueSpec};
 use roadstead_model::cluster::{Key, Lane, Meta, Now, Stored, Write};
-use roadstead_model::messages::{Words, excerpt, list};
+use roadstead_model::messages::{Reason, excerpt, list};
 use roadstead_model::queues::local_queue_id;
 use roadstead_model::resources::{amount, quantity};
 use roadstead_model::text::fingerprint;
 use serde_json::{Value, json};
 
-use super::registry::Roster;
+use super::registry::WorkerRegistry;
 use super::status::set_condition;
-use super::worker::Survey;
-use crate::workloads::Declared;
+use super::worker::WorkerCache;
+use crate::workloads::ConfigCache;
 
 const CONDITION: &str = "MultiKueueManagerQuotaAutomation";
 
 /// The next write to a ClusterQueue's quotas, or to the condition that speaks of them.
-pub fn next_write(roster: &Roster, declared: &Declared, queue: &Key, now: Now) -> Option<Write> {
-    let Stored { meta, spec, status: stored } = declared.queues.get(queue)?;
-    let fleet = declared.fleet_name(spec).and_then(|name| declared.fleets.get(name));
+pub fn next_write(registry: &WorkerRegistry, cache: &ConfigCache, queue: &Key, now: Now) -> Option<Write> {
+    let Stored { meta, spec, status: stored } = cache.cluster_queues.get(queue)?;
+    let fleet = cache.fleet_name(spec).and_then(|name| cache.fleets.get(name));
     let follow = |fleet: &Stored<MultiKueueConfigSpec>| {
-        let tally = || Tally::take(roster, declared, queue, &fleet.spec.clusters).apply_to(spec);
+        let tally = || Tally::take(registry, cache, queue, &fleet.spec.clusters).apply_to(spec);
         Some(automation(meta, spec, fleet)?.and_then(|()| tally()))
     };
     let state = match fleet.and_then(follow) {
@@ -44,11 +44,11 @@ fn automation(
     queue: &Meta,
     spec: &ClusterQueueSpec,
     fleet: &Stored<MultiKueueConfigSpec>,
-) -> Option<Result<(), Words>> {
+) -> Option<Result<(), Reason>> {
     let left_alone = |reason, why: &str| {
         let key = keys::QUOTA_FROM_WORKERS;
         let advice = format!("To have it follow its workers', set the annotation {key} to \"true\".");
-        Some(Err(Words::new(reason, format!("Its quota stays as written, since {why}. {advice}"))))
+        Some(Err(Reason::new(reason, format!("Its quota stays as written, since {why}. {advice}"))))
     };
     let is_automated = fleet.spec.quota_management == Some(QuotaManagement::Automated);
     // `join` used to ask for that on behalf of the whole fleet, and meant only the queue that it made.
@@ -94,24 +94,24 @@ struct Tally<'a> {
 
 impl<'a> Tally<'a> {
     /// A worker that is out of reach counts as it was last seen, since its jobs still hold quota.
-    fn take(roster: &'a Roster, declared: &Declared, queue: &Key, clusters: &'a [String]) -> Self {
-        let feeding =
-            declared.local_queues.iter().filter(|(_, each)| each.spec.cluster_queue == queue.name());
+    fn take(registry: &'a WorkerRegistry, cache: &ConfigCache, queue: &Key, clusters: &'a [String]) -> Self {
+        let feeding = cache.local_queues.iter().filter(|(_, each)| each.spec.cluster_queue == queue.name());
         let feeding: Vec<_> = feeding.map(|(key, _)| key).collect();
         let mut tally = Self { queues: Vec::new(), unknown: Vec::new() };
         for name in clusters {
-            let worker = roster.workers.get(name.as_str());
+            let worker = registry.workers.get(name.as_str());
             let entered: Vec<_> =
-                feeding.iter().map(|it| local_queue_id(&declared.entrance(it, name))).collect();
-            tally.queues.extend(worker.into_iter().flat_map(|worker| worker.survey.fed_by(&entered)));
-            let is_current = worker.is_some_and(|it| Survey::QUOTA.iter().all(|kind| it.link.lists(*kind)));
+                feeding.iter().map(|it| local_queue_id(&cache.remote_queue(it, name))).collect();
+            tally.queues.extend(worker.into_iter().flat_map(|worker| worker.cache.fed_by(&entered)));
+            let is_current =
+                worker.is_some_and(|it| WorkerCache::QUOTA.iter().all(|kind| it.connection.lists(*kind)));
             tally.unknown.extend((!is_current).then_some(name));
         }
         tally
     }
 
     /// While the sum is only a part, no quota is lowered to it.
-    fn apply_to(&self, spec: &ClusterQueueSpec) -> Result<(Vec<ResourceGroup>, Words), Words> {
+    fn apply_to(&self, spec: &ClusterQueueSpec) -> Result<(Vec<ResourceGroup>, Reason), Reason> {
         let mut wanted = spec.clone();
         for group in &mut wanted.resource_groups {
             let has_one_flavor = group.flavors.len() == 1;
@@ -127,7 +127,7 @@ impl<'a> Tally<'a> {
         }
         wanted.validate().map_err(|errors| {
             let problem = excerpt(&errors.to_string());
-            Words::new(
+            Reason::new(
                 "UnsupportedConfiguration",
                 format!("Its workers' quota would make it invalid: {problem}."),
             )
@@ -148,7 +148,7 @@ impl<'a> Tally<'a> {
         quotas.fold(0, |sum, quota| sum.saturating_add(quota.nominal.max(0)))
     }
 
-    fn words(&self) -> Words {
+    fn words(&self) -> Reason {
         let unknown = list(self.unknown.iter().map(|name| format!("{name:?}")), ", ");
         let message = match self.unknown.is_empty() {
             true => "Its nominal quota is the sum of its workers'.".into(),
@@ -156,6 +156,6 @@ impl<'a> Tally<'a> {
                 "Its nominal quota follows its workers', but only upwards while that of {unknown} is unknown."
             ),
         };
-        Words::new("QuotaAutomated", message)
+        Reason::new("QuotaAutomated", message)
     }
 }

@@ -8,9 +8,9 @@ use base64::prelude::BASE64_STANDARD;
 use roadstead_api::keys;
 use roadstead_api::kueue::{ActiveStatus, KubeConfigSource, LocationType, MultiKueueClusterSpec};
 use roadstead_engine::Outage;
-use roadstead_model::cluster::{Agenda, Change, Health, Key, Kind, Meta, Now, Store};
+use roadstead_model::cluster::{Change, Health, Key, Kind, Meta, Now, Store, WorkQueue};
 use roadstead_model::fleet::Cordon;
-use roadstead_model::messages::{Words, excerpt};
+use roadstead_model::messages::{Reason, excerpt};
 use roadstead_model::{fleet, text};
 use serde::Deserialize;
 
@@ -21,7 +21,7 @@ use crate::jobs::KindRef;
 
 pub const REQUESTS_FAIL: &str = "RequestsFail";
 
-pub struct Roster {
+pub struct WorkerRegistry {
     pub identity: Identity,
     pub clusters: Store<MultiKueueClusterSpec, ActiveStatus>,
     pub workers: BTreeMap<Key, Worker>,
@@ -35,7 +35,7 @@ pub struct Roster {
 }
 
 /// Whether something holds of a worker, and why or why not. It is `None` while that is being found out.
-pub type State = Option<Result<Words, Words>>;
+pub type State = Option<Result<Reason, Reason>>;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -48,7 +48,7 @@ struct SecretData {
     kubeconfig: Option<String>,
 }
 
-impl Roster {
+impl WorkerRegistry {
     pub fn new(namespace: &str, identity: Identity) -> Self {
         Self {
             identity,
@@ -62,27 +62,29 @@ impl Roster {
         }
     }
 
-    pub fn observe(&mut self, kind: Kind, change: Change, agenda: &mut Agenda) -> Result<(), String> {
+    pub fn observe(&mut self, kind: Kind, change: Change, work_queue: &mut WorkQueue) -> Result<(), String> {
         let key = change.key().clone();
         match (kind, change.into_object()) {
-            (Kind::WORKER, Some(object)) => drop(self.clusters.insert(key.clone(), object.into_stored()?)),
-            (Kind::WORKER, None) => drop(self.clusters.remove(&key)),
+            (Kind::MULTIKUEUE_CLUSTER, Some(object)) => {
+                drop(self.clusters.insert(key.clone(), object.into_stored()?))
+            }
+            (Kind::MULTIKUEUE_CLUSTER, None) => drop(self.clusters.remove(&key)),
             (_, Some(object)) => {
                 drop(self.secrets.insert(key.clone(), object.read::<Secret>()?.data.kubeconfig))
             }
             (_, None) => drop(self.secrets.remove(&key)),
         }
         match kind {
-            Kind::WORKER => agenda.touch(key.of(kind)),
-            _ => agenda.extend(self.clusters.keys().map(|cluster| cluster.of(Kind::WORKER))),
+            Kind::MULTIKUEUE_CLUSTER => work_queue.enqueue(key.of(kind)),
+            _ => work_queue.extend(self.clusters.keys().map(|cluster| cluster.of(Kind::MULTIKUEUE_CLUSTER))),
         }
         Ok(())
     }
 
-    pub fn follow(&mut self, kind: &KindRef, agenda: &mut Agenda) {
+    pub fn follow(&mut self, kind: &KindRef, work_queue: &mut WorkQueue) {
         if replace_kind(&mut self.kinds, kind).is_none_or(|known| !Arc::ptr_eq(&known, kind)) {
-            self.workers.values_mut().for_each(|worker| worker.follow(kind));
-            agenda.extend(self.workers.keys().map(|cluster| cluster.of(Kind::WORKER)));
+            self.workers.values_mut().for_each(|worker| worker.watch_kind(kind));
+            work_queue.extend(self.workers.keys().map(|cluster| cluster.of(Kind::MULTIKUEUE_CLUSTER)));
         }
     }
 
@@ -103,7 +105,7 @@ impl Roster {
         }
     }
 
-    fn dial(&mut self, cluster: &Key, route: Result<Route, Words>, now: Now) -> Worker {
+    fn dial(&mut self, cluster: &Key, route: Result<Route, Reason>, now: Now) -> Worker {
         self.links_made += 1;
         let (number, unusable) = (self.links_made, route.as_ref().err().cloned());
         if let Ok(route) = route.clone() {
@@ -111,12 +113,13 @@ impl Roster {
         }
         let dial = Dial { number, route: Some(route), unusable };
         let mut worker = Worker::new(cluster.clone(), dial, self.identity.clone(), now);
-        self.kinds.values().for_each(|kind| worker.follow(kind));
+        self.kinds.values().for_each(|kind| worker.watch_kind(kind));
         worker
     }
 
     pub fn take_orders(&mut self) -> Vec<WorkerOrder> {
-        let of_links = self.workers.iter_mut().map(|(cluster, worker)| (cluster, worker.link.take_orders()));
+        let of_links =
+            self.workers.iter_mut().map(|(cluster, worker)| (cluster, worker.connection.take_commands()));
         let of_links = of_links.filter(|(_, orders)| !orders.is_empty());
         self.orders
             .drain(..)
@@ -124,21 +127,21 @@ impl Roster {
             .collect()
     }
 
-    fn route(&self, meta: &Meta, spec: &MultiKueueClusterSpec) -> Result<Route, Words> {
+    fn route(&self, meta: &Meta, spec: &MultiKueueClusterSpec) -> Result<Route, Reason> {
         Ok(Route {
             credentials: self.credentials(spec.cluster_source.kube_config.as_ref())?,
-            namespaces: fleet::namespaces(meta).map_err(|problem| Words::new("BadNamespaces", problem))?,
+            namespaces: fleet::namespaces(meta).map_err(|problem| Reason::new("BadNamespaces", problem))?,
             tokens: self.token_source(meta, spec.cluster_source.kube_config.as_ref())?,
             tunnel: meta.annotation(keys::TUNNEL).map(String::from),
         })
     }
 
-    fn token_source(&self, meta: &Meta, source: Option<&KubeConfigSource>) -> Result<TokenSource, Words> {
+    fn token_source(&self, meta: &Meta, source: Option<&KubeConfigSource>) -> Result<TokenSource, Reason> {
         let lifetime =
-            fleet::token_lifetime(meta).map_err(|problem| Words::new("BadTokenLifetime", problem))?;
+            fleet::token_lifetime(meta).map_err(|problem| Reason::new("BadTokenLifetime", problem))?;
         let secret = source.filter(|it| it.location_type == LocationType::Secret);
         Ok(match secret.zip(lifetime.filter(|it| !it.is_zero())) {
-            _ if meta.says(keys::OWN_TOKENS) => TokenSource::Home,
+            _ if meta.annotation_is_true(keys::OWN_TOKENS) => TokenSource::Home,
             Some((source, lifetime)) => {
                 TokenSource::Worker { secret: Key::new(&self.namespace, &source.location), lifetime }
             }
@@ -146,9 +149,9 @@ impl Roster {
         })
     }
 
-    fn credentials(&self, source: Option<&KubeConfigSource>) -> Result<Credentials, Words> {
+    fn credentials(&self, source: Option<&KubeConfigSource>) -> Result<Credentials, Reason> {
         let unsupported = || {
-            Words::new(
+            Reason::new(
                 "BadClusterProfile",
                 "ClusterProfiles are not supported: set spec.clusterSource.kubeConfig.",
             )
@@ -158,7 +161,7 @@ impl Roster {
             return Ok(Credentials::File(location.clone()));
         }
         let bad = |problem| {
-            Words::new(
+            Reason::new(
                 "BadKubeConfig",
                 format!("Secret {location:?} in namespace {:?} {problem}.", self.namespace),
             )
@@ -182,32 +185,35 @@ impl Roster {
     pub fn state(&self, cluster: &Key) -> State {
         let Some(worker) = self.workers.get(cluster) else {
             return (!self.clusters.contains_key(cluster))
-                .then(|| Err(Words::new("NotFound", "It has no MultiKueueCluster.")));
+                .then(|| Err(Reason::new("NotFound", "It has no MultiKueueCluster.")));
         };
-        match worker.link.health() {
+        match worker.connection.health() {
             Health::Down(problem) => {
                 let message = format!("The manager {}. It keeps trying.", excerpt(problem));
-                Some(Err(Words::new("ClientConnectionFailed", message)))
+                Some(Err(Reason::new("ClientConnectionFailed", message)))
             }
-            _ if worker.is_surveyed() => Some(Ok(Words::new("Active", "It is connected."))),
+            _ if worker.is_synced() => Some(Ok(Reason::new("Active", "It is connected."))),
             _ => worker.dial.unusable.clone().map(Err),
         }
     }
 
     /// Why a worker that is connected takes no jobs, or not those of some namespace, and whether that goes for all.
-    pub fn trouble(&self, cluster: &Key, now: Now) -> Option<(Words, bool)> {
-        let worker = self.workers.get(cluster).filter(|worker| worker.is_surveyed())?;
+    pub fn trouble(&self, cluster: &Key, now: Now) -> Option<(Reason, bool)> {
+        let worker = self.workers.get(cluster).filter(|worker| worker.is_synced())?;
         let words = |Outage { namespace, reason, .. }| {
             let within =
                 namespace.as_ref().map(|it| format!("In namespace {it:?} it")).unwrap_or("It".into());
             (
-                Words::new(REQUESTS_FAIL, format!("{within} {reason}. The manager keeps trying.")),
+                Reason::new(REQUESTS_FAIL, format!("{within} {reason}. The manager keeps trying.")),
                 namespace.is_none(),
             )
         };
         let silence = || {
             (
-                Words::new("NotAnswering", "It has left an offer unanswered, so its controller may be down."),
+                Reason::new(
+                    "NotAnswering",
+                    "It has left an offer unanswered, so its controller may be down.",
+                ),
                 true,
             )
         };
@@ -216,18 +222,18 @@ impl Roster {
             .outages()
             .next()
             .map(words)
-            .or_else(|| worker.pulse.distrusted_until(now).map(|_| silence()))
+            .or_else(|| worker.liveness.distrusted_until(now).map(|_| silence()))
     }
 
     /// Whether it fences. It is `None` too if it is not asked to.
     pub fn fencing(&self, cluster: &Key, now: Now) -> State {
         let worker =
             self.workers.get(cluster).filter(|worker| worker.lease.is_wanted() && worker.is_live())?;
-        if worker.link.lists(Kind::MANAGER_LEASE) {
+        if worker.connection.lists(Kind::MANAGER_LEASE) {
             return worker.lease.state(now);
         }
         let message = "The manager cannot list ManagerLeases there: the worker does not run Roadstead, or \
                        does not grant that.";
-        Some(Err(Words::new("NoLeases", message)))
+        Some(Err(Reason::new("NoLeases", message)))
     }
 }

@@ -7,21 +7,21 @@ use std::collections::HashMap;
 
 use indexmap::IndexSet;
 use roadstead_engine::{Name, Portion, Spread};
-use roadstead_model::cluster::{Agenda, Key, Kind, Lane, Write};
+use roadstead_model::cluster::{Key, Kind, Lane, WorkQueue, Write};
 use roadstead_model::queues::{labels, selects};
 use serde_json::json;
 
-use super::Home;
+use super::ManagerView;
 use crate::jobs::Job;
 use crate::workloads::Workload;
 
 pub const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
 
 /// That of the first rule for its pod, if that is a Deployment's.
-pub fn spread(workload: &Workload, home: Home) -> Option<Spread> {
+pub fn spread(workload: &Workload, home: ManagerView) -> Option<Spread> {
     workload.meta.controller.as_ref().filter(|owner| owner.is_a(Kind::POD))?;
-    let declared = home.admission.declared();
-    let rules = &declared.policy(declared.fleet_for(workload)?)?.replicas;
+    let cache = home.scheduler.cache();
+    let rules = &cache.policy(cache.fleet_for(workload)?)?.replicas;
     let pod = &home.jobs.owners(workload).next()?.meta;
     let set = pod.controller.as_ref().filter(|owner| owner.is_a(Kind::REPLICA_SET))?;
     let rule = rules.iter().find(|rule| selects(rule.pod_selector.as_ref(), &labels(&pod.labels)))?;
@@ -43,14 +43,20 @@ pub struct Ranks {
 }
 
 impl Ranks {
-    pub fn review(&mut self, key: &Key, spread: Option<&Spread>, home: Home, agenda: &mut Agenda) {
-        let holding = home.admission.workload(key).filter(|it| it.status.reservation().is_some());
+    pub fn review(
+        &mut self,
+        key: &Key,
+        spread: Option<&Spread>,
+        home: ManagerView,
+        work_queue: &mut WorkQueue,
+    ) {
+        let holding = home.scheduler.workload(key).filter(|it| it.status.reservation().is_some());
         let cluster = holding.and_then(|workload| workload.status.placed_on());
         let row = spread.zip(cluster).map(|(spread, cluster)| (spread.family.clone(), cluster.into()));
         if self.row_of.get(key) == row.as_ref() {
             return;
         }
-        agenda.extend(self.remove(key).map(|moved| moved.of(Kind::WORKLOAD)));
+        work_queue.extend(self.remove(key).map(|moved| moved.of(Kind::WORKLOAD)));
         if let Some(row) = row {
             self.rows.entry(row.clone()).or_default().insert(key.clone());
             self.row_of.insert(key.clone(), row);
@@ -69,10 +75,10 @@ impl Ranks {
         moved
     }
 
-    pub fn next_write(&self, pod: &Job, home: Home) -> Option<Write> {
+    pub fn next_write(&self, pod: &Job, home: ManagerView) -> Option<Write> {
         let row @ (_, cluster) = self.row_of.get(&pod.workload).filter(|_| !pod.meta.deleting)?;
         let rank = self.rows.get(row)?.get_index_of(&pod.workload)?.try_into().ok()?;
-        let portion = spread(home.admission.workload(&pod.workload)?, home)?.portion(cluster);
+        let portion = spread(home.scheduler.workload(&pod.workload)?, home)?.portion(cluster);
         let is_excess = portion.max.is_some_and(|max| rank >= max);
         let cost = i32::try_from(-portion.lateness(rank)).unwrap_or(i32::MAX);
         let cost = if is_excess { i32::MIN + 1 } else { cost }.to_string();

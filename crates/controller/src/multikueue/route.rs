@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use roadstead_model::cluster::{Key, Order, Signal};
-use roadstead_model::messages::Words;
+use roadstead_model::cluster::{Command, IoEvent, Key};
+use roadstead_model::messages::Reason;
 
 /// Where a worker's kubeconfig is.
 #[derive(Clone, PartialEq, Eq)]
@@ -45,7 +45,7 @@ pub enum WorkerOrder {
         route: Route,
     },
     HangUp(Key),
-    Relay(Key, Vec<Order>),
+    Relay(Key, Vec<Command>),
 }
 
 pub struct WorkerSignal {
@@ -56,9 +56,9 @@ pub struct WorkerSignal {
 }
 
 pub enum WorkerNews {
-    Signal(Signal),
+    Signal(IoEvent),
     /// No connection can be made with its credentials. Further tries follow.
-    Unusable(Words),
+    Unusable(Reason),
     /// Its credentials have to be read again.
     Outdated,
 }

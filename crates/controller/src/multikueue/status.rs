@@ -7,13 +7,13 @@ use roadstead_api::validation::Validate;
 use roadstead_model::cluster::{Key, Lane, Meta, Now, Write};
 use roadstead_model::fleet;
 use roadstead_model::fleet::Cordon;
-use roadstead_model::messages::{Words, counted, excerpt, list};
+use roadstead_model::messages::{Reason, counted, excerpt, list};
 
-use super::prefilter::Vetting;
-use super::registry::{Roster, State};
+use super::prefilter::Prefilter;
+use super::registry::{State, WorkerRegistry};
 use super::report::JobCounts;
-use super::worker::{Survey, Worker};
-use crate::workloads::{Declared, active_condition, condition};
+use super::worker::{Worker, WorkerCache};
+use crate::workloads::{ConfigCache, active_condition, condition};
 
 /// The condition of a MultiKueueCluster that gets no new jobs.
 pub const CORDONED: &str = "Cordoned";
@@ -38,32 +38,32 @@ pub fn set_condition(conditions: &mut Conditions, type_: &str, state: State, met
 
 /// What is being found out stays as it was last said.
 pub fn worker(
-    roster: &Roster,
+    registry: &WorkerRegistry,
     cluster: &Key,
     jobs: impl Fn() -> JobCounts,
     strays: usize,
     now: Now,
 ) -> Option<Write> {
-    let (stored, worker) = roster.clusters.get(cluster).zip(roster.workers.get(cluster))?;
-    let (mut status, meta, trouble) = (stored.status.clone(), &stored.meta, roster.trouble(cluster, now));
+    let (stored, worker) = registry.clusters.get(cluster).zip(registry.workers.get(cluster))?;
+    let (mut status, meta, trouble) = (stored.status.clone(), &stored.meta, registry.trouble(cluster, now));
     let of_all_jobs = trouble.clone().filter(|(_, concerns_all)| *concerns_all).map(|(words, _)| Err(words));
-    if let Some(it) = of_all_jobs.or_else(|| roster.state(cluster)) {
+    if let Some(it) = of_all_jobs.or_else(|| registry.state(cluster)) {
         active_condition(&mut status.conditions, it, meta, now.time);
     }
     let mut set = |type_, state| set_condition(&mut status.conditions, type_, state, meta, now);
-    set(CORDONED, roster.cordon(cluster).map(|cordon| Ok(cordoned(cordon, cluster, jobs))));
+    set(CORDONED, registry.cordon(cluster).map(|cordon| Ok(cordoned(cordon, cluster, jobs))));
     set(TAKES_JOBS, trouble.map(|(words, _)| Err(words)));
-    if worker.is_surveyed() {
+    if worker.is_synced() {
         set(
             STRAY_JOBS,
-            (strays > 0).then(|| Ok(Words::new("NoRecordAtHome", stray_advice(cluster.name(), strays)))),
+            (strays > 0).then(|| Ok(Reason::new("NoRecordAtHome", stray_advice(cluster.name(), strays)))),
         );
     }
-    let is_cut_off = matches!(roster.state(cluster), Some(Err(_)));
-    if worker.is_surveyed() || is_cut_off {
+    let is_cut_off = matches!(registry.state(cluster), Some(Err(_)));
+    if worker.is_synced() || is_cut_off {
         set("RoomVisible", (!is_cut_off).then(|| visibility(worker)));
     }
-    let fencing = roster.fencing(cluster, now);
+    let fencing = registry.fencing(cluster, now);
     if fencing.is_some() || is_cut_off || !worker.lease.is_wanted() {
         set("Fencing", fencing);
     }
@@ -77,9 +77,9 @@ pub fn stray_advice(cluster: &str, count: usize) -> String {
     )
 }
 
-pub fn cordoned(cordon: Cordon, cluster: &Key, jobs: impl Fn() -> JobCounts) -> Words {
+pub fn cordoned(cordon: Cordon, cluster: &Key, jobs: impl Fn() -> JobCounts) -> Reason {
     let Some(JobCounts { offered, placed, unreachable }) = (cordon != Cordon::Closed).then(jobs) else {
-        return Words::new(CORDONED, "It gets no new jobs.");
+        return Reason::new(CORDONED, "It gets no new jobs.");
     };
     let advice = match unreachable > 0 && cordon == Cordon::Draining {
         true => {
@@ -89,55 +89,62 @@ pub fn cordoned(cordon: Cordon, cluster: &Key, jobs: impl Fn() -> JobCounts) -> 
     };
     match offered + placed {
         0 if cordon == Cordon::Lost => {
-            Words::new(LOST, "It has been given up as lost, and its jobs have queued again.")
+            Reason::new(LOST, "It has been given up as lost, and its jobs have queued again.")
         }
-        0 => Words::new(DRAINED, "It gets no new jobs, and has none."),
-        1 => Words::new("Draining", format!("It gets no new jobs, and 1 has yet to leave.{advice}")),
-        left => Words::new("Draining", format!("It gets no new jobs, and {left} have yet to leave.{advice}")),
+        0 => Reason::new(DRAINED, "It gets no new jobs, and has none."),
+        1 => Reason::new("Draining", format!("It gets no new jobs, and 1 has yet to leave.{advice}")),
+        left => {
+            Reason::new("Draining", format!("It gets no new jobs, and {left} have yet to leave.{advice}"))
+        }
     }
 }
 
-fn visibility(worker: &Worker) -> Result<Words, Words> {
+fn visibility(worker: &Worker) -> Result<Reason, Reason> {
     let hidden: Vec<_> = worker.hidden().map(|kind| kind.plural).collect();
     if hidden.is_empty() {
-        return Ok(Words::new("Visible", "The manager watches its queues, its nodes and its pending pods."));
+        return Ok(Reason::new("Visible", "The manager watches its queues, its nodes and its pending pods."));
     }
     let message = format!("The manager cannot list its {}", list(hidden.iter(), ", "));
-    match Survey::QUOTA.iter().any(|kind| hidden.contains(&kind.plural)) {
-        true => Err(Words::new("QuotaHidden", format!("{message}, so it learns of room by trial offers."))),
-        false => Ok(Words::new("PartlyVisible", format!("{message}."))),
+    match WorkerCache::QUOTA.iter().any(|kind| hidden.contains(&kind.plural)) {
+        true => Err(Reason::new("QuotaHidden", format!("{message}, so it learns of room by trial offers."))),
+        false => Ok(Reason::new("PartlyVisible", format!("{message}."))),
     }
 }
 
 pub fn policy(
-    roster: &Roster,
-    vetting: &Vetting,
-    declared: &Declared,
+    registry: &WorkerRegistry,
+    prefilter: &Prefilter,
+    cache: &ConfigCache,
     policy: &Key,
     now: Now,
 ) -> Option<Write> {
-    let stored = declared.fleet_policies.get(policy)?;
-    let state = match (stored.spec.validate(), declared.fleets.get(policy)) {
-        (Err(errors), _) => Err(Words::new("InvalidSpec", format!("{}.", excerpt(&errors.to_string())))),
+    let stored = cache.fleet_policies.get(policy)?;
+    let state = match (stored.spec.validate(), cache.fleets.get(policy)) {
+        (Err(errors), _) => Err(Reason::new("InvalidSpec", format!("{}.", excerpt(&errors.to_string())))),
         (_, None) => Err(fleet::no_such_fleet(policy.name())),
-        (_, Some(fleet)) => Ok(failing_plugins(vetting, policy, &stored.spec)
-            .unwrap_or_else(|| policy_state(roster, &stored.spec, &fleet.spec, now))),
+        (_, Some(fleet)) => Ok(failing_plugins(prefilter, policy, &stored.spec)
+            .unwrap_or_else(|| policy_state(registry, &stored.spec, &fleet.spec, now))),
     };
     let mut status = stored.status.clone();
     active_condition(&mut status.conditions, state, &stored.meta, now.time);
     (status != stored.status).then(|| Write::replace_status(Lane::Status, &stored.meta, status))
 }
 
-fn failing_plugins(vetting: &Vetting, fleet: &Key, policy: &FleetPolicySpec) -> Option<Words> {
+fn failing_plugins(prefilter: &Prefilter, fleet: &Key, policy: &FleetPolicySpec) -> Option<Reason> {
     let each =
-        policy.plugins.iter().filter_map(|it| Some((&it.name, vetting.trouble(fleet.name(), &it.name)?)));
+        policy.plugins.iter().filter_map(|it| Some((&it.name, prefilter.trouble(fleet.name(), &it.name)?)));
     let each: Vec<_> =
         each.map(|(name, trouble)| format!("When last asked, plug-in {name:?} {trouble}.")).collect();
-    (!each.is_empty()).then(|| Words::new("PluginFailing", each.join(" ")))
+    (!each.is_empty()).then(|| Reason::new("PluginFailing", each.join(" ")))
 }
 
-fn policy_state(roster: &Roster, policy: &FleetPolicySpec, fleet: &MultiKueueConfigSpec, now: Now) -> Words {
-    let cannot_fence = |name: &&String| matches!(roster.fencing(&Key::global(name), now), Some(Err(_)));
+fn policy_state(
+    registry: &WorkerRegistry,
+    policy: &FleetPolicySpec,
+    fleet: &MultiKueueConfigSpec,
+    now: Now,
+) -> Reason {
+    let cannot_fence = |name: &&String| matches!(registry.fencing(&Key::global(name), now), Some(Err(_)));
     let unfenced = fleet
         .clusters
         .iter()
@@ -146,20 +153,20 @@ fn policy_state(roster: &Roster, policy: &FleetPolicySpec, fleet: &MultiKueueCon
     let unfenced: Vec<_> = unfenced.map(|name| format!("{name:?}")).collect();
     if !unfenced.is_empty() {
         let names = list(unfenced.iter(), ", ");
-        return Words::new("SomeCannotFence", format!("These cannot fence, and get no jobs: {names}."));
+        return Reason::new("SomeCannotFence", format!("These cannot fence, and get no jobs: {names}."));
     }
-    let labels = |name: &str| Some(fleet::cluster(&roster.clusters.get(name)?.meta).labels);
-    fleet::doubt(policy, fleet, labels)
-        .unwrap_or_else(|| Words::new("Ready", "It applies to the MultiKueueConfig of its name."))
+    let labels = |name: &str| Some(fleet::cluster(&registry.clusters.get(name)?.meta).labels);
+    fleet::policy_warning(policy, fleet, labels)
+        .unwrap_or_else(|| Reason::new("Ready", "It applies to the MultiKueueConfig of its name."))
 }
 
-pub fn check(roster: &Roster, declared: &Declared, check: &Key, now: Now) -> Option<Write> {
-    let stored = declared.checks.get(check).filter(|check| check.spec.is_multikueue())?;
-    let fleet = declared.fleet_of(&stored.spec);
+pub fn check(registry: &WorkerRegistry, cache: &ConfigCache, check: &Key, now: Now) -> Option<Write> {
+    let stored = cache.checks.get(check).filter(|check| check.spec.is_multikueue())?;
+    let fleet = cache.fleet_of(&stored.spec);
     let state = match (fleet, stored.spec.multikueue_config()) {
-        (Some(fleet), _) => fleet_state(roster, fleet)?,
-        (None, Some(name)) => Err(Words { reason: "BadConfig", ..fleet::no_such_fleet(name) }),
-        (None, None) => Err(Words::new(
+        (Some(fleet), _) => fleet_state(registry, fleet)?,
+        (None, Some(name)) => Err(Reason { reason: "BadConfig", ..fleet::no_such_fleet(name) }),
+        (None, None) => Err(Reason::new(
             "BadConfig",
             "Set spec.parameters to a MultiKueueConfig of apiGroup kueue.x-k8s.io.",
         )),
@@ -171,8 +178,9 @@ pub fn check(roster: &Roster, declared: &Declared, check: &Key, now: Now) -> Opt
 
 /// `None` while it hangs on connections that are still being made, so that a restart does not stop the
 /// queues.
-fn fleet_state(roster: &Roster, fleet: &MultiKueueConfigSpec) -> Option<Result<Words, Words>> {
-    let states: Vec<_> = fleet.clusters.iter().map(|name| (name, roster.state(&Key::global(name)))).collect();
+fn fleet_state(registry: &WorkerRegistry, fleet: &MultiKueueConfigSpec) -> Option<Result<Reason, Reason>> {
+    let states: Vec<_> =
+        fleet.clusters.iter().map(|name| (name, registry.state(&Key::global(name)))).collect();
     let faults = states
         .iter()
         .filter_map(|(name, state)| Some(format!("{name:?} ({})", state.as_ref()?.as_ref().err()?.reason)));
@@ -180,11 +188,11 @@ fn fleet_state(roster: &Roster, fleet: &MultiKueueConfigSpec) -> Option<Result<W
     let unusable = list(faults.iter(), ", ");
     if !states.iter().any(|(_, state)| matches!(state, Some(Ok(_)))) {
         let message = format!("No worker cluster can be used: {unusable}.");
-        return (faults.len() == states.len()).then(|| Err(Words::new("NoUsableClusters", message)));
+        return (faults.len() == states.len()).then(|| Err(Reason::new("NoUsableClusters", message)));
     }
     Some(Ok(if faults.is_empty() {
-        Words::new("Active", "Its worker clusters can be used.")
+        Reason::new("Active", "Its worker clusters can be used.")
     } else {
-        Words::new("SomeActiveClusters", format!("Some worker clusters cannot be used: {unusable}."))
+        Reason::new("SomeActiveClusters", format!("Some worker clusters cannot be used: {unusable}."))
     }))
 }

@@ -12,7 +12,7 @@ use roadstead_model::cluster::{Key, Meta, Now};
 use roadstead_model::fleet;
 use roadstead_model::fleet::Cordon;
 
-use super::Fleet;
+use super::MultiKueue;
 use super::copies::Copies;
 use super::identity::AttemptId;
 use crate::jobs::Job;
@@ -62,7 +62,7 @@ impl Copies<'_, '_> {
     pub fn is_stray(&self, offer @ Workload { meta, .. }: &Workload) -> bool {
         let name = meta.annotation(keys::HOME_NAME).unwrap_or(meta.key.name().trim_end_matches('~'));
         let at_home =
-            [meta.key.clone(), meta.key.sibling(name)].map(|key| self.home.admission.workload(&key));
+            [meta.key.clone(), meta.key.sibling(name)].map(|key| self.home.scheduler.workload(&key));
         let is_accounted_for = at_home.into_iter().flatten().any(|workload| records(workload, meta))
             || self.deleted.0.contains(workload_id(meta))
             || self.cluster_meta.is_some_and(|cluster| is_marked_for_deletion(meta, cluster));
@@ -89,19 +89,19 @@ impl Copies<'_, '_> {
             return false;
         };
         let is_recorded =
-            self.home.admission.workload(&job.workload).is_some_and(|it| records(it, &copy.meta));
+            self.home.scheduler.workload(&job.workload).is_some_and(|it| records(it, &copy.meta));
         copy.ended.is_some() && copy.meta.annotation(keys::HOME_JOB) == Some(&job.meta.uid) && !is_recorded
     }
 }
 
-impl Fleet {
+impl MultiKueue {
     /// A Workload that vanishes with its finalizer on, and unfinished, was not deleted: the store has lost it.
     pub fn workload_deleted(&mut self, workload @ Workload { meta, status, .. }: &Workload) {
         let is_deliberate = meta.deleting || status.is_finished() || !meta.has_finalizer(keys::IN_USE);
         let was_offered = status.attempt() > 0 || status.placed_on().is_some();
-        let is_clear = |cluster| self.roster.live(cluster).is_some_and(|it| it.offer(&meta.key).is_none());
+        let is_clear = |cluster| self.registry.live(cluster).is_some_and(|it| it.offer(&meta.key).is_none());
         let is_everywhere_clear =
-            self.roster.clusters.keys().chain(&status.placed_on().map(Key::global)).all(is_clear);
+            self.registry.clusters.keys().chain(&status.placed_on().map(Key::global)).all(is_clear);
         if is_deliberate && was_offered && !is_everywhere_clear {
             let deleted = &mut self.deleted.0;
             if deleted.len() >= MOST_DELETIONS_REMEMBERED {
@@ -116,7 +116,7 @@ impl Fleet {
 
     /// Those that this cluster once sent, and those of a manager that has not answered.
     pub fn strays(&self, cluster: &Key, now: Now) -> impl Iterator<Item = Stray> + use<'_> {
-        self.roster.workers.get(cluster).into_iter().flat_map(move |worker| {
+        self.registry.workers.get(cluster).into_iter().flat_map(move |worker| {
             let ours = worker
                 .strays
                 .iter()

@@ -5,51 +5,51 @@ use std::sync::Arc;
 use roadstead_api::policy::Plugin;
 use roadstead_engine::{Bar, Name};
 use roadstead_model::cluster::{Key, Owner};
-use roadstead_model::dependencies::Need;
+use roadstead_model::dependencies::ObjectReference;
 use serde_json::Value;
 
 use super::identity::Identity;
 
 pub enum Errand {
-    Vet(Query, Arc<Panel>),
-    Deliver(Consignment),
+    Vet(PrefilterRequest, Arc<PrefilterTargets>),
+    Deliver(DependencySync),
 }
 
 pub enum Tidings {
-    Vetted(Query, Answer),
+    Vetted(PrefilterRequest, PrefilterResult),
     /// An error follows the worker's name.
-    Delivered(Consignment, Result<(), String>),
+    Delivered(DependencySync, Result<(), String>),
 }
 
 /// Which workers will do for a job. Jobs that agree in all of this share one answer.
 #[derive(PartialEq, Eq, Hash)]
-pub struct Question {
+pub struct PrefilterInput {
     pub fleet: Name,
-    pub edition: Edition,
+    pub version: FleetVersion,
     pub namespace: String,
-    pub needs: Vec<Need>,
+    pub dependencies: Vec<ObjectReference>,
     /// A pod of each pod set, as JSON, if there are plug-ins to show them to.
     pub pods: Vec<String>,
 }
 
 /// It changes when a fleet or its policy is edited.
-pub type Edition = u64;
+pub type FleetVersion = u64;
 
 /// One asking of a question.
-pub struct Query {
-    pub question: Arc<Question>,
+pub struct PrefilterRequest {
+    pub input: Arc<PrefilterInput>,
     pub number: u64,
 }
 
 /// Who is asked, and about which workers.
-pub struct Panel {
+pub struct PrefilterTargets {
     pub identity: Identity,
     pub plugins: Vec<Plugin>,
-    pub sites: Vec<Site>,
+    pub workers: Vec<CandidateWorker>,
 }
 
 #[derive(Clone)]
-pub struct Site {
+pub struct CandidateWorker {
     pub name: Name,
     pub connected: bool,
     /// As plug-ins see it.
@@ -57,20 +57,20 @@ pub struct Site {
 }
 
 #[derive(Default, PartialEq)]
-pub struct Answer {
-    pub bars: Vec<(Name, Bar)>,
+pub struct PrefilterResult {
+    pub rejections: Vec<(Name, Bar)>,
     /// In thousandths of a score.
-    pub biases: Vec<(Name, i64)>,
+    pub scores: Vec<(Name, i64)>,
     /// Each plug-in that was asked, with how it failed if it did.
-    pub troubles: Vec<(String, Option<String>)>,
+    pub failures: Vec<(String, Option<String>)>,
 }
 
 /// What has to be on a worker before a job is placed there.
-pub struct Consignment {
+pub struct DependencySync {
     pub identity: Identity,
     pub cluster: Key,
     pub workload: Key,
     /// What is sent stays for as long as this or another such owner does.
     pub offer: Owner,
-    pub needs: Vec<Need>,
+    pub dependencies: Vec<ObjectReference>,
 }

@@ -3,7 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 use roadstead_api::pilots::{Demand, Mode, PilotPoolSpec};
 use roadstead_model::cluster::Key;
-use roadstead_model::messages::Words;
+use roadstead_model::messages::Reason;
 
 use super::probe::{Sighting, Slot};
 use super::size;
@@ -19,7 +19,7 @@ pub struct Lookout {
     /// It stays as it was last read while the pool is out of reach.
     pub demand: Option<Demand>,
     /// `None` until this run of the controller has heard from a probe.
-    pub state: Option<Result<Words, Words>>,
+    pub state: Option<Result<Reason, Reason>>,
     /// The probe whose log is being read.
     pub reading: Option<Key>,
     /// What the latest probe has read of our pilots, until that has been counted.
@@ -64,22 +64,22 @@ impl Lookout {
     ) {
         self.slots = sighting.as_mut().ok().map(|it| std::mem::take(&mut it.slots));
         self.state = Some(match sighting {
-            Ok(_) if spec.mode == Mode::Backfill => Ok(Words::new("Read", "Its collector takes the token.")),
-            Err(problem) if spec.mode == Mode::Backfill => Err(Words::new(
+            Ok(_) if spec.mode == Mode::Backfill => Ok(Reason::new("Read", "Its collector takes the token.")),
+            Err(problem) if spec.mode == Mode::Backfill => Err(Reason::new(
                 "Unreachable",
                 format!("Pilots may not be able to join it, and no hours are counted: {problem}."),
             )),
             Ok(Sighting { idle, is_partial, .. }) => {
                 self.demand = Some(size::demand(&idle, spec, now.into()));
                 Ok(match is_partial {
-                    true => Words::new(
+                    true => Reason::new(
                         "PartlyRead",
                         "Some of its schedds did not answer. The others' jobs count.",
                     ),
-                    false => Words::new("Read", "Its idle jobs are being read."),
+                    false => Reason::new("Read", "Its idle jobs are being read."),
                 })
             }
-            Err(problem) => Err(Words::new(
+            Err(problem) => Err(Reason::new(
                 "Unreachable",
                 format!(
                     "Its idle jobs cannot be read: {problem}. No pilots are started or withdrawn meanwhile."

@@ -3,16 +3,16 @@
 use roadstead_model::cluster::Key;
 
 /// Something that is wanted about one of a pool's Jobs.
-pub struct Reading {
+pub struct Inspection {
     pub pool: Key,
     pub job: Key,
     /// Its worker, if it has one, and the name that it has there.
     pub place: (Option<Key>, Key),
-    pub subject: Subject,
+    pub subject: InspectionKind,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Subject {
+pub enum InspectionKind {
     /// The log of a probe that has ended.
     Probe { has_succeeded: bool },
     /// The log of a pilot that has failed.

@@ -20,23 +20,23 @@ use std::collections::{BTreeMap, HashMap};
 use indexmap::IndexSet;
 use jiff::Timestamp;
 use roadstead_api::pilots::PilotPoolStatus;
-use roadstead_model::cluster::{Agenda, Change, Failure, Key, Kind, Lane, ObjectRef, Source, Write};
+use roadstead_model::cluster::{Change, Failure, Key, Kind, Lane, ObjectRef, Source, WorkQueue, Write};
 use roadstead_model::messages::excerpt;
 
-pub use self::inspection::{Reading, Subject};
+pub use self::inspection::{Inspection, InspectionKind};
 pub use self::manifests::Maker;
 use self::pool::{PilotPool, Pool, Review};
 use self::size::Size;
 use crate::jobs::{Job, Jobs};
-use crate::multikueue::{Fleet, Home};
-use crate::workloads::Declared;
+use crate::multikueue::{ManagerView, MultiKueue};
+use crate::workloads::ConfigCache;
 
 #[derive(Default)]
 pub struct Pilots {
     pools: BTreeMap<Key, Pool>,
     /// For each Job that is a pool's, or is about to be.
     pool_of: HashMap<Key, Key>,
-    readings: Vec<Reading>,
+    readings: Vec<Inspection>,
 }
 
 impl Pilots {
@@ -44,10 +44,15 @@ impl Pilots {
         Source::all(Kind::PILOT_POOL)
     }
 
-    pub fn observe(&mut self, change: Change, now: Timestamp, agenda: &mut Agenda) -> Result<(), String> {
+    pub fn observe(
+        &mut self,
+        change: Change,
+        now: Timestamp,
+        work_queue: &mut WorkQueue,
+    ) -> Result<(), String> {
         let key = change.key().clone();
         let new: Option<PilotPool> = change.into_object().map(|object| object.into_stored()).transpose()?;
-        agenda.touch(key.of(Kind::PILOT_POOL));
+        work_queue.enqueue(key.of(Kind::PILOT_POOL));
         match (self.pools.get_mut(&key), new) {
             (Some(pool), Some(new)) if pool.stored.meta.uid == new.meta.uid => pool.stored = new,
             // The garbage collector removes the Jobs of one that has gone.
@@ -61,9 +66,9 @@ impl Pilots {
     }
 
     /// Hears that a Job has been made, changed or deleted.
-    pub fn job_changed(&mut self, key: &Key, jobs: &Jobs, agenda: &mut Agenda) {
+    pub fn job_changed(&mut self, key: &Key, jobs: &Jobs, work_queue: &mut WorkQueue) {
         let Some(name) = self.pool_of.get(key) else { return };
-        agenda.touch(name.of(Kind::PILOT_POOL));
+        work_queue.enqueue(name.of(Kind::PILOT_POOL));
         if let Some(pool) = self.pools.get_mut(name).filter(|_| jobs.get(&key.of(Kind::JOB)).is_none()) {
             pool.members.remove(key);
             pool.planned.remove(key);
@@ -72,17 +77,17 @@ impl Pilots {
     }
 
     /// Any of them may depend on a queue that has been edited.
-    pub fn refresh(&self, agenda: &mut Agenda) {
-        agenda.extend(self.pools.keys().map(|pool| pool.of(Kind::PILOT_POOL)));
+    pub fn refresh(&self, work_queue: &mut WorkQueue) {
+        work_queue.extend(self.pools.keys().map(|pool| pool.of(Kind::PILOT_POOL)));
     }
 
     /// Looks at the pools that were touched, or whose Jobs were, and touches what is to be written.
     pub fn review(
         &mut self,
         touched: &mut IndexSet<ObjectRef>,
-        (home, fleet): (Home, &Fleet),
+        (home, fleet): (ManagerView, &MultiKueue),
         now: Timestamp,
-        agenda: &mut Agenda,
+        work_queue: &mut WorkQueue,
     ) {
         if self.pools.is_empty() {
             return;
@@ -99,7 +104,7 @@ impl Pilots {
                 .alarms
                 .into_iter()
                 .filter(|at| now < *at)
-                .for_each(|at| agenda.touch_at(key.of(Kind::PILOT_POOL), at));
+                .for_each(|at| work_queue.requeue_at(key.of(Kind::PILOT_POOL), at));
             self.readings.extend(review.readings);
             self.pool_of.extend(pool.planned.keys().map(|job| (job.clone(), key.clone())));
             touched.extend(pool.planned.keys().chain(&pool.unwanted).map(|job| job.of(Kind::JOB)));
@@ -124,11 +129,11 @@ impl Pilots {
     pub fn next_write(
         &self,
         ObjectRef { kind, key }: &ObjectRef,
-        home: Home,
+        home: ManagerView,
         now: Timestamp,
     ) -> Option<Write> {
         if *kind == Kind::PILOT_POOL {
-            return self.pools.get(key)?.status_write(home.admission.declared(), now);
+            return self.pools.get(key)?.status_write(home.scheduler.cache(), now);
         }
         let pool = self.pools.get(self.pool_of.get(key).filter(|_| *kind == Kind::JOB)?)?;
         match home.jobs.get(&key.of(Kind::JOB)) {
@@ -148,7 +153,7 @@ impl Pilots {
         &mut self,
         failure @ Failure { object, error, .. }: &Failure,
         now: Timestamp,
-        agenda: &mut Agenda,
+        work_queue: &mut WorkQueue,
     ) -> Option<()> {
         let is_final = failure.is_final();
         let pool = self
@@ -164,25 +169,25 @@ impl Pilots {
                 now,
             ),
         }
-        agenda.touch(pool.stored.meta.key.of(Kind::PILOT_POOL));
+        work_queue.enqueue(pool.stored.meta.key.of(Kind::PILOT_POOL));
         Some(())
     }
 
-    pub fn take_readings(&mut self) -> Vec<Reading> {
+    pub fn take_readings(&mut self) -> Vec<Inspection> {
         std::mem::take(&mut self.readings)
     }
 
     pub fn hear(
         &mut self,
-        reading: Reading,
+        reading: Inspection,
         text: Result<String, String>,
         now: Timestamp,
-        agenda: &mut Agenda,
+        work_queue: &mut WorkQueue,
     ) {
-        let Reading { pool: key, job, subject, .. } = reading;
+        let Inspection { pool: key, job, subject, .. } = reading;
         let Some(pool) = self.pools.get_mut(&key) else { return };
         match (subject, text) {
-            (Subject::Probe { has_succeeded }, log) if pool.lookout.reading.as_ref() == Some(&job) => {
+            (InspectionKind::Probe { has_succeeded }, log) if pool.lookout.reading.as_ref() == Some(&job) => {
                 let log = log.map_err(|problem| format!("the probe's log cannot be read: {problem}"));
                 pool.lookout.hear(
                     job,
@@ -191,22 +196,22 @@ impl Pilots {
                     now,
                 );
             }
-            (Subject::FailedPilot, Ok(log)) => pool.hear_of_failed(&log),
-            (Subject::StuckPilot, Ok(cause)) => pool.hear_of_stuck(&job, cause),
-            (Subject::StuckPilot, Err(problem)) => {
+            (InspectionKind::FailedPilot, Ok(log)) => pool.hear_of_failed(&log),
+            (InspectionKind::StuckPilot, Ok(cause)) => pool.hear_of_stuck(&job, cause),
+            (InspectionKind::StuckPilot, Err(problem)) => {
                 pool.hear_of_stuck(&job, format!("its pod cannot be read: {problem}"));
             }
             _ => {}
         }
-        agenda.touch(key.of(Kind::PILOT_POOL));
+        work_queue.enqueue(key.of(Kind::PILOT_POOL));
     }
 
     pub fn statuses(
         &self,
-        declared: &Declared,
+        cache: &ConfigCache,
         now: Timestamp,
     ) -> impl Iterator<Item = (&Key, PilotPoolStatus)> {
-        self.pools.iter().map(move |(key, pool)| (key, pool.status(declared, now)))
+        self.pools.iter().map(move |(key, pool)| (key, pool.status(cache, now)))
     }
 }
 

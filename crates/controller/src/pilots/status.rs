@@ -3,21 +3,21 @@
 use jiff::Timestamp;
 use roadstead_api::pilots::{Mode, PilotPoolStatus};
 use roadstead_model::cluster::{Lane, Stored, Write};
-use roadstead_model::messages::{Words, counted};
+use roadstead_model::messages::{Reason, counted};
 
 use super::pool::{Hindrance, Pool};
 use super::supply::most_pilots;
-use crate::workloads::{Declared, active_condition, condition};
+use crate::workloads::{ConfigCache, active_condition, condition};
 
 const POOL_REACHABLE: &str = "PoolReachable";
 
 impl Pool {
-    pub fn status(&self, declared: &Declared, now: Timestamp) -> PilotPoolStatus {
+    pub fn status(&self, cache: &ConfigCache, now: Timestamp) -> PilotPoolStatus {
         let (Stored { meta, status, .. }, is_by_demand) =
             (&self.stored, self.stored.spec.mode == Mode::Demand);
         let mut conditions = status.conditions.clone();
-        active_condition(&mut conditions, self.state(declared), meta, now);
-        if let Some(state @ (Ok(Words { reason, message }) | Err(Words { reason, message }))) =
+        active_condition(&mut conditions, self.state(cache), meta, now);
+        if let Some(state @ (Ok(Reason { reason, message }) | Err(Reason { reason, message }))) =
             &self.lookout.state
         {
             conditions.set(condition(POOL_REACHABLE, state.is_ok(), reason, message, meta, now));
@@ -36,28 +36,28 @@ impl Pool {
         }
     }
 
-    fn state(&self, declared: &Declared) -> Result<Words, Words> {
+    fn state(&self, cache: &ConfigCache) -> Result<Reason, Reason> {
         let Stored { meta, spec, .. } = &self.stored;
         self.footing.clone()?;
         if most_pilots(&spec.limits) == 0 {
-            return Err(Words::new("Paused", "Its spec.limits.pilots is 0."));
+            return Err(Reason::new("Paused", "Its spec.limits.pilots is 0."));
         }
         if let Some((failures, retry_at)) = self.record.backing_off().zip(self.record.retry_at()) {
             let (count, latest) = (counted(failures.count as usize, "pilot"), &failures.message);
-            return Err(Words::new(
+            return Err(Reason::new(
                 "BackingOff",
                 format!("{count} failed in a row. One more is tried from {retry_at}. {latest}"),
             ));
         }
         let queue =
-            declared.local_queues.get(&meta.key.sibling(&spec.queue_name)).map(|it| &*it.spec.cluster_queue);
+            cache.local_queues.get(&meta.key.sibling(&spec.queue_name)).map(|it| &*it.spec.cluster_queue);
         let is_opportunistic =
-            queue.and_then(|it| declared.policies.get(it)).is_some_and(|it| it.spec.opportunistic);
+            queue.and_then(|it| cache.queue_policies.get(it)).is_some_and(|it| it.spec.opportunistic);
         match (&self.lookout.state, spec.mode) {
             (Some(Err(_)), Mode::Demand) => {
-                Err(Words::new("PoolUnreachable", format!("See its condition {POOL_REACHABLE}.")))
+                Err(Reason::new("PoolUnreachable", format!("See its condition {POOL_REACHABLE}.")))
             }
-            _ if let Some((pilot, Some(cause))) = &self.health.stuck => Ok(Words::new(
+            _ if let Some((pilot, Some(cause))) = &self.health.stuck => Ok(Reason::new(
                 "NotStarting",
                 format!(
                     "Pilot {} has quota, and does not start: {}.",
@@ -66,10 +66,10 @@ impl Pool {
                 ),
             )),
             _ if let Some(why) = self.health.why_unclaimed => {
-                Ok(Words::new("NotClaimed", format!("Its pilots start, and get no jobs. {why}")))
+                Ok(Reason::new("NotClaimed", format!("Its pilots start, and get no jobs. {why}")))
             }
             _ if is_opportunistic => Ok(self.progress()),
-            _ => Ok(Words::new(
+            _ => Ok(Reason::new(
                 "NotOpportunistic",
                 format!(
                     "Its pilots compete as any job does. Give ClusterQueue {:?} a QueuePolicy with opportunistic: true.",
@@ -79,16 +79,16 @@ impl Pool {
         }
     }
 
-    fn progress(&self) -> Words {
+    fn progress(&self) -> Reason {
         let Some(Hindrance { message, is_lasting }) = &self.hindrance else {
-            return Words::new("Ready", "Its pilots use what is idle.");
+            return Reason::new("Ready", "Its pilots use what is idle.");
         };
         let reason = if *is_lasting { "NotAdmissible" } else { "Ready" };
-        Words::new(reason, format!("No pilot runs now. The oldest that waits is told: {message}"))
+        Reason::new(reason, format!("No pilot runs now. The oldest that waits is told: {message}"))
     }
 
-    pub fn status_write(&self, declared: &Declared, now: Timestamp) -> Option<Write> {
-        let status = self.status(declared, now);
+    pub fn status_write(&self, cache: &ConfigCache, now: Timestamp) -> Option<Write> {
+        let status = self.status(cache, now);
         (status != self.stored.status).then(|| Write::replace_status(Lane::Status, &self.stored.meta, status))
     }
 }

@@ -10,7 +10,7 @@ use roadstead_model::resources::pod_request;
 use serde_json::{Value, json};
 
 use crate::jobs::as_admitted;
-use crate::workloads::{Declared, Workload};
+use crate::workloads::{ConfigCache, Workload};
 
 const LONGEST_NAME: usize = 253;
 
@@ -18,7 +18,7 @@ pub struct Order<'a> {
     pub workload: &'a Workload,
     pub check: &'a CheckStatus,
     pub config: &'a ProvisioningRequestConfigSpec,
-    pub declared: &'a Declared,
+    pub cache: &'a ConfigCache,
 }
 
 /// Pod sets that are asked for as one, with the template of the first.
@@ -127,7 +127,7 @@ impl<'a> Order<'a> {
 
     /// The API server takes a pod's limits for the requests that it lacks, but not a template's.
     fn pod_template(&self, pod_set: &PodSet) -> Result<Value, String> {
-        let mut template = as_admitted(pod_set, self.workload, self.declared)?;
+        let mut template = as_admitted(pod_set, self.workload, self.cache)?;
         for list in ["/spec/containers", "/spec/initContainers"] {
             for container in template.pointer_mut(list).and_then(Value::as_array_mut).into_iter().flatten() {
                 let mut requests = container["resources"]["limits"].as_object().cloned().unwrap_or_default();

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::check_status::Made;
 use super::request::{Order, evictions};
-use crate::workloads::{CheckAnswer, Declared, Workload};
+use crate::workloads::{CheckAnswer, ConfigCache, Workload};
 
 #[derive(Default)]
 pub struct Case {
@@ -24,12 +24,11 @@ pub struct Case {
 }
 
 /// Those that have nodes made, while it is to have any.
-fn checks<'a>(Workload { status, .. }: &'a Workload, declared: &'a Declared) -> Vec<&'a CheckStatus> {
-    let provisions =
-        |it: &&CheckStatus| declared.checks.get(&*it.name).is_some_and(|it| it.spec.provisions());
+fn checks<'a>(Workload { status, .. }: &'a Workload, cache: &'a ConfigCache) -> Vec<&'a CheckStatus> {
+    let provisions = |it: &&CheckStatus| cache.checks.get(&*it.name).is_some_and(|it| it.spec.provisions());
     let admission = status.reservation().filter(|_| !status.is_evicted());
     let applies =
-        |it: &&CheckStatus| admission.is_some_and(|given| declared.checks_for(given).contains(&&*it.name));
+        |it: &&CheckStatus| admission.is_some_and(|given| cache.checks_for(given).contains(&&*it.name));
     status.admission_checks.iter().filter(provisions).filter(applies).collect()
 }
 
@@ -38,13 +37,13 @@ impl Case {
         self.made.is_empty() && self.planned.is_empty() && self.answers.is_empty()
     }
 
-    pub fn review(&mut self, workload: Option<&Workload>, declared: &Declared) {
+    pub fn review(&mut self, workload: Option<&Workload>, cache: &ConfigCache) {
         (self.planned, self.needed, self.answers) = Default::default();
         let Some(workload) = workload else { return };
-        for check in checks(workload, declared) {
-            let name = declared.checks.get(&*check.name).and_then(|it| it.spec.provisioning_config());
-            match name.and_then(|name| declared.provisioning.get(name)) {
-                Some(config) => self.pursue(&Order { workload, check, config: &config.spec, declared }),
+        for check in checks(workload, cache) {
+            let name = cache.checks.get(&*check.name).and_then(|it| it.spec.provisioning_config());
+            match name.and_then(|name| cache.provisioning_configs.get(name)) {
+                Some(config) => self.pursue(&Order { workload, check, config: &config.spec, cache }),
                 // The nodes that a job runs on are not given up for a slip in the settings.
                 None if check.state == CheckState::Ready => self.needed.extend(self.made.keys().cloned()),
                 None => {}

@@ -8,22 +8,22 @@ mod workload_pods;
 use std::collections::{BTreeSet, HashMap};
 
 use jiff::{SignedDuration, Timestamp};
-use roadstead_model::cluster::{Agenda, Change, Failure, Key, Kind, Link, Note, Source, Write};
+use roadstead_model::cluster::{Change, Connection, Failure, Key, Kind, KubeEvent, Source, WorkQueue, Write};
 
-pub use self::node_usage::Census;
+pub use self::node_usage::NodeUsage;
 use self::pod::Pod;
-use self::workload_pods::{Party, awaits_seats, seat_count};
-use crate::workloads::{Admission, SeatReport};
+use self::workload_pods::{WorkloadPods, awaits_seats, seat_count};
+use crate::workloads::{Scheduler, TopologyReport};
 
 /// Nothing tells a Workload that has its quota when others have left room for it.
 const RETRY: SignedDuration = SignedDuration::from_secs(5);
 
 #[derive(Default)]
-pub struct Nodes {
+pub struct Topology {
     stage: Stage,
-    census: Census,
+    node_usage: NodeUsage,
     /// By Workload.
-    parties: HashMap<Key, Party>,
+    workloads: HashMap<Key, WorkloadPods>,
     workload_of: HashMap<Key, Key>,
     /// The Workloads that are looked at again when a node changes.
     unsettled: BTreeSet<Key>,
@@ -40,7 +40,7 @@ enum Stage {
     Known,
 }
 
-impl Nodes {
+impl Topology {
     pub const KINDS: [Kind; 2] = [Kind::NODE, Kind::POD_ON_NODE];
 
     pub fn sources() -> [Source; 2] {
@@ -49,66 +49,66 @@ impl Nodes {
     }
 
     /// Has them watched for just as long as there is a Topology, and passes on what is seen.
-    pub fn follow(&mut self, link: &mut Link, admission: &mut Admission, agenda: &mut Agenda) {
-        match (self.stage, admission.declared().topologies.is_empty()) {
+    pub fn follow(&mut self, link: &mut Connection, scheduler: &mut Scheduler, work_queue: &mut WorkQueue) {
+        match (self.stage, scheduler.cache().topologies.is_empty()) {
             (Stage::Unwatched, true) => {}
             (Stage::Unwatched, false) => {
                 Self::sources()
                     .into_iter()
-                    .for_each(|source| link.follow(Source { optional: true, ..source }));
+                    .for_each(|source| link.watch(Source { optional: true, ..source }));
                 self.stage = Stage::Listing;
             }
             (_, true) => {
-                Self::KINDS.into_iter().for_each(|kind| link.unfollow(kind));
-                admission.hear_of_nodes(std::mem::take(self).census.retract());
+                Self::KINDS.into_iter().for_each(|kind| link.stop_watching(kind));
+                scheduler.hear_of_nodes(std::mem::take(self).node_usage.retract());
             }
             (Stage::Listing, _) if !Self::KINDS.iter().all(|kind| link.knows(*kind)) => {}
             (stage, _) => {
                 if stage == Stage::Listing {
-                    agenda.extend(self.parties.keys().map(|workload| workload.of(Kind::WORKLOAD)));
+                    work_queue.extend(self.workloads.keys().map(|workload| workload.of(Kind::WORKLOAD)));
                     self.stage = Stage::Told;
-                } else if self.census.has_edits() {
-                    self.touch_unsettled(agenda);
+                } else if self.node_usage.has_edits() {
+                    self.touch_unsettled(work_queue);
                 }
-                admission.hear_of_nodes(self.census.take_news());
+                scheduler.hear_of_nodes(self.node_usage.take_news());
             }
         }
     }
 
     /// Hears that the engine has decided.
-    pub fn settle(&mut self, agenda: &mut Agenda) {
+    pub fn settle(&mut self, work_queue: &mut WorkQueue) {
         if self.stage == Stage::Told {
             self.stage = Stage::Known;
-            self.touch_unsettled(agenda);
+            self.touch_unsettled(work_queue);
         }
     }
 
-    fn touch_unsettled(&self, agenda: &mut Agenda) {
-        agenda.extend(self.unsettled.iter().map(|workload| workload.of(Kind::WORKLOAD)));
+    fn touch_unsettled(&self, work_queue: &mut WorkQueue) {
+        work_queue.extend(self.unsettled.iter().map(|workload| workload.of(Kind::WORKLOAD)));
     }
 
-    pub fn observe(&mut self, kind: Kind, change: Change, agenda: &mut Agenda) -> Result<(), String> {
+    pub fn observe(&mut self, kind: Kind, change: Change, work_queue: &mut WorkQueue) -> Result<(), String> {
         if kind == Kind::NODE {
-            return self.census.observe_node(change);
+            return self.node_usage.observe_node(change);
         }
         let (key, object) = (change.key().clone(), change.into_object());
-        self.census.observe_pod(&key, object.as_ref())?;
+        self.node_usage.observe_pod(&key, object.as_ref())?;
         let new = object.as_ref().map(Pod::read).transpose()?.flatten();
         let before = self.workload_of.remove(&key);
-        let old = before.as_ref().and_then(|workload| self.parties.get_mut(workload)?.pods.remove(&key));
+        let old = before.as_ref().and_then(|workload| self.workloads.get_mut(workload)?.pods.remove(&key));
         if let Some(workload) = before {
-            if self.parties.get(&workload).is_some_and(|it| it.pods.is_empty() && it.report.is_none()) {
-                self.parties.remove(&workload);
+            if self.workloads.get(&workload).is_some_and(|it| it.pods.is_empty() && it.report.is_none()) {
+                self.workloads.remove(&workload);
                 self.unsettled.remove(&workload);
             }
-            agenda.touch(workload.of(Kind::WORKLOAD));
+            work_queue.enqueue(workload.of(Kind::WORKLOAD));
         }
         if let Some((workload, mut pod)) = new {
             pod.due =
                 old.filter(|old| old.meta.uid == pod.meta.uid && pod.is_gated()).and_then(|old| old.due);
-            agenda.touch(workload.of(Kind::WORKLOAD));
+            work_queue.enqueue(workload.of(Kind::WORKLOAD));
             self.workload_of.insert(key.clone(), workload.clone());
-            self.parties.entry(workload).or_default().pods.insert(key, pod);
+            self.workloads.entry(workload).or_default().pods.insert(key, pod);
         }
         Ok(())
     }
@@ -117,50 +117,59 @@ impl Nodes {
     pub fn review(
         &mut self,
         key: &Key,
-        admission: &mut Admission,
+        scheduler: &mut Scheduler,
         now: Timestamp,
-        agenda: &mut Agenda,
+        work_queue: &mut WorkQueue,
     ) -> bool {
         let is_due =
-            admission.workload(key).is_some_and(|it| awaits_seats(&it.status) || seat_count(&it.status) > 0);
-        let Some(mut party) = self.parties.remove(key).or_else(|| is_due.then(Party::default)) else {
+            scheduler.workload(key).is_some_and(|it| awaits_seats(&it.status) || seat_count(&it.status) > 0);
+        let Some(mut pods_of_workload) =
+            self.workloads.remove(key).or_else(|| is_due.then(WorkloadPods::default))
+        else {
             return false;
         };
-        let before = party.report.clone();
+        let before = pods_of_workload.report.clone();
         if matches!(self.stage, Stage::Told | Stage::Known) {
-            party.count_strangers(admission.workload(key), &mut self.census);
-            admission.hear_of_nodes(self.census.take_news());
+            pods_of_workload.count_strangers(scheduler.workload(key), &mut self.node_usage);
+            scheduler.hear_of_nodes(self.node_usage.take_news());
         }
         if self.stage == Stage::Known {
-            party.review(key, admission, now);
+            pods_of_workload.review(key, scheduler, now);
         }
-        agenda.extend(
-            party.pods.iter().filter(|(_, pod)| pod.due.is_some()).map(|(it, _)| it.of(Kind::POD_ON_NODE)),
+        work_queue.extend(
+            pods_of_workload
+                .pods
+                .iter()
+                .filter(|(_, pod)| pod.due.is_some())
+                .map(|(it, _)| it.of(Kind::POD_ON_NODE)),
         );
-        let awaits_room = matches!(party.report, Some(SeatReport::Awaited(_) | SeatReport::Unhealthy(_)));
+        let awaits_room = matches!(
+            pods_of_workload.report,
+            Some(TopologyReport::Awaited(_) | TopologyReport::Unhealthy(_))
+        );
         if let Some(at) = now.checked_add(RETRY).ok().filter(|_| awaits_room) {
-            agenda.touch_at(key.of(Kind::WORKLOAD), at);
+            work_queue.requeue_at(key.of(Kind::WORKLOAD), at);
         }
-        match admission
+        match scheduler
             .workload(key)
-            .is_some_and(|it| awaits_seats(&it.status) || party.is_unsettled(&it.status))
+            .is_some_and(|it| awaits_seats(&it.status) || pods_of_workload.is_unsettled(&it.status))
         {
             true => self.unsettled.insert(key.clone()),
             false => self.unsettled.remove(key),
         };
-        let has_changed = party.report != before;
-        if is_due || party.report.is_some() || !party.pods.is_empty() {
-            self.parties.insert(key.clone(), party);
+        let has_changed = pods_of_workload.report != before;
+        if is_due || pods_of_workload.report.is_some() || !pods_of_workload.pods.is_empty() {
+            self.workloads.insert(key.clone(), pods_of_workload);
         }
         has_changed
     }
 
     pub fn has_pods_of(&self, workload: &Key) -> bool {
-        self.parties.contains_key(workload)
+        self.workloads.contains_key(workload)
     }
 
-    pub fn report(&self, workload: &Key) -> Option<SeatReport> {
-        self.parties.get(workload)?.report.clone()
+    pub fn report(&self, workload: &Key) -> Option<TopologyReport> {
+        self.workloads.get(workload)?.report.clone()
     }
 
     pub fn pod_write(&self, pod: &Key, now: Timestamp) -> Option<Write> {
@@ -173,12 +182,12 @@ impl Nodes {
     }
 
     /// What to tell a pod's owner of a write to it that was refused.
-    pub fn refusal(&self, Failure { object, error, .. }: &Failure) -> Option<Note> {
+    pub fn refusal(&self, Failure { object, error, .. }: &Failure) -> Option<KubeEvent> {
         let pod = self.pod(&object.key).filter(|_| object.kind == Kind::POD_ON_NODE)?;
         Some(pod.note("WriteRefused", &format!("Cannot send it to its topology domain: {error}")).warning())
     }
 
     fn pod(&self, key: &Key) -> Option<&Pod> {
-        self.parties.get(self.workload_of.get(key)?)?.pods.get(key)
+        self.workloads.get(self.workload_of.get(key)?)?.pods.get(key)
     }
 }

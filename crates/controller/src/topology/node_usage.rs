@@ -9,7 +9,7 @@ use roadstead_engine::{Amount, Event, Instant, Name, NodeSpec, PODS, Terminating
 use roadstead_model::cluster::{Change, Key, Object, Stored};
 use roadstead_model::nodes::node;
 use roadstead_model::resources::{amount, pod_request};
-use roadstead_model::topology::is_seated;
+use roadstead_model::topology::has_topology_assignment;
 use roadstead_model::workload::instant;
 use serde::Deserialize;
 
@@ -17,7 +17,7 @@ use serde::Deserialize;
 const OVERDUE_AFTER_MILLIS: i64 = 2 * 60 * 1000;
 
 #[derive(Default)]
-pub struct Census {
+pub struct NodeUsage {
     nodes: HashMap<Name, Arc<NodeSpec>>,
     pods: HashMap<Key, Load>,
     used: HashMap<Name, BTreeMap<Name, Amount>>,
@@ -56,7 +56,7 @@ struct Status {
     phase: String,
 }
 
-impl Census {
+impl NodeUsage {
     pub fn observe_node(&mut self, change: Change) -> Result<(), String> {
         let name = change.key().0.clone();
         let new = change.into_object().as_ref().map(node).transpose()?;
@@ -74,7 +74,7 @@ impl Census {
     /// its seat may go to a replacement or be given back, while the pod is still on its node.
     pub fn observe_pod(&mut self, key: &Key, pod: Option<&Object>) -> Result<(), String> {
         let load = match pod {
-            Some(pod) if !is_seated(|key| pod.meta.annotation(key)) => Load::of(pod)?,
+            Some(pod) if !has_topology_assignment(|key| pod.meta.annotation(key)) => Load::of(pod)?,
             Some(pod) if pod.meta.deleting => {
                 let Deleted { metadata } = pod.read()?;
                 Load::of(pod)?.map(|load| load.stopping_by(metadata.deletion_timestamp))

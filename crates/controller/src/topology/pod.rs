@@ -7,8 +7,8 @@ use roadstead_api::keys;
 use roadstead_api::kueue::TopologyRequest;
 use roadstead_api::time::Time;
 use roadstead_engine::HOSTNAME;
-use roadstead_model::cluster::{Key, Kind, Lane, Meta, Note, Object, Stored, Write};
-use roadstead_model::topology::is_seated;
+use roadstead_model::cluster::{Key, Kind, KubeEvent, Lane, Meta, Object, Stored, Write};
+use roadstead_model::topology::has_topology_assignment;
 use serde::Deserialize;
 use serde_json::json;
 
@@ -51,7 +51,7 @@ struct Gate {
 impl Pod {
     /// With its Workload. One that is being deleted has given up its seat: its replacement may come at once.
     pub fn read(object: &Object) -> Result<Option<(Key, Self)>, String> {
-        let is_ours = is_seated(|key| object.meta.annotation(key)) && !object.meta.deleting;
+        let is_ours = has_topology_assignment(|key| object.meta.annotation(key)) && !object.meta.deleting;
         let Some(workload) = object.meta.annotation(keys::WORKLOAD).filter(|_| is_ours) else {
             return Ok(None);
         };
@@ -129,10 +129,10 @@ impl Pod {
         });
         let status = json!({"phase": "Failed", "message": message, "conditions": [condition]});
         Write::replace_status(Lane::Lifecycle, &self.meta, status)
-            .noting([self.note("PodTerminatedByKueue", message)])
+            .with_events([self.note("PodTerminatedByKueue", message)])
     }
 
-    pub fn note(&self, reason: &str, message: &str) -> Note {
-        Note::new(Kind::POD, &self.meta, STATUS_MANAGER, reason, message)
+    pub fn note(&self, reason: &str, message: &str) -> KubeEvent {
+        KubeEvent::new(Kind::POD, &self.meta, STATUS_MANAGER, reason, message)
     }
 }

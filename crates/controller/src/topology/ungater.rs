@@ -8,14 +8,14 @@ use roadstead_engine::{HOSTNAME, Name};
 use super::pod::{Domain, Due, Pod};
 
 /// The seats of one pod set.
-pub struct Usher<'a> {
+pub struct Ungater<'a> {
     levels: &'a [String],
     /// In the order of ranks, each with the rank that follows its last. A domain may come more than once.
     rows: Vec<(Domain, u64)>,
     free: HashMap<Domain, u64>,
 }
 
-impl<'a> Usher<'a> {
+impl<'a> Ungater<'a> {
     /// Nobody is sent to the hosts that are `lost`.
     pub fn new(assignment: &'a TopologyAssignment, lost: &[Name]) -> Self {
         let (mut rows, mut free, mut ranks) = (Vec::new(), HashMap::<Domain, u64>::new(), 0);
@@ -100,7 +100,7 @@ mod tests {
             from_value(json!([{"values": ["a"], "count": 2}, {"values": ["b"], "count": 1}])).unwrap();
         let assignment = TopologyAssignment::new(vec![HOSTNAME.into()], &domains);
         let request = TopologyRequest { pod_index_label: Some("rank".into()), ..TopologyRequest::default() };
-        let unseated = Usher::new(&assignment, lost).seat(pods.iter_mut().collect(), Some(&request));
+        let unseated = Ungater::new(&assignment, lost).seat(pods.iter_mut().collect(), Some(&request));
         let shown = pods.iter().map(|pod| match &pod.due {
             Some(Due::SendTo(domain)) => &domain[HOSTNAME],
             Some(Due::Replace) => "x",

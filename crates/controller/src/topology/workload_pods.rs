@@ -12,18 +12,18 @@ use roadstead_model::cluster::{Key, Kind};
 use roadstead_model::messages::nodes::{awaited, lost};
 use roadstead_model::topology::assignment;
 
-use super::node_usage::Census;
+use super::node_usage::NodeUsage;
 use super::pod::Pod;
-use super::ungater::Usher;
-use crate::workloads::{Admission, SeatReport, Workload};
+use super::ungater::Ungater;
+use crate::workloads::{Scheduler, TopologyReport, Workload};
 
 /// The most that `status.unhealthyNodes` holds.
 const MOST_UNHEALTHY: usize = 8;
 
 #[derive(Default)]
-pub struct Party {
+pub struct WorkloadPods {
     pub pods: BTreeMap<Key, Pod>,
-    pub report: Option<SeatReport>,
+    pub report: Option<TopologyReport>,
 }
 
 pub fn awaits_seats(status: &WorkloadStatus) -> bool {
@@ -46,7 +46,7 @@ pub fn seat_count(status: &WorkloadStatus) -> usize {
 fn needs_every_seat(Workload { meta, status, .. }: &Workload) -> bool {
     let is_owned_by_a_pod =
         meta.controller.iter().chain(meta.co_owners.values()).any(|it| it.is_a(Kind::POD));
-    (!is_owned_by_a_pod || meta.says(keys::IS_GROUP))
+    (!is_owned_by_a_pod || meta.annotation_is_true(keys::IS_GROUP))
         && status.reclaimable_pods.iter().all(|it| it.count == 0)
 }
 
@@ -57,7 +57,7 @@ fn is_stored(place: &Place, status: &WorkloadStatus) -> bool {
     !awaits_seats(status) && status.assignments().iter().all(is_as_found)
 }
 
-impl Party {
+impl WorkloadPods {
     /// Whether a change among the nodes could matter to it now.
     pub fn is_unsettled(&self, status: &WorkloadStatus) -> bool {
         self.report.is_some() || self.has_waiting_pods() || self.pods.len() < seat_count(status)
@@ -69,29 +69,30 @@ impl Party {
 
     /// A lost seat moves at once if there is room. If there is none, the job is evicted only once a pod needs that
     /// seat, so a job that is nearly done is not stopped for a node that it has no more use for.
-    pub fn review(&mut self, key: &Key, admission: &mut Admission, now: Timestamp) {
-        let holder = admission.workload(key).map(|it| &it.status);
+    pub fn review(&mut self, key: &Key, scheduler: &mut Scheduler, now: Timestamp) {
+        let holder = scheduler.workload(key).map(|it| &it.status);
         let Some(status) = holder.filter(|it| it.reservation().is_some() && !it.is_evicted()) else {
             self.report = None;
             return self.pods.values_mut().for_each(|pod| pod.due = None);
         };
-        if matches!(&self.report, Some(SeatReport::Found(place, _)) if !is_stored(place, status)) {
+        if matches!(&self.report, Some(TopologyReport::Found(place, _)) if !is_stored(place, status)) {
             return;
         }
         self.report = None;
         if awaits_seats(status) && status.admission_checks.iter().all(|it| it.state == CheckState::Ready) {
-            self.report = admission.find_seats(key, now).map(|found| match found {
-                Ok(place) => SeatReport::Found(place.into(), None),
-                Err(why) => SeatReport::Awaited(awaited(&why)),
+            self.report = scheduler.find_seats(key, now).map(|found| match found {
+                Ok(place) => TopologyReport::Found(place.into(), None),
+                Err(why) => TopologyReport::Awaited(awaited(&why)),
             });
         } else if status.is_admitted() && (self.is_unsettled(status) || !status.unhealthy_nodes.is_empty()) {
-            let recovered = (!status.unhealthy_nodes.is_empty()).then(|| SeatReport::Unhealthy(Vec::new()));
-            self.report = self.repair(key, admission, now).or(recovered);
+            let recovered =
+                (!status.unhealthy_nodes.is_empty()).then(|| TopologyReport::Unhealthy(Vec::new()));
+            self.report = self.repair(key, scheduler, now).or(recovered);
         }
     }
 
     /// If not every lost seat can move, moves one for each pod that has no seat.
-    fn repair(&mut self, key: &Key, admission: &mut Admission, now: Timestamp) -> Option<SeatReport> {
+    fn repair(&mut self, key: &Key, scheduler: &mut Scheduler, now: Timestamp) -> Option<TopologyReport> {
         let mut at_work = HashMap::<_, u32>::new();
         for pod in self.pods.values().filter(|pod| pod.is_bound()) {
             *at_work
@@ -106,21 +107,21 @@ impl Party {
             promises.filter_map(|(key, pod)| Some((key.clone(), pod.due.clone()?))).collect();
         // Until a pod waits, what looks like an outsider may be a pod of this job that lacks our annotations.
         let needs = Needs { running, wanted: &|_| None, minds_outsiders: self.has_waiting_pods() };
-        let all = admission.repair_seats(key, needs, now);
-        let unseated = self.seat_pods(admission.workload(key)?, all.as_ref().map_or(&[], |it| &it.nodes));
+        let all = scheduler.repair_seats(key, needs, now);
+        let unseated = self.seat_pods(scheduler.workload(key)?, all.as_ref().map_or(&[], |it| &it.nodes));
         let Repair { nodes, place } = all?;
-        let is_wanted = self.has_waiting_pods() || needs_every_seat(admission.workload(key)?);
+        let is_wanted = self.has_waiting_pods() || needs_every_seat(scheduler.workload(key)?);
         if unseated.is_empty() && !(place.is_some() && is_wanted) {
-            return Some(SeatReport::Unhealthy(nodes.into_iter().take(MOST_UNHEALTHY).collect()));
+            return Some(TopologyReport::Unhealthy(nodes.into_iter().take(MOST_UNHEALTHY).collect()));
         }
         // No pod is deleted before its new seat is stored, nor given another's while its own is on the move.
         for (_, pod) in self.pods.iter_mut().filter(|(key, pod)| pod.due != promised.get(*key).cloned()) {
             pod.due = None;
         }
         let wanted = &|pod_set: &str| Some(unseated.get(pod_set).copied().unwrap_or(0));
-        Some(match place.or_else(|| admission.repair_seats(key, Needs { wanted, ..needs }, now)?.place) {
-            Some(place) => SeatReport::Found(Arc::new(place), Some(lost(&nodes, true))),
-            None => SeatReport::Lost(lost(&nodes, false)),
+        Some(match place.or_else(|| scheduler.repair_seats(key, Needs { wanted, ..needs }, now)?.place) {
+            Some(place) => TopologyReport::Found(Arc::new(place), Some(lost(&nodes, true))),
+            None => TopologyReport::Lost(lost(&nodes, false)),
         })
     }
 
@@ -132,7 +133,7 @@ impl Party {
             let request =
                 spec.pod_sets.iter().find(|it| it.name == *name).and_then(|it| it.topology_request.as_ref());
             let pods = self.pods.values_mut().filter(|pod| pod.may_be_of(name)).collect();
-            let left = Usher::new(assignment, lost).seat(pods, request);
+            let left = Ungater::new(assignment, lost).seat(pods, request);
             unseated.extend((left > 0).then(|| (name.clone(), left.try_into().unwrap_or(u32::MAX))));
         }
         unseated
@@ -140,7 +141,7 @@ impl Party {
 
     /// A pod that has outlived its seat takes room as any other does. The pods of an evicted Workload count as
     /// terminating, because the watch may show their deletion only after the quota has gone back.
-    pub fn count_strangers(&self, workload: Option<&Workload>, census: &mut Census) {
+    pub fn count_strangers(&self, workload: Option<&Workload>, node_usage: &mut NodeUsage) {
         let given = workload.map_or(&[][..], |it| it.status.assignments());
         let evicted =
             workload.map(|it| &it.status).filter(|it| it.is_evicted() && it.reservation().is_none());
@@ -151,7 +152,7 @@ impl Party {
                 given.iter().any(|it| it.name == pod.pod_set() && it.topology_assignment.is_some());
             let load = pod.load.as_ref().filter(|_| !has_seat);
             let terminating = load.zip(released_at).map(|(load, at)| load.clone().stopping_by(at));
-            census.set_load(key, terminating.as_ref().or(load));
+            node_usage.set_load(key, terminating.as_ref().or(load));
         }
     }
 }

@@ -18,11 +18,11 @@ use roadstead_api::policy::UsageRecordSpec;
 use roadstead_engine::Name;
 use roadstead_model::cluster::{Change, Key, Kind, Lane, ObjectRef, Store, Write};
 use roadstead_model::resources::CPU;
-use roadstead_model::workload::Request;
+use roadstead_model::workload::WorkloadRequest;
 use serde_json::json;
 
 use self::account::{Account, Rates, Totals, add, date_of, next_midnight};
-pub use self::month::Reading;
+pub use self::month::UsageSnapshot;
 use self::month::{Month, with_more};
 use crate::workloads::Workload;
 use crate::workloads::deadlines::after;
@@ -59,9 +59,9 @@ struct OpenAccount {
 /// Its ClusterQueue, and what it has or last had there.
 fn rates_of(workload @ Workload { meta, status, .. }: &Workload) -> Option<(Name, Rates)> {
     // On a manager that is its own worker, it is the home Workload that counts.
-    let counts = status.conditions.holds(ADMITTED) && !meta.says(keys::AT_HOME);
+    let counts = status.conditions.holds(ADMITTED) && !meta.annotation_is_true(keys::AT_HOME);
     let admission = status.admission.as_ref().filter(|_| counts)?;
-    let request = Request::of(workload);
+    let request = WorkloadRequest::of(workload);
     let (cluster, mut rates) = (status.placed_on().map(Name::from), Rates::new());
     let grants = admission.pod_set_assignments.iter().flat_map(|given| request.assignment(given).grants);
     for grant in grants.filter(|it| it.amount > 0 && (&*it.resource == CPU || it.resource.contains('/'))) {
@@ -233,7 +233,7 @@ impl Meter {
     }
 
     /// What each of the `wanted` queues has used from this day on, up to this very moment.
-    pub fn read(&self, wanted: impl Fn(&str) -> bool, since: Date, now: Timestamp) -> Reading {
+    pub fn read(&self, wanted: impl Fn(&str) -> bool, since: Date, now: Timestamp) -> UsageSnapshot {
         let keys: BTreeSet<_> = self.stored.keys().chain(self.edited.keys()).collect();
         let months = keys.into_iter().filter_map(|key| self.record(key));
         let months = months.filter(|it| Some(since) <= it.last_day && wanted(&it.queue)).cloned().collect();
@@ -242,7 +242,7 @@ impl Meter {
             account.advance(now.as_second());
             (queue.clone(), account.unsaved)
         });
-        Reading { since, months, unsaved: unsaved.collect() }
+        UsageSnapshot { since, months, unsaved: unsaved.collect() }
     }
 }
 

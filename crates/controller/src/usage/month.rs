@@ -45,13 +45,13 @@ impl Month {
 }
 
 /// What the meter showed at one moment. It is cheap to take, and can be added up elsewhere.
-pub struct Reading {
+pub struct UsageSnapshot {
     pub(super) since: Date,
     pub(super) months: Vec<Month>,
     pub(super) unsaved: Vec<(Name, Totals)>,
 }
 
-impl Reading {
+impl UsageSnapshot {
     /// By ClusterQueue.
     pub fn days(self) -> BTreeMap<Name, Vec<DailyUsage>> {
         let mut usage = BTreeMap::<Name, Vec<DailyUsage>>::new();

@@ -8,12 +8,12 @@ use roadstead_model::cluster::Kind;
 use roadstead_model::queues::{local_queue_id, passes};
 use roadstead_model::resources::quantity;
 
-use super::{Reach, Scene, cause, name_of};
+use super::{Reach, StateView, cause, name_of};
 use crate::multikueue::{REQUESTS_FAIL, WorkerReport};
 
 const MOST_STRAYS: usize = 1000;
 
-impl Scene<'_> {
+impl StateView<'_> {
     /// One namespace is told of the workers that its jobs may go to, and not why one of them is at fault.
     pub fn cluster_summaries(&self, reach: &Reach, labels: &[Requirement]) -> Vec<ClusterSummary> {
         let (routes, is_admin) = (self.routes(reach), matches!(reach, Reach::Cluster));
@@ -21,8 +21,8 @@ impl Scene<'_> {
             |WorkerReport { meta, connected, health, placed, offered, unreachable, .. }: WorkerReport| {
                 let name = meta.key.name();
                 let with_it = self
-                    .admission
-                    .declared()
+                    .scheduler
+                    .cache()
                     .fleets
                     .iter()
                     .filter(|(_, it)| it.spec.clusters.iter().any(|each| each == name));
@@ -61,10 +61,10 @@ impl Scene<'_> {
 
     /// The LocalQueues within reach, by the fleet that they lead to.
     fn routes(&self, reach: &Reach) -> BTreeMap<&str, Vec<LocalQueueId>> {
-        let (declared, mut routes) = (self.admission.declared(), BTreeMap::<_, Vec<_>>::new());
-        for (key, queue) in declared.local_queues.iter().filter(|(key, _)| reach.covers(key)) {
-            let fed = declared.queues.get(&*queue.spec.cluster_queue);
-            if let Some(fleet) = fed.and_then(|fed| declared.fleet_name(&fed.spec)) {
+        let (cache, mut routes) = (self.scheduler.cache(), BTreeMap::<_, Vec<_>>::new());
+        for (key, queue) in cache.local_queues.iter().filter(|(key, _)| reach.covers(key)) {
+            let fed = cache.cluster_queues.get(&*queue.spec.cluster_queue);
+            if let Some(fleet) = fed.and_then(|fed| cache.fleet_name(&fed.spec)) {
                 routes.entry(fleet).or_default().push(local_queue_id(key));
             }
         }
@@ -76,8 +76,8 @@ impl Scene<'_> {
         worker: &str,
         local_queues: impl Iterator<Item = &'q LocalQueueId>,
     ) -> Option<Vec<Room>> {
-        let spec = self.admission.engine().worker(worker).filter(|spec| spec.connected)?;
-        let (ours, others) = self.admission.engine().use_of_worker(worker);
+        let spec = self.scheduler.engine().worker(worker).filter(|spec| spec.connected)?;
+        let (ours, others) = self.scheduler.engine().use_of_worker(worker);
         let Insight::Seen(seen) = &spec.insight else { return None };
         let entered: BTreeSet<_> =
             local_queues.filter_map(|id| seen.routes.get(seen.entrance(id))?.as_ref()).collect();

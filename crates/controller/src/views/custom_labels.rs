@@ -6,7 +6,7 @@ use roadstead_api::config::SourceKind;
 use roadstead_model::cluster::Key;
 use roadstead_model::queues::custom_value;
 
-use super::Scene;
+use super::StateView;
 
 /// The name and the value of each.
 pub type Labels = Vec<(String, String)>;
@@ -41,12 +41,12 @@ impl CustomValues {
     }
 }
 
-impl Scene<'_> {
+impl StateView<'_> {
     pub fn custom_values(&self) -> CustomValues {
-        let (labels, declared) = (&self.config.metrics.custom_labels, self.admission.declared());
-        let objects = (declared.queues.values().map(|it| (SourceKind::ClusterQueue, &it.meta)))
-            .chain(declared.local_queues.values().map(|it| (SourceKind::LocalQueue, &it.meta)))
-            .chain(declared.cohorts.values().map(|it| (SourceKind::Cohort, &it.meta)));
+        let (labels, cache) = (&self.config.metrics.custom_labels, self.scheduler.cache());
+        let objects = (cache.cluster_queues.values().map(|it| (SourceKind::ClusterQueue, &it.meta)))
+            .chain(cache.local_queues.values().map(|it| (SourceKind::LocalQueue, &it.meta)))
+            .chain(cache.cohorts.values().map(|it| (SourceKind::Cohort, &it.meta)));
         let read = |kind, meta| {
             labels.of(kind).map(|it| (it.metric_label(), custom_value(it, meta).into())).collect()
         };

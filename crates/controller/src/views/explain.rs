@@ -10,26 +10,26 @@ use roadstead_api::visibility::{
 use roadstead_engine::{Amount, Diagnosis, Name, Occupant, SlotReport, Why};
 use roadstead_model::cluster::Key;
 use roadstead_model::messages;
-use roadstead_model::messages::Waiter;
+use roadstead_model::messages::PendingWorkload;
 use roadstead_model::messages::diagnosis::{Findings, remedy, way_past};
 use roadstead_model::resources::quantity;
 use roadstead_model::spelling::nearest;
 use roadstead_model::workload::instant;
 
 use super::jobs::Subject;
-use super::{Reach, Scene, Unfound, Wanted, cause};
+use super::{Reach, StateView, Unfound, Wanted, cause};
 use crate::workloads::{Workload, job_name, job_state};
 
 const MOST_HOLDERS: usize = 20;
 const JOBS_FOR_EACH: usize = 5;
 
-impl Scene<'_> {
+impl StateView<'_> {
     /// Only the jobs within `reach` are named.
     pub fn explain(&self, wanted: &Wanted, reach: &Reach) -> Result<Explanation, Unfound> {
         let subject = self.find(wanted)?;
         let mut explanation = Explanation { job: self.row(subject, None), ..Explanation::default() };
         let Subject::Queued(workload) = subject else { return Ok(explanation) };
-        let (engine, key) = (self.admission.engine(), &workload.meta.key);
+        let (engine, key) = (self.scheduler.engine(), &workload.meta.key);
         explanation.timeline = timeline(workload);
         if let Some(queue) = self.line_of(key) {
             explanation.job.position =
@@ -38,9 +38,9 @@ impl Scene<'_> {
         }
         let reports = self.reports(workload, self.job_state(workload));
         if let Some((why, situation)) =
-            engine.why(&key.0).zip(self.admission.situation(key, &reports, self.now.time))
+            engine.why(&key.0).zip(self.scheduler.reconciler(key, &reports, self.now.time))
         {
-            situation.with_waiter(|waiter| self.examine(workload, (why, waiter), reach, &mut explanation));
+            situation.with_pending(|waiter| self.examine(workload, (why, waiter), reach, &mut explanation));
         } else if explanation.job.state == JobState::Held {
             let (namespace, job) = (key.namespace().unwrap_or_default(), &explanation.job.job);
             explanation.remedies = vec![format!("Run `roadstead release -n {namespace} {job}`.")];
@@ -51,11 +51,11 @@ impl Scene<'_> {
     fn examine(
         &self,
         workload: &Workload,
-        (why, waiter): (&Why, &Waiter),
+        (why, waiter): (&Why, &PendingWorkload),
         reach: &Reach,
         into: &mut Explanation,
     ) {
-        let engine = self.admission.engine();
+        let engine = self.scheduler.engine();
         into.remedies.extend(self.misspelt_queue(workload, why).or_else(|| remedy(why, waiter)));
         into.remedies.extend(self.blocker(workload, reach).filter(|_| *why == Why::Behind));
         let is_in_line =
@@ -98,7 +98,7 @@ impl Scene<'_> {
     }
 
     fn misspelt_queue(&self, Workload { meta, spec, .. }: &Workload, why: &Why) -> Option<String> {
-        let all = self.admission.declared().local_queues.keys().filter(|_| *why == Why::NoLocalQueue);
+        let all = self.scheduler.cache().local_queues.keys().filter(|_| *why == Why::NoLocalQueue);
         let beside = all.filter(|queue| queue.namespace() == meta.key.namespace()).map(Key::name);
         nearest(&spec.queue_name, beside)
             .map(|meant| format!("Name LocalQueue {meant:?}, if you meant that."))
@@ -106,7 +106,7 @@ impl Scene<'_> {
 
     /// Of the first in its line.
     fn blocker(&self, workload: &Workload, reach: &Reach) -> Option<String> {
-        let (engine, key) = (self.admission.engine(), &workload.meta.key);
+        let (engine, key) = (self.scheduler.engine(), &workload.meta.key);
         let first = Key(engine.line(self.line_of(key)?).next().filter(|it| **it != key.0)?.clone());
         let who = self.who(&first, reach)?;
         Some(match engine.diagnose(&first.0, instant(self.now.time))?.hopeless {
@@ -116,13 +116,13 @@ impl Scene<'_> {
     }
 
     fn way_past_booking(&self, why: &Why, fits: bool, reach: &Reach) -> Option<Vec<String>> {
-        let (Why::KeptFor(booked), engine) = (why, self.admission.engine()) else { return None };
+        let (Why::KeptFor(booked), engine) = (why, self.scheduler.engine()) else { return None };
         let who = self.who(&Key(booked.clone()), reach)?;
         Some(way_past(engine.booking_of(booked)?, &who, fits, self.now.time))
     }
 
     fn who(&self, workload: &Key, reach: &Reach) -> Option<String> {
-        let job = job_name(self.admission.workload(workload)?);
+        let job = job_name(self.scheduler.workload(workload)?);
         Some(match reach.covers(workload) {
             true => format!("{} {}", job.kind, workload.sibling(&job.name)),
             false => "a job of another namespace".into(),
@@ -155,11 +155,11 @@ impl Scene<'_> {
         reach: &Reach,
     ) -> QuotaHolder {
         let is_it = |slot: &SlotReport| (&slot.flavor, &slot.resource) == (flavor, resource);
-        let slot = self.admission.engine().queue_report(queue).slots.into_iter().find(is_it);
+        let slot = self.scheduler.engine().queue_report(queue).slots.into_iter().find(is_it);
         jobs.sort_by_key(|(amount, occupant)| (Reverse(*amount), &occupant.workload));
         let named = jobs.iter().filter_map(|(amount, occupant)| {
             let key = Some(Key(occupant.workload.clone())).filter(|key| reach.covers(key))?;
-            let workload = self.admission.workload(&key)?;
+            let workload = self.scheduler.workload(&key)?;
             Some(HoldingJob {
                 namespace: key.namespace()?.into(),
                 job: job_name(workload),

@@ -12,7 +12,7 @@ use roadstead_model::resources::units_per_whole;
 
 use super::custom_labels::Labels;
 use super::workload_counts::{ByState, Counts};
-use super::{Reach, Scene};
+use super::{Reach, StateView};
 use crate::workloads::local_queue_state;
 
 pub struct Gauge {
@@ -141,22 +141,22 @@ impl Samples {
     }
 }
 
-impl Scene<'_> {
+impl StateView<'_> {
     pub fn gauges(&self) -> Vec<Sample> {
-        let (mut samples, declared) = (Samples::default(), self.admission.declared());
+        let (mut samples, cache) = (Samples::default(), self.scheduler.cache());
         let (by_queue, by_local_queue) = self.workload_counts();
         let nobody = Counts::default();
-        for key in declared.queues.keys() {
+        for key in cache.cluster_queues.keys() {
             self.queue_gauges(key.name(), by_queue.get(key.name()).unwrap_or(&nobody), &mut samples);
         }
         let settings = &self.config.metrics.local_queue_metrics;
-        for (key, _) in declared.local_queues.iter().filter(|(_, queue)| has_metrics(&queue.meta, settings)) {
+        for (key, _) in cache.local_queues.iter().filter(|(_, queue)| has_metrics(&queue.meta, settings)) {
             let counts = by_local_queue.get(&(key.namespace(), key.name())).unwrap_or(&nobody);
             self.local_queue_gauges(key, counts, &mut samples);
         }
         self.cohort_gauges(&mut samples);
         self.worker_gauges(&mut samples);
-        for (pool, status) in self.pilots.statuses(self.admission.declared(), self.now.time) {
+        for (pool, status) in self.pilots.statuses(self.scheduler.cache(), self.now.time) {
             samples.pilots(pool, &status);
         }
         samples.writer("", self.writer);
@@ -186,8 +186,8 @@ impl Scene<'_> {
     }
 
     fn queue_gauges(&self, name: &str, counts: &Counts, samples: &mut Samples) {
-        let (engine, queue) = (self.admission.engine(), &[name]);
-        let (report, above) = (engine.queue_report(name), self.admission.declared().cohorts_above(name));
+        let (engine, queue) = (self.scheduler.engine(), &[name]);
+        let (report, above) = (engine.queue_report(name), self.scheduler.cache().cohorts_above(name));
         let [cohort, root] = [above.first(), above.last()].map(|it| it.copied().unwrap_or_default());
         self.by_state(counts, queue, [PENDING, RUNNING], samples);
         let (shapes, are_active) = (engine.shapes(name).count(), self.passes_over_none(name));
@@ -218,7 +218,7 @@ impl Scene<'_> {
 
     fn resource_gauges(&self, subject @ [_, name]: [&str; 2], slots: &[SlotReport], samples: &mut Samples) {
         let mut asked: BTreeMap<_, Amount> = slots.iter().map(|slot| (&slot.resource, 0)).collect();
-        for (shape, count) in self.admission.engine().shapes(name) {
+        for (shape, count) in self.scheduler.engine().shapes(name) {
             for (pod_set, (resource, each)) in
                 shape.pod_sets.iter().flat_map(|it| it.request.iter().map(move |each| (it, each)))
             {
@@ -245,9 +245,8 @@ impl Scene<'_> {
     }
 
     fn local_queue_gauges(&self, key: &Key, counts: &Counts, samples: &mut Samples) {
-        let (engine, declared, id) =
-            (self.admission.engine(), self.admission.declared(), local_queue_id(key));
-        let Some(spec) = declared.local_queues.get(key).map(|queue| &queue.spec) else { return };
+        let (engine, cache, id) = (self.scheduler.engine(), self.scheduler.cache(), local_queue_id(key));
+        let Some(spec) = cache.local_queues.get(key).map(|queue| &queue.spec) else { return };
         let (queue, fed, report) =
             (&[&*id.name, &*id.namespace], &[&*spec.cluster_queue], engine.local_queue_report(&id));
         self.by_state(counts, queue, [LOCAL_PENDING, LOCAL_RUNNING], samples);
@@ -257,7 +256,7 @@ impl Scene<'_> {
             .unadmitted
             .iter()
             .for_each(|(cause, it)| samples.count(LOCAL_UNADMITTED, &[queue, fed, cause], *it));
-        let active = if local_queue_state(spec, declared, engine).is_ok() { "True" } else { "False" };
+        let active = if local_queue_state(spec, cache, engine).is_ok() { "True" } else { "False" };
         samples.one_of(LOCAL_STATUS, queue, ["True", "False", "Unknown"], active);
         if let Some(turn) = engine.turn(&id) {
             samples.add(LOCAL_TURN, &[queue, fed], turn);
@@ -269,12 +268,12 @@ impl Scene<'_> {
     }
 
     fn cohort_gauges(&self, samples: &mut Samples) {
-        for (name, cohort) in &self.admission.engine().cohort_reports() {
+        for (name, cohort) in &self.scheduler.engine().cohort_reports() {
             let (parent, root) =
                 (cohort.ancestors.first().map_or("", |it| it), cohort.ancestors.last().unwrap_or(name));
             samples.count(COHORT_INFO, &[&[name, parent, root]], 1);
             samples.count(COHORT_RUNNING, &[&[name]], cohort.totals.admitted);
-            if let Some(share) = self.admission.engine().cohort_share(name) {
+            if let Some(share) = self.scheduler.engine().cohort_share(name) {
                 samples.add(COHORT_SHARE, &[&[name]], share.exact().unwrap_or(f64::NAN));
             }
             for slot in &cohort.totals.slots {

@@ -13,9 +13,9 @@ use roadstead_model::messages::excerpt;
 use roadstead_model::queues::passes;
 use roadstead_model::resources::sum;
 use roadstead_model::spelling::advice;
-use roadstead_model::workload::{Request, timestamp};
+use roadstead_model::workload::{WorkloadRequest, timestamp};
 
-use super::{Reach, Scene, cause, name_of};
+use super::{Reach, StateView, cause, name_of};
 use crate::jobs::{Job, PARENTS};
 use crate::workloads::{Workload, job_name, job_state};
 
@@ -104,13 +104,13 @@ fn is_meant(kind: &str, written: &str) -> bool {
     [Some(written), written.strip_suffix('s')].into_iter().flatten().any(|it| it.eq_ignore_ascii_case(kind))
 }
 
-impl<'a> Scene<'a> {
+impl<'a> StateView<'a> {
     fn subjects<'r>(&self, reach: &'r Reach) -> impl Iterator<Item = Subject<'a>> + use<'a, 'r> {
-        let lacks_one = |job: &&Job| job.ended.is_none() && self.admission.workload(&job.workload).is_none();
+        let lacks_one = |job: &&Job| job.ended.is_none() && self.scheduler.workload(&job.workload).is_none();
         let unqueued: BTreeMap<_, _> =
-            self.jobs.complainants().filter(lacks_one).map(|it| (&it.workload, it)).collect();
+            self.jobs.with_warnings().filter(lacks_one).map(|it| (&it.workload, it)).collect();
         let all = self
-            .admission
+            .scheduler
             .workloads()
             .map(Subject::Queued)
             .chain(unqueued.into_values().map(Subject::Unqueued));
@@ -120,7 +120,7 @@ impl<'a> Scene<'a> {
     /// A job's own name counts before a Workload's, and the newest of one kind before the others.
     pub(super) fn find(&self, Wanted { key, kind }: &Wanted) -> Result<Subject<'a>, Unfound> {
         let is_wanted = |name: &str| kind.as_deref().is_none_or(|written| is_meant(name, written));
-        let subject = |job: &'a Job| match self.admission.workload(&job.workload).filter(|it| job.owns(it)) {
+        let subject = |job: &'a Job| match self.scheduler.workload(&job.workload).filter(|it| job.owns(it)) {
             Some(workload) => Subject::Queued(workload),
             None => Subject::Unqueued(job),
         };
@@ -128,7 +128,7 @@ impl<'a> Scene<'a> {
         let mut found: Vec<_> =
             self.jobs.named(key).filter(|it| is_wanted(it.kind.kind().name)).map(subject).collect();
         if found.is_empty() {
-            found.extend(self.admission.workload(key).filter(|_| is_wanted("Workload")).map(Subject::Queued));
+            found.extend(self.scheduler.workload(key).filter(|_| is_wanted("Workload")).map(Subject::Queued));
         }
         if found.is_empty() {
             found.extend(self.subjects(&reach).filter(|subject| {
@@ -164,10 +164,10 @@ impl<'a> Scene<'a> {
     }
 
     fn cluster_queue(&self, subject: Subject<'a>) -> Option<&'a str> {
-        let declared = self.admission.declared();
-        let named = || declared.local_queues.get(&subject.key().sibling(subject.local_queue()));
+        let cache = self.scheduler.cache();
+        let named = || cache.local_queues.get(&subject.key().sibling(subject.local_queue()));
         match subject {
-            Subject::Queued(workload) => declared.queue_of(workload),
+            Subject::Queued(workload) => cache.queue_of(workload),
             Subject::Unqueued(_) => named().map(|queue| queue.spec.cluster_queue.as_str()),
         }
     }
@@ -222,12 +222,12 @@ impl<'a> Scene<'a> {
 
     /// The ClusterQueue in which a Workload waits, if that exists.
     pub(super) fn line_of(&self, workload: &Key) -> Option<&'a str> {
-        let queue = &**self.admission.engine().waits_in(&workload.0)?;
-        self.admission.declared().queues.contains_key(queue).then_some(queue)
+        let queue = &**self.scheduler.engine().waits_in(&workload.0)?;
+        self.scheduler.cache().cluster_queues.contains_key(queue).then_some(queue)
     }
 
     fn position(&self, subject: Subject<'a>, positions: &mut Positions<'a>) -> Option<usize> {
-        let engine = self.admission.engine();
+        let engine = self.scheduler.engine();
         let queue = self.line_of(subject.key())?;
         let line =
             positions.entry(queue).or_insert_with(|| engine.line(queue).map(|it| &**it).zip(1..).collect());
@@ -248,8 +248,8 @@ impl<'a> Scene<'a> {
             requests: workload.map(|it| self.requests(it)).unwrap_or_default(),
             reason,
             message,
-            estimate: workload.and_then(|it| self.admission.estimate(it)),
-            backfill_reservation: self.admission.engine().booking_of(&subject.key().0).map(|it| {
+            estimate: workload.and_then(|it| self.scheduler.estimate(it)),
+            backfill_reservation: self.scheduler.engine().booking_of(&subject.key().0).map(|it| {
                 BackfillReservation {
                     cluster: it.cluster().map(ToString::to_string),
                     starts_by: it.starts_by.map(|at| timestamp(at).into()),
@@ -261,7 +261,7 @@ impl<'a> Scene<'a> {
 
     /// The engine knows of a wait before the Workload says so.
     pub(super) fn cause(&self, subject: Subject) -> Cause {
-        let complaint = |job| self.jobs.complaint(job).cloned().map(cause);
+        let complaint = |job| self.jobs.warning(job).cloned().map(cause);
         let known = match subject {
             Subject::Unqueued(job) => complaint(job),
             Subject::Queued(workload) if subject.state() <= JobState::Held => {
@@ -278,12 +278,12 @@ impl<'a> Scene<'a> {
     }
 
     fn requests(&self, workload @ Workload { status, .. }: &Workload) -> ResourceList {
-        let request = Request::of(workload);
+        let request = WorkloadRequest::of(workload);
         let each: Vec<_> =
             match status.reservation().or(status.admission.as_ref().filter(|_| status.is_finished())) {
                 Some(given) => given.pod_set_assignments.iter().map(|it| it.resource_usage.clone()).collect(),
                 None => request
-                    .totals(&self.admission.declared().pricing)
+                    .totals(&self.scheduler.cache().effective_requests)
                     .into_iter()
                     .map(|it| it.resources)
                     .collect(),

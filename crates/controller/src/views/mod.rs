@@ -15,30 +15,30 @@ use std::collections::BTreeSet;
 use roadstead_api::config::Configuration;
 use roadstead_api::visibility::{Cause, Name};
 use roadstead_model::cluster::{Key, Meta, Now, Writer};
-use roadstead_model::messages::Words;
+use roadstead_model::messages::Reason;
 
 pub use self::custom_labels::CustomValues;
 pub use self::gauges::{GAUGES, Sample};
 pub use self::jobs::{JobFilter, JobOrder, Unfound, Wanted};
-pub use self::pod_location::{Trail, Whereabouts};
+pub use self::pod_location::{PodLocation, PodSelector};
 pub use self::queues::usage_summaries;
 use crate::coverage::Coverage;
 use crate::jobs::Jobs;
-use crate::multikueue::{Fleet, Home};
+use crate::multikueue::{ManagerView, MultiKueue};
 use crate::pilots::Pilots;
 use crate::provisioning::Provisioning;
-use crate::topology::Nodes;
-use crate::workloads::{Admission, CopyReport, JobReport, PodReport, Reports, Workload};
+use crate::topology::Topology;
+use crate::workloads::{CopyReport, JobReport, PodReport, Reports, Scheduler, Workload};
 
 #[derive(Clone, Copy)]
-pub struct Scene<'a> {
+pub struct StateView<'a> {
     pub config: &'a Configuration,
-    pub admission: &'a Admission,
+    pub scheduler: &'a Scheduler,
     pub jobs: &'a Jobs,
     pub coverage: &'a Coverage,
-    pub fleet: &'a Fleet,
+    pub fleet: &'a MultiKueue,
     pub pilots: &'a Pilots,
-    pub nodes: &'a Nodes,
+    pub nodes: &'a Topology,
     pub provisioning: &'a Provisioning,
     pub writer: &'a Writer,
     pub now: Now,
@@ -60,26 +60,26 @@ impl Reach {
     }
 }
 
-impl<'a> Scene<'a> {
-    pub fn home(&self) -> Home<'a> {
-        Home { admission: self.admission, jobs: self.jobs }
+impl<'a> StateView<'a> {
+    pub fn home(&self) -> ManagerView<'a> {
+        ManagerView { scheduler: self.scheduler, jobs: self.jobs }
     }
 
     pub fn job_state(&self, workload: &Workload) -> JobReport {
-        let job = self.jobs.state(workload, self.admission, self.writer, self.now.time);
+        let job = self.jobs.report(workload, self.scheduler, self.writer, self.now.time);
         self.fleet.with_answers(workload, job, self.home())
     }
 
     pub fn reports(&self, workload: &Workload, job: JobReport) -> Reports {
         let pods = match self.fleet.placed_offer(workload, self.home()) {
             Some(offer) => {
-                let pods = self.admission.declared().pods_on_worker(workload, offer, self.now.time);
+                let pods = self.scheduler.cache().pods_on_worker(workload, offer, self.now.time);
                 PodReport {
                     are_ready: pods.are_ready || self.fleet.is_copy_ready(workload, self.home()),
                     ..pods
                 }
             }
-            None => self.coverage.report(workload, &job, self.admission),
+            None => self.coverage.report(workload, &job, self.scheduler),
         };
         let (unseen, copy) =
             (self.jobs.why_unseen(workload), self.fleet.copy_report(workload, &job, self.home()));
@@ -87,24 +87,24 @@ impl<'a> Scene<'a> {
             pods,
             job,
             is_stale: unseen.is_some() || matches!(copy, CopyReport::OutOfReach(_)),
-            obstacle: unseen.or_else(|| self.fleet.obstacle(workload)),
+            blocker: unseen.or_else(|| self.fleet.blocker(workload)),
             copy,
-            fleet: self.fleet.verdict(workload),
-            berths: self.fleet.berths(workload, self.home()),
-            seats: self.nodes.report(&workload.meta.key),
+            attempt: self.fleet.attempt_state(workload),
+            remote_usage: self.fleet.remote_usage(workload, self.home()),
+            topology: self.nodes.report(&workload.meta.key),
             checks: self.provisioning.answers(&workload.meta.key),
         }
     }
 
     /// Why a Workload waits for quota, if it does.
-    pub fn why(&self, workload: &Workload) -> Option<Words> {
+    pub fn why(&self, workload: &Workload) -> Option<Reason> {
         let reports = self.reports(workload, self.job_state(workload));
-        self.admission.situation(&workload.meta.key, &reports, self.now.time)?.explanation()
+        self.scheduler.reconciler(&workload.meta.key, &reports, self.now.time)?.explanation()
     }
 
     /// The ClusterQueues that the LocalQueues within reach feed.
     fn fed_queues(&self, reach: &Reach) -> BTreeSet<&'a str> {
-        let within = self.admission.declared().local_queues.iter().filter(|(key, _)| reach.covers(key));
+        let within = self.scheduler.cache().local_queues.iter().filter(|(key, _)| reach.covers(key));
         within.map(|(_, queue)| queue.spec.cluster_queue.as_str()).collect()
     }
 }
@@ -117,6 +117,6 @@ fn name_of(meta: &Meta) -> Name {
     }
 }
 
-fn cause(Words { reason, message }: Words) -> Cause {
+fn cause(Reason { reason, message }: Reason) -> Cause {
     Cause { reason: reason.into(), message }
 }

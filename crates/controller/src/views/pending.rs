@@ -6,23 +6,23 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use roadstead_api::visibility::{OwnedName, PendingWorkload};
 use roadstead_model::cluster::{Key, Owner};
 
-use super::{Scene, name_of};
+use super::{StateView, name_of};
 use crate::workloads::Workload;
 
-impl Scene<'_> {
+impl StateView<'_> {
     /// Those of a LocalQueue if the key has a namespace, and else of a ClusterQueue. `None` if there is no
     /// such queue.
     pub fn pending(&self, queue: &Key, offset: usize, limit: usize) -> Option<Vec<PendingWorkload>> {
-        let declared = self.admission.declared();
+        let cache = self.scheduler.cache();
         let cluster_queue = match queue.namespace() {
-            Some(_) => declared.local_queues.get(queue)?.spec.cluster_queue.as_str(),
-            None => declared.queues.get(queue)?.meta.key.name(),
+            Some(_) => cache.local_queues.get(queue)?.spec.cluster_queue.as_str(),
+            None => cache.cluster_queues.get(queue)?.meta.key.name(),
         };
         let line = self
-            .admission
+            .scheduler
             .engine()
             .line(cluster_queue)
-            .filter_map(|it| self.admission.workload(&Key(it.clone())));
+            .filter_map(|it| self.scheduler.workload(&Key(it.clone())));
         let mut ahead = HashMap::new();
         let placed = line.enumerate().map(|(position, workload)| {
             let local_queue = (workload.meta.key.namespace(), workload.spec.queue_name.as_str());

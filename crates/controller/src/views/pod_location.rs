@@ -4,31 +4,31 @@ use roadstead_api::keys;
 use roadstead_api::visibility::JobState;
 use roadstead_model::cluster::{Key, Kind, Meta, ObjectRef, Source};
 
-use super::{Scene, Unfound, Wanted};
+use super::{StateView, Unfound, Wanted};
 use crate::workloads::job_state;
 
 const JOB_NAME: &str = "job-name";
 
-pub struct Whereabouts {
+pub struct PodLocation {
     /// Its worker, if it has one.
     pub cluster: Option<Key>,
     /// That worker is known to be out of reach.
     pub is_cut_off: bool,
     /// It is `None` if it can have no pods now.
-    pub trail: Option<Trail>,
+    pub selector: Option<PodSelector>,
     pub unfinished: bool,
     /// How it stands.
     pub message: String,
 }
 
-pub struct Trail {
+pub struct PodSelector {
     workload: Key,
     /// Narrows the search, for a kind whose pods are known to have it.
     label: Option<String>,
     on_worker: bool,
 }
 
-impl Trail {
+impl PodSelector {
     /// With a `name`, only that pod.
     pub fn source(&self, name: Option<&str>) -> Source {
         let mark = if self.on_worker { keys::WORKER_POD } else { keys::POD_SET };
@@ -46,15 +46,15 @@ impl Trail {
     }
 }
 
-impl Scene<'_> {
-    pub fn whereabouts(&self, wanted: &Wanted) -> Result<Whereabouts, Unfound> {
+impl StateView<'_> {
+    pub fn pod_location(&self, wanted: &Wanted) -> Result<PodLocation, Unfound> {
         let subject = self.find(wanted)?;
         let message = self.cause(subject).message;
         let Some(workload) = subject.workload() else {
-            return Ok(Whereabouts {
+            return Ok(PodLocation {
                 cluster: None,
                 is_cut_off: false,
-                trail: None,
+                selector: None,
                 unfinished: true,
                 message,
             });
@@ -68,7 +68,7 @@ impl Scene<'_> {
             None => object.key,
         };
         let label = job.map(|job| format!("{JOB_NAME}={}", there(job.object()).name()));
-        let trail = is_there.then(|| Trail {
+        let trail = is_there.then(|| PodSelector {
             workload: self.fleet.offer_name(workload),
             label,
             on_worker: cluster.is_some(),
@@ -82,6 +82,6 @@ impl Scene<'_> {
             _ => message,
         };
         let is_cut_off = cluster.as_ref().is_some_and(|it| self.fleet.is_cut_off(it));
-        Ok(Whereabouts { cluster, is_cut_off, trail, unfinished, message })
+        Ok(PodLocation { cluster, is_cut_off, selector: trail, unfinished, message })
     }
 }

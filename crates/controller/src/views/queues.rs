@@ -10,8 +10,8 @@ use roadstead_model::messages;
 use roadstead_model::queues::{local_queue_id, passes};
 use roadstead_model::resources::quantity;
 
-use super::{Reach, Scene, cause, name_of};
-use crate::workloads::{Reading, local_queue_state};
+use super::{Reach, StateView, cause, name_of};
+use crate::workloads::{UsageSnapshot, local_queue_state};
 
 /// The way to a summary from its root. Sorted by these, each comes before its children.
 type Path<'a> = Vec<(u8, &'a str)>;
@@ -41,21 +41,21 @@ fn lineage<'a>(cohort: &'a str, cohorts: &'a BTreeMap<roadstead_engine::Name, Co
     ancestors.chain([cohort]).map(|name| (COHORT, name)).collect()
 }
 
-impl<'a> Scene<'a> {
+impl<'a> StateView<'a> {
     /// The trees that the LocalQueues within reach lead into, less the ClusterQueues that lack the `labels`.
     pub fn queue_summaries(&self, reach: &Reach, labels: &[Requirement]) -> Vec<QueueSummary> {
-        let (declared, cohorts) = (self.admission.declared(), self.admission.engine().cohort_reports());
+        let (cache, cohorts) = (self.scheduler.cache(), self.scheduler.engine().cohort_reports());
         let (mut summaries, related) = (BTreeMap::<Path, _>::new(), self.related_queues(reach));
         let is_whole = matches!(reach, Reach::Cluster) && labels.is_empty();
         let mut shown: BTreeSet<&str> = cohorts.keys().filter(|_| is_whole).map(|name| &**name).collect();
         for (key, queue) in
-            declared.queues.iter().filter(|(key, it)| related(key.name()) && passes(&it.meta, labels))
+            cache.cluster_queues.iter().filter(|(key, it)| related(key.name()) && passes(&it.meta, labels))
         {
             let mut path =
                 queue.spec.cohort_name.as_deref().map(|it| lineage(it, &cohorts)).unwrap_or_default();
             shown.extend(path.iter().map(|(_, cohort)| *cohort));
             path.push((CLUSTER_QUEUE, key.name()));
-            for feeder in declared.feeders(key.name()).filter(|feeder| reach.covers(feeder)) {
+            for feeder in cache.local_queues_of(key.name()).filter(|feeder| reach.covers(feeder)) {
                 summaries.insert(
                     [&path[..], &[(LOCAL_QUEUE, &*feeder.0)]].concat(),
                     self.local_queue_summary(feeder),
@@ -66,10 +66,10 @@ impl<'a> Scene<'a> {
         for (name, cohort) in cohorts.iter().filter(|(name, _)| shown.contains(&***name)) {
             summaries.insert(lineage(name, &cohorts), Some(self.cohort_summary(name, cohort)));
         }
-        let lost = declared
+        let lost = cache
             .local_queues
             .iter()
-            .filter(|(_, it)| !declared.queues.contains_key(&*it.spec.cluster_queue));
+            .filter(|(_, it)| !cache.cluster_queues.contains_key(&*it.spec.cluster_queue));
         for (key, _) in lost.filter(|(key, _)| reach.covers(key) && labels.is_empty()) {
             summaries.insert(vec![(LOCAL_QUEUE, &key.0)], self.local_queue_summary(key));
         }
@@ -82,7 +82,7 @@ impl<'a> Scene<'a> {
 
     /// Tells whether a ClusterQueue shares a tree with one that is fed from within reach.
     fn related_queues(&self, reach: &Reach) -> impl Fn(&str) -> bool + use<'a> {
-        let engine = self.admission.engine();
+        let engine = self.scheduler.engine();
         let trees: BTreeSet<_> =
             self.fed_queues(reach).into_iter().map(|it| engine.neighbours(it).first()).collect();
         let all = matches!(reach, Reach::Cluster);
@@ -90,14 +90,14 @@ impl<'a> Scene<'a> {
     }
 
     fn cohort_summary(&self, name: &str, cohort: &CohortReport) -> QueueSummary {
-        let stored = self.admission.declared().cohorts.get(name).map(|it| name_of(&it.meta));
+        let stored = self.scheduler.cache().cohorts.get(name).map(|it| name_of(&it.meta));
         let metadata = stored.unwrap_or(Name { name: name.into(), ..Name::default() });
-        let weighted_share = self.admission.engine().cohort_share(name).map(Share::rounded);
+        let weighted_share = self.scheduler.engine().cohort_share(name).map(Share::rounded);
         QueueSummary { weighted_share, ..summary(metadata, QueueType::Cohort, &cohort.totals) }
     }
 
     fn cluster_queue_summary(&self, key: &Key) -> Option<QueueSummary> {
-        let (engine, queue) = (self.admission.engine(), self.admission.declared().queues.get(key)?);
+        let (engine, queue) = (self.scheduler.engine(), self.scheduler.cache().cluster_queues.get(key)?);
         Some(QueueSummary {
             inactive: engine.inactive(key.name()).map(messages::inactive).map(cause),
             weighted_share: engine.queue_share(key.name()).map(Share::rounded),
@@ -106,24 +106,23 @@ impl<'a> Scene<'a> {
     }
 
     fn local_queue_summary(&self, key: &Key) -> Option<QueueSummary> {
-        let (engine, declared) = (self.admission.engine(), self.admission.declared());
-        let (queue, report) =
-            (declared.local_queues.get(key)?, engine.local_queue_report(&local_queue_id(key)));
+        let (engine, cache) = (self.scheduler.engine(), self.scheduler.cache());
+        let (queue, report) = (cache.local_queues.get(key)?, engine.local_queue_report(&local_queue_id(key)));
         Some(QueueSummary {
-            inactive: local_queue_state(&queue.spec, declared, engine).err().map(cause),
+            inactive: local_queue_state(&queue.spec, cache, engine).err().map(cause),
             ..summary(name_of(&queue.meta), QueueType::LocalQueue, &report)
         })
     }
 
     /// One namespace is told of the ClusterQueues that it feeds.
-    pub fn usage(&self, reach: &Reach, since: Date) -> Reading {
+    pub fn usage(&self, reach: &Reach, since: Date) -> UsageSnapshot {
         let fed = self.fed_queues(reach);
         let wanted = |queue: &str| matches!(reach, Reach::Cluster) || fed.contains(queue);
-        self.admission.meter().read(wanted, since, self.now.time)
+        self.scheduler.meter().read(wanted, since, self.now.time)
     }
 }
 
-pub fn usage_summaries(reading: Reading) -> Vec<UsageSummary> {
+pub fn usage_summaries(reading: UsageSnapshot) -> Vec<UsageSummary> {
     let summary = |(queue, days): (roadstead_engine::Name, _)| UsageSummary {
         metadata: Name { name: queue.to_string(), ..Name::default() },
         days,

@@ -9,7 +9,7 @@ use roadstead_api::kueue::condition::{ADMITTED, QUOTA_RESERVED};
 use roadstead_engine::Why;
 use roadstead_model::queues::custom_value;
 
-use super::Scene;
+use super::StateView;
 use crate::workloads::Workload;
 
 #[derive(Default)]
@@ -59,14 +59,14 @@ impl<'a> Counts<'a> {
     }
 }
 
-impl<'a> Scene<'a> {
+impl<'a> StateView<'a> {
     /// By ClusterQueue, and by the namespace and name of each LocalQueue.
     pub(super) fn workload_counts(
         &self,
     ) -> (CountsBy<'a, &'a str>, CountsBy<'a, (Option<&'a str>, &'a str)>) {
-        let (declared, engine) = (self.admission.declared(), self.admission.engine());
+        let (cache, engine) = (self.scheduler.cache(), self.scheduler.engine());
         let (mut by_queue, mut by_local_queue) = (CountsBy::new(), CountsBy::new());
-        for workload @ Workload { meta, spec, .. } in self.admission.workloads() {
+        for workload @ Workload { meta, spec, .. } in self.scheduler.workloads() {
             let custom = self.config.metrics.custom_labels.of(SourceKind::Workload);
             let labels = Vec::from_iter(custom.map(|label| custom_value(label, meta)));
             let waits_in = engine.waits_in(&meta.key.0);
@@ -74,12 +74,12 @@ impl<'a> Scene<'a> {
                 engine.why(&meta.key.0).map(|why| self.is_active(why, waits_in.map_or("", |it| it)));
             let local_queue = by_local_queue.entry((meta.key.namespace(), spec.queue_name.as_str()));
             local_queue.or_default().count(workload, labels.clone(), is_active);
-            let Some(queue) = waits_in.map(|it| &**it).or_else(|| declared.queue_of(workload)) else {
+            let Some(queue) = waits_in.map(|it| &**it).or_else(|| cache.queue_of(workload)) else {
                 continue;
             };
             let counts = by_queue.entry(queue).or_default();
             counts.count(workload, labels, waits_in.and(is_active));
-            let since = waits_in.map(|_| declared.deadlines.queued_since(workload).into());
+            let since = waits_in.map(|_| cache.deadlines.queued_since(workload).into());
             counts.oldest = counts.oldest.into_iter().chain(since).min();
         }
         (by_queue, by_local_queue)
@@ -95,8 +95,8 @@ impl<'a> Scene<'a> {
 
     /// Whether a ClusterQueue keeps trying its first Workload, whether or not that fits.
     pub(super) fn passes_over_none(&self, queue: &str) -> bool {
-        let spec = self.admission.declared().queues.get(queue).map(|it| &it.spec);
+        let spec = self.scheduler.cache().cluster_queues.get(queue).map(|it| &it.spec);
         spec.is_some_and(|it| it.queueing_strategy == QueueingStrategy::StrictFIFO)
-            && self.admission.engine().inactive(queue).is_none()
+            && self.scheduler.engine().inactive(queue).is_none()
     }
 }

@@ -6,14 +6,14 @@ use roadstead_api::kueue::{Admission, PodSetAssignment, ResourceGroup};
 use roadstead_engine::{Amount, Engine, PODS, PodSet, SlotReport};
 use roadstead_model::resources::quantity;
 
-use super::status_builder::Draft;
-use super::{Adoption, CopyReport, Declared, Record, Reports, Workload};
+use super::status_builder::StatusBuilder;
+use super::{Adoption, ConfigCache, CopyReport, Record, Reports, Workload};
 
 /// The Workload as it will be once its adoption is stored, if one is due.
 pub(super) fn adopting(
     record: &Record,
     reports: &Reports,
-    declared: &Declared,
+    cache: &ConfigCache,
     engine: &Engine,
     now: Timestamp,
 ) -> Option<Box<Workload>> {
@@ -22,18 +22,17 @@ pub(super) fn adopting(
     let admission = match stored.status.reservation() {
         Some(held) => held.clone(),
         None => {
-            let (queue, shape) =
-                (declared.queue_of(stored)?, record.shape(&reports.job, declared, now).ok()?);
+            let (queue, shape) = (cache.queue_of(stored)?, record.shape(&reports.job, cache, now).ok()?);
             let (groups, slots) =
-                (&declared.queues.get(queue)?.spec.resource_groups, engine.queue_report(queue).slots);
+                (&cache.cluster_queues.get(queue)?.spec.resource_groups, engine.queue_report(queue).slots);
             let assignments =
                 shape.pod_sets.iter().map(|pod_set| assignment(pod_set, groups, &slots, adoption));
             Admission { cluster_queue: queue.into(), pod_set_assignments: assignments.collect() }
         }
     };
-    let mut draft = Draft::new(stored, now);
-    draft.adopt(adoption, &declared.checks_for(&admission), admission.clone());
-    Some(Workload { status: draft.status, ..stored.clone() }.into())
+    let mut builder = StatusBuilder::new(stored, now);
+    builder.adopt(adoption, &cache.checks_for(&admission), admission.clone());
+    Some(Workload { status: builder.status, ..stored.clone() }.into())
 }
 
 fn assignment(

@@ -3,11 +3,11 @@
 use roadstead_api::kueue::{PodSetAssignment, ResourceGroup};
 use roadstead_api::quantity::ResourceList;
 use roadstead_engine::Amount;
-use roadstead_model::effective_requests::Pricing;
+use roadstead_model::effective_requests::EffectiveRequests;
 use roadstead_model::resources::{amount, quantity};
-use roadstead_model::workload::Request;
+use roadstead_model::workload::WorkloadRequest;
 
-use super::{Declared, Workload};
+use super::{ConfigCache, Workload};
 
 /// Sidecars and init containers that operators and webhooks add ask for these as a matter of course.
 const BASIC_RESOURCES: [&str; 3] = ["cpu", "memory", "ephemeral-storage"];
@@ -20,21 +20,24 @@ pub struct Allowance<'a> {
     /// How many pods `given` is for.
     pub(super) admitted: Amount,
     groups: &'a [ResourceGroup],
-    pricing: &'a Pricing,
+    effective_requests: &'a EffectiveRequests,
 }
 
-impl Declared {
+impl ConfigCache {
     /// `None` unless the Workload holds quota for this pod set.
     pub fn allowance<'a>(&'a self, workload: &'a Workload, pod_set: &str) -> Option<Allowance<'a>> {
         let admission = workload.status.reservation()?;
         let given = admission.pod_set_assignments.iter().find(|it| it.name == pod_set)?;
-        let request = Request::of(workload);
+        let request = WorkloadRequest::of(workload);
         Some(Allowance {
             pods: request.assignment(given).count.try_into().unwrap_or(usize::MAX),
             given,
-            admitted: Request { reclaimable: &[], ..request }.assignment(given).count.into(),
-            groups: self.queues.get(&*admission.cluster_queue).map_or(&[], |it| &it.spec.resource_groups),
-            pricing: &self.pricing,
+            admitted: WorkloadRequest { reclaimable: &[], ..request }.assignment(given).count.into(),
+            groups: self
+                .cluster_queues
+                .get(&*admission.cluster_queue)
+                .map_or(&[], |it| &it.spec.resource_groups),
+            effective_requests: &self.effective_requests,
         })
     }
 }
@@ -47,9 +50,10 @@ impl<'a> Allowance<'a> {
 
     /// Each resource of which the pod set has too little for such pods, with what it needs in all.
     pub(super) fn shortfall(&self, request: &ResourceList) -> impl Iterator<Item = (String, Amount)> {
-        let counted = self.pricing.counted(self.chargeable(request)).into_iter();
-        let is_charged =
-            |resource: &str| !self.pricing.ignores_uncovered() || self.group_of(resource).is_some();
+        let counted = self.effective_requests.counted(self.chargeable(request)).into_iter();
+        let is_charged = |resource: &str| {
+            !self.effective_requests.ignores_uncovered() || self.group_of(resource).is_some()
+        };
         counted.filter(move |(resource, _)| is_charged(resource)).filter_map(|(resource, each)| {
             let needed = amount(&resource, each).saturating_mul(self.admitted);
             let held = self.given.resource_usage.get(&resource).map_or(0, |it| amount(&resource, *it));
@@ -76,7 +80,7 @@ impl<'a> Allowance<'a> {
     pub fn limited(&self, request: &ResourceList) -> ResourceList {
         let mut request = request.clone();
         request.retain(|resource, each| {
-            let counted = self.pricing.counted([(resource.clone(), *each)].into());
+            let counted = self.effective_requests.counted([(resource.clone(), *each)].into());
             counted.keys().any(|it| self.group_of(it).is_some())
         });
         request

@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::{SignedDuration, Timestamp};
 use roadstead_api::kueue::condition::{ADMITTED, FINISHED, QUOTA_RESERVED};
 use roadstead_engine::{Engine, Estimate, Forecast, Instant, Name, PastRun, RunTimes, Snapshot, Why};
-use roadstead_model::workload::{Request, instant, time_limit, timestamp};
+use roadstead_model::workload::{WorkloadRequest, instant, time_limit, timestamp};
 
 use super::Workload;
 use super::deadlines::after;
@@ -53,7 +53,7 @@ impl Estimates {
         };
         let (admission, request) = (
             status.admission.as_ref()?,
-            Request { key: &meta.key, spec, priority: 0, reclaimable: &[], observed: None },
+            WorkloadRequest { key: &meta.key, spec, priority: 0, reclaimable: &[], observed: None },
         );
         let pod_sets: Vec<_> =
             admission.pod_set_assignments.iter().map(|it| request.assignment(it)).collect();

@@ -11,12 +11,12 @@ use roadstead_api::kueue::condition::{ADMITTED, PODS_READY};
 use roadstead_api::kueue::{ObservedRequests, WorkloadStatus};
 use roadstead_engine::Event;
 use roadstead_engine::Workload::Holding;
-use roadstead_model::cluster::{Agenda, Key, Kind};
+use roadstead_model::cluster::{Key, Kind, WorkQueue};
 use roadstead_model::resources::{quantity, raise};
-use roadstead_model::workload::Request;
+use roadstead_model::workload::WorkloadRequest;
 
 use super::deadlines::after;
-use super::{Admission, Declared, PodReport, Reports, Workload};
+use super::{ConfigCache, PodReport, Reports, Scheduler, Workload};
 
 /// Nothing tells a Workload that has quota when others have freed some.
 const RETRY: SignedDuration = SignedDuration::from_secs(5);
@@ -31,17 +31,23 @@ pub enum Expansion {
     Denied,
 }
 
-impl Admission {
+impl Scheduler {
     /// Decides on an expansion, if the Workload needs one. One that is granted stands until the Workload changes.
-    pub(super) fn expand(&mut self, key: &Key, reports: &Reports, now: Timestamp, agenda: &mut Agenda) {
+    pub(super) fn expand(
+        &mut self,
+        key: &Key,
+        reports: &Reports,
+        now: Timestamp,
+        work_queue: &mut WorkQueue,
+    ) {
         let Some(record) = self.workloads.get_mut(key) else { return };
         record.expansion.take_if(|it| matches!(it, Expansion::Denied));
         if record.expansion.is_some() || !needs_more(&record.stored, reports) {
             return;
         }
-        let larger = expanded(&record.stored, reports, &self.declared);
+        let larger = expanded(&record.stored, reports, &self.cache);
         record.expansion = larger.map(|it| Expansion::Granted(it.into()));
-        let is_granted = match record.for_engine(reports, &self.declared, now) {
+        let is_granted = match record.for_engine(reports, &self.cache, now) {
             Some(Holding(larger)) if record.expansion.is_some() => {
                 reports.pods.oversized_are_running || self.engine.could_hold(&key.0, larger)
             }
@@ -49,9 +55,9 @@ impl Admission {
         };
         if !is_granted {
             record.expansion = Some(Expansion::Denied);
-            agenda.touch_at(key.of(Kind::WORKLOAD), after(now, RETRY));
+            work_queue.requeue_at(key.of(Kind::WORKLOAD), after(now, RETRY));
         }
-        self.engine.apply(Event::Workload(key.0.clone(), record.for_engine(reports, &self.declared, now)));
+        self.engine.apply(Event::Workload(key.0.clone(), record.for_engine(reports, &self.cache, now)));
     }
 }
 
@@ -59,11 +65,11 @@ pub(super) fn has_just_started(status: &WorkloadStatus, now: Timestamp) -> bool 
     status.conditions.holding(ADMITTED).is_some_and(|it| now < after(it.last_transition_time, JUST_STARTED))
 }
 
-impl Declared {
+impl ConfigCache {
     /// What a Workload's offer tells of its pods on the worker. Resources on which the ClusterQueue here sets no
     /// limit are the worker's affair.
     pub fn pods_on_worker(&self, workload: &Workload, offer: &Workload, now: Timestamp) -> PodReport {
-        let observed = Request::of(offer).observed.into_iter().flat_map(|it| &it.pod_sets);
+        let observed = WorkloadRequest::of(offer).observed.into_iter().flat_map(|it| &it.pod_sets);
         let oversized = BTreeMap::from_iter(observed.filter_map(|(pod_set, request)| {
             let allowance = self.allowance(workload, pod_set)?;
             Some((pod_set.clone(), allowance.limited(request))).filter(|(_, it)| !allowance.covers(it))
@@ -93,7 +99,7 @@ fn wanted_back<'a>(workload: &'a Workload, reports: &'a Reports) -> impl Iterato
 
 /// The Workload with all that it needs, or `None` if a new resource leaves a choice of flavor, or has no quota.
 /// Pods that run already are charged for the rest.
-fn expanded(workload: &Workload, reports: &Reports, declared: &Declared) -> Option<Workload> {
+fn expanded(workload: &Workload, reports: &Reports, cache: &ConfigCache) -> Option<Workload> {
     let mut larger = workload.clone();
     record_requests(&mut larger.status, workload, reports);
     for (pod_set, unneeded) in wanted_back(workload, reports) {
@@ -101,7 +107,7 @@ fn expanded(workload: &Workload, reports: &Reports, declared: &Declared) -> Opti
     }
     for given in &mut larger.status.admission.as_mut()?.pod_set_assignments {
         let Some(request) = reports.pods.oversized.get(&given.name) else { continue };
-        let allowance = declared.allowance(workload, &given.name)?;
+        let allowance = cache.allowance(workload, &given.name)?;
         for (resource, needed) in allowance.shortfall(request) {
             let flavor = match allowance.flavor_for(&resource) {
                 None if reports.pods.oversized_are_running => continue,
@@ -119,7 +125,8 @@ pub(super) fn record_requests(status: &mut WorkloadStatus, workload: &Workload, 
     if reports.pods.oversized.is_empty() {
         return;
     }
-    let mut pod_sets = Request::of(workload).observed.map(|it| it.pod_sets.clone()).unwrap_or_default();
+    let mut pod_sets =
+        WorkloadRequest::of(workload).observed.map(|it| it.pod_sets.clone()).unwrap_or_default();
     for (pod_set, request) in &reports.pods.oversized {
         raise(pod_sets.entry(pod_set.clone()).or_default(), request);
     }

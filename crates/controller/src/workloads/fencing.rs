@@ -9,11 +9,11 @@ use roadstead_api::policy::ManagerLeaseStatus;
 use roadstead_model::cluster::{Key, Lane, Stored, Write};
 
 use super::deadlines::after;
-use super::{Declared, Workload};
+use super::{ConfigCache, Workload};
 
 pub const LEASE_LAPSED: &str = "ManagerLeaseLapsed";
 
-impl Declared {
+impl ConfigCache {
     /// When a fenced offer is to be stopped, unless its lease is renewed. Without a lease, that is at once.
     pub(super) fn fenced_at(&self, Workload { meta, .. }: &Workload) -> Option<Timestamp> {
         let renewed = self.leases.get(meta.annotation(keys::LEASE)?).and_then(|lease| lease.spec.renew_time);

@@ -9,13 +9,13 @@ use roadstead_api::policy::{ClusterSettings, FleetPolicySpec, OnWorkerLost};
 use roadstead_engine::{FleetSpec, LocalQueueId, Reservation};
 use roadstead_model::cluster::{Key, Kind, ObjectRef};
 use roadstead_model::fleet;
-use roadstead_model::fleet::Terms;
+use roadstead_model::fleet::FleetSettings;
 use roadstead_model::queues::local_queue_id;
 
 use super::deadlines::after;
-use super::{Declared, Workload};
+use super::{ConfigCache, Workload};
 
-impl Declared {
+impl ConfigCache {
     pub fn fleet_of(&self, check: &AdmissionCheckSpec) -> Option<&MultiKueueConfigSpec> {
         self.fleets.get(check.multikueue_config()?).map(|fleet| &fleet.spec)
     }
@@ -33,21 +33,23 @@ impl Declared {
 
     /// The fleet to which a LocalQueue leads.
     pub fn fleet_behind(&self, local_queue: &Key) -> Option<&str> {
-        self.fleet_name(&self.queues.get(&*self.local_queues.get(local_queue)?.spec.cluster_queue)?.spec)
+        self.fleet_name(
+            &self.cluster_queues.get(&*self.local_queues.get(local_queue)?.spec.cluster_queue)?.spec,
+        )
     }
 
     /// The fleet of the queue in which a Workload holds quota or waits.
     pub fn fleet_for(&self, workload: &Workload) -> Option<&str> {
-        self.fleet_name(&self.queues.get(self.queue_of(workload)?)?.spec)
+        self.fleet_name(&self.cluster_queues.get(self.queue_of(workload)?)?.spec)
     }
 
-    pub fn settings_of(&self, fleet: &str, cluster: &str) -> Option<&ClusterSettings> {
+    pub fn cluster_settings(&self, fleet: &str, cluster: &str) -> Option<&ClusterSettings> {
         self.policy(fleet)?.clusters.iter().find(|each| each.name == cluster)
     }
 
     /// The LocalQueue that the jobs of one here enter on a worker.
-    pub fn entrance(&self, local_queue: &Key, cluster: &str) -> Key {
-        let settings = self.fleet_behind(local_queue).and_then(|fleet| self.settings_of(fleet, cluster));
+    pub fn remote_queue(&self, local_queue: &Key, cluster: &str) -> Key {
+        let settings = self.fleet_behind(local_queue).and_then(|fleet| self.cluster_settings(fleet, cluster));
         let there = settings.and_then(|it| it.queue_for(local_queue.name()));
         there.map_or_else(|| local_queue.clone(), |name| local_queue.sibling(name))
     }
@@ -56,8 +58,11 @@ impl Declared {
     pub fn aliases_on(&self, cluster: &str) -> BTreeMap<LocalQueueId, LocalQueueId> {
         let settings = self.fleet_policies.values().flat_map(|policy| &policy.spec.clusters);
         let has_any = settings.filter(|it| it.name == cluster).any(|it| !it.local_queues.is_empty());
-        let each =
-            self.local_queues.keys().take_while(|_| has_any).map(|key| (key, self.entrance(key, cluster)));
+        let each = self
+            .local_queues
+            .keys()
+            .take_while(|_| has_any)
+            .map(|key| (key, self.remote_queue(key, cluster)));
         each.filter(|(here, there)| *here != there)
             .map(|(here, there)| (local_queue_id(here), local_queue_id(&there)))
             .collect()
@@ -67,26 +72,26 @@ impl Declared {
         self.fleet_policies.get(fleet).map(|policy| &policy.spec)
     }
 
-    pub fn terms(&self, fleet: &str) -> Terms {
-        Terms::new(self.policy(fleet), &self.multi_kueue)
+    pub fn settings(&self, fleet: &str) -> FleetSettings {
+        FleetSettings::new(self.policy(fleet), &self.multi_kueue)
     }
 
     /// Those of the fleet that placed it, or else of the queue in which it holds quota or waits.
-    pub fn terms_for(&self, workload @ Workload { status, .. }: &Workload) -> Terms {
+    pub fn settings_for(&self, workload @ Workload { status, .. }: &Workload) -> FleetSettings {
         if let Some(cluster) = status.reservation().and(status.placed_on()) {
             // With its fleet gone, there is no telling whether it may be run twice.
-            let unknown = || Terms { on_lost: OnWorkerLost::Wait, ..self.terms("") };
-            return self.placed_by(status, cluster).map_or_else(unknown, |fleet| self.terms(fleet));
+            let unknown = || FleetSettings { on_lost: OnWorkerLost::Wait, ..self.settings("") };
+            return self.placed_by(status, cluster).map_or_else(unknown, |fleet| self.settings(fleet));
         }
-        self.terms(self.fleet_for(workload).unwrap_or_default())
+        self.settings(self.fleet_for(workload).unwrap_or_default())
     }
 
     /// Until when the copy of a job that has run its course stays on its worker, for the sake of its logs.
     pub fn copy_kept_until(&self, workload @ Workload { status, .. }: &Workload) -> Option<Timestamp> {
         let end = status.conditions.holding(FINISHED).filter(|_| status.placed_on().is_some())?;
         let kept = match end.reason.as_str() {
-            "Failed" => self.terms_for(workload).keep_failed,
-            "Succeeded" => self.terms_for(workload).keep_succeeded,
+            "Failed" => self.settings_for(workload).keep_failed,
+            "Succeeded" => self.settings_for(workload).keep_succeeded,
             _ => return None,
         };
         (!kept.is_zero()).then(|| after(end.last_transition_time, kept))
@@ -104,14 +109,14 @@ impl Declared {
 
     pub(crate) fn fleet_spec(&self, check: &AdmissionCheckSpec) -> Option<FleetSpec> {
         let name = check.multikueue_config()?;
-        Some(fleet::fleet(self.fleet_of(check)?, self.policy(name), &self.terms(name)))
+        Some(fleet::fleet(self.fleet_of(check)?, self.policy(name), &self.settings(name)))
     }
 
     /// The worker that is offered a preemptor before it has quota. One with other checks has to pass those
     /// first.
     pub(super) fn early_offer<'h>(&self, held: &'h Reservation) -> Option<&'h str> {
         let has_no_other_check =
-            self.queues.get(&*held.queue).is_some_and(|queue| queue.spec.checks().len() == 1);
+            self.cluster_queues.get(&*held.queue).is_some_and(|queue| queue.spec.checks().len() == 1);
         held.place.cluster.as_deref().filter(|_| has_no_other_check)
     }
 
@@ -119,11 +124,15 @@ impl Declared {
     pub(crate) fn fleet_objects(&self) -> impl Iterator<Item = ObjectRef> {
         let workers = self.fleets.values().flat_map(|fleet| &fleet.spec.clusters);
         let policies = self.fleet_policies.keys().map(|key| key.of(Kind::FLEET_POLICY));
-        workers.map(|name| Key::global(name).of(Kind::WORKER)).chain(policies).chain(self.fleet_queues())
+        workers
+            .map(|name| Key::global(name).of(Kind::MULTIKUEUE_CLUSTER))
+            .chain(policies)
+            .chain(self.fleet_queues())
     }
 
     pub fn fleet_queues(&self) -> impl Iterator<Item = ObjectRef> {
-        let to_fleets = self.queues.iter().filter(|(_, queue)| self.fleet_name(&queue.spec).is_some());
+        let to_fleets =
+            self.cluster_queues.iter().filter(|(_, queue)| self.fleet_name(&queue.spec).is_some());
         to_fleets.map(|(key, _)| key.of(Kind::CLUSTER_QUEUE))
     }
 }

@@ -33,10 +33,10 @@ use roadstead_api::kueue::condition::QUOTA_RESERVED;
 use roadstead_api::visibility::StartEstimate;
 use roadstead_engine::{Engine, Event, Forecast, Reservation, Snapshot};
 use roadstead_model::cluster::{
-    Agenda, Change, ErrorClass, Failure, Key, Kind, Lane, ObjectRef, Source, Write, Writer,
+    Change, ErrorClass, Failure, Key, Kind, Lane, ObjectRef, Source, WorkQueue, Write, Writer,
 };
 use roadstead_model::messages;
-use roadstead_model::messages::Words;
+use roadstead_model::messages::Reason;
 use roadstead_model::settings::settings;
 use roadstead_model::workload::{admission, instant, timestamp};
 
@@ -46,29 +46,29 @@ pub use self::deadlines::{LONGEST_GRACE, OUT_OF_TIME, TIME_TO_STOP, WAIT_FOR_STA
 use self::estimates::Estimates;
 pub use self::fencing::LEASE_LAPSED;
 use self::preemption::Notices;
-pub use self::preemption::{introduce, past_preemptions};
+pub use self::preemption::{describe_preemptor, past_preemptions};
 use self::queue_status::Statuses;
 pub use self::queue_status::{active_condition, condition, local_queue_state};
-pub use self::reconciler::Situation;
-use self::record::Title;
+pub use self::reconciler::WorkloadReconciler;
+use self::record::AdmissionValidity;
 pub use self::record::{Record, Workload, job_kind, job_name};
 pub use self::reports::{
-    Adoption, CheckAnswer, CopyReport, Ending, JobReport, OUT_OF_SYNC, OWNER_GONE, PodReport, Progress,
-    Reports, SeatReport, Verdict,
+    Adoption, AttemptState, CheckAnswer, CopyReport, Ending, JobReport, OUT_OF_SYNC, OWNER_GONE, PodReport,
+    Progress, Reports, TopologyReport,
 };
 pub use self::routes::Routes;
 pub use self::status_builder::STATUS_MANAGER;
 use self::summary::{Summaries, Sweeps};
-pub use self::workers::Subject;
-pub use crate::config_cache::{Declared, in_use_finalizer};
+pub use self::workers::OfferRef;
+pub use crate::config_cache::{ConfigCache, in_use_finalizer};
 use crate::metrics::Metrics;
 pub use crate::metrics::{described_metrics, metric_options};
 use crate::usage::Meter;
-pub use crate::usage::Reading;
+pub use crate::usage::UsageSnapshot;
 
-pub struct Admission {
+pub struct Scheduler {
     engine: Engine,
-    pub(crate) declared: Declared,
+    pub(crate) cache: ConfigCache,
     /// Boxed, since a table that grows is held twice over meanwhile.
     workloads: IndexMap<Key, Box<Record>>,
     notices: Notices,
@@ -81,7 +81,7 @@ pub struct Admission {
     pub(crate) has_started: bool,
 }
 
-impl Admission {
+impl Scheduler {
     pub fn new(config: &Configuration, routes: Routes, registry: &Registry) -> prometheus::Result<Self> {
         Ok(Self::with(config, routes, Metrics::register(registry, config)?))
     }
@@ -94,7 +94,7 @@ impl Admission {
     fn with(config: &Configuration, routes: Routes, metrics: Metrics) -> Self {
         Self {
             engine: Engine::new(settings(config)),
-            declared: Declared::new(config),
+            cache: ConfigCache::new(config),
             workloads: IndexMap::new(),
             notices: Notices::default(),
             routes,
@@ -108,11 +108,11 @@ impl Admission {
     }
 
     pub fn sources() -> impl Iterator<Item = Source> {
-        Declared::KINDS.into_iter().chain([Kind::WORKLOAD, Kind::USAGE_RECORD]).map(Source::all)
+        ConfigCache::KINDS.into_iter().chain([Kind::WORKLOAD, Kind::USAGE_RECORD]).map(Source::all)
     }
 
-    pub fn declared(&self) -> &Declared {
-        &self.declared
+    pub fn cache(&self) -> &ConfigCache {
+        &self.cache
     }
 
     pub fn engine(&self) -> &Engine {
@@ -137,23 +137,23 @@ impl Admission {
         kind: Kind,
         change: Change,
         now: Timestamp,
-        agenda: &mut Agenda,
+        work_queue: &mut WorkQueue,
     ) -> Result<(), String> {
         let key = change.key().clone();
-        agenda.touch(key.of(kind));
+        work_queue.enqueue(key.of(kind));
         if matches!(change, Change::Gone(_)) {
-            agenda.cancel(key.of(kind));
+            work_queue.cancel(key.of(kind));
         }
         match kind {
             Kind::WORKLOAD => return self.observe_workload(key, change, now),
             Kind::USAGE_RECORD => return self.meter.observe(change),
             _ => {}
         }
-        let before = self.declared.parent_of(kind, &key);
-        for event in self.declared.observe(kind, change)? {
+        let before = self.cache.parent_of(kind, &key);
+        for event in self.cache.observe(kind, change)? {
             self.engine.apply(event);
         }
-        if kind == Kind::COHORT || before.is_some() && before != self.declared.parent_of(kind, &key) {
+        if kind == Kind::COHORT || before.is_some() && before != self.cache.parent_of(kind, &key) {
             self.metrics.doubt();
         }
         Ok(())
@@ -168,12 +168,12 @@ impl Admission {
         if let Some(new) = &new {
             self.estimates.follow(old.as_ref().map(|old| &old.stored), new);
         }
-        let is_intruder =
-            self.has_started && new.as_ref().is_some_and(|new| self.is_others_doing(old.as_deref(), new));
+        let is_intruder = self.has_started
+            && new.as_ref().is_some_and(|new| self.is_foreign_admission(old.as_deref(), new));
         match (old, new) {
             (Some(mut record), Some(new)) if new.meta.uid == record.stored.meta.uid => {
                 if self.has_started {
-                    self.metrics.count(&record.stored, &new, &self.declared, &self.engine, now);
+                    self.metrics.count(&record.stored, &new, &self.cache, &self.engine, now);
                 }
                 record.update(new);
                 self.workloads.insert(key.clone(), record);
@@ -184,13 +184,13 @@ impl Admission {
             }
         }
         if let Some(record) = self.workloads.get_mut(&key).filter(|_| is_intruder) {
-            record.title = Title::Unproven;
+            record.validity = AdmissionValidity::Unverified;
         }
         Ok(())
     }
 
     /// Whether it has just got quota that we did not give it, as from an earlier leader's late write.
-    fn is_others_doing(&self, old: Option<&Record>, new: &Workload) -> bool {
+    fn is_foreign_admission(&self, old: Option<&Record>, new: &Workload) -> bool {
         let Some(stored) = new.status.reservation() else { return false };
         // Kueue's importer records pods that run already, whether or not the quota has room for them.
         // The same goes for an adopted copy.
@@ -206,8 +206,8 @@ impl Admission {
     }
 
     /// Whether its stored admission is about to be taken back, and so lets no job start.
-    pub fn is_void(&self, workload: &Key) -> bool {
-        self.workloads.get(workload).is_some_and(|record| record.title == Title::Void)
+    pub fn is_over_quota(&self, workload: &Key) -> bool {
+        self.workloads.get(workload).is_some_and(|record| record.validity == AdmissionValidity::OverQuota)
     }
 
     pub fn routes(&self) -> &Routes {
@@ -215,7 +215,7 @@ impl Admission {
     }
 
     pub fn publish_routes(&self) {
-        self.routes.publish(&self.declared);
+        self.routes.publish(&self.cache);
     }
 
     /// Takes up where an earlier run of the controller left off, once everything is loaded.
@@ -223,7 +223,7 @@ impl Admission {
         self.has_started = true;
         for event in past_preemptions(self.workloads.values().map(Box::as_ref))
             .into_iter()
-            .chain(self.declared.recent_usage())
+            .chain(self.cache.recent_usage())
         {
             self.engine.apply(event);
         }
@@ -240,12 +240,12 @@ impl Admission {
     }
 
     /// Touches whatever an edit of the declarations may concern, and says whether any was of queues or fleets.
-    pub fn refresh(&mut self, agenda: &mut Agenda) -> bool {
-        let edits = self.declared.take_edits();
+    pub fn refresh(&mut self, work_queue: &mut WorkQueue) -> bool {
+        let edits = self.cache.take_edits();
         if edits.queues {
             self.publish_routes();
-            self.estimates.forget_queues_but(|queue| self.declared.queues.contains_key(queue));
-            agenda.extend(self.declared.objects_with_status());
+            self.estimates.forget_queues_but(|queue| self.cache.cluster_queues.contains_key(queue));
+            work_queue.extend(self.cache.objects_with_status());
         } else if !edits.overheads && edits.limit_ranges.is_empty() {
             return false;
         }
@@ -255,36 +255,39 @@ impl Admission {
         let concerned = self.workloads.iter().filter(|(key, record)| {
             edits.queues && record.follows_queue_edits() || repriced(key) && record.wants_quota()
         });
-        agenda.extend(concerned.map(|(key, _)| key.of(Kind::WORKLOAD)));
+        work_queue.extend(concerned.map(|(key, _)| key.of(Kind::WORKLOAD)));
         edits.queues
     }
 
     /// Tells the engine where a touched workload now stands.
-    pub fn review(&mut self, key: &Key, reports: &Reports, now: Timestamp, agenda: &mut Agenda) {
+    pub fn review(&mut self, key: &Key, reports: &Reports, now: Timestamp, work_queue: &mut WorkQueue) {
         let Some(record) = self.workloads.get_mut(key) else { return };
-        if let Some(abroad) = &mut record.abroad {
-            abroad.in_line = matches!(reports.fleet, Some(Verdict::InLine | Verdict::Accepted(_)));
+        if let Some(abroad) = &mut record.remote {
+            abroad.is_queued =
+                matches!(reports.attempt, Some(AttemptState::Queued | AttemptState::Accepted(_)));
         }
         record.start_is_unchecked = reports.job.progress().is_some_and(|it| it.start_is_unchecked);
-        record.adopting = adoption::adopting(record, reports, &self.declared, &self.engine, now);
-        if let Some(due) = record.wake_at(&reports.job, &self.declared, now) {
-            agenda.touch_at(key.of(Kind::WORKLOAD), due);
+        record.adopting = adoption::adopting(record, reports, &self.cache, &self.engine, now);
+        if let Some(due) = record.wake_at(&reports.job, &self.cache, now) {
+            work_queue.requeue_at(key.of(Kind::WORKLOAD), due);
         }
         if record.assumed.is_none() {
-            self.engine
-                .apply(Event::Workload(key.0.clone(), record.for_engine(reports, &self.declared, now)));
+            self.engine.apply(Event::Workload(key.0.clone(), record.for_engine(reports, &self.cache, now)));
         }
-        if record.title == Title::Unproven {
-            record.title = if self.engine.overshoots(&key.0) { Title::Void } else { Title::Good };
-            self.engine
-                .apply(Event::Workload(key.0.clone(), record.for_engine(reports, &self.declared, now)));
+        if record.validity == AdmissionValidity::Unverified {
+            record.validity = if self.engine.overshoots(&key.0) {
+                AdmissionValidity::OverQuota
+            } else {
+                AdmissionValidity::Valid
+            };
+            self.engine.apply(Event::Workload(key.0.clone(), record.for_engine(reports, &self.cache, now)));
         }
-        self.expand(key, reports, now, agenda);
+        self.expand(key, reports, now, work_queue);
     }
 
     /// Runs the engine, and assumes its decisions until they are stored or refused.
-    pub fn decide(&mut self, now: Timestamp, agenda: &mut Agenda, writer: &mut Writer) {
-        self.metrics.prune(&self.declared, &self.engine);
+    pub fn decide(&mut self, now: Timestamp, work_queue: &mut WorkQueue, writer: &mut Writer) {
+        self.metrics.prune(&self.cache, &self.engine);
         let outcome = self.metrics.attempt(|| self.engine.decide(instant(now)));
         for reservation in outcome.reservations {
             let key = Key(reservation.workload.clone());
@@ -297,11 +300,11 @@ impl Admission {
             if let Some(record) = self.workloads.get_mut(&key) {
                 record.expect_at(&reservation.place);
                 record.assumed = Some(Box::new(reservation));
-                agenda.touch(key.of(Kind::WORKLOAD));
+                work_queue.enqueue(key.of(Kind::WORKLOAD));
             }
         }
-        self.follow_holds(now, agenda);
-        self.give_notices(outcome.preemptions, now, agenda);
+        self.follow_holds(now, work_queue);
+        self.give_notices(outcome.preemptions, now, work_queue);
         // These may be very many, so nothing is worked out for them until their turn.
         for workload in outcome.reexplained {
             writer.schedule(Key(workload).of(Kind::WORKLOAD), Lane::Explanation);
@@ -310,17 +313,19 @@ impl Admission {
             self.estimates.outdate(now);
         }
         for queue in outcome.queues {
-            self.sweeps.plan(&queue, &self.engine, &self.declared, now);
+            self.sweeps.plan(&queue, &self.engine, &self.cache, now);
             // Only one that is being deleted can have more to write than its status.
-            match self.declared.queues.get(&*queue) {
-                Some(stored) if stored.meta.deleting => agenda.touch(Key(queue).of(Kind::CLUSTER_QUEUE)),
+            match self.cache.cluster_queues.get(&*queue) {
+                Some(stored) if stored.meta.deleting => {
+                    work_queue.enqueue(Key(queue).of(Kind::CLUSTER_QUEUE))
+                }
                 _ => writer.schedule(Key(queue).of(Kind::CLUSTER_QUEUE), Lane::Status),
             }
         }
-        for object in self.sweeps.take_due(&self.engine, &self.declared, now) {
+        for object in self.sweeps.take_due(&self.engine, &self.cache, now) {
             writer.schedule(object, Lane::Status);
         }
-        agenda.extend(self.meter.save_due(now));
+        work_queue.extend(self.meter.save_due(now));
         for cohort in outcome.cohorts {
             writer.schedule(Key(cohort).of(Kind::COHORT), Lane::Status);
         }
@@ -346,7 +351,7 @@ impl Admission {
     pub fn finish_forecast(&mut self, forecast: Forecast, took: Duration, now: Timestamp) {
         for workload in self.estimates.finish(forecast, took, now) {
             if let Some(queue) = self.engine.waits_in(&workload) {
-                self.sweeps.plan(queue, &self.engine, &self.declared, now);
+                self.sweeps.plan(queue, &self.engine, &self.cache, now);
             }
         }
     }
@@ -368,28 +373,33 @@ impl Admission {
         }
     }
 
-    pub fn situation<'a>(&'a self, key: &Key, reports: &'a Reports, now: Timestamp) -> Option<Situation<'a>> {
+    pub fn reconciler<'a>(
+        &'a self,
+        key: &Key,
+        reports: &'a Reports,
+        now: Timestamp,
+    ) -> Option<WorkloadReconciler<'a>> {
         let record = self.workloads.get(key)?;
-        Some(Situation { record, reports, declared: &self.declared, engine: &self.engine, now })
+        Some(WorkloadReconciler { record, reports, cache: &self.cache, engine: &self.engine, now })
     }
 
     /// The next write to a queue, cohort, policy, flavor, check or record. `why` tells of a Workload's wait.
     pub fn declaration_write(
         &self,
         object: &ObjectRef,
-        why: &dyn Fn(&Workload) -> Option<Words>,
+        why: &dyn Fn(&Workload) -> Option<Reason>,
         now: Timestamp,
     ) -> Option<Write> {
-        let (declared, engine, key) = (&self.declared, &self.engine, &object.key);
-        let statuses = Statuses { declared, engine, summaries: Summaries { admission: self, why }, now };
+        let (cache, engine, key) = (&self.cache, &self.engine, &object.key);
+        let statuses = Statuses { cache, engine, summaries: Summaries { scheduler: self, why }, now };
         match object.kind {
             Kind::CLUSTER_QUEUE => statuses.cluster_queue(key),
             Kind::LOCAL_QUEUE => statuses.local_queue(key),
             Kind::COHORT => statuses.cohort(key),
             Kind::QUEUE_POLICY => statuses.policy(key),
-            Kind::MANAGER_LEASE => self.declared.lease_answer(key, now),
+            Kind::MANAGER_LEASE => self.cache.lease_answer(key, now),
             Kind::USAGE_RECORD => self.meter.next_write(key, now),
-            _ => self.declared.finalizer_write(object),
+            _ => self.cache.finalizer_write(object),
         }
     }
 }

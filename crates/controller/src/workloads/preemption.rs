@@ -6,11 +6,11 @@ use std::collections::{BTreeMap, HashMap};
 
 use jiff::Timestamp;
 use roadstead_engine::{Event, Name, Preemption, Reservation};
-use roadstead_model::cluster::{Agenda, Key, Kind, Note};
+use roadstead_model::cluster::{Key, Kind, KubeEvent, WorkQueue};
 use roadstead_model::messages;
 
-use super::record::Notice;
-use super::{Admission, Record, STATUS_MANAGER, Workload};
+use super::record::PendingEviction;
+use super::{Record, STATUS_MANAGER, Scheduler, Workload};
 
 #[derive(Default)]
 pub struct Notices {
@@ -20,9 +20,9 @@ pub struct Notices {
     held: BTreeMap<Key, Option<Name>>,
 }
 
-impl Admission {
+impl Scheduler {
     /// Touches the preemptors whose hold is new or on another worker, since that calls for a dry run and an offer.
-    pub(super) fn follow_holds(&mut self, now: Timestamp, agenda: &mut Agenda) {
+    pub(super) fn follow_holds(&mut self, now: Timestamp, work_queue: &mut WorkQueue) {
         let mut held = BTreeMap::new();
         for Reservation { workload, place, .. } in self.engine.holds() {
             if let Some(record) = self.workloads.get_mut(&**workload) {
@@ -32,14 +32,14 @@ impl Admission {
         }
         let (before, held) = (std::mem::replace(&mut self.notices.held, held), &self.notices.held);
         for moved in before.keys().chain(held.keys()).filter(|key| before.get(*key) != held.get(*key)) {
-            agenda.touch(moved.of(Kind::WORKLOAD));
-            agenda.touch_at(moved.of(Kind::WORKLOAD), now);
+            work_queue.enqueue(moved.of(Kind::WORKLOAD));
+            work_queue.requeue_at(moved.of(Kind::WORKLOAD), now);
         }
     }
 
     /// Gives the notices that are due. A victim that was never told is spared once its own preemptor no
     /// longer waits for it, since another that counts on its leaving may have no right to evict it.
-    pub(super) fn give_notices(&mut self, new: Vec<Preemption>, now: Timestamp, agenda: &mut Agenda) {
+    pub(super) fn give_notices(&mut self, new: Vec<Preemption>, now: Timestamp, work_queue: &mut WorkQueue) {
         if new.is_empty() && self.notices.deferred.is_empty() {
             return;
         }
@@ -60,9 +60,9 @@ impl Admission {
                 record.chosen = is_due == Some(false);
             }
             match is_due {
-                Some(true) => self.give_notice(&preemption, agenda),
+                Some(true) => self.give_notice(&preemption, work_queue),
                 Some(false) => drop(self.notices.deferred.insert(victim, preemption)),
-                None => agenda.touch_at(victim.of(Kind::WORKLOAD), now),
+                None => work_queue.requeue_at(victim.of(Kind::WORKLOAD), now),
             }
         }
     }
@@ -82,16 +82,16 @@ impl Admission {
     fn can_start(&self, preemptor: &Record, held: &Reservation) -> bool {
         let is_in_line = |cluster| {
             preemptor.stored.status.destinations().eq([cluster])
-                && preemptor.abroad.as_ref().is_some_and(|it| it.in_line)
+                && preemptor.remote.as_ref().is_some_and(|it| it.is_queued)
         };
-        !preemptor.start_is_unchecked && self.declared.early_offer(held).is_none_or(is_in_line)
+        !preemptor.start_is_unchecked && self.cache.early_offer(held).is_none_or(is_in_line)
     }
 
-    fn give_notice(&mut self, preemption: &Preemption, agenda: &mut Agenda) {
+    fn give_notice(&mut self, preemption: &Preemption, work_queue: &mut WorkQueue) {
         let (victim, preemptor) = (Key(preemption.victim.clone()), Key(preemption.preemptor.clone()));
         let (stored, is_neighbour) = (self.workload(&preemptor), victim.namespace() == preemptor.namespace());
         let whom = match stored {
-            Some(stored) if is_neighbour => introduce(stored),
+            Some(stored) if is_neighbour => describe_preemptor(stored),
             _ => format!(
                 "a job of another namespace (priority {})",
                 stored.and_then(|it| it.spec.priority).unwrap_or(0)
@@ -104,12 +104,13 @@ impl Admission {
             let whom =
                 if is_neighbour { format!("Workload {victim}") } else { "a job of another namespace".into() };
             let message = format!("Preempted {whom} ({}).", words.reason);
-            Note::new(Kind::WORKLOAD, &stored.meta, STATUS_MANAGER, "PreemptedWorkload", &message)
+            KubeEvent::new(Kind::WORKLOAD, &stored.meta, STATUS_MANAGER, "PreemptedWorkload", &message)
         });
         let preemptor = stored.map(|stored| stored.meta.uid.clone()).unwrap_or_default();
         if let Some(record) = self.workloads.get_mut(&victim) {
-            record.notice = Some(Box::new(Notice { preemptor, words, receipt }));
-            agenda.touch(victim.of(Kind::WORKLOAD));
+            record.notice =
+                Some(Box::new(PendingEviction { preemptor, reason: words, preemptor_event: receipt }));
+            work_queue.enqueue(victim.of(Kind::WORKLOAD));
         }
     }
 }
@@ -126,7 +127,7 @@ pub fn past_preemptions<'a>(records: impl Iterator<Item = &'a Record> + Clone) -
 }
 
 /// Names a preemptor, by its job too if it has one, since that is what people know.
-pub fn introduce(Workload { meta, spec, .. }: &Workload) -> String {
+pub fn describe_preemptor(Workload { meta, spec, .. }: &Workload) -> String {
     let priority = spec.priority.unwrap_or_default();
     match &meta.controller {
         Some(job) => format!(

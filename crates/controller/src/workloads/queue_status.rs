@@ -9,13 +9,13 @@ use roadstead_api::meta::{ACTIVE, Condition, Conditions, SETTINGS_IGNORED};
 use roadstead_engine::{Engine, Share};
 use roadstead_model::cluster::{Key, Lane, Meta, Stored, Write};
 use roadstead_model::ignored::Ignored;
-use roadstead_model::messages::{Words, no_such_queue};
+use roadstead_model::messages::{Reason, no_such_queue};
 use roadstead_model::queues::local_queue_id;
 use roadstead_model::usage::by_flavor;
 use roadstead_model::{ignored, messages, usage};
 
 use super::summary::Summaries;
-use crate::config_cache::{Declared, in_use_finalizer};
+use crate::config_cache::{ConfigCache, in_use_finalizer};
 
 pub fn condition(
     type_: &str,
@@ -38,7 +38,7 @@ pub fn condition(
 /// Sets `Active`: true for `Ok`, and false for `Err`.
 pub fn active_condition(
     conditions: &mut Conditions,
-    state: Result<Words, Words>,
+    state: Result<Reason, Reason>,
     meta: &Meta,
     now: Timestamp,
 ) {
@@ -61,7 +61,7 @@ fn count(count: usize) -> i32 {
 }
 
 pub(super) struct Statuses<'a> {
-    pub declared: &'a Declared,
+    pub cache: &'a ConfigCache,
     pub engine: &'a Engine,
     pub summaries: Summaries<'a>,
     pub now: Timestamp,
@@ -73,7 +73,7 @@ fn share(thousandths: Option<i64>) -> Option<FairSharingStatus> {
 
 impl Statuses<'_> {
     pub fn cluster_queue(&self, key: &Key) -> Option<Write> {
-        let Stored { meta, spec, status: stored } = self.declared.queues.get(key)?;
+        let Stored { meta, spec, status: stored } = self.cache.cluster_queues.get(key)?;
         let report = self.engine.queue_report(key.name());
         if let Some(write) = in_use_finalizer(meta, || report.reserving > 0) {
             return Some(write);
@@ -88,7 +88,7 @@ impl Statuses<'_> {
             fair_sharing: share(self.engine.queue_share(key.name()).map(Share::rounded)),
             summary: self.summaries.cluster_queue(key.name(), &report),
         };
-        let ready = Words::new("Ready", "It admits workloads.");
+        let ready = Reason::new("Ready", "It admits workloads.");
         let state = self.engine.inactive(key.name()).map(messages::inactive).map_or(Ok(ready), Err);
         active_condition(&mut status.conditions, state, meta, self.now);
         ignored_condition(&mut status.conditions, &self.without_effect(spec), meta, self.now);
@@ -107,7 +107,7 @@ impl Statuses<'_> {
     }
 
     pub fn local_queue(&self, key: &Key) -> Option<Write> {
-        let Stored { meta, spec, status: stored } = self.declared.local_queues.get(key)?;
+        let Stored { meta, spec, status: stored } = self.cache.local_queues.get(key)?;
         let id = local_queue_id(key);
         let (report, mut recent) =
             (self.engine.local_queue_report(&id), self.engine.recent_usage(&id).map(usage::recent));
@@ -132,7 +132,7 @@ impl Statuses<'_> {
         };
         active_condition(
             &mut status.conditions,
-            local_queue_state(spec, self.declared, self.engine),
+            local_queue_state(spec, self.cache, self.engine),
             meta,
             self.now,
         );
@@ -144,17 +144,21 @@ impl Statuses<'_> {
     }
 
     pub fn cohort(&self, key: &Key) -> Option<Write> {
-        let Stored { meta, status: stored, .. } = self.declared.cohorts.get(key)?;
+        let Stored { meta, status: stored, .. } = self.cache.cohorts.get(key)?;
         let status =
             CohortStatus { fair_sharing: share(self.engine.cohort_share(key.name()).map(Share::rounded)) };
         (status != *stored).then(|| Write::replace_status(Lane::Status, meta, status))
     }
 
     pub fn policy(&self, key: &Key) -> Option<Write> {
-        let Stored { meta, status: stored, .. } = self.declared.policies.get(key)?;
-        let applies = || Words::new("Ready", format!("It applies to ClusterQueue {:?}.", key.name()));
-        let state =
-            self.declared.queues.contains_key(key).then(applies).ok_or_else(|| no_such_queue(key.name()));
+        let Stored { meta, status: stored, .. } = self.cache.queue_policies.get(key)?;
+        let applies = || Reason::new("Ready", format!("It applies to ClusterQueue {:?}.", key.name()));
+        let state = self
+            .cache
+            .cluster_queues
+            .contains_key(key)
+            .then(applies)
+            .ok_or_else(|| no_such_queue(key.name()));
         let mut status = stored.clone();
         active_condition(&mut status.conditions, state, meta, self.now);
         (status != *stored).then(|| Write::replace_status(Lane::Status, meta, status))
@@ -164,18 +168,18 @@ impl Statuses<'_> {
 /// Whether a LocalQueue's jobs can be admitted, and why or why not.
 pub fn local_queue_state(
     spec: &LocalQueueSpec,
-    declared: &Declared,
+    cache: &ConfigCache,
     engine: &Engine,
-) -> Result<Words, Words> {
+) -> Result<Reason, Reason> {
     let queue = spec.cluster_queue.as_str();
     if spec.stop_policy != StopPolicy::None {
-        Err(Words::new("Stopped", "It is stopped by its spec.stopPolicy."))
-    } else if !declared.queues.contains_key(queue) {
+        Err(Reason::new("Stopped", "It is stopped by its spec.stopPolicy."))
+    } else if !cache.cluster_queues.contains_key(queue) {
         Err(no_such_queue(queue))
     } else if let Some(cause) = engine.inactive(queue) {
         let message = format!("ClusterQueue {queue:?} is inactive. {}", messages::inactive(cause).message);
-        Err(Words::new("ClusterQueueIsInactive", message))
+        Err(Reason::new("ClusterQueueIsInactive", message))
     } else {
-        Ok(Words::new("Ready", format!("It feeds ClusterQueue {queue:?}.")))
+        Ok(Reason::new("Ready", format!("It feeds ClusterQueue {queue:?}.")))
     }
 }

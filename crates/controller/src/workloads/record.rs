@@ -10,15 +10,15 @@ use roadstead_api::visibility::{JobName, POD_GROUP};
 use roadstead_engine::{
     self as engine, Backoff, Name, Place, Reservation, Runs, Shape, Tenure, Waiting, Wishes,
 };
-use roadstead_model::cluster::{Kind, Note, Stored, qualified};
-use roadstead_model::messages::Words;
-use roadstead_model::workload::{Request, instant, priority, time_limit};
+use roadstead_model::cluster::{Kind, KubeEvent, Stored, qualified};
+use roadstead_model::messages::Reason;
+use roadstead_model::workload::{WorkloadRequest, instant, priority, time_limit};
 
-use super::blockers::obstacle;
+use super::blockers::blocker;
 use super::deadlines::{after, forced_stop_at, retry_at};
 use super::expansion::Expansion;
 use super::reconciler::next_round;
-use super::{Declared, JobReport, Reports, SeatReport};
+use super::{ConfigCache, JobReport, Reports, TopologyReport};
 
 pub type Workload = Stored<WorkloadSpec, WorkloadStatus>;
 
@@ -26,7 +26,7 @@ pub type Workload = Stored<WorkloadSpec, WorkloadStatus>;
 pub fn job_kind(Workload { meta, .. }: &Workload) -> Option<Name> {
     match &meta.controller {
         Some(job) => Some(qualified(&job.api_version, &job.kind).into()),
-        None => meta.says(keys::IS_GROUP).then(|| Kind::POD.name.into()),
+        None => meta.annotation_is_true(keys::IS_GROUP).then(|| Kind::POD.name.into()),
     }
 }
 
@@ -35,7 +35,7 @@ pub fn job_name(Workload { meta, .. }: &Workload) -> JobName {
     let parent = || meta.co_owners.values().find(|owner| owner.is_a(Kind::STATEFUL_SET));
     let (kind, name) = match meta.controller.as_ref().or_else(parent) {
         Some(job) => (job.kind.as_str(), job.name.as_str()),
-        None if meta.says(keys::IS_GROUP) => (POD_GROUP, meta.key.name()),
+        None if meta.annotation_is_true(keys::IS_GROUP) => (POD_GROUP, meta.key.name()),
         None => (Kind::WORKLOAD.name, meta.key.name()),
     };
     JobName { kind: kind.into(), name: name.into() }
@@ -63,16 +63,16 @@ pub struct Record {
     /// Itself as it will be once a copy that was found on a worker is recorded. The engine counts it so already.
     pub(super) adopting: Option<Box<Workload>>,
     /// A preemption that the engine already counts on. It is retried until it is stored.
-    pub(super) notice: Option<Box<Notice>>,
+    pub(super) notice: Option<Box<PendingEviction>>,
     /// The engine counts on its preemption, of which it is not to be told yet.
     pub(super) chosen: bool,
     /// Set once the engine has given it room on a worker.
-    pub(super) abroad: Option<Box<Abroad>>,
+    pub(super) remote: Option<Box<RemotePlacement>>,
     /// See `Progress::start_is_unchecked`.
     pub(super) start_is_unchecked: bool,
-    pub(super) title: Title,
+    pub(super) validity: AdmissionValidity,
     /// Workers have refused it for reasons of its own.
-    pub(super) apart: bool,
+    pub(super) is_refused_alone: bool,
     /// How often the API server has refused to store a reservation for this version of its spec, and when
     /// last.
     refusals: Option<(u32, Timestamp)>,
@@ -80,12 +80,12 @@ pub struct Record {
 
 /// Whether the quota that it is stored as holding is its to keep.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Title {
-    Good,
+pub(super) enum AdmissionValidity {
+    Valid,
     /// Someone else has given it.
-    Unproven,
+    Unverified,
     /// And it was not free.
-    Void,
+    OverQuota,
 }
 
 /// How long a workload leaves its quota to others after such a refusal.
@@ -96,20 +96,20 @@ const NO_PREEMPTION: Backoff = Backoff::new(Duration::from_secs(40), Duration::f
 const OVERDUE_AFTER: SignedDuration = SignedDuration::from_mins(1);
 
 /// What is known of a Workload's room on a worker, beyond what is stored.
-pub struct Abroad {
+pub struct RemotePlacement {
     /// The worker on which the engine last gave it room, and how much.
     pub place: Place,
     /// That worker has it in line, or has admitted it.
-    pub in_line: bool,
+    pub is_queued: bool,
 }
 
 /// What a victim is to be told.
-pub struct Notice {
+pub struct PendingEviction {
     /// Its UID, since its name may not be for the victim's owner to know.
     pub preemptor: String,
-    pub words: Words,
+    pub reason: Reason,
     /// For the preemptor, once the victim has been told.
-    pub receipt: Option<Note>,
+    pub preemptor_event: Option<KubeEvent>,
 }
 
 impl Record {
@@ -121,19 +121,22 @@ impl Record {
             adopting: None,
             notice: None,
             chosen: false,
-            abroad: None,
+            remote: None,
             start_is_unchecked: false,
-            title: Title::Good,
-            apart: false,
+            validity: AdmissionValidity::Valid,
+            is_refused_alone: false,
             refusals: None,
         }
     }
 
     pub(super) fn expect_at(&mut self, place: &Place) {
-        let earlier = self.abroad.as_ref().filter(|it| it.place.cluster == place.cluster);
-        let in_line = earlier.is_some_and(|it| it.in_line);
+        let earlier = self.remote.as_ref().filter(|it| it.place.cluster == place.cluster);
+        let in_line = earlier.is_some_and(|it| it.is_queued);
         self.start_is_unchecked |= earlier.is_none() && place.cluster.is_some();
-        self.abroad = place.cluster.is_some().then(|| Abroad { place: place.clone(), in_line }.into());
+        self.remote = place
+            .cluster
+            .is_some()
+            .then(|| RemotePlacement { place: place.clone(), is_queued: in_line }.into());
     }
 
     /// The UID of the Workload for which an earlier run of the controller held its quota, if any.
@@ -157,7 +160,7 @@ impl Record {
             self.refusals = None;
         }
         if self.stored.status.reservation().is_none() {
-            self.title = Title::Good;
+            self.validity = AdmissionValidity::Valid;
         }
         self.drop_served_notice();
     }
@@ -234,24 +237,27 @@ impl Record {
     }
 
     /// Its job, if it has one, knows best how many pods it still needs.
-    pub fn request<'a>(&'a self, job: &'a JobReport) -> Request<'a> {
-        let request = Request::of(self.charged());
+    pub fn request<'a>(&'a self, job: &'a JobReport) -> WorkloadRequest<'a> {
+        let request = WorkloadRequest::of(self.charged());
         let told = job.progress().filter(|_| self.stored.status.reservation().is_none());
-        Request { reclaimable: told.map_or(request.reclaimable, |progress| &progress.reclaimable), ..request }
+        WorkloadRequest {
+            reclaimable: told.map_or(request.reclaimable, |progress| &progress.reclaimable),
+            ..request
+        }
     }
 
-    pub fn shape(&self, job: &JobReport, declared: &Declared, now: Timestamp) -> Result<Shape, String> {
-        let apart = self.apart.then(|| self.stored.meta.key.0.clone());
-        let shape = self.request(job).shape(job.runs(), &declared.pricing)?;
+    pub fn shape(&self, job: &JobReport, cache: &ConfigCache, now: Timestamp) -> Result<Shape, String> {
+        let apart = self.is_refused_alone.then(|| self.stored.meta.key.0.clone());
+        let shape = self.request(job).shape(job.runs(), &cache.effective_requests)?;
         let kind = (job.runs() != Runs::Here).then(|| job_kind(&self.stored)).flatten();
         let is_disarmed = self.disarmed_until().is_some_and(|end| now < end);
-        let may_preempt = !is_disarmed && !self.stored.meta.says(keys::AWAITS_VICTIMS);
+        let may_preempt = !is_disarmed && !self.stored.meta.annotation_is_true(keys::AWAITS_VICTIMS);
         let preemption_gated = closed_gates(&self.stored).next().is_some();
         Ok(Shape { kind, wishes: self.wishes(job, now), apart, may_preempt, preemption_gated, ..shape })
     }
 
     fn wishes(&self, job: &JobReport, now: Timestamp) -> Option<Arc<Wishes>> {
-        let mut wishes = job.wishes().filter(|_| job.runs() != Runs::Here).cloned();
+        let mut wishes = job.constraints().filter(|_| job.runs() != Runs::Here).cloned();
         for avoided in self.avoided().filter(|avoided| now < avoided.until.into()) {
             Arc::make_mut(wishes.get_or_insert_default()).avoided.push(avoided.name.as_str().into());
         }
@@ -263,34 +269,38 @@ impl Record {
     }
 
     pub(super) fn is_on_trial(&self) -> bool {
-        self.stored.status.placed_on().is_none() && self.abroad.as_ref().is_some_and(|it| it.place.trial)
+        self.stored.status.placed_on().is_none() && self.remote.as_ref().is_some_and(|it| it.place.trial)
     }
 
     /// What the engine expected it to take there stands until its worker says otherwise.
-    fn place(&self, reports: &Reports, declared: &Declared) -> Place {
+    fn place(&self, reports: &Reports, cache: &ConfigCache) -> Place {
         let [cluster] = self.charged().status.destinations().collect::<Vec<_>>()[..] else {
-            return self.seats(reports, declared);
+            return self.seats(reports, cache);
         };
         let expected = self
-            .abroad
+            .remote
             .as_ref()
             .map(|it| &it.place)
             .filter(|place| place.cluster.as_deref() == Some(cluster));
         let mut place =
             expected.cloned().unwrap_or(Place { cluster: Some(cluster.into()), ..Place::default() });
-        if let Some(berths) = &reports.berths {
+        if let Some(berths) = &reports.remote_usage {
             place.berths.clone_from(berths);
         }
-        place.family = reports.job.wishes().and_then(|it| Some(it.spread.as_ref()?.family.clone()));
+        place.family = reports.job.constraints().and_then(|it| Some(it.spread.as_ref()?.family.clone()));
         place
     }
 
     /// New ones count from the moment that they are found.
-    fn seats(&self, reports: &Reports, declared: &Declared) -> Place {
-        let has_topology = |flavor: &str| declared.topology_of(flavor).is_some();
-        match &reports.seats {
-            Some(SeatReport::Found(place, _)) => Place::clone(place),
-            _ => self.request(&reports.job).seats(&self.stored.status, &declared.pricing, has_topology),
+    fn seats(&self, reports: &Reports, cache: &ConfigCache) -> Place {
+        let has_topology = |flavor: &str| cache.topology_of(flavor).is_some();
+        match &reports.topology {
+            Some(TopologyReport::Found(place, _)) => Place::clone(place),
+            _ => self.request(&reports.job).topology_placement(
+                &self.stored.status,
+                &cache.effective_requests,
+                has_topology,
+            ),
         }
     }
 
@@ -298,13 +308,13 @@ impl Record {
     pub fn for_engine(
         &self,
         reports: &Reports,
-        declared: &Declared,
+        cache: &ConfigCache,
         now: Timestamp,
     ) -> Option<engine::Workload> {
         let job = &reports.job;
-        let tenure = self.tenure(job, declared, now);
+        let tenure = self.tenure(job, cache, now);
         if let Some(holding) =
-            self.request(job).holding(&self.charged().status, self.place(reports, declared), tenure)
+            self.request(job).reserved(&self.charged().status, self.place(reports, cache), tenure)
         {
             return Some(engine::Workload::Holding(holding));
         }
@@ -312,42 +322,42 @@ impl Record {
         if !self.wants_quota()
             || is_paused
             || job.ending().is_some()
-            || obstacle(&self.stored, reports).is_some()
+            || blocker(&self.stored, reports).is_some()
         {
             return None;
         }
         Some(engine::Workload::Waiting(Waiting {
-            shape: self.shape(job, declared, now).ok()?,
+            shape: self.shape(job, cache, now).ok()?,
             since: tenure.since,
             time_limit: tenure.time_limit,
         }))
     }
 
-    fn tenure(&self, job: &JobReport, declared: &Declared, now: Timestamp) -> Tenure {
+    fn tenure(&self, job: &JobReport, cache: &ConfigCache, now: Timestamp) -> Tenure {
         let Workload { spec, status, .. } = &self.stored;
         let since = |type_| status.conditions.holding(type_).map(|each| instant(each.last_transition_time));
         Tenure {
             priority: priority(&self.stored),
-            since: instant(declared.deadlines.queued_since(&self.stored)),
+            since: instant(cache.deadlines.queued_since(&self.stored)),
             time_limit: time_limit(spec, status),
             reserved_at: since(condition::QUOTA_RESERVED).unwrap_or_default(),
             admitted_at: since(condition::ADMITTED),
-            starting: declared.deadlines.awaits_pods(status, job),
+            starting: cache.deadlines.awaits_pods(status, job),
             leaving: status.is_evicted()
                 || self.notice.is_some()
                 || self.chosen
-                || self.title == Title::Void
+                || self.validity == AdmissionValidity::OverQuota
                 || self.is_withdrawn(),
             overdue: self.overdue_at().is_some_and(|at| at <= now),
         }
     }
 
     /// The next moment at which something is due, though nothing else may happen to it.
-    pub(super) fn wake_at(&self, job: &JobReport, declared: &Declared, now: Timestamp) -> Option<Timestamp> {
+    pub(super) fn wake_at(&self, job: &JobReport, cache: &ConfigCache, now: Timestamp) -> Option<Timestamp> {
         let Workload { spec, status, .. } = &self.stored;
-        let limit = declared.deadlines.limit(spec, status, job).map(|(at, _)| at);
-        let expiry = declared.deadlines.expiry(&self.stored);
-        let fenced = declared.fenced_at(&self.stored).filter(|_| spec.active && !status.is_finished());
+        let limit = cache.deadlines.limit(spec, status, job).map(|(at, _)| at);
+        let expiry = cache.deadlines.expiry(&self.stored);
+        let fenced = cache.fenced_at(&self.stored).filter(|_| spec.active && !status.is_finished());
         let times = [
             self.paused_until(),
             self.disarmed_until(),
@@ -356,7 +366,7 @@ impl Record {
             limit,
             expiry,
             fenced,
-            declared.copy_kept_until(&self.stored),
+            cache.copy_kept_until(&self.stored),
             next_round(&self.stored, now),
         ];
         let welcome_again = self.avoided().map(|avoided| avoided.until.into());

@@ -8,7 +8,7 @@ use roadstead_api::kueue::{
 };
 use roadstead_api::quantity::ResourceList;
 use roadstead_engine::{Berths, Name, Place, Runs, Wishes};
-use roadstead_model::messages::Words;
+use roadstead_model::messages::Reason;
 
 /// The reason of a Workload that finished because its job was deleted.
 pub const OWNER_GONE: &str = "OwnerNotFound";
@@ -20,14 +20,14 @@ pub struct Reports {
     pub job: JobReport,
     pub pods: PodReport,
     /// Why it may not be given quota now, beside what its job says.
-    pub obstacle: Option<Words>,
+    pub blocker: Option<Reason>,
     /// Its job cannot be seen now, so the lack of news of its pods means nothing.
     pub is_stale: bool,
     pub copy: CopyReport,
-    pub fleet: Option<Verdict>,
+    pub attempt: Option<AttemptState>,
     /// What its worker has reserved for it, if anything.
-    pub berths: Option<Berths>,
-    pub seats: Option<SeatReport>,
+    pub remote_usage: Option<Berths>,
+    pub topology: Option<TopologyReport>,
     /// The answers of those admission checks that this controller carries out here.
     pub checks: Vec<CheckAnswer>,
 }
@@ -75,7 +75,7 @@ pub struct PodReport {
 
 /// How the seats of a Workload that has quota differ from those that are stored. Each string is for people.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum SeatReport {
+pub enum TopologyReport {
     /// All its seats from now on. The words say why they have moved, if they have.
     Found(Arc<Place>, Option<String>),
     /// The nodes that were made for it do not hold it yet.
@@ -136,7 +136,7 @@ pub enum JobReport {
     Gone,
     Present {
         runs: Runs,
-        wishes: Option<Arc<Wishes>>,
+        constraints: Option<Arc<Wishes>>,
         /// It is held, as its owner wrote it, and has no pods.
         stopped: bool,
         ended: Option<Ending>,
@@ -158,7 +158,7 @@ pub struct Progress {
     /// No dry run has shown yet that the API server of the cluster where it would start would allow that.
     pub start_is_unchecked: bool,
     /// Why the job cannot start now, whatever quota there is.
-    pub obstacle: Option<Words>,
+    pub blocker: Option<Reason>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -169,9 +169,9 @@ pub struct Ending {
 
 /// The state of a Workload's present attempt on a worker cluster.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Verdict {
+pub enum AttemptState {
     /// The worker would admit the offer once the victims had left.
-    InLine,
+    Queued,
     /// This worker has admitted the offer.
     Accepted(Name),
     /// The offer failed before any job was copied.
@@ -190,9 +190,9 @@ impl JobReport {
         }
     }
 
-    pub fn wishes(&self) -> Option<&Arc<Wishes>> {
+    pub fn constraints(&self) -> Option<&Arc<Wishes>> {
         match self {
-            Self::Present { wishes, .. } => wishes.as_ref(),
+            Self::Present { constraints: wishes, .. } => wishes.as_ref(),
             _ => None,
         }
     }

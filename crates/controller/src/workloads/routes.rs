@@ -8,7 +8,7 @@ use std::sync::{Arc, PoisonError, RwLock};
 use roadstead_engine::Runs;
 use roadstead_model::cluster::Key;
 
-use super::Declared;
+use super::ConfigCache;
 
 #[derive(Clone, Default)]
 pub struct Routes {
@@ -17,8 +17,8 @@ pub struct Routes {
 }
 
 impl Routes {
-    pub(super) fn publish(&self, declared: &Declared) {
-        let known = declared.local_queues.keys().filter_map(|key| Some((key.clone(), declared.runs(key)?)));
+    pub(super) fn publish(&self, cache: &ConfigCache) {
+        let known = cache.local_queues.keys().filter_map(|key| Some((key.clone(), cache.runs(key)?)));
         *self.local_queues.write().unwrap_or_else(PoisonError::into_inner) = known.collect();
     }
 

@@ -6,10 +6,10 @@ use jiff::{SignedDuration, Timestamp};
 use roadstead_api::kueue::Summary;
 use roadstead_engine::{Engine, LocalQueueId, Name, Report};
 use roadstead_model::cluster::{Key, Kind, ObjectRef};
-use roadstead_model::messages::{Words, cut, totals};
+use roadstead_model::messages::{Reason, cut, totals};
 
 use super::deadlines::after;
-use super::{Admission, Declared, Workload, job_name};
+use super::{ConfigCache, Scheduler, Workload, job_name};
 
 /// How many waiting jobs a status names.
 const NAMED: usize = 5;
@@ -20,13 +20,13 @@ const SHORTEST_PAUSE: SignedDuration = SignedDuration::from_secs(2);
 const PAUSE_FOR_EACH: SignedDuration = SignedDuration::from_millis(100);
 
 pub struct Summaries<'a> {
-    pub admission: &'a Admission,
-    pub why: &'a dyn Fn(&Workload) -> Option<Words>,
+    pub scheduler: &'a Scheduler,
+    pub why: &'a dyn Fn(&Workload) -> Option<Reason>,
 }
 
 impl Summaries<'_> {
     pub fn cluster_queue(&self, queue: &str, report: &Report) -> Option<Summary> {
-        let engine = &self.admission.engine;
+        let engine = &self.scheduler.engine;
         unless_empty(Summary {
             fair_share: engine.queue_share(queue).map(|share| totals::share("It", share.rounded())),
             quota: report.slots.iter().take(MOST_SLOTS).map(|slot| totals::quota(slot, None)).collect(),
@@ -37,7 +37,7 @@ impl Summaries<'_> {
 
     /// It tells of other namespaces only in its ClusterQueue's totals.
     pub fn local_queue(&self, id: &LocalQueueId, queue: &str, report: &Report) -> Option<Summary> {
-        let engine = &self.admission.engine;
+        let engine = &self.scheduler.engine;
         let of_queue = engine.queue_report(queue).slots;
         let slots = of_queue.iter().zip(&report.slots).take(MOST_SLOTS);
         unless_empty(Summary {
@@ -55,13 +55,13 @@ impl Summaries<'_> {
         length: usize,
         named: fn(&Key, &str) -> String,
     ) -> Vec<String> {
-        let first = line.take(NAMED).filter_map(|name| self.admission.workload(&Key(name.clone())));
+        let first = line.take(NAMED).filter_map(|name| self.scheduler.workload(&Key(name.clone())));
         let entry = |(workload, place): (&Workload, usize)| {
             let (job, why) = (job_name(workload), (self.why)(workload));
             let why =
                 why.map(|it| format!(" ({}): {}", it.reason, cut(&it.message, 400))).unwrap_or_default();
             let start =
-                self.admission.estimate(workload).map(|it| format!(" {}", it.message)).unwrap_or_default();
+                self.scheduler.estimate(workload).map(|it| format!(" {}", it.message)).unwrap_or_default();
             format!("{place}. {} {}{why}{start}", job.kind, named(&workload.meta.key, &job.name))
         };
         let more = (length > NAMED).then(|| format!("and {} more", length - NAMED));
@@ -84,18 +84,18 @@ pub struct Sweeps {
 }
 
 impl Sweeps {
-    pub fn plan(&mut self, changed: &str, engine: &Engine, declared: &Declared, now: Timestamp) {
+    pub fn plan(&mut self, changed: &str, engine: &Engine, cache: &ConfigCache, now: Timestamp) {
         let Some(first) = engine.neighbours(changed).first() else { return };
         self.due.entry(first.clone()).or_insert_with(|| {
-            let count = statuses_in_tree(first, engine, declared).count().try_into().unwrap_or(i32::MAX);
+            let count = statuses_in_tree(first, engine, cache).count().try_into().unwrap_or(i32::MAX);
             self.booked_until = after(self.booked_until.max(now), PAUSE_FOR_EACH.saturating_mul(count));
             self.booked_until.max(after(now, SHORTEST_PAUSE))
         });
     }
 
-    pub fn take_due(&mut self, engine: &Engine, declared: &Declared, now: Timestamp) -> Vec<ObjectRef> {
+    pub fn take_due(&mut self, engine: &Engine, cache: &ConfigCache, now: Timestamp) -> Vec<ObjectRef> {
         let due = self.due.extract_if(.., |_, at| *at <= now);
-        due.flat_map(|(queue, _)| statuses_in_tree(&queue, engine, declared)).collect()
+        due.flat_map(|(queue, _)| statuses_in_tree(&queue, engine, cache)).collect()
     }
 
     pub fn wake_at(&self) -> Option<Timestamp> {
@@ -106,10 +106,10 @@ impl Sweeps {
 fn statuses_in_tree<'a>(
     queue: &str,
     engine: &'a Engine,
-    declared: &'a Declared,
+    cache: &'a ConfigCache,
 ) -> impl Iterator<Item = ObjectRef> + use<'a> {
     engine.neighbours(queue).iter().flat_map(|queue| {
-        let local = declared.feeders(queue).map(|key| key.of(Kind::LOCAL_QUEUE));
+        let local = cache.local_queues_of(queue).map(|key| key.of(Kind::LOCAL_QUEUE));
         local.chain([Key(queue.clone()).of(Kind::CLUSTER_QUEUE)])
     })
 }

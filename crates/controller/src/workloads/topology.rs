@@ -5,9 +5,9 @@ use roadstead_engine::{Event, Needs, Place, Repair, Shape, Why};
 use roadstead_model::cluster::Key;
 use roadstead_model::queues::{exactly, toleration};
 
-use super::{Admission, JobReport};
+use super::{JobReport, Scheduler};
 
-impl Admission {
+impl Scheduler {
     pub fn hear_of_nodes(&mut self, events: impl IntoIterator<Item = Event>) {
         events.into_iter().for_each(|event| self.engine.apply(event));
     }
@@ -26,7 +26,7 @@ impl Admission {
     /// With what its checks add to its pods.
     fn shape_as_started(&self, key: &Key, now: Timestamp) -> Option<Shape> {
         let record = self.workloads.get(key)?;
-        let mut shape = record.shape(&JobReport::None, &self.declared, now).ok()?;
+        let mut shape = record.shape(&JobReport::None, &self.cache, now).ok()?;
         for update in record.stored.status.admission_checks.iter().flat_map(|it| &it.pod_set_updates) {
             for pod_set in shape.pod_sets.iter_mut().filter(|it| *it.name == update.name) {
                 pod_set.node_selector.extend(exactly(&update.node_selector));

@@ -7,18 +7,18 @@ use roadstead_engine::{Berths, ClusterSpec, Event, Offer, Refusal};
 use roadstead_model::cluster::Key;
 use roadstead_model::workload::instant;
 
-use super::{Admission, JobReport};
+use super::{JobReport, Scheduler};
 
 /// A worker's answer concerns this Workload.
 #[derive(Clone, Copy)]
-pub struct Subject<'a> {
+pub struct OfferRef<'a> {
     pub workload: &'a Key,
     pub job: &'a JobReport,
     pub cluster: &'a Key,
     pub now: Timestamp,
 }
 
-impl Admission {
+impl Scheduler {
     pub fn describe_cluster(&mut self, cluster: &Key, spec: Option<ClusterSpec>) {
         if spec.is_none() {
             self.metrics.doubt();
@@ -30,16 +30,16 @@ impl Admission {
         self.engine.apply(Event::Others(cluster.0.clone(), berths));
     }
 
-    pub fn cluster_accepted(&mut self, subject: Subject) {
+    pub fn cluster_accepted(&mut self, subject: OfferRef) {
         if let Some(offer) = self.offer(subject) {
             self.engine.apply(Event::Accepted(offer));
         }
     }
 
     /// With `alone`, the refusal says nothing about other workloads that look the same.
-    pub fn cluster_refused(&mut self, subject: Subject, refusal: Refusal, alone: bool) {
+    pub fn cluster_refused(&mut self, subject: OfferRef, refusal: Refusal, alone: bool) {
         if let Some(record) = self.workloads.get_mut(subject.workload) {
-            record.apart |= alone;
+            record.is_refused_alone |= alone;
         }
         if let Some(offer) = self.offer(subject) {
             self.engine.apply(Event::Refused { offer, refusal, at: instant(subject.now) });
@@ -52,14 +52,14 @@ impl Admission {
     }
 
     /// Whether its worker is one that could hold it, by its fleet's rules and its own.
-    pub fn may_bid(&self, subject: Subject) -> bool {
+    pub fn may_bid(&self, subject: OfferRef) -> bool {
         let queue = self.workload(subject.workload).and_then(|workload| workload.status.reservation());
         queue.zip(self.offer(subject)).is_some_and(|(admission, Offer { cluster, shape, .. })| {
             self.engine.bidders(&admission.cluster_queue, &shape).contains(&cluster)
         })
     }
 
-    pub fn has_room_elsewhere(&self, subject: Subject) -> bool {
+    pub fn has_room_elsewhere(&self, subject: OfferRef) -> bool {
         let queue = self.workload(subject.workload).and_then(|workload| workload.status.reservation());
         queue.zip(self.offer(subject)).is_some_and(|(admission, Offer { cluster, mut shape, .. })| {
             Arc::make_mut(shape.wishes.get_or_insert_default()).avoided.push(cluster);
@@ -67,9 +67,9 @@ impl Admission {
         })
     }
 
-    fn offer(&self, Subject { workload, job, cluster, now }: Subject) -> Option<Offer> {
+    fn offer(&self, OfferRef { workload, job, cluster, now }: OfferRef) -> Option<Offer> {
         let record = self.workloads.get(workload)?;
-        let shape = record.shape(job, &self.declared, now).ok()?;
+        let shape = record.shape(job, &self.cache, now).ok()?;
         Some(Offer {
             workload: workload.0.clone(),
             cluster: cluster.0.clone(),

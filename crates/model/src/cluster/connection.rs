@@ -4,16 +4,16 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::{ApiError, Change, Failure, Flight, Kind, Now, ObjectRef, Receipt, Source, Writer};
+use super::{ApiError, Change, Failure, Kind, Now, ObjectRef, Request, RequestContext, Source, Writer};
 
-pub struct Link {
+pub struct Connection {
     pub writer: Writer,
-    watches: BTreeMap<Kind, Vec<Followed>>,
+    watches: BTreeMap<Kind, Vec<Watch>>,
     watches_made: u64,
-    orders: Vec<Order>,
+    commands: Vec<Command>,
 }
 
-struct Followed {
+struct Watch {
     id: u64,
     /// It is set if the kind has a watch in each of some namespaces.
     namespace: Option<String>,
@@ -44,19 +44,19 @@ pub enum Incomplete {
 }
 
 /// Something for a `Wire` to do.
-pub enum Order {
+pub enum Command {
     /// It replaces any watch of the same kind and namespace. The `id` tells their reports apart.
-    Follow {
+    Watch {
         id: u64,
         source: Source,
     },
-    Unfollow(Kind),
+    StopWatching(Kind),
     /// Asks for a `Report::Newest` for the watch of this `id`.
     FindNewest {
         id: u64,
         source: Source,
     },
-    Send(Box<Flight>),
+    Send(Box<Request>),
 }
 
 /// Whether a kind has been listed, or why the server would not list it.
@@ -72,17 +72,17 @@ pub enum Health {
 }
 
 /// What has come of an order.
-pub enum Signal {
+pub enum IoEvent {
     Watched {
         kind: Kind,
         id: u64,
-        report: Report,
+        event: WatchEvent,
     },
     /// With the version in the reply, which is 0 if it has none.
-    Landed(Box<Receipt>, Result<u64, ApiError>),
+    Completed(Box<RequestContext>, Result<u64, ApiError>),
 }
 
-pub enum Report {
+pub enum WatchEvent {
     Changed {
         change: Change,
         reached: Option<u64>,
@@ -97,35 +97,39 @@ pub enum Report {
 }
 
 /// What a signal means for the link's owner.
-pub enum News {
+pub enum Notification {
     Changed(Kind, Change),
     /// It may mean a change of `Link::access` too.
     Health(Health),
     Access,
     Failed(Failure),
     /// A dry run has succeeded.
-    Passed(ObjectRef),
+    DryRunPassed(ObjectRef),
     /// The store has gone back in time, so nothing that is known of it holds.
     Rewound,
 }
 
-impl Link {
+impl Connection {
     pub fn open(sources: impl IntoIterator<Item = Source>, now: Now) -> Self {
-        let mut link =
-            Self { writer: Writer::new(now), watches: BTreeMap::new(), watches_made: 0, orders: Vec::new() };
+        let mut link = Self {
+            writer: Writer::new(now),
+            watches: BTreeMap::new(),
+            watches_made: 0,
+            commands: Vec::new(),
+        };
         for source in sources {
-            link.follow(source);
+            link.watch(source);
         }
         link
     }
 
     /// Starts a watch, in place of any of the same kind. It reports every object anew.
-    pub fn follow(&mut self, source: Source) {
-        self.follow_in(source, &[]);
+    pub fn watch(&mut self, source: Source) {
+        self.watch_in(source, &[]);
     }
 
     /// The same with one watch in each of these namespaces, if there are any.
-    pub fn follow_in(&mut self, source: Source, namespaces: &[String]) {
+    pub fn watch_in(&mut self, source: Source, namespaces: &[String]) {
         let kind = source.kind;
         self.writer.split.extend((!namespaces.is_empty()).then_some(kind));
         let each = namespaces.iter().cloned().map(Some).chain(namespaces.is_empty().then_some(None));
@@ -133,29 +137,20 @@ impl Link {
         self.watches.insert(kind, watches);
     }
 
-    fn start(&mut self, source: Source, namespace: Option<String>) -> Followed {
+    fn start(&mut self, source: Source, namespace: Option<String>) -> Watch {
         self.watches_made += 1;
         let (id, health) =
             (self.watches_made, if source.advisory { Health::Live } else { Health::Connecting });
         let source = Source { namespace: namespace.clone().or(source.namespace), ..source };
-        self.orders.push(Order::Follow { id, source: source.clone() });
-        Followed {
-            id,
-            namespace,
-            health,
-            is_refused: false,
-            access: None,
-            known: false,
-            source,
-            lag: Lag::None,
-        }
+        self.commands.push(Command::Watch { id, source: source.clone() });
+        Watch { id, namespace, health, is_refused: false, access: None, known: false, source, lag: Lag::None }
     }
 
     /// Has a kind count as incomplete until its watch has shown all that is stored now.
     pub fn catch_up(&mut self, kind: Kind) {
         for followed in self.watches.get_mut(&kind).into_iter().flatten() {
             followed.lag = Lag::Unknown;
-            self.orders.push(Order::FindNewest { id: followed.id, source: followed.source.clone() });
+            self.commands.push(Command::FindNewest { id: followed.id, source: followed.source.clone() });
         }
     }
 
@@ -163,7 +158,7 @@ impl Link {
         self.watches.get(&kind).into_iter().flatten().any(|it| self.lags(it))
     }
 
-    fn lags(&self, followed: &Followed) -> bool {
+    fn lags(&self, followed: &Watch) -> bool {
         match followed.lag {
             Lag::None => false,
             Lag::Unknown => true,
@@ -174,63 +169,63 @@ impl Link {
     /// The worst that is missing, if anything is.
     pub fn incomplete(&self) -> Option<Incomplete> {
         let missing = self.watches.values().flatten().filter(|it| it.health != Health::Live || self.lags(it));
-        let gravity = |it: &Followed| match it.source.is_dispensable() {
+        let gravity = |it: &Watch| match it.source.is_dispensable() {
             true => Incomplete::DispensableKinds,
             false => Incomplete::RequiredKinds,
         };
         missing.map(gravity).max()
     }
 
-    pub fn unfollow(&mut self, kind: Kind) {
+    pub fn stop_watching(&mut self, kind: Kind) {
         self.watches.remove(&kind);
-        self.orders.push(Order::Unfollow(kind));
+        self.commands.push(Command::StopWatching(kind));
     }
 
-    pub fn take_orders(&mut self) -> Vec<Order> {
-        let sends = self.writer.take_flights().into_iter().map(|flight| Order::Send(flight.into()));
-        self.orders.drain(..).chain(sends).collect()
+    pub fn take_commands(&mut self) -> Vec<Command> {
+        let sends = self.writer.take_requests().into_iter().map(|flight| Command::Send(flight.into()));
+        self.commands.drain(..).chain(sends).collect()
     }
 
-    pub fn receive(&mut self, signal: Signal, now: Now) -> Option<News> {
+    pub fn receive(&mut self, signal: IoEvent, now: Now) -> Option<Notification> {
         self.writer.set_clock(now);
         let (kind, id, report) = match signal {
-            Signal::Landed(receipt, result) => return self.land(*receipt, result),
-            Signal::Watched { kind, id, report } => (kind, id, report),
+            IoEvent::Completed(receipt, result) => return self.complete(*receipt, result),
+            IoEvent::Watched { kind, id, event: report } => (kind, id, report),
         };
-        let namespace = self.watch(kind, id)?.namespace.clone();
+        let namespace = self.find_watch(kind, id)?.namespace.clone();
         match report {
-            Report::Changed { change, reached } => {
+            WatchEvent::Changed { change, reached } => {
                 match reached {
                     Some(version) => self.writer.reached(kind, namespace, version),
                     None => self.writer.listing(kind, namespace),
                 }
-                Some(News::Changed(kind, change))
+                Some(Notification::Changed(kind, change))
             }
-            Report::Live(version) => {
+            WatchEvent::Live(version) => {
                 self.writer.reached(kind, namespace, version);
                 self.update((kind, id), Ok(Ok(())))
             }
-            Report::Unserved(error) => self.update((kind, id), Ok(Err(error))),
-            Report::Lost(error) => self.update((kind, id), Err(error)),
-            Report::Rewound => Some(News::Rewound),
-            Report::Newest(version) => {
-                self.watch(kind, id)?.lag = Lag::Until(version);
+            WatchEvent::Unserved(error) => self.update((kind, id), Ok(Err(error))),
+            WatchEvent::Lost(error) => self.update((kind, id), Err(error)),
+            WatchEvent::Rewound => Some(Notification::Rewound),
+            WatchEvent::Newest(version) => {
+                self.find_watch(kind, id)?.lag = Lag::Until(version);
                 None
             }
         }
     }
 
-    fn land(&mut self, receipt: Receipt, result: Result<u64, ApiError>) -> Option<News> {
-        match self.writer.land(receipt, result)? {
+    fn complete(&mut self, receipt: RequestContext, result: Result<u64, ApiError>) -> Option<Notification> {
+        match self.writer.complete(receipt, result)? {
             // While the link is down every write fails, and that says nothing about its object.
-            News::Failed(failure) if matches!(self.health(), Health::Down(_)) => {
-                Some(News::Failed(Failure { failures: 1, failing_for: Duration::ZERO, ..failure }))
+            Notification::Failed(failure) if matches!(self.health(), Health::Down(_)) => {
+                Some(Notification::Failed(Failure { failures: 1, failing_for: Duration::ZERO, ..failure }))
             }
             news => Some(news),
         }
     }
 
-    fn watch(&mut self, kind: Kind, id: u64) -> Option<&mut Followed> {
+    fn find_watch(&mut self, kind: Kind, id: u64) -> Option<&mut Watch> {
         self.watches.get_mut(&kind)?.iter_mut().find(|followed| followed.id == id)
     }
 
@@ -263,7 +258,7 @@ impl Link {
 
     /// What it has said for one namespace.
     pub fn access_in(&self, kind: Kind, namespace: &str) -> Option<&Access> {
-        let covers = |it: &&Followed| it.namespace.as_deref().is_none_or(|watched| watched == namespace);
+        let covers = |it: &&Watch| it.namespace.as_deref().is_none_or(|watched| watched == namespace);
         self.watches.get(&kind)?.iter().find(covers)?.access.as_ref()
     }
 
@@ -283,9 +278,9 @@ impl Link {
     }
 
     /// `Err` means that a required watch has failed, so the link is down.
-    fn update(&mut self, (kind, id): (Kind, u64), answer: Result<Access, ApiError>) -> Option<News> {
+    fn update(&mut self, (kind, id): (Kind, u64), answer: Result<Access, ApiError>) -> Option<Notification> {
         let before = self.health().clone();
-        let followed = self.watch(kind, id)?;
+        let followed = self.find_watch(kind, id)?;
         let is_refused = answer.as_ref().is_err_and(ApiError::is_denial);
         let mut is_news = std::mem::replace(&mut followed.is_refused, is_refused) != is_refused;
         match answer {
@@ -301,6 +296,10 @@ impl Link {
         if matches!((&before, &health), (Health::Down(_), Health::Live)) {
             self.writer.resume();
         }
-        if health == before { is_news.then_some(News::Access) } else { Some(News::Health(health)) }
+        if health == before {
+            is_news.then_some(Notification::Access)
+        } else {
+            Some(Notification::Health(health))
+        }
     }
 }

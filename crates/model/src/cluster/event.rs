@@ -12,13 +12,13 @@ use super::{Key, Kind, Lane, Meta, ObjectRef, Owner, Write};
 
 const MESSAGE_LIMIT: usize = 1024;
 /// A group may have thousands of pods, and each event is a write.
-pub const OWNERS_TOLD: usize = 16;
+pub const MAX_OWNERS_NOTIFIED: usize = 16;
 /// The same warning about the same object is recorded about this often.
 const WARNING_INTERVAL: SignedDuration = SignedDuration::from_mins(10);
 const WARNINGS_REMEMBERED: usize = 10_000;
 
 #[derive(Clone, Debug)]
-pub struct Note {
+pub struct KubeEvent {
     key: Key,
     subject: Subject,
     source: String,
@@ -36,13 +36,13 @@ struct Subject {
 
 /// A note that waits for its turn. In a burst most are dropped, so its request is not made until then.
 pub(super) struct Recorded {
-    note: Note,
+    note: KubeEvent,
     at: Timestamp,
     /// Tells apart notes made in the same nanosecond.
     serial: u8,
 }
 
-impl Note {
+impl KubeEvent {
     pub fn new(kind: Kind, about: &Meta, source: &str, reason: &str, message: &str) -> Self {
         Self {
             key: about.key.clone(),
@@ -79,13 +79,13 @@ impl Note {
         let mut owners: Vec<_> =
             meta.co_owners.values().filter(|owner| !owner.is_a(Kind::LOCAL_QUEUE)).collect();
         owners.sort_by_key(|owner| &owner.name);
-        owners.into_iter().take(OWNERS_TOLD).map(about).collect()
+        owners.into_iter().take(MAX_OWNERS_NOTIFIED).map(about).collect()
     }
 }
 
 impl Recorded {
     pub fn into_write(self) -> (ObjectRef, Write) {
-        let Self { note: Note { key, subject, source, warning, reason, message }, at, serial } = self;
+        let Self { note: KubeEvent { key, subject, source, warning, reason, message }, at, serial } = self;
         let name = key.name();
         let event = json!({
             "involvedObject": {
@@ -121,7 +121,7 @@ pub(super) struct Recorder {
 }
 
 impl Recorder {
-    pub fn record(&mut self, note: Note, now: Timestamp) -> Option<Recorded> {
+    pub fn record(&mut self, note: KubeEvent, now: Timestamp) -> Option<Recorded> {
         if now.duration_since(self.warned_since) > WARNING_INTERVAL || self.warned.len() > WARNINGS_REMEMBERED
         {
             self.warned.clear();
@@ -147,7 +147,7 @@ mod tests {
     #[test]
     fn only_a_warning_that_was_given_lately_is_left_out() {
         let about = |uid| serde_json::from_value(json!({"name": "job", "uid": uid})).unwrap();
-        let note = |uid| Note::new(Kind::JOB, &about(uid), "test", "Reason", "Message.");
+        let note = |uid| KubeEvent::new(Kind::JOB, &about(uid), "test", "Reason", "Message.");
         let mut recorder = Recorder::default();
         let history = [
             (0, note("a").warning()),

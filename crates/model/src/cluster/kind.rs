@@ -23,12 +23,12 @@ impl Kind {
     pub const CLUSTER_QUEUE: Self = Self::new(KUEUE, "ClusterQueue", "clusterqueues");
     pub const COHORT: Self = Self::new(KUEUE, "Cohort", "cohorts");
     pub const FLAVOR: Self = Self::new(KUEUE, "ResourceFlavor", "resourceflavors");
-    pub const FLEET: Self = Self::new(KUEUE, "MultiKueueConfig", "multikueueconfigs");
+    pub const MULTIKUEUE_CONFIG: Self = Self::new(KUEUE, "MultiKueueConfig", "multikueueconfigs");
     pub const LOCAL_QUEUE: Self = Self::new(KUEUE, "LocalQueue", "localqueues");
     pub const PROVISIONING_CONFIG: Self =
         Self::new(KUEUE, "ProvisioningRequestConfig", "provisioningrequestconfigs");
     pub const TOPOLOGY: Self = Self::new(KUEUE, "Topology", "topologies");
-    pub const WORKER: Self = Self::new(KUEUE, "MultiKueueCluster", "multikueueclusters");
+    pub const MULTIKUEUE_CLUSTER: Self = Self::new(KUEUE, "MultiKueueCluster", "multikueueclusters");
     pub const WORKLOAD: Self = Self::new(KUEUE, "Workload", "workloads");
     pub const WORKLOAD_PRIORITY: Self = Self::new(KUEUE, "WorkloadPriorityClass", "workloadpriorityclasses");
 

@@ -192,7 +192,7 @@ impl Meta {
     }
 
     /// Whether it has an annotation with the value `true`.
-    pub fn says(&self, key: &str) -> bool {
+    pub fn annotation_is_true(&self, key: &str) -> bool {
         self.annotation(key) == Some("true")
     }
 

@@ -6,7 +6,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::{Change, Key, Object, Report};
+use super::{Change, Key, Object, WatchEvent};
 
 #[derive(Default)]
 pub struct Reflector {
@@ -36,7 +36,7 @@ impl Reflector {
     }
 
     /// Takes in one page of a list that was made at `version`.
-    pub fn take_page(&mut self, version: u64, objects: Vec<Object>) -> Vec<Report> {
+    pub fn take_page(&mut self, version: u64, objects: Vec<Object>) -> Vec<WatchEvent> {
         // A restore may have raised the store's version, as the manual of Kubernetes advises, but not its objects'.
         let is_older = |it: &Object| self.known.get(&it.meta.key).is_some_and(|seen| it.meta.version < *seen);
         let is_rewound = version < self.reached || objects.iter().any(is_older);
@@ -48,18 +48,18 @@ impl Reflector {
             self.unlisted.remove(&object.meta.key);
             self.report(Change::Put(object.into()), None)
         });
-        is_rewound.then_some(Report::Rewound).into_iter().chain(changes).collect()
+        is_rewound.then_some(WatchEvent::Rewound).into_iter().chain(changes).collect()
     }
 
     /// Reports what the list has left out.
-    pub fn end_list(&mut self) -> Vec<Report> {
+    pub fn end_list(&mut self) -> Vec<WatchEvent> {
         self.can_resume = true;
         let mut gone = Vec::from_iter(std::mem::take(&mut self.unlisted));
         gone.sort();
         gone.into_iter().map(|key| self.report(Change::Gone(key), None)).collect()
     }
 
-    pub fn take_event(&mut self, change: Change, version: u64) -> Report {
+    pub fn take_event(&mut self, change: Change, version: u64) -> WatchEvent {
         self.take_bookmark(version);
         self.report(change, Some(version))
     }
@@ -68,12 +68,12 @@ impl Reflector {
         self.reached = version;
     }
 
-    fn report(&mut self, change: Change, reached: Option<u64>) -> Report {
+    fn report(&mut self, change: Change, reached: Option<u64>) -> WatchEvent {
         match &change {
             Change::Put(object) => self.known.insert(object.meta.key.clone(), object.meta.version),
             Change::Gone(key) => self.known.remove(key),
         };
-        Report::Changed { change, reached }
+        WatchEvent::Changed { change, reached }
     }
 }
 
@@ -92,8 +92,8 @@ mod tests {
         reflector.begin_list();
         let page = reflector.take_page(version, objects.iter().map(object).collect());
         let each = page.into_iter().chain(reflector.end_list()).map(|report| match report {
-            Report::Changed { change: Change::Put(object), .. } => object.meta.key.to_string(),
-            Report::Changed { change: Change::Gone(key), .. } => format!("-{key}"),
+            WatchEvent::Changed { change: Change::Put(object), .. } => object.meta.key.to_string(),
+            WatchEvent::Changed { change: Change::Gone(key), .. } => format!("-{key}"),
             _ => "rewound".into(),
         });
         each.collect()

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{ApiError, Key, Kind, Object, Report};
+use super::{ApiError, Key, Kind, Object, WatchEvent};
 
 /// What to follow.
 #[derive(Clone, Debug)]
@@ -42,10 +42,10 @@ impl Source {
     }
 
     /// What a failure of its watch means for the link.
-    pub fn report_of(&self, error: ApiError) -> Report {
+    pub fn event_for_error(&self, error: ApiError) -> WatchEvent {
         match self.is_dispensable() || self.optional && error.is_denial() {
-            true => Report::Unserved(error),
-            false => Report::Lost(error),
+            true => WatchEvent::Unserved(error),
+            false => WatchEvent::Lost(error),
         }
     }
 }

@@ -4,14 +4,14 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::retries::Purpose;
-use super::{Lane, Meta, Note, ObjectRef};
+use super::{KubeEvent, Lane, Meta, ObjectRef};
 
 #[derive(Clone, Debug)]
 pub struct Write {
     pub lane: Lane,
     /// The version of the object that was read, unless it is being created.
     pub(super) based_on: Option<u64>,
-    pub(super) notes: Vec<Note>,
+    pub(super) events: Vec<KubeEvent>,
     /// It may take the object away. The reply then shows the version that it was based on.
     pub(super) removes: bool,
     pub(super) action: Action,
@@ -44,7 +44,7 @@ impl Write {
         Self {
             lane,
             based_on: meta.map(|meta| meta.version),
-            notes: Vec::new(),
+            events: Vec::new(),
             removes: false,
             action,
             address: None,
@@ -121,7 +121,7 @@ impl Write {
 
     /// Asks whether the server would take this write, and stores nothing.
     pub fn dry_run(self) -> Self {
-        Self { is_dry_run: true, commits_quota: false, notes: Vec::new(), ..self }
+        Self { is_dry_run: true, commits_quota: false, events: Vec::new(), ..self }
     }
 
     /// For a write that holds quota for as long as it may have landed. If it gets no answer, the writer finds out.
@@ -136,8 +136,8 @@ impl Write {
     }
 
     /// Events to record once the write has succeeded.
-    pub fn noting(mut self, notes: impl IntoIterator<Item = Note>) -> Self {
-        self.notes.extend(notes);
+    pub fn with_events(mut self, notes: impl IntoIterator<Item = KubeEvent>) -> Self {
+        self.events.extend(notes);
         self
     }
 }

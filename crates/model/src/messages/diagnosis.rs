@@ -8,7 +8,7 @@ use roadstead_engine::{
     Amount, Booking, Diagnosis, FlavorTrial, Halt, Inactive, Misfit, Occupant, Stance, Unavailable, Why,
 };
 
-use super::{Waiter, counted, misfit, nodes, restrained, workers};
+use super::{PendingWorkload, counted, misfit, nodes, restrained, workers};
 use crate::resources::quantity;
 use crate::workload::timestamp;
 
@@ -16,7 +16,7 @@ use crate::workload::timestamp;
 pub struct Findings<'a> {
     pub why: &'a Why,
     pub diagnosis: &'a Diagnosis,
-    pub waiter: &'a Waiter<'a>,
+    pub waiter: &'a PendingWorkload<'a>,
     pub priority: i32,
     pub fair_sharing: bool,
 }
@@ -272,7 +272,7 @@ fn change_for(misfit: &Misfit, flavor: &str) -> Option<String> {
 /// What would end a wait that is not for quota or room.
 pub fn remedy(
     why: &Why,
-    Waiter { namespace, local_queue, cluster_queue: queue, .. }: &Waiter,
+    PendingWorkload { namespace, local_queue, cluster_queue: queue, .. }: &PendingWorkload,
 ) -> Option<String> {
     Some(match why {
         Why::NoLocalQueue => {

@@ -22,19 +22,19 @@ use super::workload::timestamp;
 const LISTED: usize = 8;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Words {
+pub struct Reason {
     pub reason: &'static str,
     pub message: String,
 }
 
-impl Words {
+impl Reason {
     pub fn new(reason: &'static str, message: impl Into<String>) -> Self {
         Self { reason, message: message.into() }
     }
 }
 
 /// What a message about a waiting workload refers to.
-pub struct Waiter<'a> {
+pub struct PendingWorkload<'a> {
     pub namespace: &'a str,
     pub local_queue: &'a str,
     pub cluster_queue: &'a str,
@@ -55,7 +55,7 @@ pub struct Waiter<'a> {
     pub limit: &'a dyn Fn(&str, &Misfit) -> Option<Limit>,
 }
 
-pub fn waiting(why: &Why, waiter: &Waiter) -> Words {
+pub fn waiting(why: &Why, waiter: &PendingWorkload) -> Reason {
     let mut words = obstacle(why, waiter);
     if let Some(booking) = waiter.booking {
         let place = booking.cluster().map(|it| format!(" on worker cluster {it:?}")).unwrap_or_default();
@@ -64,17 +64,17 @@ pub fn waiting(why: &Why, waiter: &Waiter) -> Words {
     words
 }
 
-fn obstacle(why: &Why, waiter: &Waiter) -> Words {
-    let Waiter { namespace, local_queue, cluster_queue: queue, .. } = waiter;
+fn obstacle(why: &Why, waiter: &PendingWorkload) -> Reason {
+    let PendingWorkload { namespace, local_queue, cluster_queue: queue, .. } = waiter;
     match why {
-        Why::NoLocalQueue if local_queue.is_empty() && waiter.has_job => Words::new(
+        Why::NoLocalQueue if local_queue.is_empty() && waiter.has_job => Reason::new(
             "Misconfigured",
             format!("Its job names no queue: give it the label {}.", keys::QUEUE_NAME),
         ),
         Why::NoLocalQueue if local_queue.is_empty() => {
-            Words::new("Misconfigured", "No queue is named: set spec.queueName to a LocalQueue.")
+            Reason::new("Misconfigured", "No queue is named: set spec.queueName to a LocalQueue.")
         }
-        Why::NoLocalQueue => Words::new(
+        Why::NoLocalQueue => Reason::new(
             "Misconfigured",
             format!(
                 "LocalQueue {local_queue:?} does not exist in namespace {namespace:?}. Waiting for it to be \
@@ -82,57 +82,57 @@ fn obstacle(why: &Why, waiter: &Waiter) -> Words {
             ),
         ),
         Why::LocalQueueStopped => {
-            Words::new("Suspended", format!("LocalQueue {local_queue:?} is stopped by its spec.stopPolicy."))
+            Reason::new("Suspended", format!("LocalQueue {local_queue:?} is stopped by its spec.stopPolicy."))
         }
-        Why::NoClusterQueue => Words::new(
+        Why::NoClusterQueue => Reason::new(
             "Misconfigured",
             format!("ClusterQueue {queue:?}, which LocalQueue {local_queue:?} feeds, does not exist."),
         ),
-        Why::Inactive(cause) => Words::new(
+        Why::Inactive(cause) => Reason::new(
             "Suspended",
             format!("ClusterQueue {queue:?} is inactive. {}", inactive(cause).message),
         ),
-        Why::NamespaceNotSelected => Words::new(
+        Why::NamespaceNotSelected => Reason::new(
             "Misconfigured",
             format!(
                 "The spec.namespaceSelector of ClusterQueue {queue:?} does not select namespace \
                  {namespace:?}. To select every namespace, set it to {{}}."
             ),
         ),
-        Why::WrongQueue { queue_runs } => Words::new("Misconfigured", wrong_queue(*queue_runs, waiter)),
-        Why::Uncovered { pod_set, resource } => Words::new(
+        Why::WrongQueue { queue_runs } => Reason::new("Misconfigured", wrong_queue(*queue_runs, waiter)),
+        Why::Uncovered { pod_set, resource } => Reason::new(
             "NoMatchingFlavor",
             format!(
                 "Pod set {pod_set:?} asks for {resource}, for which ClusterQueue {queue:?} has no quota."
             ),
         ),
-        Why::Flawed(flaw) => Words::new("Misconfigured", format!("Its pods would be refused: {flaw}.")),
+        Why::Flawed(flaw) => Reason::new("Misconfigured", format!("Its pods would be refused: {flaw}.")),
         Why::NoFlavor { pod_set, flavors, restraint } => no_flavor(pod_set, flavors, *restraint, waiter),
         Why::NoWorker(clusters) => workers::none_can_take_it(clusters, waiter),
-        Why::Behind => Words::new(
+        Why::Behind => Reason::new(
             "WaitingForQuota",
             format!("Waiting behind earlier workloads in ClusterQueue {queue:?}."),
         ),
-        Why::Outranked => Words::new(
+        Why::Outranked => Reason::new(
             "WaitingForQuota",
             format!("Another queue in the cohort of ClusterQueue {queue:?} is ahead for the same quota."),
         ),
-        Why::KeptFor(_) => Words::new(
+        Why::KeptFor(_) => Reason::new(
             "WaitingForQuota",
             format!(
                 "What it needs in ClusterQueue {queue:?} is reserved for a job that has waited long, and it \
                  is not sure to end before that one starts."
             ),
         ),
-        Why::Held => Words::new("WaitingForPreemptedWorkloads", held(waiter)),
-        Why::PreemptionGated => Words::new(
+        Why::Held => Reason::new("WaitingForPreemptedWorkloads", held(waiter)),
+        Why::PreemptionGated => Reason::new(
             "AdmissionGated",
             format!(
                 "It would fit in ClusterQueue {queue:?} by preempting, but has a closed preemption gate: {}.",
                 list(waiter.closed_gates.iter().map(|name| format!("{name:?}")), ", ")
             ),
         ),
-        Why::OthersStarting => Words::new(
+        Why::OthersStarting => Reason::new(
             "WaitingForPodsReady",
             "Jobs start one at a time (waitForPodsReady.blockAdmission), and another's pods are not ready yet.",
         ),
@@ -140,7 +140,7 @@ fn obstacle(why: &Why, waiter: &Waiter) -> Words {
 }
 
 /// Jobs of other namespaces are not named.
-fn held(Waiter { cluster_queue: queue, awaited, namespace, .. }: &Waiter) -> String {
+fn held(PendingWorkload { cluster_queue: queue, awaited, namespace, .. }: &PendingWorkload) -> String {
     let own =
         awaited.iter().filter(|name| name.split_once('/').is_some_and(|(theirs, _)| theirs == *namespace));
     let mut whom: Vec<_> = own.map(ToString::to_string).collect();
@@ -155,7 +155,10 @@ fn held(Waiter { cluster_queue: queue, awaited, namespace, .. }: &Waiter) -> Str
     )
 }
 
-fn wrong_queue(queue_runs: Runs, Waiter { cluster_queue: queue, has_job, is_offer, .. }: &Waiter) -> String {
+fn wrong_queue(
+    queue_runs: Runs,
+    PendingWorkload { cluster_queue: queue, has_job, is_offer, .. }: &PendingWorkload,
+) -> String {
     let managed_by = format!("spec.managedBy: {}", keys::MULTIKUEUE);
     match queue_runs {
         Runs::OnWorkers if *is_offer => format!(
@@ -181,8 +184,8 @@ fn no_flavor(
     pod_set: &str,
     flavors: &[(Name, Misfit)],
     restraint: Option<Restraint>,
-    waiter: &Waiter,
-) -> Words {
+    waiter: &PendingWorkload,
+) -> Reason {
     let queue = waiter.cluster_queue;
     let needs = if pod_set == waiter.first_pod_set { "it needs" } else { "with those before it, it needs" };
     let any = |test: fn(&Misfit) -> bool| flavors.iter().any(|(_, misfit)| test(misfit));
@@ -197,10 +200,10 @@ fn no_flavor(
     };
     let details = list(flavors.iter().map(|(flavor, it)| misfit(flavor, it, needs, waiter)), "; ");
     let more = restraint.map(|it| format!(" {}", restrained(it, waiter))).unwrap_or_default();
-    Words::new(reason, format!("Pod set {pod_set:?} {verdict} ClusterQueue {queue:?}: {details}.{more}"))
+    Reason::new(reason, format!("Pod set {pod_set:?} {verdict} ClusterQueue {queue:?}: {details}.{more}"))
 }
 
-fn restrained(restraint: Restraint, waiter: &Waiter) -> String {
+fn restrained(restraint: Restraint, waiter: &PendingWorkload) -> String {
     match restraint {
         Restraint::ShieldedUntil(end) => {
             format!("A workload that it could preempt has a minimum runtime, until {:.0}.", timestamp(end))
@@ -222,7 +225,7 @@ fn restrained(restraint: Restraint, waiter: &Waiter) -> String {
     }
 }
 
-fn misfit(flavor: &str, misfit: &Misfit, needs: &str, waiter: &Waiter) -> String {
+fn misfit(flavor: &str, misfit: &Misfit, needs: &str, waiter: &PendingWorkload) -> String {
     let limit = match (waiter.limit)(flavor, misfit) {
         None => String::new(),
         Some(Limit::Nominal) => " under the queue's nominalQuota".into(),
@@ -249,7 +252,7 @@ fn misfit(flavor: &str, misfit: &Misfit, needs: &str, waiter: &Waiter) -> String
 }
 
 /// What a victim is told. The `preemptor` is described for people.
-pub fn preempted(Preemption { queue, grounds, .. }: &Preemption, preemptor: &str) -> Words {
+pub fn preempted(Preemption { queue, grounds, .. }: &Preemption, preemptor: &str) -> Reason {
     let (reason, why) = match grounds {
         Grounds::SameQueue => ("InClusterQueue", format!("which comes before it in ClusterQueue {queue:?}")),
         Grounds::Reclaim => {
@@ -267,50 +270,50 @@ pub fn preempted(Preemption { queue, grounds, .. }: &Preemption, preemptor: &str
             format!("since ClusterQueue {queue:?} has the smaller share of the cohort"),
         ),
     };
-    Words::new(reason, format!("Preempted by {preemptor}, {why}."))
+    Reason::new(reason, format!("Preempted by {preemptor}, {why}."))
 }
 
-pub fn no_such_queue(name: &str) -> Words {
-    Words::new("ClusterQueueDoesNotExist", format!("ClusterQueue {name:?} does not exist."))
+pub fn no_such_queue(name: &str) -> Reason {
+    Reason::new("ClusterQueueDoesNotExist", format!("ClusterQueue {name:?} does not exist."))
 }
 
-pub fn inactive(cause: &Inactive) -> Words {
+pub fn inactive(cause: &Inactive) -> Reason {
     let quoted = |names: &[Name]| list(names.iter().map(|name| format!("{name:?}")), ", ");
     match cause {
-        Inactive::Halted(Halt::Stopped) => Words::new("Stopped", "It is stopped by its spec.stopPolicy."),
+        Inactive::Halted(Halt::Stopped) => Reason::new("Stopped", "It is stopped by its spec.stopPolicy."),
         Inactive::Halted(Halt::Terminating) => {
-            Words::new("Terminating", "It is being deleted, and goes once no workload holds its quota.")
+            Reason::new("Terminating", "It is being deleted, and goes once no workload holds its quota.")
         }
         Inactive::Halted(Halt::Invalid(problems)) => {
-            Words::new("InvalidSpec", format!("Its spec is invalid: {problems}."))
+            Reason::new("InvalidSpec", format!("Its spec is invalid: {problems}."))
         }
-        Inactive::CohortCycle(cohort) => Words::new(
+        Inactive::CohortCycle(cohort) => Reason::new(
             "CohortCycle",
             format!("Cohort {cohort:?} is its own ancestor: correct a spec.parentName."),
         ),
         Inactive::FlavorsNotFound(names) => {
-            Words::new("FlavorNotFound", format!("Missing ResourceFlavor: {}.", quoted(names)))
+            Reason::new("FlavorNotFound", format!("Missing ResourceFlavor: {}.", quoted(names)))
         }
         Inactive::TopologiesNotFound(names) => {
-            Words::new("TopologyNotFound", format!("Missing Topology: {}.", quoted(names)))
+            Reason::new("TopologyNotFound", format!("Missing Topology: {}.", quoted(names)))
         }
         Inactive::ChecksNotFound(names) => {
-            Words::new("AdmissionCheckNotFound", format!("Missing AdmissionCheck: {}.", quoted(names)))
+            Reason::new("AdmissionCheckNotFound", format!("Missing AdmissionCheck: {}.", quoted(names)))
         }
         Inactive::ChecksInactive(names) => {
-            Words::new("AdmissionCheckInactive", format!("Inactive AdmissionCheck: {}.", quoted(names)))
+            Reason::new("AdmissionCheckInactive", format!("Inactive AdmissionCheck: {}.", quoted(names)))
         }
-        Inactive::SeveralFleets(names) => Words::new(
+        Inactive::SeveralFleets(names) => Reason::new(
             "MultipleMultiKueueAdmissionChecks",
             format!("Only one check may send jobs to workers: keep one of {}.", quoted(names)),
         ),
-        Inactive::FleetWithProvisioning(check) => Words::new(
+        Inactive::FleetWithProvisioning(check) => Reason::new(
             "MultiKueueWithProvisioningRequest",
             format!(
                 "Its jobs run on workers, so nodes are made there: move check {check:?} to their queues."
             ),
         ),
-        Inactive::FleetOnSomeFlavors(check) => Words::new(
+        Inactive::FleetOnSomeFlavors(check) => Reason::new(
             "MultiKueueAdmissionCheckAppliedPerFlavor",
             format!(
                 "Check {check:?} sends jobs to workers, so it must apply to every flavor: remove its \
@@ -360,7 +363,7 @@ mod tests {
             Why::NoFlavor { pod_set: "main".into(), flavors: vec![(flavor.into(), misfit)], restraint: None };
         waiting(
             &why,
-            &Waiter {
+            &PendingWorkload {
                 first_pod_set: "main",
                 namespace: "team",
                 local_queue: "lq",

@@ -5,11 +5,11 @@ use roadstead_api::keys;
 use roadstead_engine::{Misfit, Name, Unavailable};
 
 use super::nodes::{self, no_node};
-use super::{Waiter, Words};
+use super::{PendingWorkload, Reason};
 use crate::resources::quantity;
 
 /// A fleet is small enough for every worker to be listed.
-pub fn none_can_take_it(clusters: &[(Name, Unavailable)], waiter: &Waiter) -> Words {
+pub fn none_can_take_it(clusters: &[(Name, Unavailable)], waiter: &PendingWorkload) -> Reason {
     let is_too_large = |why: &Unavailable| matches!(why, Unavailable::NoFlavor(_, Misfit::TooLarge { .. }));
     let is_unmatched = |why: &Unavailable| matches!(why, Unavailable::NoFlavor(..) | Unavailable::NoNode(_));
     let any = |test: fn(&Unavailable) -> bool| clusters.iter().any(|(_, why)| test(why));
@@ -21,11 +21,11 @@ pub fn none_can_take_it(clusters: &[(Name, Unavailable)], waiter: &Waiter) -> Wo
     };
     let each: Vec<_> =
         clusters.iter().map(|(name, why)| format!("{name:?} {}", passed_over(name, why, waiter))).collect();
-    Words::new(reason, format!("No worker cluster can take it{when}: {}.", each.join("; ")))
+    Reason::new(reason, format!("No worker cluster can take it{when}: {}.", each.join("; ")))
 }
 
-pub(super) fn passed_over(cluster: &str, why: &Unavailable, waiter: &Waiter) -> String {
-    let Waiter { namespace, avoided, .. } = waiter;
+pub(super) fn passed_over(cluster: &str, why: &Unavailable, waiter: &PendingWorkload) -> String {
+    let PendingWorkload { namespace, avoided, .. } = waiter;
     match why {
         Unavailable::NotInFleet(key) => format!("fails the FleetPolicy's clusterSelector on {key:?}"),
         Unavailable::NotSelected(key) => format!("fails the job's {} on {key:?}", keys::CLUSTER_SELECTOR),

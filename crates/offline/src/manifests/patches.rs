@@ -48,7 +48,7 @@ impl Manifests {
     fn names_for(&self, kind: Kind) -> Vec<Key> {
         let kind = match kind {
             Kind::QUEUE_POLICY => Kind::CLUSTER_QUEUE,
-            Kind::FLEET_POLICY => Kind::FLEET,
+            Kind::FLEET_POLICY => Kind::MULTIKUEUE_CONFIG,
             other => other,
         };
         self.objects.keys().filter(|object| object.kind == kind).map(|object| object.key.clone()).collect()

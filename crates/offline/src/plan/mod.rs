@@ -7,11 +7,11 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use roadstead_api::kueue::Admission;
 use roadstead_controller::multikueue::Described;
-use roadstead_controller::workloads::{Situation, introduce, past_preemptions};
+use roadstead_controller::workloads::{WorkloadReconciler, describe_preemptor, past_preemptions};
 use roadstead_engine::{Engine, Event, Preemption, Reservation, Settings, Workload};
 use roadstead_model::cluster::Key;
 use roadstead_model::messages;
-use roadstead_model::messages::Words;
+use roadstead_model::messages::Reason;
 use roadstead_model::settings::settings;
 use roadstead_model::workload::{admission, instant};
 
@@ -45,7 +45,7 @@ pub struct Admitted {
 pub struct Explained {
     /// Its ClusterQueue, if it has one.
     pub queue: Option<String>,
-    pub words: Words,
+    pub words: Reason,
 }
 
 /// There is no plan if there are errors.
@@ -57,7 +57,7 @@ pub fn plan(manifests: Manifests, workers: Workers, now: Timestamp) -> (Option<P
         return (None, problems);
     }
     for (key, Entry { record, reports, place_in_files }) in &inventory.workloads {
-        let mut workload = record.for_engine(reports, &inventory.declared, now);
+        let mut workload = record.for_engine(reports, &inventory.cache, now);
         if let Some(Workload::Waiting(waiting)) = &mut workload {
             waiting.since.0 += place_in_files;
         }
@@ -91,7 +91,7 @@ pub fn plan(manifests: Manifests, workers: Workers, now: Timestamp) -> (Option<P
 impl Inventory {
     fn admitted(&self, reservation: &Reservation, engine: &Engine, after_victims: bool) -> (Key, Admitted) {
         let admission = admission(reservation, engine);
-        let checks = self.declared.checks_for(&admission).into_iter().map(String::from).collect();
+        let checks = self.cache.checks_for(&admission).into_iter().map(String::from).collect();
         let cluster = reservation.place.cluster.as_deref().map(String::from);
         (Key(reservation.workload.clone()), Admitted { admission, cluster, checks, after_victims })
     }
@@ -99,7 +99,7 @@ impl Inventory {
     fn preempted(&self, preemption: &Preemption) -> (Key, Explained) {
         let stored = |name: &str| self.workloads.get(name).map(|entry| &entry.record.stored);
         let queue = stored(&preemption.victim).and_then(|victim| victim.status.reservation());
-        let preemptor = stored(&preemption.preemptor).map(introduce).unwrap_or_default();
+        let preemptor = stored(&preemption.preemptor).map(describe_preemptor).unwrap_or_default();
         let words = messages::preempted(preemption, &preemptor);
         (
             Key(preemption.victim.clone()),
@@ -108,12 +108,12 @@ impl Inventory {
     }
 
     fn pending(&self, Entry { record, reports, .. }: &Entry, engine: &Engine, now: Timestamp) -> Explained {
-        let (key, declared) = (&record.stored.meta.key, &self.declared);
-        let local_queue = declared.local_queues.get(&key.sibling(&record.stored.spec.queue_name));
-        let words = Situation { record, reports, declared, engine, now }.explanation();
+        let (key, cache) = (&record.stored.meta.key, &self.cache);
+        let local_queue = cache.local_queues.get(&key.sibling(&record.stored.spec.queue_name));
+        let words = WorkloadReconciler { record, reports, cache, engine, now }.explanation();
         Explained {
             queue: local_queue.map(|queue| queue.spec.cluster_queue.clone()),
-            words: words.unwrap_or_else(|| Words::new("Deactivated", "It is being deleted or deactivated.")),
+            words: words.unwrap_or_else(|| Reason::new("Deactivated", "It is being deleted or deactivated.")),
         }
     }
 }

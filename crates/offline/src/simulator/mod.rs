@@ -70,14 +70,13 @@ impl Simulation {
     ) -> Result<(Self, Vec<String>), Problems> {
         let (mut problems, mut variants, mut common_jobs) = (Problems::default(), Vec::new(), None);
         for draft in scenario.drafts() {
-            let Some((world, declared)) = World::build(&scenario, &draft, &manifests, &mut problems) else {
+            let Some((world, cache)) = World::build(&scenario, &draft, &manifests, &mut problems) else {
                 continue;
             };
-            let mut gather =
-                || Arc::new(Jobs::gather(&scenario, &draft.jobs, &declared, open, &mut problems));
+            let mut gather = || Arc::new(Jobs::gather(&scenario, &draft.jobs, &cache, open, &mut problems));
             let jobs =
                 if draft.has_own_jobs { gather() } else { common_jobs.get_or_insert_with(gather).clone() };
-            let classes = jobs.classes(&scenario, &declared, &mut problems);
+            let classes = jobs.classes(&scenario, &cache, &mut problems);
             variants.push(Variant { name: draft.name, world, jobs, classes, time_limits: draft.time_limits });
         }
         let resource = jobs::measured(&scenario, variants.iter().flat_map(|it| &it.classes), &mut problems);

@@ -18,7 +18,7 @@ use roadstead_controller::views::{CustomValues, Sample};
 use roadstead_controller::workloads::metric_options;
 use tokio::sync::Mutex;
 
-use super::Desk;
+use super::QueryHandle;
 use super::access::Caller;
 
 const PATH: &str = "/metrics";
@@ -28,7 +28,7 @@ const PATIENCE: Duration = Duration::from_secs(5);
 #[derive(Clone)]
 pub struct Metrics {
     pub registry: Registry,
-    pub desk: Desk,
+    pub desk: QueryHandle,
     /// A standby has only its counters.
     pub leads: IntGauge,
     /// If it is set, a caller needs a token with which this API server lets it get the path.
@@ -49,7 +49,7 @@ async fn scrape(State(metrics): State<Metrics>, headers: HeaderMap) -> Result<im
     }
     let in_turn = async {
         let _turn = metrics.turn.lock().await;
-        metrics.desk.ask(|scene| (scene.gauges(), scene.custom_values())).await
+        metrics.desk.ask(|view| (view.gauges(), view.custom_values())).await
     };
     let (samples, custom) = match tokio::time::timeout(PATIENCE, in_turn).await {
         Ok(Ok(read)) => read,

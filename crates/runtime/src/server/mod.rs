@@ -12,5 +12,5 @@ pub mod visibility;
 pub mod webhook;
 
 pub use self::listening::{ListenError, listen, serve, serve_tls};
-pub use self::query::{Desk, Question};
+pub use self::query::{Query, QueryHandle};
 pub use self::relay::Relay;

@@ -10,7 +10,7 @@ use base64::prelude::BASE64_STANDARD;
 use kube::config::{AuthInfo, Cluster, ExecInteractiveMode, Kubeconfig};
 use roadstead_client::{Client, Opener, kubeconfig};
 use roadstead_controller::multikueue::{Credentials, Route, TokenSource};
-use roadstead_model::messages::{Words, excerpt};
+use roadstead_model::messages::{Reason, excerpt};
 use roadstead_model::text;
 use secrecy::ExposeSecret;
 
@@ -42,13 +42,13 @@ impl Resolved {
             .any(|user| user.auth_info.as_ref().is_some_and(|it| it.exec.is_some()))
     }
 
-    pub fn config(&self) -> Result<kube::Config, Words> {
+    pub fn config(&self) -> Result<kube::Config, Reason> {
         let config = kubeconfig::settings(self.kubeconfig.clone(), None);
         config.map_err(|problem| bad(format!("Its kubeconfig cannot be used: {problem}.")))
     }
 
     /// This runs the kubeconfig's program, if it has one.
-    pub fn client(&self, deadline: Duration, tunnel: Option<Opener>) -> Result<Client, Words> {
+    pub fn client(&self, deadline: Duration, tunnel: Option<Opener>) -> Result<Client, Reason> {
         let config = self.config()?;
         let client = match tunnel {
             Some(tunnel) => Client::through(&config, deadline, tunnel),
@@ -70,15 +70,18 @@ struct Resolver<'a> {
     files: Vec<Vec<u8>>,
 }
 
-fn bad(message: impl Into<String>) -> Words {
-    Words::new("BadKubeConfig", message)
+fn bad(message: impl Into<String>) -> Reason {
+    Reason::new("BadKubeConfig", message)
 }
 
-fn insecure(field: &str, instead: &str) -> Words {
-    Words::new("InsecureKubeConfig", format!("Its kubeconfig sets {field}, which is not allowed: {instead}."))
+fn insecure(field: &str, instead: &str) -> Reason {
+    Reason::new(
+        "InsecureKubeConfig",
+        format!("Its kubeconfig sets {field}, which is not allowed: {instead}."),
+    )
 }
 
-pub fn resolve(route: &Route, allowed: &Allowed) -> Result<Resolved, Words> {
+pub fn resolve(route: &Route, allowed: &Allowed) -> Result<Resolved, Reason> {
     let mut resolver = Resolver { allowed, files: Vec::new() };
     let text = match &route.credentials {
         Credentials::Text(text) => text.clone(),
@@ -106,7 +109,7 @@ pub fn resolve(route: &Route, allowed: &Allowed) -> Result<Resolved, Words> {
 }
 
 impl Resolver<'_> {
-    fn whole_file(&mut self, path: &str) -> Result<String, Words> {
+    fn whole_file(&mut self, path: &str) -> Result<String, Reason> {
         let folders = [&[KUBECONFIGS.into()], &self.allowed.folders[..]].concat();
         let text = self.read(path, &folders).and_then(|bytes| text::decode(&bytes).ok());
         text.ok_or_else(|| {
@@ -114,7 +117,7 @@ impl Resolver<'_> {
         })
     }
 
-    fn cluster(&mut self, cluster: &mut Cluster) -> Result<(), Words> {
+    fn cluster(&mut self, cluster: &mut Cluster) -> Result<(), Reason> {
         if !cluster.server.as_ref().is_some_and(|server| server.starts_with("https://")) {
             return Err(insecure("a server without TLS", "use an https:// address"));
         } else if cluster.insecure_skip_tls_verify == Some(true) {
@@ -126,7 +129,7 @@ impl Resolver<'_> {
         Ok(())
     }
 
-    fn user(&mut self, user: &mut AuthInfo) -> Result<(), Words> {
+    fn user(&mut self, user: &mut AuthInfo) -> Result<(), Reason> {
         if user.auth_provider.is_some() {
             return Err(insecure("auth-provider", "use token"));
         } else if user.username.is_some() || user.password.is_some() {
@@ -156,7 +159,7 @@ impl Resolver<'_> {
     }
 
     /// The contents of the file that a field names, if it is set.
-    fn named(&mut self, field: &str, path: Option<String>) -> Result<Option<Vec<u8>>, Words> {
+    fn named(&mut self, field: &str, path: Option<String>) -> Result<Option<Vec<u8>>, Reason> {
         let instead = "put its contents in the kubeconfig, or the file in a folder that the manager is \
                        given with --allow-kubeconfig-folder";
         path.map(|path| self.read(&path, &self.allowed.folders).ok_or_else(|| insecure(field, instead)))

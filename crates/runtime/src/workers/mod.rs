@@ -11,10 +11,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use roadstead_client::{Client, Opener, Sink, Wire, WriteMetrics};
+use roadstead_client::{Client, Driver, Opener, Sink, WriteMetrics};
 use roadstead_controller::multikueue::{Route, TokenSource, WorkerNews, WorkerOrder, WorkerSignal};
-use roadstead_model::cluster::{Key, Kind, Order, Report, Signal};
-use roadstead_model::messages::Words;
+use roadstead_model::cluster::{Command, IoEvent, Key, Kind, WatchEvent};
+use roadstead_model::messages::Reason;
 use tokio::sync::{mpsc, watch};
 use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
@@ -22,7 +22,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 pub use self::kubeconfig::Allowed;
 use self::kubeconfig::Resolved;
-pub use self::tasks::Runners;
+pub use self::tasks::TaskRunner;
 use self::tokens::Tokens;
 pub use self::tokens::{RENEWED_TOKEN, TokenClaims, audience};
 
@@ -34,9 +34,9 @@ const POLLS_BEFORE_A_NEW_LOGIN: u32 = 3;
 
 /// The client of each worker that has one, for what is not dispatch's business.
 #[derive(Clone, Default)]
-pub struct Switchboard(Arc<Mutex<HashMap<Key, watch::Receiver<Option<Client>>>>>);
+pub struct WorkerClients(Arc<Mutex<HashMap<Key, watch::Receiver<Option<Client>>>>>);
 
-impl Switchboard {
+impl WorkerClients {
     pub fn client(&self, cluster: &Key) -> Option<Client> {
         self.lines().get(cluster)?.borrow().clone()
     }
@@ -47,23 +47,23 @@ impl Switchboard {
 }
 
 /// What it takes to reach the workers.
-pub struct Means {
+pub struct WorkerConnector {
     pub home: Client,
     /// The controller's.
     pub namespace: String,
     pub allowed: Allowed,
-    pub switchboard: Switchboard,
+    pub clients: WorkerClients,
     /// `None` if the controller listens for none.
     pub tunnels: Option<TunnelByName>,
 }
 
 type TunnelByName = Box<dyn Fn(&str) -> Opener + Send + Sync>;
 
-pub struct Wires {
-    means: Arc<Means>,
+pub struct WorkerDrivers {
+    means: Arc<WorkerConnector>,
     signals: mpsc::Sender<WorkerSignal>,
     metrics: WriteMetrics,
-    open: HashMap<Key, (mpsc::UnboundedSender<Vec<Order>>, AbortOnDropHandle<()>)>,
+    open: HashMap<Key, (mpsc::UnboundedSender<Vec<Command>>, AbortOnDropHandle<()>)>,
 }
 
 #[derive(Clone)]
@@ -71,13 +71,17 @@ struct Call {
     cluster: Key,
     link: u64,
     route: Route,
-    means: Arc<Means>,
+    means: Arc<WorkerConnector>,
     signals: mpsc::Sender<WorkerSignal>,
 }
 
-impl Wires {
-    pub fn new(means: Arc<Means>, signals: mpsc::Sender<WorkerSignal>, metrics: WriteMetrics) -> Self {
-        means.switchboard.lines().clear();
+impl WorkerDrivers {
+    pub fn new(
+        means: Arc<WorkerConnector>,
+        signals: mpsc::Sender<WorkerSignal>,
+        metrics: WriteMetrics,
+    ) -> Self {
+        means.clients.lines().clear();
         Self { means, signals, metrics, open: HashMap::new() }
     }
 
@@ -89,12 +93,12 @@ impl Wires {
                 // A writer has few requests out at a time, which bounds what can wait here.
                 let (sender, orders) = mpsc::unbounded_channel();
                 let (connected, line) = watch::channel(None);
-                self.means.switchboard.lines().insert(cluster.clone(), line);
+                self.means.clients.lines().insert(cluster.clone(), line);
                 let task = tokio::spawn(call.serve(orders, connected, self.metrics.clone()));
                 self.open.insert(cluster, (sender, AbortOnDropHandle::new(task)));
             }
             WorkerOrder::HangUp(cluster) => {
-                self.means.switchboard.lines().remove(&cluster);
+                self.means.clients.lines().remove(&cluster);
                 self.open.remove(&cluster);
             }
             WorkerOrder::Relay(cluster, orders) => {
@@ -107,7 +111,7 @@ impl Wires {
 impl Call {
     async fn serve(
         self,
-        mut orders: mpsc::UnboundedReceiver<Vec<Order>>,
+        mut orders: mpsc::UnboundedReceiver<Vec<Command>>,
         connected: watch::Sender<Option<Client>>,
         metrics: WriteMetrics,
     ) {
@@ -122,15 +126,15 @@ impl Call {
         let (call, is_down) = (self.clone(), Arc::new(AtomicBool::new(false)));
         let seen_down = is_down.clone();
         let sink = Sink::new(self.signals.clone(), move |signal| {
-            if let Signal::Watched { kind: Kind::WORKLOAD, report, .. } = &signal {
-                seen_down.store(matches!(report, Report::Lost(_)), Ordering::Relaxed);
+            if let IoEvent::Watched { kind: Kind::WORKLOAD, event: report, .. } = &signal {
+                seen_down.store(matches!(report, WatchEvent::Lost(_)), Ordering::Relaxed);
             }
             call.signal(WorkerNews::Signal(signal))
         });
-        let mut wire = Wire::new(client.clone(), sink, metrics);
+        let mut wire = Driver::new(client.clone(), sink, metrics);
         let relay = async {
             while let Some(orders) = orders.recv().await {
-                wire.carry_out(orders);
+                wire.execute(orders);
             }
         };
         tokio::select! {
@@ -142,7 +146,7 @@ impl Call {
         self.report(WorkerNews::Outdated).await;
     }
 
-    async fn log_in(&self) -> Result<(Client, Resolved, Option<Tokens>), Words> {
+    async fn log_in(&self) -> Result<(Client, Resolved, Option<Tokens>), Reason> {
         let (client, resolved) = self.connect().await?;
         let tokens = match &self.route.tokens {
             TokenSource::Kubeconfig => return Ok((client, resolved, None)),
@@ -154,24 +158,24 @@ impl Call {
                 Tokens::of_worker(resolved.token.clone(), secret, *lifetime, &self.means).await?
             }
         };
-        Ok((client.bearing(tokens.subscribe()), resolved, Some(tokens)))
+        Ok((client.with_tokens(tokens.subscribe()), resolved, Some(tokens)))
     }
 
-    fn tunnel(&self) -> Result<Option<Opener>, Words> {
+    fn tunnel(&self) -> Result<Option<Opener>, Reason> {
         let deaf =
-            || Words::new("NoTunnel", "Its worker opens a tunnel: run the manager with --tunnel-address.");
+            || Reason::new("NoTunnel", "Its worker opens a tunnel: run the manager with --tunnel-address.");
         let find = |name: &String| self.means.tunnels.as_ref().map(|find| find(name)).ok_or_else(deaf);
         self.route.tunnel.as_ref().map(find).transpose()
     }
 
     /// It may read files and run a program, so it keeps off the runtime's own threads.
-    async fn connect(&self) -> Result<(Client, Resolved), Words> {
+    async fn connect(&self) -> Result<(Client, Resolved), Reason> {
         let (Self { route, means, .. }, tunnel) = (self.clone(), self.tunnel()?);
         let connecting = spawn_blocking(move || {
             let resolved = kubeconfig::resolve(&route, &means.allowed)?;
-            Ok((resolved.client(REQUEST_DEADLINE, tunnel)?.under(means.home.mandate()), resolved))
+            Ok((resolved.client(REQUEST_DEADLINE, tunnel)?.guarded_by(means.home.leader_guard()), resolved))
         });
-        let stuck = Words::new("BadKubeConfig", "The program that its kubeconfig names has not finished.");
+        let stuck = Reason::new("BadKubeConfig", "The program that its kubeconfig names has not finished.");
         let mut connecting = std::pin::pin!(connecting);
         let finished = match timeout(REQUEST_DEADLINE, &mut connecting).await {
             Ok(finished) => finished,

@@ -2,21 +2,21 @@
 
 use std::sync::Arc;
 
-use roadstead_controller::multikueue::tasks::{Answer, Errand, Tidings};
+use roadstead_controller::multikueue::tasks::{Errand, PrefilterResult, Tidings};
 use tokio::task::JoinSet;
 
-use super::Means;
+use super::WorkerConnector;
 use super::dependencies::Followers;
 use super::plugins::{self, Plugins};
 
-pub struct Runners {
+pub struct TaskRunner {
     followers: Arc<Followers>,
     plugins: Plugins,
     running: JoinSet<Tidings>,
 }
 
-impl Runners {
-    pub fn new(means: Arc<Means>) -> Self {
+impl TaskRunner {
+    pub fn new(means: Arc<WorkerConnector>) -> Self {
         Self {
             followers: Followers::new(means.clone()).into(),
             plugins: Plugins::new(means),
@@ -32,11 +32,11 @@ impl Runners {
                 Tidings::Delivered(consignment, outcome)
             }),
             Errand::Vet(query, panel) => {
-                let advisers = self.plugins.of(&query.question.fleet, &panel.plugins);
+                let advisers = self.plugins.of(&query.input.fleet, &panel.plugins);
                 self.running.spawn(async move {
-                    let bars = followers.check(&query.question, &panel).await;
-                    let mut answer = Answer { bars, ..Answer::default() };
-                    plugins::consult(&advisers, &query.question.pods, &panel.sites, &mut answer).await;
+                    let bars = followers.check(&query.input, &panel).await;
+                    let mut answer = PrefilterResult { rejections: bars, ..PrefilterResult::default() };
+                    plugins::consult(&advisers, &query.input.pods, &panel.workers, &mut answer).await;
                     Tidings::Vetted(query, answer)
                 })
             }

@@ -11,13 +11,13 @@ use roadstead_api::validation::{is_dns_label, is_dns_subdomain};
 use roadstead_client::{Client, retry_delay};
 use roadstead_engine::Backoff;
 use roadstead_model::cluster::{ApiError, Key, Kind};
-use roadstead_model::messages::{Words, excerpt};
+use roadstead_model::messages::{Reason, excerpt};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio::time::sleep;
 
-use super::Means;
+use super::WorkerConnector;
 
 /// The key of a kubeconfig's Secret under which the latest token from the worker is kept.
 pub const RENEWED_TOKEN: &str = "token";
@@ -69,17 +69,17 @@ pub fn audience(server: &Uri, tunnel: Option<&str>) -> String {
     parts.collect::<Vec<_>>().join(":")
 }
 
-async fn from_home(audience: &str, means: &Means) -> Result<String, ApiError> {
+async fn from_home(audience: &str, means: &WorkerConnector) -> Result<String, ApiError> {
     let spec = json!({"audiences": [audience], "expirationSeconds": HOME_LIFETIME.as_secs()});
     means.home.token(&Key::new(&means.namespace, keys::TOKEN_ACCOUNT), spec).await
 }
 
-fn no_token(what: impl std::fmt::Display) -> impl Fn(ApiError) -> Words {
-    move |error| Words::new("NoToken", format!("The manager {what}: {}.", excerpt(&error.to_string())))
+fn no_token(what: impl std::fmt::Display) -> impl Fn(ApiError) -> Reason {
+    move |error| Reason::new("NoToken", format!("The manager {what}: {}.", excerpt(&error.to_string())))
 }
 
 impl Tokens {
-    pub async fn of_home(audience: String, means: &Means) -> Result<Self, Words> {
+    pub async fn of_home(audience: String, means: &WorkerConnector) -> Result<Self, Reason> {
         let cannot = no_token(format!("gets no token of {:?}", keys::TOKEN_ACCOUNT));
         let first = from_home(&audience, means).await.map_err(cannot)?;
         Ok(Self { issuer: Issuer::Home { audience }, latest: watch::Sender::new(first) })
@@ -90,11 +90,11 @@ impl Tokens {
         written: Option<String>,
         secret: &Key,
         lifetime: Duration,
-        means: &Means,
-    ) -> Result<Self, Words> {
+        means: &WorkerConnector,
+    ) -> Result<Self, Reason> {
         let unfit = || {
             let fix = format!("give it one, or remove the annotation {}", keys::TOKEN_LIFETIME);
-            Words::new(
+            Reason::new(
                 "NoToken",
                 format!("Its kubeconfig has no service account's token that expires: {fix}."),
             )
@@ -122,7 +122,7 @@ impl Tokens {
     }
 
     /// It never ends.
-    pub async fn renew(tokens: Option<Self>, worker: &Client, means: &Means) {
+    pub async fn renew(tokens: Option<Self>, worker: &Client, means: &WorkerConnector) {
         let Some(tokens) = tokens else { return std::future::pending().await };
         let mut pause = if let Issuer::Home { .. } = tokens.issuer { HOME_RENEWAL } else { Duration::ZERO };
         let mut failures = 0_u32;
@@ -140,7 +140,7 @@ impl Tokens {
     }
 
     /// Returns how long it is until the next renewal.
-    async fn renew_once(&self, worker: &Client, means: &Means) -> Result<Duration, ApiError> {
+    async fn renew_once(&self, worker: &Client, means: &WorkerConnector) -> Result<Duration, ApiError> {
         let (account, secret, lifetime) = match &self.issuer {
             Issuer::Worker { account, secret, lifetime } => (account, secret, *lifetime),
             Issuer::Home { audience } => {

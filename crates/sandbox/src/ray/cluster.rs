@@ -81,8 +81,9 @@ impl<'a> RayCluster<'a> {
             return None;
         }
         let group = self.groups().find(|group| group.members(&self.pods).len() < group.replicas())?;
-        let stays_lost =
-            group.is_head() && meta.says(labels::NO_HEAD_RESTART) && self.cluster.is_true(PROVISIONED);
+        let stays_lost = group.is_head()
+            && meta.annotation_is_true(labels::NO_HEAD_RESTART)
+            && self.cluster.is_true(PROVISIONED);
         (!stays_lost).then(|| manifests::pod(self.cluster, &group))
     }
 
@@ -108,7 +109,8 @@ impl<'a> RayCluster<'a> {
 
     fn lacks_finalizer(&self) -> bool {
         let Resource { meta, spec, .. } = self.cluster;
-        let uses_redis = !spec["gcsFaultToleranceOptions"].is_null() || meta.says(labels::FAULT_TOLERANT);
+        let uses_redis =
+            !spec["gcsFaultToleranceOptions"].is_null() || meta.annotation_is_true(labels::FAULT_TOLERANT);
         uses_redis && !meta.has_finalizer(REDIS_FINALIZER)
     }
 

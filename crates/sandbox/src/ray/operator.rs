@@ -2,7 +2,7 @@
 //! write.
 
 use jiff::Timestamp;
-use roadstead_model::cluster::{Agenda, Change, Key, Kind, Lane, Meta, ObjectRef, Source, Write};
+use roadstead_model::cluster::{Change, Key, Kind, Lane, Meta, ObjectRef, Source, WorkQueue, Write};
 
 use super::cache::Cache;
 use super::cluster::{RayCluster, cleanup_job_key};
@@ -27,11 +27,11 @@ impl Actor for Operator {
         [RAY_JOB, RAY_CLUSTER].map(Source::all).into_iter().chain(children).collect()
     }
 
-    fn observe(&mut self, kind: Kind, change: Change, _: Timestamp, agenda: &mut Agenda) {
+    fn observe(&mut self, kind: Kind, change: Change, _: Timestamp, work_queue: &mut WorkQueue) {
         let key = change.key().clone();
         let old = self.cache.update(kind, change);
         for version in old.iter().chain(self.cache.get(kind, &key)) {
-            self.enqueue_owners(kind, &version.meta, agenda);
+            self.enqueue_owners(kind, &version.meta, work_queue);
         }
     }
 
@@ -78,7 +78,7 @@ impl Operator {
         jobs.filter(|job| job.is_related_to(cluster))
     }
 
-    fn enqueue_owners(&self, kind: Kind, meta: &Meta, agenda: &mut Agenda) {
+    fn enqueue_owners(&self, kind: Kind, meta: &Meta, work_queue: &mut WorkQueue) {
         let owner = |own_kind: Kind, label: &str| {
             if kind == own_kind {
                 Some(meta.key.clone())
@@ -87,19 +87,19 @@ impl Operator {
             }
         };
         if let Some(job) = owner(RAY_JOB, labels::ORIGIN_NAME).and_then(|key| self.job(&key)) {
-            enqueue_job(&job, agenda);
+            enqueue_job(&job, work_queue);
         }
         if let Some(cluster) = owner(RAY_CLUSTER, labels::CLUSTER) {
-            self.enqueue_cluster(&cluster, agenda);
+            self.enqueue_cluster(&cluster, work_queue);
         }
     }
 
-    fn enqueue_cluster(&self, key: &Key, agenda: &mut Agenda) {
+    fn enqueue_cluster(&self, key: &Key, work_queue: &mut WorkQueue) {
         let next_pod = key.sibling(&format!("{}{NEXT_POD}", key.name()));
-        agenda.extend([key.of(RAY_CLUSTER), next_pod.of(Kind::POD), cleanup_job_key(key).of(Kind::JOB)]);
+        work_queue.extend([key.of(RAY_CLUSTER), next_pod.of(Kind::POD), cleanup_job_key(key).of(Kind::JOB)]);
         let unwanted = self.cluster(key).map(|cluster| cluster.pods_to_delete()).unwrap_or_default();
-        agenda.extend(unwanted.iter().map(|pod| pod.meta.key.of(Kind::POD)));
-        self.jobs_related_to(key).for_each(|job| enqueue_job(&job, agenda));
+        work_queue.extend(unwanted.iter().map(|pod| pod.meta.key.of(Kind::POD)));
+        self.jobs_related_to(key).for_each(|job| enqueue_job(&job, work_queue));
     }
 
     fn cleanup_write(&self, job: &Key) -> Option<Write> {
@@ -124,8 +124,8 @@ impl Operator {
     }
 }
 
-fn enqueue_job(job: &RayJob, agenda: &mut Agenda) {
-    agenda.extend([RAY_JOB, Kind::JOB].map(|kind| job.key().of(kind)));
-    agenda.extend(job.cluster_key().map(|key| key.of(RAY_CLUSTER)));
-    agenda.extend(job.submitter_pods().iter().map(|pod| pod.meta.key.of(Kind::POD)));
+fn enqueue_job(job: &RayJob, work_queue: &mut WorkQueue) {
+    work_queue.extend([RAY_JOB, Kind::JOB].map(|kind| job.key().of(kind)));
+    work_queue.extend(job.cluster_key().map(|key| key.of(RAY_CLUSTER)));
+    work_queue.extend(job.submitter_pods().iter().map(|pod| pod.meta.key.of(Kind::POD)));
 }

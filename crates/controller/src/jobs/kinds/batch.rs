@@ -99,7 +99,7 @@ impl JobKind for BatchJob {
         pods_done(job).saturating_add(others) >= pod_count(job)
     }
 
-    fn thawed_status(&self, job: &Value) -> Option<Value> {
+    fn reset_status(&self, job: &Value) -> Option<Value> {
         let mut status = job["status"].clone();
         remove(&mut status, "/startTime").map(|_| status)
     }

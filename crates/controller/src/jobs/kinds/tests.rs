@@ -179,7 +179,7 @@ fn a_train_job_has_the_pods_that_its_runtime_gives_it() {
     ] {
         let mut job = json!({"spec": {"trainer": trainer}});
         let runtime = json!({"spec": {"mlPolicy": policy, "template": {"spec": {"replicatedJobs": jobs}}}});
-        named("TrainJob").unwrap().take_blueprint(&mut job, &runtime);
+        named("TrainJob").unwrap().apply_runtime(&mut job, &runtime);
         assert_eq!(charged(&read("TrainJob", job)), expected);
     }
 }

@@ -35,11 +35,11 @@ impl JobKind for TrainJob {
         &self.0
     }
 
-    fn has_blueprints(&self) -> bool {
+    fn has_runtime(&self) -> bool {
         true
     }
 
-    fn blueprint(&self, job: &Value, key: &Key) -> Option<ObjectRef> {
+    fn runtime(&self, job: &Value, key: &Key) -> Option<ObjectRef> {
         let ([namespaced, global], reference) = (RUNTIMES, &job["spec"]["runtimeRef"]);
         let name = reference["name"].as_str().filter(|name| !name.is_empty())?;
         Some(match reference["kind"] == namespaced.name {
@@ -48,7 +48,7 @@ impl JobKind for TrainJob {
         })
     }
 
-    fn take_blueprint(&self, job: &mut Value, runtime: &Value) {
+    fn apply_runtime(&self, job: &mut Value, runtime: &Value) {
         let kept =
             json!({"mlPolicy": runtime["spec"]["mlPolicy"], "spec": runtime["spec"]["template"]["spec"]});
         set(job, &entry("/metadata/annotations", keys::RUNTIME), kept.to_string());

@@ -4,31 +4,31 @@ use std::collections::BTreeMap;
 
 use roadstead_api::keys;
 use roadstead_api::kueue::PodSet;
-use roadstead_model::messages::Words;
+use roadstead_model::messages::Reason;
 
-use super::role_pods::Bench;
-use super::{Group, MOST_PODS};
+use super::role_pods::RolePods;
+use super::{MOST_PODS, PodGroup};
 use crate::jobs::warnings::cannot_be_queued;
 use crate::jobs::{Job, pod_sets};
 
-fn problem(message: String) -> Words {
-    Words::new("ErrWorkloadCompose", message)
+fn problem(message: String) -> Reason {
+    Reason::new("ErrWorkloadCompose", message)
 }
 
 fn size(pod: &Job) -> Option<usize> {
     pod.member.as_ref()?.size
 }
 
-impl<'a> Group<'a> {
+impl<'a> PodGroup<'a> {
     /// The pod sets of the pods that wait, with the first of them; or why they make no group yet.
-    pub(super) fn compose(&self) -> Result<(&'a Job, Vec<PodSet>), Words> {
+    pub(super) fn compose(&self) -> Result<(&'a Job, Vec<PodSet>), Reason> {
         let (first, pods) = self.founders()?;
         let mut benches = BTreeMap::new();
         for pod in &pods {
             let flaw = || cannot_be_queued(pod.flaw.as_ref().map(ToString::to_string).unwrap_or_default());
             let own = pod.pod_sets.first().ok_or_else(flaw)?;
-            let bench = benches.entry(&own.name).or_insert_with(|| Bench::new(own));
-            if !bench.covers(pod, self.declared) {
+            let bench = benches.entry(&own.name).or_insert_with(|| RolePods::new(own));
+            if !bench.covers(pod, self.cache) {
                 let (name, role) = (pod.meta.key.name(), keys::ROLE);
                 return Err(problem(format!(
                     "Pod {name:?} asks for more than others with its {role}: leave that out."
@@ -41,7 +41,7 @@ impl<'a> Group<'a> {
             return Err(problem(format!("Its group has {roles} kinds of pod, but the most is {most}.")));
         }
         let each_stands_for = size(first).unwrap_or(1) / pods.len();
-        let pod_set = |bench: Bench| PodSet {
+        let pod_set = |bench: RolePods| PodSet {
             count: (bench.seated.len() * each_stands_for).try_into().unwrap_or(i32::MAX),
             ..bench.pod_set.clone()
         };
@@ -49,11 +49,11 @@ impl<'a> Group<'a> {
     }
 
     /// The pods that a new Workload would be made for, and the first of them.
-    pub(super) fn founders(&self) -> Result<(&'a Job, Vec<&'a Job>), Words> {
+    pub(super) fn founders(&self) -> Result<(&'a Job, Vec<&'a Job>), Reason> {
         let first = self.waiting().next().ok_or_else(|| problem("No pod of its group waits.".into()))?;
         let invalid = || cannot_be_queued(format!("{}: must be from 1 to {MOST_PODS}", keys::GROUP_SIZE));
         let total = size(first).ok_or_else(invalid)?;
-        let needed = if first.meta.says(keys::GROUP_FAST) { 1 } else { total };
+        let needed = if first.meta.annotation_is_true(keys::GROUP_FAST) { 1 } else { total };
         let pods: Vec<_> = self.waiting().take(needed).collect();
         let terms = |pod: &Job| format!("{} pods in queue {:?}", size(pod).unwrap_or(0), pod.queue_name());
         if let Some(other) =

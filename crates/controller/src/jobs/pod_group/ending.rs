@@ -5,17 +5,17 @@ use roadstead_api::keys;
 use roadstead_api::kueue::PodSet;
 
 use super::eviction::is_kept;
-use super::role_pods::Bench;
-use super::{Group, Roll, Standing, has_had_pods, occupies_quota};
+use super::role_pods::RolePods;
+use super::{Membership, PodGroup, PodGroupState, has_had_pods, occupies_quota};
 use crate::jobs::Job;
 use crate::jobs::reconciler::clash;
 use crate::workloads::{Ending, JobReport, OUT_OF_SYNC, Workload};
 
-impl Group<'_> {
+impl PodGroup<'_> {
     /// Its pods have done all that they will.
-    pub(super) fn outcome(&self, workload: &Workload, benches: &[Bench]) -> Option<Ending> {
+    pub(super) fn outcome(&self, workload: &Workload, benches: &[RolePods]) -> Option<Ending> {
         let succeeded: usize = benches.iter().map(|bench| bench.succeeded.min(bench.size())).sum();
-        let size: usize = benches.iter().map(Bench::size).sum();
+        let size: usize = benches.iter().map(RolePods::size).sum();
         let is_last_try =
             |pod: &&Job| pod.owns(workload) && pod.meta.annotation(keys::RETRIABLE) == Some("false");
         let given_up =
@@ -29,7 +29,12 @@ impl Group<'_> {
     }
 
     /// Its pods have gone.
-    pub(super) fn desertion(&self, workload: &Workload, roll: &Roll, now: Timestamp) -> Option<Ending> {
+    pub(super) fn desertion(
+        &self,
+        workload: &Workload,
+        roll: &PodGroupState,
+        now: Timestamp,
+    ) -> Option<Ending> {
         let remains = |pod: &&Job| pod.owns(workload) && (!pod.meta.deleting || occupies_quota(pod, now));
         let deserted = match self.serving {
             true => roll.deserted_at().is_some_and(|at| at <= now),
@@ -40,9 +45,14 @@ impl Group<'_> {
     }
 
     /// It has not started, and never can under this Workload.
-    pub(super) fn obstacle(&self, workload: &Workload, benches: &[Bench], roll: &Roll) -> Option<Ending> {
+    pub(super) fn obstacle(
+        &self,
+        workload: &Workload,
+        benches: &[RolePods],
+        roll: &PodGroupState,
+    ) -> Option<Ending> {
         let outdated = match self.is_prebuilt() {
-            true => self.live().any(|pod| roll.standing(pod) == Some(&Standing::Stranger)),
+            true => self.live().any(|pod| roll.membership(pod) == Some(&Membership::Stranger)),
             false => self.is_outdated(workload, benches),
         };
         if outdated {
@@ -50,10 +60,10 @@ impl Group<'_> {
             return Some(Ending { reason: OUT_OF_SYNC, message });
         }
         let seated = benches.iter().flat_map(|bench| &bench.seated);
-        seated.filter(|_| workload.status.is_admitted()).find_map(|pod| clash(pod, workload, self.declared))
+        seated.filter(|_| workload.status.is_admitted()).find_map(|pod| clash(pod, workload, self.cache))
     }
 
-    fn is_outdated(&self, workload: &Workload, benches: &[Bench]) -> bool {
+    fn is_outdated(&self, workload: &Workload, benches: &[RolePods]) -> bool {
         // An offer whose pods are yet to come, a serving group between two pods, or a group that was evicted.
         let is_between_pods = self.live().next().is_none() && (!has_had_pods(workload) || self.serving);
         if is_between_pods || self.awaits_new_pods(workload) {

@@ -12,16 +12,16 @@ use roadstead_api::kueue::condition::EVICTED;
 use roadstead_model::cluster::{Kind, Lane, Owner, Write};
 use serde_json::json;
 
-use super::Group;
+use super::PodGroup;
 use crate::workloads::{Workload, after};
 
 /// How long after an eviction a Workload is kept for a group that has no pod.
 const KEPT_FOR: SignedDuration = SignedDuration::from_hours(24);
 
-impl Group<'_> {
+impl PodGroup<'_> {
     /// Whether its pods are being deleted by an eviction, or have been and are not all back.
     pub(super) fn awaits_new_pods(&self, workload @ Workload { status, .. }: &Workload) -> bool {
-        let is_in_fleet = status.placed_on().is_some() || self.declared.fleet_for(workload).is_some();
+        let is_in_fleet = status.placed_on().is_some() || self.cache.fleet_for(workload).is_some();
         let is_stopping_here = status.reservation().is_some() && !is_in_fleet;
         needs_keeping(workload) && is_stopping_here || is_kept(workload) && self.compose().is_err()
     }
@@ -30,8 +30,7 @@ impl Group<'_> {
     /// too, since its parent is at home.
     pub(super) fn queue_owner(&self, workload @ Workload { meta, spec, .. }: &Workload) -> Option<Owner> {
         let is_needed = self.serving && meta.label(keys::ORIGIN).is_some() || self.awaits_new_pods(workload);
-        let queue =
-            self.declared.local_queues.get(&meta.key.sibling(&spec.queue_name)).filter(|_| is_needed)?;
+        let queue = self.cache.local_queues.get(&meta.key.sibling(&spec.queue_name)).filter(|_| is_needed)?;
         Some(Owner::new(Kind::LOCAL_QUEUE, &queue.meta).shared())
     }
 

@@ -7,7 +7,7 @@ use roadstead_api::quantity::ResourceList;
 use roadstead_api::time::Time;
 use roadstead_model::cluster::{Meta, Object};
 use roadstead_model::dependencies;
-use roadstead_model::dependencies::Need;
+use roadstead_model::dependencies::ObjectReference;
 use roadstead_model::resources::pod_request;
 use serde::Deserialize;
 use serde_json::Value;
@@ -24,7 +24,7 @@ pub struct Member {
     /// How many pods the group has, if its annotation is valid.
     pub size: Option<usize>,
     pub request: Option<ResourceList>,
-    pub needs: Vec<Need>,
+    pub needs: Vec<ObjectReference>,
     /// A hash of what its status would show at home, so that thousands need not be compared in full.
     pub shown: u64,
     /// When it ceases to hold quota although it may still be terminating.

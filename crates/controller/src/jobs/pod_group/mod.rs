@@ -20,19 +20,19 @@ use roadstead_engine::Runs;
 use roadstead_model::cluster::Kind;
 
 pub use self::member::{MOST_PODS, Member, size};
-pub use self::state::{Roll, Standing};
+pub use self::state::{Membership, PodGroupState};
 use super::stateful_sets::StatefulSet;
 use super::{Job, Jobs, STATEFUL_SETS};
-use crate::workloads::{Declared, Workload};
+use crate::workloads::{ConfigCache, Workload};
 
-pub struct Group<'a> {
+pub struct PodGroup<'a> {
     /// In the order in which they get a seat.
     members: Vec<&'a Job>,
     /// The Workload that has the group's name. It may be someone else's, or an earlier group's.
     named: Option<&'a Workload>,
     serving: bool,
     jobs: &'a Jobs,
-    declared: &'a Declared,
+    cache: &'a ConfigCache,
 }
 
 fn is_live(pod: &Job) -> bool {
@@ -66,20 +66,20 @@ fn token(pod: &Job, workload: &Workload) -> Option<String> {
 /// If not, it is an offer, or one made by hand, whose pods are yet to come. Its owners alone would not tell,
 /// since deleting a pod with `--cascade=orphan` takes the reference away.
 fn has_had_pods(Workload { meta, .. }: &Workload) -> bool {
-    meta.says(keys::ADOPTED) || !meta.co_owners.is_empty()
+    meta.annotation_is_true(keys::ADOPTED) || !meta.co_owners.is_empty()
 }
 
 fn departed(Workload { meta, .. }: &Workload) -> BTreeSet<&str> {
     meta.annotation(keys::DEPARTED).unwrap_or_default().split(',').filter(|token| !token.is_empty()).collect()
 }
 
-impl<'a> Group<'a> {
+impl<'a> PodGroup<'a> {
     /// `None` if no pod and no Workload says that there is a group of this name.
     pub fn of(
         claimants: impl Iterator<Item = &'a Job>,
         named: Option<&'a Workload>,
         jobs: &'a Jobs,
-        declared: &'a Declared,
+        cache: &'a ConfigCache,
     ) -> Option<Self> {
         let mut members: Vec<_> = claimants
             .filter(|job| job.member.is_some() && named.is_none_or(|it| job.is_meant_for(it)))
@@ -87,27 +87,21 @@ impl<'a> Group<'a> {
         let enrolled = |pod: &Job| named.is_some_and(|workload| pod.owns(workload));
         members
             .sort_by_cached_key(|pod| (!enrolled(pod), !is_under_way(pod), pod.meta.created, &pod.meta.key));
-        let says = |key| named.is_some_and(|workload| workload.meta.says(key));
+        let says = |key| named.is_some_and(|workload| workload.meta.annotation_is_true(key));
         // That is all that marks the Workload of a StatefulSet that Kueue made.
         let has_parent =
             |it: &Workload| it.meta.co_owners.values().any(|owner| owner.is_a(Kind::STATEFUL_SET));
         let serving = says(keys::GROUP_SERVING)
-            || members.iter().any(|pod| pod.meta.says(keys::GROUP_SERVING))
+            || members.iter().any(|pod| pod.meta.annotation_is_true(keys::GROUP_SERVING))
             || named.is_some_and(has_parent);
-        (!members.is_empty() || says(keys::IS_GROUP)).then_some(Self {
-            members,
-            named,
-            serving,
-            jobs,
-            declared,
-        })
+        (!members.is_empty() || says(keys::IS_GROUP)).then_some(Self { members, named, serving, jobs, cache })
     }
 
     /// The Workload of its name, if that is one for pods.
     pub fn workload(&self) -> Option<&'a Workload> {
         self.named.filter(|Workload { meta, .. }| {
             let adoptable = self.is_prebuilt() && meta.label(keys::JOB_UID).is_none();
-            meta.controller.is_none() && (meta.says(keys::IS_GROUP) || adoptable)
+            meta.controller.is_none() && (meta.annotation_is_true(keys::IS_GROUP) || adoptable)
         })
     }
 

@@ -5,9 +5,9 @@ use roadstead_api::quantity::ResourceList;
 
 use super::{is_under_way, member, role};
 use crate::jobs::Job;
-use crate::workloads::Declared;
+use crate::workloads::ConfigCache;
 
-pub struct Bench<'a> {
+pub struct RolePods<'a> {
     pub pod_set: &'a PodSet,
     request: Option<ResourceList>,
     pub succeeded: usize,
@@ -18,7 +18,7 @@ pub struct Bench<'a> {
     pub seated: Vec<&'a Job>,
 }
 
-impl<'a> Bench<'a> {
+impl<'a> RolePods<'a> {
     pub fn new(pod_set: &'a PodSet) -> Self {
         Self {
             pod_set,
@@ -35,10 +35,11 @@ impl<'a> Bench<'a> {
     }
 
     /// A pod's role is only an annotation, so its request has to bear it out. One that runs has done so.
-    pub fn covers(&self, pod: &Job, declared: &Declared) -> bool {
+    pub fn covers(&self, pod: &Job, cache: &ConfigCache) -> bool {
         let same_request =
             self.request.is_some() && pod.member.as_ref().is_some_and(|it| it.request == self.request);
-        self.is_for(pod) && (same_request || is_under_way(pod) || pod.fits(self.pod_set, &declared.pricing))
+        self.is_for(pod)
+            && (same_request || is_under_way(pod) || pod.fits(self.pod_set, &cache.effective_requests))
     }
 
     pub fn size(&self) -> usize {

@@ -5,20 +5,20 @@ use std::collections::BTreeSet;
 use roadstead_api::keys;
 use roadstead_api::kueue::WorkloadSpec;
 use roadstead_api::kueue::condition::FINISHED;
-use roadstead_model::cluster::{Kind, Lane, OWNERS_TOLD, Owner, Write};
-use roadstead_model::messages::Words;
+use roadstead_model::cluster::{Kind, Lane, MAX_OWNERS_NOTIFIED, Owner, Write};
+use roadstead_model::messages::Reason;
 use serde_json::{Value, json};
 
 use super::eviction::stop_keeping;
-use super::{Group, Roll, Standing, departed, has_succeeded, token};
+use super::{Membership, PodGroup, PodGroupState, departed, has_succeeded, token};
 use crate::jobs::Job;
 use crate::jobs::reconciler::clash;
 use crate::jobs::warnings::{gated_by_others, no_such_workload, not_in_workload, workload_taken};
 use crate::jobs::workload::{follow_gates, with_gates};
 use crate::workloads::{OUT_OF_SYNC, OWNER_GONE, Workload};
 
-impl<'a> Group<'a> {
-    pub fn workload_write(&self, roll: &Roll) -> Option<Write> {
+impl<'a> PodGroup<'a> {
+    pub fn workload_write(&self, roll: &PodGroupState) -> Option<Write> {
         if self.named.is_none() {
             return self.create();
         }
@@ -38,7 +38,7 @@ impl<'a> Group<'a> {
         }
     }
 
-    fn spec(&self) -> Result<(&'a Job, WorkloadSpec), Words> {
+    fn spec(&self) -> Result<(&'a Job, WorkloadSpec), Reason> {
         let (first, pod_sets) = self.compose()?;
         Ok((first, WorkloadSpec { pod_sets, ..self.jobs.workload_spec(first)? }))
     }
@@ -70,12 +70,16 @@ impl<'a> Group<'a> {
         let superseded = [OUT_OF_SYNC, OWNER_GONE].contains(&reason.as_str());
         let next = self.waiting().find(|pod| !pod.prebuilt && (superseded || !pod.owns(workload)))?;
         let message = format!("Deleted Workload {}, which is finished.", workload.meta.key.name());
-        Some(Write::delete(Lane::Intake, &workload.meta).noting([next.note("DeletedWorkload", &message)]))
+        Some(
+            Write::delete(Lane::Intake, &workload.meta)
+                .with_events([next.event("DeletedWorkload", &message)]),
+        )
     }
 
     /// Pods that have gone are struck off in passing.
-    fn enrol(&self, workload: &Workload, roll: &Roll) -> Option<Write> {
-        let is_seated = |pod: &Job| matches!(roll.standing(pod), Some(Standing::Seated | Standing::Cleared));
+    fn enrol(&self, workload: &Workload, roll: &PodGroupState) -> Option<Write> {
+        let is_seated =
+            |pod: &Job| matches!(roll.membership(pod), Some(Membership::Seated | Membership::Cleared));
         let has_newcomers = self.members.iter().any(|pod| is_seated(pod) && !pod.owns(workload));
         (has_newcomers || self.is_peopled() && self.queue_owner_is_due(workload)).then_some(())?;
         let is_other = |owner: &&Owner| !owner.is_a(Kind::POD) && !owner.is_a(Kind::LOCAL_QUEUE);
@@ -86,9 +90,9 @@ impl<'a> Group<'a> {
     }
 
     /// Lets a pod that has succeeded be deleted, and still count towards the end of its group.
-    fn record_departures(&self, workload: &Workload, roll: &Roll) -> Option<Write> {
+    fn record_departures(&self, workload: &Workload, roll: &PodGroupState) -> Option<Write> {
         let is_leaving =
-            |pod: &&&Job| pod.meta.deleting && has_succeeded(pod) && roll.standing(pod).is_some();
+            |pod: &&&Job| pod.meta.deleting && has_succeeded(pod) && roll.membership(pod).is_some();
         let leaving: BTreeSet<_> =
             self.members.iter().filter(is_leaving).filter_map(|pod| token(pod, workload)).collect();
         let all = departed(workload).into_iter().chain(leaving.iter().map(String::as_str));
@@ -97,7 +101,7 @@ impl<'a> Group<'a> {
     }
 
     /// The first few pods that wait, each with what keeps it from starting, if that is more than quota.
-    pub fn complaints(&self, roll: &Roll) -> Vec<(&'a Job, Option<Words>)> {
+    pub fn complaints(&self, roll: &PodGroupState) -> Vec<(&'a Job, Option<Reason>)> {
         let of_all = match (self.waiting().next(), self.named, self.workload()) {
             (Some(first), None, _) if first.prebuilt => no_such_workload(first),
             (Some(_), None, _) => self.spec().err(),
@@ -105,16 +109,16 @@ impl<'a> Group<'a> {
             _ => None,
         };
         let admitted = self.workload().filter(|workload| workload.status.is_admitted());
-        let complaint = |pod: &Job| match roll.standing(pod) {
-            Some(Standing::Stranger) => Some(not_in_workload()),
-            Some(Standing::Cleared) => {
-                let clash = clash(pod, admitted?, self.declared).map(|it| Words::new(it.reason, it.message));
+        let complaint = |pod: &Job| match roll.membership(pod) {
+            Some(Membership::Stranger) => Some(not_in_workload()),
+            Some(Membership::Cleared) => {
+                let clash = clash(pod, admitted?, self.cache).map(|it| Reason::new(it.reason, it.message));
                 clash.or_else(|| gated_by_others(pod, admitted?))
             }
             _ => of_all.clone(),
         };
-        let strangers = self.waiting().filter(|pod| roll.standing(pod) == Some(&Standing::Stranger));
-        let told = self.waiting().take(OWNERS_TOLD).chain(strangers.take(OWNERS_TOLD));
+        let strangers = self.waiting().filter(|pod| roll.membership(pod) == Some(&Membership::Stranger));
+        let told = self.waiting().take(MAX_OWNERS_NOTIFIED).chain(strangers.take(MAX_OWNERS_NOTIFIED));
         told.map(|pod| (pod, complaint(pod))).collect()
     }
 }

@@ -10,11 +10,11 @@ use roadstead_api::keys;
 use roadstead_api::kueue::condition::QUOTA_RESERVED;
 use roadstead_engine::Runs;
 use roadstead_model::cluster::{Lane, Write};
-use roadstead_model::messages::Words;
+use roadstead_model::messages::Reason;
 
-use super::pod_group::Standing;
+use super::pod_group::Membership;
 use super::{Job, Jobs, templates};
-use crate::workloads::{Declared, Ending, JobReport, OUT_OF_SYNC, Workload, forced_stop_at, gated_by};
+use crate::workloads::{ConfigCache, Ending, JobReport, OUT_OF_SYNC, Workload, forced_stop_at, gated_by};
 
 /// What is known of a job's copy on a worker.
 #[derive(Clone, Copy)]
@@ -26,19 +26,19 @@ pub enum Remote<'a> {
 }
 
 #[derive(Clone, Copy)]
-pub struct Pair<'a> {
+pub struct JobReconciler<'a> {
     pub job: &'a Job,
     /// The Workload that has the name which the job expects. It may be someone else's.
     pub named: Option<&'a Workload>,
     /// Set for a pod of a group.
-    pub standing: Option<&'a Standing>,
+    pub membership: Option<&'a Membership>,
     /// That Workload's admission is about to be taken back.
     pub is_void: bool,
     pub jobs: &'a Jobs,
-    pub declared: &'a Declared,
+    pub cache: &'a ConfigCache,
 }
 
-impl<'a> Pair<'a> {
+impl<'a> JobReconciler<'a> {
     pub fn owned(&self) -> Option<&'a Workload> {
         self.named.filter(|workload| self.job.owns(workload))
     }
@@ -49,13 +49,13 @@ impl<'a> Pair<'a> {
     }
 
     /// The gate rule: a job that runs on workers waits for its placement, and one that runs here has none.
-    pub fn permit(&self) -> Option<&'a Workload> {
+    pub fn admitted_workload(&self) -> Option<&'a Workload> {
         self.owned().filter(|workload| {
             let Workload { meta, status, .. } = workload;
             let place = if status.placed_on().is_some() { Runs::OnWorkers } else { Runs::Here };
             let is_covered = || match self.job.member {
-                Some(_) => self.standing == Some(&Standing::Cleared),
-                None => self.job.inherited || self.job.matches(workload, &self.declared.pricing),
+                Some(_) => self.membership == Some(&Membership::Cleared),
+                None => self.job.inherited || self.job.matches(workload, &self.cache.effective_requests),
             };
             status.is_admitted()
                 && !status.is_evicted()
@@ -72,11 +72,11 @@ impl<'a> Pair<'a> {
         let ended = self.job.ended.clone().filter(|_| !lingers).or_else(|| self.dead_end());
         let mut progress = self.owned().map(|workload| self.job.progress(workload)).unwrap_or_default();
         progress.ready |= self.job.ended.is_some() || self.job.is_pod() && self.job.ready;
-        progress.obstacle = self.obstacle();
+        progress.blocker = self.obstacle();
         progress.start_is_unchecked = self.start_is_unchecked();
         JobReport::Present {
             runs: self.job.runs,
-            wishes: self.job.wishes.clone(),
+            constraints: self.job.constraints.clone(),
             stopped: (self.is_at_rest() || self.is_past_stopping(now)) && !busy,
             ended,
             progress,
@@ -90,15 +90,15 @@ impl<'a> Pair<'a> {
     }
 
     /// Why it cannot be given quota now.
-    fn obstacle(&self) -> Option<Words> {
+    fn obstacle(&self) -> Option<Reason> {
         let (job, status) = (self.job, &self.owned()?.status);
         if job.is_imported() && !status.is_admitted() {
             let message = "Its pod runs already. Waiting for Kueue's importer to record the admission.";
-            return Some(Words::new("PendingEvaluation", message));
+            return Some(Reason::new("PendingEvaluation", message));
         } else if status.is_evicted() && job.suspended && job.dressed {
             let message =
                 "Its operator has not finished stopping it. It queues again once its status shows no pods.";
-            return Some(Words::new("PendingEvaluation", message));
+            return Some(Reason::new("PendingEvaluation", message));
         }
         // The gates of a pod in a group are judged with those of the whole group.
         gated_by(job.gated_by().filter(|_| job.member.is_none()))
@@ -117,13 +117,13 @@ impl<'a> Pair<'a> {
     /// Why a job that is not running can never start under this Workload.
     fn dead_end(&self) -> Option<Ending> {
         let workload = self.owned().filter(|_| self.is_at_rest())?;
-        if self.job.prebuilt && !self.job.matches(workload, &self.declared.pricing) {
+        if self.job.prebuilt && !self.job.matches(workload, &self.cache.effective_requests) {
             return Some(Ending {
                 reason: OUT_OF_SYNC,
                 message: "Its job asks for other pods than it does.".into(),
             });
         }
-        clash(self.job, self.permit()?, self.declared)
+        clash(self.job, self.admitted_workload()?, self.cache)
     }
 
     /// Each is worked out only if those before it are passed over.
@@ -152,7 +152,7 @@ impl<'a> Pair<'a> {
             return self.mirror(remote, Lane::Lifecycle);
         }
         let elsewhere = |workload: &Workload| workload.status.placed_on().is_some();
-        match (self.permit(), job.suspended) {
+        match (self.admitted_workload(), job.suspended) {
             (Some(workload), true) if elsewhere(workload) && job.is_pod() => {
                 self.mirror(remote, Lane::Cleanup)
             }
@@ -175,8 +175,8 @@ impl<'a> Pair<'a> {
             (None, true) if job.dressed && job.runs == Runs::Here => self.force_stopping_status(),
             (None, true) if !matches!(remote, Remote::Nothing) => None,
             (None, true) if job.active => {
-                let note = job.is_pod().then(|| job.note("Stopped", self.cause_of_stop().1));
-                Some(self.mirror(remote, Lane::Lifecycle)?.noting(note))
+                let note = job.is_pod().then(|| job.event("Stopped", self.cause_of_stop().1));
+                Some(self.mirror(remote, Lane::Lifecycle)?.with_events(note))
             }
             (None, true) => self.mirror(remote, Lane::Explanation).filter(|_| self.is_told_to_wait()),
         }
@@ -185,7 +185,7 @@ impl<'a> Pair<'a> {
     /// Whether it has ended, and its Workload has yet to record that. A pod's finalizer keeps it so long.
     fn has_news(&self) -> bool {
         match self.job.member {
-            Some(_) => self.standing == Some(&Standing::Counted),
+            Some(_) => self.membership == Some(&Membership::Counted),
             None => {
                 !self.job.meta.deleting && self.owned().is_some_and(|workload| !workload.status.is_finished())
             }
@@ -194,10 +194,10 @@ impl<'a> Pair<'a> {
 
     fn removal(&self, now: Timestamp) -> Option<Write> {
         let unfinished = self.owned().filter(|workload| !workload.status.is_finished());
-        let expiry = unfinished.and_then(|workload| self.declared.deadlines.expiry(workload));
-        let (reason, message) = match self.standing {
-            Some(Standing::Dismissed) => return Some(self.terminate(now)),
-            Some(Standing::Excess) => {
+        let expiry = unfinished.and_then(|workload| self.cache.deadlines.expiry(workload));
+        let (reason, message) = match self.membership {
+            Some(Membership::Dismissed) => return Some(self.terminate(now)),
+            Some(Membership::Excess) => {
                 ("ExcessPodDeleted", "Its group has all its pods of this role already.")
             }
             _ if expiry? <= now => {
@@ -205,7 +205,7 @@ impl<'a> Pair<'a> {
             }
             _ => return None,
         };
-        Some(Write::delete(Lane::Cleanup, &self.job.meta).noting([self.job.note(reason, message)]))
+        Some(Write::delete(Lane::Cleanup, &self.job.meta).with_events([self.job.event(reason, message)]))
     }
 
     fn is_told_to_stop(&self) -> bool {
@@ -221,9 +221,9 @@ impl<'a> Pair<'a> {
 }
 
 /// Why a held job cannot be given what the flavors and checks of its admitted Workload ask for.
-pub fn clash(job: &Job, workload: &Workload, declared: &Declared) -> Option<Ending> {
+pub fn clash(job: &Job, workload: &Workload, cache: &ConfigCache) -> Option<Ending> {
     let is_started = !(job.is_pod() && workload.status.placed_on().is_some());
-    let dress = || templates::dress(&*job.kind, &mut job.document(), workload, declared).err();
-    let clash = (is_started && templates::may_clash(workload, declared)).then(dress)??;
+    let dress = || templates::apply_podset_info(&*job.kind, &mut job.document(), workload, cache).err();
+    let clash = (is_started && templates::may_clash(workload, cache)).then(dress)??;
     Some(Ending { reason: "FailedToStart", message: format!("Its job cannot be started: {clash}.") })
 }

@@ -11,7 +11,7 @@ use roadstead_model::cluster::{Lane, Write};
 use roadstead_model::messages::{cut, same_but_for_figures};
 use serde_json::{Value, json};
 
-use super::Pair;
+use super::JobReconciler;
 use crate::jobs::json;
 use crate::jobs::templates::ANNOTATIONS;
 use crate::workloads::{Workload, job_state};
@@ -58,7 +58,7 @@ pub fn set(job: &mut Value, remark: Option<String>) {
     }
 }
 
-impl Pair<'_> {
+impl JobReconciler<'_> {
     /// A copy on a worker is explained at home.
     pub(super) fn takes_remarks(&self) -> bool {
         let size = self.job.member.as_ref().and_then(|member| member.size).unwrap_or(1);
@@ -80,7 +80,7 @@ impl Pair<'_> {
 
     /// `None` if it is to stay as it is.
     fn wanted_remark(&self, now: Timestamp) -> Option<Option<String>> {
-        if let Some(complaint) = self.jobs.complaint(self.job).filter(|_| self.job.ended.is_none()) {
+        if let Some(complaint) = self.jobs.warning(self.job).filter(|_| self.job.ended.is_none()) {
             return Some(Some(text(complaint.reason, &complaint.message)));
         }
         let workload = self.owned()?;

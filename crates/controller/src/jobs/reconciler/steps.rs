@@ -8,12 +8,12 @@ use roadstead_engine::Runs;
 use roadstead_model::cluster::{Kind, Lane, Write};
 use serde_json::{Value, json};
 
-use super::{Pair, Remote, status_annotation};
+use super::{JobReconciler, Remote, status_annotation};
 use crate::jobs::kinds::pod;
 use crate::jobs::{Job, json, templates, topology};
 use crate::workloads::{Workload, job_state};
 
-impl Pair<'_> {
+impl JobReconciler<'_> {
     pub(super) fn start(&self, workload: &Workload) -> Option<Write> {
         workload.status.reservation().filter(|_| workload.spec.active)?;
         // Only a manager may say how far a job has come, and its owner cannot label the Workload.
@@ -24,12 +24,13 @@ impl Pair<'_> {
         let mut after = before.clone();
         // One that is still dressed was suspended behind the webhook, and its templates are frozen as they
         // should be.
-        let is_frozen = self.job.dressed && templates::are_dressed(&before, &kind.pod_sets(&before).ok()?);
+        let is_frozen =
+            self.job.dressed && templates::have_podset_info(&before, &kind.pod_sets(&before).ok()?);
         if !is_frozen {
             if let Some(thaw) = self.thaw(&before) {
                 return Some(thaw);
             }
-            templates::dress(kind, &mut after, workload, self.declared).ok()?;
+            templates::apply_podset_info(kind, &mut after, workload, self.cache).ok()?;
         }
         kind.set_suspended(&mut after, false);
         topology::gate(kind, &mut after, workload);
@@ -43,7 +44,7 @@ impl Pair<'_> {
         });
         let admitted = job_state::admission(&workload.status).message;
         let message = format!("{}{}.", admitted.trim_end_matches('.'), part.unwrap_or_default());
-        let write = self.edit(&before, &after).noting([self.job.note("Started", &message)]);
+        let write = self.edit(&before, &after).with_events([self.job.event("Started", &message)]);
         Some(if workload.status.placed_on().is_none() { write.committing_quota() } else { write })
     }
 
@@ -81,7 +82,7 @@ impl Pair<'_> {
         if self.takes_remarks() {
             status_annotation::set(&mut after, Some(status_annotation::of_stopped(cause)));
         }
-        self.edit(&before, &after).noting([self.job.note("Stopped", cause)])
+        self.edit(&before, &after).with_events([self.job.event("Stopped", cause)])
     }
 
     pub(super) fn force_stopping_status(&self) -> Option<Write> {
@@ -104,9 +105,8 @@ impl Pair<'_> {
         });
         match pod::doomed_status(&self.job.document(), condition) {
             Some(status) => Write::replace_status(Lane::Lifecycle, &self.job.meta, status),
-            None => {
-                Write::delete(Lane::Lifecycle, &self.job.meta).noting([self.job.note("Stopped", message)])
-            }
+            None => Write::delete(Lane::Lifecycle, &self.job.meta)
+                .with_events([self.job.event("Stopped", message)]),
         }
     }
 
@@ -118,7 +118,7 @@ impl Pair<'_> {
         let before = self.job.document();
         let mut after = before.clone();
         self.job.kind.end_lingering(&mut after);
-        Some(self.edit(&before, &after).noting([self.job.note("Stopped", self.cause_of_stop().1)]))
+        Some(self.edit(&before, &after).with_events([self.job.event("Stopped", self.cause_of_stop().1)]))
     }
 
     pub(super) fn cause_of_stop(&self) -> (String, &str) {
@@ -137,14 +137,14 @@ impl Pair<'_> {
         self.thaw(&before).unwrap_or_else(|| {
             let mut after = before.clone();
             let originals = self.owned().map_or(&*self.job.pod_sets, |workload| &workload.spec.pod_sets);
-            templates::undress(&*self.job.kind, &mut after, originals);
+            templates::restore_podset_info(&*self.job.kind, &mut after, originals);
             json::remove(&mut after, &stopping_mark());
             self.edit(&before, &after)
         })
     }
 
     fn thaw(&self, document: &Value) -> Option<Write> {
-        let status = self.job.kind.thawed_status(document)?;
+        let status = self.job.kind.reset_status(document)?;
         Some(Write::replace_status(Lane::Lifecycle, &self.job.meta, status))
     }
 

@@ -5,7 +5,7 @@ use roadstead_api::kueue::condition::{EVICTED, FINISHED, QUOTA_RESERVED};
 use roadstead_api::meta::Condition;
 use roadstead_model::messages::excerpt;
 
-use super::{Cargo, Delivery, Limits, Presence, Rejection};
+use super::{Delivery, DependencyState, Limits, Rejection, RemoteState};
 use crate::multikueue::copies::is_orphaned;
 use crate::multikueue::worker::RENAME;
 use crate::workloads::{LEASE_LAPSED, OUT_OF_TIME, OWNER_GONE, Workload};
@@ -94,14 +94,14 @@ pub fn failed_after(
 
 /// A worker that is in touch, and what else its showing is judged by.
 pub struct Inquiry<'a> {
-    pub presence: &'a Presence<'a>,
+    pub presence: &'a RemoteState<'a>,
     pub limits: &'a Limits,
 }
 
 impl Inquiry<'_> {
     /// One that is `early` has no quota yet, and awaits its victims.
     pub fn on_offer(&self, early: bool) -> Finding {
-        let Presence { offer, rejection, awaits_dry_run, .. } = self.presence;
+        let RemoteState { offer, rejection, awaits_dry_run, .. } = self.presence;
         let Some(Workload { status, .. }) =
             offer.filter(|_| rejection.is_none() && !(early && *awaits_dry_run))
         else {
@@ -110,10 +110,10 @@ impl Inquiry<'_> {
         let answered = |no: &Condition| format!("answered: {}", excerpt(&no.message));
         match status.conditions.get(QUOTA_RESERVED).filter(|answer| answer.reason != "PendingEvaluation") {
             _ if status.is_finished() => failed(Blame::Workload, "ended the offer without running it"),
-            _ if status.is_admitted() && !status.is_evicted() => match &self.presence.cargo {
-                Cargo::Landed => Finding::Accepted,
-                Cargo::Underway => Finding::InLine,
-                Cargo::Refused(reason) => failed(Blame::Workload, reason),
+            _ if status.is_admitted() && !status.is_evicted() => match &self.presence.dependencies {
+                DependencyState::Synced => Finding::Accepted,
+                DependencyState::Syncing => Finding::InLine,
+                DependencyState::Refused(reason) => failed(Blame::Workload, reason),
             },
             // It is making room for the offer, which would be wasted if the offer went elsewhere.
             Some(answer) if answer.holds() || answer.reason == "WaitingForPreemptedWorkloads" => {
@@ -134,7 +134,7 @@ impl Inquiry<'_> {
     }
 
     pub fn running(&self) -> Finding {
-        let Presence { offer, delivery, remains, stuck, .. } = self.presence;
+        let RemoteState { offer, delivery, remains, stuck, .. } = self.presence;
         if *delivery == Delivery::Ended {
             return Finding::Nothing;
         }

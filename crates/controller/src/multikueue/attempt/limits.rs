@@ -2,7 +2,7 @@
 
 use jiff::SignedDuration;
 use roadstead_api::policy::{Dispatcher, OnWorkerLost};
-use roadstead_model::fleet::Terms;
+use roadstead_model::fleet::FleetSettings;
 
 use crate::workloads::Workload;
 
@@ -30,7 +30,7 @@ pub struct Limits {
 
 impl Limits {
     /// Those that do not depend on how the worker stands.
-    pub fn new(home: &Workload, terms: &Terms, may_run_twice: bool) -> Self {
+    pub fn new(home: &Workload, terms: &FleetSettings, may_run_twice: bool) -> Self {
         let lease = home.status.placement.as_ref().and_then(|placement| placement.lease_seconds);
         // It is the lease that the job was sent with that counts, whatever the policy has become since.
         let lost_after = match (if may_run_twice { OnWorkerLost::Rerun } else { terms.on_lost }, lease) {

@@ -13,7 +13,7 @@ use roadstead_model::cluster::Key;
 use self::evaluation::{Awaited, Blame, Fault, Finding, Inquiry, failed, failed_after};
 pub use self::limits::Limits;
 use super::copies::is_leaving;
-use crate::workloads::{Verdict, Workload};
+use crate::workloads::{AttemptState, Workload};
 
 /// A limit may shrink while it is waited for, as it does when a busy worker falls silent.
 const SECOND_LOOK: Duration = Duration::from_secs(10);
@@ -27,10 +27,10 @@ pub struct Attempt {
     pub cluster: Key,
     workload_uid: String,
     number: i64,
-    pub verdict: Option<Verdict>,
+    pub state: Option<AttemptState>,
     /// With the UID of the offer that it is for.
-    pub cargo: Option<(String, Cargo)>,
-    standing: Standing,
+    pub dependencies: Option<(String, DependencyState)>,
+    flags: AttemptFlags,
     wait: Option<Wait>,
     /// A write that creates its copy has got no answer.
     pub is_in_doubt: bool,
@@ -51,7 +51,7 @@ pub enum WritePolicy {
 
 /// As of the latest judgement.
 #[derive(Default)]
-struct Standing {
+struct AttemptFlags {
     is_bid: bool,
     is_barred: bool,
     is_saving_progress: bool,
@@ -77,18 +77,18 @@ pub enum Rejection {
     Outage(Name),
 }
 
-pub enum Sighting<'a> {
+pub enum Observation<'a> {
     /// The first connection since a restart, or since its credentials changed, is still being made.
     Connecting,
     Unreachable,
     /// It is in touch, but will not list this kind of job.
     Blind,
-    Live(Presence<'a>),
+    Live(RemoteState<'a>),
 }
 
 /// What the worker shows of this attempt.
 #[derive(Default)]
-pub struct Presence<'a> {
+pub struct RemoteState<'a> {
     /// The Workload has yet to pass its other checks, so it may not be offered.
     pub unchecked: bool,
     pub offer: Option<&'a Workload>,
@@ -101,7 +101,7 @@ pub struct Presence<'a> {
     /// A copy shows pods.
     pub has_pods: bool,
     pub progress: Progress,
-    pub cargo: Cargo,
+    pub dependencies: DependencyState,
     pub delivery: Delivery,
     /// A copy is there, or a write that makes one may not have been seen yet.
     pub remains: bool,
@@ -123,10 +123,10 @@ pub enum Progress {
 
 /// How far the objects have come that the job's pods refer to. They are sent once the offer is admitted.
 #[derive(Clone, Default, PartialEq)]
-pub enum Cargo {
+pub enum DependencyState {
     #[default]
-    Landed,
-    Underway,
+    Synced,
+    Syncing,
     /// Why, to follow the worker's name.
     Refused(String),
 }
@@ -160,12 +160,12 @@ pub enum Feedback {
     Migrating,
 }
 
-impl Sighting<'_> {
+impl Observation<'_> {
     /// Whether the offer can never be accepted, whatever room comes free.
     fn is_dead_end(&self) -> bool {
         let is_dead = |offer: &Workload| !offer.spec.active || offer.status.is_finished();
-        matches!(self, Self::Live(Presence { offer: Some(offer), .. }) if is_dead(offer))
-            || matches!(self, Self::Live(Presence { cargo: Cargo::Refused(_), .. }))
+        matches!(self, Self::Live(RemoteState { offer: Some(offer), .. }) if is_dead(offer))
+            || matches!(self, Self::Live(RemoteState { dependencies: DependencyState::Refused(_), .. }))
     }
 }
 
@@ -176,9 +176,9 @@ impl Attempt {
             cluster: Key::global(cluster),
             workload_uid: meta.uid.clone(),
             number: status.attempt(),
-            verdict: None,
-            cargo: None,
-            standing: Standing::default(),
+            state: None,
+            dependencies: None,
+            flags: AttemptFlags::default(),
             wait: None,
             is_in_doubt: false,
             has_seen_copy: false,
@@ -193,26 +193,26 @@ impl Attempt {
 
     /// Whether it is one of the offers of Kueue's dispatchers, which stand until any of them is admitted.
     pub fn is_bid(&self) -> bool {
-        self.standing.is_bid
+        self.flags.is_bid
     }
 
     pub fn write_policy(&self) -> WritePolicy {
-        match self.verdict {
-            _ if self.standing.is_saving_progress => WritePolicy::SavingProgress,
-            Some(Verdict::Refused(_) | Verdict::Lost(..)) => WritePolicy::NoCreation,
-            _ if self.standing.is_barred => WritePolicy::NoCreation,
+        match self.state {
+            _ if self.flags.is_saving_progress => WritePolicy::SavingProgress,
+            Some(AttemptState::Refused(_) | AttemptState::Lost(..)) => WritePolicy::NoCreation,
+            _ if self.flags.is_barred => WritePolicy::NoCreation,
             _ => WritePolicy::Any,
         }
     }
 
     /// Whether it is placed, and its copy cannot be seen now.
     pub fn is_unseen(&self) -> bool {
-        self.standing.is_unseen
+        self.flags.is_unseen
     }
 
     /// Whether that has lasted long enough to be told.
     pub fn has_lost_touch(&self) -> bool {
-        self.standing.has_lost_touch
+        self.flags.has_lost_touch
     }
 
     /// When the verdict may change through time alone.
@@ -223,16 +223,15 @@ impl Attempt {
                 .filter(|until| now < *until)
                 .map(|it| if may_shrink { it.min(now + SECOND_LOOK) } else { it })
         });
-        let of_break =
-            self.standing.out_of_reach_since.map(|since| since + BRIEF_BREAK).filter(|at| now < *at);
+        let of_break = self.flags.out_of_reach_since.map(|since| since + BRIEF_BREAK).filter(|at| now < *at);
         of_wait.into_iter().chain(of_break).min()
     }
 
-    fn follow_reach(&mut self, sighting: &Sighting, placed: bool, now: Instant) {
-        let Standing { is_unseen, out_of_reach_since: since, has_lost_touch, .. } = &mut self.standing;
-        *is_unseen = placed && !matches!(sighting, Sighting::Live(_));
+    fn follow_reach(&mut self, sighting: &Observation, placed: bool, now: Instant) {
+        let AttemptFlags { is_unseen, out_of_reach_since: since, has_lost_touch, .. } = &mut self.flags;
+        *is_unseen = placed && !matches!(sighting, Observation::Live(_));
         *since = match sighting {
-            Sighting::Connecting => *since,
+            Observation::Connecting => *since,
             _ => is_unseen.then(|| since.unwrap_or(now)),
         };
         *has_lost_touch = since.is_some_and(|since| since + BRIEF_BREAK <= now);
@@ -241,21 +240,21 @@ impl Attempt {
     pub fn judge(
         &mut self,
         home: &Workload,
-        sighting: &Sighting,
+        sighting: &Observation,
         limits: &Limits,
         now: Instant,
     ) -> Option<Feedback> {
         let (leaving, placed) = (is_leaving(home), home.status.placed_on().is_some());
-        self.standing.is_bid = limits.by_bidding && !placed;
+        self.flags.is_bid = limits.by_bidding && !placed;
         let is_unchecked =
-            matches!(sighting, Sighting::Live(it) if it.awaits_dry_run || it.rejection.is_some());
-        self.standing.is_barred = !placed && (limits.obstacle.is_some() || is_unchecked);
+            matches!(sighting, Observation::Live(it) if it.awaits_dry_run || it.rejection.is_some());
+        self.flags.is_barred = !placed && (limits.obstacle.is_some() || is_unchecked);
         self.follow_reach(sighting, placed, now);
         // A failure stands until it has been acted on. A refusal that the placement overtook never will be.
         // A placed job is spared if what it waited for has come meanwhile.
-        let stands = match self.verdict {
-            Some(Verdict::Refused(_)) => !placed,
-            Some(Verdict::Lost(..)) => placed && self.wait.is_none(),
+        let stands = match self.state {
+            Some(AttemptState::Refused(_)) => !placed,
+            Some(AttemptState::Lost(..)) => placed && self.wait.is_none(),
             _ => false,
         };
         if stands && !leaving {
@@ -264,19 +263,21 @@ impl Attempt {
         let finding = find(home, sighting, limits);
         let awaits_progress = matches!(finding, Finding::Waiting(Awaited::Progress, ..));
         let finding = self.in_time(finding, now);
-        self.standing.is_saving_progress = awaits_progress && matches!(finding, Finding::Nothing);
+        self.flags.is_saving_progress = awaits_progress && matches!(finding, Finding::Nothing);
         let (verdict, feedback) = match finding {
             _ if awaits_progress => (None, None),
-            Finding::Accepted => (Some(Verdict::Accepted(self.cluster.0.clone())), Some(Feedback::Accepted)),
-            _ if self.standing.is_bid && !sighting.is_dead_end() => (None, None),
+            Finding::Accepted => {
+                (Some(AttemptState::Accepted(self.cluster.0.clone())), Some(Feedback::Accepted))
+            }
+            _ if self.flags.is_bid && !sighting.is_dead_end() => (None, None),
             Finding::Nothing | Finding::Waiting(..) => (None, None),
-            Finding::InLine => (Some(Verdict::InLine), None),
-            Finding::Vacated => (Some(Verdict::Vacated), None),
-            Finding::Failed(_) if leaving => (Some(Verdict::Vacated), None),
+            Finding::InLine => (Some(AttemptState::Queued), None),
+            Finding::Vacated => (Some(AttemptState::Vacated), None),
+            Finding::Failed(_) if leaving => (Some(AttemptState::Vacated), None),
             Finding::Failed(fault) => self.blame(fault, placed),
         };
-        let before = std::mem::replace(&mut self.verdict, verdict);
-        feedback.filter(|_| before != self.verdict)
+        let before = std::mem::replace(&mut self.state, verdict);
+        feedback.filter(|_| before != self.state)
     }
 
     /// Turns a wait that has lasted too long into a failure.
@@ -289,7 +290,11 @@ impl Attempt {
         if until.is_some_and(|until| until <= now) { Finding::Failed(fault) } else { Finding::Nothing }
     }
 
-    fn blame(&self, Fault { reason, blame }: Fault, placed: bool) -> (Option<Verdict>, Option<Feedback>) {
+    fn blame(
+        &self,
+        Fault { reason, blame }: Fault,
+        placed: bool,
+    ) -> (Option<AttemptState>, Option<Feedback>) {
         let message = format!("Worker cluster {:?} {reason}.", self.cluster.name());
         let refusal = Refusal { reason: reason.into(), full: blame == Blame::Full };
         let refused =
@@ -303,19 +308,22 @@ impl Attempt {
             Blame::Full => (Setback::EvictedOnWorker, Some(refused)),
             Blame::Silence | Blame::Shape | Blame::Workload => (Setback::FailedOnWorker, Some(refused)),
         };
-        (Some(if placed { Verdict::Lost(setback, message) } else { Verdict::Refused(message) }), feedback)
+        (
+            Some(if placed { AttemptState::Lost(setback, message) } else { AttemptState::Refused(message) }),
+            feedback,
+        )
     }
 }
 
-fn find(home: &Workload, sighting: &Sighting, limits: &Limits) -> Finding {
+fn find(home: &Workload, sighting: &Observation, limits: &Limits) -> Finding {
     let placed = home.status.placed_on().is_some();
     let presence = match sighting {
-        Sighting::Live(presence) => presence,
-        Sighting::Unreachable | Sighting::Blind if limits.given_up => {
+        Observation::Live(presence) => presence,
+        Observation::Unreachable | Observation::Blind if limits.given_up => {
             return failed(Blame::Link, "has been given up as lost");
         }
         // Its lease is still being renewed, so it will not be fenced.
-        Sighting::Blind if placed && limits.fenced => return Finding::Nothing,
+        Observation::Blind if placed && limits.fenced => return Finding::Nothing,
         _ if placed => {
             let lost = |after| {
                 failed_after(
@@ -327,7 +335,7 @@ fn find(home: &Workload, sighting: &Sighting, limits: &Limits) -> Finding {
             };
             return limits.lost_after.map_or(Finding::Nothing, lost);
         }
-        Sighting::Connecting => return Finding::Nothing,
+        Observation::Connecting => return Finding::Nothing,
         _ => return failed(Blame::Link, "is not connected"),
     };
     let inquiry = Inquiry { presence, limits };

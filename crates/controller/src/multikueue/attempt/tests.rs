@@ -55,16 +55,16 @@ fn placed(more: &[(&str, &str, &str)]) -> Workload {
     workload(&[&[RESERVED, ADMITTED], more].concat(), json!({"placement": {"cluster": "east", "attempt": 1}}))
 }
 
-fn showing(offer: Option<&Workload>) -> Sighting<'_> {
-    Sighting::Live(Presence { offer, delivery: Delivery::Due, ..Presence::default() })
+fn showing(offer: Option<&Workload>) -> Observation<'_> {
+    Observation::Live(RemoteState { offer, delivery: Delivery::Due, ..RemoteState::default() })
 }
 
 /// The verdict after each of these sightings, at its time.
-fn verdicts<const N: usize>(home: &Workload, history: [(u64, &Sighting); N]) -> [Option<Verdict>; N] {
+fn verdicts<const N: usize>(home: &Workload, history: [(u64, &Observation); N]) -> [Option<AttemptState>; N] {
     let mut attempt = attempt_of(home);
     history.map(|(seconds, sighting)| {
         attempt.judge(home, sighting, &LIMITS, at(seconds));
-        attempt.verdict.clone()
+        attempt.state.clone()
     })
 }
 
@@ -74,15 +74,15 @@ fn a_job_is_spared_if_its_worker_returns_before_its_eviction_is_stored() {
     let mut attempt = attempt_of(&home);
     [0, 900]
         .iter()
-        .for_each(|seconds| _ = attempt.judge(&home, &Sighting::Unreachable, &LIMITS, at(*seconds)));
-    assert!(matches!(attempt.verdict, Some(Verdict::Lost(Setback::WorkerLost, _))));
+        .for_each(|seconds| _ = attempt.judge(&home, &Observation::Unreachable, &LIMITS, at(*seconds)));
+    assert!(matches!(attempt.state, Some(AttemptState::Lost(Setback::WorkerLost, _))));
     attempt.judge(
         &home,
-        &Sighting::Live(Presence { offer: Some(&offer), ..Presence::default() }),
+        &Observation::Live(RemoteState { offer: Some(&offer), ..RemoteState::default() }),
         &LIMITS,
         at(901),
     );
-    assert_eq!(attempt.verdict, None);
+    assert_eq!(attempt.state, None);
 }
 
 #[test]
@@ -90,14 +90,14 @@ fn being_full_counts_after_a_moment_and_then_stands() {
     let no = workload(&[("QuotaReserved", "False", "WaitingForQuota")], json!({}));
     let yes = workload(&[RESERVED, ADMITTED], json!({}));
     let (no, yes) = (showing(Some(&no)), showing(Some(&yes)));
-    let refused = Some(Verdict::Refused("Worker cluster \"east\" answered: Why.".into()));
+    let refused = Some(AttemptState::Refused("Worker cluster \"east\" answered: Why.".into()));
     assert_eq!(
         verdicts(&on_offer(), [(10, &no), (10, &no), (11, &no), (12, &yes)]),
         [None, None, refused.clone(), refused]
     );
     assert_eq!(
         verdicts(&on_offer(), [(10, &no), (10, &yes)]),
-        [None, Some(Verdict::Accepted("east".into()))]
+        [None, Some(AttemptState::Accepted("east".into()))]
     );
 }
 
@@ -107,7 +107,7 @@ fn a_worker_that_is_making_room_keeps_the_offer() {
         let offer = workload(&[answer], json!({}));
         assert_eq!(
             verdicts(&on_offer(), [(0, &showing(Some(&offer))), (9999, &showing(Some(&offer)))]),
-            [Some(Verdict::InLine), Some(Verdict::InLine)]
+            [Some(AttemptState::Queued), Some(AttemptState::Queued)]
         );
     }
 }
@@ -115,22 +115,22 @@ fn a_worker_that_is_making_room_keeps_the_offer() {
 #[test]
 fn a_worker_is_lost_only_after_one_unbroken_timeout() {
     let offer = workload(&[RESERVED, ADMITTED], json!({}));
-    let (up, down) = (showing(Some(&offer)), Sighting::Unreachable);
+    let (up, down) = (showing(Some(&offer)), Observation::Unreachable);
     let [.., before, after] =
         verdicts(&placed(&[]), [(5000, &down), (5899, &up), (5900, &down), (6799, &down), (6800, &down)]);
     assert_eq!(before, None);
-    assert!(matches!(after, Some(Verdict::Lost(..))));
+    assert!(matches!(after, Some(AttemptState::Lost(..))));
 }
 
 #[test]
 fn an_evicted_job_vacates_only_when_nothing_can_be_left() {
     let offer = workload(&[RESERVED, ADMITTED], json!({}));
-    let copying = Sighting::Live(Presence { remains: true, ..Presence::default() });
-    let down = Sighting::Unreachable;
+    let copying = Observation::Live(RemoteState { remains: true, ..RemoteState::default() });
+    let down = Observation::Unreachable;
     let history = [(0, &showing(Some(&offer))), (1, &copying), (2, &down), (3, &showing(None))];
     assert_eq!(
         verdicts(&placed(&[("Evicted", "True", "Deactivated")]), history),
-        [None, None, None, Some(Verdict::Vacated)]
+        [None, None, None, Some(AttemptState::Vacated)]
     );
 }
 
@@ -138,21 +138,21 @@ fn an_evicted_job_vacates_only_when_nothing_can_be_left() {
 fn a_refusal_that_the_placement_overtakes_is_dropped() {
     let offer = workload(&[RESERVED, ADMITTED], json!({}));
     let mut attempt = attempt_of(&on_offer());
-    attempt.judge(&on_offer(), &Sighting::Unreachable, &LIMITS, at(0));
-    assert!(matches!(attempt.verdict, Some(Verdict::Refused(_))));
+    attempt.judge(&on_offer(), &Observation::Unreachable, &LIMITS, at(0));
+    assert!(matches!(attempt.state, Some(AttemptState::Refused(_))));
     attempt.judge(&placed(&[]), &showing(Some(&offer)), &LIMITS, at(1));
-    assert_eq!(attempt.verdict, None);
+    assert_eq!(attempt.state, None);
 }
 
 #[test]
 fn time_spent_on_other_checks_does_not_count_against_the_worker() {
-    let unchecked = Sighting::Live(Presence { unchecked: true, ..Presence::default() });
+    let unchecked = Observation::Live(RemoteState { unchecked: true, ..RemoteState::default() });
     let [.., soon, late] = verdicts(
         &on_offer(),
         [(0, &unchecked), (600, &showing(None)), (719, &showing(None)), (720, &showing(None))],
     );
     assert_eq!(soon, None);
-    assert!(matches!(late, Some(Verdict::Refused(_))));
+    assert!(matches!(late, Some(AttemptState::Refused(_))));
 }
 
 #[test]
@@ -162,7 +162,7 @@ fn a_copy_or_a_result_that_is_not_seen_is_waited_for_but_not_for_ever() {
         let no_copy = showing(Some(&offer));
         let [.., soon, late] = verdicts(&placed(&[]), [(0, &no_copy), (119, &no_copy), (120, &no_copy)]);
         assert_eq!(soon, None);
-        assert!(matches!(late, Some(Verdict::Lost(..))));
+        assert!(matches!(late, Some(AttemptState::Lost(..))));
     }
 }
 
@@ -171,14 +171,14 @@ fn an_outage_of_the_worker_stops_no_pod_that_runs() {
     let offer = workload(&[RESERVED, ADMITTED], json!({}));
     for has_pods in [false, true] {
         let rejection = Some(Rejection::Outage("fails".into()));
-        let presence = Presence {
+        let presence = RemoteState {
             offer: Some(&offer),
             delivery: Delivery::Due,
             rejection,
             has_pods,
-            ..Presence::default()
+            ..RemoteState::default()
         };
-        let failing = Sighting::Live(presence);
+        let failing = Observation::Live(presence);
         let [_, verdict] = verdicts(&placed(&[]), [(0, &failing), (9999, &failing)]);
         assert_eq!(verdict.is_none(), has_pods);
     }
@@ -189,23 +189,26 @@ fn a_job_waits_for_a_worker_that_is_out_of_reach_until_that_is_given_up() {
     let (home, waits) = (placed(&[]), Limits { lost_after: None, ..LIMITS });
     let mut attempt = attempt_of(&home);
     for (seconds, is_told) in [(0, false), (5, true), (999_999, true)] {
-        attempt.judge(&home, &Sighting::Unreachable, &waits, at(seconds));
-        assert_eq!((&attempt.verdict, attempt.has_lost_touch()), (&None, is_told));
+        attempt.judge(&home, &Observation::Unreachable, &waits, at(seconds));
+        assert_eq!((&attempt.state, attempt.has_lost_touch()), (&None, is_told));
     }
-    attempt.judge(&home, &Sighting::Unreachable, &Limits { given_up: true, ..waits }, at(999_999));
-    assert!(matches!(attempt.verdict, Some(Verdict::Lost(Setback::WorkerLost, _))));
+    attempt.judge(&home, &Observation::Unreachable, &Limits { given_up: true, ..waits }, at(999_999));
+    assert!(matches!(attempt.state, Some(AttemptState::Lost(Setback::WorkerLost, _))));
 }
 
 #[test]
 fn a_copy_that_has_to_leave_is_given_a_moment_to_bring_its_progress_home() {
     let (home, offer) =
         (placed(&[("Evicted", "True", "Preempted")]), workload(&[RESERVED, ADMITTED], json!({})));
-    let unsaved =
-        Sighting::Live(Presence { offer: Some(&offer), progress: Progress::Growing, ..Presence::default() });
+    let unsaved = Observation::Live(RemoteState {
+        offer: Some(&offer),
+        progress: Progress::Growing,
+        ..RemoteState::default()
+    });
     let mut attempt = attempt_of(&home);
     let restraints = [0, 9, 10, 11].map(|seconds| {
         attempt.judge(&home, &unsaved, &LIMITS, at(seconds));
-        assert_eq!(attempt.verdict, None);
+        assert_eq!(attempt.state, None);
         attempt.write_policy()
     });
     assert_eq!(
@@ -228,9 +231,10 @@ fn a_no_that_room_will_not_cure_counts_at_once() {
 fn a_worker_that_is_busy_with_other_offers_has_longer_to_answer_than_a_silent_one() {
     let offer = workload(&[], json!({}));
     for (quiet_for, limit) in [(None, 10), (Some(SignedDuration::from_secs(1)), 60)] {
-        let mute = Sighting::Live(Presence { offer: Some(&offer), quiet_for, ..Presence::default() });
+        let mute =
+            Observation::Live(RemoteState { offer: Some(&offer), quiet_for, ..RemoteState::default() });
         let [_, soon, late] = verdicts(&on_offer(), [(0, &mute), (limit - 1, &mute), (limit, &mute)]);
-        assert_eq!((soon, matches!(late, Some(Verdict::Refused(_)))), (None, true));
+        assert_eq!((soon, matches!(late, Some(AttemptState::Refused(_)))), (None, true));
     }
 }
 
@@ -238,13 +242,13 @@ fn a_worker_that_is_busy_with_other_offers_has_longer_to_answer_than_a_silent_on
 fn a_fenced_job_is_not_given_up_on_a_worker_whose_lease_is_still_renewed() {
     let (home, limits) = (placed(&[]), Limits { fenced: true, ..LIMITS });
     let mut attempt = attempt_of(&home);
-    let history = [(0, Sighting::Blind), (5000, Sighting::Blind), (5001, Sighting::Unreachable)];
-    for (seconds, sighting) in history.into_iter().chain([(5900, Sighting::Unreachable)]) {
+    let history = [(0, Observation::Blind), (5000, Observation::Blind), (5001, Observation::Unreachable)];
+    for (seconds, sighting) in history.into_iter().chain([(5900, Observation::Unreachable)]) {
         attempt.judge(&home, &sighting, &limits, at(seconds));
-        assert_eq!(attempt.verdict, None);
+        assert_eq!(attempt.state, None);
     }
-    attempt.judge(&home, &Sighting::Unreachable, &limits, at(5901));
-    assert!(matches!(attempt.verdict, Some(Verdict::Lost(Setback::WorkerLost, _))));
+    attempt.judge(&home, &Observation::Unreachable, &limits, at(5901));
+    assert!(matches!(attempt.state, Some(AttemptState::Lost(Setback::WorkerLost, _))));
 }
 
 #[test]
@@ -254,7 +258,7 @@ fn a_bid_stands_through_any_no_unless_its_offer_is_dead() {
         offer.spec.active = active;
         let mut attempt = attempt_of(&on_offer());
         attempt.judge(&on_offer(), &showing(Some(&offer)), &Limits { by_bidding: true, ..LIMITS }, at(0));
-        assert_eq!(attempt.verdict.is_none(), active);
+        assert_eq!(attempt.state.is_none(), active);
     }
 }
 
@@ -262,11 +266,13 @@ fn a_bid_stands_through_any_no_unless_its_offer_is_dead() {
 fn an_admission_counts_only_from_a_worker_that_is_known_to_fence_and_may_be_used() {
     let offer = workload(&[RESERVED, ADMITTED], json!({}));
     let barred = Limits { obstacle: Some("cannot fence its jobs"), by_bidding: true, ..LIMITS };
-    for (limits, verdict) in [(Limits { in_doubt: true, ..LIMITS }, Some(Verdict::InLine)), (barred, None)] {
+    for (limits, verdict) in
+        [(Limits { in_doubt: true, ..LIMITS }, Some(AttemptState::Queued)), (barred, None)]
+    {
         let mut attempt = attempt_of(&on_offer());
         attempt.judge(&on_offer(), &showing(Some(&offer)), &limits, at(0));
         assert_eq!(
-            (attempt.write_policy() == WritePolicy::NoCreation, attempt.verdict),
+            (attempt.write_policy() == WritePolicy::NoCreation, attempt.state),
             (limits.obstacle.is_some(), verdict)
         );
     }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use roadstead_engine::{Backoff, Name};
 use roadstead_model::cluster::Key;
 
-use crate::multikueue::tasks::{Answer, Query, Question};
+use crate::multikueue::tasks::{PrefilterInput, PrefilterRequest, PrefilterResult};
 
 /// Nothing announces that an answer has changed. One that rules out a worker is doubted sooner at first.
 const RECHECK: Backoff = Backoff::new(Duration::from_secs(2), Duration::from_secs(25));
@@ -17,9 +17,9 @@ const PACE: Duration = Duration::from_millis(20);
 const MOST_UNDERWAY: usize = 64;
 
 #[derive(Default)]
-pub struct Cases {
-    cases: HashMap<Arc<Question>, Case>,
-    asked_by: HashMap<Key, Arc<Question>>,
+pub struct PrefilterCache {
+    cases: HashMap<Arc<PrefilterInput>, Case>,
+    asked_by: HashMap<Key, Arc<PrefilterInput>>,
     /// By fleet.
     lines: BTreeMap<Name, Line>,
     opened: u64,
@@ -27,7 +27,7 @@ pub struct Cases {
 
 #[derive(Default)]
 struct Line {
-    due: BTreeMap<(Due, u64), Arc<Question>>,
+    due: BTreeMap<(Due, u64), Arc<PrefilterInput>>,
     underway: usize,
 }
 
@@ -37,7 +37,7 @@ struct Case {
     askers: usize,
     /// Those of them that are looking for a worker. The answer is kept fresh only while there are any.
     seekers: HashSet<Key>,
-    answer: Option<Answer>,
+    answer: Option<PrefilterResult>,
     next: Next,
     /// How often in a row it has had this answer.
     repeats: u32,
@@ -69,9 +69,15 @@ fn paced(count: usize) -> Duration {
     PACE.saturating_mul(count.try_into().unwrap_or(u32::MAX))
 }
 
-impl Cases {
+impl PrefilterCache {
     /// Hears what a Workload asks now, if anything, and whether it is looking for a worker.
-    pub fn review(&mut self, workload: &Key, question: Option<Question>, is_seeking: bool, now: Instant) {
+    pub fn review(
+        &mut self,
+        workload: &Key,
+        question: Option<PrefilterInput>,
+        is_seeking: bool,
+        now: Instant,
+    ) {
         if self.asked_by.get(workload).map(Arc::as_ref) != question.as_ref() {
             self.leave(workload);
             question.into_iter().for_each(|question| self.join(workload, question));
@@ -86,7 +92,7 @@ impl Cases {
         }
     }
 
-    fn join(&mut self, workload: &Key, question: Question) {
+    fn join(&mut self, workload: &Key, question: PrefilterInput) {
         let entry = self.cases.entry(question.into());
         self.asked_by.insert(workload.clone(), entry.key().clone());
         self.opened += 1;
@@ -104,7 +110,7 @@ impl Cases {
         }
     }
 
-    fn plan(&mut self, question: &Arc<Question>, next: Next) {
+    fn plan(&mut self, question: &Arc<PrefilterInput>, next: Next) {
         let Some(case) = self.cases.get_mut(question) else { return };
         let line = self.lines.entry(question.fleet.clone()).or_default();
         if let Next::InLine(due) = std::mem::replace(&mut case.next, next) {
@@ -119,7 +125,7 @@ impl Cases {
         self.cases.get(self.asked_by.get(workload)?)
     }
 
-    pub fn answer(&self, workload: &Key) -> Option<&Answer> {
+    pub fn answer(&self, workload: &Key) -> Option<&PrefilterResult> {
         self.case_of(workload)?.answer.as_ref()
     }
 
@@ -127,7 +133,7 @@ impl Cases {
         self.case_of(workload).is_some_and(|case| case.answer.is_none() && case.seekers.contains(workload))
     }
 
-    pub fn take_due(&mut self, now: Instant) -> Vec<Query> {
+    pub fn take_due(&mut self, now: Instant) -> Vec<PrefilterRequest> {
         let mut queries = Vec::new();
         for line in self.lines.values_mut() {
             while let Some((_, question)) =
@@ -137,7 +143,7 @@ impl Cases {
                 case.next = if case.seekers.is_empty() { Next::OnDemand } else { Next::Underway };
                 if case.next == Next::Underway {
                     line.underway += 1;
-                    queries.push(Query { question, number: case.number });
+                    queries.push(PrefilterRequest { input: question, number: case.number });
                 }
             }
         }
@@ -146,15 +152,20 @@ impl Cases {
     }
 
     /// Returns the Workloads to which it is news.
-    pub fn hear(&mut self, Query { question, number }: Query, answer: Answer, now: Instant) -> Vec<Key> {
+    pub fn hear(
+        &mut self,
+        PrefilterRequest { input: question, number }: PrefilterRequest,
+        answer: PrefilterResult,
+        now: Instant,
+    ) -> Vec<Key> {
         let line = self.lines.entry(question.fleet.clone()).or_default();
         line.underway = line.underway.saturating_sub(1);
         let Some(case) = self.cases.get_mut(&question).filter(|case| case.number == number) else {
             return Vec::new();
         };
         case.repeats = match &case.answer {
-            _ if answer.bars.is_empty() => u32::MAX,
-            Some(earlier) if earlier.bars == answer.bars => case.repeats.saturating_add(1),
+            _ if answer.rejections.is_empty() => u32::MAX,
+            Some(earlier) if earlier.rejections == answer.rejections => case.repeats.saturating_add(1),
             _ => 1,
         };
         let pause = RECHECK.pause(case.repeats, number);
@@ -175,7 +186,7 @@ impl Cases {
     /// Asks again soon wherever a worker is ruled out by what may have passed.
     pub fn hasten(&mut self, now: Instant) {
         let may_pass =
-            |case: &Case| case.answer.iter().flat_map(|it| &it.bars).any(|(_, bar)| bar.is_passing);
+            |case: &Case| case.answer.iter().flat_map(|it| &it.rejections).any(|(_, bar)| bar.is_passing);
         let doubted = self.cases.iter().filter(|(_, case)| may_pass(case));
         let doubted: BTreeMap<_, _> =
             doubted.map(|(question, case)| (case.number, question.clone())).collect();
@@ -184,7 +195,7 @@ impl Cases {
         }
     }
 
-    fn advance(&mut self, question: &Arc<Question>, to: Instant) {
+    fn advance(&mut self, question: &Arc<PrefilterInput>, to: Instant) {
         if matches!(self.cases.get(question), Some(Case { next: Next::InLine(Due::Again(at)), .. }) if to < *at)
         {
             self.plan(question, Next::InLine(Due::Again(to)));
@@ -204,26 +215,26 @@ mod tests {
 
     const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
-    fn question() -> Option<Question> {
-        Some(Question {
+    fn question() -> Option<PrefilterInput> {
+        Some(PrefilterInput {
             fleet: "f".into(),
-            edition: 1,
+            version: 1,
             namespace: "n".into(),
-            needs: Vec::new(),
+            dependencies: Vec::new(),
             pods: Vec::new(),
         })
     }
 
-    fn barred() -> Answer {
-        Answer {
-            bars: vec![("east".into(), Bar { reason: "no".into(), is_passing: false })],
-            ..Answer::default()
+    fn barred() -> PrefilterResult {
+        PrefilterResult {
+            rejections: vec![("east".into(), Bar { reason: "no".into(), is_passing: false })],
+            ..PrefilterResult::default()
         }
     }
 
     #[test]
     fn jobs_that_are_alike_share_a_question_which_is_asked_ever_more_rarely() {
-        let (mut cases, mut now) = (Cases::default(), Instant::now());
+        let (mut cases, mut now) = (PrefilterCache::default(), Instant::now());
         ["a", "b"].iter().for_each(|name| cases.review(&Key::global(name), question(), true, now));
         let rounds = [(); 6].map(|()| {
             let [query] = cases.take_due(now).try_into().ok().unwrap();
@@ -237,11 +248,11 @@ mod tests {
 
     #[test]
     fn an_answer_is_not_kept_fresh_for_jobs_that_run_nor_given_stale_to_a_new_one() {
-        let (mut cases, start) = (Cases::default(), Instant::now());
+        let (mut cases, start) = (PrefilterCache::default(), Instant::now());
         let [old, new] = ["old", "new"].map(Key::global);
         cases.review(&old, question(), true, start);
         let query = cases.take_due(start).remove(0);
-        cases.hear(query, Answer::default(), start);
+        cases.hear(query, PrefilterResult::default(), start);
         cases.review(&old, question(), false, start);
         assert!(cases.take_due(start + LONGEST_PAUSE).is_empty() && cases.wake_at().is_none());
 
@@ -253,11 +264,11 @@ mod tests {
 
     #[test]
     fn few_are_asked_at_once_and_a_new_one_passes_those_that_are_asked_again() {
-        let (mut cases, start) = (Cases::default(), Instant::now());
-        let ask = |cases: &mut Cases, name: String, at| {
+        let (mut cases, start) = (PrefilterCache::default(), Instant::now());
+        let ask = |cases: &mut PrefilterCache, name: String, at| {
             cases.review(
                 &Key::global(&name),
-                question().map(|it| Question { namespace: name, ..it }),
+                question().map(|it| PrefilterInput { namespace: name, ..it }),
                 true,
                 at,
             );
@@ -269,6 +280,6 @@ mod tests {
             queries.into_iter().for_each(|query| drop(cases.hear(query, barred(), start)));
         }
         ask(&mut cases, "new".into(), start + LONGEST_PAUSE);
-        assert_eq!(cases.take_due(start + LONGEST_PAUSE)[0].question.namespace, "new");
+        assert_eq!(cases.take_due(start + LONGEST_PAUSE)[0].input.namespace, "new");
     }
 }

@@ -10,38 +10,47 @@ use std::sync::Arc;
 
 use roadstead_api::policy::Dispatcher;
 use roadstead_engine::{Name, Runs};
-use roadstead_model::cluster::{Agenda, Key, Kind, Now};
+use roadstead_model::cluster::{Key, Kind, Now, WorkQueue};
 use roadstead_model::dependencies;
-use roadstead_model::dependencies::Need;
+use roadstead_model::dependencies::ObjectReference;
 use roadstead_model::fleet::timeout_advice;
 
-use self::cache::Cases;
-use super::tasks::{Answer, Edition, Errand, Panel, Query, Question, Site};
-use super::{Fleet, Home, replicas};
-use crate::workloads::{Admission, Declared, JobReport, Workload};
+use self::cache::PrefilterCache;
+use super::tasks::{
+    CandidateWorker, Errand, FleetVersion, PrefilterInput, PrefilterRequest, PrefilterResult,
+    PrefilterTargets,
+};
+use super::{ManagerView, MultiKueue, replicas};
+use crate::workloads::{ConfigCache, JobReport, Scheduler, Workload};
 
 #[derive(Default)]
-pub struct Vetting {
-    pub cases: Cases,
+pub struct Prefilter {
+    pub cache: PrefilterCache,
     /// That of the fleet behind each LocalQueue that has one.
-    editions: HashMap<Key, Edition>,
+    editions: HashMap<Key, FleetVersion>,
     /// How each plug-in failed, if it did when it was last asked, by its fleet and its name.
     troubles: BTreeMap<Name, BTreeMap<String, String>>,
 }
 
-impl Vetting {
+impl Prefilter {
     pub fn trouble(&self, fleet: &str, plugin: &str) -> Option<&String> {
         self.troubles.get(fleet)?.get(plugin)
     }
 
-    pub fn hear(&mut self, query: Query, mut answer: Answer, now: Now, agenda: &mut Agenda) {
-        let fleet = query.question.fleet.clone();
+    pub fn hear(
+        &mut self,
+        query: PrefilterRequest,
+        mut answer: PrefilterResult,
+        now: Now,
+        work_queue: &mut WorkQueue,
+    ) {
+        let fleet = query.input.fleet.clone();
         let troubles = self.troubles.entry(fleet.clone()).or_default();
-        for (plugin, trouble) in std::mem::take(&mut answer.troubles) {
+        for (plugin, trouble) in std::mem::take(&mut answer.failures) {
             if troubles.get(&plugin) == trouble.as_ref() {
                 continue;
             }
-            agenda.touch(Key(fleet.clone()).of(Kind::FLEET_POLICY));
+            work_queue.enqueue(Key(fleet.clone()).of(Kind::FLEET_POLICY));
             match trouble {
                 Some(problem) => {
                     tracing::warn!(%fleet, plugin, problem, "a plug-in failed");
@@ -50,76 +59,82 @@ impl Vetting {
                 None => troubles.remove(&plugin),
             };
         }
-        agenda.extend(self.cases.hear(query, answer, now.steady).iter().map(|key| key.of(Kind::WORKLOAD)));
+        work_queue
+            .extend(self.cache.hear(query, answer, now.steady).iter().map(|key| key.of(Kind::WORKLOAD)));
     }
 }
 
-fn edition(fleet: &str, declared: &Declared) -> Edition {
-    let metas = [
-        declared.fleets.get(fleet).map(|it| &it.meta),
-        declared.fleet_policies.get(fleet).map(|it| &it.meta),
-    ];
+fn edition(fleet: &str, cache: &ConfigCache) -> FleetVersion {
+    let metas =
+        [cache.fleets.get(fleet).map(|it| &it.meta), cache.fleet_policies.get(fleet).map(|it| &it.meta)];
     BuildHasherDefault::<DefaultHasher>::default()
         .hash_one(metas.map(|meta| meta.map(|it| (&it.uid, it.generation))))
 }
 
 /// What its pods refer to, as far as its fleet sees to that. Pods of one role may each have their own.
-pub fn needs(workload @ Workload { meta, spec, .. }: &Workload, home: Home) -> Vec<Need> {
-    let declared = home.admission.declared();
+pub fn needs(workload @ Workload { meta, spec, .. }: &Workload, home: ManagerView) -> Vec<ObjectReference> {
+    let cache = home.scheduler.cache();
     let of_members = home.jobs.owners(workload).flat_map(|pod| pod.member.iter().flat_map(|it| &it.needs));
     let all = dependencies::of(&spec.pod_sets).into_iter().chain(of_members.cloned());
-    let policy = declared.fleet_for(workload).and_then(|fleet| declared.policy(fleet));
-    dependencies::heeded(all, meta.key.namespace().unwrap_or_default(), policy)
+    let policy = cache.fleet_for(workload).and_then(|fleet| cache.policy(fleet));
+    dependencies::in_policy(all, meta.key.namespace().unwrap_or_default(), policy)
 }
 
-fn question(workload: &Workload, home: Home) -> Option<Question> {
-    let declared = home.admission.declared();
-    let (fleet, namespace) = declared.fleet_for(workload).zip(workload.meta.key.namespace())?;
-    let policy = declared.policy(fleet);
+fn question(workload: &Workload, home: ManagerView) -> Option<PrefilterInput> {
+    let cache = home.scheduler.cache();
+    let (fleet, namespace) = cache.fleet_for(workload).zip(workload.meta.key.namespace())?;
+    let policy = cache.policy(fleet);
     let needs = needs(workload, home);
     let pods = match policy.is_some_and(|policy| !policy.plugins.is_empty()) {
         true => plugin_input::pods(workload, home.jobs.owners(workload).next()),
         false => Vec::new(),
     };
-    (!needs.is_empty() || !pods.is_empty()).then(|| Question {
+    (!needs.is_empty() || !pods.is_empty()).then(|| PrefilterInput {
         fleet: fleet.into(),
-        edition: edition(fleet, declared),
+        version: edition(fleet, cache),
         namespace: namespace.into(),
-        needs,
+        dependencies: needs,
         pods,
     })
 }
 
-impl Fleet {
+impl MultiKueue {
     /// Touches the Workloads whose fleet has been edited, or has become another.
-    pub fn refresh(&mut self, admission: &Admission, agenda: &mut Agenda) {
-        let declared = admission.declared();
-        let of_queue = |queue: &Key| Some((queue.clone(), edition(declared.fleet_behind(queue)?, declared)));
-        let editions: HashMap<_, _> = declared.local_queues.keys().filter_map(of_queue).collect();
-        let before = std::mem::replace(&mut self.vetting.editions, editions);
-        if before != self.vetting.editions {
-            let concerned = admission.workloads().filter(|Workload { meta, spec, status }| {
+    pub fn refresh(&mut self, scheduler: &Scheduler, work_queue: &mut WorkQueue) {
+        let cache = scheduler.cache();
+        let of_queue = |queue: &Key| Some((queue.clone(), edition(cache.fleet_behind(queue)?, cache)));
+        let editions: HashMap<_, _> = cache.local_queues.keys().filter_map(of_queue).collect();
+        let before = std::mem::replace(&mut self.prefilter.editions, editions);
+        if before != self.prefilter.editions {
+            let concerned = scheduler.workloads().filter(|Workload { meta, spec, status }| {
                 let queue = meta.key.sibling(&spec.queue_name);
-                !status.is_finished() && before.get(&queue) != self.vetting.editions.get(&queue)
+                !status.is_finished() && before.get(&queue) != self.prefilter.editions.get(&queue)
             });
-            agenda.extend(concerned.map(|workload| workload.meta.key.of(Kind::WORKLOAD)));
-            self.vetting.troubles.retain(|fleet, _| declared.policy(fleet).is_some());
+            work_queue.extend(concerned.map(|workload| workload.meta.key.of(Kind::WORKLOAD)));
+            self.prefilter.troubles.retain(|fleet, _| cache.policy(fleet).is_some());
         }
         let advice =
-            |fleet: &Key| timeout_advice(fleet.name(), declared.policy(fleet.name()), &declared.multi_kueue);
-        let advice = BTreeSet::from_iter(declared.fleets.keys().filter_map(advice));
+            |fleet: &Key| timeout_advice(fleet.name(), cache.policy(fleet.name()), &cache.multi_kueue);
+        let advice = BTreeSet::from_iter(cache.fleets.keys().filter_map(advice));
         advice.difference(&self.advice).for_each(|it| tracing::warn!("{it}"));
         self.advice = advice;
     }
 
     /// Takes up all that has to be found out about a touched Workload, and returns its job's report with the answers.
-    pub fn vet(&mut self, key: &Key, job: JobReport, home: Home, now: Now, agenda: &mut Agenda) -> JobReport {
-        self.review_copies(key, home, now, agenda);
-        self.review_dry_runs(key, home, now, agenda);
-        let workload = home.admission.workload(key);
+    pub fn vet(
+        &mut self,
+        key: &Key,
+        job: JobReport,
+        home: ManagerView,
+        now: Now,
+        work_queue: &mut WorkQueue,
+    ) -> JobReport {
+        self.review_copies(key, home, now, work_queue);
+        self.review_dry_runs(key, home, now, work_queue);
+        let workload = home.scheduler.workload(key);
         let asker = workload.filter(|it| job.runs() != Runs::Here && !it.status.is_finished());
-        let is_seeking = asker.is_some_and(|it| self.is_seeking(it, home.admission.declared()));
-        self.vetting.cases.review(key, asker.and_then(|it| question(it, home)), is_seeking, now.steady);
+        let is_seeking = asker.is_some_and(|it| self.is_seeking(it, home.scheduler.cache()));
+        self.prefilter.cache.review(key, asker.and_then(|it| question(it, home)), is_seeking, now.steady);
         match workload {
             Some(workload) => self.with_answers(workload, job, home),
             None => job,
@@ -127,67 +142,72 @@ impl Fleet {
     }
 
     /// Whether a worker may yet be chosen for it.
-    fn is_seeking(&self, workload @ Workload { meta, status, .. }: &Workload, declared: &Declared) -> bool {
+    fn is_seeking(&self, workload @ Workload { meta, status, .. }: &Workload, cache: &ConfigCache) -> bool {
         match status.reservation().map(|_| status.placed_on()) {
             None => true,
-            Some(None) => declared.terms_for(workload).dispatcher != Dispatcher::Best,
+            Some(None) => cache.settings_for(workload).dispatcher != Dispatcher::Best,
             Some(Some(cluster)) => {
-                self.roster.workers.get(cluster).is_some_and(|it| it.longest_stuck(&meta.key).is_some())
+                self.registry.workers.get(cluster).is_some_and(|it| it.longest_stuck(&meta.key).is_some())
             }
         }
     }
 
     /// Adds to a job's own wishes what has been found out about it, and its Deployment's spread.
-    pub fn with_answers(&self, workload: &Workload, mut job: JobReport, home: Home) -> JobReport {
-        let JobReport::Present { wishes, progress, ended, runs: Runs::OnWorkers | Runs::Anywhere, .. } =
-            &mut job
+    pub fn with_answers(&self, workload: &Workload, mut job: JobReport, home: ManagerView) -> JobReport {
+        let JobReport::Present {
+            constraints: wishes,
+            progress,
+            ended,
+            runs: Runs::OnWorkers | Runs::Anywhere,
+            ..
+        } = &mut job
         else {
             return job;
         };
         *ended = ended.take().or_else(|| self.external_result(workload, home));
-        let (cases, key) = (&self.vetting.cases, &workload.meta.key);
+        let (cases, key) = (&self.prefilter.cache, &workload.meta.key);
         let answer = cases.answer(key);
-        let bars =
-            Vec::from_iter(answer.iter().flat_map(|it| it.bars.iter().cloned()).chain(self.refusals(key)));
-        let biases = answer.map(|it| it.biases.clone()).unwrap_or_default();
+        let bars = Vec::from_iter(
+            answer.iter().flat_map(|it| it.rejections.iter().cloned()).chain(self.refusals(key)),
+        );
+        let biases = answer.map(|it| it.scores.clone()).unwrap_or_default();
         let (awaits, spread) = (cases.awaits(key), replicas::spread(workload, home));
         if !bars.is_empty() || !biases.is_empty() || awaits || spread.is_some() {
             let wishes = Arc::make_mut(wishes.get_or_insert_default());
             (wishes.awaits_verdicts, wishes.spread, wishes.bars, wishes.biases) =
                 (awaits, spread, bars, biases);
         }
-        if home.admission.declared().fleet_for(workload).is_some() {
+        if home.scheduler.cache().fleet_for(workload).is_some() {
             progress.start_is_unchecked = !self.has_passed_dry_run(key, home);
         }
         job
     }
 
-    pub fn take_errands(&mut self, admission: &Admission, now: Now) -> Vec<Errand> {
-        let mut panels = HashMap::<Name, Arc<Panel>>::new();
-        for query in self.vetting.cases.take_due(now.steady) {
-            let panel = panels.entry(query.question.fleet.clone());
-            let panel = panel.or_insert_with_key(|fleet| self.panel(fleet, admission).into()).clone();
+    pub fn take_errands(&mut self, scheduler: &Scheduler, now: Now) -> Vec<Errand> {
+        let mut panels = HashMap::<Name, Arc<PrefilterTargets>>::new();
+        for query in self.prefilter.cache.take_due(now.steady) {
+            let panel = panels.entry(query.input.fleet.clone());
+            let panel = panel.or_insert_with_key(|fleet| self.panel(fleet, scheduler).into()).clone();
             self.errands.push(Errand::Vet(query, panel));
         }
         std::mem::take(&mut self.errands)
     }
 
-    fn panel(&self, fleet: &str, admission: &Admission) -> Panel {
-        let declared = admission.declared();
-        let plugins = declared.policy(fleet).map(|policy| policy.plugins.clone()).unwrap_or_default();
+    fn panel(&self, fleet: &str, scheduler: &Scheduler) -> PrefilterTargets {
+        let cache = scheduler.cache();
+        let plugins = cache.policy(fleet).map(|policy| policy.plugins.clone()).unwrap_or_default();
         let unknown = Default::default();
         let site = |name: &String| {
-            let worker = admission.engine().worker(name).unwrap_or(&unknown);
+            let worker = scheduler.engine().worker(name).unwrap_or(&unknown);
             let node = (!plugins.is_empty())
-                .then(|| plugin_input::node(name, worker, declared.settings_of(fleet, name)));
-            Site {
+                .then(|| plugin_input::node(name, worker, cache.cluster_settings(fleet, name)));
+            CandidateWorker {
                 name: name.as_str().into(),
                 connected: worker.connected,
                 node: node.unwrap_or_default().into(),
             }
         };
-        let sites =
-            declared.fleets.get(fleet).iter().flat_map(|fleet| &fleet.spec.clusters).map(site).collect();
-        Panel { identity: self.roster.identity.clone(), plugins, sites }
+        let sites = cache.fleets.get(fleet).iter().flat_map(|fleet| &fleet.spec.clusters).map(site).collect();
+        PrefilterTargets { identity: self.registry.identity.clone(), plugins, workers: sites }
     }
 }

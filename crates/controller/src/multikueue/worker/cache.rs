@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 use super::usage::Usage;
 
 #[derive(Default)]
-pub struct Survey {
+pub struct WorkerCache {
     local_queues: BTreeMap<LocalQueueId, engine::LocalQueueSpec>,
     local_queue_uids: BTreeMap<Key, String>,
     /// Each with whether it is active.
@@ -50,7 +50,7 @@ fn essentials(object: &Object) -> Result<Box<str>, String> {
     Ok(json!({"metadata": metadata, "spec": spec, "status": status}).to_string().into())
 }
 
-impl Survey {
+impl WorkerCache {
     /// Without either of these, nothing is known of its quota.
     pub const QUOTA: [Kind; 2] = [Kind::LOCAL_QUEUE, Kind::CLUSTER_QUEUE];
     pub const KINDS: [Kind; 5] =

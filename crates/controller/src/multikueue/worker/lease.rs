@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use roadstead_api::policy::{ManagerLeaseSpec, ManagerLeaseStatus};
 use roadstead_model::cluster::{Change, Key, Lane, Now, Stored, Write};
-use roadstead_model::messages::Words;
+use roadstead_model::messages::Reason;
 use serde_json::json;
 
 const RENEWALS_IN_A_LEASE: u32 = 10;
@@ -113,17 +113,20 @@ impl Lease {
     }
 
     /// Whether the worker is known to fence, or why not. It is `None` while that is being found out.
-    pub fn state(&self, now: Now) -> Option<Result<Words, Words>> {
+    pub fn state(&self, now: Now) -> Option<Result<Reason, Reason>> {
         if let Some(refusal) = &self.refusal {
-            return Some(Err(Words::new("LeaseRefused", format!("It refuses our ManagerLease: {refusal}."))));
+            return Some(Err(Reason::new(
+                "LeaseRefused",
+                format!("It refuses our ManagerLease: {refusal}."),
+            )));
         }
         if self.overdue_at()? <= now.steady {
             let message = "Our ManagerLease gets no answer: the link hangs, or the controller there is \
                            down or is not Roadstead.";
-            return Some(Err(Words::new("LeaseUnanswered", message)));
+            return Some(Err(Reason::new("LeaseUnanswered", message)));
         }
         let is_fresh = self.answered_at.is_some() && self.lag <= self.term? / 2;
         is_fresh
-            .then(|| Ok(Words::new("LeaseHeld", "It stops fenced jobs if it loses touch with the manager.")))
+            .then(|| Ok(Reason::new("LeaseHeld", "It stops fenced jobs if it loses touch with the manager.")))
     }
 }

@@ -19,17 +19,17 @@ use roadstead_api::keys;
 use roadstead_api::kueue::AdoptedCopy;
 use roadstead_engine::Name;
 use roadstead_model::cluster::{
-    Agenda, ApiError, Change, Failure, Health, Key, Kind, LANDING_TIME, Link, Meta, News, Now, Object,
-    ObjectRef, Signal, Source, Write, Writer, qualified,
+    ApiError, Change, Connection, Failure, Health, IoEvent, Key, Kind, LANDING_TIME, Meta, Notification, Now,
+    Object, ObjectRef, Source, WorkQueue, Write, Writer, qualified,
 };
-use roadstead_model::messages::Words;
+use roadstead_model::messages::Reason;
 
 pub use self::aliases::suffixed;
-pub use self::cache::Survey;
+pub use self::cache::WorkerCache;
 pub use self::lease::Lease;
 pub use self::objects::View;
 use self::objects::{Objects, Offer};
-pub use self::others::Liveness;
+pub use self::others::ManagerState;
 use self::others::OtherManagers;
 pub use self::rejections::{RENAME, Rejections};
 pub use self::snapshot::{Described, described, uses};
@@ -50,11 +50,11 @@ pub struct Worker {
     name: Key,
     identity: Identity,
     pub dial: Dial,
-    pub link: Link,
-    pub survey: Survey,
+    pub connection: Connection,
+    pub cache: WorkerCache,
     pub lease: Lease,
     pub stuck: StuckPods,
-    pub pulse: Pulse,
+    pub liveness: Liveness,
     pub rejections: Rejections,
     pub others: OtherManagers,
     /// The offers of ours that are strays.
@@ -74,9 +74,9 @@ pub struct Dial {
     /// Tells the link from one that it replaced.
     pub number: u64,
     /// `None` once its credentials are out of date.
-    pub route: Option<Result<Route, Words>>,
+    pub route: Option<Result<Route, Reason>>,
     /// Why no connection can be made, if none can.
-    pub unusable: Option<Words>,
+    pub unusable: Option<Reason>,
 }
 
 impl Dial {
@@ -87,7 +87,7 @@ impl Dial {
 
 /// Signs of life, all by the steady clock.
 #[derive(Default)]
-pub struct Pulse {
+pub struct Liveness {
     has_been_live: bool,
     /// When its controller last did something to an offer of ours.
     pub last_answer: Option<Instant>,
@@ -97,7 +97,7 @@ pub struct Pulse {
     pub review_at: Option<Instant>,
 }
 
-impl Pulse {
+impl Liveness {
     /// Until when it is a last resort for having left an offer unanswered, unless it answers one sooner.
     pub fn distrusted_until(&self, now: Now) -> Option<Instant> {
         self.silent_since.map(|since| since + DISTRUST).filter(|end| now.steady < *end)
@@ -128,20 +128,20 @@ impl Worker {
         let own_lease =
             Source { fields: format!("metadata.name={}", lease.name), ..source(Kind::MANAGER_LEASE) };
         let global = [Kind::CLUSTER_QUEUE, Kind::FLAVOR, Kind::TOPOLOGY, Kind::NODE].map(source).map(advice);
-        let mut link = Link::open(global.into_iter().chain([own_lease]), now);
+        let mut link = Connection::open(global.into_iter().chain([own_lease]), now);
         let namespaced = [source(Kind::LOCAL_QUEUE), StuckPods::narrow(source(UNBOUND_POD))].map(advice);
         for source in namespaced.into_iter().chain([copies(Kind::WORKLOAD, &identity)]) {
-            link.follow_in(source, dial.namespaces());
+            link.watch_in(source, dial.namespaces());
         }
         Self {
             name,
             identity,
             dial,
-            link,
-            survey: Survey::default(),
+            connection: link,
+            cache: WorkerCache::default(),
             lease,
             stuck: StuckPods::default(),
-            pulse: Pulse::default(),
+            liveness: Liveness::default(),
             rejections: Rejections::default(),
             others: OtherManagers::default(),
             strays: BTreeSet::new(),
@@ -155,36 +155,37 @@ impl Worker {
     }
 
     /// Lists the copies of a kind, afresh if it was followed before.
-    pub fn follow(&mut self, kind: &KindRef) {
+    pub fn watch_kind(&mut self, kind: &KindRef) {
         if let Some(earlier) = replace_kind(&mut self.kinds, kind) {
             self.objects.forget(earlier.kind());
-            self.link.unfollow(earlier.kind());
+            self.connection.stop_watching(earlier.kind());
         }
-        self.link.follow_in(copies(kind.kind(), &self.identity), self.dial.namespaces());
+        self.connection.watch_in(copies(kind.kind(), &self.identity), self.dial.namespaces());
     }
 
     /// The namespaces that can be used there, if not all can.
     pub fn namespaces(&self) -> Option<Vec<Name>> {
-        self.link.namespaces(Kind::WORKLOAD).map(|open| open.map(Name::from).collect())
+        self.connection.namespaces(Kind::WORKLOAD).map(|open| open.map(Name::from).collect())
     }
 
     /// Whether what is ours in this object's namespace cannot be listed.
     pub fn is_closed_to(&self, object: &Key) -> bool {
-        let open = self.link.namespaces(Kind::WORKLOAD);
+        let open = self.connection.namespaces(Kind::WORKLOAD);
         open.is_some_and(|mut open| open.all(|namespace| Some(namespace) != object.namespace()))
     }
 
     /// The pod of a home Workload that has been unschedulable for longest.
     pub fn longest_stuck(&self, workload: &Key) -> Option<&Stuck> {
         let stuck = self.stuck.longest(&self.last_view().stored_as(workload.of(Kind::WORKLOAD)));
-        stuck.filter(|_| self.link.lists(UNBOUND_POD))
+        stuck.filter(|_| self.connection.lists(UNBOUND_POD))
     }
 
     /// The kinds of job that cannot be listed there, each with whether that is because it has no such CRD.
     /// Without a `namespace`, they cannot be listed in any.
     pub fn unserved(&self, namespace: Option<&str>) -> impl Iterator<Item = (Name, bool)> {
         self.kinds.keys().filter_map(move |kind| {
-            let access = namespace.map_or(self.link.access_to(*kind), |it| self.link.access_in(*kind, it));
+            let access =
+                namespace.map_or(self.connection.access_to(*kind), |it| self.connection.access_in(*kind, it));
             let refusal = access.map_or(Some(None), |access| access.as_ref().err().map(ApiError::code))?;
             let has_crd = kind.group().contains('.');
             Some((qualified(kind.api_version, kind.name).into(), has_crd && refusal == Some(404)))
@@ -193,28 +194,30 @@ impl Worker {
 
     /// The kinds that would tell of its room, and cannot be listed.
     pub fn hidden(&self) -> impl Iterator<Item = Kind> {
-        Survey::KINDS.into_iter().chain([UNBOUND_POD]).filter(|kind| !self.link.knows(*kind))
+        WorkerCache::KINDS.into_iter().chain([UNBOUND_POD]).filter(|kind| !self.connection.knows(*kind))
     }
 
     /// A kind of job that is being listed for the first time holds up no other.
     pub fn is_live(&self) -> bool {
-        self.pulse.has_been_live && !matches!(self.link.health(), Health::Down(_))
+        self.liveness.has_been_live && !matches!(self.connection.health(), Health::Down(_))
     }
 
     /// Whether it is live, and has said what it will show of its room. Only then is it given new jobs.
-    pub fn is_surveyed(&self) -> bool {
-        self.is_live() && Survey::KINDS.iter().all(|kind| self.link.access_to(*kind).is_some())
+    pub fn is_synced(&self) -> bool {
+        self.is_live() && WorkerCache::KINDS.iter().all(|kind| self.connection.access_to(*kind).is_some())
     }
 
     pub fn is_connecting(&self) -> bool {
-        self.dial.unusable.is_none() && !self.is_surveyed() && !matches!(self.link.health(), Health::Down(_))
+        self.dial.unusable.is_none()
+            && !self.is_synced()
+            && !matches!(self.connection.health(), Health::Down(_))
     }
 
-    pub fn receive(&mut self, signal: Signal, now: Now) -> Option<News> {
-        let news = self.link.receive(signal, now);
-        self.pulse.has_been_live |= matches!(news, Some(News::Health(Health::Live)));
+    pub fn receive(&mut self, signal: IoEvent, now: Now) -> Option<Notification> {
+        let news = self.connection.receive(signal, now);
+        self.liveness.has_been_live |= matches!(news, Some(Notification::Health(Health::Live)));
         self.dial.unusable = None;
-        if let Some(News::Health(_)) = news {
+        if let Some(Notification::Health(_)) = news {
             self.others.restart_waits(now);
         }
         self.unseen_since = self.unseen_since.filter(|_| !self.is_live());
@@ -227,7 +230,7 @@ impl Worker {
 
     /// What was there when it was last heard from.
     pub fn last_view(&self) -> View<'_> {
-        self.objects.view(&self.link.writer, &self.survey)
+        self.objects.view(&self.connection.writer, &self.cache)
     }
 
     /// Takes in a change, touches the home Workloads that it concerns, and says whether it concerns the
@@ -237,11 +240,11 @@ impl Worker {
         kind: Kind,
         change: Change,
         now: Now,
-        agenda: &mut Agenda,
+        work_queue: &mut WorkQueue,
     ) -> Result<bool, String> {
         let concerned = match kind {
             Kind::MANAGER_LEASE => return self.lease.observe(change, self.is_live(), now).map(|()| true),
-            _ if Survey::KINDS.contains(&kind) => return self.survey.observe(kind, change),
+            _ if WorkerCache::KINDS.contains(&kind) => return self.cache.observe(kind, change),
             UNBOUND_POD => {
                 let offers = self.stuck.observe(change, now)?.into_iter();
                 offers
@@ -261,7 +264,7 @@ impl Worker {
                 self.observe_ours(stored, ours, now)?
             }
         };
-        agenda.extend(concerned.iter().map(|workload| workload.of(Kind::WORKLOAD)));
+        work_queue.extend(concerned.iter().map(|workload| workload.of(Kind::WORKLOAD)));
         Ok(kind == Kind::WORKLOAD)
     }
 
@@ -277,7 +280,7 @@ impl Worker {
         let ours = match new {
             Some(new) if self.identity.made(&new.meta) || is_taken_over(&new.meta) => Some(new),
             Some(new) if new.meta.annotation(keys::WORKER) == Some(self.name.name()) => {
-                let is_live = self.pulse.has_been_live && !self.is_closed_to(&stored.key);
+                let is_live = self.liveness.has_been_live && !self.is_closed_to(&stored.key);
                 return self.others.put(stored.kind, new, is_live, now).map(|()| None);
             }
             _ => None,
@@ -308,14 +311,10 @@ impl Worker {
             new.map(|new| new.into_stored()).transpose()?.map(|stored| Offer::new(stored, &self.name));
         let (before, after) = self.objects.put_offer(&object.key, offer);
         if after.is_some_and(|offer| !offer.stored.status.conditions.is_empty()) {
-            (self.pulse.last_answer, self.pulse.silent_since) = (Some(now.steady), None);
+            (self.liveness.last_answer, self.liveness.silent_since) = (Some(now.steady), None);
         }
         if !self.strays.contains(&workload) {
-            self.survey.usage.move_ours(
-                before.as_ref().map(|it| &it.berths),
-                after.map(|it| &it.berths),
-                now,
-            );
+            self.cache.usage.move_ours(before.as_ref().map(|it| &it.berths), after.map(|it| &it.berths), now);
         }
         Ok(vec![workload])
     }
@@ -348,7 +347,7 @@ impl Worker {
     pub fn set_stray(&mut self, offer: &Key, is_stray: bool, now: Now) -> bool {
         let is_news = if is_stray { self.strays.insert(offer.clone()) } else { self.strays.remove(offer) };
         if let Some(berths) = self.last_view().berths(offer).filter(|_| is_news).cloned() {
-            self.survey.usage.move_ours(is_stray.then_some(&berths), (!is_stray).then_some(&berths), now);
+            self.cache.usage.move_ours(is_stray.then_some(&berths), (!is_stray).then_some(&berths), now);
         }
         is_news
     }
@@ -368,21 +367,21 @@ impl Worker {
         seeker: Option<&Workload>,
         is_at_home: impl Fn(&ObjectRef) -> bool,
     ) -> bool {
-        let view = self.objects.view(&self.link.writer, &self.survey);
+        let view = self.objects.view(&self.connection.writer, &self.cache);
         self.rejections.review(key, seeker, |object| is_at_home(object) && !view.has(object))
     }
 
     /// Has a home Workload's offer and copy looked at, if they are here or are `bound` to come here.
     pub fn touch_copies_of(&mut self, workload: &Key, jobs: &Jobs, bound: bool) {
-        let view = self.objects.view(&self.link.writer, &self.survey);
+        let view = self.objects.view(&self.connection.writer, &self.cache);
         self.touched.extend((bound || view.offer(workload).is_some()).then(|| workload.of(Kind::WORKLOAD)));
         self.touched.extend(view.copies_under(workload).map(Job::object));
-        self.touched.extend(jobs.claimants(workload).filter(|_| bound).map(Job::object));
+        self.touched.extend(jobs.referring_to(workload).filter(|_| bound).map(Job::object));
     }
 
     /// The objects whose writes have been seen, or may be tried again.
     pub fn release(&mut self, now: Now) -> Vec<ObjectRef> {
-        let released = self.link.writer.take_released(now);
+        let released = self.connection.writer.take_released(now);
         self.touched.extend(released.iter().cloned());
         self.touched.extend(std::iter::from_fn(|| self.rejections.pop_due(now.steady)));
         released
@@ -391,7 +390,7 @@ impl Worker {
     /// `wanted` is the shortest lease of the fleets that would fence a job placed here now.
     pub fn review_lease(&mut self, wanted: Option<i64>, now: Now) {
         let seconds = self.objects.shortest_lease().into_iter().chain(wanted).min();
-        self.lease.review(seconds, self.is_live() && self.link.lists(Kind::MANAGER_LEASE), now);
+        self.lease.review(seconds, self.is_live() && self.connection.lists(Kind::MANAGER_LEASE), now);
         self.touched.insert(self.lease.name.of(Kind::MANAGER_LEASE));
         self.touched.extend(self.others.probes_due());
     }
@@ -412,7 +411,7 @@ impl Worker {
         let wanted = |object: &ObjectRef, writer: &Writer| match &for_copies {
             _ if object.kind == Kind::MANAGER_LEASE => self.lease.next_write(now),
             Some(for_copies) if is_open(&object.key) => {
-                let view = self.objects.view(writer, &self.survey);
+                let view = self.objects.view(writer, &self.cache);
                 self.others.probe(object).or_else(|| for_copies(view, &self.rejections, object))
             }
             _ => {
@@ -421,9 +420,9 @@ impl Worker {
             }
         };
         for object in self.touched.drain(..) {
-            self.link.writer.consider(object, wanted);
+            self.connection.writer.consider(object, wanted);
         }
-        self.link.writer.flush(wanted);
+        self.connection.writer.flush(wanted);
         self.touched.extend(postponed.into_inner());
     }
 }

@@ -8,9 +8,9 @@ use roadstead_engine::Berths;
 use roadstead_model::cluster::{Key, Kind, Meta, ObjectRef, Writer};
 use roadstead_model::fleet;
 use roadstead_model::messages::excerpt;
-use roadstead_model::workload::Request;
+use roadstead_model::workload::WorkloadRequest;
 
-use super::Survey;
+use super::WorkerCache;
 use super::aliases::Aliases;
 use crate::jobs::{Job, JobStore};
 use crate::workloads::{Ending, Workload};
@@ -40,7 +40,7 @@ pub struct Offer {
 pub struct View<'a> {
     objects: &'a Objects,
     writer: &'a Writer,
-    pub survey: &'a Survey,
+    pub cache: &'a WorkerCache,
 }
 
 impl Offer {
@@ -48,10 +48,11 @@ impl Offer {
     pub fn new(stored: Workload, cluster: &Key) -> Self {
         let Workload { meta, status, .. } = &stored;
         let is_for_here = meta.annotation(keys::WORKER).is_none_or(|name| name == cluster.name());
-        let request = Request::of(&stored);
-        let holding = request.holding(status, Default::default(), Default::default()).filter(|_| is_for_here);
+        let request = WorkloadRequest::of(&stored);
+        let holding =
+            request.reserved(status, Default::default(), Default::default()).filter(|_| is_for_here);
         Self {
-            berths: holding.map(|it| fleet::berths(&it.queue, &it.pod_sets)).unwrap_or_default(),
+            berths: holding.map(|it| fleet::usage_by_key(&it.queue, &it.pod_sets)).unwrap_or_default(),
             lease_seconds: meta
                 .annotation(keys::LEASE_SECONDS)
                 .filter(|_| is_for_here)
@@ -63,8 +64,8 @@ impl Offer {
 }
 
 impl Objects {
-    pub fn view<'a>(&'a self, writer: &'a Writer, survey: &'a Survey) -> View<'a> {
-        View { objects: self, writer, survey }
+    pub fn view<'a>(&'a self, writer: &'a Writer, survey: &'a WorkerCache) -> View<'a> {
+        View { objects: self, writer, cache: survey }
     }
 
     /// See [`Aliases::follow`].
@@ -117,7 +118,7 @@ impl Objects {
 
     fn end_external_copies(&mut self, offer: &Key) {
         let copies =
-            self.copies.claimants(offer).filter(|copy| copy.kind.is_external() && copy.ended.is_none());
+            self.copies.referring_to(offer).filter(|copy| copy.kind.is_external() && copy.ended.is_none());
         for object in Vec::from_iter(copies.map(Job::object)) {
             let copy = self.copies.put(object.clone(), None);
             self.put_copy(object, copy);
@@ -139,7 +140,7 @@ impl Objects {
         if offer.is_some() {
             self.put_offer(made_for, offer);
         }
-        for object in Vec::from_iter(self.copies.claimants(made_for).map(Job::object)) {
+        for object in Vec::from_iter(self.copies.referring_to(made_for).map(Job::object)) {
             let copy = self.copies.put(object.clone(), None);
             self.put_copy(object, copy);
         }
@@ -185,7 +186,7 @@ impl<'a> View<'a> {
 
     /// The copies that name this offer as their Workload.
     pub fn copies_under(self, offer: &Key) -> impl Iterator<Item = &'a Job> + use<'a> {
-        self.objects.copies.claimants(offer)
+        self.objects.copies.referring_to(offer)
     }
 
     /// The name that an offer or a copy has there.

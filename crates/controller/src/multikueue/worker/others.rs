@@ -40,7 +40,7 @@ enum Probe {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Liveness {
+pub enum ManagerState {
     Unknown,
     Gone,
 }
@@ -51,10 +51,10 @@ fn probe_of(manager: &str, offer: &Key) -> ObjectRef {
 }
 
 impl Manager {
-    fn liveness(&self, now: Now) -> Liveness {
+    fn liveness(&self, now: Now) -> ManagerState {
         match self.probe {
-            Probe::Sent(_, at) if at + FOR_AN_ANSWER <= now.steady => Liveness::Gone,
-            _ => Liveness::Unknown,
+            Probe::Sent(_, at) if at + FOR_AN_ANSWER <= now.steady => ManagerState::Gone,
+            _ => ManagerState::Unknown,
         }
     }
 
@@ -103,7 +103,7 @@ impl OtherManagers {
         if object.kind == Kind::WORKLOAD {
             manager.offers.remove(&object.key);
             let is_awaited = matches!(&manager.probe, Probe::Sent(probed, _) if *probed == object.key);
-            if is_awaited && manager.liveness(now) == Liveness::Unknown {
+            if is_awaited && manager.liveness(now) == ManagerState::Unknown {
                 manager.probe = Probe::Due;
             }
         }
@@ -153,7 +153,11 @@ impl OtherManagers {
     }
 
     /// The copy of a job of this name whose offer is still there, with that offer and its name at home.
-    pub fn same_name_copy(&self, job: &ObjectRef, now: Now) -> Option<(Liveness, &Meta, &Key, &Workload)> {
+    pub fn same_name_copy(
+        &self,
+        job: &ObjectRef,
+        now: Now,
+    ) -> Option<(ManagerState, &Meta, &Key, &Workload)> {
         self.0.iter().find_map(|(id, manager)| {
             let worker = manager.offers.values().next()?.1.meta.annotation(keys::WORKER)?;
             let renamed = || manager.objects.get(&suffixed(id, worker, &job.key).of(job.kind));
@@ -166,7 +170,7 @@ impl OtherManagers {
 
     /// The offers of the managers that are gone, each with its manager's ID.
     pub fn abandoned(&self, now: Now) -> impl Iterator<Item = (&str, &Workload)> {
-        let gone = self.0.iter().filter(move |(_, manager)| manager.liveness(now) == Liveness::Gone);
+        let gone = self.0.iter().filter(move |(_, manager)| manager.liveness(now) == ManagerState::Gone);
         gone.flat_map(|(id, manager)| manager.offers.values().map(move |(_, offer)| (id.as_str(), offer)))
     }
 
@@ -177,7 +181,7 @@ impl OtherManagers {
     }
 
     /// It differs whenever a job that waits for one of their copies may have to be looked at again.
-    pub fn summary(&self, now: Now) -> Vec<(Liveness, usize)> {
+    pub fn summary(&self, now: Now) -> Vec<(ManagerState, usize)> {
         self.0.values().map(|manager| (manager.liveness(now), manager.offers.len())).collect()
     }
 }

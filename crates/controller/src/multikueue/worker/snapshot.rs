@@ -8,7 +8,7 @@ use roadstead_model::cluster::{Change, Key, Kind, Object};
 use roadstead_model::resources::{amount, quantity};
 use serde_json::value::to_raw_value;
 
-use super::Survey;
+use super::WorkerCache;
 
 pub struct Described {
     /// Without what its MultiKueueCluster says.
@@ -37,8 +37,8 @@ fn berths(uses: &[WorkerUse]) -> Berths {
 
 /// Its objects are read just as the manager read them.
 pub fn described(worker: &WorkerSnapshot) -> Result<Described, String> {
-    let mut survey = Survey::default();
-    for kind in Survey::KINDS {
+    let mut survey = WorkerCache::default();
+    for kind in WorkerCache::KINDS {
         for manifest in worker.objects.get(kind.name).into_iter().flatten() {
             let object = to_raw_value(manifest).and_then(Object::new).map_err(|error| error.to_string())?;
             survey.observe(kind, Change::Put(object.into()))?;

@@ -9,7 +9,7 @@ use roadstead_model::cluster::Key;
 use super::{Member, Pool, Review, after};
 use crate::jobs::Job;
 use crate::pilots::claims::Advertised;
-use crate::pilots::inspection::Subject;
+use crate::pilots::inspection::InspectionKind;
 use crate::pilots::phase::Phase;
 use crate::pilots::probe::Slot;
 
@@ -91,7 +91,7 @@ impl Pool {
         // One that waits for a worker or for a check has no pod to look at.
         let admitted_at = |job: &Job| {
             let admitted =
-                review.home.admission.workload(&job.workload)?.status.conditions.holding(ADMITTED)?;
+                review.home.scheduler.workload(&job.workload)?.status.conditions.holding(ADMITTED)?;
             Some(Timestamp::from(admitted.last_transition_time))
         };
         let mut starting = pilots.iter().filter(|pilot| matches!(pilot.phase, Phase::Starting(_)));
@@ -102,7 +102,7 @@ impl Pool {
         if due <= review.now {
             self.health.stuck.get_or_insert((job.meta.key.clone(), None));
             self.health.stuck_read_at = Some(review.now);
-            self.ask_about(job, Subject::StuckPilot, review);
+            self.ask_about(job, InspectionKind::StuckPilot, review);
         }
         review.alarms.extend([due, after(review.now, patience)].into_iter().find(|at| review.now < *at));
     }

@@ -12,17 +12,17 @@ use roadstead_api::kueue::condition::QUOTA_RESERVED;
 use roadstead_api::pilots::{PilotPoolSpec, PilotPoolStatus};
 use roadstead_engine::Runs;
 use roadstead_model::cluster::{Key, Kind, Stored};
-use roadstead_model::messages::Words;
+use roadstead_model::messages::Reason;
 
 use self::health::Health;
 use super::demand::Lookout;
-use super::inspection::{Reading, Subject};
+use super::inspection::{Inspection, InspectionKind};
 use super::manifests::{Maker, PROBE};
 use super::phase::{Fate, Phase};
 use super::record::Record;
 use super::size::Size;
 use crate::jobs::Job;
-use crate::multikueue::{Fleet, Home};
+use crate::multikueue::{ManagerView, MultiKueue};
 
 /// A pilot exits with 0 even if it never joined its pool, so one that lasts less than this has failed.
 const PROOF_OF_HEALTH: SignedDuration = SignedDuration::from_mins(1);
@@ -42,7 +42,7 @@ pub struct Pool {
     pub lookout: Lookout,
     pub health: Health,
     /// Where its queue runs jobs, or why it can have none.
-    pub footing: Result<Runs, Words>,
+    pub footing: Result<Runs, Reason>,
     pub waiting: u32,
     pub running: u32,
     /// Why its oldest pilot waits, while none runs.
@@ -60,12 +60,12 @@ pub struct Hindrance {
 
 /// One look at a pool.
 pub struct Review<'a> {
-    pub home: Home<'a>,
-    pub fleet: &'a Fleet,
+    pub home: ManagerView<'a>,
+    pub fleet: &'a MultiKueue,
     pub now: Timestamp,
     /// When to look again, though nothing may happen.
     pub alarms: Vec<Timestamp>,
-    pub readings: Vec<Reading>,
+    pub readings: Vec<Inspection>,
 }
 
 struct Member<'a> {
@@ -85,7 +85,7 @@ impl Pool {
             record: Record::resume(&stored.status),
             lookout: Lookout::resume(stored.status.demand.clone()),
             health: Health::default(),
-            footing: Err(Words::new("Starting", "It has not been looked at yet.")),
+            footing: Err(Reason::new("Starting", "It has not been looked at yet.")),
             known_since: now,
             waiting: 0,
             running: 0,
@@ -126,18 +126,18 @@ impl Pool {
         self.restock(&pilots, review);
     }
 
-    fn find_footing(&self, Home { admission, jobs }: Home) -> Result<Runs, Words> {
+    fn find_footing(&self, ManagerView { scheduler, jobs }: ManagerView) -> Result<Runs, Reason> {
         let Stored { meta, spec, .. } = &self.stored;
         if meta.deleting {
-            return Err(Words::new("Terminating", "It is being deleted."));
+            return Err(Reason::new("Terminating", "It is being deleted."));
         } else if jobs.catalog.listed().all(|kind| kind != Kind::JOB) {
-            return Err(Words::new(
+            return Err(Reason::new(
                 "JobsNotQueued",
                 "Pilots are Jobs: add batch/job to the controller's integrations.frameworks.",
             ));
         }
         let missing = || {
-            Words::new(
+            Reason::new(
                 "QueueNotFound",
                 format!(
                     "LocalQueue {:?}, its ClusterQueue or a check of that does not exist.",
@@ -145,20 +145,20 @@ impl Pool {
                 ),
             )
         };
-        let runs = admission.declared().runs(&meta.key.sibling(&spec.queue_name)).ok_or_else(missing)?;
+        let runs = scheduler.cache().runs(&meta.key.sibling(&spec.queue_name)).ok_or_else(missing)?;
         let maker = Maker { meta, spec, runs };
         if maker.edition() != self.edition {
-            maker.check().map_err(|problem| Words::new("InvalidSpec", format!("{problem}.")))?;
+            maker.check().map_err(|problem| Reason::new("InvalidSpec", format!("{problem}.")))?;
         }
         Ok(runs)
     }
 
     /// From the oldest.
     fn roll<'a>(&self, review: &Review<'a>) -> Vec<Member<'a>> {
-        let Home { admission, jobs } = review.home;
+        let ManagerView { scheduler, jobs } = review.home;
         let member = |(key, size): (&Key, &Size)| {
             let job = jobs.get(&key.of(Kind::JOB)).filter(|job| !job.meta.deleting)?;
-            let workload = admission.workload(&job.workload).filter(|workload| job.owns(workload));
+            let workload = scheduler.workload(&job.workload).filter(|workload| job.owns(workload));
             Some(Member { job, size: *size, phase: Phase::of(job, workload, review.now) })
         };
         self.members.iter().filter_map(member).collect()
@@ -187,7 +187,7 @@ impl Pool {
                         && after(*at, SignedDuration::from_secs(1)) >= self.known_since;
                     if let Some(message) = failure.filter(|_| is_news) {
                         self.record.failed(job.meta.created.into(), message, review.now);
-                        self.ask_about(job, Subject::FailedPilot, review);
+                        self.ask_about(job, InspectionKind::FailedPilot, review);
                     }
                 }
                 _ => {}
@@ -199,13 +199,13 @@ impl Pool {
             pilots.iter().filter(|it| matches!(it.phase, Phase::Waiting | Phase::Starting(_))).count() as u32;
     }
 
-    fn ask_about(&self, job: &Job, subject: Subject, review: &mut Review) {
-        let workload = review.home.admission.workload(&job.workload);
+    fn ask_about(&self, job: &Job, subject: InspectionKind, review: &mut Review) {
+        let workload = review.home.scheduler.workload(&job.workload);
         let (pool, key) = (self.stored.meta.key.clone(), job.meta.key.clone());
         let cluster = workload.and_then(|it| it.status.placed_on()).map(Key::global);
         let name =
             cluster.as_ref().map_or(key.clone(), |cluster| review.fleet.name_on(cluster, job.object()));
-        review.readings.push(Reading { pool, job: key, place: (cluster, name), subject });
+        review.readings.push(Inspection { pool, job: key, place: (cluster, name), subject });
     }
 
     fn is_current(&self, job: &Job) -> bool {
@@ -220,12 +220,12 @@ impl Pool {
     }
 }
 
-fn hindrance(pilots: &[Member], home: Home) -> Option<Hindrance> {
+fn hindrance(pilots: &[Member], home: ManagerView) -> Option<Hindrance> {
     let oldest = pilots.iter().find(|pilot| pilot.phase == Phase::Waiting)?;
-    if let Some(complaint) = home.jobs.complaint(oldest.job) {
+    if let Some(complaint) = home.jobs.warning(oldest.job) {
         return Some(Hindrance { message: complaint.message.clone(), is_lasting: true });
     }
-    let told = home.admission.workload(&oldest.job.workload)?.status.conditions.get(QUOTA_RESERVED)?;
+    let told = home.scheduler.workload(&oldest.job.workload)?.status.conditions.get(QUOTA_RESERVED)?;
     let is_lasting = ["ExceedsMaxQuota", "NoMatchingFlavor", "Misconfigured"].contains(&told.reason.as_str());
     Some(Hindrance { message: told.message.clone(), is_lasting })
 }

@@ -3,7 +3,7 @@
 use super::{Member, Pool, Review, after};
 use crate::jobs::Job;
 use crate::pilots::demand::FOR_A_PROBE;
-use crate::pilots::inspection::Subject;
+use crate::pilots::inspection::InspectionKind;
 use crate::pilots::phase::{Fate, Phase};
 
 impl Pool {
@@ -53,7 +53,7 @@ impl Pool {
     fn read(&mut self, job: &Job, review: &mut Review) {
         if self.lookout.reading.replace(job.meta.key.clone()).as_ref() != Some(&job.meta.key) {
             let has_succeeded = job.ended.as_ref().is_some_and(|end| end.reason == "Succeeded");
-            self.ask_about(job, Subject::Probe { has_succeeded }, review);
+            self.ask_about(job, InspectionKind::Probe { has_succeeded }, review);
         }
     }
 }

@@ -24,18 +24,18 @@ use serde_json::json;
 pub use self::nomination::next_round;
 use super::fencing::LEASE_LAPSED;
 use super::record::Record;
-use super::status_builder::{DEACTIVATED, Draft, Eviction};
-use super::{CopyReport, Declared, JobReport, Reports, Verdict, Workload};
+use super::status_builder::{DEACTIVATED, Eviction, StatusBuilder};
+use super::{AttemptState, ConfigCache, CopyReport, JobReport, Reports, Workload};
 
-pub struct Situation<'a> {
+pub struct WorkloadReconciler<'a> {
     pub record: &'a Record,
     pub reports: &'a Reports,
-    pub declared: &'a Declared,
+    pub cache: &'a ConfigCache,
     pub engine: &'a Engine,
     pub now: Timestamp,
 }
 
-impl Situation<'_> {
+impl WorkloadReconciler<'_> {
     pub fn next_write(&self) -> Option<Write> {
         let Workload { meta, spec, status } = &self.record.stored;
         if status.is_finished() || meta.deleting {
@@ -61,17 +61,17 @@ impl Situation<'_> {
         if !spec.active && self.is_deactivated() && status.requeue_state.is_some() {
             return Some(Write::remove_from_status(Lane::Explanation, meta, "requeueState"));
         }
-        let mut draft = Draft::new(&self.record.stored, self.now);
-        draft.has_outside_dispatcher =
+        let mut builder = StatusBuilder::new(&self.record.stored, self.now);
+        builder.has_outside_dispatcher =
             !status.nominated_cluster_names.is_empty() && self.terms().dispatcher == Dispatcher::External;
-        let lane = self.advance(&mut draft);
-        draft.follow_reach(&self.reports.copy);
-        let write = draft.into_write(lane)?;
+        let lane = self.advance(&mut builder);
+        builder.follow_reach(&self.reports.copy);
+        let write = builder.into_write(lane)?;
         Some(if self.record.assumed.is_some() { write.committing_quota() } else { write })
     }
 
     fn clear_away(&self) -> Option<Write> {
-        let expiry = self.declared.deadlines.expiry(&self.record.stored)?;
+        let expiry = self.cache.deadlines.expiry(&self.record.stored)?;
         // A job that has not ended would be given a new Workload, to the same end.
         let finished = self.record.stored.status.conditions.holding(FINISHED);
         let ran_its_course =
@@ -80,32 +80,31 @@ impl Situation<'_> {
         (expiry <= self.now && !comes_back).then(|| Write::delete(Lane::Cleanup, &self.record.stored.meta))
     }
 
-    fn advance(&self, draft: &mut Draft) -> Lane {
+    fn advance(&self, builder: &mut StatusBuilder) -> Lane {
         let Workload { spec, status, .. } = &self.record.stored;
         let adopted_with = self.record.adopting.as_ref().and_then(|it| it.status.reservation());
         if let Some(ending) = self.reports.ending() {
-            draft.finish(&ending);
+            builder.finish(&ending);
         } else if !spec.active && status.conditions.holds(DEACTIVATION_TARGET) {
-            draft.deactivate(self.deactivation());
-        } else if spec.active && self.declared.fenced_at(&self.record.stored).is_some_and(|at| at <= self.now)
-        {
-            draft.target_for_deactivation(LEASE_LAPSED, "Its manager has not renewed its lease in time.");
+            builder.deactivate(self.deactivation());
+        } else if spec.active && self.cache.fenced_at(&self.record.stored).is_some_and(|at| at <= self.now) {
+            builder.target_for_deactivation(LEASE_LAPSED, "Its manager has not renewed its lease in time.");
         } else if let Some(check) = check_in(status, CheckState::Rejected).filter(|_| spec.active) {
             let message =
                 format!("AdmissionCheck {:?} rejected it: {}.", check.name, excerpt(&check.message));
-            draft.target_for_deactivation("AdmissionCheck", &message);
+            builder.target_for_deactivation("AdmissionCheck", &message);
         } else if let (CopyReport::Adoptable(adoption), Some(admission)) = (&self.reports.copy, adopted_with)
         {
-            draft.adopt(adoption, &self.declared.checks_for(admission), admission.clone());
+            builder.adopt(adoption, &self.cache.checks_for(admission), admission.clone());
         } else if let Some(admission) = status.reservation() {
-            return self.advance_holder(draft, admission);
+            return self.advance_reserved(builder, admission);
         } else if !spec.active && !self.is_deactivated() {
-            draft.deactivate(self.deactivation());
+            builder.deactivate(self.deactivation());
             // The count of evictions is also how it is known that a job has run before.
-            draft.status.scheduling_stats.clone_from(&status.scheduling_stats);
-            return self.advance_waiter(draft);
+            builder.status.scheduling_stats.clone_from(&status.scheduling_stats);
+            return self.advance_pending(builder);
         } else {
-            return self.advance_waiter(draft);
+            return self.advance_pending(builder);
         }
         Lane::Decision
     }
@@ -122,7 +121,7 @@ impl Situation<'_> {
     /// Whether nothing is left, here or on a worker, that could use the quota.
     fn is_vacant(&self) -> bool {
         let Workload { meta, status, .. } = &self.record.stored;
-        let nowhere = status.placed_on().is_none() || self.reports.fleet == Some(Verdict::Vacated);
+        let nowhere = status.placed_on().is_none() || self.reports.attempt == Some(AttemptState::Vacated);
         // Whoever made a Workload that has no job may run pods under it, and has to clear its reservation.
         let is_unused = self.reports.job == JobReport::None
             && (!status.is_admitted() || meta.label(keys::ORIGIN).is_some());
@@ -130,7 +129,7 @@ impl Situation<'_> {
     }
 
     fn fleet_check<'c>(&self, checks: &[&'c str]) -> Option<&'c str> {
-        checks.iter().copied().find(|name| self.declared.is_fleet_check(name))
+        checks.iter().copied().find(|name| self.cache.is_fleet_check(name))
     }
 
     fn deactivation(&self) -> Eviction {
@@ -143,7 +142,7 @@ impl Situation<'_> {
 
     fn local_queue(&self) -> Option<&LocalQueueSpec> {
         let Workload { meta, spec, .. } = &self.record.stored;
-        self.declared.local_queues.get(&meta.key.sibling(&spec.queue_name)).map(|queue| &queue.spec)
+        self.cache.local_queues.get(&meta.key.sibling(&spec.queue_name)).map(|queue| &queue.spec)
     }
 
     fn cluster_queue(&self) -> &str {
@@ -155,7 +154,7 @@ impl Situation<'_> {
     }
 
     fn cluster_queue_policy(&self, name: &str) -> StopPolicy {
-        self.declared.queues.get(name).map(|queue| queue.spec.stop_policy).unwrap_or_default()
+        self.cache.cluster_queues.get(name).map(|queue| queue.spec.stop_policy).unwrap_or_default()
     }
 }
 

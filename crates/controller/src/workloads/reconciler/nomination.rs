@@ -5,12 +5,12 @@ use roadstead_api::kueue::CheckState;
 use roadstead_api::kueue::condition::QUOTA_RESERVED;
 use roadstead_api::policy::Dispatcher;
 use roadstead_engine::Runs;
-use roadstead_model::fleet::Terms;
+use roadstead_model::fleet::FleetSettings;
 
-use super::Situation;
+use super::WorkloadReconciler;
 use crate::workloads::deadlines::after;
-use crate::workloads::status_builder::Draft;
-use crate::workloads::{Verdict, Workload};
+use crate::workloads::status_builder::StatusBuilder;
+use crate::workloads::{AttemptState, Workload};
 
 /// How long the incremental dispatcher waits before it nominates more workers.
 const ROUND: SignedDuration = SignedDuration::from_mins(5);
@@ -27,19 +27,19 @@ pub fn next_round(workload: &Workload, now: Timestamp) -> Option<Timestamp> {
     Some(after(start, ROUND.checked_mul(over.checked_add(1)?)?))
 }
 
-impl Situation<'_> {
-    pub(super) fn terms(&self) -> Terms {
-        self.declared.terms_for(&self.record.stored)
+impl WorkloadReconciler<'_> {
+    pub(super) fn terms(&self) -> FleetSettings {
+        self.cache.settings_for(&self.record.stored)
     }
 
     /// Nominates the worker on which room is held for a preemptor, and says whether that is a change.
-    pub(super) fn offer_early(&self, draft: &mut Draft) -> bool {
+    pub(super) fn offer_early(&self, builder: &mut StatusBuilder) -> bool {
         let held = self.engine.hold(&self.record.stored.meta.key.0).filter(|_| !self.is_refused());
-        let cluster = held.and_then(|held| self.declared.early_offer(held));
+        let cluster = held.and_then(|held| self.cache.early_offer(held));
         match cluster {
             _ if self.is_nominated_to(cluster) => return false,
-            Some(_) => draft.begin_attempt(cluster, &self.terms()),
-            None => draft.status.nominated_cluster_names.clear(),
+            Some(_) => builder.begin_attempt(cluster, &self.terms()),
+            None => builder.status.nominated_cluster_names.clear(),
         }
         true
     }
@@ -47,21 +47,21 @@ impl Situation<'_> {
     /// An offer that was made early goes on, and so keeps its place in the worker's line.
     pub(super) fn offer_with_quota(
         &self,
-        draft: &mut Draft,
+        builder: &mut StatusBuilder,
         check: &str,
         queue: &str,
         cluster: Option<&str>,
     ) {
         if cluster.is_none() || !self.is_nominated_to(cluster) || self.is_refused() {
-            draft.begin_attempt(cluster, &self.terms());
+            builder.begin_attempt(cluster, &self.terms());
         }
-        self.invite_bids(draft, check, queue);
+        self.invite_bids(builder, check, queue);
     }
 
     /// Places it, or gives the reason for which its quota goes back.
     pub(super) fn advance_offers(
         &self,
-        draft: &mut Draft,
+        builder: &mut StatusBuilder,
         check: Option<&str>,
         queue: &str,
     ) -> Result<(), String> {
@@ -71,15 +71,15 @@ impl Situation<'_> {
             Some(_) => runs != Runs::Here && (offers == 1 || self.terms().dispatcher != Dispatcher::Best),
             None => runs != Runs::OnWorkers && offers == 0,
         };
-        match (check, &self.reports.fleet) {
+        match (check, &self.reports.attempt) {
             _ if !is_as_decided => return Err("Its queue has changed where it runs its jobs.".into()),
             (None, _) => {}
-            (Some(check), Some(Verdict::Accepted(cluster))) => draft.place(check, cluster),
-            (Some(check), Some(Verdict::Refused(message))) => {
-                draft.answer_check(check, CheckState::Pending, message);
+            (Some(check), Some(AttemptState::Accepted(cluster))) => builder.place(check, cluster),
+            (Some(check), Some(AttemptState::Refused(message))) => {
+                builder.answer_check(check, CheckState::Pending, message);
                 return Err(message.clone());
             }
-            (Some(check), _) if !self.invite_bids(draft, check, queue) => {
+            (Some(check), _) if !self.invite_bids(builder, check, queue) => {
                 return Err("No worker cluster could take it any more.".into());
             }
             (Some(_), _) => {}
@@ -89,13 +89,16 @@ impl Situation<'_> {
 
     /// Does the work of Kueue's own dispatchers, if one is chosen, and says on the check where the offers
     /// are. It is false if no worker is left to bid.
-    fn invite_bids(&self, draft: &mut Draft, check: &str, queue: &str) -> bool {
-        let (dispatcher, nominated) = (self.terms().dispatcher, draft.status.nominated_cluster_names.clone());
-        if dispatcher == Dispatcher::Best || self.reports.job.wishes().is_some_and(|it| it.awaits_verdicts) {
-            draft.announce_offers(check, &nominated);
+    fn invite_bids(&self, builder: &mut StatusBuilder, check: &str, queue: &str) -> bool {
+        let (dispatcher, nominated) =
+            (self.terms().dispatcher, builder.status.nominated_cluster_names.clone());
+        if dispatcher == Dispatcher::Best
+            || self.reports.job.constraints().is_some_and(|it| it.awaits_verdicts)
+        {
+            builder.announce_offers(check, &nominated);
             return true;
         }
-        let shape = self.record.shape(&self.reports.job, self.declared, self.now);
+        let shape = self.record.shape(&self.reports.job, self.cache, self.now);
         let bidders = shape.map(|shape| self.engine.bidders(queue, &shape)).unwrap_or_default();
         let mut invited: Vec<_> = bidders.iter().map(ToString::to_string).collect();
         match dispatcher {
@@ -103,9 +106,9 @@ impl Situation<'_> {
             Dispatcher::Incremental => invited.truncate(self.invited_so_far()),
             Dispatcher::AllAtOnce | Dispatcher::Best => {}
         }
-        draft.announce_offers(check, &invited);
+        builder.announce_offers(check, &invited);
         if dispatcher != Dispatcher::External {
-            draft.status.nominated_cluster_names = invited;
+            builder.status.nominated_cluster_names = invited;
         }
         !bidders.is_empty()
     }
@@ -113,7 +116,7 @@ impl Situation<'_> {
     fn invited_so_far(&self) -> usize {
         let over =
             rounds_over(&self.record.stored, self.now).and_then(|(_, over)| usize::try_from(over).ok());
-        self.declared.multi_kueue.step_size().saturating_mul(over.unwrap_or(0).saturating_add(1))
+        self.cache.multi_kueue.step_size().saturating_mul(over.unwrap_or(0).saturating_add(1))
     }
 
     fn is_nominated_to(&self, cluster: Option<&str>) -> bool {
@@ -121,6 +124,6 @@ impl Situation<'_> {
     }
 
     fn is_refused(&self) -> bool {
-        matches!(self.reports.fleet, Some(Verdict::Refused(_)))
+        matches!(self.reports.attempt, Some(AttemptState::Refused(_)))
     }
 }

@@ -4,59 +4,61 @@ use jiff::Unit;
 use roadstead_api::keys;
 use roadstead_api::kueue::{Admission, CheckState, StopPolicy, WorkloadStatus};
 use roadstead_model::cluster::Lane;
-use roadstead_model::messages::{Words, excerpt};
+use roadstead_model::messages::{Reason, excerpt};
 
-use super::{Situation, check_in};
+use super::{WorkloadReconciler, check_in};
 use crate::workloads::deadlines::{Limit, OUT_OF_TIME, PODS_READY_TIMEOUT, WAIT_FOR_START, after};
 use crate::workloads::expansion::{Expansion, has_just_started, record_requests};
-use crate::workloads::record::Title;
-use crate::workloads::status_builder::{Draft, Eviction, NODE_FAILURES, OVERSIZED_PODS, oversized};
-use crate::workloads::{JobReport, SeatReport, Verdict, Workload};
+use crate::workloads::record::AdmissionValidity;
+use crate::workloads::status_builder::{Eviction, NODE_FAILURES, OVERSIZED_PODS, StatusBuilder, oversized};
+use crate::workloads::{AttemptState, JobReport, TopologyReport, Workload};
 
-impl Situation<'_> {
-    pub(super) fn advance_holder(&self, draft: &mut Draft, admission: &Admission) -> Lane {
+impl WorkloadReconciler<'_> {
+    pub(super) fn advance_reserved(&self, builder: &mut StatusBuilder, admission: &Admission) -> Lane {
         let status = &self.record.stored.status;
         if status.is_evicted() {
-            self.requeue_if_due(draft);
+            self.requeue_if_due(builder);
             if self.reports.job.progress().is_some_and(|it| it.awaits_replacements) {
-                draft.follow_replacements(true);
+                builder.follow_replacements(true);
             }
             if self.is_vacant() {
-                draft.release("It was evicted, and its job has stopped.");
+                builder.release("It was evicted, and its job has stopped.");
             }
             return Lane::Decision;
         }
-        record_requests(&mut draft.status, &self.record.stored, self.reports);
-        let checks = self.declared.checks_for(admission);
+        record_requests(&mut builder.status, &self.record.stored, self.reports);
+        let checks = self.cache.checks_for(admission);
         let is_active = self.record.stored.spec.active;
-        if let Some(Verdict::Lost(setback, message)) = self.reports.fleet.as_ref().filter(|_| is_active) {
+        if let Some(AttemptState::Lost(setback, message)) =
+            self.reports.attempt.as_ref().filter(|_| is_active)
+        {
             if let Some(it) = self.fleet_check(&checks) {
-                draft.answer_check(it, CheckState::Retry, message);
+                builder.answer_check(it, CheckState::Retry, message);
             }
-            draft.recall(*setback, message);
+            builder.recall(*setback, message);
         } else if let Some(eviction) = self.eviction(status, admission) {
-            draft.evict(eviction);
+            builder.evict(eviction);
         } else if let Some(notice) = &self.record.notice {
-            draft.preempt(notice);
+            builder.preempt(notice);
         } else if let Some(obstacle) = self.obstacle_to_start() {
-            draft.release(&obstacle.message);
+            builder.release(&obstacle.message);
         } else if let Some(Expansion::Granted(larger)) = &self.record.expansion {
-            draft.expand(&larger.status, &self.reports.pods);
+            builder.expand(&larger.status, &self.reports.pods);
         } else {
-            draft.follow_answers(&self.reports.checks);
-            draft.follow_seats(self.reports.seats.as_ref());
+            builder.follow_answers(&self.reports.checks);
+            builder.follow_seats(self.reports.topology.as_ref());
             if !status.is_admitted() {
-                self.advance_checks(draft, &checks, &admission.cluster_queue);
-            } else if draft.status == *status {
-                return self.advance_runner(draft);
+                self.advance_checks(builder, &checks, &admission.cluster_queue);
+            } else if builder.status == *status {
+                return self.advance_admitted(builder);
             }
         }
         Lane::Decision
     }
 
-    fn obstacle_to_start(&self) -> Option<&Words> {
+    fn obstacle_to_start(&self) -> Option<&Reason> {
         let is_here = self.record.stored.status.destinations().next().is_none();
-        self.reports.job.progress()?.obstacle.as_ref().filter(|_| is_here && self.is_vacant())
+        self.reports.job.progress()?.blocker.as_ref().filter(|_| is_here && self.is_vacant())
     }
 
     /// A job that has only just started loses nothing by queueing again at its true size, and may then preempt. A
@@ -72,13 +74,13 @@ impl Situation<'_> {
     }
 
     /// News of its pods comes first, so that a job that is ready is never timed out.
-    fn advance_runner(&self, draft: &mut Draft) -> Lane {
-        let (deadlines, job) = (&self.declared.deadlines, &self.reports.job);
+    fn advance_admitted(&self, builder: &mut StatusBuilder) -> Lane {
+        let (deadlines, job) = (&self.cache.deadlines, &self.reports.job);
         for pod_set in &self.record.stored.spec.pod_sets {
-            draft.reclaim(&pod_set.name, self.reports.unneeded(pod_set).unwrap_or(0));
+            builder.reclaim(&pod_set.name, self.reports.unneeded(pod_set).unwrap_or(0));
         }
         if let Some(progress) = job.progress() {
-            draft.follow_replacements(progress.awaits_replacements);
+            builder.follow_replacements(progress.awaits_replacements);
         }
         // Pods that have outlived their job have nothing left to be ready for.
         let ready = job
@@ -86,21 +88,21 @@ impl Situation<'_> {
             .map(|it| it.ready || self.reports.pods.are_ready)
             .or((*job == JobReport::Gone).then_some(true));
         if let Some(ready) = ready.filter(|_| deadlines.tracks_pods() && !self.reports.is_stale) {
-            draft.follow_readiness(ready);
+            builder.follow_readiness(ready);
         }
-        match deadlines.limit(&self.record.stored.spec, &draft.status, job) {
+        match deadlines.limit(&self.record.stored.spec, &builder.status, job) {
             Some((_, Limit::Pods { .. })) if self.reports.is_stale => return Lane::Cleanup,
-            Some((at, limit)) if at <= self.now => self.enforce(limit, draft),
+            Some((at, limit)) if at <= self.now => self.enforce(limit, builder),
             _ => return Lane::Cleanup,
         }
         Lane::Decision
     }
 
-    fn enforce(&self, limit: Limit, draft: &mut Draft) {
+    fn enforce(&self, limit: Limit, builder: &mut StatusBuilder) {
         let (cause, allowed, requeuing) = match limit {
             Limit::Pods { cause, allowed, requeuing } => (cause, allowed, requeuing),
             Limit::Execution(allowed) => {
-                return draft.target_for_deactivation(
+                return builder.target_for_deactivation(
                     OUT_OF_TIME,
                     &format!("It has run for its limit of {allowed:#}."),
                 );
@@ -108,30 +110,30 @@ impl Situation<'_> {
         };
         let again = if cause == WAIT_FOR_START { "" } else { " again" };
         let (message, count) =
-            (format!("Its pods were not all ready{again} within {allowed:#}"), draft.pauses() + 1);
+            (format!("Its pods were not all ready{again} within {allowed:#}"), builder.pauses() + 1);
         if let Some(most) = requeuing.backoff_limit_count.filter(|most| count > *most) {
             let message = format!("{message}, and it may queue again only {most} times (backoffLimitCount).");
-            return draft.target_for_deactivation("RequeuingLimitExceeded", &message);
+            return builder.target_for_deactivation("RequeuingLimitExceeded", &message);
         }
-        draft.evict(Eviction {
+        builder.evict(Eviction {
             reason: PODS_READY_TIMEOUT,
             cause: cause.into(),
             message: format!("{message}."),
         });
         // The timeout falls just before a whole second, and a stored time loses its fraction.
         let end = after(self.now, requeuing.backoff(count));
-        draft.pause_until(end.round(Unit::Second).unwrap_or(end));
+        builder.pause_until(end.round(Unit::Second).unwrap_or(end));
     }
 
     /// Until it is placed nothing can have started, so the quota can go back without an eviction.
-    fn advance_checks(&self, draft: &mut Draft, checks: &[&str], queue: &str) {
-        draft.follow_checks(checks);
+    fn advance_checks(&self, builder: &mut StatusBuilder, checks: &[&str], queue: &str) {
+        builder.follow_checks(checks);
         if self.record.stored.status.placed_on().is_none()
-            && let Err(message) = self.advance_offers(draft, self.fleet_check(checks), queue)
+            && let Err(message) = self.advance_offers(builder, self.fleet_check(checks), queue)
         {
-            return draft.release(&message);
+            return builder.release(&message);
         }
-        draft.admit_if_checked(self.reports.seats.as_ref());
+        builder.admit_if_checked(self.reports.topology.as_ref());
     }
 
     fn eviction(&self, status: &WorkloadStatus, admission: &Admission) -> Option<Eviction> {
@@ -141,7 +143,7 @@ impl Situation<'_> {
         };
         if !self.record.stored.spec.active {
             Some(self.deactivation())
-        } else if self.record.title == Title::Void {
+        } else if self.record.validity == AdmissionValidity::OverQuota {
             evict(
                 "QuotaExceeded",
                 "It was given quota that was in use, as by a leader that had lost its lease.".into(),
@@ -151,7 +153,7 @@ impl Situation<'_> {
                 "AdmissionCheck",
                 format!("AdmissionCheck {:?} asks for another try: {}.", check.name, excerpt(&check.message)),
             )
-        } else if let Some(SeatReport::Lost(message)) = &self.reports.seats {
+        } else if let Some(TopologyReport::Lost(message)) = &self.reports.topology {
             evict(NODE_FAILURES, message.clone())
         } else if self.has_to_requeue_larger() {
             evict(OVERSIZED_PODS, format!("{} It queues again at that size.", oversized(&self.reports.pods)))

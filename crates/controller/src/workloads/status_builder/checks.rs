@@ -3,13 +3,13 @@
 use roadstead_api::kueue::condition::ADMITTED;
 use roadstead_api::kueue::{CheckState, CheckStatus};
 
-use super::Draft;
-use crate::workloads::{CheckAnswer, SeatReport};
+use super::StatusBuilder;
+use crate::workloads::{CheckAnswer, TopologyReport};
 
 /// The message of an entry whose check the queue no longer has.
 const CHECK_DROPPED: &str = "The queue no longer has this check.";
 
-impl Draft<'_> {
+impl StatusBuilder<'_> {
     fn pending(&self, name: &str) -> CheckStatus {
         let before = self.status.admission_checks.iter().find(|check| check.name == name);
         let retried = before.is_some_and(|check| check.state == CheckState::Retry);
@@ -68,7 +68,7 @@ impl Draft<'_> {
         }
     }
 
-    pub fn admit_if_checked(&mut self, seats: Option<&SeatReport>) {
+    pub fn admit_if_checked(&mut self, seats: Option<&TopologyReport>) {
         if self.status.conditions.holds(ADMITTED) {
             return;
         }

@@ -4,9 +4,9 @@ use jiff::Timestamp;
 use roadstead_api::kueue::EvictionCount;
 use roadstead_api::kueue::condition::{ADMITTED, DEACTIVATION_TARGET, EVICTED, PREEMPTED, REQUEUED};
 
-use super::{Draft, NODE_FAILURES, OVERSIZED_PODS};
+use super::{NODE_FAILURES, OVERSIZED_PODS, StatusBuilder};
 use crate::workloads::deadlines::{OUT_OF_TIME, retry_at};
-use crate::workloads::record::Notice;
+use crate::workloads::record::PendingEviction;
 
 pub struct Eviction {
     pub reason: &'static str,
@@ -27,7 +27,7 @@ impl Eviction {
     }
 }
 
-impl Draft<'_> {
+impl StatusBuilder<'_> {
     /// Tells the job to stop. The quota stays held until it has.
     pub fn evict(&mut self, Eviction { reason, cause, message }: Eviction) {
         let deactivated = reason == DEACTIVATED;
@@ -59,7 +59,10 @@ impl Draft<'_> {
         self.status.nominated_cluster_names.clear();
     }
 
-    pub fn preempt(&mut self, Notice { preemptor, words, receipt }: &Notice) {
+    pub fn preempt(
+        &mut self,
+        PendingEviction { preemptor, reason: words, preemptor_event: receipt }: &PendingEviction,
+    ) {
         self.evict(Eviction::new(PREEMPTED, words.message.clone()));
         self.set(PREEMPTED, true, words.reason, &words.message);
         self.status.preempted_by = Some(preemptor.clone());

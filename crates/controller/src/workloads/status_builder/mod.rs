@@ -14,8 +14,8 @@ use roadstead_api::kueue::condition::{
     QUOTA_RESERVED, REQUEUED, WAITING_FOR_REPLACEMENTS, WORKER_UNREACHABLE,
 };
 use roadstead_api::kueue::{Admission, PodSetRequest, WorkloadStatus};
-use roadstead_model::cluster::{Kind, Lane, Note, Write};
-use roadstead_model::messages::{Words, same_but_for_figures};
+use roadstead_model::cluster::{Kind, KubeEvent, Lane, Write};
+use roadstead_model::messages::{Reason, same_but_for_figures};
 use serde_json::json;
 
 pub use self::eviction::{DEACTIVATED, Eviction};
@@ -43,15 +43,15 @@ const OUR_CONDITIONS: [&str; 11] = [
 ];
 
 /// The stored status, with changes that are not written yet.
-pub struct Draft<'a> {
+pub struct StatusBuilder<'a> {
     workload: &'a Workload,
     pub status: WorkloadStatus,
     pub has_outside_dispatcher: bool,
     now: Timestamp,
-    notes: Vec<Note>,
+    notes: Vec<KubeEvent>,
 }
 
-impl<'a> Draft<'a> {
+impl<'a> StatusBuilder<'a> {
     pub fn new(workload: &'a Workload, now: Timestamp) -> Self {
         Self {
             workload,
@@ -76,19 +76,19 @@ impl<'a> Draft<'a> {
                 &json!({"nominatedClusterNames": self.status.nominated_cluster_names}),
             );
         }
-        Some(Write::apply_status(lane, &self.workload.meta, STATUS_MANAGER, status).noting(self.notes))
+        Some(Write::apply_status(lane, &self.workload.meta, STATUS_MANAGER, status).with_events(self.notes))
     }
 
     fn set(&mut self, type_: &str, holds: bool, reason: &str, message: &str) {
         self.status.conditions.set(condition(type_, holds, reason, message, &self.workload.meta, self.now));
     }
 
-    fn note(&self, reason: &str, message: &str) -> Note {
-        Note::new(Kind::WORKLOAD, &self.workload.meta, STATUS_MANAGER, reason, message)
+    fn note(&self, reason: &str, message: &str) -> KubeEvent {
+        KubeEvent::new(Kind::WORKLOAD, &self.workload.meta, STATUS_MANAGER, reason, message)
     }
 
     /// People describe their job, not its Workload, so what concerns them goes to both.
-    fn tell_both(&mut self, note: Note) {
+    fn tell_both(&mut self, note: KubeEvent) {
         self.notes.extend(note.for_owners_of(&self.workload.meta));
         self.notes.push(note);
     }
@@ -109,7 +109,7 @@ impl<'a> Draft<'a> {
         self.now.duration_since(since.into()).as_secs().max(0)
     }
 
-    pub fn explain(&mut self, Words { reason, message }: &Words, requests: Vec<PodSetRequest>) {
+    pub fn explain(&mut self, Reason { reason, message }: &Reason, requests: Vec<PodSetRequest>) {
         let said =
             self.status.conditions.get(QUOTA_RESERVED).filter(|said| !said.holds() && said.reason == *reason);
         let current = said.filter(|said| said.observed_generation == Some(self.workload.meta.generation));

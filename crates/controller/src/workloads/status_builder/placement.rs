@@ -3,10 +3,10 @@
 use jiff::SignedDuration;
 use roadstead_api::kueue::condition::WORKER_UNREACHABLE;
 use roadstead_api::kueue::{Admission, AvoidedCluster, CheckState, CheckStatus, Setback};
-use roadstead_model::fleet::Terms;
+use roadstead_model::fleet::FleetSettings;
 use roadstead_model::messages::list;
 
-use super::{Draft, Eviction};
+use super::{Eviction, StatusBuilder};
 use crate::workloads::deadlines::after;
 use crate::workloads::{Adoption, CopyReport};
 
@@ -14,9 +14,9 @@ use crate::workloads::{Adoption, CopyReport};
 const AVOIDANCE: SignedDuration = SignedDuration::from_hours(1);
 const MOST_AVOIDED: usize = 20;
 
-impl Draft<'_> {
+impl StatusBuilder<'_> {
     /// Whatever is left of earlier attempts is from now on removed from the workers.
-    pub fn begin_attempt(&mut self, cluster: Option<&str>, terms: &Terms) {
+    pub fn begin_attempt(&mut self, cluster: Option<&str>, terms: &FleetSettings) {
         self.status.nominated_cluster_names = cluster.into_iter().map(String::from).collect();
         self.status.cluster_name = None;
         let placement = self.status.placement.get_or_insert_default();

@@ -5,14 +5,14 @@ use roadstead_api::kueue::{ReclaimablePods, WorkloadStatus};
 use roadstead_api::quantity::ResourceList;
 use roadstead_model::messages::list;
 
-use super::Draft;
+use super::StatusBuilder;
 use crate::workloads::PodReport;
 use crate::workloads::deadlines::{WAIT_FOR_RECOVERY, WAIT_FOR_START};
 
 /// The reason for evicting a job whose pods are larger than its admission.
 pub const OVERSIZED_PODS: &str = "OversizedPods";
 
-impl Draft<'_> {
+impl StatusBuilder<'_> {
     /// Takes back what was said of an earlier start's pods. With `announce`, says so even if nothing was.
     pub fn await_start(&mut self, announce: bool) {
         if announce

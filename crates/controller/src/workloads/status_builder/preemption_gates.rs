@@ -3,9 +3,9 @@
 use roadstead_api::kueue::condition::BLOCKED_ON_PREEMPTION_GATES;
 use roadstead_api::kueue::{GatePosition, PreemptionGateStatus};
 
-use super::Draft;
+use super::StatusBuilder;
 
-impl Draft<'_> {
+impl StatusBuilder<'_> {
     /// Gives each new gate an entry, so that whoever opens the gate finds it in the status.
     pub fn list_preemption_gates(&mut self) {
         for gate in &self.workload.spec.preemption_gates {

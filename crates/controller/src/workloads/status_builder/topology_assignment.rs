@@ -5,16 +5,16 @@ use roadstead_api::kueue::{DelayedTopology, UnhealthyNode};
 use roadstead_engine::Place;
 use roadstead_model::topology;
 
-use super::Draft;
-use crate::workloads::SeatReport;
+use super::StatusBuilder;
+use crate::workloads::TopologyReport;
 
 pub const NODE_FAILURES: &str = "NodeFailures";
 
-impl Draft<'_> {
-    pub fn follow_seats(&mut self, report: Option<&SeatReport>) {
+impl StatusBuilder<'_> {
+    pub fn follow_seats(&mut self, report: Option<&TopologyReport>) {
         match report {
-            Some(SeatReport::Found(place, cause)) => self.move_seats(place, cause.as_deref()),
-            Some(SeatReport::Unhealthy(nodes)) => {
+            Some(TopologyReport::Found(place, cause)) => self.move_seats(place, cause.as_deref()),
+            Some(TopologyReport::Unhealthy(nodes)) => {
                 self.status.unhealthy_nodes =
                     nodes.iter().map(|it| UnhealthyNode { name: it.to_string() }).collect();
             }
@@ -36,11 +36,11 @@ impl Draft<'_> {
     }
 
     /// Says whether it has to wait.
-    pub(super) fn await_seats(&mut self, report: Option<&SeatReport>) -> bool {
+    pub(super) fn await_seats(&mut self, report: Option<&TopologyReport>) -> bool {
         let waits = self.status.assignments().iter().any(|given| given.awaits_topology());
         if waits {
             let message = match report {
-                Some(SeatReport::Awaited(message)) => message,
+                Some(TopologyReport::Awaited(message)) => message,
                 _ => "Waiting for the nodes that were made for it.",
             };
             self.set(ADMITTED, false, "PendingDelayedTopologyRequests", message);

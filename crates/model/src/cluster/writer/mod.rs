@@ -18,7 +18,7 @@ use super::event::{Recorded, Recorder};
 use super::lanes::Lanes;
 use super::retries::{Purpose, Retries};
 use super::slots::{Flow, Slot, Slots};
-use super::{Action, ApiError, ErrorClass, Key, Kind, Lane, News, Note, Now, ObjectRef, Write};
+use super::{Action, ApiError, ErrorClass, Key, Kind, KubeEvent, Lane, Notification, Now, ObjectRef, Write};
 
 /// Events are a courtesy. In a burst, only the newest are kept.
 const EVENT_BACKLOG: usize = 1000;
@@ -37,7 +37,7 @@ pub struct Writer {
     states: HashMap<ObjectRef, State>,
     retries: Retries,
     slots: Slots,
-    departing: Vec<Flight>,
+    departing: Vec<Request>,
     deadlines: BTreeSet<(Instant, ObjectRef)>,
     /// By watch.
     progress: HashMap<(Kind, Option<String>), Progress>,
@@ -67,15 +67,15 @@ struct Progress {
 }
 
 /// A request, ready to go.
-pub struct Flight {
+pub struct Request {
     pub action: Action,
     /// The object, by the name that it is stored under.
     pub target: ObjectRef,
-    pub receipt: Receipt,
+    pub context: RequestContext,
 }
 
 /// It comes back with the request's result.
-pub struct Receipt {
+pub struct RequestContext {
     pub object: ObjectRef,
     pub lane: Lane,
     /// The version that the object must still have.
@@ -87,7 +87,7 @@ pub struct Receipt {
     watched_to: u64,
     removes: bool,
     commits_quota: bool,
-    notes: Vec<Note>,
+    notes: Vec<KubeEvent>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -118,7 +118,7 @@ impl Writer {
         self.now = now;
     }
 
-    pub(super) fn take_flights(&mut self) -> Vec<Flight> {
+    pub(super) fn take_requests(&mut self) -> Vec<Request> {
         std::mem::take(&mut self.departing)
     }
 
@@ -172,13 +172,13 @@ impl Writer {
         Flow::new(object.kind, object.key.namespace(), self.retries.has_failed(object))
     }
 
-    pub fn note(&mut self, note: Note) {
-        self.note_in(Lane::Event, note);
+    pub fn record_event(&mut self, note: KubeEvent) {
+        self.record_event_in(Lane::Event, note);
         self.lanes.trim(Lane::Event, EVENT_BACKLOG);
     }
 
     /// For news that no condition also gives. In any other lane than that of events, it is never dropped.
-    pub fn note_in(&mut self, lane: Lane, note: Note) {
+    pub fn record_event_in(&mut self, lane: Lane, note: KubeEvent) {
         let flow = Flow::new(Kind::EVENT, note.namespace(), false);
         if let Some(event) = self.recorder.record(note, self.now.time) {
             self.lanes.push(lane, flow, Ticket::Event(event.into()));
@@ -238,17 +238,17 @@ impl Writer {
 
     fn launch_as(&mut self, sort: RequestSort, object: ObjectRef, write: Write) {
         let purpose = write.purpose();
-        let Write { lane, based_on, notes, removes, action, address, commits_quota, .. } = write;
+        let Write { lane, based_on, events: notes, removes, action, address, commits_quota, .. } = write;
         let slot = self.slots.take(lane, self.flow_of(&object), self.now.steady);
         let mut watched_to = 0;
         if object.kind != Kind::EVENT {
             watched_to = self.progress_of(&object).reached;
             self.states.insert(object.clone(), State::Sending);
         }
-        self.departing.push(Flight {
+        self.departing.push(Request {
             action: if sort == RequestSort::Read { Action::Read } else { action },
             target: address.unwrap_or_else(|| object.clone()),
-            receipt: Receipt {
+            context: RequestContext {
                 object,
                 lane,
                 based_on,
@@ -263,7 +263,11 @@ impl Writer {
         });
     }
 
-    pub(super) fn land(&mut self, receipt: Receipt, result: Result<u64, ApiError>) -> Option<News> {
+    pub(super) fn complete(
+        &mut self,
+        receipt: RequestContext,
+        result: Result<u64, ApiError>,
+    ) -> Option<Notification> {
         let retry_after = result.as_ref().err().and_then(ApiError::retry_after);
         self.slots.give_back(receipt.slot, retry_after, self.now.steady);
         match (receipt.sort, result) {
@@ -273,12 +277,12 @@ impl Writer {
                 self.rest(receipt.object, pause, None);
                 None
             }
-            (_, Err(error)) => Some(News::Failed(self.fail(receipt, error))),
+            (_, Err(error)) => Some(Notification::Failed(self.fail(receipt, error))),
             (RequestSort::Write, Ok(version)) => self.succeed(receipt, version),
             (RequestSort::DryRun, Ok(_)) => {
                 self.retries.succeeded(&receipt.object, receipt.purpose);
                 self.release(receipt.object.clone());
-                Some(News::Passed(receipt.object))
+                Some(Notification::DryRunPassed(receipt.object))
             }
             (RequestSort::Read, Ok(version)) => {
                 let doubt = self.retries.end_doubt(&receipt.object);
@@ -287,31 +291,31 @@ impl Writer {
                     return None;
                 }
                 let error = ApiError::unavailable(doubt.map(|it| it.error.to_string()).unwrap_or_default());
-                Some(News::Failed(self.fail(receipt, error)))
+                Some(Notification::Failed(self.fail(receipt, error)))
             }
         }
     }
 
-    fn succeed(&mut self, receipt: Receipt, version: u64) -> Option<News> {
+    fn succeed(&mut self, receipt: RequestContext, version: u64) -> Option<Notification> {
         let is_unchanged = receipt.based_on == Some(version);
         // Without a pause, a write that the server undoes would be repeated as fast as it can answer.
         if is_unchanged && !receipt.removes {
             let error = ApiError::Refused { code: 422, message: "the write changed nothing".into() };
-            return Some(News::Failed(self.fail(receipt, error)));
+            return Some(Notification::Failed(self.fail(receipt, error)));
         }
-        let Receipt { object, lane, purpose, watched_to, removes, notes, .. } = receipt;
+        let RequestContext { object, lane, purpose, watched_to, removes, notes, .. } = receipt;
         let version = Some(version).filter(|version| *version != 0 && !is_unchanged);
         self.retries.end_doubt(&object);
         self.retries.succeeded(&object, purpose);
         for note in notes {
-            self.note(note);
+            self.record_event(note);
         }
         self.rest_after_success(object, lane, version);
-        version.filter(|version| !removes && *version <= watched_to).map(|_| News::Rewound)
+        version.filter(|version| !removes && *version <= watched_to).map(|_| Notification::Rewound)
     }
 
-    fn fail(&mut self, receipt: Receipt, error: ApiError) -> Failure {
-        let (Receipt { object, based_on, sort, purpose, slot, commits_quota, .. }, now) =
+    fn fail(&mut self, receipt: RequestContext, error: ApiError) -> Failure {
+        let (RequestContext { object, based_on, sort, purpose, slot, commits_quota, .. }, now) =
             (receipt, self.now.steady);
         let streak = self.retries.failed(&object, purpose, &error, [slot.taken_at, now]);
         if sort == RequestSort::Write {

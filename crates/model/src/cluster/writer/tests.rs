@@ -37,18 +37,18 @@ impl Bench {
         length: Duration,
         wanted: impl Fn(&ObjectRef, &Writer) -> Option<Write> + Copy,
         answer: impl Fn(&Action) -> Result<u64, ApiError>,
-    ) -> Vec<(Duration, Option<News>)> {
+    ) -> Vec<(Duration, Option<Notification>)> {
         let (mut history, mut touched, end) = (Vec::new(), objects.to_vec(), self.now.steady + length);
         while self.now.steady <= end {
             touched.extend(self.writer.take_released(self.now));
             touched.drain(..).for_each(|object| self.writer.consider(object, wanted));
             self.writer.flush(wanted);
-            let flights = self.writer.take_flights();
+            let flights = self.writer.take_requests();
             if flights.is_empty() {
                 self.now.steady = self.writer.wake_at().unwrap_or(end + length);
             }
-            for Flight { action, receipt, .. } in flights {
-                history.push((self.now.steady - self.start, self.writer.land(receipt, answer(&action))));
+            for Request { action, context: receipt, .. } in flights {
+                history.push((self.now.steady - self.start, self.writer.complete(receipt, answer(&action))));
             }
         }
         history
@@ -89,7 +89,7 @@ fn retry_after_is_waited_for_and_leaves_no_doubt() {
     let throttled = |_: &Action| Err(ApiError::from_reply(429, Some("20"), b""));
     let history = Bench::new().run(&[job("a")], Duration::from_secs(50), |it, _| Some(edit(it)), throttled);
     assert_eq!(Vec::from_iter(history.iter().map(|(at, _)| at.as_secs())), [0, 20, 40]);
-    assert!(history.iter().all(|(_, news)| matches!(news, Some(News::Failed(it)) if !it.in_doubt)));
+    assert!(history.iter().all(|(_, news)| matches!(news, Some(Notification::Failed(it)) if !it.in_doubt)));
 }
 
 #[test]
@@ -100,7 +100,8 @@ fn a_read_ends_the_doubt_once_no_unanswered_write_can_land() {
     };
     let wanted = |object: &ObjectRef, _: &Writer| Some(edit(object).committing_quota());
     let history = Bench::new().run(&[job("a")], LANDING_TIME + Duration::from_secs(2), wanted, answer);
-    let doubts = history.iter().map(|(_, news)| matches!(news, Some(News::Failed(it)) if it.in_doubt));
+    let doubts =
+        history.iter().map(|(_, news)| matches!(news, Some(Notification::Failed(it)) if it.in_doubt));
     assert_eq!(Vec::from_iter(doubts), [true, true, true, false]);
     assert!(history[3].0 >= history[2].0 + LANDING_TIME);
 }
@@ -112,7 +113,10 @@ fn a_new_version_below_what_the_watch_has_shown_means_that_the_store_went_back()
         bench.writer.reached(Kind::JOB, None, 100);
         bench.writer.consider(job("a"), |it, _| Some(edit(it)));
         bench.writer.flush(|it, _| Some(edit(it)));
-        let Flight { receipt, .. } = bench.writer.take_flights().remove(0);
-        assert_eq!(matches!(bench.writer.land(receipt, Ok(stored_as)), Some(News::Rewound)), is_rewound);
+        let Request { context: receipt, .. } = bench.writer.take_requests().remove(0);
+        assert_eq!(
+            matches!(bench.writer.complete(receipt, Ok(stored_as)), Some(Notification::Rewound)),
+            is_rewound
+        );
     }
 }

@@ -10,10 +10,10 @@ use roadstead_api::kueue::ActiveStatus;
 use roadstead_api::meta::{ACTIVE, Condition};
 use roadstead_controller::jobs::{Job, Jobs, KindRef, exempt_namespaces};
 use roadstead_controller::multikueue::Described;
-use roadstead_controller::topology::Census;
-use roadstead_controller::workloads::{Declared, Record, Reports, Workload};
+use roadstead_controller::topology::NodeUsage;
+use roadstead_controller::workloads::{ConfigCache, Record, Reports, Workload};
 use roadstead_engine::{CheckSpec, ClusterSpec, Event, Insight};
-use roadstead_model::cluster::{Agenda, Change, Key, Kind, Meta, Object, ObjectRef, Stored};
+use roadstead_model::cluster::{Change, Key, Kind, Meta, Object, ObjectRef, Stored, WorkQueue};
 use roadstead_model::documents::Origin;
 use roadstead_model::fleet;
 use roadstead_model::messages::no_such_queue;
@@ -35,7 +35,7 @@ const BUILT_IN_CLASSES: [(&str, i32); 2] =
 const BY_WORKLOADS: [&str; 5] = ["CronJob", "Deployment", "Pod", "StatefulSet", "TrainJob"];
 
 pub struct Inventory {
-    pub declared: Declared,
+    pub cache: ConfigCache,
     /// Those that are not finished.
     pub workloads: BTreeMap<Key, Entry>,
     /// Jobs that cannot be given a Workload, under the name that it would have.
@@ -53,7 +53,7 @@ pub struct Entry {
 struct Intake {
     inventory: Inventory,
     jobs: Jobs,
-    census: Census,
+    node_usage: NodeUsage,
     problems: Problems,
     listed_workloads: Vec<(i64, Workload)>,
     listed_jobs: Vec<(i64, Job, Origin)>,
@@ -74,12 +74,12 @@ impl Inventory {
     ) -> (Self, Problems) {
         let Manifests { config, objects, problems, .. } = manifests;
         let (workloads, unqueued, namespaces, workers, policies) = Default::default();
-        let inventory = Self { declared: Declared::new(&config), workloads, unqueued };
+        let inventory = Self { cache: ConfigCache::new(&config), workloads, unqueued };
         let (jobs, (listed_workloads, listed_jobs)) = (Jobs::new(&config), Default::default());
         let mut intake = Intake {
             inventory,
             jobs,
-            census: Census::default(),
+            node_usage: NodeUsage::default(),
             problems,
             listed_workloads,
             listed_jobs,
@@ -112,7 +112,7 @@ impl Inventory {
                 Err(problem) => intake.problems.errors.push(origin.about("", problem)),
             }
         }
-        intake.census.take_news().into_iter().chain(intake.implied_events()).for_each(tell);
+        intake.node_usage.take_news().into_iter().chain(intake.implied_events()).for_each(tell);
         intake.doubt_policies();
         intake.pair_up();
         (intake.inventory, intake.problems)
@@ -140,12 +140,12 @@ impl Intake {
         }
         match kind {
             Kind::WORKLOAD => self.listed_workloads.push((place, object.into_stored()?)),
-            Kind::NODE => self.census.observe_node(Change::Put(object.into()))?,
-            Kind::POD_ON_NODE => self.census.observe_pod(&object.meta.key, Some(&object))?,
-            Kind::WORKER => self.workers.extend([worker(object)?]),
+            Kind::NODE => self.node_usage.observe_node(Change::Put(object.into()))?,
+            Kind::POD_ON_NODE => self.node_usage.observe_pod(&object.meta.key, Some(&object))?,
+            Kind::MULTIKUEUE_CLUSTER => self.workers.extend([worker(object)?]),
             _ if kind == Kind::JOB || is_other(kind) => self.add_job(kind, object, origin, place)?,
             _ if self.jobs.watches(kind) => self.tell_jobs(kind, object)?,
-            _ => return self.inventory.declared.observe(kind, Change::Put(object.into())),
+            _ => return self.inventory.cache.observe(kind, Change::Put(object.into())),
         }
         Ok(Vec::new())
     }
@@ -155,7 +155,7 @@ impl Intake {
             |known: &&KindRef| (known.kind().api_version, known.kind().name) == (kind.api_version, kind.name);
         let found = self.jobs.catalog.kinds().find(is_it).filter(|found| found.kind() != Kind::POD);
         let has_blueprint = |found: &&KindRef| {
-            object.read().is_ok_and(|whole| found.blueprint(&whole, &object.meta.key).is_some())
+            object.read().is_ok_and(|whole| found.runtime(&whole, &object.meta.key).is_some())
         };
         match found.filter(|found| origin.stored || !has_blueprint(found)) {
             Some(found) => {
@@ -175,14 +175,14 @@ impl Intake {
 
     /// Warns of what the controller would say in their conditions.
     fn doubt_policies(&mut self) {
-        let Declared { queues, fleets, fleet_policies, .. } = &self.inventory.declared;
+        let ConfigCache { cluster_queues: queues, fleets, fleet_policies, .. } = &self.inventory.cache;
         let labels = |name: &str| Some(self.workers.get(name)?.labels.clone());
         for (ObjectRef { kind, key }, origin) in &self.policies {
             let doubt = match (fleet_policies.get(key), fleets.get(key)) {
                 _ if *kind == Kind::QUEUE_POLICY => {
                     (!queues.contains_key(key)).then(|| no_such_queue(key.name()))
                 }
-                (Some(policy), Some(fleet)) => fleet::doubt(&policy.spec, &fleet.spec, labels),
+                (Some(policy), Some(fleet)) => fleet::policy_warning(&policy.spec, &fleet.spec, labels),
                 _ => Some(fleet::no_such_fleet(key.name())),
             };
             self.problems.warnings.extend(doubt.map(|words| origin.about("", words.message)));
@@ -194,20 +194,20 @@ impl Intake {
     }
 
     fn tell_jobs(&mut self, kind: Kind, object: Object) -> Result<(), String> {
-        self.jobs.observe(kind, Change::Put(object.into()), &mut Agenda::default())
+        self.jobs.observe(kind, Change::Put(object.into()), &mut WorkQueue::default())
     }
 
     /// A check that has no status yet is taken to get one.
     fn as_if_running(&self, event: Event) -> Event {
         let Event::Check(name, Some(spec)) = event else { return event };
         let said =
-            self.inventory.declared.checks.get(&*name).and_then(|check| check.status.conditions.get(ACTIVE));
+            self.inventory.cache.checks.get(&*name).and_then(|check| check.status.conditions.get(ACTIVE));
         Event::Check(name, Some(CheckSpec { active: said.is_none_or(Condition::holds), ..spec }))
     }
 
     /// Namespaces need not be listed, and workers are taken to be connected unless they are listed as not.
     fn implied_events(&self) -> impl Iterator<Item = Event> {
-        let Declared { local_queues, fleets, .. } = &self.inventory.declared;
+        let ConfigCache { local_queues, fleets, .. } = &self.inventory.cache;
         let unlisted =
             local_queues.keys().filter_map(Key::namespace).filter(|name| !self.namespaces.contains(*name));
         let namespaces = unlisted
@@ -231,7 +231,7 @@ impl Intake {
             ),
             None => (listed, Default::default()),
         };
-        let spec = fleet::with_aliases(spec, self.inventory.declared.aliases_on(name));
+        let spec = fleet::with_aliases(spec, self.inventory.cache.aliases_on(name));
         [Event::Cluster(name.into(), Some(spec)), Event::Others(name.into(), others)]
     }
 }

@@ -11,7 +11,7 @@ use roadstead_controller::workloads::{JobReport, Progress, Record, Reports, Work
 use roadstead_engine::Runs;
 use roadstead_model::cluster::{Key, Meta, Owner, Stored};
 use roadstead_model::documents::Origin;
-use roadstead_model::messages::Words;
+use roadstead_model::messages::Reason;
 
 use super::{Entry, Intake};
 use crate::plan::Explained;
@@ -63,7 +63,7 @@ impl Intake {
         }
         if workload.status.reservation().is_none() && !job.dressed {
             (workload.spec.queue_name, workload.spec.pod_sets) = (asked.queue_name, asked.pod_sets);
-        } else if !job.dressed && !job.matches(workload, &self.inventory.declared.pricing) {
+        } else if !job.dressed && !job.matches(workload, &self.inventory.cache.effective_requests) {
             let problem = "it differs from its Workload, which has quota and is planned as it is";
             self.problems.warnings.push(origin.about("", problem));
         }
@@ -71,7 +71,7 @@ impl Intake {
 
     /// The webhook decides that as a job is created.
     fn runs(&self, job: &Job, origin: &Origin) -> Runs {
-        let by_queue = self.inventory.declared.runs(&job.meta.key.sibling(job.queue_name()));
+        let by_queue = self.inventory.cache.runs(&job.meta.key.sibling(job.queue_name()));
         by_queue.filter(|_| !origin.stored && job.runs == Runs::Here).unwrap_or(job.runs)
     }
 
@@ -91,7 +91,7 @@ impl Intake {
             false => job.workload.clone(),
         };
         let missing =
-            Words::new("PrebuiltWorkloadNotFound", "The Workload that its job names does not exist.");
+            Reason::new("PrebuiltWorkloadNotFound", "The Workload that its job names does not exist.");
         match if job.prebuilt { Err(missing) } else { self.jobs.workload_spec(job) } {
             Ok(spec) => {
                 let meta = Meta {
@@ -134,15 +134,16 @@ impl Intake {
             ));
         }
         let by_queue =
-            || self.inventory.declared.runs(&meta.key.sibling(&spec.queue_name)).unwrap_or(Runs::Here);
-        let has_job = meta.controller.is_some() || meta.says(keys::IS_GROUP);
-        let (runs, wishes) = job.map(|(job, origin)| (self.runs(job, origin), job.wishes.clone())).unzip();
+            || self.inventory.cache.runs(&meta.key.sibling(&spec.queue_name)).unwrap_or(Runs::Here);
+        let has_job = meta.controller.is_some() || meta.annotation_is_true(keys::IS_GROUP);
+        let (runs, wishes) =
+            job.map(|(job, origin)| (self.runs(job, origin), job.constraints.clone())).unzip();
         let job = runs.or(has_job.then(by_queue)).map_or(JobReport::None, |runs| {
             let progress = Progress { reclaimable: status.reclaimable_pods.clone(), ..Progress::default() };
-            JobReport::Present { runs, wishes: wishes.flatten(), stopped: false, ended: None, progress }
+            JobReport::Present { runs, constraints: wishes.flatten(), stopped: false, ended: None, progress }
         });
         let berths = self.known.values().find_map(|worker| worker.ours.get(&meta.key)).cloned();
-        let (key, reports) = (meta.key.clone(), Reports { berths, ..Reports::of(job) });
+        let (key, reports) = (meta.key.clone(), Reports { remote_usage: berths, ..Reports::of(job) });
         if self
             .inventory
             .workloads

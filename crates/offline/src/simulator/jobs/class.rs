@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use roadstead_api::keys;
 use roadstead_api::kueue::{TopologyFault, TopologyRequest, WorkloadSpec, topology_fault};
-use roadstead_controller::workloads::Declared;
+use roadstead_controller::workloads::ConfigCache;
 use roadstead_engine::{Name, Runs, Shape};
 use roadstead_model::cluster::{Key, Meta};
 use roadstead_model::cluster_constraints;
 use roadstead_model::spelling::near_miss;
-use roadstead_model::workload::Request;
+use roadstead_model::workload::WorkloadRequest;
 use serde_json::{Value, json};
 
 use crate::simulator::scenario::Source;
@@ -49,25 +49,25 @@ impl Template {
     }
 
     /// Its shape comes about as that of a real Workload does.
-    pub fn class(&self, queue: &Key, pods: u32, priority: i32, declared: &Declared) -> Result<Class, String> {
+    pub fn class(&self, queue: &Key, pods: u32, priority: i32, cache: &ConfigCache) -> Result<Class, String> {
         near_miss(&self.job).map_or(Ok(()), Err)?;
         let pod_set = json!({"count": pods, "template": self.pod, "topologyRequest": self.topology(pods)?});
         let spec = json!({"queueName": queue.name(), "priority": priority, "podSets": [pod_set]});
         let spec: WorkloadSpec =
             serde_json::from_str(&spec.to_string()).map_err(|error| error.to_string())?;
-        let shape = Request {
+        let shape = WorkloadRequest {
             key: queue,
             spec: &spec,
             priority: spec.priority.unwrap_or_default(),
             reclaimable: &[],
             observed: None,
         }
-        .shape(Runs::Anywhere, &declared.pricing)?;
+        .shape(Runs::Anywhere, &cache.effective_requests)?;
         let wishes = cluster_constraints::read(&self.job)
             .map_err(|error| error.to_string().replace("metadata.", ""))?
             .map(Arc::new);
         let fed =
-            declared.local_queues.get(queue).ok_or_else(|| format!("a variant has no LocalQueue {queue}"))?;
+            cache.local_queues.get(queue).ok_or_else(|| format!("a variant has no LocalQueue {queue}"))?;
         Ok(Class {
             shape: Arc::new(Shape { wishes, ..shape }),
             cluster_queue: fed.spec.cluster_queue.as_str().into(),

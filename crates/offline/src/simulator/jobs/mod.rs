@@ -5,7 +5,7 @@ mod generator;
 mod queues;
 
 use indexmap::IndexSet;
-use roadstead_controller::workloads::Declared;
+use roadstead_controller::workloads::ConfigCache;
 use roadstead_engine::Name;
 use roadstead_model::cluster::Key;
 use roadstead_model::resources::CPU;
@@ -48,7 +48,7 @@ impl Jobs {
     pub fn gather(
         scenario: &Scenario,
         sources: &Listed<Source>,
-        declared: &Declared,
+        cache: &ConfigCache,
         open: Opener,
         problems: &mut Problems,
     ) -> Self {
@@ -57,7 +57,7 @@ impl Jobs {
             let about =
                 |field: &str, problem: String| scenario.origin.about(&format!("{path}{field}"), problem);
             jobs.templates.push(Template::new(&path, source));
-            let added = Queues::new(source, declared)
+            let added = Queues::new(source, cache)
                 .map_err(|(field, problem)| vec![about(&field, problem)])
                 .and_then(|queues| match &source.trace {
                     Some(trace) => {
@@ -132,11 +132,11 @@ impl Jobs {
     }
 
     /// What the jobs are charged depends on the variant's declarations.
-    pub fn classes(&self, scenario: &Scenario, declared: &Declared, problems: &mut Problems) -> Vec<Class> {
+    pub fn classes(&self, scenario: &Scenario, cache: &ConfigCache, problems: &mut Problems) -> Vec<Class> {
         let class = |(template, queue, pods, priority): &(usize, Key, u32, i32)| {
             let template: &Template = self.templates.get(*template)?;
             let told = |problem| problems.errors.push(scenario.origin.about(&template.path, problem));
-            template.class(queue, *pods, *priority, declared).map_err(told).ok()
+            template.class(queue, *pods, *priority, cache).map_err(told).ok()
         };
         self.kinds.iter().filter_map(class).collect()
     }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use roadstead_controller::workloads::Declared;
+use roadstead_controller::workloads::ConfigCache;
 use roadstead_model::cluster::Key;
 use roadstead_model::messages::excerpt;
 use roadstead_model::spelling::advice;
@@ -23,8 +23,8 @@ fn plain(name: &str) -> String {
 
 impl Queues {
     /// An error has the field of the source that is wrong.
-    pub fn new(source: &Source, declared: &Declared) -> Result<Self, (String, String)> {
-        let all = || declared.local_queues.keys();
+    pub fn new(source: &Source, cache: &ConfigCache) -> Result<Self, (String, String)> {
+        let all = || cache.local_queues.keys();
         let mut by_name = HashMap::<_, Vec<_>>::new();
         all().for_each(|key| by_name.entry(key.name()).or_default().push(key));
         let unique = all()
@@ -45,7 +45,7 @@ impl Queues {
                 (field, format!("there is no LocalQueue {:?}: {advice}", excerpt(name)))
             })
         };
-        let only = all().next().filter(|_| declared.local_queues.len() == 1).cloned();
+        let only = all().next().filter(|_| cache.local_queues.len() == 1).cloned();
         let usual = source.queue.as_ref().map(|name| find(".queue".into(), name)).transpose()?.or(only);
         let listed = source.trace.iter().flat_map(|trace| &trace.queues);
         let listed =

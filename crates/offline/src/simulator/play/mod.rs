@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering;
 use fastrand::Rng;
 use roadstead_engine::{Engine, Estimate, Inactive, Instant, Name, Playback, Why};
 use roadstead_model::messages;
-use roadstead_model::messages::Waiter;
+use roadstead_model::messages::PendingWorkload;
 
 use self::log::Log;
 pub use self::log::{Ending, Run};
@@ -158,7 +158,7 @@ impl Player<'_> {
     fn why(&self, job: usize) -> String {
         let (engine, class) =
             (self.playback.engine(), &self.variant.classes[self.variant.jobs.list[job].class]);
-        let waiter = Waiter {
+        let waiter = PendingWorkload {
             namespace: &class.shape.local_queue.namespace,
             local_queue: &class.shape.local_queue.name,
             cluster_queue: &class.cluster_queue,

@@ -139,9 +139,9 @@ impl Plot {
 
         let mut svg = String::new();
         let area = SVGBackend::with_string(&mut svg, SIZE).into_drawing_area();
-        let mut builder = ChartBuilder::on(&area);
-        builder.margin(8).x_label_area_size(38).y_label_area_size(52);
-        let mut chart = builder.build_cartesian_2d(0.0..end as f64 / unit as f64, 0.0..1.05 * top)?;
+        let mut draft = ChartBuilder::on(&area);
+        draft.margin(8).x_label_area_size(38).y_label_area_size(52);
+        let mut chart = draft.build_cartesian_2d(0.0..end as f64 / unit as f64, 0.0..1.05 * top)?;
         let (font, label) = (("sans-serif", 15).into_font().color(&INK), |value: &f64| {
             format!("{}", (value * 100.0).round() / 100.0)
         });

@@ -57,9 +57,9 @@ fn is_comment(line: &str) -> bool {
 }
 
 fn reader(text: &str, delimiter: u8) -> csv::Reader<&[u8]> {
-    let mut builder = csv::ReaderBuilder::new();
-    builder.delimiter(delimiter).has_headers(false).flexible(true).comment(Some(b'#'));
-    builder.from_reader(text.as_bytes())
+    let mut draft = csv::ReaderBuilder::new();
+    draft.delimiter(delimiter).has_headers(false).flexible(true).comment(Some(b'#'));
+    draft.from_reader(text.as_bytes())
 }
 
 impl<'t> Table<'t> {

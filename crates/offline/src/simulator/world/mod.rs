@@ -6,7 +6,7 @@ mod workers;
 
 use std::collections::BTreeSet;
 
-use roadstead_controller::workloads::Declared;
+use roadstead_controller::workloads::ConfigCache;
 use roadstead_engine::Settings;
 use roadstead_model::documents::Origin;
 use roadstead_model::settings::settings;
@@ -39,15 +39,15 @@ impl World {
         draft: &Draft,
         manifests: &Manifests,
         problems: &mut Problems,
-    ) -> Option<(Self, Declared)> {
+    ) -> Option<(Self, ConfigCache)> {
         let origin = &scenario.origin;
         let mut state = State { manifests: manifests.clone(), workers: Workers::new(draft), origin };
         state.workers.imply_fleet(&mut state.manifests, origin);
         state.change(&draft.apply, &draft.quotas);
         // Starting one at a time delays nothing where pods take no time to start.
         let settings = Settings { one_at_a_time: false, ..settings(&state.manifests.config) };
-        let (first, declared) = state.stage(0, problems)?;
-        state.workers.check_use(&declared, draft, origin, problems);
+        let (first, cache) = state.stage(0, problems)?;
+        state.workers.check_use(&cache, draft, origin, problems);
 
         let mut stages = vec![first];
         for at in moments(draft) {
@@ -60,7 +60,7 @@ impl World {
             state.workers.follow_outages(draft, at);
             stages.push(state.stage(at, problems)?.0);
         }
-        Some((Self { settings, stages }, declared))
+        Some((Self { settings, stages }, cache))
     }
 }
 
@@ -90,12 +90,12 @@ impl State<'_> {
         }
     }
 
-    fn stage(&mut self, at: i64, problems: &mut Problems) -> Option<(Stage, Declared)> {
-        let (stage, declared, Problems { errors, warnings }) =
+    fn stage(&mut self, at: i64, problems: &mut Problems) -> Option<(Stage, ConfigCache)> {
+        let (stage, cache, Problems { errors, warnings }) =
             Stage::new(at, self.manifests.clone(), &self.workers, self.origin);
         let is_sound = errors.is_empty();
         problems.errors.extend(errors);
         problems.warnings.extend(warnings);
-        is_sound.then_some((stage, declared))
+        is_sound.then_some((stage, cache))
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use roadstead_api::policy::OnWorkerLost;
-use roadstead_controller::workloads::Declared;
+use roadstead_controller::workloads::ConfigCache;
 use roadstead_engine::{CheckSpec, Event, FleetSpec, Name, ResourceGroup, Weight};
 use roadstead_model::documents::Origin;
 use roadstead_model::settings::millis;
@@ -35,11 +35,11 @@ impl Stage {
         manifests: Manifests,
         workers: &Workers,
         origin: &Origin,
-    ) -> (Self, Declared, Problems) {
+    ) -> (Self, ConfigCache, Problems) {
         let mut events = Vec::new();
         let (inventory, mut problems) =
             Inventory::take(manifests, Default::default(), Timestamp::UNIX_EPOCH, |event| events.push(event));
-        let Inventory { declared, workloads, unqueued } = inventory;
+        let Inventory { cache, workloads, unqueued } = inventory;
         if !(workloads.is_empty() && unqueued.is_empty()) {
             let problem =
                 "only these are simulated: the Jobs and Workloads among the manifests say no duration";
@@ -49,7 +49,7 @@ impl Stage {
         let simulated = |event| match event {
             Event::Cluster(name, Some(listed)) => {
                 let worker = standings.iter().find(|it| it.name == name);
-                Event::Cluster(name, worker.map(|it| workers.describe(it, listed, &declared)))
+                Event::Cluster(name, worker.map(|it| workers.describe(it, listed, &cache)))
             }
             Event::Check(name, Some(CheckSpec { fleet, .. })) => {
                 let fleet = fleet.map(|fleet| FleetSpec { by_bidding: false, ..fleet });
@@ -58,7 +58,7 @@ impl Stage {
             other => other,
         };
         let events = events.into_iter().map(simulated).collect();
-        (Self { at, events, workers: standings, lost_after: lost_after(&declared) }, declared, problems)
+        (Self { at, events, workers: standings, lost_after: lost_after(&cache) }, cache, problems)
     }
 
     /// What could be used at most: the quota, as far as workers that are up can hold it.
@@ -131,14 +131,18 @@ fn nominal(groups: &[ResourceGroup], resource: &str) -> f64 {
     quotas.map(|quota| quota.nominal as f64).sum()
 }
 
-fn lost_after(declared: &Declared) -> BTreeMap<Name, Option<i64>> {
+fn lost_after(cache: &ConfigCache) -> BTreeMap<Name, Option<i64>> {
     let of_queue = |spec| {
-        let terms = declared.terms(declared.fleet_name(spec)?);
+        let terms = cache.settings(cache.fleet_name(spec)?);
         Some(match terms.on_lost {
             OnWorkerLost::Rerun => Some(millis(terms.lost_timeout)),
             OnWorkerLost::Fence => Some(millis(terms.lost_timeout.saturating_add(terms.fence_margin))),
             OnWorkerLost::Wait => None,
         })
     };
-    declared.queues.iter().filter_map(|(key, queue)| Some((key.0.clone(), of_queue(&queue.spec)?))).collect()
+    cache
+        .cluster_queues
+        .iter()
+        .filter_map(|(key, queue)| Some((key.0.clone(), of_queue(&queue.spec)?)))
+        .collect()
 }

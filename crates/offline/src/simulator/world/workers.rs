@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use roadstead_api::policy::Dispatcher;
 use roadstead_api::quantity::Quantity;
 use roadstead_api::{keys, kueue};
-use roadstead_controller::workloads::Declared;
+use roadstead_controller::workloads::ConfigCache;
 use roadstead_engine::{
     Amount, ClusterSpec, FlavorQuota, Insight, Name, QueueSpec, Quota, ResourceGroup, WorkerQueues,
 };
@@ -48,9 +48,10 @@ impl Workers {
     }
 
     pub fn imply_fleet(&self, manifests: &mut Manifests, origin: &Origin) {
-        let parameters = json!({"apiGroup": kueue::GROUP, "kind": Kind::FLEET.name, "name": FLEET});
+        let parameters =
+            json!({"apiGroup": kueue::GROUP, "kind": Kind::MULTIKUEUE_CONFIG.name, "name": FLEET});
         let specs = [
-            (Kind::FLEET, json!({"clusters": Vec::from_iter(self.by_name.keys())})),
+            (Kind::MULTIKUEUE_CONFIG, json!({"clusters": Vec::from_iter(self.by_name.keys())})),
             (Kind::ADMISSION_CHECK, json!({"controllerName": keys::MULTIKUEUE, "parameters": parameters})),
         ];
         for (kind, spec) in specs.into_iter().filter(|_| !self.by_name.is_empty()) {
@@ -89,9 +90,9 @@ impl Workers {
     }
 
     /// Whether the workers, the events and the queues' fleets agree.
-    pub fn check_use(&self, declared: &Declared, draft: &Draft, origin: &Origin, problems: &mut Problems) {
+    pub fn check_use(&self, cache: &ConfigCache, draft: &Draft, origin: &Origin, problems: &mut Problems) {
         let fleets: BTreeSet<_> =
-            declared.queues.values().filter_map(|it| declared.fleet_name(&it.spec)).collect();
+            cache.cluster_queues.values().filter_map(|it| cache.fleet_name(&it.spec)).collect();
         if fleets.is_empty() && !self.by_name.is_empty() {
             let problem = format!(
                 "no ClusterQueue sends jobs to them: give each admissionChecksStrategy: {{admissionChecks: [{{name: {FLEET}}}]}}"
@@ -99,14 +100,14 @@ impl Workers {
             problems.errors.push(origin.about("spec.workers", problem));
         }
         for fleet in fleets {
-            let members = declared.fleets.get(fleet).into_iter().flat_map(|it| &it.spec.clusters);
+            let members = cache.fleets.get(fleet).into_iter().flat_map(|it| &it.spec.clusters);
             for name in members.filter(|name| !self.by_name.contains_key(*name)) {
                 let problem = format!(
                     "MultiKueueConfig {fleet:?} has worker {name:?}: list it here, with its capacity"
                 );
                 problems.errors.push(origin.about("spec.workers", problem));
             }
-            if declared.terms(fleet).dispatcher != Dispatcher::Best {
+            if cache.settings(fleet).dispatcher != Dispatcher::Best {
                 let problem = format!(
                     "fleet {fleet:?} is simulated with the dispatcher Best, since workers do not bid here"
                 );
@@ -140,8 +141,8 @@ impl Workers {
     }
 
     /// Adds what the scenario says to what its MultiKueueCluster does, if it has one.
-    pub fn describe(&self, worker: &Standing, mut listed: ClusterSpec, declared: &Declared) -> ClusterSpec {
-        let groups = declared.queues.values().flat_map(|queue| &queue.spec.resource_groups);
+    pub fn describe(&self, worker: &Standing, mut listed: ClusterSpec, cache: &ConfigCache) -> ClusterSpec {
+        let groups = cache.cluster_queues.values().flat_map(|queue| &queue.spec.resource_groups);
         let covered = groups.flat_map(|group| &group.covered_resources);
         let mut capacity: BTreeMap<_, _> =
             covered.map(|resource| (Name::from(resource.as_str()), PLENTY)).collect();
@@ -152,7 +153,7 @@ impl Workers {
         let group = ResourceGroup { resources, flavors: vec![FlavorQuota { flavor: OWN.into(), quotas }] };
         let seen = WorkerQueues {
             aliases: Default::default(),
-            routes: declared.local_queues.keys().map(|key| (local_queue_id(key), Some(OWN.into()))).collect(),
+            routes: cache.local_queues.keys().map(|key| (local_queue_id(key), Some(OWN.into()))).collect(),
             queues: [(OWN.into(), QueueSpec { groups: vec![group], ..QueueSpec::default() })].into(),
             ..WorkerQueues::default()
         };

@@ -16,8 +16,8 @@ use std::time::Duration;
 
 use roadstead_api::config::Tls;
 use roadstead_api::keys;
-use roadstead_client::{Client, Sink, Wire, WriteMetrics};
-use roadstead_model::cluster::{Key, Kind, Link, News, Now, Source};
+use roadstead_client::{Client, Driver, Sink, WriteMetrics};
+use roadstead_model::cluster::{Connection, Key, Kind, Notification, Now, Source};
 use socket2::{SockRef, TcpKeepalive};
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
@@ -31,7 +31,7 @@ const GO: u8 = 1;
 const PATIENCE: Duration = Duration::from_secs(5);
 
 /// Keeps both ends of this cluster's tunnels as their Secrets describe them.
-pub struct Keeper {
+pub struct TunnelManager {
     pub client: Client,
     pub namespace: String,
     /// This cluster's API server, as a host and a port. A tunnel leads nowhere else.
@@ -43,17 +43,18 @@ pub struct Keeper {
     pub runtime: tokio::runtime::Handle,
 }
 
-impl Keeper {
+impl TunnelManager {
     pub async fn run(self) -> Infallible {
         let (namespace, labels) = (Some(self.namespace.clone()), keys::TUNNEL_END.into());
-        let mut link = Link::open([Source { namespace, labels, ..Source::all(Kind::SECRET) }], Now::read());
+        let mut link =
+            Connection::open([Source { namespace, labels, ..Source::all(Kind::SECRET) }], Now::read());
         let (sender, mut signals) = mpsc::channel(16);
         let mut wire =
-            Wire::new(self.client.clone(), Sink::new(sender, |signal| signal), self.metrics.clone());
-        wire.carry_out(link.take_orders());
+            Driver::new(self.client.clone(), Sink::new(sender, |signal| signal), self.metrics.clone());
+        wire.execute(link.take_commands());
         let mut ends = HashMap::<Key, (End, Option<AbortOnDropHandle<()>>)>::new();
         while let Some(signal) = signals.recv().await {
-            let Some(News::Changed(_, change)) = link.receive(signal, Now::read()) else { continue };
+            let Some(Notification::Changed(_, change)) = link.receive(signal, Now::read()) else { continue };
             let key = change.key().clone();
             let read = change.into_object().map(|secret| End::read(&secret));
             let end = read.and_then(|read| read.inspect_err(|problem| unusable(&key, problem)).ok());

@@ -10,7 +10,7 @@ use http_body_util::BodyExt;
 use roadstead_api::validation::{is_dns_label, is_dns_subdomain};
 use roadstead_api::visibility::{JobContainer, JobPod, JobPods, LogOptions};
 use roadstead_client::Client;
-use roadstead_controller::views::{Trail, Whereabouts};
+use roadstead_controller::views::{PodLocation, PodSelector};
 use roadstead_model::cluster::{ApiError, Key, Kind, Object, Stored};
 use roadstead_model::messages::excerpt;
 use serde::Deserialize;
@@ -28,11 +28,11 @@ const DEFAULT_CONTAINER: &str = "kubectl.kubernetes.io/default-container";
 
 impl Call<'_> {
     /// The right is checked first, so that nobody without it learns even which jobs there are.
-    async fn whereabouts(&self, parameters: &Parameters) -> Result<Whereabouts, Refusal> {
+    async fn whereabouts(&self, parameters: &Parameters) -> Result<PodLocation, Refusal> {
         let logs = Act { group: "", resource: Kind::POD.plural, subresource: "log", name: "", ..self.act };
         self.server.require(&self.caller, logs).await?;
         let wanted = self.wanted(parameters);
-        let found = self.server.desk.ask(move |scene| scene.whereabouts(&wanted)).await??;
+        let found = self.server.desk.ask(move |view| view.pod_location(&wanted)).await??;
         match found.is_cut_off {
             true => Err(failure(found.cluster.as_ref(), ApiError::unavailable("it is out of reach"))),
             false => Ok(found),
@@ -47,7 +47,7 @@ impl Call<'_> {
 
     async fn follow(
         &self,
-        trail: &Trail,
+        trail: &PodSelector,
         cluster: Option<&Key>,
         name: Option<&str>,
     ) -> Result<Vec<JobPod>, Refusal> {
@@ -64,7 +64,8 @@ impl Call<'_> {
     }
 
     pub(super) async fn pods(&self, parameters: &Parameters) -> Result<JobPods, Refusal> {
-        let Whereabouts { cluster, trail, unfinished, message, .. } = self.whereabouts(parameters).await?;
+        let PodLocation { cluster, selector: trail, unfinished, message, .. } =
+            self.whereabouts(parameters).await?;
         let pods = match &trail {
             Some(trail) => self.follow(trail, cluster.as_ref(), None).await?,
             None => Vec::new(),
@@ -74,7 +75,7 @@ impl Call<'_> {
 
     /// Only that of a pod on a worker. One here is read with the caller's own rights, which we need not have.
     pub(super) async fn log(&self, parameters: &Parameters) -> Result<Response, Refusal> {
-        let Whereabouts { cluster, trail, .. } = self.whereabouts(parameters).await?;
+        let PodLocation { cluster, selector: trail, .. } = self.whereabouts(parameters).await?;
         let Parameters { pod, container, follow, timestamps, previous, tail_lines, .. } = parameters;
         if !is_dns_subdomain(pod) || !is_dns_label(container) {
             return Err(Refusal::bad_parameter("pod, container", "name one of each"));

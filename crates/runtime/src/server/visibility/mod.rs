@@ -31,10 +31,10 @@ use self::parameters::Parameters;
 use self::refusal::Refusal;
 pub use self::registration::{Aggregation, api_services};
 use self::resources::{Resource, Served, VERSIONS};
-use super::Desk;
+use super::QueryHandle;
 use super::access::{Act, Caller};
 use super::per_user_limiter::Rations;
-use crate::workers::Switchboard;
+use crate::workers::WorkerClients;
 
 /// How many logs may be open at once, in all and for one user.
 const MOST_LOGS: usize = 1000;
@@ -43,9 +43,9 @@ const LOGS_FOR_EACH: usize = 200;
 const CALLS_FOR_EACH: usize = 4;
 
 pub struct Visibility {
-    desk: Desk,
+    desk: QueryHandle,
     client: Client,
-    workers: Switchboard,
+    workers: WorkerClients,
     front_proxy: Arc<FrontProxy>,
     /// The Configuration, as it was written.
     configuration: Value,
@@ -65,9 +65,9 @@ struct Call<'a> {
 
 impl Visibility {
     pub fn new(
-        desk: Desk,
+        desk: QueryHandle,
         client: Client,
-        workers: Switchboard,
+        workers: WorkerClients,
         front_proxy: Arc<FrontProxy>,
         configuration: Value,
     ) -> Self {
@@ -136,23 +136,23 @@ impl Call<'_> {
         Ok(match self.served.resource {
             Resource::Jobs if self.act.name.is_empty() => {
                 let (filter, order, limit) = parameters.for_jobs()?;
-                self.reply(desk.ask(move |scene| scene.job_list(&reach, &filter, &order, limit)).await?)
+                self.reply(desk.ask(move |view| view.job_list(&reach, &filter, &order, limit)).await?)
             }
             Resource::Jobs => self.explain(self.wanted(&parameters)).await?,
             Resource::JobPods => self.reply(self.pods(&parameters).await?),
             Resource::JobLog => self.log(&parameters).await?,
             Resource::Queues => {
                 let labels = parameters.labels()?;
-                self.reply(List::from(desk.ask(move |scene| scene.queue_summaries(&reach, &labels)).await?))
+                self.reply(List::from(desk.ask(move |view| view.queue_summaries(&reach, &labels)).await?))
             }
             Resource::Clusters => {
                 let labels = parameters.labels()?;
-                self.reply(List::from(desk.ask(move |scene| scene.cluster_summaries(&reach, &labels)).await?))
+                self.reply(List::from(desk.ask(move |view| view.cluster_summaries(&reach, &labels)).await?))
             }
             Resource::Usage => self.usage(&parameters).await?,
             Resource::Snapshot => {
                 let configuration = self.server.configuration.clone();
-                self.reply(Snapshot { configuration, ..desk.ask(|scene| scene.snapshot()).await? })
+                self.reply(Snapshot { configuration, ..desk.ask(|view| view.snapshot()).await? })
             }
             Resource::Pending | Resource::Parent => self.pending(&parameters).await?,
         })
@@ -182,7 +182,7 @@ impl Call<'_> {
         } else {
             self.reach()
         };
-        Ok(self.reply(self.server.desk.ask(move |scene| scene.explain(&wanted, &reach)).await??))
+        Ok(self.reply(self.server.desk.ask(move |view| view.explain(&wanted, &reach)).await??))
     }
 
     /// A year of totals is added up away from the loop.
@@ -191,7 +191,7 @@ impl Call<'_> {
             return Err(Refusal::bad_parameter("labelSelector", "usage has no labels"));
         }
         let (reach, since) = (self.reach(), parameters.since.unwrap_or(Date::MIN));
-        let reading = self.server.desk.ask(move |scene| scene.usage(&reach, since)).await?;
+        let reading = self.server.desk.ask(move |view| view.usage(&reach, since)).await?;
         let summaries = tokio::task::spawn_blocking(move || usage_summaries(reading)).await;
         let summaries =
             summaries.map_err(|error| Refusal(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()));
@@ -200,7 +200,7 @@ impl Call<'_> {
 
     async fn pending(&self, parameters: &Parameters) -> Result<Response, Refusal> {
         let (queue, (offset, limit)) = (self.key(), parameters.offset_and_limit());
-        let items = self.server.desk.ask(move |scene| scene.pending(&queue, offset, limit)).await?;
+        let items = self.server.desk.ask(move |view| view.pending(&queue, offset, limit)).await?;
         let Act { group, resource, name, .. } = self.act;
         let missing =
             || Refusal::not_found(format!("{}.{group} {name:?} not found", resource.trim_end_matches('s')));

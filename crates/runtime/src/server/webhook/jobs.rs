@@ -111,11 +111,11 @@ impl<'a> Intake<'a> {
         } else if !is_new && kind.ending(job).is_some() || !self.take_in(child, job).await? {
             return Ok(None);
         }
-        if let Some(blueprint) = kind.blueprint(job, &Key::new(&self.request.namespace, "")) {
+        if let Some(blueprint) = kind.runtime(job, &Key::new(&self.request.namespace, "")) {
             let found = self.client.get(&blueprint).await;
             let found = found.map_err(|error| format!("cannot read {blueprint} ({error}): try again"))?;
             let found = found.ok_or_else(|| format!("{blueprint} does not exist: create it first"))?;
-            kind.take_blueprint(job, &found.read()?);
+            kind.apply_runtime(job, &found.read()?);
             kind.remove_templates(job);
         }
         let (runs, warning) = self.route(job).await?;

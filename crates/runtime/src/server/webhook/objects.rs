@@ -28,7 +28,7 @@ pub const CHECKS: [(Kind, Check); 13] = [
     (Kind::CLUSTER_QUEUE, spec::<ClusterQueueSpec>),
     (Kind::COHORT, spec::<CohortSpec>),
     (Kind::FLAVOR, spec::<ResourceFlavorSpec>),
-    (Kind::FLEET, spec::<MultiKueueConfigSpec>),
+    (Kind::MULTIKUEUE_CONFIG, spec::<MultiKueueConfigSpec>),
     (Kind::FLEET_POLICY, spec::<FleetPolicySpec>),
     (Kind::JOB_KIND, job_kind),
     (Kind::LOCAL_QUEUE, spec::<LocalQueueSpec>),
@@ -36,7 +36,7 @@ pub const CHECKS: [(Kind, Check); 13] = [
     (Kind::PROVISIONING_CONFIG, spec::<ProvisioningRequestConfigSpec>),
     (Kind::TOPOLOGY, spec::<TopologySpec>),
     (Kind::QUEUE_POLICY, spec::<QueuePolicySpec>),
-    (Kind::WORKER, spec::<MultiKueueClusterSpec>),
+    (Kind::MULTIKUEUE_CLUSTER, spec::<MultiKueueClusterSpec>),
     (Kind::WORKLOAD, workload),
 ];
 

@@ -78,7 +78,7 @@ impl Registration {
             _ => {}
         }
         let sourceless = json!({"metadata": {"generateName": "probe-"}, "spec": {"clusterSource": {}}});
-        match client.dry_run(Kind::WORKER, sourceless).await {
+        match client.dry_run(Kind::MULTIKUEUE_CLUSTER, sourceless).await {
             Err(error) if error.to_string().contains("spec.clusterSource") => Ok(()),
             Err(error) => Err(error.to_string()),
             Ok(_) => Err("the validating webhook is not called yet".into()),

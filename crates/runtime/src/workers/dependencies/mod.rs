@@ -14,17 +14,19 @@ use futures::future::join_all;
 use roadstead_api::keys;
 use roadstead_client::Client;
 use roadstead_controller::multikueue::identity::Marks;
-use roadstead_controller::multikueue::tasks::{Consignment, Panel, Question, Site};
+use roadstead_controller::multikueue::tasks::{
+    CandidateWorker, DependencySync, PrefilterInput, PrefilterTargets,
+};
 use roadstead_engine::{Bar, Name};
 use roadstead_model::cluster::{ApiError, Key, Kind, Meta, Object, ObjectRef, Owner};
-use roadstead_model::dependencies::Need;
+use roadstead_model::dependencies::ObjectReference;
 use roadstead_model::messages::excerpt;
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 
 use self::step::{Content, Original, Step, bar};
-use super::Means;
+use super::WorkerConnector;
 
 const MOST_NEEDS: usize = 500;
 /// How many jobs are seen to at once. It bounds the objects that are in memory too.
@@ -39,7 +41,7 @@ const FEW_OWNERS: usize = 4;
 const FOR_THE_COLLECTOR: Duration = Duration::from_millis(250);
 
 pub struct Followers {
-    means: Arc<Means>,
+    means: Arc<WorkerConnector>,
     checks: Semaphore,
     /// By worker.
     deliveries: Mutex<HashMap<Key, Arc<Semaphore>>>,
@@ -58,7 +60,7 @@ async fn look(client: &Client, object: &ObjectRef) -> Result<Option<Option<Objec
 }
 
 impl Followers {
-    pub fn new(means: Arc<Means>) -> Self {
+    pub fn new(means: Arc<WorkerConnector>) -> Self {
         Self { means, checks: Semaphore::new(CHECKS_AT_ONCE), deliveries: Mutex::default() }
     }
 
@@ -83,25 +85,25 @@ impl Followers {
     }
 
     fn client(&self, cluster: &Key) -> Result<Client, Bar> {
-        self.means.switchboard.client(cluster).ok_or_else(|| unchecked("it is not connected"))
+        self.means.clients.client(cluster).ok_or_else(|| unchecked("it is not connected"))
     }
 
     /// The workers that cannot have all that is needed. What a worker does not let us see is left to it.
     pub async fn check(
         &self,
-        Question { namespace, needs, .. }: &Question,
-        panel: &Panel,
+        PrefilterInput { namespace, dependencies: needs, .. }: &PrefilterInput,
+        panel: &PrefilterTargets,
     ) -> Vec<(Name, Bar)> {
         if needs.is_empty() {
             return Vec::new();
         }
         let _turn = self.checks.acquire().await;
-        let object = |need: &Need| Key::new(namespace, &need.name).of(need.kind);
+        let object = |need: &ObjectReference| Key::new(namespace, &need.name).of(need.kind);
         let originals = match needs.len() {
             ..=MOST_NEEDS => self.originals(needs.iter().map(object).collect()).await,
             _ => Err(bar(false, format!("is sent no job that refers to more than {MOST_NEEDS} objects"))),
         };
-        let check = async |site: &Site| {
+        let check = async |site: &CandidateWorker| {
             let originals = originals.as_ref().map_err(Bar::clone)?;
             let client = site.connected.then(|| self.client(&Key(site.name.clone())));
             let client = client.unwrap_or_else(|| Err(unchecked("it was not connected")))?;
@@ -112,19 +114,19 @@ impl Followers {
             }
             Ok(())
         };
-        let found = join_all(panel.sites.iter().map(check)).await;
+        let found = join_all(panel.workers.iter().map(check)).await;
         panel
-            .sites
+            .workers
             .iter()
             .zip(found)
             .filter_map(|(site, found)| Some((site.name.clone(), found.err()?)))
             .collect()
     }
 
-    pub async fn deliver(&self, consignment: &Consignment) -> Result<(), String> {
+    pub async fn deliver(&self, consignment: &DependencySync) -> Result<(), String> {
         let turns = self.turns_on(&consignment.cluster);
         let _turn = turns.acquire().await;
-        for need in &consignment.needs {
+        for need in &consignment.dependencies {
             let mut outcome = self.send(need, consignment).await;
             for pause in RETRIES {
                 if outcome.as_ref().is_err_and(|bar| bar.is_passing) {
@@ -143,8 +145,8 @@ impl Followers {
         all.entry(cluster.clone()).or_insert_with(|| Semaphore::new(DELIVERIES_AT_ONCE).into()).clone()
     }
 
-    async fn send(&self, need: &Need, consignment: &Consignment) -> Result<(), Bar> {
-        let Consignment { identity, cluster, workload, offer, .. } = consignment;
+    async fn send(&self, need: &ObjectReference, consignment: &DependencySync) -> Result<(), Bar> {
+        let DependencySync { identity, cluster, workload, offer, .. } = consignment;
         let (client, object) = (self.client(cluster)?, workload.sibling(&need.name).of(need.kind));
         let Some(there) = look(&client, &object).await? else { return Ok(()) };
         let original = self.original(&object).await?;

@@ -4,7 +4,7 @@ use roadstead_api::keys;
 use roadstead_controller::multikueue::identity::Identity;
 use roadstead_engine::Bar;
 use roadstead_model::cluster::{Kind, Meta, Object};
-use roadstead_model::dependencies::{Need, TOKEN_TYPE};
+use roadstead_model::dependencies::{ObjectReference, TOKEN_TYPE};
 use roadstead_model::text::fingerprint;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
@@ -61,7 +61,7 @@ pub fn bar(is_passing: bool, reason: String) -> Bar {
 /// A follower of another manager's is never used, since it goes with that manager's jobs. One that someone
 /// has edited there is the site's own.
 pub fn next<'a>(
-    Need { kind, name, optional }: &Need,
+    ObjectReference { kind, name, optional }: &ObjectReference,
     original: &'a Original,
     there: Option<&'a Object>,
     identity: &Identity,
@@ -132,7 +132,7 @@ mod tests {
             (Kind::SECRET, object("a", None), object("b", None), false, "nothing"),
         ] {
             let (need, original) =
-                (Need { kind, name: "n".into(), optional }, Original::of(kind, at_home.as_ref()));
+                (ObjectReference { kind, name: "n".into(), optional }, Original::of(kind, at_home.as_ref()));
             let said = match next(&need, &original, there.as_ref(), &identity) {
                 Ok(Step::Nothing) => "nothing".into(),
                 Ok(Step::Create(_)) => "create".into(),

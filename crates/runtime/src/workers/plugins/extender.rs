@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use roadstead_api::policy;
 use roadstead_client::provider;
-use roadstead_controller::multikueue::tasks::Site;
+use roadstead_controller::multikueue::tasks::CandidateWorker;
 use roadstead_engine::{Bar, Name};
 use serde_json::{Value, json};
 use ureq::Agent;
@@ -71,7 +71,7 @@ impl Extender {
     }
 
     /// It blocks.
-    pub(super) fn ask(&self, pod: &Value, sites: &[Site]) -> Result<Opinion, Failure> {
+    pub(super) fn ask(&self, pod: &Value, sites: &[CandidateWorker]) -> Result<Opinion, Failure> {
         let (mut opinion, mut left) = (Opinion::default(), sites.to_vec());
         if let Some(verb) = verb(&self.spec.filter_verb) {
             opinion.refused = refusals(&self.call(verb, pod, sites)?, sites, self.spec.node_cache_capable)?;
@@ -86,7 +86,7 @@ impl Extender {
         Ok(opinion)
     }
 
-    fn call(&self, verb: &str, pod: &Value, sites: &[Site]) -> Result<Value, Failure> {
+    fn call(&self, verb: &str, pod: &Value, sites: &[CandidateWorker]) -> Result<Value, Failure> {
         let (names, nodes): (Vec<_>, Vec<_>) = sites.iter().map(|site| (&site.name, &site.node)).unzip();
         let body = match self.spec.node_cache_capable {
             true => json!({"Pod": pod, "Nodes": null, "NodeNames": names}),
@@ -110,7 +110,7 @@ impl Extender {
 }
 
 /// Only those that it lists pass. The maps of failures just give the reasons.
-fn refusals(reply: &Value, sites: &[Site], by_name: bool) -> Result<Vec<(Name, Bar)>, Failure> {
+fn refusals(reply: &Value, sites: &[CandidateWorker], by_name: bool) -> Result<Vec<(Name, Bar)>, Failure> {
     if !reply.is_object() {
         return Err(nonsense("something other than an object"));
     } else if let Some(error) = field(reply, "Error").as_str().filter(|error| !error.is_empty()) {
@@ -126,7 +126,7 @@ fn refusals(reply: &Value, sites: &[Site], by_name: bool) -> Result<Vec<(Name, B
     if let Some(stranger) = passed.iter().find(|name| sites.iter().all(|site| **name != &*site.name)) {
         return Err(nonsense(format_args!("a node that it was not asked about, {stranger}")));
     }
-    let refusal = |Site { name, .. }: &Site| {
+    let refusal = |CandidateWorker { name, .. }: &CandidateWorker| {
         let [lasting, passing] =
             ["FailedAndUnresolvableNodes", "FailedNodes"].map(|it| field(reply, it)[&**name].as_str());
         (
@@ -137,9 +137,9 @@ fn refusals(reply: &Value, sites: &[Site], by_name: bool) -> Result<Vec<(Name, B
     Ok(sites.iter().filter(|site| passed.iter().all(|name| **name != *site.name)).map(refusal).collect())
 }
 
-fn scores(reply: &Value, sites: &[Site]) -> Result<Vec<(Name, i64)>, Failure> {
+fn scores(reply: &Value, sites: &[CandidateWorker]) -> Result<Vec<(Name, i64)>, Failure> {
     let entries = items(reply, "scores")?;
-    let of_site = |Site { name, .. }: &Site| {
+    let of_site = |CandidateWorker { name, .. }: &CandidateWorker| {
         let score = entries.iter().find(|entry| *field(entry, "Host") == **name).map(|it| field(it, "Score"));
         let score = score.filter(|score| !score.is_null()).map_or(Some(0), Value::as_i64);
         Ok((name.clone(), score.ok_or_else(|| nonsense("a score that is no whole number"))?))
@@ -151,8 +151,12 @@ fn scores(reply: &Value, sites: &[Site]) -> Result<Vec<(Name, i64)>, Failure> {
 mod tests {
     use super::*;
 
-    fn sites() -> [Site; 2] {
-        ["a", "b"].map(|name| Site { name: name.into(), connected: true, node: Value::Null.into() })
+    fn sites() -> [CandidateWorker; 2] {
+        ["a", "b"].map(|name| CandidateWorker {
+            name: name.into(),
+            connected: true,
+            node: Value::Null.into(),
+        })
     }
 
     #[test]

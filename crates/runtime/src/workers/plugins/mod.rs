@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use roadstead_api::policy::Plugin;
-use roadstead_controller::multikueue::tasks::{Answer, Site};
+use roadstead_controller::multikueue::tasks::{CandidateWorker, PrefilterResult};
 use roadstead_engine::{Bar, Name};
 use roadstead_model::messages::excerpt;
 use serde_json::Value;
@@ -18,7 +18,7 @@ use tokio::task::spawn_blocking;
 
 use self::extender::Extender;
 use self::wasm::Source;
-use super::Means;
+use super::WorkerConnector;
 
 const CALLS_AT_ONCE: usize = 32;
 /// A plug-in's scores are meant to run up to this, which then counts as the best of any other score does.
@@ -28,7 +28,7 @@ const WILDEST_SCORE: i64 = 1_000_000;
 
 /// Those of each fleet.
 pub struct Plugins {
-    means: Arc<Means>,
+    means: Arc<WorkerConnector>,
     advisers: HashMap<Name, Vec<Arc<Adviser>>>,
 }
 
@@ -73,7 +73,7 @@ impl Failure {
 }
 
 impl Plugins {
-    pub fn new(means: Arc<Means>) -> Self {
+    pub fn new(means: Arc<WorkerConnector>) -> Self {
         Self { means, advisers: HashMap::new() }
     }
 
@@ -90,12 +90,18 @@ impl Plugins {
 }
 
 /// Each is asked about the workers that those before it have left.
-pub async fn consult(advisers: &[Arc<Adviser>], pods: &[String], sites: &[Site], answer: &mut Answer) {
+pub async fn consult(
+    advisers: &[Arc<Adviser>],
+    pods: &[String],
+    sites: &[CandidateWorker],
+    answer: &mut PrefilterResult,
+) {
     let pods: Vec<Arc<Value>> = pods.iter().filter_map(|pod| serde_json::from_str(pod).ok()).collect();
     let mut biases = BTreeMap::<Name, i64>::new();
     for adviser in advisers {
         for pod in &pods {
-            let is_open = |site: &&Site| answer.bars.iter().all(|(barred, _)| *barred != site.name);
+            let is_open =
+                |site: &&CandidateWorker| answer.rejections.iter().all(|(barred, _)| *barred != site.name);
             let left: Vec<_> = sites.iter().filter(is_open).cloned().collect();
             if left.is_empty() {
                 break;
@@ -109,11 +115,11 @@ pub async fn consult(advisers: &[Arc<Adviser>], pods: &[String], sites: &[Site],
             }
         }
     }
-    answer.biases = biases.into_iter().filter(|(_, bias)| *bias != 0).collect();
+    answer.scores = biases.into_iter().filter(|(_, bias)| *bias != 0).collect();
 }
 
 impl Adviser {
-    fn new(spec: &Plugin, means: &Arc<Means>) -> Self {
+    fn new(spec: &Plugin, means: &Arc<WorkerConnector>) -> Self {
         let (program, turns) = match (&spec.extender, &spec.wasm) {
             (Some(extender), _) => {
                 let made = Extender::new(extender).map(Arc::new);
@@ -131,7 +137,7 @@ impl Adviser {
         weight * score.clamp(-WILDEST_SCORE, WILDEST_SCORE) * 1000 / BEST_SCORE
     }
 
-    async fn ask(&self, pod: Arc<Value>, sites: Vec<Site>) -> Result<Opinion, Failure> {
+    async fn ask(&self, pod: Arc<Value>, sites: Vec<CandidateWorker>) -> Result<Opinion, Failure> {
         // Otherwise a queue of jobs would wait out its time one by one.
         let is_hopeless = self.hangs.load(Ordering::Relaxed) && self.turns.available_permits() == 0;
         if let (Program::Extender(extender), true) = (&self.program, is_hopeless) {
@@ -155,13 +161,18 @@ impl Adviser {
     }
 
     /// Says whether the plug-in works.
-    fn record(&self, opinion: Result<Opinion, Failure>, asked_about: &[Site], answer: &mut Answer) -> bool {
+    fn record(
+        &self,
+        opinion: Result<Opinion, Failure>,
+        asked_about: &[CandidateWorker],
+        answer: &mut PrefilterResult,
+    ) -> bool {
         let (name, trouble) = (&self.spec.name, failure_in(&opinion).map(Failure::words));
-        answer.troubles.retain(|(plugin, _)| plugin != name);
-        answer.troubles.push((name.clone(), trouble));
+        answer.failures.retain(|(plugin, _)| plugin != name);
+        answer.failures.push((name.clone(), trouble));
         match opinion {
             Ok(Opinion { refused, .. }) => {
-                answer.bars.extend(refused.into_iter().map(|(site, Bar { reason, is_passing })| {
+                answer.rejections.extend(refused.into_iter().map(|(site, Bar { reason, is_passing })| {
                     let why =
                         if reason.is_empty() { String::new() } else { format!(": {}", excerpt(&reason)) };
                     (
@@ -175,7 +186,7 @@ impl Adviser {
                 let reason = format!("awaits plug-in {name:?}, which {}", failure.words());
                 let bar = Bar { reason: reason.into(), is_passing: true };
                 let blocked = asked_about.iter().filter(|_| !self.spec.ignorable);
-                answer.bars.extend(blocked.map(|site| (site.name.clone(), bar.clone())));
+                answer.rejections.extend(blocked.map(|site| (site.name.clone(), bar.clone())));
                 false
             }
         }

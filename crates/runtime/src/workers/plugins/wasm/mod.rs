@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 use roadstead_api::policy::WasmModule;
-use roadstead_controller::multikueue::tasks::Site;
+use roadstead_controller::multikueue::tasks::CandidateWorker;
 use roadstead_engine::Bar;
 use roadstead_model::cluster::{Key, Kind, Object};
 use roadstead_model::text;
@@ -20,7 +20,7 @@ use wasmi::{CompilationMode, Config, EnforcedLimits, Engine, Linker, Store, Trap
 
 use self::host::Host;
 use super::{Failure, Opinion};
-use crate::workers::Means;
+use crate::workers::WorkerConnector;
 
 const USUAL_FUEL: u32 = 1_000_000;
 const USUAL_MEMORY_MIB: u32 = 16;
@@ -32,7 +32,7 @@ const SCORE: &str = "score";
 /// Where a module is kept.
 pub struct Source {
     spec: WasmModule,
-    means: Arc<Means>,
+    means: Arc<WorkerConnector>,
     loaded: Mutex<Option<Loaded>>,
 }
 
@@ -51,7 +51,7 @@ pub struct Module {
 }
 
 impl Source {
-    pub fn new(spec: WasmModule, means: Arc<Means>) -> Self {
+    pub fn new(spec: WasmModule, means: Arc<WorkerConnector>) -> Self {
         Self { spec, means, loaded: Mutex::default() }
     }
 
@@ -116,7 +116,7 @@ impl Module {
     pub(in crate::workers::plugins) fn ask(
         &self,
         pod: &Arc<Value>,
-        sites: &[Site],
+        sites: &[CandidateWorker],
     ) -> Result<Opinion, Failure> {
         let mut opinion = Opinion::default();
         for site in sites {
@@ -135,7 +135,12 @@ impl Module {
     }
 
     /// What the function returns and the reason that it gave, if the module has it.
-    fn run(&self, function: &str, pod: &Arc<Value>, site: &Site) -> Result<Option<(i32, String)>, Failure> {
+    fn run(
+        &self,
+        function: &str,
+        pod: &Arc<Value>,
+        site: &CandidateWorker,
+    ) -> Result<Option<(i32, String)>, Failure> {
         let call = || {
             let mut store =
                 Store::new(self.code.engine(), Host::new(pod.clone(), site.node.clone(), self.memory));

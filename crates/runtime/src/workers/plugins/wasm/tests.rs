@@ -6,7 +6,7 @@ const EXAMPLE: &str = include_str!("../../../../../../examples/plugin.wat");
 
 fn ask(source: &str, pod_labels: Value) -> Result<Opinion, String> {
     let sites = [("east", json!({"region": "eu", "price": "7"})), ("west", json!({"region": "eu2"}))];
-    let sites = sites.map(|(name, labels)| Site {
+    let sites = sites.map(|(name, labels)| CandidateWorker {
         name: name.into(),
         connected: true,
         node: json!({"metadata": {"labels": labels}}).into(),
