@@ -4,8 +4,8 @@ use std::path::Path;
 
 use clap::{Command, CommandFactory};
 use roadstead_client::WriteMetrics;
+use roadstead_controller::metrics::described_metrics;
 use roadstead_controller::views::GAUGES;
-use roadstead_controller::workloads::described_metrics;
 use roadstead_model::supported_config;
 use serde_json::{Value, json};
 

@@ -1,16 +1,34 @@
-//! The controller as a state machine with no I/O.
+//! The controller, as a state machine that does no I/O. The crate has neither a client nor an async runtime.
+//!
+//! Start with [`machine`], and then read `reconcilers/pass.rs`, which runs the reconcilers in order:
+//!
+//! | Module | Reconciles |
+//! |---|---|
+//! | [`jobs`] | Jobs of every kind: creates their Workloads, starts them and stops them |
+//! | [`coverage`] | The pods of started jobs, so that none runs without quota |
+//! | [`multikueue`] | Worker clusters, and the offers and copies on them |
+//! | `provisioning` | ProvisioningRequests, which ask an autoscaler for nodes |
+//! | [`topology`] | Nodes, and the topology domain that each pod is sent to |
+//! | [`pilots`] | PilotPools |
+//! | [`workloads`] | Workloads. It owns the engine, and the [`config_cache`] of queues, flavors and fleets |
+//! | `queues` | The statuses of queues and cohorts |
+//! | [`usage`] | UsageRecords |
+//!
+//! [`views`] answers the visibility API and the metrics' gauges. No reconciler depends on it.
 
+pub mod conditions;
 pub mod config_cache;
 pub mod coverage;
 #[cfg(test)]
 mod faults;
+pub mod io;
 pub mod jobs;
-mod latencies;
 pub mod machine;
 pub mod metrics;
 pub mod multikueue;
 pub mod pilots;
 mod provisioning;
+mod queues;
 mod reconcilers;
 pub mod topology;
 pub mod usage;

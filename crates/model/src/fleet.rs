@@ -8,7 +8,7 @@ use roadstead_api::keys;
 use roadstead_api::kueue::{ClusterQueueStatus, MultiKueueConfigSpec, ResourceUsage};
 use roadstead_api::pod::TaintEffect;
 use roadstead_api::policy::{
-    ClusterAffinity, Dispatcher, FleetPolicySpec, OnWorkerLost, SHORTEST_LEASE, Scoring, Victims,
+    ClusterAffinity, FleetPolicySpec, OnWorkerLost, SHORTEST_LEASE, Scoring, Victims,
 };
 use roadstead_api::time::Duration;
 use roadstead_api::validation::is_dns_label;
@@ -21,6 +21,7 @@ use super::messages::{Reason, list};
 use super::queues::{binding_taints, labels, names, selector, taint};
 use super::resources::amount;
 use crate::cluster::Meta;
+use crate::dispatcher::DispatchStrategy;
 
 /// Each costs a watch for every kind of job.
 pub const MOST_NAMESPACES: usize = 100;
@@ -29,7 +30,7 @@ const COPIES_KEPT_FOR: SignedDuration = SignedDuration::from_hours(24);
 /// The settings of one fleet that bear on dispatch, with their defaults.
 #[derive(Clone, Copy)]
 pub struct FleetSettings {
-    pub dispatcher: Dispatcher,
+    pub dispatch: DispatchStrategy,
     pub on_lost: OnWorkerLost,
     pub lost_timeout: SignedDuration,
     pub fence_margin: SignedDuration,
@@ -43,7 +44,7 @@ impl FleetSettings {
         let set = |field: fn(&FleetPolicySpec) -> Option<Duration>| Some(field(policy?)?.0);
         let migrate_after = set(|it| it.migrate_after).unwrap_or(SignedDuration::from_mins(10));
         Self {
-            dispatcher: policy.and_then(|it| it.dispatcher).unwrap_or(config.dispatcher()),
+            dispatch: DispatchStrategy::new(policy, config),
             on_lost: policy.and_then(|it| it.on_worker_lost).unwrap_or_default(),
             lost_timeout: set(|it| it.worker_lost_timeout).unwrap_or(config.worker_lost_timeout()),
             fence_margin: set(|it| it.fence_margin).unwrap_or(SignedDuration::from_secs(30)),
@@ -76,7 +77,7 @@ pub fn fleet(
         preferences: policy.affinity.iter().map(preference).collect(),
         weights: weights(policy.scoring.unwrap_or_default()),
         fenced: terms.on_lost == OnWorkerLost::Fence,
-        by_bidding: terms.dispatcher != Dispatcher::Best,
+        by_bidding: terms.dispatch.workers_compete(),
         victims_anywhere: policy.preemption.unwrap_or_default().victims == Victims::AnyCluster,
     }
 }

@@ -4,6 +4,7 @@ pub mod cluster;
 pub mod cluster_constraints;
 pub mod config;
 pub mod dependencies;
+pub mod dispatcher;
 pub mod documents;
 pub mod effective_requests;
 pub mod fleet;

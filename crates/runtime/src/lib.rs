@@ -10,6 +10,7 @@ mod pilot_pods;
 pub mod server;
 mod servers;
 mod takeover;
+mod tasks;
 mod webhook_registrar;
 pub mod workers;
 
@@ -23,7 +24,6 @@ use roadstead_api::keys;
 use roadstead_api::validation::is_dns_label;
 use roadstead_client::{Client, ConnectError, Elector, Pace, WriteMetrics};
 use roadstead_controller::machine::Machine;
-use roadstead_controller::workloads::Routes;
 use roadstead_model::cluster::{ApiError, Key, Kind, Meta, Now};
 use serde_json::Value;
 use tokio::runtime::Handle;
@@ -145,14 +145,15 @@ impl Controller {
         servers.serve_metrics(Metrics { guard: Some(for_servers.clone()), ..metrics }.routes())?;
         let issuer = Issuer::of(config, *local, &client);
         let (renewals, certificates) = watch::channel(issuer.current().await.map_err(unusable)?);
-        let (routes, (scope, scopes)) = (Routes::default(), watch::channel(None));
+        let ((route_sender, routes), (scope, scopes)) =
+            (watch::channel(Arc::default()), watch::channel(None));
         let (forewarn, forewarnings) = mpsc::channel(256);
         let (pod_questions, new_pods) = mpsc::channel(256);
         let webhooks = Webhooks {
             pod_questions,
             forewarnings: forewarn,
             scopes: scopes.clone(),
-            routes: routes.clone(),
+            routes,
             client: for_servers.clone(),
         };
         let registration = servers.serve_webhooks(webhooks, certificates.clone(), &client).await?;
@@ -169,17 +170,18 @@ impl Controller {
         crds::complete(&client).await?;
 
         let home = cluster_id(&client).await.map_err(during("identify the cluster"))?;
-        let machine = Machine::new(config, home, routes, &registry, Now::read())?;
+        let machine = Machine::new(config, home, &registry, Now::read())?;
         let (metrics, (promotion, promotions)) = (WriteMetrics::register(&registry)?, watch::channel(None));
         let as_leader = client.clone().guarded_by(self.elects().then(|| elector.guard()));
         let (means, keeper) = self.reach_out(&mut servers, &as_leader, switchboard, &metrics)?;
         let (restore, restores) = watch::channel(());
         let surroundings = LoopChannels {
-            means: means.into(),
+            connector: means.into(),
+            routes: route_sender,
             metrics,
             pace: pace.clone(),
             scopes: scope,
-            questions,
+            queries: questions,
             new_pods,
             promotions,
             restores: restore,

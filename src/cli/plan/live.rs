@@ -3,9 +3,9 @@
 use anyhow::{Context, anyhow};
 use roadstead_api::keys;
 use roadstead_api::visibility::{QueuedKind, Snapshot};
+use roadstead_controller::config_cache::ConfigCache;
 use roadstead_controller::multikueue::described;
 use roadstead_controller::topology::Topology;
-use roadstead_controller::workloads::ConfigCache;
 use roadstead_model::cluster::{Kind, Object, Source};
 use roadstead_offline::manifests::Manifests;
 use roadstead_offline::plan::Workers;

@@ -8,7 +8,8 @@ use roadstead_model::cluster::Key;
 use roadstead_model::messages::Reason;
 
 use super::pod::{Gated, PodRequest};
-use crate::workloads::{Allowance, ConfigCache, JobReport, Workload};
+use crate::config_cache::ConfigCache;
+use crate::workloads::{Allowance, JobReport, Workload};
 
 #[derive(Default)]
 pub struct PodSetPods {
@@ -62,7 +63,7 @@ impl Terms<'_> {
             return Ok(());
         }
         let workload = self.workload.filter(|it| lets_pods_start(it)).ok_or(Uncovered::NotAdmitted)?;
-        let allowance = self.cache.allowance(workload, &pod.pod_set).ok_or(Uncovered::NotAdmitted)?;
+        let allowance = Allowance::of(workload, &pod.pod_set, self.cache).ok_or(Uncovered::NotAdmitted)?;
         // A job that had its claims when it was admitted is one that Kueue or an earlier release started.
         let was_admitted_with_claims = || {
             workload

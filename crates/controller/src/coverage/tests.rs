@@ -1,10 +1,8 @@
-use prometheus::Registry;
 use roadstead_model::cluster::{IoEvent, Notification, Now, Object, WatchEvent};
 use serde_json::value::to_raw_value;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::workloads::Routes;
 
 /// The pods of a Workload that was admitted with two, as its watch reports them.
 struct Watched {
@@ -33,7 +31,7 @@ fn pod(name: &str, second: u8) -> Value {
 
 impl Watched {
     fn new() -> Self {
-        let (config, now, mut work_queue) = (Configuration::default(), Now::read(), WorkQueue::default());
+        let (config, now, work_queue) = (Configuration::default(), Now::read(), WorkQueue::default());
         let holding =
             |type_| json!({"type": type_, "status": "True", "reason": type_, "lastTransitionTime": now.time});
         let workload = json!({
@@ -44,8 +42,9 @@ impl Watched {
                 "conditions": [holding("QuotaReserved"), holding("Admitted")],
             },
         });
-        let mut scheduler = Scheduler::new(&config, Routes::default(), &Registry::new()).unwrap();
-        scheduler.observe(Kind::WORKLOAD, put(&workload), now.time, &mut work_queue).unwrap();
+        let mut scheduler = Scheduler::new(&config);
+        let workload = put(&workload).into_object().unwrap().into_stored().ok();
+        scheduler.observe_workload(Key::new("team", "job"), workload);
         let link = Connection::open([Coverage::source(&config)], now);
         Self { link, scheduler, coverage: Coverage::default(), work_queue, now }
     }

@@ -11,8 +11,9 @@ use roadstead_model::resources::raise;
 use super::child::{Child, Readiness};
 use super::pod::Pod;
 use super::pod_set::{PodSetPods, Terms, Uncovered};
+use crate::config_cache::ConfigCache;
 use crate::workloads::{
-    ConfigCache, JobReport, PodReport, STATUS_MANAGER, TIME_TO_STOP, Workload, after, forced_stop_at,
+    Allowance, JobReport, PodReport, STATUS_MANAGER, TIME_TO_STOP, Workload, after, forced_stop_at,
 };
 
 /// How long pods may outlive their job before anything is said or done. The garbage collector or the job's operator
@@ -154,7 +155,7 @@ impl WorkloadPods {
             ..PodReport::default()
         };
         for pod_set in &self.pod_sets {
-            let Some(allowance) = cache.allowance(workload, &pod_set.name) else { continue };
+            let Some(allowance) = Allowance::of(workload, &pod_set.name, cache) else { continue };
             let used = pod_set.used();
             report
                 .running
@@ -175,7 +176,7 @@ impl WorkloadPods {
             }
         }
         for ((_, pod_set), wanted) in self.wanted_by_children() {
-            if wanted > 0 && cache.allowance(workload, pod_set).is_some() {
+            if wanted > 0 && Allowance::of(workload, pod_set, cache).is_some() {
                 let running = report.running.entry(pod_set.into()).or_default();
                 *running = wanted.max(*running);
             }
@@ -239,7 +240,7 @@ fn excess(
     Context { terms: Terms { workload, cache, .. }, pods, .. }: &Context,
 ) -> Vec<Key> {
     let Some(workload) = workload.filter(|it| it.status.reservation().is_some()) else { return Vec::new() };
-    let allowed = cache.allowance(workload, &pod_set.name).map_or(0, |it| it.pods);
+    let allowed = Allowance::of(workload, &pod_set.name, cache).map_or(0, |it| it.pods);
     if pod_set.running.len() <= allowed {
         return Vec::new();
     }

@@ -3,13 +3,12 @@
 use std::time::Duration;
 
 use prometheus::Registry;
-use roadstead_model::cluster::IoEvent;
+use roadstead_model::cluster::{IoEvent, Key};
 
 use super::network::Connection;
 use super::world::{CLUSTERS, Event, MANAGER, World};
-use crate::machine::{Machine, Outcome};
-use crate::multikueue::{WorkerNews, WorkerOrder, WorkerSignal};
-use crate::workloads::Routes;
+use crate::io::{Command, Input, WorkerConnection, WorkerEvent};
+use crate::machine::Machine;
 
 /// The longest that a standby takes to get the Lease.
 const FAILOVER_MILLIS: u64 = 15_000;
@@ -41,10 +40,10 @@ impl<'a> World<'a> {
     /// It leads unless another is there first.
     pub fn start_process(&mut self, cluster: usize) {
         let (name, now, number) = (CLUSTERS[cluster].into(), self.clock(cluster), self.processes.len());
-        let mut machine = Machine::new(self.config, name, Routes::default(), &Registry::new(), now).unwrap();
+        let mut machine = Machine::new(self.config, name, &Registry::new(), now).unwrap();
         let leads = self.find_process(cluster, true).or(self.find_process(cluster, false)).is_none();
         if leads {
-            machine.promote(false);
+            machine.handle(Input::Elected { catch_up: false }, now);
         }
         self.processes.push(Some(Process {
             machine,
@@ -68,9 +67,10 @@ impl<'a> World<'a> {
 
     pub fn elect(&mut self, cluster: usize) {
         let Some(number) = self.find_process(cluster, false).filter(|_| !self.is_up(cluster)) else { return };
+        let now = self.clock(cluster);
         let process = self.processes[number].as_mut().unwrap();
         process.leads = true;
-        process.machine.promote(true);
+        process.machine.handle(Input::Elected { catch_up: true }, now);
         self.audit.count("a new leader", number);
         self.step_in(number, Duration::ZERO);
     }
@@ -96,35 +96,43 @@ impl<'a> World<'a> {
             self.say(cluster, || "loads afresh".into());
             self.hang_up(number);
             process =
-                Process { machine: process.machine.afresh(now), home: self.connections.len(), ..process };
+                Process { machine: process.machine.reload(now), home: self.connections.len(), ..process };
             self.connections.push(Connection::new(number, cluster, cluster, None));
         }
-        let (home, Outcome { at_home, on_workers, wake_at, .. }) = (process.home, process.machine.step(now));
+        let (home, commands) = (process.home, process.machine.step(now));
+        let wake_at = process.machine.wake_at(now);
         self.processes[number] = Some(Process { steps_at: None, ..process });
-        self.carry_out(home, at_home);
-        for order in on_workers {
-            self.reach_worker(number, order);
+        for command in commands {
+            self.execute(number, home, command);
         }
         if let Some(at) = wake_at {
             self.step_in(number, at.saturating_duration_since(now.steady) + Duration::from_millis(1));
         }
     }
 
-    fn reach_worker(&mut self, process: usize, order: WorkerOrder) {
-        let (WorkerOrder::Dial { cluster, .. }
-        | WorkerOrder::HangUp(cluster)
-        | WorkerOrder::Relay(cluster, _)) = &order;
-        let server = CLUSTERS.iter().position(|name| *name == cluster.name()).unwrap();
-        let open =
-            self.connections.iter().position(|it| it.open && (it.process, it.server) == (process, server));
-        match order {
-            WorkerOrder::Dial { cluster, link, .. } => {
-                self.connections.push(Connection::new(process, MANAGER, server, Some((cluster, link))))
+    /// The simulator runs no background tasks and no webhooks.
+    fn execute(&mut self, process: usize, home: usize, command: Command) {
+        let server = |cluster: &Key| CLUSTERS.iter().position(|name| *name == cluster.name()).unwrap();
+        let open = |cluster| {
+            self.connections
+                .iter()
+                .position(|it| it.open && (it.process, it.server) == (process, server(cluster)))
+        };
+        match command {
+            Command::Home(commands) => self.carry_out(home, commands),
+            Command::Worker(cluster, commands) => {
+                open(&cluster).map_or((), |connection| self.carry_out(connection, commands))
             }
-            WorkerOrder::HangUp(_) => {
-                open.into_iter().for_each(|connection| self.connections[connection].open = false)
+            Command::Connect(WorkerConnection { cluster, id }, _) => self.connections.push(Connection::new(
+                process,
+                MANAGER,
+                server(&cluster),
+                Some((cluster, id)),
+            )),
+            Command::Disconnect(cluster) => {
+                open(&cluster).into_iter().for_each(|connection| self.connections[connection].open = false)
             }
-            WorkerOrder::Relay(_, orders) => open.map_or((), |connection| self.carry_out(connection, orders)),
+            Command::Run(_) | Command::PublishRoutes(_) | Command::PublishScope(_) => {}
         }
     }
 
@@ -134,12 +142,11 @@ impl<'a> World<'a> {
         };
         let now = self.clock(host);
         let machine = &mut self.processes[process].as_mut().unwrap().machine;
-        match worker.clone() {
-            Some((cluster, link)) => {
-                machine.hear_worker(WorkerSignal { cluster, link, news: WorkerNews::Signal(signal) }, now)
-            }
-            None => machine.hear(signal, now),
-        }
+        let input = match worker.clone() {
+            Some((cluster, id)) => Input::Worker(WorkerConnection { cluster, id }, WorkerEvent::Io(signal)),
+            None => Input::Home(signal),
+        };
+        machine.handle(input, now);
         let busy = self.up_to(5);
         self.step_in(process, busy);
     }

@@ -158,7 +158,7 @@ impl<'a> World<'a> {
         }
         for cluster in CLUSTERS[1..].iter().map(|name| Key::global(name)) {
             let view = self.leader(MANAGER).and_then(|it| it.machine.view(now));
-            let strays = Vec::from_iter(view.iter().flat_map(|it| it.fleet.strays(&cluster, now)));
+            let strays = Vec::from_iter(view.iter().flat_map(|it| it.state.multikueue.strays(&cluster, now)));
             strays.iter().for_each(|it| self.audit.stray(&it.metadata.name));
             let ids = Vec::from_iter(strays.iter().map(|it| it.id.as_str())).join(",");
             let patch = json!({"metadata": {"annotations": {keys::DELETE_STRAYS: ids}}});

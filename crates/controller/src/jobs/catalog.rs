@@ -9,11 +9,13 @@ use roadstead_api::job_kind::JobKindSpec;
 use roadstead_api::kueue::{self, ActiveStatus};
 use roadstead_api::policy;
 use roadstead_api::validation::Validate;
-use roadstead_model::cluster::{Access, Change, Key, Kind, Lane, Owner, Source, Stored, WorkQueue, Write};
+use roadstead_model::cluster::{
+    Access, Change, Invalidation, Key, Kind, Lane, Owner, Source, Stored, WorkQueue, Write,
+};
 use roadstead_model::messages::{Reason, excerpt};
 
 use super::{KindRef, kinds};
-use crate::workloads::{active_condition, in_use_finalizer};
+use crate::conditions::{active_condition, in_use_finalizer};
 
 pub struct Catalog {
     built_in: Vec<KindRef>,
@@ -25,7 +27,6 @@ pub struct Catalog {
     /// The kinds whose jobs are watched, as of the last `refresh`.
     followed: BTreeMap<Kind, KindRef>,
     access: BTreeMap<Kind, Access>,
-    stale: bool,
 }
 
 struct Declaration {
@@ -52,7 +53,7 @@ impl Catalog {
         let (declared, definitions, followed, access) = Default::default();
         let named = config.multi_kueue.external_frameworks.iter().filter_map(|it| it.name.as_ref());
         let external = named.filter_map(kinds::external::described).collect();
-        Self { built_in, external, declared, definitions, followed, access, stale: true }
+        Self { built_in, external, declared, definitions, followed, access }
     }
 
     pub fn sources() -> [Source; 2] {
@@ -61,7 +62,7 @@ impl Catalog {
 
     pub fn observe(&mut self, kind: Kind, change: Change, work_queue: &mut WorkQueue) -> Result<(), String> {
         let key = change.key().clone();
-        self.stale = true;
+        work_queue.invalidate(Invalidation::JobKinds);
         match (kind, change.into_object()) {
             (Kind::CRD, Some(_)) => drop(self.definitions.insert(key.clone())),
             (Kind::CRD, None) => drop(self.definitions.remove(&key)),
@@ -120,9 +121,8 @@ impl Catalog {
         self.kinds().any(|kind| job.is_a(kind.kind()) && !self.is_defined(kind.kind()))
     }
 
-    /// What has to be watched anew, if anything may have changed since the last call.
-    pub fn refresh(&mut self) -> Option<WatchDiff> {
-        std::mem::take(&mut self.stale).then_some(())?;
+    /// Returns the watches that have to start or stop, for the kinds that there are now.
+    pub fn refresh(&mut self) -> WatchDiff {
         let wanted: BTreeMap<_, _> = self
             .kinds()
             .chain(self.external())
@@ -138,7 +138,7 @@ impl Catalog {
         let added = lacking(&wanted, &self.followed);
         self.access.retain(|kind, _| !dropped.contains(kind));
         self.followed = wanted;
-        Some(WatchDiff { dropped, added })
+        WatchDiff { dropped, added }
     }
 
     pub fn watched(&self, kind: Kind) -> Option<&KindRef> {
@@ -186,7 +186,7 @@ impl Catalog {
     }
 
     /// A JobKind cannot be deleted from under unfinished jobs, whose quota would never be freed.
-    pub fn declaration_write(
+    pub fn job_kind_write(
         &self,
         key: &Key,
         has_jobs: impl Fn(Kind) -> bool,

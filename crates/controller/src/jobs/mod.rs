@@ -120,7 +120,7 @@ impl Jobs {
         }
         let Some(job_kind) = self.catalog.watched(kind) else {
             work_queue.extend(self.warnings.jobs());
-            return self.priorities.observe(kind, change);
+            return self.priorities.observe(kind, change, work_queue);
         };
         let object = change.key().of(kind);
         let new = change.into_object().map(|object| Job::read(job_kind, object)).transpose()?.flatten();
@@ -148,15 +148,15 @@ impl Jobs {
     }
 
     /// Forgets the jobs of kinds that are no longer watched, or that have to be read again.
-    pub fn refresh_kinds(&mut self, work_queue: &mut WorkQueue) -> Option<WatchDiff> {
-        let turnover = self.catalog.refresh()?;
-        for kind in &turnover.dropped {
+    pub fn refresh_kinds(&mut self, work_queue: &mut WorkQueue) -> WatchDiff {
+        let diff = self.catalog.refresh();
+        for kind in &diff.dropped {
             let jobs: Vec<_> = self.store.of_kind(*kind).map(Job::object).collect();
             for job in jobs {
                 self.put(job, None, work_queue);
             }
         }
-        Some(turnover)
+        diff
     }
 
     /// Hears whether a kind can be listed. Only then can a Workload be known to have lost its job.
@@ -411,12 +411,8 @@ impl Jobs {
     }
 
     /// The next write to a JobKind.
-    pub fn declaration_write(&self, key: &Key, now: Timestamp) -> Option<Write> {
-        self.catalog.declaration_write(
-            key,
-            |kind| self.store.of_kind(kind).any(|job| job.ended.is_none()),
-            now,
-        )
+    pub fn job_kind_write(&self, key: &Key, now: Timestamp) -> Option<Write> {
+        self.catalog.job_kind_write(key, |kind| self.store.of_kind(kind).any(|job| job.ended.is_none()), now)
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use roadstead_api::keys;
 use roadstead_api::kueue::PriorityClassRef;
-use roadstead_model::cluster::{Change, Key, Kind, Lane, WorkQueue, Write};
+use roadstead_model::cluster::{Change, Invalidation, Key, Kind, Lane, WorkQueue, Write};
 use roadstead_model::messages::Reason;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -16,8 +16,7 @@ use crate::workloads::{Scheduler, Workload};
 pub struct Priorities {
     of_workloads: BTreeMap<Key, Class>,
     of_pods: BTreeMap<Key, Class>,
-    /// The workload classes whose value is news since `refresh`.
-    revalued: BTreeSet<Key>,
+
     /// The Workloads that have yet to take up such a value. A priority that is edited on a Workload alone
     /// differs from its class too, and is left be until then. After a restart every value is news, and only
     /// the annotation on the Workloads that we make tells the two apart.
@@ -37,7 +36,7 @@ pub type Priority = (Option<PriorityClassRef>, i32);
 impl Priorities {
     pub const KINDS: [Kind; 2] = [Kind::WORKLOAD_PRIORITY, Kind::POD_PRIORITY];
 
-    pub fn observe(&mut self, kind: Kind, change: Change) -> Result<(), String> {
+    pub fn observe(&mut self, kind: Kind, change: Change, work_queue: &mut WorkQueue) -> Result<(), String> {
         let classes =
             if kind == Kind::WORKLOAD_PRIORITY { &mut self.of_workloads } else { &mut self.of_pods };
         let key = change.key().clone();
@@ -48,17 +47,16 @@ impl Priorities {
         if kind == Kind::WORKLOAD_PRIORITY
             && classes.get(&key).map(|new| new.value) != old.map(|old| old.value)
         {
-            self.revalued.insert(key);
+            if key.name() == keys::DEFAULT_PRIORITY_CLASS {
+                work_queue.invalidate(Invalidation::QueueRoutes);
+            }
+            work_queue.invalidate(Invalidation::PriorityClass(key));
         }
         Ok(())
     }
 
     /// Touches the Workloads whose class has a new value.
-    pub fn refresh(&mut self, scheduler: &Scheduler, work_queue: &mut WorkQueue) {
-        let revalued = std::mem::take(&mut self.revalued);
-        if revalued.is_empty() {
-            return;
-        }
+    pub fn refresh(&mut self, revalued: &BTreeSet<Key>, scheduler: &Scheduler, work_queue: &mut WorkQueue) {
         for workload in scheduler.workloads() {
             let class = workload.spec.priority_class_ref.as_ref();
             if class.is_some_and(|class| revalued.contains(class.name.as_str()))

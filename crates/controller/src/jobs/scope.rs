@@ -11,7 +11,7 @@ use roadstead_model::cluster::{Kind, Source};
 use super::kinds::{self, pod};
 use super::webhook::unsupported::Unsupported;
 use super::{Catalog, KindRef};
-use crate::workloads::ConfigCache;
+use crate::config_cache::ConfigCache;
 
 /// The kinds that are queued through their pods, each with its framework.
 pub const PARENTS: [(Kind, &str); 2] = [(Kind::DEPLOYMENT, DEPLOYMENTS), (Kind::STATEFUL_SET, STATEFUL_SETS)];

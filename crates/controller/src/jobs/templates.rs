@@ -15,7 +15,8 @@ use super::additions::Additions;
 use super::json::{entry, remove, remove_entry, set};
 use super::kind::{JobKind, PodSetAt};
 use super::topology;
-use crate::workloads::{ConfigCache, Workload};
+use crate::config_cache::ConfigCache;
+use crate::workloads::{Allowance, Workload};
 
 pub const LABELS: &str = "/metadata/labels";
 pub const ANNOTATIONS: &str = "/metadata/annotations";
@@ -194,7 +195,7 @@ fn admitted_request(pod_set: &str, workload: &Workload, cache: &ConfigCache) -> 
     observed.into_iter().for_each(|observed| raise(&mut request, observed));
     let mut entries =
         BTreeMap::from_iter(request.iter().map(|(name, amount)| (name.as_str(), amount.to_string())));
-    entries.extend(cache.allowance(workload, pod_set)?.uncharged().map(|name| (name, String::new())));
+    entries.extend(Allowance::of(workload, pod_set, cache)?.uncharged().map(|name| (name, String::new())));
     Some(Vec::from_iter(entries.iter().map(|(resource, amount)| format!("{resource}={amount}"))).join(","))
 }
 

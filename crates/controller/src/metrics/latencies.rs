@@ -4,11 +4,12 @@ use jiff::Timestamp;
 use prometheus::{DEFAULT_BUCKETS, HistogramVec, exponential_buckets};
 use roadstead_api::keys;
 use roadstead_api::kueue::condition::ADMITTED;
-use roadstead_model::cluster::{Key, Kind};
 
 use super::QUEUE;
 use super::series::Families;
-use crate::workloads::Scheduler;
+use crate::config_cache::ConfigCache;
+use crate::jobs::Job;
+use crate::workloads::Workload;
 
 pub struct Latencies {
     creation: HistogramVec,
@@ -32,28 +33,21 @@ impl Latencies {
             )?,
         })
     }
+
+    pub fn time_creation(&self, workload: &Workload, job: &Job) {
+        let histogram = self.creation.with_label_values(&[job.kind.kind().name]);
+        histogram.observe(seconds(job.meta.created, workload.meta.created));
+    }
+
+    pub fn time_gate_removal(&self, workload: &Workload, gate: &str, cache: &ConfigCache, now: Timestamp) {
+        let queue = cache.queue_of(workload).filter(|queue| cache.cluster_queues.contains_key(*queue));
+        if let Some((queue, admitted)) = queue.zip(workload.status.conditions.holding(ADMITTED)) {
+            let labels = [gate, queue, &workload.meta.annotation_is_true(keys::IS_GROUP).to_string()];
+            self.gate_removal.with_label_values(&labels).observe(seconds(admitted.last_transition_time, now));
+        }
+    }
 }
 
 fn seconds(from: impl Into<Timestamp>, to: impl Into<Timestamp>) -> f64 {
     to.into().duration_since(from.into()).as_secs_f64().max(0.0)
-}
-
-impl Scheduler {
-    pub fn time_creation(&self, workload: &Key, job_kind: Kind, job_created: Timestamp) {
-        if let Some(workload) = self.workload(workload).filter(|_| self.has_started) {
-            let histogram = self.metrics.latencies.creation.with_label_values(&[job_kind.name]);
-            histogram.observe(seconds(job_created, workload.meta.created));
-        }
-    }
-
-    pub fn time_gate_removal(&self, workload: &Key, gate: &str, now: Timestamp) {
-        let Some(workload) = self.workload(workload).filter(|_| self.has_started) else { return };
-        let queue =
-            self.cache.queue_of(workload).filter(|queue| self.cache.cluster_queues.contains_key(*queue));
-        if let Some((queue, admitted)) = queue.zip(workload.status.conditions.holding(ADMITTED)) {
-            let labels = [gate, queue, &workload.meta.annotation_is_true(keys::IS_GROUP).to_string()];
-            let histogram = self.metrics.latencies.gate_removal.with_label_values(&labels);
-            histogram.observe(seconds(admitted.last_transition_time, now));
-        }
-    }
 }

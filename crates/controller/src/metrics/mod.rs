@@ -11,15 +11,16 @@ use prometheus::{DEFAULT_BUCKETS, HistogramVec, IntCounterVec, Registry};
 use roadstead_api::config::{Configuration, CustomLabel, LocalQueueMetrics, SourceKind};
 use roadstead_api::kueue::condition::{ADMITTED, EVICTED, FINISHED, PODS_READY, QUOTA_RESERVED, REQUEUED};
 use roadstead_api::meta::Condition;
-use roadstead_engine::{Engine, Outcome};
+use roadstead_engine::Engine;
 use roadstead_model::cluster::Key;
 use roadstead_model::queues::{custom_value, has_metrics};
 
 use self::latencies::Latencies;
 use self::series::Families;
 pub use self::series::metric_options;
+use crate::config_cache::ConfigCache;
 use crate::workloads::deadlines::{PODS_READY_TIMEOUT, WAIT_FOR_START};
-use crate::workloads::{ConfigCache, Workload};
+use crate::workloads::{Decision, Workload};
 
 const QUEUE: &str = "cluster_queue";
 const CLASS: &str = "priority_class";
@@ -32,7 +33,7 @@ const CAUSE: [&str; 2] = ["reason", "underlying_cause"];
 
 pub struct Metrics {
     families: Families,
-    in_doubt: bool,
+
     local_queues: LocalQueueMetrics,
     /// Those that are read from Workloads.
     custom_labels: Vec<CustomLabel>,
@@ -40,7 +41,7 @@ pub struct Metrics {
     by_local_queue: Progress,
     evictions: Evictions,
     dispatch: Dispatch,
-    latencies: Latencies,
+    pub latencies: Latencies,
     admitted_under: IntCounterVec,
     attempts: IntCounterVec,
     attempt_time: HistogramVec,
@@ -314,7 +315,6 @@ impl Metrics {
                 DEFAULT_BUCKETS.to_vec(),
             )?,
             families,
-            in_doubt: false,
         })
     }
 
@@ -347,32 +347,23 @@ impl Metrics {
         }
     }
 
-    pub fn count_preemption(&self, preempting_queue: &str, reason: &str) {
-        self.evictions.preempted.with_label_values(&[preempting_queue, reason]).inc();
-    }
-
-    /// Times a run of the engine, if that had anything to look at.
-    pub fn attempt(&self, decide: impl FnOnce() -> Outcome) -> Outcome {
+    /// Counts the preemptions of a decision, and times the decision if the engine had anything to look at.
+    pub fn record_decision(&self, decide: impl FnOnce() -> Decision) -> Decision {
         let started = std::time::Instant::now();
-        let outcome = decide();
-        if !outcome.queues.is_empty() {
-            let result = [if outcome.reservations.is_empty() { "inadmissible" } else { "success" }];
+        let decision = decide();
+        if !decision.outcome.queues.is_empty() {
+            let result = [if decision.has_reserved { "success" } else { "inadmissible" }];
             self.attempts.with_label_values(&result).inc();
             self.attempt_time.with_label_values(&result).observe(started.elapsed().as_secs_f64());
         }
-        outcome
-    }
-
-    /// Notes that something which has series may have gone.
-    pub fn doubt(&mut self) {
-        self.in_doubt = true;
+        for (queue, reason) in &decision.evictions {
+            self.evictions.preempted.with_label_values(&[&**queue, reason]).inc();
+        }
+        decision
     }
 
     /// Drops the series of all that has gone. It looks at each, so one call serves a whole batch of changes.
-    pub fn prune(&mut self, cache: &ConfigCache, engine: &Engine) {
-        if !std::mem::take(&mut self.in_doubt) {
-            return;
-        }
+    pub fn prune(&self, cache: &ConfigCache, engine: &Engine) {
         let of_queues = cache.cluster_queues.values().map(|it| &it.spec.cohort_name);
         let parents = cache.cohorts.values().map(|it| &it.spec.parent_name);
         let named: HashSet<_> = of_queues.chain(parents).filter_map(Option::as_deref).collect();

@@ -94,7 +94,7 @@ impl MultiKueue {
     ) -> Option<Search> {
         let is_open = spec.active && !meta.deleting && !status.is_finished() && status.placed_on().is_none();
         let cache = home.scheduler.cache();
-        let fleet = cache.fleets.get(is_open.then(|| cache.fleet_for(workload))??)?;
+        let fleet = cache.fleets.configs.get(is_open.then(|| cache.fleet_for(workload))??)?;
         let workers =
             fleet.spec.clusters.iter().filter_map(|name| self.registry.workers.get_key_value(name.as_str()));
         let workers = workers.filter(|(cluster, _)| self.registry.cordon(cluster) != Some(Cordon::Lost));

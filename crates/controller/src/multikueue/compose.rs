@@ -86,7 +86,7 @@ impl<'a> Copies<'a, '_> {
         let ours = [&at_home, &queue].map(|key| cache.local_queues.get(key));
         let is_home = ours.into_iter().flatten().any(|it| self.worker.cache.has_local_queue(&it.meta));
         let settings =
-            cache.fleet_for(workload).and_then(|it| cache.cluster_settings(it, self.cluster.name()));
+            cache.fleet_for(workload).and_then(|it| cache.fleets.cluster_settings(it, self.cluster.name()));
         Entry { queue, is_home, is_renamed: is_home || settings.is_some_and(|it| it.rename_copies) }
     }
 
@@ -122,7 +122,7 @@ impl<'a> Copies<'a, '_> {
 
     fn overrides(&self, workload: &Workload) -> Vec<&'a Override> {
         let (cache, engine) = (self.home.scheduler.cache(), self.home.scheduler.engine());
-        let policy = cache.fleet_for(workload).and_then(|fleet| cache.policy(fleet));
+        let policy = cache.fleet_for(workload).and_then(|fleet| cache.fleets.policy(fleet));
         let Some((policy, worker)) = policy.zip(engine.worker(self.cluster.name())) else {
             return Vec::new();
         };

@@ -11,8 +11,9 @@ use super::attempt::{Delivery, WritePolicy};
 use super::identity::{AttemptId, Identity};
 use super::strays::DeletedWorkloads;
 use super::worker::View;
+use crate::config_cache::ConfigCache;
 use crate::jobs::Job;
-use crate::workloads::{ConfigCache, Workload};
+use crate::workloads::Workload;
 
 /// One that is offered before it has quota has no other checks.
 pub fn passed_other_checks(Workload { status, .. }: &Workload, cache: &ConfigCache) -> bool {

@@ -6,8 +6,9 @@ use roadstead_model::cluster::{Key, Kind, Now, Owner, WorkQueue};
 use super::attempt::{Attempt, DependencyState};
 use super::copies::is_leaving;
 use super::prefilter::needs;
-use super::tasks::{DependencySync, Errand};
+use super::tasks::DependencySync;
 use super::{ManagerView, MultiKueue};
+use crate::io::Task;
 use crate::workloads::Workload;
 
 impl MultiKueue {
@@ -23,7 +24,7 @@ impl MultiKueue {
             consignment.offer.uid.clone(),
             if is_empty { DependencyState::Synced } else { DependencyState::Syncing },
         ));
-        self.errands.extend((!is_empty).then_some(Errand::Deliver(consignment)));
+        self.tasks.extend((!is_empty).then_some(Task::SyncDependencies(consignment)));
     }
 
     fn consignment(
@@ -53,7 +54,7 @@ impl MultiKueue {
         })
     }
 
-    pub(super) fn delivered(
+    pub fn dependencies_synced(
         &mut self,
         DependencySync { workload, offer, .. }: DependencySync,
         outcome: Result<(), String>,

@@ -3,8 +3,7 @@
 use std::time::Instant;
 
 use jiff::SignedDuration;
-use roadstead_api::policy::Dispatcher;
-use roadstead_model::cluster::{Key, Kind, KubeEvent, Now, WorkQueue};
+use roadstead_model::cluster::{Key, Kind, KubeEvent, Now, WorkQueue, Writer};
 use roadstead_model::fleet::{Cordon, FleetSettings};
 
 use super::attempt::{Attempt, Feedback, Limits, Observation, Progress, Rejection, RemoteState};
@@ -13,50 +12,49 @@ use super::migration::MigrationDue;
 use super::strays::has_job;
 use super::worker::{View, Worker};
 use super::{ManagerView, MultiKueue};
-use crate::jobs::{Job, Jobs};
-use crate::workloads::{AttemptState, JobReport, OfferRef, Scheduler, Workload, job_kind};
+use crate::jobs::Job;
+use crate::workloads::{AttemptState, JobReport, OfferOutcome, OfferRef, Scheduler, Workload, job_kind};
 
 impl MultiKueue {
-    /// Judges a touched Workload's attempts, and has its copies looked at. Returns any news for its job.
-    pub fn review_workload(
+    /// Evaluates a Workload's attempts, and enqueues its offers and copies on their workers. Returns the workers' new
+    /// answers, for the engine.
+    pub fn review_attempts(
         &mut self,
         (key, job): (&Key, &JobReport),
-        scheduler: &mut Scheduler,
-        jobs: &Jobs,
+        home: ManagerView,
+        writer: &mut Writer,
         now: Now,
         work_queue: &mut WorkQueue,
-    ) -> Option<KubeEvent> {
-        let mut attempts = self.resume(key, scheduler, work_queue);
-        let mut note = None;
-        self.ranks.review(
-            key,
-            job.constraints().and_then(|it| it.spread.as_ref()),
-            ManagerView { scheduler, jobs },
-            work_queue,
-        );
+    ) -> Vec<(Key, OfferOutcome)> {
+        let (mut attempts, mut outcomes) = (self.resume(key, home.scheduler, work_queue), Vec::new());
+        self.ranks.review(key, job.constraints().and_then(|it| it.spread.as_ref()), home, work_queue);
         for attempt in &mut attempts {
-            self.consign(attempt, key, ManagerView { scheduler, jobs });
+            self.consign(attempt, key, home);
             let (cluster, had_lost_touch) = (attempt.cluster.clone(), attempt.has_lost_touch());
-            let subject = OfferRef { workload: key, job, cluster: &cluster, now: now.time };
-            let (feedback, due) = self.judge(attempt, subject, ManagerView { scheduler, jobs }, now)?;
+            let offer = OfferRef { workload: key, job, cluster: &cluster, now: now.time };
+            let (feedback, due) = self.judge(attempt, offer, home, now).unwrap_or_default();
             if let Some(at) = due {
                 work_queue.requeue_at(key.of(Kind::WORKLOAD), now.time_at(at));
             }
-            feedback.into_iter().for_each(|it| self.learn(it, subject, scheduler, now));
-            note = self.warn_of_lost_progress(attempt, key, ManagerView { scheduler, jobs }).or(note);
-            // Its MultiKueueCluster says why a drain does not end.
+            let outcome = feedback.and_then(|feedback| self.learn(feedback, offer, home.scheduler, now));
+            outcomes.extend(outcome.map(|outcome| (cluster.clone(), outcome)));
+            self.warn_of_lost_progress(attempt, key, home)
+                .into_iter()
+                .for_each(|event| writer.record_event(event));
+            // The MultiKueueCluster's status says why a drain does not end.
             work_queue.extend(
-                attempt
-                    .has_lost_touch()
-                    .then(|| cluster.of(Kind::MULTIKUEUE_CLUSTER))
-                    .filter(|_| !had_lost_touch),
+                (attempt.has_lost_touch() && !had_lost_touch).then(|| cluster.of(Kind::MULTIKUEUE_CLUSTER)),
             );
         }
         for (cluster, worker) in &mut self.registry.workers {
-            worker.touch_copies_of(key, jobs, attempts.iter().any(|attempt| attempt.cluster == *cluster));
+            worker.touch_copies_of(
+                key,
+                home.jobs,
+                attempts.iter().any(|attempt| attempt.cluster == *cluster),
+            );
         }
         self.attempts.extend((!attempts.is_empty()).then(|| (key.clone(), attempts)));
-        note
+        outcomes
     }
 
     /// The attempts that its status describes, each as far as it has come.
@@ -120,7 +118,7 @@ impl MultiKueue {
         );
         let fencing = limits.fenced.then(|| self.registry.fencing(subject.cluster, now));
         // An outside dispatcher may nominate any worker at all.
-        let is_unvetted = terms.dispatcher == Dispatcher::External && workload.status.placed_on().is_none();
+        let is_unvetted = terms.dispatch.is_external() && workload.status.placed_on().is_none();
         let obstacle = match &fencing {
             _ if cordon.is_some() => Some("is cordoned"),
             Some(Some(Err(_))) => Some("cannot fence its jobs"),
@@ -183,21 +181,28 @@ impl MultiKueue {
         })
     }
 
-    fn learn(&mut self, feedback: Feedback, subject: OfferRef, scheduler: &mut Scheduler, now: Now) {
-        let OfferRef { workload, cluster, .. } = subject;
+    /// Records what an attempt has shown of its worker, and returns the part of it that concerns the engine.
+    fn learn(
+        &mut self,
+        feedback: Feedback,
+        OfferRef { workload, cluster, .. }: OfferRef,
+        scheduler: &Scheduler,
+        now: Now,
+    ) -> Option<OfferOutcome> {
         match feedback {
-            Feedback::Accepted => scheduler.cluster_accepted(subject),
+            Feedback::Accepted => Some(OfferOutcome::Accepted),
             Feedback::Migrating => {
-                scheduler.workload(workload).into_iter().for_each(|it| self.migrations.begin(it, now.steady))
+                self.migrations.begin(scheduler.workload(workload)?, now.steady);
+                None
             }
             Feedback::Refused { refusal, alone, silent } => {
                 tracing::info!(%workload, %cluster, reason = &*refusal.reason, "moving on from a worker");
-                if let Some(Worker { liveness: pulse, .. }) =
+                if let Some(Worker { liveness, .. }) =
                     self.registry.workers.get_mut(cluster).filter(|_| silent)
                 {
-                    (pulse.silent_since, pulse.review_at) = (Some(now.steady), Some(now.steady));
+                    (liveness.silent_since, liveness.review_at) = (Some(now.steady), Some(now.steady));
                 }
-                scheduler.cluster_refused(subject, refusal, alone);
+                Some(OfferOutcome::Refused { refusal, alone })
             }
         }
     }

@@ -18,10 +18,8 @@ fn is_offered_to(cluster: &str, Workload { status, .. }: &Workload) -> bool {
 /// Whether others may be evicted for a Workload on this worker, by us or by the worker.
 fn may_evict_on((cluster, worker): (&str, &Worker), workload: &Workload, home: ManagerView) -> bool {
     let (Workload { meta, spec, .. }, cache) = (workload, home.scheduler.cache());
-    let is_in_fleet = || {
-        let fleet = cache.fleet_for(workload).and_then(|name| cache.fleets.get(name));
-        fleet.is_some_and(|it| it.spec.clusters.iter().any(|name| name == cluster))
-    };
+    let is_in_fleet =
+        || cache.fleet_for(workload).is_some_and(|fleet| cache.fleets.has_worker(fleet, cluster));
     // What it shows of its room may be out of date, so only its policy rules that out.
     let may_preempt = || {
         let entrance = local_queue_id(&cache.remote_queue(&meta.key.sibling(&spec.queue_name), cluster));

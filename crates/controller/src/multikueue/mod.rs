@@ -52,15 +52,16 @@ pub use self::registry::REQUESTS_FAIL;
 use self::registry::WorkerRegistry;
 use self::replicas::Ranks;
 pub use self::report::WorkerReport;
-pub use self::route::{Credentials, Route, TokenSource, WorkerNews, WorkerOrder, WorkerSignal};
+pub use self::route::{Credentials, Route, TokenSource};
 pub use self::status::{CORDONED, DRAINED, LOST, STRAY_JOBS, TAKES_JOBS, stray_advice};
 use self::strays::DeletedWorkloads;
-pub use self::tasks::{Errand, Tidings};
+use self::tasks::{PrefilterRequest, PrefilterResult};
 #[cfg(test)]
 pub use self::worker::UNBOUND_POD;
 pub use self::worker::{Described, described};
 use self::worker::{Rejections, View, Worker};
 use self::worker_sync::WorkerSummary;
+use crate::io::{Command, Task, WorkerConnection, WorkerEvent};
 use crate::jobs::{Job, Jobs, KindRef, kinds};
 use crate::workloads::Scheduler;
 
@@ -80,7 +81,7 @@ pub struct MultiKueue {
     migrations: Migrations,
     prefilter: Prefilter,
     ranks: Ranks,
-    errands: Vec<Errand>,
+    tasks: Vec<Task>,
 }
 
 /// The home cluster, as dispatch reads it.
@@ -105,7 +106,7 @@ impl MultiKueue {
             migrations: Migrations::default(),
             prefilter: Prefilter::default(),
             ranks: Ranks::default(),
-            errands: Vec::new(),
+            tasks: Vec::new(),
         }
     }
 
@@ -142,18 +143,19 @@ impl MultiKueue {
 
     pub fn receive(
         &mut self,
-        WorkerSignal { cluster, link, news }: WorkerSignal,
+        WorkerConnection { cluster, id }: WorkerConnection,
+        event: WorkerEvent,
         home: ManagerView,
         now: Now,
         work_queue: &mut WorkQueue,
     ) {
-        let Some(worker) = self.registry.workers.get_mut(&cluster).filter(|it| it.dial.number == link) else {
+        let Some(worker) = self.registry.workers.get_mut(&cluster).filter(|it| it.dial.number == id) else {
             return;
         };
-        match news {
-            WorkerNews::Outdated => worker.dial.route = None,
-            WorkerNews::Unusable(words) => worker.dial.unusable = Some(words),
-            WorkerNews::Signal(signal) => match worker.receive(signal, now) {
+        match event {
+            WorkerEvent::CredentialsOutdated => worker.dial.route = None,
+            WorkerEvent::Unusable(words) => worker.dial.unusable = Some(words),
+            WorkerEvent::Io(signal) => match worker.receive(signal, now) {
                 Some(Notification::Health(_) | Notification::Access) => {}
                 Some(Notification::Rewound) => worker.dial.route = None,
                 Some(Notification::DryRunPassed(object)) => {
@@ -179,11 +181,14 @@ impl MultiKueue {
         work_queue.enqueue(cluster.of(Kind::MULTIKUEUE_CLUSTER));
     }
 
-    pub fn hear(&mut self, tidings: Tidings, now: Now, work_queue: &mut WorkQueue) {
-        match tidings {
-            Tidings::Vetted(query, answer) => self.prefilter.hear(query, answer, now, work_queue),
-            Tidings::Delivered(consignment, outcome) => self.delivered(consignment, outcome, now, work_queue),
-        }
+    pub fn prefiltered(
+        &mut self,
+        request: PrefilterRequest,
+        result: PrefilterResult,
+        now: Now,
+        work_queue: &mut WorkQueue,
+    ) {
+        self.prefilter.hear(request, result, now, work_queue);
     }
 
     fn write_failed(
@@ -228,7 +233,7 @@ impl MultiKueue {
     }
 
     /// The next write at home to what describes a fleet, or follows from one.
-    pub fn declaration_write(
+    pub fn config_write(
         &self,
         ObjectRef { kind, key }: &ObjectRef,
         home @ ManagerView { scheduler, .. }: ManagerView,
@@ -278,8 +283,9 @@ impl MultiKueue {
         }
     }
 
-    pub fn take_orders(&mut self) -> Vec<WorkerOrder> {
-        self.registry.take_orders()
+    pub fn take_commands(&mut self, scheduler: &Scheduler, now: Now) -> Vec<Command> {
+        self.start_due_prefilters(scheduler, now);
+        self.registry.take_commands().into_iter().chain(self.tasks.drain(..).map(Command::Run)).collect()
     }
 
     pub fn wake_at(&self) -> Option<Instant> {

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::attempt::WritePolicy;
 use super::copies::Copies;
-use crate::workloads::Workload;
+use crate::workloads::{Allowance, Workload};
 
 impl Copies<'_, '_> {
     pub(super) fn update_offer(&self, offer: &Workload, write_policy: WritePolicy) -> Option<Write> {
@@ -31,7 +31,7 @@ impl Copies<'_, '_> {
         let allowance = home
             .meta
             .annotation_is_true(keys::GROUP_SERVING)
-            .then(|| self.home.scheduler.cache().allowance(home, &pod_set.name));
+            .then(|| Allowance::of(home, &pod_set.name, self.home.scheduler.cache()));
         let replicas = allowance??.pods.to_string();
         let offered = || offer.spec.pod_sets.first().map(|it| it.count.to_string());
         let told = offer.meta.annotation(keys::REPLICAS).map(String::from).or_else(offered)?;

@@ -1,16 +1,24 @@
 //! What is known of the offer and the copies of a Workload that has been placed.
 
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
 use roadstead_api::keys;
+use roadstead_api::kueue::condition::PODS_READY;
 use roadstead_api::policy::OnWorkerLost;
 use roadstead_engine::Berths;
 use roadstead_model::cluster::Key;
 use roadstead_model::fleet::Cordon;
+use roadstead_model::workload::WorkloadRequest;
 
 use super::adoption::Search;
 use super::attempt::{Attempt, Limits};
 use super::{ManagerView, MultiKueue};
+use crate::config_cache::ConfigCache;
 use crate::jobs::{Job, Remote};
-use crate::workloads::{AttemptState, CopyReport, Ending, JobReport, Workload};
+use crate::workloads::{
+    Allowance, AttemptState, CopyReport, Ending, JobReport, PodReport, Workload, has_just_started,
+};
 
 impl MultiKueue {
     pub fn copy_report(
@@ -49,8 +57,14 @@ impl MultiKueue {
         }
     }
 
-    /// Whether its one copy is ready, which the job at home may not show yet.
-    pub fn is_copy_ready(&self, workload: &Workload, home: ManagerView) -> bool {
+    /// Describes the pods of a Workload that is placed on a worker. Returns `None` for any other Workload.
+    pub fn pod_report(&self, workload: &Workload, home: ManagerView, now: Timestamp) -> Option<PodReport> {
+        let pods = pods_on_worker(workload, self.placed_offer(workload, home)?, home.scheduler.cache(), now);
+        Some(PodReport { are_ready: pods.are_ready || self.is_copy_ready(workload, home), ..pods })
+    }
+
+    /// True if the job's only copy is ready, which the job at home may not show yet.
+    fn is_copy_ready(&self, workload: &Workload, home: ManagerView) -> bool {
         let is_ready = |job| matches!(self.remote(job, home), Remote::Copy(it) if it.ended.is_some() || it.is_ready() && !it.suspended);
         workload.meta.controller.is_some() && home.jobs.owners(workload).next().is_some_and(is_ready)
     }
@@ -131,4 +145,20 @@ fn out_of_reach(attempt: &Attempt, workload: &Workload, home: ManagerView) -> St
         (None, _) => format!("The job may be running still, so it keeps its place. {give_up}"),
     };
     format!("Worker cluster {cluster:?} is out of reach, so the status here is stale. {outlook}.")
+}
+
+/// What a Workload's offer tells of its pods on the worker. Resources on which the ClusterQueue here sets no
+/// limit are the worker's affair.
+fn pods_on_worker(workload: &Workload, offer: &Workload, cache: &ConfigCache, now: Timestamp) -> PodReport {
+    let observed = WorkloadRequest::of(offer).observed.into_iter().flat_map(|it| &it.pod_sets);
+    let oversized = BTreeMap::from_iter(observed.filter_map(|(pod_set, request)| {
+        let allowance = Allowance::of(workload, pod_set, cache)?;
+        Some((pod_set.clone(), allowance.limited(request))).filter(|(_, it)| !allowance.covers(it))
+    }));
+    PodReport {
+        oversized_are_running: !oversized.is_empty() && !has_just_started(&workload.status, now),
+        oversized,
+        are_ready: offer.status.conditions.holding(PODS_READY).is_some(),
+        ..PodReport::default()
+    }
 }

@@ -14,14 +14,14 @@ use serde_json::{Value, json};
 use super::registry::WorkerRegistry;
 use super::status::set_condition;
 use super::worker::WorkerCache;
-use crate::workloads::ConfigCache;
+use crate::config_cache::ConfigCache;
 
 const CONDITION: &str = "MultiKueueManagerQuotaAutomation";
 
 /// The next write to a ClusterQueue's quotas, or to the condition that speaks of them.
 pub fn next_write(registry: &WorkerRegistry, cache: &ConfigCache, queue: &Key, now: Now) -> Option<Write> {
     let Stored { meta, spec, status: stored } = cache.cluster_queues.get(queue)?;
-    let fleet = cache.fleet_name(spec).and_then(|name| cache.fleets.get(name));
+    let fleet = cache.fleet_name(spec).and_then(|name| cache.fleets.configs.get(name));
     let follow = |fleet: &Stored<MultiKueueConfigSpec>| {
         let tally = || Tally::take(registry, cache, queue, &fleet.spec.clusters).apply_to(spec);
         Some(automation(meta, spec, fleet)?.and_then(|()| tally()))

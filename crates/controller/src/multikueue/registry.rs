@@ -15,8 +15,9 @@ use roadstead_model::{fleet, text};
 use serde::Deserialize;
 
 use super::identity::Identity;
-use super::route::{Credentials, Route, TokenSource, WorkerOrder};
+use super::route::{Credentials, Route, TokenSource};
 use super::worker::{Dial, View, Worker, replace_kind};
+use crate::io::{Command, WorkerConnection};
 use crate::jobs::KindRef;
 
 pub const REQUESTS_FAIL: &str = "RequestsFail";
@@ -31,7 +32,7 @@ pub struct WorkerRegistry {
     /// A kind is never taken out, since its copies have to be collected after its jobs have gone.
     kinds: BTreeMap<Kind, KindRef>,
     links_made: u64,
-    orders: Vec<WorkerOrder>,
+    commands: Vec<Command>,
 }
 
 /// Whether something holds of a worker, and why or why not. It is `None` while that is being found out.
@@ -58,7 +59,7 @@ impl WorkerRegistry {
             secrets: HashMap::new(),
             kinds: BTreeMap::new(),
             links_made: 0,
-            orders: Vec::new(),
+            commands: Vec::new(),
         }
     }
 
@@ -95,7 +96,7 @@ impl WorkerRegistry {
             return;
         }
         let earlier = self.workers.remove(cluster);
-        self.orders.extend(earlier.is_some().then(|| WorkerOrder::HangUp(cluster.clone())));
+        self.commands.extend(earlier.is_some().then(|| Command::Disconnect(cluster.clone())));
         if let Some(route) = route {
             let mut worker = self.dial(cluster, route, now);
             if let Some(earlier) = earlier {
@@ -109,7 +110,8 @@ impl WorkerRegistry {
         self.links_made += 1;
         let (number, unusable) = (self.links_made, route.as_ref().err().cloned());
         if let Ok(route) = route.clone() {
-            self.orders.push(WorkerOrder::Dial { cluster: cluster.clone(), link: number, route });
+            self.commands
+                .push(Command::Connect(WorkerConnection { cluster: cluster.clone(), id: number }, route));
         }
         let dial = Dial { number, route: Some(route), unusable };
         let mut worker = Worker::new(cluster.clone(), dial, self.identity.clone(), now);
@@ -117,13 +119,13 @@ impl WorkerRegistry {
         worker
     }
 
-    pub fn take_orders(&mut self) -> Vec<WorkerOrder> {
+    pub fn take_commands(&mut self) -> Vec<Command> {
         let of_links =
             self.workers.iter_mut().map(|(cluster, worker)| (cluster, worker.connection.take_commands()));
-        let of_links = of_links.filter(|(_, orders)| !orders.is_empty());
-        self.orders
+        let of_links = of_links.filter(|(_, commands)| !commands.is_empty());
+        self.commands
             .drain(..)
-            .chain(of_links.map(|(cluster, it)| WorkerOrder::Relay(cluster.clone(), it)))
+            .chain(of_links.map(|(cluster, it)| Command::Worker(cluster.clone(), it)))
             .collect()
     }
 

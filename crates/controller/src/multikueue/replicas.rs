@@ -21,7 +21,7 @@ pub const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
 pub fn spread(workload: &Workload, home: ManagerView) -> Option<Spread> {
     workload.meta.controller.as_ref().filter(|owner| owner.is_a(Kind::POD))?;
     let cache = home.scheduler.cache();
-    let rules = &cache.policy(cache.fleet_for(workload)?)?.replicas;
+    let rules = &cache.fleets.policy(cache.fleet_for(workload)?)?.replicas;
     let pod = &home.jobs.owners(workload).next()?.meta;
     let set = pod.controller.as_ref().filter(|owner| owner.is_a(Kind::REPLICA_SET))?;
     let rule = rules.iter().find(|rule| selects(rule.pod_selector.as_ref(), &labels(&pod.labels)))?;

@@ -1,9 +1,8 @@
-//! All that passes between dispatch, which has no I/O of its own, and whatever reaches the workers for it.
+//! How a worker cluster is reached: its kubeconfig, its tokens and its tunnel.
 
 use std::time::Duration;
 
-use roadstead_model::cluster::{Command, IoEvent, Key};
-use roadstead_model::messages::Reason;
+use roadstead_model::cluster::Key;
 
 /// Where a worker's kubeconfig is.
 #[derive(Clone, PartialEq, Eq)]
@@ -35,30 +34,4 @@ pub struct Route {
     pub tokens: TokenSource,
     /// The name of the tunnel that it opens, if it cannot be called.
     pub tunnel: Option<String>,
-}
-
-pub enum WorkerOrder {
-    /// It replaces any link that the worker has.
-    Dial {
-        cluster: Key,
-        link: u64,
-        route: Route,
-    },
-    HangUp(Key),
-    Relay(Key, Vec<Command>),
-}
-
-pub struct WorkerSignal {
-    pub cluster: Key,
-    /// As in the order that dialled it.
-    pub link: u64,
-    pub news: WorkerNews,
-}
-
-pub enum WorkerNews {
-    Signal(IoEvent),
-    /// No connection can be made with its credentials. Further tries follow.
-    Unusable(Reason),
-    /// Its credentials have to be read again.
-    Outdated,
 }

@@ -13,7 +13,8 @@ use super::prefilter::Prefilter;
 use super::registry::{State, WorkerRegistry};
 use super::report::JobCounts;
 use super::worker::{Worker, WorkerCache};
-use crate::workloads::{ConfigCache, active_condition, condition};
+use crate::conditions::{active_condition, condition};
+use crate::config_cache::ConfigCache;
 
 /// The condition of a MultiKueueCluster that gets no new jobs.
 pub const CORDONED: &str = "Cordoned";
@@ -118,8 +119,8 @@ pub fn policy(
     policy: &Key,
     now: Now,
 ) -> Option<Write> {
-    let stored = cache.fleet_policies.get(policy)?;
-    let state = match (stored.spec.validate(), cache.fleets.get(policy)) {
+    let stored = cache.fleets.policies.get(policy)?;
+    let state = match (stored.spec.validate(), cache.fleets.configs.get(policy)) {
         (Err(errors), _) => Err(Reason::new("InvalidSpec", format!("{}.", excerpt(&errors.to_string())))),
         (_, None) => Err(fleet::no_such_fleet(policy.name())),
         (_, Some(fleet)) => Ok(failing_plugins(prefilter, policy, &stored.spec)
@@ -162,7 +163,7 @@ fn policy_state(
 
 pub fn check(registry: &WorkerRegistry, cache: &ConfigCache, check: &Key, now: Now) -> Option<Write> {
     let stored = cache.checks.get(check).filter(|check| check.spec.is_multikueue())?;
-    let fleet = cache.fleet_of(&stored.spec);
+    let fleet = cache.fleets.of_check(&stored.spec);
     let state = match (fleet, stored.spec.multikueue_config()) {
         (Some(fleet), _) => fleet_state(registry, fleet)?,
         (None, Some(name)) => Err(Reason { reason: "BadConfig", ..fleet::no_such_fleet(name) }),

@@ -10,17 +10,6 @@ use serde_json::Value;
 
 use super::identity::Identity;
 
-pub enum Errand {
-    Vet(PrefilterRequest, Arc<PrefilterTargets>),
-    Deliver(DependencySync),
-}
-
-pub enum Tidings {
-    Vetted(PrefilterRequest, PrefilterResult),
-    /// An error follows the worker's name.
-    Delivered(DependencySync, Result<(), String>),
-}
-
 /// Which workers will do for a job. Jobs that agree in all of this share one answer.
 #[derive(PartialEq, Eq, Hash)]
 pub struct PrefilterInput {

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Instant;
 
 use roadstead_api::keys;
-use roadstead_engine::{ClusterSpec, LocalQueueId};
-use roadstead_model::cluster::{Key, Kind, Now, WorkQueue};
+use roadstead_engine::{ClusterSpec, Event, LocalQueueId};
+use roadstead_model::cluster::{Invalidation, Key, Kind, Now, WorkQueue};
 use roadstead_model::fleet;
 use roadstead_model::fleet::Cordon;
 use roadstead_model::messages::Reason;
@@ -15,7 +15,8 @@ use super::identity::AttemptId;
 use super::registry::State;
 use super::strays::is_marked_for_deletion;
 use super::worker::{ManagerState, Worker};
-use crate::workloads::{ConfigCache, Scheduler, Workload};
+use crate::config_cache::ConfigCache;
+use crate::workloads::{Scheduler, Workload};
 
 /// All but a worker's queues, nodes and usage, which keep track of their own changes.
 #[derive(PartialEq)]
@@ -33,38 +34,47 @@ pub struct WorkerSummary {
 }
 
 impl MultiKueue {
-    /// Connects to a touched worker, or disconnects from it, and touches all that depends on it.
-    pub fn review_worker(
+    /// Connects to a worker or disconnects from it, and enqueues what depends on it. Returns the events that tell the
+    /// engine how the worker has changed. `has_new_capacity` is set if its queues or nodes have changed.
+    pub fn sync_worker(
         &mut self,
         cluster: &Key,
-        scheduler: &mut Scheduler,
+        has_new_capacity: bool,
+        scheduler: &Scheduler,
         now: Now,
         work_queue: &mut WorkQueue,
-    ) {
+    ) -> Vec<Event> {
+        let cache = scheduler.cache();
         self.registry.connect(cluster, now);
-        let lease = lease_seconds(cluster, scheduler.cache());
         if let Some(worker) = self.registry.workers.get_mut(cluster) {
-            worker.review_lease(lease, now);
+            worker.review_lease(cache.fleets.lease_seconds(cluster.name()), now);
         }
-        let (before, muster) =
-            (self.summaries.remove(cluster), self.summarize(cluster, scheduler.cache(), now));
-        let (has_changed, mut is_edited) = (muster != before, false);
-        match muster.zip(self.registry.workers.get_mut(cluster)) {
-            Some((muster, worker)) => {
-                muster.log(cluster, before.as_ref());
-                is_edited = muster.tell_engine(cluster, before.as_ref(), worker, scheduler, now);
+        let (before, summary) = (self.summaries.remove(cluster), self.summarize(cluster, cache, now));
+        let has_changed = summary != before;
+        let is_outdated =
+            has_changed || has_new_capacity && summary.as_ref().is_some_and(|it| it.spec.connected);
+        let events = match summary.zip(self.registry.workers.get_mut(cluster)) {
+            Some((summary, worker)) => {
+                summary.log(cluster, before.as_ref());
+                let description = is_outdated.then(|| summary.description(cluster, worker));
+                let usage = summary.usage_by_others(cluster, before.as_ref(), worker, now);
                 worker.liveness.review_at = next_review(worker, now);
-                self.summaries.insert(cluster.clone(), muster);
+                self.summaries.insert(cluster.clone(), summary);
+                description.into_iter().chain(usage).collect()
             }
-            None => scheduler.describe_cluster(cluster, None),
-        }
+            None => {
+                work_queue.invalidate(Invalidation::MetricSeries);
+                vec![Event::Cluster(cluster.0.clone(), None)]
+            }
+        };
         if has_changed {
             self.prefilter.cache.hasten(now.steady);
             self.review_contents(cluster, scheduler, now, work_queue);
         }
-        if has_changed || is_edited {
-            self.touch_dependents(cluster, has_changed, scheduler.cache(), work_queue);
+        if is_outdated {
+            self.touch_dependents(cluster, has_changed, cache, work_queue);
         }
+        events
     }
 
     /// Has all that a worker holds matched with what home knows, and the Workloads that waited for that looked at.
@@ -142,20 +152,13 @@ impl MultiKueue {
         work_queue: &mut WorkQueue,
     ) {
         work_queue.extend(cache.checks.keys().map(|check| check.of(Kind::ADMISSION_CHECK)));
-        work_queue.extend(cache.fleet_policies.keys().map(|policy| policy.of(Kind::FLEET_POLICY)));
+        work_queue.extend(cache.fleets.policies.keys().map(|policy| policy.of(Kind::FLEET_POLICY)));
         work_queue.extend(cache.fleet_queues());
         let concerned = self.attempts.iter().filter(|(_, attempts)| {
             attempts.iter().any(|attempt| attempt.is_bid() || has_changed && attempt.cluster == *cluster)
         });
         work_queue.extend(concerned.map(|(workload, _)| workload.of(Kind::WORKLOAD)));
     }
-}
-
-/// The shortest lease of the fleets that would fence a job that was placed there now.
-fn lease_seconds(cluster: &Key, cache: &ConfigCache) -> Option<i64> {
-    let with_it =
-        cache.fleets.iter().filter(|(_, fleet)| fleet.spec.clusters.iter().any(|it| it == cluster.name()));
-    with_it.filter_map(|(fleet, _)| cache.settings(fleet.name()).lease_seconds()).min()
 }
 
 fn next_review(worker: &Worker, now: Now) -> Option<Instant> {
@@ -175,32 +178,25 @@ impl WorkerSummary {
         }
     }
 
-    /// Says whether the worker's queues or nodes have changed.
-    fn tell_engine(
+    fn description(&self, cluster: &Key, Worker { cache, connection, .. }: &Worker) -> Event {
+        let knows = |kind| connection.knows(kind);
+        let spec =
+            ClusterSpec { insight: cache.insight(knows), nodes: cache.nodes(knows), ..self.spec.clone() };
+        Event::Cluster(cluster.0.clone(), Some(fleet::with_aliases(spec, self.aliases.clone())))
+    }
+
+    /// Returns the event for a change in what the worker's other users hold of its quota.
+    fn usage_by_others(
         &self,
         cluster: &Key,
         before: Option<&Self>,
         worker: &mut Worker,
-        scheduler: &mut Scheduler,
         now: Now,
-    ) -> bool {
-        let (survey, link, connected) = (&mut worker.cache, &worker.connection, self.spec.connected);
-        let is_edited = connected && std::mem::take(&mut survey.edited);
-        if is_edited || before != Some(self) {
-            let knows = |kind| link.knows(kind);
-            let spec = ClusterSpec {
-                insight: survey.insight(knows),
-                nodes: survey.nodes(knows),
-                ..self.spec.clone()
-            };
-            scheduler.describe_cluster(cluster, Some(fleet::with_aliases(spec, self.aliases.clone())));
+    ) -> Option<Event> {
+        let usage = self.spec.connected.then_some(&mut worker.cache.usage)?;
+        if before.is_none_or(|before| !before.spec.connected) {
+            usage.start_afresh();
         }
-        if connected && before.is_none_or(|before| !before.spec.connected) {
-            survey.usage.start_afresh();
-        }
-        if connected && let Some(others) = survey.usage.take_others(now) {
-            scheduler.others_use(cluster, others);
-        }
-        is_edited
+        Some(Event::Others(cluster.0.clone(), usage.take_others(now)?))
     }
 }

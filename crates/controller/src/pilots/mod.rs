@@ -27,9 +27,10 @@ pub use self::inspection::{Inspection, InspectionKind};
 pub use self::manifests::Maker;
 use self::pool::{PilotPool, Pool, Review};
 use self::size::Size;
+use crate::config_cache::ConfigCache;
+use crate::io::{Command, Task};
 use crate::jobs::{Job, Jobs};
 use crate::multikueue::{ManagerView, MultiKueue};
-use crate::workloads::ConfigCache;
 
 #[derive(Default)]
 pub struct Pilots {
@@ -173,11 +174,11 @@ impl Pilots {
         Some(())
     }
 
-    pub fn take_readings(&mut self) -> Vec<Inspection> {
-        std::mem::take(&mut self.readings)
+    pub fn take_commands(&mut self) -> impl Iterator<Item = Command> {
+        self.readings.drain(..).map(|inspection| Command::Run(Task::InspectPilot(inspection)))
     }
 
-    pub fn hear(
+    pub fn inspected(
         &mut self,
         reading: Inspection,
         text: Result<String, String>,

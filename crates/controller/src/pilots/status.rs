@@ -7,7 +7,8 @@ use roadstead_model::messages::{Reason, counted};
 
 use super::pool::{Hindrance, Pool};
 use super::supply::most_pilots;
-use crate::workloads::{ConfigCache, active_condition, condition};
+use crate::conditions::{active_condition, condition};
+use crate::config_cache::ConfigCache;
 
 const POOL_REACHABLE: &str = "PoolReachable";
 

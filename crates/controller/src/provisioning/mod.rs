@@ -16,7 +16,9 @@ use roadstead_model::messages::{Reason, excerpt};
 
 use self::check_status::Made;
 use self::state::Case;
-use crate::workloads::{CheckAnswer, ConfigCache, Scheduler, active_condition};
+use crate::conditions::active_condition;
+use crate::config_cache::ConfigCache;
+use crate::workloads::{CheckAnswer, Scheduler};
 
 #[derive(Default)]
 pub struct Provisioning {
@@ -33,7 +35,7 @@ impl Provisioning {
     pub const KINDS: [Kind; 2] = [Kind::PROVISIONING_REQUEST, Kind::POD_TEMPLATE];
 
     /// Has them watched once there is such a check. Many clusters have no autoscaler, and so no such kind.
-    pub fn follow(&mut self, link: &mut Connection, scheduler: &Scheduler, work_queue: &mut WorkQueue) {
+    pub fn sync_watches(&mut self, link: &mut Connection, scheduler: &Scheduler, work_queue: &mut WorkQueue) {
         let checks = || scheduler.cache().checks.values().filter(|check| check.spec.provisions());
         if !self.is_watching && checks().next().is_some() {
             self.is_watching = true;

@@ -9,8 +9,9 @@ use roadstead_model::cluster::{Kind, ObjectRef, Owner};
 use roadstead_model::resources::pod_request;
 use serde_json::{Value, json};
 
+use crate::config_cache::ConfigCache;
 use crate::jobs::as_admitted;
-use crate::workloads::{ConfigCache, Workload};
+use crate::workloads::Workload;
 
 const LONGEST_NAME: usize = 253;
 

@@ -9,7 +9,8 @@ use serde_json::Value;
 
 use super::check_status::Made;
 use super::request::{Order, evictions};
-use crate::workloads::{CheckAnswer, ConfigCache, Workload};
+use crate::config_cache::ConfigCache;
+use crate::workloads::{CheckAnswer, Workload};
 
 #[derive(Default)]
 pub struct Case {

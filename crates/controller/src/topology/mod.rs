@@ -8,12 +8,16 @@ mod workload_pods;
 use std::collections::{BTreeSet, HashMap};
 
 use jiff::{SignedDuration, Timestamp};
-use roadstead_model::cluster::{Change, Connection, Failure, Key, Kind, KubeEvent, Source, WorkQueue, Write};
+use roadstead_engine::{Event, Name};
+use roadstead_model::cluster::{
+    Change, Connection, Failure, Invalidation, Key, Kind, KubeEvent, NodeChange, Source, WorkQueue, Write,
+};
 
 pub use self::node_usage::NodeUsage;
 use self::pod::Pod;
 use self::workload_pods::{WorkloadPods, awaits_seats, seat_count};
-use crate::workloads::{Scheduler, TopologyReport};
+use crate::config_cache::ConfigCache;
+use crate::workloads::{AssignmentSolver, TopologyReport, Workload};
 
 /// Nothing tells a Workload that has its quota when others have left room for it.
 const RETRY: SignedDuration = SignedDuration::from_secs(5);
@@ -48,51 +52,60 @@ impl Topology {
         [Source::all(Kind::NODE), Source { fields: live, ..Source::all(Kind::POD_ON_NODE) }]
     }
 
-    /// Has them watched for just as long as there is a Topology, and passes on what is seen.
-    pub fn follow(&mut self, link: &mut Connection, scheduler: &mut Scheduler, work_queue: &mut WorkQueue) {
-        match (self.stage, scheduler.cache().topologies.is_empty()) {
-            (Stage::Unwatched, true) => {}
+    /// Watches nodes and pods for as long as there is a Topology. Returns the engine's events for all nodes when they
+    /// have been listed, and again when the last Topology is deleted.
+    pub fn sync_watches(
+        &mut self,
+        connection: &mut Connection,
+        cache: &ConfigCache,
+        work_queue: &mut WorkQueue,
+    ) -> Vec<Event> {
+        match (self.stage, cache.topologies.is_empty()) {
             (Stage::Unwatched, false) => {
                 Self::sources()
                     .into_iter()
-                    .for_each(|source| link.watch(Source { optional: true, ..source }));
+                    .for_each(|source| connection.watch(Source { optional: true, ..source }));
                 self.stage = Stage::Listing;
             }
+            (Stage::Unwatched, true) => {}
             (_, true) => {
-                Self::KINDS.into_iter().for_each(|kind| link.stop_watching(kind));
-                scheduler.hear_of_nodes(std::mem::take(self).node_usage.retract());
+                Self::KINDS.into_iter().for_each(|kind| connection.stop_watching(kind));
+                return std::mem::take(self).node_usage.retractions();
             }
-            (Stage::Listing, _) if !Self::KINDS.iter().all(|kind| link.knows(*kind)) => {}
-            (stage, _) => {
-                if stage == Stage::Listing {
-                    work_queue.extend(self.workloads.keys().map(|workload| workload.of(Kind::WORKLOAD)));
-                    self.stage = Stage::Told;
-                } else if self.node_usage.has_edits() {
-                    self.touch_unsettled(work_queue);
-                }
-                scheduler.hear_of_nodes(self.node_usage.take_news());
+            (Stage::Listing, _) if Self::KINDS.iter().all(|kind| connection.knows(*kind)) => {
+                work_queue.take_invalidations(|change| matches!(change, Invalidation::Node(..)));
+                work_queue.extend(self.workloads.keys().map(|workload| workload.of(Kind::WORKLOAD)));
+                self.stage = Stage::Told;
+                return self.node_usage.events();
             }
+            _ => {}
         }
+        Vec::new()
+    }
+
+    /// Returns the event that tells the engine of a change to a node, unless the nodes are still being listed.
+    pub fn node_event(&self, change: NodeChange, node: &Name) -> Option<Event> {
+        (self.stage != Stage::Listing).then(|| self.node_usage.event(change, node))
     }
 
     /// Hears that the engine has decided.
     pub fn settle(&mut self, work_queue: &mut WorkQueue) {
         if self.stage == Stage::Told {
             self.stage = Stage::Known;
-            self.touch_unsettled(work_queue);
+            self.enqueue_unsettled(work_queue);
         }
     }
 
-    fn touch_unsettled(&self, work_queue: &mut WorkQueue) {
+    pub fn enqueue_unsettled(&self, work_queue: &mut WorkQueue) {
         work_queue.extend(self.unsettled.iter().map(|workload| workload.of(Kind::WORKLOAD)));
     }
 
     pub fn observe(&mut self, kind: Kind, change: Change, work_queue: &mut WorkQueue) -> Result<(), String> {
         if kind == Kind::NODE {
-            return self.node_usage.observe_node(change);
+            return self.node_usage.observe_node(change, work_queue);
         }
         let (key, object) = (change.key().clone(), change.into_object());
-        self.node_usage.observe_pod(&key, object.as_ref())?;
+        self.node_usage.observe_pod(&key, object.as_ref(), work_queue)?;
         let new = object.as_ref().map(Pod::read).transpose()?.flatten();
         let before = self.workload_of.remove(&key);
         let old = before.as_ref().and_then(|workload| self.workloads.get_mut(workload)?.pods.remove(&key));
@@ -113,28 +126,39 @@ impl Topology {
         Ok(())
     }
 
-    /// Looks at a touched Workload, of which the engine has been told. Says whether its report has changed.
+    /// Counts the pods of a Workload that no topology assignment covers as usage of their nodes.
+    pub fn count_unassigned_pods(
+        &mut self,
+        key: &Key,
+        workload: Option<&Workload>,
+        work_queue: &mut WorkQueue,
+    ) {
+        if let Some(pods) =
+            self.workloads.get(key).filter(|_| matches!(self.stage, Stage::Told | Stage::Known))
+        {
+            pods.count_strangers(workload, &mut self.node_usage, work_queue);
+        }
+    }
+
+    /// Reconciles the topology assignments and pods of a Workload. Returns whether its report has changed.
     pub fn review(
         &mut self,
         key: &Key,
-        scheduler: &mut Scheduler,
+        solver: &mut AssignmentSolver,
         now: Timestamp,
         work_queue: &mut WorkQueue,
     ) -> bool {
         let is_due =
-            scheduler.workload(key).is_some_and(|it| awaits_seats(&it.status) || seat_count(&it.status) > 0);
+            solver.workload(key).is_some_and(|it| awaits_seats(&it.status) || seat_count(&it.status) > 0);
         let Some(mut pods_of_workload) =
             self.workloads.remove(key).or_else(|| is_due.then(WorkloadPods::default))
         else {
             return false;
         };
         let before = pods_of_workload.report.clone();
-        if matches!(self.stage, Stage::Told | Stage::Known) {
-            pods_of_workload.count_strangers(scheduler.workload(key), &mut self.node_usage);
-            scheduler.hear_of_nodes(self.node_usage.take_news());
-        }
+
         if self.stage == Stage::Known {
-            pods_of_workload.review(key, scheduler, now);
+            pods_of_workload.review(key, solver, now);
         }
         work_queue.extend(
             pods_of_workload
@@ -150,7 +174,7 @@ impl Topology {
         if let Some(at) = now.checked_add(RETRY).ok().filter(|_| awaits_room) {
             work_queue.requeue_at(key.of(Kind::WORKLOAD), at);
         }
-        match scheduler
+        match solver
             .workload(key)
             .is_some_and(|it| awaits_seats(&it.status) || pods_of_workload.is_unsettled(&it.status))
         {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use roadstead_api::pod::PodSpec;
 use roadstead_api::time::Time;
 use roadstead_engine::{Amount, Event, Instant, Name, NodeSpec, PODS, TerminatingPods};
-use roadstead_model::cluster::{Change, Key, Object, Stored};
+use roadstead_model::cluster::{Change, Invalidation, Key, NodeChange, Object, Stored, WorkQueue};
 use roadstead_model::nodes::node;
 use roadstead_model::resources::{amount, pod_request};
 use roadstead_model::topology::has_topology_assignment;
@@ -23,10 +23,6 @@ pub struct NodeUsage {
     used: HashMap<Name, BTreeMap<Name, Amount>>,
     /// The terminating pods, by node. They are not counted in `used`.
     terminating: HashMap<Name, BTreeSet<Key>>,
-    /// The nodes of which the engine has yet to hear.
-    edited: BTreeSet<Name>,
-    reloaded: BTreeSet<Name>,
-    terminating_changed: BTreeSet<Name>,
 }
 
 /// What one pod takes, and where.
@@ -57,7 +53,7 @@ struct Status {
 }
 
 impl NodeUsage {
-    pub fn observe_node(&mut self, change: Change) -> Result<(), String> {
+    pub fn observe_node(&mut self, change: Change, work_queue: &mut WorkQueue) -> Result<(), String> {
         let name = change.key().0.clone();
         let new = change.into_object().as_ref().map(node).transpose()?;
         let new = new
@@ -65,14 +61,19 @@ impl NodeUsage {
         if self.nodes.get(&name).map(|it| &**it) != new.as_ref() {
             self.nodes.remove(&name);
             self.nodes.extend(new.map(|new| (name.clone(), new.into())));
-            self.edited.insert(name);
+            work_queue.invalidate(Invalidation::Node(NodeChange::Spec, name));
         }
         Ok(())
     }
 
     /// A seat counts whether or not its pod is there, so the pod does not until it is deleted. From then on
     /// its seat may go to a replacement or be given back, while the pod is still on its node.
-    pub fn observe_pod(&mut self, key: &Key, pod: Option<&Object>) -> Result<(), String> {
+    pub fn observe_pod(
+        &mut self,
+        key: &Key,
+        pod: Option<&Object>,
+        work_queue: &mut WorkQueue,
+    ) -> Result<(), String> {
         let load = match pod {
             Some(pod) if !has_topology_assignment(|key| pod.meta.annotation(key)) => Load::of(pod)?,
             Some(pod) if pod.meta.deleting => {
@@ -81,32 +82,35 @@ impl NodeUsage {
             }
             _ => None,
         };
-        self.set_load(key, load.as_ref());
+        self.set_load(key, load.as_ref(), work_queue);
         Ok(())
     }
 
-    pub fn set_load(&mut self, pod: &Key, new: Option<&Load>) {
+    pub fn set_load(&mut self, pod: &Key, new: Option<&Load>, work_queue: &mut WorkQueue) {
         if self.pods.get(pod) == new {
             return;
         }
-        if let Some(old) = self.pods.remove(pod) {
-            match old.stops_by {
-                Some(_) => _ = self.terminating_on(&old.node).remove(pod),
-                None => self.count(&old, -1),
-            }
-        }
-        if let Some(new) = new {
-            match new.stops_by {
-                Some(_) => _ = self.terminating_on(&new.node).insert(pod.clone()),
-                None => self.count(new, 1),
-            }
-            self.pods.insert(pod.clone(), new.clone());
+        let old = self.pods.remove(pod);
+        self.pods.extend(new.map(|new| (pod.clone(), new.clone())));
+        for (load, sign) in old.iter().map(|old| (old, -1)).chain(new.map(|new| (new, 1))) {
+            let change = if load.stops_by.is_some() {
+                self.set_terminating(&load.node, pod, sign > 0);
+                NodeChange::TerminatingPods
+            } else {
+                self.count(load, sign);
+                NodeChange::Usage
+            };
+            work_queue.invalidate(Invalidation::Node(change, load.node.clone()));
         }
     }
 
-    fn terminating_on(&mut self, node: &Name) -> &mut BTreeSet<Key> {
-        self.terminating_changed.insert(node.clone());
-        self.terminating.entry(node.clone()).or_default()
+    fn set_terminating(&mut self, node: &Name, pod: &Key, is_terminating: bool) {
+        let pods = self.terminating.entry(node.clone()).or_default();
+        if is_terminating {
+            pods.insert(pod.clone());
+        } else if pods.remove(pod) && pods.is_empty() {
+            self.terminating.remove(node);
+        }
     }
 
     /// A node's pods are overdue together, when the last of them is.
@@ -122,18 +126,6 @@ impl NodeUsage {
         Some(TerminatingPods { used: used.into_iter().collect(), overdue_at })
     }
 
-    fn take_terminating_news(&mut self) -> Vec<Event> {
-        let changed = std::mem::take(&mut self.terminating_changed);
-        let event = |node: Name| {
-            let pods = self.terminating_pods(&node);
-            if pods.is_none() {
-                self.terminating.remove(&node);
-            }
-            Event::Terminating(node, pods)
-        };
-        changed.into_iter().map(event).collect()
-    }
-
     fn count(&mut self, Load { node, takes, .. }: &Load, sign: Amount) {
         let used = self.used.entry(node.clone()).or_default();
         for (resource, amount) in takes {
@@ -144,31 +136,33 @@ impl NodeUsage {
         if used.is_empty() {
             self.used.remove(node);
         }
-        self.reloaded.insert(node.clone());
     }
 
-    /// Whether `take_news` would tell of more than usage.
-    pub fn has_edits(&self) -> bool {
-        !self.edited.is_empty()
+    /// Returns the event that tells the engine of one part of a node's present state.
+    pub fn event(&self, change: NodeChange, node: &Name) -> Event {
+        match change {
+            NodeChange::Usage => {
+                Event::NodeUse(node.clone(), self.used.get(node).cloned().into_iter().flatten().collect())
+            }
+            NodeChange::TerminatingPods => Event::Terminating(node.clone(), self.terminating_pods(node)),
+            NodeChange::Spec => Event::Node(node.clone(), self.nodes.get(node).cloned()),
+        }
     }
 
-    pub fn take_news(&mut self) -> Vec<Event> {
-        let terminating = self.take_terminating_news();
-        let usage = |name: Name| {
-            let used = self.used.get(&name).cloned().into_iter().flatten().collect();
-            Event::NodeUse(name, used)
-        };
-        let spec = |name: Name| Event::Node(name.clone(), self.nodes.get(&name).cloned());
-        let (reloaded, edited) = (std::mem::take(&mut self.reloaded), std::mem::take(&mut self.edited));
-        reloaded.into_iter().map(usage).chain(terminating).chain(edited.into_iter().map(spec)).collect()
+    /// Returns the events that tell the engine of all nodes.
+    pub fn events(&self) -> Vec<Event> {
+        self.parts().into_iter().map(|(change, node)| self.event(change, node)).collect()
     }
 
-    /// What has the engine forget all that it was told.
-    pub fn retract(mut self) -> Vec<Event> {
-        self.edited.extend(self.nodes.drain().map(|(name, _)| name));
-        self.reloaded.extend(self.used.drain().map(|(name, _)| name));
-        self.terminating_changed.extend(self.terminating.drain().map(|(name, _)| name));
-        self.take_news()
+    /// Returns the events that make the engine forget all nodes.
+    pub fn retractions(&self) -> Vec<Event> {
+        self.parts().into_iter().map(|(change, node)| Self::default().event(change, node)).collect()
+    }
+
+    fn parts(&self) -> BTreeSet<(NodeChange, &Name)> {
+        let usage = self.used.keys().map(|node| (NodeChange::Usage, node));
+        let terminating = self.terminating.keys().map(|node| (NodeChange::TerminatingPods, node));
+        usage.chain(terminating).chain(self.nodes.keys().map(|node| (NodeChange::Spec, node))).collect()
     }
 }
 

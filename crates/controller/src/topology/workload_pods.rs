@@ -8,14 +8,14 @@ use roadstead_api::keys;
 use roadstead_api::kueue::condition::QUOTA_RESERVED;
 use roadstead_api::kueue::{CheckState, PodSetAssignment, WorkloadStatus};
 use roadstead_engine::{Name, Needs, Place, Repair};
-use roadstead_model::cluster::{Key, Kind};
+use roadstead_model::cluster::{Key, Kind, WorkQueue};
 use roadstead_model::messages::nodes::{awaited, lost};
 use roadstead_model::topology::assignment;
 
 use super::node_usage::NodeUsage;
 use super::pod::Pod;
 use super::ungater::Ungater;
-use crate::workloads::{Scheduler, TopologyReport, Workload};
+use crate::workloads::{AssignmentSolver, TopologyReport, Workload};
 
 /// The most that `status.unhealthyNodes` holds.
 const MOST_UNHEALTHY: usize = 8;
@@ -69,8 +69,8 @@ impl WorkloadPods {
 
     /// A lost seat moves at once if there is room. If there is none, the job is evicted only once a pod needs that
     /// seat, so a job that is nearly done is not stopped for a node that it has no more use for.
-    pub fn review(&mut self, key: &Key, scheduler: &mut Scheduler, now: Timestamp) {
-        let holder = scheduler.workload(key).map(|it| &it.status);
+    pub fn review(&mut self, key: &Key, solver: &mut AssignmentSolver, now: Timestamp) {
+        let holder = solver.workload(key).map(|it| &it.status);
         let Some(status) = holder.filter(|it| it.reservation().is_some() && !it.is_evicted()) else {
             self.report = None;
             return self.pods.values_mut().for_each(|pod| pod.due = None);
@@ -80,19 +80,19 @@ impl WorkloadPods {
         }
         self.report = None;
         if awaits_seats(status) && status.admission_checks.iter().all(|it| it.state == CheckState::Ready) {
-            self.report = scheduler.find_seats(key, now).map(|found| match found {
+            self.report = solver.find(key, now).map(|found| match found {
                 Ok(place) => TopologyReport::Found(place.into(), None),
                 Err(why) => TopologyReport::Awaited(awaited(&why)),
             });
         } else if status.is_admitted() && (self.is_unsettled(status) || !status.unhealthy_nodes.is_empty()) {
             let recovered =
                 (!status.unhealthy_nodes.is_empty()).then(|| TopologyReport::Unhealthy(Vec::new()));
-            self.report = self.repair(key, scheduler, now).or(recovered);
+            self.report = self.repair(key, solver, now).or(recovered);
         }
     }
 
     /// If not every lost seat can move, moves one for each pod that has no seat.
-    fn repair(&mut self, key: &Key, scheduler: &mut Scheduler, now: Timestamp) -> Option<TopologyReport> {
+    fn repair(&mut self, key: &Key, solver: &mut AssignmentSolver, now: Timestamp) -> Option<TopologyReport> {
         let mut at_work = HashMap::<_, u32>::new();
         for pod in self.pods.values().filter(|pod| pod.is_bound()) {
             *at_work
@@ -107,10 +107,10 @@ impl WorkloadPods {
             promises.filter_map(|(key, pod)| Some((key.clone(), pod.due.clone()?))).collect();
         // Until a pod waits, what looks like an outsider may be a pod of this job that lacks our annotations.
         let needs = Needs { running, wanted: &|_| None, minds_outsiders: self.has_waiting_pods() };
-        let all = scheduler.repair_seats(key, needs, now);
-        let unseated = self.seat_pods(scheduler.workload(key)?, all.as_ref().map_or(&[], |it| &it.nodes));
+        let all = solver.repair(key, needs, now);
+        let unseated = self.seat_pods(solver.workload(key)?, all.as_ref().map_or(&[], |it| &it.nodes));
         let Repair { nodes, place } = all?;
-        let is_wanted = self.has_waiting_pods() || needs_every_seat(scheduler.workload(key)?);
+        let is_wanted = self.has_waiting_pods() || needs_every_seat(solver.workload(key)?);
         if unseated.is_empty() && !(place.is_some() && is_wanted) {
             return Some(TopologyReport::Unhealthy(nodes.into_iter().take(MOST_UNHEALTHY).collect()));
         }
@@ -119,7 +119,7 @@ impl WorkloadPods {
             pod.due = None;
         }
         let wanted = &|pod_set: &str| Some(unseated.get(pod_set).copied().unwrap_or(0));
-        Some(match place.or_else(|| scheduler.repair_seats(key, Needs { wanted, ..needs }, now)?.place) {
+        Some(match place.or_else(|| solver.repair(key, Needs { wanted, ..needs }, now)?.place) {
             Some(place) => TopologyReport::Found(Arc::new(place), Some(lost(&nodes, true))),
             None => TopologyReport::Lost(lost(&nodes, false)),
         })
@@ -141,7 +141,12 @@ impl WorkloadPods {
 
     /// A pod that has outlived its seat takes room as any other does. The pods of an evicted Workload count as
     /// terminating, because the watch may show their deletion only after the quota has gone back.
-    pub fn count_strangers(&self, workload: Option<&Workload>, node_usage: &mut NodeUsage) {
+    pub fn count_strangers(
+        &self,
+        workload: Option<&Workload>,
+        node_usage: &mut NodeUsage,
+        work_queue: &mut WorkQueue,
+    ) {
         let given = workload.map_or(&[][..], |it| it.status.assignments());
         let evicted =
             workload.map(|it| &it.status).filter(|it| it.is_evicted() && it.reservation().is_none());
@@ -152,7 +157,7 @@ impl WorkloadPods {
                 given.iter().any(|it| it.name == pod.pod_set() && it.topology_assignment.is_some());
             let load = pod.load.as_ref().filter(|_| !has_seat);
             let terminating = load.zip(released_at).map(|(load, at)| load.clone().stopping_by(at));
-            node_usage.set_load(key, terminating.as_ref().or(load));
+            node_usage.set_load(key, terminating.as_ref().or(load), work_queue);
         }
     }
 }

@@ -24,6 +24,7 @@ impl StateView<'_> {
                     .scheduler
                     .cache()
                     .fleets
+                    .configs
                     .iter()
                     .filter(|(_, it)| it.spec.clusters.iter().any(|each| each == name));
                 let fleets =
@@ -37,7 +38,8 @@ impl StateView<'_> {
                     _ => cause(health),
                 };
                 let strays = self
-                    .fleet
+                    .state
+                    .multikueue
                     .strays(&meta.key, self.now)
                     .take(if is_admin { MOST_STRAYS } else { 0 })
                     .collect();
@@ -55,7 +57,8 @@ impl StateView<'_> {
                     room,
                 }
             };
-        let labelled = self.fleet.reports(self.home(), self.now).filter(|it| passes(&it.meta, labels));
+        let labelled =
+            self.state.multikueue.reports(self.state.home(), self.now).filter(|it| passes(&it.meta, labels));
         labelled.map(summary).filter(|it| is_admin || !it.fleets.is_empty()).collect()
     }
 
@@ -104,7 +107,11 @@ impl StateView<'_> {
             kind: name.into(),
             plural: plural.into(),
         };
-        let job_kinds = self.jobs.catalog.listed().map(kind).collect();
-        Snapshot { job_kinds, workers: self.fleet.snapshots(self.home(), self.now), ..Snapshot::default() }
+        let job_kinds = self.state.jobs.catalog.listed().map(kind).collect();
+        Snapshot {
+            job_kinds,
+            workers: self.state.multikueue.snapshots(self.state.home(), self.now),
+            ..Snapshot::default()
+        }
     }
 }

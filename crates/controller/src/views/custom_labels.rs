@@ -43,7 +43,7 @@ impl CustomValues {
 
 impl StateView<'_> {
     pub fn custom_values(&self) -> CustomValues {
-        let (labels, cache) = (&self.config.metrics.custom_labels, self.scheduler.cache());
+        let (labels, cache) = (&self.state.config.metrics.custom_labels, self.scheduler.cache());
         let objects = (cache.cluster_queues.values().map(|it| (SourceKind::ClusterQueue, &it.meta)))
             .chain(cache.local_queues.values().map(|it| (SourceKind::LocalQueue, &it.meta)))
             .chain(cache.cohorts.values().map(|it| (SourceKind::Cohort, &it.meta)));

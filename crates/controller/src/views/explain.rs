@@ -36,7 +36,7 @@ impl StateView<'_> {
                 engine.line(queue).position(|each| *each == key.0).map(|index| index + 1);
             explanation.line_length = Some(engine.queue_report(queue).pending);
         }
-        let reports = self.reports(workload, self.job_state(workload));
+        let reports = self.state.reports(workload, self.writer, self.now.time);
         if let Some((why, situation)) =
             engine.why(&key.0).zip(self.scheduler.reconciler(key, &reports, self.now.time))
         {

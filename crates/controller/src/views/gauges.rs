@@ -13,7 +13,7 @@ use roadstead_model::resources::units_per_whole;
 use super::custom_labels::Labels;
 use super::workload_counts::{ByState, Counts};
 use super::{Reach, StateView};
-use crate::workloads::local_queue_state;
+use crate::queues::local_queue_state;
 
 pub struct Gauge {
     pub name: &'static str,
@@ -149,14 +149,14 @@ impl StateView<'_> {
         for key in cache.cluster_queues.keys() {
             self.queue_gauges(key.name(), by_queue.get(key.name()).unwrap_or(&nobody), &mut samples);
         }
-        let settings = &self.config.metrics.local_queue_metrics;
+        let settings = &self.state.config.metrics.local_queue_metrics;
         for (key, _) in cache.local_queues.iter().filter(|(_, queue)| has_metrics(&queue.meta, settings)) {
             let counts = by_local_queue.get(&(key.namespace(), key.name())).unwrap_or(&nobody);
             self.local_queue_gauges(key, counts, &mut samples);
         }
         self.cohort_gauges(&mut samples);
         self.worker_gauges(&mut samples);
-        for (pool, status) in self.pilots.statuses(self.scheduler.cache(), self.now.time) {
+        for (pool, status) in self.state.pilots.statuses(self.scheduler.cache(), self.now.time) {
             samples.pilots(pool, &status);
         }
         samples.writer("", self.writer);
@@ -172,7 +172,7 @@ impl StateView<'_> {
         samples: &mut Samples,
     ) {
         let names = Vec::from_iter(
-            self.config.metrics.custom_labels.of(SourceKind::Workload).map(CustomLabel::metric_label),
+            self.state.config.metrics.custom_labels.of(SourceKind::Workload).map(CustomLabel::metric_label),
         );
         let nothing = BTreeMap::from([(vec![""; names.len()], ByState::default())]);
         for (values, counted) in if counts.by_labels.is_empty() { &nothing } else { &counts.by_labels } {
@@ -211,7 +211,7 @@ impl StateView<'_> {
         }
         let waited = counts.oldest.map_or(0, |since| self.now.time.duration_since(since).as_secs().max(0));
         samples.add(OLDEST, &[queue], waited as f64);
-        if self.config.metrics.enable_cluster_queue_resources != Some(false) {
+        if self.state.config.metrics.enable_cluster_queue_resources != Some(false) {
             self.resource_gauges([cohort, name], &report.slots, samples);
         }
     }
@@ -284,7 +284,7 @@ impl StateView<'_> {
     }
 
     fn worker_gauges(&self, samples: &mut Samples) {
-        for worker in self.fleet.reports(self.home(), self.now) {
+        for worker in self.state.multikueue.reports(self.state.home(), self.now) {
             let cluster = &[worker.meta.key.name()];
             samples.count(CONNECTED, &[cluster], worker.connected.into());
             samples.count(CORDONED, &[cluster], worker.cordoned.into());
@@ -292,7 +292,11 @@ impl StateView<'_> {
             samples.count(ON_WORKER, &[cluster, &["placed"]], worker.placed);
             samples.count(TAKES_JOBS, &[cluster], worker.takes_jobs.into());
             samples.count(UNREACHABLE, &[cluster], worker.unreachable);
-            samples.count(STRAYS, &[cluster], self.fleet.strays(&worker.meta.key, self.now).count());
+            samples.count(
+                STRAYS,
+                &[cluster],
+                self.state.multikueue.strays(&worker.meta.key, self.now).count(),
+            );
             if let Some(writer) = worker.writer {
                 samples.writer(cluster[0], writer);
             }

@@ -108,7 +108,7 @@ impl<'a> StateView<'a> {
     fn subjects<'r>(&self, reach: &'r Reach) -> impl Iterator<Item = Subject<'a>> + use<'a, 'r> {
         let lacks_one = |job: &&Job| job.ended.is_none() && self.scheduler.workload(&job.workload).is_none();
         let unqueued: BTreeMap<_, _> =
-            self.jobs.with_warnings().filter(lacks_one).map(|it| (&it.workload, it)).collect();
+            self.state.jobs.with_warnings().filter(lacks_one).map(|it| (&it.workload, it)).collect();
         let all = self
             .scheduler
             .workloads()
@@ -126,7 +126,7 @@ impl<'a> StateView<'a> {
         };
         let reach = Reach::Namespace(key.namespace().unwrap_or_default().into());
         let mut found: Vec<_> =
-            self.jobs.named(key).filter(|it| is_wanted(it.kind.kind().name)).map(subject).collect();
+            self.state.jobs.named(key).filter(|it| is_wanted(it.kind.kind().name)).map(subject).collect();
         if found.is_empty() {
             found.extend(self.scheduler.workload(key).filter(|_| is_wanted("Workload")).map(Subject::Queued));
         }
@@ -177,7 +177,7 @@ impl<'a> StateView<'a> {
         let labelled = || {
             subject
                 .workload()
-                .and_then(|it| self.jobs.owners(it).next())
+                .and_then(|it| self.state.jobs.owners(it).next())
                 .map_or(subject.meta(), |it| &it.meta)
         };
         let has = |text: &str| subject.key().0.contains(text) || subject.job_name().name.contains(text);
@@ -248,7 +248,7 @@ impl<'a> StateView<'a> {
             requests: workload.map(|it| self.requests(it)).unwrap_or_default(),
             reason,
             message,
-            estimate: workload.and_then(|it| self.scheduler.estimate(it)),
+            estimate: workload.and_then(|it| self.state.queues.estimate(it, self.scheduler.engine())),
             backfill_reservation: self.scheduler.engine().booking_of(&subject.key().0).map(|it| {
                 BackfillReservation {
                     cluster: it.cluster().map(ToString::to_string),
@@ -261,13 +261,15 @@ impl<'a> StateView<'a> {
 
     /// The engine knows of a wait before the Workload says so.
     pub(super) fn cause(&self, subject: Subject) -> Cause {
-        let complaint = |job| self.jobs.warning(job).cloned().map(cause);
+        let complaint = |job| self.state.jobs.warning(job).cloned().map(cause);
         let known = match subject {
             Subject::Unqueued(job) => complaint(job),
             Subject::Queued(workload) if subject.state() <= JobState::Held => {
-                let live =
-                    self.why(workload).map(|words| job_state::after_eviction(cause(words), &workload.status));
-                self.jobs.owners(workload).next().and_then(complaint).or(live)
+                let live = self
+                    .state
+                    .pending_reason(workload, self.writer, self.now.time)
+                    .map(|words| job_state::after_eviction(cause(words), &workload.status));
+                self.state.jobs.owners(workload).next().and_then(complaint).or(live)
             }
             Subject::Queued(workload) => job_state::cause_of(workload),
         };

@@ -12,7 +12,6 @@ mod workload_counts;
 
 use std::collections::BTreeSet;
 
-use roadstead_api::config::Configuration;
 use roadstead_api::visibility::{Cause, Name};
 use roadstead_model::cluster::{Key, Meta, Now, Writer};
 use roadstead_model::messages::Reason;
@@ -22,26 +21,15 @@ pub use self::gauges::{GAUGES, Sample};
 pub use self::jobs::{JobFilter, JobOrder, Unfound, Wanted};
 pub use self::pod_location::{PodLocation, PodSelector};
 pub use self::queues::usage_summaries;
-use crate::coverage::Coverage;
-use crate::jobs::Jobs;
-use crate::multikueue::{ManagerView, MultiKueue};
-use crate::pilots::Pilots;
-use crate::provisioning::Provisioning;
-use crate::topology::Topology;
-use crate::workloads::{CopyReport, JobReport, PodReport, Reports, Scheduler, Workload};
+use crate::reconcilers::Reconcilers;
+use crate::workloads::Scheduler;
 
 #[derive(Clone, Copy)]
 pub struct StateView<'a> {
-    pub config: &'a Configuration,
-    pub scheduler: &'a Scheduler,
-    pub jobs: &'a Jobs,
-    pub coverage: &'a Coverage,
-    pub fleet: &'a MultiKueue,
-    pub pilots: &'a Pilots,
-    pub nodes: &'a Topology,
-    pub provisioning: &'a Provisioning,
-    pub writer: &'a Writer,
-    pub now: Now,
+    pub(crate) state: &'a Reconcilers<'a>,
+    scheduler: &'a Scheduler,
+    writer: &'a Writer,
+    now: Now,
 }
 
 /// What an answer may tell of. To one namespace, the others show only in the totals of queues and workers.
@@ -61,45 +49,8 @@ impl Reach {
 }
 
 impl<'a> StateView<'a> {
-    pub fn home(&self) -> ManagerView<'a> {
-        ManagerView { scheduler: self.scheduler, jobs: self.jobs }
-    }
-
-    pub fn job_state(&self, workload: &Workload) -> JobReport {
-        let job = self.jobs.report(workload, self.scheduler, self.writer, self.now.time);
-        self.fleet.with_answers(workload, job, self.home())
-    }
-
-    pub fn reports(&self, workload: &Workload, job: JobReport) -> Reports {
-        let pods = match self.fleet.placed_offer(workload, self.home()) {
-            Some(offer) => {
-                let pods = self.scheduler.cache().pods_on_worker(workload, offer, self.now.time);
-                PodReport {
-                    are_ready: pods.are_ready || self.fleet.is_copy_ready(workload, self.home()),
-                    ..pods
-                }
-            }
-            None => self.coverage.report(workload, &job, self.scheduler),
-        };
-        let (unseen, copy) =
-            (self.jobs.why_unseen(workload), self.fleet.copy_report(workload, &job, self.home()));
-        Reports {
-            pods,
-            job,
-            is_stale: unseen.is_some() || matches!(copy, CopyReport::OutOfReach(_)),
-            blocker: unseen.or_else(|| self.fleet.blocker(workload)),
-            copy,
-            attempt: self.fleet.attempt_state(workload),
-            remote_usage: self.fleet.remote_usage(workload, self.home()),
-            topology: self.nodes.report(&workload.meta.key),
-            checks: self.provisioning.answers(&workload.meta.key),
-        }
-    }
-
-    /// Why a Workload waits for quota, if it does.
-    pub fn why(&self, workload: &Workload) -> Option<Reason> {
-        let reports = self.reports(workload, self.job_state(workload));
-        self.scheduler.reconciler(&workload.meta.key, &reports, self.now.time)?.explanation()
+    pub(crate) fn new(state: &'a Reconcilers<'a>, writer: &'a Writer, now: Now) -> Self {
+        Self { state, scheduler: &state.scheduler, writer, now }
     }
 
     /// The ClusterQueues that the LocalQueues within reach feed.

@@ -61,15 +61,16 @@ impl StateView<'_> {
         };
         let cluster = workload.status.placed_on().map(Key::global);
         let unfinished = job_state::state_of(workload) < JobState::Failed;
-        let is_there = cluster.is_none() || self.fleet.may_be_on_its_worker(workload, self.home());
-        let job = self.jobs.owners(workload).find(|job| job.generated_labels().contains(&JOB_NAME));
+        let is_there =
+            cluster.is_none() || self.state.multikueue.may_be_on_its_worker(workload, self.state.home());
+        let job = self.state.jobs.owners(workload).find(|job| job.generated_labels().contains(&JOB_NAME));
         let there = |object: ObjectRef| match &cluster {
-            Some(cluster) => self.fleet.name_on(cluster, object),
+            Some(cluster) => self.state.multikueue.name_on(cluster, object),
             None => object.key,
         };
         let label = job.map(|job| format!("{JOB_NAME}={}", there(job.object()).name()));
         let trail = is_there.then(|| PodSelector {
-            workload: self.fleet.offer_name(workload),
+            workload: self.state.multikueue.offer_name(workload),
             label,
             on_worker: cluster.is_some(),
         });
@@ -81,7 +82,7 @@ impl StateView<'_> {
             ),
             _ => message,
         };
-        let is_cut_off = cluster.as_ref().is_some_and(|it| self.fleet.is_cut_off(it));
+        let is_cut_off = cluster.as_ref().is_some_and(|it| self.state.multikueue.is_cut_off(it));
         Ok(PodLocation { cluster, is_cut_off, selector: trail, unfinished, message })
     }
 }

@@ -11,7 +11,8 @@ use roadstead_model::queues::{local_queue_id, passes};
 use roadstead_model::resources::quantity;
 
 use super::{Reach, StateView, cause, name_of};
-use crate::workloads::{UsageSnapshot, local_queue_state};
+use crate::queues::local_queue_state;
+use crate::usage::UsageSnapshot;
 
 /// The way to a summary from its root. Sorted by these, each comes before its children.
 type Path<'a> = Vec<(u8, &'a str)>;
@@ -118,7 +119,7 @@ impl<'a> StateView<'a> {
     pub fn usage(&self, reach: &Reach, since: Date) -> UsageSnapshot {
         let fed = self.fed_queues(reach);
         let wanted = |queue: &str| matches!(reach, Reach::Cluster) || fed.contains(queue);
-        self.scheduler.meter().read(wanted, since, self.now.time)
+        self.state.usage.read(wanted, since, self.now.time)
     }
 }
 

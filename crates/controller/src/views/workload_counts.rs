@@ -67,7 +67,7 @@ impl<'a> StateView<'a> {
         let (cache, engine) = (self.scheduler.cache(), self.scheduler.engine());
         let (mut by_queue, mut by_local_queue) = (CountsBy::new(), CountsBy::new());
         for workload @ Workload { meta, spec, .. } in self.scheduler.workloads() {
-            let custom = self.config.metrics.custom_labels.of(SourceKind::Workload);
+            let custom = self.state.config.metrics.custom_labels.of(SourceKind::Workload);
             let labels = Vec::from_iter(custom.map(|label| custom_value(label, meta)));
             let waits_in = engine.waits_in(&meta.key.0);
             let is_active =

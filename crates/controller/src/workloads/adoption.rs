@@ -7,7 +7,8 @@ use roadstead_engine::{Amount, Engine, PODS, PodSet, SlotReport};
 use roadstead_model::resources::quantity;
 
 use super::status_builder::StatusBuilder;
-use super::{Adoption, ConfigCache, CopyReport, Record, Reports, Workload};
+use super::{Adoption, CopyReport, Record, Reports, Workload};
+use crate::config_cache::ConfigCache;
 
 /// The Workload as it will be once its adoption is stored, if one is due.
 pub(super) fn adopting(

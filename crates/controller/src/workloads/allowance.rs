@@ -7,7 +7,8 @@ use roadstead_model::effective_requests::EffectiveRequests;
 use roadstead_model::resources::{amount, quantity};
 use roadstead_model::workload::WorkloadRequest;
 
-use super::{ConfigCache, Workload};
+use super::Workload;
+use crate::config_cache::ConfigCache;
 
 /// Sidecars and init containers that operators and webhooks add ask for these as a matter of course.
 const BASIC_RESOURCES: [&str; 3] = ["cpu", "memory", "ephemeral-storage"];
@@ -23,26 +24,24 @@ pub struct Allowance<'a> {
     effective_requests: &'a EffectiveRequests,
 }
 
-impl ConfigCache {
+impl<'a> Allowance<'a> {
     /// `None` unless the Workload holds quota for this pod set.
-    pub fn allowance<'a>(&'a self, workload: &'a Workload, pod_set: &str) -> Option<Allowance<'a>> {
+    pub fn of(workload: &'a Workload, pod_set: &str, cache: &'a ConfigCache) -> Option<Self> {
         let admission = workload.status.reservation()?;
         let given = admission.pod_set_assignments.iter().find(|it| it.name == pod_set)?;
         let request = WorkloadRequest::of(workload);
-        Some(Allowance {
+        Some(Self {
             pods: request.assignment(given).count.try_into().unwrap_or(usize::MAX),
             given,
             admitted: WorkloadRequest { reclaimable: &[], ..request }.assignment(given).count.into(),
-            groups: self
+            groups: cache
                 .cluster_queues
                 .get(&*admission.cluster_queue)
                 .map_or(&[], |it| &it.spec.resource_groups),
-            effective_requests: &self.effective_requests,
+            effective_requests: &cache.effective_requests,
         })
     }
-}
 
-impl<'a> Allowance<'a> {
     /// Whether each pod is charged at least as much as one with this request has to be.
     pub fn covers(&self, request: &ResourceList) -> bool {
         self.shortfall(request).next().is_none()

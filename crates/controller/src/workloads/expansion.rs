@@ -4,10 +4,8 @@
 //! whose quota it gave back, as when a StatefulSet is scaled down and then up. Those pods stay gated until the
 //! larger charge is stored. An expansion never preempts.
 
-use std::collections::BTreeMap;
-
 use jiff::{SignedDuration, Timestamp};
-use roadstead_api::kueue::condition::{ADMITTED, PODS_READY};
+use roadstead_api::kueue::condition::ADMITTED;
 use roadstead_api::kueue::{ObservedRequests, WorkloadStatus};
 use roadstead_engine::Event;
 use roadstead_engine::Workload::Holding;
@@ -16,20 +14,15 @@ use roadstead_model::resources::{quantity, raise};
 use roadstead_model::workload::WorkloadRequest;
 
 use super::deadlines::after;
-use super::{ConfigCache, PodReport, Reports, Scheduler, Workload};
+use super::record::Assumed;
+use super::{Reports, Scheduler, Workload};
+use crate::config_cache::ConfigCache;
+use crate::workloads::Allowance;
 
 /// Nothing tells a Workload that has quota when others have freed some.
 const RETRY: SignedDuration = SignedDuration::from_secs(5);
 
 const JUST_STARTED: SignedDuration = SignedDuration::from_mins(1);
-
-/// The decision on a Workload that needs more than it holds.
-pub enum Expansion {
-    /// The engine counts this version of the Workload already. Its status is to be stored.
-    Granted(Box<Workload>),
-    /// The quota is not free.
-    Denied,
-}
 
 impl Scheduler {
     /// Decides on an expansion, if the Workload needs one. One that is granted stands until the Workload changes.
@@ -41,46 +34,27 @@ impl Scheduler {
         work_queue: &mut WorkQueue,
     ) {
         let Some(record) = self.workloads.get_mut(key) else { return };
-        record.expansion.take_if(|it| matches!(it, Expansion::Denied));
-        if record.expansion.is_some() || !needs_more(&record.stored, reports) {
+        if matches!(record.assumed, Assumed::ExpansionDenied) {
+            record.assumed = Assumed::Nothing;
+        }
+        if !matches!(record.assumed, Assumed::Nothing) || !needs_more(&record.stored, reports) {
             return;
         }
-        let larger = expanded(&record.stored, reports, &self.cache);
-        record.expansion = larger.map(|it| Expansion::Granted(it.into()));
-        let is_granted = match record.for_engine(reports, &self.cache, now) {
-            Some(Holding(larger)) if record.expansion.is_some() => {
-                reports.pods.oversized_are_running || self.engine.could_hold(&key.0, larger)
-            }
-            _ => false,
-        };
+        let is_granted = expanded(&record.stored, reports, &self.cache).is_some_and(|larger| {
+            record.assumed = Assumed::Expansion(larger.into());
+            let Some(Holding(larger)) = record.for_engine(reports, &self.cache, now) else { return false };
+            reports.pods.oversized_are_running || self.engine.could_hold(&key.0, larger)
+        });
         if !is_granted {
-            record.expansion = Some(Expansion::Denied);
+            record.assumed = Assumed::ExpansionDenied;
             work_queue.requeue_at(key.of(Kind::WORKLOAD), after(now, RETRY));
         }
         self.engine.apply(Event::Workload(key.0.clone(), record.for_engine(reports, &self.cache, now)));
     }
 }
 
-pub(super) fn has_just_started(status: &WorkloadStatus, now: Timestamp) -> bool {
+pub fn has_just_started(status: &WorkloadStatus, now: Timestamp) -> bool {
     status.conditions.holding(ADMITTED).is_some_and(|it| now < after(it.last_transition_time, JUST_STARTED))
-}
-
-impl ConfigCache {
-    /// What a Workload's offer tells of its pods on the worker. Resources on which the ClusterQueue here sets no
-    /// limit are the worker's affair.
-    pub fn pods_on_worker(&self, workload: &Workload, offer: &Workload, now: Timestamp) -> PodReport {
-        let observed = WorkloadRequest::of(offer).observed.into_iter().flat_map(|it| &it.pod_sets);
-        let oversized = BTreeMap::from_iter(observed.filter_map(|(pod_set, request)| {
-            let allowance = self.allowance(workload, pod_set)?;
-            Some((pod_set.clone(), allowance.limited(request))).filter(|(_, it)| !allowance.covers(it))
-        }));
-        PodReport {
-            oversized_are_running: !oversized.is_empty() && !has_just_started(&workload.status, now),
-            oversized,
-            are_ready: offer.status.conditions.holding(PODS_READY).is_some(),
-            ..PodReport::default()
-        }
-    }
 }
 
 fn needs_more(workload @ Workload { status, .. }: &Workload, reports: &Reports) -> bool {
@@ -107,7 +81,7 @@ fn expanded(workload: &Workload, reports: &Reports, cache: &ConfigCache) -> Opti
     }
     for given in &mut larger.status.admission.as_mut()?.pod_set_assignments {
         let Some(request) = reports.pods.oversized.get(&given.name) else { continue };
-        let allowance = cache.allowance(workload, &given.name)?;
+        let allowance = Allowance::of(workload, &given.name, cache)?;
         for (resource, needed) in allowance.shortfall(request) {
             let flavor = match allowance.flavor_for(&resource) {
                 None if reports.pods.oversized_are_running => continue,

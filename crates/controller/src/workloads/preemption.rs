@@ -9,11 +9,11 @@ use roadstead_engine::{Event, Name, Preemption, Reservation};
 use roadstead_model::cluster::{Key, Kind, KubeEvent, WorkQueue};
 use roadstead_model::messages;
 
-use super::record::PendingEviction;
+use super::record::{PendingEviction, VictimState};
 use super::{Record, STATUS_MANAGER, Scheduler, Workload};
 
 #[derive(Default)]
-pub struct Notices {
+pub struct Preemptions {
     /// By victim.
     deferred: BTreeMap<Key, Preemption>,
     /// The preemptors for which quota was held at the latest decision, each with its worker.
@@ -30,7 +30,7 @@ impl Scheduler {
                 held.insert(Key(workload.clone()), place.cluster.clone());
             }
         }
-        let (before, held) = (std::mem::replace(&mut self.notices.held, held), &self.notices.held);
+        let (before, held) = (std::mem::replace(&mut self.preemptions.held, held), &self.preemptions.held);
         for moved in before.keys().chain(held.keys()).filter(|key| before.get(*key) != held.get(*key)) {
             work_queue.enqueue(moved.of(Kind::WORKLOAD));
             work_queue.requeue_at(moved.of(Kind::WORKLOAD), now);
@@ -39,12 +39,19 @@ impl Scheduler {
 
     /// Gives the notices that are due. A victim that was never told is spared once its own preemptor no
     /// longer waits for it, since another that counts on its leaving may have no right to evict it.
-    pub(super) fn give_notices(&mut self, new: Vec<Preemption>, now: Timestamp, work_queue: &mut WorkQueue) {
-        if new.is_empty() && self.notices.deferred.is_empty() {
-            return;
+    /// Returns the preempting ClusterQueue and the reason of each eviction.
+    pub(super) fn evict_victims(
+        &mut self,
+        new: Vec<Preemption>,
+        now: Timestamp,
+        work_queue: &mut WorkQueue,
+    ) -> Vec<(Name, &'static str)> {
+        let mut evictions = Vec::new();
+        if new.is_empty() && self.preemptions.deferred.is_empty() {
+            return evictions;
         }
         let awaited = self.awaited();
-        let earlier = std::mem::take(&mut self.notices.deferred).into_values().map(|each| (each, false));
+        let earlier = std::mem::take(&mut self.preemptions.deferred).into_values().map(|each| (each, false));
         for (mut preemption, is_new) in earlier.chain(new.into_iter().map(|each| (each, true))) {
             let victim = Key(preemption.victim.clone());
             let holds = awaited.get(&preemption.victim).map_or(&[][..], Vec::as_slice);
@@ -56,15 +63,20 @@ impl Scheduler {
             let is_checked =
                 self.workloads.get(&*preemption.preemptor).is_none_or(|it| !it.start_is_unchecked);
             let is_due = hold.map(|(_, can_start)| *can_start).or((is_new && is_checked).then_some(true));
-            if let Some(record) = self.workloads.get_mut(&victim) {
-                record.chosen = is_due == Some(false);
+            let record = self.workloads.get_mut(&victim);
+            if let Some(record) =
+                record.filter(|record| !matches!(record.preemption, VictimState::Evicting(_)))
+            {
+                record.preemption =
+                    if is_due == Some(false) { VictimState::Chosen } else { VictimState::None };
             }
             match is_due {
-                Some(true) => self.give_notice(&preemption, work_queue),
-                Some(false) => drop(self.notices.deferred.insert(victim, preemption)),
+                Some(true) => evictions.push((preemption.queue.clone(), self.evict(&preemption, work_queue))),
+                Some(false) => drop(self.preemptions.deferred.insert(victim, preemption)),
                 None => work_queue.requeue_at(victim.of(Kind::WORKLOAD), now),
             }
         }
+        evictions
     }
 
     /// Each workload that some hold waits for, with those preemptors and whether each can start.
@@ -87,7 +99,8 @@ impl Scheduler {
         !preemptor.start_is_unchecked && self.cache.early_offer(held).is_none_or(is_in_line)
     }
 
-    fn give_notice(&mut self, preemption: &Preemption, work_queue: &mut WorkQueue) {
+    /// Returns the reason of the victim's `Preempted` condition.
+    fn evict(&mut self, preemption: &Preemption, work_queue: &mut WorkQueue) -> &'static str {
         let (victim, preemptor) = (Key(preemption.victim.clone()), Key(preemption.preemptor.clone()));
         let (stored, is_neighbour) = (self.workload(&preemptor), victim.namespace() == preemptor.namespace());
         let whom = match stored {
@@ -99,7 +112,7 @@ impl Scheduler {
         };
         let words = messages::preempted(preemption, &whom);
         tracing::info!(%victim, %preemptor, reason = words.reason, "preempting");
-        self.metrics.count_preemption(&preemption.queue, words.reason);
+        let reason = words.reason;
         let receipt = stored.map(|stored| {
             let whom =
                 if is_neighbour { format!("Workload {victim}") } else { "a job of another namespace".into() };
@@ -108,10 +121,14 @@ impl Scheduler {
         });
         let preemptor = stored.map(|stored| stored.meta.uid.clone()).unwrap_or_default();
         if let Some(record) = self.workloads.get_mut(&victim) {
-            record.notice =
-                Some(Box::new(PendingEviction { preemptor, reason: words, preemptor_event: receipt }));
+            record.preemption = VictimState::Evicting(Box::new(PendingEviction {
+                preemptor,
+                reason: words,
+                preemptor_event: receipt,
+            }));
             work_queue.enqueue(victim.of(Kind::WORKLOAD));
         }
+        reason
     }
 }
 

@@ -16,9 +16,9 @@ use roadstead_model::workload::{WorkloadRequest, instant, priority, time_limit};
 
 use super::blockers::blocker;
 use super::deadlines::{after, forced_stop_at, retry_at};
-use super::expansion::Expansion;
 use super::reconciler::next_round;
-use super::{ConfigCache, JobReport, Reports, TopologyReport};
+use super::{JobReport, Reports, TopologyReport};
+use crate::config_cache::ConfigCache;
 
 pub type Workload = Stored<WorkloadSpec, WorkloadStatus>;
 
@@ -56,16 +56,8 @@ fn failures_on_workers(status: &WorkloadStatus) -> Option<(u32, Timestamp)> {
 
 pub struct Record {
     pub stored: Workload,
-    /// A reservation that the engine already counts.
-    pub(super) assumed: Option<Box<Reservation>>,
-    /// Set while it needs more than it holds.
-    pub(super) expansion: Option<Expansion>,
-    /// Itself as it will be once a copy that was found on a worker is recorded. The engine counts it so already.
-    pub(super) adopting: Option<Box<Workload>>,
-    /// A preemption that the engine already counts on. It is retried until it is stored.
-    pub(super) notice: Option<Box<PendingEviction>>,
-    /// The engine counts on its preemption, of which it is not to be told yet.
-    pub(super) chosen: bool,
+    pub(super) assumed: Assumed,
+    pub(super) preemption: VictimState,
     /// Set once the engine has given it room on a worker.
     pub(super) remote: Option<Box<RemotePlacement>>,
     /// See `Progress::start_is_unchecked`.
@@ -76,6 +68,62 @@ pub struct Record {
     /// How often the API server has refused to store a reservation for this version of its spec, and when
     /// last.
     refusals: Option<(u32, Timestamp)>,
+}
+
+/// What the engine counts for a Workload beyond its stored status, until the write that stores it is seen.
+#[derive(Default)]
+pub(super) enum Assumed {
+    #[default]
+    Nothing,
+    Reservation(Box<Reservation>),
+    /// A running Workload with the larger admission that it has been granted.
+    Expansion(Box<Workload>),
+    /// Nothing, although the Workload needs a larger admission: the quota for that is not free.
+    ExpansionDenied,
+    /// The Workload as it will be once a copy that was found on a worker is recorded. A reservation that was assumed
+    /// before the copy was found stays assumed, since its write may yet land.
+    Adoption(Box<Workload>, Option<Box<Reservation>>),
+}
+
+impl Assumed {
+    pub fn reservation(&self) -> Option<&Reservation> {
+        match self {
+            Self::Reservation(reservation) | Self::Adoption(_, Some(reservation)) => Some(reservation),
+            _ => None,
+        }
+    }
+
+    fn take_reservation(&mut self) -> Option<Box<Reservation>> {
+        match std::mem::take(self) {
+            Self::Reservation(reservation) | Self::Adoption(_, Some(reservation)) => Some(reservation),
+            _ => None,
+        }
+    }
+
+    fn keep_only_reservation(&mut self) {
+        *self = self.take_reservation().map_or(Self::Nothing, Self::Reservation);
+    }
+
+    pub fn adoption(&self) -> Option<&Workload> {
+        if let Self::Adoption(adopted, _) = self { Some(adopted) } else { None }
+    }
+
+    pub fn set_adoption(&mut self, adopted: Option<Box<Workload>>) {
+        match adopted {
+            Some(adopted) => *self = Self::Adoption(adopted, self.take_reservation()),
+            None if self.adoption().is_some() => self.keep_only_reservation(),
+            None => {}
+        }
+    }
+}
+
+/// How far the preemption of a Workload has come. The engine counts on the preemption in both of the later states.
+pub(super) enum VictimState {
+    None,
+    /// The Workload is not evicted until its preemptor is known to be able to start.
+    Chosen,
+    /// The eviction is retried until it is stored.
+    Evicting(Box<PendingEviction>),
 }
 
 /// Whether the quota that it is stored as holding is its to keep.
@@ -116,11 +164,8 @@ impl Record {
     pub fn new(stored: Workload) -> Self {
         Self {
             stored,
-            assumed: None,
-            expansion: None,
-            adopting: None,
-            notice: None,
-            chosen: false,
+            assumed: Assumed::Nothing,
+            preemption: VictimState::None,
             remote: None,
             start_is_unchecked: false,
             validity: AdmissionValidity::Valid,
@@ -154,28 +199,31 @@ impl Record {
         }
         let same_request = new.meta.generation == self.stored.meta.generation;
         self.stored = new;
-        (self.expansion, self.adopting) = (None, None);
+        self.assumed.keep_only_reservation();
         if !(same_request && self.wants_quota()) {
-            self.assumed = None;
+            self.assumed = Assumed::Nothing;
             self.refusals = None;
         }
         if self.stored.status.reservation().is_none() {
             self.validity = AdmissionValidity::Valid;
         }
-        self.drop_served_notice();
+        self.drop_stored_eviction();
     }
 
-    fn drop_served_notice(&mut self) {
+    fn drop_stored_eviction(&mut self) {
         let status = &self.stored.status;
-        if self.assumed.is_none() && (status.reservation().is_none() || status.is_evicted()) {
-            self.notice = None;
+        let is_moot =
+            self.assumed.reservation().is_none() && (status.reservation().is_none() || status.is_evicted());
+        if is_moot && matches!(self.preemption, VictimState::Evicting(_)) {
+            self.preemption = VictimState::None;
         }
     }
 
     pub fn undo(&mut self, now: Timestamp) {
-        if self.assumed.take().is_some() {
+        if self.assumed.reservation().is_some() {
+            self.assumed = Assumed::Nothing;
             self.refusals = Some((self.refusals.map_or(1, |(count, _)| count.saturating_add(1)), now));
-            self.drop_served_notice();
+            self.drop_stored_eviction();
         }
     }
 
@@ -230,9 +278,9 @@ impl Record {
 
     /// The Workload as the engine counts it.
     fn charged(&self) -> &Workload {
-        match &self.expansion {
-            Some(Expansion::Granted(larger)) => larger,
-            _ => self.adopting.as_deref().unwrap_or(&self.stored),
+        match &self.assumed {
+            Assumed::Expansion(workload) | Assumed::Adoption(workload, _) => workload,
+            _ => &self.stored,
         }
     }
 
@@ -344,8 +392,7 @@ impl Record {
             admitted_at: since(condition::ADMITTED),
             starting: cache.deadlines.awaits_pods(status, job),
             leaving: status.is_evicted()
-                || self.notice.is_some()
-                || self.chosen
+                || !matches!(self.preemption, VictimState::None)
                 || self.validity == AdmissionValidity::OverQuota
                 || self.is_withdrawn(),
             overdue: self.overdue_at().is_some_and(|at| at <= now),
@@ -357,7 +404,8 @@ impl Record {
         let Workload { spec, status, .. } = &self.stored;
         let limit = cache.deadlines.limit(spec, status, job).map(|(at, _)| at);
         let expiry = cache.deadlines.expiry(&self.stored);
-        let fenced = cache.fenced_at(&self.stored).filter(|_| spec.active && !status.is_finished());
+        let fenced =
+            cache.manager_leases.fenced_at(&self.stored).filter(|_| spec.active && !status.is_finished());
         let times = [
             self.paused_until(),
             self.disarmed_until(),

@@ -27,6 +27,6 @@ pub use pruning::{Fields, fields_of};
 pub use reflector::Reflector;
 pub use retries::LANDING_TIME;
 pub use source::{Change, Source};
-pub use work_queue::WorkQueue;
+pub use work_queue::{Invalidation, NodeChange, WorkQueue};
 pub use write::{Action, Write};
 pub use writer::{Failure, Request, RequestContext, RequestSort, Writer};

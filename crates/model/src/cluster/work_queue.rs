@@ -1,18 +1,55 @@
-//! The objects that an event loop has to look at, now or later.
+//! All that an event loop has yet to do: objects to reconcile, now or later, and derived state to rebuild.
+//!
+//! No reconciler keeps a dirty set of its own. It enqueues the objects that it knows a change to affect. If a change
+//! affects another reconciler's state, or takes a scan that a whole batch of changes should share, it records an
+//! [`Invalidation`] instead.
 
 use std::collections::{BTreeSet, HashMap};
 
 use indexmap::IndexSet;
 use jiff::Timestamp;
+use roadstead_engine::Name;
 
-use super::ObjectRef;
+use super::{Key, ObjectRef};
 
 #[derive(Default)]
 pub struct WorkQueue {
     ready: IndexSet<ObjectRef>,
     timers: BTreeSet<(Timestamp, ObjectRef)>,
-    /// Each object has one alarm, its earliest. Looking at it then sets the next.
+    /// An object has only its earliest timer. Reconciling the object then sets the next.
     timer_of: HashMap<ObjectRef, Timestamp>,
+    invalidations: BTreeSet<Invalidation>,
+}
+
+/// A change from which other state is derived. Invalidations are handled in the order of these variants.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Invalidation {
+    /// A JobKind or a CRD has changed, so other kinds of job may have to be watched.
+    JobKinds,
+    /// What a LocalQueue leads to has changed, or whether there is a default priority class.
+    QueueRoutes,
+    /// The kinds of job have changed, or the namespaces that have a default LocalQueue.
+    WebhookScope,
+    Node(NodeChange, Name),
+    /// A queue has been edited, or a flavor, topology, admission check, fleet or policy that queues refer to.
+    Queues,
+    /// A LimitRange of this namespace has changed, and with it the requests that pods get by default.
+    LimitRanges(String),
+    /// A RuntimeClass has changed, and with it the overhead of pods.
+    RuntimeClasses,
+    /// This WorkloadPriorityClass has a new value.
+    PriorityClass(Key),
+    /// The queues or the nodes of this worker cluster have changed.
+    WorkerCapacity(Key),
+    /// A queue, cohort or worker that has series in the metrics may be gone.
+    MetricSeries,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum NodeChange {
+    Usage,
+    TerminatingPods,
+    Spec,
 }
 
 impl WorkQueue {
@@ -51,12 +88,20 @@ impl WorkQueue {
         std::mem::take(&mut self.ready)
     }
 
+    pub fn invalidate(&mut self, invalidation: Invalidation) {
+        self.invalidations.insert(invalidation);
+    }
+
+    pub fn take_invalidations(
+        &mut self,
+        is_due: impl FnMut(&Invalidation) -> bool,
+    ) -> BTreeSet<Invalidation> {
+        self.invalidations.extract_if(.., is_due).collect()
+    }
+
     pub fn wake_at(&self) -> Option<Timestamp> {
-        if self.ready.is_empty() {
-            self.timers.first().map(|(at, _)| *at)
-        } else {
-            Some(Timestamp::UNIX_EPOCH)
-        }
+        let has_work = !self.ready.is_empty() || !self.invalidations.is_empty();
+        if has_work { Some(Timestamp::UNIX_EPOCH) } else { self.timers.first().map(|(at, _)| *at) }
     }
 }
 
@@ -69,7 +114,7 @@ impl Extend<ObjectRef> for WorkQueue {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::cluster::{Key, Kind};
+    use crate::cluster::Kind;
 
     #[test]
     fn a_cancelled_alarm_leaves_nothing_behind_and_a_later_one_can_be_set() {

@@ -14,8 +14,8 @@ use axum::routing::get;
 use prometheus::proto::{LabelPair, MetricFamily};
 use prometheus::{GaugeVec, IntGauge, Registry, TextEncoder};
 use roadstead_client::Client;
+use roadstead_controller::metrics::metric_options;
 use roadstead_controller::views::{CustomValues, Sample};
-use roadstead_controller::workloads::metric_options;
 use tokio::sync::Mutex;
 
 use super::QueryHandle;

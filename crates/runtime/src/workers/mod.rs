@@ -1,9 +1,8 @@
 //! Reaches the workers. Each has a task of its own, so that one that hangs delays no other.
 
-mod dependencies;
+pub(crate) mod dependencies;
 mod kubeconfig;
-mod plugins;
-mod tasks;
+pub(crate) mod plugins;
 mod tokens;
 
 use std::collections::HashMap;
@@ -12,7 +11,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use roadstead_client::{Client, Driver, Opener, Sink, WriteMetrics};
-use roadstead_controller::multikueue::{Route, TokenSource, WorkerNews, WorkerOrder, WorkerSignal};
+use roadstead_controller::io::{Input, WorkerConnection, WorkerEvent};
+use roadstead_controller::multikueue::{Route, TokenSource};
 use roadstead_model::cluster::{Command, IoEvent, Key, Kind, WatchEvent};
 use roadstead_model::messages::Reason;
 use tokio::sync::{mpsc, watch};
@@ -22,7 +22,6 @@ use tokio_util::task::AbortOnDropHandle;
 
 pub use self::kubeconfig::Allowed;
 use self::kubeconfig::Resolved;
-pub use self::tasks::TaskRunner;
 use self::tokens::Tokens;
 pub use self::tokens::{RENEWED_TOKEN, TokenClaims, audience};
 
@@ -61,50 +60,43 @@ type TunnelByName = Box<dyn Fn(&str) -> Opener + Send + Sync>;
 
 pub struct WorkerDrivers {
     means: Arc<WorkerConnector>,
-    signals: mpsc::Sender<WorkerSignal>,
+    signals: mpsc::Sender<Input>,
     metrics: WriteMetrics,
     open: HashMap<Key, (mpsc::UnboundedSender<Vec<Command>>, AbortOnDropHandle<()>)>,
 }
 
 #[derive(Clone)]
 struct Call {
-    cluster: Key,
-    link: u64,
+    connection: WorkerConnection,
     route: Route,
     means: Arc<WorkerConnector>,
-    signals: mpsc::Sender<WorkerSignal>,
+    signals: mpsc::Sender<Input>,
 }
 
 impl WorkerDrivers {
-    pub fn new(
-        means: Arc<WorkerConnector>,
-        signals: mpsc::Sender<WorkerSignal>,
-        metrics: WriteMetrics,
-    ) -> Self {
+    pub fn new(means: Arc<WorkerConnector>, signals: mpsc::Sender<Input>, metrics: WriteMetrics) -> Self {
         means.clients.lines().clear();
         Self { means, signals, metrics, open: HashMap::new() }
     }
 
-    pub fn carry_out(&mut self, order: WorkerOrder) {
-        match order {
-            WorkerOrder::Dial { cluster, link, route } => {
-                let (means, signals) = (self.means.clone(), self.signals.clone());
-                let call = Call { cluster: cluster.clone(), link, route, means, signals };
-                // A writer has few requests out at a time, which bounds what can wait here.
-                let (sender, orders) = mpsc::unbounded_channel();
-                let (connected, line) = watch::channel(None);
-                self.means.clients.lines().insert(cluster.clone(), line);
-                let task = tokio::spawn(call.serve(orders, connected, self.metrics.clone()));
-                self.open.insert(cluster, (sender, AbortOnDropHandle::new(task)));
-            }
-            WorkerOrder::HangUp(cluster) => {
-                self.means.clients.lines().remove(&cluster);
-                self.open.remove(&cluster);
-            }
-            WorkerOrder::Relay(cluster, orders) => {
-                drop(self.open.get(&cluster).map(|(it, _)| it.send(orders)))
-            }
-        }
+    pub fn connect(&mut self, connection: WorkerConnection, route: Route) {
+        let cluster = connection.cluster.clone();
+        let call = Call { connection, route, means: self.means.clone(), signals: self.signals.clone() };
+        // A writer has few requests out at a time, which bounds what can wait in this channel.
+        let (sender, commands) = mpsc::unbounded_channel();
+        let (connected, client) = watch::channel(None);
+        self.means.clients.lines().insert(cluster.clone(), client);
+        let task = tokio::spawn(call.serve(commands, connected, self.metrics.clone()));
+        self.open.insert(cluster, (sender, AbortOnDropHandle::new(task)));
+    }
+
+    pub fn disconnect(&mut self, cluster: &Key) {
+        self.means.clients.lines().remove(cluster);
+        self.open.remove(cluster);
+    }
+
+    pub fn execute(&self, cluster: &Key, commands: Vec<Command>) {
+        drop(self.open.get(cluster).map(|(sender, _)| sender.send(commands)));
     }
 }
 
@@ -118,7 +110,7 @@ impl Call {
         let (client, resolved, tokens) = loop {
             match self.log_in().await {
                 Ok(connected) => break connected,
-                Err(words) => self.report(WorkerNews::Unusable(words)).await,
+                Err(words) => self.report(WorkerEvent::Unusable(words)).await,
             }
             sleep(POLL).await;
         };
@@ -129,7 +121,7 @@ impl Call {
             if let IoEvent::Watched { kind: Kind::WORKLOAD, event: report, .. } = &signal {
                 seen_down.store(matches!(report, WatchEvent::Lost(_)), Ordering::Relaxed);
             }
-            call.signal(WorkerNews::Signal(signal))
+            call.signal(WorkerEvent::Io(signal))
         });
         let mut wire = Driver::new(client.clone(), sink, metrics);
         let relay = async {
@@ -143,7 +135,7 @@ impl Call {
             () = Tokens::renew(tokens, &client, &self.means) => {}
             () = until_long_down(&is_down), if resolved.runs_a_program() => {}
         }
-        self.report(WorkerNews::Outdated).await;
+        self.report(WorkerEvent::CredentialsOutdated).await;
     }
 
     async fn log_in(&self) -> Result<(Client, Resolved, Option<Tokens>), Reason> {
@@ -181,7 +173,7 @@ impl Call {
             Ok(finished) => finished,
             // It cannot be stopped, and to start another would only pile them up.
             Err(_) => {
-                self.report(WorkerNews::Unusable(stuck.clone())).await;
+                self.report(WorkerEvent::Unusable(stuck.clone())).await;
                 connecting.await
             }
         };
@@ -200,11 +192,11 @@ impl Call {
         }
     }
 
-    fn signal(&self, news: WorkerNews) -> WorkerSignal {
-        WorkerSignal { cluster: self.cluster.clone(), link: self.link, news }
+    fn signal(&self, news: WorkerEvent) -> Input {
+        Input::Worker(self.connection.clone(), news)
     }
 
-    async fn report(&self, news: WorkerNews) {
+    async fn report(&self, news: WorkerEvent) {
         // A closed channel means that the loop has ended, and this task is about to.
         drop(self.signals.send(self.signal(news)).await);
     }

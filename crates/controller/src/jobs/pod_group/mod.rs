@@ -23,7 +23,8 @@ pub use self::member::{MOST_PODS, Member, size};
 pub use self::state::{Membership, PodGroupState};
 use super::stateful_sets::StatefulSet;
 use super::{Job, Jobs, STATEFUL_SETS};
-use crate::workloads::{ConfigCache, Workload};
+use crate::config_cache::ConfigCache;
+use crate::workloads::Workload;
 
 pub struct PodGroup<'a> {
     /// In the order in which they get a seat.

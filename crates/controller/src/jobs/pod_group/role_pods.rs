@@ -4,8 +4,8 @@ use roadstead_api::kueue::{PodSet, ReclaimablePods};
 use roadstead_api::quantity::ResourceList;
 
 use super::{is_under_way, member, role};
+use crate::config_cache::ConfigCache;
 use crate::jobs::Job;
-use crate::workloads::ConfigCache;
 
 pub struct RolePods<'a> {
     pub pod_set: &'a PodSet,

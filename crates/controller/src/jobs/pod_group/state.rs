@@ -12,7 +12,7 @@ use roadstead_model::messages::Reason;
 use super::role_pods::RolePods;
 use super::{PodGroup, departed, has_succeeded, is_live, is_under_way, occupies_quota, token};
 use crate::jobs::Job;
-use crate::workloads::{Ending, JobReport, Progress, WAIT_FOR_START, Workload, gated_by};
+use crate::workloads::{Allowance, Ending, JobReport, Progress, WAIT_FOR_START, Workload, gated_by};
 
 /// How long a serving group with no pod keeps its Workload, so that restarting its only pod costs no quota.
 const BETWEEN_PODS: SignedDuration = SignedDuration::from_secs(10);
@@ -97,7 +97,7 @@ impl<'a> PodGroup<'a> {
             bench.succeeded = departed.iter().filter(|token| token.starts_with(&prefix)).count()
                 + succeeded.iter().filter(|pod| bench.is_for(pod)).count();
             if let Some(allowance) =
-                self.cache.allowance(workload, &bench.pod_set.name).filter(|_| self.serving)
+                Allowance::of(workload, &bench.pod_set.name, self.cache).filter(|_| self.serving)
             {
                 bench.scaled_down = bench.size().saturating_sub(allowance.pods);
             }

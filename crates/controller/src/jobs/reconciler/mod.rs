@@ -14,7 +14,8 @@ use roadstead_model::messages::Reason;
 
 use super::pod_group::Membership;
 use super::{Job, Jobs, templates};
-use crate::workloads::{ConfigCache, Ending, JobReport, OUT_OF_SYNC, Workload, forced_stop_at, gated_by};
+use crate::config_cache::ConfigCache;
+use crate::workloads::{Ending, JobReport, OUT_OF_SYNC, Workload, forced_stop_at, gated_by};
 
 /// What is known of a job's copy on a worker.
 #[derive(Clone, Copy)]

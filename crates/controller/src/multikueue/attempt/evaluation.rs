@@ -6,9 +6,10 @@ use roadstead_api::meta::Condition;
 use roadstead_model::messages::excerpt;
 
 use super::{Delivery, DependencyState, Limits, Rejection, RemoteState};
+use crate::config_cache::LEASE_LAPSED;
 use crate::multikueue::copies::is_orphaned;
 use crate::multikueue::worker::RENAME;
-use crate::workloads::{LEASE_LAPSED, OUT_OF_TIME, OWNER_GONE, Workload};
+use crate::workloads::{OUT_OF_TIME, OWNER_GONE, Workload};
 
 /// A worker that is full is given a moment, since a job of ours may have only just ended there. Any other no
 /// counts at once, because an offer holds quota at home that other jobs could use.

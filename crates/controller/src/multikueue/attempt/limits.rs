@@ -1,7 +1,7 @@
 //! How much patience an attempt has with its worker.
 
 use jiff::SignedDuration;
-use roadstead_api::policy::{Dispatcher, OnWorkerLost};
+use roadstead_api::policy::OnWorkerLost;
 use roadstead_model::fleet::FleetSettings;
 
 use crate::workloads::Workload;
@@ -38,7 +38,7 @@ impl Limits {
             (OnWorkerLost::Rerun, None) => Some(terms.lost_timeout),
             (_, Some(seconds)) => until_stopped(home, seconds, terms.fence_margin),
         };
-        let by_bidding = terms.dispatcher != Dispatcher::Best;
+        let by_bidding = terms.dispatch.workers_compete();
         Self { by_bidding, fenced: lease.is_some(), lost_after, ..Self::default() }
     }
 }

@@ -8,7 +8,6 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
-use roadstead_api::policy::Dispatcher;
 use roadstead_engine::{Name, Runs};
 use roadstead_model::cluster::{Key, Kind, Now, WorkQueue};
 use roadstead_model::dependencies;
@@ -17,11 +16,12 @@ use roadstead_model::fleet::timeout_advice;
 
 use self::cache::PrefilterCache;
 use super::tasks::{
-    CandidateWorker, Errand, FleetVersion, PrefilterInput, PrefilterRequest, PrefilterResult,
-    PrefilterTargets,
+    CandidateWorker, FleetVersion, PrefilterInput, PrefilterRequest, PrefilterResult, PrefilterTargets,
 };
 use super::{ManagerView, MultiKueue, replicas};
-use crate::workloads::{ConfigCache, JobReport, Scheduler, Workload};
+use crate::config_cache::ConfigCache;
+use crate::io::Task;
+use crate::workloads::{JobReport, Scheduler, Workload};
 
 #[derive(Default)]
 pub struct Prefilter {
@@ -65,8 +65,10 @@ impl Prefilter {
 }
 
 fn edition(fleet: &str, cache: &ConfigCache) -> FleetVersion {
-    let metas =
-        [cache.fleets.get(fleet).map(|it| &it.meta), cache.fleet_policies.get(fleet).map(|it| &it.meta)];
+    let metas = [
+        cache.fleets.configs.get(fleet).map(|it| &it.meta),
+        cache.fleets.policies.get(fleet).map(|it| &it.meta),
+    ];
     BuildHasherDefault::<DefaultHasher>::default()
         .hash_one(metas.map(|meta| meta.map(|it| (&it.uid, it.generation))))
 }
@@ -76,14 +78,14 @@ pub fn needs(workload @ Workload { meta, spec, .. }: &Workload, home: ManagerVie
     let cache = home.scheduler.cache();
     let of_members = home.jobs.owners(workload).flat_map(|pod| pod.member.iter().flat_map(|it| &it.needs));
     let all = dependencies::of(&spec.pod_sets).into_iter().chain(of_members.cloned());
-    let policy = cache.fleet_for(workload).and_then(|fleet| cache.policy(fleet));
+    let policy = cache.fleet_for(workload).and_then(|fleet| cache.fleets.policy(fleet));
     dependencies::in_policy(all, meta.key.namespace().unwrap_or_default(), policy)
 }
 
 fn question(workload: &Workload, home: ManagerView) -> Option<PrefilterInput> {
     let cache = home.scheduler.cache();
     let (fleet, namespace) = cache.fleet_for(workload).zip(workload.meta.key.namespace())?;
-    let policy = cache.policy(fleet);
+    let policy = cache.fleets.policy(fleet);
     let needs = needs(workload, home);
     let pods = match policy.is_some_and(|policy| !policy.plugins.is_empty()) {
         true => plugin_input::pods(workload, home.jobs.owners(workload).next()),
@@ -111,41 +113,38 @@ impl MultiKueue {
                 !status.is_finished() && before.get(&queue) != self.prefilter.editions.get(&queue)
             });
             work_queue.extend(concerned.map(|workload| workload.meta.key.of(Kind::WORKLOAD)));
-            self.prefilter.troubles.retain(|fleet, _| cache.policy(fleet).is_some());
+            self.prefilter.troubles.retain(|fleet, _| cache.fleets.policy(fleet).is_some());
         }
-        let advice =
-            |fleet: &Key| timeout_advice(fleet.name(), cache.policy(fleet.name()), &cache.multi_kueue);
-        let advice = BTreeSet::from_iter(cache.fleets.keys().filter_map(advice));
+        let advice = |fleet: &Key| {
+            timeout_advice(fleet.name(), cache.fleets.policy(fleet.name()), &cache.fleets.defaults)
+        };
+        let advice = BTreeSet::from_iter(cache.fleets.configs.keys().filter_map(advice));
         advice.difference(&self.advice).for_each(|it| tracing::warn!("{it}"));
         self.advice = advice;
     }
 
-    /// Takes up all that has to be found out about a touched Workload, and returns its job's report with the answers.
-    pub fn vet(
+    /// Starts all that has to be found out about a Workload before a worker is chosen for it.
+    pub fn prefilter(
         &mut self,
         key: &Key,
-        job: JobReport,
+        job: &JobReport,
         home: ManagerView,
         now: Now,
         work_queue: &mut WorkQueue,
-    ) -> JobReport {
+    ) {
         self.review_copies(key, home, now, work_queue);
         self.review_dry_runs(key, home, now, work_queue);
         let workload = home.scheduler.workload(key);
         let asker = workload.filter(|it| job.runs() != Runs::Here && !it.status.is_finished());
         let is_seeking = asker.is_some_and(|it| self.is_seeking(it, home.scheduler.cache()));
         self.prefilter.cache.review(key, asker.and_then(|it| question(it, home)), is_seeking, now.steady);
-        match workload {
-            Some(workload) => self.with_answers(workload, job, home),
-            None => job,
-        }
     }
 
     /// Whether a worker may yet be chosen for it.
     fn is_seeking(&self, workload @ Workload { meta, status, .. }: &Workload, cache: &ConfigCache) -> bool {
         match status.reservation().map(|_| status.placed_on()) {
             None => true,
-            Some(None) => cache.settings_for(workload).dispatcher != Dispatcher::Best,
+            Some(None) => cache.settings_for(workload).dispatch.workers_compete(),
             Some(Some(cluster)) => {
                 self.registry.workers.get(cluster).is_some_and(|it| it.longest_stuck(&meta.key).is_some())
             }
@@ -153,7 +152,8 @@ impl MultiKueue {
     }
 
     /// Adds to a job's own wishes what has been found out about it, and its Deployment's spread.
-    pub fn with_answers(&self, workload: &Workload, mut job: JobReport, home: ManagerView) -> JobReport {
+    pub fn with_prefilter_results(&self, key: &Key, mut job: JobReport, home: ManagerView) -> JobReport {
+        let Some(workload) = home.scheduler.workload(key) else { return job };
         let JobReport::Present {
             constraints: wishes,
             progress,
@@ -165,7 +165,7 @@ impl MultiKueue {
             return job;
         };
         *ended = ended.take().or_else(|| self.external_result(workload, home));
-        let (cases, key) = (&self.prefilter.cache, &workload.meta.key);
+        let cases = &self.prefilter.cache;
         let answer = cases.answer(key);
         let bars = Vec::from_iter(
             answer.iter().flat_map(|it| it.rejections.iter().cloned()).chain(self.refusals(key)),
@@ -183,31 +183,31 @@ impl MultiKueue {
         job
     }
 
-    pub fn take_errands(&mut self, scheduler: &Scheduler, now: Now) -> Vec<Errand> {
+    pub(super) fn start_due_prefilters(&mut self, scheduler: &Scheduler, now: Now) {
         let mut panels = HashMap::<Name, Arc<PrefilterTargets>>::new();
         for query in self.prefilter.cache.take_due(now.steady) {
             let panel = panels.entry(query.input.fleet.clone());
             let panel = panel.or_insert_with_key(|fleet| self.panel(fleet, scheduler).into()).clone();
-            self.errands.push(Errand::Vet(query, panel));
+            self.tasks.push(Task::Prefilter(query, panel));
         }
-        std::mem::take(&mut self.errands)
     }
 
     fn panel(&self, fleet: &str, scheduler: &Scheduler) -> PrefilterTargets {
         let cache = scheduler.cache();
-        let plugins = cache.policy(fleet).map(|policy| policy.plugins.clone()).unwrap_or_default();
+        let plugins = cache.fleets.policy(fleet).map(|policy| policy.plugins.clone()).unwrap_or_default();
         let unknown = Default::default();
         let site = |name: &String| {
             let worker = scheduler.engine().worker(name).unwrap_or(&unknown);
             let node = (!plugins.is_empty())
-                .then(|| plugin_input::node(name, worker, cache.cluster_settings(fleet, name)));
+                .then(|| plugin_input::node(name, worker, cache.fleets.cluster_settings(fleet, name)));
             CandidateWorker {
                 name: name.as_str().into(),
                 connected: worker.connected,
                 node: node.unwrap_or_default().into(),
             }
         };
-        let sites = cache.fleets.get(fleet).iter().flat_map(|fleet| &fleet.spec.clusters).map(site).collect();
+        let sites =
+            cache.fleets.configs.get(fleet).iter().flat_map(|fleet| &fleet.spec.clusters).map(site).collect();
         PrefilterTargets { identity: self.registry.identity.clone(), plugins, workers: sites }
     }
 }

@@ -28,8 +28,12 @@ pub struct WorkerCache {
     /// Its queues and flavors as JSON, for snapshots.
     manifests: BTreeMap<ObjectRef, Box<str>>,
     pub usage: Usage,
-    /// Whether anything but usage has changed since this was last cleared.
-    pub edited: bool,
+}
+
+#[derive(PartialEq)]
+pub enum Changed {
+    Capacity,
+    Usage,
 }
 
 /// Stores or removes a value, and says whether that is news.
@@ -56,8 +60,7 @@ impl WorkerCache {
     pub const KINDS: [Kind; 5] =
         [Kind::LOCAL_QUEUE, Kind::CLUSTER_QUEUE, Kind::FLAVOR, Kind::TOPOLOGY, Kind::NODE];
 
-    /// Says whether that is news.
-    pub fn observe(&mut self, kind: Kind, change: Change) -> Result<bool, String> {
+    pub fn observe(&mut self, kind: Kind, change: Change) -> Result<Option<Changed>, String> {
         let (key, mut used_otherwise) = (change.key().clone(), false);
         let (name, object) = (key.0.clone(), change.into_object());
         let object = object.as_ref();
@@ -93,8 +96,7 @@ impl WorkerCache {
         if edited && kind != Kind::NODE {
             put(&mut self.manifests, key.of(kind), object.map(essentials).transpose()?);
         }
-        self.edited |= edited;
-        Ok(edited || used_otherwise)
+        Ok(if edited { Some(Changed::Capacity) } else { used_otherwise.then_some(Changed::Usage) })
     }
 
     /// Whether it has this very object, and so is the cluster that it was read from.

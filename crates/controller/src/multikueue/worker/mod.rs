@@ -14,17 +14,17 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::time::{Duration, Instant};
 
-use indexmap::IndexSet;
 use roadstead_api::keys;
 use roadstead_api::kueue::AdoptedCopy;
 use roadstead_engine::Name;
 use roadstead_model::cluster::{
-    ApiError, Change, Connection, Failure, Health, IoEvent, Key, Kind, LANDING_TIME, Meta, Notification, Now,
-    Object, ObjectRef, Source, WorkQueue, Write, Writer, qualified,
+    ApiError, Change, Connection, Failure, Health, Invalidation, IoEvent, Key, Kind, LANDING_TIME, Meta,
+    Notification, Now, Object, ObjectRef, Source, WorkQueue, Write, Writer, qualified,
 };
 use roadstead_model::messages::Reason;
 
 pub use self::aliases::suffixed;
+use self::cache::Changed;
 pub use self::cache::WorkerCache;
 pub use self::lease::Lease;
 pub use self::objects::View;
@@ -66,7 +66,8 @@ pub struct Worker {
     opened_at: Instant,
     kinds: BTreeMap<Kind, KindRef>,
     objects: Objects,
-    touched: IndexSet<ObjectRef>,
+    /// The objects on the worker that may need a write.
+    work_queue: WorkQueue,
 }
 
 /// What a link was made from.
@@ -150,7 +151,7 @@ impl Worker {
             opened_at: now.steady,
             kinds: BTreeMap::new(),
             objects: Objects::default(),
-            touched: IndexSet::new(),
+            work_queue: WorkQueue::default(),
         }
     }
 
@@ -244,7 +245,13 @@ impl Worker {
     ) -> Result<bool, String> {
         let concerned = match kind {
             Kind::MANAGER_LEASE => return self.lease.observe(change, self.is_live(), now).map(|()| true),
-            _ if WorkerCache::KINDS.contains(&kind) => return self.cache.observe(kind, change),
+            _ if WorkerCache::KINDS.contains(&kind) => {
+                let changed = self.cache.observe(kind, change)?;
+                if changed == Some(Changed::Capacity) {
+                    work_queue.invalidate(Invalidation::WorkerCapacity(self.name.clone()));
+                }
+                return Ok(changed.is_some());
+            }
             UNBOUND_POD => {
                 let offers = self.stuck.observe(change, now)?.into_iter();
                 offers
@@ -301,12 +308,12 @@ impl Worker {
         };
         new.iter_mut().for_each(|new| aliases::restore(&mut new.meta, &object.key));
         if let Some(job_kind) = self.kinds.get(&kind) {
-            self.touched.insert(object.clone());
+            self.work_queue.enqueue(object.clone());
             let copy = new.map(|new| Job::read(job_kind, new)).transpose()?.flatten();
             return Ok(self.objects.put_copy(object, copy));
         }
         let workload = self.objects.adopter_of(&object.key);
-        self.touched.insert(workload.of(kind));
+        self.work_queue.enqueue(workload.of(kind));
         let offer =
             new.map(|new| new.into_stored()).transpose()?.map(|stored| Offer::new(stored, &self.name));
         let (before, after) = self.objects.put_offer(&object.key, offer);
@@ -374,16 +381,17 @@ impl Worker {
     /// Has a home Workload's offer and copy looked at, if they are here or are `bound` to come here.
     pub fn touch_copies_of(&mut self, workload: &Key, jobs: &Jobs, bound: bool) {
         let view = self.objects.view(&self.connection.writer, &self.cache);
-        self.touched.extend((bound || view.offer(workload).is_some()).then(|| workload.of(Kind::WORKLOAD)));
-        self.touched.extend(view.copies_under(workload).map(Job::object));
-        self.touched.extend(jobs.referring_to(workload).filter(|_| bound).map(Job::object));
+        self.work_queue
+            .extend((bound || view.offer(workload).is_some()).then(|| workload.of(Kind::WORKLOAD)));
+        self.work_queue.extend(view.copies_under(workload).map(Job::object));
+        self.work_queue.extend(jobs.referring_to(workload).filter(|_| bound).map(Job::object));
     }
 
     /// The objects whose writes have been seen, or may be tried again.
     pub fn release(&mut self, now: Now) -> Vec<ObjectRef> {
         let released = self.connection.writer.take_released(now);
-        self.touched.extend(released.iter().cloned());
-        self.touched.extend(std::iter::from_fn(|| self.rejections.pop_due(now.steady)));
+        self.work_queue.extend(released.iter().cloned());
+        self.work_queue.extend(std::iter::from_fn(|| self.rejections.pop_due(now.steady)));
         released
     }
 
@@ -391,8 +399,8 @@ impl Worker {
     pub fn review_lease(&mut self, wanted: Option<i64>, now: Now) {
         let seconds = self.objects.shortest_lease().into_iter().chain(wanted).min();
         self.lease.review(seconds, self.is_live() && self.connection.lists(Kind::MANAGER_LEASE), now);
-        self.touched.insert(self.lease.name.of(Kind::MANAGER_LEASE));
-        self.touched.extend(self.others.probes_due());
+        self.work_queue.enqueue(self.lease.name.of(Kind::MANAGER_LEASE));
+        self.work_queue.extend(self.others.probes_due());
     }
 
     /// Nothing is sent to a worker that is not live, and without `for_copies` only the lease is. What was touched
@@ -419,10 +427,10 @@ impl Worker {
                 None
             }
         };
-        for object in self.touched.drain(..) {
+        for object in self.work_queue.take_ready() {
             self.connection.writer.consider(object, wanted);
         }
         self.connection.writer.flush(wanted);
-        self.touched.extend(postponed.into_inner());
+        self.work_queue.extend(postponed.into_inner());
     }
 }

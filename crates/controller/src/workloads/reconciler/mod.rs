@@ -15,17 +15,16 @@ use jiff::Timestamp;
 use roadstead_api::keys;
 use roadstead_api::kueue::condition::{DEACTIVATION_TARGET, EVICTED, FINISHED};
 use roadstead_api::kueue::{CheckState, CheckStatus, LocalQueueSpec, StopPolicy, WorkloadStatus};
-use roadstead_api::policy::Dispatcher;
 use roadstead_engine::Engine;
 use roadstead_model::cluster::{Lane, Write};
 use roadstead_model::messages::excerpt;
 use serde_json::json;
 
 pub use self::nomination::next_round;
-use super::fencing::LEASE_LAPSED;
 use super::record::Record;
 use super::status_builder::{DEACTIVATED, Eviction, StatusBuilder};
-use super::{AttemptState, ConfigCache, CopyReport, JobReport, Reports, Workload};
+use super::{AttemptState, CopyReport, JobReport, Reports, Workload};
+use crate::config_cache::{ConfigCache, LEASE_LAPSED};
 
 pub struct WorkloadReconciler<'a> {
     pub record: &'a Record,
@@ -63,11 +62,11 @@ impl WorkloadReconciler<'_> {
         }
         let mut builder = StatusBuilder::new(&self.record.stored, self.now);
         builder.has_outside_dispatcher =
-            !status.nominated_cluster_names.is_empty() && self.terms().dispatcher == Dispatcher::External;
+            !status.nominated_cluster_names.is_empty() && self.terms().dispatch.is_external();
         let lane = self.advance(&mut builder);
         builder.follow_reach(&self.reports.copy);
         let write = builder.into_write(lane)?;
-        Some(if self.record.assumed.is_some() { write.committing_quota() } else { write })
+        Some(if self.record.assumed.reservation().is_some() { write.committing_quota() } else { write })
     }
 
     fn clear_away(&self) -> Option<Write> {
@@ -82,12 +81,14 @@ impl WorkloadReconciler<'_> {
 
     fn advance(&self, builder: &mut StatusBuilder) -> Lane {
         let Workload { spec, status, .. } = &self.record.stored;
-        let adopted_with = self.record.adopting.as_ref().and_then(|it| it.status.reservation());
+        let adopted_with = self.record.assumed.adoption().and_then(|it| it.status.reservation());
         if let Some(ending) = self.reports.ending() {
             builder.finish(&ending);
         } else if !spec.active && status.conditions.holds(DEACTIVATION_TARGET) {
             builder.deactivate(self.deactivation());
-        } else if spec.active && self.cache.fenced_at(&self.record.stored).is_some_and(|at| at <= self.now) {
+        } else if spec.active
+            && self.cache.manager_leases.fenced_at(&self.record.stored).is_some_and(|at| at <= self.now)
+        {
             builder.target_for_deactivation(LEASE_LAPSED, "Its manager has not renewed its lease in time.");
         } else if let Some(check) = check_in(status, CheckState::Rejected).filter(|_| spec.active) {
             let message =

@@ -1,19 +1,16 @@
 //! Which workers a Workload is on offer to, until one of them is stored as its place.
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use roadstead_api::kueue::CheckState;
 use roadstead_api::kueue::condition::QUOTA_RESERVED;
-use roadstead_api::policy::Dispatcher;
 use roadstead_engine::Runs;
+use roadstead_model::dispatcher::ROUND;
 use roadstead_model::fleet::FleetSettings;
 
 use super::WorkloadReconciler;
 use crate::workloads::deadlines::after;
 use crate::workloads::status_builder::StatusBuilder;
 use crate::workloads::{AttemptState, Workload};
-
-/// How long the incremental dispatcher waits before it nominates more workers.
-const ROUND: SignedDuration = SignedDuration::from_mins(5);
 
 fn rounds_over(Workload { status, .. }: &Workload, now: Timestamp) -> Option<(Timestamp, i32)> {
     let start = status.conditions.holding(QUOTA_RESERVED)?.last_transition_time.into();
@@ -55,7 +52,7 @@ impl WorkloadReconciler<'_> {
         if cluster.is_none() || !self.is_nominated_to(cluster) || self.is_refused() {
             builder.begin_attempt(cluster, &self.terms());
         }
-        self.invite_bids(builder, check, queue);
+        self.nominate(builder, check, queue);
     }
 
     /// Places it, or gives the reason for which its quota goes back.
@@ -68,7 +65,7 @@ impl WorkloadReconciler<'_> {
         let (stored, runs) = (&self.record.stored, self.reports.job.runs());
         let offers = stored.status.nominated_cluster_names.len();
         let is_as_decided = match check {
-            Some(_) => runs != Runs::Here && (offers == 1 || self.terms().dispatcher != Dispatcher::Best),
+            Some(_) => runs != Runs::Here && (offers == 1 || self.terms().dispatch.workers_compete()),
             None => runs != Runs::OnWorkers && offers == 0,
         };
         match (check, &self.reports.attempt) {
@@ -79,7 +76,7 @@ impl WorkloadReconciler<'_> {
                 builder.answer_check(check, CheckState::Pending, message);
                 return Err(message.clone());
             }
-            (Some(check), _) if !self.invite_bids(builder, check, queue) => {
+            (Some(check), _) if !self.nominate(builder, check, queue) => {
                 return Err("No worker cluster could take it any more.".into());
             }
             (Some(_), _) => {}
@@ -87,36 +84,24 @@ impl WorkloadReconciler<'_> {
         Ok(())
     }
 
-    /// Does the work of Kueue's own dispatchers, if one is chosen, and says on the check where the offers
-    /// are. It is false if no worker is left to bid.
-    fn invite_bids(&self, builder: &mut StatusBuilder, check: &str, queue: &str) -> bool {
-        let (dispatcher, nominated) =
-            (self.terms().dispatcher, builder.status.nominated_cluster_names.clone());
-        if dispatcher == Dispatcher::Best
-            || self.reports.job.constraints().is_some_and(|it| it.awaits_verdicts)
-        {
+    /// Nominates the workers that are to compete for the Workload, if its fleet has them compete, and lists the offers
+    /// in the admission check's message. Returns false if no worker could take the Workload.
+    fn nominate(&self, builder: &mut StatusBuilder, check: &str, queue: &str) -> bool {
+        let (strategy, nominated) = (self.terms().dispatch, builder.status.nominated_cluster_names.clone());
+        let awaits_prefilter = self.reports.job.constraints().is_some_and(|it| it.awaits_verdicts);
+        if !strategy.workers_compete() || awaits_prefilter {
             builder.announce_offers(check, &nominated);
             return true;
         }
         let shape = self.record.shape(&self.reports.job, self.cache, self.now);
-        let bidders = shape.map(|shape| self.engine.bidders(queue, &shape)).unwrap_or_default();
-        let mut invited: Vec<_> = bidders.iter().map(ToString::to_string).collect();
-        match dispatcher {
-            Dispatcher::External => invited.retain(|name| nominated.contains(name)),
-            Dispatcher::Incremental => invited.truncate(self.invited_so_far()),
-            Dispatcher::AllAtOnce | Dispatcher::Best => {}
+        let eligible = shape.map(|shape| self.engine.bidders(queue, &shape)).unwrap_or_default();
+        let rounds = rounds_over(&self.record.stored, self.now).and_then(|(_, over)| over.try_into().ok());
+        let competitors = strategy.competitors(&eligible, &nominated, rounds.unwrap_or(0));
+        builder.announce_offers(check, &competitors);
+        if !strategy.is_external() {
+            builder.status.nominated_cluster_names = competitors;
         }
-        builder.announce_offers(check, &invited);
-        if dispatcher != Dispatcher::External {
-            builder.status.nominated_cluster_names = invited;
-        }
-        !bidders.is_empty()
-    }
-
-    fn invited_so_far(&self) -> usize {
-        let over =
-            rounds_over(&self.record.stored, self.now).and_then(|(_, over)| usize::try_from(over).ok());
-        self.cache.multi_kueue.step_size().saturating_mul(over.unwrap_or(0).saturating_add(1))
+        !eligible.is_empty()
     }
 
     fn is_nominated_to(&self, cluster: Option<&str>) -> bool {

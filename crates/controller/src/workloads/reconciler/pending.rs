@@ -29,7 +29,7 @@ impl WorkloadReconciler<'_> {
             builder.clear_admission_gates();
         }
         builder.list_preemption_gates();
-        if let Some(reservation) = &self.record.assumed {
+        if let Some(reservation) = self.record.assumed.reservation() {
             self.reserve(builder, reservation);
             return Lane::Decision;
         }

@@ -8,8 +8,8 @@ use roadstead_model::messages::{Reason, excerpt};
 
 use super::{WorkloadReconciler, check_in};
 use crate::workloads::deadlines::{Limit, OUT_OF_TIME, PODS_READY_TIMEOUT, WAIT_FOR_START, after};
-use crate::workloads::expansion::{Expansion, has_just_started, record_requests};
-use crate::workloads::record::AdmissionValidity;
+use crate::workloads::expansion::{has_just_started, record_requests};
+use crate::workloads::record::{AdmissionValidity, Assumed, VictimState};
 use crate::workloads::status_builder::{Eviction, NODE_FAILURES, OVERSIZED_PODS, StatusBuilder, oversized};
 use crate::workloads::{AttemptState, JobReport, TopologyReport, Workload};
 
@@ -38,11 +38,11 @@ impl WorkloadReconciler<'_> {
             builder.recall(*setback, message);
         } else if let Some(eviction) = self.eviction(status, admission) {
             builder.evict(eviction);
-        } else if let Some(notice) = &self.record.notice {
-            builder.preempt(notice);
+        } else if let VictimState::Evicting(eviction) = &self.record.preemption {
+            builder.preempt(eviction);
         } else if let Some(obstacle) = self.obstacle_to_start() {
             builder.release(&obstacle.message);
-        } else if let Some(Expansion::Granted(larger)) = &self.record.expansion {
+        } else if let Assumed::Expansion(larger) = &self.record.assumed {
             builder.expand(&larger.status, &self.reports.pods);
         } else {
             builder.follow_answers(&self.reports.checks);
@@ -66,7 +66,7 @@ impl WorkloadReconciler<'_> {
     fn has_to_requeue_larger(&self) -> bool {
         let Workload { meta, status, .. } = &self.record.stored;
         let pods = &self.reports.pods;
-        matches!(self.record.expansion, Some(Expansion::Denied))
+        matches!(self.record.assumed, Assumed::ExpansionDenied)
             && !pods.oversized.is_empty()
             && !pods.oversized_are_running
             && meta.label(keys::ORIGIN).is_none()

@@ -22,8 +22,8 @@ pub use self::eviction::{DEACTIVATED, Eviction};
 pub use self::pods::{OVERSIZED_PODS, oversized};
 pub use self::topology_assignment::NODE_FAILURES;
 use super::blockers::ADMISSION_GATED;
-use super::queue_status::condition;
 use super::{Ending, OWNER_GONE, Workload};
+use crate::conditions::condition;
 
 /// Kueue removes an admission by leaving it out of an apply under this name. Using the same name is what
 /// lets a cluster go back to Kueue.

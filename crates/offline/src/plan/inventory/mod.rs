@@ -8,10 +8,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use roadstead_api::kueue::ActiveStatus;
 use roadstead_api::meta::{ACTIVE, Condition};
+use roadstead_controller::config_cache::ConfigCache;
 use roadstead_controller::jobs::{Job, Jobs, KindRef, exempt_namespaces};
 use roadstead_controller::multikueue::Described;
 use roadstead_controller::topology::NodeUsage;
-use roadstead_controller::workloads::{ConfigCache, Record, Reports, Workload};
+use roadstead_controller::workloads::{Record, Reports, Workload};
 use roadstead_engine::{CheckSpec, ClusterSpec, Event, Insight};
 use roadstead_model::cluster::{Change, Key, Kind, Meta, Object, ObjectRef, Stored, WorkQueue};
 use roadstead_model::documents::Origin;
@@ -112,7 +113,7 @@ impl Inventory {
                 Err(problem) => intake.problems.errors.push(origin.about("", problem)),
             }
         }
-        intake.node_usage.take_news().into_iter().chain(intake.implied_events()).for_each(tell);
+        intake.node_usage.events().into_iter().chain(intake.implied_events()).for_each(tell);
         intake.doubt_policies();
         intake.pair_up();
         (intake.inventory, intake.problems)
@@ -138,14 +139,16 @@ impl Intake {
         if [Kind::FLEET_POLICY, Kind::QUEUE_POLICY].contains(&kind) {
             self.policies.insert(object.meta.key.of(kind), origin.clone());
         }
+        // A plan is made once, so nothing has to be enqueued.
+        let unused = &mut WorkQueue::default();
         match kind {
             Kind::WORKLOAD => self.listed_workloads.push((place, object.into_stored()?)),
-            Kind::NODE => self.node_usage.observe_node(Change::Put(object.into()))?,
-            Kind::POD_ON_NODE => self.node_usage.observe_pod(&object.meta.key, Some(&object))?,
+            Kind::NODE => self.node_usage.observe_node(Change::Put(object.into()), unused)?,
+            Kind::POD_ON_NODE => self.node_usage.observe_pod(&object.meta.key, Some(&object), unused)?,
             Kind::MULTIKUEUE_CLUSTER => self.workers.extend([worker(object)?]),
             _ if kind == Kind::JOB || is_other(kind) => self.add_job(kind, object, origin, place)?,
             _ if self.jobs.watches(kind) => self.tell_jobs(kind, object)?,
-            _ => return self.inventory.cache.observe(kind, Change::Put(object.into())),
+            _ => return self.inventory.cache.observe(kind, Change::Put(object.into()), unused),
         }
         Ok(Vec::new())
     }
@@ -175,10 +178,10 @@ impl Intake {
 
     /// Warns of what the controller would say in their conditions.
     fn doubt_policies(&mut self) {
-        let ConfigCache { cluster_queues: queues, fleets, fleet_policies, .. } = &self.inventory.cache;
+        let ConfigCache { cluster_queues: queues, fleets, .. } = &self.inventory.cache;
         let labels = |name: &str| Some(self.workers.get(name)?.labels.clone());
         for (ObjectRef { kind, key }, origin) in &self.policies {
-            let doubt = match (fleet_policies.get(key), fleets.get(key)) {
+            let doubt = match (fleets.policies.get(key), fleets.configs.get(key)) {
                 _ if *kind == Kind::QUEUE_POLICY => {
                     (!queues.contains_key(key)).then(|| no_such_queue(key.name()))
                 }
@@ -212,7 +215,7 @@ impl Intake {
             local_queues.keys().filter_map(Key::namespace).filter(|name| !self.namespaces.contains(*name));
         let namespaces = unlisted
             .map(|name| Event::Namespace(name.into(), Some([(NAMESPACE_NAME.into(), name.into())].into())));
-        let members = fleets.values().flat_map(|fleet| &fleet.spec.clusters);
+        let members = fleets.configs.values().flat_map(|fleet| &fleet.spec.clusters);
         namespaces.chain(members.flat_map(|name| self.worker_events(name)))
     }
 

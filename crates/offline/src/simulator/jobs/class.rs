@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use roadstead_api::keys;
 use roadstead_api::kueue::{TopologyFault, TopologyRequest, WorkloadSpec, topology_fault};
-use roadstead_controller::workloads::ConfigCache;
+use roadstead_controller::config_cache::ConfigCache;
 use roadstead_engine::{Name, Runs, Shape};
 use roadstead_model::cluster::{Key, Meta};
 use roadstead_model::cluster_constraints;

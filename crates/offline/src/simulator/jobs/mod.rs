@@ -5,7 +5,7 @@ mod generator;
 mod queues;
 
 use indexmap::IndexSet;
-use roadstead_controller::workloads::ConfigCache;
+use roadstead_controller::config_cache::ConfigCache;
 use roadstead_engine::Name;
 use roadstead_model::cluster::Key;
 use roadstead_model::resources::CPU;

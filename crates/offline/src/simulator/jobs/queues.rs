@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use roadstead_controller::workloads::ConfigCache;
+use roadstead_controller::config_cache::ConfigCache;
 use roadstead_model::cluster::Key;
 use roadstead_model::messages::excerpt;
 use roadstead_model::spelling::advice;

@@ -6,7 +6,7 @@ mod workers;
 
 use std::collections::BTreeSet;
 
-use roadstead_controller::workloads::ConfigCache;
+use roadstead_controller::config_cache::ConfigCache;
 use roadstead_engine::Settings;
 use roadstead_model::documents::Origin;
 use roadstead_model::settings::settings;

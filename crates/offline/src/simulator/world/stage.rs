@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use roadstead_api::policy::OnWorkerLost;
-use roadstead_controller::workloads::ConfigCache;
+use roadstead_controller::config_cache::ConfigCache;
 use roadstead_engine::{CheckSpec, Event, FleetSpec, Name, ResourceGroup, Weight};
 use roadstead_model::documents::Origin;
 use roadstead_model::settings::millis;
@@ -133,7 +133,7 @@ fn nominal(groups: &[ResourceGroup], resource: &str) -> f64 {
 
 fn lost_after(cache: &ConfigCache) -> BTreeMap<Name, Option<i64>> {
     let of_queue = |spec| {
-        let terms = cache.settings(cache.fleet_name(spec)?);
+        let terms = cache.fleets.settings(cache.fleet_name(spec)?);
         Some(match terms.on_lost {
             OnWorkerLost::Rerun => Some(millis(terms.lost_timeout)),
             OnWorkerLost::Fence => Some(millis(terms.lost_timeout.saturating_add(terms.fence_margin))),

@@ -3,10 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use indexmap::IndexMap;
-use roadstead_api::policy::Dispatcher;
 use roadstead_api::quantity::Quantity;
 use roadstead_api::{keys, kueue};
-use roadstead_controller::workloads::ConfigCache;
+use roadstead_controller::config_cache::ConfigCache;
 use roadstead_engine::{
     Amount, ClusterSpec, FlavorQuota, Insight, Name, QueueSpec, Quota, ResourceGroup, WorkerQueues,
 };
@@ -100,14 +99,14 @@ impl Workers {
             problems.errors.push(origin.about("spec.workers", problem));
         }
         for fleet in fleets {
-            let members = cache.fleets.get(fleet).into_iter().flat_map(|it| &it.spec.clusters);
+            let members = cache.fleets.configs.get(fleet).into_iter().flat_map(|it| &it.spec.clusters);
             for name in members.filter(|name| !self.by_name.contains_key(*name)) {
                 let problem = format!(
                     "MultiKueueConfig {fleet:?} has worker {name:?}: list it here, with its capacity"
                 );
                 problems.errors.push(origin.about("spec.workers", problem));
             }
-            if cache.settings(fleet).dispatcher != Dispatcher::Best {
+            if cache.fleets.settings(fleet).dispatch.workers_compete() {
                 let problem = format!(
                     "fleet {fleet:?} is simulated with the dispatcher Best, since workers do not bid here"
                 );

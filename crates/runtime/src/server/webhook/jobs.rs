@@ -3,9 +3,10 @@
 use roadstead_api::keys;
 use roadstead_api::validation::is_dns_subdomain;
 use roadstead_client::Client;
+use roadstead_controller::config_cache::QueueRoutes;
 use roadstead_controller::jobs::webhook::{children, parents, pods};
 use roadstead_controller::jobs::{Job, KindRef, Scope, group_name, is_marked, versions, webhook};
-use roadstead_controller::workloads::{Routes, Workload};
+use roadstead_controller::workloads::Workload;
 use roadstead_engine::Runs;
 use roadstead_model::cluster::{Key, Kind, Meta, Object, Owner};
 use serde_json::Value;
@@ -16,7 +17,7 @@ use super::{Allowed, Answer, Request};
 
 pub struct Intake<'a> {
     pub scope: &'a Scope,
-    pub routes: &'a Routes,
+    pub routes: std::sync::Arc<QueueRoutes>,
     pub client: &'a Client,
     pub request: &'a Request,
 }
@@ -95,7 +96,7 @@ impl<'a> Intake<'a> {
             None if self.scope.holds_all => webhook::enlist(object, None),
             None => return Ok(false),
         }
-        if self.routes.has_default_priority() {
+        if self.routes.has_default_priority {
             webhook::give_default_priority(child.meta, object);
         }
         Ok(true)
@@ -176,7 +177,7 @@ impl<'a> Intake<'a> {
     async fn runs(&self, queue: &str) -> Result<Option<Runs>, String> {
         let queue_key = Key::new(&self.request.namespace, queue);
         // One `kubectl apply` may create a LocalQueue and then a job, sooner than a watch reports the LocalQueue.
-        let runs = match self.routes.runs(&queue_key) {
+        let runs = match self.routes.local_queues.get(&queue_key).copied() {
             None => super::routes::read_runs(&queue_key, self.client).await,
             known => Ok(known),
         };

@@ -24,8 +24,9 @@ use base64::prelude::BASE64_STANDARD;
 use roadstead_api::validation::is_dns_label;
 use roadstead_api::{crd, keys};
 use roadstead_client::Client;
+use roadstead_controller::config_cache::QueueRoutes;
 use roadstead_controller::jobs::Scope;
-use roadstead_controller::workloads::{Routes, Workload};
+use roadstead_controller::workloads::Workload;
 use roadstead_model::cluster::{Kind, Object, Stored};
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -65,7 +66,7 @@ pub struct Webhooks {
     pub forewarnings: mpsc::Sender<Forewarning>,
     /// It has none until everything is loaded.
     pub scopes: watch::Receiver<Option<Arc<Scope>>>,
-    pub routes: Routes,
+    pub routes: watch::Receiver<Arc<QueueRoutes>>,
     pub client: Client,
 }
 
@@ -178,7 +179,7 @@ impl Webhooks {
     }
 
     fn intake<'a>(&'a self, scope: &'a Scope, request: &'a Request) -> Intake<'a> {
-        Intake { scope, routes: &self.routes, client: &self.client, request }
+        Intake { scope, routes: self.routes.borrow().clone(), client: &self.client, request }
     }
 
     async fn answer(&self, path: &str, request: &Request) -> Answer {

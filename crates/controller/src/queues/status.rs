@@ -5,9 +5,9 @@ use roadstead_api::kueue::{
     ClusterQueueSpec, ClusterQueueStatus, CohortStatus, FairSharingStatus, LocalFairSharingStatus,
     LocalQueueSpec, LocalQueueStatus, StopPolicy,
 };
-use roadstead_api::meta::{ACTIVE, Condition, Conditions, SETTINGS_IGNORED};
+use roadstead_api::meta::{Conditions, SETTINGS_IGNORED};
 use roadstead_engine::{Engine, Share};
-use roadstead_model::cluster::{Key, Lane, Meta, Stored, Write};
+use roadstead_model::cluster::{Key, Kind, Lane, Meta, ObjectRef, Stored, Write};
 use roadstead_model::ignored::Ignored;
 use roadstead_model::messages::{Reason, no_such_queue};
 use roadstead_model::queues::local_queue_id;
@@ -15,36 +15,8 @@ use roadstead_model::usage::by_flavor;
 use roadstead_model::{ignored, messages, usage};
 
 use super::summary::Summaries;
-use crate::config_cache::{ConfigCache, in_use_finalizer};
-
-pub fn condition(
-    type_: &str,
-    holds: bool,
-    reason: &str,
-    message: &str,
-    meta: &Meta,
-    now: Timestamp,
-) -> Condition {
-    Condition {
-        type_: type_.into(),
-        status: holds.into(),
-        reason: reason.into(),
-        message: message.into(),
-        last_transition_time: now.into(),
-        observed_generation: Some(meta.generation),
-    }
-}
-
-/// Sets `Active`: true for `Ok`, and false for `Err`.
-pub fn active_condition(
-    conditions: &mut Conditions,
-    state: Result<Reason, Reason>,
-    meta: &Meta,
-    now: Timestamp,
-) {
-    let (Ok(words) | Err(words)) = &state;
-    conditions.set(condition(ACTIVE, state.is_ok(), words.reason, &words.message, meta, now));
-}
+use crate::conditions::{active_condition, condition, in_use_finalizer};
+use crate::config_cache::ConfigCache;
 
 /// Sets `SettingsIgnored` if any are, and removes it if none are.
 fn ignored_condition(conditions: &mut Conditions, ignored: &[&str], meta: &Meta, now: Timestamp) {
@@ -72,7 +44,17 @@ fn share(thousandths: Option<i64>) -> Option<FairSharingStatus> {
 }
 
 impl Statuses<'_> {
-    pub fn cluster_queue(&self, key: &Key) -> Option<Write> {
+    pub fn next_write(&self, object @ ObjectRef { kind, key }: &ObjectRef) -> Option<Write> {
+        match *kind {
+            Kind::CLUSTER_QUEUE => self.cluster_queue(key),
+            Kind::LOCAL_QUEUE => self.local_queue(key),
+            Kind::COHORT => self.cohort(key),
+            Kind::QUEUE_POLICY => self.policy(key),
+            _ => finalizer_write(object, self.cache),
+        }
+    }
+
+    fn cluster_queue(&self, key: &Key) -> Option<Write> {
         let Stored { meta, spec, status: stored } = self.cache.cluster_queues.get(key)?;
         let report = self.engine.queue_report(key.name());
         if let Some(write) = in_use_finalizer(meta, || report.reserving > 0) {
@@ -106,7 +88,7 @@ impl Statuses<'_> {
         ignored
     }
 
-    pub fn local_queue(&self, key: &Key) -> Option<Write> {
+    fn local_queue(&self, key: &Key) -> Option<Write> {
         let Stored { meta, spec, status: stored } = self.cache.local_queues.get(key)?;
         let id = local_queue_id(key);
         let (report, mut recent) =
@@ -143,14 +125,14 @@ impl Statuses<'_> {
         (status != *stored).then(|| Write::replace_status(Lane::Status, meta, status))
     }
 
-    pub fn cohort(&self, key: &Key) -> Option<Write> {
+    fn cohort(&self, key: &Key) -> Option<Write> {
         let Stored { meta, status: stored, .. } = self.cache.cohorts.get(key)?;
         let status =
             CohortStatus { fair_sharing: share(self.engine.cohort_share(key.name()).map(Share::rounded)) };
         (status != *stored).then(|| Write::replace_status(Lane::Status, meta, status))
     }
 
-    pub fn policy(&self, key: &Key) -> Option<Write> {
+    fn policy(&self, key: &Key) -> Option<Write> {
         let Stored { meta, status: stored, .. } = self.cache.queue_policies.get(key)?;
         let applies = || Reason::new("Ready", format!("It applies to ClusterQueue {:?}.", key.name()));
         let state = self
@@ -182,4 +164,22 @@ pub fn local_queue_state(
     } else {
         Ok(Reason::new("Ready", format!("It feeds ClusterQueue {queue:?}.")))
     }
+}
+
+/// A flavor or check cannot be deleted from under a queue that names it, nor a topology from under a flavor.
+fn finalizer_write(ObjectRef { kind, key }: &ObjectRef, cache: &ConfigCache) -> Option<Write> {
+    let (meta, names): (_, fn(&ClusterQueueSpec, &str) -> bool) = match *kind {
+        Kind::FLAVOR => {
+            (&cache.flavors.get(key)?.meta, |queue, name| queue.flavors().any(|flavor| flavor == name))
+        }
+        Kind::ADMISSION_CHECK => {
+            (&cache.checks.get(key)?.meta, |queue, name| queue.checks().iter().any(|rule| rule.name == name))
+        }
+        Kind::TOPOLOGY => {
+            let is_named = || cache.flavors.keys().any(|it| cache.topology_of(it.name()) == Some(key.name()));
+            return in_use_finalizer(&cache.topologies.get(key)?.meta, is_named);
+        }
+        _ => return None,
+    };
+    in_use_finalizer(meta, || cache.cluster_queues.values().any(|queue| names(&queue.spec, key.name())))
 }

@@ -8,8 +8,10 @@ use roadstead_engine::{Engine, LocalQueueId, Name, Report};
 use roadstead_model::cluster::{Key, Kind, ObjectRef};
 use roadstead_model::messages::{Reason, cut, totals};
 
-use super::deadlines::after;
-use super::{ConfigCache, Scheduler, Workload, job_name};
+use super::Queues;
+use crate::config_cache::ConfigCache;
+use crate::workloads::deadlines::after;
+use crate::workloads::{Scheduler, Workload, job_name};
 
 /// How many waiting jobs a status names.
 const NAMED: usize = 5;
@@ -21,12 +23,13 @@ const PAUSE_FOR_EACH: SignedDuration = SignedDuration::from_millis(100);
 
 pub struct Summaries<'a> {
     pub scheduler: &'a Scheduler,
+    pub queues: &'a Queues,
     pub why: &'a dyn Fn(&Workload) -> Option<Reason>,
 }
 
 impl Summaries<'_> {
     pub fn cluster_queue(&self, queue: &str, report: &Report) -> Option<Summary> {
-        let engine = &self.scheduler.engine;
+        let engine = self.scheduler.engine();
         unless_empty(Summary {
             fair_share: engine.queue_share(queue).map(|share| totals::share("It", share.rounded())),
             quota: report.slots.iter().take(MOST_SLOTS).map(|slot| totals::quota(slot, None)).collect(),
@@ -37,7 +40,7 @@ impl Summaries<'_> {
 
     /// It tells of other namespaces only in its ClusterQueue's totals.
     pub fn local_queue(&self, id: &LocalQueueId, queue: &str, report: &Report) -> Option<Summary> {
-        let engine = &self.scheduler.engine;
+        let engine = self.scheduler.engine();
         let of_queue = engine.queue_report(queue).slots;
         let slots = of_queue.iter().zip(&report.slots).take(MOST_SLOTS);
         unless_empty(Summary {
@@ -60,8 +63,11 @@ impl Summaries<'_> {
             let (job, why) = (job_name(workload), (self.why)(workload));
             let why =
                 why.map(|it| format!(" ({}): {}", it.reason, cut(&it.message, 400))).unwrap_or_default();
-            let start =
-                self.scheduler.estimate(workload).map(|it| format!(" {}", it.message)).unwrap_or_default();
+            let start = self
+                .queues
+                .estimate(workload, self.scheduler.engine())
+                .map(|it| format!(" {}", it.message))
+                .unwrap_or_default();
             format!("{place}. {} {}{why}{start}", job.kind, named(&workload.meta.key, &job.name))
         };
         let more = (length > NAMED).then(|| format!("and {} more", length - NAMED));

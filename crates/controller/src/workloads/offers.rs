@@ -1,9 +1,9 @@
-//! What the fleet learns from its workers, and what it asks the engine about them.
+//! What the engine is told of the offers to worker clusters, and what it is asked about them.
 
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use roadstead_engine::{Berths, ClusterSpec, Event, Offer, Refusal};
+use roadstead_engine::{Event, Offer, Refusal};
 use roadstead_model::cluster::Key;
 use roadstead_model::workload::instant;
 
@@ -18,32 +18,28 @@ pub struct OfferRef<'a> {
     pub now: Timestamp,
 }
 
+pub enum OfferOutcome {
+    Accepted,
+    Refused {
+        refusal: Refusal,
+        /// The refusal says nothing about other workloads of the same shape.
+        alone: bool,
+    },
+}
+
 impl Scheduler {
-    pub fn describe_cluster(&mut self, cluster: &Key, spec: Option<ClusterSpec>) {
-        if spec.is_none() {
-            self.metrics.doubt();
-        }
-        self.engine.apply(Event::Cluster(cluster.0.clone(), spec));
-    }
-
-    pub fn others_use(&mut self, cluster: &Key, berths: Berths) {
-        self.engine.apply(Event::Others(cluster.0.clone(), berths));
-    }
-
-    pub fn cluster_accepted(&mut self, subject: OfferRef) {
-        if let Some(offer) = self.offer(subject) {
-            self.engine.apply(Event::Accepted(offer));
-        }
-    }
-
-    /// With `alone`, the refusal says nothing about other workloads that look the same.
-    pub fn cluster_refused(&mut self, subject: OfferRef, refusal: Refusal, alone: bool) {
+    /// Tells the engine how a worker has answered, so that it can back off from a worker that refuses such jobs.
+    pub fn record_offer(&mut self, subject: OfferRef, outcome: OfferOutcome) {
         if let Some(record) = self.workloads.get_mut(subject.workload) {
-            record.is_refused_alone |= alone;
+            record.is_refused_alone |= matches!(outcome, OfferOutcome::Refused { alone: true, .. });
         }
-        if let Some(offer) = self.offer(subject) {
-            self.engine.apply(Event::Refused { offer, refusal, at: instant(subject.now) });
-        }
+        let Some(offer) = self.offer(subject) else { return };
+        self.engine.apply(match outcome {
+            OfferOutcome::Accepted => Event::Accepted(offer),
+            OfferOutcome::Refused { refusal, .. } => {
+                Event::Refused { offer, refusal, at: instant(subject.now) }
+            }
+        });
     }
 
     /// Whether its worker is only being tried, and is not known to have room for it.

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use roadstead_api::keys;
 use roadstead_model::cluster::{Key, Kind, ObjectRef};
 
-use super::reconcilers::Reconcilers;
+use super::Reconcilers;
 use crate::jobs::Job;
 
 pub(super) enum Step {
@@ -24,29 +24,31 @@ impl Reconcilers<'_> {
     }
 
     /// Records the time of that step, if the latest change to the object has taken it.
-    pub(super) fn time_step(&self, step: Step, object: &ObjectRef, now: Timestamp) {
+    pub(super) fn time_step(&self, step: Step, object: &ObjectRef, now: Timestamp) -> Option<()> {
+        let (scheduler, latencies) = (&self.scheduler, &self.metrics.latencies);
         match step {
             Step::WorkloadCreation => {
                 // A job that has been edited is given a Workload long after its own creation.
                 let is_new = |job: &&Job| job.meta.generation <= 1 && !job.prebuilt;
-                if let Some(job) = self.jobs.referring_to(&object.key).next().filter(is_new) {
-                    self.scheduler.time_creation(&object.key, job.kind.kind(), job.meta.created.into());
-                }
+                latencies.time_creation(
+                    scheduler.workload(&object.key)?,
+                    self.jobs.referring_to(&object.key).next().filter(is_new)?,
+                );
             }
             Step::GateRemoval => {
-                if let Some((gate, workload, false)) = self.gate(object) {
-                    self.scheduler.time_gate_removal(workload, gate, now);
-                }
+                let (gate, workload, _) = self.gate(object).filter(|(.., is_gated)| !is_gated)?;
+                latencies.time_gate_removal(scheduler.workload(workload)?, gate, scheduler.cache(), now);
             }
         }
+        Some(())
     }
 
-    /// The gate that is ours to remove from a pod, the pod's Workload, and whether it has that gate.
+    /// Returns the gate that is ours to remove from a pod, the pod's Workload, and whether the pod has that gate.
     fn gate(&self, pod: &ObjectRef) -> Option<(&'static str, &Key, bool)> {
         match pod.kind {
             Kind::POD => self.jobs.get(pod).map(|pod| (keys::ADMISSION_GATE, &pod.workload, pod.suspended)),
             Kind::POD_ON_NODE => self
-                .nodes
+                .topology
                 .gate(&pod.key)
                 .map(|(workload, is_gated)| (keys::TOPOLOGY_GATE, workload, is_gated)),
             _ => None,

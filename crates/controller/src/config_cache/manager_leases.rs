@@ -5,25 +5,27 @@
 
 use jiff::{SignedDuration, Timestamp};
 use roadstead_api::keys;
-use roadstead_api::policy::ManagerLeaseStatus;
-use roadstead_model::cluster::{Key, Lane, Stored, Write};
+use roadstead_api::policy::{ManagerLeaseSpec, ManagerLeaseStatus};
+use roadstead_model::cluster::{Key, Lane, Store, Stored, Write};
 
-use super::deadlines::after;
-use super::{ConfigCache, Workload};
+use crate::workloads::{Workload, after};
 
 pub const LEASE_LAPSED: &str = "ManagerLeaseLapsed";
 
-impl ConfigCache {
+#[derive(Default)]
+pub struct ManagerLeases(pub(super) Store<ManagerLeaseSpec, ManagerLeaseStatus>);
+
+impl ManagerLeases {
     /// When a fenced offer is to be stopped, unless its lease is renewed. Without a lease, that is at once.
-    pub(super) fn fenced_at(&self, Workload { meta, .. }: &Workload) -> Option<Timestamp> {
-        let renewed = self.leases.get(meta.annotation(keys::LEASE)?).and_then(|lease| lease.spec.renew_time);
+    pub fn fenced_at(&self, Workload { meta, .. }: &Workload) -> Option<Timestamp> {
+        let renewed = self.0.get(meta.annotation(keys::LEASE)?).and_then(|lease| lease.spec.renew_time);
         let seconds = meta.annotation(keys::LEASE_SECONDS).and_then(|text| text.parse::<u32>().ok());
         let allowed = SignedDuration::from_secs(seconds.unwrap_or(0).into());
         Some(renewed.map_or(Timestamp::UNIX_EPOCH, |renewed| after(renewed, allowed)))
     }
 
-    pub(super) fn lease_answer(&self, lease: &Key, now: Timestamp) -> Option<Write> {
-        let Stored { meta, spec, status } = self.leases.get(lease)?;
+    pub fn next_write(&self, lease: &Key, now: Timestamp) -> Option<Write> {
+        let Stored { meta, spec, status } = self.0.get(lease)?;
         let answer = ManagerLeaseStatus { time: Some(now.into()), renewals: Some(spec.renewals) };
         (status.renewals != answer.renewals).then(|| Write::replace_status(Lane::Decision, meta, answer))
     }

@@ -7,8 +7,8 @@ use roadstead_api::kueue::condition::{ADMITTED, FINISHED, QUOTA_RESERVED};
 use roadstead_engine::{Engine, Estimate, Forecast, Instant, Name, PastRun, RunTimes, Snapshot, Why};
 use roadstead_model::workload::{WorkloadRequest, instant, time_limit, timestamp};
 
-use super::Workload;
-use super::deadlines::after;
+use crate::workloads::Workload;
+use crate::workloads::deadlines::after;
 
 const SHORTEST_PAUSE: SignedDuration = SignedDuration::from_secs(1);
 /// After each forecast, none is made for so many times as long as it took.

@@ -1,0 +1,111 @@
+//! The statuses of ClusterQueues, LocalQueues and Cohorts, and the start estimates that they show.
+//!
+//! This reconciler only reads the scheduler. Nothing that is decided depends on it.
+
+mod estimates;
+mod status;
+mod summary;
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use roadstead_api::visibility::StartEstimate;
+use roadstead_engine::{Engine, Forecast, Outcome, Snapshot};
+use roadstead_model::cluster::{Key, Kind, Lane, ObjectRef, WorkQueue, Write, Writer};
+use roadstead_model::messages::{self, Reason};
+
+use self::estimates::Estimates;
+use self::status::Statuses;
+pub use self::status::local_queue_state;
+use self::summary::{Summaries, Sweeps};
+use crate::config_cache::ConfigCache;
+use crate::workloads::{Scheduler, Workload};
+
+#[derive(Default)]
+pub struct Queues {
+    sweeps: Sweeps,
+    estimates: Estimates,
+}
+
+impl Queues {
+    pub fn observe_workload(&mut self, old: Option<&Workload>, new: &Workload) {
+        self.estimates.follow(old, new);
+    }
+
+    pub fn forget_deleted(&mut self, cache: &ConfigCache) {
+        self.estimates.forget_queues_but(|queue| cache.cluster_queues.contains_key(queue));
+    }
+
+    /// Schedules a write for each status that a decision may have changed.
+    pub fn follow_decision(
+        &mut self,
+        outcome: Outcome,
+        scheduler: &Scheduler,
+        writer: &mut Writer,
+        now: Timestamp,
+        work_queue: &mut WorkQueue,
+    ) {
+        let (engine, cache) = (scheduler.engine(), scheduler.cache());
+        if !outcome.queues.is_empty() {
+            self.estimates.outdate(now);
+        }
+        for queue in outcome.queues {
+            self.sweeps.plan(&queue, engine, cache, now);
+            // Only a ClusterQueue that is being deleted can have more to write than its status.
+            match cache.cluster_queues.get(&*queue) {
+                Some(stored) if stored.meta.deleting => {
+                    work_queue.enqueue(Key(queue).of(Kind::CLUSTER_QUEUE))
+                }
+                _ => writer.schedule(Key(queue).of(Kind::CLUSTER_QUEUE), Lane::Status),
+            }
+        }
+        let cohorts = outcome.cohorts.into_iter().map(|cohort| Key(cohort).of(Kind::COHORT));
+        let local_queues =
+            outcome.local_queues.iter().map(|id| Key::new(&id.namespace, &id.name).of(Kind::LOCAL_QUEUE));
+        for object in self.sweeps.take_due(engine, cache, now).into_iter().chain(cohorts).chain(local_queues)
+        {
+            writer.schedule(object, Lane::Status);
+        }
+    }
+
+    /// Returns the snapshot from which to forecast start times, if a forecast is due.
+    pub fn begin_forecast(&mut self, engine: &Engine, now: Timestamp) -> Option<Snapshot> {
+        self.estimates.begin(engine, now)
+    }
+
+    pub fn finish_forecast(
+        &mut self,
+        forecast: Forecast,
+        took: Duration,
+        scheduler: &Scheduler,
+        now: Timestamp,
+    ) {
+        for workload in self.estimates.finish(forecast, took, now) {
+            if let Some(queue) = scheduler.engine().waits_in(&workload) {
+                self.sweeps.plan(queue, scheduler.engine(), scheduler.cache(), now);
+            }
+        }
+    }
+
+    /// Returns when a Workload is expected to start, if it waits for other jobs.
+    pub fn estimate(&self, workload: &Workload, engine: &Engine) -> Option<StartEstimate> {
+        self.estimates.of(workload, engine).map(messages::estimates::estimate)
+    }
+
+    /// Returns the next write to a queue, cohort, QueuePolicy, flavor, topology or admission check. `pending_reason` says
+    /// why a Workload waits.
+    pub fn next_write(
+        &self,
+        object: &ObjectRef,
+        scheduler: &Scheduler,
+        pending_reason: &dyn Fn(&Workload) -> Option<Reason>,
+        now: Timestamp,
+    ) -> Option<Write> {
+        let summaries = Summaries { scheduler, queues: self, why: pending_reason };
+        Statuses { cache: scheduler.cache(), engine: scheduler.engine(), summaries, now }.next_write(object)
+    }
+
+    pub fn wake_at(&self) -> Option<Timestamp> {
+        self.sweeps.wake_at().into_iter().chain(self.estimates.wake_at()).min()
+    }
+}

@@ -1,0 +1,87 @@
+//! What is derived from what. Reconcilers record an [`Invalidation`] in the work queue, and only this file acts on one.
+
+use std::collections::BTreeSet;
+
+use roadstead_model::cluster::{Connection, Invalidation, NodeChange, Now};
+
+use super::Reconcilers;
+use crate::io::Command;
+use crate::jobs::Scope;
+
+impl Reconcilers<'_> {
+    /// Starts and stops the watches that depend on what the cluster has. This runs from the first step on.
+    pub fn sync_watches(&mut self, connection: &mut Connection) {
+        if !self.work_queue.take_invalidations(|change| *change == Invalidation::JobKinds).is_empty() {
+            let (diff, scope) = (self.jobs.refresh_kinds(&mut self.work_queue), self.scope());
+            diff.dropped.into_iter().for_each(|kind| connection.stop_watching(kind));
+            diff.added.iter().for_each(|kind| connection.watch(scope.source(kind.kind())));
+            self.coverage.follow_children(connection, &self.jobs.catalog, self.config, &mut self.work_queue);
+            self.work_queue.invalidate(Invalidation::WebhookScope);
+        }
+        let node_events =
+            self.topology.sync_watches(connection, self.scheduler.cache(), &mut self.work_queue);
+        self.scheduler.apply(node_events);
+        self.provisioning.sync_watches(connection, &self.scheduler, &mut self.work_queue);
+    }
+
+    /// A standby serves the webhooks, and keeps the engine's nodes up to date. The rest waits for its first pass.
+    pub fn invalidate_as_standby(&mut self, now: Now) {
+        let changes = self.work_queue.take_invalidations(|change| {
+            matches!(change, Invalidation::QueueRoutes | Invalidation::WebhookScope | Invalidation::Node(..))
+        });
+        self.invalidate(&changes, now);
+    }
+
+    pub(super) fn invalidate_as_leader(&mut self, now: Now) {
+        let changes = self.work_queue.take_invalidations(|change| *change != Invalidation::JobKinds);
+        self.invalidate(&changes, now);
+    }
+
+    /// Rebuilds what is derived from these changes, or enqueues the objects that are. Each scan of all Workloads is made
+    /// once for the whole set.
+    fn invalidate(&mut self, changes: &BTreeSet<Invalidation>, now: Now) {
+        let (mut affects_workloads, mut has_edited_nodes, mut revalued) = (false, false, BTreeSet::new());
+        for change in changes {
+            let (scheduler, work_queue) = (&self.scheduler, &mut self.work_queue);
+            match change {
+                Invalidation::JobKinds => {}
+                Invalidation::QueueRoutes => {
+                    let routes = scheduler.cache().routes(self.jobs.priorities.has_default());
+                    self.commands.push(Command::PublishRoutes(routes));
+                }
+                Invalidation::WebhookScope => self.commands.push(Command::PublishScope(self.scope())),
+                Invalidation::Node(change, node) => {
+                    has_edited_nodes |= *change == NodeChange::Spec;
+                    self.scheduler.apply(self.topology.node_event(*change, node));
+                }
+                Invalidation::Queues => {
+                    affects_workloads = true;
+                    work_queue.extend(scheduler.cache().objects_with_status());
+                    self.queues.forget_deleted(scheduler.cache());
+                    self.multikueue.refresh(scheduler, work_queue);
+                    self.pilots.refresh(work_queue);
+                }
+                Invalidation::LimitRanges(_) | Invalidation::RuntimeClasses => affects_workloads = true,
+                Invalidation::PriorityClass(class) => _ = revalued.insert(class.clone()),
+                Invalidation::WorkerCapacity(cluster) => {
+                    let events = self.multikueue.sync_worker(cluster, true, scheduler, now, work_queue);
+                    self.scheduler.apply(events);
+                }
+                Invalidation::MetricSeries => self.metrics.prune(scheduler.cache(), scheduler.engine()),
+            }
+        }
+        if affects_workloads {
+            self.work_queue.extend(self.scheduler.affected_by(changes));
+        }
+        if has_edited_nodes {
+            self.topology.enqueue_unsettled(&mut self.work_queue);
+        }
+        if !revalued.is_empty() {
+            self.jobs.priorities.refresh(&revalued, &self.scheduler, &mut self.work_queue);
+        }
+    }
+
+    fn scope(&self) -> Scope {
+        Scope::new(self.config, &self.jobs.catalog, self.scheduler.cache())
+    }
+}

@@ -1,0 +1,209 @@
+//! The reconcilers together. This file hands each change to the reconcilers that it concerns. `pass` runs them in order,
+//! `invalidation` says what is derived from what, and `writes` asks them for the next write to an object.
+
+mod invalidation;
+mod latencies;
+mod pass;
+mod reports;
+mod writes;
+
+use jiff::Timestamp;
+use roadstead_api::config::Configuration;
+use roadstead_model::cluster::{
+    Access, Change, Failure, Invalidation, Kind, Now, ObjectRef, Source, WorkQueue, Writer,
+};
+
+use crate::config_cache::ConfigCache;
+use crate::coverage::{Coverage, NewPod, Uncovered};
+use crate::io::Command;
+use crate::jobs::Jobs;
+use crate::metrics::Metrics;
+use crate::multikueue::{ManagerView, MultiKueue};
+use crate::pilots::Pilots;
+use crate::provisioning::Provisioning;
+use crate::queues::Queues;
+use crate::topology::Topology;
+use crate::usage::Meter;
+use crate::workloads::{Scheduler, Workload};
+
+pub struct Reconcilers<'a> {
+    pub config: &'a Configuration,
+    pub work_queue: WorkQueue,
+    pub jobs: Jobs,
+    pub coverage: Coverage,
+    pub multikueue: MultiKueue,
+    pub provisioning: Provisioning,
+    pub topology: Topology,
+    pub pilots: Pilots,
+    pub scheduler: Scheduler,
+    pub queues: Queues,
+    pub usage: Meter,
+    pub metrics: Metrics,
+    commands: Vec<Command>,
+}
+
+impl<'a> Reconcilers<'a> {
+    pub fn new(config: &'a Configuration, multikueue: MultiKueue, metrics: Metrics) -> Self {
+        let mut work_queue = WorkQueue::default();
+        work_queue.invalidate(Invalidation::JobKinds);
+        let (jobs, scheduler) = (Jobs::new(config), Scheduler::new(config));
+        let (coverage, provisioning, topology, pilots, queues, usage, commands) = Default::default();
+        Self {
+            config,
+            work_queue,
+            jobs,
+            coverage,
+            multikueue,
+            provisioning,
+            topology,
+            pilots,
+            scheduler,
+            queues,
+            usage,
+            metrics,
+            commands,
+        }
+    }
+
+    /// Returns what is always watched. The other watches come and go in `sync_watches`.
+    pub fn sources(config: &Configuration) -> impl Iterator<Item = Source> {
+        let kinds = ConfigCache::KINDS.into_iter().chain([Kind::WORKLOAD, Kind::USAGE_RECORD]);
+        let of_jobs = kinds.map(Source::all).chain(Jobs::sources(config));
+        of_jobs.chain(MultiKueue::sources(config)).chain([Coverage::source(config), Pilots::source()])
+    }
+
+    pub fn home(&self) -> ManagerView<'_> {
+        ManagerView { scheduler: &self.scheduler, jobs: &self.jobs }
+    }
+
+    /// Stores a change that a watch has reported, and enqueues the objects that it affects.
+    pub fn observe(&mut self, kind: Kind, change: Change, now: Timestamp) {
+        let object = change.key().of(kind);
+        let awaited = self.awaited_step(&object).filter(|_| self.scheduler.has_started());
+        let work_queue = &mut self.work_queue;
+        let result = match kind {
+            Kind::MULTIKUEUE_CLUSTER | Kind::SECRET => self.multikueue.observe(kind, change, work_queue),
+            Kind::PILOT_POOL => self.pilots.observe(change, now, work_queue),
+            _ if Coverage::watches(kind) => self.coverage.observe(kind, change, work_queue),
+            _ if Topology::KINDS.contains(&kind) => self.topology.observe(kind, change, work_queue),
+            _ if Provisioning::KINDS.contains(&kind) => self.provisioning.observe(kind, change, work_queue),
+            _ if self.jobs.watches(kind) => self.jobs.observe(kind, change, work_queue),
+            _ => {
+                work_queue.enqueue(object.clone());
+                if matches!(change, Change::Gone(_)) {
+                    work_queue.cancel(object.clone());
+                }
+                match kind {
+                    Kind::WORKLOAD => self.observe_workload(change, now),
+                    Kind::USAGE_RECORD => self.usage.observe(change),
+                    _ => self.scheduler.observe_config(kind, change, work_queue),
+                }
+            }
+        };
+        if let Some(step) = awaited {
+            self.time_step(step, &object, now);
+        }
+        if kind == Kind::JOB {
+            self.pilots.job_changed(&object.key, &self.jobs, &mut self.work_queue);
+        }
+        if let Err(error) = result {
+            tracing::warn!(%object, error, "cannot read an object; going on with its last readable version, if any");
+        }
+    }
+
+    /// Shows the old and the new version to each reconciler that compares them, and then stores the new one.
+    fn observe_workload(&mut self, change: Change, now: Timestamp) -> Result<(), String> {
+        let (key, scheduler) = (change.key().clone(), &self.scheduler);
+        let parsed: Option<Workload> = change.into_object().map(|object| object.into_stored()).transpose()?;
+        // Most of the memory of a parsed Workload is spare capacity in its lists, which a clone does not have.
+        let (old, new) = (scheduler.workload(&key), parsed.as_ref().cloned());
+        self.usage.follow(old, new.as_ref(), now);
+        match (old, &new) {
+            (Some(old), None) => self.multikueue.workload_deleted(old),
+            (Some(old), Some(new)) if scheduler.has_started() && old.meta.uid == new.meta.uid => {
+                self.metrics.count(old, new, scheduler.cache(), scheduler.engine(), now);
+            }
+            _ => {}
+        }
+        if let Some(new) = &new {
+            self.queues.observe_workload(old, new);
+        }
+        self.scheduler.observe_workload(key, new);
+        Ok(())
+    }
+
+    /// Records whether a kind can be listed. Workers are watched for the kinds of job that this cluster has.
+    pub fn set_access(&mut self, kind: Kind, access: &Access) {
+        self.jobs.set_access(kind, access, &self.scheduler, &mut self.work_queue);
+        let is_queued = !access.as_ref().is_err_and(|error| error.is_denial());
+        if let Some(kind) = self.jobs.catalog.watched(kind).filter(|_| is_queued) {
+            self.multikueue.follow(kind, &mut self.work_queue);
+        }
+    }
+
+    pub fn write_failed(
+        &mut self,
+        failure @ Failure { object, error, failures, .. }: &Failure,
+        writer: &mut Writer,
+        now: Timestamp,
+    ) {
+        tracing::warn!(%object, %error, failures, "a write failed");
+        self.pilots.write_failed(failure, now, &mut self.work_queue);
+        self.provisioning.write_failed(failure, &mut self.work_queue);
+        if object.kind == Kind::WORKLOAD {
+            self.scheduler.write_failed(failure, now);
+        } else {
+            self.jobs.write_failed(failure, &self.scheduler);
+        }
+        // The job's owner is the one who can act on a refusal. A refused dry run is explained on the job's Workload.
+        if failure.is_persistent() && !failure.in_doubt && !failure.is_dry_run {
+            let of_workload = self.jobs.referring_to(&object.key).filter(|_| object.kind == Kind::WORKLOAD);
+            for job in of_workload.take(1).chain(self.jobs.get(object)) {
+                writer.record_event(
+                    job.event("WriteRefused", &format!("Cannot write {object}: {error}")).warning(),
+                );
+            }
+            self.topology.refusal(failure).into_iter().for_each(|event| writer.record_event(event));
+        }
+    }
+
+    /// Answers the webhook, which asks whether a pod that is being created may start.
+    pub fn admit_pod(&mut self, pod: NewPod, writer: &Writer, now: Timestamp) -> Result<(), Uncovered> {
+        let job = self.job_report(&pod.request.workload, writer, now);
+        self.coverage.admit(pod, (&self.scheduler, &job), now, &mut self.work_queue)
+    }
+
+    /// False if the object is gone, and has left nothing behind that a pass would have to clean up.
+    pub fn has_work_for(&self, object @ ObjectRef { kind, key }: &ObjectRef) -> bool {
+        if *kind != Kind::WORKLOAD {
+            return self.jobs.catalog.watched(*kind).is_none() || self.jobs.get(object).is_some();
+        }
+        self.scheduler.workload(key).is_some()
+            || self.jobs.referring_to(key).next().is_some()
+            || self.coverage.has_pods_of(key)
+            || self.topology.has_pods_of(key)
+            || self.provisioning.has_objects_of(key)
+    }
+
+    /// Takes up where an earlier leader left off. Everything has to be loaded by now.
+    pub fn start(&mut self, now: Timestamp) {
+        self.scheduler.start();
+        self.usage.start(self.scheduler.workloads(), now);
+    }
+
+    pub fn take_commands(&mut self, now: Now) -> Vec<Command> {
+        let of_workers = self.multikueue.take_commands(&self.scheduler, now);
+        of_workers.into_iter().chain(self.pilots.take_commands()).chain(self.commands.drain(..)).collect()
+    }
+
+    /// Returns when the next pass is due, even if nothing changes.
+    pub fn wake_at(&self, now: Now) -> Option<std::time::Instant> {
+        let timers = [
+            self.work_queue.wake_at(),
+            self.scheduler.wake_at(),
+            self.queues.wake_at(),
+            self.usage.wake_at(),
+        ];
+        timers.into_iter().flatten().map(|at| now.steady_at(at)).chain(self.multikueue.wake_at()).min()
+    }
+}

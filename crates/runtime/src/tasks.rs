@@ -1,0 +1,78 @@
+//! Runs the state machine's background tasks, each on a tokio task of its own.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use roadstead_controller::io::{Input, Task};
+use roadstead_controller::multikueue::tasks::PrefilterResult;
+use roadstead_engine::{Forecast, Snapshot};
+use tokio::task::{JoinSet, spawn_blocking};
+
+use crate::pilot_pods;
+use crate::workers::WorkerConnector;
+use crate::workers::dependencies::Followers;
+use crate::workers::plugins::{self, Plugins};
+
+/// The jobs that a forecast has not reached within this time get no start estimate.
+const FORECAST_LIMIT: Duration = Duration::from_secs(1);
+
+pub struct TaskRunner {
+    connector: Arc<WorkerConnector>,
+    dependencies: Arc<Followers>,
+    plugins: Plugins,
+    running: JoinSet<Input>,
+}
+
+impl TaskRunner {
+    pub fn new(connector: Arc<WorkerConnector>) -> Self {
+        let (dependencies, plugins) =
+            (Followers::new(connector.clone()).into(), Plugins::new(connector.clone()));
+        Self { connector, dependencies, plugins, running: JoinSet::new() }
+    }
+
+    pub fn spawn(&mut self, task: Task) {
+        let (connector, dependencies) = (self.connector.clone(), self.dependencies.clone());
+        match task {
+            Task::Prefilter(request, targets) => {
+                let plugins = self.plugins.of(&request.input.fleet, &targets.plugins);
+                self.running.spawn(async move {
+                    let rejections = dependencies.check(&request.input, &targets).await;
+                    let mut result = PrefilterResult { rejections, ..PrefilterResult::default() };
+                    plugins::consult(&plugins, &request.input.pods, &targets.workers, &mut result).await;
+                    Input::Prefiltered(request, result)
+                })
+            }
+            Task::SyncDependencies(sync) => self.running.spawn(async move {
+                let result = dependencies.deliver(&sync).await;
+                Input::DependenciesSynced(sync, result)
+            }),
+            Task::InspectPilot(inspection) => self.running.spawn(async move {
+                let (inspection, text) = pilot_pods::carry_out(inspection, connector).await;
+                Input::PilotInspected(inspection, text)
+            }),
+            Task::Forecast(snapshot) => self.running.spawn(forecast(snapshot)),
+        };
+    }
+
+    /// Waits until a task has ended, and returns the results of all that have. Cancelling the wait loses no result.
+    pub async fn results(&mut self) -> Vec<Input> {
+        let Some(first) = self.running.join_next().await else { return std::future::pending().await };
+        let ended = [first].into_iter().chain(std::iter::from_fn(|| self.running.try_join_next()));
+        ended
+            .filter_map(|task| {
+                task.inspect_err(|error| tracing::error!(%error, "a background task failed")).ok()
+            })
+            .collect()
+    }
+}
+
+async fn forecast(snapshot: Box<Snapshot>) -> Input {
+    let forecasting = spawn_blocking(|| {
+        let start = Instant::now();
+        Input::Forecasted(snapshot.forecast(|| start.elapsed() < FORECAST_LIMIT), start.elapsed())
+    });
+    forecasting.await.unwrap_or_else(|error| {
+        tracing::error!(%error, "no start times could be estimated");
+        Input::Forecasted(Forecast::new(), FORECAST_LIMIT)
+    })
+}
