@@ -187,8 +187,8 @@ impl EntryPoint {
             let lost = || Outcome::without_output(has_failed.into(), &end.message);
             let fetched = self.fetch_outcome(&job.meta.key, receipt).await;
             return Ok(fetched.map_or_else(Finding::Unfetched, |it| Finding::Ended(it.unwrap_or_else(lost))));
-        } else if !job.suspended {
-            return Ok(Finding::Underway(if job.is_ready() { State::Running } else { State::Idle }));
+        } else if !job.is_suspended() {
+            return Ok(Finding::Underway(if job.ready { State::Running } else { State::Idle }));
         }
         let workload = self.inquiry.client.get(&job.workload.of(Kind::WORKLOAD)).await.map_err(text)?;
         let Some(Stored::<Value, WorkloadStatus> { spec, status, .. }) =

@@ -28,7 +28,7 @@ pub async fn kinds_of_job(side: &Side) -> Outcome<Vec<KindRef>> {
         status.conditions.holds(ACTIVE).then(|| kinds::declared(meta.key.name(), spec))
     };
     side.list(Kind::JOB_KIND, "", |it| all.extend(declared(it))).await?;
-    all.retain(kinds::can_travel);
+    all.retain(|kind| kind.can_run_on_workers());
     Ok(all)
 }
 

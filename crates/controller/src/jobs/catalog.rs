@@ -159,6 +159,11 @@ impl Catalog {
         true
     }
 
+    /// For jobs that are read from files, where every job that there is has been listed.
+    pub(super) fn assume_all_listed(&mut self) {
+        self.access = self.kinds().map(|kind| (kind.kind(), Ok(()))).collect();
+    }
+
     /// The kinds of which every job is known.
     pub fn listed(&self) -> impl Iterator<Item = Kind> {
         self.access.iter().filter(|(_, access)| access.is_ok()).map(|(kind, _)| *kind)

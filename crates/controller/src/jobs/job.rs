@@ -11,12 +11,14 @@ use roadstead_api::validation::FieldError;
 use roadstead_engine::{Runs, Wishes};
 use roadstead_model::cluster::{Key, Kind, KubeEvent, Meta, Object, ObjectRef};
 use roadstead_model::cluster_constraints;
+use roadstead_model::dependencies::ObjectReference;
 use roadstead_model::effective_requests::EffectiveRequests;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::description::Description;
-use super::kinds::{self, pod};
+use super::kind::{JobKind, PodSetAt};
+use super::kinds::{self};
 use super::pod_group::Member;
 use super::{KindRef, fields, json, pod_sets, templates};
 use crate::workloads::{Ending, Progress, Workload};
@@ -24,40 +26,79 @@ use crate::workloads::{Ending, Progress, Workload};
 pub struct Job {
     pub meta: Meta,
     pub kind: KindRef,
-    /// The Workload that it has, or is to have.
+    /// The Workload that the job has, or is to have.
     pub workload: Key,
-    /// Whether that Workload was found by its owner reference, and has another name than ours would.
-    pub(super) has_other_workload: bool,
-    /// Whether that Workload is made by someone else.
-    pub prebuilt: bool,
+    pub(super) workload_source: WorkloadSource,
     /// Set for a pod of a group.
-    pub member: Option<Box<Member>>,
-    /// For a pod, whether it has our gate.
-    pub suspended: bool,
-    /// Whether its templates may still carry what a start added to them.
-    pub dressed: bool,
-    /// It runs, and was started by Kueue or an earlier release, whose Workload may describe it in other terms.
-    pub(super) inherited: bool,
-    /// Whether it is a pod with another controller's gate, which that would never lift on a copy.
+    pub(super) member: Option<Box<Member>>,
+    pub(super) phase: Phase,
+    /// The job has another controller's scheduling gate, which that controller would never remove from a copy.
     pub has_other_gates: bool,
+    /// The job's status shows pods.
     pub active: bool,
+    /// The job's status shows that all pods that should be running are ready.
     pub ready: bool,
-    /// A write based on this version got no answer, and so may yet start it.
+    /// A write based on this version got no answer, and so may yet start the job.
     pub in_doubt: bool,
     pub runs: Runs,
-    /// What it asks of a worker cluster.
+    /// What the job asks of a worker cluster.
     pub constraints: Option<Arc<Wishes>>,
     pub ended: Option<Ending>,
-    /// Until when it has pods although it has ended.
+    /// Until when the job has pods although it has ended.
     pub(super) lingers_until: Option<Timestamp>,
-    /// Empty if it has a flaw.
+    /// Empty if the job has a `flaw`.
     pub pod_sets: Box<[PodSet]>,
-    /// Why there is no telling what pods it has.
+    /// Why the job's pod sets cannot be read.
     pub(super) flaw: Option<Box<FieldError>>,
-    /// By pod set, for those of which some pods have done their part.
+    /// How many pods are still needed, for each pod set of which some pods have succeeded.
     still_needed: Vec<(String, i32)>,
-    /// Its spec and status, as text, which is a fraction of the size of a tree.
+    /// The spec and status as JSON text, which takes a fraction of the memory of a tree.
     body: Box<str>,
+}
+
+/// Where the name of a job's Workload comes from.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum WorkloadSource {
+    /// The name follows from the job or its group, and this controller creates the Workload.
+    Generated,
+    /// The job names a Workload that someone else creates.
+    Prebuilt,
+    /// A Workload of another name has the job as its owner.
+    OwnerReference,
+}
+
+/// Whether a job is suspended, and whether its templates have the pod set info of a start: the node selectors,
+/// tolerations and labels that follow from its admission. A pod is suspended while it has our scheduling gate.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Phase {
+    /// The job is suspended, with the templates that its owner wrote.
+    Suspended,
+    /// The job is suspended, and its templates have yet to be restored.
+    Stopping,
+    Running,
+    /// Kueue or an earlier release has started the job, so its Workload may describe it in other terms.
+    Inherited,
+    /// The same as `Inherited`, but the templates have no pod set info.
+    InheritedUnmarked,
+}
+
+impl Phase {
+    fn of(kind: &dyn JobKind, job: &Value, meta: &Meta, places: &[PodSetAt]) -> Self {
+        let has_podset_info =
+            meta.annotation(keys::STOPPING).is_some() || templates::have_podset_info(job, places);
+        match kind.is_suspended(job) {
+            true if has_podset_info && kind.can_be_suspended_again() => Self::Stopping,
+            true => Self::Suspended,
+            false
+                if !kind.can_be_suspended_again()
+                    || templates::have_annotation(job, places, keys::ADMITTED_REQUESTS) =>
+            {
+                Self::Running
+            }
+            false if has_podset_info => Self::Inherited,
+            false => Self::InheritedUnmarked,
+        }
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -98,31 +139,27 @@ impl Job {
             found => found.map_err(Clone::clone).and_then(|found| pod_sets::read(&**kind, &body, found)),
         };
         let (pod_sets, flaw) = read.map_or_else(|flaw| (Vec::new(), Some(flaw.into())), |read| (read, None));
-        let (is_pod, suspended) = (kind.kind() == Kind::POD, kind.is_suspended(&body));
-        let is_gateable = is_pod && pod::is_queued(&object.meta);
-        let member = is_gateable.then(|| Member::read(&object, &body, &pod_sets)).flatten().map(Box::new);
+        let member = kind.group_member(&object, &body, &pod_sets).map(Box::new);
         let meta = object.meta;
         let prebuilt = meta.annotation_or_label(keys::PREBUILT_WORKLOAD);
-        let named = meta.annotation_or_label(keys::GROUP_NAME).filter(|_| is_gateable).or(prebuilt);
-        let stopping = meta.annotation(keys::STOPPING).is_some();
+        let named = meta.annotation_or_label(keys::GROUP_NAME).filter(|_| member.is_some()).or(prebuilt);
         Ok(Some(Self {
             kind: kind.clone(),
             workload: meta
                 .key
                 .sibling(&named.map_or_else(|| workload_name(kind.kind(), &meta), String::from)),
-            has_other_workload: false,
-            prebuilt: prebuilt.is_some(),
+            workload_source: if prebuilt.is_some() {
+                WorkloadSource::Prebuilt
+            } else {
+                WorkloadSource::Generated
+            },
             member,
-            suspended,
-            dressed: if is_pod { !suspended } else { stopping || templates::have_podset_info(&body, places) },
-            inherited: !suspended
-                && !is_pod
-                && !templates::have_annotation(&body, places, keys::ADMITTED_REQUESTS),
-            has_other_gates: is_pod && !pod::gates(&body).all(pod::is_ours),
+            phase: Phase::of(&**kind, &body, &meta, places),
+            has_other_gates: kind.has_other_gates(&body),
             active: kind.is_active(&body),
             ready: kind.is_ready(&body),
             in_doubt: false,
-            runs: runs(kind, &body, &meta),
+            runs: kind.runs(&body, &meta),
             constraints: cluster_constraints::read(&meta)
                 .unwrap_or_else(|_| Some(cluster_constraints::unmeetable()))
                 .map(Arc::new),
@@ -137,23 +174,51 @@ impl Job {
     }
 
     pub(super) fn keep_other_workload(&mut self, earlier: &Self) {
-        if earlier.has_other_workload && !self.prebuilt {
-            (self.workload, self.has_other_workload) = (earlier.workload.clone(), true);
+        if earlier.workload_source == WorkloadSource::OwnerReference && !self.is_prebuilt() {
+            (self.workload, self.workload_source) = (earlier.workload.clone(), earlier.workload_source);
         }
+    }
+
+    pub fn is_prebuilt(&self) -> bool {
+        self.workload_source == WorkloadSource::Prebuilt
+    }
+
+    pub fn is_suspended(&self) -> bool {
+        matches!(self.phase, Phase::Suspended | Phase::Stopping)
+    }
+
+    /// True if the job's templates may still have what a start added to them.
+    pub fn has_podset_info(&self) -> bool {
+        matches!(self.phase, Phase::Stopping | Phase::Running | Phase::Inherited)
+    }
+
+    pub(super) fn is_inherited(&self) -> bool {
+        matches!(self.phase, Phase::Inherited | Phase::InheritedUnmarked)
+    }
+
+    /// Returns the job as the webhook would store it.
+    pub fn into_suspended(self) -> Self {
+        Self { phase: if self.has_podset_info() { Phase::Stopping } else { Phase::Suspended }, ..self }
+    }
+
+    /// True if the job is one of several that make up one Workload, as the pods of a group are. Such a job may end,
+    /// or be replaced, while its Workload goes on.
+    pub fn shares_workload(&self) -> bool {
+        self.member.is_some()
+    }
+
+    /// Returns the objects that the job refers to and that its Workload's pod sets may not show.
+    pub fn own_dependencies(&self) -> &[ObjectReference] {
+        self.member.as_ref().map_or(&[], |member| &member.needs)
     }
 
     pub fn object(&self) -> ObjectRef {
         self.meta.key.of(self.kind.kind())
     }
 
-    /// A pod cannot be stopped but by deleting it, and at home it never starts if it is placed elsewhere.
-    pub fn is_pod(&self) -> bool {
-        self.kind.kind() == Kind::POD
-    }
-
     /// Whether it is a pod that ran before Kueue's importer labelled it. The importer makes and admits its Workload.
     pub fn is_imported(&self) -> bool {
-        self.is_pod() && !pod::is_queued(&self.meta)
+        self.kind.is_imported(&self.meta)
     }
 
     /// The value of its annotation `admission-gated-by`.
@@ -170,7 +235,7 @@ impl Job {
         let is_built_in = kinds::built_in().iter().any(|it| it.kind() == *kind);
         let is_marked =
             self.kind.pod_sets(&document).is_ok_and(|at| templates::have_podset_info(&document, &at));
-        is_built_in && is_marked && !self.is_pod() && (manager.is_none() || manager == usual)
+        is_built_in && is_marked && self.kind.creates_pods() && (manager.is_none() || manager == usual)
     }
 
     /// Its spec, status, labels and annotations.
@@ -213,15 +278,11 @@ impl Job {
     /// grow, and must not be deleted for a change of prices.
     pub fn matches(&self, workload: &Workload, effective_requests: &EffectiveRequests) -> bool {
         let same = |(ours, theirs): (&PodSet, &PodSet)| {
-            let shrunk = || self.dressed && templates::shrunk_to(theirs, workload) == Some(ours.count);
-            let alike = || {
-                if self.is_pod() {
-                    !self.suspended || self.fits(theirs, effective_requests)
-                } else {
-                    pod_sets::ask_alike(ours, theirs)
-                }
-            };
-            ours.name == theirs.name && (ours.count == theirs.count || shrunk()) && alike()
+            let shrunk =
+                || self.has_podset_info() && templates::shrunk_to(theirs, workload) == Some(ours.count);
+            ours.name == theirs.name
+                && (ours.count == theirs.count || shrunk())
+                && self.kind.asks_alike(self, ours, theirs, effective_requests)
         };
         let theirs = &workload.spec.pod_sets;
         self.kind.is_external()
@@ -245,10 +306,6 @@ impl Job {
         let of_pods =
             || self.pod_sets.iter().find_map(|pod_set| pod_set.template.spec().ok()?.priority_class_name);
         own.filter(|name| !name.is_empty()).or_else(of_pods)
-    }
-
-    pub fn is_ready(&self) -> bool {
-        self.ready
     }
 
     pub fn first_template(&self) -> Option<&PodTemplate> {
@@ -281,7 +338,7 @@ impl Job {
         let starts_over = self.runs == Runs::OnWorkers && status.scheduling_stats.is_some();
         let done = self.still_needed.iter().filter(|_| !starts_over).filter_map(reclaimable);
         Progress {
-            ready: self.ready && !self.suspended || self.kind.is_external(),
+            ready: self.ready && !self.is_suspended() || self.kind.is_external(),
             reclaimable: done.filter(|pods| pods.count > 0).collect(),
             // A manager sees no pods. Its job needs whatever the copy on the worker does.
             wants_pods_back: self.runs == Runs::OnWorkers,
@@ -304,16 +361,6 @@ impl Job {
 
 fn add_metadata(document: &mut Value, meta: &Meta) {
     json::set(document, "/metadata", json!({"labels": meta.labels, "annotations": meta.annotations}));
-}
-
-fn runs(kind: &KindRef, document: &Value, meta: &Meta) -> Runs {
-    let managed_by = kind.description().managed_by.as_ref().and_then(|path| document.pointer(path));
-    match managed_by {
-        Some(name) if name == keys::MULTIKUEUE => Runs::OnWorkers,
-        // A copy from a manager is never forwarded again.
-        _ if kind.kind() == Kind::POD && meta.label(keys::ORIGIN).is_none() => Runs::Anywhere,
-        _ => Runs::Here,
-    }
 }
 
 /// The same name as Kueue gives, so that either finds the other's Workloads.

@@ -6,13 +6,17 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use roadstead_api::job_kind::FieldTest;
+use roadstead_api::keys;
 use roadstead_api::kueue::{PodSet, TopologyRequest};
 use roadstead_api::validation::{FieldError, FieldErrors};
-use roadstead_model::cluster::{Key, Kind, ObjectRef};
+use roadstead_engine::Runs;
+use roadstead_model::cluster::{Key, Kind, Meta, Object, ObjectRef};
+use roadstead_model::effective_requests::EffectiveRequests;
 use serde_json::Value;
 
 use super::description::Description;
-use super::{fields, json};
+use super::pod_group::Member;
+use super::{Job, fields, json, pod_sets, webhook};
 use crate::workloads::Ending;
 
 pub type KindRef = Arc<dyn JobKind>;
@@ -33,6 +37,78 @@ pub trait JobKind: Send + Sync {
     fn is_exempt(&self, _job: &Value) -> bool {
         false
     }
+
+    /// True if the object ran before Kueue's importer labelled it. The importer creates and admits its Workload.
+    fn is_imported(&self, _job: &Meta) -> bool {
+        false
+    }
+
+    /// True if an operator creates pods from the job's templates. Otherwise the job is itself the pod.
+    fn creates_pods(&self) -> bool {
+        true
+    }
+
+    /// True if a job that has a controller is queued all the same. Otherwise such a job may be part of its parent's
+    /// Workload.
+    fn may_have_controller(&self) -> bool {
+        false
+    }
+
+    /// True if a job can be stopped by suspending it. Otherwise it has to be deleted.
+    fn can_be_suspended_again(&self) -> bool {
+        true
+    }
+
+    /// True if a job that is placed on a worker is started at home too, since its `managedBy` keeps its operator from
+    /// acting on it. Otherwise it stays suspended at home, and only shows the status of its copy.
+    fn starts_when_placed(&self) -> bool {
+        true
+    }
+
+    fn can_run_on_workers(&self) -> bool {
+        self.description().managed_by.is_some()
+    }
+
+    fn runs(&self, job: &Value, _meta: &Meta) -> Runs {
+        let managed_by = self.description().managed_by.as_ref().and_then(|path| job.pointer(path));
+        if managed_by.is_some_and(|name| name == keys::MULTIKUEUE) { Runs::OnWorkers } else { Runs::Here }
+    }
+
+    /// True if the job may run on a second worker while the first is out of reach, although its owner has not said so.
+    fn may_run_twice(&self, _job: &Meta) -> bool {
+        false
+    }
+
+    /// Returns the job's part in a group of jobs that share one Workload, if it is in one.
+    fn group_member(&self, _object: &Object, _job: &Value, _pod_sets: &[PodSet]) -> Option<Member> {
+        None
+    }
+
+    fn has_other_gates(&self, _job: &Value) -> bool {
+        false
+    }
+
+    /// True if the quota for `theirs`, a pod set of the job's Workload, is right for the job's pod set `ours`.
+    fn asks_alike(&self, _job: &Job, ours: &PodSet, theirs: &PodSet, _requests: &EffectiveRequests) -> bool {
+        pod_sets::ask_alike(ours, theirs)
+    }
+
+    /// Returns the pointer to the field that suspends a job.
+    fn suspend_field(&self) -> &str {
+        &self.description().suspend
+    }
+
+    /// Edits a user's update so that it neither starts nor stops the job. Returns a warning if the update will not do
+    /// what it says.
+    fn keep_suspension(&self, old: &Job, update: &mut Value) -> Option<&'static str> {
+        webhook::keep_suspension(old, update)
+    }
+
+    /// Records what is wrong with the labels and annotations that only this kind has.
+    fn check_metadata(&self, _job: &Meta, _errors: &mut FieldErrors) {}
+
+    /// Records the changes that this kind does not allow.
+    fn check_update(&self, _job: &Job, _old: &Job, _errors: &mut FieldErrors) {}
 
     fn is_suspended(&self, job: &Value) -> bool {
         job.pointer(&self.description().suspend) == Some(&Value::Bool(true))

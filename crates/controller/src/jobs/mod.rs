@@ -8,6 +8,8 @@ mod job;
 mod json;
 mod kind;
 pub mod kinds;
+mod owners;
+mod pairing;
 mod pod_group;
 mod pod_sets;
 mod priority;
@@ -27,21 +29,20 @@ mod workload;
 
 use std::collections::HashMap;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use roadstead_api::config::{Configuration, CustomLabel, SourceKind};
 use roadstead_api::keys;
 use roadstead_engine::Runs;
 use roadstead_model::cluster::{
-    Access, Change, Failure, Key, Kind, ObjectRef, Owner, Source, WorkQueue, Write, Writer,
+    Access, Change, Failure, Key, Kind, ObjectRef, Owner, Source, WorkQueue, Write,
 };
 use roadstead_model::messages::Reason;
 
 pub use self::catalog::{Catalog, WatchDiff, check_name};
 pub use self::job::{Job, is_marked};
 pub use self::kind::KindRef;
-use self::pod_group::{PodGroup, PodGroupState};
+use self::pod_group::PodGroupState;
 use self::priority::Priorities;
-use self::reconciler::JobReconciler;
 pub use self::reconciler::Remote;
 pub use self::scope::{
     DEPLOYMENTS, PARENTS, STATEFUL_SETS, Scope, exempt_namespaces, outside_exempt_namespaces,
@@ -53,12 +54,7 @@ pub use self::store::JobStore;
 pub use self::templates::as_admitted;
 use self::unknown_fields::UnknownFields;
 use self::warnings::Warnings;
-use crate::workloads::{JobReport, Scheduler, Workload, after};
-
-/// The pods of a group come one by one, and are not told at once that others are missing.
-const TIME_TO_GATHER: SignedDuration = SignedDuration::from_secs(2);
-/// Kueue's importer labels a pod and then makes its Workload, and the two watches may show that in either order.
-const TIME_TO_SEE_POD: SignedDuration = SignedDuration::from_secs(10);
+use crate::workloads::{Scheduler, Workload};
 
 pub struct Jobs {
     pub catalog: Catalog,
@@ -140,7 +136,7 @@ impl Jobs {
             self.warnings.forget(&object);
             self.unknown_fields.forget(&object);
         }
-        if new.as_ref().is_none_or(|job| !job.suspended) {
+        if new.as_ref().is_none_or(|job| !job.is_suspended()) {
             self.start_checks.forget(&object);
         }
         work_queue.extend(new.as_ref().map(Job::object));
@@ -250,7 +246,9 @@ impl Jobs {
 
     /// Its parent's Workload counts its pods. Our webhook takes the label from a child; Kueue's did not.
     fn is_child(&self, job: &Job) -> bool {
-        let Some(parent) = job.meta.controller.as_ref().filter(|_| !job.is_pod()) else { return false };
+        let Some(parent) = job.meta.controller.as_ref().filter(|_| !job.kind.may_have_controller()) else {
+            return false;
+        };
         let kind = self.catalog.kinds().map(|kind| kind.kind()).find(|kind| parent.is_a(*kind));
         kind.filter(|kind| ![Kind::POD, Kind::JOB].contains(kind)).is_some_and(|kind| {
             let known = self.store.get(&job.meta.key.sibling(&parent.name).of(kind));
@@ -258,167 +256,8 @@ impl Jobs {
         })
     }
 
-    fn reconciler<'a>(&'a self, job: &'a Job, scheduler: &'a Scheduler) -> JobReconciler<'a> {
-        let standing = job.member.as_ref().and_then(|_| self.groups.get(&job.workload)?.membership(job));
-        JobReconciler {
-            job,
-            named: scheduler.workload(&job.workload),
-            membership: standing,
-            is_void: scheduler.is_over_quota(&job.workload),
-            jobs: self,
-            cache: scheduler.cache(),
-        }
-    }
-
-    fn group<'a>(&'a self, key: &Key, scheduler: &'a Scheduler) -> Option<PodGroup<'a>> {
-        let known = self.catalog.listed().any(|kind| kind == Kind::POD);
-        PodGroup::of(self.store.referring_to(key), scheduler.workload(key), self, scheduler.cache())
-            .filter(|_| known)
-    }
-
-    /// The admitted Workload under which a job may run now.
-    pub fn admitted_workload<'a>(&'a self, job: &'a Job, scheduler: &'a Scheduler) -> Option<&'a Workload> {
-        self.reconciler(job, scheduler)
-            .admitted_workload()
-            .filter(|_| job.ended.is_none() && !job.meta.deleting)
-    }
-
-    /// How a Workload's job is doing.
-    pub fn report(
-        &self,
-        workload: &Workload,
-        scheduler: &Scheduler,
-        writer: &Writer,
-        now: Timestamp,
-    ) -> JobReport {
-        let meta = &workload.meta;
-        if let Some(controller) = &meta.controller {
-            return match self.owners(workload).find(|job| job.member.is_none()) {
-                Some(job) => self.reconciler(job, scheduler).state(writer.is_busy(&job.object()), now),
-                None if self.referring_to(&meta.key).next().is_none()
-                    && pod_expected_until(workload).is_some_and(|end| now < end) =>
-                {
-                    JobReport::Foreign
-                }
-                None if self.is_external(controller) => JobReport::Foreign,
-                None if self.is_listed(controller) || self.catalog.is_undefined(controller) => {
-                    JobReport::Gone
-                }
-                None => JobReport::Foreign,
-            };
-        }
-        match self.groups.get(&meta.key).and_then(|roll| Some((roll, self.group(&meta.key, scheduler)?))) {
-            Some((roll, group)) if group.is_peopled() => group.state(roll, writer, now),
-            None if meta.annotation_is_true(keys::IS_GROUP) => JobReport::Foreign,
-            // Deleting a job with --cascade=orphan takes the owner reference away, and leaves the label.
-            _ if meta.label(keys::JOB_UID).is_some() => JobReport::Gone,
-            _ => JobReport::None,
-        }
-    }
-}
-
-/// What is done about them.
-impl Jobs {
-    /// Takes the roll of a touched Workload's group, and tells its jobs if they cannot be queued.
-    pub fn review(
-        &mut self,
-        key: &Key,
-        scheduler: &Scheduler,
-        writer: &mut Writer,
-        now: Timestamp,
-        work_queue: &mut WorkQueue,
-    ) {
-        self.priorities.review(key, scheduler);
-        work_queue.extend(self.find_by_owner(key, scheduler));
-        let (earlier, mut complaints) = (self.groups.remove(key), std::mem::take(&mut self.warnings));
-        let unclaimed = scheduler.workload(key).filter(|_| self.referring_to(key).next().is_none());
-        let mut alarms = Vec::from_iter(unclaimed.and_then(pod_expected_until));
-        for job in self.referring_to(key).filter(|job| job.member.is_none()) {
-            alarms.extend(job.lingers_until);
-            complaints.tell(job, self.reconciler(job, scheduler).complaint(), writer);
-        }
-        alarms.extend(
-            self.referring_to(key).next().and_then(|job| self.reconciler(job, scheduler).remark_due_at()),
-        );
-        if let Some(group) = self.group(key, scheduler) {
-            let roll = group.evaluate(earlier, now);
-            alarms.extend(group.wake_at(&roll, now));
-            for (pod, complaint) in group.complaints(&roll) {
-                match Timestamp::from(pod.meta.created).checked_add(TIME_TO_GATHER) {
-                    Ok(due) if now < due && complaint.is_some() => alarms.push(due),
-                    _ => complaints.tell(pod, complaint, writer),
-                }
-            }
-            self.groups.insert(key.clone(), roll);
-        }
-        self.warnings = complaints;
-        if let Some(at) = alarms.into_iter().filter(|at| now < *at).min() {
-            work_queue.requeue_at(key.of(Kind::WORKLOAD), at);
-        }
-    }
-
-    /// Has a job go by the Workload that it owns, whatever that is named, if Kueue has admitted the job under it or
-    /// another controller has made it. Returns the Workload that the job named before.
-    fn find_by_owner(&mut self, key: &Key, scheduler: &Scheduler) -> Option<ObjectRef> {
-        let Some(workload @ Workload { meta, status, .. }) = scheduler.workload(key) else {
-            self.ahead_of_job.retain(|_, workload| workload != key);
-            return None;
-        };
-        let owner = meta.controller.as_ref()?;
-        self.ahead_of_job.remove(&owner.uid);
-        let is_external = self.is_external(owner) && !status.is_finished();
-        let kind = self.catalog.listed().find(|kind| owner.is_a(*kind));
-        let Some(job) = kind.and_then(|kind| self.store.get(&key.sibling(&owner.name).of(kind))) else {
-            let is_expected = is_external && scheduler.cache().fleet_for(workload).is_some();
-            self.ahead_of_job.extend(is_expected.then(|| (owner.uid.clone(), key.clone())));
-            return None;
-        };
-        let has_none = || scheduler.workload(&job.workload).is_none_or(|it| it.status.is_finished());
-        let runs = job.inherited || job.is_pod() && !job.suspended && job.member.is_none();
-        let keeps_it = is_external || runs && status.reservation().is_some();
-        (keeps_it && job.meta.uid == owner.uid && !job.prebuilt && has_none()).then_some(())?;
-        let (object, named) = (job.object(), job.workload.of(Kind::WORKLOAD));
-        self.store.reassign(&object, key.clone());
-        Some(named)
-    }
-
-    /// The writes that a job needs, from the most urgent.
-    pub fn job_writes<'a>(
-        &'a self,
-        job: &'a Job,
-        scheduler: &'a Scheduler,
-        remote: Remote<'a>,
-        now: Timestamp,
-    ) -> impl Iterator<Item = Write> + 'a {
-        let is_reviewed = job.member.is_none() || self.groups.contains_key(&job.workload);
-        let hold = scheduler.engine().hold(&job.workload.0);
-        let preempts_here = hold.is_some_and(|it| it.place.cluster.is_none());
-        let pair = is_reviewed.then(|| self.reconciler(job, scheduler));
-        pair.into_iter().flat_map(move |pair| pair.job_writes(remote, preempts_here, now))
-    }
-
-    /// The next write that makes a Workload, or keeps it in step with its job.
-    pub fn workload_write(&self, key: &Key, scheduler: &Scheduler, writer: &Writer) -> Option<Write> {
-        let for_group = || {
-            self.group(key, scheduler)
-                .zip(self.groups.get(key))
-                .and_then(|(it, roll)| it.workload_write(roll))
-        };
-        let mut settled =
-            self.referring_to(key).filter(|job| job.member.is_none() && !writer.is_busy(&job.object()));
-        let for_job = settled.find_map(|job| self.reconciler(job, scheduler).workload_write());
-        for_job.or_else(for_group).or_else(|| self.priorities.catch_up(scheduler.workload(key)?))
-    }
-
     /// The next write to a JobKind.
     pub fn job_kind_write(&self, key: &Key, now: Timestamp) -> Option<Write> {
         self.catalog.job_kind_write(key, |kind| self.store.of_kind(kind).any(|job| job.ended.is_none()), now)
     }
-}
-
-/// Until when the pod that owns a new Workload is not taken for gone, though it has not been seen.
-fn pod_expected_until(Workload { meta, .. }: &Workload) -> Option<Timestamp> {
-    let is_of_pod = meta.controller.as_ref().is_some_and(|owner| owner.is_a(Kind::POD));
-    (is_of_pod && !meta.deleting && meta.label(keys::ORIGIN).is_none())
-        .then(|| after(meta.created, TIME_TO_SEE_POD))
 }

@@ -5,7 +5,7 @@ use roadstead_model::cluster::{Fields, fields_of};
 use roadstead_model::text::fingerprint;
 use serde_json::Value;
 
-use super::{DEPLOYMENTS, Job, fields, json, templates};
+use super::{Job, fields, json, templates};
 use crate::workloads::Workload;
 
 /// The API server ends the name of a pod's token volume with five random characters.
@@ -17,7 +17,7 @@ impl Job {
     /// The spec of its copy for a worker: as its owner wrote it, held, and for the worker's own controller.
     pub fn spec_for_worker(&self, workload: &Workload, edit_template: impl Fn(&mut Value)) -> Value {
         let (kind, mut document) = (&*self.kind, self.document());
-        if self.dressed {
+        if self.has_podset_info() {
             templates::restore_podset_info(kind, &mut document, &workload.spec.pod_sets);
         }
         templates::drop_generated_labels(kind, &mut document);
@@ -49,8 +49,7 @@ impl Job {
 
     /// Whether it may run elsewhere while it may still run on a worker that is out of reach.
     pub fn may_run_twice(&self) -> bool {
-        self.meta.annotation(keys::ON_WORKER_LOST) == Some(keys::RERUN)
-            || self.is_pod() && self.meta.annotation(keys::SUSPENDING_PARENT) == Some(DEPLOYMENTS)
+        self.meta.annotation(keys::ON_WORKER_LOST) == Some(keys::RERUN) || self.kind.may_run_twice(&self.meta)
     }
 
     pub fn works_in_parts(&self) -> bool {

@@ -50,7 +50,9 @@ impl StartChecks {
     }
 
     fn of(&self, job: &Job) -> Option<&Check> {
-        self.0.get(&job.object()).filter(|check| check.generation == job.meta.generation && job.suspended)
+        self.0
+            .get(&job.object())
+            .filter(|check| check.generation == job.meta.generation && job.is_suspended())
     }
 
     pub fn has_passed(&self, job: &Job) -> bool {

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use roadstead_model::cluster::{Key, Kind, ObjectRef};
 
 use super::Job;
+use super::job::WorkloadSource;
 
 #[derive(Default)]
 pub struct JobStore {
@@ -56,7 +57,7 @@ impl JobStore {
     /// Has a job go by another Workload than the one that its name gives.
     pub fn reassign(&mut self, object: &ObjectRef, workload: Key) {
         if let Some(mut job) = self.put(object.clone(), None) {
-            (job.workload, job.has_other_workload) = (workload, true);
+            (job.workload, job.workload_source) = (workload, WorkloadSource::OwnerReference);
             self.put(object.clone(), Some(job));
         }
     }

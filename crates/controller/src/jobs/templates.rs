@@ -6,7 +6,6 @@ use roadstead_api::keys;
 use roadstead_api::kueue::{PodSet, PodSetUpdate};
 use roadstead_api::pod::Toleration;
 use roadstead_api::validation::is_label_value;
-use roadstead_model::cluster::Kind;
 use roadstead_model::resources::raise;
 use roadstead_model::workload::WorkloadRequest;
 use serde_json::{Value, json};
@@ -169,8 +168,7 @@ pub fn apply_podset_info(
             additions(&at.name, workload, cache).iter().try_for_each(|update| add(template, update))?;
             mark(template, &at.name, workload);
             // A queued pod is checked against its admission before its gate is lifted.
-            if let Some(request) =
-                admitted_request(&at.name, workload, cache).filter(|_| kind.kind() != Kind::POD)
+            if let Some(request) = admitted_request(&at.name, workload, cache).filter(|_| kind.creates_pods())
             {
                 set(template, &entry(ANNOTATIONS, keys::ADMITTED_REQUESTS), request);
             }

@@ -36,7 +36,7 @@ pub fn requests(job: &Value, places: &[PodSetAt]) -> Result<Vec<TopologyRequest>
 /// A warning about an annotation that was meant to ask for one.
 pub fn near_miss(job: &Job) -> Option<String> {
     let own = Vec::from_iter(job.meta.annotations.keys().map(String::as_str));
-    if job.is_pod() {
+    if !job.kind.creates_pods() {
         return near_miss_of_topology(&[], own);
     }
     let templates = job.pod_sets.iter().filter_map(|it| serde_json::from_str(it.template.json()).ok());

@@ -102,15 +102,15 @@ fn is_unowned(Workload { meta, .. }: &Workload) -> bool {
 }
 
 impl JobReconciler<'_> {
-    pub fn workload_write(&self) -> Option<Write> {
+    pub fn sync_workload(&self) -> Option<Write> {
         if self.job.meta.deleting || self.job.kind.is_external() {
             return None;
         }
         match self.named {
-            None if self.job.prebuilt || self.job.ended.is_some() => None,
+            None if self.job.is_prebuilt() || self.job.ended.is_some() => None,
             None => self.create(),
             Some(workload) if workload.meta.deleting => None,
-            Some(workload) if self.job.prebuilt => {
+            Some(workload) if self.job.is_prebuilt() => {
                 (is_unowned(workload) && self.job.is_meant_for(workload)).then(|| self.adopt(workload))
             }
             Some(workload) if self.job.owns(workload) && self.job.ended.is_none() => {
@@ -127,12 +127,14 @@ impl JobReconciler<'_> {
             _ if job.meta.deleting || job.is_imported() || job.kind.is_external() => None,
             named if job.ended.is_some() => named.filter(|it| !it.status.is_finished()).and(lingering(job)),
             _ if job.flaw.is_some() => job.flaw.as_ref().map(cannot_be_queued),
-            None if job.prebuilt => no_such_workload(job),
+            None if job.is_prebuilt() => no_such_workload(job),
             None => self.jobs.workload_spec(job).err(),
             Some(workload) if !job.owns(workload) => {
-                (!job.prebuilt || !is_unowned(workload)).then(|| workload_taken(job))
+                (!job.is_prebuilt() || !is_unowned(workload)).then(|| workload_taken(job))
             }
-            Some(workload) if job.prebuilt || !job.is_relabelled(workload) => gated_by_others(job, workload),
+            Some(workload) if job.is_prebuilt() || !job.is_relabelled(workload) => {
+                gated_by_others(job, workload)
+            }
             Some(_) => self.jobs.priorities.of(job).err(),
         }
     }
@@ -162,7 +164,7 @@ impl JobReconciler<'_> {
         let (job, Workload { meta, spec, status }) = (self.job, workload);
         let fixed = status.reservation().is_some() || status.is_finished();
         let outdated =
-            !job.inherited && (spec.queue_name != job.queue_name() || self.is_edited(workload, fixed));
+            !job.is_inherited() && (spec.queue_name != job.queue_name() || self.is_edited(workload, fixed));
         // It was taken for gone, and is back.
         let orphaned =
             status.conditions.holding(FINISHED).is_some_and(|finished| finished.reason == OWNER_GONE);

@@ -162,7 +162,7 @@ impl MultiKueue {
             Some(SameNameCopy { copy, workload, offer: Some(offer), sender: Some(liveness) })
         };
         let unfinished =
-            home.jobs.owners(workload).filter(|it| it.member.is_some() && it.ended.is_none()).count();
+            home.jobs.owners(workload).filter(|it| it.shares_workload() && it.ended.is_none()).count();
         let found = home.jobs.owners(workload).filter_map(|job| {
             let same_name_copy = own(job).or_else(|| another_managers(job))?;
             let is_here = same_name_copy.copy.annotation(keys::WORKER).is_none_or(|it| it == cluster.name());

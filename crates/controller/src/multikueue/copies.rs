@@ -36,7 +36,7 @@ fn is_copy_of(copy: &Job, job: &Job, Workload { status, .. }: &Workload) -> bool
 
 /// Whether a pod of a group is known to have run in this attempt, and may not be started in it again.
 fn has_run_once(pod: &Job) -> bool {
-    pod.member.is_some() && pod.active && !pod.meta.annotation_is_true(keys::GROUP_SERVING)
+    pod.shares_workload() && pod.active && !pod.meta.annotation_is_true(keys::GROUP_SERVING)
 }
 
 /// Deleting a copy with `--cascade=orphan` takes the owner reference from its offer, and leaves the label.
@@ -106,11 +106,13 @@ impl<'a> Copies<'a, '_> {
         let is_over = has_no_offer && self.pairs(workload).all(|(_, copy)| copy.ended.is_some());
         let of_job = |job: &'a Job| match self.current_copy(job, workload) {
             Some(copy)
-                if copy.ended.is_some() && !copy.meta.deleting && (job.member.is_none() || is_over) =>
+                if copy.ended.is_some() && !copy.meta.deleting && (!job.shares_workload() || is_over) =>
             {
                 Delivery::Ended
             }
-            Some(copy) if copy.is_pod() && copy.meta.controller.is_some() => Delivery::Seized,
+            Some(copy) if copy.kind.may_have_controller() && copy.meta.controller.is_some() => {
+                Delivery::Seized
+            }
             copy if has_run_once(job) && copy.is_none_or(|it| it.meta.deleting) => Delivery::Deleted,
             None if self.sendable(job).is_some() => Delivery::Due,
             _ => Delivery::Done,
@@ -168,7 +170,7 @@ impl<'a> Copies<'a, '_> {
         let workload = self.sendable(job)?;
         let offer = self.current_offer(workload).filter(|offer| offer.status.is_admitted())?;
         // If it has had a copy, someone deleted that, and it is not made again.
-        let is_first = if job.member.is_some() {
+        let is_first = if job.shares_workload() {
             !has_run_once(job)
         } else {
             offer.meta.controller.is_none() && !is_orphaned(&offer.meta)
@@ -194,9 +196,9 @@ impl<'a> Copies<'a, '_> {
         }
         let result_awaited = copy.ended.is_some() && may_exist && job.is_none_or(|job| job.ended.is_none());
         // A job may end just as it is evicted. Its Workload then finishes, and its logs are kept.
-        let is_finishing = copy.is_spent() && copy.member.is_none() && may_exist && !workload.meta.deleting;
+        let is_finishing = copy.is_spent() && !copy.shares_workload() && may_exist && !workload.meta.deleting;
         // A pod may leave its group, while any other job goes only with its Workload.
-        result_awaited || is_finishing || !is_leaving(workload) && (may_exist || copy.member.is_none())
+        result_awaited || is_finishing || !is_leaving(workload) && (may_exist || !copy.shares_workload())
     }
 
     /// Whether it was made for the attempt in which the Workload was placed here, even if that is over.
@@ -212,8 +214,9 @@ impl<'a> Copies<'a, '_> {
         let is_wanted = home.is_some_and(|it| self.is_current(&offer.meta, it) && !is_leaving(it));
         let has_finished = home.is_some_and(|it| it.status.is_finished());
         // Kueue lets the pods of a group go only with their Workload.
-        let is_in_the_way =
-            |copy: &Job| !(has_finished && copy.is_spent()) && (copy.member.is_none() || !copy.meta.deleting);
+        let is_in_the_way = |copy: &Job| {
+            !(has_finished && copy.is_spent()) && (!copy.shares_workload() || !copy.meta.deleting)
+        };
         let keep = is_wanted
             || offer.meta.deleting
             || write_policy == WritePolicy::SavingProgress
@@ -227,7 +230,7 @@ fn deletion(copy: &Job) -> Option<Write> {
     match copy.ended {
         _ if copy.meta.deleting => None,
         Some(_) => Some(Write::delete(Lane::Cleanup, &copy.meta)),
-        None if copy.is_pod() => Some(Write::delete(Lane::Lifecycle, &copy.meta)),
+        None if !copy.kind.creates_pods() => Some(Write::delete(Lane::Lifecycle, &copy.meta)),
         // One that may have pods stays in sight until they are gone, since its quota is held until then.
         None => Some(Write::delete_last(Lane::Lifecycle, &copy.meta)),
     }

@@ -216,7 +216,8 @@ impl MultiKueue {
     ) -> Option<KubeEvent> {
         let workload = home.scheduler.workload(key).filter(|_| !attempt.is_known_to_start_over)?;
         let copies = self.copies(&attempt.cluster, self.registry.live(&attempt.cluster)?, home);
-        let (job, _) = copies.pairs(workload).find(|(job, copy)| !copy.suspended && job.is_ahead_of(copy))?;
+        let (job, _) =
+            copies.pairs(workload).find(|(job, copy)| !copy.is_suspended() && job.is_ahead_of(copy))?;
         let message = format!(
             "Worker cluster {:?} cannot resume this Job, so the pods that had finished run again. It may run Kueue, or an \
              earlier Roadstead.",
@@ -252,11 +253,11 @@ impl MultiKueue {
 }
 
 fn progress((job, copy): (&Job, &Job)) -> Progress {
-    if copy.is_pod() || copy.ended.is_some() || copy.meta.deleting {
+    if !copy.kind.can_be_suspended_again() || copy.ended.is_some() || copy.meta.deleting {
         Progress::Saved
     } else if job.status_after(copy).is_some() {
         Progress::Unsaved
-    } else if (!copy.suspended || copy.active) && job.works_in_parts() {
+    } else if (!copy.is_suspended() || copy.active) && job.works_in_parts() {
         Progress::Growing
     } else {
         Progress::Saved

@@ -62,7 +62,7 @@ pub use self::worker::{Described, described};
 use self::worker::{Rejections, View, Worker};
 use self::worker_sync::WorkerSummary;
 use crate::io::{Command, Task, WorkerConnection, WorkerEvent};
-use crate::jobs::{Job, Jobs, KindRef, kinds};
+use crate::jobs::{Job, Jobs, KindRef};
 use crate::workloads::Scheduler;
 
 pub struct MultiKueue {
@@ -129,7 +129,7 @@ impl MultiKueue {
 
     /// Watches the workers for copies of a kind of job, if it can have any.
     pub fn follow(&mut self, kind: &KindRef, work_queue: &mut WorkQueue) {
-        if kinds::can_travel(kind) {
+        if kind.can_run_on_workers() {
             self.registry.follow(kind, work_queue);
         }
     }

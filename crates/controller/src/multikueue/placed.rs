@@ -65,7 +65,7 @@ impl MultiKueue {
 
     /// True if the job's only copy is ready, which the job at home may not show yet.
     fn is_copy_ready(&self, workload: &Workload, home: ManagerView) -> bool {
-        let is_ready = |job| matches!(self.remote(job, home), Remote::Copy(it) if it.ended.is_some() || it.is_ready() && !it.suspended);
+        let is_ready = |job| matches!(self.remote(job, home), Remote::Copy(it) if it.ended.is_some() || it.ready && !it.is_suspended());
         workload.meta.controller.is_some() && home.jobs.owners(workload).next().is_some_and(is_ready)
     }
 

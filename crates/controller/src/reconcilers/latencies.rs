@@ -29,7 +29,7 @@ impl Reconcilers<'_> {
         match step {
             Step::WorkloadCreation => {
                 // A job that has been edited is given a Workload long after its own creation.
-                let is_new = |job: &&Job| job.meta.generation <= 1 && !job.prebuilt;
+                let is_new = |job: &&Job| job.meta.generation <= 1 && !job.is_prebuilt();
                 latencies.time_creation(
                     scheduler.workload(&object.key)?,
                     self.jobs.referring_to(&object.key).next().filter(is_new)?,
@@ -46,7 +46,9 @@ impl Reconcilers<'_> {
     /// Returns the gate that is ours to remove from a pod, the pod's Workload, and whether the pod has that gate.
     fn gate(&self, pod: &ObjectRef) -> Option<(&'static str, &Key, bool)> {
         match pod.kind {
-            Kind::POD => self.jobs.get(pod).map(|pod| (keys::ADMISSION_GATE, &pod.workload, pod.suspended)),
+            Kind::POD => {
+                self.jobs.get(pod).map(|pod| (keys::ADMISSION_GATE, &pod.workload, pod.is_suspended()))
+            }
             Kind::POD_ON_NODE => self
                 .topology
                 .gate(&pod.key)

@@ -91,7 +91,7 @@ impl<'a> Subject<'a> {
     fn job_name(self) -> JobName {
         let (kind, name) = match self {
             Self::Queued(workload) => return job_name(workload),
-            Self::Unqueued(pod) if pod.member.is_some() => (POD_GROUP, pod.workload.name()),
+            Self::Unqueued(pod) if pod.shares_workload() => (POD_GROUP, pod.workload.name()),
             Self::Unqueued(job) => (job.kind.kind().name, job.meta.key.name()),
         };
         JobName { kind: kind.into(), name: name.into() }

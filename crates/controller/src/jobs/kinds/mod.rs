@@ -11,7 +11,6 @@ use std::sync::{Arc, LazyLock};
 
 use roadstead_api::config::Configuration;
 use roadstead_api::job_kind::JobKindSpec;
-use roadstead_model::cluster::Kind;
 use serde::Deserialize;
 
 use super::description::Description;
@@ -48,11 +47,6 @@ fn complete(Entry { framework, name, spec }: Entry) -> KindRef {
 /// That of a JobKind.
 pub fn declared(name: &str, spec: JobKindSpec) -> KindRef {
     Arc::new(Description::new(name, None, spec))
-}
-
-/// Whether its jobs can be sent to workers.
-pub fn can_travel(kind: &KindRef) -> bool {
-    kind.description().managed_by.is_some() || kind.kind() == Kind::POD
 }
 
 /// The built-in kind of this name.

@@ -4,9 +4,11 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use roadstead_api::job_kind::JobKindSpec;
 use roadstead_api::keys;
-use roadstead_api::kueue::TopologyRequest;
-use roadstead_api::validation::FieldError;
-use roadstead_model::cluster::Meta;
+use roadstead_api::kueue::{PodSet, TopologyRequest};
+use roadstead_api::validation::{FieldError, FieldErrors};
+use roadstead_engine::Runs;
+use roadstead_model::cluster::{Meta, Object};
+use roadstead_model::effective_requests::EffectiveRequests;
 use roadstead_model::messages::excerpt;
 use serde_json::{Value, json};
 
@@ -14,6 +16,8 @@ use crate::jobs::description::Description;
 use crate::jobs::fields::{conditions, holding, is_set, items};
 use crate::jobs::json::{annotation, remove, set};
 use crate::jobs::kind::{JobKind, PodSetAt};
+use crate::jobs::pod_group::Member;
+use crate::jobs::{DEPLOYMENTS, Job, webhook};
 use crate::workloads::Ending;
 
 pub const FRAMEWORK: &str = "pod";
@@ -45,6 +49,68 @@ impl JobKind for Pod {
         let labels = &pod["metadata"]["labels"];
         labels[keys::MANAGED] != "true"
             || annotation(pod, keys::ROLE).is_none() && labels[keys::QUEUE_NAME].is_null()
+    }
+
+    fn is_imported(&self, pod: &Meta) -> bool {
+        !is_queued(pod)
+    }
+
+    fn creates_pods(&self) -> bool {
+        false
+    }
+
+    fn may_have_controller(&self) -> bool {
+        true
+    }
+
+    fn can_be_suspended_again(&self) -> bool {
+        false
+    }
+
+    fn starts_when_placed(&self) -> bool {
+        false
+    }
+
+    fn can_run_on_workers(&self) -> bool {
+        true
+    }
+
+    /// A copy from a manager is never forwarded again.
+    fn runs(&self, _pod: &Value, meta: &Meta) -> Runs {
+        if meta.label(keys::ORIGIN).is_none() { Runs::Anywhere } else { Runs::Here }
+    }
+
+    fn may_run_twice(&self, pod: &Meta) -> bool {
+        pod.annotation(keys::SUSPENDING_PARENT) == Some(DEPLOYMENTS)
+    }
+
+    fn group_member(&self, object: &Object, pod: &Value, pod_sets: &[PodSet]) -> Option<Member> {
+        is_queued(&object.meta).then(|| Member::read(object, pod, pod_sets))?
+    }
+
+    fn has_other_gates(&self, pod: &Value) -> bool {
+        !gates(pod).all(is_ours)
+    }
+
+    /// A pod that runs cannot grow, and must not be deleted because its effective requests have changed.
+    fn asks_alike(&self, pod: &Job, _ours: &PodSet, theirs: &PodSet, requests: &EffectiveRequests) -> bool {
+        !pod.is_suspended() || pod.fits(theirs, requests)
+    }
+
+    fn suspend_field(&self) -> &str {
+        GATES
+    }
+
+    fn keep_suspension(&self, old: &Job, update: &mut Value) -> Option<&'static str> {
+        webhook::pods::keep_hold(old, &old.document(), update)
+    }
+
+    fn check_metadata(&self, pod: &Meta, errors: &mut FieldErrors) {
+        webhook::pods::check_group(pod, errors);
+    }
+
+    fn check_update(&self, pod: &Job, old: &Job, errors: &mut FieldErrors) {
+        webhook::pods::check_update(pod, old, errors);
     }
 
     fn is_suspended(&self, pod: &Value) -> bool {

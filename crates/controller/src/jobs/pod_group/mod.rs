@@ -42,7 +42,7 @@ fn is_live(pod: &Job) -> bool {
 
 /// Whether it has been let run, here or on a worker, and has not ended.
 fn is_under_way(pod: &Job) -> bool {
-    pod.ended.is_none() && (!pod.suspended || pod.active || pod.in_doubt)
+    pod.ended.is_none() && (!pod.is_suspended() || pod.active || pod.in_doubt)
 }
 
 fn occupies_quota(pod: &Job, now: Timestamp) -> bool {
@@ -133,8 +133,9 @@ impl<'a> PodGroup<'a> {
 
     /// Whether its StatefulSet was deleted with `--cascade=orphan`, so that no pod of it will be replaced.
     fn is_orphaned(&self) -> bool {
-        let is_of_a_set =
-            |pod: &Job| !pod.prebuilt && pod.meta.annotation(keys::SUSPENDING_PARENT) == Some(STATEFUL_SETS);
+        let is_of_a_set = |pod: &Job| {
+            !pod.is_prebuilt() && pod.meta.annotation(keys::SUSPENDING_PARENT) == Some(STATEFUL_SETS)
+        };
         let is_unowned = |Workload { meta, .. }: &Workload| {
             meta.label(keys::ORIGIN).is_none()
                 && !meta.co_owners.values().any(|it| it.is_a(Kind::STATEFUL_SET))
@@ -153,7 +154,7 @@ impl<'a> PodGroup<'a> {
     }
 
     fn is_prebuilt(&self) -> bool {
-        self.live().any(|pod| pod.prebuilt)
+        self.live().any(|pod| pod.is_prebuilt())
     }
 
     fn runs(&self) -> Runs {

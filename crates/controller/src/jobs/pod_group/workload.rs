@@ -29,7 +29,7 @@ impl<'a> PodGroup<'a> {
             workload if roll.has_expired => Some(Write::delete(Lane::Cleanup, &workload.meta)),
             _ if roll.ending.is_some() => None,
             workload => {
-                let first = || self.live().find(|pod| pod.owns(workload) && !pod.prebuilt);
+                let first = || self.live().find(|pod| pod.owns(workload) && !pod.is_prebuilt());
                 let gates = || first().and_then(|_| follow_gates(workload, self.gated_by().as_deref()));
                 (self.enrol(workload, roll).or_else(|| self.record_departures(workload, roll)))
                     .or_else(gates)
@@ -68,7 +68,7 @@ impl<'a> PodGroup<'a> {
     fn make_way(&self, workload: &Workload) -> Option<Write> {
         let reason = &workload.status.conditions.holding(FINISHED)?.reason;
         let superseded = [OUT_OF_SYNC, OWNER_GONE].contains(&reason.as_str());
-        let next = self.waiting().find(|pod| !pod.prebuilt && (superseded || !pod.owns(workload)))?;
+        let next = self.waiting().find(|pod| !pod.is_prebuilt() && (superseded || !pod.owns(workload)))?;
         let message = format!("Deleted Workload {}, which is finished.", workload.meta.key.name());
         Some(
             Write::delete(Lane::Intake, &workload.meta)
@@ -103,7 +103,7 @@ impl<'a> PodGroup<'a> {
     /// The first few pods that wait, each with what keeps it from starting, if that is more than quota.
     pub fn complaints(&self, roll: &PodGroupState) -> Vec<(&'a Job, Option<Reason>)> {
         let of_all = match (self.waiting().next(), self.named, self.workload()) {
-            (Some(first), None, _) if first.prebuilt => no_such_workload(first),
+            (Some(first), None, _) if first.is_prebuilt() => no_such_workload(first),
             (Some(_), None, _) => self.spec().err(),
             (Some(first), Some(_), None) => Some(workload_taken(first)),
             _ => None,

@@ -12,6 +12,7 @@ use roadstead_engine::Runs;
 use roadstead_model::cluster::{Lane, Write};
 use roadstead_model::messages::Reason;
 
+use super::job::Phase;
 use super::pod_group::Membership;
 use super::{Job, Jobs, templates};
 use crate::config_cache::ConfigCache;
@@ -46,7 +47,7 @@ impl<'a> JobReconciler<'a> {
 
     /// Whether the job is suspended, as its owner wrote it, and without pods.
     pub fn is_at_rest(&self) -> bool {
-        self.job.suspended && !self.job.dressed && !self.job.in_doubt && !self.job.active
+        self.job.phase == Phase::Suspended && !self.job.in_doubt && !self.job.active
     }
 
     /// The gate rule: a job that runs on workers waits for its placement, and one that runs here has none.
@@ -56,7 +57,7 @@ impl<'a> JobReconciler<'a> {
             let place = if status.placed_on().is_some() { Runs::OnWorkers } else { Runs::Here };
             let is_covered = || match self.job.member {
                 Some(_) => self.membership == Some(&Membership::Cleared),
-                None => self.job.inherited || self.job.matches(workload, &self.cache.effective_requests),
+                None => self.job.is_inherited() || self.job.matches(workload, &self.cache.effective_requests),
             };
             status.is_admitted()
                 && !status.is_evicted()
@@ -72,7 +73,7 @@ impl<'a> JobReconciler<'a> {
         let lingers = self.job.lingers_until.is_some_and(|end| now < end);
         let ended = self.job.ended.clone().filter(|_| !lingers).or_else(|| self.dead_end());
         let mut progress = self.owned().map(|workload| self.job.progress(workload)).unwrap_or_default();
-        progress.ready |= self.job.ended.is_some() || self.job.is_pod() && self.job.ready;
+        progress.ready |= self.job.ended.is_some() || !self.job.kind.starts_when_placed() && self.job.ready;
         progress.blocker = self.obstacle();
         progress.start_is_unchecked = self.start_is_unchecked();
         JobReport::Present {
@@ -87,7 +88,7 @@ impl<'a> JobReconciler<'a> {
     /// Whether it has had its time to stop. From then on only its pods count, whatever its status says.
     fn is_past_stopping(&self, now: Timestamp) -> bool {
         let is_due = || self.owned().and_then(forced_stop_at).is_some_and(|at| at <= now);
-        self.job.suspended && !self.job.in_doubt && is_due() && self.job.has_only_marked_pods()
+        self.job.is_suspended() && !self.job.in_doubt && is_due() && self.job.has_only_marked_pods()
     }
 
     /// Why it cannot be given quota now.
@@ -96,29 +97,29 @@ impl<'a> JobReconciler<'a> {
         if job.is_imported() && !status.is_admitted() {
             let message = "Its pod runs already. Waiting for Kueue's importer to record the admission.";
             return Some(Reason::new("PendingEvaluation", message));
-        } else if status.is_evicted() && job.suspended && job.dressed {
+        } else if status.is_evicted() && job.phase == Phase::Stopping {
             let message =
                 "Its operator has not finished stopping it. It queues again once its status shows no pods.";
             return Some(Reason::new("PendingEvaluation", message));
         }
         // The gates of a pod in a group are judged with those of the whole group.
-        gated_by(job.gated_by().filter(|_| job.member.is_none()))
+        gated_by(job.gated_by().filter(|_| !job.shares_workload()))
             .or_else(|| self.jobs.unknown_fields.of(job))
             .or_else(|| Some(self.jobs.start_checks.refusal(job)?.words()))
     }
 
     fn start_is_unchecked(&self) -> bool {
         let job = self.job;
-        job.suspended
+        job.is_suspended()
             && job.runs != Runs::OnWorkers
-            && job.member.is_none()
+            && !job.shares_workload()
             && !self.jobs.start_checks.has_passed(job)
     }
 
     /// Why a job that is not running can never start under this Workload.
     fn dead_end(&self) -> Option<Ending> {
         let workload = self.owned().filter(|_| self.is_at_rest())?;
-        if self.job.prebuilt && !self.job.matches(workload, &self.cache.effective_requests) {
+        if self.job.is_prebuilt() && !self.job.matches(workload, &self.cache.effective_requests) {
             return Some(Ending {
                 reason: OUT_OF_SYNC,
                 message: "Its job asks for other pods than it does.".into(),
@@ -153,8 +154,8 @@ impl<'a> JobReconciler<'a> {
             return self.mirror(remote, Lane::Lifecycle);
         }
         let elsewhere = |workload: &Workload| workload.status.placed_on().is_some();
-        match (self.admitted_workload(), job.suspended) {
-            (Some(workload), true) if elsewhere(workload) && job.is_pod() => {
+        match (self.admitted_workload(), job.is_suspended()) {
+            (Some(workload), true) if elsewhere(workload) && !job.kind.starts_when_placed() => {
                 self.mirror(remote, Lane::Cleanup)
             }
             // It would say that it had started when a worker might yet refuse its copy.
@@ -167,16 +168,18 @@ impl<'a> JobReconciler<'a> {
             (Some(workload), true) => self.start(workload),
             (Some(_), false) => self.mirror(remote, Lane::Cleanup),
             (None, false) if job.is_imported() && !self.is_told_to_stop() => None,
-            (None, false) if job.is_pod() => Some(self.terminate(now)),
+            (None, false) if !job.kind.can_be_suspended_again() => Some(self.terminate(now)),
             (None, false) => Some(self.suspend()),
             (None, true) if job.in_doubt => Some(self.outdate()),
             (None, true) if let Some(write) = self.save_progress(remote) => Some(write),
             // Some operators let no template be edited while it has pods.
-            (None, true) if job.dressed && !job.active => Some(self.restore()),
-            (None, true) if job.dressed && job.runs == Runs::Here => self.force_stopping_status(),
+            (None, true) if job.has_podset_info() && !job.active => Some(self.restore()),
+            (None, true) if job.has_podset_info() && job.runs == Runs::Here => self.force_stopping_status(),
             (None, true) if !matches!(remote, Remote::Nothing) => None,
             (None, true) if job.active => {
-                let note = job.is_pod().then(|| job.event("Stopped", self.cause_of_stop().1));
+                // No suspension at home has told the owner of a job that was never started there.
+                let note =
+                    (!job.kind.starts_when_placed()).then(|| job.event("Stopped", self.cause_of_stop().1));
                 Some(self.mirror(remote, Lane::Lifecycle)?.with_events(note))
             }
             (None, true) => self.mirror(remote, Lane::Explanation).filter(|_| self.is_told_to_wait()),
@@ -223,7 +226,7 @@ impl<'a> JobReconciler<'a> {
 
 /// Why a held job cannot be given what the flavors and checks of its admitted Workload ask for.
 pub fn clash(job: &Job, workload: &Workload, cache: &ConfigCache) -> Option<Ending> {
-    let is_started = !(job.is_pod() && workload.status.placed_on().is_some());
+    let is_started = job.kind.starts_when_placed() || workload.status.placed_on().is_none();
     let dress = || templates::apply_podset_info(&*job.kind, &mut job.document(), workload, cache).err();
     let clash = (is_started && templates::may_clash(workload, cache)).then(dress)??;
     Some(Ending { reason: "FailedToStart", message: format!("Its job cannot be started: {clash}.") })

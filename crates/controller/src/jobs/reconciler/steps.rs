@@ -25,7 +25,7 @@ impl JobReconciler<'_> {
         // One that is still dressed was suspended behind the webhook, and its templates are frozen as they
         // should be.
         let is_frozen =
-            self.job.dressed && templates::have_podset_info(&before, &kind.pod_sets(&before).ok()?);
+            self.job.has_podset_info() && templates::have_podset_info(&before, &kind.pod_sets(&before).ok()?);
         if !is_frozen {
             if let Some(thaw) = self.thaw(&before) {
                 return Some(thaw);
@@ -163,11 +163,11 @@ impl JobReconciler<'_> {
         let job = self.job;
         let copy = match (remote, job.runs) {
             (Remote::Copy(copy), Runs::OnWorkers) => Some(copy.document()),
-            (Remote::Copy(copy), Runs::Anywhere) if job.suspended && has_news_for(copy, job) => {
+            (Remote::Copy(copy), Runs::Anywhere) if job.is_suspended() && has_news_for(copy, job) => {
                 Some(copy.document())
             }
             (Remote::Nothing, Runs::OnWorkers) => None,
-            (Remote::Nothing, Runs::Anywhere) if job.suspended && job.active => None,
+            (Remote::Nothing, Runs::Anywhere) if job.is_suspended() && job.active => None,
             _ => return None,
         };
         let home = job.document();

@@ -12,7 +12,6 @@ use roadstead_model::cluster::Meta;
 use roadstead_model::{cluster_constraints, spelling};
 use serde_json::Value;
 
-use super::kinds::pod;
 use super::templates::{ANNOTATIONS, LABELS};
 use super::{Job, KindRef, fields, json, pod_sets, templates, topology};
 
@@ -63,24 +62,27 @@ pub fn hold(kind: &KindRef, job: &mut Value, runs: Option<Runs>) -> Result<(), S
 /// Returns a warning if the update will not do what it says.
 pub fn keep_hold(old: &Job, job: &mut Value) -> Option<&'static str> {
     keep_marks(old, job);
+    old.kind.keep_suspension(old, job)
+}
+
+/// The default of `JobKind::keep_suspension`, for jobs that are suspended by a field.
+pub(super) fn keep_suspension(old: &Job, job: &mut Value) -> Option<&'static str> {
     let (kind, before) = (&*old.kind, old.document());
-    if old.is_pod() {
-        return pods::keep_hold(old, &before, job);
-    } else if old.ended.is_some() {
+    if old.ended.is_some() {
         return None;
     }
     let asked = kind.is_suspended(job);
-    if old.dressed {
+    if old.has_podset_info() {
         templates::keep_additions(kind, job, &before, &old.pod_sets);
     }
-    let resized = old.dressed && templates::restore_counts(kind, job, &old.pod_sets);
+    let resized = old.has_podset_info() && templates::restore_counts(kind, job, &old.pod_sets);
     // Left to the controller, its operator would have a moment in which to make the new pods.
-    let outgrown = !old.suspended && !pod_sets::are_still(kind, job, &old.pod_sets);
-    if !old.suspended && !old.dressed && !outgrown {
+    let outgrown = !old.is_suspended() && !pod_sets::are_still(kind, job, &old.pod_sets);
+    if !old.is_suspended() && !old.has_podset_info() && !outgrown {
         return None;
     }
-    kind.set_suspended(job, old.suspended || outgrown);
-    match (old.suspended, asked) {
+    kind.set_suspended(job, old.is_suspended() || outgrown);
+    match (old.is_suspended(), asked) {
         _ if outgrown => Some("The job now asks for other pods, so it is stopped and queued again."),
         _ if resized => Some("A job with a minimum parallelism keeps the size that it was admitted with."),
         (true, false) => Some("The job stays suspended until it is admitted."),
@@ -131,12 +133,12 @@ pub fn check(job: &Job, old: Option<&Job>) -> Result<Option<String>, FieldErrors
         }
         check_update(job, old, &mut errors);
     }
-    if !job.suspended && job.ended.is_none() && old.is_none_or(|old| old.suspended) {
-        let field = if job.is_pod() { pod::GATES } else { &job.kind.description().suspend };
+    if !job.is_suspended() && job.ended.is_none() && old.is_none_or(|old| old.is_suspended()) {
+        let field = job.kind.suspend_field();
         errors.add(fields::field_name(field), "a queued job is started by its admission: leave it held");
     }
     errors.into_result()?;
-    let obstacle = job.suspended.then(|| pod_sets::obstacle(job)).flatten();
+    let obstacle = job.is_suspended().then(|| pod_sets::obstacle(job)).flatten();
     let obstacle = obstacle.map(|it| super::warnings::cannot_be_queued(it).message);
     Ok(obstacle.or_else(|| spelling::near_miss(&job.meta)).or_else(|| topology::near_miss(job)))
 }
@@ -159,12 +161,10 @@ fn faults(job: &Job) -> FieldErrors {
         errors.add(error.field, error.problem);
     }
     // A start may have changed what the kind's own settings are checked against.
-    if !job.dressed {
+    if !job.has_podset_info() {
         job.kind.check(&document, &mut errors);
     }
-    if job.is_pod() {
-        pods::check_group(&job.meta, &mut errors);
-    }
+    job.kind.check_metadata(&job.meta, &mut errors);
     if let Err(error) = topology::requests(&document, &job.kind.pod_sets(&document).unwrap_or_default()) {
         errors.add(error.field, error.problem);
     }
@@ -193,11 +193,9 @@ fn check_update(job: &Job, old: &Job, errors: &mut FieldErrors) {
         errors.add(label(keys::PRIORITY_CLASS), "cannot be removed: name another class instead");
     }
     admission_gates::check_update(job.gated_by(), old.gated_by(), errors);
-    if old.is_pod() {
-        pods::check_update(job, old, errors);
-    }
+    old.kind.check_update(job, old, errors);
     // One that is stopping still has pods, and templates that only its Workload can restore.
-    if old.ended.is_none() && (!old.suspended || old.dressed || old.active) {
+    if old.ended.is_none() && (!old.is_suspended() || old.has_podset_info() || old.active) {
         check_running(job, old, errors);
     } else if is_needed(old) && removed(keys::QUEUE_NAME) {
         errors.add(label(keys::QUEUE_NAME), STAYS_QUEUED);
@@ -215,7 +213,7 @@ fn check_running(job: &Job, old: &Job, errors: &mut FieldErrors) {
             errors.add(annotation(key), UNTIL_STOPPED);
         }
     }
-    if job.workload != old.workload && old.member.is_none() {
+    if job.workload != old.workload && !old.shares_workload() {
         errors.add(annotation(keys::PREBUILT_WORKLOAD), UNTIL_STOPPED);
     }
     if let Some(flaw) = job.flaw.as_ref().filter(|_| old.flaw.is_none()) {

@@ -106,9 +106,9 @@ pub fn join_stateful_set(pod: &mut Value, set: &Object) -> Result<(), String> {
 }
 
 /// Another controller's gates are its own to lift.
-pub(super) fn keep_hold(old: &Job, before: &Value, pod: &mut Value) -> Option<&'static str> {
+pub fn keep_hold(old: &Job, before: &Value, pod: &mut Value) -> Option<&'static str> {
     keep(pod, ANNOTATIONS, keys::ROLE, old.meta.annotation(keys::ROLE));
-    if !old.suspended {
+    if !old.is_suspended() {
         keep(pod, LABELS, keys::POD_SET, old.meta.label(keys::POD_SET));
         templates::keep_tolerations(pod, before);
         return None;
@@ -118,7 +118,7 @@ pub(super) fn keep_hold(old: &Job, before: &Value, pod: &mut Value) -> Option<&'
     Some("The pod keeps the queue's scheduling gates until it is admitted.")
 }
 
-pub(super) fn check_group(pod: &Meta, errors: &mut FieldErrors) {
+pub fn check_group(pod: &Meta, errors: &mut FieldErrors) {
     let name_field = || if pod.annotation(keys::GROUP_NAME).is_some() { annotation } else { super::label };
     let Some(name) = pod.annotation_or_label(keys::GROUP_NAME) else {
         if pod.annotation(keys::GROUP_SIZE).is_some() {
@@ -146,7 +146,7 @@ pub(super) fn check_group(pod: &Meta, errors: &mut FieldErrors) {
     }
 }
 
-pub(super) fn check_update(pod: &Job, old: &Job, errors: &mut FieldErrors) {
+pub fn check_update(pod: &Job, old: &Job, errors: &mut FieldErrors) {
     let fixed = "cannot change: delete the pod and create it again";
     for key in [keys::GROUP_NAME, keys::GROUP_SERVING, keys::GROUP_FAST] {
         if pod.meta.annotation_or_label(key) != old.meta.annotation_or_label(key) {

@@ -21,6 +21,7 @@ use super::tasks::{
 use super::{ManagerView, MultiKueue, replicas};
 use crate::config_cache::ConfigCache;
 use crate::io::Task;
+use crate::jobs::Job;
 use crate::workloads::{JobReport, Scheduler, Workload};
 
 #[derive(Default)]
@@ -76,7 +77,7 @@ fn edition(fleet: &str, cache: &ConfigCache) -> FleetVersion {
 /// What its pods refer to, as far as its fleet sees to that. Pods of one role may each have their own.
 pub fn needs(workload @ Workload { meta, spec, .. }: &Workload, home: ManagerView) -> Vec<ObjectReference> {
     let cache = home.scheduler.cache();
-    let of_members = home.jobs.owners(workload).flat_map(|pod| pod.member.iter().flat_map(|it| &it.needs));
+    let of_members = home.jobs.owners(workload).flat_map(Job::own_dependencies);
     let all = dependencies::of(&spec.pod_sets).into_iter().chain(of_members.cloned());
     let policy = cache.fleet_for(workload).and_then(|fleet| cache.fleets.policy(fleet));
     dependencies::in_policy(all, meta.key.namespace().unwrap_or_default(), policy)

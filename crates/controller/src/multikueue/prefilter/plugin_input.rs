@@ -17,7 +17,7 @@ use crate::workloads::Workload;
 pub fn pods(Workload { meta, spec, .. }: &Workload, job: Option<&Job>) -> Vec<String> {
     let mut inherited = json!({"labels": job.map(|job| &job.meta.labels)});
     // The template of a plain pod has no metadata.
-    if let Some(pod) = job.filter(|job| job.is_pod()) {
+    if let Some(pod) = job.filter(|job| !job.kind.creates_pods()) {
         let written = pod
             .meta
             .annotations

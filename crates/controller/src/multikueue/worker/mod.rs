@@ -263,9 +263,8 @@ impl Worker {
             _ => {
                 let stored = change.key().of(kind);
                 // What an operator makes for a copy inherits its marks.
-                let is_child = |it: &Object| {
-                    it.meta.controller.is_some() && ![Kind::POD, Kind::WORKLOAD].contains(&kind)
-                };
+                let has_children = self.kinds.get(&kind).is_some_and(|kind| !kind.may_have_controller());
+                let is_child = |it: &Object| it.meta.controller.is_some() && has_children;
                 let new = change.into_object().filter(|it| !is_child(it));
                 let ours = self.set_aside_others(&stored, new, now)?;
                 self.observe_ours(stored, ours, now)?

@@ -115,7 +115,8 @@ impl Inventory {
         }
         intake.node_usage.events().into_iter().chain(intake.implied_events()).for_each(tell);
         intake.doubt_policies();
-        intake.pair_up();
+        let jobs = std::mem::replace(&mut intake.jobs, Jobs::new(&config));
+        intake.pair_up(jobs);
         (intake.inventory, intake.problems)
     }
 }
@@ -163,7 +164,9 @@ impl Intake {
         match found.filter(|found| origin.stored || !has_blueprint(found)) {
             Some(found) => {
                 let job = Job::read(found, object)?;
-                self.listed_jobs.extend(job.map(|job| (place, held(job, &origin), origin)));
+                self.listed_jobs.extend(
+                    job.map(|job| (place, if origin.stored { job } else { job.into_suspended() }, origin)),
+                );
             }
             None if kind == Kind::JOB => self.skip(&origin, "the Configuration does not queue Jobs"),
             None if origin.stored || object.meta.controller.is_some() => {}
@@ -237,12 +240,6 @@ impl Intake {
         let spec = fleet::with_aliases(spec, self.inventory.cache.aliases_on(name));
         [Event::Cluster(name.into(), Some(spec)), Event::Others(name.into(), others)]
     }
-}
-
-/// The webhook suspends a job as it is created.
-fn held(mut job: Job, origin: &Origin) -> Job {
-    job.suspended |= !origin.stored;
-    job
 }
 
 fn worker(object: Object) -> Result<(Key, ClusterSpec), String> {

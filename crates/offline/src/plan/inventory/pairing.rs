@@ -1,16 +1,17 @@
 //! One Workload for each job, whether the input has the job, the Workload or both.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 
+use indexmap::IndexMap;
 use roadstead_api::keys;
 use roadstead_api::kueue::WorkloadStatus;
 use roadstead_api::kueue::condition::QUOTA_RESERVED;
 use roadstead_api::validation::FieldErrors;
 use roadstead_controller::conditions::condition;
-use roadstead_controller::jobs::{Job, webhook};
+use roadstead_controller::jobs::{Job, Jobs, webhook};
 use roadstead_controller::workloads::{JobReport, Progress, Record, Reports, Workload};
 use roadstead_engine::Runs;
-use roadstead_model::cluster::{Key, Meta, Owner, Stored};
+use roadstead_model::cluster::{Meta, Owner, Stored};
 use roadstead_model::documents::Origin;
 use roadstead_model::messages::Reason;
 
@@ -18,43 +19,43 @@ use super::{Entry, Intake};
 use crate::plan::Explained;
 
 impl Intake {
-    pub(super) fn pair_up(&mut self) {
-        let workloads = std::mem::take(&mut self.listed_workloads);
-        let by_owner: HashMap<_, _> = (workloads.iter())
-            .filter_map(|(_, each)| {
-                Some((owner_of(&each.meta)?, (each.meta.key.clone(), each.meta.controller.clone()?.uid)))
-            })
-            .collect();
-        let listed: BTreeSet<_> = workloads.iter().map(|(_, each)| each.meta.key.clone()).collect();
-        let mut owners = HashMap::new();
-        for (place, job, origin) in std::mem::take(&mut self.listed_jobs) {
-            let same =
-                |(_, uid): &&(Key, String)| job.meta.uid.is_empty() || uid.is_empty() || *uid == job.meta.uid;
-            let by_reference =
-                by_owner.get(&(job.kind.kind().name.to_owned(), job.meta.key.clone())).filter(same);
-            match by_reference.map(|(key, _)| key).or(listed.get(&job.workload)) {
-                Some(workload) => drop(owners.insert(workload.clone(), (job, origin))),
-                // The parent's Workload counts its pods.
-                None if owner_of(&job.meta).is_some_and(|parent| by_owner.contains_key(&parent)) => {}
-                None if job.ended.is_some() || job.meta.deleting => {}
-                None => self.queue(&job, &origin, place),
-            }
+    pub(super) fn pair_up(&mut self, mut jobs: Jobs) {
+        let (workloads, listed) =
+            (std::mem::take(&mut self.listed_workloads), std::mem::take(&mut self.listed_jobs));
+        let origins: IndexMap<_, _> =
+            listed.iter().map(|(place, job, origin)| (job.object(), (*place, origin.clone()))).collect();
+        jobs.load(
+            listed.into_iter().map(|(_, job, _)| job),
+            &Vec::from_iter(workloads.iter().map(|(_, workload)| workload)),
+        );
+
+        let keys = BTreeSet::from_iter(workloads.iter().map(|(_, workload)| &workload.meta.key));
+        for (object, (place, origin)) in &origins {
+            let lacks_workload =
+                |job: &&Job| !keys.contains(&job.workload) && job.ended.is_none() && !job.meta.deleting;
+            jobs.get(object)
+                .filter(lacks_workload)
+                .into_iter()
+                .for_each(|job| self.queue(&jobs, job, origin, *place));
         }
         for (place, mut workload) in workloads {
-            let job = owners.get(&workload.meta.key);
-            workload.spec.priority = self.jobs.priorities.other_value(&workload).or(workload.spec.priority);
+            let job = jobs
+                .referring_to(&workload.meta.key)
+                .last()
+                .and_then(|job| Some((job, &origins.get(&job.object())?.1)));
+            workload.spec.priority = jobs.priorities.other_value(&workload).or(workload.spec.priority);
             if let Some((job, origin)) = job {
-                self.follow_edits(job, origin, &mut workload);
+                self.follow_edits(&jobs, job, origin, &mut workload);
             }
             if job.is_none_or(|(job, _)| job.ended.is_none()) {
-                self.enter(workload, job.map(|(job, origin)| (job, origin)), place);
+                self.enter(workload, job, place);
             }
         }
     }
 
     /// A Workload that waits follows edits of its job, and any Workload follows its job's class.
-    fn follow_edits(&mut self, job: &Job, origin: &Origin, workload: &mut Workload) {
-        let Some(asked) = self.jobs.workload_spec(job).ok().filter(|_| !job.prebuilt && job.ended.is_none())
+    fn follow_edits(&mut self, jobs: &Jobs, job: &Job, origin: &Origin, workload: &mut Workload) {
+        let Some(asked) = jobs.workload_spec(job).ok().filter(|_| !job.is_prebuilt() && job.ended.is_none())
         else {
             return;
         };
@@ -62,9 +63,9 @@ impl Intake {
             (workload.spec.priority_class_ref, workload.spec.priority) =
                 (asked.priority_class_ref, asked.priority);
         }
-        if workload.status.reservation().is_none() && !job.dressed {
+        if workload.status.reservation().is_none() && !job.has_podset_info() {
             (workload.spec.queue_name, workload.spec.pod_sets) = (asked.queue_name, asked.pod_sets);
-        } else if !job.dressed && !job.matches(workload, &self.inventory.cache.effective_requests) {
+        } else if !job.has_podset_info() && !job.matches(workload, &self.inventory.cache.effective_requests) {
             let problem = "it differs from its Workload, which has quota and is planned as it is";
             self.problems.warnings.push(origin.about("", problem));
         }
@@ -76,14 +77,14 @@ impl Intake {
         by_queue.filter(|_| !origin.stored && job.runs == Runs::Here).unwrap_or(job.runs)
     }
 
-    fn queue(&mut self, job: &Job, origin: &Origin, place: i64) {
+    fn queue(&mut self, jobs: &Jobs, job: &Job, origin: &Origin, place: i64) {
         if !origin.stored {
             self.vet(job, origin);
-        } else if !job.suspended {
+        } else if !job.is_suspended() {
             let problem = "it runs, but its Workload is not listed, so it is planned as if it waited";
             self.problems.warnings.push(origin.about("", problem));
         }
-        let key = match job.meta.uid.is_empty() && !job.prebuilt {
+        let key = match job.meta.uid.is_empty() && !job.is_prebuilt() {
             true => job.meta.key.sibling(&format!(
                 "{}-{}",
                 job.kind.kind().name.to_lowercase(),
@@ -93,7 +94,7 @@ impl Intake {
         };
         let missing =
             Reason::new("PrebuiltWorkloadNotFound", "The Workload that its job names does not exist.");
-        match if job.prebuilt { Err(missing) } else { self.jobs.workload_spec(job) } {
+        match if job.is_prebuilt() { Err(missing) } else { jobs.workload_spec(job) } {
             Ok(spec) => {
                 let meta = Meta {
                     key,
@@ -156,9 +157,4 @@ impl Intake {
                 .push(format!("{key} is the name of a Workload, and of a Job's: rename one of them"));
         }
     }
-}
-
-/// The kind and key of an object's controller.
-fn owner_of(meta: &Meta) -> Option<(String, Key)> {
-    meta.controller.as_ref().map(|owner| (owner.kind.clone(), meta.key.sibling(&owner.name)))
 }

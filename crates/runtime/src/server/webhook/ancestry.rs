@@ -90,7 +90,8 @@ impl Child<'_> {
 
     /// A job that waits has no quota for anything, and nothing to stop or clean up.
     fn is_part_of(&self, job: &Job) -> bool {
-        let has_run = !job.suspended || job.dressed || job.ended.is_some() || job.meta.deleting;
+        let has_run =
+            !job.is_suspended() || job.has_podset_info() || job.ended.is_some() || job.meta.deleting;
         self.dormant || job.runs == Runs::Here && has_run
     }
 }

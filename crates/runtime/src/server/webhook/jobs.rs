@@ -75,7 +75,8 @@ impl<'a> Intake<'a> {
     /// Kueue leaves a child the label that it inherits. Its operator starts and stops it.
     async fn is_labelled_child(&self, job: &Job) -> Result<bool, String> {
         let child = self.child(job.kind.kind(), &job.meta, true);
-        Ok(!job.is_pod() && child.lineage(self.scope, self.client).await? != Lineage::Unrelated)
+        Ok(!job.kind.may_have_controller()
+            && child.lineage(self.scope, self.client).await? != Lineage::Unrelated)
     }
 
     /// Says whether an object is to be queued, and labels it accordingly.
@@ -232,7 +233,7 @@ impl<'a> Intake<'a> {
                     .into())
             }
             (Some(job), None) if job.is_imported() && !is_new => Ok(None),
-            (Some(job), None) if is_new && !job.suspended => Err(not_held()),
+            (Some(job), None) if is_new && !job.is_suspended() => Err(not_held()),
             (Some(job), None) if is_new && self.has_lost_managed_by(&job).await? => {
                 Err(dropped_managed_by(kind))
             }
@@ -265,7 +266,7 @@ impl<'a> Intake<'a> {
     /// As another job's child it would lose its Workload, and run on.
     fn is_given_away(&self, job: &Job, old: &Job) -> bool {
         let is_new = |owner: &&Owner| old.meta.controller.as_ref().is_none_or(|old| old.uid != owner.uid);
-        let owner = job.meta.controller.as_ref().filter(is_new).filter(|_| !job.is_pod());
+        let owner = job.meta.controller.as_ref().filter(is_new).filter(|_| !job.kind.may_have_controller());
         owner.is_some_and(|owner| self.scope.kinds.iter().any(|kind| owner.is_a(kind.kind())))
     }
 }
