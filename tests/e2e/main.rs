@@ -32,3 +32,4 @@ mod sight;
 mod simulate;
 mod support;
 mod validation;
+mod walkthroughs;

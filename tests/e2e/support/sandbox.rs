@@ -82,6 +82,17 @@ impl Sandbox {
         command
     }
 
+    /// A shell in the repository's root that has a context for each cluster, and stops at the first error.
+    pub fn shell(&self) -> Command {
+        let path = format!("{}:{}", self.folder.join("bin").display(), std::env::var("PATH").unwrap());
+        let mut shell = self.manager.command("sh", "-e");
+        shell
+            .env("KUBECONFIG", self.folder.join("kubeconfig"))
+            .env("PATH", path)
+            .current_dir(env!("CARGO_MANIFEST_DIR"));
+        shell
+    }
+
     pub fn roadstead(&self, arguments: &str) -> Result<String, String> {
         printed(&mut self.command(arguments), "")
     }
