@@ -1,4 +1,4 @@
-//! What a reading of the collector says of the pilots that run: how long they were claimed, or why none is.
+//! Interprets a running pilot's slot ads: how long the slots were claimed, or why none is claimed.
 
 use jiff::SignedDuration;
 use roadstead_api::pilots::Pool;
@@ -7,13 +7,13 @@ use super::environment::osg_name;
 use super::probe::Slot;
 use super::size::Size;
 
-/// One pilot that runs, with the slots that the collector has of it.
-pub struct Advertised<'a> {
+/// A running pilot, with the slots that it has advertised to the collector.
+pub struct AdvertisedPilot<'a> {
     pub size: Size,
     pub slots: Vec<&'a Slot>,
 }
 
-impl Advertised<'_> {
+impl AdvertisedPilot<'_> {
     pub fn is_claimed(&self) -> bool {
         self.slots.iter().any(|slot| slot.is_claimed)
     }
@@ -22,37 +22,39 @@ impl Advertised<'_> {
         self.slots.iter().any(|slot| slot.is_claimed || slot.jobs_started > 0)
     }
 
-    /// The CPU-hours and GPU-hours of its present claims, within the last `window`. No slot counts for more than the pod.
+    /// Returns the CPU-hours and GPU-hours of the current claims within the last `window`, capped at the pod's size.
     pub fn hours(&self, window: SignedDuration) -> [f64; 2] {
         let window = window.as_secs_f64().max(0.0);
-        let of = |amount: fn(&Slot) -> u32, most: u32| {
+        let hours_of = |amount: fn(&Slot) -> u32, limit: u32| {
             let claims = self.slots.iter().filter(|slot| slot.is_claimed);
-            let seconds: f64 = claims.map(|it| f64::from(amount(it)) * window.min(it.seconds.into())).sum();
-            seconds.min(f64::from(most) * window) / 3600.0
+            let seconds: f64 =
+                claims.map(|slot| f64::from(amount(slot)) * window.min(slot.seconds.into())).sum();
+            seconds.min(f64::from(limit) * window) / 3600.0
         };
-        [of(|slot| slot.cpus, self.size.cpus), of(|slot| slot.gpus, self.size.gpus)]
+        [hours_of(|slot| slot.cpus, self.size.cpus), hours_of(|slot| slot.gpus, self.size.gpus)]
     }
 
-    /// For one that has had time to be given a job, and has had none.
+    /// Explains why a pilot that has had time to be claimed has had no job.
     pub fn why_unclaimed(&self, pool: &Pool) -> &'static str {
         match self.slots.first() {
             None => {
-                "The collector does not list them. Their token may lack the right ADVERTISE_STARTD, or their set-up may hang: \
-                 read one's log."
+                "The collector does not list the pilots. Their token may lack the right ADVERTISE_STARTD, \
+                 or their set-up may hang: read a pilot's log."
             }
             Some(slot) if slot.refuses_all => {
-                "Their START expression is false for every job, as when the image's checks of the node fail: read one's log."
+                "The pilots' START expression is false for every job, as when the image's checks of the node fail: \
+                 read a pilot's log."
             }
             Some(slot) if slot.has_broker => {
                 "They are in the pool and can be reached, but no idle job has matched them."
             }
             Some(_) if pool.ccb.as_deref() == Some("") && osg_name(pool).is_none() => {
-                "They have no connection broker, so no schedd outside their network can reach them. Remove spec.pool.ccb, or \
-                 name a broker there."
+                "They have no connection broker, so no schedd outside their network can reach them. \
+                 Remove spec.pool.ccb, or name a broker there."
             }
             Some(_) => {
-                "No connection broker has taken them on, so no schedd outside their network can reach them. Check spec.pool.ccb, \
-                 and that the pods may connect to the broker."
+                "No connection broker has taken them on, so no schedd outside their network can reach them. \
+                 Check spec.pool.ccb, and that the pods may connect to the broker."
             }
         }
     }
@@ -68,11 +70,11 @@ mod tests {
     const SIZE: Size = Size { cpus: 4, memory_mib: 1, gpus: 1 };
 
     #[test]
-    fn only_claimed_time_since_the_last_reading_counts_and_no_more_than_the_pod_has() {
+    fn only_claimed_time_within_the_window_counts_up_to_the_pod_size() {
         let slot =
             |is_claimed, cpus, seconds| Slot { is_claimed, cpus, gpus: cpus / 2, seconds, ..Slot::default() };
         let hours = |slots: &[Slot]| {
-            Advertised { size: SIZE, slots: slots.iter().collect() }.hours(SignedDuration::from_hours(1))
+            AdvertisedPilot { size: SIZE, slots: slots.iter().collect() }.hours(SignedDuration::from_hours(1))
         };
         assert_eq!(hours(&[slot(false, 4, 9999)]), [0.0, 0.0]);
         assert_eq!(hours(&[slot(false, 1, 9999), slot(true, 1, 9999), slot(true, 2, 1800)]), [2.0, 0.5]);
@@ -80,9 +82,9 @@ mod tests {
     }
 
     #[test]
-    fn each_cause_of_an_idle_pilot_is_told_apart() {
+    fn each_cause_of_an_unclaimed_pilot_has_its_own_message() {
         for (slot, ccb, expected) in [
-            (None, None, "does not list them"),
+            (None, None, "does not list the pilots"),
             (Some((true, true)), None, "START"),
             (Some((true, false)), None, "no idle job has matched"),
             (Some((false, false)), None, "Check spec.pool.ccb"),
@@ -90,11 +92,9 @@ mod tests {
         ] {
             let slot =
                 slot.map(|(has_broker, refuses_all)| Slot { has_broker, refuses_all, ..Slot::default() });
-            let pilot = Advertised { size: SIZE, slots: slot.iter().collect() };
-            assert!(
-                pilot.why_unclaimed(&spec(json!({"pool": {"ccb": ccb}})).pool).contains(expected),
-                "{expected}"
-            );
+            let pilot = AdvertisedPilot { size: SIZE, slots: slot.iter().collect() };
+            let message = pilot.why_unclaimed(&spec(json!({"pool": {"ccb": ccb}})).pool);
+            assert!(message.contains(expected), "{expected}");
         }
     }
 }

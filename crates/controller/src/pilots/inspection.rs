@@ -1,12 +1,11 @@
-//! What a pool asks the runtime to read about one of its Jobs: a log, or why its pod does not start.
+//! Requests for the runtime to read about a pilot or a probe: its log, or why its pod does not start.
 
 use roadstead_model::cluster::Key;
 
-/// Something that is wanted about one of a pool's Jobs.
 pub struct Inspection {
     pub pool: Key,
     pub job: Key,
-    /// Its worker, if it has one, and the name that it has there.
+    /// The worker cluster that runs the Job, if any, and the Job's name there.
     pub place: (Option<Key>, Key),
     pub subject: InspectionKind,
 }

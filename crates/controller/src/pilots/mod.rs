@@ -1,16 +1,17 @@
-//! PilotPools: keeps HTCondor pilots in a queue, as ordinary Jobs.
+//! Reconciles PilotPools. A PilotPool keeps HTCondor pilots in a queue, as ordinary Jobs.
 //!
-//! Nothing here talks to HTCondor, or reads a token.
+//! The controller never talks to HTCondor or reads a token. A *probe* Job runs HTCondor's own tools instead, and the
+//! controller reads its log. Start with `pool`, which reconciles one PilotPool.
 
 mod claims;
-mod demand;
 mod environment;
+mod history;
 mod inspection;
 mod manifests;
 mod phase;
 mod pool;
 mod probe;
-mod record;
+mod probe_state;
 mod size;
 mod status;
 mod supply;
@@ -25,7 +26,7 @@ use roadstead_model::messages::excerpt;
 
 pub use self::inspection::{Inspection, InspectionKind};
 pub use self::manifests::Maker;
-use self::pool::{PilotPool, Pool, Review};
+use self::pool::{Context, PilotPool, Pool};
 use self::size::Size;
 use crate::config_cache::ConfigCache;
 use crate::io::{Command, Task};
@@ -35,9 +36,9 @@ use crate::multikueue::{ManagerView, MultiKueue};
 #[derive(Default)]
 pub struct Pilots {
     pools: BTreeMap<Key, Pool>,
-    /// For each Job that is a pool's, or is about to be.
+    /// The PilotPool of each pilot or probe that exists or is planned.
     pool_of: HashMap<Key, Key>,
-    readings: Vec<Inspection>,
+    inspections: Vec<Inspection>,
 }
 
 impl Pilots {
@@ -56,7 +57,7 @@ impl Pilots {
         work_queue.enqueue(key.of(Kind::PILOT_POOL));
         match (self.pools.get_mut(&key), new) {
             (Some(pool), Some(new)) if pool.stored.meta.uid == new.meta.uid => pool.stored = new,
-            // The garbage collector removes the Jobs of one that has gone.
+            // The garbage collector removes the Jobs of a deleted PilotPool.
             (_, new) => {
                 self.pool_of.retain(|_, pool| *pool != key);
                 self.pools.remove(&key);
@@ -66,7 +67,7 @@ impl Pilots {
         Ok(())
     }
 
-    /// Hears that a Job has been made, changed or deleted.
+    /// Enqueues the PilotPool of a Job that was created, changed or deleted.
     pub fn job_changed(&mut self, key: &Key, jobs: &Jobs, work_queue: &mut WorkQueue) {
         let Some(name) = self.pool_of.get(key) else { return };
         work_queue.enqueue(name.of(Kind::PILOT_POOL));
@@ -77,15 +78,15 @@ impl Pilots {
         }
     }
 
-    /// Any of them may depend on a queue that has been edited.
+    /// Enqueues every PilotPool, since any may depend on a queue that was edited.
     pub fn refresh(&self, work_queue: &mut WorkQueue) {
         work_queue.extend(self.pools.keys().map(|pool| pool.of(Kind::PILOT_POOL)));
     }
 
-    /// Looks at the pools that were touched, or whose Jobs were, and touches what is to be written.
+    /// Reconciles the PilotPools that are in the batch, or whose Jobs are. Adds the objects to write to the batch.
     pub fn review(
         &mut self,
-        touched: &mut IndexSet<ObjectRef>,
+        batch: &mut IndexSet<ObjectRef>,
         (home, fleet): (ManagerView, &MultiKueue),
         now: Timestamp,
         work_queue: &mut WorkQueue,
@@ -93,30 +94,30 @@ impl Pilots {
         if self.pools.is_empty() {
             return;
         }
-        let jobs = touched.iter().filter(|it| it.kind == Kind::JOB).filter_map(|it| home.jobs.get(it));
-        let mut due: IndexSet<_> = jobs.filter_map(|job| self.enlist(job)).collect();
-        due.extend(touched.iter().filter(|it| it.kind == Kind::PILOT_POOL).map(|it| it.key.clone()));
+        let of_kind = |kind| batch.iter().filter(move |object| object.kind == kind);
+        let jobs = of_kind(Kind::JOB).filter_map(|job| home.jobs.get(job));
+        let mut due: IndexSet<_> = jobs.filter_map(|job| self.adopt(job)).collect();
+        due.extend(of_kind(Kind::PILOT_POOL).map(|pool| pool.key.clone()));
         for key in due {
             let Some(pool) = self.pools.get_mut(&key) else { continue };
-            let mut review = Review { home, fleet, now, alarms: Vec::new(), readings: Vec::new() };
-            self.pool_of.retain(|job, of| *of != key || pool.members.contains_key(job));
-            pool.review(&mut review);
-            review
-                .alarms
-                .into_iter()
-                .filter(|at| now < *at)
-                .for_each(|at| work_queue.requeue_at(key.of(Kind::PILOT_POOL), at));
-            self.readings.extend(review.readings);
+            let mut context =
+                Context { home, fleet, now, requeue_times: Vec::new(), inspections: Vec::new() };
+            self.pool_of.retain(|job, owner| *owner != key || pool.members.contains_key(job));
+            pool.reconcile(&mut context);
+            for at in context.requeue_times.into_iter().filter(|at| now < *at) {
+                work_queue.requeue_at(key.of(Kind::PILOT_POOL), at);
+            }
+            self.inspections.extend(context.inspections);
             self.pool_of.extend(pool.planned.keys().map(|job| (job.clone(), key.clone())));
-            touched.extend(pool.planned.keys().chain(&pool.unwanted).map(|job| job.of(Kind::JOB)));
-            touched.insert(key.of(Kind::PILOT_POOL));
+            batch.extend(pool.planned.keys().chain(&pool.to_delete).map(|job| job.of(Kind::JOB)));
+            batch.insert(key.of(Kind::PILOT_POOL));
         }
     }
 
-    /// Returns its pool, if it has one.
-    fn enlist(&mut self, job: &Job) -> Option<Key> {
-        let (key, owner) =
-            (&job.meta.key, job.meta.controller.as_ref().filter(|it| it.is_a(Kind::PILOT_POOL))?);
+    /// Records a Job as a member of the PilotPool that owns it, if any, and returns that PilotPool's key.
+    fn adopt(&mut self, job: &Job) -> Option<Key> {
+        let key = &job.meta.key;
+        let owner = job.meta.controller.as_ref().filter(|owner| owner.is_a(Kind::PILOT_POOL))?;
         let pool =
             self.pools.get_mut(&key.sibling(&owner.name)).filter(|it| it.stored.meta.uid == owner.uid)?;
         let size = || Size::of_pod(job.first_template(), pool.stored.spec.gpu_resource());
@@ -126,81 +127,63 @@ impl Pilots {
         Some(pool.stored.meta.key.clone())
     }
 
-    /// The next write to a pool, or the one that makes or deletes one of its Jobs.
-    pub fn next_write(
-        &self,
-        ObjectRef { kind, key }: &ObjectRef,
-        home: ManagerView,
-        now: Timestamp,
-    ) -> Option<Write> {
+    /// Returns the next write to a PilotPool's status, or the creation or deletion of one of its Jobs.
+    pub fn next_write(&self, object: &ObjectRef, home: ManagerView, now: Timestamp) -> Option<Write> {
+        let ObjectRef { kind, key } = object;
         if *kind == Kind::PILOT_POOL {
             return self.pools.get(key)?.status_write(home.scheduler.cache(), now);
         }
         let pool = self.pools.get(self.pool_of.get(key).filter(|_| *kind == Kind::JOB)?)?;
-        match home.jobs.get(&key.of(Kind::JOB)) {
-            Some(job) => pool.unwanted.contains(key).then(|| Write::delete(Lane::Lifecycle, &job.meta)),
+        match home.jobs.get(object) {
+            Some(job) => pool.to_delete.contains(key).then(|| Write::delete(Lane::Lifecycle, &job.meta)),
             None => {
-                let (size, maker) = pool.planned.get(key).zip(pool.maker())?;
-                // They wait anyway, so they are made only when no owner's job is waiting to be written.
-                Some(Write::create(
-                    Lane::Cleanup,
-                    size.map_or_else(|| maker.probe(), |size| maker.pilot(key.name(), size)),
-                ))
+                let (size, builder) = pool.planned.get(key).zip(pool.builder())?;
+                let manifest = size.map_or_else(|| builder.probe(), |size| builder.pilot(key.name(), size));
+                // These Jobs would wait in their queue anyway, so writes for users' jobs go first.
+                Some(Write::create(Lane::Cleanup, manifest))
             }
         }
     }
 
-    pub fn write_failed(
-        &mut self,
-        failure @ Failure { object, error, .. }: &Failure,
-        now: Timestamp,
-        work_queue: &mut WorkQueue,
-    ) -> Option<()> {
-        let is_final = failure.is_final();
-        let pool = self
-            .pools
-            .get_mut(self.pool_of.get(&object.key).filter(|_| is_final && object.kind == Kind::JOB)?)?;
+    /// Counts a Job that the API server refused to create as a failed pilot or a failed probe.
+    pub fn write_failed(&mut self, failure: &Failure, now: Timestamp, work_queue: &mut WorkQueue) {
+        let Failure { object, error, .. } = failure;
+        let key = self.pool_of.get(&object.key).filter(|_| failure.is_final() && object.kind == Kind::JOB);
+        let Some(pool) = key.and_then(|key| self.pools.get_mut(key)) else { return };
+        let Some(size) = pool.planned.remove(&object.key) else { return };
         let problem = excerpt(&error.to_string());
-        match pool.planned.remove(&object.key)? {
-            Some(_) => pool.record.failed(now, format!("A pilot was refused: {problem}."), now),
-            None => pool.lookout.hear(
-                object.key.clone(),
-                Err(format!("its probe was refused: {problem}")),
-                &pool.stored.spec,
-                now,
-            ),
+        if size.is_some() {
+            pool.history.record_failure(now, format!("A pilot was refused: {problem}."), now);
+        } else {
+            let result = Err(format!("its probe was refused: {problem}"));
+            pool.probes.record(object.key.clone(), result, &pool.stored.spec, now);
         }
         work_queue.enqueue(pool.stored.meta.key.of(Kind::PILOT_POOL));
-        Some(())
     }
 
     pub fn take_commands(&mut self) -> impl Iterator<Item = Command> {
-        self.readings.drain(..).map(|inspection| Command::Run(Task::InspectPilot(inspection)))
+        self.inspections.drain(..).map(|inspection| Command::Run(Task::InspectPilot(inspection)))
     }
 
     pub fn inspected(
         &mut self,
-        reading: Inspection,
+        inspection: Inspection,
         text: Result<String, String>,
         now: Timestamp,
         work_queue: &mut WorkQueue,
     ) {
-        let Inspection { pool: key, job, subject, .. } = reading;
+        let Inspection { pool: key, job, subject, .. } = inspection;
         let Some(pool) = self.pools.get_mut(&key) else { return };
         match (subject, text) {
-            (InspectionKind::Probe { has_succeeded }, log) if pool.lookout.reading.as_ref() == Some(&job) => {
+            (InspectionKind::Probe { has_succeeded }, log) if pool.probes.reading.as_ref() == Some(&job) => {
                 let log = log.map_err(|problem| format!("the probe's log cannot be read: {problem}"));
-                pool.lookout.hear(
-                    job,
-                    log.and_then(|it| probe::parse(&it, has_succeeded)),
-                    &pool.stored.spec,
-                    now,
-                );
+                let result = log.and_then(|log| probe::parse(&log, has_succeeded));
+                pool.probes.record(job, result, &pool.stored.spec, now);
             }
-            (InspectionKind::FailedPilot, Ok(log)) => pool.hear_of_failed(&log),
-            (InspectionKind::StuckPilot, Ok(cause)) => pool.hear_of_stuck(&job, cause),
+            (InspectionKind::FailedPilot, Ok(log)) => pool.explain_failure(&log),
+            (InspectionKind::StuckPilot, Ok(cause)) => pool.explain_stuck(&job, cause),
             (InspectionKind::StuckPilot, Err(problem)) => {
-                pool.hear_of_stuck(&job, format!("its pod cannot be read: {problem}"));
+                pool.explain_stuck(&job, format!("its pod cannot be read: {problem}"));
             }
             _ => {}
         }

@@ -1,4 +1,4 @@
-//! How far one pilot has come, going by its Job and its Workload.
+//! The phase of a pilot or a probe, derived from its Job and its Workload.
 
 use jiff::{SignedDuration, Timestamp};
 use roadstead_api::kueue::condition::{ADMITTED, EVICTED, FINISHED, PODS_READY, QUOTA_RESERVED};
@@ -7,46 +7,44 @@ use roadstead_api::visibility::JobState;
 use crate::jobs::Job;
 use crate::workloads::{Workload, job_state};
 
-/// The reasons and causes of eviction for which a pilot, or its pool, is to blame.
-const FAULTS: [&str; 3] = ["PodsReadyTimeout", "FailedOnWorker", "Unschedulable"];
+/// The eviction reasons and underlying causes that count as a failure of the pilot.
+const FAILURE_REASONS: [&str; 3] = ["PodsReadyTimeout", "FailedOnWorker", "Unschedulable"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Phase {
     Waiting,
-    /// It has had quota since then.
+    /// The pilot has had quota since this time.
     Starting(Timestamp),
     Running(Timestamp),
-    /// It is in its grace period, or its end is being recorded.
+    /// The pilot is in its grace period, or its end is being recorded.
     Stopping,
-    Over(Timestamp, Fate),
+    Ended(Timestamp, Outcome),
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Fate {
-    /// By itself, and well, after so long.
+pub enum Outcome {
+    /// The pilot exited successfully after running this long.
     Exited(SignedDuration),
-    /// What happened, as a sentence.
     Failed(String),
     Preempted,
 }
 
 impl Phase {
-    /// One that has been evicted is over, though the queue would run it again.
+    /// An evicted pilot counts as ended, although the queue would run it again.
     pub fn of(job: &Job, workload: Option<&Workload>, now: Timestamp) -> Self {
         let Some(workload @ Workload { status, .. }) = workload else {
-            return if job.ended.is_some() { Self::Over(now, Fate::Preempted) } else { Self::Waiting };
+            return if job.ended.is_some() { Self::Ended(now, Outcome::Preempted) } else { Self::Waiting };
         };
         let at = |type_| status.conditions.holding(type_).map(|it| Timestamp::from(it.last_transition_time));
         let eviction = status.scheduling_stats.iter().flat_map(|stats| &stats.evictions).next();
+        let is_failure = |reason: &str| FAILURE_REASONS.contains(&reason);
         match (job_state::state_of(workload), eviction) {
             (JobState::Stopping, _) => Self::Stopping,
-            (_, Some(it))
-                if FAULTS.iter().any(|fault| it.reason == *fault || it.underlying_cause == *fault) =>
-            {
-                let said = status.conditions.get(EVICTED).map(|evicted| evicted.message.clone());
-                Self::Over(now, Fate::Failed(said.unwrap_or_default()))
+            (_, Some(eviction)) if is_failure(&eviction.reason) || is_failure(&eviction.underlying_cause) => {
+                let message = status.conditions.get(EVICTED).map(|evicted| evicted.message.clone());
+                Self::Ended(now, Outcome::Failed(message.unwrap_or_default()))
             }
-            (_, Some(_)) => Self::Over(now, Fate::Preempted),
+            (_, Some(_)) => Self::Ended(now, Outcome::Preempted),
             (JobState::Waiting | JobState::Held, _) => Self::Waiting,
             (JobState::Starting, _) => Self::Starting(at(QUOTA_RESERVED).unwrap_or(now)),
             // Without `waitForPodsReady`, only the Job knows whether its pod has started.
@@ -56,18 +54,15 @@ impl Phase {
             (JobState::Running, _) => Self::Running(at(PODS_READY).or(at(ADMITTED)).unwrap_or(now)),
             (state, _) => {
                 let ended_at = at(FINISHED).unwrap_or(now);
-                let said = status.conditions.get(FINISHED).map_or("", |end| &end.message);
-                Self::Over(
-                    ended_at,
-                    match state {
-                        JobState::Succeeded => {
-                            Fate::Exited(ended_at.duration_since(at(ADMITTED).unwrap_or(ended_at)))
-                        }
-                        // Its node was drained, or the scheduler wanted it for another pod.
-                        _ if said.contains("DisruptionTarget") => Fate::Preempted,
-                        _ => Fate::Failed(said.split(" matching FailJob").next().unwrap_or(said).into()),
-                    },
-                )
+                let run_time = ended_at.duration_since(at(ADMITTED).unwrap_or(ended_at));
+                let message = status.conditions.get(FINISHED).map_or("", |end| &end.message);
+                let outcome = match state {
+                    JobState::Succeeded => Outcome::Exited(run_time),
+                    // The node was drained, or kube-scheduler preempted the pod.
+                    _ if message.contains("DisruptionTarget") => Outcome::Preempted,
+                    _ => Outcome::Failed(message.split(" matching FailJob").next().unwrap_or(message).into()),
+                };
+                Self::Ended(ended_at, outcome)
             }
         }
     }

@@ -1,37 +1,36 @@
-//! The probe: a pod that asks a pool for our pilots' slots, and for its idle jobs.
+//! The probe's command, which asks an HTCondor pool for our pilots' slots and for its idle jobs, and the log's parser.
 //!
-//! Only numbers, known phrases and our own pilots' names are taken from its log, so nothing that it prints can reach
-//! a status.
+//! Only numbers, known phrases and our pilots' names are taken from the log, so no other text reaches a status.
 
 use roadstead_api::pilots::{Mode, PilotPoolSpec};
 
 use super::environment::{PILOT_ATTRIBUTE, POOL_ATTRIBUTE};
 use super::size::{IdleJobs, Size};
 
-/// From each schedd. That is far more than any pool's limit on pilots could serve.
-const MOST_JOBS: &str = "20000";
+/// The most jobs to read from each schedd. This is far more than any PilotPool's limit on pilots could serve.
+const MAX_JOBS: &str = "20000";
 /// The first word of each line about a slot.
 const SLOT: &str = "slot";
-/// The script is fixed. It runs its first so many arguments as one command, and then the rest as another.
-const IN_TURN: &str = r#""$1" "$2" "$3" "$4" "$5" "$6" "$7" "$8" "$9" "${10}" "${11}" "${12}" "${13}" && shift 13 && exec "$@""#;
-const SILENT_SCHEDD: &str = "Failed to fetch ads";
-const SILENT_COLLECTOR: &str = "its collector cannot be reached, or does not take the token";
-const COMPLAINTS: [(&str, &str); 4] = [
-    ("Couldn't contact the condor_collector", SILENT_COLLECTOR),
-    ("Error: communication error", SILENT_COLLECTOR),
-    ("Parse error in constraint", "spec.demand.constraint is no ClassAd expression"),
-    (SILENT_SCHEDD, "a schedd cannot be reached, or does not take the token"),
+/// Runs the first 13 arguments as one command, and the rest as another. User input is never part of the script.
+const RUN_BOTH: &str = r#""$1" "$2" "$3" "$4" "$5" "$6" "$7" "$8" "$9" "${10}" "${11}" "${12}" "${13}" && shift 13 && exec "$@""#;
+const SCHEDD_ERROR: &str = "Failed to fetch ads";
+const COLLECTOR_UNREACHABLE: &str = "its collector cannot be reached, or does not take the token";
+const KNOWN_ERRORS: [(&str, &str); 4] = [
+    ("Couldn't contact the condor_collector", COLLECTOR_UNREACHABLE),
+    ("Error: communication error", COLLECTOR_UNREACHABLE),
+    ("Parse error in constraint", "spec.demand.constraint is not a ClassAd expression"),
+    (SCHEDD_ERROR, "a schedd cannot be reached, or does not take the token"),
 ];
 
-/// Where demand does not matter, it asks only for the slots.
+/// Returns the probe's command. In `Backfill` mode it asks only for the slots.
 pub fn command(spec: &PilotPoolSpec, pool_uid: &str) -> Vec<String> {
-    let (ours, mark) = (format!("{POOL_ATTRIBUTE} =?= {pool_uid:?}"), format!("{SLOT:?}"));
+    let (constraint, prefix) = (format!("{POOL_ATTRIBUTE} =?= {pool_uid:?}"), format!("{SLOT:?}"));
     let slots: [&str; 13] = [
         "condor_status",
         "-constraint",
-        &ours,
+        &constraint,
         "-af",
-        &mark,
+        &prefix,
         PILOT_ATTRIBUTE,
         r#"State =?= "Claimed""#,
         "Cpus",
@@ -43,44 +42,41 @@ pub fn command(spec: &PilotPoolSpec, pool_uid: &str) -> Vec<String> {
     ];
     let words = match spec.mode {
         Mode::Backfill => slots.into(),
-        Mode::Demand => [&["sh", "-c", IN_TURN, "probe"], &slots[..], &idle_jobs(spec)].concat(),
+        Mode::Demand => [&["sh", "-c", RUN_BOTH, "probe"], &slots[..], &idle_jobs(spec)].concat(),
     };
     words.into_iter().map(String::from).collect()
 }
 
 fn idle_jobs(spec: &PilotPoolSpec) -> Vec<&str> {
-    let idle = ["-constraint", "JobStatus == 1 && JobUniverse == 5"];
-    let own =
-        spec.demand.constraint.iter().filter(|it| !it.trim().is_empty()).flat_map(|it| ["-constraint", it]);
-    let columns = ["-af", "RequestCpus", "RequestMemory", "RequestGPUs"];
-    ["condor_q", "-global", "-allusers", "-limit", MOST_JOBS]
-        .into_iter()
-        .chain(idle)
-        .chain(own)
-        .chain(columns)
-        .collect()
+    let mut command = vec!["condor_q", "-global", "-allusers", "-limit", MAX_JOBS];
+    command.extend(["-constraint", "JobStatus == 1 && JobUniverse == 5"]);
+    if let Some(constraint) = spec.demand.constraint.as_deref().filter(|text| !text.trim().is_empty()) {
+        command.extend(["-constraint", constraint]);
+    }
+    command.extend(["-af", "RequestCpus", "RequestMemory", "RequestGPUs"]);
+    command
 }
 
 #[derive(Debug, Default, PartialEq)]
-pub struct Sighting {
+pub struct ProbeOutput {
     pub idle: IdleJobs,
     pub slots: Vec<Slot>,
     /// Some schedds answered, and others did not.
     pub is_partial: bool,
 }
 
-/// One slot of a pilot, as the collector has it.
+/// One slot of a pilot, from its ad in the collector.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Slot {
     pub pilot: String,
     pub is_claimed: bool,
     pub cpus: u32,
     pub gpus: u32,
-    /// How long it has been claimed, or unclaimed.
+    /// How long the slot has been in its current state.
     pub seconds: u32,
     /// How many jobs its pilot has started.
     pub jobs_started: u32,
-    /// Whether a connection broker has taken it on.
+    /// Whether the slot is registered with a connection broker (CCB).
     pub has_broker: bool,
     /// Whether its `START` is false for every job.
     pub refuses_all: bool,
@@ -93,7 +89,7 @@ fn number(word: &str) -> Option<u32> {
     }
 }
 
-fn slot(line: &str) -> Option<Slot> {
+fn parse_slot(line: &str) -> Option<Slot> {
     let [SLOT, pilot, claimed, cpus, gpus, seconds, started, broker, refuses] =
         Vec::from_iter(line.split_whitespace().take(10))[..]
     else {
@@ -111,21 +107,21 @@ fn slot(line: &str) -> Option<Slot> {
     })
 }
 
-fn job(line: &str) -> Option<Size> {
+fn parse_job(line: &str) -> Option<Size> {
     let numbers: Option<Vec<_>> = line.split_whitespace().take(4).map(number).collect();
     let [cpus, memory_mib, gpus] = numbers?.try_into().ok()?;
     Some(Size { cpus, memory_mib, gpus })
 }
 
-/// No jobs and a complaint is a failure, and never "no demand".
-pub fn parse(log: &str, has_succeeded: bool) -> Result<Sighting, String> {
+/// Parses a probe's log. An error message with no jobs is a failure, and never means that there is no demand.
+pub fn parse(log: &str, has_succeeded: bool) -> Result<ProbeOutput, String> {
     let mut idle = IdleJobs::new();
-    log.lines().filter_map(job).for_each(|size| *idle.entry(size).or_default() += 1);
-    let slots = log.lines().filter_map(slot).collect();
-    match COMPLAINTS.iter().find(|(phrase, _)| log.contains(phrase)) {
-        Some((SILENT_SCHEDD, _)) if !idle.is_empty() => Ok(Sighting { idle, slots, is_partial: true }),
+    log.lines().filter_map(parse_job).for_each(|size| *idle.entry(size).or_default() += 1);
+    let slots = log.lines().filter_map(parse_slot).collect();
+    match KNOWN_ERRORS.iter().find(|(phrase, _)| log.contains(phrase)) {
+        Some((SCHEDD_ERROR, _)) if !idle.is_empty() => Ok(ProbeOutput { idle, slots, is_partial: true }),
         Some((_, meaning)) => Err((*meaning).into()),
-        None if has_succeeded => Ok(Sighting { idle, slots, is_partial: false }),
+        None if has_succeeded => Ok(ProbeOutput { idle, slots, is_partial: false }),
         None => Err("the probe's command failed".into()),
     }
 }
@@ -135,7 +131,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn an_empty_pool_is_told_from_one_that_cannot_be_read() {
+    fn an_empty_pool_differs_from_an_unreadable_pool() {
         let jobs = |log, has_succeeded| {
             parse(log, has_succeeded).map(|it| (it.idle.values().sum::<u32>(), it.is_partial))
         };

@@ -1,4 +1,4 @@
-//! How large a pilot is, and which sizes a pool's idle jobs call for.
+//! The size of a pilot, and the sizes that an HTCondor pool's idle jobs need.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -9,12 +9,12 @@ use roadstead_api::quantity::ResourceList;
 use roadstead_api::time::Time;
 
 const MIB: i128 = 1 << 20;
-/// HTCondor rounds each job's memory up to this.
+/// HTCondor rounds each job's memory up to a multiple of this many MiB.
 const MEMORY_QUANTUM: u32 = 128;
-/// A pilot that is larger than its template is rounded up to this, so that there are few sizes.
+/// Memory above the template's is rounded up to a multiple of this many MiB, so that there are few sizes.
 const MEMORY_STEP: u32 = 1024;
-const MOST_SHAPES: usize = 16;
-const USUAL_LARGEST: Size = Size { cpus: 64, memory_mib: 512 * 1024, gpus: 8 };
+const MAX_SHAPES: usize = 16;
+const DEFAULT_LARGEST: Size = Size { cpus: 64, memory_mib: 512 * 1024, gpus: 8 };
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Size {
@@ -27,17 +27,15 @@ pub struct Size {
 pub type IdleJobs = BTreeMap<Size, u32>;
 
 impl Size {
-    /// What is `missing` from the list is as in that.
-    pub fn of(amounts: &ResourceList, gpu: &str, missing: Self) -> Self {
-        let whole = |resource: &str, unit: i128, missing: u32| {
-            amounts
-                .get(resource)
-                .map_or(missing, |it| (it.ceil_millis() / 1000 / unit).try_into().unwrap_or(u32::MAX))
+    /// Reads a size from a resource list. Resources that the list lacks are taken from `default`.
+    pub fn of(amounts: &ResourceList, gpu: &str, default: Self) -> Self {
+        let whole = |resource: &str, unit: i128| {
+            Some(u32::try_from(amounts.get(resource)?.ceil_millis() / 1000 / unit).unwrap_or(u32::MAX))
         };
         Self {
-            cpus: whole("cpu", 1, missing.cpus).max(1),
-            memory_mib: whole("memory", MIB, missing.memory_mib),
-            gpus: whole(gpu, 1, missing.gpus),
+            cpus: whole("cpu", 1).unwrap_or(default.cpus).max(1),
+            memory_mib: whole("memory", MIB).unwrap_or(default.memory_mib),
+            gpus: whole(gpu, 1).unwrap_or(default.gpus),
         }
     }
 
@@ -45,32 +43,27 @@ impl Size {
         Self::of_pod(Some(&spec.template), spec.gpu_resource())
     }
 
-    /// That of its first container.
+    /// Returns the size of a pod's first container.
     pub fn of_pod(template: Option<&PodTemplate>, gpu: &str) -> Self {
         let first = template.and_then(|it| it.spec().ok()?.containers.into_iter().next());
-        let asked = first.map(|it| it.resources.limits.into_iter().chain(it.resources.requests).collect());
-        Self::of(&asked.unwrap_or_default(), gpu, Self::default())
+        let request = first.map(|it| it.resources.limits.into_iter().chain(it.resources.requests).collect());
+        Self::of(&request.unwrap_or_default(), gpu, Self::default())
     }
 
     fn parts(self) -> [u32; 3] {
         [self.cpus, self.memory_mib, self.gpus]
     }
 
-    fn holds(self, job: Self) -> u32 {
-        self.parts()
-            .into_iter()
-            .zip(job.parts())
-            .filter_map(|(has, asks)| has.checked_div(asks))
-            .min()
-            .unwrap_or(1)
+    /// Returns how many such jobs fit in a pilot of this size.
+    fn fit_count(self, job: Self) -> u32 {
+        let amounts = self.parts().into_iter().zip(job.parts());
+        amounts.filter_map(|(capacity, request)| capacity.checked_div(request)).min().unwrap_or(1)
     }
 
-    /// The least pilot for this job, with no fewer CPUs and no less memory than the template's.
+    /// Returns the smallest pilot for a job of this size, with at least the template's CPUs and memory.
     fn pilot(self, template: Self) -> Self {
-        let memory_mib = match self.memory_mib <= template.memory_mib {
-            true => template.memory_mib,
-            false => round_up(self.memory_mib, MEMORY_STEP),
-        };
+        let fits = self.memory_mib <= template.memory_mib;
+        let memory_mib = if fits { template.memory_mib } else { round_up(self.memory_mib, MEMORY_STEP) };
         Self { cpus: self.cpus.max(template.cpus), memory_mib, gpus: self.gpus }
     }
 }
@@ -85,26 +78,23 @@ fn round_up(amount: u32, step: u32) -> u32 {
     amount.checked_next_multiple_of(step).unwrap_or(u32::MAX)
 }
 
-/// A pilot is one partitionable slot, so it runs as many small jobs as it has room for.
+/// Works out the pilots that idle jobs need. A pilot is one partitionable slot, so several small jobs can share it.
 pub fn demand(idle: &IdleJobs, spec: &PilotPoolSpec, read_at: Time) -> Demand {
-    let (template, largest) =
-        (Size::of_template(spec), Size::of(&spec.demand.largest, spec.gpu_resource(), USUAL_LARGEST));
+    let template = Size::of_template(spec);
+    let largest = Size::of(&spec.demand.largest, spec.gpu_resource(), DEFAULT_LARGEST);
     let (mut shapes, mut too_large) = (BTreeMap::<Size, (u32, f64)>::new(), 0);
-    for (asked, count) in idle {
-        let job = Size {
-            cpus: asked.cpus.max(1),
-            memory_mib: round_up(asked.memory_mib, MEMORY_QUANTUM),
-            ..*asked
-        };
-        if largest.holds(job) == 0 {
+    for (request, count) in idle {
+        let memory_mib = round_up(request.memory_mib, MEMORY_QUANTUM);
+        let job = Size { cpus: request.cpus.max(1), memory_mib, gpus: request.gpus };
+        if largest.fit_count(job) == 0 {
             too_large += count;
             continue;
         }
-        let pilot = job.pilot(template);
-        let pilot =
-            Size { memory_mib: pilot.memory_mib.min(largest.memory_mib.max(template.memory_mib)), ..pilot };
+        let mut pilot = job.pilot(template);
+        pilot.memory_mib = pilot.memory_mib.min(largest.memory_mib.max(template.memory_mib));
         let (jobs, pilots) = shapes.entry(pilot).or_default();
-        (*jobs, *pilots) = (*jobs + count, *pilots + f64::from(*count) / f64::from(pilot.holds(job).max(1)));
+        *jobs += count;
+        *pilots += f64::from(*count) / f64::from(pilot.fit_count(job).max(1));
     }
     let shape = |(Size { cpus, memory_mib, gpus }, (idle_jobs, pilots)): (Size, (u32, f64))| ShapeDemand {
         cpus,
@@ -115,7 +105,7 @@ pub fn demand(idle: &IdleJobs, spec: &PilotPoolSpec, read_at: Time) -> Demand {
     };
     let mut shapes: Vec<_> = shapes.into_iter().map(shape).collect();
     shapes.sort_by_key(|shape| Reverse(shape.idle_jobs));
-    shapes.truncate(MOST_SHAPES);
+    shapes.truncate(MAX_SHAPES);
     Demand { read_at, idle_jobs: idle.values().sum(), too_large, shapes }
 }
 
@@ -141,10 +131,8 @@ mod tests {
             idle.map(|([cpus, memory_mib, gpus], count)| (Size { cpus, memory_mib, gpus }, count)).into();
         let found = demand(&idle, &spec, Time::default());
         let shapes = found.shapes.iter().map(|it| (Size::from(it).parts(), it.idle_jobs, it.pilots));
-        assert_eq!(
-            Vec::from_iter(shapes),
-            [([4, 8192, 0], 10, 3), ([8, 8192, 1], 3, 3), ([4, 9216, 0], 2, 2)]
-        );
+        let expected = [([4, 8192, 0], 10, 3), ([8, 8192, 1], 3, 3), ([4, 9216, 0], 2, 2)];
+        assert_eq!(Vec::from_iter(shapes), expected);
         assert_eq!((found.idle_jobs, found.too_large), (20, 5));
     }
 }

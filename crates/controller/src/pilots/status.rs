@@ -1,12 +1,12 @@
-//! What a PilotPool's status says.
+//! Builds a PilotPool's status.
 
 use jiff::Timestamp;
 use roadstead_api::pilots::{Mode, PilotPoolStatus};
 use roadstead_model::cluster::{Lane, Stored, Write};
 use roadstead_model::messages::{Reason, counted};
 
-use super::pool::{Hindrance, Pool};
-use super::supply::most_pilots;
+use super::pool::{PendingReason, Pool};
+use super::supply::max_pilots;
 use crate::conditions::{active_condition, condition};
 use crate::config_cache::ConfigCache;
 
@@ -14,78 +14,65 @@ const POOL_REACHABLE: &str = "PoolReachable";
 
 impl Pool {
     pub fn status(&self, cache: &ConfigCache, now: Timestamp) -> PilotPoolStatus {
-        let (Stored { meta, status, .. }, is_by_demand) =
-            (&self.stored, self.stored.spec.mode == Mode::Demand);
+        let Stored { meta, spec, status } = &self.stored;
         let mut conditions = status.conditions.clone();
-        active_condition(&mut conditions, self.state(cache), meta, now);
+        active_condition(&mut conditions, self.active_state(cache), meta, now);
         if let Some(state @ (Ok(Reason { reason, message }) | Err(Reason { reason, message }))) =
-            &self.lookout.state
+            &self.probes.reachable
         {
             conditions.set(condition(POOL_REACHABLE, state.is_ok(), reason, message, meta, now));
         }
         let rounded = |hours: f64| (hours * 1e4).round() / 1e4;
         PilotPoolStatus {
             conditions,
-            demand: self.lookout.demand.clone().filter(|_| is_by_demand),
+            demand: self.probes.demand.clone().filter(|_| spec.mode == Mode::Demand),
             waiting: self.waiting,
             running: self.running,
             claimed: self.health.claimed,
-            cpu_hours: rounded(self.record.cpu_hours),
-            gpu_hours: rounded(self.record.gpu_hours),
-            counted_until: self.record.counted_until.map(Into::into),
-            failures: self.record.failures.clone(),
+            cpu_hours: rounded(self.history.cpu_hours),
+            gpu_hours: rounded(self.history.gpu_hours),
+            counted_until: self.history.counted_until.map(Into::into),
+            failures: self.history.failures.clone(),
         }
     }
 
-    fn state(&self, cache: &ConfigCache) -> Result<Reason, Reason> {
+    fn active_state(&self, cache: &ConfigCache) -> Result<Reason, Reason> {
         let Stored { meta, spec, .. } = &self.stored;
-        self.footing.clone()?;
-        if most_pilots(&spec.limits) == 0 {
-            return Err(Reason::new("Paused", "Its spec.limits.pilots is 0."));
+        self.runs.clone()?;
+        if max_pilots(&spec.limits) == 0 {
+            return Err(Reason::new("Paused", "No pilots are started, because spec.limits.pilots is 0."));
         }
-        if let Some((failures, retry_at)) = self.record.backing_off().zip(self.record.retry_at()) {
+        if let Some((failures, retry_at)) = self.history.backing_off().zip(self.history.retry_at()) {
             let (count, latest) = (counted(failures.count as usize, "pilot"), &failures.message);
-            return Err(Reason::new(
-                "BackingOff",
-                format!("{count} failed in a row. One more is tried from {retry_at}. {latest}"),
-            ));
+            let message = format!("{count} failed in a row. One more is tried from {retry_at}. {latest}");
+            return Err(Reason::new("BackingOff", message));
         }
         let queue =
             cache.local_queues.get(&meta.key.sibling(&spec.queue_name)).map(|it| &*it.spec.cluster_queue);
         let is_opportunistic =
             queue.and_then(|it| cache.queue_policies.get(it)).is_some_and(|it| it.spec.opportunistic);
-        match (&self.lookout.state, spec.mode) {
-            (Some(Err(_)), Mode::Demand) => {
-                Err(Reason::new("PoolUnreachable", format!("See its condition {POOL_REACHABLE}.")))
-            }
-            _ if let Some((pilot, Some(cause))) = &self.health.stuck => Ok(Reason::new(
-                "NotStarting",
-                format!(
-                    "Pilot {} has quota, and does not start: {}.",
-                    pilot.name(),
-                    cause.trim_end_matches('.')
-                ),
-            )),
-            _ if let Some(why) = self.health.why_unclaimed => {
-                Ok(Reason::new("NotClaimed", format!("Its pilots start, and get no jobs. {why}")))
-            }
-            _ if is_opportunistic => Ok(self.progress()),
-            _ => Ok(Reason::new(
-                "NotOpportunistic",
-                format!(
-                    "Its pilots compete as any job does. Give ClusterQueue {:?} a QueuePolicy with opportunistic: true.",
-                    queue.unwrap_or_default()
-                ),
-            )),
+        if spec.mode == Mode::Demand && matches!(self.probes.reachable, Some(Err(_))) {
+            Err(Reason::new("PoolUnreachable", format!("See the condition {POOL_REACHABLE}.")))
+        } else if let Some((pilot, Some(cause))) = &self.health.stuck {
+            let (pilot, cause) = (pilot.name(), cause.trim_end_matches('.'));
+            Ok(Reason::new("NotStarting", format!("Pilot {pilot} has quota, and does not start: {cause}.")))
+        } else if let Some(cause) = self.health.why_unclaimed {
+            Ok(Reason::new("NotClaimed", format!("The pilots start, and get no jobs. {cause}")))
+        } else if is_opportunistic {
+            Ok(self.progress())
+        } else {
+            let queue = queue.unwrap_or_default();
+            let advice = format!("Give ClusterQueue {queue:?} a QueuePolicy with opportunistic: true.");
+            Ok(Reason::new("NotOpportunistic", format!("The pilots compete as any job does. {advice}")))
         }
     }
 
     fn progress(&self) -> Reason {
-        let Some(Hindrance { message, is_lasting }) = &self.hindrance else {
-            return Reason::new("Ready", "Its pilots use what is idle.");
+        let Some(PendingReason { message, is_permanent }) = &self.pending_reason else {
+            return Reason::new("Ready", "The pilots use idle capacity.");
         };
-        let reason = if *is_lasting { "NotAdmissible" } else { "Ready" };
-        Reason::new(reason, format!("No pilot runs now. The oldest that waits is told: {message}"))
+        let reason = if *is_permanent { "NotAdmissible" } else { "Ready" };
+        Reason::new(reason, format!("No pilot runs now. The oldest waiting pilot is pending: {message}"))
     }
 
     pub fn status_write(&self, cache: &ConfigCache, now: Timestamp) -> Option<Write> {

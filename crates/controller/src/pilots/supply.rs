@@ -1,4 +1,4 @@
-//! How many pilots to add or withdraw.
+//! Works out how many pilots of each size should wait in the queue.
 
 use std::collections::BTreeMap;
 
@@ -6,40 +6,40 @@ use roadstead_api::pilots::Limits;
 
 use super::size::Size;
 
-const USUAL_PILOTS: u32 = 100;
-const USUAL_WAITING: u32 = 5;
+const DEFAULT_MAX_PILOTS: u32 = 100;
+const DEFAULT_MAX_WAITING: u32 = 5;
 
-/// The pilots of one size.
+/// The pilots of one size that count against the demand.
 #[derive(Clone, Copy, Default)]
-pub struct Stock {
-    /// For the queue.
+pub struct Supply {
+    /// Pilots that wait for quota.
     pub waiting: u32,
-    /// Past it, but too new to have been given a job.
-    pub coming: u32,
+    /// Pilots that have quota, but are too new to have been claimed.
+    pub starting: u32,
 }
 
-pub fn most_pilots(limits: &Limits) -> u32 {
-    limits.pilots.unwrap_or(USUAL_PILOTS)
+pub fn max_pilots(limits: &Limits) -> u32 {
+    limits.pilots.unwrap_or(DEFAULT_MAX_PILOTS)
 }
 
-/// How many of each size should wait. `wanted` is how many there is work for, from the most urgent size down,
-/// and `others` are all the pilots that do not wait.
-pub fn to_wait(
+/// Returns how many pilots of each size should wait. `wanted` is how many there is work for, most urgent size first.
+/// `others` counts the pilots that are not waiting.
+pub fn waiting_targets(
     wanted: &[(Size, u32)],
-    stock: &BTreeMap<Size, Stock>,
+    supply: &BTreeMap<Size, Supply>,
     others: u32,
     limits: &Limits,
 ) -> BTreeMap<Size, u32> {
     let lacking = |(size, wanted): &(Size, u32)| {
-        let coming = stock.get(size).map_or(0, |stock| stock.coming);
-        (*size, wanted.saturating_sub(coming).min(limits.waiting.unwrap_or(USUAL_WAITING)))
+        let starting = supply.get(size).map_or(0, |supply| supply.starting);
+        (*size, wanted.saturating_sub(starting).min(limits.waiting.unwrap_or(DEFAULT_MAX_WAITING)))
     };
     let lacking: Vec<_> = wanted.iter().map(lacking).collect();
-    // In turns, so that no size takes all the places.
-    let turns = 0..lacking.iter().map(|(_, count)| *count).max().unwrap_or(0);
-    let each = turns.flat_map(|turn| lacking.iter().filter(move |(_, count)| turn < *count));
+    // Round-robin, so that no size uses up the limit.
+    let rounds = 0..lacking.iter().map(|(_, count)| *count).max().unwrap_or(0);
+    let picks = rounds.flat_map(|round| lacking.iter().filter(move |(_, count)| round < *count));
     let mut counts = BTreeMap::new();
-    for (size, _) in each.take(most_pilots(limits).saturating_sub(others) as usize) {
+    for (size, _) in picks.take(max_pilots(limits).saturating_sub(others) as usize) {
         *counts.entry(*size).or_default() += 1;
     }
     counts
@@ -50,12 +50,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn pilots_on_their_way_count_as_supply_and_sizes_share_what_the_limit_leaves() {
+    fn starting_pilots_count_as_supply_and_sizes_share_the_limit() {
         let [small, large] = [1, 8].map(|cpus| Size { cpus, ..Size::default() });
-        let counts = |wanted: [u32; 2], coming, others| {
-            let stock = [(small, Stock { waiting: 3, coming })].into();
-            let counts =
-                to_wait(&[(small, wanted[0]), (large, wanted[1])], &stock, others, &Limits::default());
+        let counts = |wanted: [u32; 2], starting, others| {
+            let supply = [(small, Supply { waiting: 3, starting })].into();
+            let wanted = [(small, wanted[0]), (large, wanted[1])];
+            let counts = waiting_targets(&wanted, &supply, others, &Limits::default());
             [small, large].map(|size| counts.get(&size).copied().unwrap_or(0))
         };
         assert_eq!(counts([99, 2], 0, 0), [5, 2]);

@@ -1,3 +1,5 @@
+//! Tests of the Jobs that a PilotPool builds.
+
 use roadstead_api::pilots::PilotPoolSpec;
 use roadstead_engine::Runs;
 use roadstead_model::cluster::Meta;
@@ -5,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::Maker;
 
-/// Its pilots have 4 CPUs and 8Gi.
+/// Returns a spec with these changes. Its pilots have 4 CPUs and 8Gi.
 pub fn spec(changes: Value) -> PilotPoolSpec {
     let container =
         json!({"name": "main", "image": "pilot", "resources": {"requests": {"cpu": "4", "memory": "8Gi"}}});
@@ -18,30 +20,28 @@ pub fn spec(changes: Value) -> PilotPoolSpec {
     serde_json::from_str(&spec.to_string()).unwrap()
 }
 
-fn made<T>(changes: Value, make: impl Fn(Maker) -> T) -> T {
-    make(Maker { meta: &Meta::named("pool"), spec: &spec(changes), runs: Runs::OnWorkers })
+fn with_builder<T>(changes: Value, build: impl Fn(Maker) -> T) -> T {
+    build(Maker { meta: &Meta::named("pool"), spec: &spec(changes), runs: Runs::OnWorkers })
 }
 
 #[test]
 fn a_constraint_is_one_argument_that_the_kubelet_leaves_alone() {
     let demand = json!({"constraint": "Owner == \"$(TOKEN)\"; rm -rf /"});
-    let probe = made(json!({"mode": "Demand", "demand": demand}), |it| it.probe());
+    let probe = with_builder(json!({"mode": "Demand", "demand": demand}), |builder| builder.probe());
     let command = probe["spec"]["template"]["spec"]["containers"][0]["command"].as_array().unwrap();
     assert!(!command[2].as_str().unwrap().contains("Owner"), "the script is fixed");
     assert!(command.contains(&json!("Owner == \"$$(TOKEN)\"; rm -rf /")));
 }
 
 #[test]
-fn a_pilot_is_held_as_the_webhook_would_hold_it() {
-    let pilot = made(json!({}), |it| it.check()).unwrap();
-    assert_eq!(
-        (&pilot["spec"]["suspend"], &pilot["spec"]["managedBy"]),
-        (&json!(true), &json!("kueue.x-k8s.io/multikueue"))
-    );
+fn a_pilot_is_suspended_as_the_webhook_would_suspend_it() {
+    let pilot = with_builder(json!({}), |builder| builder.check()).unwrap();
+    assert_eq!(pilot["spec"]["suspend"], true);
+    assert_eq!(pilot["spec"]["managedBy"], "kueue.x-k8s.io/multikueue");
 }
 
 #[test]
-fn a_pool_that_is_written_wrongly_is_told_the_field_and_nothing_panics() {
+fn an_invalid_pool_is_refused_with_its_field_and_nothing_panics() {
     let sized =
         json!({"resources": {"limits": {"cpu": "1", "memory": "1Gi"}}, "env": 7, "volumeMounts": "none"});
     for (changes, expected) in [
@@ -57,7 +57,7 @@ fn a_pool_that_is_written_wrongly_is_told_the_field_and_nothing_panics() {
         (json!({"template": {"spec": {"containers": [7]}}}), Some("spec.template.spec.containers")),
         (json!({"template": {"metadata": 7, "spec": {"containers": [sized], "volumes": 7}}}), None),
     ] {
-        let problem = made(changes.clone(), |it| (it.probe(), it.check().err())).1;
+        let problem = with_builder(changes.clone(), |builder| (builder.probe(), builder.check().err())).1;
         assert_eq!(problem.is_some(), expected.is_some(), "{changes}: {problem:?}");
         assert!(problem.zip(expected).is_none_or(|(problem, field)| problem.contains(field)), "{changes}");
     }
@@ -78,7 +78,7 @@ fn osgs_image_keeps_its_own_settings_for_its_pools_and_any_other_pool_gets_a_bro
         (json!({"address": OWN, "ccb": "ccb.example.org"}), ["", OWN, OWN, "ccb.example.org", "20"]),
         (json!({"address": OWN, "ccb": ""}), ["", OWN, OWN, "", "20"]),
     ] {
-        let pilot = made(json!({"pool": pool}), |it| it.check()).unwrap();
+        let pilot = with_builder(json!({"pool": pool}), |builder| builder.check()).unwrap();
         let variables = pilot["spec"]["template"]["spec"]["containers"][0]["env"].as_array().unwrap();
         let value = |name| {
             variables.iter().find(|it| it["name"] == name).map_or("", |it| it["value"].as_str().unwrap())

@@ -1,4 +1,4 @@
-//! What the state of a ProvisioningRequest means for its check.
+//! Turns the conditions of a ProvisioningRequest into the state of its admission check.
 
 use std::collections::BTreeMap;
 
@@ -8,15 +8,15 @@ use roadstead_model::messages::excerpt;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::request::Order;
+use super::request::WorkloadCheck;
 use crate::workloads::CheckAnswer;
 
-/// Annotations on pods, by which the autoscaler gives them the nodes that it has made.
-const REQUEST: &str = "autoscaling.x-k8s.io/consume-provisioning-request";
-const CLASS: &str = "autoscaling.x-k8s.io/provisioning-class-name";
+/// The pod annotations by which the autoscaler gives pods the nodes that it has provisioned for a request.
+const REQUEST_ANNOTATION: &str = "autoscaling.x-k8s.io/consume-provisioning-request";
+const CLASS_ANNOTATION: &str = "autoscaling.x-k8s.io/provisioning-class-name";
 
-/// A PodTemplate has neither part.
-pub type Made = Stored<Spec, Status>;
+/// A ProvisioningRequest, or one of its PodTemplates. A PodTemplate has an empty spec and status.
+pub type StoredObject = Stored<Spec, Status>;
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -28,7 +28,7 @@ pub struct Spec {
 
 impl Spec {
     pub fn templates(&self) -> impl Iterator<Item = &str> {
-        self.pod_sets.iter().filter_map(|it| it["podTemplateRef"]["name"].as_str())
+        self.pod_sets.iter().filter_map(|pod_set| pod_set["podTemplateRef"]["name"].as_str())
     }
 }
 
@@ -47,53 +47,57 @@ struct Condition {
     message: String,
 }
 
-impl Order<'_> {
-    pub fn say(&self, state: CheckState, message: String) -> CheckAnswer {
+impl WorkloadCheck<'_> {
+    pub fn answer(&self, state: CheckState, message: String) -> CheckAnswer {
         let check = self.check.name.clone();
         CheckAnswer { check, state, message, requeue_after_seconds: None, pod_set_updates: Vec::new() }
     }
 
-    /// `None` if the last answer stands. A booking is of no more use to a job that has started.
-    pub fn answer(&self, request: &Made) -> Option<CheckAnswer> {
-        let said = |type_: &str| request.status.conditions.iter().find(|it| it.r#type == type_);
-        let holding = |type_| said(type_).filter(|it| it.status == "True");
-        let told = |what: &str, said: Option<&Condition>| {
-            let detail =
-                said.filter(|it| !it.message.is_empty()).map(|it| format!(": {}", excerpt(&it.message)));
-            format!("ProvisioningRequest {:?} {what}{}", request.meta.key.name(), detail.unwrap_or_default())
+    /// Returns `None` if the check keeps its state. `BookingExpired` is ignored once the Workload is admitted.
+    pub fn answer_for(&self, request: &StoredObject) -> Option<CheckAnswer> {
+        let (name, conditions) = (request.meta.key.name(), &request.status.conditions);
+        let condition = |type_: &str| conditions.iter().find(|condition| condition.r#type == type_);
+        let is_true = |type_| condition(type_).is_some_and(|condition| condition.status == "True");
+        let message = |summary: &str, type_| match condition(type_).map_or("", |it| &it.message) {
+            "" => format!("ProvisioningRequest {name:?} {summary}"),
+            detail => format!("ProvisioningRequest {name:?} {summary}: {}", excerpt(detail)),
         };
-        let expired = holding("BookingExpired").filter(|_| !self.workload.status.is_admitted());
-        Some(match (holding("Failed"), holding("CapacityRevoked"), expired, holding("Provisioned")) {
-            (failed @ Some(_), ..) => self.try_again(told("has failed", failed)),
-            (_, revoked @ Some(_), ..) => self.say(CheckState::Rejected, told("has lost its nodes", revoked)),
-            (_, _, Some(_), _) => self.try_again(told("has lost its booking", expired)),
-            _ if self.check.state == CheckState::Ready => return None,
-            (.., done @ Some(_)) => CheckAnswer {
-                pod_set_updates: self.updates(request),
-                ..self.say(CheckState::Ready, told("has its nodes", done))
-            },
-            _ => self.say(CheckState::Pending, told("waits for the autoscaler", said("Provisioned"))),
-        })
+        if is_true("Failed") {
+            Some(self.retry_or_reject(message("has failed", "Failed")))
+        } else if is_true("CapacityRevoked") {
+            Some(self.answer(CheckState::Rejected, message("has lost its nodes", "CapacityRevoked")))
+        } else if is_true("BookingExpired") && !self.workload.status.is_admitted() {
+            Some(self.retry_or_reject(message("has lost its booking", "BookingExpired")))
+        } else if self.check.state == CheckState::Ready {
+            None
+        } else if is_true("Provisioned") {
+            let ready = self.answer(CheckState::Ready, message("has its nodes", "Provisioned"));
+            Some(CheckAnswer { pod_set_updates: self.pod_set_updates(request), ..ready })
+        } else {
+            Some(self.answer(CheckState::Pending, message("waits for the autoscaler", "Provisioned")))
+        }
     }
 
-    fn try_again(&self, message: String) -> CheckAnswer {
-        let pause = self.config.retry_strategy.pause_after(self.attempt());
-        let state = if pause.is_some() { CheckState::Retry } else { CheckState::Rejected };
-        CheckAnswer { requeue_after_seconds: pause, ..self.say(state, message) }
+    fn retry_or_reject(&self, message: String) -> CheckAnswer {
+        let backoff = self.config.retry_strategy.pause_after(self.attempt());
+        let state = if backoff.is_some() { CheckState::Retry } else { CheckState::Rejected };
+        CheckAnswer { requeue_after_seconds: backoff, ..self.answer(state, message) }
     }
 
-    fn updates(&self, Made { meta, spec, status }: &Made) -> Vec<PodSetUpdate> {
-        let labels = self.config.pod_set_updates.iter().flat_map(|it| &it.node_selector).filter_map(|it| {
-            let value = status.provisioning_class_details.get(&it.value_from_provisioning_class_detail)?;
-            Some((it.key.clone(), value.clone()))
+    fn pod_set_updates(&self, StoredObject { meta, spec, status }: &StoredObject) -> Vec<PodSetUpdate> {
+        let selectors = self.config.pod_set_updates.iter().flat_map(|updates| &updates.node_selector);
+        let labels = selectors.filter_map(|label| {
+            let value = status.provisioning_class_details.get(&label.value_from_provisioning_class_detail)?;
+            Some((label.key.clone(), value.clone()))
         });
-        let marks = [(REQUEST, meta.key.name()), (CLASS, &spec.provisioning_class_name)];
+        let annotations =
+            [(REQUEST_ANNOTATION, meta.key.name()), (CLASS_ANNOTATION, &spec.provisioning_class_name)];
         let update = PodSetUpdate {
-            annotations: marks.map(|(key, value)| (key.into(), value.into())).into(),
+            annotations: annotations.map(|(key, value)| (key.into(), value.into())).into(),
             node_selector: labels.collect(),
             ..PodSetUpdate::default()
         };
-        let names = self.batches().into_iter().flat_map(|batch| batch.names);
+        let names = self.merged_pod_sets().into_iter().flat_map(|merged| merged.names);
         names.map(|name| PodSetUpdate { name: name.into(), ..update.clone() }).collect()
     }
 }

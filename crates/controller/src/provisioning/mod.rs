@@ -1,10 +1,11 @@
-//! The admission check that has an autoscaler make a job's nodes, through a ProvisioningRequest.
+//! The admission check that asks an autoscaler for a job's nodes, through a ProvisioningRequest.
 
 mod check_status;
 mod request;
 mod state;
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 
 use jiff::Timestamp;
 use roadstead_api::keys;
@@ -14,8 +15,8 @@ use roadstead_model::cluster::{
 };
 use roadstead_model::messages::{Reason, excerpt};
 
-use self::check_status::Made;
-use self::state::Case;
+use self::check_status::StoredObject;
+use self::state::WorkloadState;
 use crate::conditions::active_condition;
 use crate::config_cache::ConfigCache;
 use crate::workloads::{CheckAnswer, Scheduler};
@@ -25,95 +26,108 @@ pub struct Provisioning {
     is_watching: bool,
     /// Whether requests and templates have been listed. It is `None` until the API server has answered.
     access: Option<Access>,
-    /// By Workload.
-    cases: HashMap<Key, Case>,
-    /// For each object that is made or planned.
+    workloads: HashMap<Key, WorkloadState>,
+    /// The Workload of each request and template that exists or is planned.
     workload_of: HashMap<ObjectRef, Key>,
 }
 
 impl Provisioning {
     pub const KINDS: [Kind; 2] = [Kind::PROVISIONING_REQUEST, Kind::POD_TEMPLATE];
 
-    /// Has them watched once there is such a check. Many clusters have no autoscaler, and so no such kind.
-    pub fn sync_watches(&mut self, link: &mut Connection, scheduler: &Scheduler, work_queue: &mut WorkQueue) {
+    /// Starts to watch requests and templates once a check needs them, since many clusters do not serve the kind.
+    pub fn sync_watches(
+        &mut self,
+        connection: &mut Connection,
+        scheduler: &Scheduler,
+        work_queue: &mut WorkQueue,
+    ) {
         let checks = || scheduler.cache().checks.values().filter(|check| check.spec.provisions());
         if !self.is_watching && checks().next().is_some() {
             self.is_watching = true;
             for kind in Self::KINDS {
                 let (labels, metadata_only) = (keys::MANAGED.into(), kind == Kind::POD_TEMPLATE);
-                link.watch(Source { labels, metadata_only, optional: true, ..Source::all(kind) });
+                connection.watch(Source { labels, metadata_only, optional: true, ..Source::all(kind) });
             }
         }
-        let access_to = |kind| if link.knows(kind) { Some(Ok(())) } else { link.access_to(kind).cloned() };
+        let access_to =
+            |kind| if connection.knows(kind) { Some(Ok(())) } else { connection.access_to(kind).cloned() };
         let access = Self::KINDS.into_iter().map(access_to).collect();
         if self.access != access {
             self.access = access;
-            let concerned = scheduler.workloads().filter(|it| !it.status.admission_checks.is_empty());
-            work_queue.extend(concerned.map(|it| it.meta.key.of(Kind::WORKLOAD)));
-            work_queue.extend(self.cases.keys().map(|workload| workload.of(Kind::WORKLOAD)));
+            let affected = scheduler.workloads().filter(|it| !it.status.admission_checks.is_empty());
+            work_queue.extend(affected.map(|workload| workload.meta.key.of(Kind::WORKLOAD)));
+            work_queue.extend(self.workloads.keys().map(|workload| workload.of(Kind::WORKLOAD)));
             work_queue.extend(checks().map(|check| check.meta.key.of(Kind::ADMISSION_CHECK)));
         }
     }
 
     pub fn observe(&mut self, kind: Kind, change: Change, work_queue: &mut WorkQueue) -> Result<(), String> {
         let object = change.key().of(kind);
-        let new: Option<Made> = change.into_object().map(|it| it.into_stored()).transpose()?;
+        let new: Option<StoredObject> =
+            change.into_object().map(|object| object.into_stored()).transpose()?;
         if let Some(workload) = self.workload_of.remove(&object) {
-            self.cases.get_mut(&workload).and_then(|case| case.made.remove(&object));
-            if self.cases.get(&workload).is_some_and(Case::is_empty) {
-                self.cases.remove(&workload);
+            if let Entry::Occupied(mut state) = self.workloads.entry(workload.clone()) {
+                state.get_mut().existing.remove(&object);
+                if state.get().is_empty() {
+                    state.remove();
+                }
             }
             work_queue.enqueue(workload.of(Kind::WORKLOAD));
         }
-        let owner =
-            new.as_ref().and_then(|it| it.meta.controller.as_ref()).filter(|it| it.is_a(Kind::WORKLOAD));
-        if let Some((workload, new)) = owner.map(|it| object.key.sibling(&it.name)).zip(new) {
+        let owner = new.as_ref().and_then(|new| new.meta.controller.as_ref());
+        let workload = owner.filter(|it| it.is_a(Kind::WORKLOAD)).map(|it| object.key.sibling(&it.name));
+        if let Some((workload, new)) = workload.zip(new) {
             work_queue.enqueue(workload.of(Kind::WORKLOAD));
             self.workload_of.insert(object.clone(), workload.clone());
-            self.cases.entry(workload).or_default().made.insert(object, new);
+            self.workloads.entry(workload).or_default().existing.insert(object, new);
         }
         Ok(())
     }
 
-    /// Looks at a touched Workload, and touches what is to be created or deleted for it.
+    /// Reconciles a Workload's checks, and enqueues the requests and templates that may have to be created or deleted.
     pub fn review(&mut self, key: &Key, scheduler: &Scheduler, work_queue: &mut WorkQueue) {
         if self.access != Some(Ok(())) {
             return;
         }
-        let mut case = self.cases.remove(key).unwrap_or_default();
-        for object in case.planned.keys().filter(|it| !case.made.contains_key(it)) {
+        let mut state = self.workloads.remove(key).unwrap_or_default();
+        for object in state.planned.keys().filter(|object| !state.existing.contains_key(object)) {
             self.workload_of.remove(object);
         }
-        case.review(scheduler.workload(key), scheduler.cache());
-        for object in case.made.keys().chain(case.planned.keys()) {
+        state.reconcile(scheduler.workload(key), scheduler.cache());
+        for object in state.existing.keys().chain(state.planned.keys()) {
             self.workload_of.entry(object.clone()).or_insert_with(|| key.clone());
             work_queue.enqueue(object.clone());
         }
-        if !case.is_empty() {
-            self.cases.insert(key.clone(), case);
+        if !state.is_empty() {
+            self.workloads.insert(key.clone(), state);
         }
     }
 
     pub fn has_objects_of(&self, workload: &Key) -> bool {
-        self.cases.contains_key(workload)
+        self.workloads.contains_key(workload)
     }
 
     pub fn answers(&self, workload: &Key) -> Vec<CheckAnswer> {
-        self.cases.get(workload).map(|case| case.answers.clone()).unwrap_or_default()
+        self.workloads.get(workload).map(|state| state.answers.clone()).unwrap_or_default()
     }
 
-    /// The next write to a request, a template, or a check.
+    /// Returns the next write to a ProvisioningRequest, a PodTemplate or an AdmissionCheck.
     pub fn next_write(&self, object: &ObjectRef, cache: &ConfigCache, now: Timestamp) -> Option<Write> {
         if object.kind != Kind::ADMISSION_CHECK {
-            return self.cases.get(self.workload_of.get(object)?)?.next_write(object);
+            return self.workloads.get(self.workload_of.get(object)?)?.next_write(object);
         }
         let check = cache.checks.get(&object.key).filter(|check| check.spec.provisions())?;
         let mut status = check.status.clone();
-        active_condition(&mut status.conditions, self.state_of(&check.spec, cache)?, &check.meta, now);
+        active_condition(&mut status.conditions, self.active_state(&check.spec, cache)?, &check.meta, now);
         (status != check.status).then(|| Write::replace_status(Lane::Status, &check.meta, status))
     }
 
-    fn state_of(&self, check: &AdmissionCheckSpec, cache: &ConfigCache) -> Option<Result<Reason, Reason>> {
+    /// Returns a check's `Active` condition, or `None` until the API server has said whether it serves the kinds.
+    fn active_state(
+        &self,
+        check: &AdmissionCheckSpec,
+        cache: &ConfigCache,
+    ) -> Option<Result<Reason, Reason>> {
         let bad = |message: &str| Err(Reason::new("BadParametersRef", message));
         Some(match (check.provisioning_config(), self.access.as_ref()?) {
             (None, _) => {
@@ -128,20 +142,20 @@ impl Provisioning {
                     format!("Install an autoscaler that serves ProvisioningRequests in {version}: {error}.");
                 Err(Reason::new("NoAutoscaler", message))
             }
-            (_, Ok(())) => Ok(Reason::new("Active", "It asks the autoscaler for each job's nodes.")),
+            (_, Ok(())) => Ok(Reason::new("Active", "The check asks the autoscaler for each job's nodes.")),
         })
     }
 
-    pub fn write_failed(
-        &mut self,
-        failure @ Failure { object, error, .. }: &Failure,
-        work_queue: &mut WorkQueue,
-    ) -> Option<()> {
-        let workload = self.workload_of.get(object).filter(|_| failure.is_final())?;
-        let problem =
-            format!("Cannot create {} {:?}: {}", object.kind, object.key.name(), excerpt(&error.to_string()));
-        self.cases.get_mut(workload)?.refusals.insert(object.clone(), problem);
-        work_queue.enqueue(workload.of(Kind::WORKLOAD));
-        Some(())
+    /// Records that the API server refused a request or a template, so that the check's message can say why.
+    pub fn write_failed(&mut self, failure: &Failure, work_queue: &mut WorkQueue) {
+        let Failure { object, error, .. } = failure;
+        if failure.is_final()
+            && let Some(workload) = self.workload_of.get(object)
+            && let Some(state) = self.workloads.get_mut(workload)
+        {
+            let (kind, name, error) = (object.kind, object.key.name(), excerpt(&error.to_string()));
+            state.refusals.insert(object.clone(), format!("Cannot create {kind} {name:?}: {error}"));
+            work_queue.enqueue(workload.of(Kind::WORKLOAD));
+        }
     }
 }

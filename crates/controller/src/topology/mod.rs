@@ -1,4 +1,5 @@
-//! This cluster's nodes, while it has a Topology: what is free on each, and which seat each pod is sent to.
+//! Topology-aware scheduling (TAS) in this cluster, while a Topology exists. The engine chooses topology assignments.
+//! This module tells the engine of nodes and their non-TAS usage, ungates pods, and has unhealthy nodes replaced.
 
 mod node_usage;
 mod pod;
@@ -15,33 +16,33 @@ use roadstead_model::cluster::{
 
 pub use self::node_usage::NodeUsage;
 use self::pod::Pod;
-use self::workload_pods::{WorkloadPods, awaits_seats, seat_count};
+use self::workload_pods::{WorkloadPods, expected_pod_count, has_delayed_topology};
 use crate::config_cache::ConfigCache;
 use crate::workloads::{AssignmentSolver, TopologyReport, Workload};
 
-/// Nothing tells a Workload that has its quota when others have left room for it.
-const RETRY: SignedDuration = SignedDuration::from_secs(5);
+/// How often a Workload with quota looks for nodes again. No event tells it that other Workloads have freed capacity.
+const RETRY_INTERVAL: SignedDuration = SignedDuration::from_secs(5);
 
 #[derive(Default)]
 pub struct Topology {
-    stage: Stage,
+    sync_state: SyncState,
     node_usage: NodeUsage,
-    /// By Workload.
     workloads: HashMap<Key, WorkloadPods>,
+    /// The Workload of each TAS pod.
     workload_of: HashMap<Key, Key>,
-    /// The Workloads that are looked at again when a node changes.
-    unsettled: BTreeSet<Key>,
+    /// The Workloads to reconcile again when a node changes.
+    node_dependents: BTreeSet<Key>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
-enum Stage {
+enum SyncState {
     #[default]
     Unwatched,
-    /// With half the picture, nodes would seem to be free, or to have failed.
+    /// Until both nodes and pods are listed, nodes would wrongly seem free or unhealthy.
     Listing,
-    /// The engine lays them out when it next decides.
-    Told,
-    Known,
+    /// The engine has the nodes, and builds its domains from them in its next cycle.
+    SentToEngine,
+    Synced,
 }
 
 impl Topology {
@@ -60,22 +61,22 @@ impl Topology {
         cache: &ConfigCache,
         work_queue: &mut WorkQueue,
     ) -> Vec<Event> {
-        match (self.stage, cache.topologies.is_empty()) {
-            (Stage::Unwatched, false) => {
-                Self::sources()
-                    .into_iter()
-                    .for_each(|source| connection.watch(Source { optional: true, ..source }));
-                self.stage = Stage::Listing;
+        match (self.sync_state, cache.topologies.is_empty()) {
+            (SyncState::Unwatched, false) => {
+                for source in Self::sources() {
+                    connection.watch(Source { optional: true, ..source });
+                }
+                self.sync_state = SyncState::Listing;
             }
-            (Stage::Unwatched, true) => {}
+            (SyncState::Unwatched, true) => {}
             (_, true) => {
                 Self::KINDS.into_iter().for_each(|kind| connection.stop_watching(kind));
                 return std::mem::take(self).node_usage.retractions();
             }
-            (Stage::Listing, _) if Self::KINDS.iter().all(|kind| connection.knows(*kind)) => {
+            (SyncState::Listing, _) if Self::KINDS.iter().all(|kind| connection.knows(*kind)) => {
                 work_queue.take_invalidations(|change| matches!(change, Invalidation::Node(..)));
                 work_queue.extend(self.workloads.keys().map(|workload| workload.of(Kind::WORKLOAD)));
-                self.stage = Stage::Told;
+                self.sync_state = SyncState::SentToEngine;
                 return self.node_usage.events();
             }
             _ => {}
@@ -85,19 +86,19 @@ impl Topology {
 
     /// Returns the event that tells the engine of a change to a node, unless the nodes are still being listed.
     pub fn node_event(&self, change: NodeChange, node: &Name) -> Option<Event> {
-        (self.stage != Stage::Listing).then(|| self.node_usage.event(change, node))
+        (self.sync_state != SyncState::Listing).then(|| self.node_usage.event(change, node))
     }
 
-    /// Hears that the engine has decided.
+    /// Records that the engine has run a cycle, and so knows the domains of the nodes that were sent to it.
     pub fn settle(&mut self, work_queue: &mut WorkQueue) {
-        if self.stage == Stage::Told {
-            self.stage = Stage::Known;
+        if self.sync_state == SyncState::SentToEngine {
+            self.sync_state = SyncState::Synced;
             self.enqueue_unsettled(work_queue);
         }
     }
 
     pub fn enqueue_unsettled(&self, work_queue: &mut WorkQueue) {
-        work_queue.extend(self.unsettled.iter().map(|workload| workload.of(Kind::WORKLOAD)));
+        work_queue.extend(self.node_dependents.iter().map(|workload| workload.of(Kind::WORKLOAD)));
     }
 
     pub fn observe(&mut self, kind: Kind, change: Change, work_queue: &mut WorkQueue) -> Result<(), String> {
@@ -107,18 +108,20 @@ impl Topology {
         let (key, object) = (change.key().clone(), change.into_object());
         self.node_usage.observe_pod(&key, object.as_ref(), work_queue)?;
         let new = object.as_ref().map(Pod::read).transpose()?.flatten();
-        let before = self.workload_of.remove(&key);
-        let old = before.as_ref().and_then(|workload| self.workloads.get_mut(workload)?.pods.remove(&key));
-        if let Some(workload) = before {
+        let old_workload = self.workload_of.remove(&key);
+        let old =
+            old_workload.as_ref().and_then(|workload| self.workloads.get_mut(workload)?.pods.remove(&key));
+        if let Some(workload) = old_workload {
             if self.workloads.get(&workload).is_some_and(|it| it.pods.is_empty() && it.report.is_none()) {
                 self.workloads.remove(&workload);
-                self.unsettled.remove(&workload);
+                self.node_dependents.remove(&workload);
             }
             work_queue.enqueue(workload.of(Kind::WORKLOAD));
         }
         if let Some((workload, mut pod)) = new {
-            pod.due =
-                old.filter(|old| old.meta.uid == pod.meta.uid && pod.is_gated()).and_then(|old| old.due);
+            // A gated pod keeps the domain that was chosen for it.
+            let old = old.filter(|old| old.meta.uid == pod.meta.uid && pod.is_gated());
+            pod.action = old.and_then(|old| old.action);
             work_queue.enqueue(workload.of(Kind::WORKLOAD));
             self.workload_of.insert(key.clone(), workload.clone());
             self.workloads.entry(workload).or_default().pods.insert(key, pod);
@@ -133,10 +136,10 @@ impl Topology {
         workload: Option<&Workload>,
         work_queue: &mut WorkQueue,
     ) {
-        if let Some(pods) =
-            self.workloads.get(key).filter(|_| matches!(self.stage, Stage::Told | Stage::Known))
+        if matches!(self.sync_state, SyncState::SentToEngine | SyncState::Synced)
+            && let Some(pods) = self.workloads.get(key)
         {
-            pods.count_strangers(workload, &mut self.node_usage, work_queue);
+            pods.count_unassigned(workload, &mut self.node_usage, work_queue);
         }
     }
 
@@ -148,42 +151,34 @@ impl Topology {
         now: Timestamp,
         work_queue: &mut WorkQueue,
     ) -> bool {
-        let is_due =
-            solver.workload(key).is_some_and(|it| awaits_seats(&it.status) || seat_count(&it.status) > 0);
-        let Some(mut pods_of_workload) =
-            self.workloads.remove(key).or_else(|| is_due.then(WorkloadPods::default))
+        let status = solver.workload(key).map(|workload| &workload.status);
+        let is_tas =
+            status.is_some_and(|status| has_delayed_topology(status) || expected_pod_count(status) > 0);
+        let Some(mut state) = self.workloads.remove(key).or_else(|| is_tas.then(WorkloadPods::default))
         else {
             return false;
         };
-        let before = pods_of_workload.report.clone();
-
-        if self.stage == Stage::Known {
-            pods_of_workload.review(key, solver, now);
+        let old_report = state.report.clone();
+        if self.sync_state == SyncState::Synced {
+            state.reconcile(key, solver, now);
         }
-        work_queue.extend(
-            pods_of_workload
-                .pods
-                .iter()
-                .filter(|(_, pod)| pod.due.is_some())
-                .map(|(it, _)| it.of(Kind::POD_ON_NODE)),
-        );
-        let awaits_room = matches!(
-            pods_of_workload.report,
-            Some(TopologyReport::Awaited(_) | TopologyReport::Unhealthy(_))
-        );
-        if let Some(at) = now.checked_add(RETRY).ok().filter(|_| awaits_room) {
+
+        let to_write = state.pods.iter().filter(|(_, pod)| pod.action.is_some());
+        work_queue.extend(to_write.map(|(pod, _)| pod.of(Kind::POD_ON_NODE)));
+        if matches!(state.report, Some(TopologyReport::Awaited(_) | TopologyReport::Unhealthy(_)))
+            && let Ok(at) = now.checked_add(RETRY_INTERVAL)
+        {
             work_queue.requeue_at(key.of(Kind::WORKLOAD), at);
         }
-        match solver
-            .workload(key)
-            .is_some_and(|it| awaits_seats(&it.status) || pods_of_workload.is_unsettled(&it.status))
-        {
-            true => self.unsettled.insert(key.clone()),
-            false => self.unsettled.remove(key),
-        };
-        let has_changed = pods_of_workload.report != before;
-        if is_due || pods_of_workload.report.is_some() || !pods_of_workload.pods.is_empty() {
-            self.workloads.insert(key.clone(), pods_of_workload);
+        let status = solver.workload(key).map(|workload| &workload.status);
+        if status.is_some_and(|status| has_delayed_topology(status) || state.depends_on_nodes(status)) {
+            self.node_dependents.insert(key.clone());
+        } else {
+            self.node_dependents.remove(key);
+        }
+        let has_changed = state.report != old_report;
+        if is_tas || state.report.is_some() || !state.pods.is_empty() {
+            self.workloads.insert(key.clone(), state);
         }
         has_changed
     }
@@ -200,15 +195,16 @@ impl Topology {
         self.pod(pod)?.next_write(now)
     }
 
-    /// A pod's Workload, and whether the pod has the topology gate.
+    /// Returns a pod's Workload, and whether the pod has the topology gate.
     pub fn gate(&self, pod: &Key) -> Option<(&Key, bool)> {
         Some((self.workload_of.get(pod)?, self.pod(pod)?.is_gated()))
     }
 
-    /// What to tell a pod's owner of a write to it that was refused.
+    /// Returns the event that tells a pod's owner of a refused write to the pod.
     pub fn refusal(&self, Failure { object, error, .. }: &Failure) -> Option<KubeEvent> {
         let pod = self.pod(&object.key).filter(|_| object.kind == Kind::POD_ON_NODE)?;
-        Some(pod.note("WriteRefused", &format!("Cannot send it to its topology domain: {error}")).warning())
+        let message = format!("Cannot send the pod to its topology domain: {error}");
+        Some(pod.event("WriteRefused", &message).warning())
     }
 
     fn pod(&self, key: &Key) -> Option<&Pod> {

@@ -1,4 +1,4 @@
-//! The nodes, and what the pods that have no seat take of each. A pod gives up its seat when it is deleted.
+//! The nodes, and their non-TAS usage: the requests of the pods that no topology assignment covers.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
@@ -7,30 +7,30 @@ use roadstead_api::pod::PodSpec;
 use roadstead_api::time::Time;
 use roadstead_engine::{Amount, Event, Instant, Name, NodeSpec, PODS, TerminatingPods};
 use roadstead_model::cluster::{Change, Invalidation, Key, NodeChange, Object, Stored, WorkQueue};
-use roadstead_model::nodes::node;
+use roadstead_model::nodes::{Node, node};
 use roadstead_model::resources::{amount, pod_request};
 use roadstead_model::topology::has_topology_assignment;
 use roadstead_model::workload::instant;
 use serde::Deserialize;
 
-/// How long a pod may outlast its grace period before it is taken to be stuck.
+/// How long a pod may outlast its grace period before it counts as stuck.
 const OVERDUE_AFTER_MILLIS: i64 = 2 * 60 * 1000;
 
 #[derive(Default)]
 pub struct NodeUsage {
     nodes: HashMap<Name, Arc<NodeSpec>>,
-    pods: HashMap<Key, Load>,
+    pods: HashMap<Key, PodUsage>,
     used: HashMap<Name, BTreeMap<Name, Amount>>,
     /// The terminating pods, by node. They are not counted in `used`.
     terminating: HashMap<Name, BTreeSet<Key>>,
 }
 
-/// What one pod takes, and where.
+/// The node and the requests of one bound pod.
 #[derive(Clone, PartialEq)]
-pub struct Load {
+pub struct PodUsage {
     node: Name,
-    takes: Box<[(Name, Amount)]>,
-    /// When it should have stopped, if it is a terminating pod of a queued job.
+    requests: Box<[(Name, Amount)]>,
+    /// The end of the grace period, if this is a terminating TAS pod.
     stops_by: Option<Time>,
 }
 
@@ -55,10 +55,10 @@ struct Status {
 impl NodeUsage {
     pub fn observe_node(&mut self, change: Change, work_queue: &mut WorkQueue) -> Result<(), String> {
         let name = change.key().0.clone();
-        let new = change.into_object().as_ref().map(node).transpose()?;
-        let new = new
-            .map(|it| if it.takes_pods { it.spec } else { NodeSpec { allocatable: [].into(), ..it.spec } });
-        if self.nodes.get(&name).map(|it| &**it) != new.as_ref() {
+        let new = change.into_object().as_ref().map(node).transpose()?.map(|Node { spec, takes_pods }| {
+            if takes_pods { spec } else { NodeSpec { allocatable: [].into(), ..spec } }
+        });
+        if self.nodes.get(&name).map(|spec| &**spec) != new.as_ref() {
             self.nodes.remove(&name);
             self.nodes.extend(new.map(|new| (name.clone(), new.into())));
             work_queue.invalidate(Invalidation::Node(NodeChange::Spec, name));
@@ -66,41 +66,41 @@ impl NodeUsage {
         Ok(())
     }
 
-    /// A seat counts whether or not its pod is there, so the pod does not until it is deleted. From then on
-    /// its seat may go to a replacement or be given back, while the pod is still on its node.
+    /// Counts a non-TAS pod as usage. A TAS pod is counted through its topology assignment until it is deleted. It then
+    /// counts as terminating, because its place may go to a replacement or be released while it is still on its node.
     pub fn observe_pod(
         &mut self,
         key: &Key,
         pod: Option<&Object>,
         work_queue: &mut WorkQueue,
     ) -> Result<(), String> {
-        let load = match pod {
-            Some(pod) if !has_topology_assignment(|key| pod.meta.annotation(key)) => Load::of(pod)?,
+        let usage = match pod {
+            Some(pod) if !has_topology_assignment(|key| pod.meta.annotation(key)) => PodUsage::of(pod)?,
             Some(pod) if pod.meta.deleting => {
                 let Deleted { metadata } = pod.read()?;
-                Load::of(pod)?.map(|load| load.stopping_by(metadata.deletion_timestamp))
+                PodUsage::of(pod)?.map(|usage| usage.stopping_by(metadata.deletion_timestamp))
             }
             _ => None,
         };
-        self.set_load(key, load.as_ref(), work_queue);
+        self.set_usage(key, usage.as_ref(), work_queue);
         Ok(())
     }
 
-    pub fn set_load(&mut self, pod: &Key, new: Option<&Load>, work_queue: &mut WorkQueue) {
+    pub fn set_usage(&mut self, pod: &Key, new: Option<&PodUsage>, work_queue: &mut WorkQueue) {
         if self.pods.get(pod) == new {
             return;
         }
         let old = self.pods.remove(pod);
         self.pods.extend(new.map(|new| (pod.clone(), new.clone())));
-        for (load, sign) in old.iter().map(|old| (old, -1)).chain(new.map(|new| (new, 1))) {
-            let change = if load.stops_by.is_some() {
-                self.set_terminating(&load.node, pod, sign > 0);
+        for (usage, sign) in old.iter().map(|old| (old, -1)).chain(new.map(|new| (new, 1))) {
+            let change = if usage.stops_by.is_some() {
+                self.set_terminating(&usage.node, pod, sign > 0);
                 NodeChange::TerminatingPods
             } else {
-                self.count(load, sign);
+                self.add(usage, sign);
                 NodeChange::Usage
             };
-            work_queue.invalidate(Invalidation::Node(change, load.node.clone()));
+            work_queue.invalidate(Invalidation::Node(change, usage.node.clone()));
         }
     }
 
@@ -113,12 +113,12 @@ impl NodeUsage {
         }
     }
 
-    /// A node's pods are overdue together, when the last of them is.
+    /// Sums a node's terminating pods. They become overdue together, when the last of them does.
     fn terminating_pods(&self, node: &Name) -> Option<TerminatingPods> {
-        let loads = self.terminating.get(node)?.iter().filter_map(|pod| self.pods.get(pod));
-        let Instant(last) = loads.clone().filter_map(|load| load.stops_by).map(instant).max()?;
+        let usages = self.terminating.get(node)?.iter().filter_map(|pod| self.pods.get(pod));
+        let Instant(last) = usages.clone().filter_map(|usage| usage.stops_by).map(instant).max()?;
         let mut used = BTreeMap::<Name, Amount>::new();
-        for (resource, amount) in loads.flat_map(|load| &load.takes) {
+        for (resource, amount) in usages.flat_map(|usage| &usage.requests) {
             let total = used.entry(resource.clone()).or_default();
             *total = total.saturating_add(*amount);
         }
@@ -126,9 +126,9 @@ impl NodeUsage {
         Some(TerminatingPods { used: used.into_iter().collect(), overdue_at })
     }
 
-    fn count(&mut self, Load { node, takes, .. }: &Load, sign: Amount) {
+    fn add(&mut self, PodUsage { node, requests, .. }: &PodUsage, sign: Amount) {
         let used = self.used.entry(node.clone()).or_default();
-        for (resource, amount) in takes {
+        for (resource, amount) in requests {
             let total = used.entry(resource.clone()).or_default();
             *total = total.saturating_add(sign * amount);
         }
@@ -151,33 +151,90 @@ impl NodeUsage {
 
     /// Returns the events that tell the engine of all nodes.
     pub fn events(&self) -> Vec<Event> {
-        self.parts().into_iter().map(|(change, node)| self.event(change, node)).collect()
+        self.all_changes().into_iter().map(|(change, node)| self.event(change, node)).collect()
     }
 
     /// Returns the events that make the engine forget all nodes.
     pub fn retractions(&self) -> Vec<Event> {
-        self.parts().into_iter().map(|(change, node)| Self::default().event(change, node)).collect()
+        self.all_changes().into_iter().map(|(change, node)| Self::default().event(change, node)).collect()
     }
 
-    fn parts(&self) -> BTreeSet<(NodeChange, &Name)> {
+    fn all_changes(&self) -> BTreeSet<(NodeChange, &Name)> {
         let usage = self.used.keys().map(|node| (NodeChange::Usage, node));
         let terminating = self.terminating.keys().map(|node| (NodeChange::TerminatingPods, node));
         usage.chain(terminating).chain(self.nodes.keys().map(|node| (NodeChange::Spec, node))).collect()
     }
 }
 
-impl Load {
+impl PodUsage {
+    /// Returns `None` for a pod that is not bound, or has ended.
     pub fn of(pod: &Object) -> Result<Option<Self>, String> {
         let Stored::<PodSpec, Status> { spec, status, .. } = pod.stored()?;
         let has_ended = ["Succeeded", "Failed"].contains(&status.phase.as_str());
         Ok(spec.node_name.as_deref().filter(|_| !has_ended).map(|node| {
             let request = pod_request(&spec);
-            let takes = request.iter().map(|(name, each)| (name.as_str().into(), amount(name, *each).max(0)));
-            Self { node: node.into(), takes: takes.chain([(PODS.into(), 1)]).collect(), stops_by: None }
+            let requests =
+                request.iter().map(|(name, quantity)| (name.as_str().into(), amount(name, *quantity).max(0)));
+            Self { node: node.into(), requests: requests.chain([(PODS.into(), 1)]).collect(), stops_by: None }
         }))
     }
 
     pub fn stopping_by(self, time: Time) -> Self {
         Self { stops_by: Some(time), ..self }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use roadstead_api::keys;
+    use serde_json::value::to_raw_value;
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[test]
+    fn a_change_to_a_pod_invalidates_its_node_and_gives_the_engine_the_new_totals() {
+        let node = Name::from("node");
+        let pods = |count: Amount| [("cpu".into(), 2000 * count), (PODS.into(), count)];
+        let usage =
+            |count| Event::NodeUse(node.clone(), pods(count).into_iter().filter(|_| count > 0).collect());
+        let terminating = |count, seconds: i64| {
+            let pods = TerminatingPods { used: pods(count).into(), overdue_at: Instant(seconds * 1000) };
+            Event::Terminating(node.clone(), (count > 0).then_some(pods))
+        };
+        let tas = json!({keys::WORKLOAD: "w", keys::REQUIRED_TOPOLOGY: "rack"});
+        let deleted = |annotations: &Value, grace_ends: i64| {
+            let time = jiff::Timestamp::from_second(grace_ends).unwrap();
+            json!({"metadata": {"annotations": annotations, "deletionTimestamp": time.to_string()}})
+        };
+        let mut node_usage = NodeUsage::default();
+        for (step, name, patch, expected) in [
+            ("not bound", "a", Some(json!({"spec": {"nodeName": null}})), None),
+            ("bound", "a", Some(json!({})), Some(usage(1))),
+            ("same requests", "a", Some(json!({"status": {"phase": "Running"}})), None),
+            ("second pod", "b", Some(json!({})), Some(usage(2))),
+            ("a non-TAS pod counts while it stops", "b", Some(deleted(&json!({}), 30)), None),
+            ("removed", "b", None, Some(usage(1))),
+            ("ended", "a", Some(json!({"status": {"phase": "Succeeded"}})), Some(usage(0))),
+            ("TAS pod", "c", Some(json!({"metadata": {"annotations": tas}})), None),
+            ("stuck two minutes after its grace", "c", Some(deleted(&tas, 60)), Some(terminating(1, 180))),
+            ("the latest grace counts", "d", Some(deleted(&tas, 30)), Some(terminating(2, 180))),
+            ("one has stopped", "c", None, Some(terminating(1, 150))),
+            ("both have stopped", "d", None, Some(terminating(0, 0))),
+        ] {
+            let pod = patch.map(|patch| {
+                let containers = json!([{"resources": {"requests": {"cpu": "2"}}}]);
+                let mut pod = json!({"metadata": {}, "spec": {"nodeName": "node", "containers": containers}});
+                json_patch::merge(&mut pod, &patch);
+                Object::new(to_raw_value(&pod).unwrap()).unwrap()
+            });
+            let mut work_queue = WorkQueue::default();
+            node_usage.observe_pod(&Key::new("ns", name), pod.as_ref(), &mut work_queue).unwrap();
+            let events = work_queue.take_invalidations(|_| true).into_iter().map(|invalidation| {
+                let Invalidation::Node(change, node) = invalidation else { panic!("{step}") };
+                node_usage.event(change, &node)
+            });
+            assert_eq!(Vec::from_iter(events), Vec::from_iter(expected), "{step}");
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! A pod that has a seat, or waits to be told which.
+//! A TAS pod: a pod that a topology assignment covers, or that is gated until its domain is chosen.
 
 use std::collections::BTreeMap;
 
@@ -12,27 +12,26 @@ use roadstead_model::topology::has_topology_assignment;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::node_usage::Load;
+use super::node_usage::PodUsage;
 use crate::workloads::STATUS_MANAGER;
 
-/// The node labels of one lowest domain.
+/// The node labels that identify a domain of the lowest level.
 pub type Domain = BTreeMap<String, String>;
 
 pub struct Pod {
     pub meta: Meta,
     spec: Spec,
-    /// It has one once it is bound.
-    pub load: Option<Load>,
-    pub due: Option<Due>,
+    /// `None` until the pod is bound.
+    pub usage: Option<PodUsage>,
+    pub action: Option<Action>,
 }
 
-/// What is to be done with a pod.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Due {
-    /// It stands until the pod is seen there, so that its seat goes to no other meanwhile.
-    SendTo(Domain),
-    /// It was sent to a seat that has since moved, and a pod's selector cannot follow.
-    Replace,
+pub enum Action {
+    /// Ungate the pod into this domain. The choice is kept until the watch shows it, so no other pod takes the place.
+    Ungate(Domain),
+    /// Fail the pod. The assignment no longer has a place in its domain, and a pod's node selector cannot be changed.
+    Fail,
 }
 
 #[derive(Default, Deserialize)]
@@ -49,26 +48,27 @@ struct Gate {
 }
 
 impl Pod {
-    /// With its Workload. One that is being deleted has given up its seat: its replacement may come at once.
+    /// Returns a TAS pod with its Workload's key. A terminating pod gives `None`: its replacement may take its place.
     pub fn read(object: &Object) -> Result<Option<(Key, Self)>, String> {
-        let is_ours = has_topology_assignment(|key| object.meta.annotation(key)) && !object.meta.deleting;
-        let Some(workload) = object.meta.annotation(keys::WORKLOAD).filter(|_| is_ours) else {
+        let is_tas_pod = has_topology_assignment(|key| object.meta.annotation(key)) && !object.meta.deleting;
+        let Some(workload) = object.meta.annotation(keys::WORKLOAD).filter(|_| is_tas_pod) else {
             return Ok(None);
         };
         let Stored::<Spec> { meta, spec, .. } = object.stored()?;
-        // A pod that waits for quota must not take the domain of one that has it.
+        // A pod that waits for quota must not take the place of a pod that has quota.
         if spec.scheduling_gates.iter().any(|gate| gate.name == keys::QUOTA_GATE) {
             return Ok(None);
         }
-        Ok(Some((meta.key.sibling(workload), Self { meta, spec, load: Load::of(object)?, due: None })))
+        let workload = meta.key.sibling(workload);
+        Ok(Some((workload, Self { meta, spec, usage: PodUsage::of(object)?, action: None })))
     }
 
     pub fn pod_set(&self) -> &str {
         self.meta.label(keys::POD_SET).unwrap_or_default()
     }
 
-    /// One that names no pod set may be of any.
-    pub fn may_be_of(&self, pod_set: &str) -> bool {
+    /// Whether the pod may belong to this pod set. A pod without the pod set label may belong to any.
+    pub fn may_belong_to(&self, pod_set: &str) -> bool {
         ["", pod_set].contains(&self.pod_set())
     }
 
@@ -77,62 +77,62 @@ impl Pod {
     }
 
     pub fn is_bound(&self) -> bool {
-        self.load.is_some()
+        self.usage.is_some()
     }
 
     pub fn host(&self) -> Option<&str> {
         self.spec.node_selector.get(HOSTNAME).or(self.spec.node_name.as_ref()).map(String::as_str)
     }
 
-    /// The one that it has been sent to, or is about to be.
+    /// Returns the domain that the pod was ungated into, or is about to be.
     pub fn domain(&self, levels: &[String]) -> Option<Domain> {
         let selected = |level: &String| Some((level.clone(), self.spec.node_selector.get(level)?.clone()));
-        match &self.due {
+        match &self.action {
             _ if !self.is_gated() => levels.iter().map(selected).collect(),
-            Some(Due::SendTo(domain)) => Some(domain.clone()),
+            Some(Action::Ungate(domain)) => Some(domain.clone()),
             _ => None,
         }
     }
 
-    /// Its position among the `count` pods of its set, if its labels say.
+    /// Returns the pod's rank among the `count` pods of its pod set, if its labels give one.
     pub fn rank(&self, request: &TopologyRequest, count: u64) -> Option<u64> {
         let number = |label: &str| self.meta.label(label)?.parse::<u64>().ok();
-        let before = match request.sub_group_index_label.as_deref().zip(request.sub_group_count) {
+        let first_of_group = match request.sub_group_index_label.as_deref().zip(request.sub_group_count) {
             Some((label, groups)) => {
                 number(label)?.checked_mul(count.checked_div(groups.try_into().ok()?)?)?
             }
             None => 0,
         };
-        let offset = self.meta.annotation(keys::INDEX_OFFSET).map_or(Some(0), |it| it.parse().ok())?;
-        number(request.pod_index_label.as_deref()?)?.checked_add(before)?.checked_sub(offset)
+        let offset =
+            self.meta.annotation(keys::INDEX_OFFSET).map_or(Some(0), |offset| offset.parse().ok())?;
+        number(request.pod_index_label.as_deref()?)?.checked_add(first_of_group)?.checked_sub(offset)
     }
 
     pub fn next_write(&self, now: Timestamp) -> Option<Write> {
-        match self.due.as_ref()? {
-            Due::SendTo(domain) => {
-                let others =
-                    self.spec.scheduling_gates.iter().filter(|gate| gate.name != keys::TOPOLOGY_GATE);
+        match self.action.as_ref()? {
+            Action::Ungate(domain) => {
+                let others = self.spec.scheduling_gates.iter().filter(|it| it.name != keys::TOPOLOGY_GATE);
                 let gates: Vec<_> = others.map(|gate| json!({"name": gate.name})).collect();
                 let patch = json!({"spec": {"nodeSelector": domain, "schedulingGates": gates}});
                 self.is_gated().then(|| Write::merge(Lane::Lifecycle, &self.meta, patch))
             }
-            Due::Replace => (!self.is_bound()).then(|| self.fail(now)),
+            Action::Fail => (!self.is_bound()).then(|| self.fail(now)),
         }
     }
 
-    /// The condition is Kueue's, so that a Job's `podFailurePolicy` can keep the pod from counting as a failure.
+    /// Fails the pod with Kueue's condition, which a Job's `podFailurePolicy` can ignore.
     fn fail(&self, now: Timestamp) -> Write {
-        let message = "It was sent to a node that can no longer take it.";
+        let message = "The pod was assigned to a node that can no longer take it.";
         let condition = json!({
             "type": "TerminatedByKueue", "status": "True", "reason": "UnschedulableOnAssignedNode",
             "message": message, "lastTransitionTime": Time::from(now),
         });
         let status = json!({"phase": "Failed", "message": message, "conditions": [condition]});
         Write::replace_status(Lane::Lifecycle, &self.meta, status)
-            .with_events([self.note("PodTerminatedByKueue", message)])
+            .with_events([self.event("PodTerminatedByKueue", message)])
     }
 
-    pub fn note(&self, reason: &str, message: &str) -> KubeEvent {
+    pub fn event(&self, reason: &str, message: &str) -> KubeEvent {
         KubeEvent::new(Kind::POD, &self.meta, STATUS_MANAGER, reason, message)
     }
 }

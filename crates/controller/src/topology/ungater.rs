@@ -1,73 +1,74 @@
-//! Which seat each pod of one set gets.
+//! The topology ungater: chooses a domain of the topology assignment for each gated pod of one pod set.
 
 use std::collections::HashMap;
 
 use roadstead_api::kueue::{TopologyAssignment, TopologyRequest};
 use roadstead_engine::{HOSTNAME, Name};
 
-use super::pod::{Domain, Due, Pod};
+use super::pod::{Action, Domain, Pod};
 
-/// The seats of one pod set.
 pub struct Ungater<'a> {
     levels: &'a [String],
-    /// In the order of ranks, each with the rank that follows its last. A domain may come more than once.
-    rows: Vec<(Domain, u64)>,
+    /// The assigned domains in order of rank, each with the rank after its last pod. A domain may occur twice or more.
+    by_rank: Vec<(Domain, u64)>,
+    /// How many more pods each domain can take.
     free: HashMap<Domain, u64>,
 }
 
 impl<'a> Ungater<'a> {
-    /// Nobody is sent to the hosts that are `lost`.
-    pub fn new(assignment: &'a TopologyAssignment, lost: &[Name]) -> Self {
-        let (mut rows, mut free, mut ranks) = (Vec::new(), HashMap::<Domain, u64>::new(), 0);
+    /// Treats the `unhealthy` nodes as full.
+    pub fn new(assignment: &'a TopologyAssignment, unhealthy: &[Name]) -> Self {
+        let (mut by_rank, mut free, mut ranks) = (Vec::new(), HashMap::<Domain, u64>::new(), 0);
         for assigned in assignment.domains() {
             let domain: Domain = assignment.levels.iter().cloned().zip(assigned.values).collect();
             let count = assigned.count.try_into().unwrap_or(0);
-            if !lost.iter().any(|host| domain.get(HOSTNAME).is_some_and(|it| **it == **host)) {
+            if !unhealthy.iter().any(|host| domain.get(HOSTNAME).is_some_and(|name| **name == **host)) {
                 *free.entry(domain.clone()).or_default() += count;
             }
             ranks += count;
-            rows.push((domain, ranks));
+            by_rank.push((domain, ranks));
         }
-        Self { levels: &assignment.levels, rows, free }
+        Self { levels: &assignment.levels, by_rank, free }
     }
 
-    /// Sets what is due to each pod, and says how many are left without a seat. Those that have one keep it. The rest
-    /// get that of their rank if it is free, or else the first that is.
-    pub fn seat(mut self, mut pods: Vec<&mut Pod>, request: Option<&TopologyRequest>) -> usize {
+    /// Sets each pod's action, and returns how many pods are left without a domain. A pod that has a domain keeps it.
+    /// Any other pod gets the domain of its rank if that has a free place, or else the first domain that has one.
+    pub fn assign(mut self, mut pods: Vec<&mut Pod>, request: Option<&TopologyRequest>) -> usize {
         pods.sort_by_key(|pod| (!pod.is_bound(), pod.is_gated(), pod.meta.created));
-        let (mut standing, mut strays) = (Vec::new(), 0);
+        let (mut to_place, mut displaced) = (Vec::new(), 0);
         for pod in pods {
             let domain = pod.domain(self.levels);
-            let has_seat = domain.as_ref().is_some_and(|domain| self.take(domain));
+            let has_domain = domain.as_ref().is_some_and(|domain| self.take(domain));
             if !pod.is_gated() {
-                let is_stray = !has_seat && !pod.is_bound() && domain.is_some();
-                pod.due = is_stray.then_some(Due::Replace);
-                strays += usize::from(is_stray);
-            } else if !has_seat {
-                standing.push(pod);
+                let is_displaced = !has_domain && !pod.is_bound() && domain.is_some();
+                pod.action = is_displaced.then_some(Action::Fail);
+                displaced += usize::from(is_displaced);
+            } else if !has_domain {
+                to_place.push(pod);
             }
         }
-        let count = self.rows.last().map_or(0, |(_, end)| *end);
-        for pod in &mut standing {
-            pod.due = request.and_then(|it| self.take_row(self.row_of(pod.rank(it, count)?)));
+        let count = self.by_rank.last().map_or(0, |(_, end)| *end);
+        for pod in &mut to_place {
+            pod.action =
+                request.and_then(|request| self.take_at(self.index_of_rank(pod.rank(request, count)?)));
         }
-        let mut rows = 0..self.rows.len();
-        for pod in standing.iter_mut().filter(|pod| pod.due.is_none()) {
-            pod.due = rows.clone().find_map(|row| {
-                rows.start = row;
-                self.take_row(row)
+        let mut remaining = 0..self.by_rank.len();
+        for pod in to_place.iter_mut().filter(|pod| pod.action.is_none()) {
+            pod.action = remaining.clone().find_map(|index| {
+                remaining.start = index;
+                self.take_at(index)
             });
         }
-        strays + standing.iter().filter(|pod| pod.due.is_none()).count()
+        displaced + to_place.iter().filter(|pod| pod.action.is_none()).count()
     }
 
-    fn row_of(&self, rank: u64) -> usize {
-        self.rows.partition_point(|(_, end)| *end <= rank)
+    fn index_of_rank(&self, rank: u64) -> usize {
+        self.by_rank.partition_point(|(_, end)| *end <= rank)
     }
 
-    fn take_row(&mut self, row: usize) -> Option<Due> {
-        let domain = self.rows.get(row)?.0.clone();
-        self.take(&domain).then_some(Due::SendTo(domain))
+    fn take_at(&mut self, index: usize) -> Option<Action> {
+        let domain = self.by_rank.get(index)?.0.clone();
+        self.take(&domain).then_some(Action::Ungate(domain))
     }
 
     fn take(&mut self, domain: &Domain) -> bool {
@@ -94,39 +95,39 @@ mod tests {
         pod(rank, json!({"schedulingGates": [{"name": keys::TOPOLOGY_GATE}]}))
     }
 
-    /// Host `a` has two seats, and `b` has one.
-    fn seat(pods: &mut [Pod], lost: &[Name]) -> (String, usize) {
+    /// Runs the ungater with two places on host `a` and one on `b`. Shows each pod's host, or `x` if it is to fail.
+    fn assign(pods: &mut [Pod], unhealthy: &[Name]) -> (String, usize) {
         let domains: Vec<_> =
             from_value(json!([{"values": ["a"], "count": 2}, {"values": ["b"], "count": 1}])).unwrap();
         let assignment = TopologyAssignment::new(vec![HOSTNAME.into()], &domains);
         let request = TopologyRequest { pod_index_label: Some("rank".into()), ..TopologyRequest::default() };
-        let unseated = Ungater::new(&assignment, lost).seat(pods.iter_mut().collect(), Some(&request));
-        let shown = pods.iter().map(|pod| match &pod.due {
-            Some(Due::SendTo(domain)) => &domain[HOSTNAME],
-            Some(Due::Replace) => "x",
+        let unplaced = Ungater::new(&assignment, unhealthy).assign(pods.iter_mut().collect(), Some(&request));
+        let hosts = pods.iter().map(|pod| match &pod.action {
+            Some(Action::Ungate(domain)) => &domain[HOSTNAME],
+            Some(Action::Fail) => "x",
             None => "-",
         });
-        (shown.collect(), unseated)
+        (hosts.collect(), unplaced)
     }
 
     #[test]
-    fn ranks_choose_first_and_the_rest_fill_up() {
-        assert_eq!(seat(&mut ["none", "2", "7"].map(gated), &[]), ("aba".into(), 0));
-        assert_eq!(seat(&mut ["0", "0", "0", "0"].map(gated), &[]), ("aab-".into(), 1));
+    fn pods_get_the_domain_of_their_rank_and_the_rest_fill_free_places() {
+        assert_eq!(assign(&mut ["none", "2", "7"].map(gated), &[]), ("aba".into(), 0));
+        assert_eq!(assign(&mut ["0", "0", "0", "0"].map(gated), &[]), ("aab-".into(), 1));
     }
 
     #[test]
-    fn a_seat_that_is_promised_goes_to_no_other() {
+    fn a_chosen_domain_is_not_given_to_another_pod() {
         let mut pods = vec![gated("2")];
-        seat(&mut pods, &[]);
+        assign(&mut pods, &[]);
         pods.insert(0, gated("2"));
-        assert_eq!(seat(&mut pods, &[]), ("ab".into(), 0));
+        assert_eq!(assign(&mut pods, &[]), ("ab".into(), 0));
     }
 
     #[test]
-    fn only_a_pod_that_is_not_bound_is_taken_from_a_lost_host() {
+    fn only_unbound_pods_are_failed_on_an_unhealthy_node() {
         let sent = |node: Option<&str>| pod("0", json!({"nodeSelector": {HOSTNAME: "a"}, "nodeName": node}));
-        assert_eq!(seat(&mut [sent(Some("a")), gated("1")], &["a".into()]), ("-b".into(), 0));
-        assert_eq!(seat(&mut [sent(Some("a")), sent(None)], &["a".into()]), ("-x".into(), 1));
+        assert_eq!(assign(&mut [sent(Some("a")), gated("1")], &["a".into()]), ("-b".into(), 0));
+        assert_eq!(assign(&mut [sent(Some("a")), sent(None)], &["a".into()]), ("-x".into(), 1));
     }
 }

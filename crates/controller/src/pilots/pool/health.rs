@@ -1,4 +1,4 @@
-//! Whether a pool's pilots start and are claimed, and the cause if they are not.
+//! Checks that a PilotPool's pilots start and are claimed, and finds the cause if they are not.
 
 use std::collections::HashMap;
 
@@ -6,17 +6,17 @@ use jiff::{SignedDuration, Timestamp};
 use roadstead_api::kueue::condition::ADMITTED;
 use roadstead_model::cluster::Key;
 
-use super::{Member, Pool, Review, after};
+use super::{Context, Member, Pool, after};
 use crate::jobs::Job;
-use crate::pilots::claims::Advertised;
+use crate::pilots::claims::AdvertisedPilot;
 use crate::pilots::inspection::InspectionKind;
 use crate::pilots::phase::Phase;
 use crate::pilots::probe::Slot;
 
-/// How long a pilot may be admitted and have no running pod before the cause is looked for, and looked for again.
-const TIME_TO_START: SignedDuration = SignedDuration::from_mins(1);
-/// What OSG's image prints as it gives up, and what that means here. Nothing else is taken from a pilot's log.
-const FAILURES: [(&str, &str); 6] = [
+/// How long an admitted pilot may have no running pod before it is inspected, and the interval between inspections.
+const START_TIMEOUT: SignedDuration = SignedDuration::from_mins(1);
+/// The fatal messages of OSG's image, each with our advice. Nothing else is taken from a pilot's log.
+const KNOWN_FAILURES: [(&str, &str); 6] = [
     ("Please do not run me as root", "The image does not run as root: set runAsUser to 1000."),
     ("Please provide /etc/condor/tokens-orig.d", "The image finds no token: set spec.pool.tokenPath."),
     ("Please specify GLIDEIN_Site", "The image needs the variable GLIDEIN_Site."),
@@ -27,29 +27,29 @@ const FAILURES: [(&str, &str); 6] = [
 
 #[derive(Default)]
 pub struct Health {
-    /// How many pilots had a job at the latest reading.
+    /// How many pilots were claimed at the latest probe.
     pub claimed: u32,
-    /// Why no pilot is claimed, from the latest reading that showed any which had had time for that.
+    /// Why no pilot is claimed, according to the latest probe that saw a pilot old enough to be claimed.
     pub why_unclaimed: Option<&'static str>,
     /// The oldest pilot whose pod does not start, with the cause once that has been read.
     pub stuck: Option<(Key, Option<String>)>,
-    /// Whether a reading has shown a pilot that was claimed, or that had had time to be.
-    is_judged: bool,
+    /// Whether any probe has seen a pilot that was claimed, or was old enough to be.
+    has_verdict: bool,
     stuck_read_at: Option<Timestamp>,
 }
 
 impl Pool {
-    /// How long a pilot runs before it is expected to have a job.
+    /// Returns how long a pilot may run before it is expected to have a job.
     fn time_to_be_claimed(&self) -> SignedDuration {
         self.stored.spec.startup_time().min(self.stored.spec.idle_timeout() / 2)
     }
 
-    /// Takes in the slots that a probe which was made at `asked_at` has read.
+    /// Adds up the claimed hours in a probe's slots, and finds out whether the pilots get jobs.
     pub(super) fn count_claims(
         &mut self,
         pilots: &[Member],
         slots: &[Slot],
-        asked_at: Timestamp,
+        probed_at: Timestamp,
         now: Timestamp,
     ) {
         let mut by_pilot = HashMap::<&str, Vec<&Slot>>::new();
@@ -57,65 +57,65 @@ impl Pool {
         let running = pilots.iter().filter_map(|Member { job, size, phase }| {
             let Phase::Running(since) = *phase else { return None };
             let slots = by_pilot.remove(job.meta.key.name()).unwrap_or_default();
-            Some((job, since, Advertised { size: *size, slots }))
+            Some((job, since, AdvertisedPilot { size: *size, slots }))
         });
         let running = Vec::from_iter(running);
-        self.record.count(running.iter().map(|(_, since, pilot)| (*since, pilot)), now);
+        self.history.add_claims(running.iter().map(|(_, since, pilot)| (*since, pilot)), now);
         self.health.claimed = running.iter().filter(|(.., pilot)| pilot.is_claimed()).count() as u32;
 
-        let patience = self.time_to_be_claimed();
-        let overdue = running
-            .iter()
-            .find(|(job, since, _)| self.is_current(job) && after(*since, patience) <= asked_at);
+        let grace = self.time_to_be_claimed();
+        let is_overdue = |job, since| self.is_current(job) && after(since, grace) <= probed_at;
+        let overdue = running.iter().find(|(job, since, _)| is_overdue(job, *since));
         let is_used = running.iter().any(|(.., pilot)| pilot.has_had_a_job());
         if is_used || overdue.is_some() {
             let why = overdue.filter(|_| !is_used).map(|(.., it)| it.why_unclaimed(&self.stored.spec.pool));
-            (self.health.why_unclaimed, self.health.is_judged) = (why, true);
+            (self.health.why_unclaimed, self.health.has_verdict) = (why, true);
         }
     }
 
-    /// When a probe would first show whether pilots are claimed, unless one has shown that.
+    /// Returns when a probe could first show whether pilots get claimed, or `None` if a probe has shown that.
     pub(super) fn first_verdict_at(&self, pilots: &[Member]) -> Option<Timestamp> {
         let started = pilots.iter().filter(|it| self.is_current(it.job)).filter_map(|it| match it.phase {
             Phase::Running(since) => Some(since),
             _ => None,
         });
-        Some(after(started.min().filter(|_| !self.health.is_judged)?, self.time_to_be_claimed()))
+        Some(after(started.min().filter(|_| !self.health.has_verdict)?, self.time_to_be_claimed()))
     }
 
-    /// Has the pod of the oldest pilot that does not start looked at.
-    pub(super) fn check_starts(&mut self, pilots: &[Member], review: &mut Review) {
+    /// Requests an inspection of the oldest admitted pilot whose pod does not start.
+    pub(super) fn check_starts(&mut self, pilots: &[Member], context: &mut Context) {
         self.health.claimed = self.health.claimed.min(self.running);
         self.health.why_unclaimed.take_if(|_| self.running + self.waiting == 0);
-        let patience = TIME_TO_START.min(self.stored.spec.startup_time());
-        // One that waits for a worker or for a check has no pod to look at.
+        let timeout = START_TIMEOUT.min(self.stored.spec.startup_time());
+        // A pilot that waits for a worker or for an admission check has no pod to inspect.
         let admitted_at = |job: &Job| {
             let admitted =
-                review.home.scheduler.workload(&job.workload)?.status.conditions.holding(ADMITTED)?;
+                context.home.scheduler.workload(&job.workload)?.status.conditions.holding(ADMITTED)?;
             Some(Timestamp::from(admitted.last_transition_time))
         };
         let mut starting = pilots.iter().filter(|pilot| matches!(pilot.phase, Phase::Starting(_)));
         let oldest = starting.find_map(|pilot| Some((pilot.job, admitted_at(pilot.job)?)));
         self.health.stuck.take_if(|(stuck, _)| oldest.is_none_or(|(job, _)| job.meta.key != *stuck));
         let Some((job, since)) = oldest else { return };
-        let due = after(self.health.stuck_read_at.map_or(since, |at| at.max(since)), patience);
-        if due <= review.now {
+        let due = after(self.health.stuck_read_at.map_or(since, |at| at.max(since)), timeout);
+        if due <= context.now {
             self.health.stuck.get_or_insert((job.meta.key.clone(), None));
-            self.health.stuck_read_at = Some(review.now);
-            self.ask_about(job, InspectionKind::StuckPilot, review);
+            self.health.stuck_read_at = Some(context.now);
+            self.inspect(job, InspectionKind::StuckPilot, context);
         }
-        review.alarms.extend([due, after(review.now, patience)].into_iter().find(|at| review.now < *at));
+        let next = if context.now < due { due } else { after(context.now, timeout) };
+        context.requeue_times.push(next);
     }
 
-    pub fn hear_of_stuck(&mut self, pilot: &Key, cause: String) {
+    pub fn explain_stuck(&mut self, pilot: &Key, cause: String) {
         if let Some((_, known)) = self.health.stuck.as_mut().filter(|(stuck, _)| stuck == pilot) {
             *known = Some(cause);
         }
     }
 
-    pub fn hear_of_failed(&mut self, log: &str) {
-        let cause = FAILURES.iter().find(|(phrase, _)| log.contains(phrase)).map(|(_, cause)| *cause);
-        if let Some((failures, cause)) = self.record.failures.as_mut().zip(cause)
+    pub fn explain_failure(&mut self, log: &str) {
+        let cause = KNOWN_FAILURES.iter().find(|(phrase, _)| log.contains(phrase)).map(|(_, cause)| *cause);
+        if let Some((failures, cause)) = self.history.failures.as_mut().zip(cause)
             && !failures.message.ends_with(cause)
         {
             failures.message = format!("{} {cause}", failures.message);

@@ -1,4 +1,4 @@
-//! One PilotPool: looks over its Jobs, and settles which are to be made and which are to go.
+//! Reconciles one PilotPool: reads the phases of its Jobs, and decides which Jobs to create and which to delete.
 
 mod health;
 mod probing;
@@ -15,57 +15,59 @@ use roadstead_model::cluster::{Key, Kind, Stored};
 use roadstead_model::messages::Reason;
 
 use self::health::Health;
-use super::demand::Lookout;
+use super::history::History;
 use super::inspection::{Inspection, InspectionKind};
 use super::manifests::{Maker, PROBE};
-use super::phase::{Fate, Phase};
-use super::record::Record;
+use super::phase::{Outcome, Phase};
+use super::probe_state::ProbeState;
 use super::size::Size;
 use crate::jobs::Job;
 use crate::multikueue::{ManagerView, MultiKueue};
 
-/// A pilot exits with 0 even if it never joined its pool, so one that lasts less than this has failed.
-const PROOF_OF_HEALTH: SignedDuration = SignedDuration::from_mins(1);
+/// A pilot exits with 0 even if it never joined its pool, so a shorter run than this counts as a failure.
+const MIN_HEALTHY_RUN: SignedDuration = SignedDuration::from_mins(1);
 
 pub type PilotPool = Stored<PilotPoolSpec, PilotPoolStatus>;
 
 pub struct Pool {
     pub stored: PilotPool,
-    /// Its Jobs that exist, each with its size.
+    /// The pilots and probes that exist, each with its size.
     pub members: BTreeMap<Key, Size>,
-    /// Those that are being created. A probe has no size.
+    /// The Jobs to create. A probe has no size.
     pub planned: BTreeMap<Key, Option<Size>>,
-    pub unwanted: BTreeSet<Key>,
-    /// Those that are over, and whose fate has been recorded.
-    noted: BTreeSet<Key>,
-    pub record: Record,
-    pub lookout: Lookout,
+    pub to_delete: BTreeSet<Key>,
+    /// The ended pilots whose outcome is in `history`.
+    recorded: BTreeSet<Key>,
+    pub history: History,
+    pub probes: ProbeState,
     pub health: Health,
-    /// Where its queue runs jobs, or why it can have none.
-    pub footing: Result<Runs, Reason>,
+    /// Where the queue runs jobs, or why the PilotPool can have no Jobs.
+    pub runs: Result<Runs, Reason>,
     pub waiting: u32,
     pub running: u32,
-    /// Why its oldest pilot waits, while none runs.
-    pub hindrance: Option<Hindrance>,
-    edition: String,
+    /// Why the oldest waiting pilot is pending, while no pilot runs.
+    pub pending_reason: Option<PendingReason>,
+    spec_hash: String,
+    /// When this process first saw the PilotPool. Pilots that ended earlier are already counted in the status.
     known_since: Timestamp,
+    /// The suffix of the latest Job's name.
     serial: i64,
 }
 
-pub struct Hindrance {
+pub struct PendingReason {
     pub message: String,
-    /// Whether it stays until someone changes the pool or the queues, however much capacity is idle.
-    pub is_lasting: bool,
+    /// Whether the pilot stays pending until someone edits the PilotPool or the queues, however much capacity is idle.
+    pub is_permanent: bool,
 }
 
-/// One look at a pool.
-pub struct Review<'a> {
+/// The inputs and outputs of one reconcile of a PilotPool.
+pub struct Context<'a> {
     pub home: ManagerView<'a>,
     pub fleet: &'a MultiKueue,
     pub now: Timestamp,
-    /// When to look again, though nothing may happen.
-    pub alarms: Vec<Timestamp>,
-    pub readings: Vec<Inspection>,
+    /// When to reconcile again, even if nothing changes.
+    pub requeue_times: Vec<Timestamp>,
+    pub inspections: Vec<Inspection>,
 }
 
 struct Member<'a> {
@@ -80,139 +82,138 @@ fn after(time: Timestamp, pause: SignedDuration) -> Timestamp {
 
 impl Pool {
     pub fn new(stored: PilotPool, now: Timestamp) -> Self {
-        let (members, planned, unwanted, noted, edition) = Default::default();
+        let (members, planned, to_delete, recorded, spec_hash) = Default::default();
         Self {
-            record: Record::resume(&stored.status),
-            lookout: Lookout::resume(stored.status.demand.clone()),
+            history: History::resume(&stored.status),
+            probes: ProbeState::resume(stored.status.demand.clone()),
             health: Health::default(),
-            footing: Err(Reason::new("Starting", "It has not been looked at yet.")),
+            runs: Err(Reason::new("Starting", "The PilotPool has not been reconciled yet.")),
             known_since: now,
             waiting: 0,
             running: 0,
-            hindrance: None,
+            pending_reason: None,
             serial: 0,
             stored,
             members,
             planned,
-            unwanted,
-            noted,
-            edition,
+            to_delete,
+            recorded,
+            spec_hash,
         }
     }
 
-    pub fn maker(&self) -> Option<Maker<'_>> {
-        Some(Maker { meta: &self.stored.meta, spec: &self.stored.spec, runs: *self.footing.as_ref().ok()? })
+    pub fn builder(&self) -> Option<Maker<'_>> {
+        Some(Maker { meta: &self.stored.meta, spec: &self.stored.spec, runs: *self.runs.as_ref().ok()? })
     }
 
-    pub fn review(&mut self, review: &mut Review) {
-        self.footing = self.find_footing(review.home);
-        let edition = self.maker().map(Maker::edition).unwrap_or_default();
-        let earlier = std::mem::replace(&mut self.edition, edition);
-        if earlier != self.edition {
+    pub fn reconcile(&mut self, context: &mut Context) {
+        self.runs = self.validate(context.home);
+        let spec_hash = self.builder().map(Maker::spec_hash).unwrap_or_default();
+        let old_hash = std::mem::replace(&mut self.spec_hash, spec_hash);
+        if old_hash != self.spec_hash {
             self.planned.clear();
-            self.lookout.start_over();
+            self.probes.reset();
             self.health = Health::default();
-            // The edit may be the cure, and deserves a try at once. After a restart there has been none.
-            self.record.failures.take_if(|_| !earlier.is_empty());
+            // An edit may have fixed the failures, so it ends the backoff. An empty hash means that there was no edit.
+            self.history.failures.take_if(|_| !old_hash.is_empty());
         }
-        let (probes, pilots): (Vec<_>, Vec<_>) =
-            self.roll(review).into_iter().partition(|it| it.job.meta.label(keys::PILOT_ROLE) == Some(PROBE));
-        self.unwanted.clear();
-        self.noted.retain(|pilot| self.members.contains_key(pilot));
-        self.account_for(&pilots, review);
-        self.hindrance = hindrance(&pilots, review.home).filter(|_| self.running == 0);
-        self.keep_watch(&probes, &pilots, review);
-        self.check_starts(&pilots, review);
-        self.restock(&pilots, review);
+        let is_probe = |member: &Member| member.job.meta.label(keys::PILOT_ROLE) == Some(PROBE);
+        let (probes, pilots): (Vec<_>, Vec<_>) = self.list_members(context).into_iter().partition(is_probe);
+        self.to_delete.clear();
+        self.recorded.retain(|pilot| self.members.contains_key(pilot));
+        self.count_pilots(&pilots, context);
+        self.pending_reason = pending_reason(&pilots, context.home).filter(|_| self.running == 0);
+        self.reconcile_probes(&probes, &pilots, context);
+        self.check_starts(&pilots, context);
+        self.scale(&pilots, context);
     }
 
-    fn find_footing(&self, ManagerView { scheduler, jobs }: ManagerView) -> Result<Runs, Reason> {
+    fn validate(&self, ManagerView { scheduler, jobs }: ManagerView) -> Result<Runs, Reason> {
         let Stored { meta, spec, .. } = &self.stored;
         if meta.deleting {
-            return Err(Reason::new("Terminating", "It is being deleted."));
-        } else if jobs.catalog.listed().all(|kind| kind != Kind::JOB) {
-            return Err(Reason::new(
-                "JobsNotQueued",
-                "Pilots are Jobs: add batch/job to the controller's integrations.frameworks.",
-            ));
+            return Err(Reason::new("Terminating", "The PilotPool is being deleted."));
         }
-        let missing = || {
-            Reason::new(
-                "QueueNotFound",
-                format!(
-                    "LocalQueue {:?}, its ClusterQueue or a check of that does not exist.",
-                    spec.queue_name
-                ),
-            )
+        if jobs.catalog.listed().all(|kind| kind != Kind::JOB) {
+            let message = "Pilots are Jobs: add batch/job to the controller's integrations.frameworks.";
+            return Err(Reason::new("JobsNotQueued", message));
+        }
+        let queue = &spec.queue_name;
+        let Some(runs) = scheduler.cache().runs(&meta.key.sibling(queue)) else {
+            let message = format!(
+                "LocalQueue {queue:?}, its ClusterQueue or one of its AdmissionChecks does not exist."
+            );
+            return Err(Reason::new("QueueNotFound", message));
         };
-        let runs = scheduler.cache().runs(&meta.key.sibling(&spec.queue_name)).ok_or_else(missing)?;
-        let maker = Maker { meta, spec, runs };
-        if maker.edition() != self.edition {
-            maker.check().map_err(|problem| Reason::new("InvalidSpec", format!("{problem}.")))?;
+        let builder = Maker { meta, spec, runs };
+        if builder.spec_hash() != self.spec_hash {
+            builder.check().map_err(|problem| Reason::new("InvalidSpec", format!("{problem}.")))?;
         }
         Ok(runs)
     }
 
-    /// From the oldest.
-    fn roll<'a>(&self, review: &Review<'a>) -> Vec<Member<'a>> {
-        let ManagerView { scheduler, jobs } = review.home;
+    /// Returns the pilots and probes that are not being deleted, oldest first.
+    fn list_members<'a>(&self, context: &Context<'a>) -> Vec<Member<'a>> {
+        let ManagerView { scheduler, jobs } = context.home;
         let member = |(key, size): (&Key, &Size)| {
             let job = jobs.get(&key.of(Kind::JOB)).filter(|job| !job.meta.deleting)?;
             let workload = scheduler.workload(&job.workload).filter(|workload| job.owns(workload));
-            Some(Member { job, size: *size, phase: Phase::of(job, workload, review.now) })
+            Some(Member { job, size: *size, phase: Phase::of(job, workload, context.now) })
         };
         self.members.iter().filter_map(member).collect()
     }
 
-    /// Counts failures, and lets go of the pilots that are over. The latest that failed stays for
-    /// its logs.
-    fn account_for(&mut self, pilots: &[Member], review: &mut Review) {
-        let proof = PROOF_OF_HEALTH.min(self.stored.spec.idle_timeout() / 2);
+    /// Counts the pilots and their failures, and marks ended pilots for deletion. Keeps the latest failure for its log.
+    fn count_pilots(&mut self, pilots: &[Member], context: &mut Context) {
+        let min_run = MIN_HEALTHY_RUN.min(self.stored.spec.idle_timeout() / 2);
         let (mut running, mut last_failed) = (0, None);
         for Member { job, phase, .. } in pilots {
             let key = &job.meta.key;
             match phase {
                 Phase::Running(since) => {
                     running += 1;
-                    match after(*since, proof) {
-                        due if due <= review.now => self.record.proved_healthy(*since),
-                        due => review.alarms.extend(self.record.failures.as_ref().map(|_| due)),
+                    match after(*since, min_run) {
+                        due if due <= context.now => self.history.record_healthy(*since),
+                        due => context.requeue_times.extend(self.history.failures.as_ref().map(|_| due)),
                     }
                 }
-                Phase::Over(at, fate) => {
-                    let failure = failure(fate, proof).map(|what| format!("Pilot {}: {what}", key.name()));
+                Phase::Ended(at, outcome) => {
+                    let failure =
+                        failure(outcome, min_run).map(|what| format!("Pilot {}: {what}", key.name()));
                     last_failed = job.ended.as_ref().and(failure.as_ref()).map(|_| key).or(last_failed);
-                    self.unwanted.insert(key.clone());
-                    let is_news = self.noted.insert(key.clone())
+                    self.to_delete.insert(key.clone());
+                    let is_new = self.recorded.insert(key.clone())
                         && after(*at, SignedDuration::from_secs(1)) >= self.known_since;
-                    if let Some(message) = failure.filter(|_| is_news) {
-                        self.record.failed(job.meta.created.into(), message, review.now);
-                        self.ask_about(job, InspectionKind::FailedPilot, review);
+                    if let Some(message) = failure.filter(|_| is_new) {
+                        self.history.record_failure(job.meta.created.into(), message, context.now);
+                        self.inspect(job, InspectionKind::FailedPilot, context);
                     }
                 }
                 _ => {}
             }
         }
-        last_failed.filter(|_| self.record.failures.is_some()).map(|pilot| self.unwanted.remove(pilot));
+        if let Some(pilot) = last_failed.filter(|_| self.history.failures.is_some()) {
+            self.to_delete.remove(pilot);
+        }
         self.running = running;
         self.waiting =
             pilots.iter().filter(|it| matches!(it.phase, Phase::Waiting | Phase::Starting(_))).count() as u32;
     }
 
-    fn ask_about(&self, job: &Job, subject: InspectionKind, review: &mut Review) {
-        let workload = review.home.scheduler.workload(&job.workload);
+    fn inspect(&self, job: &Job, subject: InspectionKind, context: &mut Context) {
+        let workload = context.home.scheduler.workload(&job.workload);
         let (pool, key) = (self.stored.meta.key.clone(), job.meta.key.clone());
         let cluster = workload.and_then(|it| it.status.placed_on()).map(Key::global);
         let name =
-            cluster.as_ref().map_or(key.clone(), |cluster| review.fleet.name_on(cluster, job.object()));
-        review.readings.push(Inspection { pool, job: key, place: (cluster, name), subject });
+            cluster.as_ref().map_or(key.clone(), |cluster| context.fleet.name_on(cluster, job.object()));
+        context.inspections.push(Inspection { pool, job: key, place: (cluster, name), subject });
     }
 
+    /// Whether a Job was built from the PilotPool as it is now.
     fn is_current(&self, job: &Job) -> bool {
-        job.meta.annotation(keys::PILOT_EDITION) == Some(&self.edition)
+        job.meta.annotation(keys::PILOT_EDITION) == Some(&self.spec_hash)
     }
 
-    /// Its name is chosen once, so that a creation that got no answer can be tried again. Names sort by age.
+    /// Plans a Job. Its name is chosen once, so that an unanswered creation can be retried safely. Names sort by age.
     fn plan(&mut self, size: Option<Size>, now: Timestamp) {
         self.serial = now.as_millisecond().max(self.serial + 1);
         let (pool, role) = (&self.stored.meta.key, if size.is_some() { "" } else { "probe-" });
@@ -220,22 +221,23 @@ impl Pool {
     }
 }
 
-fn hindrance(pilots: &[Member], home: ManagerView) -> Option<Hindrance> {
+fn pending_reason(pilots: &[Member], home: ManagerView) -> Option<PendingReason> {
     let oldest = pilots.iter().find(|pilot| pilot.phase == Phase::Waiting)?;
-    if let Some(complaint) = home.jobs.warning(oldest.job) {
-        return Some(Hindrance { message: complaint.message.clone(), is_lasting: true });
+    if let Some(warning) = home.jobs.warning(oldest.job) {
+        return Some(PendingReason { message: warning.message.clone(), is_permanent: true });
     }
-    let told = home.scheduler.workload(&oldest.job.workload)?.status.conditions.get(QUOTA_RESERVED)?;
-    let is_lasting = ["ExceedsMaxQuota", "NoMatchingFlavor", "Misconfigured"].contains(&told.reason.as_str());
-    Some(Hindrance { message: told.message.clone(), is_lasting })
+    let condition = home.scheduler.workload(&oldest.job.workload)?.status.conditions.get(QUOTA_RESERVED)?;
+    let is_permanent =
+        ["ExceedsMaxQuota", "NoMatchingFlavor", "Misconfigured"].contains(&condition.reason.as_str());
+    Some(PendingReason { message: condition.message.clone(), is_permanent })
 }
 
-fn failure(fate: &Fate, proof: SignedDuration) -> Option<String> {
-    match fate {
-        Fate::Failed(message) => Some(format!("{}.", message.trim_end_matches('.'))),
-        Fate::Exited(after) if *after < proof => {
+fn failure(outcome: &Outcome, min_run: SignedDuration) -> Option<String> {
+    match outcome {
+        Outcome::Failed(message) => Some(format!("{}.", message.trim_end_matches('.'))),
+        Outcome::Exited(after) if *after < min_run => {
             Some(format!("It exited after only {after:#}, too soon to have been idle."))
         }
-        Fate::Exited(_) | Fate::Preempted => None,
+        Outcome::Exited(_) | Outcome::Preempted => None,
     }
 }

@@ -1,83 +1,79 @@
-//! Keeps as many pilots waiting as a pool has use for.
+//! Creates and withdraws pilots, so that as many wait in the queue as the HTCondor pool has work for.
 
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use roadstead_api::pilots::Mode;
 
-use super::{Member, Pool, Review, after};
+use super::{Context, Member, Pool, after};
 use crate::pilots::phase::Phase;
 use crate::pilots::size::Size;
 use crate::pilots::supply;
-use crate::pilots::supply::Stock;
+use crate::pilots::supply::Supply;
 
 impl Pool {
-    /// How many pilots of each size there is work for. `None` if that is not known.
+    /// Returns how many pilots of each size there is work for, or `None` if that is unknown.
     fn wanted(&self) -> Option<Vec<(Size, u32)>> {
         match self.stored.spec.mode {
-            _ if self.footing.is_err() => Some(Vec::new()),
+            _ if self.runs.is_err() => Some(Vec::new()),
             Mode::Backfill => Some(vec![(Size::of_template(&self.stored.spec), u32::MAX)]),
             Mode::Demand => {
-                Some(self.lookout.current()?.shapes.iter().map(|it| (it.into(), it.pilots)).collect())
+                Some(self.probes.current()?.shapes.iter().map(|shape| (shape.into(), shape.pilots)).collect())
             }
         }
     }
 
-    pub(super) fn restock(&mut self, pilots: &[Member], review: &mut Review) {
-        let (waiting, others): (Vec<_>, Vec<_>) = pilots.iter().partition(|it| it.phase == Phase::Waiting);
+    pub(super) fn scale(&mut self, pilots: &[Member], context: &mut Context) {
+        let (waiting, others): (Vec<_>, Vec<_>) =
+            pilots.iter().partition(|pilot| pilot.phase == Phase::Waiting);
         let (waiting, outdated): (Vec<_>, Vec<_>) =
-            waiting.into_iter().partition(|it| self.is_current(it.job));
-        self.unwanted.extend(outdated.iter().map(|it| it.job.meta.key.clone()));
+            waiting.into_iter().partition(|pilot| self.is_current(pilot.job));
+        self.to_delete.extend(outdated.iter().map(|pilot| pilot.job.meta.key.clone()));
         let Some(wanted) = self.wanted() else { return };
-        let stock = self.stock(&waiting, &others);
-        let others: Vec<_> = others.into_iter().filter(|it| !matches!(it.phase, Phase::Over(..))).collect();
-        let counts = supply::to_wait(&wanted, &stock, others.len() as u32, &self.stored.spec.limits);
+        let supply = self.supply(&waiting, &others);
+        let others: Vec<_> = others.into_iter().filter(|it| !matches!(it.phase, Phase::Ended(..))).collect();
+        let counts = supply::waiting_targets(&wanted, &supply, others.len() as u32, &self.stored.spec.limits);
 
         let mut left = counts.clone();
         for Member { job, size, .. } in &waiting {
             match left.get_mut(size).filter(|left| **left > 0) {
                 Some(left) => *left -= 1,
-                None => drop(self.unwanted.insert(job.meta.key.clone())),
+                None => drop(self.to_delete.insert(job.meta.key.clone())),
             }
         }
         let missing = |(size, count): (&Size, &u32)| {
-            std::iter::repeat_n(
-                *size,
-                count.saturating_sub(stock.get(size).map_or(0, |it| it.waiting)) as usize,
-            )
+            let waiting = supply.get(size).map_or(0, |supply| supply.waiting);
+            std::iter::repeat_n(*size, count.saturating_sub(waiting) as usize)
         };
-        for size in counts.iter().flat_map(missing).take(self.allowance(pilots, review)) {
-            self.plan(Some(size), review.now);
+        for size in counts.iter().flat_map(missing).take(self.creation_limit(pilots, context)) {
+            self.plan(Some(size), context.now);
         }
     }
 
-    fn stock(&self, waiting: &[&Member], others: &[&Member]) -> BTreeMap<Size, Stock> {
+    fn supply(&self, waiting: &[&Member], others: &[&Member]) -> BTreeMap<Size, Supply> {
         let startup = self.stored.spec.startup_time();
-        let read_at = self.lookout.demand.as_ref().map_or(Timestamp::MAX, |demand| demand.read_at.into());
-        let is_coming = |pilot: &&&Member| match pilot.phase {
+        let read_at = self.probes.demand.as_ref().map_or(Timestamp::MAX, |demand| demand.read_at.into());
+        let is_starting = |pilot: &&&Member| match pilot.phase {
             Phase::Running(since) => after(since, startup) > read_at,
             _ => matches!(pilot.phase, Phase::Starting(_)),
         };
-        let mut stock = BTreeMap::<Size, Stock>::new();
+        let mut supply = BTreeMap::<Size, Supply>::new();
         for size in waiting.iter().map(|it| it.size).chain(self.planned.values().flatten().copied()) {
-            stock.entry(size).or_default().waiting += 1;
+            supply.entry(size).or_default().waiting += 1;
         }
-        others.iter().filter(is_coming).for_each(|it| stock.entry(it.size).or_default().coming += 1);
-        stock
+        others.iter().filter(is_starting).for_each(|it| supply.entry(it.size).or_default().starting += 1);
+        supply
     }
 
-    /// How many may be made now. After failures it is one at a time, and only once a pause is over.
-    fn allowance(&self, pilots: &[Member], review: &mut Review) -> usize {
-        let Some((failures, retry_at)) = self.record.backing_off().zip(self.record.retry_at()) else {
+    /// Returns how many pilots may be created now. After repeated failures, one is tried at a time, after a backoff.
+    fn creation_limit(&self, pilots: &[Member], context: &mut Context) -> usize {
+        let Some((failures, retry_at)) = self.history.backing_off().zip(self.history.retry_at()) else {
             return usize::MAX;
         };
-        review.alarms.push(retry_at);
-        let is_on_trial =
-            |it: &Member| it.job.meta.created > failures.last_at && !matches!(it.phase, Phase::Over(..));
-        usize::from(
-            retry_at <= review.now
-                && !pilots.iter().any(is_on_trial)
-                && self.planned.values().all(Option::is_none),
-        )
+        context.requeue_times.push(retry_at);
+        let is_trial =
+            |it: &Member| it.job.meta.created > failures.last_at && !matches!(it.phase, Phase::Ended(..));
+        let has_trial = pilots.iter().any(is_trial) || self.planned.values().any(Option::is_some);
+        usize::from(retry_at <= context.now && !has_trial)
     }
 }
