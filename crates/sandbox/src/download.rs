@@ -16,7 +16,7 @@ use ureq::tls::{RootCerts, TlsConfig};
 use super::tools::{KUBERNETES_PROGRAMS, KUBERNETES_VERSION};
 
 const ETCD_VERSION: &str = "3.6.5";
-/// Several times the largest of the files.
+/// The most bytes to download for one file. It is several times the size of the largest.
 const SIZE_LIMIT: u64 = 512 << 20;
 
 type Fallible<T> = Result<T, Box<dyn Error>>;
@@ -39,13 +39,10 @@ impl Releases {
         };
         let tls = TlsConfig::builder().root_certs(RootCerts::PlatformVerifier);
         let tls = tls.unversioned_rustls_crypto_provider(provider());
-        let patience = Some(Duration::from_secs(30));
-        let config = Agent::config_builder()
-            .https_only(true)
-            .timeout_connect(patience)
-            .timeout_recv_response(patience);
+        let timeout = Some(Duration::from_secs(30));
+        let config = Agent::config_builder().https_only(true).tls_config(tls.build());
         Ok(Self {
-            agent: config.tls_config(tls.build()).build().into(),
+            agent: config.timeout_connect(timeout).timeout_recv_response(timeout).build().into(),
             kubernetes: format!("https://dl.k8s.io/release/v{KUBERNETES_VERSION}/bin/linux/{arch}"),
             etcd: format!("https://github.com/etcd-io/etcd/releases/download/v{ETCD_VERSION}"),
             etcd_bundle: format!("etcd-v{ETCD_VERSION}-linux-{arch}"),
@@ -55,20 +52,18 @@ impl Releases {
     pub fn download(&self, folder: &Path) -> Result<(), String> {
         for program in KUBERNETES_PROGRAMS {
             let url = format!("{}/{program}", self.kubernetes);
-            let fetched = self.verified(&url, &format!("{url}.sha256"));
-            fetched
-                .and_then(|bytes| save(folder, program, &bytes[..]))
-                .map_err(|error| format!("{url}: {error}"))?;
+            let bytes = self.fetch_verified(&url, &format!("{url}.sha256"));
+            let saved = bytes.and_then(|bytes| save(folder, program, &bytes[..]));
+            saved.map_err(|error| format!("{url}: {error}"))?;
         }
         let url = format!("{}/{}.tar.gz", self.etcd, self.etcd_bundle);
-        let fetched = self.verified(&url, &format!("{}/SHA256SUMS", self.etcd));
-        fetched
-            .and_then(|archive| self.unpack_etcd(&archive, folder))
-            .map_err(|error| format!("{url}: {error}"))
+        let archive = self.fetch_verified(&url, &format!("{}/SHA256SUMS", self.etcd));
+        let saved = archive.and_then(|archive| self.unpack_etcd(&archive, folder));
+        saved.map_err(|error| format!("{url}: {error}"))
     }
 
-    /// The list of sums has one sum alone, or a sum and a file name on each line.
-    fn verified(&self, url: &str, sums_url: &str) -> Fallible<Vec<u8>> {
+    /// Downloads and checks a file. The file of checksums has one sum alone, or a sum and a file name on each line.
+    fn fetch_verified(&self, url: &str, sums_url: &str) -> Fallible<Vec<u8>> {
         let name = url.rsplit('/').next().unwrap_or(url);
         let sums = self.agent.get(sums_url).call()?.body_mut().read_to_string()?;
         let published = sums.lines().find_map(|line| {
@@ -85,10 +80,8 @@ impl Releases {
 
     fn fetch(&self, url: &str, name: &str) -> Fallible<Vec<u8>> {
         let body = self.agent.get(url).call()?.into_body();
-        let bar = body
-            .content_length()
-            .map_or_else(ProgressBar::no_length, ProgressBar::new)
-            .with_message(name.to_owned());
+        let bar = body.content_length().map_or_else(ProgressBar::no_length, ProgressBar::new);
+        bar.set_message(name.to_owned());
         bar.set_style(ProgressStyle::with_template("{msg:32} {wide_bar} {bytes}/{total_bytes}")?);
         let mut bytes = Vec::new();
         bar.wrap_read(body.into_reader()).take(SIZE_LIMIT).read_to_end(&mut bytes)?;
@@ -151,18 +144,12 @@ mod tests {
         let url = format!("http://{}", listener.local_addr().unwrap());
         std::thread::spawn(move || {
             for mut stream in listener.incoming().flatten() {
-                let head: Vec<_> = BufReader::new(&stream)
-                    .lines()
-                    .map(Result::unwrap)
-                    .take_while(|line| !line.is_empty())
-                    .collect();
+                let lines = BufReader::new(&stream).lines().map(Result::unwrap);
+                let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
                 let body = &files[head[0].split(' ').nth(1).unwrap()];
-                write!(
-                    stream,
-                    "HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: {}\r\n\r\n",
-                    body.len()
-                )
-                .unwrap();
+                let length = body.len();
+                write!(stream, "HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: {length}\r\n\r\n")
+                    .unwrap();
                 stream.write_all(body).unwrap();
             }
         });

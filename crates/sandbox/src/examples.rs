@@ -1,4 +1,4 @@
-//! The files of `examples/`, carried in the binary so that it works from any folder.
+//! The files of `examples/`, embedded in the binary so that the sandbox works from any folder.
 
 use std::io;
 use std::path::Path;

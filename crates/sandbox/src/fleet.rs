@@ -1,4 +1,4 @@
-//! Makes the other clusters the first one's workers, as an administrator would.
+//! Registers the other clusters as workers of the first, as an administrator would.
 
 use roadstead_api::config::Configuration;
 use roadstead_api::keys;
@@ -12,7 +12,7 @@ use roadstead_model::rbac;
 use serde::de::IgnoredAny;
 use serde_json::json;
 
-use super::plane::{DISPATCHER, Plane, kubeconfig};
+use super::control_plane::{DISPATCHER, Plane, kubeconfig};
 use super::{Error, wait_until};
 
 /// The name of the AdmissionCheck, and of its MultiKueueConfig.
@@ -28,10 +28,8 @@ pub async fn join(planes: &[Plane]) -> Result<(), Error> {
         register(&manager.client, worker).await?;
     }
     let clusters: Vec<_> = workers.iter().map(|worker| &worker.name).collect();
-    manager
-        .client
-        .apply(Kind::MULTIKUEUE_CONFIG, json!({"metadata": {"name": FLEET}, "spec": {"clusters": clusters}}))
-        .await?;
+    let config = json!({"metadata": {"name": FLEET}, "spec": {"clusters": clusters}});
+    manager.client.apply(Kind::MULTIKUEUE_CONFIG, config).await?;
     let parameters = json!({"apiGroup": kueue::GROUP, "kind": Kind::MULTIKUEUE_CONFIG.name, "name": FLEET});
     let check = json!({"controllerName": keys::MULTIKUEUE, "parameters": parameters});
     manager.client.apply(Kind::ADMISSION_CHECK, json!({"metadata": {"name": FLEET}, "spec": check})).await?;
@@ -39,21 +37,17 @@ pub async fn join(planes: &[Plane]) -> Result<(), Error> {
     let objects = workers.iter().map(|worker| Key::global(&worker.name).of(Kind::MULTIKUEUE_CLUSTER));
     for object in objects.chain([Key::global(FLEET).of(Kind::ADMISSION_CHECK)]) {
         let active = async || {
-            let stored = manager
-                .client
-                .get(&object)
-                .await
-                .ok()
-                .flatten()
-                .map(|each| each.into_stored::<IgnoredAny, ActiveStatus>());
-            stored.is_some_and(|stored| stored.is_ok_and(|stored| stored.status.conditions.holds(ACTIVE)))
+            let Ok(Some(stored)) = manager.client.get(&object).await else { return false };
+            stored
+                .into_stored::<IgnoredAny, ActiveStatus>()
+                .is_ok_and(|it| it.status.conditions.holds(ACTIVE))
         };
         wait_until(&format!("{object} is active"), active).await?;
     }
     Ok(())
 }
 
-/// The manager gets no more on a worker than it needs.
+/// Grants the manager the permissions that it needs on a worker, and no more.
 async fn grant_dispatch(worker: &Client) -> Result<(), Error> {
     let mut rules = to_dispatch(kinds::built_in().iter().map(|job| job.kind()), true);
     rules.extend(to_see_room().into_iter().chain([rbac::over(Kind::MANAGER_LEASE, OVER_LEASES)]));
@@ -68,7 +62,6 @@ async fn register(manager: &Client, worker: &Plane) -> Result<(), Error> {
     let data = json!({"kubeconfig": kubeconfig([worker], Plane::dispatcher_token)});
     manager.apply(Kind::SECRET, json!({"metadata": metadata, "stringData": data})).await?;
     let spec = json!({"clusterSource": {"kubeConfig": {"location": worker.name}}});
-    Ok(manager
-        .apply(Kind::MULTIKUEUE_CLUSTER, json!({"metadata": {"name": worker.name}, "spec": spec}))
-        .await?)
+    let cluster = json!({"metadata": {"name": worker.name}, "spec": spec});
+    Ok(manager.apply(Kind::MULTIKUEUE_CLUSTER, cluster).await?)
 }

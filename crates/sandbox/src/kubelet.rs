@@ -1,4 +1,4 @@
-//! Plays the kubelet of every node in a cluster. No container runs: a pod's status simply moves on in time.
+//! Simulates the kubelet of every node in a cluster. No container runs: only the pods' statuses change over time.
 
 use std::collections::HashMap;
 
@@ -7,15 +7,15 @@ use roadstead_api::time::Time;
 use roadstead_model::cluster::{Change, Key, Kind, Lane, Meta, ObjectRef, Source, WorkQueue, Write};
 use serde_json::{Value, json};
 
-use super::actor::Actor;
+use super::event_loop::SimulatedController;
 
 /// Annotation on a pod: how long it runs. It may be changed while the pod runs.
 pub const RUN_SECONDS: &str = "roadstead.dev/run-seconds";
-/// Annotation on a pod: how it ends. Anything but 0 is a failure.
+/// Annotation on a pod: its exit code. Anything but 0 is a failure.
 pub const EXIT_CODE: &str = "roadstead.dev/exit-code";
 /// Annotation on a pod: if `true`, the pod ignores its run time and exit code.
 pub const RUN_UNTIL_DELETED: &str = "roadstead.dev/run-until-deleted";
-/// Annotation on a pod: how much of its grace period it takes once it is deleted.
+/// Annotation on a pod: how many seconds of its grace period it uses after it is deleted.
 const STOP_SECONDS: &str = "roadstead.dev/stop-seconds";
 const DEFAULT_RUN_TIME: SignedDuration = SignedDuration::from_secs(30);
 
@@ -23,17 +23,17 @@ struct Pod {
     meta: Meta,
     containers: Vec<Value>,
     status: Value,
-    /// It has been deleted for good, and only a finalizer keeps it.
-    released: bool,
+    /// Whether the pod's grace period is 0, so that only a finalizer still keeps the pod.
+    is_force_deleted: bool,
     bound_at: Timestamp,
-    /// When it was deleted, and how long it was given.
-    notice: Option<(Timestamp, i64)>,
+    /// When the pod was deleted, and its grace period in seconds.
+    deletion: Option<(Timestamp, i64)>,
 }
 
 #[derive(Default)]
 pub struct Kubelet(HashMap<Key, Pod>);
 
-impl Actor for Kubelet {
+impl SimulatedController for Kubelet {
     fn sources(&self) -> Vec<Source> {
         vec![Source { fields: "spec.nodeName!=".into(), ..Source::all(Kind::POD) }]
     }
@@ -41,8 +41,8 @@ impl Actor for Kubelet {
     fn observe(&mut self, kind: Kind, change: Change, now: Timestamp, work_queue: &mut WorkQueue) {
         let old = self.0.remove(change.key());
         let Some(object) = change.into_object() else { return };
-        let whole: Value = object.read().unwrap_or_default();
-        let identity = |container: &Value| {
+        let json: Value = object.read().unwrap_or_default();
+        let summary = |container: &Value| {
             json!({
                 "name": container["name"],
                 "image": container["image"],
@@ -50,13 +50,13 @@ impl Actor for Kubelet {
             })
         };
         let old = old.filter(|old| old.meta.uid == object.meta.uid);
-        let grace = whole["metadata"]["deletionGracePeriodSeconds"].as_i64();
+        let grace = json["metadata"]["deletionGracePeriodSeconds"].as_i64();
+        let deleted_at = old.as_ref().and_then(|old| old.deletion).map_or(now, |(at, _)| at);
         let pod = Pod {
-            notice: grace
-                .map(|grace| (old.as_ref().and_then(|old| old.notice).map_or(now, |(at, _)| at), grace)),
-            containers: whole["spec"]["containers"].as_array().into_iter().flatten().map(identity).collect(),
-            status: whole["status"].clone(),
-            released: whole["metadata"]["deletionGracePeriodSeconds"] == 0,
+            deletion: grace.map(|grace| (deleted_at, grace)),
+            containers: json["spec"]["containers"].as_array().into_iter().flatten().map(summary).collect(),
+            status: json["status"].clone(),
+            is_force_deleted: grace == Some(0),
             bound_at: old.map_or(now, |old| old.bound_at),
             meta: object.meta,
         };
@@ -65,7 +65,7 @@ impl Actor for Kubelet {
     }
 
     fn wake_at(&self, pod: &ObjectRef, _: Timestamp) -> Option<Timestamp> {
-        self.0.get(&pod.key).map(|pod| pod.fate().0.min(pod.stops_at().unwrap_or(Timestamp::MAX)))
+        self.0.get(&pod.key).map(|pod| pod.planned_end().0.min(pod.stops_at().unwrap_or(Timestamp::MAX)))
     }
 
     fn next_write(&self, pod: &ObjectRef, now: Timestamp) -> Option<Write> {
@@ -73,15 +73,12 @@ impl Actor for Kubelet {
     }
 }
 
-/// When a run that began at `start` ends by a pod's annotations, and with which exit code, or else what is
-/// wrong with the annotations.
+/// Returns when a run ends according to a pod's annotations, and its exit code or the error in the annotations.
 pub fn outcome(pod: &Meta, start: Timestamp) -> (Timestamp, Result<u8, String>) {
     let seconds =
         |text: &str| text.parse().ok().and_then(|seconds| SignedDuration::try_from_secs_f64(seconds).ok());
-    let run_time = pod
-        .annotation(RUN_SECONDS)
-        .map_or(Some(DEFAULT_RUN_TIME), seconds)
-        .filter(|time| !time.is_negative());
+    let run_time = pod.annotation(RUN_SECONDS).map_or(Some(DEFAULT_RUN_TIME), seconds);
+    let run_time = run_time.filter(|time| !time.is_negative());
     match (run_time, pod.annotation(EXIT_CODE).map_or(Ok(0), str::parse)) {
         (Some(run_time), Ok(code)) => (start.checked_add(run_time).unwrap_or(Timestamp::MAX), Ok(code)),
         (None, _) => (start, Err(format!("The annotation {RUN_SECONDS} must be a number of seconds."))),
@@ -90,7 +87,7 @@ pub fn outcome(pod: &Meta, start: Timestamp) -> (Timestamp, Result<u8, String>) 
 }
 
 impl Pod {
-    fn fate(&self) -> (Timestamp, Result<u8, String>) {
+    fn planned_end(&self) -> (Timestamp, Result<u8, String>) {
         if self.meta.annotation_is_true(RUN_UNTIL_DELETED) {
             (Timestamp::MAX, Ok(0))
         } else {
@@ -99,24 +96,26 @@ impl Pod {
     }
 
     fn stops_at(&self) -> Option<Timestamp> {
-        let (deleted_at, grace) = self.notice?;
+        let (deleted_at, grace) = self.deletion?;
         let taken = self.meta.annotation(STOP_SECONDS).and_then(|text| text.parse().ok()).unwrap_or(0);
         deleted_at.checked_add(SignedDuration::from_secs(grace.min(taken))).ok()
     }
 
     fn next_write(&self, now: Timestamp) -> Option<Write> {
-        const TERMINATED: u8 = 143;
-        let (end, outcome) = self.fate();
+        const SIGTERM_EXIT_CODE: u8 = 143;
+        let (end, outcome) = self.planned_end();
         match self.status["phase"].as_str() {
-            Some("Succeeded" | "Failed") => (self.meta.deleting && !self.released)
+            Some("Succeeded" | "Failed") => (self.meta.deleting && !self.is_force_deleted)
                 .then(|| Write::delete_with(Lane::Lifecycle, &self.meta, json!({"gracePeriodSeconds": 0}))),
-            _ if self.stops_at().is_some_and(|at| at <= now) => Some(self.report(Some(Ok(TERMINATED)), now)),
-            Some("Running") => (end <= now).then(|| self.report(Some(outcome), now)),
-            _ => Some(self.report(None, now)),
+            _ if self.stops_at().is_some_and(|at| at <= now) => {
+                Some(self.status_write(Some(Ok(SIGTERM_EXIT_CODE)), now))
+            }
+            Some("Running") => (end <= now).then(|| self.status_write(Some(outcome), now)),
+            _ => Some(self.status_write(None, now)),
         }
     }
 
-    fn report(&self, outcome: Option<Result<u8, String>>, now: Timestamp) -> Write {
+    fn status_write(&self, outcome: Option<Result<u8, String>>, now: Timestamp) -> Write {
         let (started, now, running) = (Time::from(self.bound_at), Time::from(now), outcome.is_none());
         let exited = |code: u8, reason| {
             json!({
@@ -138,17 +137,18 @@ impl Pod {
                 "state": state,
             })
         };
-        let condition = |(type_, holds)| {
+        let condition = |(type_, is_true)| {
             json!({
                 "type": type_,
-                "status": if holds { "True" } else { "False" },
+                "status": if is_true { "True" } else { "False" },
                 "lastTransitionTime": now,
             })
         };
         let conditions =
             [("PodScheduled", true), ("Initialized", true), ("ContainersReady", running), ("Ready", running)];
-        let is_own = |each: &&Value| conditions.iter().any(|(type_, _)| each["type"] == *type_);
-        let others = self.status["conditions"].as_array().into_iter().flatten().filter(|each| !is_own(each));
+        let is_own = |condition: &&Value| conditions.iter().any(|(type_, _)| condition["type"] == *type_);
+        let others =
+            self.status["conditions"].as_array().into_iter().flatten().filter(|condition| !is_own(condition));
         let changes = json!({
             "phase": phase,
             "message": outcome.and_then(Result::err),

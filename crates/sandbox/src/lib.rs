@@ -1,13 +1,13 @@
-//! A fleet on this machine: real control planes, real controllers, and simulated nodes.
+//! The sandbox: a fleet on this machine, with real control planes, real controllers and simulated nodes.
 
-mod actor;
+mod control_plane;
 mod download;
+mod event_loop;
 mod examples;
 mod fleet;
 mod kubelet;
 mod logs;
 mod nodes;
-mod plane;
 mod ports;
 mod processes;
 mod ray;
@@ -22,8 +22,8 @@ use indicatif::ProgressBar;
 use roadstead_model::cluster::ApiError;
 use tokio::task::JoinSet;
 
+pub use self::control_plane::Plane;
 pub use self::nodes::NodePool;
-pub use self::plane::Plane;
 use self::ports::Ports;
 use self::processes::Processes;
 pub use self::ray::ray_job_of;
@@ -33,7 +33,7 @@ pub const MANAGER: &str = "manager";
 
 pub struct Options {
     pub workers: u8,
-    /// A cluster for which none is given gets `NodePool::default`.
+    /// A cluster with no pool gets `NodePool::default`.
     pub nodes: Vec<NodePool>,
     /// Leaves out Roadstead: no controllers, no CRDs, and no fleet.
     pub bare: bool,
@@ -41,17 +41,17 @@ pub struct Options {
     pub has_ray: bool,
 }
 
-/// Dropping it ends every process and removes every file. So does the death of this process.
+/// Dropping a sandbox ends all its processes and removes all its files. So does the death of this process.
 pub struct Sandbox {
     /// The manager comes first.
     pub planes: Vec<Plane>,
-    /// It has a context for each cluster, and the manager's is current.
+    /// Has a context for each cluster. The manager's is the current context.
     pub kubeconfig: PathBuf,
     pub examples: PathBuf,
     pub kubectl: PathBuf,
     /// A folder for `PATH`, with kubectl, and this program under each of its names.
     pub programs: PathBuf,
-    _actors: JoinSet<()>,
+    _tasks: JoinSet<()>,
     processes: Processes,
 }
 
@@ -71,10 +71,8 @@ fn failed(error: impl std::fmt::Display) -> Error {
 
 impl Options {
     fn names(&self) -> Vec<String> {
-        [MANAGER.into()]
-            .into_iter()
-            .chain((1..=self.workers).map(|number| format!("worker-{number}")))
-            .collect()
+        let workers = (1..=self.workers).map(|number| format!("worker-{number}"));
+        [MANAGER.into()].into_iter().chain(workers).collect()
     }
 }
 
@@ -87,16 +85,12 @@ impl Sandbox {
         let spinner = spinner(format!("Starting {} Kubernetes control planes", names.len()));
 
         let mut ports = Ports::reserve()?;
-        let planes = names
-            .iter()
-            .map(|name| Plane::new(name, processes.folder(), &mut ports))
-            .collect::<Result<Vec<_>, _>>()?;
+        let planes = names.iter().map(|name| Plane::new(name, processes.folder(), &mut ports));
+        let planes = planes.collect::<Result<Vec<_>, _>>()?;
         let start = async {
-            let each = planes
-                .iter()
-                .zip(&pools)
-                .map(|(plane, pools)| plane.start(&tools, &processes, pools, options));
-            try_join_all(each).await?;
+            let clusters = planes.iter().zip(&pools);
+            try_join_all(clusters.map(|(plane, pools)| plane.start(&tools, &processes, pools, options)))
+                .await?;
             if options.bare { Ok(()) } else { fleet::join(&planes).await }
         };
         tokio::select! {
@@ -105,37 +99,29 @@ impl Sandbox {
         }
         spinner.finish_and_clear();
 
-        let mut actors = JoinSet::new();
+        let mut tasks = JoinSet::new();
         for plane @ Plane { client, .. } in &planes {
-            actors.spawn(logs::server(plane)?);
-            actors.spawn(actor::play(kubelet::Kubelet::default(), client.clone()));
+            tasks.spawn(logs::server(plane)?);
+            tasks.spawn(event_loop::run(kubelet::Kubelet::default(), client.clone()));
             if options.has_ray {
-                actors.spawn(actor::play(ray::Operator::default(), client.clone()));
+                tasks.spawn(event_loop::run(ray::Operator::default(), client.clone()));
             }
         }
 
-        let (kubeconfig, examples) =
-            (processes.folder().join("kubeconfig"), processes.folder().join("examples"));
-        std::fs::write(&kubeconfig, plane::kubeconfig(&planes, Plane::admin_token))?;
+        let [kubeconfig, examples, programs] =
+            ["kubeconfig", "examples", "bin"].map(|name| processes.folder().join(name));
+        std::fs::write(&kubeconfig, control_plane::kubeconfig(&planes, Plane::admin_token))?;
         examples::write(&examples)?;
-        let programs = processes.folder().join("bin");
         link_programs(&programs, &tools.kubectl)?;
-        Ok(Self {
-            planes,
-            kubeconfig,
-            examples,
-            kubectl: tools.kubectl,
-            programs,
-            _actors: actors,
-            processes,
-        })
+        let kubectl = tools.kubectl;
+        Ok(Self { planes, kubeconfig, examples, kubectl, programs, _tasks: tasks, processes })
     }
 
     pub fn folder(&self) -> &Path {
         self.processes.folder()
     }
 
-    /// Waits until one of its processes ends, which none should.
+    /// Waits until one of the sandbox's processes exits, which is always an error.
     pub async fn broken(&self) -> Error {
         self.processes.any_ended().await
     }
@@ -149,7 +135,7 @@ fn link_programs(folder: &Path, kubectl: &Path) -> std::io::Result<()> {
     symlink(kubectl, folder.join("kubectl"))
 }
 
-/// It shows only on a terminal.
+/// Shows a spinner, if standard error is a terminal.
 fn spinner(message: String) -> ProgressBar {
     let spinner =
         ProgressBar::new_spinner().with_message(message).with_finish(indicatif::ProgressFinish::AndClear);
@@ -157,13 +143,15 @@ fn spinner(message: String) -> ProgressBar {
     spinner
 }
 
-/// Polls, since most of what is waited for here is a server that cannot be watched until it is up.
-async fn wait_until(what: &str, holds: impl AsyncFn() -> bool) -> Result<(), Error> {
-    const PATIENCE: Duration = Duration::from_secs(300);
+/// Polls a condition. Most conditions here are about a server that cannot be watched until it is up.
+async fn wait_until(description: &str, is_true: impl AsyncFn() -> bool) -> Result<(), Error> {
+    const TIMEOUT: Duration = Duration::from_secs(300);
     let poll = async {
-        while !holds().await {
+        while !is_true().await {
             tokio::time::sleep(Duration::from_millis(100)).await;
         }
     };
-    tokio::time::timeout(PATIENCE, poll).await.map_err(|_| failed(format!("gave up waiting until {what}")))
+    tokio::time::timeout(TIMEOUT, poll)
+        .await
+        .map_err(|_| failed(format!("gave up waiting until {description}")))
 }

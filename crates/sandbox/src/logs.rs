@@ -1,5 +1,4 @@
-//! The logs of simulated containers, served as a kubelet would: a line at the start, one for each second, and
-//! one at the end.
+//! Serves the logs of simulated containers as a kubelet would: a line at the start, each second, and at the end.
 
 use std::convert::Infallible;
 use std::net::{Ipv4Addr, TcpListener};
@@ -20,11 +19,11 @@ use serde_json::Value;
 
 use super::{Error, Plane, failed};
 
-/// Annotation on a pod: its whole log, in place of that.
+/// Annotation on a pod: text that replaces its whole log.
 const LOG: &str = "roadstead.dev/log";
-const POLL: Duration = Duration::from_millis(250);
-/// A container that runs for longer falls silent.
-const MOST_LINES: i64 = 3600;
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
+/// A container logs nothing after this many seconds, until it ends.
+const MAX_LINES: i64 = 3600;
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -39,7 +38,7 @@ struct Log {
     pod: Key,
     container: String,
     options: Options,
-    /// How many lines have been sent or skipped, once any have been looked for.
+    /// How many lines have been sent or skipped. It is `None` before the first read.
     sent: Option<usize>,
 }
 
@@ -60,48 +59,41 @@ async fn open(
     let log = Log { client, pod: Key::new(&namespace, &pod), container, options, sent: None };
     Body::from_stream(stream::unfold(Some(log), async |log| {
         let mut log = log?;
-        let (text, goes_on) = log.next().await?;
-        Some((Ok::<_, Infallible>(text), goes_on.then_some(log)))
+        let (text, has_more) = log.next().await?;
+        Some((Ok::<_, Infallible>(text), has_more.then_some(log)))
     }))
 }
 
 impl Log {
-    /// What is new, and whether to look again.
+    /// Returns the new lines, and whether more may follow.
     async fn next(&mut self) -> Option<(String, bool)> {
         if self.sent.is_some() {
-            tokio::time::sleep(POLL).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
         }
         let pod: Value = self.client.get(&self.pod.of(Kind::POD)).await.ok()??.read().ok()?;
         let (lines, has_ended) = self.lines(&pod)?;
         let skipped = self.options.tail_lines.map_or(0, |tail| lines.len().saturating_sub(tail));
         let new = lines.iter().skip(self.sent.replace(lines.len()).unwrap_or(skipped));
         let stamp = |time| if self.options.timestamps { format!("{time} ") } else { String::new() };
-        Some((
-            new.map(|(time, line)| format!("{}{line}\n", stamp(time))).collect(),
-            self.options.follow && !has_ended,
-        ))
+        let text = new.map(|(time, line)| format!("{}{line}\n", stamp(time))).collect();
+        Some((text, self.options.follow && !has_ended))
     }
 
     fn lines(&self, pod: &Value) -> Option<(Vec<(Timestamp, String)>, bool)> {
         let time = |value: &Value| value.as_str()?.parse::<Timestamp>().ok();
-        let (started, end) = (
-            time(&pod["status"]["startTime"])?,
-            &pod["status"]["containerStatuses"][0]["state"]["terminated"],
-        );
+        let started = time(&pod["status"]["startTime"])?;
+        let end = &pod["status"]["containerStatuses"][0]["state"]["terminated"];
         let (ended, node) = (time(&end["finishedAt"]), pod["spec"]["nodeName"].as_str()?);
         if let Some(text) = pod["metadata"]["annotations"][LOG].as_str() {
             return Some((text.lines().map(|line| (started, line.into())).collect(), ended.is_some()));
         }
-        let first = (
-            started,
-            format!("simulated container {} of pod {} started on {node}", self.container, self.pod),
-        );
-        let seconds = ended.unwrap_or_else(Timestamp::now).duration_since(started).as_secs().min(MOST_LINES);
-        // The last second has no line, since the end may yet be dated within it.
+        let first = format!("simulated container {} of pod {} started on {node}", self.container, self.pod);
+        let seconds = ended.unwrap_or_else(Timestamp::now).duration_since(started).as_secs().min(MAX_LINES);
+        // The last second has no line, because the end may still get a timestamp within that second.
         let steps = (1..seconds).filter_map(|step| {
             Some((started.checked_add(SignedDuration::from_secs(step)).ok()?, format!("step {step}")))
         });
         let last = ended.map(|ended| (ended, format!("exited with code {}", end["exitCode"])));
-        Some(([first].into_iter().chain(steps).chain(last).collect(), ended.is_some()))
+        Some(([(started, first)].into_iter().chain(steps).chain(last).collect(), ended.is_some()))
     }
 }

@@ -10,19 +10,19 @@ use roadstead_client::Client;
 use roadstead_model::cluster::{ApiError, Kind};
 use serde_json::{Value, json};
 
-const MOST_NODES: u32 = 1000;
+const MAX_NODES: u32 = 1000;
 const RACK: &str = "roadstead.dev/rack";
 
 /// Identical nodes, written as `[CLUSTER:]COUNT[,KEY=VALUE]...`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct NodePool {
-    /// `None` gives every cluster such a pool.
+    /// `None` adds the pool to every cluster.
     cluster: Option<String>,
     count: u32,
     cpu: Quantity,
     memory: Quantity,
     gpus: u32,
-    /// With 0, its nodes are in none.
+    /// How many racks the nodes are spread over. With 0, they have no rack label.
     racks: u32,
     labels: BTreeMap<String, String>,
     taints: Vec<Value>,
@@ -70,10 +70,8 @@ impl FromStr for NodePool {
 impl NodePool {
     fn set(&mut self, setting: &str) -> Result<(), &'static str> {
         let amount = |text: &str| {
-            text.parse()
-                .ok()
-                .filter(|amount: &Quantity| !amount.is_negative())
-                .ok_or("write an amount such as 8 or 64Gi")
+            let amount = text.parse::<Quantity>().ok().filter(|amount| !amount.is_negative());
+            amount.ok_or("write an amount such as 8 or 64Gi")
         };
         let label = |text: &str| {
             let pair =
@@ -104,7 +102,7 @@ impl NodePool {
         let mut labels = self.labels.clone();
         labels.insert("kubernetes.io/hostname".into(), name.into());
         labels.extend(rack.map(|number| (RACK.into(), format!("rack-{number}"))));
-        let room = json!({
+        let resources = json!({
             "cpu": self.cpu,
             "memory": self.memory,
             "nvidia.com/gpu": self.gpus,
@@ -121,7 +119,7 @@ impl NodePool {
             "metadata": {"name": name, "labels": labels},
             "spec": {"taints": self.taints},
             "status": {
-                "capacity": room, "allocatable": room, "nodeInfo": info, "conditions": [ready],
+                "capacity": resources, "allocatable": resources, "nodeInfo": info, "conditions": [ready],
                 "addresses": [{"type": "InternalIP", "address": "127.0.0.1"}],
                 "daemonEndpoints": {"kubeletEndpoint": {"Port": kubelet_port}},
             },
@@ -129,25 +127,19 @@ impl NodePool {
     }
 }
 
-/// The pools of each of these clusters.
+/// Returns the pools of each of these clusters.
 pub fn by_cluster(pools: &[NodePool], clusters: &[String]) -> Result<Vec<Vec<NodePool>>, String> {
-    if let Some(unknown) =
-        pools.iter().filter_map(|pool| pool.cluster.as_ref()).find(|name| !clusters.contains(name))
-    {
-        return Err(format!(
-            "--nodes names cluster {unknown:?}, but the clusters are {}",
-            clusters.join(", ")
-        ));
+    let mut named = pools.iter().filter_map(|pool| pool.cluster.as_ref());
+    if let Some(unknown) = named.find(|name| !clusters.contains(name)) {
+        let known = clusters.join(", ");
+        return Err(format!("--nodes names cluster {unknown:?}, but the clusters are {known}"));
     }
     let pools_of = |cluster: &String| {
-        let own: Vec<_> = pools
-            .iter()
-            .filter(|pool| pool.cluster.as_ref().is_none_or(|name| name == cluster))
-            .cloned()
-            .collect();
+        let applies = |pool: &&NodePool| pool.cluster.as_ref().is_none_or(|name| name == cluster);
+        let own: Vec<_> = pools.iter().filter(applies).cloned().collect();
         match own.iter().map(|pool| u64::from(pool.count)).sum::<u64>() {
-            total if total > MOST_NODES.into() => {
-                Err(format!("--nodes gives {cluster} {total} nodes, but the most is {MOST_NODES}"))
+            total if total > MAX_NODES.into() => {
+                Err(format!("--nodes gives {cluster} {total} nodes, but the most is {MAX_NODES}"))
             }
             _ if own.is_empty() => Ok(vec![NodePool::default()]),
             _ => Ok(own),
@@ -156,8 +148,8 @@ pub fn by_cluster(pools: &[NodePool], clusters: &[String]) -> Result<Vec<Vec<Nod
     clusters.iter().map(pools_of).collect()
 }
 
-/// Each node's pool and rack. Racks are numbered through the cluster, and shared evenly within a pool.
-fn in_racks(pools: &[NodePool]) -> Vec<(&NodePool, Option<u32>)> {
+/// Returns each node's pool and rack. Racks are numbered across the cluster, and a pool's nodes are spread evenly.
+fn assign_racks(pools: &[NodePool]) -> Vec<(&NodePool, Option<u32>)> {
     let (mut nodes, mut first) = (Vec::new(), 1);
     for pool in pools {
         let rack = |index| (pool.racks > 0).then(|| first + index * pool.racks / pool.count);
@@ -173,7 +165,7 @@ pub async fn create(
     pools: &[NodePool],
     kubelet_port: u16,
 ) -> Result<(), ApiError> {
-    let creations = in_racks(pools).into_iter().zip(1..).map(|((pool, rack), number)| {
+    let creations = assign_racks(pools).into_iter().zip(1..).map(|((pool, rack), number)| {
         client.create(Kind::NODE, pool.manifest(&format!("{cluster}-node-{number}"), rack, kubelet_port))
     });
     stream::iter(creations).buffer_unordered(8).try_for_each(async |_| Ok(())).await
@@ -198,20 +190,20 @@ mod tests {
     #[test]
     fn racks_are_numbered_through_the_cluster() {
         let pools = ["3,racks=2", "1", "2,racks=1"].map(|text| text.parse().unwrap());
-        let racks = in_racks(&pools).into_iter().map(|(_, rack)| rack.unwrap_or(0));
+        let racks = assign_racks(&pools).into_iter().map(|(_, rack)| rack.unwrap_or(0));
         assert_eq!(Vec::from_iter(racks), [1, 1, 2, 0, 3, 3]);
     }
 
     #[test]
-    fn a_mistake_is_named() {
-        for (pool, complaint) in [
+    fn an_invalid_pool_is_explained() {
+        for (pool, expected) in [
             ("many", "not a number of nodes"),
             ("2,gpu=1", "use cpu=, memory="),
             ("2,memory=8GB", "such as 8 or 64Gi"),
             ("east:2", "the clusters are manager, worker-1"),
             ("1001", "the most is 1000"),
         ] {
-            assert!(counts(&[pool]).unwrap_err().contains(complaint), "{pool}");
+            assert!(counts(&[pool]).unwrap_err().contains(expected), "{pool}");
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The sandbox's processes and files, which go when this process does, however it ends.
+//! The sandbox's processes and files. They are removed when this process ends, however it ends.
 //!
 //! All children share a process group. A small shell outside that group waits on a pipe from us. The kernel
 //! closes the pipe even if we are killed, and the shell then kills the group and removes the folder.
@@ -23,10 +23,10 @@ const REAPER: &str = r#"
 
 pub struct Processes {
     folder: PathBuf,
-    /// Keeps the group's id from being given to anyone else.
+    /// The leader of the process group. It keeps the group's ID from being reused.
     leader: Child,
     reaper: Child,
-    /// Each with its log.
+    /// Each child, with the path of its log.
     children: Mutex<Vec<(Child, PathBuf)>>,
 }
 
@@ -66,7 +66,7 @@ impl Processes {
         Ok(())
     }
 
-    /// Waits until a child ends, and says how, with the end of its log.
+    /// Waits until a child exits. The error has its exit status and the end of its log.
     pub async fn any_ended(&self) -> Error {
         loop {
             if let Some(error) = self.ended() {
@@ -83,25 +83,17 @@ impl Processes {
         let text = std::fs::read_to_string(&log).unwrap_or_default();
         let lines: Vec<_> = text.lines().collect();
         let name = log.strip_prefix(&self.folder).unwrap_or(log).with_extension("");
-        Some(failed(format!(
-            "{} ended ({status}). Its last words:\n{}",
-            name.display(),
-            lines[lines.len().saturating_sub(10)..].join("\n")
-        )))
+        let tail = lines[lines.len().saturating_sub(10)..].join("\n");
+        Some(failed(format!("{} ended ({status}). The end of its log:\n{tail}", name.display())))
     }
 }
 
 impl Drop for Processes {
     fn drop(&mut self) {
         // Waiting for the reaper closes its pipe. Nothing more can be done about an error here.
-        let children = self
-            .children
-            .get_mut()
-            .unwrap_or_else(PoisonError::into_inner)
-            .iter_mut()
-            .map(|(child, _)| child);
+        let children = self.children.get_mut().unwrap_or_else(PoisonError::into_inner);
         let _ = self.reaper.wait();
-        for child in children.chain([&mut self.leader]) {
+        for child in children.iter_mut().map(|(child, _)| child).chain([&mut self.leader]) {
             let _ = child.kill().and_then(|()| child.wait());
         }
     }

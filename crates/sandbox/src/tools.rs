@@ -11,7 +11,7 @@ use super::download::Releases;
 use super::{Error, failed, spinner};
 
 pub const KUBERNETES_VERSION: &str = "1.34.3";
-/// The newest that conda-forge has.
+/// The newest version that conda-forge has.
 const CONDA_ETCD_VERSION: &str = "3.4.16";
 pub const KUBERNETES_PROGRAMS: [&str; 4] =
     ["kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl"];
@@ -68,34 +68,32 @@ fn cache_folder() -> Result<PathBuf, Error> {
     Ok(base.ok_or_else(|| failed("there is no cache folder: set HOME or XDG_CACHE_HOME"))?.join("roadstead"))
 }
 
-/// Two sandboxes may start at once, and an installation may be cut short. The lock and the mark see to both.
+/// Installs the programs once. The lock guards against a second sandbox, and the marker against an interrupted run.
 fn install_once(prefix: &Path) -> Result<(), String> {
-    let mark = prefix.join("installed");
-    if mark.exists() {
+    let marker = prefix.join("installed");
+    if marker.exists() {
         return Ok(());
     }
     let unwritable = |error| format!("cannot write to {}: {error}", prefix.display());
     fs::create_dir_all(prefix.parent().unwrap_or(prefix)).map_err(unwritable)?;
     let lock = File::create(prefix.with_added_extension("lock")).map_err(unwritable)?;
     lock.lock().map_err(unwritable)?;
-    if !mark.exists() {
-        let _ = writeln!(
-            std::io::stderr(),
-            "Installing Kubernetes {KUBERNETES_VERSION} and etcd into {}. This is done once.",
-            prefix.display()
-        );
+    if !marker.exists() {
+        let what = format!("Kubernetes {KUBERNETES_VERSION} and etcd");
+        let _ =
+            writeln!(std::io::stderr(), "Installing {what} into {}. This is done once.", prefix.display());
         install(prefix)?;
-        fs::write(mark, "").map_err(unwritable)?;
+        fs::write(marker, "").map_err(unwritable)?;
     }
     Ok(())
 }
 
-/// Tries each way in turn. An error says why each failed.
+/// Tries micromamba, conda and a direct download in turn. The error says why each failed.
 fn install(prefix: &Path) -> Result<(), String> {
     let installers = ["micromamba", "conda"].into_iter().filter_map(|name| which::which(name).ok());
     let mut problems = Vec::new();
     for installer in installers.map(Some).chain([None]) {
-        // What an earlier try left would confuse the next. If it is not there, so much the better.
+        // Files from an earlier attempt would confuse the next. The folder need not exist.
         let _ = fs::remove_dir_all(prefix);
         let result = match &installer {
             Some(program) => with_conda(program, prefix),
@@ -117,15 +115,11 @@ fn with_conda(program: &Path, prefix: &Path) -> Result<(), String> {
         .arg(prefix);
     command.args(["server", "client"].map(|part| format!("kubernetes-{part}={KUBERNETES_VERSION}")));
     let output = command.arg(format!("etcd={CONDA_ETCD_VERSION}")).stdin(Stdio::null()).output();
-    match output.map_err(|error| format!("{}: {error}", program.display()))? {
-        output if output.status.success() => Ok(()),
-        output => {
-            let complaint = String::from_utf8_lossy(&output.stderr);
-            Err(format!(
-                "{}: {}",
-                program.display(),
-                complaint.lines().rfind(|line| !line.trim().is_empty()).unwrap_or("failed")
-            ))
-        }
+    let output = output.map_err(|error| format!("{}: {error}", program.display()))?;
+    if output.status.success() {
+        return Ok(());
     }
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    let last_line = stderr.lines().rfind(|line| !line.trim().is_empty()).unwrap_or("failed");
+    Err(format!("{}: {last_line}", program.display()))
 }

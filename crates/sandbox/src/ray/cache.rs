@@ -1,4 +1,4 @@
-//! The objects that the stand-in watches, as the API server last showed them.
+//! A cache of the objects that the stand-in for KubeRay watches.
 
 use std::collections::BTreeMap;
 
@@ -20,7 +20,7 @@ pub struct Resource {
 }
 
 impl Cache {
-    /// Returns the version that the change replaces.
+    /// Stores a change, and returns the version that it replaces.
     pub fn update(&mut self, kind: Kind, change: Change) -> Option<Resource> {
         let name = change.key().of(kind);
         match change.into_object() {
@@ -33,16 +33,18 @@ impl Cache {
         self.0.get(&key.of(kind))
     }
 
-    /// The objects of a kind in the same namespace as `key`.
+    /// Returns the objects of a kind in the same namespace as `key`.
     pub fn siblings(&self, kind: Kind, key: &Key) -> impl Iterator<Item = &Resource> + use<'_> {
         let first = key.sibling("").of(kind);
         let from_first = self.0.range(first.clone()..);
         from_first
-            .take_while(move |(each, _)| each.kind == kind && each.key.namespace() == first.key.namespace())
+            .take_while(move |(object, _)| {
+                object.kind == kind && object.key.namespace() == first.key.namespace()
+            })
             .map(|(_, resource)| resource)
     }
 
-    /// The pods that name `owner` in this label. KubeRay finds pods so, whatever their owner references say.
+    /// Returns the pods that name `owner` in this label. KubeRay finds pods by label, and ignores owner references.
     pub fn pods_labelled(&self, label: &str, owner: &Key) -> Vec<&Resource> {
         self.siblings(Kind::POD, owner).filter(|pod| pod.meta.label(label) == Some(owner.name())).collect()
     }
@@ -50,12 +52,12 @@ impl Cache {
 
 impl Resource {
     fn read(object: Object) -> Self {
-        let whole: Value = object.read().unwrap_or_default();
+        let json: Value = object.read().unwrap_or_default();
         Self {
             meta: object.meta,
-            spec: whole["spec"].clone(),
-            status: whole["status"].clone(),
-            deleted_at: timestamp(&whole["metadata"]["deletionTimestamp"]),
+            spec: json["spec"].clone(),
+            status: json["status"].clone(),
+            deleted_at: timestamp(&json["metadata"]["deletionTimestamp"]),
         }
     }
 
@@ -97,7 +99,7 @@ impl Resource {
         (status != self.status).then(|| Write::replace_status(Lane::Lifecycle, &self.meta, status))
     }
 
-    /// Deletes in the background, as KubeRay does, so the object is gone before its pods are.
+    /// Deletes the object in the background, as KubeRay does, so the object disappears before its pods do.
     pub fn delete(&self) -> Option<Write> {
         (!self.meta.deleting).then(|| Write::delete(Lane::Lifecycle, &self.meta))
     }

@@ -10,14 +10,14 @@ use super::group::Group;
 use super::{labels, manifests, seconds_after};
 
 const REDIS_FINALIZER: &str = "ray.io/gcs-ft-redis-cleanup-finalizer";
-/// After so many seconds, the finalizer is removed whether or not Redis has been cleaned up.
+/// After this many seconds, the finalizer is removed whether or not Redis has been cleaned up.
 const REDIS_CLEANUP_TIMEOUT: i64 = 300;
 
 const PROVISIONED: &str = "RayClusterProvisioned";
 const SUSPENDING: &str = "RayClusterSuspending";
 const SUSPENDED: &str = "RayClusterSuspended";
 
-/// Once a suspension has begun, every pod goes, even if `spec.suspend` is turned off again meanwhile.
+/// Once a suspension has begun, every pod is deleted, even if `spec.suspend` is turned off again meanwhile.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
     Active,
@@ -28,13 +28,13 @@ enum State {
 pub struct RayCluster<'a> {
     cluster: &'a Resource,
     cache: &'a Cache,
-    /// Pods that are terminating are included, so a pod is replaced only after it has gone.
+    /// Includes terminating pods, so that a pod is replaced only after it is fully deleted.
     pods: Vec<&'a Resource>,
     state: State,
 }
 
 impl<'a> RayCluster<'a> {
-    /// `None` for a RayCluster that another controller manages.
+    /// Returns `None` for a RayCluster that another controller manages.
     pub fn new(cluster: &'a Resource, cache: &'a Cache) -> Option<Self> {
         let state = match (cluster.is_true(SUSPENDING), cluster.is_true(SUSPENDED)) {
             (true, _) => State::Suspending,
@@ -45,13 +45,13 @@ impl<'a> RayCluster<'a> {
         cluster.is_managed_by_kuberay().then_some(Self { cluster, cache, pods, state })
     }
 
-    /// The next write to the RayCluster itself.
+    /// Returns the next write to the RayCluster itself.
     pub fn next_write(&self, now: Timestamp) -> Option<Write> {
         let meta = &self.cluster.meta;
         if meta.deleting {
-            let is_over = self.cleanup_job().is_some_and(Resource::is_finished_job)
+            let is_done = self.cleanup_job().is_some_and(Resource::is_finished_job)
                 || self.cleanup_deadline().is_some_and(|at| at <= now);
-            return Write::finalizer(meta, REDIS_FINALIZER, false).filter(|_| is_over);
+            return Write::finalizer(meta, REDIS_FINALIZER, false).filter(|_| is_done);
         }
         if self.lacks_finalizer() {
             return Write::finalizer(meta, REDIS_FINALIZER, true);
@@ -63,28 +63,25 @@ impl<'a> RayCluster<'a> {
         seconds_after(self.cluster.deleted_at?, REDIS_CLEANUP_TIMEOUT)
     }
 
-    /// The head has to be gone first, because it would write to Redis again.
+    /// Creates the clean-up Job once the head pod is deleted. A running head would write to Redis again.
     pub fn cleanup_job_write(&self) -> Option<Write> {
         let has_head = !Group::head(&self.cluster.spec).members(&self.pods).is_empty();
         (self.is_cleaning_up() && !has_head && self.cleanup_job().is_none())
             .then(|| Write::create(Lane::Lifecycle, manifests::redis_cleanup_job(self.cluster)))
     }
 
-    /// The manifest of one pod that is missing.
+    /// Returns the manifest of one pod that is missing.
     pub fn pod_to_create(&self) -> Option<Value> {
         let meta = &self.cluster.meta;
-        if meta.deleting
-            || self.state != State::Active
-            || self.cluster.asks_to_suspend()
-            || self.lacks_finalizer()
-        {
+        let is_active = self.state == State::Active && !self.cluster.asks_to_suspend();
+        if meta.deleting || !is_active || self.lacks_finalizer() {
             return None;
         }
         let group = self.groups().find(|group| group.members(&self.pods).len() < group.replicas())?;
-        let stays_lost = group.is_head()
+        let skips_restart = group.is_head()
             && meta.annotation_is_true(labels::NO_HEAD_RESTART)
             && self.cluster.is_true(PROVISIONED);
-        (!stays_lost).then(|| manifests::pod(self.cluster, &group))
+        (!skips_restart).then(|| manifests::pod(self.cluster, &group))
     }
 
     /// The pods of a deleted RayCluster are left to the garbage collector, unless Redis has to be cleaned up.
@@ -98,7 +95,7 @@ impl<'a> RayCluster<'a> {
             _ if self.cluster.meta.deleting => Vec::new(),
             State::Suspending | State::Suspended => self.pods.clone(),
             State::Active => {
-                self.groups().flat_map(|group| group.unwanted(&self.pods, is_autoscaled)).collect()
+                self.groups().flat_map(|group| group.to_delete(&self.pods, is_autoscaled)).collect()
             }
         }
     }
@@ -150,7 +147,7 @@ impl<'a> RayCluster<'a> {
             "state": self.reported_state(is_ready),
             "desiredWorkerReplicas": desired.saturating_sub(1),
             "readyWorkerReplicas": self.pods.iter().filter(is_ready_worker).count(),
-            "conditions": conditions.map(|(type_, holds)| self.condition(type_, holds, now)),
+            "conditions": conditions.map(|(type_, is_true)| self.condition(type_, is_true, now)),
         })
     }
 
@@ -166,8 +163,8 @@ impl<'a> RayCluster<'a> {
         }
     }
 
-    fn condition(&self, type_: &str, holds: bool, now: Timestamp) -> Value {
-        let status = if holds { "True" } else { "False" };
+    fn condition(&self, type_: &str, is_true: bool, now: Timestamp) -> Value {
+        let status = if is_true { "True" } else { "False" };
         let unchanged = self.cluster.condition(type_).filter(|stored| stored["status"] == status);
         unchanged.cloned().unwrap_or_else(|| {
             json!({
@@ -181,7 +178,7 @@ impl<'a> RayCluster<'a> {
     }
 }
 
-/// A Job's name becomes a label's value, so a long one loses its beginning.
+/// Returns the key of the clean-up Job. A Job's name becomes a label value, so a long name loses its beginning.
 pub fn cleanup_job_key(cluster: &Key) -> Key {
     let name = format!("{}-redis-cleanup", cluster.name());
     let ending = name.get(name.len().saturating_sub(63)..).unwrap_or(&name);

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::validation::selects_cluster;
 use super::{items, seconds_after, timestamp};
 
-/// In order of how much each deletes. When several are due, the greatest is carried out.
+/// Ordered by how much each policy deletes. When several are due, the greatest is carried out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[expect(clippy::enum_variant_names, reason = "these are the values in KubeRay's API")]
 pub enum Policy {
@@ -23,7 +23,7 @@ impl Policy {
     }
 }
 
-/// The policies that apply to a RayJob that has ended, each with the time from which it is due.
+/// Returns the policies that apply to a RayJob that has ended, each with the time from which it is due.
 pub fn schedule(spec: &Value, status: &Value) -> Vec<(Timestamp, Policy)> {
     let ended = timestamp(&status["endTime"]).unwrap_or_default();
     let after =

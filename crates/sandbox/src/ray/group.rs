@@ -16,7 +16,7 @@ impl<'a> Group<'a> {
         Self { name: "headgroup", node_type: labels::HEAD, spec: &cluster_spec["headGroupSpec"] }
     }
 
-    /// The head comes first.
+    /// Returns the head, and then the worker groups.
     pub fn all(cluster_spec: &'a Value) -> impl Iterator<Item = Self> {
         let workers = items(&cluster_spec["workerGroupSpecs"]).iter().map(|spec| Self {
             name: spec["groupName"].as_str().unwrap_or_default(),
@@ -39,9 +39,8 @@ impl<'a> Group<'a> {
             return 0;
         }
         let capped = number("replicas").unwrap_or(0).min(number("maxReplicas").unwrap_or(usize::MAX));
-        capped
-            .max(number("minReplicas").unwrap_or(0))
-            .saturating_mul(number("numOfHosts").unwrap_or(1).max(1))
+        let replicas = capped.max(number("minReplicas").unwrap_or(0));
+        replicas.saturating_mul(number("numOfHosts").unwrap_or(1).max(1))
     }
 
     pub fn members<'p>(&self, pods: &[&'p Resource]) -> Vec<&'p Resource> {
@@ -52,18 +51,18 @@ impl<'a> Group<'a> {
         pods.iter().copied().filter(is_member).collect()
     }
 
-    /// The members that have ended, are named in `workersToDelete`, or are too many. With autoscaling, only
-    /// the autoscaler chooses which workers go, so lowering `replicas` alone removes none.
-    pub fn unwanted<'p>(&self, pods: &[&'p Resource], is_autoscaled: bool) -> Vec<&'p Resource> {
+    /// Returns the members that have ended, are named in `workersToDelete`, or are surplus. With autoscaling, only the
+    /// autoscaler chooses the workers to delete, so lowering `replicas` alone deletes none.
+    pub fn to_delete<'p>(&self, pods: &[&'p Resource], is_autoscaled: bool) -> Vec<&'p Resource> {
         let named = items(&self.spec["scaleStrategy"]["workersToDelete"]);
         let is_named = |pod: &Resource| named.iter().any(|name| name == pod.meta.key.name());
         let remaining = self.members(pods).into_iter().filter(|pod| !pod.meta.deleting);
-        let (mut unwanted, healthy): (Vec<_>, Vec<_>) =
+        let (mut to_delete, healthy): (Vec<_>, Vec<_>) =
             remaining.partition(|pod| pod.is_ended_pod() || is_named(pod));
         if !is_autoscaled || self.is_suspended() {
-            unwanted.extend(healthy.into_iter().skip(self.replicas()));
+            to_delete.extend(healthy.into_iter().skip(self.replicas()));
         }
-        unwanted
+        to_delete
     }
 
     fn is_suspended(&self) -> bool {

@@ -1,4 +1,4 @@
-//! The labels and annotations that KubeRay puts on what it makes.
+//! The labels and annotations that KubeRay puts on the objects that it creates.
 
 use roadstead_model::cluster::Meta;
 
@@ -23,7 +23,7 @@ pub const NO_HEAD_RESTART: &str = "ray.io/disable-provisioned-head-restart";
 /// Annotation on a RayCluster: the older way to ask for GCS fault tolerance.
 pub const FAULT_TOLERANT: &str = "ray.io/ft-enabled";
 
-/// The name of the RayJob that a pod runs for, given that its RayCluster, if any, was made for a RayJob.
+/// Returns the name of the RayJob that a pod runs for. Assumes that its RayCluster, if any, belongs to a RayJob.
 pub fn ray_job_of(pod: &Meta) -> Option<&str> {
     pod.label(ORIGIN_NAME).or_else(|| Some(pod.label(CLUSTER)?.rsplit_once('-')?.0))
 }

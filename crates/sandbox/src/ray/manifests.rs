@@ -8,7 +8,7 @@ use super::group::Group;
 use super::{RAY_CLUSTER, RAY_JOB, items, labels, merged};
 use crate::kubelet::{EXIT_CODE, RUN_SECONDS, RUN_UNTIL_DELETED};
 
-/// A run time for pods that never end by themselves, but that someone may still end through the annotation.
+/// A run time for pods that never end by themselves. A user can still end such a pod by editing the annotation.
 const FOR_EVER: &str = "1e9";
 
 /// The RayCluster inherits all the RayJob's labels and annotations, the queue label included.
@@ -37,7 +37,7 @@ pub fn submitter_job(job: &Resource, cluster: &Resource) -> Value {
         Value::Null => {
             json!({"spec": {"containers": [submitter_container(&cluster.spec)], "restartPolicy": "Never"}})
         }
-        given => given.clone(),
+        template => template.clone(),
     };
     let labels = merged(origin_labels(job), json!({labels::CREATED_BY: labels::OPERATOR}));
     let metadata = json!({"labels": labels, "annotations": {RUN_SECONDS: FOR_EVER}});
@@ -116,7 +116,7 @@ fn owned_by(kind: Kind, owner: &Resource) -> Value {
     json!([merged(json!(Owner::new(kind, &owner.meta)), json!({"blockOwnerDeletion": true}))])
 }
 
-/// A container with the image of the group's first, and with limits equal to its requests.
+/// Returns a container with the image of the group's first container, and with limits equal to its requests.
 fn container(name: &str, group: &Group, cpu: &str, memory: &str) -> Value {
     let amounts = json!({"cpu": cpu, "memory": memory});
     json!({

@@ -1,8 +1,8 @@
 //! A stand-in for KubeRay 1.7, the operator of RayJobs and RayClusters.
 //!
-//! Quota depends on which pods exist, and on what the operator reports while they do. So the stand-in makes
-//! and deletes the same objects as KubeRay, in the same order, and keeps the habits that are awkward for a
-//! queue. For example, a RayJob is reported as suspended while its pods still terminate.
+//! Quota depends on which pods exist, and on what the operator reports while they do. So the stand-in creates and
+//! deletes the same objects as KubeRay, in the same order, and keeps the behaviour that is awkward for a queue. For
+//! example, a RayJob is reported as suspended while its pods are still terminating.
 //!
 //! No Ray runs. Where KubeRay asks Ray's dashboard about a job, the stand-in reads the head pod's annotations.
 
@@ -40,7 +40,7 @@ fn merged(mut base: Value, patch: Value) -> Value {
     base
 }
 
-/// Anything but a list has no items.
+/// Returns the items of a list. Any other value has none.
 fn items(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
 }

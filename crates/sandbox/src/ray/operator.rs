@@ -1,5 +1,4 @@
-//! Joins the stand-in to the sandbox's loop: which objects a change affects, and who decides each one's next
-//! write.
+//! Connects the stand-in to the sandbox's event loop: the objects that a change affects, and the next write to each.
 
 use jiff::Timestamp;
 use roadstead_model::cluster::{Change, Key, Kind, Lane, Meta, ObjectRef, Source, WorkQueue, Write};
@@ -8,11 +7,11 @@ use super::cache::Cache;
 use super::cluster::{RayCluster, cleanup_job_key};
 use super::job::RayJob;
 use super::{RAY_CLUSTER, RAY_JOB, labels};
-use crate::actor::Actor;
+use crate::event_loop::SimulatedController;
 
-/// The writer knows objects by name, and a pod has no name until the API server generates one. So a
-/// RayCluster's next pod is known by the RayCluster's name and this suffix. The writer then waits for the watch
-/// to show each new pod before it asks for another, which keeps a pod from being made twice.
+/// The writer tracks objects by name, but a pod has no name until the API server generates one. So a RayCluster's next
+/// pod is tracked under the RayCluster's name plus this suffix. The writer then waits for the watch to show each new
+/// pod before it creates another, so that no pod is created twice.
 const NEXT_POD: &str = "/next-pod";
 
 #[derive(Default)]
@@ -20,7 +19,7 @@ pub struct Operator {
     cache: Cache,
 }
 
-impl Actor for Operator {
+impl SimulatedController for Operator {
     fn sources(&self) -> Vec<Source> {
         let own = format!("{}={}", labels::CREATED_BY, labels::OPERATOR);
         let children = [Kind::JOB, Kind::POD].map(|kind| Source { labels: own.clone(), ..Source::all(kind) });
@@ -83,7 +82,7 @@ impl Operator {
             if kind == own_kind {
                 Some(meta.key.clone())
             } else {
-                meta.label(label).map(|it| meta.key.sibling(it))
+                meta.label(label).map(|name| meta.key.sibling(name))
             }
         };
         if let Some(job) = owner(RAY_JOB, labels::ORIGIN_NAME).and_then(|key| self.job(&key)) {
@@ -97,18 +96,19 @@ impl Operator {
     fn enqueue_cluster(&self, key: &Key, work_queue: &mut WorkQueue) {
         let next_pod = key.sibling(&format!("{}{NEXT_POD}", key.name()));
         work_queue.extend([key.of(RAY_CLUSTER), next_pod.of(Kind::POD), cleanup_job_key(key).of(Kind::JOB)]);
-        let unwanted = self.cluster(key).map(|cluster| cluster.pods_to_delete()).unwrap_or_default();
-        work_queue.extend(unwanted.iter().map(|pod| pod.meta.key.of(Kind::POD)));
+        let to_delete = self.cluster(key).map(|cluster| cluster.pods_to_delete()).unwrap_or_default();
+        work_queue.extend(to_delete.iter().map(|pod| pod.meta.key.of(Kind::POD)));
         self.jobs_related_to(key).for_each(|job| enqueue_job(&job, work_queue));
     }
 
     fn cleanup_write(&self, job: &Key) -> Option<Write> {
         let mut clusters = self.cache.siblings(RAY_CLUSTER, job);
-        let cluster = clusters.find(|each| each.meta.deleting && cleanup_job_key(&each.meta.key) == *job)?;
+        let cluster =
+            clusters.find(|cluster| cluster.meta.deleting && cleanup_job_key(&cluster.meta.key) == *job)?;
         RayCluster::new(cluster, &self.cache)?.cleanup_job_write()
     }
 
-    /// An empty name has the API server use the manifest's `generateName`.
+    /// Creates a RayCluster's next pod. The empty name makes the API server use the manifest's `generateName`.
     fn new_pod_write(&self, cluster: &Key) -> Option<Write> {
         let manifest = self.cluster(cluster)?.pod_to_create()?;
         Some(Write::create(Lane::Lifecycle, manifest).addressed_to(cluster.sibling("").of(Kind::POD)))
@@ -119,8 +119,8 @@ impl Operator {
         let Some(cluster) = pod.meta.label(labels::CLUSTER) else {
             return self.job(&key.sibling(pod.meta.label(labels::ORIGIN_NAME)?))?.submitter_pod_write(pod);
         };
-        let unwanted = self.cluster(&key.sibling(cluster))?.pods_to_delete();
-        unwanted.into_iter().find(|each| each.meta.key == *key)?.delete()
+        let to_delete = self.cluster(&key.sibling(cluster))?.pods_to_delete();
+        to_delete.into_iter().find(|pod| pod.meta.key == *key)?.delete()
     }
 }
 

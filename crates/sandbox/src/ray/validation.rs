@@ -1,5 +1,4 @@
-//! The RayJobs that KubeRay refuses to run. It checks each time that it looks at a RayJob, so an edit can
-//! fail a job that is running.
+//! The RayJobs that KubeRay refuses to run. KubeRay validates on every reconcile, so an edit can fail a running job.
 
 use serde_json::Value;
 
@@ -7,8 +6,8 @@ use super::cache::Resource;
 use super::deletion::Policy;
 use super::items;
 
-/// Longer names would not leave room for the suffixes of the RayCluster and its Services.
-const LONGEST_NAME: usize = 47;
+/// A longer name would be too long with the suffixes of the RayCluster and its Services.
+const MAX_NAME_LENGTH: usize = 47;
 
 /// Whether the RayJob runs on a RayCluster that exists already.
 pub fn selects_cluster(spec: &Value) -> bool {
@@ -17,14 +16,14 @@ pub fn selects_cluster(spec: &Value) -> bool {
 
 pub fn error(job: &Resource) -> Option<&'static str> {
     let spec = &job.spec;
-    let is_below = |field: &str, least| spec[field].as_i64().is_some_and(|number| number < least);
+    let is_below = |field: &str, min| spec[field].as_i64().is_some_and(|number| number < min);
     let (suspended, selects) = (job.asks_to_suspend(), selects_cluster(spec));
     let shuts_down = spec["shutdownAfterJobFinishes"] == true;
     let retries = spec["backoffLimit"].as_i64() > Some(0);
     let has_ttl = spec["ttlSecondsAfterFinished"].as_i64() > Some(0);
     let mode = &spec["submissionMode"];
     first_error(&[
-        (job.meta.key.name().len() > LONGEST_NAME, "The name may have at most 47 characters."),
+        (job.meta.key.name().len() > MAX_NAME_LENGTH, "The name may have at most 47 characters."),
         (suspended && !shuts_down, "suspend needs shutdownAfterJobFinishes."),
         (has_ttl && !shuts_down, "ttlSecondsAfterFinished needs shutdownAfterJobFinishes."),
         (suspended && selects, "suspend cannot be used with clusterSelector."),

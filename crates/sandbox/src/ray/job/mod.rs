@@ -1,6 +1,6 @@
 //! A RayJob and its children: a RayCluster, and a Job that submits the entrypoint to it.
 //!
-//! The stored status is the only state. So a status that someone else wrote is followed like any other.
+//! The stored status is the only state, so the stand-in also acts on a status that someone else wrote.
 
 mod status;
 
@@ -43,7 +43,7 @@ pub struct RayJob<'a> {
 }
 
 impl<'a> RayJob<'a> {
-    /// `None` for a RayJob that another controller manages.
+    /// Returns `None` for a RayJob that another controller manages.
     pub fn new(job: &'a Resource, cache: &'a Cache) -> Option<Self> {
         let state = State::deserialize(&job.status["jobDeploymentStatus"]).unwrap_or(State::New);
         job.is_managed_by_kuberay().then_some(Self { job, cache, state })
@@ -53,7 +53,7 @@ impl<'a> RayJob<'a> {
         &self.job.meta.key
     }
 
-    /// The next write to the RayJob itself.
+    /// Returns the next write to the RayJob itself.
     pub fn next_write(&self, now: Timestamp) -> Option<Write> {
         let meta = &self.job.meta;
         if meta.deleting {
@@ -71,22 +71,22 @@ impl<'a> RayJob<'a> {
         self.job.patch_status(self.next_status(now)?)
     }
 
-    /// The next time at which something is due for the RayJob or its RayCluster.
+    /// Returns the next time at which something is due for the RayJob or its RayCluster.
     pub fn wake_at(&self, now: Timestamp) -> Option<Timestamp> {
         let deletions = self.deletions().into_iter().map(|(at, _)| at);
         deletions.chain(self.status_timers()).filter(|at| now < *at).min()
     }
 
-    /// Whether the RayJob uses this RayCluster, or made it for an earlier run.
+    /// Whether the RayJob uses this RayCluster, or created it for an earlier run.
     pub fn is_related_to(&self, cluster: &Key) -> bool {
-        let was_made_here = |cluster: &Resource| {
+        let was_created_here = |cluster: &Resource| {
             cluster.is_controlled_by(self.job) && cluster.meta.label(labels::ORIGIN_NAME).is_some()
         };
         self.job.status["rayClusterName"] == cluster.name()
-            || self.cache.get(RAY_CLUSTER, cluster).is_some_and(was_made_here)
+            || self.cache.get(RAY_CLUSTER, cluster).is_some_and(was_created_here)
     }
 
-    /// The next write to a related RayCluster.
+    /// Returns the next write to a related RayCluster.
     pub fn cluster_write(&self, key: &Key, now: Timestamp) -> Option<Write> {
         if !self.manages_children() || selects_cluster(&self.job.spec) {
             return None;
@@ -107,7 +107,7 @@ impl<'a> RayJob<'a> {
         }
     }
 
-    /// The next write to the submitter Job, which has the RayJob's name.
+    /// Returns the next write to the submitter Job, which has the RayJob's name.
     pub fn submitter_write(&self) -> Option<Write> {
         if !self.manages_children() {
             return None;
@@ -121,7 +121,7 @@ impl<'a> RayJob<'a> {
         Some(Write::create(Lane::Lifecycle, manifests::submitter_job(self.job, cluster)))
     }
 
-    /// A real submitter follows the job's log, and exits when the job ends. A simulated one has to be told.
+    /// Makes a simulated submitter exit when the Ray job ends, as a real one does by following the job's log.
     pub fn submitter_pod_write(&self, pod: &Resource) -> Option<Write> {
         let is_due = self.has_ray_ended() && pod.meta.annotation(RUN_SECONDS) != Some("0");
         let patch = json!({"metadata": {"annotations": {RUN_SECONDS: "0", EXIT_CODE: null}}});
@@ -156,7 +156,7 @@ impl<'a> RayJob<'a> {
         self.job.spec["submissionMode"].as_str().unwrap_or(DEFAULT_MODE)
     }
 
-    /// KubeRay neither makes nor deletes anything for an invalid RayJob, even if its pods are running.
+    /// KubeRay neither creates nor deletes anything for an invalid RayJob, even if its pods are running.
     fn manages_children(&self) -> bool {
         !self.job.meta.deleting && validation::error(self.job).is_none()
     }

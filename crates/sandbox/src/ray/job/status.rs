@@ -60,12 +60,12 @@ impl RayJob<'_> {
         }
     }
 
-    /// The times at which the status moves on although no object changes.
+    /// Returns the times at which the status changes although no object does.
     pub(super) fn status_timers(&self) -> impl Iterator<Item = Timestamp> {
         self.deadlines().map(|(at, _)| at).chain(self.outcome().map(|(at, _)| at))
     }
 
-    /// The RayCluster's name is stored before the RayCluster is made, so that only one is ever made.
+    /// Stores the RayCluster's name before the RayCluster is created, so that only one is ever created.
     fn initialize(&self, now: Timestamp) -> Value {
         let spec = &self.job.spec;
         let generated = || with_random_suffix(self.key().name());
@@ -116,7 +116,7 @@ impl RayJob<'_> {
         is_submitted && self.head().is_some_and(Resource::is_running_pod)
     }
 
-    /// When the entrypoint that Ray is running ends, and with which exit code.
+    /// Returns when the entrypoint that Ray is running ends, and with which exit code.
     fn outcome(&self) -> Option<(Timestamp, Result<u8, String>)> {
         let status = &self.job.status;
         let started =
@@ -167,7 +167,7 @@ impl RayJob<'_> {
         Some(self.fail(missed.reason, &format!("The RayJob has run out of its {}.", missed.field), now))
     }
 
-    /// Waits for the RayCluster and the submitter Job to go, but not for their pods.
+    /// Clears the status once the RayCluster and the submitter Job are deleted. Does not wait for their pods.
     fn reset_to(&self, state: State) -> Option<Value> {
         let has_cluster = self.cluster().is_some() && !selects_cluster(&self.job.spec);
         let cleared =

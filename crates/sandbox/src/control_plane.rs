@@ -1,4 +1,4 @@
-//! One cluster: etcd, the API server, the controller manager, the scheduler, and Roadstead.
+//! The control plane of one cluster: etcd, the API server, the controller manager, the scheduler, and Roadstead.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -20,30 +20,30 @@ use super::{Error, Options, failed, wait_until};
 const CONTROLLERS: &str = "job,cronjob,ttl-after-finished,deployment,replicaset,statefulset,\
                            garbagecollector,namespace,serviceaccount,serviceaccount-token,\
                            resourcequota,clusterrole-aggregation,podgc,taint-eviction-controller";
-/// The user that a manager is on its workers.
+/// The user as which the manager connects to its workers.
 pub(super) const DISPATCHER: &str = "roadstead:manager";
 
 pub struct Plane {
     pub name: String,
-    /// An administrator's, for this cluster alone.
+    /// An administrator's kubeconfig for this cluster alone.
     pub kubeconfig: PathBuf,
     pub client: Client,
-    /// Where its Roadstead controller answers probes and serves metrics.
+    /// The port on which the Roadstead controller answers probes and serves metrics.
     pub health_port: u16,
-    /// Where that controller listens for tunnels.
+    /// The port on which the Roadstead controller listens for tunnels.
     pub tunnel_port: u16,
-    /// Where its nodes serve logs.
+    /// The port on which the simulated nodes serve logs.
     pub(super) kubelet_port: u16,
     folder: PathBuf,
     port: u16,
-    /// For clients, and for peers.
+    /// The client port and the peer port.
     etcd_ports: [u16; 2],
     authority: String,
     admin_token: String,
     dispatcher_token: String,
 }
 
-/// A kubeconfig with a context for each plane, of which the first is current.
+/// Returns a kubeconfig with a context for each control plane. The first is the current context.
 pub(super) fn kubeconfig<'a>(
     planes: impl IntoIterator<Item = &'a Plane>,
     token: fn(&Plane) -> &str,
@@ -52,11 +52,9 @@ pub(super) fn kubeconfig<'a>(
     let each = |field: &str, value: &dyn Fn(&Plane) -> Value| -> Value {
         planes.iter().map(|plane| json!({"name": plane.name, field: value(plane)})).collect()
     };
-    let cluster = |plane: &Plane| {
-        json!({
-            "server": url("https", plane.port),
-            "certificate-authority-data": plane.authority,
-        })
+    let cluster = |Plane { port, authority, .. }: &Plane| {
+        let server = url("https", *port);
+        json!({"server": server, "certificate-authority-data": authority})
     };
     let config = json!({
         "apiVersion": "v1",
@@ -79,7 +77,7 @@ fn token() -> Result<String, Error> {
 }
 
 impl Plane {
-    /// Makes its folder and credentials. Nothing runs yet.
+    /// Creates the control plane's folder and credentials. Nothing runs yet.
     pub(super) fn new(name: &str, root: &Path, ports: &mut Ports) -> Result<Self, Error> {
         let (folder, port) = (root.join(name), ports.take()?);
         let certificate = Certificate::generate(&["127.0.0.1", "localhost"]).map_err(failed)?;
@@ -114,7 +112,7 @@ impl Plane {
             self.admin_token, self.dispatcher_token
         );
         let health = json!({"health": {"healthProbeBindAddress": format!("127.0.0.1:{}", self.health_port)}});
-        let trust =
+        let authentication =
             json!({"apiVersion": "apiserver.config.k8s.io/v1beta1", "kind": "AuthenticationConfiguration"});
         std::fs::create_dir(&self.folder)?;
         for (file, text) in [
@@ -127,7 +125,7 @@ impl Plane {
             ("signer.key", signer.serialize_pem()),
             ("signer.pub", signer.public_key_pem()),
             ("users.csv", users),
-            ("authentication.yaml", trust.to_string()),
+            ("authentication.yaml", authentication.to_string()),
             ("roadstead.json", health.to_string()),
         ] {
             std::fs::write(self.folder.join(file), text)?;
@@ -158,41 +156,30 @@ impl Plane {
         let [etcd, peer] = self.etcd_ports.map(|port| url("http", port));
         run("etcd", &tools.etcd, &etcd_arguments(&etcd, &peer))?;
         run("kube-apiserver", &tools.api_server, &api_server_arguments(&etcd, self.port))?;
-        wait_until(&format!("the API server of {} is ready", self.name), async || {
-            self.client.is_ready().await
-        })
-        .await?;
+        let is_ready = async || self.client.is_ready().await;
+        wait_until(&format!("the API server of {} is ready", self.name), is_ready).await?;
 
         // The garbage collector looks for new kinds only twice a minute, so the CRDs go in before it starts.
         if options.has_ray {
             super::ray::install(&self.client).await?;
         }
         if !options.bare {
-            run(
-                "roadstead",
-                &std::env::current_exe()?,
-                &format!(
-                    "run --local --kubeconfig=kubeconfig --config=roadstead.json --tunnel-address=127.0.0.1:{}",
-                    self.tunnel_port
-                ),
-            )?;
-            wait_until(&format!("Roadstead is ready on {}", self.name), async || {
-                self.controller_is_ready().await
-            })
-            .await?;
+            let files = "--kubeconfig=kubeconfig --config=roadstead.json";
+            let arguments = format!("run --local {files} --tunnel-address=127.0.0.1:{}", self.tunnel_port);
+            run("roadstead", &std::env::current_exe()?, &arguments)?;
+            let is_ready = async || self.controller_is_ready().await;
+            wait_until(&format!("Roadstead is ready on {}", self.name), is_ready).await?;
         }
         let common = "--kubeconfig=kubeconfig --leader-elect=false --secure-port=0
                       --kube-api-qps=1000 --kube-api-burst=2000";
-        run(
-            "kube-controller-manager",
-            &tools.controller_manager,
-            &format!("{common} --controllers={CONTROLLERS} --service-account-private-key-file=signer.key"),
-        )?;
+        let arguments =
+            format!("{common} --controllers={CONTROLLERS} --service-account-private-key-file=signer.key");
+        run("kube-controller-manager", &tools.controller_manager, &arguments)?;
         run("kube-scheduler", &tools.scheduler, common)?;
         nodes::create(&self.client, &self.name, pools, self.kubelet_port).await?;
         let account = Key::new("default", "default").of(Kind::SERVICE_ACCOUNT);
-        let can_make_pods = async || matches!(self.client.get(&account).await, Ok(Some(_)));
-        wait_until(&format!("{} can make pods", self.name), can_make_pods).await
+        let has_account = async || matches!(self.client.get(&account).await, Ok(Some(_)));
+        wait_until(&format!("{} can create pods", self.name), has_account).await
     }
 
     async fn controller_is_ready(&self) -> bool {
