@@ -1,4 +1,4 @@
-//! What runs with no cluster: reading manifest files, `plan`, and the simulator.
+//! Everything that runs without a cluster: reading manifest files, `roadstead plan`, and `roadstead simulate`.
 
 pub mod manifests;
 pub mod plan;

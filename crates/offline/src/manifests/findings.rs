@@ -1,4 +1,4 @@
-//! What is wrong with one manifest, and which of that stops it from being used.
+//! Collects the errors and warnings of one manifest. An error stops the manifest from being used.
 
 use k8s_openapi::api::core;
 use roadstead_api::pod::PodTemplate;
@@ -7,6 +7,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 pub(super) struct Findings {
+    /// Whether the manifest was exported from a cluster.
     pub stored: bool,
     pub errors: Vec<Fault>,
     pub warnings: Vec<Fault>,
@@ -24,34 +25,36 @@ impl Findings {
         Self::read(manifest, path, true).map_err(|fault| self.errors.push(fault)).ok()
     }
 
-    /// For a part in which a newer cluster may have stored fields that we do not know.
+    /// Like `require`, but only warns of unknown fields in a stored object, since a newer cluster may have written
+    /// them.
     pub fn accept<T: DeserializeOwned>(&mut self, manifest: &mut Value, path: &str) -> Option<T> {
         let fault = match Self::read(manifest, path, true) {
             Ok(read) => return Some(read),
             Err(fault) => fault,
         };
         let read = Self::read(manifest, path, false).ok().filter(|_| self.stored);
-        if read.is_some() { &mut self.warnings } else { &mut self.errors }.push(fault);
+        let findings = if read.is_some() { &mut self.warnings } else { &mut self.errors };
+        findings.push(fault);
         read
     }
 
-    /// What a cluster has stored exists, valid or not, and the controller deals with it.
-    pub fn refuse(&mut self, fault: Fault) {
+    /// Records a validation error. For a stored object it is a warning, because the controller has to deal with it too.
+    pub fn add_invalid(&mut self, fault: Fault) {
         if self.stored { &mut self.warnings } else { &mut self.errors }.push(fault);
     }
 
-    pub fn template(&mut self, manifest: &mut Value, path: &str) {
+    pub fn check_template(&mut self, manifest: &mut Value, path: &str) {
         if let Err(fault) = Self::read::<core::v1::PodTemplateSpec>(manifest, path, true) {
-            return self.refuse(fault);
+            return self.add_invalid(fault);
         }
-        self.amounts(manifest, path);
+        self.check_quantities(manifest, path);
     }
 
-    pub fn amounts(&mut self, manifest: &mut Value, path: &str) {
+    pub fn check_quantities(&mut self, manifest: &mut Value, path: &str) {
         let problem =
             Self::read::<PodTemplate>(manifest, path, false).ok().and_then(|template| template.spec().err());
         if let Some((field, problem)) = problem.as_ref().and_then(|problem| problem.split_once(": ")) {
-            self.refuse(Fault::new(format!("{path}.{field}"), problem));
+            self.add_invalid(Fault::new(format!("{path}.{field}"), problem));
         }
     }
 }

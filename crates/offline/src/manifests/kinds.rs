@@ -1,4 +1,4 @@
-//! The kinds that bear on admission, and the checks that an API server would make of each.
+//! The kinds that affect admission, and the checks that an API server would make of each.
 
 use k8s_openapi::api::{batch, core, node, scheduling};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
@@ -21,7 +21,7 @@ use serde_json::Value;
 
 use super::findings::Findings;
 
-pub enum Known {
+pub enum Document {
     Configuration,
     Scenario,
     Object { kind: Kind, namespaced: bool },
@@ -34,11 +34,11 @@ const CONFIGURATION: Kind =
 const SCENARIO: Kind = Kind { name: "Scenario", ..Kind::QUEUE_POLICY };
 const NAMESPACED: [Kind; 5] =
     [Kind::JOB, Kind::LIMIT_RANGE, Kind::LOCAL_QUEUE, Kind::POD_ON_NODE, Kind::WORKLOAD];
-/// The kinds of our groups that play no part.
-const PASSED_OVER: [&str; 3] = ["ManagerLease", "PilotPool", "UsageRecord"];
+/// The kinds in our API groups that do not affect a plan.
+const IGNORED_KINDS: [&str; 3] = ["ManagerLease", "PilotPool", "UsageRecord"];
 
 const CHECKS: [(Kind, Check); 22] = [
-    (Kind::ADMISSION_CHECK, ours::<api::AdmissionCheckSpec, ActiveStatus>),
+    (Kind::ADMISSION_CHECK, unvalidated::<api::AdmissionCheckSpec, ActiveStatus>),
     (Kind::CLUSTER_QUEUE, validated::<api::ClusterQueueSpec, api::ClusterQueueStatus>),
     (Kind::COHORT, validated::<api::CohortSpec, api::CohortStatus>),
     (Kind::FLAVOR, validated::<api::ResourceFlavorSpec, IgnoredAny>),
@@ -49,7 +49,7 @@ const CHECKS: [(Kind, Check); 22] = [
     (Kind::PROVISIONING_CONFIG, validated::<api::ProvisioningRequestConfigSpec, IgnoredAny>),
     (Kind::TOPOLOGY, validated::<api::TopologySpec, IgnoredAny>),
     (Kind::QUEUE_POLICY, validated::<QueuePolicySpec, ActiveStatus>),
-    (Kind::MULTIKUEUE_CLUSTER, ours::<api::MultiKueueClusterSpec, ActiveStatus>),
+    (Kind::MULTIKUEUE_CLUSTER, unvalidated::<api::MultiKueueClusterSpec, ActiveStatus>),
     (Kind::WORKLOAD, workload),
     (Kind::WORKLOAD_PRIORITY, built_in::<WorkloadPriorityClass>),
     (Kind::JOB, job),
@@ -62,8 +62,8 @@ const CHECKS: [(Kind, Check); 22] = [
     (SCENARIO, |manifest, findings| _ = findings.require::<Envelope>(manifest, "")),
 ];
 
-/// Brings a manifest to the version that we read, and says what it is, if it is of any concern.
-pub(super) fn check(manifest: &mut Value, findings: &mut Findings) -> Option<Known> {
+/// Converts a manifest to the version that we read, and checks it. Returns `None` if it is unusable or irrelevant.
+pub(super) fn check(manifest: &mut Value, findings: &mut Findings) -> Option<Document> {
     let (kind, check) = match identify(manifest, findings) {
         Ok(found) => found?,
         Err(fault) => {
@@ -72,28 +72,28 @@ pub(super) fn check(manifest: &mut Value, findings: &mut Findings) -> Option<Kno
         }
     };
     if kind == CONFIGURATION {
-        return Some(Known::Configuration);
+        return Some(Document::Configuration);
     } else if manifest["apiVersion"] != kind.api_version {
         v1beta1::convert(kind.name, manifest);
     }
     check(manifest, findings);
     if kind == SCENARIO {
-        return Some(Known::Scenario);
+        return Some(Document::Scenario);
     }
-    Some(Known::Object { kind, namespaced: NAMESPACED.contains(&kind) || is_other(kind) })
+    Some(Document::Object { kind, namespaced: NAMESPACED.contains(&kind) || is_generic_job(kind) })
 }
 
-/// The kind of this name, or the advice for a name that is none.
+/// Returns the kind with this name. The error suggests the nearest name.
 pub(super) fn named(name: &str) -> Result<Kind, String> {
     let known = || CHECKS.iter().map(|(kind, _)| *kind).filter(|kind| *kind != SCENARIO);
-    let meant = || advice(name, known().map(|kind| kind.name)).unwrap_or_default();
-    known()
-        .find(|kind| kind.name == name)
-        .ok_or_else(|| format!("it is no kind that bears on admission: {}", meant()))
+    known().find(|kind| kind.name == name).ok_or_else(|| {
+        let advice = advice(name, known().map(|kind| kind.name)).unwrap_or_default();
+        format!("this kind does not affect admission: {advice}")
+    })
 }
 
-/// Whether it is a kind that is known here only by the queue label on its objects.
-pub fn is_other(kind: Kind) -> bool {
+/// Whether this kind has no entry in `CHECKS`, and was read only because its objects have the queue label.
+pub fn is_generic_job(kind: Kind) -> bool {
     kind.plural.is_empty()
 }
 
@@ -105,61 +105,58 @@ fn identify(manifest: &Value, findings: &mut Findings) -> Result<Option<(Kind, C
         return Ok(Some((Kind::POD_ON_NODE, |_, _| ())));
     }
     let group = version.split_once('/').map_or("", |(group, _)| group);
-    let (of_kueue, of_group) =
-        (group.ends_with(api::GROUP), CHECKS.iter().filter(|(kind, _)| kind.group() == group));
-    let labelled = |part: &Value| part["metadata"]["labels"].get(keys::QUEUE_NAME).is_some();
-    let queued = labelled(manifest) || labelled(&manifest["spec"]["jobTemplate"]);
+    let is_kueue_group = group.ends_with(api::GROUP);
+    let of_group = CHECKS.iter().filter(|(kind, _)| kind.group() == group);
+    let wrong_version =
+        |kind: Kind| Fault::new("apiVersion", format!("unknown version: use {}", kind.api_version));
+    let has_queue_label = |part: &Value| part["metadata"]["labels"].get(keys::QUEUE_NAME).is_some();
+    let is_queued = has_queue_label(manifest) || has_queue_label(&manifest["spec"]["jobTemplate"]);
     match of_group.clone().find(|(kind, _)| kind.name == name) {
-        Some(&(kind, _)) if kind == Kind::JOB && !queued => {
-            let unlabelled =
-                Fault::new("metadata.labels", format!("skipped, since it has no {}", keys::QUEUE_NAME));
-            findings.warnings.extend((!findings.stored).then_some(unlabelled));
+        Some(&(kind, _)) if kind == Kind::JOB && !is_queued => {
+            let warning = format!("skipped, since it has no {}", keys::QUEUE_NAME);
+            findings.warnings.extend((!findings.stored).then(|| Fault::new("metadata.labels", warning)));
             Ok(None)
         }
-        Some(&found) if version == found.0.api_version || of_kueue && v1beta1::is_earlier(version, name) => {
-            Ok(Some(found))
-        }
-        Some((kind, _)) => {
-            Err(Fault::new("apiVersion", format!("unknown version: use {}", kind.api_version)))
-        }
-        None if name == Kind::JOB.name && group.is_empty() => {
-            Err(Fault::new("apiVersion", format!("unknown version: use {}", Kind::JOB.api_version)))
-        }
+        Some(&(kind, check)) if version == kind.api_version => Ok(Some((kind, check))),
+        Some(&found) if is_kueue_group && v1beta1::is_earlier(version, name) => Ok(Some(found)),
+        Some(&(kind, _)) => Err(wrong_version(kind)),
+        None if name == Kind::JOB.name && group.is_empty() => Err(wrong_version(Kind::JOB)),
         None if [api::GROUP, policy::GROUP, CONFIGURATION.group()].contains(&group)
-            && !PASSED_OVER.contains(&name) =>
+            && !IGNORED_KINDS.contains(&name) =>
         {
-            let meant = nearest(name, of_group.map(|(kind, _)| kind.name));
-            let advice = meant.map(|meant| format!(": did you mean {meant:?}?")).unwrap_or_default();
+            let suggestion = nearest(name, of_group.map(|(kind, _)| kind.name));
+            let advice =
+                suggestion.map(|suggestion| format!(": did you mean {suggestion:?}?")).unwrap_or_default();
             Err(Fault::new("kind", format!("{group} has no such kind{advice}")))
         }
-        None if let Some(meant) = misspelt(group, name) => {
-            let field = if meant.name == name { "apiVersion" } else { "kind" };
-            let advice = format!("skipped: did you mean a {} of {}?", meant.name, meant.api_version);
+        None if let Some(suggestion) = misspelt(group, name) => {
+            let field = if suggestion.name == name { "apiVersion" } else { "kind" };
+            let advice =
+                format!("skipped: did you mean a {} of {}?", suggestion.name, suggestion.api_version);
             findings.warnings.push(Fault::new(field, advice));
             Ok(None)
         }
         None if group.contains("kueue") && !group.starts_with("visibility.") => {
-            findings
-                .warnings
-                .push(Fault::new("", format!("skipped, since {} is not read", excerpt(version))));
+            let warning = format!("skipped, since {} is not read", excerpt(version));
+            findings.warnings.push(Fault::new("", warning));
             Ok(None)
         }
-        None if queued => Ok(Some((Kind::declared(version, name, ""), |_, _| ()))),
+        None if is_queued => Ok(Some((Kind::declared(version, name, ""), |_, _| ()))),
         None => Ok(None),
     }
 }
 
-/// The kind that we read, and that a slip in its group or its name has turned into this one. Other projects have kinds
-/// such as `Job` and `Node` too, so for Kubernetes' own kinds the group has to be near as well.
+/// Returns the known kind of which this is probably a misspelling. Other projects also have kinds named `Job` or
+/// `Node`, so for Kubernetes' own kinds the group must be close too.
 fn misspelt(group: &str, name: &str) -> Option<Kind> {
     let is_near = |written: &str, known: &str| nearest(written, [known]).is_some();
-    let is_meant = |kind: &Kind| {
-        let has_its_group = group.is_empty() || strsim::osa_distance(group, kind.group()) <= 2;
+    let is_candidate = |kind: &Kind| {
+        let is_group_near = group.is_empty() || strsim::osa_distance(group, kind.group()) <= 2;
         let is_ours = !kind.is_built_in() || kind.group().ends_with(api::GROUP);
         is_near(name, kind.name)
-            && (has_its_group || is_ours && *kind != CONFIGURATION || group.contains("kueue"))
+            && (is_group_near || is_ours && *kind != CONFIGURATION || group.contains("kueue"))
     };
-    let candidates = CHECKS.iter().map(|(kind, _)| *kind).filter(is_meant);
+    let candidates = CHECKS.iter().map(|(kind, _)| *kind).filter(is_candidate);
     candidates.min_by_key(|kind| kind.name != name).filter(|_| name != Kind::POD.name)
 }
 
@@ -189,7 +186,7 @@ fn built_in<T: DeserializeOwned>(manifest: &mut Value, findings: &mut Findings) 
     findings.accept::<T>(manifest, "");
 }
 
-/// People edit the specs of what they have exported, so an unknown field there is always a mistake.
+/// Reads the spec. People edit the specs that they export, so an unknown field there is always an error.
 fn spec<S: DeserializeOwned, T: DeserializeOwned>(
     manifest: &mut Value,
     findings: &mut Findings,
@@ -199,7 +196,7 @@ fn spec<S: DeserializeOwned, T: DeserializeOwned>(
     findings.require(manifest, "spec")
 }
 
-fn ours<S: DeserializeOwned, T: DeserializeOwned>(manifest: &mut Value, findings: &mut Findings) {
+fn unvalidated<S: DeserializeOwned, T: DeserializeOwned>(manifest: &mut Value, findings: &mut Findings) {
     spec::<S, T>(manifest, findings);
 }
 
@@ -209,14 +206,14 @@ fn validated<S: DeserializeOwned + Validate + Ignored, T: DeserializeOwned>(
 ) {
     let Some(spec) = spec::<S, T>(manifest, findings) else { return };
     for error in spec.validate().err().iter().flat_map(FieldErrors::iter) {
-        findings.refuse(Fault::new(&error.field, &error.problem));
+        findings.add_invalid(Fault::new(&error.field, &error.problem));
     }
     findings.warnings.extend(ignored::sentence(&spec.ignored()).map(|sentence| Fault::new("", sentence)));
 }
 
 fn workload(manifest: &mut Value, findings: &mut Findings) {
     for index in 0..manifest["spec"]["podSets"].as_array().map_or(0, Vec::len) {
-        findings.template(manifest, &format!("spec.podSets[{index}].template"));
+        findings.check_template(manifest, &format!("spec.podSets[{index}].template"));
     }
     if findings.errors.is_empty() {
         validated::<api::WorkloadSpec, api::WorkloadStatus>(manifest, findings);
@@ -228,23 +225,23 @@ fn job(manifest: &mut Value, findings: &mut Findings) {
     let spec = job.spec.unwrap_or_default();
     for (field, count) in [("spec.parallelism", spec.parallelism), ("spec.completions", spec.completions)] {
         if count.is_some_and(|count| count < 0) {
-            findings.refuse(Fault::new(field, "must be 0 or more"));
+            findings.add_invalid(Fault::new(field, "must be 0 or more"));
         }
     }
     if spec.template.spec.is_none_or(|pod| pod.containers.is_empty()) {
-        findings.refuse(Fault::new("spec.template.spec.containers", "give it at least one container"));
+        findings.add_invalid(Fault::new("spec.template.spec.containers", "list at least one container"));
     }
-    findings.amounts(manifest, "spec.template");
+    findings.check_quantities(manifest, "spec.template");
 }
 
 fn node(manifest: &mut Value, findings: &mut Findings) {
     with_quantities::<core::v1::Node, ResourceList>(manifest, "status.allocatable", findings);
     let status = &manifest["status"];
-    let lacks = [
+    let required = [
         ("status.conditions", &status["conditions"], "add [{type: Ready, status: \"True\"}]"),
         ("status.allocatable", &status["allocatable"]["pods"], "add pods: 110"),
     ];
-    for (field, _, fix) in lacks.into_iter().filter(|(_, value, _)| value.is_null() && !findings.stored) {
+    for (field, _, fix) in required.into_iter().filter(|(_, value, _)| value.is_null() && !findings.stored) {
         findings.warnings.push(Fault::new(field, format!("as it is, the node takes no pods: {fix}")));
     }
 }
@@ -257,7 +254,7 @@ fn runtime_class(manifest: &mut Value, findings: &mut Findings) {
     with_quantities::<node::v1::RuntimeClass, Overhead>(manifest, "overhead", findings);
 }
 
-/// Kubernetes' own types take any text for a quantity, so the part that has some is read again as ours.
+/// Kubernetes' own types accept any text as a quantity, so the part at `path` is read again with our type.
 fn with_quantities<T: DeserializeOwned, Part: DeserializeOwned>(
     manifest: &mut Value,
     path: &str,

@@ -1,4 +1,4 @@
-//! Files of manifests, read as an API server would store them. Each problem names its file and line.
+//! Reads manifest files, and stores the objects as an API server would. Each problem names its file and line.
 
 mod findings;
 mod kinds;
@@ -15,13 +15,13 @@ use serde_json::Value;
 use serde_json::value::to_raw_value;
 
 use self::findings::Findings;
-use self::kinds::Known;
-pub use self::kinds::is_other;
+use self::kinds::Document;
+pub use self::kinds::is_generic_job;
 
-/// For all files together. It is about 50,000 Workloads as `kubectl get -o yaml` prints them.
+/// The most bytes in all files together: about 50,000 Workloads as `kubectl get -o yaml` prints them.
 pub const SIZE_LIMIT: usize = 256 << 20;
-/// The blocks of a Configuration that bear on no decision, under Kueue either.
-const FOR_THE_PROCESS: [&str; 8] = [
+/// The blocks of a Configuration that affect no admission decision, in Kueue either.
+const PROCESS_SETTINGS: [&str; 8] = [
     "clientConnection",
     "controller",
     "health",
@@ -35,9 +35,9 @@ const FOR_THE_PROCESS: [&str; 8] = [
 #[derive(Clone, Default)]
 pub struct Manifests {
     pub config: Configuration,
-    /// In the order in which they were first listed. A later manifest of the same object replaces it.
+    /// In the order in which they were first listed. A later manifest of an object replaces the earlier manifest.
     pub objects: IndexMap<ObjectRef, Manifest>,
-    /// They are the simulator's to read.
+    /// The Scenario documents, which the simulator reads.
     pub scenarios: Vec<(Value, Origin)>,
     pub problems: Problems,
 }
@@ -54,18 +54,18 @@ pub struct Problems {
     pub warnings: Vec<String>,
 }
 
-/// Holds a pod template that is written in some other file to what an API server would ask of it.
+/// Checks a pod template that is part of another document, as an API server would.
 pub fn check_template(document: &mut Value, path: &str) -> Result<(), String> {
     let mut findings = Findings { stored: false, errors: Vec::new(), warnings: Vec::new() };
-    findings.template(document, path);
+    findings.check_template(document, path);
     findings.errors.first().map_or(Ok(()), |fault| Err(format!("{}: {}", fault.field, fault.problem)))
 }
 
 impl Manifests {
-    /// Objects that name no namespace go in this `namespace`.
+    /// Reads one file. Objects that name no namespace go in `namespace`.
     pub fn read(&mut self, name: &str, bytes: &[u8], namespace: &str) {
         match documents::read(name, bytes) {
-            Ok(all) => all.into_iter().for_each(|(value, origin)| self.take(value, &origin, namespace)),
+            Ok(all) => all.into_iter().for_each(|(value, origin)| self.add(value, &origin, namespace)),
             Err(error) => self.problems.errors.push(error),
         }
     }
@@ -75,43 +75,43 @@ impl Manifests {
             Ok(loaded) => loaded,
             Err(error) => return self.problems.errors.push(error),
         };
-        let matters = |path: &&String| !FOR_THE_PROCESS.iter().any(|block| path.starts_with(block));
+        let matters = |path: &&String| !PROCESS_SETTINGS.iter().any(|block| path.starts_with(block));
         let warnings = ignored.iter().filter(matters).map(|path| origin.about("", config::ignoring(path)));
         self.problems.warnings.extend(warnings);
         self.config = config;
     }
 
-    fn take(&mut self, mut value: Value, origin: &Origin, namespace: &str) {
-        let Some(items) = take_items(&mut value) else { return self.take_object(value, origin, namespace) };
+    fn add(&mut self, mut value: Value, origin: &Origin, namespace: &str) {
+        let Some(items) = take_items(&mut value) else { return self.add_object(value, origin, namespace) };
         let list = if value.is_array() { "" } else { "items" };
         for (index, item) in items.into_iter().enumerate().filter(|(_, item)| !item.is_null()) {
-            self.take(item, &origin.inside(&format!("{list}[{index}]")), namespace);
+            self.add(item, &origin.inside(&format!("{list}[{index}]")), namespace);
         }
     }
 
-    fn take_object(&mut self, mut value: Value, origin: &Origin, namespace: &str) {
+    fn add_object(&mut self, mut value: Value, origin: &Origin, namespace: &str) {
         drop_nulls(&mut value);
         let metadata = &value["metadata"];
         let stored = metadata.get("uid").is_some() || metadata.get("resourceVersion").is_some();
-        let origin = origin.of_object(subject(&value), stored);
+        let origin = origin.of_object(kind_and_name(&value), stored);
         if let Some(read) = config::from_config_map(&value, &origin) {
             return self.configure(read, &origin);
         }
         let mut findings = Findings { stored, errors: Vec::new(), warnings: Vec::new() };
         let read = match kinds::check(&mut value, &mut findings) {
-            Some(Known::Configuration) => return self.configure(config::read(value, &origin), &origin),
-            Some(Known::Scenario) => {
+            Some(Document::Configuration) => return self.configure(config::read(value, &origin), &origin),
+            Some(Document::Scenario) => {
                 self.scenarios.push((value, origin.clone()));
                 Ok(())
             }
-            Some(Known::Object { kind, namespaced }) if findings.errors.is_empty() => {
+            Some(Document::Object { kind, namespaced }) if findings.errors.is_empty() => {
                 self.store(kind, value, namespaced.then_some(namespace), &origin)
             }
             _ => Ok(()),
         };
-        let word = |Fault { field, problem }| origin.about(&field, problem);
-        self.problems.errors.extend(findings.errors.into_iter().chain(read.err()).map(word));
-        self.problems.warnings.extend(findings.warnings.into_iter().map(word));
+        let describe = |Fault { field, problem }| origin.about(&field, problem);
+        self.problems.errors.extend(findings.errors.into_iter().chain(read.err()).map(describe));
+        self.problems.warnings.extend(findings.warnings.into_iter().map(describe));
     }
 
     fn store(
@@ -129,23 +129,19 @@ impl Manifests {
         let name = text("name").map(String::from).or_else(generated).unwrap_or_default();
         let namespace = namespace.map(|default| text("namespace").unwrap_or(default).to_owned());
         if !is_dns_subdomain(&name) {
-            return Err(Fault::new(
-                "metadata.name",
-                "must be 1 to 253 lower-case letters, digits, '-' or '.'",
-            ));
+            let problem = "must be 1 to 253 lower-case letters, digits, '-' or '.'";
+            return Err(Fault::new("metadata.name", problem));
         }
         if namespace.as_deref().is_some_and(|namespace| !is_dns_label(namespace)) {
-            return Err(Fault::new(
-                "metadata.namespace",
-                "must be 1 to 63 lower-case letters, digits or '-'",
-            ));
+            let problem = "must be 1 to 63 lower-case letters, digits or '-'";
+            return Err(Fault::new("metadata.namespace", problem));
         }
         let key =
             namespace.as_deref().map_or_else(|| Key::global(&name), |namespace| Key::new(namespace, &name));
         metadata.extend([("name".into(), name.into()), ("namespace".into(), namespace.into())]);
-        if let Some(earlier) = self.objects.get(&key.of(kind)).and_then(|earlier| earlier.object.read().ok())
-        {
-            keep_what_is_stored(&mut value, &earlier);
+        let earlier = self.objects.get(&key.of(kind));
+        if let Some(earlier) = earlier.and_then(|manifest| manifest.object.read().ok()) {
+            keep_stored_fields(&mut value, &earlier);
         }
         let object = to_raw_value(&value)
             .and_then(Object::new)
@@ -155,8 +151,8 @@ impl Manifests {
     }
 }
 
-/// Applying a manifest leaves an object its identity, its age and its status.
-fn keep_what_is_stored(manifest: &mut Value, earlier: &Value) {
+/// Keeps the earlier object's UID, creation time, owners and status, as `kubectl apply` does.
+fn keep_stored_fields(manifest: &mut Value, earlier: &Value) {
     let of_metadata = ["uid", "creationTimestamp", "ownerReferences"].map(|field| ("/metadata", field));
     for (parent, field) in of_metadata.into_iter().chain([("", "status")]) {
         let kept = earlier.pointer(parent).and_then(|fields| fields.get(field));
@@ -166,7 +162,7 @@ fn keep_what_is_stored(manifest: &mut Value, earlier: &Value) {
     }
 }
 
-/// The members of a `List`, of a typed list such as `JobList`, or of a bare array.
+/// Takes the items out of a `List`, a typed list such as `JobList`, or a bare array.
 fn take_items(list: &mut Value) -> Option<Vec<Value>> {
     if let Value::Array(items) = list {
         return Some(std::mem::take(items));
@@ -185,7 +181,7 @@ fn take_items(list: &mut Value) -> Option<Vec<Value>> {
     Some(items)
 }
 
-/// To Kubernetes, a field that is null is one that is not there.
+/// Removes null fields, which Kubernetes treats as absent.
 fn drop_nulls(value: &mut Value) {
     match value {
         Value::Object(fields) => {
@@ -197,7 +193,7 @@ fn drop_nulls(value: &mut Value) {
     }
 }
 
-fn subject(manifest: &Value) -> String {
+fn kind_and_name(manifest: &Value) -> String {
     let name = manifest["metadata"]["name"].as_str().map(|name| format!(" {:?}", excerpt(name)));
     manifest["kind"].as_str().map(|kind| excerpt(kind) + &name.unwrap_or_default()).unwrap_or_default()
 }

@@ -1,4 +1,4 @@
-//! What the controller would do with some manifests, worked out by the same parts, with no cluster.
+//! `roadstead plan`: what the controller would do with some manifests. It runs the controller's own code, once.
 
 mod inventory;
 
@@ -19,16 +19,16 @@ use self::inventory::Entry;
 pub use self::inventory::Inventory;
 use crate::manifests::{Manifests, Problems};
 
-/// What a manager knows of its workers, by their names. Any other is taken to have room for everything.
+/// What a live manager knows of its workers, by name. Any other worker is assumed to have unlimited capacity.
 pub type Workers = BTreeMap<String, Described>;
 
-/// By workload.
+/// What would happen to each Workload.
 #[derive(Default)]
 pub struct Plan {
     pub admitted: BTreeMap<Key, Admitted>,
     pub preempted: BTreeMap<Key, Explained>,
     pub pending: BTreeMap<Key, Explained>,
-    /// How many hold quota already.
+    /// How many Workloads already have quota.
     pub running: usize,
 }
 
@@ -38,28 +38,28 @@ pub struct Admitted {
     pub cluster: Option<String>,
     /// The admission checks that it would still have to pass.
     pub checks: Vec<String>,
-    /// Whether it has to wait for others to stop.
+    /// Whether the Workload must first wait for victims to stop.
     pub after_victims: bool,
 }
 
 pub struct Explained {
-    /// Its ClusterQueue, if it has one.
+    /// The Workload's ClusterQueue, if it has one.
     pub queue: Option<String>,
     pub words: Reason,
 }
 
-/// There is no plan if there are errors.
+/// Runs one scheduling cycle on the manifests. Returns no plan if they have errors.
 pub fn plan(manifests: Manifests, workers: Workers, now: Timestamp) -> (Option<Plan>, Problems) {
-    // A plan shows where things settle, and starting one at a time only changes how long that takes.
+    // A plan shows the final state, and `blockAdmission` only changes how long it takes to get there.
     let mut engine = Engine::new(Settings { one_at_a_time: false, ..settings(&manifests.config) });
-    let (inventory, problems) = Inventory::take(manifests, workers, now, |event| engine.apply(event));
+    let (inventory, problems) = Inventory::load(manifests, workers, now, |event| engine.apply(event));
     if !problems.errors.is_empty() {
         return (None, problems);
     }
-    for (key, Entry { record, reports, place_in_files }) in &inventory.workloads {
+    for (key, Entry { record, reports, position }) in &inventory.workloads {
         let mut workload = record.for_engine(reports, &inventory.cache, now);
         if let Some(Workload::Waiting(waiting)) = &mut workload {
-            waiting.since.0 += place_in_files;
+            waiting.since.0 += position;
         }
         engine.apply(Event::Workload(key.0.clone(), workload));
     }
@@ -68,12 +68,11 @@ pub fn plan(manifests: Manifests, workers: Workers, now: Timestamp) -> (Option<P
     }
     let outcome = engine.decide(instant(now));
 
-    let now_and_later =
-        outcome.reservations.iter().map(|each| (each, false)).chain(engine.holds().map(|each| (each, true)));
+    let immediate =
+        outcome.reservations.iter().map(|reservation| inventory.admitted(reservation, &engine, false));
+    let deferred = engine.holds().map(|reservation| inventory.admitted(reservation, &engine, true));
     let mut plan = Plan {
-        admitted: now_and_later
-            .map(|(reservation, later)| inventory.admitted(reservation, &engine, later))
-            .collect(),
+        admitted: immediate.chain(deferred).collect(),
         preempted: outcome.preemptions.iter().map(|preemption| inventory.preempted(preemption)).collect(),
         ..Plan::default()
     };
@@ -98,23 +97,20 @@ impl Inventory {
 
     fn preempted(&self, preemption: &Preemption) -> (Key, Explained) {
         let stored = |name: &str| self.workloads.get(name).map(|entry| &entry.record.stored);
-        let queue = stored(&preemption.victim).and_then(|victim| victim.status.reservation());
+        let admission = stored(&preemption.victim).and_then(|victim| victim.status.reservation());
+        let queue = admission.map(|admission| admission.cluster_queue.clone());
         let preemptor = stored(&preemption.preemptor).map(describe_preemptor).unwrap_or_default();
-        let words = messages::preempted(preemption, &preemptor);
-        (
-            Key(preemption.victim.clone()),
-            Explained { queue: queue.map(|each| each.cluster_queue.clone()), words },
-        )
+        let reason = messages::preempted(preemption, &preemptor);
+        (Key(preemption.victim.clone()), Explained { queue, words: reason })
     }
 
     fn pending(&self, Entry { record, reports, .. }: &Entry, engine: &Engine, now: Timestamp) -> Explained {
         let (key, cache) = (&record.stored.meta.key, &self.cache);
         let local_queue = cache.local_queues.get(&key.sibling(&record.stored.spec.queue_name));
-        let words = WorkloadReconciler { record, reports, cache, engine, now }.explanation();
-        Explained {
-            queue: local_queue.map(|queue| queue.spec.cluster_queue.clone()),
-            words: words.unwrap_or_else(|| Reason::new("Deactivated", "It is being deleted or deactivated.")),
-        }
+        let reason = WorkloadReconciler { record, reports, cache, engine, now }.explanation();
+        let reason = reason
+            .unwrap_or_else(|| Reason::new("Deactivated", "The Workload is being deleted or deactivated."));
+        Explained { queue: local_queue.map(|queue| queue.spec.cluster_queue.clone()), words: reason }
     }
 }
 

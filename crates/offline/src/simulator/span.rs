@@ -9,14 +9,14 @@ pub const MINUTE: i64 = 60 * SECOND;
 pub const HOUR: i64 = 60 * MINUTE;
 pub const DAY: i64 = 24 * HOUR;
 /// No span is longer, so that no sum of them overflows.
-pub const LONGEST: i64 = 36_500 * DAY;
+pub const MAX_SPAN: i64 = 36_500 * DAY;
 
-/// Such as `90s`, `1h30m` or `14d`.
+/// A length of time, written as `90s`, `1h30m` or `14d`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Span(pub i64);
 
-/// One span, or two with a dash between them.
+/// One span, or a minimum and a maximum with a dash between them.
 #[derive(Clone, Copy, Deserialize)]
 #[serde(try_from = "String")]
 pub struct SpanRange(pub i64, pub i64);
@@ -24,7 +24,7 @@ pub struct SpanRange(pub i64, pub i64);
 pub fn parse(text: &str) -> Option<i64> {
     let span = if text == "0" { jiff::Span::new() } else { text.parse().ok()? };
     let millis = span.to_duration(SpanRelativeTo::days_are_24_hours()).ok()?.as_millis();
-    i64::try_from(millis).ok().filter(|millis| (0..=LONGEST).contains(millis))
+    i64::try_from(millis).ok().filter(|millis| (0..=MAX_SPAN).contains(millis))
 }
 
 impl TryFrom<String> for Span {
@@ -42,17 +42,17 @@ impl TryFrom<String> for SpanRange {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        let (least, most) =
-            text.split_once(['-', '–']).filter(|(least, _)| !least.is_empty()).unwrap_or((&text, &text));
-        match (Span::try_from(least.to_owned())?.0, Span::try_from(most.to_owned())?.0) {
-            (least, most) if least == most || (1..most).contains(&least) => Ok(Self(least, most)),
+        let (min, max) =
+            text.split_once(['-', '–']).filter(|(min, _)| !min.is_empty()).unwrap_or((&text, &text));
+        match (Span::try_from(min.to_owned())?.0, Span::try_from(max.to_owned())?.0) {
+            (min, max) if min == max || (1..max).contains(&min) => Ok(Self(min, max)),
             _ => Err("a range goes from above 0 upwards, such as 10m-2h".into()),
         }
     }
 }
 
-/// In its two largest units, such as `3h05m`.
-pub fn shown(millis: i64) -> String {
+/// Formats a length of time in its two largest units, such as `3h05m`.
+pub fn format_span(millis: i64) -> String {
     match millis.saturating_add(SECOND / 2) / SECOND {
         seconds @ ..60 => format!("{seconds}s"),
         seconds @ ..3600 => format!("{}m{:02}s", seconds / 60, seconds % 60),

@@ -1,4 +1,4 @@
-//! What jobs that differ only in their times have in common.
+//! Job classes. A class is what jobs that differ only in their times have in common.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -17,13 +17,14 @@ use crate::simulator::scenario::Source;
 
 pub struct Class {
     pub shape: Arc<Shape>,
-    /// The one that its LocalQueue feeds at the start.
+    /// The ClusterQueue that the jobs' LocalQueue points to at time 0.
     pub cluster_queue: Name,
     pub grace_millis: i64,
 }
 
+/// The pod and annotations that all jobs of one source share.
 pub struct Template {
-    /// Of its source in the scenario.
+    /// The path of the source in the scenario.
     pub path: String,
     pod: Value,
     pod_annotations: BTreeMap<String, String>,
@@ -32,71 +33,61 @@ pub struct Template {
 }
 
 impl Template {
-    pub fn new(
-        path: &str,
-        Source { requests, node_selector, tolerations, annotations, pod_annotations, grace_period, .. }: &Source,
-    ) -> Self {
+    pub fn new(path: &str, source: &Source) -> Self {
+        let Source { requests, node_selector, tolerations, .. } = source;
         let containers = json!([{"name": "main", "resources": {"requests": requests}}]);
-        let pod = json!({"spec": {"containers": containers, "nodeSelector": node_selector, "tolerations": tolerations}});
-        let job = Meta { annotations: annotations.clone().into(), ..Meta::named("job") };
+        let spec =
+            json!({"containers": containers, "nodeSelector": node_selector, "tolerations": tolerations});
         Self {
             path: path.into(),
-            pod,
-            pod_annotations: pod_annotations.clone(),
-            job,
-            grace_millis: grace_period.0,
+            pod: json!({"spec": spec}),
+            pod_annotations: source.pod_annotations.clone(),
+            job: Meta { annotations: source.annotations.clone().into(), ..Meta::named("job") },
+            grace_millis: source.grace_period.0,
         }
     }
 
-    /// Its shape comes about as that of a real Workload does.
+    /// Builds a class. Its shape is derived from a Workload spec, by the code that the controller uses.
     pub fn class(&self, queue: &Key, pods: u32, priority: i32, cache: &ConfigCache) -> Result<Class, String> {
         near_miss(&self.job).map_or(Ok(()), Err)?;
         let pod_set = json!({"count": pods, "template": self.pod, "topologyRequest": self.topology(pods)?});
         let spec = json!({"queueName": queue.name(), "priority": priority, "podSets": [pod_set]});
         let spec: WorkloadSpec =
             serde_json::from_str(&spec.to_string()).map_err(|error| error.to_string())?;
-        let shape = WorkloadRequest {
-            key: queue,
-            spec: &spec,
-            priority: spec.priority.unwrap_or_default(),
-            reclaimable: &[],
-            observed: None,
-        }
-        .shape(Runs::Anywhere, &cache.effective_requests)?;
-        let wishes = cluster_constraints::read(&self.job)
-            .map_err(|error| error.to_string().replace("metadata.", ""))?
-            .map(Arc::new);
-        let fed =
+        let request = WorkloadRequest { key: queue, spec: &spec, priority, reclaimable: &[], observed: None };
+        let shape = request.shape(Runs::Anywhere, &cache.effective_requests)?;
+        let constraints = cluster_constraints::read(&self.job);
+        let constraints = constraints.map_err(|error| error.to_string().replace("metadata.", ""))?;
+        let local_queue =
             cache.local_queues.get(queue).ok_or_else(|| format!("a variant has no LocalQueue {queue}"))?;
         Ok(Class {
-            shape: Arc::new(Shape { wishes, ..shape }),
-            cluster_queue: fed.spec.cluster_queue.as_str().into(),
+            shape: Arc::new(Shape { wishes: constraints.map(Arc::new), ..shape }),
+            cluster_queue: local_queue.spec.cluster_queue.as_str().into(),
             grace_millis: self.grace_millis,
         })
     }
 
     fn topology(&self, pods: u32) -> Result<TopologyRequest, String> {
-        let told = |it: TopologyFault| format!("podAnnotations[{}]: {}", it.setting.annotation, it.problem);
-        let written = |key: &str| self.pod_annotations.get(key).map(String::as_str);
-        let request = TopologyRequest::default().annotated(written).map_err(told)?;
+        let describe =
+            |fault: TopologyFault| format!("podAnnotations[{}]: {}", fault.setting.annotation, fault.problem);
+        let annotation = |key: &str| self.pod_annotations.get(key).map(String::as_str);
+        let request = TopologyRequest::default().annotated(annotation).map_err(describe)?;
         if !(request.asks() || self.pod_annotations.is_empty()) {
-            return Err(format!(
-                "podAnnotations: none asks for a topology, as {} does",
-                keys::REQUIRED_TOPOLOGY
-            ));
+            let example = keys::REQUIRED_TOPOLOGY;
+            return Err(format!("podAnnotations: none asks for a topology, as {example} does"));
         }
         let fault = topology_fault([(Some(&request), pods.try_into().unwrap_or(i32::MAX))].into_iter(), true);
-        fault.map_or(Ok(request), |(_, fault)| Err(told(fault)))
+        fault.map_or(Ok(request), |(_, fault)| Err(describe(fault)))
     }
 }
 
 impl Class {
-    /// What one job is charged of a resource.
+    /// Returns how much of a resource one job is charged.
     pub fn size(&self, resource: &str) -> f64 {
-        let of_pod_set = self.shape.pod_sets.iter().flat_map(|each| {
-            let asked = each.request.iter().filter(|(name, _)| **name == *resource);
-            asked.map(|(_, amount)| *amount as f64 * f64::from(each.count))
+        let amounts = self.shape.pod_sets.iter().flat_map(|pod_set| {
+            let requests = pod_set.request.iter().filter(|(name, _)| **name == *resource);
+            requests.map(|(_, amount)| *amount as f64 * f64::from(pod_set.count))
         });
-        of_pod_set.sum()
+        amounts.sum()
     }
 }

@@ -1,23 +1,23 @@
-//! Jobs drawn from a seed.
+//! Generates jobs from a seed. The order of the random draws must not change, or saved seeds would give other jobs.
 
 use fastrand::Rng;
 
 use crate::simulator::scenario::Generator;
 use crate::simulator::span::{SECOND, SpanRange};
 
-/// For each job: how long after the first it arrives, its duration, and its number of pods. Each source has a
-/// stream of its own, so that a change to one leaves the others' jobs as they were.
-pub fn draw(generator: &Generator, (seed, source): (u64, u64)) -> impl Iterator<Item = (i64, i64, u32)> {
-    let Generator { count, every, regular, duration: SpanRange(least, most), pods, .. } = generator;
+/// Returns each job's arrival after the first, its duration and its number of pods. Each source has its own random
+/// stream, so that an edit of one source leaves the jobs of the others unchanged.
+pub fn draw(generator: &Generator, seed: u64, source: u64) -> impl Iterator<Item = (i64, i64, u32)> {
+    let Generator { count, every, regular, duration: SpanRange(min, max), pods, .. } = generator;
     let (mut random, mut time) = (Rng::with_seed(Rng::with_seed(seed).u64(..) ^ source), 0.0);
     (0..*count).map(move |_| {
-        let (after, gap) = (time, -(1.0 - random.f64()).ln());
+        let (arrival, gap) = (time, -(1.0 - random.f64()).ln());
         time += every.0 as f64 * if *regular { 1.0 } else { gap };
-        // Each doubling of the duration is as likely as the next, which gives it a long tail.
-        let drawn = *least as f64 * (*most as f64 / *least as f64).powf(random.f64());
-        let duration = if least == most { *least } else { whole_seconds(drawn).clamp(*least, *most) };
+        // A log-uniform distribution, which gives durations a long tail.
+        let drawn = *min as f64 * (*max as f64 / *min as f64).powf(random.f64());
+        let duration = if min == max { *min } else { whole_seconds(drawn).clamp(*min, *max) };
         let pods = pods.all().get(random.u32(..pods.all().len() as u32) as usize).copied().unwrap_or(1);
-        (if *regular { after as i64 } else { whole_seconds(after) }, duration, pods)
+        (if *regular { arrival as i64 } else { whole_seconds(arrival) }, duration, pods)
     })
 }
 

@@ -1,18 +1,16 @@
-//! A report as one page, with no script and nothing to fetch.
+//! Renders a report as one HTML page, with no script and nothing to fetch.
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use plotters::style::RGBColor;
 
 use super::measure::Measure;
-use super::plots::{Error, Levels, Plot, colour};
+use super::plots::{Error, Plot, TimeSeries, colour};
 use super::{Report, Sheet};
 use crate::simulator::{Results, Simulation};
 
 pub fn html(simulation: &Simulation, results: &[Results], report: &Report) -> Result<String, Error> {
-    let plots = plots(simulation, results)
-        .iter()
-        .map(|(title, plot)| figure(title, plot))
-        .collect::<Result<Vec<_>, _>>()?;
+    let plots = plots(simulation, results);
+    let plots = plots.iter().map(|(title, plot)| figure(title, plot)).collect::<Result<Vec<_>, _>>()?;
     let sheets = report.sheets();
     let page = html! {
         (DOCTYPE)
@@ -41,25 +39,21 @@ pub fn html(simulation: &Simulation, results: &[Results], report: &Report) -> Re
 }
 
 fn plots(simulation: &Simulation, results: &[Results]) -> Vec<(String, Plot)> {
-    let measures = Vec::from_iter(
-        simulation.variants.iter().zip(results).map(|(variant, it)| Measure::new(simulation, variant, it)),
-    );
-    let end = results.iter().flat_map(|it| &it.runs).map(|run| run.ended_at).max().unwrap_or(0);
-    let of_all = |levels: &dyn Fn(&Measure) -> Levels| Plot {
-        series: measures.iter().map(|it| (it.variant.name.clone(), levels(it))).collect(),
+    let measures = Measure::of_all(simulation, results);
+    let end = results.iter().flat_map(|variant| &variant.runs).map(|run| run.ended_at).max().unwrap_or(0);
+    let comparison = |levels: &dyn Fn(&Measure) -> TimeSeries| Plot {
+        series: measures.iter().map(|measure| (measure.variant.name.clone(), levels(measure))).collect(),
         ceiling: None,
     };
     let compared = [
-        ("Utilisation, in percent".into(), of_all(&|it| it.utilisation_levels(end))),
-        ("Jobs waiting".into(), of_all(&|it| it.waiting_levels(end))),
+        ("Utilisation, in percent".into(), comparison(&|measure| measure.utilisation_levels(end))),
+        ("Jobs waiting".into(), comparison(&|measure| measure.waiting_levels(end))),
     ];
     let title = |name: &str| {
         format!("{name}: {} in use by each ClusterQueue, under the capacity", simulation.resource)
     };
-    compared
-        .into_iter()
-        .chain(measures.iter().map(|it| (title(&it.variant.name), it.use_by_queue(end))))
-        .collect()
+    let by_queue = measures.iter().map(|measure| (title(&measure.variant.name), measure.usage_by_queue(end)));
+    compared.into_iter().chain(by_queue).collect()
 }
 
 fn figure(title: &str, plot: &Plot) -> Result<Markup, Error> {

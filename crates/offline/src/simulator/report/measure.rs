@@ -1,4 +1,4 @@
-//! Working the figures out from the runs.
+//! Works out a variant's figures from its runs.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -8,16 +8,16 @@ use roadstead_model::resources::units_per_whole;
 
 use super::{ClusterReport, EstimateReport, QueueReport, SizeReport, Stuck, Totals, VariantReport};
 use crate::simulator::jobs::Class;
-use crate::simulator::play::{Ending, Run};
+use crate::simulator::runner::{Ending, Run};
 use crate::simulator::span::{HOUR, SECOND};
-use crate::simulator::world::{Stage, Standing};
+use crate::simulator::timeline::{Period, WorkerState};
 use crate::simulator::{Results, Simulation, Variant};
 
 pub struct Measure<'a> {
     pub variant: &'a Variant,
     pub results: &'a Results,
     resource: &'a str,
-    /// Of each class, in whole units.
+    /// The size of each class's jobs, in whole units of the resource.
     sizes: Vec<f64>,
     window: Range<i64>,
 }
@@ -27,12 +27,13 @@ pub struct Measure<'a> {
 struct Tally {
     totals: Totals,
     waits: Vec<i64>,
-    /// Size times milliseconds: until the window ends, and within it.
+    /// The work submitted before the window ends, as size times milliseconds.
     submitted: f64,
+    /// The work done within the window.
     done: f64,
 }
 
-/// So that the last digits of a sum are not in the output.
+/// Rounds to four decimals, which keeps the rounding errors of sums out of the output.
 fn rounded(figure: f64) -> f64 {
     (figure * 1e4).round() / 1e4 + 0.0
 }
@@ -45,7 +46,7 @@ pub fn seconds(millis: i64) -> f64 {
     millis as f64 / SECOND as f64
 }
 
-/// By nearest rank, and in seconds.
+/// Returns quantiles in seconds, by the nearest-rank method.
 fn quantiles<const N: usize>(mut millis: Vec<i64>, percents: [usize; N]) -> [Option<f64>; N] {
     millis.sort_unstable();
     percents.map(|percent| {
@@ -58,13 +59,19 @@ fn overlap(one: Range<i64>, other: &Range<i64>) -> f64 {
 }
 
 impl<'a> Measure<'a> {
-    /// Unless the scenario says, the window runs from the first arrival to the last, so that it is the same
-    /// whatever the policy. If all arrive at once, it runs until they have ended.
-    pub fn new(simulation: &'a Simulation, variant: &'a Variant, results: &'a Results) -> Self {
+    pub fn of_all(simulation: &'a Simulation, results: &'a [Results]) -> Vec<Self> {
+        let variants = simulation.variants.iter().zip(results);
+        variants.map(|(variant, results)| Self::new(simulation, variant, results)).collect()
+    }
+
+    /// By default the window runs from the first arrival to the last, so that it does not depend on the policy. If all
+    /// jobs arrive at once, it runs until they have ended.
+    fn new(simulation: &'a Simulation, variant: &'a Variant, results: &'a Results) -> Self {
         let (resource, arrivals) = (&*simulation.resource, &variant.jobs.list);
-        let from = simulation.window.from.map(|it| it.0).or(arrivals.first().map(|job| job.at)).unwrap_or(0);
+        let from =
+            simulation.window.from.map(|from| from.0).or(arrivals.first().map(|job| job.at)).unwrap_or(0);
         let last_arrival = arrivals.last().map(|job| job.at).filter(|at| from < *at);
-        let to = simulation.window.to.map(|it| it.0).or(last_arrival).unwrap_or(results.ended_at).max(from);
+        let to = simulation.window.to.map(|to| to.0).or(last_arrival).unwrap_or(results.ended_at).max(from);
         let sizes =
             variant.classes.iter().map(|class| class.size(resource) / units_per_whole(resource)).collect();
         Self { variant, results, resource, sizes, window: from..to }
@@ -78,22 +85,20 @@ impl<'a> Measure<'a> {
         &self.variant.classes[self.variant.jobs.list[job].class]
     }
 
-    /// Each stage, with the time for which it holds.
-    pub fn stages(&self) -> impl Iterator<Item = (&'a Stage, Range<i64>)> {
-        let stages = &self.variant.world.stages;
-        stages
-            .iter()
-            .zip(stages.iter().skip(1).map(|next| next.at).chain([i64::MAX]))
-            .map(|(stage, end)| (stage, stage.at..end))
+    /// Returns each period, with its range of time.
+    pub fn periods(&self) -> impl Iterator<Item = (&'a Period, Range<i64>)> {
+        let periods = &self.variant.timeline.periods;
+        let ends = periods.iter().skip(1).map(|next| next.at).chain([i64::MAX]);
+        periods.iter().zip(ends).map(|(period, end)| (period, period.at..end))
     }
 
-    pub fn capacity(&self, stage: &Stage) -> f64 {
-        stage.capacity(self.resource) / units_per_whole(self.resource)
+    pub fn capacity(&self, period: &Period) -> f64 {
+        period.capacity(self.resource) / units_per_whole(self.resource)
     }
 
-    /// A level that each stage has, times milliseconds of the window.
-    fn over_window(&self, level: impl Fn(&Stage) -> f64) -> f64 {
-        self.stages().map(|(stage, time)| level(stage) * overlap(time, &self.window)).sum()
+    /// Integrates a level that is constant in each period over the window, in milliseconds.
+    fn over_window(&self, level: impl Fn(&Period) -> f64) -> f64 {
+        self.periods().map(|(period, time)| level(period) * overlap(time, &self.window)).sum()
     }
 
     fn work_in_window(&self, run: &Run) -> f64 {
@@ -109,7 +114,7 @@ impl<'a> Measure<'a> {
         let all = sum(tallies.iter());
         VariantReport {
             name: self.variant.name.clone(),
-            utilisation: fraction(all.done, self.over_window(|stage| self.capacity(stage))),
+            utilisation: fraction(all.done, self.over_window(|period| self.capacity(period))),
             window_from_seconds: seconds(self.window.start),
             window_to_seconds: seconds(self.window.end),
             last_end_seconds: seconds(self.results.runs.iter().map(|run| run.ended_at).max().unwrap_or(0)),
@@ -122,21 +127,21 @@ impl<'a> Measure<'a> {
         }
     }
 
-    /// By class.
+    /// Returns a tally for each class.
     fn tallies(&self) -> Vec<Tally> {
         let jobs = &self.variant.jobs.list;
         let (mut tallies, mut waited) = (vec![Tally::default(); self.sizes.len()], vec![0; jobs.len()]);
         for job in jobs {
-            let is_within = job.at <= self.window.end;
             tallies[job.class].totals.jobs += 1;
-            tallies[job.class].submitted +=
-                if is_within { self.sizes[job.class] * job.duration as f64 } else { 0.0 };
+            if job.at <= self.window.end {
+                tallies[job.class].submitted += self.sizes[job.class] * job.duration as f64;
+            }
         }
         for run in &self.results.runs {
             let Tally { totals, waits, done, .. } = &mut tallies[jobs[run.job].class];
             *done += self.work_in_window(run);
             waited[run.job] += run.started_at - run.queued_at;
-            waits.extend((!run.ending.is_setback()).then_some(waited[run.job]));
+            waits.extend((!run.ending.must_restart()).then_some(waited[run.job]));
             match run.ending {
                 Ending::Finished => {}
                 Ending::OutOfTime => totals.out_of_time += 1,
@@ -155,8 +160,8 @@ impl<'a> Measure<'a> {
 
     fn queues(&self, tallies: &[Tally], all: &Tally) -> Vec<QueueReport> {
         let mut queues = BTreeMap::<_, (f64, Vec<&Tally>)>::new();
-        for (stage, time) in self.stages() {
-            for (queue, entitlement) in stage.entitlements(self.resource) {
+        for (period, time) in self.periods() {
+            for (queue, entitlement) in period.entitlements(self.resource) {
                 queues.entry(queue).or_default().0 += entitlement * overlap(time.clone(), &self.window);
             }
         }
@@ -177,18 +182,15 @@ impl<'a> Measure<'a> {
         reports.collect()
     }
 
-    /// Sizes go together up to each power of two.
+    /// Groups jobs by their size, rounded up to a power of two.
     fn by_size(&self, tallies: &[Tally]) -> Vec<SizeReport> {
         let mut classes: Vec<_> = self.sizes.iter().copied().zip(tallies).collect();
         classes.sort_by(|one, other| one.0.total_cmp(&other.0));
         let groups = classes.chunk_by(|one, other| one.0.log2().ceil() == other.0.log2().ceil());
         let report = |group: &[(f64, &Tally)]| {
             let totals = sum(group.iter().map(|(_, tally)| *tally)).into_totals();
-            Some(SizeReport {
-                smallest: rounded(group.first()?.0),
-                largest: rounded(group.last()?.0),
-                totals,
-            })
+            let (smallest, largest) = (rounded(group.first()?.0), rounded(group.last()?.0));
+            Some(SizeReport { smallest, largest, totals })
         };
         groups.filter_map(report).collect()
     }
@@ -197,21 +199,18 @@ impl<'a> Measure<'a> {
         let mut totals = vec![(0, 0.0, 0.0); self.results.clusters.len()];
         for (run, cluster) in self.results.runs.iter().filter_map(|run| Some((run, run.cluster?))) {
             let (starts, hours, done) = &mut totals[cluster as usize];
-            (*starts, *hours, *done) =
-                (*starts + 1, *hours + self.hours(run), *done + self.work_in_window(run));
+            *starts += 1;
+            *hours += self.hours(run);
+            *done += self.work_in_window(run);
         }
-        let workers = self.variant.world.stages.iter().take(1).flat_map(|stage| &stage.workers);
-        let reports = workers.map(|Standing { name, .. }| {
-            let index = self.results.clusters.iter().position(|it| it == name);
+        let workers = self.variant.timeline.periods.iter().take(1).flat_map(|period| &period.workers);
+        let reports = workers.map(|WorkerState { name, .. }| {
+            let index = self.results.clusters.iter().position(|cluster| cluster == name);
             let (starts, hours, done) = index.map(|index| totals[index]).unwrap_or_default();
-            let room = self.over_window(|stage| stage.room(name, self.resource).unwrap_or(0.0))
-                / units_per_whole(self.resource);
-            ClusterReport {
-                name: name.to_string(),
-                starts,
-                hours: rounded(hours),
-                utilisation: fraction(done, room),
-            }
+            let capacity =
+                self.over_window(|period| period.worker_capacity(name, self.resource).unwrap_or(0.0));
+            let utilisation = fraction(done, capacity / units_per_whole(self.resource));
+            ClusterReport { name: name.to_string(), starts, hours: rounded(hours), utilisation }
         });
         reports.collect()
     }
@@ -220,14 +219,19 @@ impl<'a> Measure<'a> {
         let estimates = Some(&self.results.estimates).filter(|all| !all.is_empty())?;
         let mut first_starts = vec![None; self.variant.jobs.list.len()];
         self.results.runs.iter().rev().for_each(|run| first_starts[run.job] = Some(run.started_at));
-        let waits = estimates
-            .iter()
-            .filter_map(|&(job, made_at, start)| Some((start? - made_at, first_starts[job]? - made_at)));
-        let waits: Vec<_> = waits.collect();
-        let [median_remaining_wait_seconds] = quantiles(waits.iter().map(|(_, real)| *real).collect(), [50]);
-        let [median_error_seconds, p95_error_seconds] =
-            quantiles(waits.iter().map(|(said, real)| (said - real).abs()).collect(), [50, 95]);
-        let near = waits.iter().filter(|(said, real)| *said <= 2 * real && *real <= 2 * said).count();
+        let mut waits = Vec::new();
+        for &(job, made_at, start) in estimates {
+            if let (Some(estimated), Some(actual)) = (start, first_starts[job]) {
+                waits.push((estimated - made_at, actual - made_at));
+            }
+        }
+        let actual = waits.iter().map(|(_, actual)| *actual).collect();
+        let errors = waits.iter().map(|(estimated, actual)| (estimated - actual).abs()).collect();
+        let [median_remaining_wait_seconds] = quantiles(actual, [50]);
+        let [median_error_seconds, p95_error_seconds] = quantiles(errors, [50, 95]);
+        let is_near =
+            |(estimated, actual): &&(i64, i64)| *estimated <= 2 * actual && *actual <= 2 * estimated;
+        let near = waits.iter().filter(is_near).count();
         Some(EstimateReport {
             estimated: waits.len(),
             not_estimated: estimates.len() - waits.len(),
@@ -240,7 +244,7 @@ impl<'a> Measure<'a> {
 
     fn stuck(&self) -> Vec<Stuck> {
         let mut counts = IndexMap::<&String, usize>::new();
-        self.results.stuck.iter().for_each(|(_, why)| *counts.entry(why).or_default() += 1);
+        self.results.stuck.iter().for_each(|(_, message)| *counts.entry(message).or_default() += 1);
         counts.into_iter().map(|(message, jobs)| Stuck { jobs, message: message.clone() }).collect()
     }
 }

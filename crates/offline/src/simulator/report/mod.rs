@@ -1,11 +1,11 @@
-//! What came of a simulation. Its fields are the JSON output.
+//! The results of a simulation. The fields of these types are the JSON output, so users depend on their names.
 
 mod expectations;
 mod html;
 mod measure;
 mod plots;
-mod sheets;
 mod starts;
+mod tables;
 
 use roadstead_model::messages::counted;
 use serde::Serialize;
@@ -13,8 +13,8 @@ use serde::Serialize;
 pub use self::expectations::check as check_expectations;
 pub use self::html::html;
 use self::measure::Measure;
-pub use self::sheets::Sheet;
 pub use self::starts::starts;
+pub use self::tables::Sheet;
 use super::{Results, Simulation};
 
 #[derive(Serialize)]
@@ -23,14 +23,14 @@ pub struct Report {
     scenario: String,
     pub description: String,
     seed: u64,
-    /// Sizes are amounts of it, and hours are hours of one whole unit of it.
+    /// The measured resource. Sizes are amounts of it, and an hour is one whole unit of it for an hour.
     resource: String,
     pub notes: Vec<String>,
     variants: Vec<VariantReport>,
     pub expectations: Vec<Verdict>,
 }
 
-/// Of some set of jobs. Each job's waits are added up, and those that never ended have none.
+/// The figures of a set of jobs. A job's wait is the sum of its waits, and a job that never ended has none.
 #[derive(Clone, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Totals {
@@ -50,7 +50,7 @@ struct Totals {
 #[serde(rename_all = "camelCase")]
 struct VariantReport {
     name: String,
-    /// Work that is later lost counts too.
+    /// Includes work that is later lost to a preemption or an outage.
     utilisation: Option<f64>,
     #[serde(flatten)]
     totals: Totals,
@@ -69,11 +69,11 @@ struct VariantReport {
 #[derive(Default, Serialize)]
 struct QueueReport {
     name: String,
-    /// Of the work that was submitted until the window ended.
+    /// The fraction of the work that was submitted before the window ended.
     demand: Option<f64>,
-    /// Of the work that was done within it.
+    /// The fraction of the work that was done within the window.
     share: Option<f64>,
-    /// Of the quota.
+    /// The fraction of the quota.
     entitlement: Option<f64>,
     #[serde(flatten)]
     totals: Totals,
@@ -95,13 +95,13 @@ struct ClusterReport {
     utilisation: Option<f64>,
 }
 
-/// Of each job's first estimate, against its first start.
+/// Compares each job's first start estimate with its first start.
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 struct EstimateReport {
     estimated: usize,
     not_estimated: usize,
-    /// What was really left to wait.
+    /// The median of the actual waits, from the time of the estimate.
     median_remaining_wait_seconds: Option<f64>,
     median_error_seconds: Option<f64>,
     p95_error_seconds: Option<f64>,
@@ -124,12 +124,7 @@ pub struct Verdict {
 
 impl Report {
     pub fn new(simulation: &Simulation, results: &[Results]) -> Self {
-        let measures = simulation
-            .variants
-            .iter()
-            .zip(results)
-            .map(|(variant, it)| Measure::new(simulation, variant, it));
-        let variants: Vec<_> = measures.map(|measure| measure.report()).collect();
+        let variants: Vec<_> = Measure::of_all(simulation, results).iter().map(Measure::report).collect();
         let notes = simulation.variants.iter().flat_map(|variant| &variant.jobs.notes).cloned();
         Self {
             scenario: simulation.name.clone(),
@@ -137,18 +132,18 @@ impl Report {
             seed: simulation.seed,
             resource: simulation.resource.to_string(),
             notes: indexmap::IndexSet::<_>::from_iter(notes).into_iter().collect(),
-            expectations: expectations::judge(&simulation.expectations, &variants),
+            expectations: expectations::evaluate(&simulation.expectations, &variants),
             variants,
         }
     }
 
     pub fn warnings(&self) -> Vec<String> {
-        let stuck =
-            self.variants.iter().flat_map(|variant| variant.stuck.iter().map(move |it| (&variant.name, it)));
-        stuck
-            .map(|(name, Stuck { jobs, message })| {
-                format!("{name}: {} never got to the end: {message}", counted(*jobs, "job"))
-            })
-            .collect()
+        let mut warnings = Vec::new();
+        for VariantReport { name, stuck, .. } in &self.variants {
+            for Stuck { jobs, message } in stuck {
+                warnings.push(format!("{name}: {} never got to the end: {message}", counted(*jobs, "job")));
+            }
+        }
+        warnings
     }
 }

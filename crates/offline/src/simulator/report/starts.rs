@@ -1,7 +1,7 @@
-//! Every start of every job, for people who want figures of their own.
+//! The CSV output: a row for every start of every job, for people who want to work out their own figures.
 
 use super::measure::{Measure, seconds};
-use crate::simulator::play::Ending;
+use crate::simulator::runner::Ending;
 use crate::simulator::{Results, Simulation};
 
 const TITLES: [&str; 12] = [
@@ -19,10 +19,10 @@ const TITLES: [&str; 12] = [
     "ending",
 ];
 
-/// The titles, and then the starts in order. Jobs are numbered from 1 as they arrive. Those that never started come last.
+/// Returns the header, and then the starts in order. Jobs are numbered from 1 by arrival. Stuck jobs come last.
 pub fn starts<'a>(simulation: &'a Simulation, results: &'a [Results]) -> impl Iterator<Item = Vec<String>> {
-    let rows = simulation.variants.iter().zip(results).flat_map(|(variant, results)| {
-        let measure = Measure::new(simulation, variant, results);
+    let rows = Measure::of_all(simulation, results).into_iter().flat_map(|measure| {
+        let Measure { variant, results, .. } = measure;
         let runs = results.runs.iter().map(|run| (run.job, Some(run)));
         runs.chain(results.stuck.iter().map(|(job, _)| (*job, None))).map(move |(job, run)| {
             let (class, time) = (measure.class(job), |millis| seconds(millis).to_string());
@@ -32,7 +32,7 @@ pub fn starts<'a>(simulation: &'a Simulation, results: &'a [Results]) -> impl It
                 (job + 1).to_string(),
                 format!("{}/{}", class.shape.local_queue.namespace, class.shape.local_queue.name),
                 class.cluster_queue.to_string(),
-                class.shape.pod_sets.iter().map(|it| it.count).sum::<u32>().to_string(),
+                class.shape.pod_sets.iter().map(|pod_set| pod_set.count).sum::<u32>().to_string(),
                 measure.size(job).to_string(),
                 class.shape.priority.to_string(),
                 time(variant.jobs.list[job].at),

@@ -1,4 +1,4 @@
-//! The fields of a Scenario. Files that people have saved depend on them.
+//! The fields of a Scenario. Saved files depend on these names, and error messages show the names of the types.
 
 use std::collections::BTreeMap;
 
@@ -14,7 +14,7 @@ use crate::simulator::span::{Span, SpanRange};
 pub struct ScenarioSpec {
     pub description: String,
     pub seed: u64,
-    /// Files or folders, from the scenario's own. Its own manifests go on top of them.
+    /// Files or folders, relative to the scenario's folder. The manifests in the scenario's own file override them.
     pub manifests: Vec<String>,
     pub workers: Vec<Worker>,
     pub jobs: Vec<Source>,
@@ -44,15 +44,15 @@ pub struct Source {
     pub from: Span,
     pub queue: Option<String>,
     pub priority: i32,
-    /// Of each pod.
+    /// The requests of each pod.
     pub requests: ResourceList,
     pub node_selector: BTreeMap<String, String>,
     pub tolerations: Vec<Toleration>,
-    /// Those that ask for a topology.
+    /// The annotations that ask for a topology.
     pub pod_annotations: BTreeMap<String, String>,
-    /// How long each goes on running once it is preempted.
+    /// How long a job keeps running after it is preempted.
     pub grace_period: Span,
-    /// Of each job.
+    /// The annotations of each job.
     pub annotations: BTreeMap<String, String>,
 }
 
@@ -63,7 +63,7 @@ pub struct Generator {
     /// The mean gap between arrivals.
     #[serde(default)]
     pub every: Span,
-    /// Every gap is just that long.
+    /// Whether every gap is exactly `every`, and not random.
     #[serde(default)]
     pub regular: bool,
     pub duration: SpanRange,
@@ -101,7 +101,7 @@ pub struct Trace {
     pub file: String,
     #[serde(default)]
     pub columns: Columns,
-    /// Of the times that are bare numbers.
+    /// The unit of times that are plain numbers.
     pub unit: Option<Span>,
     /// The LocalQueue for each value of the queue column.
     #[serde(default)]
@@ -110,7 +110,7 @@ pub struct Trace {
     pub skip_unreadable: bool,
 }
 
-/// The titles of those columns that are not to be guessed.
+/// The titles of columns. A column that is not named here is found by its usual titles.
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Columns {
@@ -124,15 +124,15 @@ pub struct Columns {
     pub priority: Option<String>,
 }
 
-/// The limits that jobs declare.
+/// The time limits that jobs declare.
 #[derive(Clone, Copy, Default, Deserialize)]
 #[serde(try_from = "String")]
 pub enum TimeLimits {
-    /// Those of their trace or generator.
+    /// The limits in the jobs' trace or generator.
     #[default]
     Declared,
     None,
-    /// Drawn evenly between these multiples of each job's true duration.
+    /// Drawn uniformly between these multiples of each job's true duration.
     Drawn(f64, f64),
 }
 
@@ -143,11 +143,11 @@ impl TryFrom<String> for TimeLimits {
         let factor = |text: &str| {
             text.trim().strip_suffix('x')?.parse().ok().filter(|it| (0.01..=1000.0).contains(it))
         };
-        let (least, most) = text.split_once(['-', '–']).unwrap_or((&text, &text));
-        match (text.to_lowercase().as_str(), factor(least).zip(factor(most))) {
+        let (min, max) = text.split_once(['-', '–']).unwrap_or((&text, &text));
+        match (text.to_lowercase().as_str(), factor(min).zip(factor(max))) {
             ("declared", _) => Ok(Self::Declared),
             ("none", _) => Ok(Self::None),
-            (_, Some((least, most))) if least <= most => Ok(Self::Drawn(least, most)),
+            (_, Some((min, max))) if min <= max => Ok(Self::Drawn(min, max)),
             _ => Err("write Declared, None, or multiples of the true duration such as 2x or 1x-3x"),
         }
     }
@@ -166,19 +166,19 @@ pub struct TimedEvent {
 #[derive(Deserialize)]
 pub struct Outage {
     pub worker: String,
-    /// Without it, the worker never comes back.
+    /// If unset, the worker never comes back.
     #[serde(rename = "for")]
     pub length: Option<Span>,
 }
 
-/// It names one of a ClusterQueue, a cohort and a worker.
+/// A new quota or capacity for exactly one ClusterQueue, cohort or worker.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct QuotaChange {
     pub cluster_queue: Option<String>,
     pub cohort: Option<String>,
     pub worker: Option<String>,
-    /// It is needed only where several have the resource.
+    /// Needed only if several flavors have the resource.
     pub flavor: Option<String>,
     pub resource: String,
     pub to: Quantity,
@@ -209,9 +209,9 @@ pub struct Window {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Expectation {
-    /// For people.
+    /// The expectation in words, for the report.
     pub says: String,
-    /// Without it, the expectation is of every variant.
+    /// If unset, the expectation applies to every variant.
     pub variant: Option<String>,
     pub queue: Option<String>,
     pub size: Option<f64>,

@@ -1,11 +1,11 @@
 //! The `Scenario` document: what is simulated, and in which variants.
 
 mod format;
-mod rules;
+mod validation;
 
 use std::collections::BTreeSet;
 
-use roadstead_api::validation::{FieldErrors, Validate};
+use roadstead_api::validation::Validate;
 use roadstead_model::documents::Origin;
 use roadstead_model::spelling::advice;
 
@@ -16,45 +16,43 @@ pub struct Scenario {
     pub name: String,
     pub spec: ScenarioSpec,
     pub origin: Origin,
-    /// The variants to run. Empty is all.
+    /// The variants to run. If empty, all are run.
     selected: Vec<String>,
 }
 
-/// A list, with the path of its field.
-pub struct Listed<'a, T> {
+/// A list in the scenario, with the path of its field for error messages.
+pub struct FieldList<'a, T> {
     path: String,
     items: &'a [T],
 }
 
-impl<'a, T> Listed<'a, T> {
+impl<'a, T> FieldList<'a, T> {
     pub fn new(path: impl Into<String>, items: &'a [T]) -> Self {
         Self { path: path.into(), items }
     }
 
-    /// Each with its own path.
+    /// Returns each item with its path.
     pub fn iter(&self) -> impl Iterator<Item = (String, &'a T)> {
         self.items.iter().enumerate().map(|(index, item)| (format!("{}[{index}]", self.path), item))
     }
 }
 
-/// A variant, with what it leaves to the scenario filled in.
-pub struct Draft<'a> {
+/// A variant, with the scenario's values for the fields that the variant does not set.
+pub struct ResolvedVariant<'a> {
     pub name: String,
-    pub apply: Listed<'a, serde_json::Value>,
-    pub quotas: Listed<'a, QuotaChange>,
-    pub workers: Listed<'a, Worker>,
-    pub events: Listed<'a, TimedEvent>,
-    pub jobs: Listed<'a, Source>,
+    pub apply: FieldList<'a, serde_json::Value>,
+    pub quotas: FieldList<'a, QuotaChange>,
+    pub workers: FieldList<'a, Worker>,
+    pub events: FieldList<'a, TimedEvent>,
+    pub jobs: FieldList<'a, Source>,
     pub has_own_jobs: bool,
     pub time_limits: TimeLimits,
 }
 
 impl Scenario {
-    /// The one among the manifests of a file.
-    pub fn find(
-        Manifests { mut scenarios, mut problems, .. }: Manifests,
-        file: &str,
-    ) -> Result<Self, Problems> {
+    /// Finds and validates the only Scenario among the manifests of a file.
+    pub fn find(manifests: Manifests, file: &str) -> Result<Self, Problems> {
+        let Manifests { mut scenarios, mut problems, .. } = manifests;
         let read = match &mut scenarios[..] {
             [(document, origin)] => Self::read(document, origin),
             [] if !problems.errors.is_empty() => Err(Vec::new()),
@@ -74,10 +72,9 @@ impl Scenario {
     fn read(document: &mut serde_json::Value, origin: &Origin) -> Result<Self, Vec<String>> {
         let name = document["metadata"]["name"].as_str().unwrap_or("scenario").to_owned();
         let spec: ScenarioSpec = origin.read(&mut document["spec"], "spec").map_err(|error| vec![error])?;
-        let told = |errors: FieldErrors| {
-            Vec::from_iter(errors.iter().map(|it| origin.about(&it.field, &it.problem)))
-        };
-        spec.validate().map_err(told)?;
+        spec.validate().map_err(|errors| {
+            Vec::from_iter(errors.iter().map(|error| origin.about(&error.field, &error.problem)))
+        })?;
         Ok(Self { name, spec, origin: origin.clone(), selected: Vec::new() })
     }
 
@@ -90,9 +87,9 @@ impl Scenario {
     }
 
     pub fn no_such_variant(&self, name: &str) -> Option<String> {
-        let known = || self.spec.variants.iter().map(|it| it.name.as_str());
+        let known = || self.spec.variants.iter().map(|variant| variant.name.as_str());
         let advice = advice(name, known()).unwrap_or_else(|| "it has none".into());
-        known().all(|it| it != name).then(|| format!("the scenario has no variant {name:?}: {advice}"))
+        known().all(|other| other != name).then(|| format!("the scenario has no variant {name:?}: {advice}"))
     }
 
     pub fn trace_files(&self) -> BTreeSet<&str> {
@@ -101,41 +98,41 @@ impl Scenario {
         sources.filter_map(|source| Some(source.trace.as_ref()?.file.as_str())).collect()
     }
 
-    /// One that lists no variants is its own only one.
-    pub fn drafts(&self) -> Vec<Draft<'_>> {
+    /// Returns the selected variants. A scenario that lists none is its own only variant.
+    pub fn resolved_variants(&self) -> Vec<ResolvedVariant<'_>> {
         let is_selected = |name| self.selected.is_empty() || self.selected.contains(name);
-        let variants = Listed::new("spec.variants", &self.spec.variants);
-        let drafts =
-            variants.iter().filter(|(_, it)| is_selected(&it.name)).map(|(path, it)| self.draft(&path, it));
-        if self.spec.variants.is_empty() { vec![self.as_it_is()] } else { drafts.collect() }
+        let variants = FieldList::new("spec.variants", &self.spec.variants);
+        let selected = variants.iter().filter(|(_, variant)| is_selected(&variant.name));
+        let resolved = selected.map(|(path, variant)| self.resolve(&path, variant));
+        if self.spec.variants.is_empty() { vec![self.base_variant()] } else { resolved.collect() }
     }
 
-    fn as_it_is(&self) -> Draft<'_> {
+    fn base_variant(&self) -> ResolvedVariant<'_> {
         let ScenarioSpec { workers, events, jobs, time_limits, .. } = &self.spec;
-        Draft {
+        ResolvedVariant {
             name: self.name.clone(),
-            apply: Listed::new("", &[]),
-            quotas: Listed::new("", &[]),
-            workers: Listed::new("spec.workers", workers),
-            events: Listed::new("spec.events", events),
-            jobs: Listed::new("spec.jobs", jobs),
+            apply: FieldList::new("", &[]),
+            quotas: FieldList::new("", &[]),
+            workers: FieldList::new("spec.workers", workers),
+            events: FieldList::new("spec.events", events),
+            jobs: FieldList::new("spec.jobs", jobs),
             has_own_jobs: false,
             time_limits: *time_limits,
         }
     }
 
-    fn draft<'a>(&'a self, path: &str, variant: &'a VariantSpec) -> Draft<'a> {
-        fn own<'a, T>(path: String, items: &'a Option<Vec<T>>) -> Option<Listed<'a, T>> {
-            Some(Listed::new(path, items.as_ref()?))
+    fn resolve<'a>(&'a self, path: &str, variant: &'a VariantSpec) -> ResolvedVariant<'a> {
+        fn overridden<'a, T>(path: String, items: &'a Option<Vec<T>>) -> Option<FieldList<'a, T>> {
+            Some(FieldList::new(path, items.as_ref()?))
         }
-        let common = self.as_it_is();
-        Draft {
+        let common = self.base_variant();
+        ResolvedVariant {
             name: variant.name.clone(),
-            apply: Listed::new(format!("{path}.apply"), &variant.apply),
-            quotas: Listed::new(format!("{path}.quotas"), &variant.quotas),
-            workers: own(format!("{path}.workers"), &variant.workers).unwrap_or(common.workers),
-            events: own(format!("{path}.events"), &variant.events).unwrap_or(common.events),
-            jobs: own(format!("{path}.jobs"), &variant.jobs).unwrap_or(common.jobs),
+            apply: FieldList::new(format!("{path}.apply"), &variant.apply),
+            quotas: FieldList::new(format!("{path}.quotas"), &variant.quotas),
+            workers: overridden(format!("{path}.workers"), &variant.workers).unwrap_or(common.workers),
+            events: overridden(format!("{path}.events"), &variant.events).unwrap_or(common.events),
+            jobs: overridden(format!("{path}.jobs"), &variant.jobs).unwrap_or(common.jobs),
             has_own_jobs: variant.jobs.is_some(),
             time_limits: variant.time_limits.unwrap_or(common.time_limits),
         }

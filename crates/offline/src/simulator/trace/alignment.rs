@@ -1,21 +1,21 @@
-//! Rows that have more or fewer cells than there are titles.
+//! Handles rows that have more or fewer cells than the header has titles.
 //!
 //! `sacct` quotes nothing, so a job named `a|b` has a cell too many. Such a row is read only if there is exactly one
-//! way to put the cells that matter under their titles.
+//! way to put the cells that are needed under their titles.
 
 use std::borrow::Cow;
 use std::ops::Range;
 
-use super::columns::plain;
+use super::columns::normalize;
 
 /// Slurm's columns in which people can write any text.
 const FREE_TEXT: &str = "jobname constraints submitline comment admincomment systemcomment extra wckey licenses \
                          workdir container stdin stdout stderr";
 
-/// How a table's rows may differ from its titles.
+/// How a table's rows may differ from its header.
 #[derive(Clone, Copy)]
-pub struct Raggedness {
-    /// Whether a cell can be quoted. If so, empty cells at the end of a row can be left out too.
+pub struct RowFormat {
+    /// Whether cells can be quoted. Such a format may also omit empty cells at the end of a row.
     pub has_quotes: bool,
     /// How many empty cells every row has after the last title.
     pub padding: usize,
@@ -24,18 +24,18 @@ pub struct Raggedness {
 pub struct Alignment<'a> {
     titles: &'a [String],
     /// What a cell under each title must look like.
-    forms: Vec<fn(&str) -> bool>,
+    cell_tests: Vec<fn(&str) -> bool>,
     /// The columns that are read.
     read: Vec<usize>,
     /// The columns whose cells may have the separator in them.
     free_text: Vec<usize>,
-    raggedness: Raggedness,
+    format: RowFormat,
 }
 
-/// Each test is loose, since it must pass whatever Slurm prints there.
-fn form(title: &str) -> fn(&str) -> bool {
+/// Returns the test for cells under a title. Each test is loose, because it must accept whatever Slurm prints there.
+fn cell_test(title: &str) -> fn(&str) -> bool {
     fn is_numeric(cell: &str) -> bool {
-        cell.starts_with(|it: char| it.is_ascii_digit())
+        cell.starts_with(|first: char| first.is_ascii_digit())
     }
     match title {
         "Submit" | "Start" | "End" | "Eligible" => {
@@ -48,23 +48,23 @@ fn form(title: &str) -> fn(&str) -> bool {
 }
 
 impl<'a> Alignment<'a> {
-    pub fn new(titles: &'a [String], read: Vec<usize>, raggedness: Raggedness) -> Self {
-        let mut forms: Vec<_> = titles.iter().map(|title| form(title)).collect();
+    pub fn new(titles: &'a [String], read: Vec<usize>, format: RowFormat) -> Self {
+        let mut cell_tests: Vec<_> = titles.iter().map(|title| cell_test(title)).collect();
         // With `--parsable`, a separator ends each line.
-        if let Some((form, "")) = forms.last_mut().zip(titles.last().map(String::as_str)) {
-            *form = str::is_empty;
+        if let Some((cell_test, "")) = cell_tests.last_mut().zip(titles.last().map(String::as_str)) {
+            *cell_test = str::is_empty;
         }
-        let is_free = |index: &usize| FREE_TEXT.split(' ').any(|it| it == plain(&titles[*index]));
-        let free_text = (0..titles.len()).filter(|index| !raggedness.has_quotes && is_free(index)).collect();
-        Self { titles, forms, read, free_text, raggedness }
+        let is_free = |index: &usize| FREE_TEXT.split(' ').any(|title| title == normalize(&titles[*index]));
+        let free_text = (0..titles.len()).filter(|index| !format.has_quotes && is_free(index)).collect();
+        Self { titles, cell_tests, read, free_text, format }
     }
 
-    /// Returns the cells by the index of their titles. Those of columns that are not read may be blank.
+    /// Returns the cells in the order of the titles. The cells of columns that are not read may be blank.
     pub fn align<'c>(&self, cells: &'c [&'c str]) -> Result<Cow<'c, [&'c str]>, String> {
         let expected = self.titles.len();
         match cells.len().checked_sub(expected) {
             Some(0) => Ok(cells.into()),
-            None if self.raggedness.has_quotes => Ok(cells.into()),
+            None if self.format.has_quotes => Ok(cells.into()),
             None => Err(format!(
                 "column {} ({}) is missing: a row has {expected}. If a job's name or command has a line break, \
                  export the trace without that column",
@@ -76,7 +76,7 @@ impl<'a> Alignment<'a> {
                 "column {} has no title: quote any cell that has the separator in it, or export with sacct --parsable2",
                 expected + 1
             )),
-            Some(surplus) => self.around_free_text(cells, surplus).map(Cow::Owned).ok_or_else(|| {
+            Some(surplus) => self.realign(cells, surplus).map(Cow::Owned).ok_or_else(|| {
                 let titles: Vec<_> = self.free_text.iter().map(|index| self.titles[*index].as_str()).collect();
                 format!(
                     "it has {} cells for {expected} titles, as if a cell had the separator in it: export the trace without {}",
@@ -87,19 +87,22 @@ impl<'a> Alignment<'a> {
         }
     }
 
-    /// An empty cell at the end may also be one that an unquoted separator has pushed there.
+    /// Whether the extra cells are only padding. An unquoted separator can also push an empty cell past the last title.
     fn is_only_padded(&self, cells: &[&str]) -> bool {
         let extra = &cells[self.titles.len()..];
-        let is_like_the_rest = extra.len() == self.raggedness.padding;
-        is_like_the_rest && extra.iter().all(|cell| cell.is_empty()) && self.fits(0..self.titles.len(), cells)
+        let has_usual_padding = extra.len() == self.format.padding;
+        has_usual_padding
+            && extra.iter().all(|cell| cell.is_empty())
+            && self.fits(0..self.titles.len(), cells)
     }
 
     fn fits(&self, columns: Range<usize>, cells: &[&str]) -> bool {
-        columns.into_iter().all(|index| self.forms[index](cells[index]))
+        columns.into_iter().all(|index| self.cell_tests[index](cells[index]))
     }
 
-    /// The columns of free text divide the others into runs. All cells of one run are moved by the same amount.
-    fn around_free_text<'c>(&self, cells: &[&'c str], surplus: usize) -> Option<Vec<&'c str>> {
+    /// Realigns a row with extra cells. The free-text columns divide the others into runs, and each run shifts as a
+    /// whole.
+    fn realign<'c>(&self, cells: &[&'c str], surplus: usize) -> Option<Vec<&'c str>> {
         if self.free_text.iter().any(|index| self.read.contains(index)) {
             return None;
         }
@@ -113,7 +116,7 @@ impl<'a> Alignment<'a> {
             }
             let possible = match (run.start, run.end == expected) {
                 (0, _) => 0..=0,
-                (_, true) => surplus.saturating_sub(self.raggedness.padding)..=surplus,
+                (_, true) => surplus.saturating_sub(self.format.padding)..=surplus,
                 (_, false) => 0..=surplus,
             };
             let mut fitting = possible.filter(|shift| self.fits(run.clone(), &cells[*shift..]));

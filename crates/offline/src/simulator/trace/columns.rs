@@ -1,4 +1,4 @@
-//! Which column says what. Titles are compared by their letters and digits alone, in any case.
+//! Finds the meaning of each column from its title. Only a title's letters and digits count, and case is ignored.
 
 use std::collections::BTreeSet;
 
@@ -8,7 +8,7 @@ use roadstead_model::spelling::advice;
 use super::table::Table;
 use crate::simulator::scenario::{Columns, Source, Trace};
 
-/// Each list is in order of preference.
+/// The usual titles of each column, in order of preference.
 const SUBMIT: &str =
     "submit submittime submitted submittedtime submittedat submissiontime arrival arrivaltime";
 const DURATION: &str = "duration runtime elapsedraw elapsed durationseconds runtimeseconds";
@@ -32,33 +32,34 @@ pub struct Layout {
     pub start: Option<Column>,
     pub end: Option<Column>,
     pub pods: Option<Column>,
-    /// The entry that counts, if the column of pods is one of Slurm's lists.
-    pub counted: &'static str,
+    /// The entry to count, if the column of pods holds TRES lists.
+    pub tres_entry: &'static str,
     pub queue: Option<Column>,
     pub time_limit: Option<Column>,
     pub priority: Option<Column>,
     pub id: Option<Column>,
     pub state: Option<Column>,
-    /// A column in which Slurm prints nothing for a step of a job. It is looked for only if there is no id.
+    /// A column that Slurm leaves empty for job steps. It is used only if there is no ID column.
     pub blank_for_steps: Option<Column>,
-    /// Whether the titles are those of `sacct`.
-    pub is_slurms: bool,
+    /// Whether the header is that of `sacct`.
+    pub is_sacct: bool,
     pub is_swf: bool,
 }
 
-pub fn plain(title: &str) -> String {
+pub fn normalize(title: &str) -> String {
     title.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
 }
 
-fn listed<'a>(titles: impl Iterator<Item = &'a String>) -> String {
+fn join_titles<'a>(titles: impl Iterator<Item = &'a String>) -> String {
     let titles: Vec<_> = titles.filter(|title| !title.is_empty()).map(String::as_str).collect();
     cut(&titles.join(", "), 300).to_string()
 }
 
 fn find(titles: &[String], named: Option<&String>, usual: &str) -> Option<Column> {
-    let plain_titles: Vec<_> = titles.iter().map(|title| plain(title)).collect();
+    let plain_titles: Vec<_> = titles.iter().map(|title| normalize(title)).collect();
     let position = |name: &str| plain_titles.iter().position(|title| title == name && !name.is_empty());
-    let index = named.map_or_else(|| usual.split(' ').find_map(position), |name| position(&plain(name)))?;
+    let index =
+        named.map_or_else(|| usual.split(' ').find_map(position), |name| position(&normalize(name)))?;
     Some(Column { index, title: titles[index].trim_start_matches(['#', ' ']).into() })
 }
 
@@ -77,56 +78,56 @@ pub fn is_header(titles: &[String], named: &Columns) -> bool {
     known.into_iter().chain([sizes]).filter(|found| *found).count() >= 2 && !titles.iter().any(is_numeric)
 }
 
-pub fn no_header(text: &str, named: &Columns) -> String {
+pub fn missing_header_error(text: &str, named: &Columns) -> String {
     if text.trim_start().starts_with(['{', '[']) {
         return "it is JSON, and a trace is a table: export it with sacct --parsable2 in place of --json"
             .into();
     }
     let [submit, duration] = [(&named.submit, "submit"), (&named.duration, "duration")]
-        .map(|(it, usual)| it.as_deref().unwrap_or(usual));
+        .map(|(name, usual)| name.as_deref().unwrap_or(usual));
     format!(
-        "none of its first lines has titles such as {submit:?} and {duration:?}: export those columns too, as with sacct --format, add a line of titles, or name its own in trace.columns"
+        "none of its first lines has titles such as {submit:?} and {duration:?}: export those columns too, \
+         as with sacct --format, add a line of titles, or name its own in trace.columns"
     )
 }
 
 impl Column {
     pub fn is_in_minutes(&self) -> bool {
-        plain(&self.title) == "timelimitraw"
+        normalize(&self.title) == "timelimitraw"
     }
 
-    /// Slurm's list of a job's devices, from before it had `AllocTRES`.
+    /// Whether this is `AllocGRES`, Slurm's list of a job's devices before it had `AllocTRES`.
     pub fn lists_devices(&self) -> bool {
-        plain(&self.title) == "allocgres"
+        normalize(&self.title) == "allocgres"
     }
 }
 
 impl Layout {
     pub fn new(table: &Table, source: &Source, trace: &Trace) -> Result<Self, String> {
         let titles = &table.titles;
-        let column = |field: &str, named: &Option<String>, usual: &str| match (
-            named,
-            find(titles, named.as_ref(), usual),
-        ) {
-            (Some(name), None) => {
+        let column = |field: &str, named: &Option<String>, usual: &str| {
+            let found = find(titles, named.as_ref(), usual);
+            if let (Some(name), None) = (named, &found) {
                 let advice = advice(name, titles.iter().map(String::as_str)).unwrap_or_default();
-                Err(format!("there is no column {name:?}, which trace.columns.{field} names: {advice}"))
+                return Err(format!(
+                    "there is no column {name:?}, which trace.columns.{field} names: {advice}"
+                ));
             }
-            (_, found) => Ok(found),
+            Ok(found)
         };
         let named = &trace.columns;
         let asks_for = |part: &str| source.requests.keys().any(|resource| resource.contains(part));
-        let (sizes, counted) = match (asks_for("gpu"), asks_for("cpu")) {
+        let (sizes, tres_entry) = match (asks_for("gpu"), asks_for("cpu")) {
             (true, _) => (GPUS, "gres/gpu"),
             (false, true) => (CPUS, "cpu"),
             (false, false) => (NODES, "node"),
         };
         let has_one_queue = source.queue.is_some() && trace.queues.is_empty();
         let id = find(titles, None, if table.is_swf() { "job" } else { "jobid jobidraw" });
-        let is_slurms = match &id {
+        let has_title = |name: &str| titles.iter().any(|title| title.trim_end_matches("Raw") == name);
+        let is_sacct = match &id {
             Some(id) => !table.is_swf() && !id.title.contains('_') && find(titles, None, "submit").is_some(),
-            None => ["Submit", "Elapsed"]
-                .iter()
-                .all(|name| titles.iter().any(|it| it.trim_end_matches("Raw") == *name)),
+            None => ["Submit", "Elapsed"].into_iter().all(has_title),
         };
         let layout = Self {
             submit: column("submit", &named.submit, SUBMIT)?
@@ -135,24 +136,24 @@ impl Layout {
             start: column("start", &named.start, START)?,
             end: column("end", &named.end, END)?,
             pods: column("pods", &named.pods, &format!("{PODS} {sizes}"))?,
-            counted,
+            tres_entry,
             queue: column("queue", &named.queue, if has_one_queue { "" } else { QUEUE })?,
             time_limit: column("timeLimit", &named.time_limit, TIME_LIMIT)?,
             priority: column("priority", &named.priority, "")?,
             state: find(titles, None, if table.is_swf() { "status" } else { "state" }),
-            blank_for_steps: find(titles, None, "user partition").filter(|_| is_slurms && id.is_none()),
+            blank_for_steps: find(titles, None, "user partition").filter(|_| is_sacct && id.is_none()),
             id,
-            is_slurms,
+            is_sacct,
             is_swf: table.is_swf(),
         };
-        layout.complete(titles)
+        layout.validate(titles)
     }
 
-    fn complete(self, titles: &[String]) -> Result<Self, String> {
+    fn validate(self, titles: &[String]) -> Result<Self, String> {
         if self.duration.is_none() && (self.start.is_none() || self.end.is_none()) {
             return Err(format!(
                 "no column says how long jobs ran: in trace.columns, name a duration, or a start and an end, among {}",
-                listed(titles.iter())
+                join_titles(titles.iter())
             ));
         }
         match [GPUS, CPUS, NODES].into_iter().find_map(|usual| find(titles, None, usual)) {
@@ -163,25 +164,27 @@ impl Layout {
         }
     }
 
-    /// The index of each column that is read, once.
+    /// Returns the indices of the columns that are read, without duplicates.
     pub fn used(&self) -> Vec<usize> {
         let Self {
             duration, start, end, pods, queue, time_limit, priority, id, state, blank_for_steps, ..
         } = self;
         let optional = [duration, start, end, pods, queue, time_limit, priority, id, state, blank_for_steps];
         let used: BTreeSet<_> =
-            optional.into_iter().flatten().chain([&self.submit]).map(|it| it.index).collect();
+            optional.into_iter().flatten().chain([&self.submit]).map(|column| column.index).collect();
         used.into_iter().collect()
     }
 
-    pub fn may_take_steps_for_jobs(&self) -> bool {
-        self.is_slurms && self.id.is_none() && self.blank_for_steps.is_none()
+    pub fn may_include_steps(&self) -> bool {
+        self.is_sacct && self.id.is_none() && self.blank_for_steps.is_none()
     }
 
-    /// The titles of the columns that nothing is read from.
+    /// Lists the titles of the columns that are not read.
     pub fn unused(&self, titles: &[String]) -> String {
         let used = self.used();
-        listed(titles.iter().enumerate().filter(|(index, _)| !used.contains(index)).map(|(_, title)| title))
+        join_titles(
+            titles.iter().enumerate().filter(|(index, _)| !used.contains(index)).map(|(_, title)| title),
+        )
     }
 
     pub fn summary(&self) -> String {

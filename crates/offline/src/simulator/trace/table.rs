@@ -1,14 +1,14 @@
-//! The rows and cells of a trace, however they are set apart.
+//! Finds a trace's header, and splits its rows into cells, whatever separates them.
 
-use super::alignment::Raggedness;
+use super::alignment::RowFormat;
 use super::fixed_width;
 
-/// How many lines may come before the titles.
-const MOST_BEFORE_TITLES: usize = 200;
-/// Those of spreadsheets, which quote any cell that has one in it.
+/// How many lines are searched for the header.
+const MAX_HEADER_LINE: usize = 200;
+/// The delimiters of spreadsheets, which quote any cell that contains the delimiter.
 const DELIMITERS: [u8; 3] = [b',', b';', b'\t'];
 
-/// The fields of the Standard Workload Format. Its queues are the machine's, so a group stands for a team.
+/// The fields of the Standard Workload Format (SWF). Its queues belong to the machine, so a group stands for a team.
 const SWF: [&str; 18] = [
     "job",
     "submit",
@@ -32,10 +32,10 @@ const SWF: [&str; 18] = [
 
 pub struct Table<'t> {
     pub titles: Vec<String>,
-    /// That of the titles, from 1.
+    /// The number of the header's last line, from 1. It is 0 if there is no header.
     pub line: usize,
     style: Style,
-    /// What follows them.
+    /// The text after the header.
     body: &'t str,
 }
 
@@ -57,53 +57,45 @@ fn is_comment(line: &str) -> bool {
 }
 
 fn reader(text: &str, delimiter: u8) -> csv::Reader<&[u8]> {
-    let mut draft = csv::ReaderBuilder::new();
-    draft.delimiter(delimiter).has_headers(false).flexible(true).comment(Some(b'#'));
-    draft.from_reader(text.as_bytes())
+    let mut builder = csv::ReaderBuilder::new();
+    builder.delimiter(delimiter).has_headers(false).flexible(true).comment(Some(b'#'));
+    builder.from_reader(text.as_bytes())
 }
 
 impl<'t> Table<'t> {
-    /// Titles in a comment count only if there are no others.
+    /// Finds the header. A header in a comment counts only if there is no other.
     pub fn find(text: &'t str, is_header: impl Fn(&[String]) -> bool) -> Option<Self> {
-        let is_remark = |line: &&str| line.trim().is_empty() || line.trim_start().starts_with([';', '#']);
+        let is_ignored = |line: &&str| line.trim().is_empty() || line.trim_start().starts_with([';', '#']);
         let fields: Vec<_> =
-            text.lines().find(|line| !is_remark(line))?.split_whitespace().take(SWF.len() + 1).collect();
+            text.lines().find(|line| !is_ignored(line))?.split_whitespace().take(SWF.len() + 1).collect();
         let is_number = |field: &&&str| field.parse::<f64>().is_ok();
         if fields.iter().filter(is_number).count() > SWF.len() * 3 / 4 {
-            return Some(Self {
-                titles: SWF.map(String::from).into(),
-                line: 0,
-                style: Style::Swf { has_more_fields: fields.len() > SWF.len() },
-                body: text,
-            });
+            let style = Style::Swf { has_more_fields: fields.len() > SWF.len() };
+            return Some(Self { titles: SWF.map(String::from).into(), line: 0, style, body: text });
         }
         [false, true].into_iter().find_map(|in_comment| {
             let mut rest = text;
-            (1..=MOST_BEFORE_TITLES).find_map(|line| {
+            (1..=MAX_HEADER_LINE).find_map(|line| {
                 let first;
                 (first, rest) = rest.split_once('\n').unwrap_or((rest, ""));
                 (is_comment(first) == in_comment).then_some(())?;
-                Self::under(first.trim_start_matches('#'), line, rest).find(|table| is_header(&table.titles))
+                Self::candidates(first.trim_start_matches('#'), line, rest)
+                    .find(|table| is_header(&table.titles))
             })
         })
     }
 
-    /// Each way in which this line might be titles.
-    fn under(first: &str, line: usize, body: &'t str) -> impl Iterator<Item = Self> {
-        let delimited =
-            DELIMITERS.into_iter().filter(|it| first.as_bytes().contains(it)).filter_map(move |delimiter| {
-                let titles = reader(first, delimiter)
-                    .records()
-                    .next()?
-                    .ok()?
-                    .iter()
-                    .map(|it| it.trim().into())
-                    .collect();
-                Some(Self { titles, line, style: Style::Delimited(delimiter), body })
-            });
+    /// Returns a table for each style in which `first` could be a header.
+    fn candidates(first: &str, line: usize, body: &'t str) -> impl Iterator<Item = Self> {
+        let delimiters = DELIMITERS.into_iter().filter(|delimiter| first.as_bytes().contains(delimiter));
+        let delimited = delimiters.filter_map(move |delimiter| {
+            let header = reader(first, delimiter).records().next()?.ok()?;
+            let titles = header.iter().map(|title| title.trim().into()).collect();
+            Some(Self { titles, line, style: Style::Delimited(delimiter), body })
+        });
         let separator = only_separator(first).or(first.contains('|').then_some("|"));
         let unquoted = separator.map(|separator| {
-            let titles = first.split(separator).map(|it| it.trim().into()).collect();
+            let titles = first.split(separator).map(|title| title.trim().into()).collect();
             Self { titles, line, style: Style::Unquoted(separator.into()), body }
         });
         let (rule, below) = body.split_once('\n').unwrap_or((body, ""));
@@ -112,15 +104,11 @@ impl<'t> Table<'t> {
             Some(Self { titles, line: line + 1, style: Style::FixedWidth(widths), body: below })
         });
         let titles: Vec<_> = first.split_whitespace().map(String::from).collect();
-        // A sentence is not a line of titles, whichever words it has.
-        let is_matched =
+        // The next line must have as many words, so that a sentence is not taken for a header.
+        let is_spaced =
             !first.contains([',', ';', '\t', '|']) && rule.split_whitespace().count() == titles.len();
-        ruled.into_iter().chain(unquoted).chain(delimited).chain(is_matched.then_some(Self {
-            titles,
-            line,
-            style: Style::Spaced,
-            body,
-        }))
+        let spaced = is_spaced.then_some(Self { titles, line, style: Style::Spaced, body });
+        ruled.into_iter().chain(unquoted).chain(delimited).chain(spaced)
     }
 
     pub fn has_decimal_commas(&self) -> bool {
@@ -131,45 +119,44 @@ impl<'t> Table<'t> {
         matches!(self.style, Style::Swf { .. })
     }
 
-    pub fn raggedness(&self) -> Raggedness {
+    pub fn row_format(&self) -> RowFormat {
         let mut padding = None;
         self.for_each(|_, cells| {
             let extra = cells.unwrap_or_default().iter().skip(self.titles.len());
             let empty = extra.rev().take_while(|cell| cell.is_empty()).count();
             padding = Some(padding.unwrap_or(empty).min(empty));
         });
-        Raggedness { has_quotes: matches!(self.style, Style::Delimited(_)), padding: padding.unwrap_or(0) }
+        RowFormat { has_quotes: matches!(self.style, Style::Delimited(_)), padding: padding.unwrap_or(0) }
     }
 
-    /// Visits each row, with its line. Blank rows, comments and repeated titles are not rows.
+    /// Visits each row, with its line number. Skips blank rows, rules, comments and repeated headers.
     pub fn for_each(&self, mut visit: impl FnMut(usize, Result<&[&str], String>)) {
-        let mut screen = |line: usize, cells: Result<&[&str], String>| match cells {
-            Ok(cells)
-                if cells.iter().all(|cell| cell.bytes().all(|byte| byte == b'-'))
-                    || self.are_titles(cells) => {}
+        let is_rule = |cells: &[&str]| cells.iter().all(|cell| cell.bytes().all(|byte| byte == b'-'));
+        let mut emit = |line: usize, cells: Result<&[&str], String>| match cells {
+            Ok(cells) if is_rule(cells) || self.are_titles(cells) => {}
             cells => visit(self.line + line, cells),
         };
         let lines = (1..).zip(self.body.lines()).filter(|(_, text)| !is_comment(text));
         match &self.style {
-            Style::Delimited(delimiter) => self.for_each_record(*delimiter, screen),
+            Style::Delimited(delimiter) => self.for_each_record(*delimiter, emit),
             Style::Unquoted(separator) => lines.for_each(|(line, text)| {
-                screen(line, Ok(&Vec::from_iter(text.split(separator.as_str()).map(str::trim))));
+                emit(line, Ok(&Vec::from_iter(text.split(separator.as_str()).map(str::trim))));
             }),
             Style::FixedWidth(widths) => lines.for_each(|(line, text)| {
                 let problem =
                     || "its cells do not lie under their titles: export it with sacct --parsable2".into();
-                screen(line, fixed_width::cells(text, widths).as_deref().ok_or_else(problem));
+                emit(line, fixed_width::cells(text, widths).as_deref().ok_or_else(problem));
             }),
             Style::Spaced => {
-                lines.for_each(|(line, text)| screen(line, Ok(&Vec::from_iter(text.split_whitespace()))))
+                lines.for_each(|(line, text)| emit(line, Ok(&Vec::from_iter(text.split_whitespace()))))
             }
             Style::Swf { has_more_fields } => {
-                lines.for_each(|(line, text)| screen(line, Ok(&swf_cells(text, *has_more_fields))));
+                lines.for_each(|(line, text)| emit(line, Ok(&swf_cells(text, *has_more_fields))));
             }
         }
     }
 
-    /// Comments that are as wide as rows may be rows: a spreadsheet's `#N/A`, or a job named `#42`.
+    /// Counts the comments that are as wide as rows. They may be rows: a spreadsheet's `#N/A`, or a job named `#42`.
     pub fn rows_in_comments(&self) -> usize {
         let width = |line: &str| match &self.style {
             Style::Delimited(delimiter) => line.split(char::from(*delimiter)).count(),
@@ -183,27 +170,25 @@ impl<'t> Table<'t> {
         let (mut reader, mut record) = (reader(self.body, delimiter), csv::StringRecord::new());
         let mut has_short_rows = false;
         while reader.read_record(&mut record).unwrap_or(false) {
-            // A record's own position is that of any blank lines and comments before it.
+            // A record's own position is that of the blank lines and comments before it, so count back from its end.
             let breaks = record.as_slice().matches('\n').count();
-            let has_end = self.body.as_bytes()[..reader.position().byte() as usize].ends_with(b"\n")
+            let has_newline = self.body.as_bytes()[..reader.position().byte() as usize].ends_with(b"\n")
                 && !record.as_slice().ends_with('\n');
-            let line = reader.position().line() as usize - breaks - usize::from(has_end);
+            let line = reader.position().line() as usize - breaks - usize::from(has_newline);
             let has_rows = |cell: &str| {
                 cell.contains('\n')
-                    && cell.bytes().filter(|it| *it == delimiter).count() + 1 >= self.titles.len()
+                    && cell.bytes().filter(|byte| *byte == delimiter).count() + 1 >= self.titles.len()
             };
             let is_short = record.len() < self.titles.len() && !record.as_slice().trim().is_empty();
-            match record.iter().position(has_rows) {
-                Some(index) => visit(
-                    line,
-                    Err(format!("column {} opens a quote that swallows later rows: close it", index + 1)),
-                ),
+            if let Some(index) = record.iter().position(has_rows) {
+                let column = index + 1;
+                visit(line, Err(format!("column {column} opens a quote that swallows later rows: close it")));
+            } else if is_short && !has_newline && !has_short_rows {
                 // An export that was interrupted may end in the middle of a number.
-                None if is_short && !has_end && !has_short_rows => visit(
-                    line,
-                    Err(format!("the file ends in column {}: finish this row, or remove it", record.len())),
-                ),
-                None => visit(line, Ok(&Vec::from_iter(record.iter().map(str::trim)))),
+                let column = record.len();
+                visit(line, Err(format!("the file ends in column {column}: finish this row, or remove it")));
+            } else {
+                visit(line, Ok(&Vec::from_iter(record.iter().map(str::trim))));
             }
             has_short_rows |= is_short;
         }
@@ -215,20 +200,20 @@ impl<'t> Table<'t> {
     }
 }
 
-/// What `sacct --delimiter` was given: the only text between titles that are all letters and digits.
+/// Detects the argument of `sacct --delimiter`: the only text between titles that are all letters and digits.
 fn only_separator(titles: &str) -> Option<&str> {
-    let mut separators = titles.trim_end().split(char::is_alphanumeric).filter(|it| !it.is_empty());
+    let mut separators = titles.trim_end().split(char::is_alphanumeric).filter(|text| !text.is_empty());
     let first = separators.next()?;
-    let is_a_spreadsheets = matches!(first.trim(), "" | "," | ";");
-    (!is_a_spreadsheets && separators.all(|it| it == first)).then_some(first.trim())
+    let is_spreadsheet_delimiter = matches!(first.trim(), "" | "," | ";");
+    (!is_spreadsheet_delimiter && separators.all(|separator| separator == first)).then_some(first.trim())
 }
 
-/// A job's size is the processors that it was given, or else those that it asked for.
+/// Splits an SWF line. A job's size is the processors that it was allocated, or else those that it requested.
 fn swf_cells(line: &str, has_more_fields: bool) -> Vec<&str> {
     let fields = line.split(';').next().unwrap_or_default().split_whitespace();
     let mut cells: Vec<_> = fields.take(if has_more_fields { SWF.len() } else { usize::MAX }).collect();
-    if let [_, _, _, _, given @ "-1", _, _, asked, ..] = &mut cells[..] {
-        *given = if *asked == "-1" { "0" } else { *asked };
+    if let [_, _, _, _, allocated @ "-1", _, _, requested, ..] = &mut cells[..] {
+        *allocated = if *requested == "-1" { "0" } else { *requested };
     }
     cells
 }

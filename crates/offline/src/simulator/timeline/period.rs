@@ -1,4 +1,4 @@
-//! The queues and workers from one moment until the next at which they change.
+//! A period: the queues and workers from one change until the next.
 
 use std::collections::BTreeMap;
 
@@ -9,27 +9,27 @@ use roadstead_engine::{CheckSpec, Event, FleetSpec, Name, ResourceGroup, Weight}
 use roadstead_model::documents::Origin;
 use roadstead_model::settings::millis;
 
-use super::workers::{Standing, Workers};
+use super::workers::{WorkerState, Workers};
 use crate::manifests::{Manifests, Problems};
 use crate::plan::Inventory;
 
-pub struct Stage {
+pub struct Period {
     pub at: i64,
-    /// They describe everything, changed or not.
+    /// The engine's events for all objects, whether they have changed or not.
     pub events: Vec<Event>,
-    pub workers: Vec<Standing>,
-    /// For each ClusterQueue that sends jobs to workers, how long a worker is lost before they run elsewhere.
-    pub lost_after: BTreeMap<Name, Option<i64>>,
+    pub workers: Vec<WorkerState>,
+    /// For each ClusterQueue that uses workers: how long a worker is down before its jobs are requeued, if ever.
+    pub requeue_after: BTreeMap<Name, Option<i64>>,
 }
 
-/// A ClusterQueue or a cohort, as far as entitlement goes.
+/// A ClusterQueue or a cohort, with what decides its entitlement.
 struct Member<'a> {
     parent: Option<&'a Name>,
     nominal: f64,
     weight: f64,
 }
 
-impl Stage {
+impl Period {
     pub(super) fn new(
         at: i64,
         manifests: Manifests,
@@ -38,18 +38,18 @@ impl Stage {
     ) -> (Self, ConfigCache, Problems) {
         let mut events = Vec::new();
         let (inventory, mut problems) =
-            Inventory::take(manifests, Default::default(), Timestamp::UNIX_EPOCH, |event| events.push(event));
+            Inventory::load(manifests, Default::default(), Timestamp::UNIX_EPOCH, |event| events.push(event));
         let Inventory { cache, workloads, unqueued } = inventory;
         if !(workloads.is_empty() && unqueued.is_empty()) {
             let problem =
-                "only these are simulated: the Jobs and Workloads among the manifests say no duration";
+                "only these are simulated: the Jobs and Workloads among the manifests have no duration";
             problems.warnings.push(origin.about("spec.jobs", problem));
         }
-        let standings = workers.standings();
+        let states = workers.states();
         let simulated = |event| match event {
             Event::Cluster(name, Some(listed)) => {
-                let worker = standings.iter().find(|it| it.name == name);
-                Event::Cluster(name, worker.map(|it| workers.describe(it, listed, &cache)))
+                let worker = states.iter().find(|worker| worker.name == name);
+                Event::Cluster(name, worker.map(|worker| workers.describe(worker, listed, &cache)))
             }
             Event::Check(name, Some(CheckSpec { fleet, .. })) => {
                 let fleet = fleet.map(|fleet| FleetSpec { by_bidding: false, ..fleet });
@@ -58,28 +58,27 @@ impl Stage {
             other => other,
         };
         let events = events.into_iter().map(simulated).collect();
-        (Self { at, events, workers: standings, lost_after: lost_after(&cache) }, cache, problems)
+        (Self { at, events, workers: states, requeue_after: requeue_after(&cache) }, cache, problems)
     }
 
-    /// What could be used at most: the quota, as far as workers that are up can hold it.
+    /// Returns the most that can be in use: the total quota, limited by the capacity of the workers that are up.
     pub fn capacity(&self, resource: &str) -> f64 {
         let (queues, cohorts) = self.members(resource);
         let quota = queues.values().chain(cohorts.values()).map(|member| member.nominal).sum();
-        let room: Option<f64> = self.workers.iter().map(|it| self.room(&it.name, resource)).sum();
-        let is_all_abroad = queues.keys().all(|queue| self.lost_after.contains_key(*queue));
-        room.filter(|_| is_all_abroad).map_or(quota, |room| room.min(quota))
+        let of_workers: Option<f64> =
+            self.workers.iter().map(|it| self.worker_capacity(&it.name, resource)).sum();
+        let all_use_workers = queues.keys().all(|queue| self.requeue_after.contains_key(*queue));
+        of_workers.filter(|_| all_use_workers).map_or(quota, |of_workers| of_workers.min(quota))
     }
 
-    /// `None` if no worker lists the resource.
-    pub fn room(&self, worker: &str, resource: &str) -> Option<f64> {
-        let Standing { is_up, capacity, .. } = self.workers.iter().find(|it| *it.name == *worker)?;
-        capacity
-            .iter()
-            .find(|(name, _)| **name == *resource)
-            .map(|(_, amount)| if *is_up { *amount as f64 } else { 0.0 })
+    /// Returns a worker's capacity, which is 0 while it is down. Returns `None` if no worker lists the resource.
+    pub fn worker_capacity(&self, worker: &str, resource: &str) -> Option<f64> {
+        let WorkerState { is_up, capacity, .. } = self.workers.iter().find(|it| *it.name == *worker)?;
+        let (_, amount) = capacity.iter().find(|(name, _)| **name == *resource)?;
+        Some(if *is_up { *amount as f64 } else { 0.0 })
     }
 
-    /// Each ClusterQueue's nominal quota, and by its weight a part of what the cohorts above it own.
+    /// Returns each ClusterQueue's nominal quota, plus its weighted share of what the cohorts above it own.
     pub fn entitlements(&self, resource: &str) -> BTreeMap<Name, f64> {
         let (queues, cohorts) = self.members(resource);
         let mut weights = BTreeMap::<_, f64>::new();
@@ -99,7 +98,7 @@ impl Stage {
         queues.iter().map(|(name, queue)| ((*name).clone(), entitlement(queue))).collect()
     }
 
-    /// The ClusterQueues, and the cohorts. The last event about each is the one that counts.
+    /// Returns the ClusterQueues and the cohorts. The last event about each one counts.
     fn members(&self, resource: &str) -> (BTreeMap<&Name, Member<'_>>, BTreeMap<&Name, Member<'_>>) {
         let member = |parent, groups: &[ResourceGroup], Weight(weight)| Member {
             parent,
@@ -109,11 +108,11 @@ impl Stage {
         let (mut queues, mut cohorts) = (BTreeMap::new(), BTreeMap::new());
         for event in &self.events {
             match event {
-                Event::Queue(name, Some(it)) => {
-                    queues.insert(name, member(it.cohort.as_ref(), &it.groups, it.weight))
+                Event::Queue(name, Some(queue)) => {
+                    queues.insert(name, member(queue.cohort.as_ref(), &queue.groups, queue.weight))
                 }
-                Event::Cohort(name, Some(it)) => {
-                    cohorts.insert(name, member(it.parent.as_ref(), &it.groups, it.weight))
+                Event::Cohort(name, Some(cohort)) => {
+                    cohorts.insert(name, member(cohort.parent.as_ref(), &cohort.groups, cohort.weight))
                 }
                 _ => None,
             };
@@ -123,26 +122,22 @@ impl Stage {
 }
 
 fn nominal(groups: &[ResourceGroup], resource: &str) -> f64 {
-    let columns = groups
-        .iter()
-        .filter_map(|group| Some((group, group.resources.iter().position(|it| **it == *resource)?)));
+    let column = |group: &ResourceGroup| group.resources.iter().position(|name| **name == *resource);
+    let columns = groups.iter().filter_map(|group| Some((group, column(group)?)));
     let quotas =
         columns.flat_map(|(group, column)| group.flavors.iter().filter_map(move |it| it.quotas.get(column)));
     quotas.map(|quota| quota.nominal as f64).sum()
 }
 
-fn lost_after(cache: &ConfigCache) -> BTreeMap<Name, Option<i64>> {
+fn requeue_after(cache: &ConfigCache) -> BTreeMap<Name, Option<i64>> {
     let of_queue = |spec| {
-        let terms = cache.fleets.settings(cache.fleet_name(spec)?);
-        Some(match terms.on_lost {
-            OnWorkerLost::Rerun => Some(millis(terms.lost_timeout)),
-            OnWorkerLost::Fence => Some(millis(terms.lost_timeout.saturating_add(terms.fence_margin))),
+        let settings = cache.fleets.settings(cache.fleet_name(spec)?);
+        Some(match settings.on_lost {
+            OnWorkerLost::Rerun => Some(millis(settings.lost_timeout)),
+            OnWorkerLost::Fence => Some(millis(settings.lost_timeout.saturating_add(settings.fence_margin))),
             OnWorkerLost::Wait => None,
         })
     };
-    cache
-        .cluster_queues
-        .iter()
-        .filter_map(|(key, queue)| Some((key.0.clone(), of_queue(&queue.spec)?)))
-        .collect()
+    let queues = cache.cluster_queues.iter();
+    queues.filter_map(|(key, queue)| Some((key.0.clone(), of_queue(&queue.spec)?))).collect()
 }

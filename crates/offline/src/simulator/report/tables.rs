@@ -1,15 +1,15 @@
-//! A report as tables, for the terminal and the page alike.
+//! Lays a report out as tables, for both the terminal and the HTML page.
 
 use indexmap::IndexMap;
 use roadstead_model::resources::figure;
 
-use super::{EstimateReport, Report, Totals, VariantReport};
-use crate::simulator::span::shown;
+use super::{ClusterReport, EstimateReport, Report, Totals, VariantReport};
+use crate::simulator::span::format_span;
 
 pub struct Sheet {
     pub title: String,
     pub header: Vec<String>,
-    /// How many of the columns say what a row is about. The rest are figures.
+    /// How many leading columns are labels. The others are figures.
     pub labels: usize,
     pub rows: Vec<Vec<String>>,
 }
@@ -17,7 +17,7 @@ pub struct Sheet {
 const WAITS: [&str; 4] = ["JOBS", "MEDIAN WAIT", "95% WAIT", "WORST WAIT"];
 
 fn time(seconds: Option<f64>) -> String {
-    seconds.map_or("-".into(), |seconds| shown((seconds * 1000.0) as i64))
+    seconds.map_or("-".into(), |seconds| format_span((seconds * 1000.0) as i64))
 }
 
 fn percent(fraction: Option<f64>) -> String {
@@ -39,15 +39,16 @@ fn waits(totals: &Totals) -> [String; 4] {
 impl Report {
     pub fn sheets(&self) -> Vec<Sheet> {
         let all = [self.overall(), self.queues(), self.sizes(), self.clusters(), self.estimates()];
-        all.into_iter().filter(|sheet| !sheet.rows.is_empty()).collect()
+        all.into_iter().filter(|table| !table.rows.is_empty()).collect()
     }
 
-    /// With a column for each variant. Rows for mishaps that none had are left out.
+    /// Returns the summary, with a column for each variant. Rows about problems that no variant had are left out.
     fn overall(&self) -> Sheet {
         let row = |label: &str, cell: &dyn Fn(&VariantReport) -> String| {
             Vec::from_iter([label.to_owned()].into_iter().chain(self.variants.iter().map(cell)))
         };
-        let any = |count: fn(&Totals) -> usize| self.variants.iter().any(|it| count(&it.totals) > 0);
+        let any =
+            |count: fn(&Totals) -> usize| self.variants.iter().any(|variant| count(&variant.totals) > 0);
         let mut rows = vec![
             row("Jobs", &|it| it.totals.jobs.to_string()),
             row("Utilisation", &|it| percent(it.utilisation)),
@@ -62,18 +63,18 @@ impl Report {
             rows.push(row("Jobs hit by outages", &|it| it.totals.outage_losses.to_string()));
             rows.push(row("Hours lost to outages", &|it| hours(it.totals.outage_hours)));
         }
-        rows.extend(
-            any(|it| it.out_of_time).then(|| row("Out of time", &|it| it.totals.out_of_time.to_string())),
-        );
-        rows.extend(
-            any(|it| it.unfinished).then(|| row("Unfinished", &|it| it.totals.unfinished.to_string())),
-        );
+        if any(|it| it.out_of_time) {
+            rows.push(row("Out of time", &|it| it.totals.out_of_time.to_string()));
+        }
+        if any(|it| it.unfinished) {
+            rows.push(row("Unfinished", &|it| it.totals.unfinished.to_string()));
+        }
         rows.push(row("Last job ends", &|it| time(Some(it.last_end_seconds))));
         let title = format!("{}, measured in {}", self.scenario, self.resource);
         Sheet { title, header: row("VARIANT", &|it| it.name.clone()), labels: 1, rows }
     }
 
-    /// Each subject has the rows of all variants together.
+    /// Builds a table that groups the rows of all variants by their first cell, such as a queue's name.
     fn side_by_side(
         &self,
         title: &str,
@@ -86,16 +87,16 @@ impl Report {
             row
         };
         let mut by_subject = IndexMap::<_, Vec<_>>::new();
-        for (variant, mut row) in
-            self.variants.iter().flat_map(|it| rows_of(it).into_iter().map(move |row| (it, row)))
-        {
-            let others = by_subject.entry(row[0].clone()).or_default();
-            if !others.is_empty() {
-                row[0].clear();
+        for variant in &self.variants {
+            for mut row in rows_of(variant) {
+                let group = by_subject.entry(row[0].clone()).or_default();
+                if !group.is_empty() {
+                    row[0].clear();
+                }
+                group.push(with_variant(row, &variant.name));
             }
-            others.push(with_variant(row, &variant.name));
         }
-        let header = with_variant(header.iter().map(|it| (*it).into()).collect(), "VARIANT");
+        let header = with_variant(header.iter().map(|title| (*title).into()).collect(), "VARIANT");
         Sheet { title: title.into(), header, labels, rows: by_subject.into_values().flatten().collect() }
     }
 
@@ -103,40 +104,41 @@ impl Report {
         let header =
             [&["QUEUE"][..], &WAITS, &["DEMAND", "SHARE", "ENTITLED", "PREEMPTED", "HOURS LOST"]].concat();
         self.side_by_side("By ClusterQueue", &header, |variant| {
-            Vec::from_iter(variant.queues.iter().map(|it| {
-                let parts = [it.demand, it.share, it.entitlement].map(percent);
-                let losses = [it.totals.preemptions.to_string(), hours(it.totals.preempted_hours)];
-                [&[it.name.clone()][..], &waits(&it.totals), &parts, &losses].concat()
+            Vec::from_iter(variant.queues.iter().map(|queue| {
+                let parts = [queue.demand, queue.share, queue.entitlement].map(percent);
+                let losses = [queue.totals.preemptions.to_string(), hours(queue.totals.preempted_hours)];
+                [&[queue.name.clone()][..], &waits(&queue.totals), &parts, &losses].concat()
             }))
         })
     }
 
     fn sizes(&self) -> Sheet {
         self.side_by_side("By size of job", &[&["SIZE"][..], &WAITS].concat(), |variant| {
-            Vec::from_iter(variant.sizes.iter().map(|it| {
-                let [smallest, largest] = [it.smallest, it.largest].map(|size| figure(&self.resource, size));
+            Vec::from_iter(variant.sizes.iter().map(|group| {
+                let [smallest, largest] =
+                    [group.smallest, group.largest].map(|size| figure(&self.resource, size));
                 let size = if smallest == largest { largest } else { format!("{smallest}-{largest}") };
-                [&[size][..], &waits(&it.totals)].concat()
+                [&[size][..], &waits(&group.totals)].concat()
             }))
         })
     }
 
     fn clusters(&self) -> Sheet {
         self.side_by_side("By worker", &["WORKER", "STARTS", "HOURS", "UTILISATION"], |variant| {
-            let rows = variant.clusters.iter();
-            rows.map(|it| {
+            let row = |it: &ClusterReport| {
                 vec![it.name.clone(), it.starts.to_string(), hours(it.hours), percent(it.utilisation)]
-            })
-            .collect()
+            };
+            variant.clusters.iter().map(row).collect()
         })
     }
 
     fn estimates(&self) -> Sheet {
-        let row = |(name, it): (&String, &EstimateReport)| {
-            let counts = [name.clone(), it.estimated.to_string(), it.not_estimated.to_string()];
+        let row = |(name, report): (&String, &EstimateReport)| {
+            let counts = [name.clone(), report.estimated.to_string(), report.not_estimated.to_string()];
             let times =
-                [it.median_remaining_wait_seconds, it.median_error_seconds, it.p95_error_seconds].map(time);
-            [&counts[..], &times, &[percent(it.within_factor_of_two)]].concat()
+                [report.median_remaining_wait_seconds, report.median_error_seconds, report.p95_error_seconds]
+                    .map(time);
+            [&counts[..], &times, &[percent(report.within_factor_of_two)]].concat()
         };
         let header = [
             "VARIANT",

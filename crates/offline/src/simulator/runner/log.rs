@@ -1,4 +1,4 @@
-//! What happens to each job. Only this knows how long a job really takes.
+//! Records every run of every job. The engine is never told how long a job really takes: only this log knows.
 
 use std::collections::BTreeMap;
 
@@ -7,15 +7,15 @@ use roadstead_engine::{Instant, Name, PastRun, Reservation, RunTimes, Script, St
 
 use crate::simulator::jobs::{Class, Job};
 
-/// One job from one admission on.
+/// One run of a job, from an admission to its end.
 #[derive(Clone, Copy)]
 pub struct Run {
     pub job: usize,
-    /// Since when it had been waiting.
+    /// When the job was submitted, or when its previous run ended.
     pub queued_at: i64,
     pub started_at: i64,
     pub ended_at: i64,
-    /// An index among the clusters of its results.
+    /// An index into `Results::clusters`.
     pub cluster: Option<u32>,
     pub ending: Ending,
 }
@@ -30,7 +30,7 @@ pub enum Ending {
 
 impl Ending {
     /// Whether the job has to start again from the beginning.
-    pub fn is_setback(self) -> bool {
+    pub fn must_restart(self) -> bool {
         matches!(self, Self::Preempted | Self::WorkerLost)
     }
 }
@@ -41,7 +41,7 @@ pub struct Log<'a> {
     runs: Vec<Run>,
     /// The index of each job's latest run.
     latest: Vec<Option<u32>>,
-    /// The jobs that run, with what they were given and their limit, if run times are kept.
+    /// The running jobs. If run times are kept, each has its quota reservation and its time limit.
     running: BTreeMap<usize, Option<(Reservation, Option<i64>)>>,
     clusters: IndexSet<Name>,
     run_times: RunTimes,
@@ -68,35 +68,35 @@ impl<'a> Log<'a> {
         &self.run_times
     }
 
-    /// Once nothing runs, these are the jobs that have not got to their end.
+    /// Returns the jobs that never started, or have to start again.
     pub fn waiting(&self) -> impl Iterator<Item = usize> {
-        (0..self.jobs.len()).filter(|job| self.latest(*job).is_none_or(|run| run.ending.is_setback()))
+        (0..self.jobs.len()).filter(|job| self.latest(*job).is_none_or(|run| run.ending.must_restart()))
     }
 
-    /// Returns the jobs that ran there.
-    pub fn lose_all_on(&mut self, cluster: &str, now: i64) -> Vec<usize> {
+    /// Ends the runs on a worker that has gone down, and returns their jobs.
+    pub fn end_runs_on(&mut self, cluster: &str, now: i64) -> Vec<usize> {
         let Some(index) = self.clusters.get_index_of(cluster) else { return Vec::new() };
         let is_lost = |job: &usize| {
-            self.latest(*job).is_some_and(|run| {
-                run.cluster == Some(index as u32) && now < run.started_at + self.jobs[*job].duration
-            })
+            let ends_later = |run: &Run| now < run.started_at + self.jobs[*job].duration;
+            self.latest(*job).is_some_and(|run| run.cluster == Some(index as u32) && ends_later(run))
         };
         let lost: Vec<_> = self.running.keys().copied().filter(is_lost).collect();
-        lost.iter().for_each(|job| _ = self.end(*job, Ending::WorkerLost, now));
+        lost.iter().for_each(|job| self.end(*job, Ending::WorkerLost, now));
         lost
     }
 
-    fn end(&mut self, job: usize, ending: Ending, now: i64) -> Option<()> {
-        let (given, run) = (self.running.remove(&job)?, self.runs.get_mut(self.latest[job]? as usize)?);
+    fn end(&mut self, job: usize, ending: Ending, now: i64) {
+        let (Some(kept), Some(index)) = (self.running.remove(&job), self.latest[job]) else { return };
+        let run = &mut self.runs[index as usize];
         (run.ended_at, run.ending) = (now, ending);
-        self.newly_ended += u64::from(!ending.is_setback());
-        let (given, time_limit) = given.filter(|_| ending == Ending::Finished)?;
-        let past = PastRun { ended_at: Instant(now), millis: now - run.started_at, time_limit };
-        self.run_times.record(&given.queue, &given.pod_sets, past);
-        Some(())
+        self.newly_ended += u64::from(!ending.must_restart());
+        if let Some((reservation, time_limit)) = kept.filter(|_| ending == Ending::Finished) {
+            let past = PastRun { ended_at: Instant(now), millis: now - run.started_at, time_limit };
+            self.run_times.record(&reservation.queue, &reservation.pod_sets, past);
+        }
     }
 
-    pub fn close(self) -> (Vec<Run>, Vec<Name>) {
+    pub fn finish(self) -> (Vec<Run>, Vec<Name>) {
         (self.runs, self.clusters.into_iter().collect())
     }
 }
@@ -105,27 +105,22 @@ impl Script<usize> for Log<'_> {
     fn started(
         &mut self,
         &job: &usize,
-        given: &Reservation,
+        reservation: &Reservation,
         time_limit: Option<i64>,
         now: Instant,
     ) -> Option<i64> {
         let queued_at = self.latest(job).map_or(self.jobs[job].at, |earlier| earlier.ended_at);
-        let cluster = given.place.cluster.clone().map(|name| self.clusters.insert_full(name).0 as u32);
+        let cluster = reservation.place.cluster.clone().map(|name| self.clusters.insert_full(name).0 as u32);
         self.latest[job] = Some(self.runs.len() as u32);
-        self.runs.push(Run {
-            job,
-            queued_at,
-            started_at: now.0,
-            ended_at: now.0,
-            cluster,
-            ending: Ending::Finished,
-        });
-        self.running.insert(job, self.keeps_run_times.then(|| (given.clone(), time_limit)));
+        let run =
+            Run { job, queued_at, started_at: now.0, ended_at: now.0, cluster, ending: Ending::Finished };
+        self.runs.push(run);
+        self.running.insert(job, self.keeps_run_times.then(|| (reservation.clone(), time_limit)));
         Some(self.jobs[job].duration)
     }
 
-    fn stopped(&mut self, &job: &usize, how: Stop, now: Instant) {
-        let ending = match how {
+    fn stopped(&mut self, &job: &usize, reason: Stop, now: Instant) {
+        let ending = match reason {
             Stop::Finished => Ending::Finished,
             Stop::OutOfTime => Ending::OutOfTime,
             Stop::Preempted => Ending::Preempted,
