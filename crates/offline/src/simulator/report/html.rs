@@ -11,7 +11,7 @@ use crate::simulator::{Results, Simulation};
 pub fn html(simulation: &Simulation, results: &[Results], report: &Report) -> Result<String, Error> {
     let plots = plots(simulation, results);
     let plots = plots.iter().map(|(title, plot)| figure(title, plot)).collect::<Result<Vec<_>, _>>()?;
-    let sheets = report.sheets();
+    let tables = report.sheets();
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -28,9 +28,9 @@ pub fn html(simulation: &Simulation, results: &[Results], report: &Report) -> Re
                 @for note in &report.notes { p.faint { (note) } }
                 @for warning in report.warnings() { p.bad { (warning) } }
                 (expectations(report))
-                @for sheet in sheets.iter().take(1) { (table(sheet)) }
+                @for content in tables.iter().take(1) { (table(content)) }
                 @for plot in plots { (plot) }
-                @for sheet in sheets.iter().skip(1) { (table(sheet)) }
+                @for content in tables.iter().skip(1) { (table(content)) }
                 p.faint { "Simulated by Roadstead, with seed " (report.seed) "." }
             }
         }
