@@ -8,6 +8,7 @@ mod error;
 pub mod kubeconfig;
 mod lease;
 mod pace;
+mod typed;
 mod watch;
 mod writes;
 
@@ -17,4 +18,5 @@ pub use driver::{Driver, Sink, WriteMetrics};
 pub use error::{describe, retry_delay};
 pub use lease::{Elector, Holder, LeaderGuard, Timing};
 pub use pace::Pace;
+pub use typed::optional;
 pub use watch::RECONNECTION;
