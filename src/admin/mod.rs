@@ -1,20 +1,20 @@
-//! Looking after an installation from outside: checking it, and removing what it has registered.
+//! The logic of `roadstead doctor` and `roadstead uninstall`, which work from outside the controller.
 
 pub mod doctor;
 pub mod uninstall;
 
 use roadstead_client::Client;
-use roadstead_model::cluster::{ApiError, Key, Kind, Object, Source};
-use serde_json::Value;
+use roadstead_model::cluster::{ApiError, Object, Source};
 
-async fn read(client: &Client, kind: Kind, key: &Key) -> Result<Option<Value>, ApiError> {
-    Ok(client.get(&key.of(kind)).await?.and_then(|object| object.read().ok()))
-}
-
-/// A kind that the cluster lacks has no objects.
-async fn each(client: &Client, source: Source, take: impl FnMut(Object)) -> Result<(), ApiError> {
-    client
-        .list(&source, take)
-        .await
-        .or_else(|error| if error.code() == Some(404) { Ok(()) } else { Err(error) })
+/// Lists a source, and collects what `pick` returns for each object. A kind that is not served has no objects.
+pub async fn list<T>(
+    client: &Client,
+    source: &Source,
+    mut pick: impl FnMut(Object) -> Option<T>,
+) -> Result<Vec<T>, ApiError> {
+    let mut picked = Vec::new();
+    match client.list(source, |object| picked.extend(pick(object))).await {
+        Err(error) if error.code() != Some(404) => Err(error),
+        _ => Ok(picked),
+    }
 }

@@ -1,4 +1,4 @@
-//! The site's settings for its compute entry point.
+//! The site's configuration file for its compute entry point.
 
 use std::collections::BTreeMap;
 use std::io::Read;
@@ -19,23 +19,23 @@ const SIZE_LIMIT: u64 = 1 << 20;
 pub struct Config {
     pub kubeconfig: Option<PathBuf>,
     pub context: Option<String>,
-    /// Each VO's LocalQueue, as `NAMESPACE/NAME`. `*` is any other VO.
+    /// The LocalQueue of each virtual organisation (VO), as `NAMESPACE/NAME`. `*` stands for any other VO.
     queues: BTreeMap<String, String>,
     #[serde(default)]
     pub vo_from: VoSource,
     /// A pod template. Jobs run in its first container.
     pub template: Value,
     #[serde(default)]
-    pub inputs_in: Carrier,
+    pub inputs_in: InputKind,
     gpu_resource: Option<String>,
-    /// What a job requests that asks for a whole node.
+    /// The resources that a whole-node job requests.
     pub whole_node: Option<ResourceList>,
     pub state_folder: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, Default, Deserialize)]
 pub enum VoSource {
-    /// The account that the CE has mapped it to, which no submitter can choose.
+    /// The local account to which the CE has mapped the submitter. A submitter cannot choose it.
     #[default]
     User,
     Queue,
@@ -44,14 +44,14 @@ pub enum VoSource {
 
 /// The kind of object in which a job's input files travel.
 #[derive(Clone, Copy, Default, PartialEq, Deserialize)]
-pub enum Carrier {
-    /// Grid jobs often have credentials among their files.
+pub enum InputKind {
+    /// The default, since grid jobs often have credentials among their files.
     #[default]
     Secret,
     ConfigMap,
 }
 
-fn queue(text: &str) -> Option<Key> {
+fn parse_queue(text: &str) -> Option<Key> {
     let (namespace, name) = text.split_once('/')?;
     (is_dns_label(namespace) && is_dns_subdomain(name) && is_label_value(name))
         .then(|| Key::new(namespace, name))
@@ -64,9 +64,9 @@ impl Config {
             std::fs::File::open(path).and_then(|file| file.take(SIZE_LIMIT + 1).read_to_end(&mut bytes));
         read.map_err(|error| format!("cannot read {}: {error}", path.display()))?;
         let mut config = Self::parse(&bytes).map_err(|problem| format!("{}: {problem}", path.display()))?;
-        // The BLAHP's scripts run in any folder.
-        for written in [&mut config.kubeconfig, &mut config.state_folder].into_iter().flatten() {
-            *written = path.with_file_name("").join(&*written);
+        // Resolve relative paths against the file's folder, since the BLAHP's scripts run in any folder.
+        for relative in [&mut config.kubeconfig, &mut config.state_folder].into_iter().flatten() {
+            *relative = path.with_file_name("").join(&*relative);
         }
         Ok(config)
     }
@@ -80,14 +80,14 @@ impl Config {
             serde_saphyr::from_multiple(&text).map_err(|error| error.without_snippet().to_string())?;
         let [mut config] =
             documents.try_into().map_err(|_| "write one document, with queues and a template")?;
-        let mut written = json!({"template": config.template});
-        check_template(&mut written, "template")?;
-        config.template = written["template"].take();
-        config.check().map(|()| config)
+        let mut value = json!({"template": config.template});
+        check_template(&mut value, "template")?;
+        config.template = value["template"].take();
+        config.validate().map(|()| config)
     }
 
-    fn check(&self) -> Result<(), String> {
-        if let Some((vo, _)) = self.queues.iter().find(|(_, text)| queue(text).is_none()) {
+    fn validate(&self) -> Result<(), String> {
+        if let Some((vo, _)) = self.queues.iter().find(|(_, text)| parse_queue(text).is_none()) {
             return Err(format!("queues.{vo}: write a LocalQueue as NAMESPACE/NAME"));
         } else if self.queues.is_empty() {
             return Err("queues: give a LocalQueue to at least one VO, or to \"*\"".into());
@@ -97,16 +97,15 @@ impl Config {
             return Err("wholeNode: give at least cpu, as in {cpu: 62, memory: 240Gi}".into());
         } else if !is_dns_label(self.container()) {
             return Err("template.spec.containers[0].name: use lower-case letters, digits or '-'".into());
+        } else if !self.template["spec"]["containers"][0]["image"].is_string() {
+            return Err("template.spec.containers[0].image: name the image that jobs run in".into());
         }
-        match self.template["spec"]["containers"][0]["image"].is_string() {
-            true => Ok(()),
-            false => Err("template.spec.containers[0].image: name the image that jobs run in".into()),
-        }
+        Ok(())
     }
 
     pub fn queue_of(&self, vo: &str) -> Result<Key, String> {
-        let written = self.queues.get(vo).or(self.queues.get("*"));
-        written.and_then(|text| queue(text)).ok_or_else(|| format!("this site has no queue for VO {vo:?}"))
+        let queue = self.queues.get(vo).or(self.queues.get("*")).and_then(|text| parse_queue(text));
+        queue.ok_or_else(|| format!("this site has no queue for VO {vo:?}"))
     }
 
     pub fn gpu_resource(&self) -> &str {
@@ -118,7 +117,7 @@ impl Config {
     }
 
     pub fn queues(&self) -> impl Iterator<Item = Key> {
-        self.queues.values().filter_map(|text| queue(text))
+        self.queues.values().filter_map(|text| parse_queue(text))
     }
 }
 
@@ -129,7 +128,7 @@ mod tests {
     const CLEAN: &str = "queues: {cms: grid/cms}\ntemplate: {spec: {containers: [{image: any}]}}\n";
 
     #[test]
-    fn a_file_as_people_save_it_reads_like_a_clean_one() {
+    fn byte_order_marks_crlf_and_empty_documents_are_accepted() {
         let saved = format!("\u{feff}# Ours\r\n---\r\n---\r\n{}---\r\n", CLEAN.replace('\n', "\r\n"));
         let wide: Vec<_> = saved.encode_utf16().flat_map(u16::to_le_bytes).collect();
         for bytes in [CLEAN.as_bytes(), saved.as_bytes(), &wide] {
@@ -140,7 +139,7 @@ mod tests {
     }
 
     #[test]
-    fn a_mistake_is_named() {
+    fn an_error_names_the_invalid_field() {
         for (text, expected) in [
             (CLEAN.replace("grid/cms", "cms"), "queues.cms: write"),
             (CLEAN.replace("image", "name"), "containers[0].image"),

@@ -1,4 +1,4 @@
-//! The files that go with a job. They travel in one ConfigMap or Secret.
+//! A job's input files, which travel in one ConfigMap or Secret.
 
 use std::collections::BTreeMap;
 use std::io::Read;
@@ -9,15 +9,15 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::{Value, json};
 
-/// An object may have 1 MiB.
-const LIMIT: u64 = 900 << 10;
+/// Kubernetes limits an object to 1 MiB.
+const SIZE_LIMIT: u64 = 900 << 10;
 
-/// By name in the job's folder, each with whether it is executable.
+/// The content of each file and whether it is executable, by the file's name in the job's folder.
 #[derive(Default)]
 pub struct Inputs(BTreeMap<String, (Vec<u8>, bool)>);
 
 impl Inputs {
-    /// Under its own name, which it returns.
+    /// Adds a file under its own name, and returns that name.
     pub fn add(&mut self, path: &Path) -> Result<String, String> {
         let name = path.file_name().and_then(|name| name.to_str()).filter(|name| !name.starts_with(".."));
         let name = name.ok_or_else(|| format!("{} cannot be sent under that name", path.display()))?;
@@ -27,20 +27,20 @@ impl Inputs {
     pub fn add_as(&mut self, name: &str, path: &Path) -> Result<(), String> {
         let unreadable = |error| format!("cannot read {}: {error}", path.display());
         let metadata = path.metadata().map_err(unreadable)?;
+        let shown = path.display();
         if metadata.is_dir() {
-            return Err(format!("{} is a folder: only files can be sent, so pack it", path.display()));
+            return Err(format!("{shown} is a folder: only files can be sent, so put it in an archive"));
         }
         let others =
             self.0.iter().filter(|(other, _)| *other != name).map(|(_, (bytes, _))| bytes.len() as u64);
-        let (left, mut bytes) = (LIMIT - others.sum::<u64>(), Vec::new());
+        let (bytes_left, mut bytes) = (SIZE_LIMIT - others.sum::<u64>(), Vec::new());
         std::fs::File::open(path)
-            .and_then(|file| file.take(left + 1).read_to_end(&mut bytes))
+            .and_then(|file| file.take(bytes_left + 1).read_to_end(&mut bytes))
             .map_err(unreadable)?;
-        if bytes.len() as u64 > left {
+        if bytes.len() as u64 > bytes_left {
+            let limit = SIZE_LIMIT >> 10;
             return Err(format!(
-                "with {}, the job's files pass {} KiB: have it fetch large ones itself",
-                path.display(),
-                LIMIT >> 10
+                "with {shown}, the job's files pass {limit} KiB: have it fetch large ones itself"
             ));
         }
         match self.0.insert(name.into(), (bytes.clone(), metadata.permissions().mode() & 0o111 != 0)) {
@@ -55,20 +55,17 @@ impl Inputs {
         self.0.entry(name.into()).and_modify(|(_, is_executable)| *is_executable = true);
     }
 
-    /// A key may have few characters, so files are numbered.
+    /// Returns the object's data. The keys are numbers, since a key allows fewer characters than a file name.
     pub fn data(&self) -> Value {
-        self.0
-            .values()
-            .enumerate()
-            .map(|(index, (bytes, _))| (index.to_string(), BASE64_STANDARD.encode(bytes)))
-            .collect()
+        let encoded = self.0.values().map(|(bytes, _)| BASE64_STANDARD.encode(bytes));
+        encoded.enumerate().map(|(index, text)| (index.to_string(), text)).collect()
     }
 
-    /// What a volume needs to give them their names back.
+    /// Returns the volume's `items`, which give the files their names and modes back.
     pub fn items(&self) -> Value {
-        let each = self.0.iter().enumerate().map(|(index, (name, (_, is_executable)))| {
+        let items = self.0.iter().enumerate().map(|(index, (name, (_, is_executable)))| {
             json!({"key": index.to_string(), "path": format!("files/{name}"), "mode": if *is_executable { 0o755 } else { 0o644 }})
         });
-        each.collect()
+        items.collect()
     }
 }

@@ -1,7 +1,7 @@
-//! What comes back from a job, in its pod's log.
+//! Parses a job's exit code and output files, which `wrapper.sh` prints to the pod's log, and stores the files.
 //!
-//! The log never says where a file goes. One that the job did not list is put in the job's folder, under a plain name
-//! that nothing there has yet. Whatever does not come back is named in a note.
+//! The log never decides where a file goes. A file that the job did not list is stored in the job's folder, and only
+//! under a plain name that is not taken. A note to the user names each file that does not come back.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -13,23 +13,23 @@ use base64::prelude::BASE64_STANDARD;
 
 use super::submission::{STDERR, STDOUT};
 
-/// Encoded, all of it stays below the 10 MiB at which a kubelet starts a new log.
+/// With these limits, the encoded output stays below the 10 MiB at which a kubelet rotates a log.
 pub const STREAM_LIMIT: usize = 1 << 20;
 pub const FILES_LIMIT: usize = 3 << 20;
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Outcome {
     pub exit_code: i32,
-    /// By its place in the job's list.
+    /// The files that the job listed, by their index in its list.
     files: BTreeMap<usize, Output>,
-    /// By name.
+    /// The other files that the job created, by name.
     unlisted: BTreeMap<String, Output>,
     notes: Vec<String>,
 }
 
 #[derive(Debug, PartialEq)]
 struct Output {
-    /// Its whole size, unless it is a folder.
+    /// The file's size in the pod, or `None` for a folder.
     size: Option<usize>,
     bytes: Vec<u8>,
 }
@@ -60,8 +60,8 @@ impl Output {
         Some(Self { size, bytes: decode(encoded)? })
     }
 
-    /// Its bytes, or why they have not all come.
-    fn whole(&self) -> Result<&[u8], String> {
+    /// Returns the content, or the reason why it is incomplete.
+    fn complete_bytes(&self) -> Result<&[u8], String> {
         match self.size {
             Some(size) if size == self.bytes.len() => Ok(&self.bytes),
             Some(size) => Err(format!("has {size} bytes, and only {FILES_LIMIT} of files can come back")),
@@ -75,7 +75,7 @@ impl Outcome {
         Self { exit_code, notes: vec![format!("the job left no output. {why}")], ..Self::default() }
     }
 
-    /// `None` if the log does not have all of it.
+    /// Parses a pod's log. Returns `None` if the log is incomplete.
     pub fn read(log: &str) -> Option<Self> {
         let (body, count) = log.rsplit_once("roadstead-ce exit ")?.1.split_once("roadstead-ce end")?;
         let mut parts = body.split("roadstead-ce ");
@@ -85,30 +85,29 @@ impl Outcome {
                 ["file", index, size] => outcome.files.insert(index.parse().ok()?, Output::read(size, rest)?),
                 ["other", size] => {
                     let (name, rest) = rest.split_once('.')?;
-                    outcome
-                        .unlisted
-                        .insert(String::from_utf8_lossy(&decode(name)?).into(), Output::read(size, rest)?)
+                    let name = String::from_utf8_lossy(&decode(name)?).into();
+                    outcome.unlisted.insert(name, Output::read(size, rest)?)
                 }
                 _ => return None,
             };
         }
         let more = count.trim().parse().unwrap_or(0_usize).saturating_sub(outcome.unlisted.len());
-        outcome
-            .notes
-            .extend((more > 0).then(|| format!("{more} more files that the job did not list are lost.")));
+        if more > 0 {
+            outcome.notes.push(format!("{more} more files that the job did not list are lost."));
+        }
         Some(outcome)
     }
 
-    /// Returns the exit code. A job that has lost a file that it listed has not succeeded.
-    pub fn store(mut self, to: &Destination) -> Result<i32, String> {
-        self.store_listed(to.outputs)?;
+    /// Stores the files and the notes, and returns the exit code. That is not 0 if a listed file could not come back.
+    pub fn store(mut self, target: &Destination) -> Result<i32, String> {
+        self.store_listed(target.outputs)?;
         for (name, output) in &self.unlisted {
-            if let Err(why) = store_unlisted(name, output, to.folder) {
+            if let Err(why) = store_unlisted(name, output, target.folder) {
                 self.notes.push(format!("{name:?}, which the job did not list, is lost: it {why}."));
             }
         }
-        let stream = to.outputs.iter().rfind(|(name, _)| is_stream(name)).map(|(_, path)| path.clone());
-        let path = stream.or_else(|| Some(to.folder?.join(format!("roadstead-{}.txt", to.job))));
+        let stream = target.outputs.iter().rfind(|(name, _)| is_stream(name)).map(|(_, path)| path.clone());
+        let path = stream.or_else(|| Some(target.folder?.join(format!("roadstead-{}.txt", target.job))));
         if let Some(path) = path.filter(|_| !self.notes.is_empty()) {
             let text: String = self.notes.iter().map(|note| format!("roadstead: {note}\n")).collect();
             let opened = File::options().append(true).create(true).open(&path);
@@ -119,15 +118,12 @@ impl Outcome {
 
     fn store_listed(&mut self, outputs: &[(String, PathBuf)]) -> Result<(), String> {
         for (index, (name, path)) in outputs.iter().enumerate() {
-            let bytes = match self.files.get(&index).map(|it| (it.whole(), &it.bytes[..])) {
+            let bytes = match self.files.get(&index).map(|file| (file.complete_bytes(), &file.bytes[..])) {
                 Some((Ok(bytes), _)) => bytes,
-                Some((_, end)) if is_stream(name) => {
-                    self.notes.push(format!(
-                        "only the last {} bytes of {} came back.",
-                        end.len(),
-                        path.display()
-                    ));
-                    end
+                Some((_, tail)) if is_stream(name) => {
+                    let (size, path) = (tail.len(), path.display());
+                    self.notes.push(format!("only the last {size} bytes of {path} came back."));
+                    tail
                 }
                 Some((Err(why), _)) => {
                     self.notes.push(format!("{name} {why}."));
@@ -147,7 +143,7 @@ impl Outcome {
 }
 
 fn store_unlisted(name: &str, output: &Output, folder: Option<&Path>) -> Result<(), String> {
-    let (bytes, is_plain) = (output.whole()?, !name.starts_with('.') && !name.contains('/'));
+    let (bytes, is_plain) = (output.complete_bytes()?, !name.starts_with('.') && !name.contains('/'));
     let path = folder.filter(|_| is_plain).ok_or("has no place to go")?.join(name);
     match File::create_new(&path).and_then(|mut file| file.write_all(bytes)) {
         Err(_) if std::fs::read(&path).is_ok_and(|stored| stored == bytes) => Ok(()),
@@ -162,7 +158,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_wrapper_brings_back_what_fits_and_says_what_does_not() {
+    fn the_wrapper_returns_the_files_that_fit_and_names_the_others() {
         let folder = tempfile::tempdir().unwrap();
         let [inputs, work, home] = ["inputs/files", "work", "home"].map(|name| folder.path().join(name));
         [&inputs, &work, &home].iter().for_each(|it| std::fs::create_dir_all(it).unwrap());
@@ -172,40 +168,22 @@ mod tests {
             printf 1 >extra; printf 2 >taken; cp .hidden "bulky one""#;
         std::fs::write(home.join("taken"), "the user's").unwrap();
         let mut wrapper = Command::new("sh");
-        wrapper.args([
-            "-c",
-            include_str!("wrapper.sh"),
-            "test",
-            "../inputs",
-            "12",
-            "4",
-            "0",
-            STDERR,
-            &names.join("\n"),
-        ]);
+        wrapper.args(["-c", include_str!("wrapper.sh"), "test"]);
+        wrapper.args(["../inputs", "12", "4", "0", STDERR, &names.join("\n")]);
         let log =
             wrapper.args(["WORD=`c`", "sh", "-c", job, names[2]]).current_dir(&work).output().unwrap().stdout;
         let log = String::from_utf8(log).unwrap();
 
-        let outputs: Vec<_> = names
-            .iter()
-            .enumerate()
-            .map(|(at, name)| (name.to_string(), home.join(at.to_string())))
-            .collect();
-        assert_eq!(
-            Outcome::read(&log).unwrap().store(&Destination {
-                job: "j",
-                outputs: &outputs,
-                folder: Some(&home)
-            }),
-            Ok(1)
-        );
+        let output = |(index, name): (usize, &&str)| (name.to_string(), home.join(index.to_string()));
+        let outputs: Vec<_> = names.iter().enumerate().map(output).collect();
+        let target = Destination { job: "j", outputs: &outputs, folder: Some(&home) };
+        assert_eq!(Outcome::read(&log).unwrap().store(&target), Ok(1));
         let [extra, taken] = ["extra", "taken"].map(|name| std::fs::read_to_string(home.join(name)).unwrap());
         assert_eq!((&*extra, &*taken), ("1", "the user's"));
         let [out, errors, odd, large, missing] =
-            [0, 1, 2, 3, 4].map(|at| std::fs::read_to_string(&outputs[at].1).ok());
+            [0, 1, 2, 3, 4].map(|index| std::fs::read_to_string(&outputs[index].1).ok());
         assert_eq!((out.as_deref(), odd.as_deref(), large, missing), (Some("6789"), Some("`c`"), None, None));
-        for said in [
+        for expected in [
             "only the last 4 bytes",
             "large has 10 bytes",
             "made no file missing",
@@ -213,13 +191,13 @@ mod tests {
             "is a folder",
             "\"taken\", which",
         ] {
-            assert!(errors.as_ref().unwrap().contains(said), "{errors:?}");
+            assert!(errors.as_ref().unwrap().contains(expected), "{errors:?}");
         }
         assert_eq!(Outcome::read(&log[..log.len() - 7]), None);
     }
 
     #[test]
-    fn the_output_of_a_job_that_ignores_being_told_to_stop_comes_back() {
+    fn the_output_of_a_job_that_ignores_sigterm_is_returned() {
         let folder = tempfile::tempdir().unwrap();
         std::fs::create_dir_all(folder.path().join("inputs/files")).unwrap();
         let settings = ["-c", include_str!("wrapper.sh"), "test", "inputs", "9", "9", "0", STDERR, STDOUT];
@@ -230,12 +208,12 @@ mod tests {
     }
 
     #[test]
-    fn a_job_with_no_streams_is_told_in_a_file_and_no_name_leads_out_of_its_folder() {
+    fn without_streams_notes_go_to_a_file_and_no_name_escapes_the_folder() {
         let folder = tempfile::tempdir().unwrap();
         let other = |name: &str| format!("roadstead-ce other 0\n{}\n.\n", BASE64_STANDARD.encode(name));
         let log = format!("roadstead-ce exit 0\n{}{}roadstead-ce end 5\n", other("../up"), other(".profile"));
-        let to = Destination { job: "grid-a", outputs: &[], folder: Some(folder.path()) };
-        assert_eq!(Outcome::read(&log).unwrap().store(&to), Ok(0));
+        let target = Destination { job: "grid-a", outputs: &[], folder: Some(folder.path()) };
+        assert_eq!(Outcome::read(&log).unwrap().store(&target), Ok(0));
         let notes = std::fs::read_to_string(folder.path().join("roadstead-grid-a.txt")).unwrap();
         assert!(
             notes.contains("3 more files") && notes.matches("has no place to go").count() == 2,

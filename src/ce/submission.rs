@@ -1,4 +1,4 @@
-//! The Job that a grid job becomes, and the object that carries its files.
+//! Builds the Job for a grid job, and the Secret or ConfigMap with its input files.
 
 use std::path::{Path, PathBuf};
 
@@ -8,30 +8,30 @@ use roadstead_model::cluster::{Key, Kind};
 use roadstead_model::pods::{literal, push, set_resource, time_to_stop};
 use serde_json::{Value, json};
 
-use super::config::{Carrier, Config};
+use super::config::{Config, InputKind};
 use super::inputs::Inputs;
 use super::outputs::{FILES_LIMIT, STREAM_LIMIT};
 use super::request::Request;
 
 const INPUT_FOLDER: &str = "/var/run/roadstead/inputs";
 const WORK_FOLDER: &str = "/var/run/roadstead/work";
-/// These names are the wrapper's too.
+/// `wrapper.sh` uses these names too.
 const STDIN: &str = ".roadstead-in";
 pub const STDOUT: &str = ".roadstead-out";
 pub const STDERR: &str = ".roadstead-err";
 const PROXY: &str = ".roadstead-proxy";
-/// The pod's own deadline ends a job, so that its output comes back. The queue's is later by what a pod may
-/// take to start and to stop.
+/// How much longer the queue's time limit is than the pod's deadline, to allow for starting and stopping the pod. The
+/// pod's deadline has to come first, so that the job's output comes back.
 const SLACK_SECONDS: u32 = 600;
 
 pub struct Submission {
     pub job: Value,
     pub files: (Kind, Value),
-    /// Each one's name in the job's folder, and where it goes here.
+    /// Each output file's name in the job's folder, and its path on this host.
     pub outputs: Vec<(String, PathBuf)>,
 }
 
-fn is_real(stream: &&PathBuf) -> bool {
+fn is_not_dev_null(stream: &&PathBuf) -> bool {
     *stream != Path::new("/dev/null")
 }
 
@@ -45,48 +45,44 @@ impl Submission {
     ) -> Result<Self, String> {
         let (inputs, command) = command(request)?;
         let [stdout, stderr] = [&request.stdout, &request.stderr]
-            .map(|it| it.as_ref().filter(is_real).map(|it| request.path(it)));
-        let errors = if stdout == stderr { STDOUT } else { STDERR };
-        let streams = [(STDOUT, stdout), (STDERR, stderr.filter(|_| errors == STDERR))];
+            .map(|path| path.as_ref().filter(is_not_dev_null).map(|path| request.path(path)));
+        let stderr_name = if stdout == stderr { STDOUT } else { STDERR };
+        let streams = [(STDOUT, stdout), (STDERR, stderr.filter(|_| stderr_name == STDERR))];
         let streams = streams.into_iter().filter_map(|(name, path)| Some((name.to_owned(), path?)));
         let outputs: Vec<_> = streams.chain(request.outputs()?).collect();
         let names = Vec::from_iter(outputs.iter().map(|(name, _)| name.as_str())).join("\n");
-        let patience = time_to_stop(&config.template).to_string();
-        let settings =
-            [INPUT_FOLDER, &FILES_LIMIT.to_string(), &STREAM_LIMIT.to_string(), &patience, errors, &names]
-                .map(String::from);
-        let shell = ["sh", "-c", include_str!("wrapper.sh"), "roadstead-ce"].map(String::from);
-        let command = shell.iter().chain(&settings).chain(&command).map(|word| literal(word));
+        let numbers =
+            [FILES_LIMIT.to_string(), STREAM_LIMIT.to_string(), time_to_stop(&config.template).to_string()];
+        let wrapper =
+            ["sh", "-c", include_str!("wrapper.sh"), "roadstead-ce", INPUT_FOLDER].map(String::from);
+        let command = [&wrapper[..], &numbers, &[stderr_name.into(), names], &command].concat();
+        let command = command.iter().map(|word| literal(word));
 
-        let is_secret = config.inputs_in == Carrier::Secret || request.proxy.is_some();
+        let is_secret = config.inputs_in == InputKind::Secret || request.proxy.is_some();
+        let (name, items) = (key.name(), inputs.items());
         let (kind, field, volume) = match is_secret {
-            true => {
-                (Kind::SECRET, "data", json!({"secret": {"secretName": key.name(), "items": inputs.items()}}))
-            }
-            false => (
-                Kind::CONFIG_MAP,
-                "binaryData",
-                json!({"configMap": {"name": key.name(), "items": inputs.items()}}),
-            ),
+            true => (Kind::SECRET, "data", json!({"secret": {"secretName": name, "items": items}})),
+            false => (Kind::CONFIG_MAP, "binaryData", json!({"configMap": {"name": name, "items": items}})),
         };
         let template = template(request, size, config, command.collect(), volume);
         let limit = request.seconds.filter(|it| *it > 0).map(|it| (it + SLACK_SECONDS).to_string());
-        // A pod that loses its node is replaced. One that fails by itself is the job's end.
+        // A pod that is disrupted, as by losing its node, is replaced. Any other failure ends the job.
         let rules = json!([{"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}]);
         let mut job =
             json!({"spec": {"backoffLimit": 0, "podFailurePolicy": {"rules": rules}, "template": template}});
-        let metadata = |labels: Value, mark: &str| json!({"metadata": {"name": key.name(), "namespace": key.namespace(), "labels": labels, "annotations": {mark: "true"}}});
-        json_patch::merge(
-            &mut job,
-            &metadata(json!({keys::QUEUE_NAME: queue.name(), keys::MAX_EXEC_TIME: limit}), keys::KEEP_COPY),
-        );
+        let metadata = |labels: Value, annotation: &str| {
+            let (name, namespace, annotations) = (key.name(), key.namespace(), json!({annotation: "true"}));
+            json!({"metadata": {"name": name, "namespace": namespace, "labels": labels, "annotations": annotations}})
+        };
+        let labels = json!({keys::QUEUE_NAME: queue.name(), keys::MAX_EXEC_TIME: limit});
+        json_patch::merge(&mut job, &metadata(labels, keys::KEEP_COPY));
         let mut files = metadata(json!({}), keys::FOLLOW);
         files[field] = inputs.data();
         Ok(Self { job, files: (kind, files), outputs })
     }
 }
 
-/// What is sent, and the words for `env`.
+/// Returns the job's input files, and the arguments for `env`: the variables, the program and its arguments.
 fn command(request: &Request) -> Result<(Inputs, Vec<String>), String> {
     let (mut inputs, mut words) = (Inputs::default(), request.environment()?);
     inputs.add_as(STDIN, &request.path(request.stdin.as_deref().unwrap_or(Path::new("/dev/null"))))?;

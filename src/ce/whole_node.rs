@@ -1,5 +1,6 @@
-//! What a job requests that asks for a whole node, and names no size.
+//! Works out the resource requests of a job that asks for a whole node.
 
+use anyhow::{Context, Result, ensure};
 use roadstead_api::kueue::{ClusterQueueSpec, LocalQueueSpec, ResourceFlavorSpec};
 use roadstead_api::pod::{PodSpec, PodTemplate};
 use roadstead_api::quantity::{Quantity, ResourceList};
@@ -15,88 +16,87 @@ use serde::de::IgnoredAny;
 
 use super::config::Config;
 
-/// It is at least what the job has `asked` for besides.
+/// Returns the size of a whole node, raised to whatever else the job has `requested`.
 pub async fn size(
-    mut asked: ResourceList,
+    mut requested: ResourceList,
     queue: &Key,
     config: &Config,
     client: &Client,
 ) -> Result<ResourceList, String> {
-    let unknown =
-        |cause: String| format!("the size of a whole node is not known, since {cause}: set wholeNode");
+    let unknown = |cause| format!("the size of a whole node is not known, since {cause}: set wholeNode");
     let whole = match &config.whole_node {
         Some(whole) => whole.clone(),
-        None => {
-            let found = of_smallest_node(&asked, queue, config, client).await;
-            found.map_err(|error| unknown(error.to_string()))?.map_err(|cause| unknown(cause.into()))?
-        }
+        None => smallest_node_size(&requested, queue, config, client).await.map_err(unknown)?,
     };
-    raise(&mut asked, &whole);
-    Ok(asked)
+    raise(&mut requested, &whole);
+    Ok(requested)
 }
 
-/// What the smallest node that could run the job has left beside the pods that every node has.
-async fn of_smallest_node(
-    asked: &ResourceList,
+/// Returns the allocatable resources of the smallest node that could run the job, less what its daemon pods request.
+async fn smallest_node_size(
+    requested: &ResourceList,
     queue: &Key,
     config: &Config,
     client: &Client,
-) -> Result<Result<ResourceList, &'static str>, ApiError> {
-    if read_runs(queue, client).await? == Some(Runs::OnWorkers) {
-        return Ok(Err("its queue sends jobs to other clusters"));
-    }
+) -> Result<ResourceList> {
+    let runs = read_runs(queue, client).await?;
+    ensure!(runs != Some(Runs::OnWorkers), "its queue sends jobs to other clusters");
     let pod =
-        PodTemplate::new(config.template.clone()).ok().and_then(|it| it.spec().ok()).unwrap_or_default();
+        PodTemplate::new(config.template.clone()).ok().and_then(|pod| pod.spec().ok()).unwrap_or_default();
     let flavors = flavors_of(queue, client).await?;
-    let could_run = |node: &NodeSpec| flavors.iter().any(|flavor| could_run(node, (&pod, flavor), asked));
-    let mut nodes = Vec::new();
-    let take = |object: Object| {
-        let usable = node(&object).ok().filter(|it| it.takes_pods && could_run(&it.spec));
-        nodes.extend(usable.map(|it| (it.spec, object.meta.key)));
+    let could_run = |node: &NodeSpec| {
+        flavors.iter().any(|flavor| is_schedulable(node, &pod, flavor))
+            && requested.iter().all(|(name, least)| amount(name, *least) <= allocatable(node, name))
     };
-    client.list(&Source::all(Kind::NODE), take).await?;
+    let mut nodes = Vec::new();
+    let collect = |object: Object| {
+        let usable = node(&object).ok().filter(|node| node.takes_pods && could_run(&node.spec));
+        nodes.extend(usable.map(|node| (node.spec, object.meta.key)));
+    };
+    client.list(&Source::all(Kind::NODE), collect).await?;
     let resources = [config.gpu_resource(), CPU, "memory"];
     let smallest = nodes.iter().min_by_key(|(node, _)| resources.map(|it| allocatable(node, it)));
-    let Some((node, name)) = smallest else { return Ok(Err("no node could run the job")) };
-    let taken = of_daemons(name, client).await?;
-    let left = |resource: &str| {
-        allocatable(node, resource) - taken.get(resource).map_or(0, |it| amount(resource, *it))
+    let (node, name) = smallest.context("no node could run the job")?;
+    let reserved = daemon_requests(name, client).await?;
+    let available = |resource: &str| {
+        allocatable(node, resource) - reserved.get(resource).map_or(0, |it| amount(resource, *it))
     };
-    let each = resources.map(|resource| (resource.to_owned(), quantity(resource, left(resource))));
-    Ok(Ok(each.into_iter().filter(|(_, left)| *left > Quantity::default()).collect()))
+    let amounts = resources.map(|resource| (resource.to_owned(), quantity(resource, available(resource))));
+    Ok(amounts.into_iter().filter(|(_, amount)| *amount > Quantity::default()).collect())
 }
 
 fn allocatable(node: &NodeSpec, resource: &str) -> i128 {
-    node.allocatable.iter().find(|(name, _)| ***name == *resource).map_or(0, |(_, most)| *most)
+    node.allocatable.iter().find(|(name, _)| ***name == *resource).map_or(0, |(_, total)| *total)
 }
 
 async fn flavors_of(queue: &Key, client: &Client) -> Result<Vec<ResourceFlavorSpec>, ApiError> {
-    let local: Option<LocalQueueSpec> = read_spec(client, Kind::LOCAL_QUEUE, queue).await?;
-    let name = Key::global(local.as_ref().map_or("", |it| &it.cluster_queue));
-    let shared: Option<ClusterQueueSpec> = read_spec(client, Kind::CLUSTER_QUEUE, &name).await?;
+    let local_queue: Option<LocalQueueSpec> = read_spec(client, Kind::LOCAL_QUEUE, queue).await?;
+    let name = Key::global(local_queue.as_ref().map_or("", |it| &it.cluster_queue));
+    let cluster_queue: Option<ClusterQueueSpec> = read_spec(client, Kind::CLUSTER_QUEUE, &name).await?;
     let mut flavors = Vec::new();
-    for name in shared.iter().flat_map(ClusterQueueSpec::flavors) {
+    for name in cluster_queue.iter().flat_map(ClusterQueueSpec::flavors) {
         flavors.extend(read_spec(client, Kind::FLAVOR, &Key::global(name)).await?);
     }
     Ok(flavors)
 }
 
-fn could_run(node: &NodeSpec, (pod, flavor): (&PodSpec, &ResourceFlavorSpec), asked: &ResourceList) -> bool {
-    let (affinity, tolerations) =
-        (required_affinity(pod), || pod.tolerations.iter().chain(&flavor.tolerations));
-    exactly(&pod.node_selector).chain(exactly(&flavor.node_labels)).all(|test| test.matches(&node.labels))
-        && (affinity.is_empty()
-            || affinity.iter().any(|term| term.iter().all(|test| test.matches(&node.labels))))
-        && node.taints.iter().all(|taint| tolerations().any(|it| toleration(it).tolerates(taint)))
-        && asked.iter().all(|(resource, least)| amount(resource, *least) <= allocatable(node, resource))
+/// Returns whether a pod's node selector, affinity and tolerations allow a node, once a flavor's are added.
+fn is_schedulable(node: &NodeSpec, pod: &PodSpec, flavor: &ResourceFlavorSpec) -> bool {
+    let mut selector = exactly(&pod.node_selector).chain(exactly(&flavor.node_labels));
+    let affinity = required_affinity(pod);
+    let tolerations = || pod.tolerations.iter().chain(&flavor.tolerations).map(toleration);
+    selector.all(|requirement| requirement.matches(&node.labels))
+        && (affinity.is_empty() || affinity.iter().any(|term| term.iter().all(|it| it.matches(&node.labels))))
+        && node.taints.iter().all(|taint| tolerations().any(|it| it.tolerates(taint)))
 }
 
-/// What a node's DaemonSet pods and static pods request.
-async fn of_daemons(node: &Key, client: &Client) -> Result<ResourceList, ApiError> {
+/// Returns the total requests of a node's DaemonSet pods and static pods.
+async fn daemon_requests(node: &Key, client: &Client) -> Result<ResourceList, ApiError> {
     let mut total = ResourceList::new();
     let add = |pod: Object| {
-        let stays = pod.meta.controller.as_ref().is_some_and(|it| ["DaemonSet", "Node"].contains(&&*it.kind));
-        if let Some(Stored::<PodSpec, IgnoredAny> { spec, .. }) = pod.into_stored().ok().filter(|_| stays) {
+        let is_daemon =
+            matches!(pod.meta.controller.as_ref().map(|owner| &*owner.kind), Some("DaemonSet" | "Node"));
+        if is_daemon && let Ok(Stored::<PodSpec, IgnoredAny> { spec, .. }) = pod.into_stored() {
             total = sum(std::mem::take(&mut total), &pod_request(&spec));
         }
     };

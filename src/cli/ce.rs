@@ -1,24 +1,25 @@
-//! `roadstead ce`: the BLAHP's contract for a batch system's scripts.
+//! `roadstead ce`: the scripts that the BLAHP calls, with their arguments and output formats. The BLAHP is the program
+//! through which HTCondor submits jobs to another batch system.
 
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Error};
+use anyhow::{Context, Error, Result};
 use clap::Subcommand;
 use roadstead_api::validation::{is_dns_label, is_dns_subdomain};
 use roadstead_model::cluster::Key;
 
-use super::say;
+use super::print;
 use super::target::Target;
 use crate::ce::{Config, EntryPoint, Request, State};
 
-/// The name by which the BLAHP knows us.
-const SYSTEM: &str = "roadstead";
+/// The name by which the BLAHP knows Roadstead.
+const BATCH_SYSTEM: &str = "roadstead";
 const SCRIPTS: [&str; 6] = ["submit", "status", "cancel", "hold", "resume", "ping"];
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The site's settings.
+    /// The site's configuration file.
     #[arg(
         long,
         value_name = "FILE",
@@ -35,31 +36,31 @@ pub struct Args {
 enum Command {
     /// Write the scripts that the BLAHP calls.
     Install {
-        /// Its blah_libexec_directory.
+        /// The BLAHP's blah_libexec_directory.
         folder: PathBuf,
     },
     /// Queue a job, and print its id.
     Submit(Box<Request>),
-    /// Say how jobs stand, and fetch the files of those that have ended.
+    /// Print the status of jobs, and fetch the output files of those that have ended.
     Status {
-        /// Accepted, for the BLAHP's sake.
+        /// Ignored. The BLAHP passes it.
         #[arg(short, short_alias = 'n', hide = true, overrides_with = "worker")]
         worker: bool,
-        /// As submit printed them.
+        /// The job ids, as submit printed them.
         #[arg(required = true)]
         ids: Vec<String>,
     },
     /// Remove jobs.
     Cancel {
-        /// As submit printed them.
+        /// The job ids, as submit printed them.
         #[arg(required = true)]
         ids: Vec<String>,
     },
     /// Stop a job, and keep it out of the queue.
-    Hold(One),
-    /// Let it queue again.
-    Resume(One),
-    /// Say whether the cluster answers, and has the queues.
+    Hold(JobId),
+    /// Return a held job to the queue.
+    Resume(JobId),
+    /// Check that the cluster answers, and has the configured LocalQueues.
     Ping {
         #[arg(hide = true, allow_hyphen_values = true)]
         ignored: Vec<String>,
@@ -67,24 +68,24 @@ enum Command {
 }
 
 #[derive(clap::Args)]
-struct One {
-    /// As submit printed it.
+struct JobId {
+    /// The job id, as submit printed it.
     id: String,
-    /// Its present status, which the BLAHP adds.
+    /// The job's current status, which the BLAHP passes. It is ignored.
     #[arg(hide = true)]
     status: Option<String>,
 }
 
-async fn open(config: &Path) -> Result<EntryPoint, String> {
+async fn connect(config: &Path) -> Result<EntryPoint, String> {
     let config = Config::read(config)?;
-    let target = Target::of(config.kubeconfig.clone(), config.context.clone());
+    let target = Target::new(config.kubeconfig.clone(), config.context.clone());
     EntryPoint::new(config, target.connect().await.map_err(|error| error.to_string())?)
 }
 
-/// Some scripts are given it with our name in front, and some without.
-fn job(id: &str) -> Result<Key, String> {
+/// Parses a job id. The BLAHP passes it to some scripts with `roadstead/` in front, and to others without.
+fn parse_job_id(id: &str) -> Result<Key, String> {
     match id.rsplit('/').collect::<Vec<_>>()[..] {
-        [name, namespace] | [name, namespace, SYSTEM]
+        [name, namespace] | [name, namespace, BATCH_SYSTEM]
             if is_dns_label(namespace) && is_dns_subdomain(name) =>
         {
             Ok(Key::new(namespace, name))
@@ -97,13 +98,13 @@ fn one_line(text: &str) -> String {
     text.split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
-/// A code and one word, in which spaces are escaped.
-fn verdict(outcome: Result<(), String>) -> String {
+/// Formats a result as the BLAHP expects: a code, and a message whose spaces are escaped.
+fn status_line(outcome: Result<(), String>) -> String {
     let (code, text) = outcome.map_or_else(|problem| (1, one_line(&problem)), |()| (0, "No error".into()));
     format!(" {code} {}", text.replace('\\', "/").replace(' ', "\\ "))
 }
 
-fn advertise(job: &Key, state: State) -> String {
+fn class_ad(job: &Key, state: State) -> String {
     let status = match state {
         State::Idle => "1".into(),
         State::Running => "2".into(),
@@ -114,64 +115,58 @@ fn advertise(job: &Key, state: State) -> String {
     format!("0[BatchJobId=\"{}\";JobStatus={status};]", job.name())
 }
 
-/// But for a submission, a failure is told in what is printed, and not by the exit code.
-pub async fn run(Args { config, command }: Args) -> anyhow::Result<()> {
+/// Runs one script. Only `submit` reports a failure by its exit code. The others print the failure.
+pub async fn run(Args { config, command }: Args) -> Result<()> {
     if let Command::Install { folder } = &command {
         return install(folder, &config);
     }
-    let entry = open(&config).await;
-    let both = |id: &str| Ok::<_, String>((entry.as_ref().map_err(String::clone)?, job(id)?));
-    match command {
+    let entry = connect(&config).await;
+    let entry_point = || entry.as_ref().map_err(String::clone);
+    match &command {
         Command::Install { .. } => {}
         Command::Submit(request) => {
-            let job = entry.map_err(Error::msg)?.submit(&request).await.map_err(Error::msg)?;
-            say(format!("BLAHP_JOBID_PREFIX{SYSTEM}/{job}"))?;
+            let job = entry_point().map_err(Error::msg)?.submit(request).await.map_err(Error::msg)?;
+            print(format!("BLAHP_JOBID_PREFIX{BATCH_SYSTEM}/{job}"))?;
         }
         Command::Status { ids, .. } => {
             for id in ids {
                 let line = async {
-                    both(&id)
-                        .map(async |(entry, job)| entry.status(&job).await.map(|it| advertise(&job, it)))?
-                        .await
+                    let (entry, job) = (entry_point()?, parse_job_id(id)?);
+                    entry.status(&job).await.map(|state| class_ad(&job, state))
                 };
-                say(line.await.unwrap_or_else(|problem| format!("1ERROR: {}", one_line(&problem))))?;
+                print(line.await.unwrap_or_else(|problem| format!("1ERROR: {}", one_line(&problem))))?;
             }
         }
         Command::Cancel { ids } => {
             for (index, id) in ids.iter().enumerate() {
-                let outcome = async { both(id).map(async |(entry, job)| entry.cancel(&job).await)?.await };
-                let place = if ids.len() > 1 { format!(".{index}") } else { String::new() };
-                say(place + &verdict(outcome.await))?;
+                let result = async { entry_point()?.cancel(&parse_job_id(id)?).await };
+                let prefix = if ids.len() > 1 { format!(".{index}") } else { String::new() };
+                print(prefix + &status_line(result.await))?;
             }
         }
-        Command::Hold(One { ref id, .. }) | Command::Resume(One { ref id, .. }) => {
+        Command::Hold(JobId { id, .. }) | Command::Resume(JobId { id, .. }) => {
             let is_held = matches!(command, Command::Hold(_));
-            say(verdict(
-                async { both(id).map(async |(entry, job)| entry.set_held(&job, is_held).await)?.await }.await,
-            ))?;
+            let result = async { entry_point()?.set_held(&parse_job_id(id)?, is_held).await };
+            print(status_line(result.await))?;
         }
-        Command::Ping { .. } => {
-            let outcome = async { entry?.ping().await };
-            say(outcome
-                .await
-                .map_or_else(|problem| format!("1 {}", one_line(&problem)), |()| "0 No error".into()))?;
-        }
+        Command::Ping { .. } => match async { entry_point()?.ping().await }.await {
+            Ok(()) => print("0 No error")?,
+            Err(problem) => print(format!("1 {}", one_line(&problem)))?,
+        },
     }
     Ok(())
 }
 
-fn install(folder: &Path, config: &Path) -> anyhow::Result<()> {
+fn install(folder: &Path, config: &Path) -> Result<()> {
     Config::read(config).map_err(Error::msg)?;
     let quoted = |path: PathBuf| anyhow::Ok(shlex::try_quote(&path.to_string_lossy())?.into_owned());
     let (program, config) = (quoted(std::env::current_exe()?)?, quoted(std::path::absolute(config)?)?);
     for name in SCRIPTS {
-        let path = folder.join(format!("{SYSTEM}_{name}.sh"));
+        let path = folder.join(format!("{BATCH_SYSTEM}_{name}.sh"));
         std::fs::write(&path, format!("#!/bin/sh\nexec {program} ce --config {config} {name} \"$@\"\n"))
             .and_then(|()| std::fs::set_permissions(&path, PermissionsExt::from_mode(0o755)))
             .with_context(|| format!("cannot write {}", path.display()))?;
     }
-    Ok(say(format!(
-        "The scripts are in {}. Add {SYSTEM} to supported_lrms in blah.config.",
-        folder.display()
-    ))?)
+    let folder = folder.display();
+    Ok(print(format!("The scripts are in {folder}. Add {BATCH_SYSTEM} to supported_lrms in blah.config."))?)
 }

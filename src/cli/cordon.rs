@@ -1,8 +1,8 @@
-//! `roadstead cordon` and `roadstead uncordon`.
+//! `roadstead cordon` and `roadstead uncordon`, which set and remove an annotation on a MultiKueueCluster.
 
 use std::time::Duration;
 
-use anyhow::{anyhow, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use roadstead_api::keys;
 use roadstead_api::kueue::ActiveStatus;
 use roadstead_api::meta::Condition;
@@ -16,15 +16,15 @@ use serde::de::IgnoredAny;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
-use super::say;
 use super::target::Target;
-use crate::visibility_client::{VisibilityClient, Within};
+use super::{parse_duration, print};
+use crate::visibility_client::{Scope, VisibilityClient};
 
-const POLL: Duration = Duration::from_millis(500);
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 #[derive(clap::Args)]
 pub struct Worker {
-    /// The MultiKueueCluster.
+    /// The name of the worker's MultiKueueCluster.
     #[arg(value_name = "CLUSTER")]
     name: String,
     #[command(flatten)]
@@ -34,108 +34,105 @@ pub struct Worker {
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("moving"))]
 pub struct Args {
-    /// Also stop its jobs, which queue again for other workers, and wait until they have left.
+    /// Also evict the worker's jobs, which are requeued for other workers, and wait until they have left.
     #[arg(long, group = "moving")]
     drain: bool,
-    /// The same for a worker that cannot be reached. If a job is still running there, it runs twice.
+    /// Like --drain, for a worker that cannot be reached. A job that is still running there will run twice.
     #[arg(long, group = "moving")]
     lost: bool,
-    /// How long to wait for that, such as 90s or 10m [default: for ever].
-    #[arg(long, requires = "moving", value_name = "DURATION", value_parser = duration)]
+    /// How long to wait for the jobs to leave, such as 90s or 10m [default: no limit].
+    #[arg(long, requires = "moving", value_name = "DURATION", value_parser = parse_duration)]
     timeout: Option<Duration>,
     #[command(flatten)]
     worker: Worker,
 }
 
-pub fn duration(text: &str) -> Result<Duration, String> {
-    let read = serde_json::from_value::<roadstead_api::time::Duration>(text.into());
-    read.map(|length| length.0.unsigned_abs()).map_err(|error| error.to_string())
-}
-
-pub async fn cordon(
-    Args { worker: Worker { name, target }, drain, lost, timeout }: Args,
-) -> anyhow::Result<()> {
-    let inquiry = target.connect().await?;
-    let mark = [(lost, keys::LOST), (drain, keys::DRAIN)]
-        .into_iter()
-        .find_map(|(is_set, mark)| is_set.then_some(mark));
+pub async fn cordon(Args { worker: Worker { name, target }, drain, lost, timeout }: Args) -> Result<()> {
+    let api = target.connect().await?;
+    let mut value = if drain { keys::DRAIN } else { "true" };
     if lost {
-        refuse_if_in_reach(&inquiry, &name).await?;
-        recreate_if_deleted(&inquiry, &name).await?;
+        ensure_unreachable(&api, &name).await?;
+        recreate_if_deleted(&api, &name).await?;
+        value = keys::LOST;
     }
-    annotate(&inquiry, &name, Some(mark.unwrap_or("true"))).await?;
-    say(format!("{name} is cordoned: it gets no new jobs."))?;
-    if mark.is_some() {
-        until_drained(&inquiry.client, &name, timeout).await?;
-        say(if lost {
-            format!("{name} is given up as lost, and its jobs have queued again.")
-        } else {
-            format!("{name} is drained.")
-        })?;
+    annotate(&api, &name, Some(value)).await?;
+    print(format!("{name} is cordoned: it gets no new jobs."))?;
+    if lost || drain {
+        wait_until_drained(&api.client, &name, timeout).await?;
+        let result = if lost { "given up as lost, and its jobs have queued again" } else { "drained" };
+        print(format!("{name} is {result}."))?;
     }
     Ok(())
 }
 
-/// A mistyped name would stop the jobs of a sound worker. If the controller cannot say, the administrator decides.
-async fn refuse_if_in_reach(inquiry: &VisibilityClient, name: &str) -> anyhow::Result<()> {
-    let clusters = inquiry.clusters(&Within::All, "").await.unwrap_or_default();
-    let is_in_reach =
+/// Fails if the worker is reachable, since a mistyped name would evict the jobs of a healthy worker. If the controller
+/// does not answer, the administrator's word is taken.
+async fn ensure_unreachable(api: &VisibilityClient, name: &str) -> Result<()> {
+    let clusters = api.clusters(&Scope::All, "").await.unwrap_or_default();
+    let is_reachable =
         clusters.iter().any(|it| it.metadata.name == name && it.connected && it.unreachable == 0);
-    ensure!(!is_in_reach, "{name} is connected, so it is not lost: to move its jobs, use --drain");
+    ensure!(!is_reachable, "{name} is connected, so it is not lost: to move its jobs, use --drain");
     Ok(())
 }
 
-/// Jobs keep their place on a worker whose MultiKueueCluster has been deleted, since that may be an accident. To give
-/// them up takes an object that can carry the mark.
-async fn recreate_if_deleted(inquiry: &VisibilityClient, name: &str) -> anyhow::Result<()> {
+/// Recreates a deleted MultiKueueCluster, to carry the annotation. Jobs stay placed on such a worker until it is marked
+/// as lost, since the deletion may have been an accident.
+async fn recreate_if_deleted(api: &VisibilityClient, name: &str) -> Result<()> {
     let is_deleted = is_dns_subdomain(name)
-        && inquiry.client.get(&Key::global(name).of(Kind::MULTIKUEUE_CLUSTER)).await?.is_none();
-    if is_deleted && inquiry.clusters(&Within::All, "").await?.iter().any(|it| it.metadata.name == name) {
+        && api.client.get(&Key::global(name).of(Kind::MULTIKUEUE_CLUSTER)).await?.is_none();
+    if is_deleted && api.clusters(&Scope::All, "").await?.iter().any(|it| it.metadata.name == name) {
         let metadata = json!({"name": name, "annotations": {keys::CORDON: keys::LOST}});
         let spec = json!({"clusterSource": {"kubeConfig": {"locationType": "Secret", "location": "none"}}});
-        inquiry.client.create(Kind::MULTIKUEUE_CLUSTER, json!({"metadata": metadata, "spec": spec})).await?;
-        say(format!(
-            "MultiKueueCluster {name} had been deleted, and is made again to carry the mark. Delete it afterwards."
+        api.client.create(Kind::MULTIKUEUE_CLUSTER, json!({"metadata": metadata, "spec": spec})).await?;
+        print(format!(
+            "MultiKueueCluster {name} had been deleted, and is created again to be marked as lost. Delete it afterwards."
         ))?;
     }
     Ok(())
 }
 
-pub async fn uncordon(Worker { name, target }: Worker) -> anyhow::Result<()> {
+pub async fn uncordon(Worker { name, target }: Worker) -> Result<()> {
     annotate(&target.connect().await?, &name, None).await?;
-    Ok(say(format!("{name} is uncordoned: it gets jobs again."))?)
+    Ok(print(format!("{name} is uncordoned: it gets jobs again."))?)
 }
 
-pub async fn annotate(inquiry: &VisibilityClient, name: &str, value: Option<&str>) -> anyhow::Result<()> {
+/// Sets the cordon annotation of a MultiKueueCluster, or with `None` removes it.
+pub async fn annotate(api: &VisibilityClient, name: &str, value: Option<&str>) -> Result<()> {
     ensure!(is_dns_subdomain(name), "{name:?} is not a name: `roadstead clusters` lists them");
     let patch = json!({"metadata": {"annotations": {keys::CORDON: value}}});
-    Ok(inquiry.edit(&Key::global(name).of(Kind::MULTIKUEUE_CLUSTER), patch).await?)
+    Ok(api.merge_patch(&Key::global(name).of(Kind::MULTIKUEUE_CLUSTER), patch).await?)
 }
 
-pub async fn until_drained(client: &Client, name: &str, timeout: Option<Duration>) -> anyhow::Result<()> {
-    let (started, mut said) = (Instant::now(), None);
+/// Waits until a worker has no jobs, and prints each new message of its Cordoned condition meanwhile.
+pub async fn wait_until_drained(client: &Client, name: &str, timeout: Option<Duration>) -> Result<()> {
+    let (started, mut printed) = (Instant::now(), None);
     loop {
-        match progress(client, name).await?.filter(|condition| condition.reason != CORDONED) {
+        match drain_condition(client, name).await?.filter(|condition| condition.reason != CORDONED) {
             Some(condition) if [DRAINED, LOST].contains(&condition.reason.as_str()) => return Ok(()),
-            Some(Condition { message, .. }) if said.as_ref() != Some(&message) => say(said.insert(message))?,
+            Some(Condition { message, .. }) if printed.as_ref() != Some(&message) => {
+                print(printed.insert(message))?
+            }
             _ => {}
         }
         if timeout.is_some_and(|timeout| timeout <= started.elapsed()) {
-            let cause =
-                if said.is_some() { "the drain goes on" } else { "the manager's controller may be down" };
+            let cause = if printed.is_some() {
+                "the drain continues"
+            } else {
+                "the manager's controller may be down"
+            };
             bail!("{name} is not drained yet: {cause}");
         }
-        sleep(POLL).await;
+        sleep(POLL_INTERVAL).await;
     }
 }
 
-async fn progress(client: &Client, name: &str) -> anyhow::Result<Option<Condition>> {
+async fn drain_condition(client: &Client, name: &str) -> Result<Option<Condition>> {
     let object = client.get(&Key::global(name).of(Kind::MULTIKUEUE_CLUSTER)).await?;
     let object = object.ok_or_else(|| anyhow!("MultiKueueCluster {name:?} has been deleted"))?;
     let Stored::<IgnoredAny, ActiveStatus> { meta, status, .. } =
-        object.into_stored().map_err(|it| anyhow!(it))?;
+        object.into_stored().map_err(|error| anyhow!(error))?;
     if !matches!(fleet::cordon(&meta), Some(Cordon::Draining | Cordon::Lost)) {
-        bail!("someone has called the drain of {name} off");
+        bail!("someone has cancelled the drain of {name}");
     }
     Ok(status.conditions.get(CORDONED).cloned())
 }

@@ -1,32 +1,32 @@
-//! `roadstead dashboard`.
+//! `roadstead dashboard`: serves the web page of `crate::dashboard` until it is interrupted.
 
-use anyhow::Context;
+use anyhow::{Context, Result};
 
 use super::target::{Namespaces, Target};
-use super::{say, unless_stopped};
+use super::{print, until_signal};
 use crate::dashboard::Dashboard;
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
     namespaces: Namespaces,
-    /// The port on 127.0.0.1 [default: any that is free].
+    /// The port to listen on, at 127.0.0.1 [default: any free port].
     #[arg(long)]
     port: Option<u16>,
     #[command(flatten)]
     target: Target,
 }
 
-pub async fn run(args: Args) -> anyhow::Result<()> {
-    let inquiry = args.target.connect().await?;
-    let within = args.namespaces.or_widest(&inquiry).await;
-    inquiry.clusters(&within, "").await?;
+pub async fn run(args: Args) -> Result<()> {
+    let api = args.target.connect().await?;
+    let scope = args.namespaces.or_all_visible(&api).await;
+    api.clusters(&scope, "").await?;
     let port = args.port.unwrap_or(0);
     let dashboard =
-        Dashboard::bind(inquiry, within, port).with_context(|| format!("cannot listen on --port {port}"))?;
-    say(format!(
-        "{}\nOpen that address. Whoever has it sees what you may see. Press Ctrl-C to stop.",
-        dashboard.address()
+        Dashboard::bind(api, scope, port).with_context(|| format!("cannot listen on --port {port}"))?;
+    let address = dashboard.address();
+    print(format!(
+        "{address}\nOpen that address. Whoever has it sees what you may see. Press Ctrl-C to stop."
     ))?;
-    unless_stopped(async { Ok(dashboard.serve().await?) }).await.map(drop)
+    until_signal(async { Ok(dashboard.serve().await?) }).await.map(drop)
 }

@@ -1,16 +1,16 @@
-//! Finding and reading the files that people name, and telling them what is wrong with those.
+//! Reads the files and folders that are named on the command line, and prints the problems found in them.
 
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, Result, ensure};
 use roadstead_offline::manifests::{Manifests, Problems, SIZE_LIMIT};
 
-use super::table::printable;
+use super::table::sanitize;
 
-/// How many errors, and how many warnings, are shown.
-const SHOWN: usize = 20;
+/// How many errors are printed, and how many warnings.
+const MAX_SHOWN: usize = 20;
 
 const EXTENSIONS: [&str; 3] = ["json", "yaml", "yml"];
 
@@ -19,7 +19,7 @@ pub fn read(
     recursive: bool,
     namespace: &str,
     manifests: &mut Manifests,
-) -> anyhow::Result<()> {
+) -> Result<()> {
     let mut paths = Vec::new();
     for argument in arguments {
         if argument.is_dir() {
@@ -31,21 +31,21 @@ pub fn read(
             paths.push(argument.clone());
         }
     }
-    let mut allowance = SIZE_LIMIT;
+    let mut bytes_left = SIZE_LIMIT;
     for path in &paths {
         let name = name_of(path);
-        let bytes = read_at_most(path, allowance).with_context(|| format!("cannot read {name}"))?;
+        let bytes = read_at_most(path, bytes_left).with_context(|| format!("cannot read {name}"))?;
         let bytes = bytes.with_context(|| {
             format!("{name}: the input is larger than {} MiB: export fewer objects", SIZE_LIMIT >> 20)
         })?;
-        allowance -= bytes.len();
+        bytes_left -= bytes.len();
         manifests.read(&name, &bytes, namespace);
     }
     Ok(())
 }
 
-/// One file, of any kind.
-pub fn bytes(path: &Path) -> anyhow::Result<Vec<u8>> {
+/// Reads one file, or standard input for `-`.
+pub fn bytes(path: &Path) -> Result<Vec<u8>> {
     let bytes = read_at_most(path, SIZE_LIMIT).with_context(|| format!("cannot read {}", name_of(path)))?;
     bytes.with_context(|| {
         format!("{} is larger than {} MiB: use a part of it", name_of(path), SIZE_LIMIT >> 20)
@@ -58,9 +58,9 @@ pub fn name_of(path: &Path) -> String {
 
 pub fn report(Problems { errors, warnings }: &Problems) {
     for (level, problems) in [("warning", warnings), ("error", errors)] {
-        let more = (problems.len() > SHOWN).then(|| format!("and {} more", problems.len() - SHOWN));
-        for problem in problems.iter().take(SHOWN).chain(&more) {
-            super::remark(format!("{level}: {}", printable(problem)));
+        let more = (problems.len() > MAX_SHOWN).then(|| format!("and {} more", problems.len() - MAX_SHOWN));
+        for problem in problems.iter().take(MAX_SHOWN).chain(&more) {
+            super::eprint(format!("{level}: {}", sanitize(problem)));
         }
     }
 }
@@ -69,7 +69,7 @@ fn is_standard_input(path: &Path) -> bool {
     path == Path::new("-")
 }
 
-/// In the order of their names. Hidden files are editors' and tools' own, and links to folders may loop.
+/// Lists a folder's manifests by name. Skips hidden files, which are tools', and links to folders, which may loop.
 fn list(folder: &Path, recursive: bool) -> io::Result<Vec<PathBuf>> {
     let mut entries = folder.read_dir()?.collect::<io::Result<Vec<_>>>()?;
     entries.retain(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
@@ -77,18 +77,19 @@ fn list(folder: &Path, recursive: bool) -> io::Result<Vec<PathBuf>> {
     let mut found = Vec::new();
     for entry in entries {
         let path = entry.path();
-        let wanted =
-            |extension: &std::ffi::OsStr| EXTENSIONS.iter().any(|each| extension.eq_ignore_ascii_case(each));
+        let is_manifest = |extension: &std::ffi::OsStr| {
+            EXTENSIONS.iter().any(|known| extension.eq_ignore_ascii_case(known))
+        };
         if recursive && entry.file_type()?.is_dir() {
             found.extend(list(&path, recursive)?);
-        } else if !path.is_dir() && path.extension().is_some_and(wanted) {
+        } else if !path.is_dir() && path.extension().is_some_and(is_manifest) {
             found.push(path);
         }
     }
     Ok(found)
 }
 
-/// `None` if there is more.
+/// Returns `None` if the file is larger than `limit`.
 fn read_at_most(path: &Path, limit: usize) -> io::Result<Option<Vec<u8>>> {
     let source: Box<dyn Read> = if is_standard_input(path) {
         Box::new(io::stdin())

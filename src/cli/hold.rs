@@ -1,29 +1,29 @@
-//! `roadstead hold` and `roadstead release`.
+//! `roadstead hold` and `roadstead release`, which set a Workload's `spec.active` or a queue's `spec.stopPolicy`.
 
-use anyhow::{anyhow, bail};
+use anyhow::{Result, anyhow, bail};
 use roadstead_api::visibility::{JobState, POD_GROUP, QueuedJob};
 use roadstead_model::cluster::{ApiError, Key, Kind, ObjectRef};
 use serde_json::json;
 
-use super::say;
-use super::target::{Named, Target};
+use super::print;
+use super::target::{ObjectName, Target};
 use crate::visibility_client::{JobRef, VisibilityClient};
 
-/// How often a Workload may change between our looking at it and our changing it.
-const TRIES: usize = 8;
+/// How many times a patch is tried, if the Workload keeps changing between the read and the patch.
+const MAX_ATTEMPTS: usize = 8;
 
 #[derive(clap::Args)]
-#[command(after_help = "A queue is named as localqueue/NAME or lq/NAME, or as clusterqueue/NAME or cq/NAME.")]
+#[command(after_help = "Name a queue as localqueue/NAME or lq/NAME, or as clusterqueue/NAME or cq/NAME.")]
 pub struct Subject {
     #[command(flatten)]
-    named: Named,
+    name: ObjectName,
     #[command(flatten)]
     target: Target,
 }
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Also stop what is running. A job starts over once it is released, and a plain pod is deleted.
+    /// Also stop running jobs. A job starts over when it is released. A plain pod is deleted.
     #[arg(long)]
     drain: bool,
     #[command(flatten)]
@@ -31,77 +31,74 @@ pub struct Args {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Order {
+enum Action {
     Hold,
     Drain,
     Release,
 }
 
-pub async fn hold(Args { drain, subject }: Args) -> anyhow::Result<()> {
-    subject.give(if drain { Order::Drain } else { Order::Hold }).await
+pub async fn hold(Args { drain, subject }: Args) -> Result<()> {
+    subject.apply(if drain { Action::Drain } else { Action::Hold }).await
 }
 
-pub async fn release(subject: Subject) -> anyhow::Result<()> {
-    subject.give(Order::Release).await
+pub async fn release(subject: Subject) -> Result<()> {
+    subject.apply(Action::Release).await
 }
 
 impl Subject {
-    async fn give(&self, order: Order) -> anyhow::Result<()> {
-        let inquiry = self.target.connect().await?;
-        let named = self.named.resolve(&inquiry)?;
-        let kind =
-            named.kind.as_deref().and_then(|kind| kind.split('.').next()).unwrap_or_default().to_lowercase();
-        let done = match kind.trim_end_matches('s') {
-            "clusterqueue" | "cq" => {
-                to_queue(&inquiry, Key::global(named.key.name()).of(Kind::CLUSTER_QUEUE), order).await
-            }
-            "localqueue" | "lq" | "queue" => to_queue(&inquiry, named.key.of(Kind::LOCAL_QUEUE), order).await,
-            _ => to_job(&inquiry, &named, order).await,
+    async fn apply(&self, action: Action) -> Result<()> {
+        let api = self.target.connect().await?;
+        let name = self.name.resolve(&api)?;
+        let kind = name.kind.as_deref().unwrap_or_default().to_lowercase();
+        let queue = match kind.split('.').next().unwrap_or_default().trim_end_matches('s') {
+            "clusterqueue" | "cq" => Key::global(name.key.name()).of(Kind::CLUSTER_QUEUE),
+            "localqueue" | "lq" | "queue" => name.key.of(Kind::LOCAL_QUEUE),
+            _ => return Ok(print(apply_to_job(&api, &name, action).await?)?),
         };
-        Ok(say(done?)?)
+        Ok(print(apply_to_queue(&api, queue, action).await?)?)
     }
 }
 
-async fn to_queue(inquiry: &VisibilityClient, queue: ObjectRef, order: Order) -> anyhow::Result<String> {
-    let (policy, effect) = match order {
-        Order::Hold => ("Hold", "is held: it admits nothing, and its jobs run on"),
-        Order::Drain => ("HoldAndDrain", "is held: it admits nothing, and its jobs are being stopped"),
-        Order::Release => ("None", "is released"),
+async fn apply_to_queue(api: &VisibilityClient, queue: ObjectRef, action: Action) -> Result<String> {
+    let (policy, effect) = match action {
+        Action::Hold => ("Hold", "is held: it admits nothing, and its jobs keep running"),
+        Action::Drain => ("HoldAndDrain", "is held: it admits nothing, and its jobs are being stopped"),
+        Action::Release => ("None", "is released"),
     };
-    inquiry.edit(&queue, json!({"spec": {"stopPolicy": policy}})).await?;
+    api.merge_patch(&queue, json!({"spec": {"stopPolicy": policy}})).await?;
     Ok(format!("{queue} {effect}."))
 }
 
-async fn to_job(inquiry: &VisibilityClient, named: &JobRef, order: Order) -> anyhow::Result<String> {
-    for _ in 0..TRIES {
+async fn apply_to_job(api: &VisibilityClient, name: &JobRef, action: Action) -> Result<String> {
+    for _ in 0..MAX_ATTEMPTS {
         let QueuedJob { metadata, job, state, cluster, message, workload_version, .. } =
-            inquiry.explain(named).await?.job;
+            api.explain(name).await?.job;
         let version = workload_version.ok_or_else(|| anyhow!("{job} is not in a queue yet. {message}"))?;
         let has_started = matches!(state, JobState::Starting | JobState::Running);
-        let are_deleted =
+        let deletes_pods =
             has_started && cluster.is_none() && [Kind::POD.name, POD_GROUP].contains(&&*job.kind);
-        let effect = match (order, state) {
+        let effect = match (action, state) {
             (_, JobState::Failed | JobState::Succeeded) => bail!("{job} has ended"),
-            (Order::Hold, _) if are_deleted => {
+            (Action::Hold, _) if deletes_pods => {
                 bail!("{job} has been admitted, and pods cannot be suspended: to delete them, add --drain")
             }
-            (Order::Drain, _) if are_deleted => "is being deleted, since pods cannot be suspended",
-            (Order::Hold, _) if has_started => {
+            (Action::Drain, _) if deletes_pods => "is being deleted, since pods cannot be suspended",
+            (Action::Hold, _) if has_started => {
                 bail!(
                     "{job} has been admitted: to stop it, and lose what its running pods have done, add --drain"
                 )
             }
-            (Order::Drain, _) if has_started => "is held, and is being stopped",
-            (Order::Hold | Order::Drain, _) => "is held",
-            (Order::Release, JobState::Held | JobState::Stopping) => "is released",
-            (Order::Release, _) => return Ok(format!("{job} was not held.")),
+            (Action::Drain, _) if has_started => "is held, and is being stopped",
+            (Action::Hold | Action::Drain, _) => "is held",
+            (Action::Release, JobState::Held | JobState::Stopping) => "is released",
+            (Action::Release, _) => return Ok(format!("{job} was not held.")),
         };
-        let workload = named.key.sibling(&metadata.name).of(Kind::WORKLOAD);
-        let patch = json!({"spec": {"active": order == Order::Release}});
-        match inquiry.client.merge(&workload, version.parse().ok(), patch).await {
+        let workload = name.key.sibling(&metadata.name).of(Kind::WORKLOAD);
+        let patch = json!({"spec": {"active": action == Action::Release}});
+        match api.client.merge(&workload, version.parse().ok(), patch).await {
             Ok(()) => return Ok(format!("{job} {effect}.")),
             Err(ApiError::Refused { code: 409, .. }) => {}
-            Err(error) => return Err(inquiry.diagnose_edit(error, &workload).await.into()),
+            Err(error) => return Err(api.diagnose_edit(error, &workload).await.into()),
         }
     }
     bail!("the job keeps changing: try again")

@@ -1,51 +1,47 @@
-//! What kubectl's users expect of a command line: a plug-in's name, flags before the command, and
-//! completions.
+//! What kubectl's users expect: running as a kubectl plug-in, flags before the subcommand, and completions.
 
 use std::ffi::OsString;
 use std::path::Path;
 
-use clap::builder::PossibleValue;
 use clap::{Arg, Command};
 use clap_complete::Shell;
 
-use super::say;
+use super::print;
 
 /// The names under which kubectl looks for a plug-in, and for its completions.
-const PLUG_IN: &str = "kubectl-roadstead";
-pub const COMPLETER: &str = "kubectl_complete-roadstead";
+const PLUGIN_NAME: &str = "kubectl-roadstead";
+pub const COMPLETER_NAME: &str = "kubectl_complete-roadstead";
 
-pub fn is_called(arguments: &[OsString], name: &str) -> bool {
+pub fn is_invoked_as(arguments: &[OsString], name: &str) -> bool {
     arguments.first().and_then(|program| Path::new(program).file_name()).is_some_and(|file| file == name)
 }
 
-/// Help says what was typed.
-pub fn named_as_called(command: Command, arguments: &[OsString]) -> Command {
-    command.bin_name(if is_called(arguments, PLUG_IN) { "kubectl roadstead" } else { "roadstead" })
+/// Makes the help show the name under which the program was invoked.
+pub fn with_invoked_name(command: Command, arguments: &[OsString]) -> Command {
+    command.bin_name(if is_invoked_as(arguments, PLUGIN_NAME) { "kubectl roadstead" } else { "roadstead" })
 }
 
-/// The flag that a word is, if that is still to be given its value.
-fn awaiting<'c>(mut flags: impl Iterator<Item = &'c Arg>, word: &str) -> Option<&'c Arg> {
-    flags.find(|flag| flag.get_action().takes_values() && spellings(flag).any(|each| each == word))
+/// Returns the flag that `word` names, if the next word has to be the flag's value.
+fn flag_awaiting_value<'c>(mut flags: impl Iterator<Item = &'c Arg>, word: &str) -> Option<&'c Arg> {
+    flags.find(|flag| flag.get_action().takes_values() && spellings(flag).any(|name| name == word))
 }
 
 fn spellings(flag: &Arg) -> impl Iterator<Item = String> {
-    flag.get_long()
-        .map(|long| format!("--{long}"))
-        .into_iter()
-        .chain(flag.get_short().map(|short| format!("-{short}")))
+    let long = flag.get_long().map(|long| format!("--{long}"));
+    long.into_iter().chain(flag.get_short().map(|short| format!("-{short}")))
 }
 
-/// Moves the command in front of any flags that were written before it.
-pub fn command_first(command: &Command, mut arguments: Vec<OsString>) -> Vec<OsString> {
+/// Moves the subcommand in front of any flags that were written before it.
+pub fn move_subcommand_first(command: &Command, mut arguments: Vec<OsString>) -> Vec<OsString> {
     let flags = || command.get_subcommands().flat_map(Command::get_arguments);
-    let mut at = 1;
+    let mut index = 1;
     while let Some(word) =
-        arguments.get(at).and_then(|word| word.to_str()).filter(|word| word.starts_with('-'))
+        arguments.get(index).and_then(|word| word.to_str()).filter(|word| word.starts_with('-'))
     {
-        at += if awaiting(flags(), word).is_some() { 2 } else { 1 };
+        index += if flag_awaiting_value(flags(), word).is_some() { 2 } else { 1 };
     }
-    if arguments.get(at).is_some_and(|word| command.find_subcommand(word).is_some()) {
-        arguments[1..=at].rotate_right(1);
+    if arguments.get(index).is_some_and(|word| command.find_subcommand(word).is_some()) {
+        arguments[1..=index].rotate_right(1);
     }
     arguments
 }
@@ -60,28 +56,27 @@ impl Completion {
     pub fn print(&self, mut command: Command) -> anyhow::Result<()> {
         let mut script = Vec::new();
         clap_complete::generate(self.shell, &mut command, "roadstead", &mut script);
-        Ok(say(String::from_utf8(script)?)?)
+        Ok(print(String::from_utf8(script)?)?)
     }
 }
 
-/// Answers kubectl, which gives the words so far and takes a line for each candidate. The last line says
-/// whether the names of files will do too.
+/// Prints a line for each completion of the words that kubectl passes. The last line is a Cobra directive: `:0` lets
+/// the shell complete file names too, and `:4` does not.
 pub fn complete(command: &Command, arguments: Vec<OsString>) -> std::io::Result<()> {
-    let words: Vec<_> =
-        command_first(command, arguments).iter().map(|word| word.to_string_lossy().into_owned()).collect();
-    let [_, earlier @ .., partial] = &words[..] else { return say(":4") };
-    let chosen = earlier.first().and_then(|name| command.find_subcommand(name));
-    let flag = chosen.zip(earlier.last()).and_then(|(chosen, last)| awaiting(chosen.get_arguments(), last));
-    let mut candidates: Vec<String> = match (chosen, flag) {
-        (_, Some(flag)) => {
-            flag.get_possible_values().iter().map(PossibleValue::get_name).map(String::from).collect()
-        }
-        (Some(chosen), _) if partial.starts_with('-') => chosen.get_arguments().flat_map(spellings).collect(),
+    let arguments = move_subcommand_first(command, arguments);
+    let words: Vec<_> = arguments.iter().map(|word| word.to_string_lossy().into_owned()).collect();
+    let [_, earlier @ .., partial] = &words[..] else { return print(":4") };
+    let subcommand = earlier.first().and_then(|name| command.find_subcommand(name));
+    let flags = || subcommand.into_iter().flat_map(Command::get_arguments);
+    let flag = earlier.last().and_then(|last| flag_awaiting_value(flags(), last));
+    let mut candidates: Vec<String> = match (subcommand, flag) {
+        (_, Some(flag)) => flag.get_possible_values().iter().map(|value| value.get_name().into()).collect(),
+        (Some(_), _) if partial.starts_with('-') => flags().flat_map(spellings).collect(),
         (Some(_), _) => Vec::new(),
-        (None, _) => command.get_subcommands().map(|each| each.get_name().into()).collect(),
+        (None, _) => command.get_subcommands().map(|subcommand| subcommand.get_name().into()).collect(),
     };
     let takes_files = flag.is_some() && candidates.is_empty();
     candidates.retain(|candidate| candidate.starts_with(partial));
     candidates.push(if takes_files { ":0" } else { ":4" }.into());
-    say(candidates.join("\n"))
+    print(candidates.join("\n"))
 }

@@ -1,52 +1,52 @@
-//! `roadstead logs`.
+//! `roadstead logs`: prints or follows the logs of a job's pods, in this cluster or on a worker.
 
 use std::collections::HashSet;
 use std::io::Write;
 use std::time::Duration;
 
-use anyhow::{anyhow, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use http_body_util::BodyExt;
 use roadstead_api::visibility::{JobContainer, JobPod, JobPods, LogOptions};
 use roadstead_client::describe;
 use roadstead_model::spelling::advice;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::sleep;
 
-use super::remark;
-use super::target::{Named, Target};
+use super::eprint;
+use super::target::{ObjectName, Target};
 use crate::visibility_client::{JobRef, VisibilityClient};
 
-/// How often a job that is being followed is asked for new pods.
-const POLL: Duration = Duration::from_secs(2);
-const MOST_FOLLOWED: usize = 100;
+/// How often `--follow` looks for new pods.
+const POLL_INTERVAL: Duration = Duration::from_secs(2);
+const MAX_FOLLOWED_LOGS: usize = 100;
 /// A longer line is printed in pieces.
-const LONGEST_LINE: usize = 1 << 16;
+const MAX_LINE_LENGTH: usize = 1 << 16;
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    job: Named,
-    /// Go on until the job has ended. If it has not started, wait for that.
+    job: ObjectName,
+    /// Stream the logs until the job ends. If it has not started, wait for it.
     #[arg(short, long)]
     follow: bool,
-    /// Only this pod.
+    /// Show only this pod.
     #[arg(long, value_name = "NAME")]
     pod: Option<String>,
-    /// This container of each pod that has it [default: each pod's first, or the init container that
-    /// holds it up].
+    /// Show this container of each pod that has it [default: the first container, or the init container that the pod is
+    /// waiting for].
     #[arg(short, long, value_name = "NAME")]
     container: Option<String>,
-    /// Every container of each pod.
+    /// Show every container of each pod.
     #[arg(long, conflicts_with = "container")]
     all_containers: bool,
-    /// Only so many of the latest lines of each.
+    /// Show only this many of the last lines of each log.
     #[arg(long, value_name = "LINES")]
     tail: Option<u32>,
-    /// Start each line with its time.
+    /// Start each line with its timestamp.
     #[arg(long)]
     timestamps: bool,
-    /// The log from before each container's last restart.
+    /// Show the log from before each container's last restart.
     #[arg(short, long, conflicts_with = "follow")]
     previous: bool,
     #[command(flatten)]
@@ -54,126 +54,118 @@ pub struct Args {
 }
 
 struct Reader {
-    inquiry: VisibilityClient,
+    api: VisibilityClient,
     job: JobRef,
     args: Args,
 }
 
-/// The log of one container.
-struct Source {
+struct ContainerLog {
     pod: JobPod,
     container: JobContainer,
     on_worker: bool,
 }
 
-pub async fn run(args: Args) -> anyhow::Result<()> {
-    let inquiry = args.target.connect().await?;
-    let reader = Reader { job: args.job.resolve(&inquiry)?, inquiry, args };
-    let found = reader.inquiry.pods(&reader.job).await?;
+pub async fn run(args: Args) -> Result<()> {
+    let api = args.target.connect().await?;
+    let reader = Reader { job: args.job.resolve(&api)?, api, args };
+    let found = reader.api.pods(&reader.job).await?;
     let failed = if reader.args.follow { reader.follow(found).await? } else { reader.read(found).await? };
-    ensure!(failed == 0, "{failed} of its logs could not be read in full");
+    ensure!(failed == 0, "{failed} of the job's logs could not be read in full");
     Ok(())
 }
 
-/// Counts a log that broke off. Only a failure to print ends the command.
-fn tally(result: anyhow::Result<()>) -> anyhow::Result<usize> {
+/// Returns 1, after a warning, if a log could not be read. Only a failure to print ends the command.
+fn count_failure(result: Result<()>) -> Result<usize> {
     match result {
         Err(error) if !error.is::<std::io::Error>() => {
-            remark(format!("warning: {error}"));
+            eprint(format!("warning: {error}"));
             Ok(1)
         }
         result => result.map(|()| 0),
     }
 }
 
-fn usual_container(JobPod { containers, .. }: &JobPod) -> Option<&JobContainer> {
+/// Returns the default container if it has started, or else the last listed container that has: an init container.
+fn default_container(JobPod { containers, .. }: &JobPod) -> Option<&JobContainer> {
     let first = containers.first()?;
     [first].into_iter().chain(containers.iter().rev()).find(|it| it.starts > 0).or(Some(first))
 }
 
 impl Reader {
-    /// Those that are asked for, in the order of their pods' names.
-    fn sources(&self, JobPods { cluster, pods, .. }: &JobPods) -> anyhow::Result<Vec<Source>> {
+    /// Returns the logs that the flags select, in the order of their pods' names.
+    fn logs(&self, JobPods { cluster, pods, .. }: &JobPods) -> Result<Vec<ContainerLog>> {
         let Args { pod: name, container, all_containers, .. } = &self.args;
-        let chosen: Vec<_> =
-            pods.iter().filter(|pod| name.as_ref().is_none_or(|name| *name == pod.name)).collect();
-        let mut sources = Vec::new();
-        for pod in &chosen {
-            let source = |it: &JobContainer| Source {
-                pod: (*pod).clone(),
-                container: it.clone(),
-                on_worker: cluster.is_some(),
-            };
+        let selected =
+            Vec::from_iter(pods.iter().filter(|pod| name.as_ref().is_none_or(|name| *name == pod.name)));
+        let (mut logs, on_worker) = (Vec::new(), cluster.is_some());
+        for &pod in &selected {
+            let log_of =
+                |it: &JobContainer| ContainerLog { pod: pod.clone(), container: it.clone(), on_worker };
             match container {
-                Some(name) => sources.extend(pod.containers.iter().find(|it| it.name == *name).map(source)),
-                None if *all_containers => sources.extend(pod.containers.iter().map(source)),
-                None => sources.extend(usual_container(pod).map(source)),
+                Some(name) => logs.extend(pod.containers.iter().find(|it| it.name == *name).map(log_of)),
+                None if *all_containers => logs.extend(pod.containers.iter().map(log_of)),
+                None => logs.extend(default_container(pod).map(log_of)),
             }
         }
+        let containers = selected.iter().flat_map(|pod| &pod.containers).map(|container| &container.name);
         let (what, name, known): (_, _, Vec<_>) = match (name, container) {
-            _ if !sources.is_empty() || pods.is_empty() => return Ok(sources),
-            (_, Some(name)) if !chosen.is_empty() => {
-                ("container", name, chosen.iter().flat_map(|it| &it.containers).map(|it| &it.name).collect())
-            }
+            _ if !logs.is_empty() || pods.is_empty() => return Ok(logs),
+            (_, Some(name)) if !selected.is_empty() => ("container", name, containers.collect()),
             (Some(name), _) => ("pod", name, pods.iter().map(|pod| &pod.name).collect()),
-            _ => return Ok(sources),
+            _ => return Ok(logs),
         };
-        bail!(
-            "the job has no {what} {name:?}: {}",
-            advice(name, known.into_iter().map(String::as_str)).unwrap_or_default()
-        )
+        let advice = advice(name, known.into_iter().map(String::as_str)).unwrap_or_default();
+        bail!("the job has no {what} {name:?}: {advice}")
     }
 
-    /// Returns how many logs failed.
-    async fn read(&self, found: JobPods) -> anyhow::Result<usize> {
-        let sources = self.sources(&found)?;
-        let started: Vec<_> = sources.iter().filter(|source| source.has_started()).collect();
-        if started.is_empty() {
-            bail!("{}", nothing_yet(&found, "Add --follow to wait for its logs."));
-        }
+    /// Prints each log once, and returns how many could not be read.
+    async fn read(&self, found: JobPods) -> Result<usize> {
+        let logs = self.logs(&found)?;
+        let started: Vec<_> = logs.iter().filter(|log| log.has_started()).collect();
+        ensure!(!started.is_empty(), "{}", no_logs_message(&found, "Add --follow to wait for its logs."));
         let mut failed = 0;
-        for source in started {
-            failed += tally(self.print(source, sources.len() > 1).await)?;
+        for log in started {
+            failed += count_failure(self.print(log, logs.len() > 1).await)?;
         }
         Ok(failed)
     }
 
-    async fn follow(&self, mut found: JobPods) -> anyhow::Result<usize> {
-        let (mut seen, mut open, mut failed) = (HashSet::new(), FuturesUnordered::new(), 0);
-        if !self.sources(&found)?.iter().any(Source::has_started) {
-            ensure!(found.unfinished, "{}", nothing_yet(&found, ""));
-            remark(nothing_yet(&found, "Waiting for its logs."));
+    /// Streams the logs, and those of new pods, until the job has ended. Returns how many could not be read.
+    async fn follow(&self, mut found: JobPods) -> Result<usize> {
+        let (mut seen, mut streams, mut failed) = (HashSet::new(), FuturesUnordered::new(), 0);
+        if !self.logs(&found)?.iter().any(ContainerLog::has_started) {
+            ensure!(found.unfinished, "{}", no_logs_message(&found, ""));
+            eprint(no_logs_message(&found, "Waiting for its logs."));
         }
         loop {
-            let sources = self
-                .sources(&found)
-                .or_else(|error| if seen.is_empty() { Err(error) } else { Ok(Vec::new()) })?;
-            let several = sources.len() > 1 || !seen.is_empty();
-            for source in sources.into_iter().filter(|it| {
-                it.has_started()
-                    && seen.insert((it.pod.uid.clone(), it.container.name.clone(), it.container.starts))
-            }) {
-                open.push(async move { self.print(&source, several).await });
+            let logs = match self.logs(&found) {
+                // The pod that `--pod` names may have been deleted since its log was opened.
+                Err(_) if !seen.is_empty() => Vec::new(),
+                logs => logs?,
+            };
+            let with_prefix = logs.len() > 1 || !seen.is_empty();
+            for log in logs.into_iter().filter(ContainerLog::has_started) {
+                if seen.insert((log.pod.uid.clone(), log.container.name.clone(), log.container.starts)) {
+                    streams.push(async move { self.print(&log, with_prefix).await });
+                }
             }
             ensure!(
-                open.len() <= MOST_FOLLOWED,
-                "it has more than {MOST_FOLLOWED} logs to follow: choose one with --pod"
+                streams.len() <= MAX_FOLLOWED_LOGS,
+                "the job has more than {MAX_FOLLOWED_LOGS} logs to follow: choose one with --pod"
             );
-            let next_look = Instant::now() + POLL;
-            let looked = async {
-                sleep_until(next_look).await;
-                self.inquiry.pods(&self.job).await
-            };
-            let mut looked = std::pin::pin!(looked);
+            let mut polled = std::pin::pin!(async {
+                sleep(POLL_INTERVAL).await;
+                self.api.pods(&self.job).await
+            });
             found = loop {
                 tokio::select! {
-                    Some(result) = open.next() => failed += tally(result)?,
-                    looked = &mut looked, if found.unfinished => match looked {
-                        Err(failure) if failure.is_passing => break found,
-                        looked => break looked?,
+                    Some(result) = streams.next() => failed += count_failure(result)?,
+                    polled = &mut polled, if found.unfinished => match polled {
+                        Err(failure) if failure.is_transient => break found,
+                        polled => break polled?,
                     },
                     else => {
-                        ensure!(!seen.is_empty(), "{}", nothing_yet(&found, ""));
+                        ensure!(!seen.is_empty(), "{}", no_logs_message(&found, ""));
                         return Ok(failed);
                     }
                 }
@@ -181,53 +173,51 @@ impl Reader {
         }
     }
 
-    /// With `labelled`, each line says where it is from.
-    async fn print(
-        &self,
-        Source { pod, container: JobContainer { name: container, .. }, on_worker }: &Source,
-        labelled: bool,
-    ) -> anyhow::Result<()> {
+    /// Prints one log. With `with_prefix`, each line starts with the names of the pod and the container.
+    async fn print(&self, log: &ContainerLog, with_prefix: bool) -> Result<()> {
+        let ContainerLog { pod, container: JobContainer { name: container, .. }, on_worker } = log;
         let Args { follow, timestamps, previous, tail: tail_lines, .. } = self.args;
-        let (options, name) =
-            (LogOptions { follow, timestamps, previous, tail_lines }, format!("{}/{container}", pod.name));
-        let opened = self.inquiry.log(&self.job, *on_worker, [&pod.name, container], options).await;
+        let options = LogOptions { follow, timestamps, previous, tail_lines };
+        let name = format!("{}/{container}", pod.name);
+        let opened = self.api.log(&self.job, *on_worker, [&pod.name, container], options).await;
         let mut log = opened.map_err(|error| anyhow!("{name}: {error}"))?;
-        let mut printer = Printer { label: labelled.then(|| format!("[{name}] ")), partial: Vec::new() };
+        let mut printer =
+            LinePrinter { prefix: with_prefix.then(|| format!("[{name}] ")), partial: Vec::new() };
         while let Some(frame) = log.frame().await {
-            let frame = frame.map_err(|error| anyhow!("{name}: it broke off: {}", describe(&error)))?;
-            printer.take(&frame.into_data().unwrap_or_default())?;
+            let frame = frame.map_err(|error| anyhow!("{name}: the log broke off: {}", describe(&error)))?;
+            printer.write(&frame.into_data().unwrap_or_default())?;
         }
         Ok(printer.end_line()?)
     }
 }
 
-impl Source {
+impl ContainerLog {
     fn has_started(&self) -> bool {
         self.container.starts > 0
     }
 }
 
-fn nothing_yet(JobPods { unfinished, message, .. }: &JobPods, advice: &str) -> String {
+fn no_logs_message(JobPods { unfinished, message, .. }: &JobPods, advice: &str) -> String {
     match unfinished {
         true => format!("the job has no running pods. {message} {advice}"),
         false => format!("the job has no pods left. {message}"),
     }
 }
 
-/// Prints whole lines, so that those of several logs do not mix.
-struct Printer {
-    label: Option<String>,
+/// Prints only whole lines if there is a prefix, so that the lines of several logs do not mix.
+struct LinePrinter {
+    prefix: Option<String>,
     partial: Vec<u8>,
 }
 
-impl Printer {
-    fn take(&mut self, data: &[u8]) -> std::io::Result<()> {
-        if self.label.is_none() {
+impl LinePrinter {
+    fn write(&mut self, data: &[u8]) -> std::io::Result<()> {
+        if self.prefix.is_none() {
             return std::io::stdout().write_all(data).and_then(|()| std::io::stdout().flush());
         }
         for piece in data.split_inclusive(|byte| *byte == b'\n') {
             self.partial.extend_from_slice(piece);
-            if piece.ends_with(b"\n") || self.partial.len() > LONGEST_LINE {
+            if piece.ends_with(b"\n") || self.partial.len() > MAX_LINE_LENGTH {
                 self.end_line()?;
             }
         }
@@ -235,9 +225,9 @@ impl Printer {
     }
 
     fn end_line(&mut self) -> std::io::Result<()> {
-        let Some(label) = self.label.as_ref().filter(|_| !self.partial.is_empty()) else { return Ok(()) };
+        let Some(prefix) = self.prefix.as_ref().filter(|_| !self.partial.is_empty()) else { return Ok(()) };
         let line = std::mem::take(&mut self.partial);
         std::io::stdout()
-            .write_all(&[label.as_bytes(), line.strip_suffix(b"\n").unwrap_or(&line), b"\n"].concat())
+            .write_all(&[prefix.as_bytes(), line.strip_suffix(b"\n").unwrap_or(&line), b"\n"].concat())
     }
 }

@@ -1,4 +1,4 @@
-//! Arguments, wiring and output of each command.
+//! The command line: each command's arguments and output. The doc comments on arguments are the `--help` texts.
 
 mod admin;
 mod ce;
@@ -22,6 +22,7 @@ mod target;
 
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use tokio::runtime::Handle;
@@ -38,17 +39,17 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Show the tree of cohorts and queues, with what each uses of its quota.
+    /// Show the tree of cohorts and queues, with their quota and usage.
     #[command(alias = "queue")]
     Queues(get::queues::Args),
     /// List jobs, with their state, position and cluster.
     #[command(alias = "job")]
     Jobs(get::jobs::Args),
-    /// Say where a job stands, why it waits, and what would let it start.
+    /// Show a job's state, why it is waiting, and what would let it start.
     Explain(get::explain::Args),
     /// Print the logs of a job's pods, from whichever cluster runs it.
     Logs(logs::Args),
-    /// List the worker clusters, with their health, room and jobs.
+    /// List the worker clusters, with their health, capacity and jobs.
     #[command(alias = "cluster")]
     Clusters(get::clusters::Args),
     /// Add up GPU-hours and CPU-hours by queue and cluster.
@@ -57,27 +58,27 @@ enum Command {
     Dashboard(dashboard::Args),
     /// Keep a job, or all the jobs of a queue, from starting.
     Hold(hold::Args),
-    /// Let a job or a queue that was held go on.
+    /// Let a held job or queue continue.
     Release(hold::Subject),
-    /// Show what would be admitted and preempted, from manifests or on top of a cluster.
+    /// Show what would be admitted and preempted, given manifests, a live cluster, or both.
     Plan(plan::Args),
     /// Try quotas and policies on a trace, or on generated jobs, in virtual time.
     Simulate(simulate::Args),
     /// Make one cluster a worker of another.
-    Join(Box<join::Join>),
-    /// Undo a join.
-    Leave(join::Leave),
-    /// Send no new jobs to a worker cluster, and with --drain or --lost, move those that it has.
+    Join(Box<join::Args>),
+    /// Remove a worker from its manager, and delete what join created.
+    Leave(join::leave::Args),
+    /// Stop sending jobs to a worker cluster. With --drain or --lost, also move its jobs elsewhere.
     Cordon(cordon::Args),
     /// Send jobs to a worker cluster again.
     Uncordon(cordon::Worker),
-    /// List or delete the jobs on a worker of which this cluster has no record, as after a restore.
+    /// List or delete a worker's jobs that this cluster has no record of, as after a restore from backup.
     Strays(get::strays::Args),
-    /// Take the jobs of an HTCondor-CE, through its BLAHP.
+    /// Run the jobs of an HTCondor-CE, as a batch system for its BLAHP.
     Ce(ce::Args),
     /// Run the controller.
     Run(run::Args),
-    /// Check an installation, or what a switch from Kueue would change.
+    /// Check an installation, or show what a switch from Kueue would change.
     Doctor(admin::Doctor),
     /// Remove the webhooks and finalizers of a controller that has been stopped.
     Uninstall(admin::Uninstall),
@@ -85,7 +86,7 @@ enum Command {
     Sandbox(sandbox::Args),
     /// Watch jobs being queued, placed, run and preempted in a sandbox.
     Demo,
-    /// Print a script that completes these commands in a shell.
+    /// Print a shell completion script.
     Completion(kubectl_plugin::Completion),
 }
 
@@ -95,21 +96,21 @@ pub fn main() -> ExitCode {
     };
     match parse().and_then(|command| command.map_or(Ok(()), execute)) {
         Err(error) if !is_broken_pipe(&error) => {
-            remark(format!("error: {error:#}"));
+            eprint(format!("error: {error:#}"));
             ExitCode::FAILURE
         }
         _ => ExitCode::SUCCESS,
     }
 }
 
-/// `None` if kubectl has only asked for completions.
+/// Parses the command line. Returns `None` after answering kubectl's request for completions.
 fn parse() -> anyhow::Result<Option<Command>> {
     let arguments: Vec<_> = std::env::args_os().collect();
-    let command = kubectl_plugin::named_as_called(Cli::command(), &arguments);
-    if kubectl_plugin::is_called(&arguments, kubectl_plugin::COMPLETER) {
+    let command = kubectl_plugin::with_invoked_name(Cli::command(), &arguments);
+    if kubectl_plugin::is_invoked_as(&arguments, kubectl_plugin::COMPLETER_NAME) {
         return Ok(kubectl_plugin::complete(&command, arguments).map(|()| None)?);
     }
-    let arguments = kubectl_plugin::command_first(&command, arguments);
+    let arguments = kubectl_plugin::move_subcommand_first(&command, arguments);
     Ok(Some(Cli::from_arg_matches(&command.get_matches_from(arguments))?.command))
 }
 
@@ -134,8 +135,8 @@ fn execute(command: Command) -> anyhow::Result<()> {
             Command::Simulate(args) => simulate::run(&args),
             Command::Completion(completion) => completion.print(Cli::command()),
             Command::Ce(args) => ce::run(args).await,
-            Command::Join(args) => join::join(*args).await,
-            Command::Leave(args) => join::leave(args).await,
+            Command::Join(args) => join::run(*args).await,
+            Command::Leave(args) => join::leave::run(args).await,
             Command::Cordon(args) => cordon::cordon(args).await,
             Command::Uncordon(worker) => cordon::uncordon(worker).await,
             Command::Strays(args) => get::strays::run(args).await,
@@ -148,16 +149,16 @@ fn execute(command: Command) -> anyhow::Result<()> {
     result
 }
 
-/// Runs `work` until it ends, or until the process is asked to stop, which gives `None`.
-async fn unless_stopped<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<Option<T>> {
-    let stopped = until_stopped()?;
+/// Runs `work` until it ends. Returns `None` if SIGINT or SIGTERM comes first.
+async fn until_signal<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<Option<T>> {
+    let stopped = shutdown_signal()?;
     tokio::select! {
         result = work => result.map(Some),
         () = stopped => Ok(None),
     }
 }
 
-fn until_stopped() -> std::io::Result<impl Future<Output = ()>> {
+fn shutdown_signal() -> std::io::Result<impl Future<Output = ()>> {
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     Ok(async move {
         tokio::select! {
@@ -167,13 +168,18 @@ fn until_stopped() -> std::io::Result<impl Future<Output = ()>> {
     })
 }
 
-/// Prints a line. Unlike `println!`, it does not panic when the reader has gone.
-fn say(line: impl std::fmt::Display) -> std::io::Result<()> {
+fn parse_duration(text: &str) -> Result<Duration, String> {
+    let parsed = serde_json::from_value::<roadstead_api::time::Duration>(text.into());
+    parsed.map(|duration| duration.0.unsigned_abs()).map_err(|error| error.to_string())
+}
+
+/// Prints a line. Unlike `println!`, it does not panic when the pipe is closed.
+fn print(line: impl std::fmt::Display) -> std::io::Result<()> {
     writeln!(std::io::stdout(), "{line}")
 }
 
-/// The same on standard error, for what is not the command's output.
-fn remark(text: impl AsRef<str>) {
-    let lines: Vec<_> = text.as_ref().lines().map(table::printable).collect();
+/// Prints text to standard error, with its control characters replaced.
+fn eprint(text: impl AsRef<str>) {
+    let lines: Vec<_> = text.as_ref().lines().map(table::sanitize).collect();
     let _ = writeln!(std::io::stderr(), "{}", lines.join("\n"));
 }

@@ -1,4 +1,4 @@
-//! The manual's reference, which is generated from the code. `UPDATE_REFERENCE=1` rewrites it.
+//! Tests that the manual's reference pages match the code. `UPDATE_REFERENCE=1` rewrites the pages.
 
 use std::path::Path;
 
@@ -36,10 +36,10 @@ fn commands() {
         let is_shown = |it: &&mut Command| it.get_name() != "help" && !it.is_hide_set();
         command.get_subcommands_mut().filter(is_shown).for_each(|it| describe(it, page));
     }
-    fn without_surroundings(command: Command) -> Command {
-        command.mut_args(|it| it.hide_env_values(true)).mut_subcommands(without_surroundings)
+    fn without_env_values(command: Command) -> Command {
+        command.mut_args(|arg| arg.hide_env_values(true)).mut_subcommands(without_env_values)
     }
-    let (mut root, mut page) = (without_surroundings(super::Cli::command()), "# Command line\n".to_owned());
+    let (mut root, mut page) = (without_env_values(super::Cli::command()), "# Command line\n".to_owned());
     root.build();
     describe(&mut root, &mut page);
     assert_page("commands", &page);
@@ -49,12 +49,10 @@ fn commands() {
 fn configuration() {
     let rows = supported_config::DESCRIBED
         .iter()
-        .map(|[path, usual, about]| [format!("`{path}`"), (*usual).into(), (*about).into()]);
+        .map(|[path, default, about]| [format!("`{path}`"), (*default).into(), (*about).into()]);
     let about = "These settings of [the file](../controller.md#configuration) take effect.";
-    assert_page(
-        "configuration",
-        &format!("# Configuration\n\n{about}\n\n{}", table(["Setting", "Default", "Meaning"], rows)),
-    );
+    let table = table(["Setting", "Default", "Meaning"], rows);
+    assert_page("configuration", &format!("# Configuration\n\n{about}\n\n{table}"));
 }
 
 #[test]
@@ -71,19 +69,13 @@ fn metrics() {
         described_metrics().unwrap().iter().chain(&WriteMetrics::register(&registry).unwrap().described())
     {
         let type_ = if it.fq_name.ends_with("_total") { "Counter" } else { "Histogram" };
-        rows.push(row(
-            &it.fq_name,
-            type_,
-            &Vec::from_iter(it.variable_labels.iter().map(|it| &**it)),
-            &it.help,
-        ));
+        let labels = Vec::from_iter(it.variable_labels.iter().map(String::as_str));
+        rows.push(row(&it.fq_name, type_, &labels, &it.help));
     }
     rows.sort();
     let about = "[Monitoring](../monitoring.md) says where they are served.";
-    assert_page(
-        "metrics",
-        &format!("# Metrics\n\n{about}\n\n{}", table(["Name", "Type", "Labels", "Meaning"], rows)),
-    );
+    let table = table(["Name", "Type", "Labels", "Meaning"], rows);
+    assert_page("metrics", &format!("# Metrics\n\n{about}\n\n{table}"));
 }
 
 fn type_of(schema: &Value) -> String {
@@ -100,18 +92,15 @@ fn type_of(schema: &Value) -> String {
     }
 }
 
-/// Conditions and label selectors are Kubernetes' own, and are not spelled out.
+/// Adds a row for each field of a schema. Kubernetes' own conditions and label selectors are not expanded.
 fn list_fields(prefix: &str, schema: &Value, rows: &mut Vec<[String; 3]>) {
     for (name, field) in schema["properties"].as_object().into_iter().flatten() {
         let is_required = schema["required"].as_array().is_some_and(|all| all.contains(&json!(name)));
-        let usual = field.get("default").filter(|it| !it.is_object() && !it.is_array());
-        let note = usual
+        let default = field.get("default").filter(|it| !it.is_object() && !it.is_array());
+        let note = default
             .map_or(if is_required { ", required" } else { "" }.into(), |it| format!(", by default `{it}`"));
-        rows.push([
-            format!("`{prefix}{name}`"),
-            type_of(field) + &note,
-            field["description"].as_str().unwrap_or_default().into(),
-        ]);
+        let description = field["description"].as_str().unwrap_or_default();
+        rows.push([format!("`{prefix}{name}`"), type_of(field) + &note, description.into()]);
         match field.get("items") {
             _ if name == "conditions" || field["properties"].get("matchLabels").is_some() => {}
             Some(item) => list_fields(&format!("{prefix}{name}[]."), item, rows),
@@ -123,16 +112,14 @@ fn list_fields(prefix: &str, schema: &Value, rows: &mut Vec<[String; 3]>) {
 #[test]
 fn api() {
     let mut page = "# API\n\n`kubectl explain` shows the same.\n".to_owned();
-    for spec in roadstead_api::crd::all().into_iter().map(|it| it.spec) {
+    for spec in roadstead_api::crd::all().into_iter().map(|crd| crd.spec) {
         let (version, mut rows) = (&spec.versions[0], Vec::new());
         let schema = &json!(version.schema)["openAPIV3Schema"];
         list_fields("", schema, &mut rows);
         let (scope, about) = (spec.scope.to_lowercase(), schema["description"].as_str().unwrap_or_default());
         let (kind, fields) = (spec.names.kind, table(["Field", "Type", "Meaning"], rows));
-        page.push_str(&format!(
-            "\n## {kind}\n\n`{}/{}`, of {scope} scope. {about}\n\n{fields}",
-            spec.group, version.name
-        ));
+        let api_version = format!("{}/{}", spec.group, version.name);
+        page.push_str(&format!("\n## {kind}\n\n`{api_version}`, of {scope} scope. {about}\n\n{fields}"));
     }
     assert_page("api", &page);
 }

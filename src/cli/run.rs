@@ -1,11 +1,11 @@
-//! `roadstead run`.
+//! `roadstead run`: sets up logging and the runtime, and starts the controller.
 
 use std::io::{IsTerminal, Read};
 use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::thread::sleep;
 
-use anyhow::Context;
+use anyhow::{Context, Result};
 use roadstead_client::Pace;
 use roadstead_controller::jobs;
 use roadstead_model::config;
@@ -29,18 +29,18 @@ pub struct Args {
     #[arg(long)]
     local: bool,
     /// Let workers' kubeconfigs run this program for their credentials, with any arguments and environment.
-    #[arg(long, value_name = "PATH", value_parser = absolute)]
+    #[arg(long, value_name = "PATH", value_parser = parse_absolute_path)]
     allow_kubeconfig_program: Vec<PathBuf>,
     /// Let workers' kubeconfigs read tokens, keys and certificates from this folder.
-    #[arg(long, value_name = "PATH", value_parser = absolute)]
+    #[arg(long, value_name = "PATH", value_parser = parse_absolute_path)]
     allow_kubeconfig_folder: Vec<PathBuf>,
-    /// Listen here for the tunnels of workers that cannot be called, such as 0.0.0.0:9444.
+    /// The address on which to accept tunnels from workers that the manager cannot reach, such as 0.0.0.0:9444.
     #[arg(long, value_name = "IP:PORT")]
     tunnel_address: Option<SocketAddr>,
     /// The address at which other replicas reach this one.
     #[arg(long, value_name = "IP", env = "POD_IP", default_value = "127.0.0.1")]
     own_ip: IpAddr,
-    /// How to write logs. RUST_LOG sets how much.
+    /// The log format. RUST_LOG sets the log level.
     #[arg(long, value_enum, default_value_t = LogFormat::Text)]
     log_format: LogFormat,
 }
@@ -51,32 +51,32 @@ enum LogFormat {
     Json,
 }
 
-fn absolute(text: &str) -> Result<PathBuf, &'static str> {
-    Some(PathBuf::from(text)).filter(|path| path.is_absolute()).ok_or("write the whole path, from /")
+fn parse_absolute_path(text: &str) -> Result<PathBuf, &'static str> {
+    Some(PathBuf::from(text)).filter(|path| path.is_absolute()).ok_or("write an absolute path")
 }
 
-/// The loop and its connections share this thread, since handing each message to another costs more than
-/// acting on it. Only the servers run on `serving`.
-pub fn run(args: Args, serving: Handle) -> anyhow::Result<()> {
+/// Runs the event loop and its connections on this thread, since passing a message to another thread costs more than
+/// handling it. Only the HTTP servers run on `serving`.
+pub fn run(args: Args, serving: Handle) -> Result<()> {
     let pace = Pace::default();
-    let followed = pace.clone();
-    let runtime =
-        Builder::new_current_thread().on_thread_park(move || sleep(followed.pause())).enable_all().build()?;
-    let result = runtime.block_on(control(args, serving, pace));
-    // A forecast or a plug-in may be at work, and is not worth waiting for.
+    let mut builder = Builder::new_current_thread();
+    let idle_pace = pace.clone();
+    let runtime = builder.on_thread_park(move || sleep(idle_pace.pause())).enable_all().build()?;
+    let result = runtime.block_on(run_controller(args, serving, pace));
+    // A forecast or a plug-in call may still be running, and is not worth waiting for.
     runtime.shutdown_background();
     result
 }
 
-async fn control(args: Args, serving: Handle, pace: Pace) -> anyhow::Result<()> {
+async fn run_controller(args: Args, serving: Handle, pace: Pace) -> Result<()> {
     start_logging(args.log_format);
     let loaded = args.config.as_deref().map(read_config).transpose()?.unwrap_or_default();
     report_ignored(&loaded);
-    allow_many_connections();
+    raise_open_file_limit();
     let controller = Controller {
         config: loaded.config,
         written_config: loaded.written,
-        kube: super::target::read(args.kubeconfig.as_deref(), None)?,
+        kube: super::target::load_kubeconfig(args.kubeconfig.as_deref(), None)?,
         local: args.local,
         tunnel_address: args.tunnel_address,
         own_ip: args.own_ip,
@@ -85,13 +85,13 @@ async fn control(args: Args, serving: Handle, pace: Pace) -> anyhow::Result<()> 
         allowed: Allowed { programs: args.allow_kubeconfig_program, folders: args.allow_kubeconfig_folder },
     };
     tracing::info!(version = env!("CARGO_PKG_VERSION"), server = %controller.kube.cluster_url, "starting");
-    controller.run(super::until_stopped()?).await?;
+    controller.run(super::shutdown_signal()?).await?;
     tracing::info!("stopped");
     Ok(())
 }
 
-/// Each watch is a connection, and a worker has some for each of its namespaces.
-fn allow_many_connections() {
+/// Raises the limit to its maximum, since each watch is a connection, and each namespace of each worker has several.
+fn raise_open_file_limit() {
     let limit = getrlimit(Resource::Nofile);
     if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }) {
         tracing::warn!(%error, "cannot raise the limit on open files");
@@ -112,7 +112,7 @@ fn start_logging(format: LogFormat) {
     }
 }
 
-fn read_config(path: &Path) -> anyhow::Result<Loaded> {
+fn read_config(path: &Path) -> Result<Loaded> {
     let mut bytes = Vec::new();
     let read = std::fs::File::open(path)
         .and_then(|file| file.take(config::SIZE_LIMIT as u64 + 1).read_to_end(&mut bytes));

@@ -1,11 +1,11 @@
-//! `roadstead sandbox`.
+//! `roadstead sandbox`: starts local clusters, and prints how to use them.
 
 use std::path::Path;
 
 use roadstead_sandbox::{NodePool, Options, Sandbox};
 use serde_json::json;
 
-use super::say;
+use super::print;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -20,16 +20,16 @@ pub struct Args {
     /// 2,cpu=32,memory=256Gi,gpus=4.
     #[arg(long, value_name = "[CLUSTER:]COUNT[,KEY=VALUE]...")]
     nodes: Vec<NodePool>,
-    /// Start only Kubernetes and its nodes, to run a controller of your own against.
+    /// Start only Kubernetes and its nodes, so that you can run your own controller against them.
     #[arg(long)]
     bare: bool,
     /// Leave out the stand-in for Ray's operator and its CRDs, to run KubeRay itself.
     #[arg(long)]
     no_ray: bool,
-    /// With --bare, run the stand-in for Ray's operator all the same.
+    /// With --bare, still run the stand-in for Ray's operator.
     #[arg(long, requires = "bare", conflicts_with = "no_ray")]
     ray: bool,
-    /// Once it is up, print one line of JSON with its paths, instead of advice.
+    /// Once the sandbox is up, print one line of JSON with its paths, instead of instructions.
     #[arg(short, long, value_enum, value_name = "FORMAT")]
     output: Option<Format>,
     /// Stop when standard input is closed, so that the sandbox ends with the program that started it.
@@ -48,22 +48,22 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let serve = async {
         let sandbox = Sandbox::start(&options).await?;
         match args.output {
-            Some(Format::Json) => say(description(&sandbox))?,
-            None => say(advice(&sandbox, &options))?,
+            Some(Format::Json) => print(to_json(&sandbox))?,
+            None => print(instructions(&sandbox, &options))?,
         }
         Err(sandbox.broken().await.into())
     };
-    let (mut input, mut nowhere) = (tokio::io::stdin(), tokio::io::sink());
-    let serve_while_wanted = async {
+    let (mut input, mut sink) = (tokio::io::stdin(), tokio::io::sink());
+    let serve_until_stdin_closes = async {
         tokio::select! {
             result = serve => result,
-            _ = tokio::io::copy(&mut input, &mut nowhere), if args.stop_with_stdin => Ok(()),
+            _ = tokio::io::copy(&mut input, &mut sink), if args.stop_with_stdin => Ok(()),
         }
     };
-    super::unless_stopped(serve_while_wanted).await.map(drop)
+    super::until_signal(serve_until_stdin_closes).await.map(drop)
 }
 
-fn description(sandbox: &Sandbox) -> serde_json::Value {
+fn to_json(sandbox: &Sandbox) -> serde_json::Value {
     let text = |path: &Path| path.display().to_string();
     let clusters = sandbox.planes.iter().map(|plane| {
         let metrics = format!("http://127.0.0.1:{}/metrics", plane.health_port);
@@ -78,19 +78,18 @@ fn description(sandbox: &Sandbox) -> serde_json::Value {
     })
 }
 
-/// A path as one word for a shell.
-fn quoted(path: &Path) -> String {
+fn shell_quote(path: &Path) -> String {
     let text = path.display().to_string();
-    let plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c));
-    if plain { text } else { format!("'{}'", text.replace('\'', r"'\''")) }
+    let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c));
+    if is_plain { text } else { format!("'{}'", text.replace('\'', r"'\''")) }
 }
 
-fn advice(sandbox: &Sandbox, options: &Options) -> String {
+fn instructions(sandbox: &Sandbox, options: &Options) -> String {
     let names: Vec<_> = sandbox.planes.iter().map(|plane| plane.name.as_str()).collect();
-    let example = |name: &str| quoted(&sandbox.examples.join(name));
+    let example = |name: &str| shell_quote(&sandbox.examples.join(name));
     let mut commands = vec![
-        format!("export KUBECONFIG={}", quoted(&sandbox.kubeconfig)),
-        format!("export PATH={}:\"$PATH\"", quoted(&sandbox.programs)),
+        format!("export KUBECONFIG={}", shell_quote(&sandbox.kubeconfig)),
+        format!("export PATH={}:\"$PATH\"", shell_quote(&sandbox.programs)),
     ];
     match &names[1..] {
         _ if options.bare => commands.push("roadstead run --local".into()),
@@ -107,8 +106,8 @@ fn advice(sandbox: &Sandbox, options: &Options) -> String {
             let files = ["manager-queues.yaml", "jobs.yaml"].into_iter().chain(with_ray);
             commands.extend(files.map(|file| format!("kubectl apply -f {}", example(file))));
             commands.push("kubectl describe job vision-5".into());
-            let looks = ["queues", "jobs", "explain vision-5", "logs -f vision-5", "dashboard"];
-            commands.extend(looks.map(|each| format!("roadstead {each}")));
+            let subcommands = ["queues", "jobs", "explain vision-5", "logs -f vision-5", "dashboard"];
+            commands.extend(subcommands.map(|subcommand| format!("roadstead {subcommand}")));
         }
     }
     format!(

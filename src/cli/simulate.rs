@@ -1,11 +1,11 @@
-//! `roadstead simulate`.
+//! `roadstead simulate`: loads a scenario, runs it with a progress display, and prints the results.
 
 use std::io::{BufWriter, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 use roadstead_model::messages::counted;
 use roadstead_offline::manifests::{Manifests, Problems};
@@ -13,29 +13,29 @@ use roadstead_offline::simulator;
 use roadstead_offline::simulator::{NAMESPACE, Progress, Report, Results, Scenario, Sheet, Simulation};
 
 use super::files;
-use super::table::{STRONG, Table, inert, paint, printable};
+use super::table::{STRONG, Table, escape_formula, paint, sanitize};
 
-/// How long a run goes on before it shows its progress in a terminal, and how often it does elsewhere.
-const BEFORE_A_BAR: Duration = Duration::from_millis(500);
-const BETWEEN_LINES: Duration = Duration::from_secs(5);
+/// A terminal gets a progress bar after this delay. Any other output gets a line at each interval.
+const PROGRESS_BAR_DELAY: Duration = Duration::from_millis(500);
+const PROGRESS_LOG_INTERVAL: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 #[command(
     after_help = "To see the plots:\n  roadstead simulate simulations/backfill.yaml -o html > report.html"
 )]
 pub struct Args {
-    /// A file with a Scenario and the manifests that it is about, or - for standard input.
+    /// A file with a Scenario and its manifests, or - for standard input.
     scenario: PathBuf,
-    /// Replay this file in place of the scenario's trace.
+    /// Replay this file instead of the scenario's trace.
     #[arg(long, value_name = "FILE")]
     trace: Option<PathBuf>,
     /// Run only these variants [default: all].
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     variant: Vec<String>,
-    /// Draw the jobs with this seed in place of the scenario's.
+    /// Generate the jobs with this seed instead of the scenario's.
     #[arg(long)]
     seed: Option<u64>,
-    /// How to show the results.
+    /// The output format.
     #[arg(short, long, value_enum, default_value_t = Format::Table)]
     output: Format,
 }
@@ -44,22 +44,22 @@ pub struct Args {
 enum Format {
     Table,
     Json,
-    /// One page with plots, which needs no other file.
+    /// One self-contained page with plots.
     Html,
-    /// Each start of each job, in order.
+    /// A row for each start of each job, in order.
     Csv,
 }
 
-pub fn run(args: &Args) -> anyhow::Result<()> {
+pub fn run(args: &Args) -> Result<()> {
     let simulation = load(args)?;
-    let results = with_progress(&simulation);
+    let results = run_with_progress(&simulation);
     let report = Report::new(&simulation, &results);
     match args.output {
-        Format::Table => super::say(tables(&report))?,
-        Format::Json => super::say(serde_json::to_string_pretty(&report)?)?,
-        Format::Html => super::say(simulator::html(&simulation, &results, &report)?)?,
+        Format::Table => super::print(tables(&report))?,
+        Format::Json => super::print(serde_json::to_string_pretty(&report)?)?,
+        Format::Html => super::print(simulator::html(&simulation, &results, &report)?)?,
         Format::Csv => {
-            report.notes.iter().for_each(|note| super::remark(printable(note)));
+            report.notes.iter().for_each(|note| super::eprint(sanitize(note)));
             write_starts(&simulation, &results)?;
         }
     }
@@ -71,11 +71,11 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn load(args: &Args) -> anyhow::Result<Simulation> {
+fn load(args: &Args) -> Result<Simulation> {
     let (name, bytes) = (files::name_of(&args.scenario), files::bytes(&args.scenario)?);
-    let mut own = Manifests::default();
-    own.read(&name, &bytes, NAMESPACE);
-    let mut scenario = Scenario::find(own, &name).map_err(refuse)?;
+    let mut scenario_file = Manifests::default();
+    scenario_file.read(&name, &bytes, NAMESPACE);
+    let mut scenario = Scenario::find(scenario_file, &name).map_err(report_and_fail)?;
     scenario.spec.seed = args.seed.unwrap_or(scenario.spec.seed);
     scenario.select(&args.variant).map_err(|problem| anyhow!("--variant: {problem}"))?;
     if args.trace.is_some() && scenario.trace_files().len() != 1 {
@@ -92,17 +92,17 @@ fn load(args: &Args) -> anyhow::Result<Simulation> {
         let path = args.trace.clone().unwrap_or_else(|| folder.join(file));
         files::bytes(&path).map(|bytes| (files::name_of(&path), bytes)).map_err(|error| format!("{error:#}"))
     };
-    let (simulation, warnings) = Simulation::prepare(scenario, manifests, &open).map_err(refuse)?;
+    let (simulation, warnings) = Simulation::prepare(scenario, manifests, &open).map_err(report_and_fail)?;
     files::report(&Problems { errors: Vec::new(), warnings });
     Ok(simulation)
 }
 
-fn refuse(problems: Problems) -> anyhow::Error {
+fn report_and_fail(problems: Problems) -> anyhow::Error {
     files::report(&problems);
     anyhow!("nothing was simulated")
 }
 
-fn with_progress(simulation: &Simulation) -> Vec<Results> {
+fn run_with_progress(simulation: &Simulation) -> Vec<Results> {
     let (progress, total) = (Progress::default(), simulation.job_count() as u64);
     let (running, ended) = mpsc::channel::<()>();
     std::thread::scope(|scope| {
@@ -110,9 +110,9 @@ fn with_progress(simulation: &Simulation) -> Vec<Results> {
         scope.spawn(move || {
             let is_running = |pause| ended.recv_timeout(pause) == Err(RecvTimeoutError::Timeout);
             if std::io::stderr().is_terminal() {
-                draw(progress, total, is_running)
+                draw_progress(progress, total, is_running)
             } else {
-                log(progress, total, is_running)
+                log_progress(progress, total, is_running)
             }
         });
         let results = simulation.run(progress);
@@ -121,8 +121,8 @@ fn with_progress(simulation: &Simulation) -> Vec<Results> {
     })
 }
 
-fn draw(progress: &Progress, total: u64, is_running: impl Fn(Duration) -> bool) {
-    if is_running(BEFORE_A_BAR) {
+fn draw_progress(progress: &Progress, total: u64, is_running: impl Fn(Duration) -> bool) {
+    if is_running(PROGRESS_BAR_DELAY) {
         let style = ProgressStyle::with_template("{bar:40} {human_pos} of {human_len} jobs, {eta} left");
         let bar = ProgressBar::new(total).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
         while is_running(Duration::from_millis(100)) {
@@ -132,40 +132,39 @@ fn draw(progress: &Progress, total: u64, is_running: impl Fn(Duration) -> bool) 
     }
 }
 
-fn log(progress: &Progress, total: u64, is_running: impl Fn(Duration) -> bool) {
+fn log_progress(progress: &Progress, total: u64, is_running: impl Fn(Duration) -> bool) {
     let start = Instant::now();
-    while is_running(BETWEEN_LINES) {
-        super::remark(format!(
-            "{} of {total} jobs have ended, after {} s",
-            progress.ended(),
-            start.elapsed().as_secs()
-        ));
+    while is_running(PROGRESS_LOG_INTERVAL) {
+        let (ended, seconds) = (progress.ended(), start.elapsed().as_secs());
+        super::eprint(format!("{ended} of {total} jobs have ended, after {seconds} s"));
     }
 }
 
 fn tables(report: &Report) -> String {
     let table = |Sheet { title, header, rows, .. }: Sheet| {
-        let mut table = Table::new([]);
-        [header].into_iter().chain(rows).for_each(|row| _ = table.row(row));
-        format!("{}\n{}", paint(&printable(&title), STRONG), table.text())
+        let table = Table::new([]).with_rows([header].into_iter().chain(rows));
+        format!("{}\n{}", paint(&sanitize(&title), STRONG), table.text())
     };
     let lines = |texts: Vec<String>| {
-        Some(Vec::from_iter(texts.iter().map(|it| printable(it))).join("\n")).filter(|it| !it.is_empty())
+        Some(Vec::from_iter(texts.iter().map(|it| sanitize(it))).join("\n")).filter(|it| !it.is_empty())
     };
-    let verdicts = report
+    let expectations = report
         .expectations
         .iter()
-        .map(|it| format!("{}  {}", if it.met { "met    " } else { "NOT MET" }, it.says));
+        .map(|check| format!("{}  {}", if check.met { "met    " } else { "NOT MET" }, check.says));
     let opening = lines(report.description.lines().map(String::from).chain(report.notes.clone()).collect());
-    let parts =
-        opening.into_iter().chain(report.sheets().into_iter().map(table)).chain(lines(verdicts.collect()));
+    let parts = opening
+        .into_iter()
+        .chain(report.sheets().into_iter().map(table))
+        .chain(lines(expectations.collect()));
     parts.collect::<Vec<_>>().join("\n\n")
 }
 
-fn write_starts(simulation: &Simulation, results: &[Results]) -> anyhow::Result<()> {
+fn write_starts(simulation: &Simulation, results: &[Results]) -> Result<()> {
     let mut output = csv::Writer::from_writer(BufWriter::new(std::io::stdout().lock()));
     for row in simulator::starts(simulation, results) {
-        output.write_record(row.iter().map(|cell| inert(cell))).map_err(|error| match error.into_kind() {
+        let written = output.write_record(row.iter().map(|cell| escape_formula(cell)));
+        written.map_err(|error| match error.into_kind() {
             csv::ErrorKind::Io(error) => error.into(),
             other => anyhow!("{other:?}"),
         })?;

@@ -1,4 +1,4 @@
-//! Tables and colours, in the manner of kubectl.
+//! Tables and colours, in the style of kubectl.
 
 use std::io::IsTerminal;
 
@@ -11,20 +11,20 @@ pub const BAD: Style = AnsiColor::Red.on_default();
 pub const FAINT: Style = Style::new().dimmed();
 pub const STRONG: Style = Style::new().bold();
 
-/// Only a terminal gets colours, and only without `NO_COLOR`.
+/// Applies a style, if standard output is a terminal and `NO_COLOR` is not set.
 pub fn paint(text: &str, style: Style) -> String {
-    let is_wanted = std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+    let enabled = std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
         && std::env::var_os("TERM").is_none_or(|name| name != "dumb");
-    if is_wanted && std::io::stdout().is_terminal() { format!("{style}{text}{style:#}") } else { text.into() }
+    if enabled && std::io::stdout().is_terminal() { format!("{style}{text}{style:#}") } else { text.into() }
 }
 
-/// Text from a file or a cluster must not be able to drive the terminal.
-pub fn printable(text: &str) -> String {
+/// Replaces control characters, so that text from a file or a cluster cannot drive the terminal.
+pub fn sanitize(text: &str) -> String {
     text.chars().map(|c| if c.is_control() { char::REPLACEMENT_CHARACTER } else { c }).collect()
 }
 
-/// A spreadsheet would take such text for a formula, unless it is a whole number.
-pub fn inert(text: &str) -> String {
+/// Puts a quote before text that a spreadsheet would take for a formula. An integer stays as it is.
+pub fn escape_formula(text: &str) -> String {
     let is_formula = text.starts_with(['=', '+', '-', '@', '\t', '\r']) && text.parse::<i64>().is_err();
     if is_formula { format!("'{text}") } else { text.into() }
 }
@@ -36,31 +36,37 @@ pub struct Table {
 
 pub struct Row {
     cells: Vec<String>,
-    /// Text in the row that is to stand out.
-    accent: Option<(String, Style)>,
+    /// Text in the row that is printed in a style.
+    highlight: Option<(String, Style)>,
 }
 
-/// A printed row, with what it says apart from what changes with time alone.
+/// A printed row.
 pub struct Line {
     pub text: String,
-    pub substance: Vec<String>,
+    /// The cells, with the columns that change by time alone left blank. `--watch` compares these.
+    pub stable_cells: Vec<String>,
 }
 
 impl Row {
-    pub fn accent(&mut self, text: &str, style: Style) {
-        self.accent = Some((text.into(), style));
+    pub fn highlight(&mut self, text: &str, style: Style) {
+        self.highlight = Some((text.into(), style));
     }
 }
 
 impl Table {
-    /// Without a header, it only lines its cells up.
+    /// Creates a table. With an empty header, it only aligns its rows.
     pub fn new(header: impl IntoIterator<Item = &'static str>) -> Self {
         Self { header: header.into_iter().collect(), rows: Vec::new() }
     }
 
     pub fn row(&mut self, cells: impl IntoIterator<Item = String>) -> &mut Row {
         self.rows
-            .push_mut(Row { cells: cells.into_iter().map(|cell| printable(&cell)).collect(), accent: None })
+            .push_mut(Row { cells: cells.into_iter().map(|cell| sanitize(&cell)).collect(), highlight: None })
+    }
+
+    pub fn with_rows(mut self, rows: impl IntoIterator<Item = Vec<String>>) -> Self {
+        rows.into_iter().for_each(|cells| _ = self.row(cells));
+        self
     }
 
     pub fn is_empty(&self) -> bool {
@@ -68,20 +74,22 @@ impl Table {
     }
 
     pub fn lines(self) -> Vec<Line> {
-        let header = Row { cells: self.header.iter().map(|title| (*title).into()).collect(), accent: None };
+        let header =
+            Row { cells: self.header.iter().map(|title| (*title).into()).collect(), highlight: None };
         let rows: Vec<_> =
             Some(header).filter(|_| !self.header.is_empty()).into_iter().chain(self.rows).collect();
         let mut table = comfy_table::Table::new();
         table.load_preset(presets::NOTHING).add_rows(rows.iter().map(|row| &row.cells));
         table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 3)));
-        let passing = || (0..).zip(&self.header).filter(|(_, title)| ["AGE", "STARTS"].contains(title));
-        let line = |(text, Row { cells: mut substance, accent }): (String, Row)| {
+        let line = |(text, Row { cells: mut stable_cells, highlight }): (String, Row)| {
             let text = text.trim_end();
-            passing().for_each(|(column, _)| {
-                substance.get_mut::<usize>(column).into_iter().for_each(String::clear)
-            });
-            let painted = accent.map(|(part, style)| text.replacen(&part, &paint(&part, style), 1));
-            Line { text: painted.unwrap_or_else(|| text.into()), substance }
+            for (cell, title) in stable_cells.iter_mut().zip(&self.header) {
+                if ["AGE", "STARTS"].contains(title) {
+                    cell.clear();
+                }
+            }
+            let painted = highlight.map(|(part, style)| text.replacen(&part, &paint(&part, style), 1));
+            Line { text: painted.unwrap_or_else(|| text.into()), stable_cells }
         };
         table.lines().zip(rows).map(line).collect()
     }

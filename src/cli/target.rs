@@ -1,16 +1,16 @@
-//! Finding the cluster that a command is for, as kubectl does.
+//! The arguments that choose a cluster, a namespace and an object, which work as kubectl's do.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use kube::config::Kubeconfig;
 use roadstead_api::validation::{is_dns_label, is_dns_subdomain};
 use roadstead_client::{Client, kubeconfig};
 use roadstead_model::cluster::Key;
 use roadstead_model::spelling::advice;
 
-use crate::visibility_client::{JobRef, VisibilityClient, Within};
+use crate::visibility_client::{JobRef, Scope, VisibilityClient};
 
 pub const REQUEST_DEADLINE: Duration = Duration::from_secs(15);
 
@@ -20,103 +20,101 @@ pub struct Target {
     /// The kubeconfig to use [default: $KUBECONFIG, or ~/.kube/config].
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
-    /// Its context to use [default: the current one].
+    /// The kubeconfig context to use [default: the current context].
     #[arg(long, value_name = "NAME")]
     context: Option<String>,
-    /// Act as this user.
+    /// Impersonate this user.
     #[arg(long = "as", value_name = "USER")]
     user: Option<String>,
 }
 
 impl Target {
-    pub fn of(kubeconfig: Option<PathBuf>, context: Option<String>) -> Self {
+    pub fn new(kubeconfig: Option<PathBuf>, context: Option<String>) -> Self {
         Self { kubeconfig, context, user: None }
     }
 
-    pub async fn connect(&self) -> anyhow::Result<VisibilityClient> {
-        let mut config = read(self.kubeconfig.as_deref(), self.context.clone())?;
+    pub async fn connect(&self) -> Result<VisibilityClient> {
+        let mut config = load_kubeconfig(self.kubeconfig.as_deref(), self.context.clone())?;
         config.auth_info.impersonate = self.user.clone().or(config.auth_info.impersonate);
         let server = config.cluster_url.to_string().trim_end_matches('/').into();
-        Ok(VisibilityClient {
-            client: Client::new(&config, REQUEST_DEADLINE)?.honouring_retry_after(),
-            server,
-        })
+        let client = Client::new(&config, REQUEST_DEADLINE)?.honouring_retry_after();
+        Ok(VisibilityClient { client, server })
     }
 }
 
-pub fn namespace(text: &str) -> Result<String, &'static str> {
+pub fn parse_namespace(text: &str) -> Result<String, &'static str> {
     is_dns_label(text).then(|| text.into()).ok_or("a namespace is 1 to 63 lower-case letters, digits or '-'")
 }
 
 #[derive(clap::Args)]
 pub struct Namespaces {
-    /// Only what concerns this namespace.
-    #[arg(short, long, value_parser = namespace)]
+    /// Show only this namespace.
+    #[arg(short, long, value_parser = parse_namespace)]
     namespace: Option<String>,
-    /// All namespaces.
+    /// Show all namespaces.
     #[arg(short = 'A', long)]
     all_namespaces: bool,
 }
 
 impl Namespaces {
-    fn chosen(&self) -> Option<Within> {
-        self.all_namespaces.then_some(Within::All).or_else(|| self.namespace.clone().map(Within::Namespace))
+    fn explicit(&self) -> Option<Scope> {
+        self.all_namespaces.then_some(Scope::All).or_else(|| self.namespace.clone().map(Scope::Namespace))
     }
 
-    pub fn or_own(&self, inquiry: &VisibilityClient) -> Within {
-        self.chosen().unwrap_or_else(|| Within::Namespace(inquiry.client.default_namespace().into()))
+    pub fn or_default_namespace(&self, api: &VisibilityClient) -> Scope {
+        self.explicit().unwrap_or_else(|| Scope::Namespace(api.client.default_namespace().into()))
     }
 
-    pub async fn or_widest(&self, inquiry: &VisibilityClient) -> Within {
-        match self.chosen() {
-            Some(chosen) => chosen,
-            None => inquiry.widest().await,
+    pub async fn or_all_visible(&self, api: &VisibilityClient) -> Scope {
+        match self.explicit() {
+            Some(explicit) => explicit,
+            None => api.widest_scope().await,
         }
     }
 }
 
-/// One object, in any of the ways in which kubectl takes one.
+/// The name of one object, in any form that kubectl accepts.
 #[derive(clap::Args)]
-pub struct Named {
+pub struct ObjectName {
     /// NAME, KIND/NAME or KIND NAME, such as train or rayjob/tune.
     #[arg(value_name = "NAME", required = true, num_args = 1..=2)]
     words: Vec<String>,
-    /// Its namespace [default: that of the context].
-    #[arg(short, long, value_parser = namespace)]
+    /// The object's namespace [default: the context's namespace].
+    #[arg(short, long, value_parser = parse_namespace)]
     namespace: Option<String>,
 }
 
-impl Named {
-    pub fn resolve(&self, inquiry: &VisibilityClient) -> anyhow::Result<JobRef> {
-        let written = self.words.join("/");
-        let (kind, name) = match written.split('/').collect::<Vec<_>>()[..] {
+impl ObjectName {
+    pub fn resolve(&self, api: &VisibilityClient) -> Result<JobRef> {
+        let joined = self.words.join("/");
+        let (kind, name) = match joined.split('/').collect::<Vec<_>>()[..] {
             [name] => (None, name),
             [kind, name] => (Some(kind.into()), name),
-            _ => bail!("{written:?} is more than a kind and a name: give the namespace with --namespace"),
+            _ => bail!("{joined:?} is more than a kind and a name: give the namespace with --namespace"),
         };
         ensure!(is_dns_subdomain(name), "{name:?} is not a name: use lower-case letters, digits, '-' or '.'");
-        let namespace = self.namespace.as_deref().unwrap_or(inquiry.client.default_namespace());
+        let namespace = self.namespace.as_deref().unwrap_or(api.client.default_namespace());
         Ok(JobRef { key: Key::new(namespace, name), kind })
     }
 }
 
-/// With no kubeconfig at all, it is the cluster of the pod in which this runs.
-pub fn read(path: Option<&Path>, context: Option<String>) -> anyhow::Result<kube::Config> {
+/// Loads the settings for a context. With no kubeconfig at all, returns those of the pod's own cluster.
+pub fn load_kubeconfig(path: Option<&Path>, context: Option<String>) -> Result<kube::Config> {
     let name = path.map(|path| format!(" {}", path.display())).unwrap_or_default();
     let unusable = |problem: String| anyhow!("cannot use the kubeconfig{name}: {problem}");
-    let found = match path {
+    let file = match path {
         Some(path) => Some(Kubeconfig::read_from(path).map_err(|error| unusable(error.to_string()))?),
         None => kubeconfig::usual().map_err(unusable)?,
     };
-    let Some(found) = found else {
+    let Some(file) = file else {
         let advice =
             "found no cluster: pass --kubeconfig, set KUBECONFIG, or start one with `roadstead sandbox`";
         return kube::Config::incluster().ok().filter(|_| context.is_none()).context(advice);
     };
-    let known = || found.contexts.iter().map(|it| it.name.as_str());
+    let known = || file.contexts.iter().map(|it| it.name.as_str());
     if let Some(name) = context.as_deref().filter(|name| known().all(|it| it != *name)) {
         let advice = advice(name, known()).unwrap_or("it has none".into());
         return Err(unusable(format!("it has no context {name:?}: {advice}")));
     }
-    kubeconfig::settings(found, context).map_err(unusable)
+    kubeconfig::settings(file, context).map_err(unusable)
 }

@@ -1,4 +1,4 @@
-//! One job's page: why it waits, and its timeline.
+//! One job's page: its state, why it is waiting, and its timeline.
 
 use jiff::Timestamp;
 use maud::{Markup, html};
@@ -10,45 +10,45 @@ use roadstead_model::resources::figure;
 use serde::Deserialize;
 
 use super::Site;
-use super::parts::{badge, state_badge};
-use crate::visibility_client::{Failure, JobRef, shown};
+use super::widgets::{badge, state_badge};
+use crate::visibility_client::{Failure, JobRef, display};
 
-/// The latest so many are shown.
-const MOST_EVENTS: usize = 100;
+/// Only the latest events are shown.
+const MAX_EVENTS: usize = 100;
 
 pub async fn render(site: &Site, workload: Key) -> Result<Markup, Failure> {
-    let named = JobRef { key: workload, kind: Some(Kind::WORKLOAD.name.into()) };
-    let (explanation, events) = tokio::join!(site.inquiry.explain(&named), events(site, &named.key));
+    let job_ref = JobRef { key: workload, kind: Some(Kind::WORKLOAD.name.into()) };
+    let (explanation, events) = tokio::join!(site.api.explain(&job_ref), events(site, &job_ref.key));
     let explanation = explanation?;
     Ok(html! {
-        section #standing data-live { (standing(&explanation)) }
+        section #standing data-live { (summary(&explanation)) }
         div.panels {
             section #obstacles data-live { (obstacles(&explanation)) }
-            section #timeline data-live { (timeline(merged(explanation.timeline, events))) }
+            section #timeline data-live { (timeline(merge_events(explanation.timeline, events))) }
         }
     })
 }
 
-fn standing(explanation @ Explanation { job, never_fits, .. }: &Explanation) -> Markup {
+fn summary(explanation @ Explanation { job, never_fits, .. }: &Explanation) -> Markup {
     html! {
         h1 {
             span.faint { (job.metadata.namespace.as_deref().unwrap_or_default()) "/" } (job.job.name) " "
             (state_badge(job.state))
         }
-        p { "This " (job.job.kind) " " (shown::headline(explanation)) " " (job.message) }
-        @if *never_fits { p.never { (shown::NEVER_FITS) } }
-        @for sentence in shown::outlook(job) { p { (sentence) } }
+        p { "This " (job.job.kind) " " (display::headline(explanation)) " " (job.message) }
+        @if *never_fits { p.never { (display::NEVER_FITS) } }
+        @for sentence in display::start_forecast(job) { p { (sentence) } }
         dl {
             dt { "LocalQueue" } dd { (job.local_queue) }
             @if let Some(queue) = &job.cluster_queue { dt { "ClusterQueue" } dd { (queue) } }
             dt { "Priority" } dd { (job.priority) }
-            @if !job.requests.is_empty() { dt { "Requests" } dd { (shown::requests(&job.requests)) } }
+            @if !job.requests.is_empty() { dt { "Requests" } dd { (display::requests(&job.requests)) } }
         }
     }
 }
 
 fn obstacles(Explanation { flavors, clusters, holders, preemption, remedies, .. }: &Explanation) -> Markup {
-    let verdict = |fits: bool, name: &str, message: &str| {
+    let fit_item = |fits: bool, name: &str, message: &str| {
         html! { li { (if fits { badge("yes", "good") } else { badge("no", "bad") }) " " strong { (name) } " " (message) } }
     };
     let list = |title: &str, items: Vec<Markup>| {
@@ -57,11 +57,11 @@ fn obstacles(Explanation { flavors, clusters, holders, preemption, remedies, .. 
     let plain = |lines: &[String]| lines.iter().map(|line| html! { li { (line) } }).collect();
     let flavors = flavors
         .iter()
-        .map(|it| verdict(it.fits, &it.flavor, &format!("for pod set {}: {}", it.pod_set, it.message)));
+        .map(|fit| fit_item(fit.fits, &fit.flavor, &format!("for pod set {}: {}", fit.pod_set, fit.message)));
     html! {
         (list("What would let it start", plain(remedies)))
         (list("Flavors", flavors.collect()))
-        (list("Worker clusters", clusters.iter().map(|it| verdict(it.fits, &it.name, &it.message)).collect()))
+        (list("Worker clusters", clusters.iter().map(|it| fit_item(it.fits, &it.name, &it.message)).collect()))
         (list("Who holds the quota", holders.iter().map(holder).collect()))
         (list("Why it does not preempt", plain(preemption)))
     }
@@ -72,20 +72,20 @@ fn holder(
 ) -> Markup {
     html! {
         li {
-            strong { (cluster_queue) } " has " (shown::amount(resource, *amount))
+            strong { (cluster_queue) } " has " (display::amount(resource, *amount))
             " in flavor " (flavor) ", for " (counted(*job_count, "job"))
             @if borrowed.to_f64() > 0.0 { ", of which " (figure(resource, borrowed.to_f64())) " borrowed" }
             @for it in jobs {
                 div.faint {
                     (it.namespace) "/" (it.job.name) ": "
-                    (shown::amount(resource, it.amount)) ", " (shown::tenure(it))
+                    (display::amount(resource, it.amount)) ", " (display::priority_and_cluster(it))
                 }
             }
         }
     }
 }
 
-/// Those of its Workload, if the caller may list them. They tell of earlier attempts, until they expire.
+/// Returns the Workload's Events, if the user may list them. They cover earlier attempts, until they expire.
 async fn events(site: &Site, workload: &Key) -> Vec<Milestone> {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
@@ -99,25 +99,27 @@ async fn events(site: &Site, workload: &Key) -> Vec<Milestone> {
         fields: format!("involvedObject.kind={},involvedObject.name={}", Kind::WORKLOAD, workload.name()),
         ..Source::all(Kind::EVENT)
     };
-    let mut events = Vec::new();
-    drop(site.inquiry.client.list(&source, |event: Object| events.extend(event.read())).await);
-    events
-        .into_iter()
-        .map(|it: Event| Milestone { time: it.last_timestamp, reason: it.reason, message: it.message })
-        .collect()
+    let milestone = |object: Object| {
+        let Event { last_timestamp: time, reason, message } = object.read().ok()?;
+        Some(Milestone { time, reason, message })
+    };
+    let mut milestones = Vec::new();
+    drop(site.api.client.list(&source, |object| milestones.extend(milestone(object))).await);
+    milestones
 }
 
-/// An event that says what a milestone does is left out. One from before the Workload is another's.
-fn merged(milestones: Vec<Milestone>, mut events: Vec<Milestone>) -> Vec<Milestone> {
-    let repeats = |event: &Milestone, known: &Milestone| {
-        let delay = Timestamp::from(event.time).duration_since(known.time.into()).as_secs();
-        (event.reason.starts_with(&known.reason) || event.message == known.message)
+/// Merges Events into the timeline. Drops an Event that repeats a milestone, and any Event from before the first
+/// milestone, which belongs to an earlier Workload of the same name.
+fn merge_events(milestones: Vec<Milestone>, mut events: Vec<Milestone>) -> Vec<Milestone> {
+    let repeats = |event: &Milestone, milestone: &Milestone| {
+        let delay = Timestamp::from(event.time).duration_since(milestone.time.into()).as_secs();
+        (event.reason.starts_with(&milestone.reason) || event.message == milestone.message)
             && (0..=5).contains(&delay)
     };
     let start = milestones.first().map(|first| first.time);
-    events.retain(|event| Some(event.time) >= start && !milestones.iter().any(|known| repeats(event, known)));
+    events.retain(|event| Some(event.time) >= start && !milestones.iter().any(|it| repeats(event, it)));
     let (queued, later) = milestones.split_at(milestones.len().min(1));
-    let mut all = [queued, &events[events.len().saturating_sub(MOST_EVENTS)..], later].concat();
+    let mut all = [queued, &events[events.len().saturating_sub(MAX_EVENTS)..], later].concat();
     all.sort_by_key(|milestone| milestone.time);
     all
 }

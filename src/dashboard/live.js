@@ -1,24 +1,24 @@
-// Keeps the page current: it fetches it again, and takes over the parts that have changed.
+// Keeps the page current, by fetching it again and updating the elements that have changed.
 
-const PAUSE_MS = 2000;
-const PATIENCE_MS = 60000;
-const GONE = "The dashboard does not answer. Is `roadstead dashboard` still running?";
+const REFRESH_INTERVAL_MS = 2000;
+const TIMEOUT_MS = 60000;
+const NO_ANSWER = "The dashboard does not answer. Is `roadstead dashboard` still running?";
 
-/** Counts the fetches, so that a slow one cannot undo a later one. */
+/** Counts the fetches, so that a slow reply cannot overwrite a later one. */
 let latest = 0;
 
 /**
- * Whether replacing it would take away text that is being selected.
+ * Returns whether the user has selected text in an element, which an update would deselect.
  * @param {Element} part
  * @returns {boolean}
  */
-function isInUse(part) {
+function hasSelection(part) {
   const selection = getSelection();
   return selection !== null && !selection.isCollapsed && selection.containsNode(part, true);
 }
 
 /**
- * Edits in place, so that focus and scrolling stay where they are.
+ * Updates a node in place, so that focus and scrolling stay where they are.
  * @param {Node} shown
  * @param {Node} fresh
  * @returns {void}
@@ -40,28 +40,28 @@ function update(shown, fresh) {
 }
 
 /**
- * A page that only reports a problem leaves the last answers in sight.
+ * Updates each live element from a fetched page. An error page has none, so the last data stays visible.
  * @param {Document} page
  * @returns {void}
  */
-function takeOver(page) {
+function applyPage(page) {
   for (const fresh of page.querySelectorAll("[data-live]")) {
     const shown = document.getElementById(fresh.id);
     if (!shown) return location.reload();
-    if (!isInUse(shown)) update(shown, fresh);
+    if (!hasSelection(shown)) update(shown, fresh);
   }
 }
 
 /** @returns {Promise<void>} */
 async function refresh() {
   const number = ++latest;
-  const text = await fetch(location.href, { signal: AbortSignal.timeout(PATIENCE_MS) })
+  const text = await fetch(location.href, { signal: AbortSignal.timeout(TIMEOUT_MS) })
     .then((reply) => reply.text())
     .catch(() => "");
   if (number !== latest) return;
   const page = new DOMParser().parseFromString(text, "text/html");
-  document.getElementById("problem")?.replaceChildren(page.getElementById("problem")?.textContent ?? GONE);
-  takeOver(page);
+  document.getElementById("problem")?.replaceChildren(page.getElementById("problem")?.textContent ?? NO_ANSWER);
+  applyPage(page);
 }
 
 document.querySelector("input[type=search]")?.addEventListener("input", ({ target }) => {
@@ -73,6 +73,6 @@ document.querySelector("input[type=search]")?.addEventListener("input", ({ targe
 });
 
 for (;;) {
-  await new Promise((resolve) => setTimeout(resolve, PAUSE_MS));
+  await new Promise((resolve) => setTimeout(resolve, REFRESH_INTERVAL_MS));
   if (!document.hidden) await refresh();
 }

@@ -1,11 +1,11 @@
-//! A web page on loopback that shows what its caller may see.
+//! A web page on loopback that shows the queues, workers and jobs that its user may see.
 //!
-//! Other users of the machine and other sites in the browser can reach loopback too. So every path starts
-//! with a secret, which no cookie or referrer gives away, and a request that names another host is refused.
+//! Other users of the machine, and other sites in the browser, can reach loopback too. So every path starts with a
+//! secret, which no cookie or referrer gives away, and a request that names another host is refused.
 
 mod job;
 mod overview;
-mod parts;
+mod widgets;
 
 use std::net::{Ipv4Addr, TcpListener};
 use std::sync::Arc;
@@ -23,9 +23,9 @@ use maud::{DOCTYPE, Markup, html};
 use roadstead_api::validation::{is_dns_label, is_dns_subdomain};
 use roadstead_model::cluster::Key;
 
-use crate::visibility_client::{Failure, VisibilityClient, Within};
+use crate::visibility_client::{Failure, Scope, VisibilityClient};
 
-const HEADERS: [(&str, &str); 6] = [
+const SECURITY_HEADERS: [(&str, &str); 6] = [
     (
         "content-security-policy",
         "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; \
@@ -45,20 +45,20 @@ pub struct Dashboard {
 }
 
 struct Site {
-    inquiry: VisibilityClient,
-    within: Within,
-    /// The secret, between slashes.
+    api: VisibilityClient,
+    scope: Scope,
+    /// The start of every path: the secret, between slashes.
     root: String,
 }
 
 impl Dashboard {
-    pub fn bind(inquiry: VisibilityClient, within: Within, port: u16) -> std::io::Result<Self> {
+    pub fn bind(api: VisibilityClient, scope: Scope, port: u16) -> std::io::Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port))?;
         listener.set_nonblocking(true)?;
         let secret = ring::rand::generate::<[u8; 18]>(&ring::rand::SystemRandom::new());
         let secret = secret.map_err(|_| std::io::Error::other("there is no source of randomness"))?.expose();
         let root = format!("/{}/", BASE64_URL_SAFE_NO_PAD.encode(secret));
-        Ok(Self { port: listener.local_addr()?.port(), listener, site: Site { inquiry, within, root } })
+        Ok(Self { port: listener.local_addr()?.port(), listener, site: Site { api, scope, root } })
     }
 
     pub fn address(&self) -> String {
@@ -66,37 +66,38 @@ impl Dashboard {
     }
 
     pub async fn serve(self) -> std::io::Result<()> {
-        let at = |path: &str| format!("{}{path}", self.site.root);
+        let under_root = |path: &str| format!("{}{path}", self.site.root);
         let file = |kind: &'static str, text: &'static str| get(async move || ([(CONTENT_TYPE, kind)], text));
         let routes = Router::new()
-            .route(&at(""), get(show_overview))
-            .route(&at("jobs/{namespace}/{name}"), get(show_job))
-            .route(&at("style.css"), file("text/css", include_str!("style.css")))
-            .route(&at("live.js"), file("text/javascript", include_str!("live.js")))
+            .route(&under_root(""), get(show_overview))
+            .route(&under_root("jobs/{namespace}/{name}"), get(show_job))
+            .route(&under_root("style.css"), file("text/css", include_str!("style.css")))
+            .route(&under_root("live.js"), file("text/javascript", include_str!("live.js")))
             .fallback(async || {
                 (StatusCode::NOT_FOUND, "Open the whole address that `roadstead dashboard` printed.\n")
             })
-            .layer(from_fn(guard))
+            .layer(from_fn(secure))
             .with_state(Arc::new(self.site));
         roadstead_runtime::server::serve(self.listener, routes).await
     }
 }
 
-/// Any port will do, so that the page can be forwarded over SSH. Another site may link to it, and no more.
-fn is_welcome(headers: &HeaderMap) -> bool {
+/// Checks a request's host and origin. Any port is allowed, so that the page can be forwarded over SSH. Another site
+/// may link to the page, but may not fetch or embed it.
+fn is_allowed(headers: &HeaderMap) -> bool {
     let header = |name: &str| headers.get(name).and_then(|value| value.to_str().ok());
     let host = header(HOST.as_str()).map(|host| host.rsplit_once(':').map_or(host, |(name, _)| name));
-    let is_foreign = matches!(header("sec-fetch-site"), Some("cross-site" | "same-site"));
+    let is_other_site = matches!(header("sec-fetch-site"), Some("cross-site" | "same-site"));
     matches!(host, Some("127.0.0.1" | "localhost"))
-        && (!is_foreign || header("sec-fetch-dest") == Some("document"))
+        && (!is_other_site || header("sec-fetch-dest") == Some("document"))
 }
 
-async fn guard(request: Request, next: Next) -> Response {
-    let mut response = match is_welcome(request.headers()) {
+async fn secure(request: Request, next: Next) -> Response {
+    let mut response = match is_allowed(request.headers()) {
         true => next.run(request).await,
         false => StatusCode::FORBIDDEN.into_response(),
     };
-    for (name, value) in HEADERS {
+    for (name, value) in SECURITY_HEADERS {
         response.headers_mut().insert(name, HeaderValue::from_static(value));
     }
     response
@@ -117,7 +118,7 @@ async fn show_job(
 }
 
 impl Site {
-    /// The script keeps each element that is marked `data-live` as a fresh copy of the page has it.
+    /// Renders a whole page. `live.js` fetches the page again, and updates each element that has `data-live`.
     fn page(&self, title: &str, content: Result<Markup, Failure>) -> Response {
         let (code, root) =
             (if content.is_ok() { StatusCode::OK } else { StatusCode::BAD_GATEWAY }, &self.root);
@@ -136,11 +137,11 @@ impl Site {
                     header {
                         a.brand href=(root) { "Roadstead" }
                         span.faint {
-                            @match &self.within {
-                                Within::Namespace(namespace) => { "namespace " (namespace) }
-                                Within::All => "all namespaces",
+                            @match &self.scope {
+                                Scope::Namespace(namespace) => { "namespace " (namespace) }
+                                Scope::All => "all namespaces",
                             }
-                            " · " (self.inquiry.server)
+                            " · " (self.api.server)
                         }
                     }
                     p #problem role="alert" { @if let Err(failure) = &content { (failure) } }

@@ -7,13 +7,13 @@ use roadstead_model::cluster::escape;
 use serde::Deserialize;
 
 use super::Site;
-use super::parts::{badge, bar, state_badge};
-use crate::visibility_client::{Failure, JobQuery, shown};
+use super::widgets::{badge, bar, state_badge};
+use crate::visibility_client::{Failure, JobQuery, display};
 
-/// However many there are, the page stays this small.
-const JOBS_SHOWN: usize = 100;
-const QUEUES_SHOWN: usize = 200;
-const DEEPEST: usize = 8;
+/// These limits keep the page small in a cluster of any size.
+const MAX_JOBS: usize = 100;
+const MAX_QUEUES: usize = 200;
+const MAX_INDENT: usize = 8;
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
@@ -31,13 +31,13 @@ impl Filter {
 }
 
 pub async fn render(site: &Site, filter: &Filter) -> Result<Markup, Failure> {
-    let Site { inquiry, within, .. } = site;
+    let Site { api, scope, .. } = site;
     let (queue, search) = (filter.queue.clone(), filter.search.trim().to_lowercase());
     let query = JobQuery { states: filter.state.into_iter().collect(), queue, search, ..JobQuery::default() };
     let (queues, clusters, jobs) = tokio::try_join!(
-        inquiry.queues(within, ""),
-        inquiry.clusters(within, ""),
-        inquiry.first_jobs(within, &query, JOBS_SHOWN)
+        api.queues(scope, ""),
+        api.clusters(scope, ""),
+        api.first_jobs(scope, &query, MAX_JOBS)
     )?;
     Ok(html! {
         div.panels {
@@ -47,7 +47,7 @@ pub async fn render(site: &Site, filter: &Filter) -> Result<Markup, Failure> {
         section {
             div.heading {
                 h2 { "Jobs" }
-                nav #states data-live aria-label="States" { (states(&jobs, filter)) }
+                nav #states data-live aria-label="States" { (state_tabs(&jobs, filter)) }
                 form role="search" {
                     input type="hidden" name="queue" value=(filter.queue);
                     @if let Some(state) = filter.state { input type="hidden" name="state" value=(state); }
@@ -59,20 +59,20 @@ pub async fn render(site: &Site, filter: &Filter) -> Result<Markup, Failure> {
     })
 }
 
-/// A large tree is shown without its LocalQueues.
+/// Renders the tree of queues. A large tree is shown without its LocalQueues.
 fn queue_tree(queues: &[QueueSummary], filter: &Filter) -> Markup {
-    let is_shown = |it: &&QueueSummary| queues.len() <= QUEUES_SHOWN || it.type_ != QueueType::LocalQueue;
+    let is_shown = |it: &&QueueSummary| queues.len() <= MAX_QUEUES || it.type_ != QueueType::LocalQueue;
     let shown: Vec<_> = queues.iter().filter(is_shown).collect();
     html! {
         h2 { "Queues" }
         @if queues.is_empty() { p.faint { "There are no queues." } } @else {
             div.scroll { table {
                 thead { tr { th { "Name" } th.number { "Waiting" } th.number { "Running" } th { "Quota" } } }
-                tbody { @for queue in shown.iter().take(QUEUES_SHOWN) { (queue_row(queue, filter)) } }
+                tbody { @for queue in shown.iter().take(MAX_QUEUES) { (queue_row(queue, filter)) } }
             } }
         }
-        @if shown.len() > QUEUES_SHOWN {
-            p.faint { "And " (shown.len() - QUEUES_SHOWN) " more, which " code { "roadstead queues" } " lists." }
+        @if shown.len() > MAX_QUEUES {
+            p.faint { "And " (shown.len() - MAX_QUEUES) " more, which " code { "roadstead queues" } " lists." }
         }
     }
 }
@@ -85,17 +85,17 @@ fn queue_row(queue: &QueueSummary, filter: &Filter) -> Markup {
     html! {
         tr.(format!("{type_:?}")) {
             td.name {
-                @for _ in 0..DEEPEST.min(*depth) { span.indent {} }
+                @for _ in 0..MAX_INDENT.min(*depth) { span.indent {} }
                 @if *type_ == QueueType::Cohort { (metadata.name) } @else {
                     a href=(link) { @if let Some(namespace) = &metadata.namespace { (namespace) "/" } (metadata.name) }
                 }
                 span.kind { (format!("{type_:?}")) }
-                @if let Some(share) = weighted_share.filter(|share| *share > 0) { span.kind { (shown::share(share)) } }
+                @if let Some(share) = weighted_share.filter(|share| *share > 0) { span.kind { (display::share(share)) } }
                 @if let Some(cause) = inactive { span title=(cause.message) { (badge(&cause.reason, "bad")) } }
             }
             td.number { (waiting) }
             td.number { (reserving) }
-            td { @for each in shown::principal(resources) { (bar(&each, "borrowed")) } }
+            td { @for usage in display::most_relevant(resources) { (bar(&usage, "borrowed")) } }
         }
     }
 }
@@ -114,14 +114,14 @@ fn fleet(clusters: &[ClusterSummary]) -> Markup {
                         span.kind { (placed) " placed" @if *offered > 0 { ", " (offered) " on offer" } }
                     }
                     @if !is_ready { p.faint { (health.message) } } @else if room.is_none() { p.faint { "It hides its quota." } }
-                    @for each in shown::principal(room.iter().flatten()) { (bar(&each, "by others")) }
+                    @for usage in display::most_relevant(room.iter().flatten()) { (bar(&usage, "by others")) }
                 }
             }
         }
     }
 }
 
-fn states(jobs: &JobList, filter: &Filter) -> Markup {
+fn state_tabs(jobs: &JobList, filter: &Filter) -> Markup {
     let tab = |state: Option<JobState>, count: usize| {
         html! {
             a href=(Filter { state, ..filter.clone() }.link()) aria-current=[(state == filter.state).then_some("true")] {
@@ -173,11 +173,11 @@ fn job_row(site: &Site, job: &QueuedJob) -> Markup {
             td { (state_badge(job.state)) }
             td.number { @if let Some(position) = job.position { (position) } }
             td.name { (job.cluster.as_deref().unwrap_or_default()) }
-            td.number { (shown::age(job.metadata.creation_timestamp, Timestamp::now())) }
+            td.number { (display::age(job.metadata.creation_timestamp, Timestamp::now())) }
             td.number title=[job.estimate.as_ref().map(|it| &it.message)] {
-                (shown::starts(job, Timestamp::now()).unwrap_or_default())
+                (display::starts(job, Timestamp::now()).unwrap_or_default())
             }
-            td.why { @if shown::has_telling_reason(job) { (job.message) } }
+            td.why { @if display::has_specific_reason(job) { (job.message) } }
         }
     }
 }

@@ -1,7 +1,9 @@
-//! What the manager reaches the worker with. Whatever an earlier joining made is used again.
+//! The kubeconfig, token and tunnel certificate with which the manager reaches the worker.
+//! The credentials of an earlier join are reused.
 
 use std::time::Duration;
 
+use anyhow::{Result, anyhow, bail, ensure};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use roadstead_api::keys;
@@ -13,12 +15,13 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::worker::TOKEN_SUFFIX;
-use super::{Joining, Outcome, Side};
+use super::{Cluster, Join};
 
-/// It stands for a token that does not exist yet.
-pub const PLACEHOLDER: &str = "TOKEN";
-const FOR_A_TOKEN: Duration = Duration::from_secs(5);
-const POLL: Duration = Duration::from_millis(100);
+/// Stands in a kubeconfig for a token that does not exist yet.
+pub const TOKEN_PLACEHOLDER: &str = "TOKEN";
+/// How long the worker has to fill in a service account token's Secret.
+const TOKEN_TIMEOUT: Duration = Duration::from_secs(5);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 pub struct Tunnel {
     secret: Key,
@@ -26,29 +29,24 @@ pub struct Tunnel {
     certificate: Certificate,
 }
 
-pub(super) async fn entry(side: &Side, secret: &Key, key: &str) -> Outcome<Option<String>> {
-    let found = side.read(&secret.of(Kind::SECRET)).await?.unwrap_or_default();
-    let bytes = found["data"][key].as_str().and_then(|encoded| BASE64_STANDARD.decode(encoded).ok());
-    Ok(bytes.and_then(|bytes| String::from_utf8(bytes).ok()))
-}
-
-/// The authorities that vouch for a server, as PEM.
-pub fn authorities(server: &kube::Config) -> Option<String> {
-    let each = server.root_cert.as_ref()?.iter().map(|der| pem::Pem::new("CERTIFICATE", der.clone()));
+/// Returns the certificates of a server's CAs, as PEM.
+pub fn ca_bundle(server: &kube::Config) -> Option<String> {
+    let blocks = server.root_cert.as_ref()?.iter().map(|der| pem::Pem::new("CERTIFICATE", der.clone()));
     let unix = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
-    Some(pem::encode_many_config(&Vec::from_iter(each), unix))
+    Some(pem::encode_many_config(&Vec::from_iter(blocks), unix))
 }
 
 impl Tunnel {
-    pub async fn find_or_make(joining: &Joining) -> Outcome<Option<Self>> {
-        let Some(address) = joining.terms.tunnel.clone() else { return Ok(None) };
-        let secret = joining.system_key("-tunnel");
-        let stored = async |key| entry(&joining.manager, &secret, key).await;
-        let certificate = match (stored("ca.crt").await?, stored("tls.crt").await?, stored("tls.key").await?)
-        {
+    /// Returns `None` if the join has no tunnel.
+    pub async fn find_or_generate(join: &Join) -> Result<Option<Self>> {
+        let Some(address) = join.settings.tunnel.clone() else { return Ok(None) };
+        let secret = join.system_key("-tunnel");
+        let stored = async |key| join.manager.secret_value(&secret, key).await;
+        let parts = (stored("ca.crt").await?, stored("tls.crt").await?, stored("tls.key").await?);
+        let certificate = match parts {
             (Some(authority), Some(chain), Some(key)) => Certificate { authority, chain, key },
             _ => Certificate::generate(&[secret.name()])
-                .map_err(|error| format!("cannot make a certificate: {error}"))?,
+                .map_err(|error| anyhow!("cannot generate a certificate: {error}"))?,
         };
         Ok(Some(Self { secret, address, certificate }))
     }
@@ -57,131 +55,120 @@ impl Tunnel {
         self.secret.name()
     }
 
-    pub fn end(&self, is_workers: bool) -> (Kind, Value) {
+    pub fn manager_secret(&self) -> (Kind, Value) {
+        self.secret(MANAGER_END, None)
+    }
+
+    pub fn worker_secret(&self) -> (Kind, Value) {
+        self.secret(WORKER_END, Some(&self.address))
+    }
+
+    fn secret(&self, end: &str, address: Option<&str>) -> (Kind, Value) {
         let Certificate { authority, chain, key } = &self.certificate;
-        let labels = json!({keys::TUNNEL_END: if is_workers { WORKER_END } else { MANAGER_END }});
+        let labels = json!({keys::TUNNEL_END: end});
         let metadata = json!({"name": self.name(), "namespace": self.secret.namespace(), "labels": labels});
-        let address = is_workers.then_some(&self.address);
         let data = json!({"ca.crt": authority, "tls.crt": chain, "tls.key": key, ADDRESS: address});
         (Kind::SECRET, json!({"metadata": metadata, "stringData": data}))
     }
 }
 
-impl Joining {
-    pub(super) fn check_endpoint(&self) -> Outcome {
-        match self.endpoint.cluster_url.scheme_str() == Some("https") && !self.endpoint.accept_invalid_certs {
-            true => Ok(()),
-            false => Err(format!(
-                "a manager uses only verified TLS: give {} an https:// server and a certificate-authority in the kubeconfig",
-                self.worker
-            )),
-        }
-    }
-
+impl Join {
     pub(super) fn kubeconfig(&self, token: Option<&str>) -> String {
+        let name = &self.settings.name;
         let cluster = json!({
             "server": self.endpoint.cluster_url.to_string().trim_end_matches('/'),
-            "certificate-authority-data": authorities(&self.endpoint).map(|pem| BASE64_STANDARD.encode(pem)),
-            "proxy-url": self.terms.proxy_url.as_ref().map(ToString::to_string),
+            "certificate-authority-data": ca_bundle(&self.endpoint).map(|pem| BASE64_STANDARD.encode(pem)),
+            "proxy-url": self.settings.proxy_url.as_ref().map(ToString::to_string),
             "tls-server-name": self.endpoint.tls_server_name,
         });
-        let user = json!({"token": self.trust.is_none().then(|| token.unwrap_or(PLACEHOLDER))});
-        let named = |field: &str, value: Value| {
-            let mut entry = json!({"name": self.terms.name});
+        let user = json!({"token": self.trust.is_none().then(|| token.unwrap_or(TOKEN_PLACEHOLDER))});
+        let named_list = |field: &str, value: Value| {
+            let mut entry = json!({"name": name});
             json_patch::merge(&mut entry, &json!({field: value}));
             [entry]
         };
-        let name = &self.terms.name;
-        let whole = json!({
+        let kubeconfig = json!({
             "apiVersion": "v1",
             "kind": "Config",
             "current-context": name,
-            "contexts": named("context", json!({"cluster": name, "user": name})),
-            "clusters": named("cluster", cluster),
-            "users": named("user", user),
+            "contexts": named_list("context", json!({"cluster": name, "user": name})),
+            "clusters": named_list("cluster", cluster),
+            "users": named_list("user", user),
         });
-        format!("{whole:#}\n")
+        format!("{kubeconfig:#}\n")
     }
 
-    /// How to get a token by hand, once the worker has its objects.
+    /// Says how to get a token by hand, once the worker has its objects.
     pub fn token_advice(&self) -> String {
-        match self.terms.token_lifetime.as_secs() {
-            0 => format!("that is in its Secret {}", self.system_key(TOKEN_SUFFIX)),
+        match self.settings.token_lifetime.as_secs() {
+            0 => format!("the token is in its Secret {}", self.system_key(TOKEN_SUFFIX)),
             seconds => format!(
                 "get one there with `kubectl create token {} -n {} --duration {seconds}s`",
-                self.id, self.terms.system_namespace
+                self.id, self.settings.system_namespace
             ),
         }
     }
 
-    /// For the kubeconfig. It is `None` if none is needed.
-    pub(super) async fn token(&self) -> Outcome<Option<String>> {
+    /// Returns the token for the kubeconfig, or `None` if the worker trusts the manager's own tokens.
+    pub(super) async fn token(&self) -> Result<Option<String>> {
         if self.trust.is_some() {
             return Ok(None);
-        } else if self.terms.token_lifetime.is_zero() {
-            return self.lasting_token().await.map(Some);
+        } else if self.settings.token_lifetime.is_zero() {
+            return self.permanent_token().await.map(Some);
         }
-        if let Some((written, latest)) = self.stored_tokens().await? {
-            let review = json!({"spec": {"token": latest.as_ref().unwrap_or(&written)}});
+        if let Some((initial, renewed)) = self.stored_tokens().await? {
+            let review = json!({"spec": {"token": renewed.as_ref().unwrap_or(&initial)}});
             let review = self.worker.client.create(Kind::TOKEN_REVIEW, review).await;
-            if review.map_err(self.worker.cannot("review a token"))?["status"]["user"]["username"]
-                == self.user()
-            {
-                return Ok(Some(written));
+            let review = review.map_err(self.worker.cannot("review a token"))?;
+            if review["status"]["user"]["username"] == self.manager_user() {
+                return Ok(Some(initial));
             }
         }
-        let spec = json!({"expirationSeconds": self.terms.token_lifetime.as_secs()});
-        self.worker
-            .client
-            .token(&self.system_key(""), spec)
-            .await
-            .map(Some)
-            .map_err(self.worker.cannot("get a token"))
+        let spec = json!({"expirationSeconds": self.settings.token_lifetime.as_secs()});
+        let token = self.worker.client.token(&self.system_key(""), spec).await;
+        token.map(Some).map_err(self.worker.cannot("get a token"))
     }
 
-    async fn lasting_token(&self) -> Outcome<String> {
-        let deadline = Instant::now() + FOR_A_TOKEN;
+    async fn permanent_token(&self) -> Result<String> {
+        let deadline = Instant::now() + TOKEN_TIMEOUT;
         while Instant::now() < deadline {
-            if let Some(token) = entry(&self.worker, &self.system_key(TOKEN_SUFFIX), "token").await? {
+            if let Some(token) = self.worker.secret_value(&self.system_key(TOKEN_SUFFIX), "token").await? {
                 return Ok(token);
             }
-            sleep(POLL).await;
+            sleep(POLL_INTERVAL).await;
         }
-        Err(format!(
-            "{} makes no tokens that never expire: give a --token-lifetime, such as 24h",
-            self.worker
-        ))
+        bail!("{} issues no tokens that never expire: give a --token-lifetime, such as 24h", self.worker)
     }
 
-    /// The token of the manager's kubeconfig if that expires, and the one that has replaced it if any has.
-    async fn stored_tokens(&self) -> Outcome<Option<(String, Option<String>)>> {
-        let secret = self.system_key(&self.route().concat());
+    /// Returns the token in the manager's kubeconfig if it expires, with the controller's renewal of it if there is one.
+    async fn stored_tokens(&self) -> Result<Option<(String, Option<String>)>> {
+        let secret = self.kubeconfig_secret();
         let kubeconfig = stored_kubeconfig(&self.manager, &secret).await?;
-        let written = kubeconfig["users"][0]["user"]["token"].as_str().unwrap_or_default();
-        let Some(TokenClaims { issued_at, .. }) = TokenClaims::of(written) else { return Ok(None) };
-        let is_later = |token: &String| TokenClaims::of(token).is_some_and(|it| it.issued_at >= issued_at);
-        Ok(Some((written.into(), entry(&self.manager, &secret, RENEWED_TOKEN).await?.filter(is_later))))
+        let initial = kubeconfig["users"][0]["user"]["token"].as_str().unwrap_or_default();
+        let Some(TokenClaims { issued_at, .. }) = TokenClaims::of(initial) else { return Ok(None) };
+        let is_newer = |token: &String| TokenClaims::of(token).is_some_and(|it| it.issued_at >= issued_at);
+        let renewed = self.manager.secret_value(&secret, RENEWED_TOKEN).await?.filter(is_newer);
+        Ok(Some((initial.into(), renewed)))
     }
 
-    /// Waits until the manager has shown that it can renew its token, if that expires.
-    pub async fn until_renewed(&self, patience: Duration) -> Outcome {
+    /// Waits until the manager has renewed its token once, if the token expires.
+    pub async fn wait_until_renewed(&self, timeout: Duration) -> Result<()> {
         let started = Instant::now();
         while let Some((_, None)) = self.stored_tokens().await? {
-            if started.elapsed() > patience {
-                return Err(format!(
-                    "the controller of {} has not renewed its token, which will expire. Look at its log. If it is of an \
-                     earlier release, upgrade it, or join again with --token-lifetime 0s",
-                    self.manager
-                ));
-            }
-            sleep(POLL).await;
+            ensure!(
+                started.elapsed() <= timeout,
+                "the controller of {} has not renewed its token, which will expire. Look at its log. If it is of an \
+                 earlier release, upgrade it, or join again with --token-lifetime 0s",
+                self.manager
+            );
+            sleep(POLL_INTERVAL).await;
         }
         Ok(())
     }
 }
 
-/// It is null unless the Secret has one that `join` wrote.
-pub(super) async fn stored_kubeconfig(manager: &Side, secret: &Key) -> Outcome<Value> {
-    let text = entry(manager, secret, "kubeconfig").await?;
+/// Returns the kubeconfig in a Secret if it is JSON, as `join` writes it, or else null.
+pub(super) async fn stored_kubeconfig(manager: &Cluster, secret: &Key) -> Result<Value> {
+    let text = manager.secret_value(secret, "kubeconfig").await?;
     Ok(text.and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default())
 }

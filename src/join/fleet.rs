@@ -1,165 +1,152 @@
-//! The objects that the workers of one fleet share at home. Their administrator may edit them too, so only
-//! what concerns this worker is changed.
+//! The manager's objects that all workers of a fleet share: the MultiKueueConfig, FleetPolicy, AdmissionCheck and first
+//! queue. Administrators edit these too, so `join` changes only what concerns its own worker.
 
+use anyhow::{Result, ensure};
 use roadstead_api::keys;
-use roadstead_api::kueue::{self, ClusterQueueSpec};
+use roadstead_api::kueue::{self, AdmissionCheckSpec, ClusterQueueSpec};
 use roadstead_model::cluster::{Key, Kind, Meta, Object, Stored};
 use roadstead_model::text::fingerprint;
 use serde_json::{Value, json};
 
+use super::desired::{DesiredObject, items, spec_of, union};
 use super::queues::Queues;
-use super::side::spec_of;
-use super::worker::BASICS;
-use super::{Joining, Outcome, Side, Wanted};
+use super::worker::BASIC_RESOURCES;
+use super::{Cluster, Join};
 
-/// So that a later worker's GPUs are counted without an edit.
-const USUAL_DEVICE: &str = "nvidia.com/gpu";
+/// The first queue always covers this resource, so that a later worker's GPUs are counted without an edit.
+const DEFAULT_GPU: &str = "nvidia.com/gpu";
 
-/// The value of the label `keys::JOINED` on those that a joining has made.
-pub fn label(fleet: &str) -> String {
+/// Returns the value of `keys::JOINED` on the shared objects that `join` created.
+pub fn fleet_label(fleet: &str) -> String {
     format!("fleet-{}", fingerprint(&[fleet], 8))
 }
 
-pub fn is_made_by_joining(meta: &Meta, fleet: &str) -> bool {
-    meta.label(keys::JOINED) == Some(&label(fleet))
+pub fn is_created_by_join(meta: &Meta, fleet: &str) -> bool {
+    meta.label(keys::JOINED) == Some(&fleet_label(fleet))
 }
 
-pub fn items(list: &Value) -> Vec<Value> {
-    list.as_array().cloned().unwrap_or_default()
-}
-
-/// The ClusterQueues that send their jobs to a fleet, and its AdmissionChecks.
-pub async fn users(manager: &Side, fleet: &str) -> Outcome<(Vec<Meta>, Vec<String>)> {
-    let (mut queues, mut checks) = (Vec::new(), Vec::new());
-    let take = |it: Object| {
-        let is_its = |it: &Stored<kueue::AdmissionCheckSpec>| {
-            it.spec.is_multikueue() && it.spec.multikueue_config() == Some(fleet)
-        };
-        checks.extend(it.into_stored().ok().filter(is_its).map(|it| it.meta.key.to_string()));
+/// Returns the ClusterQueues that send their jobs to a fleet, and the names of the fleet's AdmissionChecks.
+pub async fn queues_and_checks(manager: &Cluster, fleet: &str) -> Result<(Vec<Meta>, Vec<String>)> {
+    let fleet_check = |object: Object| {
+        let Stored::<AdmissionCheckSpec> { meta, spec, .. } = object.into_stored().ok()?;
+        (spec.is_multikueue() && spec.multikueue_config() == Some(fleet)).then(|| meta.key.to_string())
     };
-    manager.list(Kind::ADMISSION_CHECK, "", take).await?;
-    let is_user = |it: &Stored<ClusterQueueSpec>| {
-        it.spec.checks().iter().any(|rule| rule.name == fleet || checks.contains(&rule.name))
+    let checks = manager.list(Kind::ADMISSION_CHECK, "", fleet_check).await?;
+    let fleet_queue = |object: Object| {
+        let Stored::<ClusterQueueSpec> { meta, spec, .. } = object.into_stored().ok()?;
+        spec.checks().iter().any(|rule| rule.name == fleet || checks.contains(&rule.name)).then_some(meta)
     };
-    let take = |it: Object| queues.extend(it.into_stored().ok().filter(is_user).map(|it| it.meta));
-    manager.list(Kind::CLUSTER_QUEUE, "", take).await?;
-    Ok((queues, checks))
+    Ok((manager.list(Kind::CLUSTER_QUEUE, "", fleet_queue).await?, checks))
 }
 
-/// What a fleet's FleetPolicy says of one worker, or null.
-pub async fn settings_of(manager: &Side, fleet: &str, cluster: &str) -> Outcome<Value> {
-    let policy = manager.read(&Key::global(fleet).of(Kind::FLEET_POLICY)).await?.unwrap_or_default();
-    Ok(items(&policy["spec"]["clusters"])
-        .into_iter()
-        .find(|each| each["name"] == cluster)
-        .unwrap_or_default())
+/// Returns one worker's entry in a fleet's FleetPolicy, or null.
+pub async fn worker_policy(manager: &Cluster, fleet: &str, worker: &str) -> Result<Value> {
+    let policy = manager.get_json(&Key::global(fleet).of(Kind::FLEET_POLICY)).await?.unwrap_or_default();
+    let entry = items(&policy["spec"]["clusters"]).iter().find(|entry| entry["name"] == worker);
+    Ok(entry.cloned().unwrap_or_default())
 }
 
-impl Joining {
-    pub(super) async fn fleet(&self) -> Outcome<Vec<Wanted>> {
-        let (name, label) = (&self.terms.fleet, label(&self.terms.fleet));
-        let (users, checks) = users(&self.manager, name).await?;
-        let first_queue = self.first_queue(&users).await?;
-        let mut wanted = Vec::from_iter(self.policy().await?);
-        wanted.push(self.config().await?);
+impl Join {
+    pub(super) async fn fleet_objects(&self) -> Result<Vec<DesiredObject>> {
+        let name = &self.settings.fleet;
+        let (queues, checks) = queues_and_checks(&self.manager, name).await?;
+        let first_queue = self.first_queue(&queues).await?;
+        let mut desired = Vec::from_iter(self.fleet_policy().await?);
+        desired.push(self.multikueue_config().await?);
         if checks.is_empty() {
-            self.claim(Kind::ADMISSION_CHECK).await?;
+            self.check_name_is_free(Kind::ADMISSION_CHECK).await?;
         }
         if checks.is_empty() || checks.contains(name) {
             let parameters =
                 json!({"apiGroup": kueue::GROUP, "kind": Kind::MULTIKUEUE_CONFIG.name, "name": name});
             let spec = json!({"controllerName": keys::MULTIKUEUE, "parameters": parameters});
-            wanted.push(
-                Wanted::if_missing(Kind::ADMISSION_CHECK, json!({"metadata": {"name": name}, "spec": spec}))
-                    .labelled(&label),
-            );
+            let check = json!({"metadata": {"name": name}, "spec": spec});
+            desired
+                .push(DesiredObject::if_missing(Kind::ADMISSION_CHECK, check).labelled(&fleet_label(name)));
         }
-        wanted.extend(first_queue);
-        Ok(wanted)
+        desired.extend(first_queue);
+        Ok(desired)
     }
 
-    /// Fails if something else has the fleet's name.
-    async fn claim(&self, kind: Kind) -> Outcome {
-        let (fleet, object) = (&self.terms.fleet, Key::global(&self.terms.fleet).of(kind));
-        match self.manager.get(&object).await?.filter(|it| !is_made_by_joining(&it.meta, fleet)) {
-            Some(_) => {
-                Err(format!("{} has a {object} for something else: choose another --fleet", self.manager))
-            }
-            None => Ok(()),
-        }
+    /// Fails if an object that `join` did not create has the fleet's name.
+    async fn check_name_is_free(&self, kind: Kind) -> Result<()> {
+        let object = Key::global(&self.settings.fleet).of(kind);
+        let found = self.manager.get(&object).await?;
+        let is_free = found.is_none_or(|found| is_created_by_join(&found.meta, &self.settings.fleet));
+        ensure!(is_free, "{} has a {object} for something else: choose another --fleet", self.manager);
+        Ok(())
     }
 
-    /// A queue to start with, whose quota follows the workers'. Once the fleet has others it is given to no more
-    /// namespaces, which could use it to get round their own quota.
-    async fn first_queue(&self, users: &[Meta]) -> Outcome<Vec<Wanted>> {
-        let fleet = &self.terms.fleet;
+    /// Returns a queue to start with, whose quota is the sum of the workers'. Once the fleet has other `queues`,
+    /// no more namespaces are given this one, since they could use it to bypass their own quota.
+    async fn first_queue(&self, queues: &[Meta]) -> Result<Vec<DesiredObject>> {
+        let fleet = &self.settings.fleet;
         let config = self.manager.get(&Key::global(fleet).of(Kind::MULTIKUEUE_CONFIG)).await?;
-        let is_ours = |meta: &Meta| is_made_by_joining(meta, fleet);
-        let is_due = users.iter().all(is_ours) && config.is_none_or(|it| is_ours(&it.meta));
-        let Some(mut quota) = self.quota().await?.filter(|_| is_due) else { return Ok(Vec::new()) };
-        self.claim(Kind::CLUSTER_QUEUE).await?;
-        for resource in BASICS.into_iter().chain([USUAL_DEVICE]) {
+        let is_ours = |meta: &Meta| is_created_by_join(meta, fleet);
+        let is_needed = queues.iter().all(is_ours) && config.is_none_or(|config| is_ours(&config.meta));
+        let Some(mut quota) = self.new_queue_quota().await?.filter(|_| is_needed) else {
+            return Ok(Vec::new());
+        };
+        self.check_name_is_free(Kind::CLUSTER_QUEUE).await?;
+        for resource in BASIC_RESOURCES.into_iter().chain([DEFAULT_GPU]) {
             quota.entry(resource.into()).or_default();
         }
-        let extras = json!({
+        let extra_fields = json!({
             "metadata": {"annotations": {keys::QUOTA_FROM_WORKERS: "true"}},
             "spec": {"admissionChecksStrategy": {"admissionChecks": [{"name": fleet}]}},
         });
-        let (namespaces, changes) = (&self.terms.namespaces, Default::default());
-        Queues { name: fleet, label: &label(fleet), namespaces, quota, changes, extras }
-            .wanted(&self.manager)
-            .await
+        let (label, namespaces) = (&fleet_label(fleet), &self.settings.namespaces);
+        let queues =
+            Queues { name: fleet, label, namespaces, quota, changes: Default::default(), extra_fields };
+        queues.objects(&self.manager).await
     }
 
-    async fn config(&self) -> Outcome<Wanted> {
-        let object = Key::global(&self.terms.fleet).of(Kind::MULTIKUEUE_CONFIG);
+    async fn multikueue_config(&self) -> Result<DesiredObject> {
+        let object = Key::global(&self.settings.fleet).of(Kind::MULTIKUEUE_CONFIG);
         let found = self.manager.get(&object).await?;
         let mut spec = found.as_ref().map_or(json!({}), spec_of);
-        spec["clusters"] = with(&spec["clusters"], [&self.terms.name]);
-        Ok(Wanted::edited(&object, found.as_ref(), spec, &label(&self.terms.fleet)))
+        spec["clusters"] = union(&spec["clusters"], [&self.settings.name]);
+        Ok(DesiredObject::shared(&object, found.as_ref(), spec, &fleet_label(&self.settings.fleet)))
     }
 
-    /// `None` if the defaults will do.
-    async fn policy(&self) -> Outcome<Option<Wanted>> {
-        let (terms, object) = (&self.terms, Key::global(&self.terms.fleet).of(Kind::FLEET_POLICY));
+    /// Returns the FleetPolicy, or `None` if the defaults are enough.
+    async fn fleet_policy(&self) -> Result<Option<DesiredObject>> {
+        let settings = &self.settings;
+        let object = Key::global(&settings.fleet).of(Kind::FLEET_POLICY);
         let found = self.manager.get(&object).await?;
         let mut spec = found.as_ref().map_or(json!({}), spec_of);
-        let mut clusters = items(&spec["clusters"]);
-        let position = clusters.iter().position(|each| each["name"] == terms.name);
-        let mut settings = position.map_or(json!({"name": terms.name}), |at| clusters[at].clone());
-        if terms.prune {
-            json_patch::merge(&mut settings, &json!({"localQueues": {"*": null}, "renameCopies": null}));
+        let mut entries = items(&spec["clusters"]).to_vec();
+        if let Some(entry) = entries.iter_mut().find(|entry| entry["name"] == settings.name) {
+            *entry = self.updated_entry(entry.take());
+        } else {
+            let blank = json!({"name": settings.name});
+            entries.extend(Some(self.updated_entry(blank.clone())).filter(|entry| *entry != blank));
         }
-        if let Some(queue) = self.entrance() {
-            json_patch::merge(&mut settings, &json!({"localQueues": {"*": queue}}));
+        if !entries.is_empty() {
+            spec["clusters"] = entries.into();
         }
-        if terms.rename_copies {
-            settings["renameCopies"] = true.into();
-        }
-        if settings["localQueues"] == json!({}) {
-            json_patch::merge(&mut settings, &json!({"localQueues": null}));
-        }
-        match position {
-            Some(at) => clusters[at] = settings,
-            None => clusters.extend(Some(settings).filter(|it| *it != json!({"name": terms.name}))),
-        }
-        if !clusters.is_empty() {
-            spec["clusters"] = clusters.into();
-        }
-        if !terms.secrets.is_empty() {
-            let namespaces = with(&spec["followers"]["secretNamespaces"], &terms.secrets);
+        if !settings.secret_namespaces.is_empty() {
+            let namespaces = union(&spec["followers"]["secretNamespaces"], &settings.secret_namespaces);
             json_patch::merge(&mut spec, &json!({"followers": {"secretNamespaces": namespaces}}));
         }
-        Ok((spec != json!({})).then(|| Wanted::edited(&object, found.as_ref(), spec, &label(&terms.fleet))))
+        let label = fleet_label(&settings.fleet);
+        Ok((spec != json!({})).then(|| DesiredObject::shared(&object, found.as_ref(), spec, &label)))
     }
-}
 
-/// A list with these at its end, unless it has them.
-pub fn with<'a>(list: &Value, more: impl IntoIterator<Item = &'a String>) -> Value {
-    let known = items(list);
-    known
-        .iter()
-        .cloned()
-        .chain(more.into_iter().map(|it| json!(it)).filter(|it| !known.contains(it)))
-        .collect()
+    /// Applies the settings to this worker's entry in the FleetPolicy.
+    fn updated_entry(&self, mut entry: Value) -> Value {
+        if self.settings.prune {
+            json_patch::merge(&mut entry, &json!({"localQueues": {"*": null}, "renameCopies": null}));
+        }
+        if let Some(queue) = self.remote_queue() {
+            json_patch::merge(&mut entry, &json!({"localQueues": {"*": queue}}));
+        }
+        if self.settings.rename_copies {
+            entry["renameCopies"] = true.into();
+        }
+        if entry["localQueues"] == json!({}) {
+            json_patch::merge(&mut entry, &json!({"localQueues": null}));
+        }
+        entry
+    }
 }

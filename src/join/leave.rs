@@ -1,143 +1,142 @@
-//! Undoes a joining. Namespaces stay, since others may have put things in them.
+//! Undoes a join. Namespaces stay, since others may have put objects in them.
 
+use anyhow::{Result, bail};
 use roadstead_api::keys;
 use roadstead_api::kueue::WorkloadStatus;
 use roadstead_controller::multikueue::lease_name;
 use roadstead_model::cluster::{Key, Kind, Object, ObjectRef, Stored};
 use roadstead_model::fleet::{Cordon, cordon};
 use serde::de::IgnoredAny;
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::fleet::{is_made_by_joining, items, label, users};
-use super::side::{new_spec, spec_of};
-use super::worker::kinds_of_job;
-use super::{Outcome, Progress, Side, abroad, at_home, id};
+use super::desired::{items, replace_spec, spec_of};
+use super::fleet::{fleet_label, is_created_by_join, queues_and_checks};
+use super::worker::dispatchable_kinds;
+use super::{Cluster, Progress, join_id, manager_label, worker_label};
 
-pub struct Parting {
-    pub manager: Side,
-    /// `None` if it is to be left as it is.
-    pub worker: Option<Side>,
+pub struct Leave {
+    pub manager: Cluster,
+    /// `None` if the worker is to be left as it is.
+    pub worker: Option<Cluster>,
     /// The manager's name for the worker.
     pub name: String,
 }
 
-/// The Workloads that are on offer to a worker, or run there.
-pub async fn jobs_on(manager: &Side, cluster: &str) -> Outcome<Vec<Key>> {
-    let is_there = |Stored { status, .. }: &Stored<IgnoredAny, WorkloadStatus>| {
-        status.reservation().is_some() && status.destinations().any(|each| each == cluster)
+/// Returns the manager's Workloads that are offered to a worker, or run there.
+pub async fn workloads_on(manager: &Cluster, worker: &str) -> Result<Vec<Key>> {
+    let key_if_there = |object: Object| {
+        let Stored::<IgnoredAny, WorkloadStatus> { meta, status, .. } = object.into_stored().ok()?;
+        (status.reservation().is_some() && status.destinations().any(|name| name == worker))
+            .then_some(meta.key)
     };
-    let mut jobs = Vec::new();
-    let take = |it: Object| jobs.extend(it.into_stored().ok().filter(is_there).map(|it| it.meta.key));
-    manager.list(Kind::WORKLOAD, "", take).await?;
-    Ok(jobs)
+    manager.list(Kind::WORKLOAD, "", key_if_there).await
 }
 
-impl Parting {
-    /// Says whether the manager has the worker. It fails if that was not by a joining of these two.
-    pub async fn is_joined(&self) -> Outcome<bool> {
-        let Some(found) = self.manager.get(&self.cluster()).await? else { return Ok(false) };
-        let expected = self.worker.as_ref().map(|worker| at_home(&id(&self.manager, worker, &self.name)));
-        match (found.meta.label(keys::JOINED), expected) {
-            (None, _) => {
-                Err(format!("{} was not made by join: drain it, and delete it with kubectl", self.cluster()))
+impl Leave {
+    /// Returns whether the manager has the worker. Fails if a join of these two clusters did not add it.
+    pub async fn is_joined(&self) -> Result<bool> {
+        let cluster = self.multikueue_cluster();
+        let Some(found) = self.manager.get(&cluster).await? else { return Ok(false) };
+        match (found.meta.label(keys::JOINED), self.id()) {
+            (None, _) => bail!("{cluster} was not made by join: drain it, and delete it with kubectl"),
+            (Some(label), Some(id)) if label != manager_label(&id) => {
+                bail!("{cluster} leads to another cluster: give the --name that join was given")
             }
-            (Some(label), Some(expected)) if label != expected => Err(format!(
-                "{} leads to another cluster: give the --name that join was given",
-                self.cluster()
-            )),
             _ => Ok(true),
         }
     }
 
-    pub async fn is_lost(&self) -> Outcome<bool> {
-        Ok(self.manager.get(&self.cluster()).await?.is_some_and(|it| cordon(&it.meta) == Some(Cordon::Lost)))
+    pub async fn is_lost(&self) -> Result<bool> {
+        let found = self.manager.get(&self.multikueue_cluster()).await?;
+        Ok(found.is_some_and(|cluster| cordon(&cluster.meta) == Some(Cordon::Lost)))
     }
 
-    pub async fn jobs(&self) -> Outcome<usize> {
-        Ok(jobs_on(&self.manager, &self.name).await?.len())
+    pub async fn job_count(&self) -> Result<usize> {
+        Ok(workloads_on(&self.manager, &self.name).await?.len())
     }
 
-    fn cluster(&self) -> ObjectRef {
+    fn multikueue_cluster(&self) -> ObjectRef {
         Key::global(&self.name).of(Kind::MULTIKUEUE_CLUSTER)
     }
 
-    /// It may be run again after a failure.
-    pub async fn carry_out(&self, progress: Progress<'_>) -> Outcome {
-        let found = self.manager.get(&self.cluster()).await?;
-        let id = self.worker.as_ref().map(|worker| id(&self.manager, worker, &self.name));
-        let label = found.as_ref().and_then(|it| it.meta.label(keys::JOINED)).map(String::from);
-        if found.is_some() {
-            let mut fleets = Vec::new();
-            self.manager.list(Kind::MULTIKUEUE_CONFIG, "", |it| fleets.push(it)).await?;
-            for fleet in fleets {
-                self.leave_fleet(&fleet, progress).await?;
-            }
-        }
-        if let Some(label) = label.or(id.as_deref().map(at_home)) {
-            self.manager.delete(&self.manager.labelled(&label, &[]).await?, progress).await?;
-        }
-        let Some((worker, id)) = self.worker.as_ref().zip(id) else { return Ok(()) };
-        worker.delete(&worker.labelled(&abroad(&id), &[]).await?, progress).await?;
-        worker.delete(&self.left_behind(worker).await?, progress).await
+    fn id(&self) -> Option<String> {
+        Some(join_id(&self.manager, self.worker.as_ref()?, &self.name))
     }
 
-    async fn leave_fleet(&self, config: &Object, progress: Progress<'_>) -> Outcome {
-        let (fleet, listed) = (config.meta.key.name(), items(&spec_of(config)["clusters"]));
-        let others: Vec<_> = listed.iter().filter(|name| **name != self.name).collect();
-        if others.len() == listed.len() {
-            return Ok(());
-        }
-        let (queues, _) = users(&self.manager, fleet).await?;
-        let is_disposable = queues.iter().chain([&config.meta]).all(|meta| is_made_by_joining(meta, fleet));
-        if others.is_empty() {
-            progress(format!("warning: fleet {fleet} has no other worker, so its jobs wait until one joins"));
-        }
-        if others.is_empty() && is_disposable {
-            return self.manager.delete(&self.manager.labelled(&label(fleet), &[]).await?, progress).await;
-        }
-        if let Some(policy) = self.manager.get(&config.meta.key.of(Kind::FLEET_POLICY)).await? {
-            let settings = items(&spec_of(&policy)["clusters"]);
-            let kept: Vec<_> = settings.iter().filter(|each| each["name"] != self.name).collect();
-            if kept.len() < settings.len() {
-                self.set_clusters(Kind::FLEET_POLICY, &policy, json!(kept), progress).await?;
+    /// Removes the worker from its fleets, and deletes the join's objects. It is safe to run again after a failure.
+    pub async fn apply(&self, progress: Progress<'_>) -> Result<()> {
+        let found = self.manager.get(&self.multikueue_cluster()).await?;
+        if found.is_some() {
+            for config in self.manager.list(Kind::MULTIKUEUE_CONFIG, "", Some).await? {
+                self.leave_fleet(&config, progress).await?;
             }
         }
+        let label = found.and_then(|cluster| cluster.meta.label(keys::JOINED).map(String::from));
+        if let Some(label) = label.or(self.id().as_deref().map(manager_label)) {
+            self.manager.delete(&self.manager.labelled(&label, &[]).await?, progress).await?;
+        }
+        let Some((worker, id)) = self.worker.as_ref().zip(self.id()) else { return Ok(()) };
+        worker.delete(&worker.labelled(&worker_label(&id), &[]).await?, progress).await?;
+        worker.delete(&self.created_by_manager(worker).await?, progress).await
+    }
+
+    async fn leave_fleet(&self, config: &Object, progress: Progress<'_>) -> Result<()> {
+        let Self { manager, name, .. } = self;
+        let fleet = config.meta.key.name();
+        let Some(others) = clusters_without(config, |entry| entry == name) else { return Ok(()) };
+        let (queues, _) = queues_and_checks(manager, fleet).await?;
         if others.is_empty() {
-            progress(format!(
-                "{}: MultiKueueConfig {fleet} still names it, since it cannot be empty",
-                self.manager.name
-            ));
+            progress(format!("warning: fleet {fleet} has no other worker, so its jobs wait until one joins"));
+            if queues.iter().chain([&config.meta]).all(|meta| is_created_by_join(meta, fleet)) {
+                return manager.delete(&manager.labelled(&fleet_label(fleet), &[]).await?, progress).await;
+            }
+        }
+        if let Some(policy) = manager.get(&config.meta.key.of(Kind::FLEET_POLICY)).await?
+            && let Some(kept) = clusters_without(&policy, |entry| entry["name"] == *name)
+        {
+            self.set_clusters(Kind::FLEET_POLICY, &policy, kept, progress).await?;
+        }
+        if others.is_empty() {
+            let context = &manager.name;
+            progress(format!("{context}: MultiKueueConfig {fleet} still names it, since it cannot be empty"));
             return Ok(());
         }
-        self.set_clusters(Kind::MULTIKUEUE_CONFIG, config, json!(others), progress).await
+        self.set_clusters(Kind::MULTIKUEUE_CONFIG, config, others, progress).await
     }
 
     async fn set_clusters(
         &self,
         kind: Kind,
         found: &Object,
-        clusters: Value,
+        clusters: Vec<Value>,
         progress: Progress<'_>,
-    ) -> Outcome {
+    ) -> Result<()> {
         let (object, mut spec) = (found.meta.key.of(kind), spec_of(found));
-        spec["clusters"] = clusters;
-        let written = self.manager.client.patch(&object, new_spec(&spec_of(found), &spec)).await;
+        spec["clusters"] = clusters.into();
+        let written = self.manager.client.patch(&object, replace_spec(&spec_of(found), &spec)).await;
         written.map_err(self.manager.cannot(format_args!("write {object}")))?;
         progress(format!("{}: {object} configured", self.manager.name));
         Ok(())
     }
 
-    /// The manager's lease, and the copies that were kept for their logs. Their followers go with them.
-    async fn left_behind(&self, worker: &Side) -> Outcome<Vec<ObjectRef>> {
-        let marks = [(keys::HOME_CLUSTER, &self.manager.id), (keys::WORKER, &self.name)];
-        let mut found = vec![lease_name(&self.manager.id, &self.cluster().key).of(Kind::MANAGER_LEASE)];
-        for kind in kinds_of_job(worker).await?.iter().map(|it| it.kind()).chain([Kind::WORKLOAD]) {
-            let is_ours =
-                |it: &Object| marks.iter().all(|(key, value)| it.meta.annotation(key) == Some(value));
-            worker
-                .list(kind, keys::ORIGIN, |it| found.extend(is_ours(&it).then(|| it.meta.key.of(kind))))
-                .await?;
+    /// Returns the manager's ManagerLease on the worker, and the copies that were kept there for their logs.
+    /// The garbage collector then deletes the ConfigMaps and Secrets that were copied with the jobs.
+    async fn created_by_manager(&self, worker: &Cluster) -> Result<Vec<ObjectRef>> {
+        let annotations = [(keys::HOME_CLUSTER, &self.manager.id), (keys::WORKER, &self.name)];
+        let mut found = vec![lease_name(&self.manager.id, &Key::global(&self.name)).of(Kind::MANAGER_LEASE)];
+        for kind in dispatchable_kinds(worker).await?.iter().map(|job| job.kind()).chain([Kind::WORKLOAD]) {
+            let our_copy = |Object { meta, .. }| {
+                let is_ours = annotations.iter().all(|(key, value)| meta.annotation(key) == Some(value));
+                is_ours.then(|| meta.key.of(kind))
+            };
+            found.extend(worker.list(kind, keys::ORIGIN, our_copy).await?);
         }
         Ok(found)
     }
+}
+
+/// Returns an object's `spec.clusters` without the entries that match, or `None` if no entry matches.
+fn clusters_without(object: &Object, matches: impl Fn(&Value) -> bool) -> Option<Vec<Value>> {
+    let (removed, kept): (Vec<_>, _) = items(&spec_of(object)["clusters"]).iter().cloned().partition(matches);
+    (!removed.is_empty()).then_some(kept)
 }

@@ -1,185 +1,129 @@
-//! Making one cluster another's worker, and undoing that. It all comes to ordinary objects on the two sides.
+//! Makes one cluster a worker of another, and undoes that, by creating and deleting ordinary objects in both.
+//!
+//! `Join::prepare` works out the [`settings`]. `Join::apply` then writes the objects of [`worker`] to the worker, and
+//! those of [`manager`] and [`fleet`] to the manager. [`check`] tests the result. Every object gets the label
+//! `keys::JOINED`, by which a later `join` or [`leave`] finds it. Manifests are JSON, because `--dry-run` prints them
+//! and because an edit through a typed struct would drop fields that are newer than the struct.
 
+mod admission_policy;
 mod check;
+mod cluster;
 mod credentials;
+mod desired;
 mod fleet;
-mod guard;
 mod leave;
-mod pod_guard;
+mod manager;
+mod pod_policy;
 mod queues;
-mod side;
-mod terms;
+mod settings;
 mod trust;
 mod worker;
 
-use roadstead_api::keys;
-use roadstead_api::kueue::{ActiveStatus, MultiKueueClusterSpec};
-use roadstead_api::time::Duration;
+use anyhow::{Result, ensure};
 use roadstead_controller::jobs::versions::Role;
-use roadstead_model::cluster::{Key, Kind, Object, ObjectRef, Stored};
-use roadstead_model::rbac;
+use roadstead_model::cluster::{Key, Kind, ObjectRef};
 use roadstead_model::text::fingerprint;
-use roadstead_runtime::{SECRET_READER, USER};
 use serde_json::{Value, json};
 
-pub use self::credentials::PLACEHOLDER;
+pub use self::cluster::{Cluster, Progress};
+pub use self::credentials::TOKEN_PLACEHOLDER;
 use self::credentials::Tunnel;
-pub use self::leave::Parting;
-pub use self::pod_guard::POD_GUARD_SUFFIX;
-pub use self::side::{Progress, Side, Wanted};
-pub use self::terms::{Entrance, Request, Terms};
-pub use self::trust::Trust;
+pub use self::leave::Leave;
+pub use self::pod_policy::POD_POLICY_SUFFIX;
+pub use self::settings::{Options, RemoteQueue, Settings};
+pub use self::trust::TokenTrust;
 
-/// An error says what is wrong, where, and what to do.
-pub type Outcome<T = ()> = Result<T, String>;
-
-pub struct Joining {
-    pub manager: Side,
-    pub worker: Side,
-    pub terms: Terms,
+pub struct Join {
+    pub manager: Cluster,
+    pub worker: Cluster,
+    pub settings: Settings,
+    pub trust: Option<TokenTrust>,
     /// How the manager reaches the worker's API server.
-    pub endpoint: kube::Config,
-    pub trust: Option<Trust>,
-    /// It names all that is made, and is the same whoever joins the two.
+    endpoint: kube::Config,
+    /// The name, or the start of the name, of this join's objects. It is the same whoever joins these two clusters.
     id: String,
     tunnel: Option<Tunnel>,
 }
 
-pub struct Leftovers {
-    at_home: Vec<ObjectRef>,
+/// The objects that an earlier join created, and that this join does not need.
+pub struct ObsoleteObjects {
+    on_manager: Vec<ObjectRef>,
     on_worker: Vec<ObjectRef>,
 }
 
-fn id(manager: &Side, worker: &Side, name: &str) -> String {
+fn join_id(manager: &Cluster, worker: &Cluster, name: &str) -> String {
     format!("roadstead-{}", fingerprint(&[&manager.id, &worker.id, name], 8))
 }
 
-/// The values of the label `keys::JOINED`. They differ, since both sides may be one cluster.
-fn at_home(id: &str) -> String {
+/// Returns the value of `keys::JOINED` on the manager. The worker has another, since the two may be one cluster.
+fn manager_label(id: &str) -> String {
     format!("{id}-manager")
 }
 
-fn abroad(id: &str) -> String {
+fn worker_label(id: &str) -> String {
     format!("{id}-worker")
 }
 
-impl Joining {
-    /// It changes nothing.
-    pub async fn prepare(manager: Side, worker: Side, name: String, request: Request) -> Outcome<Self> {
+impl Join {
+    /// Checks both clusters, and combines the options with what an earlier join set up. Changes nothing.
+    pub async fn prepare(manager: Cluster, worker: Cluster, name: String, options: Options) -> Result<Self> {
         manager.check_kubernetes(Role::Manager).await?;
         worker.check_kubernetes(Role::Worker).await?;
-        let (id, mut endpoint) = (id(&manager, &worker, &name), worker.config.clone());
-        let terms = Terms::settle(name, request, &manager, &worker).await?;
-        endpoint.cluster_url = terms.server.clone().unwrap_or(endpoint.cluster_url);
-        let mut joining = Self { manager, worker, terms, endpoint, id, trust: None, tunnel: None };
-        joining.check_endpoint()?;
-        joining.tunnel = Tunnel::find_or_make(&joining).await?;
-        if joining.terms.trust_tokens {
-            joining.trust = Some(Trust::find(&joining).await?);
+        let id = join_id(&manager, &worker, &name);
+        let settings = Settings::resolve(name, options, &manager, &worker).await?;
+        let mut endpoint = worker.config.clone();
+        endpoint.cluster_url = settings.server.clone().unwrap_or(endpoint.cluster_url);
+        ensure!(
+            endpoint.cluster_url.scheme_str() == Some("https") && !endpoint.accept_invalid_certs,
+            "a manager uses only verified TLS: give {worker} an https:// server and a certificate-authority in the kubeconfig"
+        );
+        let mut join = Self { manager, worker, settings, endpoint, id, trust: None, tunnel: None };
+        join.tunnel = Tunnel::find_or_generate(&join).await?;
+        if join.settings.trust_tokens {
+            join.trust = Some(TokenTrust::discover(&join).await?);
         }
-        Ok(joining)
+        Ok(join)
     }
 
-    /// The worker comes first, so that the manager's first try succeeds. Returns what an earlier joining made
-    /// and this one does not, which has to stay until this one works.
-    pub async fn carry_out(&self, progress: Progress<'_>) -> Outcome<Leftovers> {
+    /// Writes the objects, first to the worker so that the manager's first connection succeeds.
+    /// Returns the obsolete objects, which must stay until the new connection works.
+    pub async fn apply(&self, progress: Progress<'_>) -> Result<ObsoleteObjects> {
         self.manager.check_operators(Role::Manager, progress).await?;
         self.worker.check_operators(Role::Worker, progress).await?;
-        let wanted = self.on_worker().await?;
-        let mut on_worker = self.worker.labelled(&abroad(&self.id), &wanted).await?;
-        // Without `prune`, only the credentials and the guards go that new ones have replaced.
-        let queues = [Kind::LOCAL_QUEUE, Kind::CLUSTER_QUEUE, Kind::FLAVOR];
-        on_worker.retain(|it| self.terms.prune || !queues.contains(&it.kind));
-        // Whatever is going to be refused should be before anything is changed.
-        let at_home = self.manager.labelled(&at_home(&self.id), &self.on_manager(None).await?).await?;
+        let for_worker = self.worker_objects().await?;
+        let mut on_worker = self.worker.labelled(&worker_label(&self.id), &for_worker).await?;
+        // Without `prune`, only replaced credentials and admission policies are obsolete.
+        let queue_kinds = [Kind::LOCAL_QUEUE, Kind::CLUSTER_QUEUE, Kind::FLAVOR];
+        on_worker.retain(|object| self.settings.prune || !queue_kinds.contains(&object.kind));
+        // Building the manager's objects can fail, so build them once before anything is written.
+        let for_manager = self.manager_objects(None).await?;
+        let on_manager = self.manager.labelled(&manager_label(&self.id), &for_manager).await?;
         self.check_jobs_are_safe(&on_worker).await?;
-        self.worker.make(&wanted, progress).await?;
-        self.manager.make(&self.on_manager(self.token().await?.as_deref()).await?, progress).await?;
-        Ok(Leftovers { at_home, on_worker })
+        self.worker.write(&for_worker, progress).await?;
+        let token = self.token().await?;
+        self.manager.write(&self.manager_objects(token.as_deref()).await?, progress).await?;
+        Ok(ObsoleteObjects { on_manager, on_worker })
     }
 
-    pub async fn remove(&self, leftovers: Leftovers, progress: Progress<'_>) -> Outcome {
-        self.manager.delete(&leftovers.at_home, progress).await?;
-        self.worker.delete(&leftovers.on_worker, progress).await
+    pub async fn delete(&self, obsolete: ObsoleteObjects, progress: Progress<'_>) -> Result<()> {
+        self.manager.delete(&obsolete.on_manager, progress).await?;
+        self.worker.delete(&obsolete.on_worker, progress).await
     }
 
-    /// The end of the name of the kubeconfig's Secret: of how the worker is reached, and of where it is used.
-    /// So any change to these is one to the MultiKueueCluster's spec, which its conditions can be held to.
-    fn route(&self) -> [String; 2] {
-        let Terms { tunnel, namespaces, .. } = &self.terms;
-        let way = fingerprint(&[&self.kubeconfig(None), tunnel.as_deref().unwrap_or_default()], 4);
-        [format!("-{way}"), fingerprint(&Vec::from_iter(namespaces.iter().map(String::as_str)), 4)]
-    }
-
-    /// The manager's MultiKueueCluster, as it stands.
-    async fn cluster(&self) -> Outcome<Option<Stored<MultiKueueClusterSpec, ActiveStatus>>> {
-        let found = self.manager.get(&Key::global(&self.terms.name).of(Kind::MULTIKUEUE_CLUSTER)).await?;
-        found.map(Object::into_stored).transpose()
-    }
-
-    /// Without a `token`, the kubeconfig has a placeholder.
-    pub async fn on_manager(&self, token: Option<&str>) -> Outcome<Vec<Wanted>> {
-        let Terms { name, namespaces, system_namespace, .. } = &self.terms;
-        let mut wanted: Vec<_> = namespaces.iter().map(|name| Wanted::namespace(name, json!({}))).collect();
-        let mut own = Vec::new();
-        if let Some(trust) = &self.trust {
-            let account = json!({"metadata": {"name": keys::TOKEN_ACCOUNT, "namespace": system_namespace}});
-            wanted.push(Wanted::if_missing(Kind::SERVICE_ACCOUNT, account));
-            own.extend(trust.publication(&self.id));
-        }
-        own.extend(self.secret_readers().await?);
-        own.extend(self.tunnel.as_ref().map(|tunnel| tunnel.end(false)));
-        let secret = self.in_system(&self.route().concat());
-        let kubeconfig = json!({"kubeconfig": self.kubeconfig(token)});
-        own.push((Kind::SECRET, json!({"metadata": secret, "stringData": kubeconfig})));
-
-        let annotations = json!({
-            keys::NAMESPACES: Vec::from_iter(namespaces.iter().map(String::as_str)).join(","),
-            keys::OWN_TOKENS: self.trust.as_ref().map(|_| "true"),
-            keys::TOKEN_LIFETIME: self.trust.is_none().then(|| Duration(self.terms.token_lifetime.try_into().unwrap_or_default())),
-            keys::TUNNEL: self.tunnel.as_ref().map(Tunnel::name),
-        });
-        let spec =
-            json!({"clusterSource": {"kubeConfig": {"locationType": "Secret", "location": secret["name"]}}});
-        own.push((
-            Kind::MULTIKUEUE_CLUSTER,
-            json!({"metadata": {"name": name, "annotations": annotations}, "spec": spec}),
-        ));
-        wanted.extend(own.into_iter().map(|it| Wanted::own(it, &at_home(&self.id))));
-        wanted.extend(self.fleet().await?);
-        Ok(wanted)
-    }
-
-    /// They let the manager's controller read the Secrets of these namespaces.
-    async fn secret_readers(&self) -> Outcome<Vec<(Kind, Value)>> {
-        if self.terms.secrets.is_empty() {
-            return Ok(Vec::new());
-        }
-        let controller = self.manager.read(&Key::global(USER).of(Kind::CLUSTER_ROLE_BINDING)).await?;
-        let unknown =
-            || format!("{} has no ClusterRoleBinding {USER:?} to say who its controller is", self.manager);
-        let subjects = &controller.ok_or_else(unknown)?["subjects"];
-        let each = self.terms.secrets.iter().map(|namespace| {
-            let metadata = json!({"name": format!("{}-secrets", self.id), "namespace": namespace});
-            rbac::binding(&metadata, Kind::CLUSTER_ROLE, &json!(SECRET_READER), subjects.clone())
-        });
-        Ok(each.collect())
-    }
-
+    /// Returns the key of one of this join's objects in the controller's namespace.
     fn system_key(&self, suffix: &str) -> Key {
-        Key::new(&self.terms.system_namespace, &format!("{}{suffix}", self.id))
+        Key::new(&self.settings.system_namespace, &format!("{}{suffix}", self.id))
     }
 
-    /// The metadata of an object in the controller's namespace.
-    fn in_system(&self, suffix: &str) -> Value {
-        json!({"name": self.system_key(suffix).name(), "namespace": self.terms.system_namespace})
-    }
-
-    /// The LocalQueue that all jobs enter on the worker, if there is one.
-    fn entrance(&self) -> Option<&str> {
-        self.terms.entrance.as_ref().map(|entrance| match entrance {
-            Entrance::Existing(name) => name.as_str(),
-            Entrance::New(_) => &self.id,
+    /// Returns the name of the worker's LocalQueue that all jobs are sent to, if there is such a queue.
+    fn remote_queue(&self) -> Option<&str> {
+        self.settings.remote_queue.as_ref().map(|queue| match queue {
+            RemoteQueue::Existing(name) => name.as_str(),
+            RemoteQueue::New(_) => &self.id,
         })
     }
+}
+
+fn metadata(key: &Key) -> Value {
+    json!({"name": key.name(), "namespace": key.namespace()})
 }

@@ -1,5 +1,6 @@
-//! What a joining puts on the worker: an account with few rights, and the queue that it lends.
+//! The objects that `join` creates on the worker: an account with few permissions, its limits, and a queue.
 
+use anyhow::{Result, ensure};
 use roadstead_api::job_kind::JobKindSpec;
 use roadstead_api::kueue::ActiveStatus;
 use roadstead_api::meta::ACTIVE;
@@ -13,120 +14,130 @@ use roadstead_model::rbac::{granted, only, over, rule, user};
 use roadstead_model::resources::quantity;
 use serde_json::{Value, json};
 
+use super::admission_policy::{Limits, manager_policy, token_policy};
+use super::credentials::Tunnel;
+use super::desired::DesiredObject;
+use super::pod_policy::{POD_SECURITY_LABEL, pod_policy};
 use super::queues::Queues;
-use super::{Entrance, Joining, Outcome, Side, Wanted, abroad, guard, pod_guard};
+use super::{Cluster, Join, RemoteQueue, metadata, worker_label};
 
-/// Most pods ask for these, so a queue that lacked one would admit few.
-pub const BASICS: [&str; 3] = ["cpu", "memory", "ephemeral-storage"];
+/// Most pods request these, so a queue that lacked one of them would admit few jobs.
+pub const BASIC_RESOURCES: [&str; 3] = ["cpu", "memory", "ephemeral-storage"];
 pub const TOKEN_SUFFIX: &str = "-token";
 
-/// Those that a cluster queues and can be sent: of the built-in ones, and of its JobKinds.
-pub async fn kinds_of_job(side: &Side) -> Outcome<Vec<KindRef>> {
-    let mut all = kinds::built_in().to_vec();
-    let declared = |declaration: Object| {
-        let Stored::<JobKindSpec, ActiveStatus> { meta, spec, status } = declaration.into_stored().ok()?;
+/// Returns the kinds of job that can be sent to a worker, whether built in or added by its active JobKinds.
+pub async fn dispatchable_kinds(worker: &Cluster) -> Result<Vec<KindRef>> {
+    let custom_kind = |object: Object| {
+        let Stored::<JobKindSpec, ActiveStatus> { meta, spec, status } = object.into_stored().ok()?;
         status.conditions.holds(ACTIVE).then(|| kinds::declared(meta.key.name(), spec))
     };
-    side.list(Kind::JOB_KIND, "", |it| all.extend(declared(it))).await?;
+    let mut all = kinds::built_in().to_vec();
+    all.extend(worker.list(Kind::JOB_KIND, "", custom_kind).await?);
     all.retain(|kind| kind.can_run_on_workers());
     Ok(all)
 }
 
-impl Joining {
-    pub async fn on_worker(&self) -> Outcome<Vec<Wanted>> {
-        let (terms, jobs) = (&self.terms, kinds_of_job(&self.worker).await?);
-        let lease = lease_name(&self.manager.id, &Key::global(&terms.name));
-        let limits = guard::Limits {
-            user: &self.user(),
-            home: &self.manager.id,
+impl Join {
+    pub async fn worker_objects(&self) -> Result<Vec<DesiredObject>> {
+        let (name, label, namespaces) = (&self.id, &worker_label(&self.id), &self.settings.namespaces);
+        let job_kinds = dispatchable_kinds(&self.worker).await?;
+        let lease = lease_name(&self.manager.id, &Key::global(&self.settings.name));
+        let limits = Limits {
+            user: &self.manager_user(),
+            manager_id: &self.manager.id,
             lease: lease.name(),
-            queue: self.entrance(),
-            jobs: &jobs,
+            queue: self.remote_queue(),
+            job_kinds: &job_kinds,
         };
-        let mut own = Vec::from(guard::policy(&self.id, &limits));
-        own.extend(pod_guard::policy(&self.id, &terms.namespaces));
-        own.extend(self.account());
-        own.extend(self.rights(&jobs, &lease));
-        own.extend(self.tunnel.as_ref().map(|tunnel| tunnel.end(true)));
-        let (label, level) = (abroad(&self.id), json!({"labels": {pod_guard::LEVEL: "baseline"}}));
-        let namespaces = terms.namespaces.iter().map(|name| Wanted::namespace(name, level.clone()));
-        let mut wanted = Vec::from_iter(namespaces.chain(own.into_iter().map(|it| Wanted::own(it, &label))));
-        if let Some((quota, Entrance::New(asked))) = self.quota().await?.zip(terms.entrance.as_ref()) {
-            let (namespaces, changes) = (&terms.namespaces, asked.clone());
+        let mut owned = Vec::from(manager_policy(name, &limits));
+        owned.extend(pod_policy(name, namespaces));
+        owned.extend(self.service_account());
+        owned.extend(self.permissions(&job_kinds, &lease));
+        owned.extend(self.tunnel.as_ref().map(Tunnel::worker_secret));
+        let baseline = json!({"labels": {POD_SECURITY_LABEL: "baseline"}});
+        let mut desired =
+            Vec::from_iter(namespaces.iter().map(|it| DesiredObject::namespace(it, baseline.clone())));
+        desired.extend(owned.into_iter().map(|object| DesiredObject::owned(object, label)));
+        if let Some(RemoteQueue::New(given)) = &self.settings.remote_queue
+            && let Some(quota) = self.new_queue_quota().await?
+        {
             let queues =
-                Queues { name: &self.id, label: &label, namespaces, quota, changes, extras: json!({}) };
-            wanted.extend(queues.wanted(&self.worker).await?);
+                Queues { name, label, namespaces, quota, changes: given.clone(), extra_fields: json!({}) };
+            desired.extend(queues.objects(&self.worker).await?);
         }
-        Ok(wanted)
+        Ok(desired)
     }
 
-    /// Who the manager is on the worker.
-    pub(super) fn user(&self) -> String {
+    /// Returns the manager's user name on the worker.
+    pub(super) fn manager_user(&self) -> String {
         match &self.trust {
             Some(trust) => trust.user.clone(),
-            None => format!("system:serviceaccount:{}:{}", self.terms.system_namespace, self.id),
+            None => format!("system:serviceaccount:{}:{}", self.settings.system_namespace, self.id),
         }
     }
 
-    /// With a token that never expires, or with the right to renew one that does.
-    fn account(&self) -> Vec<(Kind, Value)> {
+    /// Returns the manager's ServiceAccount, with either a permanent token or the permission to renew an expiring one.
+    fn service_account(&self) -> Vec<(Kind, Value)> {
         if self.trust.is_some() {
             return Vec::new();
         }
-        let account = json!({"metadata": self.in_system(""), "automountServiceAccountToken": false});
-        let (mut objects, mut metadata) =
-            (vec![(Kind::SERVICE_ACCOUNT, account)], self.in_system(TOKEN_SUFFIX));
-        if self.terms.token_lifetime.is_zero() {
+        let account =
+            json!({"metadata": metadata(&self.system_key("")), "automountServiceAccountToken": false});
+        let mut objects = vec![(Kind::SERVICE_ACCOUNT, account)];
+        let token = self.system_key(TOKEN_SUFFIX);
+        let mut metadata = metadata(&token);
+        if self.settings.token_lifetime.is_zero() {
             metadata["annotations"] = json!({"kubernetes.io/service-account.name": self.id});
             objects.push((Kind::SECRET, json!({"metadata": metadata, "type": TOKEN_TYPE})));
             return objects;
         }
         let mut renewal = rule("", &["serviceaccounts/token"], "create");
         renewal["resourceNames"] = json!([self.id]);
-        objects.extend(guard::token_policy(
-            self.system_key(TOKEN_SUFFIX).name(),
-            &self.user(),
-            self.terms.token_lifetime,
-        ));
-        objects.extend(granted(&metadata, &[renewal], &user(&self.user())));
+        objects.extend(token_policy(token.name(), &self.manager_user(), self.settings.token_lifetime));
+        objects.extend(granted(&metadata, &[renewal], &user(&self.manager_user())));
         objects
     }
 
-    fn rights(&self, jobs: &[KindRef], lease: &Key) -> Vec<(Kind, Value)> {
-        let subject = user(&self.user());
-        // No name can be asked of what is being created. The guard sees to that.
-        let mut global = vec![
+    /// Returns the manager's ClusterRole, its Role in each namespace, and their bindings.
+    fn permissions(&self, job_kinds: &[KindRef], lease: &Key) -> Vec<(Kind, Value)> {
+        let subject = user(&self.manager_user());
+        // RBAC cannot restrict `create` to one name, so the admission policy does that.
+        let mut cluster_rules = vec![
             only(Kind::MANAGER_LEASE, json!([lease.name()]), rbac::OVER_LEASES),
             over(Kind::MANAGER_LEASE, "create"),
         ];
-        global.extend(rbac::to_see_room().into_iter().filter(|_| !self.terms.hide_room));
-        let each = self.terms.namespaces.iter();
-        let each = each.flat_map(|namespace| {
-            let local =
-                rbac::to_dispatch(jobs.iter().map(|it| it.kind()), self.terms.secrets.contains(namespace));
-            granted(&json!({"name": self.id, "namespace": namespace}), &local, &subject)
-        });
-        granted(&json!({"name": self.id}), &global, &subject).into_iter().chain(each).collect()
+        if !self.settings.hide_capacity {
+            cluster_rules.extend(rbac::to_see_room());
+        }
+        let mut objects = Vec::from_iter(granted(&json!({"name": self.id}), &cluster_rules, &subject));
+        for namespace in &self.settings.namespaces {
+            let with_secrets = self.settings.secret_namespaces.contains(namespace);
+            let rules = rbac::to_dispatch(job_kinds.iter().map(|job| job.kind()), with_secrets);
+            objects.extend(granted(&json!({"name": self.id, "namespace": namespace}), &rules, &subject));
+        }
+        objects
     }
 
-    /// That of the queue to be made, if one is. A device that a quota leaves out is not lent.
-    pub(super) async fn quota(&self) -> Outcome<Option<ResourceList>> {
-        let Some(Entrance::New(asked)) = &self.terms.entrance else { return Ok(None) };
-        let mut nodes = Vec::new();
-        self.worker.list(Kind::NODE, "", |object| nodes.extend(node(&object).map(|it| it.spec))).await?;
-        let is_lent = |name: &str| BASICS.contains(&name) || asked.is_empty() && name.contains('/');
+    /// Returns the quota of the queue that `join` is to create, if any. The nodes' totals fill in what `--quota` omits,
+    /// except that a device is left out if `--quota` is given and does not name it.
+    pub(super) async fn new_queue_quota(&self) -> Result<Option<ResourceList>> {
+        let Some(RemoteQueue::New(given)) = &self.settings.remote_queue else { return Ok(None) };
+        let nodes = self.worker.list(Kind::NODE, "", |object| Some(node(&object).ok()?.spec)).await?;
         let mut quota = ResourceList::new();
-        for (name, amount) in
-            nodes.iter().flat_map(|node| &node.allocatable).filter(|(name, _)| is_lent(name))
-        {
-            let sum: &mut Quantity = quota.entry(name.to_string()).or_default();
-            *sum = quantity(name, *amount) + *sum;
+        for (resource, amount) in nodes.iter().flat_map(|node| &node.allocatable) {
+            if BASIC_RESOURCES.contains(&&**resource) || given.is_empty() && resource.contains('/') {
+                let sum: &mut Quantity = quota.entry(resource.to_string()).or_default();
+                *sum = quantity(resource, *amount) + *sum;
+            }
         }
-        quota.extend(asked.clone());
+        quota.extend(given.clone());
         let exists = self.worker.get(&Key::global(&self.id).of(Kind::CLUSTER_QUEUE)).await?.is_some();
-        match exists || BASICS[..2].iter().all(|name| quota.contains_key(*name)) {
-            true => Ok(Some(quota)),
-            false => Err(format!("{} has no nodes to go by: give cpu and memory in --quota", self.worker)),
-        }
+        let is_usable = exists || quota.contains_key("cpu") && quota.contains_key("memory");
+        ensure!(
+            is_usable,
+            "{} has no nodes to take a quota from: give cpu and memory in --quota",
+            self.worker
+        );
+        Ok(Some(quota))
     }
 }

@@ -1,7 +1,7 @@
-//! Asking a cluster and its controller, with the caller's own rights.
+//! A client of the controller's visibility API, which the commands and the dashboard use with the user's permissions.
 
+pub mod display;
 mod failure;
-pub mod shown;
 
 use jiff::civil::Date;
 use kube::client::Body;
@@ -17,7 +17,9 @@ use serde_json::Value;
 
 pub use self::failure::Failure;
 
-const PAGE: usize = 5000;
+type Result<T, E = Failure> = std::result::Result<T, E>;
+
+const PAGE_SIZE: usize = 5000;
 
 #[derive(Clone)]
 pub struct VisibilityClient {
@@ -26,14 +28,16 @@ pub struct VisibilityClient {
     pub server: String,
 }
 
-/// Which namespaces to ask about.
+pub type PilotPool = Stored<IgnoredAny, PilotPoolStatus>;
+
+/// The namespaces that a request covers.
 #[derive(Clone, PartialEq)]
-pub enum Within {
+pub enum Scope {
     Namespace(String),
     All,
 }
 
-/// Empty text is no condition.
+/// A filter on jobs. An empty field matches every job.
 #[derive(Clone, Default)]
 pub struct JobQuery {
     pub labels: String,
@@ -43,100 +47,97 @@ pub struct JobQuery {
     pub search: String,
 }
 
-/// A job by its own name or its Workload's.
+/// Names a job, by the job's own name or by its Workload's.
 pub struct JobRef {
     pub key: Key,
     pub kind: Option<String>,
 }
 
-/// Leaves out the parameters that are empty.
-fn path(within: &Within, resource: &str, parameters: &[(&str, &str)]) -> String {
-    let namespace = match within {
-        Within::Namespace(namespace) => format!("namespaces/{}/", escape(namespace)),
-        Within::All => String::new(),
+/// Returns a path of the visibility API, without the query parameters that are empty.
+fn path(scope: &Scope, resource: &str, parameters: &[(&str, &str)]) -> String {
+    let namespace = match scope {
+        Scope::Namespace(namespace) => format!("namespaces/{}/", escape(namespace)),
+        Scope::All => String::new(),
     };
-    let given = parameters.iter().filter(|(_, value)| !value.is_empty());
-    let query: Vec<_> = given.map(|(name, value)| format!("{name}={}", escape(value))).collect();
+    let non_empty = parameters.iter().filter(|(_, value)| !value.is_empty());
+    let query: Vec<_> = non_empty.map(|(name, value)| format!("{name}={}", escape(value))).collect();
     format!("/apis/{GROUP}/{VERSION}/{namespace}{resource}?{}", query.join("&"))
 }
 
 impl JobRef {
-    fn within(&self) -> Within {
-        Within::Namespace(self.key.namespace().unwrap_or_default().into())
+    fn scope(&self) -> Scope {
+        Scope::Namespace(self.key.namespace().unwrap_or_default().into())
     }
 
     fn path(&self, subresource: &str, pod: &str) -> String {
         let resource = format!("queuedjobs/{}{subresource}", escape(self.key.name()));
-        path(&self.within(), &resource, &[("kind", self.kind.as_deref().unwrap_or_default()), ("pod", pod)])
+        path(&self.scope(), &resource, &[("kind", self.kind.as_deref().unwrap_or_default()), ("pod", pod)])
     }
 }
 
 impl VisibilityClient {
-    async fn get<T: DeserializeOwned>(&self, path: String, within: &Within) -> Result<T, Failure> {
+    async fn get<T: DeserializeOwned>(&self, path: String, scope: &Scope) -> Result<T> {
         match self.client.fetch(path).await {
-            Ok(answer) => Ok(answer),
-            Err(error) => Err(self.diagnose(error, within).await),
+            Ok(reply) => Ok(reply),
+            Err(error) => Err(self.diagnose(error, scope).await),
         }
     }
 
-    async fn get_of<T: DeserializeOwned>(&self, job: &JobRef, subresource: &str) -> Result<T, Failure> {
+    async fn get_for_job<T: DeserializeOwned>(&self, job: &JobRef, subresource: &str) -> Result<T> {
         match self.client.fetch(job.path(subresource, "")).await {
-            Ok(answer) => Ok(answer),
+            Ok(reply) => Ok(reply),
             Err(error) => Err(self.diagnose_job(error, job).await),
         }
     }
 
     async fn list<T: DeserializeOwned>(
         &self,
-        within: &Within,
+        scope: &Scope,
         resource: &str,
         parameter: (&str, &str),
-    ) -> Result<Vec<T>, Failure> {
-        self.get(path(within, resource, &[parameter]), within).await.map(|list: List<T>| list.items)
+    ) -> Result<Vec<T>> {
+        self.get(path(scope, resource, &[parameter]), scope).await.map(|list: List<T>| list.items)
     }
 
-    /// All namespaces for a caller who may see them, and else that of the context.
-    pub async fn widest(&self) -> Within {
-        match self.client.fetch::<JobList>(path(&Within::All, "queuedjobs", &[("limit", "1")])).await {
+    /// Returns all namespaces if the user may see them, or else the context's namespace.
+    pub async fn widest_scope(&self) -> Scope {
+        match self.client.fetch::<JobList>(path(&Scope::All, "queuedjobs", &[("limit", "1")])).await {
             Err(ApiError::Refused { code: 403, .. }) => {
-                Within::Namespace(self.client.default_namespace().into())
+                Scope::Namespace(self.client.default_namespace().into())
             }
-            _ => Within::All,
+            _ => Scope::All,
         }
     }
 
-    pub async fn queues(&self, within: &Within, labels: &str) -> Result<Vec<QueueSummary>, Failure> {
-        self.list(within, "queuesummaries", ("labelSelector", labels)).await
+    pub async fn queues(&self, scope: &Scope, labels: &str) -> Result<Vec<QueueSummary>> {
+        self.list(scope, "queuesummaries", ("labelSelector", labels)).await
     }
 
-    pub async fn clusters(&self, within: &Within, labels: &str) -> Result<Vec<ClusterSummary>, Failure> {
-        self.list(within, "clustersummaries", ("labelSelector", labels)).await
+    pub async fn clusters(&self, scope: &Scope, labels: &str) -> Result<Vec<ClusterSummary>> {
+        self.list(scope, "clustersummaries", ("labelSelector", labels)).await
     }
 
-    pub async fn usage(&self, within: &Within, since: Date) -> Result<Vec<UsageSummary>, Failure> {
-        self.list(within, "usagesummaries", ("since", &since.to_string())).await
+    pub async fn usage(&self, scope: &Scope, since: Date) -> Result<Vec<UsageSummary>> {
+        self.list(scope, "usagesummaries", ("since", &since.to_string())).await
     }
 
-    /// None for a caller who may not list them.
-    pub async fn pilot_pools(
-        &self,
-        within: &Within,
-    ) -> Result<Vec<Stored<IgnoredAny, PilotPoolStatus>>, String> {
-        let namespace = if let Within::Namespace(name) = within { Some(name.clone()) } else { None };
+    /// Lists the PilotPools. Returns none if the user may not list them.
+    pub async fn pilot_pools(&self, scope: &Scope) -> anyhow::Result<Vec<PilotPool>> {
+        let namespace = if let Scope::Namespace(name) = scope { Some(name.clone()) } else { None };
         let (source, mut pools) = (Source { namespace, ..Source::all(Kind::PILOT_POOL) }, Vec::new());
         match self.client.list(&source, |pool| pools.extend(pool.into_stored().ok())).await {
-            Err(error) if error.code() != Some(403) => Err(format!("cannot list PilotPools: {error}")),
+            Err(error) if error.code() != Some(403) => anyhow::bail!("cannot list PilotPools: {error}"),
             _ => Ok(pools),
         }
     }
 
-    async fn page(
+    async fn job_page(
         &self,
-        within: &Within,
+        scope: &Scope,
         query: &JobQuery,
         limit: usize,
         paging: (&str, &str),
-    ) -> Result<JobList, Failure> {
+    ) -> Result<JobList> {
         let JobQuery { labels, states, queue, cluster, search } = query;
         let states = states.iter().map(JobState::to_string).collect::<Vec<_>>().join(",");
         let parameters = [
@@ -148,23 +149,19 @@ impl VisibilityClient {
             ("limit", &limit.to_string()),
             paging,
         ];
-        self.get(path(within, "queuedjobs", &parameters), within).await
+        self.get(path(scope, "queuedjobs", &parameters), scope).await
     }
 
-    /// Those at the front of their lines come first.
-    pub async fn first_jobs(
-        &self,
-        within: &Within,
-        query: &JobQuery,
-        limit: usize,
-    ) -> Result<JobList, Failure> {
-        self.page(within, query, limit, ("order", "standing")).await
+    /// Returns up to `limit` jobs, with those at the front of their queues first.
+    pub async fn first_jobs(&self, scope: &Scope, query: &JobQuery, limit: usize) -> Result<JobList> {
+        self.job_page(scope, query, limit, ("order", "standing")).await
     }
 
-    pub async fn all_jobs(&self, within: &Within, query: &JobQuery) -> Result<Vec<QueuedJob>, Failure> {
+    pub async fn all_jobs(&self, scope: &Scope, query: &JobQuery) -> Result<Vec<QueuedJob>> {
         let (mut jobs, mut next) = (Vec::new(), String::new());
         loop {
-            let List { metadata, items } = self.page(within, query, PAGE, ("continue", &next)).await?.list;
+            let List { metadata, items } =
+                self.job_page(scope, query, PAGE_SIZE, ("continue", &next)).await?.list;
             jobs.extend(items);
             if metadata.next.is_empty() {
                 return Ok(jobs);
@@ -173,15 +170,15 @@ impl VisibilityClient {
         }
     }
 
-    pub async fn explain(&self, job: &JobRef) -> Result<Explanation, Failure> {
-        self.get_of(job, "").await
+    pub async fn explain(&self, job: &JobRef) -> Result<Explanation> {
+        self.get_for_job(job, "").await
     }
 
-    pub async fn pods(&self, job: &JobRef) -> Result<JobPods, Failure> {
-        self.get_of(job, "/pods").await
+    pub async fn pods(&self, job: &JobRef) -> Result<JobPods> {
+        self.get_for_job(job, "/pods").await
     }
 
-    /// That of a pod `on_worker` comes through the controller.
+    /// Opens a container's log. The log of a pod `on_worker` comes through the controller.
     pub async fn log(
         &self,
         job: &JobRef,
@@ -190,21 +187,22 @@ impl VisibilityClient {
         options: LogOptions,
     ) -> Result<Body, ApiError> {
         let query = options.query(&escape(container).to_string());
-        let here = || format!("{}/log?{query}", Kind::POD.path(&job.key.sibling(pod)));
-        self.client
-            .stream(if on_worker { format!("{}&{query}", job.path("/log", pod)) } else { here() })
-            .await
+        let path = match on_worker {
+            true => format!("{}&{query}", job.path("/log", pod)),
+            false => format!("{}/log?{query}", Kind::POD.path(&job.key.sibling(pod))),
+        };
+        self.client.stream(path).await
     }
 
-    /// A merge patch to an object that a person has named.
-    pub async fn edit(&self, object: &ObjectRef, patch: Value) -> Result<(), Failure> {
+    /// Patches an object that the user has named. If it does not exist, the error suggests a similar name.
+    pub async fn merge_patch(&self, object: &ObjectRef, patch: Value) -> Result<()> {
         match self.client.merge(object, None, patch).await {
             Ok(()) => Ok(()),
             Err(error) => Err(self.diagnose_edit(error, object).await),
         }
     }
 
-    pub async fn snapshot(&self) -> Result<Snapshot, Failure> {
-        self.get(path(&Within::All, "snapshots/current", &[]), &Within::All).await
+    pub async fn snapshot(&self) -> Result<Snapshot> {
+        self.get(path(&Scope::All, "snapshots/current", &[]), &Scope::All).await
     }
 }

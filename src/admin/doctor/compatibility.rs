@@ -1,48 +1,41 @@
-//! What is in use under Kueue that Roadstead does not honour.
+//! Finds Kueue settings and Workload features that are in use, and that Roadstead does not support.
 
 use std::collections::BTreeMap;
 
+use k8s_openapi::api::core::v1::ConfigMap;
 use roadstead_api::job_kind::JobKindSpec;
 use roadstead_controller::jobs::kinds;
 use roadstead_controller::jobs::webhook::unsupported::Unsupported;
 use roadstead_controller::workloads::Workload;
-use roadstead_model::cluster::{Key, Kind, Object, Owner, Source, Stored};
+use roadstead_model::cluster::{Key, Kind, Object, Source, Stored};
 use roadstead_model::config;
 use roadstead_model::messages::{counted, excerpt};
-use serde_json::Value;
 
-use super::{Checked, Doctor, Level};
-use crate::admin::each;
+use super::{CheckResult, Doctor};
+use crate::admin::list;
 
 const ELASTIC_JOB: &str = "kueue.x-k8s.io/elastic-job";
 
 impl Doctor<'_> {
-    pub(super) async fn check_kueues_settings(&mut self) -> Checked {
-        let mut files = Vec::new();
+    /// Checks each Kueue Configuration that a ConfigMap in the controller's namespace contains.
+    pub(super) async fn check_kueue_config(&mut self) -> CheckResult {
         let source =
             Source { namespace: Some(self.config.namespace().into()), ..Source::all(Kind::CONFIG_MAP) };
-        let settings = |it: Object| {
-            Some((it.read::<Value>().ok()?["data"][config::KUEUES_KEY].as_str()?.to_owned(), it.meta.key))
+        let config_file = |object: Object| {
+            let text = object.read::<ConfigMap>().ok()?.data?.remove(config::KUEUES_KEY)?;
+            Some((object.meta.key.of(Kind::CONFIG_MAP), text))
         };
-        each(self.client, source, |it| files.extend(settings(it))).await?;
-        for (text, key) in files {
-            let subject = key.of(Kind::CONFIG_MAP);
+        for (subject, text) in list(self.client, &source, config_file).await? {
             match config::parse(config::KUEUES_KEY, text.as_bytes()) {
-                Err(problem) => self.found(
-                    Level::Problem,
-                    &subject,
-                    format!("Roadstead would not start with it: {}.", excerpt(&problem)),
-                ),
+                Err(error) => {
+                    self.problem(&subject, format!("Roadstead would not start with it: {}.", excerpt(&error)))
+                }
                 Ok(loaded) => {
                     for setting in loaded.ignored {
-                        self.found(Level::Warning, &subject, config::ignoring(&setting));
+                        self.warn(&subject, config::ignoring(&setting));
                     }
                     for name in kinds::unknown_frameworks(&loaded.config) {
-                        self.found(
-                            Level::Warning,
-                            &subject,
-                            format!("Jobs of the framework {name} are not queued."),
-                        );
+                        self.warn(&subject, format!("Jobs of the framework {name} are not queued."));
                     }
                 }
             }
@@ -50,58 +43,56 @@ impl Doctor<'_> {
         Ok(())
     }
 
-    /// Each fault is told once, with the first Workload that has it.
-    pub(super) async fn check_workloads(&mut self) -> Checked {
-        let (mut declared, mut faults, mut count) = (Vec::new(), BTreeMap::<String, (Key, usize)>::new(), 0);
-        each(self.client, Source::all(Kind::JOB_KIND), |it| {
-            declared.extend(it.into_stored().map(|it: Stored<JobKindSpec>| it.spec.kind))
-        })
-        .await?;
-        each(self.client, Source::all(Kind::WORKLOAD), |object| {
-            let key = object.meta.key.clone();
-            let found = match object.into_stored() {
-                Ok(workload) => faults_of(&workload, &declared),
-                Err(problem) => vec![format!("It cannot be read: {}", excerpt(&problem))],
+    /// Reports each problem once, with the first Workload that has it and the number of others.
+    pub(super) async fn check_workloads(&mut self) -> CheckResult {
+        let kind_name =
+            |object: Object| object.into_stored().ok().map(|it: Stored<JobKindSpec>| it.spec.kind);
+        let custom_kinds = list(self.client, &Source::all(Kind::JOB_KIND), kind_name).await?;
+        let mut affected = BTreeMap::<String, Vec<Key>>::new();
+        let check = |object: Object| {
+            let problems = match object.stored() {
+                Ok(workload) => unsupported_features(&workload, &custom_kinds),
+                Err(error) => vec![format!("It cannot be read: {}", excerpt(&error))],
             };
-            found.into_iter().for_each(|fault| faults.entry(fault).or_insert((key.clone(), 0)).1 += 1);
-            count += 1;
-        })
-        .await?;
-        if faults.is_empty() {
-            self.found(
-                Level::Ok,
-                "Workloads",
-                format!("Nothing is ignored in {}.", counted(count, "Workload")),
-            );
+            for problem in problems {
+                affected.entry(problem).or_default().push(object.meta.key.clone());
+            }
+            Some(())
+        };
+        let count = list(self.client, &Source::all(Kind::WORKLOAD), check).await?.len();
+        if affected.is_empty() {
+            self.ok("Workloads", format!("Nothing is ignored in {}.", counted(count, "Workload")));
         }
-        for (fault, (first, count)) in faults {
-            let more = if count > 1 { format!(" and {} more", count - 1) } else { String::new() };
-            self.found(Level::Problem, format!("Workload {first}{more}"), format!("{fault}."));
+        for (problem, workloads) in affected {
+            let [first, others @ ..] = &workloads[..] else { continue };
+            let more = if others.is_empty() { String::new() } else { format!(" and {} more", others.len()) };
+            self.problem(format!("Workload {first}{more}"), format!("{problem}."));
         }
         Ok(())
     }
 }
 
-/// `declared` has the kinds that JobKinds add.
-fn faults_of(Workload { meta, spec, status }: &Workload, declared: &[String]) -> Vec<String> {
+/// Describes what Roadstead does not support in a Workload. `custom_kinds` are the kinds that JobKinds add.
+fn unsupported_features(Workload { meta, spec, status }: &Workload, custom_kinds: &[String]) -> Vec<String> {
+    let mut problems = Vec::new();
     if status.is_finished() {
-        return Vec::new();
+        return problems;
     }
-    let is_elastic = meta.annotation(ELASTIC_JOB).is_some();
-    let has_claims = spec.pod_sets.iter().any(|it| it.template.has_resource_claims());
-    let unsupported = [
-        is_elastic.then(|| format!("Roadstead does not act on {ELASTIC_JOB}")),
-        has_claims
-            .then(|| "Roadstead admits no job that has resourceClaims, and lets one that runs go on".into()),
-    ];
-    // The controller of any other kind makes its own Workloads, and goes on starting and stopping its jobs.
-    let is_only_kueues =
-        |owner: &&Owner| Unsupported::is_queued_by_kueue(owner) && !declared.contains(&owner.kind);
-    let unqueued = meta.controller.iter().chain(meta.co_owners.values()).filter(is_only_kueues).map(|it| {
-        format!(
-            "Its {} is of a kind that Roadstead neither starts nor stops, unless a JobKind describes it",
-            it.kind
-        )
-    });
-    unsupported.into_iter().flatten().chain(unqueued).collect()
+    if meta.annotation(ELASTIC_JOB).is_some() {
+        problems.push(format!("Roadstead does not act on {ELASTIC_JOB}"));
+    }
+    if spec.pod_sets.iter().any(|pod_set| pod_set.template.has_resource_claims()) {
+        problems
+            .push("Roadstead admits no job that has resourceClaims, but lets a running one finish".into());
+    }
+    for owner in meta.controller.iter().chain(meta.co_owners.values()) {
+        // A kind that Kueue does not queue has its own controller, which goes on starting and stopping its jobs.
+        if Unsupported::is_queued_by_kueue(owner) && !custom_kinds.contains(&owner.kind) {
+            problems.push(format!(
+                "Its {} is of a kind that Roadstead neither starts nor stops, unless a JobKind describes it",
+                owner.kind
+            ));
+        }
+    }
+    problems
 }

@@ -1,129 +1,146 @@
-//! Whether the controller runs, and the API server can call it.
+//! Checks that the controller runs, that the API server can call it, and that the cluster's software is new enough.
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::admissionregistration::v1::{MutatingWebhookConfiguration, WebhookClientConfig};
 use roadstead_api::visibility::{GROUP, VERSION};
 use roadstead_client::certificate::Certificate;
-use roadstead_model::cluster::{Key, Kind, Source};
+use roadstead_client::{Holder, optional};
+use roadstead_controller::jobs::versions::Role;
+use roadstead_model::cluster::{Key, Kind, Object, Source};
 use roadstead_model::messages::excerpt;
 use roadstead_runtime::server::webhook::{CONFIGURATIONS, Registration};
 use roadstead_runtime::{KUEUES_WEBHOOKS, USER, crds, onlooker};
+use serde::de::IgnoredAny;
 use serde_json::Value;
 
-use super::{Checked, Doctor, Level};
-use crate::admin::{each, read};
+use super::{CheckResult, Doctor};
+use crate::admin::list;
+use crate::versions::VersionError::{TooOld, Unreadable};
+use crate::versions::{check_kubernetes, check_operators};
 
-const WARN_AHEAD: SignedDuration = SignedDuration::from_hours(14 * 24);
+const EXPIRY_WARNING: SignedDuration = SignedDuration::from_hours(14 * 24);
+const STILL_STARTING: &str = "is still starting: it suspends no job yet. If that lasts, look at its log.";
+const NO_WEBHOOKS: &str = "Roadstead has its permissions but no webhooks, so it suspends no job: it is still starting, \
+                           or has been uninstalled.";
+const NO_VISIBILITY_API: &str = "It does not answer, has been withdrawn for not answering, or is switched off: look at \
+                                 the controller's log, and at any firewall between the API server and the controller's \
+                                 Service.";
+const BOTH_REGISTERED: &str = "It is Kueue's, and Roadstead's webhooks are registered too: delete those of the controller that is stopped.";
 
 impl Doctor<'_> {
-    pub(super) async fn check_installation(&mut self) -> Checked {
-        let holder = onlooker(self.config, self.client.clone()).holder().await?;
-        let ours = read(self.client, Kind::MUTATING_WEBHOOKS, &Key::global(CONFIGURATIONS[0].1)).await?;
+    pub(super) async fn check_installation(&mut self) -> CheckResult {
+        let leader = onlooker(self.config, self.client.clone()).holder().await?;
+        let api = self.client.api::<MutatingWebhookConfiguration>();
+        let webhook = optional(api.get(CONFIGURATIONS[0].1).await)?
+            .map(|found| found.webhooks.into_iter().flatten().next().unwrap_or_default().client_config);
+        self.check_leader(leader, webhook.as_ref()).await?;
+        self.check_kueue_webhooks(webhook.is_some()).await?;
+        let Some(webhook) = webhook else { return Ok(()) };
+        self.check_ca_bundle(webhook);
+        self.check_registrations().await
+    }
+
+    /// Reports who holds the leader's Lease. `webhook` is `None` if Roadstead has registered no webhooks.
+    async fn check_leader(
+        &mut self,
+        leader: Option<Holder>,
+        webhook: Option<&WebhookClientConfig>,
+    ) -> CheckResult {
         let namespace = self.config.namespace();
         if self.client.get(&Key::global(namespace).of(Kind::NAMESPACE)).await?.is_none() {
-            self.found(
-                Level::Warning,
-                "Namespace",
-                format!("There is no namespace {namespace:?}: give it with -n."),
-            );
+            self.warn("Namespace", format!("There is no namespace {namespace:?}: give it with -n."));
         }
-        let charts = self.client.get(&Key::new(namespace, "roadstead").of(Kind::DEPLOYMENT)).await?;
-        let has_rights = self.client.get(&Key::global(USER).of(Kind::CLUSTER_ROLE_BINDING)).await?.is_some();
-        match (&holder, &ours) {
-            (Some(it), None) if it.card.is_some() => self.found(
-                Level::Problem,
-                "Leader",
-                format!("{} leads, and is still starting: it holds no job yet. If that lasts, look at its log.", it.identity),
-            ),
-            (Some(it), _) if it.card.is_some() => {
-                self.found(Level::Ok, "Leader", format!("{} leads.", it.identity))
+        let deployment = self.client.get(&Key::new(namespace, "roadstead").of(Kind::DEPLOYMENT)).await?;
+        let has_rbac = self.client.get(&Key::global(USER).of(Kind::CLUSTER_ROLE_BINDING)).await?.is_some();
+        // Kueue leaves no addresses in the Lease, which tells it from Roadstead.
+        match (leader.map(|leader| (leader.identity, leader.card.is_some())), webhook) {
+            (Some((name, true)), None) => {
+                self.problem("Leader", format!("{name} leads, and {STILL_STARTING}"))
             }
-            (Some(it), _) => self.found(
-                Level::Ok,
-                "Leader",
-                format!("Kueue leads, as {}. Roadstead would wait for it to stop.", it.identity),
-            ),
-            (None, Some(hooks)) if hooks["webhooks"][0]["clientConfig"]["url"].is_string() => {}
-            (None, None) if charts.is_none() && has_rights => self.found(
-                Level::Problem,
-                "Leader",
-                "Roadstead has its rights and no webhooks, so it holds no job: it is still starting, or has been uninstalled.",
-            ),
-            (None, None) if charts.is_none() => {
-                self.found(Level::Ok, "Leader", "Roadstead is not installed.")
+            (Some((name, true)), _) => self.ok("Leader", format!("{name} leads.")),
+            (Some((name, false)), _) => {
+                self.ok("Leader", format!("Kueue leads, as {name}. Roadstead would wait for it to stop."))
             }
-            (None, _) => self.found(
-                Level::Problem,
+            // A controller that runs outside the cluster, as with `--local`, may hold no Lease.
+            (None, Some(webhook)) if webhook.url.is_some() => {}
+            (None, None) if deployment.is_none() && has_rbac => self.problem("Leader", NO_WEBHOOKS),
+            (None, None) if deployment.is_none() => self.ok("Leader", "Roadstead is not installed."),
+            (None, _) => self.problem(
                 "Leader",
                 format!("Nobody leads in namespace {namespace:?}: look at the controller's pods."),
             ),
         }
-        self.check_foreign_webhooks(ours.is_some()).await?;
-        let Some(hooks) = ours else { return Ok(()) };
-        self.check_authority(hooks["webhooks"][0]["clientConfig"]["caBundle"].as_str().unwrap_or_default());
-        self.check_registrations().await
+        Ok(())
     }
 
-    async fn check_registrations(&mut self) -> Checked {
-        let mut missing: Vec<_> =
-            crds::unserved(self.client).await?.into_iter().map(|it| it.object()).collect();
+    async fn check_registrations(&mut self) -> CheckResult {
+        let mut missing = Vec::from_iter(crds::unserved(self.client).await?.iter().map(|crd| crd.object()));
         for object in CONFIGURATIONS.map(|(kind, name)| Key::global(name).of(kind)) {
             missing.extend(self.client.get(&object).await?.is_none().then_some(object));
         }
         for object in missing {
-            self.found(Level::Problem, object, "It is missing: restart the controller.");
+            self.problem(object, "It is missing: restart the controller.");
         }
-        let called = Registration::confirm(self.client).await.map(|()| "The API server calls them.".into());
-        self.judge("Webhooks", called.map_err(|error| format!("They do not answer: {}.", excerpt(&error))));
-        let served = self.client.served(&format!("{GROUP}/{VERSION}")).await.is_ok_and(|it| !it.is_empty());
-        let silent = "It does not answer, has been withdrawn for that, or is switched off: look at the controller's log, and \
-                      at any firewall between the API server and the controller's Service.";
-        self.judge("Visibility API", if served { Ok("It answers.".into()) } else { Err(silent.into()) });
+        match Registration::confirm(self.client).await {
+            Ok(()) => self.ok("Webhooks", "The API server calls them."),
+            Err(error) => self.problem("Webhooks", format!("They do not answer: {}.", excerpt(&error))),
+        }
+        match self.client.served(&format!("{GROUP}/{VERSION}")).await {
+            Ok(resources) if !resources.is_empty() => self.ok("Visibility API", "It answers."),
+            _ => self.problem("Visibility API", NO_VISIBILITY_API),
+        }
         Ok(())
     }
 
-    fn check_authority(&mut self, bundle: &str) {
-        let pem = BASE64_STANDARD.decode(bundle).ok().and_then(|it| String::from_utf8(it).ok());
-        let (level, message) = match pem.and_then(|pem| Certificate::expiry(&pem)) {
-            None => (Level::Problem, "The webhooks have no authority that can be read.".into()),
-            Some(end) if end < Timestamp::now() => {
-                (Level::Problem, format!("Its authority ran out at {end}."))
+    fn check_ca_bundle(&mut self, webhook: WebhookClientConfig) {
+        let pem = webhook.ca_bundle.and_then(|bundle| String::from_utf8(bundle.0).ok());
+        let (subject, now) = ("Certificate", Timestamp::now());
+        match pem.and_then(|pem| Certificate::expiry(&pem)) {
+            None => self.problem(subject, "The webhooks have no CA certificate that can be read."),
+            Some(end) if end < now => self.problem(subject, format!("Its CA expired at {end}.")),
+            Some(end) if now.duration_until(end) < EXPIRY_WARNING => {
+                self.warn(subject, format!("Its CA expires at {end}."))
             }
-            Some(end) if Timestamp::now().duration_until(end) < WARN_AHEAD => {
-                (Level::Warning, format!("Its authority runs out at {end}."))
-            }
-            Some(end) => (Level::Ok, format!("Its authority is good until {}.", end.strftime("%F"))),
-        };
-        self.found(level, "Certificate", message);
+            Some(end) => self.ok(subject, format!("Its CA is good until {}.", end.strftime("%F"))),
+        }
     }
 
-    /// Those of a Kueue that was installed under another name are not known to the controller.
-    async fn check_foreign_webhooks(&mut self, has_run: bool) -> Checked {
+    /// Finds Kueue's webhook configurations. The controller deletes them only if they have Kueue's default names.
+    async fn check_kueue_webhooks(&mut self, roadstead_has_run: bool) -> CheckResult {
+        let key_if_kueues = |object: Object| {
+            let configuration: Value = object.read().ok()?;
+            let mut names =
+                configuration["webhooks"].as_array()?.iter().filter_map(|hook| hook["name"].as_str());
+            names.any(|name| name.ends_with("workload.kb.io")).then_some(object.meta.key)
+        };
         for kind in [Kind::MUTATING_WEBHOOKS, Kind::VALIDATING_WEBHOOKS] {
-            let mut kueues = Vec::new();
-            let is_kueues = |it: &Value| {
-                it["webhooks"]
-                    .as_array()
-                    .into_iter()
-                    .flatten()
-                    .any(|it| it["name"].as_str().is_some_and(|name| name.ends_with("workload.kb.io")))
-            };
-            each(self.client, Source::all(kind), |it| {
-                kueues.extend(it.read().is_ok_and(|it| is_kueues(&it)).then_some(it.meta.key))
-            })
-            .await?;
-            for key in kueues {
-                if has_run {
-                    self.found(Level::Problem, key.of(kind), "It is Kueue's, and stands beside Roadstead's: delete those of the one that is stopped.");
+            for key in list(self.client, &Source::all(kind), key_if_kueues).await? {
+                if roadstead_has_run {
+                    self.problem(key.of(kind), BOTH_REGISTERED);
                 } else if !KUEUES_WEBHOOKS.contains(&(kind, key.name())) {
-                    self.found(
-                        Level::Warning,
+                    self.warn(
                         key.of(kind),
                         "Roadstead will not remove it: delete it once Kueue has stopped.",
                     );
                 }
             }
+        }
+        Ok(())
+    }
+
+    /// Checks the versions of Kubernetes and the operators. A cluster that has a fleet needs a manager's versions.
+    pub(super) async fn check_versions(&mut self) -> CheckResult {
+        let has_fleet = !self.list::<IgnoredAny>(Kind::MULTIKUEUE_CONFIG).await?.is_empty();
+        let role = if has_fleet { Role::Manager } else { Role::Worker };
+        let as_manager = check_kubernetes(self.client, Role::Manager).await;
+        match (check_kubernetes(self.client, role).await, as_manager) {
+            (_, Err(Unreadable(error))) | (Err(Unreadable(error)), _) => return Err(error),
+            (Err(TooOld(problem)), _) => self.problem("Kubernetes", format!("{problem}.")),
+            (_, Err(TooOld(limit))) => self.warn("Kubernetes", format!("It can be a worker. {limit}.")),
+            (Ok(version), _) => self.ok("Kubernetes", format!("Version {version} works.")),
+        }
+        for (kind, problem) in check_operators(self.client, role).await? {
+            self.problem(kind, problem);
         }
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! `roadstead explain`.
+//! `roadstead explain`: shows one job's state, why it is waiting, and what would let it start.
 
 use roadstead_api::visibility::{Explanation, JobState, QuotaHolder};
 use roadstead_model::messages::counted;
@@ -6,14 +6,14 @@ use roadstead_model::resources::figure;
 use serde_json::json;
 
 use super::{Page, Printing, style_of};
-use crate::cli::table::{BAD, GOOD, STRONG, Table, paint, printable};
-use crate::cli::target::{Named, Target};
-use crate::visibility_client::shown;
+use crate::cli::table::{BAD, GOOD, STRONG, Table, paint, sanitize};
+use crate::cli::target::{ObjectName, Target};
+use crate::visibility_client::display;
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    job: Named,
+    job: ObjectName,
     #[command(flatten)]
     printing: Printing,
     #[command(flatten)]
@@ -21,41 +21,37 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
-    let inquiry = args.target.connect().await?;
-    let job = args.job.resolve(&inquiry)?;
-    args.printing
-        .show(async || inquiry.explain(&job).await, |it| json!(it), |it, wide| Page::Text(text(it, wide)))
-        .await
+    let api = args.target.connect().await?;
+    let job = args.job.resolve(&api)?;
+    let page = |explanation: &_, wide| Page::Text(text(explanation, wide));
+    args.printing.show(async || api.explain(&job).await, |explanation| json!(explanation), page).await
 }
 
-/// A job that waits has its timeline shown only if `wide`.
+/// Formats an explanation. The timeline of a waiting job is shown only if `wide`.
 fn text(explanation: &Explanation, wide: bool) -> String {
     let Explanation { job, never_fits, flavors, clusters, holders, preemption, remedies, timeline, .. } =
         explanation;
-    let name = format!(
-        "{} {}/{}",
-        job.job.kind,
-        job.metadata.namespace.as_deref().unwrap_or_default(),
-        job.job.name
-    );
-    let mut opening = vec![
-        paint(&printable(&format!("{name} {}", shown::headline(explanation))), STRONG),
-        format!("{}: {}", paint(&printable(&job.reason), style_of(job.state)), printable(&job.message)),
+    let namespace = job.metadata.namespace.as_deref().unwrap_or_default();
+    let name = format!("{} {namespace}/{}", job.job.kind, job.job.name);
+    let mut summary = vec![
+        paint(&sanitize(&format!("{name} {}", display::headline(explanation))), STRONG),
+        format!("{}: {}", paint(&sanitize(&job.reason), style_of(job.state)), sanitize(&job.message)),
     ];
-    opening.extend(never_fits.then(|| paint(shown::NEVER_FITS, BAD)));
-    opening.extend(shown::outlook(job).iter().map(|it| printable(it)));
-    let asks = || printable(&format!("Priority {}; {}.", job.priority, shown::requests(&job.requests)));
-    opening.extend((!job.requests.is_empty()).then(asks));
+    summary.extend(never_fits.then(|| paint(display::NEVER_FITS, BAD)));
+    summary.extend(display::start_forecast(job).iter().map(|it| sanitize(it)));
+    let requests_line =
+        || sanitize(&format!("Priority {}; {}.", job.priority, display::requests(&job.requests)));
+    summary.extend((!job.requests.is_empty()).then(requests_line));
 
-    let flavors = flavors
-        .iter()
-        .map(|it| (it.fits, vec![it.flavor.clone(), format!("pod set {}", it.pod_set), it.message.clone()]));
+    let flavors = flavors.iter().map(|fit| {
+        (fit.fits, vec![fit.flavor.clone(), format!("pod set {}", fit.pod_set), fit.message.clone()])
+    });
     let clusters = clusters.iter().map(|it| (it.fits, vec![it.name.clone(), it.message.clone()]));
     let timeline = timeline.iter().filter(|_| wide || job.state != JobState::Waiting);
     let sections = [
-        section("Flavors", verdicts(flavors)),
-        section("Worker clusters", verdicts(clusters)),
-        section("Who holds the quota", rows(holders.iter().flat_map(holder))),
+        section("Flavors", fit_table(flavors)),
+        section("Worker clusters", fit_table(clusters)),
+        section("Who holds the quota", rows(holders.iter().flat_map(holder_rows))),
         section("Why it does not preempt", rows(preemption.iter().map(|it| vec![it.clone()]))),
         section("What would let it start", rows(remedies.iter().map(|it| vec![it.clone()]))),
         section(
@@ -63,38 +59,33 @@ fn text(explanation: &Explanation, wide: bool) -> String {
             rows(timeline.map(|it| vec![it.time.to_string(), it.reason.clone(), it.message.clone()])),
         ),
     ];
-    [opening.join("\n")].into_iter().chain(sections.into_iter().flatten()).collect::<Vec<_>>().join("\n\n")
+    [summary.join("\n")].into_iter().chain(sections.into_iter().flatten()).collect::<Vec<_>>().join("\n\n")
 }
 
-fn holder(holder: &QuotaHolder) -> Vec<Vec<String>> {
+fn holder_rows(holder: &QuotaHolder) -> Vec<Vec<String>> {
     let QuotaHolder { cluster_queue, flavor, resource, amount, borrowed, job_count, jobs } = holder;
     let mut totals = vec![format!("in flavor {flavor}"), counted(*job_count, "job")];
     totals.extend(
         (borrowed.to_f64() > 0.0).then(|| format!("{} borrowed", figure(resource, borrowed.to_f64()))),
     );
-    let mut rows = vec![vec![
-        format!("ClusterQueue {cluster_queue}"),
-        shown::amount(resource, *amount),
-        totals.join(", "),
-    ]];
-    rows.extend(jobs.iter().map(|it| {
-        let name = format!("  {} {}/{}", it.job.kind, it.namespace, it.job.name);
-        vec![name, shown::amount(resource, it.amount), shown::tenure(it)]
+    let name = format!("ClusterQueue {cluster_queue}");
+    let mut rows = vec![vec![name, display::amount(resource, *amount), totals.join(", ")]];
+    rows.extend(jobs.iter().map(|job| {
+        let name = format!("  {} {}/{}", job.job.kind, job.namespace, job.job.name);
+        vec![name, display::amount(resource, job.amount), display::priority_and_cluster(job)]
     }));
     rows
 }
 
 fn rows(rows: impl Iterator<Item = Vec<String>>) -> Table {
-    let mut table = Table::new([]);
-    rows.for_each(|row| _ = table.row(row));
-    table
+    Table::new([]).with_rows(rows)
 }
 
-fn verdicts(rows: impl Iterator<Item = (bool, Vec<String>)>) -> Table {
+fn fit_table(rows: impl Iterator<Item = (bool, Vec<String>)>) -> Table {
     let mut table = Table::new([]);
     for (fits, cells) in rows {
         let (mark, style) = if fits { ("yes", GOOD) } else { ("no", BAD) };
-        table.row([mark.into()].into_iter().chain(cells)).accent(mark, style);
+        table.row([mark.into()].into_iter().chain(cells)).highlight(mark, style);
     }
     table
 }

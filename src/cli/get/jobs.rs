@@ -1,4 +1,4 @@
-//! `roadstead jobs`.
+//! `roadstead jobs`: lists queued jobs, by state and then by position.
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use jiff::Timestamp;
@@ -9,22 +9,22 @@ use roadstead_model::spelling::nearest;
 use super::{Page, Printing, items, or_dash, style_of};
 use crate::cli::table::Table;
 use crate::cli::target::{Namespaces, Target};
-use crate::visibility_client::{Failure, JobQuery, VisibilityClient, Within, shown};
+use crate::visibility_client::{Failure, JobQuery, Scope, VisibilityClient, display};
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
     namespaces: Namespaces,
-    /// Only the jobs with these labels, such as experiment=7.
+    /// Show only jobs with these labels, such as experiment=7.
     #[arg(short = 'l', long, default_value = "", hide_default_value = true)]
     selector: String,
-    /// Only those in these states.
-    #[arg(long, value_name = "STATE,...", value_delimiter = ',', ignore_case = true, value_parser = states())]
+    /// Show only jobs in these states.
+    #[arg(long, value_name = "STATE,...", value_delimiter = ',', ignore_case = true, value_parser = state_parser())]
     state: Vec<JobState>,
-    /// Only those in this LocalQueue or ClusterQueue.
+    /// Show only jobs in this LocalQueue or ClusterQueue.
     #[arg(short, long, value_name = "NAME", default_value = "", hide_default_value = true)]
     queue: String,
-    /// Only those on this worker cluster.
+    /// Show only jobs on this worker cluster.
     #[arg(long, value_name = "NAME", default_value = "", hide_default_value = true)]
     on: String,
     #[command(flatten)]
@@ -33,7 +33,7 @@ pub struct Args {
     target: Target,
 }
 
-fn states() -> impl TypedValueParser<Value = JobState> {
+fn state_parser() -> impl TypedValueParser<Value = JobState> {
     let names = ["waiting", "held", "starting", "running", "stopping", "failed", "succeeded"];
     PossibleValuesParser::new(names).try_map(|name| {
         JobState::ALL.into_iter().find(|it| it.to_string().eq_ignore_ascii_case(&name)).ok_or("no such state")
@@ -43,61 +43,54 @@ fn states() -> impl TypedValueParser<Value = JobState> {
 pub async fn run(
     Args { namespaces, selector, state, queue, on, printing, target }: Args,
 ) -> anyhow::Result<()> {
-    let inquiry = target.connect().await?;
-    let within = namespaces.or_own(&inquiry);
+    let api = target.connect().await?;
+    let scope = namespaces.or_default_namespace(&api);
     let query = JobQuery { labels: selector, states: state, queue, cluster: on, ..JobQuery::default() };
     let fetch = async || {
-        let mut jobs = inquiry.all_jobs(&within, &query).await?;
-        jobs.sort_by(|one, other| rank(one).cmp(&rank(other)));
-        let advice = if jobs.is_empty() { mistyped(&inquiry, &within, &query).await? } else { None };
+        let mut jobs = api.all_jobs(&scope, &query).await?;
+        jobs.sort_by(|one, other| sort_key(one).cmp(&sort_key(other)));
+        let advice = if jobs.is_empty() { suggest_name(&api, &scope, &query).await? } else { None };
         Ok((jobs, advice.map(|meant| format!(" Did you mean {meant:?}?")).unwrap_or_default()))
     };
-    let page = |(jobs, advice): &(Vec<_>, String), wide| match &within {
-        _ if !jobs.is_empty() => Page::Table(table(jobs, within == Within::All, wide)),
-        Within::Namespace(name) => Page::Empty(format!("No jobs found in namespace {name}.{advice}")),
-        Within::All => Page::Empty(format!("No jobs found.{advice}")),
+    let page = |(jobs, advice): &(Vec<_>, String), wide| match &scope {
+        _ if !jobs.is_empty() => Page::Table(table(jobs, scope == Scope::All, wide)),
+        Scope::Namespace(name) => Page::Empty(format!("No jobs found in namespace {name}.{advice}")),
+        Scope::All => Page::Empty(format!("No jobs found.{advice}")),
     };
     printing.show(fetch, |(jobs, _)| items(jobs), page).await
 }
 
-fn rank(job: &QueuedJob) -> impl Ord {
-    let line = job.position.map_or((true, None, 0), |position| (false, job.cluster_queue.as_ref(), position));
-    (job.state, line, job.metadata.creation_timestamp, &job.metadata.namespace, &job.job.name)
+fn sort_key(job: &QueuedJob) -> impl Ord {
+    let position =
+        job.position.map_or((true, None, 0), |position| (false, job.cluster_queue.as_ref(), position));
+    (job.state, position, job.metadata.creation_timestamp, &job.metadata.namespace, &job.job.name)
 }
 
-/// The name that was probably meant, if a queue, a worker or the namespace is not known.
-async fn mistyped(
-    inquiry: &VisibilityClient,
-    within: &Within,
+/// Returns the name that was probably meant, if the queue, the worker or the namespace does not exist.
+async fn suggest_name(
+    api: &VisibilityClient,
+    scope: &Scope,
     query: &JobQuery,
 ) -> Result<Option<String>, Failure> {
-    let other = |name: &str, known: Vec<String>| {
-        nearest(name, known.iter().map(String::as_str)).filter(|meant| *meant != name).map(String::from)
-    };
-    Ok(if !query.queue.is_empty() {
-        other(
-            &query.queue,
-            inquiry.queues(within, "").await?.into_iter().map(|it| it.metadata.name).collect(),
-        )
+    let (name, known) = if !query.queue.is_empty() {
+        (&query.queue, api.queues(scope, "").await?.into_iter().map(|it| it.metadata.name).collect())
     } else if !query.cluster.is_empty() {
-        other(
-            &query.cluster,
-            inquiry.clusters(within, "").await?.into_iter().map(|it| it.metadata.name).collect(),
-        )
-    } else if let Within::Namespace(name) = within {
-        other(name, inquiry.client.names(Kind::NAMESPACE, None).await.unwrap_or_default())
+        (&query.cluster, api.clusters(scope, "").await?.into_iter().map(|it| it.metadata.name).collect())
+    } else if let Scope::Namespace(name) = scope {
+        (name, api.client.names(Kind::NAMESPACE, None).await.unwrap_or_default())
     } else {
-        None
-    })
+        return Ok(None);
+    };
+    Ok(nearest(name, known.iter().map(String::as_str)).filter(|meant| meant != name).map(String::from))
 }
 
 fn table(jobs: &[QueuedJob], with_namespace: bool, wide: bool) -> Table {
-    let usual = ["NAME", "KIND", "QUEUE", "STATE", "POSITION", "CLUSTER", "AGE", "STARTS", "REASON"];
-    let more = ["CLUSTERQUEUE", "PRIORITY", "REQUESTS", "BASIS", "MESSAGE"].into_iter().filter(|_| wide);
-    let (mut table, now) = (
-        Table::new(with_namespace.then_some("NAMESPACE").into_iter().chain(usual).chain(more)),
-        Timestamp::now(),
-    );
+    let columns = ["NAME", "KIND", "QUEUE", "STATE", "POSITION", "CLUSTER", "AGE", "STARTS", "REASON"];
+    let wide_columns =
+        ["CLUSTERQUEUE", "PRIORITY", "REQUESTS", "BASIS", "MESSAGE"].into_iter().filter(|_| wide);
+    let mut table =
+        Table::new(with_namespace.then_some("NAMESPACE").into_iter().chain(columns).chain(wide_columns));
+    let now = Timestamp::now();
     for job in jobs {
         let mut cells = Vec::from_iter(with_namespace.then(|| or_dash(job.metadata.namespace.as_ref())));
         cells.extend([
@@ -107,12 +100,12 @@ fn table(jobs: &[QueuedJob], with_namespace: bool, wide: bool) -> Table {
             job.state.to_string(),
             or_dash(job.position),
             or_dash(job.cluster.as_ref()),
-            shown::age(job.metadata.creation_timestamp, now),
-            or_dash(shown::starts(job, now)),
-            or_dash(shown::has_telling_reason(job).then_some(&job.reason)),
+            display::age(job.metadata.creation_timestamp, now),
+            or_dash(display::starts(job, now)),
+            or_dash(display::has_specific_reason(job).then_some(&job.reason)),
         ]);
         if wide {
-            let requests = or_dash(Some(shown::requests(&job.requests)));
+            let requests = or_dash(Some(display::requests(&job.requests)));
             cells.extend([
                 or_dash(job.cluster_queue.as_ref()),
                 job.priority.to_string(),
@@ -121,7 +114,7 @@ fn table(jobs: &[QueuedJob], with_namespace: bool, wide: bool) -> Table {
                 job.message.clone(),
             ]);
         }
-        table.row(cells).accent(&format!(" {} ", job.state), style_of(job.state));
+        table.row(cells).highlight(&format!(" {} ", job.state), style_of(job.state));
     }
     table
 }

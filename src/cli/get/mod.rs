@@ -1,4 +1,4 @@
-//! The commands that only look: how each is printed, once or whenever it changes.
+//! The read-only commands, and the printing that they share: once, or with `--watch` after each change.
 
 pub mod clusters;
 pub mod explain;
@@ -17,19 +17,19 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::table::{BAD, FAINT, GOOD, PENDING, Table};
-use super::{remark, say};
+use super::{eprint, print};
 use crate::visibility_client::Failure;
-use crate::visibility_client::shown::Bar;
+use crate::visibility_client::display::QuotaBar;
 
-const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
+const MIN_WATCH_INTERVAL: Duration = Duration::from_secs(1);
 const BAR_LENGTH: f64 = 16.0;
 
 #[derive(clap::Args)]
 pub struct Printing {
-    /// How to show it.
+    /// The output format.
     #[arg(short, long, value_enum, default_value_t = Format::Table)]
     output: Format,
-    /// Go on to show what changes.
+    /// Keep running, and print what changes.
     #[arg(short, long)]
     watch: bool,
 }
@@ -42,15 +42,15 @@ enum Format {
     Yaml,
 }
 
-/// What a command has for people.
+/// A command's output for people, as opposed to JSON or YAML.
 enum Page {
     Table(Table),
     Text(String),
-    /// Why there is nothing.
+    /// A message that there is nothing to show, which goes to standard error.
     Empty(String),
 }
 
-/// What has been printed last.
+/// The last output, so that `--watch` prints only what has changed.
 #[derive(Default)]
 struct Screen {
     rows: HashSet<Vec<String>>,
@@ -62,45 +62,45 @@ impl Screen {
         match page {
             Page::Table(table) => {
                 let lines = table.lines();
-                let new = lines.iter().filter(|line| !self.rows.contains(&line.substance));
+                let new = lines.iter().filter(|line| !self.rows.contains(&line.stable_cells));
                 let new: Vec<_> = new.map(|line| line.text.as_str()).collect();
                 if !new.is_empty() {
-                    say(new.join("\n"))?;
+                    print(new.join("\n"))?;
                 }
-                *self = Self { rows: lines.into_iter().map(|line| line.substance).collect(), text: None };
+                *self = Self { rows: lines.into_iter().map(|line| line.stable_cells).collect(), text: None };
             }
             Page::Text(text) | Page::Empty(text) if self.text.as_ref() == Some(&text) => {}
             Page::Text(text) => {
-                say(format!("{}{}", if self.text.is_some() { "\n" } else { "" }, self.text.insert(text)))?
+                print(format!("{}{}", if self.text.is_some() { "\n" } else { "" }, self.text.insert(text)))?
             }
-            Page::Empty(text) => remark(self.text.insert(text)),
+            Page::Empty(text) => eprint(self.text.insert(text)),
         }
         Ok(())
     }
 }
 
 impl Printing {
-    /// `data` is what programs get, and `page` what people do, with whether it is to be wide. A watch rides
-    /// out a controller that is away.
+    /// Fetches and prints a result, repeatedly with `--watch`. The second argument of `page` is whether the output is
+    /// wide. After the first result, a transient failure is only a warning.
     async fn show<T>(
         &self,
         fetch: impl AsyncFn() -> Result<T, Failure>,
-        data: impl Fn(&T) -> Value,
+        to_json: impl Fn(&T) -> Value,
         page: impl Fn(&T, bool) -> Page,
     ) -> anyhow::Result<()> {
-        let (mut screen, mut warnings, mut has_answered) = (Screen::default(), Screen::default(), false);
+        let (mut screen, mut warnings, mut has_succeeded) = (Screen::default(), Screen::default(), false);
         loop {
-            let asked_at = Instant::now();
+            let started = Instant::now();
             match fetch().await {
-                Ok(answer) => {
-                    (warnings, has_answered) = (Screen::default(), true);
+                Ok(result) => {
+                    (warnings, has_succeeded) = (Screen::default(), true);
                     screen.show(match self.output {
-                        Format::Json => Page::Text(format!("{:#}", data(&answer))),
-                        Format::Yaml => Page::Text(yaml(&data(&answer))?),
-                        format => page(&answer, format == Format::Wide),
+                        Format::Json => Page::Text(format!("{:#}", to_json(&result))),
+                        Format::Yaml => Page::Text(yaml(&to_json(&result))?),
+                        format => page(&result, format == Format::Wide),
                     })?
                 }
-                Err(failure) if failure.is_passing && has_answered => {
+                Err(failure) if failure.is_transient && has_succeeded => {
                     warnings.show(Page::Empty(format!("warning: {failure}")))?
                 }
                 Err(failure) => return Err(failure.into()),
@@ -108,13 +108,13 @@ impl Printing {
             if !self.watch {
                 return Ok(());
             }
-            sleep(SHORTEST_PAUSE.max(2 * asked_at.elapsed())).await;
+            sleep(MIN_WATCH_INTERVAL.max(2 * started.elapsed())).await;
         }
     }
 }
 
-fn yaml(data: &Value) -> anyhow::Result<String> {
-    Ok(format!("---\n{}", serde_saphyr::to_string(data)?.trim_end()))
+fn yaml(value: &Value) -> anyhow::Result<String> {
+    Ok(format!("---\n{}", serde_saphyr::to_string(value)?.trim_end()))
 }
 
 fn items(items: &impl Serialize) -> Value {
@@ -134,43 +134,48 @@ fn style_of(state: JobState) -> anstyle::Style {
     }
 }
 
-/// Own use, what is borrowed or someone else's, what is lent, and what is free.
-fn drawn(bar: &Bar) -> String {
-    let (mut text, mut reached) = (String::new(), 0.0);
-    for (part, mark) in bar.parts().into_iter().chain([1.0]).zip(['█', '▓', '▒', '·']) {
-        reached = f64::min(reached + part, 1.0);
-        let end = (reached * BAR_LENGTH).round().max(if reached > 0.0 { 1.0 } else { 0.0 }) as usize;
-        text.extend(std::iter::repeat_n(mark, end.saturating_sub(text.chars().count())));
+/// Draws a bar's four parts: own usage, borrowed quota or others' usage, lent quota, and free quota.
+fn draw_bar(bar: &QuotaBar) -> String {
+    let (mut text, mut filled) = (String::new(), 0.0);
+    for (part, symbol) in bar.parts().into_iter().chain([1.0]).zip(['█', '▓', '▒', '·']) {
+        filled = f64::min(filled + part, 1.0);
+        let end = (filled * BAR_LENGTH).round().max(if filled > 0.0 { 1.0 } else { 0.0 }) as usize;
+        text.extend(std::iter::repeat_n(symbol, end.saturating_sub(text.chars().count())));
     }
     text
 }
 
-/// Adds a row for each bar, or one without any. Only the first has what `leads` and `remarks` say.
-fn add_bars(
-    table: &mut Table,
-    leads: [Vec<String>; 2],
-    bars: &[Bar],
-    foreign: &str,
-    mut remarks: Vec<String>,
-    is_sound: bool,
-) {
-    let [first, rest] = leads;
-    let mut lead = Some(first);
-    for bar in bars.iter().map(Some).chain(bars.is_empty().then_some(None)) {
-        let drawing = bar.map(drawn).unwrap_or_default();
-        let cells = [
-            or_dash(bar.map(|it| it.resource)),
-            or_dash(bar.map(|it| it.flavor)),
-            or_dash(bar.map(|it| format!("{drawing} {}", it.figures()))),
-        ];
-        let said =
-            [bar.map(|it| it.remarks(foreign)).unwrap_or_default(), std::mem::take(&mut remarks)].concat();
-        let said = said.join("; ").replace(".; ", ". ");
-        let row = table
-            .row(lead.take().unwrap_or_else(|| rest.clone()).into_iter().chain(cells).chain([said.clone()]));
-        match bar {
-            Some(bar) if is_sound => row.accent(&drawing, if bar.used < bar.quota { GOOD } else { PENDING }),
-            _ => row.accent(&said, BAD),
+/// The table rows of one queue or worker: a row for each bar, and one row if there are no bars.
+struct BarRows<'a> {
+    /// The leading cells of the first row. Further rows have only `indent` in those columns.
+    first: Vec<String>,
+    indent: String,
+    bars: Vec<QuotaBar<'a>>,
+    /// Notes for the first row.
+    notes: Vec<String>,
+    is_healthy: bool,
+}
+
+impl BarRows<'_> {
+    fn add_to(mut self, table: &mut Table, foreign_label: &str) {
+        let mut blank = vec![self.indent];
+        blank.resize(self.first.len(), String::new());
+        for bar in self.bars.iter().map(Some).chain(self.bars.is_empty().then_some(None)) {
+            let drawing = bar.map(draw_bar).unwrap_or_default();
+            let mut notes = bar.map(|bar| bar.notes(foreign_label)).unwrap_or_default();
+            notes.append(&mut self.notes);
+            let notes = notes.join("; ").replace(".; ", ". ");
+            let cells = [
+                or_dash(bar.map(|bar| bar.resource)),
+                or_dash(bar.map(|bar| bar.flavor)),
+                or_dash(bar.map(|bar| format!("{drawing} {}", bar.used_of_quota()))),
+                notes.clone(),
+            ];
+            let row = table.row(std::mem::replace(&mut self.first, blank.clone()).into_iter().chain(cells));
+            match bar.filter(|_| self.is_healthy) {
+                Some(bar) => row.highlight(&drawing, if bar.used < bar.quota { GOOD } else { PENDING }),
+                None => row.highlight(&notes, BAD),
+            }
         }
     }
 }

@@ -1,18 +1,18 @@
-//! `roadstead queues`.
+//! `roadstead queues`: shows the tree of cohorts, ClusterQueues and LocalQueues, with their usage.
 
 use roadstead_api::visibility::{QueueSummary, QueueType};
 
-use super::{Page, Printing, add_bars, items};
+use super::{BarRows, Page, Printing, items};
 use crate::cli::table::Table;
 use crate::cli::target::{Namespaces, Target};
-use crate::visibility_client::shown::Bar;
-use crate::visibility_client::{Within, shown};
+use crate::visibility_client::display::QuotaBar;
+use crate::visibility_client::{Scope, display};
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
     namespaces: Namespaces,
-    /// Only the ClusterQueues with these labels, such as team=vision.
+    /// Show only the ClusterQueues with these labels, such as team=vision.
     #[arg(short = 'l', long, default_value = "", hide_default_value = true)]
     selector: String,
     #[command(flatten)]
@@ -22,20 +22,20 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
-    let inquiry = args.target.connect().await?;
-    let within = args.namespaces.or_widest(&inquiry).await;
-    let page = |queues: &Vec<_>, wide| match &within {
+    let api = args.target.connect().await?;
+    let scope = args.namespaces.or_all_visible(&api).await;
+    let page = |queues: &Vec<_>, wide| match &scope {
         _ if !queues.is_empty() => Page::Table(table(queues, wide)),
         _ if !args.selector.is_empty() => Page::Empty("No queues found with those labels.".into()),
-        Within::Namespace(name) => Page::Empty(format!("No queues found in namespace {name}.")),
-        Within::All => Page::Empty("No queues found.".into()),
+        Scope::Namespace(name) => Page::Empty(format!("No queues found in namespace {name}.")),
+        Scope::All => Page::Empty("No queues found.".into()),
     };
-    args.printing.show(async || inquiry.queues(&within, &args.selector).await, items, page).await
+    args.printing.show(async || api.queues(&scope, &args.selector).await, items, page).await
 }
 
 fn table(queues: &[QueueSummary], wide: bool) -> Table {
     let mut table = Table::new(["NAME", "KIND", "WAITING", "RUNNING", "RESOURCE", "FLAVOR", "USAGE", "NOTE"]);
-    for (queue, [branch, trunk]) in queues.iter().zip(branches(queues)) {
+    for (queue, [branch, indent]) in queues.iter().zip(tree_prefixes(queues)) {
         let QueueSummary { metadata, type_, inactive, waiting, reserving, weighted_share, resources, .. } =
             queue;
         let namespace = metadata.namespace.as_ref().map(|it| format!("{it}/")).unwrap_or_default();
@@ -45,42 +45,40 @@ fn table(queues: &[QueueSummary], wide: bool) -> Table {
             waiting.to_string(),
             reserving.to_string(),
         ];
-        let rest = vec![trunk, String::new(), String::new(), String::new()];
-        let bars = if wide { resources.iter().map(Bar::from).collect() } else { shown::principal(resources) };
+        let bars = if wide {
+            resources.iter().map(QuotaBar::from).collect()
+        } else {
+            display::most_relevant(resources)
+        };
         let share =
-            weighted_share.filter(|share| *share > 0 && *type_ != QueueType::LocalQueue).map(shown::share);
-        let fault = inactive
+            weighted_share.filter(|share| *share > 0 && *type_ != QueueType::LocalQueue).map(display::share);
+        let inactive_note = inactive
             .as_ref()
-            .map(|it| if wide { format!("{}: {}", it.reason, it.message) } else { it.reason.clone() });
-        add_bars(
-            &mut table,
-            [first, rest],
-            &bars,
-            "borrowed",
-            share.into_iter().chain(fault).collect(),
-            inactive.is_none(),
-        );
+            .map(|why| if wide { format!("{}: {}", why.reason, why.message) } else { why.reason.clone() });
+        let notes = share.into_iter().chain(inactive_note).collect();
+        BarRows { first, indent, bars, notes, is_healthy: inactive.is_none() }.add_to(&mut table, "borrowed");
     }
     table
 }
 
-/// For each, the lines that lead to its name, and those that pass by below it.
-fn branches(queues: &[QueueSummary]) -> Vec<[String; 2]> {
-    /// Deeper ones are drawn at this depth.
-    const DEEPEST: usize = 32;
-    let (mut drawn, mut goes_on) = (Vec::new(), Vec::<bool>::new());
-    for depth in queues.iter().rev().map(|queue| queue.depth.min(DEEPEST)) {
-        let has_children = goes_on.len() > depth;
-        goes_on.resize(depth, false);
-        let line = |goes_on: &bool| if *goes_on { "│  " } else { "   " };
-        let branch = goes_on.split_last().map(|(has_sibling, above)| {
+/// Returns two tree prefixes for each queue: one for the row with its name, and one for its further rows.
+fn tree_prefixes(queues: &[QueueSummary]) -> Vec<[String; 2]> {
+    /// Deeper queues are drawn at this depth.
+    const MAX_DEPTH: usize = 32;
+    let (mut prefixes, mut continues) = (Vec::new(), Vec::<bool>::new());
+    for depth in queues.iter().rev().map(|queue| queue.depth.min(MAX_DEPTH)) {
+        let has_children = continues.len() > depth;
+        continues.resize(depth, false);
+        let line = |continues: &bool| if *continues { "│  " } else { "   " };
+        let branch = continues.split_last().map(|(has_sibling, above)| {
             above.iter().map(line).chain([if *has_sibling { "├─ " } else { "└─ " }]).collect()
         });
-        drawn.push([branch.unwrap_or_default(), goes_on.iter().chain([&has_children]).map(line).collect()]);
-        if let Some(own) = goes_on.last_mut() {
-            *own = true;
+        prefixes
+            .push([branch.unwrap_or_default(), continues.iter().chain([&has_children]).map(line).collect()]);
+        if let Some(level) = continues.last_mut() {
+            *level = true;
         }
     }
-    drawn.reverse();
-    drawn
+    prefixes.reverse();
+    prefixes
 }

@@ -1,6 +1,6 @@
-//! `roadstead strays`.
+//! `roadstead strays`: lists or deletes strays, which are jobs on a worker that the manager has no record of.
 
-use anyhow::{anyhow, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use jiff::Timestamp;
 use roadstead_api::keys;
 use roadstead_api::visibility::Stray;
@@ -8,20 +8,20 @@ use roadstead_model::cluster::{Key, Kind};
 use serde_json::json;
 
 use super::{Page, Printing, items, or_dash};
-use crate::cli::say;
-use crate::cli::table::{Table, printable};
+use crate::cli::print;
+use crate::cli::table::{Table, sanitize};
 use crate::cli::target::Target;
-use crate::visibility_client::{VisibilityClient, Within, shown};
+use crate::visibility_client::{Scope, VisibilityClient, display};
 
 #[derive(clap::Args)]
 #[command(after_help = "A stray is adopted if the same job is submitted here again.")]
 pub struct Args {
-    /// The MultiKueueCluster.
+    /// The name of the worker's MultiKueueCluster.
     cluster: String,
-    /// Only these, each as NAMESPACE/NAME.
+    /// Only these jobs, each as NAMESPACE/NAME.
     #[arg(value_name = "JOB")]
     jobs: Vec<String>,
-    /// Have them stopped and deleted on the worker.
+    /// Stop and delete the jobs on the worker.
     #[arg(long, conflicts_with_all = ["output", "watch"])]
     delete: bool,
     #[command(flatten)]
@@ -30,68 +30,63 @@ pub struct Args {
     target: Target,
 }
 
-fn path(Stray { metadata, .. }: &Stray) -> String {
+fn full_name(Stray { metadata, .. }: &Stray) -> String {
     format!("{}/{}", metadata.namespace.as_deref().unwrap_or_default(), metadata.name)
 }
 
-pub async fn run(args: Args) -> anyhow::Result<()> {
-    let (inquiry, name) = (args.target.connect().await?, &args.cluster);
-    let clusters = inquiry.clusters(&Within::All, "").await?;
-    let cluster = clusters.iter().find(|it| it.metadata.name == *name);
-    let cluster = cluster
-        .ok_or_else(|| anyhow!("there is no worker cluster {name:?}: `roadstead clusters` lists them"))?;
-    ensure!(
-        cluster.connected,
-        "{name} is not connected, so its jobs cannot be seen. {}",
-        cluster.health.message
-    );
-    if let Some(unknown) = args.jobs.iter().find(|job| cluster.strays.iter().all(|it| path(it) != **job)) {
+pub async fn run(args: Args) -> Result<()> {
+    let (api, name) = (args.target.connect().await?, &args.cluster);
+    let clusters = api.clusters(&Scope::All, "").await?;
+    let Some(cluster) = clusters.iter().find(|cluster| cluster.metadata.name == *name) else {
+        bail!("there is no worker cluster {name:?}: `roadstead clusters` lists them")
+    };
+    let health = &cluster.health.message;
+    ensure!(cluster.connected, "{name} is not connected, so its jobs cannot be seen. {health}");
+    if let Some(unknown) = args.jobs.iter().find(|job| cluster.strays.iter().all(|it| full_name(it) != **job))
+    {
         bail!(
             "{name} has no stray {unknown:?}: `roadstead strays {name}` lists them, and each is named NAMESPACE/NAME"
         );
     }
-    let is_chosen = |stray: &Stray| args.jobs.is_empty() || args.jobs.contains(&path(stray));
-    let none = format!("{name} has no stray jobs.");
+    let is_selected = |stray: &Stray| args.jobs.is_empty() || args.jobs.contains(&full_name(stray));
+    let no_strays = format!("{name} has no stray jobs.");
     if args.delete {
-        let chosen = Vec::from_iter(cluster.strays.iter().filter(|it| is_chosen(it)));
+        let selected = Vec::from_iter(cluster.strays.iter().filter(|it| is_selected(it)));
         ensure!(
-            !args.jobs.is_empty() || chosen.iter().all(|it| it.manager.is_none()),
+            !args.jobs.is_empty() || selected.iter().all(|it| it.manager.is_none()),
             "another manager sent some of the strays on {name}, and may only be down: name each job that is to be deleted"
         );
-        return if chosen.is_empty() {
-            Ok(say(none)?)
-        } else {
-            delete(&inquiry, name, &chosen, &cluster.strays).await
-        };
+        if selected.is_empty() {
+            return Ok(print(no_strays)?);
+        }
+        return delete(&api, name, &selected, &cluster.strays).await;
     }
     let fetch = async || {
         let clusters =
-            inquiry.clusters(&Within::All, "").await?.into_iter().filter(|it| it.metadata.name == *name);
-        Ok(Vec::from_iter(clusters.flat_map(|it| it.strays).filter(is_chosen)))
+            api.clusters(&Scope::All, "").await?.into_iter().filter(|it| it.metadata.name == *name);
+        Ok(Vec::from_iter(clusters.flat_map(|cluster| cluster.strays).filter(is_selected)))
     };
     let page = |strays: &Vec<_>, _| {
-        if strays.is_empty() { Page::Empty(none.clone()) } else { Page::Table(table(strays)) }
+        if strays.is_empty() { Page::Empty(no_strays.clone()) } else { Page::Table(table(strays)) }
     };
     args.printing.show(fetch, items, page).await
 }
 
-/// Those that were asked for earlier, and are still there, stay in the list.
-async fn delete(
-    inquiry: &VisibilityClient,
-    cluster: &str,
-    chosen: &[&Stray],
-    all: &[Stray],
-) -> anyhow::Result<()> {
+/// Asks the controller to delete strays, by listing them in an annotation of the MultiKueueCluster. Strays that the
+/// annotation already lists stay in it, if they still exist.
+async fn delete(api: &VisibilityClient, cluster: &str, selected: &[&Stray], all: &[Stray]) -> Result<()> {
     let object = Key::global(cluster).of(Kind::MULTIKUEUE_CLUSTER);
-    let stored = inquiry.client.get(&object).await?;
-    let earlier = stored.as_ref().and_then(|it| it.meta.annotation(keys::DELETE_STRAYS)).unwrap_or_default();
-    let is_listed = |stray: &&Stray| chosen.contains(stray) || earlier.split(',').any(|id| id == stray.id);
-    let ids = Vec::from_iter(all.iter().filter(is_listed).map(|it| it.id.as_str())).join(",");
-    inquiry.edit(&object, json!({"metadata": {"annotations": {keys::DELETE_STRAYS: ids}}})).await?;
-    let deleted = |stray: &&Stray| {
-        say(printable(&format!("{} {} is being deleted on {cluster}.", stray.kind, path(stray))))
+    let stored = api.client.get(&object).await?;
+    let already_listed =
+        stored.as_ref().and_then(|it| it.meta.annotation(keys::DELETE_STRAYS)).unwrap_or_default();
+    let is_listed =
+        |stray: &&Stray| selected.contains(stray) || already_listed.split(',').any(|id| id == stray.id);
+    let ids = Vec::from_iter(all.iter().filter(is_listed).map(|stray| stray.id.as_str())).join(",");
+    api.merge_patch(&object, json!({"metadata": {"annotations": {keys::DELETE_STRAYS: ids}}})).await?;
+    let report = |stray: &&Stray| {
+        print(sanitize(&format!("{} {} is being deleted on {cluster}.", stray.kind, full_name(stray))))
     };
-    Ok(chosen.iter().try_for_each(deleted)?)
+    Ok(selected.iter().try_for_each(report)?)
 }
 
 fn table(strays: &[Stray]) -> Table {
@@ -102,7 +97,7 @@ fn table(strays: &[Stray]) -> Table {
             metadata.name.clone(),
             kind.clone(),
             format!("{state:?}"),
-            shown::age(metadata.creation_timestamp, Timestamp::now()),
+            display::age(metadata.creation_timestamp, Timestamp::now()),
             manager.as_ref().map_or_else(|| "this cluster".into(), |id| format!("manager {id}")),
         ]);
     }

@@ -1,4 +1,4 @@
-//! `roadstead usage`.
+//! `roadstead usage`: adds up resource-hours by day, queue or cluster.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,11 +10,11 @@ use roadstead_model::resources::CPU;
 use serde_json::{Value, json};
 
 use super::{items, pilots, yaml};
-use crate::cli::table::{STRONG, Table, inert};
+use crate::cli::table::{STRONG, Table, escape_formula};
 use crate::cli::target::{Namespaces, Target};
-use crate::cli::{remark, say};
+use crate::cli::{eprint, print};
 
-const HERE: &str = "(this cluster)";
+const THIS_CLUSTER: &str = "(this cluster)";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -22,15 +22,15 @@ pub struct Args {
     namespaces: Namespaces,
     /// The first day to count, in UTC: a date such as 2026-06-01, or how long ago, such as 7d, 12w or 3mo
     /// [default: 30 days before the last].
-    #[arg(long, value_name = "WHEN", value_parser = day)]
+    #[arg(long, value_name = "WHEN", value_parser = parse_day)]
     since: Option<Date>,
     /// The last day to count [default: today].
-    #[arg(long, value_name = "WHEN", value_parser = day)]
+    #[arg(long, value_name = "WHEN", value_parser = parse_day)]
     until: Option<Date>,
-    /// What to give a row to.
+    /// What to group the rows by.
     #[arg(long, value_enum, value_name = "WHAT,...", value_delimiter = ',', default_value = "queue,cluster")]
-    by: Vec<Key>,
-    /// How to show it. All but the plain table have each extended resource too.
+    by: Vec<Dimension>,
+    /// The output format. Every format but the plain table also shows each extended resource.
     #[arg(short, long, value_enum, default_value_t = Format::Table)]
     output: Format,
     #[command(flatten)]
@@ -38,7 +38,7 @@ pub struct Args {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
-enum Key {
+enum Dimension {
     Day,
     Queue,
     Cluster,
@@ -53,11 +53,11 @@ enum Format {
     Yaml,
 }
 
-/// By resource.
+/// Hours by resource name.
 type Hours<'a> = BTreeMap<&'a str, f64>;
 
 struct Totals<'a> {
-    keys: BTreeSet<Key>,
+    dimensions: BTreeSet<Dimension>,
     rows: BTreeMap<Vec<String>, Hours<'a>>,
 }
 
@@ -65,8 +65,8 @@ fn today() -> Date {
     Timestamp::now().to_zoned(TimeZone::UTC).date()
 }
 
-/// Totals are daily, so hours are taken only as whole days.
-fn day(text: &str) -> Result<Date, &'static str> {
+/// Parses a date or a time ago. Totals are daily, so a number of hours must be a whole number of days.
+fn parse_day(text: &str) -> Result<Date, &'static str> {
     let is_in_days =
         |span: &Span| span.get_hours() % 24 == 0 && span.get_minutes() == 0 && span.get_seconds() == 0;
     let ago = || today().checked_sub(text.parse::<Span>().ok().filter(is_in_days)?.abs()).ok();
@@ -80,22 +80,22 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let since = args.since.unwrap_or(args.until.unwrap_or_else(today).saturating_sub(Span::new().days(30)));
     let until = args.until.unwrap_or(Date::MAX);
     anyhow::ensure!(since <= until, "--until is before --since, which is {since}");
-    let inquiry = args.target.connect().await?;
-    let within = args.namespaces.or_widest(&inquiry).await;
-    let queues = inquiry.usage(&within, since).await?;
-    let pools = inquiry.pilot_pools(&within).await.map_err(anyhow::Error::msg)?;
+    let api = args.target.connect().await?;
+    let scope = args.namespaces.or_all_visible(&api).await;
+    let queues = api.usage(&scope, since).await?;
+    let pools = api.pilot_pools(&scope).await?;
     let totals = Totals::of(&queues, args.by.into_iter().collect(), until);
-    let mut data = totals.data();
-    data["pilotPools"] = pilots::data(&pools);
+    let mut report = totals.to_json();
+    report["pilotPools"] = pilots::to_json(&pools);
     match args.output {
-        Format::Json => say(format!("{data:#}"))?,
-        Format::Yaml => say(yaml(&data)?)?,
-        Format::Csv => say(totals.csv()?.trim_end())?,
-        _ if totals.rows.is_empty() => remark(format!("No usage found since {since}.")),
-        format => say(totals.table(format == Format::Wide).text())?,
+        Format::Json => print(format!("{report:#}"))?,
+        Format::Yaml => print(yaml(&report)?)?,
+        Format::Csv => print(totals.csv()?.trim_end())?,
+        _ if totals.rows.is_empty() => eprint(format!("No usage found since {since}.")),
+        format => print(totals.table(format == Format::Wide).text())?,
     }
     if !pools.is_empty() && matches!(args.output, Format::Table | Format::Wide) {
-        say(format!("\n{}", pilots::table(&pools).text()))?;
+        print(format!("\n{}", pilots::table(&pools).text()))?;
     }
     Ok(())
 }
@@ -104,50 +104,48 @@ fn is_gpu(resource: &str) -> bool {
     resource.ends_with("/gpu") || resource == "gpu.intel.com/i915" || resource == "gpu.intel.com/xe"
 }
 
-/// Those of GPUs, of CPUs, and of each of these resources.
-fn figures(hours: &Hours, resources: &BTreeSet<&str>) -> Vec<f64> {
+/// Returns the hours of all GPUs, of CPUs, and then of each of `resources`.
+fn hour_columns(hours: &Hours, resources: &BTreeSet<&str>) -> Vec<f64> {
     let of = |resource: &&str| hours.get(resource).copied().unwrap_or(0.0);
     let gpus = hours.keys().filter(|resource| is_gpu(resource)).map(of).fold(0.0, |sum, more| sum + more);
     [gpus, of(&CPU)].into_iter().chain(resources.iter().map(of)).collect()
 }
 
-impl Key {
+impl Dimension {
     fn name(self) -> &'static str {
         ["day", "queue", "cluster"][self as usize]
     }
 }
 
 impl<'a> Totals<'a> {
-    fn of(queues: &'a [UsageSummary], keys: BTreeSet<Key>, until: Date) -> Self {
+    fn of(queues: &'a [UsageSummary], dimensions: BTreeSet<Dimension>, until: Date) -> Self {
         let mut rows = BTreeMap::<_, Hours>::new();
         for (queue, day) in
-            queues.iter().flat_map(|it| it.days.iter().map(move |day| (&it.metadata.name, day)))
+            queues.iter().flat_map(|queue| queue.days.iter().map(move |day| (&queue.metadata.name, day)))
         {
-            let value = |key: &Key| match key {
-                Key::Day => day.date.to_string(),
-                Key::Queue => queue.clone(),
-                Key::Cluster => day.cluster.as_deref().unwrap_or(HERE).into(),
+            let value = |dimension: &Dimension| match dimension {
+                Dimension::Day => day.date.to_string(),
+                Dimension::Queue => queue.clone(),
+                Dimension::Cluster => day.cluster.as_deref().unwrap_or(THIS_CLUSTER).into(),
             };
             for (resource, seconds) in day.resource_seconds.iter().filter(|_| day.date <= until) {
-                *rows.entry(keys.iter().map(value).collect()).or_default().entry(resource).or_default() +=
-                    seconds.to_f64() / 3600.0;
+                let hours = rows.entry(dimensions.iter().map(value).collect()).or_default();
+                *hours.entry(resource).or_default() += seconds.to_f64() / 3600.0;
             }
         }
-        Self { keys, rows }
+        Self { dimensions, rows }
     }
 
     fn extended(&self) -> BTreeSet<&'a str> {
         self.rows.values().flat_map(Hours::keys).copied().filter(|resource| *resource != CPU).collect()
     }
 
-    fn data(&self) -> Value {
+    fn to_json(&self) -> Value {
         let row = |(values, hours): (&Vec<String>, &Hours)| {
-            let (named, totals) = (
-                self.keys.iter().zip(values).filter(|(_, it)| *it != HERE),
-                figures(hours, &BTreeSet::new()),
-            );
-            let named = named.map(|(key, value)| (key.name(), json!(value)));
-            Value::from_iter(named.chain([
+            let totals = hour_columns(hours, &BTreeSet::new());
+            let fields = self.dimensions.iter().zip(values).filter(|(_, value)| *value != THIS_CLUSTER);
+            let fields = fields.map(|(dimension, value)| (dimension.name(), json!(value)));
+            Value::from_iter(fields.chain([
                 ("gpuHours", json!(totals[0])),
                 ("cpuHours", json!(totals[1])),
                 ("hours", json!(hours)),
@@ -159,31 +157,29 @@ impl<'a> Totals<'a> {
     fn csv(&self) -> anyhow::Result<String> {
         let (mut writer, extended) = (csv::Writer::from_writer(Vec::new()), self.extended());
         let hours = ["gpu", CPU].iter().chain(&extended).map(|resource| format!("{resource}_hours"));
-        let titles = self.keys.iter().map(|key| key.name().into()).chain(hours);
-        writer.write_record(titles.map(|title| inert(&title)))?;
+        let titles = self.dimensions.iter().map(|dimension| dimension.name().into()).chain(hours);
+        writer.write_record(titles.map(|title| escape_formula(&title)))?;
         for (values, hours) in &self.rows {
-            let figures = figures(hours, &extended).into_iter().map(|hours| format!("{hours:.4}"));
-            writer.write_record(values.iter().map(|value| inert(value)).chain(figures))?;
+            let cells = hour_columns(hours, &extended).into_iter().map(|hours| format!("{hours:.4}"));
+            writer.write_record(values.iter().map(|value| escape_formula(value)).chain(cells))?;
         }
         Ok(String::from_utf8(writer.into_inner()?)?)
     }
 
     fn table(&self, wide: bool) -> Table {
         let (mut table, extended) = (Table::new([]), if wide { self.extended() } else { BTreeSet::new() });
-        let titles =
-            self.keys.iter().map(|key| key.name()).chain(["GPU-hours", "CPU-hours"]).map(str::to_uppercase);
+        let titles = self.dimensions.iter().map(|dimension| dimension.name().to_uppercase());
+        let titles = titles.chain(["GPU-HOURS".into(), "CPU-HOURS".into()]);
         table.row(titles.chain(extended.iter().map(ToString::to_string)));
-        let (cells, mut all) = (
-            |hours: &Hours| figures(hours, &extended).into_iter().map(|it| format!("{it:.2}")),
-            Hours::new(),
-        );
+        let cells = |hours: &Hours| hour_columns(hours, &extended).into_iter().map(|it| format!("{it:.2}"));
+        let mut all = Hours::new();
         for (values, hours) in &self.rows {
             table.row(values.iter().cloned().chain(cells(hours)));
             hours.iter().for_each(|(resource, hours)| *all.entry(resource).or_default() += hours);
         }
         let label =
-            (0..self.keys.len()).map(|column| if column == 0 { "TOTAL".into() } else { String::new() });
-        table.row(label.chain(cells(&all))).accent("TOTAL", STRONG);
+            (0..self.dimensions.len()).map(|column| if column == 0 { "TOTAL".into() } else { String::new() });
+        table.row(label.chain(cells(&all))).highlight("TOTAL", STRONG);
         table
     }
 }
@@ -195,7 +191,7 @@ mod tests {
     #[test]
     fn a_span_is_in_whole_days() {
         assert_eq!(
-            ["7d", "48h", "3mo", "1h", "3m"].map(|it| day(it).is_ok()),
+            ["7d", "48h", "3mo", "1h", "3m"].map(|it| parse_day(it).is_ok()),
             [true, true, true, false, false]
         );
     }
@@ -212,7 +208,8 @@ mod tests {
             day("2026-06-03", None),
         ];
         let queues = [serde_json::from_value(json!({"metadata": {"name": "=1+1"}, "days": days})).unwrap()];
-        let totals = Totals::of(&queues, [Key::Queue, Key::Cluster].into(), "2026-06-02".parse().unwrap());
+        let totals =
+            Totals::of(&queues, [Dimension::Queue, Dimension::Cluster].into(), "2026-06-02".parse().unwrap());
         let expected = "queue,cluster,gpu_hours,cpu_hours,amd.com/gpu_hours,nvidia.com/gpu_hours\n\
                         '=1+1,(this cluster),2.5000,1.0000,2.0000,0.5000\n\
                         '=1+1,\"a,b\",1.2500,0.5000,1.0000,0.2500\n";

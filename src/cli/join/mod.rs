@@ -1,32 +1,30 @@
-//! `roadstead join` and `roadstead leave`.
+//! `roadstead join`, and the arguments that it shares with `roadstead leave`.
 
-mod leave;
+pub mod leave;
 mod report;
 
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Error, anyhow};
+use anyhow::{Result, anyhow, bail};
 use roadstead_api::quantity::Quantity;
 use roadstead_api::validation::{is_dns_label, is_dns_subdomain, is_label_value};
 use roadstead_client::Client;
 use roadstead_model::fleet::read_token_lifetime;
 use roadstead_runtime::server::tunnel::is_address;
 
-pub use self::leave::{Leave, leave};
-use super::cordon::duration;
-use super::target::{self, REQUEST_DEADLINE, namespace};
-use super::{say, table};
-use crate::join::{Entrance, Joining, Request, Side};
+use super::target::{self, REQUEST_DEADLINE, parse_namespace};
+use super::{parse_duration, print, table};
+use crate::join::{Cluster, Join, Options, RemoteQueue};
 
 #[derive(clap::Args)]
-struct Pair {
+struct Contexts {
     /// The kubeconfig context of the cluster that jobs are submitted to.
     manager: String,
-    /// That of the cluster that runs them. It may be the same.
+    /// The context of the cluster that runs the jobs. It may be the manager's.
     worker: String,
-    /// What the manager calls the worker [default: from its context].
-    #[arg(long, value_parser = name)]
+    /// The manager's name for the worker [default: derived from the worker's context].
+    #[arg(long, value_parser = parse_name)]
     name: Option<String>,
     /// The kubeconfig that has both contexts [default: $KUBECONFIG, or ~/.kube/config].
     #[arg(long, value_name = "FILE")]
@@ -35,139 +33,139 @@ struct Pair {
 
 #[derive(clap::Args)]
 #[command(after_help = "For a first job:\n  roadstead join home east --queues\n\n\
-                        To join again adds to what the earlier join set up. With --prune, it replaces that.")]
-pub struct Join {
+                        Running join again adds to the earlier settings. With --prune, it replaces them.")]
+pub struct Args {
     #[command(flatten)]
-    pair: Pair,
-    /// The namespaces whose jobs may go there, with commas between them [default: that of the manager's context].
-    #[arg(short, long, value_parser = namespace, value_delimiter = ',')]
+    contexts: Contexts,
+    /// The namespaces whose jobs may run on the worker, separated by commas [default: the namespace of the manager's
+    /// context].
+    #[arg(short, long, value_parser = parse_namespace, value_delimiter = ',')]
     namespace: Vec<String>,
     /// The MultiKueueConfig that the worker is added to [default: fleet].
-    #[arg(long, value_parser = name)]
+    #[arg(long, value_parser = parse_name)]
     fleet: Option<String>,
-    /// Make a queue on the worker for all the manager's jobs, and one at home if the fleet is new.
+    /// Create a queue on the worker for all the manager's jobs, and a queue on the manager if the fleet is new.
     #[arg(long)]
     queues: bool,
-    /// The same, and lend only so much, such as cpu=64,memory=256Gi,nvidia.com/gpu=8 [default: all its nodes].
-    #[arg(long, value_name = "RESOURCE=AMOUNT", value_parser = quota, value_delimiter = ',')]
+    /// Like --queues, with this quota, such as cpu=64,memory=256Gi,nvidia.com/gpu=8 [default: all the worker's nodes].
+    #[arg(long, value_name = "RESOURCE=AMOUNT", value_parser = parse_quota, value_delimiter = ',')]
     quota: Vec<(String, Quantity)>,
-    /// Send all jobs to this LocalQueue of the worker's [default: the one of the same name as at home].
-    #[arg(long, value_name = "NAME", value_parser = queue, conflicts_with_all = ["queues", "quota"])]
+    /// Send all jobs to this LocalQueue on the worker [default: the one with the same name as on the manager].
+    #[arg(long, value_name = "NAME", value_parser = parse_queue, conflicts_with_all = ["queues", "quota"])]
     local_queue: Option<String>,
-    /// Let Secrets follow their jobs, if they have the annotation roadstead.dev/follow: "true".
+    /// Copy the Secrets that jobs use to the worker, if they have the annotation roadstead.dev/follow: "true".
     #[arg(long)]
     secrets: bool,
-    /// Add a suffix to the names of jobs on the worker, so that namesakes there are not in their way.
+    /// Add a suffix to the names of jobs on the worker, so that they cannot clash with the worker's own jobs.
     #[arg(long)]
     rename_copies: bool,
     /// Do not let the manager read the worker's ClusterQueues, flavors and nodes.
     #[arg(long)]
     hide_room: bool,
-    /// Have the worker trust the manager's short-lived tokens, in place of a stored one.
+    /// Have the worker trust the manager's own short-lived tokens, instead of storing a token of the worker's.
     #[arg(long)]
     trust_tokens: bool,
-    /// How long each token lasts that the worker gives the manager, which renews it. 0s is for ever [default: 24h].
+    /// The lifetime of the manager's token for the worker, which the manager renews. 0s never expires [default: 24h].
     #[arg(long, value_name = "DURATION", value_parser = read_token_lifetime, conflicts_with = "trust_tokens")]
     token_lifetime: Option<Duration>,
-    /// Have the worker call the manager at this address, where that listens with --tunnel-address.
-    #[arg(long, value_name = "HOST:PORT", value_parser = address)]
+    /// Have the worker connect to the manager at this address, where the manager listens with --tunnel-address.
+    #[arg(long, value_name = "HOST:PORT", value_parser = parse_address)]
     tunnel: Option<String>,
-    /// The worker's API server, as the manager is to call it [default: that of its context].
+    /// The address at which the manager reaches the worker's API server [default: the one in the worker's context].
     #[arg(long, value_name = "URL")]
     server: Option<http::Uri>,
-    /// The proxy through which the manager is to call it, or '' for none of its own [default: the manager's HTTPS_PROXY].
-    #[arg(long, value_name = "URL", conflicts_with = "tunnel", value_parser = proxy)]
+    /// The proxy through which the manager reaches the worker, or '' to unset it [default: the manager's HTTPS_PROXY].
+    #[arg(long, value_name = "URL", conflicts_with = "tunnel", value_parser = parse_proxy)]
     proxy_url: Option<Proxy>,
-    /// The namespace of the two controllers [default: kueue-system].
-    #[arg(long, value_name = "NAME", value_parser = namespace)]
+    /// The controller's namespace, in both clusters [default: kueue-system].
+    #[arg(long, value_name = "NAME", value_parser = parse_namespace)]
     controller_namespace: Option<String>,
-    /// Remove the namespaces, rights and queues that an earlier join set up and these flags do not ask for.
+    /// Remove the namespaces, permissions and queues that an earlier join set up and these flags do not ask for.
     #[arg(long)]
     prune: bool,
     /// How long to wait for the manager to reach the worker.
-    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = duration)]
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = parse_duration)]
     timeout: Duration,
     /// Change nothing, and print the objects.
     #[arg(long)]
     dry_run: bool,
-    /// How to print them.
+    /// The format of the printed objects.
     #[arg(short, long, value_enum, value_name = "FORMAT", requires = "dry_run")]
     output: Option<report::Format>,
-    /// Print those of one cluster only.
+    /// Print the objects of one cluster only.
     #[arg(long, value_enum, value_name = "SIDE", requires = "dry_run")]
-    only: Option<report::Only>,
+    only: Option<report::Side>,
 }
 
-fn name(text: &str) -> Result<String, &'static str> {
+fn parse_name(text: &str) -> Result<String, &'static str> {
     is_dns_label(text).then(|| text.into()).ok_or("use 1 to 63 lower-case letters, digits or '-'")
 }
 
-fn queue(text: &str) -> Result<String, &'static str> {
+fn parse_queue(text: &str) -> Result<String, &'static str> {
     let is_valid = is_dns_subdomain(text) && is_label_value(text);
     is_valid.then(|| text.into()).ok_or("use 1 to 63 lower-case letters, digits, '-' or '.'")
 }
 
-fn address(text: &str) -> Result<String, &'static str> {
+fn parse_address(text: &str) -> Result<String, &'static str> {
     is_address(text).then(|| text.into()).ok_or("write a host and a port, such as manager.example.org:9444")
 }
 
-fn quota(text: &str) -> Result<(String, Quantity), String> {
+fn parse_quota(text: &str) -> Result<(String, Quantity), String> {
     let (resource, amount) = text.split_once('=').ok_or("write each as cpu=64, with commas between them")?;
-    let (resource, amount) =
-        (resource.trim(), amount.trim().parse::<Quantity>().map_err(|error| error.to_string())?);
-    let is_own = ["cpu", "memory", "ephemeral-storage", "pods"].contains(&resource)
+    let resource = resource.trim();
+    let amount = amount.trim().parse::<Quantity>().map_err(|error| error.to_string())?;
+    let is_standard = ["cpu", "memory", "ephemeral-storage", "pods"].contains(&resource)
         || resource.starts_with("hugepages-");
-    match is_own
-        || resource
-            .split_once('/')
-            .is_some_and(|(domain, name)| is_dns_subdomain(domain) && is_label_value(name))
-    {
-        _ if amount.is_negative() => Err("an amount cannot be negative".into()),
-        true => Ok((resource.into(), amount)),
-        false => Err("name a resource as pods do, such as cpu, memory or nvidia.com/gpu".into()),
+    let is_extended = |(domain, name)| is_dns_subdomain(domain) && is_label_value(name);
+    if amount.is_negative() {
+        Err("an amount cannot be negative".into())
+    } else if is_standard || resource.split_once('/').is_some_and(is_extended) {
+        Ok((resource.into(), amount))
+    } else {
+        Err("name a resource as pods do, such as cpu, memory or nvidia.com/gpu".into())
     }
 }
 
 /// An alias, since clap would take `Option<Option<_>>` for a flag whose value may be left out.
 type Proxy = Option<http::Uri>;
 
-fn proxy(url: &str) -> Result<Proxy, &'static str> {
+fn parse_proxy(url: &str) -> Result<Proxy, &'static str> {
     let has_scheme = |it: &http::Uri| matches!(it.scheme_str(), Some("http" | "https" | "socks5"));
     let parsed = || url.parse().ok().filter(has_scheme).ok_or("start it with http://, https:// or socks5://");
     (!url.is_empty()).then(parsed).transpose()
 }
 
-impl Pair {
-    async fn open(&self, context: &str) -> anyhow::Result<Side> {
-        let config = target::read(self.kubeconfig.as_deref(), Some(context.into()))?;
+impl Contexts {
+    async fn connect(&self, context: &str) -> Result<Cluster> {
+        let config = target::load_kubeconfig(self.kubeconfig.as_deref(), Some(context.into()))?;
         let client = Client::new(&config, REQUEST_DEADLINE)?.honouring_retry_after();
-        Side::open(context, client, config).await.map_err(Error::msg)
+        Cluster::connect(context, client, config).await
     }
 
-    /// A cloud's contexts have long names, which end in that of the cluster.
-    fn name(&self) -> anyhow::Result<String> {
+    /// Returns `--name`, or else the last part of the worker's context, which in a cloud is the cluster's name.
+    fn worker_name(&self) -> Result<String> {
         let last = self.worker.rsplit(['/', '@']).next().unwrap_or_default().to_lowercase();
         let derived = last.replace(|c: char| !c.is_ascii_alphanumeric(), "-");
-        let unfit = |_| anyhow!("no name can be made of context {:?}: give a --name", self.worker);
-        self.name.clone().map_or_else(|| name(derived.trim_matches('-')).map_err(unfit), Ok)
+        let invalid = |_| anyhow!("no name can be made of context {:?}: give a --name", self.worker);
+        self.name.clone().map_or_else(|| parse_name(derived.trim_matches('-')).map_err(invalid), Ok)
     }
 }
 
 fn progress(line: String) {
-    drop(say(table::printable(&line)));
+    drop(print(table::sanitize(&line)));
 }
 
-impl Join {
-    fn request(&self) -> Request {
+impl Args {
+    fn options(&self) -> Options {
         let new = (self.queues || !self.quota.is_empty())
-            .then(|| Entrance::New(self.quota.iter().cloned().collect()));
-        Request {
+            .then(|| RemoteQueue::New(self.quota.iter().cloned().collect()));
+        Options {
             fleet: self.fleet.clone(),
             namespaces: self.namespace.iter().cloned().collect(),
             system_namespace: self.controller_namespace.clone(),
-            entrance: self.local_queue.clone().map(Entrance::Existing).or(new),
+            remote_queue: self.local_queue.clone().map(RemoteQueue::Existing).or(new),
             secrets: self.secrets,
-            hide_room: self.hide_room,
+            hide_capacity: self.hide_room,
             rename_copies: self.rename_copies,
             trust_tokens: self.trust_tokens,
             token_lifetime: self.token_lifetime,
@@ -179,17 +177,19 @@ impl Join {
     }
 }
 
-pub async fn join(args: Join) -> anyhow::Result<()> {
-    let (manager, worker) =
-        (args.pair.open(&args.pair.manager).await?, args.pair.open(&args.pair.worker).await?);
-    let joining =
-        Joining::prepare(manager, worker, args.pair.name()?, args.request()).await.map_err(Error::msg)?;
+pub async fn run(args: Args) -> Result<()> {
+    let manager = args.contexts.connect(&args.contexts.manager).await?;
+    let worker = args.contexts.connect(&args.contexts.worker).await?;
+    let join = Join::prepare(manager, worker, args.contexts.worker_name()?, args.options()).await?;
     if args.dry_run {
-        return report::manifests(&joining, args.output, args.only).await;
+        return report::print_manifests(&join, args.output, args.only).await;
     }
-    let leftovers = joining.carry_out(&progress).await.map_err(Error::msg)?;
-    report::until_connected(&joining, args.timeout).await?;
-    joining.until_renewed(args.timeout).await.map_err(Error::msg)?;
-    joining.remove(leftovers, &progress).await.map_err(Error::msg)?;
-    report::outcome(&joining).await
+    let obsolete = join.apply(&progress).await?;
+    if let Err(problem) = join.wait_until_connected(args.timeout).await {
+        let advice = report::connection_advice(&join)?;
+        bail!("{problem}\n{advice}\nThe objects stay. Run join again to check, or leave to remove them.");
+    }
+    join.wait_until_renewed(args.timeout).await?;
+    join.delete(obsolete, &progress).await?;
+    report::print_summary(&join).await
 }

@@ -1,6 +1,6 @@
-//! Reading all that a cluster's controller decides by.
+//! `plan --live`: reads from a cluster everything that its controller bases decisions on.
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, Result, anyhow};
 use roadstead_api::keys;
 use roadstead_api::visibility::{QueuedKind, Snapshot};
 use roadstead_controller::config_cache::ConfigCache;
@@ -11,14 +11,14 @@ use roadstead_offline::manifests::Manifests;
 use roadstead_offline::plan::Workers;
 use serde_json::value::RawValue;
 
-use crate::visibility_client::{VisibilityClient, Within};
+use crate::visibility_client::{Scope, VisibilityClient};
 
-/// Beside those that administrators declare for admission.
-const KINDS: [Kind; 4] =
+/// The kinds that a plan needs besides `ConfigCache::KINDS`.
+const OTHER_KINDS: [Kind; 4] =
     [Kind::MULTIKUEUE_CLUSTER, Kind::JOB_KIND, Kind::POD_PRIORITY, Kind::WORKLOAD_PRIORITY];
 
-pub async fn read(inquiry: &VisibilityClient) -> anyhow::Result<(Manifests, Workers)> {
-    let Snapshot { configuration, job_kinds, workers } = inquiry.snapshot().await?;
+pub async fn read(api: &VisibilityClient) -> Result<(Manifests, Workers)> {
+    let Snapshot { configuration, job_kinds, workers } = api.snapshot().await?;
     let config: Option<_> =
         serde_json::from_value(configuration).context("cannot read the controller's Configuration")?;
     let mut manifests = Manifests { config: config.unwrap_or_default(), ..Manifests::default() };
@@ -26,19 +26,18 @@ pub async fn read(inquiry: &VisibilityClient) -> anyhow::Result<(Manifests, Work
         .iter()
         .map(|QueuedKind { api_version, kind, plural }| Kind::declared(api_version, kind, plural));
     let jobs = kinds
-        .filter(|it| *it != Kind::POD)
-        .map(|it| Source { labels: keys::QUEUE_NAME.into(), ..Source::all(it) });
-    let declared = ConfigCache::KINDS.into_iter().chain(KINDS).map(Source::all);
-    for source in declared.chain(jobs).chain([Source::all(Kind::WORKLOAD)]).chain(Topology::sources()) {
-        if Topology::KINDS.contains(&source.kind)
-            && !manifests.objects.keys().any(|it| it.kind == Kind::TOPOLOGY)
-        {
+        .filter(|kind| *kind != Kind::POD)
+        .map(|kind| Source { labels: keys::QUEUE_NAME.into(), ..Source::all(kind) });
+    let sources = ConfigCache::KINDS.into_iter().chain(OTHER_KINDS).map(Source::all).chain(jobs);
+    for source in sources.chain([Source::all(Kind::WORKLOAD)]).chain(Topology::sources()) {
+        let has_topology = || manifests.objects.keys().any(|object| object.kind == Kind::TOPOLOGY);
+        if Topology::KINDS.contains(&source.kind) && !has_topology() {
             continue;
         }
         let mut items = Vec::new();
-        let take = |object: Object| items.extend(object.read::<Box<RawValue>>());
-        if let Err(error) = inquiry.client.list(&source, take).await {
-            return Err(inquiry.diagnose(error, &Within::All).await.into());
+        let collect = |object: Object| items.extend(object.read::<Box<RawValue>>());
+        if let Err(error) = api.client.list(&source, collect).await {
+            return Err(api.diagnose(error, &Scope::All).await.into());
         }
         let (Kind { api_version, name, plural }, items) = (source.kind, serde_json::to_string(&items)?);
         let name = if source.kind == Kind::POD_ON_NODE { Kind::POD.name } else { name };
@@ -47,8 +46,8 @@ pub async fn read(inquiry: &VisibilityClient) -> anyhow::Result<(Manifests, Work
     }
     let read = |(name, worker): (&String, _)| {
         described(worker)
-            .map(|it| (name.clone(), it))
+            .map(|spec| (name.clone(), spec))
             .map_err(|problem| anyhow!("cannot read worker {name:?}: {problem}"))
     };
-    Ok((manifests, workers.iter().map(read).collect::<anyhow::Result<_>>()?))
+    Ok((manifests, workers.iter().map(read).collect::<Result<_>>()?))
 }

@@ -1,4 +1,4 @@
-//! A plan, for people and for programs.
+//! Formats a plan as tables or as JSON.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -23,7 +23,7 @@ pub fn json(plan: &Plan) -> Value {
         |Explained { words, .. }: &Explained| json!({"reason": words.reason, "message": words.message});
     json!({
         "admitted": by_name(&plan.admitted, admitted),
-        "preempted": by_name(&plan.preempted, |each| each.words.reason.into()),
+        "preempted": by_name(&plan.preempted, |entry| entry.words.reason.into()),
         "pending": plan.pending.keys().map(Key::to_string).collect::<Vec<_>>(),
         "explanations": by_name(plan.preempted.iter().chain(&plan.pending), explanation),
     })
@@ -47,12 +47,8 @@ fn by_name<'a, T: 'a>(
 pub fn tables(Plan { admitted, preempted, pending, running }: &Plan) -> String {
     let explained = |entries: &BTreeMap<Key, Explained>| {
         let row = |(key, Explained { queue, words }): (&Key, &Explained)| {
-            vec![
-                key.to_string(),
-                queue.as_deref().unwrap_or("-").into(),
-                words.reason.into(),
-                words.message.clone(),
-            ]
+            let queue = queue.as_deref().unwrap_or("-");
+            vec![key.to_string(), queue.into(), words.reason.into(), words.message.clone()]
         };
         entries.iter().map(row).collect()
     };
@@ -62,11 +58,9 @@ pub fn tables(Plan { admitted, preempted, pending, running }: &Plan) -> String {
         pending.len(),
         preempted.len(),
     );
+    let admitted_rows = admitted.iter().map(|(key, admitted)| admitted_row(key, admitted)).collect();
     let sections = [
-        table(
-            ["ADMITTED", "CLUSTERQUEUE", "PODS", "FLAVORS", "STARTS"],
-            admitted.iter().map(admitted_row).collect(),
-        ),
+        table(["ADMITTED", "CLUSTERQUEUE", "PODS", "FLAVORS", "STARTS"], admitted_rows),
         table(["PREEMPTED", "CLUSTERQUEUE", "REASON", "MESSAGE"], explained(preempted)),
         table(["WAITING", "CLUSTERQUEUE", "REASON", "MESSAGE"], explained(pending)),
         Some(summary),
@@ -74,15 +68,14 @@ pub fn tables(Plan { admitted, preempted, pending, running }: &Plan) -> String {
     sections.into_iter().flatten().collect::<Vec<_>>().join("\n\n")
 }
 
-fn admitted_row(
-    (key, Admitted { admission, cluster, checks, after_victims }): (&Key, &Admitted),
-) -> Vec<String> {
-    let given = &admission.pod_set_assignments;
-    let pods: i64 = given.iter().filter_map(|each| each.count).map(i64::from).sum();
+fn admitted_row(key: &Key, Admitted { admission, cluster, checks, after_victims }: &Admitted) -> Vec<String> {
+    let assignments = &admission.pod_set_assignments;
+    let pods: i64 = assignments.iter().filter_map(|entry| entry.count).map(i64::from).sum();
     let flavors: BTreeSet<_> =
-        given.iter().flat_map(|each| each.flavors.values()).map(String::as_str).collect();
-    let domains = given.iter().flat_map(|it| &it.topology_assignment).flat_map(TopologyAssignment::domains);
-    let domains: BTreeSet<_> = domains.map(|it| it.values.join("/")).collect();
+        assignments.iter().flat_map(|entry| entry.flavors.values()).map(String::as_str).collect();
+    let domains =
+        assignments.iter().flat_map(|set| &set.topology_assignment).flat_map(TopologyAssignment::domains);
+    let domains: BTreeSet<_> = domains.map(|domain| domain.values.join("/")).collect();
     let conditions = [
         after_victims.then(|| "once others have stopped".to_owned()),
         cluster.as_ref().map(|cluster| format!("on {cluster}")),
@@ -96,7 +89,5 @@ fn admitted_row(
 }
 
 fn table<const COLUMNS: usize>(header: [&'static str; COLUMNS], rows: Vec<Vec<String>>) -> Option<String> {
-    let mut table = Table::new(header);
-    rows.into_iter().for_each(|row| _ = table.row(row));
-    (!table.is_empty()).then(|| table.text())
+    (!rows.is_empty()).then(|| Table::new(header).with_rows(rows).text())
 }

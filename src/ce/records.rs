@@ -1,6 +1,7 @@
-//! What is kept on the CE's own host about each job.
+//! The record of each job, kept as a file on the CE's own host.
 //!
-//! Where its files go is kept here and not on its Job, or whoever may edit that could have them written anywhere.
+//! The paths of a job's output files are kept here and not on its Job. Otherwise anyone who may edit the Job could have
+//! files written anywhere on this host.
 
 use std::fs;
 use std::io::ErrorKind;
@@ -12,20 +13,20 @@ use jiff::Timestamp;
 use roadstead_model::cluster::Key;
 use serde::{Deserialize, Serialize};
 
-/// How long the receipt of a job that has ended stays.
-const KEPT_FOR: Duration = Duration::from_secs(7 * 24 * 3600);
+/// How long the record of a job that has ended is kept.
+const RETENTION: Duration = Duration::from_secs(7 * 24 * 3600);
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Receipt {
+pub struct JobRecord {
     pub container: String,
-    /// Each one's name in the job's folder, and where it goes here.
+    /// Each output file's name in the job's folder, and its path on this host.
     pub outputs: Vec<(String, PathBuf)>,
-    /// Where the files go that the job did not list.
+    /// The folder for output files that the job did not list.
     #[serde(default)]
     pub folder: Option<PathBuf>,
     pub end: Option<End>,
-    /// Since when its Job has ended without its files being within reach.
+    /// When the output files of the ended Job first could not be fetched.
     #[serde(default)]
     pub unfetched_since: Option<Timestamp>,
 }
@@ -33,22 +34,22 @@ pub struct Receipt {
 #[derive(Clone, Copy, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum End {
-    /// Its files have been stored.
+    /// The job ended with this exit code, and its output files are stored.
     Exited(i32),
     Removed,
 }
 
-pub struct Receipts(PathBuf);
+pub struct JobRecords(PathBuf);
 
-impl Receipts {
-    /// Whoever could write there could have a job's files written over any of this user's.
+impl JobRecords {
+    /// Opens the folder, which only this user may write to. Another writer could have this user's files overwritten.
     pub fn open(folder: PathBuf) -> Result<Self, String> {
-        let made = fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder);
-        let found = made.and_then(|()| fs::metadata(&folder));
-        let found = found.map_err(|error| {
+        let created = fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder);
+        let metadata = created.and_then(|()| fs::metadata(&folder));
+        let metadata = metadata.map_err(|error| {
             format!("cannot use {}: {error}. Set stateFolder to another", folder.display())
         })?;
-        match found.uid() == rustix::process::getuid().as_raw() && found.mode() & 0o022 == 0 {
+        match metadata.uid() == rustix::process::getuid().as_raw() && metadata.mode() & 0o022 == 0 {
             true => Ok(Self(folder)),
             false => Err(format!("{} must be this user's, and closed to others' writing", folder.display())),
         }
@@ -58,7 +59,7 @@ impl Receipts {
         self.0.join(format!("{}_{}.json", job.namespace().unwrap_or_default(), job.name()))
     }
 
-    pub fn read(&self, job: &Key) -> Result<Option<Receipt>, String> {
+    pub fn read(&self, job: &Key) -> Result<Option<JobRecord>, String> {
         let path = self.path(job);
         let read = fs::read(&path).and_then(|bytes| Ok(serde_json::from_slice(&bytes)?));
         match read {
@@ -67,13 +68,13 @@ impl Receipts {
         }
     }
 
-    /// It is replaced whole, so a crash leaves the old one or the new.
-    pub fn write(&self, job: &Key, receipt: &Receipt) -> Result<(), String> {
+    /// Replaces a record atomically, so that a crash leaves either the old one or the new one.
+    pub fn write(&self, job: &Key, record: &JobRecord) -> Result<(), String> {
         let write = || {
-            let builder = tempfile::NamedTempFile::new_in(&self.0)?;
-            serde_json::to_writer(&builder, receipt)?;
-            builder.as_file().sync_all()?;
-            builder.persist(self.path(job)).map(drop).map_err(|error| error.error)
+            let file = tempfile::NamedTempFile::new_in(&self.0)?;
+            serde_json::to_writer(&file, record)?;
+            file.as_file().sync_all()?;
+            file.persist(self.path(job)).map(drop).map_err(|error| error.error)
         };
         write().map_err(|error| format!("cannot write in {}: {error}", self.0.display()))
     }
@@ -82,11 +83,11 @@ impl Receipts {
         drop(fs::remove_file(self.path(job)));
     }
 
-    pub fn sweep(&self) {
+    pub fn delete_expired(&self) {
         for entry in fs::read_dir(&self.0).into_iter().flatten().flatten() {
             let age = entry.metadata().and_then(|it| it.modified()).ok().and_then(|at| at.elapsed().ok());
-            let read = || serde_json::from_slice::<Receipt>(&fs::read(entry.path()).ok()?).ok()?.end;
-            if age.is_some_and(|age| age > KEPT_FOR) && read().is_some() {
+            let read = || serde_json::from_slice::<JobRecord>(&fs::read(entry.path()).ok()?).ok()?.end;
+            if age.is_some_and(|age| age > RETENTION) && read().is_some() {
                 drop(fs::remove_file(entry.path()));
             }
         }

@@ -1,8 +1,8 @@
-//! Keeps a manager's pods from taking over a worker's nodes.
+//! A ValidatingAdmissionPolicy that stops a manager's pods from taking over a worker's nodes.
 //!
-//! A namespace that `join` makes is given the Pod Security level `baseline`. To give that to one that exists would
-//! bind the site's own pods too. So there, until someone sets a level, a policy holds only managers' pods to the same
-//! rules.
+//! A namespace that `join` creates gets the Pod Security level `baseline`. On an existing namespace, that level would
+//! restrict the site's own pods too. So until someone sets a level there, this policy applies the same rules to
+//! managers' pods alone.
 
 use std::collections::BTreeSet;
 
@@ -10,12 +10,12 @@ use roadstead_api::keys;
 use roadstead_model::cluster::Kind;
 use serde_json::{Value, json};
 
-use super::guard::denying;
+use super::admission_policy::policy_and_binding;
 
-pub const LEVEL: &str = "pod-security.kubernetes.io/enforce";
-pub const POD_GUARD_SUFFIX: &str = "-pods";
+pub const POD_SECURITY_LABEL: &str = "pod-security.kubernetes.io/enforce";
+pub const POD_POLICY_SUFFIX: &str = "-pods";
 
-/// Each a test in CEL, and what a pod that fails it may not have.
+/// Each rule is a CEL expression, and a description of what it forbids.
 const RULES: [(&str, &str); 8] = [
     (
         "![object.spec.?hostNetwork, object.spec.?hostPID, object.spec.?hostIPC].exists(it, it.orValue(false))",
@@ -57,26 +57,26 @@ const RULES: [(&str, &str); 8] = [
     ),
 ];
 
-pub fn policy(id: &str, namespaces: &BTreeSet<String>) -> [(Kind, Value); 2] {
+pub fn pod_policy(id: &str, namespaces: &BTreeSet<String>) -> [(Kind, Value); 2] {
     let validations = RULES.map(|(expression, what)| {
         let message = format!(
-            "a manager's pod may not have {what}, unless its namespace has the label {LEVEL}=privileged"
+            "a manager's pod may not have {what}, unless its namespace has the label {POD_SECURITY_LABEL}=privileged"
         );
         json!({"expression": expression, "message": message, "reason": "Forbidden"})
     });
     let without_level = json!([
         {"key": "kubernetes.io/metadata.name", "operator": "In", "values": namespaces},
-        {"key": LEVEL, "operator": "DoesNotExist"},
+        {"key": POD_SECURITY_LABEL, "operator": "DoesNotExist"},
     ]);
     let pods =
         json!({"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"], "operations": ["CREATE"]});
-    let is_sent = format!(
+    let is_from_manager = format!(
         "{}.exists(it, it in object.metadata.?labels.orValue({{}}))",
         json!([keys::WORKER_POD, keys::ORIGIN])
     );
     let spec = json!({
         "matchConstraints": {"resourceRules": [pods], "namespaceSelector": {"matchExpressions": without_level}},
-        "matchConditions": [{"name": "sent-by-a-manager", "expression": is_sent}],
+        "matchConditions": [{"name": "sent-by-a-manager", "expression": is_from_manager}],
         "variables": [
             {"name": "containers", "expression": "object.spec.containers + object.spec.?initContainers.orValue([])"},
             {
@@ -86,5 +86,5 @@ pub fn policy(id: &str, namespaces: &BTreeSet<String>) -> [(Kind, Value); 2] {
         ],
         "validations": validations,
     });
-    denying(&format!("{id}{POD_GUARD_SUFFIX}"), spec)
+    policy_and_binding(&format!("{id}{POD_POLICY_SUFFIX}"), spec)
 }

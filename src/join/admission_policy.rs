@@ -1,0 +1,144 @@
+//! ValidatingAdmissionPolicies that enforce what RBAC cannot: on a worker, a manager may create only jobs that are
+//! queued, and may change only the objects that it created.
+
+use std::time::Duration;
+
+use roadstead_api::keys;
+use roadstead_controller::jobs::KindRef;
+use roadstead_model::cluster::Kind;
+use roadstead_model::dependencies::TOKEN_TYPE;
+use serde_json::{Value, json};
+
+use super::desired::items;
+
+pub struct Limits<'a> {
+    pub user: &'a str,
+    /// The manager's cluster ID.
+    pub manager_id: &'a str,
+    pub lease: &'a str,
+    /// The only LocalQueue that the manager may use. `None` allows any.
+    pub queue: Option<&'a str>,
+    pub job_kinds: &'a [KindRef],
+}
+
+/// Returns the policy that limits a manager's writes. Strings enter its CEL expressions as JSON, which quotes them.
+pub fn manager_policy(name: &str, limits: &Limits) -> [(Kind, Value); 2] {
+    let others = [Kind::WORKLOAD, Kind::CONFIG_MAP, Kind::SECRET, Kind::MANAGER_LEASE];
+    let rules = limits.job_kinds.iter().map(|job| job.kind()).chain(others).map(|kind| {
+        let operations = ["CREATE", "UPDATE", "DELETE"];
+        json!({"apiGroups": [kind.group()], "apiVersions": ["*"], "resources": [kind.plural], "operations": operations})
+    });
+    let validations = validations(limits).map(|(expression, message)| {
+        json!({"expression": expression, "message": format!("a manager {message}"), "reason": "Forbidden"})
+    });
+    let spec = json!({
+        "matchConditions": [is_user(limits.user)],
+        "matchConstraints": {"resourceRules": Value::from_iter(rules)},
+        "variables": [
+            {"name": "kind", "expression": "request.resource.group + '/' + request.resource.resource"},
+            {"name": "objects", "expression": "[object, oldObject].filter(it, it != null)"},
+        ],
+        "validations": validations,
+    });
+    policy_and_binding(name, spec)
+}
+
+/// Returns a policy that stops the manager from requesting a token that lives longer than `lifetime`.
+pub fn token_policy(name: &str, user: &str, lifetime: Duration) -> [(Kind, Value); 2] {
+    let (seconds, resources) = (lifetime.as_secs(), ["serviceaccounts/token"]);
+    let rule =
+        json!({"apiGroups": [""], "apiVersions": ["v1"], "resources": resources, "operations": ["CREATE"]});
+    let validation = json!({
+        "expression": format!("object.spec.?expirationSeconds.orValue(3600) <= {seconds}"),
+        "message": format!("a manager may ask for tokens of {seconds} seconds at most"),
+        "reason": "Forbidden",
+    });
+    let constraints = json!({"resourceRules": [rule]});
+    let spec = json!({"matchConditions": [is_user(user)], "matchConstraints": constraints, "validations": [validation]});
+    policy_and_binding(name, spec)
+}
+
+/// Returns whether a stored policy allows jobs only in this LocalQueue.
+pub fn allows_only(policy: &Value, queue: &str) -> bool {
+    let mut messages =
+        items(&policy["spec"]["validations"]).iter().filter_map(|rule| rule["message"].as_str());
+    messages.any(|message| message.ends_with(&format!(" LocalQueue {queue}")))
+}
+
+fn is_user(user: &str) -> Value {
+    json!({"name": "manager", "expression": format!("request.userInfo.username == {}", json!(user))})
+}
+
+/// Returns a ValidatingAdmissionPolicy with this spec, and a binding that denies what fails it.
+pub fn policy_and_binding(name: &str, mut spec: Value) -> [(Kind, Value); 2] {
+    spec["failurePolicy"] = "Fail".into();
+    let binding = json!({"policyName": name, "validationActions": ["Deny"]});
+    [(Kind::VALIDATING_POLICY, spec), (Kind::VALIDATING_POLICY_BINDING, binding)]
+        .map(|(kind, spec)| (kind, json!({"metadata": {"name": name}, "spec": spec})))
+}
+
+/// Returns each rule as a CEL expression, with the end of its message.
+fn validations(Limits { manager_id, lease, queue, job_kinds, .. }: &Limits) -> [(String, String); 6] {
+    let is_kind = |kinds: &[Kind]| {
+        let names = kinds.iter().map(|kind| format!("{}/{}", kind.group(), kind.plural));
+        format!("variables.kind in {}", Value::from_iter(names))
+    };
+    let metadata_value =
+        |of: &str, map: &str, key: &str| format!("{of}.metadata.?{map}[?{}].orValue('')", json!(key));
+    let is_ours = format!(
+        "{} == {} && {} != ''",
+        metadata_value("it", "annotations", keys::HOME_CLUSTER),
+        json!(manager_id),
+        metadata_value("it", "labels", keys::ORIGIN)
+    );
+    let is_workload = is_kind(&[Kind::WORKLOAD]);
+    let queue_label = metadata_value("object", "labels", keys::QUEUE_NAME);
+    let queue_name = format!("({is_workload} ? object.spec.?queueName.orValue('') : {queue_label})");
+    let (is_queued, queue_description) = match queue {
+        Some(queue) => (format!("{queue_name} == {}", json!(queue)), format!("LocalQueue {queue}")),
+        None => (format!("{queue_name} != ''"), "a LocalQueue".into()),
+    };
+    let suspended_rules =
+        job_kinds.iter().map(|job| format!("(!({}) || {})", is_kind(&[job.kind()]), is_suspended(job)));
+    let is_not_job = is_kind(&[Kind::CONFIG_MAP, Kind::SECRET, Kind::MANAGER_LEASE]);
+    let (is_lease, is_secret) = (is_kind(&[Kind::MANAGER_LEASE]), is_kind(&[Kind::SECRET]));
+    let prebuilt_workload = metadata_value("object", "annotations", keys::PREBUILT_WORKLOAD);
+    [
+        (
+            format!("{is_lease} || variables.objects.all(it, {is_ours})"),
+            "may make only marked copies, and may change only its own".into(),
+        ),
+        (
+            format!("!({is_lease}) || variables.objects.all(it, it.metadata.name == {})", json!(lease)),
+            "may have only its own lease".into(),
+        ),
+        (
+            format!("object == null || {is_not_job} || {is_queued}"),
+            format!("must send its jobs to {queue_description}"),
+        ),
+        (
+            format!("object == null || !({is_secret}) || object.?type.orValue('') != {}", json!(TOKEN_TYPE)),
+            "may not ask for an account's token".into(),
+        ),
+        (
+            format!("object == null || {is_not_job} || {is_workload} || {prebuilt_workload} != ''"),
+            "must offer a job before it sends it".into(),
+        ),
+        // The worker's webhook suspends only the kinds that the worker is configured to queue.
+        (
+            format!("object == null || {}", suspended_rules.collect::<Vec<_>>().join(" && ")),
+            "must send its jobs held".into(),
+        ),
+    ]
+}
+
+/// Returns a CEL expression for whether a job is suspended, or a pod gated.
+fn is_suspended(kind: &KindRef) -> String {
+    if kind.kind() == Kind::POD {
+        let gate = json!(keys::ADMISSION_GATE);
+        return format!("object.spec.?schedulingGates.orValue([]).exists(it, it.name == {gate})");
+    }
+    let pointer = kind.description().suspend.split('/').skip(1);
+    let fields = pointer.map(|field| format!("[?{}]", json!(field.replace("~1", "/").replace("~0", "~"))));
+    format!("object{}.orValue(false) == true", fields.collect::<String>())
+}
