@@ -8,7 +8,7 @@ use roadstead_model::messages::Reason;
 
 pub fn condition(
     type_: &str,
-    holds: bool,
+    is_true: bool,
     reason: &str,
     message: &str,
     meta: &Meta,
@@ -16,7 +16,7 @@ pub fn condition(
 ) -> Condition {
     Condition {
         type_: type_.into(),
-        status: holds.into(),
+        status: is_true.into(),
         reason: reason.into(),
         message: message.into(),
         last_transition_time: now.into(),
@@ -31,11 +31,11 @@ pub fn active_condition(
     meta: &Meta,
     now: Timestamp,
 ) {
-    let (Ok(words) | Err(words)) = &state;
-    conditions.set(condition(ACTIVE, state.is_ok(), words.reason, &words.message, meta, now));
+    let (Ok(reason) | Err(reason)) = &state;
+    conditions.set(condition(ACTIVE, state.is_ok(), reason.reason, &reason.message, meta, now));
 }
 
-/// Keeps the finalizer on an object until it is both being deleted and no longer `in_use`.
+/// Returns the write that keeps the finalizer on an object until it is both being deleted and no longer `in_use`.
 pub fn in_use_finalizer(meta: &Meta, in_use: impl Fn() -> bool) -> Option<Write> {
     if meta.deleting && in_use() { None } else { Write::finalizer(meta, keys::IN_USE, !meta.deleting) }
 }

@@ -1,12 +1,13 @@
 //! Fleets. A fleet is a MultiKueueConfig, which lists its worker clusters, and the FleetPolicy of the same name.
 
-use roadstead_api::config::{Configuration, MultiKueue};
+use roadstead_api::config::MultiKueue;
 use roadstead_api::kueue::{ActiveStatus, AdmissionCheckSpec, MultiKueueConfigSpec};
 use roadstead_api::policy::{ClusterSettings, FleetPolicySpec};
 use roadstead_engine::FleetSpec;
 use roadstead_model::cluster::Store;
 use roadstead_model::fleet::{self, FleetSettings};
 
+#[derive(Default)]
 pub struct Fleets {
     pub configs: Store<MultiKueueConfigSpec>,
     pub policies: Store<FleetPolicySpec, ActiveStatus>,
@@ -15,10 +16,6 @@ pub struct Fleets {
 }
 
 impl Fleets {
-    pub(super) fn new(config: &Configuration) -> Self {
-        Self { configs: Store::new(), policies: Store::new(), defaults: config.multi_kueue.clone() }
-    }
-
     pub fn of_check(&self, check: &AdmissionCheckSpec) -> Option<&MultiKueueConfigSpec> {
         self.configs.get(check.multikueue_config()?).map(|fleet| &fleet.spec)
     }
@@ -41,8 +38,8 @@ impl Fleets {
 
     /// Returns the shortest lease of the fleets that would fence a job that was placed on this worker now.
     pub fn lease_seconds(&self, cluster: &str) -> Option<i64> {
-        let with_worker = self.configs.keys().filter(|fleet| self.has_worker(fleet.name(), cluster));
-        with_worker.filter_map(|fleet| self.settings(fleet.name()).lease_seconds()).min()
+        let fleets = self.configs.keys().filter(|fleet| self.has_worker(fleet.name(), cluster));
+        fleets.filter_map(|fleet| self.settings(fleet.name()).lease_seconds()).min()
     }
 
     pub(super) fn engine_spec(&self, check: &AdmissionCheckSpec) -> Option<FleetSpec> {

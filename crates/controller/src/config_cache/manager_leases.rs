@@ -1,7 +1,7 @@
-//! A worker's side of fencing: it answers its managers' leases, and stops their jobs when those lapse.
+//! A worker's side of fencing: the worker acknowledges its managers' leases, and stops their jobs when a lease lapses.
 //!
-//! Each renewal quotes a time that this controller wrote in an earlier answer. So a job's deadline is by this
-//! cluster's clock alone, is stored, and is no later for a renewal that was long on its way.
+//! Each renewal quotes a time that this controller wrote in an earlier acknowledgement. So a job's deadline is stored,
+//! depends only on this cluster's clock, and is not extended by a renewal that was delayed on its way.
 
 use jiff::{SignedDuration, Timestamp};
 use roadstead_api::keys;
@@ -16,8 +16,9 @@ pub const LEASE_LAPSED: &str = "ManagerLeaseLapsed";
 pub struct ManagerLeases(pub(super) Store<ManagerLeaseSpec, ManagerLeaseStatus>);
 
 impl ManagerLeases {
-    /// When a fenced offer is to be stopped, unless its lease is renewed. Without a lease, that is at once.
-    pub fn fenced_at(&self, Workload { meta, .. }: &Workload) -> Option<Timestamp> {
+    /// Returns when a fenced offer is to be stopped unless its lease is renewed. If the lease is missing, that is at
+    /// once.
+    pub fn lease_deadline(&self, Workload { meta, .. }: &Workload) -> Option<Timestamp> {
         let renewed = self.0.get(meta.annotation(keys::LEASE)?).and_then(|lease| lease.spec.renew_time);
         let seconds = meta.annotation(keys::LEASE_SECONDS).and_then(|text| text.parse::<u32>().ok());
         let allowed = SignedDuration::from_secs(seconds.unwrap_or(0).into());
@@ -26,7 +27,7 @@ impl ManagerLeases {
 
     pub fn next_write(&self, lease: &Key, now: Timestamp) -> Option<Write> {
         let Stored { meta, spec, status } = self.0.get(lease)?;
-        let answer = ManagerLeaseStatus { time: Some(now.into()), renewals: Some(spec.renewals) };
-        (status.renewals != answer.renewals).then(|| Write::replace_status(Lane::Decision, meta, answer))
+        let new = ManagerLeaseStatus { time: Some(now.into()), renewals: Some(spec.renewals) };
+        (status.renewals != new.renewals).then(|| Write::replace_status(Lane::Decision, meta, new))
     }
 }

@@ -1,4 +1,4 @@
-//! The objects that administrators write, as the API server has them: queues, cohorts, flavors, checks and fleets.
+//! A cache of the objects that administrators write: queues, cohorts, flavors, admission checks and fleets.
 
 mod fleets;
 mod manager_leases;
@@ -24,7 +24,9 @@ pub use self::manager_leases::{LEASE_LAPSED, ManagerLeases};
 pub use self::routing::QueueRoutes;
 use crate::workloads::Workload;
 use crate::workloads::deadlines::Deadlines;
+use crate::workloads::stored::{current_or_final_admission, local_queue_key};
 
+#[derive(Default)]
 pub struct ConfigCache {
     pub flavors: Store<ResourceFlavorSpec>,
     pub topologies: Store<TopologySpec>,
@@ -40,8 +42,8 @@ pub struct ConfigCache {
     pub deadlines: Deadlines,
     /// When this cluster was last restored from a backup, if an administrator has said so.
     pub restored_at: Option<Timestamp>,
-    /// Each LocalQueue, after the name of its ClusterQueue.
-    feeds: BTreeSet<(String, Key)>,
+    /// An index of (ClusterQueue name, LocalQueue) pairs.
+    local_queue_index: BTreeSet<(String, Key)>,
 }
 
 impl ConfigCache {
@@ -64,72 +66,55 @@ impl ConfigCache {
 
     pub fn new(config: &Configuration) -> Self {
         Self {
-            flavors: Store::new(),
-            topologies: Store::new(),
-            cohorts: Store::new(),
-            cluster_queues: Store::new(),
-            queue_policies: Store::new(),
-            local_queues: Store::new(),
-            checks: Store::new(),
-            provisioning_configs: Store::new(),
-            fleets: Fleets::new(config),
-            manager_leases: ManagerLeases::default(),
+            fleets: Fleets { defaults: config.multi_kueue.clone(), ..Fleets::default() },
             effective_requests: EffectiveRequests::new(config),
             deadlines: Deadlines::new(config),
-            restored_at: None,
-            feeds: BTreeSet::new(),
+            ..Self::default()
         }
     }
 
-    /// The LocalQueues that name a ClusterQueue.
+    /// Returns the LocalQueues that point to a ClusterQueue.
     pub fn local_queues_of<'a>(&'a self, queue: &'a str) -> impl Iterator<Item = &'a Key> {
-        let from_it = self.feeds.range((queue.to_owned(), Key::global(""))..);
-        from_it.take_while(move |(fed, _)| fed == queue).map(|(_, key)| key)
+        let entries = self.local_queue_index.range((queue.to_owned(), Key::global(""))..);
+        entries.take_while(move |(name, _)| name == queue).map(|(_, key)| key)
     }
 
-    /// The ClusterQueue in which a Workload has or last had quota, or else the one that its LocalQueue names.
-    pub fn queue_of<'a>(&'a self, Workload { meta, spec, status }: &'a Workload) -> Option<&'a str> {
-        let given = status.reservation().or(status.admission.as_ref().filter(|_| status.is_finished()));
-        let named = || Some(&self.local_queues.get(&meta.key.sibling(&spec.queue_name))?.spec.cluster_queue);
-        given.map(|admission| &admission.cluster_queue).or_else(named).map(String::as_str)
-    }
-
-    /// The cohorts above a ClusterQueue, from its own up. A cycle is cut.
-    pub fn cohorts_above(&self, queue: &str) -> IndexSet<&str> {
-        let (mut above, mut next) =
-            (IndexSet::new(), self.cluster_queues.get(queue).and_then(|it| it.spec.cohort_name.as_deref()));
-        while let Some(cohort) = next.filter(|cohort| above.insert(*cohort)) {
-            next = self.cohorts.get(cohort).and_then(|it| it.spec.parent_name.as_deref());
+    /// Returns the ClusterQueue in which a Workload has quota or has finished, or else the one that it is queued for.
+    pub fn queue_of<'a>(&'a self, workload: &'a Workload) -> Option<&'a str> {
+        match current_or_final_admission(&workload.status) {
+            Some(admission) => Some(&admission.cluster_queue),
+            None => Some(&self.local_queues.get(&local_queue_key(workload))?.spec.cluster_queue),
         }
-        above
     }
 
-    /// The checks that a workload with this admission has to pass.
+    /// Returns a ClusterQueue's cohort and that cohort's ancestors, nearest first. A cycle is followed only once.
+    pub fn cohort_ancestors(&self, queue: &str) -> IndexSet<&str> {
+        let mut ancestors = IndexSet::new();
+        let mut next = self.cluster_queues.get(queue).and_then(|queue| queue.spec.cohort_name.as_deref());
+        while let Some(cohort) = next.filter(|cohort| ancestors.insert(*cohort)) {
+            next = self.cohorts.get(cohort).and_then(|cohort| cohort.spec.parent_name.as_deref());
+        }
+        ancestors
+    }
+
+    /// Returns the admission checks that a Workload with this admission has to pass.
     pub fn checks_for(&self, admission: &Admission) -> Vec<&str> {
-        let given = |flavor: &String| {
-            admission
-                .pod_set_assignments
-                .iter()
-                .flat_map(|each| each.flavors.values())
-                .any(|each| each == flavor)
-        };
-        let rules =
-            self.cluster_queues.get(&*admission.cluster_queue).map_or(&[][..], |queue| queue.spec.checks());
-        let applying = rules.iter().filter(|rule| {
-            rule.on_flavors.is_empty() || rule.on_flavors.iter().any(given) || self.is_fleet_check(&rule.name)
+        let Some(queue) = self.cluster_queues.get(&*admission.cluster_queue) else { return Vec::new() };
+        let flavors = admission.pod_set_assignments.iter().flat_map(|pod_set| pod_set.flavors.values());
+        let rules = queue.spec.checks().iter().filter(|rule| {
+            rule.on_flavors.is_empty()
+                || flavors.clone().any(|flavor| rule.on_flavors.contains(flavor))
+                || self.is_fleet_check(&rule.name)
         });
-        applying.map(|rule| rule.name.as_str()).collect()
+        rules.map(|rule| rule.name.as_str()).collect()
     }
 
-    /// The objects whose status or finalizer depends on other declarations.
+    /// Returns the objects whose status or finalizer depends on other objects in this cache.
     pub fn objects_with_status(&self) -> impl Iterator<Item = ObjectRef> {
-        let flavors = self.flavors.keys().map(|key| key.of(Kind::FLAVOR));
-        let checks = self.checks.keys().map(|key| key.of(Kind::ADMISSION_CHECK));
-        let policies = self.queue_policies.keys().map(|key| key.of(Kind::QUEUE_POLICY));
-        flavors
+        (self.flavors.keys().map(|key| key.of(Kind::FLAVOR)))
             .chain(self.topologies.keys().map(|key| key.of(Kind::TOPOLOGY)))
-            .chain(checks)
-            .chain(policies)
+            .chain(self.checks.keys().map(|key| key.of(Kind::ADMISSION_CHECK)))
+            .chain(self.queue_policies.keys().map(|key| key.of(Kind::QUEUE_POLICY)))
             .chain(self.fleet_objects())
             .chain(self.local_queues.keys().map(|key| key.of(Kind::LOCAL_QUEUE)))
     }

@@ -1,4 +1,4 @@
-//! Storing a change in the cache, invalidating what is derived from it, and translating it for the engine.
+//! Stores a change in the cache, invalidates what is derived from the object, and translates the change for the engine.
 
 use std::collections::BTreeMap;
 
@@ -37,7 +37,8 @@ impl ConfigCache {
         if kind == Kind::LOCAL_QUEUE && key.name() == keys::DEFAULT_QUEUE {
             work_queue.invalidate(Invalidation::WebhookScope);
         }
-        // A LocalQueue's past usage is read only once. From then on its status follows the engine.
+        // A LocalQueue's usage for admission fair sharing is read only once. After that, the engine's figure is
+        // written.
         let is_new = self.local_queue_uid(kind, &key) != uid;
         let past_usage = self.local_queues.get(&key).filter(|_| is_new).and_then(recent_usage);
         Ok(self.engine_events(kind, &key).into_iter().chain(past_usage).collect())
@@ -53,17 +54,15 @@ impl ConfigCache {
         Event::Namespace(name, meta.map(|meta| queues::labels(&meta.labels)))
     }
 
-    /// Returns what the change invalidates, if anything.
+    /// Stores a change, and returns what the change invalidates, if anything.
     fn store(&mut self, kind: Kind, change: Change) -> Result<Option<Invalidation>, String> {
         let (key, requests) = (change.key().clone(), &mut self.effective_requests);
         let affects_queues = match kind {
             Kind::LIMIT_RANGE => {
                 let read = |object: Object| object.into_stored().map(|range: Stored<_>| range.spec);
                 let has_changed = put_part(&mut requests.limit_ranges, change, read)?;
-                return Ok(key
-                    .namespace()
-                    .filter(|_| has_changed)
-                    .map(|name| Invalidation::LimitRanges(name.into())));
+                let namespace = key.namespace().filter(|_| has_changed);
+                return Ok(namespace.map(|name| Invalidation::LimitRanges(name.into())));
             }
             Kind::RUNTIME_CLASS => {
                 let has_changed = put_part(&mut requests.runtime_classes, change, |object| object.read())?;
@@ -79,7 +78,7 @@ impl ConfigCache {
             Kind::LOCAL_QUEUE => self.store_local_queue(&key, change)?,
             // A check's status counts too, since it says whether the check is active.
             Kind::ADMISSION_CHECK => put(&mut self.checks, change).map(|_| true)?,
-            // A renewal only moves deadlines back, and a Workload is reconciled at its old deadline anyway.
+            // A renewal only postpones deadlines, and a Workload is reconciled at its old deadline anyway.
             Kind::MANAGER_LEASE => {
                 put(&mut self.manager_leases.0, change).map(|_| !self.manager_leases.0.contains_key(&key))?
             }
@@ -90,16 +89,16 @@ impl ConfigCache {
     }
 
     fn store_local_queue(&mut self, key: &Key, change: Change) -> Result<bool, String> {
-        let before = self.feed(key);
+        let before = self.index_entry(key);
         let is_edited = put(&mut self.local_queues, change)?;
-        if let Some(feed) = before {
-            self.feeds.remove(&feed);
+        if let Some(entry) = before {
+            self.local_queue_index.remove(&entry);
         }
-        self.feeds.extend(self.feed(key));
+        self.local_queue_index.extend(self.index_entry(key));
         Ok(is_edited)
     }
 
-    fn feed(&self, local_queue: &Key) -> Option<(String, Key)> {
+    fn index_entry(&self, local_queue: &Key) -> Option<(String, Key)> {
         Some((self.local_queues.get(local_queue)?.spec.cluster_queue.clone(), local_queue.clone()))
     }
 
@@ -107,7 +106,8 @@ impl ConfigCache {
         self.local_queues.get(key).filter(|_| kind == Kind::LOCAL_QUEUE).map(|queue| queue.meta.uid.clone())
     }
 
-    /// What a queue or a cohort hangs under, or empty for a root. It is `None` if there is no such thing.
+    /// Returns the parent of a queue or cohort, which is empty for a root. Returns `None` for any other or missing
+    /// object.
     fn parent_of(&self, kind: Kind, key: &Key) -> Option<String> {
         let parent = match kind {
             Kind::LOCAL_QUEUE => Some(self.local_queues.get(key)?.spec.cluster_queue.as_str()),
@@ -121,18 +121,12 @@ impl ConfigCache {
     fn engine_events(&self, kind: Kind, key: &Key) -> Vec<Event> {
         let name = key.0.clone();
         vec![match kind {
-            Kind::COHORT => {
-                Event::Cohort(name, self.cohorts.get(key).map(|cohort| queues::cohort(&cohort.spec)))
-            }
-            Kind::FLAVOR => {
-                Event::Flavor(name, self.flavors.get(key).map(|flavor| queues::flavor(&flavor.spec)))
-            }
-            Kind::TOPOLOGY => {
-                Event::Topology(name, self.topologies.get(key).map(|it| topology::levels(&it.spec)))
-            }
+            Kind::COHORT => Event::Cohort(name, spec_in(&self.cohorts, key).map(queues::cohort)),
+            Kind::FLAVOR => Event::Flavor(name, spec_in(&self.flavors, key).map(queues::flavor)),
+            Kind::TOPOLOGY => Event::Topology(name, spec_in(&self.topologies, key).map(topology::levels)),
             Kind::CLUSTER_QUEUE | Kind::QUEUE_POLICY => self.queue_event(key),
             Kind::LOCAL_QUEUE => {
-                let spec = self.local_queues.get(key).map(|queue| queues::local_queue(&queue.spec));
+                let spec = spec_in(&self.local_queues, key).map(queues::local_queue);
                 Event::LocalQueue(queues::local_queue_id(key), spec)
             }
             Kind::ADMISSION_CHECK => self.check_event(key),
@@ -144,28 +138,23 @@ impl ConfigCache {
     }
 
     fn queue_event(&self, key: &Key) -> Event {
-        let policy = self.queue_policies.get(key).map(|policy| &policy.spec);
-        let spec = self
-            .cluster_queues
-            .get(key)
-            .map(|queue| queues::cluster_queue(&queue.spec, policy, queue.meta.deleting));
-        let ignores_uncovered = self.effective_requests.ignores_uncovered();
-        Event::Queue(key.0.clone(), spec.map(|spec| QueueSpec { ignores_uncovered, ..spec }))
+        let spec = self.cluster_queues.get(key).map(|queue| QueueSpec {
+            ignores_uncovered: self.effective_requests.ignores_uncovered(),
+            ..queues::cluster_queue(&queue.spec, spec_in(&self.queue_policies, key), queue.meta.deleting)
+        });
+        Event::Queue(key.0.clone(), spec)
     }
 
     fn check_event(&self, key: &Key) -> Event {
-        let spec = self.checks.get(key).map(|check| CheckSpec {
-            active: check.status.conditions.holds(ACTIVE),
-            fleet: check
-                .spec
-                .is_multikueue()
-                .then(|| self.fleets.engine_spec(&check.spec).unwrap_or_default()),
-            provisions: check.spec.provisions(),
+        let spec = self.checks.get(key).map(|Stored { spec, status, .. }| CheckSpec {
+            active: status.conditions.holds(ACTIVE),
+            fleet: spec.is_multikueue().then(|| self.fleets.engine_spec(spec).unwrap_or_default()),
+            provisions: spec.provisions(),
         });
         Event::Check(key.0.clone(), spec)
     }
 
-    /// A standby has seen its leader store later samples than the first.
+    /// Returns each LocalQueue's latest stored usage. A standby needs this, since its engine has only the first sample.
     pub fn recent_usage(&self) -> impl Iterator<Item = Event> {
         self.local_queues.values().filter_map(recent_usage)
     }
@@ -176,22 +165,26 @@ fn recent_usage(queue: &Stored<LocalQueueSpec, LocalQueueStatus>) -> Option<Even
     Some(Event::RecentUsage(queues::local_queue_id(&queue.meta.key), usage::sample(past)))
 }
 
-/// Stores a change, and says whether it was more than a change of status or labels.
+fn spec_in<'a, S, T>(store: &'a Store<S, T>, key: &Key) -> Option<&'a S> {
+    store.get(key).map(|stored| &stored.spec)
+}
+
+/// Stores a change. Returns true if the object was created, edited or deleted. Its status and labels do not count.
 fn put<S: DeserializeOwned, T: DeserializeOwned + Default>(
     store: &mut Store<S, T>,
     change: Change,
 ) -> Result<bool, String> {
-    let edition =
+    let revision =
         |stored: &Stored<S, T>| (stored.meta.uid.clone(), stored.meta.generation, stored.meta.deleting);
     let key = change.key().clone();
     let old = match change.into_object() {
         Some(object) => store.insert(key.clone(), object.into_stored()?),
         None => store.remove(&key),
     };
-    Ok(old.as_ref().map(edition) != store.get(&key).map(edition))
+    Ok(old.as_ref().map(revision) != store.get(&key).map(revision))
 }
 
-/// Stores what `read` takes from a change, and says whether that is news.
+/// Stores the part of a changed object that `read` returns. Returns true if that part has changed.
 fn put_part<V: PartialEq>(
     parts: &mut BTreeMap<Key, V>,
     change: Change,
@@ -203,4 +196,36 @@ fn put_part<V: PartialEq>(
         None => parts.remove(&key),
     };
     Ok(old.as_ref() != parts.get(&key))
+}
+
+#[cfg(test)]
+mod tests {
+    use Invalidation::{LimitRanges, MetricSeries, QueueRoutes, Queues, WebhookScope};
+    use serde_json::json;
+
+    use super::*;
+    use crate::workloads::tests::put;
+
+    #[test]
+    fn each_change_invalidates_only_what_is_derived_from_it() {
+        let queue = |cohort, generation| json!({"metadata": {"generation": generation}, "spec": {"cohortName": cohort}});
+        let local_queue = json!({"spec": {"clusterQueue": "lab"}});
+        let limits = json!({"spec": {"limits": [{"type": "Container", "defaultRequest": {"cpu": "1"}}]}});
+        let mut cache = ConfigCache::default();
+        for (kind, change, expected) in [
+            (Kind::CLUSTER_QUEUE, put("lab", &queue("a", 1)), vec![QueueRoutes, Queues]),
+            (Kind::CLUSTER_QUEUE, put("lab", &queue("a", 1)), vec![]),
+            (Kind::CLUSTER_QUEUE, put("lab", &queue("a", 2)), vec![QueueRoutes, Queues]),
+            (Kind::CLUSTER_QUEUE, put("lab", &queue("b", 3)), vec![QueueRoutes, Queues, MetricSeries]),
+            (Kind::LOCAL_QUEUE, put("team/default", &local_queue), vec![QueueRoutes, WebhookScope, Queues]),
+            (Kind::COHORT, put("a", &json!({"spec": {}})), vec![MetricSeries]),
+            (Kind::LIMIT_RANGE, put("team/limits", &limits), vec![LimitRanges("team".into())]),
+            (Kind::LIMIT_RANGE, put("team/limits", &limits), vec![]),
+            (Kind::CLUSTER_QUEUE, Change::Gone(Key::global("lab")), vec![QueueRoutes, Queues, MetricSeries]),
+        ] {
+            let (object, mut work_queue) = (change.key().of(kind), WorkQueue::default());
+            cache.observe(kind, change, &mut work_queue).unwrap();
+            assert_eq!(Vec::from_iter(work_queue.take_invalidations(|_| true)), expected, "{object}");
+        }
+    }
 }

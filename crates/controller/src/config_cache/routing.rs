@@ -1,9 +1,8 @@
-//! Which fleet a queue or a Workload belongs to, and on what terms.
+//! Which fleet a queue or a Workload belongs to, and which of the fleet's settings apply.
 
 use std::collections::{BTreeMap, HashMap};
 
 use jiff::Timestamp;
-use roadstead_api::kueue::condition::FINISHED;
 use roadstead_api::kueue::{ClusterQueueSpec, WorkloadStatus};
 use roadstead_api::policy::OnWorkerLost;
 use roadstead_engine::{LocalQueueId, Reservation, Runs};
@@ -14,13 +13,15 @@ use roadstead_model::queues::local_queue_id;
 use super::ConfigCache;
 use crate::workloads::Workload;
 use crate::workloads::deadlines::after;
+use crate::workloads::stored::completion;
 
-/// What the webhook has to know as a job is created. It cannot wait for the event loop, so it is given this copy.
+/// What the webhook needs when a job is created. The webhook cannot wait for the event loop, so it is given this copy.
 #[derive(Default)]
 pub struct QueueRoutes {
     /// Where the jobs of each LocalQueue run, if every object that decides this exists.
     pub local_queues: HashMap<Key, Runs>,
-    /// A job that is created before this is known still gets the default class, but not its label.
+    /// Whether a default WorkloadPriorityClass exists. A job that is created before this is known still gets that
+    /// class, but not the label.
     pub has_default_priority: bool,
 }
 
@@ -30,108 +31,104 @@ impl ConfigCache {
         QueueRoutes { local_queues: known.collect(), has_default_priority }
     }
 
-    /// Where a LocalQueue's jobs run, if all that decides it exists.
+    /// Returns where a LocalQueue's jobs run, if every object that decides this exists.
     pub fn runs(&self, local_queue: &Key) -> Option<Runs> {
-        let checks =
-            self.cluster_queues.get(&*self.local_queues.get(local_queue)?.spec.cluster_queue)?.spec.checks();
-        let to_fleet = checks.iter().map(|rule| Some(self.checks.get(&*rule.name)?.spec.is_multikueue()));
-        Some(if to_fleet.collect::<Option<Vec<_>>>()?.contains(&true) { Runs::OnWorkers } else { Runs::Here })
+        let mut runs = Runs::Here;
+        for rule in self.cluster_queue_spec(local_queue)?.checks() {
+            if self.checks.get(&*rule.name)?.spec.is_multikueue() {
+                runs = Runs::OnWorkers;
+            }
+        }
+        Some(runs)
     }
 
-    /// Whether the check of this name sends workloads to worker clusters.
+    fn cluster_queue_spec(&self, local_queue: &Key) -> Option<&ClusterQueueSpec> {
+        Some(&self.cluster_queues.get(&*self.local_queues.get(local_queue)?.spec.cluster_queue)?.spec)
+    }
+
+    /// True if the admission check of this name sends workloads to worker clusters.
     pub fn is_fleet_check(&self, name: &str) -> bool {
         self.checks.get(name).is_some_and(|check| check.spec.is_multikueue())
     }
 
-    /// The name of the MultiKueueConfig to which a queue sends its workloads.
+    /// Returns the name of the MultiKueueConfig to which a ClusterQueue sends its workloads.
     pub fn fleet_name(&self, queue: &ClusterQueueSpec) -> Option<&str> {
         let checks = queue.checks().iter().filter_map(|rule| self.checks.get(&*rule.name));
         checks.filter(|check| check.spec.is_multikueue()).find_map(|check| check.spec.multikueue_config())
     }
 
-    /// The fleet to which a LocalQueue leads.
     pub fn fleet_behind(&self, local_queue: &Key) -> Option<&str> {
-        self.fleet_name(
-            &self.cluster_queues.get(&*self.local_queues.get(local_queue)?.spec.cluster_queue)?.spec,
-        )
+        self.fleet_name(self.cluster_queue_spec(local_queue)?)
     }
 
-    /// The fleet of the queue in which a Workload holds quota or waits.
+    /// Returns the fleet of the ClusterQueue in which a Workload has quota or is pending.
     pub fn fleet_for(&self, workload: &Workload) -> Option<&str> {
         self.fleet_name(&self.cluster_queues.get(self.queue_of(workload)?)?.spec)
     }
 
-    /// The LocalQueue that the jobs of one here enter on a worker.
+    /// Returns the LocalQueue on a worker to which the jobs of a LocalQueue in this cluster are submitted.
     pub fn remote_queue(&self, local_queue: &Key, cluster: &str) -> Key {
         let settings =
             self.fleet_behind(local_queue).and_then(|fleet| self.fleets.cluster_settings(fleet, cluster));
-        let there = settings.and_then(|it| it.queue_for(local_queue.name()));
-        there.map_or_else(|| local_queue.clone(), |name| local_queue.sibling(name))
+        let remote_name = settings.and_then(|settings| settings.queue_for(local_queue.name()));
+        remote_name.map_or_else(|| local_queue.clone(), |name| local_queue.sibling(name))
     }
 
-    /// Each LocalQueue whose entrance there has another name, with that.
+    /// Maps LocalQueues in this cluster to their remote queues on a worker, where the names differ.
     pub fn aliases_on(&self, cluster: &str) -> BTreeMap<LocalQueueId, LocalQueueId> {
-        let settings = self.fleets.policies.values().flat_map(|policy| &policy.spec.clusters);
-        let has_any = settings.filter(|it| it.name == cluster).any(|it| !it.local_queues.is_empty());
-        let each = self
-            .local_queues
-            .keys()
-            .take_while(|_| has_any)
-            .map(|key| (key, self.remote_queue(key, cluster)));
-        each.filter(|(here, there)| *here != there)
-            .map(|(here, there)| (local_queue_id(here), local_queue_id(&there)))
-            .collect()
+        let mut settings = self.fleets.policies.values().flat_map(|policy| &policy.spec.clusters);
+        if !settings.any(|settings| settings.name == cluster && !settings.local_queues.is_empty()) {
+            return BTreeMap::new();
+        }
+        let pairs = self.local_queues.keys().map(|local| (local, self.remote_queue(local, cluster)));
+        let renamed = pairs.filter(|(local, remote)| *local != remote);
+        renamed.map(|(local, remote)| (local_queue_id(local), local_queue_id(&remote))).collect()
     }
 
-    /// Those of the fleet that placed it, or else of the queue in which it holds quota or waits.
+    /// Returns the settings of the fleet that placed a Workload, or else of its ClusterQueue's fleet.
     pub fn settings_for(&self, workload @ Workload { status, .. }: &Workload) -> FleetSettings {
         if let Some(cluster) = status.reservation().and(status.placed_on()) {
-            // With its fleet gone, there is no telling whether it may be run twice.
+            // If the fleet has been deleted, nothing says that the job may run twice.
             let unknown = || FleetSettings { on_lost: OnWorkerLost::Wait, ..self.fleets.settings("") };
             return self.placed_by(status, cluster).map_or_else(unknown, |fleet| self.fleets.settings(fleet));
         }
         self.fleets.settings(self.fleet_for(workload).unwrap_or_default())
     }
 
-    /// Until when the copy of a job that has run its course stays on its worker, for the sake of its logs.
+    /// Returns until when the copy of a completed job stays on its worker, so that its logs can be read.
     pub fn copy_kept_until(&self, workload @ Workload { status, .. }: &Workload) -> Option<Timestamp> {
-        let end = status.conditions.holding(FINISHED).filter(|_| status.placed_on().is_some())?;
-        let kept = match end.reason.as_str() {
-            "Failed" => self.settings_for(workload).keep_failed,
-            "Succeeded" => self.settings_for(workload).keep_succeeded,
-            _ => return None,
-        };
+        let end = completion(status).filter(|_| status.placed_on().is_some())?;
+        let settings = self.settings_for(workload);
+        let kept = if end.reason == "Failed" { settings.keep_failed } else { settings.keep_succeeded };
         (!kept.is_zero()).then(|| after(end.last_transition_time, kept))
     }
 
-    /// Its queue may have other checks by now, but those that it has had stay in its status.
+    /// Returns the fleet that placed a Workload. Its status keeps the checks that it had, whatever the queue has now.
     fn placed_by(&self, status: &WorkloadStatus, cluster: &str) -> Option<&str> {
         let checks = status.admission_checks.iter().filter_map(|check| self.checks.get(&*check.name));
         let fleets = checks.filter(|it| it.spec.is_multikueue()).filter_map(|it| it.spec.multikueue_config());
         fleets.min_by_key(|fleet| !self.fleets.has_worker(fleet, cluster))
     }
 
-    /// The worker that is offered a preemptor before it has quota. One with other checks has to pass those
-    /// first.
-    pub fn early_offer<'h>(&self, held: &'h Reservation) -> Option<&'h str> {
+    /// Returns the worker to which a preemptor is offered before it has quota. There is none if its ClusterQueue has
+    /// other admission checks, since those have to pass first.
+    pub fn early_offer_worker<'h>(&self, deferred: &'h Reservation) -> Option<&'h str> {
         let has_no_other_check =
-            self.cluster_queues.get(&*held.queue).is_some_and(|queue| queue.spec.checks().len() == 1);
-        held.place.cluster.as_deref().filter(|_| has_no_other_check)
+            self.cluster_queues.get(&*deferred.queue).is_some_and(|queue| queue.spec.checks().len() == 1);
+        deferred.place.cluster.as_deref().filter(|_| has_no_other_check)
     }
 
-    /// The objects that have to be looked at when a fleet, or what leads to one, is edited.
-    pub(crate) fn fleet_objects(&self) -> impl Iterator<Item = ObjectRef> {
-        let workers = self.fleets.configs.values().flat_map(|fleet| &fleet.spec.clusters);
+    /// Returns the objects to reconcile when a fleet is edited, or a queue or check that leads to a fleet.
+    pub(super) fn fleet_objects(&self) -> impl Iterator<Item = ObjectRef> {
+        let names = self.fleets.configs.values().flat_map(|fleet| &fleet.spec.clusters);
+        let workers = names.map(|name| Key::global(name).of(Kind::MULTIKUEUE_CLUSTER));
         let policies = self.fleets.policies.keys().map(|key| key.of(Kind::FLEET_POLICY));
-        workers
-            .map(|name| Key::global(name).of(Kind::MULTIKUEUE_CLUSTER))
-            .chain(policies)
-            .chain(self.fleet_queues())
+        workers.chain(policies).chain(self.fleet_queues())
     }
 
+    /// Returns the ClusterQueues that send their workloads to a fleet.
     pub fn fleet_queues(&self) -> impl Iterator<Item = ObjectRef> {
-        let to_fleets =
-            self.cluster_queues.iter().filter(|(_, queue)| self.fleet_name(&queue.spec).is_some());
-        to_fleets.map(|(key, _)| key.of(Kind::CLUSTER_QUEUE))
+        let queues = self.cluster_queues.iter().filter(|(_, queue)| self.fleet_name(&queue.spec).is_some());
+        queues.map(|(key, _)| key.of(Kind::CLUSTER_QUEUE))
     }
 }

@@ -1,4 +1,4 @@
-//! The histograms of how long it takes to create a Workload, and to remove a pod's gate.
+//! The histograms of how long it takes to create a Workload, and to remove a pod's scheduling gate.
 
 use jiff::Timestamp;
 use prometheus::{DEFAULT_BUCKETS, HistogramVec, exponential_buckets};
@@ -23,23 +23,23 @@ impl Latencies {
                 "kueue_workload_creation_latency_seconds",
                 "From the creation of a job to that of its Workload.",
                 &["job_kind"],
-                exponential_buckets(0.01, 2.0, 11)?,
+                &exponential_buckets(0.01, 2.0, 11)?,
             )?,
             gate_removal: families.histogram(
                 "kueue_pod_scheduling_gate_removal_seconds",
                 "From admission until a pod's scheduling gate of this name is removed.",
                 &["name", QUEUE, "is_group"],
-                DEFAULT_BUCKETS.to_vec(),
+                DEFAULT_BUCKETS,
             )?,
         })
     }
 
-    pub fn time_creation(&self, workload: &Workload, job: &Job) {
+    pub fn record_creation(&self, workload: &Workload, job: &Job) {
         let histogram = self.creation.with_label_values(&[job.kind.kind().name]);
         histogram.observe(seconds(job.meta.created, workload.meta.created));
     }
 
-    pub fn time_gate_removal(&self, workload: &Workload, gate: &str, cache: &ConfigCache, now: Timestamp) {
+    pub fn record_gate_removal(&self, workload: &Workload, gate: &str, cache: &ConfigCache, now: Timestamp) {
         let queue = cache.queue_of(workload).filter(|queue| cache.cluster_queues.contains_key(*queue));
         if let Some((queue, admitted)) = queue.zip(workload.status.conditions.holding(ADMITTED)) {
             let labels = [gate, queue, &workload.meta.annotation_is_true(keys::IS_GROUP).to_string()];

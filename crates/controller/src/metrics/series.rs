@@ -1,63 +1,56 @@
-//! Counters and histograms whose series go when their subject does.
+//! Registers counters and histograms, and deletes the series of objects that no longer exist.
 
 use std::collections::HashMap;
 
-use prometheus::core::{Collector, MetricVec, MetricVecBuilder};
-use prometheus::{HistogramOpts, HistogramVec, IntCounterVec, Opts, Registry};
+use prometheus::core::{Collector, Desc, MetricVec, MetricVecBuilder};
+use prometheus::{HistogramOpts, HistogramVec, IntCounterVec, Opts, Registry, Result};
 
 /// The label that Kueue gives nearly every series.
 const REPLICA_ROLE: (&str, &str) = ("replica_role", "standalone");
 
-/// Those of one series.
+/// The labels of one series.
 pub type Labels<'a> = HashMap<&'a str, &'a str>;
-/// Keeps only the series that pass a test.
-type Sieve = Box<dyn Fn(&dyn Fn(&Labels) -> bool)>;
+/// Deletes the series of one metric that fail a test.
+type Pruner = Box<dyn Fn(&dyn Fn(&Labels) -> bool)>;
 
-/// Makes metrics, and remembers them.
-#[derive(Default)]
+/// The metric families that have been registered.
 pub struct Families {
     registry: Registry,
-    sieves: Vec<Sieve>,
-    /// A registry shows only those that have series.
-    pub described: Vec<prometheus::core::Desc>,
+    pruners: Vec<Pruner>,
+    /// A registry lists only the families that have series, so the descriptions are kept here.
+    pub descriptions: Vec<Desc>,
 }
 
 impl Families {
     pub fn new(registry: &Registry) -> Self {
-        Self { registry: registry.clone(), ..Self::default() }
+        Self { registry: registry.clone(), pruners: Vec::new(), descriptions: Vec::new() }
     }
 
-    pub fn counter(&mut self, name: &str, help: &str, labels: &[&str]) -> prometheus::Result<IntCounterVec> {
+    pub fn counter(&mut self, name: &str, help: &str, labels: &[&str]) -> Result<IntCounterVec> {
         self.register(IntCounterVec::new(metric_options(name, help), labels)?)
     }
 
-    pub fn histogram(
-        &mut self,
-        name: &str,
-        help: &str,
-        labels: &[&str],
-        buckets: Vec<f64>,
-    ) -> prometheus::Result<HistogramVec> {
-        self.register(HistogramVec::new(
-            HistogramOpts::from(metric_options(name, help)).buckets(buckets),
-            labels,
-        )?)
+    pub fn histogram(&mut self, name: &str, help: &str, labels: &[&str], le: &[f64]) -> Result<HistogramVec> {
+        let options = HistogramOpts::from(metric_options(name, help)).buckets(le.into());
+        self.register(HistogramVec::new(options, labels)?)
     }
 
-    fn register<T: MetricVecBuilder + 'static>(
-        &mut self,
-        metric: MetricVec<T>,
-    ) -> prometheus::Result<MetricVec<T>> {
+    fn register<T: MetricVecBuilder + 'static>(&mut self, metric: MetricVec<T>) -> Result<MetricVec<T>> {
         self.registry.register(Box::new(metric.clone()))?;
-        self.described.extend(metric.desc().into_iter().cloned());
-        let kept = metric.clone();
-        self.sieves.push(Box::new(move |is_kept| retain(&kept, is_kept)));
+        self.descriptions.extend(metric.desc().into_iter().cloned());
+        let handle = metric.clone();
+        self.pruners.push(Box::new(move |is_kept| retain(&handle, is_kept)));
         Ok(metric)
     }
 
     pub fn retain(&self, is_kept: impl Fn(&Labels) -> bool) {
-        self.sieves.iter().for_each(|sieve| sieve(&is_kept));
+        self.pruners.iter().for_each(|prune| prune(&is_kept));
     }
+}
+
+/// Returns Kueue's buckets for waits: 1 s, and then from 2.5 s on by doubling.
+pub fn wait_buckets(count: i32) -> Vec<f64> {
+    [1.0].into_iter().chain((0..count - 1).map(|doublings| 2.5 * 2_f64.powi(doublings))).collect()
 }
 
 pub fn metric_options(name: &str, help: &str) -> Opts {
@@ -71,7 +64,7 @@ fn retain<T: MetricVecBuilder>(metric: &MetricVec<T>, is_kept: &dyn Fn(&Labels) 
         let labels = series.get_label().iter().filter(|label| label.name() != REPLICA_ROLE.0);
         let labels: HashMap<_, _> = labels.map(|label| (label.name(), label.value())).collect();
         if !is_kept(&labels) {
-            // It was there a moment ago, and nothing else removes series.
+            // This cannot fail: the series has just been collected, and nothing else removes series.
             let _ = metric.remove(&labels);
         }
     }

@@ -1,81 +1,74 @@
-//! The estimated starts of waiting Workloads. A forecast is made away from the loop, from a snapshot.
+//! The estimated start times of pending Workloads. Forecasts run outside the event loop, on a snapshot of the engine.
 
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
-use roadstead_api::kueue::condition::{ADMITTED, FINISHED, QUOTA_RESERVED};
+use roadstead_api::kueue::condition::{ADMITTED, QUOTA_RESERVED};
 use roadstead_engine::{Engine, Estimate, Forecast, Instant, Name, PastRun, RunTimes, Snapshot, Why};
 use roadstead_model::workload::{WorkloadRequest, instant, time_limit, timestamp};
 
 use crate::workloads::Workload;
 use crate::workloads::deadlines::after;
+use crate::workloads::stored::completion;
 
-const SHORTEST_PAUSE: SignedDuration = SignedDuration::from_secs(1);
-/// After each forecast, none is made for so many times as long as it took.
-const REST: u32 = 50;
-/// Jobs outlast what was guessed of them, which no event tells. So a forecast is made again halfway to the first
-/// of its starts, though no sooner than this.
-const SHELF_LIFE: SignedDuration = SignedDuration::from_mins(1);
-/// An estimate that moves by less than this part of the wait stays as it is, and so costs no write.
-const STEADINESS: i64 = 20;
+/// How long after a change the next forecast begins, at the earliest.
+const MIN_DELAY: SignedDuration = SignedDuration::from_secs(1);
+/// After a forecast, the next one waits for this many times as long as that forecast took.
+const COOLDOWN_FACTOR: u32 = 50;
+/// No event reports that a job has outlasted its estimate. So a forecast is repeated halfway to its earliest start, but
+/// no sooner than this.
+const MIN_REFRESH: SignedDuration = SignedDuration::from_mins(1);
+/// An estimate that moves by less than the wait divided by this is left as it is, and so costs no write.
+const TOLERANCE_DIVISOR: i64 = 20;
 
 #[derive(Default)]
 pub struct Estimates {
     run_times: RunTimes,
     latest: Forecast,
-    /// When the snapshot was taken on which that rests.
+    /// When the snapshot for `latest` was taken.
     as_of: Timestamp,
-    /// The same for one that is being made.
-    under_way: Option<Timestamp>,
-    rested_at: Timestamp,
+    /// When the snapshot was taken for the forecast that is running, if any.
+    running_as_of: Option<Timestamp>,
+    cooldown_end: Timestamp,
     due_at: Option<Timestamp>,
 }
 
 impl Estimates {
-    /// Takes in a new version of a Workload.
-    pub fn follow(&mut self, old: Option<&Workload>, new: &Workload) {
+    /// Records the run time of a Workload that has just completed.
+    pub fn observe_workload(&mut self, old: Option<&Workload>, new: &Workload) {
         if old.is_none_or(|old| !old.status.is_finished()) {
             self.record_run(new);
         }
     }
 
     fn record_run(&mut self, Workload { meta, spec, status }: &Workload) -> Option<()> {
-        let end = status
-            .conditions
-            .holding(FINISHED)
-            .filter(|it| ["Succeeded", "Failed"].contains(&&*it.reason))?;
-        let [started_at, ended_at] =
-            [status.conditions.holding(ADMITTED)?, end].map(|it| instant(it.last_transition_time));
-        let run = PastRun {
-            ended_at,
-            millis: (ended_at.0 - started_at.0).max(0),
-            time_limit: time_limit(spec, status),
-        };
-        let (admission, request) = (
-            status.admission.as_ref()?,
-            WorkloadRequest { key: &meta.key, spec, priority: 0, reclaimable: &[], observed: None },
-        );
+        let started_at = instant(status.conditions.holding(ADMITTED)?.last_transition_time);
+        let ended_at = instant(completion(status)?.last_transition_time);
+        let millis = (ended_at.0 - started_at.0).max(0);
+        let run = PastRun { ended_at, millis, time_limit: time_limit(spec, status) };
+        let admission = status.admission.as_ref()?;
+        let request = WorkloadRequest { key: &meta.key, spec, priority: 0, reclaimable: &[], observed: None };
         let pod_sets: Vec<_> =
-            admission.pod_set_assignments.iter().map(|it| request.assignment(it)).collect();
+            admission.pod_set_assignments.iter().map(|pod_set| request.assignment(pod_set)).collect();
         self.run_times.record(&admission.cluster_queue.as_str().into(), &pod_sets, run);
         Some(())
     }
 
-    pub fn forget_queues_but(&mut self, exists: impl Fn(&str) -> bool) {
+    pub fn retain_queues(&mut self, exists: impl Fn(&str) -> bool) {
         self.run_times.retain(exists);
     }
 
-    /// What waits or runs has changed.
-    pub fn outdate(&mut self, now: Timestamp) {
-        let soon = after(now, SHORTEST_PAUSE).max(self.rested_at);
+    /// Schedules a new forecast, since the pending or running workloads have changed.
+    pub fn invalidate(&mut self, now: Timestamp) {
+        let soon = after(now, MIN_DELAY).max(self.cooldown_end);
         self.due_at = Some(self.due_at.map_or(soon, |due| due.min(soon)));
     }
 
     pub fn wake_at(&self) -> Option<Timestamp> {
-        self.due_at.filter(|_| self.under_way.is_none()).map(|due| due.max(self.rested_at))
+        self.due_at.filter(|_| self.running_as_of.is_none()).map(|due| due.max(self.cooldown_end))
     }
 
-    /// What the next forecast is to be made from, if one is due.
+    /// Returns the snapshot for the next forecast, if a forecast is due.
     pub fn begin(&mut self, engine: &Engine, now: Timestamp) -> Option<Snapshot> {
         self.wake_at().filter(|due| *due <= now)?;
         self.due_at = None;
@@ -83,14 +76,15 @@ impl Estimates {
             self.latest = Forecast::new();
             return None;
         }
-        self.under_way = Some(now);
+        self.running_as_of = Some(now);
         Some(engine.snapshot(&self.run_times, instant(now)))
     }
 
-    /// Returns the workloads whose estimates have changed.
+    /// Stores a finished forecast, and returns the workloads whose estimates have changed.
     pub fn finish(&mut self, mut forecast: Forecast, took: Duration, now: Timestamp) -> Vec<Name> {
-        self.as_of = self.under_way.take().unwrap_or(now);
-        self.rested_at = after(now, took.saturating_mul(REST).try_into().unwrap_or(SHELF_LIFE));
+        self.as_of = self.running_as_of.take().unwrap_or(now);
+        self.cooldown_end =
+            after(now, took.saturating_mul(COOLDOWN_FACTOR).try_into().unwrap_or(MIN_REFRESH));
         let mut changed = Vec::new();
         for (workload, new) in &mut forecast {
             match self.latest.get(workload).filter(|old| is_close(old, new, instant(now))) {
@@ -99,20 +93,22 @@ impl Estimates {
             }
         }
         if let Some(first) = forecast.values().filter_map(start_of).min() {
-            self.due_at.get_or_insert(after(now, (first.duration_since(now) / 2).max(SHELF_LIFE)));
+            self.due_at.get_or_insert(after(now, (first.duration_since(now) / 2).max(MIN_REFRESH)));
         }
         self.latest = forecast;
         changed
     }
 
-    /// `None` if it does not wait for other jobs, and `Some(None)` if it has yet to be estimated.
+    /// Returns `None` if the Workload does not wait for other jobs, and `Some(None)` if it has yet to be estimated.
     pub fn of(&self, Workload { meta, status, .. }: &Workload, engine: &Engine) -> Option<Option<Estimate>> {
-        let why = engine.why(&meta.key.0)?;
-        let is_contending = matches!(why, Why::Behind | Why::Outranked | Why::KeptFor(_) | Why::Held);
-        let waits_since = status.conditions.get(QUOTA_RESERVED).map(|it| it.last_transition_time);
-        let was_there = waits_since.is_some_and(|last| after(last, SHORTEST_PAUSE) < self.as_of);
+        let reason = engine.why(&meta.key.0)?;
+        let is_contending = matches!(reason, Why::Behind | Why::Outranked | Why::KeptFor(_) | Why::Held);
+        let pending_since =
+            status.conditions.get(QUOTA_RESERVED).map(|reserved| reserved.last_transition_time);
+        let was_in_snapshot = pending_since.is_some_and(|last| after(last, MIN_DELAY) < self.as_of);
         let known = self.latest.get(&meta.key.0).copied();
-        (is_contending || why.is_crowding()).then(|| known.or(was_there.then_some(Estimate::TooFarAhead)))
+        (is_contending || reason.is_crowding())
+            .then(|| known.or(was_in_snapshot.then_some(Estimate::TooFarAhead)))
     }
 }
 
@@ -123,8 +119,8 @@ fn start_of(estimate: &Estimate) -> Option<Timestamp> {
 
 fn is_close(old: &Estimate, new: &Estimate, now: Instant) -> bool {
     match (old, new) {
-        (Estimate::At(old, basis), Estimate::At(new, same)) if basis == same => {
-            old.0.abs_diff(new.0) <= (new.0.saturating_sub(now.0) / STEADINESS).unsigned_abs()
+        (Estimate::At(old, basis), Estimate::At(new, new_basis)) if basis == new_basis => {
+            old.0.abs_diff(new.0) <= (new.0.saturating_sub(now.0) / TOLERANCE_DIVISOR).unsigned_abs()
         }
         _ => old == new,
     }
@@ -137,9 +133,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn while_nothing_happens_a_forecast_stands_until_halfway_to_its_first_start() {
+    fn an_unchanged_forecast_is_repeated_halfway_to_its_earliest_start() {
         let minutes = |count| after(Timestamp::UNIX_EPOCH, SignedDuration::from_mins(count));
-        let renewal = |starts: &[i64]| {
+        let next_forecast = |starts: &[i64]| {
             let at = |start: &i64| {
                 (start.to_string().into(), Estimate::At(instant(minutes(*start)), Basis::default()))
             };
@@ -148,8 +144,8 @@ mod tests {
             estimates.finish(forecast, Duration::ZERO, minutes(0));
             estimates.wake_at()
         };
-        assert_eq!(renewal(&[600, 90]), Some(minutes(45)));
-        assert_eq!(renewal(&[0, 90]), Some(minutes(1)));
-        assert_eq!(renewal(&[]), None);
+        assert_eq!(next_forecast(&[600, 90]), Some(minutes(45)));
+        assert_eq!(next_forecast(&[0, 90]), Some(minutes(1)));
+        assert_eq!(next_forecast(&[]), None);
     }
 }

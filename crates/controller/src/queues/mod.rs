@@ -1,6 +1,6 @@
 //! The statuses of ClusterQueues, LocalQueues and Cohorts, and the start estimates that they show.
 //!
-//! This reconciler only reads the scheduler. Nothing that is decided depends on it.
+//! This reconciler only reads the scheduler. No decision depends on these statuses.
 
 mod estimates;
 mod status;
@@ -17,23 +17,23 @@ use roadstead_model::messages::{self, Reason};
 use self::estimates::Estimates;
 use self::status::Statuses;
 pub use self::status::local_queue_state;
-use self::summary::{Summaries, Sweeps};
+use self::summary::{Summaries, SummaryRefreshes};
 use crate::config_cache::ConfigCache;
 use crate::workloads::{Scheduler, Workload};
 
 #[derive(Default)]
 pub struct Queues {
-    sweeps: Sweeps,
+    refreshes: SummaryRefreshes,
     estimates: Estimates,
 }
 
 impl Queues {
     pub fn observe_workload(&mut self, old: Option<&Workload>, new: &Workload) {
-        self.estimates.follow(old, new);
+        self.estimates.observe_workload(old, new);
     }
 
     pub fn forget_deleted(&mut self, cache: &ConfigCache) {
-        self.estimates.forget_queues_but(|queue| cache.cluster_queues.contains_key(queue));
+        self.estimates.retain_queues(|queue| cache.cluster_queues.contains_key(queue));
     }
 
     /// Schedules a write for each status that a decision may have changed.
@@ -47,23 +47,22 @@ impl Queues {
     ) {
         let (engine, cache) = (scheduler.engine(), scheduler.cache());
         if !outcome.queues.is_empty() {
-            self.estimates.outdate(now);
+            self.estimates.invalidate(now);
         }
         for queue in outcome.queues {
-            self.sweeps.plan(&queue, engine, cache, now);
+            self.refreshes.schedule(&queue, engine, cache, now);
             // Only a ClusterQueue that is being deleted can have more to write than its status.
-            match cache.cluster_queues.get(&*queue) {
-                Some(stored) if stored.meta.deleting => {
-                    work_queue.enqueue(Key(queue).of(Kind::CLUSTER_QUEUE))
-                }
-                _ => writer.schedule(Key(queue).of(Kind::CLUSTER_QUEUE), Lane::Status),
+            if cache.cluster_queues.get(&*queue).is_some_and(|stored| stored.meta.deleting) {
+                work_queue.enqueue(Key(queue).of(Kind::CLUSTER_QUEUE));
+            } else {
+                writer.schedule(Key(queue).of(Kind::CLUSTER_QUEUE), Lane::Status);
             }
         }
         let cohorts = outcome.cohorts.into_iter().map(|cohort| Key(cohort).of(Kind::COHORT));
         let local_queues =
             outcome.local_queues.iter().map(|id| Key::new(&id.namespace, &id.name).of(Kind::LOCAL_QUEUE));
-        for object in self.sweeps.take_due(engine, cache, now).into_iter().chain(cohorts).chain(local_queues)
-        {
+        let refreshed = self.refreshes.take_due(engine, cache, now);
+        for object in refreshed.into_iter().chain(cohorts).chain(local_queues) {
             writer.schedule(object, Lane::Status);
         }
     }
@@ -82,7 +81,7 @@ impl Queues {
     ) {
         for workload in self.estimates.finish(forecast, took, now) {
             if let Some(queue) = scheduler.engine().waits_in(&workload) {
-                self.sweeps.plan(queue, scheduler.engine(), scheduler.cache(), now);
+                self.refreshes.schedule(queue, scheduler.engine(), scheduler.cache(), now);
             }
         }
     }
@@ -101,11 +100,11 @@ impl Queues {
         pending_reason: &dyn Fn(&Workload) -> Option<Reason>,
         now: Timestamp,
     ) -> Option<Write> {
-        let summaries = Summaries { scheduler, queues: self, why: pending_reason };
+        let summaries = Summaries { scheduler, queues: self, pending_reason };
         Statuses { cache: scheduler.cache(), engine: scheduler.engine(), summaries, now }.next_write(object)
     }
 
     pub fn wake_at(&self) -> Option<Timestamp> {
-        self.sweeps.wake_at().into_iter().chain(self.estimates.wake_at()).min()
+        self.refreshes.wake_at().into_iter().chain(self.estimates.wake_at()).min()
     }
 }

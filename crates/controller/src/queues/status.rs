@@ -1,4 +1,4 @@
-//! The statuses of ClusterQueues, LocalQueues, Cohorts and QueuePolicies.
+//! The statuses of ClusterQueues, LocalQueues, Cohorts and QueuePolicies, and the finalizers of the objects they use.
 
 use jiff::Timestamp;
 use roadstead_api::kueue::{
@@ -18,14 +18,16 @@ use super::summary::Summaries;
 use crate::conditions::{active_condition, condition, in_use_finalizer};
 use crate::config_cache::ConfigCache;
 
-/// Sets `SettingsIgnored` if any are, and removes it if none are.
-fn ignored_condition(conditions: &mut Conditions, ignored: &[&str], meta: &Meta, now: Timestamp) {
-    match ignored::sentence(ignored) {
-        Some(message) => {
-            conditions.set(condition(SETTINGS_IGNORED, true, "NotSupported", &message, meta, now))
-        }
-        None => conditions.retain(|type_| type_ != SETTINGS_IGNORED),
-    }
+/// Sets `SettingsIgnored` if any settings are ignored, and removes the condition if none are.
+fn set_ignored_condition(conditions: &mut Conditions, ignored: &[&str], meta: &Meta, now: Timestamp) {
+    let Some(message) = ignored::sentence(ignored) else {
+        return conditions.retain(|type_| type_ != SETTINGS_IGNORED);
+    };
+    conditions.set(condition(SETTINGS_IGNORED, true, "NotSupported", &message, meta, now));
+}
+
+fn share_status(share: Share) -> FairSharingStatus {
+    FairSharingStatus { weighted_share: share.rounded() }
 }
 
 fn count(count: usize) -> i32 {
@@ -37,10 +39,6 @@ pub(super) struct Statuses<'a> {
     pub engine: &'a Engine,
     pub summaries: Summaries<'a>,
     pub now: Timestamp,
-}
-
-fn share(thousandths: Option<i64>) -> Option<FairSharingStatus> {
-    thousandths.map(|weighted_share| FairSharingStatus { weighted_share })
 }
 
 impl Statuses<'_> {
@@ -65,19 +63,19 @@ impl Statuses<'_> {
             pending_workloads: count(report.pending),
             reserving_workloads: count(report.reserving),
             admitted_workloads: count(report.admitted),
-            flavors_reservation: by_flavor(&report.slots, |slot| slot.reserved, true),
-            flavors_usage: by_flavor(&report.slots, |slot| slot.admitted, true),
-            fair_sharing: share(self.engine.queue_share(key.name()).map(Share::rounded)),
+            flavors_reservation: by_flavor(&report.slots, |entry| entry.reserved, true),
+            flavors_usage: by_flavor(&report.slots, |entry| entry.admitted, true),
+            fair_sharing: self.engine.queue_share(key.name()).map(share_status),
             summary: self.summaries.cluster_queue(key.name(), &report),
         };
-        let ready = Reason::new("Ready", "It admits workloads.");
+        let ready = Reason::new("Ready", "The ClusterQueue admits workloads.");
         let state = self.engine.inactive(key.name()).map(messages::inactive).map_or(Ok(ready), Err);
         active_condition(&mut status.conditions, state, meta, self.now);
-        ignored_condition(&mut status.conditions, &self.without_effect(spec), meta, self.now);
+        set_ignored_condition(&mut status.conditions, &self.ignored_settings(spec), meta, self.now);
         (status != *stored).then(|| Write::replace_status(Lane::Status, meta, status))
     }
 
-    fn without_effect(&self, spec: &ClusterQueueSpec) -> Vec<&'static str> {
+    fn ignored_settings(&self, spec: &ClusterQueueSpec) -> Vec<&'static str> {
         let (settings, mut ignored) = (self.engine.settings(), spec.ignored());
         if spec.fair_sharing.is_some() && settings.fair_sharing.is_none() {
             ignored.push("spec.fairSharing unless its Configuration has fairSharing");
@@ -91,63 +89,51 @@ impl Statuses<'_> {
     fn local_queue(&self, key: &Key) -> Option<Write> {
         let Stored { meta, spec, status: stored } = self.cache.local_queues.get(key)?;
         let id = local_queue_id(key);
-        let (report, mut recent) =
-            (self.engine.local_queue_report(&id), self.engine.recent_usage(&id).map(usage::recent));
-        if let Some(recent) = &mut recent {
-            report
-                .slots
-                .iter()
-                .for_each(|it| _ = recent.consumed_resources.entry(it.resource.to_string()).or_default());
-        }
+        let report = self.engine.local_queue_report(&id);
+        let fair_sharing = self.engine.recent_usage(&id).map(usage::recent).map(|mut recent| {
+            for entry in &report.slots {
+                recent.consumed_resources.entry(entry.resource.to_string()).or_default();
+            }
+            LocalFairSharingStatus { weighted_share: 0, admission_fair_sharing_status: Some(recent) }
+        });
         let mut status = LocalQueueStatus {
             conditions: stored.conditions.clone(),
             pending_workloads: count(report.pending),
             reserving_workloads: count(report.reserving),
             admitted_workloads: count(report.admitted),
-            flavors_reservation: by_flavor(&report.slots, |slot| slot.reserved, false),
-            flavors_usage: by_flavor(&report.slots, |slot| slot.admitted, false),
+            flavors_reservation: by_flavor(&report.slots, |entry| entry.reserved, false),
+            flavors_usage: by_flavor(&report.slots, |entry| entry.admitted, false),
             summary: self.summaries.local_queue(&id, &spec.cluster_queue, &report),
-            fair_sharing: recent.map(|recent| LocalFairSharingStatus {
-                weighted_share: 0,
-                admission_fair_sharing_status: Some(recent),
-            }),
+            fair_sharing,
         };
-        active_condition(
-            &mut status.conditions,
-            local_queue_state(spec, self.cache, self.engine),
-            meta,
-            self.now,
-        );
-        let idle_weight = spec.fair_sharing.is_some() && status.fair_sharing.is_none();
-        let ignored = idle_weight
-            .then_some("spec.fairSharing unless its ClusterQueue's LocalQueues take turns by usage");
-        ignored_condition(&mut status.conditions, ignored.as_slice(), meta, self.now);
+        let state = local_queue_state(spec, self.cache, self.engine);
+        active_condition(&mut status.conditions, state, meta, self.now);
+        let is_weight_unused = spec.fair_sharing.is_some() && status.fair_sharing.is_none();
+        let ignored = is_weight_unused
+            .then_some("spec.fairSharing unless its ClusterQueue uses admission fair sharing");
+        set_ignored_condition(&mut status.conditions, ignored.as_slice(), meta, self.now);
         (status != *stored).then(|| Write::replace_status(Lane::Status, meta, status))
     }
 
     fn cohort(&self, key: &Key) -> Option<Write> {
         let Stored { meta, status: stored, .. } = self.cache.cohorts.get(key)?;
-        let status =
-            CohortStatus { fair_sharing: share(self.engine.cohort_share(key.name()).map(Share::rounded)) };
+        let status = CohortStatus { fair_sharing: self.engine.cohort_share(key.name()).map(share_status) };
         (status != *stored).then(|| Write::replace_status(Lane::Status, meta, status))
     }
 
     fn policy(&self, key: &Key) -> Option<Write> {
         let Stored { meta, status: stored, .. } = self.cache.queue_policies.get(key)?;
-        let applies = || Reason::new("Ready", format!("It applies to ClusterQueue {:?}.", key.name()));
-        let state = self
-            .cache
-            .cluster_queues
-            .contains_key(key)
-            .then(applies)
-            .ok_or_else(|| no_such_queue(key.name()));
+        let state = match self.cache.cluster_queues.contains_key(key) {
+            true => Ok(Reason::new("Ready", format!("The policy applies to ClusterQueue {:?}.", key.name()))),
+            false => Err(no_such_queue(key.name())),
+        };
         let mut status = stored.clone();
         active_condition(&mut status.conditions, state, meta, self.now);
         (status != *stored).then(|| Write::replace_status(Lane::Status, meta, status))
     }
 }
 
-/// Whether a LocalQueue's jobs can be admitted, and why or why not.
+/// Returns `Ok` if a LocalQueue's jobs can be admitted, with the reason either way.
 pub fn local_queue_state(
     spec: &LocalQueueSpec,
     cache: &ConfigCache,
@@ -155,20 +141,20 @@ pub fn local_queue_state(
 ) -> Result<Reason, Reason> {
     let queue = spec.cluster_queue.as_str();
     if spec.stop_policy != StopPolicy::None {
-        Err(Reason::new("Stopped", "It is stopped by its spec.stopPolicy."))
+        Err(Reason::new("Stopped", "The LocalQueue is stopped by its spec.stopPolicy."))
     } else if !cache.cluster_queues.contains_key(queue) {
         Err(no_such_queue(queue))
     } else if let Some(cause) = engine.inactive(queue) {
         let message = format!("ClusterQueue {queue:?} is inactive. {}", messages::inactive(cause).message);
         Err(Reason::new("ClusterQueueIsInactive", message))
     } else {
-        Ok(Reason::new("Ready", format!("It feeds ClusterQueue {queue:?}.")))
+        Ok(Reason::new("Ready", format!("Jobs are queued in ClusterQueue {queue:?}.")))
     }
 }
 
-/// A flavor or check cannot be deleted from under a queue that names it, nor a topology from under a flavor.
+/// Keeps a flavor or admission check while a ClusterQueue names it, and a topology while a flavor names it.
 fn finalizer_write(ObjectRef { kind, key }: &ObjectRef, cache: &ConfigCache) -> Option<Write> {
-    let (meta, names): (_, fn(&ClusterQueueSpec, &str) -> bool) = match *kind {
+    let (meta, is_named_by): (_, fn(&ClusterQueueSpec, &str) -> bool) = match *kind {
         Kind::FLAVOR => {
             (&cache.flavors.get(key)?.meta, |queue, name| queue.flavors().any(|flavor| flavor == name))
         }
@@ -181,5 +167,5 @@ fn finalizer_write(ObjectRef { kind, key }: &ObjectRef, cache: &ConfigCache) -> 
         }
         _ => return None,
     };
-    in_use_finalizer(meta, || cache.cluster_queues.values().any(|queue| names(&queue.spec, key.name())))
+    in_use_finalizer(meta, || cache.cluster_queues.values().any(|queue| is_named_by(&queue.spec, key.name())))
 }

@@ -1,4 +1,4 @@
-//! The part of a queue's status that is for people, and when it is brought up to date.
+//! A queue's `status.summary`, which is written for people to read, and the schedule on which it is refreshed.
 
 use std::collections::BTreeMap;
 
@@ -13,65 +13,65 @@ use crate::config_cache::ConfigCache;
 use crate::workloads::deadlines::after;
 use crate::workloads::{Scheduler, Workload, job_name};
 
-/// How many waiting jobs a status names.
-const NAMED: usize = 5;
-/// How many lines of quota it has.
-const MOST_SLOTS: usize = 64;
-const SHORTEST_PAUSE: SignedDuration = SignedDuration::from_secs(2);
-/// For each status that is to be swept, in any tree. So sweeps cost about ten writes a second at most.
-const PAUSE_FOR_EACH: SignedDuration = SignedDuration::from_millis(100);
+/// How many pending jobs a summary names.
+const MAX_JOBS: usize = 5;
+/// How many lines of quota a summary has, at most.
+const MAX_QUOTAS: usize = 64;
+const MIN_DELAY: SignedDuration = SignedDuration::from_secs(2);
+/// The delay for each status that is due for a refresh, in any tree. It limits refreshes to about ten writes a second.
+const DELAY_PER_STATUS: SignedDuration = SignedDuration::from_millis(100);
 
 pub struct Summaries<'a> {
     pub scheduler: &'a Scheduler,
     pub queues: &'a Queues,
-    pub why: &'a dyn Fn(&Workload) -> Option<Reason>,
+    pub pending_reason: &'a dyn Fn(&Workload) -> Option<Reason>,
 }
 
 impl Summaries<'_> {
     pub fn cluster_queue(&self, queue: &str, report: &Report) -> Option<Summary> {
         let engine = self.scheduler.engine();
+        let with_namespace = |workload: &Key, job: &str| workload.sibling(job).to_string();
         unless_empty(Summary {
             fair_share: engine.queue_share(queue).map(|share| totals::share("It", share.rounded())),
-            quota: report.slots.iter().take(MOST_SLOTS).map(|slot| totals::quota(slot, None)).collect(),
-            waiting: self
-                .waiting(engine.line(queue), report.pending, |key, name| key.sibling(name).to_string()),
+            quota: report.slots.iter().take(MAX_QUOTAS).map(|entry| totals::quota(entry, None)).collect(),
+            waiting: self.pending_jobs(engine.line(queue), report.pending, with_namespace),
         })
     }
 
-    /// It tells of other namespaces only in its ClusterQueue's totals.
+    /// Summarizes a LocalQueue. Other namespaces show only in the totals of its ClusterQueue.
     pub fn local_queue(&self, id: &LocalQueueId, queue: &str, report: &Report) -> Option<Summary> {
         let engine = self.scheduler.engine();
-        let of_queue = engine.queue_report(queue).slots;
-        let slots = of_queue.iter().zip(&report.slots).take(MOST_SLOTS);
+        let (share, of_queue) = (engine.queue_share(queue), engine.queue_report(queue).slots);
+        let resources = of_queue.iter().zip(&report.slots).take(MAX_QUOTAS);
         unless_empty(Summary {
-            fair_share: engine
-                .queue_share(queue)
-                .map(|share| totals::share("Its ClusterQueue", share.rounded())),
-            quota: slots.map(|(slot, own)| totals::quota(slot, Some(own.reserved))).collect(),
-            waiting: self.waiting(engine.local_line(id), report.pending, |_, name| name.into()),
+            fair_share: share.map(|share| totals::share("Its ClusterQueue", share.rounded())),
+            quota: resources.map(|(total, own)| totals::quota(total, Some(own.reserved))).collect(),
+            waiting: self.pending_jobs(engine.local_line(id), report.pending, |_, job| job.into()),
         })
     }
 
-    fn waiting<'n>(
+    /// Describes the first few of `count` pending jobs: why each one waits, and when it is expected to start.
+    fn pending_jobs<'n>(
         &self,
-        line: impl Iterator<Item = &'n Name>,
-        length: usize,
-        named: fn(&Key, &str) -> String,
+        pending: impl Iterator<Item = &'n Name>,
+        count: usize,
+        display_name: fn(&Key, &str) -> String,
     ) -> Vec<String> {
-        let first = line.take(NAMED).filter_map(|name| self.scheduler.workload(&Key(name.clone())));
-        let entry = |(workload, place): (&Workload, usize)| {
-            let (job, why) = (job_name(workload), (self.why)(workload));
-            let why =
-                why.map(|it| format!(" ({}): {}", it.reason, cut(&it.message, 400))).unwrap_or_default();
-            let start = self
-                .queues
-                .estimate(workload, self.scheduler.engine())
-                .map(|it| format!(" {}", it.message))
-                .unwrap_or_default();
-            format!("{place}. {} {}{why}{start}", job.kind, named(&workload.meta.key, &job.name))
+        let first = pending.take(MAX_JOBS).filter_map(|name| self.scheduler.workload(&Key(name.clone())));
+        let describe = |(workload, position): (&Workload, usize)| {
+            let job = job_name(workload);
+            let mut line =
+                format!("{position}. {} {}", job.kind, display_name(&workload.meta.key, &job.name));
+            if let Some(Reason { reason, message }) = (self.pending_reason)(workload) {
+                line += &format!(" ({reason}): {}", cut(&message, 400));
+            }
+            if let Some(estimate) = self.queues.estimate(workload, self.scheduler.engine()) {
+                line += &format!(" {}", estimate.message);
+            }
+            line
         };
-        let more = (length > NAMED).then(|| format!("and {} more", length - NAMED));
-        first.zip(1..).map(entry).chain(more).collect()
+        let more = (count > MAX_JOBS).then(|| format!("and {} more", count - MAX_JOBS));
+        first.zip(1..).map(describe).chain(more).collect()
     }
 }
 
@@ -79,23 +79,23 @@ fn unless_empty(summary: Summary) -> Option<Summary> {
     (summary != Summary::default()).then_some(summary)
 }
 
-/// A summary depends on the other queues of its tree, which may change many times a second. So a change has
-/// the statuses of the whole tree looked at, but only after a pause.
+/// A summary depends on the other queues of its cohort tree, which may change many times a second. So a change
+/// refreshes the statuses of the whole tree, but only after a delay.
 #[derive(Default)]
-pub struct Sweeps {
-    /// By the first queue of each tree.
+pub struct SummaryRefreshes {
+    /// When each tree is due. A tree is known by its first ClusterQueue.
     due: BTreeMap<Name, Timestamp>,
-    /// When those that are planned will have been paid for.
-    booked_until: Timestamp,
+    /// When the scheduled refreshes will have used up their share of the write rate.
+    busy_until: Timestamp,
 }
 
-impl Sweeps {
-    pub fn plan(&mut self, changed: &str, engine: &Engine, cache: &ConfigCache, now: Timestamp) {
+impl SummaryRefreshes {
+    pub fn schedule(&mut self, changed: &str, engine: &Engine, cache: &ConfigCache, now: Timestamp) {
         let Some(first) = engine.neighbours(changed).first() else { return };
         self.due.entry(first.clone()).or_insert_with(|| {
             let count = statuses_in_tree(first, engine, cache).count().try_into().unwrap_or(i32::MAX);
-            self.booked_until = after(self.booked_until.max(now), PAUSE_FOR_EACH.saturating_mul(count));
-            self.booked_until.max(after(now, SHORTEST_PAUSE))
+            self.busy_until = after(self.busy_until.max(now), DELAY_PER_STATUS.saturating_mul(count));
+            self.busy_until.max(after(now, MIN_DELAY))
         });
     }
 

@@ -7,13 +7,14 @@ use roadstead_model::cluster::{Key, Kind, ObjectRef};
 use super::Reconcilers;
 use crate::jobs::Job;
 
+/// A step whose latency is measured.
 pub(super) enum Step {
     WorkloadCreation,
     GateRemoval,
 }
 
 impl Reconcilers<'_> {
-    /// The timed step that an object has yet to take.
+    /// Returns the measured step that an object has yet to take, if any.
     pub(super) fn awaited_step(&self, object: &ObjectRef) -> Option<Step> {
         match object.kind {
             Kind::WORKLOAD => {
@@ -23,36 +24,34 @@ impl Reconcilers<'_> {
         }
     }
 
-    /// Records the time of that step, if the latest change to the object has taken it.
+    /// Records the latency of a step, if the latest change to the object has completed that step.
     pub(super) fn time_step(&self, step: Step, object: &ObjectRef, now: Timestamp) -> Option<()> {
         let (scheduler, latencies) = (&self.scheduler, &self.metrics.latencies);
         match step {
             Step::WorkloadCreation => {
-                // A job that has been edited is given a Workload long after its own creation.
+                // An edited job may get a new Workload long after the job's own creation.
                 let is_new = |job: &&Job| job.meta.generation <= 1 && !job.is_prebuilt();
-                latencies.time_creation(
-                    scheduler.workload(&object.key)?,
-                    self.jobs.referring_to(&object.key).next().filter(is_new)?,
-                );
+                let job = self.jobs.referring_to(&object.key).next().filter(is_new)?;
+                latencies.record_creation(scheduler.workload(&object.key)?, job);
             }
             Step::GateRemoval => {
                 let (gate, workload, _) = self.gate(object).filter(|(.., is_gated)| !is_gated)?;
-                latencies.time_gate_removal(scheduler.workload(workload)?, gate, scheduler.cache(), now);
+                latencies.record_gate_removal(scheduler.workload(workload)?, gate, scheduler.cache(), now);
             }
         }
         Some(())
     }
 
-    /// Returns the gate that is ours to remove from a pod, the pod's Workload, and whether the pod has that gate.
+    /// Returns the gate that this controller removes from a pod, the pod's Workload, and whether the pod has that gate.
     fn gate(&self, pod: &ObjectRef) -> Option<(&'static str, &Key, bool)> {
         match pod.kind {
             Kind::POD => {
                 self.jobs.get(pod).map(|pod| (keys::ADMISSION_GATE, &pod.workload, pod.is_suspended()))
             }
-            Kind::POD_ON_NODE => self
-                .topology
-                .gate(&pod.key)
-                .map(|(workload, is_gated)| (keys::TOPOLOGY_GATE, workload, is_gated)),
+            Kind::POD_ON_NODE => {
+                let (workload, is_gated) = self.topology.gate(&pod.key)?;
+                Some((keys::TOPOLOGY_GATE, workload, is_gated))
+            }
             _ => None,
         }
     }

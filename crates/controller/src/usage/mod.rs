@@ -1,8 +1,9 @@
-//! Daily totals of what each ClusterQueue's admitted jobs have had, kept in a UsageRecord for each month.
+//! Daily totals of the resources that each ClusterQueue's admitted jobs have used, in one UsageRecord for each month.
 //!
-//! A record says up to when it has counted. After a restart, the time since then is made up from the
-//! Workloads that are admitted or finished. So while jobs only run on, nothing is saved until the day is over or
-//! the controller stops, and a crash loses that day's unsaved time of those that are gone or evicted by then.
+//! A record stores the time up to which it has counted. After a restart, the time since then is reconstructed from the
+//! Workloads that are admitted or finished. So while jobs keep running, nothing is saved until the day is over or the
+//! controller stops. A crash loses the day's unsaved usage only of Workloads that are deleted or evicted before the
+//! restart.
 
 mod account;
 mod month;
@@ -23,27 +24,27 @@ use serde_json::json;
 
 use self::account::{Account, Rates, Totals, add, date_of, next_midnight};
 pub use self::month::UsageSnapshot;
-use self::month::{Month, with_more};
+use self::month::{Month, add_usage};
 use crate::workloads::Workload;
 use crate::workloads::deadlines::after;
 
-/// How soon a job's end is saved, since its Workload may be deleted next.
-const AFTER_AN_END: SignedDuration = SignedDuration::from_secs(5);
-/// With many busy queues it is later, so that saves cost about ten writes a second at most.
-const FOR_EACH_QUEUE: SignedDuration = SignedDuration::from_millis(100);
-/// An end is saved at once if its queue has gone unsaved for longer than this.
-const MOST_AT_RISK: SignedDuration = SignedDuration::from_mins(5);
+/// How soon a job's end is saved. The delay is short, since the Workload may be deleted next.
+const MIN_SAVE_DELAY: SignedDuration = SignedDuration::from_secs(5);
+/// With many busy queues the delay is this long for each, so that saves cost about ten writes a second at most.
+const DELAY_PER_QUEUE: SignedDuration = SignedDuration::from_millis(100);
+/// A job's end is saved at once if its queue has gone unsaved for longer than this.
+const MAX_SAVE_DELAY: SignedDuration = SignedDuration::from_mins(5);
 /// How long a record is kept after its last day.
-const KEPT_FOR: SignedDuration = SignedDuration::from_hours(400 * 24);
+const RETENTION: SignedDuration = SignedDuration::from_hours(400 * 24);
 
 #[derive(Default)]
 pub struct Meter {
     has_started: bool,
     stored: Store<Month>,
-    /// The records that we have changed, until they are stored so.
+    /// The records that have changed in memory, until the change is seen to be stored.
     edited: BTreeMap<Key, Month>,
     accounts: BTreeMap<Name, OpenAccount>,
-    /// The earliest of the times at which those are to be saved.
+    /// The earliest `save_at` of the accounts.
     next_save: Option<Timestamp>,
     /// When to look for records that have expired.
     next_purge: Timestamp,
@@ -51,34 +52,36 @@ pub struct Meter {
 
 struct OpenAccount {
     account: Account,
-    /// When it was opened or last saved.
+    /// When the account was opened or last saved.
     since: Timestamp,
     save_at: Timestamp,
 }
 
-/// Its ClusterQueue, and what it has or last had there.
+/// Returns an admitted or finished Workload's ClusterQueue, and the CPUs and extended resources that it was given.
 fn rates_of(workload @ Workload { meta, status, .. }: &Workload) -> Option<(Name, Rates)> {
-    // On a manager that is its own worker, it is the home Workload that counts.
-    let counts = status.conditions.holds(ADMITTED) && !meta.annotation_is_true(keys::AT_HOME);
-    let admission = status.admission.as_ref().filter(|_| counts)?;
+    // On a manager that is its own worker, only the original Workload counts, and not its offer.
+    let is_counted = status.conditions.holds(ADMITTED) && !meta.annotation_is_true(keys::AT_HOME);
+    let admission = status.admission.as_ref().filter(|_| is_counted)?;
     let request = WorkloadRequest::of(workload);
     let (cluster, mut rates) = (status.placed_on().map(Name::from), Rates::new());
-    let grants = admission.pod_set_assignments.iter().flat_map(|given| request.assignment(given).grants);
-    for grant in grants.filter(|it| it.amount > 0 && (&*it.resource == CPU || it.resource.contains('/'))) {
-        add(&mut rates, &[((cluster.clone(), grant.resource), grant.amount)].into(), 1);
+    for pod_set in &admission.pod_set_assignments {
+        let assigned = request.assignment(pod_set).grants.into_iter().filter(|given| given.amount > 0);
+        for given in assigned.filter(|given| &*given.resource == CPU || given.resource.contains('/')) {
+            add(&mut rates, &[((cluster.clone(), given.resource), given.amount)].into(), 1);
+        }
     }
     Some((admission.cluster_queue.as_str().into(), rates))
 }
 
 fn record_name(queue: &str, date: Date) -> Key {
-    const LONGEST: usize = 230;
+    const MAX_QUEUE_NAME: usize = 230;
     let month = date.strftime("%Y-%m");
-    if queue.len() <= LONGEST {
+    if queue.len() <= MAX_QUEUE_NAME {
         return Key::global(&format!("{queue}.{month}"));
     }
     let hash: String =
-        digest(&SHA256, queue.as_bytes()).as_ref().iter().take(6).map(|it| format!("{it:02x}")).collect();
-    Key::global(&format!("{}{hash}.{month}", &queue[..queue.floor_char_boundary(LONGEST)]))
+        digest(&SHA256, queue.as_bytes()).as_ref().iter().take(6).map(|byte| format!("{byte:02x}")).collect();
+    Key::global(&format!("{}{hash}.{month}", &queue[..queue.floor_char_boundary(MAX_QUEUE_NAME)]))
 }
 
 impl Meter {
@@ -103,13 +106,12 @@ impl Meter {
         }
     }
 
-    /// Counts what a Workload has had before it was first seen, as far as no record does.
+    /// Counts what a Workload used before this process started, except for the time that a record already covers.
     fn catch_up(&mut self, workload: &Workload, now: Timestamp) {
-        let since = |type_| {
-            workload.status.conditions.holding(type_).map(|it| Timestamp::from(it.last_transition_time))
-        };
+        let since =
+            |type_| Some(Timestamp::from(workload.status.conditions.holding(type_)?.last_transition_time));
         let Some(((queue, rates), admitted)) = rates_of(workload).zip(since(ADMITTED)) else { return };
-        let (from, until) = (admitted.max(after(now, -KEPT_FOR)), since(FINISHED).unwrap_or(now).min(now));
+        let (from, until) = (admitted.max(after(now, -RETENTION)), since(FINISHED).unwrap_or(now).min(now));
         let mut past = Account::default();
         past.charge(&rates, from.as_second(), until.as_second(), |date| {
             let record = self.record(&record_name(&queue, date));
@@ -122,32 +124,32 @@ impl Meter {
         }
     }
 
-    /// Hears of a change to a stored Workload.
+    /// Updates the accounts for a change to a stored Workload.
     pub fn follow(&mut self, old: Option<&Workload>, new: Option<&Workload>, now: Timestamp) {
-        let current =
-            |it: Option<&Workload>| rates_of(it.filter(|it| self.has_started && it.status.is_admitted())?);
-        let (before, after_it) = (current(old), current(new));
-        if before == after_it {
+        let is_counted = |workload: &&Workload| self.has_started && workload.status.is_admitted();
+        let [old, new] = [old, new].map(|workload| workload.filter(is_counted).and_then(rates_of));
+        if old == new {
             return;
         }
-        if let Some((queue, rates)) = before {
-            let pause = self.pause_after_an_end(&queue, now);
-            self.account(queue, now, after(now, pause)).change(&rates, -1, now.as_second());
+        if let Some((queue, rates)) = old {
+            let delay = self.save_delay(&queue, now);
+            self.account(queue, now, after(now, delay)).change(&rates, -1, now.as_second());
         }
-        if let Some((queue, rates)) = after_it {
+        if let Some((queue, rates)) = new {
             self.account(queue, now, next_midnight(now)).change(&rates, 1, now.as_second());
         }
     }
 
-    fn pause_after_an_end(&self, queue: &str, now: Timestamp) -> SignedDuration {
-        if self.accounts.get(queue).is_some_and(|open| after(open.since, MOST_AT_RISK) < now) {
+    fn save_delay(&self, queue: &str, now: Timestamp) -> SignedDuration {
+        if self.accounts.get(queue).is_some_and(|open| after(open.since, MAX_SAVE_DELAY) < now) {
             return SignedDuration::ZERO;
         }
-        let shared = FOR_EACH_QUEUE.saturating_mul(self.accounts.len().try_into().unwrap_or(i32::MAX));
-        shared.clamp(AFTER_AN_END, MOST_AT_RISK)
+        let for_all_queues =
+            DELAY_PER_QUEUE.saturating_mul(self.accounts.len().try_into().unwrap_or(i32::MAX));
+        for_all_queues.clamp(MIN_SAVE_DELAY, MAX_SAVE_DELAY)
     }
 
-    /// A queue's account, which will be saved by this time.
+    /// Returns a queue's account, and makes sure that the account is saved by `save_by`.
     fn account(&mut self, queue: Name, now: Timestamp, save_by: Timestamp) -> &mut Account {
         let new = || OpenAccount { account: Account::default(), since: now, save_at: save_by };
         let OpenAccount { account, save_at, .. } = self.accounts.entry(queue).or_insert_with(new);
@@ -164,23 +166,22 @@ impl Meter {
         self.next_save.into_iter().chain((!self.stored.is_empty()).then_some(self.next_purge)).min()
     }
 
-    /// Enters the accounts that are due in their records, and returns the records that may have to be
-    /// written.
+    /// Adds the accounts that are due to their records, and returns the records that may have to be written.
     pub fn save_due(&mut self, now: Timestamp) -> Vec<ObjectRef> {
-        let mut touched = self.purge_due(now);
+        let mut changed = self.purge_due(now);
         if self.next_save.is_none_or(|next| now < next) {
-            return touched;
+            return changed;
         }
         let due: Vec<_> = self.accounts.extract_if(.., |_, open| open.save_at <= now).collect();
         for (queue, OpenAccount { mut account, .. }) in due {
             account.advance(now.as_second());
-            touched.extend(self.enter(&queue, &std::mem::take(&mut account.unsaved), now));
+            changed.extend(self.add_to_records(&queue, &std::mem::take(&mut account.unsaved), now));
             if !account.is_idle() {
                 self.accounts.insert(queue, OpenAccount { account, since: now, save_at: next_midnight(now) });
             }
         }
         self.next_save = self.accounts.values().map(|open| open.save_at).min();
-        touched
+        changed
     }
 
     /// Makes every account due.
@@ -189,7 +190,7 @@ impl Meter {
         self.next_save = Some(now);
     }
 
-    /// Whether all that it has entered in records is stored.
+    /// True if every change to a record has been stored.
     pub fn is_saved(&self) -> bool {
         self.edited.is_empty()
     }
@@ -203,21 +204,23 @@ impl Meter {
         expired.map(|(key, _)| key.of(Kind::USAGE_RECORD)).collect()
     }
 
-    fn enter(&mut self, queue: &str, used: &Totals, now: Timestamp) -> Vec<ObjectRef> {
-        let enter = |month: Date| {
+    /// Adds usage to a queue's records in memory, and returns those records.
+    fn add_to_records(&mut self, queue: &str, used: &Totals, now: Timestamp) -> Vec<ObjectRef> {
+        let add_month = |month: Date| {
             let key = record_name(queue, month);
             let before = self.record(&key);
-            let days = with_more(
-                &before.map(Month::days).unwrap_or_default(),
-                used.range(month..=month.last_of_month()),
-            );
+            let days = before.map(Month::days).unwrap_or_default();
+            let days = add_usage(&days, used.range(month..=month.last_of_month()));
             // After a clock has been set back, a restart must not count the same time again.
-            let counted_until = before.map_or(now, |it| it.counted_until.max(now)).into();
+            let counted_until = before.map_or(now, |month| month.counted_until.max(now)).into();
             let spec = UsageRecordSpec { cluster_queue: queue.into(), counted_until, days };
             self.edited.insert(key.clone(), spec.into());
             key.of(Kind::USAGE_RECORD)
         };
-        BTreeSet::from_iter(used.keys().map(|date| date.first_of_month())).into_iter().map(enter).collect()
+        BTreeSet::from_iter(used.keys().map(|date| date.first_of_month()))
+            .into_iter()
+            .map(add_month)
+            .collect()
     }
 
     pub fn next_write(&self, key: &Key, now: Timestamp) -> Option<Write> {
@@ -226,13 +229,13 @@ impl Meter {
                 Some(Write::merge(Lane::Status, &stored.meta, json!({"spec": spec})))
             }
             (Some(spec), None) => Some(Write::create(Lane::Status, json!({"spec": spec}))),
-            (None, stored) => {
-                stored.filter(|it| has_expired(&it.spec, now)).map(|it| Write::delete(Lane::Status, &it.meta))
-            }
+            (None, stored) => stored
+                .filter(|record| has_expired(&record.spec, now))
+                .map(|record| Write::delete(Lane::Status, &record.meta)),
         }
     }
 
-    /// What each of the `wanted` queues has used from this day on, up to this very moment.
+    /// Returns what each of the `wanted` queues has used, from the day `since` until now.
     pub fn read(&self, wanted: impl Fn(&str) -> bool, since: Date, now: Timestamp) -> UsageSnapshot {
         let keys: BTreeSet<_> = self.stored.keys().chain(self.edited.keys()).collect();
         let months = keys.into_iter().filter_map(|key| self.record(key));
@@ -247,7 +250,7 @@ impl Meter {
 }
 
 fn has_expired(record: &Month, now: Timestamp) -> bool {
-    record.last_day.is_none_or(|last| last < date_of(after(now, -KEPT_FOR).as_second()))
+    record.last_day.is_none_or(|last| last < date_of(after(now, -RETENTION).as_second()))
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! A UsageRecord as it is held in memory, and the sums over many of them.
+//! A UsageRecord as it is kept in memory, and sums over many records.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -12,7 +12,7 @@ use serde::Deserialize;
 
 use super::account::{Rates, Totals, add};
 
-/// Its days stay JSON: few are ever read again, and a year of them takes far less memory so.
+/// The days are kept as JSON text: few are ever read again, and a year of them takes far less memory that way.
 #[derive(Clone, PartialEq, Deserialize)]
 #[serde(from = "UsageRecordSpec")]
 pub struct Month {
@@ -44,7 +44,7 @@ impl Month {
     }
 }
 
-/// What the meter showed at one moment. It is cheap to take, and can be added up elsewhere.
+/// The usage at one moment. A snapshot is cheap to take, and can be summed outside the event loop.
 pub struct UsageSnapshot {
     pub(super) since: Date,
     pub(super) months: Vec<Month>,
@@ -52,7 +52,7 @@ pub struct UsageSnapshot {
 }
 
 impl UsageSnapshot {
-    /// By ClusterQueue.
+    /// Returns the daily usage of each ClusterQueue.
     pub fn days(self) -> BTreeMap<Name, Vec<DailyUsage>> {
         let mut usage = BTreeMap::<Name, Vec<DailyUsage>>::new();
         for month in self.months {
@@ -61,7 +61,7 @@ impl UsageSnapshot {
         }
         for (queue, unsaved) in self.unsaved {
             let days = usage.entry(queue).or_default();
-            *days = with_more(days, unsaved.range(self.since..));
+            *days = add_usage(days, unsaved.range(self.since..));
         }
         usage.retain(|_, days| !days.is_empty());
         usage
@@ -72,16 +72,16 @@ fn totals(days: &[DailyUsage]) -> Totals {
     let mut totals = Totals::new();
     for DailyUsage { date, cluster, resource_seconds } in days {
         let cluster = cluster.as_deref().map(Name::from);
-        let used = resource_seconds
-            .iter()
-            .map(|(name, it)| ((cluster.clone(), name.as_str().into()), amount(name, *it)));
-        add(totals.entry(*date).or_default(), &used.collect(), 1);
+        for (resource, seconds) in resource_seconds {
+            let used = ((cluster.clone(), resource.as_str().into()), amount(resource, *seconds));
+            add(totals.entry(*date).or_default(), &[used].into(), 1);
+        }
     }
     totals
 }
 
-/// The sum of the two, with one entry for each day and cluster.
-pub fn with_more<'a>(
+/// Returns the sum of `days` and `more`, with one entry for each day and cluster.
+pub fn add_usage<'a>(
     days: &[DailyUsage],
     more: impl IntoIterator<Item = (&'a Date, &'a Rates)>,
 ) -> Vec<DailyUsage> {

@@ -1,3 +1,5 @@
+//! Tests of the meter across days, restarts and retention.
+
 use roadstead_model::cluster::Object;
 use serde_json::Value;
 use serde_json::value::to_raw_value;
@@ -12,18 +14,18 @@ fn object(manifest: Value) -> Object {
     Object::new(to_raw_value(&manifest).unwrap()).unwrap()
 }
 
-/// It has 2 GPUs on `east`.
+/// Returns a Workload with 2 GPUs on the worker `east`.
 fn workload(admitted: &str, finished: Option<&str>) -> Workload {
-    let holds =
+    let condition =
         |type_, time| json!({"type": type_, "status": "True", "reason": "X", "lastTransitionTime": at(time)});
-    let conditions = [holds("QuotaReserved", admitted), holds(ADMITTED, admitted)].into_iter();
-    let given = json!({
+    let conditions = [condition("QuotaReserved", admitted), condition(ADMITTED, admitted)].into_iter();
+    let assignment = json!({
         "flavors": {"nvidia.com/gpu": "any", "memory": "any"},
         "resourceUsage": {"nvidia.com/gpu": 2, "memory": "1Gi"},
     });
     let status = json!({
-        "conditions": conditions.chain(finished.map(|time| holds(FINISHED, time))).collect::<Vec<_>>(),
-        "admission": {"clusterQueue": "lab", "podSetAssignments": [given]},
+        "conditions": conditions.chain(finished.map(|time| condition(FINISHED, time))).collect::<Vec<_>>(),
+        "admission": {"clusterQueue": "lab", "podSetAssignments": [assignment]},
         "clusterName": "east",
     });
     let manifest =
@@ -39,7 +41,7 @@ fn gpu_minutes(meter: &Meter, now: &str) -> Vec<(String, i128)> {
         .collect()
 }
 
-/// A meter that has loaded what this one would have saved by now.
+/// Returns a new meter that has loaded what `meter` would have saved by now.
 fn restarted(meter: &mut Meter, now: &str) -> Meter {
     meter.save_due(at(now));
     let mut fresh = Meter::default();
@@ -64,7 +66,7 @@ fn a_job_is_counted_on_each_day_that_it_runs_and_after_it_is_deleted() {
 }
 
 #[test]
-fn a_restart_makes_up_the_time_since_the_last_save_and_counts_nothing_twice() {
+fn a_restart_recovers_the_time_since_the_last_save_and_counts_nothing_twice() {
     let (running, ended) = (workload("06-01T10:00", None), workload("06-01T10:00", Some("06-01T10:30")));
     let mut meter = Meter::default();
     meter.start([&running, &running].into_iter(), at("06-01T10:00"));
@@ -78,7 +80,7 @@ fn a_restart_makes_up_the_time_since_the_last_save_and_counts_nothing_twice() {
 }
 
 #[test]
-fn jobs_that_only_run_on_are_saved_at_midnight_and_the_end_of_a_long_one_is_saved_at_once() {
+fn running_jobs_are_saved_at_midnight_and_the_end_of_a_long_job_is_saved_at_once() {
     let (mut meter, job) = (Meter::default(), workload("06-01T10:00", None));
     meter.start([].into_iter(), at("06-01T10:00"));
     (0..3).for_each(|_| meter.follow(None, Some(&job), at("06-01T10:00")));
@@ -88,7 +90,7 @@ fn jobs_that_only_run_on_are_saved_at_midnight_and_the_end_of_a_long_one_is_save
     assert_eq!(meter.save_due(at("06-01T18:00")).len(), 1);
     assert_eq!(meter.wake_at(), Some(at("06-02T00:00")));
     meter.follow(Some(&job), None, at("06-01T18:01"));
-    assert_eq!(meter.wake_at(), Some(after(at("06-01T18:01"), AFTER_AN_END)));
+    assert_eq!(meter.wake_at(), Some(after(at("06-01T18:01"), MIN_SAVE_DELAY)));
 }
 
 #[test]
@@ -100,12 +102,12 @@ fn a_record_is_deleted_400_days_after_its_last_day() {
         |days: i64| meter.next_write(&key, after(at("01-01T12:00"), SignedDuration::from_hours(24 * days)));
     assert_eq!([400, 401].map(|days| is_deleted(days).is_some()), [false, true]);
     let much_later = after(at("01-01T12:00"), SignedDuration::from_hours(24 * 401));
-    assert!(meter.wake_at().is_some_and(|it| it < much_later), "even if nothing runs");
+    assert!(meter.wake_at().is_some_and(|at| at < much_later), "even if nothing runs");
     assert_eq!(meter.save_due(much_later), [key.of(Kind::USAGE_RECORD)]);
 }
 
 #[test]
-fn the_longest_queues_get_valid_names_of_their_own() {
+fn queues_with_the_longest_names_get_valid_and_distinct_record_names() {
     let [one, other] = ["a", "b"].map(|last| record_name(&format!("{}{last}", "q.".repeat(126)), Date::ZERO));
     assert!(one != other && roadstead_api::validation::is_dns_subdomain(one.name()), "{one}");
 }

@@ -1,106 +1,86 @@
-//! The workers, their health and their room.
+//! The worker clusters, with their health and their quota.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use roadstead_api::visibility::{Cause, ClusterSummary, QueuedKind, Room, Snapshot};
 use roadstead_engine::{Amount, Berth, Insight, LocalQueueId, Requirement};
-use roadstead_model::cluster::Kind;
+use roadstead_model::cluster::{Key, Kind};
 use roadstead_model::queues::{local_queue_id, passes};
 use roadstead_model::resources::quantity;
 
 use super::{Reach, StateView, cause, name_of};
 use crate::multikueue::{REQUESTS_FAIL, WorkerReport};
 
-const MOST_STRAYS: usize = 1000;
+const MAX_STRAYS: usize = 1000;
 
 impl StateView<'_> {
-    /// One namespace is told of the workers that its jobs may go to, and not why one of them is at fault.
-    pub fn cluster_summaries(&self, reach: &Reach, labels: &[Requirement]) -> Vec<ClusterSummary> {
-        let (routes, is_admin) = (self.routes(reach), matches!(reach, Reach::Cluster));
-        let summary =
-            |WorkerReport { meta, connected, health, placed, offered, unreachable, .. }: WorkerReport| {
-                let name = meta.key.name();
-                let with_it = self
-                    .scheduler
-                    .cache()
-                    .fleets
-                    .configs
-                    .iter()
-                    .filter(|(_, it)| it.spec.clusters.iter().any(|each| each == name));
-                let fleets =
-                    with_it.map(|(fleet, _)| fleet.name()).filter(|it| is_admin || routes.contains_key(it));
-                let fleets: Vec<_> = fleets.collect();
-                let health = match (is_admin, connected) {
-                    (false, false) => Cause { message: "It is not connected.".into(), ..cause(health) },
-                    (false, true) if health.reason == REQUESTS_FAIL => {
-                        Cause { message: "It fails to take some jobs.".into(), ..cause(health) }
-                    }
-                    _ => cause(health),
-                };
-                let strays = self
-                    .state
-                    .multikueue
-                    .strays(&meta.key, self.now)
-                    .take(if is_admin { MOST_STRAYS } else { 0 })
-                    .collect();
-                let room = self.room(name, fleets.iter().filter_map(|fleet| routes.get(fleet)).flatten());
-                let fleets = fleets.into_iter().map(String::from).collect();
-                ClusterSummary {
-                    metadata: name_of(&meta),
-                    health,
-                    connected,
-                    fleets,
-                    placed,
-                    offered,
-                    unreachable,
-                    strays,
-                    room,
-                }
-            };
-        let labelled =
-            self.state.multikueue.reports(self.state.home(), self.now).filter(|it| passes(&it.meta, labels));
-        labelled.map(summary).filter(|it| is_admin || !it.fleets.is_empty()).collect()
+    /// Summarizes the workers. A namespace sees only those that its jobs may go to, and no details of their faults.
+    pub fn cluster_summaries(&self, scope: &Reach, labels: &[Requirement]) -> Vec<ClusterSummary> {
+        let (by_fleet, is_admin) = (self.local_queues_by_fleet(scope), matches!(scope, Reach::Cluster));
+        let summary = |worker: WorkerReport| {
+            let WorkerReport { meta, connected, placed, offered, unreachable, .. } = &worker;
+            let all = self.cache.fleets.configs.keys().map(Key::name);
+            let visible = all.filter(|fleet| is_admin || by_fleet.contains_key(fleet));
+            let fleets =
+                Vec::from_iter(visible.filter(|it| self.cache.fleets.has_worker(it, meta.key.name())));
+            let local_queues = fleets.iter().filter_map(|fleet| by_fleet.get(fleet)).flatten();
+            let strays = self.state.multikueue.strays(&meta.key, self.now);
+            ClusterSummary {
+                metadata: name_of(meta),
+                connected: *connected,
+                room: self.worker_quota(meta.key.name(), local_queues),
+                fleets: fleets.into_iter().map(String::from).collect(),
+                placed: *placed,
+                offered: *offered,
+                unreachable: *unreachable,
+                strays: strays.take(if is_admin { MAX_STRAYS } else { 0 }).collect(),
+                health: if is_admin { cause(worker.health) } else { redacted_health(worker) },
+            }
+        };
+        let workers = self.state.multikueue.reports(self.state.home(), self.now);
+        let summaries = workers.filter(|worker| passes(&worker.meta, labels)).map(summary);
+        summaries.filter(|summary| is_admin || !summary.fleets.is_empty()).collect()
     }
 
-    /// The LocalQueues within reach, by the fleet that they lead to.
-    fn routes(&self, reach: &Reach) -> BTreeMap<&str, Vec<LocalQueueId>> {
-        let (cache, mut routes) = (self.scheduler.cache(), BTreeMap::<_, Vec<_>>::new());
-        for (key, queue) in cache.local_queues.iter().filter(|(key, _)| reach.covers(key)) {
-            let fed = cache.cluster_queues.get(&*queue.spec.cluster_queue);
-            if let Some(fleet) = fed.and_then(|fed| cache.fleet_name(&fed.spec)) {
-                routes.entry(fleet).or_default().push(local_queue_id(key));
+    fn local_queues_by_fleet(&self, scope: &Reach) -> BTreeMap<&str, Vec<LocalQueueId>> {
+        let mut by_fleet = BTreeMap::<_, Vec<_>>::new();
+        for key in self.cache.local_queues.keys().filter(|key| scope.covers(key)) {
+            if let Some(fleet) = self.cache.fleet_behind(key) {
+                by_fleet.entry(fleet).or_default().push(local_queue_id(key));
             }
         }
-        routes
+        by_fleet
     }
 
-    fn room<'q>(
+    /// Sums the quota and usage of the worker's ClusterQueues that these LocalQueues lead to, if they are visible.
+    fn worker_quota<'q>(
         &self,
         worker: &str,
         local_queues: impl Iterator<Item = &'q LocalQueueId>,
     ) -> Option<Vec<Room>> {
-        let spec = self.scheduler.engine().worker(worker).filter(|spec| spec.connected)?;
-        let (ours, others) = self.scheduler.engine().use_of_worker(worker);
-        let Insight::Seen(seen) = &spec.insight else { return None };
-        let entered: BTreeSet<_> =
-            local_queues.filter_map(|id| seen.routes.get(seen.entrance(id))?.as_ref()).collect();
+        let spec = self.engine.worker(worker).filter(|spec| spec.connected)?;
+        let (ours, others) = self.engine.use_of_worker(worker);
+        let Insight::Seen(visible) = &spec.insight else { return None };
+        let reached: BTreeSet<_> =
+            local_queues.filter_map(|id| visible.routes.get(visible.entrance(id))?.as_ref()).collect();
         let mut sums = BTreeMap::<_, [Amount; 3]>::new();
-        for (queue, spec) in seen.queues.iter().filter(|(name, _)| entered.contains(name)) {
+        for (queue, spec) in visible.queues.iter().filter(|(name, _)| reached.contains(name)) {
             for (flavor, resource, quota) in spec.quotas() {
-                let berth = Berth { pool: queue.clone(), flavor: flavor.clone(), resource: resource.clone() };
-                let [by_us, by_others] = [&ours, &others].map(|used| used.get(&berth).copied().unwrap_or(0));
+                let key = Berth { pool: queue.clone(), flavor: flavor.clone(), resource: resource.clone() };
+                let [by_us, by_others] = [&ours, &others].map(|used| used.get(&key).copied().unwrap_or(0));
                 let sum = sums.entry((flavor, resource)).or_default();
                 sum.iter_mut().zip([quota.nominal, by_us, by_others]).for_each(|(sum, more)| *sum += more);
             }
         }
-        let each = sums.into_iter().map(|((flavor, resource), sums)| {
+        let totals = sums.into_iter().map(|((flavor, resource), sums)| {
             let [quota, ours, others] = sums.map(|sum| quantity(resource, sum));
             Room { flavor: flavor.to_string(), resource: resource.to_string(), quota, ours, others }
         });
-        Some(each.collect())
+        Some(totals.collect())
     }
 
-    /// It lacks the Configuration, which is not kept here as it was written.
+    /// Returns the job kinds and workers for `roadstead plan`. The caller adds the Configuration, which is not kept
+    /// here as it was written.
     pub fn snapshot(&self) -> Snapshot {
         let kind = |Kind { name, api_version, plural }| QueuedKind {
             api_version: api_version.into(),
@@ -108,10 +88,16 @@ impl StateView<'_> {
             plural: plural.into(),
         };
         let job_kinds = self.state.jobs.catalog.listed().map(kind).collect();
-        Snapshot {
-            job_kinds,
-            workers: self.state.multikueue.snapshots(self.state.home(), self.now),
-            ..Snapshot::default()
-        }
+        let workers = self.state.multikueue.snapshots(self.state.home(), self.now);
+        Snapshot { job_kinds, workers, ..Snapshot::default() }
     }
+}
+
+fn redacted_health(WorkerReport { connected, health, .. }: WorkerReport) -> Cause {
+    let message = match connected {
+        false => "The worker is not connected.",
+        true if health.reason == REQUESTS_FAIL => "The worker fails to take some jobs.",
+        true => return cause(health),
+    };
+    Cause { message: message.into(), ..cause(health) }
 }

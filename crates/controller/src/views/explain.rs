@@ -1,11 +1,11 @@
-//! All that can be said of one job.
+//! The answer to `roadstead explain`: why a job is pending, who has the quota, what would help, and its timeline.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use roadstead_api::kueue::condition::{ADMITTED, EVICTED, FINISHED, PODS_READY, QUOTA_RESERVED, REQUEUED};
 use roadstead_api::visibility::{
-    Cause, ClusterVerdict, Explanation, FlavorVerdict, HoldingJob, JobState, Milestone, QuotaHolder,
+    ClusterVerdict, Explanation, FlavorVerdict, HoldingJob, JobState, Milestone, QuotaHolder,
 };
 use roadstead_engine::{Amount, Diagnosis, Name, Occupant, SlotReport, Why};
 use roadstead_model::cluster::Key;
@@ -16,31 +16,32 @@ use roadstead_model::resources::quantity;
 use roadstead_model::spelling::nearest;
 use roadstead_model::workload::instant;
 
-use super::jobs::Subject;
+use super::jobs::ViewedJob;
 use super::{Reach, StateView, Unfound, Wanted, cause};
 use crate::workloads::{Workload, job_name, job_state};
 
-const MOST_HOLDERS: usize = 20;
-const JOBS_FOR_EACH: usize = 5;
+const MAX_QUEUES: usize = 20;
+const MAX_JOBS_PER_QUEUE: usize = 5;
 
 impl StateView<'_> {
-    /// Only the jobs within `reach` are named.
-    pub fn explain(&self, wanted: &Wanted, reach: &Reach) -> Result<Explanation, Unfound> {
+    /// Explains a job. Other jobs are named only if they are in scope.
+    pub fn explain(&self, wanted: &Wanted, scope: &Reach) -> Result<Explanation, Unfound> {
         let subject = self.find(wanted)?;
         let mut explanation = Explanation { job: self.row(subject, None), ..Explanation::default() };
-        let Subject::Queued(workload) = subject else { return Ok(explanation) };
-        let (engine, key) = (self.scheduler.engine(), &workload.meta.key);
+        let ViewedJob::Queued(workload) = subject else { return Ok(explanation) };
+        let (engine, key) = (self.engine, &workload.meta.key);
         explanation.timeline = timeline(workload);
-        if let Some(queue) = self.line_of(key) {
+        if let Some(queue) = self.pending_queue(key) {
             explanation.job.position =
-                engine.line(queue).position(|each| *each == key.0).map(|index| index + 1);
+                engine.line(queue).position(|name| *name == key.0).map(|index| index + 1);
             explanation.line_length = Some(engine.queue_report(queue).pending);
         }
         let reports = self.state.reports(workload, self.writer, self.now.time);
-        if let Some((why, situation)) =
-            engine.why(&key.0).zip(self.scheduler.reconciler(key, &reports, self.now.time))
-        {
-            situation.with_pending(|waiter| self.examine(workload, (why, waiter), reach, &mut explanation));
+        let reconciler = self.scheduler.reconciler(key, &reports, self.now.time);
+        if let Some((reason, reconciler)) = engine.why(&key.0).zip(reconciler) {
+            reconciler.with_message_context(|context| {
+                self.diagnose(workload, reason, context, scope, &mut explanation)
+            });
         } else if explanation.job.state == JobState::Held {
             let (namespace, job) = (key.namespace().unwrap_or_default(), &explanation.job.job);
             explanation.remedies = vec![format!("Run `roadstead release -n {namespace} {job}`.")];
@@ -48,123 +49,127 @@ impl StateView<'_> {
         Ok(explanation)
     }
 
-    fn examine(
+    /// Adds the engine's diagnosis of a pending Workload to its explanation.
+    fn diagnose(
         &self,
         workload: &Workload,
-        (why, waiter): (&Why, &PendingWorkload),
-        reach: &Reach,
+        reason: &Why,
+        context: &PendingWorkload,
+        scope: &Reach,
         into: &mut Explanation,
     ) {
-        let engine = self.scheduler.engine();
-        into.remedies.extend(self.misspelt_queue(workload, why).or_else(|| remedy(why, waiter)));
-        into.remedies.extend(self.blocker(workload, reach).filter(|_| *why == Why::Behind));
-        let is_in_line =
-            !matches!(why, Why::NamespaceNotSelected | Why::WrongQueue { .. } | Why::Held | Why::Inactive(_));
-        let Some(diagnosis) =
-            engine.diagnose(&workload.meta.key.0, instant(self.now.time)).filter(|_| is_in_line)
-        else {
+        let engine = self.engine;
+        into.remedies.extend(self.misspelt_queue(workload, reason).or_else(|| remedy(reason, context)));
+        into.remedies.extend(self.describe_head(workload, scope).filter(|_| *reason == Why::Behind));
+        if matches!(reason, Why::NamespaceNotSelected | Why::WrongQueue { .. } | Why::Held | Why::Inactive(_))
+        {
             return;
-        };
-        let (kept_for, why) = (why, &diagnosis.refresh(why));
+        }
+        let Some(diagnosis) = engine.diagnose(&workload.meta.key.0, instant(self.now.time)) else { return };
+        let (last_reason, reason) = (reason, &diagnosis.refresh(reason));
         let fair_sharing = engine.settings().fair_sharing.is_some();
+        let priority = into.job.priority;
         let findings =
-            Findings { why, diagnosis: &diagnosis, waiter, priority: into.job.priority, fair_sharing };
-        let words = messages::waiting(why, waiter);
-        if into.job.reason == words.reason {
-            Cause { message: into.job.message, .. } =
-                job_state::after_eviction(cause(words), &workload.status);
+            Findings { why: reason, diagnosis: &diagnosis, waiter: context, priority, fair_sharing };
+        let current = cause(messages::waiting(reason, context));
+        if into.job.reason == current.reason {
+            into.job.message = job_state::with_last_eviction(current, &workload.status).message;
         }
         into.never_fits = diagnosis.hopeless;
         into.job.estimate.take_if(|_| diagnosis.hopeless);
-        // No flavor fits a job that asks for what none of them has.
-        let is_uncovered = matches!(why, Why::Uncovered { .. });
-        let trials = diagnosis.flavors.iter().filter(|trial| !(is_uncovered && trial.misfits.is_empty()));
-        into.flavors = Vec::from_iter(trials.map(|trial| FlavorVerdict {
-            pod_set: trial.pod_set.to_string(),
-            flavor: trial.flavor.to_string(),
-            fits: trial.misfits.is_empty(),
-            message: findings.flavor(trial),
+        // If no flavor has a resource that the job requests, no flavor is shown as fitting.
+        let is_uncovered = matches!(reason, Why::Uncovered { .. });
+        let attempts =
+            diagnosis.flavors.iter().filter(|attempt| !(is_uncovered && attempt.misfits.is_empty()));
+        into.flavors = Vec::from_iter(attempts.map(|attempt| FlavorVerdict {
+            pod_set: attempt.pod_set.to_string(),
+            flavor: attempt.flavor.to_string(),
+            fits: attempt.misfits.is_empty(),
+            message: findings.flavor(attempt),
         }));
-        into.clusters = Vec::from_iter(diagnosis.clusters.iter().map(|(name, fault)| ClusterVerdict {
+        into.clusters = Vec::from_iter(diagnosis.clusters.iter().map(|(name, obstacle)| ClusterVerdict {
             name: name.to_string(),
-            fits: fault.is_none(),
-            message: findings.cluster(name, fault.as_ref()),
+            fits: obstacle.is_none(),
+            message: findings.cluster(name, obstacle.as_ref()),
         }));
-        into.holders = self.holders(&diagnosis, reach);
+        into.holders = self.quota_users(&diagnosis, scope);
         into.preemption = findings.preemption();
         let remedies = findings.remedies();
-        into.remedies.extend(self.way_past_booking(kept_for, remedies.is_empty(), reach).unwrap_or_default());
+        into.remedies
+            .extend(self.backfill_remedies(last_reason, remedies.is_empty(), scope).unwrap_or_default());
         into.remedies.extend(remedies);
     }
 
-    fn misspelt_queue(&self, Workload { meta, spec, .. }: &Workload, why: &Why) -> Option<String> {
-        let all = self.scheduler.cache().local_queues.keys().filter(|_| *why == Why::NoLocalQueue);
-        let beside = all.filter(|queue| queue.namespace() == meta.key.namespace()).map(Key::name);
-        nearest(&spec.queue_name, beside)
-            .map(|meant| format!("Name LocalQueue {meant:?}, if you meant that."))
+    fn misspelt_queue(&self, Workload { meta, spec, .. }: &Workload, reason: &Why) -> Option<String> {
+        let all = self.cache.local_queues.keys().filter(|_| *reason == Why::NoLocalQueue);
+        let names = all.filter(|queue| queue.namespace() == meta.key.namespace()).map(Key::name);
+        nearest(&spec.queue_name, names).map(|name| format!("Use LocalQueue {name:?}, if you meant that."))
     }
 
-    /// Of the first in its line.
-    fn blocker(&self, workload: &Workload, reach: &Reach) -> Option<String> {
-        let (engine, key) = (self.scheduler.engine(), &workload.meta.key);
-        let first = Key(engine.line(self.line_of(key)?).next().filter(|it| **it != key.0)?.clone());
-        let who = self.who(&first, reach)?;
-        Some(match engine.diagnose(&first.0, instant(self.now.time))?.hopeless {
-            true => format!("The first in line is {who}, which can never start: have it held or deleted."),
-            false => format!("The first in line is {who}."),
+    /// Describes the job at the head of the Workload's queue, if that is another job.
+    fn describe_head(&self, workload: &Workload, scope: &Reach) -> Option<String> {
+        let (engine, key) = (self.engine, &workload.meta.key);
+        let head = Key(engine.line(self.pending_queue(key)?).next().filter(|name| **name != key.0)?.clone());
+        let name = self.describe_job(&head, scope)?;
+        Some(match engine.diagnose(&head.0, instant(self.now.time))?.hopeless {
+            true => format!(
+                "The first in the queue is {name}, which can never start: ask its owner to hold or delete it."
+            ),
+            false => format!("The first in the queue is {name}."),
         })
     }
 
-    fn way_past_booking(&self, why: &Why, fits: bool, reach: &Reach) -> Option<Vec<String>> {
-        let (Why::KeptFor(booked), engine) = (why, self.scheduler.engine()) else { return None };
-        let who = self.who(&Key(booked.clone()), reach)?;
-        Some(way_past(engine.booking_of(booked)?, &who, fits, self.now.time))
+    /// Returns what would help a job that is held back by another job's backfill reservation.
+    fn backfill_remedies(&self, reason: &Why, fits: bool, scope: &Reach) -> Option<Vec<String>> {
+        let Why::KeptFor(reserved_for) = reason else { return None };
+        let name = self.describe_job(&Key(reserved_for.clone()), scope)?;
+        Some(way_past(self.engine.booking_of(reserved_for)?, &name, fits, self.now.time))
     }
 
-    fn who(&self, workload: &Key, reach: &Reach) -> Option<String> {
+    fn describe_job(&self, workload: &Key, scope: &Reach) -> Option<String> {
         let job = job_name(self.scheduler.workload(workload)?);
-        Some(match reach.covers(workload) {
+        Some(match scope.covers(workload) {
             true => format!("{} {}", job.kind, workload.sibling(&job.name)),
             false => "a job of another namespace".into(),
         })
     }
 
-    fn holders(&self, diagnosis: &Diagnosis, reach: &Reach) -> Vec<QuotaHolder> {
-        let mut parts = BTreeMap::<[&Name; 3], Vec<(Amount, &Occupant)>>::new();
-        for occupant in &diagnosis.occupants {
-            for grant in &occupant.grants {
-                parts
-                    .entry([&grant.resource, &grant.flavor, &occupant.queue])
-                    .or_default()
-                    .push((grant.amount, occupant));
+    /// Lists who has the contended quota, by resource, flavor and ClusterQueue. The largest users of a resource come
+    /// first.
+    fn quota_users(&self, diagnosis: &Diagnosis, scope: &Reach) -> Vec<QuotaHolder> {
+        let mut groups = BTreeMap::<[&Name; 3], Vec<(Amount, &Occupant)>>::new();
+        for competitor in &diagnosis.occupants {
+            for assigned in &competitor.grants {
+                let key = [&assigned.resource, &assigned.flavor, &competitor.queue];
+                groups.entry(key).or_default().push((assigned.amount, competitor));
             }
         }
-        let mut parts: Vec<_> = parts.into_iter().collect();
-        parts.sort_by_cached_key(|([resource, ..], jobs)| (*resource, Reverse(total(jobs))));
+        let mut groups: Vec<_> = groups.into_iter().collect();
+        groups.sort_by_cached_key(|([resource, ..], jobs)| (*resource, Reverse(total(jobs))));
         let mut listed = BTreeMap::<&Name, usize>::new();
-        parts.retain(|([resource, ..], _)| {
-            *listed.entry(resource).and_modify(|it| *it += 1).or_insert(1) <= MOST_HOLDERS
+        groups.retain(|([resource, ..], _)| {
+            *listed.entry(resource).and_modify(|count| *count += 1).or_insert(1) <= MAX_QUEUES
         });
-        parts.into_iter().map(|(slot, jobs)| self.holder(slot, jobs, reach)).collect()
+        groups.into_iter().map(|(key, jobs)| self.quota_user(key, jobs, scope)).collect()
     }
 
-    fn holder(
+    fn quota_user(
         &self,
         [resource, flavor, queue]: [&Name; 3],
         mut jobs: Vec<(Amount, &Occupant)>,
-        reach: &Reach,
+        scope: &Reach,
     ) -> QuotaHolder {
-        let is_it = |slot: &SlotReport| (&slot.flavor, &slot.resource) == (flavor, resource);
-        let slot = self.scheduler.engine().queue_report(queue).slots.into_iter().find(is_it);
-        jobs.sort_by_key(|(amount, occupant)| (Reverse(*amount), &occupant.workload));
-        let named = jobs.iter().filter_map(|(amount, occupant)| {
-            let key = Some(Key(occupant.workload.clone())).filter(|key| reach.covers(key))?;
+        let is_match = |report: &SlotReport| (&report.flavor, &report.resource) == (flavor, resource);
+        let report = self.engine.queue_report(queue).slots.into_iter().find(is_match);
+        jobs.sort_by_key(|(amount, competitor)| (Reverse(*amount), &competitor.workload));
+        let named = jobs.iter().filter_map(|(amount, competitor)| {
+            let key = Some(Key(competitor.workload.clone())).filter(|key| scope.covers(key))?;
             let workload = self.scheduler.workload(&key)?;
             Some(HoldingJob {
                 namespace: key.namespace()?.into(),
                 job: job_name(workload),
                 cluster: workload.status.placed_on().map(String::from),
-                priority: occupant.priority,
+                priority: competitor.priority,
                 amount: quantity(resource, *amount),
             })
         });
@@ -173,9 +178,9 @@ impl StateView<'_> {
             flavor: flavor.to_string(),
             resource: resource.to_string(),
             amount: quantity(resource, total(&jobs)),
-            borrowed: quantity(resource, slot.map_or(0, |slot| slot.borrowed)),
+            borrowed: quantity(resource, report.map_or(0, |report| report.borrowed)),
             job_count: jobs.len(),
-            jobs: named.take(JOBS_FOR_EACH).collect(),
+            jobs: named.take(MAX_JOBS_PER_QUEUE).collect(),
         }
     }
 }
@@ -184,25 +189,23 @@ fn total(jobs: &[(Amount, &Occupant)]) -> Amount {
     jobs.iter().map(|(amount, _)| amount).sum()
 }
 
-/// Things that happened within one second are in the order in which they must have.
+/// Returns a job's milestones. Stored times have no fractions, so those within one second are in lifecycle order.
 fn timeline(Workload { meta, spec, status }: &Workload) -> Vec<Milestone> {
-    let message = format!("It entered LocalQueue {:?}.", spec.queue_name);
+    let message = format!("The job entered LocalQueue {:?}.", spec.queue_name);
     let mut milestones = vec![Milestone { time: meta.created, reason: "Queued".into(), message }];
     let in_order = match status.conditions.holds(QUOTA_RESERVED) {
         true => vec![REQUEUED, QUOTA_RESERVED, ADMITTED, PODS_READY, EVICTED, FINISHED],
         false => vec![EVICTED, REQUEUED, FINISHED],
     };
-    milestones.extend(in_order.into_iter().filter_map(|type_| status.conditions.holding(type_)).map(|it| {
-        Milestone {
-            time: it.last_transition_time,
-            reason: if it.type_ == FINISHED { it.reason.clone() } else { it.type_.clone() },
-            message: match it.type_.as_str() {
-                ADMITTED => job_state::admission(status).message,
-                REQUEUED => "It is back in the queue.".into(),
-                _ => it.message.clone(),
-            },
-        }
-    }));
+    for condition in in_order.into_iter().filter_map(|type_| status.conditions.holding(type_)) {
+        let (reason, message) = match condition.type_.as_str() {
+            FINISHED => (&condition.reason, condition.message.clone()),
+            ADMITTED => (&condition.type_, job_state::admission(status).message),
+            REQUEUED => (&condition.type_, "The job is back in the queue.".into()),
+            _ => (&condition.type_, condition.message.clone()),
+        };
+        milestones.push(Milestone { time: condition.last_transition_time, reason: reason.clone(), message });
+    }
     milestones.sort_by_key(|milestone| milestone.time);
     milestones
 }

@@ -1,26 +1,30 @@
-//! Live answers for people: pure functions of what the controller knows at one moment.
+//! Read-only views for the visibility API and the gauges. Each is a pure function of the controller's current state.
 
 mod clusters;
 mod custom_labels;
 mod explain;
 mod gauges;
+mod job_list;
+mod job_lookup;
 mod jobs;
 mod pending;
 mod pod_location;
 mod queues;
-mod workload_counts;
 
 use std::collections::BTreeSet;
 
 use roadstead_api::visibility::{Cause, Name};
+use roadstead_engine::Engine;
 use roadstead_model::cluster::{Key, Meta, Now, Writer};
 use roadstead_model::messages::Reason;
 
 pub use self::custom_labels::CustomValues;
 pub use self::gauges::{GAUGES, Sample};
-pub use self::jobs::{JobFilter, JobOrder, Unfound, Wanted};
+pub use self::job_list::{JobFilter, JobOrder};
+pub use self::job_lookup::{Unfound, Wanted};
 pub use self::pod_location::{PodLocation, PodSelector};
 pub use self::queues::usage_summaries;
+use crate::config_cache::ConfigCache;
 use crate::reconcilers::Reconcilers;
 use crate::workloads::Scheduler;
 
@@ -28,11 +32,13 @@ use crate::workloads::Scheduler;
 pub struct StateView<'a> {
     pub(crate) state: &'a Reconcilers<'a>,
     scheduler: &'a Scheduler,
+    cache: &'a ConfigCache,
+    engine: &'a Engine,
     writer: &'a Writer,
     now: Now,
 }
 
-/// What an answer may tell of. To one namespace, the others show only in the totals of queues and workers.
+/// What a view may reveal. To one namespace, the others show only in the totals of queues and workers.
 #[derive(Clone)]
 pub enum Reach {
     Namespace(String),
@@ -50,13 +56,14 @@ impl Reach {
 
 impl<'a> StateView<'a> {
     pub(crate) fn new(state: &'a Reconcilers<'a>, writer: &'a Writer, now: Now) -> Self {
-        Self { state, scheduler: &state.scheduler, writer, now }
+        let scheduler = &state.scheduler;
+        Self { state, scheduler, cache: scheduler.cache(), engine: scheduler.engine(), writer, now }
     }
 
-    /// The ClusterQueues that the LocalQueues within reach feed.
-    fn fed_queues(&self, reach: &Reach) -> BTreeSet<&'a str> {
-        let within = self.scheduler.cache().local_queues.iter().filter(|(key, _)| reach.covers(key));
-        within.map(|(_, queue)| queue.spec.cluster_queue.as_str()).collect()
+    /// Returns the ClusterQueues that the LocalQueues in scope point to.
+    fn cluster_queues_in(&self, scope: &Reach) -> BTreeSet<&'a str> {
+        let in_scope = self.cache.local_queues.iter().filter(|(key, _)| scope.covers(key));
+        in_scope.map(|(_, queue)| queue.spec.cluster_queue.as_str()).collect()
     }
 }
 

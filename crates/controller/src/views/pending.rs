@@ -1,4 +1,4 @@
-//! Kueue's lists of pending workloads.
+//! Kueue's `pendingworkloads` subresources of ClusterQueues and LocalQueues.
 
 use std::collections::HashMap;
 
@@ -10,52 +10,37 @@ use super::{StateView, name_of};
 use crate::workloads::Workload;
 
 impl StateView<'_> {
-    /// Those of a LocalQueue if the key has a namespace, and else of a ClusterQueue. `None` if there is no
-    /// such queue.
+    /// Lists the pending Workloads of a LocalQueue, or of a ClusterQueue if the key has no namespace. Returns `None` if
+    /// there is no such queue.
     pub fn pending(&self, queue: &Key, offset: usize, limit: usize) -> Option<Vec<PendingWorkload>> {
-        let cache = self.scheduler.cache();
         let cluster_queue = match queue.namespace() {
-            Some(_) => cache.local_queues.get(queue)?.spec.cluster_queue.as_str(),
-            None => cache.cluster_queues.get(queue)?.meta.key.name(),
+            Some(_) => self.cache.local_queues.get(queue)?.spec.cluster_queue.as_str(),
+            None => self.cache.cluster_queues.get(queue)?.meta.key.name(),
         };
-        let line = self
-            .scheduler
-            .engine()
-            .line(cluster_queue)
-            .filter_map(|it| self.scheduler.workload(&Key(it.clone())));
-        let mut ahead = HashMap::new();
-        let placed = line.enumerate().map(|(position, workload)| {
+        let keys = self.engine.line(cluster_queue).map(|name| Key(name.clone()));
+        let workloads = keys.filter_map(|key| self.scheduler.workload(&key));
+        let mut local_positions = HashMap::new();
+        let in_queue = workloads.enumerate().filter_map(|(position, workload)| {
             let local_queue = (workload.meta.key.namespace(), workload.spec.queue_name.as_str());
-            (
-                local_queue,
-                workload,
-                position,
-                *ahead.entry(local_queue).and_modify(|it| *it += 1).or_insert(0),
-            )
+            let local = *local_positions.entry(local_queue).and_modify(|last| *last += 1).or_insert(0);
+            let is_listed = queue.namespace().is_none() || local_queue == (queue.namespace(), queue.name());
+            is_listed.then_some((workload, position, local))
         });
-        let own =
-            placed.filter(|(it, ..)| queue.namespace().is_none() || *it == (queue.namespace(), queue.name()));
-        Some(
-            own.skip(offset)
-                .take(limit)
-                .map(|(_, workload, position, local)| item(workload, position, local))
-                .collect(),
-        )
+        Some(in_queue.skip(offset).take(limit).map(item).collect())
     }
 }
 
-fn item(Workload { meta, spec, .. }: &Workload, position: usize, local: usize) -> PendingWorkload {
-    let reference = |Owner { api_version, kind, name, uid, .. }: Owner| OwnerReference {
+fn item((Workload { meta, spec, .. }, position, local): (&Workload, usize, usize)) -> PendingWorkload {
+    let owners = meta.controller.iter().chain(meta.co_owners.values()).cloned();
+    let references = owners.map(|Owner { api_version, kind, name, uid, .. }| OwnerReference {
         api_version,
         kind,
         name,
         uid,
         ..OwnerReference::default()
-    };
-    let owner_references =
-        meta.controller.iter().chain(meta.co_owners.values()).cloned().map(reference).collect();
+    });
     PendingWorkload {
-        metadata: OwnedName { name: name_of(meta), owner_references },
+        metadata: OwnedName { name: name_of(meta), owner_references: references.collect() },
         priority: spec.priority.unwrap_or_default(),
         local_queue_name: spec.queue_name.clone(),
         position_in_cluster_queue: position,

@@ -1,5 +1,5 @@
-//! Charging a Workload for a copy that was found on a worker. The copy runs already, so it is charged whether or not
-//! the quota has room for it.
+//! Charges a Workload for a copy that was found on a worker. The copy runs already, so the Workload is charged whether
+//! or not the quota is free.
 
 use jiff::Timestamp;
 use roadstead_api::kueue::{Admission, PodSetAssignment, ResourceGroup};
@@ -10,8 +10,8 @@ use super::status_builder::StatusBuilder;
 use super::{Adoption, CopyReport, Record, Reports, Workload};
 use crate::config_cache::ConfigCache;
 
-/// The Workload as it will be once its adoption is stored, if one is due.
-pub(super) fn adopting(
+/// Returns the Workload as it will be once its adoption is stored, if an adoption is due.
+pub(super) fn adopted_workload(
     record: &Record,
     reports: &Reports,
     cache: &ConfigCache,
@@ -21,13 +21,14 @@ pub(super) fn adopting(
     let CopyReport::Adoptable(adoption) = &reports.copy else { return None };
     let stored = &record.stored;
     let admission = match stored.status.reservation() {
-        Some(held) => held.clone(),
+        Some(reserved) => reserved.clone(),
         None => {
-            let (queue, shape) = (cache.queue_of(stored)?, record.shape(&reports.job, cache, now).ok()?);
-            let (groups, slots) =
-                (&cache.cluster_queues.get(queue)?.spec.resource_groups, engine.queue_report(queue).slots);
+            let queue = cache.queue_of(stored)?;
+            let shape = record.shape(&reports.job, cache, now).ok()?;
+            let groups = &cache.cluster_queues.get(queue)?.spec.resource_groups;
+            let usage = engine.queue_report(queue).slots;
             let assignments =
-                shape.pod_sets.iter().map(|pod_set| assignment(pod_set, groups, &slots, adoption));
+                shape.pod_sets.iter().map(|pod_set| assign_flavors(pod_set, groups, &usage, adoption));
             Admission { cluster_queue: queue.into(), pod_set_assignments: assignments.collect() }
         }
     };
@@ -36,40 +37,37 @@ pub(super) fn adopting(
     Some(Workload { status: builder.status, ..stored.clone() }.into())
 }
 
-fn assignment(
+/// Assigns flavors to a pod set. The flavor with the same name as on the worker comes first, then one with free quota.
+fn assign_flavors(
     pod_set: &PodSet,
     groups: &[ResourceGroup],
-    slots: &[SlotReport],
+    usage: &[SlotReport],
     adoption: &Adoption,
 ) -> PodSetAssignment {
-    let on_worker = adoption.assignments.iter().find(|it| *it.name == *pod_set.name);
-    let count = pod_set.count;
-    let each = pod_set.request.iter().map(|(resource, each)| (&**resource, *each)).chain([(PODS, 1)]);
-    let totals = Vec::from_iter(each.map(|(resource, each)| (resource, each.saturating_mul(count.into()))));
-    let mut given = PodSetAssignment {
-        name: pod_set.name.to_string(),
-        count: count.try_into().ok(),
-        ..Default::default()
-    };
+    let on_worker = adoption.assignments.iter().find(|remote| *remote.name == *pod_set.name);
+    let per_pod = pod_set.request.iter().map(|(name, amount)| (&**name, *amount)).chain([(PODS, 1)]);
+    let pods = Amount::from(pod_set.count);
+    let totals = Vec::from_iter(per_pod.map(|(name, amount)| (name, amount.saturating_mul(pods))));
+    let (name, count) = (pod_set.name.to_string(), pod_set.count.try_into().ok());
+    let mut assignment = PodSetAssignment { name, count, ..Default::default() };
     for group in groups {
         let is_covered =
-            |(resource, _): &&(&str, Amount)| group.covered_resources.iter().any(|it| it == resource);
+            |(resource, _): &&(&str, Amount)| group.covered_resources.iter().any(|name| name == resource);
         let covered = Vec::from_iter(totals.iter().filter(is_covered));
-        // The flavor that has the name of the worker's comes first, and then one that has room.
         let rank = |flavor: &&String| {
-            let is_workers = on_worker.is_some_and(|it| it.flavors.values().any(|each| each == *flavor));
-            (!is_workers, !covered.iter().all(|(resource, total)| has_room(slots, flavor, resource, *total)))
+            let is_as_on_worker = on_worker.is_some_and(|it| it.flavors.values().any(|name| name == *flavor));
+            (!is_as_on_worker, !covered.iter().all(|(resource, total)| fits(usage, flavor, resource, *total)))
         };
-        let Some(flavor) = group.flavors.iter().map(|it| &it.name).min_by_key(rank) else { continue };
+        let Some(flavor) = group.flavors.iter().map(|flavor| &flavor.name).min_by_key(rank) else { continue };
         for (resource, total) in covered {
-            given.flavors.insert(resource.to_string(), flavor.clone());
-            given.resource_usage.insert(resource.to_string(), quantity(resource, *total));
+            assignment.flavors.insert(resource.to_string(), flavor.clone());
+            assignment.resource_usage.insert(resource.to_string(), quantity(resource, *total));
         }
     }
-    given
+    assignment
 }
 
-fn has_room(slots: &[SlotReport], flavor: &str, resource: &str, amount: Amount) -> bool {
-    let slot = slots.iter().find(|it| *it.flavor == *flavor && *it.resource == *resource);
-    slot.is_some_and(|it| it.reserved.saturating_add(amount) <= it.quota.nominal)
+fn fits(usage: &[SlotReport], flavor: &str, resource: &str, amount: Amount) -> bool {
+    let report = usage.iter().find(|entry| *entry.flavor == *flavor && *entry.resource == *resource);
+    report.is_some_and(|entry| entry.reserved.saturating_add(amount) <= entry.quota.nominal)
 }

@@ -1,4 +1,4 @@
-//! How many pods, and how large, an admission covers.
+//! How many pods an admission covers, and how large they may be.
 
 use roadstead_api::kueue::{PodSetAssignment, ResourceGroup};
 use roadstead_api::quantity::ResourceList;
@@ -10,89 +10,88 @@ use roadstead_model::workload::WorkloadRequest;
 use super::Workload;
 use crate::config_cache::ConfigCache;
 
-/// Sidecars and init containers that operators and webhooks add ask for these as a matter of course.
+/// The resources that the sidecars and init containers of operators and webhooks routinely request.
 const BASIC_RESOURCES: [&str; 3] = ["cpu", "memory", "ephemeral-storage"];
 
-/// What one pod set of a Workload has been given.
+/// The quota that one pod set of a Workload has reserved.
 pub struct Allowance<'a> {
-    /// How many of its pods may run at once now.
+    /// How many pods may run at once now.
     pub pods: usize,
-    pub(super) given: &'a PodSetAssignment,
-    /// How many pods `given` is for.
-    pub(super) admitted: Amount,
+    assignment: &'a PodSetAssignment,
+    /// How many pods were admitted, including those that have since been reclaimed.
+    admitted: Amount,
     groups: &'a [ResourceGroup],
     effective_requests: &'a EffectiveRequests,
 }
 
 impl<'a> Allowance<'a> {
-    /// `None` unless the Workload holds quota for this pod set.
+    /// Returns `None` unless the Workload has quota for this pod set.
     pub fn of(workload: &'a Workload, pod_set: &str, cache: &'a ConfigCache) -> Option<Self> {
         let admission = workload.status.reservation()?;
-        let given = admission.pod_set_assignments.iter().find(|it| it.name == pod_set)?;
+        let assignment = admission.pod_set_assignments.iter().find(|entry| entry.name == pod_set)?;
         let request = WorkloadRequest::of(workload);
+        let queue = cache.cluster_queues.get(&*admission.cluster_queue);
         Some(Self {
-            pods: request.assignment(given).count.try_into().unwrap_or(usize::MAX),
-            given,
-            admitted: WorkloadRequest { reclaimable: &[], ..request }.assignment(given).count.into(),
-            groups: cache
-                .cluster_queues
-                .get(&*admission.cluster_queue)
-                .map_or(&[], |it| &it.spec.resource_groups),
+            pods: request.assignment(assignment).count.try_into().unwrap_or(usize::MAX),
+            assignment,
+            admitted: WorkloadRequest { reclaimable: &[], ..request }.assignment(assignment).count.into(),
+            groups: queue.map_or(&[], |queue| &queue.spec.resource_groups),
             effective_requests: &cache.effective_requests,
         })
     }
 
-    /// Whether each pod is charged at least as much as one with this request has to be.
+    /// True if the quota is enough for all the admitted pods, if each of them has this request.
     pub fn covers(&self, request: &ResourceList) -> bool {
         self.shortfall(request).next().is_none()
     }
 
-    /// Each resource of which the pod set has too little for such pods, with what it needs in all.
+    /// Returns each resource whose quota is too small for pods with this request, and the total that they need.
     pub(super) fn shortfall(&self, request: &ResourceList) -> impl Iterator<Item = (String, Amount)> {
         let counted = self.effective_requests.counted(self.chargeable(request)).into_iter();
         let is_charged = |resource: &str| {
             !self.effective_requests.ignores_uncovered() || self.group_of(resource).is_some()
         };
-        counted.filter(move |(resource, _)| is_charged(resource)).filter_map(|(resource, each)| {
-            let needed = amount(&resource, each).saturating_mul(self.admitted);
-            let held = self.given.resource_usage.get(&resource).map_or(0, |it| amount(&resource, *it));
-            (needed > held).then_some((resource, needed))
+        counted.filter(move |(resource, _)| is_charged(resource)).filter_map(|(resource, per_pod)| {
+            let needed = amount(&resource, per_pod).saturating_mul(self.admitted);
+            let reserved =
+                self.assignment.resource_usage.get(&resource).map_or(0, |total| amount(&resource, *total));
+            (needed > reserved).then_some((resource, needed))
         })
     }
 
-    /// A request, less the basic resources on which the ClusterQueue sets no limit. Any other resource counts,
-    /// so that no device is handed out by a queue that has no quota for it.
+    /// Returns a request without the basic resources for which the ClusterQueue has no quota. Any other resource
+    /// counts, so that a ClusterQueue never hands out a device for which it has no quota.
     pub fn chargeable(&self, request: &ResourceList) -> ResourceList {
         let mut chargeable = self.limited(request);
         let others = request.iter().filter(|(resource, _)| !BASIC_RESOURCES.contains(&resource.as_str()));
-        chargeable.extend(others.map(|(resource, each)| (resource.clone(), *each)));
+        chargeable.extend(others.map(|(resource, per_pod)| (resource.clone(), *per_pod)));
         chargeable
     }
 
-    /// The basic resources of which a pod may have any amount.
+    /// Returns the basic resources of which a pod may request any amount.
     pub fn uncharged(&self) -> impl Iterator<Item = &'static str> {
-        let one = |resource: &str| [(resource.into(), quantity(resource, 1))].into();
-        BASIC_RESOURCES.into_iter().filter(move |resource| self.limited(&one(resource)).is_empty())
+        let one_unit = |resource: &str| [(resource.into(), quantity(resource, 1))].into();
+        BASIC_RESOURCES.into_iter().filter(move |resource| self.limited(&one_unit(resource)).is_empty())
     }
 
-    /// The part of a request on which the ClusterQueue sets a limit.
+    /// Returns the part of a request for which the ClusterQueue has quota.
     pub fn limited(&self, request: &ResourceList) -> ResourceList {
         let mut request = request.clone();
-        request.retain(|resource, each| {
-            let counted = self.effective_requests.counted([(resource.clone(), *each)].into());
-            counted.keys().any(|it| self.group_of(it).is_some())
+        request.retain(|resource, per_pod| {
+            let counted = self.effective_requests.counted([(resource.clone(), *per_pod)].into());
+            counted.keys().any(|name| self.group_of(name).is_some())
         });
         request
     }
 
-    /// The flavor from which more of a resource has to come, if the admission leaves no choice.
+    /// Returns the flavor that more of a resource has to come from, if the admission leaves no choice.
     pub(super) fn flavor_for(&self, resource: &str) -> Option<&'a String> {
         let group = self.group_of(resource)?;
-        let only = group.flavors.first().filter(|_| group.flavors.len() == 1).map(|it| &it.name);
-        group.covered_resources.iter().find_map(|it| self.given.flavors.get(it)).or(only)
+        let only_flavor = group.flavors.first().filter(|_| group.flavors.len() == 1).map(|only| &only.name);
+        group.covered_resources.iter().find_map(|name| self.assignment.flavors.get(name)).or(only_flavor)
     }
 
     fn group_of(&self, resource: &str) -> Option<&'a ResourceGroup> {
-        self.groups.iter().find(|group| group.covered_resources.iter().any(|it| it == resource))
+        self.groups.iter().find(|group| group.covered_resources.iter().any(|name| name == resource))
     }
 }

@@ -1,8 +1,8 @@
-//! Giving a running Workload more of the quota that is free, without stopping its job.
+//! Expansion: a running Workload gets more quota without stopping its job.
 //!
-//! Pods may turn out larger than their template, as when a webhook adds a sidecar. A job may also need pods again
-//! whose quota it gave back, as when a StatefulSet is scaled down and then up. Those pods stay gated until the
-//! larger charge is stored. An expansion never preempts.
+//! Pods may turn out larger than their template, as when a webhook adds a sidecar. A job may also need pods again whose
+//! quota was reclaimed, as when a StatefulSet is scaled down and then up. Those pods stay gated until the larger
+//! admission is stored. An expansion uses only free quota, and never preempts.
 
 use jiff::{SignedDuration, Timestamp};
 use roadstead_api::kueue::condition::ADMITTED;
@@ -15,17 +15,16 @@ use roadstead_model::workload::WorkloadRequest;
 
 use super::deadlines::after;
 use super::record::Assumed;
-use super::{Reports, Scheduler, Workload};
+use super::{Allowance, Reports, Scheduler, Workload};
 use crate::config_cache::ConfigCache;
-use crate::workloads::Allowance;
 
-/// Nothing tells a Workload that has quota when others have freed some.
-const RETRY: SignedDuration = SignedDuration::from_secs(5);
+/// A denied expansion is polled, since the engine does not report freed quota to a Workload that has quota.
+const RETRY_INTERVAL: SignedDuration = SignedDuration::from_secs(5);
 
 const JUST_STARTED: SignedDuration = SignedDuration::from_mins(1);
 
 impl Scheduler {
-    /// Decides on an expansion, if the Workload needs one. One that is granted stands until the Workload changes.
+    /// Grants or denies an expansion, if the Workload needs one. A granted expansion stands until the Workload changes.
     pub(super) fn expand(
         &mut self,
         key: &Key,
@@ -37,7 +36,7 @@ impl Scheduler {
         if matches!(record.assumed, Assumed::ExpansionDenied) {
             record.assumed = Assumed::Nothing;
         }
-        if !matches!(record.assumed, Assumed::Nothing) || !needs_more(&record.stored, reports) {
+        if !matches!(record.assumed, Assumed::Nothing) || !needs_expansion(&record.stored, reports) {
             return;
         }
         let is_granted = expanded(&record.stored, reports, &self.cache).is_some_and(|larger| {
@@ -47,48 +46,52 @@ impl Scheduler {
         });
         if !is_granted {
             record.assumed = Assumed::ExpansionDenied;
-            work_queue.requeue_at(key.of(Kind::WORKLOAD), after(now, RETRY));
+            work_queue.requeue_at(key.of(Kind::WORKLOAD), after(now, RETRY_INTERVAL));
         }
         self.engine.apply(Event::Workload(key.0.clone(), record.for_engine(reports, &self.cache, now)));
     }
 }
 
 pub fn has_just_started(status: &WorkloadStatus, now: Timestamp) -> bool {
-    status.conditions.holding(ADMITTED).is_some_and(|it| now < after(it.last_transition_time, JUST_STARTED))
+    status
+        .conditions
+        .holding(ADMITTED)
+        .is_some_and(|admitted| now < after(admitted.last_transition_time, JUST_STARTED))
 }
 
-fn needs_more(workload @ Workload { status, .. }: &Workload, reports: &Reports) -> bool {
+fn needs_expansion(workload @ Workload { status, .. }: &Workload, reports: &Reports) -> bool {
     let is_running = status.is_admitted() && !status.is_evicted();
-    is_running && (!reports.pods.oversized.is_empty() || wanted_back(workload, reports).next().is_some())
+    is_running && (!reports.pods.oversized.is_empty() || needed_again(workload, reports).next().is_some())
 }
 
-/// The pod sets that need some of their reclaimed pods again, each with how many stay reclaimable.
-fn wanted_back<'a>(workload: &'a Workload, reports: &'a Reports) -> impl Iterator<Item = (&'a str, i32)> {
-    let is_asked = reports.pods.has_gated || reports.job.progress().is_some_and(|it| it.wants_pods_back);
-    workload.spec.pod_sets.iter().filter(move |_| is_asked).filter_map(|pod_set| {
+/// Returns the pod sets that need some reclaimed pods again, each with the number of pods that stay reclaimable.
+fn needed_again<'a>(workload: &'a Workload, reports: &'a Reports) -> impl Iterator<Item = (&'a str, i32)> {
+    let is_requested =
+        reports.pods.has_gated || reports.job.progress().is_some_and(|job| job.wants_pods_back);
+    workload.spec.pod_sets.iter().filter(move |_| is_requested).filter_map(|pod_set| {
         let unneeded = reports.unneeded(pod_set)?;
         (unneeded < workload.status.reclaimable(&pod_set.name)).then_some((&*pod_set.name, unneeded))
     })
 }
 
-/// The Workload with all that it needs, or `None` if a new resource leaves a choice of flavor, or has no quota.
-/// Pods that run already are charged for the rest.
+/// Returns the Workload with the admission that it needs. Returns `None` if a new resource has no quota or a choice of
+/// flavors, unless the oversized pods already run: those are charged for their other resources.
 fn expanded(workload: &Workload, reports: &Reports, cache: &ConfigCache) -> Option<Workload> {
     let mut larger = workload.clone();
     record_requests(&mut larger.status, workload, reports);
-    for (pod_set, unneeded) in wanted_back(workload, reports) {
-        larger.status.reclaimable_pods.iter_mut().find(|it| it.name == pod_set)?.count = unneeded;
+    for (pod_set, unneeded) in needed_again(workload, reports) {
+        larger.status.reclaimable_pods.iter_mut().find(|pods| pods.name == pod_set)?.count = unneeded;
     }
-    for given in &mut larger.status.admission.as_mut()?.pod_set_assignments {
-        let Some(request) = reports.pods.oversized.get(&given.name) else { continue };
-        let allowance = Allowance::of(workload, &given.name, cache)?;
-        for (resource, needed) in allowance.shortfall(request) {
-            let flavor = match allowance.flavor_for(&resource) {
+    for assignment in &mut larger.status.admission.as_mut()?.pod_set_assignments {
+        let Some(request) = reports.pods.oversized.get(&assignment.name) else { continue };
+        let quota = Allowance::of(workload, &assignment.name, cache)?;
+        for (resource, needed) in quota.shortfall(request) {
+            let flavor = match quota.flavor_for(&resource) {
                 None if reports.pods.oversized_are_running => continue,
                 flavor => flavor?,
             };
-            given.flavors.insert(resource.clone(), flavor.clone());
-            given.resource_usage.insert(resource.clone(), quantity(&resource, needed));
+            assignment.flavors.insert(resource.clone(), flavor.clone());
+            assignment.resource_usage.insert(resource.clone(), quantity(&resource, needed));
         }
     }
     (larger.status != workload.status).then_some(larger)
@@ -100,7 +103,7 @@ pub(super) fn record_requests(status: &mut WorkloadStatus, workload: &Workload, 
         return;
     }
     let mut pod_sets =
-        WorkloadRequest::of(workload).observed.map(|it| it.pod_sets.clone()).unwrap_or_default();
+        WorkloadRequest::of(workload).observed.map(|observed| observed.pod_sets.clone()).unwrap_or_default();
     for (pod_set, request) in &reports.pods.oversized {
         raise(pod_sets.entry(pod_set.clone()).or_default(), request);
     }

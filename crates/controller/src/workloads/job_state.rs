@@ -1,4 +1,4 @@
-//! Where a Workload stands, as its stored conditions tell it.
+//! The state of a job as users see it, and the cause of that state. Both are read from the Workload's conditions.
 
 use roadstead_api::kueue::condition::{
     ADMITTED, EVICTED, FINISHED, PODS_READY, QUOTA_RESERVED, WORKER_UNREACHABLE,
@@ -8,10 +8,11 @@ use roadstead_api::meta::Condition;
 use roadstead_api::visibility::{Cause, JobState};
 use roadstead_model::messages::excerpt;
 
+use super::stored::is_deactivated;
 use super::{WAIT_FOR_START, Workload};
 
 pub fn state_of(Workload { spec, status, .. }: &Workload) -> JobState {
-    let pods_are_due = |ready: &Condition| ready.reason == WAIT_FOR_START;
+    let awaits_start = |ready: &Condition| ready.reason == WAIT_FOR_START;
     match status.conditions.holding(FINISHED) {
         Some(end) if end.reason == "Succeeded" => JobState::Succeeded,
         Some(_) => JobState::Failed,
@@ -19,51 +20,55 @@ pub fn state_of(Workload { spec, status, .. }: &Workload) -> JobState {
         None if status.reservation().is_none() => JobState::Held,
         None if status.is_evicted() || !spec.active => JobState::Stopping,
         None if !status.is_admitted() => JobState::Starting,
-        None if status.conditions.get(PODS_READY).is_some_and(pods_are_due) => JobState::Starting,
+        None if status.conditions.get(PODS_READY).is_some_and(awaits_start) => JobState::Starting,
         None => JobState::Running,
     }
 }
 
-/// Why it is in its state. It is `None` for one that has not been looked at yet.
+/// Returns why a job is in its state, or `None` if the Workload has not been reconciled yet.
 pub fn cause_of(workload @ Workload { status, .. }: &Workload) -> Option<Cause> {
-    let said = |it: &Condition| Cause { reason: it.reason.clone(), message: it.message.clone() };
+    let to_cause = |from: &Condition| Cause { reason: from.reason.clone(), message: from.message.clone() };
     match state_of(workload) {
         JobState::Waiting | JobState::Held => {
-            Some(after_eviction(said(status.conditions.get(QUOTA_RESERVED)?), status))
+            Some(with_last_eviction(to_cause(status.conditions.get(QUOTA_RESERVED)?), status))
         }
-        JobState::Failed | JobState::Succeeded => status.conditions.get(FINISHED).map(said),
-        _ if let Some(unreachable) = status.conditions.holding(WORKER_UNREACHABLE) => Some(said(unreachable)),
-        JobState::Stopping => status.conditions.holding(EVICTED).map(said),
-        _ if !status.is_admitted() => Some(with_checks(said(status.conditions.get(ADMITTED)?), status)),
+        JobState::Failed | JobState::Succeeded => status.conditions.get(FINISHED).map(to_cause),
+        _ if let Some(unreachable) = status.conditions.holding(WORKER_UNREACHABLE) => {
+            Some(to_cause(unreachable))
+        }
+        JobState::Stopping => status.conditions.holding(EVICTED).map(to_cause),
+        _ if !status.is_admitted() => {
+            Some(with_check_messages(to_cause(status.conditions.get(ADMITTED)?), status))
+        }
         _ => match (admission(status), status.conditions.get(PODS_READY).filter(|ready| !ready.holds())) {
             (admitted, Some(pods)) => {
-                Some(Cause { message: format!("{} {}", admitted.message, pods.message), ..said(pods) })
+                Some(Cause { message: format!("{} {}", admitted.message, pods.message), ..to_cause(pods) })
             }
             (admitted, None) => Some(admitted),
         },
     }
 }
 
-/// Adds to the reason for which it waits that for which it was last stopped.
-pub fn after_eviction(Cause { reason, message }: Cause, status: &WorkloadStatus) -> Cause {
-    match status.conditions.holding(EVICTED).filter(|evicted| !evicted.reason.starts_with("Deactivated")) {
-        Some(evicted) => {
-            Cause { reason, message: format!("{message} It was stopped earlier: {}", evicted.message) }
-        }
-        None => Cause { reason, message },
+/// Adds the cause of a job's last eviction to the cause of its wait.
+pub fn with_last_eviction(mut cause: Cause, status: &WorkloadStatus) -> Cause {
+    if let Some(evicted) = status.conditions.holding(EVICTED).filter(|_| !is_deactivated(status)) {
+        cause.message += &format!(" It was stopped earlier: {}", evicted.message);
     }
+    cause
 }
 
-fn with_checks(Cause { reason, message }: Cause, status: &WorkloadStatus) -> Cause {
-    let open =
-        status.admission_checks.iter().filter(|it| it.state != CheckState::Ready && !it.message.is_empty());
-    let news: String = open.map(|check| format!(" {}.", excerpt(&check.message))).collect();
-    Cause { reason, message: message + &news }
+fn with_check_messages(mut cause: Cause, status: &WorkloadStatus) -> Cause {
+    let unready = status.admission_checks.iter().filter(|check| check.state != CheckState::Ready);
+    for check in unready.filter(|check| !check.message.is_empty()) {
+        cause.message += &format!(" {}.", excerpt(&check.message));
+    }
+    cause
 }
 
+/// Says which ClusterQueue admitted a job, and on which worker the job is placed.
 pub fn admission(status: &WorkloadStatus) -> Cause {
     let queue = status.admission.as_ref().map_or("", |admission| &admission.cluster_queue);
-    let place =
+    let on_worker =
         status.placed_on().map(|cluster| format!(", on worker cluster {cluster:?}")).unwrap_or_default();
-    Cause { reason: ADMITTED.into(), message: format!("ClusterQueue {queue:?} let it start{place}.") }
+    Cause { reason: ADMITTED.into(), message: format!("ClusterQueue {queue:?} let it start{on_worker}.") }
 }

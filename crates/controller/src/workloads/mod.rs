@@ -8,6 +8,7 @@ mod adoption;
 mod allowance;
 mod blockers;
 pub(crate) mod deadlines;
+mod engine_input;
 mod expansion;
 pub mod job_state;
 mod offers;
@@ -16,6 +17,9 @@ mod reconciler;
 mod record;
 mod reports;
 mod status_builder;
+pub(crate) mod stored;
+#[cfg(test)]
+pub(crate) mod tests;
 mod topology;
 
 use std::collections::BTreeSet;
@@ -37,28 +41,29 @@ pub use self::offers::{OfferOutcome, OfferRef};
 use self::preemption::Preemptions;
 pub use self::preemption::{describe_preemptor, past_preemptions};
 pub use self::reconciler::WorkloadReconciler;
+pub use self::record::Record;
 use self::record::{AdmissionValidity, Assumed};
-pub use self::record::{Record, Workload, job_kind, job_name};
 pub use self::reports::{
     Adoption, AttemptState, CheckAnswer, CopyReport, Ending, JobReport, OUT_OF_SYNC, OWNER_GONE, PodReport,
     Progress, Reports, TopologyReport,
 };
 pub use self::status_builder::STATUS_MANAGER;
+pub use self::stored::{Workload, job_kind, job_name};
 pub use self::topology::AssignmentSolver;
 use crate::config_cache::ConfigCache;
 
-/// The engine, and the stored objects that it is kept in step with.
+/// The engine, and the stored objects from which it is fed.
 pub struct Scheduler {
     engine: Engine,
     cache: ConfigCache,
-    /// The records are boxed, since a table holds its entries twice while it grows.
+    /// The records are boxed, since a hash table needs memory for its entries twice while it grows.
     workloads: IndexMap<Key, Box<Record>>,
     preemptions: Preemptions,
     wake_at: Option<Timestamp>,
     has_started: bool,
 }
 
-/// What is left to follow up after the scheduler has assumed the reservations and preemptions of one decision.
+/// What the other reconcilers need to know about one run of the engine.
 pub struct Decision {
     /// The Workloads, queues and cohorts whose statuses may have changed.
     pub outcome: Outcome,
@@ -95,7 +100,7 @@ impl Scheduler {
         self.workloads.values().map(|record| &record.stored)
     }
 
-    /// True if the Workload's stored admission is about to be taken back, and so lets no job start.
+    /// True if the Workload's stored admission is about to be revoked, so that no job may start under it.
     pub fn is_over_quota(&self, workload: &Key) -> bool {
         self.workloads.get(workload).is_some_and(|record| record.validity == AdmissionValidity::OverQuota)
     }
@@ -138,14 +143,13 @@ impl Scheduler {
         }
     }
 
-    /// Whether it has just got quota that we did not give it, as from an earlier leader's late write.
+    /// True if a Workload has just got an admission that this process did not decide, as from an old leader's late
+    /// write.
     fn is_foreign_admission(&self, old: Option<&Record>, new: &Workload) -> bool {
         let Some(stored) = new.status.reservation() else { return false };
-        // Kueue's importer records pods that run already, whether or not the quota has room for them.
-        // The same goes for an adopted copy.
-        let is_imported =
-            new.status.conditions.holding(QUOTA_RESERVED).is_some_and(|it| it.reason == "Imported");
-        if is_imported || new.status.adopted().is_some() {
+        // Kueue's importer records pods that already run, whether or not the quota is free. So does an adoption.
+        let reserved = new.status.conditions.holding(QUOTA_RESERVED);
+        if reserved.is_some_and(|reserved| reserved.reason == "Imported") || new.status.adopted().is_some() {
             return false;
         }
         let is_as_decided = |decided: &Reservation| admission(decided, &self.engine) == *stored;
@@ -159,13 +163,11 @@ impl Scheduler {
         events.into_iter().for_each(|event| self.engine.apply(event));
     }
 
-    /// Resumes the preemptions of an earlier leader, and its record of past usage. Everything has to be loaded by now.
+    /// Restores an earlier leader's preemptions, and the usage for admission fair sharing. Call this after loading.
     pub fn start(&mut self) {
         self.has_started = true;
         let preemptions = past_preemptions(self.workloads.values().map(Box::as_ref));
-        for event in preemptions.into_iter().chain(self.cache.recent_usage()) {
-            self.engine.apply(event);
-        }
+        preemptions.into_iter().chain(self.cache.recent_usage()).for_each(|event| self.engine.apply(event));
     }
 
     /// Returns the Workloads that these changes affect in a way that the engine does not see.
@@ -175,13 +177,13 @@ impl Scheduler {
                 || changes.contains(&Invalidation::LimitRanges(namespace.into()))
         };
         let affected = self.workloads.iter().filter(move |(key, record)| {
-            changes.contains(&Invalidation::Queues) && record.follows_queue_edits()
+            changes.contains(&Invalidation::Queues) && record.depends_on_queues()
                 || record.wants_quota() && key.namespace().is_some_and(requests_change_in)
         });
         affected.map(|(key, _)| key.of(Kind::WORKLOAD))
     }
 
-    /// Tells the engine what a Workload holds or asks for now, given the other reconcilers' reports.
+    /// Tells the engine what quota a Workload has or requests now, given the other reconcilers' reports.
     pub fn sync(&mut self, key: &Key, reports: &Reports, now: Timestamp, work_queue: &mut WorkQueue) {
         let Self { engine, cache, workloads, .. } = self;
         let Some(record) = workloads.get_mut(key) else { return };
@@ -189,9 +191,8 @@ impl Scheduler {
             remote.is_queued =
                 matches!(reports.attempt, Some(AttemptState::Queued | AttemptState::Accepted(_)));
         }
-        record.start_is_unchecked =
-            reports.job.progress().is_some_and(|progress| progress.start_is_unchecked);
-        let adopted = adoption::adopting(record, reports, cache, engine, now);
+        record.needs_dry_run = reports.job.progress().is_some_and(|progress| progress.start_is_unchecked);
+        let adopted = adoption::adopted_workload(record, reports, cache, engine, now);
         record.assumed.set_adoption(adopted);
         if let Some(due) = record.wake_at(&reports.job, cache, now) {
             work_queue.requeue_at(key.of(Kind::WORKLOAD), due);
@@ -200,11 +201,8 @@ impl Scheduler {
             engine.apply(Event::Workload(key.0.clone(), record.for_engine(reports, cache, now)));
         }
         if record.validity == AdmissionValidity::Unverified {
-            record.validity = if engine.overshoots(&key.0) {
-                AdmissionValidity::OverQuota
-            } else {
-                AdmissionValidity::Valid
-            };
+            let is_over = engine.overshoots(&key.0);
+            record.validity = if is_over { AdmissionValidity::OverQuota } else { AdmissionValidity::Valid };
             engine.apply(Event::Workload(key.0.clone(), record.for_engine(reports, cache, now)));
         }
         self.expand(key, reports, now, work_queue);
@@ -218,16 +216,17 @@ impl Scheduler {
         for reservation in std::mem::take(&mut outcome.reservations) {
             self.assume(reservation, work_queue);
         }
-        self.follow_holds(now, work_queue);
+        self.sync_deferred_admissions(now, work_queue);
         let evictions = self.evict_victims(std::mem::take(&mut outcome.preemptions), now, work_queue);
         Decision { outcome, has_reserved, evictions }
     }
 
     fn assume(&mut self, reservation: Reservation, work_queue: &mut WorkQueue) {
-        let (key, cluster) = (Key(reservation.workload.clone()), reservation.place.cluster.as_deref());
+        let key = Key(reservation.workload.clone());
+        let cluster = reservation.place.cluster.as_deref();
         tracing::debug!(workload = %key, queue = %reservation.queue, cluster, "decided");
         if let Some(record) = self.workloads.get_mut(&key) {
-            record.expect_at(&reservation.place);
+            record.set_placement(&reservation.place);
             record.assumed = Assumed::Reservation(reservation.into());
             work_queue.enqueue(key.of(Kind::WORKLOAD));
         }
@@ -240,13 +239,13 @@ impl Scheduler {
 
     /// Undoes a reservation that cannot be stored, unless its write may have landed.
     pub fn write_failed(&mut self, failure: &Failure, now: Timestamp) {
-        let is_hopeless = failure.error.class() == ErrorClass::Refused || failure.is_persistent();
+        let cannot_succeed = failure.error.class() == ErrorClass::Refused || failure.is_persistent();
         if failure.commits_quota
-            && is_hopeless
+            && cannot_succeed
             && !failure.in_doubt
             && let Some(record) = self.workloads.get_mut(&failure.object.key)
         {
-            record.undo(now);
+            record.undo_reservation(now);
         }
     }
 

@@ -1,4 +1,4 @@
-//! What the engine is told of the offers to worker clusters, and what it is asked about them.
+//! Tells the engine how workers have answered offers, and asks the engine about offers.
 
 use std::sync::Arc;
 
@@ -9,7 +9,7 @@ use roadstead_model::workload::instant;
 
 use super::{JobReport, Scheduler};
 
-/// A worker's answer concerns this Workload.
+/// Identifies the offer of one Workload to one worker.
 #[derive(Clone, Copy)]
 pub struct OfferRef<'a> {
     pub workload: &'a Key,
@@ -22,42 +22,41 @@ pub enum OfferOutcome {
     Accepted,
     Refused {
         refusal: Refusal,
-        /// The refusal says nothing about other workloads of the same shape.
+        /// The refusal does not apply to other workloads of the same shape.
         alone: bool,
     },
 }
 
 impl Scheduler {
     /// Tells the engine how a worker has answered, so that it can back off from a worker that refuses such jobs.
-    pub fn record_offer(&mut self, subject: OfferRef, outcome: OfferOutcome) {
-        if let Some(record) = self.workloads.get_mut(subject.workload) {
-            record.is_refused_alone |= matches!(outcome, OfferOutcome::Refused { alone: true, .. });
+    pub fn record_offer(&mut self, target: OfferRef, outcome: OfferOutcome) {
+        if let Some(record) = self.workloads.get_mut(target.workload) {
+            record.has_specific_refusal |= matches!(outcome, OfferOutcome::Refused { alone: true, .. });
         }
-        let Some(offer) = self.offer(subject) else { return };
+        let Some(offer) = self.offer(target) else { return };
+        let at = instant(target.now);
         self.engine.apply(match outcome {
             OfferOutcome::Accepted => Event::Accepted(offer),
-            OfferOutcome::Refused { refusal, .. } => {
-                Event::Refused { offer, refusal, at: instant(subject.now) }
-            }
+            OfferOutcome::Refused { refusal, .. } => Event::Refused { offer, refusal, at },
         });
     }
 
-    /// Whether its worker is only being tried, and is not known to have room for it.
+    /// True if the Workload's worker is only being tried, and is not known to have capacity for it.
     pub fn is_on_trial(&self, workload: &Key) -> bool {
-        self.workloads.get(workload).is_some_and(|record| record.is_on_trial())
+        self.workloads.get(workload).is_some_and(|record| record.is_trial_offer())
     }
 
-    /// Whether its worker is one that could hold it, by its fleet's rules and its own.
-    pub fn may_bid(&self, subject: OfferRef) -> bool {
-        let queue = self.workload(subject.workload).and_then(|workload| workload.status.reservation());
-        queue.zip(self.offer(subject)).is_some_and(|(admission, Offer { cluster, shape, .. })| {
+    /// True if the fleet's rules and the Workload's constraints allow the offer's worker to run the job.
+    pub fn may_bid(&self, target: OfferRef) -> bool {
+        let queue = self.workload(target.workload).and_then(|workload| workload.status.reservation());
+        queue.zip(self.offer(target)).is_some_and(|(admission, Offer { cluster, shape, .. })| {
             self.engine.bidders(&admission.cluster_queue, &shape).contains(&cluster)
         })
     }
 
-    pub fn has_room_elsewhere(&self, subject: OfferRef) -> bool {
-        let queue = self.workload(subject.workload).and_then(|workload| workload.status.reservation());
-        queue.zip(self.offer(subject)).is_some_and(|(admission, Offer { cluster, mut shape, .. })| {
+    pub fn has_room_elsewhere(&self, target: OfferRef) -> bool {
+        let queue = self.workload(target.workload).and_then(|workload| workload.status.reservation());
+        queue.zip(self.offer(target)).is_some_and(|(admission, Offer { cluster, mut shape, .. })| {
             Arc::make_mut(shape.wishes.get_or_insert_default()).avoided.push(cluster);
             self.engine.has_room(&admission.cluster_queue, &shape)
         })
@@ -66,11 +65,7 @@ impl Scheduler {
     fn offer(&self, OfferRef { workload, job, cluster, now }: OfferRef) -> Option<Offer> {
         let record = self.workloads.get(workload)?;
         let shape = record.shape(job, &self.cache, now).ok()?;
-        Some(Offer {
-            workload: workload.0.clone(),
-            cluster: cluster.0.clone(),
-            shape,
-            trial: record.is_on_trial(),
-        })
+        let trial = record.is_trial_offer();
+        Some(Offer { workload: workload.0.clone(), cluster: cluster.0.clone(), shape, trial })
     }
 }

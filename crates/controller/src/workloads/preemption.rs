@@ -1,10 +1,12 @@
-//! Telling victims to stop. Nobody is evicted for a job that would be turned down, so victims are told only once a
-//! dry run has shown that their preemptor can start. A worker has to have the preemptor in line too, so that its own
-//! users do not get ahead for the room.
+//! Evicts the victims that the engine has chosen, but only once their preemptor is known to be able to start.
+//!
+//! The preemptor's start has to pass a dry run. If the preemptor is bound for a worker, that worker must also have
+//! queued its offer, so that the worker's own users do not take the freed capacity first.
 
 use std::collections::{BTreeMap, HashMap};
 
 use jiff::Timestamp;
+use roadstead_api::kueue::condition::PREEMPTED;
 use roadstead_engine::{Event, Name, Preemption, Reservation};
 use roadstead_model::cluster::{Key, Kind, KubeEvent, WorkQueue};
 use roadstead_model::messages;
@@ -12,34 +14,45 @@ use roadstead_model::messages;
 use super::record::{PendingEviction, VictimState};
 use super::{Record, STATUS_MANAGER, Scheduler, Workload};
 
+const OTHER_NAMESPACE: &str = "a job of another namespace";
+
 #[derive(Default)]
 pub struct Preemptions {
-    /// By victim.
-    deferred: BTreeMap<Key, Preemption>,
-    /// The preemptors for which quota was held at the latest decision, each with its worker.
-    held: BTreeMap<Key, Option<Name>>,
+    /// The preemptions that wait for their preemptor to be able to start, by victim.
+    postponed: BTreeMap<Key, Preemption>,
+    /// The preemptors whose admission was deferred at the latest decision, each with its worker.
+    preemptors: BTreeMap<Key, Option<Name>>,
+}
+
+/// What to do next with a victim.
+#[derive(PartialEq)]
+enum Step {
+    Evict,
+    Postpone,
+    Spare,
 }
 
 impl Scheduler {
-    /// Touches the preemptors whose hold is new or on another worker, since that calls for a dry run and an offer.
-    pub(super) fn follow_holds(&mut self, now: Timestamp, work_queue: &mut WorkQueue) {
-        let mut held = BTreeMap::new();
-        for Reservation { workload, place, .. } in self.engine.holds() {
-            if let Some(record) = self.workloads.get_mut(&**workload) {
-                record.expect_at(place);
-                held.insert(Key(workload.clone()), place.cluster.clone());
+    /// Enqueues the preemptors whose deferred admission has begun, ended or moved to another worker. A new worker needs
+    /// a dry run and an offer.
+    pub(super) fn sync_deferred_admissions(&mut self, now: Timestamp, work_queue: &mut WorkQueue) {
+        let old = std::mem::take(&mut self.preemptions.preemptors);
+        let new = &mut self.preemptions.preemptors;
+        for deferred in self.engine.holds() {
+            if let Some(record) = self.workloads.get_mut(&*deferred.workload) {
+                record.set_placement(&deferred.place);
+                new.insert(Key(deferred.workload.clone()), deferred.place.cluster.clone());
             }
         }
-        let (before, held) = (std::mem::replace(&mut self.preemptions.held, held), &self.preemptions.held);
-        for moved in before.keys().chain(held.keys()).filter(|key| before.get(*key) != held.get(*key)) {
-            work_queue.enqueue(moved.of(Kind::WORKLOAD));
-            work_queue.requeue_at(moved.of(Kind::WORKLOAD), now);
+        for changed in old.keys().chain(new.keys()).filter(|key| old.get(*key) != new.get(*key)) {
+            work_queue.enqueue(changed.of(Kind::WORKLOAD));
+            work_queue.requeue_at(changed.of(Kind::WORKLOAD), now);
         }
     }
 
-    /// Gives the notices that are due. A victim that was never told is spared once its own preemptor no
-    /// longer waits for it, since another that counts on its leaving may have no right to evict it.
-    /// Returns the preempting ClusterQueue and the reason of each eviction.
+    /// Starts the evictions that are due, and returns the preempting ClusterQueue and the reason of each. A victim that
+    /// is not evicted yet is spared once its own preemptor no longer waits for it. Another preemptor may also wait for
+    /// that victim, but may have no right to evict it.
     pub(super) fn evict_victims(
         &mut self,
         new: Vec<Preemption>,
@@ -47,112 +60,108 @@ impl Scheduler {
         work_queue: &mut WorkQueue,
     ) -> Vec<(Name, &'static str)> {
         let mut evictions = Vec::new();
-        if new.is_empty() && self.preemptions.deferred.is_empty() {
+        if new.is_empty() && self.preemptions.postponed.is_empty() {
             return evictions;
         }
-        let awaited = self.awaited();
-        let earlier = std::mem::take(&mut self.preemptions.deferred).into_values().map(|each| (each, false));
-        for (mut preemption, is_new) in earlier.chain(new.into_iter().map(|each| (each, true))) {
+        let preemptors_by_victim = self.preemptors_by_victim();
+        let earlier = std::mem::take(&mut self.preemptions.postponed).into_values().map(|old| (old, false));
+        for (mut preemption, is_new) in earlier.chain(new.into_iter().map(|new| (new, true))) {
             let victim = Key(preemption.victim.clone());
-            let holds = awaited.get(&preemption.victim).map_or(&[][..], Vec::as_slice);
-            let own = holds.iter().find(|(preemptor, _)| *preemptor == preemption.preemptor);
-            // A preemptor may lose its hold, and its victims with it, to another in the very decision that chose them.
-            let hold = own.or(holds.first().filter(|_| is_new));
-            hold.into_iter().for_each(|(preemptor, _)| preemption.preemptor = preemptor.clone());
-            // A preemptor that got its quota at once has no hold. Its victims are spared unless its dry run has passed.
-            let is_checked =
-                self.workloads.get(&*preemption.preemptor).is_none_or(|it| !it.start_is_unchecked);
-            let is_due = hold.map(|(_, can_start)| *can_start).or((is_new && is_checked).then_some(true));
-            let record = self.workloads.get_mut(&victim);
-            if let Some(record) =
-                record.filter(|record| !matches!(record.preemption, VictimState::Evicting(_)))
+            let waiting = preemptors_by_victim.get(&preemption.victim).map_or(&[][..], Vec::as_slice);
+            let own = waiting.iter().find(|(preemptor, _)| *preemptor == preemption.preemptor);
+            // Another preemptor may take over a deferred admission, and its victims, in the decision that chose them.
+            let step = if let Some((preemptor, can_start)) = own.or(waiting.first().filter(|_| is_new)) {
+                preemption.preemptor = preemptor.clone();
+                if *can_start { Step::Evict } else { Step::Postpone }
+            } else {
+                // A preemptor that got its quota at once has no deferred admission, and needs only its dry run.
+                let preemptor = self.workloads.get(&*preemption.preemptor);
+                let can_start = preemptor.is_none_or(|record| !record.needs_dry_run);
+                if is_new && can_start { Step::Evict } else { Step::Spare }
+            };
+            if let Some(record) = self.workloads.get_mut(&victim)
+                && !matches!(record.preemption, VictimState::Evicting(_))
             {
                 record.preemption =
-                    if is_due == Some(false) { VictimState::Chosen } else { VictimState::None };
+                    if step == Step::Postpone { VictimState::Chosen } else { VictimState::None };
             }
-            match is_due {
-                Some(true) => evictions.push((preemption.queue.clone(), self.evict(&preemption, work_queue))),
-                Some(false) => drop(self.preemptions.deferred.insert(victim, preemption)),
-                None => work_queue.requeue_at(victim.of(Kind::WORKLOAD), now),
+            match step {
+                Step::Evict => {
+                    evictions.push((preemption.queue.clone(), self.evict(&preemption, work_queue)))
+                }
+                Step::Postpone => _ = self.preemptions.postponed.insert(victim, preemption),
+                Step::Spare => work_queue.requeue_at(victim.of(Kind::WORKLOAD), now),
             }
         }
         evictions
     }
 
-    /// Each workload that some hold waits for, with those preemptors and whether each can start.
-    fn awaited(&self) -> HashMap<Name, Vec<(Name, bool)>> {
-        let mut awaited = HashMap::<_, Vec<_>>::new();
-        for held in self.engine.holds() {
-            let can_start = self.workloads.get(&*held.workload).is_none_or(|it| self.can_start(it, held));
-            for victim in self.engine.awaited(&held.workload) {
-                awaited.entry(victim.clone()).or_default().push((held.workload.clone(), can_start));
+    /// Returns, for each victim, the preemptors that wait for it and whether each of them can start.
+    fn preemptors_by_victim(&self) -> HashMap<Name, Vec<(Name, bool)>> {
+        let mut by_victim = HashMap::<_, Vec<_>>::new();
+        for deferred in self.engine.holds() {
+            let can_start =
+                self.workloads.get(&*deferred.workload).is_none_or(|record| self.can_start(record, deferred));
+            for victim in self.engine.awaited(&deferred.workload) {
+                by_victim.entry(victim.clone()).or_default().push((deferred.workload.clone(), can_start));
             }
         }
-        awaited
+        by_victim
     }
 
-    fn can_start(&self, preemptor: &Record, held: &Reservation) -> bool {
-        let is_in_line = |cluster| {
+    fn can_start(&self, preemptor: &Record, deferred: &Reservation) -> bool {
+        let is_queued_on = |cluster| {
             preemptor.stored.status.destinations().eq([cluster])
-                && preemptor.remote.as_ref().is_some_and(|it| it.is_queued)
+                && preemptor.remote.as_ref().is_some_and(|remote| remote.is_queued)
         };
-        !preemptor.start_is_unchecked && self.cache.early_offer(held).is_none_or(is_in_line)
+        !preemptor.needs_dry_run && self.cache.early_offer_worker(deferred).is_none_or(is_queued_on)
     }
 
-    /// Returns the reason of the victim's `Preempted` condition.
+    /// Prepares a victim's eviction, and returns the reason of its `Preempted` condition. Neither side is told the name
+    /// of a job in another namespace.
     fn evict(&mut self, preemption: &Preemption, work_queue: &mut WorkQueue) -> &'static str {
         let (victim, preemptor) = (Key(preemption.victim.clone()), Key(preemption.preemptor.clone()));
-        let (stored, is_neighbour) = (self.workload(&preemptor), victim.namespace() == preemptor.namespace());
-        let whom = match stored {
-            Some(stored) if is_neighbour => describe_preemptor(stored),
-            _ => format!(
-                "a job of another namespace (priority {})",
-                stored.and_then(|it| it.spec.priority).unwrap_or(0)
-            ),
+        let is_same_namespace = victim.namespace() == preemptor.namespace();
+        let stored = self.workload(&preemptor);
+        let priority = stored.and_then(|stored| stored.spec.priority).unwrap_or(0);
+        let preemptor_name = match stored {
+            Some(stored) if is_same_namespace => describe_preemptor(stored),
+            _ => format!("{OTHER_NAMESPACE} (priority {priority})"),
         };
-        let words = messages::preempted(preemption, &whom);
-        tracing::info!(%victim, %preemptor, reason = words.reason, "preempting");
-        let reason = words.reason;
-        let receipt = stored.map(|stored| {
-            let whom =
-                if is_neighbour { format!("Workload {victim}") } else { "a job of another namespace".into() };
-            let message = format!("Preempted {whom} ({}).", words.reason);
+        let reason = messages::preempted(preemption, &preemptor_name);
+        let code = reason.reason;
+        tracing::info!(%victim, %preemptor, reason = code, "preempting");
+        let preemptor_event = stored.map(|stored| {
+            let name = if is_same_namespace { format!("Workload {victim}") } else { OTHER_NAMESPACE.into() };
+            let message = format!("Preempted {name} ({code}).");
             KubeEvent::new(Kind::WORKLOAD, &stored.meta, STATUS_MANAGER, "PreemptedWorkload", &message)
         });
-        let preemptor = stored.map(|stored| stored.meta.uid.clone()).unwrap_or_default();
+        let preemptor_uid = stored.map(|stored| stored.meta.uid.clone()).unwrap_or_default();
         if let Some(record) = self.workloads.get_mut(&victim) {
-            record.preemption = VictimState::Evicting(Box::new(PendingEviction {
-                preemptor,
-                reason: words,
-                preemptor_event: receipt,
-            }));
+            let eviction = PendingEviction { preemptor_uid, reason, preemptor_event };
+            record.preemption = VictimState::Evicting(eviction.into());
             work_queue.enqueue(victim.of(Kind::WORKLOAD));
         }
-        reason
+        code
     }
 }
 
-/// Gives each preemptor back the hold that an earlier run of the controller made for it.
+/// Returns the events that restore an earlier leader's deferred admissions, from the victims that are still stopping.
 pub fn past_preemptions<'a>(records: impl Iterator<Item = &'a Record> + Clone) -> Vec<Event> {
+    let workloads = records.map(|record| &record.stored);
     let names: HashMap<_, _> =
-        records.clone().map(|it| (&*it.stored.meta.uid, &it.stored.meta.key.0)).collect();
-    let event = |victim: &Record| {
-        let preemptor = (*names.get(victim.past_preemptor()?)?).clone();
-        Some(Event::Preempted { victim: victim.stored.meta.key.0.clone(), preemptor })
+        workloads.clone().map(|Workload { meta, .. }| (&meta.uid, &meta.key.0)).collect();
+    let event = |Workload { meta, status, .. }: &Workload| {
+        let is_stopping = status.reservation().is_some() && status.conditions.holds(PREEMPTED);
+        let preemptor = *names.get(status.preempted_by.as_ref().filter(|_| is_stopping)?)?;
+        Some(Event::Preempted { victim: meta.key.0.clone(), preemptor: preemptor.clone() })
     };
-    records.filter_map(event).collect()
+    workloads.filter_map(event).collect()
 }
 
-/// Names a preemptor, by its job too if it has one, since that is what people know.
+/// Describes a preemptor. Its job is named first, since users know the job's name.
 pub fn describe_preemptor(Workload { meta, spec, .. }: &Workload) -> String {
     let priority = spec.priority.unwrap_or_default();
-    match &meta.controller {
-        Some(job) => format!(
-            "{} {} (Workload {}, priority {priority})",
-            job.kind,
-            meta.key.sibling(&job.name),
-            meta.key
-        ),
-        None => format!("Workload {} (priority {priority})", meta.key),
-    }
+    let Some(job) = &meta.controller else { return format!("Workload {} (priority {priority})", meta.key) };
+    format!("{} {} (Workload {}, priority {priority})", job.kind, meta.key.sibling(&job.name), meta.key)
 }

@@ -1,4 +1,4 @@
-//! What the layers above know about a Workload.
+//! What the other reconcilers report about a Workload: its job, pods, copy on a worker, topology and checks.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -12,60 +12,60 @@ use roadstead_model::messages::Reason;
 
 /// The reason of a Workload that finished because its job was deleted.
 pub const OWNER_GONE: &str = "OwnerNotFound";
-/// The reason of one that finished because its job asks for something else.
+/// The reason of a Workload that finished because it no longer matches its job.
 pub const OUT_OF_SYNC: &str = "OutOfSync";
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Reports {
     pub job: JobReport,
     pub pods: PodReport,
-    /// Why it may not be given quota now, beside what its job says.
+    /// Why the Workload may not reserve quota now. The job's own report may give another reason.
     pub blocker: Option<Reason>,
-    /// Its job cannot be seen now, so the lack of news of its pods means nothing.
+    /// The job cannot be observed now, so its pods may have changed without a report.
     pub is_stale: bool,
     pub copy: CopyReport,
     pub attempt: Option<AttemptState>,
-    /// What its worker has reserved for it, if anything.
+    /// What the worker has reserved for the Workload, if anything.
     pub remote_usage: Option<Berths>,
     pub topology: Option<TopologyReport>,
-    /// The answers of those admission checks that this controller carries out here.
+    /// The new states of the admission checks that this controller implements for this cluster.
     pub checks: Vec<CheckAnswer>,
 }
 
 /// What is known of the copy of a Workload's job on a worker.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum CopyReport {
-    /// There is none that could have pods or a result to tell, or it has been given up.
+    /// No copy could have pods or a result to report, or the copy has been abandoned.
     #[default]
     None,
-    /// Its offer is still on the worker.
+    /// The offer is still on the worker.
     Present,
-    /// Its worker cannot be seen. Once that has lasted, there are words for the job's owner.
+    /// The worker is unreachable. Once the outage has lasted a while, there is a message for the job's owner.
     OutOfReach(Option<String>),
-    /// One runs or has run that the Workload does not record.
+    /// A copy runs or has run, but the Workload has no record of it.
     Adoptable(Box<Adoption>),
 }
 
-/// A copy that is to become a Workload's placement.
+/// A copy that was found on a worker, and is to be recorded as a Workload's placement.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Adoption {
     pub cluster: Name,
     pub copy: AdoptedCopy,
     pub lease_seconds: Option<i64>,
-    /// What the worker has admitted it with.
+    /// The flavors and quota with which the worker has admitted the copy.
     pub assignments: Vec<PodSetAssignment>,
 }
 
-/// The pods that an operator has made under a Workload's reservation. It is empty for queued plain pods, which
-/// are jobs themselves.
+/// The pods that an operator has created under a Workload's reservation. The report is empty for plain pods, which are
+/// jobs themselves.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct PodReport {
-    /// By pod set, how many pods may be scheduled and have neither ended nor been deleted, or how many its
-    /// children want if that is more. No count is 0.
+    /// For each pod set, the number of schedulable pods that have neither ended nor been deleted, or the number that
+    /// child jobs need if that is greater. No count is 0.
     pub running: BTreeMap<String, i32>,
     /// Some pods are gated, since the admission does not cover them.
     pub has_gated: bool,
-    /// By pod set, the most that one pod requests, if that is more than the admission covers.
+    /// For each pod set, the largest request of one pod, if that is more than the admission covers.
     pub oversized: BTreeMap<String, ResourceList>,
     /// Some of the oversized pods are not gated, so they have to be charged whether or not there is quota.
     pub oversized_are_running: bool,
@@ -73,16 +73,16 @@ pub struct PodReport {
     pub are_ready: bool,
 }
 
-/// How the seats of a Workload that has quota differ from those that are stored. Each string is for people.
+/// How the topology assignments of a Workload with quota differ from the stored ones. Each string is a message.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum TopologyReport {
-    /// All its seats from now on. The words say why they have moved, if they have.
+    /// All the assignments from now on, and why they have changed if they replace earlier ones.
     Found(Arc<Place>, Option<String>),
-    /// The nodes that were made for it do not hold it yet.
+    /// The pods do not fit yet on the nodes that were provisioned for them.
     Awaited(String),
-    /// These nodes can take none of its pods, and no pod needs them now. None are listed once they have recovered.
+    /// These assigned nodes can run no pods, and no pod needs them now. The list is empty once they have recovered.
     Unhealthy(Vec<Name>),
-    /// A pod has lost its node, and no other will do.
+    /// A pod has lost its node, and there is no replacement.
     Lost(String),
 }
 
@@ -96,29 +96,26 @@ pub struct CheckAnswer {
 }
 
 impl Reports {
-    /// Nothing but this is known.
+    /// Returns the reports for a Workload of which only the job is known.
     pub fn of(job: JobReport) -> Self {
         Self { job, ..Self::default() }
     }
 
-    /// How the Workload finishes. Quota follows pods, so the end of a job counts only once they have ended too.
+    /// Returns how the Workload finishes. Quota follows pods, so a job's end counts only once its pods have ended too.
     pub fn ending(&self) -> Option<Ending> {
         let may_run_unseen = self.job == JobReport::Gone && matches!(self.copy, CopyReport::OutOfReach(_));
         self.job.ending().filter(|_| self.pods.running.is_empty() && !may_run_unseen)
     }
 
-    /// How many pods of a pod set the Workload has no need of now, if anything is known of its job.
+    /// Returns how many pods of a pod set are not needed now, or `None` if the job's state is unknown.
     pub fn unneeded(&self, pod_set: &PodSet) -> Option<i32> {
         let by_job = match self.job.ending() {
             Some(_) if matches!(self.copy, CopyReport::OutOfReach(_)) => return None,
             Some(_) => pod_set.count,
-            None => self
-                .job
-                .progress()?
-                .reclaimable
-                .iter()
-                .find(|it| it.name == pod_set.name)
-                .map_or(0, |it| it.count),
+            None => {
+                let reclaimable = &self.job.progress()?.reclaimable;
+                reclaimable.iter().find(|pods| pods.name == pod_set.name).map_or(0, |pods| pods.count)
+            }
         };
         let running = self.pods.running.get(&pod_set.name).copied().unwrap_or(0);
         Some(by_job.min(pod_set.count.saturating_sub(running)).max(0))
@@ -127,35 +124,35 @@ impl Reports {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum JobReport {
-    /// The Workload was made by hand, or is an offer whose job has not come yet.
+    /// The Workload was created by hand, or is an offer whose job has not been copied yet.
     #[default]
     None,
-    /// Its job is of a kind that some other controller looks after.
+    /// Another controller manages the job's kind.
     Foreign,
-    /// It had a job, which is gone.
+    /// The job has been deleted.
     Gone,
     Present {
         runs: Runs,
         constraints: Option<Arc<Wishes>>,
-        /// It is held, as its owner wrote it, and has no pods.
+        /// The job is suspended, is restored to what its owner wrote, and has no pods.
         stopped: bool,
         ended: Option<Ending>,
         progress: Progress,
     },
 }
 
-/// How a job's pods are doing.
+/// What a job reports about its pods and its ability to start.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Progress {
-    /// All that should be running are ready.
+    /// All the pods that should be running are ready.
     pub ready: bool,
-    /// Those of its Workload's pods that it will never need again.
+    /// The pods that the job will never need again.
     pub reclaimable: Vec<ReclaimablePods>,
-    /// It is a group of pods that has lost some.
+    /// The job is a pod group that has lost some pods.
     pub awaits_replacements: bool,
-    /// It needs any pods again that it has given up quota for, and that are no longer `reclaimable`.
+    /// The job needs back the quota of any pods that were reclaimed and are no longer in `reclaimable`.
     pub wants_pods_back: bool,
-    /// No dry run has shown yet that the API server of the cluster where it would start would allow that.
+    /// No dry run has shown yet that the API server of the target cluster would let the job start.
     pub start_is_unchecked: bool,
     /// Why the job cannot start now, whatever quota there is.
     pub blocker: Option<Reason>,
@@ -167,18 +164,18 @@ pub struct Ending {
     pub message: String,
 }
 
-/// The state of a Workload's present attempt on a worker cluster.
+/// The state of a Workload's current attempt on a worker cluster.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum AttemptState {
-    /// The worker would admit the offer once the victims had left.
+    /// The worker has queued the offer, and would admit it once the victims had exited.
     Queued,
     /// This worker has admitted the offer.
     Accepted(Name),
     /// The offer failed before any job was copied.
     Refused(String),
-    /// The job was placed, and cannot go on there.
+    /// The job was placed, and cannot continue on its worker.
     Lost(Setback, String),
-    /// After an eviction, the copy is gone or has been given up.
+    /// After an eviction, the copy is deleted or has been abandoned.
     Vacated,
 }
 
@@ -192,7 +189,7 @@ impl JobReport {
 
     pub fn constraints(&self) -> Option<&Arc<Wishes>> {
         match self {
-            Self::Present { constraints: wishes, .. } => wishes.as_ref(),
+            Self::Present { constraints, .. } => constraints.as_ref(),
             _ => None,
         }
     }
@@ -204,14 +201,14 @@ impl JobReport {
         }
     }
 
-    /// Whether the job, by its own account, has no pods and will make none.
+    /// True if the job reports that it has no pods and will create none.
     pub fn is_stopped(&self) -> bool {
         matches!(self, Self::Gone | Self::Present { stopped: true, .. })
     }
 
     pub fn ending(&self) -> Option<Ending> {
         match self {
-            Self::Gone => Some(Ending { reason: OWNER_GONE, message: "Its job no longer exists.".into() }),
+            Self::Gone => Some(Ending { reason: OWNER_GONE, message: "The job was deleted.".into() }),
             Self::Present { ended, .. } => ended.clone(),
             Self::None | Self::Foreign => None,
         }

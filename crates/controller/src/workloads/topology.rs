@@ -22,23 +22,23 @@ impl AssignmentSolver<'_> {
         self.0.workload(key)
     }
 
-    /// For a Workload that has waited for nodes to be made.
+    /// Finds the delayed topology assignment of a Workload that has waited for nodes to be provisioned.
     pub fn find(&mut self, key: &Key, now: Timestamp) -> Option<Result<Place, Why>> {
-        let shape = self.shape_as_started(key, now)?;
+        let shape = self.shape_with_pod_set_updates(key, now)?;
         Some(self.0.engine.seat(&key.0, &shape))
     }
 
     pub fn repair(&mut self, key: &Key, needs: Needs, now: Timestamp) -> Option<Repair> {
-        let shape = self.shape_as_started(key, now)?;
+        let shape = self.shape_with_pod_set_updates(key, now)?;
         self.0.engine.repair(&key.0, &shape, needs)
     }
 
-    /// With what its checks add to its pods.
-    fn shape_as_started(&self, key: &Key, now: Timestamp) -> Option<Shape> {
+    /// Returns the Workload's shape, with the node selectors and tolerations that its admission checks add.
+    fn shape_with_pod_set_updates(&self, key: &Key, now: Timestamp) -> Option<Shape> {
         let record = self.0.workloads.get(key)?;
         let mut shape = record.shape(&JobReport::None, &self.0.cache, now).ok()?;
-        for update in record.stored.status.admission_checks.iter().flat_map(|it| &it.pod_set_updates) {
-            for pod_set in shape.pod_sets.iter_mut().filter(|it| *it.name == update.name) {
+        for update in record.stored.status.admission_checks.iter().flat_map(|check| &check.pod_set_updates) {
+            for pod_set in shape.pod_sets.iter_mut().filter(|pod_set| *pod_set.name == update.name) {
                 pod_set.node_selector.extend(exactly(&update.node_selector));
                 pod_set.tolerations.extend(update.tolerations.iter().map(toleration));
             }

@@ -1,7 +1,7 @@
-//! The life of a Workload: given everything that is known, the next write to it.
+//! Works out the next write to a Workload from its record and the reports. This is a pure function.
 //!
 //! ```text
-//! waiting ─▶ reserved ─▶ admitted ─▶ finished
+//! pending ─▶ reserved ─▶ admitted ─▶ finished
 //!    ▲          │ │          │
 //!    ├─ refused ┘ └▶ evicted ◀┘
 //!    └─ job stopped ────┘
@@ -13,7 +13,7 @@ mod reserved;
 
 use jiff::Timestamp;
 use roadstead_api::keys;
-use roadstead_api::kueue::condition::{DEACTIVATION_TARGET, EVICTED, FINISHED};
+use roadstead_api::kueue::condition::DEACTIVATION_TARGET;
 use roadstead_api::kueue::{CheckState, CheckStatus, LocalQueueSpec, StopPolicy, WorkloadStatus};
 use roadstead_engine::Engine;
 use roadstead_model::cluster::{Lane, Write};
@@ -22,7 +22,8 @@ use serde_json::json;
 
 pub use self::nomination::next_round;
 use super::record::Record;
-use super::status_builder::{DEACTIVATED, Eviction, StatusBuilder};
+use super::status_builder::{Eviction, StatusBuilder};
+use super::stored::{DEACTIVATED, completion, is_deactivated, is_offer, local_queue_key};
 use super::{AttemptState, CopyReport, JobReport, Reports, Workload};
 use crate::config_cache::{ConfigCache, LEASE_LAPSED};
 
@@ -38,127 +39,115 @@ impl WorkloadReconciler<'_> {
     pub fn next_write(&self) -> Option<Write> {
         let Workload { meta, spec, status } = &self.record.stored;
         if status.is_finished() || meta.deleting {
-            // Nobody would ever tell us that a job of a kind that we do not watch has stopped.
-            let job_is_over = self.reports.job.progress().is_none() || self.reports.job.ending().is_some();
-            let has_no_pods = self.reports.pods.running.is_empty();
-            // Its copy would be taken for a stray if it went first.
-            let has_left_worker = self.reports.copy == CopyReport::None;
-            let over =
-                (status.is_finished() || job_is_over && has_no_pods) && has_left_worker || self.is_vacant();
-            return Write::finalizer(meta, keys::IN_USE, false)
-                .filter(|_| over)
-                .or_else(|| self.clear_away());
+            return self.remove_finalizer().or_else(|| self.delete_if_expired());
         }
-        // One that has a job goes with that job, or it would only be made again.
-        if let Some(deletion) = self.clear_away().filter(|_| self.reports.job == JobReport::None) {
+        // An unfinished Workload that has a job is deleted with that job. Otherwise it would be created again.
+        if let Some(deletion) = self.delete_if_expired().filter(|_| self.reports.job == JobReport::None) {
             return Some(deletion);
         }
         if spec.active && status.conditions.holds(DEACTIVATION_TARGET) {
             return Some(Write::merge(Lane::Decision, meta, json!({"spec": {"active": false}})));
         }
         // If `requeueState` is still set after the deactivation, another field manager owns it.
-        if !spec.active && self.is_deactivated() && status.requeue_state.is_some() {
+        if !spec.active && is_deactivated(status) && status.requeue_state.is_some() {
             return Some(Write::remove_from_status(Lane::Explanation, meta, "requeueState"));
         }
         let mut builder = StatusBuilder::new(&self.record.stored, self.now);
-        builder.has_outside_dispatcher =
-            !status.nominated_cluster_names.is_empty() && self.terms().dispatch.is_external();
+
         let lane = self.advance(&mut builder);
-        builder.follow_reach(&self.reports.copy);
-        let write = builder.into_write(lane)?;
+        builder.set_reachability(&self.reports.copy);
+        let has_external_nominations =
+            !status.nominated_cluster_names.is_empty() && self.fleet_settings().dispatch.is_external();
+        let write = builder.into_write(lane, has_external_nominations)?;
         Some(if self.record.assumed.reservation().is_some() { write.committing_quota() } else { write })
     }
 
-    fn clear_away(&self) -> Option<Write> {
-        let expiry = self.cache.deadlines.expiry(&self.record.stored)?;
-        // A job that has not ended would be given a new Workload, to the same end.
-        let finished = self.record.stored.status.conditions.holding(FINISHED);
-        let ran_its_course =
-            finished.is_some_and(|end| ["Succeeded", "Failed"].contains(&end.reason.as_str()));
-        let comes_back = self.reports.job.progress().is_some() && !ran_its_course;
-        (expiry <= self.now && !comes_back).then(|| Write::delete(Lane::Cleanup, &self.record.stored.meta))
+    /// Removes the finalizer of a finished or deleted Workload, once nothing depends on the Workload.
+    fn remove_finalizer(&self) -> Option<Write> {
+        let (Workload { meta, status, .. }, job) = (&self.record.stored, &self.reports.job);
+        // A job of a kind that is not watched counts as ended, since its end would never be reported.
+        let has_job_ended = job.progress().is_none() || job.ending().is_some();
+        let has_ended = status.is_finished() || has_job_ended && self.reports.pods.running.is_empty();
+        // A copy that outlived its Workload would be taken for a stray.
+        let is_done = has_ended && self.reports.copy == CopyReport::None;
+        Write::finalizer(meta, keys::IN_USE, false).filter(|_| is_done || self.is_quota_unused())
     }
 
+    /// Applies `objectRetentionPolicies`. A job that has not completed would only get a new Workload.
+    fn delete_if_expired(&self) -> Option<Write> {
+        let Workload { meta, status, .. } = &self.record.stored;
+        let expiry = self.cache.deadlines.expiry(&self.record.stored)?;
+        let would_be_recreated = self.reports.job.progress().is_some() && completion(status).is_none();
+        (expiry <= self.now && !would_be_recreated).then(|| Write::delete(Lane::Cleanup, meta))
+    }
+
+    /// Makes the most urgent change to the status, and returns the lane in which to write it.
     fn advance(&self, builder: &mut StatusBuilder) -> Lane {
         let Workload { spec, status, .. } = &self.record.stored;
-        let adopted_with = self.record.assumed.adoption().and_then(|it| it.status.reservation());
+        let adopted = self.record.assumed.adoption().and_then(|adopted| adopted.status.reservation());
+        let lease_deadline = self.cache.manager_leases.lease_deadline(&self.record.stored);
         if let Some(ending) = self.reports.ending() {
             builder.finish(&ending);
         } else if !spec.active && status.conditions.holds(DEACTIVATION_TARGET) {
             builder.deactivate(self.deactivation());
-        } else if spec.active
-            && self.cache.manager_leases.fenced_at(&self.record.stored).is_some_and(|at| at <= self.now)
-        {
-            builder.target_for_deactivation(LEASE_LAPSED, "Its manager has not renewed its lease in time.");
-        } else if let Some(check) = check_in(status, CheckState::Rejected).filter(|_| spec.active) {
+        } else if spec.active && lease_deadline.is_some_and(|at| at <= self.now) {
+            builder.target_for_deactivation(LEASE_LAPSED, "The manager has not renewed its lease in time.");
+        } else if let Some(check) = first_check_in(status, CheckState::Rejected).filter(|_| spec.active) {
             let message =
                 format!("AdmissionCheck {:?} rejected it: {}.", check.name, excerpt(&check.message));
             builder.target_for_deactivation("AdmissionCheck", &message);
-        } else if let (CopyReport::Adoptable(adoption), Some(admission)) = (&self.reports.copy, adopted_with)
-        {
+        } else if let (CopyReport::Adoptable(adoption), Some(admission)) = (&self.reports.copy, adopted) {
             builder.adopt(adoption, &self.cache.checks_for(admission), admission.clone());
         } else if let Some(admission) = status.reservation() {
             return self.advance_reserved(builder, admission);
-        } else if !spec.active && !self.is_deactivated() {
-            builder.deactivate(self.deactivation());
-            // The count of evictions is also how it is known that a job has run before.
-            builder.status.scheduling_stats.clone_from(&status.scheduling_stats);
-            return self.advance_pending(builder);
         } else {
+            if !spec.active && !is_deactivated(status) {
+                builder.deactivate(self.deactivation());
+                // The eviction is not counted, since the count is also what shows that a job has run before.
+                builder.status.scheduling_stats.clone_from(&status.scheduling_stats);
+            }
             return self.advance_pending(builder);
         }
         Lane::Decision
     }
 
-    fn is_deactivated(&self) -> bool {
-        self.record
-            .stored
-            .status
-            .conditions
-            .holding(EVICTED)
-            .is_some_and(|it| it.reason.starts_with(DEACTIVATED))
+    /// True if nothing is left, in this cluster or on a worker, that could use the Workload's quota.
+    fn is_quota_unused(&self) -> bool {
+        let (workload, Reports { job, pods, attempt, .. }) = (&self.record.stored, self.reports);
+        let has_no_copy = workload.status.placed_on().is_none() || *attempt == Some(AttemptState::Vacated);
+        // Whoever created a Workload with no job may run pods under its admission, and has to clear its reservation.
+        let has_no_user = *job == JobReport::None && (!workload.status.is_admitted() || is_offer(workload));
+        has_no_copy && pods.running.is_empty() && (has_no_user || job.is_stopped())
     }
 
-    /// Whether nothing is left, here or on a worker, that could use the quota.
-    fn is_vacant(&self) -> bool {
-        let Workload { meta, status, .. } = &self.record.stored;
-        let nowhere = status.placed_on().is_none() || self.reports.attempt == Some(AttemptState::Vacated);
-        // Whoever made a Workload that has no job may run pods under it, and has to clear its reservation.
-        let is_unused = self.reports.job == JobReport::None
-            && (!status.is_admitted() || meta.label(keys::ORIGIN).is_some());
-        nowhere && self.reports.pods.running.is_empty() && (is_unused || self.reports.job.is_stopped())
-    }
-
-    fn fleet_check<'c>(&self, checks: &[&'c str]) -> Option<&'c str> {
+    fn multikueue_check<'c>(&self, checks: &[&'c str]) -> Option<&'c str> {
         checks.iter().copied().find(|name| self.cache.is_fleet_check(name))
     }
 
     fn deactivation(&self) -> Eviction {
-        let (cause, message) = match self.record.stored.status.conditions.holding(DEACTIVATION_TARGET) {
-            Some(target) => (target.reason.clone(), target.message.clone()),
-            None => (String::new(), "The Workload's spec.active is false.".into()),
-        };
-        Eviction::deactivation(cause, message)
+        match self.record.stored.status.conditions.holding(DEACTIVATION_TARGET) {
+            Some(target) => Eviction::new(DEACTIVATED, &target.message).due_to(&target.reason),
+            None => Eviction::new(DEACTIVATED, "The Workload's spec.active is false."),
+        }
     }
 
     fn local_queue(&self) -> Option<&LocalQueueSpec> {
-        let Workload { meta, spec, .. } = &self.record.stored;
-        self.cache.local_queues.get(&meta.key.sibling(&spec.queue_name)).map(|queue| &queue.spec)
+        self.cache.local_queues.get(&local_queue_key(&self.record.stored)).map(|queue| &queue.spec)
     }
 
     fn cluster_queue(&self) -> &str {
         self.local_queue().map_or("", |queue| &queue.cluster_queue)
     }
 
-    fn local_queue_policy(&self) -> StopPolicy {
+    fn local_queue_stop_policy(&self) -> StopPolicy {
         self.local_queue().map(|queue| queue.stop_policy).unwrap_or_default()
     }
 
-    fn cluster_queue_policy(&self, name: &str) -> StopPolicy {
+    fn cluster_queue_stop_policy(&self, name: &str) -> StopPolicy {
         self.cache.cluster_queues.get(name).map(|queue| queue.spec.stop_policy).unwrap_or_default()
     }
 }
 
-fn check_in(status: &WorkloadStatus, state: CheckState) -> Option<&CheckStatus> {
+fn first_check_in(status: &WorkloadStatus, state: CheckState) -> Option<&CheckStatus> {
     status.admission_checks.iter().find(|check| check.state == state)
 }

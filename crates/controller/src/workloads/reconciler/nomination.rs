@@ -1,4 +1,4 @@
-//! Which workers a Workload is on offer to, until one of them is stored as its place.
+//! Sets `status.nominatedClusterNames`: the workers that a Workload is offered to, until it is placed on one.
 
 use jiff::Timestamp;
 use roadstead_api::kueue::CheckState;
@@ -12,36 +12,40 @@ use crate::workloads::deadlines::after;
 use crate::workloads::status_builder::StatusBuilder;
 use crate::workloads::{AttemptState, Workload};
 
-fn rounds_over(Workload { status, .. }: &Workload, now: Timestamp) -> Option<(Timestamp, i32)> {
+const QUEUE_CHANGED: &str = "The ClusterQueue has changed where it runs its jobs.";
+
+/// Returns when the incremental dispatcher's first round began, and how many rounds have ended since.
+fn elapsed_rounds(Workload { status, .. }: &Workload, now: Timestamp) -> Option<(Timestamp, i32)> {
     let start = status.conditions.holding(QUOTA_RESERVED)?.last_transition_time.into();
     Some((start, (now.duration_since(start).as_secs().max(0) / ROUND.as_secs()).try_into().ok()?))
 }
 
-/// When a Workload that is on offer would be nominated to more workers, were its dispatcher incremental.
+/// Returns when the incremental dispatcher would nominate more workers for a Workload that has been offered.
 pub fn next_round(workload: &Workload, now: Timestamp) -> Option<Timestamp> {
     workload.status.nominated_cluster_names.first()?;
-    let (start, over) = rounds_over(workload, now)?;
-    Some(after(start, ROUND.checked_mul(over.checked_add(1)?)?))
+    let (start, elapsed) = elapsed_rounds(workload, now)?;
+    Some(after(start, ROUND.checked_mul(elapsed.checked_add(1)?)?))
 }
 
 impl WorkloadReconciler<'_> {
-    pub(super) fn terms(&self) -> FleetSettings {
+    pub(super) fn fleet_settings(&self) -> FleetSettings {
         self.cache.settings_for(&self.record.stored)
     }
 
-    /// Nominates the worker on which room is held for a preemptor, and says whether that is a change.
+    /// Offers a preemptor to the worker of its deferred admission. Returns true if that changes the nomination.
     pub(super) fn offer_early(&self, builder: &mut StatusBuilder) -> bool {
-        let held = self.engine.hold(&self.record.stored.meta.key.0).filter(|_| !self.is_refused());
-        let cluster = held.and_then(|held| self.cache.early_offer(held));
+        let deferred = self.engine.hold(&self.record.stored.meta.key.0).filter(|_| !self.is_refused());
+        let cluster = deferred.and_then(|deferred| self.cache.early_offer_worker(deferred));
         match cluster {
             _ if self.is_nominated_to(cluster) => return false,
-            Some(_) => builder.begin_attempt(cluster, &self.terms()),
+            Some(_) => builder.begin_attempt(cluster, &self.fleet_settings()),
             None => builder.status.nominated_cluster_names.clear(),
         }
         true
     }
 
-    /// An offer that was made early goes on, and so keeps its place in the worker's line.
+    /// Offers a Workload that has just reserved quota. An early offer continues, and keeps its place in the worker's
+    /// queue.
     pub(super) fn offer_with_quota(
         &self,
         builder: &mut StatusBuilder,
@@ -50,34 +54,36 @@ impl WorkloadReconciler<'_> {
         cluster: Option<&str>,
     ) {
         if cluster.is_none() || !self.is_nominated_to(cluster) || self.is_refused() {
-            builder.begin_attempt(cluster, &self.terms());
+            builder.begin_attempt(cluster, &self.fleet_settings());
         }
         self.nominate(builder, check, queue);
     }
 
-    /// Places it, or gives the reason for which its quota goes back.
+    /// Places the Workload once a worker has accepted it. An error is the message with which to release the quota.
     pub(super) fn advance_offers(
         &self,
         builder: &mut StatusBuilder,
         check: Option<&str>,
         queue: &str,
     ) -> Result<(), String> {
-        let (stored, runs) = (&self.record.stored, self.reports.job.runs());
-        let offers = stored.status.nominated_cluster_names.len();
-        let is_as_decided = match check {
-            Some(_) => runs != Runs::Here && (offers == 1 || self.terms().dispatch.workers_compete()),
-            None => runs != Runs::OnWorkers && offers == 0,
+        let runs = self.reports.job.runs();
+        let offer_count = self.record.stored.status.nominated_cluster_names.len();
+        let matches_queue = match check {
+            Some(_) => {
+                runs != Runs::Here && (offer_count == 1 || self.fleet_settings().dispatch.workers_compete())
+            }
+            None => runs != Runs::OnWorkers && offer_count == 0,
         };
         match (check, &self.reports.attempt) {
-            _ if !is_as_decided => return Err("Its queue has changed where it runs its jobs.".into()),
+            _ if !matches_queue => return Err(QUEUE_CHANGED.into()),
             (None, _) => {}
             (Some(check), Some(AttemptState::Accepted(cluster))) => builder.place(check, cluster),
             (Some(check), Some(AttemptState::Refused(message))) => {
-                builder.answer_check(check, CheckState::Pending, message);
+                builder.set_check(check, CheckState::Pending, message);
                 return Err(message.clone());
             }
             (Some(check), _) if !self.nominate(builder, check, queue) => {
-                return Err("No worker cluster could take it any more.".into());
+                return Err("No worker cluster could take the job any more.".into());
             }
             (Some(_), _) => {}
         }
@@ -87,17 +93,19 @@ impl WorkloadReconciler<'_> {
     /// Nominates the workers that are to compete for the Workload, if its fleet has them compete, and lists the offers
     /// in the admission check's message. Returns false if no worker could take the Workload.
     fn nominate(&self, builder: &mut StatusBuilder, check: &str, queue: &str) -> bool {
-        let (strategy, nominated) = (self.terms().dispatch, builder.status.nominated_cluster_names.clone());
+        let strategy = self.fleet_settings().dispatch;
+        let nominated = builder.status.nominated_cluster_names.clone();
         let awaits_prefilter = self.reports.job.constraints().is_some_and(|it| it.awaits_verdicts);
         if !strategy.workers_compete() || awaits_prefilter {
-            builder.announce_offers(check, &nominated);
+            builder.describe_offers(check, &nominated);
             return true;
         }
         let shape = self.record.shape(&self.reports.job, self.cache, self.now);
         let eligible = shape.map(|shape| self.engine.bidders(queue, &shape)).unwrap_or_default();
-        let rounds = rounds_over(&self.record.stored, self.now).and_then(|(_, over)| over.try_into().ok());
+        let rounds =
+            elapsed_rounds(&self.record.stored, self.now).and_then(|(_, elapsed)| elapsed.try_into().ok());
         let competitors = strategy.competitors(&eligible, &nominated, rounds.unwrap_or(0));
-        builder.announce_offers(check, &competitors);
+        builder.describe_offers(check, &competitors);
         if !strategy.is_external() {
             builder.status.nominated_cluster_names = competitors;
         }

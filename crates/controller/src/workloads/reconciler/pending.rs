@@ -1,29 +1,28 @@
-//! The next step for a Workload that holds no quota.
+//! The next step for a Workload that has no quota: requeue it, store its reservation, or say why it is pending.
 
-use jiff::Timestamp;
 use roadstead_api::keys;
 use roadstead_api::kueue::StopPolicy;
 use roadstead_api::kueue::condition::REQUEUED;
 use roadstead_engine::{Reservation, Why};
 use roadstead_model::cluster::Lane;
 use roadstead_model::messages::{PendingWorkload, Reason, excerpt};
-use roadstead_model::{self, messages};
+use roadstead_model::{messages, workload};
 
 use super::WorkloadReconciler;
 use crate::workloads::blockers::blocker;
-use crate::workloads::deadlines::deactivated_by_us;
-use crate::workloads::record::closed_gates;
+use crate::workloads::deadlines::deactivated_by_controller;
 use crate::workloads::status_builder::StatusBuilder;
+use crate::workloads::stored::{DEACTIVATED, closed_preemption_gates, is_offer};
 use crate::workloads::{JobReport, Workload};
 
 impl WorkloadReconciler<'_> {
     pub(super) fn advance_pending(&self, builder: &mut StatusBuilder) -> Lane {
         self.requeue_if_due(builder);
         if let Some(progress) = self.reports.job.progress() {
-            builder.follow_reclaimable(&progress.reclaimable);
-            builder
-                .follow_replacements(progress.awaits_replacements && self.record.stored.status.is_evicted());
-            builder.await_start(false);
+            builder.set_reclaimable(&progress.reclaimable);
+            let is_evicted = self.record.stored.status.is_evicted();
+            builder.set_awaits_replacements(progress.awaits_replacements && is_evicted);
+            builder.reset_pods_ready(false);
         }
         if blocker(&self.record.stored, self.reports).is_none() {
             builder.clear_admission_gates();
@@ -33,11 +32,9 @@ impl WorkloadReconciler<'_> {
             self.reserve(builder, reservation);
             return Lane::Decision;
         }
-        if let Some(words) = self.explanation() {
-            builder.explain(
-                &words,
-                self.record.request(&self.reports.job).totals(&self.cache.effective_requests),
-            );
+        if let Some(reason) = self.explanation() {
+            let requests = self.record.request(&self.reports.job).totals(&self.cache.effective_requests);
+            builder.set_pending_reason(&reason, requests);
         }
         if self.engine.why(&self.record.stored.meta.key.0) == Some(&Why::PreemptionGated) {
             builder.block_on_preemption_gates();
@@ -46,81 +43,79 @@ impl WorkloadReconciler<'_> {
     }
 
     fn reserve(&self, builder: &mut StatusBuilder, reservation: &Reservation) {
-        let admission = roadstead_model::workload::admission(reservation, self.engine);
-        let (checks, cluster) = (self.cache.checks_for(&admission), reservation.place.cluster.as_deref());
+        let admission = workload::admission(reservation, self.engine);
+        let checks = self.cache.checks_for(&admission);
+        let cluster = reservation.place.cluster.as_deref();
         builder.reserve(admission);
-        builder.await_start(self.cache.deadlines.tracks_pods() && self.reports.job != JobReport::None);
-        builder.follow_checks(&checks);
-        match (self.fleet_check(&checks), cluster) {
+        builder.reset_pods_ready(self.cache.deadlines.tracks_pods() && self.reports.job != JobReport::None);
+        builder.sync_checks(&checks);
+        match (self.multikueue_check(&checks), cluster) {
             (Some(check), _) => self.offer_with_quota(builder, check, &reservation.queue, cluster),
             (None, None) => builder.status.nominated_cluster_names.clear(),
-            // The queue has changed since the decision. The next step gives the quota back.
-            (None, Some(_)) => return builder.begin_attempt(cluster, &self.terms()),
+            // The ClusterQueue has changed since the decision. The next reconcile releases the quota.
+            (None, Some(_)) => return builder.begin_attempt(cluster, &self.fleet_settings()),
         }
-        builder.admit_if_checked(None);
+        builder.admit_if_ready(None);
     }
 
-    /// Puts an evicted workload back in the queue once what kept it out has passed.
+    /// Requeues an evicted Workload once the cause of the eviction has passed.
     pub(super) fn requeue_if_due(&self, builder: &mut StatusBuilder) {
-        let Some(out) = self.record.stored.status.conditions.get(REQUEUED).filter(|it| !it.holds()) else {
-            return;
-        };
-        let (reason, held) = match out.reason.as_str() {
-            "LocalQueueStopped" => ("LocalQueueRestarted", self.local_queue_policy() != StopPolicy::None),
-            "ClusterQueueStopped" => {
-                ("ClusterQueueRestarted", self.cluster_queue_policy(self.cluster_queue()) != StopPolicy::None)
+        let Workload { spec, status, .. } = &self.record.stored;
+        let Some(requeued) = status.conditions.get(REQUEUED).filter(|it| !it.holds()) else { return };
+        let (reason, is_blocked) = match requeued.reason.as_str() {
+            "LocalQueueStopped" => {
+                ("LocalQueueRestarted", self.local_queue_stop_policy() != StopPolicy::None)
             }
-            other if other.starts_with("Deactivated") => ("Reactivated", false),
-            _ => ("BackoffFinished", self.pause().is_some()),
+            "ClusterQueueStopped" => (
+                "ClusterQueueRestarted",
+                self.cluster_queue_stop_policy(self.cluster_queue()) != StopPolicy::None,
+            ),
+            other if other.starts_with(DEACTIVATED) => ("Reactivated", false),
+            _ => ("BackoffFinished", self.record.backoff_end(self.now).is_some()),
         };
-        if !held && self.record.stored.spec.active {
+        if !is_blocked && spec.active {
             builder.requeue(reason);
         }
     }
 
-    fn pause(&self) -> Option<Timestamp> {
-        self.record.paused_until().filter(|end| self.now < *end)
-    }
-
-    /// Why it waits, if it does.
+    /// Returns why the Workload is pending, if it is.
     pub fn explanation(&self) -> Option<Reason> {
         let Workload { meta, spec, status } = &self.record.stored;
         if !spec.active {
-            let cause =
-                deactivated_by_us(status).map(|evicted| format!("{} ", evicted.message)).unwrap_or_default();
-            let message = format!("{cause}It is out of the queue until the Workload's spec.active is true.");
-            return Some(Reason::new("Deactivated", message));
+            let cause = deactivated_by_controller(status)
+                .map(|evicted| format!("{} ", evicted.message))
+                .unwrap_or_default();
+            let message = format!("{cause}The Workload is out of the queue until its spec.active is true.");
+            return Some(Reason::new(DEACTIVATED, message));
         }
-        if let Some(end) = self.pause() {
-            return Some(Reason::new("PendingEvaluation", format!("It queues again at {end:.0}.")));
+        if let Some(end) = self.record.backoff_end(self.now) {
+            return Some(Reason::new("PendingEvaluation", format!("The job queues again at {end:.0}.")));
         }
-        let Some(why) = self.engine.why(&meta.key.0) else {
-            if let Some(obstacle) = blocker(&self.record.stored, self.reports) {
-                return status.reservation().is_none().then_some(obstacle);
-            }
-            let problem = self.record.shape(&self.reports.job, self.cache, self.now).err()?;
-            return Some(Reason::new(
-                "Misconfigured",
-                format!("It cannot be queued: {}.", excerpt(&problem)),
-            ));
-        };
-        Some(self.with_pending(|waiter| messages::waiting(why, waiter)))
+        if let Some(reason) = self.engine.why(&meta.key.0) {
+            return Some(self.with_message_context(|context| messages::waiting(reason, context)));
+        }
+        if let Some(blocker) = blocker(&self.record.stored, self.reports) {
+            return status.reservation().is_none().then_some(blocker);
+        }
+        let error = self.record.shape(&self.reports.job, self.cache, self.now).err()?;
+        Some(Reason::new("Misconfigured", format!("The job cannot be queued: {}.", excerpt(&error))))
     }
 
-    pub fn with_pending<T>(&self, speak: impl FnOnce(&PendingWorkload) -> T) -> T {
+    /// Calls `describe` with the facts that messages about a pending Workload need.
+    pub fn with_message_context<T>(&self, describe: impl FnOnce(&PendingWorkload) -> T) -> T {
         let Workload { meta, spec, status } = &self.record.stored;
-        speak(&PendingWorkload {
+        describe(&PendingWorkload {
             namespace: meta.key.namespace().unwrap_or_default(),
             local_queue: &spec.queue_name,
             cluster_queue: self.cluster_queue(),
             awaited: &self.engine.awaited(&meta.key.0).collect::<Vec<_>>(),
             booking: self.engine.booking_of(&meta.key.0),
             avoided: status.placement.as_ref().map_or(&[], |placement| &placement.avoid),
-            limit: &|flavor, misfit| self.engine.limit(self.cluster_queue(), flavor, misfit),
+            limit: &|flavor, no_fit| self.engine.limit(self.cluster_queue(), flavor, no_fit),
             first_pod_set: spec.pod_sets.first().map_or("", |pod_set| &pod_set.name),
             awaits_victims: meta.annotation_is_true(keys::AWAITS_VICTIMS),
-            closed_gates: &closed_gates(&self.record.stored).collect::<Vec<_>>(),
-            is_offer: meta.label(keys::ORIGIN).is_some(),
+            closed_gates: &closed_preemption_gates(&self.record.stored).collect::<Vec<_>>(),
+            is_offer: is_offer(&self.record.stored),
             has_job: matches!(self.reports.job, JobReport::Present { .. }),
         })
     }

@@ -1,4 +1,4 @@
-//! From a reservation to an admission: the entries of admission checks.
+//! The states of a Workload's admission checks, and the admission that follows once all of them are ready.
 
 use roadstead_api::kueue::condition::ADMITTED;
 use roadstead_api::kueue::{CheckState, CheckStatus};
@@ -6,50 +6,52 @@ use roadstead_api::kueue::{CheckState, CheckStatus};
 use super::StatusBuilder;
 use crate::workloads::{CheckAnswer, TopologyReport};
 
-/// The message of an entry whose check the queue no longer has.
-const CHECK_DROPPED: &str = "The queue no longer has this check.";
+/// The message of a check that the ClusterQueue no longer requires.
+const CHECK_REMOVED: &str = "The queue no longer has this check.";
 
 impl StatusBuilder<'_> {
-    fn pending(&self, name: &str) -> CheckStatus {
-        let before = self.status.admission_checks.iter().find(|check| check.name == name);
-        let retried = before.is_some_and(|check| check.state == CheckState::Retry);
-        let retries = before.and_then(|check| check.retry_count);
+    /// Returns a new `Pending` state for a check. A `Retry` that it replaces is counted.
+    fn pending_check(&self, name: &str) -> CheckStatus {
+        let old = self.status.admission_checks.iter().find(|check| check.name == name);
+        let retried = old.is_some_and(|check| check.state == CheckState::Retry);
+        let retries = old.and_then(|check| check.retry_count);
         CheckStatus {
             name: name.into(),
             state: CheckState::Pending,
             last_transition_time: self.now.into(),
             message: String::new(),
-            requeue_after_seconds: before.and_then(|check| check.requeue_after_seconds),
+            requeue_after_seconds: old.and_then(|check| check.requeue_after_seconds),
             retry_count: retried.then(|| retries.unwrap_or(0).saturating_add(1)),
             pod_set_updates: Vec::new(),
         }
     }
 
-    /// Lists the `required` checks. An entry is never removed, since its controller may own fields of it.
-    pub fn follow_checks(&mut self, required: &[&str]) {
+    /// Lists the `required` checks, and marks the others ready. No entry is removed, since a controller may own its
+    /// fields.
+    pub fn sync_checks(&mut self, required: &[&str]) {
         for name in required {
             match self.status.admission_checks.iter().find(|check| check.name == *name) {
-                None => self.status.admission_checks.push(self.pending(name)),
-                Some(check) if check.message == CHECK_DROPPED => {
-                    self.answer_check(name, CheckState::Pending, "")
+                None => self.status.admission_checks.push(self.pending_check(name)),
+                Some(check) if check.message == CHECK_REMOVED => {
+                    self.set_check(name, CheckState::Pending, "")
                 }
                 Some(_) => {}
             }
         }
         let listed = self.status.admission_checks.iter().map(|check| check.name.clone());
         for name in listed.filter(|name| !required.contains(&name.as_str())).collect::<Vec<_>>() {
-            self.answer_check(&name, CheckState::Ready, CHECK_DROPPED);
+            self.set_check(&name, CheckState::Ready, CHECK_REMOVED);
         }
     }
 
     pub(super) fn reset_checks(&mut self) {
         let reset = |check: &CheckStatus| {
-            if check.state == CheckState::Pending { check.clone() } else { self.pending(&check.name) }
+            if check.state == CheckState::Pending { check.clone() } else { self.pending_check(&check.name) }
         };
         self.status.admission_checks = self.status.admission_checks.iter().map(reset).collect();
     }
 
-    pub fn answer_check(&mut self, name: &str, state: CheckState, message: &str) {
+    pub fn set_check(&mut self, name: &str, state: CheckState, message: &str) {
         if let Some(check) = self.status.admission_checks.iter_mut().find(|check| check.name == name) {
             if check.state != state {
                 check.last_transition_time = self.now.into();
@@ -58,17 +60,17 @@ impl StatusBuilder<'_> {
         }
     }
 
-    pub fn follow_answers(&mut self, answers: &[CheckAnswer]) {
-        for answer in answers {
-            self.answer_check(&answer.check, answer.state, &answer.message);
-            for check in self.status.admission_checks.iter_mut().filter(|it| it.name == answer.check) {
-                check.requeue_after_seconds = answer.requeue_after_seconds;
-                check.pod_set_updates.clone_from(&answer.pod_set_updates);
+    pub fn update_checks(&mut self, updates: &[CheckAnswer]) {
+        for update in updates {
+            self.set_check(&update.check, update.state, &update.message);
+            for check in self.status.admission_checks.iter_mut().filter(|check| check.name == update.check) {
+                check.requeue_after_seconds = update.requeue_after_seconds;
+                check.pod_set_updates.clone_from(&update.pod_set_updates);
             }
         }
     }
 
-    pub fn admit_if_checked(&mut self, seats: Option<&TopologyReport>) {
+    pub fn admit_if_ready(&mut self, topology: Option<&TopologyReport>) {
         if self.status.conditions.holds(ADMITTED) {
             return;
         }
@@ -77,9 +79,9 @@ impl StatusBuilder<'_> {
         if !unready.is_empty() {
             let message = format!("Waiting for AdmissionCheck {}.", unready.join(", "));
             self.set(ADMITTED, false, "UnsatisfiedAdmissionChecks", &message);
-        } else if !self.await_seats(seats) {
-            self.set(ADMITTED, true, "Admitted", "Its job may run.");
-            self.tell_of_wait("Admitted", "Admitted");
+        } else if !self.wait_for_topology(topology) {
+            self.set(ADMITTED, true, "Admitted", "The job may run.");
+            self.record_wait("Admitted", "Admitted");
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The way back to the queue, or out of it.
+//! Eviction, the release of quota, requeuing and deactivation.
 
 use jiff::Timestamp;
 use roadstead_api::kueue::EvictionCount;
@@ -7,47 +7,49 @@ use roadstead_api::kueue::condition::{ADMITTED, DEACTIVATION_TARGET, EVICTED, PR
 use super::{NODE_FAILURES, OVERSIZED_PODS, StatusBuilder};
 use crate::workloads::deadlines::{OUT_OF_TIME, retry_at};
 use crate::workloads::record::PendingEviction;
+use crate::workloads::stored::{DEACTIVATED, is_deactivated};
 
 pub struct Eviction {
     pub reason: &'static str,
-    /// What lay behind the reason, or empty.
+    /// The underlying cause, as in `status.schedulingStats`. It may be empty.
     pub cause: String,
     pub message: String,
 }
 
-pub const DEACTIVATED: &str = "Deactivated";
-
 impl Eviction {
-    pub fn new(reason: &'static str, message: String) -> Self {
-        Self { reason, cause: String::new(), message }
+    pub fn new(reason: &'static str, message: impl Into<String>) -> Self {
+        Self { reason, cause: String::new(), message: message.into() }
     }
 
-    pub fn deactivation(cause: String, message: String) -> Self {
-        Self { reason: DEACTIVATED, cause, message }
+    pub fn due_to(self, cause: &str) -> Self {
+        Self { cause: cause.into(), ..self }
     }
 }
 
 impl StatusBuilder<'_> {
-    /// Tells the job to stop. The quota stays held until it has.
+    /// Sets `Evicted`, which makes the job stop. The quota stays reserved until the job has stopped.
     pub fn evict(&mut self, Eviction { reason, cause, message }: Eviction) {
-        let deactivated = reason == DEACTIVATED;
-        let full_reason =
-            if deactivated && !cause.is_empty() { format!("{reason}DueTo{cause}") } else { reason.into() };
-        // An earlier eviction may still stand, and its time must not.
+        let is_deactivation = reason == DEACTIVATED;
+        let full_reason = if is_deactivation && !cause.is_empty() {
+            format!("{reason}DueTo{cause}")
+        } else {
+            reason.into()
+        };
+        // `Evicted` may still be true from an earlier eviction. Removing it gives this eviction a new transition time.
         self.status.conditions.retain(|type_| type_ != EVICTED);
         self.set(EVICTED, true, &full_reason, &message);
-        self.notes.push(self.note(&format!("EvictedDueTo{full_reason}"), &message));
+        self.events.push(self.event(&format!("EvictedDueTo{full_reason}"), &message));
         let evictions = &mut self.status.scheduling_stats.get_or_insert_default().evictions;
-        match evictions.iter_mut().find(|each| each.reason == reason && each.underlying_cause == cause) {
+        match evictions.iter_mut().find(|past| past.reason == reason && past.underlying_cause == cause) {
             Some(counted) => counted.count = counted.count.saturating_add(1),
             None => {
                 evictions.push(EvictionCount { reason: reason.into(), underlying_cause: cause, count: 1 })
             }
         }
         if let Some(end) = retry_at(&self.status) {
-            self.pause_until(end);
+            self.back_off_until(end);
         }
-        if deactivated {
+        if is_deactivation {
             self.status.requeue_state = None;
         }
         self.reset_checks();
@@ -59,94 +61,85 @@ impl StatusBuilder<'_> {
         self.status.nominated_cluster_names.clear();
     }
 
-    pub fn preempt(
-        &mut self,
-        PendingEviction { preemptor, reason: words, preemptor_event: receipt }: &PendingEviction,
-    ) {
-        self.evict(Eviction::new(PREEMPTED, words.message.clone()));
-        self.set(PREEMPTED, true, words.reason, &words.message);
-        self.status.preempted_by = Some(preemptor.clone());
-        self.tell_both(self.note(PREEMPTED, &words.message));
-        self.notes.extend(receipt.clone());
+    pub fn preempt(&mut self, eviction: &PendingEviction) {
+        let message = &eviction.reason.message;
+        self.evict(Eviction::new(PREEMPTED, message));
+        self.set(PREEMPTED, true, eviction.reason.reason, message);
+        self.status.preempted_by = Some(eviction.preemptor_uid.clone());
+        self.record_on_both(self.event(PREEMPTED, message));
+        self.events.extend(eviction.preemptor_event.clone());
     }
 
-    /// How many times it has had to pause.
-    pub fn pauses(&self) -> u32 {
+    /// Returns how many times the Workload has been requeued with a backoff.
+    pub fn requeue_count(&self) -> u32 {
         let count = self.status.requeue_state.as_ref().and_then(|state| state.count);
         count.and_then(|count| count.try_into().ok()).unwrap_or(0)
     }
 
-    pub fn pause_until(&mut self, end: Timestamp) {
+    pub fn back_off_until(&mut self, end: Timestamp) {
         let state = self.status.requeue_state.get_or_insert_default();
         state.count = Some(state.count.unwrap_or(0).saturating_add(1));
         state.requeue_at = Some(end.into());
     }
 
-    /// Gives the quota back, once nothing can be using it.
+    /// Releases the quota. The caller makes sure that nothing can be using it.
     pub fn release(&mut self, message: &str) {
         self.add_execution_time();
-        self.await_start(false);
-        self.hold_nothing("PendingEvaluation", message);
+        self.reset_pods_ready(false);
+        self.clear_reservation("PendingEvaluation", message);
         self.status.nominated_cluster_names.clear();
         self.status.cluster_name = None;
         if let Some(placement) = &mut self.status.placement {
             placement.cluster = None;
         }
-        self.say_if_requeued();
+        self.set_requeued();
     }
 
-    /// A job is back in the queue as soon as it has stopped, unless its eviction comes with a pause.
-    fn say_if_requeued(&mut self) {
+    /// Sets `Requeued` after an eviction. The condition is false if the cause of the eviction has to pass first.
+    fn set_requeued(&mut self) {
         if let Some(evicted) = self.status.conditions.holding(EVICTED).cloned() {
-            self.set(
-                REQUEUED,
-                [PREEMPTED, NODE_FAILURES, OVERSIZED_PODS].contains(&evicted.reason.as_str()),
-                &evicted.reason,
-                &evicted.message,
-            );
+            let at_once = [PREEMPTED, NODE_FAILURES, OVERSIZED_PODS].contains(&evicted.reason.as_str());
+            self.set(REQUEUED, at_once, &evicted.reason, &evicted.message);
         }
     }
 
-    /// One that is reactivated after running out of time gets its whole allowance again.
+    /// Adds this run to the past execution time. A job that ran out of time gets its whole limit again if it is
+    /// reactivated.
     fn add_execution_time(&mut self) {
         let Some(admitted) = self.status.conditions.holding(ADMITTED) else { return };
         let seconds = self.now.duration_since(admitted.last_transition_time.into()).as_secs().max(0);
         let past = self.status.accumulated_past_execution_time_seconds.unwrap_or(0);
         let total = past.saturating_add(seconds.try_into().unwrap_or(i32::MAX));
-        let ran_out = self
-            .status
-            .conditions
-            .holding(EVICTED)
-            .is_some_and(|evicted| evicted.reason.ends_with(OUT_OF_TIME));
+        let evicted = self.status.conditions.holding(EVICTED);
+        let ran_out = evicted.is_some_and(|evicted| evicted.reason.ends_with(OUT_OF_TIME));
         self.status.accumulated_past_execution_time_seconds = (!ran_out).then_some(total);
     }
 
     pub fn requeue(&mut self, reason: &str) {
-        self.set(REQUEUED, true, reason, "It is back in the queue.");
+        self.set(REQUEUED, true, reason, "The job is back in the queue.");
         if let Some(state) = &mut self.status.requeue_state {
             state.requeue_at = None;
         }
     }
 
-    /// The first step, which stores the `cause` before `spec.active` is changed.
+    /// Begins a deactivation by storing its cause. The next write sets `spec.active` to false.
     pub fn target_for_deactivation(&mut self, cause: &str, message: &str) {
         self.set(DEACTIVATION_TARGET, true, cause, message);
         let event = if cause == "AdmissionCheck" { "AdmissionCheckRejected" } else { cause };
-        self.tell_both(self.note(event, message).warning());
+        self.record_on_both(self.event(event, message).warning());
     }
 
-    /// Carries out a `DeactivationTarget`, and takes it away.
+    /// Evicts a Workload whose `spec.active` is false, and removes its `DeactivationTarget` condition.
     pub fn deactivate(&mut self, eviction: Eviction) {
-        let evicted = self.status.conditions.holding(EVICTED);
-        if evicted.is_some_and(|evicted| evicted.reason.starts_with(eviction.reason)) {
-            // It has outlived its removal, as it does when another field manager set it.
-            self.set(DEACTIVATION_TARGET, false, eviction.reason, "It has been deactivated.");
+        if is_deactivated(&self.status) {
+            // The condition has survived its removal, as it does if another field manager set it.
+            self.set(DEACTIVATION_TARGET, false, eviction.reason, "The Workload has been deactivated.");
             self.reset_checks();
         } else {
             self.evict(eviction);
             self.status.conditions.retain(|type_| type_ != DEACTIVATION_TARGET);
             if self.status.reservation().is_none() {
-                self.say_if_requeued();
+                self.set_requeued();
             }
         }
     }

@@ -1,4 +1,5 @@
-//! The changes that a Workload's status can go through. Which of them is due is decided in `transitions`.
+//! The changes that can be made to a Workload's status, with the events that go with them. The `reconciler` module
+//! decides which change is due.
 
 mod checks;
 mod eviction;
@@ -8,7 +9,6 @@ mod preemption_gates;
 mod topology_assignment;
 
 use jiff::Timestamp;
-use roadstead_api::keys;
 use roadstead_api::kueue::condition::{
     ADMITTED, BLOCKED_ON_PREEMPTION_GATES, DEACTIVATION_TARGET, EVICTED, FINISHED, PODS_READY, PREEMPTED,
     QUOTA_RESERVED, REQUEUED, WAITING_FOR_REPLACEMENTS, WORKER_UNREACHABLE,
@@ -18,17 +18,18 @@ use roadstead_model::cluster::{Kind, KubeEvent, Lane, Write};
 use roadstead_model::messages::{Reason, same_but_for_figures};
 use serde_json::json;
 
-pub use self::eviction::{DEACTIVATED, Eviction};
-pub use self::pods::{OVERSIZED_PODS, oversized};
+pub use self::eviction::Eviction;
+pub use self::pods::{OVERSIZED_PODS, describe_oversized};
 pub use self::topology_assignment::NODE_FAILURES;
-use super::blockers::ADMISSION_GATED;
+use super::blockers::is_about_admission_gates;
+use super::stored::is_offer;
 use super::{Ending, OWNER_GONE, Workload};
 use crate::conditions::condition;
 
-/// Kueue removes an admission by leaving it out of an apply under this name. Using the same name is what
-/// lets a cluster go back to Kueue.
+/// Kueue's field manager. Kueue removes an admission by leaving it out of a server-side apply under this name, so using
+/// the same name lets a cluster switch back to Kueue.
 pub const STATUS_MANAGER: &str = "kueue-admission";
-const OUR_CONDITIONS: [&str; 11] = [
+const OWNED_CONDITIONS: [&str; 11] = [
     QUOTA_RESERVED,
     ADMITTED,
     PODS_READY,
@@ -46,109 +47,96 @@ const OUR_CONDITIONS: [&str; 11] = [
 pub struct StatusBuilder<'a> {
     workload: &'a Workload,
     pub status: WorkloadStatus,
-    pub has_outside_dispatcher: bool,
+
     now: Timestamp,
-    notes: Vec<KubeEvent>,
+    events: Vec<KubeEvent>,
 }
 
 impl<'a> StatusBuilder<'a> {
     pub fn new(workload: &'a Workload, now: Timestamp) -> Self {
-        Self {
-            workload,
-            status: workload.status.clone(),
-            has_outside_dispatcher: false,
-            now,
-            notes: Vec::new(),
-        }
+        Self { workload, status: workload.status.clone(), now, events: Vec::new() }
     }
 
-    /// The write that stores the changes, if there are any.
-    pub fn into_write(mut self, lane: Lane) -> Option<Write> {
+    /// Returns the write that stores the changes, if there are any.
+    pub fn into_write(mut self, lane: Lane, has_external_nominations: bool) -> Option<Write> {
         if self.status == self.workload.status {
             return None;
         }
-        self.status.conditions.retain(|type_| OUR_CONDITIONS.contains(&type_));
+        self.status.conditions.retain(|type_| OWNED_CONDITIONS.contains(&type_));
         let mut status = json!(self.status);
-        // Leaving the field out would not take away what an outside dispatcher has written in it.
-        if self.has_outside_dispatcher && !self.workload.status.nominated_cluster_names.is_empty() {
-            json_patch::merge(
-                &mut status,
-                &json!({"nominatedClusterNames": self.status.nominated_cluster_names}),
-            );
+        // An external dispatcher owns this field, so leaving the field out of the apply would not clear it.
+        if has_external_nominations {
+            let nominations = json!({"nominatedClusterNames": self.status.nominated_cluster_names});
+            json_patch::merge(&mut status, &nominations);
         }
-        Some(Write::apply_status(lane, &self.workload.meta, STATUS_MANAGER, status).with_events(self.notes))
+        Some(Write::apply_status(lane, &self.workload.meta, STATUS_MANAGER, status).with_events(self.events))
     }
 
-    fn set(&mut self, type_: &str, holds: bool, reason: &str, message: &str) {
-        self.status.conditions.set(condition(type_, holds, reason, message, &self.workload.meta, self.now));
+    fn set(&mut self, type_: &str, is_true: bool, reason: &str, message: &str) {
+        self.status.conditions.set(condition(type_, is_true, reason, message, &self.workload.meta, self.now));
     }
 
-    fn note(&self, reason: &str, message: &str) -> KubeEvent {
+    fn event(&self, reason: &str, message: &str) -> KubeEvent {
         KubeEvent::new(Kind::WORKLOAD, &self.workload.meta, STATUS_MANAGER, reason, message)
     }
 
-    /// People describe their job, not its Workload, so what concerns them goes to both.
-    fn tell_both(&mut self, note: KubeEvent) {
-        self.notes.extend(note.for_owners_of(&self.workload.meta));
-        self.notes.push(note);
+    /// Records an event on both the Workload and its job, since users run `kubectl describe` on the job.
+    fn record_on_both(&mut self, event: KubeEvent) {
+        self.events.extend(event.for_owners_of(&self.workload.meta));
+        self.events.push(event);
     }
 
-    /// A manager tells of its job's wait at home, so an offer from one is spared these writes.
-    fn tell_of_wait(&mut self, reason: &str, news: &str) {
-        if self.workload.meta.label(keys::ORIGIN).is_none() {
-            self.notes.push(self.note(reason, &format!("{news} after {}s.", self.seconds_waited())));
+    /// Records how long the Workload has waited. An offer gets no such event, since its manager records one at home.
+    fn record_wait(&mut self, reason: &str, prefix: &str) {
+        if !is_offer(self.workload) {
+            let requeued = self.status.conditions.holding(REQUEUED);
+            let since = requeued.map_or(self.workload.meta.created, |requeued| requeued.last_transition_time);
+            let seconds = self.now.duration_since(since.into()).as_secs().max(0);
+            self.events.push(self.event(reason, &format!("{prefix} after {seconds}s.")));
         }
     }
 
-    fn seconds_waited(&self) -> i64 {
-        let since = self
-            .status
-            .conditions
-            .holding(REQUEUED)
-            .map_or(self.workload.meta.created, |each| each.last_transition_time);
-        self.now.duration_since(since.into()).as_secs().max(0)
-    }
-
-    pub fn explain(&mut self, Reason { reason, message }: &Reason, requests: Vec<PodSetRequest>) {
-        let said =
-            self.status.conditions.get(QUOTA_RESERVED).filter(|said| !said.holds() && said.reason == *reason);
-        let current = said.filter(|said| said.observed_generation == Some(self.workload.meta.generation));
-        let same_message = current.is_some_and(|said| same_but_for_figures(&said.message, message));
-        if !same_message || self.status.resource_requests != requests {
-            self.hold_nothing(reason, message);
+    /// Sets the reason why the Workload is pending. A message that differs only in its figures is not worth a write.
+    pub fn set_pending_reason(&mut self, Reason { reason, message }: &Reason, requests: Vec<PodSetRequest>) {
+        let is_current = self.status.conditions.get(QUOTA_RESERVED).is_some_and(|stored| {
+            !stored.holds()
+                && stored.reason == *reason
+                && stored.observed_generation == Some(self.workload.meta.generation)
+                && same_but_for_figures(&stored.message, message)
+        });
+        if !is_current || self.status.resource_requests != requests {
+            self.clear_reservation(reason, message);
             self.status.resource_requests = requests;
-            self.tell_both(self.note(reason, message).warning());
+            self.record_on_both(self.event(reason, message).warning());
         }
     }
 
-    /// Says once that the last of its admission gates has been removed.
+    /// Reports, once, that the Workload's last admission gate has been removed. Call this only if nothing blocks it.
     pub fn clear_admission_gates(&mut self) {
-        let said = self.status.conditions.get(QUOTA_RESERVED).filter(|it| it.reason == ADMISSION_GATED);
-        // A closed preemption gate gives the same reason.
-        if said.is_some_and(|it| it.message.contains(keys::ADMISSION_GATED_BY)) {
-            let message = "Its last admission gate has been removed.";
-            self.hold_nothing("PendingEvaluation", message);
-            self.tell_both(self.note("AdmissionGateCleared", message));
+        if self.status.conditions.get(QUOTA_RESERVED).is_some_and(is_about_admission_gates) {
+            let message = "The job's last admission gate has been removed.";
+            self.clear_reservation("PendingEvaluation", message);
+            self.record_on_both(self.event("AdmissionGateCleared", message));
         }
     }
 
-    fn hold_nothing(&mut self, reason: &str, message: &str) {
+    fn clear_reservation(&mut self, reason: &str, message: &str) {
         self.status.admission = None;
         self.status.unhealthy_nodes.clear();
         self.set(QUOTA_RESERVED, false, reason, message);
-        self.set(ADMITTED, false, "NoReservation", "It holds no quota.");
+        self.set(ADMITTED, false, "NoReservation", "The Workload has no quota.");
     }
 
     pub fn reserve(&mut self, admission: Admission) {
         let message = format!("Quota is reserved in ClusterQueue {:?}", admission.cluster_queue);
         self.set(QUOTA_RESERVED, true, "QuotaReserved", &format!("{message}."));
-        self.tell_of_wait("QuotaReserved", &format!("{message},"));
+        self.record_wait("QuotaReserved", &format!("{message},"));
         for earlier in [EVICTED, PREEMPTED] {
             if self.status.conditions.holds(earlier) {
-                self.set(earlier, false, "QuotaReserved", "It has reserved quota again.");
+                self.set(earlier, false, "QuotaReserved", "The Workload has reserved quota again.");
             }
         }
-        self.unblock_preemption("QuotaReserved", "It has reserved quota.");
+        self.unblock_preemption("QuotaReserved", "The Workload has reserved quota.");
         self.status.admission = Some(admission);
         self.status.resource_requests.clear();
         self.status.preempted_by = None;
@@ -159,12 +147,10 @@ impl<'a> StatusBuilder<'a> {
 
     pub fn finish(&mut self, Ending { reason, message }: &Ending) {
         self.set(FINISHED, true, reason, message);
-        let note = self.note(
-            "FinishedWorkload",
-            &format!("Workload {} finished as {reason}: {message}", self.workload.meta.key.name()),
-        );
         if *reason != OWNER_GONE {
-            self.notes.extend(note.for_owners_of(&self.workload.meta));
+            let meta = &self.workload.meta;
+            let message = format!("Workload {} finished as {reason}: {message}", meta.key.name());
+            self.events.extend(self.event("FinishedWorkload", &message).for_owners_of(meta));
         }
     }
 }

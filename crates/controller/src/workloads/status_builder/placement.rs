@@ -1,4 +1,4 @@
-//! Where in a fleet a Workload is offered and placed.
+//! The parts of a Workload's status that say on which workers it is offered or placed.
 
 use jiff::SignedDuration;
 use roadstead_api::kueue::condition::WORKER_UNREACHABLE;
@@ -11,97 +11,100 @@ use crate::workloads::deadlines::after;
 use crate::workloads::{Adoption, CopyReport};
 
 /// How long a job stays away from a worker that could not schedule its pods.
-const AVOIDANCE: SignedDuration = SignedDuration::from_hours(1);
-const MOST_AVOIDED: usize = 20;
+const AVOID_FOR: SignedDuration = SignedDuration::from_hours(1);
+const MAX_AVOIDED_CLUSTERS: usize = 20;
 
 impl StatusBuilder<'_> {
-    /// Whatever is left of earlier attempts is from now on removed from the workers.
-    pub fn begin_attempt(&mut self, cluster: Option<&str>, terms: &FleetSettings) {
+    /// Begins a new attempt. Once this is stored, what is left of earlier attempts is removed from the workers.
+    pub fn begin_attempt(&mut self, cluster: Option<&str>, settings: &FleetSettings) {
         self.status.nominated_cluster_names = cluster.into_iter().map(String::from).collect();
         self.status.cluster_name = None;
         let placement = self.status.placement.get_or_insert_default();
         placement.cluster = None;
         placement.attempt = placement.attempt.saturating_add(1);
-        (placement.lease_seconds, placement.adopted) = (terms.lease_seconds(), None);
+        placement.lease_seconds = settings.lease_seconds();
+        placement.adopted = None;
         placement.avoid.retain(|avoided| self.now < avoided.until.into());
     }
 
-    /// Says on the fleet's check where it is on offer.
-    pub fn announce_offers(&mut self, fleet_check: &str, clusters: &[String]) {
+    /// Lists the offers in the message of the MultiKueue admission check, while that check is pending.
+    pub fn describe_offers(&mut self, multikueue_check: &str, clusters: &[String]) {
+        let quoted = clusters.iter().map(|cluster| format!("{cluster:?}"));
         let message = match clusters {
-            [] => "Waiting for its dispatcher to nominate worker clusters that could take it.".into(),
+            [] => "Waiting for the dispatcher to nominate worker clusters that could take the job.".into(),
             [cluster] => format!("On offer to worker cluster {cluster:?}."),
-            all => {
-                format!("On offer to worker clusters {}.", list(all.iter().map(|it| format!("{it:?}")), ", "))
-            }
+            _ => format!("On offer to worker clusters {}.", list(quoted, ", ")),
         };
         let is_pending = |check: &&CheckStatus| check.state == CheckState::Pending;
-        if self.status.admission_checks.iter().filter(is_pending).any(|check| check.name == fleet_check) {
-            self.answer_check(fleet_check, CheckState::Pending, &message);
+        if self.status.admission_checks.iter().filter(is_pending).any(|check| check.name == multikueue_check)
+        {
+            self.set_check(multikueue_check, CheckState::Pending, &message);
         }
     }
 
     /// Records the cluster that admitted the offer. Only after this is stored may the job be copied there.
-    pub fn place(&mut self, fleet_check: &str, cluster: &str) {
+    pub fn place(&mut self, multikueue_check: &str, cluster: &str) {
         let message = format!("Placed on worker cluster {cluster:?}.");
-        self.answer_check(fleet_check, CheckState::Ready, &message);
-        self.tell_both(self.note("MultiKueue", &message));
+        self.set_check(multikueue_check, CheckState::Ready, &message);
+        self.record_on_both(self.event("MultiKueue", &message));
         self.status.nominated_cluster_names.clear();
         self.status.placement.get_or_insert_default().cluster = Some(cluster.into());
         self.status.cluster_name = Some(cluster.into());
     }
 
-    /// Records a copy that runs already, or has run. No admission check is waited for.
+    /// Records a copy that runs already, or has run. All admission checks are marked ready.
     pub fn adopt(&mut self, adoption: &Adoption, checks: &[&str], admission: Admission) {
         let Adoption { cluster, copy, lease_seconds, .. } = adoption;
         if self.status.reservation().is_none() {
             self.reserve(admission);
         }
-        let message =
-            format!("Adopted its copy on worker cluster {cluster:?}, of which this cluster had no record.");
-        self.follow_checks(checks);
-        checks.iter().for_each(|check| self.answer_check(check, CheckState::Ready, &message));
-        self.tell_both(self.note("Adopted", &message));
+        let message = format!(
+            "Adopted the job's copy on worker cluster {cluster:?}, of which this cluster had no record."
+        );
+        self.sync_checks(checks);
+        checks.iter().for_each(|check| self.set_check(check, CheckState::Ready, &message));
+        self.record_on_both(self.event("Adopted", &message));
         self.status.nominated_cluster_names.clear();
         self.status.cluster_name = Some(cluster.to_string());
         let placement = self.status.placement.get_or_insert_default();
         placement.cluster = Some(cluster.to_string());
         placement.attempt = placement.attempt.max(copy.attempt).saturating_add(1);
         (placement.lease_seconds, placement.adopted) = (*lease_seconds, Some(copy.clone().into()));
-        self.admit_if_checked(None);
+        self.admit_if_ready(None);
     }
 
-    /// Says whether its worker is out of reach.
-    pub fn follow_reach(&mut self, copy: &CopyReport) {
-        let said = self.status.conditions.holding(WORKER_UNREACHABLE).map(|it| it.message.clone());
+    /// Sets or removes `WorkerUnreachable`.
+    pub fn set_reachability(&mut self, copy: &CopyReport) {
+        let stored = self.status.conditions.holding(WORKER_UNREACHABLE).map(|stored| stored.message.clone());
         let cluster = self.status.reservation().and(self.status.placed_on()).map(String::from);
         match (copy, cluster) {
-            (CopyReport::OutOfReach(Some(message)), Some(_)) if said.as_ref() != Some(message) => {
+            (CopyReport::OutOfReach(Some(message)), Some(_)) if stored.as_ref() != Some(message) => {
                 self.set(WORKER_UNREACHABLE, true, WORKER_UNREACHABLE, message);
-                self.tell_both(self.note(WORKER_UNREACHABLE, message).warning());
+                self.record_on_both(self.event(WORKER_UNREACHABLE, message).warning());
             }
             (CopyReport::OutOfReach(_), Some(_)) => {}
             (_, cluster) => {
                 self.status.conditions.retain(|type_| type_ != WORKER_UNREACHABLE);
-                if let Some(cluster) = cluster.filter(|_| said.is_some() && *copy == CopyReport::Present) {
-                    let message = format!("Worker cluster {cluster:?} is in reach again.");
-                    self.tell_both(self.note("WorkerReachable", &message));
+                if let Some(cluster) = cluster.filter(|_| stored.is_some() && *copy == CopyReport::Present) {
+                    let message = format!("Worker cluster {cluster:?} is reachable again.");
+                    self.record_on_both(self.event("WorkerReachable", &message));
                 }
             }
         }
     }
 
-    /// Takes a job back from its worker.
-    pub fn recall(&mut self, setback: Setback, message: &str) {
+    /// Evicts a job that cannot continue on its worker. A worker that could not schedule the pods is avoided for a
+    /// while.
+    pub fn evict_from_worker(&mut self, setback: Setback, message: &str) {
         let (cause, cluster) = (format!("{setback:?}"), self.status.placed_on().map(String::from));
-        self.evict(Eviction { reason: "AdmissionCheck", cause: cause.clone(), message: message.into() });
-        self.notes.extend(self.note(&cause, message).warning().for_owners_of(&self.workload.meta));
+        self.evict(Eviction::new("AdmissionCheck", message).due_to(&cause));
+        self.events.extend(self.event(&cause, message).warning().for_owners_of(&self.workload.meta));
         let placement = self.status.placement.get_or_insert_default();
         placement.setback = Some(setback);
         if let Some(name) = cluster.filter(|_| setback == Setback::Unschedulable) {
             placement.avoid.retain(|avoided| avoided.name != name);
-            placement.avoid.insert(0, AvoidedCluster { name, until: after(self.now, AVOIDANCE).into() });
-            placement.avoid.truncate(MOST_AVOIDED);
+            placement.avoid.insert(0, AvoidedCluster { name, until: after(self.now, AVOID_FOR).into() });
+            placement.avoid.truncate(MAX_AVOIDED_CLUSTERS);
         }
     }
 }

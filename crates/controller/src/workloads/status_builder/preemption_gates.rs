@@ -1,4 +1,4 @@
-//! The positions of a Workload's preemption gates, and the condition that says they are in its way.
+//! The positions of a Workload's preemption gates, and the condition `BlockedOnPreemptionGates`.
 
 use roadstead_api::kueue::condition::BLOCKED_ON_PREEMPTION_GATES;
 use roadstead_api::kueue::{GatePosition, PreemptionGateStatus};
@@ -19,10 +19,10 @@ impl StatusBuilder<'_> {
         }
     }
 
-    /// A Kueue manager opens the gate on the worker whose condition is the oldest, so the condition stays true
-    /// until the Workload reserves quota or is evicted.
+    /// Sets `BlockedOnPreemptionGates`. A Kueue manager opens the gate on the worker whose condition is the oldest, so
+    /// the condition stays true until the Workload reserves quota or is evicted.
     pub fn block_on_preemption_gates(&mut self) {
-        let message = "It found victims while a preemption gate was closed.";
+        let message = "The Workload needs to preempt, but a preemption gate was closed.";
         self.set(BLOCKED_ON_PREEMPTION_GATES, true, "PreemptionGated", message);
     }
 

@@ -11,37 +11,42 @@ use crate::workloads::TopologyReport;
 pub const NODE_FAILURES: &str = "NodeFailures";
 
 impl StatusBuilder<'_> {
-    pub fn follow_seats(&mut self, report: Option<&TopologyReport>) {
+    pub fn update_topology(&mut self, report: Option<&TopologyReport>) {
         match report {
-            Some(TopologyReport::Found(place, cause)) => self.move_seats(place, cause.as_deref()),
+            Some(TopologyReport::Found(placement, cause)) => {
+                self.set_topology_assignments(placement, cause.as_deref())
+            }
             Some(TopologyReport::Unhealthy(nodes)) => {
                 self.status.unhealthy_nodes =
-                    nodes.iter().map(|it| UnhealthyNode { name: it.to_string() }).collect();
+                    nodes.iter().map(|node| UnhealthyNode { name: node.to_string() }).collect();
             }
             _ => {}
         }
     }
 
-    fn move_seats(&mut self, place: &Place, cause: Option<&str>) {
-        for given in self.status.admission.iter_mut().flat_map(|it| &mut it.pod_set_assignments) {
-            if let Some(assignment) = topology::assignment(place, &given.name) {
-                given.topology_assignment = Some(assignment);
+    fn set_topology_assignments(&mut self, placement: &Place, cause: Option<&str>) {
+        for pod_set in
+            self.status.admission.iter_mut().flat_map(|admission| &mut admission.pod_set_assignments)
+        {
+            if let Some(assignment) = topology::assignment(placement, &pod_set.name) {
+                pod_set.topology_assignment = Some(assignment);
             }
-            given.delayed_topology_request = given.delayed_topology_request.and(Some(DelayedTopology::Ready));
+            pod_set.delayed_topology_request =
+                pod_set.delayed_topology_request.and(Some(DelayedTopology::Ready));
         }
         self.status.unhealthy_nodes.clear();
         if let Some(cause) = cause {
-            self.tell_both(self.note("NodeReplaced", cause));
+            self.record_on_both(self.event("NodeReplaced", cause));
         }
     }
 
-    /// Says whether it has to wait.
-    pub(super) fn await_seats(&mut self, report: Option<&TopologyReport>) -> bool {
-        let waits = self.status.assignments().iter().any(|given| given.awaits_topology());
+    /// Returns true if admission has to wait for a delayed topology assignment, and then says so in `Admitted`.
+    pub(super) fn wait_for_topology(&mut self, report: Option<&TopologyReport>) -> bool {
+        let waits = self.status.assignments().iter().any(|pod_set| pod_set.awaits_topology());
         if waits {
             let message = match report {
                 Some(TopologyReport::Awaited(message)) => message,
-                _ => "Waiting for the nodes that were made for it.",
+                _ => "Waiting for the nodes that were made for the job.",
             };
             self.set(ADMITTED, false, "PendingDelayedTopologyRequests", message);
         }

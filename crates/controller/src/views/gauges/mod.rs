@@ -1,0 +1,112 @@
+//! The gauges, which are computed at each scrape. So a series disappears with its object, and costs nothing between
+//! scrapes. This file has those of workers, pilots and writers.
+
+mod definitions;
+mod queues;
+mod workload_counts;
+
+use roadstead_api::meta::ACTIVE;
+use roadstead_api::pilots::PilotPoolStatus;
+use roadstead_engine::{Amount, Name, SlotReport};
+use roadstead_model::cluster::{Key, Writer};
+use roadstead_model::resources::units_per_whole;
+
+pub use self::definitions::GAUGES;
+use self::definitions::*;
+use super::custom_labels::Labels;
+use super::{Reach, StateView};
+
+pub struct Sample {
+    pub gauge: &'static Gauge,
+    pub labels: Vec<Name>,
+    /// The custom labels of the Workloads that the sample counts.
+    pub custom: Labels,
+    pub value: f64,
+}
+
+#[derive(Default)]
+struct Samples(Vec<Sample>);
+
+impl Samples {
+    /// Adds a sample. Its label values are given in parts, which are joined.
+    fn add(&mut self, gauge: &'static Gauge, labels: &[&[&str]], value: f64) {
+        let labels = labels.concat().into_iter().map(Name::from).collect();
+        self.0.push(Sample { gauge, labels, custom: Labels::new(), value });
+    }
+
+    fn count(&mut self, gauge: &'static Gauge, labels: &[&[&str]], count: usize) {
+        self.add(gauge, labels, count as f64);
+    }
+
+    /// Adds an amount of a flavor's resource, in whole units. `None` means no limit.
+    fn amount(
+        &mut self,
+        gauge: &'static Gauge,
+        object: &[&str],
+        report: &SlotReport,
+        amount: Option<Amount>,
+    ) {
+        let value = amount.map_or(f64::INFINITY, |amount| amount as f64 / units_per_whole(&report.resource));
+        self.add(gauge, &[object, &[&report.flavor, &report.resource]], value);
+    }
+
+    /// Adds one sample for each state: 1 for the current state, and 0 for the others.
+    fn one_of(&mut self, gauge: &'static Gauge, object: &[&str], states: [&str; 3], current: &str) {
+        for state in states {
+            self.count(gauge, &[object, &[state]], (state == current).into());
+        }
+    }
+
+    fn pilots(&mut self, pool: &Key, status: &PilotPoolStatus) {
+        let object = &[pool.namespace().unwrap_or_default(), pool.name()];
+        self.add(PILOTS, &[object, &["waiting"]], status.waiting.into());
+        self.add(PILOTS, &[object, &["running"]], status.running.into());
+        self.add(PILOT_HOURS, &[object, &["cpu"]], status.cpu_hours);
+        self.add(PILOT_HOURS, &[object, &["gpu"]], status.gpu_hours);
+        self.count(PILOTS_ACTIVE, &[object], status.conditions.holds(ACTIVE).into());
+        status.demand.iter().for_each(|demand| self.add(DEMAND, &[object], demand.idle_jobs.into()));
+    }
+
+    fn writer(&mut self, cluster: &str, writer: &Writer) {
+        self.count(IN_FLIGHT, &[&[cluster]], writer.in_flight());
+        writer.backlog().for_each(|(lane, count)| self.count(BACKLOG, &[&[cluster, lane.name()]], count));
+    }
+}
+
+impl StateView<'_> {
+    pub fn gauges(&self) -> Vec<Sample> {
+        let mut samples = Samples::default();
+        self.queue_gauges(&mut samples);
+        self.worker_gauges(&mut samples);
+        for (pool, status) in self.state.pilots.statuses(self.cache, self.now.time) {
+            samples.pilots(pool, &status);
+        }
+        samples.writer("", self.writer);
+        samples.0
+    }
+
+    fn worker_gauges(&self, samples: &mut Samples) {
+        for worker in self.state.multikueue.reports(self.state.home(), self.now) {
+            let cluster = &[worker.meta.key.name()];
+            samples.count(CONNECTED, &[cluster], worker.connected.into());
+            samples.count(CORDONED, &[cluster], worker.cordoned.into());
+            samples.count(ON_WORKER, &[cluster, &["offered"]], worker.offered);
+            samples.count(ON_WORKER, &[cluster, &["placed"]], worker.placed);
+            samples.count(TAKES_JOBS, &[cluster], worker.takes_jobs.into());
+            samples.count(UNREACHABLE, &[cluster], worker.unreachable);
+            let strays = self.state.multikueue.strays(&worker.meta.key, self.now);
+            samples.count(STRAYS, &[cluster], strays.count());
+            if let Some(writer) = worker.writer {
+                samples.writer(cluster[0], writer);
+            }
+        }
+        for worker in self.cluster_summaries(&Reach::Cluster, &[]) {
+            for entry in worker.room.iter().flatten() {
+                let labels = &[&*worker.metadata.name, &entry.flavor, &entry.resource];
+                samples.add(WORKER_QUOTA, &[labels], entry.quota.to_f64());
+                samples.add(WORKER_USAGE, &[labels, &["us"]], entry.ours.to_f64());
+                samples.add(WORKER_USAGE, &[labels, &["others"]], entry.others.to_f64());
+            }
+        }
+    }
+}

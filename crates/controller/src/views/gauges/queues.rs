@@ -1,0 +1,151 @@
+//! The gauges of ClusterQueues, LocalQueues and cohorts.
+
+use std::collections::BTreeMap;
+
+use roadstead_api::config::{CustomLabel, SourceKind};
+use roadstead_engine::{Amount, Halt, Inactive, SlotReport};
+use roadstead_model::cluster::Key;
+use roadstead_model::queues::{has_metrics, local_queue_id};
+use roadstead_model::resources::units_per_whole;
+
+use super::Samples;
+use super::definitions::*;
+use super::workload_counts::{ByState, Counts};
+use crate::queues::local_queue_state;
+use crate::views::StateView;
+
+impl StateView<'_> {
+    pub(super) fn queue_gauges(&self, samples: &mut Samples) {
+        let (cache, counts, no_workloads) = (self.cache, self.workload_counts(), Counts::default());
+        for key in cache.cluster_queues.keys() {
+            let counts = counts.by_cluster_queue.get(key.name()).unwrap_or(&no_workloads);
+            self.cluster_queue_gauges(key.name(), counts, samples);
+        }
+        let settings = &self.state.config.metrics.local_queue_metrics;
+        for (key, _) in cache.local_queues.iter().filter(|(_, queue)| has_metrics(&queue.meta, settings)) {
+            let counts = counts.by_local_queue.get(&(key.namespace(), key.name())).unwrap_or(&no_workloads);
+            self.local_queue_gauges(key, counts, samples);
+        }
+        self.cohort_gauges(samples);
+    }
+
+    /// Adds the gauges that have Workloads' custom labels. An empty queue gets one series of each, with empty values.
+    fn gauges_by_state(
+        &self,
+        counts: &Counts,
+        labels: &[&str],
+        [pending, admitted]: [&'static Gauge; 2],
+        samples: &mut Samples,
+    ) {
+        let custom = self.state.config.metrics.custom_labels.of(SourceKind::Workload);
+        let names = Vec::from_iter(custom.map(CustomLabel::metric_label));
+        let empty = BTreeMap::from([(vec![""; names.len()], ByState::default())]);
+        for (values, counted) in if counts.by_labels.is_empty() { &empty } else { &counts.by_labels } {
+            let first = samples.0.len();
+            samples.count(pending, &[labels, &["active"]], counted.active);
+            samples.count(pending, &[labels, &["inadmissible"]], counted.inadmissible);
+            samples.count(admitted, &[labels], counted.admitted);
+            let custom = || names.iter().cloned().zip(values.iter().map(|value| (*value).into())).collect();
+            samples.0[first..].iter_mut().for_each(|sample| sample.custom = custom());
+        }
+    }
+
+    fn cluster_queue_gauges(&self, name: &str, counts: &Counts, samples: &mut Samples) {
+        let (engine, queue) = (self.engine, &[name]);
+        let (report, ancestors) = (engine.queue_report(name), self.cache.cohort_ancestors(name));
+        let [cohort, root] =
+            [ancestors.first(), ancestors.last()].map(|name| name.copied().unwrap_or_default());
+        self.gauges_by_state(counts, queue, [PENDING, RUNNING], samples);
+        let (shapes, are_active) = (engine.shapes(name).count(), self.is_active_strict_fifo(name));
+        samples.count(SHAPES, &[queue, &["active"]], if are_active { shapes } else { 0 });
+        samples.count(SHAPES, &[queue, &["inadmissible"]], if are_active { 0 } else { shapes });
+        samples.count(RESERVING, &[queue], report.reserving);
+        samples.count(FINISHED, &[queue], counts.finished);
+        for (cause, count) in &counts.unadmitted {
+            samples.count(UNADMITTED, &[queue, cause], *count);
+        }
+        let state = match engine.inactive(name) {
+            None => "active",
+            Some(Inactive::Halted(Halt::Terminating)) => "terminating",
+            Some(_) => "pending",
+        };
+        samples.one_of(STATUS, queue, ["active", "terminating", "pending"], state);
+        samples.count(INFO, &[queue, &[cohort, root]], 1);
+        if let Some(share) = engine.queue_share(name) {
+            samples.add(SHARE, &[queue, &[cohort]], share.exact().unwrap_or(f64::NAN));
+        }
+        let waited = counts.oldest.map_or(0, |since| self.now.time.duration_since(since).as_secs().max(0));
+        samples.add(OLDEST, &[queue], waited as f64);
+        if self.state.config.metrics.enable_cluster_queue_resources != Some(false) {
+            self.resource_gauges([cohort, name], &report.slots, samples);
+        }
+    }
+
+    fn resource_gauges(
+        &self,
+        labels @ [_, name]: [&str; 2],
+        resources: &[SlotReport],
+        samples: &mut Samples,
+    ) {
+        let mut requested: BTreeMap<_, Amount> = resources.iter().map(|entry| (&entry.resource, 0)).collect();
+        for (shape, count) in self.engine.shapes(name) {
+            for pod_set in &shape.pod_sets {
+                let pods = Amount::from(pod_set.count).saturating_mul(count as Amount);
+                for (resource, per_pod) in pod_set.request.iter() {
+                    let total = per_pod.saturating_mul(pods);
+                    requested.entry(resource).and_modify(|sum| *sum = sum.saturating_add(total));
+                }
+            }
+        }
+        for (resource, sum) in requested {
+            samples.add(REQUESTED, &[&[name, resource]], sum as f64 / units_per_whole(resource));
+        }
+        for entry @ SlotReport { quota, borrowed, lent, reserved, admitted, .. } in resources {
+            samples.amount(NOMINAL, &labels, entry, Some(quota.nominal));
+            samples.amount(RESERVED, &labels, entry, Some(*reserved));
+            samples.amount(USED, &labels, entry, Some(*admitted));
+            samples.amount(BORROWED, &labels, entry, Some(*borrowed));
+            samples.amount(LENT, &labels, entry, Some(*lent));
+            samples.amount(BORROWING_LIMIT, &labels, entry, quota.borrowing_limit);
+            samples.amount(LENDING_LIMIT, &labels, entry, quota.lending_limit);
+        }
+    }
+
+    fn local_queue_gauges(&self, key: &Key, counts: &Counts, samples: &mut Samples) {
+        let (engine, cache, id) = (self.engine, self.cache, local_queue_id(key));
+        let Some(spec) = cache.local_queues.get(key).map(|queue| &queue.spec) else { return };
+        let (queue, cluster_queue) = (&[&*id.name, &*id.namespace], &[&*spec.cluster_queue]);
+        let report = engine.local_queue_report(&id);
+        self.gauges_by_state(counts, queue, [LOCAL_PENDING, LOCAL_RUNNING], samples);
+        samples.count(LOCAL_RESERVING, &[queue], report.reserving);
+        samples.count(LOCAL_FINISHED, &[queue], counts.finished);
+        for (cause, count) in &counts.unadmitted {
+            samples.count(LOCAL_UNADMITTED, &[queue, cluster_queue, cause], *count);
+        }
+        let active = if local_queue_state(spec, cache, engine).is_ok() { "True" } else { "False" };
+        samples.one_of(LOCAL_STATUS, queue, ["True", "False", "Unknown"], active);
+        if let Some(usage) = engine.turn(&id) {
+            samples.add(LOCAL_AFS_USAGE, &[queue, cluster_queue], usage);
+        }
+        for entry in &report.slots {
+            samples.amount(LOCAL_RESERVED, queue, entry, Some(entry.reserved));
+            samples.amount(LOCAL_USED, queue, entry, Some(entry.admitted));
+        }
+    }
+
+    fn cohort_gauges(&self, samples: &mut Samples) {
+        for (name, cohort) in &self.engine.cohort_reports() {
+            let parent = cohort.ancestors.first().map_or("", |parent| parent);
+            let root = cohort.ancestors.last().unwrap_or(name);
+            samples.count(COHORT_INFO, &[&[name, parent, root]], 1);
+            samples.count(COHORT_RUNNING, &[&[name]], cohort.totals.admitted);
+            if let Some(share) = self.engine.cohort_share(name) {
+                samples.add(COHORT_SHARE, &[&[name]], share.exact().unwrap_or(f64::NAN));
+            }
+            for entry in &cohort.totals.slots {
+                samples.amount(COHORT_QUOTA, &[name], entry, Some(entry.pooled));
+                samples.amount(COHORT_RESERVED, &[name], entry, Some(entry.reserved));
+            }
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! Lists jobs: filtered, ordered, and one page at a time.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap};
+
+use roadstead_api::visibility::{JobList, JobState, List, ListMeta};
+use roadstead_engine::Requirement;
+use roadstead_model::queues::passes;
+
+use super::jobs::ViewedJob;
+use super::{Reach, StateView};
+
+pub struct JobFilter {
+    pub labels: Vec<Requirement>,
+    /// An empty list matches every state.
+    pub states: Vec<JobState>,
+    /// A LocalQueue or a ClusterQueue.
+    pub queue: Option<String>,
+    pub cluster: Option<String>,
+    /// Text that the job's namespace or name contains.
+    pub search: Option<String>,
+}
+
+pub enum JobOrder {
+    /// By name, starting after this name. A job that exists throughout is in exactly one page.
+    Name { after: String },
+    /// By state. Pending jobs are then in queue order, and the others newest first.
+    Standing,
+}
+
+/// The position of each pending Workload, by ClusterQueue. A queue is filled in when it is first needed.
+type Positions<'a> = HashMap<&'a str, HashMap<&'a str, usize>>;
+
+impl<'a> StateView<'a> {
+    pub fn job_list(&self, scope: &Reach, filter: &JobFilter, order: &JobOrder, limit: usize) -> JobList {
+        let matching = self.jobs_in(scope).filter(|job| self.matches(*job, filter));
+        let mut jobs = Vec::from_iter(matching.map(|job| (job, job.state())));
+        let mut states = BTreeMap::new();
+        jobs.iter().for_each(|(_, state)| *states.entry(*state).or_default() += 1);
+        jobs.retain(|(_, state)| filter.states.is_empty() || filter.states.contains(state));
+        if let JobOrder::Name { after } = order {
+            jobs.retain(|(job, _)| *job.key().0 > **after);
+        }
+        let (remaining, mut positions) = (jobs.len().saturating_sub(limit), Positions::new());
+        let page = match order {
+            JobOrder::Name { .. } => {
+                lowest(jobs.into_iter().map(|(job, _)| (job.key(), job)).collect(), limit)
+            }
+            JobOrder::Standing => {
+                let rank = |(job, state): (ViewedJob<'a>, JobState)| {
+                    let is_pending = state == JobState::Waiting;
+                    let position = if is_pending { self.position(job, &mut positions) } else { None };
+                    ((state, position.unwrap_or(usize::MAX), Reverse(job.meta().created), job.key()), job)
+                };
+                lowest(jobs.into_iter().map(rank).collect(), limit)
+            }
+        };
+        let last = page.last().filter(|_| remaining > 0 && matches!(order, JobOrder::Name { .. }));
+        let next = last.map(|job| job.key().to_string()).unwrap_or_default();
+        let items = page.into_iter().map(|job| self.row(job, self.position(job, &mut positions))).collect();
+        let metadata = ListMeta { next, remaining_item_count: Some(remaining) };
+        JobList { list: List { metadata, items }, states }
+    }
+
+    /// True if a job passes the filter. The labels are the job's own if the job is known, or else the Workload's.
+    fn matches(&self, subject: ViewedJob<'a>, filter: &JobFilter) -> bool {
+        let job = || self.state.jobs.owners(subject.workload()?).next();
+        let contains_text =
+            |text: &str| subject.key().0.contains(text) || subject.job_name().name.contains(text);
+        let is_in =
+            |queue: &str| subject.local_queue() == queue || self.cluster_queue(subject) == Some(queue);
+        let is_on =
+            |cluster| subject.workload().and_then(|workload| workload.status.placed_on()) == Some(cluster);
+        filter.search.as_deref().is_none_or(contains_text)
+            && filter.queue.as_deref().is_none_or(is_in)
+            && filter.cluster.as_deref().is_none_or(is_on)
+            && (filter.labels.is_empty()
+                || passes(job().map_or(subject.meta(), |job| &job.meta), &filter.labels))
+    }
+
+    fn position(&self, subject: ViewedJob<'a>, positions: &mut Positions<'a>) -> Option<usize> {
+        let queue = self.pending_queue(subject.key())?;
+        let number = || self.engine.line(queue).map(|workload| &**workload).zip(1..).collect();
+        positions.entry(queue).or_insert_with(number).get(&*subject.key().0).copied()
+    }
+}
+
+/// Returns the `limit` values with the lowest keys, in order.
+fn lowest<K: Ord, V>(mut keyed: Vec<(K, V)>, limit: usize) -> Vec<V> {
+    let by_key = |one: &(K, V), other: &(K, V)| one.0.cmp(&other.0);
+    if limit < keyed.len() {
+        keyed.select_nth_unstable_by(limit, by_key);
+        keyed.truncate(limit);
+    }
+    keyed.sort_unstable_by(by_key);
+    keyed.into_iter().map(|(_, value)| value).collect()
+}

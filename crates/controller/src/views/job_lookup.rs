@@ -1,0 +1,84 @@
+//! Finds the job that a user has named, or suggests what the user may have meant.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+
+use roadstead_api::visibility::JobName;
+use roadstead_model::cluster::Key;
+use roadstead_model::messages::excerpt;
+use roadstead_model::spelling::advice;
+
+use super::jobs::ViewedJob;
+use super::{Reach, StateView};
+use crate::jobs::{Job, PARENTS};
+
+/// A job as a user names it: by its own name or its Workload's, and perhaps by its kind.
+pub struct Wanted {
+    pub key: Key,
+    pub kind: Option<String>,
+}
+
+pub enum Unfound {
+    Missing(String),
+    Ambiguous(String),
+}
+
+impl<'a> StateView<'a> {
+    /// Finds a job. A job's own name takes precedence over a Workload's, and among jobs of one kind the newest is
+    /// chosen.
+    pub(super) fn find(&self, Wanted { key, kind }: &Wanted) -> Result<ViewedJob<'a>, Unfound> {
+        let is_of_kind = |name: &str| kind.as_deref().is_none_or(|written| names_kind(name, written));
+        let subject =
+            |job: &'a Job| match self.scheduler.workload(&job.workload).filter(|stored| job.owns(stored)) {
+                Some(workload) => ViewedJob::Queued(workload),
+                None => ViewedJob::Unqueued(job),
+            };
+        let scope = Reach::Namespace(key.namespace().unwrap_or_default().into());
+        let mut found: Vec<_> =
+            self.state.jobs.named(key).filter(|job| is_of_kind(job.kind.kind().name)).map(subject).collect();
+        if found.is_empty() {
+            found.extend(
+                self.scheduler.workload(key).filter(|_| is_of_kind("Workload")).map(ViewedJob::Queued),
+            );
+        }
+        if found.is_empty() {
+            found.extend(self.jobs_in(&scope).filter(|subject| {
+                let JobName { kind, name } = subject.job_name();
+                name == key.name() && is_of_kind(&kind)
+            }));
+        }
+        found.sort_by_key(|subject| Reverse(subject.meta().created));
+        let kinds: BTreeSet<_> = found.iter().map(|job| job.job_name().kind.to_lowercase()).collect();
+        if kinds.len() > 1 {
+            let choices =
+                Vec::from_iter(kinds.iter().map(|kind| format!("{kind}/{}", key.name()))).join(" or ");
+            return Err(Unfound::Ambiguous(format!("several jobs have that name: write {choices}")));
+        }
+        found.first().copied().ok_or_else(|| Unfound::Missing(self.no_such_job(key, kind.as_deref(), &scope)))
+    }
+
+    fn no_such_job(&self, key: &Key, kind: Option<&str>, scope: &Reach) -> String {
+        let jobs: Vec<_> = self.jobs_in(scope).map(ViewedJob::job_name).collect();
+        let is_parent =
+            kind.is_some_and(|written| PARENTS.iter().any(|(parent, _)| names_kind(parent.name, written)));
+        let child = jobs.iter().find(|job| is_parent && job.name.contains(&format!("{}-", key.name())));
+        let advice = match jobs.iter().find(|job| job.name == key.name()) {
+            Some(job) => Some(format!("did you mean {job}?")),
+            None if let Some(job) = child => Some(format!("only its pods are queued, so try {job}")),
+            None => advice(key.name(), jobs.iter().map(|job| job.name.as_str())),
+        };
+        let advice =
+            advice.unwrap_or_else(|| "the namespace has no jobs, so choose another with --namespace".into());
+        let (kind, namespace) = (excerpt(kind.unwrap_or("job")), key.namespace().unwrap_or_default());
+        format!("there is no queued {kind} {:?} in namespace {namespace:?}: {advice}", key.name())
+    }
+}
+
+/// True if `written` names the kind as kubectl would accept it: in any case, as a plural, or with its group.
+fn names_kind(kind: &str, written: &str) -> bool {
+    let written = written.split('.').next().unwrap_or_default();
+    [Some(written), written.strip_suffix('s')]
+        .into_iter()
+        .flatten()
+        .any(|form| form.eq_ignore_ascii_case(kind))
+}

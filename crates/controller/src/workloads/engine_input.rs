@@ -1,0 +1,122 @@
+//! Translates a Workload's record for the engine: as a pending workload with a shape, or as one with reserved quota.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use roadstead_api::keys;
+use roadstead_api::kueue::condition::{ADMITTED, QUOTA_RESERVED};
+use roadstead_engine::{self as engine, Place, Runs, Shape, Tenure, Waiting, Wishes};
+use roadstead_model::workload::{WorkloadRequest, instant, priority, time_limit};
+
+use super::blockers::blocker;
+use super::record::{AdmissionValidity, Assumed, VictimState};
+use super::stored::closed_preemption_gates;
+use super::{JobReport, Record, Reports, TopologyReport, Workload, job_kind};
+use crate::config_cache::ConfigCache;
+
+impl Record {
+    /// Returns the Workload as the engine should count it, or `None` if it neither has quota nor is queued. Quota is
+    /// counted from the stored status, so other workloads can use the quota only once its release is stored.
+    pub fn for_engine(
+        &self,
+        reports: &Reports,
+        cache: &ConfigCache,
+        now: Timestamp,
+    ) -> Option<engine::Workload> {
+        let job = &reports.job;
+        let state = self.reservation_state(job, cache, now);
+        let placement = self.placement(reports, cache);
+        if let Some(reserved) = self.request(job).reserved(&self.charged().status, placement, state) {
+            return Some(engine::Workload::Holding(reserved));
+        }
+        let is_ready = self.wants_quota() && self.backoff_end(now).is_none();
+        if !is_ready || job.ending().is_some() || blocker(&self.stored, reports).is_some() {
+            return None;
+        }
+        let shape = self.shape(job, cache, now).ok()?;
+        Some(engine::Workload::Waiting(Waiting { shape, since: state.since, time_limit: state.time_limit }))
+    }
+
+    /// Returns the version of the Workload that is charged: the stored one, or one that is about to be stored.
+    fn charged(&self) -> &Workload {
+        match &self.assumed {
+            Assumed::Expansion(workload) | Assumed::Adoption(workload, _) => workload,
+            _ => &self.stored,
+        }
+    }
+
+    /// Returns what the Workload requests. While it is pending, its job knows best how many pods are still needed.
+    pub(super) fn request<'a>(&'a self, job: &'a JobReport) -> WorkloadRequest<'a> {
+        let mut request = WorkloadRequest::of(self.charged());
+        if let Some(progress) = job.progress().filter(|_| self.stored.status.reservation().is_none()) {
+            request.reclaimable = &progress.reclaimable;
+        }
+        request
+    }
+
+    pub fn shape(&self, job: &JobReport, cache: &ConfigCache, now: Timestamp) -> Result<Shape, String> {
+        let Workload { meta, .. } = &self.stored;
+        let mut shape = self.request(job).shape(job.runs(), &cache.effective_requests)?;
+        shape.kind = (job.runs() != Runs::Here).then(|| job_kind(&self.stored)).flatten();
+        shape.wishes = self.cluster_constraints(job, now);
+        shape.apart = self.has_specific_refusal.then(|| meta.key.0.clone());
+        shape.may_preempt = self.no_preemption_until().is_none_or(|end| end <= now)
+            && !meta.annotation_is_true(keys::AWAITS_VICTIMS);
+        shape.preemption_gated = closed_preemption_gates(&self.stored).next().is_some();
+        Ok(shape)
+    }
+
+    fn cluster_constraints(&self, job: &JobReport, now: Timestamp) -> Option<Arc<Wishes>> {
+        let mut constraints = job.constraints().filter(|_| job.runs() != Runs::Here).cloned();
+        for avoided in self.avoided_clusters().filter(|avoided| now < avoided.until.into()) {
+            Arc::make_mut(constraints.get_or_insert_default()).avoided.push(avoided.name.as_str().into());
+        }
+        constraints
+    }
+
+    /// Returns the capacity that the Workload uses. On a worker, the engine's prediction stands until the worker
+    /// reports what it has reserved.
+    fn placement(&self, reports: &Reports, cache: &ConfigCache) -> Place {
+        let [cluster] = self.charged().status.destinations().collect::<Vec<_>>()[..] else {
+            return self.topology_placement(reports, cache);
+        };
+        let mut placement = match self.remote.as_ref().map(|remote| &remote.predicted) {
+            Some(predicted) if predicted.cluster.as_deref() == Some(cluster) => predicted.clone(),
+            _ => Place { cluster: Some(cluster.into()), ..Place::default() },
+        };
+        if let Some(usage) = &reports.remote_usage {
+            placement.berths.clone_from(usage);
+        }
+        let spread = reports.job.constraints().and_then(|constraints| constraints.spread.as_ref());
+        placement.family = spread.map(|spread| spread.family.clone());
+        placement
+    }
+
+    /// Returns the Workload's topology assignments. A new assignment counts as soon as it is reported.
+    fn topology_placement(&self, reports: &Reports, cache: &ConfigCache) -> Place {
+        if let Some(TopologyReport::Found(placement, _)) = &reports.topology {
+            return Place::clone(placement);
+        }
+        let has_topology = |flavor: &str| cache.topology_of(flavor).is_some();
+        let request = self.request(&reports.job);
+        request.topology_placement(&self.stored.status, &cache.effective_requests, has_topology)
+    }
+
+    fn reservation_state(&self, job: &JobReport, cache: &ConfigCache, now: Timestamp) -> Tenure {
+        let Workload { spec, status, .. } = &self.stored;
+        let true_since = |type_| Some(instant(status.conditions.holding(type_)?.last_transition_time));
+        Tenure {
+            priority: priority(&self.stored),
+            since: instant(cache.deadlines.queued_since(&self.stored)),
+            time_limit: time_limit(spec, status),
+            reserved_at: true_since(QUOTA_RESERVED).unwrap_or_default(),
+            admitted_at: true_since(ADMITTED),
+            starting: cache.deadlines.awaits_pods(status, job),
+            leaving: status.is_evicted()
+                || !matches!(self.preemption, VictimState::None)
+                || self.validity == AdmissionValidity::OverQuota
+                || self.is_withdrawn(),
+            overdue: self.overdue_at().is_some_and(|at| at <= now),
+        }
+    }
+}
