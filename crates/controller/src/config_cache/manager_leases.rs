@@ -16,8 +16,7 @@ pub const LEASE_LAPSED: &str = "ManagerLeaseLapsed";
 pub struct ManagerLeases(pub(super) Store<ManagerLeaseSpec, ManagerLeaseStatus>);
 
 impl ManagerLeases {
-    /// Returns when a fenced offer is to be stopped unless its lease is renewed. If the lease is missing, that is at
-    /// once.
+    /// Returns when a fenced offer is to be stopped unless its lease is renewed. A missing lease has already lapsed.
     pub fn lease_deadline(&self, Workload { meta, .. }: &Workload) -> Option<Timestamp> {
         let renewed = self.0.get(meta.annotation(keys::LEASE)?).and_then(|lease| lease.spec.renew_time);
         let seconds = meta.annotation(keys::LEASE_SECONDS).and_then(|text| text.parse::<u32>().ok());

@@ -37,8 +37,7 @@ impl ConfigCache {
         if kind == Kind::LOCAL_QUEUE && key.name() == keys::DEFAULT_QUEUE {
             work_queue.invalidate(Invalidation::WebhookScope);
         }
-        // A LocalQueue's usage for admission fair sharing is read only once. After that, the engine's figure is
-        // written.
+        // A LocalQueue's stored usage is read only once. After that, its status follows the engine.
         let is_new = self.local_queue_uid(kind, &key) != uid;
         let past_usage = self.local_queues.get(&key).filter(|_| is_new).and_then(recent_usage);
         Ok(self.engine_events(kind, &key).into_iter().chain(past_usage).collect())
@@ -106,8 +105,7 @@ impl ConfigCache {
         self.local_queues.get(key).filter(|_| kind == Kind::LOCAL_QUEUE).map(|queue| queue.meta.uid.clone())
     }
 
-    /// Returns the parent of a queue or cohort, which is empty for a root. Returns `None` for any other or missing
-    /// object.
+    /// Returns the parent of a queue or cohort, or "" for a root. Returns `None` if there is no such queue or cohort.
     fn parent_of(&self, kind: Kind, key: &Key) -> Option<String> {
         let parent = match kind {
             Kind::LOCAL_QUEUE => Some(self.local_queues.get(key)?.spec.cluster_queue.as_str()),

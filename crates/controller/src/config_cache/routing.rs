@@ -106,7 +106,8 @@ impl ConfigCache {
     /// Returns the fleet that placed a Workload. Its status keeps the checks that it had, whatever the queue has now.
     fn placed_by(&self, status: &WorkloadStatus, cluster: &str) -> Option<&str> {
         let checks = status.admission_checks.iter().filter_map(|check| self.checks.get(&*check.name));
-        let fleets = checks.filter(|it| it.spec.is_multikueue()).filter_map(|it| it.spec.multikueue_config());
+        let specs = checks.map(|check| &check.spec).filter(|spec| spec.is_multikueue());
+        let fleets = specs.filter_map(|spec| spec.multikueue_config());
         fleets.min_by_key(|fleet| !self.fleets.has_worker(fleet, cluster))
     }
 

@@ -44,10 +44,9 @@ impl Evictions {
 
     pub fn record(&self, update @ Update { old, new, .. }: &Update, queue: &str, class: &str) {
         if let Some([reason, cause]) = update.eviction() {
-            let mut earlier = old.status.scheduling_stats.iter().flat_map(|stats| &stats.evictions);
-            if !earlier
-                .any(|past| past.reason == reason && (cause.is_empty() || past.underlying_cause == cause))
-            {
+            let earlier = old.status.scheduling_stats.iter().flat_map(|stats| &stats.evictions);
+            let mut for_same_reason = earlier.filter(|past| past.reason == reason);
+            if !for_same_reason.any(|past| cause.is_empty() || past.underlying_cause == cause) {
                 self.first.with_label_values(&[queue, class, reason, cause]).inc();
             }
             if let Some(seconds) = update.true_for(old, PODS_READY) {

@@ -91,8 +91,8 @@ impl Queues {
         self.estimates.of(workload, engine).map(messages::estimates::estimate)
     }
 
-    /// Returns the next write to a queue, cohort, QueuePolicy, flavor, topology or admission check. `pending_reason` says
-    /// why a Workload waits.
+    /// Returns the next write to a queue, cohort, QueuePolicy, flavor, topology or admission check. `pending_reason`
+    /// says why a Workload is pending.
     pub fn next_write(
         &self,
         object: &ObjectRef,

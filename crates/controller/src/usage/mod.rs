@@ -65,9 +65,9 @@ fn rates_of(workload @ Workload { meta, status, .. }: &Workload) -> Option<(Name
     let request = WorkloadRequest::of(workload);
     let (cluster, mut rates) = (status.placed_on().map(Name::from), Rates::new());
     for pod_set in &admission.pod_set_assignments {
-        let assigned = request.assignment(pod_set).grants.into_iter().filter(|given| given.amount > 0);
-        for given in assigned.filter(|given| &*given.resource == CPU || given.resource.contains('/')) {
-            add(&mut rates, &[((cluster.clone(), given.resource), given.amount)].into(), 1);
+        let assigned = request.assignment(pod_set).grants.into_iter().filter(|entry| entry.amount > 0);
+        for entry in assigned.filter(|entry| &*entry.resource == CPU || entry.resource.contains('/')) {
+            add(&mut rates, &[((cluster.clone(), entry.resource), entry.amount)].into(), 1);
         }
     }
     Some((admission.cluster_queue.as_str().into(), rates))
@@ -217,22 +217,21 @@ impl Meter {
             self.edited.insert(key.clone(), spec.into());
             key.of(Kind::USAGE_RECORD)
         };
-        BTreeSet::from_iter(used.keys().map(|date| date.first_of_month()))
-            .into_iter()
-            .map(add_month)
-            .collect()
+        let months = BTreeSet::from_iter(used.keys().map(|date| date.first_of_month()));
+        months.into_iter().map(add_month).collect()
     }
 
     pub fn next_write(&self, key: &Key, now: Timestamp) -> Option<Write> {
-        match (self.edited.get(key).map(Month::spec), self.stored.get(key)) {
-            (Some(spec), Some(stored)) => {
-                Some(Write::merge(Lane::Status, &stored.meta, json!({"spec": spec})))
-            }
-            (Some(spec), None) => Some(Write::create(Lane::Status, json!({"spec": spec}))),
-            (None, stored) => stored
-                .filter(|record| has_expired(&record.spec, now))
-                .map(|record| Write::delete(Lane::Status, &record.meta)),
-        }
+        let stored = self.stored.get(key);
+        let Some(edited) = self.edited.get(key) else {
+            let expired = stored.filter(|record| has_expired(&record.spec, now))?;
+            return Some(Write::delete(Lane::Status, &expired.meta));
+        };
+        let body = json!({"spec": edited.spec()});
+        Some(match stored {
+            Some(stored) => Write::merge(Lane::Status, &stored.meta, body),
+            None => Write::create(Lane::Status, body),
+        })
     }
 
     /// Returns what each of the `wanted` queues has used, from the day `since` until now.

@@ -25,15 +25,15 @@ const MAX_JOBS_PER_QUEUE: usize = 5;
 
 impl StateView<'_> {
     /// Explains a job. Other jobs are named only if they are in scope.
-    pub fn explain(&self, wanted: &Wanted, scope: &Reach) -> Result<Explanation, Unfound> {
-        let subject = self.find(wanted)?;
-        let mut explanation = Explanation { job: self.row(subject, None), ..Explanation::default() };
-        let ViewedJob::Queued(workload) = subject else { return Ok(explanation) };
+    pub fn explain(&self, query: &Wanted, scope: &Reach) -> Result<Explanation, Unfound> {
+        let viewed = self.find(query)?;
+        let mut explanation = Explanation { job: self.row(viewed, None), ..Explanation::default() };
+        let ViewedJob::Queued(workload) = viewed else { return Ok(explanation) };
         let (engine, key) = (self.engine, &workload.meta.key);
         explanation.timeline = timeline(workload);
         if let Some(queue) = self.pending_queue(key) {
-            explanation.job.position =
-                engine.line(queue).position(|name| *name == key.0).map(|index| index + 1);
+            let index = engine.line(queue).position(|name| *name == key.0);
+            explanation.job.position = index.map(|index| index + 1);
             explanation.line_length = Some(engine.queue_report(queue).pending);
         }
         let reports = self.state.reports(workload, self.writer, self.now.time);
@@ -95,9 +95,8 @@ impl StateView<'_> {
         into.holders = self.quota_users(&diagnosis, scope);
         into.preemption = findings.preemption();
         let remedies = findings.remedies();
-        into.remedies
-            .extend(self.backfill_remedies(last_reason, remedies.is_empty(), scope).unwrap_or_default());
-        into.remedies.extend(remedies);
+        let for_backfill = self.backfill_remedies(last_reason, remedies.is_empty(), scope);
+        into.remedies.extend(for_backfill.into_iter().flatten().chain(remedies));
     }
 
     fn misspelt_queue(&self, Workload { meta, spec, .. }: &Workload, reason: &Why) -> Option<String> {
@@ -111,12 +110,10 @@ impl StateView<'_> {
         let (engine, key) = (self.engine, &workload.meta.key);
         let head = Key(engine.line(self.pending_queue(key)?).next().filter(|name| **name != key.0)?.clone());
         let name = self.describe_job(&head, scope)?;
-        Some(match engine.diagnose(&head.0, instant(self.now.time))?.hopeless {
-            true => format!(
-                "The first in the queue is {name}, which can never start: ask its owner to hold or delete it."
-            ),
-            false => format!("The first in the queue is {name}."),
-        })
+        let never_fits = engine.diagnose(&head.0, instant(self.now.time))?.hopeless;
+        let advice =
+            if never_fits { ", which can never start: ask its owner to hold or delete it" } else { "" };
+        Some(format!("The first in the queue is {name}{advice}."))
     }
 
     /// Returns what would help a job that is held back by another job's backfill reservation.
@@ -134,8 +131,7 @@ impl StateView<'_> {
         })
     }
 
-    /// Lists who has the contended quota, by resource, flavor and ClusterQueue. The largest users of a resource come
-    /// first.
+    /// Lists who has the contended quota, by resource, flavor and ClusterQueue, from the largest amount down.
     fn quota_users(&self, diagnosis: &Diagnosis, scope: &Reach) -> Vec<QuotaHolder> {
         let mut groups = BTreeMap::<[&Name; 3], Vec<(Amount, &Occupant)>>::new();
         for competitor in &diagnosis.occupants {

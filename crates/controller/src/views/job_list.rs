@@ -63,25 +63,24 @@ impl<'a> StateView<'a> {
     }
 
     /// True if a job passes the filter. The labels are the job's own if the job is known, or else the Workload's.
-    fn matches(&self, subject: ViewedJob<'a>, filter: &JobFilter) -> bool {
-        let job = || self.state.jobs.owners(subject.workload()?).next();
+    fn matches(&self, viewed: ViewedJob<'a>, filter: &JobFilter) -> bool {
+        let job = || self.state.jobs.owners(viewed.workload()?).next();
         let contains_text =
-            |text: &str| subject.key().0.contains(text) || subject.job_name().name.contains(text);
-        let is_in =
-            |queue: &str| subject.local_queue() == queue || self.cluster_queue(subject) == Some(queue);
+            |text: &str| viewed.key().0.contains(text) || viewed.job_name().name.contains(text);
+        let is_in = |queue: &str| viewed.local_queue() == queue || self.cluster_queue(viewed) == Some(queue);
         let is_on =
-            |cluster| subject.workload().and_then(|workload| workload.status.placed_on()) == Some(cluster);
+            |cluster| viewed.workload().and_then(|workload| workload.status.placed_on()) == Some(cluster);
         filter.search.as_deref().is_none_or(contains_text)
             && filter.queue.as_deref().is_none_or(is_in)
             && filter.cluster.as_deref().is_none_or(is_on)
             && (filter.labels.is_empty()
-                || passes(job().map_or(subject.meta(), |job| &job.meta), &filter.labels))
+                || passes(job().map_or(viewed.meta(), |job| &job.meta), &filter.labels))
     }
 
-    fn position(&self, subject: ViewedJob<'a>, positions: &mut Positions<'a>) -> Option<usize> {
-        let queue = self.pending_queue(subject.key())?;
+    fn position(&self, viewed: ViewedJob<'a>, positions: &mut Positions<'a>) -> Option<usize> {
+        let queue = self.pending_queue(viewed.key())?;
         let number = || self.engine.line(queue).map(|workload| &**workload).zip(1..).collect();
-        positions.entry(queue).or_insert_with(number).get(&*subject.key().0).copied()
+        positions.entry(queue).or_insert_with(number).get(&*viewed.key().0).copied()
     }
 }
 

@@ -24,35 +24,31 @@ pub enum Unfound {
 }
 
 impl<'a> StateView<'a> {
-    /// Finds a job. A job's own name takes precedence over a Workload's, and among jobs of one kind the newest is
-    /// chosen.
+    /// Finds a job by its own name, or else by its Workload's. Among jobs of one kind, the newest is chosen.
     pub(super) fn find(&self, Wanted { key, kind }: &Wanted) -> Result<ViewedJob<'a>, Unfound> {
         let is_of_kind = |name: &str| kind.as_deref().is_none_or(|written| names_kind(name, written));
-        let subject =
-            |job: &'a Job| match self.scheduler.workload(&job.workload).filter(|stored| job.owns(stored)) {
-                Some(workload) => ViewedJob::Queued(workload),
-                None => ViewedJob::Unqueued(job),
-            };
+        let view = |job: &'a Job| {
+            let workload = self.scheduler.workload(&job.workload).filter(|workload| job.owns(workload));
+            workload.map_or(ViewedJob::Unqueued(job), ViewedJob::Queued)
+        };
         let scope = Reach::Namespace(key.namespace().unwrap_or_default().into());
         let mut found: Vec<_> =
-            self.state.jobs.named(key).filter(|job| is_of_kind(job.kind.kind().name)).map(subject).collect();
-        if found.is_empty() {
-            found.extend(
-                self.scheduler.workload(key).filter(|_| is_of_kind("Workload")).map(ViewedJob::Queued),
-            );
+            self.state.jobs.named(key).filter(|job| is_of_kind(job.kind.kind().name)).map(view).collect();
+        if found.is_empty() && is_of_kind("Workload") {
+            found.extend(self.scheduler.workload(key).map(ViewedJob::Queued));
         }
         if found.is_empty() {
-            found.extend(self.jobs_in(&scope).filter(|subject| {
-                let JobName { kind, name } = subject.job_name();
+            found.extend(self.jobs_in(&scope).filter(|job| {
+                let JobName { kind, name } = job.job_name();
                 name == key.name() && is_of_kind(&kind)
             }));
         }
-        found.sort_by_key(|subject| Reverse(subject.meta().created));
+        found.sort_by_key(|job| Reverse(job.meta().created));
         let kinds: BTreeSet<_> = found.iter().map(|job| job.job_name().kind.to_lowercase()).collect();
         if kinds.len() > 1 {
-            let choices =
-                Vec::from_iter(kinds.iter().map(|kind| format!("{kind}/{}", key.name()))).join(" or ");
-            return Err(Unfound::Ambiguous(format!("several jobs have that name: write {choices}")));
+            let choices = Vec::from_iter(kinds.iter().map(|kind| format!("{kind}/{}", key.name())));
+            let message = format!("several jobs have that name: write {}", choices.join(" or "));
+            return Err(Unfound::Ambiguous(message));
         }
         found.first().copied().ok_or_else(|| Unfound::Missing(self.no_such_job(key, kind.as_deref(), &scope)))
     }
@@ -77,8 +73,6 @@ impl<'a> StateView<'a> {
 /// True if `written` names the kind as kubectl would accept it: in any case, as a plural, or with its group.
 fn names_kind(kind: &str, written: &str) -> bool {
     let written = written.split('.').next().unwrap_or_default();
-    [Some(written), written.strip_suffix('s')]
-        .into_iter()
-        .flatten()
-        .any(|form| form.eq_ignore_ascii_case(kind))
+    let singular = written.strip_suffix('s').unwrap_or(written);
+    written.eq_ignore_ascii_case(kind) || singular.eq_ignore_ascii_case(kind)
 }

@@ -69,14 +69,14 @@ impl<'a> StateView<'a> {
         let unqueued = self.state.jobs.with_warnings().filter(is_unqueued);
         let unqueued = BTreeMap::from_iter(unqueued.map(|job| (&job.workload, ViewedJob::Unqueued(job))));
         let all = self.scheduler.workloads().map(ViewedJob::Queued).chain(unqueued.into_values());
-        all.filter(|subject| scope.covers(subject.key()))
+        all.filter(|viewed| scope.covers(viewed.key()))
     }
 
-    pub(super) fn cluster_queue(&self, subject: ViewedJob<'a>) -> Option<&'a str> {
-        if let ViewedJob::Queued(workload) = subject {
+    pub(super) fn cluster_queue(&self, viewed: ViewedJob<'a>) -> Option<&'a str> {
+        if let ViewedJob::Queued(workload) = viewed {
             return self.cache.queue_of(workload);
         }
-        Some(&self.cache.local_queues.get(&subject.key().sibling(subject.local_queue()))?.spec.cluster_queue)
+        Some(&self.cache.local_queues.get(&viewed.key().sibling(viewed.local_queue()))?.spec.cluster_queue)
     }
 
     /// Returns the ClusterQueue in which a Workload is pending, if that queue exists.
@@ -85,22 +85,22 @@ impl<'a> StateView<'a> {
         self.cache.cluster_queues.contains_key(queue).then_some(queue)
     }
 
-    pub(super) fn row(&self, subject: ViewedJob<'a>, position: Option<usize>) -> QueuedJob {
-        let (Cause { reason, message }, workload) = (self.cause(subject), subject.workload());
+    pub(super) fn row(&self, viewed: ViewedJob<'a>, position: Option<usize>) -> QueuedJob {
+        let (Cause { reason, message }, workload) = (self.cause(viewed), viewed.workload());
         QueuedJob {
-            metadata: Name { name: subject.key().name().into(), ..name_of(subject.meta()) },
-            job: subject.job_name(),
-            local_queue: subject.local_queue().into(),
-            cluster_queue: self.cluster_queue(subject).map(String::from),
+            metadata: Name { name: viewed.key().name().into(), ..name_of(viewed.meta()) },
+            job: viewed.job_name(),
+            local_queue: viewed.local_queue().into(),
+            cluster_queue: self.cluster_queue(viewed).map(String::from),
             priority: workload.map_or(0, priority),
-            state: subject.state(),
+            state: viewed.state(),
             position,
             cluster: workload.and_then(|workload| workload.status.placed_on()).map(String::from),
             requests: workload.map(|workload| self.requests(workload)).unwrap_or_default(),
             reason,
             message,
             estimate: workload.and_then(|workload| self.state.queues.estimate(workload, self.engine)),
-            backfill_reservation: self.engine.booking_of(&subject.key().0).map(|backfill| {
+            backfill_reservation: self.engine.booking_of(&viewed.key().0).map(|backfill| {
                 BackfillReservation {
                     cluster: backfill.cluster().map(ToString::to_string),
                     starts_by: backfill.starts_by.map(|at| timestamp(at).into()),
@@ -111,11 +111,11 @@ impl<'a> StateView<'a> {
     }
 
     /// Returns why a job is in its state. For a pending job this asks the engine, since the stored reason may lag.
-    pub(super) fn cause(&self, subject: ViewedJob) -> Cause {
+    pub(super) fn cause(&self, viewed: ViewedJob) -> Cause {
         let warning = |job| self.state.jobs.warning(job).cloned().map(cause);
-        let known = match subject {
+        let known = match viewed {
             ViewedJob::Unqueued(job) => warning(job),
-            ViewedJob::Queued(workload) if subject.state() <= JobState::Held => {
+            ViewedJob::Queued(workload) if viewed.state() <= JobState::Held => {
                 let reason = self.state.pending_reason(workload, self.writer, self.now.time);
                 let live =
                     reason.map(|reason| job_state::with_last_eviction(cause(reason), &workload.status));

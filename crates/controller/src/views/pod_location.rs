@@ -48,10 +48,10 @@ impl PodSelector {
 }
 
 impl StateView<'_> {
-    pub fn pod_location(&self, wanted: &Wanted) -> Result<PodLocation, Unfound> {
-        let subject = self.find(wanted)?;
-        let message = self.cause(subject).message;
-        let Some(workload) = subject.workload() else {
+    pub fn pod_location(&self, query: &Wanted) -> Result<PodLocation, Unfound> {
+        let viewed = self.find(query)?;
+        let message = self.cause(viewed).message;
+        let Some(workload) = viewed.workload() else {
             return Ok(PodLocation { unfinished: true, message, ..PodLocation::default() });
         };
         let cluster = workload.status.placed_on().map(Key::global);

@@ -32,8 +32,8 @@ fn summary(metadata: Name, type_: QueueType, report: &Report) -> QueueSummary {
             lent: quantity(resource, if can_borrow { *lent } else { 0 }),
         }
     };
-    let (waiting, reserving, resources) =
-        (report.pending, report.reserving, report.slots.iter().map(resource).collect());
+    let (waiting, reserving) = (report.pending, report.reserving);
+    let resources = report.slots.iter().map(resource).collect();
     QueueSummary { metadata, type_, waiting, reserving, resources, ..QueueSummary::default() }
 }
 
@@ -56,11 +56,9 @@ impl<'a> StateView<'a> {
             let mut path = cohort.map(|cohort| cohort_path(cohort, &cohorts)).unwrap_or_default();
             shown.extend(path.iter().map(|(_, cohort)| *cohort));
             path.push((CLUSTER_QUEUE, key.name()));
-            for local_queue in
-                cache.local_queues_of(key.name()).filter(|local_queue| scope.covers(local_queue))
-            {
-                let path = [&path[..], &[(LOCAL_QUEUE, &*local_queue.0)]].concat();
-                summaries.insert(path, self.local_queue_summary(local_queue));
+            for local in cache.local_queues_of(key.name()).filter(|local| scope.covers(local)) {
+                let path = [&path[..], &[(LOCAL_QUEUE, &*local.0)]].concat();
+                summaries.insert(path, self.local_queue_summary(local));
             }
             summaries.insert(path, self.cluster_queue_summary(key));
         }
@@ -74,11 +72,8 @@ impl<'a> StateView<'a> {
         }
         let with_parent = |(path, summary): (Path, Option<QueueSummary>)| {
             let (_, ancestors) = path.split_last()?;
-            Some(QueueSummary {
-                depth: ancestors.len(),
-                parent: ancestors.last().map(|parent| parent.1.into()),
-                ..summary?
-            })
+            let parent = ancestors.last().map(|(_, name)| name.to_string());
+            Some(QueueSummary { depth: ancestors.len(), parent, ..summary? })
         };
         summaries.into_iter().filter_map(with_parent).collect()
     }

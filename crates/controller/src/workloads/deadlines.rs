@@ -122,8 +122,7 @@ impl Deadlines {
         Some((after(since, at_least(allowed)), limit))
     }
 
-    /// Returns when the Workload is to be deleted, if ever. An offer is left to its manager, which has to see it
-    /// finish.
+    /// Returns when the Workload is to be deleted, if ever. An offer is left to its manager, which has to see its end.
     pub fn expiry(&self, Workload { meta, spec, status }: &Workload) -> Option<Timestamp> {
         let WorkloadRetention { after_finished, after_deactivated_by_kueue } = self.retention;
         let is_stopped = !spec.active && status.reservation().is_none();
@@ -137,8 +136,7 @@ impl Deadlines {
             .then(|| after(since.last_transition_time, retention))
     }
 
-    /// Returns the time by which the Workload is ordered in its queue. A Workload that failed to use its quota goes
-    /// last.
+    /// Returns the time that orders the Workload in its queue. A Workload that failed to use its quota goes last.
     pub fn queued_since(&self, Workload { meta, status, .. }: &Workload) -> Time {
         let by_eviction =
             |config: &WaitForPodsReady| config.requeuing_strategy.timestamp == RequeuingTimestamp::Eviction;

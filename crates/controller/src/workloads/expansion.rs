@@ -53,10 +53,8 @@ impl Scheduler {
 }
 
 pub fn has_just_started(status: &WorkloadStatus, now: Timestamp) -> bool {
-    status
-        .conditions
-        .holding(ADMITTED)
-        .is_some_and(|admitted| now < after(admitted.last_transition_time, JUST_STARTED))
+    let admitted = status.conditions.holding(ADMITTED);
+    admitted.is_some_and(|admitted| now < after(admitted.last_transition_time, JUST_STARTED))
 }
 
 fn needs_expansion(workload @ Workload { status, .. }: &Workload, reports: &Reports) -> bool {

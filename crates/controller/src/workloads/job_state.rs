@@ -28,25 +28,20 @@ pub fn state_of(Workload { spec, status, .. }: &Workload) -> JobState {
 /// Returns why a job is in its state, or `None` if the Workload has not been reconciled yet.
 pub fn cause_of(workload @ Workload { status, .. }: &Workload) -> Option<Cause> {
     let to_cause = |from: &Condition| Cause { reason: from.reason.clone(), message: from.message.clone() };
-    match state_of(workload) {
+    let conditions = &status.conditions;
+    Some(match state_of(workload) {
         JobState::Waiting | JobState::Held => {
-            Some(with_last_eviction(to_cause(status.conditions.get(QUOTA_RESERVED)?), status))
+            with_last_eviction(to_cause(conditions.get(QUOTA_RESERVED)?), status)
         }
-        JobState::Failed | JobState::Succeeded => status.conditions.get(FINISHED).map(to_cause),
-        _ if let Some(unreachable) = status.conditions.holding(WORKER_UNREACHABLE) => {
-            Some(to_cause(unreachable))
+        JobState::Failed | JobState::Succeeded => to_cause(conditions.get(FINISHED)?),
+        _ if let Some(unreachable) = conditions.holding(WORKER_UNREACHABLE) => to_cause(unreachable),
+        JobState::Stopping => to_cause(conditions.holding(EVICTED)?),
+        _ if !status.is_admitted() => with_check_messages(to_cause(conditions.get(ADMITTED)?), status),
+        _ if let Some(pods) = conditions.get(PODS_READY).filter(|ready| !ready.holds()) => {
+            Cause { message: format!("{} {}", admission(status).message, pods.message), ..to_cause(pods) }
         }
-        JobState::Stopping => status.conditions.holding(EVICTED).map(to_cause),
-        _ if !status.is_admitted() => {
-            Some(with_check_messages(to_cause(status.conditions.get(ADMITTED)?), status))
-        }
-        _ => match (admission(status), status.conditions.get(PODS_READY).filter(|ready| !ready.holds())) {
-            (admitted, Some(pods)) => {
-                Some(Cause { message: format!("{} {}", admitted.message, pods.message), ..to_cause(pods) })
-            }
-            (admitted, None) => Some(admitted),
-        },
-    }
+        _ => admission(status),
+    })
 }
 
 /// Adds the cause of a job's last eviction to the cause of its wait.

@@ -5,13 +5,13 @@
 //! out the next write. The scheduling itself is in the `roadstead-engine` crate.
 
 mod adoption;
-mod allowance;
 mod blockers;
 pub(crate) mod deadlines;
 mod engine_input;
 mod expansion;
 pub mod job_state;
 mod offers;
+mod pod_set_quota;
 mod preemption;
 mod reconciler;
 mod record;
@@ -33,11 +33,11 @@ use roadstead_model::cluster::{Change, ErrorClass, Failure, Invalidation, Key, K
 use roadstead_model::settings::settings;
 use roadstead_model::workload::{admission, instant, timestamp};
 
-pub use self::allowance::Allowance;
 pub use self::blockers::gated_by;
 pub use self::deadlines::{LONGEST_GRACE, OUT_OF_TIME, TIME_TO_STOP, WAIT_FOR_START, after, forced_stop_at};
 pub use self::expansion::has_just_started;
 pub use self::offers::{OfferOutcome, OfferRef};
+pub use self::pod_set_quota::Allowance;
 use self::preemption::Preemptions;
 pub use self::preemption::{describe_preemptor, past_preemptions};
 pub use self::reconciler::WorkloadReconciler;
@@ -143,8 +143,7 @@ impl Scheduler {
         }
     }
 
-    /// True if a Workload has just got an admission that this process did not decide, as from an old leader's late
-    /// write.
+    /// True if a Workload has just been admitted by another writer, such as an old leader whose write landed late.
     fn is_foreign_admission(&self, old: Option<&Record>, new: &Workload) -> bool {
         let Some(stored) = new.status.reservation() else { return false };
         // Kueue's importer records pods that already run, whether or not the quota is free. So does an adoption.

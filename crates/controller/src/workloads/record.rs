@@ -221,12 +221,11 @@ impl Record {
     /// True if editing a queue may affect the Workload or its copy in a way that the engine does not see.
     pub fn depends_on_queues(&self) -> bool {
         let status = &self.stored.status;
-        let may_have_a_copy = status.placed_on().is_some();
         if status.is_finished() {
-            may_have_a_copy
-        } else {
-            status.reservation().is_some() || status.is_evicted()
+            // The Workload may still have a copy on its worker.
+            return status.placed_on().is_some();
         }
+        status.reservation().is_some() || status.is_evicted()
     }
 
     pub(super) fn avoided_clusters(&self) -> impl Iterator<Item = &AvoidedCluster> {

@@ -1,4 +1,4 @@
-//! Table tests of the Workload reconciler: a stored Workload and its reports go in, and the next writes come out.
+//! Table tests of the Workload reconciler: a stored Workload and its reports go in, and the next write comes out.
 
 use jiff::SignedDuration;
 use roadstead_api::keys;
@@ -11,46 +11,45 @@ use super::*;
 
 const START: &str = "2027-01-01T00:00:00Z";
 
-/// Returns the change that stores an object, whose metadata is completed with defaults.
-pub fn put(name: &str, fields: &Value) -> Change {
-    let (namespace, name) = name.split_once('/').map_or((None, name), |(left, right)| (Some(left), right));
+/// Returns the change that stores an object. Its metadata is completed with defaults.
+pub fn put(key: &str, fields: &Value) -> Change {
+    let (key, version) = (Key(key.into()), json!({"metadata": {"generation": 1, "resourceVersion": "1"}}));
     let mut object =
-        json!({"metadata": {"name": name, "uid": name, "generation": 1, "resourceVersion": "1"}});
-    json_patch::merge(
-        &mut object,
-        &json!({"metadata": {"namespace": namespace, "creationTimestamp": START}}),
-    );
-    json_patch::merge(&mut object, fields);
+        json!({"metadata": {"namespace": key.namespace(), "name": key.name(), "uid": key.name()}});
+    for patch in [&json!({"metadata": {"creationTimestamp": START}}), &version, fields] {
+        json_patch::merge(&mut object, patch);
+    }
     Change::Put(Object::new(to_raw_value(&object).unwrap()).unwrap().into())
 }
 
 fn true_conditions(types: &[&str]) -> Value {
-    let condition =
-        |type_| json!({"type": type_, "status": "True", "reason": type_, "lastTransitionTime": START});
-    types.iter().map(condition).collect()
+    let one = |type_| json!({"type": type_, "status": "True", "reason": type_, "lastTransitionTime": START});
+    types.iter().map(one).collect()
 }
 
-/// A ClusterQueue with 4 CPUs, and a Workload of one pod that requests 2.
-#[derive(Clone)]
+fn quota(cpus: i32) -> Value {
+    let flavor = json!({"name": "any", "resources": [{"name": "cpu", "nominalQuota": cpus}]});
+    json!({"namespaceSelector": {}, "resourceGroups": [{"coveredResources": ["cpu"], "flavors": [flavor]}]})
+}
+
+fn spec(cpus: i32, priority: i32) -> Value {
+    let pod = json!({"spec": {"containers": [{"name": "main", "resources": {"requests": {"cpu": cpus}}}]}});
+    json!({"queueName": "lab", "priority": priority, "podSets": [{"name": "main", "template": pod}]})
+}
+
 struct Case {
-    queue: Value,
-    workload: Value,
+    /// The ClusterQueue `queue`, the LocalQueue `local`, the Workload `job`, and perhaps the Workload `other`.
+    objects: Value,
     reports: Reports,
     seconds: i64,
 }
 
+/// A ClusterQueue has 4 CPUs, and a suspended job of one pod requests 2.
 fn pending() -> Case {
-    let flavor = json!({"name": "any", "resources": [{"name": "cpu", "nominalQuota": 4}]});
-    let groups = json!([{"coveredResources": ["cpu"], "flavors": [flavor]}]);
-    let pod = json!({"spec": {"containers": [{"name": "main", "resources": {"requests": {"cpu": 2}}}]}});
-    let spec = json!({"queueName": "lab", "podSets": [{"name": "main", "count": 1, "template": pod}]});
-    let case = Case {
-        queue: json!({"spec": {"namespaceSelector": {}, "resourceGroups": groups}}),
-        workload: json!({"metadata": {"finalizers": [keys::IN_USE]}, "spec": spec}),
-        reports: Reports::default(),
-        seconds: 0,
-    };
-    case.job(true, false, None)
+    let job = json!({"metadata": {"finalizers": [keys::IN_USE]}, "spec": spec(2, 0)});
+    let objects =
+        json!({"job": job, "queue": {"spec": quota(4)}, "local": {"spec": {"clusterQueue": "lab"}}});
+    Case { objects, reports: Reports::default(), seconds: 0 }.job(true, false, None)
 }
 
 /// The Workload has quota, these other conditions are true, and its pod is running and ready.
@@ -58,40 +57,27 @@ fn reserved(conditions: &[&str]) -> Case {
     let pod_set = json!({"name": "main", "count": 1, "flavors": {"cpu": "any"}, "resourceUsage": {"cpu": 2}});
     let admission = json!({"clusterQueue": "lab", "podSetAssignments": [pod_set]});
     let conditions = true_conditions(&[&["QuotaReserved"], conditions].concat());
-    pending().status(json!({"admission": admission, "conditions": conditions})).job(false, true, None).pods(1)
-}
-
-fn running() -> Case {
-    reserved(&["Admitted", "PodsReady"])
+    let status = json!({"admission": admission, "conditions": conditions});
+    pending().set("job", "status", status).job(false, true, None).pods(1)
 }
 
 impl Case {
-    fn edit(mut self, patch: Value) -> Self {
-        json_patch::merge(&mut self.workload, &patch);
-        self
-    }
-
-    fn status(self, patch: Value) -> Self {
-        self.edit(json!({"status": patch}))
-    }
-
-    fn queue(mut self, spec: Value) -> Self {
-        json_patch::merge(&mut self.queue["spec"], &spec);
+    fn set(mut self, role: &str, field: &str, patch: Value) -> Self {
+        json_patch::merge(&mut self.objects[role][field], &patch);
         self
     }
 
     fn check(self, state: &str) -> Self {
         let entry = json!({"name": "budget", "state": state, "message": "", "lastTransitionTime": START});
         let strategy = json!({"admissionChecksStrategy": {"admissionChecks": [{"name": "budget"}]}});
-        self.queue(strategy).status(json!({"admissionChecks": [entry]}))
+        self.set("queue", "spec", strategy).set("job", "status", json!({"admissionChecks": [entry]}))
     }
 
-    fn job(mut self, stopped: bool, ready: bool, end: Option<&'static str>) -> Self {
+    fn job(self, stopped: bool, ready: bool, end: Option<&'static str>) -> Self {
         let ended = end.map(|reason| Ending { reason, message: String::new() });
         let progress = Progress { ready, ..Progress::default() };
-        self.reports.job =
-            JobReport::Present { runs: Runs::Here, constraints: None, stopped, ended, progress };
-        self
+        let job = JobReport::Present { runs: Runs::Here, constraints: None, stopped, ended, progress };
+        Self { reports: Reports { job, ..self.reports }, ..self }
     }
 
     fn pods(mut self, count: i32) -> Self {
@@ -104,116 +90,109 @@ impl Case {
         self
     }
 
-    fn after(self, seconds: i64) -> Self {
+    fn at(self, seconds: i64) -> Self {
         Self { seconds, ..self }
     }
 
-    /// Runs one pass, and describes the write: the conditions that it changes, and the quota if that changes.
+    /// Runs one pass, and describes the write to `job`: the conditions that change, and the quota if that changes.
     fn next_write(&self) -> String {
-        let (mut scheduler, work_queue) =
-            (Scheduler::new(&Configuration::default()), &mut WorkQueue::default());
-        let check = json!({"spec": {"controllerName": "a.org/b"}, "status": {"conditions": true_conditions(&["Active"])}});
-        for (kind, name, object) in [
+        let Self { objects, reports, seconds } = self;
+        let now = after(START.parse::<Timestamp>().unwrap(), SignedDuration::from_secs(*seconds));
+        let (mut scheduler, mut work) = (Scheduler::new(&Configuration::default()), WorkQueue::default());
+        let active = json!({"conditions": true_conditions(&["Active"])});
+        for (kind, key, object) in [
             (Kind::NAMESPACE, "team", &json!({})),
             (Kind::FLAVOR, "any", &json!({"spec": {}})),
-            (Kind::ADMISSION_CHECK, "budget", &check),
-            (Kind::CLUSTER_QUEUE, "lab", &self.queue),
-            (Kind::LOCAL_QUEUE, "team/lab", &json!({"spec": {"clusterQueue": "lab"}})),
+            (Kind::ADMISSION_CHECK, "budget", &json!({"spec": {"controllerName": "a/b"}, "status": active})),
+            (Kind::CLUSTER_QUEUE, "lab", &objects["queue"]),
+            (Kind::LOCAL_QUEUE, "team/lab", &objects["local"]),
         ] {
-            scheduler.observe_config(kind, put(name, object), work_queue).unwrap();
+            scheduler.observe_config(kind, put(key, object), &mut work).unwrap();
         }
-        let stored: Workload = put("team/job", &self.workload).into_object().unwrap().into_stored().unwrap();
-        let (key, now) =
-            (&stored.meta.key, after(stored.meta.created, SignedDuration::from_secs(self.seconds)));
-        scheduler.observe_workload(key.clone(), Some(stored.clone()));
         scheduler.start();
-        scheduler.sync(key, &self.reports, now, work_queue);
-        scheduler.decide(now, work_queue);
+        scheduler.decide(now, &mut work);
+        for (role, reports) in [("job", reports), ("other", &Reports::default())] {
+            let (key, Some(object)) = (Key::new("team", role), objects.get(role)) else { continue };
+            let stored = put(&key.0, object).into_object().unwrap().into_stored().unwrap();
+            scheduler.observe_workload(key.clone(), Some(stored));
+            scheduler.sync(&key, reports, now, &mut work);
+        }
+        scheduler.decide(now, &mut work);
 
-        let mut connection = Connection::open([], Now::read());
+        let (key, mut connection) = (Key::new("team", "job"), Connection::open([], Now::read()));
         connection.writer.schedule(key.of(Kind::WORKLOAD), Lane::Decision);
-        connection.writer.flush(|_, _| scheduler.reconciler(key, &self.reports, now)?.next_write());
+        connection.writer.flush(|_, _| scheduler.reconciler(&key, reports, now)?.next_write());
         let Some(Command::Send(request)) = connection.take_commands().pop() else { return String::new() };
+        let old = facts(&json!(scheduler.workload(&key).unwrap().status));
         match request.action {
             Action::Merge(patch) => patch.to_string(),
-            Action::ApplyStatus { status, .. } => describe_change(&json!(stored.status), &status),
+            Action::ApplyStatus { status, .. } => Vec::from_iter(&facts(&status) - &old).join(" "),
             other => format!("{other:?}"),
         }
     }
 }
 
-fn describe_change(old: &Value, new: &Value) -> String {
-    let [old_facts, new_facts] = [old, new].map(|status| {
-        let text = |value: &Value| value.as_str().unwrap_or("0").to_owned();
-        let conditions = status["conditions"].as_array().into_iter().flatten();
-        let facts = conditions
-            .map(|it| format!("{}={}/{}", text(&it["type"]), text(&it["status"]), text(&it["reason"])));
-        let cpus = text(&status["admission"]["podSetAssignments"][0]["resourceUsage"]["cpu"]);
-        BTreeSet::from_iter(facts.chain([format!("cpu={cpus}")]))
-    });
-    Vec::from_iter(new_facts.difference(&old_facts).map(String::as_str)).join(" ")
-}
-
-fn assert_writes<const N: usize>(table: [(Case, &str); N]) {
-    for (row, (case, expected)) in table.into_iter().enumerate() {
-        assert_eq!(case.next_write(), expected, "row {row}");
-    }
+fn facts(status: &Value) -> BTreeSet<String> {
+    let cpus = &status["admission"]["podSetAssignments"][0]["resourceUsage"]["cpu"];
+    let conditions = status["conditions"].as_array().into_iter().flatten();
+    let facts = conditions.map(|it| format!("{}={}/{}", it["type"], it["status"], it["reason"]));
+    facts.chain([format!("cpu={cpus}")]).map(|fact| fact.replace('"', "")).collect()
 }
 
 #[test]
-fn a_pending_workload_reserves_quota_or_says_why_not() {
+fn the_next_write_follows_from_the_workload_and_its_reports() {
+    let stop = |policy| json!({"stopPolicy": policy});
     let waits = |reason| format!("Admitted=False/NoReservation QuotaReserved=False/{reason}");
-    let gated = json!({"metadata": {"annotations": {keys::ADMISSION_GATED_BY: "a.org/review"}}});
-    let quota = "PodsReady=False/WaitForStart QuotaReserved=True/QuotaReserved cpu=2";
-    assert_writes([
-        (pending(), &format!("Admitted=True/Admitted {quota}")),
-        (pending().check("Pending"), &format!("Admitted=False/UnsatisfiedAdmissionChecks {quota}")),
-        (reserved(&[]).check("Ready"), "Admitted=True/Admitted"),
-        (pending().edit(json!({"spec": {"queueName": "missing"}})), &waits("Misconfigured")),
-        (pending().queue(json!({"stopPolicy": "Hold"})), &waits("Suspended")),
-        (pending().edit(gated), &waits("AdmissionGated")),
-    ]);
-}
-
-#[test]
-fn a_workload_with_quota_is_evicted_or_expanded_for_each_cause() {
+    let has_quota = "PodsReady=False/WaitForStart QuotaReserved=True/QuotaReserved cpu=2";
+    let gated = json!({"annotations": {keys::ADMISSION_GATED_BY: "a.org/review"}});
+    let running = || reserved(&["Admitted", "PodsReady"]);
+    let starting = || reserved(&["Admitted"]).job(false, false, None);
+    let limited = || running().set("job", "spec", json!({"maximumExecutionTimeSeconds": 60}));
+    let deleted = || running().set("job", "metadata", json!({"deletionTimestamp": START}));
+    let preempts =
+        running().set("queue", "spec", json!({"preemption": {"withinClusterQueue": "LowerPriority"}}));
     let mut lost_node = running();
     lost_node.reports.topology = Some(TopologyReport::Lost(String::new()));
-    let starting = reserved(&["Admitted"]).job(false, false, None);
-    let limited = running().edit(json!({"spec": {"maximumExecutionTimeSeconds": 60}}));
-    assert_writes([
-        (running().queue(json!({"stopPolicy": "Hold"})), ""),
-        (reserved(&[]).queue(json!({"stopPolicy": "Hold"})), "Evicted=True/ClusterQueueStopped"),
-        (running().queue(json!({"stopPolicy": "HoldAndDrain"})), "Evicted=True/ClusterQueueStopped"),
+    let released = format!("{} Requeued=False/Evicted cpu=null", waits("PendingEvaluation"));
+    let no_finalizer = r#"{"metadata":{"finalizers":[]}}"#;
+    let table = [
+        (pending().set("job", "spec", json!({"queueName": "missing"})), &*waits("Misconfigured")),
+        (pending().set("job", "metadata", gated), &waits("AdmissionGated")),
+        (pending().set("queue", "spec", stop("Hold")), &waits("Suspended")),
+        (pending().set("queue", "spec", quota(1)), &waits("ExceedsMaxQuota")),
+        (pending(), &format!("Admitted=True/Admitted {has_quota}")),
+        (pending().check("Pending"), &format!("Admitted=False/UnsatisfiedAdmissionChecks {has_quota}")),
+        (reserved(&[]).check("Ready"), "Admitted=True/Admitted"),
+        (reserved(&["Admitted"]).at(3600), "PodsReady=True/Started"),
+        // Eviction and expansion.
+        (running().set("queue", "spec", stop("Hold")), ""),
+        (reserved(&[]).set("queue", "spec", stop("Hold")), "Evicted=True/ClusterQueueStopped"),
+        (running().set("local", "spec", stop("HoldAndDrain")), "Evicted=True/LocalQueueStopped"),
+        (running().set("queue", "spec", quota(1)), "Evicted=True/QuotaExceeded"),
+        (preempts.set("other", "spec", spec(4, 1)), "Evicted=True/Preempted Preempted=True/InClusterQueue"),
         (running().check("Retry"), "Evicted=True/AdmissionCheck"),
         (lost_node, "Evicted=True/NodeFailures"),
-        (starting.clone().after(30 * 60), "PodsReady=False/WaitForStart"),
-        (starting.after(30 * 60 + 1), "Evicted=True/PodsReadyTimeout PodsReady=False/WaitForStart"),
-        (reserved(&["Admitted"]).after(3600), "PodsReady=True/Started"),
+        (starting().at(30 * 60), "PodsReady=False/WaitForStart"),
+        (starting().at(30 * 60 + 1), "Evicted=True/PodsReadyTimeout PodsReady=False/WaitForStart"),
         (running().oversized(4), "cpu=4"),
         (running().oversized(5), "Evicted=True/OversizedPods"),
-        (running().edit(json!({"spec": {"active": false}})), "Evicted=True/Deactivated"),
+        // Deactivation.
         (running().check("Rejected"), "DeactivationTarget=True/AdmissionCheck"),
-        (limited.clone().after(60), ""),
-        (limited.after(61), "DeactivationTarget=True/MaximumExecutionTimeExceeded"),
+        (limited().at(60), ""),
+        (limited().at(61), "DeactivationTarget=True/MaximumExecutionTimeExceeded"),
         (reserved(&["DeactivationTarget"]), r#"{"spec":{"active":false}}"#),
-    ]);
-}
-
-#[test]
-fn quota_and_the_finalizer_are_kept_until_the_pods_are_gone() {
-    let (evicted, released) = (reserved(&["Evicted"]), r#"{"metadata":{"finalizers":[]}}"#);
-    let deleted = running().edit(json!({"metadata": {"deletionTimestamp": START}}));
-    let no_quota =
-        "Admitted=False/NoReservation QuotaReserved=False/PendingEvaluation Requeued=False/Evicted cpu=0";
-    assert_writes([
-        (evicted.clone().pods(0), ""),
-        (evicted.clone().job(true, false, None), ""),
-        (evicted.job(true, false, None).pods(0), no_quota),
+        (running().set("job", "spec", json!({"active": false})), "Evicted=True/Deactivated"),
+        // The quota and the finalizer are kept until the job has stopped and its pods are gone.
+        (reserved(&["Evicted"]).pods(0), ""),
+        (reserved(&["Evicted"]).job(true, false, None), ""),
+        (reserved(&["Evicted"]).job(true, false, None).pods(0), &released),
         (running().job(false, true, Some("Succeeded")), ""),
         (running().job(false, true, Some("Succeeded")).pods(0), "Finished=True/Succeeded"),
-        (reserved(&["Finished"]).pods(0), released),
-        (deleted.clone().job(true, false, None), ""),
-        (deleted.job(true, false, None).pods(0), released),
-    ]);
+        (reserved(&["Finished"]).pods(0), no_finalizer),
+        (deleted().job(true, false, None), ""),
+        (deleted().job(true, false, None).pods(0), no_finalizer),
+    ];
+    for (row, (case, expected)) in table.iter().enumerate() {
+        assert_eq!(case.next_write(), *expected, "row {row}");
+    }
 }

@@ -39,15 +39,9 @@ impl Samples {
     }
 
     /// Adds an amount of a flavor's resource, in whole units. `None` means no limit.
-    fn amount(
-        &mut self,
-        gauge: &'static Gauge,
-        object: &[&str],
-        report: &SlotReport,
-        amount: Option<Amount>,
-    ) {
-        let value = amount.map_or(f64::INFINITY, |amount| amount as f64 / units_per_whole(&report.resource));
-        self.add(gauge, &[object, &[&report.flavor, &report.resource]], value);
+    fn amount(&mut self, gauge: &'static Gauge, object: &[&str], of: &SlotReport, amount: Option<Amount>) {
+        let value = amount.map_or(f64::INFINITY, |amount| amount as f64 / units_per_whole(&of.resource));
+        self.add(gauge, &[object, &[&of.flavor, &of.resource]], value);
     }
 
     /// Adds one sample for each state: 1 for the current state, and 0 for the others.

@@ -77,16 +77,11 @@ impl StateView<'_> {
         let waited = counts.oldest.map_or(0, |since| self.now.time.duration_since(since).as_secs().max(0));
         samples.add(OLDEST, &[queue], waited as f64);
         if self.state.config.metrics.enable_cluster_queue_resources != Some(false) {
-            self.resource_gauges([cohort, name], &report.slots, samples);
+            self.resource_gauges(cohort, name, &report.slots, samples);
         }
     }
 
-    fn resource_gauges(
-        &self,
-        labels @ [_, name]: [&str; 2],
-        resources: &[SlotReport],
-        samples: &mut Samples,
-    ) {
+    fn resource_gauges(&self, cohort: &str, name: &str, resources: &[SlotReport], samples: &mut Samples) {
         let mut requested: BTreeMap<_, Amount> = resources.iter().map(|entry| (&entry.resource, 0)).collect();
         for (shape, count) in self.engine.shapes(name) {
             for pod_set in &shape.pod_sets {
@@ -100,6 +95,7 @@ impl StateView<'_> {
         for (resource, sum) in requested {
             samples.add(REQUESTED, &[&[name, resource]], sum as f64 / units_per_whole(resource));
         }
+        let labels = [cohort, name];
         for entry @ SlotReport { quota, borrowed, lent, reserved, admitted, .. } in resources {
             samples.amount(NOMINAL, &labels, entry, Some(quota.nominal));
             samples.amount(RESERVED, &labels, entry, Some(*reserved));

@@ -139,11 +139,11 @@ impl WorkloadReconciler<'_> {
         self.local_queue().map_or("", |queue| &queue.cluster_queue)
     }
 
-    fn local_queue_stop_policy(&self) -> StopPolicy {
+    fn local_stop_policy(&self) -> StopPolicy {
         self.local_queue().map(|queue| queue.stop_policy).unwrap_or_default()
     }
 
-    fn cluster_queue_stop_policy(&self, name: &str) -> StopPolicy {
+    fn stop_policy_of(&self, name: &str) -> StopPolicy {
         self.cache.cluster_queues.get(name).map(|queue| queue.spec.stop_policy).unwrap_or_default()
     }
 }

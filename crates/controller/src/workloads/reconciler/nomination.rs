@@ -44,8 +44,7 @@ impl WorkloadReconciler<'_> {
         true
     }
 
-    /// Offers a Workload that has just reserved quota. An early offer continues, and keeps its place in the worker's
-    /// queue.
+    /// Offers a Workload that has just reserved quota. An early offer stays, to keep its place in the worker's queue.
     pub(super) fn offer_with_quota(
         &self,
         builder: &mut StatusBuilder,

@@ -62,18 +62,15 @@ impl WorkloadReconciler<'_> {
     pub(super) fn requeue_if_due(&self, builder: &mut StatusBuilder) {
         let Workload { spec, status, .. } = &self.record.stored;
         let Some(requeued) = status.conditions.get(REQUEUED).filter(|it| !it.holds()) else { return };
-        let (reason, is_blocked) = match requeued.reason.as_str() {
-            "LocalQueueStopped" => {
-                ("LocalQueueRestarted", self.local_queue_stop_policy() != StopPolicy::None)
+        let (reason, is_due) = match requeued.reason.as_str() {
+            "LocalQueueStopped" => ("LocalQueueRestarted", self.local_stop_policy() == StopPolicy::None),
+            "ClusterQueueStopped" => {
+                ("ClusterQueueRestarted", self.stop_policy_of(self.cluster_queue()) == StopPolicy::None)
             }
-            "ClusterQueueStopped" => (
-                "ClusterQueueRestarted",
-                self.cluster_queue_stop_policy(self.cluster_queue()) != StopPolicy::None,
-            ),
-            other if other.starts_with(DEACTIVATED) => ("Reactivated", false),
-            _ => ("BackoffFinished", self.record.backoff_end(self.now).is_some()),
+            other if other.starts_with(DEACTIVATED) => ("Reactivated", true),
+            _ => ("BackoffFinished", self.record.backoff_end(self.now).is_none()),
         };
-        if !is_blocked && spec.active {
+        if is_due && spec.active {
             builder.requeue(reason);
         }
     }
@@ -82,9 +79,8 @@ impl WorkloadReconciler<'_> {
     pub fn explanation(&self) -> Option<Reason> {
         let Workload { meta, spec, status } = &self.record.stored;
         if !spec.active {
-            let cause = deactivated_by_controller(status)
-                .map(|evicted| format!("{} ", evicted.message))
-                .unwrap_or_default();
+            let evicted = deactivated_by_controller(status);
+            let cause = evicted.map(|evicted| format!("{} ", evicted.message)).unwrap_or_default();
             let message = format!("{cause}The Workload is out of the queue until its spec.active is true.");
             return Some(Reason::new(DEACTIVATED, message));
         }

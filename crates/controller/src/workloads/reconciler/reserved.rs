@@ -150,9 +150,9 @@ impl WorkloadReconciler<'_> {
         } else if self.has_to_requeue_larger() {
             let cause = describe_oversized(&self.reports.pods);
             (OVERSIZED_PODS, format!("{cause} The job queues again at that size."))
-        } else if evicts(self.local_queue_stop_policy()) {
+        } else if evicts(self.local_stop_policy()) {
             ("LocalQueueStopped", format!("LocalQueue {:?} is stopped.", spec.queue_name))
-        } else if evicts(self.cluster_queue_stop_policy(queue)) {
+        } else if evicts(self.stop_policy_of(queue)) {
             ("ClusterQueueStopped", format!("ClusterQueue {queue:?} is stopped."))
         } else {
             return None;

@@ -26,8 +26,7 @@ impl StatusBuilder<'_> {
         }
     }
 
-    /// Lists the `required` checks, and marks the others ready. No entry is removed, since a controller may own its
-    /// fields.
+    /// Lists the `required` checks, and marks the others ready. Entries stay, since their controllers may own fields.
     pub fn sync_checks(&mut self, required: &[&str]) {
         for name in required {
             match self.status.admission_checks.iter().find(|check| check.name == *name) {

@@ -103,8 +103,7 @@ impl StatusBuilder<'_> {
         }
     }
 
-    /// Adds this run to the past execution time. A job that ran out of time gets its whole limit again if it is
-    /// reactivated.
+    /// Adds this run to the past execution time. A job that ran out of time starts from 0 if it is reactivated.
     fn add_execution_time(&mut self) {
         let Some(admitted) = self.status.conditions.holding(ADMITTED) else { return };
         let seconds = self.now.duration_since(admitted.last_transition_time.into()).as_secs().max(0);

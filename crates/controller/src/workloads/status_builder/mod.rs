@@ -47,7 +47,6 @@ const OWNED_CONDITIONS: [&str; 11] = [
 pub struct StatusBuilder<'a> {
     workload: &'a Workload,
     pub status: WorkloadStatus,
-
     now: Timestamp,
     events: Vec<KubeEvent>,
 }

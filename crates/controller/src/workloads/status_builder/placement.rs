@@ -93,8 +93,7 @@ impl StatusBuilder<'_> {
         }
     }
 
-    /// Evicts a job that cannot continue on its worker. A worker that could not schedule the pods is avoided for a
-    /// while.
+    /// Evicts a job that cannot continue on its worker. If its pods were unschedulable, the job avoids that worker.
     pub fn evict_from_worker(&mut self, setback: Setback, message: &str) {
         let (cause, cluster) = (format!("{setback:?}"), self.status.placed_on().map(String::from));
         self.evict(Eviction::new("AdmissionCheck", message).due_to(&cause));

@@ -55,15 +55,13 @@ impl StatusBuilder<'_> {
         }
     }
 
-    /// Sets the reclaimable pods of a pending Workload. An entry is never removed, since another field manager may own
-    /// it.
+    /// Sets the reclaimable pods of a pending Workload. Entries stay, since another field manager may own them.
     pub fn set_reclaimable(&mut self, reclaimable: &[ReclaimablePods]) {
         self.status.reclaimable_pods.iter_mut().for_each(|entry| entry.count = 0);
         reclaimable.iter().for_each(|entry| self.reclaim(&entry.name, entry.count));
     }
 
-    /// Frees the quota of `count` pods in all. Other workloads may get that quota, so only an expansion lowers the
-    /// count.
+    /// Frees the quota of `count` pods in all. Others may get that quota, so only an expansion lowers the count.
     pub fn reclaim(&mut self, pod_set: &str, count: i32) {
         let listed = &mut self.status.reclaimable_pods;
         match listed.iter_mut().find(|entry| entry.name == pod_set) {
@@ -78,9 +76,8 @@ impl StatusBuilder<'_> {
             true => "The job needs some of its pods again.".into(),
             false => describe_oversized(pods),
         };
-        self.record_on_both(
-            self.event("QuotaExpanded", &format!("{cause} The job is now charged for that.")),
-        );
+        let message = format!("{cause} The job is now charged for that.");
+        self.record_on_both(self.event("QuotaExpanded", &message));
     }
 }
 

@@ -46,7 +46,7 @@ impl StatusBuilder<'_> {
         if waits {
             let message = match report {
                 Some(TopologyReport::Awaited(message)) => message,
-                _ => "Waiting for the nodes that were made for the job.",
+                _ => "Waiting for the nodes that were provisioned for the job.",
             };
             self.set(ADMITTED, false, "PendingDelayedTopologyRequests", message);
         }
