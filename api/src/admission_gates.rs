@@ -1,13 +1,13 @@
-//! The annotation `admission-gated-by`: the controllers that have to agree before a job is queued.
+//! Validates the annotation `admission-gated-by`, which names the controllers that must agree before a job is queued.
 
 use std::collections::BTreeSet;
 
 use crate::keys;
 use crate::validation::{FieldErrors, is_dns_subdomain};
 
-const LONGEST_NAME: usize = 63;
+const MAX_NAME_LENGTH: usize = 63;
 
-/// The gates in a value of the annotation.
+/// Returns the gates in a value of the annotation.
 pub fn names(value: Option<&str>) -> impl Iterator<Item = &str> {
     value.filter(|value| !value.is_empty()).into_iter().flat_map(|value| value.split(',')).map(str::trim)
 }
@@ -16,8 +16,8 @@ pub fn names(value: Option<&str>) -> impl Iterator<Item = &str> {
 pub fn check(value: Option<&str>, errors: &mut FieldErrors) {
     let mut seen = BTreeSet::new();
     for name in names(value) {
-        if !is_domain_prefixed_path(name) || name.len() > LONGEST_NAME {
-            let form = format!("use up to {LONGEST_NAME} characters in the form example.org/review");
+        if !is_domain_prefixed_path(name) || name.len() > MAX_NAME_LENGTH {
+            let form = format!("use up to {MAX_NAME_LENGTH} characters in the form example.org/review");
             errors.add(field(), format!("{name:?} is not the name of a gate: {form}"));
         } else if !seen.insert(name) {
             errors.add(field(), format!("{name:?} is there twice: name each gate once"));
@@ -25,7 +25,7 @@ pub fn check(value: Option<&str>, errors: &mut FieldErrors) {
     }
 }
 
-/// Records an update that adds a gate. The job may have been admitted already, so gates are only removed.
+/// Records an error if an update adds a gate. The job may be admitted already, so gates can only be removed.
 pub fn check_update(value: Option<&str>, old: Option<&str>, errors: &mut FieldErrors) {
     let before: BTreeSet<_> = names(old).collect();
     if let Some(name) = names(value).find(|name| !before.contains(name)) {
@@ -51,7 +51,7 @@ mod tests {
     #[test]
     fn gates_are_distinct_domain_prefixed_paths_that_can_only_be_removed() {
         let long = format!("a.org/{}", "x".repeat(58));
-        for (old, new, fault) in [
+        for (old, new, expected) in [
             (None, "", ""),
             (None, "a.org/x, b.org/y/z", ""),
             (None, "review", "not the name of a gate"),
@@ -68,8 +68,11 @@ mod tests {
             let mut errors = FieldErrors::default();
             check(Some(new), &mut errors);
             old.into_iter().for_each(|old| check_update(Some(new), Some(old), &mut errors));
-            let said = errors.to_string();
-            assert!(said.contains(fault) && said.is_empty() == fault.is_empty(), "{new:?}: {said}");
+            let message = errors.to_string();
+            assert!(
+                message.contains(expected) && message.is_empty() == expected.is_empty(),
+                "{new:?}: {message}"
+            );
         }
     }
 }

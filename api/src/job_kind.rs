@@ -1,7 +1,5 @@
 //! JobKind, in `roadstead.dev/v1alpha1`: how to queue the objects of a CustomResourceDefinition.
 
-#![expect(clippy::duplicated_attributes, reason = "two printer columns of one type are no duplicates")]
-
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -11,10 +9,10 @@ use crate::kueue::ActiveStatus;
 use crate::schema;
 use crate::validation::{FieldErrors, Validate, check_key, is_dns_label};
 
-/// Where such a job keeps what the queue has to read and write.
+/// Where a job of this kind has the fields that Roadstead reads and writes.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "roadstead.dev", version = "v1alpha1", kind = "JobKind", status = "ActiveStatus")]
-#[kube(doc = "Has Roadstead queue the objects of the CustomResourceDefinition of the same name.")]
+#[kube(doc = "Tells Roadstead how to queue the objects of the CustomResourceDefinition of the same name.")]
 #[kube(printcolumn(name = "Kind", type_ = "string", json_path = ".spec.kind"))]
 #[kube(printcolumn(
     name = "Active",
@@ -34,47 +32,48 @@ pub struct JobKindSpec {
     /// The version of the CRD that the paths refer to, such as `v1`.
     #[schemars(length(min = 1, max = 63))]
     pub version: String,
-    /// The field that keeps the job from having pods.
+    /// The field that suspends a job, so that it has no pods.
     pub suspend: Suspend,
-    /// The field that keeps the kind's operator away from a job. Without it, jobs cannot be sent to workers.
+    /// The field that tells the kind's operator to leave a job alone. Without this field, jobs cannot be sent to worker
+    /// clusters.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub managed_by: Option<ManagedBy>,
     /// The groups of identical pods that a job has.
     #[schemars(length(min = 1, max = 18))]
     pub pod_sets: Vec<PodSetRule>,
-    /// The path of a field that may name a PriorityClass, which then counts instead of the pods' own.
+    /// The path of a field that may name a PriorityClass. That class then counts instead of the pods' own.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub priority_class: Option<FieldPath>,
-    /// The job has ended well if any of these holds.
+    /// The job has succeeded if any of these tests passes.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16))]
     pub succeeded: Vec<FieldTest>,
-    /// The job has failed for good if any of these holds.
+    /// The job has failed for good if any of these tests passes.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16))]
     pub failed: Vec<FieldTest>,
-    /// All its pods are ready if any of these holds. With none, a job is ready as soon as it is started.
+    /// All the job's pods are ready if any of these tests passes. With no tests, a job is ready as soon as it starts.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16))]
     pub ready: Vec<FieldTest>,
-    /// It has pods if any of these holds. With none, an evicted job's quota is freed as soon as it is
-    /// suspended.
+    /// The job has pods if any of these tests passes. With no tests, an evicted job's quota is freed as soon as the job
+    /// is suspended.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16))]
     pub active: Vec<FieldTest>,
-    /// The path of a message about how the job ended, if its conditions have none.
+    /// The path of a message about how the job ended, for a kind whose conditions have no such message.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub message: Option<FieldPath>,
-    /// Settings with which a job cannot be queued safely.
+    /// Settings with which a job cannot be queued safely. The webhook refuses a job that has any of them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16))]
     pub refuse: Vec<RefusalRule>,
-    /// The paths of fields that are left out of a job's copy on a worker, such as one that would make it
-    /// delete itself before its result is seen.
+    /// The paths of fields that are left out of a job's copy on a worker, such as a field that would make the copy
+    /// delete itself before the manager has seen its result.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16))]
     pub not_copied: Vec<FieldPath>,
-    /// The status that a job is given on the manager once it has left its worker. It is empty by default.
+    /// The status that a job gets on the manager after it has left its worker. The default is an empty status.
     #[serde(default, skip_serializing_if = "Map::is_empty")]
     #[schemars(transform = schema::opaque)]
     pub idle_status: Map<String, Value>,
@@ -85,55 +84,53 @@ pub struct JobKindSpec {
 #[serde(transparent)]
 pub struct FieldPath(#[schemars(length(min = 1, max = 256))] pub String);
 
-/// The field that holds a job.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Suspend {
-    /// The path of a boolean, such as `spec.suspend`, which is true while the job is held.
+    /// The path of a boolean, such as `spec.suspend`, which is true while the job is suspended.
     pub path: FieldPath,
 }
 
 /// A number in a job.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Factor {
-    /// Its path.
+    /// The path of the number.
     pub path: FieldPath,
-    /// What the operator takes it for if it is left out. Without this, a job that leaves it out stays held.
+    /// The value that the operator assumes if the job omits the number. Without a default, such a job stays suspended.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0))]
     pub default: Option<i32>,
 }
 
-/// The field that names a job's controller.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ManagedBy {
-    /// Its path, such as `spec.managedBy`.
+    /// The path of the field, such as `spec.managedBy`.
     pub path: FieldPath,
-    /// The value that means the kind's own operator, if there is one besides leaving it out.
+    /// The value that names the kind's own operator, if there is one. A missing field always means that operator.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub operator: Option<String>,
 }
 
-/// Where one pod set is described, or one for each item of a list or map.
+/// Describes one pod set or, with `forEach`, one pod set for each item of a list or map.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct PodSetRule {
-    /// The name of the pod set, without `forEach`. It is `main` by default.
+    /// The name of the pod set, if `forEach` is not set. The default is `main`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
-    /// The path of a list or map with an item for each pod set. The other paths here then start at the item.
+    /// The path of a list or map with an item for each pod set. The rule's other paths then start at the item.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub for_each: Option<FieldPath>,
-    /// The path of each item's name. By default it is the key in a map, and the field `name` in a list.
+    /// The path of each item's name. The default is the key in a map, and the field `name` in a list.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub name_from: Option<FieldPath>,
-    /// The names, in lower case, of the items that come first.
+    /// The names, in lower case, of the items whose pod sets come first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 18))]
     pub order: Vec<String>,
     /// The path of the pod template.
     pub template: FieldPath,
-    /// The numbers whose product is the count of pods. With none, there is one pod.
+    /// The numbers whose product is the count of pods. With no numbers, there is one pod.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 4))]
     pub count: Vec<Factor>,
@@ -149,7 +146,7 @@ pub struct FieldTest {
     /// A type in `status.conditions`, whose status has to be `True`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub condition: Option<String>,
-    /// The path of a field. Without `in` or `notIn`, it has to be there, and not false, 0 or empty.
+    /// The path of a field. Without `in` or `notIn`, the field has to exist, and not be false, 0 or empty.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub field: Option<FieldPath>,
     /// The field, as text, has to be one of these. A field that is missing is `""`.
@@ -160,7 +157,7 @@ pub struct FieldTest {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32))]
     pub not_in: Vec<String>,
-    /// Whether every item that `*` stands for has to pass, and at least one be there. By default any will do.
+    /// If true, `*` has to match at least one item, and every item has to pass. By default, any one item is enough.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub every: bool,
 }
@@ -169,17 +166,18 @@ pub struct FieldTest {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct RefusalRule {
-    /// The path of the field. Without `in` or `notIn`, it is refused unless it is missing, false, 0 or empty.
+    /// The path of the field. Without `in` or `notIn`, the job is refused unless the field is missing, false, 0 or
+    /// empty.
     pub field: FieldPath,
-    /// It is refused if, as text, it is one of these. A field that is missing is `""`.
+    /// The job is refused if the field, as text, is one of these. A field that is missing is `""`.
     #[serde(rename = "in", default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32))]
     pub in_: Vec<String>,
-    /// It is refused if, as text, it is none of these.
+    /// The job is refused if the field, as text, is none of these.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32))]
     pub not_in: Vec<String>,
-    /// What the job's owner is told, after the path of that field.
+    /// The message that the job's owner sees, after the path of the field.
     #[schemars(length(min = 1, max = 512))]
     pub message: String,
 }
@@ -188,12 +186,12 @@ pub struct RefusalRule {
 pub const EVERY: &str = "*";
 
 impl FieldPath {
-    /// Its field names. A dot at the start, as kubectl's paths have, is allowed.
+    /// Returns the path's field names. A leading dot, as in kubectl's paths, is allowed.
     pub fn steps(&self) -> impl Iterator<Item = &str> + Clone {
         self.0.strip_prefix('.').unwrap_or(&self.0).split('.')
     }
 
-    /// `roots` are the fields at which it may start. With none, it starts at an item.
+    /// Validates the path. `roots` are the fields at which it may start. With no roots, it starts at an item.
     fn check(&self, errors: &mut FieldErrors, field: &str, roots: &[&str], wildcards: bool) {
         let plain = |step: &str| {
             let is_index = step.chars().all(|c| c.is_ascii_digit());
@@ -204,16 +202,14 @@ impl FieldPath {
             let more = if wildcards { ", with * for every item of a list" } else { ", with no * or index" };
             errors.add(field, format!("write field names joined by dots{more}"));
         } else if !roots.is_empty() && !rooted {
-            errors.add(
-                field,
-                format!("must be a path inside {}, such as {}.name", roots.join(" or "), roots[0]),
-            );
+            let inside = roots.join(" or ");
+            errors.add(field, format!("must be a path inside {inside}, such as {}.name", roots[0]));
         }
     }
 }
 
 impl RefusalRule {
-    /// The test that holds of a job that is to be refused.
+    /// Returns the test that a refused job passes.
     pub fn test(&self) -> FieldTest {
         let Self { field, in_, not_in, .. } = self.clone();
         FieldTest { field: Some(field), in_, not_in, ..FieldTest::default() }
@@ -260,7 +256,7 @@ impl PodSetRule {
         }
     }
 
-    /// The name of its pod set, if it is not one for each item.
+    /// Returns the name of the rule's pod set, unless the rule has `forEach`.
     pub fn fixed_name(&self) -> Option<&str> {
         self.for_each.is_none().then(|| self.name.as_deref().unwrap_or("main"))
     }
@@ -290,9 +286,8 @@ impl Validate for JobKindSpec {
             }
         }
         let Self { succeeded, failed, ready, active, .. } = self;
-        for (list, tests) in
-            [("succeeded", succeeded), ("failed", failed), ("ready", ready), ("active", active)]
-        {
+        let lists = [("succeeded", succeeded), ("failed", failed), ("ready", ready), ("active", active)];
+        for (list, tests) in lists {
             for (index, test) in tests.iter().enumerate() {
                 test.check(errors, &format!("spec.{list}[{index}]"));
             }

@@ -1,6 +1,8 @@
-//! The labels, annotations, finalizers and well-known names of the wire contract.
+//! The labels, annotations, finalizers and well-known names that Roadstead reads and writes.
+//!
+//! In a fleet, *home* means the manager's cluster. An *offer* is a Workload's copy on a worker.
 
-/// Label on a job: the LocalQueue that it waits in.
+/// Label on a job: the LocalQueue that the job is submitted to.
 pub const QUEUE_NAME: &str = "kueue.x-k8s.io/queue-name";
 /// Label on a job: its WorkloadPriorityClass.
 pub const PRIORITY_CLASS: &str = "kueue.x-k8s.io/priority-class";
@@ -14,7 +16,7 @@ pub const COMPLETIONS_FOLLOW: &str = "kueue.x-k8s.io/job-completions-equal-paral
 pub const ADMISSION_GATED_BY: &str = "kueue.x-k8s.io/admission-gated-by";
 /// Annotation or label on a job: the Workload that it adopts instead of getting its own.
 pub const PREBUILT_WORKLOAD: &str = "kueue.x-k8s.io/prebuilt-workload-name";
-/// Annotation on a Job that was admitted in part: its own `parallelism`, if that was above its `completions`.
+/// Annotation on a partially admitted Job: its original `parallelism`, if that was above its `completions`.
 pub const FULL_PARALLELISM: &str = "roadstead.dev/full-parallelism";
 /// Annotation on a job: it is suspended, but its pod templates are not yet restored.
 pub const STOPPING: &str = "kueue.x-k8s.io/stopping";
@@ -22,17 +24,17 @@ pub const STOPPING: &str = "kueue.x-k8s.io/stopping";
 /// Annotation on a job: why it waits, or on which worker it runs. It is for people.
 pub const EXPLANATION: &str = "roadstead.dev/explanation";
 
-/// Annotation on a TrainJob: what its runtime said of its pods when it was created.
+/// Annotation on a TrainJob: how its TrainingRuntime described its pods when the job was created.
 pub const RUNTIME: &str = "roadstead.dev/runtime";
 
 /// Annotation on a suspended RayJob: its `deletionStrategy`, as JSON, if that has `deletionRules`.
 pub const DELETION_STRATEGY: &str = "roadstead.dev/deletion-strategy";
 
-/// Label on a job that is held whether or not it names a queue, and label and finalizer on a queued pod.
+/// Label on a job that is suspended whether or not it names a queue. Also a label and a finalizer on a queued pod.
 pub const MANAGED: &str = "kueue.x-k8s.io/managed";
-/// The scheduling gate that holds a pod until it is admitted.
+/// The scheduling gate that a pod has until it is admitted.
 pub const ADMISSION_GATE: &str = "kueue.x-k8s.io/admission";
-/// The scheduling gate that holds a pod until it is given its topology domain.
+/// The scheduling gate that a pod has until it is assigned its topology domain.
 pub const TOPOLOGY_GATE: &str = "kueue.x-k8s.io/topology";
 /// Annotation on a queued pod: the name of its pod set, if it is in a group.
 pub const ROLE: &str = "kueue.x-k8s.io/role-hash";
@@ -55,19 +57,19 @@ pub const GROUP_INDEX: &str = "kueue.x-k8s.io/pod-group-pod-index";
 pub const REQUIRED_TOPOLOGY: &str = "kueue.x-k8s.io/podset-required-topology";
 /// Annotation on a pod template: the topology level that should hold all its pods.
 pub const PREFERRED_TOPOLOGY: &str = "kueue.x-k8s.io/podset-preferred-topology";
-/// Annotation on a pod template: its pods need room on nodes, but may be anywhere.
+/// Annotation on a pod template: its pods need capacity on nodes, but may be in any domains.
 pub const UNCONSTRAINED_TOPOLOGY: &str = "kueue.x-k8s.io/podset-unconstrained-topology";
 /// Annotation on two pod templates: their pods share a domain.
 pub const POD_SET_GROUP: &str = "kueue.x-k8s.io/podset-group-name";
 /// Annotation on a pod template: the topology level that must hold each slice of its pods.
 pub const SLICE_TOPOLOGY: &str = "kueue.x-k8s.io/podset-slice-required-topology";
-/// Annotation on a pod template: how many pods make a slice.
+/// Annotation on a pod template: how many pods are in a slice.
 pub const SLICE_SIZE: &str = "kueue.x-k8s.io/podset-slice-size";
 /// Annotation on a pod template: slices within slices, as JSON.
 pub const SLICE_LAYERS: &str = "kueue.x-k8s.io/podset-slice-required-topology-constraints";
 /// Annotation on a pod: the index that the first rank of its pod set has.
 pub const INDEX_OFFSET: &str = "kueue.x-k8s.io/pod-index-offset";
-/// The start of annotations on a job and its Workload: parameters for its ProvisioningRequests.
+/// The prefix of annotations on a job and its Workload that are parameters for its ProvisioningRequests.
 pub const PROVISIONING_PARAMETER: &str = "provreq.kueue.x-k8s.io/";
 /// Annotation on a ProvisioningRequest and its PodTemplates: how often their Workload had been evicted.
 pub const EVICTIONS: &str = "roadstead.dev/evictions";
@@ -77,44 +79,44 @@ pub const POD_SET: &str = "kueue.x-k8s.io/podset";
 pub const LOCAL_QUEUE_NAME: &str = "kueue.x-k8s.io/local-queue-name";
 /// Label on the pods of a started job: their ClusterQueue.
 pub const CLUSTER_QUEUE_NAME: &str = "kueue.x-k8s.io/cluster-queue-name";
-/// Label on the pods of a started job: a manager cluster sent it.
+/// Label on the pods of a started job: a manager cluster sent the job.
 pub const WORKER_POD: &str = "kueue.x-k8s.io/multikueue-worker-workload-pod";
 /// Annotation on the pods of a started job: their Workload.
 pub const WORKLOAD: &str = "kueue.x-k8s.io/workload";
 
 /// Annotation on the pods of a started job: what each was admitted to request, as in `cpu=1,memory=1Gi`.
 pub const ADMITTED_REQUESTS: &str = "roadstead.dev/admitted-requests";
-/// Annotation on the pods of a started JobSet: what the start added to their template, as JSON.
+/// Annotation on the pods of a started JobSet: what starting the job added to their template, as JSON.
 pub const ADDED_AT_START: &str = "roadstead.dev/added-at-start";
 /// Annotation on a pod of a started job: the ID of the request in which the webhook counted it.
 pub const COUNTED_AS: &str = "roadstead.dev/counted-as";
-/// The scheduling gate that holds a pod of a started job while the job's admission does not cover it.
+/// The scheduling gate that a pod of a started job has while the job's admission does not cover the pod.
 pub const QUOTA_GATE: &str = "roadstead.dev/quota";
-/// Label on an object that an operator has made for a queued job, such as a RayJob's RayCluster.
+/// Label on an object that an operator has created for a queued job, such as a RayJob's RayCluster.
 pub const CHILD: &str = "roadstead.dev/child";
 
 /// Label on a Workload: the UID of its job.
 pub const JOB_UID: &str = "kueue.x-k8s.io/job-uid";
-/// Annotation on a Workload: it is a pod group's.
+/// Annotation on a Workload: the Workload belongs to a pod group.
 pub const IS_GROUP: &str = "kueue.x-k8s.io/is-group-workload";
-/// Annotation on a group's Workload: pods have been its owners.
+/// Annotation on a group's Workload: pods have been added as its owners at some time.
 pub const ADOPTED: &str = "roadstead.dev/adopted";
-/// Annotation on a group's Workload: its pods that were deleted after they had succeeded, each as the index
-/// of its pod set, `=`, and the start of its UID.
+/// Annotation on a group's Workload: the pods that succeeded and were then deleted. Each is written as the index of its
+/// pod set, `=`, and the start of its UID.
 pub const DEPARTED: &str = "roadstead.dev/succeeded-pods";
 /// Annotation on a Workload: a whole number that is added to its priority.
 pub const PRIORITY_BOOST: &str = "kueue.x-k8s.io/priority-boost";
-/// Annotation on a Workload: the value of its WorkloadPriorityClass that it last took up.
+/// Annotation on a Workload: the value that its WorkloadPriorityClass had when the priority was last copied from it.
 pub const CLASS_VALUE: &str = "roadstead.dev/class-value";
-/// Finalizer on objects that hold quota, or that others depend on.
+/// Finalizer on objects that have reserved quota, or that other objects depend on.
 pub const IN_USE: &str = "kueue.x-k8s.io/resource-in-use";
 
 /// Label on copies in a worker cluster: the manager's `multiKueue.origin`.
 pub const ORIGIN: &str = "kueue.x-k8s.io/multikueue-origin";
-/// Annotation on copies: the ID of their manager. That is the UID of its `kube-system` namespace, unless that
-/// namespace has this annotation too.
+/// Annotation on copies: the ID of their manager. The ID is the UID of the manager's `kube-system` namespace, unless
+/// that namespace has this annotation too.
 pub const HOME_CLUSTER: &str = "roadstead.dev/home-cluster";
-/// Annotation on a manager's `kube-system` namespace: when its store was last restored from a backup.
+/// Annotation on a manager's `kube-system` namespace: when the manager's etcd was last restored from a backup.
 pub const RESTORED_AT: &str = "roadstead.dev/restored-at";
 /// Annotation on copies: the UID of the home Workload.
 pub const HOME_WORKLOAD: &str = "roadstead.dev/home-workload";
@@ -124,39 +126,39 @@ pub const HOME_JOB: &str = "roadstead.dev/home-job";
 pub const HOME_SPEC: &str = "roadstead.dev/home-spec";
 /// Annotation on an offer: the priority that its manager last gave it.
 pub const HOME_PRIORITY: &str = "roadstead.dev/home-priority";
-/// Annotation on the copy of a job: the part of its status that earlier attempts have earned, as JSON.
+/// Annotation on the copy of a job: the progress of earlier attempts, as part of a status in JSON.
 pub const RESUME_FROM: &str = "roadstead.dev/resume-from";
-/// Annotation on an offer: another manager asks whether the offer's own is alive, which answers by removing this.
+/// Annotation on an offer: another manager asks if the offer's manager is alive. That manager answers by removing it.
 pub const LIVENESS_PROBE: &str = "roadstead.dev/liveness-probe";
-/// Annotation on copies: the `status.placement.attempt` that made them.
+/// Annotation on copies: the `status.placement.attempt` that created them.
 pub const ATTEMPT: &str = "roadstead.dev/attempt";
 /// Annotation on copies: the manager's name for the worker.
 pub const WORKER: &str = "roadstead.dev/worker";
-/// Annotation on a copy or an offer that has another name than its original: the original's.
+/// Annotation on a renamed copy or offer: the name of the original.
 pub const HOME_NAME: &str = "roadstead.dev/home-name";
-/// Annotation on such a copy: the name of the home Workload.
+/// Annotation on a renamed copy: the name of the home Workload.
 pub const HOME_WORKLOAD_NAME: &str = "roadstead.dev/home-workload-name";
 /// Annotation on an offer: its home Workload is in the same cluster.
 pub const AT_HOME: &str = "roadstead.dev/at-home";
 /// Annotation on a ConfigMap or a Secret: whether it is copied to the workers of the jobs that refer to it.
 pub const FOLLOW: &str = "roadstead.dev/follow";
-/// Annotation on a copy of one: a fingerprint of the data that it was given.
+/// Annotation on the copy of a ConfigMap or a Secret: a fingerprint of the data that the manager wrote.
 pub const CONTENT: &str = "roadstead.dev/content";
 /// Annotation on a job: once it has ended, its copy stays on its worker until the job is deleted.
 pub const KEEP_COPY: &str = "roadstead.dev/keep-copy";
-/// Label on the pilots and the probes of a PilotPool, and on their pods: its name.
+/// Label on the pilots and probes of a PilotPool, and on their pods: the PilotPool's name.
 pub const PILOT_POOL: &str = "roadstead.dev/pilot-pool";
-/// Label on the same: `pilot` or `probe`.
+/// Label on pilots, probes and their pods: `pilot` or `probe`.
 pub const PILOT_ROLE: &str = "roadstead.dev/pilot-role";
-/// Annotation on the same: what it was made from, which tells when it is out of date.
+/// Annotation on pilots and probes: identifies the spec that they were created from, and so shows when they are stale.
 pub const PILOT_EDITION: &str = "roadstead.dev/pilot-edition";
 /// Annotation on an offer: the ManagerLease under which its job runs.
 pub const LEASE: &str = "roadstead.dev/lease";
-/// Annotation on such an offer: how many seconds after that lease's latest renewal its job is stopped.
+/// Annotation on an offer with a lease: how many seconds after the lease's latest renewal its job is stopped.
 pub const LEASE_SECONDS: &str = "roadstead.dev/lease-seconds";
 /// Annotation on the offer of a StatefulSet: how many replicas it has been scaled to at home.
 pub const REPLICAS: &str = "roadstead.dev/replicas";
-/// Annotation on an offer: its manager is making room for it, so it is to preempt nobody.
+/// Annotation on an offer: its manager is preempting for it, so the worker must not preempt for it too.
 pub const AWAITS_VICTIMS: &str = "roadstead.dev/awaits-victims";
 
 /// Annotation on a job: a label selector that its worker cluster must match.
@@ -165,29 +167,26 @@ pub const CLUSTER_SELECTOR: &str = "roadstead.dev/cluster-selector";
 pub const CLUSTER_PREFERENCE: &str = "roadstead.dev/cluster-preference";
 /// Annotation on a job: the taints of worker clusters that it tolerates, each as `key` or `key=value`.
 pub const CLUSTER_TOLERATIONS: &str = "roadstead.dev/cluster-tolerations";
-/// Annotation on a job: with the value `RERUN`, it runs elsewhere when its worker has long been out of reach.
+/// Annotation on a job: with the value [`RERUN`], the job runs elsewhere once its worker has long been unreachable.
 pub const ON_WORKER_LOST: &str = "roadstead.dev/on-worker-lost";
-/// See `ON_WORKER_LOST`.
 pub const RERUN: &str = "Rerun";
 /// The label that every worker cluster is taken to have, with the name of its MultiKueueCluster.
 pub const CLUSTER_NAME: &str = "roadstead.dev/cluster";
-/// Annotation on a MultiKueueCluster: it gets no new jobs. With the value `DRAIN`, it loses those that it
-/// has. With `LOST`, it loses them even if it cannot be reached.
+/// Annotation on a MultiKueueCluster: the worker gets no new jobs. With the value [`DRAIN`], its jobs are evicted too.
+/// With [`LOST`], they are evicted even if the worker cannot be reached.
 pub const CORDON: &str = "roadstead.dev/cordon";
-/// See `CORDON`.
 pub const DRAIN: &str = "drain";
-/// See `CORDON`.
 pub const LOST: &str = "lost";
 /// Annotation on a MultiKueueCluster: the IDs of the stray jobs that are to be deleted there, with commas between.
 pub const DELETE_STRAYS: &str = "roadstead.dev/delete-strays";
 /// Annotation on a MultiKueueCluster: the only namespaces that are used there, with commas between them.
 pub const NAMESPACES: &str = "roadstead.dev/namespaces";
-/// Annotation on a MultiKueueCluster: its worker is shown tokens of the manager's `TOKEN_ACCOUNT`.
+/// Annotation on a MultiKueueCluster: the manager authenticates to the worker with tokens of its own [`TOKEN_ACCOUNT`].
 pub const OWN_TOKENS: &str = "roadstead.dev/own-tokens";
 /// Annotation on a MultiKueueCluster: the manager renews its kubeconfig's token, each time for this long.
 pub const TOKEN_LIFETIME: &str = "roadstead.dev/token-lifetime";
-/// Annotation on a ClusterQueue: its nominal quotas follow its workers' until someone edits them. The value is `true`
-/// at first, and then a fingerprint of the quotas that were last written.
+/// Annotation on a ClusterQueue: its nominal quotas track its workers' quotas until someone edits them. The value is
+/// `true` at first, and then a fingerprint of the quotas that were last written.
 pub const QUOTA_FROM_WORKERS: &str = "roadstead.dev/quota-from-workers";
 /// A service account in the controller's namespace.
 pub const TOKEN_ACCOUNT: &str = "roadstead-manager";
@@ -195,16 +194,14 @@ pub const TOKEN_ACCOUNT: &str = "roadstead-manager";
 pub const TUNNEL: &str = "roadstead.dev/tunnel";
 /// Label on a Secret in the controller's namespace: it is the `manager`'s or the `worker`'s end of a tunnel.
 pub const TUNNEL_END: &str = "roadstead.dev/tunnel-end";
-/// Label on what `join` has made: which joining it belongs to.
+/// Label on the objects that `roadstead join` has created: which pair of manager and worker they belong to.
 pub const JOINED: &str = "roadstead.dev/joined";
 
 /// The `controllerName` of an AdmissionCheck that dispatches to workers, and the `managedBy` of its jobs.
 pub const MULTIKUEUE: &str = "kueue.x-k8s.io/multikueue";
-/// The `controllerName` of an AdmissionCheck that has an autoscaler make nodes.
+/// The `controllerName` of an AdmissionCheck that asks an autoscaler for nodes.
 pub const PROVISIONING: &str = "kueue.x-k8s.io/provisioning-request";
 /// The WorkloadPriorityClass of jobs that name none.
 pub const DEFAULT_PRIORITY_CLASS: &str = "default";
-/// The LocalQueue that takes the jobs of its namespace that name none.
+/// The LocalQueue of the jobs in its namespace that name no queue.
 pub const DEFAULT_QUEUE: &str = "default";
-/// Annotation on a ClusterQueue: its checks were written in `v1beta1` as `spec.admissionChecks`, and are read so there.
-pub const LISTS_CHECKS: &str = "roadstead.dev/v1beta1-admission-checks";

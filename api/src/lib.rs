@@ -1,7 +1,12 @@
 //! The resource types that Roadstead serves, with their defaults and validation.
 //!
-//! The doc comment of each field is its description in the CRD, so it is written for the people who
-//! run `kubectl explain`, and names fields as they appear in YAML.
+//! Kueue's kinds are in [`kueue`], and Roadstead's own are in [`policy`], [`job_kind`] and [`pilots`]. [`keys`] has
+//! every label and annotation, [`config`] the Configuration file, and [`visibility`] the answers of the visibility API.
+//!
+//! The doc comment of a field becomes its description in the CRD. So it is written for the people who run `kubectl
+//! explain`, and names fields as they appear in YAML.
+
+#![expect(clippy::duplicated_attributes, reason = "two printer columns of one type are not duplicates")]
 
 pub mod admission_gates;
 pub mod config;
@@ -18,5 +23,6 @@ pub mod quantity;
 mod schema;
 pub mod small_map;
 pub mod time;
+pub mod v1beta1;
 pub mod validation;
 pub mod visibility;

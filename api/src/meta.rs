@@ -19,27 +19,26 @@ pub const SETTINGS_IGNORED: &str = "SettingsIgnored";
 #[serde(rename_all = "camelCase")]
 #[schemars(transform = schema::atomic)]
 pub struct Condition {
-    /// Which fact this is about.
+    /// The name of the condition.
     #[serde(rename = "type")]
     #[schemars(length(max = 316))]
     pub type_: String,
-    /// Whether it holds.
+    /// Whether the condition is true.
     pub status: ConditionStatus,
-    /// Why, in one word for programs.
+    /// The reason for the status, in one word for programs.
     #[schemars(length(min = 1, max = 1024))]
     pub reason: String,
-    /// Why, in a sentence for people.
+    /// The reason for the status, in a sentence for people.
     #[serde(default)]
     #[schemars(length(max = 32768))]
     pub message: String,
     /// When the status last changed.
     pub last_transition_time: Time,
-    /// The generation of the spec on which this was judged.
+    /// The `metadata.generation` that the condition is based on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
 }
 
-/// Whether a condition holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum ConditionStatus {
     True,
@@ -48,13 +47,12 @@ pub enum ConditionStatus {
 }
 
 impl From<bool> for ConditionStatus {
-    fn from(holds: bool) -> Self {
-        if holds { Self::True } else { Self::False }
+    fn from(is_true: bool) -> Self {
+        if is_true { Self::True } else { Self::False }
     }
 }
 
 impl Condition {
-    /// Whether its status is `True`.
     pub fn holds(&self) -> bool {
         self.status == ConditionStatus::True
     }
@@ -66,17 +64,15 @@ impl Condition {
 pub struct Conditions(Vec<Condition>);
 
 impl Conditions {
-    /// The condition of this type, whatever its status.
     pub fn get(&self, type_: &str) -> Option<&Condition> {
         self.0.iter().find(|condition| condition.type_ == type_)
     }
 
-    /// The condition of this type, if it is `True`.
+    /// Returns the condition of this type, if its status is `True`.
     pub fn holding(&self, type_: &str) -> Option<&Condition> {
         self.get(type_).filter(|condition| condition.holds())
     }
 
-    /// Whether the condition of this type is `True`.
     pub fn holds(&self, type_: &str) -> bool {
         self.holding(type_).is_some()
     }
@@ -94,12 +90,11 @@ impl Conditions {
         }
     }
 
-    /// Keeps only the types of which `keep` approves.
+    /// Keeps only the conditions for whose type `keep` is true.
     pub fn retain(&mut self, keep: impl Fn(&str) -> bool) {
         self.0.retain(|condition| keep(&condition.type_));
     }
 
-    /// Whether there are none.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
@@ -120,7 +115,7 @@ impl Conditions {
     }
 }
 
-/// Chooses objects by their labels. Everything listed must hold, so an empty selector chooses all.
+/// Selects objects by their labels. Every test must pass, so an empty selector selects all objects.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 #[schemars(transform = schema::atomic)]
@@ -138,14 +133,13 @@ pub struct LabelSelector {
 pub struct LabelRequirement {
     /// The label to test.
     pub key: String,
-    /// The test.
+    /// How the label is tested.
     pub operator: LabelOperator,
     /// What `In` and `NotIn` compare the label with. The other operators take none.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub values: Vec<String>,
 }
 
-/// How a label is tested.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum LabelOperator {
     In,
@@ -181,10 +175,10 @@ pub(crate) fn check_annotations(
     field: &str,
     annotations: &BTreeMap<String, String>,
 ) {
-    const MOST_BYTES: usize = 256 << 10;
-    // Unlike that of a label, the prefix of an annotation may have capitals.
+    const MAX_BYTES: usize = 256 << 10;
+    // Unlike a label's prefix, an annotation's prefix may have capitals.
     annotations.keys().for_each(|key| check_key(errors, field, &key.to_lowercase()));
-    if annotations.iter().map(|(key, value)| key.len() + value.len()).sum::<usize>() > MOST_BYTES {
+    if annotations.iter().map(|(key, value)| key.len() + value.len()).sum::<usize>() > MAX_BYTES {
         errors.add(field, "must have at most 256 KiB in all");
     }
 }

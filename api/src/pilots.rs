@@ -1,7 +1,5 @@
 //! PilotPool, in `roadstead.dev/v1alpha1`: lending idle capacity to an HTCondor pool.
 
-#![expect(clippy::duplicated_attributes, reason = "two printer columns of one type are no duplicates")]
-
 use std::net::Ipv6Addr;
 
 use jiff::SignedDuration;
@@ -16,9 +14,9 @@ use crate::schema;
 use crate::time::{Duration, Time};
 use crate::validation::{FieldErrors, Validate, is_dns_subdomain, is_label_value, is_qualified_name};
 
-/// Its pilots' names are longer, and have to fit in a label.
+/// The longest name of a PilotPool. Its pilots' names are longer, and have to fit in a label.
 pub const LONGEST_NAME: usize = 40;
-const SHORTEST_INTERVAL: SignedDuration = SignedDuration::from_secs(5);
+const MIN_INTERVAL: SignedDuration = SignedDuration::from_secs(5);
 
 /// The pilots to run, and the pool that they join.
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -49,7 +47,7 @@ pub struct PilotPoolSpec {
     /// When pilots are started.
     #[serde(default)]
     pub mode: Mode,
-    /// How the pool's idle jobs are read and served, with the mode `Demand`.
+    /// How the pool's idle jobs are counted, and how pilots are sized for them in the mode `Demand`.
     #[serde(default)]
     pub demand: DemandSettings,
     /// How many pilots there may be, and for how long.
@@ -57,83 +55,78 @@ pub struct PilotPoolSpec {
     pub limits: Limits,
 }
 
-/// An HTCondor pool.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Pool {
-    /// Its collector, as `HOST` or `HOST:PORT`, or several with commas between them.
+    /// The pool's collector, as `HOST` or `HOST:PORT`, or several with commas between them.
     #[schemars(length(min = 1, max = 1024))]
     pub address: String,
-    /// The connection broker through which schedds reach a pilot, written like `address`. Unset is the collector,
-    /// and `""` is none. A pool that OSG's image knows has brokers of its own.
+    /// The connection broker through which schedds reach a pilot, written like `address`. The default is the collector,
+    /// and `""` means no broker. A pool that OSG's image knows has brokers of its own.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 1024))]
     pub ccb: Option<String>,
-    /// The Secret with its IDTOKEN, in the same namespace.
+    /// The Secret with the pool's IDTOKEN, in the PilotPool's namespace.
     pub token_secret: TokenSecret,
-    /// Where the image expects to find the token. Unset puts it where HTCondor itself looks.
+    /// The path at which the image expects the token. By default, the token is put where HTCondor itself looks.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 1024))]
     pub token_path: Option<String>,
 }
 
-/// One key of a Secret.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct TokenSecret {
-    /// The Secret.
+    /// The name of the Secret.
     #[schemars(transform = schema::object_name)]
     pub name: String,
-    /// Unset is `token`.
+    /// The key of the token in the Secret. The default is `token`.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 253))]
     pub key: Option<String>,
 }
 
-/// When pilots are started.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Mode {
-    /// A few always wait, and take whatever comes free.
+    /// A few pilots always wait in the queue, and take whatever capacity comes free.
     #[default]
     Backfill,
-    /// They are started for the pool's idle jobs, and sized to them.
+    /// Pilots are started for the pool's idle jobs, and sized to fit those jobs.
     Demand,
 }
 
-/// How the pool's idle jobs are read and served.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct DemandSettings {
-    /// A ClassAd expression. Only the jobs for which it holds count.
+    /// A ClassAd expression. Only the idle jobs for which it is true are counted.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 4096))]
     pub constraint: Option<String>,
-    /// The pause between two readings. Unset is `1m`, or `10m` with `Backfill`.
+    /// The time between two queries of the pool. The default is `1m`, or `10m` with `Backfill`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub interval: Option<Duration>,
-    /// How long a pilot that runs may take to be given a job, during which it counts as supply. Unset is `3m`.
+    /// How long a running pilot may take to get a job. Until then it counts as meeting demand. The default is `3m`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub startup_time: Option<Duration>,
-    /// The resource that stands for a GPU. Unset is `nvidia.com/gpu`.
+    /// The resource that stands for a GPU. The default is `nvidia.com/gpu`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gpu_resource: Option<String>,
-    /// The most that one pilot may ask for. Unset are 64 `cpu`, `512Gi` of `memory` and 8 GPUs.
+    /// The most that one pilot may request. The defaults are 64 `cpu`, `512Gi` of `memory` and 8 GPUs.
     #[serde(skip_serializing_if = "ResourceList::is_empty")]
     pub largest: ResourceList,
 }
 
-/// How many pilots there may be, and for how long.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Limits {
-    /// In all. With 0, those that run go on and no others start. Unset is 100.
+    /// The most pilots in total. With 0, running pilots go on and no others start. The default is 100.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(max = 10_000))]
     pub pilots: Option<u32>,
-    /// How many of each size wait for the queue at once. Unset is 5.
+    /// The most pilots of each size that wait in the queue at once. The default is 5.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = 1000))]
     pub waiting: Option<u32>,
-    /// A pilot exits after this long without a job. Unset is `10m`.
+    /// A pilot exits after this long without a job. The default is `10m`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub idle_timeout: Option<Duration>,
 }
@@ -145,38 +138,37 @@ pub struct PilotPoolStatus {
     /// `Active` says whether pilots are being started. `PoolReachable` says whether demand can be read.
     #[serde(skip_serializing_if = "Conditions::is_empty")]
     pub conditions: Conditions,
-    /// What the pool had waiting when it was last read.
+    /// The pool's idle jobs, when the pool was last queried.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub demand: Option<Demand>,
-    /// The pilots that wait for the queue, or for their pod to start.
+    /// How many pilots wait in the queue, or for their pod to start.
     pub waiting: u32,
-    /// Those whose pod runs.
+    /// How many pilots have a running pod.
     pub running: u32,
-    /// Those of them that had a job when the pool was last read.
+    /// How many running pilots had a job when the pool was last queried.
     pub claimed: u32,
-    /// The time for which the pool's jobs have claimed its pilots' CPUs.
+    /// The CPU-hours for which the pool's jobs have claimed the pilots.
     pub cpu_hours: f64,
-    /// The same of GPUs.
+    /// The GPU-hours for which the pool's jobs have claimed the pilots.
     pub gpu_hours: f64,
-    /// Up to when those hours are counted.
+    /// The time up to which `cpuHours` and `gpuHours` are counted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub counted_until: Option<Time>,
-    /// It is set if the latest pilots have failed.
+    /// The pilots that have failed since the last healthy pilot, if any have.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failures: Option<Failures>,
 }
 
-/// A pool's idle jobs.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Demand {
-    /// When they were read.
+    /// When the pool was queried.
     pub read_at: Time,
-    /// How many there were.
+    /// How many jobs were idle.
     pub idle_jobs: u32,
-    /// How many of them ask for more than `spec.demand.largest`.
+    /// How many idle jobs request more than `spec.demand.largest`.
     pub too_large: u32,
-    /// The sizes of pilot that most of the others need.
+    /// The sizes of pilot that most of the other idle jobs need.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub shapes: Vec<ShapeDemand>,
 }
@@ -187,26 +179,25 @@ pub struct Demand {
 pub struct ShapeDemand {
     /// The pilot's CPUs.
     pub cpus: u32,
-    /// Its memory.
+    /// The pilot's memory, in MiB.
     #[serde(rename = "memoryMiB")]
     pub memory_mib: u32,
-    /// Its GPUs.
+    /// The pilot's GPUs.
     pub gpus: u32,
-    /// How many jobs there are.
+    /// How many idle jobs need this size.
     pub idle_jobs: u32,
-    /// How many such pilots would run them all at once.
+    /// How many such pilots would run all those jobs at once.
     pub pilots: u32,
 }
 
-/// Pilots that have failed, with no healthy one since.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Failures {
-    /// How many in a row.
+    /// How many pilots have failed in a row.
     pub count: u32,
-    /// When the latest was counted.
+    /// When the latest failure was counted.
     pub last_at: Time,
-    /// What became of that one.
+    /// How the latest pilot failed.
     pub message: String,
 }
 
@@ -215,66 +206,57 @@ impl Validate for PilotPoolSpec {
         if !is_label_value(&self.queue_name) {
             errors.add("spec.queueName", "must be the name of a LocalQueue, of 63 characters at most");
         }
-        let ccb = self.pool.ccb.as_ref().filter(|it| !it.is_empty());
+        let ccb = self.pool.ccb.as_ref().filter(|ccb| !ccb.is_empty());
         for (field, list) in [("spec.pool.address", Some(&self.pool.address)), ("spec.pool.ccb", ccb)] {
-            if list.is_some_and(|list| !list.split(',').all(|each| is_collector(each.trim()))) {
-                errors.add(
-                    field,
-                    "write each as HOST, HOST:PORT or HOST:PORT?sock=NAME, with commas between them",
-                );
+            if list.is_some_and(|list| !list.split(',').all(|address| is_collector(address.trim()))) {
+                let fix = "write each as HOST, HOST:PORT or HOST:PORT?sock=NAME, with commas between them";
+                errors.add(field, fix);
             }
         }
         if self.pool.token_path.as_ref().is_some_and(|path| !path.starts_with('/') || path.ends_with('/')) {
             errors.add("spec.pool.tokenPath", "must be the whole path of a file, from /");
         }
-        if self
-            .demand
-            .gpu_resource
-            .as_ref()
-            .is_some_and(|name| !is_qualified_name(name) || !name.contains('/'))
-        {
+        let gpu = self.gpu_resource();
+        if !is_qualified_name(gpu) || !gpu.contains('/') {
             errors.add("spec.demand.gpuResource", "must be an extended resource, such as amd.com/gpu");
         }
-        let gpu = self.gpu_resource();
-        for name in self.demand.largest.keys().filter(|name| !["cpu", "memory", gpu].contains(&name.as_str()))
-        {
+        let known = ["cpu", "memory", gpu];
+        for name in self.demand.largest.keys().filter(|name| !known.contains(&name.as_str())) {
             errors.add(format!("spec.demand.largest[{name}]"), format!("must be cpu, memory or {gpu}"));
         }
         for (field, pause) in [
             ("spec.demand.interval", self.demand.interval),
             ("spec.limits.idleTimeout", self.limits.idle_timeout),
         ] {
-            if pause.is_some_and(|pause| pause.0 < SHORTEST_INTERVAL) {
-                errors.add(field, format!("must be {SHORTEST_INTERVAL:#} or more"));
+            if pause.is_some_and(|pause| pause.0 < MIN_INTERVAL) {
+                errors.add(field, format!("must be {MIN_INTERVAL:#} or more"));
             }
         }
     }
 }
 
-/// An image's start-up script may put it in a file or a command, so it is nothing but names and a number.
+/// True for a valid collector address. An image's start-up script may put the address in a file or a command, so only
+/// names and a number are allowed.
 fn is_collector(text: &str) -> bool {
     let (address, socket) = text.split_once("?sock=").unwrap_or((text, "collector"));
     let is_port = |port: &str| port.parse::<u16>().is_ok() && !port.starts_with('+');
     let (host, _) = address.rsplit_once(':').filter(|(_, port)| is_port(port)).unwrap_or((address, ""));
-    let in_brackets = host.strip_prefix('[').and_then(|it| it.strip_suffix(']'));
+    let in_brackets = host.strip_prefix('[').and_then(|ip| ip.strip_suffix(']'));
     let is_host =
-        in_brackets.map_or(is_dns_subdomain(&host.to_ascii_lowercase()), |it| it.parse::<Ipv6Addr>().is_ok());
+        in_brackets.map_or(is_dns_subdomain(&host.to_ascii_lowercase()), |ip| ip.parse::<Ipv6Addr>().is_ok());
     is_host && !socket.is_empty() && is_label_value(socket)
 }
 
 impl PilotPoolSpec {
-    /// The resource that stands for a GPU.
     pub fn gpu_resource(&self) -> &str {
         self.demand.gpu_resource.as_deref().unwrap_or("nvidia.com/gpu")
     }
 
-    /// How long a pilot that runs may take to be given a job.
     pub fn startup_time(&self) -> SignedDuration {
-        self.demand.startup_time.map_or(SignedDuration::from_mins(3), |it| it.0)
+        self.demand.startup_time.map_or(SignedDuration::from_mins(3), |duration| duration.0)
     }
 
-    /// How long a pilot goes without a job before it exits.
     pub fn idle_timeout(&self) -> SignedDuration {
-        self.limits.idle_timeout.map_or(SignedDuration::from_mins(10), |it| it.0)
+        self.limits.idle_timeout.map_or(SignedDuration::from_mins(10), |duration| duration.0)
     }
 }

@@ -12,49 +12,43 @@ use serde_json::value::{RawValue, to_raw_value};
 use crate::meta::{check_annotations, check_labels};
 use crate::quantity::ResourceList;
 use crate::time::Time;
-use crate::validation::{FieldErrors, check_key, check_label_value, without_position};
+use crate::validation::{FieldErrors, check_key, check_label_value, from_json};
 
-/// A pod template. It stays JSON, so that fields newer than this crate survive, and has its keys sorted,
-/// so that equal templates have equal text.
+/// A pod template. It stays JSON, so that fields newer than this crate survive. Its keys are sorted, so that equal
+/// templates have equal text.
 #[derive(Clone, Debug, Serialize)]
 #[serde(transparent)]
 pub struct PodTemplate(Arc<RawValue>);
 
 impl PodTemplate {
-    /// Keeps this JSON as a template.
     pub fn new(mut template: Value) -> Result<Self, serde_json::Error> {
         template.sort_all_objects();
         Ok(Self(to_raw_value(&template)?.into()))
     }
 
-    /// The template as JSON text.
     pub fn json(&self) -> &str {
         self.0.get()
     }
 
-    /// The parts of its spec that decide admission. An error names the field, from `spec` down.
+    /// Parses the parts of the spec that decide admission. An error names the field, from `spec` down.
     pub fn spec(&self) -> Result<PodSpec, String> {
         #[derive(Deserialize)]
         struct Template {
             #[serde(default)]
             spec: PodSpec,
         }
-        // Tracking the path costs an allocation for each key, so only a failure pays for it.
-        let tracked =
-            |_| serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(self.json()));
-        match serde_json::from_str(self.json()).or_else(tracked) {
-            Ok(Template { spec }) => spec.check_amounts().map(|()| spec),
-            Err(error) => Err(without_position(&error.to_string()).into()),
-        }
+        let Template { spec } = from_json(self.json())?;
+        spec.check_amounts().map(|()| spec)
     }
 
-    /// Whether its pods claim devices through dynamic resource allocation.
+    /// True if the pods claim devices through dynamic resource allocation.
     pub fn has_resource_claims(&self) -> bool {
         // Few templates have the word at all, and looking for it is much cheaper than parsing.
-        self.json().contains("resourceClaims") && self.spec().is_ok_and(|it| !it.resource_claims.is_empty())
+        self.json().contains("resourceClaims")
+            && self.spec().is_ok_and(|spec| !spec.resource_claims.is_empty())
     }
 
-    /// Records the labels and annotations for which the API server would refuse its pods.
+    /// Records the labels and annotations for which the API server would refuse the pods.
     pub(crate) fn check_metadata(&self, errors: &mut FieldErrors, field: &str) {
         #[derive(Default, Deserialize)]
         #[serde(default)]
@@ -66,12 +60,12 @@ impl PodTemplate {
         struct Template {
             metadata: Option<Metadata>,
         }
-        match serde_json::from_str::<Template>(self.json()).map(|it| it.metadata.unwrap_or_default()) {
+        match from_json::<Template>(self.json()).map(|template| template.metadata.unwrap_or_default()) {
             Ok(Metadata { labels, annotations }) => {
                 check_labels(errors, &format!("{field}.labels"), &labels.unwrap_or_default());
                 check_annotations(errors, &format!("{field}.annotations"), &annotations.unwrap_or_default());
             }
-            Err(error) => errors.add(field, without_position(&error.to_string())),
+            Err(error) => errors.add(field, error),
         }
     }
 }
@@ -93,7 +87,7 @@ impl JsonSchema for PodTemplate {
         "PodTemplate".into()
     }
 
-    /// Opaque and atomic, so that the API server neither checks nor tracks its fields on each write.
+    /// Makes the template opaque and atomic, so that the API server neither checks nor tracks its fields on each write.
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
         json_schema!({
             "type": "object",
@@ -123,14 +117,11 @@ pub struct PodSpec {
 
 impl PodSpec {
     fn check_amounts(&self) -> Result<(), String> {
-        for (list, containers) in
-            [("containers", &self.containers), ("initContainers", &self.init_containers)]
-        {
+        let lists = [("containers", &self.containers), ("initContainers", &self.init_containers)];
+        for (list, containers) in lists {
             for (index, container) in containers.iter().enumerate() {
-                container
-                    .resources
-                    .check()
-                    .map_err(|problem| format!("spec.{list}[{index}].resources: {problem}"))?;
+                let in_container = |problem| format!("spec.{list}[{index}].resources: {problem}");
+                container.resources.check().map_err(in_container)?;
             }
         }
         self.resources.check().map_err(|problem| format!("spec.resources: {problem}"))?;
@@ -146,7 +137,6 @@ pub struct Container {
     pub restart_policy: Option<String>,
 }
 
-/// The requests and limits of a container or a pod.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Resources {
@@ -183,17 +173,16 @@ pub struct Affinity {
 pub struct Taint {
     /// The name of the taint.
     pub key: String,
-    /// Its value, if it has one.
+    /// The value of the taint, if it has one.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub value: String,
-    /// What it does to pods that do not tolerate it. `PreferNoSchedule` plays no part in admission.
+    /// What the taint does to pods that do not tolerate it. `PreferNoSchedule` plays no part in admission.
     pub effect: TaintEffect,
-    /// When it was put on the nodes. It plays no part in admission.
+    /// When the taint was put on the nodes. This plays no part in admission.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub time_added: Option<Time>,
 }
 
-/// What a taint does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum TaintEffect {
     NoSchedule,
@@ -217,7 +206,7 @@ pub struct Toleration {
     /// The taint's effect: `NoSchedule`, `PreferNoSchedule` or `NoExecute`. Leave it out to match all three.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub effect: String,
-    /// For `NoExecute`, how many seconds the pod may stay once the taint appears. Unset is for ever.
+    /// For `NoExecute`, how many seconds the pod may stay once the taint appears. By default there is no limit.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub toleration_seconds: Option<i64>,
 }

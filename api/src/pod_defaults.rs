@@ -1,10 +1,9 @@
-//! What admission reads of the objects by which Kubernetes changes or refuses a pod's requests.
+//! The parts of LimitRanges and RuntimeClasses by which Kubernetes changes or refuses a pod's requests.
 
 use serde::Deserialize;
 
 use crate::quantity::ResourceList;
 
-/// The spec of a LimitRange.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct LimitRangeSpec {
@@ -15,7 +14,7 @@ pub struct LimitRangeSpec {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Limit {
-    /// What it applies to, such as `Container` or `Pod`.
+    /// What the entry applies to, such as `Container` or `Pod`.
     #[serde(rename = "type")]
     pub type_: String,
     pub min: ResourceList,
@@ -25,7 +24,7 @@ pub struct Limit {
     pub default_request: ResourceList,
 }
 
-/// A RuntimeClass, whose fields stand at its top level.
+/// A RuntimeClass, which has no `spec`.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct RuntimeClass {

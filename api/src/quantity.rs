@@ -1,4 +1,4 @@
-//! Kubernetes quantities, held exactly.
+//! Kubernetes quantities, stored exactly.
 
 use std::borrow::Cow;
 use std::cmp::Ordering;
@@ -16,9 +16,9 @@ pub type ResourceList = BTreeMap<String, Quantity>;
 const NANOS_PER_UNIT: i128 = 1_000_000_000;
 const NANOS_PER_MILLI: i128 = 1_000_000;
 const MAX_NANOS: i128 = i64::MAX as i128 * NANOS_PER_UNIT;
-/// Each is a thousand times the one before, from a billionth up.
+/// Each suffix is a thousand times the one before, from a billionth up.
 const DECIMAL_SUFFIXES: [&str; 10] = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"];
-/// Each is 1024 times the one before.
+/// Each suffix is 1024 times the one before.
 const BINARY_SUFFIXES: [&str; 6] = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
 
 /// An amount such as `500m`, `1.5Gi` or `2e3`.
@@ -31,28 +31,25 @@ pub struct Quantity {
     binary: bool,
 }
 
-/// The text is not a quantity.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0:?} is not a quantity: write a number with an optional suffix, such as 2, 500m or 1.5Gi")]
 pub struct ParseQuantityError(String);
 
 impl Quantity {
-    /// A whole number of units.
     pub fn from_units(units: i128) -> Self {
         Self::from_nanos(units.saturating_mul(NANOS_PER_UNIT))
     }
 
-    /// A number of thousandths.
     pub fn from_millis(millis: i128) -> Self {
         Self::from_nanos(millis.saturating_mul(NANOS_PER_MILLI))
     }
 
-    /// The nearest to a figure that was never exact, such as an average.
+    /// Returns the quantity nearest to a figure that was never exact, such as an average.
     pub fn from_f64(units: f64) -> Self {
         Self::from_nanos((units * NANOS_PER_UNIT as f64).round() as i128)
     }
 
-    /// For ranking, never for counting.
+    /// Returns an inexact value, which is for ranking and never for counting.
     pub fn to_f64(self) -> f64 {
         self.nanos as f64 / NANOS_PER_UNIT as f64
     }
@@ -61,22 +58,19 @@ impl Quantity {
         Self { nanos: nanos.clamp(-MAX_NANOS, MAX_NANOS), binary: false }
     }
 
-    /// The same value, shown with `Ki`, `Mi` and so on where that is the shorter way.
+    /// Returns the same value, to be formatted with `Ki`, `Mi` and so on where that is shorter.
     pub fn as_bytes(self) -> Self {
         Self { binary: true, ..self }
     }
 
-    /// Whole units, rounded up.
     pub fn ceil_units(self) -> i128 {
         -(-self.nanos).div_euclid(NANOS_PER_UNIT)
     }
 
-    /// Thousandths, rounded up.
     pub fn ceil_millis(self) -> i128 {
         -(-self.nanos).div_euclid(NANOS_PER_MILLI)
     }
 
-    /// Whether it is below zero.
     pub fn is_negative(self) -> bool {
         self.nanos < 0
     }
@@ -93,10 +87,10 @@ impl Quantity {
     }
 }
 
-/// Divides by `base` as often as it goes evenly, up to `most` times.
-fn factor_out(mut value: i128, base: i128, most: usize) -> (i128, usize) {
+/// Divides by `base` as often as it goes evenly, up to `max_steps` times.
+fn factor_out(mut value: i128, base: i128, max_steps: usize) -> (i128, usize) {
     let mut steps = 0;
-    while steps < most && value % base == 0 {
+    while steps < max_steps && value % base == 0 {
         value /= base;
         steps += 1;
     }
@@ -132,7 +126,7 @@ fn parse(text: &str) -> Option<Quantity> {
     }
     let (power_of_two, power_of_ten) = parse_suffix(suffix)?;
 
-    // Decimal digits, because a mantissa may be longer than any integer type.
+    // The mantissa is kept as decimal digits, because it may be longer than any integer type.
     let mut digits: Vec<u8> = whole.bytes().chain(fraction.bytes()).rev().map(|byte| byte - b'0').collect();
     multiply(&mut digits, 1 << power_of_two);
     let magnitude = shift_rounding_up(&digits, power_of_ten + 9 - i64::try_from(fraction.len()).ok()?);
@@ -140,7 +134,7 @@ fn parse(text: &str) -> Option<Quantity> {
     Some(Quantity { binary: power_of_two > 0, ..Quantity::from_nanos(nanos) })
 }
 
-/// The powers of two and of ten that a suffix stands for.
+/// Returns the powers of two and of ten that a suffix stands for.
 fn parse_suffix(suffix: &str) -> Option<(u32, i64)> {
     if let Some((_, power)) = BINARY_SUFFIXES.into_iter().zip(1..).find(|(known, _)| *known == suffix) {
         return Some((10 * power, 0));
@@ -166,7 +160,7 @@ fn multiply(digits: &mut Vec<u8>, factor: u128) {
     }
 }
 
-/// `digits` times ten to the `power`, saturating.
+/// Returns `digits` times ten to the `power`, rounded up and saturating.
 fn shift_rounding_up(digits: &[u8], power: i64) -> i128 {
     let dropped = usize::try_from(-power).unwrap_or(0).min(digits.len());
     let (below, kept) = digits.split_at(dropped);
@@ -187,7 +181,7 @@ impl Add for Quantity {
 impl Mul for Quantity {
     type Output = Self;
 
-    /// What is finer than a billionth is rounded away from zero.
+    /// Multiplies, and rounds anything finer than a billionth away from zero.
     fn mul(self, other: Self) -> Self {
         let (one, another) = (self.nanos.abs(), other.nanos.abs());
         let of_units = (one / NANOS_PER_UNIT).saturating_mul(another);
@@ -249,7 +243,7 @@ impl de::Visitor<'_> for QuantityVisitor {
         Ok(Quantity::from_units(units.into()))
     }
 
-    /// Goes through the shortest decimal that reads back as this float, which is what its author typed.
+    /// Parses the shortest decimal that reads back as this float, which is what its author typed.
     fn visit_f64<E: de::Error>(self, number: f64) -> Result<Quantity, E> {
         self.visit_str(&format!("{number:e}"))
     }
@@ -346,7 +340,7 @@ mod tests {
     }
 
     #[test]
-    fn it_is_shown_as_kubernetes_shows_it() {
+    fn a_quantity_is_formatted_as_kubernetes_formats_it() {
         for (text, shown) in [
             ("0Gi", "0"),
             ("1.5", "1500m"),
@@ -372,7 +366,7 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
         #[test]
-        fn showing_and_reading_changes_nothing(
+        fn formatting_and_parsing_changes_nothing(
             value: i64,
             scale in 0_u32..10,
             doublings in 0_u32..40,

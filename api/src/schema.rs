@@ -12,7 +12,7 @@ fn keyed_by(schema: &mut Schema, keys: &[&str]) {
     set(schema, "x-kubernetes-list-map-keys", json!(keys));
 }
 
-/// A list with one entry for each `name`, which several writers can share.
+/// Marks a list as having one entry for each `name`, so that several writers can share it.
 pub fn keyed_by_name(schema: &mut Schema) {
     keyed_by(schema, &["name"]);
 }
@@ -26,18 +26,18 @@ pub fn keyed_by_cause(schema: &mut Schema) {
     keyed_by(schema, &["reason", "underlyingCause"]);
 }
 
-/// A list with no entry twice.
+/// Marks a list as having no entry twice.
 pub fn unique(schema: &mut Schema) {
     set(schema, "x-kubernetes-list-type", json!("set"));
 }
 
-/// An object that is replaced as a whole. The API server then records one owner for it, and not one for each
-/// field, and that record is much of what a write costs it.
+/// Marks an object as replaced whole. The API server then records one field manager for the object, and not one for
+/// each field. Those records are much of the cost of a write.
 pub fn atomic(schema: &mut Schema) {
     set(schema, "x-kubernetes-map-type", json!("atomic"));
 }
 
-/// An object whose fields the API server neither checks nor drops.
+/// Marks an object whose fields the API server neither checks nor drops.
 pub fn opaque(schema: &mut Schema) {
     schema.remove("additionalProperties");
     set(schema, "x-kubernetes-preserve-unknown-fields", json!(true));
@@ -48,7 +48,8 @@ pub fn immutable(schema: &mut Schema) {
     set(schema, "x-kubernetes-validations", json!([{"rule": "self == oldSelf", "message": message}]));
 }
 
-/// Without host names, what is stored of running pods means something only under the same levels.
+/// Fixes a Topology's levels, unless they end in host names. Other stored assignments are valid only for the same
+/// levels.
 pub fn fixed_unless_by_host(schema: &mut Schema) {
     let by_host = |levels| format!("{levels}[size({levels}) - 1].nodeLabel == 'kubernetes.io/hostname'");
     let rule = format!("self == oldSelf || {} && {}", by_host("self"), by_host("oldSelf"));
@@ -56,7 +57,7 @@ pub fn fixed_unless_by_host(schema: &mut Schema) {
     set(schema, "x-kubernetes-validations", json!([{"rule": rule, "message": message}]));
 }
 
-/// The pods of running jobs are gated by it.
+/// Fixes a flavor's `topologyName` once it is set, since the pods of running jobs are gated by that Topology.
 pub fn keeps_its_topology(schema: &mut Schema) {
     let rule =
         "!has(oldSelf.topologyName) || has(self.topologyName) && self.topologyName == oldSelf.topologyName";
@@ -64,13 +65,13 @@ pub fn keeps_its_topology(schema: &mut Schema) {
     set(schema, "x-kubernetes-validations", json!([{"rule": rule, "message": message}]));
 }
 
-/// The name of another object: a DNS subdomain.
+/// Requires the name of another object, which is a DNS subdomain.
 pub fn object_name(schema: &mut Schema) {
     set(schema, "maxLength", json!(253));
     set(schema, "pattern", json!(r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$"));
 }
 
-/// The name of a pod set: a DNS label.
+/// Requires a DNS label, such as the name of a pod set.
 pub fn pod_set_name(schema: &mut Schema) {
     set(schema, "maxLength", json!(63));
     set(schema, "pattern", json!("^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"));

@@ -1,4 +1,4 @@
-//! A map for the few entries that each of very many objects has.
+//! A compact map, for the few labels or amounts that each of very many objects has.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -8,13 +8,12 @@ use litemap::LiteMap;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-/// A sorted list, since a tree's first node alone takes over 500 bytes. Unlike a bare [`LiteMap`], it is a
-/// JSON object even when it is empty.
+/// A map that is stored as a sorted list, since a `BTreeMap`'s first node alone takes over 500 bytes. Unlike a bare
+/// [`LiteMap`], it is serialized as a JSON object even when it is empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct SmallMap<V = String>(LiteMap<String, V>);
 
 impl<V> SmallMap<V> {
-    /// Whether it has no entries.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
@@ -92,7 +91,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn it_is_a_json_object_with_or_without_entries() {
+    fn a_map_is_a_json_object_even_when_empty() {
         for (read, written) in [("{}", "{}"), (r#"{"b":"1","a":"2"}"#, r#"{"a":"2","b":"1"}"#)] {
             let map: SmallMap = serde_json::from_str(read).unwrap();
             assert_eq!(serde_json::to_string(&map).unwrap(), written);

@@ -67,7 +67,7 @@ impl JsonSchema for Duration {
         "Duration".into()
     }
 
-    /// Only what is sure to be readable: each unit once, the largest first, and a fraction on the last alone.
+    /// Allows only what is sure to parse: each unit once, the largest first, and a fraction only on the last.
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
         let (whole, any) = ("[0-9]{1,6}", r"[0-9]{1,6}(\.[0-9]{1,6})?");
         let pattern = format!("^(0|{any}h|({whole}h)?{any}m|({whole}h)?({whole}m)?{any}s)$");

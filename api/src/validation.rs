@@ -2,12 +2,15 @@
 
 use std::fmt;
 
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
 /// One thing wrong with an object.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct FieldError {
     /// The path of the field, such as `spec.resourceGroups[0].flavors`.
     pub field: String,
-    /// What is wrong, and how to put it right.
+    /// What is wrong, and how to fix it.
     pub problem: String,
 }
 
@@ -15,7 +18,7 @@ pub struct FieldError {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct FieldErrors(Vec<(FieldError, Rule)>);
 
-/// Where Kueue has a rule. Its clients tell the two apart by the status of a refusal.
+/// Where Kueue enforces a rule. Kueue's clients tell the two apart by the HTTP status of a refusal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Rule {
     /// In a CRD, so that the API server answers 422 Invalid.
@@ -25,7 +28,6 @@ enum Rule {
 }
 
 impl FieldError {
-    /// A problem with a field.
     pub fn new(field: impl Into<String>, problem: impl Into<String>) -> Self {
         Self { field: field.into(), problem: problem.into() }
     }
@@ -38,49 +40,46 @@ impl fmt::Display for FieldError {
 }
 
 impl FieldErrors {
-    /// Records a problem with a field.
+    /// Records a problem that Kueue's webhook would find.
     pub fn add(&mut self, field: impl Into<String>, problem: impl Into<String>) {
         self.0.push((FieldError::new(field, problem), Rule::Webhook));
     }
 
-    /// Records a problem that Kueue's CRD would find. Ours leave these rules to the webhook, which can name the fix.
+    /// Records a problem that Kueue's CRD would find. Our CRDs leave such rules to the webhook, which can name the fix.
     pub fn add_invalid(&mut self, field: impl Into<String>, problem: impl Into<String>) {
         self.0.push((FieldError::new(field, problem), Rule::Schema));
     }
 
-    /// Records whatever `check` finds, as by `add_invalid`.
+    /// Records every problem that `check` finds as `add_invalid` would.
     pub fn add_all_invalid(&mut self, check: impl FnOnce(&mut Self)) {
         let first = self.0.len();
         check(self);
         self.0.iter_mut().skip(first).for_each(|(_, rule)| *rule = Rule::Schema);
     }
 
-    /// Records all the problems of `other`.
     pub fn append(&mut self, mut other: Self) {
         self.0.append(&mut other.0);
     }
 
-    /// Whether any was recorded by `add_invalid`.
+    /// True if any problem was recorded by `add_invalid`.
     pub fn has_invalid(&self) -> bool {
         self.0.iter().any(|(_, rule)| *rule == Rule::Schema)
     }
 
-    /// The problems, in the order in which they were found.
+    /// Returns the problems, in the order in which they were found.
     pub fn iter(&self) -> impl Iterator<Item = &FieldError> {
         self.0.iter().map(|(error, _)| error)
     }
 
-    /// Forgets the problems with those fields that `earlier` has one with too.
+    /// Drops the problems with each field that already had a problem in `earlier`.
     pub fn forgive(&mut self, earlier: &Self) {
         self.0.retain(|(error, _)| earlier.iter().all(|old| old.field != error.field));
     }
 
-    /// Forgets the problems with one field.
     pub fn forgive_field(&mut self, field: &str) {
         self.0.retain(|(error, _)| error.field != field);
     }
 
-    /// An error if anything was recorded.
     pub fn into_result(self) -> Result<(), Self> {
         if self.0.is_empty() { Ok(()) } else { Err(self) }
     }
@@ -106,7 +105,6 @@ pub trait Validate {
     /// Records every rule that is broken.
     fn check(&self, errors: &mut FieldErrors);
 
-    /// Every rule that is broken, if any is.
     fn validate(&self) -> Result<(), FieldErrors> {
         let mut errors = FieldErrors::default();
         self.check(&mut errors);
@@ -114,28 +112,31 @@ pub trait Validate {
     }
 }
 
-/// A reader's error, less its place in text that the user never saw.
-pub fn without_position(error: &str) -> &str {
-    error.rsplit_once(" at line ").map_or(error, |(problem, _)| problem)
+/// Parses JSON text that the user never saw. So an error names the path of the field, and no line or column.
+pub fn from_json<T: DeserializeOwned>(text: &str) -> Result<T, String> {
+    // Tracking the path costs an allocation for each key, so only a failure pays for it.
+    serde_json::from_str(text).map_err(|error| {
+        let tracked = serde_json::from_str::<Value>(text).map(serde_path_to_error::deserialize::<_, T>);
+        tracked.ok().and_then(Result::err).map_or(error.to_string(), |tracked| tracked.to_string())
+    })
 }
 
-/// Whether this can be the name of an object.
+/// True if this can be the name of an object.
 pub fn is_dns_subdomain(name: &str) -> bool {
     let lower_case = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
     name.len() <= 253 && name.split('.').all(|part| is_word(part, lower_case, "-"))
 }
 
-/// Whether this can be the name of a namespace.
+/// True if this can be the name of a namespace.
 pub fn is_dns_label(name: &str) -> bool {
     name.len() <= 63 && !name.contains('.') && is_dns_subdomain(name)
 }
 
-/// Whether this can be the value of a label.
 pub fn is_label_value(value: &str) -> bool {
     value.is_empty() || value.len() <= 63 && is_word(value, |c| c.is_ascii_alphanumeric(), "-_.")
 }
 
-/// Whether this can be the key of a label or taint, or the name of a resource.
+/// True if this can be the key of a label or taint, or the name of a resource.
 pub fn is_qualified_name(key: &str) -> bool {
     let (prefix, name) = key.split_once('/').map_or((None, key), |(prefix, name)| (Some(prefix), name));
     prefix.is_none_or(is_dns_subdomain) && !name.is_empty() && is_label_value(name)
@@ -155,10 +156,8 @@ pub(crate) fn check_key(errors: &mut FieldErrors, field: &str, key: &str) {
 
 pub(crate) fn check_label_value(errors: &mut FieldErrors, field: &str, value: &str) {
     if !is_label_value(value) {
-        errors.add(
-            field,
-            format!("{value:?} is not a valid value: use up to 63 letters, digits, '-', '_' or '.'"),
-        );
+        let form = "use up to 63 letters, digits, '-', '_' or '.'";
+        errors.add(field, format!("{value:?} is not a valid value: {form}"));
     }
 }
 

@@ -1,11 +1,10 @@
-//! Labels and annotations of objects that become labels of their metrics.
+//! The setting `metrics.customLabels`, which adds labels and annotations of objects to their metrics.
 
 use serde::Deserialize;
 
-/// What a label has in place of a value that is not among its `trackedValues`.
+/// What a metric shows in place of a value that is not among the label's `trackedValues`.
 const UNTRACKED: &str = "kueue.x-k8s.io/_UNTRACKED_VALUE_";
 
-/// The list `metrics.customLabels`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "Vec<CustomLabel>")]
 pub struct CustomLabels(Vec<CustomLabel>);
@@ -16,7 +15,7 @@ pub struct CustomLabels(Vec<CustomLabel>);
 pub struct CustomLabel {
     name: String,
     source_label_key: Option<String>,
-    /// The annotation that it is read from, if it is not read from a label.
+    /// The annotation that the value is read from, if it is not read from a label.
     pub source_annotation_key: Option<String>,
     source_kind: SourceKind,
     tracked_values: Vec<String>,
@@ -33,7 +32,7 @@ pub enum SourceKind {
 }
 
 impl CustomLabels {
-    /// Those that are read from objects of this kind.
+    /// Returns the labels whose values are read from objects of this kind.
     pub fn of(&self, kind: SourceKind) -> impl Iterator<Item = &CustomLabel> {
         self.0.iter().filter(move |label| label.source_kind == kind)
     }
@@ -45,9 +44,8 @@ impl TryFrom<Vec<CustomLabel>> for CustomLabels {
     fn try_from(labels: Vec<CustomLabel>) -> Result<Self, String> {
         for (index, label) in labels.iter().enumerate() {
             let is_taken = labels[..index].iter().any(|earlier| earlier.name == label.name);
-            if let Some(fix) =
-                is_taken.then_some("give each label a name of its own").or_else(|| label.fault())
-            {
+            let problem = if is_taken { Some("give each label a name of its own") } else { label.problem() };
+            if let Some(fix) = problem {
                 return Err(format!("the label {:?} cannot be used: {fix}", label.name));
             }
         }
@@ -56,26 +54,25 @@ impl TryFrom<Vec<CustomLabel>> for CustomLabels {
 }
 
 impl CustomLabel {
-    /// Its name in a metric.
     pub fn metric_label(&self) -> String {
         format!("custom_{}", self.name)
     }
 
-    /// The label that it is read from, unless it is read from an annotation.
+    /// Returns the key of the label that the value is read from, unless it is read from an annotation.
     pub fn label_key(&self) -> Option<&str> {
         self.source_annotation_key.is_none().then(|| self.source_label_key.as_deref().unwrap_or(&self.name))
     }
 
-    /// Its value in a metric, given what an object has.
+    /// Returns the value that a metric shows, given the value that was `found` on the object.
     pub fn value<'a>(&self, found: Option<&'a str>) -> &'a str {
         let found = found.unwrap_or_default();
-        let is_tracked = self.tracked_values.is_empty() || self.tracked_values.iter().any(|it| it == found);
+        let is_tracked = self.tracked_values.is_empty() || self.tracked_values.contains(&found.into());
         if is_tracked { found } else { UNTRACKED }
     }
 
-    fn fault(&self) -> Option<&'static str> {
-        let is_a_name = self.name.starts_with(|it: char| it.is_ascii_alphabetic())
-            && self.name.chars().all(|it| it.is_ascii_alphanumeric() || it == '_');
+    fn problem(&self) -> Option<&'static str> {
+        let is_a_name = self.name.starts_with(|c: char| c.is_ascii_alphabetic())
+            && self.name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
         if !is_a_name {
             Some(
                 "name it with a letter and then letters, digits or '_', and put any other key in sourceLabelKey",

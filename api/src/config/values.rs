@@ -8,7 +8,7 @@ use serde::Deserialize;
 use super::Transformation;
 use crate::validation::{is_dns_label, is_label_value};
 
-/// From when a job that timed out counts as waiting.
+/// The time by which a job that timed out is ordered in its queue.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 pub enum RequeuingTimestamp {
     #[default]
@@ -23,7 +23,7 @@ pub enum PreemptionStrategy {
     LessThanInitialShare,
 }
 
-/// One of the tests, or both in the order in which they are declared.
+/// One strategy, or both in the order in which they are declared.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "Vec<PreemptionStrategy>")]
 pub struct PreemptionStrategies(pub Vec<PreemptionStrategy>);
@@ -46,7 +46,7 @@ impl TryFrom<Vec<PreemptionStrategy>> for PreemptionStrategies {
     }
 }
 
-/// What a unit of a resource counts for in a LocalQueue's usage.
+/// What one unit of a resource counts for in a LocalQueue's usage.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "f64")]
 pub struct ResourceWeight(pub f64);
@@ -70,14 +70,14 @@ pub enum TransformationStrategy {
 /// What becomes of a job that requests a resource which its ClusterQueue does not cover.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 pub enum QuotaCheckStrategy {
-    /// It waits.
+    /// The job waits.
     #[default]
     BlockUndeclared,
-    /// It is not charged for that resource.
+    /// The job is not charged for that resource.
     IgnoreUndeclared,
 }
 
-/// At most one for each resource.
+/// At most one transformation for each input resource.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(try_from = "Vec<Transformation>")]
 pub struct Transformations(pub Vec<Transformation>);
@@ -87,11 +87,8 @@ impl TryFrom<Vec<Transformation>> for Transformations {
 
     fn try_from(listed: Vec<Transformation>) -> Result<Self, String> {
         let mut inputs = BTreeSet::new();
-        match listed
-            .iter()
-            .map(|each| each.input.as_str())
-            .find(|input| input.is_empty() || !inputs.insert(*input))
-        {
+        let mut names = listed.iter().map(|transformation| transformation.input.as_str());
+        match names.find(|input| input.is_empty() || !inputs.insert(*input)) {
             Some("") => Err("give each transformation an input".into()),
             Some(input) => Err(format!("{input:?} is the input of two transformations: merge their outputs")),
             None => Ok(Self(listed)),
@@ -106,7 +103,6 @@ pub enum ApiVersion {
     V1Beta2,
 }
 
-/// The one kind of the file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 pub enum ConfigurationKind {
     Configuration,
@@ -179,7 +175,7 @@ const FRAMEWORKS: &str = "batch/job pod deployment statefulset jobset.x-k8s.io/j
     trainer.kubeflow.org/trainjob workload.codeflare.dev/appwrapper \
     leaderworkerset.x-k8s.io/leaderworkerset sparkoperator.k8s.io/sparkapplication";
 
-/// A name that is like no other may be that of a newer Kueue's framework, and is only reported.
+/// Refuses a name that is close to a known one. Any other may be a newer Kueue's framework, and is only reported.
 fn no_misspelt_framework(name: &str) -> Result<(), String> {
     let distance = |known: &str| strsim::levenshtein(known, &name.to_lowercase());
     let nearest = FRAMEWORKS.split_whitespace().min_by_key(|known| distance(known));

@@ -1,3 +1,5 @@
+//! ClusterQueue: its quota, its policies for ordering and preemption, and its status.
+
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -10,10 +12,10 @@ use crate::quantity::Quantity;
 use crate::schema;
 use crate::validation::{FieldErrors, Validate};
 
-/// The quota and the rules by which it is given out.
+/// The queue's quota, and the rules by which workloads get it.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "kueue.x-k8s.io", version = "v1beta2", kind = "ClusterQueue", shortname = "cq")]
-#[kube(status = "ClusterQueueStatus", doc = "A pool of quota, and the line of workloads that wait for it.")]
+#[kube(status = "ClusterQueueStatus", doc = "A pool of quota, and the queue of workloads that wait for it.")]
 #[kube(printcolumn(name = "Cohort", type_ = "string", json_path = ".spec.cohortName"))]
 #[kube(printcolumn(
     name = "Strategy",
@@ -40,40 +42,38 @@ pub struct ClusterQueueSpec {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16))]
     pub resource_groups: Vec<ResourceGroup>,
-    /// The cohort whose members lend each other idle quota. It needs no Cohort object.
+    /// The queue's cohort, whose members lend each other idle quota. No Cohort object has to exist.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(transform = schema::object_name)]
     pub cohort_name: Option<String>,
-    /// Workloads go by priority, then age. With `StrictFIFO`, one that does not fit blocks those behind it.
-    /// With `BestEffortFIFO`, they may pass it.
+    /// Workloads are ordered by priority, then by age. With `StrictFIFO`, a workload that does not fit blocks those
+    /// behind it. With `BestEffortFIFO`, they may pass it.
     pub queueing_strategy: QueueingStrategy,
     /// The namespaces whose workloads may use this queue. `{}` allows all; leaving it out allows none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub namespace_selector: Option<LabelSelector>,
-    /// Whether to settle for a flavor that needs borrowing or preemption, or to look at the next one first.
+    /// Whether a workload takes a flavor in which it has to borrow or preempt, or tries the next flavor first.
     pub flavor_fungibility: FlavorFungibility,
-    /// Which running workloads may be stopped to make way for this queue's waiting ones.
+    /// Which admitted workloads may be preempted for this queue's pending workloads.
     pub preemption: Preemption,
     /// Checks that a workload must pass between reserving quota and starting.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub admission_checks_strategy: Option<AdmissionChecksStrategy>,
     /// `Hold` admits nothing more and lets admitted workloads finish. `HoldAndDrain` evicts them too.
     pub stop_policy: StopPolicy,
-    /// This queue's standing when its cohort's spare quota is shared out. It needs `fairSharing` in the
-    /// controller's Configuration.
+    /// This queue's weight when its cohort's idle quota is shared out. It needs `fairSharing` in the controller's
+    /// Configuration.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fair_sharing: Option<FairSharing>,
-    /// How the LocalQueues that feed this queue take turns. It needs `admissionFairSharing` in the
+    /// How workloads from different LocalQueues are ordered in this queue. It needs `admissionFairSharing` in the
     /// controller's Configuration.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub admission_scope: Option<AdmissionScope>,
-    /// Lets a workload try several flavors at the same time.
-    /// This version accepts it, and does not act on it.
+    /// Lets a workload try several flavors at the same time. This version of Roadstead accepts and ignores the field.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub concurrent_admission_policy: Option<ConcurrentAdmissionPolicy>,
 }
 
-/// Whether workloads may pass one that does not fit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum QueueingStrategy {
     StrictFIFO,
@@ -81,7 +81,6 @@ pub enum QueueingStrategy {
     BestEffortFIFO,
 }
 
-/// When the search for a flavor may stop.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct FlavorFungibility {
@@ -89,7 +88,7 @@ pub struct FlavorFungibility {
     pub when_can_borrow: FungibilityPolicy,
     /// What to do at a flavor in which the workload fits only by preempting.
     pub when_can_preempt: FungibilityPolicy,
-    /// Which of the two is the lesser evil. It applies only if both are `TryNextFlavor`.
+    /// Whether borrowing or preempting is preferred. It applies only if both other fields are `TryNextFlavor`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub preference: Option<FungibilityPreference>,
 }
@@ -104,33 +103,29 @@ impl Default for FlavorFungibility {
     }
 }
 
-/// Whether to take a flavor or look further.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum FungibilityPolicy {
     MayStopSearch,
     TryNextFlavor,
 }
 
-/// Whether borrowing or preempting is preferred.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum FungibilityPreference {
     BorrowingOverPreemption,
     PreemptionOverBorrowing,
 }
 
-/// Whom a queue's workloads may preempt.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Preemption {
-    /// Which workloads of other queues may be stopped to take back quota that they have borrowed.
+    /// Which workloads of other queues may be preempted, to reclaim quota that those queues have borrowed.
     pub reclaim_within_cohort: ReclaimPolicy,
-    /// Whether a workload that itself has to borrow may stop other queues' borrowers.
+    /// Whether a workload that has to borrow may preempt the workloads of other queues that borrow.
     pub borrow_within_cohort: BorrowWithinCohort,
-    /// Which workloads of this same queue may be stopped.
+    /// Which workloads of this same queue may be preempted.
     pub within_cluster_queue: WithinQueuePolicy,
 }
 
-/// Which borrowers may be preempted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum ReclaimPolicy {
     #[default]
@@ -139,18 +134,16 @@ pub enum ReclaimPolicy {
     Any,
 }
 
-/// Preemption by a workload that borrows.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct BorrowWithinCohort {
-    /// Which workloads it may stop.
+    /// Which workloads may be preempted by a workload that borrows.
     pub policy: BorrowPolicy,
-    /// Workloads with a priority above this are spared.
+    /// Workloads with a priority above this are not preempted by a workload that borrows.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_priority_threshold: Option<i32>,
 }
 
-/// Whom a borrower may preempt.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum BorrowPolicy {
     #[default]
@@ -158,7 +151,6 @@ pub enum BorrowPolicy {
     LowerPriority,
 }
 
-/// Whom a workload may preempt in its own queue.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum WithinQueuePolicy {
     #[default]
@@ -167,11 +159,10 @@ pub enum WithinQueuePolicy {
     LowerOrNewerEqualPriority,
 }
 
-/// The admission checks of a queue.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct AdmissionChecksStrategy {
-    /// The checks. The queue admits nothing while one is missing or inactive.
+    /// The checks. The queue admits nothing while any of them is missing or inactive.
     #[schemars(length(min = 1, max = 64), transform = schema::keyed_by_name)]
     pub admission_checks: Vec<AdmissionCheckRule>,
 }
@@ -180,7 +171,7 @@ pub struct AdmissionChecksStrategy {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct AdmissionCheckRule {
-    /// The AdmissionCheck.
+    /// The name of the AdmissionCheck.
     #[schemars(length(min = 1, max = 316))]
     pub name: String,
     /// Limits the check to workloads that were given one of these flavors.
@@ -189,46 +180,40 @@ pub struct AdmissionCheckRule {
     pub on_flavors: Vec<String>,
 }
 
-/// How LocalQueues take turns.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct AdmissionScope {
-    /// `UsageBasedAdmissionFairSharing` serves first the LocalQueue that has lately used least.
+    /// `UsageBasedAdmissionFairSharing` serves first the LocalQueue with the least recent usage.
     pub admission_mode: AdmissionMode,
 }
 
-/// Whether past usage orders LocalQueues.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum AdmissionMode {
     UsageBasedAdmissionFairSharing,
     NoAdmissionFairSharing,
 }
 
-/// Admission in several flavors at once.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct ConcurrentAdmissionPolicy {
     /// Whether a running workload moves when a better flavor becomes free.
     pub migration: FlavorMigration,
 }
 
-/// Moving between flavors.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct FlavorMigration {
-    /// `TryPreferredFlavors` moves it; `RetainFirstAdmission` leaves it where it started.
+    /// `TryPreferredFlavors` moves the workload. `RetainFirstAdmission` leaves it where it started.
     pub mode: MigrationMode,
-    /// Limits on where it may move.
+    /// Limits on where a workload may move.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub constraints: Option<MigrationConstraints>,
 }
 
-/// Whether workloads move between flavors.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum MigrationMode {
     TryPreferredFlavors,
     RetainFirstAdmission,
 }
 
-/// Limits on moving between flavors.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct MigrationConstraints {
@@ -238,7 +223,7 @@ pub struct MigrationConstraints {
     pub last_acceptable_flavor_name: Option<String>,
 }
 
-/// What waits in the queue, and what holds its quota.
+/// The queue's pending workloads, and the use of its quota.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct ClusterQueueStatus {
@@ -247,63 +232,61 @@ pub struct ClusterQueueStatus {
     pub conditions: Conditions,
     /// How many workloads wait for quota.
     pub pending_workloads: i32,
-    /// How many workloads hold quota, admitted or still being checked.
+    /// How many workloads have reserved quota, whether they are admitted or still being checked.
     pub reserving_workloads: i32,
     /// How many workloads are admitted and not finished.
     pub admitted_workloads: i32,
-    /// The quota held by reserving workloads.
+    /// The quota of the workloads that have reserved quota, admitted or not.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(transform = schema::keyed_by_name)]
     pub flavors_reservation: Vec<FlavorUsage>,
-    /// The quota held by admitted workloads.
+    /// The quota of the admitted workloads.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(transform = schema::keyed_by_name)]
     pub flavors_usage: Vec<FlavorUsage>,
     /// The queue's present share of its cohort, when fair sharing is on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fair_sharing: Option<FairSharingStatus>,
-    /// How it stands, for people.
+    /// The state of the queue, in words for `kubectl describe`. Programs should use the visibility API.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub summary: Option<Summary>,
 }
 
-/// The quota held in one flavor.
+/// The quota that is in use in one flavor.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[schemars(transform = schema::atomic)]
 pub struct FlavorUsage {
-    /// The ResourceFlavor.
+    /// The name of the ResourceFlavor.
     pub name: String,
-    /// What is held of each resource.
+    /// How much of each resource is in use.
     #[schemars(transform = schema::keyed_by_name)]
     pub resources: Vec<ResourceUsage>,
 }
 
-/// The quota held of one resource.
+/// The quota of one resource that is in use.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ResourceUsage {
-    /// The resource.
+    /// The name of the resource.
     pub name: String,
-    /// How much is held, with what is borrowed.
+    /// How much is in use, including what is borrowed.
     #[serde(default)]
     pub total: Quantity,
-    /// How much of that is borrowed from the cohort. Only a ClusterQueue reports it.
+    /// How much of the total is borrowed from the cohort. Only a ClusterQueue reports this.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub borrowed: Option<Quantity>,
 }
 
 impl ClusterQueueSpec {
-    /// The queue's admission checks.
     pub fn checks(&self) -> &[AdmissionCheckRule] {
         self.admission_checks_strategy.as_ref().map_or(&[], |strategy| &strategy.admission_checks)
     }
 
-    /// Whether its LocalQueues are to be served in order of their recent usage.
+    /// True if the queue's LocalQueues are served in order of their recent usage.
     pub fn takes_turns(&self) -> bool {
         self.admission_scope
             .is_some_and(|scope| scope.admission_mode == AdmissionMode::UsageBasedAdmissionFairSharing)
     }
 
-    /// The names of the queue's flavors.
     pub fn flavors(&self) -> impl Iterator<Item = &str> {
         self.resource_groups.iter().flat_map(|group| &group.flavors).map(|flavor| flavor.name.as_str())
     }
@@ -319,16 +302,14 @@ impl Validate for ClusterQueueSpec {
         if let Some(fair_sharing) = &self.fair_sharing {
             fair_sharing.check(errors);
         }
-        let Preemption { reclaim_within_cohort, borrow_within_cohort, .. } = self.preemption;
-        if borrow_within_cohort.policy != BorrowPolicy::Never && reclaim_within_cohort == ReclaimPolicy::Never
-        {
+        let Preemption { reclaim_within_cohort: reclaim, borrow_within_cohort: borrow, .. } = self.preemption;
+        if borrow.policy != BorrowPolicy::Never && reclaim == ReclaimPolicy::Never {
             let problem = "needs reclaiming: set spec.preemption.reclaimWithinCohort to LowerPriority or Any";
             errors.add_invalid("spec.preemption.borrowWithinCohort.policy", problem);
         }
         let FlavorFungibility { when_can_borrow, when_can_preempt, preference } = self.flavor_fungibility;
-        if preference.is_some()
-            && [when_can_borrow, when_can_preempt].contains(&FungibilityPolicy::MayStopSearch)
-        {
+        let may_stop = [when_can_borrow, when_can_preempt].contains(&FungibilityPolicy::MayStopSearch);
+        if preference.is_some() && may_stop {
             let problem = "remove it, or set both whenCanBorrow and whenCanPreempt to TryNextFlavor";
             errors.add_invalid("spec.flavorFungibility.preference", problem);
         }
@@ -341,7 +322,7 @@ mod tests {
 
     use super::*;
 
-    fn faulty_fields(spec: Value) -> Vec<String> {
+    fn invalid_fields(spec: Value) -> Vec<String> {
         let spec: ClusterQueueSpec = serde_json::from_value(spec).unwrap();
         spec.validate().err().iter().flat_map(FieldErrors::iter).map(|error| error.field.clone()).collect()
     }
@@ -369,17 +350,17 @@ mod tests {
             (None, json!({"name": "memory", "nominalQuota": 1}), ""),
         ] {
             let expected = format!("spec.resourceGroups[0].flavors[0].resources{field}");
-            assert_eq!(faulty_fields(with_quota(cohort, quota)), [expected]);
+            assert_eq!(invalid_fields(with_quota(cohort, quota)), [expected]);
         }
         let at_the_limit = json!({"name": "cpu", "nominalQuota": 1, "lendingLimit": "1000m"});
-        assert!(faulty_fields(with_quota(Some("c"), at_the_limit)).is_empty());
+        assert!(invalid_fields(with_quota(Some("c"), at_the_limit)).is_empty());
     }
 
     #[test]
     fn a_resource_or_flavor_may_not_be_in_two_groups() {
         let group = with_quota(None, json!({"name": "cpu", "nominalQuota": 1}))["resourceGroups"][0].clone();
         assert_eq!(
-            faulty_fields(json!({"resourceGroups": [group, group]})),
+            invalid_fields(json!({"resourceGroups": [group, group]})),
             ["spec.resourceGroups[1].coveredResources[0]", "spec.resourceGroups[1].flavors[0].name"]
         );
     }
@@ -392,7 +373,7 @@ mod tests {
             "flavorFungibility": {"preference": "BorrowingOverPreemption"},
         });
         assert_eq!(
-            faulty_fields(spec),
+            invalid_fields(spec),
             [
                 "spec.namespaceSelector.matchExpressions[0].values",
                 "spec.preemption.borrowWithinCohort.policy",

@@ -1,3 +1,5 @@
+//! Cohort: an inner node of the quota tree.
+
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -15,15 +17,15 @@ use crate::validation::{FieldErrors, Validate};
 )]
 #[serde(rename_all = "camelCase", default)]
 pub struct CohortSpec {
-    /// The cohort that this one belongs to. If cohorts form a cycle, the queues under it admit nothing.
+    /// The cohort's parent. If cohorts form a cycle, the queues under the cycle admit nothing.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(transform = schema::object_name)]
     pub parent_name: Option<String>,
-    /// Quota that all members share, on top of their own, and limits on trade with the parent.
+    /// Quota that all members share, on top of their own, and limits on borrowing from and lending to the parent.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16))]
     pub resource_groups: Vec<ResourceGroup>,
-    /// This cohort's standing when its parent's spare quota is shared out.
+    /// This cohort's weight when its parent's idle quota is shared out.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fair_sharing: Option<FairSharing>,
 }

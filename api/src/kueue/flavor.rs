@@ -1,3 +1,5 @@
+//! ResourceFlavor: a kind of node in which queues have quota.
+
 use std::collections::BTreeMap;
 
 use kube::CustomResource;
@@ -9,7 +11,7 @@ use crate::pod::{Taint, Toleration};
 use crate::schema;
 use crate::validation::{FieldErrors, Validate, check_key, check_label_value};
 
-/// Which nodes the flavor stands for. Leave it empty if all nodes are alike.
+/// Which nodes the flavor stands for. Leave the spec empty if all nodes are alike.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "kueue.x-k8s.io", version = "v1beta2", kind = "ResourceFlavor")]
 #[kube(shortname = "flavor", shortname = "flavors", shortname = "rf")]
@@ -17,8 +19,8 @@ use crate::validation::{FieldErrors, Validate, check_key, check_label_value};
 #[serde(rename_all = "camelCase", default)]
 #[schemars(transform = schema::keeps_its_topology)]
 pub struct ResourceFlavorSpec {
-    /// The labels of this flavor's nodes. A pod set whose selector or affinity contradicts them cannot use
-    /// the flavor. One that is given the flavor has them added to its `nodeSelector`.
+    /// The labels of this flavor's nodes. A pod set whose selector or affinity contradicts them cannot use the flavor.
+    /// They are added to the `nodeSelector` of each pod set that is assigned the flavor.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(extend("maxProperties" = 8), transform = schema::atomic)]
     pub node_labels: BTreeMap<String, String>,
@@ -30,8 +32,8 @@ pub struct ResourceFlavorSpec {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 8))]
     pub tolerations: Vec<Toleration>,
-    /// The Topology that arranges this flavor's nodes into blocks and racks. With one, a job is admitted only
-    /// when the nodes have room for its pods. Once it is set, it cannot be changed.
+    /// The Topology that arranges this flavor's nodes into blocks and racks. With a Topology, a job is admitted only
+    /// when its pods fit on the nodes. You cannot change this field once it is set.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(transform = schema::object_name)]
     pub topology_name: Option<String>,

@@ -1,3 +1,5 @@
+//! LocalQueue: the queue that a namespace's jobs name, which points to a ClusterQueue.
+
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -14,7 +16,7 @@ use crate::validation::{FieldErrors, Validate};
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "kueue.x-k8s.io", version = "v1beta2", kind = "LocalQueue", namespaced)]
 #[kube(shortname = "queue", shortname = "queues", shortname = "lq", status = "LocalQueueStatus")]
-#[kube(doc = "A namespace's way into a ClusterQueue. Jobs name it in the label kueue.x-k8s.io/queue-name.")]
+#[kube(doc = "A namespace's queue into a ClusterQueue. Jobs name it in the label kueue.x-k8s.io/queue-name.")]
 #[kube(printcolumn(name = "ClusterQueue", type_ = "string", json_path = ".spec.clusterQueue"))]
 #[kube(printcolumn(name = "Pending Workloads", type_ = "integer", json_path = ".status.pendingWorkloads"))]
 #[kube(printcolumn(name = "Admitted Workloads", type_ = "integer", json_path = ".status.admittedWorkloads"))]
@@ -26,18 +28,18 @@ use crate::validation::{FieldErrors, Validate};
 ))]
 #[serde(rename_all = "camelCase", default)]
 pub struct LocalQueueSpec {
-    /// The ClusterQueue whose quota this queue's jobs use. It cannot be changed.
+    /// The ClusterQueue whose quota this queue's jobs use. This field cannot be changed.
     #[serde(skip_serializing_if = "String::is_empty")]
     #[schemars(transform = schema::object_name, transform = schema::immutable)]
     pub cluster_queue: String,
     /// `Hold` admits nothing more and lets admitted workloads finish. `HoldAndDrain` evicts them too.
     pub stop_policy: StopPolicy,
-    /// This queue's standing among the LocalQueues of its ClusterQueue.
+    /// This queue's weight among the LocalQueues of its ClusterQueue, under admission fair sharing.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fair_sharing: Option<FairSharing>,
 }
 
-/// What waits in the queue, and what quota its workloads hold.
+/// The queue's pending workloads, and the quota that its other workloads use.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct LocalQueueStatus {
@@ -46,51 +48,49 @@ pub struct LocalQueueStatus {
     pub conditions: Conditions,
     /// How many workloads wait for quota.
     pub pending_workloads: i32,
-    /// How many workloads hold quota, admitted or still being checked.
+    /// How many workloads have reserved quota, whether they are admitted or still being checked.
     pub reserving_workloads: i32,
     /// How many workloads are admitted and not finished.
     pub admitted_workloads: i32,
-    /// The quota held by reserving workloads.
+    /// The quota of the workloads that have reserved quota, admitted or not.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(transform = schema::keyed_by_name)]
     pub flavors_reservation: Vec<FlavorUsage>,
-    /// The quota held by admitted workloads.
+    /// The quota of the admitted workloads.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(transform = schema::keyed_by_name)]
     pub flavors_usage: Vec<FlavorUsage>,
-    /// The queue's standing, when LocalQueues take turns by usage.
+    /// The queue's recent usage, under admission fair sharing.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fair_sharing: Option<LocalFairSharingStatus>,
-    /// How it stands, for people.
+    /// The state of the queue, in words for `kubectl describe`. Programs should use the visibility API.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub summary: Option<Summary>,
 }
 
-/// A LocalQueue's standing in fair sharing.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct LocalFairSharingStatus {
     /// Always 0. The order of LocalQueues follows from `admissionFairSharingStatus`.
     pub weighted_share: i64,
-    /// Its recent usage.
+    /// The queue's recent usage, which decays with time.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub admission_fair_sharing_status: Option<RecentUsage>,
 }
 
-/// Usage that fades with time.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct RecentUsage {
-    /// A moving average of what the queue's workloads have held.
+    /// A moving average of the quota that the queue's workloads have used.
     pub consumed_resources: ResourceList,
-    /// When that average was last taken.
+    /// When the average was last updated.
     pub last_update: Time,
 }
 
 impl Validate for LocalQueueSpec {
     fn check(&self, errors: &mut FieldErrors) {
         if self.cluster_queue.is_empty() {
-            errors.add_invalid("spec.clusterQueue", "name the ClusterQueue that this queue feeds");
+            errors.add_invalid("spec.clusterQueue", "name the ClusterQueue that this queue points to");
         }
         if let Some(fair_sharing) = &self.fair_sharing {
             fair_sharing.check(errors);

@@ -1,7 +1,5 @@
 //! The kinds of `kueue.x-k8s.io/v1beta2`.
 
-#![expect(clippy::duplicated_attributes, reason = "two printer columns of one type are no duplicates")]
-
 mod admission_check;
 mod cluster_queue;
 mod cohort;

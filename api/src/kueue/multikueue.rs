@@ -1,3 +1,5 @@
+//! MultiKueueConfig, which lists the workers of a fleet, and MultiKueueCluster, which says how to reach one worker.
+
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -11,7 +13,7 @@ use crate::validation::{FieldErrors, Validate};
 #[kube(doc = "A fleet: the worker clusters to which an AdmissionCheck sends workloads.")]
 #[serde(rename_all = "camelCase")]
 pub struct MultiKueueConfigSpec {
-    /// The MultiKueueClusters. Of two that score the same, the earlier is tried first.
+    /// The names of the MultiKueueClusters. Of two workers with the same score, the earlier is tried first.
     #[schemars(length(min = 1, max = 20), inner(length(min = 1, max = 256)))]
     pub clusters: Vec<String>,
     /// `Automated` keeps the nominal quotas of the fleet's ClusterQueues at the sum of their workers'.
@@ -20,7 +22,6 @@ pub struct MultiKueueConfigSpec {
     pub quota_management: Option<QuotaManagement>,
 }
 
-/// Who sets the quota of a manager's queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum QuotaManagement {
     Manual,
@@ -45,11 +46,10 @@ pub enum QuotaManagement {
 #[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
 #[serde(rename_all = "camelCase")]
 pub struct MultiKueueClusterSpec {
-    /// Where its address and credentials come from. Set exactly one of the fields.
+    /// Where the worker's address and credentials come from. Set exactly one of the fields.
     pub cluster_source: ClusterSource,
 }
 
-/// Where a worker's address and credentials come from.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ClusterSource {
@@ -61,7 +61,6 @@ pub struct ClusterSource {
     pub cluster_profile_ref: Option<ClusterProfileReference>,
 }
 
-/// Where a kubeconfig is kept.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct KubeConfigSource {
@@ -74,7 +73,6 @@ pub struct KubeConfigSource {
     pub location_type: LocationType,
 }
 
-/// What kind of place holds a kubeconfig.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum LocationType {
     #[default]
@@ -82,10 +80,9 @@ pub enum LocationType {
     Path,
 }
 
-/// Names a ClusterProfile.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct ClusterProfileReference {
-    /// Its name, in the controller's namespace.
+    /// The name of the ClusterProfile, which is in the controller's namespace.
     #[schemars(length(min = 1, max = 256))]
     pub name: String,
 }
@@ -94,10 +91,8 @@ impl Validate for MultiKueueConfigSpec {
     fn check(&self, errors: &mut FieldErrors) {
         for (index, cluster) in self.clusters.iter().enumerate() {
             if self.clusters[..index].contains(cluster) {
-                errors.add_invalid(
-                    format!("spec.clusters[{index}]"),
-                    format!("{cluster:?} is already listed: remove one"),
-                );
+                let problem = format!("{cluster:?} is already listed: remove one");
+                errors.add_invalid(format!("spec.clusters[{index}]"), problem);
             }
         }
     }

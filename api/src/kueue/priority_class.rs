@@ -1,8 +1,10 @@
+//! WorkloadPriorityClass: a priority for queueing and preemption that is separate from pod priority.
+
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// The fields of a WorkloadPriorityClass, which stand at its top level.
+/// The fields of a WorkloadPriorityClass, which has no `spec`.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
     group = "kueue.x-k8s.io",
@@ -16,7 +18,7 @@ use serde::{Deserialize, Serialize};
               default, if it exists.")]
 #[kube(printcolumn(name = "Value", type_ = "integer", json_path = ".value"))]
 pub struct WorkloadPriorityClassFields {
-    /// The priority. Higher goes first.
+    /// The priority. A workload with a higher value goes first.
     pub value: i32,
     /// A note for users on when to choose this class.
     #[serde(default, skip_serializing_if = "String::is_empty")]

@@ -1,3 +1,5 @@
+//! ProvisioningRequestConfig: how an admission check asks an autoscaler for nodes.
+
 use std::collections::BTreeMap;
 
 use kube::CustomResource;
@@ -10,69 +12,68 @@ use crate::validation::{FieldErrors, Validate, check_key};
 /// What the autoscaler is asked for.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "kueue.x-k8s.io", version = "v1beta2", kind = "ProvisioningRequestConfig", shortname = "prc")]
-#[kube(doc = "The settings of an AdmissionCheck that has an autoscaler make a job's nodes before it starts.")]
+#[kube(doc = "The settings of an AdmissionCheck that asks an autoscaler for a job's nodes before it starts.")]
 #[serde(rename_all = "camelCase")]
 pub struct ProvisioningRequestConfigSpec {
     /// How the autoscaler is to provide the nodes, such as `best-effort-atomic-scale-up.autoscaling.x-k8s.io`.
     #[schemars(transform = schema::object_name)]
     pub provisioning_class_name: String,
-    /// Settings of that class. A job's annotations that start with `provreq.kueue.x-k8s.io/` go over them.
+    /// Parameters of the provisioning class. A job's annotations that start with `provreq.kueue.x-k8s.io/` override
+    /// them.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(extend("maxProperties" = 100))]
     pub parameters: BTreeMap<String, String>,
-    /// Only the pod sets that ask for one of these need nodes made. With none listed, all do.
+    /// Nodes are requested only for the pod sets that use one of these resources. If none is listed, they are for all.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 100), transform = schema::unique)]
     pub managed_resources: Vec<String>,
-    /// What happens when a request fails, or its booking expires.
+    /// What happens when a request fails, or its booking expires: the job releases its quota, and queues again after a
+    /// pause that doubles each time.
     #[serde(default)]
     pub retry_strategy: RetryStrategy,
     /// What is added to the pods from the autoscaler's answer.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pod_set_updates: Option<ProvisionedPodSetUpdates>,
-    /// Which pod sets are asked for as one. Unset is none.
+    /// What pod sets must have in common to be merged into one in a request. If this is unset, none are merged.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pod_set_merge_policy: Option<PodSetMergePolicy>,
 }
 
-/// The job gives its quota back, and queues again after a pause that doubles each time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct RetryStrategy {
-    /// How many more requests are made before the job is deactivated.
+    /// How many times a request is retried before the job is deactivated.
     #[schemars(range(min = 0))]
     pub backoff_limit_count: i32,
-    /// The first pause.
+    /// The first pause, in seconds.
     #[schemars(range(min = 0))]
     pub backoff_base_seconds: i32,
-    /// The longest pause.
+    /// The longest pause, in seconds.
     #[schemars(range(min = 0))]
     pub backoff_max_seconds: i32,
 }
 
-/// Additions to pods.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ProvisionedPodSetUpdates {
-    /// Entries for their node selector.
+    /// Entries that are added to the pods' node selector.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 8))]
     pub node_selector: Vec<ProvisionedNodeLabel>,
 }
 
-/// A label of the nodes that were made.
+/// A label of the provisioned nodes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ProvisionedNodeLabel {
-    /// The label.
+    /// The key of the label.
     pub key: String,
-    /// The entry of the request's `status.provisioningClassDetails` that has its value. Without that entry,
-    /// nothing is added.
+    /// The entry of the request's `status.provisioningClassDetails` that has the label's value. If the request has no
+    /// such entry, the label is not added.
     #[schemars(length(min = 1))]
     pub value_from_provisioning_class_detail: String,
 }
 
-/// What pod sets must have in common to be asked for as one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum PodSetMergePolicy {
     IdenticalPodTemplates,
@@ -86,7 +87,7 @@ impl Default for RetryStrategy {
 }
 
 impl RetryStrategy {
-    /// The seconds to wait after the attempt of this number, from 1, or `None` if that was the last.
+    /// Returns how many seconds to wait after this attempt, counted from 1, or `None` if it was the last.
     pub fn pause_after(self, attempt: i32) -> Option<i32> {
         let doubled = 2_i32.saturating_pow(attempt.saturating_sub(1).try_into().unwrap_or(0));
         let pause = self.backoff_base_seconds.saturating_mul(doubled).min(self.backoff_max_seconds);
@@ -99,7 +100,9 @@ impl Validate for ProvisioningRequestConfigSpec {
         for (name, _) in self.parameters.iter().filter(|(_, value)| value.chars().count() > 255) {
             errors.add_invalid(format!("spec.parameters[{name}]"), "use 255 characters at most");
         }
-        for (index, label) in self.pod_set_updates.iter().flat_map(|it| &it.node_selector).enumerate() {
+        for (index, label) in
+            self.pod_set_updates.iter().flat_map(|updates| &updates.node_selector).enumerate()
+        {
             check_key(errors, &format!("spec.podSetUpdates.nodeSelector[{index}].key"), &label.key);
         }
     }

@@ -1,4 +1,4 @@
-//! The parts that ClusterQueues, Cohorts and LocalQueues share.
+//! The quota, fair sharing and summary fields that ClusterQueues, Cohorts and LocalQueues share.
 
 use std::collections::BTreeSet;
 
@@ -9,14 +9,14 @@ use crate::quantity::Quantity;
 use crate::schema;
 use crate::validation::{FieldErrors, check_key};
 
-/// Resources that a pod set must take from one flavor together, and the flavors on offer for them.
+/// Resources that a pod set must take from the same flavor, and the flavors that provide them.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ResourceGroup {
     /// The resources in this group, such as `cpu`, `memory` or `nvidia.com/gpu`. `pods` counts pods.
     #[schemars(length(min = 1, max = 64))]
     pub covered_resources: Vec<String>,
-    /// The flavors on offer, in the order in which they are tried.
+    /// The flavors that provide these resources, in the order in which they are tried.
     #[schemars(length(min = 1, max = 64), transform = schema::keyed_by_name)]
     pub flavors: Vec<FlavorQuotas>,
 }
@@ -24,7 +24,7 @@ pub struct ResourceGroup {
 /// The quota in one flavor.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct FlavorQuotas {
-    /// The ResourceFlavor.
+    /// The name of the ResourceFlavor.
     #[schemars(transform = schema::object_name)]
     pub name: String,
     /// One quota for each of `coveredResources`, in the same order.
@@ -36,19 +36,18 @@ pub struct FlavorQuotas {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ResourceQuota {
-    /// The resource.
+    /// The name of the resource.
     pub name: String,
-    /// How much is owned here. Others in the cohort may borrow what is not in use.
+    /// How much this queue or cohort owns. Other members of its cohort may borrow what is not in use.
     pub nominal_quota: Quantity,
-    /// The most that may be borrowed from the cohort, on top of what is owned. Unset is no limit.
+    /// The most that may be borrowed from the cohort, on top of `nominalQuota`. Unset means no limit.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub borrowing_limit: Option<Quantity>,
-    /// The most that others in the cohort may borrow from here. Unset lends everything that is idle.
+    /// The most that other members of the cohort may borrow. Unset means that all idle quota is lent.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lending_limit: Option<Quantity>,
 }
 
-/// Whether a queue is paused.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum StopPolicy {
     #[default]
@@ -57,31 +56,29 @@ pub enum StopPolicy {
     HoldAndDrain,
 }
 
-/// Settings for fair sharing.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct FairSharing {
-    /// The size of this claim on spare quota, relative to its siblings'. Unset is 1.
+    /// The weight by which idle quota is shared, relative to the weights of its siblings. The default is 1.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(extend("default" = 1))]
     pub weight: Option<Quantity>,
 }
 
-/// Where this stands in fair sharing.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct FairSharingStatus {
-    /// The largest fraction that it borrows of any resource, in thousandths, divided by its weight.
+    /// The largest fraction of the cohort's lendable quota that is borrowed of any resource, in thousandths, divided by
+    /// the weight.
     pub weighted_share: i64,
 }
 
-/// How a queue stands, in words for `kubectl describe`. Programs should ask the visibility API.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Summary {
-    /// What its share of its cohort means, when fair sharing is on.
+    /// What the ClusterQueue's share of its cohort means, when fair sharing is on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fair_share: Option<String>,
-    /// For each resource and flavor, what is in use of the quota, and what is borrowed or lent.
+    /// For each resource and flavor, how much of the quota is in use, and how much is borrowed or lent.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub quota: Vec<String>,
     /// The first jobs that wait, in order, each with its reason and its estimated start.
@@ -91,18 +88,19 @@ pub struct Summary {
 
 impl FairSharing {
     pub(super) fn check(&self, errors: &mut FieldErrors) {
-        if self.weight.is_some_and(Quantity::is_negative) {
+        let Some(weight) = self.weight else { return };
+        if weight.is_negative() {
             errors.add("spec.fairSharing.weight", "must be 0 or more");
-        } else if self.weight.is_some_and(|it| it > Quantity::default() && it <= Quantity::from_f64(1e-9)) {
+        } else if weight > Quantity::default() && weight <= Quantity::from_f64(1e-9) {
             errors.add("spec.fairSharing.weight", "must be 0, or above a billionth");
         }
     }
 }
 
-/// What owns some resource groups, which decides the limits that they may set.
+/// The queue or cohort that owns some resource groups. Which limits are valid depends on the owner.
 #[derive(Clone, Copy)]
 pub(super) struct QuotaOwner {
-    /// The field that names its parent, if that is not set.
+    /// The field that would name the owner's cohort, if that field is not set.
     pub unset_parent: Option<&'static str>,
     /// A cohort can also lend what its children own; a queue has only its nominal quota.
     pub has_children: bool,
@@ -146,18 +144,15 @@ impl ResourceQuota {
         if self.nominal_quota.is_negative() {
             errors.add(format!("{field}.nominalQuota"), "must be 0 or more");
         }
-        for (name, limit) in [("borrowingLimit", self.borrowing_limit), ("lendingLimit", self.lending_limit)]
-        {
+        let limits = [("borrowingLimit", self.borrowing_limit), ("lendingLimit", self.lending_limit)];
+        for (name, limit) in limits {
             if limit.is_some_and(Quantity::is_negative) {
                 errors.add(format!("{field}.{name}"), "must be 0 or more");
             } else if let (Some(_), Some(parent)) = (limit, owner.unset_parent) {
                 let is_in_schema = name == "borrowingLimit" && !owner.has_children;
                 let add = if is_in_schema { FieldErrors::add_invalid } else { FieldErrors::add };
-                add(
-                    errors,
-                    format!("{field}.{name}"),
-                    format!("needs a cohort: set {parent}, or remove the limit"),
-                );
+                let problem = format!("needs a cohort: set {parent}, or remove the limit");
+                add(errors, format!("{field}.{name}"), problem);
             }
         }
         if !owner.has_children && self.lending_limit.is_some_and(|limit| limit > self.nominal_quota) {

@@ -1,3 +1,5 @@
+//! Topology: the hierarchy of node labels that topology-aware scheduling uses.
+
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -12,8 +14,8 @@ const HOSTNAME: &str = "kubernetes.io/hostname";
 #[kube(group = "kueue.x-k8s.io", version = "v1beta2", kind = "Topology", shortname = "topo")]
 #[kube(doc = "The levels, such as blocks and racks, in which the nodes of a flavor are arranged.")]
 pub struct TopologySpec {
-    /// From the widest to the narrowest. With `kubernetes.io/hostname` last, each pod is given a node. They can
-    /// be changed only while that is the last.
+    /// The levels, from the widest to the narrowest. If `kubernetes.io/hostname` is last, each pod is assigned a node.
+    /// The levels can be changed only if that label is last both before and after the change.
     #[schemars(length(min = 1, max = 16), transform = schema::fixed_unless_by_host)]
     pub levels: Vec<TopologyLevel>,
 }
@@ -22,7 +24,7 @@ pub struct TopologySpec {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct TopologyLevel {
-    /// The label of a node that says which domain of this level it is in.
+    /// The node label whose value names the node's domain at this level.
     #[schemars(length(min = 1, max = 316))]
     pub node_label: String,
 }

@@ -1,4 +1,4 @@
-//! Where the pods of a set go, in a packed form that keeps a Workload small however many nodes it has.
+//! A pod set's topology assignment, in a packed form that keeps a Workload small however many nodes it uses.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -8,83 +8,79 @@ use crate::validation::FieldErrors;
 /// How many pods go to each lowest domain of a topology. The domains are in the order of the pods' ranks.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct TopologyAssignment {
-    /// The node labels that name a domain. `kubernetes.io/hostname` needs no others.
+    /// The node labels whose values name a domain. `kubernetes.io/hostname` is enough by itself.
     #[schemars(length(min = 1, max = 16))]
     pub levels: Vec<String>,
-    /// Runs of domains.
+    /// The domains, in runs.
     #[schemars(length(max = 1000))]
     pub slices: Vec<DomainRun>,
 }
 
-/// Some domains, with what their names have in common written once.
+/// A run of domains, with what their names have in common written once.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct DomainRun {
-    /// How many domains.
+    /// How many domains are in the run.
     #[schemars(range(min = 1))]
     pub domain_count: i32,
-    /// Their values, for each of the `levels`.
+    /// The domains' label values, with one entry for each of the `levels`.
     #[schemars(length(min = 1, max = 16))]
     pub values_per_level: Vec<LevelValues>,
-    /// How many pods go to each.
+    /// How many pods go to each domain. Exactly one of the fields is set.
     pub pod_counts: PodCounts,
 }
 
-/// The values that some domains have at one level. One of the fields is set.
+/// The values that a run's domains have at one level. Exactly one of the fields is set.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct LevelValues {
-    /// The value of them all.
+    /// The value that all the domains share.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub universal: Option<String>,
-    /// The value of each.
+    /// The value of each domain, which is the prefix, the domain's root and the suffix.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub individual: Option<IndividualValues>,
 }
 
-/// Values that are each the prefix, a root and the suffix.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct IndividualValues {
-    /// What they all start with.
+    /// What all the values start with.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub prefix: String,
-    /// What they all end with.
+    /// What all the values end with.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub suffix: String,
-    /// One for each domain.
+    /// The rest of the value, for each domain.
     pub roots: Vec<String>,
 }
 
-/// The numbers of pods in some domains. One of the fields is set.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct PodCounts {
-    /// The number in every one.
+    /// The number of pods, if it is the same in every domain.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub universal: Option<i32>,
-    /// The number in each.
+    /// The number of pods in each domain.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub individual: Vec<i32>,
 }
 
-/// So many pods in one domain.
+/// One domain, unpacked, and how many pods go to it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct AssignedDomain {
-    /// One for each level.
+    /// The domain's label value at each level.
     pub values: Vec<String>,
-    /// How many pods.
     pub count: i32,
 }
 
 impl TopologyAssignment {
-    /// Packs some domains.
     pub fn new(levels: Vec<String>, domains: &[AssignedDomain]) -> Self {
         let column = |level: usize| {
-            LevelValues::new(
-                domains.iter().map(|it| it.values.get(level).map_or("", String::as_str)).collect(),
-            )
+            let values = domains.iter().map(|domain| domain.values.get(level).map_or("", String::as_str));
+            LevelValues::new(values.collect())
         };
         let run = domains.first().map(|first| {
-            let universal = Some(first.count).filter(|count| domains.iter().all(|it| it.count == *count));
-            let individual = domains.iter().map(|it| it.count).filter(|_| universal.is_none()).collect();
+            let counts = || domains.iter().map(|domain| domain.count);
+            let universal = counts().all(|count| count == first.count).then_some(first.count);
+            let individual = counts().filter(|_| universal.is_none()).collect();
             DomainRun {
                 domain_count: domains.len().try_into().unwrap_or(i32::MAX),
                 values_per_level: (0..levels.len()).map(column).collect(),
@@ -94,7 +90,7 @@ impl TopologyAssignment {
         Self { levels, slices: run.into_iter().collect() }
     }
 
-    /// Unpacks them, as far as they are spelt out.
+    /// Unpacks the domains, as far as the assignment really lists them.
     pub fn domains(&self) -> impl Iterator<Item = AssignedDomain> {
         self.slices.iter().flat_map(|run| (0..run.len()).map_while(|index| run.domain(index)))
     }
@@ -107,8 +103,8 @@ impl TopologyAssignment {
                 Some(values) => level.universal.is_none() && is_one_each(values.roots.len()),
                 None => level.universal.is_some(),
             };
-            if run.values_per_level.len() != self.levels.len() || !run.values_per_level.iter().all(has_values)
-            {
+            let values = &run.values_per_level;
+            if values.len() != self.levels.len() || !values.iter().all(has_values) {
                 let fix = "give each level either a universal value, or domainCount individual roots";
                 errors.add_invalid(format!("{field}.valuesPerLevel"), fix);
             }
@@ -122,16 +118,18 @@ impl TopologyAssignment {
 }
 
 impl DomainRun {
-    /// A count that nothing in the run bears out would cost memory that its text does not.
+    /// Returns `domainCount`, capped by what the run lists. Otherwise a short text could unpack to any amount of
+    /// memory.
     fn len(&self) -> usize {
-        let listed = self.values_per_level.iter().filter_map(|it| Some(it.individual.as_ref()?.roots.len()));
+        let individual = self.values_per_level.iter().filter_map(|level| level.individual.as_ref());
+        let listed = individual.map(|values| values.roots.len());
         let most = listed.chain([self.pod_counts.individual.len(), 1]).max().unwrap_or(1);
         most.min(self.domain_count.try_into().unwrap_or(0))
     }
 
     fn domain(&self, index: usize) -> Option<AssignedDomain> {
         let count = self.pod_counts.universal.or(self.pod_counts.individual.get(index).copied())?;
-        let values = self.values_per_level.iter().map(|it| it.value(index)).collect::<Option<_>>()?;
+        let values = self.values_per_level.iter().map(|level| level.value(index)).collect::<Option<_>>()?;
         Some(AssignedDomain { values, count })
     }
 }
@@ -139,22 +137,22 @@ impl DomainRun {
 impl LevelValues {
     fn new(values: Vec<&str>) -> Self {
         let first = values.first().copied().unwrap_or_default();
-        if values.iter().all(|it| *it == first) {
+        if values.iter().all(|value| *value == first) {
             return Self { universal: Some(first.into()), individual: None };
         }
         let shared =
-            |it: &&str| first.bytes().zip(it.bytes()).take_while(|(one, other)| one == other).count();
+            |value: &&str| first.bytes().zip(value.bytes()).take_while(|(one, other)| one == other).count();
         let prefix = &first[..first.floor_char_boundary(values.iter().map(shared).min().unwrap_or(0))];
-        let roots = values.iter().map(|it| it.strip_prefix(prefix).unwrap_or(it).into()).collect();
-        Self {
-            universal: None,
-            individual: Some(IndividualValues { prefix: prefix.into(), suffix: String::new(), roots }),
-        }
+        let roots = values.iter().map(|value| value.strip_prefix(prefix).unwrap_or(value).into()).collect();
+        let individual = IndividualValues { prefix: prefix.into(), suffix: String::new(), roots };
+        Self { universal: None, individual: Some(individual) }
     }
 
     fn value(&self, index: usize) -> Option<String> {
-        let own = |it: &IndividualValues| Some(format!("{}{}{}", it.prefix, it.roots.get(index)?, it.suffix));
-        self.universal.clone().or_else(|| own(self.individual.as_ref()?))
+        self.universal.clone().or_else(|| {
+            let IndividualValues { prefix, roots, suffix } = self.individual.as_ref()?;
+            Some(format!("{prefix}{}{suffix}", roots.get(index)?))
+        })
     }
 }
 
@@ -183,7 +181,7 @@ mod tests {
     }
 
     #[test]
-    fn a_suffix_is_read_and_a_false_count_is_not_believed() {
+    fn a_suffix_is_read_and_an_inflated_domain_count_is_ignored() {
         let named = json!([{"individual": {"prefix": "n", "suffix": ".lan", "roots": ["1"]}}]);
         for (values, name) in [(named, "n1.lan"), (json!([{"universal": "n"}]), "n")] {
             let run =

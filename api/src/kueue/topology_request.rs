@@ -1,4 +1,4 @@
-//! What a pod set asks of a topology: as a Workload has it, and as annotations on a pod template say it.
+//! A pod set's topology request, as a field of a Workload and as annotations on a pod template.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -6,19 +6,19 @@ use serde::{Deserialize, Serialize};
 use crate::keys;
 use crate::validation::is_qualified_name;
 
-const MOST_LAYERS: usize = 3;
+const MAX_LAYERS: usize = 3;
 
-/// How close together pods have to be. A level is named by its node label.
+/// How close together a pod set's pods have to be. A level is named by its node label.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct TopologyRequest {
-    /// The level of which one domain must hold all the pods.
+    /// All the pods must be in one domain of this level.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub required: Option<String>,
-    /// The level of which one domain should hold all the pods, if any can.
+    /// All the pods should be in one domain of this level, if any domain can take them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub preferred: Option<String>,
-    /// The pods need room on nodes, but may be anywhere.
+    /// The pods need capacity on nodes, but may be in any domains.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unconstrained: Option<bool>,
     /// The pod label that gives each pod's rank.
@@ -33,10 +33,10 @@ pub struct TopologyRequest {
     /// Pod sets with the same group name are placed together.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pod_set_group_name: Option<String>,
-    /// The level of which one domain must hold each slice.
+    /// The pods of each slice must be in one domain of this level.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pod_set_slice_required_topology: Option<String>,
-    /// How many pods make a slice.
+    /// How many pods are in a slice.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pod_set_slice_size: Option<i32>,
     /// Slices within slices, from the widest level to the narrowest.
@@ -48,27 +48,23 @@ pub struct TopologyRequest {
 /// One layer of slices.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct SliceConstraint {
-    /// The level of which one domain must hold each slice.
+    /// The pods of each slice must be in one domain of this level.
     pub topology: String,
-    /// How many pods make a slice.
+    /// How many pods are in a slice.
     pub size: i32,
 }
 
-/// One part of a request, by both its names.
+/// One setting of a topology request, by its name in a Workload's `topologyRequest` and on a pod template.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TopologySetting {
-    /// In a `topologyRequest`.
     pub field: &'static str,
-    /// On a pod template.
     pub annotation: &'static str,
 }
 
-/// What is wrong with one.
+/// What is wrong with a topology request.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TopologyFault {
-    /// The part that has to change.
     pub setting: TopologySetting,
-    /// How.
     pub problem: String,
 }
 
@@ -89,8 +85,8 @@ impl TopologySetting {
         TopologyFault { setting: self, problem: problem.into() }
     }
 
-    fn require(self, holds: bool, problem: &str) -> Result<(), TopologyFault> {
-        if holds { Ok(()) } else { Err(self.fault(problem)) }
+    fn require(self, is_met: bool, problem: &str) -> Result<(), TopologyFault> {
+        if is_met { Ok(()) } else { Err(self.fault(problem)) }
     }
 
     fn require_label(self, level: &str) -> Result<(), TopologyFault> {
@@ -99,13 +95,13 @@ impl TopologySetting {
 }
 
 impl TopologyRequest {
-    /// Whether a pod or a template with these annotations asks for a topology.
+    /// True if a pod or a template with these annotations requests a topology.
     pub fn is_in<'a>(annotation: impl Fn(&str) -> Option<&'a str>) -> bool {
         let settings = [REQUIRED, PREFERRED, UNCONSTRAINED, SLICE_LEVEL, LAYERS];
-        settings.iter().any(|it| annotation(it.annotation).is_some())
+        settings.iter().any(|setting| annotation(setting.annotation).is_some())
     }
 
-    /// Takes what the annotations of a pod template say. How its pods are ranked stays as it is.
+    /// Fills in the request from a pod template's annotations. The fields that rank the pods stay as they are.
     pub fn annotated<'a>(self, annotation: impl Fn(&str) -> Option<&'a str>) -> Result<Self, TopologyFault> {
         let text = |setting: TopologySetting| annotation(setting.annotation);
         let as_flag =
@@ -128,16 +124,19 @@ impl TopologyRequest {
         })
     }
 
-    /// Whether it asks for anything. Kueue fills in how pods are ranked even if it does not.
+    /// True if any topology is requested. Kueue fills in the fields that rank the pods even if none is.
     pub fn asks(&self) -> bool {
         self.level().is_some() || self.unconstrained.is_some() || self.slices().next().is_some()
     }
 
-    /// The level and the size of each layer of slices, from the widest.
+    /// Returns the level and the size of each layer of slices, from the widest.
     pub fn slices(&self) -> impl Iterator<Item = (&str, i32)> {
         let layers = &self.podset_slice_required_topology_constraints;
         let only = self.pod_set_slice_required_topology.as_deref().zip(self.pod_set_slice_size);
-        layers.iter().map(|it| (it.topology.as_str(), it.size)).chain(only.filter(|_| layers.is_empty()))
+        layers
+            .iter()
+            .map(|layer| (layer.topology.as_str(), layer.size))
+            .chain(only.filter(|_| layers.is_empty()))
     }
 
     fn level(&self) -> Option<&String> {
@@ -162,7 +161,7 @@ impl TopologyRequest {
         SLICE_LEVEL.require(size.is_none() || level.is_some(), "name the level that holds each slice")?;
         let layers = self.podset_slice_required_topology_constraints.len();
         LAYERS.require(layers == 0 || level.is_none(), "remove it, or the single slice level and size")?;
-        LAYERS.require(layers <= MOST_LAYERS, "list 3 layers at most")?;
+        LAYERS.require(layers <= MAX_LAYERS, "list 3 layers at most")?;
         let (of_level, of_size) = if layers > 0 { (LAYERS, LAYERS) } else { (SLICE_LEVEL, SLICE_SIZE) };
         let mut wider = None;
         for (level, size) in self.slices() {
@@ -176,29 +175,34 @@ impl TopologyRequest {
         Ok(())
     }
 
-    /// `all` has every pod set of its workload, with its count.
+    /// Validates this pod set's group. `all` has the request and the count of every pod set of the workload.
     fn check_group<'a>(&self, all: impl Iterator<Item = (&'a Self, i32)>) -> Result<(), TopologyFault> {
         let Some(name) = &self.pod_set_group_name else { return Ok(()) };
-        let members: Vec<_> = all.filter(|(it, _)| it.pod_set_group_name.as_ref() == Some(name)).collect();
-        let [(one, ones), (other, others)] = members[..] else {
+        let members: Vec<_> =
+            all.filter(|(request, _)| request.pod_set_group_name.as_ref() == Some(name)).collect();
+        let [(one, one_count), (other, other_count)] = members[..] else {
             return Err(GROUP.fault(&format!("give it to exactly 2 pod sets, not {}", members.len())));
         };
-        GROUP.require(ones == 1 || others == 1, "one of the group's two pod sets must have a single pod")?;
+        GROUP.require(
+            one_count == 1 || other_count == 1,
+            "one of the group's two pod sets must have a single pod",
+        )?;
         let agree = (&one.required, &one.preferred) == (&other.required, &other.preferred);
         GROUP.require(agree, "both of the group's pod sets must ask for the same level in the same way")
     }
 }
 
-/// The first fault among the requests of some pod sets, each with its count, and the index of the one that has
-/// it. Groups are checked only if those `are_all` the pod sets of a workload.
+/// Returns the first invalid request among pod sets, with its index. Each request comes with its count of pods. Groups
+/// are checked only if the pod sets are all those of a workload.
 pub fn topology_fault<'a>(
     pod_sets: impl Iterator<Item = (Option<&'a TopologyRequest>, i32)> + Clone,
-    are_all: bool,
+    is_whole_workload: bool,
 ) -> Option<(usize, TopologyFault)> {
-    let asking = || pod_sets.clone().filter_map(|(request, count)| Some((request?, count)));
+    let requests = || pod_sets.clone().filter_map(|(request, count)| Some((request?, count)));
     pod_sets.clone().enumerate().find_map(|(index, (request, count))| {
-        let (request, grouped) = (request?, |it: &TopologyRequest| it.check_group(asking()).err());
-        Some((index, request.check(count).err().or_else(|| grouped(request).filter(|_| are_all))?))
+        let request = request?;
+        let check_group = |()| if is_whole_workload { request.check_group(requests()) } else { Ok(()) };
+        Some((index, request.check(count).and_then(check_group).err()?))
     })
 }
 
@@ -211,12 +215,13 @@ mod tests {
         let read = |written: &[&str]| {
             TopologyRequest::default().annotated(|key| {
                 let key = key.strip_prefix("kueue.x-k8s.io/podset-").unwrap();
-                written.iter().find_map(|it| it.strip_prefix(key)?.strip_prefix('='))
+                written.iter().find_map(|entry| entry.strip_prefix(key)?.strip_prefix('='))
             })
         };
-        let all = pod_sets.iter().map(|(count, it)| Ok((read(it)?, *count))).collect::<Result<Vec<_>, _>>();
+        let all =
+            pod_sets.iter().map(|(count, keys)| Ok((read(keys)?, *count))).collect::<Result<Vec<_>, _>>();
         let fault = match all {
-            Ok(all) => topology_fault(all.iter().map(|(it, count)| (Some(it), *count)), true)?.1,
+            Ok(all) => topology_fault(all.iter().map(|(request, count)| (Some(request), *count)), true)?.1,
             Err(fault) => fault,
         };
         Some(format!("{}: {}", fault.setting.field, fault.problem))
@@ -243,8 +248,8 @@ mod tests {
 
     #[test]
     fn a_group_is_a_leader_and_its_workers() {
-        let [rack, block] =
-            ["required-topology=rack", "required-topology=block"].map(|it| ["group-name=a", it]);
+        let rack = ["group-name=a", "required-topology=rack"];
+        let block = ["group-name=a", "required-topology=block"];
         assert_eq!(fault(&[(1, &rack), (8, &rack), (2, &[])]), None);
         assert!(fault(&[(2, &rack), (8, &rack)]).unwrap().contains("a single pod"));
         assert!(fault(&[(1, &rack), (8, &block)]).unwrap().contains("the same level"));

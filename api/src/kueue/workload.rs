@@ -1,3 +1,5 @@
+//! Workload and its spec. The status is in `workload_status`.
+
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -36,17 +38,17 @@ use crate::validation::{FieldError, FieldErrors, Validate};
 ))]
 #[serde(rename_all = "camelCase")]
 pub struct WorkloadSpec {
-    /// The groups of identical pods that start together. They cannot change while quota is reserved.
+    /// The groups of identical pods, which all start together. They cannot change while quota is reserved.
     #[schemars(length(min = 1, max = 18))]
     pub pod_sets: Vec<PodSet>,
-    /// The LocalQueue, in the same namespace. It cannot change while quota is reserved.
+    /// The workload's LocalQueue, in the same namespace. It cannot change while quota is reserved.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     #[schemars(transform = schema::object_name)]
     pub queue_name: String,
     /// The class from which the priority was taken.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub priority_class_ref: Option<PriorityClassRef>,
-    /// The priority in the queue. Higher goes first; unset is 0.
+    /// The priority in the queue. A higher priority goes first. The default is 0.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub priority: Option<i32>,
     /// Set this to false to stop the job and take it out of the queue, and to true to put it back.
@@ -66,7 +68,7 @@ pub struct WorkloadSpec {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct PodSet {
-    /// A name that is unique in the workload.
+    /// The name of the pod set, which is unique in the workload.
     #[serde(default = "main_pod_set")]
     #[schemars(transform = schema::pod_set_name)]
     pub name: String,
@@ -76,16 +78,15 @@ pub struct PodSet {
     #[serde(default = "one")]
     #[schemars(range(min = 0))]
     pub count: i32,
-    /// The fewest pods with which the workload may start, when not all fit. One pod set may have it.
+    /// The fewest pods with which the workload may start, when not all fit. Only one pod set may set this field.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1))]
     pub min_count: Option<i32>,
-    /// How close together the pods have to be.
+    /// How close together the pods have to be. A level is named by its node label.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub topology_request: Option<TopologyRequest>,
 }
 
-/// Names a class of priority.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct PriorityClassRef {
     /// `kueue.x-k8s.io` for a WorkloadPriorityClass, or `scheduling.k8s.io` for a PriorityClass.
@@ -100,7 +101,7 @@ pub struct PriorityClassRef {
 /// A gate on preemption.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct PreemptionGate {
-    /// The name by which the status reports its position.
+    /// The name of the gate in `status.preemptionGates`, which says whether the gate is open.
     #[schemars(length(min = 1, max = 63))]
     pub name: String,
 }
@@ -118,31 +119,29 @@ fn one() -> i32 {
 }
 
 impl PriorityClassRef {
-    /// Names a WorkloadPriorityClass.
     pub fn workload_class(name: &str) -> Self {
         Self { group: super::GROUP.into(), kind: "WorkloadPriorityClass".into(), name: name.into() }
     }
 
-    /// Names a PriorityClass of pods.
     pub fn pod_class(name: &str) -> Self {
         Self { group: "scheduling.k8s.io".into(), kind: "PriorityClass".into(), name: name.into() }
     }
 }
 
 impl WorkloadSpec {
-    /// The first thing wrong with what its pod sets ask of a topology.
+    /// Returns the first error in the pod sets' topology requests.
     pub fn topology_fault(&self) -> Option<FieldError> {
-        let each = self.pod_sets.iter().map(|it| (it.topology_request.as_ref(), it.count));
-        let (index, fault) = topology_fault(each, true)?;
+        let requests = self.pod_sets.iter().map(|pod_set| (pod_set.topology_request.as_ref(), pod_set.count));
+        let (index, fault) = topology_fault(requests, true)?;
         let field = format!("spec.podSets[{index}].topologyRequest.{}", fault.setting.field);
         Some(FieldError::new(field, fault.problem))
     }
 
-    /// Records what may not change from `old`, given that the workload holds quota.
+    /// Records each change from `old` that is not allowed while the workload has reserved quota.
     pub fn check_unchanged(&self, old: &Self, errors: &mut FieldErrors) {
-        const FIXED: &str = "cannot change while quota is reserved: set spec.active to false first";
+        const IMMUTABLE: &str = "cannot change while quota is reserved: set spec.active to false first";
         if self.pod_sets != old.pod_sets {
-            errors.add("spec.podSets", FIXED);
+            errors.add("spec.podSets", IMMUTABLE);
         }
         let time_limit_changed = self.maximum_execution_time_seconds != old.maximum_execution_time_seconds;
         for (field, changed) in [
@@ -151,12 +150,13 @@ impl WorkloadSpec {
             ("spec.priorityClassRef", self.fixed_priority_source() != old.fixed_priority_source()),
         ] {
             if changed {
-                errors.add_invalid(field, FIXED);
+                errors.add_invalid(field, IMMUTABLE);
             }
         }
     }
 
-    /// A workload with quota may move between WorkloadPriorityClasses. The class of its pods cannot change.
+    /// Returns the part of `priorityClassRef` that is fixed while quota is reserved. A workload may move between
+    /// WorkloadPriorityClasses, but the PriorityClass of its pods cannot change.
     fn fixed_priority_source(&self) -> Option<(&str, Option<&str>)> {
         let class = self.priority_class_ref.as_ref()?;
         Some((&class.kind, (class.group != super::GROUP).then_some(&class.name)))
@@ -169,8 +169,8 @@ impl Validate for WorkloadSpec {
             let field = format!("spec.podSets[{index}]");
             let earlier = &self.pod_sets[..index];
             if earlier.iter().any(|other| other.name == pod_set.name) {
-                errors
-                    .add_invalid(format!("{field}.name"), "is already taken: give each pod set its own name");
+                let problem = "is already taken: give each pod set its own name";
+                errors.add_invalid(format!("{field}.name"), problem);
             }
             if pod_set.min_count.is_some_and(|least| least > pod_set.count) {
                 errors.add_invalid(format!("{field}.minCount"), "must be at most count");

@@ -1,3 +1,5 @@
+//! A Workload's status: its conditions, its admission, and its placement on a worker.
+
 use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
@@ -14,46 +16,46 @@ use crate::time::Time;
 
 /// The types of a Workload's conditions.
 pub mod condition {
-    /// The workload holds quota.
+    /// The workload has reserved quota.
     pub const QUOTA_RESERVED: &str = "QuotaReserved";
-    /// It holds quota and has passed its checks, so its job may run.
+    /// The workload has reserved quota and passed its checks, so its job may run.
     pub const ADMITTED: &str = "Admitted";
-    /// All its pods are ready, or have ended well.
+    /// All the job's pods are ready, or have succeeded.
     pub const PODS_READY: &str = "PodsReady";
-    /// It has been told to stop. It holds its quota until it has.
+    /// The workload has been told to stop. It keeps its quota until it has stopped.
     pub const EVICTED: &str = "Evicted";
     /// Another workload caused the eviction.
     pub const PREEMPTED: &str = "Preempted";
-    /// Whether it is back in the queue after an eviction.
+    /// Says whether the workload is back in the queue after an eviction.
     pub const REQUEUED: &str = "Requeued";
-    /// Its pod group has lost a pod, whose quota is kept for a replacement.
+    /// The pod group has lost a pod, whose quota is kept for a replacement.
     pub const WAITING_FOR_REPLACEMENTS: &str = "WaitingForReplacementPods";
-    /// It has found victims, and a closed preemption gate keeps it from evicting them.
+    /// The workload has found victims, but a closed preemption gate keeps it from evicting them.
     pub const BLOCKED_ON_PREEMPTION_GATES: &str = "BlockedOnPreemptionGates";
-    /// The worker cluster on which it is placed is out of reach. Roadstead adds this condition to Kueue's.
+    /// The worker on which the workload is placed is unreachable. Roadstead adds this condition to Kueue's.
     pub const WORKER_UNREACHABLE: &str = "WorkerUnreachable";
-    /// It is about to be deactivated.
+    /// The workload is about to be deactivated.
     pub const DEACTIVATION_TARGET: &str = "DeactivationTarget";
-    /// Its job has ended. Whatever else its status says, it holds nothing.
+    /// The job has ended. The workload has no quota, whatever else its status says.
     pub const FINISHED: &str = "Finished";
 }
 
-/// Where the workload stands.
+/// The state of the workload.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct WorkloadStatus {
-    /// `QuotaReserved` says whether it holds quota, or why it waits. `Admitted` lets its job run. `Evicted`
-    /// and `Finished` say why it stopped.
+    /// `QuotaReserved` says whether the workload has quota, or why it waits. `Admitted` lets its job run. `Evicted` and
+    /// `Finished` say why the job stopped.
     #[serde(skip_serializing_if = "Conditions::is_empty")]
     pub conditions: Conditions,
-    /// The quota that it was given. It counts only while `QuotaReserved` is true and `Finished` is not.
+    /// The quota that the workload was given. It counts only while `QuotaReserved` is true and `Finished` is not.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub admission: Option<Admission>,
-    /// The answers of its queue's admission checks.
+    /// The state of each admission check of the workload's ClusterQueue.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 64), transform = schema::keyed_by_name)]
     pub admission_checks: Vec<CheckStatus>,
-    /// What each pod set needs in all, shown while the workload waits.
+    /// The total request of each pod set, shown while the workload waits.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 18), transform = schema::keyed_by_name)]
     pub resource_requests: Vec<PodSetRequest>,
@@ -61,46 +63,45 @@ pub struct WorkloadStatus {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 18), transform = schema::keyed_by_name)]
     pub reclaimable_pods: Vec<ReclaimablePods>,
-    /// What its pods have turned out to request, if a webhook or an operator makes them larger than their
-    /// templates. They are charged for that. Roadstead adds this field to Kueue's.
+    /// What the workload's pods really request, if a webhook or an operator makes them larger than their templates. The
+    /// workload is charged for that amount. Roadstead adds this field to Kueue's.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_requests: Option<Box<ObservedRequests>>,
     /// The pause before an evicted workload queues again.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub requeue_state: Option<RequeueState>,
-    /// How many seconds it was admitted for, before its latest eviction.
+    /// How many seconds the workload had spent admitted, up to its latest eviction.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub accumulated_past_execution_time_seconds: Option<i32>,
-    /// The UID of the Workload that last preempted this one, until this one has quota again. Roadstead adds
-    /// this field to Kueue's.
+    /// The UID of the Workload that last preempted this workload. It is cleared when this workload has quota again.
+    /// Roadstead adds this field to Kueue's.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 64))]
     pub preempted_by: Option<String>,
-    /// Counts of what has happened to it.
+    /// Counts of the workload's evictions.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub scheduling_stats: Option<SchedulingStats>,
-    /// The worker clusters to which it is on offer.
+    /// The worker clusters to which the workload is offered.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 20))]
     pub nominated_cluster_names: Vec<String>,
-    /// The worker cluster that admitted it. An eviction clears it.
+    /// The worker cluster that admitted the workload. An eviction clears this field.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 256))]
     pub cluster_name: Option<String>,
-    /// The one place where a copy of its job may exist. Roadstead adds this field to Kueue's.
+    /// The only worker cluster where a copy of the job may exist. Roadstead adds this field to Kueue's.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub placement: Option<Placement>,
-    /// Kueue lists failed nodes here until it has replaced them. Roadstead replaces them in one step.
+    /// Kueue lists failed nodes here until it has replaced them. Roadstead replaces failed nodes in one step.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 8), transform = schema::keyed_by_name)]
     pub unhealthy_nodes: Vec<UnhealthyNode>,
-    /// The positions of the gates in `spec.preemptionGates`.
+    /// Whether each gate in `spec.preemptionGates` is open.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 8), transform = schema::keyed_by_name)]
     pub preemption_gates: Vec<PreemptionGateStatus>,
 }
 
-/// The quota that a workload was given.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 #[schemars(transform = schema::atomic)]
@@ -118,13 +119,13 @@ pub struct Admission {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct PodSetAssignment {
-    /// The pod set.
+    /// The name of the pod set.
     #[serde(default = "main_pod_set")]
     pub name: String,
     /// The flavor from which each resource comes.
     #[serde(default, skip_serializing_if = "SmallMap::is_empty")]
     pub flavors: SmallMap,
-    /// What is charged for all its pods together.
+    /// What is charged for all the pod set's pods together.
     #[serde(default, skip_serializing_if = "SmallMap::is_empty")]
     pub resource_usage: SmallMap<Quantity>,
     /// How many pods were admitted.
@@ -134,12 +135,11 @@ pub struct PodSetAssignment {
     /// How many of the pods go to each domain of the flavor's topology.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub topology_assignment: Option<TopologyAssignment>,
-    /// `Pending` while the topology assignment waits for nodes to be made, then `Ready`.
+    /// `Pending` while the topology assignment waits for nodes to be provisioned, and then `Ready`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub delayed_topology_request: Option<DelayedTopology>,
 }
 
-/// The state of a topology assignment that is made after the quota is reserved.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum DelayedTopology {
     Pending,
@@ -147,20 +147,20 @@ pub enum DelayedTopology {
 }
 
 impl PodSetAssignment {
-    /// Whether its pods are yet to be given their domains.
+    /// True if the pods have yet to be assigned their domains.
     pub fn awaits_topology(&self) -> bool {
         self.delayed_topology_request == Some(DelayedTopology::Pending) && self.topology_assignment.is_none()
     }
 }
 
-/// The answer of one admission check.
+/// The state of one admission check.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct CheckStatus {
-    /// The AdmissionCheck.
+    /// The name of the AdmissionCheck.
     #[schemars(length(min = 1, max = 316))]
     pub name: String,
-    /// `Ready` lets the workload start. `Retry` sends it back to the queue. `Rejected` deactivates it.
+    /// `Ready` lets the workload start. `Retry` sends the workload back to the queue. `Rejected` deactivates it.
     pub state: CheckState,
     /// When the state last changed.
     pub last_transition_time: Time,
@@ -182,7 +182,6 @@ pub struct CheckStatus {
     pub pod_set_updates: Vec<PodSetUpdate>,
 }
 
-/// What an admission check can answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum CheckState {
     Pending,
@@ -195,7 +194,7 @@ pub enum CheckState {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct PodSetUpdate {
-    /// The pod set.
+    /// The name of the pod set.
     pub name: String,
     /// Labels to add.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
@@ -216,14 +215,13 @@ pub struct PodSetUpdate {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[schemars(transform = schema::atomic)]
 pub struct PodSetRequest {
-    /// The pod set.
+    /// The name of the pod set.
     pub name: String,
-    /// What all its pods need together.
+    /// What all the pod set's pods need together.
     #[serde(default, skip_serializing_if = "SmallMap::is_empty")]
     pub resources: SmallMap<Quantity>,
 }
 
-/// The requests of pods that are larger than their templates.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(transform = schema::atomic)]
@@ -237,18 +235,17 @@ pub struct ObservedRequests {
 /// The pods of one pod set that are no longer needed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct ReclaimablePods {
-    /// The pod set.
+    /// The name of the pod set.
     pub name: String,
-    /// How many pods.
+    /// How many of the pod set's pods are no longer needed.
     #[schemars(range(min = 0))]
     pub count: i32,
 }
 
-/// The pause before a workload queues again.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct RequeueState {
-    /// How often it has had to pause.
+    /// How often the workload has had to pause.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0))]
     pub count: Option<i32>,
@@ -257,10 +254,9 @@ pub struct RequeueState {
     pub requeue_at: Option<Time>,
 }
 
-/// Counts of what has happened to a workload.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct SchedulingStats {
-    /// Its evictions, by reason.
+    /// The workload's evictions, by reason.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 256), transform = schema::keyed_by_cause)]
     pub evictions: Vec<EvictionCount>,
@@ -272,54 +268,52 @@ pub struct SchedulingStats {
 pub struct EvictionCount {
     /// The reason of the `Evicted` condition.
     pub reason: String,
-    /// What lay behind that reason, or empty.
+    /// The more specific cause behind that reason, or empty.
     pub underlying_cause: String,
-    /// How many there were.
+    /// How many such evictions there were.
     #[schemars(range(min = 0))]
     pub count: i32,
 }
 
-/// Where a copy of a job may exist.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(transform = schema::atomic)]
 pub struct Placement {
-    /// The worker cluster. It is set before the job is copied there, and stays after an eviction until that
-    /// copy is seen to be gone, or the cluster is given up as lost.
+    /// The worker cluster. It is set before the job is copied there. After an eviction it stays set, until the copy is
+    /// seen to be deleted or the worker is given up as lost.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 256))]
     pub cluster: Option<String>,
-    /// How many offers have been made. Copies carry this number, which tells the present one from older ones.
+    /// How many times the job has been offered. Copies carry this number, which tells the current copy from older ones.
     pub attempt: i64,
-    /// Set if this attempt is fenced: how long its worker lets the job run without hearing from the manager.
+    /// How many seconds the worker lets the job run without hearing from the manager. Set only if the attempt is
+    /// fenced.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lease_seconds: Option<i64>,
     /// Why the job had to leave its worker, if it did. Such a job keeps its place in the queue.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub setback: Option<Setback>,
-    /// The workers on which its pods could not be scheduled.
+    /// The workers on which the job's pods could not be scheduled.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 20), transform = schema::keyed_by_name)]
     pub avoid: Vec<AvoidedCluster>,
-    /// Set if the copy was found on the worker after this cluster had been restored or rebuilt.
+    /// The Workload that the copy was created for, if this cluster adopted the copy after being restored or rebuilt.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub adopted: Option<Box<AdoptedCopy>>,
 }
 
-/// What an adopted copy says of the Workload for which it was made.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct AdoptedCopy {
     /// The name of that Workload.
     #[schemars(length(max = 253))]
     pub workload: String,
-    /// Its UID.
+    /// The UID of that Workload.
     #[schemars(length(max = 64))]
     pub uid: String,
-    /// The number of its attempt.
+    /// The number of that Workload's attempt.
     pub attempt: i64,
 }
 
-/// Why a job had to leave its worker.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Setback {
     WorkerLost,
@@ -333,17 +327,17 @@ pub enum Setback {
 /// A worker to which a job does not go back for a while.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct AvoidedCluster {
-    /// The MultiKueueCluster.
+    /// The name of the MultiKueueCluster.
     #[schemars(length(max = 256))]
     pub name: String,
-    /// When it may be tried again.
+    /// When the job may be offered to that worker again.
     pub until: Time,
 }
 
 /// A failed node.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct UnhealthyNode {
-    /// The node.
+    /// The name of the node.
     pub name: String,
 }
 
@@ -351,15 +345,14 @@ pub struct UnhealthyNode {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct PreemptionGateStatus {
-    /// The gate.
+    /// The name of the gate.
     pub name: String,
-    /// Whether it lets the workload preempt.
+    /// `Open` lets the workload preempt, and `Closed` does not.
     pub position: GatePosition,
     /// When the position last changed.
     pub last_transition_time: Time,
 }
 
-/// Whether a gate is open.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum GatePosition {
     Closed,
@@ -367,63 +360,61 @@ pub enum GatePosition {
 }
 
 impl WorkloadStatus {
-    /// Whether its job has ended.
     pub fn is_finished(&self) -> bool {
         self.conditions.holds(condition::FINISHED)
     }
 
-    /// The quota that it holds now. A stale `admission` outlives both an end and some evictions.
+    /// Returns the quota that is reserved now. A stale `admission` remains after the job ends, and after some
+    /// evictions.
     pub fn reservation(&self) -> Option<&Admission> {
-        let holds = self.conditions.holds(condition::QUOTA_RESERVED) && !self.is_finished();
-        self.admission.as_ref().filter(|_| holds)
+        let is_reserved = self.conditions.holds(condition::QUOTA_RESERVED) && !self.is_finished();
+        self.admission.as_ref().filter(|_| is_reserved)
     }
 
-    /// What each pod set holds now.
+    /// Returns the quota that each pod set has reserved now.
     pub fn assignments(&self) -> &[PodSetAssignment] {
         self.reservation().map_or(&[], |admission| &admission.pod_set_assignments)
     }
 
-    /// How many pods of a pod set are no longer needed.
+    /// Returns how many pods of a pod set are no longer needed.
     pub fn reclaimable(&self, pod_set: &str) -> i32 {
         self.reclaimable_pods.iter().find(|entry| entry.name == pod_set).map_or(0, |entry| entry.count)
     }
 
-    /// Whether it holds quota and has passed its checks. It may have been told to stop since.
+    /// True if the workload has reserved quota and passed its checks. It may have been evicted since.
     pub fn is_admitted(&self) -> bool {
         self.reservation().is_some() && self.conditions.holds(condition::ADMITTED)
     }
 
-    /// Whether it has been told to stop since it last reserved quota.
+    /// True if the workload has been told to stop since it last reserved quota.
     pub fn is_evicted(&self) -> bool {
         self.conditions.holds(condition::EVICTED)
     }
 
-    /// Whether a preemption gate is open. A gate that has no entry is closed.
+    /// True if a preemption gate is open. A gate that has no entry is closed.
     pub fn is_gate_open(&self, name: &str) -> bool {
         self.preemption_gates.iter().any(|gate| gate.name == name && gate.position == GatePosition::Open)
     }
 
-    /// The worker cluster where a copy of its job may exist.
+    /// Returns the worker where a copy of the job may exist.
     pub fn placed_on(&self) -> Option<&str> {
-        self.placement
-            .as_ref()
-            .and_then(|placement| placement.cluster.as_deref())
-            .or(self.cluster_name.as_deref())
+        let placed = self.placement.as_ref().and_then(|placement| placement.cluster.as_deref());
+        placed.or(self.cluster_name.as_deref())
     }
 
-    /// The worker cluster where it is placed, or else those to which it is on offer.
+    /// Returns the worker where the workload is placed, or else the workers to which it is offered.
     pub fn destinations(&self) -> impl Iterator<Item = &str> {
         let nominated = self.nominated_cluster_names.iter().filter(|_| self.placed_on().is_none());
         let nominated = nominated.map(String::as_str).filter(|_| !self.is_finished());
         self.reservation().and(self.placed_on()).into_iter().chain(nominated)
     }
 
-    /// The copy that it adopted, if that was its latest attempt.
+    /// Returns the adopted copy, if the latest attempt was an adoption.
     pub fn adopted(&self) -> Option<&AdoptedCopy> {
         self.placement.as_ref()?.adopted.as_deref()
     }
 
-    /// The number of its latest offer to a worker cluster.
+    /// Returns the number of the latest offer to a worker.
     pub fn attempt(&self) -> i64 {
         self.placement.as_ref().map_or(0, |placement| placement.attempt)
     }

@@ -9,7 +9,7 @@ impl WorkloadStatus {
     /// Records what is wrong with this status for a workload with this spec.
     pub fn check(&self, spec: &WorkloadSpec, errors: &mut FieldErrors) {
         self.conditions.check(errors, "status.conditions");
-        self.admission.iter().for_each(|admission| check_form(admission, errors));
+        self.admission.iter().for_each(|admission| check_admission_syntax(admission, errors));
         if self.conditions.holds(QUOTA_RESERVED) {
             match &self.admission {
                 Some(admission) => check_admission(admission, spec, errors),
@@ -18,9 +18,8 @@ impl WorkloadStatus {
         }
         for entry in &self.reclaimable_pods {
             let field = format!("status.reclaimablePods[{}]", entry.name);
-            if let Some(most) = count_of(&entry.name, spec, &field, errors).filter(|most| entry.count > *most)
-            {
-                errors.add(format!("{field}.count"), format!("must be at most {most}, the pod set's count"));
+            if let Some(max) = count_of(&entry.name, spec, &field, errors).filter(|max| entry.count > *max) {
+                errors.add(format!("{field}.count"), format!("must be at most {max}, the pod set's count"));
             }
         }
         for check in &self.admission_checks {
@@ -36,14 +35,14 @@ impl WorkloadStatus {
             errors.add("status.admission", "cannot change: remove it first");
         }
         if old.conditions.holds(QUOTA_RESERVED) && self.conditions.holds(QUOTA_RESERVED) {
-            for before in old.reclaimable_pods.iter().filter(|it| self.reclaimable(&it.name) < it.count) {
+            for before in old.reclaimable_pods.iter().filter(|old| self.reclaimable(&old.name) < old.count) {
                 let problem = format!("cannot fall below {} while quota is reserved", before.count);
                 errors.add(format!("status.reclaimablePods[{}].count", before.name), problem);
             }
         }
         let is_ready = |check: &&CheckStatus| check.state == CheckState::Ready;
         for check in self.admission_checks.iter().filter(is_ready) {
-            let before = old.admission_checks.iter().filter(is_ready).find(|it| it.name == check.name);
+            let before = old.admission_checks.iter().filter(is_ready).find(|old| old.name == check.name);
             if before.is_some_and(|before| before.pod_set_updates != check.pod_set_updates) {
                 errors.add(updates_field(check), "cannot change while the check is Ready");
             }
@@ -68,18 +67,18 @@ impl WorkloadStatus {
     }
 }
 
-/// These rules hold whether or not quota is reserved.
-fn check_form(admission: &Admission, errors: &mut FieldErrors) {
+/// Checks the rules that apply whether or not quota is reserved.
+fn check_admission_syntax(admission: &Admission, errors: &mut FieldErrors) {
     if !is_dns_subdomain(&admission.cluster_queue) {
         errors.add_invalid("status.admission.clusterQueue", "must be the name of a ClusterQueue");
     }
-    for (index, given) in admission.pod_set_assignments.iter().enumerate() {
+    for (index, assignment) in admission.pod_set_assignments.iter().enumerate() {
         let field = format!("status.admission.podSetAssignments[{index}]");
-        if !is_dns_label(&given.name) {
+        if !is_dns_label(&assignment.name) {
             errors.add_invalid(format!("{field}.name"), "must be the name of a pod set");
         }
-        if let Some(assignment) = &given.topology_assignment {
-            assignment.check(errors, &format!("{field}.topologyAssignment"));
+        if let Some(topology) = &assignment.topology_assignment {
+            topology.check(errors, &format!("{field}.topologyAssignment"));
         }
     }
 }
@@ -89,11 +88,11 @@ fn check_admission(admission: &Admission, spec: &WorkloadSpec, errors: &mut Fiel
     if admission.pod_set_assignments.len() != spec.pod_sets.len() {
         errors.add_invalid(list, "must have one entry for each pod set");
     }
-    for (index, given) in admission.pod_set_assignments.iter().enumerate() {
+    for (index, assignment) in admission.pod_set_assignments.iter().enumerate() {
         let field = format!("{list}[{index}]");
-        count_of(&given.name, spec, &field, errors);
-        let count = given.count.filter(|count| *count > 0).unwrap_or(1);
-        for (resource, usage) in &given.resource_usage {
+        count_of(&assignment.name, spec, &field, errors);
+        let count = assignment.count.filter(|count| *count > 0).unwrap_or(1);
+        for (resource, usage) in &assignment.resource_usage {
             let units = if resource == "cpu" { usage.ceil_millis() } else { usage.ceil_units() };
             if usage.is_negative() || units % i128::from(count) != 0 {
                 let problem = format!("must be what one pod requests, times the count of {count}");
@@ -117,7 +116,7 @@ fn updates_field(check: &CheckStatus) -> String {
     format!("status.admissionChecks[{}].podSetUpdates", check.name)
 }
 
-/// The count of the pod set that the entry at `field` names. Records an error if there is no such pod set.
+/// Returns the count of the pod set that the entry at `field` names. Records an error if there is no such pod set.
 fn count_of(name: &str, spec: &WorkloadSpec, field: &str, errors: &mut FieldErrors) -> Option<i32> {
     let found = spec.pod_sets.iter().find(|pod_set| pod_set.name == name);
     if found.is_none() {
@@ -133,8 +132,8 @@ mod tests {
 
     use super::*;
 
-    fn reserved(holds: &str, reason: &str) -> Value {
-        json!([{"type": QUOTA_RESERVED, "status": holds, "reason": reason, "lastTransitionTime": "2026-01-01T00:00:00Z"}])
+    fn reserved(status: &str, reason: &str) -> Value {
+        json!([{"type": QUOTA_RESERVED, "status": status, "reason": reason, "lastTransitionTime": "2026-01-01T00:00:00Z"}])
     }
 
     fn checked(state: &str, update: Value) -> Value {
@@ -145,19 +144,19 @@ mod tests {
     #[test]
     fn a_status_is_refused_by_the_field_that_is_wrong() {
         let spec: WorkloadSpec = from_value(json!({"podSets": [{"count": 4, "template": {}}]})).unwrap();
-        let given = |change: Value| {
-            let mut given = json!({"name": "main", "count": 4, "resourceUsage": {"cpu": "4"}});
-            json_patch::merge(&mut given, &change);
-            json!({"admission": {"clusterQueue": "q", "podSetAssignments": [given]}})
+        let assignment = |change: Value| {
+            let mut assignment = json!({"name": "main", "count": 4, "resourceUsage": {"cpu": "4"}});
+            json_patch::merge(&mut assignment, &change);
+            json!({"admission": {"clusterQueue": "q", "podSetAssignments": [assignment]}})
         };
         let reclaimed = |name, count| json!({"reclaimablePods": [{"name": name, "count": count}]});
         let mut stored = json!({"conditions": reserved("True", "QuotaReserved")});
-        for part in [given(json!({})), reclaimed("main", 2), checked("Ready", json!({"name": "main"}))] {
+        for part in [assignment(json!({})), reclaimed("main", 2), checked("Ready", json!({"name": "main"}))] {
             json_patch::merge(&mut stored, &part);
         }
         let slice = json!({"domainCount": 2, "valuesPerLevel": [{"universal": "a"}], "podCounts": {"individual": [4]}});
         let pending = |update| checked("Pending", update);
-        for (change, fault) in [
+        for (change, expected) in [
             (reclaimed("main", 3), ""),
             (
                 json!({"conditions": reserved("False", "Pending"), "admission": null, "reclaimablePods": null}),
@@ -173,11 +172,11 @@ mod tests {
                 json!({"conditions": null, "admission": {"clusterQueue": "a b"}}),
                 "status.admission.clusterQueue",
             ),
-            (given(json!({"name": "other"})), "podSetAssignments[0].name"),
-            (given(json!({"resourceUsage": {"cpu": "4001m"}})), "resourceUsage[cpu]"),
-            (given(json!({"resourceUsage": {"cpu": "8"}})), "status.admission: cannot change"),
+            (assignment(json!({"name": "other"})), "podSetAssignments[0].name"),
+            (assignment(json!({"resourceUsage": {"cpu": "4001m"}})), "resourceUsage[cpu]"),
+            (assignment(json!({"resourceUsage": {"cpu": "8"}})), "status.admission: cannot change"),
             (
-                given(json!({"topologyAssignment": {"levels": ["l"], "slices": [slice]}})),
+                assignment(json!({"topologyAssignment": {"levels": ["l"], "slices": [slice]}})),
                 "slices[0].podCounts",
             ),
             (json!({"conditions": reserved("True", "two words")}), "conditions[0].reason"),
@@ -193,8 +192,11 @@ mod tests {
             let new: WorkloadStatus = from_value(new).unwrap();
             new.check(&spec, &mut errors);
             new.check_update(&from_value(stored.clone()).unwrap(), &mut errors);
-            let said = errors.to_string();
-            assert!(said.contains(fault) && said.is_empty() == fault.is_empty(), "{change}: {said}");
+            let message = errors.to_string();
+            assert!(
+                message.contains(expected) && message.is_empty() == expected.is_empty(),
+                "{change}: {message}"
+            );
         }
     }
 }

@@ -1,3 +1,5 @@
+//! FleetPolicy: the settings that Roadstead adds to a MultiKueueConfig.
+
 use std::collections::BTreeMap;
 
 use jiff::SignedDuration;
@@ -15,8 +17,8 @@ use crate::validation::{
     FieldErrors, Validate, check_key, check_label_value, is_dns_subdomain, is_label_value,
 };
 
-/// The shortest time for which a fenced job is left running without a renewal.
-pub const SHORTEST_LEASE: SignedDuration = SignedDuration::from_secs(10);
+/// The shortest time for which a fenced job may run without a renewal of its lease.
+pub const MIN_LEASE: SignedDuration = SignedDuration::from_secs(10);
 
 /// How the fleet places jobs, and what it does when a worker fails.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -30,41 +32,40 @@ pub const SHORTEST_LEASE: SignedDuration = SignedDuration::from_secs(10);
 ))]
 #[serde(rename_all = "camelCase", default)]
 pub struct FleetPolicySpec {
-    /// Only the MultiKueueClusters with these labels get new jobs. Unset is all of them.
+    /// Only the MultiKueueClusters with these labels get new jobs. By default, all do.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cluster_selector: Option<LabelSelector>,
-    /// Settings for single workers.
+    /// Settings for individual workers.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 20), transform = schema::keyed_by_name)]
     pub clusters: Vec<ClusterSettings>,
-    /// How the best is chosen among the workers that can take a job.
+    /// The weight of each score. Of the workers that can take a job, the one with the highest sum is chosen.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub scoring: Option<Scoring>,
     /// The workers that the `affinity` score favours.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32))]
     pub affinity: Vec<ClusterAffinity>,
-    /// `Best` offers a job to one worker at a time. `AllAtOnce`, `Incremental` and `External` are Kueue's
-    /// dispatchers. Unset follows the Configuration's `multiKueue.dispatcherName`, and without that is
-    /// `Best`.
+    /// How workers are chosen. `Best` offers a job to one worker at a time. `AllAtOnce`, `Incremental` and `External`
+    /// are Kueue's dispatchers. The default follows the Configuration's `multiKueue.dispatcherName`, or else is `Best`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub dispatcher: Option<Dispatcher>,
     /// Limits on preempting across workers.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub preemption: Option<FleetPreemption>,
-    /// How long a job's pods may be unschedulable before it moves to another worker. Unset is `10m`, and `0s`
-    /// is for ever.
+    /// How long a job's pods may be unschedulable before the job moves to another worker. The default is `10m`. With
+    /// `0s`, the job never moves.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub migrate_after: Option<Duration>,
-    /// What becomes of the jobs on a worker that is out of reach. `Wait` leaves them there. `Rerun` runs them
-    /// elsewhere, though they may be running still. `Fence` has the worker stop them first. Unset is `Wait`.
+    /// What happens to the jobs on an unreachable worker. `Wait`, the default, leaves them there. `Rerun` runs them
+    /// elsewhere, though they may still be running. `Fence` runs them elsewhere after the worker has stopped them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub on_worker_lost: Option<OnWorkerLost>,
-    /// How long a worker may be out of reach before `Rerun` or `Fence` applies. Unset is the Configuration's
+    /// How long a worker may be unreachable before `Rerun` or `Fence` applies. The default is the Configuration's
     /// `multiKueue.workerLostTimeout`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub worker_lost_timeout: Option<Duration>,
-    /// With `Fence`, how long a worker may take to tell all its jobs to stop. Unset is `30s`.
+    /// With `Fence`, how long a worker may take to tell all its jobs to stop. The default is `30s`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fence_margin: Option<Duration>,
     /// How long a job that has ended stays on its worker, so that its logs can be read.
@@ -73,28 +74,27 @@ pub struct FleetPolicySpec {
     /// Which of the objects that a job's pods refer to are copied to its worker.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub followers: Option<Followers>,
-    /// Changes to the jobs that go to some workers. All that match are made, in order.
+    /// Changes to the pods of the jobs that go to some workers. All that match are applied, in order.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 64))]
     pub overrides: Vec<Override>,
-    /// How Deployments are spread. The first that matches counts.
+    /// How the pods of Deployments are spread over workers. The first rule that matches applies.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 64))]
     pub replicas: Vec<ReplicaRule>,
-    /// Programs that filter and score workers too.
+    /// Plug-ins that filter and score workers, in addition to the built-in rules.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 8), transform = schema::keyed_by_name)]
     pub plugins: Vec<Plugin>,
 }
 
-/// How long a job that has ended stays on its worker.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct KeepCopies {
-    /// For one that failed. Unset is `24h`.
+    /// How long a failed job stays. The default is `24h`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failed: Option<Duration>,
-    /// For one that succeeded. Unset is `24h`.
+    /// How long a job that succeeded stays. The default is `24h`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub succeeded: Option<Duration>,
 }
@@ -103,44 +103,43 @@ pub struct KeepCopies {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ClusterSettings {
-    /// The MultiKueueCluster.
+    /// The name of the MultiKueueCluster.
     #[schemars(transform = schema::object_name)]
     pub name: String,
-    /// `NoSchedule` keeps away the jobs whose annotation `roadstead.dev/cluster-tolerations` does not name
-    /// the taint. `PreferNoSchedule` lowers the worker's `affinity` score for them.
+    /// The worker's taints. `NoSchedule` keeps away the jobs whose annotation `roadstead.dev/cluster-tolerations` does
+    /// not name the taint. `PreferNoSchedule` lowers the worker's `affinity` score for those jobs.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16))]
     pub taints: Vec<Taint>,
-    /// Do not match pods against its present nodes, as for a cluster that scales up from none.
+    /// If true, pods are not matched against the worker's current nodes. Set this for a cluster that scales from zero.
     #[serde(default)]
     pub ignore_nodes: bool,
-    /// For each LocalQueue here, the one that its jobs enter there. `*` is any other. By default it is the
-    /// one of the same name.
+    /// Maps a LocalQueue of the manager to the worker's LocalQueue that its jobs are submitted to. The key `*` matches
+    /// any other queue. The default is the LocalQueue of the same name.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub local_queues: BTreeMap<String, String>,
-    /// Add a suffix to the names of copies there, so that no other job of the same name is in their way.
+    /// If true, the names of copies on the worker get a suffix, so that they do not clash with the worker's other jobs.
     #[serde(default)]
     pub rename_copies: bool,
 }
 
-/// The weight of each score. The worker with the highest sum is chosen.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Scoring {
-    /// Favours the worker that would have most of its quota left. Unset is 1, or 0 if `packTightly` or
+    /// Favours the worker that would have most of its quota left. The default is 1, or 0 if `packTightly` or
     /// `preferredOrder` is set.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(max = 100))]
     pub most_free: Option<u32>,
-    /// Favours the worker that would have least left, which keeps others free for large jobs. Unset is 0.
+    /// Favours the worker that would have least quota left, which keeps others free for large jobs. The default is 0.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(max = 100))]
     pub pack_tightly: Option<u32>,
-    /// Favours the workers that come early in the MultiKueueConfig. Unset is 0.
+    /// Favours the workers that come early in the MultiKueueConfig. The default is 0.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(max = 100))]
     pub preferred_order: Option<u32>,
-    /// Favours the workers that `spec.affinity` and the job itself prefer. Unset is 100.
+    /// Favours the workers that `spec.affinity` and the job itself prefer. The default is 100.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(max = 100))]
     pub affinity: Option<u32>,
@@ -150,14 +149,13 @@ pub struct Scoring {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ClusterAffinity {
-    /// How much it counts beside the others. A job's own preference counts 100.
+    /// The weight of this preference, relative to the others. A job's own preference has a weight of 100.
     #[schemars(range(min = 1, max = 100))]
     pub weight: u32,
-    /// The labels of the MultiKueueClusters that it favours.
+    /// The labels of the preferred MultiKueueClusters.
     pub cluster_selector: LabelSelector,
 }
 
-/// Who says which workers a job is offered to.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Dispatcher {
     #[default]
@@ -167,16 +165,14 @@ pub enum Dispatcher {
     External,
 }
 
-/// Limits on preempting across workers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct FleetPreemption {
-    /// With `OneCluster`, a job preempts only on the worker where it will run. With `AnyCluster`, it may also
-    /// take quota from jobs on other workers, if those on no single one would free enough.
+    /// With `OneCluster`, a job preempts only on the worker where it will run. With `AnyCluster`, it may also preempt
+    /// jobs on other workers, if no single worker would free enough quota.
     pub victims: Victims,
 }
 
-/// Where a preemptor's victims may be.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Victims {
     #[default]
@@ -184,7 +180,6 @@ pub enum Victims {
     AnyCluster,
 }
 
-/// What becomes of the jobs on a worker that is out of reach.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum OnWorkerLost {
     Rerun,
@@ -196,44 +191,41 @@ pub enum OnWorkerLost {
 impl Validate for FleetPolicySpec {
     fn check(&self, errors: &mut FieldErrors) {
         self.cluster_selector.iter().for_each(|selector| selector.check(errors, "spec.clusterSelector"));
-        for (index, each) in self.affinity.iter().enumerate() {
-            each.cluster_selector.check(errors, &format!("spec.affinity[{index}].clusterSelector"));
+        for (index, affinity) in self.affinity.iter().enumerate() {
+            affinity.cluster_selector.check(errors, &format!("spec.affinity[{index}].clusterSelector"));
         }
         for (index, cluster) in self.clusters.iter().enumerate() {
             cluster.check(errors, &format!("spec.clusters[{index}]"));
         }
-        for (index, each) in self.overrides.iter().enumerate() {
-            each.check(errors, &format!("spec.overrides[{index}]"));
+        for (index, rule) in self.overrides.iter().enumerate() {
+            rule.check(errors, &format!("spec.overrides[{index}]"));
         }
-        for (index, each) in self.replicas.iter().enumerate() {
-            each.check(errors, &format!("spec.replicas[{index}]"));
+        for (index, rule) in self.replicas.iter().enumerate() {
+            rule.check(errors, &format!("spec.replicas[{index}]"));
         }
-        if !self.replicas.is_empty() && self.dispatcher.is_some_and(|it| it != Dispatcher::Best) {
-            errors.add(
-                "spec.replicas",
-                "needs spec.dispatcher to be Best, since with the others the workers choose",
-            );
+        if !self.replicas.is_empty() && self.dispatcher.is_some_and(|chosen| chosen != Dispatcher::Best) {
+            let problem = "needs spec.dispatcher to be Best, since with the others the workers choose";
+            errors.add("spec.replicas", problem);
         }
-        for (index, each) in self.plugins.iter().enumerate() {
-            each.check(errors, &format!("spec.plugins[{index}]"));
+        for (index, plugin) in self.plugins.iter().enumerate() {
+            plugin.check(errors, &format!("spec.plugins[{index}]"));
         }
-        let too_short = self.worker_lost_timeout.is_some_and(|timeout| timeout.0 < SHORTEST_LEASE);
+        let too_short = self.worker_lost_timeout.is_some_and(|timeout| timeout.0 < MIN_LEASE);
         if too_short && self.on_worker_lost == Some(OnWorkerLost::Fence) {
-            errors.add("spec.workerLostTimeout", format!("must be {SHORTEST_LEASE:#} or more with Fence"));
+            errors.add("spec.workerLostTimeout", format!("must be {MIN_LEASE:#} or more with Fence"));
         }
     }
 }
 
 impl ClusterSettings {
-    /// The LocalQueue that the jobs of one here enter there, if it is set.
+    /// Returns the worker's LocalQueue that a LocalQueue of the manager is mapped to, if it is mapped.
     pub fn queue_for(&self, local_queue: &str) -> Option<&str> {
         self.local_queues.get(local_queue).or(self.local_queues.get("*")).map(String::as_str)
     }
 
     fn check(&self, errors: &mut FieldErrors, field: &str) {
-        for (from, _) in
-            self.local_queues.iter().filter(|(_, to)| !is_dns_subdomain(to) || !is_label_value(to))
-        {
+        let is_queue_name = |name: &str| is_dns_subdomain(name) && is_label_value(name);
+        for (from, _) in self.local_queues.iter().filter(|(_, to)| !is_queue_name(to)) {
             errors.add(format!("{field}.localQueues[{from}]"), "must be the name of a LocalQueue");
         }
         for (index, taint) in self.taints.iter().enumerate() {

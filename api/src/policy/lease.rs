@@ -1,10 +1,12 @@
+//! ManagerLease: the heartbeat that lets a worker stop, or *fence*, the jobs of a manager that it no longer hears from.
+
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::time::Time;
 
-/// What the manager last wrote. Every time in it is by the worker's clock.
+/// The manager's latest renewal. All times are by the worker's clock.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "roadstead.dev", version = "v1alpha1", kind = "ManagerLease", status = "ManagerLeaseStatus")]
 #[kube(
@@ -14,11 +16,10 @@ use crate::time::Time;
 #[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
 #[serde(rename_all = "camelCase", default)]
 pub struct ManagerLeaseSpec {
-    /// The latest `status.time` that the manager has seen. Each fenced job may run for its own time from
-    /// then.
+    /// The latest `status.time` that the manager has seen. Each fenced job may run for its own timeout from this time.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub renew_time: Option<Time>,
-    /// How often it has been renewed.
+    /// How often the manager has renewed the lease.
     pub renewals: i64,
 }
 

@@ -8,23 +8,23 @@ use crate::schema;
 use crate::time::Duration;
 use crate::validation::FieldErrors;
 
-const LONGEST_TIMEOUT: SignedDuration = SignedDuration::from_secs(30);
+const MAX_TIMEOUT: SignedDuration = SignedDuration::from_secs(30);
 
 /// A plug-in. Set one of `extender` and `wasm`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Plugin {
-    /// What messages call it.
+    /// The name of the plug-in in messages.
     #[schemars(transform = schema::pod_set_name)]
     pub name: String,
-    /// The weight of its score, beside those of `spec.scoring`. Unset is 1.
+    /// The weight of the plug-in's score, relative to the weights in `spec.scoring`. The default is 1.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(max = 100))]
     pub weight: Option<u32>,
-    /// Whether jobs go on without it when its filter fails. Otherwise they wait.
+    /// If true, jobs are placed without the plug-in when its filter fails. Otherwise they wait.
     #[serde(default)]
     pub ignorable: bool,
-    /// An HTTP server that speaks kube-scheduler's extender protocol.
+    /// An HTTP server that speaks kube-scheduler's extender protocol. The fields are kube-scheduler's too.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub extender: Option<Extender>,
     /// A WebAssembly module.
@@ -32,41 +32,39 @@ pub struct Plugin {
     pub wasm: Option<WasmModule>,
 }
 
-/// The fields are kube-scheduler's.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Extender {
-    /// Where it is, such as `http://extender.example:8888/scheduler`.
+    /// The extender's base URL, such as `http://extender.example:8888/scheduler`.
     pub url_prefix: String,
-    /// What follows that for a filter. Unset is no filter.
+    /// The path after `urlPrefix` for filter calls. If this is unset, the extender does not filter.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub filter_verb: Option<String>,
-    /// What follows that for scores. Unset is no scores.
+    /// The path after `urlPrefix` for scoring calls. If this is unset, the extender does not score.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub prioritize_verb: Option<String>,
-    /// Send only the workers' names, and not a Node for each.
+    /// If true, the extender is sent only the workers' names, and not a Node for each worker.
     #[serde(default)]
     pub node_cache_capable: bool,
-    /// How long each call may take. Unset is `5s`.
+    /// How long each call may take. The default is `5s`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub http_timeout: Option<Duration>,
-    /// The authorities that vouch for it, as PEM. Unset is the system's.
+    /// The certificate authorities that the extender is verified with, as PEM. The default is the system's.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ca_bundle: Option<String>,
 }
 
-/// Where a module is, and what it may use each time that it is run.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct WasmModule {
     /// A ConfigMap in the controller's namespace, whose only entry is the module, as binary or as text.
     #[schemars(transform = schema::object_name)]
     pub config_map: String,
-    /// About how many instructions it may run. Unset is 1,000,000.
+    /// About how many instructions the module may run in each call. The default is 1,000,000.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = 100_000_000))]
     pub fuel: Option<u32>,
-    /// How much memory it may have. Unset is 16.
+    /// How many MiB of memory the module may use in each call. The default is 16.
     #[serde(rename = "memoryMiB", skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = 64))]
     pub memory_mib: Option<u32>,
@@ -84,8 +82,8 @@ impl Plugin {
         if [&extender.filter_verb, &extender.prioritize_verb].into_iter().flatten().all(String::is_empty) {
             errors.add(format!("{field}.extender"), "set filterVerb, prioritizeVerb or both");
         }
-        if extender.http_timeout.is_some_and(|it| it.0.is_zero() || it.0 > LONGEST_TIMEOUT) {
-            let fix = format!("must be above 0, and {LONGEST_TIMEOUT:#} at most");
+        if extender.http_timeout.is_some_and(|timeout| timeout.0.is_zero() || timeout.0 > MAX_TIMEOUT) {
+            let fix = format!("must be above 0, and {MAX_TIMEOUT:#} at most");
             errors.add(format!("{field}.extender.httpTimeout"), fix);
         }
     }

@@ -1,3 +1,5 @@
+//! QueuePolicy: the settings that Roadstead adds to a ClusterQueue.
+
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -6,7 +8,7 @@ use crate::kueue::ActiveStatus;
 use crate::time::Duration;
 use crate::validation::{FieldErrors, Validate};
 
-/// What it adds to the queue.
+/// The settings that the policy adds to its ClusterQueue.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "roadstead.dev", version = "v1alpha1", kind = "QueuePolicy", shortname = "qp")]
 #[kube(status = "ActiveStatus", doc = "Further settings for the ClusterQueue of the same name.")]
@@ -26,17 +28,17 @@ pub struct QueuePolicySpec {
     /// Keeps large workloads from starving, without leaving the quota idle meanwhile.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub backfill: Option<Backfill>,
-    /// Its workloads use only what all others leave idle. They are admitted last, and are preempted for any
-    /// workload that would fit without them.
+    /// If true, the queue's workloads use only the quota that all other queues leave idle. They are admitted last, and
+    /// are preempted for any workload that would fit without them.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub opportunistic: bool,
 }
 
 impl Validate for QueuePolicySpec {
     fn check(&self, errors: &mut FieldErrors) {
-        let shields = self.preemption.as_ref().is_some_and(|limits| limits.min_runtime.is_some());
-        for (field, is_set) in
-            [("spec.preemption.minRuntime", shields), ("spec.backfill", self.backfill.is_some())]
+        let has_runtime = self.preemption.as_ref().is_some_and(|limits| limits.min_runtime.is_some());
+        let has_backfill = self.backfill.is_some();
+        for (field, is_set) in [("spec.preemption.minRuntime", has_runtime), ("spec.backfill", has_backfill)]
         {
             if is_set && self.opportunistic {
                 errors.add(field, "an opportunistic queue keeps nothing from others: remove it");
@@ -45,22 +47,20 @@ impl Validate for QueuePolicySpec {
     }
 }
 
-/// When a waiting workload reserves what it needs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Backfill {
-    /// The first workload that has waited this long, such as `30m`, reserves its quota and its room. A later
-    /// one starts only if it ends in time by its `kueue.x-k8s.io/max-exec-time-seconds`, or takes nothing
-    /// that the first needs.
+    /// The first workload that has waited this long, such as `30m`, gets a backfill reservation of quota and capacity.
+    /// A later workload starts only if its `kueue.x-k8s.io/max-exec-time-seconds` ends it in time, or if it takes
+    /// nothing that the reservation needs.
     pub reserve_after: Duration,
 }
 
-/// Limits on preempting a queue's workloads.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct PreemptionLimits {
-    /// How long after its admission a workload of this queue cannot be preempted, such as `10m`. That holds
-    /// against every preemptor, even the owner of quota that the workload has borrowed.
+    /// How long after its admission a workload of this queue cannot be preempted, such as `10m`. This applies to every
+    /// preemptor, even the owner of quota that the workload has borrowed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub min_runtime: Option<Duration>,
 }

@@ -1,3 +1,5 @@
+//! UsageRecord: what a ClusterQueue's jobs have used, by day and cluster.
+
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -8,16 +10,14 @@ use crate::time::Time;
 /// The totals of one ClusterQueue for one month.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "roadstead.dev", version = "v1alpha1", kind = "UsageRecord")]
-#[kube(
-    doc = "What a ClusterQueue's jobs used in one month. The controller writes it, and deletes it in time."
-)]
+#[kube(doc = "What a ClusterQueue's jobs used in one month. The controller writes and expires it.")]
 #[kube(printcolumn(name = "ClusterQueue", type_ = "string", json_path = ".spec.clusterQueue"))]
 #[kube(printcolumn(name = "Counted", type_ = "date", json_path = ".spec.countedUntil"))]
 #[serde(rename_all = "camelCase", default)]
 pub struct UsageRecordSpec {
-    /// The ClusterQueue, which may have been deleted since.
+    /// The name of the ClusterQueue, which may have been deleted since.
     pub cluster_queue: String,
-    /// Everything up to this time is in the totals.
+    /// The totals include all usage up to this time.
     pub counted_until: Time,
     /// One entry for each day and cluster on which anything was used.
     pub days: Vec<DailyUsage>,
@@ -30,10 +30,9 @@ pub struct DailyUsage {
     /// The day in UTC.
     #[schemars(with = "String", extend("format" = "date"))]
     pub date: jiff::civil::Date,
-    /// The worker cluster. Unset is this cluster.
+    /// The worker cluster. It is unset for jobs that ran in this cluster.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cluster: Option<String>,
-    /// For `cpu` and each extended resource, what admitted jobs were charged times the seconds that they had
-    /// it.
+    /// For `cpu` and each extended resource, the amount that admitted jobs were charged, times the seconds they had it.
     pub resource_seconds: ResourceList,
 }

@@ -1,30 +1,31 @@
+//! The state of worker clusters, as `roadstead clusters` shows it.
+
 use serde::{Deserialize, Serialize};
 
 use super::{Cause, JobState, Name};
 use crate::quantity::Quantity;
 
-/// How one worker cluster stands.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct ClusterSummary {
     pub metadata: Name,
-    /// `Ready`, `Connecting`, `Cordoned`, `Draining`, `Drained`, `Lost`, `CannotFence`, `RequestsFail`, `NotAnswering`,
-    /// or why it is not connected.
+    /// The reason is `Ready`, `Connecting`, `Cordoned`, `Draining`, `Drained`, `Lost`, `CannotFence`, `RequestsFail`,
+    /// `NotAnswering`, or why the worker is not connected.
     pub health: Cause,
     pub connected: bool,
-    /// The MultiKueueConfigs that list it.
+    /// The MultiKueueConfigs that list the worker.
     pub fleets: Vec<String>,
-    /// How many of this cluster's jobs are placed there.
+    /// How many of the manager's jobs are placed on the worker.
     pub placed: usize,
-    /// How many are on offer to it.
+    /// How many jobs are offered to the worker.
     pub offered: usize,
     /// How many of the placed jobs cannot be seen now.
     #[serde(skip_serializing_if = "is_zero")]
     pub unreachable: usize,
-    /// The jobs there of which this cluster has no record. It lists 1,000 at most, and none to a single namespace.
+    /// The worker's strays, 1,000 at most. The list is empty in a response for a single namespace.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub strays: Vec<Stray>,
-    /// The quota of those of its ClusterQueues that the fleet's jobs enter. It is unset if that is not known.
+    /// The quota of the worker's ClusterQueues that the fleet's jobs use, if that is known.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub room: Option<Vec<Room>>,
 }
@@ -37,14 +38,14 @@ fn is_zero(count: &usize) -> bool {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Stray {
-    /// Its name on the worker.
+    /// The job's name on the worker.
     pub metadata: Name,
     pub kind: String,
-    /// What the annotation `roadstead.dev/delete-strays` calls it.
+    /// The job's ID in the annotation `roadstead.dev/delete-strays`.
     pub id: String,
-    /// Where it stands on the worker.
+    /// The job's state on the worker.
     pub state: JobState,
-    /// The ID of the manager that sent it, if that is not this one's.
+    /// The ID of the manager that sent the job, if that is not this manager.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub manager: Option<String>,
 }
@@ -56,8 +57,8 @@ pub struct Room {
     pub flavor: String,
     pub resource: String,
     pub quota: Quantity,
-    /// What this cluster's jobs take.
+    /// What this manager's jobs use.
     pub ours: Quantity,
-    /// What everyone else's do.
+    /// What all other jobs use.
     pub others: Quantity,
 }

@@ -1,3 +1,5 @@
+//! The state of jobs, as `roadstead jobs`, `explain` and `logs` show it.
+
 use std::collections::BTreeMap;
 use std::fmt;
 
@@ -7,7 +9,7 @@ use super::{List, Name};
 use crate::quantity::{Quantity, ResourceList};
 use crate::time::Time;
 
-/// Where one job stands. It has the name that its Workload has, or would have.
+/// The state of one job. `metadata` has the name that the job's Workload has, or would have.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct QueuedJob {
@@ -18,46 +20,44 @@ pub struct QueuedJob {
     pub cluster_queue: Option<String>,
     pub priority: i32,
     pub state: JobState,
-    /// Its place among those that wait in its ClusterQueue, from 1.
+    /// The job's position among those that wait in its ClusterQueue, from 1.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub position: Option<usize>,
-    /// The worker on which it is placed, or ended.
+    /// The worker on which the job is placed, or on which it ended.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cluster: Option<String>,
-    /// What it is charged, for all its pods.
+    /// What the job is charged, for all its pods.
     pub requests: ResourceList,
-    /// Why it is in its state, in one word.
+    /// Why the job is in its state, in one word.
     pub reason: String,
     pub message: String,
-    /// When it is expected to start, if it waits for other jobs.
+    /// When the job is expected to start, if it waits for other jobs.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub estimate: Option<StartEstimate>,
-    /// It is set if quota and room are being kept for it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub backfill_reservation: Option<BackfillReservation>,
-    /// The `resourceVersion` of its Workload, if it has one.
+    /// The `resourceVersion` of the job's Workload, if it has one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub workload_version: Option<String>,
 }
 
-/// When a waiting job will start, if no other arrives that goes before it.
+/// When a waiting job will start, unless a job arrives that goes ahead of it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct StartEstimate {
-    /// It is unset if there is no telling.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub time: Option<Time>,
-    /// What it rests on: `TimeLimits`, `RunTimes`, `TimeLimitsAndRunTimes` or `PresentState`. With no time:
-    /// `NoBasis`, `UnseenRoom`, `TooFarAhead` or `NotYetEstimated`.
+    /// The basis of the estimate: `TimeLimits`, `RunTimes`, `TimeLimitsAndRunTimes` or `PresentState`. If there is no
+    /// `time`, the cause: `NoBasis`, `UnseenRoom`, `TooFarAhead` or `NotYetEstimated`.
     pub reason: String,
     pub message: String,
 }
 
-/// What is being kept for a job that has waited long.
+/// The quota and capacity that are set aside for a job that has waited a long time.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct BackfillReservation {
-    /// The worker on which room is kept.
+    /// The worker on which capacity is set aside.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cluster: Option<String>,
     /// When the time limits of the running jobs will have freed enough, if they ever do.
@@ -70,7 +70,7 @@ pub struct BackfillReservation {
 pub struct JobList {
     #[serde(flatten)]
     pub list: List<QueuedJob>,
-    /// How many there are in each state, on all pages and whichever states were asked for.
+    /// How many jobs are in each state, on all pages and whichever states were asked for.
     #[serde(default)]
     pub states: BTreeMap<JobState, usize>,
 }
@@ -78,38 +78,37 @@ pub struct JobList {
 /// The kind that a group of pods is listed as.
 pub const POD_GROUP: &str = "PodGroup";
 
-/// What its owner calls a job. A Workload that has none stands for itself.
+/// A job's kind and name, as its owner knows them. A Workload that has no job stands for itself.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct JobName {
     pub kind: String,
     pub name: String,
 }
 
-/// As kubectl takes it, such as `rayjob/tune`.
+/// Formats the name as kubectl takes it, such as `rayjob/tune`.
 impl fmt::Display for JobName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}", self.kind.to_lowercase(), self.name)
     }
 }
 
-/// In the order in which jobs are listed.
+/// The states of a job, in the order in which jobs are listed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum JobState {
     #[default]
     Waiting,
-    /// It is out of the queue until it is released.
+    /// The job is out of the queue until it is released.
     Held,
-    /// It has quota, and waits for its checks, its worker or its pods.
+    /// The job has quota, and waits for its checks, its worker or its pods.
     Starting,
     Running,
-    /// It has been evicted, and still has its quota.
+    /// The job has been evicted, and still has its quota.
     Stopping,
     Failed,
     Succeeded,
 }
 
 impl JobState {
-    /// Every state.
     pub const ALL: [Self; 7] = [
         Self::Waiting,
         Self::Held,
@@ -127,30 +126,30 @@ impl fmt::Display for JobState {
     }
 }
 
-/// All that can be said of one job.
+/// Why one job is in its state, and what would let it start.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Explanation {
     #[serde(flatten)]
     pub job: QueuedJob,
-    /// How many wait in its ClusterQueue, if it does.
+    /// How many jobs wait in the job's ClusterQueue, if the job itself waits.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub line_length: Option<usize>,
-    /// It would not start even if nothing else were running.
+    /// True if the job would not start even if nothing else were running.
     pub never_fits: bool,
     pub flavors: Vec<FlavorVerdict>,
     pub clusters: Vec<ClusterVerdict>,
-    /// Who has the quota that it waits for, with the largest first.
+    /// The ClusterQueues that use the quota that the job waits for, largest first.
     pub holders: Vec<QuotaHolder>,
-    /// Why it does not preempt them.
+    /// Why the job does not preempt their jobs.
     pub preemption: Vec<String>,
-    /// What would let it start.
+    /// What would let the job start.
     pub remedies: Vec<String>,
-    /// The latest time at which each thing happened to it, in order.
+    /// The latest time at which each kind of thing happened to the job, in order.
     pub timeline: Vec<Milestone>,
 }
 
-/// One flavor, for one pod set.
+/// Whether one pod set fits in one flavor.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct FlavorVerdict {
@@ -160,7 +159,7 @@ pub struct FlavorVerdict {
     pub message: String,
 }
 
-/// One worker cluster.
+/// Whether one worker cluster can take the job.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ClusterVerdict {
@@ -169,7 +168,7 @@ pub struct ClusterVerdict {
     pub message: String,
 }
 
-/// What one ClusterQueue has of one resource in one flavor.
+/// What one ClusterQueue uses of one resource in one flavor.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct QuotaHolder {
@@ -179,18 +178,17 @@ pub struct QuotaHolder {
     pub amount: Quantity,
     pub borrowed: Quantity,
     pub job_count: usize,
-    /// The largest of those jobs that the caller may see.
+    /// The largest of the queue's jobs that the caller may see.
     pub jobs: Vec<HoldingJob>,
 }
 
-/// One job's part of that.
+/// What one job uses of one resource in one flavor.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct HoldingJob {
     pub namespace: String,
     #[serde(flatten)]
     pub job: JobName,
-    /// Its worker, if it has one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cluster: Option<String>,
     pub priority: i32,
@@ -210,37 +208,35 @@ pub struct Milestone {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct JobPods {
-    /// Their worker, unless they are in this cluster.
+    /// The pods' worker, unless they are in this cluster.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cluster: Option<String>,
-    /// Whether the job may yet have more.
+    /// True if the job may yet have more pods.
     pub unfinished: bool,
-    /// How the job stands, for when it has none.
+    /// The state of the job, to show when it has no pods.
     pub message: String,
     pub pods: Vec<JobPod>,
 }
 
-/// One of them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct JobPod {
     pub name: String,
     pub uid: String,
     pub phase: String,
-    /// With its default container first, and its init containers last.
+    /// The pod's default container comes first, and its init containers last.
     pub containers: Vec<JobContainer>,
 }
 
-/// One of a pod's containers.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct JobContainer {
     pub name: String,
-    /// How often it has started. Each start has a log of its own.
+    /// How often the container has started. Each start has a log of its own.
     pub starts: u32,
 }
 
-/// How a log is to be read, as for a pod's own.
+/// The options for reading a log, which are those of a pod's own `log` subresource.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct LogOptions {
     pub follow: bool,
@@ -250,7 +246,7 @@ pub struct LogOptions {
 }
 
 impl LogOptions {
-    /// For a container whose name is valid, and so needs no escaping.
+    /// Returns the query string. The container's name must be valid, since it is not escaped.
     pub fn query(&self, container: &str) -> String {
         let Self { follow, timestamps, previous, tail_lines } = self;
         let tail = tail_lines.map(|lines| format!("&tailLines={lines}")).unwrap_or_default();

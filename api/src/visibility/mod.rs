@@ -1,5 +1,5 @@
-//! The live answers of `visibility.roadstead.dev/v1alpha1`, and of Kueue's visibility API. Nothing here is
-//! stored. Messages are for people, and may be reworded.
+//! The responses of `visibility.roadstead.dev/v1alpha1`, and of Kueue's visibility API. They are computed on request,
+//! and never stored. Their messages are for people, and may be reworded.
 
 mod clusters;
 mod jobs;
@@ -16,14 +16,11 @@ pub use snapshot::*;
 
 use crate::time::Time;
 
-/// The API group of our own answers.
 pub const GROUP: &str = "visibility.roadstead.dev";
-/// Its version.
 pub const VERSION: &str = "v1alpha1";
-/// The API group of Kueue's.
 pub const KUEUE_GROUP: &str = "visibility.kueue.x-k8s.io";
 
-/// Names an answer, as the metadata of a stored object would.
+/// Names an item of a response, as the metadata of a stored object would.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Name {
@@ -33,7 +30,7 @@ pub struct Name {
     pub creation_timestamp: Option<Time>,
 }
 
-/// One page of answers.
+/// One page of a list.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct List<T> {
     #[serde(default)]
@@ -41,7 +38,6 @@ pub struct List<T> {
     pub items: Vec<T>,
 }
 
-/// What follows a page.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct ListMeta {

@@ -1,3 +1,5 @@
+//! The pending workloads of a queue, as Kueue's visibility API lists them.
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde::Serialize;
 

@@ -1,34 +1,35 @@
+//! The totals of queues and cohorts, as `roadstead queues` and `roadstead usage` show them.
+
 use serde::{Deserialize, Serialize};
 
 use super::Name;
 use crate::policy::DailyUsage;
 use crate::quantity::Quantity;
 
-/// The totals of a cohort, a ClusterQueue or a LocalQueue. A list has each before its children.
+/// The totals of a cohort, a ClusterQueue or a LocalQueue. In a list, each comes before its children.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct QueueSummary {
     pub metadata: Name,
     #[serde(rename = "type")]
     pub type_: QueueType,
-    /// The cohort or ClusterQueue that it is listed under.
+    /// The cohort or ClusterQueue that this item is listed under.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub parent: Option<String>,
-    /// How many it is listed under.
+    /// How many ancestors the item has.
     pub depth: usize,
-    /// Why it admits nothing, if it does not.
+    /// Why the queue admits nothing, if it is inactive.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub inactive: Option<Cause>,
     pub waiting: usize,
-    /// How many jobs hold quota.
+    /// How many jobs have reserved quota.
     pub reserving: usize,
-    /// In thousandths, if fair sharing is on.
+    /// The weighted share in thousandths, if fair sharing is on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub weighted_share: Option<i64>,
     pub resources: Vec<QuotaUse>,
 }
 
-/// What a summary is of.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum QueueType {
     Cohort,

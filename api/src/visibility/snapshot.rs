@@ -1,3 +1,6 @@
+//! What the controller decides by, apart from the objects in its own cluster. Only `plan --live` reads this, and it may
+//! change in any release.
+
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
@@ -5,19 +8,16 @@ use serde_json::Value;
 
 use crate::quantity::Quantity;
 
-/// What the controller decides by, other than the objects in its own cluster. It is only for
-/// `plan --live`, and may change in any release.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Snapshot {
-    /// Its Configuration, as it was written.
+    /// The controller's Configuration, as it was written.
     pub configuration: Value,
-    /// The kinds of job that it queues and that the cluster has.
+    /// The kinds of job that the controller queues and that the cluster has.
     pub job_kinds: Vec<QueuedKind>,
     pub workers: BTreeMap<String, WorkerSnapshot>,
 }
 
-/// A kind of job.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct QueuedKind {
@@ -26,18 +26,17 @@ pub struct QueuedKind {
     pub plural: String,
 }
 
-/// What is known of one worker.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct WorkerSnapshot {
     pub connected: bool,
-    /// It has been asked to fence, and does not.
+    /// True if the worker has been asked to fence its jobs, and does not.
     pub unfenced: bool,
-    /// The kinds of job that it cannot be sent, such as `RayJob.ray.io`.
+    /// The kinds of job that cannot be sent to the worker, such as `RayJob.ray.io`.
     pub unserved: Vec<String>,
-    /// The parts of its queues, flavors and nodes that bear on placement, by the kinds that it lists.
+    /// The parts of the worker's queues, flavors and nodes that affect placement, by each kind that the worker lists.
     pub objects: BTreeMap<String, Vec<Value>>,
-    /// What each Workload of ours has there, by its namespace and name.
+    /// What each of this manager's Workloads uses on the worker, by the Workload's namespace and name.
     pub ours: BTreeMap<String, Vec<WorkerUse>>,
     pub others: Vec<WorkerUse>,
 }

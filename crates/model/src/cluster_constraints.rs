@@ -1,4 +1,4 @@
-//! What a job's annotations ask of its worker cluster.
+//! Parses the annotations with which a job constrains the choice of its worker cluster.
 
 use roadstead_api::keys;
 use roadstead_api::validation::{FieldError, is_label_value, is_qualified_name};
@@ -7,39 +7,46 @@ use roadstead_engine::{Name, Operator, Requirement, Toleration, Wishes};
 use super::messages::excerpt;
 use crate::cluster::Meta;
 
-/// Far above any real selector.
+/// The most bytes in one annotation, which is far above any real selector.
 const LENGTH_LIMIT: usize = 4096;
-const SELECTOR: &str = "write a selector as for kubectl, such as region=eu,tier!=cloud,gpu in (a100,h100)";
-const TOLERATIONS: &str = "write each taint as key or key=value, with commas between them";
+const SELECTOR_HINT: &str =
+    "write a selector as for kubectl, such as region=eu,tier!=cloud,gpu in (a100,h100)";
+const TOLERATIONS_HINT: &str = "write each taint as key or key=value, with commas between them";
 
-/// `None` if they ask for nothing.
+/// Returns the constraints in a job's annotations, or `None` if there are none.
 pub fn read(job: &Meta) -> Result<Option<Wishes>, FieldError> {
-    let wishes = Wishes {
-        selector: listed(job, keys::CLUSTER_SELECTOR, requirement, SELECTOR)?,
-        preference: listed(job, keys::CLUSTER_PREFERENCE, requirement, SELECTOR)?,
-        tolerations: listed(job, keys::CLUSTER_TOLERATIONS, toleration, TOLERATIONS)?,
+    let constraints = Wishes {
+        selector: parse_annotation(job, keys::CLUSTER_SELECTOR, requirement, SELECTOR_HINT)?,
+        preference: parse_annotation(job, keys::CLUSTER_PREFERENCE, requirement, SELECTOR_HINT)?,
+        tolerations: parse_annotation(job, keys::CLUSTER_TOLERATIONS, toleration, TOLERATIONS_HINT)?,
         ..Wishes::default()
     };
-    Ok((wishes != Wishes::default()).then_some(wishes))
+    Ok((constraints != Wishes::default()).then_some(constraints))
 }
 
-/// For a job that got past the webhook with annotations that cannot be read. It must not run just anywhere.
+/// Returns constraints that no cluster meets. They are for a job that got past the webhook with annotations that cannot
+/// be parsed, since such a job must not run just anywhere.
 pub fn unmeetable() -> Wishes {
     let never = Requirement { key: keys::CLUSTER_SELECTOR.into(), operator: Operator::In(Vec::new()) };
     Wishes { selector: vec![never], ..Wishes::default() }
 }
 
-/// A label selector, as kubectl takes it.
+/// Parses a label selector in kubectl's syntax.
 pub fn selector(text: &str) -> Result<Vec<Requirement>, String> {
-    items(text, requirement, SELECTOR)
+    parse_list(text, requirement, SELECTOR_HINT)
 }
 
-fn listed<T>(job: &Meta, key: &str, item: fn(&str) -> Option<T>, advice: &str) -> Result<Vec<T>, FieldError> {
-    items(job.annotation(key).unwrap_or_default(), item, advice)
+fn parse_annotation<T>(
+    job: &Meta,
+    key: &str,
+    parse_item: fn(&str) -> Option<T>,
+    hint: &str,
+) -> Result<Vec<T>, FieldError> {
+    parse_list(job.annotation(key).unwrap_or_default(), parse_item, hint)
         .map_err(|problem| FieldError::new(format!("metadata.annotations[{key}]"), problem))
 }
 
-fn items<T>(text: &str, item: fn(&str) -> Option<T>, advice: &str) -> Result<Vec<T>, String> {
+fn parse_list<T>(text: &str, parse_item: fn(&str) -> Option<T>, hint: &str) -> Result<Vec<T>, String> {
     if text.len() > LENGTH_LIMIT {
         return Err(format!("must be at most {LENGTH_LIMIT} bytes long"));
     }
@@ -48,13 +55,13 @@ fn items<T>(text: &str, item: fn(&str) -> Option<T>, advice: &str) -> Result<Vec
         in_brackets = c == '(' || in_brackets && c != ')';
         [',', '\n'].contains(&c) && !in_brackets
     });
-    let read = |part| item(part).ok_or_else(|| format!("cannot read {:?}: {advice}", excerpt(part)));
+    let read = |part| parse_item(part).ok_or_else(|| format!("cannot read {:?}: {hint}", excerpt(part)));
     parts.map(str::trim).filter(|part| !part.is_empty()).map(read).collect()
 }
 
 fn requirement(text: &str) -> Option<Requirement> {
-    let (key, operator) = if let Some((head, list)) = text.strip_suffix(')').and_then(|it| it.split_once('('))
-    {
+    let with_list = text.strip_suffix(')').and_then(|rest| rest.split_once('('));
+    let (key, operator) = if let Some((head, list)) = with_list {
         let values = list.split(',').map(value).collect::<Option<_>>()?;
         match head.trim_end().rsplit_once(char::is_whitespace)? {
             (key, "in") => (key, Operator::In(values)),
@@ -93,28 +100,28 @@ mod tests {
 
     use super::*;
 
-    fn wishes(key: &str, text: &str) -> Result<Option<Wishes>, FieldError> {
+    fn constraints(key: &str, text: &str) -> Result<Option<Wishes>, FieldError> {
         read(&serde_json::from_value(json!({"annotations": {key: text}})).unwrap())
     }
 
     #[test]
     fn a_selector_reads_as_it_does_for_kubectl() {
         let text = "a=1, b == 2,c!=3\r\n d in (4, 5),e notin(6),f,!g,";
-        let read = wishes(keys::CLUSTER_SELECTOR, text).unwrap().unwrap().selector;
+        let read = constraints(keys::CLUSTER_SELECTOR, text).unwrap().unwrap().selector;
         let read: Vec<_> = read.iter().map(|test| format!("{} {:?}", test.key, test.operator)).collect();
         let expected =
             r#"a In(["1"]); b In(["2"]); c NotIn(["3"]); d In(["4", "5"]); e NotIn(["6"]); f Exists"#;
         assert_eq!(read.join("; "), format!("{expected}; g DoesNotExist"));
-        assert_eq!(wishes(keys::CLUSTER_SELECTOR, " "), Ok(None));
+        assert_eq!(constraints(keys::CLUSTER_SELECTOR, " "), Ok(None));
     }
 
     #[test]
     fn a_mistake_is_named() {
         for text in ["region: eu", "a in (b", "a on (b)", "a=b=c", "a;b", "(a)", &"a,".repeat(3000)] {
-            let error = wishes(keys::CLUSTER_PREFERENCE, text).unwrap_err();
+            let error = constraints(keys::CLUSTER_PREFERENCE, text).unwrap_err();
             assert_eq!(error.field, "metadata.annotations[roadstead.dev/cluster-preference]");
         }
-        assert!(wishes(keys::CLUSTER_TOLERATIONS, "cloud, cost=high").is_ok());
-        assert!(wishes(keys::CLUSTER_TOLERATIONS, "cost!=high").is_err());
+        assert!(constraints(keys::CLUSTER_TOLERATIONS, "cloud, cost=high").is_ok());
+        assert!(constraints(keys::CLUSTER_TOLERATIONS, "cost!=high").is_err());
     }
 }

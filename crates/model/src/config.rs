@@ -1,23 +1,23 @@
-//! Reading the `Configuration`, in either of Kueue's versions, from a file of its own or from among manifests.
+//! Reads the `Configuration`, in either of Kueue's versions, from a file of its own or from among manifests.
 
 use roadstead_api::config::Configuration;
+use roadstead_api::v1beta1;
 use serde_json::Value;
 
 use super::spelling::nearest;
 use super::supported_config;
 use crate::documents::{self, Origin};
-use crate::v1beta1;
 
-/// Far above any real file.
+/// The most bytes in a Configuration, which is far above any real file.
 pub const SIZE_LIMIT: usize = 1 << 20;
-/// The key under which Kueue's ConfigMap has it.
+/// The key of the Configuration in Kueue's ConfigMap.
 pub const KUEUES_KEY: &str = "controller_manager_config.yaml";
-const CHARTS_KEY: &str = "config.yaml";
+const CHART_KEY: &str = "config.yaml";
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Loaded {
     pub config: Configuration,
-    /// The same in the present version, with what is ignored.
+    /// The file as `v1beta2` JSON, ignored settings included.
     pub written: Value,
     /// The paths of the settings in the file that have no effect.
     pub ignored: Vec<String>,
@@ -39,28 +39,26 @@ pub fn parse(name: &str, bytes: &[u8]) -> Result<Loaded, String> {
     }
 }
 
-/// `None` unless the manifest is Kueue's ConfigMap, or that of our chart.
+/// Reads the Configuration in Kueue's ConfigMap, or in that of our chart. Returns `None` for any other manifest.
 pub fn from_config_map(manifest: &Value, origin: &Origin) -> Option<Result<Loaded, String>> {
-    let is_ours = manifest["metadata"]["name"] == "roadstead" && manifest["data"][CHARTS_KEY].is_string();
-    let key = if is_ours { CHARTS_KEY } else { KUEUES_KEY };
+    let is_ours = manifest["metadata"]["name"] == "roadstead" && manifest["data"][CHART_KEY].is_string();
+    let key = if is_ours { CHART_KEY } else { KUEUES_KEY };
     let text = manifest["data"][key].as_str().filter(|_| manifest["kind"] == "ConfigMap")?;
     Some(parse(&origin.about("data", key), text.as_bytes()))
 }
 
 pub fn read(mut written: Value, origin: &Origin) -> Result<Loaded, String> {
-    let mut ignored = match written["apiVersion"] == v1beta1::CONFIGURATION {
-        true => v1beta1::convert_configuration(&mut written),
-        false => Vec::new(),
-    };
+    let is_v1beta1 = written["apiVersion"] == v1beta1::CONFIGURATION;
+    let mut ignored = if is_v1beta1 { v1beta1::convert_configuration(&mut written) } else { Vec::new() };
     let config = origin.read(&mut written, "")?;
     find_ignored("", &written, &mut ignored);
     Ok(Loaded { config, written, ignored })
 }
 
-/// What is said of a setting that has no effect.
+/// Returns the warning about a setting that has no effect.
 pub fn ignoring(path: &str) -> String {
-    let meant =
-        nearest(path, supported_config::PATHS.iter().copied()).map(|it| format!(" Did you mean {it}?"));
+    let meant = nearest(path, supported_config::PATHS.iter().copied());
+    let meant = meant.map(|meant| format!(" Did you mean {meant}?"));
     format!("The setting {path} is ignored.{}", meant.unwrap_or_default())
 }
 
@@ -68,7 +66,7 @@ fn find_ignored(prefix: &str, block: &Value, ignored: &mut Vec<String>) {
     for (field, value) in block.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null()) {
         let path = format!("{prefix}{field}");
         let inside = format!("{path}.");
-        if supported_config::PATHS.iter().any(|it| it.starts_with(&inside)) {
+        if supported_config::PATHS.iter().any(|known| known.starts_with(&inside)) {
             find_ignored(&inside, value, ignored);
         } else if !supported_config::PATHS.contains(&path.as_str()) {
             ignored.push(path);
@@ -119,7 +117,7 @@ multiKueue:
             format!("\u{feff}{CLEAN}").encode_utf16().flat_map(u16::to_be_bytes).collect(),
             format!("---\n# Ours.\n---\n{CLEAN}\n---\n").into_bytes(),
             json!({"kind": "ConfigMap", "data": {KUEUES_KEY: CLEAN}}).to_string().into_bytes(),
-            json!({"kind": "ConfigMap", "metadata": {"name": "roadstead"}, "data": {CHARTS_KEY: CLEAN}})
+            json!({"kind": "ConfigMap", "metadata": {"name": "roadstead"}, "data": {CHART_KEY: CLEAN}})
                 .to_string()
                 .into_bytes(),
             format!("{CLEAN}webhook:\n#  port: 9443\n").into_bytes(),
@@ -134,12 +132,8 @@ multiKueue:
         let text = format!(
             "featureGates: {gates}\nintegrations: {{frameworks: [kubeflow.org/mxjob, example.org/new]}}"
         );
-        let warnings = parse("c.yaml", text.as_bytes())
-            .unwrap()
-            .ignored
-            .iter()
-            .map(|it| ignoring(it))
-            .collect::<String>();
+        let ignored = parse("c.yaml", text.as_bytes()).unwrap().ignored;
+        let warnings: String = ignored.iter().map(|path| ignoring(path)).collect();
         assert!(warnings.contains("featureGates.FromTheFuture is ignored."), "{warnings}");
         assert!(warnings.contains("Did you mean featureGates.DisableWaitForPodsReady?"), "{warnings}");
     }

@@ -1,4 +1,4 @@
-//! The other objects that a pod refers to.
+//! Finds a job's dependencies: the ConfigMaps, Secrets, volume claims and service accounts that its pods refer to.
 
 use std::collections::BTreeMap;
 
@@ -9,13 +9,13 @@ use serde_json::Value;
 
 use crate::cluster::Kind;
 
-/// The type of a Secret that its cluster fills with a token of its own.
+/// The type of a Secret that its own cluster fills with a token.
 pub const TOKEN_TYPE: &str = "kubernetes.io/service-account-token";
-/// Every namespace of every cluster has its own.
-const EVERYWHERE: [(Kind, &str); 2] =
+/// Every namespace of every cluster has its own objects of these names, so they are never dependencies.
+const IN_EVERY_NAMESPACE: [(Kind, &str); 2] =
     [(Kind::CONFIG_MAP, "kube-root-ca.crt"), (Kind::SERVICE_ACCOUNT, "default")];
 
-/// From a pod's spec down to a name. `*` is each item of a list.
+/// The paths from a pod's spec to the name of a dependency. `*` stands for each item of a list.
 const REFERENCES: [(Kind, &str); 17] = [
     (Kind::CONFIG_MAP, "volumes/*/configMap/name"),
     (Kind::CONFIG_MAP, "volumes/*/projected/sources/*/configMap/name"),
@@ -35,27 +35,29 @@ const REFERENCES: [(Kind, &str); 17] = [
     (Kind::VOLUME_CLAIM, "volumes/*/persistentVolumeClaim/claimName"),
     (Kind::SERVICE_ACCOUNT, "serviceAccountName"),
 ];
-/// A pod may start without them.
+/// A pod may start without its image pull Secrets.
 const PULL_SECRETS: &str = "imagePullSecrets/*/name";
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct ObjectReference {
     pub kind: Kind,
     pub name: String,
-    /// Whether every pod that refers to it can start without it.
+    /// True if every pod that refers to the object can start without it.
     pub optional: bool,
 }
 
-/// Those that a fleet sees to, each once. The others are left to each site.
+/// Returns the dependencies that a fleet's policy copies or checks, each once. The others are left to each site.
 pub fn in_policy(
     all: impl IntoIterator<Item = ObjectReference>,
     namespace: &str,
     policy: Option<&FleetPolicySpec>,
 ) -> Vec<ObjectReference> {
-    let followers = policy.and_then(|policy| policy.followers.as_ref());
-    let is_heeded = |need: &ObjectReference| match need.kind {
-        Kind::CONFIG_MAP => followers.and_then(|it| it.config_maps).unwrap_or(true),
-        Kind::SECRET => followers.is_some_and(|it| it.secret_namespaces.iter().any(|it| it == namespace)),
+    let settings = policy.and_then(|policy| policy.followers.as_ref());
+    let is_covered = |reference: &ObjectReference| match reference.kind {
+        Kind::CONFIG_MAP => settings.and_then(|settings| settings.config_maps).unwrap_or(true),
+        Kind::SECRET => {
+            settings.iter().flat_map(|settings| &settings.secret_namespaces).any(|name| name == namespace)
+        }
         Kind::SERVICE_ACCOUNT => {
             let mut rules = policy.iter().flat_map(|policy| &policy.overrides);
             rules.all(|rule| !rule.pod_spec.contains_key("serviceAccountName"))
@@ -63,52 +65,46 @@ pub fn in_policy(
         _ => true,
     };
     let mut found = BTreeMap::new();
-    for ObjectReference { kind, name, optional } in all.into_iter().filter(is_heeded) {
+    for ObjectReference { kind, name, optional } in all.into_iter().filter(is_covered) {
         *found.entry((kind, name)).or_insert(true) &= optional;
     }
     found.into_iter().map(|((kind, name), optional)| ObjectReference { kind, name, optional }).collect()
 }
 
 pub fn of(pod_sets: &[PodSet]) -> Vec<ObjectReference> {
-    // Most jobs have none, and are not worth parsing.
-    let texts = pod_sets.iter().map(|pod_set| pod_set.template.json());
-    let texts = texts
-        .filter(|text| ["onfigMap", "ecret", "Claim", "AccountName"].iter().any(|part| text.contains(part)));
-    texts
-        .filter_map(|text| serde_json::from_str::<Value>(text).ok())
-        .flat_map(|it| of_pod(&it["spec"]))
-        .collect()
+    // Most jobs have no dependencies, and searching the text is cheaper than parsing it.
+    let may_refer =
+        |text: &&str| ["onfigMap", "ecret", "Claim", "AccountName"].iter().any(|part| text.contains(part));
+    let texts = pod_sets.iter().map(|pod_set| pod_set.template.json()).filter(may_refer);
+    let templates = texts.filter_map(|text| serde_json::from_str::<Value>(text).ok());
+    templates.flat_map(|template| of_pod(&template["spec"])).collect()
 }
 
 pub fn of_pod(spec: &Value) -> Vec<ObjectReference> {
-    let of_path = |(kind, path): (Kind, &'static str)| {
-        let each = references(spec, path).into_iter();
-        each.map(move |(name, optional)| ObjectReference {
-            kind,
-            name: name.into(),
-            optional: optional || path == PULL_SECRETS,
-        })
-    };
-    let all = REFERENCES.into_iter().flat_map(of_path);
-    all.filter(|need| !EVERYWHERE.contains(&(need.kind, &need.name)) && is_dns_subdomain(&need.name))
-        .collect()
+    let mut found = Vec::new();
+    for (kind, path) in REFERENCES {
+        for (name, optional) in references(spec, path) {
+            if !IN_EVERY_NAMESPACE.contains(&(kind, name)) && is_dns_subdomain(name) {
+                let optional = optional || path == PULL_SECRETS;
+                found.push(ObjectReference { kind, name: name.into(), optional });
+            }
+        }
+    }
+    found
 }
 
-/// Whether it is the volume, or a mount of it, that the API server gives each pod under a new name.
+/// True for the service account token volume, or a mount of it. The API server gives it a new name in each pod.
 pub fn is_account_volume(item: &Value) -> bool {
     item["name"].as_str().is_some_and(|name| name.starts_with("kube-api-access-"))
 }
 
-/// Each name, with whether it is marked as optional.
+/// Returns each name at `path`, and whether the reference is marked as optional.
 fn references<'a>(value: &'a Value, path: &str) -> Vec<(&'a str, bool)> {
     match path.split_once('/') {
-        Some(("*", rest)) => value
-            .as_array()
-            .into_iter()
-            .flatten()
-            .filter(|it| !is_account_volume(it))
-            .flat_map(|it| references(it, rest))
-            .collect(),
+        Some(("*", rest)) => {
+            let items = value.as_array().into_iter().flatten().filter(|item| !is_account_volume(item));
+            items.flat_map(|item| references(item, rest)).collect()
+        }
         Some((field, rest)) => references(&value[field], rest),
         None => Vec::from_iter(value[path].as_str().map(|name| (name, value["optional"] == true))),
     }
@@ -121,7 +117,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn each_is_found_once_and_is_optional_only_if_it_always_is() {
+    fn a_dependency_is_found_once_and_is_optional_only_if_every_reference_is() {
         let (maybe, surely) = (json!({"name": "a", "optional": true}), json!({"name": "a"}));
         let sources = [json!({"configMap": {"name": "kube-root-ca.crt"}}), json!({"secret": maybe})];
         let spec = json!({
@@ -134,7 +130,7 @@ mod tests {
         let policy = serde_json::from_value(json!({"followers": {"secretNamespaces": ["n"]}})).unwrap();
         let found = in_policy(of(&[pod_set]), "n", Some(&policy))
             .into_iter()
-            .map(|it| format!("{} {} {}", it.kind, it.name, it.optional));
+            .map(|reference| format!("{} {} {}", reference.kind, reference.name, reference.optional));
         assert_eq!(
             Vec::from_iter(found),
             ["ConfigMap a false", "PersistentVolumeClaim c false", "Secret a true", "Secret b true"]

@@ -32,7 +32,7 @@ impl DispatchStrategy {
         self.dispatcher == Dispatcher::External
     }
 
-    /// Returns which of the `eligible` workers compete for a Workload after so many whole `rounds`. `nominated` is
+    /// Returns which of the `eligible` workers compete for a Workload after this many whole `rounds`. `nominated` is
     /// what the Workload's status lists now.
     pub fn competitors(self, eligible: &[Name], nominated: &[String], rounds: usize) -> Vec<String> {
         let eligible = eligible.iter().map(ToString::to_string);

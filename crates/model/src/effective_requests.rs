@@ -1,9 +1,10 @@
-//! What a pod is charged: its request as the cluster will complete it, in the resources that quota counts.
+//! Computes what a pod is charged. The request is completed as the API server would complete it, from LimitRanges and
+//! RuntimeClasses, and is then mapped to the resources that quota counts.
 
 use std::collections::BTreeMap;
 
 use roadstead_api::config::{self, Transformation, TransformationStrategy};
-use roadstead_api::pod::{PodSpec, Resources};
+use roadstead_api::pod::{Container, PodSpec, Resources};
 use roadstead_api::pod_defaults::{Limit, LimitRangeSpec, RuntimeClass};
 use roadstead_api::quantity::{Quantity, ResourceList};
 use roadstead_engine::{Amount, Name};
@@ -21,13 +22,13 @@ pub struct EffectiveRequests {
 
 pub struct Charge {
     pub request: Vec<(Name, Amount)>,
-    /// What it asks of its node, if that is something else.
-    pub uncharged: Option<Vec<(Name, Amount)>>,
+    /// What the pod requests of its node, if that differs from `request`.
+    pub node_request: Option<Vec<(Name, Amount)>>,
     /// Why the API server would refuse the pod, if it would.
-    pub flaw: Option<String>,
+    pub problem: Option<String>,
 }
 
-/// An entry of the LimitRange of this name.
+/// The name of a LimitRange, and one of its entries.
 type NamedLimit<'a> = (&'a str, &'a Limit);
 
 impl EffectiveRequests {
@@ -35,41 +36,40 @@ impl EffectiveRequests {
         Self { rules: config.resources.clone(), topology: config.topology_options(), ..Self::default() }
     }
 
-    /// Whether a resource that a job's ClusterQueue does not cover is left uncharged.
+    /// True if a job is not charged for the resources that its ClusterQueue does not cover.
     pub fn ignores_uncovered(&self) -> bool {
         self.rules.quota_check_strategy == config::QuotaCheckStrategy::IgnoreUndeclared
     }
 
-    /// `observed` is what pods of this template have turned out to request, where that is more.
+    /// Returns what one pod is charged. `observed` is what pods of this template have really requested, where that is
+    /// more.
     pub fn charge(&self, namespace: &str, mut pod: PodSpec, observed: Option<&ResourceList>) -> Charge {
         let for_containers: Vec<_> = self.limits(namespace, "Container").collect();
-        self.fill_in(&mut pod, &for_containers);
+        self.apply_defaults(&mut pod, &for_containers);
         let mut request = pod_request(&pod);
-        let flaw = container_flaw(&pod, &for_containers)
+        let check_range = |limit| out_of_range("the pod's request", &request, limit);
+        let problem = container_problem(&pod, &for_containers)
             .or_else(|| above_limit(&pod.resources).map(|problem| format!("spec.resources: {problem}")))
-            .or_else(|| {
-                self.limits(namespace, "Pod")
-                    .find_map(|limit| out_of_range("the pod's request", &request, limit))
-            });
+            .or_else(|| self.limits(namespace, "Pod").find_map(check_range));
         observed.into_iter().for_each(|observed| raise(&mut request, observed));
         let amounts = |list: &ResourceList| {
-            list.iter().map(|(name, each)| (name.as_str().into(), amount(name, *each))).collect()
+            list.iter().map(|(name, quantity)| (name.as_str().into(), amount(name, *quantity))).collect()
         };
         let counted = self.counted(request.clone());
         Charge {
             request: amounts(&counted),
-            uncharged: (counted != request).then(|| amounts(&request)),
-            flaw,
+            node_request: (counted != request).then(|| amounts(&request)),
+            problem,
         }
     }
 
-    /// What a pod of this template will request, once the API server has completed it.
+    /// Returns what a pod of this template will request, once the API server has completed it.
     pub fn request(&self, namespace: &str, mut pod: PodSpec) -> ResourceList {
-        self.fill_in(&mut pod, &Vec::from_iter(self.limits(namespace, "Container")));
+        self.apply_defaults(&mut pod, &Vec::from_iter(self.limits(namespace, "Container")));
         pod_request(&pod)
     }
 
-    /// A request, in the resources that quota counts.
+    /// Maps a request to the resources that quota counts.
     pub fn counted(&self, request: ResourceList) -> ResourceList {
         self.transform(self.without_excluded(request))
     }
@@ -82,7 +82,7 @@ impl EffectiveRequests {
     }
 
     /// A RuntimeClass that does not exist adds nothing: the API server will refuse the pods and say why.
-    fn fill_in(&self, pod: &mut PodSpec, limits: &[NamedLimit]) {
+    fn apply_defaults(&self, pod: &mut PodSpec, limits: &[NamedLimit]) {
         let class = pod.runtime_class_name.as_deref().and_then(|name| self.runtime_classes.get(name));
         if let Some(class) = class.filter(|_| pod.overhead.is_empty()) {
             pod.overhead.clone_from(&class.overhead.pod_fixed);
@@ -96,30 +96,27 @@ impl EffectiveRequests {
     }
 
     fn without_excluded(&self, mut request: ResourceList) -> ResourceList {
-        request.retain(|resource, _| {
-            !self.rules.exclude_resource_prefixes.iter().any(|prefix| resource.starts_with(prefix))
-        });
+        let prefixes = &self.rules.exclude_resource_prefixes;
+        request.retain(|resource, _| !prefixes.iter().any(|prefix| resource.starts_with(prefix)));
         request
     }
 
-    /// All at once, so that none applies to another's output.
+    /// Applies all transformations to the original request, so that none applies to another's output.
     fn transform(&self, request: ResourceList) -> ResourceList {
-        let (mut kept, mut made) = (request.clone(), ResourceList::new());
+        let (mut kept, mut produced) = (request.clone(), ResourceList::new());
         for Transformation { input, strategy, multiply_by, outputs } in &self.rules.transformations.0 {
             let Some(&asked) = request.get(input) else { continue };
-            let base = multiply_by
-                .as_ref()
-                .and_then(|other| request.get(other))
-                .map_or(asked, |times| asked * *times);
-            made =
-                sum(made, &outputs.iter().map(|(output, factor)| (output.clone(), base * *factor)).collect());
+            let multiplier = multiply_by.as_ref().and_then(|other| request.get(other));
+            let base = multiplier.map_or(asked, |multiplier| asked * *multiplier);
+            let scaled = outputs.iter().map(|(output, factor)| (output.clone(), base * *factor));
+            produced = sum(produced, &scaled.collect());
             if *strategy == TransformationStrategy::Replace {
                 kept.remove(input);
             }
         }
         // A negative factor is a discount on other outputs, and never a credit.
-        made.values_mut().for_each(|total| *total = Quantity::default().max(*total));
-        sum(kept, &made)
+        produced.values_mut().for_each(|total| *total = Quantity::default().max(*total));
+        sum(kept, &produced)
     }
 }
 
@@ -129,22 +126,20 @@ fn fill(amounts: &mut ResourceList, defaults: &ResourceList) {
     }
 }
 
-fn container_flaw(pod: &PodSpec, limits: &[NamedLimit]) -> Option<String> {
-    let flaw = |resources: &Resources| {
-        let in_range = |limit: &NamedLimit| {
-            out_of_range("its request", &resources.requests, *limit)
-                .or_else(|| out_of_range("its limit", &resources.limits, *limit))
-        };
-        above_limit(resources).or_else(|| limits.iter().find_map(in_range))
-    };
-    [("initContainers", &pod.init_containers), ("containers", &pod.containers)].into_iter().find_map(
-        |(list, containers)| {
-            let mut each = containers.iter().enumerate();
-            each.find_map(|(index, container)| {
-                Some(format!("spec.{list}[{index}]: {}", flaw(&container.resources)?))
-            })
-        },
-    )
+/// Returns the first reason for which the API server would refuse one of the pod's containers.
+fn container_problem(pod: &PodSpec, limits: &[NamedLimit]) -> Option<String> {
+    for (list, containers) in [("initContainers", &pod.init_containers), ("containers", &pod.containers)] {
+        for (index, Container { resources, .. }) in containers.iter().enumerate() {
+            let check_range = |limit: &NamedLimit| {
+                out_of_range("its request", &resources.requests, *limit)
+                    .or_else(|| out_of_range("its limit", &resources.limits, *limit))
+            };
+            if let Some(problem) = above_limit(resources).or_else(|| limits.iter().find_map(check_range)) {
+                return Some(format!("spec.{list}[{index}]: {problem}"));
+            }
+        }
+    }
+    None
 }
 
 fn above_limit(resources: &Resources) -> Option<String> {
@@ -156,12 +151,11 @@ fn above_limit(resources: &Resources) -> Option<String> {
 
 fn out_of_range(what: &str, amounts: &ResourceList, (name, limit): NamedLimit) -> Option<String> {
     amounts.iter().find_map(|(resource, asked)| {
-        let above =
-            limit.max.get(resource).filter(|most| asked > most).map(|most| ("above the maximum", most));
-        let below = || {
-            limit.min.get(resource).filter(|least| asked < least).map(|least| ("below the minimum", least))
+        let (side, bound) = match (limit.max.get(resource), limit.min.get(resource)) {
+            (Some(max), _) if asked > max => ("above the maximum", max),
+            (_, Some(min)) if asked < min => ("below the minimum", min),
+            _ => return None,
         };
-        let (side, bound) = above.or_else(below)?;
         Some(format!("{what} of {asked} {resource} is {side} of {bound} in LimitRange {name:?}"))
     })
 }
@@ -172,49 +166,35 @@ mod tests {
 
     use super::*;
 
-    fn charge(
-        effective_requests: &EffectiveRequests,
-        namespace: &str,
-        pod: Value,
-    ) -> (String, Option<String>) {
-        let Charge { request, flaw, .. } =
-            effective_requests.charge(namespace, from_value(pod).unwrap(), None);
-        (
-            request
-                .iter()
-                .map(|(resource, amount)| format!("{resource}={amount}"))
-                .collect::<Vec<_>>()
-                .join(" "),
-            flaw,
-        )
+    fn charge(rules: &EffectiveRequests, namespace: &str, pod: Value) -> (String, Option<String>) {
+        let Charge { request, problem, .. } = rules.charge(namespace, from_value(pod).unwrap(), None);
+        let amounts = request.iter().map(|(resource, amount)| format!("{resource}={amount}"));
+        (Vec::from_iter(amounts).join(" "), problem)
     }
 
     #[test]
     fn a_runtime_class_adds_its_overhead_unless_the_pod_states_one() {
-        let mut effective_requests = EffectiveRequests::default();
+        let mut rules = EffectiveRequests::default();
         let class = from_value(json!({"overhead": {"podFixed": {"cpu": "250m"}}})).unwrap();
-        effective_requests.runtime_classes.insert(Key::global("kata"), class);
+        rules.runtime_classes.insert(Key::global("kata"), class);
         let mut pod =
             json!({"runtimeClassName": "kata", "containers": [{"resources": {"limits": {"cpu": 1}}}]});
-        assert_eq!(charge(&effective_requests, "team", pod.clone()).0, "cpu=1250");
+        assert_eq!(charge(&rules, "team", pod.clone()).0, "cpu=1250");
         pod["overhead"] = json!({"cpu": "100m"});
-        assert_eq!(charge(&effective_requests, "team", pod).0, "cpu=1100");
+        assert_eq!(charge(&rules, "team", pod).0, "cpu=1100");
     }
 
     #[test]
     fn a_limit_range_applies_in_its_own_namespace_and_names_itself() {
-        let mut effective_requests = EffectiveRequests::default();
+        let mut rules = EffectiveRequests::default();
         let range =
             json!({"limits": [{"type": "Container", "defaultRequest": {"cpu": 2}, "max": {"cpu": 4}}]});
-        effective_requests.limit_ranges.insert(Key::new("team", "sizes"), from_value(range).unwrap());
-        assert_eq!(
-            charge(&effective_requests, "team", json!({"containers": [{}]})),
-            ("cpu=2000".into(), None)
-        );
-        assert_eq!(charge(&effective_requests, "tea", json!({"containers": [{}]})), (String::new(), None));
+        rules.limit_ranges.insert(Key::new("team", "sizes"), from_value(range).unwrap());
+        assert_eq!(charge(&rules, "team", json!({"containers": [{}]})), ("cpu=2000".into(), None));
+        assert_eq!(charge(&rules, "tea", json!({"containers": [{}]})), (String::new(), None));
         let large = json!({"containers": [{}, {"resources": {"limits": {"cpu": 5}}}]});
         assert_eq!(
-            charge(&effective_requests, "team", large).1.unwrap(),
+            charge(&rules, "team", large).1.unwrap(),
             r#"spec.containers[1]: its limit of 5 cpu is above the maximum of 4 in LimitRange "sizes""#
         );
     }

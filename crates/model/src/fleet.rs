@@ -1,15 +1,13 @@
-//! Fleets and their workers, as the engine and dispatch want them.
+//! Converts MultiKueueConfigs, FleetPolicies and MultiKueueClusters to engine values and to settings for dispatch.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::SignedDuration;
 use roadstead_api::config::MultiKueue;
 use roadstead_api::keys;
-use roadstead_api::kueue::{ClusterQueueStatus, MultiKueueConfigSpec, ResourceUsage};
+use roadstead_api::kueue::{ClusterQueueStatus, MultiKueueConfigSpec};
 use roadstead_api::pod::TaintEffect;
-use roadstead_api::policy::{
-    ClusterAffinity, FleetPolicySpec, OnWorkerLost, SHORTEST_LEASE, Scoring, Victims,
-};
+use roadstead_api::policy::{ClusterAffinity, FleetPolicySpec, MIN_LEASE, OnWorkerLost, Scoring, Victims};
 use roadstead_api::time::Duration;
 use roadstead_api::validation::is_dns_label;
 use roadstead_engine::{
@@ -18,16 +16,16 @@ use roadstead_engine::{
 };
 
 use super::messages::{Reason, list};
-use super::queues::{binding_taints, labels, names, selector, taint};
+use super::queues::{hard_taints, labels, names, selector, selects, taint};
 use super::resources::amount;
 use crate::cluster::Meta;
 use crate::dispatcher::DispatchStrategy;
 
-/// Each costs a watch for every kind of job.
+/// The most namespaces that a worker may be limited to. Each namespace costs a watch for every kind of job.
 pub const MOST_NAMESPACES: usize = 100;
-const COPIES_KEPT_FOR: SignedDuration = SignedDuration::from_hours(24);
+const DEFAULT_KEEP_COPIES: SignedDuration = SignedDuration::from_hours(24);
 
-/// The settings of one fleet that bear on dispatch, with their defaults.
+/// The settings of one fleet that affect dispatch, with their defaults filled in.
 #[derive(Clone, Copy)]
 pub struct FleetSettings {
     pub dispatch: DispatchStrategy,
@@ -41,51 +39,53 @@ pub struct FleetSettings {
 
 impl FleetSettings {
     pub fn new(policy: Option<&FleetPolicySpec>, config: &MultiKueue) -> Self {
-        let set = |field: fn(&FleetPolicySpec) -> Option<Duration>| Some(field(policy?)?.0);
-        let migrate_after = set(|it| it.migrate_after).unwrap_or(SignedDuration::from_mins(10));
+        let duration = |field: fn(&FleetPolicySpec) -> Option<Duration>| Some(field(policy?)?.0);
+        let migrate_after = duration(|policy| policy.migrate_after).unwrap_or(SignedDuration::from_mins(10));
         Self {
             dispatch: DispatchStrategy::new(policy, config),
-            on_lost: policy.and_then(|it| it.on_worker_lost).unwrap_or_default(),
-            lost_timeout: set(|it| it.worker_lost_timeout).unwrap_or(config.worker_lost_timeout()),
-            fence_margin: set(|it| it.fence_margin).unwrap_or(SignedDuration::from_secs(30)),
+            on_lost: policy.and_then(|policy| policy.on_worker_lost).unwrap_or_default(),
+            lost_timeout: duration(|policy| policy.worker_lost_timeout)
+                .unwrap_or(config.worker_lost_timeout()),
+            fence_margin: duration(|policy| policy.fence_margin).unwrap_or(SignedDuration::from_secs(30)),
             migrate_after: (!migrate_after.is_zero()).then_some(migrate_after),
-            keep_failed: set(|it| it.keep_copies?.failed).unwrap_or(COPIES_KEPT_FOR),
-            keep_succeeded: set(|it| it.keep_copies?.succeeded).unwrap_or(COPIES_KEPT_FOR),
+            keep_failed: duration(|policy| policy.keep_copies?.failed).unwrap_or(DEFAULT_KEEP_COPIES),
+            keep_succeeded: duration(|policy| policy.keep_copies?.succeeded).unwrap_or(DEFAULT_KEEP_COPIES),
         }
     }
 
-    /// How long a job that is placed now may run with no word from the manager, if it is to be fenced.
+    /// Returns how long a job that is placed now may run without a lease renewal, if the fleet fences its jobs.
     pub fn lease_seconds(&self) -> Option<i64> {
-        (self.on_lost == OnWorkerLost::Fence).then(|| self.lost_timeout.max(SHORTEST_LEASE).as_secs())
+        (self.on_lost == OnWorkerLost::Fence).then(|| self.lost_timeout.max(MIN_LEASE).as_secs())
     }
 }
 
 pub fn fleet(
     config: &MultiKueueConfigSpec,
     policy: Option<&FleetPolicySpec>,
-    terms: &FleetSettings,
+    settings: &FleetSettings,
 ) -> FleetSpec {
-    let none = FleetPolicySpec::default();
-    let policy = policy.unwrap_or(&none);
-    let preference = |each: &ClusterAffinity| Preference {
-        weight: each.weight,
-        selector: selector(&each.cluster_selector),
+    let default = FleetPolicySpec::default();
+    let policy = policy.unwrap_or(&default);
+    let preference = |affinity: &ClusterAffinity| Preference {
+        weight: affinity.weight,
+        selector: selector(&affinity.cluster_selector),
     };
     FleetSpec {
         members: config.clusters.iter().map(|name| member(name, policy)).collect(),
         selector: policy.cluster_selector.as_ref().map(selector).unwrap_or_default(),
         preferences: policy.affinity.iter().map(preference).collect(),
         weights: weights(policy.scoring.unwrap_or_default()),
-        fenced: terms.on_lost == OnWorkerLost::Fence,
-        by_bidding: terms.dispatch.workers_compete(),
+        fenced: settings.on_lost == OnWorkerLost::Fence,
+        by_bidding: settings.dispatch.workers_compete(),
         victims_anywhere: policy.preemption.unwrap_or_default().victims == Victims::AnyCluster,
     }
 }
 
-/// What to tell someone who has set only a timeout, as is enough for Kueue to run jobs elsewhere.
+/// Returns a warning if only `workerLostTimeout` is set. Under Kueue that is enough to rerun jobs, but not here.
 pub fn timeout_advice(fleet: &str, policy: Option<&FleetPolicySpec>, config: &MultiKueue) -> Option<String> {
-    let has_timeout = policy.and_then(|it| it.worker_lost_timeout).or(config.worker_lost_timeout).is_some();
-    (has_timeout && policy.is_none_or(|it| it.on_worker_lost.is_none())).then(|| {
+    let has_timeout =
+        policy.and_then(|policy| policy.worker_lost_timeout).or(config.worker_lost_timeout).is_some();
+    (has_timeout && policy.is_none_or(|policy| policy.on_worker_lost.is_none())).then(|| {
         format!(
             "workerLostTimeout is set, but the jobs of fleet {fleet:?} wait for a worker that is out of reach. To run \
              them elsewhere after the timeout, as Kueue does, set spec.onWorkerLost to Rerun in FleetPolicy {fleet:?}."
@@ -97,70 +97,61 @@ pub fn no_such_fleet(name: &str) -> Reason {
     Reason::new("MultiKueueConfigDoesNotExist", format!("MultiKueueConfig {name:?} does not exist."))
 }
 
-/// What a valid policy says that is probably a mistake. `labels` gives those of each known worker.
+/// Returns a warning about a valid policy that is probably a mistake. `labels` returns the labels of a known worker.
 pub fn policy_warning(
     policy: &FleetPolicySpec,
     fleet: &MultiKueueConfigSpec,
     labels: impl Fn(&str) -> Option<Labels>,
 ) -> Option<Reason> {
-    let spread_over = policy.replicas.iter().flat_map(|rule| &rule.clusters).map(|each| &each.name);
-    let named: BTreeSet<_> = policy.clusters.iter().map(|each| &each.name).chain(spread_over).collect();
-    let strangers = named.into_iter().filter(|name| !fleet.clusters.contains(name));
-    let strangers: Vec<_> = strangers.map(|name| format!("{name:?}")).collect();
-    if !strangers.is_empty() {
-        let message = format!(
-            "These are in spec.clusters or spec.replicas, but not in the fleet: {}.",
-            list(strangers.iter(), ", ")
-        );
+    let spread_over = policy.replicas.iter().flat_map(|rule| &rule.clusters).map(|share| &share.name);
+    let named: BTreeSet<_> = policy.clusters.iter().map(|cluster| &cluster.name).chain(spread_over).collect();
+    let unknown = named.into_iter().filter(|name| !fleet.clusters.contains(name));
+    let unknown: Vec<_> = unknown.map(|name| format!("{name:?}")).collect();
+    if !unknown.is_empty() {
+        let names = list(unknown.iter(), ", ");
+        let message =
+            format!("These clusters are in spec.clusters or spec.replicas, but not in the fleet: {names}.");
         return Some(Reason::new("UnknownClusters", message));
     }
-    let tests = selector(policy.cluster_selector.as_ref()?);
-    let may_match = |name: &String| labels(name).is_none_or(|it| tests.iter().all(|test| test.matches(&it)));
-    (!fleet.clusters.iter().any(may_match)).then(|| {
-        Reason::new(
-            "NoClusterSelected",
-            "Its spec.clusterSelector matches none of the fleet's MultiKueueClusters.",
-        )
-    })
+    let selector = policy.cluster_selector.as_ref()?;
+    let may_match = |name: &String| labels(name).is_none_or(|labels| selects(Some(selector), &labels));
+    let message = "The policy's spec.clusterSelector matches none of the fleet's MultiKueueClusters.";
+    (!fleet.clusters.iter().any(may_match)).then(|| Reason::new("NoClusterSelected", message))
 }
 
 fn member(name: &str, policy: &FleetPolicySpec) -> FleetMember {
-    let settings = policy.clusters.iter().find(|each| each.name == name);
+    let settings = policy.clusters.iter().find(|cluster| cluster.name == name);
     let taints = settings.map_or(&[][..], |settings| &settings.taints);
+    let soft_taints = taints.iter().filter(|taint| taint.effect == TaintEffect::PreferNoSchedule);
     FleetMember {
         name: name.into(),
-        taints: binding_taints(taints),
-        soft_taints: taints
-            .iter()
-            .filter(|it| it.effect == TaintEffect::PreferNoSchedule)
-            .map(taint)
-            .collect(),
+        taints: hard_taints(taints),
+        soft_taints: soft_taints.map(taint).collect(),
         ignores_nodes: settings.is_some_and(|settings| settings.ignore_nodes),
     }
 }
 
 fn weights(Scoring { most_free, pack_tightly, preferred_order, affinity }: Scoring) -> Weights {
-    let usual = Weights::default();
-    let has_own_aim = pack_tightly.or(preferred_order).is_some();
+    let default = Weights::default();
+    let overrides_most_free = pack_tightly.or(preferred_order).is_some();
     Weights {
-        most_free: most_free.unwrap_or(if has_own_aim { 0 } else { usual.most_free }),
-        pack_tightly: pack_tightly.unwrap_or(usual.pack_tightly),
-        preferred_order: preferred_order.unwrap_or(usual.preferred_order),
-        affinity: affinity.unwrap_or(usual.affinity),
+        most_free: most_free.unwrap_or(if overrides_most_free { 0 } else { default.most_free }),
+        pack_tightly: pack_tightly.unwrap_or(default.pack_tightly),
+        preferred_order: preferred_order.unwrap_or(default.preferred_order),
+        affinity: affinity.unwrap_or(default.affinity),
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cordon {
-    /// It gets no new jobs.
+    /// The worker gets no new jobs.
     Closed,
-    /// It loses those that it has, too.
+    /// The worker's jobs are evicted too.
     Draining,
-    /// It loses them even if it cannot be reached.
+    /// The worker's jobs are evicted even if the worker cannot be reached.
     Lost,
 }
 
-/// That of a MultiKueueCluster.
 pub fn cordon(worker: &Meta) -> Option<Cordon> {
     match worker.annotation(keys::CORDON)? {
         "false" => None,
@@ -170,69 +161,71 @@ pub fn cordon(worker: &Meta) -> Option<Cordon> {
     }
 }
 
-/// What a MultiKueueCluster itself says of its worker.
+/// Returns the part of a worker's spec that comes from its MultiKueueCluster: labels, namespaces and cordon.
 pub fn cluster(worker: &Meta) -> ClusterSpec {
     let mut labels = labels(&worker.labels);
     labels.insert(keys::CLUSTER_NAME.into(), worker.key.0.clone());
-    let namespaces = namespaces(worker).ok().filter(|it| !it.is_empty()).map(|it| names(&it));
+    let listed = namespaces(worker).unwrap_or_default();
+    let namespaces = (!listed.is_empty()).then(|| names(&listed));
     ClusterSpec { labels, namespaces, cordoned: cordon(worker).is_some(), ..ClusterSpec::default() }
 }
 
+/// Sets the worker's LocalQueue that each LocalQueue of the manager maps to, if the worker's queues are visible.
 pub fn with_aliases(mut worker: ClusterSpec, aliases: BTreeMap<LocalQueueId, LocalQueueId>) -> ClusterSpec {
-    if let Insight::Seen(seen) = &mut worker.insight {
-        seen.aliases = aliases;
+    if let Insight::Seen(view) = &mut worker.insight {
+        view.aliases = aliases;
     }
     worker
 }
 
-/// The only namespaces to be used on a worker, or none if all are.
+/// Returns the namespaces that a worker is limited to. An empty list means all namespaces.
 pub fn namespaces(worker: &Meta) -> Result<Vec<String>, String> {
     let Some(text) = worker.annotation(keys::NAMESPACES) else { return Ok(Vec::new()) };
-    let names: BTreeSet<_> = text.split([',', ' ', '\r', '\n']).filter(|it| !it.is_empty()).collect();
-    match (1..=MOST_NAMESPACES).contains(&names.len()) && names.iter().all(|name| is_dns_label(name)) {
-        true => Ok(names.into_iter().map(String::from).collect()),
-        false => Err(format!(
-            "Its annotation {} must list 1 to {MOST_NAMESPACES} namespaces, with commas between them.",
-            keys::NAMESPACES
-        )),
+    let names: BTreeSet<_> = text.split([',', ' ', '\r', '\n']).filter(|name| !name.is_empty()).collect();
+    if (1..=MOST_NAMESPACES).contains(&names.len()) && names.iter().all(|name| is_dns_label(name)) {
+        return Ok(names.into_iter().map(String::from).collect());
+    }
+    let key = keys::NAMESPACES;
+    Err(format!(
+        "Its annotation {key} must list 1 to {MOST_NAMESPACES} namespaces, with commas between them."
+    ))
+}
+
+/// Parses the lifetime of a token. Zero means that the token never expires.
+pub fn read_token_lifetime(text: &str) -> Result<std::time::Duration, &'static str> {
+    let allowed = SignedDuration::from_mins(10)..=SignedDuration::from_hours(365 * 24);
+    match serde_json::from_value(text.into()) {
+        Ok(Duration(length)) if length.is_zero() || allowed.contains(&length) => Ok(length.unsigned_abs()),
+        _ => Err("write a time from 10m to 8760h, or 0s for a token that never expires"),
     }
 }
 
-/// Reads the lifetime of a token. Zero is for one that never expires.
-pub fn read_token_lifetime(text: &str) -> Result<std::time::Duration, &'static str> {
-    let read = serde_json::from_value::<Duration>(text.into()).ok().map(|it| it.0);
-    let allowed = SignedDuration::from_mins(10)..=SignedDuration::from_hours(365 * 24);
-    let valid = read.filter(|it| it.is_zero() || allowed.contains(it));
-    valid
-        .map(SignedDuration::unsigned_abs)
-        .ok_or("write a time from 10m to 8760h, or 0s for a token that never expires")
-}
-
-/// That of the tokens with which a worker is reached, if its MultiKueueCluster says.
+/// Returns the lifetime of the tokens with which a worker is reached, if its MultiKueueCluster sets one.
 pub fn token_lifetime(worker: &Meta) -> Result<Option<std::time::Duration>, String> {
     let read = worker.annotation(keys::TOKEN_LIFETIME).map(read_token_lifetime).transpose();
     read.map_err(|fix| format!("Its annotation {} is wrong: {fix}.", keys::TOKEN_LIFETIME))
 }
 
-/// What a workload that holds these in a worker's `queue` takes up there.
+/// Returns the capacity that a workload with these assignments uses in a worker's ClusterQueue.
 pub fn usage_by_key(queue: &Name, pod_sets: &[Assignment]) -> Berths {
-    let mut berths = Berths::new();
-    for grant in pod_sets.iter().flat_map(|each| &each.grants).filter(|grant| grant.amount > 0) {
-        let berth =
-            Berth { pool: queue.clone(), flavor: grant.flavor.clone(), resource: grant.resource.clone() };
-        let total = berths.entry(berth).or_default();
-        *total = total.saturating_add(grant.amount);
+    let mut usage = Berths::new();
+    for used in pod_sets.iter().flat_map(|pod_set| &pod_set.grants).filter(|used| used.amount > 0) {
+        let key = Berth { pool: queue.clone(), flavor: used.flavor.clone(), resource: used.resource.clone() };
+        let total = usage.entry(key).or_default();
+        *total = total.saturating_add(used.amount);
     }
-    berths
+    usage
 }
 
-/// What a worker's ClusterQueue says is reserved in it.
+/// Returns the quota that the status of a worker's ClusterQueue reports as reserved.
 pub fn reserved(queue: &Name, status: &ClusterQueueStatus) -> Berths {
-    let entries =
-        status.flavors_reservation.iter().flat_map(|it| it.resources.iter().map(|each| (&it.name, each)));
-    let entry = |(flavor, used): (&String, &ResourceUsage)| {
-        let (flavor, resource) = (flavor.as_str().into(), used.name.as_str().into());
-        (Berth { pool: queue.clone(), flavor, resource }, amount(&used.name, used.total))
-    };
-    entries.map(entry).filter(|(_, amount)| *amount > 0).collect()
+    let mut reserved = Berths::new();
+    for flavor in &status.flavors_reservation {
+        for used in &flavor.resources {
+            let (flavor, resource) = (flavor.name.as_str().into(), used.name.as_str().into());
+            let total = amount(&used.name, used.total);
+            reserved.extend((total > 0).then(|| (Berth { pool: queue.clone(), flavor, resource }, total)));
+        }
+    }
+    reserved
 }

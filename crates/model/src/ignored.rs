@@ -1,6 +1,6 @@
-//! Settings that are accepted, so that Kueue's manifests apply, but that have no effect here.
+//! Fields that are accepted, so that Kueue's manifests apply, but that have no effect in Roadstead.
 //!
-//! Accepting one in silence would be a lie. The webhook warns of each, and objects with conditions list them.
+//! None is accepted silently. The webhook warns about each, and an object that has conditions lists them in one.
 
 use roadstead_api::job_kind::JobKindSpec;
 use roadstead_api::kueue::{
@@ -10,46 +10,28 @@ use roadstead_api::kueue::{
 use roadstead_api::policy::{FleetPolicySpec, QueuePolicySpec};
 
 pub trait Ignored {
-    /// The fields that are set but have no effect.
+    /// Returns the fields that are set but have no effect.
     fn ignored(&self) -> Vec<&'static str> {
         Vec::new()
     }
 }
 
-impl Ignored for CohortSpec {}
-
-impl Ignored for JobKindSpec {}
-
-impl Ignored for LocalQueueSpec {}
-
-impl Ignored for ResourceFlavorSpec {}
-
-impl Ignored for TopologySpec {}
-
-impl Ignored for WorkloadSpec {}
-
-impl Ignored for ProvisioningRequestConfigSpec {}
-
-impl Ignored for MultiKueueClusterSpec {}
-
-impl Ignored for MultiKueueConfigSpec {}
-
-impl Ignored for FleetPolicySpec {}
-
-impl Ignored for QueuePolicySpec {}
-
-/// A sentence about ignored settings, if there are any.
-pub fn sentence(ignored: &[&str]) -> Option<String> {
-    (!ignored.is_empty())
-        .then(|| format!("This version of Roadstead does not act on {}.", ignored.join(", ")))
+macro_rules! nothing_ignored {
+    ($($spec:ty),*) => {$(impl Ignored for $spec {})*};
 }
 
-fn those_set<const N: usize>(fields: [(&'static str, bool); N]) -> Vec<&'static str> {
-    fields.into_iter().filter(|(_, set)| *set).map(|(field, _)| field).collect()
-}
+nothing_ignored!(CohortSpec, LocalQueueSpec, ResourceFlavorSpec, TopologySpec, WorkloadSpec);
+nothing_ignored!(MultiKueueClusterSpec, MultiKueueConfigSpec, ProvisioningRequestConfigSpec);
+nothing_ignored!(FleetPolicySpec, JobKindSpec, QueuePolicySpec);
 
 impl Ignored for ClusterQueueSpec {
     fn ignored(&self) -> Vec<&'static str> {
-        those_set([("spec.concurrentAdmissionPolicy", self.concurrent_admission_policy.is_some())])
+        self.concurrent_admission_policy.iter().map(|_| "spec.concurrentAdmissionPolicy").collect()
     }
+}
+
+/// Returns the warning about ignored fields, if there are any.
+pub fn sentence(ignored: &[&str]) -> Option<String> {
+    let fields = ignored.join(", ");
+    (!ignored.is_empty()).then(|| format!("This version of Roadstead does not act on {fields}."))
 }

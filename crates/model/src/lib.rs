@@ -1,4 +1,15 @@
-//! Manifests to engine values and back. Nothing here does any I/O.
+//! What lies between Kubernetes and the engine. Nothing here does any I/O.
+//!
+//! | Purpose | Modules |
+//! |---|---|
+//! | One API server as a state machine: watches, the writer and the work queue | [`cluster`] |
+//! | Objects to engine values, and back | [`workload`], [`queues`], [`fleet`], [`nodes`], [`topology`], [`usage`] |
+//! | What a pod is charged | [`resources`], [`effective_requests`] |
+//! | Sending a job to a worker | [`cluster_constraints`], [`dispatcher`], [`dependencies`], [`overrides`] |
+//! | The Configuration file | [`config`], [`supported_config`], [`settings`] |
+//! | Reading YAML and JSON files | [`documents`], [`text`] |
+//! | What users are told | [`messages`], [`spelling`], [`ignored`] |
+//! | Manifests of pods, roles and CRDs | [`pods`], [`rbac`], [`schemas`] |
 
 pub mod cluster;
 pub mod cluster_constraints;
@@ -25,5 +36,6 @@ pub mod supported_config;
 pub mod text;
 pub mod topology;
 pub mod usage;
-pub mod v1beta1;
 pub mod workload;
+
+pub use roadstead_api::v1beta1;

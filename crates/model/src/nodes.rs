@@ -1,4 +1,4 @@
-//! Nodes, as the engine wants them.
+//! Converts Nodes to engine values, and back.
 
 use roadstead_api::pod;
 use roadstead_api::quantity::ResourceList;
@@ -6,16 +6,16 @@ use roadstead_engine::NodeSpec;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::queues::{binding_taints, labels};
+use super::queues::{hard_taints, labels};
 use super::resources::{amount, quantity};
 use crate::cluster::{Object, Stored};
 
-/// The one field that an affinity's `matchFields` can test. The engine is shown it as a label.
+/// The only field that an affinity's `matchFields` can test. The engine sees it as a label.
 const NAME_FIELD: &str = "metadata.name";
 
 pub struct Node {
     pub spec: NodeSpec,
-    /// It is ready, and not cordoned.
+    /// True if the node is ready, and not cordoned.
     pub takes_pods: bool,
 }
 
@@ -42,22 +42,27 @@ struct Condition {
 
 pub fn node(object: &Object) -> Result<Node, String> {
     let Stored::<Spec, Status> { meta, spec, status } = object.stored()?;
-    let is_ready = status.conditions.iter().any(|it| it.r#type == "Ready" && it.status == "True");
-    let allocatable =
-        status.allocatable.iter().map(|(name, most)| (name.as_str().into(), amount(name, *most))).collect();
+    let is_ready =
+        status.conditions.iter().any(|condition| condition.r#type == "Ready" && condition.status == "True");
+    let allocatable = status
+        .allocatable
+        .iter()
+        .map(|(name, quantity)| (name.as_str().into(), amount(name, *quantity)))
+        .collect();
     let mut labels = labels(&meta.labels);
     labels.insert(NAME_FIELD.into(), meta.key.0.clone());
     Ok(Node {
-        spec: NodeSpec { labels, taints: binding_taints(&spec.taints), allocatable },
+        spec: NodeSpec { labels, taints: hard_taints(&spec.taints), allocatable },
         takes_pods: is_ready && !spec.unschedulable,
     })
 }
 
-/// One from which `node` would read the same spec.
+/// Returns a manifest from which [`node`] would read the same spec.
 pub fn manifest(name: &str, NodeSpec { labels, taints, allocatable }: &NodeSpec) -> Value {
-    let taints = taints.iter().map(|it| json!({"key": it.key, "value": it.value, "effect": it.effect}));
+    let taints =
+        taints.iter().map(|taint| json!({"key": taint.key, "value": taint.value, "effect": taint.effect}));
     let allocatable =
-        allocatable.iter().map(|(resource, most)| (&**resource, json!(quantity(resource, *most))));
+        allocatable.iter().map(|(resource, amount)| (&**resource, json!(quantity(resource, *amount))));
     json!({
         "metadata": {"name": name, "labels": labels},
         "spec": {"taints": Value::from_iter(taints)},

@@ -1,8 +1,8 @@
-//! Edits to a pod that is being made from someone's template. None minds what that has in place of a list.
+//! Edits a pod that is built from a user's template. Each edit tolerates a field of the wrong type.
 
 use serde_json::{Value, json};
 
-/// Text that the kubelet passes on as it is, and does not take for `$(VARIABLE)`.
+/// Escapes text, so that the kubelet does not expand `$(VARIABLE)` in it.
 pub fn literal(text: &str) -> String {
     text.replace('$', "$$")
 }
@@ -12,7 +12,7 @@ pub fn push(object: &mut Value, list: &str, item: Value) {
     json_patch::merge(object, &json!({list: Value::from_iter(items)}));
 }
 
-/// A pod that names its node cannot be gated. This has the scheduler send it there instead, as with a DaemonSet's.
+/// Replaces `nodeName` with a node affinity, as a DaemonSet does, since a pod that names its node cannot be gated.
 pub fn leave_binding_to_scheduler(spec: &mut Value) {
     const TERMS: &str =
         "/affinity/nodeAffinity/requiredDuringSchedulingIgnoredDuringExecution/nodeSelectorTerms";
@@ -22,22 +22,20 @@ pub fn leave_binding_to_scheduler(spec: &mut Value) {
     terms.iter_mut().for_each(|term| push(term, "matchFields", is_that_node.clone()));
     let required = json!({"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}});
     json_patch::merge(spec, &json!({"nodeName": null, "affinity": {"nodeAffinity": required}}));
-    // Only the scheduler heeds these taints.
+    // Only the scheduler enforces these taints, so they would not have stopped a pod that names its node.
     push(spec, "tolerations", json!({"operator": "Exists", "effect": "NoSchedule"}));
 }
 
-/// Sets or removes a container's request. It gets the same limit if it had one, or if Kubernetes demands one.
+/// Sets or removes a container's request. The limit follows, if the container had one or Kubernetes requires one.
 pub fn set_resource(container: &mut Value, resource: &str, amount: Option<String>) {
     let is_limited = resource.contains('/') || !container["resources"]["limits"][resource].is_null();
     let limit = amount.as_ref().filter(|_| is_limited);
-    json_patch::merge(
-        container,
-        &json!({"resources": {"requests": {resource: amount}, "limits": {resource: limit}}}),
-    );
+    let resources = json!({"requests": {resource: amount}, "limits": {resource: limit}});
+    json_patch::merge(container, &json!({"resources": resources}));
 }
 
-/// The seconds that a pod's program may give its own children to stop, with time left to tidy up after them.
+/// Returns how many seconds a pod's program may give its children to stop, leaving time to clean up after them.
 pub fn time_to_stop(template: &Value) -> i64 {
-    const USUAL_GRACE_SECONDS: i64 = 30;
-    template["spec"]["terminationGracePeriodSeconds"].as_i64().unwrap_or(USUAL_GRACE_SECONDS).max(0) / 3 * 2
+    const DEFAULT_GRACE_SECONDS: i64 = 30;
+    template["spec"]["terminationGracePeriodSeconds"].as_i64().unwrap_or(DEFAULT_GRACE_SECONDS).max(0) / 3 * 2
 }

@@ -1,4 +1,4 @@
-//! Queues, cohorts and flavors, as the engine wants them.
+//! Converts ClusterQueues, LocalQueues, Cohorts and ResourceFlavors to engine values.
 
 use std::collections::BTreeMap;
 
@@ -18,15 +18,19 @@ use super::resources::amount;
 use super::settings::millis;
 use crate::cluster::{Key, Meta};
 
-/// An invalid queue can be stored while the webhook is not yet registered. It admits nothing.
+/// Converts a ClusterQueue. An invalid queue, which can be stored before the webhook is registered, admits nothing.
 pub fn cluster_queue(
     spec: &api::ClusterQueueSpec,
     policy: Option<&QueuePolicySpec>,
     terminating: bool,
 ) -> QueueSpec {
-    let halt = (terminating.then_some(Halt::Terminating))
-        .or_else(|| (spec.stop_policy != StopPolicy::None).then_some(Halt::Stopped))
-        .or_else(|| spec.validate().err().map(|errors| Halt::Invalid(errors.to_string())));
+    let disabled_reason = if terminating {
+        Some(Halt::Terminating)
+    } else if spec.stop_policy != StopPolicy::None {
+        Some(Halt::Stopped)
+    } else {
+        spec.validate().err().map(|errors| Halt::Invalid(errors.to_string()))
+    };
     let rule = |rule: &api::AdmissionCheckRule| {
         let is_left_out = |flavor| !rule.on_flavors.iter().any(|on| on == flavor);
         let is_partial = !rule.on_flavors.is_empty() && spec.flavors().any(is_left_out);
@@ -36,8 +40,8 @@ pub fn cluster_queue(
         cohort: spec.cohort_name.as_deref().map(Name::from),
         groups: spec.resource_groups.iter().map(group).collect(),
         strict: spec.queueing_strategy == QueueingStrategy::StrictFIFO,
-        books_after: policy.and_then(|it| it.backfill.as_ref()).map(|it| millis(it.reserve_after.0)),
-        opportunistic: policy.is_some_and(|it| it.opportunistic),
+        books_after: policy.and_then(|policy| Some(millis(policy.backfill.as_ref()?.reserve_after.0))),
+        opportunistic: policy.is_some_and(|policy| policy.opportunistic),
         ignores_uncovered: false,
         namespaces: spec.namespace_selector.as_ref().map(selector),
         fungibility: fungibility(spec.flavor_fungibility),
@@ -45,7 +49,7 @@ pub fn cluster_queue(
         weight: weight(spec.fair_sharing.as_ref()),
         takes_turns: spec.takes_turns(),
         checks: spec.checks().iter().map(rule).collect(),
-        halt,
+        halt: disabled_reason,
     }
 }
 
@@ -58,10 +62,10 @@ fn fungibility(spec: api::FlavorFungibility) -> Fungibility {
 }
 
 fn preemption(spec: api::Preemption, policy: Option<&QueuePolicySpec>) -> PreemptionPolicy {
-    // An admission's time is stored without its fraction of a second, which must not come off the runtime.
+    // An admission's time is stored in whole seconds. The lost fraction must not shorten the minimum runtime.
     const LOST_FRACTION_MILLIS: i64 = 999;
-    let min_runtime =
-        policy.and_then(|policy| policy.preemption.as_ref()?.min_runtime).map(|each| millis(each.0));
+    let min_runtime = policy.and_then(|policy| policy.preemption.as_ref()?.min_runtime);
+    let min_runtime = min_runtime.map_or(0, |duration| millis(duration.0));
     let borrowing = spec.borrow_within_cohort;
     PreemptionPolicy {
         within_queue: match spec.within_cluster_queue {
@@ -76,9 +80,11 @@ fn preemption(spec: api::Preemption, policy: Option<&QueuePolicySpec>) -> Preemp
         },
         while_borrowing: (borrowing.policy != api::BorrowPolicy::Never)
             .then(|| borrowing.max_priority_threshold.unwrap_or(i32::MAX)),
-        min_runtime_millis: min_runtime
-            .filter(|least| *least > 0)
-            .map_or(0, |least| least.saturating_add(LOST_FRACTION_MILLIS)),
+        min_runtime_millis: if min_runtime > 0 {
+            min_runtime.saturating_add(LOST_FRACTION_MILLIS)
+        } else {
+            0
+        },
     }
 }
 
@@ -103,29 +109,28 @@ pub fn local_queue(spec: &api::LocalQueueSpec) -> LocalQueueSpec {
     }
 }
 
-/// Whether a LocalQueue has metrics of its own.
 pub fn has_metrics(queue: &Meta, settings: &LocalQueueMetrics) -> bool {
-    let tests = settings.local_queue_selector.as_ref().map(selector).unwrap_or_default();
-    settings.enable != Some(false) && passes(queue, &tests)
+    let requirements = settings.local_queue_selector.as_ref().map(selector).unwrap_or_default();
+    settings.enable != Some(false) && passes(queue, &requirements)
 }
 
-/// The value that an object gives a custom label of its metrics.
+/// Returns the value that an object gives to a custom label of its metrics.
 pub fn custom_value<'a>(label: &CustomLabel, meta: &'a Meta) -> &'a str {
     let annotated = || meta.annotation(label.source_annotation_key.as_deref()?);
     label.value(label.label_key().map_or_else(annotated, |key| meta.label(key)))
 }
 
-/// Whether an object's labels pass all these tests.
-pub fn passes(object: &Meta, tests: &[Requirement]) -> bool {
-    tests.is_empty() || {
+/// True if an object's labels meet all these requirements.
+pub fn passes(object: &Meta, requirements: &[Requirement]) -> bool {
+    requirements.is_empty() || {
         let labels = labels(&object.labels);
-        tests.iter().all(|test| test.matches(&labels))
+        requirements.iter().all(|requirement| requirement.matches(&labels))
     }
 }
 
-/// No selector at all selects everything.
+/// True if the labels match the selector, or if there is no selector.
 pub fn selects(written: Option<&LabelSelector>, labels: &Labels) -> bool {
-    written.is_none_or(|written| selector(written).iter().all(|test| test.matches(labels)))
+    written.is_none_or(|written| selector(written).iter().all(|requirement| requirement.matches(labels)))
 }
 
 pub fn local_queue_id(key: &Key) -> LocalQueueId {
@@ -135,13 +140,14 @@ pub fn local_queue_id(key: &Key) -> LocalQueueId {
 pub fn flavor(spec: &api::ResourceFlavorSpec) -> FlavorSpec {
     FlavorSpec {
         labels: labels(&spec.node_labels),
-        taints: binding_taints(&spec.node_taints),
+        taints: hard_taints(&spec.node_taints),
         tolerations: spec.tolerations.iter().map(toleration).collect(),
         topology: spec.topology_name.as_deref().map(Name::from),
     }
 }
 
-pub(super) fn binding_taints(taints: &[pod::Taint]) -> Vec<Taint> {
+/// Returns the taints that keep pods away, which are all but `PreferNoSchedule`.
+pub(super) fn hard_taints(taints: &[pod::Taint]) -> Vec<Taint> {
     taints.iter().filter(|taint| taint.effect != TaintEffect::PreferNoSchedule).map(taint).collect()
 }
 
@@ -151,12 +157,11 @@ pub(super) fn taint(pod::Taint { key, value, effect, .. }: &pod::Taint) -> Taint
 
 fn group(group: &api::ResourceGroup) -> ResourceGroup {
     let quota = |flavor: &api::FlavorQuotas, resource: &str| {
-        flavor.resources.iter().find(|quota| quota.name == resource).map_or_else(Quota::default, |quota| {
-            Quota {
-                nominal: amount(resource, quota.nominal_quota),
-                borrowing_limit: quota.borrowing_limit.map(|limit| amount(resource, limit)),
-                lending_limit: quota.lending_limit.map(|limit| amount(resource, limit)),
-            }
+        let listed = flavor.resources.iter().find(|quota| quota.name == resource);
+        listed.map_or_else(Quota::default, |quota| Quota {
+            nominal: amount(resource, quota.nominal_quota),
+            borrowing_limit: quota.borrowing_limit.map(|limit| amount(resource, limit)),
+            lending_limit: quota.lending_limit.map(|limit| amount(resource, limit)),
         })
     };
     let flavors = group.flavors.iter().map(|flavor| FlavorQuota {
@@ -167,11 +172,11 @@ fn group(group: &api::ResourceGroup) -> ResourceGroup {
 }
 
 pub(super) fn selector(selector: &LabelSelector) -> Vec<Requirement> {
-    let expressions = selector.match_expressions.iter().map(|test| Requirement {
-        key: test.key.as_str().into(),
-        operator: match test.operator {
-            LabelOperator::In => Operator::In(names(&test.values)),
-            LabelOperator::NotIn => Operator::NotIn(names(&test.values)),
+    let expressions = selector.match_expressions.iter().map(|requirement| Requirement {
+        key: requirement.key.as_str().into(),
+        operator: match requirement.operator {
+            LabelOperator::In => Operator::In(names(&requirement.values)),
+            LabelOperator::NotIn => Operator::NotIn(names(&requirement.values)),
             LabelOperator::Exists => Operator::Exists,
             LabelOperator::DoesNotExist => Operator::DoesNotExist,
         },
@@ -179,6 +184,7 @@ pub(super) fn selector(selector: &LabelSelector) -> Vec<Requirement> {
     exactly(&selector.match_labels).chain(expressions).collect()
 }
 
+/// Returns the requirements that each of these labels has exactly its value.
 pub fn exactly(labels: &BTreeMap<String, String>) -> impl Iterator<Item = Requirement> {
     let equals = |value: &String| Operator::In(vec![value.as_str().into()]);
     labels.iter().map(move |(key, value)| Requirement { key: key.as_str().into(), operator: equals(value) })

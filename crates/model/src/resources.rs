@@ -1,4 +1,4 @@
-//! What a pod asks for, and the units in which the engine counts it.
+//! Computes a pod's total request, and converts quantities to and from the engine's integer amounts.
 
 use roadstead_api::pod::{PodSpec, Resources};
 use roadstead_api::quantity::{Quantity, ResourceList};
@@ -6,12 +6,12 @@ use roadstead_engine::Amount;
 
 pub const CPU: &str = "cpu";
 
-/// How many of the engine's units make 1 of a resource.
+/// Returns how many of the engine's units make 1 of a resource.
 pub fn units_per_whole(resource: &str) -> f64 {
     amount(resource, Quantity::from_units(1)) as f64
 }
 
-/// Thousandths of a CPU, and whole units of everything else, rounded up.
+/// Converts a quantity to the engine's units, rounded up: thousandths of a CPU, and whole units of anything else.
 pub fn amount(resource: &str, quantity: Quantity) -> Amount {
     if resource == CPU { quantity.ceil_millis() } else { quantity.ceil_units() }
 }
@@ -28,19 +28,17 @@ pub fn quantity(resource: &str, amount: Amount) -> Quantity {
     }
 }
 
-/// With no more digits than are worth reading.
+/// Formats an amount for people, with three decimals at most, or one for bytes.
 pub fn figure(resource: &str, amount: f64) -> String {
-    let units = ["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"]
-        .into_iter()
-        .zip(0..)
-        .map(|(unit, power)| (unit, 1024_f64.powi(power)));
+    let suffixes = ["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
+    let units = suffixes.into_iter().zip(0..).map(|(unit, power)| (unit, 1024_f64.powi(power)));
     let in_bytes = units.take_while(|(_, size)| *size <= amount).last().filter(|_| is_bytes(resource));
     let (unit, number) =
         in_bytes.map_or(("", format!("{amount:.3}")), |(unit, size)| (unit, format!("{:.1}", amount / size)));
     format!("{}{unit}", number.trim_end_matches('0').trim_end_matches('.'))
 }
 
-/// The most that the pod needs at any moment of its life, as the scheduler reckons it.
+/// Returns the most that a pod needs at any moment of its life, as kube-scheduler computes it.
 pub fn pod_request(pod: &PodSpec) -> ResourceList {
     let mut sidecars = ResourceList::new();
     let mut peak = ResourceList::new();
@@ -54,13 +52,12 @@ pub fn pod_request(pod: &PodSpec) -> ResourceList {
     let running =
         pod.containers.iter().fold(sidecars, |total, container| sum(total, &requests(&container.resources)));
     raise(&mut peak, &running);
-    peak.extend(
-        requests(&pod.resources).into_iter().filter(|(resource, _)| resource == CPU || resource == "memory"),
-    );
+    let pod_level = requests(&pod.resources).into_iter();
+    peak.extend(pod_level.filter(|(resource, _)| resource == CPU || resource == "memory"));
     sum(peak, &pod.overhead)
 }
 
-/// A limit stands in for a request that is missing.
+/// Returns the requests, with a limit standing in for each request that is missing.
 fn requests(resources: &Resources) -> ResourceList {
     resources.limits.iter().chain(&resources.requests).map(|(name, amount)| (name.clone(), *amount)).collect()
 }
@@ -73,9 +70,9 @@ pub fn sum(mut total: ResourceList, more: &ResourceList) -> ResourceList {
     total
 }
 
-/// Makes each amount at least that of `moment`.
-pub fn raise(peak: &mut ResourceList, moment: &ResourceList) {
-    for (resource, amount) in moment {
+/// Raises each amount of `peak` to at least that of `other`.
+pub fn raise(peak: &mut ResourceList, other: &ResourceList) {
+    for (resource, amount) in other {
         let entry = peak.entry(resource.clone()).or_default();
         *entry = (*entry).max(*amount);
     }
@@ -101,27 +98,22 @@ mod tests {
         pod_request(&serde_json::from_value(pod).unwrap())["cpu"].to_string()
     }
 
-    fn asking(cpu: &str) -> Value {
+    fn requesting(cpu: &str) -> Value {
         json!({"resources": {"requests": {"cpu": cpu}}})
     }
 
     #[test]
     fn an_init_container_counts_with_the_sidecars_before_it() {
         let sidecar = json!({"restartPolicy": "Always", "resources": {"requests": {"cpu": 1}}});
-        assert_eq!(
-            cpu_of(json!({"initContainers": [sidecar, asking("3")], "containers": [asking("1")]})),
-            "4"
-        );
-        assert_eq!(
-            cpu_of(json!({"initContainers": [asking("3"), sidecar], "containers": [asking("1")]})),
-            "3"
-        );
+        let cpu = |init: Value| cpu_of(json!({"initContainers": init, "containers": [requesting("1")]}));
+        assert_eq!(cpu(json!([sidecar, requesting("3")])), "4");
+        assert_eq!(cpu(json!([requesting("3"), sidecar])), "3");
     }
 
     #[test]
     fn limits_pod_level_requests_and_overhead_count() {
         let limited = json!({"resources": {"limits": {"cpu": 2}}});
-        assert_eq!(cpu_of(json!({"containers": [limited, asking("500m")]})), "2500m");
+        assert_eq!(cpu_of(json!({"containers": [limited, requesting("500m")]})), "2500m");
         let pod = json!({
             "containers": [limited],
             "resources": {"requests": {"cpu": 8}},

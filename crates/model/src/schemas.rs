@@ -1,16 +1,13 @@
-//! What a CustomResourceDefinition serves and stores.
+//! Reads which versions a CustomResourceDefinition serves, and which fields it stores.
 
 use serde_json::Value;
 
 pub fn served(definition: &Value) -> impl Iterator<Item = &Value> {
-    definition["spec"]["versions"]
-        .as_array()
-        .into_iter()
-        .flatten()
-        .filter(|version| version["served"] == true)
+    let versions = definition["spec"]["versions"].as_array().into_iter().flatten();
+    versions.filter(|version| version["served"] == true)
 }
 
-/// Whether one of its versions stores the field at a path such as `spec.suspend`.
+/// True if this version of a CRD stores the field at a path such as `spec.suspend`, and does not prune it.
 pub fn keeps(version: &Value, path: &str) -> bool {
     let mut schema = &version["schema"]["openAPIV3Schema"];
     for step in path.split('.').filter(|step| !step.is_empty()) {

@@ -1,4 +1,4 @@
-//! Telling what a mistyped name was meant to be.
+//! Suggests the name that was meant by a mistyped name.
 
 use std::collections::BTreeSet;
 
@@ -21,10 +21,10 @@ const TOPOLOGY_ANNOTATIONS: [&str; 7] = [
     keys::SLICE_LAYERS,
 ];
 
-/// An edit distance is costly, so it is worked out only for so many of the most promising names.
-const MOST_COMPARED: usize = 200;
+/// An edit distance is costly, so it is computed only for this many of the most promising names.
+const MAX_COMPARED: usize = 200;
 
-/// How many letters one has and the other lacks, and the other way round. One slip makes two at most.
+/// Counts the letters that only one of two names has. One typo adds two at most.
 fn unshared_letters(one: &str, other: &str) -> i32 {
     let mut counts = [0_i32; 256];
     one.bytes().for_each(|letter| counts[usize::from(letter.to_ascii_lowercase())] += 1);
@@ -32,21 +32,27 @@ fn unshared_letters(one: &str, other: &str) -> i32 {
     counts.into_iter().map(i32::abs).sum()
 }
 
-/// The known name that was probably meant.
+/// Returns the known name that was probably meant.
 pub fn nearest<'k>(name: &str, known: impl IntoIterator<Item = &'k str>) -> Option<&'k str> {
-    let misplaced = |each: &str| each.bytes().zip(name.bytes()).filter(|(one, other)| one != other).count();
-    let ranked = known.into_iter().map(|each| (unshared_letters(each, name), misplaced(each), each));
+    let misplaced =
+        |known_name: &str| known_name.bytes().zip(name.bytes()).filter(|(one, other)| one != other).count();
+    let ranked = known
+        .into_iter()
+        .map(|known_name| (unshared_letters(known_name, name), misplaced(known_name), known_name));
     let plausible: BTreeSet<_> = ranked
-        .filter(|(unshared, _, each)| *unshared <= 4 || name.len() > 8 && each.starts_with(name))
+        .filter(|(unshared, _, known_name)| *unshared <= 4 || name.len() > 8 && known_name.starts_with(name))
         .collect();
-    let distance = |(.., each): (_, _, &'k str)| {
-        (strsim::osa_distance(&each.to_lowercase(), &name.to_lowercase()), each)
-    };
-    let best = plausible.into_iter().take(MOST_COMPARED).map(distance).min();
-    best.filter(|(distance, each)| *distance <= 2 || each.starts_with(name)).map(|(_, each)| each)
+    let distance = |known_name: &str| strsim::osa_distance(&known_name.to_lowercase(), &name.to_lowercase());
+    let best = plausible
+        .into_iter()
+        .take(MAX_COMPARED)
+        .map(|(.., known_name)| (distance(known_name), known_name))
+        .min();
+    best.filter(|(distance, known_name)| *distance <= 2 || known_name.starts_with(name))
+        .map(|(_, known_name)| known_name)
 }
 
-/// What to add to the news that nothing has this name: the nearest, or else those that there are.
+/// Returns what to add to a message that nothing has this name: the nearest name, or else the names that exist.
 pub fn advice<'k>(name: &str, known: impl IntoIterator<Item = &'k str>) -> Option<String> {
     let known: BTreeSet<_> = known.into_iter().collect();
     let all =
@@ -55,7 +61,7 @@ pub fn advice<'k>(name: &str, known: impl IntoIterator<Item = &'k str>) -> Optio
     meant.or_else(|| (!known.is_empty()).then(all))
 }
 
-/// A warning about a label or annotation of a job that is nearly one of ours, or is in the wrong place.
+/// Returns a warning about a job's label or annotation that is nearly one of ours, or is in the wrong place.
 pub fn near_miss(job: &Meta) -> Option<String> {
     let place = |key| if JOB_LABELS.contains(&key) { "label" } else { "annotation" };
     let labels = job.labels.keys().map(|key| ("label", key));
@@ -67,7 +73,7 @@ pub fn near_miss(job: &Meta) -> Option<String> {
     })
 }
 
-/// The same for an annotation that asks for a topology. It belongs on a pod template, or on a pod.
+/// Returns such a warning about a topology annotation, which belongs on a pod template or a pod.
 pub fn near_miss_of_topology<'a>(
     on_job: &[&str],
     on_pods: impl IntoIterator<Item = &'a str>,

@@ -1,5 +1,6 @@
-//! The engine's totals and averages, as the statuses of queues show them.
+//! Converts the engine's usage figures to and from the statuses of queues.
 
+use indexmap::IndexMap;
 use roadstead_api::kueue::{FlavorUsage, RecentUsage, ResourceUsage};
 use roadstead_api::quantity::Quantity;
 use roadstead_engine::{Amount, Sample, SlotReport};
@@ -7,48 +8,38 @@ use roadstead_engine::{Amount, Sample, SlotReport};
 use super::resources::{quantity, units_per_whole};
 use super::workload::{instant, timestamp};
 
-/// One figure of each slot, as a queue's status lists it. Only a ClusterQueue shows what it `borrows`.
-pub fn by_flavor(slots: &[SlotReport], figure: fn(&SlotReport) -> Amount, borrows: bool) -> Vec<FlavorUsage> {
-    let mut flavors: Vec<FlavorUsage> = Vec::new();
-    for slot in slots {
-        if !flavors.iter().any(|flavor| *flavor.name == *slot.flavor) {
-            flavors.push(FlavorUsage { name: slot.flavor.to_string(), resources: Vec::new() });
-        }
-        let borrowed = (figure(slot) - slot.quota.nominal).clamp(0, slot.borrowed);
-        let entry = ResourceUsage {
-            name: slot.resource.to_string(),
-            total: quantity(&slot.resource, figure(slot)),
-            borrowed: borrows.then(|| quantity(&slot.resource, borrowed)),
-        };
-        // An invalid queue may list a slot twice, which its status may not.
-        let flavor = flavors.iter_mut().find(|flavor| *flavor.name == *slot.flavor);
-        if let Some(flavor) =
-            flavor.filter(|flavor| flavor.resources.iter().all(|other| other.name != entry.name))
-        {
-            flavor.resources.push(entry);
+/// Lists one `figure` of each report, as a queue's status does. Only a ClusterQueue `shows_borrowed`.
+pub fn by_flavor(
+    reports: &[SlotReport],
+    figure: fn(&SlotReport) -> Amount,
+    shows_borrowed: bool,
+) -> Vec<FlavorUsage> {
+    let mut flavors = IndexMap::<&str, Vec<ResourceUsage>>::new();
+    for report in reports {
+        let resources = flavors.entry(&report.flavor).or_default();
+        let borrowed = (figure(report) - report.quota.nominal).clamp(0, report.borrowed);
+        // An invalid queue may list a flavor's resource twice, which its status may not.
+        if resources.iter().all(|listed| *listed.name != *report.resource) {
+            resources.push(ResourceUsage {
+                name: report.resource.to_string(),
+                total: quantity(&report.resource, figure(report)),
+                borrowed: shows_borrowed.then(|| quantity(&report.resource, borrowed)),
+            });
         }
     }
-    flavors
+    flavors.into_iter().map(|(name, resources)| FlavorUsage { name: name.into(), resources }).collect()
 }
 
+/// Converts a LocalQueue's usage under admission fair sharing to the form that its status stores.
 pub fn recent(Sample { consumed, at }: &Sample) -> RecentUsage {
-    let in_wholes = |resource: &str, average: f64| Quantity::from_f64(average / units_per_whole(resource));
-    RecentUsage {
-        consumed_resources: consumed
-            .iter()
-            .map(|(name, average)| (name.to_string(), in_wholes(name, *average)))
-            .collect(),
-        last_update: timestamp(*at).into(),
-    }
+    let entry = |name: &str, average: f64| (name.into(), Quantity::from_f64(average / units_per_whole(name)));
+    let consumed_resources = consumed.iter().map(|(name, average)| entry(name, *average)).collect();
+    RecentUsage { consumed_resources, last_update: timestamp(*at).into() }
 }
 
+/// Reads that usage back from a LocalQueue's status.
 pub fn sample(RecentUsage { consumed_resources, last_update }: &RecentUsage) -> Sample {
-    let in_units = |resource: &str, average: Quantity| average.to_f64() * units_per_whole(resource);
-    Sample {
-        consumed: consumed_resources
-            .iter()
-            .map(|(name, average)| (name.as_str().into(), in_units(name, *average)))
-            .collect(),
-        at: instant(*last_update),
-    }
+    let entry = |name: &str, average: Quantity| (name.into(), average.to_f64() * units_per_whole(name));
+    let consumed = consumed_resources.iter().map(|(name, average)| entry(name, *average)).collect();
+    Sample { consumed, at: instant(*last_update) }
 }

@@ -1,5 +1,5 @@
-//! One API server as an event loop sees it: some watches and a writer. It has no I/O of its own: orders come
-//! out of it, and signals go in.
+//! One API server as an event loop sees it: some watches and a writer. A connection does no I/O. It emits [`Command`]s,
+//! receives [`IoEvent`]s, and reports to its owner with [`Notification`]s.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -9,25 +9,25 @@ use super::{ApiError, Change, Failure, Kind, Now, ObjectRef, Request, RequestCon
 pub struct Connection {
     pub writer: Writer,
     watches: BTreeMap<Kind, Vec<Watch>>,
-    watches_made: u64,
+    last_watch_id: u64,
     commands: Vec<Command>,
 }
 
 struct Watch {
     id: u64,
-    /// It is set if the kind has a watch in each of some namespaces.
+    /// The namespace, if the kind has one watch in each of some namespaces.
     namespace: Option<String>,
     health: Health,
-    /// Its health is down because the server refuses it.
+    /// True if the watch is down because the server refuses it.
     is_refused: bool,
     access: Option<Access>,
-    /// It has been listed, and not denied since.
-    known: bool,
+    /// True if the kind has been listed, and not denied since.
+    is_synced: bool,
     source: Source,
     lag: Lag,
 }
 
-/// Whether a watch has shown all that was stored when `Link::catch_up` was called.
+/// Whether a watch has yet to show what was stored when [`Connection::catch_up`] was called.
 #[derive(Clone, Copy, PartialEq)]
 enum Lag {
     None,
@@ -35,23 +35,23 @@ enum Lag {
     Until(u64),
 }
 
-/// What keeps a link from showing all that is stored.
+/// Which watches do not show all that is stored.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Incomplete {
-    /// Kinds that may fail alone.
+    /// Only kinds that the connection can do without.
     DispensableKinds,
     RequiredKinds,
 }
 
-/// Something for a `Wire` to do.
+/// I/O for the connection's driver to carry out.
 pub enum Command {
-    /// It replaces any watch of the same kind and namespace. The `id` tells their reports apart.
+    /// Starts a watch, which replaces any watch of the same kind and namespace. The `id` tells their events apart.
     Watch {
         id: u64,
         source: Source,
     },
     StopWatching(Kind),
-    /// Asks for a `Report::Newest` for the watch of this `id`.
+    /// Asks for a [`WatchEvent::Newest`] for the watch with this `id`.
     FindNewest {
         id: u64,
         source: Source,
@@ -64,116 +64,132 @@ pub type Access = Result<(), ApiError>;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Health {
-    /// The first attempt is not over.
+    /// The first list has neither succeeded nor failed yet.
     Connecting,
-    /// Everything has been listed, and is being followed.
+    /// Every kind has been listed, and is being watched.
     Live,
     Down(String),
 }
 
-/// What has come of an order.
+/// The result of a [`Command`].
 pub enum IoEvent {
     Watched {
         kind: Kind,
         id: u64,
         event: WatchEvent,
     },
-    /// With the version in the reply, which is 0 if it has none.
+    /// A request has ended. A success has the `resourceVersion` in the reply, or 0 if the reply has none.
     Completed(Box<RequestContext>, Result<u64, ApiError>),
 }
 
 pub enum WatchEvent {
-    Changed {
-        change: Change,
-        reached: Option<u64>,
-    },
+    /// An object has changed. `reached` is the version that the watch has now reached, or `None` during a list.
+    Changed { change: Change, reached: Option<u64> },
+    /// A list at this version is complete, and the watch follows on from there.
     Live(u64),
+    /// The watch has failed, and the connection is down without it.
     Lost(ApiError),
+    /// The watch has failed, but the connection can do without it.
     Unserved(ApiError),
-    /// The store is older than it was seen to be.
+    /// The store is older than it was seen to be, as after a restore from a backup.
     Rewound,
-    /// The highest version of any object.
+    /// The highest version of any object that the watch covers.
     Newest(u64),
 }
 
-/// What a signal means for the link's owner.
+/// What an [`IoEvent`] means for the connection's owner.
 pub enum Notification {
     Changed(Kind, Change),
-    /// It may mean a change of `Link::access` too.
+    /// The connection's health has changed. [`Connection::access`] may have changed too.
     Health(Health),
     Access,
     Failed(Failure),
-    /// A dry run has succeeded.
     DryRunPassed(ObjectRef),
-    /// The store has gone back in time, so nothing that is known of it holds.
+    /// The store has gone back in time, so everything known about it may be wrong.
     Rewound,
 }
 
 impl Connection {
     pub fn open(sources: impl IntoIterator<Item = Source>, now: Now) -> Self {
-        let mut link = Self {
+        let mut connection = Self {
             writer: Writer::new(now),
             watches: BTreeMap::new(),
-            watches_made: 0,
+            last_watch_id: 0,
             commands: Vec::new(),
         };
         for source in sources {
-            link.watch(source);
+            connection.watch(source);
         }
-        link
+        connection
     }
 
-    /// Starts a watch, in place of any of the same kind. It reports every object anew.
+    /// Starts a watch, in place of any watch of the same kind. The new watch reports every object again.
     pub fn watch(&mut self, source: Source) {
         self.watch_in(source, &[]);
     }
 
-    /// The same with one watch in each of these namespaces, if there are any.
+    /// Starts one watch in each of these namespaces, or a single watch if there are none.
     pub fn watch_in(&mut self, source: Source, namespaces: &[String]) {
         let kind = source.kind;
-        self.writer.split.extend((!namespaces.is_empty()).then_some(kind));
-        let each = namespaces.iter().cloned().map(Some).chain(namespaces.is_empty().then_some(None));
-        let watches = each.map(|namespace| self.start(source.clone(), namespace)).collect();
+        let watches = if namespaces.is_empty() {
+            vec![self.start(source, None)]
+        } else {
+            self.writer.progress.per_namespace.insert(kind);
+            namespaces.iter().map(|namespace| self.start(source.clone(), Some(namespace.clone()))).collect()
+        };
         self.watches.insert(kind, watches);
     }
 
     fn start(&mut self, source: Source, namespace: Option<String>) -> Watch {
-        self.watches_made += 1;
-        let (id, health) =
-            (self.watches_made, if source.advisory { Health::Live } else { Health::Connecting });
+        self.last_watch_id += 1;
+        let id = self.last_watch_id;
+        let health = if source.advisory { Health::Live } else { Health::Connecting };
         let source = Source { namespace: namespace.clone().or(source.namespace), ..source };
         self.commands.push(Command::Watch { id, source: source.clone() });
-        Watch { id, namespace, health, is_refused: false, access: None, known: false, source, lag: Lag::None }
+        Watch {
+            id,
+            namespace,
+            health,
+            is_refused: false,
+            access: None,
+            is_synced: false,
+            source,
+            lag: Lag::None,
+        }
     }
 
-    /// Has a kind count as incomplete until its watch has shown all that is stored now.
+    /// Counts a kind as incomplete until its watch has shown all that is stored now.
     pub fn catch_up(&mut self, kind: Kind) {
-        for followed in self.watches.get_mut(&kind).into_iter().flatten() {
-            followed.lag = Lag::Unknown;
-            self.commands.push(Command::FindNewest { id: followed.id, source: followed.source.clone() });
+        for watch in self.watches.get_mut(&kind).into_iter().flatten() {
+            watch.lag = Lag::Unknown;
+            self.commands.push(Command::FindNewest { id: watch.id, source: watch.source.clone() });
         }
     }
 
     pub fn is_behind(&self, kind: Kind) -> bool {
-        self.watches.get(&kind).into_iter().flatten().any(|it| self.lags(it))
+        self.watches.get(&kind).into_iter().flatten().any(|watch| self.lags(watch))
     }
 
-    fn lags(&self, followed: &Watch) -> bool {
-        match followed.lag {
+    fn lags(&self, watch: &Watch) -> bool {
+        match watch.lag {
             Lag::None => false,
             Lag::Unknown => true,
-            Lag::Until(version) => !self.writer.has_seen(followed.source.kind, version),
+            Lag::Until(version) => !self.writer.progress.has_reached(watch.source.kind, version),
         }
     }
 
-    /// The worst that is missing, if anything is.
+    /// Returns the most serious gap in what the watches show, if there is any.
     pub fn incomplete(&self) -> Option<Incomplete> {
-        let missing = self.watches.values().flatten().filter(|it| it.health != Health::Live || self.lags(it));
-        let gravity = |it: &Watch| match it.source.is_dispensable() {
-            true => Incomplete::DispensableKinds,
-            false => Incomplete::RequiredKinds,
+        let missing =
+            self.watches.values().flatten().filter(|watch| watch.health != Health::Live || self.lags(watch));
+        let severity = |watch: &Watch| {
+            if watch.source.is_dispensable() {
+                Incomplete::DispensableKinds
+            } else {
+                Incomplete::RequiredKinds
+            }
         };
-        missing.map(gravity).max()
+        missing.map(severity).max()
     }
 
     pub fn stop_watching(&mut self, kind: Kind) {
@@ -182,31 +198,31 @@ impl Connection {
     }
 
     pub fn take_commands(&mut self) -> Vec<Command> {
-        let sends = self.writer.take_requests().into_iter().map(|flight| Command::Send(flight.into()));
+        let sends = self.writer.take_requests().into_iter().map(|request| Command::Send(request.into()));
         self.commands.drain(..).chain(sends).collect()
     }
 
-    pub fn receive(&mut self, signal: IoEvent, now: Now) -> Option<Notification> {
+    pub fn receive(&mut self, io_event: IoEvent, now: Now) -> Option<Notification> {
         self.writer.set_clock(now);
-        let (kind, id, report) = match signal {
-            IoEvent::Completed(receipt, result) => return self.complete(*receipt, result),
-            IoEvent::Watched { kind, id, event: report } => (kind, id, report),
+        let (kind, id, event) = match io_event {
+            IoEvent::Completed(context, result) => return self.complete(*context, result),
+            IoEvent::Watched { kind, id, event } => (kind, id, event),
         };
         let namespace = self.find_watch(kind, id)?.namespace.clone();
-        match report {
+        match event {
             WatchEvent::Changed { change, reached } => {
                 match reached {
-                    Some(version) => self.writer.reached(kind, namespace, version),
-                    None => self.writer.listing(kind, namespace),
+                    Some(version) => self.writer.observe_version(kind, namespace, version),
+                    None => self.writer.progress.mark_listing(kind, namespace),
                 }
                 Some(Notification::Changed(kind, change))
             }
             WatchEvent::Live(version) => {
-                self.writer.reached(kind, namespace, version);
-                self.update((kind, id), Ok(Ok(())))
+                self.writer.observe_version(kind, namespace, version);
+                self.update(kind, id, Ok(Ok(())))
             }
-            WatchEvent::Unserved(error) => self.update((kind, id), Ok(Err(error))),
-            WatchEvent::Lost(error) => self.update((kind, id), Err(error)),
+            WatchEvent::Unserved(error) => self.update(kind, id, Ok(Err(error))),
+            WatchEvent::Lost(error) => self.update(kind, id, Err(error)),
             WatchEvent::Rewound => Some(Notification::Rewound),
             WatchEvent::Newest(version) => {
                 self.find_watch(kind, id)?.lag = Lag::Until(version);
@@ -215,50 +231,46 @@ impl Connection {
         }
     }
 
-    fn complete(&mut self, receipt: RequestContext, result: Result<u64, ApiError>) -> Option<Notification> {
-        match self.writer.complete(receipt, result)? {
-            // While the link is down every write fails, and that says nothing about its object.
+    fn complete(&mut self, context: RequestContext, result: Result<u64, ApiError>) -> Option<Notification> {
+        match self.writer.complete(context, result)? {
+            // While the connection is down every write fails, so a failure says nothing about its object.
             Notification::Failed(failure) if matches!(self.health(), Health::Down(_)) => {
                 Some(Notification::Failed(Failure { failures: 1, failing_for: Duration::ZERO, ..failure }))
             }
-            news => Some(news),
+            other => Some(other),
         }
     }
 
     fn find_watch(&mut self, kind: Kind, id: u64) -> Option<&mut Watch> {
-        self.watches.get_mut(&kind)?.iter_mut().find(|followed| followed.id == id)
+        self.watches.get_mut(&kind)?.iter_mut().find(|watch| watch.id == id)
     }
 
-    /// That of its worst watch. A namespace that is refused does not count while another is not.
+    /// Returns the health of the worst watch. A refused namespace does not count while another namespace is allowed.
     pub fn health(&self) -> &Health {
         let counted = self.watches.values().flat_map(|watches| {
-            let is_all_refused = watches.iter().all(|it| it.is_refused);
-            watches.iter().filter(move |it| is_all_refused || !it.is_refused)
+            let is_all_refused = watches.iter().all(|watch| watch.is_refused);
+            watches.iter().filter(move |watch| is_all_refused || !watch.is_refused)
         });
-        let mut each = counted.map(|followed| &followed.health);
-        let down = each.clone().find(|health| matches!(health, Health::Down(_)));
-        down.or_else(|| each.find(|health| **health != Health::Live)).unwrap_or(&Health::Live)
+        let mut healths = counted.map(|watch| &watch.health);
+        let down = healths.clone().find(|health| matches!(health, Health::Down(_)));
+        down.or_else(|| healths.find(|health| **health != Health::Live)).unwrap_or(&Health::Live)
     }
 
-    /// The server's last word on each kind, for those on which it has said any.
+    /// Returns the server's latest answer for each kind that it has answered for.
     pub fn access(&self) -> impl Iterator<Item = (Kind, &Access)> {
         self.watches.keys().filter_map(|kind| Some((*kind, self.access_to(*kind)?)))
     }
 
-    /// The best that it has said, once it has answered for every namespace.
+    /// Returns the server's best answer for a kind in any namespace, once the server has answered for them all.
     pub fn access_to(&self, kind: Kind) -> Option<&Access> {
         let watches = self.watches.get(&kind)?;
-        let is_answered = watches.iter().all(|it| it.access.is_some() || it.is_refused);
-        watches
-            .iter()
-            .filter_map(|it| it.access.as_ref())
-            .min_by_key(|it| it.is_err())
-            .filter(|_| is_answered)
+        let is_answered = watches.iter().all(|watch| watch.access.is_some() || watch.is_refused);
+        let answers = watches.iter().filter_map(|watch| watch.access.as_ref());
+        answers.min_by_key(|access| access.is_err()).filter(|_| is_answered)
     }
 
-    /// What it has said for one namespace.
     pub fn access_in(&self, kind: Kind, namespace: &str) -> Option<&Access> {
-        let covers = |it: &&Watch| it.namespace.as_deref().is_none_or(|watched| watched == namespace);
+        let covers = |watch: &&Watch| watch.namespace.as_deref().is_none_or(|watched| watched == namespace);
         self.watches.get(&kind)?.iter().find(covers)?.access.as_ref()
     }
 
@@ -266,38 +278,39 @@ impl Connection {
         self.access_to(kind).is_some_and(Result::is_ok)
     }
 
-    /// The namespaces in which a kind is not refused, if it is watched in some only.
+    /// Returns the namespaces in which a kind is not refused, if the kind is watched only in some namespaces.
     pub fn namespaces(&self, kind: Kind) -> Option<impl Iterator<Item = &str>> {
-        let watches = self.watches.get(&kind).filter(|_| self.writer.split.contains(&kind))?;
-        Some(watches.iter().filter(|it| !it.is_refused).filter_map(|it| it.namespace.as_deref()))
+        let watches =
+            self.watches.get(&kind).filter(|_| self.writer.progress.per_namespace.contains(&kind))?;
+        Some(watches.iter().filter(|watch| !watch.is_refused).filter_map(|watch| watch.namespace.as_deref()))
     }
 
-    /// Whether what was last seen of a kind still stands, though its watch may be broken for now.
+    /// True if the objects last seen of a kind can be relied on, though the watch may be broken for now.
     pub fn knows(&self, kind: Kind) -> bool {
-        self.watches.get(&kind).into_iter().flatten().any(|followed| followed.known)
+        self.watches.get(&kind).into_iter().flatten().any(|watch| watch.is_synced)
     }
 
-    /// `Err` means that a required watch has failed, so the link is down.
-    fn update(&mut self, (kind, id): (Kind, u64), answer: Result<Access, ApiError>) -> Option<Notification> {
+    /// Records the outcome of a watch. `Err` means that a required watch has failed, so the connection is down.
+    fn update(&mut self, kind: Kind, id: u64, answer: Result<Access, ApiError>) -> Option<Notification> {
         let before = self.health().clone();
-        let followed = self.find_watch(kind, id)?;
+        let watch = self.find_watch(kind, id)?;
         let is_refused = answer.as_ref().is_err_and(ApiError::is_denial);
-        let mut is_news = std::mem::replace(&mut followed.is_refused, is_refused) != is_refused;
+        let mut access_changed = std::mem::replace(&mut watch.is_refused, is_refused) != is_refused;
         match answer {
             Ok(access) => {
-                is_news |= Some(&access) != followed.access.as_ref();
-                followed.known =
-                    access.as_ref().map_or_else(|it| followed.known && !it.is_denial(), |()| true);
-                (followed.health, followed.access) = (Health::Live, Some(access));
+                access_changed |= Some(&access) != watch.access.as_ref();
+                watch.is_synced =
+                    access.as_ref().err().is_none_or(|error| watch.is_synced && !error.is_denial());
+                (watch.health, watch.access) = (Health::Live, Some(access));
             }
-            Err(error) => followed.health = Health::Down(format!("cannot watch {}: {error}", kind.plural)),
+            Err(error) => watch.health = Health::Down(format!("cannot watch {}: {error}", kind.plural)),
         }
         let health = self.health().clone();
         if matches!((&before, &health), (Health::Down(_), Health::Live)) {
             self.writer.resume();
         }
         if health == before {
-            is_news.then_some(Notification::Access)
+            access_changed.then_some(Notification::Access)
         } else {
             Some(Notification::Health(health))
         }

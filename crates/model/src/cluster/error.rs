@@ -1,11 +1,11 @@
-//! What a failed request means. This is the one place that decides whether it can have had an effect.
+//! Classifies failed requests. This is the one place that decides whether a request may have *landed*, that is, taken
+//! effect on the API server.
 
 use std::time::Duration;
 
 use serde::Deserialize;
 
-/// The most of a `Retry-After` that is honoured.
-const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(300);
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(300);
 /// How an API server says that it has no such resource, as opposed to no such object.
 const NO_SUCH_RESOURCE: &str = "the server could not find the requested resource";
 
@@ -14,14 +14,14 @@ pub enum ApiError {
     /// The API server has judged the request, and would judge it the same way again.
     #[error("{message}")]
     Refused { code: u16, message: String },
-    /// A 404 for the path as a whole. A gateway that has lost its route sends the same as an API server that lacks
-    /// the CRD, so it says nothing about any object.
+    /// A 404 for the whole path. A gateway that has lost its route sends the same reply as an API server that lacks the
+    /// CRD, so this error says nothing about any object.
     #[error("{NO_SUCH_RESOURCE}")]
     NotServed,
-    /// The request was turned away before it could be judged. There is no `code` if no connection could be made.
+    /// The request was turned away before the API server judged it. There is no `code` if connecting failed.
     #[error("{message}")]
     Unavailable { code: Option<u16>, message: String, retry_after: Option<Duration> },
-    /// Nothing says what became of the request.
+    /// The outcome of the request is unknown.
     #[error("{0}")]
     NoAnswer(String),
 }
@@ -54,7 +54,7 @@ impl ApiError {
         }
     }
 
-    /// The status code, unless the failure was a passing one.
+    /// Returns the HTTP status code, unless the failure is transient.
     pub fn code(&self) -> Option<u16> {
         match self {
             Self::Refused { code, .. } => Some(*code),
@@ -63,17 +63,17 @@ impl ApiError {
         }
     }
 
-    /// Whether the server does not have what was asked for, or will not show it.
+    /// True if the server does not have what was asked for, or will not show it.
     pub fn is_denial(&self) -> bool {
         matches!(self.code(), Some(400 | 403..=405))
     }
 
-    /// Whether the API server says that the object is not as the request assumed: changed, gone, or there already.
+    /// True if the object is not as the request assumed: it has changed, is deleted, or already exists.
     pub fn is_conflict(&self) -> bool {
         matches!(self, Self::Refused { code: 404 | 409, .. })
     }
 
-    /// Whether the server as a whole is busy, or cannot be connected to.
+    /// True if the whole server is busy, or cannot be connected to.
     pub fn is_overload(&self) -> bool {
         matches!(self, Self::Unavailable { code: None | Some(429 | 503), .. })
     }
@@ -82,39 +82,39 @@ impl ApiError {
         if let Self::Unavailable { retry_after, .. } = self { *retry_after } else { None }
     }
 
-    /// The name of the admission webhook that the API server could not call, if that is what failed.
+    /// Returns the name of the admission webhook that the API server could not call, if that is what failed.
     pub fn failed_webhook(&self) -> Option<&str> {
         if let Self::Unavailable { message, .. } = self { failed_webhook(message) } else { None }
     }
 
-    /// Whether a ResourceQuota refused it for what its pods request, and not for the number of objects.
+    /// True if a ResourceQuota refused the object for what its pods request, and not for the number of objects.
     pub fn exceeds_compute_quota(&self) -> bool {
         matches!(self, Self::Refused { code: 403, message } if message.contains("exceeded quota") && !message.contains("count/"))
     }
 
-    /// The fields of a write that the server's schema lacks, in the server's words, if it was refused for that.
+    /// Returns the server's list of the fields that its schema lacks, if the write was refused for such fields.
     pub fn unknown_fields(&self) -> Option<&str> {
         let Self::Refused { code: 400 | 422, message } = self else { return None };
         Some(message.rsplit_once("strict decoding error: ")?.1)
     }
 
-    /// Classifies a reply that is no success. `retry_after` is the header of that name.
+    /// Classifies an unsuccessful reply. `retry_after` is the value of the `Retry-After` header.
     pub fn from_reply(code: u16, retry_after: Option<&str>, body: &[u8]) -> Self {
-        let status = serde_json::from_slice(body).ok().filter(|it: &Status| it.kind == "Status");
-        let is_api_servers = status.is_some();
-        let message = status.map(|it| it.message).filter(|it| !it.is_empty());
+        let status = serde_json::from_slice::<Status>(body).ok().filter(|status| status.kind == "Status");
+        let is_from_api_server = status.is_some();
+        let message = status.map(|status| status.message).filter(|message| !message.is_empty());
         let message = message.unwrap_or_else(|| format!("HTTP status {code}"));
         let unavailable = |message| {
-            let seconds = retry_after.and_then(|text| text.trim().parse().ok());
-            let retry_after = seconds.map(|it| Duration::from_secs(it).min(LONGEST_RETRY_AFTER));
+            let asked = retry_after.and_then(|text| text.trim().parse().ok()).map(Duration::from_secs);
+            let retry_after = asked.map(|pause| pause.min(MAX_RETRY_AFTER));
             Self::Unavailable { code: Some(code), message, retry_after }
         };
         match code {
-            404 if !is_api_servers || message == NO_SUCH_RESOURCE => Self::NotServed,
+            404 if !is_from_api_server || message == NO_SUCH_RESOURCE => Self::NotServed,
             408 | 429 => unavailable(message),
             // A gateway's 5xx may come after it has passed the request on.
-            500.. if !is_api_servers => Self::NoAnswer(message),
-            _ if !is_api_servers => unavailable(message),
+            500.. if !is_from_api_server => Self::NoAnswer(message),
+            _ if !is_from_api_server => unavailable(message),
             // A webhook may refuse with any code.
             _ if code < 500 || message.starts_with("admission webhook") => Self::Refused { code, message },
             _ if code == 503 || failed_webhook(&message).is_some() => unavailable(message),

@@ -1,4 +1,4 @@
-//! Kubernetes events: what `kubectl describe` lists under an object.
+//! Kubernetes Events, which `kubectl describe` lists under an object.
 
 use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
@@ -11,11 +11,11 @@ use serde_json::json;
 use super::{Key, Kind, Lane, Meta, ObjectRef, Owner, Write};
 
 const MESSAGE_LIMIT: usize = 1024;
-/// A group may have thousands of pods, and each event is a write.
+/// A pod group may have thousands of pods, and each event is a write.
 pub const MAX_OWNERS_NOTIFIED: usize = 16;
 /// The same warning about the same object is recorded about this often.
 const WARNING_INTERVAL: SignedDuration = SignedDuration::from_mins(10);
-const WARNINGS_REMEMBERED: usize = 10_000;
+const MAX_WARNED: usize = 10_000;
 
 #[derive(Clone, Debug)]
 pub struct KubeEvent {
@@ -34,11 +34,11 @@ struct Subject {
     uid: String,
 }
 
-/// A note that waits for its turn. In a burst most are dropped, so its request is not made until then.
+/// An event that waits in a lane. In a burst most events are dropped, so the request is built only when it is sent.
 pub(super) struct Recorded {
-    note: KubeEvent,
+    event: KubeEvent,
     at: Timestamp,
-    /// Tells apart notes made in the same nanosecond.
+    /// Tells apart events that are recorded in the same nanosecond.
     serial: u8,
 }
 
@@ -66,7 +66,7 @@ impl KubeEvent {
         Self { warning: true, ..self }
     }
 
-    /// The same note about the object that controls this one, or else about some of the pods that own it.
+    /// Returns this event about the object's controller or, if it has none, about some of the pods that own it.
     pub fn for_owners_of(&self, meta: &Meta) -> Vec<Self> {
         let about = |owner: &Owner| {
             let Owner { api_version, kind, uid, .. } = owner.clone();
@@ -85,7 +85,8 @@ impl KubeEvent {
 
 impl Recorded {
     pub fn into_write(self) -> (ObjectRef, Write) {
-        let Self { note: KubeEvent { key, subject, source, warning, reason, message }, at, serial } = self;
+        let Self { event, at, serial } = self;
+        let KubeEvent { key, subject, source, warning, reason, message } = event;
         let name = key.name();
         let event = json!({
             "involvedObject": {
@@ -111,32 +112,31 @@ impl Recorded {
     }
 }
 
-/// Stamps notes, leaving out warnings that were given lately, with no better news since.
+/// Timestamps events. It drops a repeat of a recent warning, unless the object has had a normal event since.
 #[derive(Default)]
 pub(super) struct Recorder {
     serial: u8,
-    /// Fingerprints of the warnings, by that of their subject.
+    /// Hashes of the recent warnings, by the hash of the object that each is about.
     warned: HashMap<u64, HashSet<u64>>,
     warned_since: Timestamp,
 }
 
 impl Recorder {
-    pub fn record(&mut self, note: KubeEvent, now: Timestamp) -> Option<Recorded> {
-        if now.duration_since(self.warned_since) > WARNING_INTERVAL || self.warned.len() > WARNINGS_REMEMBERED
-        {
+    pub fn record(&mut self, event: KubeEvent, now: Timestamp) -> Option<Recorded> {
+        if now.duration_since(self.warned_since) > WARNING_INTERVAL || self.warned.len() > MAX_WARNED {
             self.warned.clear();
             self.warned_since = now;
         }
         let hasher = self.warned.hasher();
-        let (subject, warning) =
-            (hasher.hash_one(&note.subject), hasher.hash_one((&note.reason, &note.message)));
-        if !note.warning {
+        let subject = hasher.hash_one(&event.subject);
+        let warning = hasher.hash_one((&event.reason, &event.message));
+        if !event.warning {
             self.warned.remove(&subject);
         } else if !self.warned.entry(subject).or_default().insert(warning) {
             return None;
         }
         self.serial = self.serial.wrapping_add(1);
-        Some(Recorded { note, at: now, serial: self.serial })
+        Some(Recorded { event, at: now, serial: self.serial })
     }
 }
 
@@ -145,21 +145,21 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_warning_that_was_given_lately_is_left_out() {
+    fn only_a_repeat_of_a_recent_warning_is_dropped() {
         let about = |uid| serde_json::from_value(json!({"name": "job", "uid": uid})).unwrap();
-        let note = |uid| KubeEvent::new(Kind::JOB, &about(uid), "test", "Reason", "Message.");
+        let event = |uid| KubeEvent::new(Kind::JOB, &about(uid), "test", "Reason", "Message.");
         let mut recorder = Recorder::default();
         let history = [
-            (0, note("a").warning()),
-            (1, note("a").warning()),
-            (2, note("b").warning()),
-            (3, note("a")),
-            (4, note("a").warning()),
-            (5, note("b").warning()),
-            (601, note("a").warning()),
+            (0, event("a").warning()),
+            (1, event("a").warning()),
+            (2, event("b").warning()),
+            (3, event("a")),
+            (4, event("a").warning()),
+            (5, event("b").warning()),
+            (601, event("a").warning()),
         ];
         let recorded = history
-            .map(|(second, note)| recorder.record(note, Timestamp::from_second(second).unwrap()).is_some());
+            .map(|(second, event)| recorder.record(event, Timestamp::from_second(second).unwrap()).is_some());
         assert_eq!(recorded, [true, false, true, true, true, false, true]);
     }
 }

@@ -1,4 +1,4 @@
-//! Kinds of object, and where the API server keeps them.
+//! Kinds of object, and their paths on an API server.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -14,7 +14,7 @@ pub struct Kind {
 }
 
 const KUEUE: &str = "kueue.x-k8s.io/v1beta2";
-const OURS: &str = "roadstead.dev/v1alpha1";
+const ROADSTEAD: &str = "roadstead.dev/v1alpha1";
 const RBAC: &str = "rbac.authorization.k8s.io/v1";
 const WEBHOOKS: &str = "admissionregistration.k8s.io/v1";
 
@@ -32,12 +32,12 @@ impl Kind {
     pub const WORKLOAD: Self = Self::new(KUEUE, "Workload", "workloads");
     pub const WORKLOAD_PRIORITY: Self = Self::new(KUEUE, "WorkloadPriorityClass", "workloadpriorityclasses");
 
-    pub const FLEET_POLICY: Self = Self::new(OURS, "FleetPolicy", "fleetpolicies");
-    pub const MANAGER_LEASE: Self = Self::new(OURS, "ManagerLease", "managerleases");
-    pub const JOB_KIND: Self = Self::new(OURS, "JobKind", "jobkinds");
-    pub const PILOT_POOL: Self = Self::new(OURS, "PilotPool", "pilotpools");
-    pub const QUEUE_POLICY: Self = Self::new(OURS, "QueuePolicy", "queuepolicies");
-    pub const USAGE_RECORD: Self = Self::new(OURS, "UsageRecord", "usagerecords");
+    pub const FLEET_POLICY: Self = Self::new(ROADSTEAD, "FleetPolicy", "fleetpolicies");
+    pub const MANAGER_LEASE: Self = Self::new(ROADSTEAD, "ManagerLease", "managerleases");
+    pub const JOB_KIND: Self = Self::new(ROADSTEAD, "JobKind", "jobkinds");
+    pub const PILOT_POOL: Self = Self::new(ROADSTEAD, "PilotPool", "pilotpools");
+    pub const QUEUE_POLICY: Self = Self::new(ROADSTEAD, "QueuePolicy", "queuepolicies");
+    pub const USAGE_RECORD: Self = Self::new(ROADSTEAD, "UsageRecord", "usagerecords");
 
     pub const ACCESS_REVIEW: Self =
         Self::new("authorization.k8s.io/v1", "SubjectAccessReview", "subjectaccessreviews");
@@ -50,7 +50,7 @@ impl Kind {
     pub const DEPLOYMENT: Self = Self::new("apps/v1", "Deployment", "deployments");
     pub const EVENT: Self = Self::new("v1", "Event", "events");
     pub const JOB: Self = Self::new("batch/v1", "Job", "jobs");
-    /// The pods of started jobs, which have a watch of their own.
+    /// The pods of started jobs. A connection has one watch for each kind, so each watch of pods needs its own name.
     pub const JOB_POD: Self = Self::new("v1", "JobPod", "pods");
     pub const LEASE: Self = Self::new("coordination.k8s.io/v1", "Lease", "leases");
     pub const LIMIT_RANGE: Self = Self::new("v1", "LimitRange", "limitranges");
@@ -59,7 +59,7 @@ impl Kind {
     pub const NAMESPACE: Self = Self::new("v1", "Namespace", "namespaces");
     pub const NODE: Self = Self::new("v1", "Node", "nodes");
     pub const POD: Self = Self::new("v1", "Pod", "pods");
-    /// Pods as what takes up nodes. A link has one watch for each kind, and that of `POD` is for queued ones.
+    /// All the pods that use nodes. The watch of `POD` covers only the pods that are queued themselves.
     pub const POD_ON_NODE: Self = Self::new("v1", "PodOnNode", "pods");
     pub const POD_PRIORITY: Self = Self::new("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses");
     pub const POD_TEMPLATE: Self = Self::new("v1", "PodTemplate", "podtemplates");
@@ -88,35 +88,34 @@ impl Kind {
         Self { name, api_version, plural }
     }
 
-    /// A kind that is known only at run time. Its names are kept for ever, so that a kind stays `Copy`: only
-    /// administrators declare kinds, and few.
+    /// Returns a kind that is known only at run time. Its names are leaked, so that `Kind` stays `Copy`. The leak is
+    /// small, since only administrators declare kinds.
     pub fn declared(api_version: &str, name: &str, plural: &str) -> Self {
         static NAMES: Mutex<BTreeSet<&'static str>> = Mutex::new(BTreeSet::new());
         let mut names = NAMES.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut keep = |text: &str| {
-            let kept = names.get(text).copied().unwrap_or_else(|| String::from(text).leak());
-            names.insert(kept);
-            kept
+        let mut intern = |text: &str| {
+            let interned = names.get(text).copied().unwrap_or_else(|| String::from(text).leak());
+            names.insert(interned);
+            interned
         };
-        Self::new(keep(api_version), keep(name), keep(plural))
+        Self::new(intern(api_version), intern(name), intern(plural))
     }
 
-    /// Empty for the core group.
+    /// Returns the API group, which is empty for the core group.
     pub fn group(self) -> &'static str {
         group_of(self.api_version)
     }
 
-    /// Whether an `apiVersion` and a `kind` mean this one, in any of its versions.
+    /// True if an `apiVersion` and a `kind` name this kind, in any of its versions.
     pub fn is(self, api_version: &str, name: &str) -> bool {
         self.name == name && self.group() == group_of(api_version)
     }
 
-    /// Whether it is part of Kubernetes.
     pub fn is_built_in(self) -> bool {
         !self.group().contains('.') || self.group().ends_with(".k8s.io")
     }
 
-    /// The name of its CustomResourceDefinition, if it can have one.
+    /// Returns the name of the kind's CustomResourceDefinition, if the kind can have one.
     pub fn definition(self) -> Option<Key> {
         self.group().contains('.').then(|| Key::global(&format!("{}.{}", self.plural, self.group())))
     }
@@ -141,12 +140,12 @@ fn group_of(api_version: &str) -> &str {
     api_version.split_once('/').map_or("", |(group, _)| group)
 }
 
-/// A name for a kind that is the same in all its versions, such as `Job.batch`.
+/// Returns a name for a kind that is the same in all its versions, such as `Job.batch`.
 pub fn qualified(api_version: &str, name: &str) -> String {
     format!("{name}.{}", group_of(api_version)).trim_end_matches('.').into()
 }
 
-/// Names come from users' annotations too, and must not be able to change a URL's meaning.
+/// Escapes one segment of a path. Names may come from users' annotations, and must not change a URL's meaning.
 pub fn escape(text: &str) -> impl fmt::Display {
     const RESERVED: &percent_encoding::AsciiSet =
         &percent_encoding::NON_ALPHANUMERIC.remove(b'-').remove(b'.');

@@ -1,16 +1,14 @@
-//! One API server as a state machine: its watches, and the writer. `roadstead-client` does the I/O.
+//! One API server as a state machine that does no I/O. Start with [`Connection`], which has the watches and the
+//! [`Writer`]. `roadstead-client` carries out its [`Command`]s, and reports back with [`IoEvent`]s.
 
 mod connection;
 mod error;
 mod event;
 mod kind;
-mod lanes;
 mod now;
 mod object;
 pub mod pruning;
 mod reflector;
-mod retries;
-mod slots;
 mod source;
 mod work_queue;
 mod write;
@@ -20,13 +18,11 @@ pub use connection::{Access, Command, Connection, Health, Incomplete, IoEvent, N
 pub use error::{ApiError, ErrorClass};
 pub use event::{KubeEvent, MAX_OWNERS_NOTIFIED};
 pub use kind::{Kind, escape, qualified};
-pub use lanes::Lane;
 pub use now::Now;
 pub use object::{Key, Meta, Object, ObjectRef, Owner, Store, Stored};
 pub use pruning::{Fields, fields_of};
 pub use reflector::Reflector;
-pub use retries::LANDING_TIME;
 pub use source::{Change, Source};
 pub use work_queue::{Invalidation, NodeChange, WorkQueue};
 pub use write::{Action, Write};
-pub use writer::{Failure, Request, RequestContext, RequestSort, Writer};
+pub use writer::{Failure, LANDING_TIME, Lane, Request, RequestContext, RequestSort, Writer};

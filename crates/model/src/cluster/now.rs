@@ -1,4 +1,4 @@
-//! The time, as it is handed to everything that has no clock of its own.
+//! The current time, as a value. The state machines read no clock, so tests can run them in virtual time.
 
 use std::time::{Duration, Instant};
 
@@ -6,9 +6,9 @@ use jiff::Timestamp;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Now {
-    /// By the wall clock, for what is stored.
+    /// The wall clock, for times that are stored.
     pub time: Timestamp,
-    /// By a clock that is never set, for waits that must not be cut short.
+    /// The monotonic clock, for waits that must not be cut short.
     pub steady: Instant,
 }
 
@@ -17,7 +17,7 @@ impl Now {
         Self { time: Timestamp::now(), steady: Instant::now() }
     }
 
-    /// When the wall clock will show `time`. It can be set, so a long wait is cut short and measured again.
+    /// Returns when the wall clock will show `time`, but a minute from now at most, since the wall clock can be reset.
     pub fn steady_at(self, time: Timestamp) -> Instant {
         let wait = Duration::try_from(time.duration_since(self.time)).unwrap_or_default();
         self.steady + wait.min(Duration::from_secs(60))

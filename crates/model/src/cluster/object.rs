@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use roadstead_api::small_map::SmallMap;
 use roadstead_api::time::Time;
-use roadstead_api::validation::without_position;
+use roadstead_api::validation::from_json;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -27,7 +27,7 @@ impl Key {
         Self(name.into())
     }
 
-    /// Another object in the same namespace.
+    /// Returns the key of another object in the same namespace.
     pub fn sibling(&self, name: &str) -> Self {
         self.namespace().map_or_else(|| Self::global(name), |namespace| Self::new(namespace, name))
     }
@@ -70,24 +70,24 @@ impl fmt::Display for ObjectRef {
     }
 }
 
-/// The metadata worth keeping.
+/// The part of an object's metadata that is kept.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(from = "FullMeta")]
 pub struct Meta {
     pub key: Key,
     pub uid: String,
-    /// The `resourceVersion`. Within one kind, a later change has a higher one.
+    /// The `resourceVersion`. Within one kind, a later change has a higher version.
     pub version: u64,
     pub generation: i64,
     pub created: Time,
     pub deleting: bool,
     pub labels: SmallMap,
     pub annotations: SmallMap,
-    /// Whether the stored object has any annotations, those that are not kept here included.
+    /// True if the stored object has any annotations, counting those that are not kept here.
     pub annotated: bool,
     pub finalizers: Vec<String>,
     pub controller: Option<Owner>,
-    /// Its other owners, by UID.
+    /// The owners other than the controller, by UID.
     pub co_owners: BTreeMap<String, Owner>,
 }
 
@@ -115,7 +115,7 @@ impl Owner {
         }
     }
 
-    /// The same reference, as one among several.
+    /// Returns the same reference without `controller: true`, for an object with several owners.
     pub fn shared(self) -> Self {
         Self { controller: None, ..self }
     }
@@ -143,15 +143,17 @@ struct FullMeta {
 
 impl From<FullMeta> for Meta {
     fn from(mut full: FullMeta) -> Self {
+        let key = match &full.namespace {
+            Some(namespace) => Key::new(namespace, &full.name),
+            None => Key::global(&full.name),
+        };
         let annotated = !full.annotations.is_empty();
-        // It is a second copy of the whole object, a Secret's data included.
+        // This annotation is a second copy of the whole object, a Secret's data included.
         full.annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
         let (controllers, others): (Vec<_>, Vec<_>) =
             full.owner_references.into_iter().partition(|owner| owner.controller == Some(true));
         Self {
-            key: full
-                .namespace
-                .map_or_else(|| Key::global(&full.name), |namespace| Key::new(&namespace, &full.name)),
+            key,
             uid: full.uid,
             version: full.resource_version.parse().unwrap_or_default(),
             generation: full.generation,
@@ -168,12 +170,12 @@ impl From<FullMeta> for Meta {
 }
 
 impl Meta {
-    /// That of an object of which only the name is known.
+    /// Returns the metadata of an object of which only the name is known.
     pub fn named(name: &str) -> Self {
         FullMeta { name: name.into(), ..FullMeta::default() }.into()
     }
 
-    /// Enough to write to an object, or to record an event about it, from a more compact record.
+    /// Returns just enough metadata to write to an object, or to record an event about it.
     pub fn identifying(key: &Key, uid: &str, version: u64) -> Self {
         Self { key: key.clone(), uid: uid.into(), version, ..Self::named("") }
     }
@@ -186,22 +188,21 @@ impl Meta {
         self.annotations.get(key).map(String::as_str)
     }
 
-    /// For what may be written as either. The annotation wins.
+    /// Returns the value of a key that may be an annotation or a label. The annotation wins.
     pub fn annotation_or_label(&self, key: &str) -> Option<&str> {
         self.annotation(key).or(self.label(key)).filter(|value| !value.is_empty())
     }
 
-    /// Whether it has an annotation with the value `true`.
     pub fn annotation_is_true(&self, key: &str) -> bool {
         self.annotation(key) == Some("true")
     }
 
     pub fn has_finalizer(&self, finalizer: &str) -> bool {
-        self.finalizers.iter().any(|each| each == finalizer)
+        self.finalizers.iter().any(|other| other == finalizer)
     }
 }
 
-/// An object whose metadata has been read, and nothing else yet.
+/// An object as JSON text, of which only the metadata has been parsed.
 #[derive(Clone, Debug)]
 pub struct Object {
     pub meta: Meta,
@@ -220,12 +221,7 @@ impl Object {
 
     /// Reads the whole object as `T`. An error names the field.
     pub fn read<T: DeserializeOwned>(&self) -> Result<T, String> {
-        // Tracking the path costs an allocation for each key, so only a failure pays for it.
-        serde_json::from_str(self.json.get()).or_else(|_| {
-            let tracked =
-                serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(self.json.get()));
-            tracked.map_err(|error| without_position(&error.to_string()).into())
-        })
+        from_json(self.json.get())
     }
 
     pub fn into_stored<S: DeserializeOwned, T: DeserializeOwned + Default>(

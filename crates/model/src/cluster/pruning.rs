@@ -1,5 +1,5 @@
-//! Fields of a Job or a pod that an API server drops without a word, as it does those that are newer than itself or
-//! behind a feature gate that is off. For a CRD's kinds, strict validation has the server say so.
+//! Detects the fields of a Job or a pod that an API server drops silently, because they are newer than the server or
+//! behind a feature gate that is off. For the kinds of a CRD, strict validation makes the server report such fields.
 
 use std::collections::BTreeSet;
 
@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::ApiError;
 
-/// Maps, whose keys are no fields, and the fields that sites' own webhooks remove on purpose. Every Kubernetes has them.
+/// Maps, whose keys are not fields, and fields that sites' own webhooks remove on purpose. Every Kubernetes has these.
 const NOT_COMPARED: [&str; 19] = [
     "metadata",
     "nodeSelector",
@@ -30,10 +30,11 @@ const NOT_COMPARED: [&str; 19] = [
     "ttlSecondsAfterFinished",
 ];
 
-/// Paths such as `spec.template.spec.containers[].image`. The items of a list share theirs, since webhooks insert items.
+/// Paths such as `spec.template.spec.containers[].image`. All items of a list share a path, since webhooks insert
+/// items.
 pub type Fields = BTreeSet<String>;
 
-/// Those that are set in an object's spec.
+/// Returns the fields that are set in an object's spec.
 pub fn fields_of(object: &Value) -> Fields {
     let mut fields = Fields::new();
     collect(&object["spec"], "spec", &mut fields);
@@ -43,7 +44,7 @@ pub fn fields_of(object: &Value) -> Fields {
 fn collect(value: &Value, path: &str, fields: &mut Fields) {
     match value {
         Value::Object(members) => {
-            // Whether a pod has `resources` of its own depends on its Kubernetes, though they hold only maps.
+            // A pod's own `resources` contain only maps, but not every Kubernetes has the field.
             fields.extend((path.ends_with("spec.resources") && !members.is_empty()).then(|| path.into()));
             for (name, member) in members.iter().filter(|(name, _)| !NOT_COMPARED.contains(&name.as_str())) {
                 collect(member, &format!("{path}.{name}"), fields);
@@ -55,7 +56,7 @@ fn collect(value: &Value, path: &str, fields: &mut Fields) {
     }
 }
 
-/// A refusal, unless the object as the server would store it has all the fields that were sent.
+/// Returns a refusal if the object, as the server would store it, lacks any field that was sent.
 pub fn check(sent: &Fields, stored: &Value) -> Result<(), ApiError> {
     let kept = fields_of(stored);
     sent.difference(&kept).next().map_or(Ok(()), |field| {
@@ -93,7 +94,8 @@ mod tests {
                 None,
             ),
         ] {
-            let refusal = check(&fields_of(&pod(sent.clone())), &pod(stored)).err().map(|it| it.to_string());
+            let refusal =
+                check(&fields_of(&pod(sent.clone())), &pod(stored)).err().map(|error| error.to_string());
             assert_eq!(refusal.is_some(), dropped.is_some(), "{sent}");
             assert!(refusal.zip(dropped).is_none_or(|(refusal, field)| refusal.ends_with(field)), "{sent}");
         }

@@ -1,8 +1,8 @@
-//! What one watch has shown so far. It turns lists and events into reports, and has no I/O.
+//! Turns the lists and events of one watch into [`WatchEvent`]s, as client-go's reflector does. It does no I/O.
 //!
-//! Two rules keep an error from being taken for a deletion. An object is reported gone only by a `DELETED` event, or
-//! by a complete list that lacks it. And a list that is older than what was seen before is reported as such, since it
-//! comes from a store that has been restored from a backup.
+//! Two rules keep an error from being taken for a deletion. An object is reported as deleted only after a `DELETED`
+//! event, or after a complete list that lacks it. And a list that is older than what was seen before is reported as
+//! [`WatchEvent::Rewound`], since it comes from a store that has been restored from a backup.
 
 use std::collections::{HashMap, HashSet};
 
@@ -20,13 +20,13 @@ pub struct Reflector {
 }
 
 impl Reflector {
-    /// The version to watch from, unless there has to be a list first.
+    /// Returns the version to watch from, or `None` if a list has to come first.
     pub fn resume_from(&self) -> Option<u64> {
         self.can_resume.then_some(self.reached)
     }
 
-    /// Hears that the watch has broken. An API server accepts a watch from a version that it has never had, and stays
-    /// silent. So only a list can show whether the store is still the same.
+    /// Records that the watch has broken. An API server accepts a watch from a version that it has never had, and then
+    /// stays silent. So only a list can show whether the store is still the same.
     pub fn interrupt(&mut self) {
         self.can_resume = false;
     }
@@ -35,10 +35,11 @@ impl Reflector {
         self.unlisted = self.known.keys().cloned().collect();
     }
 
-    /// Takes in one page of a list that was made at `version`.
+    /// Handles one page of a list that was taken at `version`.
     pub fn take_page(&mut self, version: u64, objects: Vec<Object>) -> Vec<WatchEvent> {
-        // A restore may have raised the store's version, as the manual of Kubernetes advises, but not its objects'.
-        let is_older = |it: &Object| self.known.get(&it.meta.key).is_some_and(|seen| it.meta.version < *seen);
+        // A restore may raise the store's version, as the Kubernetes manual advises, but not the objects' versions.
+        let is_older =
+            |new: &Object| self.known.get(&new.meta.key).is_some_and(|seen| new.meta.version < *seen);
         let is_rewound = version < self.reached || objects.iter().any(is_older);
         if is_rewound {
             self.known.values_mut().for_each(|seen| *seen = 0);
@@ -51,12 +52,12 @@ impl Reflector {
         is_rewound.then_some(WatchEvent::Rewound).into_iter().chain(changes).collect()
     }
 
-    /// Reports what the list has left out.
+    /// Reports the known objects that the list has left out as deleted.
     pub fn end_list(&mut self) -> Vec<WatchEvent> {
         self.can_resume = true;
-        let mut gone = Vec::from_iter(std::mem::take(&mut self.unlisted));
-        gone.sort();
-        gone.into_iter().map(|key| self.report(Change::Gone(key), None)).collect()
+        let mut deleted = Vec::from_iter(std::mem::take(&mut self.unlisted));
+        deleted.sort();
+        deleted.into_iter().map(|key| self.report(Change::Gone(key), None)).collect()
     }
 
     pub fn take_event(&mut self, change: Change, version: u64) -> WatchEvent {
@@ -91,16 +92,16 @@ mod tests {
         };
         reflector.begin_list();
         let page = reflector.take_page(version, objects.iter().map(object).collect());
-        let each = page.into_iter().chain(reflector.end_list()).map(|report| match report {
+        let events = page.into_iter().chain(reflector.end_list()).map(|event| match event {
             WatchEvent::Changed { change: Change::Put(object), .. } => object.meta.key.to_string(),
             WatchEvent::Changed { change: Change::Gone(key), .. } => format!("-{key}"),
             _ => "rewound".into(),
         });
-        each.collect()
+        events.collect()
     }
 
     #[test]
-    fn a_list_shows_what_has_gone_and_first_of_all_that_the_store_went_back() {
+    fn a_list_reports_a_rewound_store_first_and_deletions_last() {
         for (version, objects, expected) in [
             (30, &[("a", 25)][..], &["a", "-b"][..]),
             (19, &[("a", 10)], &["rewound", "a", "-b"]),

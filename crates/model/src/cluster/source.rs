@@ -4,25 +4,24 @@ use std::time::Duration;
 
 use super::{ApiError, Key, Kind, Object, WatchEvent};
 
-/// What to follow.
+/// The objects that one watch covers. `labels` and `fields` are selectors.
 #[derive(Clone, Debug)]
 pub struct Source {
     pub kind: Kind,
     pub namespace: Option<String>,
     pub labels: String,
     pub fields: String,
-    /// The server is asked to end each watch after this long, so a longer silence means a dead link.
+    /// The server is asked to end each watch after this long, so a longer silence means a dead connection.
     pub renewal: Duration,
-    /// Whether the link is of use even if the server does not have this kind, or will not list it.
+    /// True if the connection is usable even if the server does not have this kind, or will not list it.
     pub optional: bool,
-    /// Whether the link is of use whatever becomes of this watch, even before it has first been answered.
+    /// True if the connection is usable whatever happens to this watch, even before the watch's first answer.
     pub advisory: bool,
-    /// Whether objects are sent without their spec and status.
+    /// True if the server sends objects without their spec and status.
     pub metadata_only: bool,
 }
 
 impl Source {
-    /// Every object of a kind.
     pub fn all(kind: Kind) -> Self {
         Self {
             kind,
@@ -36,17 +35,15 @@ impl Source {
         }
     }
 
-    /// Whether it may fail alone for as long as it likes, as a CRD does when its conversion webhook is down.
+    /// True if the watch may fail for any length of time, as a CRD's watch does while its conversion webhook is down.
     pub(super) fn is_dispensable(&self) -> bool {
         self.advisory || self.optional && !self.kind.is_built_in()
     }
 
-    /// What a failure of its watch means for the link.
+    /// Returns what a failure of this watch means for the connection.
     pub fn event_for_error(&self, error: ApiError) -> WatchEvent {
-        match self.is_dispensable() || self.optional && error.is_denial() {
-            true => WatchEvent::Unserved(error),
-            false => WatchEvent::Lost(error),
-        }
+        let is_tolerated = self.is_dispensable() || self.optional && error.is_denial();
+        if is_tolerated { WatchEvent::Unserved(error) } else { WatchEvent::Lost(error) }
     }
 }
 

@@ -26,7 +26,7 @@ pub struct WorkQueue {
 pub enum Invalidation {
     /// A JobKind or a CRD has changed, so other kinds of job may have to be watched.
     JobKinds,
-    /// What a LocalQueue leads to has changed, or whether there is a default priority class.
+    /// A LocalQueue leads somewhere else now, or the default priority class has been created or deleted.
     QueueRoutes,
     /// The kinds of job have changed, or the namespaces that have a default LocalQueue.
     WebhookScope,
@@ -66,14 +66,14 @@ impl WorkQueue {
         }
     }
 
-    /// Drops its alarm. Looking at it sets another, if it still needs one.
+    /// Cancels an object's timer. Reconciling the object sets another, if it still needs one.
     pub fn cancel(&mut self, object: ObjectRef) {
         if let Some(at) = self.timer_of.remove(&object) {
             self.timers.remove(&(at, object));
         }
     }
 
-    /// What was touched or has come due, in order.
+    /// Takes the objects that were enqueued, and then those whose timers have expired.
     pub fn take(&mut self, now: Timestamp) -> IndexSet<ObjectRef> {
         while self.timers.first().is_some_and(|(at, _)| *at <= now) {
             if let Some((_, object)) = self.timers.pop_first() {
@@ -117,7 +117,7 @@ mod tests {
     use crate::cluster::Kind;
 
     #[test]
-    fn a_cancelled_alarm_leaves_nothing_behind_and_a_later_one_can_be_set() {
+    fn a_cancelled_timer_leaves_nothing_behind_and_a_later_one_can_be_set() {
         let (mut work_queue, object) = (WorkQueue::default(), Key::new("team", "job").of(Kind::WORKLOAD));
         let [soon, later] = [1, 2].map(|second| Timestamp::from_second(second).unwrap());
         work_queue.requeue_at(object.clone(), soon);

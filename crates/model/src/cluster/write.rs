@@ -1,24 +1,23 @@
-//! One change to one object. Each carries the version that it was based on, so a late one is refused.
+//! One change to one object. A write carries the `resourceVersion` that it was based on, so a stale write is refused.
 
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::retries::Purpose;
 use super::{KubeEvent, Lane, Meta, ObjectRef};
 
 #[derive(Clone, Debug)]
 pub struct Write {
     pub lane: Lane,
-    /// The version of the object that was read, unless it is being created.
+    /// The version of the object that the write was built from. A create has none.
     pub(super) based_on: Option<u64>,
     pub(super) events: Vec<KubeEvent>,
-    /// It may take the object away. The reply then shows the version that it was based on.
+    /// True if the write may delete the object. The reply then shows the version that the write was based on.
     pub(super) removes: bool,
     pub(super) action: Action,
-    /// The name that the object is stored under, if its writer knows it by another.
-    pub(super) address: Option<ObjectRef>,
+    /// The name under which the object is stored, if the reconciler knows the object by another name.
+    pub(super) stored_as: Option<ObjectRef>,
     pub(super) is_dry_run: bool,
-    /// Quota is held while it is in doubt.
+    /// True if quota stays reserved for as long as the write may have landed.
     pub(super) commits_quota: bool,
 }
 
@@ -35,8 +34,15 @@ pub enum Action {
         status: Value,
     },
     Delete(Value),
-    /// Changes nothing. It shows whether a write that got no answer has landed.
+    /// Changes nothing, but shows whether a write that got no answer has landed.
     Read,
+}
+
+/// Writes with different purposes back off separately, so a refused edit of a spec does not delay an eviction.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Purpose {
+    pub lane: Lane,
+    pub is_status: bool,
 }
 
 impl Write {
@@ -47,26 +53,26 @@ impl Write {
             events: Vec::new(),
             removes: false,
             action,
-            address: None,
+            stored_as: None,
             is_dry_run: false,
             commits_quota: false,
         }
     }
 
-    /// The manifest needs no kind, name or namespace.
+    /// Creates an object. The manifest needs no kind, name or namespace.
     pub fn create(lane: Lane, manifest: Value) -> Self {
         Self::new(lane, None, Action::Create(manifest))
     }
 
-    /// A JSON merge patch.
+    /// Sends a JSON merge patch.
     pub fn merge(lane: Lane, meta: &Meta, patch: Value) -> Self {
         Self::new(lane, Some(meta), Action::Merge(patch))
     }
 
-    /// Sends only what differs, so that fields we know nothing of stay as they are.
+    /// Sends only what differs, so that fields unknown to Roadstead stay as they are.
     pub fn edit(lane: Lane, meta: &Meta, before: &Value, after: &Value) -> Self {
         let changes = json_patch::diff(before, after).0;
-        // An API server stores no empty maps, and a patch cannot add to one that is not there.
+        // An API server stores no empty maps, and a JSON patch cannot add to a map that is absent.
         let maps = [("/metadata/labels", !meta.labels.is_empty()), ("/metadata/annotations", meta.annotated)];
         let is_changed = |map: &str| changes.iter().any(|change| change.path().as_str().starts_with(map));
         let missing = maps.into_iter().filter(|(map, is_stored)| !is_stored && is_changed(map));
@@ -85,14 +91,14 @@ impl Write {
         Self::new(lane, Some(meta), Action::Patch { subresource: "/status", operations })
     }
 
-    /// A server-side apply, which removes whatever `manager` set before and now leaves out.
+    /// Sends a server-side apply, which removes whatever `manager` set before and now leaves out.
     pub fn apply_status(lane: Lane, meta: &Meta, manager: &'static str, status: impl Serialize) -> Self {
         Self::new(lane, Some(meta), Action::ApplyStatus { manager, status: json!(status) })
     }
 
     /// Adds or removes a finalizer, unless it is already as wanted.
     pub fn finalizer(meta: &Meta, finalizer: &str, wanted: bool) -> Option<Self> {
-        let others = meta.finalizers.iter().map(String::as_str).filter(|each| *each != finalizer);
+        let others = meta.finalizers.iter().map(String::as_str).filter(|other| *other != finalizer);
         (meta.has_finalizer(finalizer) != wanted).then(|| {
             let finalizers: Vec<_> = others.chain(wanted.then_some(finalizer)).collect();
             let write = Self::merge(Lane::Cleanup, meta, json!({"metadata": {"finalizers": finalizers}}));
@@ -100,12 +106,12 @@ impl Write {
         })
     }
 
-    /// The object goes at once, and its dependents after it.
+    /// Deletes the object at once. Its dependents are deleted afterwards.
     pub fn delete(lane: Lane, meta: &Meta) -> Self {
         Self::delete_with(lane, meta, json!({"propagationPolicy": "Background"}))
     }
 
-    /// The object stays until its dependents have gone.
+    /// Deletes the object's dependents first, and then the object.
     pub fn delete_last(lane: Lane, meta: &Meta) -> Self {
         Self::delete_with(lane, meta, json!({"propagationPolicy": "Foreground"}))
     }
@@ -114,17 +120,18 @@ impl Write {
         Self { removes: true, ..Self::new(lane, Some(meta), Action::Delete(options)) }
     }
 
-    /// For an object that is stored under this name, whatever its writer calls it.
+    /// Sends the write to this object, whatever name the reconciler queued the write under.
     pub fn addressed_to(self, object: ObjectRef) -> Self {
-        Self { address: Some(object), ..self }
+        Self { stored_as: Some(object), ..self }
     }
 
-    /// Asks whether the server would take this write, and stores nothing.
+    /// Asks whether the server would accept this write, and stores nothing.
     pub fn dry_run(self) -> Self {
         Self { is_dry_run: true, commits_quota: false, events: Vec::new(), ..self }
     }
 
-    /// For a write that holds quota for as long as it may have landed. If it gets no answer, the writer finds out.
+    /// Marks a write that keeps quota reserved while it may have landed. If no answer comes, the writer reads the
+    /// object.
     pub fn committing_quota(self) -> Self {
         Self { commits_quota: true, ..self }
     }
@@ -135,9 +142,9 @@ impl Write {
         Purpose { lane: self.lane, is_status }
     }
 
-    /// Events to record once the write has succeeded.
-    pub fn with_events(mut self, notes: impl IntoIterator<Item = KubeEvent>) -> Self {
-        self.events.extend(notes);
+    /// Adds events to record once the write has succeeded.
+    pub fn with_events(mut self, events: impl IntoIterator<Item = KubeEvent>) -> Self {
+        self.events.extend(events);
         self
     }
 }

@@ -1,36 +1,56 @@
-//! Reading a value as a type: strict about the names of fields, and lenient about quotes.
+//! Reads a JSON value as a Rust type, strictly for the names of fields and leniently for quotes.
 //!
-//! Where the type wants text and finds a number, or wants a boolean and finds `yes`, the value is mended in
-//! place, so that whatever reads it afterwards sees a clean manifest.
+//! Where the type wants text and finds a number, or wants a boolean and finds `yes`, the value is repaired in place. So
+//! whatever reads the value afterwards sees a clean manifest.
 
 use std::cell::Cell;
 
+use roadstead_api::validation::FieldError;
 use serde::de::value::{MapDeserializer, SeqDeserializer};
-use serde::de::{DeserializeOwned, Deserializer, Error as _, IntoDeserializer, Visitor};
+use serde::de::{DeserializeOwned, Deserializer, Error as _, IntoDeserializer, Unexpected, Visitor};
 use serde_json::{Error, Value};
 
-use super::Fault;
 use crate::messages::excerpt;
 use crate::spelling::nearest;
-use crate::text::plainly;
 
-/// Reads the value that stands at `path`. Unless it is `strict`, unknown fields are passed over.
-pub fn read<T: DeserializeOwned>(value: &mut Value, path: &str, strict: bool) -> Result<T, Fault> {
+/// Reads the value that is at `path` in its manifest. Unknown fields are an error only if `strict` is true.
+pub fn read<T: DeserializeOwned>(value: &mut Value, path: &str, strict: bool) -> Result<T, FieldError> {
     let unknown = Cell::new(None);
-    serde_path_to_error::deserialize(Lenient { value, unknown: strict.then_some(&unknown) }).map_err(
-        |error| {
-            let inside = Some(error.path().to_string()).filter(|inside| inside != ".");
-            let steps = [Some(path.to_owned()).filter(|path| !path.is_empty()), inside, unknown.take()];
-            let field = steps.into_iter().flatten().collect::<Vec<_>>().join(".");
-            Fault::new(field, plainly(&excerpt(&error.inner().to_string())))
-        },
-    )
+    let deserializer = Lenient { value, unknown: strict.then_some(&unknown) };
+    serde_path_to_error::deserialize(deserializer).map_err(|error| {
+        let inside = Some(error.path().to_string()).filter(|inside| inside != ".");
+        let steps = [Some(path.to_owned()).filter(|path| !path.is_empty()), inside, unknown.take()];
+        let field = steps.into_iter().flatten().collect::<Vec<_>>().join(".");
+        FieldError::new(field, excerpt(&error.inner().to_string()))
+    })
 }
 
 struct Lenient<'a> {
     value: &'a mut Value,
-    /// Where to leave the name of an unknown field, which is no part of the error's path.
+    /// Receives the name of an unknown field, which the error's path lacks. It is `None` unless reading is strict.
     unknown: Option<&'a Cell<Option<String>>>,
+}
+
+impl<'de> Lenient<'de> {
+    /// Hands the value to `visitor`. If the visitor refuses it, says what was `expected` without Rust's type names.
+    fn expect<V: Visitor<'de>>(self, expected: &str, visitor: V) -> Result<V::Value, Error> {
+        let value = &*self.value;
+        value.deserialize_any(visitor).map_err(|_| match value {
+            Value::Array(_) => Error::invalid_type(Unexpected::Other("list"), &expected),
+            Value::Object(_) => Error::invalid_type(Unexpected::Map, &expected),
+            Value::Number(_) => Error::invalid_value(Unexpected::Other(&value.to_string()), &expected),
+            _ => Error::invalid_type(Unexpected::Other(&value.to_string()), &expected),
+        })
+    }
+}
+
+/// Declares the `Deserializer` methods for numbers that need no repair.
+macro_rules! numbers {
+    ($($method:ident: $expected:literal),*) => {$(
+        fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+            self.expect($expected, visitor)
+        }
+    )*};
 }
 
 impl<'de> IntoDeserializer<'de, Error> for Lenient<'de> {
@@ -62,15 +82,13 @@ impl<'de> Deserializer<'de> for Lenient<'de> {
         visitor: V,
     ) -> Result<V::Value, Error> {
         let Some(fields) = self.value.as_object() else {
-            return Err(Error::custom(format!(
-                "expected fields here, such as {}",
-                known.first().unwrap_or(&"name")
-            )));
+            let example = known.first().unwrap_or(&"name");
+            return Err(Error::custom(format!("expected fields here, such as {example}")));
         };
-        if let Some((slot, name)) =
-            self.unknown.zip(fields.keys().find(|name| !known.contains(&name.as_str())))
+        if let Some(unknown) = self.unknown
+            && let Some(name) = fields.keys().find(|name| !known.contains(&name.as_str()))
         {
-            slot.set(Some(name.clone()));
+            unknown.set(Some(name.clone()));
             return Err(Error::custom(match nearest(name, known.iter().copied()) {
                 Some(meant) => format!("unknown field: did you mean {meant:?}?"),
                 None => "unknown field: check its indentation, or remove it".into(),
@@ -83,7 +101,7 @@ impl<'de> Deserializer<'de> for Lenient<'de> {
         if self.value.is_number() || self.value.is_boolean() {
             *self.value = self.value.to_string().into();
         }
-        self.deserialize_any(visitor)
+        if self.value.is_array() { self.expect("a string", visitor) } else { self.deserialize_any(visitor) }
     }
 
     fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
@@ -108,7 +126,17 @@ impl<'de> Deserializer<'de> for Lenient<'de> {
         if let Some(whole) = whole.filter(|whole| whole.abs() < 1e15) {
             *self.value = (whole as i64).into();
         }
-        self.deserialize_any(visitor)
+        self.expect("a whole number", visitor)
+    }
+
+    numbers!(
+    deserialize_u16: "a whole number from 0 to 65535",
+            deserialize_u32: "a whole number, 0 or more",
+            deserialize_f64: "a number"
+        );
+
+    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        if self.value.is_array() { self.deserialize_any(visitor) } else { self.expect("a list", visitor) }
     }
 
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
@@ -129,14 +157,16 @@ impl<'de> Deserializer<'de> for Lenient<'de> {
         variants: &'static [&'static str],
         visitor: V,
     ) -> Result<V::Value, Error> {
-        if !self.value.is_string() {
-            return Err(Error::custom(format!("expected one of {}", variants.join(", "))));
+        let value = &*self.value;
+        let refusal =
+            || Error::custom(format!("unknown value {value}, expected one of {}", variants.join(", ")));
+        if !value.is_string() {
+            return Err(refusal());
         }
-        (&*self.value).deserialize_enum(name, variants, visitor)
+        value.deserialize_enum(name, variants, visitor).map_err(|_| refusal())
     }
 
     serde::forward_to_deserialize_any! {
-        i8 i16 i128 u8 u16 u32 u64 u128 f32 f64 char bytes byte_buf unit unit_struct seq tuple
-        tuple_struct map identifier ignored_any
+        i8 i16 i128 u8 u64 u128 f32 char bytes byte_buf unit unit_struct tuple tuple_struct map identifier ignored_any
     }
 }

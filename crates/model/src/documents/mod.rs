@@ -1,4 +1,4 @@
-//! The documents of a YAML or JSON file. Each knows where it was read, so that a message can name the file and line.
+//! The documents of a YAML or JSON file. Each has an [`Origin`], so that a message can name the file and the line.
 
 pub mod lenient;
 mod source_map;
@@ -7,6 +7,8 @@ mod yaml;
 use std::fmt::Display;
 use std::rc::Rc;
 
+use roadstead_api::validation::FieldError;
+pub use roadstead_api::validation::FieldError as Fault;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -18,21 +20,21 @@ use crate::messages::excerpt;
 pub struct Origin {
     file: Rc<File>,
     document: usize,
-    /// Its path in the document, such as `items[3].`, if it is part of a list.
+    /// The object's path in the document, such as `items[3].`, if the object is part of a list.
     prefix: String,
-    /// Its kind and name, as far as they are known.
+    /// The object's kind and name, as far as they are known.
     subject: String,
-    /// Whether it has been through an API server, which may be newer than we are.
+    /// True if the object comes from an API server, which may know fields that Roadstead does not.
     pub stored: bool,
 }
 
 impl Origin {
-    /// Reads a value that stands at `path`, with no unknown fields.
+    /// Reads the value that is at `path` in the object. Unknown fields are an error.
     pub fn read<T: DeserializeOwned>(&self, value: &mut Value, path: &str) -> Result<T, String> {
-        lenient::read(value, path, true).map_err(|Fault { field, problem }| self.about(&field, problem))
+        lenient::read(value, path, true).map_err(|FieldError { field, problem }| self.about(&field, problem))
     }
 
-    /// That of a manifest which stands at `path` inside this one.
+    /// Returns the origin of a manifest that is at `path` inside this object.
     pub fn inside(&self, path: &str) -> Self {
         Self { prefix: format!("{}{path}.", self.prefix), ..self.clone() }
     }
@@ -42,7 +44,7 @@ impl Origin {
         Self { subject, stored, ..self.clone() }
     }
 
-    /// A message about one of its fields, or about all of it if `field` is empty.
+    /// Returns a message about one field of the object, or about the whole object if `field` is empty.
     pub fn about(&self, field: &str, problem: impl Display) -> String {
         let line = self.file.line_of(self.document, &format!("{}{field}", self.prefix));
         let place = line.map_or_else(|| self.file.name.clone(), |line| format!("{}:{line}", self.file.name));
@@ -51,19 +53,7 @@ impl Origin {
     }
 }
 
-/// What is wrong with one field.
-pub struct Fault {
-    pub field: String,
-    pub problem: String,
-}
-
-impl Fault {
-    pub fn new(field: impl Into<String>, problem: impl Into<String>) -> Self {
-        Self { field: field.into(), problem: problem.into() }
-    }
-}
-
-/// The documents of a file. An error names the file, and the line if there is one.
+/// Returns the documents of a file. An error names the file, and the line if there is one.
 pub fn read(name: &str, bytes: &[u8]) -> Result<Vec<(Value, Origin)>, String> {
     let (file, values) = yaml::read(name, bytes)?;
     let file = Rc::new(file);

@@ -1,4 +1,4 @@
-//! The line on which a field stands. A file is read for this a second time, and only if it has a problem.
+//! Finds the line of a field. That takes a second parse of the file, which is done only if the file has a problem.
 
 use std::cell::OnceCell;
 use std::fmt;
@@ -11,13 +11,13 @@ use super::yaml::yaml_options;
 pub struct File {
     pub name: String,
     text: String,
-    /// Where each document starts, if they are JSON, which has no separator that YAML knows.
+    /// The offset of each document, if the file is JSON. The YAML parser cannot tell where JSON documents end.
     json_starts: Vec<usize>,
-    /// Each with the number of lines before the text from which it was read.
+    /// The outline of each document, with the number of lines before the text that it was parsed from.
     outlines: OnceCell<Vec<(u64, Spanned<Outline>)>>,
 }
 
-/// A value, less its scalars. Each member has its key or index, and its line.
+/// The structure of a value without its scalars: the key or index, the line and the outline of each member.
 #[derive(Default)]
 struct Outline(Vec<(String, u64, Outline)>);
 
@@ -26,13 +26,13 @@ impl File {
         Self { name: name.into(), text, json_starts, outlines: OnceCell::new() }
     }
 
-    /// The line of as much of a path, such as `spec.podSets[0].count`, as the document has.
+    /// Returns the line of a path such as `spec.podSets[0].count`, or of as much of the path as the document has.
     pub fn line_of(&self, document: usize, mut path: &str) -> Option<u64> {
         let (lines_before, root) = self.outlines.get_or_init(|| self.read_outlines()).get(document)?;
         let (mut line, mut outline) = (root.referenced.line(), &root.value);
         loop {
             let steps =
-                outline.0.iter().filter_map(|(key, line, inner)| Some((after(key, path)?, *line, inner)));
+                outline.0.iter().filter_map(|(key, line, inner)| Some((strip_key(key, path)?, *line, inner)));
             let Some(step) = steps.min_by_key(|(rest, ..)| rest.len()) else {
                 return Some(lines_before + line);
             };
@@ -53,8 +53,8 @@ impl File {
     }
 }
 
-/// What is left of a path that begins with this key, as `.key` or `[key]`. Keys may have dots of their own.
-fn after<'p>(key: &str, path: &'p str) -> Option<&'p str> {
+/// Returns the rest of a path that begins with `.key` or `[key]`. A key may contain dots.
+fn strip_key<'p>(key: &str, path: &'p str) -> Option<&'p str> {
     let path = path.strip_prefix('.').unwrap_or(path);
     match path.strip_prefix('[') {
         Some(inside) => inside.strip_prefix(key)?.strip_prefix(']'),

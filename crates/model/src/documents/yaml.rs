@@ -1,9 +1,9 @@
-//! From the bytes of a file to its documents, within limits.
+//! Parses the bytes of a YAML or JSON file into documents, within limits on nesting and on aliases.
 
-use roadstead_api::validation::without_position;
 use serde_json::Value;
 use serde_saphyr::budget::BudgetBreach;
-use serde_saphyr::{Error, Options};
+use serde_saphyr::granit_parser::ErrorKind;
+use serde_saphyr::{Error, ExternalMessageSource, Options};
 
 use super::source_map::File;
 use crate::messages::excerpt;
@@ -11,26 +11,42 @@ use crate::text;
 
 /// Real manifests go about 20 levels deep.
 const DEPTH_LIMIT: usize = 64;
-/// What YAML aliases may add to a file: values, and bytes of text.
+/// The most that YAML aliases may add to a file, in values and in bytes of text.
 const ALIAS_VALUES: usize = 2_000_000;
 const ALIAS_BYTES: usize = 64 << 20;
 
-/// An error names the file, and the line if there is one.
+#[derive(PartialEq, thiserror::Error, Debug)]
+enum Problem {
+    #[error("it is nested more than {DEPTH_LIMIT} levels deep, which no manifest is")]
+    TooDeep,
+    #[error("its aliases expand to more than 2 million values or 64 MiB: use fewer aliases")]
+    TooManyAliases,
+    #[error("it is not valid YAML: {0}")]
+    Invalid(String),
+}
+
+/// Returns the documents of a file, and its source map. An error names the file, and the line if there is one.
 pub fn read(name: &str, bytes: &[u8]) -> Result<(File, Vec<Value>), String> {
     let text = text::decode(bytes).map_err(|problem| format!("{name}: {problem}"))?;
     let (starts, documents) = match json(&text) {
         Some(Ok(documents)) => documents.into_iter().unzip(),
-        // Flow style looks like JSON too. If it is neither, the JSON reader has the better things to say.
-        Some(Err(error)) => (Vec::new(), yaml(name, &text).map_err(|_| explain_json(name, &error))?),
-        None => (Vec::new(), yaml(name, &text)?),
+        // YAML's flow style looks like JSON too. If the text is neither, the JSON parser has the more useful error.
+        as_json => match (yaml(&text), as_json) {
+            (Ok(documents), _) => (Vec::new(), documents),
+            (Err((_, problem)), Some(Err(error))) if problem != Problem::TooDeep => {
+                return Err(format!("{name}:{}: it is not valid JSON: {error}", error.line()));
+            }
+            (Err((Some(line), problem)), _) => return Err(format!("{name}:{line}: {problem}")),
+            (Err((None, problem)), _) => return Err(format!("{name}: {problem}")),
+        },
     };
     if documents.iter().any(|document| is_deeper_than(document, DEPTH_LIMIT)) {
-        return Err(format!("{name}: {}", too_deep()));
+        return Err(format!("{name}: {}", Problem::TooDeep));
     }
     Ok((File::new(name, text, starts), documents))
 }
 
-/// One or more objects, each with the offset at which it starts.
+/// Parses JSON values, each with the offset at which it starts. Returns `None` if the text does not start like JSON.
 fn json(text: &str) -> Option<Result<Vec<(usize, Value)>, serde_json::Error>> {
     let mut stream = serde_json::Deserializer::from_str(text).into_iter();
     let documents = std::iter::from_fn(|| {
@@ -40,21 +56,14 @@ fn json(text: &str) -> Option<Result<Vec<(usize, Value)>, serde_json::Error>> {
     text.trim_start().starts_with(['{', '[']).then(|| documents.collect())
 }
 
-fn explain_json(name: &str, error: &serde_json::Error) -> String {
-    let problem = without_position(&error.to_string()).replace("recursion limit exceeded", &too_deep());
-    format!("{name}:{}: it is not valid JSON: {problem}", error.line())
-}
-
-fn yaml(name: &str, text: &str) -> Result<Vec<Value>, String> {
-    let documents: Vec<Value> =
-        serde_saphyr::from_multiple_with_options(text, yaml_options(text)).map_err(|error| {
-            let line = error.location().map(|at| format!(":{}", at.line())).unwrap_or_default();
-            format!("{name}{line}: {}", explain_yaml(error.without_snippet()))
-        })?;
+/// Parses the YAML documents that are not empty. An error comes with its line, if it has one.
+fn yaml(text: &str) -> Result<Vec<Value>, (Option<u64>, Problem)> {
+    let documents: Vec<Value> = serde_saphyr::from_multiple_with_options(text, yaml_options(text))
+        .map_err(|error| (error.location().map(|at| at.line()), classify(&error)))?;
     Ok(documents.into_iter().filter(|document| !document.is_null()).collect())
 }
 
-/// The file's size is limited already, so the only budgets are for nesting and for what aliases add.
+/// Returns the parser's options. A file's size is limited already, so only nesting and aliases have budgets.
 pub fn yaml_options(text: &str) -> Options {
     let values = 2 * text.len() + ALIAS_VALUES;
     serde_saphyr::options! {
@@ -70,25 +79,33 @@ pub fn yaml_options(text: &str) -> Options {
             enforce_alias_anchor_ratio: false,
         },
         alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: ALIAS_VALUES },
-        // So that a queue called `y` or `no` keeps its name.
+        // With this, a queue called `y` or `no` keeps its name.
         strict_booleans: true,
         with_snippet: false,
     }
 }
 
-fn explain_yaml(error: &Error) -> String {
-    let problem = error.to_string();
-    let aliases = "its aliases expand to more than 2 million values or 64 MiB: write less through them";
+fn classify(error: &Error) -> Problem {
+    let is_nesting_limit = |source: &ExternalMessageSource| matches!(source, ExternalMessageSource::Parser(error) if *error.kind() == ErrorKind::RecursionLimitExceeded);
     match error {
-        Error::Budget { breach: BudgetBreach::Depth { .. }, .. } => too_deep(),
-        _ if problem.contains("recursion limit") || problem.contains("Depth {") => too_deep(),
-        _ if problem.contains("budget breached") || problem.contains("alias replay") => aliases.into(),
-        _ => format!("it is not valid YAML: {}", text::plainly(&excerpt(without_position(&problem)))),
+        Error::AliasError { error, .. } | Error::WithSnippet { error, .. } => classify(error),
+        Error::Budget { breach: BudgetBreach::Depth { .. }, .. } => Problem::TooDeep,
+        Error::ExternalMessage { source, .. } if is_nesting_limit(source) => Problem::TooDeep,
+        Error::Budget { .. }
+        | Error::AliasReplayCounterOverflow { .. }
+        | Error::AliasReplayLimitExceeded { .. }
+        | Error::AliasReplayStackDepthExceeded { .. } => Problem::TooManyAliases,
+        Error::DuplicateMappingKey { key, .. } => {
+            let key = excerpt(key.as_deref().unwrap_or_default());
+            let fix = if key == "apiVersion" {
+                ": put a line of --- between two objects"
+            } else {
+                ", keep one of them"
+            };
+            Problem::Invalid(format!("duplicate mapping key: {}{fix}", key.escape_debug()))
+        }
+        _ => Problem::Invalid(excerpt(&error.to_string())),
     }
-}
-
-fn too_deep() -> String {
-    format!("it is nested more than {DEPTH_LIMIT} levels deep, which no manifest is")
 }
 
 fn is_deeper_than(value: &Value, levels: usize) -> bool {

@@ -1,4 +1,6 @@
-//! A diagnosis, put into words. None of them names another job.
+//! The text of `roadstead explain`: why a job does not preempt, and what would let it start.
+//!
+//! No message here names another job, since the reader may have no access to that job's namespace.
 
 use std::collections::BTreeMap;
 
@@ -8,11 +10,11 @@ use roadstead_engine::{
     Amount, Booking, Diagnosis, FlavorTrial, Halt, Inactive, Misfit, Occupant, Stance, Unavailable, Why,
 };
 
-use super::{PendingWorkload, counted, misfit, nodes, restrained, workers};
+use super::{PendingWorkload, counted, no_fit, nodes, preemption_blocked, workers};
 use crate::resources::quantity;
 use crate::workload::timestamp;
 
-/// What the engine has found, and whom it concerns.
+/// The engine's diagnosis of one pending workload, with what is needed to put it into words.
 pub struct Findings<'a> {
     pub why: &'a Why,
     pub diagnosis: &'a Diagnosis,
@@ -22,206 +24,222 @@ pub struct Findings<'a> {
 }
 
 impl Findings<'_> {
-    pub fn flavor(&self, FlavorTrial { pod_set, flavor, misfits, .. }: &FlavorTrial) -> String {
-        let is_first = **pod_set == *self.waiter.first_pod_set;
-        let needs = if is_first { "it needs" } else { "with the pod sets before it, it needs" };
-        let each: Vec<_> = misfits.iter().map(|each| misfit(flavor, each, needs, self.waiter)).collect();
-        if each.is_empty() { "there is enough quota".into() } else { each.join("; ") }
+    /// Says whether a pod set fits a flavor, and if not, why.
+    pub fn flavor(&self, attempt: &FlavorTrial) -> String {
+        let describe = |reason| no_fit(&attempt.pod_set, &attempt.flavor, reason, self.waiter);
+        let reasons: Vec<_> = attempt.misfits.iter().map(describe).collect();
+        if reasons.is_empty() { "there is enough quota".into() } else { reasons.join("; ") }
     }
 
-    pub fn cluster(&self, name: &str, fault: Option<&Unavailable>) -> String {
-        fault.map_or("could take it".into(), |fault| workers::passed_over(name, fault, self.waiter))
+    /// Says whether a worker cluster could take the job, and if not, why.
+    pub fn cluster(&self, name: &str, cause: Option<&Unavailable>) -> String {
+        cause.map_or("could take the job".into(), |cause| workers::unavailable(name, cause, self.waiter))
     }
 
-    /// Why it does not preempt those that are in its way.
+    /// Says why the job does not preempt the jobs that use the quota it needs, with one line for each reason.
     pub fn preemption(&self) -> Vec<String> {
-        if self.diagnosis.occupants.is_empty() || *self.why == Why::Held {
+        if *self.why == Why::Held {
             return Vec::new();
         }
+        let all = || self.diagnosis.occupants.iter().map(|competitor| competitor.stance);
+        // Jobs within their minimum runtime share one line, which gives the earliest end.
+        let has_min_runtime = |protection: &Stance| matches!(protection, Stance::ShieldedUntil(_));
+        let earliest = all().filter(has_min_runtime).min();
         let mut counts = BTreeMap::<Stance, usize>::new();
-        for Occupant { stance, .. } in &self.diagnosis.occupants {
-            *counts.entry(*stance).or_default() += 1;
+        for protection in all() {
+            *counts
+                .entry(earliest.filter(|_| has_min_runtime(&protection)).unwrap_or(protection))
+                .or_default() += 1;
         }
-        let is_shield = |stance: &Stance| matches!(stance, Stance::ShieldedUntil(_));
-        let shielded: Vec<_> = counts.extract_if(.., |stance, _| is_shield(stance)).collect();
-        counts.extend(shielded.first().map(|(first, _)| (*first, shielded.iter().map(|it| it.1).sum())));
-        counts
-            .into_iter()
-            .map(|(stance, count)| format!("{}: {}", counted(count, "job"), self.stance(stance)))
-            .collect()
+        let line =
+            |(protection, count)| format!("{}: {}", counted(count, "job"), self.protection(protection));
+        counts.into_iter().map(line).collect()
     }
 
-    fn stance(&self, stance: Stance) -> String {
+    /// Says what keeps some jobs from being preempted. The text follows their count, as in "3 jobs: ".
+    fn protection(&self, protection: Stance) -> String {
         let queue = self.waiter.cluster_queue;
-        match stance {
+        match protection {
             Stance::Leaving => "stopping already.".into(),
             Stance::SameQueue => {
-                format!("in its own ClusterQueue {queue:?}, whose preemption.withinClusterQueue is Never.")
+                format!("in the same ClusterQueue {queue:?}, whose preemption.withinClusterQueue is Never.")
             }
-            Stance::Owner => "in ClusterQueues that are not opportunistic, as its own is.".into(),
+            Stance::Owner => "in regular ClusterQueues, which an opportunistic job never preempts.".into(),
             Stance::WithinQuota => "in other ClusterQueues, within their own quota.".into(),
             Stance::NotReclaimed => {
                 format!("borrowing, but preemption.reclaimWithinCohort of ClusterQueue {queue:?} is Never.")
             }
-            Stance::Senior => format!("not below its priority of {}.", self.priority),
-            Stance::ShieldedUntil(end) => {
-                format!("within a minimum runtime, of which the first ends at {:.0}.", timestamp(end))
+            Stance::Senior => {
+                format!("too high in priority for this job, which has priority {}.", self.priority)
             }
-            Stance::OutOfReach => "on a worker that is out of reach, or in an inactive ClusterQueue.".into(),
-            Stance::Exposed => format!("could be preempted. {}", self.why_spared()),
+            Stance::ShieldedUntil(end) => {
+                format!("protected by a minimum runtime. The earliest ends at {:.0}.", timestamp(end))
+            }
+            Stance::OutOfReach => "on an unreachable worker cluster, or in an inactive ClusterQueue.".into(),
+            Stance::Exposed => format!("could be preempted. {}", self.why_not_preempted()),
         }
     }
 
-    fn why_spared(&self) -> String {
+    fn why_not_preempted(&self) -> String {
         let Diagnosis { must_borrow, preempts_while_borrowing, .. } = *self.diagnosis;
-        let is_rival =
-            |it: &Occupant| it.stance == Stance::Exposed && *it.queue != *self.waiter.cluster_queue;
-        let has_rivals = self.diagnosis.occupants.iter().any(is_rival);
-        match self.why {
-            Why::NoFlavor { restraint: Some(restraint), .. } => return restrained(*restraint, self.waiter),
-            Why::NoFlavor { .. } | Why::NoWorker(_) if must_borrow => {
-                "But it needs more than its ClusterQueue owns, and that does not preempt in order to borrow."
-            }
-            Why::PreemptionGated => "But it has a closed preemption gate.",
-            Why::NoWorker(_) => "But that would not make room for it on any one worker.",
+        let queue = self.waiter.cluster_queue;
+        let is_candidate = |other: &Occupant| other.stance == Stance::Exposed && *other.queue != *queue;
+        let in_other_queues = self.diagnosis.occupants.iter().any(is_candidate);
+        let text = match self.why {
+            Why::NoFlavor { restraint: Some(cause), .. } => return preemption_blocked(*cause, self.waiter),
+            Why::NoFlavor { .. } | Why::NoWorker(_) if must_borrow => &format!(
+                "But this job needs to borrow, and ClusterQueue {queue:?} may not preempt while borrowing \
+                 (preemption.borrowWithinCohort is Never)."
+            ),
+            Why::PreemptionGated => "But this job has a closed preemption gate.",
+            Why::NoWorker(_) => "But that would not free enough on any one worker cluster.",
             Why::NoFlavor { flavors, .. }
-                if flavors.iter().any(|(_, it)| matches!(it, Misfit::Cramped(_))) =>
+                if flavors.iter().any(|(_, why)| matches!(why, Misfit::Cramped(_))) =>
             {
-                "But that would not make room for its pods on the nodes."
+                "But this job's pods would still not fit on the nodes."
             }
-            Why::NoFlavor { .. } if has_rivals && self.fair_sharing => {
-                "But that would free too little, or leave its ClusterQueue with the larger share."
+            Why::NoFlavor { .. } if in_other_queues && self.fair_sharing => {
+                "But that would free too little, or leave this job's ClusterQueue with the larger fair share."
             }
-            Why::NoFlavor { .. } if has_rivals && !preempts_while_borrowing => {
-                "But that would not let it start within its ClusterQueue's own quota."
+            Why::NoFlavor { .. } if in_other_queues && !preempts_while_borrowing => {
+                "But this job would still not fit within its ClusterQueue's own quota."
             }
-            Why::NoFlavor { .. } if has_rivals => {
-                "But those that borrowWithinCohort allows would free too little."
+            Why::NoFlavor { .. } if in_other_queues => {
+                "But the jobs that preemption.borrowWithinCohort allows as victims would free too little."
             }
             Why::NoFlavor { .. } => "But that would free too little.",
-            _ => "But it preempts only when its turn has come.",
-        }
-        .into()
+            _ => "But this job preempts only when it reaches the front of the queue.",
+        };
+        text.into()
     }
 
-    /// What would let it start, as far as quota and room go. Each after the first starts with "And" or "Or".
+    /// Says what would give the job enough quota and capacity. A further need starts with "And", and another way to
+    /// meet the same need starts with "Or".
     pub fn remedies(&self) -> Vec<String> {
-        let needs =
-            self.diagnosis.last_impasses().map(|trials| self.for_flavors(trials)).chain([self.for_workers()]);
+        let for_flavors = self.diagnosis.last_impasses().map(|attempts| self.flavor_remedies(attempts));
+        let needs = for_flavors.chain([self.worker_remedies()]);
         let mut remedies = Vec::new();
         for (index, remedy) in needs.flat_map(|ways| ways.into_iter().enumerate()) {
-            let joint = if index > 0 { "Or " } else { "And " };
-            remedies.push(if remedies.is_empty() {
-                capitalised(&remedy)
-            } else {
-                format!("{joint}{remedy}")
+            remedies.push(match index {
+                _ if remedies.is_empty() => capitalised(&remedy),
+                0 => format!("And {remedy}"),
+                _ => format!("Or {remedy}"),
             });
         }
-        remedies.extend(self.by_priority());
-        if let held_for @ [_, ..] = &self.diagnosis.held_for[..] {
-            let others = counted(held_for.len(), "other job");
-            remedies.push(format!("Some of that quota is held for {others}, which will have it first."));
+        remedies.extend(self.priority_remedy());
+        if !self.diagnosis.held_for.is_empty() {
+            let others = counted(self.diagnosis.held_for.len(), "other job");
+            remedies.push(format!("Some of that quota is set aside for {others}, which will get it first."));
         }
         remedies
     }
 
-    /// To wait is of no use to a job that can never fit.
-    fn for_flavors(&self, trials: &[FlavorTrial]) -> Vec<String> {
-        let changes = |it: &FlavorTrial| {
-            Vec::from_iter(it.misfits.iter().filter_map(|each| change_for(each, &it.flavor)))
+    /// Advises waiting for the flavors that need no change, unless the job can never fit. If every flavor needs a
+    /// change, names the changes.
+    fn flavor_remedies(&self, attempts: &[FlavorTrial]) -> Vec<String> {
+        let changes = |attempt: &FlavorTrial| {
+            Vec::from_iter(attempt.misfits.iter().filter_map(|reason| change_for(reason, &attempt.flavor)))
         };
-        let within_reach: Vec<_> = trials.iter().filter(|trial| changes(trial).is_empty()).collect();
-        match within_reach.is_empty() {
-            true => trials.iter().map(|trial| format!("{}.", changes(trial).join("; and "))).collect(),
-            false => within_reach.into_iter().filter(|_| !self.diagnosis.hopeless).map(shortfall).collect(),
+        let only_busy: Vec<_> = attempts.iter().filter(|attempt| changes(attempt).is_empty()).collect();
+        if only_busy.is_empty() {
+            return attempts.iter().map(|attempt| format!("{}.", changes(attempt).join("; and "))).collect();
         }
+        only_busy.into_iter().filter(|_| !self.diagnosis.hopeless).map(wait_for_flavor).collect()
     }
 
-    fn for_workers(&self) -> Vec<String> {
-        let clusters = &self.diagnosis.clusters;
-        let faults =
-            clusters.iter().map(|(name, fault)| Some((name, fault.as_ref()?))).collect::<Option<Vec<_>>>();
-        let faults = faults.unwrap_or_default();
-        let any_passing = faults.iter().any(|(_, fault)| fault.is_passing());
-        let is_of_use = !(any_passing && self.diagnosis.hopeless);
-        let nearest = faults.iter().filter(|(_, fault)| is_of_use && fault.is_passing() == any_passing);
-        nearest.map(|(name, fault)| self.for_worker(name, fault)).collect()
+    /// Returns remedies only if every worker is unavailable. Transient causes are preferred, as the easier to end.
+    fn worker_remedies(&self) -> Vec<String> {
+        let causes = self.diagnosis.clusters.iter().map(|(name, cause)| Some((name, cause.as_ref()?)));
+        let mut causes = causes.collect::<Option<Vec<_>>>().unwrap_or_default();
+        if causes.iter().any(|(_, cause)| cause.is_passing()) {
+            causes.retain(|(_, cause)| cause.is_passing() && !self.diagnosis.hopeless);
+        }
+        causes.into_iter().map(|(name, cause)| self.worker_remedy(name, cause)).collect()
     }
 
-    fn for_worker(&self, name: &str, fault: &Unavailable) -> String {
+    fn worker_remedy(&self, name: &str, cause: &Unavailable) -> String {
         let namespace = self.waiter.namespace;
-        match fault {
-            Unavailable::NotInFleet(_) => format!("have the FleetPolicy's clusterSelector take in {name:?}."),
+        let cluster = format!("cluster {name:?}");
+        let ask = |action: String| format!("ask an administrator to {action}.");
+        match cause {
+            Unavailable::NotInFleet(_) => {
+                ask(format!("make the FleetPolicy's clusterSelector match {cluster}"))
+            }
             Unavailable::NotSelected(_) => {
-                format!("have the job's {} allow {name:?}.", keys::CLUSTER_SELECTOR)
+                format!("change the job's annotation {} to allow {cluster}.", keys::CLUSTER_SELECTOR)
             }
             Unavailable::Tainted(taint) => {
-                format!("add {:?} to the job's {}, for {name:?}.", taint.key, keys::CLUSTER_TOLERATIONS)
+                format!(
+                    "add {:?} to the job's annotation {}, to use {cluster}.",
+                    taint.key,
+                    keys::CLUSTER_TOLERATIONS
+                )
             }
-            Unavailable::Cordoned => format!("have an administrator run `roadstead uncordon {name}`."),
+            Unavailable::Cordoned => ask(format!("run `roadstead uncordon {name}`")),
             Unavailable::Disconnected | Unavailable::CannotFence => {
-                format!("wait until {name:?} can be used. `roadstead clusters` says why it cannot.")
+                format!("wait until {cluster} is usable again. `roadstead clusters` says what is wrong.")
             }
-            Unavailable::Avoided => format!("create the job again, to have {name:?} tried afresh."),
+            Unavailable::Avoided => format!("create the job again, so that {cluster} is tried again."),
             Unavailable::Unserved(kind) => {
-                format!("have {kind} installed on {name:?}, with rights for the manager.")
+                ask(format!("install {kind} on {cluster}, and let the manager use it"))
             }
-            Unavailable::NoNamespace => format!("have {name:?} joined with namespace {namespace:?} too."),
-            Unavailable::AwaitsVerdicts => "wait until the workers have been checked for it.".into(),
-            Unavailable::Barred(_) => {
-                format!("have what rules out {name:?} put right. It is checked again by itself.")
+            Unavailable::NoNamespace => ask(format!("join {cluster} with namespace {namespace:?} too")),
+            Unavailable::AwaitsVerdicts => {
+                "wait until the worker clusters have been checked for this job.".into()
             }
+            Unavailable::Barred(rejection) => format!(
+                "fix this, or ask an administrator to: {cluster} {}. Roadstead then checks the cluster again.",
+                rejection.reason.trim_end_matches('.')
+            ),
             Unavailable::HasItsPortion(_) => {
-                format!("have the FleetPolicy's spec.replicas allow {name:?} more.")
+                ask(format!("allow {cluster} more pods in the FleetPolicy's spec.replicas"))
             }
-            Unavailable::NoQueue(local_queue) | Unavailable::QueueInactive(local_queue) => {
-                format!(
-                    "have {name:?} admit jobs through LocalQueue {local_queue:?} in namespace {namespace:?}."
-                )
+            Unavailable::NoQueue(queue) | Unavailable::QueueInactive(queue) => {
+                ask(format!("give {cluster} an active LocalQueue {queue:?} in namespace {namespace:?}"))
             }
-            Unavailable::NoNode(_) => format!("change its pods to suit the nodes of {name:?}."),
+            Unavailable::NoNode(_) => format!("change the job's pods to suit the nodes of {cluster}."),
             Unavailable::NoFlavor(_, Misfit::Short { resource, needed, free }) => {
-                format!(
-                    "wait until jobs on {name:?} free {} more {resource}.",
-                    quantity(resource, needed - free)
-                )
+                let missing = quantity(resource, needed - free);
+                format!("wait until jobs on {cluster} free {missing} more {resource}.")
             }
-            Unavailable::NoFlavor(flavor, misfit) => {
-                format!("for {name:?}, {}.", change_for(misfit, flavor).unwrap_or_default())
+            Unavailable::NoFlavor(flavor, reason) => {
+                format!("for {cluster}, {}.", change_for(reason, flavor).unwrap_or_default())
             }
-            Unavailable::OnTrial | Unavailable::Refused(_) => format!("wait until {name:?} is tried again."),
+            Unavailable::OnTrial | Unavailable::Refused(_) => format!("wait until {cluster} is tried again."),
         }
     }
 
-    /// The least priority at which the jobs of its own queue would free enough in some flavor.
-    fn by_priority(&self) -> Option<String> {
-        let [trials] = self.diagnosis.last_impasses().collect::<Vec<_>>()[..] else { return None };
-        let least = trials.iter().filter_map(|trial| self.priority_to_beat(trial)).min()?;
-        let is_of_use = least >= self.priority && !self.diagnosis.must_borrow;
-        is_of_use
-            .then(|| format!("With a priority above {least}, it could preempt jobs of its own ClusterQueue."))
+    /// Names the lowest priority at which the job could free enough in some flavor by preempting in its own queue.
+    fn priority_remedy(&self) -> Option<String> {
+        let [attempts] = self.diagnosis.last_impasses().collect::<Vec<_>>()[..] else { return None };
+        let least = attempts.iter().filter_map(|attempt| self.priority_to_beat(attempt)).min()?;
+        let would_help = least >= self.priority && !self.diagnosis.must_borrow;
+        would_help.then(|| {
+            format!("With a priority above {least}, this job could preempt others in its ClusterQueue.")
+        })
     }
 
-    fn priority_to_beat(&self, trial: &FlavorTrial) -> Option<i32> {
-        let is_candidate = |it: &&Occupant| {
-            *it.queue == *self.waiter.cluster_queue && matches!(it.stance, Stance::Senior | Stance::Exposed)
+    /// Returns the highest priority among the victims that the job would need in this flavor, lowest taken first.
+    fn priority_to_beat(&self, attempt: &FlavorTrial) -> Option<i32> {
+        let is_candidate = |other: &&Occupant| {
+            *other.queue == *self.waiter.cluster_queue
+                && matches!(other.stance, Stance::Senior | Stance::Exposed)
         };
-        let mut own: Vec<_> = self.diagnosis.occupants.iter().filter(is_candidate).collect();
-        own.sort_by_key(|occupant| occupant.priority);
-        let enough_at = |misfit: &Misfit| {
-            let Misfit::Short { resource, needed, free } = misfit else { return None };
-            let mut lacking: Amount = needed - free;
-            let is_enough = |occupant: &&&Occupant| {
-                let grants = occupant
-                    .grants
-                    .iter()
-                    .filter(|it| (&it.flavor, &it.resource) == (&trial.flavor, resource));
-                lacking -= grants.map(|grant| grant.amount).sum::<Amount>();
-                lacking <= 0
-            };
-            own.iter().find(is_enough).map(|occupant| occupant.priority)
+        let mut candidates: Vec<_> = self.diagnosis.occupants.iter().filter(is_candidate).collect();
+        candidates.sort_by_key(|candidate| candidate.priority);
+        let last_victim = |reason: &Misfit| {
+            let Misfit::Short { resource, needed, free } = reason else { return None };
+            let mut missing: Amount = needed - free;
+            candidates.iter().find_map(|candidate| {
+                let in_flavor = candidate.grants.iter().filter(|used| used.flavor == attempt.flavor);
+                missing -= in_flavor
+                    .filter(|used| used.resource == *resource)
+                    .map(|used| used.amount)
+                    .sum::<Amount>();
+                (missing <= 0).then_some(candidate.priority)
+            })
         };
-        trial.misfits.iter().map(enough_at).collect::<Option<Vec<_>>>()?.into_iter().max()
+        attempt.misfits.iter().map(last_victim).collect::<Option<Vec<_>>>()?.into_iter().max()
     }
 }
 
@@ -230,73 +248,72 @@ fn capitalised(text: &str) -> String {
     letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).collect()
 }
 
-fn shortfall(FlavorTrial { flavor, misfits, own_shortfall, .. }: &FlavorTrial) -> String {
-    let lacking = misfits.iter().filter_map(|misfit| {
-        let Misfit::Short { resource, needed, free } = misfit else { return None };
-        let whose = match own_shortfall.iter().find(|(name, _)| name == resource) {
+/// Says how much other jobs have to free in a flavor.
+fn wait_for_flavor(attempt: &FlavorTrial) -> String {
+    let quota = attempt.misfits.iter().filter_map(|reason| {
+        let Misfit::Short { resource, needed, free } = reason else { return None };
+        let whose = match attempt.own_shortfall.iter().find(|(name, _)| name == resource) {
             None => String::new(),
-            Some((_, own)) if *own >= needed - free => " in its own ClusterQueue".into(),
-            Some((_, own)) => format!(" ({} of it in its own ClusterQueue)", quantity(resource, *own)),
+            Some((_, own)) if *own >= needed - free => " in this job's ClusterQueue".into(),
+            Some((_, own)) => format!(" ({} of it in this job's ClusterQueue)", quantity(resource, *own)),
         };
         Some(format!("{} more {resource}{whose}", quantity(resource, needed - free)))
     });
-    let room = misfits
-        .iter()
-        .find_map(|it| if let Misfit::Cramped(it) = it { Some(nodes::room_for(it)) } else { None });
-    let otherwise = if room.is_some() { "" } else { ", or have the limits raised by so much" };
-    let users = if room.is_some() { "jobs and other pods on the nodes" } else { "jobs" };
-    let lacking = lacking.chain(room).collect::<Vec<_>>().join(" and ");
-    format!("wait until {users} of flavor {flavor:?} free {lacking}{otherwise}.")
+    let capacity = attempt.misfits.iter().find_map(|reason| match reason {
+        Misfit::Cramped(no_fit) => Some(nodes::missing_capacity(no_fit)),
+        _ => None,
+    });
+    let (users, otherwise) = match capacity {
+        Some(_) => ("jobs and other pods on the nodes", ""),
+        None => ("jobs", ", or ask an administrator for that much more quota"),
+    };
+    let missing = quota.chain(capacity).collect::<Vec<_>>().join(" and ");
+    format!("wait until {users} of flavor {:?} free {missing}{otherwise}.", attempt.flavor)
 }
 
-fn change_for(misfit: &Misfit, flavor: &str) -> Option<String> {
-    Some(match misfit {
-        Misfit::Taint(taint) => {
-            format!("have its pods tolerate taint {:?}, for flavor {flavor:?}", taint.key)
-        }
+/// Names the change that would let a pod set use a flavor. Returns `None` if waiting is enough.
+fn change_for(reason: &Misfit, flavor: &str) -> Option<String> {
+    Some(match reason {
+        Misfit::Taint(taint) => format!("make the pods tolerate taint {:?} of flavor {flavor:?}", taint.key),
         Misfit::NodeLabel(key) => {
-            format!("have its selector or affinity on {key:?} allow flavor {flavor:?}")
+            format!("change the pods' node selector or affinity on {key:?} to allow flavor {flavor:?}")
         }
-        Misfit::TooLarge { resource, needed, most } => {
-            let (needed, most) = (quantity(resource, *needed), quantity(resource, *most));
-            format!(
-                "ask for {most} {resource} at most, or have the quota of flavor {flavor:?} raised to {needed}"
-            )
+        Misfit::TooLarge { resource, needed, most: allowed } => {
+            let (needed, allowed) = (quantity(resource, *needed), quantity(resource, *allowed));
+            let raise = format!("raise the quota of flavor {flavor:?} to {needed}");
+            format!("ask for {allowed} {resource} at most, or ask an administrator to {raise}")
         }
-        Misfit::Mismatch(it) => nodes::change_for_mismatch(flavor, it),
-        Misfit::Cramped(it) if it.is_lasting => nodes::change_for_cramp(flavor, it),
+        Misfit::Mismatch(mismatch) => nodes::change_for_mismatch(flavor, mismatch),
+        Misfit::Cramped(no_fit) if no_fit.is_lasting => nodes::change_for_no_fit(flavor, no_fit),
         Misfit::Short { .. } | Misfit::Cramped(_) => return None,
     })
 }
 
-/// What would end a wait that is not for quota or room.
-pub fn remedy(
-    why: &Why,
-    PendingWorkload { namespace, local_queue, cluster_queue: queue, .. }: &PendingWorkload,
-) -> Option<String> {
+/// Says what would end a wait that is not for quota or capacity.
+pub fn remedy(why: &Why, pending: &PendingWorkload) -> Option<String> {
+    let PendingWorkload { namespace, local_queue, cluster_queue: queue, .. } = pending;
+    let ask = |action: String| format!("Ask an administrator to {action}.");
     Some(match why {
         Why::NoLocalQueue => {
             format!("Name a LocalQueue that exists. `roadstead queues -n {namespace}` lists them.")
         }
         Why::LocalQueueStopped => format!("Run `roadstead release -n {namespace} localqueue/{local_queue}`."),
-        Why::NoClusterQueue => format!("Have an administrator create ClusterQueue {queue:?}."),
+        Why::NoClusterQueue => ask(format!("create ClusterQueue {queue:?}")),
         Why::Inactive(Inactive::Halted(Halt::Stopped)) => {
-            format!("Have an administrator run `roadstead release clusterqueue/{queue}`.")
+            ask(format!("run `roadstead release clusterqueue/{queue}`"))
         }
-        Why::Inactive(_) => format!("Have an administrator put ClusterQueue {queue:?} right."),
-        Why::NamespaceNotSelected => {
-            format!("Have an administrator open ClusterQueue {queue:?} to namespace {namespace:?}.")
-        }
+        Why::Inactive(_) => ask(format!("fix ClusterQueue {queue:?}")),
+        Why::NamespaceNotSelected => ask(format!("let namespace {namespace:?} use ClusterQueue {queue:?}")),
         Why::WrongQueue { .. } => "Create the job again, or name another queue.".into(),
-        Why::Flawed(_) => "Change its pods' requests and limits, and create the job again.".into(),
-        Why::Uncovered { resource, .. } => {
-            format!("Ask for no {resource}, or have ClusterQueue {queue:?} given a quota for it.")
-        }
-        Why::Behind => "Wait until those ahead of it have started, or give it a higher priority.".into(),
-        Why::Outranked => "Wait until the job that is ahead of it in its cohort has started.".into(),
-        Why::Held => "Nothing is needed: it starts once they have stopped.".into(),
+        Why::Flawed(_) => "Correct the pods' requests and limits, and create the job again.".into(),
+        Why::Uncovered { resource, .. } => format!(
+            "Request no {resource}, or ask an administrator to give ClusterQueue {queue:?} a quota for it."
+        ),
+        Why::Behind => "Wait until the jobs ahead have started, or give this job a higher priority.".into(),
+        Why::Outranked => "Wait until the job that is ahead in the cohort has started.".into(),
+        Why::Held => "Nothing is needed: this job starts once the jobs in its way have stopped.".into(),
         Why::PreemptionGated => {
-            "Have every gate set to Open in the Workload's status.preemptionGates, or wait until it fits \
+            "Set every gate to Open in the Workload's status.preemptionGates, or wait until the job fits \
              without preempting."
                 .into()
         }
@@ -305,22 +322,24 @@ pub fn remedy(
     })
 }
 
-/// For a job that is held back by the booking of the one that is called `who`. No time limit helps unless
-/// it `fits` what is free.
-pub fn way_past(booking: &Booking, who: &str, fits: bool, now: Timestamp) -> Vec<String> {
-    let place = booking.cluster().map(|it| format!(" on {it:?}")).unwrap_or_default();
+/// Returns the remedies for a job that is blocked by the backfill reservation of the job called `owner`. A time limit
+/// helps only if the job `fits` in what is free now.
+pub fn way_past(reservation: &Booking, owner: &str, fits: bool, now: Timestamp) -> Vec<String> {
+    let place = reservation.cluster().map(|name| format!(" on cluster {name:?}")).unwrap_or_default();
+    let queue = &reservation.queue;
     let wait = format!(
-        "Wait until {who}, which has the reservation of ClusterQueue {:?}{place}, has started.",
-        booking.queue
+        "Wait until {owner} has started. It has the backfill reservation of ClusterQueue {queue:?}{place}."
     );
-    let slip_in = |start| {
-        let left = Some(now.duration_until(timestamp(start)).as_secs()).filter(|left| *left > 0)?;
-        Some(format!("Or limit it to less than {left} seconds, with the label {}.", keys::MAX_EXEC_TIME))
+    let time_limit = match reservation.starts_by.map(|start| now.duration_until(timestamp(start)).as_secs()) {
+        None => Some(
+            "No time limit would let this job start first: the reservation waits for jobs that declare none."
+                .into(),
+        ),
+        Some(..=0) => None,
+        Some(left) => Some(format!(
+            "Or limit this job to less than {left} seconds, with the label {}.",
+            keys::MAX_EXEC_TIME
+        )),
     };
-    let no_gap =
-        "No time limit would let it start first, since jobs that the reservation waits for declare none.";
-    [Some(wait), booking.starts_by.map_or(Some(no_gap.into()), slip_in).filter(|_| fits)]
-        .into_iter()
-        .flatten()
-        .collect()
+    [wait].into_iter().chain(time_limit.filter(|_| fits)).collect()
 }

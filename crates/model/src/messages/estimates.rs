@@ -1,11 +1,11 @@
-//! Estimates of a start, put into words.
+//! Puts the estimate of a job's start time into words.
 
 use roadstead_api::visibility::StartEstimate;
 use roadstead_engine::{Basis, Estimate};
 
 use crate::workload::timestamp;
 
-/// `None` stands for one that has yet to be worked out.
+/// Describes an estimate. `None` means that the forecast has not run for this job yet.
 pub fn estimate(estimate: Option<Estimate>) -> StartEstimate {
     let unknown = |reason: &str, message: &str| StartEstimate {
         time: None,
@@ -14,8 +14,9 @@ pub fn estimate(estimate: Option<Estimate>) -> StartEstimate {
     };
     match estimate {
         Some(Estimate::At(at, basis)) => {
-            let ((reason, grounds), time) = (grounds(basis), timestamp(at));
-            let message = format!("Estimated start: {time:.0}, going by {grounds}.");
+            let (reason, basis) = describe_basis(basis);
+            let time = timestamp(at);
+            let message = format!("Estimated start: {time:.0}, going by {basis}.");
             StartEstimate { time: Some(time.into()), reason: reason.into(), message }
         }
         Some(Estimate::NoBasis) => {
@@ -23,16 +24,16 @@ pub fn estimate(estimate: Option<Estimate>) -> StartEstimate {
         }
         Some(Estimate::UnseenRoom) => unknown(
             "UnseenRoom",
-            "No basis for a start time: its worker's numbers do not show when it has room.",
+            "No basis for a start time: the worker cluster does not show when it will have capacity.",
         ),
         Some(Estimate::TooFarAhead) => {
             unknown("TooFarAhead", "No start time: the forecast did not get as far as this job.")
         }
-        None => unknown("NotYetEstimated", "Its start time has yet to be estimated."),
+        None => unknown("NotYetEstimated", "The start time has not been estimated yet."),
     }
 }
 
-fn grounds(Basis { time_limits, run_times }: Basis) -> (&'static str, &'static str) {
+fn describe_basis(Basis { time_limits, run_times }: Basis) -> (&'static str, &'static str) {
     match (time_limits, run_times) {
         (true, true) => ("TimeLimitsAndRunTimes", "declared time limits and recent run times"),
         (true, false) => ("TimeLimits", "declared time limits"),

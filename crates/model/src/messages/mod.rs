@@ -1,5 +1,8 @@
-//! The engine's reasons, put into words. The reason is for programs and is Kueue's; the message is for
-//! people.
+//! Puts the engine's typed reasons into words. A [`Reason`] has a code for programs, which is Kueue's and never
+//! changes, and a message for people.
+//!
+//! This file has the messages of conditions and events, and [`diagnosis`] has those of `roadstead explain`. A figure
+//! that moves should be a word of its own that starts with a digit: see [`same_but_for_figures`].
 
 pub mod diagnosis;
 pub mod estimates;
@@ -19,7 +22,7 @@ use super::resources::quantity;
 use super::workload::timestamp;
 
 /// How many flavors or clusters a message lists, before it says how many more there are.
-const LISTED: usize = 8;
+const MAX_LISTED: usize = 8;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Reason {
@@ -33,43 +36,44 @@ impl Reason {
     }
 }
 
-/// What a message about a waiting workload refers to.
+/// What the messages about one pending workload refer to.
 pub struct PendingWorkload<'a> {
     pub namespace: &'a str,
     pub local_queue: &'a str,
     pub cluster_queue: &'a str,
     pub has_job: bool,
-    /// It comes from a manager.
+    /// True if the Workload is an offer from a manager cluster.
     pub is_offer: bool,
-    /// It is an offer, for which its manager is making room.
+    /// True if the Workload is an offer for which its manager is preempting.
     pub awaits_victims: bool,
-    /// The names of its preemption gates that are not open.
+    /// The names of the preemption gates that are not open.
     pub closed_gates: &'a [&'a str],
-    /// The name of its first pod set.
     pub first_pod_set: &'a str,
-    /// The workloads whose quota is held for it.
+    /// The victims whose quota is nominated for this workload.
     pub awaited: &'a [&'a Name],
     pub booking: Option<&'a Booking>,
     pub avoided: &'a [AvoidedCluster],
-    /// The limit behind a flavor's misfit.
+    /// Returns the quota limit behind the reason that a flavor does not fit.
     pub limit: &'a dyn Fn(&str, &Misfit) -> Option<Limit>,
 }
 
-pub fn waiting(why: &Why, waiter: &PendingWorkload) -> Reason {
-    let mut words = obstacle(why, waiter);
-    if let Some(booking) = waiter.booking {
-        let place = booking.cluster().map(|it| format!(" on worker cluster {it:?}")).unwrap_or_default();
-        words.message += &format!(" It has a reservation{place}, which later jobs may not delay.");
+/// Returns the reason and message of a pending workload's `QuotaReserved` condition.
+pub fn waiting(why: &Why, pending: &PendingWorkload) -> Reason {
+    let mut reason = pending_reason(why, pending);
+    if let Some(reservation) = pending.booking {
+        let place =
+            reservation.cluster().map(|name| format!(" on worker cluster {name:?}")).unwrap_or_default();
+        reason.message += &format!(" It has a backfill reservation{place}, so later jobs may not delay it.");
     }
-    words
+    reason
 }
 
-fn obstacle(why: &Why, waiter: &PendingWorkload) -> Reason {
-    let PendingWorkload { namespace, local_queue, cluster_queue: queue, .. } = waiter;
+fn pending_reason(why: &Why, pending: &PendingWorkload) -> Reason {
+    let PendingWorkload { namespace, local_queue, cluster_queue: queue, .. } = pending;
     match why {
-        Why::NoLocalQueue if local_queue.is_empty() && waiter.has_job => Reason::new(
+        Why::NoLocalQueue if local_queue.is_empty() && pending.has_job => Reason::new(
             "Misconfigured",
-            format!("Its job names no queue: give it the label {}.", keys::QUEUE_NAME),
+            format!("The job names no queue: give it the label {}.", keys::QUEUE_NAME),
         ),
         Why::NoLocalQueue if local_queue.is_empty() => {
             Reason::new("Misconfigured", "No queue is named: set spec.queueName to a LocalQueue.")
@@ -86,7 +90,7 @@ fn obstacle(why: &Why, waiter: &PendingWorkload) -> Reason {
         }
         Why::NoClusterQueue => Reason::new(
             "Misconfigured",
-            format!("ClusterQueue {queue:?}, which LocalQueue {local_queue:?} feeds, does not exist."),
+            format!("ClusterQueue {queue:?}, which LocalQueue {local_queue:?} points to, does not exist."),
         ),
         Why::Inactive(cause) => Reason::new(
             "Suspended",
@@ -99,66 +103,68 @@ fn obstacle(why: &Why, waiter: &PendingWorkload) -> Reason {
                  {namespace:?}. To select every namespace, set it to {{}}."
             ),
         ),
-        Why::WrongQueue { queue_runs } => Reason::new("Misconfigured", wrong_queue(*queue_runs, waiter)),
+        Why::WrongQueue { queue_runs } => Reason::new("Misconfigured", wrong_queue(*queue_runs, pending)),
         Why::Uncovered { pod_set, resource } => Reason::new(
             "NoMatchingFlavor",
             format!(
                 "Pod set {pod_set:?} asks for {resource}, for which ClusterQueue {queue:?} has no quota."
             ),
         ),
-        Why::Flawed(flaw) => Reason::new("Misconfigured", format!("Its pods would be refused: {flaw}.")),
-        Why::NoFlavor { pod_set, flavors, restraint } => no_flavor(pod_set, flavors, *restraint, waiter),
-        Why::NoWorker(clusters) => workers::none_can_take_it(clusters, waiter),
+        Why::Flawed(problem) => {
+            Reason::new("Misconfigured", format!("Its pods would be refused: {problem}."))
+        }
+        Why::NoFlavor { pod_set, flavors, restraint: blocked } => {
+            no_flavor(pod_set, flavors, *blocked, pending)
+        }
+        Why::NoWorker(clusters) => workers::no_worker(clusters, pending),
         Why::Behind => Reason::new(
             "WaitingForQuota",
             format!("Waiting behind earlier workloads in ClusterQueue {queue:?}."),
         ),
         Why::Outranked => Reason::new(
             "WaitingForQuota",
-            format!("Another queue in the cohort of ClusterQueue {queue:?} is ahead for the same quota."),
+            format!(
+                "A job of another queue in the cohort of ClusterQueue {queue:?} is ahead for the same quota."
+            ),
         ),
         Why::KeptFor(_) => Reason::new(
             "WaitingForQuota",
             format!(
-                "What it needs in ClusterQueue {queue:?} is reserved for a job that has waited long, and it \
-                 is not sure to end before that one starts."
+                "The quota that this job needs in ClusterQueue {queue:?} is reserved for a job that has waited a long \
+                 time, and this job is not certain to end before that job starts."
             ),
         ),
-        Why::Held => Reason::new("WaitingForPreemptedWorkloads", held(waiter)),
+        Why::Held => Reason::new("WaitingForPreemptedWorkloads", waiting_for_victims(pending)),
         Why::PreemptionGated => Reason::new(
             "AdmissionGated",
             format!(
-                "It would fit in ClusterQueue {queue:?} by preempting, but has a closed preemption gate: {}.",
-                list(waiter.closed_gates.iter().map(|name| format!("{name:?}")), ", ")
+                "The job would fit in ClusterQueue {queue:?} by preempting, but has a closed preemption gate: {}.",
+                list(pending.closed_gates.iter().map(|name| format!("{name:?}")), ", ")
             ),
         ),
         Why::OthersStarting => Reason::new(
             "WaitingForPodsReady",
-            "Jobs start one at a time (waitForPodsReady.blockAdmission), and another's pods are not ready yet.",
+            "Jobs start one at a time (waitForPodsReady.blockAdmission), and another job's pods are not ready yet.",
         ),
     }
 }
 
-/// Jobs of other namespaces are not named.
-fn held(PendingWorkload { cluster_queue: queue, awaited, namespace, .. }: &PendingWorkload) -> String {
-    let own =
-        awaited.iter().filter(|name| name.split_once('/').is_some_and(|(theirs, _)| theirs == *namespace));
-    let mut whom: Vec<_> = own.map(ToString::to_string).collect();
-    match awaited.len() - whom.len() {
-        _ if awaited.is_empty() => whom.push("the pods in its way".into()),
+/// Names the victims that a preemptor waits for. Those in other namespaces are only counted.
+fn waiting_for_victims(pending: &PendingWorkload) -> String {
+    let PendingWorkload { cluster_queue: queue, awaited: all, namespace, .. } = pending;
+    let is_own = |key: &&&Name| key.split_once('/').is_some_and(|(theirs, _)| theirs == *namespace);
+    let mut names: Vec<_> = all.iter().filter(is_own).map(ToString::to_string).collect();
+    match all.len() - names.len() {
+        _ if all.is_empty() => names.push("the pods in its way".into()),
         0 => {}
-        others => whom.push(format!("{} elsewhere", counted(others, "job"))),
+        others => names.push(format!("{} in other namespaces", counted(others, "job"))),
     }
-    format!(
-        "Quota is held for it in ClusterQueue {queue:?}. Waiting for {} to stop.",
-        list(whom.iter(), ", ")
-    )
+    let names = list(names.iter(), ", ");
+    format!("Quota is set aside for this job in ClusterQueue {queue:?}. Waiting for {names} to stop.")
 }
 
-fn wrong_queue(
-    queue_runs: Runs,
-    PendingWorkload { cluster_queue: queue, has_job, is_offer, .. }: &PendingWorkload,
-) -> String {
+fn wrong_queue(queue_runs: Runs, pending: &PendingWorkload) -> String {
+    let PendingWorkload { cluster_queue: queue, has_job, is_offer, .. } = pending;
     let managed_by = format!("spec.managedBy: {}", keys::MULTIKUEUE);
     match queue_runs {
         Runs::OnWorkers if *is_offer => format!(
@@ -183,77 +189,87 @@ fn wrong_queue(
 fn no_flavor(
     pod_set: &str,
     flavors: &[(Name, Misfit)],
-    restraint: Option<Restraint>,
-    waiter: &PendingWorkload,
+    blocked: Option<Restraint>,
+    pending: &PendingWorkload,
 ) -> Reason {
-    let queue = waiter.cluster_queue;
-    let needs = if pod_set == waiter.first_pod_set { "it needs" } else { "with those before it, it needs" };
-    let any = |test: fn(&Misfit) -> bool| flavors.iter().any(|(_, misfit)| test(misfit));
-    let (reason, verdict) = if any(|misfit| matches!(misfit, Misfit::Short { .. })) {
+    let queue = pending.cluster_queue;
+
+    let any = |test: fn(&Misfit) -> bool| flavors.iter().any(|(_, why)| test(why));
+    let (reason, state) = if any(|why| matches!(why, Misfit::Short { .. })) {
         ("WaitingForQuota", "is waiting for quota in")
-    } else if any(|misfit| matches!(misfit, Misfit::Cramped(_))) {
-        ("TopologyPlacementFailed", "has no room on the nodes of")
-    } else if any(|misfit| matches!(misfit, Misfit::TooLarge { .. })) {
+    } else if any(|why| matches!(why, Misfit::Cramped(_))) {
+        ("TopologyPlacementFailed", "does not fit on the nodes of")
+    } else if any(|why| matches!(why, Misfit::TooLarge { .. })) {
         ("ExceedsMaxQuota", "is too large for")
     } else {
         ("NoMatchingFlavor", "matches no flavor of")
     };
-    let details = list(flavors.iter().map(|(flavor, it)| misfit(flavor, it, needs, waiter)), "; ");
-    let more = restraint.map(|it| format!(" {}", restrained(it, waiter))).unwrap_or_default();
-    Reason::new(reason, format!("Pod set {pod_set:?} {verdict} ClusterQueue {queue:?}: {details}.{more}"))
+    let details = list(flavors.iter().map(|(flavor, why)| no_fit(pod_set, flavor, why, pending)), "; ");
+    let more = blocked.map(|cause| format!(" {}", preemption_blocked(cause, pending))).unwrap_or_default();
+    Reason::new(reason, format!("Pod set {pod_set:?} {state} ClusterQueue {queue:?}: {details}.{more}"))
 }
 
-fn restrained(restraint: Restraint, waiter: &PendingWorkload) -> String {
-    match restraint {
+fn preemption_blocked(cause: Restraint, pending: &PendingWorkload) -> String {
+    match cause {
         Restraint::ShieldedUntil(end) => {
-            format!("A workload that it could preempt has a minimum runtime, until {:.0}.", timestamp(end))
+            format!(
+                "A workload that this job could preempt has a minimum runtime, until {:.0}.",
+                timestamp(end)
+            )
         }
         Restraint::OutOfRounds => {
-            "It has lost the quota that it preempted for, and preempts again once a workload arrives or ends \
-             in its cohort."
+            "The quota that this job preempted for went to other jobs. It may preempt again once a workload \
+             arrives or ends in its cohort."
                 .into()
         }
         Restraint::OneCluster => {
-            "It preempts only on the worker where it will run, and the jobs on no single one would free \
+            "The job may preempt only on the worker where it will run, and no single worker would free \
              enough. A FleetPolicy with spec.preemption.victims: AnyCluster lifts that rule."
                 .into()
         }
-        Restraint::Forbidden if waiter.awaits_victims => "Its manager is making room for it.".into(),
+        Restraint::Forbidden if pending.awaits_victims => {
+            "The manager cluster is preempting other jobs for this one.".into()
+        }
         Restraint::Forbidden => {
-            "It preempts nobody for a while, since the API server refused to store its last admission.".into()
+            "The job will not preempt for a while, since the API server refused to store its last admission."
+                .into()
         }
     }
 }
 
-fn misfit(flavor: &str, misfit: &Misfit, needs: &str, waiter: &PendingWorkload) -> String {
-    let limit = match (waiter.limit)(flavor, misfit) {
+/// Says why a pod set cannot use a flavor. In the text, "it" is the pod set.
+fn no_fit(pod_set: &str, flavor: &str, why: &Misfit, pending: &PendingWorkload) -> String {
+    let is_first = pod_set == pending.first_pod_set;
+    let needs = if is_first { "it needs" } else { "with the pod sets before it, it needs" };
+    let limit = match (pending.limit)(flavor, why) {
         None => String::new(),
         Some(Limit::Nominal) => " under the queue's nominalQuota".into(),
         Some(Limit::Borrowing(None)) => " under the queue's borrowingLimit".into(),
         Some(Limit::Borrowing(Some(cohort))) => format!(" under the borrowingLimit of cohort {cohort:?}"),
         Some(Limit::Tree(cohort)) => format!(" for it in cohort {cohort:?}"),
     };
-    match misfit {
+    match why {
         Misfit::Taint(taint) => format!("it does not tolerate taint {:?} of flavor {flavor:?}", taint.key),
         Misfit::NodeLabel(key) => {
             format!("its node selector or affinity on {key:?} rules out flavor {flavor:?}")
         }
-        Misfit::TooLarge { resource, needed, most } => {
-            let (needed, most) = (quantity(resource, *needed), quantity(resource, *most));
-            format!("{needs} {needed} {resource}, and flavor {flavor:?} allows {most} at most{limit}")
+        Misfit::TooLarge { resource, needed, most: allowed } => {
+            let (needed, allowed) = (quantity(resource, *needed), quantity(resource, *allowed));
+            format!("{needs} {needed} {resource}, and flavor {flavor:?} allows {allowed} at most{limit}")
         }
         Misfit::Short { resource, needed, free } => {
             let (needed, free) = (quantity(resource, *needed), quantity(resource, *free));
             format!("{needs} {needed} {resource}, and flavor {flavor:?} has {free} free{limit}")
         }
-        Misfit::Mismatch(it) => nodes::mismatch(flavor, it),
-        Misfit::Cramped(it) => nodes::cramped(flavor, it),
+        Misfit::Mismatch(mismatch) => nodes::mismatch(flavor, mismatch),
+        Misfit::Cramped(details) => nodes::no_fit(flavor, details),
     }
 }
 
-/// What a victim is told. The `preemptor` is described for people.
-pub fn preempted(Preemption { queue, grounds, .. }: &Preemption, preemptor: &str) -> Reason {
-    let (reason, why) = match grounds {
+/// Returns the reason and message of a victim's `Preempted` condition. `preemptor` describes that job to people.
+pub fn preempted(preemption: &Preemption, preemptor: &str) -> Reason {
+    let queue = &preemption.queue;
+    let (reason, why) = match preemption.grounds {
         Grounds::SameQueue => ("InClusterQueue", format!("which comes before it in ClusterQueue {queue:?}")),
         Grounds::Reclaim => {
             ("InCohortReclamation", format!("for which ClusterQueue {queue:?} takes back borrowed quota"))
@@ -263,7 +279,7 @@ pub fn preempted(Preemption { queue, grounds, .. }: &Preemption, preemptor: &str
             format!("which has the higher priority for the quota that ClusterQueue {queue:?} also borrows"),
         ),
         Grounds::Opportunistic => {
-            ("Opportunistic", format!("since ClusterQueue {queue:?} has a use for what was idle"))
+            ("Opportunistic", format!("since ClusterQueue {queue:?} needs the quota that was idle"))
         }
         Grounds::FairShare => (
             "InCohortFairSharing",
@@ -277,12 +293,13 @@ pub fn no_such_queue(name: &str) -> Reason {
     Reason::new("ClusterQueueDoesNotExist", format!("ClusterQueue {name:?} does not exist."))
 }
 
+/// Returns the reason and message of an inactive ClusterQueue's `Active` condition. "It" is the ClusterQueue.
 pub fn inactive(cause: &Inactive) -> Reason {
     let quoted = |names: &[Name]| list(names.iter().map(|name| format!("{name:?}")), ", ");
     match cause {
         Inactive::Halted(Halt::Stopped) => Reason::new("Stopped", "It is stopped by its spec.stopPolicy."),
         Inactive::Halted(Halt::Terminating) => {
-            Reason::new("Terminating", "It is being deleted, and goes once no workload holds its quota.")
+            Reason::new("Terminating", "It is being deleted, once no workload has quota reserved in it.")
         }
         Inactive::Halted(Halt::Invalid(problems)) => {
             Reason::new("InvalidSpec", format!("Its spec is invalid: {problems}."))
@@ -305,18 +322,18 @@ pub fn inactive(cause: &Inactive) -> Reason {
         }
         Inactive::SeveralFleets(names) => Reason::new(
             "MultipleMultiKueueAdmissionChecks",
-            format!("Only one check may send jobs to workers: keep one of {}.", quoted(names)),
+            format!("Only one AdmissionCheck may send jobs to workers: keep one of {}.", quoted(names)),
         ),
         Inactive::FleetWithProvisioning(check) => Reason::new(
             "MultiKueueWithProvisioningRequest",
             format!(
-                "Its jobs run on workers, so nodes are made there: move check {check:?} to their queues."
+                "Its jobs run on worker clusters: move AdmissionCheck {check:?} to the workers' own queues."
             ),
         ),
         Inactive::FleetOnSomeFlavors(check) => Reason::new(
             "MultiKueueAdmissionCheckAppliedPerFlavor",
             format!(
-                "Check {check:?} sends jobs to workers, so it must apply to every flavor: remove its \
+                "AdmissionCheck {check:?} sends jobs to workers, so it must apply to every flavor: remove its \
                  onFlavors."
             ),
         ),
@@ -325,27 +342,27 @@ pub fn inactive(cause: &Inactive) -> Reason {
 
 pub fn list(items: impl ExactSizeIterator<Item = impl Display>, separator: &str) -> String {
     let more =
-        items.len().checked_sub(LISTED).filter(|more| *more > 0).map(|more| format!("and {more} more"));
-    items.take(LISTED).map(|item| item.to_string()).chain(more).collect::<Vec<_>>().join(separator)
+        items.len().checked_sub(MAX_LISTED).filter(|more| *more > 0).map(|more| format!("and {more} more"));
+    items.take(MAX_LISTED).map(|item| item.to_string()).chain(more).collect::<Vec<_>>().join(separator)
 }
 
-/// Such as `1 job` or `2 jobs`.
+/// Returns a count with its noun, such as `1 job` or `2 jobs`.
 pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
-/// Text that a user or another cluster supplied, cut to fit inside one of our messages.
+/// Shortens text from a user or another cluster, so that it fits inside one of our messages.
 pub fn excerpt(text: &str) -> String {
     cut(text.trim_end_matches('.'), 400)
 }
 
-/// No more than so many bytes of a text, with a mark if there was more.
+/// Returns at most `limit` bytes of a text, with an ellipsis if there was more.
 pub fn cut(text: &str, limit: usize) -> String {
     let end = text.floor_char_boundary(limit);
     format!("{}{}", &text[..end], if end < text.len() { "…" } else { "" })
 }
 
-/// Whether two messages differ in their figures at most. A moving figure is not worth a write.
+/// True if two messages differ at most in words that start with a digit. A change of figures is not worth a write.
 pub fn same_but_for_figures(one: &str, other: &str) -> bool {
     let wording = |text| {
         str::split_whitespace(text).filter(|word: &&str| !word.starts_with(|c: char| c.is_ascii_digit()))
@@ -357,10 +374,10 @@ pub fn same_but_for_figures(one: &str, other: &str) -> bool {
 mod tests {
     use super::*;
 
-    fn short_of(flavor: &str, resource: &str, free: i128) -> String {
-        let misfit = Misfit::Short { resource: resource.into(), needed: 4000, free };
+    fn insufficient(flavor: &str, resource: &str, free: i128) -> String {
+        let reason = Misfit::Short { resource: resource.into(), needed: 4000, free };
         let why =
-            Why::NoFlavor { pod_set: "main".into(), flavors: vec![(flavor.into(), misfit)], restraint: None };
+            Why::NoFlavor { pod_set: "main".into(), flavors: vec![(flavor.into(), reason)], restraint: None };
         waiting(
             &why,
             &PendingWorkload {
@@ -383,11 +400,11 @@ mod tests {
 
     #[test]
     fn only_a_change_of_cause_counts_as_a_new_message() {
-        let first = short_of("4xl", "cpu", 1500);
+        let first = insufficient("4xl", "cpu", 1500);
         assert!(first.ends_with(r#""cq": it needs 4 cpu, and flavor "4xl" has 1500m free."#), "{first}");
-        assert!(same_but_for_figures(&first, &short_of("4xl", "cpu", 0)));
-        assert!(!same_but_for_figures(&first, &short_of("8xl", "cpu", 1500)));
-        assert!(!same_but_for_figures(&first, &short_of("4xl", "memory", 1500)));
+        assert!(same_but_for_figures(&first, &insufficient("4xl", "cpu", 0)));
+        assert!(!same_but_for_figures(&first, &insufficient("8xl", "cpu", 1500)));
+        assert!(!same_but_for_figures(&first, &insufficient("4xl", "memory", 1500)));
     }
 
     #[test]

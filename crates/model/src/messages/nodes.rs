@@ -1,4 +1,4 @@
-//! Why nodes have no room for a pod set.
+//! Says why a pod set does not fit on the nodes, under topology-aware scheduling or on a worker cluster.
 
 use roadstead_api::keys;
 use roadstead_engine::{Cramped, HOSTNAME, Misfit, Mismatch, Name, Why};
@@ -6,20 +6,20 @@ use roadstead_engine::{Cramped, HOSTNAME, Misfit, Mismatch, Name, Why};
 use super::{counted, list};
 use crate::resources::quantity;
 
-/// What people call a domain of this level, such as `rack`.
+/// Returns what people call a domain of this level, such as `rack`.
 fn domain(level: &str) -> &str {
     if level == HOSTNAME { "node" } else { level.rsplit('/').next().unwrap_or(level) }
 }
 
-/// It goes on from what the nodes belong to.
-pub fn no_node(misfit: &Misfit) -> String {
-    match misfit {
+/// Says why no node suits a pod. The phrase follows the name of the nodes' flavor or cluster.
+pub fn no_node(reason: &Misfit) -> String {
+    match reason {
         Misfit::NodeLabel(key) => format!("has no node that its selector or affinity on {key:?} allows"),
         Misfit::Taint(taint) => format!("has taint {:?} on the nodes that would suit it", taint.key),
-        Misfit::TooLarge { resource, needed, most: at_best }
-        | Misfit::Short { resource, needed, free: at_best } => {
-            let (needed, most) = (quantity(resource, *needed), quantity(resource, *at_best));
-            format!("has nodes with {most} {resource} at most, and a pod needs {needed}")
+        Misfit::TooLarge { resource, needed, most: available }
+        | Misfit::Short { resource, needed, free: available } => {
+            let (needed, available) = (quantity(resource, *needed), quantity(resource, *available));
+            format!("has nodes with {available} {resource} at most, and a pod needs {needed}")
         }
         Misfit::Mismatch(_) | Misfit::Cramped(_) => "has no nodes that suit it".into(),
     }
@@ -31,35 +31,42 @@ pub fn mismatch(flavor: &str, mismatch: &Mismatch) -> String {
         Mismatch::NoRequest => format!("flavor {flavor:?} is for pods that ask for a topology"),
         Mismatch::NoLevel(level) => format!("the topology of flavor {flavor:?} has no level {level:?}"),
         Mismatch::SliceTooWide(level) => {
-            format!("in flavor {flavor:?}, level {level:?} is wider than what its slices are part of")
+            format!(
+                "in flavor {flavor:?}, level {level:?} is wider than the level that must contain its slices"
+            )
         }
         Mismatch::OtherNodes(other) => {
-            format!("its nodes are those of flavor {other:?}, and cannot be those of {flavor:?} too")
+            format!("it already uses the nodes of flavor {other:?}, so it cannot use those of {flavor:?}")
         }
         Mismatch::NoResource => format!("it asks for a topology, but for no resource of flavor {flavor:?}"),
     }
 }
 
-pub fn cramped(flavor: &str, cramped: &Cramped) -> String {
-    let Cramped { level, slice, needed, room, has_leader, is_lasting, has_nodes, closest, .. } = cramped;
-    let free = if *is_lasting { "" } else { "free " };
-    let holder = match level {
+/// Says how far the nodes of a flavor fall short of a pod set.
+pub fn no_fit(flavor: &str, details: &Cramped) -> String {
+    let free = if details.is_lasting { "" } else { "free " };
+    let subject = match &details.level {
         Some(level) => format!("the largest {free}{} of flavor {flavor:?} holds", domain(level)),
         None => format!("the {free}nodes of flavor {flavor:?} hold"),
     };
-    let sliced = slice.as_ref().map(|it| format!(", in slices of {} to a {}", it.size, domain(&it.level)));
-    let terms = sliced.or(has_leader.then(|| ", beside their leader".into())).unwrap_or_default();
-    let lack = match closest {
-        _ if !has_nodes => format!("flavor {flavor:?} has no ready node"),
-        Some(misfit) => format!("flavor {flavor:?} {}", no_node(misfit)),
-        None => format!("{holder} {room} of its {}{terms}", counted(*needed as usize, "pod")),
+    let arrangement = match &details.slice {
+        Some(slice) => format!(", in slices of {} to a {}", slice.size, domain(&slice.level)),
+        None if details.has_leader => ", beside their leader".into(),
+        None => String::new(),
     };
-    let unlabelled = cramped.unlabelled.as_ref().map(|(node, level, count)| {
-        format!(" ({} left out for want of the label {level:?})", some_nodes(node, *count))
-    });
-    let closed = cramped.closed.as_ref().filter(|_| *is_lasting);
-    let closed = closed.map(|(node, count)| format!(" ({} cordoned or not ready)", some_nodes(node, *count)));
-    lack + &unlabelled.unwrap_or_default() + &closed.unwrap_or_default()
+    let pods = counted(details.needed as usize, "pod");
+    let mut text = match &details.closest {
+        _ if !details.has_nodes => format!("flavor {flavor:?} has no ready node"),
+        Some(reason) => format!("flavor {flavor:?} {}", no_node(reason)),
+        None => format!("{subject} {} of its {pods}{arrangement}", details.room),
+    };
+    if let Some((node, level, count)) = &details.unlabelled {
+        text += &format!(" ({} missing the label {level:?}, and so left out)", some_nodes(node, *count));
+    }
+    if let Some((node, count)) = details.closed.as_ref().filter(|_| details.is_lasting) {
+        text += &format!(" ({} cordoned or not ready)", some_nodes(node, *count));
+    }
+    text
 }
 
 fn some_nodes(first: &str, count: usize) -> String {
@@ -71,66 +78,69 @@ fn some_nodes(first: &str, count: usize) -> String {
 }
 
 pub fn change_for_mismatch(flavor: &str, mismatch: &Mismatch) -> String {
+    let flavor = format!("flavor {flavor:?}");
     match mismatch {
-        Mismatch::NoTopology => {
-            format!("ask for no topology, or have flavor {flavor:?} given a topologyName")
-        }
+        Mismatch::NoTopology => format!("request no topology, or ask an administrator to give {flavor} one"),
         Mismatch::NoRequest => {
-            format!(
-                "annotate its pods with {}: \"true\", for flavor {flavor:?}",
-                keys::UNCONSTRAINED_TOPOLOGY
-            )
+            format!("annotate the pods with {}: \"true\", to use {flavor}", keys::UNCONSTRAINED_TOPOLOGY)
         }
         Mismatch::NoLevel(level) => {
-            format!("in place of {level:?}, name a level that `kubectl describe topology` lists")
+            format!("replace {level:?} with a level that `kubectl describe topology` lists")
         }
-        Mismatch::SliceTooWide(level) => format!("give its slices a narrower level than {level:?}"),
-        Mismatch::OtherNodes(other) => format!("have flavor {other:?} cover all that it asks for"),
-        Mismatch::NoResource => format!("have its pods ask for a resource of flavor {flavor:?}"),
+        Mismatch::SliceTooWide(level) => format!("give the slices a narrower level than {level:?}"),
+        Mismatch::OtherNodes(other) => {
+            format!(
+                "ask an administrator to make flavor {other:?} cover every resource that the pods request"
+            )
+        }
+        Mismatch::NoResource => format!("make the pods request a resource of {flavor}"),
     }
 }
 
-pub fn change_for_cramp(
-    flavor: &str,
-    Cramped { level, room, unlabelled, closed, closest, .. }: &Cramped,
-) -> String {
-    let more = match (closest, unlabelled, closed) {
-        (Some(Misfit::NodeLabel(key)), ..) => format!("change its selector or affinity on {key:?}"),
-        (Some(Misfit::Taint(taint)), ..) => format!("have its pods tolerate taint {:?}", taint.key),
-        (Some(Misfit::TooLarge { resource, most, .. }), ..) if *most > 0 => {
-            format!("ask for {} {resource} at most in each pod", quantity(resource, *most))
+/// Names the change that would help a pod set that does not fit even on empty nodes.
+pub fn change_for_no_fit(flavor: &str, details: &Cramped) -> String {
+    let ask = |action: &str| format!("ask an administrator to {action} of flavor {flavor:?}");
+    let change = match (&details.closest, &details.unlabelled, &details.closed) {
+        (Some(Misfit::NodeLabel(key)), ..) => {
+            format!("change the pods' node selector or affinity on {key:?}")
         }
-        (_, Some((_, level, _)), _) => format!("have the nodes of flavor {flavor:?} labelled with {level:?}"),
-        (.., Some(_)) => format!("have the nodes of flavor {flavor:?} uncordoned or repaired"),
-        _ => format!("have flavor {flavor:?} given more nodes that suit its pods"),
+        (Some(Misfit::Taint(taint)), ..) => format!("make the pods tolerate taint {:?}", taint.key),
+        (Some(Misfit::TooLarge { resource, most: allowed, .. }), ..) if *allowed > 0 => {
+            format!("ask for {} {resource} at most in each pod", quantity(resource, *allowed))
+        }
+        (_, Some((_, level, _)), _) => ask(&format!("put the label {level:?} on the nodes")),
+        (.., Some(_)) => ask("uncordon or repair the nodes"),
+        _ => ask("add more suitable nodes"),
     };
-    match (*room, level) {
-        (0, _) => more,
-        (_, Some(level)) => format!("prefer one {} instead of requiring it, or {more}", domain(level)),
-        (room, None) => format!("ask for {} at most, or {more}", counted(room as usize, "pod")),
+    match (details.room, &details.level) {
+        (0, _) => change,
+        (_, Some(level)) => format!("prefer one {} instead of requiring it, or {change}", domain(level)),
+        (pods, None) => format!("ask for {} at most, or {change}", counted(pods as usize, "pod")),
     }
 }
 
-/// What jobs have to free by ending.
-pub fn room_for(Cramped { level, needed, room, .. }: &Cramped) -> String {
-    let within = level.as_ref().map(|level| format!(" in one {}", domain(level))).unwrap_or_default();
-    format!("room for {}{within}", counted(needed.saturating_sub(*room) as usize, "more pod"))
+/// Says how much capacity other jobs have to free by ending.
+pub fn missing_capacity(details: &Cramped) -> String {
+    let within = details.level.as_ref().map(|level| format!(" in one {}", domain(level))).unwrap_or_default();
+    let pods = counted(details.needed.saturating_sub(details.room) as usize, "more pod");
+    format!("capacity for {pods}{within}")
 }
 
-/// For a workload whose checks have passed.
+/// Returns the message for a workload whose checks have passed, and whose provisioned nodes are not there yet.
 pub fn awaited(why: &Why) -> String {
     let flavors = if let Why::NoFlavor { flavors, .. } = why { &flavors[..] } else { &[] };
-    let lack = flavors.iter().find_map(|(flavor, misfit)| match misfit {
-        Misfit::Cramped(it) => Some(format!(": {}", cramped(flavor, it))),
+    let shortage = flavors.iter().find_map(|(flavor, reason)| match reason {
+        Misfit::Cramped(details) => Some(format!(": {}", no_fit(flavor, details))),
         _ => None,
     });
-    format!("Waiting for the nodes that were made for it{}.", lack.unwrap_or_default())
+    format!("Waiting for the nodes that were provisioned for this job{}.", shortage.unwrap_or_default())
 }
 
+/// Returns the message for a running workload some of whose nodes have failed.
 pub fn lost(nodes: &[Name], is_replaced: bool) -> String {
-    let (names, noun) =
-        (nodes.iter().map(|name| format!("{name:?}")), if nodes.len() > 1 { "Nodes" } else { "Node" });
-    let sequel =
-        if is_replaced { "They go to other nodes" } else { "No other node in their domain has room" };
-    format!("{noun} {} can no longer take its pods. {sequel}.", list(names, ", "))
+    let noun = if nodes.len() > 1 { "Nodes" } else { "Node" };
+    let names = list(nodes.iter().map(|name| format!("{name:?}")), ", ");
+    let outcome =
+        if is_replaced { "They go to other nodes" } else { "No other node in their domain can take them" };
+    format!("{noun} {names} can no longer run this job's pods. {outcome}.")
 }

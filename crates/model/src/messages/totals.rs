@@ -4,22 +4,22 @@ use roadstead_engine::{Amount, SlotReport};
 
 use crate::resources::{figure, quantity};
 
-/// A LocalQueue also gives what it has `here`.
-pub fn quota(slot: &SlotReport, here: Option<Amount>) -> String {
-    let SlotReport { flavor, resource, quota, borrowed, lent, reserved, .. } = slot;
+/// Describes the use of one resource in one flavor. For a LocalQueue, `local` is what that queue itself uses.
+pub fn quota(report: &SlotReport, local: Option<Amount>) -> String {
+    let SlotReport { flavor, resource, quota, borrowed, lent, reserved, .. } = report;
     let shown = |amount: Amount| figure(resource, quantity(resource, amount).to_f64());
-    let traded = [(borrowed, "borrowed"), (lent, "lent")].into_iter().filter(|(amount, _)| **amount > 0);
-    let traded: String = traded.map(|(amount, how)| format!(", {} {how}", shown(*amount))).collect();
+    let exchanged = [(borrowed, "borrowed"), (lent, "lent")].into_iter().filter(|(amount, _)| **amount > 0);
+    let exchanged: String = exchanged.map(|(amount, how)| format!(", {} {how}", shown(*amount))).collect();
     let (used, nominal) = (shown(*reserved), shown(quota.nominal));
-    match here.map(shown) {
-        Some(here) => format!(
-            "{resource} ({flavor}): {here} in use here, {used} of {nominal} in its ClusterQueue{traded}"
+    match local.map(shown) {
+        Some(local) => format!(
+            "{resource} ({flavor}): {local} in use here, {used} of {nominal} in its ClusterQueue{exchanged}"
         ),
-        None => format!("{resource} ({flavor}): {used} of {nominal} in use{traded}"),
+        None => format!("{resource} ({flavor}): {used} of {nominal} in use{exchanged}"),
     }
 }
 
-/// `subject` is the ClusterQueue.
+/// Explains a weighted share. `subject` is what the sentence calls the ClusterQueue.
 pub fn share(subject: &str, thousandths: i64) -> String {
     match thousandths {
         0 => format!("{subject} borrows nothing, so it is among the first for spare quota."),

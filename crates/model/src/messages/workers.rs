@@ -1,4 +1,4 @@
-//! Why each worker cluster is passed over.
+//! Says why worker clusters cannot take a job. Each phrase follows the name of its cluster.
 
 use jiff::Timestamp;
 use roadstead_api::keys;
@@ -8,8 +8,8 @@ use super::nodes::{self, no_node};
 use super::{PendingWorkload, Reason};
 use crate::resources::quantity;
 
-/// A fleet is small enough for every worker to be listed.
-pub fn none_can_take_it(clusters: &[(Name, Unavailable)], waiter: &PendingWorkload) -> Reason {
+/// Says why no worker can take a job. A fleet is small enough for every worker to be listed.
+pub fn no_worker(clusters: &[(Name, Unavailable)], pending: &PendingWorkload) -> Reason {
     let is_too_large = |why: &Unavailable| matches!(why, Unavailable::NoFlavor(_, Misfit::TooLarge { .. }));
     let is_unmatched = |why: &Unavailable| matches!(why, Unavailable::NoFlavor(..) | Unavailable::NoNode(_));
     let any = |test: fn(&Unavailable) -> bool| clusters.iter().any(|(_, why)| test(why));
@@ -19,13 +19,13 @@ pub fn none_can_take_it(clusters: &[(Name, Unavailable)], waiter: &PendingWorklo
         (.., true) => ("NoMatchingFlavor", ""),
         _ => ("Misconfigured", ""),
     };
-    let each: Vec<_> =
-        clusters.iter().map(|(name, why)| format!("{name:?} {}", passed_over(name, why, waiter))).collect();
-    Reason::new(reason, format!("No worker cluster can take it{when}: {}.", each.join("; ")))
+    let causes: Vec<_> =
+        clusters.iter().map(|(name, why)| format!("{name:?} {}", unavailable(name, why, pending))).collect();
+    Reason::new(reason, format!("No worker cluster can take it{when}: {}.", causes.join("; ")))
 }
 
-pub(super) fn passed_over(cluster: &str, why: &Unavailable, waiter: &PendingWorkload) -> String {
-    let PendingWorkload { namespace, avoided, .. } = waiter;
+pub(super) fn unavailable(cluster: &str, why: &Unavailable, pending: &PendingWorkload) -> String {
+    let PendingWorkload { namespace, avoided, .. } = pending;
     match why {
         Unavailable::NotInFleet(key) => format!("fails the FleetPolicy's clusterSelector on {key:?}"),
         Unavailable::NotSelected(key) => format!("fails the job's {} on {key:?}", keys::CLUSTER_SELECTOR),
@@ -36,8 +36,8 @@ pub(super) fn passed_over(cluster: &str, why: &Unavailable, waiter: &PendingWork
         Unavailable::Disconnected => "is not connected".into(),
         Unavailable::CannotFence => "cannot fence its jobs, as the FleetPolicy requires".into(),
         Unavailable::Avoided => {
-            let end =
-                avoided.iter().find(|each| each.name == cluster).map(|each| Timestamp::from(each.until));
+            let entry = avoided.iter().find(|entry| entry.name == cluster);
+            let end = entry.map(|entry| Timestamp::from(entry.until));
             let until = end.map(|end| format!(", so this job stays away until {end:.0}"));
             format!("could not schedule its pods{}", until.unwrap_or_default())
         }
@@ -45,36 +45,40 @@ pub(super) fn passed_over(cluster: &str, why: &Unavailable, waiter: &PendingWork
             format!("does not serve {kind}, or the manager cannot list that kind there")
         }
         Unavailable::NoNamespace => format!("does not let the manager use namespace {namespace:?}"),
-        Unavailable::AwaitsVerdicts => "is being checked for it".into(),
-        Unavailable::Barred(bar) => bar.reason.to_string(),
-        Unavailable::HasItsPortion(0) => "is to have none of its Deployment's pods".into(),
-        Unavailable::HasItsPortion(most) => format!("has its maximum of {most} of its Deployment's pods"),
+        Unavailable::AwaitsVerdicts => "is being checked for this job".into(),
+        Unavailable::Barred(rejection) => rejection.reason.to_string(),
+        Unavailable::HasItsPortion(0) => "is allowed none of this Deployment's pods".into(),
+        Unavailable::HasItsPortion(max) => format!("has its maximum of {max} of this Deployment's pods"),
         Unavailable::NoQueue(local_queue) => {
             format!("has no LocalQueue {local_queue:?} in namespace {namespace:?}")
         }
         Unavailable::QueueInactive(local_queue) => {
             format!("admits nothing through LocalQueue {local_queue:?}")
         }
-        Unavailable::NoNode(misfit) => no_node(misfit),
-        Unavailable::NoFlavor(flavor, misfit) => no_flavor(flavor, misfit),
-        Unavailable::OnTrial => "has yet to answer for a job like it".into(),
-        Unavailable::Refused(refusal) => format!("was lately sent such a job, and {}", refusal.reason),
+        Unavailable::NoNode(reason) => no_node(reason),
+        Unavailable::NoFlavor(flavor, reason) => no_flavor(flavor, reason),
+        Unavailable::OnTrial => "has not answered the offer of a similar job yet".into(),
+        Unavailable::Refused(refusal) => format!("was recently sent a similar job, and {}", refusal.reason),
     }
 }
 
-fn no_flavor(flavor: &str, misfit: &Misfit) -> String {
-    match misfit {
+fn no_flavor(flavor: &str, reason: &Misfit) -> String {
+    match reason {
         Misfit::NodeLabel(key) => format!("has no flavor that its selector or affinity on {key:?} allows"),
         Misfit::Taint(taint) => format!("has taint {:?} on flavor {flavor:?}", taint.key),
-        Misfit::TooLarge { resource, needed, most } => {
-            let (needed, most) = (quantity(resource, *needed), quantity(resource, *most));
-            format!("allows {most} {resource} at most in flavor {flavor:?}, and it needs {needed}")
+        Misfit::TooLarge { resource, needed, most: allowed } => {
+            let (needed, allowed) = (quantity(resource, *needed), quantity(resource, *allowed));
+            format!("allows {allowed} {resource} at most in flavor {flavor:?}, and it needs {needed}")
         }
         Misfit::Short { resource, needed, free } => {
             let (needed, free) = (quantity(resource, *needed), quantity(resource, *free));
             format!("has {free} {resource} free in flavor {flavor:?}, and it needs {needed}")
         }
-        Misfit::Mismatch(it) => format!("has no topology for it, since {}", nodes::mismatch(flavor, it)),
-        Misfit::Cramped(it) => format!("has no domain large enough, since {}", nodes::cramped(flavor, it)),
+        Misfit::Mismatch(why) => {
+            format!("has no suitable topology, since {}", nodes::mismatch(flavor, why))
+        }
+        Misfit::Cramped(why) => {
+            format!("has no domain large enough, since {}", nodes::no_fit(flavor, why))
+        }
     }
 }

@@ -1,41 +1,41 @@
-//! What the writer reports of a failed write, and when such a failure counts as lasting.
+//! What the writer reports about a failed write, and when a failure counts as persistent.
 
 use std::time::Duration;
 
 use crate::cluster::{ApiError, ErrorClass, ObjectRef};
 
-/// How long failures that may pass go on before they count as persistent.
-const PATIENCE: Duration = Duration::from_secs(1);
-const OVERLOAD_PATIENCE: Duration = Duration::from_secs(20);
+/// How long failures that may be transient must go on before they count as persistent.
+const TRANSIENT_FOR: Duration = Duration::from_secs(1);
+const OVERLOAD_TRANSIENT_FOR: Duration = Duration::from_secs(20);
 
-/// A write that failed for some other reason than being out of date.
+/// A write that failed for another reason than a conflict.
 #[derive(Clone, Debug)]
 pub struct Failure {
     pub object: ObjectRef,
     pub error: ApiError,
     pub is_dry_run: bool,
     pub commits_quota: bool,
-    /// Whether this write, or an earlier one that was based on the same version, may yet land.
+    /// True if this write, or an earlier write that was based on the same version, may yet land.
     pub in_doubt: bool,
-    /// How many have failed in a row, counting this one.
+    /// How many writes have failed in a row, counting this one.
     pub failures: u32,
-    /// How long ago the first of those was sent.
+    /// How long ago the first of those writes was sent.
     pub failing_for: Duration,
 }
 
 impl Failure {
-    /// Whether it has lasted too long to be an accident. A server that asks for a pause is given longer.
+    /// True if the writes have failed for too long to be transient. An overloaded server is given longer.
     pub fn is_persistent(&self) -> bool {
-        let patience = match self.error.class() {
+        let threshold = match self.error.class() {
             ErrorClass::Refused => Duration::ZERO,
-            _ if self.error.is_overload() => OVERLOAD_PATIENCE,
-            _ => PATIENCE,
+            _ if self.error.is_overload() => OVERLOAD_TRANSIENT_FOR,
+            _ => TRANSIENT_FOR,
         };
-        self.failures >= 2 && self.failing_for >= patience
+        self.failures >= 2 && self.failing_for >= threshold
     }
 
-    /// Whether an object cannot be created until someone changes something. One that "already exists" at first may be
-    /// our own, from a lost reply or from before a restart, and is about to be seen.
+    /// True if the object cannot be created until someone changes something. The first few "already exists" replies do
+    /// not count: the object may be ours, from a lost reply or from before a restart, and about to appear.
     pub fn is_final(&self) -> bool {
         self.error.class() == ErrorClass::Refused && (self.error.code() != Some(409) || self.failures > 3)
     }

@@ -1,21 +1,23 @@
-//! The order in which writes go out. Urgent lanes go first, and none starves. Within a lane, flows take turns.
+//! The order in which writes are sent. Urgent lanes go first, but no lane starves. Within a lane, flows take turns.
 
 use std::collections::{HashMap, VecDeque};
 
-use super::slots::Flow;
+use super::permits::Flow;
 
-/// From the most urgent down.
+/// A class of writes, from the most urgent down.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Lane {
-    /// Giving and taking back quota.
+    /// Reserving quota and evicting.
     Decision,
     /// Starting and stopping jobs.
     Lifecycle,
-    /// Making Workloads for new jobs. It yields to the above, so the first jobs of a burst start early.
+    /// Creating Workloads for new jobs. This lane yields to those above, so the first jobs of a burst start early.
     Intake,
+    /// Finalizers, and deleting what is no longer needed.
     Cleanup,
     /// The statuses of queues, checks and workers.
     Status,
+    /// Messages that say why a job waits.
     Explanation,
     Event,
 }
@@ -31,7 +33,7 @@ impl Lane {
         Self::Event,
     ];
 
-    /// Whether only people wait for it, and no job does.
+    /// True if only people wait for these writes, and no job does.
     pub fn is_background(self) -> bool {
         self >= Self::Status
     }
@@ -40,8 +42,8 @@ impl Lane {
         ["decision", "lifecycle", "intake", "cleanup", "status", "explanation", "event"][self as usize]
     }
 
-    /// How many writes of other lanes may overtake it before it gets a turn.
-    fn patience(self) -> u32 {
+    /// Returns how many writes of other lanes may overtake this lane before it gets a turn.
+    fn max_overtaken(self) -> u32 {
         [0, 1, 4, 8, 48, 96, 96][self as usize]
     }
 }
@@ -54,7 +56,7 @@ pub struct Lanes<T> {
 /// A first-in, first-out queue for each flow.
 struct RoundRobin<T> {
     queues: HashMap<Flow, VecDeque<T>>,
-    /// The flows that have items, from the one whose turn is next.
+    /// The flows that have items. The first has the next turn.
     turns: VecDeque<Flow>,
     length: usize,
 }
@@ -69,14 +71,15 @@ impl<T> RoundRobin<T> {
         self.length += 1;
     }
 
-    /// Takes an item from the flow at this place in `turns`, and sends that flow to the back.
+    /// Takes an item from the flow at this index in `turns`, and sends that flow to the back.
     fn pop(&mut self, turn: usize) -> Option<T> {
         let flow = self.turns.remove(turn)?;
         let queue = self.queues.get_mut(&flow)?;
         let item = queue.pop_front();
-        match queue.is_empty() {
-            true => drop(self.queues.remove(&flow)),
-            false => self.turns.push_back(flow),
+        if queue.is_empty() {
+            self.queues.remove(&flow);
+        } else {
+            self.turns.push_back(flow);
         }
         self.length -= 1;
         item
@@ -103,7 +106,7 @@ impl<T> Lanes<T> {
         Lane::ALL.into_iter().zip(self.waiting.iter().map(|lane| lane.length))
     }
 
-    /// Brings a lane down to a limit, by dropping the oldest items of its longest flows.
+    /// Shortens a lane to `limit`, by dropping the oldest items of its longest flows.
     pub fn trim(&mut self, lane: Lane, limit: usize) {
         let waiting = &mut self.waiting[lane as usize];
         while let Some(turn) = (waiting.length > limit).then(|| waiting.longest()).flatten() {
@@ -111,12 +114,13 @@ impl<T> Lanes<T> {
         }
     }
 
-    /// The next item from among the lanes and flows that are `open`.
+    /// Takes the next item from the lanes and flows for which `open` is true.
     pub fn pop(&mut self, open: impl Fn(Lane, Flow) -> bool) -> Option<(Lane, T)> {
-        let turns =
-            Lane::ALL.map(|lane| self.waiting[lane as usize].turns.iter().position(|it| open(lane, *it)));
+        let turns = Lane::ALL.map(|lane| {
+            self.waiting[lane as usize].turns.iter().position(|candidate| open(lane, *candidate))
+        });
         let ready = || Lane::ALL.into_iter().filter(|lane| turns[*lane as usize].is_some());
-        let overdue = ready().rfind(|lane| self.overtaken[*lane as usize] >= lane.patience());
+        let overdue = ready().rfind(|lane| self.overtaken[*lane as usize] >= lane.max_overtaken());
         let chosen = overdue.or_else(|| ready().next())?;
         for lane in ready().filter(|lane| *lane > chosen) {
             self.overtaken[lane as usize] += 1;
@@ -167,7 +171,7 @@ mod tests {
         for item in ["a1", "a2", "a3", "b1", "b2", "c1"] {
             lanes.push(Lane::Lifecycle, flow(&item[..1]), item);
         }
-        let order = std::iter::from_fn(|| Some(lanes.pop(|_, it| it != flow("c"))?.1));
+        let order = std::iter::from_fn(|| Some(lanes.pop(|_, candidate| candidate != flow("c"))?.1));
         assert_eq!(Vec::from_iter(order), ["a1", "b1", "a2", "b2", "a3"]);
     }
 }

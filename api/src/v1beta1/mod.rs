@@ -1,24 +1,34 @@
-//! Kueue's earlier API version, rewritten as the present one, and back.
+//! Serves Kueue's earlier API version, `v1beta1`. The rest of Roadstead sees only `v1beta2`.
+//!
+//! This file converts objects between the two versions, `schemas` adds `v1beta1` to the CRDs, and `configuration`
+//! converts the Configuration file. The conversion webhook and the storage migration are in `roadstead-runtime`.
 
-use roadstead_api::config::DISABLE_WAIT_FOR_PODS_READY;
-use roadstead_api::keys;
-use roadstead_api::kueue::{PriorityClassRef, TopologyAssignment};
+mod configuration;
+pub(crate) mod schemas;
+
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-pub const CONFIGURATION: &str = "config.kueue.x-k8s.io/v1beta1";
+pub use self::configuration::{CONFIGURATION, convert_configuration};
+use crate::kueue::{PriorityClassRef, TopologyAssignment};
+
+/// The fields with which a Workload's spec names its priority class in `v1beta1`.
+pub const OLD_CLASS_FIELDS: [&str; 2] = ["priorityClassName", "priorityClassSource"];
+/// Annotation on a ClusterQueue: its checks were written as `spec.admissionChecks`, so `v1beta1` shows them there.
+const LISTS_CHECKS: &str = "roadstead.dev/v1beta1-admission-checks";
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
-/// Whether a kind has had this earlier version. Only files still have `v1alpha1`, which is read like `v1beta1`.
+/// True if a kind has had this earlier version. Only files still have `v1alpha1`, which is read like `v1beta1`.
 pub fn is_earlier(version: &str, kind: &str) -> bool {
     let was_alpha = ["Cohort", "Topology", "MultiKueueCluster", "MultiKueueConfig"].contains(&kind);
     version.ends_with("/v1beta1") || was_alpha && version.ends_with("/v1alpha1")
 }
 
+/// Converts an object from `v1beta1` to `v1beta2`, in place.
 pub fn convert(kind: &str, manifest: &mut Value) {
     match kind {
         "ClusterQueue" => {
-            edit(manifest, "/spec", cohort);
+            edit(manifest, "/spec", rename_cohort);
             checks_to_rules(manifest);
             edit(manifest, "/spec/flavorFungibility", |policies| {
                 let stops =
@@ -37,7 +47,7 @@ pub fn convert(kind: &str, manifest: &mut Value) {
             remove(manifest, "/status", "flavors");
         }
         "Workload" => {
-            edit(manifest, "/spec", workload);
+            edit(manifest, "/spec", class_name_to_ref);
             edit(manifest, "/status", |status| {
                 rename(status, "accumulatedPastExexcutionTimeSeconds", "accumulatedPastExecutionTimeSeconds");
             });
@@ -45,17 +55,15 @@ pub fn convert(kind: &str, manifest: &mut Value) {
         }
         "AdmissionCheck" => remove(manifest, "/spec", "retryDelayMinutes"),
         "MultiKueueCluster" => edit(manifest, "/spec", |spec| {
-            let sources = ["kubeConfig", "clusterProfileRef"]
-                .into_iter()
-                .filter_map(|source| spec.remove_entry(source));
-            let source = sources.collect();
+            let sources = ["kubeConfig", "clusterProfileRef"].into_iter();
+            let source = sources.filter_map(|field| spec.remove_entry(field)).collect();
             spec.entry("clusterSource").or_insert(Value::Object(source));
         }),
         _ => {}
     }
 }
 
-/// What is new since keeps its name, so that nothing is lost on the way back.
+/// Converts an object to `v1beta1`. Fields that are new in `v1beta2` keep their names, so a round trip loses nothing.
 pub fn revert(kind: &str, object: &mut Value) {
     match kind {
         "ClusterQueue" => {
@@ -69,7 +77,7 @@ pub fn revert(kind: &str, object: &mut Value) {
             }
         }),
         "Workload" => {
-            edit(object, "/spec", name_class);
+            edit(object, "/spec", class_ref_to_name);
             edit(object, "/status", |status| {
                 rename(status, "accumulatedPastExecutionTimeSeconds", "accumulatedPastExexcutionTimeSeconds");
             });
@@ -79,7 +87,8 @@ pub fn revert(kind: &str, object: &mut Value) {
     }
 }
 
-/// A client of `v1beta1` that has read a Workload unconverted does not send back the fields that it does not know.
+/// Restores the fields that an update in `v1beta1` has left out. Workloads are served unconverted, so an old client
+/// does not send back the fields that it does not know.
 pub fn keep_unsaid(workload: &mut Value, mut stored: Value) {
     revert("Workload", &mut stored);
     for (part, old, new) in [
@@ -96,8 +105,9 @@ pub fn keep_unsaid(workload: &mut Value, mut stored: Value) {
 }
 
 fn each_assignment(workload: &mut Value, change: fn(&mut Map<String, Value>)) {
-    let given = workload.pointer_mut("/status/admission/podSetAssignments").and_then(Value::as_array_mut);
-    given.into_iter().flatten().for_each(|it| edit(it, "/topologyAssignment", change));
+    let assignments =
+        workload.pointer_mut("/status/admission/podSetAssignments").and_then(Value::as_array_mut);
+    assignments.into_iter().flatten().for_each(|assignment| edit(assignment, "/topologyAssignment", change));
 }
 
 fn unpack_domains(assignment: &mut Map<String, Value>) {
@@ -107,67 +117,57 @@ fn unpack_domains(assignment: &mut Map<String, Value>) {
     }
 }
 
-fn name_class(spec: &mut Map<String, Value>) {
+fn class_ref_to_name(spec: &mut Map<String, Value>) {
     if let Some(Ok(class)) = spec.remove("priorityClassRef").map(PriorityClassRef::deserialize) {
         let source = format!("{}/{}", class.group, class.kind.to_lowercase());
-        spec.extend([
-            ("priorityClassName".into(), class.name.into()),
-            ("priorityClassSource".into(), source.into()),
-        ]);
+        spec.insert("priorityClassName".into(), class.name.into());
+        spec.insert("priorityClassSource".into(), source.into());
     }
 }
 
-fn cohort(spec: &mut Map<String, Value>) {
+fn rename_cohort(spec: &mut Map<String, Value>) {
     rename(spec, "cohort", "cohortName");
     spec.retain(|field, value| field != "cohortName" || value != "");
 }
 
-/// `v1beta1` has two fields for a ClusterQueue's checks. A client can take back only the one that it wrote, so that is
-/// the one that it has to read.
+/// True if a ClusterQueue's checks were written as `spec.admissionChecks`, and not as `admissionChecksStrategy`. A
+/// client can remove only the field that it wrote, so it has to be shown that same field.
 fn lists_checks(queue: &Value) -> bool {
     let annotations = &queue["metadata"]["annotations"];
-    let applied = annotations[LAST_APPLIED].as_str().and_then(|it| serde_json::from_str::<Value>(it).ok());
-    annotations[keys::LISTS_CHECKS] == "true"
-        || applied.is_some_and(|it| it["spec"]["admissionChecks"].is_array())
+    let last_applied = annotations[LAST_APPLIED].as_str().unwrap_or_default();
+    let applied: Value = serde_json::from_str(last_applied).unwrap_or_default();
+    annotations[LISTS_CHECKS] == "true" || applied["spec"]["admissionChecks"].is_array()
 }
 
 fn checks_to_rules(queue: &mut Value) {
     let names = queue["spec"]["admissionChecks"].as_array().filter(|names| !names.is_empty());
-    let was_listed = queue["metadata"]["annotations"][keys::LISTS_CHECKS] == "true";
-    // Of a client that sends both fields, the one that it has not read is the new one.
+    let was_listed = queue["metadata"]["annotations"][LISTS_CHECKS] == "true";
+    // If a client sends both fields, the field that it was not shown is the one that it means to set.
     let names = names.filter(|_| !(was_listed && queue["spec"]["admissionChecksStrategy"].is_object()));
     if let Some(names) = names {
-        let strategy =
-            json!({"admissionChecks": Value::from_iter(names.iter().map(|name| json!({"name": name})))});
-        let metadata = json!({"annotations": {keys::LISTS_CHECKS: "true"}});
-        json_patch::merge(
-            queue,
-            &json!({"metadata": metadata, "spec": {"admissionChecksStrategy": strategy}}),
-        );
+        let rules = Value::from_iter(names.iter().map(|name| json!({"name": name})));
+        let spec = json!({"admissionChecksStrategy": {"admissionChecks": rules}});
+        json_patch::merge(queue, &json!({"metadata": {"annotations": {LISTS_CHECKS: "true"}}, "spec": spec}));
     } else {
-        remove(queue, "/metadata/annotations", keys::LISTS_CHECKS);
+        remove(queue, "/metadata/annotations", LISTS_CHECKS);
     }
     remove(queue, "/spec", "admissionChecks");
 }
 
 fn rules_to_checks(queue: &mut Value) {
-    let rules = queue["spec"]["admissionChecksStrategy"]["admissionChecks"]
-        .as_array()
-        .filter(|_| lists_checks(queue));
+    let rules = queue["spec"]["admissionChecksStrategy"]["admissionChecks"].as_array();
     let for_all_flavors = |rule: &Value| rule["onFlavors"].as_array().is_none_or(Vec::is_empty);
-    match rules.filter(|rules| rules.iter().all(for_all_flavors)) {
+    match rules.filter(|rules| lists_checks(queue) && rules.iter().all(for_all_flavors)) {
         Some(rules) => {
             let names = Value::from_iter(rules.iter().map(|rule| rule["name"].clone()));
-            json_patch::merge(
-                queue,
-                &json!({"spec": {"admissionChecks": names, "admissionChecksStrategy": null}}),
-            );
+            let spec = json!({"admissionChecks": names, "admissionChecksStrategy": null});
+            json_patch::merge(queue, &json!({"spec": spec}));
         }
-        None => remove(queue, "/metadata/annotations", keys::LISTS_CHECKS),
+        None => remove(queue, "/metadata/annotations", LISTS_CHECKS),
     }
 }
 
-fn workload(spec: &mut Map<String, Value>) {
+fn class_name_to_ref(spec: &mut Map<String, Value>) {
     let (name, source) = (spec.remove("priorityClassName"), spec.remove("priorityClassSource"));
     let class = match (name.as_ref().and_then(Value::as_str), source.as_ref().and_then(Value::as_str)) {
         (Some(name), Some("kueue.x-k8s.io/workloadpriorityclass")) => PriorityClassRef::workload_class(name),
@@ -178,41 +178,12 @@ fn workload(spec: &mut Map<String, Value>) {
 }
 
 fn pack_domains(assignment: &mut Map<String, Value>) {
-    let levels = assignment.get("levels").and_then(|it| Vec::deserialize(it).ok());
-    let domains = assignment.get("domains").and_then(|it| Vec::deserialize(it).ok());
+    let levels = assignment.get("levels").and_then(|list| Vec::deserialize(list).ok());
+    let domains = assignment.get("domains").and_then(|list| Vec::deserialize(list).ok());
     if let Some((levels, domains)) = levels.zip(domains) {
         assignment.remove("domains");
         assignment.insert("slices".into(), json!(TopologyAssignment::new(levels, &domains).slices));
     }
-}
-
-/// Two blocks were off unless they said `enable: true`. Returns the paths of the settings that have no effect.
-pub fn convert_configuration(config: &mut Value) -> Vec<String> {
-    let is_on = |block: &str| config[block]["enable"] == true || config[block]["enable"] == "true";
-    let (shares, waits) = (is_on("fairSharing"), is_on("waitForPodsReady"));
-    let gone = ["/queueVisibility", "/integrations/podOptions"]
-        .into_iter()
-        .filter(|it| config.pointer(it).is_some());
-    let is_set_in_vain = |block: &&str| {
-        config[block].as_object().is_some_and(|it| !it.is_empty() && !it.contains_key("enable"))
-    };
-    let not_enabled = ["fairSharing", "waitForPodsReady"].into_iter().filter(is_set_in_vain);
-    let gone = gone.map(|pointer| pointer[1..].replace('/', "."));
-    let gone = gone.chain(not_enabled.map(|block| format!("{block} without enable: true"))).collect();
-    let mut wait = json!({"timeout": "5m", "blockAdmission": true});
-    json_patch::merge(&mut wait, &config["waitForPodsReady"]);
-    json_patch::merge(config, &json!({"waitForPodsReady": wait}));
-    let switch = json!({"enable": null});
-    let changes = json!({
-        "apiVersion": null,
-        "fairSharing": shares.then_some(&switch),
-        "waitForPodsReady": waits.then_some(&switch),
-        "queueVisibility": null,
-        "integrations": {"podOptions": null},
-        "featureGates": {DISABLE_WAIT_FOR_PODS_READY: (!waits).then_some(true)},
-    });
-    json_patch::merge(config, &changes);
-    gone
 }
 
 fn edit(manifest: &mut Value, pointer: &str, change: impl FnOnce(&mut Map<String, Value>)) {
