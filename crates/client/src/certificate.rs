@@ -1,4 +1,4 @@
-//! Certificates for servers that only we and an API server have to trust.
+//! TLS certificates for servers whose only clients are Roadstead and an API server, so that a private CA is enough.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -17,10 +17,10 @@ use x509_cert::der::Decode;
 
 use crate::provider;
 
-/// By this annotation, cert-manager would go on writing Kueue's authority over ours.
-pub const INJECTED: &str = "cert-manager.io/inject-ca-from";
+/// While an object has this annotation, cert-manager keeps overwriting its `caBundle` with Kueue's CA.
+pub const INJECT_CA_FROM: &str = "cert-manager.io/inject-ca-from";
 
-/// A server's certificate and key, and the authority that vouches for it, all as PEM.
+/// A server's certificate chain and key, and the certificate of the CA that signed it, all as PEM.
 #[derive(Clone, PartialEq)]
 pub struct Certificate {
     pub authority: String,
@@ -28,22 +28,23 @@ pub struct Certificate {
     pub key: String,
 }
 
-/// An API server shakes hands afresh for each check of an APIService, and this curve is by far the quickest.
+/// Generates a P-256 key. An API server opens a new TLS connection for each availability check of an APIService, and
+/// this curve has by far the quickest handshake.
 fn new_key() -> Result<KeyPair, rcgen::Error> {
     KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
 }
 
 impl Certificate {
-    /// The authority's key is dropped, so it can never sign anything else.
+    /// Generates a CA, and a certificate for `hosts`. The CA's key is dropped, so it can never sign anything else.
     pub fn generate(hosts: &[&str]) -> Result<Self, rcgen::Error> {
         Self::generate_until(hosts, Date::constant(4000, 1, 1))
     }
 
-    pub fn generate_until(hosts: &[&str], end: Date) -> Result<Self, rcgen::Error> {
-        let end =
-            rcgen::date_time_ymd(end.year().into(), end.month().unsigned_abs(), end.day().unsigned_abs());
+    pub fn generate_until(hosts: &[&str], expiry: Date) -> Result<Self, rcgen::Error> {
+        let (month, day) = (expiry.month().unsigned_abs(), expiry.day().unsigned_abs());
+        let expiry = rcgen::date_time_ymd(expiry.year().into(), month, day);
         let mut authority = CertificateParams::default();
-        authority.not_after = end;
+        authority.not_after = expiry;
         authority.distinguished_name.push(DnType::CommonName, "roadstead-ca");
         authority.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         authority.key_usages = vec![KeyUsagePurpose::KeyCertSign];
@@ -51,7 +52,7 @@ impl Certificate {
 
         let mut server = CertificateParams::new(hosts.iter().map(ToString::to_string).collect::<Vec<_>>())?;
         server.distinguished_name.push(DnType::CommonName, "roadstead");
-        server.not_after = end;
+        server.not_after = expiry;
         server.use_authority_key_identifier_extension = true;
         let key = new_key()?;
         Ok(Self {
@@ -61,11 +62,11 @@ impl Certificate {
         })
     }
 
-    /// When the first certificate in some PEM runs out.
+    /// Returns when the first certificate in `pem` expires.
     pub fn expiry(pem: &str) -> Option<Timestamp> {
         let der = CertificateDer::from_pem_slice(pem.as_bytes()).ok()?;
-        let end = x509_cert::Certificate::from_der(&der).ok()?.tbs_certificate().validity().not_after;
-        Timestamp::from_second(end.to_unix_duration().as_secs().try_into().ok()?).ok()
+        let expiry = x509_cert::Certificate::from_der(&der).ok()?.tbs_certificate().validity().not_after;
+        Timestamp::from_second(expiry.to_unix_duration().as_secs().try_into().ok()?).ok()
     }
 
     pub fn authority_der(&self) -> Result<Vec<u8>, pem::Error> {
@@ -73,28 +74,32 @@ impl Certificate {
     }
 
     pub fn roots(&self) -> Result<RootCertStore, String> {
-        let (mut roots, authority) =
-            (RootCertStore::empty(), self.authority_der().map_err(|error| error.to_string())?);
+        let authority = self.authority_der().map_err(|error| error.to_string())?;
+        let mut roots = RootCertStore::empty();
         roots.add(authority.into()).map_err(|error| error.to_string())?;
         Ok(roots)
     }
 
-    pub fn identity(&self) -> Result<(Vec<CertificateDer<'static>>, PrivateKeyDer<'static>), String> {
+    pub fn chain_and_key(&self) -> Result<(Vec<CertificateDer<'static>>, PrivateKeyDer<'static>), String> {
         let chain = CertificateDer::pem_slice_iter(self.chain.as_bytes()).collect::<Result<_, _>>();
         let key = PrivateKeyDer::from_pem_slice(self.key.as_bytes());
         chain.and_then(|chain| Ok((chain, key?))).map_err(|error| error.to_string())
     }
 
-    /// For a server that takes only the clients of which `verifier` approves.
-    pub fn tls(&self, verifier: Arc<dyn ClientCertVerifier>, limits: &Tls) -> Result<RustlsConfig, String> {
-        let (chain, key) = self.identity()?;
+    /// Returns the TLS configuration of a server that accepts only the clients that `verifier` approves.
+    pub fn server_tls(
+        &self,
+        verifier: Arc<dyn ClientCertVerifier>,
+        settings: &Tls,
+    ) -> Result<RustlsConfig, String> {
+        let (chain, key) = self.chain_and_key()?;
         let mut provider = Arc::unwrap_or_clone(provider());
-        let takes_tls_12 = limits.min_version == TlsVersion::VersionTLS12;
-        provider.cipher_suites.retain(|it| {
-            it.tls13().is_some() || takes_tls_12 && limits.cipher_suites.allow(it.suite().into())
+        let allows_tls_12 = settings.min_version == TlsVersion::VersionTLS12;
+        provider.cipher_suites.retain(|suite| {
+            suite.tls13().is_some() || allows_tls_12 && settings.cipher_suites.allow(suite.suite().into())
         });
-        provider.kx_groups.retain(|it| limits.curve_preferences.allow(it.name().into()));
-        let has_tls_12 = provider.cipher_suites.iter().any(|it| it.tls13().is_none());
+        provider.kx_groups.retain(|group| settings.curve_preferences.allow(group.name().into()));
+        let has_tls_12 = provider.cipher_suites.iter().any(|suite| suite.tls13().is_none());
         let versions = if has_tls_12 { rustls::ALL_VERSIONS } else { &[&rustls::version::TLS13] };
         let builder = ServerConfig::builder_with_provider(provider.into()).with_protocol_versions(versions);
         let builder = builder.map_err(|error| error.to_string())?.with_client_cert_verifier(verifier);
@@ -105,10 +110,10 @@ impl Certificate {
     }
 
     pub fn tls_for_anyone(&self) -> Result<RustlsConfig, String> {
-        self.tls(Arc::new(NoClientAuth), &Tls::default())
+        self.server_tls(Arc::new(NoClientAuth), &Tls::default())
     }
 
-    /// Reads the files of a mounted TLS Secret. Without `ca.crt`, the certificate vouches for itself.
+    /// Reads the files of a mounted TLS Secret. Without `ca.crt`, the certificate serves as its own CA.
     pub fn read(folder: &Path) -> std::io::Result<Self> {
         let read = |name: &str| std::fs::read_to_string(folder.join(name));
         let chain = read("tls.crt")?;

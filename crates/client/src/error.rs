@@ -1,4 +1,4 @@
-//! Transport errors as `ApiError`s and as text, and the delay before a failed request is retried.
+//! Converts transport errors to `ApiError`s and to text, and computes the backoff after a failed request.
 
 use std::error::Error;
 use std::time::Duration;
@@ -12,7 +12,7 @@ pub fn retry_delay(error: &ApiError, backoff: Backoff, failures: u32) -> Duratio
     backoff.pause(failures, fastrand::u64(..)).max(error.retry_after().unwrap_or_default())
 }
 
-/// Classifies a request that got no reply.
+/// Classifies a request that got no response. If the connection was never made, the request had no effect.
 pub(super) fn from_transport(error: &(dyn Error + 'static)) -> ApiError {
     let is_unsent = |cause: &(dyn Error + 'static)| {
         cause.downcast_ref().is_some_and(hyper_util::client::legacy::Error::is_connect)
@@ -27,13 +27,13 @@ fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn
     std::iter::successors(Some(error), |error| (*error).source())
 }
 
-/// The innermost cause of an error, which is the one that says what happened.
+/// Returns the text of an error's innermost cause, which is the one that says what happened.
 pub fn describe(error: &(dyn Error + 'static)) -> String {
-    let of_credentials = causes(error).find_map(|it| describe_credentials(it.downcast_ref()?));
-    of_credentials.unwrap_or_else(|| causes(error).last().unwrap_or(error).to_string())
+    let auth_error = causes(error).find_map(|cause| describe_credentials(cause.downcast_ref()?));
+    auth_error.unwrap_or_else(|| causes(error).last().unwrap_or(error).to_string())
 }
 
-/// kube's own messages quote a plug-in's environment and output, which may hold a token.
+/// Describes an authentication error. kube's own text quotes a plug-in's environment and output, and so any token.
 fn describe_credentials(error: &AuthError) -> Option<String> {
     Some(match error {
         AuthError::AuthExecStart(cause) => format!("its credential plug-in cannot be started: {cause}"),

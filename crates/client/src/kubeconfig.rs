@@ -1,4 +1,4 @@
-//! From a kubeconfig to the settings of a client, where kube alone would differ from kubectl.
+//! Turns a kubeconfig into a client's configuration, and corrects kube where it differs from kubectl.
 
 use std::env;
 
@@ -7,7 +7,7 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 
 use crate::environment_proxy;
 
-/// The files of `$KUBECONFIG` that exist, merged, or else `~/.kube/config`. It is `None` if there is no such file.
+/// Merges the files of `$KUBECONFIG` that exist, or else reads `~/.kube/config`. Returns `None` if there is no file.
 pub fn usual() -> Result<Option<Kubeconfig>, String> {
     let listed = env::var_os("KUBECONFIG").filter(|list| !list.is_empty());
     let paths = match listed {
@@ -24,36 +24,38 @@ pub fn usual() -> Result<Option<Kubeconfig>, String> {
     Ok(merged)
 }
 
-/// For one context, or else the current one.
+/// Returns the client configuration for `context`, or else for the current context.
 pub fn settings(mut kubeconfig: Kubeconfig, context: Option<String>) -> Result<kube::Config, String> {
-    let servers = kubeconfig.clusters.iter_mut().filter_map(|it| it.cluster.as_mut()?.server.as_mut());
+    let servers = kubeconfig.clusters.iter_mut().filter_map(|named| named.cluster.as_mut()?.server.as_mut());
     servers.filter(|server| !server.contains("://")).for_each(|server| server.insert_str(0, "https://"));
-    let name = context.as_ref().or(kubeconfig.current_context.as_ref());
-    let chosen =
-        kubeconfig.contexts.iter().find(|it| Some(&it.name) == name).and_then(|it| it.context.as_ref());
-    let cluster = chosen.and_then(|chosen| kubeconfig.clusters.iter().find(|it| it.name == chosen.cluster));
-    let own_proxy = cluster.and_then(|it| it.cluster.as_ref()?.proxy_url.as_ref());
-    let has_own_proxy = own_proxy.is_some_and(|url| !url.is_empty());
+    let has_own_proxy = proxy_url(&kubeconfig, context.as_ref()).is_some_and(|url| !url.is_empty());
     let options = KubeConfigOptions { context, ..KubeConfigOptions::default() };
-    let read = kube::Config::from_custom_kubeconfig(kubeconfig, &options).now_or_never();
-    let mut config = read.ok_or("it is not self-contained")?.map_err(|error| error.to_string())?;
+    let loaded = kube::Config::from_custom_kubeconfig(kubeconfig, &options).now_or_never();
+    let mut config = loaded.ok_or("it is not self-contained")?.map_err(|error| error.to_string())?;
     if !has_own_proxy {
         config.proxy_url = environment_proxy(&config.cluster_url);
     }
     Ok(config)
 }
 
-/// kube would send the newline that ends a token file which a person has written. Such a file is read only once.
+fn proxy_url<'a>(kubeconfig: &'a Kubeconfig, context: Option<&String>) -> Option<&'a String> {
+    let name = context.or(kubeconfig.current_context.as_ref())?;
+    let context = kubeconfig.contexts.iter().find(|context| context.name == *name)?.context.as_ref()?;
+    let named = kubeconfig.clusters.iter().find(|cluster| cluster.name == context.cluster)?;
+    named.cluster.as_ref()?.proxy_url.as_ref()
+}
+
+/// Trims a token file that has surrounding white space, which kube would send. Such a file is then read only once.
 pub(super) fn with_trimmed_token(config: &kube::Config) -> kube::Config {
     let mut config = config.clone();
-    let written = config.auth_info.token_file.as_ref().and_then(|path| std::fs::read_to_string(path).ok());
-    if let Some(written) = written.filter(|it| it.trim() != it) {
-        config.auth_info.token = Some(written.trim().into());
+    let token = config.auth_info.token_file.as_ref().and_then(|path| std::fs::read_to_string(path).ok());
+    if let Some(token) = token.filter(|token| token.trim() != token) {
+        config.auth_info.token = Some(token.trim().into());
     }
     config
 }
 
-/// What to add to the error of a config's credential plug-in, if it has one.
+/// Returns advice to append to an error of the config's credential plug-in, or nothing if the config has no plug-in.
 pub(super) fn plugin_advice(config: &kube::Config) -> String {
     let Some(plugin) = &config.auth_info.exec else { return String::new() };
     let [command, hint] = [&plugin.command, &plugin.install_hint].map(|it| it.as_deref().unwrap_or_default());

@@ -1,4 +1,5 @@
-//! All I/O with an API server: requests, watches, the leader's Lease, and certificates.
+//! All I/O with an API server: single requests ([`Client`]), the watches and writes of a `Connection` ([`Driver`]),
+//! leader election ([`LeaderElector`]), and serving certificates.
 
 pub mod certificate;
 mod client;
@@ -6,15 +7,18 @@ mod connector;
 mod driver;
 mod error;
 pub mod kubeconfig;
-mod lease;
+mod leader_election;
+mod metrics;
 mod pace;
+mod request;
 mod watch;
-mod writes;
 
-pub use client::{Client, ConnectError, MANAGER, Opener, provider};
+pub use client::{Client, ConnectError, Dialer, provider};
 pub use connector::{Connector, Stream, connector, environment_proxy};
-pub use driver::{Driver, Sink, WriteMetrics};
+pub use driver::{Driver, Sink};
 pub use error::{describe, retry_delay};
-pub use lease::{Elector, Holder, LeaderGuard, Timing};
+pub use leader_election::{LeaderElector, LeaderGuard, LeaseHolder, LeaseTiming};
+pub use metrics::WriteMetrics;
 pub use pace::Pace;
-pub use watch::RECONNECTION;
+pub use request::{FIELD_MANAGER, merged};
+pub use watch::RECONNECT_BACKOFF;

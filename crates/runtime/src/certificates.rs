@@ -1,7 +1,7 @@
-//! The certificate that all replicas show to the API server, and its renewal.
+//! The serving certificate of the webhooks and the visibility API, and its rotation.
 //!
-//! The Secret has the one in use, and the next. Both are vouched for from the start, so a replica that takes up
-//! the next at once, and one that still shows the last, are trusted alike.
+//! All replicas share a Secret with the current certificate and the next one. The CA bundle has the CAs of both, and of
+//! the previous one. So the API server trusts every replica during a rotation, whichever certificate it presents.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
@@ -10,27 +10,30 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use futures::TryFutureExt;
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
 use roadstead_api::config::Configuration;
 use roadstead_client::Client;
 use roadstead_client::certificate::Certificate;
-use roadstead_model::cluster::{Key, Kind, Object};
-use serde::Deserialize;
+use roadstead_model::cluster::{Key, Kind};
 use serde_json::{Value, json};
 use tokio::sync::watch;
+use tower::BoxError;
 
-use super::install::LOCAL_SERVICE;
+use crate::local_install::LOCAL_SERVICE;
 use crate::server::webhook::conversion_service;
 
-pub const SECRET: &str = "roadstead-certificate";
-const POLL: Duration = Duration::from_secs(10);
-/// Each is the next for one term and in use for another, and is good for a third.
-const TERM: SignedDuration = SignedDuration::from_hours(90 * 24);
+/// The name of the Secret.
+pub const CERTIFICATE: &str = "roadstead-certificate";
+const POLL_INTERVAL: Duration = Duration::from_secs(10);
+/// A certificate is valid for three periods: one as the next certificate, one as the current, and one as a margin.
+const PERIOD: SignedDuration = SignedDuration::from_hours(90 * 24);
 
-pub enum Issuer {
-    /// A controller beside its cluster has one of its own.
-    Own(String),
+pub enum CertificateSource {
+    /// Under `--local`, the controller generates a certificate for this host name, and never stores it.
+    Generated(String),
+    /// Something else, such as cert-manager, keeps a certificate in this folder.
     Folder(PathBuf),
     Shared {
         client: Client,
@@ -39,52 +42,51 @@ pub enum Issuer {
     },
 }
 
-/// The data of the Secret.
+/// The Secret's data: `tls.*` is the current certificate, `next.*` the next, and `last.ca` the previous one's CA.
 #[derive(Default, PartialEq)]
-struct Ring(BTreeMap<String, String>);
+struct SecretData(BTreeMap<String, String>);
 
-impl Issuer {
-    pub fn of(config: &Configuration, local: bool, client: &Client) -> Self {
+impl CertificateSource {
+    pub fn new(config: &Configuration, local: bool, client: &Client) -> Self {
         let host = |service: &str| format!("{service}.{}.svc", config.namespace());
         let folder = config.webhook.cert_dir.as_deref().unwrap_or("/tmp/k8s-webhook-server/serving-certs");
         match config.internal_cert_management.enable {
-            _ if local => Self::Own(host(LOCAL_SERVICE)),
+            _ if local => Self::Generated(host(LOCAL_SERVICE)),
             Some(false) => Self::Folder(folder.into()),
             _ => Self::Shared {
                 client: client.clone(),
-                secret: Key::new(config.namespace(), SECRET),
+                secret: Key::new(config.namespace(), CERTIFICATE),
                 hosts: [host(config.service_name()), host(&conversion_service(config.service_name()))],
             },
         }
     }
 
-    pub async fn current(&self) -> Result<Certificate, String> {
+    /// Returns the certificate to serve now, after rotating the Secret if that is due.
+    pub async fn load(&self) -> Result<Certificate, String> {
         let certificate = match self {
-            Self::Own(host) => {
+            Self::Generated(host) => {
                 Certificate::generate(&["127.0.0.1", host]).map_err(|error| error.to_string())?
             }
             Self::Folder(folder) => Certificate::read(folder).map_err(|error| {
                 format!("cannot read tls.crt and tls.key in {} (webhook.certDir): {error}", folder.display())
             })?,
-            // The first try loses if another replica writes at the same moment.
-            Self::Shared { client, secret, hosts } => match renewed(client, secret, hosts).await {
-                Ok(certificate) => certificate,
-                Err(_) => {
-                    renewed(client, secret, hosts).await.map_err(|it| format!("Secret {secret}: {it}"))?
-                }
-            },
+            // The first attempt fails with a conflict if another replica writes at the same moment.
+            Self::Shared { client, secret, hosts } => load_and_rotate(client, secret, hosts)
+                .or_else(|_| load_and_rotate(client, secret, hosts))
+                .await
+                .map_err(|error| format!("Secret {secret}: {error}"))?,
         };
         certificate.tls_for_anyone().map(|_| certificate)
     }
 
-    /// The last that was good stays in use.
-    pub async fn follow(self, certificates: watch::Sender<Certificate>) -> Infallible {
-        if matches!(self, Self::Own(_)) {
+    /// Polls for a new certificate, and publishes it. After a failure, the last good certificate stays in use.
+    pub async fn keep_renewed(self, certificates: watch::Sender<Certificate>) -> Infallible {
+        if matches!(self, Self::Generated(_)) {
             return std::future::pending().await;
         }
         loop {
-            tokio::time::sleep(POLL).await;
-            match self.current().await {
+            tokio::time::sleep(POLL_INTERVAL).await;
+            match self.load().await {
                 Ok(new) if new != *certificates.borrow() => {
                     tracing::info!("taking up a new certificate");
                     certificates.send_replace(new);
@@ -96,73 +98,65 @@ impl Issuer {
     }
 }
 
-async fn renewed(client: &Client, secret: &Key, hosts: &[String; 2]) -> Result<Certificate, String> {
-    let hosts = hosts.each_ref().map(String::as_str);
-    let stored = client.get(&secret.of(Kind::SECRET)).await.map_err(|error| error.to_string())?;
-    let old = stored.as_ref().map(Ring::read).unwrap_or_default();
-    let Some(new) = old.turned(&hosts, Timestamp::now()).map_err(|error| error.to_string())? else {
-        return Ok(old.in_use());
-    };
-    // With a version, it writes over no other. With one that nothing has, it can only create.
-    let version = stored.map_or(1, |it| it.meta.version).to_string();
+async fn load_and_rotate(client: &Client, secret: &Key, hosts: &[String]) -> Result<Certificate, BoxError> {
+    let hosts = Vec::from_iter(hosts.iter().map(String::as_str));
+    let stored = client.get_json(&secret.of(Kind::SECRET)).await?;
+    let old = SecretData::read(&stored);
+    let Some(new) = old.rotated(&hosts, Timestamp::now())? else { return Ok(old.current_certificate()) };
+    // The apply succeeds only at the version that was read. With version 1, which no Secret has, it can only create.
+    let version = stored["metadata"]["resourceVersion"].as_str().unwrap_or("1");
     let metadata =
         json!({"name": secret.name(), "namespace": secret.namespace(), "resourceVersion": version});
     let data = Value::from_iter(new.0.iter().map(|(key, text)| (key, BASE64_STANDARD.encode(text))));
-    client
-        .apply(Kind::SECRET, json!({"metadata": metadata, "data": data}))
-        .await
-        .map_err(|error| error.to_string())?;
-    Ok(new.in_use())
+    client.apply(Kind::SECRET, json!({"metadata": metadata, "data": data})).await?;
+    Ok(new.current_certificate())
 }
 
-impl Ring {
-    fn read(secret: &Object) -> Self {
-        #[derive(Default, Deserialize)]
-        struct Secret {
-            data: BTreeMap<String, String>,
-        }
-        let decode = |(key, text)| Some((key, String::from_utf8(BASE64_STANDARD.decode(text).ok()?).ok()?));
-        Self(secret.read::<Secret>().unwrap_or_default().data.into_iter().filter_map(decode).collect())
+impl SecretData {
+    fn read(secret: &Value) -> Self {
+        let decode = |value: &Value| String::from_utf8(BASE64_STANDARD.decode(value.as_str()?).ok()?).ok();
+        let entries = secret["data"].as_object().into_iter().flatten();
+        Self(entries.filter_map(|(key, value)| Some((key.clone(), decode(value)?))).collect())
     }
 
     fn text(&self, key: &str) -> String {
         self.0.get(key).cloned().unwrap_or_default()
     }
 
-    fn certificate(&self, which: &str) -> Certificate {
-        let [authority, chain, key] = ["ca", "crt", "key"].map(|part| self.text(&format!("{which}.{part}")));
+    fn certificate(&self, prefix: &str) -> Certificate {
+        let [authority, chain, key] = ["ca", "crt", "key"].map(|part| self.text(&format!("{prefix}.{part}")));
         Certificate { authority, chain, key }
     }
 
-    fn in_use(&self) -> Certificate {
+    fn current_certificate(&self) -> Certificate {
         let authority = ["tls.ca", "next.ca", "last.ca"].map(|key| self.text(key)).concat();
         Certificate { authority, ..self.certificate("tls") }
     }
 
-    /// What it has to become, unless it is good as it is.
-    fn turned(&self, hosts: &[&str], now: Timestamp) -> Result<Option<Self>, rcgen::Error> {
-        let lasts = |it: &Certificate| {
-            let end = Certificate::expiry(&it.chain).filter(|_| self.text("hosts") == hosts.join(","));
-            end.is_some_and(|end| now.duration_until(end) > TERM) && it.tls_for_anyone().is_ok()
+    /// Returns the data after a rotation, or `None` if the current certificate is good for another period.
+    fn rotated(&self, hosts: &[&str], now: Timestamp) -> Result<Option<Self>, rcgen::Error> {
+        let is_good = |certificate: &Certificate| {
+            self.text("hosts") == hosts.join(",")
+                && Certificate::expiry(&certificate.chain).is_some_and(|end| now.duration_until(end) > PERIOD)
+                && certificate.tls_for_anyone().is_ok()
         };
         let (current, next) = (self.certificate("tls"), self.certificate("next"));
-        if lasts(&current) {
+        if is_good(&current) {
             return Ok(None);
         }
-        let generate = |terms: i32| {
-            let end = now.checked_add(TERM * terms).unwrap_or(now).to_zoned(TimeZone::UTC).date();
+        let generate = |periods: i32| {
+            let end = now.checked_add(PERIOD * periods).unwrap_or(now).to_zoned(TimeZone::UTC).date();
             Certificate::generate_until(hosts, end)
         };
-        let promoted = if lasts(&next) { next } else { generate(2)? };
-        let mut ring =
+        let promoted = if is_good(&next) { next } else { generate(2)? };
+        let mut data =
             BTreeMap::from([("hosts".into(), hosts.join(",")), ("last.ca".into(), current.authority)]);
-        for (which, Certificate { authority, chain, key }) in [("tls", promoted), ("next", generate(3)?)] {
-            ring.extend(
-                [("ca", authority), ("crt", chain), ("key", key)]
-                    .map(|(part, it)| (format!("{which}.{part}"), it)),
-            );
+        for (prefix, Certificate { authority, chain, key }) in [("tls", promoted), ("next", generate(3)?)] {
+            for (part, pem) in [("ca", authority), ("crt", chain), ("key", key)] {
+                data.insert(format!("{prefix}.{part}"), pem);
+            }
         }
-        Ok(Some(Self(ring)))
+        Ok(Some(Self(data)))
     }
 }
 
@@ -172,17 +166,17 @@ mod tests {
 
     #[test]
     fn each_certificate_is_trusted_before_it_is_used_and_after() {
-        let (start, mut turns) = (Timestamp::UNIX_EPOCH + 200 * TERM, 0);
-        let mut ring = Ring::default().turned(&["host"], start).unwrap().unwrap();
+        let (start, mut rotations) = (Timestamp::UNIX_EPOCH + 200 * PERIOD, 0);
+        let mut data = SecretData::default().rotated(&["host"], start).unwrap().unwrap();
         for now in (1..=37).map(|tenth| start + SignedDuration::from_hours(240 * tenth)) {
-            if let Some(new) = ring.turned(&["host"], now).unwrap() {
-                assert!(ring.in_use().authority.contains(&new.text("tls.ca")));
-                assert!(new.in_use().authority.contains(&ring.text("tls.ca")));
-                (ring, turns) = (new, turns + 1);
+            if let Some(new) = data.rotated(&["host"], now).unwrap() {
+                assert!(data.current_certificate().authority.contains(&new.text("tls.ca")));
+                assert!(new.current_certificate().authority.contains(&data.text("tls.ca")));
+                (data, rotations) = (new, rotations + 1);
             }
-            assert!(Certificate::expiry(&ring.in_use().chain).unwrap() > now + TERM);
+            assert!(Certificate::expiry(&data.current_certificate().chain).unwrap() > now + PERIOD);
         }
-        assert_eq!(turns, 4);
-        assert!(ring.turned(&["another"], start).unwrap().is_some());
+        assert_eq!(rotations, 4);
+        assert!(data.rotated(&["another"], start).unwrap().is_some());
     }
 }

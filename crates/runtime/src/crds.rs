@@ -1,18 +1,18 @@
-//! The CRDs. They come with the program, so an upgrade of one is an upgrade of the other.
+//! Installs and updates the CRDs. They are compiled into the program, so upgrading the program upgrades the CRDs.
 
 use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use roadstead_client::Client;
-use roadstead_client::certificate::INJECTED;
+use roadstead_client::certificate::INJECT_CA_FROM;
 use roadstead_model::cluster::{ApiError, Key, Kind, ObjectRef};
 use serde_json::{Value, json};
 
-use super::{Error, during};
+use crate::{Error, failed_to};
 
-const PATIENCE: Duration = Duration::from_secs(60);
-/// Each is held as two trees meanwhile, and that would set the peak of a small controller's memory.
-const AT_ONCE: usize = 3;
+const ESTABLISH_TIMEOUT: Duration = Duration::from_secs(60);
+/// How many CRDs are applied at once. Each takes two JSON trees, so more would set a small controller's peak memory.
+const CONCURRENCY: usize = 3;
 
 macro_rules! files {
     ($($name:literal,)*) => {
@@ -20,7 +20,7 @@ macro_rules! files {
     };
 }
 
-/// The files, since generating them would take more memory than a small controller ever needs again.
+/// The CRDs' files. Generating the CRDs would take more memory than a small controller ever needs again.
 pub static ALL: [Definition; 17] = files![
     "admissionchecks.kueue.x-k8s.io",
     "clusterqueues.kueue.x-k8s.io",
@@ -56,23 +56,18 @@ impl Definition {
     }
 }
 
-/// Creates those that are missing, and returns once all are served. The others may be in another leader's use.
-pub async fn complete(client: &Client) -> Result<(), Error> {
-    let deadline = tokio::time::Instant::now() + PATIENCE;
-    for definition in unserved(client).await.map_err(during("look for the CRDs"))? {
-        let create = async {
-            match client.get(&definition.object()).await? {
-                Some(_) => Ok(()),
-                None => client.apply(Kind::CRD, definition.manifest()).await,
-            }
-        };
-        create.await.map_err(|error| {
-            Error::Setup(format!("cannot create {} ({error}): apply the files in crds/", definition.name))
-        })?;
+/// Creates the missing CRDs, and waits until they are served. The others may be in another leader's use, and are kept.
+pub(crate) async fn create_missing(client: &Client) -> Result<(), Error> {
+    let deadline = tokio::time::Instant::now() + ESTABLISH_TIMEOUT;
+    for definition in unserved(client).await.map_err(failed_to("look for the CRDs"))? {
+        let failed = |error| format!("cannot create {} ({error}): apply the files in crds/", definition.name);
+        if client.get(&definition.object()).await.map_err(failed).map_err(Error::Setup)?.is_none() {
+            client.apply(Kind::CRD, definition.manifest()).await.map_err(failed).map_err(Error::Setup)?;
+        }
     }
-    // Those of an older Kueue are served once this is the leader.
-    let is_ours = |it: &&Definition| !it.name.ends_with(Kind::WORKLOAD.group());
-    while unserved(client).await.map_err(during("look for the CRDs"))?.iter().any(is_ours) {
+    // An older Kueue's CRDs serve the current version only after this replica, as the leader, has updated them.
+    let is_roadstead_crd = |crd: &&Definition| !crd.name.ends_with(Kind::WORKLOAD.group());
+    while unserved(client).await.map_err(failed_to("look for the CRDs"))?.iter().any(is_roadstead_crd) {
         if tokio::time::Instant::now() > deadline {
             return Err(Error::Setup("the API server has not established the CRDs".into()));
         }
@@ -81,66 +76,70 @@ pub async fn complete(client: &Client) -> Result<(), Error> {
     Ok(())
 }
 
-/// Makes them all as this version has them, with this `conversion` for those that need one.
-pub async fn apply(client: &Client, conversion: &Value) -> Result<(), ApiError> {
-    let each = stream::iter(&ALL).map(|definition| apply_one(client, definition, conversion));
-    each.buffer_unordered(AT_ONCE).try_collect().await
+/// Updates every CRD to this program's version. Those that need a conversion webhook get `conversion`.
+pub(crate) async fn apply(client: &Client, conversion: &Value) -> Result<(), ApiError> {
+    let applies = stream::iter(&ALL).map(|definition| apply_one(client, definition, conversion));
+    applies.buffer_unordered(CONCURRENCY).try_collect().await
 }
 
-/// One that is right is left alone: a change to it ends every watch of its kind.
+/// Updates one CRD unless it is up to date, because a change to a CRD ends every watch of its kind.
 async fn apply_one(client: &Client, definition: &Definition, webhook: &Value) -> Result<(), ApiError> {
     let object = definition.object();
-    let stored: Value = client.get(&object).await?.and_then(|it| it.read().ok()).unwrap_or_default();
-    let mut wanted = definition.manifest();
-    let converts = !wanted["spec"]["conversion"].is_null() || has_old_workloads(&stored);
-    let conversion = if converts { webhook.clone() } else { json!({"strategy": "None"}) };
-    if stored["metadata"]["annotations"].get(INJECTED).is_some() {
-        client.merge(&object, None, json!({"metadata": {"annotations": {INJECTED: null}}})).await?;
+    let stored = client.get_json(&object).await?;
+    let mut desired = definition.manifest();
+    let needs_webhook = !desired["spec"]["conversion"].is_null() || has_v1beta1_workloads(&stored);
+    let conversion = if needs_webhook { webhook.clone() } else { json!({"strategy": "None"}) };
+    if stored["metadata"]["annotations"].get(INJECT_CA_FROM).is_some() {
+        client.merge(&object, None, json!({"metadata": {"annotations": {INJECT_CA_FROM: null}}})).await?;
     }
-    // An apply would leave a `url` that another has written beside our `service`, or the other way round.
+    // Server-side apply would keep another manager's `url` beside this program's `service`, or the other way round.
     if !stored.is_null() && stored["spec"]["conversion"] != conversion {
         let replacement = json!({"op": "add", "path": "/spec/conversion", "value": conversion});
         client.patch(&object, vec![replacement]).await?;
     }
-    let is_right = |path: &&str| says_the_same(stored.pointer(path), wanted.pointer(path));
-    if ["/spec/versions", "/spec/names/shortNames", "/spec/names/categories"].iter().all(is_right) {
+    let is_current = |path: &&str| is_equivalent(stored.pointer(path), desired.pointer(path));
+    if ["/spec/versions", "/spec/names/shortNames", "/spec/names/categories"].iter().all(is_current) {
         return Ok(());
     }
-    wanted["spec"]["conversion"] = conversion;
-    client.apply(Kind::CRD, wanted).await
+    desired["spec"]["conversion"] = conversion;
+    client.apply(Kind::CRD, desired).await
 }
 
-/// Whether this is the CRD of Workloads, and Kueue may have stored or served them as `v1beta1`.
-fn has_old_workloads(stored: &Value) -> bool {
-    let mut versions = stored["status"]["storedVersions"].as_array().into_iter().flatten();
-    stored["spec"]["names"]["kind"] == Kind::WORKLOAD.name
-        && (stored["spec"]["conversion"]["strategy"] == "Webhook" || versions.any(|it| it == "v1beta1"))
+/// True if this is the CRD of Workloads, and Kueue may have stored or served Workloads as `v1beta1`.
+fn has_v1beta1_workloads(crd: &Value) -> bool {
+    crd["spec"]["names"]["kind"] == Kind::WORKLOAD.name
+        && (crd["spec"]["conversion"]["strategy"] == "Webhook" || stores_v1beta1(crd))
 }
 
-/// An API server drops empty lists, and writes `1.0` as `1`.
-fn says_the_same(one: Option<&Value>, other: Option<&Value>) -> bool {
-    let says_anything = |it: &&Value| !it.is_null() && it.as_array().is_none_or(|items| !items.is_empty());
-    match (one.filter(says_anything), other.filter(says_anything)) {
-        (Some(Value::Object(one)), Some(Value::Object(other))) => one
+pub(crate) fn stores_v1beta1(crd: &Value) -> bool {
+    crd["status"]["storedVersions"].as_array().is_some_and(|versions| versions.contains(&"v1beta1".into()))
+}
+
+/// True if two values differ only as an API server normalises them: it drops empty lists, and writes `1.0` as `1`.
+fn is_equivalent(left: Option<&Value>, right: Option<&Value>) -> bool {
+    let is_set = |value: &&Value| !value.is_null() && value.as_array().is_none_or(|items| !items.is_empty());
+    match (left.filter(is_set), right.filter(is_set)) {
+        (Some(Value::Object(left)), Some(Value::Object(right))) => left
             .keys()
-            .chain(other.keys().filter(|key| !one.contains_key(*key)))
-            .all(|key| says_the_same(one.get(key), other.get(key))),
-        (Some(Value::Array(one)), Some(Value::Array(other))) => {
-            one.len() == other.len()
-                && one.iter().zip(other).all(|(one, other)| says_the_same(Some(one), Some(other)))
+            .chain(right.keys().filter(|key| !left.contains_key(*key)))
+            .all(|key| is_equivalent(left.get(key), right.get(key))),
+        (Some(Value::Array(left)), Some(Value::Array(right))) => {
+            left.len() == right.len()
+                && left.iter().zip(right).all(|(left, right)| is_equivalent(Some(left), Some(right)))
         }
-        (Some(Value::Number(one)), Some(Value::Number(other))) => one.as_f64() == other.as_f64(),
-        (one, other) => one == other,
+        (Some(Value::Number(left)), Some(Value::Number(right))) => left.as_f64() == right.as_f64(),
+        (left, right) => left == right,
     }
 }
 
+/// Returns the CRDs that API discovery does not list in their current version.
 pub async fn unserved(client: &Client) -> Result<Vec<&'static Definition>, ApiError> {
     let mut served = Vec::new();
     for kind in [Kind::WORKLOAD, Kind::QUEUE_POLICY] {
         let plurals = client.served(kind.api_version).await?;
         served.extend(plurals.iter().map(|plural| format!("{plural}.{}", kind.group())));
     }
-    Ok(ALL.iter().filter(|definition| !served.iter().any(|it| it == definition.name)).collect())
+    Ok(ALL.iter().filter(|definition| !served.iter().any(|name| name == definition.name)).collect())
 }
 
 #[cfg(test)]
@@ -149,18 +148,18 @@ mod tests {
 
     #[test]
     fn every_definition_comes_with_the_program() {
-        let generated = Vec::from_iter(roadstead_api::crd::all().into_iter().map(|it| json!(it)));
+        let generated = Vec::from_iter(roadstead_api::crd::all().into_iter().map(|crd| json!(crd)));
         assert_eq!(generated.len(), ALL.len());
         for definition in &ALL {
-            let wanted = generated.iter().find(|it| it["metadata"]["name"] == definition.name);
-            assert!(says_the_same(Some(&definition.manifest()), wanted), "{}", definition.name);
+            let desired = generated.iter().find(|crd| crd["metadata"]["name"] == definition.name);
+            assert!(is_equivalent(Some(&definition.manifest()), desired), "{}", definition.name);
         }
     }
 
     #[test]
-    fn only_what_an_api_server_rewrites_is_no_difference() {
-        let ours = json!({"versions": [{"minimum": 1.0, "required": [], "default": {}}]});
-        let same = |stored: Value| says_the_same(Some(&json!({"versions": [stored]})), Some(&ours));
+    fn comparison_ignores_only_what_an_api_server_normalises() {
+        let desired = json!({"versions": [{"minimum": 1.0, "required": [], "default": {}}]});
+        let same = |stored: Value| is_equivalent(Some(&json!({"versions": [stored]})), Some(&desired));
         assert!(same(json!({"minimum": 1, "default": {}})));
         assert!(!same(json!({"minimum": 1})));
         assert!(!same(json!({"minimum": 2, "default": {}})));

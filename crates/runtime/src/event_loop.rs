@@ -15,8 +15,8 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
-use crate::server::Query;
-use crate::server::webhook::PodQuestion;
+use crate::server::webhook::CoverageQuery;
+use crate::server::{Query, QueryHandle};
 use crate::tasks::TaskRunner;
 use crate::workers::{WorkerConnector, WorkerDrivers};
 
@@ -25,42 +25,77 @@ const BATCH: usize = 256;
 /// After answering a query, the loop takes no other for this many times as long, so that most time goes to deciding.
 const QUERY_PAUSE_FACTOR: u32 = 2;
 
-pub struct LoopChannels {
+pub struct EventLoop {
+    pub channels: LoopChannels,
     pub connector: Arc<WorkerConnector>,
     pub metrics: WriteMetrics,
     pub pace: Pace,
-    pub routes: watch::Sender<Arc<QueueRoutes>>,
-    pub scopes: watch::Sender<Option<Arc<Scope>>>,
-    pub queries: mpsc::Receiver<Query>,
-    pub new_pods: mpsc::Receiver<PodQuestion>,
-    /// Gets the `catch_up` of `Input::Elected` when this replica becomes the leader.
-    pub promotions: watch::Receiver<Option<bool>>,
-    /// Is notified each time that the API server's store has gone back in time.
-    pub restores: watch::Sender<()>,
     pub stop: CancellationToken,
 }
 
-/// Returns once it has been told to stop, and the machine has saved its state.
-pub async fn run(mut machine: Machine<'_>, mut channels: LoopChannels) {
-    loop {
-        run_until_rewound(&mut machine, &mut channels).await;
-        if channels.stop.is_cancelled() {
-            return;
+/// How the servers and the leader's tasks talk to the event loop.
+#[derive(Clone)]
+pub struct LoopHandle {
+    pub routes: watch::Receiver<Arc<QueueRoutes>>,
+    /// Says which objects are queued. It is `None` until everything is loaded.
+    pub scope: watch::Receiver<Option<Arc<Scope>>>,
+    /// Is notified each time that the API server's store has gone back in time.
+    pub restores: watch::Receiver<()>,
+    pub queries: QueryHandle,
+    pub new_pods: mpsc::Sender<CoverageQuery>,
+    /// Takes the `catch_up` of `Input::Elected` when this replica becomes the leader.
+    pub elected: watch::Sender<Option<bool>>,
+}
+
+/// The event loop's ends of the channels in [`LoopHandle`].
+pub struct LoopChannels {
+    routes: watch::Sender<Arc<QueueRoutes>>,
+    scope: watch::Sender<Option<Arc<Scope>>>,
+    restores: watch::Sender<()>,
+    queries: mpsc::Receiver<Query>,
+    new_pods: mpsc::Receiver<CoverageQuery>,
+    elected: watch::Receiver<Option<bool>>,
+}
+
+pub fn channels() -> (LoopChannels, LoopHandle) {
+    let (query_handle, queries) = QueryHandle::channel();
+    let (pod_sender, new_pods) = mpsc::channel(BATCH);
+    let (elected_sender, elected) = watch::channel(None);
+    let (routes, scope, restores) = Default::default();
+    let channels = LoopChannels { routes, scope, restores, queries, new_pods, elected };
+    let handle = LoopHandle {
+        routes: channels.routes.subscribe(),
+        scope: channels.scope.subscribe(),
+        restores: channels.restores.subscribe(),
+        queries: query_handle,
+        new_pods: pod_sender,
+        elected: elected_sender,
+    };
+    (channels, handle)
+}
+
+impl EventLoop {
+    /// Returns once `stop` is cancelled, and the machine has saved its state.
+    pub async fn run(mut self, mut machine: Machine<'_>) {
+        loop {
+            run_until_rewound(&mut machine, &mut self).await;
+            if self.stop.is_cancelled() {
+                return;
+            }
+            machine = machine.reload(Now::read());
+            self.channels.restores.send_replace(());
         }
-        machine = machine.reload(Now::read());
-        channels.restores.send_replace(());
     }
 }
 
-async fn run_until_rewound(machine: &mut Machine<'_>, channels: &mut LoopChannels) {
-    let LoopChannels {
-        connector, metrics, pace, routes, scopes, queries, new_pods, promotions, stop, ..
-    } = channels;
-    // With a channel of its own, a busy worker cannot delay this cluster's watches.
-    let ((to_home, mut from_home), (to_workers, mut from_workers)) =
-        (mpsc::channel(BATCH), mpsc::channel(BATCH));
-    let mut home = Driver::new(connector.home.clone(), Sink::new(to_home, Input::Home), metrics.clone())
-        .setting(pace.clone());
+async fn run_until_rewound(machine: &mut Machine<'_>, event_loop: &mut EventLoop) {
+    let EventLoop { channels, connector, metrics, pace, stop } = event_loop;
+    let LoopChannels { routes, scope, queries, new_pods, elected, .. } = channels;
+    // Workers have their own channel, so that a busy worker cannot delay this cluster's watches.
+    let (to_home, mut from_home) = mpsc::channel(BATCH);
+    let (to_workers, mut from_workers) = mpsc::channel(BATCH);
+    let sink = Sink::new(to_home, Input::Home);
+    let mut home = Driver::new(connector.home.clone(), sink, metrics.clone()).with_pace(pace.clone());
     let mut workers = WorkerDrivers::new(connector.clone(), to_workers, metrics.clone());
     let mut tasks = TaskRunner::new(connector.clone());
     let (mut next_query_at, mut is_stopping) = (Instant::now(), false);
@@ -78,11 +113,12 @@ async fn run_until_rewound(machine: &mut Machine<'_>, channels: &mut LoopChannel
                 Command::Disconnect(cluster) => workers.disconnect(&cluster),
                 Command::Run(task) => tasks.spawn(task),
                 Command::PublishRoutes(new) => drop(routes.send_replace(new.into())),
-                Command::PublishScope(new) => drop(scopes.send_replace(Some(new.into()))),
+                Command::PublishScope(new) => drop(scope.send_replace(Some(new.into()))),
             }
         }
 
-        let (wake_at, mut pods) = (machine.wake_at(now).map(Instant::from), Vec::new());
+        let wake_at = machine.wake_at(now).map(Instant::from);
+        let mut pods = Vec::new();
         let next_query = async {
             sleep_until(next_query_at).await;
             queries.recv().await
@@ -93,7 +129,7 @@ async fn run_until_rewound(machine: &mut Machine<'_>, channels: &mut LoopChannel
             inputs = tasks.results() => inputs,
             // The pod that a new pod replaces may have ended, and that event may still be in the channel.
             1.. = new_pods.recv_many(&mut pods, BATCH) => std::iter::from_fn(|| from_home.try_recv().ok()).take(BATCH).collect(),
-            Ok(()) = promotions.changed() => Vec::from_iter(promotions.borrow().map(|catch_up| Input::Elected { catch_up })),
+            Ok(()) = elected.changed() => Vec::from_iter(elected.borrow().map(|catch_up| Input::Elected { catch_up })),
             () = stop.cancelled(), if !is_stopping => {
                 is_stopping = true;
                 vec![Input::Stopping]

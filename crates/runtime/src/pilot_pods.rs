@@ -1,6 +1,5 @@
-//! Reading what a probe or a pilot has left in the cluster where it ran: its log, or why its pod does not start.
+//! Inspects the pod of a probe or a pilot, in the cluster where it ran: reads its log, or finds why it does not start.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use http_body_util::{BodyExt, Limited};
@@ -14,62 +13,63 @@ use tokio::time::timeout;
 use crate::workers::WorkerConnector;
 
 const LOG_LIMIT: usize = 4 << 20;
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 const NO_POD: &str =
     "its Job has made no pod, as when its PriorityClass is missing or Pod Security refuses it";
 const NO_CONTAINER: &str = "its container has not been created, as when the token's Secret is missing";
 
-/// An error says why it could not be read.
-pub async fn carry_out(
-    reading: Inspection,
-    means: Arc<WorkerConnector>,
-) -> (Inspection, Result<String, String>) {
-    let read = timeout(PATIENCE, read(&reading, &means)).await.unwrap_or(Err(missing("it does not end")));
-    (reading, read.map_err(|error| excerpt(&error.to_string())))
+/// Returns the pod's log, or why the pod is stuck. An error says why the pod could not be inspected.
+pub async fn inspect(inspection: &Inspection, connector: &WorkerConnector) -> Result<String, String> {
+    let result = timeout(TIMEOUT, read(inspection, connector)).await;
+    result.unwrap_or(Err(failure("the request timed out"))).map_err(|error| excerpt(&error.to_string()))
 }
 
-async fn read(reading: &Inspection, means: &WorkerConnector) -> Result<String, ApiError> {
-    let (cluster, job) = &reading.place;
-    let client = cluster.as_ref().map_or(Some(means.home.clone()), |it| means.clients.client(it));
-    let client = client.ok_or_else(|| missing("its worker is not connected"))?;
+async fn read(inspection: &Inspection, connector: &WorkerConnector) -> Result<String, ApiError> {
+    let (cluster, job) = &inspection.place;
+    let client =
+        cluster.as_ref().map_or(Some(connector.home.clone()), |worker| connector.clients.client(worker));
+    let client = client.ok_or_else(|| failure("its worker is not connected"))?;
     let pod = pod_of(job, &client).await?;
-    match reading.subject {
+    match inspection.subject {
         InspectionKind::StuckPilot => Ok(why_stuck(job, pod, &client).await),
-        _ => log(&pod.ok_or_else(|| missing("its pod has gone"))?, &client).await,
+        _ => log(&pod.ok_or_else(|| failure("its pod is deleted"))?, &client).await,
     }
 }
 
-fn missing(problem: &str) -> ApiError {
+fn failure(problem: &str) -> ApiError {
     ApiError::NoAnswer(problem.into())
 }
 
 async fn pod_of(job: &Key, client: &Client) -> Result<Option<Object>, ApiError> {
     let (namespace, labels) = (job.namespace().map(String::from), format!("job-name={}", job.name()));
     let mut pods = Vec::new();
-    client.list(&Source { namespace, labels, ..Source::all(Kind::POD) }, |it| pods.push(it)).await?;
-    Ok(pods.into_iter().find(|pod| pod.meta.controller.as_ref().is_some_and(|it| it.name == job.name())))
+    client.list(&Source { namespace, labels, ..Source::all(Kind::POD) }, |pod| pods.push(pod)).await?;
+    let is_owned = |pod: &Object| pod.meta.controller.as_ref().is_some_and(|owner| owner.name == job.name());
+    Ok(pods.into_iter().find(is_owned))
 }
 
 async fn log(pod: &Object, client: &Client) -> Result<String, ApiError> {
-    let whole: Value = pod.read().unwrap_or_default();
-    let container = escape(whole["spec"]["containers"][0]["name"].as_str().unwrap_or_default());
+    let json: Value = pod.read().unwrap_or_default();
+    let container = escape(json["spec"]["containers"][0]["name"].as_str().unwrap_or_default());
     let path = format!("{}/log?container={container}&limitBytes={LOG_LIMIT}", Kind::POD.path(&pod.meta.key));
     let body = Limited::new(client.stream(path).await?, 2 * LOG_LIMIT).collect().await;
-    Ok(String::from_utf8_lossy(&body.map_err(|error| missing(&describe(&*error)))?.to_bytes()).into())
+    Ok(String::from_utf8_lossy(&body.map_err(|error| failure(&describe(&*error)))?.to_bytes()).into())
 }
 
-/// Only an event tells why a pod was refused or a volume is not mounted, and a worker may not show its events.
+/// Returns why a Job's pod does not run, from the pod's status or else from Events. Only an Event says why a pod was
+/// refused or a volume is not mounted, and a worker may not let the manager list Events.
 async fn why_stuck(job: &Key, pod: Option<Object>, client: &Client) -> String {
-    let status = pod.as_ref().and_then(|it| it.read::<Value>().ok()).unwrap_or_default()["status"].clone();
-    let each = |list: &str| status[list].as_array().into_iter().flatten();
-    let waiting =
-        each("initContainerStatuses").chain(each("containerStatuses")).map(|it| &it["state"]["waiting"]);
-    let unscheduled = each("conditions").filter(|it| it["type"] == "PodScheduled" && it["status"] == "False");
-    let said = match waiting.chain(unscheduled).find_map(reason_and_message) {
-        None => latest_warning(pod.as_ref().map_or(job, |pod| &pod.meta.key), client).await,
-        said => said,
-    };
-    said.unwrap_or_else(|| if pod.is_some() { NO_CONTAINER } else { NO_POD }.into())
+    let json: Value = pod.as_ref().and_then(|pod| pod.read().ok()).unwrap_or_default();
+    let items = |list: &str| json["status"][list].as_array().into_iter().flatten();
+    let containers = items("initContainerStatuses").chain(items("containerStatuses"));
+    let waiting = containers.map(|container| &container["state"]["waiting"]);
+    let unscheduled =
+        items("conditions").filter(|it| it["type"] == "PodScheduled" && it["status"] == "False");
+    if let Some(reason) = waiting.chain(unscheduled).find_map(reason_and_message) {
+        return reason;
+    }
+    let warning = latest_warning(pod.as_ref().map_or(job, |pod| &pod.meta.key), client).await;
+    warning.unwrap_or_else(|| if pod.is_some() { NO_CONTAINER } else { NO_POD }.into())
 }
 
 async fn latest_warning(subject: &Key, client: &Client) -> Option<String> {
@@ -81,6 +81,6 @@ async fn latest_warning(subject: &Key, client: &Client) -> Option<String> {
     reason_and_message(&events.iter().max_by_key(|event| event.meta.version)?.read().ok()?)
 }
 
-fn reason_and_message(said: &Value) -> Option<String> {
-    Some(excerpt(&format!("{}: {}", said["reason"].as_str()?, said["message"].as_str()?)))
+fn reason_and_message(object: &Value) -> Option<String> {
+    Some(excerpt(&format!("{}: {}", object["reason"].as_str()?, object["message"].as_str()?)))
 }

@@ -10,23 +10,23 @@ use tokio::task::{JoinSet, spawn_blocking};
 
 use crate::pilot_pods;
 use crate::workers::WorkerConnector;
-use crate::workers::dependencies::Followers;
-use crate::workers::plugins::{self, Plugins};
+use crate::workers::dependencies::DependencySyncer;
+use crate::workers::plugins::{self, PluginCache};
 
 /// The jobs that a forecast has not reached within this time get no start estimate.
 const FORECAST_LIMIT: Duration = Duration::from_secs(1);
 
 pub struct TaskRunner {
     connector: Arc<WorkerConnector>,
-    dependencies: Arc<Followers>,
-    plugins: Plugins,
+    dependencies: Arc<DependencySyncer>,
+    plugins: PluginCache,
     running: JoinSet<Input>,
 }
 
 impl TaskRunner {
     pub fn new(connector: Arc<WorkerConnector>) -> Self {
-        let (dependencies, plugins) =
-            (Followers::new(connector.clone()).into(), Plugins::new(connector.clone()));
+        let dependencies = Arc::new(DependencySyncer::new(connector.clone()));
+        let plugins = PluginCache::new(connector.clone());
         Self { connector, dependencies, plugins, running: JoinSet::new() }
     }
 
@@ -34,20 +34,20 @@ impl TaskRunner {
         let (connector, dependencies) = (self.connector.clone(), self.dependencies.clone());
         match task {
             Task::Prefilter(request, targets) => {
-                let plugins = self.plugins.of(&request.input.fleet, &targets.plugins);
+                let plugins = self.plugins.for_fleet(&request.input.fleet, &targets.plugins);
                 self.running.spawn(async move {
                     let rejections = dependencies.check(&request.input, &targets).await;
                     let mut result = PrefilterResult { rejections, ..PrefilterResult::default() };
-                    plugins::consult(&plugins, &request.input.pods, &targets.workers, &mut result).await;
+                    plugins::run_all(&plugins, &request.input.pods, &targets.workers, &mut result).await;
                     Input::Prefiltered(request, result)
                 })
             }
             Task::SyncDependencies(sync) => self.running.spawn(async move {
-                let result = dependencies.deliver(&sync).await;
+                let result = dependencies.sync(&sync).await;
                 Input::DependenciesSynced(sync, result)
             }),
             Task::InspectPilot(inspection) => self.running.spawn(async move {
-                let (inspection, text) = pilot_pods::carry_out(inspection, connector).await;
+                let text = pilot_pods::inspect(&inspection, &connector).await;
                 Input::PilotInspected(inspection, text)
             }),
             Task::Forecast(snapshot) => self.running.spawn(forecast(snapshot)),
@@ -58,11 +58,8 @@ impl TaskRunner {
     pub async fn results(&mut self) -> Vec<Input> {
         let Some(first) = self.running.join_next().await else { return std::future::pending().await };
         let ended = [first].into_iter().chain(std::iter::from_fn(|| self.running.try_join_next()));
-        ended
-            .filter_map(|task| {
-                task.inspect_err(|error| tracing::error!(%error, "a background task failed")).ok()
-            })
-            .collect()
+        let log = |error: &_| tracing::error!(%error, "a background task failed");
+        ended.filter_map(|task| task.inspect_err(log).ok()).collect()
     }
 }
 

@@ -1,4 +1,4 @@
-//! Listening, with the limits that every server has.
+//! Binds and serves HTTP and HTTPS, with the timeouts that all the servers share.
 
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
@@ -16,11 +16,11 @@ use socket2::{Domain, Socket, Type};
 
 use super::Relay;
 
-/// It counts the wait for the next request too, so it is longer than an API server keeps an idle connection.
-const FOR_HEADERS: Duration = Duration::from_secs(100);
-/// From a request's headers to those of its answer.
-const FOR_AN_ANSWER: Duration = Duration::from_secs(30);
-/// Connections that wait to be accepted.
+/// This also covers the wait for the next request, so it is longer than an API server keeps an idle connection.
+const HEADER_TIMEOUT: Duration = Duration::from_secs(100);
+/// The time from a request's headers to its response's headers. A streamed body may take longer.
+const RESPONSE_TIMEOUT: Duration = Duration::from_secs(30);
+/// How many connections may wait to be accepted.
 const BACKLOG: i32 = 1024;
 
 #[derive(Debug, thiserror::Error)]
@@ -31,11 +31,11 @@ pub struct ListenError {
     source: io::Error,
 }
 
-/// Binds at once, so that a port in use stops start-up. Returns the address with the port that was given.
+/// Binds at once, so that a port in use fails start-up. Also returns the bound address, which matters for port 0.
 pub fn listen(address: SocketAddr, setting: &'static str) -> Result<(TcpListener, SocketAddr), ListenError> {
     let bind = || {
         let listener = match address.ip().is_unspecified() {
-            true => bind_both_families(address.port())?,
+            true => bind_dual_stack(address.port())?,
             false => TcpListener::bind(address)?,
         };
         listener.set_nonblocking(true)?;
@@ -44,8 +44,8 @@ pub fn listen(address: SocketAddr, setting: &'static str) -> Result<(TcpListener
     bind().map_err(|source| ListenError { address, setting, source })
 }
 
-/// As in Go, `0.0.0.0` and `::` each stand for all addresses. A kernel may have no IPv6 at all.
-fn bind_both_families(port: u16) -> io::Result<TcpListener> {
+/// Binds to all IPv4 and IPv6 addresses, as Go does for both `0.0.0.0` and `::`. A kernel may have no IPv6 at all.
+fn bind_dual_stack(port: u16) -> io::Result<TcpListener> {
     let Ok(socket) = Socket::new(Domain::IPV6, Type::STREAM, None) else {
         return TcpListener::bind((Ipv4Addr::UNSPECIFIED, port));
     };
@@ -56,28 +56,27 @@ fn bind_both_families(port: u16) -> io::Result<TcpListener> {
     Ok(socket.into())
 }
 
-/// Serves for ever.
 pub async fn serve(listener: TcpListener, routes: Router) -> io::Result<()> {
-    server(listener)?.serve(routes.layer(from_fn(in_time)).into_make_service()).await
+    server(listener)?.serve(routes.layer(from_fn(with_timeout)).into_make_service()).await
 }
 
 pub async fn serve_tls(
     listener: TcpListener,
     tls: RustlsConfig,
-    relay: Relay,
+    proxy: Relay,
     routes: Router,
 ) -> io::Result<()> {
-    let acceptor = RustlsAcceptor::new(tls).acceptor(relay);
-    server(listener)?.acceptor(acceptor).serve(routes.layer(from_fn(in_time)).into_make_service()).await
+    let acceptor = RustlsAcceptor::new(tls).acceptor(proxy);
+    server(listener)?.acceptor(acceptor).serve(routes.layer(from_fn(with_timeout)).into_make_service()).await
 }
 
 fn server(listener: TcpListener) -> io::Result<Server<SocketAddr>> {
     let mut server = axum_server::from_tcp(listener)?.http1_only();
-    server.http_builder().http1().timer(TokioTimer::new()).header_read_timeout(FOR_HEADERS);
+    server.http_builder().http1().timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT);
     Ok(server)
 }
 
-async fn in_time(request: Request, next: Next) -> Response {
-    let late = |_| (StatusCode::REQUEST_TIMEOUT, "The request has taken too long.\n").into_response();
-    tokio::time::timeout(FOR_AN_ANSWER, next.run(request)).await.unwrap_or_else(late)
+async fn with_timeout(request: Request, next: Next) -> Response {
+    let timed_out = |_| (StatusCode::REQUEST_TIMEOUT, "The request has taken too long.\n").into_response();
+    tokio::time::timeout(RESPONSE_TIMEOUT, next.run(request)).await.unwrap_or_else(timed_out)
 }

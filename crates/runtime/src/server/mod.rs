@@ -1,16 +1,15 @@
-//! What the controller serves: probes, metrics, webhooks, the visibility API and tunnels.
+//! The controller's servers: probes, metrics, admission webhooks, the visibility API and tunnels.
 
-mod access;
+mod auth;
+mod leader_proxy;
 mod listening;
-pub mod metrics;
-mod per_user_limiter;
-pub mod probes;
+pub(crate) mod metrics;
+pub(crate) mod probes;
 mod query;
-mod relay;
 pub mod tunnel;
 pub mod visibility;
 pub mod webhook;
 
+pub use self::leader_proxy::Relay;
 pub use self::listening::{ListenError, listen, serve, serve_tls};
-pub use self::query::{Query, QueryHandle};
-pub use self::relay::Relay;
+pub(crate) use self::query::{Query, QueryHandle};

@@ -1,4 +1,4 @@
-//! `/healthz` and `/readyz`.
+//! Serves the liveness probe `/healthz` and the readiness probe `/readyz`.
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -14,11 +14,11 @@ const BEAT_INTERVAL: Duration = Duration::from_secs(1);
 /// `Err` says what start-up is still doing.
 pub type Readiness = Result<(), &'static str>;
 
-/// Shows other threads whether the loop's thread still gets to the end of its passes.
+/// Shows other threads whether the event loop's thread still finishes its passes.
 #[derive(Clone)]
 pub struct Heartbeat {
     latest: watch::Sender<Instant>,
-    /// After so long without a beat, the loop counts as hung and no longer as busy.
+    /// After this long without a beat, the event loop counts as hung rather than busy.
     limit: Duration,
 }
 
@@ -27,7 +27,7 @@ impl Heartbeat {
         Self { latest: watch::Sender::new(Instant::now()), limit }
     }
 
-    /// It has to run on the loop's thread.
+    /// Beats for ever. This has to run on the event loop's thread.
     pub async fn beat(&self) -> Infallible {
         loop {
             self.latest.send_replace(Instant::now());
@@ -37,20 +37,20 @@ impl Heartbeat {
 
     pub fn check(&self) -> Result<(), String> {
         let silence = self.latest.borrow().elapsed();
-        match silence > self.limit {
-            true => Err(format!("the controller's loop has hung for {} seconds", silence.as_secs())),
-            false => Ok(()),
+        if silence > self.limit {
+            return Err(format!("the controller's loop has hung for {} seconds", silence.as_secs()));
         }
+        Ok(())
     }
 }
 
 pub fn routes(heartbeat: Heartbeat, readiness: watch::Receiver<Readiness>) -> Router {
-    let healthy = async move || answer(heartbeat.check());
-    let ready = async move || answer(readiness.borrow().map_err(String::from));
+    let healthy = async move || respond(heartbeat.check());
+    let ready = async move || respond(readiness.borrow().map_err(String::from));
     Router::new().route("/healthz", get(healthy)).route("/readyz", get(ready))
 }
 
-fn answer(state: Result<(), String>) -> (StatusCode, String) {
+fn respond(state: Result<(), String>) -> (StatusCode, String) {
     match state {
         Ok(()) => (StatusCode::OK, "ok\n".into()),
         Err(problem) => (StatusCode::SERVICE_UNAVAILABLE, format!("{problem}\n")),

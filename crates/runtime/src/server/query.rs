@@ -1,38 +1,38 @@
-//! How a server puts a question to the loop, which owns all state.
+//! Lets a server read the controller's state, which the event loop owns, by sending the loop a closure.
 
 use roadstead_controller::views::StateView;
 use tokio::sync::{mpsc, oneshot};
 
-/// It is dropped unasked while the controller is still loading, or stands by.
+/// The event loop drops a query without running it while the controller is loading, or is a standby.
 pub type Query = Box<dyn FnOnce(StateView) + Send>;
 
-const LONGEST_LINE: usize = 64;
+const QUEUE_CAPACITY: usize = 64;
 
 #[derive(Clone)]
 pub struct QueryHandle(mpsc::Sender<Query>);
 
 #[derive(Debug, thiserror::Error)]
 #[error("the controller is starting, or is not the leader: try again")]
-pub struct Closed;
+pub struct NotServing;
 
 impl QueryHandle {
-    pub fn open() -> (Self, mpsc::Receiver<Query>) {
-        let (sender, questions) = mpsc::channel(LONGEST_LINE);
-        (Self(sender), questions)
+    pub fn channel() -> (Self, mpsc::Receiver<Query>) {
+        let (sender, queries) = mpsc::channel(QUEUE_CAPACITY);
+        (Self(sender), queries)
     }
 
-    /// Questions are answered in turn, so a server limits how many one caller has waiting.
+    /// Runs `query` on the event loop. Queries run in order, so each server limits how many one caller has waiting.
     pub async fn ask<T: Send + 'static>(
         &self,
-        question: impl FnOnce(StateView) -> T + Send + 'static,
-    ) -> Result<T, Closed> {
-        let (reply, answer) = oneshot::channel();
+        query: impl FnOnce(StateView) -> T + Send + 'static,
+    ) -> Result<T, NotServing> {
+        let (reply, result) = oneshot::channel();
         let unless_abandoned = move |view: StateView| {
             if !reply.is_closed() {
-                drop(reply.send(question(view)));
+                drop(reply.send(query(view)));
             }
         };
-        self.0.send(Box::new(unless_abandoned)).await.map_err(|_| Closed)?;
-        answer.await.map_err(|_| Closed)
+        self.0.send(Box::new(unless_abandoned)).await.map_err(|_| NotServing)?;
+        result.await.map_err(|_| NotServing)
     }
 }

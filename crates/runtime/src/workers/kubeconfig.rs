@@ -1,4 +1,6 @@
-//! Workers' kubeconfigs. Whoever may write one must not gain the manager's files, or run programs as it,
+//! Validates workers' kubeconfigs, and inlines the files that they name.
+//!
+//! Whoever may write a kubeconfig must not be able to read the manager's files, or to run programs as the manager,
 //! beyond those that its administrator has allowed.
 
 use std::io::Read;
@@ -8,17 +10,17 @@ use std::time::Duration;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use kube::config::{AuthInfo, Cluster, ExecInteractiveMode, Kubeconfig};
-use roadstead_client::{Client, Opener, kubeconfig};
+use roadstead_client::{Client, Dialer, kubeconfig};
 use roadstead_controller::multikueue::{Credentials, Route, TokenSource};
 use roadstead_model::messages::{Reason, excerpt};
 use roadstead_model::text;
 use secrecy::ExposeSecret;
 
-/// Where Kueue lets whole kubeconfigs be kept.
-const KUBECONFIGS: &str = "/etc/multikueue/kubeconfigs";
+/// The folder in which Kueue allows kubeconfig files.
+const KUBECONFIG_FOLDER: &str = "/etc/multikueue/kubeconfigs";
 const SIZE_LIMIT: u64 = 1 << 20;
 
-/// What a kubeconfig may use beyond its own text.
+/// The exec plug-ins that a worker's kubeconfig may run, and the folders whose files it may name.
 #[derive(Clone, Default)]
 pub struct Allowed {
     pub programs: Vec<PathBuf>,
@@ -26,95 +28,85 @@ pub struct Allowed {
 }
 
 /// A kubeconfig that names no file, and no program but an allowed one.
-pub struct Resolved {
+pub struct ResolvedKubeconfig {
     kubeconfig: Kubeconfig,
-    /// The token that was taken out of it, if the route's tokens are renewed.
+    /// The token that was removed from the kubeconfig, if the route's tokens are renewed.
     pub token: Option<String>,
-    /// The contents of the files that went into it.
+    /// The contents of the files that were read, by which a change is detected.
     pub files: Vec<Vec<u8>>,
 }
 
-impl Resolved {
-    pub fn runs_a_program(&self) -> bool {
-        self.kubeconfig
-            .auth_infos
-            .iter()
-            .any(|user| user.auth_info.as_ref().is_some_and(|it| it.exec.is_some()))
+impl ResolvedKubeconfig {
+    pub fn has_exec_plugin(&self) -> bool {
+        let mut users = self.kubeconfig.auth_infos.iter().filter_map(|named| named.auth_info.as_ref());
+        users.any(|user| user.exec.is_some())
     }
 
     pub fn config(&self) -> Result<kube::Config, Reason> {
         let config = kubeconfig::settings(self.kubeconfig.clone(), None);
-        config.map_err(|problem| bad(format!("Its kubeconfig cannot be used: {problem}.")))
+        config.map_err(|problem| bad_kubeconfig(format!("Its kubeconfig cannot be used: {problem}.")))
     }
 
-    /// This runs the kubeconfig's program, if it has one.
-    pub fn client(&self, deadline: Duration, tunnel: Option<Opener>) -> Result<Client, Reason> {
+    /// Creates a client. This runs the kubeconfig's exec plug-in, if it has one.
+    pub fn client(&self, timeout: Duration, tunnel: Option<Dialer>) -> Result<Client, Reason> {
         let config = self.config()?;
         let client = match tunnel {
-            Some(tunnel) => Client::through(&config, deadline, tunnel),
-            None => Client::new(&config, deadline),
+            Some(tunnel) => Client::with_dialer(&config, timeout, tunnel),
+            None => Client::new(&config, timeout),
         };
-        // What a program printed may be a token.
-        client.map_err(|error| match &config.auth_info.exec {
-            Some(exec) => bad(format!(
-                "{:?} gave no credentials: try it with kubectl.",
-                exec.command.as_deref().unwrap_or_default()
-            )),
-            None => bad(format!("Its credentials are wrong: {error}.")),
+        // The error is not quoted, because the plug-in's output may contain a token.
+        client.map_err(|error| {
+            bad_kubeconfig(match config.auth_info.exec.map(|exec| exec.command.unwrap_or_default()) {
+                Some(command) => format!("{command:?} gave no credentials: try it with kubectl."),
+                None => format!("Its credentials are wrong: {error}."),
+            })
         })
     }
 }
 
 struct Resolver<'a> {
-    allowed: &'a Allowed,
+    allowlist: &'a Allowed,
     files: Vec<Vec<u8>>,
 }
 
-fn bad(message: impl Into<String>) -> Reason {
+fn bad_kubeconfig(message: impl Into<String>) -> Reason {
     Reason::new("BadKubeConfig", message)
 }
 
 fn insecure(field: &str, instead: &str) -> Reason {
-    Reason::new(
-        "InsecureKubeConfig",
-        format!("Its kubeconfig sets {field}, which is not allowed: {instead}."),
-    )
+    let message = format!("Its kubeconfig sets {field}, which is not allowed: {instead}.");
+    Reason::new("InsecureKubeConfig", message)
 }
 
-pub fn resolve(route: &Route, allowed: &Allowed) -> Result<Resolved, Reason> {
-    let mut resolver = Resolver { allowed, files: Vec::new() };
+pub fn resolve(route: &Route, allowlist: &Allowed) -> Result<ResolvedKubeconfig, Reason> {
+    let mut resolver = Resolver { allowlist, files: Vec::new() };
     let text = match &route.credentials {
         Credentials::Text(text) => text.clone(),
-        Credentials::File(path) => resolver.whole_file(path)?,
+        Credentials::File(path) => resolver.kubeconfig_file(path)?,
     };
-    // The reader's own error quotes the text around the fault, which may be a token.
-    let mut kubeconfig =
-        Kubeconfig::from_yaml(&text).map_err(|_| bad("Its kubeconfig is not valid: try it with kubectl."))?;
+    // The parser's error quotes the text around the mistake, which may be a token.
+    let mut kubeconfig = Kubeconfig::from_yaml(&text)
+        .map_err(|_| bad_kubeconfig("Its kubeconfig is not valid: try it with kubectl."))?;
     let mut token = None;
     for user in kubeconfig.auth_infos.iter_mut().filter(|_| route.tokens != TokenSource::Kubeconfig) {
-        let written = user.auth_info.replace(AuthInfo::default()).and_then(|it| it.token);
-        token = token.or(written.map(|it| it.expose_secret().to_owned()));
+        let inline = user.auth_info.replace(AuthInfo::default()).and_then(|user| user.token);
+        token = token.or(inline.map(|secret| secret.expose_secret().to_owned()));
     }
-    kubeconfig
-        .clusters
-        .iter_mut()
-        .filter_map(|it| it.cluster.as_mut())
-        .try_for_each(|it| resolver.cluster(it))?;
-    kubeconfig
-        .auth_infos
-        .iter_mut()
-        .filter_map(|it| it.auth_info.as_mut())
-        .try_for_each(|it| resolver.user(it))?;
-    Ok(Resolved { kubeconfig, token, files: resolver.files })
+    for cluster in kubeconfig.clusters.iter_mut().filter_map(|named| named.cluster.as_mut()) {
+        resolver.cluster(cluster)?;
+    }
+    for user in kubeconfig.auth_infos.iter_mut().filter_map(|named| named.auth_info.as_mut()) {
+        resolver.user(user)?;
+    }
+    Ok(ResolvedKubeconfig { kubeconfig, token, files: resolver.files })
 }
 
 impl Resolver<'_> {
-    fn whole_file(&mut self, path: &str) -> Result<String, Reason> {
-        let folders = [&[KUBECONFIGS.into()], &self.allowed.folders[..]].concat();
+    fn kubeconfig_file(&mut self, path: &str) -> Result<String, Reason> {
+        let folders = [&[KUBECONFIG_FOLDER.into()], &self.allowlist.folders[..]].concat();
         let text = self.read(path, &folders).and_then(|bytes| text::decode(&bytes).ok());
-        text.ok_or_else(|| {
-            bad(format!("{path:?} is not a readable file under {KUBECONFIGS}, or an allowed folder."))
-        })
+        let problem = format!("is not a readable file under {KUBECONFIG_FOLDER}, or an allowed folder");
+        text.ok_or_else(|| bad_kubeconfig(format!("{path:?} {problem}.")))
     }
 
     fn cluster(&mut self, cluster: &mut Cluster) -> Result<(), Reason> {
@@ -123,7 +115,7 @@ impl Resolver<'_> {
         } else if cluster.insecure_skip_tls_verify == Some(true) {
             return Err(insecure("insecure-skip-tls-verify", "use certificate-authority-data"));
         }
-        if let Some(bytes) = self.named("certificate-authority", cluster.certificate_authority.take())? {
+        if let Some(bytes) = self.file_field("certificate-authority", cluster.certificate_authority.take())? {
             cluster.certificate_authority_data = Some(BASE64_STANDARD.encode(bytes));
         }
         Ok(())
@@ -137,36 +129,34 @@ impl Resolver<'_> {
         }
         if let Some(exec) = &mut user.exec {
             let command = exec.command.as_deref().unwrap_or_default();
-            if !self.allowed.programs.iter().any(|program| program.as_os_str() == command) {
+            if !self.allowlist.programs.iter().any(|program| program.as_os_str() == command) {
                 let field = format!("exec, with the command {:?}", excerpt(command));
-                return Err(insecure(
-                    &field,
-                    "use token, or run the manager with --allow-kubeconfig-program",
-                ));
+                let instead = "use token, or run the manager with --allow-kubeconfig-program";
+                return Err(insecure(&field, instead));
             }
             exec.interactive_mode = Some(ExecInteractiveMode::Never);
         }
-        if let Some(bytes) = self.named("tokenFile", user.token_file.take())? {
+        if let Some(bytes) = self.file_field("tokenFile", user.token_file.take())? {
             user.token = Some(text::decode(&bytes).unwrap_or_default().trim().into());
         }
-        if let Some(bytes) = self.named("client-certificate", user.client_certificate.take())? {
+        if let Some(bytes) = self.file_field("client-certificate", user.client_certificate.take())? {
             user.client_certificate_data = Some(BASE64_STANDARD.encode(bytes));
         }
-        if let Some(bytes) = self.named("client-key", user.client_key.take())? {
+        if let Some(bytes) = self.file_field("client-key", user.client_key.take())? {
             user.client_key_data = Some(BASE64_STANDARD.encode(bytes).into());
         }
         Ok(())
     }
 
-    /// The contents of the file that a field names, if it is set.
-    fn named(&mut self, field: &str, path: Option<String>) -> Result<Option<Vec<u8>>, Reason> {
+    /// Reads the file that a field names, if the field is set.
+    fn file_field(&mut self, field: &str, path: Option<String>) -> Result<Option<Vec<u8>>, Reason> {
         let instead = "put its contents in the kubeconfig, or the file in a folder that the manager is \
                        given with --allow-kubeconfig-folder";
-        path.map(|path| self.read(&path, &self.allowed.folders).ok_or_else(|| insecure(field, instead)))
+        path.map(|path| self.read(&path, &self.allowlist.folders).ok_or_else(|| insecure(field, instead)))
             .transpose()
     }
 
-    /// It does not say what is wrong, which would tell the writer of a kubeconfig what files there are.
+    /// Reads a file under one of `folders`. A failure gives no reason, which would reveal which files exist.
     fn read(&mut self, path: &str, folders: &[PathBuf]) -> Option<Vec<u8>> {
         let path = Path::new(path).canonicalize().ok().filter(|path| path.is_file())?;
         folders.iter().find(|folder| folder.canonicalize().is_ok_and(|folder| path.starts_with(folder)))?;
@@ -188,7 +178,7 @@ mod tests {
         Route { credentials, namespaces: Vec::new(), tokens: TokenSource::Kubeconfig, tunnel: None }
     }
 
-    fn reason(cluster: Value, user: Value, allowed: &Allowed) -> Option<&'static str> {
+    fn reason(cluster: Value, user: Value, allowlist: &Allowed) -> Option<&'static str> {
         let mut base = json!({"server": "https://127.0.0.1:1"});
         json_patch::merge(&mut base, &cluster);
         let kubeconfig = json!({
@@ -197,7 +187,7 @@ mod tests {
             "clusters": [{"name": "c", "cluster": base}],
             "users": [{"name": "u", "user": user}],
         });
-        resolve(&route(kubeconfig), allowed).err().map(|words| words.reason)
+        resolve(&route(kubeconfig), allowlist).err().map(|error| error.reason)
     }
 
     #[test]
@@ -219,35 +209,33 @@ mod tests {
             json!({"insecure-skip-tls-verify": true}),
             json!({"certificate-authority": "Cargo.toml"}),
         ] {
-            assert_eq!(
-                reason(cluster.clone(), json!({"token": "t"})),
-                Some("InsecureKubeConfig"),
-                "{cluster}"
-            );
+            let actual = reason(cluster.clone(), json!({"token": "t"}));
+            assert_eq!(actual, Some("InsecureKubeConfig"), "{cluster}");
         }
     }
 
     #[test]
     fn a_broken_kubeconfig_is_not_quoted() {
         let broken = route("users: [{name: u, user: {token: hunter2]");
-        let words = resolve(&broken, &Allowed::default()).err().unwrap();
-        assert!(words.reason == "BadKubeConfig" && !words.message.contains("hunter2"));
+        let error = resolve(&broken, &Allowed::default()).err().unwrap();
+        assert!(error.reason == "BadKubeConfig" && !error.message.contains("hunter2"));
     }
 
     #[test]
-    fn what_is_allowed_lets_in_nothing_else() {
+    fn the_allowlist_admits_only_what_it_names() {
         let root = tempfile::tempdir().unwrap();
         let (folder, outside) = (root.path().join("tokens"), root.path().join("outside"));
         std::fs::create_dir(&folder).unwrap();
         std::fs::write(folder.join("east"), "inside").unwrap();
         std::fs::write(&outside, "outside").unwrap();
         std::os::unix::fs::symlink(&outside, folder.join("link")).unwrap();
-        let allowed = Allowed { programs: vec!["/bin/login".into()], folders: vec![folder.clone()] };
-        let is_used = |user| reason(json!({}), user, &allowed).is_none();
+        let allowlist = Allowed { programs: vec!["/bin/login".into()], folders: vec![folder.clone()] };
+        let is_used = |user| reason(json!({}), user, &allowlist).is_none();
         let files =
             ["east", "../outside", "link"].map(|name| is_used(json!({"tokenFile": folder.join(name)})));
         assert_eq!(files, [true, false, false]);
-        let programs = ["/bin/login", "login", "/bin/sh"].map(|it| is_used(json!({"exec": {"command": it}})));
+        let programs =
+            ["/bin/login", "login", "/bin/sh"].map(|command| is_used(json!({"exec": {"command": command}})));
         assert_eq!(programs, [true, false, false]);
     }
 }

@@ -1,12 +1,12 @@
-//! The manager's end.
+//! The manager's end of a tunnel: accepts workers' connections, and hands them to the client of each worker.
 
 use std::collections::{HashMap, VecDeque};
 use std::io;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures::FutureExt;
-use roadstead_client::Opener;
+use roadstead_client::Dialer;
 use rustls::ServerConfig;
 use rustls::server::Acceptor;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, copy_bidirectional};
@@ -18,43 +18,36 @@ use tokio_rustls::LazyConfigAcceptor;
 use tokio_rustls::server::TlsStream;
 use tokio_util::sync::CancellationToken;
 
-use super::{GO, PATIENCE, tune};
+use super::{START, TIMEOUT, set_socket_options};
+use crate::lock;
 use crate::server::Relay;
 
-const MOST_SPARES: usize = 16;
-/// Beyond that the oldest is dropped, so that strangers who only hold connections open keep nobody out.
-const MOST_HANDSHAKES: usize = 256;
-/// A worker dials again at least this often.
-const FOR_A_SPARE: Duration = Duration::from_secs(10);
+const MAX_IDLE: usize = 16;
+/// Beyond this, the oldest handshake is dropped, so that unauthenticated idle connections cannot lock workers out.
+const MAX_HANDSHAKES: usize = 256;
+/// How long to wait for an idle connection. A worker that is up redials at least this often.
+const IDLE_WAIT: Duration = Duration::from_secs(10);
 
-/// By the name of each one's Secret, which is also the name that its worker asks for.
+/// The tunnels, by the name of each tunnel's Secret. A worker sends that name as its TLS server name.
 #[derive(Default)]
-pub struct Tunnels(Mutex<HashMap<String, Arc<Tunnel>>>);
+pub struct TunnelListener(Mutex<HashMap<String, Arc<Tunnel>>>);
 
 struct Tunnel {
     tls: Arc<ServerConfig>,
-    spares: Mutex<VecDeque<TlsStream<TcpStream>>>,
+    idle: Mutex<VecDeque<TlsStream<TcpStream>>>,
     arrival: Notify,
     closed: CancellationToken,
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-impl Tunnels {
-    pub(super) fn expect(&self, name: &str, tls: Arc<ServerConfig>) {
-        let tunnel = Tunnel {
-            tls,
-            spares: Mutex::default(),
-            arrival: Notify::new(),
-            closed: CancellationToken::new(),
-        };
+impl TunnelListener {
+    pub(super) fn add(&self, name: &str, tls: Arc<ServerConfig>) {
+        let tunnel =
+            Tunnel { tls, idle: Mutex::default(), arrival: Notify::new(), closed: Default::default() };
         lock(&self.0).insert(name.into(), tunnel.into());
     }
 
-    /// Ends the connections that are in use too.
-    pub(super) fn close(&self, name: &str) {
+    /// Removes a tunnel, and also ends its connections that are in use.
+    pub(super) fn remove(&self, name: &str) {
         if let Some(tunnel) = lock(&self.0).remove(name) {
             tunnel.closed.cancel();
         }
@@ -66,7 +59,7 @@ impl Tunnels {
         lock(&self.0).get(name).cloned().ok_or_else(missing)
     }
 
-    pub fn opener(self: &Arc<Self>, name: &str) -> Opener {
+    pub fn dialer(self: &Arc<Self>, name: &str) -> Dialer {
         let (tunnels, name) = (self.clone(), name.to_owned());
         Arc::new(move || {
             let tunnel = tunnels.find(&name);
@@ -74,63 +67,64 @@ impl Tunnels {
         })
     }
 
-    /// Serves for ever.
-    pub async fn serve(self: Arc<Self>, listener: std::net::TcpListener, relay: Relay) -> io::Result<()> {
-        let (listener, mut handshakes) = (TcpListener::from_std(listener)?, VecDeque::<AbortHandle>::new());
+    pub async fn serve(self: Arc<Self>, listener: std::net::TcpListener, proxy: Relay) -> io::Result<()> {
+        let listener = TcpListener::from_std(listener)?;
+        let mut handshakes = VecDeque::<AbortHandle>::new();
         loop {
             let Ok((stream, _)) = listener.accept().await else {
-                // It is out of descriptors, for now.
+                // The process is out of file descriptors for now.
                 sleep(Duration::from_millis(100)).await;
                 continue;
             };
-            let Some(stream) = relay.sort(stream) else { continue };
+            let Some(stream) = proxy.intercept(stream) else { continue };
             handshakes.retain(|handshake| !handshake.is_finished());
-            if handshakes.len() >= MOST_HANDSHAKES {
+            if handshakes.len() >= MAX_HANDSHAKES {
                 handshakes.pop_front().iter().for_each(AbortHandle::abort);
             }
-            handshakes.push_back(tokio::spawn(timeout(PATIENCE, self.clone().admit(stream))).abort_handle());
+            let handshake = tokio::spawn(timeout(TIMEOUT, self.clone().handshake(stream)));
+            handshakes.push_back(handshake.abort_handle());
         }
     }
 
-    async fn admit(self: Arc<Self>, stream: TcpStream) -> io::Result<()> {
-        tune(&stream)?;
+    async fn handshake(self: Arc<Self>, stream: TcpStream) -> io::Result<()> {
+        set_socket_options(&stream)?;
         let start = LazyConfigAcceptor::new(Acceptor::default(), stream).await?;
         let tunnel = self.find(start.client_hello().server_name().unwrap_or_default())?;
         let stream = start.into_stream(tunnel.tls.clone()).await?;
-        let mut spares = lock(&tunnel.spares);
-        spares.truncate(MOST_SPARES - 1);
-        spares.push_front(stream);
+        let mut idle = lock(&tunnel.idle);
+        idle.truncate(MAX_IDLE - 1);
+        idle.push_front(stream);
         tunnel.arrival.notify_one();
         Ok(())
     }
 }
 
 impl Tunnel {
-    /// An HTTP client cannot use a TLS stream of another's making, so it gets one end of a pair.
+    /// Takes a connection to the worker's API server. The HTTP client cannot use this TLS stream directly, so it gets
+    /// one end of a socket pair, and a task copies between the two.
     async fn open(self: Arc<Self>) -> io::Result<UnixStream> {
-        let absent = |_| io::Error::other("its worker has not opened its tunnel");
-        let mut stream = timeout(FOR_A_SPARE, self.take()).await.map_err(absent)?;
-        let ((near, mut far), closed) = (UnixStream::pair()?, self.closed.clone());
-        tokio::spawn(
-            closed.run_until_cancelled_owned(async move { copy_bidirectional(&mut far, &mut stream).await }),
-        );
+        let timed_out = |_| io::Error::other("its worker has not opened its tunnel");
+        let mut stream = timeout(IDLE_WAIT, self.take()).await.map_err(timed_out)?;
+        let (near, mut far) = UnixStream::pair()?;
+        let copy = async move { copy_bidirectional(&mut far, &mut stream).await };
+        tokio::spawn(self.closed.clone().run_until_cancelled_owned(copy));
         Ok(near)
     }
 
-    /// The newest comes first. The worker may have closed any of them.
+    /// Takes the newest idle connection on which the worker still answers.
     async fn take(&self) -> TlsStream<TcpStream> {
         loop {
-            let spare = lock(&self.spares).pop_front();
-            let Some(mut stream) = spare else {
+            let newest = lock(&self.idle).pop_front();
+            let Some(mut stream) = newest else {
                 self.arrival.notified().await;
                 continue;
             };
             let greet = async {
-                stream.write_u8(GO).await?;
+                stream.write_u8(START).await?;
                 stream.flush().await?;
                 stream.read_u8().await
             };
-            if let Ok(Ok(GO)) = timeout(PATIENCE, greet).await {
+            if let Ok(Ok(START)) = timeout(TIMEOUT, greet).await {
                 return stream;
             }
         }

@@ -1,16 +1,17 @@
-//! Tunnels, for workers that cannot be called.
+//! Reverse tunnels, for workers whose API server the manager cannot reach.
 //!
-//! A worker keeps a few connections to its manager open. When the manager wants one it sends a byte; the
-//! worker then joins that connection to its own API server, and sends the byte back. Inside, the manager
-//! speaks TLS with that API server and shows its token as ever, so a tunnel gives neither side any right. The
-//! outer TLS, in which both ends show a certificate of that tunnel's own authority, keeps strangers out.
+//! A worker keeps a few idle connections open to its manager. To take a connection, the manager sends one byte on it.
+//! The worker then joins that connection to its own API server, and sends the byte back.
+//!
+//! Inside the tunnel, the manager uses TLS and its token as it would without one, so a tunnel grants neither side any
+//! access. The tunnel itself uses mutual TLS, with a CA of its own, to keep everyone else out.
 
-mod dialler;
-mod end;
+mod config;
+mod dialer;
 mod listener;
 
 use std::collections::HashMap;
-use std::convert::Infallible;
+use std::convert::{Infallible, identity};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,68 +23,73 @@ use socket2::{SockRef, TcpKeepalive};
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
-use self::end::End;
-pub use self::end::{ADDRESS, MANAGER_END, WORKER_END, is_address};
-pub use self::listener::Tunnels;
+use self::config::TunnelConfig;
+pub use self::config::{ADDRESS, MANAGER_END, WORKER_END, is_address};
+pub(crate) use self::listener::TunnelListener;
 
-const GO: u8 = 1;
-/// For connecting, for a handshake, and for the answer to `GO`.
-const PATIENCE: Duration = Duration::from_secs(5);
+/// The byte that starts the use of an idle connection, and that acknowledges the start.
+const START: u8 = 1;
+/// The timeout for connecting, for a TLS handshake, and for the answer to `START`.
+const TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Keeps both ends of this cluster's tunnels as their Secrets describe them.
-pub struct TunnelManager {
+/// Watches the tunnels' Secrets, and opens and closes this cluster's end of each tunnel to match.
+pub(crate) struct TunnelManager {
     pub client: Client,
     pub namespace: String,
     /// This cluster's API server, as a host and a port. A tunnel leads nowhere else.
     pub api_server: String,
-    pub tunnels: Arc<Tunnels>,
+    pub listener: Arc<TunnelListener>,
     pub tls: Tls,
     pub metrics: WriteMetrics,
-    /// Where a manager's traffic is carried.
+    /// The runtime that carries a manager's traffic to the API server.
     pub runtime: tokio::runtime::Handle,
 }
 
 impl TunnelManager {
     pub async fn run(self) -> Infallible {
         let (namespace, labels) = (Some(self.namespace.clone()), keys::TUNNEL_END.into());
-        let mut link =
-            Connection::open([Source { namespace, labels, ..Source::all(Kind::SECRET) }], Now::read());
-        let (sender, mut signals) = mpsc::channel(16);
-        let mut wire =
-            Driver::new(self.client.clone(), Sink::new(sender, |signal| signal), self.metrics.clone());
-        wire.execute(link.take_commands());
-        let mut ends = HashMap::<Key, (End, Option<AbortOnDropHandle<()>>)>::new();
-        while let Some(signal) = signals.recv().await {
-            let Some(Notification::Changed(_, change)) = link.receive(signal, Now::read()) else { continue };
+        let secrets = Source { namespace, labels, ..Source::all(Kind::SECRET) };
+        let mut connection = Connection::open([secrets], Now::read());
+        let (sender, mut events) = mpsc::channel(16);
+        let mut driver = Driver::new(self.client.clone(), Sink::new(sender, identity), self.metrics.clone());
+        driver.execute(connection.take_commands());
+        let mut open = HashMap::<Key, (TunnelConfig, Option<AbortOnDropHandle<()>>)>::new();
+        while let Some(event) = events.recv().await {
+            let Some(Notification::Changed(_, change)) = connection.receive(event, Now::read()) else {
+                continue;
+            };
             let key = change.key().clone();
-            let read = change.into_object().map(|secret| End::read(&secret));
-            let end = read.and_then(|read| read.inspect_err(|problem| unusable(&key, problem)).ok());
-            if ends.get(&key).map(|(known, _)| known) != end.as_ref() {
-                ends.remove(&key);
-                self.tunnels.close(key.name());
-                ends.extend(end.map(|end| (key.clone(), (end.clone(), self.open(&key, &end)))));
+            let config = change.into_object().and_then(|secret| log_error(&key, TunnelConfig::read(&secret)));
+            if open.get(&key).map(|(known, _)| known) == config.as_ref() {
+                continue;
+            }
+            open.remove(&key);
+            self.listener.remove(key.name());
+            if let Some(config) = config {
+                let dialer = log_error(&key, self.open(key.name(), &config)).flatten();
+                open.insert(key, (config, dialer));
             }
         }
         std::future::pending().await
     }
 
-    /// Returns the task that dials, for a worker's end.
-    fn open(&self, key: &Key, end: &End) -> Option<AbortOnDropHandle<()>> {
-        let opened = match &end.address {
-            None => end.server(&self.tls).map(|tls| self.tunnels.expect(key.name(), tls)).map(|()| None),
-            Some(address) => dialler::Dialler::new(key.name(), address, end, &self.api_server)
-                .map(|dialler| Some(AbortOnDropHandle::new(self.runtime.spawn(dialler.run())))),
+    /// Opens this cluster's end of a tunnel. At a worker's end, it returns the task that dials the manager.
+    fn open(&self, name: &str, config: &TunnelConfig) -> Result<Option<AbortOnDropHandle<()>>, String> {
+        let Some(address) = &config.address else {
+            self.listener.add(name, config.server_tls(&self.tls)?);
+            return Ok(None);
         };
-        opened.inspect_err(|problem| unusable(key, problem)).ok().flatten()
+        let dialer = dialer::TunnelDialer::new(name, address, config, &self.api_server)?;
+        Ok(Some(AbortOnDropHandle::new(self.runtime.spawn(dialer.run()))))
     }
 }
 
-fn unusable(secret: &Key, problem: &str) {
-    tracing::warn!(%secret, problem, "cannot use a tunnel's Secret");
+fn log_error<T>(secret: &Key, result: Result<T, String>) -> Option<T> {
+    result.inspect_err(|problem| tracing::warn!(%secret, problem, "cannot use a tunnel's Secret")).ok()
 }
 
-/// Without probes, a connection whose other end has vanished would be kept for ever.
-fn tune(stream: &tokio::net::TcpStream) -> std::io::Result<()> {
+/// Without TCP keepalive, a connection whose peer has vanished would stay open for ever.
+fn set_socket_options(stream: &tokio::net::TcpStream) -> std::io::Result<()> {
     stream.set_nodelay(true)?;
     SockRef::from(stream).set_tcp_keepalive(&TcpKeepalive::new().with_time(Duration::from_secs(15)))
 }

@@ -1,6 +1,7 @@
-//! Knowing the API server's front proxy by its certificate, and believing what it says of the caller.
+//! Request-header authentication, as in any aggregated API server. The API server's front proxy authenticates with a
+//! client certificate, and names the user in headers.
 //!
-//! Nobody else gets past the TLS handshake, so nobody else can send the headers.
+//! No other client gets past the TLS handshake, so no other client can send those headers.
 
 use std::sync::{Arc, PoisonError, RwLock};
 
@@ -20,19 +21,20 @@ use rustls::{
 use serde_json::Value;
 use x509_cert::der::Decode;
 
-use crate::server::access::Caller;
+use crate::server::auth::UserInfo;
 
-/// Where every API server publishes how its proxy is to be known.
-pub const TERMS: (&str, &str) = ("kube-system", "extension-apiserver-authentication");
+/// The ConfigMap in which every API server publishes its front proxy's CA and header names.
+const AUTH_CONFIG_NAME: &str = "extension-apiserver-authentication";
+pub const AUTH_CONFIG_NAMESPACE: &str = "kube-system";
 
-/// It trusts nobody until it has been refreshed.
+/// Verifies the front proxy's certificate. It trusts no client until `refresh` has succeeded.
 #[derive(Debug, Default)]
-pub struct FrontProxy(RwLock<Option<Arc<Terms>>>);
+pub struct FrontProxy(RwLock<Option<Arc<RequestHeaderConfig>>>);
 
 #[derive(Debug)]
-struct Terms {
+struct RequestHeaderConfig {
     verifier: Arc<dyn ClientCertVerifier>,
-    /// Empty is any.
+    /// The allowed common names. An empty list allows any name.
     names: Vec<String>,
     user_headers: Vec<String>,
     uid_headers: Vec<String>,
@@ -40,7 +42,7 @@ struct Terms {
     extra_prefixes: Vec<String>,
 }
 
-impl Terms {
+impl RequestHeaderConfig {
     fn read(data: &Value) -> Result<Self, String> {
         let authorities = data["requestheader-client-ca-file"].as_str();
         let authorities = authorities.ok_or("the API server has no --requestheader-client-ca-file")?;
@@ -51,10 +53,9 @@ impl Terms {
             let list: Result<Option<Vec<String>>, _> = serde_json::from_str(text.unwrap_or("null"));
             list.map(Option::unwrap_or_default).map_err(|error| format!("requestheader-{key}: {error}"))
         };
+        let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), provider()).build();
         Ok(Self {
-            verifier: WebPkiClientVerifier::builder_with_provider(roots.into(), provider())
-                .build()
-                .map_err(|error| error.to_string())?,
+            verifier: verifier.map_err(|error| error.to_string())?,
             names: list("allowed-names")?,
             user_headers: list("username-headers")?,
             uid_headers: list("uid-headers")?,
@@ -65,41 +66,40 @@ impl Terms {
 }
 
 impl FrontProxy {
-    /// Takes up what the API server says now. If that cannot be had, what it said before stands.
+    /// Reads the ConfigMap again. A failed request keeps the previous settings, and invalid settings trust no client.
     pub async fn refresh(&self, client: &Client) -> Result<(), String> {
-        let found = client.get(&Key::new(TERMS.0, TERMS.1).of(Kind::CONFIG_MAP)).await;
-        let found = found.map_err(|error| error.to_string())?.map(|it| it.read::<Value>()).transpose()?;
-        let terms = Terms::read(&found.unwrap_or_default()["data"]).map(Arc::new);
-        *self.0.write().unwrap_or_else(PoisonError::into_inner) = terms.clone().ok();
-        terms.map(drop)
+        let found = client.get(&Key::new(AUTH_CONFIG_NAMESPACE, AUTH_CONFIG_NAME).of(Kind::CONFIG_MAP)).await;
+        let found =
+            found.map_err(|error| error.to_string())?.map(|object| object.read::<Value>()).transpose()?;
+        let config = RequestHeaderConfig::read(&found.unwrap_or_default()["data"]).map(Arc::new);
+        *self.0.write().unwrap_or_else(PoisonError::into_inner) = config.clone().ok();
+        config.map(drop)
     }
 
-    fn terms(&self) -> Option<Arc<Terms>> {
+    fn config(&self) -> Option<Arc<RequestHeaderConfig>> {
         self.0.read().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
-    pub fn caller(&self, headers: &HeaderMap) -> Option<Caller> {
-        let terms = self.terms()?;
-        let all = |names: &[String]| -> Vec<String> {
+    pub fn user_info(&self, headers: &HeaderMap) -> Option<UserInfo> {
+        let config = self.config()?;
+        let values_of = |names: &[String]| -> Vec<String> {
             let values = names.iter().flat_map(|name| headers.get_all(name.as_str()));
             values.map(|value| String::from_utf8_lossy(value.as_bytes()).into()).collect()
         };
-        let mut caller = Caller {
-            user: all(&terms.user_headers).into_iter().next()?,
-            uid: all(&terms.uid_headers).into_iter().next().unwrap_or_default(),
-            groups: all(&terms.group_headers),
-            ..Caller::default()
+        let mut user = UserInfo {
+            user: values_of(&config.user_headers).into_iter().next()?,
+            uid: values_of(&config.uid_headers).into_iter().next().unwrap_or_default(),
+            groups: values_of(&config.group_headers),
+            ..UserInfo::default()
         };
         for name in headers.keys() {
-            let keys =
-                terms.extra_prefixes.iter().filter_map(|it| name.as_str().strip_prefix(&it.to_lowercase()));
-            for key in keys {
-                caller
-                    .extra
-                    .insert(percent_decode_str(key).decode_utf8_lossy().into(), all(&[name.to_string()]));
+            for prefix in &config.extra_prefixes {
+                let Some(key) = name.as_str().strip_prefix(&prefix.to_lowercase()) else { continue };
+                let key = percent_decode_str(key).decode_utf8_lossy().into();
+                user.extra.insert(key, values_of(&[name.to_string()]));
             }
         }
-        Some(caller)
+        Some(user)
     }
 }
 
@@ -123,29 +123,29 @@ impl ClientCertVerifier for FrontProxy {
         intermediates: &[CertificateDer],
         now: UnixTime,
     ) -> Result<ClientCertVerified, Error> {
-        let terms = self.terms().ok_or(CertificateError::UnknownIssuer)?;
-        let verified = terms.verifier.verify_client_cert(certificate, intermediates, now)?;
-        let is_named =
-            terms.names.is_empty() || common_name(certificate).is_some_and(|it| terms.names.contains(&it));
-        if is_named { Ok(verified) } else { Err(CertificateError::NotValidForName.into()) }
+        let config = self.config().ok_or(CertificateError::UnknownIssuer)?;
+        let verified = config.verifier.verify_client_cert(certificate, intermediates, now)?;
+        let is_allowed = config.names.is_empty()
+            || common_name(certificate).is_some_and(|name| config.names.contains(&name));
+        if is_allowed { Ok(verified) } else { Err(CertificateError::NotValidForName.into()) }
     }
 
     fn verify_tls12_signature(
         &self,
         message: &[u8],
         certificate: &CertificateDer,
-        signed: &DigitallySignedStruct,
+        signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls12_signature(message, certificate, signed, &algorithms())
+        verify_tls12_signature(message, certificate, signature, &algorithms())
     }
 
     fn verify_tls13_signature(
         &self,
         message: &[u8],
         certificate: &CertificateDer,
-        signed: &DigitallySignedStruct,
+        signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls13_signature(message, certificate, signed, &algorithms())
+        verify_tls13_signature(message, certificate, signature, &algorithms())
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
@@ -174,26 +174,26 @@ mod tests {
             "requestheader-group-headers": r#"["X-Remote-Group"]"#,
             "requestheader-extra-headers-prefix": r#"["X-Remote-Extra-"]"#,
         });
-        FrontProxy(RwLock::new(Some(Terms::read(&data).unwrap().into())))
+        FrontProxy(RwLock::new(Some(RequestHeaderConfig::read(&data).unwrap().into())))
     }
 
     #[test]
     fn only_an_allowed_name_from_the_proxys_own_authority_is_trusted() {
-        let (ours, other) = (authority(), authority());
+        let (trusted, other) = (authority(), authority());
         let trusts = |proxy: &FrontProxy, issuer: &CertifiedIssuer<KeyPair>, name: &str| {
             let mut params = CertificateParams::default();
             params.distinguished_name.push(DnType::CommonName, name);
             let certificate = params.signed_by(&KeyPair::generate().unwrap(), issuer).unwrap();
             proxy.verify_client_cert(certificate.der(), &[], UnixTime::now()).is_ok()
         };
-        let proxy = trusting(&ours, r#"["proxy"]"#);
-        assert!(trusts(&proxy, &ours, "proxy") && trusts(&trusting(&ours, "[]"), &ours, "anyone"));
-        assert!(!trusts(&proxy, &ours, "anyone") && !trusts(&proxy, &other, "proxy"));
-        assert!(!trusts(&FrontProxy::default(), &ours, "proxy"));
+        let proxy = trusting(&trusted, r#"["proxy"]"#);
+        assert!(trusts(&proxy, &trusted, "proxy") && trusts(&trusting(&trusted, "[]"), &trusted, "anyone"));
+        assert!(!trusts(&proxy, &trusted, "anyone") && !trusts(&proxy, &other, "proxy"));
+        assert!(!trusts(&FrontProxy::default(), &trusted, "proxy"));
     }
 
     #[test]
-    fn the_caller_is_read_from_the_headers_that_the_api_server_names() {
+    fn the_user_is_read_from_the_headers_that_the_api_server_names() {
         let sent = [
             ("x-remote-user", "ann"),
             ("x-remote-group", "a"),
@@ -204,7 +204,7 @@ mod tests {
             sent.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect();
         let proxy = trusting(&authority(), "[]");
         let expected = json!({"user": "ann", "uid": "", "groups": ["a", "b"], "extra": {"k/x": ["v"]}});
-        assert_eq!(json!(proxy.caller(&headers)), expected);
-        assert!(proxy.caller(&HeaderMap::new()).is_none());
+        assert_eq!(json!(proxy.user_info(&headers)), expected);
+        assert!(proxy.user_info(&HeaderMap::new()).is_none());
     }
 }

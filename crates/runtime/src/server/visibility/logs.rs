@@ -1,4 +1,4 @@
-//! A job's pods and their logs, for whoever may read pods' logs in its namespace here.
+//! Serves a job's pods and their logs, to users who may read `pods/log` in the job's namespace of this cluster.
 
 use std::time::Duration;
 
@@ -17,95 +17,95 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use tokio::time::timeout;
 
-use super::Call;
-use super::parameters::Parameters;
-use super::refusal::Refusal;
-use crate::server::access::Act;
+use super::{Handler, Parameters, StatusError};
+use crate::server::auth::Attributes;
 
-const MOST_PODS: usize = 50_000;
-const FOR_A_LIST: Duration = Duration::from_secs(30);
+const MAX_PODS: usize = 50_000;
+const LIST_TIMEOUT: Duration = Duration::from_secs(30);
 const DEFAULT_CONTAINER: &str = "kubectl.kubernetes.io/default-container";
 
-impl Call<'_> {
-    /// The right is checked first, so that nobody without it learns even which jobs there are.
-    async fn whereabouts(&self, parameters: &Parameters) -> Result<PodLocation, Refusal> {
-        let logs = Act { group: "", resource: Kind::POD.plural, subresource: "log", name: "", ..self.act };
-        self.server.require(&self.caller, logs).await?;
-        let wanted = self.wanted(parameters);
-        let found = self.server.desk.ask(move |view| view.pod_location(&wanted)).await??;
-        match found.is_cut_off {
-            true => Err(failure(found.cluster.as_ref(), ApiError::unavailable("it is out of reach"))),
-            false => Ok(found),
+impl Handler<'_> {
+    /// Finds where the job's pods are. Authorisation comes first, so that others cannot learn which jobs exist.
+    async fn pod_location(&self, parameters: &Parameters) -> Result<PodLocation, StatusError> {
+        let (resource, subresource) = (Kind::POD.plural, "log");
+        let get_logs = Attributes { group: "", resource, subresource, name: "", ..self.attributes };
+        self.server.authorise(&self.user, get_logs).await?;
+        let job = self.job(parameters);
+        let location = self.server.queries.ask(move |view| view.pod_location(&job)).await??;
+        if location.is_cut_off {
+            return Err(failure(location.cluster.as_ref(), ApiError::unavailable("it is out of reach")));
         }
+        Ok(location)
     }
 
-    fn client_for(&self, cluster: Option<&Key>) -> Result<Client, Refusal> {
+    fn client_for(&self, cluster: Option<&Key>) -> Result<Client, StatusError> {
         let Some(cluster) = cluster else { return Ok(self.server.client.clone()) };
-        let cut_off = || failure(Some(cluster), ApiError::NoAnswer("it is not connected".into()));
-        self.server.workers.client(cluster).ok_or_else(cut_off)
+        let disconnected = || failure(Some(cluster), ApiError::NoAnswer("it is not connected".into()));
+        self.server.workers.client(cluster).ok_or_else(disconnected)
     }
 
-    async fn follow(
+    async fn list_pods(
         &self,
-        trail: &PodSelector,
+        selector: &PodSelector,
         cluster: Option<&Key>,
         name: Option<&str>,
-    ) -> Result<Vec<JobPod>, Refusal> {
-        let (client, mut pods) = (self.client_for(cluster)?, Vec::new());
-        let take = |pod: Object| {
-            let is_wanted = trail.leads_to(&pod.meta) && pods.len() < MOST_PODS;
-            pods.extend(is_wanted.then(|| read(pod)).flatten());
+    ) -> Result<Vec<JobPod>, StatusError> {
+        let client = self.client_for(cluster)?;
+        let mut pods = Vec::new();
+        let visit = |pod: Object| {
+            if selector.leads_to(&pod.meta) && pods.len() < MAX_PODS {
+                pods.extend(summarise(pod));
+            }
         };
-        let listed = timeout(FOR_A_LIST, client.list(&trail.source(name), take)).await;
-        let listed =
-            listed.unwrap_or_else(|_| Err(ApiError::NoAnswer("its list of pods does not end".into())));
-        listed.map_err(|error| failure(cluster, error))?;
+        let timed_out = |_| Err(ApiError::NoAnswer("listing the pods timed out".into()));
+        let listed = timeout(LIST_TIMEOUT, client.list(&selector.source(name), visit)).await;
+        listed.unwrap_or_else(timed_out).map_err(|error| failure(cluster, error))?;
         Ok(pods)
     }
 
-    pub(super) async fn pods(&self, parameters: &Parameters) -> Result<JobPods, Refusal> {
-        let PodLocation { cluster, selector: trail, unfinished, message, .. } =
-            self.whereabouts(parameters).await?;
-        let pods = match &trail {
-            Some(trail) => self.follow(trail, cluster.as_ref(), None).await?,
+    pub(super) async fn pods(&self, parameters: &Parameters) -> Result<JobPods, StatusError> {
+        let PodLocation { cluster, selector, unfinished, message, .. } =
+            self.pod_location(parameters).await?;
+        let pods = match &selector {
+            Some(selector) => self.list_pods(selector, cluster.as_ref(), None).await?,
             None => Vec::new(),
         };
-        Ok(JobPods { cluster: cluster.map(|it| it.to_string()), unfinished, message, pods })
+        Ok(JobPods { cluster: cluster.map(|cluster| cluster.to_string()), unfinished, message, pods })
     }
 
-    /// Only that of a pod on a worker. One here is read with the caller's own rights, which we need not have.
-    pub(super) async fn log(&self, parameters: &Parameters) -> Result<Response, Refusal> {
-        let PodLocation { cluster, selector: trail, .. } = self.whereabouts(parameters).await?;
-        let Parameters { pod, container, follow, timestamps, previous, tail_lines, .. } = parameters;
+    /// Streams the log of a pod on a worker. Users read local logs themselves, so the controller needs no RBAC for it.
+    pub(super) async fn log(&self, parameters: &Parameters) -> Result<Response, StatusError> {
+        let PodLocation { cluster, selector, .. } = self.pod_location(parameters).await?;
+        let &Parameters { ref pod, ref container, follow, timestamps, previous, tail_lines, .. } = parameters;
         if !is_dns_subdomain(pod) || !is_dns_label(container) {
-            return Err(Refusal::bad_parameter("pod, container", "name one of each"));
+            return Err(StatusError::bad_parameter("pod, container", "name one of each"));
         }
-        let no_such_pod = || Refusal::not_found(format!("the job has no pod {pod:?} on a worker cluster"));
-        let (cluster, trail) = cluster.zip(trail).ok_or_else(no_such_pod)?;
-        self.follow(&trail, Some(&cluster), Some(pod)).await?.first().ok_or_else(no_such_pod)?;
+        let no_such_pod =
+            || StatusError::not_found(format!("the job has no pod {pod:?} on a worker cluster"));
+        let (cluster, selector) = cluster.zip(selector).ok_or_else(no_such_pod)?;
+        self.list_pods(&selector, Some(&cluster), Some(pod)).await?.first().ok_or_else(no_such_pod)?;
 
-        let too_many = |_| Refusal(StatusCode::TOO_MANY_REQUESTS, "too many logs are open: try again".into());
-        let own = self.server.logs.of(&self.caller.user).try_acquire_owned().map_err(too_many)?;
-        let permits = (own, self.server.open_logs.clone().try_acquire_owned().map_err(too_many)?);
-        let options = LogOptions {
-            follow: *follow,
-            timestamps: *timestamps,
-            previous: *previous,
-            tail_lines: *tail_lines,
-        };
-        let path = format!("{}/log?{}", Kind::POD.path(&self.key().sibling(pod)), options.query(container));
-        let log =
-            self.client_for(Some(&cluster))?.stream(path).await.map_err(|it| failure(Some(&cluster), it))?;
-        let while_open = log.map_frame(move |frame| {
-            let _held = &permits;
+        let too_many =
+            |_| StatusError(StatusCode::TOO_MANY_REQUESTS, "too many logs are open: try again".into());
+        let limits = &self.server.limits;
+        let permits = [
+            limits.logs_per_user.semaphore(&self.user.user).try_acquire_owned().map_err(too_many)?,
+            limits.logs_in_total.semaphore("").try_acquire_owned().map_err(too_many)?,
+        ];
+        let query = LogOptions { follow, timestamps, previous, tail_lines }.query(container);
+        let path = format!("{}/log?{query}", Kind::POD.path(&self.key().sibling(pod)));
+        let log = self.client_for(Some(&cluster))?.stream(path).await;
+        // The body owns the permits, so they are released when the stream ends.
+        let body = log.map_err(|error| failure(Some(&cluster), error))?.map_frame(move |frame| {
+            let _permits = &permits;
             frame
         });
-        Ok(([(CONTENT_TYPE, "text/plain")], Body::new(while_open)).into_response())
+        Ok(([(CONTENT_TYPE, "text/plain")], Body::new(body)).into_response())
     }
 }
 
-/// A worker's refusal of our rights must not look like one of the caller's.
-fn failure(cluster: Option<&Key>, error: ApiError) -> Refusal {
+/// Converts the error of a request to `cluster`. A worker's 403 denies the manager, and must not seem to deny the user.
+fn failure(cluster: Option<&Key>, error: ApiError) -> StatusError {
     let Some(cluster) = cluster.map(Key::name) else { return error.into() };
     let (code, problem) = match error.code() {
         Some(400 | 404) => (StatusCode::BAD_REQUEST, format!("says: {}", excerpt(&error.to_string()))),
@@ -114,10 +114,10 @@ fn failure(cluster: Option<&Key>, error: ApiError) -> Refusal {
         }
         _ => (StatusCode::FAILED_DEPENDENCY, format!("cannot be asked: {}", excerpt(&error.to_string()))),
     };
-    Refusal(code, format!("worker cluster {cluster:?} {problem}"))
+    StatusError(code, format!("worker cluster {cluster:?} {problem}"))
 }
 
-fn read(pod: Object) -> Option<JobPod> {
+fn summarise(pod: Object) -> Option<JobPod> {
     #[derive(Default, Deserialize)]
     #[serde(rename_all = "camelCase", default)]
     struct Spec {
@@ -136,13 +136,14 @@ fn read(pod: Object) -> Option<JobPod> {
         init_container_statuses: Vec<ContainerStatus>,
     }
     let Stored::<Spec, Status> { meta, spec, status } = pod.into_stored().ok()?;
-    let described = |Container { name }| {
-        let mut all = status.container_statuses.iter().chain(&status.init_container_statuses);
-        JobContainer { starts: all.find(|it| it.name == name).map_or(0, ContainerStatus::starts), name }
+    let describe = |Container { name }| {
+        let mut statuses = status.container_statuses.iter().chain(&status.init_container_statuses);
+        let starts = statuses.find(|status| status.name == name).map_or(0, ContainerStatus::starts);
+        JobContainer { name, starts }
     };
     let mut containers: Vec<_> =
-        spec.containers.into_iter().chain(spec.init_containers).map(described).collect();
-    containers.sort_by_key(|it| Some(it.name.as_str()) != meta.annotation(DEFAULT_CONTAINER));
+        spec.containers.into_iter().chain(spec.init_containers).map(describe).collect();
+    containers.sort_by_key(|container| Some(container.name.as_str()) != meta.annotation(DEFAULT_CONTAINER));
     Some(JobPod { name: meta.key.name().into(), uid: meta.uid, phase: status.phase, containers })
 }
 
@@ -164,7 +165,8 @@ struct State {
 
 impl ContainerStatus {
     fn starts(&self) -> u32 {
-        let has_run = [&self.state, &self.last_state].iter().any(|it| it.running.or(it.terminated).is_some());
+        let has_run =
+            [&self.state, &self.last_state].iter().any(|state| state.running.or(state.terminated).is_some());
         self.restart_count.saturating_add(has_run.into())
     }
 }
@@ -187,7 +189,7 @@ mod tests {
                 "initContainerStatuses": [failing],
             },
         });
-        let pod = read(Object::new(to_raw_value(&pod).unwrap()).unwrap()).unwrap();
+        let pod = summarise(Object::new(to_raw_value(&pod).unwrap()).unwrap()).unwrap();
         let starts: Vec<_> = pod.containers.iter().map(|it| (it.name.as_str(), it.starts)).collect();
         assert_eq!(starts, [("main", 0), ("fetch", 3)]);
     }

@@ -1,4 +1,4 @@
-//! The query of a request. Those that kubectl adds and we have no use for are passed over.
+//! Parses the query string of a request. Unknown parameters, such as some that kubectl adds, are ignored.
 
 use jiff::civil::Date;
 use roadstead_api::visibility::JobState;
@@ -7,12 +7,12 @@ use roadstead_engine::Requirement;
 use roadstead_model::cluster_constraints;
 use serde::Deserialize;
 
-use super::refusal::Refusal;
+use super::error::StatusError;
 
-const USUAL_PAGE: usize = 1000;
-const LARGEST_PAGE: usize = 5000;
-/// Kueue's.
-const MOST_PENDING: usize = 100_000;
+const DEFAULT_LIMIT: usize = 1000;
+const MAX_JOBS: usize = 5000;
+/// Kueue's limit on the pending workloads in one response.
+const MAX_PENDING: usize = 100_000;
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -25,7 +25,7 @@ pub struct Parameters {
     #[serde(rename = "continue")]
     after: String,
     order: Order,
-    /// With commas between them.
+    /// A comma-separated list.
     states: String,
     queue: Option<String>,
     cluster: Option<String>,
@@ -49,36 +49,38 @@ enum Order {
 }
 
 impl Parameters {
-    pub fn labels(&self) -> Result<Vec<Requirement>, Refusal> {
+    pub fn labels(&self) -> Result<Vec<Requirement>, StatusError> {
         if !self.field_selector.is_empty() {
-            return Err(Refusal::bad_parameter("fieldSelector", "it is not supported"));
+            return Err(StatusError::bad_parameter("fieldSelector", "it is not supported"));
         }
         cluster_constraints::selector(&self.label_selector)
-            .map_err(|problem| Refusal::bad_parameter("labelSelector", problem))
+            .map_err(|problem| StatusError::bad_parameter("labelSelector", problem))
     }
 
-    /// As in Kueue, what is out of range is brought within it.
+    /// Returns the offset and the limit. As in Kueue, values that are out of range are clamped.
     pub fn offset_and_limit(&self) -> (usize, usize) {
         let count = |number: i64| usize::try_from(number).unwrap_or(0);
-        (count(self.offset), self.limit.map_or(USUAL_PAGE, count).min(MOST_PENDING))
+        (count(self.offset), self.limit.map_or(DEFAULT_LIMIT, count).min(MAX_PENDING))
     }
 
-    pub fn for_jobs(self) -> Result<(JobFilter, JobOrder, usize), Refusal> {
-        let state = |word: &str| {
-            let known = JobState::ALL.into_iter().find(|state| state.to_string().eq_ignore_ascii_case(word));
-            known.ok_or_else(|| Refusal::bad_parameter("states", format!("use some of {:?}", JobState::ALL)))
+    pub fn for_jobs(self) -> Result<(JobFilter, JobOrder, usize), StatusError> {
+        let state = |name: &str| {
+            let known = JobState::ALL.into_iter().find(|state| state.to_string().eq_ignore_ascii_case(name));
+            let problem = format!("use some of {:?}", JobState::ALL);
+            known.ok_or_else(|| StatusError::bad_parameter("states", problem))
         };
         let states =
-            self.states.split(',').filter(|word| !word.is_empty()).map(state).collect::<Result<_, _>>()?;
-        let limit = Some(self.offset_and_limit().1).filter(|limit| *limit > 0).unwrap_or(USUAL_PAGE);
-        let (labels, Self { queue, cluster, search, order, after, .. }) = (self.labels()?, self);
+            self.states.split(',').filter(|name| !name.is_empty()).map(state).collect::<Result<_, _>>()?;
+        let limit = Some(self.offset_and_limit().1).filter(|limit| *limit > 0).unwrap_or(DEFAULT_LIMIT);
+        let labels = self.labels()?;
+        let Self { queue, cluster, search, order, after, .. } = self;
         let order = match order {
             Order::Name => JobOrder::Name { after },
             Order::Standing if after.is_empty() => JobOrder::Standing,
             Order::Standing => {
-                return Err(Refusal::bad_parameter("continue", "it works only with order=name"));
+                return Err(StatusError::bad_parameter("continue", "it works only with order=name"));
             }
         };
-        Ok((JobFilter { labels, states, queue, cluster, search }, order, limit.min(LARGEST_PAGE)))
+        Ok((JobFilter { labels, states, queue, cluster, search }, order, limit.min(MAX_JOBS)))
     }
 }

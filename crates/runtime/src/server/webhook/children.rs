@@ -1,22 +1,22 @@
-//! The webhooks for what operators make between a queued job and its pods, such as a JobSet's Jobs.
+//! The webhooks for children: the objects, such as a JobSet's Jobs, that operators create between a job and its pods.
 //!
-//! The job's admission is for the pods that the job describes. So only operators may change what a child describes.
+//! A job is admitted for the pods that the job itself describes. So only an operator may change a child's spec.
 
 use roadstead_api::keys;
 use roadstead_controller::jobs::webhook::children;
 use roadstead_model::cluster::{Kind, Meta};
 
-use super::ancestry::{Lineage, is_operator_of, known_kinds};
-use super::jobs::Intake;
-use super::{Allowed, Answer};
+use super::jobs::JobWebhook;
+use super::owners::{Child, Relation, known_kinds, owner_kind};
+use super::review::{Allowed, Verdict};
 
-impl Intake<'_> {
+impl JobWebhook<'_> {
     fn kind(&self) -> Option<Kind> {
-        known_kinds(self.scope).find(|kind| self.request.is_for(*kind))
+        known_kinds(&self.scope).find(|kind| self.request.is_for(*kind))
     }
 
-    /// Labels a new child, and takes what an earlier start left from one that is resumed, or from a copy.
-    pub async fn mutate_child(&self) -> Answer {
+    /// Labels a new child. Also removes what an earlier start added to a resumed child, or to a saved manifest.
+    pub async fn mutate_child(&self) -> Verdict {
         let (new, old) = self.request.objects()?;
         let before = self.request.json()?;
         let mut after = before.clone();
@@ -34,11 +34,10 @@ impl Intake<'_> {
                 after.get_mut("spec").into_iter().for_each(children::unmark_templates)
             }
             Some(kind) => {
-                let is_dormant = before["spec"]["suspend"] == true || before["spec"]["replicas"] == 0;
-                let lineage =
-                    self.child(kind, &new.meta, is_dormant).lineage(self.scope, self.client).await?;
-                children::set_child(&mut after, lineage != Lineage::Unrelated);
-                if lineage == Lineage::CleanUp {
+                let is_idle = before["spec"]["suspend"] == true || before["spec"]["replicas"] == 0;
+                let relation = self.relation(Child { kind, meta: &new.meta, is_idle }).await?;
+                children::set_child(&mut after, relation != Relation::Unrelated);
+                if relation == Relation::CleanUp {
                     children::free_to_clean_up(&mut after);
                 }
             }
@@ -47,27 +46,20 @@ impl Intake<'_> {
         Ok(Allowed { patch: json_patch::diff(&before, &after), warning: None })
     }
 
-    /// The API server calls this only for a change to a child's spec, or to the label of children.
-    pub async fn validate_child(&self) -> Answer {
+    /// Denies a change to a child's spec or to the child label, except by an operator. No other change is sent here.
+    pub async fn validate_child(&self) -> Verdict {
         let (new, old) = self.request.objects()?;
         let meta = &old.as_ref().unwrap_or(&new).meta;
+        let deny_label = |key, problem| Err(format!("metadata.labels[{key}]: {problem}").into());
         if self.request.is_for(Kind::REPLICA_SET) {
             let problem = "its pods are queued by these labels and annotations: edit its Deployment";
             return Err(format!("spec.template: {problem}").into());
         } else if self.is_by_operator(meta).await? {
             return Ok(Allowed::default());
         } else if old.is_some() && new.meta.label(keys::QUEUE_NAME) != meta.label(keys::QUEUE_NAME) {
-            return Err(format!(
-                "metadata.labels[{}]: this is part of a job that is queued already",
-                keys::QUEUE_NAME
-            )
-            .into());
-        } else if new.meta.label(keys::CHILD) != old.as_ref().and_then(|it| it.meta.label(keys::CHILD)) {
-            return Err(format!(
-                "metadata.labels[{}]: is the queue's own: do not add or remove it",
-                keys::CHILD
-            )
-            .into());
+            return deny_label(keys::QUEUE_NAME, "this is part of a job that is queued already");
+        } else if new.meta.label(keys::CHILD) != old.as_ref().and_then(|old| old.meta.label(keys::CHILD)) {
+            return deny_label(keys::CHILD, "Roadstead sets this label: do not add or remove it");
         }
         let fix = match &meta.controller {
             Some(owner) => format!("edit {} {:?} instead", owner.kind, owner.name),
@@ -77,9 +69,8 @@ impl Intake<'_> {
     }
 
     async fn is_by_operator(&self, child: &Meta) -> Result<bool, String> {
-        let is_owner = |kind: &Kind| child.controller.as_ref().is_some_and(|owner| owner.is_a(*kind));
-        for kind in known_kinds(self.scope).find(is_owner).into_iter().chain(self.kind()) {
-            if is_operator_of(&self.request.user_info, kind, &self.request.namespace, self.client).await? {
+        for kind in owner_kind(child, &self.scope).into_iter().chain(self.kind()) {
+            if self.is_by_operator_of(kind).await? {
                 return Ok(true);
             }
         }

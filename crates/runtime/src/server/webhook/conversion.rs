@@ -1,4 +1,6 @@
-//! Converting Kueue's kinds between their two versions. A whole list comes at once, so one object is parsed at a time.
+//! The conversion webhook, which converts Kueue's kinds between `v1beta1` and `v1beta2`.
+//!
+//! A whole list comes in one request, so only one object at a time is parsed into a tree.
 
 use std::ops::RangeInclusive;
 
@@ -16,44 +18,44 @@ use tokio::sync::Mutex;
 
 use super::BODY_LIMIT;
 
-const LIST_LIMIT: usize = 128 << 20;
-/// None that an API server stores is outside this, and it bounds what a list of them takes in memory.
+const MAX_LIST_SIZE: usize = 128 << 20;
+/// No stored object has a size outside this range. The range bounds the memory that a list of objects takes.
 const OBJECT_SIZES: RangeInclusive<usize> = 64..=BODY_LIMIT / 2;
 
 #[derive(Deserialize)]
-struct Review {
-    request: Wanted,
+struct ConversionReview {
+    request: ConversionRequest,
 }
 
 #[derive(Deserialize)]
-struct Wanted {
+struct ConversionRequest {
     uid: String,
     #[serde(rename = "desiredAPIVersion")]
     version: String,
-    objects: Vec<Manifest>,
+    objects: Vec<RawObject>,
 }
 
 #[derive(Deserialize, Serialize)]
 #[serde(try_from = "Box<RawValue>")]
-struct Manifest(Box<RawValue>);
+struct RawObject(Box<RawValue>);
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Reviewed {
+struct ConversionReply {
     api_version: &'static str,
     kind: &'static str,
-    response: Converted,
+    response: ConversionResponse,
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Converted {
+struct ConversionResponse {
     uid: String,
     result: Value,
-    converted_objects: Vec<Manifest>,
+    converted_objects: Vec<RawObject>,
 }
 
-impl TryFrom<Box<RawValue>> for Manifest {
+impl TryFrom<Box<RawValue>> for RawObject {
     type Error = &'static str;
 
     fn try_from(json: Box<RawValue>) -> Result<Self, Self::Error> {
@@ -61,7 +63,7 @@ impl TryFrom<Box<RawValue>> for Manifest {
     }
 }
 
-impl Manifest {
+impl RawObject {
     fn convert(&mut self, version: &str) -> serde_json::Result<()> {
         let mut object: Value = serde_json::from_str(self.0.get())?;
         let kind = object["kind"].as_str().unwrap_or_default().to_owned();
@@ -76,22 +78,25 @@ impl Manifest {
 }
 
 pub fn route<S: Clone + Send + Sync + 'static>() -> MethodRouter<S> {
-    post(convert).route_layer(DefaultBodyLimit::max(LIST_LIMIT)).route_layer(from_fn(large_ones_in_turn))
+    post(convert)
+        .route_layer(DefaultBodyLimit::max(MAX_LIST_SIZE))
+        .route_layer(from_fn(serialise_large_requests))
 }
 
-async fn large_ones_in_turn(request: Request, next: Next) -> Response {
-    static TURN: Mutex<()> = Mutex::const_new(());
+/// Lets only one large request run at a time, to bound memory.
+async fn serialise_large_requests(request: Request, next: Next) -> Response {
+    static LOCK: Mutex<()> = Mutex::const_new(());
     let is_small = request.body().size_hint().upper().is_some_and(|size| size <= BODY_LIMIT as u64);
-    let _turn = if is_small { None } else { Some(TURN.lock().await) };
+    let _guard = if is_small { None } else { Some(LOCK.lock().await) };
     next.run(request).await
 }
 
-async fn convert(Json(Review { request }): Json<Review>) -> Json<Reviewed> {
-    let Wanted { uid, version, mut objects } = request;
+async fn convert(Json(ConversionReview { request }): Json<ConversionReview>) -> Json<ConversionReply> {
+    let ConversionRequest { uid, version, mut objects } = request;
     let result = match objects.iter_mut().try_for_each(|object| object.convert(&version)) {
         Ok(()) => json!({"status": "Success"}),
         Err(error) => json!({"status": "Failure", "message": error.to_string()}),
     };
-    let response = Converted { uid, result, converted_objects: objects };
-    Json(Reviewed { api_version: "apiextensions.k8s.io/v1", kind: "ConversionReview", response })
+    let response = ConversionResponse { uid, result, converted_objects: objects };
+    Json(ConversionReply { api_version: "apiextensions.k8s.io/v1", kind: "ConversionReview", response })
 }

@@ -1,4 +1,5 @@
-//! The webhooks for the pods that operators make for started jobs. `coverage` decides on them.
+//! The webhooks for the pods that operators create for started jobs. They ask the controller's `coverage` module
+//! whether the job's admission covers each pod.
 
 use std::time::Duration;
 
@@ -11,26 +12,26 @@ use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{sleep, timeout};
 
-use super::registration::later_webhook;
-use super::{Allowed, Answer, Request};
+use super::configs::blame_later_webhook;
+use super::review::{Allowed, Request, Verdict};
 
-/// A question is dropped unanswered while the controller is loading.
-pub type PodQuestion = (NewPod, oneshot::Sender<Result<(), Uncovered>>);
+/// A new pod, and where to send the verdict. While the controller is loading, the query is dropped unanswered.
+pub type CoverageQuery = (NewPod, oneshot::Sender<Result<(), Uncovered>>);
 
-/// The API server waits much longer for the webhook, and would then let the pod through.
-const TIME_TO_ANSWER: Duration = Duration::from_secs(2);
-/// An operator may hear of a pod's end, and replace the pod, a moment before our own watch shows the end.
+/// This is well within the API server's timeout for the webhook, after which the pod would be created without a gate.
+const QUERY_TIMEOUT: Duration = Duration::from_secs(2);
+/// An operator may see a pod end, and replace the pod, a moment before the controller's watch shows the end.
 const WATCH_LAG: Duration = Duration::from_millis(100);
 
-/// The marks by which a pod is found and charged.
-pub const FIXED_LABELS: [&str; 2] = [keys::POD_SET, keys::MANAGED];
-pub const FIXED_ANNOTATIONS: [&str; 3] = [keys::WORKLOAD, keys::ADMITTED_REQUESTS, keys::ROLE];
+/// The labels and annotations by which a pod is matched to its Workload and charged. They are immutable.
+pub const IMMUTABLE_LABELS: [&str; 2] = [keys::POD_SET, keys::MANAGED];
+pub const IMMUTABLE_ANNOTATIONS: [&str; 3] = [keys::WORKLOAD, keys::ADMITTED_REQUESTS, keys::ROLE];
 
-/// `None` if the loop is loading, or busy.
-async fn ask(pod: NewPod, questions: &mpsc::Sender<PodQuestion>) -> Option<Result<(), Uncovered>> {
+/// Asks the event loop whether `pod` is covered. Returns `None` if the controller is loading or busy.
+async fn ask(pod: NewPod, queries: &mpsc::Sender<CoverageQuery>) -> Option<Result<(), Uncovered>> {
     let once = async || {
         let (reply, answer) = oneshot::channel();
-        questions.send((pod.clone(), reply)).await.ok()?;
+        queries.send((pod.clone(), reply)).await.ok()?;
         answer.await.ok()
     };
     let twice = async {
@@ -40,22 +41,22 @@ async fn ask(pod: NewPod, questions: &mpsc::Sender<PodQuestion>) -> Option<Resul
         }
         once().await
     };
-    timeout(TIME_TO_ANSWER, twice).await.ok()?
+    timeout(QUERY_TIMEOUT, twice).await.ok()?
 }
 
 /// Gates a new pod unless its job's admission is known to cover it.
-pub async fn mutate(request: &Request, questions: &mpsc::Sender<PodQuestion>) -> Answer {
+pub async fn mutate(request: &Request, queries: &mpsc::Sender<CoverageQuery>) -> Verdict {
     let (new, _) = request.objects()?;
-    let Some(Observed { request: pod_request, .. }) = Observed::read(&new)?.filter(|pod| !pod.is_gated())
-    else {
+    let Some(pod) = Observed::read(&new)?.filter(|pod| !pod.is_gated()) else {
         return Ok(Allowed::default());
     };
-    // The ID is always a new one, since a template could give all its pods the same annotation.
-    let (id, earlier_id) = (&request.uid, new.meta.annotation(keys::COUNTED_AS).map(String::from));
+    // The ID is the request's UID and never the pod's annotation, because a template gives all its pods the same one.
+    let id = &request.uid;
+    let earlier_id = new.meta.annotation(keys::COUNTED_AS).map(String::from);
     let before = request.json()?;
     let mut after = before.clone();
     let counted_as = (!request.dry_run).then(|| id.clone());
-    match ask(NewPod { request: pod_request, counted_as, earlier_id }, questions).await {
+    match ask(NewPod { request: pod.request, counted_as, earlier_id }, queries).await {
         Some(Ok(())) => {
             json_patch::merge(&mut after, &json!({"metadata": {"annotations": {keys::COUNTED_AS: id}}}))
         }
@@ -69,52 +70,47 @@ fn gate(spec: &mut Value) {
     leave_binding_to_scheduler(spec);
 }
 
-pub async fn validate(request: &Request, questions: &mpsc::Sender<PodQuestion>) -> Answer {
+pub async fn validate(request: &Request, queries: &mpsc::Sender<CoverageQuery>) -> Verdict {
     match request.objects()? {
         (new, Some(old)) => check_update(&new, &old)?,
-        (new, None) => check_size(&new, questions).await?,
+        (new, None) => check_size(&new, queries).await?,
     }
     Ok(Allowed::default())
 }
 
-/// A webhook that is called after ours may have made the pod larger, or have removed its gate.
-async fn check_size(pod: &Object, questions: &mpsc::Sender<PodQuestion>) -> Result<(), String> {
-    let Some(Observed { request: pod_request, .. }) = Observed::read(pod)?.filter(|pod| !pod.is_gated())
-    else {
-        return Ok(());
-    };
-    match ask(NewPod { request: pod_request, counted_as: None, earlier_id: None }, questions).await {
+/// Denies a new pod that a later mutating webhook has made too large, or whose gate such a webhook has removed.
+async fn check_size(pod: &Object, queries: &mpsc::Sender<CoverageQuery>) -> Result<(), String> {
+    let Some(pod) = Observed::read(pod)?.filter(|pod| !pod.is_gated()) else { return Ok(()) };
+    match ask(NewPod { request: pod.request, counted_as: None, earlier_id: None }, queries).await {
         None => Err("the queue's controller is starting or busy: try again".into()),
         Some(Err(Uncovered::Oversized | Uncovered::DeviceClaims)) => Err(format!(
             "spec: the pod requests more than its job was admitted with and is not gated, since {}",
-            later_webhook()
+            blame_later_webhook()
         )),
         Some(_) => Ok(()),
     }
 }
 
-/// A pod keeps its marks for life, and only the controller lifts its gate.
+/// Denies a change to the immutable labels and annotations. Only the controller may remove the gate.
 fn check_update(new: &Object, old: &Object) -> Result<(), String> {
     if is_queued(&old.meta) || old.meta.annotation(keys::WORKLOAD).is_none() {
         return Ok(());
     }
-    let fixed = "ties the pod to its job's quota, and cannot change: delete the pod instead";
-    for key in FIXED_LABELS {
+    let problem = "ties the pod to its job's quota, and cannot change: delete the pod instead";
+    for key in IMMUTABLE_LABELS {
         if new.meta.label(key) != old.meta.label(key) {
-            return Err(format!("metadata.labels[{key}]: {fixed}"));
+            return Err(format!("metadata.labels[{key}]: {problem}"));
         }
     }
-    for key in FIXED_ANNOTATIONS {
+    for key in IMMUTABLE_ANNOTATIONS {
         if new.meta.annotation(key) != old.meta.annotation(key) {
-            return Err(format!("metadata.annotations[{key}]: {fixed}"));
+            return Err(format!("metadata.annotations[{key}]: {problem}"));
         }
     }
-    let is_gated = |pod: &Object| Observed::read(pod).map(|pod| pod.is_some_and(|it| it.is_gated()));
+    let is_gated = |pod: &Object| Observed::read(pod).map(|pod| pod.is_some_and(|pod| pod.is_gated()));
     if is_gated(old)? && !is_gated(new)? {
-        return Err(format!(
-            "spec.schedulingGates: {} is lifted once the job's quota covers the pod",
-            keys::QUOTA_GATE
-        ));
+        let gate = keys::QUOTA_GATE;
+        return Err(format!("spec.schedulingGates: {gate} is lifted once the job's quota covers the pod"));
     }
     Ok(())
 }

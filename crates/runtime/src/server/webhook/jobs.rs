@@ -1,4 +1,8 @@
-//! The webhooks for jobs, pods, and the kinds that are queued through their pods.
+//! The webhooks for jobs, plain pods, and parents: Deployments and StatefulSets, which are queued through their pods.
+//!
+//! The mutating webhook suspends a new job, or gates a new pod. The validating webhook checks that this was not undone.
+
+use std::sync::Arc;
 
 use roadstead_api::keys;
 use roadstead_api::validation::is_dns_subdomain;
@@ -11,48 +15,47 @@ use roadstead_engine::Runs;
 use roadstead_model::cluster::{Key, Kind, Meta, Object, Owner};
 use serde_json::Value;
 
-use super::ancestry::{self, Child, Lineage};
-use super::registration::later_webhook;
-use super::{Allowed, Answer, Request};
+use super::configs::blame_later_webhook;
+use super::owners::{Child, Relation};
+use super::review::{Allowed, Request, Verdict};
 
-pub struct Intake<'a> {
-    pub scope: &'a Scope,
-    pub routes: std::sync::Arc<QueueRoutes>,
+/// Handles one admission request about a job or a child.
+pub struct JobWebhook<'a> {
+    pub scope: Arc<Scope>,
+    pub routes: Arc<QueueRoutes>,
     pub client: &'a Client,
     pub request: &'a Request,
 }
 
-/// A warning, or else the reason for refusing.
-type Outcome = Result<Option<String>, String>;
+/// `Ok` may carry a warning for the user. `Err` is the message of a denial.
+type WarningOrDenial = Result<Option<String>, String>;
 
 enum Subject<'a> {
     Job(&'a KindRef),
-    /// With its framework.
+    /// A parent's kind, and the name of its framework in `integrations.frameworks`.
     Parent(Kind, &'a str),
 }
 
-impl<'a> Intake<'a> {
-    fn subject(&self) -> Option<Subject<'a>> {
+impl JobWebhook<'_> {
+    fn subject(&self) -> Option<Subject<'_>> {
         let job = self.scope.kinds.iter().find(|kind| self.request.is_for(kind.kind()));
         let parent = || self.scope.parents.iter().find(|(kind, _)| self.request.is_for(*kind));
         job.map(Subject::Job).or_else(|| parent().map(|(kind, framework)| Subject::Parent(*kind, framework)))
     }
 
-    pub async fn mutate(&self) -> Answer {
+    pub async fn mutate(&self) -> Verdict {
         let (new, old) = self.request.objects()?;
         let before = self.request.json()?;
         let mut after = before.clone();
         let warning = match self.subject() {
             None => None,
             Some(Subject::Parent(kind, framework)) => {
-                let child = self.child(kind, &new.meta, before["spec"]["replicas"] == 0);
-                let marked = old.filter(parents::is_marked);
-                marked.iter().for_each(|old| webhook::keep_enlistment(&old.meta, &mut after));
-                let is_kept = marked.is_some() && parents::is_kueues(&after);
-                if !is_kept && (marked.is_some() || self.take_in(child, &mut after).await?) {
+                let child = Child { kind, meta: &new.meta, is_idle: before["spec"]["replicas"] == 0 };
+                let marked = old.as_ref().filter(|old| parents::is_marked(old)).map(|old| &old.meta);
+                if self.needs_marks(child, marked, &mut after).await? {
                     parents::mark_template(&mut after, framework);
                     if kind == Kind::DEPLOYMENT {
-                        parents::pass_on_gates(&mut after, marked.as_ref().map(|old| &old.meta));
+                        parents::pass_on_gates(&mut after, marked);
                     }
                 }
                 None
@@ -60,7 +63,7 @@ impl<'a> Intake<'a> {
             Some(Subject::Job(kind)) => match old.map(|old| Job::read(kind, old)).transpose()? {
                 Some(Some(old)) if self.is_labelled_child(&old).await? => None,
                 Some(Some(old)) => webhook::keep_hold(&old, &mut after).map(String::from),
-                Some(None) if kind.kind() == Kind::POD => self.too_late(&new.meta),
+                Some(None) if kind.kind() == Kind::POD => self.warn_existing_pod(&new.meta),
                 None if kind.kind() == Kind::POD => self.gate(kind, &new, &mut after).await?,
                 old => self.suspend(kind, &new.meta, &mut after, old.is_none()).await?,
             },
@@ -68,20 +71,27 @@ impl<'a> Intake<'a> {
         Ok(Allowed { patch: json_patch::diff(&before, &after), warning })
     }
 
-    pub(super) fn child<'c>(&'c self, kind: Kind, meta: &'c Meta, dormant: bool) -> Child<'c> {
-        Child { kind, meta, namespace: &self.request.namespace, dormant, author: &self.request.user_info }
+    /// True if a parent's template has to be marked, so that its pods are gated. `old` is set if it was marked before.
+    async fn needs_marks(
+        &self,
+        new: Child<'_>,
+        old: Option<&Meta>,
+        json: &mut Value,
+    ) -> Result<bool, String> {
+        let Some(old) = old else { return self.should_queue(new, json).await };
+        webhook::keep_enlistment(old, json);
+        Ok(!parents::is_kueues(json))
     }
 
-    /// Kueue leaves a child the label that it inherits. Its operator starts and stops it.
+    /// True for a child with an inherited queue label, which Kueue leaves on. The child's operator starts and stops it.
     async fn is_labelled_child(&self, job: &Job) -> Result<bool, String> {
-        let child = self.child(job.kind.kind(), &job.meta, true);
-        Ok(!job.kind.may_have_controller()
-            && child.lineage(self.scope, self.client).await? != Lineage::Unrelated)
+        let child = Child { kind: job.kind.kind(), meta: &job.meta, is_idle: true };
+        Ok(!job.kind.may_have_controller() && self.relation(child).await? != Relation::Unrelated)
     }
 
-    /// Says whether an object is to be queued, and labels it accordingly.
-    async fn take_in(&self, child: Child<'_>, object: &mut Value) -> Result<bool, String> {
-        let is_child = child.lineage(self.scope, self.client).await? != Lineage::Unrelated;
+    /// Returns whether an object is to be queued, and sets its labels to match. A queued job's child is never queued.
+    async fn should_queue(&self, child: Child<'_>, object: &mut Value) -> Result<bool, String> {
+        let is_child = self.relation(child).await? != Relation::Unrelated;
         if child.kind != Kind::POD {
             children::set_child(object, is_child);
         }
@@ -91,7 +101,7 @@ impl<'a> Intake<'a> {
         }
         match child.meta.label(keys::QUEUE_NAME) {
             Some(_) => {}
-            None if self.runs(keys::DEFAULT_QUEUE).await?.is_some() => {
+            None if self.queue_runs(keys::DEFAULT_QUEUE).await?.is_some() => {
                 webhook::enlist(object, Some(keys::DEFAULT_QUEUE))
             }
             None if self.scope.holds_all => webhook::enlist(object, None),
@@ -103,20 +113,19 @@ impl<'a> Intake<'a> {
         Ok(true)
     }
 
-    /// Where a job is to run can be settled only if it `is_new`.
-    async fn suspend(&self, kind: &KindRef, meta: &Meta, job: &mut Value, is_new: bool) -> Outcome {
-        let child = self.child(kind.kind(), meta, kind.is_suspended(job));
+    /// Suspends a job that is to be queued. Only a job that `is_new` can be marked to run on worker clusters.
+    async fn suspend(&self, kind: &KindRef, meta: &Meta, job: &mut Value, is_new: bool) -> WarningOrDenial {
+        let child = Child { kind: kind.kind(), meta, is_idle: kind.is_suspended(job) };
         if kind.is_exempt(job) {
-            return Ok(
-                is_marked(meta).then(|| "It is not queued, since it has no cluster of its own.".into())
-            );
-        } else if !is_new && kind.ending(job).is_some() || !self.take_in(child, job).await? {
+            let warning = "This job is not queued, since it has no cluster of its own.";
+            return Ok(is_marked(meta).then(|| warning.into()));
+        } else if !is_new && kind.ending(job).is_some() || !self.should_queue(child, job).await? {
             return Ok(None);
         }
-        if let Some(blueprint) = kind.runtime(job, &Key::new(&self.request.namespace, "")) {
-            let found = self.client.get(&blueprint).await;
-            let found = found.map_err(|error| format!("cannot read {blueprint} ({error}): try again"))?;
-            let found = found.ok_or_else(|| format!("{blueprint} does not exist: create it first"))?;
+        if let Some(runtime) = kind.runtime(job, &Key::new(&self.request.namespace, "")) {
+            let found = self.client.get(&runtime).await;
+            let found = found.map_err(|error| format!("cannot read {runtime} ({error}): try again"))?;
+            let found = found.ok_or_else(|| format!("{runtime} does not exist: create it first"))?;
             kind.apply_runtime(job, &found.read()?);
             kind.remove_templates(job);
         }
@@ -125,126 +134,118 @@ impl<'a> Intake<'a> {
         Ok(warning)
     }
 
-    async fn gate(&self, kind: &KindRef, new: &Object, pod: &mut Value) -> Outcome {
-        let parent = self
-            .scope
-            .parents
-            .iter()
-            .find(|(_, it)| new.meta.annotation(keys::SUSPENDING_PARENT) == Some(it));
-        let set = match parent {
-            Some((kind, _)) if *kind == Kind::STATEFUL_SET => {
-                ancestry::parent(&new.meta, &self.request.namespace, *kind, self.client).await?
-            }
+    /// Adds the scheduling gate to a new pod that is to be queued.
+    async fn gate(&self, kind: &KindRef, new: &Object, pod: &mut Value) -> WarningOrDenial {
+        let framework = new.meta.annotation(keys::SUSPENDING_PARENT);
+        let parent = self.scope.parents.iter().find(|(_, name)| framework == Some(name));
+        let stateful_set = match parent {
+            Some((kind, _)) if *kind == Kind::STATEFUL_SET => self.owner(&new.meta, *kind).await?,
             None if !self.scope.plain_pods => return Ok(None),
             _ => None,
         };
-        let inherits = set.as_ref().is_some_and(|set| parents::pass_on_queue(&set.meta, pod));
-        if !inherits && !self.take_in(self.child(Kind::POD, &new.meta, false), pod).await? {
+        let inherits = stateful_set.as_ref().is_some_and(|set| parents::pass_on_queue(&set.meta, pod));
+        let child = Child { kind: Kind::POD, meta: &new.meta, is_idle: false };
+        if !inherits && !self.should_queue(child, pod).await? {
             return Ok(None);
         }
-        set.iter().try_for_each(|set| pods::join_stateful_set(pod, set))?;
+        stateful_set.iter().try_for_each(|set| pods::join_stateful_set(pod, set))?;
         pods::mark(pod, &pods::role(new)?);
         kind.set_suspended(pod, true);
         Ok(self.route(pod).await?.1)
     }
 
-    /// Kueue's importer gives a running pod both labels.
-    fn too_late(&self, pod: &Meta) -> Option<String> {
+    /// Warns that an existing pod cannot be queued. There is no warning for Kueue's importer, which sets both labels.
+    fn warn_existing_pod(&self, pod: &Meta) -> Option<String> {
         (self.scope.plain_pods && pod.label(keys::MANAGED).is_none())
             .then(|| "This pod is not queued: only a pod that is being created can be.".into())
     }
 
-    /// Where the queue of a new job runs its jobs, or else a warning about that queue.
+    /// Returns where a new job's LocalQueue runs its jobs, or else a warning about the queue.
     async fn route(&self, job: &Value) -> Result<(Option<Runs>, Option<String>), String> {
         let (namespace, labels) = (&self.request.namespace, &job["metadata"]["labels"]);
         let Some(queue) = labels[keys::QUEUE_NAME].as_str() else {
-            return Ok((None, Some(format!("It is held until it is given the label {}.", keys::QUEUE_NAME))));
+            let warning = format!("It will not start until it has the label {}.", keys::QUEUE_NAME);
+            return Ok((None, Some(warning)));
         };
-        // A copy from a manager is never forwarded again, and a name that no queue can have is about to be
-        // refused.
+        // A copy from a manager is never dispatched again. An invalid queue name is about to be denied by validation.
         if labels.get(keys::ORIGIN).is_some() || !is_dns_subdomain(queue) {
             return Ok((None, None));
         }
-        let runs = self.runs(queue).await?;
-        let missing = || {
-            format!(
-                "LocalQueue {queue:?} does not exist in namespace {namespace:?}. The job will wait for it."
-            )
-        };
-        Ok((runs, runs.is_none().then(missing)))
+        let runs = self.queue_runs(queue).await?;
+        let missing = format!("LocalQueue {queue:?} does not exist in namespace {namespace:?}");
+        Ok((runs, runs.is_none().then(|| missing + ". The job will wait for it.")))
     }
 
-    /// `None` if the queue does not exist.
-    async fn runs(&self, queue: &str) -> Result<Option<Runs>, String> {
+    /// Returns where a LocalQueue runs its jobs, or `None` if the LocalQueue does not exist.
+    async fn queue_runs(&self, queue: &str) -> Result<Option<Runs>, String> {
         let queue_key = Key::new(&self.request.namespace, queue);
+        if let Some(runs) = self.routes.local_queues.get(&queue_key) {
+            return Ok(Some(*runs));
+        }
         // One `kubectl apply` may create a LocalQueue and then a job, sooner than a watch reports the LocalQueue.
-        let runs = match self.routes.local_queues.get(&queue_key).copied() {
-            None => super::routes::read_runs(&queue_key, self.client).await,
-            known => Ok(known),
-        };
-        runs.map_err(|error| {
+        super::routes::read_runs(&queue_key, self.client).await.map_err(|error| {
             format!("cannot tell where LocalQueue {queue:?} runs its jobs ({error}): try again")
         })
     }
 
-    pub async fn validate(&self) -> Answer {
+    pub async fn validate(&self) -> Verdict {
         let (new, old) = self.request.objects()?;
         let warning = match (self.subject(), old) {
             (_, Some(old)) if self.request.sub_resource == "resize" => {
                 pods::check_resize(&new, &old).map(|()| None)
             }
             (Some(Subject::Parent(..)), _) if is_marked(&new.meta) && !parents::is_marked(&new) => {
-                Err(not_held())
+                Err(not_suspended())
             }
             (Some(Subject::Parent(kind, _)), old) => {
-                let admitted = match kind == Kind::STATEFUL_SET && old.is_some() {
-                    true => self.admitted_size(&new.meta).await?,
-                    false => None,
-                };
+                let is_set_update = kind == Kind::STATEFUL_SET && old.is_some();
+                let admitted = if is_set_update { self.admitted_size(&new.meta).await? } else { None };
                 parents::check(kind, new, old, admitted)
             }
-            (Some(Subject::Job(kind)), old) => self.check(kind, new, old).await,
+            (Some(Subject::Job(kind)), old) => self.validate_job(kind, new, old).await,
             (None, _) => Ok(None),
         };
         Ok(Allowed { warning: warning?, ..Allowed::default() })
     }
 
-    /// Pods that are bound and not ready show nowhere in a StatefulSet's status, so its Workload is asked.
-    async fn admitted_size(&self, set: &Meta) -> Result<Option<usize>, String> {
-        let workload = self.workload(&group_name(set)).await?.filter(|it| it.status.reservation().is_some());
-        Ok(workload.and_then(|it| it.spec.pod_sets.first()?.count.try_into().ok()))
+    /// Returns how many of a StatefulSet's pods have quota. Its own status omits bound pods that are not ready.
+    async fn admitted_size(&self, stateful_set: &Meta) -> Result<Option<usize>, String> {
+        let workload = self.workload(&group_name(stateful_set)).await?;
+        let reserved = workload.filter(|workload| workload.status.reservation().is_some());
+        Ok(reserved.and_then(|workload| workload.spec.pod_sets.first()?.count.try_into().ok()))
     }
 
     pub(super) async fn workload(&self, name: &str) -> Result<Option<Workload>, String> {
         let workload = self.client.get(&Key::new(&self.request.namespace, name).of(Kind::WORKLOAD)).await;
-        let workload = workload.map_err(|error| format!("cannot read its Workload ({error}): try again"))?;
-        Ok(workload.and_then(|it| it.into_stored().ok()))
+        let workload =
+            workload.map_err(|error| format!("cannot read the job's Workload ({error}): try again"))?;
+        Ok(workload.and_then(|object| object.into_stored().ok()))
     }
 
-    async fn check(&self, kind: &KindRef, new: Object, old: Option<Object>) -> Outcome {
+    async fn validate_job(&self, kind: &KindRef, new: Object, old: Option<Object>) -> WarningOrDenial {
         let is_new = old.is_none();
         let asks_for_gate =
             is_new && kind.kind() == Kind::POD && self.scope.plain_pods && is_marked(&new.meta);
         let old = old.map(|old| Job::read(kind, old)).transpose()?.flatten();
         match (Job::read(kind, new)?, old) {
             (_, Some(old)) if self.is_labelled_child(&old).await? => Ok(None),
-            (Some(job), Some(old)) if self.is_given_away(&job, &old) => {
+            (Some(job), Some(old)) if self.gains_job_as_owner(&job, &old) => {
                 Err("metadata.ownerReferences: a queued job cannot become part of another: remove the owner"
                     .into())
             }
             (Some(job), None) if job.is_imported() && !is_new => Ok(None),
-            (Some(job), None) if is_new && !job.is_suspended() => Err(not_held()),
+            (Some(job), None) if is_new && !job.is_suspended() => Err(not_suspended()),
             (Some(job), None) if is_new && self.has_lost_managed_by(&job).await? => {
-                Err(dropped_managed_by(kind))
+                Err(dropped_managed_by(kind.kind()))
             }
             (Some(job), old) => webhook::check(&job, old.as_ref()).map_err(|errors| errors.to_string()),
             (None, Some(old)) => webhook::check_departure(&old).map(|()| None),
-            (None, None) if asks_for_gate => Err(not_held()),
+            (None, None) if asks_for_gate => Err(not_suspended()),
             (None, None) => Ok(None),
         }
     }
 
-    /// An API server drops a field that it lacks after the mutating webhooks, and before this one.
+    /// True if the API server has pruned `managedBy`, which happens between mutation and validation.
     async fn has_lost_managed_by(&self, job: &Job) -> Result<bool, String> {
         let Some(path) = job.kind.description().managed_by.as_ref().filter(|_| job.runs != Runs::OnWorkers)
         else {
@@ -254,37 +255,31 @@ impl<'a> Intake<'a> {
         Ok(manifest.pointer(path).is_none() && self.route(&manifest).await?.0 == Some(Runs::OnWorkers))
     }
 
-    /// It is called only for an object that is being given the queue label, and that would run all the same.
-    pub fn refuse_unsupported(&self) -> Answer {
-        let is_it = |kind: Kind| self.request.is_for(kind) && self.request.resource.version == kind.version();
-        self.scope
-            .unsupported()
-            .find(|it| is_it(it.kind))
-            .map_or(Ok(Allowed::default()), |it| Err(it.refusal().into()))
+    /// Denies the queue label on a kind that cannot be queued, because the object would run all the same.
+    pub fn deny_unsupported(&self) -> Verdict {
+        let is_requested =
+            |kind: Kind| self.request.is_for(kind) && self.request.resource.version == kind.version();
+        let unsupported = self.scope.unsupported().find(|unsupported| is_requested(unsupported.kind));
+        unsupported.map_or(Ok(Allowed::default()), |unsupported| Err(unsupported.refusal().into()))
     }
 
-    /// As another job's child it would lose its Workload, and run on.
-    fn is_given_away(&self, job: &Job, old: &Job) -> bool {
+    /// True if an update makes this job the child of another. The job would then lose its Workload, and keep running.
+    fn gains_job_as_owner(&self, job: &Job, old: &Job) -> bool {
         let is_new = |owner: &&Owner| old.meta.controller.as_ref().is_none_or(|old| old.uid != owner.uid);
         let owner = job.meta.controller.as_ref().filter(is_new).filter(|_| !job.kind.may_have_controller());
         owner.is_some_and(|owner| self.scope.kinds.iter().any(|kind| owner.is_a(kind.kind())))
     }
 }
 
-fn dropped_managed_by(kind: &KindRef) -> String {
+fn dropped_managed_by(kind: Kind) -> String {
+    let (label, version) = (keys::QUEUE_NAME, versions::for_a_manager(kind));
     format!(
-        "metadata.labels[{}]: this queue sends its jobs to worker clusters, but this cluster drops the field managedBy of a {}: \
-         ask an administrator for {}, or name a queue that runs jobs here",
-        keys::QUEUE_NAME,
-        kind.kind(),
-        versions::for_a_manager(kind.kind())
+        "metadata.labels[{label}]: this queue sends its jobs to worker clusters, but this cluster drops the field \
+         managedBy of a {kind}: ask an administrator for {version}, or name a queue that runs jobs here"
     )
 }
 
-fn not_held() -> String {
-    format!(
-        "metadata.labels[{}]: it asks to be queued and is not held, since {}",
-        keys::QUEUE_NAME,
-        later_webhook()
-    )
+fn not_suspended() -> String {
+    let (label, cause) = (keys::QUEUE_NAME, blame_later_webhook());
+    format!("metadata.labels[{label}]: it asks to be queued but is not suspended or gated, since {cause}")
 }

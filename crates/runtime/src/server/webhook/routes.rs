@@ -1,4 +1,4 @@
-//! Whether a LocalQueue leads to a fleet, which the webhook has to know as a job is created.
+//! Reads whether a LocalQueue sends its jobs to a fleet, which the webhook has to know as a job is created.
 
 use roadstead_api::kueue::{AdmissionCheckSpec, ClusterQueueSpec, LocalQueueSpec};
 use roadstead_client::Client;
@@ -8,11 +8,8 @@ use serde::de::DeserializeOwned;
 
 /// Reads from the API server where a LocalQueue's jobs run. Returns `None` if the LocalQueue does not exist.
 pub async fn read_runs(local_queue: &Key, client: &Client) -> Result<Option<Runs>, ApiError> {
-    let Some(LocalQueueSpec { cluster_queue, .. }) =
-        read_spec(client, Kind::LOCAL_QUEUE, local_queue).await?
-    else {
-        return Ok(None);
-    };
+    let spec = read_spec(client, Kind::LOCAL_QUEUE, local_queue).await?;
+    let Some(LocalQueueSpec { cluster_queue, .. }) = spec else { return Ok(None) };
     let queue: Option<ClusterQueueSpec> =
         read_spec(client, Kind::CLUSTER_QUEUE, &Key::global(&cluster_queue)).await?;
     for rule in queue.iter().flat_map(ClusterQueueSpec::checks) {
@@ -24,16 +21,14 @@ pub async fn read_runs(local_queue: &Key, client: &Client) -> Result<Option<Runs
     Ok(Some(Runs::Here))
 }
 
-/// Reads an object live. It is `None` if it is absent or cannot be understood.
-pub async fn read_spec<S: DeserializeOwned>(
-    client: &Client,
-    kind: Kind,
-    key: &Key,
-) -> Result<Option<S>, ApiError> {
+/// Reads an object's spec from the API server. Returns `None` if the object does not exist or cannot be parsed.
+pub async fn read_spec<S>(client: &Client, kind: Kind, key: &Key) -> Result<Option<S>, ApiError>
+where
+    S: DeserializeOwned,
+{
     if key.name().is_empty() {
         return Ok(None);
     }
-    let stored: Option<Stored<S>> =
-        client.get(&key.of(kind)).await?.and_then(|object| object.into_stored().ok());
-    Ok(stored.map(|stored| stored.spec))
+    let Some(object) = client.get(&key.of(kind)).await? else { return Ok(None) };
+    Ok(object.into_stored().ok().map(|stored: Stored<S>| stored.spec))
 }

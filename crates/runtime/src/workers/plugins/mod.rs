@@ -1,5 +1,6 @@
-//! Asks a fleet's plug-ins about a job. Each has turns of its own, so one that is slow holds up only the jobs
-//! that it is asked about.
+//! Calls a fleet's plug-ins, which filter and score workers for a job, as kube-scheduler's plug-ins do nodes.
+//!
+//! Each plug-in has its own concurrency limit, so a slow plug-in delays only the jobs that it is called for.
 
 mod extender;
 mod wasm;
@@ -17,54 +18,56 @@ use tokio::sync::Semaphore;
 use tokio::task::spawn_blocking;
 
 use self::extender::Extender;
-use self::wasm::Source;
+use self::wasm::ModuleLoader;
 use super::WorkerConnector;
 
-const CALLS_AT_ONCE: usize = 32;
-/// A plug-in's scores are meant to run up to this, which then counts as the best of any other score does.
+const CONCURRENT_CALLS: usize = 32;
+/// The top of a plug-in's normal range of scores. It counts as much as the best value of a built-in score.
 const BEST_SCORE: i64 = 10;
-/// As in kube-scheduler, they may be larger. This only keeps the sums in range.
-const WILDEST_SCORE: i64 = 1_000_000;
+/// As in kube-scheduler, a score may exceed the normal range. This limit only keeps the sums from overflowing.
+const SCORE_LIMIT: i64 = 1_000_000;
 
-/// Those of each fleet.
-pub struct Plugins {
-    means: Arc<WorkerConnector>,
-    advisers: HashMap<Name, Vec<Arc<Adviser>>>,
+/// The loaded plug-ins of each fleet.
+pub struct PluginCache {
+    connector: Arc<WorkerConnector>,
+    plugins: HashMap<Name, Vec<Arc<LoadedPlugin>>>,
 }
 
-pub struct Adviser {
+pub struct LoadedPlugin {
     spec: Plugin,
-    program: Program,
-    turns: Semaphore,
-    /// Its latest call ran out of time.
-    hangs: AtomicBool,
+    backend: Backend,
+    permits: Semaphore,
+    /// True if the latest call timed out.
+    is_hung: AtomicBool,
 }
 
-enum Program {
+enum Backend {
     Extender(Arc<Extender>),
-    Wasm(Source),
+    Wasm(ModuleLoader),
     Unusable(String),
 }
 
-/// What one plug-in says about one pod.
+/// One plug-in's results for one pod.
 #[derive(Debug, Default, PartialEq)]
-struct Opinion {
-    /// Each with the plug-in's own words.
-    refused: Vec<(Name, Bar)>,
+pub struct Evaluation {
+    /// The workers that the filter rejected, each with the plug-in's own reason.
+    rejected: Vec<(Name, Bar)>,
     scores: Vec<(Name, i64)>,
     /// A failure to score never keeps a job waiting.
-    failed_to_score: Option<Failure>,
+    score_failure: Option<PluginError>,
 }
 
+type PluginResult<T = Evaluation> = Result<T, PluginError>;
+
 #[derive(Debug, PartialEq)]
-enum Failure {
+pub enum PluginError {
     Timeout,
-    /// To follow its name.
+    /// A phrase that follows the plug-in's name in a message.
     Other(String),
 }
 
-impl Failure {
-    fn words(&self) -> String {
+impl PluginError {
+    fn message(&self) -> String {
         match self {
             Self::Timeout => "did not answer in time".into(),
             Self::Other(problem) => excerpt(problem),
@@ -72,127 +75,123 @@ impl Failure {
     }
 }
 
-impl Plugins {
-    pub fn new(means: Arc<WorkerConnector>) -> Self {
-        Self { means, advisers: HashMap::new() }
+impl PluginCache {
+    pub fn new(connector: Arc<WorkerConnector>) -> Self {
+        Self { connector, plugins: HashMap::new() }
     }
 
-    /// Those that have not been edited are kept, with their connections and modules.
-    pub fn of(&mut self, fleet: &Name, specs: &[Plugin]) -> Vec<Arc<Adviser>> {
-        let known = self.advisers.entry(fleet.clone()).or_default();
-        let adviser = |spec: &Plugin| {
-            let kept = known.iter().find(|it| it.spec == *spec).cloned();
-            kept.unwrap_or_else(|| Adviser::new(spec, &self.means).into())
+    /// Returns a fleet's plug-ins. An unchanged plug-in is reused, with its connections or its compiled module.
+    pub fn for_fleet(&mut self, fleet: &Name, specs: &[Plugin]) -> Vec<Arc<LoadedPlugin>> {
+        let known = self.plugins.entry(fleet.clone()).or_default();
+        let plugin = |spec: &Plugin| {
+            let kept = known.iter().find(|plugin| plugin.spec == *spec).cloned();
+            kept.unwrap_or_else(|| LoadedPlugin::new(spec, &self.connector).into())
         };
-        *known = specs.iter().map(adviser).collect();
+        *known = specs.iter().map(plugin).collect();
         known.clone()
     }
 }
 
-/// Each is asked about the workers that those before it have left.
-pub async fn consult(
-    advisers: &[Arc<Adviser>],
+/// Calls each plug-in for each pod, with the workers that no earlier call has rejected.
+pub async fn run_all(
+    plugins: &[Arc<LoadedPlugin>],
     pods: &[String],
-    sites: &[CandidateWorker],
-    answer: &mut PrefilterResult,
+    workers: &[CandidateWorker],
+    result: &mut PrefilterResult,
 ) {
     let pods: Vec<Arc<Value>> = pods.iter().filter_map(|pod| serde_json::from_str(pod).ok()).collect();
-    let mut biases = BTreeMap::<Name, i64>::new();
-    for adviser in advisers {
+    let mut totals = BTreeMap::<Name, i64>::new();
+    for plugin in plugins {
         for pod in &pods {
-            let is_open =
-                |site: &&CandidateWorker| answer.rejections.iter().all(|(barred, _)| *barred != site.name);
-            let left: Vec<_> = sites.iter().filter(is_open).cloned().collect();
-            if left.is_empty() {
+            let is_feasible =
+                |worker: &&CandidateWorker| result.rejections.iter().all(|(name, _)| *name != worker.name);
+            let feasible: Vec<_> = workers.iter().filter(is_feasible).cloned().collect();
+            if feasible.is_empty() {
                 break;
             }
-            let opinion = adviser.ask(pod.clone(), left.clone()).await;
-            for (site, score) in opinion.iter().flat_map(|opinion| &opinion.scores) {
-                *biases.entry(site.clone()).or_default() += adviser.thousandths(*score) / pods.len() as i64;
+            let evaluation = plugin.evaluate(pod.clone(), feasible.clone()).await;
+            for (worker, score) in evaluation.iter().flat_map(|evaluation| &evaluation.scores) {
+                *totals.entry(worker.clone()).or_default() += plugin.weighted(*score) / pods.len() as i64;
             }
-            if !adviser.record(opinion, &left, answer) {
+            if !plugin.record(evaluation, &feasible, result) {
                 break;
             }
         }
     }
-    answer.scores = biases.into_iter().filter(|(_, bias)| *bias != 0).collect();
+    result.scores = totals.into_iter().filter(|(_, total)| *total != 0).collect();
 }
 
-impl Adviser {
-    fn new(spec: &Plugin, means: &Arc<WorkerConnector>) -> Self {
-        let (program, turns) = match (&spec.extender, &spec.wasm) {
+impl LoadedPlugin {
+    fn new(spec: &Plugin, connector: &Arc<WorkerConnector>) -> Self {
+        let (backend, permits) = match (&spec.extender, &spec.wasm) {
             (Some(extender), _) => {
-                let made = Extender::new(extender).map(Arc::new);
-                (made.map_or_else(Program::Unusable, Program::Extender), CALLS_AT_ONCE)
+                let created = Extender::new(extender).map(Arc::new);
+                (created.map_or_else(Backend::Unusable, Backend::Extender), CONCURRENT_CALLS)
             }
-            // It runs on the controller's own processors.
-            (_, Some(module)) => (Program::Wasm(Source::new(module.clone(), means.clone())), 1),
-            _ => (Program::Unusable("has neither an extender nor a module".into()), 1),
+            // A module runs on the controller's own CPUs, so its calls run one at a time.
+            (_, Some(module)) => (Backend::Wasm(ModuleLoader::new(module.clone(), connector.clone())), 1),
+            _ => (Backend::Unusable("has neither an extender nor a module".into()), 1),
         };
-        Self { spec: spec.clone(), program, turns: Semaphore::new(turns), hangs: AtomicBool::new(false) }
+        let permits = Semaphore::new(permits);
+        Self { spec: spec.clone(), backend, permits, is_hung: AtomicBool::new(false) }
     }
 
-    fn thousandths(&self, score: i64) -> i64 {
+    /// Weights a score, and scales it so that `BEST_SCORE` at weight 1 is 1000.
+    fn weighted(&self, score: i64) -> i64 {
         let weight = i64::from(self.spec.weight.unwrap_or(1).min(100));
-        weight * score.clamp(-WILDEST_SCORE, WILDEST_SCORE) * 1000 / BEST_SCORE
+        weight * score.clamp(-SCORE_LIMIT, SCORE_LIMIT) * 1000 / BEST_SCORE
     }
 
-    async fn ask(&self, pod: Arc<Value>, sites: Vec<CandidateWorker>) -> Result<Opinion, Failure> {
-        // Otherwise a queue of jobs would wait out its time one by one.
-        let is_hopeless = self.hangs.load(Ordering::Relaxed) && self.turns.available_permits() == 0;
-        if let (Program::Extender(extender), true) = (&self.program, is_hopeless) {
-            return extender.unanswered();
+    async fn evaluate(&self, pod: Arc<Value>, workers: Vec<CandidateWorker>) -> PluginResult {
+        // Fail fast. Otherwise each job in a queue would wait for the timeout in turn.
+        let is_saturated = self.is_hung.load(Ordering::Relaxed) && self.permits.available_permits() == 0;
+        if let (Backend::Extender(extender), true) = (&self.backend, is_saturated) {
+            return extender.timed_out();
         }
-        let _turn = self.turns.acquire().await;
-        let call = match &self.program {
-            Program::Unusable(problem) => return Err(Failure::Other(problem.clone())),
-            Program::Extender(extender) => {
+        let _permit = self.permits.acquire().await;
+        let call = match &self.backend {
+            Backend::Unusable(problem) => return Err(PluginError::Other(problem.clone())),
+            Backend::Extender(extender) => {
                 let extender = extender.clone();
-                spawn_blocking(move || extender.ask(&pod, &sites))
+                spawn_blocking(move || extender.evaluate(&pod, &workers))
             }
-            Program::Wasm(source) => {
-                let module = source.load().await.map_err(Failure::Other)?;
-                spawn_blocking(move || module.ask(&pod, &sites))
+            Backend::Wasm(loader) => {
+                let module = loader.load().await.map_err(PluginError::Other)?;
+                spawn_blocking(move || module.evaluate(&pod, &workers))
             }
         };
-        let opinion = call.await.unwrap_or_else(|_| Err(Failure::Other("crashed".into())));
-        self.hangs.store(failure_in(&opinion) == Some(&Failure::Timeout), Ordering::Relaxed);
-        opinion
+        let evaluation = call.await.unwrap_or_else(|_| Err(PluginError::Other("crashed".into())));
+        self.is_hung.store(failure_in(&evaluation) == Some(&PluginError::Timeout), Ordering::Relaxed);
+        evaluation
     }
 
-    /// Says whether the plug-in works.
-    fn record(
-        &self,
-        opinion: Result<Opinion, Failure>,
-        asked_about: &[CandidateWorker],
-        answer: &mut PrefilterResult,
-    ) -> bool {
-        let (name, trouble) = (&self.spec.name, failure_in(&opinion).map(Failure::words));
-        answer.failures.retain(|(plugin, _)| plugin != name);
-        answer.failures.push((name.clone(), trouble));
-        match opinion {
-            Ok(Opinion { refused, .. }) => {
-                answer.rejections.extend(refused.into_iter().map(|(site, Bar { reason, is_passing })| {
+    /// Adds a call's rejections and failure to `result`. Returns false if the plug-in failed.
+    fn record(&self, call: PluginResult, workers: &[CandidateWorker], result: &mut PrefilterResult) -> bool {
+        let name = &self.spec.name;
+        result.failures.retain(|(plugin, _)| plugin != name);
+        result.failures.push((name.clone(), failure_in(&call).map(PluginError::message)));
+        match call {
+            Ok(Evaluation { rejected, .. }) => {
+                for (worker, mut rejection) in rejected {
+                    let reason = &rejection.reason;
                     let why =
-                        if reason.is_empty() { String::new() } else { format!(": {}", excerpt(&reason)) };
-                    (
-                        site,
-                        Bar { reason: format!("is ruled out by plug-in {name:?}{why}").into(), is_passing },
-                    )
-                }));
+                        if reason.is_empty() { String::new() } else { format!(": {}", excerpt(reason)) };
+                    rejection.reason = format!("is ruled out by plug-in {name:?}{why}").into();
+                    result.rejections.push((worker, rejection));
+                }
                 true
             }
             Err(failure) => {
-                let reason = format!("awaits plug-in {name:?}, which {}", failure.words());
-                let bar = Bar { reason: reason.into(), is_passing: true };
-                let blocked = asked_about.iter().filter(|_| !self.spec.ignorable);
-                answer.rejections.extend(blocked.map(|site| (site.name.clone(), bar.clone())));
+                let reason = format!("awaits plug-in {name:?}, which {}", failure.message());
+                let rejection = Bar { reason: reason.into(), is_passing: true };
+                let blocked = workers.iter().filter(|_| !self.spec.ignorable);
+                result.rejections.extend(blocked.map(|worker| (worker.name.clone(), rejection.clone())));
                 false
             }
         }
     }
 }
 
-fn failure_in(opinion: &Result<Opinion, Failure>) -> Option<&Failure> {
-    opinion.as_ref().map_or_else(Some, |opinion| opinion.failed_to_score.as_ref())
+fn failure_in(evaluation: &PluginResult) -> Option<&PluginError> {
+    evaluation.as_ref().map_or_else(Some, |evaluation| evaluation.score_failure.as_ref())
 }

@@ -1,5 +1,5 @@
-//! WebAssembly modules. One sees nothing but the pod and the worker that it is asked about, and is made
-//! afresh for each worker, so it keeps no state.
+//! Runs a plug-in that is a WebAssembly module. The module sees only the pod and the worker of one call. Each call gets
+//! a new instance, so a module keeps no state.
 
 mod host;
 
@@ -19,29 +19,32 @@ use tokio::task::spawn_blocking;
 use wasmi::{CompilationMode, Config, EnforcedLimits, Engine, Linker, Store, TrapCode};
 
 use self::host::Host;
-use super::{Failure, Opinion};
+use super::{Evaluation, PluginError, PluginResult};
 use crate::workers::WorkerConnector;
 
-const USUAL_FUEL: u32 = 1_000_000;
-const USUAL_MEMORY_MIB: u32 = 16;
+const DEFAULT_FUEL: u32 = 1_000_000;
+const DEFAULT_MEMORY_MIB: u32 = 16;
 /// How long a module is used before its ConfigMap is read again.
-const FRESH: Duration = Duration::from_secs(5);
+const CACHE_TTL: Duration = Duration::from_secs(5);
 const FILTER: &str = "filter";
 const SCORE: &str = "score";
 
-/// Where a module is kept.
-pub struct Source {
+/// Loads a module from its ConfigMap, and caches the compiled code.
+pub struct ModuleLoader {
     spec: WasmModule,
-    means: Arc<WorkerConnector>,
+    connector: Arc<WorkerConnector>,
     loaded: Mutex<Option<Loaded>>,
 }
 
 struct Loaded {
     checked_at: Instant,
-    /// That of its ConfigMap.
+    /// The ConfigMap's `resourceVersion`.
     version: Option<u64>,
     module: Result<Arc<Module>, String>,
 }
+
+/// What an exported function returned, and the reason that it set.
+type Returned = (i32, String);
 
 pub struct Module {
     code: wasmi::Module,
@@ -50,19 +53,19 @@ pub struct Module {
     memory: usize,
 }
 
-impl Source {
-    pub fn new(spec: WasmModule, means: Arc<WorkerConnector>) -> Self {
-        Self { spec, means, loaded: Mutex::default() }
+impl ModuleLoader {
+    pub fn new(spec: WasmModule, connector: Arc<WorkerConnector>) -> Self {
+        Self { spec, connector, loaded: Mutex::default() }
     }
 
-    /// An error follows the plug-in's name.
+    /// Returns the compiled module. An error is a phrase that follows the plug-in's name in a message.
     pub async fn load(&self) -> Result<Arc<Module>, String> {
         let mut loaded = self.loaded.lock().await;
-        if let Some(fresh) = loaded.as_ref().filter(|it| it.checked_at.elapsed() < FRESH) {
-            return fresh.module.clone();
+        if let Some(cached) = loaded.as_ref().filter(|loaded| loaded.checked_at.elapsed() < CACHE_TTL) {
+            return cached.module.clone();
         }
-        let key = Key::new(&self.means.namespace, &self.spec.config_map);
-        let found = self.means.home.get(&key.of(Kind::CONFIG_MAP)).await;
+        let key = Key::new(&self.connector.namespace, &self.spec.config_map);
+        let found = self.connector.home.get(&key.of(Kind::CONFIG_MAP)).await;
         let version = found.iter().flatten().next().map(|object| object.meta.version);
         let module = match (found, loaded.take()) {
             (Ok(Some(_)), Some(known)) if known.version == version => known.module,
@@ -79,9 +82,9 @@ impl Source {
 }
 
 fn only_entry(config_map: &Object) -> Result<Vec<u8>, String> {
-    let whole: Value = config_map.read()?;
+    let json: Value = config_map.read()?;
     let entries =
-        |field| whole[field].as_object().into_iter().flatten().filter_map(|(_, entry)| entry.as_str());
+        |field| json[field].as_object().into_iter().flatten().filter_map(|(_, entry)| entry.as_str());
     let binary = entries("binaryData").filter_map(|entry| BASE64_STANDARD.decode(entry).ok());
     let all: Vec<_> = entries("data").map(Vec::from).chain(binary).collect();
     let [entry] =
@@ -92,7 +95,7 @@ fn only_entry(config_map: &Object) -> Result<Vec<u8>, String> {
 impl Module {
     fn compile(bytes: &[u8], spec: &WasmModule) -> Result<Self, String> {
         let mut config = Config::default();
-        // Compiling lazily would be paid for with the fuel of whichever job came first.
+        // Lazy compilation would be paid for with the fuel of whichever job came first.
         config
             .consume_fuel(true)
             .compilation_mode(CompilationMode::Eager)
@@ -107,43 +110,33 @@ impl Module {
         Ok(Self {
             code,
             linker: host::linker(&engine).map_err(|error| error.to_string())?,
-            fuel: spec.fuel.unwrap_or(USUAL_FUEL).into(),
-            memory: (spec.memory_mib.unwrap_or(USUAL_MEMORY_MIB) as usize).saturating_mul(1 << 20),
+            fuel: spec.fuel.unwrap_or(DEFAULT_FUEL).into(),
+            memory: (spec.memory_mib.unwrap_or(DEFAULT_MEMORY_MIB) as usize).saturating_mul(1 << 20),
         })
     }
 
-    /// It blocks.
-    pub(in crate::workers::plugins) fn ask(
-        &self,
-        pod: &Arc<Value>,
-        sites: &[CandidateWorker],
-    ) -> Result<Opinion, Failure> {
-        let mut opinion = Opinion::default();
-        for site in sites {
-            if let Some((..=-1 | 1.., reason)) = self.run(FILTER, pod, site)? {
-                opinion.refused.push((site.name.clone(), Bar { reason: reason.into(), is_passing: false }));
-            } else if opinion.failed_to_score.is_none() {
-                match self.run(SCORE, pod, site) {
-                    Ok(score) => {
-                        opinion.scores.extend(score.map(|(score, _)| (site.name.clone(), score.into())))
-                    }
-                    Err(failure) => (opinion.scores, opinion.failed_to_score) = (Vec::new(), Some(failure)),
+    /// Filters each worker, and scores those that pass. This blocks.
+    pub fn evaluate(&self, pod: &Arc<Value>, workers: &[CandidateWorker]) -> PluginResult {
+        let mut evaluation = Evaluation::default();
+        for CandidateWorker { name, node, .. } in workers {
+            if let Some((_, reason)) = self.run(FILTER, pod, node)?.filter(|(code, _)| *code != 0) {
+                evaluation.rejected.push((name.clone(), Bar { reason: reason.into(), is_passing: false }));
+            } else if evaluation.score_failure.is_none() {
+                match self.run(SCORE, pod, node) {
+                    Ok(Some((score, _))) => evaluation.scores.push((name.clone(), score.into())),
+                    Ok(None) => {}
+                    Err(error) => (evaluation.scores, evaluation.score_failure) = (Vec::new(), Some(error)),
                 }
             }
         }
-        Ok(opinion)
+        Ok(evaluation)
     }
 
-    /// What the function returns and the reason that it gave, if the module has it.
-    fn run(
-        &self,
-        function: &str,
-        pod: &Arc<Value>,
-        site: &CandidateWorker,
-    ) -> Result<Option<(i32, String)>, Failure> {
+    /// Calls a function in a new instance. Returns `None` if the module does not export the function.
+    fn run(&self, function: &str, pod: &Arc<Value>, node: &Arc<Value>) -> PluginResult<Option<Returned>> {
         let call = || {
-            let mut store =
-                Store::new(self.code.engine(), Host::new(pod.clone(), site.node.clone(), self.memory));
+            let host = Host::new(pod.clone(), node.clone(), self.memory);
+            let mut store = Store::new(self.code.engine(), host);
             store.limiter(|host| &mut host.limits);
             store.set_fuel(self.fuel)?;
             let instance = self.linker.instantiate_and_start(&mut store, &self.code)?;
@@ -151,7 +144,7 @@ impl Module {
             Ok((returned, store.into_data().reason))
         };
         self.code.get_export(function).map(|_| call()).transpose().map_err(|error: wasmi::Error| {
-            Failure::Other(match error.as_trap_code() {
+            PluginError::Other(match error.as_trap_code() {
                 Some(TrapCode::OutOfFuel) => format!("ran out of fuel in {function}"),
                 Some(TrapCode::GrowthOperationLimited) => format!("ran out of memory in {function}"),
                 _ => format!("failed in {function}: {}", one_line(&error)),

@@ -1,36 +1,41 @@
+//! Tests of WebAssembly plug-ins: the example module, and the sandbox's limits.
+
 use serde_json::json;
 
 use super::*;
 
 const EXAMPLE: &str = include_str!("../../../../../../examples/plugin.wat");
 
-fn ask(source: &str, pod_labels: Value) -> Result<Opinion, String> {
-    let sites = [("east", json!({"region": "eu", "price": "7"})), ("west", json!({"region": "eu2"}))];
-    let sites = sites.map(|(name, labels)| CandidateWorker {
+fn evaluate(source: &str, pod_labels: Value) -> Result<Evaluation, String> {
+    let workers = [("east", json!({"region": "eu", "price": "7"})), ("west", json!({"region": "eu2"}))];
+    let workers = workers.map(|(name, labels)| CandidateWorker {
         name: name.into(),
         connected: true,
         node: json!({"metadata": {"labels": labels}}).into(),
     });
     let module = Module::compile(source.as_bytes(), &WasmModule::default())?;
-    module.ask(&json!({"metadata": {"labels": pod_labels}}).into(), &sites).map_err(|failure| failure.words())
+    let pod = json!({"metadata": {"labels": pod_labels}}).into();
+    module.evaluate(&pod, &workers).map_err(|error| error.message())
 }
 
 #[test]
-fn the_example_filters_and_scores_however_it_was_saved() {
+fn the_example_filters_and_scores_with_or_without_a_bom_and_crlf() {
     for source in [EXAMPLE.into(), format!("\u{feff}{}", EXAMPLE.replace('\n', "\r\n"))] {
-        let open = ask(&source, json!({"data": "restrictee"})).unwrap();
-        assert_eq!((open.refused, open.scores), (vec![], vec![("east".into(), 3), ("west".into(), 0)]));
-        let bar = Bar { reason: "restricted data stays in the EU".into(), is_passing: false };
-        assert_eq!(ask(&source, json!({"data": "restricted"})).unwrap().refused, [("west".into(), bar)]);
+        let unrestricted = evaluate(&source, json!({"data": "restrictee"})).unwrap();
+        assert_eq!(unrestricted.rejected, []);
+        assert_eq!(unrestricted.scores, [("east".into(), 3), ("west".into(), 0)]);
+        let restricted = evaluate(&source, json!({"data": "restricted"})).unwrap();
+        let rejection = Bar { reason: "restricted data stays in the EU".into(), is_passing: false };
+        assert_eq!(restricted.rejected, [("west".into(), rejection)]);
     }
 }
 
 #[test]
-fn a_module_that_misbehaves_is_stopped_and_told_on() {
+fn a_module_that_misbehaves_is_stopped_and_reported() {
     let get = r#"(import "roadstead" "get" (func $get (param i32 i32 i32 i32) (result i32)))
                  (memory (export "memory") 1) (data (i32.const 0) "/pod")"#;
     let call = |arguments: [i32; 4]| {
-        format!("(drop (call $get {}))", arguments.map(|it| format!("(i32.const {it})")).join(""))
+        format!("(drop (call $get {}))", arguments.map(|argument| format!("(i32.const {argument})")).join(""))
     };
     for (head, body, expected) in [
         ("", "(loop (br 0))", "ran out of fuel in filter"),
@@ -48,16 +53,16 @@ fn a_module_that_misbehaves_is_stopped_and_told_on() {
         ("(oops", "", "is not a valid module"),
     ] {
         let source = format!(r#"(module {head} (func (export "filter") (result i32) {body} (i32.const 0)))"#);
-        let problem = ask(&source, json!({})).unwrap_err();
+        let problem = evaluate(&source, json!({})).unwrap_err();
         assert!(problem.contains(expected), "{source}: {problem}");
     }
-    assert_eq!(ask("(module)", json!({})).unwrap_err(), "exports neither filter nor score");
+    assert_eq!(evaluate("(module)", json!({})).unwrap_err(), "exports neither filter nor score");
 }
 
 #[test]
 fn a_failure_to_score_rules_nothing_out() {
-    let opinion =
-        ask(r#"(module (func (export "score") (result i32) (loop (br 0)) (i32.const 0)))"#, json!({}));
-    let failed_to_score = Some(Failure::Other("ran out of fuel in score".into()));
-    assert_eq!(opinion, Ok(Opinion { failed_to_score, ..Opinion::default() }));
+    let evaluation =
+        evaluate(r#"(module (func (export "score") (result i32) (loop (br 0)) (i32.const 0)))"#, json!({}));
+    let score_failure = Some(PluginError::Other("ran out of fuel in score".into()));
+    assert_eq!(evaluation, Ok(Evaluation { score_failure, ..Evaluation::default() }));
 }

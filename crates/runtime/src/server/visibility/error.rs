@@ -1,4 +1,4 @@
-//! Saying no, in the form in which an API server does.
+//! The visibility API's errors, which are sent as a `Status` object, as an API server sends them.
 
 use axum::Json;
 use axum::http::StatusCode;
@@ -7,11 +7,11 @@ use roadstead_controller::views::Unfound;
 use roadstead_model::cluster::ApiError;
 use serde_json::json;
 
-use crate::server::query::Closed;
+use crate::server::query::NotServing;
 
-pub struct Refusal(pub StatusCode, pub String);
+pub struct StatusError(pub StatusCode, pub String);
 
-impl Refusal {
+impl StatusError {
     pub fn not_found(message: impl Into<String>) -> Self {
         Self(StatusCode::NOT_FOUND, message.into())
     }
@@ -21,28 +21,28 @@ impl Refusal {
     }
 }
 
-impl From<Closed> for Refusal {
-    fn from(closed: Closed) -> Self {
-        Self(StatusCode::SERVICE_UNAVAILABLE, closed.to_string())
+impl From<NotServing> for StatusError {
+    fn from(error: NotServing) -> Self {
+        Self(StatusCode::SERVICE_UNAVAILABLE, error.to_string())
     }
 }
 
-impl From<Unfound> for Refusal {
-    fn from(unfound: Unfound) -> Self {
-        match unfound {
+impl From<Unfound> for StatusError {
+    fn from(error: Unfound) -> Self {
+        match error {
             Unfound::Missing(message) => Self::not_found(message),
             Unfound::Ambiguous(message) => Self(StatusCode::CONFLICT, message),
         }
     }
 }
 
-impl From<ApiError> for Refusal {
+impl From<ApiError> for StatusError {
     fn from(error: ApiError) -> Self {
         Self(StatusCode::SERVICE_UNAVAILABLE, format!("the controller cannot use its API server: {error}"))
     }
 }
 
-impl IntoResponse for Refusal {
+impl IntoResponse for StatusError {
     fn into_response(self) -> Response {
         let Self(code, message) = self;
         let reason = code.canonical_reason().unwrap_or_default().replace(' ', "");

@@ -1,5 +1,5 @@
-//! A JobKind against its CRD. A path that the CRD drops would leave its jobs unheld, and nothing would say
-//! so.
+//! Validates a JobKind against its CRD. If the API server pruned one of the JobKind's paths, jobs of that kind would
+//! silently never be suspended.
 
 use roadstead_api::job_kind::JobKindSpec;
 use roadstead_api::validation::FieldErrors;
@@ -30,14 +30,11 @@ fn check_paths(spec: &JobKindSpec, version: &Value, errors: &mut FieldErrors) {
         Some(path) => (format!("podSets[{index}].forEach"), path),
         None => (format!("podSets[{index}].template"), &rule.template),
     });
-    for (field, path) in
-        [("suspend.path".into(), &spec.suspend.path)].into_iter().chain(managed_by).chain(pod_sets)
-    {
+    let suspend = ("suspend.path".into(), &spec.suspend.path);
+    for (field, path) in [suspend].into_iter().chain(managed_by).chain(pod_sets) {
         if !keeps(version, &path.0) {
-            errors.add(
-                format!("spec.{field}"),
-                format!("the CRD has no field {}: name one that it has", path.0),
-            );
+            let problem = format!("the CRD has no field {}: name one that it has", path.0);
+            errors.add(format!("spec.{field}"), problem);
         }
     }
     if spec.managed_by.is_some() && version["subresources"].get("status").is_none() {

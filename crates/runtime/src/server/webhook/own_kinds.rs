@@ -1,4 +1,4 @@
-//! The webhooks for our own kinds.
+//! The webhooks for the kinds that Roadstead serves, in Kueue's API group and in its own. Nothing here does I/O.
 
 use roadstead_api::job_kind::JobKindSpec;
 use roadstead_api::kueue::condition::QUOTA_RESERVED;
@@ -19,12 +19,12 @@ use roadstead_model::{ignored, v1beta1};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::{Allowed, Answer, Refusal, Request};
+use super::review::{Allowed, Denial, Request, Verdict};
 
-type Check = fn(&Request) -> Answer;
+type Validator = fn(&Request) -> Verdict;
 
 /// The kinds that have rules beyond their schema.
-pub const CHECKS: [(Kind, Check); 13] = [
+pub const VALIDATORS: [(Kind, Validator); 13] = [
     (Kind::CLUSTER_QUEUE, spec::<ClusterQueueSpec>),
     (Kind::COHORT, spec::<CohortSpec>),
     (Kind::FLAVOR, spec::<ResourceFlavorSpec>),
@@ -32,7 +32,7 @@ pub const CHECKS: [(Kind, Check); 13] = [
     (Kind::FLEET_POLICY, spec::<FleetPolicySpec>),
     (Kind::JOB_KIND, job_kind),
     (Kind::LOCAL_QUEUE, spec::<LocalQueueSpec>),
-    (Kind::PILOT_POOL, |request| pilot(request).map(|_| Allowed::default()).map_err(Refusal::Invalid)),
+    (Kind::PILOT_POOL, |request| sample_pilot(request).map(|_| Allowed::default()).map_err(Denial::Invalid)),
     (Kind::PROVISIONING_CONFIG, spec::<ProvisioningRequestConfigSpec>),
     (Kind::TOPOLOGY, spec::<TopologySpec>),
     (Kind::QUEUE_POLICY, spec::<QueuePolicySpec>),
@@ -40,22 +40,24 @@ pub const CHECKS: [(Kind, Check); 13] = [
     (Kind::WORKLOAD, workload),
 ];
 
-/// The kinds in which people write quantities, or that start with a finalizer.
-pub const MUTATED: [Kind; 5] =
+/// The kinds that have quantities, or that are created with a finalizer.
+pub const MUTATED_KINDS: [Kind; 5] =
     [Kind::CLUSTER_QUEUE, Kind::COHORT, Kind::LOCAL_QUEUE, Kind::FLAVOR, Kind::TOPOLOGY];
-/// If the controller added theirs a moment later, their author's first update would conflict.
+/// If the controller added the finalizer a moment later, the user's first update would conflict.
 const CREATED_WITH_FINALIZER: [Kind; 3] = [Kind::CLUSTER_QUEUE, Kind::FLAVOR, Kind::TOPOLOGY];
 
-/// This runs before the schema is checked. A schema cannot allow an unquoted `1.5`, as built-in kinds do, and
-/// would answer `10GB` with a regular expression.
-pub fn mutate(check: Check, request: &Request) -> Answer {
-    if let Err(refusal @ Refusal::Invalid(_)) = check(request) {
-        return Err(refusal);
+/// Quotes fractional quantities, adds the finalizer, and denies invalid values. This runs before schema validation,
+/// because a CRD's schema cannot allow an unquoted `1.5`, and would answer `10GB` with a regular expression.
+pub fn mutate(validate: Validator, request: &Request) -> Verdict {
+    if let Err(denial @ Denial::Invalid(_)) = validate(request) {
+        return Err(denial);
     }
-    let (before, (new, old)) = (request.json()?, request.objects()?);
+    let before = request.json()?;
+    let (new, old) = request.objects()?;
     let mut after = before.clone();
     after.get_mut("spec").into_iter().for_each(quote_fractions);
-    let needs_finalizer = old.is_none() && CREATED_WITH_FINALIZER.into_iter().any(|it| request.is_for(it));
+    let needs_finalizer =
+        old.is_none() && CREATED_WITH_FINALIZER.into_iter().any(|kind| request.is_for(kind));
     if needs_finalizer && !new.meta.has_finalizer(keys::IN_USE) {
         let finalizers = Vec::from_iter(new.meta.finalizers.iter().map(String::as_str).chain([keys::IN_USE]));
         json_patch::merge(&mut after, &json!({"metadata": {"finalizers": finalizers}}));
@@ -63,12 +65,14 @@ pub fn mutate(check: Check, request: &Request) -> Answer {
     Ok(Allowed { patch: json_patch::diff(&before, &after), warning: None })
 }
 
-/// Gives a Workload of `v1beta1` the fields of the present version in place of its own.
-pub fn modernise(request: &Request) -> Answer {
+/// Replaces the `v1beta1` fields of a Workload with those of the current version.
+pub fn convert_v1beta1_workload(request: &Request) -> Verdict {
     let before = request.json()?;
     let mut after = before.clone();
     let stored = request.old_object.as_ref().and_then(|old| serde_json::from_str(old.get()).ok());
-    stored.into_iter().for_each(|stored| v1beta1::keep_unsaid(&mut after, stored));
+    if let Some(stored) = stored {
+        v1beta1::keep_unsaid(&mut after, stored);
+    }
     v1beta1::convert(Kind::WORKLOAD.name, &mut after);
     let names_a_class = before["spec"]["priorityClassName"].as_str().is_some_and(|name| !name.is_empty());
     let warning = (names_a_class && after["spec"]["priorityClassRef"].is_null()).then(|| {
@@ -88,76 +92,77 @@ fn quote_fractions(value: &mut Value) {
     }
 }
 
-/// `None` if the request is not about one of our own kinds.
-pub fn check_of(request: &Request) -> Option<Check> {
-    CHECKS.iter().find(|(kind, _)| request.is_for(*kind)).map(|(_, check)| *check)
+/// Returns the validator of the request's kind, or `None` if that is not one of these kinds.
+pub fn validator_for(request: &Request) -> Option<Validator> {
+    VALIDATORS.iter().find(|(kind, _)| request.is_for(*kind)).map(|(_, validator)| *validator)
 }
 
-/// One of the Jobs that a PilotPool would make.
-pub fn pilot(request: &Request) -> Result<Value, String> {
+/// Returns one of the Jobs that a PilotPool would create.
+pub fn sample_pilot(request: &Request) -> Result<Value, String> {
     let Stored::<_> { meta, spec, .. } = request.objects()?.0.into_stored()?;
     Maker { meta: &meta, spec: &spec, runs: Runs::Here }.check()
 }
 
-fn job_kind(request: &Request) -> Answer {
+fn job_kind(request: &Request) -> Verdict {
     jobs::check_name(request.objects()?.0.meta.key.name())
-        .map_err(|problem| Refusal::Invalid(format!("metadata.name: {problem}")))?;
+        .map_err(|problem| Denial::Invalid(format!("metadata.name: {problem}")))?;
     spec::<JobKindSpec>(request)
 }
 
-fn spec<S: DeserializeOwned + Validate + Ignored>(request: &Request) -> Answer {
-    let Stored::<S> { spec, .. } = request.objects()?.0.into_stored().map_err(Refusal::Invalid)?;
+fn spec<S: DeserializeOwned + Validate + Ignored>(request: &Request) -> Verdict {
+    let Stored::<S> { spec, .. } = request.objects()?.0.into_stored().map_err(Denial::Invalid)?;
     match spec.validate() {
-        Err(errors) if request.resource.group == policy::GROUP => Err(Refusal::Invalid(errors.to_string())),
-        verdict => answer(verdict, &spec.ignored()),
+        Err(errors) if request.resource.group == policy::GROUP => Err(Denial::Invalid(errors.to_string())),
+        result => to_verdict(result, &spec.ignored()),
     }
 }
 
-fn workload(request: &Request) -> Answer {
+fn workload(request: &Request) -> Verdict {
     let (new, old) = request.objects()?;
-    let new: Workload = new.into_stored().map_err(Refusal::Invalid)?;
+    let new: Workload = new.into_stored().map_err(Denial::Invalid)?;
     let old: Option<Workload> = old.and_then(|old| old.into_stored().ok());
-    let (mut errors, json) = (FieldErrors::default(), request.json()?);
-    // Those of a request in `v1beta1` have been converted by now.
+    let json = request.json()?;
+    let mut errors = FieldErrors::default();
+    // The mutating webhook has already converted these fields in a `v1beta1` request.
     for field in crd::OLD_CLASS_FIELDS.into_iter().filter(|field| !json["spec"][field].is_null()) {
         errors.add(format!("spec.{field}"), "is only for v1beta1: use spec.priorityClassRef");
     }
-    // One that was stored with a fault must still be able to be deactivated, or finished.
+    // A Workload that was stored with an invalid spec can still be deactivated or finished.
     if old.as_ref().is_none_or(|old| {
         old.spec.pod_sets != new.spec.pod_sets || old.spec.priority_class_ref != new.spec.priority_class_ref
     }) {
         new.spec.check(&mut errors);
     }
-    let mut faults = other_faults(&new);
+    let mut other_errors = errors_outside_spec(&new);
     if let Some(old) = &old {
-        faults.forgive(&other_faults(old));
+        other_errors.forgive(&errors_outside_spec(old));
         admission_gates::check_update(gates(&new), gates(old), &mut errors);
         new.status.check_update(&old.status, &mut errors);
         if old.status.conditions.holds(QUOTA_RESERVED) {
             new.spec.check_unchanged(&old.spec, &mut errors);
         }
     }
-    errors.append(faults);
-    answer(errors.into_result(), &[])
+    errors.append(other_errors);
+    to_verdict(errors.into_result(), &[])
 }
 
 fn gates(workload: &Workload) -> Option<&str> {
     workload.meta.annotation(keys::ADMISSION_GATED_BY)
 }
 
-/// What is wrong outside a Workload's spec.
-fn other_faults(workload: &Workload) -> FieldErrors {
-    let mut faults = FieldErrors::default();
-    admission_gates::check(gates(workload), &mut faults);
-    if workload.meta.annotation(keys::PRIORITY_BOOST).is_some_and(|it| it.parse::<i32>().is_err()) {
+/// Returns the errors in a Workload's annotations and status.
+fn errors_outside_spec(workload: &Workload) -> FieldErrors {
+    let mut errors = FieldErrors::default();
+    admission_gates::check(gates(workload), &mut errors);
+    if workload.meta.annotation(keys::PRIORITY_BOOST).is_some_and(|boost| boost.parse::<i32>().is_err()) {
         let field = format!("metadata.annotations[{}]", keys::PRIORITY_BOOST);
-        faults.add(field, "must be a whole number within 2 billion of 0, such as \"-100\"");
+        errors.add(field, "must be a whole number within 2 billion of 0, such as \"-100\"");
     }
-    workload.status.check(&workload.spec, &mut faults);
-    faults
+    workload.status.check(&workload.spec, &mut errors);
+    errors
 }
 
-fn answer(verdict: Result<(), FieldErrors>, ignored: &[&str]) -> Answer {
-    verdict?;
+fn to_verdict(result: Result<(), FieldErrors>, ignored: &[&str]) -> Verdict {
+    result?;
     Ok(Allowed { warning: ignored::sentence(ignored), ..Allowed::default() })
 }

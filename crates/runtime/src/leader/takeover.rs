@@ -1,0 +1,96 @@
+//! Takes over a cluster from Kueue: removes Kueue's webhooks, adopts its jobs, and migrates `v1beta1` objects.
+
+use roadstead_api::keys;
+use roadstead_client::Client;
+use roadstead_controller::jobs::{KindRef, Scope};
+use roadstead_model::cluster::{ApiError, Key, Kind, Object, ObjectRef, Source};
+use serde_json::json;
+
+use crate::crds;
+use crate::server::webhook::RENAMED_CONFIGURATION;
+
+/// Kueue's webhook configurations. With Kueue stopped, they would make the API server refuse every pod.
+pub const KUEUES_WEBHOOKS: [(Kind, &str); 2] = [
+    (Kind::MUTATING_WEBHOOKS, "kueue-mutating-webhook-configuration"),
+    (Kind::VALIDATING_WEBHOOKS, "kueue-validating-webhook-configuration"),
+];
+
+pub async fn remove_webhooks(client: &Client) -> Result<(), ApiError> {
+    for (kind, name) in KUEUES_WEBHOOKS.into_iter().chain([RENAMED_CONFIGURATION]) {
+        if client.delete(&Key::global(name).of(kind)).await? {
+            tracing::info!(name, "removed webhooks that an earlier controller left");
+        }
+    }
+    Ok(())
+}
+
+/// Records the TrainingRuntime on each job that Roadstead's webhook never saw. Without that record, the controller
+/// would stop the job. Returns whether any job lacked the record.
+pub async fn record_runtimes(client: &Client, scope: Option<&Scope>) -> Result<bool, ApiError> {
+    let Some(scope) = scope else { return Ok(false) };
+    let mut found = false;
+    for kind in scope.kinds.iter().filter(|kind| kind.has_runtime()) {
+        let mut unrecorded = Vec::new();
+        let visit =
+            |job: Object| unrecorded.extend(job.meta.annotation(keys::RUNTIME).is_none().then_some(job));
+        match client.list(&scope.source(kind.kind()), visit).await {
+            // The controller manages no job of a kind that the cluster lacks, or that it may not list.
+            Err(error) if matches!(error.code(), Some(403 | 404)) => {}
+            result => result?,
+        }
+        for job in &unrecorded {
+            match record_runtime(client, kind, job).await {
+                Err(error) if matches!(error.code(), Some(400 | 403 | 404 | 422)) => {
+                    tracing::warn!(%error, job = %job.meta.key, "cannot record a job's runtime");
+                }
+                result => result?,
+            }
+        }
+        found |= !unrecorded.is_empty();
+    }
+    Ok(found)
+}
+
+/// Records one job's runtime. A missing runtime is not an error here, because the job's reconciler reports it.
+async fn record_runtime(client: &Client, kind: &KindRef, job: &Object) -> Result<(), ApiError> {
+    let Some(name) = kind.runtime(&job.read().unwrap_or_default(), &job.meta.key) else { return Ok(()) };
+    let Some(runtime) = client.get(&name).await? else { return Ok(()) };
+    let mut patch = json!({});
+    kind.apply_runtime(&mut patch, &runtime.read().unwrap_or_default());
+    client.merge(&job.meta.key.of(kind.kind()), None, patch).await
+}
+
+/// Returns the kinds of which an older Kueue may have stored objects as `v1beta1`. Only a running controller can
+/// convert those objects.
+pub async fn stored_as_v1beta1(client: &Client) -> Result<Vec<Kind>, ApiError> {
+    let mut kinds = Vec::new();
+    for kind in [Kind::CLUSTER_QUEUE, Kind::LOCAL_QUEUE, Kind::MULTIKUEUE_CLUSTER, Kind::WORKLOAD] {
+        if crds::stores_v1beta1(&client.get_json(&crd_of(kind)).await?) {
+            kinds.push(kind);
+        }
+    }
+    Ok(kinds)
+}
+
+/// Rewrites every object of those kinds in the current version. Any write does that, even an empty patch.
+pub async fn migrate(client: &Client) -> Result<(), ApiError> {
+    for kind in stored_as_v1beta1(client).await? {
+        let mut keys = Vec::new();
+        let source = Source { metadata_only: true, ..Source::all(kind) };
+        client.list(&source, |object| keys.push(object.meta.key)).await?;
+        for key in keys {
+            match client.merge(&key.of(kind), None, json!({})).await {
+                Err(error) if error.code() == Some(404) => {}
+                result => result?,
+            }
+        }
+        let set_versions = json!({"op": "add", "path": "/status/storedVersions", "value": [kind.version()]});
+        client.patch_status(&crd_of(kind), vec![set_versions]).await?;
+        tracing::info!(kind = kind.name, "stored every object as v1beta2");
+    }
+    Ok(())
+}
+
+fn crd_of(kind: Kind) -> ObjectRef {
+    Key::global(&format!("{}.{}", kind.plural, kind.group())).of(Kind::CRD)
+}

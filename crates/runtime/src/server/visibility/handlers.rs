@@ -1,0 +1,119 @@
+//! Answers an authorised request for each resource, by querying the event loop.
+
+use axum::Json;
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use jiff::civil::Date;
+use roadstead_api::visibility::{GROUP, List, Snapshot};
+use roadstead_controller::views::{Reach, Wanted, usage_summaries};
+use roadstead_model::cluster::Key;
+use serde::Serialize;
+use serde_json::json;
+
+use super::resources::{ApiResource, Resource};
+use super::{Parameters, StatusError, VisibilityServer};
+use crate::server::auth::{Attributes, UserInfo};
+
+/// The handler of one request that has been authorised.
+pub struct Handler<'a> {
+    pub server: &'a VisibilityServer,
+    pub user: UserInfo,
+    pub version: &'a str,
+    pub served: &'static ApiResource,
+    pub attributes: Attributes<'a>,
+}
+
+impl Handler<'_> {
+    pub async fn respond(&self, parameters: Parameters) -> Result<Response, StatusError> {
+        let (queries, scope) = (&self.server.queries, self.scope());
+        Ok(match self.served.resource {
+            Resource::Jobs if self.attributes.name.is_empty() => {
+                let (filter, order, limit) = parameters.for_jobs()?;
+                self.json(queries.ask(move |view| view.job_list(&scope, &filter, &order, limit)).await?)
+            }
+            Resource::Jobs => self.explain(self.job(&parameters)).await?,
+            Resource::JobPods => self.json(self.pods(&parameters).await?),
+            Resource::JobLog => self.log(&parameters).await?,
+            Resource::Queues => {
+                let labels = parameters.labels()?;
+                self.json(List::from(queries.ask(move |view| view.queue_summaries(&scope, &labels)).await?))
+            }
+            Resource::Clusters => {
+                let labels = parameters.labels()?;
+                self.json(List::from(queries.ask(move |view| view.cluster_summaries(&scope, &labels)).await?))
+            }
+            Resource::Usage => self.usage(&parameters).await?,
+            Resource::Snapshot => {
+                let configuration = self.server.configuration.clone();
+                self.json(Snapshot { configuration, ..queries.ask(|view| view.snapshot()).await? })
+            }
+            Resource::Pending | Resource::Parent => self.pending_workloads(&parameters).await?,
+        })
+    }
+
+    fn scope(&self) -> Reach {
+        match self.attributes.namespace {
+            "" => Reach::Cluster,
+            namespace => Reach::Namespace(namespace.into()),
+        }
+    }
+
+    pub fn key(&self) -> Key {
+        let Attributes { namespace, name, .. } = self.attributes;
+        if namespace.is_empty() { Key::global(name) } else { Key::new(namespace, name) }
+    }
+
+    pub fn job(&self, parameters: &Parameters) -> Wanted {
+        Wanted { key: self.key(), kind: parameters.kind.clone() }
+    }
+
+    /// Explains a job's state. Jobs of other namespaces are named only to a user who may list them.
+    async fn explain(&self, job: Wanted) -> Result<Response, StatusError> {
+        let resource = self.attributes.resource;
+        let list_all = Attributes { verb: "list", group: GROUP, resource, ..Default::default() };
+        let scope =
+            if self.user.may(list_all, &self.server.client).await? { Reach::Cluster } else { self.scope() };
+        Ok(self.json(self.server.queries.ask(move |view| view.explain(&job, &scope)).await??))
+    }
+
+    /// Summarises usage. There may be a year of records, so they are added up outside the event loop.
+    async fn usage(&self, parameters: &Parameters) -> Result<Response, StatusError> {
+        if !parameters.labels()?.is_empty() {
+            return Err(StatusError::bad_parameter("labelSelector", "usage has no labels"));
+        }
+        let (scope, since) = (self.scope(), parameters.since.unwrap_or(Date::MIN));
+        let records = self.server.queries.ask(move |view| view.usage(&scope, since)).await?;
+        match tokio::task::spawn_blocking(move || usage_summaries(records)).await {
+            Ok(summaries) => Ok(self.json(List::from(summaries))),
+            Err(error) => Err(StatusError(StatusCode::INTERNAL_SERVER_ERROR, error.to_string())),
+        }
+    }
+
+    async fn pending_workloads(&self, parameters: &Parameters) -> Result<Response, StatusError> {
+        let queue = self.key();
+        let (offset, limit) = parameters.offset_and_limit();
+        let Some(items) = self.server.queries.ask(move |view| view.pending(&queue, offset, limit)).await?
+        else {
+            let Attributes { group, resource, name, .. } = self.attributes;
+            let singular = resource.trim_end_matches('s');
+            return Err(StatusError::not_found(format!("{singular}.{group} {name:?} not found")));
+        };
+        Ok(self.json(json!({"metadata": {}, "items": items})))
+    }
+
+    /// Returns `content` as JSON, with the resource's `apiVersion` and `kind`.
+    fn json(&self, content: impl Serialize) -> Response {
+        #[derive(Serialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Typed<T> {
+            api_version: String,
+            kind: String,
+            #[serde(flatten)]
+            content: T,
+        }
+        let api_version = format!("{}/{}", self.attributes.group, self.version);
+        let kind =
+            format!("{}{}", self.served.kind, if self.attributes.verb == "list" { "List" } else { "" });
+        Json(Typed { api_version, kind, content }).into_response()
+    }
+}
