@@ -1,4 +1,4 @@
-//! What an offer and a copy say on one worker: their names, their queue, and the site's changes.
+//! Builds the manifests of offers and copies: their names, their LocalQueue, and the FleetPolicy's overrides.
 
 use roadstead_api::keys;
 use roadstead_api::kueue::WorkloadSpec;
@@ -13,94 +13,94 @@ use serde_json::{Value, json};
 use super::copies::Copies;
 use super::identity::{Marks, lease_name};
 use super::offer_updates::priority_text;
-use super::worker::suffixed;
+use super::worker::suffixed_name;
 use crate::jobs::Job;
 use crate::workloads::Workload;
 
-/// How a Workload enters a worker.
-struct Entry {
-    /// The LocalQueue there.
-    queue: Key,
+/// Where and how a Workload is submitted on a worker.
+struct Target {
+    local_queue: Key,
     /// The worker is the home cluster itself.
     is_home: bool,
+    /// The offer and the copies get a suffix, so that their names do not collide with others on the worker.
     is_renamed: bool,
 }
 
 impl<'a> Copies<'a, '_> {
     pub(super) fn compose_offer(&self, workload @ Workload { meta, status, .. }: &Workload) -> Write {
-        let mut marks = self.identity.mark(meta, workload, self.cluster);
-        if let Some(seconds) = status.placement.as_ref().and_then(|it| it.lease_seconds) {
-            marks.annotate(keys::LEASE, lease_name(&self.identity.home, self.cluster));
-            marks.annotate(keys::LEASE_SECONDS, seconds);
+        let mut metadata = self.identity.metadata_for(meta, workload, self.cluster);
+        if let Some(seconds) = status.placement.as_ref().and_then(|placement| placement.lease_seconds) {
+            metadata.annotate(keys::LEASE, lease_name(&self.identity.home, self.cluster));
+            metadata.annotate(keys::LEASE_SECONDS, seconds);
         }
-        marks.annotate(keys::HOME_PRIORITY, priority_text(&workload.spec));
+        metadata.annotate(keys::HOME_PRIORITY, priority_text(&workload.spec));
         if status.reservation().is_none() {
-            marks.annotate(keys::AWAITS_VICTIMS, true);
+            metadata.annotate(keys::AWAITS_VICTIMS, true);
         }
-        let Entry { queue, is_home, is_renamed } = self.entry(workload);
+        let Target { local_queue, is_home, is_renamed } = self.target(workload);
         if is_home {
-            marks.annotate(keys::AT_HOME, true);
+            metadata.annotate(keys::AT_HOME, true);
         }
-        let name = self.name(&meta.key, is_renamed, &mut marks);
-        let spec = WorkloadSpec { queue_name: queue.name().into(), ..self.spec_to_offer(workload) };
-        Write::create(Lane::Intake, json!({"metadata": marks, "spec": spec}))
-            .addressed_to(name.of(Kind::WORKLOAD))
+        let object = self.assign_name(&meta.key, is_renamed, &mut metadata).of(Kind::WORKLOAD);
+        let spec = WorkloadSpec { queue_name: local_queue.name().into(), ..self.spec_to_offer(workload) };
+        Write::create(Lane::Intake, json!({"metadata": metadata, "spec": spec})).addressed_to(object)
     }
 
-    /// Its name and its queue follow its offer's, if it has one, whatever the policy has become since.
+    /// Builds a copy. Its name and its queue follow those of the offer, if any, whatever the policy has become since.
     pub(super) fn compose_copy(&self, job: &Job, workload: &Workload, offer: Option<&Workload>) -> Write {
-        let key = &workload.meta.key;
-        let (offered_as, queue) = match (offer, self.entry(workload)) {
-            (Some(offer), _) => {
-                (self.worker.stored_as(key.of(Kind::WORKLOAD)), offer.spec.queue_name.clone())
-            }
-            (None, entry) => {
-                (self.name(key, entry.is_renamed, &mut Marks::default()), entry.queue.name().into())
-            }
+        let (key, Target { local_queue, is_renamed, .. }) = (&workload.meta.key, self.target(workload));
+        let (offer_key, queue) = match offer {
+            Some(offer) => (self.worker.remote_name(key.of(Kind::WORKLOAD)), offer.spec.queue_name.as_str()),
+            None => (self.assign_name(key, is_renamed, &mut Marks::default()), local_queue.name()),
         };
-        let mut marks = self.identity.mark(&job.meta, workload, self.cluster);
-        marks.annotate(keys::HOME_JOB, &job.meta.uid);
-        marks.annotate(keys::HOME_SPEC, job.spec_fingerprint(workload));
-        job.checkpoint().into_iter().for_each(|it| marks.annotate(keys::RESUME_FROM, it));
-        marks.label(keys::QUEUE_NAME, queue);
-        marks.annotate(keys::PREBUILT_WORKLOAD, offered_as.name());
+        let mut metadata = self.identity.metadata_for(&job.meta, workload, self.cluster);
+        metadata.annotate(keys::HOME_JOB, &job.meta.uid);
+        metadata.annotate(keys::HOME_SPEC, job.spec_fingerprint(workload));
+        if let Some(checkpoint) = job.checkpoint() {
+            metadata.annotate(keys::RESUME_FROM, checkpoint);
+        }
+        metadata.label(keys::QUEUE_NAME, queue);
+        metadata.annotate(keys::PREBUILT_WORKLOAD, offer_key.name());
         // Older Kueue workers read only the label.
-        if is_label_value(offered_as.name()) {
-            marks.label(keys::PREBUILT_WORKLOAD, offered_as.name());
+        if is_label_value(offer_key.name()) {
+            metadata.label(keys::PREBUILT_WORKLOAD, offer_key.name());
         }
-        let is_renamed = offered_as != *key;
+        let is_renamed = offer_key != *key;
         if is_renamed {
-            marks.annotate(keys::HOME_WORKLOAD_NAME, key.name());
-            let groups = [&mut marks.labels, &mut marks.annotations].map(|it| it.get_mut(keys::GROUP_NAME));
-            groups.into_iter().flatten().for_each(|group| *group = offered_as.name().into());
+            metadata.annotate(keys::HOME_WORKLOAD_NAME, key.name());
+            let maps = [&mut metadata.labels, &mut metadata.annotations];
+            let groups = maps.into_iter().filter_map(|map| map.get_mut(keys::GROUP_NAME));
+            groups.for_each(|group| *group = offer_key.name().into());
         }
-        let (name, rules) = (self.name(&job.meta.key, is_renamed, &mut marks), self.overrides(workload));
+        let object = self.assign_name(&job.meta.key, is_renamed, &mut metadata).of(job.kind.kind());
+        let rules = self.overrides(workload);
         let spec = job.spec_for_worker(workload, |template| overrides::apply(&rules, template));
-        Write::create(Lane::Lifecycle, json!({"metadata": marks, "spec": spec}))
-            .addressed_to(name.of(job.kind.kind()))
+        Write::create(Lane::Lifecycle, json!({"metadata": metadata, "spec": spec})).addressed_to(object)
     }
 
-    fn entry(&self, workload @ Workload { meta, spec, .. }: &Workload) -> Entry {
-        let (cache, at_home) = (self.home.scheduler.cache(), meta.key.sibling(&spec.queue_name));
-        let queue = cache.remote_queue(&at_home, self.cluster.name());
-        let ours = [&at_home, &queue].map(|key| cache.local_queues.get(key));
-        let is_home = ours.into_iter().flatten().any(|it| self.worker.cache.has_local_queue(&it.meta));
-        let settings =
-            cache.fleet_for(workload).and_then(|it| cache.fleets.cluster_settings(it, self.cluster.name()));
-        Entry { queue, is_home, is_renamed: is_home || settings.is_some_and(|it| it.rename_copies) }
+    fn target(&self, workload @ Workload { meta, spec, .. }: &Workload) -> Target {
+        let (cache, home_queue) = (self.home.scheduler.cache(), meta.key.sibling(&spec.queue_name));
+        let local_queue = cache.remote_queue(&home_queue, self.cluster.name());
+        let at_home = [&home_queue, &local_queue].map(|key| cache.local_queues.get(key));
+        let is_home = at_home.iter().flatten().any(|queue| self.worker.cache.has_local_queue(&queue.meta));
+        let fleet = cache.fleet_for(workload);
+        let settings = fleet.and_then(|fleet| cache.fleets.cluster_settings(fleet, self.cluster.name()));
+        let is_renamed = is_home || settings.is_some_and(|settings| settings.rename_copies);
+        Target { local_queue, is_home, is_renamed }
     }
 
-    fn name(&self, original: &Key, is_renamed: bool, marks: &mut Marks) -> Key {
+    /// Returns an object's name on the worker. If the name differs from the original, `metadata` records the original.
+    fn assign_name(&self, original: &Key, is_renamed: bool, metadata: &mut Marks) -> Key {
         if !is_renamed {
             return original.clone();
         }
-        marks.annotate(keys::HOME_NAME, original.name());
-        suffixed(&self.identity.home, self.cluster.name(), original)
+        metadata.annotate(keys::HOME_NAME, original.name());
+        suffixed_name(&self.identity.home, self.cluster.name(), original)
     }
 
     fn spec_to_offer(&self, workload @ Workload { meta, spec, status }: &Workload) -> WorkloadSpec {
         let mut spec = spec.clone();
-        // An offer is created without a status, so a gate that is open here would be closed there.
+        // An offer is created without a status, so a gate that is open at home would be closed on the worker.
         spec.preemption_gates.retain(|gate| !status.is_gate_open(&gate.name));
         // The pods of a group that have succeeded are not sent again, and the worker must not wait for them.
         for done in status.reclaimable_pods.iter().filter(|_| meta.annotation_is_true(keys::IS_GROUP)) {
@@ -110,9 +110,9 @@ impl<'a> Copies<'a, '_> {
         }
         let rules = self.overrides(workload);
         if !rules.is_empty() {
-            // The worker compares the offer with the copy, so only what can be changed in both is.
-            let implied =
-                self.home.jobs.owners(workload).next().map(Job::implied_pod_sets).unwrap_or_default();
+            // The worker compares the offer with the copy, so a pod set without a template in the job is not changed.
+            let job = self.home.jobs.owners(workload).next();
+            let implied = job.map(Job::implied_pod_sets).unwrap_or_default();
             for pod_set in spec.pod_sets.iter_mut().filter(|pod_set| !implied.contains(&pod_set.name)) {
                 pod_set.template = overridden(&pod_set.template, &rules).unwrap_or(pod_set.template.clone());
             }
@@ -122,15 +122,10 @@ impl<'a> Copies<'a, '_> {
 
     fn overrides(&self, workload: &Workload) -> Vec<&'a Override> {
         let (cache, engine) = (self.home.scheduler.cache(), self.home.scheduler.engine());
+        let Some(worker) = engine.worker(self.cluster.name()) else { return Vec::new() };
         let policy = cache.fleet_for(workload).and_then(|fleet| cache.fleets.policy(fleet));
-        let Some((policy, worker)) = policy.zip(engine.worker(self.cluster.name())) else {
-            return Vec::new();
-        };
-        policy
-            .overrides
-            .iter()
-            .filter(|rule| selects(rule.cluster_selector.as_ref(), &worker.labels))
-            .collect()
+        let rules = policy.into_iter().flat_map(|policy| &policy.overrides);
+        rules.filter(|rule| selects(rule.cluster_selector.as_ref(), &worker.labels)).collect()
     }
 }
 

@@ -1,73 +1,72 @@
-//! Sends ahead of a job what its pods refer to. Its placement is stored only once that has landed, so a
-//! restart need not remember whether it has.
+//! Sends a job's dependencies, such as ConfigMaps and Secrets, to the worker that has admitted its offer.
+//!
+//! The placement is stored only once the dependencies are there, so a restart need not remember whether they were sent.
 
 use roadstead_model::cluster::{Key, Kind, Now, Owner, WorkQueue};
+use roadstead_model::dependencies::{self, ObjectReference};
 
 use super::attempt::{Attempt, DependencyState};
 use super::copies::is_leaving;
-use super::prefilter::needs;
 use super::tasks::DependencySync;
 use super::{ManagerView, MultiKueue};
 use crate::io::Task;
+use crate::jobs::Job;
 use crate::workloads::Workload;
 
+/// Returns the objects that a Workload's pods refer to, as far as its FleetPolicy covers them. Pods of one role in a
+/// group may each have their own.
+pub fn dependencies_of(workload: &Workload, home: ManagerView) -> Vec<ObjectReference> {
+    let cache = home.scheduler.cache();
+    let of_pods = home.jobs.owners(workload).flat_map(Job::own_dependencies);
+    let all = dependencies::of(&workload.spec.pod_sets).into_iter().chain(of_pods.cloned());
+    let policy = cache.fleet_for(workload).and_then(|fleet| cache.fleets.policy(fleet));
+    dependencies::in_policy(all, workload.meta.key.namespace().unwrap_or_default(), policy)
+}
+
 impl MultiKueue {
-    /// Does nothing unless the attempt's offer has just been admitted.
-    pub(super) fn consign(&mut self, attempt: &mut Attempt, key: &Key, home: ManagerView) {
-        let Some(consignment) =
-            home.scheduler.workload(key).and_then(|it| self.consignment(attempt, it, home))
-        else {
-            return;
-        };
-        let is_empty = consignment.dependencies.is_empty();
-        attempt.dependencies = Some((
-            consignment.offer.uid.clone(),
-            if is_empty { DependencyState::Synced } else { DependencyState::Syncing },
-        ));
-        self.tasks.extend((!is_empty).then_some(Task::SyncDependencies(consignment)));
+    /// Starts to send the dependencies, if the attempt's offer has just been admitted.
+    pub(super) fn start_dependency_sync(&mut self, attempt: &mut Attempt, key: &Key, home: ManagerView) {
+        let Some(sync) = self.due_sync(attempt, key, home) else { return };
+        let is_empty = sync.dependencies.is_empty();
+        let state = if is_empty { DependencyState::Synced } else { DependencyState::Syncing };
+        attempt.dependencies = Some((sync.offer.uid.clone(), state));
+        self.tasks.extend((!is_empty).then_some(Task::SyncDependencies(sync)));
     }
 
-    fn consignment(
-        &self,
-        attempt: &Attempt,
-        workload: &Workload,
-        home: ManagerView,
-    ) -> Option<DependencySync> {
-        let (key, cluster) = (&workload.meta.key, &attempt.cluster);
-        let is_open = workload.status.placed_on().is_none() && !is_leaving(workload);
-        let worker = self.registry.live(cluster).filter(|_| is_open)?;
-        let stored = self.copies(cluster, worker, home).current_offer(workload)?;
-        if !stored.status.is_admitted()
-            || attempt.dependencies.as_ref().is_some_and(|(uid, _)| *uid == stored.meta.uid)
-        {
+    fn due_sync(&self, attempt: &Attempt, key: &Key, home: ManagerView) -> Option<DependencySync> {
+        let (workload, worker) = home.scheduler.workload(key).zip(self.registry.live(&attempt.cluster))?;
+        let offer = self.copies(&attempt.cluster, worker, home).current_offer(workload)?;
+        let has_started = attempt.dependencies.as_ref().is_some_and(|(uid, _)| *uid == offer.meta.uid);
+        let awaits_placement = workload.status.placed_on().is_none() && !is_leaving(workload);
+        if has_started || !awaits_placement || !offer.status.is_admitted() {
             return None;
         }
-        let mut offer = Owner::new(Kind::WORKLOAD, &stored.meta).shared();
-        offer.name = worker.stored_as(key.of(Kind::WORKLOAD)).name().into();
-        let (identity, needs) = (self.registry.identity.clone(), needs(workload, home));
+        let mut owner = Owner::new(Kind::WORKLOAD, &offer.meta).shared();
+        owner.name = worker.remote_name(key.of(Kind::WORKLOAD)).name().into();
         Some(DependencySync {
-            identity,
-            cluster: cluster.clone(),
+            identity: self.registry.identity.clone(),
+            cluster: attempt.cluster.clone(),
             workload: key.clone(),
-            offer,
-            dependencies: needs,
+            offer: owner,
+            dependencies: dependencies_of(workload, home),
         })
     }
 
+    /// Records the result of a sync. A failure also has the job prefiltered again.
     pub fn dependencies_synced(
         &mut self,
         DependencySync { workload, offer, .. }: DependencySync,
-        outcome: Result<(), String>,
+        result: Result<(), String>,
         now: Now,
         work_queue: &mut WorkQueue,
     ) {
-        if outcome.is_err() {
-            self.prefilter.cache.doubt(&workload, now.steady);
+        if result.is_err() {
+            self.prefilter.cache.refresh_now(&workload, now.steady);
         }
-        let mut cargoes =
-            self.attempts.get_mut(&workload).into_iter().flatten().flat_map(|it| &mut it.dependencies);
-        if let Some((_, cargo)) = cargoes.find(|(uid, _)| *uid == offer.uid) {
-            *cargo = outcome.map_or_else(DependencyState::Refused, |()| DependencyState::Synced);
+        let attempts = self.attempts.get_mut(&workload).into_iter().flatten();
+        let mut syncs = attempts.flat_map(|attempt| &mut attempt.dependencies);
+        if let Some((_, state)) = syncs.find(|(uid, _)| *uid == offer.uid) {
+            *state = result.map_or_else(DependencyState::Refused, |()| DependencyState::Synced);
             work_queue.enqueue(workload.of(Kind::WORKLOAD));
         }
     }

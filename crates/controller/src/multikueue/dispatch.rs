@@ -1,4 +1,5 @@
-//! Judges the attempts of each Workload, and passes on what comes of them.
+//! Reconciles the attempts of one Workload: observes each attempt's worker, has the attempt evaluate the observation,
+//! and passes the outcome to the engine. Nothing is written here. The offers and copies are enqueued for `copies`.
 
 use std::time::Instant;
 
@@ -7,10 +8,9 @@ use roadstead_model::cluster::{Key, Kind, KubeEvent, Now, WorkQueue, Writer};
 use roadstead_model::fleet::{Cordon, FleetSettings};
 
 use super::attempt::{Attempt, Feedback, Limits, Observation, Progress, Rejection, RemoteState};
-use super::copies::{self, Copies, is_leaving};
-use super::migration::MigrationDue;
+use super::copies::{is_leaving, passed_other_checks};
+use super::migration::MigrationCheck;
 use super::strays::has_job;
-use super::worker::{View, Worker};
 use super::{ManagerView, MultiKueue};
 use crate::jobs::Job;
 use crate::workloads::{AttemptState, JobReport, OfferOutcome, OfferRef, Scheduler, Workload, job_kind};
@@ -26,115 +26,118 @@ impl MultiKueue {
         now: Now,
         work_queue: &mut WorkQueue,
     ) -> Vec<(Key, OfferOutcome)> {
-        let (mut attempts, mut outcomes) = (self.resume(key, home.scheduler, work_queue), Vec::new());
-        self.ranks.review(key, job.constraints().and_then(|it| it.spread.as_ref()), home, work_queue);
+        let mut attempts = self.take_attempts(key, home.scheduler, work_queue);
+        let mut outcomes = Vec::new();
+        let spread = job.constraints().and_then(|constraints| constraints.spread.as_ref());
+        work_queue.extend(self.deletion_costs.update(key, spread, home).map(|key| key.of(Kind::WORKLOAD)));
         for attempt in &mut attempts {
-            self.consign(attempt, key, home);
-            let (cluster, had_lost_touch) = (attempt.cluster.clone(), attempt.has_lost_touch());
+            self.start_dependency_sync(attempt, key, home);
+            let (cluster, was_unreachable) = (attempt.cluster.clone(), attempt.is_reported_unreachable);
             let offer = OfferRef { workload: key, job, cluster: &cluster, now: now.time };
-            let (feedback, due) = self.judge(attempt, offer, home, now).unwrap_or_default();
-            if let Some(at) = due {
+            let (feedback, wake_at) = self.evaluate(attempt, offer, home, now).unwrap_or_default();
+            if let Some(at) = wake_at {
                 work_queue.requeue_at(key.of(Kind::WORKLOAD), now.time_at(at));
             }
-            let outcome = feedback.and_then(|feedback| self.learn(feedback, offer, home.scheduler, now));
+            let outcome = feedback.and_then(|feedback| self.record(feedback, offer, home.scheduler, now));
             outcomes.extend(outcome.map(|outcome| (cluster.clone(), outcome)));
-            self.warn_of_lost_progress(attempt, key, home)
-                .into_iter()
-                .for_each(|event| writer.record_event(event));
+            if let Some(event) = self.progress_lost_event(attempt, key, home) {
+                attempt.has_reported_lost_progress = true;
+                writer.record_event(event);
+            }
             // The MultiKueueCluster's status says why a drain does not end.
-            work_queue.extend(
-                (attempt.has_lost_touch() && !had_lost_touch).then(|| cluster.of(Kind::MULTIKUEUE_CLUSTER)),
-            );
+            if attempt.is_reported_unreachable && !was_unreachable {
+                work_queue.enqueue(cluster.of(Kind::MULTIKUEUE_CLUSTER));
+            }
         }
         for (cluster, worker) in &mut self.registry.workers {
-            worker.touch_copies_of(
-                key,
-                home.jobs,
-                attempts.iter().any(|attempt| attempt.cluster == *cluster),
-            );
+            let has_attempt = attempts.iter().any(|attempt| attempt.cluster == *cluster);
+            worker.enqueue_objects_of(key, home.jobs, has_attempt);
         }
         self.attempts.extend((!attempts.is_empty()).then(|| (key.clone(), attempts)));
         outcomes
     }
 
-    /// The attempts that its status describes, each as far as it has come.
-    fn resume(&mut self, key: &Key, scheduler: &Scheduler, work_queue: &mut WorkQueue) -> Vec<Attempt> {
-        let mut earlier = self.attempts.swap_remove(key).unwrap_or_default();
-        let resume = |fresh: Attempt| {
-            earlier
-                .iter()
-                .position(|old| old.is_same_as(&fresh))
-                .map_or(fresh, |index| earlier.swap_remove(index))
+    /// Returns the attempts that a Workload's status describes. An attempt that is already known keeps its state.
+    fn take_attempts(
+        &mut self,
+        key: &Key,
+        scheduler: &Scheduler,
+        work_queue: &mut WorkQueue,
+    ) -> Vec<Attempt> {
+        let mut known = self.attempts.swap_remove(key).unwrap_or_default();
+        let resume = |new: Attempt| match known.iter().position(|old| old.is_same_as(&new)) {
+            Some(index) => known.swap_remove(index),
+            None => new,
         };
         let attempts = scheduler.workload(key).into_iter().flat_map(Attempt::all_of).map(resume).collect();
-        // A worker that is being drained counts what is left.
-        let left = earlier.iter().filter(|ended| self.registry.cordon(&ended.cluster).is_some());
-        work_queue.extend(left.map(|ended| ended.cluster.of(Kind::MULTIKUEUE_CLUSTER)));
+        // The remaining attempts have ended. The status of a cordoned worker counts the jobs that it still has.
+        let on_cordoned = known.iter().filter(|ended| self.registry.cordon(&ended.cluster).is_some());
+        work_queue.extend(on_cordoned.map(|ended| ended.cluster.of(Kind::MULTIKUEUE_CLUSTER)));
         attempts
     }
 
-    /// With when to judge it again.
-    fn judge(
+    /// Updates an attempt from what its worker shows now. Returns any feedback, and when to evaluate the attempt again.
+    fn evaluate(
         &self,
         attempt: &mut Attempt,
-        subject: OfferRef,
+        offer: OfferRef,
         home: ManagerView,
         now: Now,
     ) -> Option<(Option<Feedback>, Option<Instant>)> {
-        let workload = home.scheduler.workload(subject.workload)?;
-        let terms = home.scheduler.cache().settings_for(workload);
-        let limits = self.limits(subject, (workload, &terms), home, now);
-        let worker = self.registry.workers.get(subject.cluster);
-        let urge = worker.and_then(|it| self.migrations.due(subject, it, home.scheduler, &terms, now.steady));
-        let MigrationDue { complaint, look_again_at } = urge.unwrap_or_default();
-        let mut sighting = self.sight(subject.cluster, workload, home, now);
-        if let Observation::Live(presence) = &mut sighting {
-            attempt.has_seen_copy |= presence.has_copy;
-            // The offer's watch may show that a job has taken it up before the job's own watch shows that job.
-            let is_taken_up =
-                |it: &Workload| it.meta.controller.is_some() && has_job(it) && !it.status.is_finished();
-            if !attempt.has_seen_copy && presence.offer.is_some_and(is_taken_up) {
-                presence.progress = Progress::Unsaved;
+        let workload = home.scheduler.workload(offer.workload)?;
+        let settings = home.scheduler.cache().settings_for(workload);
+        let limits = self.limits(offer, workload, &settings, home, now);
+        let check = |worker| self.migrations.check(offer, worker, home.scheduler, &settings, now.steady);
+        let MigrationCheck { scheduler_message, recheck_at } =
+            self.registry.workers.get(offer.cluster).and_then(check).unwrap_or_default();
+        let mut observation = self.observe_worker(offer.cluster, workload, home, now);
+        if let Observation::Live(remote) = &mut observation {
+            attempt.has_seen_copy |= remote.has_copy;
+            // The offer's watch may show that a copy owns the offer before the copy's watch shows the copy.
+            let is_owned = |offer: &Workload| {
+                offer.meta.controller.is_some() && has_job(offer) && !offer.status.is_finished()
+            };
+            if !attempt.has_seen_copy && remote.offer.is_some_and(is_owned) {
+                remote.progress = Progress::Unsaved;
             }
-            presence.stuck = complaint;
-            presence.may_land =
-                workload.status.placed_on().is_some() && (attempt.is_in_doubt || presence.remains);
-            presence.dependencies = attempt.dependencies.clone().map(|(_, cargo)| cargo).unwrap_or_default();
+            let is_placed = workload.status.placed_on().is_some();
+            remote.copy_may_appear = is_placed && (attempt.is_copy_in_doubt || remote.copy_remains);
+            remote.unschedulable = scheduler_message;
+            remote.dependencies = attempt.dependencies.clone().map(|(_, state)| state).unwrap_or_default();
         }
-        let feedback = attempt.judge(workload, &sighting, &limits, now.steady);
-        Some((feedback, attempt.wake_at(now.steady).into_iter().chain(look_again_at).min()))
+        let feedback = attempt.update(workload, &observation, &limits, now.steady);
+        Some((feedback, attempt.wake_at(now.steady).into_iter().chain(recheck_at).min()))
     }
 
     fn limits(
         &self,
-        subject: OfferRef,
-        (workload, terms): (&Workload, &FleetSettings),
-        ManagerView { scheduler, jobs }: ManagerView,
+        offer: OfferRef,
+        workload: &Workload,
+        settings: &FleetSettings,
+        home: ManagerView,
         now: Now,
     ) -> Limits {
-        let (limits, cordon) = (
-            Limits::new(workload, terms, jobs.may_run_twice(workload)),
-            self.registry.cordon(subject.cluster),
-        );
-        let fencing = limits.fenced.then(|| self.registry.fencing(subject.cluster, now));
-        // An outside dispatcher may nominate any worker at all.
-        let is_unvetted = terms.dispatch.is_external() && workload.status.placed_on().is_none();
-        let obstacle = match &fencing {
+        let limits = Limits::new(workload, settings, home.jobs.may_run_twice(workload));
+        let cordon = self.registry.cordon(offer.cluster);
+        let fencing = limits.fenced.then(|| self.registry.fencing(offer.cluster, now));
+        // An external dispatcher may nominate any worker at all.
+        let is_unchecked = settings.dispatch.is_external() && workload.status.placed_on().is_none();
+        let ineligible = match &fencing {
             _ if cordon.is_some() => Some("is cordoned"),
             Some(Some(Err(_))) => Some("cannot fence its jobs"),
-            _ => (is_unvetted && !scheduler.may_bid(subject)).then_some("could not take it"),
+            _ => (is_unchecked && !home.scheduler.may_bid(offer)).then_some("could not take the job"),
         };
         Limits {
-            obstacle,
-            in_doubt: fencing == Some(None) || self.blocker(workload).is_some(),
-            on_trial: scheduler.is_on_trial(subject.workload),
+            ineligible,
+            defers_placement: fencing == Some(None) || self.blocker(workload).is_some(),
+            is_trial: home.scheduler.is_on_trial(offer.workload),
             draining: matches!(cordon, Some(Cordon::Draining | Cordon::Lost)),
             given_up: cordon == Some(Cordon::Lost),
             ..limits
         }
     }
 
-    fn sight<'a>(
+    fn observe_worker<'a>(
         &'a self,
         cluster: &Key,
         workload: &'a Workload,
@@ -147,42 +150,36 @@ impl MultiKueue {
         };
         let (key, kind, copies) = (&workload.meta.key, job_kind(workload), self.copies(cluster, view, home));
         let (namespace, offer) = (key.namespace().unwrap_or_default(), copies.current_offer(workload));
-        let unserved = worker.unserved(Some(namespace)).find(|(each, _)| Some(each) == kind.as_ref());
-        // Copies that cannot be listed may be running still. A 404 does not show that their CRD has gone, unless
-        // their offer has lost its job too.
-        let is_undefined = unserved.as_ref().is_some_and(|(_, is_404)| *is_404)
+        let unlisted = worker.unlisted_kinds(Some(namespace)).find(|(name, _)| Some(name) == kind.as_ref());
+        // Copies that cannot be listed may still be running. A 404 proves that their CRD is deleted only if their offer
+        // has lost its job too.
+        let is_crd_deleted = unlisted.as_ref().is_some_and(|(_, is_404)| *is_404)
             && workload.status.placed_on().is_some()
             && !offer.is_some_and(has_job);
-        if unserved.is_some() && !is_undefined || worker.is_closed_to(key) {
-            return Observation::Blind;
+        if unlisted.is_some() && !is_crd_deleted || !worker.can_use_namespace_of(key) {
+            return Observation::CannotList;
         }
-        let outage = || worker.rejections.outages().find(|it| it.concerns(namespace, kind.as_ref()));
+        let outage = || worker.rejections.outages().find(|outage| outage.concerns(namespace, kind.as_ref()));
         let refusal = worker.rejections.refusal(key).cloned().map(Rejection::OfJob);
+        let leaving = copies.jobs_with_copies(workload).take_while(|_| is_leaving(workload));
+        let since_last_answer = worker.liveness.last_answer.map(|at| now.steady - at);
         Observation::Live(RemoteState {
-            unchecked: !copies::passed_other_checks(workload, home.scheduler.cache()),
+            awaits_other_checks: !passed_other_checks(workload, home.scheduler.cache()),
             offer,
             rejection: refusal.or_else(|| Some(Rejection::Outage(outage()?.reason))),
-            awaits_dry_run: worker.rejections.is_awaited(key),
-            has_copy: copies.pairs(workload).next().is_some(),
-            has_pods: copies.pairs(workload).any(|(_, copy)| copy.active),
-            progress: copies
-                .pairs(workload)
-                .take_while(|_| is_leaving(workload))
-                .map(progress)
-                .max()
-                .unwrap_or_default(),
-            delivery: copies.delivery(workload),
-            remains: copies.remain(workload) && !is_undefined,
-            quiet_for: worker
-                .liveness
-                .last_answer
-                .and_then(|at| SignedDuration::try_from(now.steady - at).ok()),
+            awaits_dry_run: worker.rejections.awaits_dry_run(key),
+            has_copy: copies.jobs_with_copies(workload).next().is_some(),
+            has_pods: copies.jobs_with_copies(workload).any(|(_, copy)| copy.active),
+            progress: leaving.map(progress).max().unwrap_or_default(),
+            copy_state: copies.state(workload),
+            copy_remains: copies.any_remain(workload) && !is_crd_deleted,
+            since_last_answer: since_last_answer.and_then(|time| SignedDuration::try_from(time).ok()),
             ..RemoteState::default()
         })
     }
 
-    /// Records what an attempt has shown of its worker, and returns the part of it that concerns the engine.
-    fn learn(
+    /// Records what an attempt has shown about its worker, and returns the part that concerns the engine.
+    fn record(
         &mut self,
         feedback: Feedback,
         OfferRef { workload, cluster, .. }: OfferRef,
@@ -195,60 +192,36 @@ impl MultiKueue {
                 self.migrations.begin(scheduler.workload(workload)?, now.steady);
                 None
             }
-            Feedback::Refused { refusal, alone, silent } => {
+            Feedback::Refused { refusal, only_this_workload, unresponsive } => {
                 tracing::info!(%workload, %cluster, reason = &*refusal.reason, "moving on from a worker");
-                if let Some(Worker { liveness, .. }) =
-                    self.registry.workers.get_mut(cluster).filter(|_| silent)
-                {
-                    (liveness.silent_since, liveness.review_at) = (Some(now.steady), Some(now.steady));
+                if unresponsive && let Some(worker) = self.registry.workers.get_mut(cluster) {
+                    worker.liveness.unresponsive_since = Some(now.steady);
+                    worker.sync_at = Some(now.steady);
                 }
-                Some(OfferOutcome::Refused { refusal, alone })
+                Some(OfferOutcome::Refused { refusal, alone: only_this_workload })
             }
         }
     }
 
-    /// Tells a job once that its worker has started it without the progress that it was sent with.
-    fn warn_of_lost_progress(
-        &self,
-        attempt: &mut Attempt,
-        key: &Key,
-        home: ManagerView,
-    ) -> Option<KubeEvent> {
-        let workload = home.scheduler.workload(key).filter(|_| !attempt.is_known_to_start_over)?;
+    /// Returns a warning if the worker has started the job without the progress that was sent with the copy.
+    fn progress_lost_event(&self, attempt: &Attempt, key: &Key, home: ManagerView) -> Option<KubeEvent> {
+        let workload = home.scheduler.workload(key).filter(|_| !attempt.has_reported_lost_progress)?;
         let copies = self.copies(&attempt.cluster, self.registry.live(&attempt.cluster)?, home);
-        let (job, _) =
-            copies.pairs(workload).find(|(job, copy)| !copy.is_suspended() && job.is_ahead_of(copy))?;
+        let starts_over = |(job, copy): &(&Job, &Job)| !copy.is_suspended() && job.is_ahead_of(copy);
+        let (job, _) = copies.jobs_with_copies(workload).find(starts_over)?;
         let message = format!(
-            "Worker cluster {:?} cannot resume this Job, so the pods that had finished run again. It may run Kueue, or an \
-             earlier Roadstead.",
+            "Worker cluster {:?} cannot resume this Job, so the pods that had finished run again. The worker may run \
+             Kueue, or an earlier Roadstead.",
             attempt.cluster.name()
         );
-        let note = job.event("ProgressLost", &message).warning();
-        attempt.is_known_to_start_over = true;
-        Some(note)
+        Some(job.event("ProgressLost", &message).warning())
     }
 
-    pub(super) fn copies<'a, 'c>(
-        &'a self,
-        cluster: &'c Key,
-        worker: View<'a>,
-        home: ManagerView<'a>,
-    ) -> Copies<'a, 'c> {
-        let cluster_meta = self.registry.clusters.get(cluster).map(|it| &it.meta);
-        Copies {
-            identity: &self.registry.identity,
-            cluster,
-            cluster_meta,
-            deleted: &self.deleted,
-            worker,
-            home,
-        }
-    }
-
-    /// Where several workers bid, that of one that has admitted it comes first.
+    /// Returns the state of a Workload's attempt. Among competing offers, an accepted offer comes first.
     pub fn attempt_state(&self, workload: &Workload) -> Option<AttemptState> {
-        let verdicts = self.attempts.get(&workload.meta.key)?.iter().filter_map(|it| it.state.as_ref());
-        verdicts.min_by_key(|verdict| !matches!(verdict, AttemptState::Accepted(_))).cloned()
+        let attempts = self.attempts.get(&workload.meta.key)?;
+        let states = attempts.iter().filter_map(|attempt| attempt.state.as_ref());
+        states.min_by_key(|state| !matches!(state, AttemptState::Accepted(_))).cloned()
     }
 }
 

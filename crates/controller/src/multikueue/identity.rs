@@ -1,14 +1,15 @@
-//! How a manager marks what it puts on its workers, and knows it again.
+//! The labels and annotations by which a manager recognises what it has created on a worker.
 
 use roadstead_api::keys;
 use roadstead_api::small_map::SmallMap;
 use roadstead_model::cluster::{Key, Meta};
 use serde::Serialize;
 
+use crate::jobs::Job;
 use crate::workloads::Workload;
 
-/// The annotations of an original that would mean something else on its copy.
-const LEFT_AT_HOME: [&str; 18] = [
+/// The annotations that are not copied, because they would mean something else on the worker.
+const NOT_COPIED: [&str; 18] = [
     keys::ADMISSION_GATED_BY,
     keys::DELETION_STRATEGY,
     keys::REPLICAS,
@@ -28,16 +29,18 @@ const LEFT_AT_HOME: [&str; 18] = [
     keys::LIVENESS_PROBE,
     keys::HOME_JOB,
 ];
-/// With it, a pod would be adopted by any ReplicaSet there that has the same template.
+/// A pod with this label would be adopted by any ReplicaSet on the worker that has the same template.
 const TEMPLATE_HASH: &str = "pod-template-hash";
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Identity {
+    /// The value of Kueue's origin label, which several managers may share.
     pub origin: String,
+    /// The home cluster's ID.
     pub home: String,
 }
 
-/// The metadata of something that is put on a worker.
+/// The metadata of an object that is created on a worker.
 #[derive(Default, Serialize)]
 pub struct Marks {
     pub labels: SmallMap,
@@ -54,21 +57,21 @@ impl Marks {
     }
 }
 
-/// Which attempt of which Workload an offer or a copy was made for.
+/// The attempt that an offer or a copy was created for: the home Workload's UID, and the attempt's number.
 #[derive(Clone, Copy, PartialEq)]
-pub struct AttemptId<'a> {
+pub(super) struct AttemptId<'a> {
     pub uid: &'a str,
     pub number: i64,
 }
 
 impl<'a> AttemptId<'a> {
-    /// `None` for what Kueue made.
-    pub fn on(copy: &'a Meta) -> Option<Self> {
-        let number = copy.annotation(keys::ATTEMPT).and_then(|text| text.parse().ok()).unwrap_or(0);
-        Some(Self { uid: copy.annotation(keys::HOME_WORKLOAD)?, number })
+    /// Reads the ID from an offer or a copy. Objects that a Kueue manager created have none.
+    pub fn on(remote: &'a Meta) -> Option<Self> {
+        let number = remote.annotation(keys::ATTEMPT).and_then(|text| text.parse().ok()).unwrap_or(0);
+        Some(Self { uid: remote.annotation(keys::HOME_WORKLOAD)?, number })
     }
 
-    /// An adopted copy keeps the marks that it has, since a manager has no right to edit it.
+    /// Returns the ID of a Workload's latest attempt. An adopted copy keeps its ID, since copies are never edited.
     pub fn latest_of(Workload { meta, status, .. }: &'a Workload) -> Self {
         match status.adopted() {
             Some(copy) => Self { uid: &copy.uid, number: copy.attempt },
@@ -77,33 +80,49 @@ impl<'a> AttemptId<'a> {
     }
 }
 
-/// Two names for one cluster each get a lease, since either link may fail alone.
+/// False if an offer or a copy was sent through another MultiKueueCluster that leads to the same cluster.
+pub(super) fn is_addressed_to(remote: &Meta, cluster: &Key) -> bool {
+    remote.annotation(keys::WORKER).is_none_or(|name| name == cluster.name())
+}
+
+/// True if a copy was created for this very job, and not for an earlier job of the same name.
+pub(super) fn was_created_for(copy: &Meta, job: &Job) -> bool {
+    copy.annotation(keys::HOME_JOB) == Some(&job.meta.uid)
+}
+
+/// Returns how long the job of a fenced offer may run without a renewal of the lease.
+pub(super) fn lease_seconds(offer: &Meta) -> Option<i64> {
+    offer.annotation(keys::LEASE_SECONDS)?.parse().ok()
+}
+
+/// Returns the name of a ManagerLease. Two names for one worker each get a lease, since each connection may fail alone.
 pub fn lease_name(home: &str, cluster: &Key) -> Key {
     let name = format!("{home}.{cluster}");
     Key::global(name[..name.floor_char_boundary(253)].trim_end_matches(['-', '.']))
 }
 
 impl Identity {
-    /// Of the objects with our origin label, those that name no home cluster were made by Kueue in our place.
-    pub fn made(&self, copy: &Meta) -> bool {
-        copy.annotation(keys::HOME_CLUSTER).is_none_or(|home| home == self.home)
+    /// True if an object with our origin label is ours. One that names no home cluster was created by Kueue before us.
+    pub(super) fn owns(&self, remote: &Meta) -> bool {
+        remote.annotation(keys::HOME_CLUSTER).is_none_or(|home| home == self.home)
     }
 
-    pub fn sign(&self, mut marks: Marks) -> Marks {
-        marks.label(keys::ORIGIN, &self.origin);
-        marks.annotate(keys::HOME_CLUSTER, &self.home);
-        marks
+    pub fn sign(&self, mut metadata: Marks) -> Marks {
+        metadata.label(keys::ORIGIN, &self.origin);
+        metadata.annotate(keys::HOME_CLUSTER, &self.home);
+        metadata
     }
 
-    /// Those for a copy of `original`.
-    pub fn mark(&self, original: &Meta, workload: &Workload, cluster: &Key) -> Marks {
-        let mut marks = Marks { labels: original.labels.clone(), annotations: original.annotations.clone() };
-        marks.labels.retain(|key, _| key != keys::JOB_UID && key != TEMPLATE_HASH);
-        marks.annotations.retain(|key, _| !LEFT_AT_HOME.contains(&key.as_str()));
+    /// Returns the metadata for the offer or the copy of `original`.
+    pub(super) fn metadata_for(&self, original: &Meta, workload: &Workload, cluster: &Key) -> Marks {
+        let mut metadata =
+            Marks { labels: original.labels.clone(), annotations: original.annotations.clone() };
+        metadata.labels.retain(|key, _| key != keys::JOB_UID && key != TEMPLATE_HASH);
+        metadata.annotations.retain(|key, _| !NOT_COPIED.contains(&key.as_str()));
         let AttemptId { uid, number } = AttemptId::latest_of(workload);
-        marks.annotate(keys::HOME_WORKLOAD, uid);
-        marks.annotate(keys::ATTEMPT, number);
-        marks.annotate(keys::WORKER, cluster);
-        self.sign(marks)
+        metadata.annotate(keys::HOME_WORKLOAD, uid);
+        metadata.annotate(keys::ATTEMPT, number);
+        metadata.annotate(keys::WORKER, cluster);
+        self.sign(metadata)
     }
 }

@@ -1,7 +1,7 @@
-//! When a job whose pods find no node is moved to another worker.
+//! Decides when a job whose pods are unschedulable migrates to another worker.
 //!
-//! Nothing holds room for it while it leaves. So a LocalQueue's jobs move one at a time, or a single free
-//! place would draw them all away.
+//! No capacity is reserved for the job while it leaves. So the jobs of a LocalQueue migrate one at a time, or capacity
+//! for a single job would draw them all away.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -13,26 +13,26 @@ use super::worker::Worker;
 use crate::jobs::Job;
 use crate::workloads::{OfferRef, Scheduler, Workload};
 
-/// How often a job that is due to move looks for another worker with room.
-const LOOK_AROUND: Duration = Duration::from_secs(5);
-/// How long one that has not been placed again holds up the next.
-const LONGEST_MOVE: Duration = Duration::from_secs(120);
+/// How often a job that is due to migrate checks for another worker with capacity.
+const RECHECK_INTERVAL: Duration = Duration::from_secs(5);
+/// How long a job that has not been placed again delays the next migration.
+const MIGRATION_TIMEOUT: Duration = Duration::from_secs(120);
 
-/// The latest move from each LocalQueue.
+/// The latest migration from each LocalQueue.
 #[derive(Default)]
-pub struct Migrations(HashMap<Key, Move>);
+pub struct Migrations(HashMap<Key, Migration>);
 
-struct Move {
+struct Migration {
     workload: Key,
     attempt: i64,
-    since: Instant,
+    deadline: Instant,
 }
 
 #[derive(Default)]
-pub struct MigrationDue<'a> {
-    /// What the worker's scheduler says, if the job is to move now.
-    pub complaint: Option<&'a str>,
-    pub look_again_at: Option<Instant>,
+pub struct MigrationCheck<'a> {
+    /// kube-scheduler's message about the pod, if the job is to migrate now.
+    pub scheduler_message: Option<&'a str>,
+    pub recheck_at: Option<Instant>,
 }
 
 fn local_queue(Workload { meta, spec, .. }: &Workload) -> Key {
@@ -40,38 +40,43 @@ fn local_queue(Workload { meta, spec, .. }: &Workload) -> Key {
 }
 
 impl Migrations {
-    /// A job stays, whatever its pods, if to move would lose the work of those that have succeeded.
-    pub fn due<'a>(
+    /// Checks whether a job is to migrate. A job stays if migration would lose the work of pods that have succeeded.
+    pub fn check<'a>(
         &self,
-        subject: OfferRef,
+        offer: OfferRef,
         worker: &'a Worker,
         scheduler: &Scheduler,
-        terms: &FleetSettings,
+        settings: &FleetSettings,
         now: Instant,
-    ) -> Option<MigrationDue<'a>> {
-        let (workload, stuck) =
-            scheduler.workload(subject.workload).zip(worker.longest_stuck(subject.workload))?;
-        let due = stuck.since.checked_add(terms.migrate_after?.unsigned_abs())?;
-        if worker.view()?.copies_under(subject.workload).any(Job::has_made_progress) {
+    ) -> Option<MigrationCheck<'a>> {
+        let workload = scheduler.workload(offer.workload)?;
+        let pod = worker.oldest_unschedulable_pod(offer.workload)?;
+        let due = pod.since.checked_add(settings.migrate_after?.unsigned_abs())?;
+        if worker.view()?.copies_under(offer.workload).any(Job::has_made_progress) {
             return None;
         }
-        let may_move = || !self.is_held_up(workload, scheduler, now) && scheduler.has_room_elsewhere(subject);
-        let complaint = (due <= now && may_move()).then_some(stuck.message.as_str());
-        Some(MigrationDue { complaint, look_again_at: Some(if now < due { due } else { now + LOOK_AROUND }) })
-    }
-
-    fn is_held_up(&self, workload: &Workload, scheduler: &Scheduler, now: Instant) -> bool {
-        self.0.get(&local_queue(workload)).is_some_and(|Move { workload, attempt, since }| {
-            let has_arrived = |Workload { status, .. }: &Workload| {
-                status.is_finished() || status.attempt() > *attempt && status.placed_on().is_some()
-            };
-            now < *since + LONGEST_MOVE && !scheduler.workload(workload).is_none_or(has_arrived)
+        let may_go = || !self.is_underway(workload, scheduler, now) && scheduler.has_room_elsewhere(offer);
+        Some(MigrationCheck {
+            scheduler_message: (due <= now && may_go()).then_some(pod.message.as_str()),
+            recheck_at: Some(if now < due { due } else { now + RECHECK_INTERVAL }),
         })
     }
 
+    /// True if a migration from this Workload's LocalQueue is still underway.
+    fn is_underway(&self, workload: &Workload, scheduler: &Scheduler, now: Instant) -> bool {
+        let Some(latest) = self.0.get(&local_queue(workload)) else { return false };
+        let has_arrived = |Workload { status, .. }: &Workload| {
+            status.is_finished() || status.attempt() > latest.attempt && status.placed_on().is_some()
+        };
+        now < latest.deadline && !scheduler.workload(&latest.workload).is_none_or(has_arrived)
+    }
+
     pub fn begin(&mut self, workload: &Workload, now: Instant) {
-        self.0.retain(|_, earlier| now < earlier.since + LONGEST_MOVE);
-        let (key, attempt) = (workload.meta.key.clone(), workload.status.attempt());
-        self.0.insert(local_queue(workload), Move { workload: key, attempt, since: now });
+        self.0.retain(|_, earlier| now < earlier.deadline);
+        let (attempt, deadline) = (workload.status.attempt(), now + MIGRATION_TIMEOUT);
+        self.0.insert(
+            local_queue(workload),
+            Migration { workload: workload.meta.key.clone(), attempt, deadline },
+        );
     }
 }

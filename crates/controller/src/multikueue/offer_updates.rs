@@ -1,4 +1,4 @@
-//! The changes that are made to an offer while it is on its worker.
+//! Patches an offer on its worker: to stop its job, to pass on a new scale or priority, or to answer a liveness probe.
 
 use roadstead_api::keys;
 use roadstead_api::kueue::{PriorityClassRef, WorkloadSpec};
@@ -10,60 +10,58 @@ use super::copies::Copies;
 use crate::workloads::{Allowance, Workload};
 
 impl Copies<'_, '_> {
-    pub(super) fn update_offer(&self, offer: &Workload, write_policy: WritePolicy) -> Option<Write> {
-        let home =
-            self.home.scheduler.workload(&offer.meta.key).filter(|it| self.is_current(&offer.meta, it));
-        let patch = match home {
-            _ if offer.meta.deleting => None,
-            Some(_) if write_policy == WritePolicy::SavingProgress => {
+    pub(super) fn update_offer(&self, offer: &Workload, policy: WritePolicy) -> Option<Write> {
+        let home = self.home.scheduler.workload(&offer.meta.key);
+        let patch = match home.filter(|home| self.is_current(&offer.meta, home)) {
+            _ if offer.meta.deleting => return None,
+            Some(_) if policy == WritePolicy::SavingProgress => {
                 offer.spec.active.then(|| json!({"spec": {"active": false}}))
             }
-            Some(home) => self.scaling(offer, home).or_else(|| priority(offer, home)),
+            Some(home) => self.replicas_patch(offer, home).or_else(|| priority_patch(offer, home)),
             None => None,
         };
-        let patch = patch.or_else(|| self.answer_probe(offer))?;
+        let patch = patch.or_else(|| self.probe_answer(offer))?;
         Some(Write::merge(Lane::Lifecycle, &offer.meta, patch))
     }
 
-    /// A worker has only the pods of a StatefulSet, and cannot tell one that was scaled down from one that restarts.
-    fn scaling(&self, offer: &Workload, home: &Workload) -> Option<Value> {
+    /// Passes on a StatefulSet's scale. A worker has only the pods, and cannot tell a scale-down from a restart.
+    fn replicas_patch(&self, offer: &Workload, home: &Workload) -> Option<Value> {
         let [pod_set] = &home.spec.pod_sets[..] else { return None };
-        let allowance = home
-            .meta
-            .annotation_is_true(keys::GROUP_SERVING)
-            .then(|| Allowance::of(home, &pod_set.name, self.home.scheduler.cache()));
-        let replicas = allowance??.pods.to_string();
-        let offered = || offer.spec.pod_sets.first().map(|it| it.count.to_string());
-        let told = offer.meta.annotation(keys::REPLICAS).map(String::from).or_else(offered)?;
-        (told != replicas).then(|| json!({"metadata": {"annotations": {keys::REPLICAS: replicas}}}))
+        if !home.meta.annotation_is_true(keys::GROUP_SERVING) {
+            return None;
+        }
+        let replicas = Allowance::of(home, &pod_set.name, self.home.scheduler.cache())?.pods.to_string();
+        let offered = || offer.spec.pod_sets.first().map(|pod_set| pod_set.count.to_string());
+        let sent = offer.meta.annotation(keys::REPLICAS).map(String::from).or_else(offered)?;
+        (sent != replicas).then(|| json!({"metadata": {"annotations": {keys::REPLICAS: replicas}}}))
     }
 
-    /// Shows another manager that this one is alive.
-    fn answer_probe(&self, Workload { meta, .. }: &Workload) -> Option<Value> {
-        let is_due =
-            meta.annotation(keys::LIVENESS_PROBE).is_some() && self.identity.made(meta) && !meta.deleting;
-        is_due.then(|| json!({"metadata": {"annotations": {keys::LIVENESS_PROBE: null}}}))
+    /// Removes another manager's probe annotation, which shows that this manager is alive.
+    fn probe_answer(&self, Workload { meta, .. }: &Workload) -> Option<Value> {
+        let is_probed = meta.annotation(keys::LIVENESS_PROBE).is_some() && self.identity.owns(meta);
+        is_probed.then(|| json!({"metadata": {"annotations": {keys::LIVENESS_PROBE: null}}}))
     }
 }
 
-/// A class of any other kind cannot be changed while the offer holds quota.
-fn class(spec: &WorkloadSpec) -> Option<&PriorityClassRef> {
-    spec.priority_class_ref.as_ref().filter(|it| it.kind == Kind::WORKLOAD_PRIORITY.name)
+/// Returns the WorkloadPriorityClass. A class of any other kind cannot be changed while the offer has quota.
+fn priority_class(spec: &WorkloadSpec) -> Option<&PriorityClassRef> {
+    spec.priority_class_ref.as_ref().filter(|class| class.kind == Kind::WORKLOAD_PRIORITY.name)
 }
 
-/// The value of `keys::HOME_PRIORITY`.
+/// Returns the value of the annotation `keys::HOME_PRIORITY`.
 pub(super) fn priority_text(spec: &WorkloadSpec) -> String {
-    format!("{}={}", class(spec).map_or("", |it| &it.name), spec.priority.unwrap_or_default())
+    format!("{}={}", priority_class(spec).map_or("", |class| &class.name), spec.priority.unwrap_or_default())
 }
 
-/// Each change at home is sent once, so that a worker that sets another priority has the last word.
-fn priority(offer: &Workload, home: &Workload) -> Option<Value> {
-    let sent =
-        offer.meta.annotation(keys::HOME_PRIORITY).map_or_else(|| priority_text(&offer.spec), String::from);
-    (sent != priority_text(&home.spec) && !offer.status.is_finished()).then_some(())?;
+/// Passes on each change of priority once, so that a worker that sets another priority has the last word.
+fn priority_patch(offer: &Workload, home: &Workload) -> Option<Value> {
+    let (sent, wanted) = (offer.meta.annotation(keys::HOME_PRIORITY), priority_text(&home.spec));
+    if sent.map_or_else(|| priority_text(&offer.spec), String::from) == wanted || offer.status.is_finished() {
+        return None;
+    }
     let mut spec = json!({"priority": home.spec.priority.unwrap_or_default()});
-    if let Some(class) = class(&offer.spec).and(class(&home.spec)) {
+    if let Some(class) = priority_class(&offer.spec).and(priority_class(&home.spec)) {
         spec["priorityClassRef"] = json!(class);
     }
-    Some(json!({"metadata": {"annotations": {keys::HOME_PRIORITY: priority_text(&home.spec)}}, "spec": spec}))
+    Some(json!({"metadata": {"annotations": {keys::HOME_PRIORITY: wanted}}, "spec": spec}))
 }

@@ -1,4 +1,7 @@
-//! Keeps a manager's queue at the sum of its workers' quotas, where the queue or its fleet asks for that.
+//! Keeps a ClusterQueue's nominal quota at the sum of its workers' quotas, if the queue or its fleet asks for that.
+//!
+//! A queue that opts in by annotation has the annotation's value replaced by a fingerprint of the quotas that were
+//! written. If the fingerprint stops matching, a person has edited the quotas, and the queue is left alone.
 
 use roadstead_api::keys;
 use roadstead_api::kueue::{ClusterQueueSpec, MultiKueueConfigSpec, QuotaManagement, ResourceGroup};
@@ -13,24 +16,24 @@ use serde_json::{Value, json};
 
 use super::registry::WorkerRegistry;
 use super::status::set_condition;
-use super::worker::WorkerCache;
+use super::worker::{Worker, WorkerCache};
 use crate::config_cache::ConfigCache;
 
 const CONDITION: &str = "MultiKueueManagerQuotaAutomation";
 
-/// The next write to a ClusterQueue's quotas, or to the condition that speaks of them.
+/// Returns the next write to a ClusterQueue's quotas, or to the condition that reports on them.
 pub fn next_write(registry: &WorkerRegistry, cache: &ConfigCache, queue: &Key, now: Now) -> Option<Write> {
     let Stored { meta, spec, status: stored } = cache.cluster_queues.get(queue)?;
     let fleet = cache.fleet_name(spec).and_then(|name| cache.fleets.configs.get(name));
-    let follow = |fleet: &Stored<MultiKueueConfigSpec>| {
-        let tally = || Tally::take(registry, cache, queue, &fleet.spec.clusters).apply_to(spec);
-        Some(automation(meta, spec, fleet)?.and_then(|()| tally()))
-    };
-    let state = match fleet.and_then(follow) {
+    let wanted = fleet.and_then(|fleet| {
+        let sum = |()| WorkerQuotas::collect(registry, cache, queue, &fleet.spec.clusters).apply_to(spec);
+        Some(automation(meta, spec, fleet)?.and_then(sum))
+    });
+    let state = match wanted {
         Some(Ok((groups, _))) if let Some(patch) = patch(meta, spec, &groups) => {
             return Some(Write::merge(Lane::Cleanup, meta, patch));
         }
-        Some(outcome) => Some(outcome.map(|(_, words)| words)),
+        Some(outcome) => Some(outcome.map(|(_, reason)| reason)),
         None if stored.conditions.get(CONDITION).is_none() => return None,
         None => None,
     };
@@ -39,7 +42,7 @@ pub fn next_write(registry: &WorkerRegistry, cache: &ConfigCache, queue: &Key, n
     (status != *stored).then(|| Write::replace_status(Lane::Status, meta, status))
 }
 
-/// Whether a queue's quotas are ours to write, or why they are not though that might be expected.
+/// Returns `Ok` if the manager writes a queue's quotas, `Err` if it does not though a user might expect it to.
 fn automation(
     queue: &Meta,
     spec: &ClusterQueueSpec,
@@ -47,70 +50,79 @@ fn automation(
 ) -> Option<Result<(), Reason>> {
     let left_alone = |reason, why: &str| {
         let key = keys::QUOTA_FROM_WORKERS;
-        let advice = format!("To have it follow its workers', set the annotation {key} to \"true\".");
-        Some(Err(Reason::new(reason, format!("Its quota stays as written, since {why}. {advice}"))))
+        let advice = format!("To have it follow the workers' quotas, set the annotation {key} to \"true\".");
+        Some(Err(Reason::new(reason, format!("The quota stays as written, since {why}. {advice}"))))
     };
     let is_automated = fleet.spec.quota_management == Some(QuotaManagement::Automated);
-    // `join` used to ask for that on behalf of the whole fleet, and meant only the queue that it made.
-    let is_anothers =
-        fleet.meta.label(keys::JOINED).is_some_and(|label| queue.label(keys::JOINED) != Some(label));
+    // On a MultiKueueConfig that `join` created, `Automated` covers only the queue that the same `join` created.
+    let is_excluded =
+        fleet.meta.label(keys::JOINED).is_some_and(|join| queue.label(keys::JOINED) != Some(join));
     match queue.annotation(keys::QUOTA_FROM_WORKERS) {
         Some("false") => None,
-        Some(mark) if mark == "true" || mark == fingerprint_of(&spec.resource_groups) => Some(Ok(())),
+        Some(value) if value == "true" || value == fingerprint_of(&spec.resource_groups) => Some(Ok(())),
         Some(_) => left_alone("QuotaEdited", "it has been edited"),
-        None if is_automated && is_anothers => {
-            left_alone("NotRequested", "join made the fleet and not this queue")
+        None if is_automated && is_excluded => {
+            left_alone("NotRequested", "`roadstead join` created the fleet, but not this queue")
         }
         None => is_automated.then_some(Ok(())),
     }
 }
 
 fn fingerprint_of(groups: &[ResourceGroup]) -> String {
-    let flavors = groups.iter().flat_map(|group| &group.flavors);
-    let each = flavors.flat_map(|flavor| {
-        flavor
-            .resources
-            .iter()
-            .map(|it| format!("{} {} {}", flavor.name, it.name, amount(&it.name, it.nominal_quota)))
-    });
-    fingerprint(&[&Vec::from_iter(each).join(",")], 12)
+    let mut entries = Vec::new();
+    for flavor in groups.iter().flat_map(|group| &group.flavors) {
+        for quota in &flavor.resources {
+            entries.push(format!(
+                "{} {} {}",
+                flavor.name,
+                quota.name,
+                amount(&quota.name, quota.nominal_quota)
+            ));
+        }
+    }
+    fingerprint(&[&entries.join(",")], 12)
 }
 
 fn patch(queue: &Meta, spec: &ClusterQueueSpec, groups: &[ResourceGroup]) -> Option<Value> {
     let stored = queue.annotation(keys::QUOTA_FROM_WORKERS);
-    // A queue that an earlier `join` made has no mark, and needs one for an edit to be noticed.
-    let mark = stored.or(queue.label(keys::JOINED)).map(|_| fingerprint_of(groups));
-    (groups != spec.resource_groups || stored != mark.as_deref()).then(|| {
-        json!({"metadata": {"annotations": {keys::QUOTA_FROM_WORKERS: mark}}, "spec": {"resourceGroups": groups}})
+    // A queue from an earlier release's `join` has no annotation, and needs one for an edit to be noticed.
+    let wanted = stored.or(queue.label(keys::JOINED)).map(|_| fingerprint_of(groups));
+    (groups != spec.resource_groups || stored != wanted.as_deref()).then(|| {
+        json!({"metadata": {"annotations": {keys::QUOTA_FROM_WORKERS: wanted}}, "spec": {"resourceGroups": groups}})
     })
 }
 
-struct Tally<'a> {
-    /// The workers' ClusterQueues that the manager's one leads to.
+struct WorkerQuotas<'a> {
+    /// The workers' ClusterQueues that the home queue's LocalQueues lead to.
     queues: Vec<&'a QueueSpec>,
-    /// The workers whose quota is not known.
+    /// The workers whose quota cannot be read now.
     unknown: Vec<&'a String>,
 }
 
-impl<'a> Tally<'a> {
-    /// A worker that is out of reach counts as it was last seen, since its jobs still hold quota.
-    fn take(registry: &'a WorkerRegistry, cache: &ConfigCache, queue: &Key, clusters: &'a [String]) -> Self {
-        let feeding = cache.local_queues.iter().filter(|(_, each)| each.spec.cluster_queue == queue.name());
-        let feeding: Vec<_> = feeding.map(|(key, _)| key).collect();
-        let mut tally = Self { queues: Vec::new(), unknown: Vec::new() };
+impl<'a> WorkerQuotas<'a> {
+    /// Collects the workers' queues. An unreachable worker counts as it was last seen, since its jobs still have quota.
+    fn collect(
+        registry: &'a WorkerRegistry,
+        cache: &ConfigCache,
+        queue: &Key,
+        clusters: &'a [String],
+    ) -> Self {
+        let at_home = cache.local_queues.iter().filter(|(_, local)| local.spec.cluster_queue == queue.name());
+        let at_home: Vec<_> = at_home.map(|(key, _)| key).collect();
+        let is_readable =
+            |worker: &Worker| WorkerCache::QUOTA_KINDS.iter().all(|kind| worker.connection.lists(*kind));
+        let (mut queues, mut unknown) = (Vec::new(), Vec::new());
         for name in clusters {
             let worker = registry.workers.get(name.as_str());
-            let entered: Vec<_> =
-                feeding.iter().map(|it| local_queue_id(&cache.remote_queue(it, name))).collect();
-            tally.queues.extend(worker.into_iter().flat_map(|worker| worker.cache.fed_by(&entered)));
-            let is_current =
-                worker.is_some_and(|it| WorkerCache::QUOTA.iter().all(|kind| it.connection.lists(*kind)));
-            tally.unknown.extend((!is_current).then_some(name));
+            let remote =
+                Vec::from_iter(at_home.iter().map(|key| local_queue_id(&cache.remote_queue(key, name))));
+            queues.extend(worker.into_iter().flat_map(|worker| worker.cache.cluster_queues_behind(&remote)));
+            unknown.extend((!worker.is_some_and(is_readable)).then_some(name));
         }
-        tally
+        Self { queues, unknown }
     }
 
-    /// While the sum is only a part, no quota is lowered to it.
+    /// Returns the queue's resource groups with the sums as their quotas. While a sum is partial, it lowers no quota.
     fn apply_to(&self, spec: &ClusterQueueSpec) -> Result<(Vec<ResourceGroup>, Reason), Reason> {
         let mut wanted = spec.clone();
         for group in &mut wanted.resource_groups {
@@ -118,8 +130,8 @@ impl<'a> Tally<'a> {
             for flavor in &mut group.flavors {
                 for quota in &mut flavor.resources {
                     let sum = self.sum(&quota.name, (!has_one_flavor).then_some(&flavor.name));
-                    let present = amount(&quota.name, quota.nominal_quota);
-                    if sum > present || sum < present && self.unknown.is_empty() {
+                    let current = amount(&quota.name, quota.nominal_quota);
+                    if sum > current || sum < current && self.unknown.is_empty() {
                         quota.nominal_quota = quantity(&quota.name, sum);
                     }
                 }
@@ -127,35 +139,32 @@ impl<'a> Tally<'a> {
         }
         wanted.validate().map_err(|errors| {
             let problem = excerpt(&errors.to_string());
-            Reason::new(
-                "UnsupportedConfiguration",
-                format!("Its workers' quota would make it invalid: {problem}."),
-            )
+            let message = format!("The workers' quotas would make this queue invalid: {problem}.");
+            Reason::new("UnsupportedConfiguration", message)
         })?;
-        Ok((wanted.resource_groups, self.words()))
+        Ok((wanted.resource_groups, Reason::new("QuotaAutomated", self.message())))
     }
 
-    /// In all flavors, or in that of one name.
+    /// Sums a resource's nominal quota in the flavors of one name, or in all flavors.
     fn sum(&self, resource: &str, flavor: Option<&String>) -> Amount {
-        let groups = self.queues.iter().flat_map(|queue| &queue.groups);
-        let columns =
-            groups.filter_map(|it| Some((it, it.resources.iter().position(|each| **each == *resource)?)));
-        let quotas = columns.flat_map(|(group, column)| {
-            let counted =
-                group.flavors.iter().filter(move |each| flavor.is_none_or(|name| *each.flavor == **name));
-            counted.filter_map(move |each| each.quotas.get(column))
-        });
-        quotas.fold(0, |sum, quota| sum.saturating_add(quota.nominal.max(0)))
+        let mut sum: Amount = 0;
+        for group in self.queues.iter().flat_map(|queue| &queue.groups) {
+            let Some(index) = group.resources.iter().position(|name| **name == *resource) else { continue };
+            let flavors =
+                group.flavors.iter().filter(|remote| flavor.is_none_or(|name| *remote.flavor == **name));
+            let quotas = flavors.filter_map(|remote| remote.quotas.get(index));
+            sum = quotas.fold(sum, |sum, quota| sum.saturating_add(quota.nominal.max(0)));
+        }
+        sum
     }
 
-    fn words(&self) -> Reason {
-        let unknown = list(self.unknown.iter().map(|name| format!("{name:?}")), ", ");
-        let message = match self.unknown.is_empty() {
-            true => "Its nominal quota is the sum of its workers'.".into(),
-            false => format!(
-                "Its nominal quota follows its workers', but only upwards while that of {unknown} is unknown."
-            ),
-        };
-        Reason::new("QuotaAutomated", message)
+    fn message(&self) -> String {
+        if self.unknown.is_empty() {
+            return "The nominal quota is the sum of the workers' quotas.".into();
+        }
+        let names = list(self.unknown.iter().map(|name| format!("{name:?}")), ", ");
+        format!(
+            "The nominal quota follows the workers' quotas, but only upwards while that of {names} is unknown."
+        )
     }
 }

@@ -1,14 +1,16 @@
-//! What a manager needs to be allowed on a worker.
+//! The RBAC rules that a manager needs on a worker.
 
 use roadstead_model::cluster::Kind;
 use roadstead_model::rbac::{over, rule};
 use serde_json::Value;
 
-/// In each namespace that it uses, for these kinds of job.
+/// Returns the rules for dispatching these kinds of job. They are needed in each namespace that the manager uses.
 pub fn to_dispatch(jobs: impl IntoIterator<Item = Kind>, with_secrets: bool) -> Vec<Value> {
     let copied = jobs.into_iter().map(|kind| over(kind, "create delete list watch"));
     let copied = [over(Kind::WORKLOAD, "create delete list watch patch")].into_iter().chain(copied);
-    let followers = [Kind::CONFIG_MAP].into_iter().chain(with_secrets.then_some(Kind::SECRET));
+    let dependencies = [Kind::CONFIG_MAP].into_iter().chain(with_secrets.then_some(Kind::SECRET));
+    // Some clusters let only those who may delete an object change its owners.
+    let dependencies = dependencies.map(|kind| over(kind, "create delete get patch"));
     let reading = [
         over(Kind::VOLUME_CLAIM, "get"),
         over(Kind::SERVICE_ACCOUNT, "get"),
@@ -16,10 +18,10 @@ pub fn to_dispatch(jobs: impl IntoIterator<Item = Kind>, with_secrets: bool) -> 
         over(Kind::EVENT, "list"),
         over(Kind::LOCAL_QUEUE, "list watch"),
     ];
-    // Some clusters let only those who may delete an object change its owners.
-    copied.chain(followers.map(|kind| over(kind, "create delete get patch"))).chain(reading).collect()
+    copied.chain(dependencies).chain(reading).collect()
 }
 
+/// Returns the cluster-wide rules for watching a worker's quota and nodes.
 pub fn to_see_room() -> [Value; 4] {
     [Kind::CLUSTER_QUEUE, Kind::FLAVOR, Kind::TOPOLOGY, Kind::NODE].map(|kind| over(kind, "list watch"))
 }

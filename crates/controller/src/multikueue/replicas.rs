@@ -1,13 +1,13 @@
-//! A Deployment's pods over several workers.
+//! Spreads a Deployment's pods over several workers.
 //!
-//! The engine spreads new pods. Which ones go when there are too many is for the ReplicaSet's controller to
-//! say, so each is given the deletion cost that has it undo the spread in reverse.
+//! The engine places new pods. The ReplicaSet controller chooses which pods to delete in a scale-down. So each pod is
+//! given a deletion cost that makes that controller remove pods in the reverse of the order in which they were spread.
 
 use std::collections::HashMap;
 
 use indexmap::IndexSet;
 use roadstead_engine::{Name, Portion, Spread};
-use roadstead_model::cluster::{Key, Kind, Lane, WorkQueue, Write};
+use roadstead_model::cluster::{Key, Kind, Lane, Write};
 use roadstead_model::queues::{labels, selects};
 use serde_json::json;
 
@@ -17,70 +17,67 @@ use crate::workloads::Workload;
 
 pub const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
 
-/// That of the first rule for its pod, if that is a Deployment's.
+/// Returns the spread of the first FleetPolicy rule that selects a Workload's pod, if the pod is a Deployment's.
 pub fn spread(workload: &Workload, home: ManagerView) -> Option<Spread> {
     workload.meta.controller.as_ref().filter(|owner| owner.is_a(Kind::POD))?;
     let cache = home.scheduler.cache();
     let rules = &cache.fleets.policy(cache.fleet_for(workload)?)?.replicas;
     let pod = &home.jobs.owners(workload).next()?.meta;
-    let set = pod.controller.as_ref().filter(|owner| owner.is_a(Kind::REPLICA_SET))?;
+    let replica_set = pod.controller.as_ref().filter(|owner| owner.is_a(Kind::REPLICA_SET))?;
     let rule = rules.iter().find(|rule| selects(rule.pod_selector.as_ref(), &labels(&pod.labels)))?;
-    let each = rule.clusters.iter();
-    let portions =
-        each.map(|it| (it.name.as_str().into(), Portion { weight: it.weight, min: it.min, max: it.max }));
-    // Counted with the old pods of a rollout, the new would be spread around those, and stay skewed.
-    Some(Spread { family: pod.key.sibling(&set.name).0, portions: portions.collect() })
+    let shares = rule.clusters.iter().map(|share| {
+        (share.name.as_str().into(), Portion { weight: share.weight, min: share.min, max: share.max })
+    });
+    // The group is the ReplicaSet. Counted with the old pods of a rollout, the new pods would stay skewed.
+    Some(Spread { family: pod.key.sibling(&replica_set.name).0, portions: shares.collect() })
 }
 
-/// A family, and a worker.
-type Row = (Name, Name);
+/// A spread group, and a worker.
+type GroupOnWorker = (Name, Name);
 
-/// The Workloads of each family on each worker, in an order in which one's leaving moves only one other.
+/// Numbers the pods of each spread group on each worker. A pod's deletion cost follows from its index.
 #[derive(Default)]
-pub struct Ranks {
-    rows: HashMap<Row, IndexSet<Key>>,
-    row_of: HashMap<Key, Row>,
+pub struct DeletionCosts {
+    /// The last Workload takes the index of a Workload that is removed, so only one other pod's cost changes.
+    workloads: HashMap<GroupOnWorker, IndexSet<Key>>,
+    group_of: HashMap<Key, GroupOnWorker>,
 }
 
-impl Ranks {
-    pub fn review(
-        &mut self,
-        key: &Key,
-        spread: Option<&Spread>,
-        home: ManagerView,
-        work_queue: &mut WorkQueue,
-    ) {
-        let holding = home.scheduler.workload(key).filter(|it| it.status.reservation().is_some());
-        let cluster = holding.and_then(|workload| workload.status.placed_on());
-        let row = spread.zip(cluster).map(|(spread, cluster)| (spread.family.clone(), cluster.into()));
-        if self.row_of.get(key) == row.as_ref() {
-            return;
+impl DeletionCosts {
+    /// Updates the group and the worker that a Workload counts in. Returns another Workload whose index has changed.
+    pub fn update(&mut self, key: &Key, spread: Option<&Spread>, home: ManagerView) -> Option<Key> {
+        let status = home.scheduler.workload(key).map(|workload| &workload.status);
+        let cluster = status.and_then(|status| status.reservation().and(status.placed_on()));
+        let group = spread.zip(cluster).map(|(spread, cluster)| (spread.family.clone(), cluster.into()));
+        if self.group_of.get(key) == group.as_ref() {
+            return None;
         }
-        work_queue.extend(self.remove(key).map(|moved| moved.of(Kind::WORKLOAD)));
-        if let Some(row) = row {
-            self.rows.entry(row.clone()).or_default().insert(key.clone());
-            self.row_of.insert(key.clone(), row);
+        let moved = self.remove(key);
+        if let Some(group) = group {
+            self.workloads.entry(group.clone()).or_default().insert(key.clone());
+            self.group_of.insert(key.clone(), group);
         }
+        moved
     }
 
-    /// Returns the one that takes its rank.
+    /// Removes a Workload, and returns the Workload that takes its index.
     fn remove(&mut self, key: &Key) -> Option<Key> {
-        let row = self.row_of.remove(key)?;
-        let members = self.rows.get_mut(&row)?;
-        let (rank, _) = members.swap_remove_full(key)?;
-        let moved = members.get_index(rank).cloned();
+        let group = self.group_of.remove(key)?;
+        let members = self.workloads.get_mut(&group)?;
+        let (index, _) = members.swap_remove_full(key)?;
+        let moved = members.get_index(index).cloned();
         if members.is_empty() {
-            self.rows.remove(&row);
+            self.workloads.remove(&group);
         }
         moved
     }
 
     pub fn next_write(&self, pod: &Job, home: ManagerView) -> Option<Write> {
-        let row @ (_, cluster) = self.row_of.get(&pod.workload).filter(|_| !pod.meta.deleting)?;
-        let rank = self.rows.get(row)?.get_index_of(&pod.workload)?.try_into().ok()?;
-        let portion = spread(home.scheduler.workload(&pod.workload)?, home)?.portion(cluster);
-        let is_excess = portion.max.is_some_and(|max| rank >= max);
-        let cost = i32::try_from(-portion.lateness(rank)).unwrap_or(i32::MAX);
+        let group @ (_, cluster) = self.group_of.get(&pod.workload).filter(|_| !pod.meta.deleting)?;
+        let index = self.workloads.get(group)?.get_index_of(&pod.workload)?.try_into().ok()?;
+        let share = spread(home.scheduler.workload(&pod.workload)?, home)?.portion(cluster);
+        let is_excess = share.max.is_some_and(|max| index >= max);
+        let cost = i32::try_from(-share.lateness(index)).unwrap_or(i32::MAX);
         let cost = if is_excess { i32::MIN + 1 } else { cost }.to_string();
         let patch = || json!({"metadata": {"annotations": {DELETION_COST: cost}}});
         (pod.meta.annotation(DELETION_COST).unwrap_or("0") != cost)

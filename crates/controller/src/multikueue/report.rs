@@ -1,4 +1,4 @@
-//! Questions about the workers. None of them changes anything.
+//! Read-only queries about the workers, for the visibility API, the metrics and the statuses.
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
@@ -9,13 +9,14 @@ use roadstead_model::cluster::{Key, Kind, Meta, Now, ObjectRef, Writer};
 use roadstead_model::fleet::Cordon;
 use roadstead_model::messages::Reason;
 
-use super::worker::{suffixed, uses};
+use super::worker::{Worker, suffixed_name, usage_to_api};
 use super::{ManagerView, MultiKueue, status};
+use crate::jobs::Job;
 use crate::workloads::Workload;
 
-/// How one worker stands.
+/// The state of one worker.
 pub struct WorkerReport<'a> {
-    /// It has only a name if jobs are placed on a worker whose MultiKueueCluster has been deleted.
+    /// The MultiKueueCluster's metadata, or only its name if it has been deleted while jobs are placed on the worker.
     pub meta: Cow<'a, Meta>,
     pub connected: bool,
     pub cordoned: bool,
@@ -31,7 +32,7 @@ pub struct WorkerReport<'a> {
 pub struct JobCounts {
     pub offered: usize,
     pub placed: usize,
-    /// How many of those that are placed cannot be seen.
+    /// How many of the placed jobs cannot be seen.
     pub unreachable: usize,
 }
 
@@ -40,18 +41,17 @@ impl MultiKueue {
         let counts = self.job_counts(home);
         let clusters = BTreeSet::from_iter(self.registry.clusters.keys().chain(counts.keys().copied()));
         clusters.into_iter().map(move |cluster| {
-            let jobs @ JobCounts { offered, placed, unreachable } =
-                counts.get(cluster).copied().unwrap_or_default();
-            let stored = self.registry.clusters.get(cluster).map(|it| Cow::Borrowed(&it.meta));
+            let jobs = counts.get(cluster).copied().unwrap_or_default();
+            let meta = self.registry.clusters.get(cluster).map(|stored| Cow::Borrowed(&stored.meta));
             WorkerReport {
-                meta: stored.unwrap_or_else(|| Cow::Owned(Meta::named(cluster.name()))),
-                connected: matches!(self.registry.state(cluster), Some(Ok(_))),
+                meta: meta.unwrap_or_else(|| Cow::Owned(Meta::named(cluster.name()))),
+                connected: matches!(self.registry.reachability(cluster), Some(Ok(_))),
                 cordoned: self.registry.cordon(cluster).is_some(),
-                takes_jobs: self.registry.trouble(cluster, now).is_none(),
+                takes_jobs: self.registry.problem(cluster, now).is_none(),
                 health: self.health(cluster, jobs, now),
-                placed,
-                offered,
-                unreachable,
+                placed: jobs.placed,
+                offered: jobs.offered,
+                unreachable: jobs.unreachable,
                 writer: self.registry.workers.get(cluster).map(|worker| &worker.connection.writer),
             }
         })
@@ -59,91 +59,87 @@ impl MultiKueue {
 
     pub(super) fn job_counts(&self, home: ManagerView) -> BTreeMap<&Key, JobCounts> {
         let mut counts = BTreeMap::<_, JobCounts>::new();
-        for (workload, attempts) in &self.attempts {
-            let is_placed =
-                home.scheduler.workload(workload).is_some_and(|it| it.status.placed_on().is_some());
+        for (key, attempts) in &self.attempts {
+            let placed_on = home.scheduler.workload(key).and_then(|workload| workload.status.placed_on());
             for attempt in attempts {
                 let counts = counts.entry(&attempt.cluster).or_default();
-                *(if is_placed { &mut counts.placed } else { &mut counts.offered }) += 1;
-                counts.unreachable += usize::from(attempt.has_lost_touch());
+                *(if placed_on.is_some() { &mut counts.placed } else { &mut counts.offered }) += 1;
+                counts.unreachable += usize::from(attempt.is_reported_unreachable);
             }
         }
         counts
     }
 
-    /// The worst that can be said of it.
+    /// Returns the most serious thing that is wrong with a worker, or `Ready`.
     fn health(&self, cluster: &Key, jobs: JobCounts, now: Now) -> Reason {
-        let trouble = self.registry.trouble(cluster, now);
-        match (
-            self.registry.state(cluster),
-            self.registry.cordon(cluster),
-            self.registry.fencing(cluster, now),
-        ) {
-            (_, Some(Cordon::Lost), _) => status::cordoned(Cordon::Lost, cluster, || jobs),
-            (None, ..) => Reason::new("Connecting", "The manager is connecting to it."),
-            (Some(Err(fault)), ..) => fault,
-            (_, Some(cordon), _) => status::cordoned(cordon, cluster, || jobs),
-            _ if let Some((words, _)) = trouble => words,
-            (.., Some(Err(fault))) => Reason { reason: "CannotFence", ..fault },
+        let registry = &self.registry;
+        match (registry.reachability(cluster), registry.cordon(cluster), registry.fencing(cluster, now)) {
+            (_, Some(Cordon::Lost), _) => status::cordon_reason(Cordon::Lost, cluster, || jobs),
+            (None, ..) => Reason::new("Connecting", "The manager is connecting to the worker."),
+            (Some(Err(reason)), ..) => reason,
+            (_, Some(cordon), _) => status::cordon_reason(cordon, cluster, || jobs),
+            _ if let Some(problem) = registry.problem(cluster, now) => problem.reason,
+            (.., Some(Err(reason))) => Reason { reason: "CannotFence", ..reason },
             (Some(Ok(connected)), ..) => Reason { reason: "Ready", ..connected },
         }
     }
 
     pub fn is_cut_off(&self, cluster: &Key) -> bool {
-        matches!(self.registry.state(cluster), Some(Err(_)))
+        matches!(self.registry.reachability(cluster), Some(Err(_)))
     }
 
-    /// Whether the worker on which it was placed still has its offer or a copy. One that is out of touch may.
+    /// True if the worker on which a Workload was placed still has its offer or a copy, or is unreachable.
     pub fn may_be_on_its_worker(&self, workload: &Workload, home: ManagerView) -> bool {
         let Some(cluster) = workload.status.placed_on().map(Key::global) else { return false };
         let Some(worker) = self.registry.live(&cluster) else {
             return self.registry.workers.contains_key(&cluster);
         };
         let (copies, key) = (self.copies(&cluster, worker, home), &workload.meta.key);
-        let mut there =
-            worker.copies_under(key).map(|copy| &copy.meta).chain(worker.offer(key).map(|it| &it.meta));
-        there.any(|it| copies.ran(it, workload))
+        worker.copies_under(key).any(|copy| copies.is_of_placement(&copy.meta, workload))
+            || worker.offer(key).is_some_and(|offer| copies.is_of_placement(&offer.meta, workload))
     }
 
-    /// The name that a job has on a worker.
+    /// Returns the name that a job has on a worker.
     pub fn name_on(&self, cluster: &Key, object: ObjectRef) -> Key {
         match self.registry.workers.get(cluster) {
-            Some(worker) => worker.last_view().stored_as(object),
+            Some(worker) => worker.last_view().remote_name(object),
             None => object.key,
         }
     }
 
-    /// The name that a Workload's pods know it by, though its offer may have been withdrawn.
+    /// Returns the name by which a Workload's pods refer to it, even if its offer has been withdrawn.
     pub fn offer_name(&self, Workload { meta, status, .. }: &Workload) -> Key {
         let worker = status.placed_on().and_then(|cluster| self.registry.workers.get(cluster));
-        let Some(worker) = worker.map(|it| it.last_view()) else { return meta.key.clone() };
-        let made_for = status.adopted().map_or_else(|| meta.key.clone(), |it| meta.key.sibling(&it.workload));
-        let renamed = worker.copies_under(&meta.key).find_map(|copy| {
-            let [home, cluster, name] =
-                [keys::HOME_CLUSTER, keys::WORKER, keys::HOME_NAME].map(|it| copy.meta.annotation(it));
-            name.and(Some(suffixed(home?, cluster?, &made_for)))
+        let Some(worker) = worker.map(Worker::last_view) else { return meta.key.clone() };
+        let original = status.adopted().map_or(meta.key.clone(), |copy| meta.key.sibling(&copy.workload));
+        let renamed = worker.copies_under(&meta.key).find_map(|Job { meta: copy, .. }| {
+            copy.annotation(keys::HOME_NAME)?;
+            let (home, cluster) = copy.annotation(keys::HOME_CLUSTER).zip(copy.annotation(keys::WORKER))?;
+            Some(suffixed_name(home, cluster, &original))
         });
-        renamed.unwrap_or_else(|| worker.stored_as(made_for.of(Kind::WORKLOAD)))
+        renamed.unwrap_or_else(|| worker.remote_name(original.of(Kind::WORKLOAD)))
     }
 
+    /// Returns what `plan --live` needs to know about each worker.
     pub fn snapshots(&self, home: ManagerView, now: Now) -> BTreeMap<String, WorkerSnapshot> {
-        let each = self.registry.workers.iter().filter_map(|(cluster, worker)| {
+        let snapshots = self.registry.workers.iter().filter_map(|(cluster, worker)| {
             let spec = home.scheduler.engine().worker(cluster.name())?;
-            let (_, others) = home.scheduler.engine().use_of_worker(cluster.name());
-            let here = self.attempts.iter().filter(|(_, all)| all.iter().any(|it| it.cluster == *cluster));
-            let berths = |(key, _): (&Key, _)| {
-                Some((key.to_string(), uses(&self.remote_usage(home.scheduler.workload(key)?, home)?)))
-            };
+            let (_, external) = home.scheduler.engine().use_of_worker(cluster.name());
+            let ours = self.attempts.iter().filter_map(|(key, attempts)| {
+                attempts.iter().find(|attempt| attempt.cluster == *cluster)?;
+                let usage = self.remote_usage(home.scheduler.workload(key)?, home)?;
+                Some((key.to_string(), usage_to_api(&usage)))
+            });
             let snapshot = WorkerSnapshot {
                 connected: spec.connected,
                 unfenced: matches!(self.registry.fencing(cluster, now), Some(Err(_))),
                 unserved: spec.unserved.iter().map(ToString::to_string).collect(),
                 objects: worker.cache.manifests(|kind| worker.connection.knows(kind)),
-                ours: here.filter_map(berths).collect(),
-                others: uses(&others),
+                ours: ours.collect(),
+                others: usage_to_api(&external),
             };
             Some((cluster.to_string(), snapshot))
         });
-        each.collect()
+        snapshots.collect()
     }
 }

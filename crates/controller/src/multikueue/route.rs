@@ -11,27 +11,26 @@ pub enum Credentials {
     File(String),
 }
 
-/// Where the tokens come from that a worker is shown.
+/// The source of the tokens with which the manager authenticates to a worker.
 #[derive(Clone, PartialEq, Eq)]
 pub enum TokenSource {
     Kubeconfig,
-    /// The manager's own API server issues them.
+    /// The manager's own API server issues the tokens.
     Home,
-    /// The worker issues each in exchange for the one before, starting with the kubeconfig's.
+    /// The worker issues each token in exchange for the previous one, starting with the kubeconfig's.
     Worker {
-        /// The kubeconfig's Secret, which keeps the latest too.
+        /// The kubeconfig's Secret, which also stores the latest token.
         secret: Key,
         lifetime: Duration,
     },
 }
 
-/// How a worker is reached.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Route {
     pub credentials: Credentials,
-    /// The only ones that are watched, or none if all are.
+    /// The only namespaces that are used on the worker. Empty means all.
     pub namespaces: Vec<String>,
     pub tokens: TokenSource,
-    /// The name of the tunnel that it opens, if it cannot be called.
+    /// The name of the tunnel that the worker opens, if the manager cannot connect to it directly.
     pub tunnel: Option<String>,
 }

@@ -1,4 +1,4 @@
-//! What dispatch has done for it besides watches and writes, and what comes of that.
+//! Background tasks for dispatch (plug-in calls, checks and copies of dependencies), and their results.
 
 use std::sync::Arc;
 
@@ -10,27 +10,27 @@ use serde_json::Value;
 
 use super::identity::Identity;
 
-/// Which workers will do for a job. Jobs that agree in all of this share one answer.
+/// All that the prefilter knows about a job. Jobs with equal inputs share one result.
 #[derive(PartialEq, Eq, Hash)]
 pub struct PrefilterInput {
     pub fleet: Name,
     pub version: FleetVersion,
     pub namespace: String,
     pub dependencies: Vec<ObjectReference>,
-    /// A pod of each pod set, as JSON, if there are plug-ins to show them to.
+    /// A pod of each pod set, as JSON, if the fleet has plug-ins.
     pub pods: Vec<String>,
 }
 
-/// It changes when a fleet or its policy is edited.
+/// A hash that changes when a MultiKueueConfig or its FleetPolicy is edited.
 pub type FleetVersion = u64;
 
-/// One asking of a question.
 pub struct PrefilterRequest {
     pub input: Arc<PrefilterInput>,
-    pub number: u64,
+    /// Identifies the cache entry, so that a late result is not stored in a newer entry.
+    pub(super) entry_id: u64,
 }
 
-/// Who is asked, and about which workers.
+/// The plug-ins to call, and the workers to check.
 pub struct PrefilterTargets {
     pub identity: Identity,
     pub plugins: Vec<Plugin>,
@@ -41,25 +41,25 @@ pub struct PrefilterTargets {
 pub struct CandidateWorker {
     pub name: Name,
     pub connected: bool,
-    /// As plug-ins see it.
+    /// The worker as plug-ins see it: as a Node.
     pub node: Arc<Value>,
 }
 
 #[derive(Default, PartialEq)]
 pub struct PrefilterResult {
     pub rejections: Vec<(Name, Bar)>,
-    /// In thousandths of a score.
+    /// What the plug-ins add to each worker's score, in thousandths.
     pub scores: Vec<(Name, i64)>,
-    /// Each plug-in that was asked, with how it failed if it did.
+    /// Each plug-in that was called, with its error if the call failed.
     pub failures: Vec<(String, Option<String>)>,
 }
 
-/// What has to be on a worker before a job is placed there.
+/// The objects that have to be on a worker before a job is placed there.
 pub struct DependencySync {
     pub identity: Identity,
     pub cluster: Key,
     pub workload: Key,
-    /// What is sent stays for as long as this or another such owner does.
+    /// Becomes an owner of the objects, which stay on the worker until their last owner is deleted.
     pub offer: Owner,
     pub dependencies: Vec<ObjectReference>,
 }

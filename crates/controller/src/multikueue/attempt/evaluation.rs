@@ -1,206 +1,231 @@
-//! What a worker's showing means for an attempt, time apart.
+//! Decides what an observation of a worker means for an attempt. Timeouts are chosen here, and applied by the attempt.
 
 use jiff::SignedDuration;
 use roadstead_api::kueue::condition::{EVICTED, FINISHED, QUOTA_RESERVED};
 use roadstead_api::meta::Condition;
 use roadstead_model::messages::excerpt;
 
-use super::{Delivery, DependencyState, Limits, Rejection, RemoteState};
+use super::{CopyState, DependencyState, Limits, Observation, Progress, Rejection, RemoteState};
 use crate::config_cache::LEASE_LAPSED;
-use crate::multikueue::copies::is_orphaned;
-use crate::multikueue::worker::RENAME;
+use crate::multikueue::copies::{is_leaving, is_orphaned};
+use crate::multikueue::worker::RENAME_ADVICE;
 use crate::workloads::{OUT_OF_TIME, OWNER_GONE, Workload};
 
-/// A worker that is full is given a moment, since a job of ours may have only just ended there. Any other no
-/// counts at once, because an offer holds quota at home that other jobs could use.
-const WHEN_FULL: SignedDuration = SignedDuration::from_secs(3);
-const WHEN_FULL_ON_TRIAL: SignedDuration = SignedDuration::from_secs(1);
-/// How long a worker may take over an offer or a job while it does nothing to any other of ours.
-const OF_SILENCE: SignedDuration = SignedDuration::from_secs(10);
-/// The same for a job, which may be running by then. A link that has hung is noticed within this.
-const OF_SILENCE_ON_A_JOB: SignedDuration = SignedDuration::from_secs(30);
-/// How long it may take while it is busy with those.
-const FOR_AN_ANSWER: SignedDuration = SignedDuration::from_secs(60);
-/// How long it may take to get an object there, behind the others of a burst, or to see it again. A watch
-/// that has stalled is noticed well within this.
-const FOR_A_DELIVERY: SignedDuration = SignedDuration::from_secs(120);
+/// A full worker is given a moment, since one of our jobs may have only just ended there. Any other refusal counts at
+/// once, because an offer reserves quota at home that other jobs could use.
+const FULL_TIMEOUT: SignedDuration = SignedDuration::from_secs(3);
+const FULL_TRIAL_TIMEOUT: SignedDuration = SignedDuration::from_secs(1);
+/// How long a worker may take to answer an offer, while it updates none of our other offers.
+const ANSWER_TIMEOUT: SignedDuration = SignedDuration::from_secs(10);
+/// The same for making a copy the offer's owner. The copy may be running, so a hung connection has to be noticed first.
+const OWNERSHIP_TIMEOUT: SignedDuration = SignedDuration::from_secs(30);
+/// Replaces those two timeouts while the worker is updating our other offers.
+const BUSY_TIMEOUT: SignedDuration = SignedDuration::from_secs(60);
+/// How long an object may take to be created and seen, behind a burst of others. A stalled watch is noticed sooner.
+const CREATION_TIMEOUT: SignedDuration = SignedDuration::from_secs(120);
+/// How long a leaving copy may take to stop, and how long home may take to store the copy's progress.
+const STOP_TIMEOUT: SignedDuration = SignedDuration::from_secs(10);
+const SAVE_PROGRESS_TIMEOUT: SignedDuration = SignedDuration::from_secs(120);
 
-/// The reasons for waiting that no job's leaving would cure. Older versions of Kueue have only the last.
-const LASTING: [&str; 6] =
+/// The reasons for being pending that free capacity would not cure. Older versions of Kueue have only the last.
+const PERMANENT_REASONS: [&str; 6] =
     ["ExceedsMaxQuota", "NoMatchingFlavor", "Misconfigured", "Suspended", "Deactivated", "Inadmissible"];
 const DELETED: &str = "had its copy deleted by someone else";
 
-pub enum Finding {
-    Nothing,
-    /// It is a fault only once it has lasted this long.
+pub enum Evaluation {
+    /// Nothing is wrong, and there is nothing to report.
+    Continue,
+    /// The attempt fails with this fault if the wait lasts this long.
     Waiting(Awaited, SignedDuration, Fault),
-    InLine,
+    /// The offer is on its way to being accepted, and may take as long as it needs.
+    Queued,
     Accepted,
     Failed(Fault),
+    /// Nothing of a leaving Workload is left on the worker.
     Vacated,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Awaited {
-    Contact,
+    Connection,
     Offer,
     Answer,
-    Room,
+    Capacity,
     Copy,
     Ownership,
     Result,
     Progress,
 }
 
-#[derive(Clone)]
 pub struct Fault {
-    /// What the worker did, to follow its name.
+    /// Continues the sentence "Worker cluster X ...".
     pub reason: String,
-    pub blame: Blame,
+    pub cause: Cause,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Blame {
-    /// The link failed, which the engine knows already.
-    Link,
-    /// The same goes for a lease that has lapsed,
-    Lease,
-    /// and for a cordon or the like.
-    Cordon,
-    /// Its pods find no node there, which its own status will tell the engine.
-    Nodes,
-    /// Its API server fails requests, which the engine knows too.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Cause {
+    Connection,
+    LeaseLapsed,
+    /// The worker is cordoned, cannot fence, or could never run the job.
+    Ineligible,
+    Unschedulable,
+    /// The worker's API server fails requests.
     Outage,
     /// The worker's controller does not answer.
-    Silence,
-    /// The worker has no room now for any workload of this shape.
+    Unresponsive,
+    /// The worker has no capacity now for any workload of this shape.
     Full,
-    /// It would do the same to any workload of this shape, whatever room it had.
+    /// The worker would fail any workload of this shape, whatever its capacity.
     Shape,
+    /// The fault concerns this workload only.
     Workload,
 }
 
-pub fn failed(blame: Blame, reason: impl Into<String>) -> Finding {
-    Finding::Failed(Fault { reason: reason.into(), blame })
+fn fail(cause: Cause, reason: impl Into<String>) -> Evaluation {
+    Evaluation::Failed(Fault { reason: reason.into(), cause })
 }
 
-pub fn failed_after(
-    limit: SignedDuration,
-    subject: Awaited,
-    blame: Blame,
-    reason: impl Into<String>,
-) -> Finding {
-    Finding::Waiting(subject, limit, Fault { reason: reason.into(), blame })
+fn wait(awaited: Awaited, timeout: SignedDuration, cause: Cause, reason: impl Into<String>) -> Evaluation {
+    Evaluation::Waiting(awaited, timeout, Fault { reason: reason.into(), cause })
 }
 
-/// A worker that is in touch, and what else its showing is judged by.
-pub struct Inquiry<'a> {
-    pub presence: &'a RemoteState<'a>,
-    pub limits: &'a Limits,
+pub fn evaluate(home: &Workload, observation: &Observation, limits: &Limits) -> Evaluation {
+    let is_placed = home.status.placed_on().is_some();
+    match observation {
+        Observation::Live(remote) if is_leaving(home) => evaluate_leaving(home, remote),
+        Observation::Live(remote) if is_placed => evaluate_placed(remote, limits),
+        Observation::Live(_) if let Some(reason) = limits.ineligible => fail(Cause::Ineligible, reason),
+        Observation::Live(remote) => evaluate_offered(home, remote, limits),
+        Observation::Unreachable | Observation::CannotList if limits.given_up => {
+            fail(Cause::Connection, "has been given up as lost")
+        }
+        // The lease is still being renewed, so the worker will not stop the job.
+        Observation::CannotList if is_placed && limits.fenced => Evaluation::Continue,
+        _ if is_placed => limits.lost_after.map_or(Evaluation::Continue, |timeout| {
+            let reason = format!("has been out of reach for {timeout:#}");
+            wait(Awaited::Connection, timeout, Cause::Connection, reason)
+        }),
+        Observation::Connecting => Evaluation::Continue,
+        _ => fail(Cause::Connection, "is not connected"),
+    }
 }
 
-impl Inquiry<'_> {
-    /// One that is `early` has no quota yet, and awaits its victims.
-    pub fn on_offer(&self, early: bool) -> Finding {
-        let RemoteState { offer, rejection, awaits_dry_run, .. } = self.presence;
-        let Some(Workload { status, .. }) =
-            offer.filter(|_| rejection.is_none() && !(early && *awaits_dry_run))
-        else {
-            return self.undelivered(Awaited::Offer, "offer");
-        };
-        let answered = |no: &Condition| format!("answered: {}", excerpt(&no.message));
-        match status.conditions.get(QUOTA_RESERVED).filter(|answer| answer.reason != "PendingEvaluation") {
-            _ if status.is_finished() => failed(Blame::Workload, "ended the offer without running it"),
-            _ if status.is_admitted() && !status.is_evicted() => match &self.presence.dependencies {
-                DependencyState::Synced => Finding::Accepted,
-                DependencyState::Syncing => Finding::InLine,
-                DependencyState::Refused(reason) => failed(Blame::Workload, reason),
-            },
-            // It is making room for the offer, which would be wasted if the offer went elsewhere.
-            Some(answer) if answer.holds() || answer.reason == "WaitingForPreemptedWorkloads" => {
-                Finding::InLine
-            }
-            Some(no) if LASTING.contains(&no.reason.as_str()) => failed(Blame::Shape, answered(no)),
-            Some(_) if early => Finding::InLine,
-            Some(no) => {
-                let patience = if self.limits.on_trial { WHEN_FULL_ON_TRIAL } else { WHEN_FULL };
-                failed_after(patience, Awaited::Room, Blame::Full, answered(no))
-            }
-            None => self.unanswered(
-                Awaited::Answer,
-                Blame::Silence,
-                "did not answer, so its controller may be down",
-            ),
+fn evaluate_offered(home: &Workload, remote: &RemoteState, limits: &Limits) -> Evaluation {
+    // A preemptor is offered before it has quota, while its victims leave.
+    let awaits_victims = home.status.reservation().is_none();
+    let is_blocked = remote.rejection.is_some() || awaits_victims && remote.awaits_dry_run;
+    let status = match remote.offer {
+        None if remote.awaits_other_checks => return Evaluation::Continue,
+        Some(offer) if !is_blocked => &offer.status,
+        _ => return await_creation(remote, Awaited::Offer, "offer"),
+    };
+    let answered = |answer: &Condition| format!("answered: {}", excerpt(&answer.message));
+    match status.conditions.get(QUOTA_RESERVED).filter(|answer| answer.reason != "PendingEvaluation") {
+        _ if status.is_finished() => fail(Cause::Workload, "ended the offer without running the job"),
+        _ if status.is_admitted() && !status.is_evicted() => match &remote.dependencies {
+            DependencyState::Synced if !limits.defers_placement => Evaluation::Accepted,
+            DependencyState::Synced | DependencyState::Syncing => Evaluation::Queued,
+            DependencyState::Refused(reason) => fail(Cause::Workload, reason),
+        },
+        // The worker has reserved quota or is preempting, which would be wasted if the job went elsewhere.
+        Some(answer) if answer.holds() || answer.reason == "WaitingForPreemptedWorkloads" => {
+            Evaluation::Queued
+        }
+        Some(answer) if PERMANENT_REASONS.contains(&&*answer.reason) => fail(Cause::Shape, answered(answer)),
+        Some(_) if awaits_victims => Evaluation::Queued,
+        Some(answer) => {
+            let timeout = if limits.is_trial { FULL_TRIAL_TIMEOUT } else { FULL_TIMEOUT };
+            wait(Awaited::Capacity, timeout, Cause::Full, answered(answer))
+        }
+        None => {
+            let timeout = if is_busy(remote) { BUSY_TIMEOUT } else { ANSWER_TIMEOUT };
+            let reason = "did not answer, so its controller may be down";
+            wait(Awaited::Answer, timeout, Cause::Unresponsive, reason)
         }
     }
+}
 
-    pub fn running(&self) -> Finding {
-        let RemoteState { offer, delivery, remains, stuck, .. } = self.presence;
-        if *delivery == Delivery::Ended {
-            return Finding::Nothing;
-        }
-        let offer = offer.filter(|offer| !offer.meta.deleting && !is_orphaned(&offer.meta));
-        let Some(Workload { meta, status, .. }) = offer else {
-            return failed(Blame::Workload, DELETED);
-        };
-        let said = |type_| {
-            status.conditions.holding(type_).map(|each| (each.reason.as_str(), excerpt(&each.message)))
-        };
-        match (said(FINISHED), said(EVICTED)) {
-            // The job's own watch is behind. To give up now would run a finished job again.
-            (Some(("Succeeded" | "Failed", _)), _) => failed_after(
-                FOR_A_DELIVERY,
-                Awaited::Result,
-                Blame::Workload,
-                "lost the job before its result was seen",
-            ),
-            (Some((OWNER_GONE, _)), None) => failed(Blame::Workload, DELETED),
-            (Some((reason, message)), _) if reason != OWNER_GONE => {
-                failed(Blame::Workload, format!("gave it up as {}: {message}", excerpt(reason)))
-            }
-            // The same limit holds at home, where the clock started a moment later.
-            (_, Some((reason, _))) if reason.ends_with(OUT_OF_TIME) => Finding::Nothing,
-            (_, Some((reason, _))) if reason.ends_with(LEASE_LAPSED) => {
-                failed(Blame::Lease, "stopped it, since the manager's lease there had lapsed")
-            }
-            (_, Some(("PodsReadyTimeout", message))) => {
-                failed(Blame::Workload, format!("evicted it: {message}"))
-            }
-            (_, Some((_, message))) => failed(Blame::Full, format!("evicted it: {message}")),
-            // The job is spared if the worker admits it again before its eviction has been stored at home.
-            _ if !status.is_admitted() => {
-                failed_after(SignedDuration::ZERO, Awaited::Room, Blame::Full, "took its admission back")
-            }
-            _ if *delivery == Delivery::Seized => {
-                failed(Blame::Workload, format!("has an object of its own that adopts its pods: {RENAME}"))
-            }
-            _ if *delivery == Delivery::Deleted => failed(Blame::Workload, DELETED),
-            _ if self.limits.draining => failed(Blame::Cordon, "is being drained"),
-            _ if *delivery == Delivery::Due => self.undelivered(Awaited::Copy, "job"),
-            _ if *remains && meta.controller.is_none() && meta.co_owners.is_empty() => self.unanswered(
-                Awaited::Ownership,
-                Blame::Shape,
-                "did not take the job up, so it may not queue this kind",
-            ),
-            _ => stuck.map_or(Finding::Nothing, |said| {
-                failed(Blame::Nodes, format!("cannot schedule its pods: {said}"))
-            }),
-        }
+fn evaluate_placed(remote: &RemoteState, limits: &Limits) -> Evaluation {
+    if remote.copy_state == CopyState::Ended {
+        return Evaluation::Continue;
     }
-
-    fn unanswered(&self, subject: Awaited, blame: Blame, reason: &str) -> Finding {
-        let is_busy = self.presence.quiet_for.is_some_and(|quiet| quiet < OF_SILENCE);
-        let of_silence = if subject == Awaited::Ownership { OF_SILENCE_ON_A_JOB } else { OF_SILENCE };
-        failed_after(if is_busy { FOR_AN_ANSWER } else { of_silence }, subject, blame, reason)
-    }
-
-    fn undelivered(&self, subject: Awaited, what: &str) -> Finding {
-        match &self.presence.rejection {
-            Some(Rejection::OfJob(reason)) => failed(Blame::Workload, &**reason),
-            // The pods of a group that run are not stopped because another cannot be sent for now.
-            _ if self.presence.has_pods => Finding::Nothing,
-            Some(Rejection::Outage(reason)) if !self.presence.may_land => failed(Blame::Outage, &**reason),
-            _ => failed_after(FOR_A_DELIVERY, subject, Blame::Shape, format!("could not be sent the {what}")),
+    let Some(offer) = remote.offer.filter(|offer| !offer.meta.deleting && !is_orphaned(&offer.meta)) else {
+        return fail(Cause::Workload, DELETED);
+    };
+    let [finished, evicted] = [FINISHED, EVICTED].map(|type_| {
+        let condition = offer.status.conditions.holding(type_)?;
+        Some((condition.reason.as_str(), excerpt(&condition.message)))
+    });
+    match (finished, evicted) {
+        // The copy's watch is behind the offer's. To give up now would run a finished job again.
+        (Some(("Succeeded" | "Failed", _)), _) => {
+            let reason = "lost the job before its result was seen";
+            wait(Awaited::Result, CREATION_TIMEOUT, Cause::Workload, reason)
         }
+        (Some((OWNER_GONE, _)), None) => fail(Cause::Workload, DELETED),
+        (Some((reason, message)), _) if reason != OWNER_GONE => {
+            fail(Cause::Workload, format!("gave the job up as {}: {message}", excerpt(reason)))
+        }
+        // The same time limit applies at home, where the clock started a moment later.
+        (_, Some((reason, _))) if reason.ends_with(OUT_OF_TIME) => Evaluation::Continue,
+        (_, Some((reason, _))) if reason.ends_with(LEASE_LAPSED) => {
+            fail(Cause::LeaseLapsed, "stopped the job, since the manager's lease there had lapsed")
+        }
+        (_, Some((reason, message))) => {
+            let cause = if reason == "PodsReadyTimeout" { Cause::Workload } else { Cause::Full };
+            fail(cause, format!("evicted the job: {message}"))
+        }
+        // A wait of no length fails at once, but spares a job that is admitted again before its eviction is stored.
+        _ if !offer.status.is_admitted() => {
+            wait(Awaited::Capacity, SignedDuration::ZERO, Cause::Full, "took back the job's admission")
+        }
+        _ => evaluate_copy(offer, remote, limits),
+    }
+}
+
+/// Evaluates a placed job whose offer is still admitted.
+fn evaluate_copy(Workload { meta, .. }: &Workload, remote: &RemoteState, limits: &Limits) -> Evaluation {
+    match remote.copy_state {
+        CopyState::ForeignOwner => {
+            let reason = format!("has an object of its own that adopts the job's pods: {RENAME_ADVICE}");
+            fail(Cause::Workload, reason)
+        }
+        CopyState::Deleted => fail(Cause::Workload, DELETED),
+        _ if limits.draining => fail(Cause::Ineligible, "is being drained"),
+        CopyState::ToCreate => await_creation(remote, Awaited::Copy, "job"),
+        _ if remote.copy_remains && meta.controller.is_none() && meta.co_owners.is_empty() => {
+            let timeout = if is_busy(remote) { BUSY_TIMEOUT } else { OWNERSHIP_TIMEOUT };
+            let reason = "did not take the job up, so it may not queue this kind";
+            wait(Awaited::Ownership, timeout, Cause::Shape, reason)
+        }
+        _ => remote.unschedulable.map_or(Evaluation::Continue, |message| {
+            fail(Cause::Unschedulable, format!("cannot schedule the job's pods: {message}"))
+        }),
+    }
+}
+
+fn evaluate_leaving(home: &Workload, remote: &RemoteState) -> Evaluation {
+    let timeout = match remote.progress {
+        _ if remote.offer.is_none() && !remote.copy_remains => return Evaluation::Vacated,
+        _ if home.status.placed_on().is_none() || home.meta.deleting => return Evaluation::Continue,
+        Progress::Saved => return Evaluation::Continue,
+        Progress::Growing => STOP_TIMEOUT,
+        Progress::Unsaved => SAVE_PROGRESS_TIMEOUT,
+    };
+    wait(Awaited::Progress, timeout, Cause::Unresponsive, "did not stop the job")
+}
+
+fn is_busy(remote: &RemoteState) -> bool {
+    remote.since_last_answer.is_some_and(|time| time < ANSWER_TIMEOUT)
+}
+
+fn await_creation(remote: &RemoteState, awaited: Awaited, noun: &str) -> Evaluation {
+    match &remote.rejection {
+        Some(Rejection::OfJob(reason)) => fail(Cause::Workload, &**reason),
+        // A group's running pods are not stopped because another pod cannot be created for now.
+        _ if remote.has_pods => Evaluation::Continue,
+        Some(Rejection::Outage(reason)) if !remote.copy_may_appear => fail(Cause::Outage, &**reason),
+        _ => wait(awaited, CREATION_TIMEOUT, Cause::Shape, format!("could not be sent the {noun}")),
     }
 }

@@ -1,176 +1,93 @@
-//! One attempt to run a Workload on one worker, judged from what that worker shows.
+//! One attempt to run a Workload on one worker.
+//!
+//! `evaluation` reads an [`Observation`] of the worker, without a clock. This file adds time: a wait that has lasted
+//! too long becomes a failure. The result is an [`AttemptState`], on which the Workload's reconciler acts:
+//!
+//! | State | Leads to |
+//! |---|---|
+//! | `Accepted` | The placement |
+//! | `Refused` (before the placement) or `Lost` (after it) | The job queues again, and its offer and copy are deleted |
+//! | `Vacated` | An evicted job's quota is freed |
 
 mod evaluation;
 mod limits;
+mod observation;
 
 use std::time::{Duration, Instant};
 
-use jiff::SignedDuration;
 use roadstead_api::kueue::Setback;
-use roadstead_engine::{Name, Refusal};
+use roadstead_engine::Refusal;
 use roadstead_model::cluster::Key;
 
-use self::evaluation::{Awaited, Blame, Fault, Finding, Inquiry, failed, failed_after};
+use self::evaluation::{Awaited, Cause, Evaluation, Fault, evaluate};
 pub use self::limits::Limits;
+pub use self::observation::{CopyState, DependencyState, Observation, Progress, Rejection, RemoteState};
 use super::copies::is_leaving;
 use crate::workloads::{AttemptState, Workload};
 
-/// A limit may shrink while it is waited for, as it does when a busy worker falls silent.
-const SECOND_LOOK: Duration = Duration::from_secs(10);
-/// How long a copy that has to leave may take to stop, and how long home may take to record how far it has come.
-const FOR_STOPPING: SignedDuration = SignedDuration::from_secs(10);
-const FOR_SAVING_PROGRESS: SignedDuration = SignedDuration::from_secs(120);
-/// A shorter break in the link is not worth a write for each job on the worker.
-const BRIEF_BREAK: Duration = Duration::from_secs(5);
+/// How often a timeout that may shrink is checked. A timeout shrinks when a busy worker stops answering.
+const RECHECK_INTERVAL: Duration = Duration::from_secs(10);
+/// A shorter break in the connection is not worth a write for each job on the worker.
+const REPORT_UNREACHABLE_AFTER: Duration = Duration::from_secs(5);
 
 pub struct Attempt {
     pub cluster: Key,
     workload_uid: String,
     number: i64,
     pub state: Option<AttemptState>,
-    /// With the UID of the offer that it is for.
+    /// The UID of the offer for which dependencies were sent, and the state of those dependencies.
     pub dependencies: Option<(String, DependencyState)>,
-    flags: AttemptFlags,
-    wait: Option<Wait>,
-    /// A write that creates its copy has got no answer.
-    pub is_in_doubt: bool,
+    /// A write to the copy got no answer, and may have been applied.
+    pub is_copy_in_doubt: bool,
     pub has_seen_copy: bool,
-    /// The job's owner has been told that its worker starts it from nothing.
-    pub is_known_to_start_over: bool,
+    pub has_reported_lost_progress: bool,
+    /// The offer is one of those that Kueue's dispatchers make, which all stay until one is admitted.
+    pub is_competing: bool,
+    /// The job is placed, and its copy cannot be seen now.
+    pub is_unreachable: bool,
+    /// `is_unreachable` has lasted long enough to be reported.
+    pub is_reported_unreachable: bool,
+    /// When the copy became unreachable. A first connection that is still being made does not start this clock.
+    unreachable_since: Option<Instant>,
+    write_policy: WritePolicy,
+    wait: Option<Wait>,
 }
 
 /// What may be written to the worker for an attempt.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum WritePolicy {
-    #[default]
     Any,
     NoCreation,
-    /// Its copy is to be stopped, and not yet deleted.
+    /// The copy is to be stopped, but not deleted until its progress is stored at home.
     SavingProgress,
 }
 
-/// As of the latest judgement.
-#[derive(Default)]
-struct AttemptFlags {
-    is_bid: bool,
-    is_barred: bool,
-    is_saving_progress: bool,
-    /// It is placed, and its copy cannot be seen.
-    is_unseen: bool,
-    /// Since when, leaving out the time in which the link was being made.
-    out_of_reach_since: Option<Instant>,
-    has_lost_touch: bool,
-}
-
-/// A wait that has lasted without a break.
+/// An unbroken wait for one thing.
 #[derive(Clone, Copy)]
 struct Wait {
-    subject: Awaited,
+    awaited: Awaited,
     since: Instant,
-    /// `None` if that is beyond any clock.
-    until: Option<Instant>,
+    /// `None` if the deadline is too far off to represent.
+    deadline: Option<Instant>,
 }
 
-/// Why the worker's API server does not let the offer or the job be created. It is to follow the worker's name.
-pub enum Rejection {
-    OfJob(Name),
-    Outage(Name),
-}
-
-pub enum Observation<'a> {
-    /// The first connection since a restart, or since its credentials changed, is still being made.
-    Connecting,
-    Unreachable,
-    /// It is in touch, but will not list this kind of job.
-    Blind,
-    Live(RemoteState<'a>),
-}
-
-/// What the worker shows of this attempt.
-#[derive(Default)]
-pub struct RemoteState<'a> {
-    /// The Workload has yet to pass its other checks, so it may not be offered.
-    pub unchecked: bool,
-    pub offer: Option<&'a Workload>,
-    pub rejection: Option<Rejection>,
-    /// It may evict others there, and no dry run has shown yet that its job could be created.
-    pub awaits_dry_run: bool,
-    /// A write that creates a copy may yet land, or may have landed unseen.
-    pub may_land: bool,
-    pub has_copy: bool,
-    /// A copy shows pods.
-    pub has_pods: bool,
-    pub progress: Progress,
-    pub dependencies: DependencyState,
-    pub delivery: Delivery,
-    /// A copy is there, or a write that makes one may not have been seen yet.
-    pub remains: bool,
-    /// What its scheduler says, if a pod has been unschedulable for too long and another worker has room.
-    pub stuck: Option<&'a str>,
-    /// How long ago its controller last did something to any offer of ours.
-    pub quiet_for: Option<SignedDuration>,
-}
-
-/// Whether home knows how much of its work a copy has finished.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Progress {
-    #[default]
-    Saved,
-    /// It does, but the copy may yet finish more.
-    Growing,
-    Unsaved,
-}
-
-/// How far the objects have come that the job's pods refer to. They are sent once the offer is admitted.
-#[derive(Clone, Default, PartialEq)]
-pub enum DependencyState {
-    #[default]
-    Synced,
-    Syncing,
-    /// Why, to follow the worker's name.
-    Refused(String),
-}
-
-/// How far the job has come on the worker. Of a group's pods, the greatest counts.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Delivery {
-    /// Nothing more is to be sent now.
-    #[default]
-    Done,
-    Ended,
-    Due,
-    /// A pod that ran there has been taken away.
-    Deleted,
-    /// A controller there has taken a copy for its own.
-    Seized,
-}
-
-/// What others should learn from a judgement.
+/// What a change of an attempt's state means for the engine and for other jobs.
 #[derive(Debug, PartialEq)]
 pub enum Feedback {
     Accepted,
     Refused {
         refusal: Refusal,
-        /// It says nothing about other workloads that look the same.
-        alone: bool,
-        /// It says something about every workload.
-        silent: bool,
+        /// The refusal says nothing about other workloads of the same shape.
+        only_this_workload: bool,
+        /// The worker did not answer, which concerns every workload.
+        unresponsive: bool,
     },
-    /// It leaves because its pods find no node.
+    /// The job leaves the worker because its pods are unschedulable.
     Migrating,
 }
 
-impl Observation<'_> {
-    /// Whether the offer can never be accepted, whatever room comes free.
-    fn is_dead_end(&self) -> bool {
-        let is_dead = |offer: &Workload| !offer.spec.active || offer.status.is_finished();
-        matches!(self, Self::Live(RemoteState { offer: Some(offer), .. }) if is_dead(offer))
-            || matches!(self, Self::Live(RemoteState { dependencies: DependencyState::Refused(_), .. }))
-    }
-}
-
 impl Attempt {
-    /// Those that a Workload's status describes. There are several while workers bid for it.
+    /// Returns the attempts that a Workload's status describes. There are several while offers compete.
     pub fn all_of(Workload { meta, status, .. }: &Workload) -> impl Iterator<Item = Self> {
         status.destinations().map(|cluster| Self {
             cluster: Key::global(cluster),
@@ -178,182 +95,126 @@ impl Attempt {
             number: status.attempt(),
             state: None,
             dependencies: None,
-            flags: AttemptFlags::default(),
-            wait: None,
-            is_in_doubt: false,
+            is_copy_in_doubt: false,
             has_seen_copy: false,
-            is_known_to_start_over: false,
+            has_reported_lost_progress: false,
+            is_competing: false,
+            is_unreachable: false,
+            is_reported_unreachable: false,
+            unreachable_since: None,
+            write_policy: WritePolicy::Any,
+            wait: None,
         })
     }
 
     pub fn is_same_as(&self, other: &Self) -> bool {
-        (&self.workload_uid, self.number, &self.cluster)
-            == (&other.workload_uid, other.number, &other.cluster)
-    }
-
-    /// Whether it is one of the offers of Kueue's dispatchers, which stand until any of them is admitted.
-    pub fn is_bid(&self) -> bool {
-        self.flags.is_bid
+        self.workload_uid == other.workload_uid
+            && self.number == other.number
+            && self.cluster == other.cluster
     }
 
     pub fn write_policy(&self) -> WritePolicy {
         match self.state {
-            _ if self.flags.is_saving_progress => WritePolicy::SavingProgress,
             Some(AttemptState::Refused(_) | AttemptState::Lost(..)) => WritePolicy::NoCreation,
-            _ if self.flags.is_barred => WritePolicy::NoCreation,
-            _ => WritePolicy::Any,
+            _ => self.write_policy,
         }
     }
 
-    /// Whether it is placed, and its copy cannot be seen now.
-    pub fn is_unseen(&self) -> bool {
-        self.flags.is_unseen
-    }
-
-    /// Whether that has lasted long enough to be told.
-    pub fn has_lost_touch(&self) -> bool {
-        self.flags.has_lost_touch
-    }
-
-    /// When the verdict may change through time alone.
+    /// Returns when the state may change through time alone.
     pub fn wake_at(&self, now: Instant) -> Option<Instant> {
-        let of_wait = self.wait.and_then(|Wait { subject, until, .. }| {
-            let may_shrink = matches!(subject, Awaited::Answer | Awaited::Ownership);
-            until
-                .filter(|until| now < *until)
-                .map(|it| if may_shrink { it.min(now + SECOND_LOOK) } else { it })
+        let timeout_at = self.wait.and_then(|wait| {
+            let deadline = wait.deadline.filter(|deadline| now < *deadline)?;
+            let may_shrink = matches!(wait.awaited, Awaited::Answer | Awaited::Ownership);
+            Some(if may_shrink { deadline.min(now + RECHECK_INTERVAL) } else { deadline })
         });
-        let of_break = self.flags.out_of_reach_since.map(|since| since + BRIEF_BREAK).filter(|at| now < *at);
-        of_wait.into_iter().chain(of_break).min()
+        let report_at = self.unreachable_since.map(|since| since + REPORT_UNREACHABLE_AFTER);
+        timeout_at.into_iter().chain(report_at.filter(|at| now < *at)).min()
     }
 
-    fn follow_reach(&mut self, sighting: &Observation, placed: bool, now: Instant) {
-        let AttemptFlags { is_unseen, out_of_reach_since: since, has_lost_touch, .. } = &mut self.flags;
-        *is_unseen = placed && !matches!(sighting, Observation::Live(_));
-        *since = match sighting {
-            Observation::Connecting => *since,
-            _ => is_unseen.then(|| since.unwrap_or(now)),
-        };
-        *has_lost_touch = since.is_some_and(|since| since + BRIEF_BREAK <= now);
-    }
-
-    pub fn judge(
+    /// Updates the state from an observation of the worker. Returns feedback only if the state has changed.
+    pub fn update(
         &mut self,
         home: &Workload,
-        sighting: &Observation,
+        observation: &Observation,
         limits: &Limits,
         now: Instant,
     ) -> Option<Feedback> {
-        let (leaving, placed) = (is_leaving(home), home.status.placed_on().is_some());
-        self.flags.is_bid = limits.by_bidding && !placed;
-        let is_unchecked =
-            matches!(sighting, Observation::Live(it) if it.awaits_dry_run || it.rejection.is_some());
-        self.flags.is_barred = !placed && (limits.obstacle.is_some() || is_unchecked);
-        self.follow_reach(sighting, placed, now);
-        // A failure stands until it has been acted on. A refusal that the placement overtook never will be.
-        // A placed job is spared if what it waited for has come meanwhile.
-        let stands = match self.state {
-            Some(AttemptState::Refused(_)) => !placed,
-            Some(AttemptState::Lost(..)) => placed && self.wait.is_none(),
+        let (is_leaving, is_placed) = (is_leaving(home), home.status.placed_on().is_some());
+        self.is_competing = limits.workers_compete && !is_placed;
+        let may_create = is_placed || limits.ineligible.is_none() && !observation.needs_dry_run();
+        self.write_policy = if may_create { WritePolicy::Any } else { WritePolicy::NoCreation };
+        self.update_reachability(observation, is_placed, now);
+        // A failure is kept until home acts on it. Home never acts on a refusal that the placement overtook.
+        // A placed job that failed by a timeout is spared if what it waited for comes before the eviction is stored.
+        let keeps_failure = match self.state {
+            Some(AttemptState::Refused(_)) => !is_placed,
+            Some(AttemptState::Lost(..)) => is_placed && self.wait.is_none(),
             _ => false,
         };
-        if stands && !leaving {
+        if keeps_failure && !is_leaving {
             return None;
         }
-        let finding = find(home, sighting, limits);
-        let awaits_progress = matches!(finding, Finding::Waiting(Awaited::Progress, ..));
-        let finding = self.in_time(finding, now);
-        self.flags.is_saving_progress = awaits_progress && matches!(finding, Finding::Nothing);
-        let (verdict, feedback) = match finding {
+        let evaluation = evaluate(home, observation, limits);
+        let awaits_progress = matches!(evaluation, Evaluation::Waiting(Awaited::Progress, ..));
+        let evaluation = self.apply_timeout(evaluation, now);
+        if awaits_progress && matches!(evaluation, Evaluation::Continue) {
+            self.write_policy = WritePolicy::SavingProgress;
+        }
+        let (state, feedback) = match evaluation {
             _ if awaits_progress => (None, None),
-            Finding::Accepted => {
+            Evaluation::Accepted => {
                 (Some(AttemptState::Accepted(self.cluster.0.clone())), Some(Feedback::Accepted))
             }
-            _ if self.flags.is_bid && !sighting.is_dead_end() => (None, None),
-            Finding::Nothing | Finding::Waiting(..) => (None, None),
-            Finding::InLine => (Some(AttemptState::Queued), None),
-            Finding::Vacated => (Some(AttemptState::Vacated), None),
-            Finding::Failed(_) if leaving => (Some(AttemptState::Vacated), None),
-            Finding::Failed(fault) => self.blame(fault, placed),
+            _ if self.is_competing && !observation.can_never_be_accepted() => (None, None),
+            Evaluation::Continue | Evaluation::Waiting(..) => (None, None),
+            Evaluation::Queued => (Some(AttemptState::Queued), None),
+            Evaluation::Vacated => (Some(AttemptState::Vacated), None),
+            Evaluation::Failed(_) if is_leaving => (Some(AttemptState::Vacated), None),
+            Evaluation::Failed(fault) => self.failure(fault, is_placed),
         };
-        let before = std::mem::replace(&mut self.state, verdict);
-        feedback.filter(|_| before != self.state)
+        let old_state = std::mem::replace(&mut self.state, state);
+        feedback.filter(|_| old_state != self.state)
     }
 
-    /// Turns a wait that has lasted too long into a failure.
-    fn in_time(&mut self, finding: Finding, now: Instant) -> Finding {
+    fn update_reachability(&mut self, observation: &Observation, is_placed: bool, now: Instant) {
+        self.is_unreachable = is_placed && !matches!(observation, Observation::Live(_));
+        if !matches!(observation, Observation::Connecting) {
+            self.unreachable_since = self.is_unreachable.then(|| self.unreachable_since.unwrap_or(now));
+        }
+        self.is_reported_unreachable =
+            self.unreachable_since.is_some_and(|since| since + REPORT_UNREACHABLE_AFTER <= now);
+    }
+
+    /// Turns `Waiting` into `Failed` if the wait has timed out, and into `Continue` if it has not.
+    fn apply_timeout(&mut self, evaluation: Evaluation, now: Instant) -> Evaluation {
         let earlier = self.wait.take();
-        let Finding::Waiting(subject, limit, fault) = finding else { return finding };
-        let since = earlier.filter(|wait| wait.subject == subject).map_or(now, |wait| wait.since);
-        let until = since.checked_add(limit.unsigned_abs());
-        self.wait = Some(Wait { subject, since, until });
-        if until.is_some_and(|until| until <= now) { Finding::Failed(fault) } else { Finding::Nothing }
+        let Evaluation::Waiting(awaited, timeout, fault) = evaluation else { return evaluation };
+        let since = earlier.filter(|wait| wait.awaited == awaited).map_or(now, |wait| wait.since);
+        let deadline = since.checked_add(timeout.unsigned_abs());
+        self.wait = Some(Wait { awaited, since, deadline });
+        if deadline.is_some_and(|at| at <= now) { Evaluation::Failed(fault) } else { Evaluation::Continue }
     }
 
-    fn blame(
-        &self,
-        Fault { reason, blame }: Fault,
-        placed: bool,
-    ) -> (Option<AttemptState>, Option<Feedback>) {
-        let message = format!("Worker cluster {:?} {reason}.", self.cluster.name());
-        let refusal = Refusal { reason: reason.into(), full: blame == Blame::Full };
-        let refused =
-            Feedback::Refused { refusal, alone: blame == Blame::Workload, silent: blame == Blame::Silence };
-        let (setback, feedback) = match blame {
-            Blame::Link => (Setback::WorkerLost, None),
-            Blame::Outage => (Setback::FailedOnWorker, None),
-            Blame::Lease => (Setback::Fenced, None),
-            Blame::Cordon => (Setback::WorkerDrained, None),
-            Blame::Nodes => (Setback::Unschedulable, Some(Feedback::Migrating)),
-            Blame::Full => (Setback::EvictedOnWorker, Some(refused)),
-            Blame::Silence | Blame::Shape | Blame::Workload => (Setback::FailedOnWorker, Some(refused)),
+    /// Returns the state and the feedback for a fault. There is no feedback for a cause that the engine already knows.
+    fn failure(&self, fault: Fault, is_placed: bool) -> (Option<AttemptState>, Option<Feedback>) {
+        let message = format!("Worker cluster {:?} {}.", self.cluster.name(), fault.reason);
+        let refused = Feedback::Refused {
+            refusal: Refusal { reason: fault.reason.into(), full: fault.cause == Cause::Full },
+            only_this_workload: fault.cause == Cause::Workload,
+            unresponsive: fault.cause == Cause::Unresponsive,
         };
-        (
-            Some(if placed { AttemptState::Lost(setback, message) } else { AttemptState::Refused(message) }),
-            feedback,
-        )
-    }
-}
-
-fn find(home: &Workload, sighting: &Observation, limits: &Limits) -> Finding {
-    let placed = home.status.placed_on().is_some();
-    let presence = match sighting {
-        Observation::Live(presence) => presence,
-        Observation::Unreachable | Observation::Blind if limits.given_up => {
-            return failed(Blame::Link, "has been given up as lost");
-        }
-        // Its lease is still being renewed, so it will not be fenced.
-        Observation::Blind if placed && limits.fenced => return Finding::Nothing,
-        _ if placed => {
-            let lost = |after| {
-                failed_after(
-                    after,
-                    Awaited::Contact,
-                    Blame::Link,
-                    format!("has been out of reach for {after:#}"),
-                )
-            };
-            return limits.lost_after.map_or(Finding::Nothing, lost);
-        }
-        Observation::Connecting => return Finding::Nothing,
-        _ => return failed(Blame::Link, "is not connected"),
-    };
-    let inquiry = Inquiry { presence, limits };
-    match (is_leaving(home), placed) {
-        (true, _) if presence.offer.is_none() && !presence.remains => Finding::Vacated,
-        (true, true) if presence.progress != Progress::Saved && !home.meta.deleting => {
-            let limit =
-                if presence.progress == Progress::Growing { FOR_STOPPING } else { FOR_SAVING_PROGRESS };
-            failed_after(limit, Awaited::Progress, Blame::Silence, "did not stop it")
-        }
-        (true, _) => Finding::Nothing,
-        (_, true) => inquiry.running(),
-        _ if let Some(obstacle) = limits.obstacle => failed(Blame::Cordon, obstacle),
-        _ if presence.unchecked && presence.offer.is_none() => Finding::Nothing,
-        _ => match inquiry.on_offer(home.status.reservation().is_none()) {
-            Finding::Accepted if limits.in_doubt => Finding::InLine,
-            finding => finding,
-        },
+        let (setback, feedback) = match fault.cause {
+            Cause::Connection => (Setback::WorkerLost, None),
+            Cause::Outage => (Setback::FailedOnWorker, None),
+            Cause::LeaseLapsed => (Setback::Fenced, None),
+            Cause::Ineligible => (Setback::WorkerDrained, None),
+            Cause::Unschedulable => (Setback::Unschedulable, Some(Feedback::Migrating)),
+            Cause::Full => (Setback::EvictedOnWorker, Some(refused)),
+            Cause::Unresponsive | Cause::Shape | Cause::Workload => (Setback::FailedOnWorker, Some(refused)),
+        };
+        let state =
+            if is_placed { AttemptState::Lost(setback, message) } else { AttemptState::Refused(message) };
+        (Some(state), feedback)
     }
 }
 

@@ -1,22 +1,27 @@
+//! An attempt's states, under histories of observations.
+
 use std::sync::LazyLock;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use roadstead_model::cluster::Object;
 use serde_json::value::to_raw_value;
 use serde_json::{Value, json};
 
+use super::Observation::{CannotList, Live, Unreachable};
 use super::*;
 
 const LIMITS: Limits = Limits {
-    by_bidding: false,
-    on_trial: true,
-    obstacle: None,
+    workers_compete: false,
+    is_trial: true,
+    ineligible: None,
     draining: false,
     given_up: false,
     fenced: false,
-    in_doubt: false,
+    defers_placement: false,
     lost_after: Some(SignedDuration::from_secs(900)),
 };
+const RESERVED: (&str, &str, &str) = ("QuotaReserved", "True", "QuotaReserved");
+const ADMITTED: (&str, &str, &str) = ("Admitted", "True", "Admitted");
 
 fn at(seconds: u64) -> Instant {
     static START: LazyLock<Instant> = LazyLock::new(Instant::now);
@@ -28,26 +33,17 @@ fn attempt_of(home: &Workload) -> Attempt {
 }
 
 fn workload(conditions: &[(&str, &str, &str)], mut status: Value) -> Workload {
-    let condition = |(type_, status, reason): &(&str, &str, &str)| {
-        json!({
-            "type": type_,
-            "status": status,
-            "reason": reason,
-            "message": "Why.",
-            "lastTransitionTime": Timestamp::UNIX_EPOCH,
-        })
-    };
-    status["conditions"] = conditions.iter().map(condition).collect();
+    let time = Timestamp::UNIX_EPOCH;
+    status["conditions"] = Value::from_iter(conditions.iter().map(|(type_, is, why)| {
+        json!({"type": type_, "status": is, "reason": why, "message": "Why.", "lastTransitionTime": time})
+    }));
     status["admission"] = json!({"clusterQueue": "q"});
     let manifest =
         json!({"metadata": {"namespace": "n", "name": "w"}, "spec": {"podSets": []}, "status": status});
     Object::new(to_raw_value(&manifest).unwrap()).unwrap().into_stored().unwrap()
 }
 
-const RESERVED: (&str, &str, &str) = ("QuotaReserved", "True", "QuotaReserved");
-const ADMITTED: (&str, &str, &str) = ("Admitted", "True", "Admitted");
-
-fn on_offer() -> Workload {
+fn offered() -> Workload {
     workload(&[RESERVED], json!({"nominatedClusterNames": ["east"]}))
 }
 
@@ -55,186 +51,147 @@ fn placed(more: &[(&str, &str, &str)]) -> Workload {
     workload(&[&[RESERVED, ADMITTED], more].concat(), json!({"placement": {"cluster": "east", "attempt": 1}}))
 }
 
-fn showing(offer: Option<&Workload>) -> Observation<'_> {
-    Observation::Live(RemoteState { offer, delivery: Delivery::Due, ..RemoteState::default() })
+fn admitted_offer() -> Workload {
+    workload(&[RESERVED, ADMITTED], json!({}))
 }
 
-/// The verdict after each of these sightings, at its time.
-fn verdicts<const N: usize>(home: &Workload, history: [(u64, &Observation); N]) -> [Option<AttemptState>; N] {
+/// Returns the state of a worker that has this offer, and no copy yet.
+fn remote(offer: Option<&Workload>) -> RemoteState<'_> {
+    RemoteState { offer, copy_state: CopyState::ToCreate, ..RemoteState::default() }
+}
+
+/// Returns the attempt's state after each observation, which is made at the given second.
+fn states<const N: usize>(home: &Workload, history: [(u64, &Observation); N]) -> [Option<AttemptState>; N] {
     let mut attempt = attempt_of(home);
-    history.map(|(seconds, sighting)| {
-        attempt.judge(home, sighting, &LIMITS, at(seconds));
+    history.map(|(seconds, observation)| {
+        attempt.update(home, observation, &LIMITS, at(seconds));
         attempt.state.clone()
     })
 }
 
 #[test]
 fn a_job_is_spared_if_its_worker_returns_before_its_eviction_is_stored() {
-    let (home, offer) = (placed(&[]), placed(&[]));
-    let mut attempt = attempt_of(&home);
-    [0, 900]
-        .iter()
-        .for_each(|seconds| _ = attempt.judge(&home, &Observation::Unreachable, &LIMITS, at(*seconds)));
-    assert!(matches!(attempt.state, Some(AttemptState::Lost(Setback::WorkerLost, _))));
-    attempt.judge(
-        &home,
-        &Observation::Live(RemoteState { offer: Some(&offer), ..RemoteState::default() }),
-        &LIMITS,
-        at(901),
-    );
-    assert_eq!(attempt.state, None);
+    let offer = admitted_offer();
+    let back = Live(RemoteState { offer: Some(&offer), ..RemoteState::default() });
+    let [_, lost, spared] = states(&placed(&[]), [(0, &Unreachable), (900, &Unreachable), (901, &back)]);
+    assert!(matches!(lost, Some(AttemptState::Lost(Setback::WorkerLost, _))));
+    assert_eq!(spared, None);
 }
 
 #[test]
-fn being_full_counts_after_a_moment_and_then_stands() {
-    let no = workload(&[("QuotaReserved", "False", "WaitingForQuota")], json!({}));
-    let yes = workload(&[RESERVED, ADMITTED], json!({}));
-    let (no, yes) = (showing(Some(&no)), showing(Some(&yes)));
+fn a_full_worker_is_given_a_moment_and_then_its_refusal_is_final() {
+    let (no, yes) = (workload(&[("QuotaReserved", "False", "WaitingForQuota")], json!({})), admitted_offer());
+    let (no, yes) = (Live(remote(Some(&no))), Live(remote(Some(&yes))));
     let refused = Some(AttemptState::Refused("Worker cluster \"east\" answered: Why.".into()));
-    assert_eq!(
-        verdicts(&on_offer(), [(10, &no), (10, &no), (11, &no), (12, &yes)]),
-        [None, None, refused.clone(), refused]
-    );
-    assert_eq!(
-        verdicts(&on_offer(), [(10, &no), (10, &yes)]),
-        [None, Some(AttemptState::Accepted("east".into()))]
-    );
+    let history = [(10, &no), (10, &no), (11, &no), (12, &yes)];
+    assert_eq!(states(&offered(), history), [None, None, refused.clone(), refused]);
+    let accepted = Some(AttemptState::Accepted("east".into()));
+    assert_eq!(states(&offered(), [(10, &no), (10, &yes)]), [None, accepted]);
 }
 
 #[test]
-fn a_worker_that_is_making_room_keeps_the_offer() {
+fn a_worker_that_has_reserved_quota_or_is_preempting_keeps_the_offer() {
     for answer in [RESERVED, ("QuotaReserved", "False", "WaitingForPreemptedWorkloads")] {
         let offer = workload(&[answer], json!({}));
-        assert_eq!(
-            verdicts(&on_offer(), [(0, &showing(Some(&offer))), (9999, &showing(Some(&offer)))]),
-            [Some(AttemptState::Queued), Some(AttemptState::Queued)]
-        );
+        let (seen, queued) = (Live(remote(Some(&offer))), Some(AttemptState::Queued));
+        assert_eq!(states(&offered(), [(0, &seen), (9999, &seen)]), [queued.clone(), queued]);
     }
 }
 
 #[test]
 fn a_worker_is_lost_only_after_one_unbroken_timeout() {
-    let offer = workload(&[RESERVED, ADMITTED], json!({}));
-    let (up, down) = (showing(Some(&offer)), Observation::Unreachable);
-    let [.., before, after] =
-        verdicts(&placed(&[]), [(5000, &down), (5899, &up), (5900, &down), (6799, &down), (6800, &down)]);
-    assert_eq!(before, None);
-    assert!(matches!(after, Some(AttemptState::Lost(..))));
+    let offer = admitted_offer();
+    let (up, down) = (Live(remote(Some(&offer))), Unreachable);
+    let history = [(5000, &down), (5899, &up), (5900, &down), (6799, &down), (6800, &down)];
+    assert!(matches!(states(&placed(&[]), history), [.., None, Some(AttemptState::Lost(..))]));
 }
 
 #[test]
 fn an_evicted_job_vacates_only_when_nothing_can_be_left() {
-    let offer = workload(&[RESERVED, ADMITTED], json!({}));
-    let copying = Observation::Live(RemoteState { remains: true, ..RemoteState::default() });
-    let down = Observation::Unreachable;
-    let history = [(0, &showing(Some(&offer))), (1, &copying), (2, &down), (3, &showing(None))];
-    assert_eq!(
-        verdicts(&placed(&[("Evicted", "True", "Deactivated")]), history),
-        [None, None, None, Some(AttemptState::Vacated)]
-    );
+    let (home, offer) = (placed(&[("Evicted", "True", "Deactivated")]), admitted_offer());
+    let (has_offer, empty) = (Live(remote(Some(&offer))), Live(remote(None)));
+    let has_copy = Live(RemoteState { copy_remains: true, ..RemoteState::default() });
+    let history = [(0, &has_offer), (1, &has_copy), (2, &Unreachable), (3, &empty)];
+    assert_eq!(states(&home, history), [None, None, None, Some(AttemptState::Vacated)]);
 }
 
 #[test]
 fn a_refusal_that_the_placement_overtakes_is_dropped() {
-    let offer = workload(&[RESERVED, ADMITTED], json!({}));
-    let mut attempt = attempt_of(&on_offer());
-    attempt.judge(&on_offer(), &Observation::Unreachable, &LIMITS, at(0));
+    let mut attempt = attempt_of(&offered());
+    attempt.update(&offered(), &Unreachable, &LIMITS, at(0));
     assert!(matches!(attempt.state, Some(AttemptState::Refused(_))));
-    attempt.judge(&placed(&[]), &showing(Some(&offer)), &LIMITS, at(1));
+    attempt.update(&placed(&[]), &Live(remote(Some(&admitted_offer()))), &LIMITS, at(1));
     assert_eq!(attempt.state, None);
 }
 
 #[test]
 fn time_spent_on_other_checks_does_not_count_against_the_worker() {
-    let unchecked = Observation::Live(RemoteState { unchecked: true, ..RemoteState::default() });
-    let [.., soon, late] = verdicts(
-        &on_offer(),
-        [(0, &unchecked), (600, &showing(None)), (719, &showing(None)), (720, &showing(None))],
-    );
-    assert_eq!(soon, None);
-    assert!(matches!(late, Some(AttemptState::Refused(_))));
+    let unchecked = Live(RemoteState { awaits_other_checks: true, ..RemoteState::default() });
+    let no_offer = Live(remote(None));
+    let history = [(0, &unchecked), (600, &no_offer), (719, &no_offer), (720, &no_offer)];
+    assert!(matches!(states(&offered(), history), [.., None, Some(AttemptState::Refused(_))]));
 }
 
 #[test]
 fn a_copy_or_a_result_that_is_not_seen_is_waited_for_but_not_for_ever() {
     for more in [&[][..], &[("Finished", "True", "Succeeded")]] {
         let offer = workload(&[&[RESERVED, ADMITTED], more].concat(), json!({}));
-        let no_copy = showing(Some(&offer));
-        let [.., soon, late] = verdicts(&placed(&[]), [(0, &no_copy), (119, &no_copy), (120, &no_copy)]);
-        assert_eq!(soon, None);
-        assert!(matches!(late, Some(AttemptState::Lost(..))));
+        let no_copy = Live(remote(Some(&offer)));
+        let history = [(0, &no_copy), (119, &no_copy), (120, &no_copy)];
+        assert!(matches!(states(&placed(&[]), history), [_, None, Some(AttemptState::Lost(..))]));
     }
 }
 
 #[test]
-fn an_outage_of_the_worker_stops_no_pod_that_runs() {
-    let offer = workload(&[RESERVED, ADMITTED], json!({}));
+fn an_outage_of_the_worker_stops_no_running_pod() {
+    let offer = admitted_offer();
     for has_pods in [false, true] {
         let rejection = Some(Rejection::Outage("fails".into()));
-        let presence = RemoteState {
-            offer: Some(&offer),
-            delivery: Delivery::Due,
-            rejection,
-            has_pods,
-            ..RemoteState::default()
-        };
-        let failing = Observation::Live(presence);
-        let [_, verdict] = verdicts(&placed(&[]), [(0, &failing), (9999, &failing)]);
-        assert_eq!(verdict.is_none(), has_pods);
+        let failing = Live(RemoteState { rejection, has_pods, ..remote(Some(&offer)) });
+        let [_, state] = states(&placed(&[]), [(0, &failing), (9999, &failing)]);
+        assert_eq!(state.is_none(), has_pods);
     }
 }
 
 #[test]
-fn a_job_waits_for_a_worker_that_is_out_of_reach_until_that_is_given_up() {
-    let (home, waits) = (placed(&[]), Limits { lost_after: None, ..LIMITS });
+fn a_job_waits_for_an_unreachable_worker_until_the_worker_is_given_up() {
+    let (home, limits) = (placed(&[]), Limits { lost_after: None, ..LIMITS });
     let mut attempt = attempt_of(&home);
-    for (seconds, is_told) in [(0, false), (5, true), (999_999, true)] {
-        attempt.judge(&home, &Observation::Unreachable, &waits, at(seconds));
-        assert_eq!((&attempt.state, attempt.has_lost_touch()), (&None, is_told));
+    for (seconds, is_reported) in [(0, false), (5, true), (999_999, true)] {
+        attempt.update(&home, &Unreachable, &limits, at(seconds));
+        assert_eq!((&attempt.state, attempt.is_reported_unreachable), (&None, is_reported));
     }
-    attempt.judge(&home, &Observation::Unreachable, &Limits { given_up: true, ..waits }, at(999_999));
+    attempt.update(&home, &Unreachable, &Limits { given_up: true, ..limits }, at(999_999));
     assert!(matches!(attempt.state, Some(AttemptState::Lost(Setback::WorkerLost, _))));
 }
 
 #[test]
-fn a_copy_that_has_to_leave_is_given_a_moment_to_bring_its_progress_home() {
-    let (home, offer) =
-        (placed(&[("Evicted", "True", "Preempted")]), workload(&[RESERVED, ADMITTED], json!({})));
-    let unsaved = Observation::Live(RemoteState {
-        offer: Some(&offer),
-        progress: Progress::Growing,
-        ..RemoteState::default()
-    });
+fn a_leaving_copy_is_given_a_moment_to_save_its_progress() {
+    use WritePolicy::{Any, SavingProgress};
+    let (home, offer) = (placed(&[("Evicted", "True", "Preempted")]), admitted_offer());
+    let growing = Live(RemoteState { progress: Progress::Growing, ..remote(Some(&offer)) });
     let mut attempt = attempt_of(&home);
-    let restraints = [0, 9, 10, 11].map(|seconds| {
-        attempt.judge(&home, &unsaved, &LIMITS, at(seconds));
-        assert_eq!(attempt.state, None);
-        attempt.write_policy()
-    });
-    assert_eq!(
-        restraints,
-        [WritePolicy::SavingProgress, WritePolicy::SavingProgress, WritePolicy::Any, WritePolicy::Any]
-    );
+    for (seconds, policy) in [(0, SavingProgress), (9, SavingProgress), (10, Any), (11, Any)] {
+        attempt.update(&home, &growing, &LIMITS, at(seconds));
+        assert_eq!((&attempt.state, attempt.write_policy()), (&None, policy));
+    }
 }
 
 #[test]
-fn a_no_that_room_will_not_cure_counts_at_once() {
-    let no = workload(&[("QuotaReserved", "False", "ExceedsMaxQuota")], json!({}));
-    let feedback = attempt_of(&on_offer()).judge(&on_offer(), &showing(Some(&no)), &LIMITS, at(0));
-    assert!(matches!(
-        feedback,
-        Some(Feedback::Refused { refusal: Refusal { full: false, .. }, alone: false, silent: false })
-    ));
+fn a_refusal_that_free_capacity_would_not_cure_counts_at_once() {
+    let offer = workload(&[("QuotaReserved", "False", "ExceedsMaxQuota")], json!({}));
+    let feedback = attempt_of(&offered()).update(&offered(), &Live(remote(Some(&offer))), &LIMITS, at(0));
+    let refusal = Refusal { reason: "answered: Why".into(), full: false };
+    assert_eq!(feedback, Some(Feedback::Refused { refusal, only_this_workload: false, unresponsive: false }));
 }
 
 #[test]
-fn a_worker_that_is_busy_with_other_offers_has_longer_to_answer_than_a_silent_one() {
+fn a_worker_that_is_busy_with_other_offers_has_longer_to_answer() {
     let offer = workload(&[], json!({}));
-    for (quiet_for, limit) in [(None, 10), (Some(SignedDuration::from_secs(1)), 60)] {
-        let mute =
-            Observation::Live(RemoteState { offer: Some(&offer), quiet_for, ..RemoteState::default() });
-        let [_, soon, late] = verdicts(&on_offer(), [(0, &mute), (limit - 1, &mute), (limit, &mute)]);
-        assert_eq!((soon, matches!(late, Some(AttemptState::Refused(_)))), (None, true));
+    for (since_last_answer, timeout) in [(None, 10), (Some(SignedDuration::from_secs(1)), 60)] {
+        let unanswered = Live(RemoteState { since_last_answer, ..remote(Some(&offer)) });
+        let history = [(0, &unanswered), (timeout - 1, &unanswered), (timeout, &unanswered)];
+        assert!(matches!(states(&offered(), history), [_, None, Some(AttemptState::Refused(_))]));
     }
 }
 
@@ -242,38 +199,35 @@ fn a_worker_that_is_busy_with_other_offers_has_longer_to_answer_than_a_silent_on
 fn a_fenced_job_is_not_given_up_on_a_worker_whose_lease_is_still_renewed() {
     let (home, limits) = (placed(&[]), Limits { fenced: true, ..LIMITS });
     let mut attempt = attempt_of(&home);
-    let history = [(0, Observation::Blind), (5000, Observation::Blind), (5001, Observation::Unreachable)];
-    for (seconds, sighting) in history.into_iter().chain([(5900, Observation::Unreachable)]) {
-        attempt.judge(&home, &sighting, &limits, at(seconds));
+    for (seconds, seen) in [(0, CannotList), (5000, CannotList), (5001, Unreachable), (5900, Unreachable)] {
+        attempt.update(&home, &seen, &limits, at(seconds));
         assert_eq!(attempt.state, None);
     }
-    attempt.judge(&home, &Observation::Unreachable, &limits, at(5901));
+    attempt.update(&home, &Unreachable, &limits, at(5901));
     assert!(matches!(attempt.state, Some(AttemptState::Lost(Setback::WorkerLost, _))));
 }
 
 #[test]
-fn a_bid_stands_through_any_no_unless_its_offer_is_dead() {
+fn a_competing_offer_outlasts_any_refusal_unless_it_is_deactivated() {
     let mut offer = workload(&[("QuotaReserved", "False", "Deactivated")], json!({}));
+    let limits = Limits { workers_compete: true, ..LIMITS };
     for active in [true, false] {
         offer.spec.active = active;
-        let mut attempt = attempt_of(&on_offer());
-        attempt.judge(&on_offer(), &showing(Some(&offer)), &Limits { by_bidding: true, ..LIMITS }, at(0));
+        let mut attempt = attempt_of(&offered());
+        attempt.update(&offered(), &Live(remote(Some(&offer))), &limits, at(0));
         assert_eq!(attempt.state.is_none(), active);
     }
 }
 
 #[test]
-fn an_admission_counts_only_from_a_worker_that_is_known_to_fence_and_may_be_used() {
-    let offer = workload(&[RESERVED, ADMITTED], json!({}));
-    let barred = Limits { obstacle: Some("cannot fence its jobs"), by_bidding: true, ..LIMITS };
-    for (limits, verdict) in
-        [(Limits { in_doubt: true, ..LIMITS }, Some(AttemptState::Queued)), (barred, None)]
-    {
-        let mut attempt = attempt_of(&on_offer());
-        attempt.judge(&on_offer(), &showing(Some(&offer)), &limits, at(0));
-        assert_eq!(
-            (attempt.write_policy() == WritePolicy::NoCreation, attempt.state),
-            (limits.obstacle.is_some(), verdict)
-        );
+fn an_admission_counts_only_from_an_eligible_worker_that_is_known_to_fence() {
+    let ineligible = Limits { ineligible: Some("cannot fence its jobs"), workers_compete: true, ..LIMITS };
+    for (limits, policy, state) in [
+        (Limits { defers_placement: true, ..LIMITS }, WritePolicy::Any, Some(AttemptState::Queued)),
+        (ineligible, WritePolicy::NoCreation, None),
+    ] {
+        let mut attempt = attempt_of(&offered());
+        attempt.update(&offered(), &Live(remote(Some(&admitted_offer()))), &limits, at(0));
+        assert_eq!((attempt.write_policy(), attempt.state), (policy, state));
     }
 }

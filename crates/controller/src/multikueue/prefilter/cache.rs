@@ -1,4 +1,6 @@
-//! The open questions: who asks each, what its answer is, and when to ask it again.
+//! Caches the prefilter's results, and schedules their refreshes. Workloads with equal inputs share one entry.
+//!
+//! No watch announces that a result has changed, so an entry is refreshed for as long as a Workload needs a worker.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
@@ -9,201 +11,189 @@ use roadstead_model::cluster::Key;
 
 use crate::multikueue::tasks::{PrefilterInput, PrefilterRequest, PrefilterResult};
 
-/// Nothing announces that an answer has changed. One that rules out a worker is doubted sooner at first.
-const RECHECK: Backoff = Backoff::new(Duration::from_secs(2), Duration::from_secs(25));
-/// However many questions there are, they are not asked again faster than one in so long.
-const PACE: Duration = Duration::from_millis(20);
-/// For each fleet. The others wait here, where a new one can pass them.
-const MOST_UNDERWAY: usize = 64;
+/// A result that rules a worker out is refreshed soon at first. Any other result waits for the longest pause.
+const REFRESH: Backoff = Backoff::new(Duration::from_secs(2), Duration::from_secs(25));
+/// However many entries there are, their refreshes are this far apart on average, or more.
+const REFRESH_SPACING: Duration = Duration::from_millis(20);
+/// The limit for each fleet. Further requests wait in the fleet's queue, where a first request can overtake refreshes.
+const MAX_IN_FLIGHT: usize = 64;
 
 #[derive(Default)]
 pub struct PrefilterCache {
-    cases: HashMap<Arc<PrefilterInput>, Case>,
-    asked_by: HashMap<Key, Arc<PrefilterInput>>,
-    /// By fleet.
-    lines: BTreeMap<Name, Line>,
-    opened: u64,
+    entries: HashMap<Arc<PrefilterInput>, Entry>,
+    input_of: HashMap<Key, Arc<PrefilterInput>>,
+    queues: BTreeMap<Name, FleetQueue>,
+    last_id: u64,
 }
 
 #[derive(Default)]
-struct Line {
+struct FleetQueue {
+    /// The inputs to send, by when they are due and by the ID of their entry.
     due: BTreeMap<(Due, u64), Arc<PrefilterInput>>,
-    underway: usize,
+    in_flight: usize,
 }
 
 #[derive(Default)]
-struct Case {
-    number: u64,
-    askers: usize,
-    /// Those of them that are looking for a worker. The answer is kept fresh only while there are any.
-    seekers: HashSet<Key>,
-    answer: Option<PrefilterResult>,
-    next: Next,
-    /// How often in a row it has had this answer.
+struct Entry {
+    id: u64,
+    /// How many Workloads have this input.
+    workloads: usize,
+    /// Those of the Workloads that need a worker.
+    waiting: HashSet<Key>,
+    result: Option<PrefilterResult>,
+    state: RequestState,
+    /// How many times in a row the result has had the same rejections.
     repeats: u32,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
-enum Next {
+enum RequestState {
     #[default]
-    OnDemand,
-    InLine(Due),
-    Underway,
+    Idle,
+    Queued(Due),
+    InFlight,
 }
 
+/// First requests sort before all refreshes, since jobs are waiting for them.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Due {
-    /// Jobs are waiting for it.
     First(Instant),
-    Again(Instant),
+    Refresh(Instant),
 }
 
-impl Line {
+impl FleetQueue {
     fn next_at(&self) -> Option<Instant> {
-        let (Due::First(at) | Due::Again(at), _) = self.due.keys().next()?;
-        (self.underway < MOST_UNDERWAY).then_some(*at)
+        let (Due::First(at) | Due::Refresh(at), _) = self.due.keys().next()?;
+        (self.in_flight < MAX_IN_FLIGHT).then_some(*at)
     }
 }
 
-fn paced(count: usize) -> Duration {
-    PACE.saturating_mul(count.try_into().unwrap_or(u32::MAX))
+fn time_for_refreshes(count: usize) -> Duration {
+    REFRESH_SPACING.saturating_mul(count.try_into().unwrap_or(u32::MAX))
 }
 
 impl PrefilterCache {
-    /// Hears what a Workload asks now, if anything, and whether it is looking for a worker.
-    pub fn review(
-        &mut self,
-        workload: &Key,
-        question: Option<PrefilterInput>,
-        is_seeking: bool,
-        now: Instant,
-    ) {
-        if self.asked_by.get(workload).map(Arc::as_ref) != question.as_ref() {
-            self.leave(workload);
-            question.into_iter().for_each(|question| self.join(workload, question));
+    /// Records a Workload's current input, if it has any, and whether the Workload needs a worker.
+    pub fn set_input(&mut self, key: &Key, input: Option<PrefilterInput>, needs_worker: bool, now: Instant) {
+        if self.input_of.get(key).map(Arc::as_ref) != input.as_ref() {
+            self.remove(key);
+            input.into_iter().for_each(|input| self.insert(key, input));
         }
-        let Some(question) = self.asked_by.get(workload).cloned() else { return };
-        let Some(case) = self.cases.get_mut(&question) else { return };
-        if !is_seeking {
-            case.seekers.remove(workload);
-        } else if case.seekers.insert(workload.clone()) && case.next == Next::OnDemand {
-            case.answer = None;
-            self.plan(&question, Next::InLine(Due::First(now)));
+        let Some(input) = self.input_of.get(key).cloned() else { return };
+        let Some(entry) = self.entries.get_mut(&input) else { return };
+        if !needs_worker {
+            entry.waiting.remove(key);
+        } else if entry.waiting.insert(key.clone()) && entry.state == RequestState::Idle {
+            entry.result = None;
+            self.set_state(&input, RequestState::Queued(Due::First(now)));
         }
     }
 
-    fn join(&mut self, workload: &Key, question: PrefilterInput) {
-        let entry = self.cases.entry(question.into());
-        self.asked_by.insert(workload.clone(), entry.key().clone());
-        self.opened += 1;
-        entry.or_insert_with(|| Case { number: self.opened, ..Case::default() }).askers += 1;
+    fn insert(&mut self, workload: &Key, input: PrefilterInput) {
+        let entry = self.entries.entry(input.into());
+        self.input_of.insert(workload.clone(), entry.key().clone());
+        self.last_id += 1;
+        entry.or_insert_with(|| Entry { id: self.last_id, ..Entry::default() }).workloads += 1;
     }
 
-    fn leave(&mut self, workload: &Key) {
-        let Some(question) = self.asked_by.remove(workload) else { return };
-        let Some(case) = self.cases.get_mut(&question) else { return };
-        case.seekers.remove(workload);
-        case.askers -= 1;
-        if case.askers == 0 {
-            self.plan(&question, Next::OnDemand);
-            self.cases.remove(&question);
+    fn remove(&mut self, workload: &Key) {
+        let Some(input) = self.input_of.remove(workload) else { return };
+        let Some(entry) = self.entries.get_mut(&input) else { return };
+        entry.waiting.remove(workload);
+        entry.workloads -= 1;
+        if entry.workloads == 0 {
+            self.set_state(&input, RequestState::Idle);
+            self.entries.remove(&input);
         }
     }
 
-    fn plan(&mut self, question: &Arc<PrefilterInput>, next: Next) {
-        let Some(case) = self.cases.get_mut(question) else { return };
-        let line = self.lines.entry(question.fleet.clone()).or_default();
-        if let Next::InLine(due) = std::mem::replace(&mut case.next, next) {
-            line.due.remove(&(due, case.number));
+    fn set_state(&mut self, input: &Arc<PrefilterInput>, state: RequestState) {
+        let Some(entry) = self.entries.get_mut(input) else { return };
+        let queue = self.queues.entry(input.fleet.clone()).or_default();
+        if let RequestState::Queued(due) = std::mem::replace(&mut entry.state, state) {
+            queue.due.remove(&(due, entry.id));
         }
-        if let Next::InLine(due) = next {
-            line.due.insert((due, case.number), question.clone());
+        if let RequestState::Queued(due) = state {
+            queue.due.insert((due, entry.id), input.clone());
         }
     }
 
-    fn case_of(&self, workload: &Key) -> Option<&Case> {
-        self.cases.get(self.asked_by.get(workload)?)
+    fn entry_of(&self, workload: &Key) -> Option<&Entry> {
+        self.entries.get(self.input_of.get(workload)?)
     }
 
-    pub fn answer(&self, workload: &Key) -> Option<&PrefilterResult> {
-        self.case_of(workload)?.answer.as_ref()
+    pub fn result(&self, workload: &Key) -> Option<&PrefilterResult> {
+        self.entry_of(workload)?.result.as_ref()
     }
 
-    pub fn awaits(&self, workload: &Key) -> bool {
-        self.case_of(workload).is_some_and(|case| case.answer.is_none() && case.seekers.contains(workload))
+    pub fn is_awaited_by(&self, key: &Key) -> bool {
+        self.entry_of(key).is_some_and(|entry| entry.result.is_none() && entry.waiting.contains(key))
     }
 
     pub fn take_due(&mut self, now: Instant) -> Vec<PrefilterRequest> {
-        let mut queries = Vec::new();
-        for line in self.lines.values_mut() {
-            while let Some((_, question)) =
-                line.next_at().filter(|at| *at <= now).and_then(|_| line.due.pop_first())
+        let mut requests = Vec::new();
+        for queue in self.queues.values_mut() {
+            while queue.next_at().is_some_and(|at| at <= now)
+                && let Some((_, input)) = queue.due.pop_first()
             {
-                let Some(case) = self.cases.get_mut(&question) else { continue };
-                case.next = if case.seekers.is_empty() { Next::OnDemand } else { Next::Underway };
-                if case.next == Next::Underway {
-                    line.underway += 1;
-                    queries.push(PrefilterRequest { input: question, number: case.number });
+                let Some(entry) = self.entries.get_mut(&input) else { continue };
+                entry.state = RequestState::Idle;
+                if !entry.waiting.is_empty() {
+                    entry.state = RequestState::InFlight;
+                    queue.in_flight += 1;
+                    requests.push(PrefilterRequest { input, entry_id: entry.id });
                 }
             }
         }
-        self.lines.retain(|_, line| line.underway > 0 || !line.due.is_empty());
-        queries
+        self.queues.retain(|_, queue| queue.in_flight > 0 || !queue.due.is_empty());
+        requests
     }
 
-    /// Returns the Workloads to which it is news.
-    pub fn hear(
-        &mut self,
-        PrefilterRequest { input: question, number }: PrefilterRequest,
-        answer: PrefilterResult,
-        now: Instant,
-    ) -> Vec<Key> {
-        let line = self.lines.entry(question.fleet.clone()).or_default();
-        line.underway = line.underway.saturating_sub(1);
-        let Some(case) = self.cases.get_mut(&question).filter(|case| case.number == number) else {
-            return Vec::new();
-        };
-        case.repeats = match &case.answer {
-            _ if answer.rejections.is_empty() => u32::MAX,
-            Some(earlier) if earlier.rejections == answer.rejections => case.repeats.saturating_add(1),
+    /// Stores a result, and schedules its refresh. Returns the waiting Workloads if the result has changed.
+    pub fn complete(&mut self, request: PrefilterRequest, result: PrefilterResult, now: Instant) -> Vec<Key> {
+        let queue = self.queues.entry(request.input.fleet.clone()).or_default();
+        queue.in_flight = queue.in_flight.saturating_sub(1);
+        let entry = self.entries.get_mut(&request.input);
+        let Some(entry) = entry.filter(|entry| entry.id == request.entry_id) else { return Vec::new() };
+        entry.repeats = match &entry.result {
+            _ if result.rejections.is_empty() => u32::MAX,
+            Some(old) if old.rejections == result.rejections => entry.repeats.saturating_add(1),
             _ => 1,
         };
-        let pause = RECHECK.pause(case.repeats, number);
-        let (is_news, at) = (case.answer.as_ref() != Some(&answer), now + pause.max(paced(line.due.len())));
-        let told = case.seekers.iter().take_while(|_| is_news).cloned().collect();
-        case.answer = Some(answer);
-        self.plan(&question, Next::InLine(Due::Again(at)));
-        told
+        let pause = REFRESH.pause(entry.repeats, entry.id).max(time_for_refreshes(queue.due.len()));
+        let has_changed = entry.result.as_ref() != Some(&result);
+        let affected = if has_changed { entry.waiting.iter().cloned().collect() } else { Vec::new() };
+        entry.result = Some(result);
+        self.set_state(&request.input, RequestState::Queued(Due::Refresh(now + pause)));
+        affected
     }
 
-    /// Asks a Workload's question again at once.
-    pub fn doubt(&mut self, workload: &Key, now: Instant) {
-        if let Some(question) = self.asked_by.get(workload).cloned() {
-            self.advance(&question, now);
+    pub fn refresh_now(&mut self, workload: &Key, now: Instant) {
+        if let Some(input) = self.input_of.get(workload).cloned() {
+            self.refresh_by(&input, now);
         }
     }
 
-    /// Asks again soon wherever a worker is ruled out by what may have passed.
-    pub fn hasten(&mut self, now: Instant) {
-        let may_pass =
-            |case: &Case| case.answer.iter().flat_map(|it| &it.rejections).any(|(_, bar)| bar.is_passing);
-        let doubted = self.cases.iter().filter(|(_, case)| may_pass(case));
-        let doubted: BTreeMap<_, _> =
-            doubted.map(|(question, case)| (case.number, question.clone())).collect();
-        for (place, question) in doubted.values().enumerate() {
-            self.advance(question, now + paced(place));
+    /// Brings forward the refresh of every result that rules a worker out for a transient reason.
+    pub fn refresh_transient(&mut self, now: Instant) {
+        let transient = BTreeMap::from_iter(self.entries.iter().filter_map(|(input, entry)| {
+            let mut rejections = entry.result.as_ref()?.rejections.iter();
+            rejections.any(|(_, rejection)| rejection.is_passing).then(|| (entry.id, input.clone()))
+        }));
+        for (position, input) in transient.values().enumerate() {
+            self.refresh_by(input, now + time_for_refreshes(position));
         }
     }
 
-    fn advance(&mut self, question: &Arc<PrefilterInput>, to: Instant) {
-        if matches!(self.cases.get(question), Some(Case { next: Next::InLine(Due::Again(at)), .. }) if to < *at)
-        {
-            self.plan(question, Next::InLine(Due::Again(to)));
+    fn refresh_by(&mut self, input: &Arc<PrefilterInput>, deadline: Instant) {
+        let state = self.entries.get(input).map(|entry| entry.state);
+        if matches!(state, Some(RequestState::Queued(Due::Refresh(at))) if deadline < at) {
+            self.set_state(input, RequestState::Queued(Due::Refresh(deadline)));
         }
     }
 
     pub fn wake_at(&self) -> Option<Instant> {
-        self.lines.values().filter_map(Line::next_at).min()
+        self.queues.values().filter_map(FleetQueue::next_at).min()
     }
 }
 
@@ -215,71 +205,62 @@ mod tests {
 
     const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
-    fn question() -> Option<PrefilterInput> {
-        Some(PrefilterInput {
-            fleet: "f".into(),
-            version: 1,
-            namespace: "n".into(),
-            dependencies: Vec::new(),
-            pods: Vec::new(),
-        })
+    fn add_waiting(cache: &mut PrefilterCache, name: &str, namespace: &str, now: Instant) {
+        cache.set_input(&Key::global(name), input(namespace), true, now);
     }
 
-    fn barred() -> PrefilterResult {
-        PrefilterResult {
-            rejections: vec![("east".into(), Bar { reason: "no".into(), is_passing: false })],
-            ..PrefilterResult::default()
-        }
+    fn input(namespace: &str) -> Option<PrefilterInput> {
+        let (fleet, namespace) = ("f".into(), namespace.into());
+        Some(PrefilterInput { fleet, version: 1, namespace, dependencies: Vec::new(), pods: Vec::new() })
+    }
+
+    fn rejected() -> PrefilterResult {
+        let rejections = vec![("east".into(), Bar { reason: "no".into(), is_passing: false })];
+        PrefilterResult { rejections, ..PrefilterResult::default() }
     }
 
     #[test]
-    fn jobs_that_are_alike_share_a_question_which_is_asked_ever_more_rarely() {
-        let (mut cases, mut now) = (PrefilterCache::default(), Instant::now());
-        ["a", "b"].iter().for_each(|name| cases.review(&Key::global(name), question(), true, now));
+    fn equal_jobs_share_an_entry_whose_refreshes_back_off() {
+        let (mut cache, mut now) = (PrefilterCache::default(), Instant::now());
+        ["a", "b"].iter().for_each(|name| add_waiting(&mut cache, name, "n", now));
         let rounds = [(); 6].map(|()| {
-            let [query] = cases.take_due(now).try_into().ok().unwrap();
-            let told = cases.hear(query, barred(), now).len();
-            let pause = cases.wake_at().unwrap() - now;
+            let [request] = cache.take_due(now).try_into().ok().unwrap();
+            let affected = cache.complete(request, rejected(), now).len();
+            let pause = cache.wake_at().unwrap() - now;
             now += pause;
-            (told, pause.as_secs().ilog2())
+            (affected, pause.as_secs().ilog2())
         });
         assert_eq!(rounds, [(2, 1), (0, 2), (0, 3), (0, 4), (0, 4), (0, 4)]);
     }
 
     #[test]
-    fn an_answer_is_not_kept_fresh_for_jobs_that_run_nor_given_stale_to_a_new_one() {
-        let (mut cases, start) = (PrefilterCache::default(), Instant::now());
+    fn a_result_is_neither_refreshed_for_running_jobs_nor_given_stale_to_a_new_job() {
+        let (mut cache, start) = (PrefilterCache::default(), Instant::now());
         let [old, new] = ["old", "new"].map(Key::global);
-        cases.review(&old, question(), true, start);
-        let query = cases.take_due(start).remove(0);
-        cases.hear(query, PrefilterResult::default(), start);
-        cases.review(&old, question(), false, start);
-        assert!(cases.take_due(start + LONGEST_PAUSE).is_empty() && cases.wake_at().is_none());
+        cache.set_input(&old, input("n"), true, start);
+        let request = cache.take_due(start).remove(0);
+        cache.complete(request, PrefilterResult::default(), start);
+        cache.set_input(&old, input("n"), false, start);
+        assert!(cache.take_due(start + LONGEST_PAUSE).is_empty() && cache.wake_at().is_none());
 
-        cases.review(&new, question(), true, start + LONGEST_PAUSE);
-        assert_eq!((cases.awaits(&old), cases.awaits(&new)), (false, true));
-        [old, new].iter().for_each(|job| cases.review(job, None, false, start));
-        assert!(cases.cases.is_empty() && cases.wake_at().is_none());
+        cache.set_input(&new, input("n"), true, start + LONGEST_PAUSE);
+        assert_eq!((cache.is_awaited_by(&old), cache.is_awaited_by(&new)), (false, true));
+        [old, new].iter().for_each(|job| cache.set_input(job, None, false, start));
+        assert!(cache.entries.is_empty() && cache.wake_at().is_none());
     }
 
     #[test]
-    fn few_are_asked_at_once_and_a_new_one_passes_those_that_are_asked_again() {
-        let (mut cases, start) = (PrefilterCache::default(), Instant::now());
-        let ask = |cases: &mut PrefilterCache, name: String, at| {
-            cases.review(
-                &Key::global(&name),
-                question().map(|it| PrefilterInput { namespace: name, ..it }),
-                true,
-                at,
-            );
-        };
-        (0..100).for_each(|number| ask(&mut cases, number.to_string(), start));
-        for expected in [MOST_UNDERWAY, 100 - MOST_UNDERWAY] {
-            let queries = cases.take_due(start);
-            assert_eq!((queries.len(), cases.take_due(start).len()), (expected, 0));
-            queries.into_iter().for_each(|query| drop(cases.hear(query, barred(), start)));
+    fn requests_in_flight_are_limited_and_a_first_request_overtakes_refreshes() {
+        let (mut cache, start) = (PrefilterCache::default(), Instant::now());
+        for name in (0..100).map(|number| number.to_string()) {
+            add_waiting(&mut cache, &name, &name, start);
         }
-        ask(&mut cases, "new".into(), start + LONGEST_PAUSE);
-        assert_eq!(cases.take_due(start + LONGEST_PAUSE)[0].input.namespace, "new");
+        for expected in [MAX_IN_FLIGHT, 100 - MAX_IN_FLIGHT] {
+            let requests = cache.take_due(start);
+            assert_eq!((requests.len(), cache.take_due(start).len()), (expected, 0));
+            requests.into_iter().for_each(|request| drop(cache.complete(request, rejected(), start)));
+        }
+        add_waiting(&mut cache, "new", "new", start + LONGEST_PAUSE);
+        assert_eq!(cache.take_due(start + LONGEST_PAUSE)[0].input.namespace, "new");
     }
 }

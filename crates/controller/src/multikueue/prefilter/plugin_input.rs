@@ -1,4 +1,4 @@
-//! Jobs and workers as plug-ins see them: as Pods and Nodes.
+//! Presents jobs to plug-ins as Pods, and workers as Nodes, which is what kube-scheduler's plug-ins expect.
 
 use std::collections::BTreeMap;
 
@@ -13,21 +13,18 @@ use crate::jobs::Job;
 use crate::multikueue::replicas::DELETION_COST;
 use crate::workloads::Workload;
 
-/// One for each pod set, named after it. Without the job's name, jobs that are alike look the same.
+/// Returns a Pod for each pod set, named after the pod set. The job's name is left out, so equal jobs share a result.
 pub fn pods(Workload { meta, spec, .. }: &Workload, job: Option<&Job>) -> Vec<String> {
     let mut inherited = json!({"labels": job.map(|job| &job.meta.labels)});
     // The template of a plain pod has no metadata.
     if let Some(pod) = job.filter(|job| !job.kind.creates_pods()) {
-        let written = pod
-            .meta
-            .annotations
-            .iter()
-            .filter(|(key, _)| ![keys::EXPLANATION, DELETION_COST].contains(&key.as_str()));
+        let is_ours = |key: &str| [keys::EXPLANATION, DELETION_COST].contains(&key);
+        let written = pod.meta.annotations.iter().filter(|(key, _)| !is_ours(key));
         inherited["annotations"] = written.map(|(key, value)| (key, value.as_str())).collect();
     }
     let generated = job.map(Job::generated_labels).unwrap_or_default().iter();
     let unset: Value = generated.map(|label| (*label, Value::Null)).collect();
-    let each = spec.pod_sets.iter().map(|pod_set| {
+    let pods = spec.pod_sets.iter().map(|pod_set| {
         let mut pod = json!({"metadata": inherited});
         let template = serde_json::from_str(pod_set.template.json()).unwrap_or(json!({}));
         let metadata = json!({"name": pod_set.name, "namespace": meta.key.namespace(), "labels": unset});
@@ -36,7 +33,7 @@ pub fn pods(Workload { meta, spec, .. }: &Workload, job: Option<&Job>) -> Vec<St
         pod.get_mut("spec").into_iter().for_each(drop_account_volume);
         pod.to_string()
     });
-    each.collect()
+    pods.collect()
 }
 
 fn drop_account_volume(value: &mut Value) {
@@ -50,7 +47,7 @@ fn drop_account_volume(value: &mut Value) {
     }
 }
 
-/// It is as large as all its nodes together, as far as they are known.
+/// Returns a Node that is as large as all of the worker's known nodes together.
 pub fn node(name: &str, worker: &ClusterSpec, settings: Option<&ClusterSettings>) -> Value {
     let mut sums = BTreeMap::<&str, Amount>::new();
     for (resource, amount) in worker.nodes.iter().flat_map(|node| &node.allocatable) {
@@ -62,7 +59,7 @@ pub fn node(name: &str, worker: &ClusterSpec, settings: Option<&ClusterSettings>
     let ready = json!({"type": "Ready", "status": if worker.connected { "True" } else { "False" }});
     json!({
         "metadata": {"name": name, "labels": worker.labels},
-        "spec": {"taints": settings.map_or(&[][..], |it| &it.taints), "unschedulable": worker.cordoned},
+        "spec": {"taints": settings.map_or(&[][..], |settings| &settings.taints), "unschedulable": worker.cordoned},
         "status": {"capacity": size, "allocatable": size, "conditions": [ready]},
     })
 }

@@ -1,4 +1,4 @@
-//! What a worker lets us see of its queues and nodes.
+//! The cache of a worker's queues, flavors, topologies and nodes, as far as the manager may list them.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -14,20 +14,21 @@ use roadstead_model::cluster::{Change, Key, Kind, Meta, Object, ObjectRef, Store
 use roadstead_model::{fleet, nodes, queues, topology};
 use serde_json::{Value, json};
 
-use super::usage::Usage;
+use super::external_usage::ExternalUsage;
 
 #[derive(Default)]
 pub struct WorkerCache {
     local_queues: BTreeMap<LocalQueueId, engine::LocalQueueSpec>,
     local_queue_uids: BTreeMap<Key, String>,
-    /// Each with whether it is active.
+    /// Each ClusterQueue, with whether it is active.
     queues: BTreeMap<Name, (QueueSpec, bool)>,
     flavors: BTreeMap<Name, FlavorSpec>,
     topologies: BTreeMap<Name, Vec<Name>>,
+    /// All nodes, since a node that is down or cordoned may be back before long.
     nodes: BTreeMap<Name, Arc<NodeSpec>>,
-    /// Its queues and flavors as JSON, for snapshots.
+    /// The queues, flavors and topologies as JSON, for snapshots.
     manifests: BTreeMap<ObjectRef, Box<str>>,
-    pub usage: Usage,
+    pub external_usage: ExternalUsage,
 }
 
 #[derive(PartialEq)]
@@ -36,51 +37,50 @@ pub enum Changed {
     Usage,
 }
 
-/// Stores or removes a value, and says whether that is news.
+/// Stores or removes a value, and returns true if that changes the map.
 fn put<K: Ord, V: PartialEq>(values: &mut BTreeMap<K, V>, key: K, new: Option<V>) -> bool {
-    let is_news = values.get(&key) != new.as_ref();
+    let has_changed = values.get(&key) != new.as_ref();
     match new {
-        Some(value) if is_news => drop(values.insert(key, value)),
+        Some(value) if has_changed => drop(values.insert(key, value)),
         None => drop(values.remove(&key)),
         Some(_) => {}
     }
-    is_news
+    has_changed
 }
 
-/// Less its labels and the rest of its status, which may name the worker's own jobs.
-fn essentials(object: &Object) -> Result<Box<str>, String> {
+/// Returns an object's name, spec and conditions. The rest of its status may name the worker's own jobs.
+fn redacted_manifest(object: &Object) -> Result<Box<str>, String> {
     let Stored::<Value, ActiveStatus> { meta, spec, status } = object.stored()?;
     let metadata = json!({"name": meta.key.name(), "namespace": meta.key.namespace()});
     Ok(json!({"metadata": metadata, "spec": spec, "status": status}).to_string().into())
 }
 
 impl WorkerCache {
-    /// Without either of these, nothing is known of its quota.
-    pub const QUOTA: [Kind; 2] = [Kind::LOCAL_QUEUE, Kind::CLUSTER_QUEUE];
+    /// If either of these kinds is hidden, nothing is known about the worker's quota.
+    pub const QUOTA_KINDS: [Kind; 2] = [Kind::LOCAL_QUEUE, Kind::CLUSTER_QUEUE];
     pub const KINDS: [Kind; 5] =
         [Kind::LOCAL_QUEUE, Kind::CLUSTER_QUEUE, Kind::FLAVOR, Kind::TOPOLOGY, Kind::NODE];
 
     pub fn observe(&mut self, kind: Kind, change: Change) -> Result<Option<Changed>, String> {
-        let (key, mut used_otherwise) = (change.key().clone(), false);
+        let (key, mut has_new_usage) = (change.key().clone(), false);
         let (name, object) = (key.0.clone(), change.into_object());
         let object = object.as_ref();
-        let edited = match kind {
+        let has_new_spec = match kind {
             Kind::LOCAL_QUEUE => {
-                put(&mut self.local_queue_uids, key.clone(), object.map(|it| it.meta.uid.clone()));
+                put(&mut self.local_queue_uids, key.clone(), object.map(|queue| queue.meta.uid.clone()));
                 let new: Option<Stored<LocalQueueSpec>> = object.map(Object::stored).transpose()?;
-                put(
-                    &mut self.local_queues,
-                    queues::local_queue_id(&key),
-                    new.map(|it| queues::local_queue(&it.spec)),
-                )
+                let spec = new.map(|queue| queues::local_queue(&queue.spec));
+                put(&mut self.local_queues, queues::local_queue_id(&key), spec)
             }
             Kind::CLUSTER_QUEUE => {
                 let new: Option<Stored<ClusterQueueSpec, ClusterQueueStatus>> =
                     object.map(Object::stored).transpose()?;
                 let reserved = new.as_ref().map(|queue| fleet::reserved(&name, &queue.status));
-                used_otherwise = self.usage.report(&name, reserved.unwrap_or_default());
-                let spec = |it: &Stored<_, _>| queues::cluster_queue(&it.spec, None, it.meta.deleting);
-                put(&mut self.queues, name, new.map(|it| (spec(&it), it.status.conditions.holds(ACTIVE))))
+                has_new_usage = self.external_usage.update_total(&name, reserved.unwrap_or_default());
+                let new = new.map(|Stored { meta, spec, status }| {
+                    (queues::cluster_queue(&spec, None, meta.deleting), status.conditions.holds(ACTIVE))
+                });
+                put(&mut self.queues, name, new)
             }
             Kind::FLAVOR => {
                 let new: Option<Stored<ResourceFlavorSpec>> = object.map(Object::stored).transpose()?;
@@ -88,27 +88,29 @@ impl WorkerCache {
             }
             Kind::TOPOLOGY => {
                 let new: Option<Stored<TopologySpec>> = object.map(Object::stored).transpose()?;
-                put(&mut self.topologies, name, new.map(|it| topology::levels(&it.spec)))
+                put(&mut self.topologies, name, new.map(|stored| topology::levels(&stored.spec)))
             }
-            // One that is down or cordoned may be back before long.
-            _ => put(&mut self.nodes, name, object.map(nodes::node).transpose()?.map(|it| Arc::new(it.spec))),
+            _ => {
+                put(&mut self.nodes, name, object.map(nodes::node).transpose()?.map(|node| node.spec.into()))
+            }
         };
-        if edited && kind != Kind::NODE {
-            put(&mut self.manifests, key.of(kind), object.map(essentials).transpose()?);
+        if has_new_spec && kind != Kind::NODE {
+            put(&mut self.manifests, key.of(kind), object.map(redacted_manifest).transpose()?);
         }
-        Ok(if edited { Some(Changed::Capacity) } else { used_otherwise.then_some(Changed::Usage) })
+        Ok(if has_new_spec { Some(Changed::Capacity) } else { has_new_usage.then_some(Changed::Usage) })
     }
 
-    /// Whether it has this very object, and so is the cluster that it was read from.
+    /// True if the worker has a LocalQueue with this very UID, and so is the cluster that the queue was read from.
     pub fn has_local_queue(&self, queue: &Meta) -> bool {
         self.local_queue_uids.get(&queue.key) == Some(&queue.uid)
     }
 
-    pub fn insight(&self, knows: impl Fn(Kind) -> bool) -> Insight {
-        if !Self::QUOTA.iter().all(|kind| knows(*kind)) {
+    /// Returns the worker's quota for the engine. `knows` says whether the cache is valid for a kind.
+    pub fn quota_view(&self, knows: impl Fn(Kind) -> bool) -> Insight {
+        if !Self::QUOTA_KINDS.iter().all(|kind| knows(*kind)) {
             return Insight::Hidden;
         }
-        let route = |it: &engine::LocalQueueSpec| (!it.stopped).then(|| it.cluster_queue.clone());
+        let route = |queue: &engine::LocalQueueSpec| (!queue.stopped).then(|| queue.cluster_queue.clone());
         let active = self.queues.iter().filter(|(_, (spec, active))| *active && spec.halt.is_none());
         Insight::Seen(WorkerQueues {
             routes: self.local_queues.iter().map(|(id, spec)| (id.clone(), route(spec))).collect(),
@@ -123,7 +125,7 @@ impl WorkerCache {
         self.nodes.values().filter(|_| knows(Kind::NODE)).cloned().collect()
     }
 
-    /// What `observe` would have to be shown to make another like it, by the name of each kind that is known.
+    /// Returns the manifests from which `observe` would rebuild this cache, by the name of each known kind.
     pub fn manifests(&self, knows: impl Fn(Kind) -> bool) -> BTreeMap<String, Vec<Value>> {
         let of_kind = |kind| match kind {
             Kind::NODE => self.nodes.iter().map(|(name, node)| nodes::manifest(name, node)).collect(),
@@ -132,17 +134,14 @@ impl WorkerCache {
                 texts.filter_map(|(_, text)| serde_json::from_str(text).ok()).collect()
             }
         };
-        Self::KINDS
-            .into_iter()
-            .filter(|kind| knows(*kind))
-            .map(|kind| (kind.name.into(), of_kind(kind)))
-            .collect()
+        let known = Self::KINDS.into_iter().filter(|kind| knows(*kind));
+        known.map(|kind| (kind.name.into(), of_kind(kind))).collect()
     }
 
-    /// The ClusterQueues that these LocalQueues feed there, each once.
-    pub fn fed_by(&self, local_queues: &[LocalQueueId]) -> impl Iterator<Item = &QueueSpec> + use<'_> {
-        let names = local_queues.iter().filter_map(|id| Some(&self.local_queues.get(id)?.cluster_queue));
-        let fed: BTreeMap<_, _> = names.filter_map(|name| self.queues.get_key_value(name)).collect();
-        fed.into_values().map(|(spec, _)| spec)
+    /// Returns the ClusterQueues that these LocalQueues of the worker point to, each once.
+    pub fn cluster_queues_behind(&self, ids: &[LocalQueueId]) -> impl Iterator<Item = &QueueSpec> + use<'_> {
+        let names = ids.iter().filter_map(|id| Some(&self.local_queues.get(id)?.cluster_queue));
+        let queues: BTreeMap<_, _> = names.filter_map(|name| self.queues.get_key_value(name)).collect();
+        queues.into_values().map(|(spec, _)| spec)
     }
 }

@@ -1,8 +1,7 @@
-//! Our offers and copies on one worker.
+//! The store of this manager's offers and copies on one worker. Each is kept under its name at home.
 
 use std::collections::{BTreeMap, HashMap};
 
-use roadstead_api::keys;
 use roadstead_api::kueue::condition::FINISHED;
 use roadstead_engine::Berths;
 use roadstead_model::cluster::{Key, Kind, Meta, ObjectRef, Writer};
@@ -13,6 +12,7 @@ use roadstead_model::workload::WorkloadRequest;
 use super::WorkerCache;
 use super::aliases::Aliases;
 use crate::jobs::{Job, JobStore};
+use crate::multikueue::identity::{is_addressed_to, lease_seconds};
 use crate::workloads::{Ending, Workload};
 
 #[derive(Default)]
@@ -20,22 +20,22 @@ pub struct Objects {
     offers: BTreeMap<Key, Offer>,
     copies: JobStore,
     pub aliases: Aliases,
-    /// The Workload that has adopted the offer or the copies of each one that home no longer has.
+    /// For a Workload that home no longer has, the Workload that has adopted its offer and copies.
     adopters: HashMap<Key, Key>,
     /// How many offers are fenced, by the seconds of their lease.
     leases: BTreeMap<i64, usize>,
 }
 
 pub struct Offer {
-    pub stored: Workload,
-    /// What the worker has reserved for it.
-    pub berths: Berths,
+    pub workload: Workload,
+    /// The quota that the worker has reserved for the offer.
+    pub usage: Berths,
     lease_seconds: Option<i64>,
-    /// The name of the Workload for which it was made, if one of another name has adopted it.
-    made_for: Option<Key>,
+    /// The Workload that the offer was created for, if a Workload of another name has adopted it.
+    original: Option<Key>,
 }
 
-/// Those objects, and which of them are being written.
+/// A read-only view of the offers and copies, of which of them are being written, and of the worker's queues.
 #[derive(Clone, Copy)]
 pub struct View<'a> {
     objects: &'a Objects,
@@ -44,53 +44,49 @@ pub struct View<'a> {
 }
 
 impl Offer {
-    /// One that was sent to the same cluster under another name is that link's business.
-    pub fn new(stored: Workload, cluster: &Key) -> Self {
-        let Workload { meta, status, .. } = &stored;
-        let is_for_here = meta.annotation(keys::WORKER).is_none_or(|name| name == cluster.name());
-        let request = WorkloadRequest::of(&stored);
-        let holding =
-            request.reserved(status, Default::default(), Default::default()).filter(|_| is_for_here);
+    /// Reads an offer. If it came through another MultiKueueCluster, that `Worker` counts its quota and its lease.
+    pub fn new(workload: Workload, cluster: &Key) -> Self {
+        let is_counted = is_addressed_to(&workload.meta, cluster);
+        let request = WorkloadRequest::of(&workload);
+        let reserved = request.reserved(&workload.status, Default::default(), Default::default());
+        let usage = reserved.map(|reserved| fleet::usage_by_key(&reserved.queue, &reserved.pod_sets));
+        let lease_seconds = lease_seconds(&workload.meta).filter(|_| is_counted);
         Self {
-            berths: holding.map(|it| fleet::usage_by_key(&it.queue, &it.pod_sets)).unwrap_or_default(),
-            lease_seconds: meta
-                .annotation(keys::LEASE_SECONDS)
-                .filter(|_| is_for_here)
-                .and_then(|it| it.parse().ok()),
-            made_for: None,
-            stored,
+            usage: usage.filter(|_| is_counted).unwrap_or_default(),
+            lease_seconds,
+            original: None,
+            workload,
         }
     }
 }
 
 impl Objects {
-    pub fn view<'a>(&'a self, writer: &'a Writer, survey: &'a WorkerCache) -> View<'a> {
-        View { objects: self, writer, cache: survey }
+    pub fn view<'a>(&'a self, writer: &'a Writer, cache: &'a WorkerCache) -> View<'a> {
+        View { objects: self, writer, cache }
     }
 
-    /// See [`Aliases::follow`].
-    pub fn identify(&mut self, stored: ObjectRef, ours: Option<&Meta>) -> Option<ObjectRef> {
-        let Self { offers, copies, aliases, .. } = self;
-        aliases.follow(stored, ours, |object| match object.kind {
-            Kind::WORKLOAD => offers.contains_key(&object.key),
-            _ => copies.get(object).is_some(),
+    /// Calls [`Aliases::observe`] with the names that are in use.
+    pub fn resolve_name(&mut self, remote: ObjectRef, ours: Option<&Meta>) -> Option<ObjectRef> {
+        self.aliases.observe(remote, ours, |object| match object.kind {
+            Kind::WORKLOAD => self.offers.contains_key(&object.key),
+            _ => self.copies.get(object).is_some(),
         })
     }
 
-    /// Returns the offer as it was, and as it is.
-    pub fn put_offer(&mut self, made_for: &Key, mut new: Option<Offer>) -> (Option<Offer>, Option<&Offer>) {
-        let key = &self.adopter_of(made_for);
-        if let Some(new) = new.as_mut().filter(|_| key != made_for) {
-            (new.stored.meta.key, new.made_for) = (key.clone(), Some(made_for.clone()));
+    /// Stores or removes the offer that was created for the Workload `original`. Returns the old offer and the new.
+    pub fn put_offer(&mut self, original: &Key, mut new: Option<Offer>) -> (Option<Offer>, Option<&Offer>) {
+        let key = &self.home_workload(original);
+        if let Some(new) = new.as_mut().filter(|_| key != original) {
+            new.workload.meta.key = key.clone();
+            new.original = Some(original.clone());
         }
         let old = self.offers.remove(key);
         self.offers.extend(new.map(|new| (key.clone(), new)));
-        self.end_external_copies(key);
+        self.store_again(key, |copy| copy.kind.is_external() && copy.ended.is_none());
         let new = self.offers.get(key);
         for (offer, step) in [(old.as_ref(), -1), (new, 1)] {
-            if let Some(count) =
-                offer.and_then(|it| it.lease_seconds).map(|it| self.leases.entry(it).or_default())
-            {
+            if let Some(seconds) = offer.and_then(|offer| offer.lease_seconds) {
+                let count = self.leases.entry(seconds).or_default();
                 *count = count.saturating_add_signed(step);
             }
         }
@@ -98,58 +94,53 @@ impl Objects {
         (old, new)
     }
 
-    /// Returns the Workloads that it names, and that it named before.
+    /// Stores or removes a copy. Returns the Workloads that its old and its new version name.
     pub fn put_copy(&mut self, object: ObjectRef, mut copy: Option<Job>) -> Vec<Key> {
-        copy.iter_mut().for_each(|copy| copy.workload = self.adopter_of(&copy.workload));
+        copy.iter_mut().for_each(|copy| copy.workload = self.home_workload(&copy.workload));
         let named = copy.as_ref().map(|copy| copy.workload.clone());
         if let Some(copy) = copy.as_mut().filter(|copy| copy.kind.is_external()) {
-            let earlier = self.copies.get(&object).filter(|old| old.meta.uid == copy.meta.uid);
-            copy.ended = earlier.and_then(|old| old.ended.clone()).or_else(|| self.result_of(&copy.workload));
+            let old = self.copies.get(&object).filter(|old| old.meta.uid == copy.meta.uid);
+            copy.ended = old.and_then(|old| old.ended.clone()).or_else(|| self.result_of(&copy.workload));
         }
         self.copies.put(object, copy).map(|old| old.workload).into_iter().chain(named).collect()
     }
 
-    /// Only its offer tells how a copy has ended whose kind another controller queues.
+    /// Returns the result on an offer. For a kind that another controller queues, only the offer shows the result.
     fn result_of(&self, offer: &Key) -> Option<Ending> {
-        let finished = self.offers.get(offer)?.stored.status.conditions.holding(FINISHED)?;
-        let reason = ["Succeeded", "Failed"].into_iter().find(|it| *it == finished.reason)?;
+        let finished = self.offers.get(offer)?.workload.status.conditions.holding(FINISHED)?;
+        let reason = ["Succeeded", "Failed"].into_iter().find(|reason| *reason == finished.reason)?;
         Some(Ending { reason, message: excerpt(&finished.message) })
     }
 
-    fn end_external_copies(&mut self, offer: &Key) {
-        let copies =
-            self.copies.referring_to(offer).filter(|copy| copy.kind.is_external() && copy.ended.is_none());
-        for object in Vec::from_iter(copies.map(Job::object)) {
+    /// Passes some of an offer's copies through `put_copy` again, which updates their Workload and their result.
+    fn store_again(&mut self, offer: &Key, select: impl Fn(&&Job) -> bool) {
+        for object in Vec::from_iter(self.copies.referring_to(offer).filter(select).map(Job::object)) {
             let copy = self.copies.put(object.clone(), None);
             self.put_copy(object, copy);
         }
     }
 
-    /// The Workload at home that stands for the one of this name.
-    pub fn adopter_of(&self, made_for: &Key) -> Key {
-        self.adopters.get(made_for).unwrap_or(made_for).clone()
+    /// Returns the home Workload for what was created for `original`: its adopter, or else `original` itself.
+    pub fn home_workload(&self, original: &Key) -> Key {
+        self.adopters.get(original).unwrap_or(original).clone()
     }
 
-    /// Has what was made for one Workload go by the name of another from now on.
-    pub fn rename(&mut self, made_for: &Key, adopter: &Key) {
-        if made_for == adopter || self.adopters.contains_key(made_for) {
+    /// Keeps the offer and the copies that were created for one Workload under the name of another from now on.
+    pub fn reassign(&mut self, original: &Key, adopter: &Key) {
+        if original == adopter || self.adopters.contains_key(original) {
             return;
         }
-        let (offer, _) = self.put_offer(made_for, None);
-        self.adopters.insert(made_for.clone(), adopter.clone());
+        let (offer, _) = self.put_offer(original, None);
+        self.adopters.insert(original.clone(), adopter.clone());
         if offer.is_some() {
-            self.put_offer(made_for, offer);
+            self.put_offer(original, offer);
         }
-        for object in Vec::from_iter(self.copies.referring_to(made_for).map(Job::object)) {
-            let copy = self.copies.put(object.clone(), None);
-            self.put_copy(object, copy);
-        }
+        self.store_again(original, |_| true);
     }
 
     pub fn forget(&mut self, kind: Kind) {
         self.aliases.forget(kind);
-        let known: Vec<_> = self.copies.of_kind(kind).map(Job::object).collect();
-        for copy in known {
+        for copy in Vec::from_iter(self.copies.of_kind(kind).map(Job::object)) {
             self.copies.put(copy, None);
         }
     }
@@ -161,15 +152,15 @@ impl Objects {
 
 impl<'a> View<'a> {
     pub fn offer(self, key: &Key) -> Option<&'a Workload> {
-        self.objects.offers.get(key).map(|offer| &offer.stored)
+        self.objects.offers.get(key).map(|offer| &offer.workload)
     }
 
     pub fn offers(self) -> impl Iterator<Item = &'a Workload> {
-        self.objects.offers.values().map(|offer| &offer.stored)
+        self.objects.offers.values().map(|offer| &offer.workload)
     }
 
-    pub fn berths(self, offer: &Key) -> Option<&'a Berths> {
-        self.objects.offers.get(offer).map(|offer| &offer.berths).filter(|berths| !berths.is_empty())
+    pub fn usage_of(self, offer: &Key) -> Option<&'a Berths> {
+        self.objects.offers.get(offer).map(|offer| &offer.usage).filter(|usage| !usage.is_empty())
     }
 
     pub fn copy(self, object: &ObjectRef) -> Option<&'a Job> {
@@ -184,16 +175,16 @@ impl<'a> View<'a> {
         self.copy(object).is_some() || object.kind == Kind::WORKLOAD && self.offer(&object.key).is_some()
     }
 
-    /// The copies that name this offer as their Workload.
+    /// Returns the copies that name this offer as their Workload.
     pub fn copies_under(self, offer: &Key) -> impl Iterator<Item = &'a Job> + use<'a> {
         self.objects.copies.referring_to(offer)
     }
 
-    /// The name that an offer or a copy has there.
-    pub fn stored_as(self, object: ObjectRef) -> Key {
+    /// Returns the name that an offer or a copy has on the worker.
+    pub fn remote_name(self, object: ObjectRef) -> Key {
         let offer = self.objects.offers.get(&object.key).filter(|_| object.kind == Kind::WORKLOAD);
-        let made_for = offer.and_then(|it| it.made_for.as_ref()).map(|key| key.of(Kind::WORKLOAD));
-        self.objects.aliases.stored_as(made_for.unwrap_or(object))
+        let original = offer.and_then(|offer| offer.original.as_ref()).map(|key| key.of(Kind::WORKLOAD));
+        self.objects.aliases.remote_name(original.unwrap_or(object))
     }
 
     pub fn is_busy(self, object: &ObjectRef) -> bool {

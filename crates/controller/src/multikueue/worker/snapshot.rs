@@ -1,4 +1,4 @@
-//! What is known of a worker, in the form in which `plan --live` is sent it.
+//! Converts to and from `WorkerSnapshot`, the form in which a manager sends a worker's state to `plan --live`.
 
 use std::collections::BTreeMap;
 
@@ -11,37 +11,38 @@ use serde_json::value::to_raw_value;
 use super::WorkerCache;
 
 pub struct Described {
-    /// Without what its MultiKueueCluster says.
+    /// The worker's spec, without the settings of its MultiKueueCluster.
     pub spec: ClusterSpec,
+    /// The quota that the worker has reserved for each of the manager's Workloads.
     pub ours: BTreeMap<Key, Berths>,
     pub others: Berths,
 }
 
-pub fn uses(berths: &Berths) -> Vec<WorkerUse> {
-    let each = berths.iter().map(|(Berth { pool: queue, flavor, resource }, used)| WorkerUse {
-        cluster_queue: queue.to_string(),
+pub fn usage_to_api(usage: &Berths) -> Vec<WorkerUse> {
+    let entries = usage.iter().map(|(Berth { pool, flavor, resource }, used)| WorkerUse {
+        cluster_queue: pool.to_string(),
         flavor: flavor.to_string(),
         resource: resource.to_string(),
         amount: quantity(resource, *used),
     });
-    each.collect()
+    entries.collect()
 }
 
-fn berths(uses: &[WorkerUse]) -> Berths {
-    let each = uses.iter().map(|WorkerUse { cluster_queue, flavor, resource, amount: used }| {
-        let [queue, flavor, name] = [cluster_queue, flavor, resource].map(|text| text.as_str().into());
-        (Berth { pool: queue, flavor, resource: name }, amount(resource, *used))
+fn usage_from_api(usage: &[WorkerUse]) -> Berths {
+    let entries = usage.iter().map(|WorkerUse { cluster_queue, flavor, resource, amount: used }| {
+        let [pool, flavor, name] = [cluster_queue, flavor, resource].map(|text| text.as_str().into());
+        (Berth { pool, flavor, resource: name }, amount(resource, *used))
     });
-    each.collect()
+    entries.collect()
 }
 
-/// Its objects are read just as the manager read them.
+/// Parses a snapshot. Its objects go through a `WorkerCache`, so they are read just as the manager read them.
 pub fn described(worker: &WorkerSnapshot) -> Result<Described, String> {
-    let mut survey = WorkerCache::default();
+    let mut cache = WorkerCache::default();
     for kind in WorkerCache::KINDS {
         for manifest in worker.objects.get(kind.name).into_iter().flatten() {
             let object = to_raw_value(manifest).and_then(Object::new).map_err(|error| error.to_string())?;
-            survey.observe(kind, Change::Put(object.into()))?;
+            cache.observe(kind, Change::Put(object.into()))?;
         }
     }
     let knows = |kind: Kind| worker.objects.contains_key(kind.name);
@@ -49,10 +50,10 @@ pub fn described(worker: &WorkerSnapshot) -> Result<Described, String> {
         connected: worker.connected,
         fences: !worker.unfenced,
         unserved: worker.unserved.iter().map(|kind| kind.as_str().into()).collect(),
-        insight: survey.insight(knows),
-        nodes: survey.nodes(knows),
+        insight: cache.quota_view(knows),
+        nodes: cache.nodes(knows),
         ..ClusterSpec::default()
     };
-    let ours = worker.ours.iter().map(|(workload, uses)| (Key::global(workload), berths(uses))).collect();
-    Ok(Described { spec, ours, others: berths(&worker.others) })
+    let ours = worker.ours.iter().map(|(key, usage)| (Key::global(key), usage_from_api(usage))).collect();
+    Ok(Described { spec, ours, others: usage_from_api(&worker.others) })
 }

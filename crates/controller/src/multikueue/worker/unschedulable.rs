@@ -1,4 +1,4 @@
-//! The pods of our jobs that a worker's scheduler can find no node for.
+//! Tracks the pods of our jobs for which a worker's kube-scheduler finds no node. `migration` acts on them.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Instant;
@@ -8,25 +8,25 @@ use roadstead_model::cluster::{Change, Key, Kind, Now, Object, Source};
 use roadstead_model::messages::excerpt;
 use serde::Deserialize;
 
-/// Pods, under a name of their own, since a link has one watch for each kind and that of pods is for copies.
+/// Pods under another name, since a connection has one watch for each kind, and the watch of pods is for copies.
 pub const UNBOUND_POD: Kind = Kind::new("v1", "UnboundPod", "pods");
 
 #[derive(Default)]
-pub struct StuckPods {
-    /// Each with its Workload.
-    pods: HashMap<Key, (Key, Stuck)>,
-    /// Those of each Workload, from the longest stuck.
-    by_workload: BTreeMap<Key, BTreeSet<(Instant, Key)>>,
-    /// Since when those were stuck that an earlier link had seen, by UID.
+pub struct UnschedulablePods {
+    pods: HashMap<Key, UnschedulablePod>,
+    /// The pods of each offer, oldest first.
+    by_offer: BTreeMap<Key, BTreeSet<(Instant, Key)>>,
+    /// Since when each pod that an earlier connection saw has been unschedulable, by UID.
     inherited: HashMap<String, Instant>,
 }
 
-pub struct Stuck {
-    /// When we first saw it so. The pod's own times are by another cluster's clock.
+pub struct UnschedulablePod {
+    /// When the manager first saw the pod unschedulable. The pod's own times are by another cluster's clock.
     pub since: Instant,
-    /// What the scheduler says.
+    /// kube-scheduler's message.
     pub message: String,
     uid: String,
+    offer: Key,
 }
 
 #[derive(Default, Deserialize)]
@@ -48,57 +48,56 @@ struct Condition {
     message: String,
 }
 
-impl StuckPods {
-    pub fn narrow(pods: Source) -> Source {
-        Source {
-            labels: keys::WORKER_POD.into(),
-            fields: "spec.nodeName=,status.phase=Pending".into(),
-            ..pods
+impl UnschedulablePods {
+    pub fn with_selectors(pods: Source) -> Source {
+        let fields = "spec.nodeName=,status.phase=Pending".into();
+        Source { labels: keys::WORKER_POD.into(), fields, ..pods }
+    }
+
+    /// Returns an empty set that remembers since when each pod has been unschedulable.
+    pub fn for_next_connection(self) -> Self {
+        Self {
+            inherited: self.pods.into_values().map(|pod| (pod.uid, pod.since)).collect(),
+            ..Self::default()
         }
     }
 
-    /// For the link that replaces this one's.
-    pub fn bequest(self) -> Self {
-        let inherited = self.pods.into_values().map(|(_, stuck)| (stuck.uid, stuck.since)).collect();
-        Self { inherited, ..Self::default() }
-    }
-
-    /// Returns the Workloads that it concerns.
-    pub fn observe(&mut self, change: Change, now: Now) -> Result<Vec<Key>, String> {
-        let pod = change.key().clone();
+    /// Stores a change to a pod, and returns the offer that it affects.
+    pub fn observe(&mut self, change: Change, now: Now) -> Result<Option<Key>, String> {
+        let key = change.key().clone();
         let new = change.into_object().map(|object| read(&object, now)).transpose()?.flatten();
-        let old = self.remove(&pod);
-        let Some((workload, mut stuck)) = new else {
-            return Ok(Vec::from_iter(old.map(|(workload, _)| workload)));
-        };
-        let earlier = old.filter(|(_, old)| old.uid == stuck.uid).map(|(_, old)| old.since);
-        stuck.since = earlier.or_else(|| self.inherited.remove(&stuck.uid)).unwrap_or(stuck.since);
-        self.by_workload.entry(workload.clone()).or_default().insert((stuck.since, pod.clone()));
-        self.pods.insert(pod, (workload.clone(), stuck));
-        Ok(vec![workload])
+        let old = self.remove(&key);
+        let Some(mut pod) = new else { return Ok(old.map(|old| old.offer)) };
+        let since = old.filter(|old| old.uid == pod.uid).map(|old| old.since);
+        pod.since = since.or_else(|| self.inherited.remove(&pod.uid)).unwrap_or(pod.since);
+        let offer = pod.offer.clone();
+        self.by_offer.entry(offer.clone()).or_default().insert((pod.since, key.clone()));
+        self.pods.insert(key, pod);
+        Ok(Some(offer))
     }
 
-    fn remove(&mut self, pod: &Key) -> Option<(Key, Stuck)> {
-        let (workload, stuck) = self.pods.remove(pod)?;
-        let others = self.by_workload.get_mut(&workload)?;
-        others.remove(&(stuck.since, pod.clone()));
-        if others.is_empty() {
-            self.by_workload.remove(&workload);
+    fn remove(&mut self, key: &Key) -> Option<UnschedulablePod> {
+        let pod = self.pods.remove(key)?;
+        let of_offer = self.by_offer.get_mut(&pod.offer)?;
+        of_offer.remove(&(pod.since, key.clone()));
+        if of_offer.is_empty() {
+            self.by_offer.remove(&pod.offer);
         }
-        Some((workload, stuck))
+        Some(pod)
     }
 
-    pub fn longest(&self, workload: &Key) -> Option<&Stuck> {
-        let (_, pod) = self.by_workload.get(workload)?.first()?;
-        self.pods.get(pod).map(|(_, stuck)| stuck)
+    pub fn oldest_of(&self, offer: &Key) -> Option<&UnschedulablePod> {
+        let (_, key) = self.by_offer.get(offer)?.first()?;
+        self.pods.get(key)
     }
 }
 
-fn read(object: &Object, now: Now) -> Result<Option<(Key, Stuck)>, String> {
+fn read(object: &Object, now: Now) -> Result<Option<UnschedulablePod>, String> {
     let (Pod { status }, meta) = (object.read()?, &object.meta);
-    let said =
-        status.conditions.iter().find(|condition| condition.reason == "Unschedulable" && !meta.deleting);
-    let stuck =
-        said.map(|said| Stuck { since: now.steady, message: excerpt(&said.message), uid: meta.uid.clone() });
-    Ok(meta.annotation(keys::WORKLOAD).map(|name| meta.key.sibling(name)).zip(stuck))
+    let condition = status.conditions.iter().find(|condition| condition.reason == "Unschedulable");
+    let offer = meta.annotation(keys::WORKLOAD).filter(|_| !meta.deleting).map(|name| meta.key.sibling(name));
+    Ok(condition.zip(offer).map(|(condition, offer)| {
+        let (message, uid) = (excerpt(&condition.message), meta.uid.clone());
+        UnschedulablePod { since: now.steady, message, uid, offer }
+    }))
 }
