@@ -1,4 +1,4 @@
-//! The objects of a simulated fleet, and its jobs as the webhooks would leave them.
+//! Builds the manifests of a simulated fleet, and of its jobs as the webhooks would leave them.
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -7,18 +7,18 @@ use roadstead_api::keys;
 use roadstead_model::cluster::{Action, Key, Kind};
 use serde_json::{Value, json};
 
-use super::scenario::Happening;
+use super::scenario::Incident;
 use super::world::{CLUSTERS, MANAGER};
 
-/// Annotations on a job: how long each of its pods takes, how it ends, the worker that has no node for it, and the
-/// workers whose policy refuses it.
+/// Annotations that script a job: how long each of its pods takes, the job's result, the worker that has no node for
+/// the job, and the workers whose policy refuses the job.
 pub const WORK_SECONDS: &str = "work-seconds";
-pub const ENDING: &str = "ending";
-pub const STUCK_ON: &str = "stuck-on";
+pub const RESULT: &str = "ending";
+pub const UNSCHEDULABLE_ON: &str = "stuck-on";
 pub const REFUSED_BY: &str = "refused-by";
-/// The name of a job that every worker refuses.
-pub const HOPELESS: &str = "hopeless";
-/// Namespaces: that of most jobs, one whose webhook hangs, and one with nothing wrong and quota to spare.
+/// The name of the job that every worker refuses.
+pub const ALWAYS_REFUSED: &str = "hopeless";
+/// Namespaces: one for most jobs, one whose webhook hangs, and one with nothing wrong and quota to spare.
 pub const NAMESPACE: &str = "default";
 pub const NOISY: &str = "noisy";
 pub const HEALTHY: &str = "healthy";
@@ -26,30 +26,30 @@ const TEAMS: [&str; 2] = ["red", "blue"];
 const RACK: &str = "example.org/rack";
 const HOSTNAME: &str = "kubernetes.io/hostname";
 
-pub fn create(cluster: usize, kind: Kind, key: &str, manifest: Value) -> Happening {
-    Happening::Write(cluster, Key::global(key).of(kind), Action::Create(manifest))
+pub fn create(cluster: usize, kind: Kind, key: &str, manifest: Value) -> Incident {
+    Incident::Write(cluster, Key::global(key).of(kind), Action::Create(manifest))
 }
 
-pub fn merged(mut base: Value, more: Value) -> Value {
-    json_patch::merge(&mut base, &more);
+pub fn merged(mut base: Value, patch: Value) -> Value {
+    json_patch::merge(&mut base, &patch);
     base
 }
 
-pub fn job(dice: &mut Rng) -> Value {
-    let container = json!({"name": "main", "resources": {"requests": {"cpu": dice.u8(1..4)}}});
+pub fn job(rng: &mut Rng) -> Value {
+    let container = json!({"name": "main", "resources": {"requests": {"cpu": rng.u8(1..4)}}});
     let pod =
-        json!({"containers": [container], "terminationGracePeriodSeconds": ([0, 10, 45][dice.usize(..3)])});
-    let ending = if dice.u8(..5) == 0 { "Failed" } else { "Complete" };
-    let work = [1, 20, 60, 150][dice.usize(..4)].to_string();
+        json!({"containers": [container], "terminationGracePeriodSeconds": ([0, 10, 45][rng.usize(..3)])});
+    let result = if rng.u8(..5) == 0 { "Failed" } else { "Complete" };
+    let work = [1, 20, 60, 150][rng.usize(..4)].to_string();
     let metadata = json!({
-        "labels": {keys::QUEUE_NAME: TEAMS[dice.usize(..2)]},
-        "annotations": {WORK_SECONDS: work, ENDING: ending},
+        "labels": {keys::QUEUE_NAME: TEAMS[rng.usize(..2)]},
+        "annotations": {WORK_SECONDS: work, RESULT: result},
     });
     let job = json!({"metadata": metadata, "spec": {"suspend": true, "template": {"spec": pod}}});
-    if dice.u8(..4) == 0 { in_class(job, "urgent") } else { job }
+    if rng.u8(..4) == 0 { with_priority(job, "urgent") } else { job }
 }
 
-pub fn in_class(job: Value, class: &str) -> Value {
+pub fn with_priority(job: Value, class: &str) -> Value {
     merged(job, json!({"metadata": {"labels": {keys::PRIORITY_CLASS: class}}}))
 }
 
@@ -61,7 +61,7 @@ pub fn for_workers(job: Value) -> Value {
     merged(job, json!({"spec": {"managedBy": keys::MULTIKUEUE}}))
 }
 
-/// Four indexes, one after another.
+/// Gives a Job four indexes, which run one after another.
 pub fn indexed(job: Value) -> Value {
     let spec = json!({"spec": {"completionMode": "Indexed", "completions": 4, "parallelism": 1}});
     annotated(merged(job, spec), WORK_SECONDS, "15")
@@ -71,18 +71,19 @@ pub fn in_one_rack(job: Value) -> Value {
     merged(job, json!({"spec": {"template": {"metadata": {"annotations": {keys::REQUIRED_TOPOLOGY: RACK}}}}}))
 }
 
-/// A short job for the queue that has its namespace's name.
-pub fn small_job(dice: &mut Rng, namespace: &str) -> Value {
+/// Returns a short job for the LocalQueue that has the namespace's name.
+pub fn small_job(rng: &mut Rng, namespace: &str) -> Value {
     let labels = json!({"metadata": {"labels": {keys::QUEUE_NAME: namespace}}});
-    annotated(merged(job(dice), labels), WORK_SECONDS, "1")
+    annotated(merged(job(rng), labels), WORK_SECONDS, "1")
 }
 
-/// A pod of a group that is otherwise like this job.
-pub fn member(job: &Value, group: &str, size: usize, dice: &mut Rng) -> Value {
+/// Returns a pod of a group that is otherwise like this job.
+pub fn group_pod(job: &Value, group: &str, size: usize, rng: &mut Rng) -> Value {
     let gates = [keys::ADMISSION_GATE, keys::TOPOLOGY_GATE].map(|name| json!({"name": name}));
     let container = json!({"name": "main", "resources": {"requests": {"cpu": 1}}});
-    let work = [5, 40, 90][dice.usize(..3)].to_string();
-    let annotations = json!({keys::ROLE: "main", keys::GROUP_SIZE: size.to_string(), WORK_SECONDS: work, ENDING: "Complete"});
+    let (work, size) = ([5, 40, 90][rng.usize(..3)].to_string(), size.to_string());
+    let annotations =
+        json!({keys::ROLE: "main", keys::GROUP_SIZE: size, WORK_SECONDS: work, RESULT: "Complete"});
     let metadata =
         json!({"labels": {keys::MANAGED: "true", keys::GROUP_NAME: group}, "annotations": annotations});
     let pod = json!({"metadata": job["metadata"], "spec": job["spec"]["template"]["spec"]});
@@ -97,39 +98,36 @@ pub fn secret(kubeconfig: &str) -> Value {
     json!({"data": {"kubeconfig": BASE64_STANDARD.encode(kubeconfig)}})
 }
 
-pub fn node(cluster: usize, number: u8) -> Happening {
+pub fn node(cluster: usize, number: u8) -> Incident {
     let name = format!("node-{number}");
     let labels = json!({RACK: (number % 2).to_string(), HOSTNAME: name, "pool": "racks"});
-    let status = json!({"allocatable": {"cpu": "4", "pods": "110"}, "conditions": [{"type": "Ready", "status": "True"}]});
+    let ready = json!({"type": "Ready", "status": "True"});
+    let status = json!({"allocatable": {"cpu": "4", "pods": "110"}, "conditions": [ready]});
     create(cluster, Kind::NODE, &name, json!({"metadata": {"labels": labels}, "status": status}))
 }
 
-fn queue(flavors: &[(&str, u32)], settings: Value) -> Value {
+fn cluster_queue(flavors: &[(&str, u32)], settings: Value) -> Value {
     let flavor = |(name, cpu): &(&str, u32)| json!({"name": name, "resources": [{"name": "cpu", "nominalQuota": cpu}]});
     let groups =
         json!([{"coveredResources": ["cpu"], "flavors": Value::from_iter(flavors.iter().map(flavor))}]);
     json!({"spec": merged(settings, json!({"namespaceSelector": {}, "resourceGroups": groups}))})
 }
 
-fn local_queue(cluster: usize, namespace: &str, name: &str, queue: &str) -> Happening {
-    create(
-        cluster,
-        Kind::LOCAL_QUEUE,
-        &format!("{namespace}/{name}"),
-        json!({"spec": {"clusterQueue": queue}}),
-    )
+fn local_queue(cluster: usize, namespace: &str, name: &str, cluster_queue: &str) -> Incident {
+    let manifest = json!({"spec": {"clusterQueue": cluster_queue}});
+    create(cluster, Kind::LOCAL_QUEUE, &format!("{namespace}/{name}"), manifest)
 }
 
-/// A namespace with a LocalQueue and a ClusterQueue of its name, whose quota never runs out.
-fn tenant(cluster: usize, name: &str, settings: Value) -> [Happening; 3] {
+/// Creates a namespace, with a LocalQueue and a ClusterQueue of the same name whose quota never runs out.
+fn tenant(cluster: usize, name: &str, settings: Value) -> [Incident; 3] {
     [
         create(cluster, Kind::NAMESPACE, name, json!({})),
-        create(cluster, Kind::CLUSTER_QUEUE, name, queue(&[("any", 1000)], settings)),
+        create(cluster, Kind::CLUSTER_QUEUE, name, cluster_queue(&[("any", 1000)], settings)),
         local_queue(cluster, name, name, name),
     ]
 }
 
-fn basics(cluster: usize, queue_of: fn(&str) -> &str) -> Vec<Happening> {
+fn common_objects(cluster: usize, queue_of: fn(&str) -> &str) -> Vec<Incident> {
     let class = |(name, value)| create(cluster, Kind::WORKLOAD_PRIORITY, name, json!({"value": value}));
     let others = [
         create(cluster, Kind::NAMESPACE, NAMESPACE, json!({})),
@@ -139,8 +137,8 @@ fn basics(cluster: usize, queue_of: fn(&str) -> &str) -> Vec<Happening> {
     queues.into_iter().chain([("urgent", 1), ("local", 2)].map(class)).chain(others).collect()
 }
 
-pub fn manager(dice: &mut Rng, policy: Value) -> Vec<Happening> {
-    let parameters = json!({"apiGroup": Kind::MULTIKUEUE_CONFIG.group(), "kind": Kind::MULTIKUEUE_CONFIG.name, "name": "fleet"});
+pub fn manager(rng: &mut Rng, policy: Value) -> Vec<Incident> {
+    let parameters = json!({"apiGroup": "kueue.x-k8s.io", "kind": "MultiKueueConfig", "name": "fleet"});
     let to_fleet = json!({"admissionChecksStrategy": {"admissionChecks": [{"name": "fleet"}]}});
     let preemption = json!({"withinClusterQueue": "LowerPriority", "reclaimWithinCohort": "Any"});
     let settings = merged(to_fleet.clone(), json!({"cohortName": "all", "preemption": preemption}));
@@ -151,40 +149,31 @@ pub fn manager(dice: &mut Rng, policy: Value) -> Vec<Happening> {
     ];
     let fleet = fleet.map(|(kind, spec)| create(MANAGER, kind, "fleet", json!({"spec": spec})));
     let queues = TEAMS.map(|team| {
-        create(MANAGER, Kind::CLUSTER_QUEUE, team, queue(&[("any", dice.u32(3..6))], settings.clone()))
+        create(MANAGER, Kind::CLUSTER_QUEUE, team, cluster_queue(&[("any", rng.u32(3..6))], settings.clone()))
     });
     let tenants =
         [tenant(MANAGER, NOISY, json!({})), tenant(MANAGER, HEALTHY, to_fleet)].into_iter().flatten();
-    basics(MANAGER, |team| team).into_iter().chain(fleet).chain(queues).chain(tenants).collect()
+    common_objects(MANAGER, |team| team).into_iter().chain(fleet).chain(queues).chain(tenants).collect()
 }
 
-pub fn worker(dice: &mut Rng, cluster: usize) -> Vec<Happening> {
-    let preemption =
-        json!({"preemption": {"withinClusterQueue": if dice.bool() { "LowerPriority" } else { "Never" }}});
+/// Creates a worker's objects, and those that connect the manager to it.
+pub fn worker(rng: &mut Rng, cluster: usize) -> Vec<Incident> {
+    let within_queue = if rng.bool() { "LowerPriority" } else { "Never" };
+    let settings = json!({"preemption": {"withinClusterQueue": within_queue}});
+    let queue = cluster_queue(&[("any", rng.u32(3..6)), ("racks", 6)], settings);
+    let flavor = json!({"spec": {"nodeLabels": {"pool": "racks"}, "topologyName": "racks"}});
     let source = json!({"spec": {"clusterSource": {"kubeConfig": {"location": CLUSTERS[cluster]}}}});
     let levels = [RACK, HOSTNAME].map(|label| json!({"nodeLabel": label}));
-    let own = [
+    let mut incidents = common_objects(cluster, |_| "shared");
+    incidents.extend([
         create(cluster, Kind::TOPOLOGY, "racks", json!({"spec": {"levels": levels}})),
-        create(
-            cluster,
-            Kind::FLAVOR,
-            "racks",
-            json!({"spec": {"nodeLabels": {"pool": "racks"}, "topologyName": "racks"}}),
-        ),
-        create(
-            cluster,
-            Kind::CLUSTER_QUEUE,
-            "shared",
-            queue(&[("any", dice.u32(3..6)), ("racks", 6)], preemption),
-        ),
+        create(cluster, Kind::FLAVOR, "racks", flavor),
+        create(cluster, Kind::CLUSTER_QUEUE, "shared", queue),
         create(MANAGER, Kind::SECRET, &secret_key(cluster), secret("token")),
         create(MANAGER, Kind::MULTIKUEUE_CLUSTER, CLUSTERS[cluster], source),
-    ];
-    let nodes = (0..2).map(|number| node(cluster, number));
-    basics(cluster, |_| "shared")
-        .into_iter()
-        .chain(own)
-        .chain(nodes)
-        .chain(tenant(cluster, HEALTHY, json!({})))
-        .collect()
+        node(cluster, 0),
+        node(cluster, 1),
+    ]);
+    incidents.extend(tenant(cluster, HEALTHY, json!({})));
+    incidents
 }

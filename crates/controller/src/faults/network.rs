@@ -1,4 +1,4 @@
-//! The watches and requests between controllers and API servers, and all that can go wrong with them.
+//! Simulates the watches and requests between controllers and API servers, with delays, breaks and lost replies.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -10,48 +10,58 @@ use roadstead_model::cluster::{
 use serde_json::Value;
 use serde_json::value::to_raw_value;
 
-use super::server::Entry;
-use super::trouble::{Failing, Trouble, no_answer};
+use super::disruption::{Disruption, RequestFault, no_answer};
+use super::server::LogEntry;
 use super::world::{Event, MANAGER, World};
+use crate::io::WorkerConnection;
 
-/// How late a request of the manager's may still land. It is longer than any lease here.
-pub const LATEST_LANDING: Duration = Duration::from_secs(60);
+/// How late a lost request of the manager's may still be applied. This is longer than any lease here.
+const MAX_REQUEST_DELAY_MILLIS: u64 = 60_000;
 
-/// From the controller of one cluster to the API server of that or another.
+/// A connection from the controller in the cluster `client` to the API server of the cluster `server`.
 pub struct Connection {
     pub process: usize,
-    pub host: usize,
+    pub client: usize,
     pub server: usize,
-    /// The manager's name for the worker, and the number of its link.
-    pub worker: Option<(Key, u64)>,
-    pub open: bool,
+    /// How the manager knows the connection, if it leads to a worker.
+    pub worker: Option<WorkerConnection>,
+    pub is_open: bool,
     watches: BTreeMap<Kind, Watch>,
 }
 
 struct Watch {
-    id: u64,
+    stream: Stream,
     source: Source,
     reflector: Reflector,
-    /// What was on its way in an earlier one never arrives.
-    session: u64,
-    streaming: bool,
-    /// When the last of its reports arrives, which they do in order.
+    is_streaming: bool,
+    /// When the latest message arrives. Messages arrive in order.
     busy_until: Duration,
 }
 
+/// One watch, from one break to the next. Messages of an earlier stream never arrive.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Stream {
+    kind: Kind,
+    id: u64,
+    breaks: u64,
+}
+
 pub enum Traffic {
-    List { kind: Kind, id: u64, session: u64 },
-    FindNewest { kind: Kind, id: u64 },
-    Shown { kind: Kind, id: u64, session: u64, shown: Shown },
-    SentRequest(SentRequest, Option<Box<RequestContext>>),
+    List(Stream),
+    FindNewest {
+        kind: Kind,
+        id: u64,
+    },
+    Watched(Stream, WatchMessage),
+    /// The context is `None` if the sender has already been told that the request failed.
+    Request(SentRequest, Option<Box<RequestContext>>),
     Reply(IoEvent),
 }
 
-/// What comes down a watch.
-pub enum Shown {
+pub enum WatchMessage {
     List(u64, Vec<Object>),
-    Event(Change, u64),
-    Failure(ApiError),
+    Change(Change, u64),
+    Error(ApiError),
 }
 
 pub struct SentRequest {
@@ -59,13 +69,13 @@ pub struct SentRequest {
     action: Action,
     based_on: Option<u64>,
     sort: RequestSort,
-    /// How often its server had been restored when it was sent.
+    /// How often the server had been restored when the request was sent.
     restores: u64,
 }
 
 impl Connection {
-    pub fn new(process: usize, host: usize, server: usize, worker: Option<(Key, u64)>) -> Self {
-        Self { process, host, server, worker, open: true, watches: BTreeMap::new() }
+    pub fn new(process: usize, client: usize, server: usize, worker: Option<WorkerConnection>) -> Self {
+        Self { process, client, server, worker, is_open: true, watches: BTreeMap::new() }
     }
 }
 
@@ -79,15 +89,15 @@ impl Watch {
         by_label && self.source.fields.strip_prefix("metadata.name=").is_none_or(|name| name == key.name())
     }
 
-    fn reports(&mut self, shown: Shown) -> Vec<WatchEvent> {
-        match shown {
-            Shown::List(version, objects) => {
+    fn events_for(&mut self, message: WatchMessage) -> Vec<WatchEvent> {
+        match message {
+            WatchMessage::List(version, objects) => {
                 self.reflector.begin_list();
                 let page = self.reflector.take_page(version, objects);
                 page.into_iter().chain(self.reflector.end_list()).chain([WatchEvent::Live(version)]).collect()
             }
-            Shown::Event(change, version) => vec![self.reflector.take_event(change, version)],
-            Shown::Failure(error) => vec![self.source.event_for_error(error)],
+            WatchMessage::Change(change, version) => vec![self.reflector.take_event(change, version)],
+            WatchMessage::Error(error) => vec![self.source.event_for_error(error)],
         }
     }
 }
@@ -97,207 +107,199 @@ fn read(value: &Value) -> Object {
 }
 
 impl World<'_> {
-    pub fn carry_out(&mut self, connection: usize, orders: Vec<Command>) {
-        for order in orders {
-            match order {
+    pub fn send_commands(&mut self, connection: usize, commands: Vec<Command>) {
+        for command in commands {
+            match command {
                 Command::Watch { id, source } => {
-                    let (kind, (reflector, session, streaming, busy_until)) =
-                        (source.kind, Default::default());
-                    let watch = Watch { id, source, reflector, session, streaming, busy_until };
-                    self.connections[connection].watches.insert(kind, watch);
-                    self.send(connection, Duration::ZERO, Traffic::List { kind, id, session });
+                    let stream = Stream { kind: source.kind, id, breaks: 0 };
+                    let (reflector, busy_until) = (Reflector::default(), Duration::ZERO);
+                    let watch = Watch { stream, source, reflector, is_streaming: false, busy_until };
+                    self.connections[connection].watches.insert(stream.kind, watch);
+                    self.send(connection, Duration::ZERO, Traffic::List(stream));
                 }
                 Command::StopWatching(kind) => drop(self.connections[connection].watches.remove(&kind)),
                 Command::FindNewest { id, source } => {
                     self.send(connection, Duration::ZERO, Traffic::FindNewest { kind: source.kind, id })
                 }
-                Command::Send(flight) => self.request(connection, *flight),
+                Command::Send(request) => self.send_request(connection, *request),
             }
         }
     }
 
     fn send(&mut self, connection: usize, after: Duration, traffic: Traffic) {
         let latency = self.latency(connection);
-        self.schedule(after + latency, Event::Traffic(connection, traffic.into()));
+        self.deliver_after(connection, after + latency, traffic);
     }
 
-    /// A worker's controller is always prompt with its own API server, as fencing assumes.
+    fn deliver_after(&mut self, connection: usize, after: Duration, traffic: Traffic) {
+        self.schedule(after, Event::Traffic { connection, traffic: traffic.into() });
+    }
+
+    /// Draws a latency. A worker's controller is always quick to reach its own API server, as fencing assumes.
     fn latency(&mut self, connection: usize) -> Duration {
-        let slowest = if self.connections[connection].host == MANAGER { 4000 } else { 300 };
-        let is_slow = self.is_unlucky();
-        self.up_to(if is_slow { slowest } else { 20 })
+        let slowest = if self.connections[connection].client == MANAGER { 4000 } else { 300 };
+        let is_slow = self.draw_network_fault();
+        self.millis_up_to(if is_slow { slowest } else { 20 })
     }
 
-    fn reply(
-        &mut self,
-        connection: usize,
-        after: Duration,
-        receipt: Box<RequestContext>,
-        result: Result<u64, ApiError>,
-    ) {
-        self.send(connection, after, Traffic::Reply(IoEvent::Completed(receipt, result)));
-    }
-
-    fn request(&mut self, connection: usize, Request { action, target: object, context: receipt }: Request) {
-        let (Connection { host, server, .. }, receipt) = (&self.connections[connection], Box::new(receipt));
-        let (host, server) = (*host, *server);
-        let failing = self.failing(host, server, &object, &action);
-        self.budget.count(self.now, (connection, &object), &action, failing.is_some());
+    fn send_request(&mut self, connection: usize, Request { action, target: object, context }: Request) {
+        let Connection { client, server, .. } = self.connections[connection];
+        let context = Box::new(context);
+        let fault = self.request_fault(client, server, &object, &action);
+        self.budget.count(self.now, connection, &object, &action, fault.is_some());
         if object.kind == Kind::EVENT {
-            return self.reply(connection, Duration::ZERO, receipt, Ok(1));
+            return self.send(connection, Duration::ZERO, Traffic::Reply(IoEvent::Completed(context, Ok(1))));
         }
         let restores = self.servers[server].restores;
         let request =
-            SentRequest { object, action, based_on: receipt.based_on, sort: receipt.sort, restores };
-        let (Failing { error, after, lands }, lands_after) = match failing {
-            Some(failing) => (failing, Duration::ZERO),
-            None if self.is_unlucky() => self.lost_request(host),
-            None => {
-                return self.send(connection, Duration::ZERO, Traffic::SentRequest(request, Some(receipt)));
-            }
+            SentRequest { object, action, based_on: context.based_on, sort: context.sort, restores };
+        let (fault, applied_after) = match fault {
+            Some(fault) => (fault, Duration::ZERO),
+            None if self.draw_network_fault() => self.draw_lost_request(client),
+            None => return self.send(connection, Duration::ZERO, Traffic::Request(request, Some(context))),
         };
-        self.reply(connection, after, receipt, Err(error));
-        if lands {
-            self.send(connection, lands_after, Traffic::SentRequest(request, None));
+        self.send(connection, fault.after, Traffic::Reply(IoEvent::Completed(context, Err(fault.error))));
+        if fault.is_applied {
+            self.send(connection, applied_after, Traffic::Request(request, None));
         }
     }
 
-    /// With how long it takes to land, if it does.
-    fn lost_request(&mut self, host: usize) -> (Failing, Duration) {
-        let (after, lands_after) = match host {
-            MANAGER => {
-                (self.up_to(15_000), self.up_to(LATEST_LANDING.as_millis() as u64).mul_f64(self.dice.f64()))
-            }
-            _ => (self.up_to(500), self.up_to(500)),
+    /// Returns the fault of a request that times out, and how long the request takes to be applied, if it is.
+    fn draw_lost_request(&mut self, client: usize) -> (RequestFault, Duration) {
+        let after = self.millis_up_to(if client == MANAGER { 15_000 } else { 500 });
+        let applied_after = match client {
+            MANAGER => self.millis_up_to(MAX_REQUEST_DELAY_MILLIS).mul_f64(self.rng.f64()),
+            _ => self.millis_up_to(500),
         };
-        (Failing { error: no_answer(), after, lands: self.dice.bool() }, lands_after)
+        (RequestFault { error: no_answer(), after, is_applied: self.rng.bool() }, applied_after)
     }
 
-    pub fn arrive(&mut self, connection: usize, traffic: Traffic) {
+    pub fn deliver(&mut self, connection: usize, traffic: Traffic) {
         match traffic {
-            Traffic::SentRequest(request, awaited) => self.land(connection, request, awaited),
-            Traffic::Reply(signal) => self.tell(connection, signal),
+            Traffic::Request(request, context) => self.serve(connection, request, context),
+            Traffic::Reply(event) => self.notify(connection, event),
             Traffic::FindNewest { kind, id } => self.find_newest(connection, kind, id),
-            Traffic::List { kind, id, session } if self.watch(connection, kind, id, session).is_some() => {
-                self.list(connection, kind)
+            Traffic::List(stream) if self.watch_of(connection, stream).is_some() => {
+                self.start_stream(connection, stream.kind)
             }
-            Traffic::List { .. } => {}
-            Traffic::Shown { kind, id, session, shown } => {
-                let reports = self.watch(connection, kind, id, session).map(|watch| watch.reports(shown));
-                for report in reports.unwrap_or_default() {
-                    self.tell(connection, IoEvent::Watched { kind, id, event: report });
+            Traffic::List(_) => {}
+            Traffic::Watched(stream @ Stream { kind, id, .. }, message) => {
+                let events = self.watch_of(connection, stream).map(|watch| watch.events_for(message));
+                for event in events.unwrap_or_default() {
+                    self.notify(connection, IoEvent::Watched { kind, id, event });
                 }
             }
         }
     }
 
-    /// A request that is under way lands even if its sender has crashed, or has been cut off since.
-    fn land(&mut self, connection: usize, request: SentRequest, awaited: Option<Box<RequestContext>>) {
-        let (Connection { host, server, .. }, SentRequest { object, action, based_on, sort, restores }) =
-            (&self.connections[connection], request);
-        let (server, is_cut) = (*server, self.list_error(*host, *server, object.kind).is_some());
+    /// Applies a request, even if its sender has crashed or has been cut off since it was sent.
+    fn serve(&mut self, connection: usize, request: SentRequest, context: Option<Box<RequestContext>>) {
+        let Connection { client, server, .. } = self.connections[connection];
+        let SentRequest { object, action, based_on, sort, restores } = request;
+        let is_cut_off = self.list_error(client, server, object.kind).is_some();
         let result = match sort {
             _ if restores != self.servers[server].restores => Err(no_answer()),
             RequestSort::Write => self.write(server, &object, action, based_on),
-            _ => self.servers[server].try_out(&object, &action, based_on),
+            _ => self.servers[server].dry_run(&object, &action, based_on),
         };
         let (after, result) =
-            if is_cut { (self.up_to(15_000), Err(no_answer())) } else { (Duration::ZERO, result) };
-        if let Some(receipt) = awaited {
-            self.reply(connection, after, receipt, result);
+            if is_cut_off { (self.millis_up_to(15_000), Err(no_answer())) } else { (Duration::ZERO, result) };
+        if let Some(context) = context {
+            self.send(connection, after, Traffic::Reply(IoEvent::Completed(context, result)));
         }
     }
 
-    fn watch(&mut self, connection: usize, kind: Kind, id: u64, session: u64) -> Option<&mut Watch> {
-        let Connection { watches, open, .. } = &mut self.connections[connection];
-        watches.get_mut(&kind).filter(|watch| *open && (watch.id, watch.session) == (id, session))
+    /// Returns the watch of a stream, unless the stream has ended.
+    fn watch_of(&mut self, connection: usize, stream: Stream) -> Option<&mut Watch> {
+        let Connection { watches, is_open, .. } = &mut self.connections[connection];
+        watches.get_mut(&stream.kind).filter(|watch| *is_open && watch.stream == stream)
     }
 
-    fn listed(&self, connection: usize, kind: Kind) -> Result<Vec<Object>, ApiError> {
-        let Connection { host, server, worker, watches, .. } = &self.connections[connection];
-        if let Some(error) = self.list_error(*host, *server, kind) {
+    fn list(&self, connection: usize, kind: Kind) -> Result<Vec<Object>, ApiError> {
+        let Connection { client, server, ref worker, ref watches, .. } = self.connections[connection];
+        if let Some(error) = self.list_error(client, server, kind) {
             return Err(error);
-        } else if worker.is_some() && kind == Kind::NODE && self.scenario.has_failing_nodes[*server] {
+        } else if worker.is_some() && kind == Kind::NODE && self.scenario.node_list_fails[server] {
             return Err(no_answer());
-        } else if worker.is_some() && self.scenario.hidden[*server].contains(&kind) {
+        } else if worker.is_some() && kind == Kind::CLUSTER_QUEUE && self.scenario.hides_quota[server] {
             return Err(ApiError::Refused { code: 403, message: "forbidden".into() });
         }
         let selected =
-            self.servers[*server].all(kind).filter(|(key, value)| watches[&kind].selects(key, value));
+            self.servers[server].all(kind).filter(|(key, value)| watches[&kind].selects(key, value));
         Ok(selected.map(|(_, value)| read(value)).collect())
     }
 
     fn find_newest(&mut self, connection: usize, kind: Kind, id: u64) {
-        let it = &self.connections[connection];
-        match (it.open && it.watches.contains_key(&kind)).then(|| self.listed(connection, kind)) {
+        let Connection { is_open, watches, .. } = &self.connections[connection];
+        match (*is_open && watches.contains_key(&kind)).then(|| self.list(connection, kind)) {
             Some(Ok(objects)) => {
-                let report = WatchEvent::Newest(objects.iter().map(|it| it.meta.version).max().unwrap_or(0));
-                self.send(
-                    connection,
-                    Duration::ZERO,
-                    Traffic::Reply(IoEvent::Watched { kind, id, event: report }),
-                );
+                let newest = objects.iter().map(|object| object.meta.version).max().unwrap_or(0);
+                let event = WatchEvent::Newest(newest);
+                self.send(connection, Duration::ZERO, Traffic::Reply(IoEvent::Watched { kind, id, event }));
             }
             Some(Err(_)) => self.send(connection, Duration::from_secs(1), Traffic::FindNewest { kind, id }),
             None => {}
         }
     }
 
-    fn list(&mut self, connection: usize, kind: Kind) {
-        match self.listed(connection, kind) {
+    fn start_stream(&mut self, connection: usize, kind: Kind) {
+        match self.list(connection, kind) {
             Ok(objects) => {
                 let version = self.servers[self.connections[connection].server].version;
-                self.show(connection, kind, Shown::List(version, objects));
-                self.connections[connection].watches.get_mut(&kind).unwrap().streaming = true;
+                self.send_in_order(connection, kind, WatchMessage::List(version, objects));
+                self.connections[connection].watches.get_mut(&kind).unwrap().is_streaming = true;
             }
             Err(error) => self.break_watch(connection, kind, error, 0),
         }
     }
 
-    fn show(&mut self, connection: usize, kind: Kind, shown: Shown) {
+    fn send_in_order(&mut self, connection: usize, kind: Kind, message: WatchMessage) {
         let arrival = self.now + self.latency(connection);
         let watch = self.connections[connection].watches.get_mut(&kind).unwrap();
         watch.busy_until = watch.busy_until.max(arrival);
-        let (id, session, after) = (watch.id, watch.session, watch.busy_until - self.now);
-        self.schedule(after, Event::Traffic(connection, Traffic::Shown { kind, id, session, shown }.into()));
+        let (stream, after) = (watch.stream, watch.busy_until - self.now);
+        self.deliver_after(connection, after, Traffic::Watched(stream, message));
     }
 
-    pub fn broadcast(&mut self, server: usize, Entry { object, version, value, gone }: &Entry) {
+    /// Sends a change to every watch that selects its object.
+    pub fn broadcast(&mut self, cluster: usize, LogEntry { object, version, value, is_deleted }: &LogEntry) {
         for connection in 0..self.connections.len() {
-            let it = &self.connections[connection];
-            let watch = it.watches.get(&object.kind).filter(|_| it.open && it.server == server);
-            if watch.is_some_and(|watch| watch.streaming && watch.selects(&object.key, value)) {
-                let change =
-                    if *gone { Change::Gone(object.key.clone()) } else { Change::Put(read(value).into()) };
-                self.show(connection, object.kind, Shown::Event(change, *version));
+            let Connection { is_open, server, watches, .. } = &self.connections[connection];
+            let watch = watches.get(&object.kind).filter(|_| *is_open && *server == cluster);
+            if watch.is_some_and(|watch| watch.is_streaming && watch.selects(&object.key, value)) {
+                let change = if *is_deleted {
+                    Change::Gone(object.key.clone())
+                } else {
+                    Change::Put(read(value).into())
+                };
+                self.send_in_order(connection, object.kind, WatchMessage::Change(change, *version));
             }
         }
     }
 
-    /// Breaks those of the manager's watches of a server that a trouble concerns.
-    pub fn break_watches(&mut self, server: usize, trouble: Trouble) {
-        let unnoticed_millis = if trouble == (Trouble::Cut { silently: true }) { 25_000 } else { 0 };
+    /// Breaks those of the manager's watches of a cluster that a disruption affects.
+    pub fn break_watches(&mut self, cluster: usize, disruption: Disruption) {
+        let unnoticed_millis =
+            if disruption == (Disruption::Partition { silent: true }) { 25_000 } else { 0 };
         for connection in 0..self.connections.len() {
-            let it = &self.connections[connection];
-            let is_concerned = it.open && (it.host, it.server) == (MANAGER, server);
-            let streams = it.watches.iter().filter(|(_, watch)| is_concerned && watch.streaming);
-            for (kind, error) in
-                Vec::from_iter(streams.filter_map(|(kind, _)| Some((*kind, trouble.for_manager(*kind)?))))
-            {
+            let Connection { is_open, client, server, ref watches, .. } = self.connections[connection];
+            let is_affected = is_open && client == MANAGER && server == cluster;
+            let streaming = watches.iter().filter(|(_, watch)| is_affected && watch.is_streaming);
+            let broken = streaming.filter_map(|(kind, _)| Some((*kind, disruption.error_for(*kind)?)));
+            for (kind, error) in Vec::from_iter(broken) {
                 self.break_watch(connection, kind, error, unnoticed_millis);
             }
         }
     }
 
     fn break_watch(&mut self, connection: usize, kind: Kind, error: ApiError, unnoticed_millis: u64) {
-        let (noticed, pause) = (self.up_to(unnoticed_millis), self.up_to(8000));
+        let (noticed_after, pause) = (self.millis_up_to(unnoticed_millis), self.millis_up_to(8000));
         let watch = self.connections[connection].watches.get_mut(&kind).unwrap();
-        (watch.session, watch.streaming, watch.busy_until) = (watch.session + 1, false, self.now + noticed);
-        let (id, session, shown) = (watch.id, watch.session, Shown::Failure(error));
-        self.schedule(
-            noticed,
-            Event::Traffic(connection, Traffic::Shown { kind, id, session, shown }.into()),
-        );
-        self.send(connection, noticed + pause, Traffic::List { kind, id, session });
+        watch.stream.breaks += 1;
+        watch.is_streaming = false;
+        watch.busy_until = self.now + noticed_after;
+        let stream = watch.stream;
+        self.deliver_after(connection, noticed_after, Traffic::Watched(stream, WatchMessage::Error(error)));
+        self.send(connection, noticed_after + pause, Traffic::List(stream));
     }
 }

@@ -1,4 +1,4 @@
-//! A cluster's Job controller, kubelets and garbage collector.
+//! Simulates a cluster's Job controller, kubelets and garbage collector. A Job runs one pod at a time.
 
 use std::time::Duration;
 
@@ -6,155 +6,142 @@ use roadstead_api::time::Time;
 use roadstead_model::cluster::{Action, Kind, ObjectRef};
 use serde_json::{Value, json};
 
-use super::audit::{condition, has_ended, text};
-use super::manifests::{ENDING, STUCK_ON, WORK_SECONDS};
-use super::server::{FOREGROUND, KUBELET, finalizers, is_deleting};
+use super::audit::{has_ended, text, true_condition};
+use super::manifests::{RESULT, UNSCHEDULABLE_ON, WORK_SECONDS};
+use super::server::{FOREGROUND, KUBELET, finalizers, is_deleting, owner_references, owning_job};
 use super::world::{CLUSTERS, Event, World};
 use crate::multikueue::UNBOUND_POD;
 
-/// A Job or a pod in one cluster.
-pub type Slot = (usize, ObjectRef);
+/// A cluster, and a Job or a plain pod in it.
+pub type JobRef = (usize, ObjectRef);
 
-/// A pod that runs, from its start until it has gone.
-pub struct Run {
+/// A pod, from its start until it has exited.
+pub struct RunningPod {
     pub cluster: usize,
-    /// The Job that it is for, or itself.
+    /// The Job that the pod belongs to, or the plain pod itself.
     pub job: Value,
     pub index: u64,
-    /// When it will have done its work, or else have obeyed a signal to stop.
-    until: Duration,
-    stopping: bool,
+    /// When the pod will have done its work, or have obeyed the signal to stop.
+    exits_at: Duration,
+    is_stopping: bool,
 }
 
-fn is_free_to_run(job: &&Value) -> bool {
+fn may_run(job: &&Value) -> bool {
     let spec = &job["spec"];
-    let is_held =
+    let is_blocked =
         spec["suspend"] == true || spec["managedBy"].is_string() || spec["schedulingGates"][0].is_object();
-    !is_held && !is_deleting(job) && !has_ended(job) && condition(job, "TerminationTarget").is_none()
-}
-
-/// The Job controller goes by the status alone to know what is left to do.
-fn finished_indexes(job: &Value) -> u64 {
-    text(&job["status"]["completedIndexes"]).split_terminator(',').count() as u64
+    !is_blocked && !is_deleting(job) && !has_ended(job) && true_condition(job, "TerminationTarget").is_none()
 }
 
 impl World<'_> {
-    /// Looks after the Job or the pod of this name, and what it leaves behind.
-    pub fn operate(&mut self, slot: &Slot) {
-        let (cluster, object) = slot;
+    /// Starts, finishes or stops the pod of a Job or of a plain pod, and collects the job's garbage.
+    pub fn reconcile_job(&mut self, job_ref @ (cluster, object): &JobRef) {
         let job = self.servers[*cluster].get(object).cloned();
-        let is_stuck = |job: &&Value| job["metadata"]["annotations"][STUCK_ON] == CLUSTERS[*cluster];
-        let wanted = job.as_ref().filter(is_free_to_run);
-        self.show_stuck_pod(slot, wanted.filter(is_stuck));
-        let wanted = wanted.filter(|job| !is_stuck(job));
-        let is_its = |job: &&Value| {
-            self.runs.get(slot).is_some_and(|it| it.job["metadata"]["uid"] == job["metadata"]["uid"])
-        };
-        match (self.runs.get(slot).map(|run| (run.stopping, run.until <= self.now)), wanted.filter(is_its)) {
-            (None, _) => wanted.into_iter().for_each(|job| self.start_run(slot, job)),
-            (Some((false, true)), Some(job)) => self.finish_run(slot, job),
-            (Some((false, _)), None) => self.stop_run(slot),
-            (Some((true, true)), _) => {
-                self.runs.remove(slot);
-                return self.operate(slot);
+        let has_no_node =
+            |job: &&Value| job["metadata"]["annotations"][UNSCHEDULABLE_ON] == CLUSTERS[*cluster];
+        let runnable = job.as_ref().filter(may_run);
+        self.set_unschedulable_pod(job_ref, runnable.filter(has_no_node));
+        let runnable = runnable.filter(|job| !has_no_node(job));
+        match self.pods.get(job_ref) {
+            None => runnable.into_iter().for_each(|job| self.start_pod(job_ref, job)),
+            Some(pod) if pod.is_stopping && pod.exits_at <= self.now => {
+                self.pods.remove(job_ref);
+                return self.reconcile_job(job_ref);
             }
-            _ => {}
+            Some(pod) if pod.is_stopping => {}
+            Some(pod) => match runnable.filter(|job| job["metadata"]["uid"] == pod.job["metadata"]["uid"]) {
+                Some(job) if pod.exits_at <= self.now => self.finish_pod(job_ref, job),
+                Some(_) => {}
+                None => self.stop_pod(job_ref),
+            },
         }
-        self.collect_garbage(slot);
+        self.collect_garbage(job_ref);
     }
 
-    fn show_stuck_pod(&mut self, (cluster, object): &Slot, job: Option<&Value>) {
-        let pod = |job: &Value| {
+    fn set_unschedulable_pod(&mut self, (cluster, object): &JobRef, job: Option<&Value>) {
+        let action = job.map_or(Action::Delete(json!({})), |job| {
             let status = json!({"conditions": [{"reason": "Unschedulable"}]});
             Action::Create(json!({"metadata": job["spec"]["template"]["metadata"], "status": status}))
-        };
-        drop(self.write(
-            *cluster,
-            &object.key.of(UNBOUND_POD),
-            job.map_or(Action::Delete(json!({})), pod),
-            None,
-        ));
+        });
+        self.write_directly(*cluster, &object.key.of(UNBOUND_POD), action);
     }
 
-    fn start_run(&mut self, slot @ (cluster, object): &Slot, job: &Value) {
+    fn start_pod(&mut self, job_ref @ (cluster, object): &JobRef, job: &Value) {
         let work = Duration::from_secs(text(&job["metadata"]["annotations"][WORK_SECONDS]).parse().unwrap());
-        let (index, until) = (finished_indexes(job), self.now + work);
-        let run = Run { cluster: *cluster, job: job.clone(), index, until, stopping: false };
-        self.audit.run_starts(&run, self.runs.values(), self.now);
-        self.runs.insert(slot.clone(), run);
-        self.schedule(work, Event::Operate(slot.clone()));
+        // Like the real Job controller, this goes by the status alone to know what is left to do.
+        let index = text(&job["status"]["completedIndexes"]).split_terminator(',').count() as u64;
+        let exits_at = self.now + work;
+        let pod = RunningPod { cluster: *cluster, job: job.clone(), index, exits_at, is_stopping: false };
+        self.audit.pod_started(&pod, self.pods.values(), self.now);
+        self.pods.insert(job_ref.clone(), pod);
+        self.schedule(work, Event::ReconcileJob(job_ref.clone()));
         let status = match object.kind {
             Kind::POD => json!({"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}),
             _ => json!({"active": 1, "ready": 1, "startTime": Time::from(self.clock(*cluster).time)}),
         };
-        self.report_status(slot, status);
+        self.patch_status(job_ref, status);
     }
 
-    fn finish_run(&mut self, slot: &Slot, job: &Value) {
-        let run = self.runs.remove(slot).unwrap();
-        self.audit.work_is_done(&run);
-        if slot.1.kind == Kind::POD {
-            return self.report_status(slot, json!({"phase": "Succeeded", "conditions": []}));
+    fn finish_pod(&mut self, job_ref @ (_, object): &JobRef, job: &Value) {
+        let pod = self.pods.remove(job_ref).unwrap();
+        self.audit.pod_finished(&pod);
+        if object.kind == Kind::POD {
+            return self.patch_status(job_ref, json!({"phase": "Succeeded", "conditions": []}));
         }
-        let (mut status, done) = (json!({"active": null, "ready": null}), run.index + 1);
+        let (mut status, done) = (json!({"active": null, "ready": null}), pod.index + 1);
         if job["spec"]["completionMode"] == "Indexed" {
-            status["completedIndexes"] = Vec::from_iter((0..done).map(|it| it.to_string())).join(",").into();
+            let indexes = Vec::from_iter((0..done).map(|index| index.to_string()));
+            status["completedIndexes"] = indexes.join(",").into();
             status["succeeded"] = done.into();
         }
         if done >= job["spec"]["completions"].as_u64().unwrap_or(1) {
             status["conditions"] =
-                json!([{"type": job["metadata"]["annotations"][ENDING], "status": "True"}]);
+                json!([{"type": job["metadata"]["annotations"][RESULT], "status": "True"}]);
         }
-        self.report_status(slot, status);
+        self.patch_status(job_ref, status);
     }
 
-    fn stop_run(&mut self, slot: &Slot) {
-        let (luck, run) = (self.dice.f64().sqrt(), self.runs.get_mut(slot).unwrap());
-        let spec = run.job["spec"].pointer("/template/spec").unwrap_or(&run.job["spec"]);
-        let grace =
-            Duration::from_secs(spec["terminationGracePeriodSeconds"].as_u64().unwrap()).mul_f64(luck);
-        (run.stopping, run.until) = (true, self.now + grace);
-        self.audit.run_is_stopped(run);
-        self.schedule(grace, Event::Operate(slot.clone()));
-        if slot.1.kind == Kind::JOB {
-            self.report_status(slot, json!({"active": null, "ready": null}));
+    /// Signals a pod to stop. It takes a random part of its grace period to exit.
+    fn stop_pod(&mut self, job_ref @ (_, object): &JobRef) {
+        let pod = self.pods.get_mut(job_ref).unwrap();
+        let spec = pod.job["spec"].pointer("/template/spec").unwrap_or(&pod.job["spec"]);
+        let grace = Duration::from_secs(spec["terminationGracePeriodSeconds"].as_u64().unwrap());
+        let delay = grace.mul_f64(self.rng.f64().sqrt());
+        pod.is_stopping = true;
+        pod.exits_at = self.now + delay;
+        self.audit.pod_stopped(pod);
+        self.schedule(delay, Event::ReconcileJob(job_ref.clone()));
+        if object.kind == Kind::JOB {
+            self.patch_status(job_ref, json!({"active": null, "ready": null}));
         }
     }
 
-    fn report_status(&mut self, (cluster, object): &Slot, status: Value) {
-        drop(self.write(*cluster, object, Action::Merge(json!({"status": status})), None));
+    fn patch_status(&mut self, (cluster, object): &JobRef, status: Value) {
+        self.write_directly(*cluster, object, Action::Merge(json!({"status": status})));
     }
 
-    fn collect_garbage(&mut self, slot @ (cluster, object): &Slot) {
+    /// Deletes the job's Workloads that have no owner left, and lets a deleted job go once its pod has exited.
+    fn collect_garbage(&mut self, job_ref @ (cluster, object): &JobRef) {
         let server = &self.servers[*cluster];
-        let lives = |owner: &Value| {
-            let kind = [Kind::JOB, Kind::POD].into_iter().find(|it| owner["kind"] == it.name);
-            let found = kind.map(|kind| server.get(&object.key.sibling(text(&owner["name"])).of(kind)));
-            let waits_for_dependents = |it: &Value| finalizers(it).contains(&json!(FOREGROUND));
-            found.is_none_or(|it| {
-                it.is_some_and(|it| it["metadata"]["uid"] == owner["uid"] && !waits_for_dependents(it))
-            })
+        let exists = |owner: &Value| {
+            let Some(job) = owning_job(&object.key, owner) else { return true };
+            let job = server.get(&job).filter(|job| job["metadata"]["uid"] == owner["uid"]);
+            job.is_some_and(|job| !finalizers(job).contains(&json!(FOREGROUND)))
         };
-        let is_orphaned = |workload: &Value| {
-            let owners = workload["metadata"]["ownerReferences"].as_array().map_or(&[][..], Vec::as_slice);
-            owners.iter().any(|it| it["name"] == object.key.name()) && !owners.iter().any(lives)
-        };
-        let orphans = server.all(Kind::WORKLOAD).filter(|(_, it)| is_orphaned(it));
-        let orphans = Vec::from_iter(orphans.map(|(key, _)| key.of(Kind::WORKLOAD)));
-        let stopped = server.get(object).filter(|it| is_deleting(it) && !self.runs.contains_key(slot));
-        let left = stopped.map(|it| {
-            Value::from_iter(finalizers(it).into_iter().filter(|it| it != FOREGROUND && it != KUBELET))
-        });
+        let orphans = Vec::from_iter(server.all(Kind::WORKLOAD).filter_map(|(key, workload)| {
+            let owners = owner_references(workload);
+            let is_this_jobs = owners.iter().any(|owner| owner["name"] == object.key.name());
+            (is_this_jobs && !owners.iter().any(exists)).then(|| key.of(Kind::WORKLOAD))
+        }));
+        let stopped = server.get(object).filter(|job| is_deleting(job) && !self.pods.contains_key(job_ref));
+        let remaining = stopped.map(finalizers);
         for workload in orphans {
-            drop(self.write(*cluster, &workload, Action::Delete(json!({})), None));
+            self.write_directly(*cluster, &workload, Action::Delete(json!({})));
         }
-        if let Some(left) = left {
-            drop(self.write(
-                *cluster,
-                object,
-                Action::Merge(json!({"metadata": {"finalizers": left}})),
-                None,
-            ));
+        if let Some(mut remaining) = remaining {
+            remaining.retain(|finalizer| finalizer != FOREGROUND && finalizer != KUBELET);
+            let patch = json!({"metadata": {"finalizers": remaining}});
+            self.write_directly(*cluster, object, Action::Merge(patch));
         }
     }
 }

@@ -1,4 +1,4 @@
-//! As much of an API server as dispatch depends on: versions, preconditions, finalizers and a log of changes.
+//! Simulates as much of an API server as dispatch depends on: versions, preconditions, finalizers and a log of changes.
 
 use std::collections::BTreeMap;
 
@@ -8,29 +8,30 @@ use roadstead_api::time::Time;
 use roadstead_model::cluster::{Action, ApiError, Key, Kind, ObjectRef};
 use serde_json::{Value, json};
 
+pub const JOB_KINDS: [Kind; 2] = [Kind::JOB, Kind::POD];
 pub const FOREGROUND: &str = "foregroundDeletion";
-/// Stands for the wait of a deleted pod until its kubelet has stopped it.
+/// A finalizer that stands for the wait until the kubelet has stopped a deleted pod.
 pub const KUBELET: &str = "kubelet";
 
-pub type Objects = BTreeMap<Kind, BTreeMap<Key, Value>>;
+type Objects = BTreeMap<Kind, BTreeMap<Key, Value>>;
 
 pub struct Server {
     pub name: &'static str,
     objects: Objects,
     pub version: u64,
-    /// How often it has been restored. A request that was sent before that never lands.
+    /// How often the server has been restored. A request that was sent before a restore is never applied.
     pub restores: u64,
     backup: Option<(Objects, u64)>,
-    /// What has changed since this was last emptied.
-    pub log: Vec<Entry>,
+    /// The changes that the world has not taken yet.
+    pub log: Vec<LogEntry>,
 }
 
-pub struct Entry {
+pub struct LogEntry {
     pub object: ObjectRef,
     pub version: u64,
-    /// As it is now, or was last.
+    /// The object after the change, or its last version if it is deleted.
     pub value: Value,
-    pub gone: bool,
+    pub is_deleted: bool,
 }
 
 fn refused(code: u16) -> ApiError {
@@ -43,6 +44,16 @@ fn version(object: &Value) -> u64 {
 
 pub fn finalizers(object: &Value) -> Vec<Value> {
     object["metadata"]["finalizers"].as_array().cloned().unwrap_or_default()
+}
+
+pub fn owner_references(object: &Value) -> &[Value] {
+    object["metadata"]["ownerReferences"].as_array().map_or(&[], Vec::as_slice)
+}
+
+/// Returns the Job or the pod that an owner reference names, in the namespace of `dependent`.
+pub fn owning_job(dependent: &Key, owner: &Value) -> Option<ObjectRef> {
+    let kind = JOB_KINDS.into_iter().find(|kind| owner["kind"] == kind.name)?;
+    Some(dependent.sibling(owner["name"].as_str()?).of(kind))
 }
 
 pub fn is_deleting(object: &Value) -> bool {
@@ -63,8 +74,8 @@ impl Server {
         self.restores += 1;
     }
 
-    /// What a dry run or a read is answered.
-    pub fn try_out(
+    /// Answers a dry run or a read.
+    pub fn dry_run(
         &self,
         object: &ObjectRef,
         action: &Action,
@@ -87,7 +98,11 @@ impl Server {
         self.objects.get(&kind).into_iter().flatten()
     }
 
-    /// Returns the version in its reply.
+    pub fn jobs(&self) -> impl Iterator<Item = (ObjectRef, &Value)> {
+        JOB_KINDS.into_iter().flat_map(|kind| self.all(kind).map(move |(key, job)| (key.of(kind), job)))
+    }
+
+    /// Applies a write, and returns the `resourceVersion` of the reply.
     pub fn write(
         &mut self,
         object: &ObjectRef,
@@ -103,19 +118,20 @@ impl Server {
         if based_on.is_some_and(|based_on| based_on != version(&old)) {
             return Err(refused(409));
         }
-        let mut new = changed(old.clone(), action, now)?;
+        let mut new = apply(old.clone(), action, now)?;
         if new["spec"] != old["spec"] {
             new["metadata"]["generation"] = json!(old["metadata"]["generation"].as_i64().unwrap() + 1);
         }
-        let gone = is_deleting(&new) && finalizers(&new).is_empty();
-        let stored = if new == old { version(&old) } else { self.store(object, new, gone) };
-        Ok(if gone { version(&old) } else { stored })
+        let is_deleted = is_deleting(&new) && finalizers(&new).is_empty();
+        let stored = if new == old { version(&old) } else { self.store(object, new, is_deleted) };
+        Ok(if is_deleted { version(&old) } else { stored })
     }
 
     fn create(&mut self, object: &ObjectRef, mut manifest: Value, now: Timestamp) -> u64 {
+        let uid = format!("{}{}-{}", &self.name[..1], self.restores, self.version);
         let metadata = json!({
             "name": object.key.name(), "namespace": object.key.namespace(), "generation": 1,
-            "uid": format!("{}{}-{}", &self.name[..1], self.restores, self.version), "creationTimestamp": Time::from(now),
+            "uid": uid, "creationTimestamp": Time::from(now),
         });
         json_patch::merge(&mut manifest, &json!({"metadata": metadata}));
         if object.kind == Kind::POD {
@@ -125,21 +141,20 @@ impl Server {
         self.store(object, manifest, false)
     }
 
-    fn store(&mut self, object: &ObjectRef, mut value: Value, gone: bool) -> u64 {
+    fn store(&mut self, object: &ObjectRef, mut value: Value, is_deleted: bool) -> u64 {
         self.version += 1;
         value["metadata"]["resourceVersion"] = json!(self.version.to_string());
         let objects = self.objects.entry(object.kind).or_default();
-        drop(if gone {
-            objects.remove(&object.key)
-        } else {
-            objects.insert(object.key.clone(), value.clone())
-        });
-        self.log.push(Entry { object: object.clone(), version: self.version, value, gone });
+        match is_deleted {
+            true => objects.remove(&object.key),
+            false => objects.insert(object.key.clone(), value.clone()),
+        };
+        self.log.push(LogEntry { object: object.clone(), version: self.version, value, is_deleted });
         self.version
     }
 }
 
-fn changed(mut object: Value, action: Action, now: Timestamp) -> Result<Value, ApiError> {
+fn apply(mut object: Value, action: Action, now: Timestamp) -> Result<Value, ApiError> {
     match action {
         Action::Create(_) => return Err(refused(409)),
         Action::Merge(patch) => json_patch::merge(&mut object, &patch),
@@ -151,8 +166,8 @@ fn changed(mut object: Value, action: Action, now: Timestamp) -> Result<Value, A
         Action::Read => {}
         Action::Delete(_) if is_deleting(&object) => {}
         Action::Delete(options) => {
-            let waits = (options["propagationPolicy"] == "Foreground").then(|| json!(FOREGROUND));
-            object["metadata"]["finalizers"] = finalizers(&object).into_iter().chain(waits).collect();
+            let foreground = (options["propagationPolicy"] == "Foreground").then(|| json!(FOREGROUND));
+            object["metadata"]["finalizers"] = finalizers(&object).into_iter().chain(foreground).collect();
             object["metadata"]["deletionTimestamp"] = json!(Time::from(now));
         }
     }

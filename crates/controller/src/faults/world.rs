@@ -1,4 +1,4 @@
-//! One run: a list of events in virtual time, and the controllers that they reach.
+//! One run of the simulator: a queue of events in virtual time, and the clusters that the events act on.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -10,40 +10,41 @@ use roadstead_api::keys;
 use roadstead_model::cluster::{Action, ApiError, Key, Kind, Now, ObjectRef};
 use serde_json::{Value, json};
 
-use super::audit::{Audit, Tally, has_ended, text};
+use super::audit::{Audit, Counts, has_ended, leftovers, text};
 use super::budget::Budget;
+use super::disruption::{ActiveDisruption, Disruption};
 use super::network::{Connection, Traffic};
-use super::operator::{Run, Slot};
+use super::operator::{JobRef, RunningPod};
 use super::processes::Process;
-use super::scenario::{Happening, STORM, Scenario};
-use super::server::{Entry, Server};
-use super::trouble::Trouble;
+use super::scenario::{FAULT_WINDOW, Incident, Scenario};
+use super::server::{JOB_KINDS, LogEntry, Server, owner_references, owning_job};
 
+/// A cluster is identified by its index here.
 pub const CLUSTERS: [&str; 3] = ["manager", "east", "west"];
 pub const MANAGER: usize = 0;
 const EPOCH: Timestamp = Timestamp::constant(1_800_000_000, 0);
 /// Far longer than all jobs take, one after another.
-const PATIENCE: Duration = Duration::from_secs(3000);
-const LOOK_INTERVAL: Duration = Duration::from_secs(10);
+const TIME_LIMIT: Duration = Duration::from_secs(3000);
+const CLEANUP_INTERVAL: Duration = Duration::from_secs(10);
 /// How long after a restore the manager needs to see its workers.
-const RECOVERY: Duration = Duration::from_secs(60);
+const RECOVERY_TIME: Duration = Duration::from_secs(60);
 
 pub struct World<'a> {
     /// True time, which no cluster knows.
     pub now: Duration,
-    pub dice: Rng,
+    pub rng: Rng,
     pub scenario: Scenario,
     pub servers: [Server; 3],
     pub connections: Vec<Connection>,
-    /// Each with its cluster, and its end.
-    pub troubles: Vec<(usize, Trouble, Duration)>,
-    pub runs: BTreeMap<Slot, Run>,
+    pub disruptions: Vec<ActiveDisruption>,
+    pub pods: BTreeMap<JobRef, RunningPod>,
     pub audit: Audit,
     pub budget: Budget,
+    /// Every process that has been started, or `None` once it has crashed.
     pub processes: Vec<Option<Process<'a>>>,
     pub config: &'a Configuration,
     restored_at: Option<Duration>,
-    /// By time, and then in the order in which they were scheduled.
+    /// The events by time, and then in the order in which they were scheduled.
     events: BTreeMap<(Duration, usize), Event>,
     scheduled: usize,
     start: Instant,
@@ -51,45 +52,46 @@ pub struct World<'a> {
 }
 
 pub enum Event {
-    Happening(Happening),
-    Start(usize),
-    Elect(usize),
-    Step(usize),
-    Traffic(usize, Box<Traffic>),
-    Operate(Slot),
-    Look,
+    Incident(Incident),
+    StartProcess { cluster: usize },
+    Elect { cluster: usize },
+    Step { process: usize },
+    Traffic { connection: usize, traffic: Box<Traffic> },
+    ReconcileJob(JobRef),
+    CleanUp,
 }
 
 impl<'a> World<'a> {
-    /// Panics if anything is amiss.
-    pub fn play(seed: u64, verbose: bool) -> Tally {
+    /// Runs one seed until nothing is left, and returns what happened how often. Panics if a check fails.
+    pub fn run(seed: u64, verbose: bool) -> Counts {
         let config =
             serde_json::from_value(json!({"integrations": {"frameworks": ["batch/job", "pod"]}})).unwrap();
         let mut world = World::new(&config, Rng::with_seed(seed), verbose);
-        for (at, happening) in std::mem::take(&mut world.scenario.happenings) {
-            world.schedule(at, Event::Happening(happening));
+        for (at, incident) in std::mem::take(&mut world.scenario.incidents) {
+            world.schedule(at, Event::Incident(incident));
         }
         for cluster in (0..CLUSTERS.len()).chain(world.scenario.has_standby.then_some(MANAGER)) {
-            world.schedule(Duration::ZERO, Event::Start(cluster));
+            world.schedule(Duration::ZERO, Event::StartProcess { cluster });
         }
-        world.schedule(world.scenario.calm_at + LOOK_INTERVAL, Event::Look);
-        while world.next() {}
-        let counts =
-            [("events".into(), world.scheduled), ("hopeless writes".into(), world.budget.hopeless_writes)];
-        world.audit.tally().into_iter().chain(counts).collect()
+        world.schedule(world.scenario.settled_at + CLEANUP_INTERVAL, Event::CleanUp);
+        while world.handle_next_event() {}
+        let mut counts = world.audit.counts();
+        counts.insert("events".into(), world.scheduled);
+        counts.insert("writes for the always-refused job".into(), world.budget.refused_job_writes);
+        counts
     }
 
-    fn new(config: &'a Configuration, mut dice: Rng, verbose: bool) -> Self {
-        let scenario = Scenario::draw(&mut dice);
+    fn new(config: &'a Configuration, mut rng: Rng, verbose: bool) -> Self {
+        let scenario = Scenario::draw(&mut rng);
         Self {
             now: Duration::ZERO,
-            dice,
+            rng,
             servers: CLUSTERS.map(Server::new),
             connections: Vec::new(),
-            troubles: Vec::new(),
-            runs: BTreeMap::new(),
-            audit: Audit::new(scenario.on_lost, scenario.calm_at),
-            budget: Budget::new(scenario.calm_at),
+            disruptions: Vec::new(),
+            pods: BTreeMap::new(),
+            audit: Audit::new(scenario.on_lost, scenario.settled_at),
+            budget: Budget::new(scenario.settled_at),
             processes: Vec::new(),
             restored_at: None,
             events: BTreeMap::new(),
@@ -103,16 +105,16 @@ impl<'a> World<'a> {
 
     pub fn schedule(&mut self, after: Duration, event: Event) {
         self.scheduled += 1;
-        assert!(self.scheduled < 2_000_000, "something is spinning");
+        assert!(self.scheduled < 2_000_000, "too many events: something is in a busy loop");
         self.events.insert((self.now + after, self.scheduled), event);
     }
 
-    pub fn up_to(&mut self, millis: u64) -> Duration {
-        Duration::from_millis(self.dice.u64(..=millis))
+    pub fn millis_up_to(&mut self, max: u64) -> Duration {
+        Duration::from_millis(self.rng.u64(..=max))
     }
 
-    pub fn is_unlucky(&mut self) -> bool {
-        self.now < STORM && self.dice.f64() < self.scenario.bad_luck
+    pub fn draw_network_fault(&mut self) -> bool {
+        self.now < FAULT_WINDOW && self.rng.f64() < self.scenario.network_fault_rate
     }
 
     pub fn clock(&self, cluster: usize) -> Now {
@@ -120,107 +122,111 @@ impl<'a> World<'a> {
         Now { time: EPOCH + offset + self.now.mul_f64(rate), steady: self.start + self.now.mul_f64(rate) }
     }
 
-    /// Says whether the run goes on.
-    fn next(&mut self) -> bool {
+    /// Handles one event, and returns false once the run is over.
+    fn handle_next_event(&mut self) -> bool {
         let ((at, _), event) = self.events.pop_first().unwrap();
         self.now = at;
         match event {
-            Event::Happening(happening) => self.happen(happening),
-            Event::Start(cluster) => self.start_process(cluster),
-            Event::Elect(cluster) => self.elect(cluster),
-            Event::Step(process) => self.step(process),
-            Event::Traffic(connection, traffic) => self.arrive(connection, *traffic),
-            Event::Operate(slot) => self.operate(&slot),
-            Event::Look => {
-                self.clear_away();
-                let loose = Audit::loose_ends(&self.servers);
-                assert!(self.now < PATIENCE, "these were left: {loose:#?}");
-                self.schedule(LOOK_INTERVAL, Event::Look);
-                return !loose.is_empty() || !self.runs.is_empty();
+            Event::Incident(incident) => self.apply(incident),
+            Event::StartProcess { cluster } => self.start_process(cluster),
+            Event::Elect { cluster } => self.elect(cluster),
+            Event::Step { process } => self.step(process),
+            Event::Traffic { connection, traffic } => self.deliver(connection, *traffic),
+            Event::ReconcileJob(job) => self.reconcile_job(&job),
+            Event::CleanUp => {
+                self.delete_ended_jobs();
+                self.delete_strays();
+                let left = leftovers(&self.servers);
+                assert!(self.now < TIME_LIMIT, "these objects were left: {left:#?}");
+                self.schedule(CLEANUP_INTERVAL, Event::CleanUp);
+                return !left.is_empty() || !self.pods.is_empty();
             }
         }
         true
     }
 
-    /// Owners delete the jobs that have ended, and the administrator has any strays deleted.
-    fn clear_away(&mut self) {
-        let (home, now) = (&self.servers[MANAGER], self.clock(MANAGER));
+    /// Acts as the jobs' owners. A group's pods are deleted only once all of them have ended.
+    fn delete_ended_jobs(&mut self) {
+        let home = &self.servers[MANAGER];
+        let group = |job: &Value| job["metadata"]["labels"][keys::GROUP_NAME].clone();
         let is_over = |job: &Value| {
-            let group = &job["metadata"]["labels"][keys::GROUP_NAME];
-            let mut others =
-                home.all(Kind::POD).filter(|(_, it)| it["metadata"]["labels"][keys::GROUP_NAME] == *group);
-            has_ended(job) && others.all(|(_, pod)| has_ended(pod))
+            has_ended(job) && home.all(Kind::POD).all(|(_, pod)| group(pod) != group(job) || has_ended(pod))
         };
-        let ended = [Kind::JOB, Kind::POD]
-            .map(|kind| home.all(kind).filter(|(_, it)| is_over(it)).map(move |it| it.0.of(kind)));
-        for object in Vec::from_iter(ended.into_iter().flatten()) {
-            drop(self.write(MANAGER, &object, Action::Delete(json!({})), None));
-        }
-        for cluster in CLUSTERS[1..].iter().map(|name| Key::global(name)) {
-            let view = self.leader(MANAGER).and_then(|it| it.machine.view(now));
-            let strays = Vec::from_iter(view.iter().flat_map(|it| it.state.multikueue.strays(&cluster, now)));
-            strays.iter().for_each(|it| self.audit.stray(&it.metadata.name));
-            let ids = Vec::from_iter(strays.iter().map(|it| it.id.as_str())).join(",");
-            let patch = json!({"metadata": {"annotations": {keys::DELETE_STRAYS: ids}}});
-            drop((!strays.is_empty()).then(|| {
-                self.write(MANAGER, &cluster.of(Kind::MULTIKUEUE_CLUSTER), Action::Merge(patch), None)
-            }));
+        for object in Vec::from_iter(home.jobs().filter(|(_, job)| is_over(job)).map(|(object, _)| object)) {
+            self.write_directly(MANAGER, &object, Action::Delete(json!({})));
         }
     }
 
-    fn happen(&mut self, happening: Happening) {
-        match happening {
-            Happening::Write(cluster, object, action) => drop(self.write(cluster, &object, action, None)),
-            Happening::Trouble { cluster, trouble, length } => {
-                self.say(cluster, || format!("has {trouble:?} for {length:?}"));
-                self.troubles.push((cluster, trouble, self.now + length));
-                self.break_watches(cluster, trouble);
+    /// Acts as the administrator, who runs `roadstead strays --delete`.
+    fn delete_strays(&mut self) {
+        let now = self.clock(MANAGER);
+        for cluster in CLUSTERS[1..].iter().map(|name| Key::global(name)) {
+            let Some(view) = self.leader(MANAGER).and_then(|leader| leader.machine.view(now)) else { return };
+            let strays = Vec::from_iter(view.state.multikueue.strays(&cluster, now));
+            strays.iter().for_each(|stray| self.audit.stray_deleted(&stray.metadata.name));
+            if !strays.is_empty() {
+                let ids = Vec::from_iter(strays.iter().map(|stray| stray.id.as_str())).join(",");
+                let patch = json!({"metadata": {"annotations": {keys::DELETE_STRAYS: ids}}});
+                self.write_directly(MANAGER, &cluster.of(Kind::MULTIKUEUE_CLUSTER), Action::Merge(patch));
             }
-            Happening::Crash { cluster, downtime } => {
-                self.say(cluster, || format!("crashes for {downtime:?}"));
+        }
+    }
+
+    fn apply(&mut self, incident: Incident) {
+        match incident {
+            Incident::Write(cluster, object, action) => self.write_directly(cluster, &object, action),
+            Incident::Disrupt { cluster, disruption, length } => {
+                self.trace(cluster, || format!("has {disruption:?} for {length:?}"));
+                self.disruptions.push(ActiveDisruption { cluster, disruption, until: self.now + length });
+                self.break_watches(cluster, disruption);
+            }
+            Incident::Crash { cluster, downtime } => {
+                self.trace(cluster, || format!("crashes for {downtime:?}"));
                 self.crash(cluster, downtime);
             }
-            Happening::SetManagersClock(by) => self.scenario.clocks[MANAGER].0 += by,
-            Happening::BackUp => {
-                self.say(MANAGER, || "is backed up".into());
+            Incident::ShiftManagerClock(by) => self.scenario.clocks[MANAGER].0 += by,
+            Incident::BackUp => {
+                self.trace(MANAGER, || "is backed up".into());
                 self.servers[MANAGER].back_up();
             }
-            Happening::Restore => self.restore(),
+            Incident::Restore => self.restore(),
         }
-        self.note_blindness();
+        self.audit_unreachable_workers();
     }
 
     fn restore(&mut self) {
-        self.say(MANAGER, || "is restored".into());
+        self.trace(MANAGER, || "is restored".into());
         self.servers[MANAGER].restore();
         self.restored_at = Some(self.now);
-        self.audit.restore();
-        self.break_watches(MANAGER, Trouble::ShuttingDown);
-        let jobs =
-            [Kind::JOB, Kind::POD].map(|kind| self.servers[MANAGER].all(kind).map(move |it| it.0.of(kind)));
-        let owners =
-            self.servers[MANAGER].all(Kind::WORKLOAD).flat_map(|(key, workload)| owners(key, workload));
-        for object in Vec::from_iter(jobs.into_iter().flatten().chain(owners)) {
-            self.schedule(Duration::ZERO, Event::Operate((MANAGER, object)));
+        self.audit.home_restored();
+        self.break_watches(MANAGER, Disruption::ShuttingDown);
+        let home = &self.servers[MANAGER];
+        let owners = home.all(Kind::WORKLOAD).flat_map(|(key, workload)| owners(key, workload));
+        for object in Vec::from_iter(home.jobs().map(|(object, _)| object).chain(owners)) {
+            self.schedule(Duration::ZERO, Event::ReconcileJob((MANAGER, object)));
         }
     }
 
-    /// Nothing can tell a manager what is on a worker that it cannot list. Unless it has seen its store go back, it
-    /// does not know that it would have to look.
-    fn note_blindness(&mut self) {
-        let hides =
-            |trouble: Trouble| [Kind::JOB, Kind::POD].iter().any(|kind| trouble.for_manager(*kind).is_some());
-        let restored_at = self.restored_at.filter(|at| self.now < *at + RECOVERY);
-        for (cluster, _, until) in
-            self.troubles.iter().filter(|(at, trouble, _)| *at != MANAGER && hides(*trouble))
-        {
-            self.audit.is_blind |= restored_at.is_some_and(|at| at < *until);
-            if self.now < *until {
-                self.audit.is_out_of_reach(CLUSTERS[*cluster]);
+    /// Tells the audit which workers' jobs the manager cannot list. After a restore that the manager has not noticed,
+    /// it cannot know that it would have to wait for those workers.
+    fn audit_unreachable_workers(&mut self) {
+        let restored_at = self.restored_at.filter(|at| self.now < *at + RECOVERY_TIME);
+        for &ActiveDisruption { cluster, disruption, until } in &self.disruptions {
+            if cluster != MANAGER && JOB_KINDS.iter().any(|kind| disruption.error_for(*kind).is_some()) {
+                self.audit.was_restored_blind |= restored_at.is_some_and(|at| at < until);
+                if self.now < until {
+                    self.audit.worker_unreachable(CLUSTERS[cluster]);
+                }
             }
         }
     }
 
+    /// Writes as a user or an operator would: past the simulated network, and ignoring any error.
+    pub fn write_directly(&mut self, cluster: usize, object: &ObjectRef, action: Action) {
+        drop(self.write(cluster, object, action, None));
+    }
+
+    /// Applies a write to a cluster's API server, and shows the change to the audit, the watches and the operator.
     pub fn write(
         &mut self,
         cluster: usize,
@@ -231,40 +237,33 @@ impl<'a> World<'a> {
         let now = self.clock(cluster).time;
         let result = self.servers[cluster].write(object, action, based_on, now);
         for entry in std::mem::take(&mut self.servers[cluster].log) {
-            self.say(cluster, || describe(&entry));
-            self.audit.change(cluster, &entry);
-            self.note_blindness();
+            self.trace(cluster, || describe(&entry));
+            self.audit.object_changed(cluster, &entry);
+            self.audit_unreachable_workers();
             self.broadcast(cluster, &entry);
-            let is_job = [Kind::JOB, Kind::POD].contains(&object.kind);
-            for job in owners(&object.key, &entry.value).into_iter().chain(is_job.then(|| object.clone())) {
-                let delay = self.up_to(200);
-                self.schedule(delay, Event::Operate((cluster, job)));
+            let itself = JOB_KINDS.contains(&object.kind).then(|| object.clone());
+            for job in owners(&object.key, &entry.value).into_iter().chain(itself) {
+                let delay = self.millis_up_to(200);
+                self.schedule(delay, Event::ReconcileJob((cluster, job)));
             }
         }
         result
     }
 
-    pub fn say(&self, cluster: usize, line: impl Fn() -> String) {
+    pub fn trace(&self, cluster: usize, line: impl Fn() -> String) {
         if self.verbose {
             println!("{:8.3} {:7} {}", self.now.as_secs_f64(), CLUSTERS[cluster], line());
         }
     }
 }
 
-/// The Jobs and pods that own an object.
+/// Returns the Jobs and pods that own an object.
 fn owners(key: &Key, object: &Value) -> Vec<ObjectRef> {
-    let named = |owner: &Value| {
-        let kind = [Kind::JOB, Kind::POD].into_iter().find(|it| owner["kind"] == it.name)?;
-        Some(key.sibling(text(&owner["name"])).of(kind))
-    };
-    object["metadata"]["ownerReferences"].as_array().into_iter().flatten().filter_map(named).collect()
+    owner_references(object).iter().filter_map(|owner| owning_job(key, owner)).collect()
 }
 
-fn describe(Entry { object, value, gone, .. }: &Entry) -> String {
-    let conditions = value["status"]["conditions"].as_array().into_iter().flatten();
-    let conditions: Vec<_> =
-        conditions.map(|it| [&it["type"], &it["status"], &it["reason"]].map(text).join("/")).collect();
-    let facts = [
+fn describe(LogEntry { object, value, is_deleted, .. }: &LogEntry) -> String {
+    let pointers = [
         "/metadata/deletionTimestamp",
         "/metadata/annotations/roadstead.dev~1attempt",
         "/spec/suspend",
@@ -276,9 +275,10 @@ fn describe(Entry { object, value, gone, .. }: &Entry) -> String {
         "/status/nominatedClusterNames",
         "/status/placement",
     ];
-    let facts: Vec<_> = facts
-        .iter()
-        .filter_map(|it| Some(format!("{}={}", it.rsplit('/').next()?, value.pointer(it)?)))
-        .collect();
-    format!("{object}{} {} {}", if *gone { " gone" } else { "" }, facts.join(" "), conditions.join(" "))
+    let field = |pointer: &str| Some(format!("{}={}", pointer.rsplit('/').next()?, value.pointer(pointer)?));
+    let conditions = value["status"]["conditions"].as_array().into_iter().flatten();
+    let conditions =
+        conditions.map(|condition| ["type", "status", "reason"].map(|key| text(&condition[key])).join("/"));
+    let details = Vec::from_iter(pointers.into_iter().filter_map(field).chain(conditions)).join(" ");
+    format!("{object}{} {details}", if *is_deleted { " deleted" } else { "" })
 }
