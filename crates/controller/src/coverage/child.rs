@@ -1,7 +1,7 @@
-//! A child that may make pods: an object, such as a JobSet's Job, that an operator has made for a started job.
+//! A *child*: an object, such as a JobSet's Job, that an operator has created for a started job, and that creates pods.
 //!
-//! A child can outlive its job, and makes new pods for those that end. So it keeps their quota as a pod would,
-//! and is suspended when the quota has to go.
+//! A child can outlive its job, and replaces pods that end. So a child keeps the quota of its pods as a pod would, and
+//! is suspended when that quota has to be released.
 
 use roadstead_api::config::Configuration;
 use roadstead_api::keys;
@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::jobs::{KindRef, kinds, outside_exempt_namespaces};
 
-/// The kinds of children, each with the kind under which it has a watch of its own.
+/// The kinds of children. Each has an alias, so that its watch is separate from the watch of queued jobs.
 pub const KINDS: [(&str, Kind); 3] = [
     ("Job", Kind::new("batch/v1", "ChildJob", "jobs")),
     ("JobSet", Kind::new("jobset.x-k8s.io/v1alpha2", "ChildJobSet", "jobsets")),
@@ -20,9 +20,9 @@ pub const KINDS: [(&str, Kind); 3] = [
 #[derive(PartialEq)]
 pub struct Child {
     pub workload: Key,
-    /// How many pods it wants of each pod set.
+    /// How many pods the child wants of each pod set.
     pub pods: Vec<(String, i32)>,
-    /// As for its pods.
+    /// See `PodRequest::is_enforced`.
     pub is_enforced: bool,
     /// Set for a Job.
     pub readiness: Option<Readiness>,
@@ -46,24 +46,23 @@ pub fn kind_of(watched: Kind) -> Option<&'static KindRef> {
 }
 
 impl Child {
-    /// `None` for one that makes no pods under an admission.
+    /// Returns `None` for a child that creates no pods under an admission.
     pub fn read(kind: &KindRef, object: &Object) -> Option<Self> {
         let body: Value = object.read().ok()?;
         if object.meta.deleting || kind.is_suspended(&body) || kind.ending(&body).is_some() {
             return None;
         }
         let (mut workload, mut pods, mut is_enforced) = (None, Vec::new(), false);
-        for at in kind.pod_sets(&body).ok()? {
-            let metadata = &body.pointer(&at.template_path)?["metadata"];
-            let marks = metadata["annotations"][keys::WORKLOAD]
-                .as_str()
-                .zip(metadata["labels"][keys::POD_SET].as_str());
+        for location in kind.pod_sets(&body).ok()? {
+            let metadata = &location.template(&body)?["metadata"];
+            let name = metadata["annotations"][keys::WORKLOAD].as_str();
+            let names = name.zip(metadata["labels"][keys::POD_SET].as_str());
             // Ray suspends a group of workers by itself.
-            let is_suspended = body.pointer(&at.item_path).is_some_and(|item| item["suspend"] == true);
-            if let Some((name, pod_set)) = marks.filter(|_| !is_suspended) {
+            let is_suspended = body.pointer(&location.item_path).is_some_and(|item| item["suspend"] == true);
+            if let Some((name, pod_set)) = names.filter(|_| !is_suspended) {
                 workload = Some(object.meta.key.sibling(name));
                 is_enforced |= metadata["annotations"][keys::ADMITTED_REQUESTS].is_string();
-                pods.push((pod_set.into(), at.still_needed.map_or(at.count, |needed| needed.min(at.count))));
+                pods.push((pod_set.into(), location.count.min(location.still_needed.unwrap_or(i32::MAX))));
             }
         }
         let readiness = (kind.kind() == Kind::JOB).then(|| match kind.is_ready(&body) {
@@ -75,6 +74,6 @@ impl Child {
     }
 }
 
-pub fn suspension(child: &Meta) -> Write {
+pub fn suspend(child: &Meta) -> Write {
     Write::merge(Lane::Lifecycle, child, json!({"spec": {"suspend": true}}))
 }

@@ -1,25 +1,25 @@
-//! One pod of a started job, as far as quota is concerned.
+//! The cached record of one pod of a started job, with only what affects quota.
 
 use roadstead_api::keys;
 use roadstead_api::pod::PodSpec;
 use roadstead_api::quantity::ResourceList;
 use roadstead_api::time::Time;
-use roadstead_model::cluster::{Key, Lane, Meta, Object, Write};
+use roadstead_model::cluster::{Key, Meta, Object};
 use roadstead_model::resources::pod_request;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::jobs::kinds::pod::is_queued;
 
-/// Which admission a pod belongs to, and what it needs of it.
+/// The Workload and pod set that a pod belongs to, and what the pod requests.
 #[derive(Clone, Debug, PartialEq)]
 pub struct PodRequest {
     pub workload: Key,
     pub pod_set: String,
     pub resources: ResourceList,
     pub has_device_claims: bool,
-    /// Its job was started by a controller that counts pods. The pods of a job that Kueue or an earlier release
-    /// started are not deleted or held for want of an admission, since they were never told to have one.
+    /// True if the controller that started the job counts pods. The pods of a job that Kueue or an earlier release
+    /// started are not deleted or gated for lack of an admission, since that rule did not apply at their start.
     pub is_enforced: bool,
 }
 
@@ -29,7 +29,7 @@ pub struct Observed {
     pub gates: Vec<String>,
 }
 
-/// What is kept of every pod. There may be tens of thousands.
+/// The record of every pod. It is small, since there may be tens of thousands.
 pub struct Pod {
     pub workload: Key,
     pub uid: Box<str>,
@@ -38,12 +38,12 @@ pub struct Pod {
     pub is_enforced: bool,
 }
 
-/// What more is kept of a pod that has our gate.
+/// The extra record of a pod that has the quota gate.
 pub struct Gated {
     pub request: PodRequest,
     pub other_gates: Vec<String>,
-    /// The reason for waiting of which it has been told.
-    pub told: Option<&'static str>,
+    /// The reason in the last event that said why the pod waits.
+    pub last_reason: Option<&'static str>,
 }
 
 #[derive(Deserialize)]
@@ -64,11 +64,11 @@ struct Gate {
 }
 
 impl Observed {
-    /// `None` for a pod that is being deleted, that names no admission, or that is queued as a job of its own.
+    /// Returns `None` for a pod that is being deleted, that names no admission, or that is queued as a job of its own.
     pub fn read(pod: &Object) -> Result<Option<Self>, String> {
         let meta = &pod.meta;
-        let marks = meta.annotation(keys::WORKLOAD).zip(meta.label(keys::POD_SET));
-        let Some((workload, pod_set)) = marks.filter(|_| !meta.deleting && !is_queued(meta)) else {
+        let names = meta.annotation(keys::WORKLOAD).zip(meta.label(keys::POD_SET));
+        let Some((workload, pod_set)) = names.filter(|_| !meta.deleting && !is_queued(meta)) else {
             return Ok(None);
         };
         let (Body::<PodSpec> { spec }, Body::<Gates> { spec: gates }) = (pod.read()?, pod.read()?);
@@ -97,17 +97,7 @@ impl Pod {
     }
 }
 
-impl Gated {
-    pub fn new(pod: Observed) -> Self {
-        Self { other_gates: pod.other_gates(), request: pod.request, told: None }
-    }
-
-    pub fn release(&self, pod: &Meta) -> Write {
-        Write::merge(Lane::Lifecycle, pod, only_gates(&self.other_gates))
-    }
-}
-
-/// A merge patch that leaves a pod with just these scheduling gates.
+/// Returns a merge patch that leaves a pod with only these scheduling gates.
 pub fn only_gates(names: &[String]) -> Value {
     json!({"spec": {"schedulingGates": Vec::from_iter(names.iter().map(|name| json!({"name": name})))}})
 }

@@ -1,4 +1,4 @@
-//! The pods of one pod set of one Workload.
+//! The pods of one pod set of one Workload, and the check whether the admission covers another pod.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
@@ -17,9 +17,9 @@ pub struct PodSetPods {
     /// The pods that the scheduler may bind, or has bound.
     pub running: HashSet<Key>,
     pub gated: BTreeMap<Key, Gated>,
-    /// The gated pods whose gate is being lifted. They count as running.
-    pub released: BTreeSet<Key>,
-    /// The pods that the webhook has let through and the watch has not shown yet, by the ID of their request. Each
+    /// The gated pods whose gate is being removed. They count as running.
+    pub ungating: BTreeSet<Key>,
+    /// The pods that the webhook has allowed and the watch has not shown yet, by the ID of their request. Each entry
     /// expires, since the API server may refuse a pod after the webhook has answered.
     pub expected: HashMap<String, Timestamp>,
     /// The most that one of the running pods has requested.
@@ -36,9 +36,9 @@ pub enum Uncovered {
 }
 
 impl PodSetPods {
-    /// How many pods use the admission, or are about to.
+    /// Returns how many pods use the admission, or are about to.
     pub fn used(&self) -> usize {
-        self.running.len() + self.expected.len() + self.released.len()
+        self.running.len() + self.expected.len() + self.ungating.len()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -46,31 +46,36 @@ impl PodSetPods {
     }
 }
 
-/// What a pod is judged by.
+/// What a pod is checked against: its Workload, the state of the Workload's job, and the queues.
 #[derive(Clone, Copy)]
-pub struct Terms<'a> {
+pub struct AdmissionView<'a> {
     pub workload: Option<&'a Workload>,
     pub job: &'a JobReport,
     pub cache: &'a ConfigCache,
 }
 
-impl Terms<'_> {
-    /// Whether the Workload's admission covers one more pod, beside `used` others of the pod set.
-    pub fn judge(&self, pod: &PodRequest, used: usize) -> Result<(), Uncovered> {
-        let is_ours =
-            self.workload.is_some_and(|it| !it.status.is_finished() && *self.job != JobReport::Foreign);
-        if !is_ours && !pod.is_enforced {
+impl<'a> AdmissionView<'a> {
+    /// Returns the Workload, if it has reserved quota.
+    pub fn reserved(&self) -> Option<&'a Workload> {
+        self.workload.filter(|workload| workload.status.reservation().is_some())
+    }
+
+    /// Checks that the Workload's admission covers one more pod, beside `used` others of the pod set.
+    pub fn check(&self, pod: &PodRequest, used: usize) -> Result<(), Uncovered> {
+        let is_managed = self.workload.is_some_and(|workload| !workload.status.is_finished())
+            && *self.job != JobReport::Foreign;
+        if !is_managed && !pod.is_enforced {
             return Ok(());
         }
-        let workload = self.workload.filter(|it| lets_pods_start(it)).ok_or(Uncovered::NotAdmitted)?;
+        let lets_pods_start = |Workload { meta, status, .. }: &&Workload| {
+            status.is_admitted() && !status.is_evicted() && !meta.deleting
+        };
+        let workload = self.workload.filter(lets_pods_start).ok_or(Uncovered::NotAdmitted)?;
         let allowance = Allowance::of(workload, &pod.pod_set, self.cache).ok_or(Uncovered::NotAdmitted)?;
-        // A job that had its claims when it was admitted is one that Kueue or an earlier release started.
+        // Only Kueue or an earlier release can have admitted a job that has resource claims.
         let was_admitted_with_claims = || {
-            workload
-                .spec
-                .pod_sets
-                .iter()
-                .any(|it| it.name == pod.pod_set && it.template.has_resource_claims())
+            let mut pod_sets = workload.spec.pod_sets.iter();
+            pod_sets.any(|pod_set| pod_set.name == pod.pod_set && pod_set.template.has_resource_claims())
         };
         if pod.has_device_claims && !was_admitted_with_claims() {
             Err(Uncovered::DeviceClaims)
@@ -84,7 +89,7 @@ impl Terms<'_> {
     }
 }
 
-/// A job that ran before pods were counted goes on getting the resources for which its queue has no quota.
+/// A pod that is not enforced may go on using the resources for which its queue has no quota.
 fn is_small_enough(pod: &PodRequest, allowance: &Allowance) -> bool {
     match pod.is_enforced {
         true => allowance.covers(&pod.resources),
@@ -92,29 +97,25 @@ fn is_small_enough(pod: &PodRequest, allowance: &Allowance) -> bool {
     }
 }
 
-fn lets_pods_start(Workload { meta, status, .. }: &Workload) -> bool {
-    status.is_admitted() && !status.is_evicted() && !meta.deleting
-}
-
 impl Uncovered {
-    pub fn words(self, pod: &Key, PodRequest { workload, pod_set, .. }: &PodRequest) -> Reason {
+    pub fn reason_for(self, pod: &Key, PodRequest { workload, pod_set, .. }: &PodRequest) -> Reason {
         let workload = workload.name();
         let (reason, cause) = match self {
             Self::NotAdmitted => (
                 "NotAdmitted",
-                format!("Workload {workload:?} holds no quota for pod set {pod_set:?}. Its job is being stopped, has ended or is gone. If the pod stays, delete what made it."),
+                format!("Workload {workload:?} has no quota for pod set {pod_set:?}. The job is being stopped, has ended or is deleted. If the pod stays, delete the object that created it."),
             ),
             Self::DeviceClaims => (
                 "UnchargedDevices",
-                "A webhook or an operator has given it spec.resourceClaims, and devices that are claimed cannot be charged to a queue. Ask for them in resources.limits instead.".into(),
+                "A webhook or an operator has given the pod spec.resourceClaims, and devices that are claimed cannot be charged to a queue. Ask for them in resources.limits instead.".into(),
             ),
             Self::Oversized => (
                 "OversizedPod",
-                format!("It requests more than Workload {workload:?} was admitted with for each pod of {pod_set:?}. It starts once the queue has quota for the difference."),
+                format!("The pod requests more than Workload {workload:?} was admitted with for each pod of {pod_set:?}. It starts once the queue has quota for the difference."),
             ),
             Self::Full => (
                 "PodSetFull",
-                format!("Workload {workload:?} holds no quota for another pod of {pod_set:?}. It starts when one of them ends, or when its queue can give back quota that the job had freed."),
+                format!("Workload {workload:?} has no quota for another pod of {pod_set:?}. It starts when one of them ends, or when its queue can give back quota that the job had freed."),
             ),
         };
         Reason::new(reason, format!("Pod {:?} is gated. {cause}", pod.name()))

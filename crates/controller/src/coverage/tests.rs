@@ -1,12 +1,14 @@
+//! Tests of how pods are counted against an admission, through the watch and through the webhook.
+
 use roadstead_model::cluster::{IoEvent, Notification, Now, Object, WatchEvent};
 use serde_json::value::to_raw_value;
 use serde_json::{Value, json};
 
 use super::*;
 
-/// The pods of a Workload that was admitted with two, as its watch reports them.
-struct Watched {
-    link: Connection,
+/// A Workload that was admitted with two pods, and the watch of its pods.
+struct Fixture {
+    connection: Connection,
     scheduler: Scheduler,
     coverage: Coverage,
     work_queue: WorkQueue,
@@ -29,37 +31,38 @@ fn pod(name: &str, second: u8) -> Value {
     pod
 }
 
-impl Watched {
+impl Fixture {
     fn new() -> Self {
         let (config, now, work_queue) = (Configuration::default(), Now::read(), WorkQueue::default());
-        let holding =
+        let condition =
             |type_| json!({"type": type_, "status": "True", "reason": type_, "lastTransitionTime": now.time});
         let workload = json!({
             "metadata": metadata("job", 0),
             "spec": {"podSets": [{"name": "main", "count": 2, "template": {"spec": {"containers": []}}}]},
             "status": {
                 "admission": {"clusterQueue": "team", "podSetAssignments": [{"name": "main", "count": 2}]},
-                "conditions": [holding("QuotaReserved"), holding("Admitted")],
+                "conditions": [condition("QuotaReserved"), condition("Admitted")],
             },
         });
         let mut scheduler = Scheduler::new(&config);
         let workload = put(&workload).into_object().unwrap().into_stored().ok();
         scheduler.observe_workload(Key::new("team", "job"), workload);
-        let link = Connection::open([Coverage::source(&config)], now);
-        Self { link, scheduler, coverage: Coverage::default(), work_queue, now }
+        let connection = Connection::open([Coverage::source(&config)], now);
+        Self { connection, scheduler, coverage: Coverage::default(), work_queue, now }
     }
 
-    /// Returns the pods that are to be deleted after it.
-    fn hear(&mut self, report: WatchEvent) -> Vec<&'static str> {
-        let Self { link, scheduler, coverage, work_queue, now } = self;
-        let signal = IoEvent::Watched { kind: Kind::JOB_POD, id: 1, event: report };
-        if let Some(Notification::Changed(kind, change)) = link.receive(signal, *now) {
+    /// Handles a watch event, and returns the pods that are then to be deleted.
+    fn receive(&mut self, event: WatchEvent) -> Vec<&'static str> {
+        let Self { connection, scheduler, coverage, work_queue, now } = self;
+        let io_event = IoEvent::Watched { kind: Kind::JOB_POD, id: 1, event };
+        if let Some(Notification::Changed(kind, change)) = connection.receive(io_event, *now) {
             coverage.observe(kind, change, work_queue).unwrap();
         }
+        let workload = Key::new("team", "job");
         coverage.review(
-            &Key::new("team", "job"),
+            &workload,
             (scheduler, &JobReport::None),
-            &mut link.writer,
+            &mut connection.writer,
             now.time,
             work_queue,
         );
@@ -69,7 +72,7 @@ impl Watched {
     }
 
     fn list(&mut self, change: Change) -> Vec<&'static str> {
-        self.hear(WatchEvent::Changed { change, reached: None })
+        self.receive(WatchEvent::Changed { change, reached: None })
     }
 
     fn admit(&mut self, id: &str, earlier_id: &str) -> Result<(), Uncovered> {
@@ -81,19 +84,19 @@ impl Watched {
 
 #[test]
 fn only_the_excess_that_remains_at_the_end_of_a_list_is_deleted() {
-    let mut watched = Watched::new();
+    let mut fixture = Fixture::new();
     for (name, second) in [("a", 1), ("b", 2), ("c", 3), ("d", 4)] {
-        assert_eq!(watched.list(put(&pod(name, second))), [""; 0]);
+        assert_eq!(fixture.list(put(&pod(name, second))), [""; 0]);
     }
-    assert_eq!(watched.list(Change::Gone(Key::new("team", "a"))), [""; 0]);
-    assert_eq!(watched.hear(WatchEvent::Live(9)), ["d"]);
+    assert_eq!(fixture.list(Change::Gone(Key::new("team", "a"))), [""; 0]);
+    assert_eq!(fixture.receive(WatchEvent::Live(9)), ["d"]);
 }
 
 #[test]
-fn each_new_pod_takes_one_place_however_often_the_webhook_is_called_and_whatever_its_template_says() {
-    let mut watched = Watched::new();
-    assert_eq!(watched.admit("first", "forged"), Ok(()));
-    assert_eq!(watched.admit("first-again", "first"), Ok(()));
-    assert_eq!(watched.admit("second", "forged"), Ok(()));
-    assert_eq!(watched.admit("third", "forged"), Err(Uncovered::Full));
+fn each_new_pod_is_counted_once_however_often_the_webhook_is_called_and_whatever_its_template_says() {
+    let mut fixture = Fixture::new();
+    assert_eq!(fixture.admit("first", "forged"), Ok(()));
+    assert_eq!(fixture.admit("first-again", "first"), Ok(()));
+    assert_eq!(fixture.admit("second", "forged"), Ok(()));
+    assert_eq!(fixture.admit("third", "forged"), Err(Uncovered::Full));
 }

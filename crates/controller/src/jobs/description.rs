@@ -1,4 +1,4 @@
-//! A kind of job, as far as the spec of a JobKind can describe it.
+//! A kind of job as data: the spec of a JobKind, and how pod sets and endings are read with it.
 
 use roadstead_api::job_kind::{FieldTest, JobKindSpec, PodSetRule};
 use roadstead_api::kueue::TopologyRequest;
@@ -7,17 +7,17 @@ use roadstead_model::cluster::Kind;
 use roadstead_model::messages::excerpt;
 use serde_json::Value;
 
-use super::fields::{self, pointer, problem};
+use super::fields::{self, error_at, pointer};
 use super::json;
-use super::kind::{JobKind, PodSetAt};
+use super::kind::{JobKind, PodSetLocation};
 use crate::workloads::Ending;
 
 pub struct Description {
     pub kind: Kind,
-    /// Its name in the Configuration's `integrations.frameworks`, and in events.
+    /// The name in the Configuration's `integrations.frameworks`, and in events.
     pub framework: String,
     pub spec: JobKindSpec,
-    /// Pointers, for the paths that every job is asked about.
+    /// The spec's `suspend` and `managedBy` paths as JSON pointers, since they are read from every job.
     pub suspend: String,
     pub managed_by: Option<String>,
 }
@@ -29,7 +29,7 @@ impl JobKind for Description {
 }
 
 impl Description {
-    /// `resource` is its plural and its group, as in the name of a CRD.
+    /// Describes a kind. `resource` is the plural and the group, as in the name of a CRD.
     pub fn new(resource: &str, framework: Option<String>, spec: JobKindSpec) -> Self {
         let (plural, group) = resource.split_once('.').unwrap_or((resource, ""));
         let api_version = format!("{group}/{}", spec.version);
@@ -42,7 +42,7 @@ impl Description {
         }
     }
 
-    pub fn find_pod_sets(&self, job: &Value) -> Result<Vec<PodSetAt>, FieldError> {
+    pub fn find_pod_sets(&self, job: &Value) -> Result<Vec<PodSetLocation>, FieldError> {
         let mut pod_sets = Vec::new();
         for rule in &self.spec.pod_sets {
             for (name, item) in named_items(rule, job)? {
@@ -54,11 +54,11 @@ impl Description {
 
     pub fn find_ending(&self, job: &Value) -> Option<Ending> {
         let end = |tests: &[FieldTest], reason, outcome| {
-            let test = tests.iter().find(|test| fields::holds(test, job))?;
-            let condition = test.condition.as_ref().and_then(|type_| fields::holding(job, type_));
-            let stated = self.spec.message.as_ref().and_then(|path| job.pointer(&pointer(path)));
-            let said = condition.map(|condition| &condition["message"]).into_iter().chain(stated);
-            let message = said.filter_map(Value::as_str).find(|text| !text.is_empty()).map(excerpt);
+            let test = tests.iter().find(|test| fields::passes(test, job))?;
+            let condition = test.condition.as_ref().and_then(|type_| fields::true_condition(job, type_));
+            let status_message = self.spec.message.as_ref().and_then(|path| job.pointer(&pointer(path)));
+            let messages = condition.map(|condition| &condition["message"]).into_iter().chain(status_message);
+            let message = messages.filter_map(Value::as_str).find(|text| !text.is_empty()).map(excerpt);
             let message = message.unwrap_or_else(|| format!("The {} {outcome}", self.kind));
             Some(Ending { reason, message: format!("{message}.") })
         };
@@ -66,16 +66,17 @@ impl Description {
             .or_else(|| end(&self.spec.succeeded, "Succeeded", "is complete"))
     }
 
+    /// Returns an error for each `refuse` rule that the job matches.
     pub fn refusals(&self, job: &Value) -> FieldErrors {
         let mut errors = FieldErrors::default();
-        for rule in self.spec.refuse.iter().filter(|rule| fields::holds(&rule.test(), job)) {
+        for rule in self.spec.refuse.iter().filter(|rule| fields::passes(&rule.test(), job)) {
             errors.add(rule.field.0.trim_start_matches('.').replace(".*", "[*]"), &rule.message);
         }
         errors
     }
 }
 
-/// The name of each of a rule's pod sets, and the pointer at which the rule's paths start for it.
+/// Returns the name of each of a rule's pod sets, and the pointer that the rule's paths are relative to.
 fn named_items(rule: &PodSetRule, job: &Value) -> Result<Vec<(String, String)>, FieldError> {
     let Some(collection) = rule.for_each.as_ref().map(pointer) else {
         return Ok(Vec::from_iter(rule.fixed_name().map(|name| (name.into(), String::new()))));
@@ -87,7 +88,7 @@ fn named_items(rule: &PodSetRule, job: &Value) -> Result<Vec<(String, String)>, 
             (None, None) => format!("{item}/name"),
         };
         let name = job.pointer(&field).and_then(Value::as_str);
-        Ok((name.ok_or_else(|| problem(&field, "must be a name for its pods"))?.to_lowercase(), item))
+        Ok((name.ok_or_else(|| error_at(&field, "must be a name for its pods"))?.to_lowercase(), item))
     };
     let mut named: Vec<_> = match job.pointer(&collection).unwrap_or(&Value::Null) {
         Value::Null => Ok(Vec::new()),
@@ -97,24 +98,24 @@ fn named_items(rule: &PodSetRule, job: &Value) -> Result<Vec<(String, String)>, 
         Value::Object(map) => {
             map.keys().map(|key| name_of(json::entry(&collection, key), Some(key))).collect()
         }
-        _ => Err(problem(&collection, "must be a list or a map")),
+        _ => Err(error_at(&collection, "must be a list or a map")),
     }?;
     named.sort_by_key(|(name, _)| rule.order.iter().position(|first| first == name).unwrap_or(usize::MAX));
     Ok(named)
 }
 
-fn pod_set(rule: &PodSetRule, job: &Value, name: String, item: String) -> Result<PodSetAt, FieldError> {
+fn pod_set(rule: &PodSetRule, job: &Value, name: String, item: String) -> Result<PodSetLocation, FieldError> {
     let mut count = 1;
     for factor in &rule.count {
         let path = format!("{item}{}", pointer(&factor.path));
         count = fields::product(count, fields::count(job, &path, factor.default)?, &path)?;
     }
-    Ok(PodSetAt {
+    Ok(PodSetLocation {
         template_path: format!("{item}{}", pointer(&rule.template)),
         topology: TopologyRequest { pod_index_label: rule.index_label.clone(), ..TopologyRequest::default() },
         name,
         item_path: item,
         count,
-        ..PodSetAt::default()
+        ..PodSetLocation::default()
     })
 }

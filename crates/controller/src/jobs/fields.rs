@@ -1,4 +1,4 @@
-//! Reading a job by the paths and tests of a JobKind.
+//! Reads a job through the field paths and field tests of a JobKind.
 
 use roadstead_api::job_kind::{EVERY, FieldPath, FieldTest};
 use roadstead_api::validation::FieldError;
@@ -8,64 +8,67 @@ pub fn pointer(path: &FieldPath) -> String {
     path.steps().flat_map(|step| ["/", step]).collect()
 }
 
-/// A pointer as people write it, such as `spec.roles[0].template`.
+/// Returns a JSON pointer as people write it, such as `spec.roles[0].template`.
 pub fn field_name(pointer: &str) -> String {
-    let spell =
+    let format_step =
         |step: &str| if step.parse::<usize>().is_ok() { format!("[{step}]") } else { format!(".{step}") };
-    pointer.split('/').skip(1).map(spell).collect::<String>().trim_start_matches('.').into()
+    pointer.split('/').skip(1).map(format_step).collect::<String>().trim_start_matches('.').into()
 }
 
-pub fn problem(pointer: &str, problem: impl Into<String>) -> FieldError {
+pub fn error_at(pointer: &str, problem: impl Into<String>) -> FieldError {
     FieldError::new(field_name(pointer), problem)
 }
 
-/// The items of a list or a map.
+/// Returns the items of a list, or the values of a map.
 pub fn items(collection: &Value) -> impl Iterator<Item = &Value> {
-    let of_map = collection.as_object().into_iter().flat_map(|map| map.values());
-    collection.as_array().into_iter().flatten().chain(of_map)
+    let map_values = collection.as_object().into_iter().flat_map(|map| map.values());
+    collection.as_array().into_iter().flatten().chain(map_values)
 }
 
-/// A number of pods, or `default` if the job leaves it out.
+/// Reads a number of pods, or returns `default` if the job leaves it out.
 pub fn count(job: &Value, pointer: &str, default: impl Into<Option<i32>>) -> Result<i32, FieldError> {
     let count = match job.pointer(pointer).filter(|value| !value.is_null()) {
         Some(value) => value.as_u64().and_then(|count| count.try_into().ok()),
         None => default.into(),
     };
-    count.ok_or_else(|| problem(pointer, format!("must be a whole number, from 0 to {}", i32::MAX)))
+    count.ok_or_else(|| error_at(pointer, format!("must be a whole number, from 0 to {}", i32::MAX)))
 }
 
 pub fn product(count: i32, factor: i32, pointer: &str) -> Result<i32, FieldError> {
-    count.checked_mul(factor).ok_or_else(|| problem(pointer, format!("makes more than {} pods", i32::MAX)))
+    count.checked_mul(factor).ok_or_else(|| error_at(pointer, format!("makes more than {} pods", i32::MAX)))
 }
 
 pub fn conditions(job: &Value) -> impl Iterator<Item = &Value> {
     job["status"]["conditions"].as_array().into_iter().flatten()
 }
 
-/// The condition of this type, if it is true.
-pub fn holding<'a>(job: &'a Value, type_: &str) -> Option<&'a Value> {
+pub fn true_condition<'a>(job: &'a Value, type_: &str) -> Option<&'a Value> {
     conditions(job).find(|condition| condition["type"] == type_ && condition["status"] == "True")
 }
 
-pub fn holds(test: &FieldTest, job: &Value) -> bool {
+pub fn passes_any(tests: &[FieldTest], job: &Value) -> bool {
+    tests.iter().any(|test| passes(test, job))
+}
+
+pub fn passes(test: &FieldTest, job: &Value) -> bool {
     match (&test.condition, &test.field) {
-        (Some(type_), _) => holding(job, type_).is_some(),
-        (None, Some(path)) => holds_at(job, path.steps(), test),
+        (Some(type_), _) => true_condition(job, type_).is_some(),
+        (None, Some(path)) => passes_at(job, path.steps(), test),
         (None, None) => false,
     }
 }
 
-fn holds_at<'a>(value: &Value, mut steps: impl Iterator<Item = &'a str> + Clone, test: &FieldTest) -> bool {
-    let Some(step) = steps.next() else { return passes(test, value) };
-    let of_item = |item| holds_at(item, steps.clone(), test);
+fn passes_at<'a>(value: &Value, mut steps: impl Iterator<Item = &'a str> + Clone, test: &FieldTest) -> bool {
+    let Some(step) = steps.next() else { return value_passes(test, value) };
+    let item_passes = |item| passes_at(item, steps.clone(), test);
     match step {
-        EVERY if test.every => items(value).next().is_some() && items(value).all(of_item),
-        EVERY => items(value).any(of_item),
-        _ => of_item(&value[step]),
+        EVERY if test.every => items(value).next().is_some() && items(value).all(item_passes),
+        EVERY => items(value).any(item_passes),
+        _ => item_passes(&value[step]),
     }
 }
 
-fn passes(FieldTest { in_, not_in, .. }: &FieldTest, value: &Value) -> bool {
+fn value_passes(FieldTest { in_, not_in, .. }: &FieldTest, value: &Value) -> bool {
     let text = || match value {
         Value::Null => String::new(),
         Value::String(text) => text.clone(),
@@ -78,7 +81,7 @@ fn passes(FieldTest { in_, not_in, .. }: &FieldTest, value: &Value) -> bool {
     }
 }
 
-/// Whether it is anything but null, false, 0 or empty.
+/// True for anything but null, false, 0, or an empty string, list or map.
 pub fn is_set(value: &Value) -> bool {
     match value {
         Value::Null => false,
@@ -110,7 +113,7 @@ mod tests {
             (json!({"field": "status.none.*", "notIn": ["x"]}), false),
             (json!({"condition": "Ready"}), false),
         ] {
-            assert_eq!(holds(&serde_json::from_value(test.clone()).unwrap(), &job), expected, "{test}");
+            assert_eq!(passes(&serde_json::from_value(test.clone()).unwrap(), &job), expected, "{test}");
         }
     }
 }

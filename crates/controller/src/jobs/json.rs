@@ -2,7 +2,10 @@
 
 use serde_json::{Map, Value};
 
-/// Sets a field, making any objects on the way that are missing.
+pub const LABELS: &str = "/metadata/labels";
+pub const ANNOTATIONS: &str = "/metadata/annotations";
+
+/// Sets a field, and creates any parent objects that are missing.
 pub fn set(root: &mut Value, pointer: &str, value: impl Into<Value>) {
     let Some((parent, field)) = pointer.rsplit_once('/') else { return };
     if !root.pointer(parent).is_some_and(Value::is_object) {
@@ -18,7 +21,14 @@ pub fn remove(root: &mut Value, pointer: &str) -> Option<Value> {
     root.pointer_mut(parent)?.as_object_mut()?.remove(&unescape(field))
 }
 
-/// Removes an entry of a map, and the map too if that empties it, as the API server would.
+pub fn set_or_remove(root: &mut Value, pointer: &str, value: Option<impl Into<Value>>) {
+    match value {
+        Some(value) => set(root, pointer, value),
+        None => drop(remove(root, pointer)),
+    }
+}
+
+/// Removes an entry of a map. An emptied map is removed too, as the API server would remove it.
 pub fn remove_entry(root: &mut Value, map: &str, key: &str) {
     remove(root, &entry(map, key));
     if root.pointer(map).and_then(Value::as_object).is_some_and(Map::is_empty) {
@@ -26,7 +36,7 @@ pub fn remove_entry(root: &mut Value, map: &str, key: &str) {
     }
 }
 
-/// The pointer to an entry of a map, whose key may have slashes.
+/// Returns the pointer to an entry of a map. The key may have slashes.
 pub fn entry(map: &str, key: &str) -> String {
     format!("{map}/{}", key.replace('~', "~0").replace('/', "~1"))
 }

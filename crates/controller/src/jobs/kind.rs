@@ -1,11 +1,10 @@
-//! What the life cycle has to know about a kind of job. Jobs are raw JSON, and paths are JSON pointers.
+//! The interface between the job framework and one kind of job. Kueue's counterpart is `GenericJob`.
 //!
-//! Each answer comes from the kind's `Description`, unless the kind knows better.
+//! Jobs are raw JSON, and paths are JSON pointers. The default methods read the kind's [`Description`].
 
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use roadstead_api::job_kind::FieldTest;
 use roadstead_api::keys;
 use roadstead_api::kueue::{PodSet, TopologyRequest};
 use roadstead_api::validation::{FieldError, FieldErrors};
@@ -16,7 +15,7 @@ use serde_json::Value;
 
 use super::description::Description;
 use super::pod_group::Member;
-use super::{Job, fields, json, pod_sets, webhook};
+use super::{Job, equivalence, fields, json, webhook};
 use crate::workloads::Ending;
 
 pub type KindRef = Arc<dyn JobKind>;
@@ -28,42 +27,171 @@ pub trait JobKind: Send + Sync {
         self.description().kind
     }
 
-    /// Whether another controller makes its Workloads, and starts and stops its jobs.
+    // Which objects are queued, and by whom.
+
+    /// True if another controller creates the Workloads of this kind, and starts and stops the jobs.
     fn is_external(&self) -> bool {
         false
     }
 
-    /// Whether it is outside the queue whatever its labels say.
+    /// True if the object is never queued, even with a queue label.
     fn is_exempt(&self, _job: &Value) -> bool {
         false
     }
 
-    /// True if the object ran before Kueue's importer labelled it. The importer creates and admits its Workload.
+    /// See [`Job::is_imported`].
     fn is_imported(&self, _job: &Meta) -> bool {
         false
     }
+
+    /// True if a job that has a controller is still queued by itself. Otherwise the job may be its controller's child.
+    fn may_have_controller(&self) -> bool {
+        false
+    }
+
+    /// True if an operator may create other jobs, such as a JobSet's Jobs, that the parent's Workload counts.
+    fn may_have_children(&self) -> bool {
+        self.kind().definition().is_some()
+    }
+
+    /// True if a Job that the operator creates while the parent is being deleted is there to clean up.
+    fn cleans_up_with_a_job(&self) -> bool {
+        false
+    }
+
+    /// Returns the job's part in a group of jobs that share one Workload, if the job is in a group.
+    fn group_member(&self, _object: &Object, _job: &Value, _pod_sets: &[PodSet]) -> Option<Member> {
+        None
+    }
+
+    // Pod sets and templates.
 
     /// True if an operator creates pods from the job's templates. Otherwise the job is itself the pod.
     fn creates_pods(&self) -> bool {
         true
     }
 
-    /// True if a job that has a controller is queued all the same. Otherwise such a job may be part of its parent's
-    /// Workload.
-    fn may_have_controller(&self) -> bool {
+    fn pod_sets(&self, job: &Value) -> Result<Vec<PodSetLocation>, FieldError> {
+        self.description().find_pod_sets(job)
+    }
+
+    /// True if the quota for `queued`, a pod set of the job's Workload, suits each pod of the job's `own` pod set.
+    fn is_equivalent(&self, _job: &Job, own: &PodSet, queued: &PodSet, _: &EffectiveRequests) -> bool {
+        equivalence::have_same_requests(own, queued)
+    }
+
+    /// Returns the labels that the API server has put on the pod templates to identify this very object.
+    fn generated_labels(&self, _job: &Value) -> &'static [&'static str] {
+        &[]
+    }
+
+    fn has_runtime(&self) -> bool {
         false
     }
 
-    /// True if a job can be stopped by suspending it. Otherwise it has to be deleted.
+    /// Returns the runtime, such as a TrainingRuntime, that defines the job's pods. The webhook reads it on creation.
+    fn runtime(&self, _job: &Value, _key: &Key) -> Option<ObjectRef> {
+        None
+    }
+
+    /// Records the runtime's definition of the pods on the job.
+    fn apply_runtime(&self, _job: &mut Value, _runtime: &Value) {}
+
+    /// Adds the templates that a start has to edit, where the job has none of its own.
+    fn add_templates(&self, _job: &mut Value, _pod_sets: &[PodSet]) {}
+
+    /// Undoes [`Self::add_templates`].
+    fn remove_templates(&self, _job: &mut Value) {}
+
+    /// Sets how many pods of a pod set run at once, for partial admission. The pod set always has a `min_count`.
+    fn resize(&self, _job: &mut Value, _pod_set: &str, _count: i32) {}
+
+    // Starting and stopping.
+
+    fn is_suspended(&self, job: &Value) -> bool {
+        job.pointer(self.suspend_field()) == Some(&Value::Bool(true))
+    }
+
+    fn set_suspended(&self, job: &mut Value, suspended: bool) {
+        json::set(job, self.suspend_field(), suspended);
+    }
+
+    fn suspend_field(&self) -> &str {
+        &self.description().suspend
+    }
+
+    /// True if a job can be stopped by suspending it. Otherwise the job has to be deleted.
     fn can_be_suspended_again(&self) -> bool {
         true
     }
 
-    /// True if a job that is placed on a worker is started at home too, since its `managedBy` keeps its operator from
-    /// acting on it. Otherwise it stays suspended at home, and only shows the status of its copy.
-    fn starts_when_placed(&self) -> bool {
-        true
+    /// Returns a status that says why the job is about to be deleted, unless the job has that status already.
+    fn terminating_status(&self, _job: &Value, _reason: &str, _message: &str, _: Timestamp) -> Option<Value> {
+        None
     }
+
+    /// Returns a status that makes the operator stop a suspended job, if the operator would not do so by itself.
+    fn stopping_status(&self, _job: &Value) -> Option<Value> {
+        None
+    }
+
+    /// Returns a status that allows edits of a suspended job's templates, if the present status forbids them.
+    fn reset_status(&self, _job: &Value) -> Option<Value> {
+        None
+    }
+
+    /// True if the operator keeps a job's children through a stop, and merges the next start's templates into them.
+    fn merges_into_children(&self) -> bool {
+        false
+    }
+
+    // The job's status.
+
+    /// True if the job's status shows pods.
+    fn is_active(&self, job: &Value) -> bool {
+        fields::passes_any(&self.description().spec.active, job)
+    }
+
+    /// True if all pods that should be running are ready.
+    fn is_ready(&self, job: &Value) -> bool {
+        let tests = &self.description().spec.ready;
+        tests.is_empty() || fields::passes_any(tests, job)
+    }
+
+    fn ending(&self, job: &Value) -> Option<Ending> {
+        self.description().find_ending(job)
+    }
+
+    /// True if a job that has ended may go on using nodes until it is deleted.
+    fn leaves_pods(&self, job: &Value) -> bool {
+        self.is_active(job)
+    }
+
+    /// Returns when the operator deletes the pods that it keeps after a job's end.
+    fn keeps_pods_until(&self, _job: &Value) -> Option<Timestamp> {
+        None
+    }
+
+    /// Edits a job that has ended so that the operator deletes the pods now.
+    fn stop_keeping_pods(&self, _job: &mut Value) {}
+
+    // Webhooks.
+
+    /// Edits a user's update so that it neither starts nor stops the job. Returns a warning if that changes the effect.
+    fn keep_suspension(&self, old: &Job, update: &mut Value) -> Option<&'static str> {
+        webhook::updates::keep_suspend_field(old, update)
+    }
+
+    /// Records the errors in settings that only this kind has. It is skipped while the job has pod set info.
+    fn validate_spec(&self, _job: &Value, _errors: &mut FieldErrors) {}
+
+    /// Records the errors in labels and annotations that only this kind has.
+    fn validate_metadata(&self, _job: &Meta, _errors: &mut FieldErrors) {}
+
+    /// Records the changes that this kind does not allow.
+    fn validate_update(&self, _job: &Job, _old: &Job, _errors: &mut FieldErrors) {}
+
+    // Worker clusters.
 
     fn can_run_on_workers(&self) -> bool {
         self.description().managed_by.is_some()
@@ -74,178 +202,72 @@ pub trait JobKind: Send + Sync {
         if managed_by.is_some_and(|name| name == keys::MULTIKUEUE) { Runs::OnWorkers } else { Runs::Here }
     }
 
-    /// True if the job may run on a second worker while the first is out of reach, although its owner has not said so.
-    fn may_run_twice(&self, _job: &Meta) -> bool {
-        false
+    /// True if a job that is placed on a worker is unsuspended at home too, where `managedBy` keeps the operator from
+    /// acting on it. Otherwise the job stays suspended at home, and only shows the status of its copy.
+    fn starts_when_placed(&self) -> bool {
+        true
     }
 
-    /// Returns the job's part in a group of jobs that share one Workload, if it is in one.
-    fn group_member(&self, _object: &Object, _job: &Value, _pod_sets: &[PodSet]) -> Option<Member> {
-        None
+    /// True if the job may run on a second worker while the first is unreachable, even if its user has not said so.
+    fn may_run_twice(&self, _job: &Meta) -> bool {
+        false
     }
 
     fn has_other_gates(&self, _job: &Value) -> bool {
         false
     }
 
-    /// True if the quota for `theirs`, a pod set of the job's Workload, is right for the job's pod set `ours`.
-    fn asks_alike(&self, _job: &Job, ours: &PodSet, theirs: &PodSet, _requests: &EffectiveRequests) -> bool {
-        pod_sets::ask_alike(ours, theirs)
-    }
-
-    /// Returns the pointer to the field that suspends a job.
-    fn suspend_field(&self) -> &str {
-        &self.description().suspend
-    }
-
-    /// Edits a user's update so that it neither starts nor stops the job. Returns a warning if the update will not do
-    /// what it says.
-    fn keep_suspension(&self, old: &Job, update: &mut Value) -> Option<&'static str> {
-        webhook::keep_suspension(old, update)
-    }
-
-    /// Records what is wrong with the labels and annotations that only this kind has.
-    fn check_metadata(&self, _job: &Meta, _errors: &mut FieldErrors) {}
-
-    /// Records the changes that this kind does not allow.
-    fn check_update(&self, _job: &Job, _old: &Job, _errors: &mut FieldErrors) {}
-
-    fn is_suspended(&self, job: &Value) -> bool {
-        job.pointer(&self.description().suspend) == Some(&Value::Bool(true))
-    }
-
-    fn set_suspended(&self, job: &mut Value, suspended: bool) {
-        json::set(job, &self.description().suspend, suspended);
-    }
-
-    fn has_runtime(&self) -> bool {
-        false
-    }
-
-    /// Another object that says what pods this job has. The webhook reads it as the job is created.
-    fn runtime(&self, _job: &Value, _key: &Key) -> Option<ObjectRef> {
-        None
-    }
-
-    /// Records on the job what its blueprint says.
-    fn apply_runtime(&self, _job: &mut Value, _blueprint: &Value) {}
-
-    fn pod_sets(&self, job: &Value) -> Result<Vec<PodSetAt>, FieldError> {
-        self.description().find_pod_sets(job)
-    }
-
-    /// Makes the templates that a start has to edit, where the job has none of its own.
-    fn add_templates(&self, _job: &mut Value, _pod_sets: &[PodSet]) {}
-
-    /// Takes them away again.
-    fn remove_templates(&self, _job: &mut Value) {}
-
-    /// Sets how many pods of a pod set run at once. It is only asked of one that has a `min_count`.
-    fn resize(&self, _job: &mut Value, _pod_set: &str, _count: i32) {}
-
-    /// Records what is wrong with the kind's own settings for the queue.
-    fn check(&self, _job: &Value, _errors: &mut FieldErrors) {}
-
-    /// Labels that the API server put on the pod templates, which belong to this very object.
-    fn generated_labels(&self, _job: &Value) -> &'static [&'static str] {
-        &[]
-    }
-
-    fn ending(&self, job: &Value) -> Option<Ending> {
-        self.description().find_ending(job)
-    }
-
-    /// Until when its operator keeps the pods of a job that has ended.
-    fn lingers_until(&self, _job: &Value) -> Option<Timestamp> {
-        None
-    }
-
-    /// Has it keep them no longer.
-    fn end_lingering(&self, _job: &mut Value) {}
-
-    /// Whether its status shows pods.
-    fn is_active(&self, job: &Value) -> bool {
-        any_holds(&self.description().spec.active, job)
-    }
-
-    /// Whether a job that has ended may go on using nodes until it is deleted.
-    fn leaves_pods(&self, job: &Value) -> bool {
-        self.is_active(job)
-    }
-
-    /// Whether all the pods that should be running are ready.
-    fn is_ready(&self, job: &Value) -> bool {
-        let tests = &self.description().spec.ready;
-        tests.is_empty() || any_holds(tests, job)
-    }
-
-    /// The status that lets a suspended job's templates be edited, if its present one does not.
-    fn reset_status(&self, _job: &Value) -> Option<Value> {
-        None
-    }
-
-    /// The status that has its operator stop a suspended job, if the operator would not do so by itself.
-    fn stopping_status(&self, _job: &Value) -> Option<Value> {
-        None
-    }
-
-    /// Whether its operator keeps its children through a stop, and merges the next start's templates into them.
-    fn merges_into_children(&self) -> bool {
-        false
-    }
-
-    /// Whether a Job that its operator makes for it while it is being deleted is there to clean up.
-    fn cleans_up_with_a_job(&self) -> bool {
-        false
-    }
-
-    /// Takes from a spec what must not travel to a worker, beyond what its description lists.
+    /// Edits the spec of a copy for a worker, beyond removing the description's `notCopied` fields.
     fn prepare_copy(&self, _job: &mut Value) {}
 
-    /// Whether it can finish a part of its work, which it keeps through a stop.
-    fn works_in_parts(&self, _job: &Value) -> bool {
+    /// True if the job can complete a part of its work, and keep that part through a stop.
+    fn keeps_progress(&self, _job: &Value) -> bool {
         false
     }
 
-    /// The fields of its status that a job keeps through a stop, if it has any.
+    /// Returns the status fields that record the job's progress, if the job has made any.
     fn checkpoint(&self, _job: &Value) -> Option<Value> {
         None
     }
 
-    /// Its status with another run's `checkpoint`, unless it has come as far already.
+    /// Returns the job's status advanced to another run's checkpoint, or `None` if the job has come that far already.
     fn resumed_status(&self, _job: &Value, _checkpoint: &Value) -> Option<Value> {
         None
     }
 
-    /// The status for a home job, given its copy on a worker; or given that it no longer has one.
+    /// Returns the status for a home job, given its copy on a worker. `copy` is `None` if the job no longer has a copy.
     fn mirrored_status(&self, home: &Value, copy: Option<&Value>) -> Value {
         let spec = &self.description().spec;
         match copy {
             Some(copy) if copy["status"].is_object() => copy["status"].clone(),
-            None if self.is_active(home) || any_holds(&spec.ready, home) => spec.idle_status.clone().into(),
+            None if self.is_active(home) || fields::passes_any(&spec.ready, home) => {
+                spec.idle_status.clone().into()
+            }
             _ => home["status"].clone(),
         }
     }
 }
 
-fn any_holds(tests: &[FieldTest], job: &Value) -> bool {
-    tests.iter().any(|test| fields::holds(test, job))
-}
-
-/// Where in a job one pod set is described.
+/// Where a job describes one pod set, and what the job says of its size.
 #[derive(Default)]
-pub struct PodSetAt {
+pub struct PodSetLocation {
     pub name: String,
-    /// The item of a list or map that it comes from, or empty.
+    /// The list item or map entry that describes the pod set. Empty if there is none.
     pub item_path: String,
     /// The template that a start edits.
     pub template_path: String,
-    /// What its pods will be like, if that template does not say it all.
+    /// The template of the pods that the operator will create, if that differs from the one at `template_path`.
     pub effective: Option<Value>,
     pub count: i32,
-    /// The fewest pods with which its owner lets it start.
+    /// The fewest pods with which the user lets the job start, for partial admission.
     pub min_count: Option<i32>,
-    /// The most that it can still need, once some have done their part for good.
+    /// The most pods that the pod set can still need. Set once some pods have completed for good.
     pub still_needed: Option<i32>,
     pub topology: TopologyRequest,
+}
+
+impl PodSetLocation {
+    pub fn template<'a>(&self, job: &'a Value) -> Option<&'a Value> {
+        job.pointer(&self.template_path)
+    }
 }

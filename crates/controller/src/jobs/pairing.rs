@@ -1,5 +1,5 @@
-//! Which job belongs to which Workload. A job refers to the Workload whose name follows from the job, unless a Workload
-//! of another name has the job as its owner. The controller and `roadstead plan` both pair them here.
+//! Pairs jobs with Workloads, for the controller and for `roadstead plan`. A job refers to the Workload whose name
+//! follows from the job, unless a Workload of another name has the job as its owner.
 
 use std::collections::HashSet;
 
@@ -16,47 +16,48 @@ impl Jobs {
         self.store.get(&meta.key.sibling(&owner.name).of(kinds.find(|kind| owner.is_a(*kind))?))
     }
 
-    /// Pairs a job with the Workload that it owns, whatever that is named, if Kueue has admitted the job under it or
-    /// another controller has created it. Returns the Workload that the job referred to before.
-    pub(super) fn find_by_owner(&mut self, key: &Key, scheduler: &Scheduler) -> Option<ObjectRef> {
+    /// Pairs a Workload of any name with the job that owns it, if Kueue has admitted the job under that Workload or
+    /// another controller has created the Workload. Returns the Workload that the job referred to before.
+    pub(super) fn pair_by_owner_reference(&mut self, key: &Key, scheduler: &Scheduler) -> Option<ObjectRef> {
         let Some(workload @ Workload { meta, status, .. }) = scheduler.workload(key) else {
-            self.ahead_of_job.retain(|_, workload| workload != key);
+            self.awaiting_job.retain(|_, workload| workload != key);
             return None;
         };
         let owner = meta.controller.as_ref()?;
-        self.ahead_of_job.remove(&owner.uid);
-        let is_external = self.is_external(owner) && !status.is_finished();
-        let Some(job) = self.controller_of(workload).filter(|_| self.is_listed(owner)) else {
-            let is_expected = is_external && scheduler.cache().fleet_for(workload).is_some();
-            self.ahead_of_job.extend(is_expected.then(|| (owner.uid.clone(), key.clone())));
+        self.awaiting_job.remove(&owner.uid);
+        let is_external = self.catalog.is_external(owner) && !status.is_finished();
+        let Some(job) = self.controller_of(workload).filter(|_| self.catalog.is_listed(owner)) else {
+            if is_external && scheduler.cache().fleet_for(workload).is_some() {
+                self.awaiting_job.insert(owner.uid.clone(), key.clone());
+            }
             return None;
         };
-        let has_none = || scheduler.workload(&job.workload).is_none_or(|it| it.status.is_finished());
-        // A job that cannot be suspended again does not show who has started it.
+        let has_workload = || scheduler.workload(&job.workload).is_some_and(|own| !own.status.is_finished());
+        // A job that cannot be suspended again does not show which controller has started it.
         let may_be_inherited = job.is_inherited()
             || !job.kind.can_be_suspended_again() && !job.is_suspended() && !job.shares_workload();
-        let keeps_it = is_external || may_be_inherited && status.reservation().is_some();
-        (keeps_it && job.meta.uid == owner.uid && !job.is_prebuilt() && has_none()).then_some(())?;
-        let (object, named) = (job.object(), job.workload.of(Kind::WORKLOAD));
-        self.store.reassign(&object, key.clone());
-        Some(named)
+        let is_usable = is_external || may_be_inherited && status.reservation().is_some();
+        if !is_usable || job.meta.uid != owner.uid || job.is_prebuilt() || has_workload() {
+            return None;
+        }
+        let previous = job.workload.of(Kind::WORKLOAD);
+        self.store.reassign(&job.object(), key.clone());
+        Some(previous)
     }
 
-    /// Stores jobs that were read from files, and pairs each with the Workload that it owns, if that is listed. A
-    /// manifest may leave its UID out.
+    /// Stores jobs that were read from files, and pairs each with the Workload among `workloads` that it owns.
     pub fn load(&mut self, jobs: impl Iterator<Item = Job>, workloads: &[&Workload]) {
         self.catalog.assume_all_listed();
-        // A parent's Workload counts its children's pods, whether or not the parent itself is listed.
-        let parents =
-            HashSet::<_>::from_iter(workloads.iter().filter_map(|workload| controller(&workload.meta)));
+        // A parent's Workload counts its children's pods, whether or not the files have the parent itself.
+        let parents: HashSet<_> =
+            workloads.iter().filter_map(|workload| controller(&workload.meta)).collect();
         for job in jobs.filter(|job| controller(&job.meta).is_none_or(|parent| !parents.contains(&parent))) {
             self.store.put(job.object(), Some(job));
         }
         for workload @ Workload { meta, .. } in workloads {
-            let Some((job, owner)) = self.controller_of(workload).zip(meta.controller.as_ref()) else {
-                continue;
-            };
-            if !job.is_prebuilt()
+            // A manifest may leave its UID out.
+            if let Some((job, owner)) = self.controller_of(workload).zip(meta.controller.as_ref())
+                && !job.is_prebuilt()
                 && (job.meta.uid == owner.uid || job.meta.uid.is_empty() || owner.uid.is_empty())
             {
                 self.store.reassign(&job.object(), meta.key.clone());

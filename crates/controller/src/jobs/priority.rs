@@ -1,26 +1,25 @@
-//! The two kinds of priority class, and which of them applies to a job.
+//! WorkloadPriorityClasses and PriorityClasses: which one applies to a job, and what happens when its value changes.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use roadstead_api::keys;
-use roadstead_api::kueue::PriorityClassRef;
+use roadstead_api::kueue::{PriorityClassRef, WorkloadSpec};
 use roadstead_model::cluster::{Change, Invalidation, Key, Kind, Lane, WorkQueue, Write};
 use roadstead_model::messages::Reason;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::Job;
+use super::{Job, fields, is_from_manager};
 use crate::workloads::{Scheduler, Workload};
 
 #[derive(Default)]
 pub struct Priorities {
-    of_workloads: BTreeMap<Key, Class>,
-    of_pods: BTreeMap<Key, Class>,
-
-    /// The Workloads that have yet to take up such a value. A priority that is edited on a Workload alone
-    /// differs from its class too, and is left be until then. After a restart every value is news, and only
-    /// the annotation on the Workloads that we make tells the two apart.
-    behind: HashSet<Key>,
+    workload_classes: BTreeMap<Key, Class>,
+    pod_classes: BTreeMap<Key, Class>,
+    /// The Workloads whose class has a new value that they do not have yet. A priority that was edited on the Workload
+    /// stays until the class changes. After a restart every class looks changed, and only the annotation of
+    /// `class_value_patch` tells the two cases apart.
+    outdated: HashSet<Key>,
 }
 
 #[derive(Deserialize)]
@@ -38,7 +37,7 @@ impl Priorities {
 
     pub fn observe(&mut self, kind: Kind, change: Change, work_queue: &mut WorkQueue) -> Result<(), String> {
         let classes =
-            if kind == Kind::WORKLOAD_PRIORITY { &mut self.of_workloads } else { &mut self.of_pods };
+            if kind == Kind::WORKLOAD_PRIORITY { &mut self.workload_classes } else { &mut self.pod_classes };
         let key = change.key().clone();
         let old = match change {
             Change::Put(object) => classes.insert(key.clone(), object.read()?),
@@ -55,76 +54,88 @@ impl Priorities {
         Ok(())
     }
 
-    /// Touches the Workloads whose class has a new value.
-    pub fn refresh(&mut self, revalued: &BTreeSet<Key>, scheduler: &Scheduler, work_queue: &mut WorkQueue) {
+    /// Enqueues the Workloads whose class has a new value.
+    pub fn refresh(
+        &mut self,
+        changed_classes: &BTreeSet<Key>,
+        scheduler: &Scheduler,
+        work_queue: &mut WorkQueue,
+    ) {
         for workload in scheduler.workloads() {
-            let class = workload.spec.priority_class_ref.as_ref();
-            if class.is_some_and(|class| revalued.contains(class.name.as_str()))
+            let class = workload_priority_class(&workload.spec);
+            if class.is_some_and(|name| changed_classes.contains(name))
                 && self.other_value(workload).is_some()
             {
-                self.behind.insert(workload.meta.key.clone());
+                self.outdated.insert(workload.meta.key.clone());
                 work_queue.enqueue(workload.meta.key.of(Kind::WORKLOAD));
             }
         }
     }
 
-    /// Notes when a touched Workload has caught up with its class, or has gone.
-    pub fn review(&mut self, key: &Key, scheduler: &Scheduler) {
-        if self.behind.contains(key)
-            && scheduler.workload(key).and_then(|each| self.other_value(each)).is_none()
+    /// Forgets a Workload that has its class's value by now, or that is deleted.
+    pub fn reconcile(&mut self, key: &Key, scheduler: &Scheduler) {
+        if self.outdated.contains(key)
+            && scheduler.workload(key).and_then(|workload| self.other_value(workload)).is_none()
         {
-            self.behind.remove(key);
+            self.outdated.remove(key);
         }
     }
 
-    pub fn catch_up(&self, workload: &Workload) -> Option<Write> {
-        let value = self.behind.contains(&workload.meta.key).then(|| self.other_value(workload))??;
-        Some(Write::merge(
-            Lane::Intake,
-            &workload.meta,
-            json!({"metadata": taken_up(value), "spec": {"priority": value}}),
-        ))
+    pub fn workload_write(&self, workload: &Workload) -> Option<Write> {
+        let value = self.outdated.contains(&workload.meta.key).then(|| self.other_value(workload))??;
+        let patch = json!({"metadata": class_value_patch(value), "spec": {"priority": value}});
+        Some(Write::merge(Lane::Intake, &workload.meta, patch))
     }
 
-    /// The value of its class, if it has yet to take that up. A manager's offer keeps the number it came
-    /// with.
+    /// Returns the value of a Workload's class, if the Workload has yet to get it. An offer keeps its manager's value.
     pub fn other_value(&self, Workload { meta, spec, status }: &Workload) -> Option<i32> {
-        let class =
-            spec.priority_class_ref.as_ref().filter(|class| class.kind == Kind::WORKLOAD_PRIORITY.name)?;
-        let value = self.of_workloads.get(class.name.as_str())?.value;
-        let follows = !status.is_finished() && !meta.deleting && meta.label(keys::ORIGIN).is_none();
-        let is_news = meta.annotation(keys::CLASS_VALUE) != Some(&value.to_string());
-        (follows && is_news && spec.priority != Some(value)).then_some(value)
+        let value = self.workload_classes.get(workload_priority_class(spec)?)?.value;
+        let follows_class = !status.is_finished() && !meta.deleting && !is_from_manager(meta);
+        let is_new = meta.annotation(keys::CLASS_VALUE) != Some(&value.to_string());
+        (follows_class && is_new && spec.priority != Some(value)).then_some(value)
     }
 
     pub fn has_default(&self) -> bool {
-        self.of_workloads.contains_key(keys::DEFAULT_PRIORITY_CLASS)
+        self.workload_classes.contains_key(keys::DEFAULT_PRIORITY_CLASS)
     }
 
-    /// The first that applies: the job's label, the class called `default`, its pods' class, the global
-    /// default.
+    /// Returns a job's priority from the first of these that exists: the job's label, the WorkloadPriorityClass
+    /// `default`, the PriorityClass of the job's pods, and the global default PriorityClass.
     pub fn of(&self, job: &Job) -> Result<Priority, Reason> {
         let by_default = self.has_default().then_some(keys::DEFAULT_PRIORITY_CLASS);
         if let Some(name) = job.meta.label(keys::PRIORITY_CLASS).or(by_default) {
-            return look_up(
-                &self.of_workloads,
-                PriorityClassRef::workload_class(name),
-                "WorkloadPriorityClassNotFound",
-            );
+            let class = PriorityClassRef::workload_class(name);
+            return look_up(&self.workload_classes, class, "WorkloadPriorityClassNotFound");
         }
-        let of_pods = job.pod_priority_class();
-        let defaults = self.of_pods.iter().filter(|(_, class)| class.global_default);
-        match of_pods.as_deref().or(defaults.min_by_key(|(_, class)| class.value).map(|(key, _)| key.name()))
-        {
-            Some(name) => look_up(&self.of_pods, PriorityClassRef::pod_class(name), "PriorityClassNotFound"),
+        let named = pod_priority_class(job);
+        let defaults = self.pod_classes.iter().filter(|(_, class)| class.global_default);
+        let global_default = defaults.min_by_key(|(_, class)| class.value).map(|(key, _)| key.name());
+        match named.as_deref().or(global_default) {
+            Some(name) => {
+                look_up(&self.pod_classes, PriorityClassRef::pod_class(name), "PriorityClassNotFound")
+            }
             None => Ok((None, 0)),
         }
     }
 }
 
-/// The metadata that records which value of its class a Workload has taken up.
-pub fn taken_up(value: i32) -> Value {
+/// Returns the metadata that records which value of its class a Workload was last given.
+pub fn class_value_patch(value: i32) -> Value {
     json!({"annotations": {keys::CLASS_VALUE: value.to_string()}})
+}
+
+/// Returns the name of a Workload's class, if that is a WorkloadPriorityClass.
+pub fn workload_priority_class(spec: &WorkloadSpec) -> Option<&str> {
+    Some(&spec.priority_class_ref.as_ref().filter(|class| class.kind == Kind::WORKLOAD_PRIORITY.name)?.name)
+}
+
+/// Returns the PriorityClass that a job names for its pods.
+pub fn pod_priority_class(job: &Job) -> Option<String> {
+    let path = job.kind.description().spec.priority_class.as_ref().map(fields::pointer);
+    let own = path.and_then(|path| job.document().pointer(&path)?.as_str().map(String::from));
+    let of_pods =
+        || job.pod_sets.iter().find_map(|pod_set| pod_set.template.spec().ok()?.priority_class_name);
+    own.filter(|name| !name.is_empty()).or_else(of_pods)
 }
 
 fn look_up(
@@ -132,11 +143,10 @@ fn look_up(
     class: PriorityClassRef,
     reason: &'static str,
 ) -> Result<Priority, Reason> {
-    match classes.get(class.name.as_str()) {
-        Some(found) => Ok((Some(class), found.value)),
-        None => Err(Reason::new(
-            reason,
-            format!("{} {:?} does not exist. Waiting for it to be created.", class.kind, class.name),
-        )),
-    }
+    let Some(found) = classes.get(class.name.as_str()) else {
+        let message =
+            format!("{} {:?} does not exist. Waiting for it to be created.", class.kind, class.name);
+        return Err(Reason::new(reason, message));
+    };
+    Ok((Some(class), found.value))
 }

@@ -1,4 +1,4 @@
-//! Which objects are taken into the queue: of what kinds, and in which namespaces even without a label.
+//! Which objects are queued: the kinds, and the namespaces in which even a job without a queue label is.
 
 use std::collections::BTreeSet;
 use std::fmt::Display;
@@ -18,33 +18,33 @@ pub const PARENTS: [(Kind, &str); 2] = [(Kind::DEPLOYMENT, DEPLOYMENTS), (Kind::
 pub const DEPLOYMENTS: &str = "deployment";
 pub const STATEFUL_SETS: &str = "statefulset";
 
-/// Jobs there are never queued, so that a cluster can always repair itself.
+/// Returns the namespaces whose jobs are never queued, so that a cluster can always repair itself.
 pub fn exempt_namespaces(config: &Configuration) -> [&str; 4] {
     ["kube-system", "kube-public", "kube-node-lease", config.namespace()]
 }
 
-/// A field selector for the objects of all other namespaces.
+/// Returns a field selector for the objects of all other namespaces.
 pub fn outside_exempt_namespaces(config: &Configuration) -> String {
     outside(exempt_namespaces(config))
 }
 
 fn outside(namespaces: impl IntoIterator<Item = impl Display>) -> String {
-    Vec::from_iter(namespaces.into_iter().map(|it| format!("metadata.namespace!={it}"))).join(",")
+    Vec::from_iter(namespaces.into_iter().map(|name| format!("metadata.namespace!={name}"))).join(",")
 }
 
 pub struct Scope {
-    /// Those that the cluster does not have yet are among them.
+    /// The kinds that are queued as jobs, including those whose CRD the cluster does not have yet.
     pub kinds: Vec<KindRef>,
-    /// The kinds for which the chart has no rights: those of JobKinds, and those that other controllers queue.
+    /// The kinds for which the chart grants no RBAC: those of JobKinds, and those that other controllers queue.
     pub declared: Vec<Kind>,
     pub parents: Vec<(Kind, &'static str)>,
-    /// Whether a pod is queued that has no such parent.
+    /// True if a pod with none of those parents is queued.
     pub plain_pods: bool,
     /// The namespaces that have a LocalQueue named `default`.
     pub with_default_queue: BTreeSet<String>,
-    /// Whether a job that has no queue is held all the same.
+    /// True if a job that has no queue is suspended all the same.
     pub holds_all: bool,
-    /// The namespaces in which either may happen to a job without a label.
+    /// The namespaces in which the two fields above apply.
     pub selector: LabelSelector,
     pub exempt: Vec<String>,
     /// The prefixes of the resources that are never charged.
@@ -54,12 +54,12 @@ pub struct Scope {
 }
 
 impl Scope {
-    pub fn new(config: &Configuration, catalog: &Catalog, declared: &ConfigCache) -> Self {
+    pub fn new(config: &Configuration, catalog: &Catalog, cache: &ConfigCache) -> Self {
         let parents: Vec<_> =
             PARENTS.into_iter().filter(|(_, framework)| config.enables(framework)).collect();
         let plain_pods = config.enables(pod::FRAMEWORK);
         let is_queued = |kind: &&KindRef| kind.kind() != Kind::POD || plain_pods || !parents.is_empty();
-        let defaults = declared.local_queues.keys().filter(|key| key.name() == keys::DEFAULT_QUEUE);
+        let defaults = cache.local_queues.keys().filter(|key| key.name() == keys::DEFAULT_QUEUE);
         let external =
             Vec::from_iter(config.integrations.external_frameworks.iter().map(kinds::external::kind_of));
         let declared = catalog.declared().chain(catalog.external()).map(|kind| kind.kind());
@@ -77,29 +77,27 @@ impl Scope {
         }
     }
 
-    /// The kinds that are queued.
     pub fn queued(&self) -> impl Iterator<Item = Kind> {
         self.kinds.iter().map(|kind| kind.kind()).chain(self.parents.iter().map(|(kind, _)| *kind))
     }
 
-    /// The kinds whose operators make pods through other objects, which are then children of a queued job.
+    /// Returns the kinds whose operators create pods through other objects, which are then children of a queued job.
     pub fn operated(&self) -> impl Iterator<Item = Kind> {
-        let mut all = Vec::from_iter(self.kinds.iter().chain(kinds::built_in()).map(|kind| kind.kind()));
-        all.sort_unstable();
-        all.dedup();
-        all.into_iter().filter(|kind| ![Kind::POD, Kind::JOB].contains(kind))
+        let parents = self.kinds.iter().chain(kinds::built_in()).filter(|kind| kind.may_have_children());
+        BTreeSet::from_iter(parents.map(|kind| kind.kind())).into_iter()
     }
 
-    /// The kinds that people may take for queued, and that neither we nor another controller would hold.
+    /// Returns the kinds that users may expect to be queued, and that neither Roadstead nor another controller queues.
     pub fn unsupported(&self) -> impl Iterator<Item = Unsupported> {
         let is_queued = |kind: Kind| match kind {
             Kind::POD => self.plain_pods,
-            _ => self.queued().any(|it| (it.api_version, it.plural) == (kind.api_version, kind.plural)),
+            _ => self.queued().any(|own| own.api_version == kind.api_version && own.plural == kind.plural),
         };
         Unsupported::all().filter(move |it| !is_queued(it.kind) && !self.external.contains(&it.kind))
     }
 
-    /// A selector cannot ask for either of two labels, so with `holds_all` every job is watched.
+    /// Returns the watch for a kind. With `manage_jobs_without_queue_name` every job is watched, since a label selector
+    /// cannot ask for either of two labels.
     pub fn source(&self, kind: Kind) -> Source {
         let label = match kind {
             Kind::POD => keys::MANAGED,

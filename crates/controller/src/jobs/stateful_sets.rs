@@ -1,18 +1,18 @@
-//! What queued StatefulSets say now. Their pods carry only what the set said when each was created.
+//! The present replicas and admission gates of queued StatefulSets. A pod has only the values from its creation.
 
 use std::collections::HashMap;
 
 use roadstead_api::config::Configuration;
 use roadstead_api::keys;
-use roadstead_model::cluster::{Change, Key, Kind, Meta, Source, Stored, WorkQueue};
+use roadstead_model::cluster::{Change, Key, Kind, Meta, Object, Source, Stored, WorkQueue};
 use serde::Deserialize;
 
-use super::job::workload_name;
 use super::outside_exempt_namespaces;
+use super::workload::workload_name;
 
 #[derive(Default)]
 pub struct StatefulSets {
-    /// By the key of their Workload.
+    /// By the key of the StatefulSet's Workload.
     sets: HashMap<Key, StatefulSet>,
     workload_of: HashMap<Key, Key>,
 }
@@ -20,7 +20,7 @@ pub struct StatefulSets {
 #[derive(PartialEq)]
 pub struct StatefulSet {
     pub replicas: usize,
-    /// The value of its annotation `admission-gated-by`.
+    /// The value of the annotation `admission-gated-by`.
     pub gated_by: Option<String>,
 }
 
@@ -29,7 +29,7 @@ struct Spec {
     replicas: Option<usize>,
 }
 
-/// The name of a StatefulSet's pod group, and so of its Workload.
+/// Returns the name of a StatefulSet's pod group, which is also the name of its Workload.
 pub fn group_name(set: &Meta) -> String {
     let prebuilt = set.annotation_or_label(keys::PREBUILT_WORKLOAD);
     prebuilt.map_or_else(|| workload_name(Kind::STATEFUL_SET, set), String::from)
@@ -43,7 +43,7 @@ impl StatefulSets {
 
     pub fn observe(&mut self, change: Change, work_queue: &mut WorkQueue) -> Result<(), String> {
         let key = change.key().clone();
-        let new: Option<Stored<Spec>> = change.into_object().map(|it| it.into_stored()).transpose()?;
+        let new: Option<Stored<Spec>> = change.into_object().map(Object::into_stored).transpose()?;
         let old = self.workload_of.remove(&key).and_then(|workload| self.sets.remove(&workload));
         if let Some(Stored { meta, spec, .. }) = new {
             let workload = key.sibling(&group_name(&meta));

@@ -1,4 +1,4 @@
-//! Jobs, by their own name and by that of their Workload.
+//! The cache of jobs, with an index by Workload.
 
 use std::collections::HashMap;
 
@@ -9,52 +9,43 @@ use super::job::WorkloadSource;
 
 #[derive(Default)]
 pub struct JobStore {
-    /// Boxed, since a table that grows is held twice over meanwhile.
+    /// Jobs are boxed because a hash table needs memory for its old and its new size while it grows.
     jobs: HashMap<ObjectRef, Box<Job>>,
-    /// More than one names a Workload if they are the pods of a group, or by a user's mistake.
-    claims: HashMap<Key, Vec<ObjectRef>>,
+    /// Several jobs refer to one Workload if they are the pods of a group, or by a user's mistake.
+    by_workload: HashMap<Key, Vec<ObjectRef>>,
 }
 
 impl JobStore {
-    /// Returns the version that it replaces.
+    /// Stores or removes a job, and returns the previous version.
     pub fn put(&mut self, object: ObjectRef, mut new: Option<Job>) -> Option<Job> {
         let old = self.jobs.remove(&object).map(|old| *old);
-        if let Some((old, same)) =
-            old.as_ref().zip(new.as_mut()).filter(|(old, new)| old.meta.version == new.meta.version)
-        {
-            same.in_doubt = old.in_doubt;
-        }
-        if let Some((old, new)) =
-            old.as_ref().zip(new.as_mut()).filter(|(old, new)| old.meta.uid == new.meta.uid)
-        {
-            new.keep_other_workload(old);
+        if let (Some(old), Some(new)) = (&old, &mut new) {
+            carry_over(old, new);
         }
         let (before, after) = (old.as_ref().map(|job| &job.workload), new.as_ref().map(|job| &job.workload));
         if before != after {
             if let Some(workload) = before {
-                self.drop_claim(workload, &object);
+                self.remove_from_index(workload, &object);
             }
             if let Some(workload) = after {
-                self.claims
-                    .entry(workload.clone())
-                    .or_insert_with(|| Vec::with_capacity(1))
-                    .push(object.clone());
+                let jobs = self.by_workload.entry(workload.clone()).or_insert_with(|| Vec::with_capacity(1));
+                jobs.push(object.clone());
             }
         }
         self.jobs.extend(new.map(|job| (object, job.into())));
         old
     }
 
-    fn drop_claim(&mut self, workload: &Key, job: &ObjectRef) {
-        if let Some(claims) = self.claims.get_mut(workload) {
-            claims.retain(|each| each != job);
-            if claims.is_empty() {
-                self.claims.remove(workload);
+    fn remove_from_index(&mut self, workload: &Key, job: &ObjectRef) {
+        if let Some(jobs) = self.by_workload.get_mut(workload) {
+            jobs.retain(|other| other != job);
+            if jobs.is_empty() {
+                self.by_workload.remove(workload);
             }
         }
     }
 
-    /// Has a job go by another Workload than the one that its name gives.
+    /// Makes a job refer to a Workload that was found by its owner reference.
     pub fn reassign(&mut self, object: &ObjectRef, workload: Key) {
         if let Some(mut job) = self.put(object.clone(), None) {
             (job.workload, job.workload_source) = (workload, WorkloadSource::OwnerReference);
@@ -62,7 +53,7 @@ impl JobStore {
         }
     }
 
-    pub fn set_doubt(&mut self, job: &ObjectRef, in_doubt: bool) {
+    pub fn set_in_doubt(&mut self, job: &ObjectRef, in_doubt: bool) {
         if let Some(job) = self.jobs.get_mut(job) {
             job.in_doubt = in_doubt;
         }
@@ -73,10 +64,22 @@ impl JobStore {
     }
 
     pub fn referring_to(&self, workload: &Key) -> impl Iterator<Item = &Job> + use<'_> {
-        self.claims.get(workload).into_iter().flatten().filter_map(|job| self.get(job))
+        self.by_workload.get(workload).into_iter().flatten().filter_map(|job| self.get(job))
     }
 
     pub fn of_kind(&self, kind: Kind) -> impl Iterator<Item = &Job> {
         self.jobs.values().map(Box::as_ref).filter(move |job| job.kind.kind() == kind)
+    }
+}
+
+/// Copies to a job's new record what cannot be read from the object itself.
+fn carry_over(old: &Job, new: &mut Job) {
+    if old.meta.version == new.meta.version {
+        new.in_doubt = old.in_doubt;
+    }
+    let was_reassigned =
+        old.meta.uid == new.meta.uid && old.workload_source == WorkloadSource::OwnerReference;
+    if was_reassigned && !new.is_prebuilt() {
+        (new.workload, new.workload_source) = (old.workload.clone(), old.workload_source);
     }
 }

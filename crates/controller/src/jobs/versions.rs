@@ -1,4 +1,4 @@
-//! The oldest releases of Kubernetes and of each operator that work, and how a cluster is held to them.
+//! The oldest releases of Kubernetes and of each operator that work, and checks of a cluster against them.
 
 use roadstead_model::cluster::Kind;
 use roadstead_model::schemas;
@@ -17,7 +17,7 @@ pub enum Role {
     Manager,
 }
 
-/// An operator's oldest release for each role: the first that can hold a job, and the first that has `managedBy`.
+/// Returns a kind's operator, its first release that can suspend a job, and its first release that has `managedBy`.
 fn operator_of(kind: Kind) -> Option<(&'static str, [&'static str; 2])> {
     Some(match (kind.group(), kind.name) {
         ("ray.io", _) => ("KubeRay", ["1.1", "1.3"]),
@@ -29,7 +29,7 @@ fn operator_of(kind: Kind) -> Option<(&'static str, [&'static str; 2])> {
     })
 }
 
-fn release(kind: Kind, role: Role) -> String {
+fn oldest_release(kind: Kind, role: Role) -> String {
     match operator_of(kind) {
         Some((operator, oldest)) => format!("{operator} {} or later", oldest[role as usize]),
         None if kind.is_built_in() => format!("Kubernetes 1.{OLDEST_FOR_A_MANAGER} or later"),
@@ -37,9 +37,9 @@ fn release(kind: Kind, role: Role) -> String {
     }
 }
 
-/// What a cluster needs, to send jobs of this kind to workers.
+/// Returns the release that a cluster needs in order to send jobs of this kind to workers.
 pub fn for_a_manager(kind: Kind) -> String {
-    release(kind, Role::Manager)
+    oldest_release(kind, Role::Manager)
 }
 
 /// Returns a minor version of Kubernetes as text, such as `1.34`, or else why it is too old for a role.
@@ -56,17 +56,18 @@ pub fn check_kubernetes(minor: u32, role: Role) -> Result<String, String> {
     }
 }
 
-/// Returns a sentence if an operator is too old for a role. Only its CRD shows which release is installed.
-pub fn check_operator(kind: &KindRef, definition: &Value, role: Role) -> Option<String> {
-    Some(format!("Its CRD has no {}: install {}.", lack(kind, definition, role)?, release(kind.kind(), role)))
+/// Returns a message if an operator is too old for a role. Only its CRD shows which release is installed.
+pub fn check_operator(kind: &KindRef, crd: &Value, role: Role) -> Option<String> {
+    let missing = missing_from_crd(kind, crd, role)?;
+    Some(format!("Its CRD has no {missing}: install {}.", oldest_release(kind.kind(), role)))
 }
 
-fn lack(kind: &KindRef, definition: &Value, role: Role) -> Option<String> {
+fn missing_from_crd(kind: &KindRef, crd: &Value, role: Role) -> Option<String> {
     let spec = &kind.description().spec;
-    let Some(version) = schemas::served(definition).find(|it| it["name"] == spec.version) else {
+    let Some(version) = schemas::served(crd).find(|served| served["name"] == spec.version) else {
         return Some(format!("version {}", spec.version));
     };
-    let managed_by = spec.managed_by.iter().filter(|_| role == Role::Manager).map(|it| &*it.path.0);
+    let managed_by = spec.managed_by.iter().filter(|_| role == Role::Manager).map(|field| &*field.path.0);
     let patches = kind.has_runtime().then_some("spec.runtimePatches");
     let mut needed = [&*spec.suspend.path.0].into_iter().chain(managed_by).chain(patches);
     needed.find(|path| !schemas::keeps(version, path)).map(|path| format!("field {path}"))

@@ -1,25 +1,24 @@
-//! What a job is told when it cannot have a Workload, or start under one.
+//! Warnings for jobs that cannot have a Workload or cannot start, for a cause other than quota.
 
 use std::collections::HashMap;
 
-use roadstead_api::keys;
 use roadstead_model::cluster::{Lane, ObjectRef, Writer};
 use roadstead_model::messages::{Reason, excerpt};
 
-use super::Job;
+use super::{Job, is_from_manager};
 use crate::workloads::Workload;
 
-/// What each job is complaining of. It is told once for each reason.
 #[derive(Default)]
 pub struct Warnings(HashMap<ObjectRef, Reason>);
 
 impl Warnings {
-    pub fn tell(&mut self, job: &Job, complaint: Option<Reason>, writer: &mut Writer) {
-        let Some(words) = complaint else { return self.forget(&job.object()) };
-        if self.of(job).is_none_or(|earlier| earlier.reason != words.reason) {
-            writer.record_event_in(Lane::Status, job.event(words.reason, &words.message).warning());
+    /// Sets or clears a job's warning. Records an event if the warning has a new reason.
+    pub fn set(&mut self, job: &Job, warning: Option<Reason>, writer: &mut Writer) {
+        let Some(warning) = warning else { return self.forget(&job.object()) };
+        if self.of(job).is_none_or(|earlier| earlier.reason != warning.reason) {
+            writer.record_event_in(Lane::Status, job.event(warning.reason, &warning.message).warning());
         }
-        self.0.insert(job.object(), words);
+        self.0.insert(job.object(), warning);
     }
 
     pub fn of(&self, job: &Job) -> Option<&Reason> {
@@ -35,42 +34,38 @@ impl Warnings {
     }
 }
 
-pub fn cannot_be_queued(problem: impl ToString) -> Reason {
-    Reason::new(
-        "InvalidJob",
-        format!("It stays held until this is put right: {}.", excerpt(&problem.to_string())),
-    )
+pub fn invalid_job(problem: impl ToString) -> Reason {
+    let problem = excerpt(&problem.to_string());
+    Reason::new("InvalidJob", format!("The job cannot be queued until this is fixed: {problem}."))
 }
 
-/// A manager's copy outlives its offer for a moment, and that is no news.
-pub fn no_such_workload(job: &Job) -> Option<Reason> {
+/// Returns no warning for a manager's copy, which normally outlives its offer for a moment.
+pub fn prebuilt_workload_not_found(job: &Job) -> Option<Reason> {
     let message = format!("Workload {:?} does not exist. Waiting for it to be created.", job.workload.name());
-    job.meta.label(keys::ORIGIN).is_none().then(|| Reason::new("PrebuiltWorkloadNotFound", message))
+    (!is_from_manager(&job.meta)).then(|| Reason::new("PrebuiltWorkloadNotFound", message))
 }
 
-pub fn workload_taken(job: &Job) -> Reason {
+pub fn workload_name_conflict(job: &Job) -> Reason {
     let name = job.workload.name();
-    Reason::new(
-        "WorkloadNameConflict",
-        format!("Workload {name:?} is not this job's: delete one of the two."),
-    )
+    let message = format!("Workload {name:?} does not belong to this job: delete the Workload or the job.");
+    Reason::new("WorkloadNameConflict", message)
 }
 
 pub fn not_in_workload() -> Reason {
-    let message = "Its group runs with no quota for this pod. A group that was scaled down gets its earlier quota \
-                   back once that is free. For more, or for another queue, delete its pods, or scale it to 0.";
+    let message = "The pod's group runs with no quota for this pod. A group that was scaled down gets its earlier quota \
+                   back once that is free. For more quota or another queue, delete the group's pods, or scale it to 0.";
     Reason::new("NotInWorkload", message)
 }
 
-pub fn gated_by_others(pod: &Job, workload: &Workload) -> Option<Reason> {
+pub fn scheduling_gated(pod: &Job, workload: &Workload) -> Option<Reason> {
     let cluster = workload.status.placed_on().filter(|_| pod.has_other_gates)?;
     let message =
-        format!("It is sent to worker cluster {cluster:?} once its other scheduling gates are lifted.");
+        format!("The pod is sent to worker cluster {cluster:?} once its other scheduling gates are lifted.");
     Some(Reason::new("SchedulingGated", message))
 }
 
-pub fn lingering(job: &Job) -> Option<Reason> {
-    let message =
-        format!("It has ended, and holds its quota until its pods go, at {:.0}.", job.lingers_until?);
+pub fn keeps_pods(job: &Job) -> Option<Reason> {
+    let time = job.keeps_pods_until?;
+    let message = format!("The job has ended, and keeps its quota until its pods are deleted at {time:.0}.");
     Some(Reason::new("QuotaHeld", message))
 }

@@ -7,13 +7,15 @@ use roadstead_api::validation::{FieldError, FieldErrors};
 use serde_json::{Value, json};
 
 use crate::jobs::description::Description;
-use crate::jobs::fields::{conditions, holding};
-use crate::jobs::json::{annotation, entry, remove, set};
-use crate::jobs::kind::{JobKind, PodSetAt};
+use crate::jobs::fields::{conditions, true_condition};
+use crate::jobs::json::{ANNOTATIONS, annotation, entry, remove, set};
+use crate::jobs::kind::{JobKind, PodSetLocation};
 
-/// Each condition that announces an end, with the one that ends the Job.
+/// Each interim condition, which announces the end of a Job, with the terminal condition that follows it.
 const ENDINGS: [(&str, &str); 2] = [("SuccessCriteriaMet", "Complete"), ("FailureTarget", "Failed")];
 const COUNTERS: [&str; 2] = ["succeeded", "failed"];
+const GENERATED_LABELS: [&str; 4] =
+    ["job-name", "controller-uid", "batch.kubernetes.io/job-name", "batch.kubernetes.io/controller-uid"];
 
 pub struct BatchJob(pub Description);
 
@@ -22,53 +24,47 @@ impl JobKind for BatchJob {
         &self.0
     }
 
-    fn pod_sets(&self, job: &Value) -> Result<Vec<PodSetAt>, FieldError> {
+    fn pod_sets(&self, job: &Value) -> Result<Vec<PodSetLocation>, FieldError> {
         let (count, done) = (pod_count(job), pods_done(job));
-        let to_do = job["spec"]["completions"].as_i64().unwrap_or(count);
-        let narrow = |count: i64| count.try_into().unwrap_or(i32::MAX);
-        let complete = |at| PodSetAt {
-            count: narrow(count),
-            min_count: min_parallelism(job)
-                .and_then(Result::ok)
-                .filter(|least| (1..=count).contains(least))
-                .map(narrow),
-            still_needed: (done > 0).then(|| narrow(to_do.saturating_sub(done).max(0))),
-            ..at
+        let completions = job["spec"]["completions"].as_i64().unwrap_or(count);
+        let to_i32 = |count: i64| count.try_into().unwrap_or(i32::MAX);
+        let min = min_parallelism(job).and_then(Result::ok).filter(|min| (1..=count).contains(min));
+        let with_counts = |location| PodSetLocation {
+            count: to_i32(count),
+            min_count: min.map(to_i32),
+            still_needed: (done > 0).then(|| to_i32(completions.saturating_sub(done).max(0))),
+            ..location
         };
-        Ok(self.0.find_pod_sets(job)?.into_iter().map(complete).collect())
+        Ok(self.0.find_pod_sets(job)?.into_iter().map(with_counts).collect())
     }
 
     fn resize(&self, job: &mut Value, _: &str, count: i32) {
-        // A Workload knows only the lesser of the two, so the other has to be kept on the Job.
+        // A Workload has only the lesser of parallelism and completions, so a greater parallelism is saved on the Job.
         let (written, completions) =
             (parallelism(job), job["spec"]["completions"].as_i64().unwrap_or(i64::MAX));
-        let kept = annotation(job, keys::FULL_PARALLELISM).and_then(|text| text.parse::<i32>().ok());
-        let (stash, whole) =
-            (entry("/metadata/annotations", keys::FULL_PARALLELISM), i64::from(count) >= completions);
-        set(job, "/spec/parallelism", kept.filter(|kept| whole && *kept > count).unwrap_or(count));
-        if whole {
-            remove(job, &stash);
+        let saved = annotation(job, keys::FULL_PARALLELISM).and_then(|text| text.parse::<i32>().ok());
+        let saved_path = entry(ANNOTATIONS, keys::FULL_PARALLELISM);
+        let is_full_size = i64::from(count) >= completions;
+        set(job, "/spec/parallelism", saved.filter(|saved| is_full_size && *saved > count).unwrap_or(count));
+        if is_full_size {
+            remove(job, &saved_path);
         } else if written > completions {
-            set(job, &stash, written.to_string());
+            set(job, &saved_path, written.to_string());
         }
         if annotation(job, keys::COMPLETIONS_FOLLOW).and_then(parse_bool) == Some(true) {
             set(job, "/spec/completions", count);
         }
     }
 
-    fn check(&self, job: &Value, errors: &mut FieldErrors) {
+    fn validate_spec(&self, job: &Value, errors: &mut FieldErrors) {
         let (spec, field) = (&job["spec"], |key| format!("metadata.annotations[{key}]"));
-        if min_parallelism(job)
-            .is_some_and(|least| !least.is_ok_and(|least| (1..parallelism(job)).contains(&least)))
-        {
-            let problem = format!(
-                "must be a whole number, above 0 and below spec.parallelism, which is {}",
-                parallelism(job)
-            );
+        let max = parallelism(job);
+        if min_parallelism(job).is_some_and(|min| !min.is_ok_and(|min| (1..max).contains(&min))) {
+            let problem =
+                format!("must be a whole number, above 0 and below spec.parallelism, which is {max}");
             errors.add(field(keys::MIN_PARALLELISM), problem);
         }
-        let can_follow =
-            spec["completionMode"] == "Indexed" && spec["completions"].as_i64() == Some(parallelism(job));
+        let can_follow = spec["completionMode"] == "Indexed" && spec["completions"].as_i64() == Some(max);
         match annotation(job, keys::COMPLETIONS_FOLLOW).map(parse_bool) {
             Some(None) => errors.add(field(keys::COMPLETIONS_FOLLOW), "must be \"true\" or \"false\""),
             Some(Some(true)) if !can_follow => errors.add(
@@ -80,23 +76,12 @@ impl JobKind for BatchJob {
     }
 
     fn generated_labels(&self, job: &Value) -> &'static [&'static str] {
-        if has_manual_selector(job) {
-            &[]
-        } else {
-            &[
-                "job-name",
-                "controller-uid",
-                "batch.kubernetes.io/job-name",
-                "batch.kubernetes.io/controller-uid",
-            ]
-        }
+        if has_manual_selector(job) { &[] } else { &GENERATED_LABELS }
     }
 
     fn is_ready(&self, job: &Value) -> bool {
-        let status = &job["status"];
-        let uncounted = status["uncountedTerminatedPods"]["succeeded"].as_array().map_or(0, Vec::len);
-        let others = status["ready"].as_i64().unwrap_or(0).saturating_add(uncounted.try_into().unwrap_or(0));
-        pods_done(job).saturating_add(others) >= pod_count(job)
+        let ready = count(&job["status"], "ready").saturating_add(uncounted_successes(job));
+        pods_done(job).saturating_add(ready) >= pod_count(job)
     }
 
     fn reset_status(&self, job: &Value) -> Option<Value> {
@@ -110,14 +95,13 @@ impl JobKind for BatchJob {
         }
     }
 
-    fn works_in_parts(&self, job: &Value) -> bool {
+    fn keeps_progress(&self, job: &Value) -> bool {
         job["spec"]["completions"].as_i64().unwrap_or(parallelism(job)) > 1
     }
 
     fn checkpoint(&self, job: &Value) -> Option<Value> {
         let status = &job["status"];
-        let uncounted = status["uncountedTerminatedPods"]["succeeded"].as_array().map_or(0, Vec::len);
-        let succeeded = count(status, "succeeded").saturating_add(uncounted.try_into().unwrap_or(0));
+        let succeeded = count(status, "succeeded").saturating_add(uncounted_successes(job));
         let mut checkpoint = json!({"succeeded": succeeded, "failed": count(status, "failed")});
         json_patch::merge(&mut checkpoint, &indexes(status));
         (succeeded > 0 || count(status, "failed") > 0).then_some(checkpoint)
@@ -136,7 +120,7 @@ impl JobKind for BatchJob {
         Some(status)
     }
 
-    /// The API server lets a Job's status move forward only, though a new copy starts from nothing at first.
+    /// The API server lets a Job's status only move forward, although a new copy starts from nothing.
     fn mirrored_status(&self, home: &Value, copy: Option<&Value>) -> Value {
         let before = &home["status"];
         let Some(copy) = copy else { return idle_status(home) };
@@ -165,32 +149,37 @@ impl JobKind for BatchJob {
     }
 }
 
-/// An announcement of the end can never be taken back, so it comes home only with the end itself. It then has to be
-/// there, though a worker before Kubernetes 1.31 makes none.
+/// Returns the conditions to mirror. An interim condition can never be removed, so it is mirrored only together with
+/// its terminal condition. It is required then, although a worker before Kubernetes 1.31 does not set it.
 fn conditions_for_home(copy: &Value) -> Vec<Value> {
-    let is_announcement = |condition: &&Value| ENDINGS.iter().any(|(type_, _)| condition["type"] == *type_);
-    let with_announcement = |condition: &Value| {
+    let is_interim = |condition: &&Value| ENDINGS.iter().any(|(type_, _)| condition["type"] == *type_);
+    let with_interim = |condition: &Value| {
         let ending =
             ENDINGS.iter().find(|(_, end)| condition["type"] == *end && condition["status"] == "True");
-        let announcement = ending.map(|(type_, _)| {
-            let mut made = holding(copy, type_).unwrap_or(condition).clone();
-            made["type"] = (*type_).into();
-            made
+        let interim = ending.map(|(type_, _)| {
+            let mut copied = true_condition(copy, type_).unwrap_or(condition).clone();
+            copied["type"] = (*type_).into();
+            copied
         });
-        announcement.into_iter().chain([condition.clone()])
+        interim.into_iter().chain([condition.clone()])
     };
-    conditions(copy).filter(|it| !is_announcement(it)).flat_map(with_announcement).collect()
+    conditions(copy).filter(|condition| !is_interim(condition)).flat_map(with_interim).collect()
 }
 
 fn count(status: &Value, counter: &str) -> i64 {
     status[counter].as_i64().unwrap_or(0)
 }
 
+fn uncounted_successes(job: &Value) -> i64 {
+    let pods = job["status"]["uncountedTerminatedPods"]["succeeded"].as_array();
+    pods.map_or(0, Vec::len).try_into().unwrap_or(0)
+}
+
 fn is_behind(status: &Value, other: &Value) -> bool {
     COUNTERS.iter().any(|counter| count(status, counter) < count(other, counter))
 }
 
-/// A merge patch that gives another status the finished indexes of this one.
+/// Returns a merge patch that gives another status the completed and failed indexes of this one.
 fn indexes(status: &Value) -> Value {
     json!({"completedIndexes": status["completedIndexes"], "failedIndexes": status["failedIndexes"]})
 }
@@ -203,7 +192,7 @@ fn pod_count(job: &Value) -> i64 {
     job["spec"]["completions"].as_i64().unwrap_or(i64::MAX).min(parallelism(job))
 }
 
-/// A failed pod is replaced, unless its index has failed for good.
+/// Returns how many pods need not run again. A failed pod is replaced, unless its index has failed for good.
 fn pods_done(job: &Value) -> i64 {
     let length = |range: &str| {
         let (first, last) = range.split_once('-').unwrap_or((range, range));
@@ -218,7 +207,7 @@ fn min_parallelism(job: &Value) -> Option<Result<i64, ParseIntError>> {
     annotation(job, keys::MIN_PARALLELISM).map(str::parse)
 }
 
-/// The spellings that Go accepts.
+/// Accepts the same spellings as Go does.
 fn parse_bool(text: &str) -> Option<bool> {
     match text {
         "true" | "True" | "TRUE" | "t" | "T" | "1" => Some(true),
@@ -227,20 +216,17 @@ fn parse_bool(text: &str) -> Option<bool> {
     }
 }
 
-/// What the Job controller would report of a suspended Job, if it were looking after this one.
+/// Returns the status that the Job controller would report for this Job when suspended.
 fn idle_status(job: &Value) -> Value {
     let suspended =
         json!({"type": "Suspended", "status": "True", "reason": "JobSuspended", "message": "Job suspended"});
-    // As it is stored, it has fields that the API server has added.
-    let said =
-        conditions(job).find(|condition| condition["type"] == "Suspended" && condition["status"] == "True");
+    // The stored condition is kept, since it has fields that the API server has added.
+    let stored = true_condition(job, "Suspended");
     let others = conditions(job).filter(|condition| condition["type"] != "Suspended");
-    let conditions: Vec<_> = others.chain([said.unwrap_or(&suspended)]).collect();
+    let conditions: Vec<_> = others.chain([stored.unwrap_or(&suspended)]).collect();
     let mut status = job["status"].clone();
-    json_patch::merge(
-        &mut status,
-        &json!({"active": null, "ready": null, "terminating": null, "conditions": conditions}),
-    );
+    let idle = json!({"active": null, "ready": null, "terminating": null, "conditions": conditions});
+    json_patch::merge(&mut status, &idle);
     status
 }
 
@@ -258,7 +244,7 @@ mod tests {
     }
 
     #[test]
-    fn a_job_that_was_shrunk_gets_back_the_parallelism_that_its_owner_wrote() {
+    fn a_job_that_was_shrunk_gets_back_the_parallelism_that_its_user_wrote() {
         let written = json!({"metadata": {"annotations": {}}, "spec": {"parallelism": 10, "completions": 6}});
         let mut job = written.clone();
         batch().resize(&mut job, "main", 4);
@@ -275,7 +261,7 @@ mod tests {
     }
 
     #[test]
-    fn a_new_copy_takes_up_the_finished_indexes_once() {
+    fn a_new_copy_resumes_the_completed_indexes_once() {
         let home = json!({"status": {"active": 2, "succeeded": 3, "failed": 1, "completedIndexes": "0-1,4"}});
         let checkpoint = batch().checkpoint(&home).unwrap();
         let resumed = batch().resumed_status(&json!({"status": {}}), &checkpoint).unwrap();
@@ -288,12 +274,12 @@ mod tests {
     }
 
     #[test]
-    fn the_end_of_a_copy_on_kubernetes_1_30_comes_home_as_newer_ones_demand_it() {
-        for (announcement, end) in ENDINGS {
-            let said = |type_| json!({"type": type_, "status": "True", "reason": "Why"});
-            let copy = json!({"status": {"conditions": [said(end)], "ready": 1, "terminating": 1}});
+    fn the_end_of_a_copy_on_kubernetes_1_30_is_mirrored_as_newer_api_servers_require() {
+        for (interim, end) in ENDINGS {
+            let condition_of = |type_| json!({"type": type_, "status": "True", "reason": "Why"});
+            let copy = json!({"status": {"conditions": [condition_of(end)], "ready": 1, "terminating": 1}});
             let status = batch().mirrored_status(&json!({"status": {}}), Some(&copy));
-            assert_eq!(status["conditions"], json!([said(announcement), said(end)]));
+            assert_eq!(status["conditions"], json!([condition_of(interim), condition_of(end)]));
             assert_eq!([&status["ready"], &status["terminating"]], [0, 0]);
         }
     }
@@ -301,9 +287,9 @@ mod tests {
     #[test]
     fn a_second_copy_never_moves_the_home_status_backwards() {
         let home = json!({"status": {"startTime": "2026-06-01T10:00:00Z", "succeeded": 2, "failed": 1}});
-        let doomed = json!([{"type": "FailureTarget", "status": "True"}]);
+        let failing = json!([{"type": "FailureTarget", "status": "True"}]);
         let copy = json!({
-            "status": {"startTime": "2026-06-01T11:00:00Z", "active": 3, "failed": 4, "conditions": doomed},
+            "status": {"startTime": "2026-06-01T11:00:00Z", "active": 3, "failed": 4, "conditions": failing},
         });
         assert_eq!(
             batch().mirrored_status(&home, Some(&copy)),

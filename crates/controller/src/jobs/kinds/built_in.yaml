@@ -1,4 +1,4 @@
-# The built-in kinds, each as the spec of a JobKind. What that cannot say is in the module of the kind's name.
+# The built-in kinds, each as the spec of a JobKind. The kind's module has what a JobKind cannot express.
 
 - framework: batch/job
   name: jobs.batch
@@ -80,7 +80,7 @@
     version: v1alpha1
     suspend: {path: spec.suspend}
     managedBy: {path: spec.managedBy, operator: trainer.kubeflow.org/trainjob-controller}
-    # In the JobSet that its runtime makes of it.
+    # These paths are in the JobSet that the operator builds from the job's runtime.
     podSets: [{forEach: spec.replicatedJobs, template: template.spec.template}]
     succeeded: [{condition: Complete}]
     failed: [{condition: Failed}]

@@ -1,5 +1,5 @@
-//! A kind whose own controller makes its Workloads, and starts and stops its jobs. We know nothing of its fields but
-//! `spec.managedBy`, so all that we do is copy a job to its worker, and its status back.
+//! An external framework: a kind whose own controller creates the Workloads, and starts and stops the jobs. Only
+//! `spec.managedBy` is known, so Roadstead only copies a job to its worker, and the copy's status back.
 
 use std::sync::Arc;
 
@@ -29,7 +29,7 @@ impl JobKind for External {
     fn set_suspended(&self, _: &mut Value, _: bool) {}
 }
 
-/// Its plural is guessed as Kubebuilder makes one.
+/// Parses `Kind.version.group`. The plural is guessed by Kubebuilder's rules.
 pub fn kind_of(ExternalKind(written): &ExternalKind) -> Kind {
     let mut parts = written.splitn(3, '.');
     let [name, version, group] = [(); 3].map(|()| parts.next().unwrap_or_default());
@@ -42,7 +42,7 @@ pub fn kind_of(ExternalKind(written): &ExternalKind) -> Kind {
     Kind::declared(&format!("{group}/{version}"), name, &plural)
 }
 
-pub fn described(written: &ExternalKind) -> Option<KindRef> {
+pub fn job_kind(written: &ExternalKind) -> Option<KindRef> {
     let kind = kind_of(written);
     let spec = json!({
         "kind": kind.name,

@@ -1,4 +1,4 @@
-//! JobSet.
+//! JobSet. Each replicated job is one pod set.
 
 use roadstead_api::kueue::TopologyRequest;
 use roadstead_api::validation::FieldError;
@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::jobs::description::Description;
 use crate::jobs::fields::{count, items, product};
-use crate::jobs::kind::{JobKind, PodSetAt};
+use crate::jobs::kind::{JobKind, PodSetLocation};
 
 pub struct JobSet(pub Description);
 
@@ -15,7 +15,7 @@ impl JobKind for JobSet {
         &self.0
     }
 
-    fn pod_sets(&self, job: &Value) -> Result<Vec<PodSetAt>, FieldError> {
+    fn pod_sets(&self, job: &Value) -> Result<Vec<PodSetLocation>, FieldError> {
         pod_sets(&self.0, job)
     }
 
@@ -28,45 +28,46 @@ impl JobKind for JobSet {
     }
 }
 
-pub(super) fn pod_sets(description: &Description, set: &Value) -> Result<Vec<PodSetAt>, FieldError> {
+pub(super) fn pod_sets(description: &Description, set: &Value) -> Result<Vec<PodSetLocation>, FieldError> {
     // A restart runs the jobs that have succeeded again.
     let may_restart = !set["spec"]["failurePolicy"].is_null();
-    let complete = |at: PodSetAt| {
-        let number = |field, default| count(set, &format!("{}/{field}", at.item_path), default);
+    let with_counts = |location: PodSetLocation| {
+        let number = |field, default| count(set, &format!("{}/{field}", location.item_path), default);
         let replicas = number("replicas", 1)?;
-        let each =
+        let pods_per_job =
             number("template/spec/parallelism", 1)?.min(number("template/spec/completions", i32::MAX)?);
-        let count = product(replicas, each, &at.item_path)?;
-        let done = jobs(set, &at.name, "succeeded").try_into().unwrap_or(0).clamp(0, replicas);
+        let count = product(replicas, pods_per_job, &location.item_path)?;
+        let done = count_jobs(set, &location.name, "succeeded").try_into().unwrap_or(0).clamp(0, replicas);
         let topology = TopologyRequest {
             pod_index_label: Some("batch.kubernetes.io/job-completion-index".into()),
             sub_group_index_label: Some("jobset.sigs.k8s.io/job-index".into()),
             sub_group_count: Some(replicas),
             ..TopologyRequest::default()
         };
-        let still_needed = (done > 0 && !may_restart).then(|| count - done * each);
-        Ok(PodSetAt { count, still_needed, topology, ..at })
+        let still_needed = (done > 0 && !may_restart).then(|| count - done * pods_per_job);
+        Ok(PodSetLocation { count, still_needed, topology, ..location })
     };
-    description.find_pod_sets(set)?.into_iter().map(complete).collect()
+    description.find_pod_sets(set)?.into_iter().map(with_counts).collect()
 }
 
-/// A stage that waits for another to complete has no pods yet. One that waits only for another to be ready is due as
-/// soon as that one is, and so is waited for.
+/// True if every replicated job that is due is ready. One that waits for another to complete is not due yet. One that
+/// waits only for another to be ready is due as soon as that happens, and so is waited for.
 pub(super) fn is_ready(set: &Value) -> bool {
     let all = || items(&set["spec"]["replicatedJobs"]);
     let has_all = |replicated: &Value, states: &[&str]| {
         let name = replicated["name"].as_str().unwrap_or_default();
-        let count = states.iter().map(|state| jobs(set, name, state)).fold(0, i64::saturating_add);
+        let count = states.iter().map(|state| count_jobs(set, name, state)).fold(0, i64::saturating_add);
         count >= replicated["replicas"].as_i64().unwrap_or(1)
     };
     let in_order = set["spec"]["startupPolicy"]["startupPolicyOrder"] == "InOrder";
-    // JobSet lets a stage depend only on those before it.
+    // JobSet lets a replicated job depend only on those before it.
     let mut not_due: Vec<&Value> = Vec::new();
     all().all(|replicated| {
         let is_awaited = |dependency: &Value| {
-            let named = all().find(|it| it["name"] == dependency["name"]);
+            let named = all().find(|other| other["name"] == dependency["name"]);
             not_due.contains(&&dependency["name"])
-                || dependency["status"] == "Complete" && named.is_some_and(|it| !has_all(it, &["succeeded"]))
+                || dependency["status"] == "Complete"
+                    && named.is_some_and(|job| !has_all(job, &["succeeded"]))
         };
         let waits = items(&replicated["dependsOn"]).any(is_awaited) || in_order && !not_due.is_empty();
         not_due.extend(waits.then_some(&replicated["name"]));
@@ -74,8 +75,8 @@ pub(super) fn is_ready(set: &Value) -> bool {
     })
 }
 
-/// How many of one replicated job's Jobs are in a state.
-fn jobs(set: &Value, name: &str, state: &str) -> i64 {
+/// Returns how many of one replicated job's Jobs are in a state.
+fn count_jobs(set: &Value, name: &str, state: &str) -> i64 {
     let status = items(&set["status"]["replicatedJobsStatus"]).find(|status| status["name"] == name);
     status.and_then(|status| status[state].as_i64()).unwrap_or(0)
 }

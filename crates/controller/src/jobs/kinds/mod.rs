@@ -5,6 +5,8 @@ pub mod external;
 mod jobset;
 pub mod pod;
 mod ray;
+#[cfg(test)]
+mod tests;
 mod train;
 
 use std::sync::{Arc, LazyLock};
@@ -27,12 +29,12 @@ pub fn built_in() -> &'static [KindRef] {
     static KINDS: LazyLock<Vec<KindRef>> = LazyLock::new(|| {
         // The file is part of the program, and a test reads it.
         let entries: Vec<Entry> = serde_saphyr::from_str(include_str!("built_in.yaml")).unwrap_or_default();
-        entries.into_iter().map(complete).chain([Arc::new(pod::Pod::new()) as KindRef]).collect()
+        entries.into_iter().map(into_kind).chain([pod::job_kind()]).collect()
     });
     &KINDS
 }
 
-fn complete(Entry { framework, name, spec }: Entry) -> KindRef {
+fn into_kind(Entry { framework, name, spec }: Entry) -> KindRef {
     let description = Description::new(&name, Some(framework), spec);
     match description.kind.name {
         "Job" => Arc::new(batch::BatchJob(description)),
@@ -44,23 +46,19 @@ fn complete(Entry { framework, name, spec }: Entry) -> KindRef {
     }
 }
 
-/// That of a JobKind.
+/// Returns the kind that a JobKind declares.
 pub fn declared(name: &str, spec: JobKindSpec) -> KindRef {
     Arc::new(Description::new(name, None, spec))
 }
 
-/// The built-in kind of this name.
 pub fn named(name: &str) -> Option<&'static KindRef> {
     built_in().iter().find(|kind| kind.kind().name == name)
 }
 
-#[cfg(test)]
-mod tests;
-
-/// Those that a Configuration lists, and whose jobs we do not queue.
+/// Returns the frameworks that a Configuration lists, and that Roadstead does not support.
 pub fn unknown_frameworks(config: &Configuration) -> impl Iterator<Item = &str> {
-    let known =
-        || built_in().iter().map(|kind| kind.description().framework.as_str()).chain(PARENTS.map(|it| it.1));
-    let listed = config.integrations.frameworks.iter().flatten().map(|it| it.0.as_str());
-    listed.filter(move |name| !known().any(|it| it == *name))
+    let known = built_in().iter().map(|kind| kind.description().framework.as_str());
+    let known = Vec::from_iter(known.chain(PARENTS.map(|(_, framework)| framework)));
+    let listed = config.integrations.frameworks.iter().flatten().map(|framework| framework.0.as_str());
+    listed.filter(move |name| !known.contains(name))
 }

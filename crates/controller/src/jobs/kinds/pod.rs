@@ -1,10 +1,13 @@
-//! A plain pod: its own template, held by a scheduling gate instead of a field.
+//! A plain pod. The pod is its own template, and is suspended by a scheduling gate instead of a field.
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::sync::Arc;
 
+use jiff::Timestamp;
 use roadstead_api::job_kind::JobKindSpec;
 use roadstead_api::keys;
 use roadstead_api::kueue::{PodSet, TopologyRequest};
+use roadstead_api::time::Time;
 use roadstead_api::validation::{FieldError, FieldErrors};
 use roadstead_engine::Runs;
 use roadstead_model::cluster::{Meta, Object};
@@ -13,30 +16,29 @@ use roadstead_model::messages::excerpt;
 use serde_json::{Value, json};
 
 use crate::jobs::description::Description;
-use crate::jobs::fields::{conditions, holding, is_set, items};
-use crate::jobs::json::{annotation, remove, set};
-use crate::jobs::kind::{JobKind, PodSetAt};
+use crate::jobs::fields::{conditions, is_set, items, true_condition};
+use crate::jobs::json::{annotation, remove, set, set_or_remove};
+use crate::jobs::kind::{JobKind, PodSetLocation};
 use crate::jobs::pod_group::Member;
-use crate::jobs::{DEPLOYMENTS, Job, webhook};
+use crate::jobs::templates::SCHEDULING_GATES;
+use crate::jobs::{DEPLOYMENTS, Job, KindRef, is_from_manager, webhook};
 use crate::workloads::Ending;
 
 pub const FRAMEWORK: &str = "pod";
-pub const GATES: &str = "/spec/schedulingGates";
-/// `kubectl debug` adds them to a pod that exists. No pod can be created with them.
+/// `kubectl debug` adds ephemeral containers to a pod that exists. No pod can be created with them.
 const DEBUG_CONTAINERS: &str = "/spec/ephemeralContainers";
 /// The condition that tells a pod why it is about to be deleted.
-pub const TERMINATION_TARGET: &str = "TerminationTarget";
-/// Addresses are not among them: at home they would lead a Service's traffic to whatever has them here.
+const TERMINATION_TARGET: &str = "TerminationTarget";
+/// The status fields that a pod at home takes from its copy. IP addresses are left out, since they would lead a
+/// Service's traffic to whatever has those addresses at home.
 const MIRRORED: [&str; 7] =
     ["phase", "reason", "message", "startTime", "conditions", "containerStatuses", "initContainerStatuses"];
 
-pub struct Pod(Description);
+struct Pod(Description);
 
-impl Pod {
-    pub fn new() -> Self {
-        let spec = JobKindSpec { kind: "Pod".into(), version: "v1".into(), ..JobKindSpec::default() };
-        Self(Description::new("pods", Some(FRAMEWORK.into()), spec))
-    }
+pub(super) fn job_kind() -> KindRef {
+    let spec = JobKindSpec { kind: "Pod".into(), version: "v1".into(), ..JobKindSpec::default() };
+    Arc::new(Pod(Description::new("pods", Some(FRAMEWORK.into()), spec)))
 }
 
 impl JobKind for Pod {
@@ -44,7 +46,7 @@ impl JobKind for Pod {
         &self.0
     }
 
-    /// The webhook gives a pod that it gates a role. Kueue's importer labels a running pod, and gives it none.
+    /// The webhook gives a role to each pod that it gates. Kueue's importer labels a running pod, and gives it no role.
     fn is_exempt(&self, pod: &Value) -> bool {
         let labels = &pod["metadata"]["labels"];
         labels[keys::MANAGED] != "true"
@@ -77,7 +79,7 @@ impl JobKind for Pod {
 
     /// A copy from a manager is never forwarded again.
     fn runs(&self, _pod: &Value, meta: &Meta) -> Runs {
-        if meta.label(keys::ORIGIN).is_none() { Runs::Anywhere } else { Runs::Here }
+        if is_from_manager(meta) { Runs::Here } else { Runs::Anywhere }
     }
 
     fn may_run_twice(&self, pod: &Meta) -> bool {
@@ -93,24 +95,24 @@ impl JobKind for Pod {
     }
 
     /// A pod that runs cannot grow, and must not be deleted because its effective requests have changed.
-    fn asks_alike(&self, pod: &Job, _ours: &PodSet, theirs: &PodSet, requests: &EffectiveRequests) -> bool {
-        !pod.is_suspended() || pod.fits(theirs, requests)
+    fn is_equivalent(&self, pod: &Job, _: &PodSet, queued: &PodSet, requests: &EffectiveRequests) -> bool {
+        !pod.is_suspended() || pod.fits(queued, requests)
     }
 
     fn suspend_field(&self) -> &str {
-        GATES
+        SCHEDULING_GATES
     }
 
     fn keep_suspension(&self, old: &Job, update: &mut Value) -> Option<&'static str> {
-        webhook::pods::keep_hold(old, &old.document(), update)
+        webhook::pods::keep_gates(old, update)
     }
 
-    fn check_metadata(&self, pod: &Meta, errors: &mut FieldErrors) {
-        webhook::pods::check_group(pod, errors);
+    fn validate_metadata(&self, pod: &Meta, errors: &mut FieldErrors) {
+        webhook::pods::validate_group(pod, errors);
     }
 
-    fn check_update(&self, pod: &Job, old: &Job, errors: &mut FieldErrors) {
-        webhook::pods::check_update(pod, old, errors);
+    fn validate_update(&self, pod: &Job, old: &Job, errors: &mut FieldErrors) {
+        webhook::pods::validate_update(pod, old, errors);
     }
 
     fn is_suspended(&self, pod: &Value) -> bool {
@@ -122,36 +124,45 @@ impl JobKind for Pod {
         set_our_gates(pod, ours.into_iter().filter(|_| suspended));
     }
 
-    fn pod_sets(&self, pod: &Value) -> Result<Vec<PodSetAt>, FieldError> {
+    fn terminating_status(&self, pod: &Value, reason: &str, message: &str, now: Timestamp) -> Option<Value> {
+        let condition = json!({
+            "type": TERMINATION_TARGET, "status": "True", "reason": reason, "message": message,
+            "lastTransitionTime": Time::from(now),
+        });
+        let others = conditions(pod).filter(|other| other["type"] != TERMINATION_TARGET).cloned();
+        let mut status = pod["status"].clone();
+        set(&mut status, "/conditions", Value::from_iter(others.chain([condition])));
+        true_condition(pod, TERMINATION_TARGET).is_none().then_some(status)
+    }
+
+    fn pod_sets(&self, pod: &Value) -> Result<Vec<PodSetLocation>, FieldError> {
         let grouped =
             ["annotations", "labels"].iter().any(|map| is_set(&pod["metadata"][map][keys::GROUP_NAME]));
         let role = annotation(pod, keys::ROLE).filter(|_| grouped);
         let mut effective = json!({"spec": pod["spec"]});
-        remove(&mut effective, GATES);
+        remove(&mut effective, SCHEDULING_GATES);
         remove(&mut effective, DEBUG_CONTAINERS);
-        Ok(vec![PodSetAt {
+        let pod_index_label = Some(keys::GROUP_INDEX.into());
+        Ok(vec![PodSetLocation {
             name: role.unwrap_or("main").into(),
             effective: Some(effective),
             count: 1,
-            topology: TopologyRequest {
-                pod_index_label: Some(keys::GROUP_INDEX.into()),
-                ..TopologyRequest::default()
-            },
-            ..PodSetAt::default()
+            topology: TopologyRequest { pod_index_label, ..TopologyRequest::default() },
+            ..PodSetLocation::default()
         }])
     }
 
-    /// One that exits well when it is told to stop has not done its work.
+    /// A pod that exits with success after being told to stop counts as failed, since it has not done its work.
     fn ending(&self, pod: &Value) -> Option<Ending> {
-        let cut_short =
-            [TERMINATION_TARGET, "DisruptionTarget"].iter().any(|type_| holding(pod, type_).is_some());
+        let was_interrupted =
+            [TERMINATION_TARGET, "DisruptionTarget"].iter().any(|type_| true_condition(pod, type_).is_some());
         let (reason, outcome) = match pod["status"]["phase"].as_str()? {
-            "Succeeded" if !cut_short => ("Succeeded", "The pod has succeeded"),
+            "Succeeded" if !was_interrupted => ("Succeeded", "The pod has succeeded"),
             "Succeeded" | "Failed" => ("Failed", "The pod has failed"),
             _ => return None,
         };
-        let said = pod["status"]["message"].as_str().filter(|text| !text.is_empty());
-        Some(Ending { reason, message: format!("{}.", excerpt(said.unwrap_or(outcome))) })
+        let message = pod["status"]["message"].as_str().filter(|text| !text.is_empty());
+        Some(Ending { reason, message: format!("{}.", excerpt(message.unwrap_or(outcome))) })
     }
 
     /// A gated pod is active too, while it shows the status of its copy.
@@ -163,10 +174,10 @@ impl JobKind for Pod {
     }
 
     fn is_ready(&self, pod: &Value) -> bool {
-        holding(pod, "Ready").is_some()
+        true_condition(pod, "Ready").is_some()
     }
 
-    /// The worker's API server works the first three out again, and refuses a pod that disagrees with it.
+    /// The worker's API server computes the first three fields again, and refuses a pod that has other values.
     fn prepare_copy(&self, pod: &mut Value) {
         for field in ["/spec/priority", "/spec/preemptionPolicy", "/spec/overhead", DEBUG_CONTAINERS] {
             remove(pod, field);
@@ -177,28 +188,25 @@ impl JobKind for Pod {
         let gated = json!({"type": "PodScheduled", "status": "False", "reason": "SchedulingGated"});
         let idle = json!({"status": {"phase": "Pending", "conditions": [gated]}});
         // To an autoscaler at home, a copy that is not scheduled yet would be a reason to add nodes here.
-        let shown = match copy {
+        let source = match copy {
             Some(copy) if self.ending(copy).is_some() || self.is_active(copy) => copy,
             None if self.is_active(home) => &idle,
             _ => return home["status"].clone(),
         };
         let mut status = home["status"].clone();
         for field in MIRRORED {
-            match shown["status"].get(field) {
-                Some(value) => set(&mut status, &format!("/{field}"), value.clone()),
-                None => drop(remove(&mut status, &format!("/{field}"))),
-            }
+            set_or_remove(&mut status, &format!("/{field}"), source["status"].get(field).cloned());
         }
         status
     }
 }
 
-/// Whether a pod was queued by itself or in a group, and not as part of another job.
+/// True if a pod was queued by itself or in a group, and not as part of another job.
 pub fn is_queued(pod: &Meta) -> bool {
     pod.label(keys::MANAGED) == Some("true") && pod.annotation(keys::ROLE).is_some()
 }
 
-pub fn digest_of_mirrored(pod: &Value) -> u64 {
+pub fn mirrored_status_hash(pod: &Value) -> u64 {
     BuildHasherDefault::<DefaultHasher>::default().hash_one(MIRRORED.map(|field| &pod["status"][field]))
 }
 
@@ -210,17 +218,8 @@ pub fn is_ours(gate: &Value) -> bool {
     gate["name"] == keys::ADMISSION_GATE || gate["name"] == keys::TOPOLOGY_GATE
 }
 
+/// Replaces the admission and topology gates, and keeps the gates of other controllers.
 pub fn set_our_gates(pod: &mut Value, ours: impl Iterator<Item = Value>) {
-    match gates(pod).filter(|gate| !is_ours(gate)).cloned().chain(ours).collect::<Vec<_>>() {
-        none if none.is_empty() => drop(remove(pod, GATES)),
-        all => set(pod, GATES, all),
-    }
-}
-
-/// Its status with the condition that says why it is deleted, unless it has that already.
-pub fn doomed_status(pod: &Value, condition: Value) -> Option<Value> {
-    let others = conditions(pod).filter(|each| each["type"] != TERMINATION_TARGET).cloned();
-    let mut status = pod["status"].clone();
-    set(&mut status, "/conditions", Value::from_iter(others.chain([condition])));
-    holding(pod, TERMINATION_TARGET).is_none().then_some(status)
+    let all = Vec::from_iter(gates(pod).filter(|gate| !is_ours(gate)).cloned().chain(ours));
+    set_or_remove(pod, SCHEDULING_GATES, Some(all).filter(|all| !all.is_empty()));
 }

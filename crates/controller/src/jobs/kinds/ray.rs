@@ -8,9 +8,8 @@ use serde_json::{Value, json};
 
 use crate::jobs::description::Description;
 use crate::jobs::fields::{count, is_set, product};
-use crate::jobs::json::{entry, remove, set};
-use crate::jobs::kind::{JobKind, PodSetAt};
-use crate::jobs::templates::ANNOTATIONS;
+use crate::jobs::json::{ANNOTATIONS, entry, remove, set};
+use crate::jobs::kind::{JobKind, PodSetLocation};
 use crate::workloads::Ending;
 
 const SUBMITTER_TEMPLATE: &str = "/spec/submitterPodTemplate";
@@ -24,11 +23,11 @@ impl JobKind for RayCluster {
         &self.0
     }
 
-    fn pod_sets(&self, job: &Value) -> Result<Vec<PodSetAt>, FieldError> {
+    fn pod_sets(&self, job: &Value) -> Result<Vec<PodSetLocation>, FieldError> {
         cluster_pod_sets(&self.0, job, &job["spec"])
     }
 
-    /// With fault tolerance, KubeRay makes a Job that removes the cluster's data from Redis.
+    /// With fault tolerance, KubeRay creates a Job that removes the cluster's data from Redis.
     fn cleans_up_with_a_job(&self) -> bool {
         true
     }
@@ -41,31 +40,29 @@ impl JobKind for RayJob {
         &self.0
     }
 
-    /// It runs on a cluster that exists already, and cannot be suspended.
+    /// A RayJob that runs on an existing RayCluster cannot be suspended.
     fn is_exempt(&self, job: &Value) -> bool {
         is_set(&job["spec"]["clusterSelector"]) && job["spec"]["rayClusterSpec"].is_null()
     }
 
-    fn check(&self, job: &Value, errors: &mut FieldErrors) {
+    fn validate_spec(&self, job: &Value, errors: &mut FieldErrors) {
         if job["spec"]["rayClusterSpec"].is_null() {
-            errors.add(
-                "spec.rayClusterSpec",
-                "describe the job's cluster, or name one in spec.clusterSelector",
-            );
+            let problem = "describe the job's cluster, or name one in spec.clusterSelector";
+            errors.add("spec.rayClusterSpec", problem);
         }
     }
 
     /// KubeRay fails a suspended RayJob that lacks `shutdownAfterJobFinishes`, and any RayJob that has both that and
-    /// `deletionRules`. So the rules wait in an annotation while the job is suspended.
+    /// `deletionRules`. So the rules are saved in an annotation while the job is suspended.
     fn set_suspended(&self, job: &mut Value, suspended: bool) {
         set(job, &self.0.suspend, suspended);
-        let kept = entry(ANNOTATIONS, keys::DELETION_STRATEGY);
+        let saved = entry(ANNOTATIONS, keys::DELETION_STRATEGY);
         if suspended && is_set(&job["spec"]["deletionStrategy"]["deletionRules"]) {
             let strategy = remove(job, DELETION_STRATEGY).unwrap_or_default();
-            set(job, &kept, strategy.to_string());
+            set(job, &saved, strategy.to_string());
             set(job, SHUTDOWN, true);
         } else if !suspended
-            && let Some(strategy) = remove(job, &kept).and_then(|it| it.as_str()?.parse::<Value>().ok())
+            && let Some(strategy) = remove(job, &saved).and_then(|text| text.as_str()?.parse::<Value>().ok())
         {
             set(job, DELETION_STRATEGY, strategy);
             set(job, SHUTDOWN, false);
@@ -79,28 +76,28 @@ impl JobKind for RayJob {
         Some(status)
     }
 
-    /// A copy has no `deletionStrategy`, which could delete it before its result has come home.
+    /// A copy has no `deletionStrategy`, which could delete the copy before its result is mirrored.
     fn prepare_copy(&self, job: &mut Value) {
         set(job, SHUTDOWN, true);
     }
 
-    fn pod_sets(&self, job: &Value) -> Result<Vec<PodSetAt>, FieldError> {
+    fn pod_sets(&self, job: &Value) -> Result<Vec<PodSetLocation>, FieldError> {
         let mut pod_sets = cluster_pod_sets(&self.0, job, &job["spec"]["rayClusterSpec"])?;
-        if let Some(head) = pod_sets.first_mut().filter(|_| mode(job) == "SidecarMode") {
+        if let Some(head) = pod_sets.first_mut().filter(|_| submission_mode(job) == "SidecarMode") {
             add_container(head, job, submitter());
         }
-        pod_sets.extend((mode(job) == "K8sJobMode").then(|| PodSetAt {
+        pod_sets.extend((submission_mode(job) == "K8sJobMode").then(|| PodSetLocation {
             name: "submitter".into(),
             template_path: SUBMITTER_TEMPLATE.into(),
             effective: job.pointer(SUBMITTER_TEMPLATE).is_none().then(|| default_submitter(job)),
             count: 1,
-            ..PodSetAt::default()
+            ..PodSetLocation::default()
         }));
         Ok(pod_sets)
     }
 
     fn add_templates(&self, job: &mut Value, _: &[PodSet]) {
-        if mode(job) == "K8sJobMode" && job.pointer(SUBMITTER_TEMPLATE).is_none() {
+        if submission_mode(job) == "K8sJobMode" && job.pointer(SUBMITTER_TEMPLATE).is_none() {
             set(job, SUBMITTER_TEMPLATE, default_submitter(job));
         }
     }
@@ -111,7 +108,7 @@ impl JobKind for RayJob {
         }
     }
 
-    /// A job that was stopped through Ray is complete too.
+    /// KubeRay also reports a job that was stopped through Ray as complete.
     fn ending(&self, job: &Value) -> Option<Ending> {
         let ending = self.0.find_ending(job)?;
         Some(match job["status"]["jobStatus"].as_str() {
@@ -121,24 +118,19 @@ impl JobKind for RayJob {
         })
     }
 
-    fn end_lingering(&self, job: &mut Value) {
+    fn stop_keeping_pods(&self, job: &mut Value) {
         set(job, "/spec/ttlSecondsAfterFinished", 0);
     }
 
-    /// Any pods that it keeps are counted by their marks.
+    /// `coverage` counts any pods that KubeRay keeps.
     fn leaves_pods(&self, _job: &Value) -> bool {
         false
     }
 
-    fn lingers_until(&self, job: &Value) -> Option<Timestamp> {
-        let kept = SignedDuration::from_secs(job["spec"]["ttlSecondsAfterFinished"].as_i64()?);
-        job["status"]["endTime"]
-            .as_str()?
-            .parse::<Timestamp>()
-            .ok()?
-            .checked_add(kept)
-            .ok()
-            .filter(|_| kept.is_positive())
+    fn keeps_pods_until(&self, job: &Value) -> Option<Timestamp> {
+        let ttl = SignedDuration::from_secs(job["spec"]["ttlSecondsAfterFinished"].as_i64()?);
+        let end: Timestamp = job["status"]["endTime"].as_str()?.parse().ok()?;
+        end.checked_add(ttl).ok().filter(|_| ttl.is_positive())
     }
 }
 
@@ -146,7 +138,7 @@ fn cluster_pod_sets(
     description: &Description,
     job: &Value,
     cluster: &Value,
-) -> Result<Vec<PodSetAt>, FieldError> {
+) -> Result<Vec<PodSetLocation>, FieldError> {
     let mut pod_sets = description.find_pod_sets(job)?;
     for group in pod_sets.iter_mut().skip(1) {
         let number = |field, default| count(job, &format!("{}/{field}", group.item_path), default);
@@ -163,21 +155,22 @@ fn cluster_pod_sets(
             "name": "ray-history-collector",
             "resources": options.get("resources").unwrap_or(&default),
         });
-        pod_sets.iter_mut().for_each(|at| add_container(at, job, collector.clone()));
+        pod_sets.iter_mut().for_each(|location| add_container(location, job, collector.clone()));
     }
     Ok(pod_sets)
 }
 
 /// Counts a container that the operator will add to these pods.
-fn add_container(at: &mut PodSetAt, job: &Value, container: Value) {
-    at.effective = at.effective.take().or_else(|| job.pointer(&at.template_path).cloned());
-    let containers = at.effective.as_mut().and_then(|template| template.pointer_mut("/spec/containers"));
+fn add_container(location: &mut PodSetLocation, job: &Value, container: Value) {
+    location.effective = location.effective.take().or_else(|| location.template(job).cloned());
+    let containers =
+        location.effective.as_mut().and_then(|template| template.pointer_mut("/spec/containers"));
     if let Some(Value::Array(containers)) = containers {
         containers.push(container);
     }
 }
 
-fn mode(job: &Value) -> &str {
+fn submission_mode(job: &Value) -> &str {
     job["spec"]["submissionMode"].as_str().unwrap_or("K8sJobMode")
 }
 
@@ -191,7 +184,7 @@ fn submitter() -> Value {
     })
 }
 
-/// What the operator makes for a job that has no template for its submitter.
+/// Returns the template that the operator uses for a job that has none for its submitter.
 fn default_submitter(job: &Value) -> Value {
     let head = &job["spec"]["rayClusterSpec"]["headGroupSpec"]["template"]["spec"]["containers"][0];
     let mut container = submitter();

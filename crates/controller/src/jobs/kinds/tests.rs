@@ -1,4 +1,7 @@
+//! Tests of what is read from each built-in kind: pod sets, readiness and endings.
+
 use roadstead_api::keys;
+use roadstead_api::kueue::PodSet;
 use roadstead_api::validation::Validate;
 use roadstead_model::cluster::{Kind, Object};
 use roadstead_model::resources::pod_request;
@@ -6,32 +9,27 @@ use serde_json::value::to_raw_value;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::jobs::{Job, pod_sets};
+use crate::jobs::{Job, pod_sets, priority};
 
 fn template(cpu: u32) -> Value {
     json!({"spec": {"containers": [{"name": "node", "resources": {"requests": {"cpu": cpu}}}]}})
 }
 
 fn read(kind: &str, mut manifest: Value) -> Job {
-    json_patch::merge(
-        &mut manifest,
-        &json!({"metadata": {"name": "job", "labels": {keys::QUEUE_NAME: "q"}}}),
-    );
+    let metadata = json!({"name": "job", "labels": {keys::QUEUE_NAME: "q"}});
+    json_patch::merge(&mut manifest, &json!({"metadata": metadata}));
     Job::read(named(kind).unwrap(), Object::new(to_raw_value(&manifest).unwrap()).unwrap()).unwrap().unwrap()
 }
 
-/// Each pod set as `name:count×cpu`, or else what is wrong.
+/// Returns each pod set as `name:count×cpu`, or else the error.
 fn charged(job: &Job) -> String {
-    let describe = |pod_set: &roadstead_api::kueue::PodSet| {
-        format!(
-            "{}:{}×{}",
-            pod_set.name,
-            pod_set.count,
-            pod_request(&pod_set.template.spec().unwrap())["cpu"]
-        )
+    let describe = |PodSet { name, count, template, .. }: &PodSet| {
+        format!("{name}:{count}×{}", pod_request(&template.spec().unwrap())["cpu"])
     };
-    pod_sets::obstacle(job)
-        .map_or_else(|| Vec::from_iter(job.pod_sets.iter().map(describe)).join(" "), |it| it.to_string())
+    match pod_sets::validate(job) {
+        Ok(()) => Vec::from_iter(job.pod_sets.iter().map(describe)).join(" "),
+        Err(error) => error.to_string(),
+    }
 }
 
 fn ray_job(changes: Value, group_changes: Value) -> Job {
@@ -52,7 +50,7 @@ fn each_built_in_description_would_be_a_valid_job_kind() {
 }
 
 #[test]
-fn a_ray_job_is_charged_for_the_pods_that_its_operator_makes() {
+fn a_ray_job_is_charged_for_the_pods_that_its_operator_creates() {
     let mode = |mode| json!({"spec": {"submissionMode": mode}});
     let collected = json!({
         "spec": {
@@ -76,7 +74,7 @@ fn a_ray_job_is_charged_for_the_pods_that_its_operator_makes() {
 }
 
 #[test]
-fn what_cannot_be_understood_is_named_by_its_field() {
+fn an_invalid_pod_set_is_reported_with_its_field() {
     let unreadable =
         json!({"template": {"spec": {"containers": [{"resources": {"requests": {"cpu": "many"}}}]}}});
     for (group, expected) in [
@@ -136,7 +134,7 @@ fn a_job_set_keeps_the_quota_of_jobs_that_a_restart_would_run_again() {
 }
 
 #[test]
-fn a_job_set_is_ready_when_every_stage_that_is_due_is() {
+fn a_job_set_is_ready_when_every_replicated_job_that_is_due_is() {
     let after = |name, status| json!([{"name": name, "status": status}]);
     let stages = |second: Value, third: Value| json!([{"name": "a"}, {"name": "b", "dependsOn": second}, {"name": "c", "dependsOn": third}]);
     let chain = || json!({"replicatedJobs": stages(after("a", "Complete"), after("b", "Ready"))});
@@ -191,7 +189,7 @@ fn a_kubeflow_job_is_charged_for_every_replica_type_however_it_is_spelt() {
     let policy = json!({"schedulingPolicy": {"priorityClass": "high"}});
     let job = read("PyTorchJob", json!({"spec": {"pytorchReplicaSpecs": replicas, "runPolicy": policy}}));
     assert_eq!(
-        (charged(&job), job.pod_priority_class()),
+        (charged(&job), priority::pod_priority_class(&job)),
         ("master:1×1 worker:3×2".into(), Some("high".into()))
     );
 }

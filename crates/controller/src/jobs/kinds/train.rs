@@ -1,7 +1,7 @@
-//! Kubeflow's TrainJob. Its pods are those of the JobSet that its runtime makes of it.
+//! Kubeflow's TrainJob. Its pods are those of the JobSet that the operator builds from the job's runtime.
 //!
-//! The operator goes by the runtime as it was when the job was created, so that is recorded on the job. A
-//! start edits no template, but adds a patch to `spec.runtimePatches`.
+//! The operator uses the runtime as it was when the job was created, so the runtime is recorded on the job. A start
+//! edits no template, but adds a patch to `spec.runtimePatches`.
 
 use roadstead_api::keys;
 use roadstead_api::kueue::PodSet;
@@ -12,8 +12,9 @@ use serde_json::{Value, json};
 use super::jobset;
 use crate::jobs::description::Description;
 use crate::jobs::fields::{count, items};
-use crate::jobs::json::{annotation, entry, set};
-use crate::jobs::kind::{JobKind, PodSetAt};
+use crate::jobs::json::{ANNOTATIONS, annotation, entry, set};
+use crate::jobs::kind::{JobKind, PodSetLocation};
+use crate::jobs::templates;
 
 const VERSION: &str = "trainer.kubeflow.org/v1alpha1";
 const RUNTIMES: [Kind; 2] = [
@@ -22,7 +23,7 @@ const RUNTIMES: [Kind; 2] = [
 ];
 const PATCHES: &str = "/spec/runtimePatches";
 const PATCH_MANAGER: &str = "kueue.x-k8s.io/manager";
-/// From a patch to its replicated jobs, and from one of those to its pod template.
+/// The pointers from a patch to its replicated jobs, and from a replicated job to its pod template.
 const PATCHED_JOBS: &str = "/trainingRuntimeSpec/template/spec/replicatedJobs";
 const POD_TEMPLATE: &str = "/template/spec/template";
 /// The name of the container that trains, and of the replicated job of MPI's workers.
@@ -49,39 +50,35 @@ impl JobKind for TrainJob {
     }
 
     fn apply_runtime(&self, job: &mut Value, runtime: &Value) {
-        let kept =
+        let recorded =
             json!({"mlPolicy": runtime["spec"]["mlPolicy"], "spec": runtime["spec"]["template"]["spec"]});
-        set(job, &entry("/metadata/annotations", keys::RUNTIME), kept.to_string());
+        set(job, &entry(ANNOTATIONS, keys::RUNTIME), recorded.to_string());
     }
 
-    fn pod_sets(&self, job: &Value) -> Result<Vec<PodSetAt>, FieldError> {
+    fn pod_sets(&self, job: &Value) -> Result<Vec<PodSetLocation>, FieldError> {
         let set = job_set(job)?;
         let in_runtime = |error| FieldError::new("spec.runtimeRef", format!("in its runtime, {error}"));
         let ours = patches(job).position(is_ours).unwrap_or_else(|| patches(job).count());
-        let redirect = |(index, at): (usize, PodSetAt)| PodSetAt {
-            effective: set.pointer(&at.template_path).cloned(),
+        let redirect = |(index, location): (usize, PodSetLocation)| PodSetLocation {
+            effective: location.template(&set).cloned(),
             template_path: format!("{PATCHES}/{ours}{PATCHED_JOBS}/{index}{POD_TEMPLATE}"),
             item_path: "/spec/runtimeRef".into(),
-            ..at
+            ..location
         };
-        Ok(jobset::pod_sets(&self.0, &set)
-            .map_err(in_runtime)?
-            .into_iter()
-            .enumerate()
-            .map(redirect)
-            .collect())
+        let locations = jobset::pod_sets(&self.0, &set).map_err(in_runtime)?;
+        Ok(locations.into_iter().enumerate().map(redirect).collect())
     }
 
-    /// A patch replaces the pods' tolerations, so it starts from those that they have.
+    /// A patch replaces the pods' tolerations, so the patch starts with the tolerations that the pods have.
     fn add_templates(&self, job: &mut Value, pod_sets: &[PodSet]) {
-        let patch_of = |pod_set: &PodSet| {
-            let template: Value = serde_json::from_str(pod_set.template.json()).unwrap_or_default();
+        let patch_for = |pod_set: &PodSet| {
+            let template = templates::to_json(pod_set);
             let mut patch = json!({"name": pod_set.name});
-            set(&mut patch, POD_TEMPLATE, only(&template, &["/spec/nodeSelector", "/spec/tolerations"]));
+            set(&mut patch, POD_TEMPLATE, select(&template, &["/spec/nodeSelector", "/spec/tolerations"]));
             patch
         };
         let mut ours = json!({"manager": PATCH_MANAGER});
-        set(&mut ours, PATCHED_JOBS, Value::from_iter(pod_sets.iter().map(patch_of)));
+        set(&mut ours, PATCHED_JOBS, Value::from_iter(pod_sets.iter().map(patch_for)));
         set(job, PATCHES, Value::from_iter(others_patches(job).cloned().chain([ours])));
     }
 
@@ -112,7 +109,8 @@ fn others_patches(job: &Value) -> impl Iterator<Item = &Value> {
     patches(job).filter(|patch| !is_ours(patch))
 }
 
-fn only(template: &Value, paths: &[&str]) -> Value {
+/// Returns an object that has only these fields of the template.
+fn select(template: &Value, paths: &[&str]) -> Value {
     let mut part = json!({});
     for (path, value) in paths.iter().filter_map(|path| Some((path, template.pointer(path)?))) {
         set(&mut part, path, value.clone());
@@ -120,11 +118,11 @@ fn only(template: &Value, paths: &[&str]) -> Value {
     part
 }
 
-/// The JobSet, as far as it bears on admission.
+/// Returns the JobSet that the operator will build, as far as it affects admission.
 fn job_set(job: &Value) -> Result<Value, FieldError> {
-    let unread = "its runtime was not recorded when it was created: delete it and create it again";
+    let problem = "its runtime was not recorded when it was created: delete it and create it again";
     let recorded = annotation(job, keys::RUNTIME).and_then(|text| serde_json::from_str(text).ok());
-    let mut job_set: Value = recorded.ok_or_else(|| FieldError::new("spec.runtimeRef", unread))?;
+    let mut job_set: Value = recorded.ok_or_else(|| FieldError::new("spec.runtimeRef", problem))?;
     let policy = job_set["mlPolicy"].clone();
     if let Some(Value::Array(all)) = job_set.pointer_mut("/spec/replicatedJobs") {
         for replicated in all {
@@ -141,19 +139,20 @@ fn apply_patches(replicated: &mut Value, job: &Value) {
     let all = others_patches(job).filter_map(|patch| patch.pointer(PATCHED_JOBS)).flat_map(items);
     let own = all.filter(|patch| patch["name"] == name).filter_map(|patch| patch.pointer(POD_TEMPLATE));
     if let Some(template) = replicated.pointer_mut(POD_TEMPLATE) {
-        let placing = ["/metadata", "/spec/nodeSelector", "/spec/affinity", "/spec/tolerations"];
-        own.for_each(|patch| json_patch::merge(template, &only(patch, &placing)));
+        let scheduling_fields = ["/metadata", "/spec/nodeSelector", "/spec/affinity", "/spec/tolerations"];
+        own.for_each(|patch| json_patch::merge(template, &select(patch, &scheduling_fields)));
     }
 }
 
+/// Applies `spec.trainer` and the runtime's `mlPolicy` to the pod count and the resources of one replicated job.
 fn apply_trainer(replicated: &mut Value, job: &Value, policy: &Value) -> Result<(), FieldError> {
     let step =
         replicated["template"]["metadata"]["labels"]["trainer.kubeflow.org/trainjob-ancestor-step"].clone();
     let (is_trainer, is_mpi) = (step == "trainer", policy["mpi"].is_object());
     let is_mpi_worker = is_mpi && replicated["name"] == NODE;
     let launcher_trains = policy["mpi"]["runLauncherAsNode"] == true;
-    let asked = job["spec"]["trainer"].get("numNodes").map(|_| count(job, "/spec/trainer/numNodes", 1));
-    let pods = match asked.transpose()? {
+    let num_nodes = job["spec"]["trainer"].get("numNodes").map(|_| count(job, "/spec/trainer/numNodes", 1));
+    let pods = match num_nodes.transpose()? {
         Some(nodes) if is_mpi_worker && launcher_trains => json!((nodes - 1).max(1)),
         Some(nodes) if is_mpi_worker || is_trainer && !is_mpi => json!(nodes),
         _ if is_trainer && policy.is_object() => policy["numNodes"].clone(),

@@ -1,205 +1,193 @@
-//! Where each pod of a group stands, and how the group is doing. It is taken once for each change, since
-//! every pod's next write depends on all the others.
+//! Evaluates a pod group: the membership of each pod, and the progress of the group. The result is computed once for
+//! each change and kept, since every pod's next write depends on all the other pods.
 
 use std::collections::HashMap;
 
 use jiff::{SignedDuration, Timestamp};
 use roadstead_api::keys;
 use roadstead_api::kueue::condition::PODS_READY;
-use roadstead_model::cluster::{Key, Writer};
+use roadstead_model::cluster::Key;
 use roadstead_model::messages::Reason;
 
+use super::PodGroup;
+use super::member::{departure_entry, has_succeeded, is_started, uses_quota};
 use super::role_pods::RolePods;
-use super::{PodGroup, departed, has_succeeded, is_live, is_under_way, occupies_quota, token};
+use super::workload::departures;
 use crate::jobs::Job;
-use crate::workloads::{Allowance, Ending, JobReport, Progress, WAIT_FOR_START, Workload, gated_by};
+use crate::workloads::{Allowance, Ending, Progress, WAIT_FOR_START, Workload, gated_by};
 
-/// How long a serving group with no pod keeps its Workload, so that restarting its only pod costs no quota.
-const BETWEEN_PODS: SignedDuration = SignedDuration::from_secs(10);
+/// How long a serving group with no pods keeps its Workload, so that restarting its only pod does not lose the quota.
+const EMPTY_GRACE: SignedDuration = SignedDuration::from_secs(10);
+const AWAITS_NEW_PODS: &str =
+    "The group was evicted. It keeps its place, and queues again once its pods are created again.";
 
-/// A pod that has none stays gated, or is stopped, and has nothing more to tell its group.
+/// How a pod relates to its group's Workload. A live pod with no membership stays gated, or is stopped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Membership {
-    /// The Workload covers it, but the rest of its group is not there yet, or the pod before it still is.
-    Seated,
-    /// It may run under the Workload.
-    Cleared,
-    /// The Workload has no pod set for it.
-    Stranger,
-    /// Its role is full.
+    /// The Workload covers the pod. The pod waits for the rest of its group, or for the pod that it replaces to stop.
+    Assigned,
+    /// The pod may run once the Workload is admitted.
+    Runnable,
+    /// The Workload has no quota for such a pod.
+    Unmatched,
+    /// The pod's role has all its pods already, so this pod is deleted.
     Excess,
-    /// Its Workload is being deleted.
-    Dismissed,
-    /// It has ended, and the group still has to know of it.
-    Counted,
+    /// The Workload is being deleted, so the pod is deleted too.
+    WorkloadDeleted,
+    /// The pod has ended or is being deleted. It keeps its finalizer, since the group still counts it.
+    Retained,
 }
 
 #[derive(Default)]
 pub struct PodGroupState {
-    standings: HashMap<Key, Membership>,
+    memberships: HashMap<Key, Membership>,
     pub(super) ending: Option<Ending>,
-    /// It was evicted, and has had no pod for too long.
+    /// The group was evicted, and has had no pods for too long.
     pub(super) has_expired: bool,
-    progress: Progress,
-    /// Since when a serving group has had no pod.
+    pub(super) progress: Progress,
     empty_since: Option<Timestamp>,
 }
 
 impl PodGroupState {
-    pub fn membership(&self, pod: &Job) -> Option<&Membership> {
-        self.standings.get(&pod.meta.key)
+    pub fn membership(&self, pod: &Job) -> Option<Membership> {
+        self.memberships.get(&pod.meta.key).copied()
     }
 
-    pub(super) fn deserted_at(&self) -> Option<Timestamp> {
-        self.empty_since?.checked_add(BETWEEN_PODS).ok()
+    /// Returns when a serving group that has no pods counts as deleted.
+    pub(super) fn abandoned_at(&self) -> Option<Timestamp> {
+        self.empty_since?.checked_add(EMPTY_GRACE).ok()
     }
 
-    fn mark<'a>(&mut self, pods: impl IntoIterator<Item = &'a Job>, standing: Membership) {
-        self.standings.extend(pods.into_iter().map(|pod| (pod.meta.key.clone(), standing)));
+    fn set<'a>(&mut self, pods: impl IntoIterator<Item = &'a Job>, membership: Membership) {
+        self.memberships.extend(pods.into_iter().map(|pod| (pod.meta.key.clone(), membership)));
     }
 }
 
-impl<'a> PodGroup<'a> {
+/// One evaluation of a group whose Workload is neither finished nor being deleted.
+pub(super) struct Evaluation<'a> {
+    pub group: &'a PodGroup<'a>,
+    pub workload: &'a Workload,
+    pub roles: Vec<RolePods<'a>>,
+    pub state: PodGroupState,
+    pub now: Timestamp,
+}
+
+impl PodGroup<'_> {
     pub fn evaluate(&self, earlier: Option<PodGroupState>, now: Timestamp) -> PodGroupState {
-        let mut roll = PodGroupState::default();
+        let mut state = PodGroupState::default();
         let Some(workload) = self.workload().filter(|workload| !workload.status.is_finished()) else {
-            return roll;
+            return state;
         };
         if workload.meta.deleting {
-            roll.mark(self.live().filter(|pod| pod.owns(workload)), Membership::Dismissed);
-            return roll;
+            state.set(self.live().filter(|pod| pod.owns(workload)), Membership::WorkloadDeleted);
+            return state;
+        } else if self.members.is_empty() {
+            state.empty_since = earlier.and_then(|earlier| earlier.empty_since).or(Some(now));
         }
-        roll.empty_since =
-            self.members.is_empty().then(|| earlier.and_then(|it| it.empty_since).unwrap_or(now));
-        roll.has_expired = self.expires_at().is_some_and(|at| at <= now);
-        let benches = self.seat(workload, &mut roll, now);
-        let started = self.has_started(workload, &benches);
-        roll.ending = self.outcome(workload, &benches).or_else(|| self.desertion(workload, &roll, now));
-        if roll.ending.is_none() && !started {
-            roll.ending = self.obstacle(workload, &benches, &roll);
-        }
-        match roll.ending {
-            Some(_) => roll.standings.retain(|_, standing| *standing == Membership::Counted),
-            None => self.clear(workload, &benches, started, &mut roll),
-        }
-        roll
-    }
-
-    /// Counts the pods that have ended or are leaving, and gives the seats that remain to the others.
-    fn seat(&self, workload: &'a Workload, roll: &mut PodGroupState, now: Timestamp) -> Vec<RolePods<'a>> {
-        let departed = departed(workload);
-        let enrolled = || self.members.iter().copied().filter(|pod| pod.owns(workload));
-        let is_news = |pod: &Job| token(pod, workload).is_some_and(|token| !departed.contains(&*token));
-        let succeeded: Vec<_> =
-            enrolled().filter(|pod| !self.serving && has_succeeded(pod) && is_news(pod)).collect();
-        let bench = |(index, pod_set)| {
-            let (mut bench, prefix) = (RolePods::new(pod_set), format!("{index}="));
-            bench.succeeded = departed.iter().filter(|token| token.starts_with(&prefix)).count()
-                + succeeded.iter().filter(|pod| bench.is_for(pod)).count();
-            if let Some(allowance) =
-                Allowance::of(workload, &bench.pod_set.name, self.cache).filter(|_| self.serving)
-            {
-                bench.scaled_down = bench.size().saturating_sub(allowance.pods);
-            }
-            bench.terminating = enrolled()
-                .filter(|pod| pod.meta.deleting && occupies_quota(pod, now) && bench.is_for(pod))
-                .count();
-            bench
-        };
-        let mut benches: Vec<_> = workload.spec.pod_sets.iter().enumerate().map(bench).collect();
-        let size: usize = benches.iter().map(RolePods::size).sum();
-        let is_stranger = |pod: &Job| {
-            self.serving && (rank(pod) >= Some(size) || pod.queue_name() != workload.spec.queue_name)
-        };
-        for pod in self.live() {
-            match benches.iter_mut().find(|bench| bench.covers(pod, self.cache)) {
-                _ if !is_under_way(pod) && is_stranger(pod) => roll.mark([pod], Membership::Stranger),
-                Some(bench) if bench.has_free_seat() => bench.seated.push(pod),
-                // Whatever made a serving pod would only make it again.
-                Some(_) if !self.serving => roll.mark([pod], Membership::Excess),
-                _ => roll.mark([pod], Membership::Stranger),
-            }
-        }
-        let is_missed =
-            |pod: &Job| !self.serving && benches.iter().any(|it| it.is_for(pod) && it.has_free_seat());
-        let unreplaced = enrolled().filter(|pod| pod.ended.is_some() && !pod.meta.deleting && is_missed(pod));
-        roll.mark(unreplaced.chain(succeeded), Membership::Counted);
-        // Their finalizers keep the Workload until its LocalQueue owns it.
-        if self.awaits_new_pods(workload) && self.queue_owner_is_due(workload) {
-            roll.mark(enrolled().filter(|pod| pod.meta.deleting), Membership::Counted);
-        }
-        benches
-    }
-
-    /// Says which of the seated pods may run, and how they are doing.
-    fn clear(&self, workload: &Workload, benches: &[RolePods], started: bool, roll: &mut PodGroupState) {
-        let seated = || benches.iter().flat_map(|bench| bench.seated.iter().copied());
-        let whole = !benches.iter().any(RolePods::has_free_seat);
-        let one_by_one = seated().any(|pod| pod.meta.annotation_is_true(keys::GROUP_FAST));
-        roll.mark(seated(), Membership::Seated);
-        if started || one_by_one || whole && seated().all(|pod| pod.owns(workload)) {
-            roll.mark(benches.iter().flat_map(RolePods::runnable), Membership::Cleared);
-        }
-        let complete = whole || self.may_have_shrunk(workload) && seated().next().is_some();
-        let refusal = || self.waiting().find_map(|pod| Some(self.jobs.start_checks.refusal(pod)?.words()));
-        let is_short = !whole && (!one_by_one || seated().next().is_none());
-        let awaits_new_pods = is_short && self.awaits_new_pods(workload);
-        roll.progress = Progress {
-            ready: complete && seated().all(|pod| pod.ready),
-            reclaimable: benches.iter().filter_map(|bench| bench.reclaimable(self.replicas())).collect(),
-            awaits_replacements: started && !whole && !one_by_one || awaits_new_pods,
-            wants_pods_back: self.replicas().is_some(),
-            start_is_unchecked: false,
-            blocker: gated_by(self.gated_by().as_deref()).or_else(refusal).or_else(|| {
-                let message = "It was evicted. It keeps its place, and queues again once its pods have been made again.";
-                awaits_new_pods.then(|| Reason::new("PendingEvaluation", message))
-            }),
-        };
-    }
-
-    /// A serving group that has been whole may since have been scaled down, which its pods do not tell.
-    fn may_have_shrunk(&self, Workload { status, .. }: &Workload) -> bool {
-        self.serving && status.conditions.get(PODS_READY).is_some_and(|said| said.reason != WAIT_FOR_START)
-    }
-
-    /// Until it has, it is all or nothing. A group that is evicted before any pod has succeeded starts over.
-    fn has_started(&self, workload: &Workload, benches: &[RolePods]) -> bool {
-        let running = workload.status.is_admitted() && !workload.status.is_evicted();
-        let placed = workload.status.placed_on().is_some();
-        let has_run = |pod: &&Job| {
-            pod.owns(workload) && (placed || is_under_way(pod) || running && pod.ended.is_some())
-        };
-        benches.iter().any(|bench| bench.succeeded > 0) || self.members.iter().any(has_run)
-    }
-
-    pub fn state(&self, roll: &PodGroupState, writer: &Writer, now: Timestamp) -> JobReport {
-        if self.workload().is_some_and(|workload| workload.status.is_finished()) {
-            return JobReport::Gone;
-        }
-        let in_the_way = |pod: &&Job| {
-            let doomed = is_live(pod) && roll.membership(pod) == Some(&Membership::Dismissed);
-            occupies_quota(pod, now) || doomed || writer.is_busy(&pod.object())
-        };
-        let mut enrolled =
-            self.members.iter().copied().filter(|pod| self.named.is_some_and(|it| pod.owns(it)));
-        let stopped = !enrolled.any(|pod| in_the_way(&pod));
-        JobReport::Present {
-            runs: self.runs(),
-            constraints: self.live().find_map(|pod| pod.constraints.clone()),
-            stopped,
-            ended: roll.ending.clone(),
-            progress: roll.progress.clone(),
-        }
-    }
-
-    /// The next moment at which its roll may change through time alone.
-    pub fn wake_at(&self, roll: &PodGroupState, now: Timestamp) -> Option<Timestamp> {
-        let overdue = self.members.iter().filter_map(|pod| pod.member.as_ref()?.overdue_at);
-        overdue.chain(roll.deserted_at()).chain(self.expires_at()).filter(|at| now < *at).min()
+        state.has_expired = self.expires_at().is_some_and(|time| time <= now);
+        let roles = workload.spec.pod_sets.iter().map(RolePods::new).collect();
+        Evaluation { group: self, workload, roles, state, now }.run()
     }
 }
 
-/// A pod that a StatefulSet has beyond the size of its Workload must not take the seat of one that restarts.
-fn rank(pod: &Job) -> Option<usize> {
-    pod.meta.label(keys::GROUP_INDEX)?.parse().ok()
+impl Evaluation<'_> {
+    fn run(mut self) -> PodGroupState {
+        self.count_used_quota();
+        self.assign_live_pods();
+        self.retain_pods();
+        self.state.ending = self.ending();
+        match self.state.ending {
+            Some(_) => self.state.memberships.retain(|_, membership| *membership == Membership::Retained),
+            None => self.find_runnable(),
+        }
+        self.state
+    }
+
+    /// Counts each role's pods that have succeeded, are scaled down or are terminating. Live pods get what remains.
+    fn count_used_quota(&mut self) {
+        let Self { group, workload, now, .. } = *self;
+        let departed = departures(workload);
+        let is_new = |pod| departure_entry(pod, workload).is_some_and(|entry| !departed.contains(&*entry));
+        let succeeded = group.owners(workload).filter(|pod| !group.is_serving && has_succeeded(pod));
+        let succeeded = Vec::from_iter(succeeded.filter(|pod| is_new(pod)));
+        for (index, role) in self.roles.iter_mut().enumerate() {
+            let prefix = format!("{index}=");
+            role.succeeded = departed.iter().filter(|entry| entry.starts_with(&prefix)).count()
+                + succeeded.iter().filter(|pod| role.is_role_of(pod)).count();
+            let allowance = Allowance::of(workload, &role.pod_set.name, group.cache);
+            if let Some(allowance) = allowance.filter(|_| group.is_serving) {
+                role.scaled_down = role.size().saturating_sub(allowance.pods);
+            }
+            let terminating = group.owners(workload).filter(|pod| pod.meta.deleting && uses_quota(pod, now));
+            role.terminating = terminating.filter(|pod| role.is_role_of(pod)).count();
+        }
+        self.state.set(succeeded, Membership::Retained);
+    }
+
+    fn assign_live_pods(&mut self) {
+        let Self { group, workload, .. } = *self;
+        let size: usize = self.roles.iter().map(RolePods::size).sum();
+        for pod in group.live() {
+            // A StatefulSet's pod beyond the size of the Workload must not take the quota of a pod that restarts.
+            let index = pod.meta.label(keys::GROUP_INDEX).and_then(|index| index.parse().ok());
+            let is_outside = index >= Some(size) || pod.queue_name() != workload.spec.queue_name;
+            let may_join = !group.is_serving || is_started(pod) || !is_outside;
+            match self.roles.iter_mut().find(|role| may_join && role.covers(pod, group.cache)) {
+                Some(role) if role.lacks_pods() => role.assigned.push(pod),
+                // A serving pod is not deleted, since its controller would only create it again.
+                Some(_) if !group.is_serving => self.state.set([pod], Membership::Excess),
+                _ => self.state.set([pod], Membership::Unmatched),
+            }
+        }
+    }
+
+    /// Retains the ended pods that have no replacement yet, and the deleted pods of an evicted group.
+    fn retain_pods(&mut self) {
+        let Self { group, workload, roles, state, .. } = self;
+        let is_unreplaced = |pod: &Job| roles.iter().any(|role| role.is_role_of(pod) && role.lacks_pods());
+        let ended = group.owners(workload).filter(|pod| pod.ended.is_some() && !pod.meta.deleting);
+        state.set(ended.filter(|pod| !group.is_serving && is_unreplaced(pod)), Membership::Retained);
+        // The finalizers of the deleted pods keep the Workload until its LocalQueue owns it.
+        if group.awaits_new_pods(workload) && group.queue_owner_is_outdated(workload) {
+            state.set(group.owners(workload).filter(|pod| pod.meta.deleting), Membership::Retained);
+        }
+    }
+
+    /// Decides which of the assigned pods may run, and records the group's progress.
+    fn find_runnable(&mut self) {
+        let has_started = self.has_started();
+        let Self { group, workload, roles, state, .. } = self;
+        let assigned = || roles.iter().flat_map(|role| role.assigned.iter().copied());
+        let is_whole = !roles.iter().any(RolePods::lacks_pods);
+        let fast_admission = assigned().any(|pod| pod.meta.annotation_is_true(keys::GROUP_FAST));
+        state.set(assigned(), Membership::Assigned);
+        if has_started || fast_admission || is_whole && assigned().all(|pod| pod.owns(workload)) {
+            state.set(roles.iter().flat_map(RolePods::runnable), Membership::Runnable);
+        }
+        // A serving group that has been ready may since have been scaled down, which its pods do not show.
+        let pods_ready = workload.status.conditions.get(PODS_READY);
+        let was_ready = pods_ready.is_some_and(|condition| condition.reason != WAIT_FOR_START);
+        let has_all_pods = is_whole || group.is_serving && was_ready && assigned().next().is_some();
+        let is_short = !is_whole && !fast_admission;
+        let awaits_new_pods = is_short && group.awaits_new_pods(workload);
+        let refusal = || group.waiting().find_map(|pod| group.jobs.start_checks.blocker(pod));
+        let evicted = || awaits_new_pods.then(|| Reason::new("PendingEvaluation", AWAITS_NEW_PODS));
+        state.progress = Progress {
+            ready: has_all_pods && assigned().all(|pod| pod.ready),
+            reclaimable: roles.iter().filter_map(|role| role.reclaimable(group.replicas())).collect(),
+            awaits_replacements: has_started && is_short || awaits_new_pods,
+            wants_pods_back: group.replicas().is_some(),
+            start_is_unchecked: false,
+            blocker: gated_by(group.gated_by().as_deref()).or_else(refusal).or_else(evicted),
+        };
+    }
+
+    /// True once a pod has run, which ends the all-or-nothing start. An eviction before any pod succeeds undoes that.
+    pub(super) fn has_started(&self) -> bool {
+        let status = &self.workload.status;
+        let is_placed = status.placed_on().is_some();
+        let is_running = status.is_admitted() && !status.is_evicted();
+        let has_run = |pod: &Job| is_placed || is_started(pod) || is_running && pod.ended.is_some();
+        self.roles.iter().any(|role| role.succeeded > 0) || self.group.owners(self.workload).any(has_run)
+    }
 }

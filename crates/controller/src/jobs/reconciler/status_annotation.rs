@@ -1,7 +1,6 @@
-//! The annotation that says why a job waits or where it runs, for when its events have expired.
+//! The annotation that says why a job waits or where it runs, for when the job's events have expired.
 //!
-//! It follows the Workload's stored conditions, so it changes with the kind of reason and not with its
-//! figures.
+//! The text comes from the Workload's stored conditions. It is not rewritten when only its figures change.
 
 use jiff::{SignedDuration, Timestamp};
 use roadstead_api::keys;
@@ -12,23 +11,23 @@ use roadstead_model::messages::{cut, same_but_for_figures};
 use serde_json::{Value, json};
 
 use super::JobReconciler;
-use crate::jobs::json;
-use crate::jobs::templates::ANNOTATIONS;
+use crate::jobs::is_from_manager;
+use crate::jobs::json::{self, ANNOTATIONS};
 use crate::workloads::{Workload, job_state};
 
-/// Most jobs that start sooner than this are spared the write.
-const FOR_QUOTA: SignedDuration = SignedDuration::from_secs(3);
-const FOR_CHECKS: SignedDuration = SignedDuration::from_secs(10);
-/// Each change to a pod has its whole group looked over.
-const LARGEST_GROUP: usize = 100;
-const LONGEST: usize = 4000;
+/// How long a job waits for quota, or for admission checks, before it is annotated. A quick start saves the write.
+const QUOTA_DELAY: SignedDuration = SignedDuration::from_secs(3);
+const CHECKS_DELAY: SignedDuration = SignedDuration::from_secs(10);
+/// The pods of larger groups are not annotated, since each change to a pod has its whole group evaluated.
+const MAX_GROUP_SIZE: usize = 100;
+const MAX_LENGTH: usize = 4000;
 /// `kubectl describe` cuts each line of an annotation at 138 bytes.
-const WIDEST: usize = 110;
+const MAX_LINE_LENGTH: usize = 110;
 
-fn text(reason: &str, message: &str) -> String {
+pub fn text(reason: &str, message: &str) -> String {
     let mut lines = vec![format!("{reason}:")];
-    for word in cut(message, LONGEST).split_whitespace() {
-        match lines.last_mut().filter(|line| line.len() + word.len() < WIDEST) {
+    for word in cut(message, MAX_LENGTH).split_whitespace() {
+        match lines.last_mut().filter(|line| line.len() + word.len() < MAX_LINE_LENGTH) {
             Some(line) => line.extend([" ", word]),
             None => lines.push(word.into()),
         }
@@ -36,8 +35,8 @@ fn text(reason: &str, message: &str) -> String {
     lines.join("\n")
 }
 
-/// What a job that has been admitted says.
-pub fn of_admitted(Workload { status, .. }: &Workload) -> Option<String> {
+/// Returns the text for an admitted job. A job that runs in this cluster has none.
+pub fn for_admitted(Workload { status, .. }: &Workload) -> Option<String> {
     if let Some(unreachable) = status.conditions.holding(WORKER_UNREACHABLE) {
         return Some(text(&unreachable.reason, &unreachable.message));
     }
@@ -45,58 +44,46 @@ pub fn of_admitted(Workload { status, .. }: &Workload) -> Option<String> {
     Some(text(&reason, &message))
 }
 
-pub fn of_stopped(cause: &str) -> String {
-    text("Stopped", cause)
-}
-
-/// Puts it in a job's document, or takes it out.
-pub fn set(job: &mut Value, remark: Option<String>) {
-    let path = json::entry(ANNOTATIONS, keys::EXPLANATION);
-    match remark {
-        Some(remark) => json::set(job, &path, remark),
-        None => drop(json::remove(job, &path)),
-    }
+pub fn set(job: &mut Value, text: Option<String>) {
+    json::set_or_remove(job, &json::entry(ANNOTATIONS, keys::EXPLANATION), text);
 }
 
 impl JobReconciler<'_> {
-    /// A copy on a worker is explained at home.
-    pub(super) fn takes_remarks(&self) -> bool {
-        let size = self.job.member.as_ref().and_then(|member| member.size).unwrap_or(1);
-        size <= LARGEST_GROUP && self.job.meta.label(keys::ORIGIN).is_none() && !self.job.meta.deleting
+    /// True if the job is annotated at all. A copy on a worker is not, since the job at home has the annotation.
+    pub(super) fn has_status_annotation(&self) -> bool {
+        let meta = &self.job.meta;
+        self.job.group_size().unwrap_or(1) <= MAX_GROUP_SIZE && !is_from_manager(meta) && !meta.deleting
     }
 
-    /// When its present wait will have lasted long enough to be remarked on.
-    pub fn remark_due_at(&self) -> Option<Timestamp> {
-        let status = &self.owned().filter(|it| !it.status.is_finished() && !it.status.is_admitted())?.status;
-        let (since, patience) = match status.reservation() {
-            Some(_) => (status.conditions.get(QUOTA_RESERVED)?, FOR_CHECKS),
-            None => (status.conditions.get(ADMITTED)?, FOR_QUOTA),
+    /// Returns when the job's present wait will have lasted long enough to be annotated.
+    pub fn status_annotation_due_at(&self) -> Option<Timestamp> {
+        let status = &self.unfinished_workload().filter(|workload| !workload.status.is_admitted())?.status;
+        let (condition, delay) = match status.reservation() {
+            Some(_) => (status.conditions.get(QUOTA_RESERVED)?, CHECKS_DELAY),
+            None => (status.conditions.get(ADMITTED)?, QUOTA_DELAY),
         };
-        Timestamp::from(since.last_transition_time)
-            .checked_add(patience)
-            .ok()
-            .filter(|_| self.takes_remarks())
+        let due = Timestamp::from(condition.last_transition_time).checked_add(delay).ok();
+        due.filter(|_| self.has_status_annotation())
     }
 
-    /// `None` if it is to stay as it is.
-    fn wanted_remark(&self, now: Timestamp) -> Option<Option<String>> {
-        if let Some(complaint) = self.jobs.warning(self.job).filter(|_| self.job.ended.is_none()) {
-            return Some(Some(text(complaint.reason, &complaint.message)));
+    /// Returns `None` if the annotation is to stay as it is, and `Some(None)` if it is to be removed.
+    fn wanted_text(&self, now: Timestamp) -> Option<Option<String>> {
+        if let Some(warning) = self.jobs.warning(self.job).filter(|_| self.job.ended.is_none()) {
+            return Some(Some(text(warning.reason, &warning.message)));
         }
-        let workload = self.owned()?;
-        let status = &workload.status;
+        let workload @ Workload { status, .. } = self.owned_workload()?;
         if status.is_admitted() || status.is_finished() {
-            return (!status.is_evicted()).then(|| of_admitted(workload));
+            return (!status.is_evicted()).then(|| for_admitted(workload));
         }
-        self.remark_due_at().filter(|due| *due <= now)?;
+        self.status_annotation_due_at().filter(|due| *due <= now)?;
         job_state::cause_of(workload).map(|Cause { reason, message }| Some(text(&reason, &message)))
     }
 
-    pub(super) fn remark(&self, now: Timestamp) -> Option<Write> {
-        let wanted = self.takes_remarks().then(|| self.wanted_remark(now))??;
+    pub(super) fn update_status_annotation(&self, now: Timestamp) -> Option<Write> {
+        let wanted = self.has_status_annotation().then(|| self.wanted_text(now))??;
+        let stored = self.job.meta.annotation(keys::EXPLANATION).unwrap_or_default();
         let patch = || json!({"metadata": {"annotations": {keys::EXPLANATION: wanted}}});
-        let [new, old] = [wanted.as_deref(), self.job.meta.annotation(keys::EXPLANATION)];
-        (!same_but_for_figures(new.unwrap_or_default(), old.unwrap_or_default()))
+        (!same_but_for_figures(wanted.as_deref().unwrap_or_default(), stored))
             .then(|| Write::merge(Lane::Explanation, &self.job.meta, patch()))
     }
 }

@@ -1,17 +1,18 @@
-//! What the webhooks do to a child: an object, other than a pod, that an operator makes for a queued job.
+//! The webhook logic for a *child*: an object, other than a pod, that an operator creates for a queued job.
 
 use roadstead_api::keys;
 use serde_json::{Value, json};
 
 use crate::jobs::additions::Additions;
 use crate::jobs::json;
+use crate::jobs::json::LABELS;
 use crate::jobs::kinds::pod::set_our_gates;
-use crate::jobs::templates::{ANNOTATIONS, LABELS, MARK_ANNOTATIONS, OUR_LABELS, original};
+use crate::jobs::templates::{self, original};
 use crate::workloads::Workload;
 
 const TEMPLATE: &str = "/spec/template";
 
-/// The label is how the webhooks select the object from now on, even once its parent has gone.
+/// Sets or removes the label by which the webhooks select a child from now on, even once its parent is deleted.
 pub fn set_child(object: &mut Value, is_child: bool) {
     match is_child {
         true => json::set(object, &json::entry(LABELS, keys::CHILD), "true"),
@@ -21,11 +22,11 @@ pub fn set_child(object: &mut Value, is_child: bool) {
 
 /// Lets a Job that cleans up after its owner run at once, though it was built from one of the owner's templates.
 ///
-/// Its pod is not charged. The operator sets the size of the main container, so whatever else the template's author
-/// asked for is taken away.
+/// The Job's pod is not charged. The operator sets the size of the main container, so every other request of the
+/// template's author is removed.
 pub fn free_to_clean_up(job: &mut Value) {
     let Some(template) = job.pointer_mut(TEMPLATE) else { return };
-    unmark(template);
+    detach(template);
     for field in ["/spec/resources", "/spec/resourceClaims"] {
         json::remove(template, field);
     }
@@ -33,11 +34,11 @@ pub fn free_to_clean_up(job: &mut Value) {
     init_containers.into_iter().flatten().for_each(|container| json::set(container, "/resources", json!({})));
 }
 
-/// Removes the marks from every template in an object, which someone has copied from a started job. Its pods would
-/// otherwise take that job's places, and be stopped with it.
+/// Removes the admission metadata from every template in an object that was copied from a started job. The object's
+/// pods would otherwise use that job's quota, and be stopped with that job.
 pub fn unmark_templates(value: &mut Value) {
     if json::annotation(value, keys::WORKLOAD).is_some() {
-        unmark(value);
+        detach(value);
     }
     match value {
         Value::Object(fields) => fields.values_mut().for_each(unmark_templates),
@@ -46,13 +47,12 @@ pub fn unmark_templates(value: &mut Value) {
     }
 }
 
-fn unmark(template: &mut Value) {
-    OUR_LABELS.iter().for_each(|label| json::remove_entry(template, LABELS, label));
-    MARK_ANNOTATIONS.iter().for_each(|key| json::remove_entry(template, ANNOTATIONS, key));
+fn detach(template: &mut Value) {
+    templates::remove_admission_metadata(template);
     set_our_gates(template, std::iter::empty());
 }
 
-/// JobSet resumes a Job by merging its own template into the Job's, which still has what the last start added.
+/// Removes what an earlier start added to a Job. JobSet resumes a Job by merging its own template into the Job's.
 pub fn drop_earlier_additions(job: &mut Value, before: &Value, workload: Option<&Workload>) {
     let before = &before["spec"]["template"];
     let inferred = || {
@@ -66,7 +66,7 @@ pub fn drop_earlier_additions(job: &mut Value, before: &Value, workload: Option<
     }
 }
 
-/// The Workload of a Job that is being resumed, if the last start left no record of what it added.
+/// Returns the Workload of a Job that is being resumed, if the last start left no record of what it added.
 pub fn workload_to_compare<'a>(job: &'a Value, before: &Value) -> Option<&'a str> {
     let before = &before["spec"]["template"];
     let was_started = before["metadata"]["labels"][keys::POD_SET].is_string();

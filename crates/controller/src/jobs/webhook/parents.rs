@@ -1,4 +1,4 @@
-//! What the webhooks do to a Deployment or StatefulSet. Each is queued through its pods.
+//! The webhook logic for Deployments and StatefulSets. These *parents* are queued through their pods.
 
 use roadstead_api::pod::PodTemplate;
 use roadstead_api::validation::FieldErrors;
@@ -8,15 +8,16 @@ use roadstead_model::resources::pod_request;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{check_metadata, keep, label};
+use super::validation::{STAYS_QUEUED, validate_metadata};
+use super::{label_field, set_entry};
 use crate::jobs::fields::is_set;
 use crate::jobs::json;
-use crate::jobs::pod_group::MOST_PODS;
+use crate::jobs::json::{ANNOTATIONS, LABELS};
+use crate::jobs::pod_group::MAX_PODS;
 use crate::jobs::scope::STATEFUL_SETS;
-use crate::jobs::templates::{ANNOTATIONS, LABELS};
 
-const INHERITED: [&str; 2] = [keys::QUEUE_NAME, keys::PRIORITY_CLASS];
-const WHILE_READY: &str = "cannot change while a queued StatefulSet runs: scale it to 0 first";
+const INHERITED_LABELS: [&str; 2] = [keys::QUEUE_NAME, keys::PRIORITY_CLASS];
+const UNTIL_SCALED_TO_ZERO: &str = "cannot change while a queued StatefulSet runs: scale it to 0 first";
 
 #[derive(Deserialize)]
 struct Spec {
@@ -24,53 +25,53 @@ struct Spec {
     template: PodTemplate,
 }
 
-/// Has its pods ask for its queue.
+/// Labels the pod template, so that the parent's pods ask for the parent's queue.
 pub fn mark_template(parent: &mut Value, framework: &str) {
     let labels = parent["metadata"]["labels"].clone();
     let Some(template) = parent.pointer_mut("/spec/template") else { return };
-    for key in INHERITED {
+    for key in INHERITED_LABELS {
         if let Some(value) = labels[key].as_str() {
-            keep(template, LABELS, key, Some(value));
+            set_entry(template, LABELS, key, Some(value));
         }
     }
     json::set(template, &json::entry(LABELS, keys::MANAGED), "true");
     json::set(template, &json::entry(ANNOTATIONS, keys::SUSPENDING_PARENT), framework);
 }
 
-/// A Deployment's pods get its admission gates through its template, so removing one replaces the pods that wait.
+/// Copies a Deployment's admission gates to its template. Removing a gate then replaces the waiting pods.
 pub fn pass_on_gates(deployment: &mut Value, old: Option<&Meta>) {
     let gates = json::annotation(deployment, keys::ADMISSION_GATED_BY).map(String::from);
     let had_gates = old.is_some_and(|old| old.annotation(keys::ADMISSION_GATED_BY).is_some());
     if let Some(template) = deployment.pointer_mut("/spec/template").filter(|_| had_gates || gates.is_some())
     {
-        keep(template, ANNOTATIONS, keys::ADMISSION_GATED_BY, gates.as_deref());
+        set_entry(template, ANNOTATIONS, keys::ADMISSION_GATED_BY, gates.as_deref());
     }
 }
 
-/// Kueue marks a StatefulSet's template with the annotation alone. To add labels to it would restart its pods.
+/// True for a StatefulSet whose template Kueue has annotated, but not labelled. Adding labels would restart the pods.
 pub fn is_kueues(parent: &Value) -> bool {
     let template = &parent["spec"]["template"];
     json::annotation(template, keys::SUSPENDING_PARENT) == Some(STATEFUL_SETS)
         && template["metadata"]["labels"].get(keys::MANAGED).is_none()
 }
 
-/// Gives a pod of such a StatefulSet the labels that its template lacks. Says whether it has a queue by them.
+/// Gives a pod of such a StatefulSet the labels that its template lacks. Returns true if the pod got a queue that way.
 pub fn pass_on_queue(parent: &Meta, pod: &mut Value) -> bool {
     let labels = &pod["metadata"]["labels"];
     let inherits = labels.get(keys::MANAGED).is_none() && parent.label(keys::QUEUE_NAME).is_some();
-    for key in INHERITED.into_iter().filter(|_| inherits) {
-        keep(pod, LABELS, key, parent.label(key));
+    for key in INHERITED_LABELS.into_iter().filter(|_| inherits) {
+        set_entry(pod, LABELS, key, parent.label(key));
     }
     inherits
 }
 
-/// Whether its pods were asking for a queue before this update.
+/// True if the parent's template is annotated so that its pods are queued.
 pub fn is_marked(parent: &Object) -> bool {
-    let whole: Value = parent.read().unwrap_or_default();
-    json::annotation(&whole["spec"]["template"], keys::SUSPENDING_PARENT).is_some()
+    let document: Value = parent.read().unwrap_or_default();
+    json::annotation(&document["spec"]["template"], keys::SUSPENDING_PARENT).is_some()
 }
 
-/// `admitted` is the size of a StatefulSet's Workload, if that holds quota.
+/// Validates a parent, and may return a warning. `admitted` is the size of a StatefulSet's Workload, if that has quota.
 pub fn check(
     kind: Kind,
     new: Object,
@@ -80,7 +81,7 @@ pub fn check(
     let mut errors = FieldErrors::default();
     let old = old.filter(is_marked).map(Object::into_stored::<Spec, Value>).transpose()?;
     let Stored::<Spec> { meta, spec, .. } = new.into_stored()?;
-    check_metadata(&meta, &mut errors);
+    validate_metadata(&meta, &mut errors);
     if let Some(old) = &old {
         let gates = |meta: &Meta| meta.annotation(keys::ADMISSION_GATED_BY).map(String::from);
         admission_gates::check_update(gates(&meta).as_deref(), gates(&old.meta).as_deref(), &mut errors);
@@ -89,26 +90,24 @@ pub fn check(
         [old.as_ref().and_then(|old| old.meta.label(keys::QUEUE_NAME)), meta.label(keys::QUEUE_NAME)];
     let has_ready_pods = old.as_ref().is_some_and(|old| is_set(&old.status["readyReplicas"]));
     match queues {
-        [Some(_), None] => errors.add(label(keys::QUEUE_NAME), super::STAYS_QUEUED),
+        [Some(_), None] => errors.add(label_field(keys::QUEUE_NAME), STAYS_QUEUED),
         [Some(old), Some(new)] if old != new && has_ready_pods && kind == Kind::DEPLOYMENT => {
-            errors.add(
-                label(keys::QUEUE_NAME),
-                "cannot change while a Deployment has ready pods: scale it to 0 first",
-            );
+            let problem = "cannot change while a Deployment has ready pods: scale it to 0 first";
+            errors.add(label_field(keys::QUEUE_NAME), problem);
         }
         _ => {}
     }
     let mut warning = None;
     if kind == Kind::STATEFUL_SET {
-        if spec.replicas() > MOST_PODS {
-            errors.add("spec.replicas", format!("must be at most {MOST_PODS}"));
+        if spec.replicas() > MAX_PODS {
+            errors.add("spec.replicas", format!("must be at most {MAX_PODS}"));
         }
         if let Some(old) = old.filter(|old| old.spec.replicas() > 0 && spec.replicas() > 0) {
-            let moved = meta.label(keys::QUEUE_NAME) != old.meta.label(keys::QUEUE_NAME);
-            let changed = changes_to_quota(&spec, &old.spec, moved, admitted.unwrap_or(0));
+            let queue_changed = meta.label(keys::QUEUE_NAME) != old.meta.label(keys::QUEUE_NAME);
+            let changed = changes_to_quota(&spec, &old.spec, queue_changed, admitted.unwrap_or(0));
             if admitted.is_some() || has_ready_pods {
                 for field in changed {
-                    errors.add(field, WHILE_READY);
+                    errors.add(field, UNTIL_SCALED_TO_ZERO);
                 }
             } else if !changed.is_empty() {
                 warning =
@@ -119,13 +118,13 @@ pub fn check(
     errors.into_result().map(|()| warning).map_err(|errors| errors.to_string())
 }
 
-/// A StatefulSet's pods share a Workload, which cannot grow or move under them.
-fn changes_to_quota(new: &Spec, old: &Spec, moved: bool, admitted: usize) -> Vec<String> {
-    let queue = label(keys::QUEUE_NAME);
+/// Returns the changed fields that would need other quota. A StatefulSet's Workload cannot change while pods use it.
+fn changes_to_quota(new: &Spec, old: &Spec, queue_changed: bool, admitted: usize) -> Vec<String> {
+    let queue = label_field(keys::QUEUE_NAME);
     let request = |spec: &Spec| spec.template.spec().map(|pod| pod_request(&pod));
     let selector = |spec: &Spec| spec.template.spec().map(|pod| pod.node_selector);
     let fields = [
-        (&*queue, moved),
+        (&*queue, queue_changed),
         ("spec.replicas", new.replicas() > old.replicas().max(admitted)),
         ("spec.template.spec.containers[*].resources", request(new) != request(old)),
         ("spec.template.spec.nodeSelector", selector(new) != selector(old)),

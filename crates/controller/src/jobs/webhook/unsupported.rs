@@ -1,4 +1,4 @@
-//! Kinds that take a queue label, and would then run without being queued. The label is refused on those.
+//! Refuses the queue label on kinds that would accept it, and would then run without being queued.
 //!
 //! Other kinds are left alone. Tools put one label on everything that they install, and many operators are queued
 //! by passing the label on to their pods.
@@ -6,7 +6,7 @@
 use roadstead_api::keys;
 use roadstead_model::cluster::{Kind, Owner};
 
-use super::label;
+use super::label_field;
 use crate::jobs::fields::field_name;
 use crate::jobs::{PARENTS, kinds};
 
@@ -18,8 +18,9 @@ pub struct Unsupported {
 enum Fix {
     /// The Configuration leaves this framework out.
     Enable(&'static str),
-    /// What it makes is queued, if the template at this pointer has the label.
+    /// The objects that the kind creates are queued, if the template at this pointer has the label.
     LabelTemplate(&'static str),
+    /// A JobKind could describe the kind.
     Declare,
 }
 
@@ -37,23 +38,22 @@ const NEVER_QUEUED: [(Kind, Fix); 9] = [
 ];
 
 impl Unsupported {
-    /// Every kind that is unsupported under some Configuration.
+    /// Returns every kind that is unsupported under some Configuration.
     pub fn all() -> impl Iterator<Item = Self> {
         let built_in = kinds::built_in().iter().map(|it| (it.kind(), it.description().framework.as_str()));
         let optional = built_in.chain(PARENTS).map(|(kind, framework)| (kind, Fix::Enable(framework)));
         optional.chain(NEVER_QUEUED).map(|(kind, fix)| Self { kind, fix })
     }
 
-    /// Whether Kueue itself starts and stops the jobs of an owner's kind, and we do not.
+    /// True if Kueue starts and stops the jobs of an owner's kind, and Roadstead does not.
     pub fn is_queued_by_kueue(owner: &Owner) -> bool {
-        let is_built_in = kinds::built_in()
-            .iter()
-            .any(|it| it.kind().api_version == owner.api_version && owner.is_a(it.kind()));
+        let mut built_in = kinds::built_in().iter().map(|kind| kind.kind());
+        let is_built_in = built_in.any(|kind| kind.api_version == owner.api_version && owner.is_a(kind));
         !is_built_in
             && NEVER_QUEUED.iter().any(|(kind, fix)| matches!(fix, Fix::Declare) && owner.is_a(*kind))
     }
 
-    /// The pointer to the template whose label makes an object of this kind acceptable, if there is one.
+    /// Returns the pointer to the template whose label makes an object of this kind acceptable, if there is one.
     pub fn template(&self) -> Option<&'static str> {
         match self.fix {
             Fix::LabelTemplate(pointer) => Some(pointer),
@@ -61,7 +61,7 @@ impl Unsupported {
         }
     }
 
-    /// Why an object of this kind may not be given the queue label.
+    /// Returns why an object of this kind may not have the queue label.
     pub fn refusal(&self) -> String {
         let Kind { name, api_version, .. } = self.kind;
         let fix = match self.fix {
@@ -77,6 +77,6 @@ impl Unsupported {
         };
         let problem =
             format!("a {name} of {api_version} is not queued here, so its pods would run without quota");
-        format!("{}: {problem}: {fix}", label(keys::QUEUE_NAME))
+        format!("{}: {problem}: {fix}", label_field(keys::QUEUE_NAME))
     }
 }
