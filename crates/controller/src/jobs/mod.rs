@@ -26,6 +26,8 @@ mod start_checks;
 mod stateful_sets;
 mod store;
 mod templates;
+#[cfg(test)]
+mod tests;
 mod topology;
 pub mod versions;
 mod warnings;
