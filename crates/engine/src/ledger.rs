@@ -5,28 +5,27 @@ use std::sync::Arc;
 use crate::Amount;
 use crate::holders::Footprint;
 use crate::quota::{Forest, NodeId};
-use crate::room::{Demand, Place, Room};
-use crate::slots::{Slot, Usage};
+use crate::room::{Demand, Place, Room, Rooms};
+use crate::set_aside::{Charge, Headroom, SetAside};
+use crate::slots::Usage;
 use crate::workload::Shape;
 
 pub struct Ledger<'a> {
     quota: &'a mut Forest,
-    room: &'a mut dyn Room,
-    log: Vec<(Step, NodeId, Arc<Footprint>)>,
+    room: &'a mut Rooms,
+    log: Vec<Change>,
+    /// The headrooms that are in force.
+    headrooms: Vec<Arc<Headroom>>,
+    /// Whether removing a headroom may have cleared part of another.
+    is_headroom_stale: bool,
 }
 
-#[derive(Clone, Copy)]
-enum Step {
-    Take,
-    Lift,
-}
-
-/// What is kept from a workload, though nobody uses it.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Aside {
-    /// Each amount is for one account alone, since limits on the way up keep them from being sums.
-    pub quota: Vec<(NodeId, Slot, Amount)>,
-    pub room: Place,
+enum Change {
+    /// A charge was added (1) or removed (-1).
+    Counted(Charge, Amount),
+    AssumedTerminated {
+        before: bool,
+    },
 }
 
 /// A point in the log to go back to.
@@ -34,15 +33,15 @@ pub struct Aside {
 pub struct Mark(usize);
 
 impl<'a> Ledger<'a> {
-    pub fn new(quota: &'a mut Forest, room: &'a mut dyn Room) -> Self {
-        Self { quota, room, log: Vec::new() }
+    pub fn new(quota: &'a mut Forest, room: &'a mut Rooms) -> Self {
+        Self { quota, room, log: Vec::new(), headrooms: Vec::new(), is_headroom_stale: false }
     }
 
     pub fn quota(&self) -> &Forest {
         self.quota
     }
 
-    pub fn room(&self) -> &dyn Room {
+    pub fn room(&self) -> &Rooms {
         self.room
     }
 
@@ -59,14 +58,27 @@ impl<'a> Ledger<'a> {
 
     /// Counts a footprint as used by a queue.
     pub fn take(&mut self, queue: NodeId, footprint: &Arc<Footprint>) {
-        self.make(Step::Take, queue, footprint);
-        self.log.push((Step::Take, queue, footprint.clone()));
+        self.record(Charge::Usage(queue, footprint.clone()), 1);
     }
 
     /// Stops counting it.
     pub fn lift(&mut self, queue: NodeId, footprint: &Arc<Footprint>) {
-        self.make(Step::Lift, queue, footprint);
-        self.log.push((Step::Lift, queue, footprint.clone()));
+        self.record(Charge::Usage(queue, footprint.clone()), -1);
+    }
+
+    /// Counts a footprint as used for good. No rewind undoes it.
+    pub fn commit(&mut self, queue: NodeId, footprint: &Arc<Footprint>) {
+        self.count(&Charge::Usage(queue, footprint.clone()), 1);
+    }
+
+    pub fn set_aside<'s>(&mut self, set_asides: impl IntoIterator<Item = &'s SetAside>) {
+        set_asides.into_iter().for_each(|set_aside| self.record(set_aside.charge.clone(), 1));
+    }
+
+    /// Stops counting set-asides that are in force.
+    pub fn waive<'s>(&mut self, set_asides: impl IntoIterator<Item = &'s SetAside>) {
+        set_asides.into_iter().for_each(|set_aside| self.record(set_aside.charge.clone(), -1));
+        self.restore_headroom();
     }
 
     pub fn mark(&self) -> Mark {
@@ -75,14 +87,14 @@ impl<'a> Ledger<'a> {
 
     pub fn rewind(&mut self, Mark(length): Mark) {
         while self.log.len() > length
-            && let Some((step, queue, footprint)) = self.log.pop()
+            && let Some(change) = self.log.pop()
         {
-            let inverse = match step {
-                Step::Take => Step::Lift,
-                Step::Lift => Step::Take,
-            };
-            self.make(inverse, queue, &footprint);
+            match change {
+                Change::Counted(charge, sign) => self.count(&charge, -sign),
+                Change::AssumedTerminated { before } => _ = self.room.assume_terminated(before),
+            }
         }
+        self.restore_headroom();
     }
 
     /// Undoes whatever the trial takes or lifts.
@@ -95,33 +107,25 @@ impl<'a> Ledger<'a> {
 
     /// Judges as if the terminating pods had stopped, if that is `assumed`.
     pub fn after_termination<T>(&mut self, assumed: bool, judge: impl FnOnce(&mut Self) -> T) -> T {
-        let before = self.assume_terminated(assumed);
-        let result = judge(self);
-        self.assume_terminated(before);
-        result
+        self.trying(|ledger| {
+            ledger.assume_terminated(assumed);
+            judge(ledger)
+        })
     }
 
-    /// Returns the earlier setting, which the caller has to put back.
-    pub fn assume_terminated(&mut self, assumed: bool) -> bool {
-        self.room.assume_terminated(assumed)
+    pub fn assume_terminated(&mut self, assumed: bool) {
+        self.log.push(Change::AssumedTerminated { before: self.room.assume_terminated(assumed) });
     }
 
-    /// Judges with the most that any of these keeps set aside.
-    pub fn with_aside<'s, T>(
+    pub fn with_set_asides<'s, T>(
         &mut self,
-        asides: impl Iterator<Item = &'s Aside> + Clone,
+        set_asides: impl IntoIterator<Item = &'s SetAside>,
         judge: impl FnOnce(&mut Self) -> T,
     ) -> T {
-        for Aside { quota, room } in asides.clone() {
-            quota.iter().for_each(|&(node, slot, amount)| self.quota.set_aside(node, slot, amount));
-            self.room.set_aside(room);
-        }
-        let result = judge(self);
-        for Aside { quota, room } in asides {
-            quota.iter().for_each(|&(node, slot, _)| self.quota.clear_aside(node, slot));
-            self.room.clear_aside(room);
-        }
-        result
+        self.trying(|ledger| {
+            ledger.set_aside(set_asides);
+            judge(ledger)
+        })
     }
 
     /// Tells the room that a place has been given out. Only `withdraw` undoes it.
@@ -133,15 +137,44 @@ impl<'a> Ledger<'a> {
         self.room.withdrawn(shape, place);
     }
 
-    fn make(&mut self, step: Step, queue: NodeId, footprint: &Footprint) {
-        match step {
-            Step::Take => {
-                self.quota.charge(queue, &footprint.usage);
+    fn record(&mut self, charge: Charge, sign: Amount) {
+        self.count(&charge, sign);
+        self.log.push(Change::Counted(charge, sign));
+    }
+
+    fn count(&mut self, charge: &Charge, sign: Amount) {
+        match charge {
+            Charge::Usage(queue, footprint) if sign > 0 => {
+                self.quota.charge(*queue, &footprint.usage);
                 self.room.occupy(footprint);
             }
-            Step::Lift => {
-                self.quota.refund(queue, &footprint.usage);
+            Charge::Usage(queue, footprint) => {
+                self.quota.refund(*queue, &footprint.usage);
                 self.room.vacate(footprint);
+            }
+            Charge::Headroom(headroom) if sign > 0 => {
+                headroom
+                    .quota
+                    .iter()
+                    .for_each(|&(node, slot, amount)| self.quota.set_aside(node, slot, amount));
+                self.room.set_aside(&headroom.room);
+                self.headrooms.push(headroom.clone());
+            }
+            Charge::Headroom(headroom) => {
+                headroom.quota.iter().for_each(|&(node, slot, _)| self.quota.clear_aside(node, slot));
+                self.room.clear_aside(&headroom.room);
+                if let Some(index) = self.headrooms.iter().rposition(|other| Arc::ptr_eq(other, headroom)) {
+                    self.headrooms.remove(index);
+                }
+                self.is_headroom_stale = true;
+            }
+        }
+    }
+
+    fn restore_headroom(&mut self) {
+        if std::mem::take(&mut self.is_headroom_stale) {
+            for headroom in std::mem::take(&mut self.headrooms) {
+                self.count(&Charge::Headroom(headroom), 1);
             }
         }
     }

@@ -29,6 +29,7 @@ mod quota;
 mod recent;
 mod room;
 mod run;
+mod set_aside;
 mod slots;
 mod spec;
 mod topology;

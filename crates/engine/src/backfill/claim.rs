@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use crate::holders::Footprint;
-use crate::ledger::{Aside, Ledger};
+use crate::ledger::Ledger;
 use crate::lines::Rank;
 use crate::quota::NodeId;
+use crate::set_aside::{SetAside, Subject};
 use crate::victims::Victim;
 use crate::{Amount, Instant};
 
@@ -18,15 +19,15 @@ pub struct Claim {
     /// When the booked workload will have ended in its turn.
     pub ends_by: Option<Instant>,
     pub footprint: Arc<Footprint>,
-    pub aside: Aside,
+    pub aside: SetAside,
     /// It would not fit on its worker even if every workload of ours had left.
     pub is_shut_out: bool,
 }
 
 impl Claim {
     /// Whether a workload that ends then has left when the booking begins.
-    pub fn begins_after(&self, end: Option<Instant>) -> bool {
-        end.zip(self.starts_by).is_some_and(|(end, start)| end <= start)
+    pub fn begins_after(&self, ends_by: Option<Instant>) -> bool {
+        !self.aside.binds(Subject { ends_by, ..Subject::default() })
     }
 
     /// Whether a workload of this queue and rank is the booked one, or comes before it in their line.
@@ -56,6 +57,6 @@ impl Claim {
             .berths
             .retain(|it, _| place.cluster == booked_place.cluster && booked_place.berths.contains_key(it));
         let net = Footprint { usage, place, pod_sets: Vec::new() };
-        ledger.with_aside([&self.aside].into_iter(), |ledger| ledger.is_free(queue, &net))
+        ledger.with_set_asides([&self.aside], |ledger| ledger.is_free(queue, &net))
     }
 }

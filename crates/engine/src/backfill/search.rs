@@ -6,10 +6,11 @@ use super::leavers::{Horizon, Leaver, Leavers};
 use super::{BEFORE_LAPSING, BEFORE_MOVING, Booking, Claim};
 use crate::Instant;
 use crate::holders::Footprint;
-use crate::ledger::{Aside, Ledger, Mark};
+use crate::ledger::{Ledger, Mark};
 use crate::lines::Head;
 use crate::proposal::{Mode, Proposal, Scope, propose_least};
-use crate::room::{Demand, Place, Site};
+use crate::room::{Demand, Place, Room, Site};
+use crate::set_aside::{Binds, Charge, Headroom, SetAside};
 use crate::victims::Contender;
 
 /// For one workload. It leaves the ledger as it found it.
@@ -38,6 +39,13 @@ struct Choices<'c> {
     seats: Option<&'c Place>,
     /// Only those that have a time limit are taken to leave.
     by_limits: bool,
+}
+
+struct Found {
+    footprint: Arc<Footprint>,
+    /// How many have to leave first, if that is known.
+    count: Option<usize>,
+    is_shut_out: bool,
 }
 
 impl<'s, 'h: 's, 'l> Search<'s, 'h, 'l> {
@@ -73,11 +81,13 @@ impl<'s, 'h: 's, 'l> Search<'s, 'h, 'l> {
             if let Some(claim) = before.and_then(|before| search.unbeaten(before)) {
                 return Some(claim);
             }
-            if let Some(before) = before.filter(|it| it.is_doubted && it.cluster().is_some())
-                && search.find_again(before).is_none()
-                && let Some(claim) = search.waiting_it_out(before, BEFORE_MOVING)
-            {
-                return Some(claim);
+            if let Some(before) = before.filter(|it| it.is_doubted && it.cluster().is_some()) {
+                if let Some(found) = search.find_again(before) {
+                    // The sites below are ranked as they will be when the old footprint is free.
+                    search.advance_to_start(found.count);
+                } else if let Some(found) = search.waiting_it_out(before, BEFORE_MOVING) {
+                    return Some(found);
+                }
             }
             let Contender { queue, shape, .. } = *search.contender;
             let sites = search.ledger.room().sites(Demand::new(queue, shape, &[]));
@@ -101,7 +111,7 @@ impl<'s, 'h: 's, 'l> Search<'s, 'h, 'l> {
 
     /// What it had before, which will not do. It keeps that for so long, if all that is wrong is that its
     /// worker is full of others' jobs or out of reach.
-    fn waiting_it_out(&mut self, before: &Booking, patience: i64) -> Option<Claim> {
+    fn waiting_it_out(&mut self, before: &Booking, patience: i64) -> Option<Found> {
         let (Contender { queue, shape, field, .. }, cluster) = (self.contender, before.cluster()?);
         before.shut_out_at.is_none_or(|since| field.now < since.after(patience)).then_some(())?;
         let sites = self.ledger.room().sites(Demand::new(queue, shape, &[]))?;
@@ -110,11 +120,11 @@ impl<'s, 'h: 's, 'l> Search<'s, 'h, 'l> {
         let all = (0..).find(|index| self.leaver(*index).is_none())?;
         self.let_leave(all);
         let has_quota = self.ledger.quota().fits(queue.node, &before.footprint.usage);
-        has_quota.then(|| Claim { is_shut_out: true, ..self.claim(None, before.footprint.clone()) })
+        has_quota.then(|| Found { footprint: before.footprint.clone(), count: None, is_shut_out: true })
     }
 
     /// A quick way to find that a booking stays as it is, which most do.
-    fn unbeaten(&mut self, Booking { footprint, is_doubted, .. }: &Booking) -> Option<Claim> {
+    fn unbeaten(&mut self, Booking { footprint, is_doubted, .. }: &Booking) -> Option<Found> {
         (!is_doubted && !footprint.place.trial).then_some(())?;
         let mut count = 0;
         let fits = loop {
@@ -127,55 +137,47 @@ impl<'s, 'h: 's, 'l> Search<'s, 'h, 'l> {
         };
         let anywhere = Choices { by_limits: true, ..Choices::default() };
         let sooner = if fits { count.checked_sub(1) } else { Some(count) };
-        sooner
-            .is_none_or(|count| self.try_after(count, anywhere).is_none())
-            .then(|| self.claim(fits.then_some(count), footprint.clone()))
+        sooner.is_none_or(|count| self.try_after(count, anywhere).is_none()).then(|| Found {
+            footprint: footprint.clone(),
+            count: fits.then_some(count),
+            is_shut_out: false,
+        })
     }
 
-    fn after_those_ahead(&mut self, find: impl FnOnce(&mut Self) -> Option<Claim>) -> Option<Claim> {
+    fn after_those_ahead(&mut self, find: impl FnOnce(&mut Self) -> Option<Found>) -> Option<Claim> {
         let present = self.ledger.mark();
         self.ahead.iter().for_each(|booked| self.ledger.take(booked.queue, booked.footprint));
-        let claim = find(self);
+        let claim = find(self).map(|found| self.claim(found, present));
         self.ledger.rewind(present);
-        let mut claim = claim?;
-        for (node, slot, amount) in &mut claim.aside.quota {
-            *amount -= self.ledger.quota().account(*node, *slot).used;
-        }
-        claim.aside.quota.retain(|(.., amount)| *amount > 0);
-        Some(claim)
+        claim
     }
 
-    fn find_again(&mut self, Booking { footprint, .. }: &Booking) -> Option<Claim> {
+    fn find_again(&mut self, Booking { footprint, .. }: &Booking) -> Option<Found> {
         let site = footprint.place.site().map(|site| [site]);
         let sites = site.as_ref().map(|site| &site[..]);
         let seats = Some(&footprint.place).filter(|place| !place.seatings.is_empty());
         self.find(Choices { flavors: Scope::Only(&footprint.pod_sets), sites, seats, by_limits: false })
     }
 
-    fn find(&mut self, choices: Choices) -> Option<Claim> {
+    fn find(&mut self, choices: Choices) -> Option<Found> {
         let (count, footprint) = self.fewest_to_leave(choices)?;
-        Some(self.claim(Some(count), Arc::new(footprint)))
+        Some(Found { footprint: Arc::new(footprint), count: Some(count), is_shut_out: false })
     }
 
-    /// For a footprint that is free once so many have left, if that is known. What it sets aside of quota is,
-    /// so far, all that will be used when it begins.
-    fn claim(&mut self, count: Option<usize>, footprint: Arc<Footprint>) -> Claim {
-        let (now, queue) = (self.contender.field.now, self.contender.queue.node);
-        let last = |count: usize| {
-            count.checked_sub(1).map_or(Some(now), |index| self.order[index].horizon.instant())
-        };
-        let starts_by = count.and_then(last).map(|start| start.max(now));
-        let gone = starts_by
-            .zip(count.filter(|count| *count > 0))
-            .map_or(0, |(start, count)| self.count_until(start, count));
-        self.let_leave(gone);
-
-        let quota = self.ledger.trying(|ledger| {
-            ledger.take(queue, &footprint);
+    /// It rewinds the ledger to the `present`.
+    fn claim(&mut self, Found { footprint, count, is_shut_out }: Found, present: Mark) -> Claim {
+        let (queue, starts_by) = (self.contender.queue.node, self.advance_to_start(count));
+        let gone = self.marks.len();
+        let used = |ledger: &Ledger| {
             let (quota, slots) = (ledger.quota(), || footprint.usage.iter().map(|(slot, _)| slot));
             let used = |node| slots().map(move |slot| (node, slot, quota.account(node, slot).used));
-            quota.path(queue).flat_map(used).collect()
-        });
+            Vec::from_iter(quota.path(queue).flat_map(used))
+        };
+        self.ledger.take(queue, &footprint);
+        let mut quota = used(self.ledger);
+        self.ledger.rewind(present);
+        quota.iter_mut().zip(used(self.ledger)).for_each(|(then, now)| then.2 -= now.2);
+        quota.retain(|(.., amount)| *amount > 0);
         let coming = self.ahead.iter().map(|booked| (1, &booked.footprint.place));
         let room =
             footprint.place.net(coming.chain(self.order[..gone].iter().map(|it| (-1, &it.footprint.place))));
@@ -186,9 +188,25 @@ impl<'s, 'h: 's, 'l> Search<'s, 'h, 'l> {
             starts_by,
             ends_by,
             footprint,
-            aside: Aside { quota, room },
-            is_shut_out: false,
+            aside: SetAside {
+                charge: Charge::Headroom(Arc::new(Headroom { quota, room })),
+                binds: Binds::RunningAt(starts_by),
+            },
+            is_shut_out,
         }
+    }
+
+    fn advance_to_start(&mut self, count: Option<usize>) -> Option<Instant> {
+        let now = self.contender.field.now;
+        let last = |count: usize| {
+            count.checked_sub(1).map_or(Some(now), |index| self.order[index].horizon.instant())
+        };
+        let starts_by = count.and_then(last).map(|start| start.max(now));
+        let gone = starts_by
+            .zip(count.filter(|count| *count > 0))
+            .map_or(0, |(start, count)| self.count_until(start, count));
+        self.let_leave(gone);
+        starts_by
     }
 
     /// How many will have left by then. The first `count` are known to.

@@ -91,7 +91,7 @@ impl<'c> InTheWay<'c> {
         let mut sparing = |count: usize| {
             let kept =
                 self.claims.iter().enumerate().filter(move |(index, (_, binds))| *binds || *index < count);
-            ledger.with_aside(kept.map(|(_, (claim, _))| &claim.aside), |ledger| {
+            ledger.with_set_asides(kept.map(|(_, (claim, _))| &claim.aside), |ledger| {
                 ledger.fit(demand, &proposal.usage, &proposal.seats)
             })
         };

@@ -12,8 +12,9 @@ use crate::holds::{Hold, Holds};
 use crate::layout::{Layout, Tree};
 use crate::ledger::Ledger;
 use crate::quota::NodeId;
-use crate::room::Room;
+use crate::room::Place;
 use crate::run::{Future, Run};
+use crate::set_aside::{Binds, SetAside, Subject};
 use crate::why::Why;
 use crate::{Instant, Name};
 
@@ -42,7 +43,7 @@ impl Engine {
         }
         let with_guests = self.holders.crowds.queues().filter_map(|queue| self.layout.root_of(queue));
         for root in with_guests.filter(|root| roots.contains(root)).collect::<IndexSet<_>>() {
-            self.run_guests(root, now, &mut outcome);
+            self.run((root, true), now, &mut outcome);
             self.stall_if_blocked(root);
         }
         self.send_to_the_back(&outcome.reservations);
@@ -173,17 +174,14 @@ impl Engine {
         self.later.stalled.sort_by_key(|queue| self.layout.root_of(queue) == root);
     }
 
-    /// They get none of what is held for the tree's owners.
-    fn run_guests(&mut self, root: NodeId, now: Instant, outcome: &mut Outcome) {
-        let of_owner = |held: &Reservation| {
-            let queue = self.layout.queues.get(&held.queue).filter(|it| !it.spec.opportunistic)?;
-            (self.layout.circle_of(queue.node) == root)
-                .then(|| (queue.node, self.slots.known_usage(&held.pod_sets)))
-        };
-        let held: Vec<_> = self.holds().filter_map(of_owner).collect();
-        held.iter().for_each(|(queue, usage)| self.layout.quota.charge(*queue, usage));
-        self.run((root, true), now, outcome);
-        held.iter().for_each(|(queue, usage)| self.layout.quota.refund(*queue, usage));
+    /// What the holds of a circle's owners keep from its guests.
+    fn held_quota(&self, root: NodeId) -> impl Iterator<Item = SetAside> {
+        self.holds().filter_map(move |held| {
+            let queue =
+                self.layout.queues.get(&held.queue).filter(|it| self.layout.circle_of(it.node) == root)?;
+            let usage = self.slots.known_usage(&held.pod_sets);
+            Some(SetAside::usage(queue.node, usage, Place::default(), Binds::Opportunistic))
+        })
     }
 
     /// All other holds keep their room from it, but for those of guests from owners.
@@ -195,22 +193,18 @@ impl Engine {
         let holds: Holds = self.holds.extract_if(.., |workload, _| in_tree(workload)).collect();
         let placed =
             Vec::from_iter(holds.iter().filter_map(|(name, it)| Some((name.clone(), it.cluster()?.clone()))));
-        let is_heeded = |hold: &&Hold| {
-            let queue = hold.reservation.as_ref().and_then(|held| self.layout.queues.get(&held.queue));
-            guests || queue.is_none_or(|queue| !queue.spec.opportunistic)
-        };
-        let claims: Vec<_> =
-            self.holds.values().filter(is_heeded).filter_map(|it| self.claim_on_room(it)).collect();
+        let binds = |it: &SetAside| it.binds(Subject { is_opportunistic: guests, ..Subject::default() });
+        let mut set_asides: Vec<_> = self.held_room().filter(binds).collect();
+        let is_room_held = !set_asides.is_empty();
+        set_asides.extend(self.held_quota(root).filter(binds));
         if !guests && !holds.is_empty() {
             // What was held for these may be let go.
             let neighbours = self.holders.crowds.queues().filter(|it| self.layout.root_of(it) == Some(root));
             neighbours.for_each(|queue| _ = self.lines.unpark(queue));
         }
 
-        claims.iter().for_each(|claim| self.room.occupy(claim));
-        let holds = self.run_tree(part, holds, now, outcome);
-        claims.iter().for_each(|claim| self.room.vacate(claim));
-        if !claims.is_empty() {
+        let holds = self.run_tree(part, (holds, &set_asides), now, outcome);
+        if is_room_held {
             self.bookings.doubt();
         }
 
@@ -220,7 +214,13 @@ impl Engine {
         self.holds.extend(holds);
     }
 
-    fn run_tree(&mut self, (root, guests): Part, holds: Holds, now: Instant, outcome: &mut Outcome) -> Holds {
+    fn run_tree(
+        &mut self,
+        (root, guests): Part,
+        (holds, set_asides): (Holds, &[SetAside]),
+        now: Instant,
+        outcome: &mut Outcome,
+    ) -> Holds {
         let crowds = if guests { Vec::new() } else { self.crowds_around(root) };
         let Layout { quota, queues, circles, sharing_room, .. } = &mut self.layout;
         let members = |root: &NodeId| circles.get(root).map_or(&[][..], Vec::as_slice);
@@ -265,6 +265,6 @@ impl Engine {
             outcome,
             future: Future::default(),
         };
-        run.decide(holds)
+        run.decide(holds, set_asides)
     }
 }

@@ -7,9 +7,11 @@ use super::Engine;
 use crate::Name;
 use crate::holders::{Footprint, Holder};
 use crate::layout::{Member, Queue};
+use crate::ledger::Ledger;
 use crate::quota::{Forest, NodeId};
-use crate::room::{Room, Rooms};
+use crate::room::Rooms;
 use crate::run::Crowd;
+use crate::set_aside::Subject;
 
 impl Engine {
     /// Those that contend with a tree. One on a worker that is out of reach could not be told to stop.
@@ -52,11 +54,10 @@ impl Engine {
     /// Quota and room as the workloads of a queue are judged by them.
     pub(super) fn as_seen_from(&self, queue: &Queue) -> (Cow<'_, Forest>, Cow<'_, Rooms>) {
         let (mut quota, mut room) = (Cow::Borrowed(&self.layout.quota), Cow::Borrowed(&self.room));
-        for Crowd { node, sum, .. } in
-            self.crowds_around(queue.node).into_iter().filter(|_| !queue.spec.opportunistic)
+        let subject = Subject { is_opportunistic: queue.spec.opportunistic, ..Subject::default() };
+        for sum in self.crowds_around(queue.node).iter().map(Crowd::set_aside).filter(|it| !it.binds(subject))
         {
-            quota.to_mut().refund(node, &sum.usage);
-            room.to_mut().vacate(&sum);
+            Ledger::new(quota.to_mut(), room.to_mut()).waive([&sum]);
         }
         (quota, room)
     }

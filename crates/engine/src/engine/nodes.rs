@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use super::Engine;
-use crate::room::{Demand, Needs, Place, Repair, Room};
+use crate::ledger::Ledger;
+use crate::room::{Demand, Needs, Place, Repair};
 use crate::topology::{NodeSpec, Seating, TerminatingPods};
 use crate::why::Why;
 use crate::workload::Shape;
@@ -19,33 +20,27 @@ impl Engine {
     /// All the seats of a workload that holds quota, and has waited for nodes to be made for some of its pod
     /// sets. The new ones count once it is described as having them.
     pub fn seat(&mut self, workload: &str, shape: &Shape) -> Result<Place, Why> {
-        self.respecting_holds(|engine| {
-            let holder = engine.holders.get(workload).ok_or(Why::NoClusterQueue)?;
-            let queue = engine.layout.queues.get(&holder.queue).ok_or(Why::NoClusterQueue)?;
-            let (had, mut unseated) = (&holder.footprint.place.seatings, holder.footprint.pod_sets.clone());
-            unseated.retain(|given| had.iter().all(|seating| seating.pod_set != given.name));
-            let found = engine.room.racks.find_late(Demand::new(queue, shape, &unseated))?;
-            let with_pod_set =
-                |it: &Seating| Some((it.clone(), shape.pod_sets.iter().find(|set| set.name == it.pod_set)?));
-            Ok(Place::on_nodes(had.iter().chain(&found.seatings).filter_map(with_pod_set)))
-        })
+        let holder = self.holders.get(workload).ok_or(Why::NoClusterQueue)?;
+        let queue = self.layout.queues.get(&holder.queue).ok_or(Why::NoClusterQueue)?;
+        let (had, mut unseated) = (&holder.footprint.place.seatings, holder.footprint.pod_sets.clone());
+        unseated.retain(|given| had.iter().all(|seating| seating.pod_set != given.name));
+        let held: Vec<_> = self.held_room().collect();
+        let found = Ledger::new(&mut self.layout.quota, &mut self.room).with_set_asides(&held, |ledger| {
+            ledger.room().racks.find_late(Demand::new(queue, shape, &unseated))
+        })?;
+        let with_pod_set =
+            |it: &Seating| Some((it.clone(), shape.pod_sets.iter().find(|set| set.name == it.pod_set)?));
+        Ok(Place::on_nodes(had.iter().chain(&found.seatings).filter_map(with_pod_set)))
     }
 
     /// Other seats for those of a workload that are on nodes which can no longer take its pods, if any are.
     pub fn repair(&mut self, workload: &str, shape: &Shape, needs: Needs) -> Option<Repair> {
-        let repair = |engine: &Self| {
-            engine.room.racks.repair(&engine.holders.get(workload)?.footprint.place, &shape.pod_sets, needs)
-        };
+        let place = &self.holders.get(workload)?.footprint.place;
         // Nearly always there is nothing to repair, and the holds need not be counted.
-        repair(self).and_then(|_| self.respecting_holds(repair))
-    }
-
-    fn respecting_holds<T>(&mut self, find: impl FnOnce(&Self) -> T) -> T {
-        let claims: Vec<_> = self.holds.values().filter_map(|hold| self.claim_on_room(hold)).collect();
-        claims.iter().for_each(|claim| self.room.occupy(claim));
-        let found = find(self);
-        claims.iter().for_each(|claim| self.room.vacate(claim));
-        found
+        self.room.racks.repair(place, &shape.pod_sets, needs)?;
+        let held: Vec<_> = self.held_room().collect();
+        Ledger::new(&mut self.layout.quota, &mut self.room)
+            .with_set_asides(&held, |ledger| ledger.room().racks.repair(place, &shape.pod_sets, needs))
     }
 
     pub(super) fn set_node(&mut self, name: &Name, node: Option<Arc<NodeSpec>>) {

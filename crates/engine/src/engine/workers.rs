@@ -8,11 +8,11 @@ use indexmap::IndexSet;
 use super::Engine;
 use crate::event::Offer;
 use crate::fleet::{Berths, ClusterSpec};
-use crate::holders::Footprint;
-use crate::holds::Hold;
 use crate::layout::Queue;
 use crate::quota::NodeId;
 use crate::room::{Demand, Room};
+use crate::set_aside::{Binds, SetAside};
+use crate::slots::Usage;
 use crate::why::Refusal;
 use crate::workload::Shape;
 use crate::{Instant, Name};
@@ -103,10 +103,15 @@ impl Engine {
 
     /// What a hold keeps from other trees: the part of its room that those whom it awaits will not free.
     /// Guests are not counted, since the other trees think them away.
-    pub(super) fn claim_on_room(&self, hold: &Hold) -> Option<Footprint> {
-        let place = &hold.reservation.as_ref().filter(|held| held.place.is_somewhere())?.place;
-        let awaited = hold.awaited().filter_map(|name| self.holders.get(name));
-        let leaving = awaited.filter(|it| !self.holders.crowds.has(it)).map(|it| (-1, &it.footprint.place));
-        Some(Footprint { place: place.net(leaving), ..Footprint::default() })
+    pub(super) fn held_room(&self) -> impl Iterator<Item = SetAside> {
+        self.holds.values().filter_map(|hold| {
+            let held = hold.reservation.as_ref().filter(|held| held.place.is_somewhere())?;
+            let queue = self.layout.queues.get(&held.queue)?;
+            let awaited = hold.awaited().filter_map(|name| self.holders.get(name));
+            let leaving =
+                awaited.filter(|it| !self.holders.crowds.has(it)).map(|it| (-1, &it.footprint.place));
+            let binds = if queue.spec.opportunistic { Binds::Opportunistic } else { Binds::All };
+            Some(SetAside::usage(queue.node, Usage::default(), held.place.net(leaving), binds))
+        })
     }
 }

@@ -3,7 +3,7 @@
 use super::{Mode, Proposal};
 use crate::Name;
 use crate::ledger::Ledger;
-use crate::room::{Demand, Place, Site};
+use crate::room::{Demand, Place, Room, Site};
 use crate::slots::{Slot, Usage};
 use crate::victims::{Contender, Search, Victim, lift_all};
 use crate::why::{Misfit, Restraint, Why};

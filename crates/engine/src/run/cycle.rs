@@ -3,8 +3,6 @@
 //! A cycle takes one head from each line, has each make a proposal against the same state, and then handles
 //! the proposals in order. Each may claim quota, which counts as used until the cycle ends.
 
-use std::sync::Arc;
-
 use foldhash::HashSet;
 
 use super::Run;
@@ -13,12 +11,12 @@ use super::memory::Memory;
 use super::order::Order;
 use super::promise::Promise;
 use crate::Name;
-use crate::holders::Footprint;
 use crate::layout::Queue;
 use crate::lines::Head;
 use crate::policy::Preempts;
 use crate::proposal::{Mode, Proposal, Scope};
-use crate::room::Place;
+use crate::room::{Place, Room};
+use crate::set_aside::{Binds, SetAside};
 use crate::victims::{Victim, lift_all};
 use crate::why::Why;
 use crate::workload::Shape;
@@ -224,8 +222,7 @@ impl<'r, 'a> Cycle<'r, 'a> {
 
     /// What another's victims leave over is enough for it, so it is to have the first try at that.
     fn defer(&mut self, Entry { queue, head, proposal, .. }: Entry) {
-        let claim = Footprint { usage: proposal.usage, place: proposal.seats, pod_sets: Vec::new() };
-        self.run.ledger.take(queue.node, &Arc::new(claim));
+        self.run.ledger.set_aside([&SetAside::usage(queue.node, proposal.usage, proposal.seats, Binds::All)]);
         if !queue.spec.strict {
             self.memory.first.insert(queue.node, head.rank.workload);
         }
@@ -285,8 +282,7 @@ impl<'r, 'a> Cycle<'r, 'a> {
             let may_borrow = if proposal.level == 0 { Some(0) } else { account.quota.borrowing_limit };
             may_borrow.map_or(amount, |limit| amount.min(account.quota.nominal + limit - account.used).max(0))
         });
-        let claim = Footprint { usage, place: proposal.seats.clone(), pod_sets: Vec::new() };
-        self.run.ledger.take(queue.node, &Arc::new(claim));
+        self.run.ledger.set_aside([&SetAside::usage(queue.node, usage, proposal.seats.clone(), Binds::All)]);
     }
 
     fn pass_over(&mut self, head: &Head, why: Why) {

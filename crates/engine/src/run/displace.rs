@@ -12,6 +12,8 @@ use crate::holders::{Footprint, Holder, Holders};
 use crate::holds::Hold;
 use crate::ledger::Ledger;
 use crate::quota::NodeId;
+use crate::room::Room;
+use crate::set_aside::{Binds, Charge, SetAside};
 use crate::victims::{Pool, Role, Victim, give_back, lift_all};
 
 /// The guests of one queue on one worker, or here.
@@ -22,6 +24,10 @@ pub struct Crowd {
 }
 
 impl Crowd {
+    pub fn set_aside(&self) -> SetAside {
+        SetAside { charge: Charge::Usage(self.node, self.sum.clone()), binds: Binds::OpportunisticOrGated }
+    }
+
     fn has(&self, holder: &Holder) -> bool {
         holder.queue == self.queue && holder.footprint.place.cluster == self.sum.place.cluster
     }
@@ -37,11 +43,13 @@ struct Displacement<'a> {
 
 impl Run<'_> {
     pub(super) fn displace_guests(&mut self) {
-        if self.crowds.is_empty() || self.future.promises.is_empty() {
+        let waived = std::mem::take(&mut self.future.waived);
+        if waived.is_empty() || self.future.promises.is_empty() {
             return;
         }
         let mut promises = std::mem::take(&mut self.future.promises);
-        self.crowds.iter().for_each(|crowd| self.ledger.take(crowd.node, &crowd.sum));
+        self.ledger.assume_terminated(true);
+        self.ledger.set_aside(&waived);
         for promise in promises.values_mut() {
             self.ledger.lift(promise.queue.node, &promise.holder.footprint);
             promise.displaced.retain(|guest| self.holders.get(&guest.holder.workload).is_some());

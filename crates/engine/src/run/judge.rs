@@ -22,7 +22,7 @@ impl Run<'_> {
         others: &[Victim],
     ) -> Option<Place> {
         let demand = proposal.demand(queue, &head.shape);
-        self.with_guests_if_gated(&head.shape, |run| {
+        self.bound(&head.shape, |run| {
             let in_the_way = InTheWay::of(&run.claims, (queue, head), proposal, run.now);
             in_the_way.fit(demand, proposal, others, &mut run.ledger)
         })
@@ -70,7 +70,7 @@ impl Run<'_> {
             let in_the_way = InTheWay::new(claims, (queue, head), borrows, Some(self.now));
             let asides = in_the_way.binding().map(|claim| &claim.aside);
             self.contending((queue, head), &HashSet::default(), |contender, ledger| {
-                ledger.with_aside(asides, |ledger| {
+                ledger.with_set_asides(asides, |ledger| {
                     propose(&contender.unarmed().borrowing(borrows), scope, ledger)
                 })
             })

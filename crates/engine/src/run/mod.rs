@@ -48,6 +48,7 @@ use crate::ledger::Ledger;
 use crate::lines::{Head, Lines, Turn};
 use crate::policy::Settings;
 use crate::quota::NodeId;
+use crate::set_aside::{SetAside, Subject};
 use crate::victims::{Contender, Field};
 use crate::why::{Restraint, Why};
 use crate::workload::{LocalQueueId, Runs, Shape};
@@ -92,13 +93,20 @@ pub struct Future<'a> {
     promises: IndexMap<Name, Promise<'a>>,
     /// By victim. One that another promise inherits is still told who was entitled to it.
     preemptions: IndexMap<Name, Preemption>,
-    /// Whether the ledger leaves out the workloads of opportunistic queues.
-    guests_are_lifted: bool,
+    /// The set-asides that bind only some of the run's workloads, and so are not in force.
+    waived: Vec<SetAside>,
 }
 
 impl<'a> Run<'a> {
     /// Takes the tree's holds, and returns those that stand now.
-    pub fn decide(mut self, mut holds: Holds) -> Holds {
+    pub fn decide(mut self, holds: Holds, for_other_holds: &[SetAside]) -> Holds {
+        self.trying(|run| {
+            run.ledger.set_aside(for_other_holds);
+            run.repeat_until_settled(holds)
+        })
+    }
+
+    fn repeat_until_settled(&mut self, mut holds: Holds) -> Holds {
         let awaited = |holds: &Holds| -> BTreeMap<Name, Vec<Name>> {
             holds
                 .iter()
@@ -108,12 +116,11 @@ impl<'a> Run<'a> {
         let before = awaited(&holds);
         loop {
             let present = self.ledger.mark();
-            self.crowds.iter().for_each(|crowd| self.ledger.lift(crowd.node, &crowd.sum));
-            self.future.guests_are_lifted = !self.crowds.is_empty();
+            self.future.waived = self.crowds.iter().map(Crowd::set_aside).collect();
+            self.ledger.waive(&self.future.waived);
             self.renew(holds);
             self.run_cycles();
-            self.future.guests_are_lifted = false;
-            self.after_termination(Self::displace_guests);
+            self.displace_guests();
             let turn_was_taken = self.must_wait_for_a_start();
             let promises = self.unmake_promises();
             self.ledger.rewind(present);
@@ -168,9 +175,25 @@ impl<'a> Run<'a> {
 
     /// Takes a step as if the terminating pods had stopped.
     fn after_termination<T>(&mut self, step: impl FnOnce(&mut Self) -> T) -> T {
-        let before = self.ledger.assume_terminated(true);
-        let result = step(self);
-        self.ledger.assume_terminated(before);
+        self.trying(|run| {
+            run.ledger.assume_terminated(true);
+            step(run)
+        })
+    }
+
+    /// Judges a workload with the waived set-asides that bind it in force.
+    fn bound<T>(&mut self, shape: &Shape, judge: impl FnOnce(&mut Self) -> T) -> T {
+        let subject = Subject { is_gated: shape.preemption_gated, ..Subject::default() };
+        self.trying(|run| {
+            run.ledger.set_aside(run.future.waived.iter().filter(|it| it.binds(subject)));
+            judge(run)
+        })
+    }
+
+    fn trying<T>(&mut self, trial: impl FnOnce(&mut Self) -> T) -> T {
+        let start = self.ledger.mark();
+        let result = trial(self);
+        self.ledger.rewind(start);
         result
     }
 

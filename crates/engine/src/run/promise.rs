@@ -36,7 +36,7 @@ impl<'a> Run<'a> {
         for (head, hold) in holds {
             let shape = head.shape.clone();
             let renew = |run: &mut Self| run.after_termination(|run| run.renewed(head, hold));
-            match self.with_guests_if_gated(&shape, renew) {
+            match self.bound(&shape, renew) {
                 Some(promise) => self.make_all(vec![promise]),
                 None => _ = self.unpark_tree(),
             }

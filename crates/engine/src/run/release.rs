@@ -14,6 +14,7 @@ use crate::lines::{Rank, Turn};
 use crate::proposal::{Mode, Scope};
 use crate::quota::{Forest, NodeId};
 use crate::room::Place;
+use crate::set_aside::{Binds, Charge, SetAside};
 use crate::victims::Role;
 use crate::workload::pod_count;
 
@@ -45,7 +46,10 @@ impl<'a> Run<'a> {
         // With all the other promises counted in full, what fits is free both now and in the future.
         let held = self.start_in_turn(
             as_promised,
-            |promise, _| promise.holder.footprint.clone(),
+            |it, _| SetAside {
+                charge: Charge::Usage(it.queue.node, it.holder.footprint.clone()),
+                binds: Binds::All,
+            },
             |run, promise| {
                 // Guests must not drive an owner to a flavor or a worker that it likes less.
                 if awaits_guests && promise.victims.is_empty() {
@@ -70,17 +74,18 @@ impl<'a> Run<'a> {
     fn start_in_turn(
         &mut self,
         promises: Vec<Promise<'a>>,
-        claim: impl Fn(&Promise, &Forest) -> Arc<Footprint>,
+        claim: impl Fn(&Promise, &Forest) -> SetAside,
         place: impl Fn(&mut Self, &mut Promise<'a>) -> Option<Place>,
     ) -> Vec<Promise<'a>> {
         let claims: Vec<_> = promises.iter().map(|promise| claim(promise, self.ledger.quota())).collect();
-        promises.iter().zip(&claims).for_each(|(promise, claim)| self.ledger.take(promise.queue.node, claim));
+        let unclaimed = self.ledger.mark();
+        self.ledger.set_aside(&claims);
         let (mut left, mut blockers) = (Vec::new(), Blockers::default());
         for (mut promise, claim) in promises.into_iter().zip(claims) {
             let queue = promise.queue;
             let position = (self.lines.turn(&promise.holder.local_queue), promise.head.rank.clone());
             let has_its_turn = blockers.get(&queue.node).is_none_or(|first| position < *first);
-            self.ledger.lift(queue.node, &claim);
+            self.ledger.waive([&claim]);
             if has_its_turn
                 && !self.must_wait_for_a_start()
                 && let Some(place) = place(self, &mut promise)
@@ -88,12 +93,12 @@ impl<'a> Run<'a> {
                 self.start(promise, place);
                 continue;
             }
-            self.ledger.take(queue.node, &claim);
+            self.ledger.set_aside([&claim]);
             blockers.extend((queue.spec.strict && has_its_turn).then_some((queue.node, position)));
-            left.push((promise, claim));
+            left.push(promise);
         }
-        left.iter().for_each(|(promise, claim)| self.ledger.lift(promise.queue.node, claim));
-        left.into_iter().map(|(promise, _)| promise).collect()
+        self.ledger.rewind(unclaimed);
+        left
     }
 
     /// Draws a promise up afresh, if its queue would now give it as many pods with no victims.
@@ -111,7 +116,7 @@ impl<'a> Run<'a> {
         let mut holder = Holder { promised: false, ..Arc::unwrap_or_clone(holder) };
         holder.tenure.starting = true;
         Arc::make_mut(&mut holder.footprint).place = place;
-        self.ledger.take(queue.node, &holder.footprint);
+        self.ledger.commit(queue.node, &holder.footprint);
         self.ledger.grant(&head.shape, &holder.footprint.place);
         self.outcome.reservations.push(reservation(&holder));
         self.outcome.queues.insert(holder.queue.clone());
@@ -125,7 +130,7 @@ impl<'a> Run<'a> {
 fn claim(
     Promise { queue, holder, victims, has_preempted, displaced, .. }: &Promise,
     quota: &Forest,
-) -> Arc<Footprint> {
+) -> SetAside {
     let (Footprint { usage, place, .. }, leaving) = (&*holder.footprint, || victims.iter().chain(displaced));
     let in_tree = || leaving().filter(|victim| quota.root(victim.node) == quota.root(queue.node));
     let to_come = |slot| in_tree().map(|victim| victim.holder.footprint.usage.get(slot)).sum::<Amount>();
@@ -133,7 +138,7 @@ fn claim(
     let place =
         (!displaced.is_empty()).then(|| place.net(leaving().map(|it| (-1, &it.holder.footprint.place))));
     let place = Place { family: None, ..place.unwrap_or_default() };
-    Arc::new(Footprint { usage: usage.unwrap_or_default(), place, pod_sets: Vec::new() })
+    SetAside::usage(queue.node, usage.unwrap_or_default(), place, Binds::All)
 }
 
 fn hold(Promise { holder, victims, has_preempted, displaced, .. }: &Promise) -> Hold {

@@ -19,7 +19,7 @@ use crate::event::Grounds;
 use crate::holders::Holder;
 use crate::ledger::Ledger;
 use crate::quota::NodeId;
-use crate::room::Demand;
+use crate::room::{Demand, Room};
 use crate::slots::{Slot, Usage};
 
 #[derive(Clone)]
