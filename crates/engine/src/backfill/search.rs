@@ -279,11 +279,13 @@ pub fn could_start(contender: &Contender, ledger: &mut Ledger) -> bool {
 fn fit(contender: &Contender, choices: Choices, ledger: &mut Ledger) -> Option<Footprint> {
     let mut proposal = propose_least(contender, choices.flavors, ledger);
     let may_move_on = contender.queue.uses_nodes && matches!(choices.flavors, Scope::All);
+    // The cursors of two pod sets can alternate for ever.
+    let mut tried = foldhash::HashSet::default();
     loop {
         if let Some(place) = place_for(contender, &proposal, choices, ledger) {
             return Some(Footprint { usage: proposal.usage, place, pod_sets: proposal.pod_sets });
         }
-        (may_move_on && !proposal.cursor.is_empty()).then_some(())?;
+        (may_move_on && !proposal.cursor.is_empty() && tried.insert(proposal.cursor.clone())).then_some(())?;
         proposal = propose_least(contender, Scope::After(&proposal.cursor), ledger);
     }
 }

@@ -173,6 +173,15 @@ fn a_booking_keeps_one_rack_and_leaves_the_other_to_later_jobs() {
 }
 
 #[test]
+fn the_search_for_a_booking_ends_when_two_pod_sets_keep_swapping_flavors() {
+    let spec = QueueSpec { groups: groups(&[("any", owning(1)), ("spare", owning(1))]), ..queue(0) };
+    let (mut world, mut job) = (site(booking(spec), []), shape("q", 1));
+    job.pod_sets.push(PodSet { name: "more".into(), ..job.pod_sets[0].clone() });
+    world.apply(Event::Flavor("spare".into(), Some(racked_flavor())));
+    assert_eq!(world.submit("job", job).at(200).admitted(), "");
+}
+
+#[test]
 fn a_failed_node_is_replaced_within_the_required_domain_or_not_at_all() {
     let mut world = site(queue(99), [("a1-1", 1), ("a1-2", 1), ("a1-3", 1), ("a2-1", 1)]);
     world.submit("job", pods(2, 1, within("rack"))).decide();
