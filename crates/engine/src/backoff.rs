@@ -1,4 +1,4 @@
-//! How long to wait before trying again. Every retry in Roadstead takes its pauses from here.
+//! Exponential backoff with deterministic jitter. Every retry in Roadstead takes its pauses from here.
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::time::Duration;
@@ -12,29 +12,29 @@ pub struct Backoff {
 }
 
 impl Backoff {
-    /// The pause doubles.
+    /// Returns a backoff whose pause doubles.
     pub const fn new(first: Duration, longest: Duration) -> Self {
         Self { first, longest, factor: 2 }
     }
 
-    /// The pause is multiplied by `factor` instead.
+    /// Multiplies the pause by `factor` instead of doubling it.
     pub const fn growing_by(self, factor: u32) -> Self {
         Self { factor, ..self }
     }
 
-    /// The limit is raised so that `count` subjects together try at most once in each `interval`.
+    /// Raises the limit so that `count` subjects together try at most once in each `interval`.
     pub fn shared_by(self, count: usize, interval: Duration) -> Self {
         let share = interval.saturating_mul(count.try_into().unwrap_or(u32::MAX));
         Self { longest: self.longest.max(share), ..self }
     }
 
-    /// Whether so many failures have brought the pause to its limit.
+    /// Returns whether this many failures have brought the pause to its limit.
     pub fn is_at_limit(self, failures: u32) -> bool {
         self.without_jitter(failures) == self.longest
     }
 
-    /// The pause after so many failures in a row, from 1. Jitter adds up to a fifth, so that subjects that failed
-    /// together do not retry together. The jitter is a hash of the subject, so the same input gives the same pause.
+    /// Returns the pause after this many failures in a row, from 1. Jitter adds up to a fifth, so that subjects
+    /// that failed together do not retry together. The jitter is a hash, so the same input gives the same pause.
     pub fn pause(self, failures: u32, subject: impl Hash) -> Duration {
         let pause = self.without_jitter(failures);
         let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one((subject, failures));

@@ -1,122 +1,121 @@
-//! All that stands between one workload and its start. A [`Why`] is the first obstacle as it was
-//! when the workload was last judged; this is every obstacle, as it is now.
+//! Every obstacle between one workload and its start, as things are now. A `PendingReason` gives only the first
+//! obstacle, as things were when the workload was last evaluated.
 
-use crate::why::{Misfit, Unavailable, Why};
-use crate::workload::Grant;
-use crate::{Amount, Instant, Name};
+use crate::{Amount, Grant, Instant, Misfit, Name, Unavailable, Why, lookup};
 
-/// How a waiting workload stands.
+/// Why a pending workload cannot start.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Diagnosis {
     /// Each flavor that each pod set could be given, in the queue's order.
     pub flavors: Vec<FlavorTrial>,
-    /// Each worker of its fleet, with why it is passed over, if it is.
+    /// Each worker of the fleet, with the reason why it is unavailable, if it is.
     pub clusters: Vec<(Name, Option<Unavailable>)>,
-    /// It would not fit even if nothing else were running.
+    /// The workload would not fit even if nothing else were running.
     pub hopeless: bool,
-    /// Those in its tree that use what it is short of.
+    /// The workloads in the same cohort tree that use what this workload lacks.
     pub occupants: Vec<Occupant>,
-    /// The other workloads for which some of that is held.
+    /// The other workloads whose deferred admissions include what this workload lacks.
     pub held_for: Vec<Name>,
-    /// It needs more than its side of the tree owns, and its queue does not preempt in order to borrow.
+    /// The workload needs more than its subtree owns, and its queue does not preempt in order to borrow.
     pub must_borrow: bool,
-    /// Its queue's policy lets it preempt even if it then borrows.
+    /// The queue's policy lets the workload preempt even if the workload then borrows.
     pub preempts_while_borrowing: bool,
 }
 
-/// One flavor, for one pod set at its smallest.
+/// The result of trying one flavor for one pod set at its smallest size.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct FlavorTrial {
     pub pod_set: Name,
     pub flavor: Name,
-    /// Empty if it fits.
+    /// Empty if the pod set fits.
     pub misfits: Vec<Misfit>,
-    /// By resource, what only the workloads of its own queue can free.
+    /// The part of the shortfall that only workloads of the same queue can free, by resource.
     pub own_shortfall: Vec<(Name, Amount)>,
-    /// It is the same for flavors of which the pod set needs only one.
+    /// Attempts with the same number are alternatives, of which the pod set needs only one.
     pub choice: usize,
 }
 
-/// A workload that holds quota which another wants.
+/// A workload that has quota which the pending workload needs.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Occupant {
     pub workload: Name,
     pub queue: Name,
     pub priority: i32,
-    /// What it has of that quota.
+    /// How much of that quota the competitor has.
     pub grants: Vec<Grant>,
     pub stance: Stance,
 }
 
-/// Whether an occupant could be preempted, and if not, what protects it.
+/// Whether a competitor could be preempted, and what protects it if not.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Stance {
-    /// It is stopping already.
+    /// The competitor is stopping already.
     Leaving,
-    /// The waiting workload is opportunistic, and this one is not.
+    /// The pending workload is opportunistic, and the competitor is not.
     Owner,
-    /// The two share a queue, which never preempts its own.
+    /// The two share a queue that never preempts its own workloads.
     SameQueue,
-    /// Its queue borrows none of that quota.
+    /// The competitor's queue borrows none of the contested quota.
     WithinQuota,
-    /// The waiting workload's queue never takes quota back.
+    /// The pending workload's queue never reclaims quota.
     NotReclaimed,
-    /// Its priority is too high.
     Senior,
-    /// Its minimum runtime ends then.
+    /// The competitor's minimum runtime ends at this time.
     ShieldedUntil(Instant),
-    /// Its worker cannot be reached, or its queue is inactive.
+    /// The competitor's worker is disconnected, or its queue is inactive.
     OutOfReach,
-    /// The policy reaches it.
     Exposed,
 }
 
 impl Diagnosis {
-    /// The choices in which no flavor fits now.
+    /// Returns the attempts of each choice in which no flavor fits now.
     pub fn impasses(&self) -> impl Iterator<Item = &[FlavorTrial]> {
-        let choices = self.flavors.chunk_by(|one, other| one.choice == other.choice);
-        choices.filter(|trials| trials.iter().all(|trial| !trial.misfits.is_empty()))
+        let choices = self.flavors.chunk_by(|a, b| a.choice == b.choice);
+        choices.filter(|attempts| attempts.iter().all(|attempt| !attempt.misfits.is_empty()))
     }
 
-    /// The last of those among each set of flavors, whose figures include the pod sets before it.
+    /// Returns the unmet choices that no later choice repeats. A later pod set's figures include the earlier pod sets.
     pub fn last_impasses(&self) -> impl Iterator<Item = &[FlavorTrial]> {
-        let covers = |later: &FlavorTrial, earlier: &FlavorTrial| {
-            let has = |misfit: &Misfit| {
-                let is_alike = |it: &Misfit| {
-                    it == misfit || it.resource().is_some() && it.resource() == misfit.resource()
-                };
-                later.misfits.iter().any(is_alike)
-            };
-            later.flavor == earlier.flavor && earlier.misfits.iter().all(has)
-        };
-        let is_covered = move |index: usize, trials: &[FlavorTrial]| {
+        let is_repeated = move |index: usize, earlier: &[FlavorTrial]| {
             self.impasses().skip(index + 1).any(|later| {
-                later.len() == trials.len() && later.iter().zip(trials).all(|(later, it)| covers(later, it))
+                later.len() == earlier.len() && later.iter().zip(earlier).all(|(a, b)| a.repeats(b))
             })
         };
-        self.impasses().enumerate().filter(move |(index, it)| !is_covered(*index, it)).map(|(_, it)| it)
+        let choices = self.impasses().enumerate();
+        choices.filter_map(move |(index, attempts)| (!is_repeated(index, attempts)).then_some(attempts))
     }
 
-    /// The same obstacle, with its figures as they are now.
-    pub fn refresh(&self, why: &Why) -> Why {
-        let mut why = why.clone();
-        match &mut why {
+    /// Returns the same reason with its current figures.
+    pub fn refresh(&self, reason: &Why) -> Why {
+        let mut refreshed = reason.clone();
+        match &mut refreshed {
             Why::NoFlavor { pod_set, flavors, .. } => {
-                for (flavor, misfit) in flavors {
-                    let trial = self.flavors.iter().find(|it| it.pod_set == *pod_set && it.flavor == *flavor);
-                    let now = trial.and_then(|trial| trial.misfits.iter().find(|now| now.same_kind(misfit)));
-                    *misfit = now.unwrap_or(misfit).clone();
+                for (flavor, old) in flavors {
+                    let attempt =
+                        self.flavors.iter().find(|it| (&it.pod_set, &it.flavor) == (pod_set, flavor));
+                    let new = attempt.and_then(|it| it.misfits.iter().find(|new| new.same_kind(old)));
+                    *old = new.unwrap_or(old).clone();
                 }
             }
-            Why::NoWorker(clusters) => {
-                for (cluster, fault) in clusters {
-                    let now =
-                        self.clusters.iter().find(|(name, _)| name == cluster).and_then(|it| it.1.as_ref());
-                    *fault = now.unwrap_or(fault).clone();
+            Why::NoWorker(workers) => {
+                for (worker, old) in workers {
+                    *old = lookup(&self.clusters, worker).and_then(Option::as_ref).unwrap_or(old).clone();
                 }
             }
             _ => {}
         }
-        why
+        refreshed
+    }
+}
+
+impl FlavorTrial {
+    /// Returns whether this attempt fails in the same flavor and in all the ways that an earlier attempt does.
+    fn repeats(&self, earlier: &Self) -> bool {
+        let is_repeated = |old: &Misfit| {
+            self.misfits
+                .iter()
+                .any(|new| new == old || new.resource().is_some() && new.resource() == old.resource())
+        };
+        self.flavor == earlier.flavor && earlier.misfits.iter().all(is_repeated)
     }
 }

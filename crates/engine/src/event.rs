@@ -1,47 +1,43 @@
-//! What goes into the engine, and what comes out.
+//! The events that go into the engine, and the outcome that comes out.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use crate::fleet::{Berths, ClusterSpec};
-use crate::labels::Labels;
-use crate::recent::Sample;
-use crate::room::Place;
-use crate::spec::{CheckSpec, CohortSpec, FlavorSpec, LocalQueueSpec, QueueSpec};
-use crate::topology::{NodeSpec, TerminatingPods};
-use crate::why::Refusal;
-use crate::workload::{Assignment, LocalQueueId, Shape, Workload};
-use crate::{Amount, Instant, Name};
+use crate::{
+    Amount, Assignment, Berths, CheckSpec, ClusterSpec, CohortSpec, FlavorSpec, Instant, Labels,
+    LocalQueueId, LocalQueueSpec, Name, NodeSpec, Place, QueueSpec, Refusal, Sample, Shape, TerminatingPods,
+    Workload,
+};
 
-/// Something that is now so. `None` means that the object is gone. Repeating an object changes nothing.
+/// The current state of one object. `None` means that the object is gone. Repeating a state changes nothing.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Event {
     Flavor(Name, Option<FlavorSpec>),
-    /// With its levels, from the widest down.
+    /// A Topology's levels, from the widest down.
     Topology(Name, Option<Vec<Name>>),
-    /// A node of this cluster. One that takes no new pods has nothing allocatable.
+    /// A node of this cluster. An unschedulable node has nothing allocatable.
     Node(Name, Option<Arc<NodeSpec>>),
-    /// What the pods that have no [`Seating`](crate::Seating) take on a node.
+    /// What the pods that have no topology assignment use on a node.
     NodeUse(Name, Vec<(Name, Amount)>),
-    /// The terminating pods of a node. They are no part of its `NodeUse`.
+    /// The terminating pods of a node, which are not part of its `NonTasUsage`.
     Terminating(Name, Option<TerminatingPods>),
     Cohort(Name, Option<CohortSpec>),
     Queue(Name, Option<QueueSpec>),
     LocalQueue(LocalQueueId, Option<LocalQueueSpec>),
     Namespace(Name, Option<Labels>),
     Check(Name, Option<CheckSpec>),
-    /// `None` also stands for a workload that has finished, or is out of the queue.
+    /// `None` also describes a workload that has finished, or is out of the queue.
     Workload(Name, Option<Workload>),
-    /// An earlier engine preempted a workload that is still leaving. Its preemptor gets its hold back.
+    /// An earlier engine preempted a victim that still has its quota. The preemptor's deferred admission is restored.
     Preempted {
         victim: Name,
         preemptor: Name,
     },
-    /// The average that an earlier engine had reached. The next decision forgets it, unless the LocalQueue
-    /// takes turns by then.
+    /// The average that an earlier engine had reached. The next decision forgets the average, unless the LocalQueue
+    /// is under admission fair sharing by then.
     RecentUsage(LocalQueueId, Sample),
     Cluster(Name, Option<ClusterSpec>),
-    /// What all but our own workloads use on a worker cluster.
+    /// What workloads other than ours use on a worker cluster.
     Others(Name, Berths),
     Refused {
         offer: Offer,
@@ -51,36 +47,36 @@ pub enum Event {
     Accepted(Offer),
 }
 
-/// A workload that a worker cluster has answered for.
+/// A workload that was offered to a worker cluster.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Offer {
     pub workload: Name,
     pub cluster: Name,
     pub shape: Shape,
-    /// As in its [`Place`].
+    /// The `trial` flag of the workload's placement.
     pub trial: bool,
 }
 
 /// What was decided, and what has changed since the last outcome.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Outcome {
-    /// In the order in which they were made.
+    /// The new quota reservations, in the order in which they were made.
     pub reservations: Vec<Reservation>,
-    /// Workloads that have to be told to stop. Rarely, one of them is also among the reservations.
+    /// The workloads to evict. Rarely, a victim is also among the `reservations`.
     pub preemptions: Vec<Preemption>,
-    /// Workloads that now wait for another kind of reason.
+    /// The workloads that are now pending for a different kind of reason.
     pub reexplained: Vec<Name>,
-    /// ClusterQueues whose report or activity may have changed.
+    /// The ClusterQueues whose report or active state may have changed.
     pub queues: BTreeSet<Name>,
-    /// Cohorts whose share may have changed.
+    /// The cohorts whose share may have changed.
     pub cohorts: BTreeSet<Name>,
-    /// LocalQueues whose report may have changed.
+    /// The LocalQueues whose report may have changed.
     pub local_queues: BTreeSet<LocalQueueId>,
-    /// When to decide again, even if nothing happens.
+    /// When to decide again, even if no event comes.
     pub wake_at: Option<Instant>,
 }
 
-/// Quota, and a place, given to a workload.
+/// The quota and the placement that a workload is given.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Reservation {
     pub workload: Name,
@@ -89,7 +85,7 @@ pub struct Reservation {
     pub place: Place,
 }
 
-/// One workload has to make way for another.
+/// The eviction of one workload for another.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Preemption {
     pub victim: Name,
@@ -102,13 +98,13 @@ pub struct Preemption {
 /// What entitles a preemptor to its victim's quota.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Grounds {
-    /// It outranks the victim in their common queue.
+    /// The preemptor outranks the victim in their common queue.
     SameQueue,
-    /// The victim borrows what belongs to the preemptor's side of the tree.
+    /// The victim borrows quota that belongs to the preemptor's subtree.
     Reclaim,
     /// Both borrow, and the victim has the lower priority.
     WhileBorrowing,
-    /// Both borrow, and the victim's side has the larger share.
+    /// Both borrow, and the victim's subtree has the larger share.
     FairShare,
     /// The victim's queue is opportunistic.
     Opportunistic,

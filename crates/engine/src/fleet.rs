@@ -1,29 +1,26 @@
-//! What is known of worker clusters, and what fleets and jobs ask of them.
+//! Worker clusters as the engine sees them, and the constraints that fleets and jobs put on them.
 
-use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::labels::{Labels, Requirement, Taint, Toleration};
-use crate::spec::{FlavorSpec, QueueSpec};
-use crate::topology::NodeSpec;
-use crate::workload::LocalQueueId;
-use crate::{Amount, Name};
+use crate::{
+    FlavorSpec, Labels, LocalQueueId, Name, NodeSpec, QueueSpec, Requirement, Taint, Toleration, lookup,
+};
 
-/// The workers to which a check sends workloads, and how one is chosen.
+/// The workers to which an admission check dispatches workloads, and how a worker is chosen.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct FleetSpec {
-    /// In order of preference.
+    /// The workers, in order of preference.
     pub members: Vec<FleetMember>,
-    /// What a worker's labels must satisfy.
+    /// The requirements on a worker's labels.
     pub selector: Vec<Requirement>,
     pub preferences: Vec<Preference>,
     pub weights: Weights,
     /// Only workers that fence are used.
     pub fenced: bool,
-    /// Workers bid for a workload, so the engine only makes sure that one of them could hold it.
+    /// The first worker to admit a workload runs it. The engine only checks that some worker is eligible.
     pub by_bidding: bool,
-    /// A preemptor may take quota from jobs on other workers than its own, if those there free too little.
+    /// A preemptor may take quota from jobs on other workers, if the jobs on its own worker free too little.
     pub victims_anywhere: bool,
 }
 
@@ -31,22 +28,22 @@ pub struct FleetSpec {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct FleetMember {
     pub name: Name,
-    /// They keep away the workloads that do not tolerate them.
+    /// Taints that keep away the workloads that do not tolerate them.
     pub taints: Vec<Taint>,
-    /// They only count against it.
+    /// Taints that only lower the worker's score.
     pub soft_taints: Vec<Taint>,
-    /// Its present nodes say nothing of what it can run.
+    /// The worker's present nodes say nothing of what the worker can run.
     pub ignores_nodes: bool,
 }
 
-/// Counts in favour of the workers whose labels satisfy all its tests.
+/// Raises the score of the workers whose labels satisfy the selector.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Preference {
     pub weight: u32,
     pub selector: Vec<Requirement>,
 }
 
-/// How much each score counts. Every score runs from 0 to 1.
+/// The weight of each score. Every score runs from 0 to 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Weights {
     pub most_free: u32,
@@ -61,44 +58,44 @@ impl Default for Weights {
     }
 }
 
-/// What one workload asks of its worker.
+/// What one workload requires and prefers of its worker.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Wishes {
     pub selector: Vec<Requirement>,
     pub preference: Vec<Requirement>,
     pub tolerations: Vec<Toleration>,
-    /// Workers on which its pods could not be scheduled.
+    /// The workers on which the workload's pods could not be scheduled.
     pub avoided: Vec<Name>,
-    /// What has to be asked about it has yet to be answered, so no worker will do.
+    /// Checks outside the engine have yet to answer, so no worker is eligible.
     pub awaits_verdicts: bool,
-    /// By worker.
+    /// The workers that checks outside the engine have rejected.
     pub bars: Vec<(Name, Bar)>,
     /// What is added to each worker's score, in thousandths.
     pub biases: Vec<(Name, i64)>,
     pub spread: Option<Spread>,
 }
 
-/// Why a worker is not to be used, as found outside the engine.
+/// Why a check outside the engine rules out a worker.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Bar {
-    /// For people, to follow the worker's name.
+    /// A message that follows the worker's name.
     pub reason: Name,
-    /// Whether it may end with nothing for anyone to put right.
+    /// The rejection may end with nothing for anyone to fix.
     pub is_passing: bool,
 }
 
-/// How the workloads of one family are shared out.
+/// How the workloads of one spread group, such as the replicas of a service, are divided among workers.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Spread {
     pub family: Name,
-    /// By worker. The others get none.
+    /// The share of each worker. A worker that is not listed gets no workload.
     pub portions: Vec<(Name, Portion)>,
 }
 
-/// One worker's part of a family.
+/// One worker's part of a spread group.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Portion {
-    /// Without it, scores decide.
+    /// With no weight, scores decide.
     pub weight: Option<u32>,
     pub min: u32,
     pub max: Option<u32>,
@@ -106,13 +103,13 @@ pub struct Portion {
 
 impl Spread {
     pub fn portion(&self, worker: &str) -> Portion {
-        of_worker(&self.portions, worker).copied().unwrap_or(Portion { max: Some(0), ..Portion::default() })
+        lookup(&self.portions, worker).copied().unwrap_or(Portion { weight: None, min: 0, max: Some(0) })
     }
 }
 
 impl Portion {
-    /// How late a worker that has so many is given one more. Minimums are filled first, and then each
-    /// worker's count is kept as near to its weight as can be.
+    /// Returns the sort key of a worker that has `count` replicas. The worker with the lowest key gets the next
+    /// replica. Minimums are filled first, and then each worker's count is kept as near to its weight as possible.
     pub fn lateness(self, count: u32) -> i64 {
         const LAST: i64 = 1 << 28;
         let odd = 2 * i64::from(count) + 1;
@@ -125,45 +122,41 @@ impl Portion {
     }
 }
 
-pub(crate) fn of_worker<'a, T>(entries: &'a [(Name, T)], worker: &str) -> Option<&'a T> {
-    entries.iter().find(|(name, _)| **name == *worker).map(|(_, value)| value)
-}
-
 /// A worker cluster.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ClusterSpec {
     pub connected: bool,
     pub cordoned: bool,
-    /// It stops our jobs by itself if it loses touch with us.
+    /// The worker stops our jobs by itself if it loses contact with the manager.
     pub fences: bool,
-    /// It has lately left an offer unanswered, so its numbers promise nothing.
+    /// The worker recently left an offer unanswered, so its free quota guarantees nothing.
     pub silent: bool,
     pub labels: Labels,
-    /// The kinds of job that it cannot be sent.
+    /// The kinds of job that the worker cannot be sent.
     pub unserved: Vec<Name>,
-    /// The only namespaces that can be used there, if not all can.
+    /// The namespaces that can be used on the worker. `None` means all.
     pub namespaces: Option<Vec<Name>>,
     pub outages: Vec<Outage>,
     pub insight: Insight,
-    /// Empty if they are not known.
+    /// Empty if the nodes are not known.
     pub nodes: Vec<Arc<NodeSpec>>,
 }
 
-/// A fault that keeps a worker from taking jobs, whatever they ask for.
+/// A fault that keeps a worker from taking jobs, whatever they request.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Outage {
-    /// Unset if it concerns every namespace.
+    /// `None` means every namespace.
     pub namespace: Option<Name>,
-    /// Unset if it concerns every kind of job.
+    /// `None` means every kind of job.
     pub kind: Option<Name>,
-    /// For people, to follow the worker's name.
+    /// A message that follows the worker's name.
     pub reason: Name,
 }
 
 impl Outage {
     pub fn concerns(&self, namespace: &str, kind: Option<&Name>) -> bool {
-        self.namespace.as_deref().is_none_or(|it| it == namespace)
-            && self.kind.as_ref().is_none_or(|it| Some(it) == kind)
+        self.namespace.as_deref().is_none_or(|affected| affected == namespace)
+            && self.kind.as_ref().is_none_or(|affected| Some(affected) == kind)
     }
 }
 
@@ -173,64 +166,39 @@ pub enum Insight {
     #[default]
     Hidden,
     Seen(WorkerQueues),
-    /// It is taken to have room for everything, as in a plan.
+    /// The worker is assumed to fit everything, as in a plan.
     Assumed,
 }
 
 impl Insight {
-    pub(crate) fn queue_of(&self, local_queue: &LocalQueueId) -> Option<&QueueSpec> {
-        let Self::Seen(seen) = self else { return None };
-        seen.queues.get(seen.routes.get(seen.entrance(local_queue))?.as_ref()?)
-    }
-}
-
-impl WorkerQueues {
-    /// The LocalQueue that the workloads of one of ours enter there.
-    pub fn entrance<'a>(&'a self, local_queue: &'a LocalQueueId) -> &'a LocalQueueId {
-        self.aliases.get(local_queue).unwrap_or(local_queue)
+    pub(crate) fn visible(&self) -> Option<&WorkerQueues> {
+        if let Self::Seen(queues) = self { Some(queues) } else { None }
     }
 }
 
 /// A worker's own queues.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct WorkerQueues {
-    /// The ClusterQueue of each LocalQueue, or `None` for one that is stopped.
+    /// The ClusterQueue of each LocalQueue, or `None` for a stopped LocalQueue.
     pub routes: BTreeMap<LocalQueueId, Option<Name>>,
-    /// The LocalQueue that the workloads of one of ours enter there, where that has another name.
+    /// The worker's LocalQueue for each of the manager's, where the names differ.
     pub aliases: BTreeMap<LocalQueueId, LocalQueueId>,
-    /// Those that admit workloads.
+    /// The active ClusterQueues.
     pub queues: BTreeMap<Name, QueueSpec>,
-    /// Empty if they are not known.
+    /// Empty if the flavors are not known.
     pub flavors: BTreeMap<Name, FlavorSpec>,
-    /// The levels of each that is known.
+    /// The levels of each known topology.
     pub topologies: BTreeMap<Name, Vec<Name>>,
 }
 
-/// One resource of one flavor in one pool: the unit in which room is counted.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Berth {
-    /// A worker's ClusterQueue, or a lowest domain of the nodes here.
-    pub pool: Name,
-    pub flavor: Name,
-    pub resource: Name,
-}
+impl WorkerQueues {
+    /// Returns the worker's LocalQueue for one of the manager's.
+    pub fn entrance<'a>(&'a self, local_queue: &'a LocalQueueId) -> &'a LocalQueueId {
+        self.aliases.get(local_queue).unwrap_or(local_queue)
+    }
 
-/// By its names in turn. Those are mostly shared, and then need not be read.
-impl Ord for Berth {
-    fn cmp(&self, other: &Self) -> Ordering {
-        let by =
-            |one: &Name, other: &Name| if Arc::ptr_eq(one, other) { Ordering::Equal } else { one.cmp(other) };
-        by(&self.pool, &other.pool)
-            .then_with(|| by(&self.flavor, &other.flavor))
-            .then_with(|| by(&self.resource, &other.resource))
+    /// Returns the worker's ClusterQueue for one of the manager's LocalQueues.
+    pub(crate) fn cluster_queue(&self, local_queue: &LocalQueueId) -> Option<&QueueSpec> {
+        self.queues.get(self.routes.get(self.entrance(local_queue))?.as_ref()?)
     }
 }
-
-impl PartialOrd for Berth {
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        Some(self.cmp(other))
-    }
-}
-
-/// Amounts on one worker, or here.
-pub type Berths = BTreeMap<Berth, Amount>;

@@ -7,14 +7,14 @@ use crate::Name;
 /// Labels, by key.
 pub type Labels = BTreeMap<Name, Name>;
 
-/// A test on one label.
+/// A requirement on one label.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Requirement {
     pub key: Name,
     pub operator: Operator,
 }
 
-/// How a label is tested.
+/// What a requirement asks of a label's value.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Operator {
     In(Vec<Name>),
@@ -26,7 +26,7 @@ pub enum Operator {
 }
 
 impl Requirement {
-    /// Whether the labels pass this test.
+    /// Returns whether the labels satisfy the requirement.
     pub fn matches(&self, labels: &Labels) -> bool {
         let value = labels.get(&self.key);
         let number = || value.and_then(|text| text.parse::<i64>().ok());
@@ -40,7 +40,7 @@ impl Requirement {
         }
     }
 
-    /// A flavor speaks only for the labels that it has, so a test on any other cannot rule it out.
+    /// Returns whether a flavor's labels rule the requirement out. An absent label rules out nothing.
     pub(crate) fn contradicts(&self, labels: &Labels) -> bool {
         labels.contains_key(&self.key) && !self.matches(labels)
     }
@@ -54,7 +54,13 @@ pub struct Taint {
     pub effect: Name,
 }
 
-/// Matches taints. A part that is `None` matches anything.
+impl Taint {
+    pub(crate) fn is_tolerated_by<'a>(&self, tolerations: impl IntoIterator<Item = &'a Toleration>) -> bool {
+        tolerations.into_iter().any(|toleration| toleration.tolerates(self))
+    }
+}
+
+/// A toleration. A field that is `None` matches anything.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Toleration {
     pub key: Option<Name>,
@@ -63,7 +69,6 @@ pub struct Toleration {
 }
 
 impl Toleration {
-    /// Whether it matches this taint.
     pub fn tolerates(&self, taint: &Taint) -> bool {
         [(&self.key, &taint.key), (&self.value, &taint.value), (&self.effect, &taint.effect)]
             .into_iter()

@@ -1,74 +1,84 @@
-//! Quota and room together, with a log by which any trial is undone.
+//! Quota and physical capacity together, with the undo log through which anything is tried without copying them.
 
 use std::sync::Arc;
 
-use crate::Amount;
-use crate::holders::Footprint;
-use crate::quota::{Forest, NodeId};
-use crate::room::{Demand, Place, Room, Rooms};
+use crate::capacity::{Capacity, PlacementRequest, Provider};
+use crate::config::Queue;
+use crate::quota::{Forest, Usage, VertexId};
 use crate::set_aside::{Charge, Headroom, SetAside};
-use crate::slots::Usage;
-use crate::workload::Shape;
+use crate::workloads::Footprint;
+use crate::{Amount, Place, Shape};
+
+/// What is used of all quota and all physical capacity.
+#[derive(Clone, Default)]
+pub struct Accounts {
+    pub quota: Forest,
+    pub capacity: Capacity,
+}
+
+impl Accounts {
+    /// Adds a footprint, or removes it if `sign` is -1. A workload whose queue is gone uses only capacity.
+    pub fn count(&mut self, queue: Option<VertexId>, footprint: &Footprint, sign: Amount) {
+        queue.into_iter().for_each(|queue| self.quota.count(queue, &footprint.usage, sign));
+        self.capacity.count(footprint, sign);
+    }
+
+    pub fn ledger(&mut self) -> Ledger<'_> {
+        Ledger { accounts: self, log: Vec::new(), headrooms: Vec::new(), is_headroom_stale: false }
+    }
+}
 
 pub struct Ledger<'a> {
-    quota: &'a mut Forest,
-    room: &'a mut Rooms,
+    accounts: &'a mut Accounts,
     log: Vec<Change>,
     /// The headrooms that are in force.
     headrooms: Vec<Arc<Headroom>>,
-    /// Whether removing a headroom may have cleared part of another.
+    /// A headroom was removed, which may have cleared part of another.
     is_headroom_stale: bool,
 }
 
 enum Change {
     /// A charge was added (1) or removed (-1).
     Counted(Charge, Amount),
-    AssumedTerminated {
-        before: bool,
-    },
+    /// The assumption about terminating pods was changed from this value.
+    AssumedTerminated(bool),
 }
 
-/// A point in the log to go back to.
+/// A point in the log to rewind to.
 #[derive(Clone, Copy)]
 pub struct Mark(usize);
 
-impl<'a> Ledger<'a> {
-    pub fn new(quota: &'a mut Forest, room: &'a mut Rooms) -> Self {
-        Self { quota, room, log: Vec::new(), headrooms: Vec::new(), is_headroom_stale: false }
-    }
-
+impl Ledger<'_> {
     pub fn quota(&self) -> &Forest {
-        self.quota
+        &self.accounts.quota
     }
 
-    pub fn room(&self) -> &Rooms {
-        self.room
+    pub fn capacity(&self) -> &Capacity {
+        &self.accounts.capacity
     }
 
-    /// Where a workload can run now with this usage, if it can. It keeps an `earlier` place that still suits.
-    pub fn fit(&self, demand: Demand, usage: &Usage, earlier: &Place) -> Option<Place> {
-        let kept = || self.room.still_suits(demand, earlier).then(|| earlier.clone());
-        self.quota.fits(demand.queue.node, usage).then(|| kept().or_else(|| self.room.find(demand).ok()))?
+    pub fn provider(&self, queue: &Queue) -> &dyn Provider {
+        self.capacity().provider(queue)
     }
 
-    /// Whether a footprint could be taken up now, just as it is.
-    pub fn is_free(&self, queue: NodeId, footprint: &Footprint) -> bool {
-        self.quota.fits(queue, &footprint.usage) && self.room.is_free(&footprint.place)
+    /// Returns where a workload fits now, in both quota and capacity. An `earlier` placement is kept if still valid.
+    pub fn fit(&self, request: PlacementRequest, usage: &Usage, earlier: &Place) -> Option<Place> {
+        self.quota().fits(request.queue.vertex, usage).then_some(())?;
+        let provider = self.provider(request.queue);
+        if provider.can_keep(request, earlier) { Some(earlier.clone()) } else { provider.find(request).ok() }
     }
 
-    /// Counts a footprint as used by a queue.
-    pub fn take(&mut self, queue: NodeId, footprint: &Arc<Footprint>) {
+    /// Returns whether a footprint fits now, exactly as it is.
+    pub fn is_free(&self, queue: VertexId, footprint: &Footprint) -> bool {
+        self.quota().fits(queue, &footprint.usage) && self.capacity().is_free(&footprint.placement)
+    }
+
+    pub fn add(&mut self, queue: VertexId, footprint: &Arc<Footprint>) {
         self.record(Charge::Usage(queue, footprint.clone()), 1);
     }
 
-    /// Stops counting it.
-    pub fn lift(&mut self, queue: NodeId, footprint: &Arc<Footprint>) {
+    pub fn remove(&mut self, queue: VertexId, footprint: &Arc<Footprint>) {
         self.record(Charge::Usage(queue, footprint.clone()), -1);
-    }
-
-    /// Counts a footprint as used for good. No rewind undoes it.
-    pub fn commit(&mut self, queue: NodeId, footprint: &Arc<Footprint>) {
-        self.count(&Charge::Usage(queue, footprint.clone()), 1);
     }
 
     pub fn set_aside<'s>(&mut self, set_asides: impl IntoIterator<Item = &'s SetAside>) {
@@ -81,6 +91,11 @@ impl<'a> Ledger<'a> {
         self.restore_headroom();
     }
 
+    /// Sets whether the terminating pods that are not overdue count as stopped.
+    pub fn assume_terminated(&mut self, assumed: bool) {
+        self.log.push(Change::AssumedTerminated(self.accounts.capacity.assume_terminated(assumed)));
+    }
+
     pub fn mark(&self) -> Mark {
         Mark(self.log.len())
     }
@@ -91,50 +106,39 @@ impl<'a> Ledger<'a> {
         {
             match change {
                 Change::Counted(charge, sign) => self.count(&charge, -sign),
-                Change::AssumedTerminated { before } => _ = self.room.assume_terminated(before),
+                Change::AssumedTerminated(before) => _ = self.accounts.capacity.assume_terminated(before),
             }
         }
         self.restore_headroom();
     }
 
-    /// Undoes whatever the trial takes or lifts.
-    pub fn trying<T>(&mut self, trial: impl FnOnce(&mut Self) -> T) -> T {
+    /// Runs a closure, and then undoes what the closure logged.
+    pub fn trying<T>(&mut self, attempt: impl FnOnce(&mut Self) -> T) -> T {
         let start = self.mark();
-        let result = trial(self);
+        let result = attempt(self);
         self.rewind(start);
         result
-    }
-
-    /// Judges as if the terminating pods had stopped, if that is `assumed`.
-    pub fn after_termination<T>(&mut self, assumed: bool, judge: impl FnOnce(&mut Self) -> T) -> T {
-        self.trying(|ledger| {
-            ledger.assume_terminated(assumed);
-            judge(ledger)
-        })
-    }
-
-    pub fn assume_terminated(&mut self, assumed: bool) {
-        self.log.push(Change::AssumedTerminated { before: self.room.assume_terminated(assumed) });
     }
 
     pub fn with_set_asides<'s, T>(
         &mut self,
         set_asides: impl IntoIterator<Item = &'s SetAside>,
-        judge: impl FnOnce(&mut Self) -> T,
+        attempt: impl FnOnce(&mut Self) -> T,
     ) -> T {
         self.trying(|ledger| {
             ledger.set_aside(set_asides);
-            judge(ledger)
+            attempt(ledger)
         })
     }
 
-    /// Tells the room that a place has been given out. Only `withdraw` undoes it.
-    pub fn grant(&mut self, shape: &Shape, place: &Place) {
-        self.room.granted(shape, place);
+    /// Adds the footprint of a real quota reservation. No rewind undoes this.
+    pub fn commit(&mut self, queue: VertexId, footprint: &Footprint) {
+        self.accounts.count(Some(queue), footprint, 1);
     }
 
-    pub fn withdraw(&mut self, shape: &Shape, place: &Place) {
-        self.room.withdrawn(shape, place);
+    /// Counts an offer against the worker's offer limit, or takes it back if `sign` is -1. No rewind undoes this.
+    pub fn count_offer(&mut self, shape: &Shape, placement: &Place, sign: i64) {
+        self.accounts.capacity.count_offer(shape, placement, sign);
     }
 
     fn record(&mut self, charge: Charge, sign: Amount) {
@@ -144,38 +148,27 @@ impl<'a> Ledger<'a> {
 
     fn count(&mut self, charge: &Charge, sign: Amount) {
         match charge {
-            Charge::Usage(queue, footprint) if sign > 0 => {
-                self.quota.charge(*queue, &footprint.usage);
-                self.room.occupy(footprint);
-            }
-            Charge::Usage(queue, footprint) => {
-                self.quota.refund(*queue, &footprint.usage);
-                self.room.vacate(footprint);
-            }
-            Charge::Headroom(headroom) if sign > 0 => {
-                headroom
-                    .quota
-                    .iter()
-                    .for_each(|&(node, slot, amount)| self.quota.set_aside(node, slot, amount));
-                self.room.set_aside(&headroom.room);
-                self.headrooms.push(headroom.clone());
-            }
-            Charge::Headroom(headroom) => {
-                headroom.quota.iter().for_each(|&(node, slot, _)| self.quota.clear_aside(node, slot));
-                self.room.clear_aside(&headroom.room);
-                if let Some(index) = self.headrooms.iter().rposition(|other| Arc::ptr_eq(other, headroom)) {
-                    self.headrooms.remove(index);
-                }
-                self.is_headroom_stale = true;
-            }
+            Charge::Usage(queue, footprint) => self.accounts.count(Some(*queue), footprint, sign),
+            Charge::Headroom(headroom) => self.set_headroom(headroom, sign > 0),
+        }
+    }
+
+    fn set_headroom(&mut self, headroom: &Arc<Headroom>, is_in_force: bool) {
+        for &(vertex, fr, amount) in &headroom.quota {
+            self.accounts.quota.set_headroom(vertex, fr, is_in_force.then_some(amount));
+        }
+        self.accounts.capacity.set_headroom(&headroom.capacity, is_in_force);
+        if is_in_force {
+            self.headrooms.push(headroom.clone());
+        } else if let Some(index) = self.headrooms.iter().rposition(|other| Arc::ptr_eq(other, headroom)) {
+            self.headrooms.remove(index);
+            self.is_headroom_stale = true;
         }
     }
 
     fn restore_headroom(&mut self) {
         if std::mem::take(&mut self.is_headroom_stale) {
-            for headroom in std::mem::take(&mut self.headrooms) {
-                self.count(&Charge::Headroom(headroom), 1);
-            }
+            std::mem::take(&mut self.headrooms).iter().for_each(|headroom| self.set_headroom(headroom, true));
         }
     }
 }

@@ -1,83 +1,72 @@
 //! Decides which workloads may run, and where.
 //!
-//! [`Event`]s go in through [`Engine::apply`]; [`Engine::decide`] takes the time and returns an [`Outcome`].
-//! There is no clock, no I/O and no chance in here, so the same input always gives the same output, and the
-//! controller, a simulation and a test all drive the same code.
+//! [`Event`]s go in through [`Engine::apply`]. [`Engine::decide`] takes the time and returns an [`Outcome`]. The engine
+//! has no clock, no I/O and no randomness, so the controller, the simulator and the tests all drive the same code.
 //!
-//! A decision counts from the moment it is made. To take one back, describe the workload as it was before.
-//! A preempted workload keeps its quota until it is described as waiting, or as gone.
+//! A decision counts from the moment it is made. To take a decision back, describe the workload as it was before.
+//! A preempted workload keeps its quota until an event describes the workload as pending or gone.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `engine` | Applies events, picks the cohort trees to schedule, and answers queries |
+//! | `scheduler` | One scheduling pass and its admission cycles. Start reading here |
+//! | `flavor_assigner`, `preemption`, `backfill` | What a workload gets, whom it evicts, and what is kept for it |
+//! | `config` | ClusterQueues, cohorts and flavors, with their references resolved |
+//! | `workloads` | Pending and inadmissible workloads, workloads with quota, and admission fair sharing |
+//! | `quota` | Borrowing, lending and the dominant resource share |
+//! | `capacity` | Physical capacity: worker clusters, and topology-aware scheduling on this cluster's nodes |
+//! | `ledger`, `set_aside` | The undo log over quota and capacity, and amounts that bind only some workloads |
+//! | `simulator`, `forecast` | The engine in virtual time, and start estimates |
+//!
+//! The other modules define the public input and output types.
 
 mod backfill;
 mod backoff;
-mod catalog;
+mod capacity;
+mod config;
 mod diagnosis;
 mod engine;
 mod event;
+mod flavor_assigner;
 mod fleet;
 mod forecast;
-mod guests;
-mod holders;
-mod holds;
 mod labels;
-mod layout;
 mod ledger;
-mod lines;
-mod playback;
 mod policy;
-mod proposal;
+mod preemption;
 mod quota;
-mod recent;
-mod room;
-mod run;
+mod reason;
+mod scheduler;
 mod set_aside;
-mod slots;
+mod simulator;
 mod spec;
 mod topology;
-mod totals;
-mod victims;
-mod why;
 mod workload;
+mod workloads;
 
 pub use backfill::Booking;
 pub use backoff::Backoff;
-pub use diagnosis::{Diagnosis, FlavorTrial, Occupant, Stance};
-pub use engine::Engine;
-pub use event::{Event, Grounds, Offer, Outcome, Preemption, Reservation};
-pub use fleet::{
-    Bar, Berth, Berths, ClusterSpec, FleetMember, FleetSpec, Insight, Outage, Portion, Preference, Spread,
-    Weights, Wishes, WorkerQueues,
-};
+pub use capacity::{Berth, Berths, Needs, Place, Repair};
+pub use diagnosis::*;
+pub use engine::{CohortReport, Engine, Report, SlotReport};
+pub use event::*;
+pub use fleet::*;
 pub use forecast::{Basis, Estimate, Forecast, PastRun, RunTimes, Snapshot};
-pub use labels::{Labels, Operator, Requirement, Taint, Toleration};
-pub use playback::{Playback, Script, Stop};
-pub use policy::{Decay, Fungibility, PreemptionPolicy, Preempts, Settings, Strategy, Weight};
+pub use labels::*;
+pub use policy::*;
 pub use quota::Share;
-pub use recent::Sample;
-pub use room::{Needs, Place, Repair};
-pub use spec::{
-    CheckRule, CheckSpec, CohortSpec, FlavorQuota, FlavorSpec, Halt, LocalQueueSpec, PODS, QueueSpec, Quota,
-    ResourceGroup,
-};
-pub use topology::{Closeness, Extent, HOSTNAME, NodeSpec, Seating, Seats, Slice, TerminatingPods};
-pub use totals::{CohortReport, Report, SlotReport};
-pub use why::{Cramped, Inactive, Limit, Misfit, Mismatch, Refusal, Restraint, Unavailable, Why};
-pub use workload::{
-    Assignment, Grant, Holding, LocalQueueId, PodSet, Runs, Shape, Tenure, Waiting, Workload,
-};
+pub use reason::*;
+pub use simulator::*;
+pub use spec::*;
+pub use topology::*;
+pub use workload::*;
+pub use workloads::Sample;
 
-/// The name of an object. A workload's is `namespace/name`.
+/// The name of an object. A workload's name is `namespace/name`.
 pub type Name = std::sync::Arc<str>;
 
 /// An exact amount of a resource, in its smallest unit.
 pub type Amount = i128;
-
-/// Amounts are held within this as they enter. It is far above any quantity that Kubernetes can spell, and
-/// so far below the limit of [`Amount`] that no number of workloads or queues can make a sum overflow.
-const MAX_AMOUNT: Amount = 1 << 88;
-
-fn bounded(amount: Amount) -> Amount {
-    amount.clamp(0, MAX_AMOUNT)
-}
 
 /// A moment, in milliseconds since the Unix epoch.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -89,12 +78,23 @@ impl Instant {
     }
 }
 
-/// The same as `as f64`, which is several times slower from 128 bits than from 64.
-fn roughly(amount: Amount) -> f64 {
+/// Clamps an amount as it enters the engine. The bound is far above any Kubernetes quantity, and so far below the
+/// limit of [`Amount`] that no number of workloads or queues can make a sum overflow.
+fn bounded(amount: Amount) -> Amount {
+    amount.clamp(0, 1 << 88)
+}
+
+/// Converts like `as f64`, which is several times slower from 128 bits than from 64.
+fn to_f64(amount: Amount) -> f64 {
     #[cold]
     #[inline(never)]
     fn wide(amount: Amount) -> f64 {
         amount as f64
     }
     i64::try_from(amount).map_or_else(|_| wide(amount), |narrow| narrow as f64)
+}
+
+/// Returns the value that a short list of named values has for a name.
+fn lookup<'a, T>(entries: &'a [(Name, T)], name: &str) -> Option<&'a T> {
+    entries.iter().find(|(key, _)| **key == *name).map(|(_, value)| value)
 }

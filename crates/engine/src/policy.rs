@@ -1,40 +1,40 @@
-//! The rules by which quota is contended for.
+//! Policies for fair sharing, preemption and flavor fungibility.
 
 use std::collections::BTreeMap;
 
 use crate::Name;
 
-/// What holds for all queues.
+/// The settings that apply to all queues.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Settings {
-    /// Turns on fair sharing between ClusterQueues, with these tests for preemption, in order.
+    /// Turns on fair sharing between ClusterQueues, with these preemption strategies in order.
     pub fair_sharing: Option<Vec<Strategy>>,
-    /// Lets LocalQueues take turns by their recent usage, in the ClusterQueues that ask for it.
+    /// Turns on admission fair sharing between LocalQueues, in the ClusterQueues that ask for it.
     pub recent_usage: Option<Decay>,
-    /// Nothing is given quota while any workload that has some is still starting.
+    /// No workload gets quota while the pods of any workload with quota are not ready.
     pub one_at_a_time: bool,
 }
 
-/// When one queue may preempt another under fair sharing. The preemptor's share includes its new workload.
+/// The test for preempting under fair sharing. The preemptor's share includes its new workload.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Strategy {
-    /// Its share is at most what the victim's side is left with.
+    /// The preemptor's share is at most the share that the victim's subtree is left with.
     AtMostFinalShare,
-    /// Its share is below what the victim's side has now.
+    /// The preemptor's share is below the share that the victim's subtree has now.
     BelowInitialShare,
 }
 
-/// How usage is averaged over time.
+/// How admission fair sharing averages usage over time.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Decay {
     pub half_life_millis: i64,
-    /// How often the averages of idle LocalQueues are brought up to date.
+    /// How often the averages of idle LocalQueues are updated.
     pub interval_millis: i64,
-    /// What the smallest unit of each resource counts for. One that is not listed counts 1.
+    /// The weight of the smallest unit of each resource. A resource that is not listed weighs 1.
     pub weights: BTreeMap<Name, f64>,
 }
 
-/// The size of a claim on spare quota, relative to its siblings'.
+/// The fair sharing weight of a queue or cohort, relative to its siblings.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Weight(pub f64);
 
@@ -44,20 +44,20 @@ impl Default for Weight {
     }
 }
 
-/// Whom a queue's workloads may preempt, and how long its own are left alone.
+/// Whom a ClusterQueue's workloads may preempt, and how long they are safe from preemption themselves.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct PreemptionPolicy {
     pub within_queue: Preempts,
-    /// Applies to borrowers elsewhere in the tree.
+    /// Applies to borrowers elsewhere in the cohort tree.
     pub reclaim: Preempts,
-    /// Set if a workload that itself borrows may preempt lower priorities, up to this one.
+    /// Set if a workload that itself borrows may preempt lower priorities, up to this threshold.
     pub while_borrowing: Option<i32>,
-    /// Nobody may preempt a workload of this queue until it has run for this long.
+    /// Nobody may preempt a workload of this queue until the workload has run for this long.
     pub min_runtime_millis: i64,
 }
 
 impl PreemptionPolicy {
-    pub(crate) fn is_allowed(self) -> bool {
+    pub(crate) fn is_enabled(self) -> bool {
         self.within_queue != Preempts::Never || self.reclaim != Preempts::Never
     }
 }
@@ -68,29 +68,29 @@ pub enum Preempts {
     #[default]
     Never,
     LowerPriority,
-    /// Also those of the same priority that queued later.
+    /// Lower priorities, and workloads of the same priority that queued later.
     LowerOrNewer,
     Any,
 }
 
 impl Preempts {
-    /// Whether a workload of our priority may preempt any of theirs.
-    pub(crate) fn reaches(self, ours: i32, theirs: i32) -> bool {
+    /// Returns whether a preemptor of one priority may preempt some workload of the victim's priority.
+    pub(crate) fn allows(self, preemptor: i32, victim: i32) -> bool {
         match self {
             Self::Never => false,
-            Self::LowerPriority => theirs < ours,
-            Self::LowerOrNewer => theirs <= ours,
+            Self::LowerPriority => victim < preemptor,
+            Self::LowerOrNewer => victim <= preemptor,
             Self::Any => true,
         }
     }
 }
 
-/// When the search for a flavor goes on past one that would do.
+/// When the flavor assigner tries the next flavor, though the current flavor is usable.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Fungibility {
     pub looks_past_borrowing: bool,
     pub looks_past_preempting: bool,
-    /// Of two flavors, one that needs victims beats one that needs more borrowing.
+    /// A flavor that needs victims beats a flavor that needs more borrowing.
     pub prefers_preempting: bool,
 }
 

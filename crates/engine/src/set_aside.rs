@@ -1,12 +1,20 @@
 //! Quota and physical capacity that are set aside: an amount, and the workloads that have to fit beside it.
+//!
+//! A set-aside takes effect only through a [`Ledger`](crate::ledger::Ledger), and ends when the ledger is rewound.
+//!
+//! | Set aside for | Counts as | Binds |
+//! |---|---|---|
+//! | An earlier entry of the same cycle, or a tentative admission during the commit | Usage | All |
+//! | A deferred admission of another pass | Usage | All, or only opportunistic workloads |
+//! | The running opportunistic workloads of one queue, summed | Usage | Opportunistic and gated workloads |
+//! | A backfill reservation | Headroom | Workloads that may still run when the reservation starts |
 
 use std::sync::Arc;
 
-use crate::holders::Footprint;
-use crate::quota::NodeId;
-use crate::room::Place;
-use crate::slots::{Slot, Usage};
-use crate::{Amount, Instant};
+use crate::config::Queue;
+use crate::quota::{FlavorResource, Usage, VertexId};
+use crate::workloads::Footprint;
+use crate::{Amount, Instant, Place};
 
 #[derive(Clone, PartialEq)]
 pub struct SetAside {
@@ -14,20 +22,21 @@ pub struct SetAside {
     pub binds: Binds,
 }
 
-/// An amount, and how the accounts count it.
+/// An amount of quota and capacity, and how the accounts count it.
 #[derive(Clone, PartialEq)]
 pub enum Charge {
-    /// Counts as usage of this queue, so it also moves shares and borrowing.
-    Usage(NodeId, Arc<Footprint>),
+    /// Counts as usage of this queue, and so also moves shares and borrowing.
+    Usage(VertexId, Arc<Footprint>),
+    /// Only reduces what is available. Where two headrooms overlap, the larger counts.
     Headroom(Arc<Headroom>),
 }
 
-/// Amounts that have to stay free. Where two headrooms overlap, the larger counts.
 #[derive(PartialEq)]
 pub struct Headroom {
-    /// Each amount is for one account alone, since limits on the way up keep them from being sums.
-    pub quota: Vec<(NodeId, Slot, Amount)>,
-    pub room: Place,
+    /// Each amount applies to one account alone, because lending limits keep a parent's amount from being a sum.
+    pub quota: Vec<(VertexId, FlavorResource, Amount)>,
+    /// A worker is not expected to borrow or preempt to get round this capacity.
+    pub capacity: Place,
 }
 
 /// The workloads that have to fit beside a set-aside.
@@ -35,12 +44,13 @@ pub struct Headroom {
 pub enum Binds {
     All,
     Opportunistic,
+    /// Workloads that cannot evict an opportunistic workload.
     OpportunisticOrGated,
-    /// Workloads that may still run at this time. With no time, that is every workload.
+    /// Workloads that may still run at this time. If the time is unknown, that is every workload.
     RunningAt(Option<Instant>),
 }
 
-/// What decides whether a set-aside binds a workload.
+/// The facts about a workload that decide whether a set-aside binds it.
 #[derive(Clone, Copy, Default)]
 pub struct Subject {
     pub is_opportunistic: bool,
@@ -49,11 +59,9 @@ pub struct Subject {
 }
 
 impl SetAside {
-    pub fn usage(queue: NodeId, usage: Usage, place: Place, binds: Binds) -> Self {
-        Self {
-            charge: Charge::Usage(queue, Arc::new(Footprint { usage, place, pod_sets: Vec::new() })),
-            binds,
-        }
+    pub fn usage(queue: &Queue, usage: Usage, placement: Place, binds: Binds) -> Self {
+        let footprint = Footprint { usage, placement, pod_sets: Vec::new() };
+        Self { charge: Charge::Usage(queue.vertex, Arc::new(footprint)), binds }
     }
 
     pub fn binds(&self, Subject { is_opportunistic, is_gated, ends_by }: Subject) -> bool {

@@ -1,11 +1,9 @@
-//! What administrators declare: queues, cohorts, flavors and checks.
+//! The objects that administrators declare: ClusterQueues, cohorts, flavors, admission checks and LocalQueues.
 
-use crate::fleet::FleetSpec;
-use crate::labels::{Labels, Requirement, Taint, Toleration};
-use crate::policy::{Fungibility, PreemptionPolicy, Weight};
-use crate::why::{Misfit, Mismatch};
-use crate::workload::PodSet;
-use crate::{Amount, Name};
+use crate::{
+    Amount, FleetSpec, Fungibility, Labels, Misfit, Mismatch, Name, PodSet, PreemptionPolicy, Requirement,
+    Taint, Toleration, Weight,
+};
 
 /// The resource that counts pods, in queues that have quota for it.
 pub const PODS: &str = "pods";
@@ -15,26 +13,26 @@ pub const PODS: &str = "pods";
 pub struct QueueSpec {
     pub cohort: Option<Name>,
     pub groups: Vec<ResourceGroup>,
-    /// A workload that does not fit blocks those behind it.
+    /// A workload that does not fit blocks the workloads behind it.
     pub strict: bool,
-    /// The first workload that has waited so many milliseconds gets a [`Booking`](crate::Booking).
+    /// The first workload that has waited this many milliseconds gets a backfill reservation.
     pub books_after: Option<i64>,
-    /// Its workloads use only what all others leave idle, and give way to any of them.
+    /// The queue's workloads use only what regular workloads leave idle, and are evicted for any regular workload.
     pub opportunistic: bool,
-    /// A workload is not charged the resources that no group covers. Otherwise one that asks for any waits.
+    /// Resources that no group covers are not charged. Otherwise a workload that requests such a resource waits.
     pub ignores_uncovered: bool,
-    /// What a namespace's labels must satisfy. `None` admits no namespace.
+    /// `None` selects no namespace.
     pub namespaces: Option<Vec<Requirement>>,
     pub fungibility: Fungibility,
     pub preemption: PreemptionPolicy,
     pub weight: Weight,
-    /// Its LocalQueues are served in order of their recent usage, before priority is looked at.
+    /// Workloads are ordered by the recent usage of their LocalQueues, and only then by priority.
     pub takes_turns: bool,
     pub checks: Vec<CheckRule>,
     pub halt: Option<Halt>,
 }
 
-/// A reason, in a queue's own object, to admit nothing.
+/// A reason, in a ClusterQueue's own object, to admit nothing.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Halt {
     Stopped,
@@ -50,14 +48,14 @@ pub struct CohortSpec {
     pub weight: Weight,
 }
 
-/// Resources that come from one flavor together.
+/// Resources that a pod set gets from the same flavor.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ResourceGroup {
     pub resources: Vec<Name>,
     pub flavors: Vec<FlavorQuota>,
 }
 
-/// The quota in one flavor, in the order of its group's resources.
+/// The quotas in one flavor, in the order of the resource group's resources.
 #[derive(Clone, Debug, PartialEq)]
 pub struct FlavorQuota {
     pub flavor: Name,
@@ -81,11 +79,11 @@ pub struct FlavorSpec {
     pub topology: Option<Name>,
 }
 
-/// A queue's use of an admission check.
+/// A ClusterQueue's use of an admission check.
 #[derive(Clone, Debug, PartialEq)]
 pub struct CheckRule {
     pub check: Name,
-    /// The flavors to which it applies, unless that is all of the queue's.
+    /// `None` means all the queue's flavors.
     pub only: Option<Vec<Name>>,
 }
 
@@ -93,9 +91,9 @@ pub struct CheckRule {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct CheckSpec {
     pub active: bool,
-    /// Set if it sends workloads to worker clusters.
+    /// Set if the check dispatches workloads to worker clusters.
     pub fleet: Option<FleetSpec>,
-    /// It has nodes made for a workload, which therefore needs none until it has passed.
+    /// The check provisions nodes, so a workload's topology assignment is delayed until the check has passed.
     pub provisions: bool,
 }
 
@@ -107,48 +105,53 @@ pub struct LocalQueueSpec {
     pub weight: Weight,
 }
 
+impl ResourceGroup {
+    /// Returns each flavor and resource with its quota.
+    pub(crate) fn quotas(&self) -> impl Iterator<Item = (&Name, &Name, &Quota)> {
+        self.flavors.iter().flat_map(|FlavorQuota { flavor, quotas }| {
+            self.resources.iter().zip(quotas).map(move |(resource, quota)| (flavor, resource, quota))
+        })
+    }
+}
+
 impl QueueSpec {
     pub(crate) fn flavors(&self) -> impl Iterator<Item = &Name> {
-        self.groups.iter().flat_map(|group| &group.flavors).map(|each| &each.flavor)
+        self.groups.iter().flat_map(|group| &group.flavors).map(|quota| &quota.flavor)
     }
 
-    /// Each flavor and resource, with its quota.
+    /// Returns each flavor and resource with its quota.
     pub fn quotas(&self) -> impl Iterator<Item = (&Name, &Name, &Quota)> {
-        let flavors =
-            self.groups.iter().flat_map(|group| group.flavors.iter().map(move |each| (group, each)));
-        flavors.flat_map(|(group, each)| {
-            group.resources.iter().zip(&each.quotas).map(|(resource, quota)| (&each.flavor, resource, quota))
-        })
+        self.groups.iter().flat_map(ResourceGroup::quotas)
     }
 
     pub(crate) fn quota(&self, flavor: &Name, resource: &Name) -> Option<&Quota> {
         self.groups.iter().find_map(|group| {
-            let column = group.resources.iter().position(|each| each == resource)?;
-            group.flavors.iter().find(|each| each.flavor == *flavor)?.quotas.get(column)
+            let column = group.resources.iter().position(|name| name == resource)?;
+            group.flavors.iter().find(|quota| quota.flavor == *flavor)?.quotas.get(column)
         })
     }
 }
 
 impl FlavorSpec {
-    /// Why the pods could not run on the flavor's nodes, whatever the quota.
-    pub(crate) fn misfit(&self, pod_set: &PodSet) -> Option<Misfit> {
-        let tolerated =
-            |taint| pod_set.tolerations.iter().chain(&self.tolerations).any(|it| it.tolerates(taint));
-        let taint = self.taints.iter().find(|taint| !tolerated(taint)).cloned().map(Misfit::Taint);
-        taint.or_else(|| pod_set.failed_test(|test| test.contradicts(&self.labels)).map(Misfit::NodeLabel))
+    /// Returns the taint or label that keeps a pod set off the flavor's nodes.
+    pub(crate) fn node_mismatch(&self, pod_set: &PodSet) -> Option<Misfit> {
+        let tolerations = pod_set.tolerations.iter().chain(&self.tolerations);
+        let taint = self.taints.iter().find(|taint| !taint.is_tolerated_by(tolerations.clone()));
+        let label = || pod_set.label_mismatch(|requirement| requirement.contradicts(&self.labels));
+        taint.cloned().map(Misfit::Taint).or_else(label)
     }
 
-    /// Whether only one of the two has to do with a topology. A request for one `is_implied` in a queue that
-    /// has no other flavors. A flavor of `resources` that no node has, such as credits, needs none.
-    pub(crate) fn mismatch(
+    /// Returns a reason if only one of the flavor and the pod set uses a topology. A topology request `is_implied` in
+    /// a queue whose flavors all have topologies. `resources` that no node has, such as credits, need no topology.
+    pub(crate) fn topology_mismatch(
         &self,
         pod_set: &PodSet,
         resources: &[Name],
         is_implied: impl Fn() -> bool,
     ) -> Option<Misfit> {
-        let is_of_nodes = || pod_set.on_node().iter().any(|(resource, _)| resources.contains(resource));
+        let is_on_nodes = || pod_set.on_node().iter().any(|(resource, _)| resources.contains(resource));
         match (&pod_set.closeness, &self.topology) {
-            (Some(_), None) if is_of_nodes() => Some(Misfit::Mismatch(Mismatch::NoTopology)),
+            (Some(_), None) if is_on_nodes() => Some(Misfit::Mismatch(Mismatch::NoTopology)),
             (None, Some(_)) if !is_implied() => Some(Misfit::Mismatch(Mismatch::NoRequest)),
             _ => None,
         }

@@ -1,18 +1,13 @@
-//! Nodes, what pods ask of their arrangement, and where pods are put.
+//! The types of topology-aware scheduling (TAS): nodes, topology requests and topology assignments.
 
 use std::collections::BTreeMap;
 
-use crate::fleet::{Berth, Berths};
-use crate::labels::{Labels, Taint};
-use crate::spec::PODS;
-use crate::why::Mismatch;
-use crate::workload::PodSet;
-use crate::{Amount, Instant, Name, bounded};
+use crate::{Amount, Berth, Berths, Instant, Labels, Mismatch, Name, PODS, PodSet, Taint, bounded};
 
-/// A topology that ends in this level tells single nodes apart.
+/// In a topology that ends in this level, each leaf domain is one node.
 pub const HOSTNAME: &str = "kubernetes.io/hostname";
 
-/// A node, here or on a worker.
+/// A node of this cluster or of a worker.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct NodeSpec {
     pub labels: Labels,
@@ -20,13 +15,12 @@ pub struct NodeSpec {
     pub allocatable: BTreeMap<Name, Amount>,
 }
 
-/// The pods of our workloads that are being deleted on one node. They hold no quota, but no other pod can
-/// have their room until they have stopped.
+/// The pods of our workloads that are being deleted on one node. They have no quota, but use the node until they stop.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TerminatingPods {
-    /// What they take in all, by resource.
+    /// What the pods use in total, by resource.
     pub used: Vec<(Name, Amount)>,
-    /// From this time on they are taken to be stuck, and no workload counts on their room.
+    /// From this time on the pods are considered stuck, and no workload waits for their capacity.
     pub overdue_at: Instant,
 }
 
@@ -34,26 +28,26 @@ pub struct TerminatingPods {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Closeness {
     pub extent: Extent,
-    /// From the widest to the narrowest. Each size divides the one before it.
+    /// Ordered from the widest slice to the narrowest. Each size divides the size before it.
     pub slices: Vec<Slice>,
-    /// It shares its domain with the other pod set that has this name. One of the two has a single pod.
+    /// The two pod sets that name the same group share a domain. One of the two, the leader, has a single pod.
     pub group: Option<Name>,
-    /// The domains that are chosen get equal numbers of pods, as far as their room allows.
+    /// The chosen domains get equal numbers of pods, as far as their capacity allows.
     pub is_balanced: bool,
 }
 
 /// How far a pod set may spread.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Extent {
-    /// It fills the gaps that others leave.
+    /// The pods fill the gaps that other workloads leave.
     #[default]
     Unconstrained,
-    /// Over one domain of this level if any will do, or else of the next above.
+    /// The pods take one domain of this level if any fits them, or else one of the next level up.
     Preferred(Name),
     Required(Name),
 }
 
-/// So many pods of neighbouring ranks share a domain of this level.
+/// Each `size` pods of consecutive ranks share a domain of this level.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Slice {
     pub level: Name,
@@ -65,16 +59,16 @@ pub struct Slice {
 pub struct Seating {
     pub pod_set: Name,
     pub flavor: Name,
-    /// Those of the flavor's topology, or [`HOSTNAME`] alone if it ends in that.
+    /// The levels of the flavor's topology, or [`HOSTNAME`] alone if the topology ends in that level.
     pub levels: Vec<Name>,
-    /// In the order of the pods' ranks.
+    /// Ordered by the ranks of the pods.
     pub seats: Vec<Seats>,
 }
 
-/// Some pods in one lowest domain.
+/// A number of pods in one leaf domain.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Seats {
-    /// One for each level.
+    /// The domain's label value for each level.
     pub values: Vec<Name>,
     pub count: u32,
 }
@@ -89,49 +83,58 @@ impl Extent {
 }
 
 impl Closeness {
-    /// Why no nodes that are arranged in these levels could meet it.
+    /// Returns why no topology with these levels can meet the request.
     pub(crate) fn mismatch(&self, levels: &[Name]) -> Option<Mismatch> {
-        let mut widest_left = 0;
-        self.extent.level().into_iter().chain(self.slices.iter().map(|it| &it.level)).find_map(|level| {
-            match levels.iter().position(|each| each == level) {
-                None => Some(Mismatch::NoLevel(level.clone())),
-                Some(index) if index < widest_left => Some(Mismatch::SliceTooWide(level.clone())),
-                Some(index) => {
-                    widest_left = index;
-                    None
+        let mut previous = 0;
+        for level in self.extent.level().into_iter().chain(self.slices.iter().map(|slice| &slice.level)) {
+            match levels.iter().position(|known| known == level) {
+                None => return Some(Mismatch::NoLevel(level.clone())),
+                Some(index) if index < previous => {
+                    return Some(Mismatch::SliceTooWide(level.clone()));
                 }
+                Some(index) => previous = index,
             }
-        })
+        }
+        None
     }
 }
 
 impl PodSet {
-    /// What each of its pods takes of a node.
-    pub(crate) fn takes(&self) -> impl Iterator<Item = (Name, Amount)> + use<'_> {
-        let asked = self.on_node().iter().filter(|(resource, amount)| *amount > 0 && **resource != *PODS);
-        asked.map(|(resource, amount)| (resource.clone(), bounded(*amount))).chain([(PODS.into(), 1)])
+    /// Returns what one pod uses of its node, including one of the node's `pods`.
+    pub(crate) fn node_usage(&self) -> impl Iterator<Item = (Name, Amount)> + use<'_> {
+        let requests = self.on_node().iter().filter(|(resource, amount)| *amount > 0 && **resource != *PODS);
+        requests.map(|(resource, amount)| (resource.clone(), bounded(*amount))).chain([(PODS.into(), 1)])
     }
 
     pub(crate) fn group(&self) -> Option<&Name> {
         self.closeness.as_ref()?.group.as_ref()
     }
+
+    pub(crate) fn is_grouped_with(&self, other: &Self) -> bool {
+        self.group().is_some() && self.group() == other.group()
+    }
 }
 
 impl Seating {
-    /// Whether each of its domains is one node.
+    /// Returns whether each domain is one node.
     pub fn is_by_node(&self) -> bool {
         ends_in_nodes(&self.levels)
     }
 
-    /// Adds what these pods take up.
-    pub(crate) fn count(&self, pod_set: &PodSet, into: &mut Berths) {
-        let (flavor, takes) = (pool_flavor(&self.flavor, &self.levels), Vec::from_iter(pod_set.takes()));
-        for Seats { values, count } in self.seats.iter().filter(|seats| seats.count > 0) {
-            let pool = pool_name(values, &self.levels);
-            for (resource, each) in &takes {
-                let berth = Berth { pool: pool.clone(), flavor: flavor.clone(), resource: resource.clone() };
-                let total = into.entry(berth).or_default();
-                *total = bounded(*total + each * Amount::from(*count));
+    pub(crate) fn with_pod_set<'a>(&self, pod_sets: &'a [PodSet]) -> Option<(Self, &'a PodSet)> {
+        Some((self.clone(), pod_sets.iter().find(|pod_set| pod_set.name == self.pod_set)?))
+    }
+
+    /// Adds what the assigned pods use to a total.
+    pub(crate) fn add_usage(&self, pod_set: &PodSet, total: &mut Berths) {
+        let (flavor, per_pod) =
+            (key_flavor(&self.flavor, &self.levels), Vec::from_iter(pod_set.node_usage()));
+        for Seats { values, count } in self.seats.iter().filter(|domain| domain.count > 0) {
+            let pool = leaf_name(values, &self.levels);
+            for (resource, amount) in &per_pod {
+                let key = Berth::new(&pool, &flavor, resource);
+                let sum = total.entry(key).or_default();
+                *sum = bounded(*sum + amount * Amount::from(*count));
             }
         }
     }
@@ -141,12 +144,13 @@ pub(crate) fn ends_in_nodes(levels: &[Name]) -> bool {
     levels.last().is_some_and(|lowest| **lowest == *HOSTNAME)
 }
 
-/// A node is the same node in every flavor, so its berths name none. A rack has other nodes in each.
-pub(crate) fn pool_flavor(flavor: &Name, levels: &[Name]) -> Name {
+/// Returns the flavor for a leaf's capacity keys. A node is the same node in every flavor, so its keys name no flavor.
+/// A rack has different nodes in each flavor.
+pub(crate) fn key_flavor(flavor: &Name, levels: &[Name]) -> Name {
     if ends_in_nodes(levels) { Name::default() } else { flavor.clone() }
 }
 
-/// No label's value has a comma.
-pub(crate) fn pool_name(values: &[Name], levels: &[Name]) -> Name {
+/// Returns a leaf's host name, or else its label values joined by commas, which no label value contains.
+pub(crate) fn leaf_name(values: &[Name], levels: &[Name]) -> Name {
     values.last().filter(|_| ends_in_nodes(levels)).cloned().unwrap_or_else(|| values.join(",").into())
 }

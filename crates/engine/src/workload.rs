@@ -1,14 +1,10 @@
-//! Workloads, reduced to what decisions depend on.
+//! Workloads, reduced to the facts that decisions depend on.
 
 use std::sync::{Arc, LazyLock};
 
-use crate::fleet::Wishes;
-use crate::labels::{Requirement, Toleration};
-use crate::room::Place;
-use crate::topology::Closeness;
-use crate::{Amount, Instant, Name};
+use crate::{Amount, Closeness, Instant, Misfit, Name, Place, Requirement, Toleration, Wishes};
 
-/// A workload that the engine has to know about.
+/// A workload that wants quota, or has it.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Workload {
     Waiting(Waiting),
@@ -19,71 +15,69 @@ pub enum Workload {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Waiting {
     pub shape: Shape,
-    /// Its age in the queue counts from here.
+    /// The timestamp that orders the workload in its queue.
     pub since: Instant,
-    /// For how many milliseconds it may run, if it declares that.
+    /// How many milliseconds the workload may run, if it declares a limit.
     pub time_limit: Option<i64>,
 }
 
-/// Everything that decides whether a workload fits. Workloads of one shape are judged once.
+/// Everything that decides whether a workload fits. Workloads of one shape are evaluated once.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Shape {
     pub local_queue: LocalQueueId,
     pub priority: i32,
     pub pod_sets: Vec<PodSet>,
     pub runs: Runs,
-    /// The kind of its job, if a worker may have to serve that.
+    /// The kind of the job, if a worker may have to support that kind.
     pub kind: Option<Name>,
-    /// What it asks of a worker, if anything.
     pub wishes: Option<Arc<Wishes>>,
-    /// The workload's own name, if workers refuse it for reasons that its look-alikes do not share.
+    /// The workload's own name, if workers refuse the workload for a reason that others of its shape do not share.
     pub apart: Option<Name>,
-    /// What keeps its pods from being created, whatever the quota. For people.
+    /// A message that says why the pods cannot be created, whatever the quota.
     pub flaw: Option<Name>,
     pub may_preempt: bool,
-    /// It has a closed preemption gate. It still looks for victims, to say that it needs some, but evicts none.
+    /// A preemption gate is closed. The workload looks for victims, to report that it needs some, but evicts none.
     pub preemption_gated: bool,
 }
 
-/// Names a LocalQueue.
+/// The namespace and name of a LocalQueue.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct LocalQueueId {
     pub namespace: Name,
     pub name: Name,
 }
 
-/// Where a workload's job is able to run. It is fixed when the job is created.
+/// Where a workload's job is able to run. This is fixed when the job is created.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Runs {
     Here,
     OnWorkers,
-    /// Wherever its queue sends it.
+    /// Wherever the ClusterQueue sends the job.
     Anywhere,
 }
 
-/// Identical pods.
+/// A set of identical pods.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct PodSet {
     pub name: Name,
     pub count: u32,
-    /// The fewest pods with which it may start, if that is not all of them.
+    /// The fewest pods with which the set may start, if partial admission is allowed.
     pub min_count: Option<u32>,
-    /// What one pod needs, by resource.
+    /// The quota that one pod is charged, by resource.
     pub request: Vec<(Name, Amount)>,
-    /// What one pod asks of its node, if it is charged something else.
+    /// What one pod requests of its node, if that differs from what the pod is charged.
     pub uncharged: Option<Vec<(Name, Amount)>>,
-    /// A node must satisfy all of these.
+    /// A node must satisfy all these requirements.
     pub node_selector: Vec<Requirement>,
-    /// A node must satisfy all of one of these, if there are any.
+    /// A node must satisfy one of these terms, if there are any.
     pub node_affinity: Vec<Vec<Requirement>>,
-    /// In a topology, its pods go to nodes that satisfy each of these in turn, if they all still have room there.
+    /// A topology assignment applies each of these terms in turn, as long as all the pods still fit.
     pub preferred_nodes: Vec<Vec<Requirement>>,
     pub tolerations: Vec<Toleration>,
-    /// What it asks of a topology, if anything.
     pub closeness: Option<Arc<Closeness>>,
 }
 
-/// A workload that holds quota.
+/// A workload that has a quota reservation.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Holding {
     pub queue: Name,
@@ -93,31 +87,31 @@ pub struct Holding {
     pub tenure: Tenure,
 }
 
-/// How a workload that holds quota stands, as against what it holds.
+/// The priority, times and flags of a workload that has a quota reservation.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Tenure {
     pub priority: i32,
-    /// As in [`Waiting`].
+    /// The timestamp that ordered the workload in its queue.
     pub since: Instant,
-    /// As in [`Waiting`].
+    /// How many milliseconds the workload may run, if it declares a limit.
     pub time_limit: Option<i64>,
     pub reserved_at: Instant,
-    /// When it passed its checks, if it has.
+    /// When the workload passed its admission checks.
     pub admitted_at: Option<Instant>,
-    /// Its pods are not all ready.
+    /// The pods are not all ready.
     pub starting: bool,
-    /// It has been told to stop, and will give its quota up with no further prompting.
+    /// The workload has been told to stop, and will release its quota with no further prompting.
     pub leaving: bool,
-    /// It has been leaving for so long that only those who preempted it should go on counting on that.
+    /// The eviction has taken so long that only the workload's own preemptor should go on waiting for it.
     pub overdue: bool,
 }
 
-/// What one pod set is given.
+/// The flavors and the pod count that one pod set is given.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Assignment {
     pub name: Name,
     pub count: u32,
-    /// In the order of their resources' names.
+    /// Sorted by resource name.
     pub grants: Vec<Grant>,
 }
 
@@ -130,53 +124,57 @@ pub struct Grant {
 }
 
 impl Tenure {
-    /// When it began to run, or was given quota if it has yet to.
+    pub(crate) fn new(priority: i32, queued_at: Instant, time_limit: Option<i64>, now: Instant) -> Self {
+        Self { priority, since: queued_at, time_limit, reserved_at: now, ..Self::default() }
+    }
+
+    /// Returns when the workload was admitted, or when it got quota if it is not admitted yet.
     pub fn started_at(&self) -> Instant {
         self.admitted_at.unwrap_or(self.reserved_at)
     }
 
-    /// When its time is up, if it has a limit.
+    /// Returns when the workload reaches its time limit.
     pub fn ends_by(&self) -> Option<Instant> {
         Some(self.started_at().after(self.time_limit?))
     }
 }
 
 impl Shape {
-    pub(crate) fn wishes(&self) -> &Wishes {
+    pub(crate) fn constraints(&self) -> &Wishes {
         static NONE: LazyLock<Wishes> = LazyLock::new(Wishes::default);
         self.wishes.as_deref().unwrap_or(&NONE)
     }
 
-    /// The most pods that it can do without.
-    pub(crate) fn spare_pods(&self) -> u32 {
-        self.pod_sets.iter().map(|each| each.count - each.count_after(u32::MAX)).max().unwrap_or(0)
+    /// Returns the most pods that partial admission may drop from one pod set.
+    pub(crate) fn max_reduction(&self) -> u32 {
+        self.pod_sets.iter().map(|set| set.count - set.reduced_count(u32::MAX)).max().unwrap_or(0)
     }
 
     pub(crate) fn pod_count(&self) -> u64 {
-        self.pod_sets.iter().map(|each| u64::from(each.count)).sum()
+        self.pod_sets.iter().map(|set| u64::from(set.count)).sum()
     }
 }
 
 impl PodSet {
+    /// Returns what one pod requests of its node.
     pub(crate) fn on_node(&self) -> &[(Name, Amount)] {
         self.uncharged.as_ref().unwrap_or(&self.request)
     }
 
-    /// The label on which its node selector, or every term of its affinity, has a test that `fails`.
-    pub(crate) fn failed_test(&self, fails: impl Fn(&Requirement) -> bool) -> Option<Name> {
-        let failed =
-            |tests: &Vec<Requirement>| tests.iter().find(|test| fails(test)).map(|it| it.key.clone());
-        failed(&self.node_selector)
-            .or_else(|| self.node_affinity.iter().map(failed).collect::<Option<Vec<_>>>()?.pop())
+    /// Returns a reason if the node selector, or every affinity term, has a requirement that `fails`.
+    pub(crate) fn label_mismatch(&self, fails: impl Fn(&Requirement) -> bool) -> Option<Misfit> {
+        let failed_key = |term: &Vec<Requirement>| Some(term.iter().find(|it| fails(it))?.key.clone());
+        let in_affinity = || self.node_affinity.iter().map(failed_key).collect::<Option<Vec<_>>>()?.pop();
+        failed_key(&self.node_selector).or_else(in_affinity).map(Misfit::NodeLabel)
     }
 
-    /// How many pods it has once up to `cut` of those that it can do without are left out.
-    pub(crate) fn count_after(&self, cut: u32) -> u32 {
-        let least = self.min_count.map_or(self.count, |least| least.min(self.count));
-        self.count.saturating_sub(cut).max(least)
+    /// Returns the pod count after partial admission has dropped up to `reduction` pods.
+    pub(crate) fn reduced_count(&self, reduction: u32) -> u32 {
+        let min_count = self.min_count.map_or(self.count, |min_count| min_count.min(self.count));
+        self.count.saturating_sub(reduction).max(min_count)
     }
 }
 
 pub(crate) fn pod_count(assignments: &[Assignment]) -> u64 {
-    assignments.iter().map(|each| u64::from(each.count)).sum()
+    assignments.iter().map(|assignment| u64::from(assignment.count)).sum()
 }

@@ -1,50 +1,49 @@
-//! Keeping quota and room for a workload that has waited long, and letting others use them meanwhile.
+//! Backfill: keeps quota and capacity for a workload that has waited long, and lets others use them meanwhile.
 //!
-//! A queue's first workload that has waited long enough gets a *booking*: the flavors and the worker in which
-//! it will fit soonest, if every workload runs until its time limit. A booking uses nothing. It has a *claim*,
-//! which is what it needs beyond what those workloads will free by then. A later workload that would still be
-//! running then has to fit with the claim set aside.
+//! A queue's first workload that has waited long enough gets a *backfill reservation*. The reservation names the
+//! flavors and the worker in which the workload fits soonest, if every workload runs until its time limit. The
+//! reservation uses nothing, but sets aside what the workload needs beyond what time limits will have freed by its
+//! start. A later workload that would still run at that start has to fit beside the set-aside.
 //!
-//! If the limits do not free enough, nobody can tell when the booking begins. Its claim is then all that it
+//! If the time limits do not free enough, the start is unknown. The reservation then sets aside all that its workload
 //! needs, so that whatever comes free stays free.
 
-mod claim;
-mod leavers;
+mod completions;
+mod conflicts;
+mod planner;
 mod search;
-mod way;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
-pub use self::claim::Claim;
-pub use self::leavers::Leavers;
-pub use self::search::{Search, could_start};
-pub use self::way::InTheWay;
-use crate::holders::Footprint;
-use crate::lines::Rank;
-use crate::workload::Shape;
-use crate::{Instant, Name};
+pub use self::conflicts::Conflicts;
+pub use self::planner::Planner;
+use crate::quota::VertexId;
+use crate::set_aside::SetAside;
+use crate::workloads::{Footprint, PendingQueues, Rank};
+use crate::{Instant, Name, Shape};
 
-/// How many milliseconds a booking that is shut out stays, if another worker would do and if none would.
-/// Leaving throws away what has been gathered, but others' jobs and outages may never end.
-const BEFORE_MOVING: i64 = 60_000;
-const BEFORE_LAPSING: i64 = 600_000;
+/// How long a reservation stays on an unusable worker, if another worker would do. Moving throws away the capacity that
+/// has been gathered, but external jobs and outages may never end.
+const MILLIS_BEFORE_MOVING: i64 = 60_000;
+/// How long a reservation stays on an unusable worker, if no other worker would do.
+const MILLIS_BEFORE_LAPSING: i64 = 600_000;
 
-/// Quota and room that are being gathered for a waiting workload.
+/// Quota and capacity that are being gathered for a pending workload.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Booking {
-    /// Its ClusterQueue.
+    /// The workload's ClusterQueue.
     pub queue: Name,
-    /// When it will fit at the latest, if time limits say so and nothing with a better right comes first.
+    /// When the workload will fit at the latest, if time limits tell and no workload with a better right comes first.
     pub starts_by: Option<Instant>,
-    pub(crate) rank: Rank,
-    pub(crate) footprint: Arc<Footprint>,
-    /// It, its queue or a worker has changed since that was chosen.
-    pub(crate) is_doubted: bool,
-    /// Since when other users of its worker, or an outage, have left it no room there.
-    pub(crate) shut_out_at: Option<Instant>,
+    rank: Rank,
+    footprint: Arc<Footprint>,
+    /// The workload, its queue or a worker has changed since the footprint was chosen.
+    is_stale: bool,
+    /// Since when external usage or an outage has made the worker unusable.
+    unusable_since: Option<Instant>,
 }
 
 impl Booking {
@@ -52,49 +51,66 @@ impl Booking {
         &self.rank.workload
     }
 
-    /// When it next has to ask whether it stays on a worker that has no room for it.
-    pub(crate) fn next_review(&self, now: Instant) -> Option<Instant> {
-        let since = self.shut_out_at?;
-        [BEFORE_MOVING, BEFORE_LAPSING].into_iter().map(|millis| since.after(millis)).find(|at| now < *at)
-    }
-
-    /// The worker on which room is kept.
+    /// Returns the worker on which capacity is gathered.
     pub fn cluster(&self) -> Option<&Name> {
-        self.footprint.place.cluster.as_ref()
+        self.footprint.placement.cluster.as_ref()
+    }
+
+    /// Returns when to decide again whether the reservation stays on an unusable worker.
+    fn next_review(&self, now: Instant) -> Option<Instant> {
+        let since = self.unusable_since?;
+        let times = [MILLIS_BEFORE_MOVING, MILLIS_BEFORE_LAPSING].map(|millis| since.after(millis));
+        times.into_iter().find(|at| now < *at)
     }
 }
 
+/// A backfill reservation with its set-aside. It is valid only for the usage from which it was worked out.
+#[derive(PartialEq)]
+struct PlannedStart {
+    queue: VertexId,
+    rank: Rank,
+    starts_by: Option<Instant>,
+    /// When the workload will have ended in its turn.
+    ends_by: Option<Instant>,
+    footprint: Arc<Footprint>,
+    set_aside: SetAside,
+    /// The workload would not fit on its worker even if all our workloads had left.
+    is_unusable: bool,
+}
+
+/// The backfill state that lasts between scheduling passes.
 #[derive(Clone, Default)]
-pub struct Bookings {
-    /// A queue has one at most.
-    pub by_queue: BTreeMap<Name, Booking>,
-    /// When each queue's last booking ended. Its next is no older than that, or a queue with a long line
-    /// would always have the oldest.
-    pub ended_at: HashMap<Name, Instant>,
-    /// The queues in which workloads are parked for the sake of a booking.
-    pub held_back: BTreeSet<Name>,
-    /// Shapes that would not fit if every workload of ours had left. Finding that out takes long.
-    hopeless: HashSet<Arc<Shape>>,
+pub struct BackfillReservations {
+    /// A queue has at most one reservation.
+    by_queue: BTreeMap<Name, Booking>,
+    /// When each queue's last reservation ended. The queue's next reservation counts as no older than that, or a queue
+    /// with a long backlog would always have the oldest.
+    ended_at: HashMap<Name, Instant>,
+    /// The queues in which workloads are inadmissible because of a reservation.
+    blocked_queues: BTreeSet<Name>,
+    /// The shapes that would not fit even if all our workloads had left. Finding that out takes long.
+    never_fit: HashSet<Arc<Shape>>,
 }
 
-impl Bookings {
-    pub fn any_begins_before(&self, time: Instant) -> bool {
-        self.by_queue.values().filter_map(|booking| booking.starts_by).any(|start| start < time)
+impl BackfillReservations {
+    pub fn get(&self, queue: &str) -> Option<&Booking> {
+        self.by_queue.get(queue)
     }
 
-    pub fn is_hopeless(&self, shape: &Shape) -> bool {
-        !self.hopeless.is_empty() && self.hopeless.contains(shape)
+    /// Notes that something has changed other than what our workloads use.
+    pub fn invalidate(&mut self) {
+        self.never_fit.clear();
+        self.by_queue.values_mut().for_each(|reservation| reservation.is_stale = true);
     }
 
-    /// Forgets those that no longer wait.
-    pub fn give_up_on(&mut self, shapes: impl Iterator<Item = Arc<Shape>>, waits: impl Fn(&Shape) -> bool) {
-        self.hopeless.retain(|shape| waits(shape));
-        self.hopeless.extend(shapes);
-    }
-
-    /// Something has changed other than what our workloads use.
-    pub fn doubt(&mut self) {
-        self.hopeless.clear();
-        self.by_queue.values_mut().for_each(|booking| booking.is_doubted = true);
+    /// Drops the reservations of the queues that no longer backfill, which no pass would look at again. Returns the
+    /// queues that any reservation has blocked.
+    pub fn reconfigure(&mut self, keep: impl Fn(&Name) -> bool, pending: &mut PendingQueues) -> Vec<Name> {
+        for (_, reservation) in self.by_queue.extract_if(.., |queue, _| !keep(queue)) {
+            pending.note_reason_changed(reservation.workload());
+        }
+        self.ended_at.retain(|queue, _| keep(queue));
+        self.invalidate();
+        Vec::from_iter(std::mem::take(&mut self.blocked_queues))
     }
 }

@@ -1,303 +1,273 @@
-//! Finding where and when a workload will fit, by letting those before it leave in turn.
+//! Finds where and when one workload will fit, by letting the workloads before it complete in turn.
 
 use std::sync::Arc;
 
-use super::leavers::{Horizon, Leaver, Leavers};
-use super::{BEFORE_LAPSING, BEFORE_MOVING, Booking, Claim};
-use crate::Instant;
-use crate::holders::Footprint;
-use crate::ledger::{Ledger, Mark};
-use crate::lines::Head;
-use crate::proposal::{Mode, Proposal, Scope, propose_least};
-use crate::room::{Demand, Place, Room, Site};
-use crate::set_aside::{Binds, Charge, Headroom, SetAside};
-use crate::victims::Contender;
+use foldhash::HashSet;
 
-/// For one workload. It leaves the ledger as it found it.
-pub struct Search<'s, 'h, 'l> {
-    /// It is unarmed: a booking waits for others to end, and evicts nobody.
-    contender: &'s Contender<'s>,
-    head: &'s Head,
+use super::completions::{Completion, ExpectedCompletions, ExpectedEnd};
+use super::{Booking, MILLIS_BEFORE_LAPSING, MILLIS_BEFORE_MOVING, PlannedStart};
+use crate::capacity::{PlacementRequest, TargetCluster};
+use crate::flavor_assigner::{FlavorAssignment, FlavorScope, assign_quota};
+use crate::ledger::{Ledger, Mark};
+use crate::preemption::Preemptor;
+use crate::set_aside::{Binds, Charge, Headroom, SetAside};
+use crate::workloads::{Footprint, Head};
+use crate::{Instant, Place};
+
+pub struct StartSearch<'s, 'c, 'l> {
+    /// May not preempt, because a reservation waits for other workloads to end.
+    workload: &'s Preemptor<'s>,
     ledger: &'s mut Ledger<'l>,
-    holders: &'s mut Leavers<'h>,
-    /// The bookings that are served before this one, in the order in which they will have ended.
-    ahead: Vec<Leaver<'s>>,
-    /// The holders and those bookings together, as far as they have been needed.
-    order: Vec<Leaver<'s>>,
-    ahead_in_order: usize,
-    /// One for each of them that is taken to have left, from before it did.
+    running: &'s mut ExpectedCompletions<'c>,
+    /// The reservations that are served earlier, in the order of their ends.
+    ahead: Vec<Completion<'s>>,
+    /// `running` and `ahead` merged, as far as the search has needed.
+    merged: Vec<Completion<'s>>,
+    merged_from_ahead: usize,
+    /// For each completion that the ledger shows, the mark from before it.
     marks: Vec<Mark>,
 }
 
 /// What a search may choose from.
 #[derive(Clone, Copy, Default)]
-struct Choices<'c> {
-    flavors: Scope<'c>,
-    /// `None` if it is all one where it runs.
-    sites: Option<&'c [Site]>,
-    /// With these, no other nodes will do.
-    seats: Option<&'c Place>,
-    /// Only those that have a time limit are taken to leave.
-    by_limits: bool,
+struct Options<'o> {
+    flavors: FlavorScope<'o>,
+    /// `None` means any cluster.
+    targets: Option<&'o [TargetCluster]>,
+    /// If set, only these nodes are considered.
+    nodes: Option<&'o Place>,
+    /// Only workloads that have a time limit are expected to complete.
+    only_limited: bool,
 }
 
 struct Found {
     footprint: Arc<Footprint>,
-    /// How many have to leave first, if that is known.
-    count: Option<usize>,
-    is_shut_out: bool,
+    /// How many completions free the footprint, if that is known.
+    completions: Option<usize>,
+    is_unusable: bool,
 }
 
-impl<'s, 'h: 's, 'l> Search<'s, 'h, 'l> {
+impl<'s, 'c: 's, 'l> StartSearch<'s, 'c, 'l> {
     pub fn new(
-        (contender, head): (&'s Contender<'s>, &'s Head),
-        ahead: &'s [Claim],
-        holders: &'s mut Leavers<'h>,
+        workload: &'s Preemptor<'s>,
+        ahead: &'s [PlannedStart],
+        running: &'s mut ExpectedCompletions<'c>,
         ledger: &'s mut Ledger<'l>,
     ) -> Self {
-        let leaver = |claim: &'s Claim| Leaver {
-            horizon: claim.ends_by.map_or(Horizon::Last, Horizon::By),
-            queue: claim.queue,
-            footprint: &claim.footprint,
+        let completion = |PlannedStart { queue, ends_by, footprint, .. }: &'s PlannedStart| Completion {
+            end: ends_by.map_or(ExpectedEnd::Last, ExpectedEnd::By),
+            queue: *queue,
+            footprint,
         };
-        let mut ahead: Vec<_> = ahead.iter().map(leaver).collect();
-        ahead.sort_by_key(|leaver| leaver.horizon);
-        Self {
-            contender,
-            head,
-            ledger,
-            holders,
-            ahead,
-            order: Vec::new(),
-            ahead_in_order: 0,
-            marks: Vec::new(),
+        let mut ahead: Vec<_> = ahead.iter().map(completion).collect();
+        ahead.sort_by_key(|completion| completion.end);
+        Self { workload, ledger, running, ahead, merged: Vec::new(), merged_from_ahead: 0, marks: Vec::new() }
+    }
+
+    /// Plans the workload's start, and leaves the ledger as it was. Unless the reservation `may_move`, only the flavors
+    /// and the placement of the `old` reservation are considered.
+    pub fn plan(mut self, head: &Head, old: Option<&Booking>, may_move: bool) -> Option<PlannedStart> {
+        let present = self.ledger.mark();
+        self.ahead.iter().for_each(|reserved| self.ledger.add(reserved.queue, reserved.footprint));
+        let found = if may_move { self.find_best(old) } else { old.and_then(|old| self.find_again(old)) };
+        let found = found.or_else(|| self.stay_on_unusable_worker(old?, MILLIS_BEFORE_LAPSING));
+        let planned = found.map(|found| self.planned_start(head, found, present));
+        self.ledger.rewind(present);
+        planned
+    }
+
+    /// Finds the earliest start that time limits guarantee. Failing that, keeps the old footprint, because moving would
+    /// throw away what has been gathered. Failing that, finds where the workload is likely to fit first.
+    fn find_best(&mut self, old: Option<&Booking>) -> Option<Found> {
+        if let Some(found) = old.and_then(|old| self.keep_if_still_best(old)) {
+            return Some(found);
         }
-    }
-
-    /// The soonest that time limits vouch for. Failing that, what it had `before`, since moving on would throw
-    /// away what has been gathered. Failing that, wherever it is likely to fit first.
-    pub fn best(mut self, before: Option<&Booking>) -> Option<Claim> {
-        self.after_those_ahead(|search| {
-            if let Some(claim) = before.and_then(|before| search.unbeaten(before)) {
-                return Some(claim);
+        if let Some(old) = old.filter(|old| old.is_stale && old.cluster().is_some()) {
+            if let Some(found) = self.find_again(old) {
+                // The targets below are ranked as they will be when the old footprint is free.
+                self.advance_to_start(found.completions);
+            } else if let Some(found) = self.stay_on_unusable_worker(old, MILLIS_BEFORE_MOVING) {
+                return Some(found);
             }
-            if let Some(before) = before.filter(|it| it.is_doubted && it.cluster().is_some()) {
-                if let Some(found) = search.find_again(before) {
-                    // The sites below are ranked as they will be when the old footprint is free.
-                    search.advance_to_start(found.count);
-                } else if let Some(found) = search.waiting_it_out(before, BEFORE_MOVING) {
-                    return Some(found);
-                }
-            }
-            let Contender { queue, shape, .. } = *search.contender;
-            let sites = search.ledger.room().sites(Demand::new(queue, shape, &[]));
-            let (sure, unsure) =
-                sites.as_deref().map(|it| it.split_at(it.partition_point(|it| !it.trial))).unzip();
-            let anywhere = |sites, by_limits| Choices { sites, by_limits, ..Choices::default() };
-            (search.find(anywhere(sure, true)))
-                .or_else(|| search.find_again(before?))
-                .or_else(|| search.find(anywhere(sure, false)))
-                .or_else(|| search.find(anywhere(Some(unsure?), false)))
-                .or_else(|| search.waiting_it_out(before?, BEFORE_LAPSING))
-        })
+        }
+        let targets = targets(self.workload, self.ledger);
+        let (sure, trials) =
+            targets.as_deref().map(|all| all.split_at(all.partition_point(|target| !target.trial))).unzip();
+        let among = |targets, only_limited| Options { targets, only_limited, ..Options::default() };
+        (self.find(among(sure, true)))
+            .or_else(|| self.find_again(old?))
+            .or_else(|| self.find(among(sure, false)))
+            .or_else(|| self.find(among(Some(trials?), false)))
     }
 
-    /// The same flavors in the same place, if they will still do.
-    pub fn same_as(mut self, before: &Booking) -> Option<Claim> {
-        self.after_those_ahead(|search| {
-            search.find_again(before).or_else(|| search.waiting_it_out(before, BEFORE_LAPSING))
-        })
+    /// Keeps a reservation that does not fit, for up to `millis`, if its worker is only disconnected or used by others.
+    fn stay_on_unusable_worker(&mut self, old: &Booking, millis: i64) -> Option<Found> {
+        let (Preemptor { queue, context, .. }, cluster) = (self.workload, old.cluster()?);
+        old.unusable_since.is_none_or(|since| context.now < since.after(millis)).then_some(())?;
+        let is_target = targets(self.workload, self.ledger)?.iter().any(|target| target.cluster == *cluster);
+        (is_target || !context.reachable.includes(&old.footprint.placement)).then_some(())?;
+        let all = (0..).find(|index| self.nth(*index).is_none())?;
+        self.complete_first(all);
+        let has_quota = self.ledger.quota().fits(queue.vertex, &old.footprint.usage);
+        has_quota.then(|| Found { footprint: old.footprint.clone(), completions: None, is_unusable: true })
     }
 
-    /// What it had before, which will not do. It keeps that for so long, if all that is wrong is that its
-    /// worker is full of others' jobs or out of reach.
-    fn waiting_it_out(&mut self, before: &Booking, patience: i64) -> Option<Found> {
-        let (Contender { queue, shape, field, .. }, cluster) = (self.contender, before.cluster()?);
-        before.shut_out_at.is_none_or(|since| field.now < since.after(patience)).then_some(())?;
-        let sites = self.ledger.room().sites(Demand::new(queue, shape, &[]))?;
-        (sites.iter().any(|site| site.cluster == *cluster) || !field.connected.contains(cluster))
-            .then_some(())?;
-        let all = (0..).find(|index| self.leaver(*index).is_none())?;
-        self.let_leave(all);
-        let has_quota = self.ledger.quota().fits(queue.node, &before.footprint.usage);
-        has_quota.then(|| Found { footprint: before.footprint.clone(), count: None, is_shut_out: true })
-    }
-
-    /// A quick way to find that a booking stays as it is, which most do.
-    fn unbeaten(&mut self, Booking { footprint, is_doubted, .. }: &Booking) -> Option<Found> {
-        (!is_doubted && !footprint.place.trial).then_some(())?;
+    /// Confirms quickly that a reservation stays as it is, which most do.
+    fn keep_if_still_best(&mut self, old: &Booking) -> Option<Found> {
+        let Booking { footprint, is_stale, .. } = old;
+        (!is_stale && !footprint.placement.trial).then_some(())?;
         let mut count = 0;
         let fits = loop {
-            self.let_leave(count);
-            let fits = self.ledger.is_free(self.contender.queue.node, footprint);
-            if fits || self.leaver(count).is_none_or(|next| next.horizon.instant().is_none()) {
+            self.complete_first(count);
+            let fits = self.ledger.is_free(self.workload.queue.vertex, footprint);
+            if fits || self.nth(count).is_none_or(|next| next.end.instant().is_none()) {
                 break fits;
             }
             count += 1;
         };
-        let anywhere = Choices { by_limits: true, ..Choices::default() };
         let sooner = if fits { count.checked_sub(1) } else { Some(count) };
-        sooner.is_none_or(|count| self.try_after(count, anywhere).is_none()).then(|| Found {
-            footprint: footprint.clone(),
-            count: fits.then_some(count),
-            is_shut_out: false,
-        })
-    }
-
-    fn after_those_ahead(&mut self, find: impl FnOnce(&mut Self) -> Option<Found>) -> Option<Claim> {
-        let present = self.ledger.mark();
-        self.ahead.iter().for_each(|booked| self.ledger.take(booked.queue, booked.footprint));
-        let claim = find(self).map(|found| self.claim(found, present));
-        self.ledger.rewind(present);
-        claim
+        let is_best = sooner.is_none_or(|count| self.fit_after(count, Options::default()).is_none());
+        let completions = fits.then_some(count);
+        is_best.then(|| Found { footprint: footprint.clone(), completions, is_unusable: false })
     }
 
     fn find_again(&mut self, Booking { footprint, .. }: &Booking) -> Option<Found> {
-        let site = footprint.place.site().map(|site| [site]);
-        let sites = site.as_ref().map(|site| &site[..]);
-        let seats = Some(&footprint.place).filter(|place| !place.seatings.is_empty());
-        self.find(Choices { flavors: Scope::Only(&footprint.pod_sets), sites, seats, by_limits: false })
+        let target = footprint.placement.target();
+        let (flavors, targets) =
+            (FlavorScope::Only(&footprint.pod_sets), target.as_ref().map(std::slice::from_ref));
+        let nodes = Some(&footprint.placement).filter(|placement| !placement.seatings.is_empty());
+        self.find(Options { flavors, targets, nodes, only_limited: false })
     }
 
-    fn find(&mut self, choices: Choices) -> Option<Found> {
-        let (count, footprint) = self.fewest_to_leave(choices)?;
-        Some(Found { footprint: Arc::new(footprint), count: Some(count), is_shut_out: false })
-    }
-
-    /// It rewinds the ledger to the `present`.
-    fn claim(&mut self, Found { footprint, count, is_shut_out }: Found, present: Mark) -> Claim {
-        let (queue, starts_by) = (self.contender.queue.node, self.advance_to_start(count));
-        let gone = self.marks.len();
-        let used = |ledger: &Ledger| {
-            let (quota, slots) = (ledger.quota(), || footprint.usage.iter().map(|(slot, _)| slot));
-            let used = |node| slots().map(move |slot| (node, slot, quota.account(node, slot).used));
-            Vec::from_iter(quota.path(queue).flat_map(used))
-        };
-        self.ledger.take(queue, &footprint);
-        let mut quota = used(self.ledger);
-        self.ledger.rewind(present);
-        quota.iter_mut().zip(used(self.ledger)).for_each(|(then, now)| then.2 -= now.2);
-        quota.retain(|(.., amount)| *amount > 0);
-        let coming = self.ahead.iter().map(|booked| (1, &booked.footprint.place));
-        let room =
-            footprint.place.net(coming.chain(self.order[..gone].iter().map(|it| (-1, &it.footprint.place))));
-        let ends_by = starts_by.zip(self.head.time_limit).map(|(start, limit)| start.after(limit));
-        Claim {
-            queue,
-            rank: self.head.rank.clone(),
-            starts_by,
-            ends_by,
-            footprint,
-            aside: SetAside {
-                charge: Charge::Headroom(Arc::new(Headroom { quota, room })),
-                binds: Binds::RunningAt(starts_by),
-            },
-            is_shut_out,
-        }
-    }
-
-    fn advance_to_start(&mut self, count: Option<usize>) -> Option<Instant> {
-        let now = self.contender.field.now;
-        let last = |count: usize| {
-            count.checked_sub(1).map_or(Some(now), |index| self.order[index].horizon.instant())
-        };
-        let starts_by = count.and_then(last).map(|start| start.max(now));
-        let gone = starts_by
-            .zip(count.filter(|count| *count > 0))
-            .map_or(0, |(start, count)| self.count_until(start, count));
-        self.let_leave(gone);
-        starts_by
-    }
-
-    /// How many will have left by then. The first `count` are known to.
-    fn count_until(&mut self, time: Instant, count: usize) -> usize {
-        let is_gone = |leaver: Leaver| leaver.horizon <= Horizon::By(time);
-        (count..).find(|index| !self.leaver(*index).is_some_and(is_gone)).unwrap_or(count)
-    }
-
-    /// Doubles the number until it fits and then bisects, since a try costs far more than a leaver.
-    fn fewest_to_leave(&mut self, choices: Choices) -> Option<(usize, Footprint)> {
-        if choices.sites.is_some_and(<[Site]>::is_empty) {
-            return None;
-        }
-        let (mut least, mut count) = (0, 0);
+    /// Finds the fewest completions after which the workload fits. Doubles the number and then bisects, because trying
+    /// to fit costs far more than a completion.
+    fn find(&mut self, options: Options) -> Option<Found> {
+        options.targets.is_none_or(|targets| !targets.is_empty()).then_some(())?;
+        let (mut low, mut count) = (0, 0);
         let mut best = loop {
-            if let Some(footprint) = self.try_after(count, choices) {
+            if let Some(footprint) = self.fit_after(count, options) {
                 break footprint;
             }
-            let may_leave = |leaver: Leaver| !choices.by_limits || leaver.horizon.instant().is_some();
-            let more = (count..=2 * count).take_while(|it| self.leaver(*it).is_some_and(may_leave)).last()?;
-            (least, count) = (count + 1, more + 1);
+            let is_expected = |next: Completion| !options.only_limited || next.end.instant().is_some();
+            let last = (count..=2 * count).take_while(|at| self.nth(*at).is_some_and(is_expected)).last()?;
+            (low, count) = (count + 1, last + 1);
         };
-        while least < count {
-            let middle = least.midpoint(count);
-            match self.try_after(middle, choices) {
+        while low < count {
+            let middle = low.midpoint(count);
+            match self.fit_after(middle, options) {
                 Some(footprint) => (count, best) = (middle, footprint),
-                None => least = middle + 1,
+                None => low = middle + 1,
             }
         }
-        Some((count, best))
+        Some(Found { footprint: Arc::new(best), completions: Some(count), is_unusable: false })
     }
 
-    fn try_after(&mut self, count: usize, choices: Choices) -> Option<Footprint> {
-        self.let_leave(count);
-        fit(self.contender, choices, self.ledger)
+    /// Works out the start time and the set-aside, and rewinds the ledger to the `present`.
+    fn planned_start(&mut self, head: &Head, found: Found, present: Mark) -> PlannedStart {
+        let Found { footprint, completions, is_unusable } = found;
+        let (queue, starts_by) = (self.workload.queue.vertex, self.advance_to_start(completions));
+        let completed = self.marks.len();
+
+        // Each account has to keep free what it will use at the start, beyond what it uses now.
+        let used = |ledger: &Ledger| {
+            let path = ledger.quota().path(queue);
+            let accounts = path.flat_map(|vertex| footprint.usage.keys().map(move |fr| (vertex, fr)));
+            Vec::from_iter(accounts.map(|(vertex, fr)| (vertex, fr, ledger.quota().account(vertex, fr).used)))
+        };
+        self.ledger.add(queue, &footprint);
+        let mut quota = used(self.ledger);
+        self.ledger.rewind(present);
+        quota.iter_mut().zip(used(self.ledger)).for_each(|((.., at_start), (.., now))| *at_start -= now);
+        quota.retain(|(.., amount)| *amount > 0);
+
+        let arriving = self.ahead.iter().map(|reserved| (1, &reserved.footprint.placement));
+        let freed = self.merged[..completed].iter().map(|completion| (-1, &completion.footprint.placement));
+        let headroom = Headroom { quota, capacity: footprint.placement.net(arriving.chain(freed)) };
+        let set_aside =
+            SetAside { charge: Charge::Headroom(Arc::new(headroom)), binds: Binds::RunningAt(starts_by) };
+        let ends_by = starts_by.zip(head.time_limit).map(|(start, limit)| start.after(limit));
+        PlannedStart { queue, rank: head.rank.clone(), starts_by, ends_by, footprint, set_aside, is_unusable }
     }
 
-    /// Has the ledger show just so many as gone. They have been looked at before.
-    fn let_leave(&mut self, count: usize) {
+    /// Returns when this many workloads will have completed, if that is known, and makes the ledger show that time.
+    fn advance_to_start(&mut self, completions: Option<usize>) -> Option<Instant> {
+        let now = self.workload.context.now;
+        let end_of =
+            |count: usize| count.checked_sub(1).map_or(Some(now), |last| self.merged[last].end.instant());
+        let start = completions.and_then(end_of).map(|start| start.max(now));
+        let completed = start.zip(completions.filter(|count| *count > 0)).and_then(|(start, count)| {
+            (count..).find(|index| self.nth(*index).is_none_or(|next| next.end > ExpectedEnd::By(start)))
+        });
+        self.complete_first(completed.unwrap_or(0));
+        start
+    }
+
+    fn fit_after(&mut self, completions: usize, options: Options) -> Option<Footprint> {
+        self.complete_first(completions);
+        fit(self.workload, options, self.ledger)
+    }
+
+    /// Makes the ledger show exactly the first `count` completions, which must have been merged already.
+    fn complete_first(&mut self, count: usize) {
         if let Some(mark) = self.marks.get(count) {
             self.ledger.rewind(*mark);
             self.marks.truncate(count);
         }
-        for leaver in self.order.iter().take(count).skip(self.marks.len()) {
+        for completion in self.merged.iter().take(count).skip(self.marks.len()) {
             self.marks.push(self.ledger.mark());
-            self.ledger.lift(leaver.queue, leaver.footprint);
+            self.ledger.remove(completion.queue, completion.footprint);
         }
     }
 
-    fn leaver(&mut self, index: usize) -> Option<Leaver<'s>> {
-        while self.order.len() <= index {
-            let holder = self.holders.get(self.order.len() - self.ahead_in_order);
-            let is_next = |booked: &&Leaver| holder.is_none_or(|holder| booked.horizon < holder.horizon);
-            let booked = self.ahead.get(self.ahead_in_order).filter(is_next).copied();
-            self.ahead_in_order += usize::from(booked.is_some());
-            self.order.push(booked.or(holder)?);
+    fn nth(&mut self, index: usize) -> Option<Completion<'s>> {
+        while self.merged.len() <= index {
+            let running = self.running.get(self.merged.len() - self.merged_from_ahead);
+            let is_first = |reserved: &&Completion| running.is_none_or(|running| reserved.end < running.end);
+            let reserved = self.ahead.get(self.merged_from_ahead).filter(is_first).copied();
+            self.merged_from_ahead += usize::from(reserved.is_some());
+            self.merged.push(reserved.or(running)?);
         }
-        self.order.get(index).copied()
+        self.merged.get(index).copied()
     }
 }
 
-/// Whether a search would end with the ledger as it is.
-pub fn could_start(contender: &Contender, ledger: &mut Ledger) -> bool {
-    let Contender { queue, shape, .. } = *contender;
-    let sites = ledger.room().sites(Demand::new(queue, shape, &[]));
-    fit(contender, Choices { sites: sites.as_deref(), ..Choices::default() }, ledger).is_some()
+/// Returns whether a workload fits the ledger as it is, on any target.
+pub fn fits_anywhere(workload: &Preemptor, ledger: &mut Ledger) -> bool {
+    let targets = targets(workload, ledger);
+    fit(workload, Options { targets: targets.as_deref(), ..Options::default() }, ledger).is_some()
 }
 
-/// Each flavor has nodes of its own, so one that has the quota and not the room makes way for the next.
-fn fit(contender: &Contender, choices: Choices, ledger: &mut Ledger) -> Option<Footprint> {
-    let mut proposal = propose_least(contender, choices.flavors, ledger);
-    let may_move_on = contender.queue.uses_nodes && matches!(choices.flavors, Scope::All);
+fn targets(Preemptor { queue, shape, .. }: &Preemptor, ledger: &Ledger) -> Option<Vec<TargetCluster>> {
+    ledger.provider(queue).targets(PlacementRequest::new(queue, shape, &[]))
+}
+
+/// Fits a workload at its smallest size. Each flavor has its own nodes, so if a flavor has the quota but not the nodes,
+/// the next flavor is tried.
+fn fit(workload: &Preemptor, options: Options, ledger: &mut Ledger) -> Option<Footprint> {
+    let reduction = workload.queue.max_reduction();
+    let mut assignment = assign_quota(workload, options.flavors, reduction, ledger);
+    let may_try_next = workload.queue.uses_tas && matches!(options.flavors, FlavorScope::All);
     // The cursors of two pod sets can alternate for ever.
-    let mut tried = foldhash::HashSet::default();
+    let mut tried = HashSet::default();
     loop {
-        if let Some(place) = place_for(contender, &proposal, choices, ledger) {
-            return Some(Footprint { usage: proposal.usage, place, pod_sets: proposal.pod_sets });
+        if let Some(placement) = place(workload, &assignment, options, ledger) {
+            return Some(Footprint { usage: assignment.usage, placement, pod_sets: assignment.pod_sets });
         }
-        (may_move_on && !proposal.cursor.is_empty() && tried.insert(proposal.cursor.clone())).then_some(())?;
-        proposal = propose_least(contender, Scope::After(&proposal.cursor), ledger);
+        let cursor = assignment.cursor;
+        (may_try_next && !cursor.is_empty() && tried.insert(cursor.clone())).then_some(())?;
+        assignment = assign_quota(workload, FlavorScope::After(&cursor), reduction, ledger);
     }
 }
 
-fn place_for(contender: &Contender, proposal: &Proposal, choices: Choices, ledger: &Ledger) -> Option<Place> {
-    let room = matches!(proposal.mode, Mode::Fit).then(|| ledger.room())?;
-    let demand = proposal.demand(contender.queue, contender.shape);
-    // Nothing is kept for a worker that has refused it and cannot be seen to have room.
-    let at = |site| room.find(demand.at(site)).ok().filter(|it| !room.is_long_shot(demand.shape, it));
-    match (choices.seats, choices.sites) {
-        (Some(seats), _) => room.still_suits(demand, seats).then(|| seats.clone()),
-        (None, Some(sites)) => sites.iter().find_map(|site| at(Some(site))),
-        (None, None) => at(None),
+fn place(workload: &Preemptor, of: &FlavorAssignment, options: Options, ledger: &Ledger) -> Option<Place> {
+    let provider = of.fits().then(|| ledger.provider(workload.queue))?;
+    let request = of.request(workload.queue, workload.shape);
+    // Nothing is reserved on a worker that has refused the shape and cannot be seen to have capacity.
+    let is_promising = |placement: &Place| !ledger.capacity().is_likely_refused(request.shape, placement);
+    let find_at = |target| provider.find(request.at(target)).ok().filter(is_promising);
+    match (options.nodes, options.targets) {
+        (Some(nodes), _) => provider.can_keep(request, nodes).then(|| nodes.clone()),
+        (None, Some(targets)) => targets.iter().find_map(|target| find_at(Some(target))),
+        (None, None) => find_at(None),
     }
 }

@@ -1,270 +1,148 @@
-//! Working out which trees have to be looked at, and running them.
-
-use std::collections::BTreeSet;
-use std::mem::take;
+//! One decision: brings the state up to date, and runs the scheduling passes of the groups that have changed.
 
 use indexmap::IndexSet;
 
 use super::Engine;
-use super::turns::Turns;
-use crate::event::{Outcome, Reservation};
-use crate::holds::{Hold, Holds};
-use crate::layout::{Layout, Tree};
-use crate::ledger::Ledger;
-use crate::quota::NodeId;
-use crate::room::Place;
-use crate::run::{Future, Run};
-use crate::set_aside::{Binds, SetAside, Subject};
-use crate::why::Why;
-use crate::{Instant, Name};
-
-/// The root of a circle, and whether it is its guests that are meant or its owners.
-type Part = (NodeId, bool);
+use crate::config::{GroupId, Hierarchy};
+use crate::scheduler::{PassContext, PassState, run_pass};
+use crate::set_aside::{SetAside, Subject};
+use crate::{Instant, LocalQueueId, Name, Outcome};
 
 impl Engine {
-    /// Gives quota and a place to every workload that can have them now, and preempts where that helps.
+    /// Gives quota and a placement to every workload that can have them now, and preempts where that helps.
     pub fn decide(&mut self, now: Instant) -> Outcome {
         let mut outcome = Outcome::default();
-        self.rebuild_layout(&mut outcome);
-        self.ring_alarms(now);
-        self.end_orphaned_holds();
-        self.touch_fleets();
-        self.mark_overdue_pods(now);
-        self.touch_racks();
-        self.unpark_touched_trees();
-        self.sample_usage(now);
+        self.rebuild_hierarchy(&mut outcome);
+        self.fire_timers(now);
+        self.drop_orphaned_admissions();
+        self.dirty.flush(&self.config, &mut self.workloads, &mut outcome);
+        self.sample_usage(now, &mut outcome);
 
-        outcome.queues = take(&mut self.touched.queues);
-        outcome.local_queues = take(&mut self.touched.local_queues);
-        let roots = self.trees_to_run(&outcome.queues);
-        for root in &roots {
-            self.run((*root, false), now, &mut outcome);
-            self.stall_if_blocked(*root);
-        }
-        let with_guests = self.holders.crowds.queues().filter_map(|queue| self.layout.root_of(queue));
-        for root in with_guests.filter(|root| roots.contains(root)).collect::<IndexSet<_>>() {
-            self.run((root, true), now, &mut outcome);
-            self.stall_if_blocked(root);
-        }
-        self.send_to_the_back(&outcome.reservations);
+        // Every regular pass runs first. Opportunistic workloads get what is left.
+        let groups = self.group_order.sort(&outcome.queues, &self.config, &mut self.workloads);
+        groups.iter().for_each(|group| self.schedule(*group, false, now, &mut outcome));
+        let queues = self.workloads.reserved.opportunistic().queues();
+        let opportunistic: IndexSet<_> = queues.filter_map(|it| self.config.hierarchy.group_of(it)).collect();
+        opportunistic.intersection(&groups).for_each(|group| self.schedule(*group, true, now, &mut outcome));
+        self.group_order.rotate(&outcome.reservations, &self.config);
 
-        if self.settings.fair_sharing.is_some() {
-            outcome
-                .cohorts
-                .extend(outcome.queues.iter().flat_map(|queue| self.layout.cohorts_above(queue)).cloned());
+        if self.settings().fair_sharing.is_some() {
+            for queue in outcome.queues.iter().filter_map(|name| self.config.queue(name)) {
+                outcome.cohorts.extend(self.config.hierarchy.ancestors(queue.vertex, &self.accounts.quota));
+            }
         }
-        outcome.reexplained = self.lines.take_reexplained();
-        let alarm = self.later.alarms.values().chain(self.later.overdue_at.values()).min().copied();
-        let at_once =
-            (!self.touched.clusters.is_empty() || !self.later.second_looks.is_empty()).then_some(now);
-        outcome.wake_at = [self.room.clusters.next_renewal(), self.recent.next_tick, alarm, at_once]
-            .into_iter()
-            .flatten()
-            .min();
+        outcome.reexplained = self.workloads.pending.take_reason_changed();
+        let at_once = self.dirty.has_changed_workers().then_some(now);
+        let (capacity, sampling) = (self.accounts.capacity.next_timer(), self.workloads.averages.next_tick());
+        outcome.wake_at = [self.timers.next(now), capacity, sampling, at_once].into_iter().flatten().min();
         outcome
     }
 
-    /// An edit concerns the tree that its object left, and the one that it joined.
-    fn rebuild_layout(&mut self, outcome: &mut Outcome) {
-        if self.touched.edited.is_empty() {
+    /// Rebuilds the hierarchy after an edit. The edit affects the group that the object left, and its new group.
+    fn rebuild_hierarchy(&mut self, outcome: &mut Outcome) {
+        let Self { config, accounts, workloads, backfill, dirty, .. } = self;
+        let edited = dirty.take_edited();
+        if edited.is_empty() {
             return;
         }
-        let old = std::mem::replace(&mut self.layout, Layout::build(&self.catalog, &mut self.slots));
-        for queue in self.layout.queues.values() {
-            if let Some(tally) = self.holders.by_queue.get(&queue.name) {
-                self.layout.quota.charge(queue.node, &tally.reserved_usage);
-            }
+        let old = std::mem::take(&mut config.hierarchy);
+        (config.hierarchy, accounts.quota) = Hierarchy::build(&config.specs, &mut config.interner);
+        accounts.capacity.configure(&config.hierarchy);
+        for queue in config.hierarchy.queues() {
+            let totals = workloads.reserved.queue_totals(&queue.name);
+            totals.iter().for_each(|totals| accounts.quota.count(queue.vertex, &totals.reserved_usage, 1));
         }
-        self.room.racks.arrange(self.layout.topologies());
-        let opportunistic = self.layout.queues.values().filter(|queue| queue.spec.opportunistic);
-        self.holders.set_guests(opportunistic.map(|queue| queue.name.clone()));
-        let edited = take(&mut self.touched.edited);
-        for name in old.neighbours(&edited).chain(self.layout.neighbours(&edited)) {
-            self.lines.unpark_all(name);
-            self.rounds.reset(name);
-            self.touched.queues.insert(name.clone());
+        let opportunistic = config.hierarchy.queues().filter(|queue| queue.spec.opportunistic);
+        workloads.reserved.set_opportunistic_queues(opportunistic.map(|queue| queue.name.clone()));
+
+        for queue in old.peers(&edited).chain(config.hierarchy.peers(&edited)) {
+            workloads.pending.requeue_all(queue);
+            workloads.rounds.reset(queue);
+            dirty.schedule([queue.clone()]);
         }
-        outcome.cohorts.extend(self.catalog.cohorts.keys().cloned());
-        self.review_turns();
-        self.end_orphaned_bookings();
+        outcome.cohorts.extend(config.specs.cohorts.keys().cloned());
+        let toggles_afs =
+            |id: &&LocalQueueId| config.afs_settings(id).is_some() != workloads.averages.sample(id).is_some();
+        config.specs.local_queues.keys().filter(toggles_afs).for_each(|id| dirty.change_local_queue(id));
+        let backfills =
+            |queue: &Name| config.queue(queue).is_some_and(|queue| queue.spec.books_after.is_some());
+        dirty.free_quota(backfill.reconfigure(backfills, &mut workloads.pending));
     }
 
-    /// A run looks only at the bookings of queues that have the policy.
-    fn end_orphaned_bookings(&mut self) {
-        let books =
-            |name: &Name| self.layout.queues.get(name).is_some_and(|it| it.spec.books_after.is_some());
-        for (_, booking) in self.bookings.by_queue.extract_if(.., |queue, _| !books(queue)) {
-            self.lines.reexplain(booking.workload());
-        }
-        self.bookings.ended_at.retain(|queue, _| books(queue));
-        self.touched.freed.append(&mut self.bookings.held_back);
-        self.bookings.doubt();
+    fn fire_timers(&mut self, now: Instant) {
+        let (renewed, change) =
+            self.accounts.capacity.advance(now, |shape| self.workloads.pending.has_shape(shape));
+        change.into_iter().for_each(|change| self.note_capacity_change(change));
+        let (queues, shapes) = self.timers.take_due(now);
+        renewed.iter().chain(&shapes).for_each(|shape| self.requeue_shape(shape));
+        queues.iter().for_each(|queue| _ = self.workloads.pending.requeue_inadmissible(queue));
+        self.dirty.schedule(queues);
     }
 
-    fn ring_alarms(&mut self, now: Instant) {
-        let renewed = self.room.clusters.renew(now, |shape| self.lines.has_shape(shape));
-        let second_looks = take(&mut self.later.second_looks);
-        self.reconsider(renewed.into_iter().chain(second_looks));
-        for (queue, _) in self.later.alarms.extract_if(.., |_, at| *at <= now) {
-            self.lines.unpark(&queue);
-            self.touched.queues.insert(queue);
-        }
-    }
-
-    /// A hold ends when its workload no longer waits in the active queue where it was made.
-    fn end_orphaned_holds(&mut self) {
-        let Self { holds, lines, layout, touched, .. } = self;
-        holds.retain(|workload, hold| {
-            let is_active =
-                |name: &&Name| layout.queues.get(*name).is_some_and(|queue| queue.inactive.is_none());
-            let waits_in = lines.queue_of(workload).filter(is_active).cloned();
-            let Some(made_in) = hold.reservation.as_ref().map(|each| &each.queue) else {
-                touched.freed.extend(waits_in.clone());
-                return waits_in.is_some();
+    /// Drops each deferred admission whose workload is no longer pending in the active queue where it was made.
+    fn drop_orphaned_admissions(&mut self) {
+        let Self { config, workloads, deferred, dirty, .. } = self;
+        deferred.take_if(|workload, admission| {
+            let is_active = |name: &&Name| config.queue(name).is_some_and(|queue| queue.is_active());
+            let queue = workloads.pending.queue_of(workload).filter(is_active).cloned();
+            let Some(reservation) = &admission.reservation else {
+                dirty.free_quota(queue.clone());
+                return queue.is_none();
             };
-            let stands = waits_in.as_ref() == Some(made_in);
-            if !stands {
-                touched.freed.insert(made_in.clone());
-                touched.clusters.extend(hold.cluster().cloned());
-                lines.reexplain(workload);
+            let is_orphaned = queue.as_ref() != Some(&reservation.queue);
+            if is_orphaned {
+                dirty.free_quota([reservation.queue.clone()]);
+                dirty.change_workers(admission.cluster().cloned());
+                workloads.pending.note_reason_changed(workload);
             }
-            stands
+            is_orphaned
         });
     }
 
-    fn unpark_touched_trees(&mut self) {
-        let (stirred, freed) = (take(&mut self.touched.stirred), take(&mut self.touched.freed));
-        for queue in self.concerned_by(&stirred) {
-            if self.rounds.reset(&queue) {
-                self.lines.unpark(&queue);
-                self.touched.queues.insert(queue);
-            }
-        }
-        self.concerned_by(&freed).iter().for_each(|queue| _ = self.lines.unpark(queue));
-        self.touched.queues.extend(freed);
-    }
-
-    /// Trees that have been waiting for a start to end go first, once it has.
-    fn trees_to_run(&mut self, touched: &BTreeSet<Name>) -> IndexSet<NodeId> {
-        let stalled =
-            if self.holders.any_starting() { IndexSet::new() } else { take(&mut self.later.stalled) };
-        let mut roots = IndexSet::new();
-        for queue in stalled.iter().chain(touched) {
-            match self.layout.root_of(queue) {
-                Some(root) => drop(roots.insert(root)),
-                None => self.lines.park_all(queue, &Why::NoClusterQueue),
-            }
-        }
-        self.order_for_room(&mut roots);
-        roots
-    }
-
-    fn stall_if_blocked(&mut self, root: NodeId) {
-        let queues = self.layout.circle(root);
-        let may_have_work =
-            || !self.holds.is_empty() || queues.iter().any(|queue| self.lines.head(queue).is_some());
-        if self.settings.one_at_a_time && self.holders.any_starting() && may_have_work() {
-            self.later.stalled.extend(queues.first().cloned());
+    /// Updates admission fair sharing for the LocalQueues that have changed, and for all of them once in each interval.
+    fn sample_usage(&mut self, now: Instant, outcome: &mut Outcome) {
+        let Self { config, workloads, .. } = self;
+        outcome.local_queues.extend(workloads.averages.take_due(now));
+        for id in &outcome.local_queues {
+            workloads.averages.advance(id, &workloads.reserved, config, now);
+            workloads.update_afs_usage(id, config);
+            outcome.queues.extend(config.afs_settings(id).and_then(|_| config.specs.route(id).ok()));
         }
     }
 
-    /// The tree that has had a start lets the other stalled ones have theirs before its next.
-    fn send_to_the_back(&mut self, started: &[Reservation]) {
-        let root = started.first().and_then(|each| self.layout.root_of(&each.queue));
-        self.later.stalled.sort_by_key(|queue| self.layout.root_of(queue) == root);
-    }
+    /// Runs one pass, with the deferred admissions of all other passes set aside.
+    fn schedule(&mut self, group: GroupId, is_opportunistic: bool, now: Instant, outcome: &mut Outcome) {
+        let Self { config, accounts, workloads, deferred, backfill, dirty, timers, group_order } = self;
+        let context = PassContext::new(config, group, is_opportunistic, &accounts.capacity, now);
+        let queue_of = |workload: &Name| context.queue(workloads.pending.queue_of(workload)?);
+        let own = deferred.take_if(|workload, _| queue_of(workload).is_some());
+        let on_workers = own.iter().filter_map(|(name, it)| Some((name.clone(), it.cluster()?.clone())));
+        let on_workers: Vec<_> = on_workers.collect();
+        if !is_opportunistic && !own.is_empty() {
+            // The pass may drop these admissions, which would free quota for the group's opportunistic workloads.
+            let queues = workloads.reserved.opportunistic().queues();
+            let queues = queues.filter(|queue| config.hierarchy.group_of(queue) == Some(group));
+            queues.for_each(|queue| _ = workloads.pending.requeue_inadmissible(queue));
+        }
 
-    /// What the holds of a circle's owners keep from its guests.
-    fn held_quota(&self, root: NodeId) -> impl Iterator<Item = SetAside> {
-        self.holds().filter_map(move |held| {
-            let queue =
-                self.layout.queues.get(&held.queue).filter(|it| self.layout.circle_of(it.node) == root)?;
-            let usage = self.slots.known_usage(&held.pod_sets);
-            Some(SetAside::usage(queue.node, usage, Place::default(), Binds::Opportunistic))
-        })
-    }
+        let binds = |it: &SetAside| it.binds(Subject { is_opportunistic, ..Subject::default() });
+        let mut capacity = deferred.capacity_set_asides(&workloads.reserved, config);
+        capacity.retain(binds);
+        let quota = Vec::from_iter(deferred.quota_set_asides(group, config).filter(binds));
+        let own = PassState::new(&context, accounts.ledger(), workloads, timers, outcome).trying(|state| {
+            state.ledger.set_aside(capacity.iter().chain(&quota));
+            run_pass(state, backfill, own)
+        });
+        // Reservations that were planned beside those set-asides may be wrong without them.
+        if !capacity.is_empty() {
+            backfill.invalidate();
+        }
 
-    /// All other holds keep their room from it, but for those of guests from owners.
-    fn run(&mut self, part @ (root, guests): Part, now: Instant, outcome: &mut Outcome) {
-        let in_tree = |workload: &Name| {
-            let queue = self.lines.queue_of(workload).and_then(|it| self.layout.queues.get(it));
-            queue.is_some_and(|it| self.layout.circle_of(it.node) == root && it.spec.opportunistic == guests)
+        deferred.extend(own);
+        let has_left = |(name, cluster): &(Name, Name)| {
+            deferred.get(name).and_then(|new| new.cluster()) != Some(cluster)
         };
-        let holds: Holds = self.holds.extract_if(.., |workload, _| in_tree(workload)).collect();
-        let placed =
-            Vec::from_iter(holds.iter().filter_map(|(name, it)| Some((name.clone(), it.cluster()?.clone()))));
-        let binds = |it: &SetAside| it.binds(Subject { is_opportunistic: guests, ..Subject::default() });
-        let mut set_asides: Vec<_> = self.held_room().filter(binds).collect();
-        let is_room_held = !set_asides.is_empty();
-        set_asides.extend(self.held_quota(root).filter(binds));
-        if !guests && !holds.is_empty() {
-            // What was held for these may be let go.
-            let neighbours = self.holders.crowds.queues().filter(|it| self.layout.root_of(it) == Some(root));
-            neighbours.for_each(|queue| _ = self.lines.unpark(queue));
-        }
-
-        let holds = self.run_tree(part, (holds, &set_asides), now, outcome);
-        if is_room_held {
-            self.bookings.doubt();
-        }
-
-        let let_go =
-            placed.into_iter().filter(|(name, was)| holds.get(name).and_then(Hold::cluster) != Some(was));
-        self.touched.clusters.extend(let_go.map(|(_, cluster)| cluster));
-        self.holds.extend(holds);
-    }
-
-    fn run_tree(
-        &mut self,
-        (root, guests): Part,
-        (holds, set_asides): (Holds, &[SetAside]),
-        now: Instant,
-        outcome: &mut Outcome,
-    ) -> Holds {
-        let crowds = if guests { Vec::new() } else { self.crowds_around(root) };
-        let Layout { quota, queues, circles, sharing_room, .. } = &mut self.layout;
-        let members = |root: &NodeId| circles.get(root).map_or(&[][..], Vec::as_slice);
-        let rivals = if sharing_room.contains(&root) {
-            sharing_room.iter().map(members).collect()
-        } else {
-            vec![members(&root)]
-        };
-        let tree = Tree::new(members(&root), queues, guests);
-        for queue in &tree.members {
-            if let Some(inactive) = &queue.inactive {
-                self.lines.park_all(&queue.name, &Why::Inactive(inactive.clone()));
-            }
-        }
-        let connected = self.room.clusters.connected();
-        let turns = Turns {
-            settings: &self.settings,
-            catalog: &self.catalog,
-            recent: &self.recent,
-            slots: &self.slots,
-        };
-        let run = Run {
-            tree: &tree,
-            queues,
-            rivals,
-            crowds,
-            is_for_guests: guests,
-            bookings: &mut self.bookings,
-            claims: Vec::new(),
-            candidates: Default::default(),
-            settings: &self.settings,
-            namespaces: &self.catalog.namespaces,
-            turn_of: &|local_queue, holders| turns.of(local_queue, holders),
-            connected: &connected,
-            now,
-            ledger: Ledger::new(quota, &mut self.room),
-            lines: &mut self.lines,
-            holders: &mut self.holders,
-            rounds: &mut self.rounds,
-            alarms: &mut self.later.alarms,
-            second_looks: &mut self.later.second_looks,
-            outcome,
-            future: Future::default(),
-        };
-        run.decide(holds, set_asides)
+        dirty.change_workers(on_workers.into_iter().filter(has_left).map(|(_, cluster)| cluster));
+        group_order.note_pass(group, config, workloads, !deferred.is_empty());
     }
 }

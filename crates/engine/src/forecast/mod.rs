@@ -1,94 +1,91 @@
-//! When waiting workloads will start, found by playing a copy of the engine forward with no arrivals.
+//! Estimates when pending workloads will start, by simulating a copy of the engine with no new arrivals.
 
-mod guess;
 mod run_times;
+mod sampler;
 
 use foldhash::{HashMap, HashSet};
 
-use self::guess::Guesser;
 pub use self::run_times::{PastRun, RunTimes};
-use crate::engine::{Engine, Likeness};
-use crate::event::Reservation;
-use crate::holders::Holder;
-use crate::playback::{Playback, Script, Stop};
-use crate::quota::NodeId;
-use crate::{Instant, Name};
+use self::sampler::RunTimeSampler;
+use crate::config::GroupId;
+use crate::engine::PartialCopy;
+use crate::workloads::WorkloadInfo;
+use crate::{Engine, Instant, Name, Playback, Reservation, Script, Stop};
 
-/// All that a forecast needs. It is quick to take, and shares nothing that the engine goes on to change.
+/// All that a forecast needs. A snapshot is quick to take, and shares nothing that the engine goes on to change.
 pub struct Snapshot {
-    likeness: Likeness,
-    refusals: HashSet<(Name, Name)>,
-    run_times: RunTimes,
+    copy: PartialCopy,
+    forecaster: Forecaster,
     now: Instant,
 }
 
-/// By workload, for those near enough to the front of their lines.
+/// The estimate of each workload that is near enough to the front of its queue.
 pub type Forecast = std::collections::HashMap<Name, Estimate>;
 
 /// When a workload will start, or why that cannot be said.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Estimate {
     At(Instant, Basis),
-    /// It does not start, though all end that have a time limit or a past to go by.
+    /// The workload does not start, even after all workloads have ended whose run time can be predicted.
     NoBasis,
-    /// It would go to a worker that only may have room.
+    /// The workload would go to a worker that may or may not have capacity.
     UnseenRoom,
-    /// The forecast was stopped before it started.
+    /// The forecast was stopped before the workload started.
     TooFarAhead,
 }
 
-/// What said when those would end that end before it starts. With neither, it waits for none to.
+/// What predicted the ends of the workloads that end before the start. If neither is set, the start waits for no end.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Basis {
     pub time_limits: bool,
     pub run_times: bool,
 }
 
-impl Engine {
-    /// For a forecast, which may then be made on another thread.
-    pub fn snapshot(&self, run_times: &RunTimes, now: Instant) -> Snapshot {
-        let likeness = self.likeness();
-        Snapshot { refusals: self.refusals(&likeness), likeness, run_times: run_times.clone(), now }
-    }
-}
+/// Identifies the workloads that compete with each other. `None` covers all the scheduling groups that share workers.
+type Competition = Option<GroupId>;
 
-/// Workloads in one of these contend with each other. `None` is all that share workers.
-type Rivalry = Option<NodeId>;
-
+#[derive(Default)]
 struct Forecaster {
-    guesser: Guesser,
-    /// By workload and worker.
+    sampler: RunTimeSampler,
+    /// Each workload and worker where the worker refuses the workload in spite of its free quota.
     refusals: HashSet<(Name, Name)>,
-    rivalries: HashMap<Name, Rivalry>,
-    /// What each end that is to come rests on.
-    guessed: HashMap<Name, (Rivalry, Basis)>,
-    /// What the ends so far have rested on.
-    so_far: HashMap<Rivalry, Basis>,
+    isolated_groups: HashMap<Name, GroupId>,
+    /// The basis of each running workload's predicted end.
+    predicted: HashMap<Name, (Competition, Basis)>,
+    /// The combined basis of the ends so far.
+    basis_so_far: HashMap<Competition, Basis>,
     forecast: Forecast,
 }
 
+impl Engine {
+    /// Returns a snapshot, from which a forecast can be made on another thread.
+    pub fn snapshot(&self, run_times: &RunTimes, now: Instant) -> Snapshot {
+        let (copy, sampler) = (self.partial_copy(), RunTimeSampler::new(run_times.clone()));
+        let forecaster =
+            Forecaster { sampler, refusals: self.unexpected_refusals(&copy), ..Forecaster::default() };
+        Snapshot { copy, forecaster, now }
+    }
+}
+
 impl Snapshot {
-    /// It asks before each step whether to `go_on`.
+    /// Makes the forecast, and asks `go_on` before each step whether to continue.
     pub fn forecast(self, mut go_on: impl FnMut() -> bool) -> Forecast {
-        let Self { likeness, refusals, run_times, now } = self;
-        let (engine, holders, waiting) = likeness.restore();
-        let (guessed, so_far, forecast) = Default::default();
-        let guesser = Guesser::new(run_times);
-        let mut forecaster =
-            Forecaster { guesser, refusals, rivalries: engine.rivalries(), guessed, so_far, forecast };
-        let mut playback = Playback::new(engine);
-        for holder in holders {
-            playback.adopt(holder.workload.clone(), holder.workload.clone(), forecaster.end_of(&holder, now));
+        let Self { copy, mut forecaster, now } = self;
+        let (engine, reserved, pending) = copy.restore();
+        forecaster.isolated_groups = engine.isolated_groups().collect();
+        let mut simulator = Playback::new(engine);
+        for workload in reserved {
+            simulator.adopt(workload.name.clone(), workload.name.clone(), forecaster.end_of(&workload, now));
         }
-        let names: Vec<_> = waiting.iter().map(|head| head.rank.workload.clone()).collect();
-        for (head, name) in waiting.into_iter().zip(&names) {
-            playback.submit(name.clone(), name.clone(), head.shape, head.rank.since, head.time_limit);
+        let names: Vec<_> = pending.iter().map(|head| head.name().clone()).collect();
+        for (head, name) in pending.into_iter().zip(&names) {
+            simulator.submit(name.clone(), name.clone(), head.shape, head.rank.queued_at, head.time_limit);
         }
 
         let mut next = Some(now);
         while let Some(time) = next.filter(|_| forecaster.forecast.len() < names.len() && go_on()) {
-            playback.advance(time, &mut forecaster);
-            next = playback.next_end().and(playback.next_at());
+            simulator.advance(time, &mut forecaster);
+            next = simulator.next_end().and(simulator.next_at());
         }
         let of_the_rest = if next.is_some() { Estimate::TooFarAhead } else { Estimate::NoBasis };
         names.into_iter().for_each(|name| _ = forecaster.forecast.entry(name).or_insert(of_the_rest));
@@ -97,45 +94,35 @@ impl Snapshot {
 }
 
 impl Forecaster {
-    fn rivalry(&self, queue: &str) -> Rivalry {
-        self.rivalries.get(queue).copied().flatten()
-    }
-
-    fn end_of(&mut self, holder: &Holder, now: Instant) -> Option<Instant> {
-        let Holder { workload, queue, footprint, tenure, .. } = holder;
-        if tenure.leaving {
+    fn end_of(&mut self, workload: &WorkloadInfo, now: Instant) -> Option<Instant> {
+        let WorkloadInfo { name, queue, footprint, state, .. } = workload;
+        if state.leaving {
             return Some(now);
         }
-        let so_far = now.0.saturating_sub(tenure.started_at().0);
-        let (millis, basis) = self.guesser.guess(queue, &footprint.pod_sets, tenure.time_limit, so_far)?;
-        self.guessed.insert(workload.clone(), (self.rivalry(queue), basis));
-        Some(tenure.started_at().after(millis).max(now))
+        let elapsed = now.0.saturating_sub(state.started_at().0);
+        let (millis, basis) = self.sampler.predict(queue, &footprint.pod_sets, state.time_limit, elapsed)?;
+        self.predicted.insert(name.clone(), (self.isolated_groups.get(queue).copied(), basis));
+        Some(state.started_at().after(millis).max(now))
     }
 }
 
 impl Script<Name> for Forecaster {
-    fn started(
-        &mut self,
-        name: &Name,
-        given: &Reservation,
-        time_limit: Option<i64>,
-        now: Instant,
-    ) -> Option<i64> {
-        let rivalry = self.rivalry(&given.queue);
-        let basis = self.so_far.get(&rivalry).copied().unwrap_or_default();
-        let is_refused =
-            given.place.cluster.clone().is_some_and(|it| self.refusals.contains(&(name.clone(), it)));
-        let estimate =
-            if given.place.trial || is_refused { Estimate::UnseenRoom } else { Estimate::At(now, basis) };
+    fn started(&mut self, name: &Name, given: &Reservation, limit: Option<i64>, now: Instant) -> Option<i64> {
+        let (competition, placement) = (self.isolated_groups.get(&given.queue).copied(), &given.place);
+        let basis = self.basis_so_far.get(&competition).copied().unwrap_or_default();
+        let is_refused = |worker| self.refusals.contains(&(name.clone(), worker));
+        let is_unsure = placement.trial || placement.cluster.clone().is_some_and(is_refused);
+        let estimate = if is_unsure { Estimate::UnseenRoom } else { Estimate::At(now, basis) };
         self.forecast.entry(name.clone()).or_insert(estimate);
-        let (millis, basis) = self.guesser.guess(&given.queue, &given.pod_sets, time_limit, 0)?;
-        self.guessed.insert(name.clone(), (rivalry, basis));
+        let (millis, basis) = self.sampler.predict(&given.queue, &given.pod_sets, limit, 0)?;
+        self.predicted.insert(name.clone(), (competition, basis));
         Some(millis)
     }
 
-    fn stopped(&mut self, name: &Name, how: Stop, _: Instant) {
-        if let Some((rivalry, basis)) = self.guessed.remove(name).filter(|_| how != Stop::Preempted) {
-            let so_far = self.so_far.entry(rivalry).or_default();
+    fn stopped(&mut self, name: &Name, reason: Stop, _: Instant) {
+        let predicted = self.predicted.remove(name);
+        if let Some((competition, basis)) = predicted.filter(|_| reason != Stop::Preempted) {
+            let so_far = self.basis_so_far.entry(competition).or_default();
             so_far.time_limits |= basis.time_limits;
             so_far.run_times |= basis.run_times;
         }

@@ -5,13 +5,11 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use crate::workload::Assignment;
-use crate::{Instant, Name};
+use crate::{Assignment, Instant, Name};
 
-/// For each queue.
-const MOST_RUNS: usize = 500;
+const MAX_RUNS_PER_QUEUE: usize = 500;
 
-/// By ClusterQueue. A clone is cheap.
+/// The past runs of each ClusterQueue. A clone is cheap.
 #[derive(Clone, Default)]
 pub struct RunTimes(HashMap<Name, Arc<Vec<(PastRun, Size)>>>);
 
@@ -23,36 +21,36 @@ pub struct PastRun {
     pub time_limit: Option<i64>,
 }
 
-/// It is the same for workloads that were given the same amounts.
+/// A hash that is equal for workloads that were given the same amounts.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Size(u64);
 
 impl Size {
     pub fn of(pod_sets: &[Assignment]) -> Self {
         let mut hasher = DefaultHasher::new();
-        let grants = pod_sets.iter().flat_map(|each| &each.grants);
-        grants.for_each(|grant| (&grant.resource, grant.amount).hash(&mut hasher));
+        let resources = pod_sets.iter().flat_map(|pod_set| &pod_set.grants);
+        resources.for_each(|assigned| (&assigned.resource, assigned.amount).hash(&mut hasher));
         Self(hasher.finish())
     }
 }
 
 impl RunTimes {
-    /// They may come in any order.
+    /// Records a run. Runs may be recorded in any order.
     pub fn record(&mut self, queue: &Name, pod_sets: &[Assignment], run: PastRun) {
         let runs = Arc::make_mut(self.0.entry(queue.clone()).or_default());
-        runs.insert(runs.partition_point(|(it, _)| it.ended_at <= run.ended_at), (run, Size::of(pod_sets)));
-        // Dropping them one by one would move all the others each time.
-        if runs.len() >= MOST_RUNS + MOST_RUNS / 8 {
-            runs.drain(..runs.len() - MOST_RUNS);
+        runs.insert(runs.partition_point(|(old, _)| old.ended_at <= run.ended_at), (run, Size::of(pod_sets)));
+        // Dropping old runs one by one would move all the others each time.
+        if runs.len() >= MAX_RUNS_PER_QUEUE + MAX_RUNS_PER_QUEUE / 8 {
+            runs.drain(..runs.len() - MAX_RUNS_PER_QUEUE);
         }
     }
 
-    /// Forgets all but these queues.
+    /// Forgets the queues that no longer exist.
     pub fn retain(&mut self, exists: impl Fn(&str) -> bool) {
         self.0.retain(|queue, _| exists(queue));
     }
 
     pub(super) fn of(&self, queue: &str) -> &[(PastRun, Size)] {
-        self.0.get(queue).map_or(&[], |runs| &runs[runs.len().saturating_sub(MOST_RUNS)..])
+        self.0.get(queue).map_or(&[], |runs| &runs[runs.len().saturating_sub(MAX_RUNS_PER_QUEUE)..])
     }
 }

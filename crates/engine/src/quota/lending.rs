@@ -1,42 +1,27 @@
-//! Whose idle quota the borrowers are using. No decision depends on it, so it is only a convention: a
-//! cohort's own quota is used first, and the rest comes from its children in proportion to what each has to
-//! spare.
+//! Attributes borrowed quota to lenders, for reports. No decision depends on this, so the rule is only a convention:
+//! a cohort's own quota is used first, and the rest comes from its children in proportion to their idle quota.
 
-use super::{Account, Forest, NodeId};
+use super::{FlavorResource, Forest, VertexId};
 use crate::Amount;
-use crate::slots::Slot;
-
-impl Account {
-    pub fn borrowed(&self) -> Amount {
-        (self.used - self.total).max(0)
-    }
-
-    /// What it puts in its parent's pool and does not use.
-    fn spare(&self) -> Amount {
-        (self.total - self.used.max(self.kept)).max(0)
-    }
-
-    fn spare_below(&self) -> Amount {
-        self.total - self.used - self.quota.nominal + self.owed
-    }
-}
 
 impl Forest {
-    /// How much of the node's quota is used outside it.
-    pub fn lent(&self, node: NodeId, slot: Slot) -> Amount {
-        let path: Vec<_> = self.path(node).map(|each| self.account(each, slot)).collect();
+    /// Returns how much of a vertex's quota is used outside its subtree.
+    pub fn lent(&self, vertex: VertexId, fr: FlavorResource) -> Amount {
+        let path: Vec<_> = self.path(vertex).map(|vertex| self.account(vertex, fr)).collect();
         path.iter().zip(&path[1..]).rev().fold(0, |lent_above, (child, parent)| {
-            let drawn = parent.owed + lent_above - parent.borrowed() - parent.quota.nominal;
-            part_of(child.spare(), drawn, parent.spare_below())
+            let idle = (child.subtree_quota - child.used.max(child.local_quota)).max(0);
+            let beyond_nominal = parent.children_borrowed - parent.quota.nominal;
+            let idle_in_children = parent.subtree_quota - parent.used + beyond_nominal;
+            part_of(idle, beyond_nominal + lent_above - parent.borrowed(), idle_in_children)
         })
     }
 }
 
-/// `amount` times `part / whole`, or all of it at most.
+/// Returns `amount` times `part / whole`, and never more than `amount`.
 fn part_of(amount: Amount, part: Amount, whole: Amount) -> Amount {
     if part >= whole {
         return amount;
     }
-    let roughly = || (amount as f64 * (part as f64 / whole as f64)) as Amount;
-    if part <= 0 { 0 } else { amount.checked_mul(part).map_or_else(roughly, |product| product / whole) }
+    let inexact = || (amount as f64 * (part as f64 / whole as f64)) as Amount;
+    if part <= 0 { 0 } else { amount.checked_mul(part).map_or_else(inexact, |product| product / whole) }
 }

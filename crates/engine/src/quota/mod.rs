@@ -1,286 +1,267 @@
-//! The arithmetic of borrowing and lending, over trees of queues and cohorts.
+//! The arithmetic of borrowing and lending, over cohort trees. A *vertex* of a tree is a ClusterQueue or a cohort.
 //!
-//! Each node keeps back what its lending limit protects, and pools the rest in its parent. So a parent sees
-//! only the part of a child's quota, and of its usage, that lies above what the child keeps.
+//! Each vertex keeps the quota that its lending limit protects, its *local quota*, and pools the rest in its parent.
+//! A parent therefore sees only the part of a child's quota and usage that lies above the child's local quota.
 
+mod dominant_resource_share;
+mod flavor_resource;
 mod lending;
-mod share;
-mod walks;
+mod traversal;
 
 use std::collections::BTreeSet;
 
-pub use self::share::Share;
-use crate::policy::Weight;
-use crate::slots::{Slot, Usage};
-use crate::spec::Quota;
-use crate::{Amount, bounded};
+pub use self::dominant_resource_share::Share;
+pub use self::flavor_resource::{FlavorResource, Interner, Usage};
+use crate::{Amount, Quota, Weight, bounded};
 
-/// A parent's is lower than its children's.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct NodeId(usize);
+/// Identifies a ClusterQueue or a cohort. A parent's id is lower than the ids of its children.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct VertexId(usize);
 
+/// The quota and usage of every cohort tree.
 #[derive(Clone, Default)]
 pub struct Forest {
-    nodes: Vec<Node>,
+    vertices: Vec<Vertex>,
 }
 
-#[derive(Clone)]
-struct Node {
-    parent: Option<NodeId>,
-    root: NodeId,
+#[derive(Clone, Default)]
+struct Vertex {
+    parent: Option<VertexId>,
+    root: VertexId,
     height: u32,
-    /// By slot. It is as long as the last slot that matters here.
+    /// Indexed by flavor-resource, up to the last that this vertex uses.
     accounts: Vec<Account>,
     weight: Weight,
-    /// By resource: the most that a cohort's children could get from it, in all flavors together.
+    /// For a cohort, the most that its children could get of each resource, in all flavors together.
     lendable: Vec<Amount>,
-    /// For a root: the queues of its tree that are over in any slot.
-    borrowers: BTreeSet<NodeId>,
+    /// For a root, the queues of its tree that borrow anything.
+    borrowers: BTreeSet<VertexId>,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+/// The quota and usage of one flavor-resource at one vertex.
+#[derive(Clone, Copy, Debug)]
 pub struct Account {
-    /// `None` for one that only fills a gap.
-    slot: Option<Slot>,
+    /// `None` for an account that only fills a gap in the vector.
+    fr: Option<FlavorResource>,
     pub quota: Quota,
-    /// The nominal quota, and what the children pool here.
-    pub total: Amount,
-    /// The part of the total that is not lent.
-    kept: Amount,
+    /// The nominal quota, plus what the children pool here.
+    pub subtree_quota: Amount,
+    /// The part of the subtree quota that is not lent.
+    local_quota: Amount,
     pub used: Amount,
-    /// What its children borrow, in all.
-    owed: Amount,
-    /// What is not used, and is not free either, for as long as one workload is being judged.
-    aside: Amount,
+    children_borrowed: Amount,
+    /// An amount that is neither used nor available.
+    headroom: Amount,
 }
 
 impl Account {
-    fn kept_free(&self) -> Amount {
-        (self.kept - self.used).max(0)
+    const EMPTY: Self = Self {
+        fr: None,
+        quota: Quota { nominal: 0, borrowing_limit: None, lending_limit: None },
+        subtree_quota: 0,
+        local_quota: 0,
+        used: 0,
+        children_borrowed: 0,
+        headroom: 0,
+    };
+
+    pub fn is_borrowing(&self) -> bool {
+        !self.covers(0)
     }
 
-    pub fn is_over(&self) -> bool {
-        !self.holds(0)
+    pub fn borrowed(&self) -> Amount {
+        (self.used - self.subtree_quota).max(0)
     }
 
-    pub fn owns_any(&self) -> bool {
-        self.total > 0
+    /// Returns whether this much more could be used without borrowing.
+    pub fn covers(&self, amount: Amount) -> bool {
+        self.used + amount <= self.subtree_quota
     }
 
-    /// Whether so much more could be used with no borrowing.
-    pub fn holds(&self, amount: Amount) -> bool {
-        self.used + amount <= self.total
+    fn local_available(&self) -> Amount {
+        (self.local_quota - self.used).max(0)
     }
 
-    fn used_from_pool(&self) -> Amount {
-        (self.used - self.kept).max(0)
+    fn used_in_parent(&self) -> Amount {
+        (self.used - self.local_quota).max(0)
     }
 }
 
-/// How far up a tree one must go to find an amount.
+/// The lowest vertex above a queue that covers an amount, or else the root.
 #[derive(Clone, Copy)]
 pub struct Source {
-    /// The height of the first node that holds it, or of the root.
-    pub level: u32,
-    pub below_root: bool,
+    /// The borrowing level. It is 0 for the queue's own quota.
+    pub height: u32,
+    pub is_below_root: bool,
 }
 
 impl Forest {
-    /// Adds a node. Parents come before their children, and `pool` follows the last.
-    pub fn add(&mut self, parent: Option<NodeId>, weight: Weight, quotas: Vec<(Slot, Quota)>) -> NodeId {
-        let id = NodeId(self.nodes.len());
+    /// Adds a vertex. Parents have to come before their children, and `finish` has to follow the last vertex.
+    pub fn add(
+        &mut self,
+        parent: Option<VertexId>,
+        weight: Weight,
+        quotas: impl Iterator<Item = (FlavorResource, Quota)>,
+    ) -> VertexId {
+        let id = VertexId(self.vertices.len());
         let root = parent.map_or(id, |parent| self.root(parent));
-        self.nodes.push(Node {
-            parent,
-            root,
-            height: 0,
-            accounts: Vec::new(),
-            weight,
-            lendable: Vec::new(),
-            borrowers: BTreeSet::new(),
-        });
-        for (slot, Quota { nominal, borrowing_limit, lending_limit }) in quotas {
-            let quota = Quota {
-                nominal: bounded(nominal),
-                borrowing_limit: borrowing_limit.map(bounded),
-                lending_limit: lending_limit.map(bounded),
-            };
-            *self.account_mut(id, slot) =
-                Account { slot: Some(slot), quota, total: quota.nominal, ..Account::default() };
+        self.vertices.push(Vertex { parent, root, weight, ..Vertex::default() });
+        for (fr, Quota { nominal, borrowing_limit, lending_limit }) in quotas {
+            let [borrowing_limit, lending_limit] = [borrowing_limit, lending_limit].map(|it| it.map(bounded));
+            let account = self.account_mut(id, fr);
+            account.quota = Quota { nominal: bounded(nominal), borrowing_limit, lending_limit };
+            account.subtree_quota = account.quota.nominal;
         }
         id
     }
 
-    /// Passes what each node lends up to its parent. Only nodes that `count` add to their parent's height.
-    pub fn pool(&mut self, counts: impl Fn(NodeId) -> bool) {
-        for id in (0..self.nodes.len()).rev().map(NodeId) {
-            let Some(parent) = self.nodes[id.0].parent else { continue };
-            for slot in self.slots(id).collect::<Vec<_>>() {
-                let account = self.account_mut(id, slot);
-                account.kept = account.quota.lending_limit.map_or(0, |limit| (account.total - limit).max(0));
-                let lent = account.total - account.kept;
-                self.account_mut(parent, slot).total += lent;
+    /// Pools what each vertex lends in its parent. Only active vertices add to their parent's height.
+    pub fn finish(&mut self, is_active: impl Fn(VertexId) -> bool) {
+        for id in (0..self.vertices.len()).rev().map(VertexId) {
+            let Vertex { parent: Some(parent), height, .. } = self.vertices[id.0] else { continue };
+            for fr in self.flavor_resources(id).collect::<Vec<_>>() {
+                let Account { quota, subtree_quota, local_quota, .. } = self.account_mut(id, fr);
+                *local_quota = quota.lending_limit.map_or(0, |limit| (*subtree_quota - limit).max(0));
+                let lent = *subtree_quota - *local_quota;
+                self.account_mut(parent, fr).subtree_quota += lent;
             }
-            if counts(id) {
-                self.nodes[parent.0].height = self.nodes[parent.0].height.max(self.nodes[id.0].height + 1);
+            if is_active(id) {
+                self.vertices[parent.0].height = self.vertices[parent.0].height.max(height + 1);
             }
         }
-        self.measure_lendable();
+        self.compute_lendable();
     }
 
-    pub fn slots(&self, node: NodeId) -> impl Iterator<Item = Slot> + Clone {
-        self.nodes[node.0].accounts.iter().filter_map(|account| account.slot)
+    pub fn flavor_resources(&self, vertex: VertexId) -> impl Iterator<Item = FlavorResource> + Clone {
+        self.vertices[vertex.0].accounts.iter().filter_map(|account| account.fr)
     }
 
-    pub fn root(&self, node: NodeId) -> NodeId {
-        self.nodes[node.0].root
+    pub fn account(&self, vertex: VertexId, fr: FlavorResource) -> &Account {
+        self.vertices[vertex.0].accounts.get(fr.index).unwrap_or(&Account::EMPTY)
     }
 
-    pub fn account(&self, node: NodeId, slot: Slot) -> &Account {
-        const NOTHING: Quota = Quota { nominal: 0, borrowing_limit: None, lending_limit: None };
-        const EMPTY: Account =
-            Account { slot: None, quota: NOTHING, total: 0, kept: 0, used: 0, owed: 0, aside: 0 };
-        self.nodes[node.0].accounts.get(slot.index).unwrap_or(&EMPTY)
-    }
-
-    fn account_mut(&mut self, node: NodeId, slot: Slot) -> &mut Account {
-        let accounts = &mut self.nodes[node.0].accounts;
-        if accounts.len() <= slot.index {
-            accounts.resize(slot.index + 1, Account::default());
+    fn account_mut(&mut self, vertex: VertexId, fr: FlavorResource) -> &mut Account {
+        let accounts = &mut self.vertices[vertex.0].accounts;
+        if accounts.len() <= fr.index {
+            accounts.resize(fr.index + 1, Account::EMPTY);
         }
-        let account = &mut accounts[slot.index];
-        account.slot = Some(slot);
+        let account = &mut accounts[fr.index];
+        account.fr = Some(fr);
         account
     }
 
-    pub fn charge(&mut self, queue: NodeId, usage: &Usage) {
-        usage.iter().for_each(|(slot, amount)| self.adjust(queue, slot, amount));
-        self.note_borrowing(queue);
+    /// Adds usage to a queue and its ancestors, or removes the usage if `sign` is -1.
+    pub fn count(&mut self, queue: VertexId, usage: &Usage, sign: Amount) {
+        usage.iter().for_each(|(fr, amount)| self.adjust(queue, fr, sign * amount));
+        let (is_borrowing, root) = (self.is_borrowing(queue), self.root(queue));
+        let borrowers = &mut self.vertices[root.0].borrowers;
+        _ = if is_borrowing { borrowers.insert(queue) } else { borrowers.remove(&queue) };
     }
 
-    pub fn refund(&mut self, queue: NodeId, usage: &Usage) {
-        usage.iter().for_each(|(slot, amount)| self.adjust(queue, slot, -amount));
-        self.note_borrowing(queue);
-    }
-
-    fn note_borrowing(&mut self, queue: NodeId) {
-        let (borrows, root) = (self.borrows(queue), self.root(queue));
-        let borrowers = &mut self.nodes[root.0].borrowers;
-        if borrows {
-            borrowers.insert(queue)
-        } else {
-            borrowers.remove(&queue)
-        };
-    }
-
-    pub fn borrows(&self, node: NodeId) -> bool {
-        self.nodes[node.0].accounts.iter().any(|account| account.is_over())
-    }
-
-    /// The queues that borrow anything, in the tree of this one.
-    pub fn borrowers(&self, queue: NodeId) -> impl Iterator<Item = NodeId> {
-        self.nodes[self.root(queue).0].borrowers.iter().copied()
-    }
-
-    fn adjust(&mut self, queue: NodeId, slot: Slot, mut change: Amount) {
-        let (mut next, mut owed) = (Some(queue), 0);
-        while let Some(node) = next.filter(|_| change != 0) {
-            let account = self.account_mut(node, slot);
-            let (pooled, borrowed) = (account.used_from_pool(), account.borrowed());
+    fn adjust(&mut self, queue: VertexId, fr: FlavorResource, mut change: Amount) {
+        let (mut next, mut borrowed_change) = (Some(queue), 0);
+        while let Some(vertex) = next.filter(|_| change != 0) {
+            let account = self.account_mut(vertex, fr);
+            let (in_parent, borrowed) = (account.used_in_parent(), account.borrowed());
             account.used += change;
-            account.owed += owed;
-            (change, owed) = (account.used_from_pool() - pooled, account.borrowed() - borrowed);
-            next = self.nodes[node.0].parent;
+            account.children_borrowed += borrowed_change;
+            (change, borrowed_change) = (account.used_in_parent() - in_parent, account.borrowed() - borrowed);
+            next = self.parent(vertex);
         }
     }
 
-    /// Has at least so much count as used in this one account, when asked what is free.
-    pub fn set_aside(&mut self, node: NodeId, slot: Slot, amount: Amount) {
-        if let Some(account) = self.nodes[node.0].accounts.get_mut(slot.index) {
-            account.aside = account.aside.max(amount);
+    /// Raises the headroom of one account to at least an amount, or clears the headroom if given `None`.
+    pub fn set_headroom(&mut self, vertex: VertexId, fr: FlavorResource, amount: Option<Amount>) {
+        if let Some(account) = self.vertices[vertex.0].accounts.get_mut(fr.index) {
+            account.headroom = amount.map_or(0, |amount| account.headroom.max(amount));
         }
     }
 
-    pub fn clear_aside(&mut self, node: NodeId, slot: Slot) {
-        if let Some(account) = self.nodes[node.0].accounts.get_mut(slot.index) {
-            account.aside = 0;
-        }
+    pub fn is_borrowing(&self, vertex: VertexId) -> bool {
+        self.vertices[vertex.0].accounts.iter().any(Account::is_borrowing)
     }
 
-    pub fn fits(&self, queue: NodeId, usage: &Usage) -> bool {
-        usage.iter().all(|(slot, amount)| amount <= self.free(queue, slot))
+    /// Returns the queues that borrow anything, in the tree of this queue.
+    pub fn borrowers(&self, queue: VertexId) -> impl Iterator<Item = VertexId> {
+        self.vertices[self.root(queue).0].borrowers.iter().copied()
     }
 
-    /// What the queue could take now.
-    pub fn free(&self, queue: NodeId, slot: Slot) -> Amount {
-        self.obtainable(queue, slot, |account| account.used + account.aside).max(0)
+    pub fn fits(&self, queue: VertexId, usage: &Usage) -> bool {
+        usage.iter().all(|(fr, amount)| amount <= self.available(queue, fr))
     }
 
-    /// What is free for the queue and for nobody outside its branch, since it is not lent.
-    pub fn kept_free(&self, queue: NodeId, slot: Slot) -> Amount {
-        self.path(queue).map(|node| self.account(node, slot).kept_free()).sum()
+    /// Returns what a queue could take now.
+    pub fn available(&self, queue: VertexId, fr: FlavorResource) -> Amount {
+        let bounds = self.bounds(queue, fr, |account| account.used + account.headroom);
+        bounds.map(|(bound, _)| bound).min().unwrap_or(Amount::MAX).max(0)
     }
 
-    /// What the queue could take if nothing were running.
-    pub fn reach(&self, queue: NodeId, slot: Slot) -> Amount {
-        self.obtainable(queue, slot, |_| 0)
+    /// Returns what a queue could take if nothing were running.
+    pub fn potential_available(&self, queue: VertexId, fr: FlavorResource) -> Amount {
+        self.bounds(queue, fr, |_| 0).map(|(bound, _)| bound).min().unwrap_or(Amount::MAX)
     }
 
-    /// What the queue's own limit leaves it, if it has one.
-    pub fn left_by_own_limit(&self, queue: NodeId, slot: Slot) -> Option<Amount> {
-        let mut bounds = self.bounds(queue, slot, |account| account.used);
-        bounds.find(|(_, node)| *node == queue).map(|(left, _)| left)
+    /// Returns the unused local quota of a queue and its ancestors.
+    pub fn local_available(&self, queue: VertexId, fr: FlavorResource) -> Amount {
+        self.path(queue).map(|vertex| self.account(vertex, fr).local_available()).sum()
     }
 
-    /// The node whose limit decides what the queue could take: now, or if all were `idle`.
-    pub fn limiting(&self, queue: NodeId, slot: Slot, idle: bool) -> NodeId {
-        let bounds = self.bounds(queue, slot, move |account| if idle { 0 } else { account.used });
-        bounds.min().map_or(queue, |(_, node)| node)
+    /// Returns what a queue's own limit still allows, if the queue has a limit.
+    pub fn left_by_own_limit(&self, queue: VertexId, fr: FlavorResource) -> Option<Amount> {
+        Some(self.bounds(queue, fr, |account| account.used).find(|(_, vertex)| *vertex == queue)?.0)
     }
 
-    fn obtainable(&self, queue: NodeId, slot: Slot, used: impl Fn(&Account) -> Amount) -> Amount {
-        self.bounds(queue, slot, used).map(|(bound, _)| bound).min().unwrap_or(Amount::MAX)
+    /// Returns the vertex whose limit decides what a queue could take, either now or if everything were `idle`.
+    pub fn limiting_vertex(&self, queue: VertexId, fr: FlavorResource, idle: bool) -> VertexId {
+        let bounds = self.bounds(queue, fr, move |account| if idle { 0 } else { account.used });
+        bounds.min().map_or(queue, |(_, vertex)| vertex)
     }
 
-    /// The bounds on the way to the root. Each counts what was found kept and free below it.
+    /// Returns the bound that each limit on the way to the root sets. A bound includes the unused local quota below it.
     fn bounds(
         &self,
-        queue: NodeId,
-        slot: Slot,
+        queue: VertexId,
+        fr: FlavorResource,
         used: impl Fn(&Account) -> Amount,
-    ) -> impl Iterator<Item = (Amount, NodeId)> {
-        let mut kept_below = 0;
-        self.path(queue).filter_map(move |node| {
-            let account = self.account(node, slot);
-            let may_borrow = if self.is_root(node) { Some(0) } else { account.quota.borrowing_limit };
-            let bound = may_borrow.map(|limit| (kept_below + account.total + limit - used(account), node));
-            kept_below += (account.kept - used(account)).max(0);
+    ) -> impl Iterator<Item = (Amount, VertexId)> {
+        let mut local_below = 0;
+        self.path(queue).filter_map(move |vertex| {
+            let account = self.account(vertex, fr);
+            let limit = self.parent(vertex).map_or(Some(0), |_| account.quota.borrowing_limit);
+            let bound =
+                limit.map(|limit| (local_below + account.subtree_quota + limit - used(account), vertex));
+            local_below += (account.local_quota - used(account)).max(0);
             bound
         })
     }
 
-    pub fn source(&self, queue: NodeId, slot: Slot, amount: Amount) -> Source {
-        let found = self.climb(queue, slot, amount).find(|(_, holds)| *holds);
-        let node = found.map_or(self.root(queue), |(node, _)| node);
-        Source { level: self.nodes[node.0].height, below_root: !self.is_root(node) }
+    pub fn source(&self, queue: VertexId, fr: FlavorResource, amount: Amount) -> Source {
+        let found = self.coverage(queue, fr, amount).find(|(_, covers)| *covers);
+        let vertex = &self.vertices[found.map_or(self.root(queue), |(vertex, _)| vertex).0];
+        Source { height: vertex.height, is_below_root: vertex.parent.is_some() }
     }
 
-    /// The first node, from the queue up, that holds the whole usage in every slot.
-    pub fn holder_of(&self, queue: NodeId, usage: &Usage) -> Option<NodeId> {
-        let mut climbs: Vec<_> = usage.iter().map(|(slot, amount)| self.climb(queue, slot, amount)).collect();
+    /// Returns the first vertex, from a queue up, that covers the whole usage.
+    pub fn lowest_covering(&self, queue: VertexId, usage: &Usage) -> Option<VertexId> {
+        let mut paths: Vec<_> = usage.iter().map(|(fr, amount)| self.coverage(queue, fr, amount)).collect();
         self.path(queue).find(|_| {
-            let lacking = climbs.iter_mut().filter_map(Iterator::next).filter(|(_, holds)| !holds);
+            let lacking = paths.iter_mut().filter_map(Iterator::next).filter(|(_, covers)| !covers);
             lacking.count() == 0
         })
     }
 
-    /// Each node from the queue up, with whether it holds what those below it do not keep free of the amount.
-    fn climb(&self, queue: NodeId, slot: Slot, mut amount: Amount) -> impl Iterator<Item = (NodeId, bool)> {
-        self.path(queue).map(move |node| {
-            let account = self.account(node, slot);
-            let holds = account.holds(amount);
-            amount = (amount - account.kept_free()).max(0);
-            (node, holds)
+    /// Returns each vertex from a queue up, with whether it covers what the local quota below it leaves of an amount.
+    fn coverage(
+        &self,
+        queue: VertexId,
+        fr: FlavorResource,
+        mut amount: Amount,
+    ) -> impl Iterator<Item = (VertexId, bool)> {
+        self.path(queue).map(move |vertex| {
+            let account = self.account(vertex, fr);
+            let covers = account.covers(amount);
+            amount = (amount - account.local_available()).max(0);
+            (vertex, covers)
         })
     }
 }

@@ -1,0 +1,133 @@
+//! Physical capacity. Quota says who may run, and capacity says where. A workload fits when it has both.
+//!
+//! There are two kinds of capacity: worker clusters for the queues that have a fleet, and this cluster's nodes for all
+//! other queues. The rest of the engine sees only [`Capacity`] and the [`Provider`] that it picks for a queue.
+
+mod events;
+mod node_fit;
+mod placement;
+mod queries;
+mod tas;
+mod workers;
+
+use std::collections::BTreeSet;
+
+pub use self::events::CapacityChange;
+pub use self::placement::{Berth, Berths, Place, PlacementRequest, TargetCluster};
+use self::tas::Nodes;
+pub use self::tas::{Needs, Repair};
+use self::workers::Workers;
+use crate::config::Queue;
+use crate::workloads::Footprint;
+use crate::{Amount, Name, Shape, Why};
+
+/// Finds placements in one kind of capacity.
+pub trait Provider {
+    /// Returns the best placement that is free now.
+    fn find(&self, request: PlacementRequest) -> Result<Place, Why>;
+
+    /// Returns whether any placement is free now. This may be cheaper than finding the best.
+    fn fits(&self, request: PlacementRequest) -> bool {
+        self.find(request).is_ok()
+    }
+
+    /// Returns whether the workload would fit once our other workloads had left. This is far cheaper than `find`.
+    fn could_fit(&self, request: PlacementRequest) -> bool;
+
+    /// Returns whether an earlier placement is still free, and is to be kept rather than chosen afresh.
+    fn can_keep(&self, _: PlacementRequest, _: &Place) -> bool {
+        false
+    }
+
+    /// Returns the placement that the workload would get if all our workloads left, to be set aside meanwhile.
+    fn find_if_empty(&self, _: PlacementRequest) -> Option<Place> {
+        None
+    }
+
+    /// Returns the clusters where the workload could go once others had left, best first. `None` means no choice.
+    fn targets(&self, _: PlacementRequest) -> Option<Vec<TargetCluster>> {
+        None
+    }
+
+    /// Returns the resources that may be too scarce for the workload, on the request's target if it has one.
+    fn scarce_resources(&self, request: PlacementRequest) -> Vec<Name>;
+
+    /// Returns whether terminating pods use capacity that the workload might need, and are being counted.
+    fn counts_terminating(&self, _: PlacementRequest) -> bool {
+        false
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Capacity {
+    workers: Workers,
+    nodes: Nodes,
+}
+
+/// The clusters whose workloads can be told to stop: this cluster, and the connected workers.
+pub struct Reachable(BTreeSet<Name>);
+
+impl Reachable {
+    pub fn includes(&self, placement: &Place) -> bool {
+        placement.cluster.as_ref().is_none_or(|cluster| self.0.contains(cluster))
+    }
+}
+
+impl Capacity {
+    pub fn provider(&self, queue: &Queue) -> &dyn Provider {
+        if queue.fleet.is_some() { &self.workers } else { &self.nodes }
+    }
+
+    pub fn is_reachable(&self, placement: &Place) -> bool {
+        placement.cluster.iter().all(|name| self.worker_spec(name).is_some_and(|spec| spec.connected))
+    }
+
+    /// Returns `is_reachable` as a value that does not borrow the capacity.
+    pub fn reachable(&self) -> Reachable {
+        let connected = self.workers.iter().filter(|(_, worker)| worker.spec().connected);
+        Reachable(connected.map(|(name, _)| name.clone()).collect())
+    }
+
+    /// Returns whether a placement that was found earlier is free now.
+    pub fn is_free(&self, placement: &Place) -> bool {
+        match &placement.cluster {
+            Some(name) => {
+                placement.trial || self.workers.get(name).is_none_or(|it| it.has_free(&placement.berths))
+            }
+            None => self.nodes.is_free(placement),
+        }
+    }
+
+    /// Returns whether a placement is a trial offer to a worker that refused the last offer of this shape.
+    pub fn is_likely_refused(&self, shape: &Shape, placement: &Place) -> bool {
+        let worker =
+            placement.cluster.as_ref().filter(|_| placement.trial).and_then(|name| self.workers.get(name));
+        worker.is_some_and(|worker| matches!(worker.offers.check(shape, true), Ok(Some(_))))
+    }
+
+    /// Adds a footprint's placement to what our workloads use, or removes it if `sign` is -1.
+    pub fn count(&mut self, footprint: &Footprint, sign: Amount) {
+        match &footprint.placement.cluster {
+            Some(name) => self.workers.entry(name).count(footprint, sign),
+            None => self.nodes.count(&footprint.placement.berths, sign),
+        }
+    }
+
+    /// Raises the headroom to at least a placement's amounts, or clears the headroom there.
+    pub fn set_headroom(&mut self, Place { cluster, berths: amounts, .. }: &Place, is_in_force: bool) {
+        match cluster {
+            Some(name) => self.workers.entry(name).set_headroom(amounts, is_in_force),
+            None => self.nodes.set_headroom(amounts, is_in_force),
+        }
+    }
+
+    /// Counts a placement against its worker's offer limit, or takes it back if `sign` is -1.
+    pub fn count_offer(&mut self, shape: &Shape, placement: &Place, sign: i64) {
+        placement.cluster.iter().for_each(|it| self.workers.count_offer(it, shape, placement.trial, sign));
+    }
+
+    /// Sets whether terminating pods count as stopped, and returns the earlier setting.
+    pub fn assume_terminated(&mut self, assumed: bool) -> bool {
+        self.nodes.assume_terminated(assumed)
+    }
+}

@@ -1,0 +1,187 @@
+//! One worker cluster: its description, what runs there, and whether its nodes could fit a workload.
+
+use std::cell::{OnceCell, RefCell};
+
+use foldhash::HashMap;
+
+use super::offer_backoff::OfferBackoff;
+use super::predicted_fit::{PredictedFit, WorkerQueue};
+use super::usage::WorkerUsage;
+use crate::capacity::node_fit;
+use crate::capacity::tas::Nodes;
+use crate::workload::pod_count;
+use crate::workloads::Footprint;
+use crate::{
+    Amount, Berths, ClusterSpec, FlavorSpec, HOSTNAME, Insight, Misfit, Name, PodSet, Shape, Taint,
+    Unavailable, WorkerQueues, bounded,
+};
+
+const MAX_CACHED_NODE_CHECKS: usize = 10_000;
+
+#[derive(Clone, Default)]
+pub struct Worker {
+    pub offers: OfferBackoff,
+    spec: ClusterSpec,
+    usage: WorkerUsage,
+    /// How many pods we have placed on the worker.
+    pods: u64,
+    /// How many workloads of each spread group we have placed on the worker.
+    replicas: HashMap<Name, u32>,
+    /// The results of `check_nodes` since the worker last changed. Each job that ends has every shape evaluated again.
+    node_checks: RefCell<HashMap<Shape, Result<(), Unavailable>>>,
+    /// The nodes arranged by topology, once a workload has requested a topology.
+    topology: OnceCell<Nodes>,
+}
+
+impl Worker {
+    pub fn spec(&self) -> &ClusterSpec {
+        &self.spec
+    }
+
+    pub fn usage(&self) -> &WorkerUsage {
+        &self.usage
+    }
+
+    pub fn pods(&self) -> u64 {
+        self.pods
+    }
+
+    pub fn replicas(&self, spread_group: &str) -> u32 {
+        self.replicas.get(spread_group).copied().unwrap_or(0)
+    }
+
+    /// Stores the description, and returns whether it has changed. A shape's offer limit is forgotten if the connection
+    /// or the shape's ClusterQueue on the worker has changed.
+    pub fn set_spec(&mut self, spec: ClusterSpec) -> bool {
+        self.offers.retain(|shape| {
+            let [old, new] =
+                [&self.spec, &spec].map(|spec| spec.insight.visible()?.cluster_queue(&shape.local_queue));
+            self.spec.connected == spec.connected && old == new
+        });
+        self.node_checks.get_mut().clear();
+        self.topology.take();
+        std::mem::replace(&mut self.spec, spec) != self.spec
+    }
+
+    /// Stores what workloads other than ours use, and returns whether that has changed.
+    pub fn set_external_usage(&mut self, mut new: Berths) -> bool {
+        new.values_mut().for_each(|amount| *amount = bounded(*amount));
+        new.retain(|_, amount| *amount > 0);
+        let old = self.usage.external();
+        if old.iter().any(|(key, amount)| new.get(key).unwrap_or(&0) < amount) {
+            self.offers.record_freed_capacity();
+        }
+        for key in old.keys().chain(new.keys()) {
+            self.usage.change(key, |used| used.external = new.get(key).copied().unwrap_or(0));
+        }
+        old != new
+    }
+
+    pub fn count(&mut self, Footprint { placement, pod_sets, .. }: &Footprint, sign: Amount) {
+        self.pods = self.pods.saturating_add_signed(sign as i64 * pod_count(pod_sets) as i64);
+        for (key, amount) in &placement.berths {
+            self.usage.change(key, |used| used.ours += sign * bounded(*amount));
+        }
+        if let Some(group) = &placement.family {
+            match self.replicas(group).saturating_add_signed(sign as i32) {
+                0 => self.replicas.remove(group),
+                count => self.replicas.insert(group.clone(), count),
+            };
+        }
+    }
+
+    pub fn set_headroom(&mut self, amounts: &Berths, is_in_force: bool) {
+        for (key, amount) in amounts {
+            let raised = Some(bounded(*amount));
+            self.usage.change(key, |used| used.headroom = used.headroom.max(raised).filter(|_| is_in_force));
+        }
+    }
+
+    pub fn has_free(&self, amounts: &Berths) -> bool {
+        amounts.iter().all(|(key, it)| self.queue(&key.pool).is_none_or(|queue| queue.has_free(key, *it)))
+    }
+
+    pub fn predict_fit(&self, shape: &Shape) -> Result<PredictedFit<'_>, Unavailable> {
+        let Some(queue) = self.queue_for(shape)? else {
+            return Ok(PredictedFit::unknown(self.spec.insight == Insight::Hidden));
+        };
+        let fit = queue.predict_fit(shape)?;
+        Ok(if self.spec.silent { fit.into_trial() } else { fit })
+    }
+
+    /// Returns the worker's ClusterQueue for a shape, or `Ok(None)` if the worker's queues are not visible.
+    pub fn queue_for(&self, shape: &Shape) -> Result<Option<WorkerQueue<'_>>, Unavailable> {
+        let Some(visible) = self.spec.insight.visible() else { return Ok(None) };
+        let remote = visible.entrance(&shape.local_queue);
+        let route = visible.routes.get(remote).ok_or_else(|| Unavailable::NoQueue(remote.name.clone()))?;
+        let queue = route.as_ref().and_then(|name| self.queue(name));
+        queue.map(Some).ok_or_else(|| Unavailable::QueueInactive(remote.name.clone()))
+    }
+
+    fn queue(&self, name: &str) -> Option<WorkerQueue<'_>> {
+        let WorkerQueues { queues, flavors, .. } = self.spec.insight.visible()?;
+        let (name, spec) = queues.get_key_value(name)?;
+        Some(WorkerQueue { name, spec, flavors, used: self.usage.in_queue(name) })
+    }
+
+    /// Checks that the worker's nodes, if they are known, could fit a shape when idle.
+    pub fn check_nodes(&self, shape: &Shape) -> Result<(), Unavailable> {
+        if self.spec.nodes.is_empty() {
+            return Ok(());
+        }
+        let mut cache = self.node_checks.borrow_mut();
+        if cache.len() >= MAX_CACHED_NODE_CHECKS {
+            cache.clear();
+        }
+        let cached = cache.get(shape).cloned();
+        cached.unwrap_or_else(|| cache.entry(shape.clone()).or_insert(self.match_nodes(shape)).clone())
+    }
+
+    fn match_nodes(&self, shape: &Shape) -> Result<(), Unavailable> {
+        let queue = self.queue_for(shape)?;
+        // If the worker's flavors are not known, they may tolerate anything.
+        let is_excused = |taint: &Taint| {
+            queue.iter().filter(|queue| !queue.flavors.is_empty()).all(
+                |WorkerQueue { spec, flavors, .. }| {
+                    let mut listed = spec.flavors().filter_map(|name| flavors.get(name));
+                    listed.any(|flavor| taint.is_tolerated_by(&flavor.tolerations))
+                },
+            )
+        };
+        let mut pod_sets = shape.pod_sets.iter().filter(|pod_set| pod_set.count > 0);
+        let no_node = pod_sets.find_map(|pod_set| node_fit::no_fit(&self.spec.nodes, pod_set, is_excused));
+        let no_domain = || shape.pod_sets.iter().find_map(|it| self.lacks_domain(queue.as_ref()?, shape, it));
+        no_node.map(Unavailable::NoNode).or_else(no_domain).map_or(Ok(()), Err)
+    }
+
+    /// Returns a reason if every flavor with a topology would be too small for a pod set, even when idle. The worker
+    /// makes the topology assignment itself, because only the worker knows what is free.
+    fn lacks_domain(&self, queue: &WorkerQueue, shape: &Shape, pod_set: &PodSet) -> Option<Unavailable> {
+        let (visible, request) = (self.spec.insight.visible()?, pod_set.closeness.as_ref()?);
+        let is_in_group = |other: &&PodSet| other.name == pod_set.name || other.is_grouped_with(pod_set);
+        let group: Vec<_> = shape.pod_sets.iter().filter(is_in_group).collect();
+        let mut closest = None::<(&Name, Misfit)>;
+        for name in queue.spec.flavors() {
+            let flavor = visible.flavors.get(name).filter(|flavor| flavor.node_mismatch(pod_set).is_none());
+            let Some(topology) = flavor.and_then(|flavor| flavor.topology.as_ref()) else { continue };
+            let no_fit = || self.topology.get_or_init(|| self.arrange_nodes(visible)).no_fit(name, &group);
+            let mismatch = request.mismatch(visible.topologies.get(topology)?).map(Misfit::Mismatch);
+            let reason = mismatch.or_else(|| Some(Misfit::Cramped(no_fit()?.into())))?;
+            if closest.as_ref().is_none_or(|(_, closest)| reason.nearness() > closest.nearness()) {
+                closest = Some((name, reason));
+            }
+        }
+        closest.map(|(flavor, reason)| Unavailable::NoFlavor(flavor.clone(), reason))
+    }
+
+    fn arrange_nodes(&self, WorkerQueues { flavors, topologies, .. }: &WorkerQueues) -> Nodes {
+        let mut nodes = Nodes::default();
+        for (index, node) in self.spec.nodes.iter().enumerate() {
+            let name = node.labels.get(HOSTNAME).cloned().unwrap_or_else(|| index.to_string().into());
+            nodes.set_node(&name, Some(node.clone()));
+        }
+        let levels = |flavor: &FlavorSpec| Some(&topologies.get(flavor.topology.as_ref()?)?[..]);
+        nodes.set_flavors(flavors.iter().filter_map(|(name, flavor)| Some((name, flavor, levels(flavor)?))));
+        nodes
+    }
+}

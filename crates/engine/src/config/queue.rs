@@ -1,0 +1,175 @@
+//! A ClusterQueue with its references to flavors, topologies and admission checks resolved.
+
+use super::{GroupId, Specs};
+use crate::quota::{FlavorResource, Interner, VertexId};
+use crate::{
+    Amount, Assignment, FlavorSpec, FleetSpec, Inactive, Labels, Misfit, Name, PODS, PodSet, QueueSpec,
+    ResourceGroup, Runs, Shape, Why, bounded, lookup,
+};
+
+pub struct Queue {
+    pub name: Name,
+    pub vertex: VertexId,
+    pub group: GroupId,
+    pub spec: QueueSpec,
+    pub flavor_groups: Vec<FlavorGroup>,
+    pub fleet: Option<FleetSpec>,
+    pub inactive: Option<Inactive>,
+    /// Some flavor has topology levels.
+    pub uses_tas: bool,
+}
+
+/// A resolved resource group. A resource's index in `resources` is its *column*.
+pub struct FlavorGroup {
+    pub resources: Vec<Name>,
+    pub flavors: Vec<Flavor>,
+}
+
+pub struct Flavor {
+    pub name: Name,
+    pub spec: FlavorSpec,
+    /// The flavor-resource of each column.
+    pub columns: Vec<FlavorResource>,
+    /// The levels of the flavor's topology, if it has one and the queue runs workloads in this cluster.
+    pub levels: Option<Vec<Name>>,
+    /// Topology assignment waits until an admission check has provisioned nodes.
+    pub delays_topology: bool,
+}
+
+impl Queue {
+    /// Resolves a queue. `cycle` names a cohort above the queue that is its own ancestor.
+    pub(super) fn resolve(
+        name: &Name,
+        spec: &QueueSpec,
+        vertex: VertexId,
+        cycle: Option<Name>,
+        specs: &Specs,
+        interner: &mut Interner,
+    ) -> Self {
+        let groups = Vec::from_iter(
+            spec.groups.iter().map(|group| FlavorGroup::resolve(group, spec, specs, interner)),
+        );
+        let disabled = spec.halt.clone().map(Inactive::Halted);
+        // An opportunistic workload never keeps anything from another workload.
+        let backfill_after = spec.books_after.filter(|_| !spec.opportunistic);
+        Self {
+            name: name.clone(),
+            vertex,
+            group: vertex,
+            spec: QueueSpec { books_after: backfill_after, ..spec.clone() },
+            uses_tas: groups.iter().flat_map(|group| &group.flavors).any(|flavor| flavor.levels.is_some()),
+            flavor_groups: groups,
+            fleet: specs.fleets(spec).next().map(|(_, fleet)| fleet.clone()),
+            inactive: disabled.or(cycle.map(Inactive::CohortCycle)).or_else(|| specs.broken_reference(spec)),
+        }
+    }
+
+    pub fn is_active(&self) -> bool {
+        self.inactive.is_none()
+    }
+
+    pub fn runs(&self) -> Runs {
+        if self.fleet.is_some() { Runs::OnWorkers } else { Runs::Here }
+    }
+
+    /// Returns whether the engine checks topology requests. In a fleet, the worker does that.
+    pub fn assigns_topology(&self) -> bool {
+        self.fleet.is_none()
+    }
+
+    pub fn uses_capacity(&self) -> bool {
+        self.uses_tas || self.fleet.is_some()
+    }
+
+    pub fn workers(&self) -> impl Iterator<Item = &Name> {
+        self.fleet.iter().flat_map(|fleet| &fleet.members).map(|member| &member.name)
+    }
+
+    pub fn allows_victims_anywhere(&self) -> bool {
+        self.fleet.as_ref().is_some_and(|fleet| fleet.victims_anywhere)
+    }
+
+    /// Returns the most pods that partial admission may drop from a pod set. A worker may start fewer pods than it is
+    /// offered, but a fleet's quota cannot count on that.
+    pub fn max_reduction(&self) -> u32 {
+        if self.fleet.is_some() { 0 } else { u32::MAX }
+    }
+
+    /// Returns why this queue does not accept a workload at all, whatever the quota.
+    pub fn rejects(&self, shape: &Shape, specs: &Specs) -> Option<Why> {
+        static NO_LABELS: Labels = Labels::new();
+        let labels = specs.namespaces.get(&shape.local_queue.namespace).unwrap_or(&NO_LABELS);
+        if !self.spec.namespaces.as_ref().is_some_and(|all| all.iter().all(|it| it.matches(labels))) {
+            return Some(Why::NamespaceNotSelected);
+        }
+        let queue_runs = self.runs();
+        (shape.runs != Runs::Anywhere && shape.runs != queue_runs).then_some(Why::WrongQueue { queue_runs })
+    }
+
+    pub fn flavors(&self) -> impl Iterator<Item = &Flavor> {
+        self.flavor_groups.iter().flat_map(|group| &group.flavors)
+    }
+
+    /// Returns the flavor with topology levels among the flavors assigned to a pod set.
+    pub fn tas_flavor(&self, assignment: &Assignment) -> Option<&Flavor> {
+        let is_assigned = |flavor: &Flavor| assignment.grants.iter().any(|it| it.flavor == flavor.name);
+        self.flavors().find(|flavor| flavor.levels.is_some() && is_assigned(flavor))
+    }
+
+    /// Returns why a pod set cannot use a flavor, whatever is free.
+    pub fn mismatch(&self, group: &FlavorGroup, flavor: &Flavor, pod_set: &PodSet) -> Option<Misfit> {
+        let is_implied = || self.flavors().all(|flavor| flavor.levels.is_some());
+        let in_levels = || pod_set.closeness.as_ref()?.mismatch(flavor.levels.as_ref()?);
+        let in_topology = || {
+            let mismatch = flavor.spec.topology_mismatch(pod_set, &group.resources, is_implied);
+            mismatch.or_else(|| in_levels().map(Misfit::Mismatch))
+        };
+        flavor.spec.node_mismatch(pod_set).or_else(|| self.assigns_topology().then(in_topology)?)
+    }
+
+    /// Returns each flavor-resource that the queue lists, in the queue's order.
+    pub fn flavor_resources(&self) -> impl Iterator<Item = FlavorResource> {
+        self.flavors().flat_map(|flavor| flavor.columns.iter().copied())
+    }
+
+    /// Returns whether a workload could get more than one assignment: other nodes, fewer pods or another flavor.
+    pub fn has_alternatives(&self, shape: &Shape) -> bool {
+        self.uses_tas || shape.max_reduction() > 0 || self.flavor_groups.iter().any(|it| it.flavors.len() > 1)
+    }
+
+    /// Returns a resource that `count` pods request and that keeps them from ever being admitted.
+    pub fn uncovered<'p>(&self, pod_set: &'p PodSet, count: u32) -> Option<&'p Name> {
+        let is_covered = |resource| self.flavor_groups.iter().any(|group| group.resources.contains(resource));
+        let mut requests = pod_set.request.iter().filter(|_| count > 0 && !self.spec.ignores_uncovered);
+        requests.find(|(resource, amount)| *amount > 0 && !is_covered(resource)).map(|(resource, _)| resource)
+    }
+}
+
+impl FlavorGroup {
+    fn resolve(group: &ResourceGroup, queue: &QueueSpec, specs: &Specs, interner: &mut Interner) -> Self {
+        let runs_here = specs.fleets(queue).next().is_none();
+        let resolve = |name: &Name| {
+            let spec = specs.flavors.get(name).cloned().unwrap_or_default();
+            let levels = spec.topology.as_ref().and_then(|topology| specs.topologies.get(topology));
+            let mut checks = specs.provisioning_checks(queue);
+            Flavor {
+                name: name.clone(),
+                columns: group.resources.iter().map(|resource| interner.intern(name, resource)).collect(),
+                levels: levels.filter(|levels| runs_here && !levels.is_empty()).cloned(),
+                delays_topology: checks.any(|rule| rule.only.as_ref().is_none_or(|only| only.contains(name))),
+                spec,
+            }
+        };
+        let names = group.flavors.iter().map(|quota| &quota.flavor);
+        Self { resources: group.resources.clone(), flavors: names.map(resolve).collect() }
+    }
+
+    /// Returns what `count` pods request from this group, by column.
+    pub fn requests(&self, pod_set: &PodSet, count: u32) -> Vec<(usize, Amount)> {
+        let request = |(column, resource): (usize, &Name)| {
+            let per_pod = if **resource == *PODS { 1 } else { *lookup(&pod_set.request, resource)? };
+            Some((column, bounded(per_pod.saturating_mul(count.into()))))
+        };
+        self.resources.iter().enumerate().filter_map(request).collect()
+    }
+}

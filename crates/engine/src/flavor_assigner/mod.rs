@@ -1,0 +1,118 @@
+//! The flavor assigner: works out the flavors and pod counts that one workload would get, and the victims this takes.
+
+mod cursor;
+mod placement_preemption;
+mod rating;
+mod scan;
+
+pub use self::cursor::{Cursor, FlavorScope};
+pub use self::scan::assign_quota;
+use crate::capacity::{PlacementRequest, TargetCluster};
+use crate::config::Queue;
+use crate::ledger::Ledger;
+use crate::preemption::{Preemptor, Victim};
+use crate::quota::{FlavorResource, Usage};
+use crate::{Assignment, Place, Shape, Why};
+
+/// The flavor assignment of a whole workload.
+#[derive(Default)]
+pub struct FlavorAssignment {
+    pub mode: Mode,
+    pub pod_sets: Vec<Assignment>,
+    pub usage: Usage,
+    /// How far up the cohort tree the quota has to come from. 0 is the queue's own quota.
+    pub borrowing_level: u32,
+    pub cursor: Cursor,
+    /// The flavor-resources in which the workload does not fit now.
+    contested: Vec<FlavorResource>,
+    /// Exactly one flavor-resource is contested, and no preemption can free enough of it.
+    lacks_victims: bool,
+    pub victims: Vec<Victim>,
+    /// The worker on which the victims free capacity.
+    pub target: Option<TargetCluster>,
+    /// The workload's nodes, if it needs any: with its victims gone, or with all our workloads gone if it has to wait.
+    pub nodes: Place,
+    /// The nodes and victims were chosen as if the terminating pods had stopped.
+    pub assumes_terminated: bool,
+}
+
+#[derive(Default)]
+pub enum Mode {
+    #[default]
+    Fit,
+    /// The queue is entitled to the quota, but other workloads use it. There may or may not be victims.
+    Preempt(Why),
+    NoFit(Why),
+}
+
+impl FlavorAssignment {
+    /// Returns the same assignment with no victims, rejected for a reason.
+    pub fn rejected(self, reason: Why) -> Self {
+        Self { mode: Mode::NoFit(reason), victims: Vec::new(), target: None, ..self }
+    }
+
+    pub fn request<'a>(&'a self, queue: &'a Queue, shape: &'a Shape) -> PlacementRequest<'a> {
+        PlacementRequest::new(queue, shape, &self.pod_sets).at(self.target.as_ref())
+    }
+
+    /// Returns whether the workload has to wait for victims or terminating pods.
+    pub fn awaits_others(&self) -> bool {
+        !self.victims.is_empty() || self.assumes_terminated
+    }
+
+    /// Returns why the workload cannot be admitted with this assignment, even by preempting.
+    pub fn rejection(&self) -> Option<&Why> {
+        match &self.mode {
+            Mode::Preempt(reason) | Mode::NoFit(reason) if self.victims.is_empty() => Some(reason),
+            _ => None,
+        }
+    }
+
+    pub fn is_admissible(&self) -> bool {
+        self.rejection().is_none()
+    }
+
+    pub fn fits(&self) -> bool {
+        matches!(self.mode, Mode::Fit)
+    }
+}
+
+/// Assigns flavors and finds victims. A workload preempts at full size before partial admission reduces it.
+pub fn assign(preemptor: &Preemptor, scope: FlavorScope, ledger: &mut Ledger) -> FlavorAssignment {
+    let mut best = assign_reduced(preemptor, scope, 0, ledger);
+    if best.is_admissible() {
+        return best;
+    }
+    // A reduction of 0 has just failed, but where the bisection starts decides which reductions it tries.
+    let max_reduction = preemptor.shape.max_reduction().min(preemptor.queue.max_reduction());
+    let (mut low, mut high, mut smallest_rejected) = (0, max_reduction.saturating_add(1), None);
+    while low < high {
+        let reduction = low.midpoint(high);
+        match (reduction > 0).then(|| assign_reduced(preemptor, scope, reduction, ledger)) {
+            Some(smaller) if smaller.is_admissible() => (high, best) = (reduction, smaller),
+            smaller => (low, smallest_rejected) = (reduction + 1, smaller),
+        }
+    }
+    // If no size is admissible, report what the smallest size lacks.
+    if let Some(smallest) = smallest_rejected.as_ref().and_then(FlavorAssignment::rejection)
+        && !best.is_admissible()
+        && let Mode::Preempt(reason) | Mode::NoFit(reason) = &mut best.mode
+    {
+        reason.clone_from(smallest);
+    }
+    best
+}
+
+fn assign_reduced(
+    preemptor: &Preemptor,
+    scope: FlavorScope,
+    reduction: u32,
+    ledger: &mut Ledger,
+) -> FlavorAssignment {
+    let mut assignment = assign_quota(preemptor, scope, reduction, ledger);
+    match &mut assignment.mode {
+        Mode::NoFit(reason) => placement_preemption::prefer_permanent_reason(preemptor, reason, ledger),
+        _ => placement_preemption::complete(preemptor, &mut assignment, ledger),
+    }
+    assignment
+}

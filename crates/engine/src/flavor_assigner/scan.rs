@@ -1,0 +1,146 @@
+//! Scans a queue's flavors in order, to choose one for each resource group of each pod set.
+
+use super::cursor::ScanId;
+use super::rating::{FlavorFit, Grade, Need, Rating, rate};
+use super::{FlavorAssignment, FlavorScope, Mode};
+use crate::config::{Flavor, FlavorGroup};
+use crate::ledger::Ledger;
+use crate::preemption::Preemptor;
+use crate::{Amount, Assignment, Grant, Misfit, Mismatch, PodSet, Why};
+
+/// Assigns flavors on quota alone, with up to `reduction` pods dropped from each pod set. If a pod set fits no flavor,
+/// the assignment has only the earlier pod sets.
+pub fn assign_quota(
+    preemptor: &Preemptor,
+    scope: FlavorScope,
+    reduction: u32,
+    ledger: &mut Ledger,
+) -> FlavorAssignment {
+    let mut scan = Scan { preemptor, scope, ledger, assignment: FlavorAssignment::default() };
+    let mut pod_sets = preemptor.shape.pod_sets.iter().enumerate();
+    let assign = |(index, set)| scan.assign(index, set, set.reduced_count(reduction));
+    if let Err(reason) = pod_sets.try_for_each(assign) {
+        scan.assignment.mode = Mode::NoFit(reason);
+    }
+    scan.assignment
+}
+
+struct Scan<'a, 'l> {
+    preemptor: &'a Preemptor<'a>,
+    scope: FlavorScope<'a>,
+    ledger: &'a mut Ledger<'l>,
+    assignment: FlavorAssignment,
+}
+
+/// What one pod set requests from one resource group.
+struct GroupRequest<'a> {
+    id: ScanId,
+    pod_set: &'a PodSet,
+    group: &'a FlavorGroup,
+    /// The amount of each requested column.
+    amounts: Vec<(usize, Amount)>,
+    /// The TAS flavor that the pod set or its pod set group already has.
+    tas_flavor: Option<&'a Flavor>,
+}
+
+struct Choice<'a> {
+    request: GroupRequest<'a>,
+    flavor: &'a Flavor,
+    fit: FlavorFit,
+    /// Where the next scan would start, if this scan stopped early.
+    resume_at: Option<usize>,
+    /// What is wrong with each flavor that was tried.
+    reason: Why,
+}
+
+impl<'a> Scan<'a, '_> {
+    fn assign(&mut self, index: usize, pod_set: &'a PodSet, count: u32) -> Result<(), Why> {
+        let queue = self.preemptor.queue;
+        if let Some(resource) = queue.uncovered(pod_set, count) {
+            let (pod_set, resource) = (pod_set.name.clone(), resource.clone());
+            return Err(Why::Uncovered { pod_set, resource });
+        }
+        let (mut choices, mut tas_flavor) = (Vec::new(), self.tas_flavor_of_group(pod_set));
+        for (position, group) in queue.flavor_groups.iter().enumerate() {
+            let (id, amounts) = ((index, position), group.requests(pod_set, count));
+            if !amounts.is_empty() {
+                let choice = self.choose(GroupRequest { id, pod_set, group, amounts, tas_flavor })?;
+                tas_flavor = tas_flavor.or(choice.flavor.levels.as_ref().map(|_| choice.flavor));
+                choices.push(choice);
+            }
+        }
+        let needs_own_nodes = pod_set.closeness.is_some() && pod_set.group().is_none() && count > 0;
+        if needs_own_nodes && tas_flavor.is_none() && queue.assigns_topology() {
+            let reason = Misfit::Mismatch(Mismatch::NoResource);
+            let flavors = queue.flavors().map(|flavor| (flavor.name.clone(), reason.clone()));
+            return Err(Why::no_flavor(&pod_set.name, flavors.collect()));
+        }
+
+        let mut resources: Vec<_> = choices.into_iter().flat_map(|choice| self.record(choice)).collect();
+        resources.sort_by(|a, b| a.resource.cmp(&b.resource));
+        self.assignment.pod_sets.push(Assignment { name: pod_set.name.clone(), count, grants: resources });
+        Ok(())
+    }
+
+    fn tas_flavor_of_group(&self, pod_set: &PodSet) -> Option<&'a Flavor> {
+        let earlier = self.preemptor.shape.pod_sets.iter().zip(&self.assignment.pod_sets);
+        let mut in_group = earlier.filter(|(other, _)| other.is_grouped_with(pod_set));
+        in_group.find_map(|(_, assigned)| self.preemptor.queue.tas_flavor(assigned))
+    }
+
+    /// Picks the first flavor whose rating ends the scan, or else the earliest of the best flavors.
+    fn choose(&mut self, request: GroupRequest<'a>) -> Result<Choice<'a>, Why> {
+        let (fungibility, scope, group) = (self.preemptor.queue.spec.fungibility, self.scope, request.group);
+        let (mut best, mut reasons, mut resume_at) = (None::<(&Flavor, FlavorFit)>, Vec::new(), None);
+        let flavors = group.flavors.iter().enumerate();
+        for (index, flavor) in flavors.filter(|(index, _)| scope.allows(request.id, group, *index)) {
+            let mut fit = self.rate(&request, flavor);
+            reasons.extend(fit.reason.take().map(|reason| (flavor.name.clone(), reason)));
+            if fit.rating.ends_scan(fungibility) {
+                (best, resume_at) =
+                    (Some((flavor, fit)), Some(index + 1).filter(|next| *next < group.flavors.len()));
+                break;
+            }
+            if fit.rating.beats(best.as_ref().map_or(Rating::NO_FIT, |(_, best)| best.rating), fungibility) {
+                best = Some((flavor, fit));
+            }
+        }
+        let reason = Why::no_flavor(&request.pod_set.name, reasons);
+        let Some((flavor, fit)) = best else { return Err(reason) };
+        Ok(Choice { request, flavor, fit, resume_at, reason })
+    }
+
+    fn rate(&mut self, request: &GroupRequest, flavor: &Flavor) -> FlavorFit {
+        let need = |&(column, amount): &(usize, Amount)| {
+            let (resource, fr) = (&request.group.resources[column], flavor.columns[column]);
+            Need { resource, fr, amount: amount + self.assignment.usage.get(fr) }
+        };
+        let needs: Vec<_> = request.amounts.iter().map(need).collect();
+        let other = request.tas_flavor.filter(|other| flavor.levels.is_some() && other.name != flavor.name);
+        let other = other.map(|other| Misfit::Mismatch(Mismatch::OtherNodes(other.name.clone())));
+        let mismatch = self.preemptor.queue.mismatch(request.group, flavor, request.pod_set).or(other);
+        rate(self.preemptor, mismatch, &needs, self.ledger)
+    }
+
+    /// Adds a choice to the assignment, and returns its resources.
+    fn record(&mut self, choice: Choice) -> Vec<Grant> {
+        let Choice { request, flavor, fit, resume_at, reason } = choice;
+        let assignment = &mut self.assignment;
+        assignment.borrowing_level = assignment.borrowing_level.max(fit.highest_level);
+        assignment.cursor.0.extend(resume_at.map(|next| (request.id, next)));
+        if !fit.contested.is_empty() {
+            assignment.contested.extend(fit.contested);
+            assignment.lacks_victims =
+                assignment.contested.len() == 1 && fit.rating.grade == Grade::NoVictims;
+            if assignment.fits() {
+                assignment.mode = Mode::Preempt(reason);
+            }
+        }
+        let assign = |(column, amount): (usize, Amount)| {
+            assignment.usage.add(flavor.columns[column], amount);
+            let (resource, flavor) = (request.group.resources[column].clone(), flavor.name.clone());
+            Grant { resource, flavor, amount }
+        };
+        request.amounts.into_iter().map(assign).collect()
+    }
+}

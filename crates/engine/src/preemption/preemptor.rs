@@ -1,0 +1,107 @@
+//! A pending workload under evaluation, and whom its queue's preemption policy lets it evict.
+
+use std::cell::Cell;
+use std::collections::BTreeSet;
+
+use crate::config::Queue;
+use crate::quota::{FlavorResource, Forest};
+use crate::scheduler::PassContext;
+use crate::workloads::{Head, WorkloadInfo, Workloads};
+use crate::{Amount, Instant, Name, Preempts, Restraint, Shape};
+
+pub const NOBODY: &BTreeSet<Name> = &BTreeSet::new();
+
+pub struct Preemptor<'a> {
+    pub context: &'a PassContext<'a>,
+    pub workloads: &'a Workloads,
+    pub queue: &'a Queue,
+    pub shape: &'a Shape,
+    /// Workloads that are no candidates, because they are another preemptor's victims.
+    pub(super) ignored: &'a BTreeSet<Name>,
+    may_borrow: bool,
+    queued_at: Instant,
+    /// If set, the preemptor finds no victims at all.
+    forbidden: Option<Restraint>,
+    /// The earliest end of a minimum runtime that has protected a candidate so far.
+    protected: Cell<Option<Instant>>,
+}
+
+impl<'a> Preemptor<'a> {
+    pub fn new(context: &'a PassContext, workloads: &'a Workloads, queue: &'a Queue, head: &'a Head) -> Self {
+        let is_exhausted = workloads.rounds.is_exhausted(&queue.name, head.name());
+        let forbidden = (!head.shape.may_preempt).then_some(Restraint::Forbidden);
+        let forbidden = forbidden.or(is_exhausted.then_some(Restraint::OutOfRounds));
+        let (shape, queued_at, may_borrow) = (&head.shape, head.rank.queued_at, true);
+        let (ignored, protected) = (NOBODY, Cell::new(None));
+        Self { context, workloads, queue, shape, ignored, may_borrow, queued_at, forbidden, protected }
+    }
+
+    pub fn ignoring(self, ignored: &'a BTreeSet<Name>) -> Self {
+        Self { ignored, ..self }
+    }
+
+    /// Restricts the workload to free quota, and to its queue's nominal quota unless it `may_borrow`.
+    pub fn without_preemption(self, may_borrow: bool) -> Self {
+        Self { forbidden: Some(Restraint::Forbidden), may_borrow, ..self }
+    }
+
+    /// Returns what the workload could take now.
+    pub fn available(&self, fr: FlavorResource, quota: &Forest) -> Amount {
+        let (available, own) = (quota.available(self.queue.vertex, fr), quota.account(self.queue.vertex, fr));
+        if self.may_borrow { available } else { available.min(own.quota.nominal - own.used).max(0) }
+    }
+
+    pub fn may_preempt(&self) -> bool {
+        self.queue.spec.preemption.is_enabled() && self.forbidden.is_none()
+    }
+
+    /// Returns what has restricted the searches for victims so far.
+    pub fn blocked(&self) -> Option<Restraint> {
+        let forbidden = self.forbidden.filter(|_| self.queue.spec.preemption.is_enabled());
+        forbidden.or(self.protected.get().map(Restraint::ShieldedUntil))
+    }
+
+    pub fn preempts_while_borrowing(&self) -> bool {
+        let policy = self.queue.spec.preemption;
+        policy.while_borrowing.is_some()
+            || self.context.has_fair_sharing() && policy.reclaim != Preempts::Never
+    }
+
+    /// Returns whether the workload may look for victims at all, to get this amount.
+    pub fn may_preempt_for(&self, fr: FlavorResource, amount: Amount, quota: &Forest) -> bool {
+        amount <= quota.account(self.queue.vertex, fr).quota.nominal
+            || self.preempts_while_borrowing()
+            || quota.source(self.queue.vertex, fr, amount).is_below_root
+    }
+
+    pub fn policy_towards(&self, queue: &Queue) -> Preempts {
+        let policy = self.queue.spec.preemption;
+        if queue.vertex == self.queue.vertex { policy.within_queue } else { policy.reclaim }
+    }
+
+    /// Returns whether a policy allows preempting any of some workloads, given their lowest priority.
+    pub fn may_preempt_any(&self, policy: Preempts, lowest_priority: Option<i32>) -> bool {
+        lowest_priority.is_some_and(|priority| policy.allows(self.shape.priority, priority))
+    }
+
+    /// Returns whether a policy allows preempting a workload, by priority and age.
+    pub fn outranks(&self, policy: Preempts, WorkloadInfo { state, .. }: &WorkloadInfo) -> bool {
+        let is_lower_or_newer = state.priority < self.shape.priority || state.since > self.queued_at;
+        policy.allows(self.shape.priority, state.priority)
+            && (policy != Preempts::LowerOrNewer || is_lower_or_newer)
+    }
+
+    /// Returns when a workload will have had its queue's minimum runtime, if that still protects the workload.
+    pub fn protected_until(&self, workload: &WorkloadInfo, queue: &Queue) -> Option<Instant> {
+        let (state, min_runtime) = (workload.state, queue.spec.preemption.min_runtime_millis);
+        let end = state.started_at().after(min_runtime);
+        (min_runtime > 0 && self.context.now < end && !state.leaving && !workload.is_tentative).then_some(end)
+    }
+
+    /// Returns whether a minimum runtime protects a candidate, and remembers that for `blocked`.
+    pub(super) fn is_protected(&self, candidate: &WorkloadInfo, queue: &Queue) -> bool {
+        let Some(end) = self.protected_until(candidate, queue) else { return false };
+        self.protected.update(|first| Some(first.map_or(end, |first| first.min(end))));
+        true
+    }
+}

@@ -1,0 +1,284 @@
+//! Why a workload is pending, as typed values. The caller turns the values into messages.
+
+use std::mem::discriminant;
+
+use crate::{Amount, Bar, Halt, Instant, Name, Runs, Slice, Taint};
+
+/// Why a workload is pending.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Why {
+    NoLocalQueue,
+    LocalQueueStopped,
+    NoClusterQueue,
+    Inactive(Inactive),
+    NamespaceNotSelected,
+    /// The queue runs its workloads where this workload cannot run.
+    WrongQueue {
+        queue_runs: Runs,
+    },
+    /// The shape is invalid, with this message.
+    Flawed(Name),
+    /// The queue has no quota of any flavor for this resource.
+    Uncovered {
+        pod_set: Name,
+        resource: Name,
+    },
+    /// The pod set fits none of these flavors.
+    NoFlavor {
+        pod_set: Name,
+        flavors: Vec<(Name, Misfit)>,
+        restraint: Option<Restraint>,
+    },
+    /// The quota is available, but no worker cluster can take the workload now.
+    NoWorker(Vec<(Name, Unavailable)>),
+    /// An earlier workload blocks the queue.
+    Behind,
+    /// The workload would fit, but a workload of another queue was ahead of it for the same quota.
+    Outranked,
+    /// The workload would delay the backfill reservation of the named workload.
+    KeptFor(Name),
+    /// The workload has a deferred admission, which takes effect once evicted workloads have stopped.
+    Held,
+    /// The workload would fit by preempting, but has a closed preemption gate.
+    PreemptionGated,
+    /// The workload would fit, but admission is blocked until another workload's pods are ready.
+    OthersStarting,
+}
+
+/// What keeps a workload from preempting all that its queue's policy allows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Restraint {
+    /// Some candidates are within their minimum runtime. The first of those runtimes ends at this time.
+    ShieldedUntil(Instant),
+    /// The workload has chosen victims as often as it may, until something changes in its cohort tree.
+    OutOfRounds,
+    /// The workload's shape forbids preemption.
+    Forbidden,
+    /// The workload would fit only with victims on other workers than the worker where it would run.
+    OneCluster,
+}
+
+/// Why a ClusterQueue admits nothing.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Inactive {
+    Halted(Halt),
+    /// This cohort is its own ancestor.
+    CohortCycle(Name),
+    FlavorsNotFound(Vec<Name>),
+    TopologiesNotFound(Vec<Name>),
+    ChecksNotFound(Vec<Name>),
+    ChecksInactive(Vec<Name>),
+    SeveralFleets(Vec<Name>),
+    FleetOnSomeFlavors(Name),
+    /// This check would provision nodes in this cluster, for workloads that run on workers.
+    FleetWithProvisioning(Name),
+}
+
+/// Why a pod set does not fit a flavor or a node.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Misfit {
+    Taint(Taint),
+    /// The node selector or affinity rules out the value of this label.
+    NodeLabel(Name),
+    /// The request exceeds what the queue could get even if everything were idle.
+    TooLarge {
+        resource: Name,
+        needed: Amount,
+        most: Amount,
+    },
+    /// The request exceeds what is free now.
+    Short {
+        resource: Name,
+        needed: Amount,
+        free: Amount,
+    },
+    Mismatch(Mismatch),
+    Cramped(Box<Cramped>),
+}
+
+/// Why a flavor cannot meet a pod set's topology request.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Mismatch {
+    NoTopology,
+    /// The flavor has a topology, and so is only for pod sets that request one.
+    NoRequest,
+    NoLevel(Name),
+    /// The level of a slice is above the level of the pod set or slice that contains it.
+    SliceTooWide(Name),
+    /// The pod set or its group already takes its nodes from this other flavor.
+    OtherNodes(Name),
+    /// The pod set requests no resource of any flavor that has a topology.
+    NoResource,
+}
+
+/// A flavor's nodes have too little free capacity for a pod set.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Cramped {
+    /// The required level, if the pod set has one.
+    pub level: Option<Name>,
+    /// The widest slice, if the pod set has slices.
+    pub slice: Option<Slice>,
+    pub needed: u32,
+    /// How many pods fit in the largest domain of the required level, or else on all the nodes together.
+    pub room: u32,
+    /// The leader of the pod set's group has to fit in the domain too.
+    pub has_leader: bool,
+    /// The pods would not fit even with nothing running.
+    pub is_lasting: bool,
+    pub has_nodes: bool,
+    /// What is wrong with the node that comes closest, if no node fits even one pod.
+    pub closest: Option<Misfit>,
+    /// One node that lacks a level's label, that level, and the number of such nodes in the flavor.
+    pub unlabelled: Option<(Name, Name, usize)>,
+    /// One node that is cordoned or not ready, and the number of such nodes in the flavor.
+    pub closed: Option<(Name, usize)>,
+}
+
+/// The quota limit that a request runs into.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Limit {
+    /// The queue has no cohort to borrow from.
+    Nominal,
+    /// The borrowing limit of the queue, or of this cohort above the queue.
+    Borrowing(Option<Name>),
+    /// All that the tree under this cohort lends.
+    Tree(Name),
+}
+
+/// Why a worker cluster cannot take a workload.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Unavailable {
+    /// The fleet's selector fails on this label.
+    NotInFleet(Name),
+    /// The workload's selector fails on this label.
+    NotSelected(Name),
+    Tainted(Taint),
+    Cordoned,
+    Disconnected,
+    CannotFence,
+    /// The workload's pods could not be scheduled on the worker.
+    Avoided,
+    /// The worker cannot be sent jobs of this kind.
+    Unserved(Name),
+    /// The workload's namespace cannot be used on the worker.
+    NoNamespace,
+    /// The worker has no LocalQueue of this name in the workload's namespace.
+    NoQueue(Name),
+    QueueInactive(Name),
+    AwaitsVerdicts,
+    Barred(Bar),
+    /// The worker already has this many workloads of the spread group, which is its maximum.
+    HasItsPortion(u32),
+    /// What is wrong with the worker's node that comes closest.
+    NoNode(Misfit),
+    /// The worker's flavor that comes closest, and what is wrong with that flavor.
+    NoFlavor(Name, Misfit),
+    /// The worker has yet to answer a trial offer of this shape.
+    OnTrial,
+    /// The worker recently refused a workload of this shape.
+    Refused(Refusal),
+}
+
+/// A worker cluster's refusal of an offer.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Refusal {
+    /// A message that says what the worker said or did.
+    pub reason: Name,
+    /// The worker was only full, so the end of a job there may change its answer.
+    pub full: bool,
+}
+
+impl Why {
+    /// Returns whether the workload lacks quota or capacity that other jobs will free as they end.
+    pub fn is_crowding(&self) -> bool {
+        match self {
+            Self::NoFlavor { flavors, .. } => flavors.iter().any(|(_, reason)| reason.is_crowding()),
+            Self::NoWorker(workers) => workers.iter().any(|(_, reason)| reason.is_crowding()),
+            _ => false,
+        }
+    }
+
+    pub(crate) fn no_flavor(pod_set: &Name, flavors: Vec<(Name, Misfit)>) -> Self {
+        Self::NoFlavor { pod_set: pod_set.clone(), flavors, restraint: None }
+    }
+
+    /// Returns whether two reasons differ only in amounts and wording that move as other workloads come and go.
+    pub(crate) fn same_kind(&self, other: &Self) -> bool {
+        match (self, other) {
+            (
+                Self::NoFlavor { pod_set, flavors, restraint: preemption },
+                Self::NoFlavor { pod_set: other_set, flavors: others, restraint: other_preemption },
+            ) => {
+                pod_set == other_set
+                    && preemption.as_ref().map(discriminant) == other_preemption.as_ref().map(discriminant)
+                    && pairwise(flavors, others, Misfit::same_kind)
+            }
+            (Self::NoWorker(workers), Self::NoWorker(others)) => {
+                pairwise(workers, others, |a, b| a.is_crowding() && b.is_crowding() || a == b)
+            }
+            (Self::KeptFor(_), Self::KeptFor(_)) => true,
+            _ => self == other,
+        }
+    }
+}
+
+impl Unavailable {
+    /// Returns whether the reason ends as jobs come and go, with nothing for anyone to fix.
+    pub fn is_crowding(&self) -> bool {
+        matches!(self, Self::NoFlavor(_, Misfit::Short { .. }))
+            || matches!(self, Self::OnTrial | Self::Refused(Refusal { full: true, .. }))
+    }
+
+    /// Returns whether the reason may end with no change to the workload, the fleet, or the worker's queues and nodes.
+    pub fn is_passing(&self) -> bool {
+        self.is_crowding()
+            || matches!(self, Self::Disconnected | Self::Cordoned | Self::Avoided | Self::AwaitsVerdicts)
+            || matches!(self, Self::HasItsPortion(1..))
+            || matches!(self, Self::Barred(rejection) if rejection.is_passing)
+    }
+}
+
+impl Misfit {
+    /// Returns whether the reason ends as other workloads end.
+    pub fn is_crowding(&self) -> bool {
+        matches!(self, Self::Short { .. }) || matches!(self, Self::Cramped(it) if !it.is_lasting)
+    }
+
+    /// Returns a key that is greater for a pod set that is nearer to fitting.
+    pub(crate) fn nearness(&self) -> (u8, Amount) {
+        match self {
+            Self::NodeLabel(_) => (0, 0),
+            Self::Taint(_) | Self::Mismatch(_) => (1, 0),
+            Self::Cramped(no_fit) => (2, no_fit.room.into()),
+            Self::TooLarge { most: max, .. } => (2, *max),
+            Self::Short { free, .. } => (3, *free),
+        }
+    }
+
+    pub(crate) fn too_large(resource: &Name, needed: Amount, max: Amount) -> Option<Self> {
+        (needed > max).then(|| Self::TooLarge { resource: resource.clone(), needed, most: max })
+    }
+
+    pub(crate) fn insufficient(resource: &Name, needed: Amount, free: Amount) -> Option<Self> {
+        (needed > free).then(|| Self::Short { resource: resource.clone(), needed, free })
+    }
+
+    pub(crate) fn resource(&self) -> Option<&Name> {
+        match self {
+            Self::Short { resource, .. } | Self::TooLarge { resource, .. } => Some(resource),
+            Self::NodeLabel(_) | Self::Taint(_) | Self::Mismatch(_) | Self::Cramped(_) => None,
+        }
+    }
+
+    pub(crate) fn same_kind(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Short { .. }, Self::Short { .. }) => self.resource() == other.resource(),
+            (Self::Cramped(one), Self::Cramped(other)) if !one.is_lasting => !other.is_lasting,
+            _ => self == other,
+        }
+    }
+}
+
+fn pairwise<T>(left: &[(Name, T)], right: &[(Name, T)], are_alike: impl Fn(&T, &T) -> bool) -> bool {
+    left.len() == right.len() && left.iter().zip(right).all(|(a, b)| a.0 == b.0 && are_alike(&a.1, &b.1))
+}

@@ -1,0 +1,123 @@
+//! Nominates one head: the flavor assignment, adjusted for backfill reservations and for preemption gates.
+
+use std::collections::BTreeSet;
+
+use super::PassState;
+use crate::backfill::{Conflicts, Planner};
+use crate::config::Queue;
+use crate::flavor_assigner::{FlavorAssignment, FlavorScope, assign};
+use crate::preemption::{NOBODY, Preemptor, Victim};
+use crate::quota::Usage;
+use crate::workload::pod_count;
+use crate::workloads::Head;
+use crate::{Name, Place, Restraint, Why};
+
+/// Returns what a head would be given. The `ignored` workloads cannot be its victims.
+pub fn nominate(
+    state: &mut PassState,
+    backfill: &mut Planner,
+    queue: &Queue,
+    head: &Head,
+    scope: FlavorScope,
+    ignored: &BTreeSet<Name>,
+) -> FlavorAssignment {
+    let mut assign_ungated = |state: &mut PassState| {
+        let preemptor = Preemptor::new(state.context, state.workloads, queue, head).ignoring(ignored);
+        let assignment = assign(&preemptor, scope, &mut state.ledger);
+        if let Some(Restraint::ShieldedUntil(end)) = preemptor.blocked() {
+            state.timers.requeue_at(&queue.name, end);
+        }
+        avoid_backfill(state, backfill, queue, head, scope, assignment)
+    };
+    let ungated = assign_ungated(state);
+    if !head.shape.preemption_gated || !ungated.is_admissible() {
+        return ungated;
+    }
+    // A gated workload gets only what needs no victim, and an opportunistic workload would be a victim too.
+    match state.has_waived().then(|| state.for_workload(&head.shape, assign_ungated)) {
+        Some(assignment) if assignment.is_admissible() && assignment.victims.is_empty() => assignment,
+        None if ungated.victims.is_empty() => ungated,
+        _ => ungated.rejected(Why::PreemptionGated),
+    }
+}
+
+/// Replaces an assignment that would delay a backfill reservation with one that does not, or else rejects it.
+fn avoid_backfill(
+    state: &mut PassState,
+    backfill: &mut Planner,
+    queue: &Queue,
+    head: &Head,
+    scope: FlavorScope,
+    assignment: FlavorAssignment,
+) -> FlavorAssignment {
+    if !backfill.has_reservations() || !assignment.is_admissible() {
+        return assignment;
+    }
+    let (now, request) = (state.context.now, assignment.request(queue, &head.shape));
+    let conflicts = Conflicts::of(backfill, queue, head, &assignment, now);
+    let blocker = conflicts.blocker(&assignment.usage).cloned();
+    let delays = |_: &Name| conflicts.fit(request, &assignment, &[], &mut state.ledger).is_none();
+    let Some(blocker) = blocker.filter(delays) else { return assignment };
+    backfill.note_blocked(queue);
+    // Try other flavors or fewer pods: within the queue's nominal quota, and then beside all the reservations.
+    let borrowing: &[bool] = if queue.has_alternatives(&head.shape) { &[false, true] } else { &[] };
+    let alternatives = borrowing.iter().map(|&borrows| {
+        let workload =
+            Preemptor::new(state.context, state.workloads, queue, head).without_preemption(borrows);
+        let conflicts = Conflicts::new(backfill, queue, head, borrows, Some(now));
+        state.ledger.with_set_asides(conflicts.set_asides(), |ledger| assign(&workload, scope, ledger))
+    });
+    let largest = alternatives.filter(|it| it.is_admissible()).max_by_key(|it| pod_count(&it.pod_sets));
+    largest.unwrap_or_else(|| assignment.rejected(Why::KeptFor(blocker)))
+}
+
+/// Returns where an assignment fits now, once its own victims and the `other_victims` have gone.
+pub fn find_placement(
+    state: &mut PassState,
+    backfill: &Planner,
+    queue: &Queue,
+    head: &Head,
+    assignment: &FlavorAssignment,
+    other_victims: &[Victim],
+) -> Option<Place> {
+    let conflicts = Conflicts::of(backfill, queue, head, assignment, state.context.now);
+    let request = assignment.request(queue, &head.shape);
+    state.for_workload(&head.shape, |state| {
+        conflicts.fit(request, assignment, other_victims, &mut state.ledger)
+    })
+}
+
+/// Returns why a head is pending, with all its flavors considered.
+pub fn explain(state: &mut PassState, backfill: &mut Planner, queue: &Queue, head: &Head) -> Why {
+    if let Some(message) = &head.shape.flaw {
+        return Why::Flawed(message.clone());
+    }
+    let is_blocked = state.is_admission_blocked();
+    let otherwise = if is_blocked { Why::OthersStarting } else { Why::Outranked };
+    nominate(state, backfill, queue, head, FlavorScope::All, NOBODY).rejection().cloned().unwrap_or(otherwise)
+}
+
+/// Marks a head inadmissible, with all the workloads of its shape that would fare no better.
+pub fn mark_inadmissible(
+    state: &mut PassState,
+    backfill: &mut Planner,
+    queue: &Queue,
+    head: &Head,
+    reason: Why,
+) {
+    let (now, pending) = (state.context.now, &mut state.workloads.pending);
+    let conflicts = Conflicts::new(backfill, queue, head, true, Some(now));
+    let blocker = conflicts.blocker(&Usage::default());
+    match (&reason, blocker.map(|blocker| (blocker, pending.reason(head.name())))) {
+        (Why::KeptFor(_), _) => {
+            let max_limit = conflicts.latest_start().map_or(-1, |start| start.0.saturating_sub(now.0));
+            pending.pass_to_shorter(&head.rank, max_limit, reason);
+        }
+        // Keep the old kind of reason, or each reservation that is served would change every reason twice.
+        (_, Some((blocker, Some(Why::KeptFor(_))))) if reason.is_crowding() => {
+            pending.mark_inadmissible(head.name(), Why::KeptFor(blocker.clone()));
+        }
+        _ => return pending.mark_inadmissible(head.name(), reason),
+    }
+    backfill.note_blocked(queue);
+}

@@ -1,0 +1,96 @@
+//! Turns the deferred admissions of earlier passes back into tentative admissions.
+//!
+//! A deferred admission lasts while its workload still fits as planned, with its victims and all terminating pods gone.
+
+use std::sync::Arc;
+
+use super::projection::{Projection, TentativeAdmission};
+use super::{Deferred, PassState};
+use crate::Name;
+use crate::backfill::Planner;
+use crate::capacity::TargetCluster;
+use crate::flavor_assigner::{FlavorScope, assign_quota};
+use crate::preemption::{Displacer, Preemptor, Role, Victim, remove_all};
+use crate::workload::pod_count;
+use crate::workloads::{DeferredAdmission, Head, OpportunisticUsage};
+
+pub fn renew<'a>(
+    deferred: Deferred,
+    displaceable: &[OpportunisticUsage],
+    backfill: &Planner,
+    projection: &mut Projection<'a>,
+    state: &mut PassState<'a>,
+) {
+    let with_head = |(name, admission): (Name, _)| Some((state.workloads.pending.get(&name)?, admission));
+    let mut deferred: Vec<(_, DeferredAdmission)> = deferred.into_iter().filter_map(with_head).collect();
+    // The order of deferred admissions is not stored, so those that were restored after a restart go by rank.
+    deferred.sort_by_key(|(head, admission)| admission.reservation.is_none().then(|| head.rank.clone()));
+    for (head, admission) in deferred {
+        // A gate that has closed since then ends the admission, which saves any victims that were not told yet.
+        let is_gated = admission.has_preempted && head.shape.preemption_gated;
+        // The workload may have been backfilled because it would end before a reservation, which it no longer would.
+        let end =
+            head.time_limit.filter(|_| !admission.has_preempted).map(|limit| state.context.now.after(limit));
+        let is_allowed = !is_gated && !end.is_some_and(|end| backfill.any_starts_before(end));
+        let refit = |state: &mut _| refit(&head, &admission, displaceable, state);
+        match is_allowed
+            .then(|| state.for_workload(&head.shape, |state| state.after_termination(refit)))
+            .flatten()
+        {
+            Some(tentative) => projection.assume_all(vec![tentative], state),
+            None => _ = state.requeue_inadmissible(),
+        }
+    }
+}
+
+/// Fits a workload again with the same flavors, pod count and worker. A restored admission may take any flavors.
+fn refit<'a>(
+    head: &Head,
+    deferred: &DeferredAdmission,
+    displaceable: &[OpportunisticUsage],
+    state: &mut PassState<'a>,
+) -> Option<TentativeAdmission<'a>> {
+    let (context, earlier) = (state.context, deferred.reservation.as_ref());
+    let queue = context.queue(state.workloads.pending.queue_of(head.name())?)?;
+    (context.rejects(queue, head).is_none() && head.shape.flaw.is_none()).then_some(())?;
+    let (victims, displaced) = remaining_victims(deferred, displaceable, state);
+    // A restored admission goes to the worker of its victims.
+    let of_victims = victims.iter().chain(&displaced).find_map(|it| it.workload.footprint.placement.target());
+    let of_victims = of_victims.map(|target| TargetCluster { trial: true, ..target });
+    let target = earlier.map_or(of_victims, |earlier| earlier.place.target());
+
+    remove_all(&victims, &mut state.ledger);
+    let preemptor = Preemptor::new(context, state.workloads, queue, head).without_preemption(true);
+    let scope = earlier.map_or(FlavorScope::All, |earlier| FlavorScope::Only(&earlier.pod_sets));
+    let reduction = earlier.map_or(0, |it| head.shape.pod_count().saturating_sub(pod_count(&it.pod_sets)));
+    let reduction = reduction.try_into().unwrap_or(u32::MAX);
+    let assignment = assign_quota(&preemptor, scope, reduction, &mut state.ledger);
+    let request = assignment.fits().then(|| assignment.request(queue, &head.shape).at(target.as_ref()))?;
+    let nodes = earlier.map_or(&assignment.nodes, |earlier| &earlier.place);
+    let placement = state.ledger.fit(request, &assignment.usage, nodes)?;
+
+    let mut tentative = TentativeAdmission::new(queue, head.clone(), assignment, placement, context.now);
+    // The workload may have a long wait, and must not block admission meanwhile.
+    Arc::make_mut(&mut tentative.workload).state.starting = false;
+    Some(TentativeAdmission { victims, displaced, has_preempted: deferred.has_preempted, ..tentative })
+}
+
+/// Returns the awaited workloads that can still be counted on to stop: the pass's own, and the displaced ones. A
+/// preemptor waits for its own overdue victim as long as the victim's cluster is reachable.
+fn remaining_victims(
+    deferred: &DeferredAdmission,
+    displaceable: &[OpportunisticUsage],
+    state: &PassState,
+) -> (Vec<Victim>, Vec<Victim>) {
+    let (mut victims, mut displaced, reserved) = (Vec::new(), Vec::new(), &state.workloads.reserved);
+    for (name, role) in deferred.roles() {
+        let Some(workload) = reserved.get(name).filter(|workload| workload.state.leaving) else { continue };
+        let is_reachable = state.context.reachable.includes(&workload.footprint.placement);
+        let is_awaited = !workload.state.overdue || role != Role::Substitute && is_reachable;
+        let queue = state.context.queue(&workload.queue).filter(|_| is_awaited);
+        victims.extend(queue.map(|queue| Victim::new(workload, queue.vertex, role)));
+        let opportunistic = Displacer { displaceable, reserved }.victim(workload, role);
+        displaced.extend(opportunistic.filter(|_| !workload.state.overdue));
+    }
+    (victims, displaced)
+}

@@ -1,0 +1,165 @@
+//! What every step of a scheduling pass reads, and what the steps may change.
+
+use std::sync::Arc;
+
+use super::Timers;
+use crate::capacity::{Capacity, Reachable};
+use crate::config::{Config, GroupId, Queue};
+use crate::ledger::Ledger;
+use crate::quota::VertexId;
+use crate::set_aside::{SetAside, Subject};
+use crate::workloads::{Head, OpportunisticUsage, WorkloadInfo, Workloads};
+use crate::{Instant, Outcome, Shape, Why};
+
+/// What stays fixed during a pass. A pass covers either the regular or the opportunistic queues of a scheduling group.
+pub struct PassContext<'a> {
+    pub config: &'a Config,
+    pub group: GroupId,
+    pub is_opportunistic: bool,
+    pub reachable: Reachable,
+    pub now: Instant,
+    /// Sorted by name, which is also the order of their vertices.
+    queues: Vec<&'a Queue>,
+    active_queues: Vec<&'a Queue>,
+}
+
+impl<'a> PassContext<'a> {
+    pub fn new(
+        config: &'a Config,
+        group: GroupId,
+        is_opportunistic: bool,
+        capacity: &Capacity,
+        now: Instant,
+    ) -> Self {
+        let in_group = config.hierarchy.queues_in(group);
+        let queues: Vec<_> = in_group.filter(|queue| queue.spec.opportunistic == is_opportunistic).collect();
+        let active_queues = queues.iter().copied().filter(|queue| queue.is_active()).collect();
+        Self { config, group, is_opportunistic, reachable: capacity.reachable(), now, queues, active_queues }
+    }
+
+    pub fn queues(&self) -> &[&'a Queue] {
+        &self.queues
+    }
+
+    /// Returns the queues that admit workloads, and whose workloads can be preempted.
+    pub fn active_queues(&self) -> &[&'a Queue] {
+        &self.active_queues
+    }
+
+    /// Returns a queue, if it belongs to this pass.
+    pub fn queue(&self, name: &str) -> Option<&'a Queue> {
+        Some(self.queues[self.queues.binary_search_by_key(&name, |queue| &queue.name).ok()?])
+    }
+
+    pub fn active_queue_at(&self, vertex: VertexId) -> Option<&'a Queue> {
+        Some(self.active_queues[self.active_queues.binary_search_by_key(&vertex, |it| it.vertex).ok()?])
+    }
+
+    pub fn has_fair_sharing(&self) -> bool {
+        self.config.settings.fair_sharing.is_some()
+    }
+
+    pub fn rejects(&self, queue: &Queue, head: &Head) -> Option<Why> {
+        queue.rejects(&head.shape, &self.config.specs)
+    }
+}
+
+pub struct PassState<'a> {
+    pub context: &'a PassContext<'a>,
+    pub ledger: Ledger<'a>,
+    pub workloads: &'a mut Workloads,
+    pub timers: &'a mut Timers,
+    pub outcome: &'a mut Outcome,
+    /// The set-asides that bind only some of the pass's workloads. Each is in force only while those are evaluated.
+    waived: Vec<SetAside>,
+    /// The queues to which a tentatively admitted workload has returned.
+    replenished: Vec<VertexId>,
+}
+
+impl<'a> PassState<'a> {
+    pub fn new(
+        context: &'a PassContext<'a>,
+        ledger: Ledger<'a>,
+        workloads: &'a mut Workloads,
+        timers: &'a mut Timers,
+        outcome: &'a mut Outcome,
+    ) -> Self {
+        Self { context, ledger, workloads, timers, outcome, waived: Vec::new(), replenished: Vec::new() }
+    }
+
+    /// Runs a step, and then undoes what the step logged in the ledger.
+    pub fn trying<T>(&mut self, step: impl FnOnce(&mut Self) -> T) -> T {
+        let start = self.ledger.mark();
+        let result = step(self);
+        self.ledger.rewind(start);
+        result
+    }
+
+    /// Runs a step as if the terminating pods had stopped.
+    pub fn after_termination<T>(&mut self, step: impl FnOnce(&mut Self) -> T) -> T {
+        self.trying(|state| {
+            state.ledger.assume_terminated(true);
+            step(state)
+        })
+    }
+
+    /// Runs a step for one workload, with the waived set-asides that bind the workload in force.
+    pub(super) fn for_workload<T>(&mut self, shape: &Shape, step: impl FnOnce(&mut Self) -> T) -> T {
+        let (is_opportunistic, is_gated) = (self.context.is_opportunistic, shape.preemption_gated);
+        let subject = Subject { is_opportunistic, is_gated, ends_by: None };
+        self.trying(|state| {
+            state.ledger.set_aside(state.waived.iter().filter(|set_aside| set_aside.binds(subject)));
+            step(state)
+        })
+    }
+
+    pub(super) fn waive(&mut self, set_asides: Vec<SetAside>) {
+        self.ledger.waive(&set_asides);
+        self.waived = set_asides;
+    }
+
+    pub(super) fn has_waived(&self) -> bool {
+        !self.waived.is_empty()
+    }
+
+    /// Puts the waived set-asides back in force for every workload.
+    pub(super) fn end_waivers(&mut self) {
+        self.ledger.set_aside(&std::mem::take(&mut self.waived));
+    }
+
+    pub(super) fn displaceable(&self) -> Vec<OpportunisticUsage<'a>> {
+        let (context, sums) = (self.context, self.workloads.reserved.opportunistic());
+        sums.displaceable(context.group, context.is_opportunistic, context.config, self.ledger.capacity())
+    }
+
+    pub(super) fn is_admission_blocked(&self) -> bool {
+        self.context.config.settings.one_at_a_time && self.workloads.reserved.any_starting()
+    }
+
+    pub(super) fn add_reserved(&mut self, workload: Arc<WorkloadInfo>) {
+        self.workloads.reserved.insert(workload.clone());
+        self.workloads.update_afs_usage(&workload.local_queue, self.context.config);
+    }
+
+    pub(super) fn remove_reserved(&mut self, workload: &WorkloadInfo) {
+        self.workloads.reserved.remove(&workload.name);
+        self.workloads.update_afs_usage(&workload.local_queue, self.context.config);
+    }
+
+    /// Makes a tentatively admitted workload pending again.
+    pub(super) fn return_to_queue(&mut self, queue: &Queue, Head { rank, shape, time_limit }: Head) {
+        self.replenished.push(queue.vertex);
+        let route = Ok(queue.name.clone());
+        self.workloads.pending.insert(rank.workload, shape, (rank.queued_at, time_limit), route);
+    }
+
+    pub fn take_replenished(&mut self) -> impl Iterator<Item = VertexId> {
+        self.replenished.drain(..)
+    }
+
+    /// Requeues the inadmissible workloads of all the pass's queues, and returns how many shapes they have.
+    pub(super) fn requeue_inadmissible(&mut self) -> usize {
+        let pending = &mut self.workloads.pending;
+        self.context.active_queues.iter().map(|queue| pending.requeue_inadmissible(&queue.name)).sum()
+    }
+}

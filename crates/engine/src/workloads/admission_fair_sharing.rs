@@ -1,0 +1,124 @@
+//! Admission fair sharing (AFS): each LocalQueue's recent usage, as an average whose past halves in each half-life.
+//!
+//! The average is exact over time, so a job that starts and ends between two samples counts. Each admission also
+//! carries an *entry penalty* of one sampling interval. Without the penalty, a LocalQueue with many jobs would get them
+//! all admitted before its average had begun to move.
+
+use std::collections::BTreeMap;
+
+use foldhash::HashMap;
+
+use super::ReservedWorkloads;
+use crate::config::Config;
+use crate::quota::Usage;
+use crate::{Decay, Instant, LocalQueueId, Name};
+
+/// An average below this is dropped, because a status cannot store anything smaller.
+const NEGLIGIBLE: f64 = 1e-9;
+
+type Amounts = BTreeMap<Name, f64>;
+
+/// A LocalQueue's average usage at one moment.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Sample {
+    /// The average of each resource, in its smallest unit.
+    pub consumed: Amounts,
+    pub at: Instant,
+}
+
+#[derive(Default)]
+struct Average {
+    sample: Sample,
+    /// What has been in use since the sample, if that is known.
+    in_use: Option<Amounts>,
+    /// What has been admitted since the sample, and so owes the entry penalty.
+    entered: Amounts,
+}
+
+#[derive(Default)]
+pub struct UsageAverages {
+    averages: HashMap<LocalQueueId, Average>,
+    /// When all the LocalQueues are sampled next.
+    next_tick: Option<Instant>,
+}
+
+impl Decay {
+    /// Returns the fraction of the average that the usage over this many milliseconds replaces.
+    fn alpha(&self, millis: i64) -> f64 {
+        let half_lives = millis.max(0) as f64 / self.half_life_millis as f64;
+        if self.half_life_millis > 0 { 1.0 - 0.5_f64.powf(half_lives) } else { 0.0 }
+    }
+}
+
+fn by_resource(usage: &Usage, config: &Config) -> Amounts {
+    let mut amounts = Amounts::new();
+    for (fr, amount) in usage.iter() {
+        *amounts.entry(config.interner.resource(fr).clone()).or_default() += amount as f64;
+    }
+    amounts
+}
+
+fn add(sum: &mut Amounts, factor: f64, more: &Amounts) {
+    more.iter().for_each(|(resource, amount)| *sum.entry(resource.clone()).or_default() += factor * amount);
+}
+
+impl UsageAverages {
+    pub fn restore(&mut self, id: LocalQueueId, sample: Sample) {
+        self.averages.insert(id, Average { sample, ..Average::default() });
+    }
+
+    pub fn samples(&self) -> impl Iterator<Item = (&LocalQueueId, &Sample)> {
+        self.averages.iter().map(|(id, average)| (id, &average.sample))
+    }
+
+    pub fn sample(&self, id: &LocalQueueId) -> Option<&Sample> {
+        self.averages.get(id).map(|average| &average.sample)
+    }
+
+    pub fn next_tick(&self) -> Option<Instant> {
+        self.next_tick
+    }
+
+    /// Returns every tracked LocalQueue if the sampling interval is over, and otherwise none.
+    pub fn take_due(&mut self, now: Instant) -> Vec<LocalQueueId> {
+        self.next_tick.take_if(|tick| *tick <= now);
+        if self.next_tick.is_none() { self.averages.keys().cloned().collect() } else { Vec::new() }
+    }
+
+    pub fn record_admission(&mut self, id: &LocalQueueId, usage: &Usage, config: &Config) {
+        if let Some(average) = self.averages.get_mut(id) {
+            add(&mut average.entered, 1.0, &by_resource(usage, config));
+        }
+    }
+
+    /// Takes a sample and notes what the LocalQueue uses from now on. A LocalQueue that is not under AFS is forgotten.
+    pub fn advance(&mut self, id: &LocalQueueId, all: &ReservedWorkloads, config: &Config, now: Instant) {
+        let Some((afs, _)) = config.afs_settings(id) else { return drop(self.averages.remove(id)) };
+        self.next_tick.get_or_insert(now.after(afs.interval_millis.max(1)));
+        let totals = all.local_queue_totals(id);
+        let current = totals.map(|totals| by_resource(&totals.admitted_usage, config)).unwrap_or_default();
+        let fresh = || Average { sample: Sample { at: now, consumed: Amounts::new() }, ..Average::default() };
+        let Average { sample, in_use, entered } = self.averages.entry(id.clone()).or_insert_with(fresh);
+        let (alpha, mut consumed) = (afs.alpha(now.0.saturating_sub(sample.at.0)), Amounts::new());
+        if afs.half_life_millis > 0 {
+            add(&mut consumed, 1.0 - alpha, &sample.consumed);
+            add(&mut consumed, alpha, in_use.as_ref().unwrap_or(&current));
+            add(&mut consumed, afs.alpha(afs.interval_millis), entered);
+        }
+        consumed.retain(|_, amount| *amount >= NEGLIGIBLE);
+        (*sample, *in_use, *entered) = (Sample { consumed, at: now }, Some(current), Amounts::new());
+    }
+
+    /// Returns the figure that orders a LocalQueue under AFS. Quota that is reserved but not admitted pays the penalty.
+    pub fn weighted_usage(&self, id: &LocalQueueId, all: &ReservedWorkloads, config: &Config) -> Option<f64> {
+        let (afs, weight) = config.afs_settings(id)?;
+        let mut used = self.sample(id).map(|sample| sample.consumed.clone()).unwrap_or_default();
+        if let Some(totals) = all.local_queue_totals(id) {
+            let entering = totals.reserved_usage.map(|fr, amount| amount - totals.admitted_usage.get(fr));
+            add(&mut used, afs.alpha(afs.interval_millis), &by_resource(&entering, config));
+        }
+        let weighted =
+            used.iter().map(|(resource, amount)| afs.weights.get(resource).unwrap_or(&1.0) * amount);
+        Some(if weight.0 > 0.0 { weighted.sum::<f64>() / weight.0 } else { f64::INFINITY })
+    }
+}

@@ -1,0 +1,111 @@
+//! Deferred admissions: quota and capacity that a workload has won, and gets once evicted workloads have stopped.
+//!
+//! This is how a preemptor keeps what its victims free. kube-scheduler does the same with a nominated node.
+
+use indexmap::IndexMap;
+
+use super::ReservedWorkloads;
+use crate::config::{Config, GroupId};
+use crate::preemption::Role;
+use crate::quota::Usage;
+use crate::set_aside::{Binds, SetAside};
+use crate::{Name, Place, Reservation};
+
+#[derive(Default)]
+pub struct DeferredAdmission {
+    /// `None` for an admission that was restored from its victims after a restart, until its next pass.
+    pub reservation: Option<Reservation>,
+    /// The victims that still had their quota in the latest pass.
+    pub victims: Vec<Name>,
+    /// Workloads that were evicted for other reasons, and that the preemptor waits for instead of further victims.
+    pub substitutes: Vec<Name>,
+    /// The workload has had victims or has waited for terminating pods. Otherwise it relies on another's victims.
+    pub has_preempted: bool,
+}
+
+impl DeferredAdmission {
+    pub fn cluster(&self) -> Option<&Name> {
+        self.reservation.as_ref()?.place.cluster.as_ref()
+    }
+
+    pub fn roles(&self) -> impl Iterator<Item = (&Name, Role)> {
+        let victims = self.victims.iter().map(|name| (name, Role::PreemptedEarlier));
+        victims.chain(self.substitutes.iter().map(|name| (name, Role::Substitute)))
+    }
+
+    pub fn awaited(&self) -> impl Iterator<Item = &Name> {
+        self.victims.iter().chain(&self.substitutes)
+    }
+}
+
+/// The deferred admissions by workload. Those of one scheduling group are in the order in which they were made.
+#[derive(Default)]
+pub struct DeferredAdmissions(IndexMap<Name, DeferredAdmission>);
+
+impl DeferredAdmissions {
+    pub fn get(&self, workload: &str) -> Option<&DeferredAdmission> {
+        self.0.get(workload)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn awaited(&self) -> impl Iterator<Item = &Name> {
+        self.0.values().flat_map(DeferredAdmission::awaited)
+    }
+
+    pub fn reservations(&self) -> impl Iterator<Item = &Reservation> {
+        self.0.values().filter_map(|admission| admission.reservation.as_ref())
+    }
+
+    pub fn extend(&mut self, admissions: Vec<(Name, DeferredAdmission)>) {
+        self.0.extend(admissions);
+    }
+
+    pub fn remove(&mut self, workload: &str) -> Option<DeferredAdmission> {
+        self.0.shift_remove(workload)
+    }
+
+    pub fn take_if(
+        &mut self,
+        mut test: impl FnMut(&Name, &DeferredAdmission) -> bool,
+    ) -> Vec<(Name, DeferredAdmission)> {
+        self.0.extract_if(.., |workload, admission| test(workload, admission)).collect()
+    }
+
+    /// Records a preemption by an earlier engine, unless this engine has already worked out the preemptor's admission.
+    pub fn restore(&mut self, victim: Name, preemptor: Name) {
+        let admission = self.0.entry(preemptor).or_default();
+        // The order of victims decides which are reprieved, and must not depend on the order of events.
+        if let (None, Err(index)) = (&admission.reservation, admission.victims.binary_search(&victim)) {
+            admission.victims.insert(index, victim);
+            admission.has_preempted = true;
+        }
+    }
+
+    /// Returns the capacity that each admission keeps from other passes: the part that awaited workloads will not free.
+    /// Opportunistic victims are not subtracted, because the other passes do not count their usage.
+    pub fn capacity_set_asides(&self, reserved: &ReservedWorkloads, config: &Config) -> Vec<SetAside> {
+        let set_aside = |admission: &DeferredAdmission| {
+            let Reservation { queue, place: placement, .. } = admission.reservation.as_ref()?;
+            let queue = config.queue(queue).filter(|_| placement.is_specific())?;
+            let awaited = admission.awaited().filter_map(|name| reserved.get(name));
+            let freed = awaited
+                .filter(|victim| !reserved.is_opportunistic(victim))
+                .map(|victim| (-1, &victim.footprint.placement));
+            let binds = if queue.spec.opportunistic { Binds::Opportunistic } else { Binds::All };
+            Some(SetAside::usage(queue, Usage::default(), placement.net(freed), binds))
+        };
+        self.0.values().filter_map(set_aside).collect()
+    }
+
+    /// Returns the quota that the admissions of one scheduling group keep from its opportunistic workloads.
+    pub fn quota_set_asides(&self, group: GroupId, config: &Config) -> impl Iterator<Item = SetAside> {
+        self.reservations().filter_map(move |Reservation { queue, pod_sets, .. }| {
+            let queue = config.queue(queue).filter(|queue| queue.group == group)?;
+            let usage = config.interner.usage(pod_sets);
+            Some(SetAside::usage(queue, usage, Place::default(), Binds::Opportunistic))
+        })
+    }
+}

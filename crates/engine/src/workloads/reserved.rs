@@ -1,0 +1,201 @@
+//! The workloads that have a quota reservation, with indexes and totals. They outlive any hierarchy and any queue.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::hash::Hash;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::opportunistic::OpportunisticSums;
+use crate::quota::Usage;
+use crate::{Assignment, Instant, LocalQueueId, Name, Place, Tenure};
+
+/// A workload that has quota.
+#[derive(Clone, Debug, PartialEq)]
+pub struct WorkloadInfo {
+    pub name: Name,
+    pub queue: Name,
+    pub local_queue: LocalQueueId,
+    pub footprint: Arc<Footprint>,
+    pub state: Tenure,
+    /// The workload exists only in the projection of a scheduling pass, so preempting it stops nothing.
+    pub is_tentative: bool,
+}
+
+/// The quota and the physical capacity that a workload uses.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Footprint {
+    pub usage: Usage,
+    pub placement: Place,
+    pub pod_sets: Vec<Assignment>,
+}
+
+/// Lower is preempted first: the lowest priority, and then the most recent quota reservation.
+pub type EvictionOrder = (i32, Reverse<Instant>, Name);
+
+impl WorkloadInfo {
+    pub fn eviction_order(&self) -> EvictionOrder {
+        (self.state.priority, Reverse(self.state.reserved_at), self.name.clone())
+    }
+
+    pub fn is_admitted(&self) -> bool {
+        self.state.admitted_at.is_some()
+    }
+}
+
+#[derive(Default)]
+pub struct Totals {
+    pub reserving: usize,
+    pub admitted: usize,
+    pub reserved_usage: Usage,
+    pub admitted_usage: Usage,
+}
+
+impl Totals {
+    pub fn add(&mut self, other: &Self) {
+        self.reserving += other.reserving;
+        self.admitted += other.admitted;
+        self.reserved_usage.count(&other.reserved_usage, 1);
+        self.admitted_usage.count(&other.admitted_usage, 1);
+    }
+}
+
+/// The workloads of each queue, sorted by a key.
+type Index<K> = HashMap<Name, BTreeMap<K, Arc<WorkloadInfo>>>;
+
+#[derive(Default)]
+pub struct ReservedWorkloads {
+    by_name: HashMap<Name, Arc<WorkloadInfo>>,
+    by_eviction_order: Index<EvictionOrder>,
+    /// The workloads that have a time limit, by when they reach it.
+    by_end: Index<(Instant, Name)>,
+    evicted: BTreeMap<Name, Arc<WorkloadInfo>>,
+    priority_counts: BTreeMap<i32, usize>,
+    /// How many regular workloads are starting. Admission is never blocked for an opportunistic workload.
+    starting: usize,
+    opportunistic: OpportunisticSums,
+    queue_totals: HashMap<Name, Totals>,
+    local_queue_totals: HashMap<LocalQueueId, Totals>,
+}
+
+impl ReservedWorkloads {
+    pub fn get(&self, workload: &str) -> Option<&Arc<WorkloadInfo>> {
+        self.by_name.get(workload)
+    }
+
+    /// Returns all the workloads, in no particular order.
+    pub fn all(&self) -> impl Iterator<Item = &Arc<WorkloadInfo>> {
+        self.by_name.values()
+    }
+
+    /// Returns a queue's workloads in eviction order.
+    pub fn in_queue(&self, queue: &str) -> impl Iterator<Item = &Arc<WorkloadInfo>> + use<'_> {
+        self.by_eviction_order.get(queue).into_iter().flat_map(BTreeMap::values)
+    }
+
+    /// Returns a queue's workloads that have a time limit, from the first to reach it.
+    pub fn by_end(&self, queue: &str) -> impl Iterator<Item = &Arc<WorkloadInfo>> + use<'_> {
+        self.by_end.get(queue).into_iter().flat_map(BTreeMap::values)
+    }
+
+    pub fn evicted(&self) -> impl Iterator<Item = &Arc<WorkloadInfo>> {
+        self.evicted.values()
+    }
+
+    pub fn lowest_priority(&self) -> Option<i32> {
+        self.priority_counts.keys().next().copied()
+    }
+
+    pub fn lowest_priority_in(&self, queue: &str) -> Option<i32> {
+        self.by_eviction_order.get(queue)?.first_key_value().map(|((priority, ..), _)| *priority)
+    }
+
+    pub fn any_starting(&self) -> bool {
+        self.starting > 0
+    }
+
+    pub fn queue_totals(&self, queue: &str) -> Option<&Totals> {
+        self.queue_totals.get(queue)
+    }
+
+    pub fn local_queue_totals(&self, id: &LocalQueueId) -> Option<&Totals> {
+        self.local_queue_totals.get(id)
+    }
+
+    pub fn opportunistic(&self) -> &OpportunisticSums {
+        &self.opportunistic
+    }
+
+    pub fn is_opportunistic(&self, workload: &WorkloadInfo) -> bool {
+        self.opportunistic.has_queue(&workload.queue)
+    }
+
+    pub fn set_opportunistic_queues(&mut self, queues: impl Iterator<Item = Name>) {
+        let sums = OpportunisticSums::new(queues);
+        if !sums.queues().eq(self.opportunistic.queues()) {
+            self.opportunistic = sums;
+            self.by_name.values().for_each(|workload| self.opportunistic.count(workload, 1));
+            self.starting = self.all().filter(|it| it.state.starting && !self.is_opportunistic(it)).count();
+        }
+    }
+
+    /// Adds a workload, which must not be present yet.
+    pub fn insert(&mut self, workload: Arc<WorkloadInfo>) {
+        self.count(&workload, 1);
+        let WorkloadInfo { name, queue, state, .. } = &*workload;
+        let order = workload.eviction_order();
+        self.by_eviction_order.entry(queue.clone()).or_default().insert(order, workload.clone());
+        if let Some(end) = state.ends_by() {
+            self.by_end.entry(queue.clone()).or_default().insert((end, name.clone()), workload.clone());
+        }
+        self.evicted.extend(state.leaving.then(|| (name.clone(), workload.clone())));
+        self.by_name.insert(name.clone(), workload);
+    }
+
+    pub fn remove(&mut self, name: &str) -> Option<Arc<WorkloadInfo>> {
+        let workload = self.by_name.remove(name)?;
+        self.count(&workload, -1);
+        self.evicted.remove(name);
+        unindex(&mut self.by_eviction_order, &workload.queue, &workload.eviction_order());
+        if let Some(end) = workload.state.ends_by() {
+            unindex(&mut self.by_end, &workload.queue, &(end, workload.name.clone()));
+        }
+        Some(workload)
+    }
+
+    fn count(&mut self, workload: &WorkloadInfo, sign: i8) {
+        count_in(&mut self.queue_totals, &workload.queue, workload, sign);
+        count_in(&mut self.local_queue_totals, &workload.local_queue, workload, sign);
+        self.opportunistic.count(workload, sign.into());
+        let priority = workload.state.priority;
+        match self.priority_counts.get(&priority).unwrap_or(&0).saturating_add_signed(sign.into()) {
+            0 => self.priority_counts.remove(&priority),
+            count => self.priority_counts.insert(priority, count),
+        };
+        if workload.state.starting && !self.is_opportunistic(workload) {
+            self.starting = self.starting.saturating_add_signed(sign.into());
+        }
+    }
+}
+
+fn unindex<K: Ord>(index: &mut Index<K>, queue: &str, key: &K) {
+    let Some(workloads) = index.get_mut(queue) else { return };
+    workloads.remove(key);
+    if workloads.is_empty() {
+        index.remove(queue);
+    }
+}
+
+fn count_in<K: Clone + Eq + Hash>(all: &mut HashMap<K, Totals>, key: &K, workload: &WorkloadInfo, sign: i8) {
+    let totals = all.entry(key.clone()).or_default();
+    totals.reserving = totals.reserving.saturating_add_signed(sign.into());
+    totals.reserved_usage.count(&workload.footprint.usage, sign.into());
+    if workload.is_admitted() {
+        totals.admitted = totals.admitted.saturating_add_signed(sign.into());
+        totals.admitted_usage.count(&workload.footprint.usage, sign.into());
+    }
+    if totals.reserving == 0 {
+        all.remove(key);
+    }
+}
